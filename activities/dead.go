@@ -40,13 +40,13 @@ func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.N
 // proveDead returns the proof on which pods may be forced off a node, or else the blocker.
 func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node) (evidence string, blockers []upgrade.Blocker) {
 	if !health.RebuildApplies(call.Rebuilds, node) {
-		return "", []upgrade.Blocker{health.NodeDown(node.Name)}
+		return "", []upgrade.Blocker{health.NodeDownBlocker(node.Name)}
 	}
 	word := a.machineState(ctx, call, node, false)
 	if evidence, proven := health.ProvenDead(node, word); proven {
 		return evidence, nil
 	}
-	return "", []upgrade.Blocker{health.NotProvenDead(node.Name, word)}
+	return "", []upgrade.Blocker{health.NotProvenDeadBlocker(node.Name, word)}
 }
 
 // downNode returns a node that is not Ready, or a stand-in for one that is gone, and nil for one that is up.
@@ -159,7 +159,7 @@ func (s session) whileDown(ctx context.Context, by waitReason, member model.Memb
 	}
 	snapshot, found, err := s.discover(ctx)
 	if err == nil {
-		by.blockers = append(health.DownHosts(snapshot, found), by.blockers...)
+		by.blockers = append(health.DownNodeBlockers(snapshot, found), by.blockers...)
 	}
 	return by, err
 }

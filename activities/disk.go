@@ -152,7 +152,7 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 		if err != nil {
 			return doneUnless(err)
 		}
-		if blockers := membership.BackOnDeletedDisk(objects, member); len(blockers) > 0 {
+		if blockers := membership.DeletedDiskBlockers(objects, member); len(blockers) > 0 {
 			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable { // or its next pod would land there too
 				return failed[Nothing](&kube.InterferenceError{Subject: node.Name, Change: "somebody uncordoned the node, and " + member.String() + " got back onto a claim that was being deleted", Fix: "Cordon it again."})
 			}
@@ -218,7 +218,7 @@ func (a *Activities) unstick(ctx context.Context, objects inventory.Objects, mem
 
 func (a *Activities) stuckPod(objects inventory.Objects, member model.Member) *corev1.Pod {
 	pod := objects.Pod(member.Cluster.Namespace, member.Pod)
-	if pod == nil || pod.Spec.NodeName != "" || !a.scalerOf(member.Workload()).NeedsNewPod(objects, member, pod) && !kube.ToleratesCordon(pod) && !inventory.PinnedTo(pod, member.Node) {
+	if pod == nil || pod.Spec.NodeName != "" || !a.scalerOf(member.Workload()).NeedsNewPod(objects, member, pod) && !kube.ToleratesCordon(pod) && !inventory.RequiresNode(pod, member.Node) {
 		return nil
 	}
 	return pod

@@ -46,10 +46,10 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
 		drain := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.Kept), in.Allow)
-		if blockers := append(membership.UnexpectedMembers(snapshot, node, in.Kept), drain.Blockers...); len(blockers) > 0 {
+		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.Kept), drain.Blockers...); len(blockers) > 0 {
 			// The node's own pods do not show a Pending member whose disk is there, which is then the real cause.
 			around, err := a.snapshotAround(ctx, kube.Scope{Node: node.Name})
-			if unplanned := membership.UnexpectedMembers(around, node, in.Kept); len(unplanned) > 0 {
+			if unplanned := membership.CheckExpectedMembers(around, node, in.Kept); len(unplanned) > 0 {
 				blockers = unplanned
 			}
 			return pollResult[bool]{waitReason: a.blockedBy(blockers...)}, err

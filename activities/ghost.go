@@ -45,7 +45,7 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		if err != nil {
 			return failed[GhostList](a.attributeToCluster(found.Ref, err))
 		}
-		if blockers := membership.UnidentifiedPods(found); len(blockers) > 0 {
+		if blockers := membership.UnidentifiedPodBlockers(found); len(blockers) > 0 {
 			return waitFor[GhostList](a.blockedBy(blockers...))
 		}
 		list := GhostList{Cluster: found.Ref}
@@ -112,7 +112,7 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 		if !movement.Done {
 			return waitFor[GhostVerdict](a.moving(meter, name, fmt.Sprintf("the replicas of broker %d to be made anew", id), movement))
 		}
-		if state.Lists(id) || state.WhyFencedUnknown != "" {
+		if state.IsRegistered(id) || state.WhyFencedUnknown != "" {
 			found, err := s.onProofOf(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
 			if err != nil || !found.done || found.value.Returned {
 				return found, err
@@ -142,11 +142,11 @@ func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(o
 	i := slices.IndexFunc(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == pinned.ID })
 	switch {
 	case i < 0 && !broker.Alive && found.State.WhyFencedUnknown != "":
-		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.Unproven(pinned, found.State.WhyFencedUnknown)))
+		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(pinned, found.State.WhyFencedUnknown)))
 	case i < 0:
 		return done(GhostVerdict{Returned: broker.Alive})
 	case !ghosts[i].Proven():
-		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.Unproven(pinned, ghosts[i].Why)))
+		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(pinned, ghosts[i].Why)))
 	case len(ghosts[i].Blockers) > 0:
 		return waitFor[GhostVerdict](s.a.blockedBy(ghosts[i].Blockers...))
 	}
@@ -169,6 +169,6 @@ func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostR
 			return pollResult[bool]{done: true}, err
 		}
 		removed, err := s.Recommission(ctx, in.Ghost.ID, s.lock)
-		return pollResult[bool]{done: true, value: removed || !state.Lists(in.Ghost.ID)}, err
+		return pollResult[bool]{done: true, value: removed || !state.IsRegistered(in.Ghost.ID)}, err
 	})
 }

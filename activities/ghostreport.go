@@ -18,7 +18,7 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 	}
 	reports := []upgrade.GhostReport{}
 	for _, found := range snapshot.Clusters {
-		if found.OnlyControllers() && name == "" {
+		if found.HasOnlyControllers() && name == "" {
 			continue
 		}
 		report := upgrade.GhostReport{Cluster: found.Ref.String(), System: found.Ref.System, Ghosts: []upgrade.Ghost{}}
@@ -45,7 +45,7 @@ func (a *Activities) ghostsInPlan(ctx context.Context, snapshot observed.Snapsho
 		}
 		ghosts, err := a.readGhosts(ctx, snapshot, &observed.DiscoveredCluster{Ref: found.Ref, Pods: found.Pods})
 		if err != nil {
-			ghosts = ghostbroker.Unconfirmed(found, err)
+			ghosts = ghostbroker.ListUnproven(found, err)
 		}
 		all = append(all, ghosts...)
 	}
@@ -84,7 +84,7 @@ func examineGhosts(ctx context.Context, cluster system.Connection, snapshot obse
 		}
 		copies, err := cluster.Copies(ctx, ghost.ID)
 		if err != nil {
-			ghost.Blockers = append(ghost.Blockers, observed.Unreachable(found.Ref, err))
+			ghost.Blockers = append(ghost.Blockers, observed.UnreachableBlocker(found.Ref, err))
 		} else if ghost.Blockers = append(ghost.Blockers, ghostbroker.CopyBlockers(found.State, *ghost, copies)...); ghost.Removable() {
 			ghost.Why += "; " + safety.CopyEvidence(copies, ghost.ID)
 		}

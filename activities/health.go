@@ -53,15 +53,15 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 			return done(Rejoined{ScaledAway: true})
 		}
 		arrival := membership.RejoinStatusOf(snapshot, found, in.Member, in.Replaced, in.Peers)
-		if in.AnyDisk && len(arrival.Wrong) > 0 && arrival.Wrong[0].Reason == upgrade.ReasonDiskLost {
-			return done(Rejoined{DiskLost: arrival.Wrong[0].String()})
+		if in.AnyDisk && len(arrival.Blockers) > 0 && arrival.Blockers[0].Reason == upgrade.ReasonDiskLost {
+			return done(Rejoined{DiskLost: arrival.Blockers[0].String()})
 		}
 		by, waiting := a.awaitArrival(in.Member.String(), arrival)
 		if waiting && in.Replaced {
 			by.blockers = append(by.blockers, antiaffinity.LacksNode(snapshot, in.Member)...)
 		}
 		if waiting && in.Member.VoterOnly { // only the cluster's own answer shows that its pod is a member
-			by.blockers = append(by.blockers, health.DownHosts(snapshot, found)...)
+			by.blockers = append(by.blockers, health.DownNodeBlockers(snapshot, found)...)
 		}
 		if !waiting && !in.Member.VoterOnly { // it is to receive replicas, and a cordon outlasts the disk
 			if by, waiting, err = s.uncordon(ctx, arrival.ID); err != nil {
@@ -86,8 +86,8 @@ func (s session) uncordon(ctx context.Context, only ...int32) (by waitReason, wa
 
 func (a *Activities) awaitArrival(subject string, arrival membership.JoinStatus) (by waitReason, waiting bool) {
 	switch {
-	case len(arrival.Wrong) > 0:
-		return waitReason{waitingFor: "the right broker to run in " + subject, blockers: arrival.Wrong}, true
+	case len(arrival.Blockers) > 0:
+		return waitReason{waitingFor: "the right broker to run in " + subject, blockers: arrival.Blockers}, true
 	case arrival.Pending != "":
 		return a.expecting(subject, "%s", arrival.Pending), true
 	}

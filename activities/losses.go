@@ -48,7 +48,7 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 		}
 		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
 		denied, err := a.Kube.DeniedAmong(ctx, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(loss.Data)))
-		if blockers = append(blockers, preflight.Denied(denied)...); err == nil && len(blockers) > 0 {
+		if blockers = append(blockers, preflight.PermissionBlockers(denied)...); err == nil && len(blockers) > 0 {
 			return waitFor[model.AllowedLoss](a.blockedBy(blockers...))
 		}
 		return pollResult[model.AllowedLoss]{done: true, value: loss}, err

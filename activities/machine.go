@@ -237,7 +237,7 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOper
 		}
 		by := a.expecting(name, "node %s to come back from its reboot", name)
 		if len(in.Kept) > 0 && (node == nil || !inventory.NodeReady(node)) {
-			by.blockers = append(by.blockers, health.NodeDown(name))
+			by.blockers = append(by.blockers, health.NodeDownBlocker(name))
 		}
 		return waitFor[Restarted](by)
 	})

@@ -57,7 +57,7 @@ func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBro
 			return waitFor[model.Route](a.blockedBy(blockers...))
 		}
 		readAnnotations(&snapshot, call.Owner)
-		return done(placement.RouteOf(found.State, in.Brokers, snapshot.Pending(found)).WithSuccessors(in.Cluster, in.Successors))
+		return done(placement.RouteOf(found.State, in.Brokers, snapshot.UnfinishedBrokers(found)).WithSuccessors(in.Cluster, in.Successors))
 	})
 }
 

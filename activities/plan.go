@@ -63,7 +63,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	needs.LocalCSI = snapshot.HasLocalCSIVolumes()
 	if apierrors.IsForbidden(err) {
 		if denied, _ := a.Kube.Denied(ctx, needs); len(denied) > 0 { // otherwise the first error says more
-			return model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: preflight.Denied(denied)}}, nil
+			return model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: preflight.PermissionBlockers(denied)}}, nil
 		}
 	}
 	if err != nil {
@@ -106,7 +106,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if err != nil {
 		return model.Decision{}, err
 	}
-	decision.Plan.Blockers = slices.Concat(preflight.CheckKubernetes(version), preflight.Denied(denied), decision.Plan.Blockers)
+	decision.Plan.Blockers = slices.Concat(preflight.CheckKubernetes(version), preflight.PermissionBlockers(denied), decision.Plan.Blockers)
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
 	decision.Plan.Ghosts = a.ghostsInPlan(ctx, snapshot)
 	a.review(ctx, request, snapshot, &decision)

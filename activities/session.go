@@ -92,7 +92,7 @@ func (s *sessions) namingStranded(ctx context.Context, by waitReason) waitReason
 			by.pollFailed = true
 			continue
 		}
-		for _, down := range health.StrandedMembers(snapshot, found) {
+		for _, down := range health.StrandedMemberBlockers(snapshot, found) {
 			if len(by.blockers) > 0 && !slices.Contains(by.blockers, down) {
 				by.blockers, by.gracePeriod = append(slices.Clip(by.blockers), down), 0
 			}
@@ -133,5 +133,5 @@ func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	case errors.Is(err, system.ErrRecommissioned):
 		return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission it again, or abort."}}
 	}
-	return &blockerError{Blocker: observed.Unreachable(ref, a.Catalog.WrapRefusal(ref, err))}
+	return &blockerError{Blocker: observed.UnreachableBlocker(ref, a.Catalog.WrapRefusal(ref, err))}
 }

@@ -31,7 +31,7 @@ func (a *Activities) objects(ctx context.Context, scope kube.Scope) (inventory.O
 // snapshot reads Kubernetes and finds the broker clusters in it, without asking them anything.
 func (a *Activities) snapshot(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
 	objects, err := a.objects(ctx, scope)
-	return observed.Snapshot{Objects: objects, Clusters: a.Catalog.Find(objects.Pods), MinFreePercent: a.MinFreePercent, Estimates: a.Pace, Recognizes: a.Catalog.IsMember}, err
+	return observed.Snapshot{Objects: objects, Clusters: a.Catalog.Find(objects.Pods), MinFreePercent: a.MinFreePercent, Estimates: a.Pace, LooksLikeMember: a.Catalog.IsMember}, err
 }
 
 // readAnnotations adds to a snapshot what the marks on its objects say.
@@ -144,7 +144,7 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 			continue
 		}
 		found.Ref.ID = found.State.ID
-		if sets := observed.BrokerSets(snapshot.Objects, found); len(sets) > 0 {
+		if sets := observed.BrokerStatefulSets(snapshot.Objects, found); len(sets) > 0 {
 			found.Setup = statefulset.ReadSetup(ctx, a.Kube, found.Ref.Namespace, sets)
 		}
 		holder, err := a.Kube.OtherLockHolder(ctx, call.Owner, found.Ref)

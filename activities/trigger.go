@@ -108,6 +108,6 @@ func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine mode
 		objects, err := a.snapshot(ctx, kube.Scope{})
 		node := objects.Node(machine.Node)
 		gone := node == nil || nameTakenByOther(machine, node)
-		return pollResult[DataAtRisk]{done: true, value: DataAtRisk{Gone: gone, Pods: objects.StatefulOn(machine.AsNode())}}, err
+		return pollResult[DataAtRisk]{done: true, value: DataAtRisk{Gone: gone, Pods: objects.StatefulPodsOn(machine.AsNode())}}, err
 	})
 }

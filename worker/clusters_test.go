@@ -45,7 +45,7 @@ func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 				cluster.Close()
 			}
 			require.Error(t, found.Err, found.Ref)
-			entries := pasteable.FindAllStringSubmatch(observed.Unreachable(found.Ref, catalog.Advise(t.Context(), snapshot, found)).Fix, -1)
+			entries := pasteable.FindAllStringSubmatch(observed.UnreachableBlocker(found.Ref, catalog.Advise(t.Context(), snapshot, found)).Fix, -1)
 			require.Len(t, entries, 2, found.Ref)
 			if i == 0 {
 				assert.Contains(t, entries[0][1], wantInFirstEntry[name])

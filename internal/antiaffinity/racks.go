@@ -16,7 +16,7 @@ import (
 func FreeNodesFor(s observed.Snapshot, cluster model.ClusterRef) []string {
 	var names []string
 	for _, found := range s.Clusters {
-		if !found.Ref.Is(cluster) || found.OnlyControllers() {
+		if !found.Ref.Is(cluster) || found.HasOnlyControllers() {
 			continue
 		}
 		for i := range s.Nodes {

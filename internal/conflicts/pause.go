@@ -49,7 +49,7 @@ func pausedByDecant(owner *metav1.OwnerReference) bool {
 // checkReconcilers pauses even where nothing is scaled. A reconciler also restarts pods of an old
 // revision, sets throttles back, and ends the maintenance of a broker that has been down for a while.
 func checkReconcilers(r *controller.Review) {
-	for _, set := range observed.SetsOf(r.Snapshot.Objects, r.Cluster) {
+	for _, set := range observed.StatefulSetsOf(r.Snapshot.Objects, r.Cluster) {
 		owner := metav1.GetControllerOf(set)
 		if owner == nil || !pausedByDecant(owner) {
 			continue

@@ -83,7 +83,7 @@ func (s Setup) checkDiscovered(ctx context.Context, snapshot observed.Snapshot) 
 	})
 	var checks []Check
 	for i, found := range snapshot.Clusters {
-		if found.OnlyControllers() && (len(snapshot.Unlisted(found)) == 0 || snapshot.OwnerOfControllers(found) != found) {
+		if found.HasOnlyControllers() && (len(snapshot.UnlistedControllers(found)) == 0 || snapshot.OwnerOfControllers(found) != found) {
 			found.Err = nil
 		} else {
 			checks = append(checks, s.checkCluster(ctx, snapshot, found, answers[i]))
@@ -101,7 +101,7 @@ func (s Setup) checkCluster(ctx context.Context, snapshot observed.Snapshot, fou
 	found.Err = s.Catalog.Advise(ctx, snapshot, found)
 	blockers := append(membership.UncountedBrokerBlockers(snapshot, found), health.ClusterBlockers(snapshot, found)...)
 	if len(blockers) == 0 && answer.identifyErr != nil {
-		blockers = append(blockers, observed.Unreachable(found.Ref, answer.identifyErr))
+		blockers = append(blockers, observed.UnreachableBlocker(found.Ref, answer.identifyErr))
 	}
 	if len(blockers) == 0 {
 		return check.ok(fmt.Sprintf("%s in %d pods: reachable, accepts the login, and is healthy", found.Ref.System, len(found.Pods)))

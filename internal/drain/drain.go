@@ -63,7 +63,7 @@ func PlanFor(s observed.Snapshot, node *corev1.Node, brokers []*corev1.Pod, allo
 		if mounted[inventory.NameOf(pvc)] || allow.DiskSurvives {
 			continue
 		}
-		if owner := s.MemberOwner(pvc); owner != "" {
+		if owner := s.MemberPVCOwner(pvc); owner != "" {
 			d.Blockers = append(d.Blockers, membership.UnmountedPVCBlocker(pvc, owner, node))
 		} else if s.Format1Defaults || !goesWithPod(pvc) {
 			d.Losses = append(d.Losses, pvcLoss(s, workloadOfPVC(s.Objects, pvc), pvc.Name, pvc, node))

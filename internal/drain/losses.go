@@ -26,7 +26,7 @@ func lossesOf(s observed.Snapshot, pod *corev1.Pod, node *corev1.Node, diskSurvi
 	var losses []model.Loss
 	for _, volume := range pod.Spec.Volumes {
 		if l, lost := lossOf(s, pod, volume, node, diskSurvives); lost {
-			l.Workload, l.OfDaemon = inventory.WorkloadOf(pod), daemon
+			l.Workload, l.OfDaemon = inventory.WorkloadNameOf(pod), daemon
 			l.Evicted = !daemon && (l.Evicted || volume.EmptyDir != nil || volume.Ephemeral != nil)
 			losses = append(losses, l)
 		}
@@ -56,10 +56,10 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 	}
 	pvc := s.PVC(pod.Namespace, name)
 	bound := s.VolumeOf(pvc)
-	l = pvcLoss(s, inventory.WorkloadOf(pod), name, pvc, node)
+	l = pvcLoss(s, inventory.WorkloadNameOf(pod), name, pvc, node)
 	// An eviction lets the deletion of a PVC go through, has a driver delete it, or has one give it a new disk.
 	deleted := pvc != nil && pvc.DeletionTimestamp != nil
-	if !s.Format1Defaults && (deleted || s.DeletedOnEviction(pod, pvc) != "" && s.KindOf(bound) != inventory.VolumeNetwork || inventory.MayRestartBlank(pod, bound)) {
+	if !s.Format1Defaults && (deleted || s.WhatDeletesPVCOnEviction(pod, pvc) != "" && s.KindOf(bound) != inventory.VolumeNetwork || inventory.MayRestartOnEmptyDisk(pod, bound)) {
 		l.Evicted, l.Deleted, l.Deletable = true, false, false
 		return l, true
 	}
@@ -82,7 +82,7 @@ func pvcLoss(s observed.Snapshot, workload model.WorkloadName, name string, pvc 
 }
 
 func onlyOn(o inventory.Objects, volume *corev1.PersistentVolume, node *corev1.Node) bool {
-	return o.KindOf(volume) == inventory.VolumeLocal && inventory.PinsOneNode(inventory.AffinityTerms(volume)) && inventory.TiedTo(volume, node)
+	return o.KindOf(volume) == inventory.VolumeLocal && inventory.SelectsOneNode(inventory.AffinityTerms(volume)) && inventory.IsTiedTo(volume, node)
 }
 
 // holdsVolumes reports whether a directory is one in which a provisioner makes or finds PersistentVolumes.
@@ -217,7 +217,7 @@ func workloadOfPVC(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) model
 	if set, _ := o.StatefulSetOfPVC(pvc); set != nil {
 		workload.Kind, workload.Name = "StatefulSet", set.Name
 	} else if users := o.PodsMounting(pvc.Namespace, pvc.Name); len(users) > 0 {
-		workload = inventory.WorkloadOf(users[0])
+		workload = inventory.WorkloadNameOf(users[0])
 	} else if owner := metav1.GetControllerOf(pvc); owner != nil {
 		workload.Kind, workload.Name = owner.Kind, owner.Name
 	}

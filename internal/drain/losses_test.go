@@ -136,7 +136,7 @@ func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
 		"its template looks like a broker's": {arrange: away(func(w *plantest.World) {
 			w.StatefulSet("apps", "away").Spec.Template.Spec.Containers = []corev1.Container{{Image: "kafka"}}
 		})},
-		"nothing can say what its template is": {arrange: away(func(w *plantest.World) { w.Recognizes = nil })},
+		"nothing can say what its template is": {arrange: away(func(w *plantest.World) { w.LooksLikeMember = nil })},
 		"its StatefulSet is beside a cluster, and may make voters": {arrange: unmounted("data-quorum-0", func(w *plantest.World, _ *corev1.PersistentVolumeClaim) {
 			w.AddNeighbour("StatefulSet", "quorum", "old-0")
 			w.StatefulSet("apps", "quorum").Namespace = plantest.Namespace

@@ -25,7 +25,7 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 	d := PlanFor(s, node, members, allow)
 	var blockers []upgrade.Blocker
 	if !slices.Contains(s.DeletedNodes, node.Name) {
-		blockers = append(membership.UnexpectedMembers(s, node, kept), d.Blockers...)
+		blockers = append(membership.CheckExpectedMembers(s, node, kept), d.Blockers...)
 	}
 	allowed := slices.DeleteFunc(d.Losses, func(l model.Loss) bool { return !l.Allowed })
 	pinned := model.AllowedLoss{Data: GroupByWorkload(allowed)}
@@ -36,8 +36,8 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 		pinned.PVCs = lists.AppendNew(pinned.PVCs, model.LostPVC{Namespace: l.PVC.Namespace, Name: l.PVC.Name, UID: l.PVC.UID, Delete: l.Deletable})
 		// Only its cluster can say that a StatefulSet's pod is no voter, and only while there is a pod.
 		if s.HasClusterIn(l.PVC.Namespace) && s.PVCCreator(l.PVC) != "" && !slices.Contains(allow.PVCs, l.PVC.UID) {
-			between := slices.DeleteFunc(membership.PVCsAwaitingPods(s, node), func(b upgrade.Blocker) bool { return b.Subject != inventory.NameOf(l.PVC) })
-			blockers = lists.AppendNew(blockers, append(membership.UnknownMembers(s, node.Name), between...)...)
+			between := slices.DeleteFunc(membership.PVCAwaitingPodBlockers(s, node), func(b upgrade.Blocker) bool { return b.Subject != inventory.NameOf(l.PVC) })
+			blockers = lists.AppendNew(blockers, append(membership.UnknownMemberBlockers(s, node.Name), between...)...)
 		}
 	}
 	return pinned, blockers
@@ -79,7 +79,7 @@ func StepFor(s observed.Snapshot, pinned model.LostPVC, machine model.Machine) P
 		return keep("its volume is no longer tied to that node alone")
 	case successor != nil && successor.UID != machine.UID && len(users) == 0:
 		return keep("another machine has taken that name, and may have been written to")
-	case s.MemberOwner(pvc) != "":
+	case s.MemberPVCOwner(pvc) != "":
 		return keep("it may be a broker's or a voter's")
 	}
 	return PVCStep{Delete: pvc}
@@ -93,11 +93,11 @@ func stepAfterDeletion(pinned model.LostPVC, replaced bool, users []*corev1.Pod,
 		ownsPVC := controlled && !inventory.IsInterchangeable(pod) && !inventory.IsDaemon(pod)
 		switch {
 		case pod.Spec.NodeName != "":
-		case ownsPVC && !replaced, controlled && inventory.PinnedTo(pod, machine.Node):
+		case ownsPVC && !replaced, controlled && inventory.RequiresNode(pod, machine.Node):
 			step.Recreate = append(step.Recreate, pod)
 		}
 		if !ownsPVC && !replaced && !inventory.PodFinished(pod) {
-			workload := inventory.WorkloadOf(pod)
+			workload := inventory.WorkloadNameOf(pod)
 			step.Note = fmt.Sprintf("PVC %s lost its data with %s, and is deleted. Apply it again: %s %s does not make its own PVCs, and its pod is Pending until then.",
 				pinned, machine.Node, workload.Kind, workload)
 		}

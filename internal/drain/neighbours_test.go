@@ -20,7 +20,7 @@ func withNeighbours() *plantest.World {
 	w := plantest.ThreeBrokers()
 	w.MachineAction = model.MachineReplace
 	w.AddNode("new-1", "")
-	w.Recognizes = func(pod *corev1.Pod) bool {
+	w.LooksLikeMember = func(pod *corev1.Pod) bool {
 		return pod.Labels["app"] == "kafka" || len(pod.Spec.Containers) > 0 && pod.Spec.Containers[0].Image == "kafka"
 	}
 	return w

@@ -80,7 +80,7 @@ func emptyDirHoldsData(pod *corev1.Pod, volume string) bool {
 		return true
 	case hasPVC(pod) || onlySidecars:
 		return false
-	case anyMount(isDatabaseDir), inventory.WorkloadOf(pod).Kind == inventory.KindBarePod: // no next pod fills a bare pod's again
+	case anyMount(isDatabaseDir), inventory.WorkloadNameOf(pod).Kind == inventory.KindBarePod: // no next pod fills a bare pod's again
 		return true
 	case inventory.IsInterchangeable(pod) || inventory.IsDaemon(pod):
 		return false

@@ -37,7 +37,7 @@ func TestAWorkloadKeepsItsNameFromPodToPod(t *testing.T) {
 	} {
 		pod := podOf(c.kind, c.owner)
 		pod.Labels = map[string]string{"pod-template-hash": c.hash}
-		workload := inventory.WorkloadOf(pod)
+		workload := inventory.WorkloadNameOf(pod)
 		assert.Equal(t, c.want, workload.Kind+" "+workload.String())
 	}
 }

@@ -20,7 +20,7 @@ func AwaitsKubelet(pod *corev1.Pod) bool {
 
 // WhyNotForced says why a pod on a dead machine must not be forced, or returns "". The snapshot is of the pod's namespace.
 func WhyNotForced(s observed.Snapshot, pod *corev1.Pod) string {
-	at := slices.IndexFunc(s.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Has(s.Objects, pod) })
+	at := slices.IndexFunc(s.Clusters, func(found *observed.DiscoveredCluster) bool { return found.MayHaveMember(s.Objects, pod) })
 	if _, local := localDisk(s.Objects, pod, at >= 0); local {
 		return "it has, or may have, a local disk"
 	}
@@ -41,7 +41,7 @@ func absentFrom(s observed.Snapshot, found *observed.DiscoveredCluster) (down []
 		if node := s.Node(pod.Spec.NodeName); node == nil || !inventory.NodeReady(node) || !inventory.PodReady(pod) {
 			down = append(down, name)
 		}
-		if set := s.SetOf(pod); set != nil {
+		if set := s.StatefulWorkloadOf(pod); set != nil {
 			if _, counted := lacking[set.String()]; !counted {
 				lacking[set.String()] = len(set.WantedPods())
 			}

@@ -34,19 +34,19 @@ func Choose(f *observed.DiscoveredCluster, ghosts []upgrade.Ghost, ids []int32) 
 	return chosen, notes, nil
 }
 
-// Unconfirmed lists the members that are down as unproven, for a cluster that has stopped answering.
-func Unconfirmed(f *observed.DiscoveredCluster, err error) []upgrade.Ghost {
+// ListUnproven lists the members that are down as unproven, for a cluster that has stopped answering.
+func ListUnproven(f *observed.DiscoveredCluster, err error) []upgrade.Ghost {
 	var ghosts []upgrade.Ghost
 	for _, suspect := range f.State.SuspectedGhosts() {
 		if replicas, _ := f.State.Load(suspect.ID); !suspect.Alive {
-			ghosts = append(ghosts, upgrade.Ghost{Cluster: f.Ref.String(), ID: suspect.ID, Pod: suspect.Pod, Replicas: replicas, Why: observed.Unreachable(f.Ref, err).Message})
+			ghosts = append(ghosts, upgrade.Ghost{Cluster: f.Ref.String(), ID: suspect.ID, Pod: suspect.Pod, Replicas: replicas, Why: observed.UnreachableBlocker(f.Ref, err).Message})
 		}
 	}
 	return ghosts
 }
 
-// Unproven words why a removal that has begun cannot go on.
-func Unproven(ghost upgrade.Ghost, why string) upgrade.Blocker {
+// UnprovenBlocker words why a removal that has begun cannot go on.
+func UnprovenBlocker(ghost upgrade.Ghost, why string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonIdentity, Subject: Name(ghost), Message: "it is no longer proven to be a ghost: " + why,
 		Fix: "Get the pod at its address running and answering, or abort.",

@@ -104,7 +104,7 @@ func otherBrokersDown(s observed.Snapshot, found *observed.DiscoveredCluster, gh
 			problems = append(problems, err.Error())
 		}
 	}
-	for _, set := range observed.SetsOf(s.Objects, found) {
+	for _, set := range observed.StatefulSetsOf(s.Objects, found) {
 		pods := slices.DeleteFunc(observed.PodsOf(s.Objects, found), func(pod *corev1.Pod) bool { return s.StatefulSetOf(pod) != set })
 		if len(pods) < int(*set.Spec.Replicas) {
 			problems = append(problems, fmt.Sprintf("StatefulSet %s has %d of its %d pods", set.Name, len(pods), *set.Spec.Replicas))

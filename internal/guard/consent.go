@@ -35,7 +35,7 @@ func (c Consent) Stands() bool { return c.Disk != "" || c.Fault != "" }
 func ConsentOf(o inventory.Objects, found *observed.DiscoveredCluster, closure inventory.ExternalCordon, now time.Time) Consent {
 	var consent Consent
 	for _, name := range found.Pods {
-		set, annotations := o.SetAnnotations(o.Pod(found.Ref.Namespace, name))
+		set, annotations := o.WorkloadAnnotations(o.Pod(found.Ref.Namespace, name))
 		switch own := ConsentIn(set, annotations, closure, now); {
 		case own.Fault != "":
 			return own

@@ -39,7 +39,7 @@ func (g *Guard) findVoters(ctx context.Context, found *observed.DiscoveredCluste
 				return errors.New(found.Ref.String() + " has not said yet which pods are its voters")
 			case answer := <-asked:
 				if answer.Err != nil {
-					return errors.New(observed.Unreachable(found.Ref, answer.Err).String())
+					return errors.New(observed.UnreachableBlocker(found.Ref, answer.Err).String())
 				}
 				stored = answer.Val
 			}

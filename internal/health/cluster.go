@@ -14,7 +14,7 @@ import (
 // ClusterBlockers returns why a cluster is not fit to lose a member, or nothing.
 func ClusterBlockers(s observed.Snapshot, found *observed.DiscoveredCluster) []upgrade.Blocker {
 	if found.Err != nil {
-		return append([]upgrade.Blocker{observed.Unreachable(found.Ref, found.Err)}, StrandedMembers(s, found)...)
+		return append([]upgrade.Blocker{observed.UnreachableBlocker(found.Ref, found.Err)}, StrandedMemberBlockers(s, found)...)
 	}
 	var blockers []upgrade.Blocker
 	if problems := slices.Concat(found.State.Unhealthy, PodProblems(s, found), memberProblems(found)); len(problems) > 0 {
@@ -24,7 +24,7 @@ func ClusterBlockers(s observed.Snapshot, found *observed.DiscoveredCluster) []u
 			Fix:     "Bring every member up and let its replicas catch up." + restartAdvice(s, found) + ghostAdvice(found.State),
 		})
 	}
-	blockers = slices.Concat(blockers, StrandedMembers(s, found), unschedulableMembers(s, found))
+	blockers = slices.Concat(blockers, StrandedMemberBlockers(s, found), unschedulableMembers(s, found))
 	for _, broker := range found.State.Brokers {
 		if broker.InMaintenance && !found.ExpectsBrokerDown(broker.ID) {
 			blockers = append(blockers, maintenanceSlot(found.Ref, broker))
@@ -100,7 +100,7 @@ func maintenanceSlot(cluster model.ClusterRef, holder observed.Broker) upgrade.B
 
 // ghostAdvice is to follow the fix for an unhealthy cluster.
 func ghostAdvice(c observed.Cluster) string {
-	if !slices.ContainsFunc(c.SuspectedGhosts(), c.AddressTaken) {
+	if !slices.ContainsFunc(c.SuspectedGhosts(), c.IsAddressTaken) {
 		return ""
 	}
 	return " A member whose address another one has may be a ghost: `decant ghosts` tells, and `decant ghosts --remove` removes it."

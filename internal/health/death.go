@@ -14,10 +14,10 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// NoticeDelay is how long a machine can be dead before Kubernetes marks its node.
-const NoticeDelay = time.Minute
+// NodeDetectionDelay is how long a machine can be dead before Kubernetes marks its node.
+const NodeDetectionDelay = time.Minute
 
-// ProvenDead is the proof that nothing runs on a node's machine any more. NotReady alone is none: the
+// ProvenDead is the proof that nothing runs on a node's machine any more. NotReadyBlocker alone is none: the
 // machine may only be cut off. A person's word holds for one outage, and not for a later one.
 func ProvenDead(node *corev1.Node, word observed.MachineState) (evidence string, proven bool) {
 	switch {
@@ -27,7 +27,7 @@ func ProvenDead(node *corev1.Node, word observed.MachineState) (evidence string,
 		return "provider " + word.Provider + " says that the machine is " + word.State, true
 	case slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }):
 		return "somebody gave the node the taint " + corev1.TaintNodeOutOfService, true
-	case !word.DeclaredAt.IsZero() && !readinessChangedAt(node).After(word.DeclaredAt.Add(NoticeDelay)):
+	case !word.DeclaredAt.IsZero() && !readinessChangedAt(node).After(word.DeclaredAt.Add(NodeDetectionDelay)):
 		return "a person declared the machine dead at " + word.DeclaredAt.UTC().Format(time.RFC3339), true
 	}
 	return "", false
@@ -92,7 +92,7 @@ func AllSayGone(statements map[string]ProviderAnswer, gone string) (evidence str
 func RebuildApplies(r model.Rebuilds, node *corev1.Node) bool {
 	changed := readinessChangedAt(node)
 	if !inventory.NodeReady(node) {
-		changed = changed.Add(-NoticeDelay)
+		changed = changed.Add(-NodeDetectionDelay)
 	}
 	return r.All || slices.ContainsFunc(r.Requests, func(asked model.Rebuild) bool { return asked.Node == node.Name && !changed.After(asked.At) })
 }

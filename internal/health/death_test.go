@@ -39,8 +39,8 @@ func TestAMachineIsDeadOnlyByAWordThatItsNodeDoesNotContradict(t *testing.T) {
 		"out of service, but Ready":    {since(corev1.ConditionTrue, 0, corev1.TaintNodeOutOfService), observed.MachineState{}, ""},
 		"a person's word":              {since(corev1.ConditionUnknown, -time.Hour, ""), person, "dead at 2026-03-01T12:00:00Z"},
 		"a person's, but Ready":        {since(corev1.ConditionTrue, -time.Hour, ""), person, ""},
-		"before Kubernetes noticed":    {since(corev1.ConditionUnknown, health.NoticeDelay, ""), person, "a person declared"},
-		"about an earlier outage":      {since(corev1.ConditionUnknown, health.NoticeDelay+time.Second, ""), person, ""},
+		"before Kubernetes noticed":    {since(corev1.ConditionUnknown, health.NodeDetectionDelay, ""), person, "a person declared"},
+		"about an earlier outage":      {since(corev1.ConditionUnknown, health.NodeDetectionDelay+time.Second, ""), person, ""},
 		"about one never heard from":   {&corev1.Node{}, person, "a person declared"},
 		"a state that nobody has said": {since(corev1.ConditionUnknown, 0, ""), observed.MachineState{State: "off"}, ""},
 	} {

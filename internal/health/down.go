@@ -21,8 +21,8 @@ import (
 const MoveReplicasFirstAdvice = "FIRST move off it every partition that has no other copy in sync or, on Redpanda, no majority without it and the dead brokers: it may have been given some since it started. " +
 	"Set Redpanda's partition_autobalancing_mode to off meanwhile, or its balancer gives it more."
 
-// NodeDown words the wait for a node that hosts a member.
-func NodeDown(node string) upgrade.Blocker {
+// NodeDownBlocker words the wait for a node that hosts a member.
+func NodeDownBlocker(node string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonNodeDown, Subject: node, Message: "the node is not Ready, or is gone. Its disks may be intact, so nothing is deleted",
 		Fix: fmt.Sprintf("Bring it back. If it is dead, it needs a rebuild. If this upgrade has begun with its nodes, run `decant rebuild %s %[2]s`. "+
@@ -30,8 +30,8 @@ func NodeDown(node string) upgrade.Blocker {
 	}
 }
 
-// NotProvenDead words the refusal to force pods off a node.
-func NotProvenDead(node string, word observed.MachineState) upgrade.Blocker {
+// NotProvenDeadBlocker words the refusal to force pods off a node.
+func NotProvenDeadBlocker(node string, word observed.MachineState) upgrade.Blocker {
 	message := "the node is not Ready, which does not prove that its machine is off"
 	if word.Uncertainty != "" {
 		message += ": " + word.Uncertainty
@@ -43,21 +43,21 @@ func NotProvenDead(node string, word observed.MachineState) upgrade.Blocker {
 	}
 }
 
-// DownHosts blocks on the nodes that are down, and on which a cluster's pods run or have their disks.
-func DownHosts(s observed.Snapshot, found *observed.DiscoveredCluster) []upgrade.Blocker {
+// DownNodeBlockers blocks on the nodes that are down, and on which a cluster's pods run or have their disks.
+func DownNodeBlockers(s observed.Snapshot, found *observed.DiscoveredCluster) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
-	for _, name := range found.Members() {
+	for _, name := range found.MemberPodNames() {
 		if host := downHostOf(s.Objects, s.Pod(found.Ref.Namespace, name)); host != "" && !found.ExpectsPodDown(name) {
-			blockers = lists.AppendNew(blockers, NodeDown(host))
+			blockers = lists.AppendNew(blockers, NodeDownBlocker(host))
 		}
 	}
 	return blockers
 }
 
-// StrandedMembers blocks on the members that cannot get back to their disks by themselves.
-func StrandedMembers(s observed.Snapshot, found *observed.DiscoveredCluster) []upgrade.Blocker {
-	blockers := DownHosts(s, found)
-	for _, name := range found.Members() {
+// StrandedMemberBlockers blocks on the members that cannot get back to their disks by themselves.
+func StrandedMemberBlockers(s observed.Snapshot, found *observed.DiscoveredCluster) []upgrade.Blocker {
+	blockers := DownNodeBlockers(s, found)
+	for _, name := range found.MemberPodNames() {
 		pod := s.Pod(found.Ref.Namespace, name)
 		if pod == nil || pod.Spec.NodeName != "" {
 			continue
@@ -108,9 +108,9 @@ func evictsFromDownNode(taint corev1.Taint) bool {
 	return taint.Effect == corev1.TaintEffectNoExecute && (taint.Key == corev1.TaintNodeUnreachable || taint.Key == corev1.TaintNodeNotReady)
 }
 
-// OthersDown blocks the loss of a disk on one node while a broker is down elsewhere, unless Decant has stopped that one.
+// OtherBrokerDownBlockers blocks the loss of a disk on one node while a broker is down elsewhere, unless Decant has stopped that one.
 // Several that fail together hint at a fault of the network or of Kubernetes, in which no proof is to be trusted.
-func OthersDown(s observed.Snapshot, found *observed.DiscoveredCluster, node string) []upgrade.Blocker {
+func OtherBrokerDownBlockers(s observed.Snapshot, found *observed.DiscoveredCluster, node string) []upgrade.Blocker {
 	var down []string
 	stopped := observed.DiscoveredCluster{ExpectedDown: slices.DeleteFunc(slices.Clone(found.ExpectedDown), func(other model.WaveMember) bool { return other.Node != node && !s.Stopped[other.Node] })}
 	for _, broker := range found.State.Brokers {
@@ -125,12 +125,12 @@ func OthersDown(s observed.Snapshot, found *observed.DiscoveredCluster, node str
 	for _, host := range hosts {
 		down = append(down, "node "+host)
 	}
-	elsewhere := slices.DeleteFunc(DownHosts(s, found), func(b upgrade.Blocker) bool { return b.Subject == node })
+	elsewhere := slices.DeleteFunc(DownNodeBlockers(s, found), func(b upgrade.Blocker) bool { return b.Subject == node })
 	return lists.AppendNew([]upgrade.Blocker{SeveralDownBlocker(found.Ref, down)}, elsewhere...)
 }
 
-// SeveralDown blocks the giving up of an emptied machine while the nodes of several other brokers are down.
-func SeveralDown(s observed.Snapshot, found *observed.DiscoveredCluster, node string) []upgrade.Blocker {
+// SeveralNodesDownBlockers blocks the giving up of an emptied machine while the nodes of several other brokers are down.
+func SeveralNodesDownBlockers(s observed.Snapshot, found *observed.DiscoveredCluster, node string) []upgrade.Blocker {
 	if hosts := downBrokerNodes(s.Objects, found, node); len(hosts) > 1 {
 		return []upgrade.Blocker{SeveralDownBlocker(found.Ref, []string{"the nodes " + wording.Enumerate(hosts)})}
 	}
@@ -157,8 +157,8 @@ func SeveralDownBlocker(cluster model.ClusterRef, down []string) upgrade.Blocker
 	}
 }
 
-// NotReady words the refusal to drain a node that is down.
-func NotReady(node string) upgrade.Blocker {
+// NotReadyBlocker words the refusal to drain a node that is down.
+func NotReadyBlocker(node string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonUnhealthy, Subject: node, Message: "the node is not Ready",
 		Fix: "Repair it: pods cannot be stopped on a node that does not answer. If it is dead, use disk: rebuild.",

@@ -54,16 +54,16 @@ func webhookTerm(volume *corev1.PersistentVolume) *corev1.NodeSelectorTerm {
 	return &corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}}}
 }
 
-// MayRestartBlank reports whether a pod could be recreated on another node, with an empty disk under the same PVC.
+// MayRestartOnEmptyDisk reports whether a pod could be recreated on another node, with an empty disk under the same PVC.
 // The webhook's term is required only in the mode durability, and is then an alternative to any that the pod has of its own.
-func MayRestartBlank(pod *corev1.Pod, volume *corev1.PersistentVolume) bool {
-	return webhookTerm(volume) != nil && (volume.Spec.CSI.VolumeAttributes[AzureFailoverMode] != "durability" || !PinsOneNode(RequiredTerms(pod)))
+func MayRestartOnEmptyDisk(pod *corev1.Pod, volume *corev1.PersistentVolume) bool {
+	return webhookTerm(volume) != nil && (volume.Spec.CSI.VolumeAttributes[AzureFailoverMode] != "durability" || !SelectsOneNode(RequiredTerms(pod)))
 }
 
 // WithoutWebhookAffinity is a pod without the affinity that a webhook gave it for its volume, as a pod with a new PVC would be.
 func (o Objects) WithoutWebhookAffinity(pod *corev1.Pod) *corev1.Pod {
 	pinnedByWebhook := func(pvc string) bool { return webhookTerm(o.VolumeBehind(pod, pvc)) != nil }
-	if !PinsOneNode(RequiredTerms(pod)) || !slices.ContainsFunc(PVCNames(pod), pinnedByWebhook) {
+	if !SelectsOneNode(RequiredTerms(pod)) || !slices.ContainsFunc(PVCNames(pod), pinnedByWebhook) {
 		return pod
 	}
 	pod = pod.DeepCopy()
@@ -71,10 +71,10 @@ func (o Objects) WithoutWebhookAffinity(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// PinnedTo reports whether a pod's own affinity admits only the named node. A webhook adds that for a volume, and it outlasts the volume.
-func PinnedTo(pod *corev1.Pod, node string) bool {
+// RequiresNode reports whether a pod's own affinity admits only the named node. A webhook adds that for a volume, and it outlasts the volume.
+func RequiresNode(pod *corev1.Pod, node string) bool {
 	terms := RequiredTerms(pod)
-	return PinsOneNode(terms) && nodesNamedBy(terms)[0] == node
+	return SelectsOneNode(terms) && nodesNamedBy(terms)[0] == node
 }
 
 func RequiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
@@ -87,8 +87,8 @@ func RequiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
 // LVMEvictionAnnotation has metal-stack's csi-driver-lvm delete a StatefulSet pod's PVCs when the pod is evicted from a cordoned node.
 const LVMEvictionAnnotation = "metal-stack.io/csi-driver-lvm.is-eviction-allowed"
 
-// DeletedOnEviction names the object whose annotation has a pod's PVC deleted at the pod's eviction, or returns "".
-func (o Objects) DeletedOnEviction(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) string {
+// WhatDeletesPVCOnEviction names the object whose annotation has a pod's PVC deleted at the pod's eviction, or returns "".
+func (o Objects) WhatDeletesPVCOnEviction(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) string {
 	optsIn := func(meta metav1.ObjectMeta) bool {
 		allowed, _ := strconv.ParseBool(meta.Annotations[LVMEvictionAnnotation]) // the driver deletes nothing on a value that it cannot read
 		return allowed

@@ -23,7 +23,7 @@ func (o Objects) HostOf(pod *corev1.Pod) string {
 // nodeOf names the node of a local volume, going by its affinity if there is no such node.
 func (o Objects) nodeOf(volume *corev1.PersistentVolume) string {
 	for i := range o.Nodes {
-		if TiedTo(volume, &o.Nodes[i]) {
+		if IsTiedTo(volume, &o.Nodes[i]) {
 			return o.Nodes[i].Name
 		}
 	}
@@ -63,12 +63,12 @@ func (o Objects) NodeLocalPodsOn(node *corev1.Node) []model.NodeLocalPod {
 		for _, volume := range pod.Spec.Volumes {
 			if source := volume.PersistentVolumeClaim; source != nil {
 				pvc := o.PVC(pod.Namespace, source.ClaimName)
-				if bound := o.VolumeOf(pvc); o.KindOf(bound) == VolumeLocal && TiedTo(bound, node) {
+				if bound := o.VolumeOf(pvc); o.KindOf(bound) == VolumeLocal && IsTiedTo(bound, node) {
 					localPod.PVCs = append(localPod.PVCs, model.PVC{Name: pvc.Name, UID: pvc.UID})
 				}
 			}
 		}
-		if len(localPod.PVCs) > 0 && o.SetOf(pod) != nil {
+		if len(localPod.PVCs) > 0 && o.StatefulWorkloadOf(pod) != nil {
 			localPods = append(localPods, localPod)
 		}
 	}

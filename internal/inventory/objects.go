@@ -31,8 +31,8 @@ type Objects struct {
 	// Autoscalers and DeclaredPods, which an operator has written out in full, are read only for a decision over the whole pool.
 	Autoscalers  []autoscalingv2.HorizontalPodAutoscaler
 	DeclaredPods []corev1.Pod
-	// Unread names the permissions for want of which one of those two is empty.
-	Unread []string
+	// MissingPermissions names the permissions for want of which one of those two is empty.
+	MissingPermissions []string
 	// ClassKinds overrides the kind of the volumes of a storage class.
 	ClassKinds map[string]VolumeKind
 

@@ -22,8 +22,8 @@ const (
 // cronJobSuffix is the scheduled time, in minutes since 1970, that a CronJob appends to the names of its Jobs.
 var cronJobSuffix = regexp.MustCompile(`-\d{8}$`)
 
-// WorkloadOf gives a name that stays the same from one rollout, run or node to the next.
-func WorkloadOf(pod *corev1.Pod) model.WorkloadName {
+// WorkloadNameOf gives a name that stays the same from one rollout, run or node to the next.
+func WorkloadNameOf(pod *corev1.Pod) model.WorkloadName {
 	workload := func(kind, name string) model.WorkloadName {
 		return model.WorkloadName{Kind: kind, Namespace: pod.Namespace, Name: name}
 	}

@@ -64,7 +64,7 @@ func WithDefaultRequests(pod *corev1.Pod) *corev1.Pod {
 
 // AsRecreated is a live pod without what Kubernetes and Decant have added to it since it was created.
 func AsRecreated(live *corev1.Pod) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: CreatedMeta(live.ObjectMeta), Spec: *live.Spec.DeepCopy()}
+	pod := &corev1.Pod{ObjectMeta: MetaAtCreation(live.ObjectMeta), Spec: *live.Spec.DeepCopy()}
 	pod.OwnerReferences = slices.Clone(live.OwnerReferences)
 	pod.Spec.NodeName, pod.Spec.EphemeralContainers, pod.Spec.Priority, pod.Spec.PreemptionPolicy, pod.Spec.Overhead = "", nil, nil, nil, nil
 	if metav1.HasAnnotation(pod.ObjectMeta, model.ToleratesCordonAnnotation) {
@@ -74,11 +74,11 @@ func AsRecreated(live *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-func CreatedMeta(live metav1.ObjectMeta) metav1.ObjectMeta {
+func MetaAtCreation(live metav1.ObjectMeta) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: live.Namespace, Name: live.Name, Labels: maps.Clone(live.Labels), Annotations: maps.Clone(live.Annotations)}
 }
 
-func DeletesClaimsWhenScaled(set *appsv1.StatefulSet) bool {
+func DeletesPVCsWhenScaled(set *appsv1.StatefulSet) bool {
 	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
 	return policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 }
@@ -86,7 +86,7 @@ func DeletesClaimsWhenScaled(set *appsv1.StatefulSet) bool {
 // ScaleDownErases reports whether Kubernetes itself erases a member's disk once its pod is scaled away.
 func (o Objects) ScaleDownErases(member model.Member) bool {
 	set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet)
-	return member.Storage == model.StorageEmptyDir || set != nil && DeletesClaimsWhenScaled(set)
+	return member.Storage == model.StorageEmptyDir || set != nil && DeletesPVCsWhenScaled(set)
 }
 
 // StatefulSetOfPVC also names the pod that the PVC was made for.
@@ -110,7 +110,7 @@ func (o Objects) IsLeftByScaleDown(pvc *corev1.PersistentVolumeClaim) bool {
 	return set != nil && pod == PodName(set, PositionOf(set, pod)) && PositionOf(set, pod) >= *set.Spec.Replicas
 }
 
-func (o Objects) StillWants(pod *corev1.Pod) bool {
+func (o Objects) IsStillWanted(pod *corev1.Pod) bool {
 	set := o.StatefulSetOf(pod)
 	return set == nil || PositionOf(set, pod.Name) < *set.Spec.Replicas
 }

@@ -43,7 +43,7 @@ func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 		return kind
 	}
 	switch {
-	case PinsOneNode(terms):
+	case SelectsOneNode(terms):
 		return VolumeLocal
 	case len(nodesNamedBy(terms)) > 0: // storage that is replicated between nodes
 		return VolumeUnknown
@@ -53,8 +53,8 @@ func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 	return VolumeUnknown
 }
 
-// PinsOneNode needs every term to name the same node, since terms are alternatives.
-func PinsOneNode(terms []corev1.NodeSelectorTerm) bool {
+// SelectsOneNode needs every term to name the same node, since terms are alternatives.
+func SelectsOneNode(terms []corev1.NodeSelectorTerm) bool {
 	namesNone := func(term corev1.NodeSelectorTerm) bool {
 		return len(nodesNamedBy([]corev1.NodeSelectorTerm{term})) == 0
 	}
@@ -90,8 +90,8 @@ func AffinityTerms(volume *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
 	return nil
 }
 
-// TiedTo reports whether the volume has a node affinity, and the node satisfies it.
-func TiedTo(volume *corev1.PersistentVolume, node *corev1.Node) bool {
+// IsTiedTo reports whether the volume has a node affinity, and the node satisfies it.
+func IsTiedTo(volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	terms := AffinityTerms(volume)
 	// Parsing a selector for each volume and each node of a large pool would take minutes, so a label that differs settles it first.
 	mayMatch := func(term corev1.NodeSelectorTerm) bool {
@@ -111,7 +111,7 @@ func (o Objects) PVCsOn(node *corev1.Node) []*corev1.PersistentVolumeClaim {
 	var pvcs []*corev1.PersistentVolumeClaim
 	for i := range o.Volumes {
 		volume := &o.Volumes[i]
-		if ref := volume.Spec.ClaimRef; ref != nil && TiedTo(volume, node) && o.KindOf(volume) != VolumeNetwork {
+		if ref := volume.Spec.ClaimRef; ref != nil && IsTiedTo(volume, node) && o.KindOf(volume) != VolumeNetwork {
 			if pvc := o.PVC(ref.Namespace, ref.Name); pvc != nil && (ref.UID == "" || ref.UID == pvc.UID) {
 				pvcs = append(pvcs, pvc)
 			}
@@ -125,7 +125,7 @@ func (o Objects) UsesStorage(name string) bool {
 	node := o.Node(name)
 	return node == nil || slices.ContainsFunc(o.PodsOn(name), func(pod *corev1.Pod) bool { return len(PVCNames(pod)) > 0 }) ||
 		slices.ContainsFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
-			return o.KindOf(&volume) != VolumeNetwork && TiedTo(&volume, node)
+			return o.KindOf(&volume) != VolumeNetwork && IsTiedTo(&volume, node)
 		})
 }
 
@@ -207,13 +207,13 @@ func RecordPVC(pvc *corev1.PersistentVolumeClaim, bound *corev1.PersistentVolume
 // HasLocalCSIVolumes reports whether a CSI driver keeps volumes on the nodes, so that it matters where it runs and has room.
 func (o Objects) HasLocalCSIVolumes() bool {
 	return slices.ContainsFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
-		return volume.Spec.CSI != nil && PinsOneNode(AffinityTerms(&volume))
+		return volume.Spec.CSI != nil && SelectsOneNode(AffinityTerms(&volume))
 	})
 }
 
-// StillAttached finds a network volume that is attached to a node although no pod there mounts it, and quotes any error of its detach.
+// VolumeStillAttached finds a network volume that is attached to a node although no pod there mounts it, and quotes any error of its detach.
 // A cloud can take minutes to free a volume whose machine has gone, and its pod cannot start meanwhile.
-func (o Objects) StillAttached(node *corev1.Node, attachments []storagev1.VolumeAttachment) (volume, detachError string) {
+func (o Objects) VolumeStillAttached(node *corev1.Node, attachments []storagev1.VolumeAttachment) (volume, detachError string) {
 	inUse := map[string]bool{}
 	for _, pod := range o.PodsOn(node.Name) {
 		for _, name := range PVCNames(pod) {

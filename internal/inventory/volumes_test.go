@@ -97,7 +97,7 @@ func TestTheVolumesOfRealProvisioners(t *testing.T) {
 			volume := &corev1.PersistentVolume{Spec: c.spec}
 			require.Equal(t, c.want, inventory.Objects{ClassKinds: map[string]inventory.VolumeKind{"san": inventory.VolumeNetwork}}.KindOf(volume))
 			if c.want == inventory.VolumeLocal {
-				require.True(t, inventory.TiedTo(volume, node))
+				require.True(t, inventory.IsTiedTo(volume, node))
 			}
 		})
 	}

@@ -35,7 +35,7 @@ type WorkloadKind interface {
 	IsStateful(pod *corev1.Pod) bool
 	// LabelsOf reads the labels that the kind's operator puts on a pod or a PVC. It returns the zero value if there are none.
 	LabelsOf(object metav1.Object) OperatorLabels
-	// WorkloadOf finds the workload that creates a pod, or returns nil if the pod is not of this kind.
+	// WorkloadNameOf finds the workload that creates a pod, or returns nil if the pod is not of this kind.
 	WorkloadOf(o Objects, pod *corev1.Pod) Workload
 	// Workloads lists those whose wanted pods are known.
 	Workloads(o Objects) []Workload
@@ -86,31 +86,31 @@ func (o Objects) KindAndWorkloadOf(pod *corev1.Pod) (WorkloadKind, Workload) {
 	return nil, nil
 }
 
-// WorkloadOf is KindAndWorkloadOf without the kind.
+// WorkloadNameOf is KindAndWorkloadOf without the kind.
 func (o Objects) WorkloadOf(pod *corev1.Pod) Workload {
 	_, workload := o.KindAndWorkloadOf(pod)
 	return workload
 }
 
-// SetOf is WorkloadOf for a stateful pod, such as a StatefulSet's. It returns nil for any other pod.
-func (o Objects) SetOf(pod *corev1.Pod) Workload {
+// StatefulWorkloadOf is WorkloadNameOf for a stateful pod, such as a StatefulSet's. It returns nil for any other pod.
+func (o Objects) StatefulWorkloadOf(pod *corev1.Pod) Workload {
 	if kind, workload := o.KindAndWorkloadOf(pod); kind != nil && kind.IsStateful(pod) {
 		return workload
 	}
 	return nil
 }
 
-// SetsIn lists the workloads of a namespace whose wanted pods are known.
-func (o Objects) SetsIn(namespace string) (sets []Workload) {
+// WorkloadsIn lists the workloads of a namespace whose wanted pods are known.
+func (o Objects) WorkloadsIn(namespace string) (sets []Workload) {
 	for _, kind := range o.Kinds.All() {
 		sets = append(sets, kind.Workloads(o)...)
 	}
 	return slices.DeleteFunc(sets, func(set Workload) bool { return set.Namespace() != namespace })
 }
 
-// SetAnnotations returns the name and the annotations of the object by which people manage a stateful pod, or "" if it has none.
-func (o Objects) SetAnnotations(pod *corev1.Pod) (name string, annotations map[string]string) {
-	if set := o.SetOf(pod); set != nil {
+// WorkloadAnnotations returns the name and the annotations of the object by which people manage a stateful pod, or "" if it has none.
+func (o Objects) WorkloadAnnotations(pod *corev1.Pod) (name string, annotations map[string]string) {
+	if set := o.StatefulWorkloadOf(pod); set != nil {
 		return set.Annotations()
 	}
 	return "", nil

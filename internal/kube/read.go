@@ -128,7 +128,7 @@ func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Grou
 func (c *Client) readOwners(ctx context.Context, namespace string, objects *inventory.Objects) (err error) {
 	unlessForbidden := func(permission string, err error) error {
 		if apierrors.IsForbidden(err) {
-			objects.Unread = append(objects.Unread, permission)
+			objects.MissingPermissions = append(objects.MissingPermissions, permission)
 			return nil
 		}
 		return err

@@ -32,8 +32,8 @@ type Entry struct {
 	Selector  string `json:"selector,omitempty"`
 }
 
-// Pasteable words an entry as a whole configuration in backticks. It is one line, so no rendering of a blocker can spoil its indentation.
-func Pasteable(entry any) string {
+// FormatEntry words an entry as a whole configuration in backticks. It is one line, so no rendering of a blocker can spoil its indentation.
+func FormatEntry(entry any) string {
 	var node yaml.Node
 	text, _ := json.Marshal([]any{entry}) // an entry has only strings and numbers
 	_ = yaml.Unmarshal(text, &node)       // JSON is YAML, in flow style
@@ -72,7 +72,7 @@ func NoBrokerAdvice(s observed.Snapshot, found *observed.DiscoveredCluster, name
 		none.Selector = ownLabel + "=" + NoSystem
 		advice = "give such pods the label " + none.Selector + " and use"
 	}
-	return fmt.Sprintf("Only if %s no broker and no voter, %s %s instead, and Decant drains such pods like any other.", subjectOf(names), advice, Pasteable(none))
+	return fmt.Sprintf("Only if %s no broker and no voter, %s %s instead, and Decant drains such pods like any other.", subjectOf(names), advice, FormatEntry(none))
 }
 
 func subjectOf(pods []string) string {
@@ -92,7 +92,7 @@ func BrokersAdvice(o inventory.Objects, cluster model.ClusterRef, names []string
 		brokers.Selector = ownLabel + "=" + cluster.Name
 		advice = "give the brokers' pods the label " + brokers.Selector + " and add"
 	}
-	return fmt.Sprintf("%s %s to the configuration, in place of any entry that these pods have, but with its port, tls and auth.", advice, Pasteable(brokers))
+	return fmt.Sprintf("%s %s to the configuration, in place of any entry that these pods have, but with its port, tls and auth.", advice, FormatEntry(brokers))
 }
 
 // choice has the values that each label may have.

@@ -74,7 +74,7 @@ func uncountedBrokers(s observed.Snapshot, found *observed.DiscoveredCluster) (s
 			continue
 		}
 		for pod := range s.AllPods {
-			if sibling := owner != nil && metav1.IsControlledBy(pod, &metav1.ObjectMeta{UID: owner.UID}); pod == stray || sibling && !found.Has(s.Objects, pod) {
+			if sibling := owner != nil && metav1.IsControlledBy(pod, &metav1.ObjectMeta{UID: owner.UID}); pod == stray || sibling && !found.MayHaveMember(s.Objects, pod) {
 				strays = lists.AppendNew(strays, pod)
 			}
 		}
@@ -102,7 +102,7 @@ func controllersOutsideQuorum(s observed.Snapshot, locals []observed.LocalMember
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonVoter, Subject: inventory.NameOf(pod),
 			Message: fmt.Sprintf("this pod looks like a KRaft controller, and the quorum of %s has no voter at its address", found.Ref),
-			Fix:     "Make it a voter, under its pod's DNS name. " + NoBrokerAdvice(s, found, s.Unlisted(found)),
+			Fix:     "Make it a voter, under its pod's DNS name. " + NoBrokerAdvice(s, found, s.UnlistedControllers(found)),
 		})
 	}
 	return blockers
@@ -123,14 +123,14 @@ func unmountedMemberPVCs(s observed.Snapshot, node *corev1.Node) []upgrade.Block
 	return blockers
 }
 
-// UnknownMembers blocks a node while it is not known which members it has: a cluster that may
+// UnknownMemberBlockers blocks a node while it is not known which members it has: a cluster that may
 // have one on it cannot be asked, or gives another account than the pods do.
-func UnknownMembers(s observed.Snapshot, name string) []upgrade.Blocker {
+func UnknownMemberBlockers(s observed.Snapshot, name string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, found := range s.Clusters {
 		var own []upgrade.Blocker
 		if found.Err != nil {
-			own = append(own, observed.Unreachable(found.Ref, found.Err))
+			own = append(own, observed.UnreachableBlocker(found.Ref, found.Err))
 		} else {
 			own = UncountedBrokerBlockers(s, found)
 		}
@@ -144,16 +144,16 @@ func UnknownMembers(s observed.Snapshot, name string) []upgrade.Blocker {
 	return blockers
 }
 
-// PVCsAwaitingPods blocks on the PVCs whose pods are about to be recreated, and may then turn out to be members.
+// PVCAwaitingPodBlockers blocks on the PVCs whose pods are about to be recreated, and may then turn out to be members.
 // Beside a cluster that is any StatefulSet's, since a voter may be known only by its address in the quorum.
-func PVCsAwaitingPods(s observed.Snapshot, node *corev1.Node) []upgrade.Blocker {
+func PVCAwaitingPodBlockers(s observed.Snapshot, node *corev1.Node) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, pvc := range s.PVCsOn(node) {
 		set := s.PVCCreator(pvc)
 		if set == "" || s.IsLeftByScaleDown(pvc) || len(s.PodsMounting(pvc.Namespace, pvc.Name)) > 0 {
 			continue
 		}
-		if owner := s.MemberOwner(pvc); owner != "" {
+		if owner := s.MemberPVCOwner(pvc); owner != "" {
 			blockers = append(blockers, UnmountedPVCBlocker(pvc, owner, node))
 		} else if s.HasClusterIn(pvc.Namespace) {
 			blockers = append(blockers, UnmountedPVCBlocker(pvc, set, node))
@@ -170,8 +170,8 @@ func UnmountedPVCBlocker(pvc *corev1.PersistentVolumeClaim, owner string, node *
 	}
 }
 
-// UnexpectedMembers blocks the drain of a node that hosts a member other than those that are to stop with their disks.
-func UnexpectedMembers(s observed.Snapshot, node *corev1.Node, kept []model.Member) []upgrade.Blocker {
+// CheckExpectedMembers blocks the drain of a node that hosts a member other than those that are to stop with their disks.
+func CheckExpectedMembers(s observed.Snapshot, node *corev1.Node, kept []model.Member) []upgrade.Blocker {
 	kept = s.WithCurrentPods(kept)
 	for _, local := range s.LocalMembersOn(node) {
 		if !slices.ContainsFunc(kept, func(m model.Member) bool { return m.String() == inventory.NameOf(local.Pod) }) {

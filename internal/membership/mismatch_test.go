@@ -49,13 +49,13 @@ func TestNoAllowanceCoversAPodThatMayBeAMember(t *testing.T) {
 
 			// These read only Kubernetes.
 			assert.True(t, w.MayHostMembers(node))
-			assert.Len(t, membership.UnexpectedMembers(w.Snapshot, node, nil), 1)
+			assert.Len(t, membership.CheckExpectedMembers(w.Snapshot, node, nil), 1)
 			assert.Contains(t, safety.WhyMachineIsInUse(w.Snapshot, node, model.Allowances{}), "bus-0")
-			assert.Equal(t, []string{"streaming/bus-0"}, w.StatefulOn(node))
+			assert.Equal(t, []string{"streaming/bus-0"}, w.StatefulPodsOn(node))
 
 			found.Err = errors.New("no answer")
 			for _, w.Request = range everyAllowance() {
-				assert.Contains(t, w.Plan("new-0").Blockers, observed.Unreachable(found.Ref, found.Err), w.Request.Disk)
+				assert.Contains(t, w.Plan("new-0").Blockers, observed.UnreachableBlocker(found.Ref, found.Err), w.Request.Disk)
 				blockers := plantest.MachineBlockers(w.Snapshot, node, model.AllowancesOf(w.Request, model.MachineReboot), nil)
 				assert.Equal(t, []upgrade.Blocker{membership.UnexpectedMemberBlocker(w.BrokerPod("bus-0"), "new-0")}, blockers, w.Request.Disk)
 			}
@@ -82,20 +82,20 @@ func TestAControllerBelongsToTheClusterThatListsIt(t *testing.T) {
 	w.Cluster.Err, w.Cluster.State.Voters = nil, []model.Voter{{ID: 1, Pod: "quorum-0"}}
 	assert.Same(t, w.Cluster, owner())
 	assert.False(t, w.MayHaveMembersOn(guessed, []string{"new-0"}))
-	assert.Empty(t, w.Unlisted(guessed))
+	assert.Empty(t, w.UnlistedControllers(guessed))
 }
 
 func TestAControllerThatIsNoVoterBlocks(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.AddPod("quorum-0", "new-0", "StatefulSet").Labels = map[string]string{"role": "controller"}
 	w.Cluster.Controllers = []string{"quorum-0"}
-	blockers := membership.UnknownMembers(w.Snapshot, "new-0")
+	blockers := membership.UnknownMemberBlockers(w.Snapshot, "new-0")
 	plantest.Situation{Reason: upgrade.ReasonVoter, Says: "quorum-0: this pod looks like a KRaft controller"}.Check(t, blockers)
 	assert.Contains(t, blockers[0].Fix, "`clusters: [{name: broker, namespace: streaming, system: none, selector: role=controller}]`")
 
 	// An entry that would hide the brokers too is never offered.
 	w.BrokerPod("quorum-0").Labels = map[string]string{"app": "broker"}
-	assert.Contains(t, membership.UnknownMembers(w.Snapshot, "new-0")[0].Fix, "selector: decant/cluster=none}")
+	assert.Contains(t, membership.UnknownMemberBlockers(w.Snapshot, "new-0")[0].Fix, "selector: decant/cluster=none}")
 }
 
 func TestOneClusterIsNeverUpgradedAsTwo(t *testing.T) {
@@ -133,7 +133,7 @@ func TestOneClusterIsNeverUpgradedAsTwo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
 			c.arrange(w, w.AddCluster("cold", "cold", "", ""))
-			blockers := membership.UnknownMembers(w.Snapshot, "old-0")
+			blockers := membership.UnknownMemberBlockers(w.Snapshot, "old-0")
 			if c.fix == "" {
 				require.Empty(t, blockers)
 				return
@@ -175,5 +175,5 @@ func TestNoAllowanceCoversTheDiskOfAMemberWhosePodIsAway(t *testing.T) {
 
 func TestAnEntryQuotesWhatYAMLWouldMisread(t *testing.T) {
 	assert.Equal(t, "`clusters: [{name: \"no\", namespace: \"2024\", system: none, selector: 'a=b,c=d'}]`",
-		membership.Pasteable(membership.Entry{Name: "no", Namespace: "2024", System: membership.NoSystem, Selector: "a=b,c=d"}))
+		membership.FormatEntry(membership.Entry{Name: "no", Namespace: "2024", System: membership.NoSystem, Selector: "a=b,c=d"}))
 }

@@ -79,9 +79,9 @@ func PeersOf(s observed.Snapshot, found *observed.DiscoveredCluster) []model.Pee
 	return peers
 }
 
-// RecordWithoutAnswer records a member that may be unable to say who it is. A broker that is down is the one at its
+// RecordForRebuild records a member that may be unable to say who it is. A broker that is down is the one at its
 // address, or the only one that its cluster misses, since nothing is rebuilt while any other is down.
-func RecordWithoutAnswer(s observed.Snapshot, found *observed.DiscoveredCluster, pod *corev1.Pod, node *corev1.Node) (model.Member, []upgrade.Blocker) {
+func RecordForRebuild(s observed.Snapshot, found *observed.DiscoveredCluster, pod *corev1.Pod, node *corev1.Node) (model.Member, []upgrade.Blocker) {
 	if s.Rebuilding != nil && s.WorkloadOf(pod) != nil {
 		for _, member := range s.Rebuilding.Members {
 			if member.String() == inventory.NameOf(pod) && !member.Unregistered && s.IsOnRecordedDisk(member, pod) {
@@ -149,8 +149,8 @@ func CheckIdentity(s observed.Snapshot, found *observed.DiscoveredCluster, membe
 	return nil
 }
 
-// UnidentifiedPods blocks on the running pods that failed to say who they are.
-func UnidentifiedPods(f *observed.DiscoveredCluster) []upgrade.Blocker {
+// UnidentifiedPodBlockers blocks on the running pods that failed to say who they are.
+func UnidentifiedPodBlockers(f *observed.DiscoveredCluster) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, pod := range f.Pods {
 		if err := f.Identities[pod].Err; err != nil {

@@ -20,8 +20,8 @@ type JoinStatus struct {
 	ID int32
 	// Pending says what has yet to happen in the ordinary course of things.
 	Pending string
-	// Wrong is what waiting will not mend.
-	Wrong []upgrade.Blocker
+	// Blockers is what waiting will not mend.
+	Blockers []upgrade.Blocker
 }
 
 // JoinStatusOf checks who runs in a pod: a live member of the pinned cluster that has
@@ -32,7 +32,7 @@ func JoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, name s
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to be created", name)}
 	}
 	wrong := func(format string, args ...any) JoinStatus {
-		return JoinStatus{Wrong: []upgrade.Blocker{{
+		return JoinStatus{Blockers: []upgrade.Blocker{{
 			Reason: upgrade.ReasonIdentity, Subject: inventory.NameOf(pod), Message: fmt.Sprintf(format, args...),
 			Fix: "Find out whose data is on this pod's volume. Once it is safe to, give the pod a blank volume and the cluster's seed servers; Decant deletes nothing here.",
 		}}}
@@ -57,7 +57,7 @@ func JoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, name s
 		return wrong("it came up as broker %d, which was %s: it has that broker's disk", id, peers[i].Pod)
 	}
 	if found.Err != nil {
-		return JoinStatus{Pending: observed.Unreachable(found.Ref, found.Err).Message}
+		return JoinStatus{Pending: observed.UnreachableBlocker(found.Ref, found.Err).Message}
 	}
 	if err := found.State.ConfirmIdentity(name, answer.Identity); err != nil {
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to join the cluster (%v)", name, err)}
@@ -72,7 +72,7 @@ func JoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, name s
 // not be the removed member, and a broker that kept its disk must keep its id.
 func RejoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, was model.Member, replaced bool, peers []model.Peer) JoinStatus {
 	if replaced && s.PodOnDeletedDisk(was) != nil {
-		return JoinStatus{Wrong: BackOnDeletedDisk(s.Objects, was), Pending: fmt.Sprintf("pod %s to leave its deleted claim", was.Pod)}
+		return JoinStatus{Blockers: DeletedDiskBlockers(s.Objects, was), Pending: fmt.Sprintf("pod %s to leave its deleted claim", was.Pod)}
 	}
 	if was.VoterOnly {
 		return voterRejoinStatus(s, was)
@@ -89,7 +89,7 @@ func RejoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, was 
 		found = &seen
 	}
 	arrival := JoinStatusOf(s, found, was.Pod, peers)
-	if replaced || arrival.Wrong != nil {
+	if replaced || arrival.Blockers != nil {
 		return arrival
 	}
 	// A blank disk shows in the pod's own answer, even while its ghost keeps the cluster from confirming it.
@@ -107,7 +107,7 @@ func RejoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, was 
 }
 
 func diskLost(was model.Member, evidence string) JoinStatus {
-	return JoinStatus{Wrong: []upgrade.Blocker{{
+	return JoinStatus{Blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonDiskLost, Subject: was.String(),
 		Message: "it should have kept its disk, and has a blank or another one: " + evidence,
 		Fix:     "Upgrading this machine did not leave its disk intact, so no other node is touched. Let the cluster recover, abort, and upgrade the rest with disk: move.",
@@ -126,8 +126,8 @@ func voterRejoinStatus(s observed.Snapshot, was model.Member) JoinStatus {
 	return JoinStatus{}
 }
 
-// BackOnDeletedDisk blocks on a pod that was scheduled just as its claims were deleted. They cannot go while it runs.
-func BackOnDeletedDisk(o inventory.Objects, member model.Member) []upgrade.Blocker {
+// DeletedDiskBlockers blocks on a pod that was scheduled just as its claims were deleted. They cannot go while it runs.
+func DeletedDiskBlockers(o inventory.Objects, member model.Member) []upgrade.Blocker {
 	if pod := o.PodOnDeletedDisk(member); pod == nil || pod.DeletionTimestamp != nil {
 		return nil
 	}

@@ -63,12 +63,12 @@ func TestWhoCameBack(t *testing.T) {
 			arrival := membership.RejoinStatusOf(w.Snapshot, w.Cluster, before.Nodes[0].Members[0], !c.keptDisk, peers)
 			switch {
 			case c.wrong != "":
-				plantest.Situation{Reason: upgrade.ReasonIdentity, Says: c.wrong}.Check(t, arrival.Wrong)
+				plantest.Situation{Reason: upgrade.ReasonIdentity, Says: c.wrong}.Check(t, arrival.Blockers)
 			case c.lost != "":
-				plantest.Situation{Reason: upgrade.ReasonDiskLost, Says: c.lost}.Check(t, arrival.Wrong)
+				plantest.Situation{Reason: upgrade.ReasonDiskLost, Says: c.lost}.Check(t, arrival.Blockers)
 			case c.pending != "":
 				require.Contains(t, arrival.Pending, c.pending)
-				require.Empty(t, arrival.Wrong)
+				require.Empty(t, arrival.Blockers)
 			default:
 				require.Equal(t, membership.JoinStatus{ID: c.id}, arrival)
 			}

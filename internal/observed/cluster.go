@@ -254,8 +254,8 @@ func (c Cluster) allRegistered() []Broker {
 	return roll
 }
 
-// Lists reports whether the cluster still knows of a member, live or not.
-func (c Cluster) Lists(id int32) bool {
+// IsRegistered reports whether the cluster still knows of a member, live or not.
+func (c Cluster) IsRegistered(id int32) bool {
 	return slices.ContainsFunc(c.allRegistered(), func(b Broker) bool { return b.ID == id })
 }
 
@@ -264,8 +264,8 @@ func SameHost(a, b string) bool {
 	return a != "" && strings.EqualFold(strings.TrimSuffix(a, "."), strings.TrimSuffix(b, "."))
 }
 
-// AddressTaken reports whether another live member has this one's address.
-func (c Cluster) AddressTaken(member Broker) bool {
+// IsAddressTaken reports whether another live member has this one's address.
+func (c Cluster) IsAddressTaken(member Broker) bool {
 	return member.Pod != "" && slices.ContainsFunc(c.Brokers, func(b Broker) bool {
 		return b.Alive && b.ID != member.ID && SameHost(b.Host, member.Host)
 	})
@@ -273,7 +273,7 @@ func (c Cluster) AddressTaken(member Broker) bool {
 
 // SuspectedGhosts are the members that are down or share an address. Only their pods can tell whether they are ghosts.
 func (c Cluster) SuspectedGhosts() []Broker {
-	return slices.DeleteFunc(c.allRegistered(), func(b Broker) bool { return b.Alive && !c.AddressTaken(b) })
+	return slices.DeleteFunc(c.allRegistered(), func(b Broker) bool { return b.Alive && !c.IsAddressTaken(b) })
 }
 
 // Disk is a broker's storage. The replicas that are being moved to the broker are already deducted from Free and Room.

@@ -11,8 +11,8 @@ import (
 	"slices"
 )
 
-// MemberOf is the annotation that makes a pod a broker of the cluster SYSTEM/NAME in its own namespace, whatever its labels say.
-const MemberOf = "decant/member-of"
+// MemberOfAnnotation is the annotation that makes a pod a broker of the cluster SYSTEM/NAME in its own namespace, whatever its labels say.
+const MemberOfAnnotation = "decant/member-of"
 
 // DiscoveredCluster is a broker cluster or a ZooKeeper ensemble: its pods, and its own account of itself if it was asked.
 type DiscoveredCluster struct {
@@ -40,8 +40,10 @@ type IdentityResult struct {
 	Err      error
 }
 
-// OnlyControllers reports whether no broker goes by the cluster's name. Its controllers may still be the voters of another.
-func (f *DiscoveredCluster) OnlyControllers() bool { return len(f.Pods) == 0 && len(f.Controllers) > 0 }
+// HasOnlyControllers reports whether no broker goes by the cluster's name. Its controllers may still be the voters of another.
+func (f *DiscoveredCluster) HasOnlyControllers() bool {
+	return len(f.Pods) == 0 && len(f.Controllers) > 0
+}
 
 func (f *DiscoveredCluster) IsBrokerPod(pod *corev1.Pod) bool {
 	return pod.Namespace == f.Ref.Namespace && slices.Contains(f.Pods, pod.Name)
@@ -58,8 +60,8 @@ func (f *DiscoveredCluster) mayHaveController(o inventory.Objects, pod *corev1.P
 	return pod.Namespace == f.Ref.Namespace && (labelled || slices.Contains(f.Controllers, pod.Name))
 }
 
-// Has reports whether the pod is, or may be, one of the cluster's brokers or voters.
-func (f *DiscoveredCluster) Has(o inventory.Objects, pod *corev1.Pod) bool {
+// MayHaveMember reports whether the pod is, or may be, one of the cluster's brokers or voters.
+func (f *DiscoveredCluster) MayHaveMember(o inventory.Objects, pod *corev1.Pod) bool {
 	return f.ListsPod(pod) || f.mayHaveController(o, pod)
 }
 
@@ -79,8 +81,8 @@ func (f *DiscoveredCluster) IsBroker(pod string) bool {
 	return len(f.State.Brokers) > 0 && slices.Contains(f.Pods, pod)
 }
 
-// Members names the pods of the cluster's brokers and voters.
-func (f *DiscoveredCluster) Members() []string {
+// MemberPodNames names the pods of the cluster's brokers and voters.
+func (f *DiscoveredCluster) MemberPodNames() []string {
 	names := slices.Clone(f.Pods)
 	for _, voter := range f.State.Voters {
 		names = lists.AppendNew(names, voter.Pod)
@@ -124,8 +126,8 @@ type Setup struct {
 	Err error
 }
 
-// SetsOf lists the StatefulSets that run a cluster's pods.
-func SetsOf(o inventory.Objects, found *DiscoveredCluster) []*appsv1.StatefulSet {
+// StatefulSetsOf lists the StatefulSets that run a cluster's pods.
+func StatefulSetsOf(o inventory.Objects, found *DiscoveredCluster) []*appsv1.StatefulSet {
 	var sets []*appsv1.StatefulSet
 	for _, name := range found.Pods {
 		if set := o.StatefulSetOf(o.Pod(found.Ref.Namespace, name)); set != nil {
@@ -135,19 +137,19 @@ func SetsOf(o inventory.Objects, found *DiscoveredCluster) []*appsv1.StatefulSet
 	return sets
 }
 
-// BrokerSets lists the StatefulSets that run a cluster's brokers. An ensemble of voters has none.
-func BrokerSets(o inventory.Objects, found *DiscoveredCluster) []*appsv1.StatefulSet {
+// BrokerStatefulSets lists the StatefulSets that run a cluster's brokers. An ensemble of voters has none.
+func BrokerStatefulSets(o inventory.Objects, found *DiscoveredCluster) []*appsv1.StatefulSet {
 	if len(found.State.Brokers) == 0 {
 		return nil
 	}
-	return SetsOf(o, found)
+	return StatefulSetsOf(o, found)
 }
 
 // AbsentBrokers names the pods that have disks, have been deleted and not yet made anew, and may be the cluster's.
 // A set with no pod left to tell by may be any cluster's.
 func AbsentBrokers(o inventory.Objects, found *DiscoveredCluster) []string {
 	var absent []string
-	for _, set := range o.SetsIn(found.Ref.Namespace) {
+	for _, set := range o.WorkloadsIn(found.Ref.Namespace) {
 		names := set.WantedPods()
 		exists := func(name string) bool { return o.Pod(set.Namespace(), name) != nil }
 		isBroker := func(name string) bool { return slices.Contains(found.Pods, name) }

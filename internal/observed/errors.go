@@ -32,8 +32,8 @@ func (e *UnsupportedError) Error() string {
 	return fmt.Sprintf("a broker runs %s %s, and Decant needs %s or later", e.System, e.Version, e.Minimum)
 }
 
-// Unreachable words a broker cluster's silence, or its refusal.
-func Unreachable(cluster model.ClusterRef, err error) upgrade.Blocker {
+// UnreachableBlocker words a broker cluster's silence, or its refusal.
+func UnreachableBlocker(cluster model.ClusterRef, err error) upgrade.Blocker {
 	blocker := upgrade.Blocker{
 		Reason: upgrade.ReasonUnreachable, Subject: cluster.String(),
 		Message: fmt.Sprintf("cannot read the %s cluster: %v", cluster.System, err),

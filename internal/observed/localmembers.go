@@ -37,15 +37,15 @@ func (s Snapshot) LocalMembersOn(node *corev1.Node) []LocalMember {
 // most likely belong to a cluster beside them that cannot be asked, and a second blocker would only mislead.
 func (s Snapshot) OwnerOfControllers(found *DiscoveredCluster) *DiscoveredCluster {
 	for _, other := range s.Clusters {
-		if found.OnlyControllers() && other.Err != nil && other.mayOwnControllersOf(found) {
+		if found.HasOnlyControllers() && other.Err != nil && other.mayOwnControllersOf(found) {
 			return other
 		}
 	}
 	return found
 }
 
-// Unlisted names the cluster's controllers that no cluster lists as a voter.
-func (s Snapshot) Unlisted(found *DiscoveredCluster) []string {
+// UnlistedControllers names the cluster's controllers that no cluster lists as a voter.
+func (s Snapshot) UnlistedControllers(found *DiscoveredCluster) []string {
 	return slices.DeleteFunc(slices.Clone(found.Controllers), func(name string) bool {
 		return slices.ContainsFunc(s.Clusters, func(other *DiscoveredCluster) bool {
 			return other.mayOwnControllersOf(found) && other.State.VoterIn(name) != nil
@@ -76,12 +76,12 @@ func (s Snapshot) MayHaveMembersOn(found *DiscoveredCluster, nodes []string) boo
 				return true
 			}
 		}
-		if found.OnlyControllers() {
+		if found.HasOnlyControllers() {
 			continue // it has nobody to ask
 		}
 		for _, pod := range s.PodsTiedTo(node) {
 			isMember := slices.ContainsFunc(locals, func(r LocalMember) bool { return r.Pod == pod })
-			if pod.Namespace == found.Ref.Namespace && !isMember && s.SetOf(pod) != nil {
+			if pod.Namespace == found.Ref.Namespace && !isMember && s.StatefulWorkloadOf(pod) != nil {
 				return true
 			}
 		}
@@ -91,11 +91,11 @@ func (s Snapshot) MayHaveMembersOn(found *DiscoveredCluster, nodes []string) boo
 
 // IsStatefulOrMember reports whether a pod is stateful, or a member of a cluster whatever owns it.
 func (s Snapshot) IsStatefulOrMember(pod *corev1.Pod) bool {
-	return s.Kinds.IsStateful(pod) || slices.ContainsFunc(s.Clusters, func(found *DiscoveredCluster) bool { return found.Has(s.Objects, pod) })
+	return s.Kinds.IsStateful(pod) || slices.ContainsFunc(s.Clusters, func(found *DiscoveredCluster) bool { return found.MayHaveMember(s.Objects, pod) })
 }
 
-// StatefulOn names the stateful pods and the members that run on a node, or that are down and have their disks on it.
-func (s Snapshot) StatefulOn(node *corev1.Node) []string {
+// StatefulPodsOn names the stateful pods and the members that run on a node, or that are down and have their disks on it.
+func (s Snapshot) StatefulPodsOn(node *corev1.Node) []string {
 	var names []string
 	for _, pod := range s.PodsTiedTo(node) {
 		if s.IsStatefulOrMember(pod) {
@@ -107,5 +107,5 @@ func (s Snapshot) StatefulOn(node *corev1.Node) []string {
 
 // mayOwnControllersOf reports whether another cluster's controllers could turn out to be this one's voters.
 func (f *DiscoveredCluster) mayOwnControllersOf(other *DiscoveredCluster) bool {
-	return !f.OnlyControllers() && f.Ref.Namespace == other.Ref.Namespace && f.Ref.System == other.Ref.System
+	return !f.HasOnlyControllers() && f.Ref.Namespace == other.Ref.Namespace && f.Ref.System == other.Ref.System
 }

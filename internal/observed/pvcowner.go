@@ -12,13 +12,13 @@ import (
 
 // Whose a PVC is while no pod on its node mounts it.
 
-// MemberOwner words the owner of a PVC that may be a broker's or a voter's, or returns "". No allowance covers such a PVC.
-func (s Snapshot) MemberOwner(pvc *corev1.PersistentVolumeClaim) string {
+// MemberPVCOwner words the owner of a PVC that may be a broker's or a voter's, or returns "". No allowance covers such a PVC.
+func (s Snapshot) MemberPVCOwner(pvc *corev1.PersistentVolumeClaim) string {
 	owner := s.PVCCreator(pvc)
-	if owner != "" && (s.Format1Defaults || s.Recognizes == nil || s.Kinds.LabelsOf(pvc).Operator != "") {
+	if owner != "" && (s.Format1Defaults || s.LooksLikeMember == nil || s.Kinds.LabelsOf(pvc).Operator != "") {
 		return owner
 	}
-	if set, pod := s.StatefulSetOfPVC(pvc); set != nil && s.Recognizes(inventory.PodFromTemplate(set, pod)) {
+	if set, pod := s.StatefulSetOfPVC(pvc); set != nil && s.LooksLikeMember(inventory.PodFromTemplate(set, pod)) {
 		return owner
 	}
 	if cluster := s.LikelyOwnerOf(pvc); cluster != "" {

@@ -43,15 +43,15 @@ type Snapshot struct {
 	MinFreePercent int
 	// HasStateReader is true if some provider can say of a machine that somebody else has removed that it is gone.
 	HasStateReader bool
-	// Recognizes reports whether a pod is, or looks like, a broker or a voter. Without it, any StatefulSet's may be.
-	Recognizes func(*corev1.Pod) bool
+	// LooksLikeMember reports whether a pod is, or looks like, a broker or a voter. Without it, any StatefulSet's may be.
+	LooksLikeMember func(*corev1.Pod) bool
 	// Format1Defaults is true in a run that began before plans named other workloads' data. There every emptyDir
 	// on disk blocks, the data of DaemonSet and static pods does not, and no other workload's PVC is deleted.
 	Format1Defaults bool
 }
 
-// InProgress words the refusal of a node or cluster that another upgrade holds.
-func InProgress(subject, holder string) upgrade.Blocker {
+// InProgressBlocker words the refusal of a node or cluster that another upgrade holds.
+func InProgressBlocker(subject, holder string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonInProgress, Subject: subject, Upgrade: holder,
 		Message: "it is held by upgrade " + holder,
@@ -89,8 +89,8 @@ func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
 	}
 }
 
-// Pending lists the brokers that run on nodes which the upgrade has yet to finish.
-func (s Snapshot) Pending(found *DiscoveredCluster) []int32 {
+// UnfinishedBrokers lists the brokers that run on nodes which the upgrade has yet to finish.
+func (s Snapshot) UnfinishedBrokers(found *DiscoveredCluster) []int32 {
 	var ids []int32
 	for _, broker := range found.State.Brokers {
 		if pod := s.Pod(found.Ref.Namespace, broker.Pod); pod != nil && s.Unfinished.Has(pod.Spec.NodeName) {

@@ -112,7 +112,7 @@ func countDown(d *model.Decision, all []model.NodeDecision, pool []string, s obs
 	}
 	for i, node := range all {
 		if len(node.Clusters) == 0 {
-			all[i].Blockers = slices.DeleteFunc(node.Blockers, func(b upgrade.Blocker) bool { return b == health.NotReady(node.Plan.Name) })
+			all[i].Blockers = slices.DeleteFunc(node.Blockers, func(b upgrade.Blocker) bool { return b == health.NotReadyBlocker(node.Plan.Name) })
 		}
 	}
 }
@@ -126,7 +126,7 @@ func decideCordon(d *model.Decision, request upgrade.Request, nodes []model.Node
 			d.NodeLocalPods = append(d.NodeLocalPods, s.NodeLocalPodsOn(s.Node(node.Plan.Name))...)
 		}
 		for _, member := range node.Members {
-			if member.Storage == model.StorageLocalPVC && s.SetOf(s.Pod(member.Cluster.Namespace, member.Pod)) == nil {
+			if member.Storage == model.StorageLocalPVC && s.StatefulWorkloadOf(s.Pod(member.Cluster.Namespace, member.Pod)) == nil {
 				d.NodeLocalPods = append(d.NodeLocalPods, member.AsNodeLocalPod())
 			}
 		}

@@ -52,7 +52,7 @@ func TestWhichSurgeBrokersCanGo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.NewWorld("", "", "", "", "")
 			c.arrange(w)
-			dismissal := plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, workload.Surplus{Workload: w.SetsIn(plantest.Namespace)[0], Pods: both}, c.patient)
+			dismissal := plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, workload.Surplus{Workload: w.WorkloadsIn(plantest.Namespace)[0], Pods: both}, c.patient)
 			var going []string
 			for _, member := range dismissal.Members {
 				going = append(going, member.Pod)

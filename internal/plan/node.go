@@ -40,7 +40,7 @@ func decideNode(request upgrade.Request, name string, s observed.Snapshot) model
 	d.Machine = model.MachineOf(node)
 	d.Rack = d.Machine.Zone
 	if holder, held := s.Locks[name]; held {
-		d.Blockers = append(d.Blockers, observed.InProgress(name, holder))
+		d.Blockers = append(d.Blockers, observed.InProgressBlocker(name, holder))
 	} else if request.Expect != nil && Mismatch(node, request.Expect) == "" {
 		d.Skip = model.SkipUpgraded
 		return d
@@ -51,7 +51,7 @@ func decideNode(request upgrade.Request, name string, s observed.Snapshot) model
 	}
 	locals := s.LocalMembersOn(node)
 	decideDeath(&d, node, len(locals) > 0, s)
-	d.Blockers = lists.AppendNew(d.Blockers, membership.UnknownMembers(s, name)...)
+	d.Blockers = lists.AppendNew(d.Blockers, membership.UnknownMemberBlockers(s, name)...)
 	slices.SortStableFunc(locals, func(a, b observed.LocalMember) int {
 		return lists.FalseFirst(!a.Cluster.IsBroker(a.Pod.Name), !b.Cluster.IsBroker(b.Pod.Name))
 	})
@@ -73,7 +73,7 @@ func decideNode(request upgrade.Request, name string, s observed.Snapshot) model
 			d.Blockers = append(d.Blockers, drain.NeverEvictable(s.Objects, pod)...)
 		}
 	}
-	d.Blockers = lists.AppendNew(d.Blockers, membership.PVCsAwaitingPods(s, node)...)
+	d.Blockers = lists.AppendNew(d.Blockers, membership.PVCAwaitingPodBlockers(s, node)...)
 	noteUnknownStatefulPods(&d, request, node, toDrain.Evict, s)
 	allRetire := len(d.Members) > 0 && len(d.MembersWith(upgrade.FateRetire)) == len(d.Members)
 	d.GetsNewMachine = d.Action == model.MachineReplace && !going && !d.NodeDeleted && !allRetire
@@ -100,7 +100,7 @@ func decideMember(d *model.NodeDecision, request upgrade.Request, local observed
 			member.AllowOutage = request.AllowOutage
 		}
 		if member.IsScaledDown() {
-			member.PVCs = s.PVCsCreatedFor(s.SetOf(pod), pod.Name)
+			member.PVCs = s.PVCsCreatedFor(s.StatefulWorkloadOf(pod), pod.Name)
 		}
 		checkMember(d, request, local, member, s)
 		// No room is planned for one whose workload Decant cannot scale: it has its blocker.
@@ -122,7 +122,7 @@ func recordMember(d *model.NodeDecision, local observed.LocalMember, s observed.
 	found := local.Cluster
 	if holder, held := s.Locks[found.Ref.String()]; held {
 		// The other upgrade explains whatever else looks wrong with the cluster.
-		d.Blockers = lists.AppendNew(d.Blockers, observed.InProgress(found.Ref.String(), holder))
+		d.Blockers = lists.AppendNew(d.Blockers, observed.InProgressBlocker(found.Ref.String(), holder))
 		return model.Member{}, false
 	}
 	// A cluster is not healthy with a node down or a move under way. A rebuild then has checks of its own.
@@ -135,7 +135,7 @@ func recordMember(d *model.NodeDecision, local observed.LocalMember, s observed.
 	}
 	member, blockers := membership.Record(s, found, local.Pod)
 	if ailing {
-		member, blockers = membership.RecordWithoutAnswer(s, found, local.Pod, s.Node(d.Plan.Name))
+		member, blockers = membership.RecordForRebuild(s, found, local.Pod, s.Node(d.Plan.Name))
 	}
 	d.Blockers = append(d.Blockers, blockers...)
 	return member, len(blockers) == 0

@@ -97,9 +97,9 @@ func noteUnknownStatefulPods(d *model.NodeDecision, request upgrade.Request, nod
 		}
 		guard := "so only its PodDisruptionBudget guards its restarts"
 		if len(drain.PDBsOf(s.Objects, pod)) == 0 {
-			guard, d.WithoutPDB = "and it has no PodDisruptionBudget, so its nodes go one at a time", lists.AppendNew(d.WithoutPDB, s.SetOf(pod).String())
+			guard, d.WithoutPDB = "and it has no PodDisruptionBudget, so its nodes go one at a time", lists.AppendNew(d.WithoutPDB, s.StatefulWorkloadOf(pod).String())
 		}
-		d.Notes = lists.AppendNew(d.Notes, fmt.Sprintf("%s has local disks and is no cluster that Decant knows, %s.", s.SetOf(pod), guard))
+		d.Notes = lists.AppendNew(d.Notes, fmt.Sprintf("%s has local disks and is no cluster that Decant knows, %s.", s.StatefulWorkloadOf(pod), guard))
 	}
 }
 
@@ -128,7 +128,7 @@ func checkVolumes(o inventory.Objects, member model.Member, pod *corev1.Pod) []u
 	var blockers []upgrade.Blocker
 	for _, pinned := range member.PVCs {
 		pvc := o.PVC(pod.Namespace, pinned.Name)
-		if inventory.MayRestartBlank(pod, o.VolumeOf(pvc)) {
+		if inventory.MayRestartOnEmptyDisk(pod, o.VolumeOf(pvc)) {
 			blockers = lists.AppendNew(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonVolume, Subject: inventory.NameOf(pod),
 				Message: "driver " + inventory.AzureLocalDriver + " does not keep this pod on the node that has its disk, so after the cordon any restart would give it an empty one",
@@ -136,7 +136,7 @@ func checkVolumes(o inventory.Objects, member model.Member, pod *corev1.Pod) []u
 					"or to one that was made with the driver's webhook.hyperconverged.enabled off. Neither setting changes a volume that exists.",
 			})
 		}
-		if bearer := o.DeletedOnEviction(pod, pvc); bearer != "" {
+		if bearer := o.WhatDeletesPVCOnEviction(pod, pvc); bearer != "" {
 			blockers = lists.AppendNew(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonRival, Subject: bearer,
 				Message: "its annotation " + inventory.LVMEvictionAnnotation + " has csi-driver-lvm delete a member's PVC at the eviction, before Decant has proven that the data can go",

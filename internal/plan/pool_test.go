@@ -98,7 +98,7 @@ func (r *rehearsal) run(abortIn int) {
 		require.Empty(r.t, wave.Blockers, "the plan had none")
 		require.NotEmpty(r.t, wave.Nodes)
 		r.addSurge(model.SurgeOf(wave.Surges, r.Cluster.Ref).Brokers, wave.Rack)
-		route := placement.RouteOf(r.Cluster.State, wave.Leaving(r.Cluster.Ref), r.Pending(r.Cluster))
+		route := placement.RouteOf(r.Cluster.State, wave.Leaving(r.Cluster.Ref), r.UnfinishedBrokers(r.Cluster))
 		r.evacuate(route)
 		if number == abortIn {
 			r.endRack()
@@ -181,7 +181,7 @@ func (r *rehearsal) endRack() {
 	r.stranded += len(stranded)
 
 	slices.Reverse(r.surges)
-	dismissal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, workload.Surplus{Workload: r.SetsIn(plantest.Namespace)[0], Pods: r.surges}, true)
+	dismissal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, workload.Surplus{Workload: r.WorkloadsIn(plantest.Namespace)[0], Pods: r.surges}, true)
 	require.Len(r.t, dismissal.Members, len(r.surges), "%+v", dismissal)
 	var route model.Route
 	for _, member := range dismissal.Members {

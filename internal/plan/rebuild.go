@@ -43,9 +43,9 @@ func DecideRebuild(request upgrade.Request, in model.RebuildTarget, waveMembers 
 	locals := s.LocalMembersOn(node)
 	// One that has been scaled away is empty, and is not to come back.
 	if !slices.ContainsFunc(locals, func(r observed.LocalMember) bool {
-		return slices.Contains(in.Clusters, r.Cluster.Ref) && s.StillWants(r.Pod)
+		return slices.Contains(in.Clusters, r.Cluster.Ref) && s.IsStillWanted(r.Pod)
 	}) {
-		if blockers := append(membership.PVCsAwaitingPods(s, node), membership.UnknownMembers(s, name)...); len(blockers) > 0 {
+		if blockers := append(membership.PVCAwaitingPodBlockers(s, node), membership.UnknownMemberBlockers(s, name)...); len(blockers) > 0 {
 			return model.Wave{Blockers: blockers}
 		}
 		return skip(SkipNoMembers)
@@ -78,11 +78,11 @@ func decideDeath(d *model.NodeDecision, node *corev1.Node, hostsMembers bool, s 
 	case d.Down && proven:
 		d.Notes = append(d.Notes, fmt.Sprintf("Node %s is taken to be dead, since %s. Its pods are deleted by force.", node.Name, evidence))
 	case d.Down:
-		d.Blockers = append(d.Blockers, health.NotProvenDead(node.Name, s.MachineStates[node.Name]))
+		d.Blockers = append(d.Blockers, health.NotProvenDeadBlocker(node.Name, s.MachineStates[node.Name]))
 	case hostsMembers:
-		d.Blockers = append(d.Blockers, health.NodeDown(node.Name))
+		d.Blockers = append(d.Blockers, health.NodeDownBlocker(node.Name))
 	default:
-		d.Blockers = append(d.Blockers, health.NotReady(node.Name))
+		d.Blockers = append(d.Blockers, health.NotReadyBlocker(node.Name))
 	}
 }
 
@@ -98,7 +98,7 @@ func checkBrokerRebuild(d *model.NodeDecision, found *observed.DiscoveredCluster
 	if d.Down || s.Rebuilding != nil {
 		own := *found
 		own.ExpectDown(slices.Concat(found.ExpectedDown, d.WaveMembers()))
-		d.Blockers = lists.AppendNew(d.Blockers, health.OthersDown(s, &own, d.Plan.Name)...)
+		d.Blockers = lists.AppendNew(d.Blockers, health.OtherBrokerDownBlockers(s, &own, d.Plan.Name)...)
 	}
 	for _, member := range members {
 		if evidence, proven := safety.CanLoseVoter(found.State, member.Pod); d.Down && member.Voter != nil && !proven {

@@ -162,9 +162,9 @@ func TestOnlyAMateThatWasStoppedIsExcused(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Cluster.State.Brokers[1].Alive = false
 	w.Cluster.ExpectDown([]model.WaveMember{{Cluster: w.Cluster.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
-	assert.NotEmpty(t, health.OthersDown(w.Snapshot, w.Cluster, "old-0"))
+	assert.NotEmpty(t, health.OtherBrokerDownBlockers(w.Snapshot, w.Cluster, "old-0"))
 	w.Stopped = map[string]bool{"old-1": true}
-	assert.Empty(t, health.OthersDown(w.Snapshot, w.Cluster, "old-0"))
+	assert.Empty(t, health.OtherBrokerDownBlockers(w.Snapshot, w.Cluster, "old-0"))
 }
 
 func TestWhereBrokersVoteNoMateIsExcusedBesideARebuild(t *testing.T) {
@@ -181,7 +181,7 @@ func TestWhereBrokersVoteNoMateIsExcusedBesideARebuild(t *testing.T) {
 		}
 		w.Cluster.State.Brokers[0].Alive, w.Cluster.State.Brokers[1].Alive, w.Stopped = false, false, map[string]bool{"old-1": true}
 		w.Cluster.ExpectDownWith(member, []model.WaveMember{{Cluster: w.Cluster.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
-		assert.Equal(t, c.blocked, len(health.OthersDown(w.Snapshot, w.Cluster, member.Node)) > 0, c)
+		assert.Equal(t, c.blocked, len(health.OtherBrokerDownBlockers(w.Snapshot, w.Cluster, member.Node)) > 0, c)
 	}
 }
 
@@ -196,14 +196,14 @@ func TestNamingANodeHoldsForOneOutage(t *testing.T) {
 func TestOnlyARequestRebuilds(t *testing.T) {
 	w := withDeadNode()
 	w.Request.Disk, w.Rebuilds = upgrade.DiskMove, model.Rebuilds{}
-	assert.Contains(t, w.Plan("old-0").Blockers, health.NodeDown("old-0"))
-	assert.Contains(t, w.Plan("old-1").Blockers, health.NodeDown("old-0"), "it is named wherever it is in the way")
+	assert.Contains(t, w.Plan("old-0").Blockers, health.NodeDownBlocker("old-0"))
+	assert.Contains(t, w.Plan("old-1").Blockers, health.NodeDownBlocker("old-0"), "it is named wherever it is in the way")
 }
 
 func TestANodeThatIsGoneHasOnlyItsDisksSeenTo(t *testing.T) {
 	w := withDeadNode()
 	w.Nodes, w.BrokerPod("broker-0").Spec.NodeName, w.MachineAction = w.Nodes[1:], "", model.MachineReplace
-	assert.Equal(t, []upgrade.Blocker{health.NodeDown("old-0")}, health.DownHosts(w.Snapshot, w.Cluster))
+	assert.Equal(t, []upgrade.Blocker{health.NodeDownBlocker("old-0")}, health.DownNodeBlockers(w.Snapshot, w.Cluster))
 	w.AddDeletedNodes(model.MachinesNamed("old-0", "never-was")...)
 	require.Equal(t, []string{"old-0"}, w.DeletedNodes)
 	planned := w.Plan("old-0")
@@ -251,9 +251,9 @@ func TestALiveNodeThatCannotBeRebuiltInItsTurnIsMoved(t *testing.T) {
 func TestAnEmptiedMachineStaysWhileSeveralOthersAreDown(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	kill(w, 1)
-	assert.Empty(t, health.SeveralDown(w.Snapshot, w.Cluster, "old-0"))
+	assert.Empty(t, health.SeveralNodesDownBlockers(w.Snapshot, w.Cluster, "old-0"))
 	kill(w, 2)
-	assert.Equal(t, []upgrade.Reason{upgrade.ReasonBrokersDown}, reasonsOf(health.SeveralDown(w.Snapshot, w.Cluster, "old-0")))
+	assert.Equal(t, []upgrade.Reason{upgrade.ReasonBrokersDown}, reasonsOf(health.SeveralNodesDownBlockers(w.Snapshot, w.Cluster, "old-0")))
 }
 
 func TestAWordCountsOnlyForItsNodeAndForWhatItSays(t *testing.T) {
@@ -289,7 +289,7 @@ func TestAnEarlierPinHoldsOnlyOnThePinnedDisk(t *testing.T) {
 	w.Rebuilding = &model.RebuildTarget{Members: []model.Member{w.RecordFirst(t)}}
 	w.FirstPVC().UID = "replacement"
 	w.Renumber(13)
-	member, blockers := membership.RecordWithoutAnswer(w.Snapshot, w.Cluster, w.BrokerPod("broker-0"), w.Node("old-0"))
+	member, blockers := membership.RecordForRebuild(w.Snapshot, w.Cluster, w.BrokerPod("broker-0"), w.Node("old-0"))
 	require.Empty(t, blockers)
 	assert.Equal(t, int32(13), member.ID)
 }

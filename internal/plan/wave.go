@@ -71,7 +71,7 @@ type projectedState struct {
 func newPlanner(request upgrade.Request, limit model.MaxUnavailable, s observed.Snapshot) *planner {
 	p := &planner{request: request, maxUnavailable: limit, s: s, projected: map[*observed.DiscoveredCluster]*projectedState{}}
 	for _, found := range s.Clusters {
-		seen := &projectedState{Cluster: found.State, pending: s.Pending(found)}
+		seen := &projectedState{Cluster: found.State, pending: s.UnfinishedBrokers(found)}
 		seen.CachedReplicaCounts = found.State.ReplicaCounts()
 		for _, kind := range inventory.OfType[workload.Scaler](s.Kinds.All()) {
 			seen.surged += kind.CountSurge(s, found)

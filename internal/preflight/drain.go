@@ -52,7 +52,7 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 		return err
 	}
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(e.pod), Message: "its eviction would be refused: " + refusal.Message}
-	workload := inventory.WorkloadOf(e.pod)
+	workload := inventory.WorkloadNameOf(e.pod)
 	switch cause := drain.LastingRefusal(r.Snapshot.Objects, e.pod, r.Now); {
 	case refusal.Budget && cause != "" && e.blocks:
 		r.block(blocker.Reason, blocker.Subject, fmt.Sprintf("%s That will last, because %s. A broker on %s would stay down meanwhile", blocker.Message, cause, e.pod.Spec.NodeName),
@@ -92,7 +92,7 @@ func (r *rehearsal) checkDrain(context.Context) error {
 }
 
 func (r *rehearsal) checkLeaves(pod *corev1.Pod, memberWaits bool) {
-	workload := inventory.WorkloadOf(pod)
+	workload := inventory.WorkloadNameOf(pod)
 	switch finalizers := r.unknownFinalizers(pod); {
 	case finalizers != "" && memberWaits:
 		r.block(upgrade.ReasonEviction, inventory.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and a broker would stay down meanwhile", finalizerFix("pod", pod))

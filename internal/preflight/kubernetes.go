@@ -25,8 +25,8 @@ func CheckKubernetes(gitVersion string) []upgrade.Blocker {
 	}}
 }
 
-// Denied words the permissions that are missing. It returns an empty list for none.
-func Denied(permissions []string) []upgrade.Blocker {
+// PermissionBlockers words the permissions that are missing. It returns an empty list for none.
+func PermissionBlockers(permissions []string) []upgrade.Blocker {
 	if len(permissions) == 0 {
 		return []upgrade.Blocker{}
 	}

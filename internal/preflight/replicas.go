@@ -9,7 +9,7 @@ import (
 
 // checkReplicas finds whoever would undo the scaling away of a member. The planner asks the same of a surge, which it can do without.
 func (r *rehearsal) checkReplicas(context.Context) error {
-	for _, permission := range r.Snapshot.Unread {
+	for _, permission := range r.Snapshot.MissingPermissions {
 		if len(r.newPods) > 0 {
 			r.note("The rehearsal is incomplete, because Decant may not %s.", permission)
 		}

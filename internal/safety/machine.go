@@ -36,7 +36,7 @@ type MachineCase struct {
 // fewBrokersAreDown keeps even an emptied machine while the nodes of several other brokers are down.
 func fewBrokersAreDown(_ context.Context, c *MachineCase) (*Objection, error) {
 	for _, snapshot := range c.Clusters {
-		if blockers := health.SeveralDown(snapshot, snapshot.Clusters[0], c.Node.Name); len(blockers) > 0 {
+		if blockers := health.SeveralNodesDownBlockers(snapshot, snapshot.Clusters[0], c.Node.Name); len(blockers) > 0 {
 			return blockOn(blockers...)
 		}
 	}
@@ -48,7 +48,7 @@ func keptMembersAreStopped(_ context.Context, c *MachineCase) (*Objection, error
 		switch pod := c.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
 		case pod == nil || pod.Spec.NodeName != c.Node.Name:
 		case !inventory.NodeReady(c.Node): // deleting the pod would not stop it there
-			return blockOn(health.NodeDown(c.Node.Name))
+			return blockOn(health.NodeDownBlocker(c.Node.Name))
 		default:
 			return blockOn(upgrade.Blocker{
 				Reason: upgrade.ReasonInterference, Subject: member.String(),
@@ -66,7 +66,7 @@ func noUnexpectedMember(_ context.Context, c *MachineCase) (*Objection, error) {
 	if c.Allow.DiskSurvives {
 		expected = c.Kept
 	}
-	return blockOn(membership.UnexpectedMembers(c.Snapshot, c.Node, expected)...)
+	return blockOn(membership.CheckExpectedMembers(c.Snapshot, c.Node, expected)...)
 }
 
 // nodeIsDrained objects to data that may not be lost, and to any pod that the drain should have evicted.
@@ -90,7 +90,7 @@ func volumesAreDetached(ctx context.Context, c *MachineCase) (*Objection, error)
 		return nil, nil
 	}
 	attachments, err := c.Attachments(ctx)
-	volume, detachError := c.Snapshot.StillAttached(c.Node, attachments)
+	volume, detachError := c.Snapshot.VolumeStillAttached(c.Node, attachments)
 	if err != nil || volume == "" {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func WhyMachineIsInUse(s observed.Snapshot, node *corev1.Node, allow model.Allow
 	}
 	for _, pod := range s.PodsOn(node.Name) {
 		nearBrokers := slices.ContainsFunc(s.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref.Namespace == pod.Namespace })
-		if nearBrokers && s.SetOf(pod) != nil {
+		if nearBrokers && s.StatefulWorkloadOf(pod) != nil {
 			return "it hosts " + inventory.NameOf(pod) + ", which may be a voter"
 		}
 	}

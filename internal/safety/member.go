@@ -144,7 +144,7 @@ func OtherBrokersDown(ctx context.Context, cluster Cluster, member model.Member,
 		return nil, err
 	}
 	found.ExpectDownWith(member, wave)
-	return health.OthersDown(snapshot, found, member.Node), nil
+	return health.OtherBrokerDownBlockers(snapshot, found, member.Node), nil
 }
 
 // noOtherBrokerIsDownAtDeletion does not let a broker that is being rebuilt wait. That broker still has data which the
@@ -168,7 +168,7 @@ func nodeIsUp(_ context.Context, c *MemberCase) (*Objection, error) {
 	if node == "" || pod == nil || pod.Spec.NodeName != node || inventory.NodeReady(c.Snapshot.Node(node)) {
 		return nil, nil
 	}
-	return blockOn(health.NodeDown(node))
+	return blockOn(health.NodeDownBlocker(node))
 }
 
 func memberIsStillEmpty(ctx context.Context, c *MemberCase) (_ *Objection, err error) {

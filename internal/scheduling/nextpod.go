@@ -77,7 +77,7 @@ func WithPVCs(o inventory.Objects, pod *corev1.Pod, isNew func(name string) bool
 		switch {
 		case volume.Ephemeral != nil && volume.Ephemeral.VolumeClaimTemplate != nil:
 			template := volume.Ephemeral.VolumeClaimTemplate
-			pvc = &corev1.PersistentVolumeClaim{ObjectMeta: inventory.CreatedMeta(template.ObjectMeta), Spec: *template.Spec.DeepCopy()}
+			pvc = &corev1.PersistentVolumeClaim{ObjectMeta: inventory.MetaAtCreation(template.ObjectMeta), Spec: *template.Spec.DeepCopy()}
 		case name != "" && isNew(name):
 			pvc = NextPVC(o, pod, name)
 		}
@@ -108,7 +108,7 @@ func NextPVC(o inventory.Objects, pod *corev1.Pod, name string) *corev1.Persiste
 	if template == nil {
 		return nil
 	}
-	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: inventory.CreatedMeta(template.ObjectMeta), Spec: *template.Spec.DeepCopy()}
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: inventory.MetaAtCreation(template.ObjectMeta), Spec: *template.Spec.DeepCopy()}
 	pvc.Spec.VolumeName = ""
 	maps.DeleteFunc(pvc.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, "pv.kubernetes.io/") || strings.HasSuffix(key, "/storage-provisioner") || key == selectedNodeAnnotation

@@ -47,7 +47,7 @@ func whyNoStorage(o inventory.Objects, node *corev1.Node, next NextPod, changes 
 		if pvc == nil {
 			return fmt.Sprintf("the pod mounts PVC %s, which does not exist", name)
 		}
-		if volume := o.VolumeOf(pvc); volume != nil && len(inventory.AffinityTerms(volume)) > 0 && !inventory.TiedTo(volume, node) {
+		if volume := o.VolumeOf(pvc); volume != nil && len(inventory.AffinityTerms(volume)) > 0 && !inventory.IsTiedTo(volume, node) {
 			return fmt.Sprintf("volume %s, which PVC %s keeps, cannot be mounted there", volume.Name, name)
 		}
 	}
@@ -76,7 +76,7 @@ func freeVolumeFor(o inventory.Objects, pvc *corev1.PersistentVolumeClaim, class
 	for i := range o.Volumes {
 		volume := &o.Volumes[i]
 		free := volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.ClaimRef == nil || static && slices.Contains(freed, volume)
-		if !free || taken[volume.Name] || volume.Spec.StorageClassName != className || len(inventory.AffinityTerms(volume)) > 0 && !inventory.TiedTo(volume, node) {
+		if !free || taken[volume.Name] || volume.Spec.StorageClassName != className || len(inventory.AffinityTerms(volume)) > 0 && !inventory.IsTiedTo(volume, node) {
 			continue
 		}
 		if volume.Spec.Capacity.Storage().Cmp(*pvc.Spec.Resources.Requests.Storage()) >= 0 && (pvc.Spec.Selector == nil || inventory.LabelsMatch(pvc.Spec.Selector, volume)) &&
@@ -145,7 +145,7 @@ func runsDriver(o inventory.Objects, node *corev1.Node, provisioner string) bool
 func hasCapacity(o inventory.Objects, node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity, freed []*corev1.PersistentVolume) bool {
 	var total, regained resource.Quantity
 	for _, volume := range freed {
-		if volume.Spec.StorageClassName == class.Name && inventory.TiedTo(volume, node) {
+		if volume.Spec.StorageClassName == class.Name && inventory.IsTiedTo(volume, node) {
 			regained.Add(*volume.Spec.Capacity.Storage())
 		}
 	}

@@ -109,7 +109,7 @@ const unselectedSuffix = "-unselected"
 // classify finds a pod's cluster and role. Decant's own annotation takes precedence, then the configuration, and then
 // what the systems recognize. An entry that selects a pod as a broker overrides an entry with the system none.
 func (c *Catalog) classify(pod *corev1.Pod) (model.ClusterRef, role) {
-	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOf], "/"); name != "" && c.systemNamed(system) != nil {
+	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOfAnnotation], "/"); name != "" && c.systemNamed(system) != nil {
 		return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system}, roleBroker
 	}
 	for _, entry := range c.entries {
@@ -181,7 +181,7 @@ func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 		}
 	}
 	slices.SortStableFunc(clusters, func(a, b *observed.DiscoveredCluster) int {
-		return scoreIf(a.OnlyControllers(), 1) - scoreIf(b.OnlyControllers(), 1)
+		return scoreIf(a.HasOnlyControllers(), 1) - scoreIf(b.HasOnlyControllers(), 1)
 	})
 	return clusters
 }

@@ -153,7 +153,7 @@ func TestTheConfigurationOverridesRecognition(t *testing.T) {
 
 func TestAnAnnotatedPodIsABrokerOfThatCluster(t *testing.T) {
 	in := installationOf(t, "StatefulSet", `image: apache/kafka, env: [{name: KAFKA_PROCESS_ROLES, value: controller}]`)
-	in.Running[0].Annotations = map[string]string{observed.MemberOf: "kafka/events"}
+	in.Running[0].Annotations = map[string]string{observed.MemberOfAnnotation: "kafka/events"}
 	assert.Equal(t, []string{"kafka events [bus-0] []"}, describeClusters(t, in,
 		system.Settings{Name: "events", Namespace: installations.Namespace, System: "kafka", Selector: "tier=hot"},
 		system.Settings{Name: "logs", Namespace: installations.Namespace, System: "kafka", Selector: "team=data"},

@@ -59,7 +59,7 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found 
 	if _, advised := errors.AsType[*observed.AdvisedError](found.Err); advised || found.Err == nil || found.Ref.ID != "" {
 		return found.Err
 	}
-	if unlisted := snapshot.Unlisted(found); found.OnlyControllers() && len(unlisted) > 0 {
+	if unlisted := snapshot.UnlistedControllers(found); found.HasOnlyControllers() && len(unlisted) > 0 {
 		return &observed.AdvisedError{
 			Err: fmt.Errorf("no broker in its namespace lists these KRaft controllers as voters: %s", wording.Enumerate(unlisted)),
 			Fix: "Get their brokers running, because Decant asks the brokers about the controllers. " +
@@ -85,8 +85,8 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found 
 	fix := "Check that the cluster's pods run, and that Decant may port-forward to them or reach them directly. "
 	if found.Configured || len(found.Pods) == 0 {
 		fix += "Check the port, TLS and credentials in the cluster's entry in the configuration, which should look like "
-		return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.Pasteable(entry) + "."}
+		return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.FormatEntry(entry) + "."}
 	}
-	fix += "To give its port, TLS and credentials, complete " + membership.Pasteable(entry) + " and add it to the configuration. "
+	fix += "To give its port, TLS and credentials, complete " + membership.FormatEntry(entry) + " and add it to the configuration. "
 	return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, found, found.Pods)}
 }

@@ -68,7 +68,7 @@ func CheckSidecars(r *controller.Review) {
 	for _, pod := range observed.PodsOf(r.Snapshot.Objects, r.Cluster) {
 		containers = append(containers, pod.Spec.Containers...)
 	}
-	for _, set := range observed.SetsOf(r.Snapshot.Objects, r.Cluster) {
+	for _, set := range observed.StatefulSetsOf(r.Snapshot.Objects, r.Cluster) {
 		containers = append(containers, set.Spec.Template.Spec.Containers...)
 	}
 	runs := func(flag string) bool {

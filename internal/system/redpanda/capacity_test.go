@@ -153,5 +153,5 @@ func TestAnOldReleaseIsNamed(t *testing.T) {
 	assert.Equal(t, upgrade.Blocker{
 		Reason: upgrade.ReasonUnsupportedVersion, Subject: "streaming/broker",
 		Message: "a broker runs Redpanda 23.2.21, and Decant needs 23.3.1 or later", Fix: "Upgrade every broker to Redpanda 23.3.1 or later first.",
-	}, observed.Unreachable(model.ClusterRef{Namespace: "streaming", Name: "broker"}, err))
+	}, observed.UnreachableBlocker(model.ClusterRef{Namespace: "streaming", Name: "broker"}, err))
 }

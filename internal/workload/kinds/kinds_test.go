@@ -134,7 +134,7 @@ func TestNoPodIsJudgedWithoutTheKinds(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.Kinds = nil
 	require.Panics(t, func() { drain.PlanFor(w.Snapshot, w.Node("old-0"), nil, model.Allowances{}) })
-	require.Panics(t, func() { w.SetOf(w.BrokerPod("events-brokers-0")) })
+	require.Panics(t, func() { w.StatefulWorkloadOf(w.BrokerPod("events-brokers-0")) })
 	require.Panics(t, func() { kube.New(nil, nil, kube.ReachDirect, nil, nil) })
 }
 

@@ -115,7 +115,7 @@ func PodsToCompare(o inventory.Objects, found *observed.DiscoveredCluster) []str
 	const enough = 3
 	var pods []string
 	outside := false
-	for _, set := range observed.BrokerSets(o, found) {
+	for _, set := range observed.BrokerStatefulSets(o, found) {
 		outside = outside || addressesOf(o, set, observed.Setup{}, found.Identities).HasOutsideListener()
 		names := described{set}.WantedPods()
 		pods = append(pods, names[:min(enough, len(names))]...)

@@ -88,7 +88,7 @@ func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef
 	if err != nil {
 		return &kube.InterferenceError{Subject: inventory.NameOf(original), Change: "it has changed, and Decant can no longer make a broker-only copy of it: " + err.Error(), Fix: "Undo the change, or abort."}
 	}
-	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOf, cluster.System+"/"+cluster.Name)
+	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOfAnnotation, cluster.System+"/"+cluster.Name)
 	for _, configMap := range configMaps {
 		entry := workload.SurgeObject{Kind: kindConfigMap, Name: configMap.Name, StatefulSet: set.Name}
 		if err := add(ctx, a, cluster, entry, a.Kube.API().CoreV1().ConfigMaps(cluster.Namespace), &configMap); err != nil {

@@ -27,7 +27,7 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 		return r
 	}
 	for _, found := range s.Clusters {
-		for _, set := range observed.SetsOf(s.Objects, found) {
+		for _, set := range observed.StatefulSetsOf(s.Objects, found) {
 			old, next := generations(s, found, set)
 			if len(old) == 0 || len(next) == 0 {
 				continue

@@ -26,7 +26,7 @@ const surgeRoles = "decant/surge-roles"
 // surgeSet picks the StatefulSet whose pods the surge brokers are like: the leaving broker's own, unless that would add a voter and another would not.
 func surgeSet(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
 	own := move.StatefulSet(move.Cluster.Ref.Namespace, move.Member.StatefulSet)
-	for _, set := range append([]*appsv1.StatefulSet{own}, observed.SetsOf(move.Objects, move.Cluster)...) {
+	for _, set := range append([]*appsv1.StatefulSet{own}, observed.StatefulSetsOf(move.Objects, move.Cluster)...) {
 		last := inventory.PodName(set, *set.Spec.Replicas-1)
 		if set.Labels[model.CopyOfLabel] == "" && (move.Projected.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
 			return set, true
@@ -126,7 +126,7 @@ func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulS
 // mayScale blocks a change of replicas that somebody would undo, or that would lose a disk too soon.
 func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.StatefulSet, rules observed.Rules) []upgrade.Blocker {
 	blockers := conflicts.CheckReplicasOwner(o, request, set, "StatefulSet")
-	if !rules.DecommissionRemovesBroker() && inventory.DeletesClaimsWhenScaled(set) {
+	if !rules.DecommissionRemovesBroker() && inventory.DeletesPVCsWhenScaled(set) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(set),
 			Message: "Kubernetes would delete a broker's claim on scaling down, before the stopped broker is proven empty",
@@ -137,7 +137,7 @@ func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.Stateful
 }
 
 func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
-	for _, set := range observed.SetsOf(s.Objects, cluster) {
+	for _, set := range observed.StatefulSetsOf(s.Objects, cluster) {
 		if mark, ours := kube.SurgeOf(kube.Owner(s.Run), set); ours {
 			brokers += max(0, int(mark.Set-mark.Before))
 		}

@@ -39,7 +39,7 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 	}
 	surge.Pool, surge.CopyOf = pool.Name, template.Name
 	cluster := move.Projected
-	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.Lists(b.ID) }) // a forecast's blank brokers have made-up ids
+	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.IsRegistered(b.ID) }) // a forecast's blank brokers have made-up ids
 	for range surge.Brokers {
 		id := successorID(move.Snapshot, cluster, pool, move.Member.ID)
 		surge.IDs, surge.Pods, cluster.Brokers = append(surge.IDs, id), append(surge.Pods, pool.PodName(id)), append(cluster.Brokers, observed.Broker{ID: id})

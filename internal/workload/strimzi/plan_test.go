@@ -219,12 +219,12 @@ func TestAStrimziPodsAnnotationsAreItsPoolsAndThenItsClusters(t *testing.T) {
 	w.Kafka().Annotations, w.BrokerPool().Annotations = map[string]string{"a": "cluster", "b": "cluster"}, map[string]string{"a": "pool"}
 	pod := w.BrokerPod("events-brokers-0")
 	require.True(t, w.Kinds.IsStateful(pod))
-	name, annotations := w.SetAnnotations(pod)
+	name, annotations := w.WorkloadAnnotations(pod)
 	require.Equal(t, "KafkaNodePool streaming/brokers", name)
 	require.Equal(t, map[string]string{"a": "pool", "b": "cluster"}, annotations)
 
 	w.DropPools("brokers", "controllers")
-	name, annotations = w.SetAnnotations(pod)
+	name, annotations = w.WorkloadAnnotations(pod)
 	require.Equal(t, "Kafka streaming/events", name)
 	require.Equal(t, w.Kafka().Annotations, annotations)
 
@@ -287,7 +287,7 @@ func TestABrokerThatLeftAndLostAClaimIsPastReturn(t *testing.T) {
 	require.False(t, strimzi.IsPastReturn(w.Snapshot.Objects, member))
 
 	w.PVCs = slices.DeleteFunc(w.PVCs, func(pvc corev1.PersistentVolumeClaim) bool { return pvc.Name == "data-0-events-brokers-0" })
-	member.PVCs = w.PVCsCreatedFor(w.SetsIn(plantest.Namespace)[0], member.Pod)
+	member.PVCs = w.PVCsCreatedFor(w.WorkloadsIn(plantest.Namespace)[0], member.Pod)
 	require.True(t, strimzi.IsPastReturn(w.Snapshot.Objects, member), "although every claim that a cleanup pinned is there")
 
 	pool.Status.NodeIDs = []int32{0, 1, 2, 13}

@@ -297,7 +297,7 @@ func TestStrimzisResourcesAreReadOnlyBesideItsPods(t *testing.T) {
 		r := newPoolRigAmong(t, "v1beta2", node, strimziPod())
 		objects, err := r.Read(t.Context(), scope)
 		require.NoError(t, err)
-		name, _ := objects.SetAnnotations(strimziPod())
+		name, _ := objects.WorkloadAnnotations(strimziPod())
 		assert.Equal(t, "KafkaNodePool streaming/brokers", name)
 
 		r.custom.PrependReactor("list", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
