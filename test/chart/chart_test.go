@@ -300,14 +300,14 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 
 		"guard: {enabled: true, namespaces: []}":                 "guard.namespaces must name at least one",
 		"guard: {enabled: true, namespaces: [shop, decant]}":     "where Decant itself runs",
-		"guard: {enabled: true, allowFrom: []}":                  "guard.allowFrom must say",
-		"guard: {enabled: true, certificate: {secret: s}}":       "secret and caBundle go together",
+		"guard: {enabled: true, allowFrom: []}":                  "guard.allowFrom must list",
+		"guard: {enabled: true, certificate: {secret: s}}":       "set both secret and caBundle",
 		"api: {certificate: {secret: s, issuer: {name: i}}}":     "secret or issuer, not both",
 		"api: {certificate: {secret: s, extraNames: [name]}}":    "extraNames cannot change",
-		"config: {api: {plaintext: true}}":                       "config.api is the chart's",
+		"config: {api: {plaintext: true}}":                       "config.api is set by the chart",
 		"config: {guard: {namespaces: []}}":                      "config.guard.namespaces cannot be set",
-		"config: {clusters: [{name: events, namespace: shop}]}":  "events in the namespace shop: add that to brokerNamespaces",
-		"podLabels: {app.kubernetes.io/name: other}":             "app.kubernetes.io/name is the chart's",
+		"config: {clusters: [{name: events, namespace: shop}]}":  "events in the namespace shop: add that namespace to brokerNamespaces",
+		"podLabels: {app.kubernetes.io/name: other}":             "app.kubernetes.io/name is set by the chart",
 		"env: [{name: TEMPORAL_ADDRESS, value: 'another:7233'}]": "env has TEMPORAL_ADDRESS",
 	} {
 		_, err := helm(t, []string{"template", "decant", chartDir}, guardOn, "guard: {enabled: false}", noAPI, values)

@@ -7,15 +7,15 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No Decant worker polls Temporal, or none is scraped, so no upgrade takes a step.
-          description: Look at the worker's pods and their logs, and run `decant doctor`. Upgrades go on by themselves once a worker is back.
+          summary: No Decant worker is polling Temporal, so upgrades make no progress. Or Prometheus cannot scrape any worker.
+          description: Check the worker pods and their logs, and run `decant doctor`. Upgrades continue by themselves once a worker is back.
 
       - alert: DecantUpgradesUnread
         expr: max(decant_worker_polling) == 1 unless min(decant_upgrades_unread) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Decant cannot read all its upgrades, so the other alerts may miss one.
+          summary: Decant cannot read the status of some open upgrades, so the other alerts may miss them.
           description: The worker's log names the error. Run `decant list`, and `decant status` on each open upgrade.
 
       # Two reasons are exceptions: a maintenance window may be closed for days, and an upgrade may wait for a day
@@ -27,7 +27,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "An upgrade has been blocked for {{ $value | humanizeDuration }}, with the reason {{ $labels.reason }}."
-          description: Find it with `decant list`. `decant status ID` names the cause and the fix.
+          description: Find the upgrade with `decant list`. Then run `decant status ID`, which names the cause and the fix.
 
       - alert: DecantHoldAboutToExpire
         expr: >-
@@ -35,10 +35,11 @@ groups:
           or max(decant_alarms{kind="deadline"}) > 0
         labels: {severity: critical}
         annotations:
-          summary: A cloud may take a machine before its brokers are empty.
+          summary: A lifecycle hook or a drain is running out of time, so the cloud may remove a machine before its brokers are empty.
           description: >-
-            Run `decant status` on the upgrade hold-NODE or drain-NODE. Raise the throttle on the brokers, clear what blocks,
-            or stop the cloud's operation. If there is no such upgrade, the worker's log says why.
+            Find the upgrade, which is named hold-NODE or drain-NODE, with `decant list`, and run `decant status ID`.
+            Raise the replication throttle on the brokers, fix any blockers, or stop the cloud's operation.
+            If there is no such upgrade, the worker's log says why.
 
       # This uses min, because it is enough for one worker to renew the lifecycle hooks.
       - alert: DecantHookFailing
@@ -46,15 +47,17 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: No worker can list or renew the holds at a provider's hook, so a machine that waits there goes when the hook times out.
-          description: The worker's log names the provider and the error. Fix its credentials or the network.
+          summary: No worker can list or renew a provider's lifecycle hooks, so the cloud will remove any waiting machine when its hook times out.
+          description: The worker's log names the provider and the error. Fix the provider's credentials or the network.
 
       - alert: DecantHoldLost
         expr: max(decant_alarms{kind="hold-lost"}) > 0
         labels: {severity: critical}
         annotations:
-          summary: A machine that still has a broker's data is no longer held, or has gone.
-          description: Stop its removal if you still can, and let no other broker go down. `decant status ID` names the data.
+          summary: A machine still had a broker's data when its lifecycle hook ended or the machine was removed.
+          description: >-
+            Stop the machine's removal if you still can, and make sure that no other broker goes down.
+            `decant status ID` names the pods whose data is at risk.
 
       # A worker that is gone exports no metrics, so the last day's metrics show whether a guard is expected.
       - alert: DecantGuardDown
@@ -65,10 +68,10 @@ groups:
         for: 2m
         labels: {severity: critical, evidence: probe}
         annotations:
-          summary: No worker's eviction webhook answers with a valid certificate, so drains are not guarded.
+          summary: No worker's eviction webhook (the guard) answers with a valid certificate, so Decant cannot handle drains.
           description: >-
-            Stop whatever drains the brokers' nodes. The worker's log says what the probe met:
-            renew the certificate, or restart the pods. Upgrades that have begun do not need the webhook.
+            Stop whatever is draining the brokers' nodes. The worker's log says why the probe failed.
+            Renew the certificate, or restart the worker pods. Upgrades that have already begun do not need the webhook.
 
       # Only the API server notices a network problem or a wrong CA. Its counters first appear with the value 1, which
       # increase() does not detect, so a counter that has just appeared also fires the alert.
@@ -87,15 +90,15 @@ groups:
           unless max(decant_guard_enabled) == 0
         labels: {severity: critical, evidence: evictions}
         annotations:
-          summary: The API server got no answer from the eviction webhook in the last ten minutes.
+          summary: At least one call from the API server to the eviction webhook (the guard) got no answer in the last ten minutes.
           description: >-
-            Stop whatever drains the brokers' nodes, and see whether one has been drained. If decant_guard_up is 1, check the guard's
-            Service, its NetworkPolicy and the webhook's caBundle. The API server's log names the error.
+            Stop whatever is draining the brokers' nodes, and check whether a node was drained meanwhile. If decant_guard_up is 1,
+            check the guard's Service, its NetworkPolicy and the webhook's caBundle. The API server's log names the error.
 
       - alert: DecantGuardCertificateExpiring
         expr: min(decant_guard_certificate_expiry_timestamp_seconds) - time() < 7 * 24 * 60 * 60
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The eviction webhook's certificate has less than a week left.
-          description: Renew it. The workers read the new files by themselves.
+          summary: The eviction webhook's certificate expires in less than a week.
+          description: Renew the certificate. The workers load the new files without a restart.

@@ -32,7 +32,7 @@ metadata: {{- include "decant.metadata" (list . "") | nindent 2 }}
     {{- $jobs = append $jobs .namespace }}
   {{- end }}
   {{- if and .clusterAPI (not .clusterAPI.kubeconfig) }}
-    {{- $_ := set $clusters .clusterAPI.namespace (append (get $clusters .clusterAPI.namespace | default list) (required "a clusterAPI provider in config needs a cluster" .clusterAPI.cluster)) }}
+    {{- $_ := set $clusters .clusterAPI.namespace (append (get $clusters .clusterAPI.namespace | default list) (required "config.providers: each clusterAPI provider needs the field cluster" .clusterAPI.cluster)) }}
   {{- end }}
 {{- end }}
 {{- range uniq $jobs }}
