@@ -55,7 +55,7 @@ func endOf(ctx context.Context, owner Owner) (last time.Time, _ error) {
 	}
 	if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == owner.Run { // a reset goes on under the first run's name
 		if isRunning(latest) {
-			return last, &kube.HeldError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}
+			return last, &kube.LockedError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}
 		}
 		runs = append(runs, info.GetExecution().GetRunId())
 	}

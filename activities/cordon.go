@@ -46,7 +46,7 @@ func (a *Activities) Uncordon(ctx context.Context, call Call, node string) (Outc
 // LeaveCordon makes Decant's cordon a person's to lift, if an order for the machine may have been sent. Its value says whether it did.
 func (a *Activities) LeaveCordon(ctx context.Context, call Call, node string) (Outcome[bool], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[bool], error) {
-		left, err := a.Kube.LeaveCordon(ctx, call.Owner, node)
+		left, err := a.Kube.KeepCordonIfRemovalRequested(ctx, call.Owner, node)
 		return pollResult[bool]{done: true, value: left}, err
 	})
 }
@@ -80,6 +80,6 @@ func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (
 			others := slices.DeleteFunc(antiaffinity.FreeNodesFor(snapshot, in.Cluster), func(name string) bool { return len(in.Only) == 0 || slices.Contains(in.Only, name) })
 			avoid, otherRacks = slices.Concat(avoid, others), antiaffinity.NodesOutsideRack(snapshot, in.Cluster, in.RackLabel)
 		}
-		return doneUnless(a.Kube.Steer(ctx, call.Owner, avoid, otherRacks...))
+		return doneUnless(a.Kube.SetAvoidTaints(ctx, call.Owner, avoid, otherRacks...))
 	})
 }

@@ -25,7 +25,7 @@ import (
 // A request vouches that its own nodes are its provider's. Of another node, a provider must know that itself.
 func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.Node, requested bool) (word observed.MachineState) {
 	var vouched string
-	if requested || call.Owner.Holds(node) {
+	if requested || call.Owner.HasLocked(node) {
 		vouched = call.Rebuilds.Provider
 	}
 	if node.UID != "" {
@@ -129,7 +129,7 @@ func (a *Activities) force(ctx context.Context, pods []*corev1.Pod, death string
 	}
 	var names []string
 	for _, pod := range pods {
-		if err := a.Kube.ForcePod(ctx, pod); err != nil {
+		if err := a.Kube.ForceDeletePod(ctx, pod); err != nil {
 			return nil, err
 		}
 		names = append(names, inventory.NameOf(pod))

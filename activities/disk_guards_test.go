@@ -151,7 +151,7 @@ func TestAQueuedUpgradeLetsNoPodBackOntoANodeThatAnotherHolds(t *testing.T) {
 	prepare := func(s *scene) {
 		s.pin("broker-0", upgrade.FateMove)
 		s.recreate()
-		require.NoError(s.t, s.Kube.SealCordon(s.ctx, s.machine))
+		require.NoError(s.t, s.Kube.DisownCordon(s.ctx, s.machine))
 		require.NoError(s.t, s.Kube.ReleaseNodes(s.ctx, s.call.Owner))
 	}
 	step := func(s *scene) string { return perform(s, s.AwaitUncordon, TriggerNode{Machine: s.machine}) }

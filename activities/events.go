@@ -39,7 +39,7 @@ func (q *eventQuoter) add(ctx context.Context, by waitReason) waitReason {
 		}
 		quote := "Kubernetes says: " + strings.Join(warnings.Quotes, "; ")
 		blocker.Message, by.waitingFor = blocker.Message+". "+quote, by.waitingFor+". "+quote
-		if warnings.Uncreated { // waiting longer will not help
+		if warnings.CreationFailing { // waiting longer will not help
 			blocker.Reason, blocker.Message, blocker.Fix = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote, "Fix what Kubernetes names. The controller keeps trying, at intervals that grow to 16 minutes."
 			by.gracePeriod = min(by.gracePeriod, errorGracePeriod)
 		}

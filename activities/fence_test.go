@@ -31,7 +31,7 @@ func TestAStepThatFailsStillTellsOfItsDoubt(t *testing.T) {
 	a := &Activities{Clock: &skippingClock{now: time.Unix(1e9, 0)}}
 	_, err := a.write(ctx, Call{}, func(ctx context.Context) error {
 		fence.RecordUnanswered(ctx)
-		return &kube.HeldError{Subject: "node old-0", Holder: "rival"}
+		return &kube.LockedError{Subject: "node old-0", Holder: "rival"}
 	})
 	var failure *temporal.ApplicationError
 	require.ErrorAs(t, err, &failure)

@@ -50,7 +50,7 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		}
 		list := GhostList{Cluster: found.Ref}
 		if list.Ghosts, list.Notes, err = ghostbroker.Choose(found, ghosts, removal.Brokers); err == nil {
-			list.Held, err = a.Kube.HoldsCluster(ctx, call.Owner, found.Ref)
+			list.Held, err = a.Kube.HasClusterLock(ctx, call.Owner, found.Ref)
 		}
 		return pollResult[GhostList]{done: true, value: list}, err
 	})

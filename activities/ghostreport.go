@@ -24,7 +24,7 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 		report := upgrade.GhostReport{Cluster: found.Ref.String(), System: found.Ref.System, Ghosts: []upgrade.Ghost{}}
 		if ghosts, err := a.readGhosts(ctx, snapshot, found); err != nil {
 			report.Error = err.Error()
-		} else if report.HeldBy, err = a.Kube.OtherLockHolder(ctx, Owner{}, found.Ref); err != nil {
+		} else if report.HeldBy, err = a.Kube.OtherClusterLockHolder(ctx, Owner{}, found.Ref); err != nil {
 			return nil, err
 		} else {
 			report.Ghosts, report.Limit = ghosts, found.State.WhyFencedUnknown

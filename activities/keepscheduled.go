@@ -54,7 +54,7 @@ func (a *Activities) keepScheduled(ctx context.Context, owner Owner, localPods [
 		pods, listed := unscheduled[localPod.Namespace]
 		if !listed {
 			var err error
-			if pods, err = a.Kube.Unscheduled(ctx, localPod.Namespace); err != nil {
+			if pods, err = a.Kube.UnscheduledPods(ctx, localPod.Namespace); err != nil {
 				return err
 			}
 			unscheduled[localPod.Namespace] = pods

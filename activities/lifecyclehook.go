@@ -117,15 +117,15 @@ func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedM
 			return pollResult[*upgrade.Proof]{waitReason: waiting}, err
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
-		holder, taken := call.Owner.OtherHolder(node)
-		if _, stage := kube.Holder(node); !taken || !stage.InProgress() || !node.Spec.Unschedulable {
+		holder, taken := call.Owner.OtherLockHolder(node)
+		if _, stage := kube.LockHolder(node); !taken || !stage.InProgress() || !node.Spec.Unschedulable {
 			return waitFor[*upgrade.Proof](waiting)
 		}
 		if objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineCase{Node: node, Snapshot: snapshot, Allow: in.Allow}); err != nil || objection != nil {
 			return pollResult[*upgrade.Proof]{waitReason: waiting}, err
 		}
 		proof := a.proof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's claim and no pod left to evict")
-		if err := a.Kube.SealCordon(ctx, in.Machine); err != nil {
+		if err := a.Kube.DisownCordon(ctx, in.Machine); err != nil {
 			return failed[*upgrade.Proof](err)
 		}
 		return pollResult[*upgrade.Proof]{done: true, value: proof}, a.releaseLifecycleHooks(ctx, in.Machine)

@@ -58,7 +58,7 @@ func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []model.C
 		return err
 	}
 	for _, cluster := range clusters {
-		if err := a.Kube.ForgetSurges(ctx, owner, cluster.Namespace); err != nil {
+		if err := a.Kube.RemoveSurgeRecords(ctx, owner, cluster.Namespace); err != nil {
 			return err
 		}
 		kept, err := workload.RemoveSurgeObjects(ctx, a.access(owner), cluster)

@@ -47,7 +47,7 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 			return failed[model.AllowedLoss](err)
 		}
 		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
-		denied, err := a.Kube.DeniedAmong(ctx, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(loss.Data)))
+		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(loss.Data)))
 		if blockers = append(blockers, preflight.PermissionBlockers(denied)...); err == nil && len(blockers) > 0 {
 			return waitFor[model.AllowedLoss](a.blockedBy(blockers...))
 		}

@@ -134,7 +134,7 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return MachineRelease{}, observed.Snapshot{}, err
 	}
-	c := &safety.MachineCase{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.Attachments}
+	c := &safety.MachineCase{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
 	for _, ref := range in.Clusters {
 		snapshot, found, err := session{a: a, ref: ref}.discover(ctx)
 		if err != nil {

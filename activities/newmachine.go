@@ -134,11 +134,11 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 				continue
 			}
 			settled := safety.WhyMachineIsInUse(snapshot, node, call.SurplusAllowances)
-			if holder, taken := call.Owner.OtherHolder(node); taken {
+			if holder, taken := call.Owner.OtherLockHolder(node); taken {
 				settled = "it is held by upgrade " + holder
 			}
 			if keep = cmp.Or(keep, settled); settled == "" {
-				return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.MachineOf(node), Joined: true}}, a.Kube.TakeNode(ctx, call.Owner, name, kube.StageWorking)
+				return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.MachineOf(node), Joined: true}}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking)
 			}
 		}
 		return done(SurplusMachine{Keep: keep})

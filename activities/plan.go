@@ -33,7 +33,7 @@ func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Reques
 		for _, blocker := range decision.Plan.Blockers {
 			// The removal of ghosts is what this plan's own blocker asks for.
 			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && blocker.Upgrade != upgrade.GhostsID(blocker.Subject) {
-				return failed[model.Decision](&kube.HeldError{Subject: blocker.Subject, Holder: blocker.Upgrade})
+				return failed[model.Decision](&kube.LockedError{Subject: blocker.Subject, Holder: blocker.Upgrade})
 			}
 		}
 		return waitFor[model.Decision](waitReason{waitingFor: "the plan's blockers to clear", blockers: decision.Plan.Blockers})
@@ -58,11 +58,11 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if err := a.checkNames(request); err != nil {
 		return model.Decision{}, err
 	}
-	needs := kube.Needs{Others: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep, ForcesPods: request.Disk == upgrade.DiskRebuild}
+	needs := kube.Needs{Extra: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep, ForceDeletesPods: request.Disk == upgrade.DiskRebuild}
 	snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 	needs.LocalCSI = snapshot.HasLocalCSIVolumes()
 	if apierrors.IsForbidden(err) {
-		if denied, _ := a.Kube.Denied(ctx, needs); len(denied) > 0 { // otherwise the first error says more
+		if denied, _ := a.Kube.MissingPermissions(ctx, needs); len(denied) > 0 { // otherwise the first error says more
 			return model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: preflight.PermissionBlockers(denied)}}, nil
 		}
 	}
@@ -87,7 +87,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	for _, surge := range decision.Surges {
 		surgeNeeds = append(surgeNeeds, a.scalerOf(surge.Workload()).SurgeNeeds(surge)...)
 	}
-	needs.Others = slices.Concat(needs.Others, conflicts.PauseNeeds(decision.Conflicts.Pauses), surgeNeeds, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
+	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses), surgeNeeds, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
 	for _, localPod := range decision.NodeLocalPods {
 		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
 	}
@@ -98,7 +98,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 			needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
 		}
 	}
-	denied, err := a.Kube.Denied(ctx, needs)
+	denied, err := a.Kube.MissingPermissions(ctx, needs)
 	if err != nil {
 		return model.Decision{}, err
 	}

@@ -83,7 +83,7 @@ func (a *Activities) waitReasonFor(err error) (waitReason, error) {
 	if input, ok := errors.AsType[*upgrade.InputError](err); ok {
 		return waitReason{}, temporal.NewNonRetryableApplicationError(input.Reason, upgrade.ErrorBadInput, nil)
 	}
-	if holder, ok := errors.AsType[*kube.HeldError](err); ok {
+	if holder, ok := errors.AsType[*kube.LockedError](err); ok {
 		return waitReason{}, temporal.NewNonRetryableApplicationError(holder.Error(), upgrade.ErrorInProgress, nil)
 	}
 	if errors.Is(err, errEnded) {

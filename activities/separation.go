@@ -41,7 +41,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 		if err := a.untaintFinished(ctx, call, snapshot, in.Cluster); err != nil {
 			return doneUnless(err)
 		}
-		pods, err := a.Kube.Unscheduled(ctx, "")
+		pods, err := a.Kube.UnscheduledPods(ctx, "")
 		if err != nil {
 			return doneUnless(err)
 		}

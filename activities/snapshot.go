@@ -41,7 +41,7 @@ func readAnnotations(snapshot *observed.Snapshot, owner Owner) {
 	for i := range snapshot.Nodes {
 		node := &snapshot.Nodes[i]
 		snapshot.Stopped[node.Name] = slices.Contains([]kube.Stage{kube.StageStopping, kube.StageRemovalRequested, kube.StageDone}, owner.StageOf(node))
-		if holder, taken := owner.OtherHolder(node); taken {
+		if holder, taken := owner.OtherLockHolder(node); taken {
 			snapshot.Locks[node.Name] = holder
 		}
 		if owner.StageOf(node).Unfinished() {
@@ -147,7 +147,7 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 		if sets := observed.BrokerStatefulSets(snapshot.Objects, found); len(sets) > 0 {
 			found.Setup = statefulset.ReadSetup(ctx, a.Kube, found.Ref.Namespace, sets)
 		}
-		holder, err := a.Kube.OtherLockHolder(ctx, call.Owner, found.Ref)
+		holder, err := a.Kube.OtherClusterLockHolder(ctx, call.Owner, found.Ref)
 		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission
 			return err
 		}

@@ -40,7 +40,7 @@ func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in Successo
 	namespace, ids := in.Cluster.Namespace, slices.Sorted(maps.Values(in.NewIDs))
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.access(call.Owner), model.Surge{Cluster: in.Cluster, Pool: in.Pool, PoolKind: in.PoolKind, IDs: ids})
-		if err != nil || !wait.Over() {
+		if err != nil || !wait.Done() {
 			return a.onceOver(in.Cluster, wait, err)
 		}
 		snapshot, found, err := s.observe(ctx, pods...)
@@ -79,14 +79,14 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 			return doneUnless(err)
 		}
 		for _, kind := range inventory.OfType[workload.Replacer](objects.Kinds.All()) {
-			if wait, err := kind.RestoreRemoved(ctx, a.access(call.Owner), objects, cluster); err != nil || !wait.Over() {
+			if wait, err := kind.RestoreRemoved(ctx, a.access(call.Owner), objects, cluster); err != nil || !wait.Done() {
 				return a.onceOver(cluster, wait, err)
 			}
 		}
 		// A broker that was absent when the cleanup began has no anchor in the call, and a drain's cordon may keep its pod out.
 		var localPods []model.NodeLocalPod
 		for i := range objects.Nodes {
-			if node := &objects.Nodes[i]; call.Owner.Holds(node) {
+			if node := &objects.Nodes[i]; call.Owner.HasLocked(node) {
 				localPods = append(localPods, objects.NodeLocalPodsOn(node)...)
 			}
 		}

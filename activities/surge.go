@@ -54,7 +54,7 @@ type SurgeJoin struct {
 func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (Outcome[[]string], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]string], error) {
 		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.access(call.Owner), in.Surge)
-		if err != nil || !wait.Over() {
+		if err != nil || !wait.Done() {
 			return pollResult[[]string]{waitReason: a.awaiting(in.Cluster.String(), wait)}, err
 		}
 		var nodes []string
@@ -118,8 +118,8 @@ func (a *Activities) findSurplus(objects inventory.Objects, owner Owner, cluster
 }
 
 func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surplus, patient bool) (pollResult[SurgeBrokers], error) {
-	surge := SurgeBrokers{Pool: surplus.Pool, PoolKind: surplus.PoolKind, Keep: surplus.Keep}
-	if surplus.Keep != "" {
+	surge := SurgeBrokers{Pool: surplus.Pool, PoolKind: surplus.PoolKind, Keep: surplus.KeepReason}
+	if surplus.KeepReason != "" {
 		return done(surge)
 	}
 	snapshot, found, err := s.observe(ctx, surplus.Pods...)
@@ -151,7 +151,7 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 		if err != nil || asked {
 			return pollResult[Verdict]{done: true}, err
 		}
-		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Over() {
+		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Done() {
 			return pollResult[Verdict]{waitReason: a.awaiting(member.String(), wait)}, err
 		}
 		if foreseen, err := rehearsal.blockers(ctx); err != nil {
@@ -176,7 +176,7 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 			proofs[member.String()] = a.proof("the disk of "+member.String(), c.Proof.Evidence)
 		}
 		wait, err = own.RemoveMember(ctx, a.access(call.Owner), member)
-		return pollResult[Verdict]{done: wait.Over(), waitReason: a.awaiting(member.String(), wait)}, err
+		return pollResult[Verdict]{done: wait.Done(), waitReason: a.awaiting(member.String(), wait)}, err
 	}))
 }
 
@@ -185,9 +185,9 @@ func (s session) awaitRemoval(ctx context.Context, owner Owner, objects inventor
 	own := s.a.scalerOf(member.Workload())
 	wait, err := own.AwaitRemove(objects, owner, member)
 	switch {
-	case err != nil || wait.Over() && !own.MayReturn(objects, member):
+	case err != nil || wait.Done() && !own.MayReturn(objects, member):
 		return nil, err
-	case wait.Over():
+	case wait.Done():
 		return &pollResult[Verdict]{done: true, value: Verdict{Refused: "pod " + member.Pod + " is in its pool again"}}, nil
 	}
 	emptiness, err := safety.ProveDisk(ctx, s, member)

@@ -72,7 +72,7 @@ func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNod
 // keepScheduledWhileQueued brings back the pods that the drain strands while no upgrade holds the node yet.
 // They would keep the cluster unhealthy, and so this upgrade and the one ahead of it from going on.
 func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.Node) error {
-	if holder, _ := kube.Holder(node); holder != "" {
+	if holder, _ := kube.LockHolder(node); holder != "" {
 		return nil
 	}
 	objects, err := a.Kube.ReadAround(ctx, node, a.Kube.Kinds().IsStateful)
@@ -84,7 +84,7 @@ func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.
 	if node, err = a.Kube.Node(ctx, node.Name); err != nil || node == nil {
 		return err
 	}
-	if holder, _ := kube.Holder(node); holder != "" {
+	if holder, _ := kube.LockHolder(node); holder != "" {
 		return nil
 	}
 	for _, localPod := range objects.NodeLocalPodsOn(node) {

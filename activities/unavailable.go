@@ -19,7 +19,7 @@ type UnavailableCheck struct {
 // AwaitMaxUnavailable waits until the budget has room beside the nodes in work and those that are down, and the gate is open.
 func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in UnavailableCheck) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		down, err := a.Kube.Down(ctx, call.Owner)
+		down, err := a.Kube.NotReadyNodes(ctx, call.Owner)
 		switch down = model.WithoutNode(down, in.Next.Name); {
 		case err != nil:
 			return doneUnless(err)

@@ -138,7 +138,7 @@ func TestThePauseBetweenLooksIsShortWhereNewsIsLikely(t *testing.T) {
 }
 
 func TestOnlyBadInputAndARivalEndAWait(t *testing.T) {
-	for kind, cause := range map[string]error{upgrade.ErrorBadInput: upgrade.BadInput("wrong"), upgrade.ErrorInProgress: &kube.HeldError{Holder: "first"}} {
+	for kind, cause := range map[string]error{upgrade.ErrorBadInput: upgrade.BadInput("wrong"), upgrade.ErrorInProgress: &kube.LockedError{Holder: "first"}} {
 		_, _, err := runWait(t, Call{}, func(*Activities, time.Duration) (pollResult[Nothing], error) { return failed[Nothing](cause) })
 		failure, ok := errors.AsType[*temporal.ApplicationError](err)
 		require.True(t, ok, kind)

@@ -30,7 +30,7 @@ func (a *Activities) awaiting(subject string, wait workload.Wait) waitReason {
 
 // onceOver is done unless a workload has something left to wait for.
 func (a *Activities) onceOver(cluster model.ClusterRef, wait workload.Wait, err error) (pollResult[Nothing], error) {
-	if err != nil || wait.Over() {
+	if err != nil || wait.Done() {
 		return doneUnless(err)
 	}
 	return waitFor[Nothing](a.awaiting(cluster.String(), wait))

@@ -93,10 +93,10 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 				}
 				r.Scaled = r.Scaled || member.DiskAction == upgrade.FateRetire
 				if member.MovesReplicas() {
-					r.Emptied, r.Joined = append(r.Emptied, member), r.Joined || member.DiskAction != upgrade.FateRetire
+					r.Emptied, r.EmptyBrokerJoins = append(r.Emptied, member), r.EmptyBrokerJoins || member.DiskAction != upgrade.FateRetire
 				}
 				if member.Storage == model.StorageLocalPVC {
-					r.Stranded = append(r.Stranded, s.Pod(found.Ref.Namespace, member.Pod))
+					r.PendingPods = append(r.PendingPods, s.Pod(found.Ref.Namespace, member.Pod))
 				}
 			}
 		}

@@ -60,7 +60,7 @@ func checkReconcilers(r *controller.Review) {
 		r.PauseOf(owner.Name).Replicas[set.Name] = *set.Spec.Replicas
 	}
 	for _, pause := range r.Pauses {
-		r.List(operatorOf(pause).Rival, pause.String(), upgrade.RivalHeldOff, "it is annotated "+annotations(pause)+" while the cluster is locked")
+		r.Report(operatorOf(pause).ReportedAs, pause.String(), upgrade.RivalHeldOff, "it is annotated "+annotations(pause)+" while the cluster is locked")
 		if r.Scaled {
 			r.Notes = append(r.Notes, fmt.Sprintf("If a StatefulSet of %s retires or keeps a surge broker, the operator would undo that, so Decant then leaves it paused. Declare the new replicas, and then remove the annotations that the status names.", pause))
 		}

@@ -45,8 +45,8 @@ func GitOpsTool(set metav1.Object) string {
 	return ""
 }
 
-// AutoscalerOf finds the HorizontalPodAutoscaler that scales an object, or returns nil. KEDA works through one too.
-func AutoscalerOf(o inventory.Objects, set metav1.Object, kind string) *autoscalingv2.HorizontalPodAutoscaler {
+// HPAOf finds the HorizontalPodAutoscaler that scales an object, or returns nil. KEDA works through one too.
+func HPAOf(o inventory.Objects, set metav1.Object, kind string) *autoscalingv2.HorizontalPodAutoscaler {
 	for i := range o.Autoscalers {
 		if hpa := &o.Autoscalers[i]; hpa.Namespace == set.GetNamespace() && hpa.Spec.ScaleTargetRef.Kind == kind && hpa.Spec.ScaleTargetRef.Name == set.GetName() {
 			return hpa
@@ -66,7 +66,7 @@ func CheckReplicasOwner(o inventory.Objects, request upgrade.Request, set metav1
 	if owner := replicasOwner(set); owner != "" && !request.ReplicasOwnerPaused {
 		block(owner, "Pause its reconciliation for the length of the upgrade, then set replicasOwnerPaused.")
 	}
-	if hpa := AutoscalerOf(o, set, kind); hpa != nil {
+	if hpa := HPAOf(o, set, kind); hpa != nil {
 		kind, name := "HorizontalPodAutoscaler", hpa.Name
 		if owner := metav1.GetControllerOf(hpa); owner != nil {
 			kind, name = owner.Kind, owner.Name

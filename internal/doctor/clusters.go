@@ -63,8 +63,8 @@ func needsOf(snapshot observed.Snapshot) kube.Needs {
 	for _, found := range snapshot.Clusters {
 		needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
 		secrets := kube.Permission{Verb: "get", Resource: "secrets", Namespace: found.Ref.Namespace}
-		if found.Err != nil && !slices.Contains(needs.Others, secrets) {
-			needs.Others = append(needs.Others, secrets)
+		if found.Err != nil && !slices.Contains(needs.Extra, secrets) {
+			needs.Extra = append(needs.Extra, secrets)
 		}
 	}
 	return needs
@@ -141,7 +141,7 @@ func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, foun
 		return answer, err
 	}
 	answer.state, found.Ref.ID = found.State, found.State.ID
-	answer.lockHolder, _ = s.Kube.OtherLockHolder(ctx, kube.Owner{}, found.Ref) // the holder only turns a failure into a warning, so an error can be ignored
+	answer.lockHolder, _ = s.Kube.OtherClusterLockHolder(ctx, kube.Owner{}, found.Ref) // the holder only turns a failure into a warning, so an error can be ignored
 	for _, name := range found.Pods {
 		pod := objects.Pod(found.Ref.Namespace, name)
 		if answer.identifyErr != nil || !found.IsBroker(name) || !inventory.PodReady(pod) {

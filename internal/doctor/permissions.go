@@ -53,17 +53,17 @@ func (s Setup) checkPermissions(ctx context.Context, needs kube.Needs) []Check {
 func (s Setup) features(needs kube.Needs) []feature {
 	needs.MovesData = true
 	for _, name := range slices.Sorted(maps.Keys(s.Providers)) {
-		needs.Others = append(needs.Others, s.ProviderNeeds[name]...)
+		needs.Extra = append(needs.Extra, s.ProviderNeeds[name]...)
 		needs.RemovesNodes = needs.RemovesNodes || s.Providers[name].Action() == model.MachineReplace
 	}
 	upgrades := feature{name: "upgrades", granted: "granted for nodes and drains; no brokers were found, so no namespace was checked"}
 	if len(needs.Namespaces) > 0 {
 		upgrades.granted = "granted for nodes and drains, and for the brokers in " + wording.Enumerate(needs.Namespaces)
 	}
-	upgrades.denied = func(ctx context.Context) ([]string, error) { return s.Kube.Denied(ctx, needs) }
+	upgrades.denied = func(ctx context.Context) ([]string, error) { return s.Kube.MissingPermissions(ctx, needs) }
 
 	deniedAmong := func(needed ...kube.Permission) func(context.Context) ([]string, error) {
-		return func(ctx context.Context) ([]string, error) { return s.Kube.DeniedAmong(ctx, needed) }
+		return func(ctx context.Context) ([]string, error) { return s.Kube.MissingPermissionsAmong(ctx, needed) }
 	}
 	events := kube.Permission{Verb: "create", Resource: "events", Namespace: metav1.NamespaceDefault}
 	forceDelete := kube.Permission{Verb: "delete", Resource: "pods"}

@@ -124,5 +124,5 @@ func (m *MemberPods) deleteFirst(pod *corev1.Pod) {
 // protectsNothing reports whether a PodDisruptionBudget refuses to let a fenced broker go. Such a pod serves no client
 // and may stay NotReady permanently, so two of them would block each other's eviction for ever.
 func (m MemberPods) protectsNothing(refusal *kube.Refusal, pod *corev1.Pod) bool {
-	return refusal != nil && refusal.Budget && slices.Contains(m.Fenced, inventory.NameOf(pod))
+	return refusal != nil && refusal.ByPDB && slices.Contains(m.Fenced, inventory.NameOf(pod))
 }

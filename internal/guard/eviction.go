@@ -82,7 +82,7 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 	if err != nil {
 		return ruling{}, err
 	}
-	nodeHolder, stage := kube.Holder(node)
+	nodeHolder, stage := kube.LockHolder(node)
 	closed := kube.ExternalCordon(node).Excludes(pod)
 	// A node that its own drain's upgrade still holds may be done, and yet bear that drain's cordon.
 	if closed && !stage.Unfinished() && nodeHolder != idOf(upgrade.TriggerDrain, node.Name) {
@@ -99,7 +99,7 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 // judgeAway is for a pod that is on no node, or is nil. Its eviction would end a drain, and perhaps the machine, so that
 // is refused until the drain's own upgrade has handed the node over. That may be in a moment, if the upgrade has stopped the pod.
 func (g *Guard) judgeAway(ctx context.Context, e eviction, pod *corev1.Pod) (ruling, error) {
-	holders, err := g.Kube.Holders(ctx, e.namespace)
+	holders, err := g.Kube.ClusterLockHolders(ctx, e.namespace)
 	if apierrors.IsForbidden(err) || e.dryRun { // no upgrade of its own gets as far as a lock there
 		return allow(), nil
 	}
@@ -141,7 +141,7 @@ func (g *Guard) judgeAway(ctx context.Context, e eviction, pod *corev1.Pod) (rul
 
 // holderOf names the upgrade that holds the cluster of which the pod is a broker or a voter, or returns "".
 func (g *Guard) holderOf(ctx context.Context, pod *corev1.Pod, clusters []*observed.DiscoveredCluster) (string, error) {
-	holders, err := g.Kube.Holders(ctx, pod.Namespace)
+	holders, err := g.Kube.ClusterLockHolders(ctx, pod.Namespace)
 	if own, broker := g.Catalog.Locate(pod); err != nil || broker {
 		return holders[own.String()], err
 	}

@@ -46,7 +46,7 @@ func (g *Guard) SpeedFailover(ctx context.Context, poll time.Duration) {
 func (g *Guard) awaitPermissions(ctx context.Context, every time.Duration) bool {
 	for said := ""; ; {
 		denied, err := within(ctx, func(ctx context.Context) ([]string, error) {
-			return g.Kube.DeniedAmong(ctx, FailoverNeeds(g.Namespaces))
+			return g.Kube.MissingPermissionsAmong(ctx, FailoverNeeds(g.Namespaces))
 		})
 		if err == nil && len(denied) == 0 {
 			return true
@@ -80,7 +80,7 @@ func (g *Guard) announce(ctx context.Context, notice failover.Notice) {
 	about := notice.About.Kind + " " + notice.About.Namespace + "/" + notice.About.Name
 	g.Logger.Warn(notice.Message, "about", about, "reason", notice.Reason)
 	if _, err := within(ctx, func(ctx context.Context) (any, error) {
-		return nil, g.Kube.Warn(ctx, notice.About, notice.Reason, notice.Message, g.Clock.Now())
+		return nil, g.Kube.RecordWarning(ctx, notice.About, notice.Reason, notice.Message, g.Clock.Now())
 	}); err != nil {
 		g.Logger.Error("Cannot record an Event.", "about", about, "error", err)
 	}

@@ -151,7 +151,7 @@ func (c *coroner) force(ctx context.Context, pod *corev1.Pod, asked *corev1.Node
 	if !dead {
 		return nil
 	}
-	if err := c.Kube.ForcePod(ctx, pod); err != nil {
+	if err := c.Kube.ForceDeletePod(ctx, pod); err != nil {
 		return err
 	}
 	c.announce(ctx, failover.Notice{About: failover.ReferenceTo(pod), Reason: "FailoverForced", Message: "Force-deleted the pod from the dead node " + node.Name + ": " + evidence})

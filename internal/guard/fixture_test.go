@@ -88,7 +88,7 @@ func (w *world) hold(status upgrade.Status, stage kube.Stage) {
 	w.prepare = func(api *fake.Clientset) {
 		client, owner := kubetest.New(api), kube.Owner{Upgrade: status.ID, Run: "run"}
 		require.NoError(w.t, client.LockCluster(w.t.Context(), owner, model.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}))
-		require.NoError(w.t, client.TakeNode(w.t.Context(), owner, "old-0", stage))
+		require.NoError(w.t, client.LockNode(w.t.Context(), owner, "old-0", stage))
 	}
 }
 

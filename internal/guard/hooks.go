@@ -105,7 +105,7 @@ func (w *hookWatcher) answer(ctx context.Context, hold provider.LifecycleHook, n
 	defer cancel()
 	ctx, work := telemetry.Begin(ctx, "answer a hook") // it is kept only if it starts or aborts an upgrade
 	defer func() { work.End(err) }()
-	if _, stage := kube.Holder(node); stage == kube.StageRemovalRequested {
+	if _, stage := kube.LockHolder(node); stage == kube.StageRemovalRequested {
 		return nil // Decant's own removal, which its upgrade releases; or a reboot, which is seen out first
 	}
 	last, err := w.last(ctx, idOf(upgrade.TriggerHold, node.Name))

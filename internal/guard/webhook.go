@@ -77,7 +77,7 @@ func (g *Guard) review(ctx context.Context, request *admissionv1.AdmissionReques
 	if err := json.Unmarshal(request.Object.Raw, &body); err != nil {
 		return refuse("cannot read the eviction: %v", err)
 	}
-	if kube.OwnEviction(&body) {
+	if kube.IsOwnEviction(&body) {
 		return allow()
 	}
 	// kubectl asks for a dry run in the body, which the review's own field does not show.

@@ -41,7 +41,7 @@ func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error)
 	return group.Wait()
 }
 
-// LockNodes takes the nodes that still exist, or returns a HeldError. The scheduler then prefers
+// LockNodes takes the nodes that still exist, or returns a LockedError. The scheduler then prefers
 // other nodes to those that wait. Unlike a cordon, that strands no pod whose disk is on one.
 func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []string) error {
 	stages := map[string]Stage{}
@@ -52,7 +52,7 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 		stages[name] = StageWaiting
 	}
 	take := func(node *corev1.Node) error {
-		if stage, named := stages[node.Name]; named && !owner.Holds(node) {
+		if stage, named := stages[node.Name]; named && !owner.HasLocked(node) {
 			return c.take(owner, node, stage)
 		}
 		return nil
@@ -80,8 +80,8 @@ func (c *Client) CordonWaiting(ctx context.Context, owner Owner, closed bool) er
 	})
 }
 
-// Steer makes the scheduler prefer other nodes to those named, as well as to those that the owner has yet to finish.
-func (c *Client) Steer(ctx context.Context, owner Owner, avoid []string, otherRacks ...string) error {
+// SetAvoidTaints makes the scheduler prefer other nodes to those named, as well as to those that the owner has yet to finish.
+func (c *Client) SetAvoidTaints(ctx context.Context, owner Owner, avoid []string, otherRacks ...string) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		outside := slices.Contains(otherRacks, node.Name)
 		setTaint(node, avoidTaint(owner), owner.StageOf(node).Unfinished() || slices.Contains(avoid, node.Name) && !outside)
@@ -97,12 +97,12 @@ func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, separationPrefix(owner)) })
 		c.protection.Release(&node.ObjectMeta, owner)
 		delete(node.Annotations, markSpared)
-		if owner.Holds(node) {
+		if owner.HasLocked(node) {
 			uncordon(node)
 			setTaint(node, wipeTaint, false)
 			delete(node.Annotations, markStage)
 			delete(node.Annotations, markBoot)
-			Unstamp(&node.ObjectMeta)
+			RemoveOwnerAnnotations(&node.ObjectMeta)
 		}
 		return nil
 	})
@@ -118,7 +118,7 @@ func (c *Client) ProtectFromScaleDown(ctx context.Context, owner Owner, cluster 
 		return err
 	}
 	return c.editNodes(ctx, func(node *corev1.Node) error {
-		if _, stage := Holder(node); slices.Contains(names, node.Name) && !stage.InProgress() {
+		if _, stage := LockHolder(node); slices.Contains(names, node.Name) && !stage.InProgress() {
 			c.protection.Set(&node.ObjectMeta, owner)
 		}
 		return nil

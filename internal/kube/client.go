@@ -125,8 +125,8 @@ func (c *Client) Pods(ctx context.Context, namespace string) ([]corev1.Pod, erro
 	return listAll[corev1.Pod](ctx, c.api.CoreV1().Pods(namespace).List, metav1.ListOptions{})
 }
 
-// Unscheduled lists a namespace's pods that have no node.
-func (c *Client) Unscheduled(ctx context.Context, namespace string) ([]corev1.Pod, error) {
+// UnscheduledPods lists a namespace's pods that have no node.
+func (c *Client) UnscheduledPods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
 	pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods(namespace).List, metav1.ListOptions{FieldSelector: "spec.nodeName="})
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" }), err
 }

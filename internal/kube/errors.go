@@ -14,10 +14,10 @@ import (
 	"strings"
 )
 
-// HeldError says that another upgrade holds a node or a cluster.
-type HeldError struct{ Subject, Holder string }
+// LockedError says that another upgrade holds a node or a cluster.
+type LockedError struct{ Subject, Holder string }
 
-func (e *HeldError) Error() string { return e.Subject + " is held by upgrade " + e.Holder }
+func (e *LockedError) Error() string { return e.Subject + " is held by upgrade " + e.Holder }
 
 // InterferenceError says that somebody changed what Decant relies on.
 type InterferenceError struct{ Subject, Change, Fix string }

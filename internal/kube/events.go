@@ -148,8 +148,8 @@ func (n *NodeEvents) create(ctx context.Context, event telemetry.Event) error {
 	return err
 }
 
-// Warn records a warning Event about an object. The name follows from the message, so that all the workers make one between them.
-func (c *Client) Warn(ctx context.Context, about corev1.ObjectReference, reason, message string, now time.Time) error {
+// RecordWarning records a warning Event about an object. The name follows from the message, so that all the workers make one between them.
+func (c *Client) RecordWarning(ctx context.Context, about corev1.ObjectReference, reason, message string, now time.Time) error {
 	_, err := c.api.CoreV1().Events(about.Namespace).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: "decant." + Digest(string(about.UID)+about.Name+message)},
 		InvolvedObject: about, Type: corev1.EventTypeWarning, Reason: reason, Message: message,
@@ -164,8 +164,8 @@ func (c *Client) Warn(ctx context.Context, about corev1.ObjectReference, reason,
 // Warnings are what Kubernetes says is in the way of a pod or a node.
 type Warnings struct {
 	Quotes []string
-	// Uncreated is true if the pod's controller is failing to create it.
-	Uncreated bool
+	// CreationFailing is true if the pod's controller is failing to create it.
+	CreationFailing bool
 }
 
 // WarningsAbout quotes the finalizers and the newest Warning Events of a pod, of its unbound PVCs and, while
@@ -188,7 +188,7 @@ func (c *Client) WarningsAbout(ctx context.Context, namespace, name string) (War
 		err := c.quoteEvent(ctx, &warnings, namespace, controller, func(event corev1.Event) bool {
 			return event.Reason == "FailedCreate" && strings.Contains(event.Message, name)
 		})
-		warnings.Uncreated = len(warnings.Quotes) > 0
+		warnings.CreationFailing = len(warnings.Quotes) > 0
 		return warnings, err
 	}
 	pod := &pods[0]

@@ -20,8 +20,8 @@ type Refusal struct {
 	Message string
 	// Temporary is true if a disruption budget or a rate limit said no, so that waiting may help.
 	Temporary bool
-	// Budget is true if it was a PodDisruptionBudget.
-	Budget bool
+	// ByPDB is true if it was a PodDisruptionBudget.
+	ByPDB bool
 	// Interceptor names the operator's webhook that said no, if that is all that is in the way. Only TryEvict sets it.
 	Interceptor string
 	// Status is the API server's answer.
@@ -93,12 +93,12 @@ func (c *Client) askToEvict(ctx context.Context, pod *corev1.Pod, dryRun []strin
 	}
 	return &Refusal{
 		Message: guardSecret.ReplaceAllString(strings.Join(messages, " "), "/evictions/…"), Temporary: apierrors.IsTooManyRequests(err), Denial: DenialOf(err),
-		Budget: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), Status: status.ErrStatus,
+		ByPDB: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), Status: status.ErrStatus,
 	}, nil
 }
 
-// OwnEviction reports whether Decant asked for an eviction. Its user cannot tell, as the worker may share one with people.
-func OwnEviction(eviction *policyv1.Eviction) bool {
+// IsOwnEviction reports whether Decant asked for an eviction. Its user cannot tell, as the worker may share one with people.
+func IsOwnEviction(eviction *policyv1.Eviction) bool {
 	return metav1.HasAnnotation(eviction.ObjectMeta, markEviction)
 }
 

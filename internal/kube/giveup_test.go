@@ -64,10 +64,10 @@ func TestOnlyThePinnedNodesCordonIsSealed(t *testing.T) {
 	ctx, interference := t.Context(), new(*kube.InterferenceError)
 	client, _ := newClient(newNode(machine.Node))
 	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
-	require.ErrorAs(t, client.SealCordon(ctx, machine), interference, "it is not cordoned")
+	require.ErrorAs(t, client.DisownCordon(ctx, machine), interference, "it is not cordoned")
 	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
-	require.ErrorAs(t, client.SealCordon(ctx, predecessor), interference)
-	require.NoError(t, client.SealCordon(ctx, machine))
+	require.ErrorAs(t, client.DisownCordon(ctx, predecessor), interference)
+	require.NoError(t, client.DisownCordon(ctx, machine))
 	require.NoError(t, client.ReleaseNodes(ctx, us))
 	assert.True(t, readNode(t, client, machine.Node).Spec.Unschedulable)
 }

@@ -38,29 +38,29 @@ func (c *Client) readLock(ctx context.Context, cluster model.ClusterRef) (*corev
 // ownLock returns nil unless the owner holds the cluster.
 func (c *Client) ownLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
 	lock, err := c.readLock(ctx, cluster)
-	if err != nil || lock == nil || !owner.Holds(lock) {
+	if err != nil || lock == nil || !owner.HasLocked(lock) {
 		return nil, err
 	}
 	return lock, nil
 }
 
-// HoldsCluster reports whether the owner has the cluster's lock.
-func (c *Client) HoldsCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) (bool, error) {
+// HasClusterLock reports whether the owner has the cluster's lock.
+func (c *Client) HasClusterLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (bool, error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	return lock != nil, err
 }
 
-// OtherLockHolder returns the id of the other upgrade that holds the cluster, or "".
-func (c *Client) OtherLockHolder(ctx context.Context, owner Owner, cluster model.ClusterRef) (string, error) {
+// OtherClusterLockHolder returns the id of the other upgrade that holds the cluster, or "".
+func (c *Client) OtherClusterLockHolder(ctx context.Context, owner Owner, cluster model.ClusterRef) (string, error) {
 	object, err := c.readLock(ctx, cluster)
-	if err != nil || object == nil || owner.Holds(object) {
+	if err != nil || object == nil || owner.HasLocked(object) {
 		return "", err
 	}
 	return object.Annotations[markUpgrade], nil
 }
 
-// Holders maps each locked cluster of a namespace, as namespace/name, to the upgrade that holds it. It asks no cluster for its id.
-func (c *Client) Holders(ctx context.Context, namespace string) (map[string]string, error) {
+// ClusterLockHolders maps each locked cluster of a namespace, as namespace/name, to the upgrade that holds it. It asks no cluster for its id.
+func (c *Client) ClusterLockHolders(ctx context.Context, namespace string) (map[string]string, error) {
 	locks, err := c.locksIn(ctx, namespace)
 	holders := map[string]string{}
 	for _, lock := range locks {
@@ -69,23 +69,23 @@ func (c *Client) Holders(ctx context.Context, namespace string) (map[string]stri
 	return holders, err
 }
 
-// LockCluster takes a cluster for an upgrade, or returns a HeldError.
+// LockCluster takes a cluster for an upgrade, or returns a LockedError.
 func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
 	object, err := c.readLock(ctx, cluster)
 	switch {
 	case err != nil:
 		return err
-	case object != nil && owner.Holds(object):
+	case object != nil && owner.HasLocked(object):
 		return nil
 	case object != nil:
-		return &HeldError{Subject: "cluster " + cluster.String(), Holder: object.Annotations[markUpgrade]}
+		return &LockedError{Subject: "cluster " + cluster.String(), Holder: object.Annotations[markUpgrade]}
 	}
 	object = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 		Name:        lockName(cluster),
 		Labels:      map[string]string{managedBy: "decant"},
 		Annotations: map[string]string{markCluster: cluster.String(), markSystem: cluster.System, markClusterID: cluster.ID},
 	}}
-	owner.Stamp(&object.ObjectMeta)
+	owner.Annotate(&object.ObjectMeta)
 	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }

@@ -43,26 +43,26 @@ func ownerOf(object metav1.Object) (Owner, bool) {
 	return Owner{Upgrade: annotations[markUpgrade], Run: annotations[markRun]}, annotations[markUpgrade] != ""
 }
 
-// OtherHolder returns the id of the upgrade that holds the object, if that is another one.
-func (o Owner) OtherHolder(object metav1.Object) (string, bool) {
+// OtherLockHolder returns the id of the upgrade that holds the object, if that is another one.
+func (o Owner) OtherLockHolder(object metav1.Object) (string, bool) {
 	holder, held := ownerOf(object)
 	return holder.Upgrade, held && holder != o
 }
 
-// Holds reports whether the object bears this upgrade's mark.
-func (o Owner) Holds(object metav1.Object) bool {
+// HasLocked reports whether the object bears this upgrade's mark.
+func (o Owner) HasLocked(object metav1.Object) bool {
 	holder, held := ownerOf(object)
 	return held && holder == o
 }
 
-// Stamp annotates an object as held by the owner.
-func (o Owner) Stamp(meta *metav1.ObjectMeta) {
+// Annotate annotates an object as held by the owner.
+func (o Owner) Annotate(meta *metav1.ObjectMeta) {
 	metav1.SetMetaDataAnnotation(meta, markUpgrade, o.Upgrade)
 	metav1.SetMetaDataAnnotation(meta, markRun, o.Run)
 }
 
-// Unstamp removes the annotations that name an owner.
-func Unstamp(meta *metav1.ObjectMeta) {
+// RemoveOwnerAnnotations removes the annotations that name an owner.
+func RemoveOwnerAnnotations(meta *metav1.ObjectMeta) {
 	delete(meta.Annotations, markUpgrade)
 	delete(meta.Annotations, markRun)
 }

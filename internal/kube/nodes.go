@@ -27,7 +27,7 @@ const (
 
 // StageOf is "" for a node that is absent, or that the owner does not hold.
 func (o Owner) StageOf(node *corev1.Node) Stage {
-	if node == nil || !o.Holds(node) {
+	if node == nil || !o.HasLocked(node) {
 		return ""
 	}
 	return Stage(node.Annotations[markStage])
@@ -51,25 +51,25 @@ func setStage(node *corev1.Node, stage Stage) {
 }
 
 func (c *Client) take(o Owner, node *corev1.Node, stage Stage) error {
-	if rival, held := o.OtherHolder(node); held {
-		return &HeldError{Subject: "node " + node.Name, Holder: rival}
+	if rival, held := o.OtherLockHolder(node); held {
+		return &LockedError{Subject: "node " + node.Name, Holder: rival}
 	}
-	o.Stamp(&node.ObjectMeta)
+	o.Annotate(&node.ObjectMeta)
 	setStage(node, stage)
 	setTaint(node, avoidTaint(o), stage.Unfinished())
 	c.protection.Set(&node.ObjectMeta, o)
 	return nil
 }
 
-// TakeNode holds a node at a stage, or returns a HeldError.
-func (c *Client) TakeNode(ctx context.Context, owner Owner, name string, stage Stage) error {
+// LockNode holds a node at a stage, or returns a LockedError.
+func (c *Client) LockNode(ctx context.Context, owner Owner, name string, stage Stage) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return c.take(owner, node, stage) })
 }
 
 // AdoptNode holds a new machine as joining or as added, and sets none back.
 func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node, stage Stage) error {
 	return editListed(ctx, c.api.CoreV1().Nodes(), listed.DeepCopy(), func(node *corev1.Node) error {
-		if owner.Holds(node) && owner.StageOf(node) != StageJoining {
+		if owner.HasLocked(node) && owner.StageOf(node) != StageJoining {
 			return nil
 		}
 		return c.take(owner, node, stage)
@@ -128,8 +128,8 @@ func ExternalCordon(node *corev1.Node) inventory.ExternalCordon {
 	return inventory.ExternalCordonOf(node, metav1.HasAnnotation(node.ObjectMeta, markCordoned))
 }
 
-// Holder returns the upgrade that holds a node, if one does, and how far it has come with it.
-func Holder(node *corev1.Node) (upgrade string, stage Stage) {
+// LockHolder returns the upgrade that holds a node, if one does, and how far it has come with it.
+func LockHolder(node *corev1.Node) (upgrade string, stage Stage) {
 	owner, _ := ownerOf(node)
 	return owner.Upgrade, owner.StageOf(node)
 }
@@ -241,9 +241,9 @@ func (c *Client) Uncordon(ctx context.Context, owner Owner, name string) error {
 	})
 }
 
-// LeaveCordon hands the owner's cordon on a node that was given up to whoever comes next, so that
+// KeepCordonIfRemovalRequested hands the owner's cordon on a node that was given up to whoever comes next, so that
 // releasing the node keeps it closed. Any other node it finishes, so that it can no longer be given up.
-func (c *Client) LeaveCordon(ctx context.Context, owner Owner, name string) (left bool, err error) {
+func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, name string) (left bool, err error) {
 	err = c.editHeld(ctx, owner, name, func(node *corev1.Node) {
 		if left = owner.StageOf(node) == StageRemovalRequested; left {
 			delete(node.Annotations, markCordoned)
@@ -254,8 +254,8 @@ func (c *Client) LeaveCordon(ctx context.Context, owner Owner, name string) (lef
 	return left, err
 }
 
-// SealCordon keeps a machine that is about to be destroyed closed, even if the upgrade that cordoned it is aborted.
-func (c *Client) SealCordon(ctx context.Context, machine model.Machine) error {
+// DisownCordon keeps a machine that is about to be destroyed closed, even if the upgrade that cordoned it is aborted.
+func (c *Client) DisownCordon(ctx context.Context, machine model.Machine) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID || !node.Spec.Unschedulable {
 			return &InterferenceError{machine.Node, "the node was replaced or uncordoned", "Cordon it again."}
@@ -268,7 +268,7 @@ func (c *Client) SealCordon(ctx context.Context, machine model.Machine) error {
 // editHeld does nothing to a node that is gone, or that the owner does not hold.
 func (c *Client) editHeld(ctx context.Context, owner Owner, name string, change func(*corev1.Node)) error {
 	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
-		if owner.Holds(node) {
+		if owner.HasLocked(node) {
 			change(node)
 		}
 		return nil

@@ -58,7 +58,7 @@ func TestRivalCanNeitherTakeNorReleaseANode(t *testing.T) {
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 	require.NoError(t, errOf(client.Cordon(t.Context(), us, machine)))
 	for _, rival := range []kube.Owner{them, namesake} {
-		var held *kube.HeldError
+		var held *kube.LockedError
 		require.ErrorAs(t, client.LockNodes(t.Context(), rival, []string{machine.Node}, nil), &held)
 		assert.Equal(t, us.Upgrade, held.Holder)
 		require.NoError(t, client.ReleaseNodes(t.Context(), rival))
@@ -108,19 +108,19 @@ func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{"held"}, nil))
 	require.NoError(t, client.LockNodes(t.Context(), namesake, []string{"next"}, nil))
 	for _, owner := range []kube.Owner{us, us, namesake} {
-		require.NoError(t, client.Steer(t.Context(), owner, []string{"next", "deleted"}))
+		require.NoError(t, client.SetAvoidTaints(t.Context(), owner, []string{"next", "deleted"}))
 	}
 	assert.Equal(t, map[string]int{"held": 1, "next": 2}, added())
 
-	require.NoError(t, client.Steer(t.Context(), us, []string{"spare"}))
+	require.NoError(t, client.SetAvoidTaints(t.Context(), us, []string{"spare"}))
 	assert.Equal(t, map[string]int{"held": 1, "next": 1, "spare": 1}, added())
 
-	require.NoError(t, client.Steer(t.Context(), us, nil, "held"))
+	require.NoError(t, client.SetAvoidTaints(t.Context(), us, nil, "held"))
 	require.NoError(t, client.Uncordon(t.Context(), us, "held"))
 	assert.Equal(t, map[string]int{"held": 1, "next": 1}, added(), "a node of another rack is still avoided once it is upgraded")
 
 	require.NoError(t, client.ReleaseNodes(t.Context(), us))
-	require.NoError(t, client.Steer(t.Context(), us, nil), "a late attempt")
+	require.NoError(t, client.SetAvoidTaints(t.Context(), us, nil), "a late attempt")
 	assert.Equal(t, map[string]int{"next": 1}, added())
-	assert.False(t, us.Holds(readNode(t, client, "held")))
+	assert.False(t, us.HasLocked(readNode(t, client, "held")))
 }

@@ -28,8 +28,8 @@ func Permissions(namespace, group, resource string, verbs ...string) []Permissio
 // Needs says what an upgrade is going to do, and so which permissions it takes.
 type Needs struct {
 	RemovesNodes bool
-	// ForcesPods is true of a rebuild, which may have to force any pod off a dead node.
-	ForcesPods bool
+	// ForceDeletesPods is true of a rebuild, which may have to force any pod off a dead node.
+	ForceDeletesPods bool
 	// Namespaces are those of its broker clusters.
 	Namespaces []string
 	MovesData  bool
@@ -39,12 +39,12 @@ type Needs struct {
 	Objects inventory.Objects
 	// LocalCSI is true if a CSI driver keeps volumes on the nodes.
 	LocalCSI bool
-	// Others are those of its provider.
-	Others []Permission
+	// Extra are those of its provider.
+	Extra []Permission
 }
 
 func (c *Client) permissionsFor(needs Needs) []Permission {
-	list := slices.Concat(needs.Others,
+	list := slices.Concat(needs.Extra,
 		Permissions("", "", "nodes", "get", "list", "watch", "patch"),
 		Permissions("", "", "pods", "list", "watch"),
 		Permissions("", "", "pods/eviction", "create"),
@@ -60,7 +60,7 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 	if needs.RemovesNodes {
 		list = append(list, Permissions("", "", "nodes", "delete")...)
 	}
-	if needs.ForcesPods {
+	if needs.ForceDeletesPods {
 		list = append(list, Permissions("", "", "pods", "delete")...)
 	}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(needs.Namespaces))) {
@@ -95,13 +95,13 @@ func PVCDeletionNeeds(namespaces []string) (list []Permission) {
 	return list
 }
 
-// Denied asks the API server about each permission that is needed, and words those that it refuses.
-func (c *Client) Denied(ctx context.Context, needs Needs) ([]string, error) {
-	return c.DeniedAmong(ctx, c.permissionsFor(needs))
+// MissingPermissions asks the API server about each permission that is needed, and words those that it refuses.
+func (c *Client) MissingPermissions(ctx context.Context, needs Needs) ([]string, error) {
+	return c.MissingPermissionsAmong(ctx, c.permissionsFor(needs))
 }
 
-// DeniedAmong is Denied for just these permissions.
-func (c *Client) DeniedAmong(ctx context.Context, needed []Permission) ([]string, error) {
+// MissingPermissionsAmong is Denied for just these permissions.
+func (c *Client) MissingPermissionsAmong(ctx context.Context, needed []Permission) ([]string, error) {
 	denied := make([]string, len(needed))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(mostWrites)

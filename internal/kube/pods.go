@@ -14,8 +14,8 @@ func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod) error {
 	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))))
 }
 
-// ForcePod frees the name of exactly this pod without its kubelet's word that it has stopped. The caller has proof that its machine is dead.
-func (c *Client) ForcePod(ctx context.Context, pod *corev1.Pod) error {
+// ForceDeletePod frees the name of exactly this pod without its kubelet's word that it has stopped. The caller has proof that its machine is dead.
+func (c *Client) ForceDeletePod(ctx context.Context, pod *corev1.Pod) error {
 	atOnce := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), GracePeriodSeconds: new(int64(0))}
 	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, atOnce))
 }

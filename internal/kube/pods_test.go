@@ -29,7 +29,7 @@ func TestEveryDeleteIsPinnedAndSafeToRepeatLate(t *testing.T) {
 		"node":       {func(c *kube.Client) error { return c.DeleteNode(ctx, machine) }, pinned},
 		"lock":       {func(c *kube.Client) error { return c.UnlockCluster(ctx, us, cluster) }, pinned},
 		"pod":        {func(c *kube.Client) error { return c.DeletePod(ctx, newPod("pinned")) }, pinned},
-		"forced pod": {func(c *kube.Client) error { return c.ForcePod(ctx, newPod("pinned")) }, pinned},
+		"forced pod": {func(c *kube.Client) error { return c.ForceDeletePod(ctx, newPod("pinned")) }, pinned},
 		"unscheduled pod": {
 			func(c *kube.Client) error { return c.DeleteUnscheduled(ctx, newPod("pinned")) },
 			metav1.Preconditions{UID: pinned.UID, ResourceVersion: new("41")},

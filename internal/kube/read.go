@@ -147,8 +147,8 @@ func (c *Client) PDBs(ctx context.Context, namespace string) ([]policyv1.PodDisr
 	return listAll[policyv1.PodDisruptionBudget](ctx, c.api.PolicyV1().PodDisruptionBudgets(namespace).List, metav1.ListOptions{})
 }
 
-// Attachments lists the VolumeAttachments. Without the permission it finds none, and a node's own status is all that tells.
-func (c *Client) Attachments(ctx context.Context) ([]storagev1.VolumeAttachment, error) {
+// VolumeAttachments lists the VolumeAttachments. Without the permission it finds none, and a node's own status is all that tells.
+func (c *Client) VolumeAttachments(ctx context.Context) ([]storagev1.VolumeAttachment, error) {
 	attachments, err := listAll[storagev1.VolumeAttachment](ctx, c.api.StorageV1().VolumeAttachments().List, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) {
 		return nil, nil

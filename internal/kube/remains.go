@@ -121,8 +121,8 @@ func (r *Leftovers) addNode(node *corev1.Node) {
 }
 
 func (r *Leftovers) addStatefulSet(set *appsv1.StatefulSet) {
-	mark, _ := SurgeOf(Owner(r.Run), set)
-	for position := mark.Before; position < mark.Set; position++ {
+	mark, _ := SurgeRecordOf(Owner(r.Run), set)
+	for position := mark.Before; position < mark.Current; position++ {
 		r.SurgeBrokers = append(r.SurgeBrokers, set.Namespace+"/"+inventory.PodName(set, position))
 	}
 }

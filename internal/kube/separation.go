@@ -61,7 +61,7 @@ func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separati
 
 // MayPatchPods asks the API server whether Decant may exempt the pods of a namespace.
 func (c *Client) MayPatchPods(ctx context.Context, namespace string) (bool, error) {
-	denied, err := c.DeniedAmong(ctx, Permissions(namespace, "", "pods", "get", "patch"))
+	denied, err := c.MissingPermissionsAmong(ctx, Permissions(namespace, "", "pods", "get", "patch"))
 	return err == nil && len(denied) == 0, err
 }
 

@@ -107,7 +107,7 @@ func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 		return client.AdoptNode(ctx, us, readNode(t, client, "new"), stage)
 	}
 	down := func() []model.PoolNode {
-		targets, err := client.Down(ctx, us)
+		targets, err := client.NotReadyNodes(ctx, us)
 		require.NoError(t, err)
 		return targets
 	}

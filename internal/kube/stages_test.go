@@ -30,7 +30,7 @@ func steps(t *testing.T, client *kube.Client, owner kube.Owner) map[string]func(
 		"postpone":      func() error { return client.Postpone(ctx, owner, machine.Node, false) },
 		"postpone shut": func() error { return client.Postpone(ctx, owner, machine.Node, true) },
 		"finish":        func() error { return client.Uncordon(ctx, owner, machine.Node) },
-		"leave cordon":  func() error { return errOf(client.LeaveCordon(ctx, owner, machine.Node)) },
+		"leave cordon":  func() error { return errOf(client.KeepCordonIfRemovalRequested(ctx, owner, machine.Node)) },
 		"release":       func() error { return client.ReleaseNodes(ctx, owner) },
 	}
 }
@@ -91,7 +91,7 @@ func TestStepsInAnyOrderLeaveANodeAsItWasFound(t *testing.T) {
 			_ = do[name]() // one that is out of turn is refused
 			ours := readNode(t, client, machine.Node)
 			require.True(r, ours.Spec.Unschedulable || !before.Spec.Unschedulable, "%s lifted their cordon", name)
-			if us.Holds(ours) {
+			if us.HasLocked(ours) {
 				_ = rival[rapid.SampledFrom(names).Draw(r, "the rival's step")]()
 				require.Equal(r, ours, readNode(t, client, machine.Node))
 			}
@@ -107,12 +107,12 @@ func TestOnlyOurOwnNodesCountAsDown(t *testing.T) {
 	upgraded.Labels = map[string]string{corev1.LabelTopologyZone: "a"}
 	client, _ := newClient(ready, upgraded, newNode("waiting"), newNode("theirs"), newNode("nobodys"))
 	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil))
-	down, err := client.Down(t.Context(), us)
+	down, err := client.NotReadyNodes(t.Context(), us)
 	require.NoError(t, err)
 	require.Empty(t, down)
 
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{"ready", "waiting"}, []string{"upgraded"}))
-	down, err = client.Down(t.Context(), us)
+	down, err = client.NotReadyNodes(t.Context(), us)
 	require.NoError(t, err)
 	require.ElementsMatch(t, []model.PoolNode{{Name: "upgraded", Rack: "a"}, {Name: "waiting"}}, down)
 }
@@ -125,18 +125,18 @@ func TestDeniedNamesOnlyWhatTheUpgradeNeeds(t *testing.T) {
 		review.Status.Allowed = asked.Subresource == "" && (asked.Verb != "delete" || asked.Resource == "pods" || asked.Resource == "configmaps")
 		return true, review, nil
 	})
-	denied, err := client.Denied(t.Context(), kube.Needs{Namespaces: []string{namespace}})
+	denied, err := client.MissingPermissions(t.Context(), kube.Needs{Namespaces: []string{namespace}})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"create pods/eviction"}, denied)
 
-	denied, err = client.Denied(t.Context(), kube.Needs{
-		RemovesNodes: true, MovesData: true, Namespaces: []string{namespace, namespace}, Others: []kube.Permission{{Verb: "delete", Resource: "jobs", Namespace: "ops"}},
+	denied, err = client.MissingPermissions(t.Context(), kube.Needs{
+		RemovesNodes: true, MovesData: true, Namespaces: []string{namespace, namespace}, Extra: []kube.Permission{{Verb: "delete", Resource: "jobs", Namespace: "ops"}},
 	})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"delete jobs in ops", "create pods/eviction", "delete nodes", "delete persistentvolumeclaims in streaming"}, denied)
 
 	failWith(api, "create", conflict)
-	_, err = client.Denied(t.Context(), kube.Needs{})
+	_, err = client.MissingPermissions(t.Context(), kube.Needs{})
 	assert.Error(t, err, "no answer is not a yes")
 }
 
@@ -150,7 +150,7 @@ func TestRemainsAreListedByRun(t *testing.T) {
 	}
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{"foreign"}, nil))
 	require.NoError(t, do["cordon early"]())
-	require.NoError(t, client.TakeNode(t.Context(), us, "added", kube.StageAdded))
+	require.NoError(t, client.LockNode(t.Context(), us, "added", kube.StageAdded))
 	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 5))
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
 	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil))

@@ -12,16 +12,16 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// SurgeMark is a StatefulSet's replicas before Decant changed them, and as Decant last set them.
-type SurgeMark struct {
-	Before int32 `json:"before"`
-	Set    int32 `json:"set"`
+// SurgeRecord is a StatefulSet's replicas before Decant changed them, and as Decant last set them.
+type SurgeRecord struct {
+	Before  int32 `json:"before"`
+	Current int32 `json:"set"`
 }
 
-// SurgeOf reads the owner's surge from a StatefulSet.
-func SurgeOf(owner Owner, set *appsv1.StatefulSet) (SurgeMark, bool) {
-	var mark SurgeMark
-	ours := owner.Holds(set) && json.Unmarshal([]byte(set.Annotations[markSurge]), &mark) == nil
+// SurgeRecordOf reads the owner's surge from a StatefulSet.
+func SurgeRecordOf(owner Owner, set *appsv1.StatefulSet) (SurgeRecord, bool) {
+	var mark SurgeRecord
+	ours := owner.HasLocked(set) && json.Unmarshal([]byte(set.Annotations[markSurge]), &mark) == nil
 	return mark, ours
 }
 
@@ -29,10 +29,10 @@ func SurgeOf(owner Owner, set *appsv1.StatefulSet) (SurgeMark, bool) {
 // change in the same write. A count that is neither was set by somebody else, and stays.
 func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string, from, to int32) error {
 	return Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-		mark, marked := SurgeOf(owner, set)
+		mark, marked := SurgeRecordOf(owner, set)
 		replicas := *set.Spec.Replicas
 		switch {
-		case marked && replicas == to && mark.Set == to:
+		case marked && replicas == to && mark.Current == to:
 			return nil
 		case replicas != from:
 			return &InterferenceError{inventory.NameOf(set), fmt.Sprintf("somebody set its replicas to %d where Decant expected %d", replicas, from),
@@ -40,9 +40,9 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 		case !marked:
 			mark.Before = from
 		}
-		mark.Set = to
+		mark.Current = to
 		encoded, err := json.Marshal(mark)
-		owner.Stamp(&set.ObjectMeta)
+		owner.Annotate(&set.ObjectMeta)
 		set.Annotations[markSurge], set.Spec.Replicas = string(encoded), &to
 		return err
 	})
@@ -54,25 +54,25 @@ func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name str
 	if err != nil || *set.Spec.Replicas > position {
 		return err
 	}
-	mark, _ := SurgeOf(owner, set)
-	return c.Scale(ctx, owner, namespace, name, mark.Set, position+1)
+	mark, _ := SurgeRecordOf(owner, set)
+	return c.Scale(ctx, owner, namespace, name, mark.Current, position+1)
 }
 
-// ForgetSurges removes the owner's marks from the StatefulSets of a namespace: those named, or all.
-func (c *Client) ForgetSurges(ctx context.Context, owner Owner, namespace string, names ...string) error {
+// RemoveSurgeRecords removes the owner's marks from the StatefulSets of a namespace: those named, or all.
+func (c *Client) RemoveSurgeRecords(ctx context.Context, owner Owner, namespace string, names ...string) error {
 	sets := c.api.AppsV1().StatefulSets(namespace)
 	list, err := sets.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for _, listed := range list.Items {
-		if !owner.Holds(&listed) || len(names) > 0 && !slices.Contains(names, listed.Name) {
+		if !owner.HasLocked(&listed) || len(names) > 0 && !slices.Contains(names, listed.Name) {
 			continue
 		}
 		err := Edit(ctx, sets, listed.Name, func(set *appsv1.StatefulSet) error {
-			if owner.Holds(set) {
+			if owner.HasLocked(set) {
 				delete(set.Annotations, markSurge)
-				Unstamp(&set.ObjectMeta)
+				RemoveOwnerAnnotations(&set.ObjectMeta)
 			}
 			return nil
 		})

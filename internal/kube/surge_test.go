@@ -26,13 +26,13 @@ func TestScaleIsSafeToRepeatAndRemembersTheFirstCount(t *testing.T) {
 	client, _ := newClient(newSet(3))
 	for _, step := range [][2]int32{{3, 5}, {3, 5}, {5, 4}, {5, 4}, {4, 3}, {4, 3}} {
 		require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", step[0], step[1]))
-		require.NoError(t, client.ForgetSurges(t.Context(), them, namespace))
+		require.NoError(t, client.RemoveSurgeRecords(t.Context(), them, namespace))
 		set := readSet(t, client)
-		mark, _ := kube.SurgeOf(us, set)
-		assert.Equal(t, kube.SurgeMark{Before: 3, Set: step[1]}, mark)
+		mark, _ := kube.SurgeRecordOf(us, set)
+		assert.Equal(t, kube.SurgeRecord{Before: 3, Current: step[1]}, mark)
 		assert.Equal(t, step[1], *set.Spec.Replicas)
 	}
-	require.NoError(t, client.ForgetSurges(t.Context(), us, namespace))
+	require.NoError(t, client.RemoveSurgeRecords(t.Context(), us, namespace))
 	assert.Empty(t, readSet(t, client).Annotations)
 }
 

@@ -129,8 +129,8 @@ func (c *Client) cacheNodes() {
 	go c.nodes.informer.RunWithContext(c.lifetime)
 }
 
-// Down lists the owner's nodes that are not Ready, by name. The watch behind it lasts until Close.
-func (c *Client) Down(ctx context.Context, owner Owner) ([]model.PoolNode, error) {
+// NotReadyNodes lists the owner's nodes that are not Ready, by name. The watch behind it lasts until Close.
+func (c *Client) NotReadyNodes(ctx context.Context, owner Owner) ([]model.PoolNode, error) {
 	c.nodes.start.Do(c.cacheNodes)
 	if !c.nodes.informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), c.nodes.informer.HasSynced) {
 		return nil, ctx.Err()

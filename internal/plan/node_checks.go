@@ -182,7 +182,7 @@ func bindsEarly(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
 // unusedListenerNotes says which listeners Decant takes no care of.
 func unusedListenerNotes(found *observed.DiscoveredCluster, member model.Member) []string {
 	broker := address.Broker{Pod: address.Pod{Name: member.Pod}, Advertised: found.Identities[member.Pod].Identity.Advertised}
-	if unused := broker.Unused(); len(unused) > 0 && member.DiskAction != upgrade.FateKeep {
+	if unused := broker.UnusedListeners(); len(unused) > 0 && member.DiskAction != upgrade.FateKeep {
 		return []string{fmt.Sprintf("The brokers of %s advertise bare pod names on listener %s, as the Redpanda chart does without external.domain and external.addresses. "+
 			"No DNS has such names, so Decant counts that listener as unused.", member.Cluster, wording.Enumerate(unused))}
 	}

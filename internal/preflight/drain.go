@@ -54,10 +54,10 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(e.pod), Message: "its eviction would be refused: " + refusal.Message}
 	workload := inventory.WorkloadNameOf(e.pod)
 	switch cause := drain.LastingRefusal(r.Snapshot.Objects, e.pod, r.Now); {
-	case refusal.Budget && cause != "" && e.blocks:
+	case refusal.ByPDB && cause != "" && e.blocks:
 		r.block(blocker.Reason, blocker.Subject, fmt.Sprintf("%s That will last, because %s. A broker on %s would stay down meanwhile", blocker.Message, cause, e.pod.Spec.NodeName),
 			"Repair that workload, or give its PodDisruptionBudget unhealthyPodEvictionPolicy: AlwaysAllow, or move this pod off the node.")
-	case refusal.Budget && cause != "":
+	case refusal.ByPDB && cause != "":
 		r.note("The drain will wait for %s %s, because %s.", workload.Kind, workload, cause)
 	case refusal.Temporary:
 		r.note("An eviction of a pod of %s %s is refused just now, and the drain would wait: %s", workload.Kind, workload, refusal.Message)

@@ -22,7 +22,7 @@ func (r *rehearsal) checkReplicas(context.Context) error {
 			}
 			if member.IsScaledDown() {
 				r.Blockers = append(r.Blockers, conflicts.CheckReplicasOwner(r.Snapshot.Objects, r.Request, set, "StatefulSet")...)
-			} else if hpa := conflicts.AutoscalerOf(r.Snapshot.Objects, set, "StatefulSet"); hpa != nil {
+			} else if hpa := conflicts.HPAOf(r.Snapshot.Objects, set, "StatefulSet"); hpa != nil {
 				r.note("HorizontalPodAutoscaler %s may scale StatefulSet %s during the upgrade, which adds or removes a broker.", hpa.Name, inventory.NameOf(set))
 			}
 		}

@@ -60,8 +60,8 @@ type Creator[T any] interface {
 	Create(ctx context.Context, object T, options metav1.CreateOptions) (T, error)
 }
 
-// Create creates a surge object. It accepts an existing object of that name only if Decant has made it.
-func Create[T metav1.Object](ctx context.Context, objects Creator[T], owner kube.Owner, object T) error {
+// CreateSurgeObject creates a surge object. It accepts an existing object of that name only if Decant has made it.
+func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T], owner kube.Owner, object T) error {
 	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {
 	case err == nil && existing.GetAnnotations()[addedByAnnotation] == "":
@@ -76,8 +76,8 @@ func Create[T metav1.Object](ctx context.Context, objects Creator[T], owner kube
 	return err
 }
 
-// Delete deletes an object that Decant has made, unless it has changed since it was read.
-func Delete(ctx context.Context, remove func(context.Context, string, metav1.DeleteOptions) error, object metav1.Object) error {
+// DeleteSurgeObject deletes an object that Decant has made, unless it has changed since it was read.
+func DeleteSurgeObject(ctx context.Context, remove func(context.Context, string, metav1.DeleteOptions) error, object metav1.Object) error {
 	if object.GetAnnotations()[addedByAnnotation] == "" {
 		return nil
 	}

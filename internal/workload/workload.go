@@ -127,7 +127,7 @@ type Surplus struct {
 	// Removed are the pods that the upgrade has taken out already. An interruption may have left their PVCs.
 	Removed []string
 	// Keep, if set, says why they must all stay.
-	Keep string
+	KeepReason string
 }
 
 // Access is what one attempt of an activity gives a kind.
@@ -147,8 +147,8 @@ type Wait struct {
 	Blockers []upgrade.Blocker
 }
 
-// Over reports whether nothing is left to wait for.
-func (w Wait) Over() bool { return w.Pending == "" && len(w.Blockers) == 0 }
+// Done reports whether nothing is left to wait for.
+func (w Wait) Done() bool { return w.Pending == "" && len(w.Blockers) == 0 }
 
 // Resolver looks up DNS records. A *net.Resolver is one.
 type Resolver interface {
@@ -161,8 +161,8 @@ func LeavesItsMachine(s observed.Snapshot, request upgrade.Request, member model
 	return member.ChangesMachine() && request.Trigger != upgrade.TriggerHold && inventory.NodeReady(cmp.Or(s.Node(member.Node), &corev1.Node{}))
 }
 
-// NameIsTaken blocks a surge whose temporary workload needs the name of somebody else's object.
-func NameIsTaken(other fmt.Stringer) upgrade.Blocker {
+// NameTakenBlocker blocks a surge whose temporary workload needs the name of somebody else's object.
+func NameTakenBlocker(other fmt.Stringer) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonSurge, Subject: other.String(),
 		Message: "Decant needs this name for its temporary brokers, and did not create this object", Fix: "Delete it, or give it another name.",

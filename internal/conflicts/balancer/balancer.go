@@ -23,22 +23,22 @@ type AutoRebalancer interface {
 func Check(r *controller.Review) {
 	resource := inventory.FindCustom[AutoRebalancer](r.Snapshot.Objects, r.Cluster.Ref.Namespace, r.Cluster.Ref.Name)
 	for _, b := range r.Cluster.State.Balancers {
-		harmless := func(detail string) { r.List(b.Kind, b.Subject, upgrade.RivalHarmless, detail) }
+		harmless := func(detail string) { r.Report(b.Kind, b.Subject, upgrade.RivalHarmless, detail) }
 		why := fmt.Sprintf("%s %s, so it could fight Decant's moves", b.Name, b.AutomaticAction)
 		switch {
 		case len(r.Emptied) == 0:
 			harmless("this upgrade moves no replica")
 		case resource != nil && resource.RebalancesWhenScaled(): // the check of the pool has the blocker
-			r.List(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
+			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
 		case b.AutomaticAction == "":
 			harmless("it starts no rebalance by itself; ask for none during the upgrade")
-		case b.OnlyFillsNewBrokers && !r.Joined:
+		case b.OnlyFillsNewBrokers && !r.EmptyBrokerJoins:
 			harmless("no empty broker joins")
 		case b.NeedsConfirmation && r.Request.BalancerPaused:
 			harmless("the request says that it is paused")
 		// With a trigger the machine goes in any case. The request of a run that an earlier version began cannot say that it is paused.
 		case r.Request.Trigger != "" || r.Snapshot.Format1Defaults:
-			r.List(b.Kind, b.Subject, upgrade.RivalBlocks, why)
+			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, why)
 			r.Notes = append(r.Notes, fmt.Sprintf("In %s, %s. %s", b.Subject, why, b.Fix))
 		case b.NeedsConfirmation:
 			r.Block(b.Kind, b.Subject, why, b.Fix+" If Decant cannot see that it is off, set balancerPaused.")

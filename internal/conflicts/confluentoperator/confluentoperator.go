@@ -8,6 +8,6 @@ import (
 
 // Operators has the operator of the Kafka resource.
 var Operators = []controller.Operator{{
-	Rival: upgrade.RivalConfluentOperator, Group: "platform.confluent.io", Kind: "Kafka", Resource: "kafkas",
+	ReportedAs: upgrade.RivalConfluentOperator, Group: "platform.confluent.io", Kind: "Kafka", Resource: "kafkas",
 	Annotations: map[string]string{"platform.confluent.io/block-reconcile": "true"},
 }}

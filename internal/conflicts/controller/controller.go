@@ -35,7 +35,7 @@ type Autoscaler struct {
 
 // Operator says how to pause the operator of one kind of resource, which would otherwise undo a change of its StatefulSets.
 type Operator struct {
-	Rival upgrade.RivalKind
+	ReportedAs upgrade.RivalKind
 	// Resource is the kind's plural name in the API.
 	Group, Kind, Resource string
 	Annotations           map[string]string
@@ -62,10 +62,10 @@ type Review struct {
 	// Scaled is true if a StatefulSet's replicas change.
 	Scaled bool
 	// Emptied are the brokers whose replicas are moved off, and Joined is true if an empty broker joins for any of them.
-	Emptied []model.Member
-	Joined  bool
-	// Stranded are the pods that will be Pending, because their PVCs are on a cordoned node.
-	Stranded []*corev1.Pod
+	Emptied          []model.Member
+	EmptyBrokerJoins bool
+	// PendingPods are the pods that will be Pending, because their PVCs are on a cordoned node.
+	PendingPods []*corev1.Pod
 
 	Controllers []upgrade.Rival
 	Pauses      []model.OperatorPause
@@ -73,14 +73,14 @@ type Review struct {
 	Notes       []string
 }
 
-// List adds a controller to those that the plan lists.
-func (r *Review) List(kind upgrade.RivalKind, subject string, handling upgrade.RivalHandling, detail string) {
+// Report adds a controller to those that the plan lists.
+func (r *Review) Report(kind upgrade.RivalKind, subject string, handling upgrade.RivalHandling, detail string) {
 	r.Controllers = lists.AppendNew(r.Controllers, upgrade.Rival{Kind: kind, Subject: subject, Cluster: r.Cluster.Ref.String(), Handling: handling, Detail: detail})
 }
 
 // Block lists a controller that cannot be paused, and blocks the upgrade.
 func (r *Review) Block(kind upgrade.RivalKind, subject, why, fix string) {
-	r.List(kind, subject, upgrade.RivalBlocks, why)
+	r.Report(kind, subject, upgrade.RivalBlocks, why)
 	r.Blockers = lists.AppendNew(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonRival, Subject: r.Cluster.Ref.String(), Message: "in " + subject + ", " + why, Fix: fix})
 }
 

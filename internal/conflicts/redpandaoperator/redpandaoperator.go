@@ -28,10 +28,10 @@ const (
 
 // Operators are those of the resources Redpanda and Cluster.
 var Operators = []controller.Operator{{
-	Rival: upgrade.RivalRedpandaOperator, Group: "cluster.redpanda.com", Kind: "Redpanda", Resource: "redpandas", AdjustReasons: keepUnbinderPaused,
+	ReportedAs: upgrade.RivalRedpandaOperator, Group: "cluster.redpanda.com", Kind: "Redpanda", Resource: "redpandas", AdjustReasons: keepUnbinderPaused,
 	Annotations: map[string]string{managed: "false", pauseUnbinder: "true"}, Finalizer: "operator.redpanda.com/finalizer",
 }, {
-	Rival: upgrade.RivalRedpandaOperator, Group: "redpanda.vectorized.io", Kind: "Cluster", Resource: "clusters", AdjustReasons: keepUnbinderPaused,
+	ReportedAs: upgrade.RivalRedpandaOperator, Group: "redpanda.vectorized.io", Kind: "Cluster", Resource: "clusters", AdjustReasons: keepUnbinderPaused,
 	// Some of the operator's controllers read this resource's pause under one key, and some under the other.
 	Annotations: map[string]string{managed: "false", "redpanda.vectorized.io/managed": "false", pauseUnbinder: "true"},
 }}
@@ -105,7 +105,7 @@ func checkOperator(r *controller.Review, o operator) {
 
 	// The unbinder takes on the pods of any StatefulSet, and looks for a pause on the resource that their label names.
 	const fix = "Take --unbind-pvcs-after from the operator's flags, or leave these pods out with --unbinder-label-selector."
-	pods := slices.DeleteFunc(slices.Clone(r.Stranded), func(pod *corev1.Pod) bool { return !o.unbinds(pod) })
+	pods := slices.DeleteFunc(slices.Clone(r.PendingPods), func(pod *corev1.Pod) bool { return !o.unbinds(pod) })
 	switch {
 	case len(pods) == 0:
 	case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !pausesUnbinderFor(r, pod) }):
@@ -113,13 +113,13 @@ func checkOperator(r *controller.Review, o operator) {
 	case !o.isAtLeast(firstToPause):
 		checkUnbinder(r, o.subject, fmt.Sprintf("it heeds a pause only from v26.2.1, and its image has the tag %q", o.tag), fix)
 	default:
-		r.List(upgrade.RivalPVCUnbinder, o.subject, upgrade.RivalHeldOff, "it heeds the pause on "+r.Pauses[0].String())
+		r.Report(upgrade.RivalPVCUnbinder, o.subject, upgrade.RivalHeldOff, "it heeds the pause on "+r.Pauses[0].String())
 	}
 }
 
 func checkDecommissioner(r *controller.Review, subject, fix string) {
 	if !r.Scaled {
-		r.List(upgrade.RivalDecommissioner, subject, upgrade.RivalHarmless, "it acts on a StatefulSet that is scaled down, and none is")
+		r.Report(upgrade.RivalDecommissioner, subject, upgrade.RivalHarmless, "it acts on a StatefulSet that is scaled down, and none is")
 		return
 	}
 	r.Block(upgrade.RivalDecommissioner, subject,
@@ -128,8 +128,8 @@ func checkDecommissioner(r *controller.Review, subject, fix string) {
 }
 
 func checkUnbinder(r *controller.Review, subject, unpausable, fix string) {
-	if len(r.Stranded) == 0 {
-		r.List(upgrade.RivalPVCUnbinder, subject, upgrade.RivalHarmless, "it acts on local claims, and the members to stop have none")
+	if len(r.PendingPods) == 0 {
+		r.Report(upgrade.RivalPVCUnbinder, subject, upgrade.RivalHarmless, "it acts on local claims, and the members to stop have none")
 		return
 	}
 	r.Block(upgrade.RivalPVCUnbinder, subject, "a PVC unbinder would delete the claims of a member that waits for its cordoned node, and "+unpausable, fix)

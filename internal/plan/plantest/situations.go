@@ -195,7 +195,7 @@ func (w *World) DropPools(names ...string) {
 // Annotate gives an object an annotation of the world's upgrade.
 func (w *World) Annotate(meta *metav1.ObjectMeta, key, value string) {
 	w.Run = upgrade.Run{Upgrade: "ours", Run: "run"}
-	kube.Owner(w.Run).Stamp(meta)
+	kube.Owner(w.Run).Annotate(meta)
 	meta.Annotations[key] = value
 }
 

@@ -55,8 +55,8 @@ type Set struct {
 // Gap is something that only the user can supply.
 type Gap struct {
 	Message, Fix string
-	// StopsPod is true if the pod cannot start without it, so that nobody's word that clients can do without closes the gap.
-	StopsPod bool
+	// PreventsStart is true if the pod cannot start without it, so that nobody's word that clients can do without closes the gap.
+	PreventsStart bool
 }
 
 // isInside reports whether a listener's address is the pod's own in the cluster's network, which every pod has.
@@ -78,8 +78,8 @@ func (b Broker) outside() []Listener {
 	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return isInside(b.Object, l.Host) || l.Host == b.Name })
 }
 
-// Unused names the broker's listeners that advertise a bare pod name.
-func (b Broker) Unused() []string {
+// UnusedListeners names the broker's listeners that advertise a bare pod name.
+func (b Broker) UnusedListeners() []string {
 	var names []string
 	for _, listener := range b.Advertised {
 		if listener.Host == b.Name {
@@ -144,21 +144,21 @@ func (s Set) spellsOut(value string) bool {
 	return regexp.MustCompile(`(^|[^\w.-])` + regexp.QuoteMeta(value) + `($|[^\w.-])`).MatchString(s.Configuration)
 }
 
-// Reachable is the annotation on a workload by which a person confirms, for a list of
+// ReachableAnnotation is the annotation on a workload by which a person confirms, for a list of
 // pods, that clients outside reach each at its advertised address on whichever node it runs.
-const Reachable = "decant/reachable"
+const ReachableAnnotation = "decant/reachable"
 
-// Confirmed reports whether a person has confirmed that clients reach a pod.
-func Confirmed(object metav1.Object, pod string) bool {
+// IsConfirmed reports whether a person has confirmed that clients reach a pod.
+func IsConfirmed(object metav1.Object, pod string) bool {
 	return slices.Contains(confirmations(object), pod)
 }
 
 func confirmations(object metav1.Object) []string {
-	return strings.Fields(strings.ReplaceAll(object.GetAnnotations()[Reachable], ",", " "))
+	return strings.Fields(strings.ReplaceAll(object.GetAnnotations()[ReachableAnnotation], ",", " "))
 }
 
 // ConfirmCommand is the command that confirms the pods, beside those that are confirmed already.
 func ConfirmCommand(kind string, object metav1.Object, pods ...string) string {
 	pods = lists.AppendNew(confirmations(object), pods...)
-	return fmt.Sprintf("kubectl -n %s annotate --overwrite %s %s %s=%s", object.GetNamespace(), kind, object.GetName(), Reachable, strings.Join(pods, ","))
+	return fmt.Sprintf("kubectl -n %s annotate --overwrite %s %s %s=%s", object.GetNamespace(), kind, object.GetName(), ReachableAnnotation, strings.Join(pods, ","))
 }

@@ -112,7 +112,7 @@ func (s Set) shortList(samples []sample, pod Pod) *Gap {
 				Message: fmt.Sprintf("the variable %s lists one value for each broker (%s), and the surge broker %s would start with none", match[1], match[2], pod.Name),
 				Fix: fmt.Sprintf("Add the broker through its chart: raise the replicas to %d, and give the value that sets %s as many entries. The plan then needs no surge broker.",
 					pod.Ordinal+1, match[1]),
-				StopsPod: true,
+				PreventsStart: true,
 			}
 		}
 	}
@@ -139,9 +139,9 @@ func (s Set) missingKeys(pod Pod) (gaps []Gap) {
 		}
 		if len(missing) > 0 {
 			gaps = append(gaps, Gap{
-				Message:  fmt.Sprintf("Secret %s has keys for each broker, and none for the surge broker %s", secret, pod.Name),
-				Fix:      fmt.Sprintf("Add %s to that Secret. A certificate among them must be valid for the pod's name, %s.", strings.Join(missing, " and "), pod.Name),
-				StopsPod: true,
+				Message:       fmt.Sprintf("Secret %s has keys for each broker, and none for the surge broker %s", secret, pod.Name),
+				Fix:           fmt.Sprintf("Add %s to that Secret. A certificate among them must be valid for the pod's name, %s.", strings.Join(missing, " and "), pod.Name),
+				PreventsStart: true,
 			})
 		}
 	}

@@ -30,8 +30,8 @@ var (
 	dependsOnReplicas = regexp.MustCompile(`ADVERTISED_[A-Z]+_ADDRESSES|(\[|\bcase\s+)"?\$?\{?(POD_ORDINAL|BROKER_INDEX)\b`)
 )
 
-// ErrListed means that the chart's values give each broker an address or a port of its own, so none follows for a further broker.
-var ErrListed = errors.New("the chart's values list an outside address or port for each broker")
+// ErrPerBrokerAddresses means that the chart's values give each broker an address or a port of its own, so none follows for a further broker.
+var ErrPerBrokerAddresses = errors.New("the chart's values list an outside address or port for each broker")
 
 // SecretOf names the Secret from which the pod's init container runs the script, or returns "".
 func SecretOf(pod *corev1.PodSpec) string {
@@ -74,7 +74,7 @@ func Extend(script string, pods int) (string, error) {
 		// The chart repeats one entry for all replicas when a variable, such as the pod's name, makes the address.
 		entry := list.entries[0]
 		if len(slices.Compact(slices.Clone(list.entries))) > 1 || !strings.Contains(entry, "$") {
-			return "", ErrListed
+			return "", ErrPerBrokerAddresses
 		}
 		added := fmt.Sprintf("%s+=(%s)%s", list.name, entry, addedByDecant)
 		lines = slices.Insert(lines, list.last+1, slices.Repeat([]string{added}, missing)...)

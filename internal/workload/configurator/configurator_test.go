@@ -76,8 +76,8 @@ func TestAScriptThatNeedsNoEntryIsLeftAlone(t *testing.T) {
 func TestNoAddressIsMadeUp(t *testing.T) {
 	known := internalOnly + threeOf("KAFKA", "${SERVICE_NAME}")
 	for name, c := range map[string]struct{ script, cause string }{
-		"listed addresses":      {internalOnly + listOf("KAFKA", "a.example.com", "b.example.com", "c.example.com"), ErrListed.Error()},
-		"one fixed address":     {internalOnly + threeOf("KAFKA", "a.example.com"), ErrListed.Error()},
+		"listed addresses":      {internalOnly + listOf("KAFKA", "a.example.com", "b.example.com", "c.example.com"), ErrPerBrokerAddresses.Error()},
+		"one fixed address":     {internalOnly + threeOf("KAFKA", "a.example.com"), ErrPerBrokerAddresses.Error()},
 		"another script":        {"echo hunter2", "does not set advertised_kafka_api"},
 		"another list":          {known + `PORT=${PORTS[$POD_ORDINAL]} # hunter2`, "picks a value"},
 		"a case by ordinal":     {known + `case "$POD_ORDINAL" in`, "picks a value"},

@@ -80,10 +80,10 @@ func unreadSetup(found *observed.DiscoveredCluster) []upgrade.Blocker {
 func unconfirmed(set *appsv1.StatefulSet, pod string, gaps []address.Gap, all ...string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, gap := range gaps {
-		if gap.StopsPod {
+		if gap.PreventsStart {
 			blockers = append(blockers, upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + pod, Message: gap.Message, Fix: gap.Fix})
 		}
-		if gap.StopsPod || address.Confirmed(set, pod) {
+		if gap.PreventsStart || address.IsConfirmed(set, pod) {
 			continue
 		}
 		if configurator.SecretOf(&set.Spec.Template.Spec) != "" {

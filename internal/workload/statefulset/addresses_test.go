@@ -69,7 +69,7 @@ func useNodePort(w *plantest.World) {
 }
 
 func confirm(w *plantest.World, pods string) {
-	w.FirstStatefulSet().Annotations = map[string]string{address.Reachable: pods}
+	w.FirstStatefulSet().Annotations = map[string]string{address.ReachableAnnotation: pods}
 }
 
 func mountKeys(keys ...string) func(*plantest.World) {

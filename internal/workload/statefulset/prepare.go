@@ -75,7 +75,7 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 					return workload.Wait{}, err
 				}
 			}
-			if first.Over() {
+			if first.Done() {
 				first = awaitReachable(ctx, a.DNS, original, &service)
 			}
 		}
@@ -101,7 +101,7 @@ func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef
 }
 
 func add[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject, client workload.Creator[T], object T) error {
-	return workload.AddSurgeObject(ctx, a, cluster, entry, func() error { return workload.Create(ctx, client, a.Owner, object) })
+	return workload.AddSurgeObject(ctx, a, cluster, entry, func() error { return workload.CreateSurgeObject(ctx, client, a.Owner, object) })
 }
 
 // extendScript gives the Redpanda chart's start-up script an address for each ordinal below pods.
@@ -154,7 +154,7 @@ func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace 
 	case set.Name == "":
 		return false, nil
 	}
-	return false, workload.Delete(ctx, a.Kube.API().AppsV1().StatefulSets(namespace).Delete, set)
+	return false, workload.DeleteSurgeObject(ctx, a.Kube.API().AppsV1().StatefulSets(namespace).Delete, set)
 }
 
 func deleteNamed[T metav1.Object, L any](ctx context.Context, client clientset.Resource[T, L], name string) error {
@@ -162,7 +162,7 @@ func deleteNamed[T metav1.Object, L any](ctx context.Context, client clientset.R
 	if err != nil {
 		return kube.IgnoreNotFound(err)
 	}
-	return workload.Delete(ctx, client.Delete, object)
+	return workload.DeleteSurgeObject(ctx, client.Delete, object)
 }
 
 func (Kind) SurgeNeeds(surge model.Surge) (needs []kube.Permission) {
@@ -185,7 +185,7 @@ func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.Stat
 	// The confirmation names the UID, so that none from an earlier upgrade holds for a new load balancer.
 	confirmation := fmt.Sprintf("%s@%.8s", service.Name, service.UID)
 	switch {
-	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || address.Confirmed(set, confirmation):
+	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || address.IsConfirmed(set, confirmation):
 		return workload.Wait{}
 	case service.UID == "":
 		return workload.Wait{Pending: fmt.Sprintf("Service %s to be created", service.Name)}

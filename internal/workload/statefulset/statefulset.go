@@ -113,32 +113,32 @@ func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.Cl
 		return nil
 	}
 	surplus := &workload.Surplus{Workload: described{set}, Subject: inventory.NameOf(set)}
-	if *set.Spec.Replicas != mark.Set {
-		surplus.Keep = fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)
+	if *set.Spec.Replicas != mark.Current {
+		surplus.KeepReason = fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)
 	}
-	for position := mark.Set - 1; position >= mark.Before; position-- {
+	for position := mark.Current - 1; position >= mark.Before; position-- {
 		surplus.Pods = append(surplus.Pods, inventory.PodName(set, position))
 	}
 	return surplus
 }
 
 // findSurged finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
-func findSurged(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeMark) {
+func findSurged(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeRecord) {
 	for i := range objects.StatefulSets {
 		set := &objects.StatefulSets[i]
 		first := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
-		if mark, ours := kube.SurgeOf(a.Owner, set); ours && mark.Set > mark.Before && a.IsBroker(cluster, first) {
+		if mark, ours := kube.SurgeRecordOf(a.Owner, set); ours && mark.Current > mark.Before && a.IsBroker(cluster, first) {
 			return set, mark
 		}
 	}
-	return nil, kube.SurgeMark{}
+	return nil, kube.SurgeRecord{}
 }
 
 // Release looks for the StatefulSet again, since its name is not passed on.
 func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, _ string) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: cluster.Namespace})
 	if set, _ := findSurged(objects, a, cluster); err == nil && set != nil {
-		err = a.Kube.ForgetSurges(ctx, a.Owner, cluster.Namespace, set.Name)
+		err = a.Kube.RemoveSurgeRecords(ctx, a.Owner, cluster.Namespace, set.Name)
 	}
 	return workload.Wait{}, err
 }
@@ -148,8 +148,8 @@ func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Mem
 	if err != nil {
 		return false, workload.Wait{}, err
 	}
-	mark, ours := kube.SurgeOf(a.Owner, set)
-	return ours && mark.Set <= member.Position, workload.Wait{}, nil
+	mark, ours := kube.SurgeRecordOf(a.Owner, set)
+	return ours && mark.Current <= member.Position, workload.Wait{}, nil
 }
 
 // RemoveMember fails unless the member is the last, since a StatefulSet shrinks only from its end.

@@ -60,7 +60,7 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 		} else if set, surge.CopyOf = move.StatefulSet(copied.Namespace, copied.Name), template.Name; set == nil {
 			set = copied
 		} else if set.Labels[model.CopyOfLabel] != template.Name {
-			blockers = append(blockers, workload.NameIsTaken(described{set}))
+			blockers = append(blockers, workload.NameTakenBlocker(described{set}))
 		}
 	}
 	surge.StatefulSet, surge.From = set.Name, *set.Spec.Replicas
@@ -87,7 +87,7 @@ func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet)
 	extended, err := configurator.Extend(script, int(inventory.OrdinalOf(last))+1)
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + secret}
 	switch replicas := int(surge.From) + surge.Brokers; {
-	case errors.Is(err, configurator.ErrListed):
+	case errors.Is(err, configurator.ErrPerBrokerAddresses):
 		blocker.Message = fmt.Sprintf("%v, and have none for the surge broker %s", err, last)
 		blocker.Fix = fmt.Sprintf("Add the broker through the chart: set statefulset.replicas to %d, and give external.addresses, and any advertisedPorts that has several, %[1]d entries. "+
 			"Once `rpk cluster info` lists %s at its address, the plan needs no surge broker.", replicas, last)
@@ -138,8 +138,8 @@ func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.Stateful
 
 func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
 	for _, set := range observed.StatefulSetsOf(s.Objects, cluster) {
-		if mark, ours := kube.SurgeOf(kube.Owner(s.Run), set); ours {
-			brokers += max(0, int(mark.Set-mark.Before))
+		if mark, ours := kube.SurgeRecordOf(kube.Owner(s.Run), set); ours {
+			brokers += max(0, int(mark.Current-mark.Before))
 		}
 	}
 	return brokers

@@ -148,7 +148,7 @@ func deletesClaims(o inventory.Objects, pool *NodePool) bool {
 
 // checkNodePorts blocks a broker that keeps its id, and with it a host that was written down for its old machine.
 func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.Member, kafka *Kafka) (blockers []upgrade.Blocker) {
-	if kafka == nil || member.VoterOnly || !workload.LeavesItsMachine(s, request, member) || address.Confirmed(kafka, member.Pod) {
+	if kafka == nil || member.VoterOnly || !workload.LeavesItsMachine(s, request, member) || address.IsConfirmed(kafka, member.Pod) {
 		return nil
 	}
 	for _, listener := range kafka.Spec.Kafka.Listeners {

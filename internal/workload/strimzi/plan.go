@@ -35,7 +35,7 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 		pool = &NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: template.Namespace, Name: template.Name + "-surge", Labels: template.Labels}}
 		pool.Spec.Storage = template.Spec.Storage
 	case pool.Labels[model.CopyOfLabel] != template.Name:
-		blockers = append(blockers, workload.NameIsTaken(pool))
+		blockers = append(blockers, workload.NameTakenBlocker(pool))
 	}
 	surge.Pool, surge.CopyOf = pool.Name, template.Name
 	cluster := move.Projected
@@ -80,7 +80,7 @@ func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.Cl
 			Pods: pool.podNames(mark.surplus()), OneAtATime: true, Removed: pool.podNames(mark.departed()),
 		}
 		if wrong := pool.compareWith(mark).Wrong; wrong != "" {
-			surplus.Keep = fmt.Sprintf("%s is not as Decant left it: %s", pool, wrong)
+			surplus.KeepReason = fmt.Sprintf("%s is not as Decant left it: %s", pool, wrong)
 		}
 		return surplus
 	}

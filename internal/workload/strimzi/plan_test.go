@@ -324,6 +324,6 @@ func TestAStrimziBrokerThatKeepsItsIDMustNotAdvertiseItsOldMachine(t *testing.T)
 	w.Kafka().Spec.Kafka.Listeners, w.Request.Disk = []strimzi.KafkaListener{listener}, upgrade.DiskRebuild
 	plantest.Situation{Reason: upgrade.ReasonAddress, Says: "annotate --overwrite kafka events decant/reachable=events-brokers-0`"}.Check(t, w.Plan("old-0").Blockers)
 	assert.Empty(t, w.Plan("old-1").Blockers)
-	w.Kafka().Annotations = map[string]string{address.Reachable: "events-brokers-0"}
+	w.Kafka().Annotations = map[string]string{address.ReachableAnnotation: "events-brokers-0"}
 	assert.Empty(t, w.Plan("old-0").Blockers)
 }

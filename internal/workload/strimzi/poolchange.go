@@ -96,7 +96,7 @@ func (p *NodePool) declaredNext(mark poolChange) string {
 // changeOf reads what the owner has asked of a pool. If that is nothing, the mark says that the pool is to stay as it is.
 func changeOf(owner kube.Owner, pool *NodePool) (poolChange, bool) {
 	var mark poolChange
-	if owner.Holds(pool) && json.Unmarshal([]byte(pool.Annotations[changeAnnotation]), &mark) == nil {
+	if owner.HasLocked(pool) && json.Unmarshal([]byte(pool.Annotations[changeAnnotation]), &mark) == nil {
 		return mark, true
 	}
 	return poolChange{IDs: slices.Clone(pool.Status.NodeIDs)}, false
@@ -123,7 +123,7 @@ func resize(owner kube.Owner, pool *NodePool, mark poolChange, annotation string
 	} else {
 		mark.IDs = slices.DeleteFunc(mark.IDs, func(id int32) bool { return slices.Contains(ids, id) })
 	}
-	owner.Stamp(&pool.ObjectMeta)
+	owner.Annotate(&pool.ObjectMeta)
 	restoreAnnotation(pool, mark)
 	mark.Annotation, mark.Changed, mark.Earlier = annotation, ids, nil
 	if earlier, had := pool.Annotations[annotation]; had {

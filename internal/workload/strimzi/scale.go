@@ -193,7 +193,7 @@ func returnToPool(ctx context.Context, a workload.Access, member model.Member) (
 
 func (Kind) RestoreRemoved(ctx context.Context, a workload.Access, o inventory.Objects, cluster model.ClusterRef) (workload.Wait, error) {
 	for pool, mark := range changedPools(o, a.Owner, cluster) {
-		if wait, err := restoreRemovedFrom(ctx, a, o, cluster, pool, mark); err != nil || !wait.Over() {
+		if wait, err := restoreRemovedFrom(ctx, a, o, cluster, pool, mark); err != nil || !wait.Done() {
 			return wait, err
 		}
 	}
@@ -246,7 +246,7 @@ func (Kind) Release(ctx context.Context, a workload.Access, cluster model.Cluste
 		if pending == "" {
 			restoreAnnotation(pool, mark)
 			delete(pool.Annotations, changeAnnotation)
-			kube.Unstamp(&pool.ObjectMeta)
+			kube.RemoveOwnerAnnotations(&pool.ObjectMeta)
 		}
 		return pending, nil
 	})
@@ -284,7 +284,7 @@ func (k Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model
 			if err != nil {
 				return err
 			}
-			return workload.Create(ctx, customObjects{pools}, a.Owner, brokerPoolLike(original, surge.Pool))
+			return workload.CreateSurgeObject(ctx, customObjects{pools}, a.Owner, brokerPoolLike(original, surge.Pool))
 		})
 	})
 }
@@ -296,7 +296,7 @@ func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace 
 		if stays = pool.Spec.Replicas+len(pool.Status.NodeIDs) > 0; stays {
 			return nil
 		}
-		return workload.Delete(ctx, customObjects{pools}.Delete, pool)
+		return workload.DeleteSurgeObject(ctx, customObjects{pools}.Delete, pool)
 	})
 	return stays, kube.IgnoreNotFound(err)
 }

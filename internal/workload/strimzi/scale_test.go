@@ -392,7 +392,7 @@ func TestATrialBlamesDrainCleanerOnlyIfNothingElseObjects(t *testing.T) {
 func TestACleanupReturnsNoBrokerWhoseClaimHasGoneSinceItWasRead(t *testing.T) {
 	pool := &strimzi.NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "brokers"}}
 	pool.Spec.Replicas, pool.Spec.Storage.Type, pool.Status.NodeIDs = 1, "persistent-claim", []int32{1}
-	us.Stamp(&pool.ObjectMeta)
+	us.Annotate(&pool.ObjectMeta)
 	pool.Annotations["decant/node-ids"] = `{"cluster":"streaming/broker","ids":[1],"successors":{"0":1}}`
 	pvc := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "data-" + pool.PodName(0), UID: "recorded"}}
 	for _, live := range [][]runtime.Object{{&pvc}, nil} {

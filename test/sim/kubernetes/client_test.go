@@ -25,7 +25,7 @@ func TestRealClientMovesABrokerAndLeavesNoAnnotationOrTaint(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx, old, untouched := t.Context(), w.process(0), w.Node("node-0").DeepCopy()
 		machine := model.MachineOf(untouched)
-		denied, err := w.kube.Denied(ctx, kube.Needs{Namespaces: []string{namespace}})
+		denied, err := w.kube.MissingPermissions(ctx, kube.Needs{Namespaces: []string{namespace}})
 		require.NoError(t, err)
 		require.Empty(t, denied)
 		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
@@ -72,7 +72,7 @@ func TestPreconditionsStopALateRequest(t *testing.T) {
 		w.Cordon(node.Name, true)
 		w.advance(time.Minute)
 		w.changes = nil
-		require.NoError(t, w.kube.ForcePod(ctx, pod))
+		require.NoError(t, w.kube.ForceDeletePod(ctx, pod))
 		require.NoError(t, w.kube.DeleteNode(ctx, model.Machine{Node: node.Name, UID: "another"}))
 		stale := `{"metadata":{"resourceVersion":"` + node.ResourceVersion + `"},"spec":{"unschedulable":null}}`
 		_, err = w.kube.API().CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, []byte(stale), metav1.PatchOptions{})
@@ -100,7 +100,7 @@ func TestALockHasOneOwnerAndOneWriter(t *testing.T) {
 		ctx, cluster := t.Context(), model.ClusterRef{Namespace: namespace, Name: "broker", ID: "id"}
 		require.NoError(t, w.kube.LockCluster(ctx, owner, cluster))
 		require.ErrorContains(t, w.kube.LockCluster(ctx, kube.Owner{Upgrade: "april"}, cluster), "held by upgrade march")
-		holders, err := w.kube.Holders(ctx, namespace)
+		holders, err := w.kube.ClusterLockHolders(ctx, namespace)
 		require.NoError(t, err)
 		require.Equal(t, map[string]string{"streaming/broker": "march"}, holders)
 
@@ -195,14 +195,14 @@ func TestWatchesWakeTheClientAndFeedItsInformer(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx := t.Context()
 		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
-		down, err := w.kube.Down(ctx, owner)
+		down, err := w.kube.NotReadyNodes(ctx, owner)
 		require.NoError(t, err)
 		require.Empty(t, down)
 		synctest.Wait()
 		woken := w.kube.WatchDrain(ctx, "node-1")
 		w.PowerOff("node-0")
 		w.advance(time.Minute)
-		down, err = w.kube.Down(ctx, owner)
+		down, err = w.kube.NotReadyNodes(ctx, owner)
 		require.NoError(t, err)
 		require.Equal(t, []model.PoolNode{{Name: "node-0", Rack: "zone-0"}}, down)
 

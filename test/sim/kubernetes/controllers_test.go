@@ -124,7 +124,7 @@ func TestAReplacementPodAvoidsPreferNoScheduleNodesIfItCan(t *testing.T) {
 			avoid []string
 			node  string
 		}{{[]string{"node-0", "node-3"}, "node-1"}, {[]string{"node-0", "node-1", "node-2", "node-3"}, "node-3"}} {
-			require.NoError(t, w.kube.Steer(t.Context(), owner, step.avoid))
+			require.NoError(t, w.kube.SetAvoidTaints(t.Context(), owner, step.avoid))
 			w.DeletePod("web", w.Pods()[3].Name)
 			w.advance(10 * time.Second)
 			w.requireReadyOn(step.node, w.Pods()[3])
@@ -202,7 +202,7 @@ func TestAForceDeletedPodKeepsRunningWhileItsMachineIsIsolated(t *testing.T) {
 		cutOff := w.process(0)
 		w.Isolate("node-0", true)
 		w.advance(time.Minute)
-		require.NoError(t, w.kube.ForcePod(t.Context(), w.broker(0)))
+		require.NoError(t, w.kube.ForceDeletePod(t.Context(), w.broker(0)))
 		require.NoError(t, w.kube.DeletePVC(t.Context(), w.pvc()))
 		w.advance(time.Minute)
 		w.requireReadyOn("node-3", w.broker(0))
