@@ -58,7 +58,7 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 		}
 		by, waiting := a.awaitArrival(in.Member.String(), arrival)
 		if waiting && in.Replaced {
-			by.blockers = append(by.blockers, antiaffinity.LacksNode(snapshot, in.Member)...)
+			by.blockers = append(by.blockers, antiaffinity.NoNodeBlockers(snapshot, in.Member)...)
 		}
 		if waiting && in.Member.VoterOnly { // only the cluster's own answer shows that its pod is a member
 			by.blockers = append(by.blockers, health.DownNodeBlockers(snapshot, found)...)

@@ -165,7 +165,7 @@ func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Bal
 // moving reports a movement's progress, and blocks one that has stood still.
 // That takes less time if the system itself names a cause.
 func (a *Activities) moving(meter *progress.Meter, subject, waitingFor string, movement system.Movement) waitReason {
-	progress := meter.Read(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
+	progress := meter.Update(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
 	limit, cause := a.StallAfter, "the cluster names no cause"
 	if len(movement.Obstacles) > 0 {
 		limit, cause = min(limit, errorGracePeriod), strings.Join(movement.Obstacles, "; ")

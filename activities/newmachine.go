@@ -84,10 +84,10 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine)
 // judgeMachine says why a new machine is not usable, or returns no fault, and how long that may last before it blocks.
 func (a *Activities) judgeMachine(ctx context.Context, call Call, in NewMachine) (node *corev1.Node, fault string, grace time.Duration, err error) {
 	objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
-	if node, fault = objects.Node(in.Name), plan.Unusable(objects, in.Name, in.Like); err != nil || fault != "" {
+	if node, fault = objects.Node(in.Name), plan.WhyUnusable(objects, in.Name, in.Like); err != nil || fault != "" {
 		return node, fault, a.StallAfter, err
 	}
-	if fault = plan.Mismatch(node, in.Expect); fault == "" && len(in.Brokers) > 0 {
+	if fault = plan.WhyNotUpgraded(node, in.Expect); fault == "" && len(in.Brokers) > 0 {
 		var snapshot observed.Snapshot
 		if snapshot, err = a.snapshot(ctx, kube.Scope{ForPlanning: true}); err == nil {
 			fault, err = preflight.WhyUnschedulableOnNewMachine(ctx, a.rehearsalEnvironment(call, snapshot), node, in.Brokers)
@@ -100,11 +100,11 @@ func (a *Activities) judgeMachine(ctx context.Context, call Call, in NewMachine)
 func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		node, err := a.Kube.Node(ctx, in.Name)
-		if err != nil || node == nil || plan.Mismatch(node, in.Expect) == "" {
+		if err != nil || node == nil || plan.WhyNotUpgraded(node, in.Expect) == "" {
 			return doneUnless(err)
 		}
 		return waitFor[Nothing](a.blockedBy(upgrade.Blocker{
-			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: "it is not upgraded as expected: " + plan.Mismatch(node, in.Expect),
+			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: "it is not upgraded as expected: " + plan.WhyNotUpgraded(node, in.Expect),
 			Fix: "Finish upgrading it, and the upgrade goes on by itself. Or abort.",
 		}))
 	})

@@ -71,7 +71,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	}
 	snapshot.Rebuilds = call.Rebuilds
 	snapshot.AddDeletedNodes(model.MachinesNamed(request.Nodes...)...)
-	nodes, err := plan.Resolve(snapshot.Objects, request)
+	nodes, err := plan.ResolveNodes(snapshot.Objects, request)
 	if err != nil {
 		return model.Decision{}, err
 	}

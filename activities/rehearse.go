@@ -63,7 +63,7 @@ func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request u
 		}
 	}
 	decision.AddFindings(findings.Blockers, findings.Notes)
-	plan.Trim(&decision)
+	plan.TruncateBlockers(&decision)
 	return decision, err
 }
 

@@ -35,7 +35,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 	mayPatch := map[string]bool{in.Cluster.Namespace: true}
 	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		snapshot, found, err := session{a: a, ref: in.Cluster}.discover(ctx)
-		if err != nil || antiaffinity.Scheduled(snapshot.Objects, in) {
+		if err != nil || antiaffinity.AllScheduled(snapshot.Objects, in) {
 			return doneUnless(err)
 		}
 		if err := a.untaintFinished(ctx, call, snapshot, in.Cluster); err != nil {
@@ -58,7 +58,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 			if mayPatch[pod.Namespace] && !in.IsFor(pod) {
 				exempt = append(exempt, pod)
 			} else if !mayPatch[pod.Namespace] && in.IsReservation {
-				nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WaitsFor(snapshot.Objects, pod, node) })
+				nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WouldFitWithoutTaints(snapshot.Objects, pod, node) })
 			}
 		}
 		if err := a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes); err != nil {
@@ -80,7 +80,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 func (a *Activities) untaintFinished(ctx context.Context, call Call, snapshot observed.Snapshot, cluster model.ClusterRef) error {
 	all, err := a.Kube.Separations(ctx, call.Owner, cluster)
 	for _, other := range all {
-		if err == nil && other.Replaces == nil && antiaffinity.Scheduled(snapshot.Objects, other) {
+		if err == nil && other.Replaces == nil && antiaffinity.AllScheduled(snapshot.Objects, other) {
 			err = a.Kube.RemoveSeparationTaints(ctx, call.Owner, other)
 		}
 	}
@@ -111,7 +111,7 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, found)); err != nil {
 					return nil, err
 				}
-			case pod != "" && !antiaffinity.Yields(snapshot.Objects, other, own):
+			case pod != "" && !antiaffinity.MayOvertake(snapshot.Objects, other, own):
 				wait = &safety.Objection{Pending: fmt.Sprintf("pod %s to be scheduled first, so that the two do not land on one machine", pod)}
 			}
 		}

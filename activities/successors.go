@@ -61,7 +61,7 @@ func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in Successo
 		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
 			return waitFor[Nothing](a.recovering(blockers))
 		}
-		if id, how := plan.Misplaced(in.Successors, found.State); how != "" {
+		if id, how := plan.SuccessorInWrongRack(in.Successors, found.State); how != "" {
 			return doneUnless(&kube.InterferenceError{
 				Subject: namespace + "/" + pods[slices.Index(ids, id)], Change: how,
 				Fix: "Abort, which removes it. Start again once the old broker's rack has a free node that the scheduler will choose.",

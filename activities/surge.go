@@ -128,12 +128,12 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	}
 	removal := plan.DecideSurgeRemoval(snapshot, found, surplus, patient)
 	switch {
-	case removal.Pending != "":
-		return waitFor[SurgeBrokers](s.a.expecting(surplus.Subject, "%s", removal.Pending))
-	case len(removal.Recovering) > 0:
-		return waitFor[SurgeBrokers](s.a.recovering(removal.Recovering))
+	case removal.WaitingFor != "":
+		return waitFor[SurgeBrokers](s.a.expecting(surplus.Subject, "%s", removal.WaitingFor))
+	case len(removal.HealthBlockers) > 0:
+		return waitFor[SurgeBrokers](s.a.recovering(removal.HealthBlockers))
 	}
-	surge.Members, surge.Bytes, surge.Keep = removal.Members, map[string]upgrade.Bytes{}, removal.Keep
+	surge.Members, surge.Bytes, surge.Keep = removal.Members, map[string]upgrade.Bytes{}, removal.KeepReason
 	for _, member := range surge.Members {
 		if _, bytes := found.State.Load(member.ID); !member.Unregistered {
 			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)

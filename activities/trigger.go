@@ -37,7 +37,7 @@ func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigge
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[TriggerNode], error) {
 		objects, err := a.snapshot(ctx, kube.Scope{Node: in.Node})
 		if err == nil {
-			_, err = plan.Resolve(objects.Objects, upgrade.Request{Nodes: []string{in.Node}})
+			_, err = plan.ResolveNodes(objects.Objects, upgrade.Request{Nodes: []string{in.Node}})
 		}
 		if err != nil {
 			return failed[TriggerNode](err)

@@ -33,14 +33,14 @@ func NodesOutsideRack(s observed.Snapshot, cluster model.ClusterRef, within map[
 	free, rack := FreeNodesFor(s, cluster), labels.SelectorFromSet(within)
 	var names []string
 	for i := range s.Nodes {
-		if node := &s.Nodes[i]; !rack.Matches(labels.Set(node.Labels)) && (MayReopen(node) || slices.Contains(free, node.Name)) {
+		if node := &s.Nodes[i]; !rack.Matches(labels.Set(node.Labels)) && (IsTemporarilyUnschedulable(node) || slices.Contains(free, node.Name)) {
 			names = append(names, node.Name)
 		}
 	}
 	return names
 }
 
-// MayReopen is true of a node that is closed only by a cordon or a condition, which may end before the surge broker is scheduled.
-func MayReopen(node *corev1.Node) bool {
+// IsTemporarilyUnschedulable is true of a node that is closed only by a cordon or a condition, which may end before the surge broker is scheduled.
+func IsTemporarilyUnschedulable(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, "node.kubernetes.io/") })
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Record records whether the scheduler could put the member's next pod beside another broker, or another voter.
-func Record(s observed.Snapshot, member *model.Member, found *observed.DiscoveredCluster, pod *corev1.Pod) {
+// RecordConstraints records whether the scheduler could put the member's next pod beside another broker, or another voter.
+func RecordConstraints(s observed.Snapshot, member *model.Member, found *observed.DiscoveredCluster, pod *corev1.Pod) {
 	var voters []string
 	for _, voter := range found.State.Voters {
 		if member.Voter != nil && voter.Pod != "" && voter.Pod != pod.Name {
@@ -64,8 +64,8 @@ func selectsAway(o inventory.Objects, affinity *corev1.Affinity, other *corev1.P
 	})
 }
 
-// NewPods names the pods that the separation is for, as they are called now.
-func NewPods(o inventory.Objects, separation model.Separation) []string {
+// newPodNames names the pods that the separation is for, as they are called now.
+func newPodNames(o inventory.Objects, separation model.Separation) []string {
 	if separation.Replaces != nil {
 		return []string{o.WithCurrentPod(*separation.Replaces).Pod}
 	}
@@ -92,7 +92,7 @@ func NodesToAvoid(s observed.Snapshot, separation model.Separation, found *obser
 	if separation.Brokers {
 		others = slices.Concat(others, found.Pods)
 	}
-	exempt := slices.Concat(NewPods(s.Objects, separation), separation.MayShareWith)
+	exempt := slices.Concat(newPodNames(s.Objects, separation), separation.MayShareWith)
 	for _, name := range others {
 		pod := s.Pod(separation.Cluster.Namespace, name)
 		if pod == nil || slices.Contains(exempt, name) {
@@ -122,23 +122,23 @@ func NodesToAvoid(s observed.Snapshot, separation model.Separation, found *obser
 
 // freeNodesByRack reports whether a node of the member's rack could take its next pod now, and lists the nodes of other racks that could, now or in a moment.
 func freeNodesByRack(s observed.Snapshot, member model.Member) (inRack bool, elsewhere []*corev1.Node) {
-	next, known := scheduling.ReplacementOf(s.Objects, member)
-	taken := HostsOfPeers(s, member)
+	next, known := scheduling.ReplacementPod(s.Objects, member)
+	taken := NodesOfPeers(s, member)
 	for i := 0; known && i < len(s.Nodes); i++ {
 		switch node := &s.Nodes[i]; {
 		case taken[node.Name]:
 		case member.InRack(node):
 			inRack = inRack || scheduling.WhyUnschedulable(s.Objects, inventory.WithoutTaints(node, "decant/apart-"), next, scheduling.Changes{}) == ""
-		case scheduling.WhyNotSelected(s.Objects, node, next, scheduling.Changes{})+scheduling.WhyClosed(s.Objects, inventory.AsSchedulable(node), next, scheduling.Changes{}) == "":
+		case scheduling.WhyNotSelected(s.Objects, node, next, scheduling.Changes{})+scheduling.WhyNotAccepting(s.Objects, inventory.AsSchedulable(node), next, scheduling.Changes{}) == "":
 			elsewhere = append(elsewhere, node)
 		}
 	}
 	return inRack, elsewhere
 }
 
-// LacksNode blocks on a replacement that the scheduler has found no node for, and that none would take even without the taints that keep members apart.
+// NoNodeBlockers blocks on a replacement that the scheduler has found no node for, and that none would take even without the taints that keep members apart.
 // A node of another rack does not count, since Decant keeps the pod off it.
-func LacksNode(s observed.Snapshot, member model.Member) []upgrade.Blocker {
+func NoNodeBlockers(s observed.Snapshot, member model.Member) []upgrade.Blocker {
 	pod := s.Pod(member.Cluster.Namespace, member.Pod)
 	if pod == nil || pod.Spec.NodeName != "" || inventory.WhyNotRunning(pod) == "" {
 		return nil
@@ -158,8 +158,8 @@ func LacksNode(s observed.Snapshot, member model.Member) []upgrade.Blocker {
 	}}
 }
 
-// WaitsFor reports whether the scheduler has found no node for a pod, and only Decant's taints keep it off the named one.
-func WaitsFor(o inventory.Objects, pod *corev1.Pod, name string) bool {
+// WouldFitWithoutTaints reports whether the scheduler has found no node for a pod, and only Decant's taints keep it off the named one.
+func WouldFitWithoutTaints(o inventory.Objects, pod *corev1.Pod, name string) bool {
 	node := o.Node(name)
 	return inventory.WhyNotRunning(pod) != "" && inventory.NodeReady(node) && !node.Spec.Unschedulable && scheduling.WhyUnschedulable(o, inventory.AsSchedulable(node), scheduling.NextPod{Pod: withoutPVCs(pod)}, scheduling.Changes{}) == ""
 }
@@ -171,9 +171,9 @@ func withoutPVCs(pod *corev1.Pod) *corev1.Pod {
 	return &bare
 }
 
-// Scheduled reports whether every new pod has its node. The pod that is replaced does not count, nor a restart of it where it was.
-func Scheduled(o inventory.Objects, separation model.Separation) bool {
-	return !slices.ContainsFunc(NewPods(o, separation), func(name string) bool {
+// AllScheduled reports whether every new pod has its node. The pod that is replaced does not count, nor a restart of it where it was.
+func AllScheduled(o inventory.Objects, separation model.Separation) bool {
+	return !slices.ContainsFunc(newPodNames(o, separation), func(name string) bool {
 		pod, old := o.Pod(separation.Cluster.Namespace, name), separation.Replaces
 		if pod == nil || pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil {
 			return true
@@ -188,7 +188,7 @@ func Scheduled(o inventory.Objects, separation model.Separation) bool {
 
 // UnscheduledPod names a new pod of the separation that is waiting for a node, or is about to be created. It returns "" if there is none.
 func UnscheduledPod(o inventory.Objects, separation model.Separation) string {
-	for _, name := range NewPods(o, separation) {
+	for _, name := range newPodNames(o, separation) {
 		pod := o.Pod(separation.Cluster.Namespace, name)
 		if pod == nil {
 			if separation.Replaces != nil {
@@ -201,15 +201,15 @@ func UnscheduledPod(o inventory.Objects, separation model.Separation) string {
 	return ""
 }
 
-// Yields reports whether the first separation's pod is still tied to its old disk while the second's member is on a node that is down.
+// MayOvertake reports whether the first separation's pod is still tied to its old disk while the second's member is on a node that is down.
 // That disk is not deleted until the node has been rebuilt, so the rebuild must not wait for the pod.
-func Yields(o inventory.Objects, first, second model.Separation) bool {
+func MayOvertake(o inventory.Objects, first, second model.Separation) bool {
 	member := first.Replaces
 	return member != nil && member.Storage == model.StorageLocalPVC && len(o.UndeletedPVCs(*member)) > 0 && !inventory.NodeReady(o.Node(second.Replaces.Node))
 }
 
-// HostsOfPeers are the nodes that a member's new pod must not share: those of its cluster's brokers, or for a voter alone, of the other voters.
-func HostsOfPeers(s observed.Snapshot, member model.Member) map[string]bool {
+// NodesOfPeers are the nodes that a member's new pod must not share: those of its cluster's brokers, or for a voter alone, of the other voters.
+func NodesOfPeers(s observed.Snapshot, member model.Member) map[string]bool {
 	peers, hosts := slices.Clone(member.OtherVoters), map[string]bool{}
 	for _, found := range s.Clusters {
 		if found.Ref.Is(member.Cluster) && !member.VoterOnly {

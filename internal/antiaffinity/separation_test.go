@@ -33,12 +33,12 @@ func TestAnotherBrokersMachineIsNoSpare(t *testing.T) {
 	dropAntiAffinity(w)
 	require.Empty(t, w.Plan("old-0").Blockers)
 	dropSpare(w)
-	plantest.Situation{Reason: upgrade.ReasonNowhereToSchedule, Says: "1 more machine"}.Check(t, w.Plan("old-0").Blockers)
+	plantest.Case{WantReason: upgrade.ReasonNowhereToSchedule, WantText: "1 more machine"}.Check(t, w.Plan("old-0").Blockers)
 }
 
 func TestTheNodeOfABrokerThatIsBetweenPodsStaysClosed(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.DropPod("broker-1")
+	w.RemovePod("broker-1")
 	w.Cluster.Pods = []string{"broker-0", "broker-2"}
 	separation := model.Separation{Cluster: w.Cluster.Ref, Pods: []string{"broker-0"}, Brokers: true}
 	assert.Equal(t, []string{"old-1", "old-2"}, antiaffinity.NodesToAvoid(w.Snapshot, separation, w.Cluster))
@@ -46,12 +46,12 @@ func TestTheNodeOfABrokerThatIsBetweenPodsStaysClosed(t *testing.T) {
 
 func TestWhoNeedsASeparation(t *testing.T) {
 	term := func(w *plantest.World) *corev1.PodAffinityTerm {
-		return &w.BrokerPod("broker-0").Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
+		return &w.PodNamed("broker-0").Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
 	}
 	onlyOwnTerm := func(change func(*corev1.PodAffinityTerm)) func(*plantest.World) {
 		return func(w *plantest.World) {
 			change(term(w))
-			w.BrokerPod("broker-1").Spec.Affinity, w.BrokerPod("broker-2").Spec.Affinity = nil, nil
+			w.PodNamed("broker-1").Spec.Affinity, w.PodNamed("broker-2").Spec.Affinity = nil, nil
 		}
 	}
 	for name, c := range map[string]struct {
@@ -65,7 +65,7 @@ func TestWhoNeedsASeparation(t *testing.T) {
 		"it is about another namespace": {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.Namespaces = []string{"other"} }), true},
 		"no node has its topology key":  {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.TopologyKey = "rack" }), true},
 		"a second pool, which it does not select": {func(w *plantest.World) {
-			w.AddSecondSet(1)
+			w.AddSecondStatefulSet(1)
 			w.Request.Retire = upgrade.False
 		}, true},
 		"the disk is kept": {func(w *plantest.World) {
@@ -74,13 +74,13 @@ func TestWhoNeedsASeparation(t *testing.T) {
 		}, false},
 		"a network disk": {func(w *plantest.World) {
 			dropAntiAffinity(w)
-			w.StoreOn(plantest.NetworkVolume())
+			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 		}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
 			c.arrange(w)
-			decision := w.Decide()
+			decision := w.DecideFirstNode()
 			require.Empty(t, decision.Blockers)
 			assert.Equal(t, c.needs, len(decision.Separations()) > 0)
 		})
@@ -90,9 +90,9 @@ func TestWhoNeedsASeparation(t *testing.T) {
 func TestOtherPodsAreDrainedBeforeTheNodesThatCouldTakeThemAreTainted(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.AddPod("web", "old-0", "ReplicaSet")
-	require.False(t, w.Decide().DrainsFirst)
+	require.False(t, w.DecideFirstNode().DrainsFirst)
 	dropAntiAffinity(w)
-	steps := w.Decide().Plan.Steps
+	steps := w.DecideFirstNode().Plan.Steps
 	assert.Less(t, slices.Index(steps, upgrade.StepDrain), slices.Index(steps, upgrade.StepDeleteClaims))
 }
 
@@ -128,10 +128,10 @@ func TestAVoterAvoidsVotersAndABrokerAvoidsBrokers(t *testing.T) {
 	w := plantest.StrimziWorld("", "", "", "")
 	dropAntiAffinity(w)
 	w.Request.Disk = upgrade.DiskRebuild
-	w.BrokerPod("events-brokers-1").Spec.NodeName = "" // it is between pods, and returns to its disk
+	w.PodNamed("events-brokers-1").Spec.NodeName = "" // it is between pods, and returns to its disk
 	decision := model.NodeDecision{}
 	for _, name := range []string{"events-brokers-0", "events-controllers-10"} {
-		member, blockers := membership.Record(w.Snapshot, w.Cluster, w.BrokerPod(name))
+		member, blockers := membership.Record(w.Snapshot, w.Cluster, w.PodNamed(name))
 		require.Empty(t, blockers)
 		decision.Members = append(decision.Members, member)
 	}
@@ -144,20 +144,20 @@ func TestAVoterAvoidsVotersAndABrokerAvoidsBrokers(t *testing.T) {
 func TestASeparationLastsUntilTheNewPodHasItsNode(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	dropAntiAffinity(w)
-	separation, pod := w.Decide().Separations()[0], w.BrokerPod("broker-0")
+	separation, pod := w.DecideFirstNode().Separations()[0], w.PodNamed("broker-0")
 	w.Node("old-0").Spec.Unschedulable = true
-	assert.False(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation), "the old pod")
+	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "the old pod")
 	pod.UID = "next"
 	w.Node("old-0").Spec.Unschedulable = false
-	assert.False(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation), "a restart on the old disk")
+	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "a restart on the old disk")
 	w.FirstPVC().UID, pod.Spec.NodeName = "blank", ""
-	assert.False(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation), "a pending pod")
+	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "a pending pod")
 	pod.Spec.NodeName = "old-0"
-	assert.True(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation))
+	assert.True(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation))
 }
 
 func TestDecantsOwnTaintIsNobodysDrain(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Node("old-1").Spec.Taints = []corev1.Taint{{Key: "decant/apart-1-2", Effect: corev1.TaintEffectNoSchedule}}
-	assert.False(t, inventory.ExternalCordonOf(w.Node("old-1"), false).Excludes(w.BrokerPod("broker-1")))
+	assert.False(t, inventory.ExternalCordonOf(w.Node("old-1"), false).Excludes(w.PodNamed("broker-1")))
 }

@@ -44,9 +44,9 @@ func largePool() *plantest.World {
 		state.Partitions = append(state.Partitions, partition)
 	}
 	for i, node := range w.OldNodes() {
-		w.AddNeighbour("Deployment", "web", node, "emptyDir:tmp:/tmp")
+		w.AddAppPod("Deployment", "web", node, "emptyDir:tmp:/tmp")
 		if i < 12 {
-			w.AddNeighbour("StatefulSet", "postgres", node, "local:data:/var/lib/postgresql")
+			w.AddAppPod("StatefulSet", "postgres", node, "local:data:/var/lib/postgresql")
 		}
 	}
 	return w

@@ -28,10 +28,10 @@ import (
 
 // onChart makes the cluster one of Redpanda's Helm chart.
 func onChart(w *plantest.World) {
-	w.AsRedpanda()
+	w.UseRedpandaRules()
 	w.Cluster.Ref.System = "redpanda"
 	for _, name := range w.Cluster.Pods {
-		w.BrokerPod(name).Labels["app.kubernetes.io/instance"] = "broker"
+		w.PodNamed(name).Labels["app.kubernetes.io/instance"] = "broker"
 	}
 }
 
@@ -47,7 +47,7 @@ func runOperator(w *plantest.World, tag string, flags ...string) {
 }
 
 func runSidecar(w *plantest.World, flags ...string) {
-	spec := &w.BrokerPod("broker-1").Spec
+	spec := &w.PodNamed("broker-1").Spec
 	spec.Containers = append(spec.Containers, corev1.Container{Image: "redpanda-operator:v26.2.1", Args: append([]string{"supervisor", "--", "/redpanda-operator", "sidecar"}, flags...)})
 }
 
@@ -61,8 +61,8 @@ func TestWhichOfTheOperatorsControllersBlock(t *testing.T) {
 	}
 	managed, helm, kafka := underOperator, onChart, func(*plantest.World) {}
 	kept := func(w *plantest.World) { underOperator(w); w.KeepDisks() }
-	onNetwork := func(w *plantest.World) { underOperator(w); w.StoreOn(plantest.NetworkVolume()) }
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	onNetwork := func(w *plantest.World) { underOperator(w); w.SetFirstPersistentVolume(plantest.NetworkVolume()) }
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the reconciler is paused for the surge": {Arrange: operator(managed, "v26.2.1")},
 		"another kind of owner is not": {func(w *plantest.World) {
 			underOperator(w)
@@ -113,7 +113,7 @@ func TestADecommissionerThatCameSinceThePlanBlocksTheWave(t *testing.T) {
 	underOperator(w)
 	require.Empty(t, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0")))
 	w.FirstStatefulSet().Spec.Template.Spec.Containers = []corev1.Container{{Args: []string{"--run-decommissioner"}}}
-	plantest.Situation{Reason: upgrade.ReasonRival, Says: "decommissioner"}.Check(t, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0")))
+	plantest.Case{WantReason: upgrade.ReasonRival, WantText: "decommissioner"}.Check(t, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0")))
 }
 
 func TestWhatIsNotSafeToUnpause(t *testing.T) {
@@ -125,7 +125,7 @@ func TestWhatIsNotSafeToUnpause(t *testing.T) {
 		require.Len(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), 1)
 		require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[managedKey], fmt.Sprintf("has %d replicas where it had 3", replicas))
 	}
-	w.BrokerPod("broker-0").Spec.NodeName = ""
+	w.PodNamed("broker-0").Spec.NodeName = ""
 	require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[pauseUnbinder], "pod broker-0")
 	w.FirstPVC().Spec.VolumeName = ""
 	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), pauseUnbinder, "a blank claim holds nothing")
@@ -156,7 +156,7 @@ func TestANodeThatIsBeingRemovedBlocksUnlessThatIsTheTrigger(t *testing.T) {
 		for _, node := range []string{"old-0", "old-1"} {
 			w := plantest.ThreeBrokers()
 			arrange(w.Node(node))
-			plantest.Situation{Reason: upgrade.ReasonRival, Says: node + ": " + remover + " is already removing"}.Check(t, w.Plan("old-0").Blockers)
+			plantest.Case{WantReason: upgrade.ReasonRival, WantText: node + ": " + remover + " is already removing"}.Check(t, w.Plan("old-0").Blockers)
 			require.Len(t, w.Plan("old-0").Rivals, 1)
 
 			w.Request.Trigger = upgrade.TriggerDrain

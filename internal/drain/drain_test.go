@@ -19,7 +19,7 @@ func TestDrainVerdicts(t *testing.T) {
 		return func(_ *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", source) }
 	}
 	claiming := func(spec corev1.PersistentVolumeSpec) func(*plantest.World, *corev1.Pod) {
-		return func(w *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", w.AddClaim("data", spec)) }
+		return func(w *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", w.AddPVC("data", spec)) }
 	}
 	for name, c := range map[string]struct {
 		owner   string
@@ -45,9 +45,9 @@ func TestDrainVerdicts(t *testing.T) {
 		"a host's socket":         {owner: "ReplicaSet", arrange: with(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Type: new(corev1.HostPathSocket)}})},
 		"a network claim":         {owner: "StatefulSet", arrange: claiming(plantest.NetworkVolume())},
 		"a local claim":           {owner: "StatefulSet", arrange: claiming(plantest.LocalVolume("new-0")), reason: local},
-		"a claim of unknown kind": {owner: "StatefulSet", arrange: claiming(plantest.CsiVolume("x")), reason: local},
+		"a claim of unknown kind": {owner: "StatefulSet", arrange: claiming(plantest.CSIVolume("x")), reason: local},
 		"a local claim that no pod mounts": {
-			owner: "ReplicaSet", arrange: func(w *plantest.World, _ *corev1.Pod) { w.AddClaim("data", plantest.LocalVolume("new-0")) }, reason: local,
+			owner: "ReplicaSet", arrange: func(w *plantest.World, _ *corev1.Pod) { w.AddPVC("data", plantest.LocalVolume("new-0")) }, reason: local,
 		},
 		"a finished job's local claim": {owner: "Job", reason: local, arrange: func(w *plantest.World, pod *corev1.Pod) {
 			claiming(plantest.LocalVolume("new-0"))(w, pod)
@@ -62,7 +62,7 @@ func TestDrainVerdicts(t *testing.T) {
 			}
 			toDrain := drain.PlanFor(w.Snapshot, node, nil, model.Allowances{BarePods: c.reason != bare, LocalData: c.reason != local})
 			require.Equal(t, c.stays, len(toDrain.Evict) == 0)
-			plantest.Situation{Reason: c.reason}.Check(t, toDrain.Blockers)
+			plantest.Case{WantReason: c.reason}.Check(t, toDrain.Blockers)
 			require.Empty(t, drain.PlanFor(w.Snapshot, node, nil, model.Allowances{BarePods: c.reason == bare, LocalData: c.reason == local}).Blockers)
 		})
 	}
@@ -73,8 +73,8 @@ func TestAnEmptyDirAllowanceCoversNothingElse(t *testing.T) {
 	pod, node := w.AddPod("app", "new-0", "ReplicaSet"), w.Node("new-0")
 	plantest.Mount(pod, "storage", plantest.EmptyDir)
 	require.Empty(t, drain.PlanFor(w.Snapshot, node, nil, model.Allowances{EmptyDirs: true}).Blockers)
-	plantest.Mount(pod, "data", w.AddClaim("data", plantest.LocalVolume("new-0")))
-	plantest.Situation{Reason: upgrade.ReasonLocalData}.Check(t, drain.PlanFor(w.Snapshot, node, nil, model.Allowances{EmptyDirs: true}).Blockers)
+	plantest.Mount(pod, "data", w.AddPVC("data", plantest.LocalVolume("new-0")))
+	plantest.Case{WantReason: upgrade.ReasonLocalData}.Check(t, drain.PlanFor(w.Snapshot, node, nil, model.Allowances{EmptyDirs: true}).Blockers)
 }
 
 func TestNoAllowanceCoversTheDiskOfABrokerWithoutAPod(t *testing.T) {
@@ -82,6 +82,6 @@ func TestNoAllowanceCoversTheDiskOfABrokerWithoutAPod(t *testing.T) {
 	w.Request.AllowLocalDataLoss = true
 	w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == "broker-0" })
 	w.Cluster.Pods = w.Cluster.Pods[1:]
-	plantest.Situation{Reason: upgrade.ReasonLocalData}.Check(t, w.Decide().Blockers)
+	plantest.Case{WantReason: upgrade.ReasonLocalData}.Check(t, w.DecideFirstNode().Blockers)
 	require.NotEmpty(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), model.AllowancesOf(w.Request, w.MachineAction), nil))
 }

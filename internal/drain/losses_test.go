@@ -20,7 +20,7 @@ import (
 // withDatabase has StatefulSet apps/db, whose one pod has the local PVC data-db-0 on new-0, and may lose it.
 func withDatabase() *plantest.World {
 	w := withNeighbours()
-	w.AddNeighbour("StatefulSet", "db", "new-0", "local:data:/data")
+	w.AddAppPod("StatefulSet", "db", "new-0", "local:data:/data")
 	w.Request.AllowDataLossOf = []string{"apps/db"}
 	return w
 }
@@ -51,7 +51,7 @@ func TestWhichPVCsAreToBeDeleted(t *testing.T) {
 		return func(w *plantest.World) { storeDatabaseOn(w, spec) }
 	}
 	shared := plantest.LocalVolume("new-0")
-	shared.NodeAffinity = plantest.CsiVolume("", plantest.Term(corev1.LabelHostname, "new-0", "new-1")).NodeAffinity
+	shared.NodeAffinity = plantest.CSIVolume("", plantest.NodeSelectorTerm(corev1.LabelHostname, "new-0", "new-1")).NodeAffinity
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World)
 		deleted bool
@@ -63,7 +63,7 @@ func TestWhichPVCsAreToBeDeleted(t *testing.T) {
 		"the machine is rebooted":              {func(w *plantest.World) { w.MachineAction, w.HasStateReader = model.MachineReboot, true }, false},
 		"external, with nobody to ask":         {external, false},
 		"external, with a provider to ask":     {func(w *plantest.World) { w.MachineAction, w.HasStateReader = model.MachineExternal, true }, true},
-		"it may be on the network":             {on(plantest.CsiVolume("driver.longhorn.io")), false},
+		"it may be on the network":             {on(plantest.CSIVolume("driver.longhorn.io")), false},
 		"another node can mount it too":        {on(shared), false},
 		"its driver gives it a disk by itself": {on(plantest.AzureVolume("new-0", "")), false},
 	} {
@@ -98,7 +98,7 @@ func TestWhatAnEvictionDestroysIsLostEvenIfTheDisksAreKept(t *testing.T) {
 			w.Request.AllowDataLossOf, w.Request.Disk, w.MachineAction = nil, upgrade.DiskKeep, model.MachineReboot
 			require.Empty(t, w.Plan("new-0").Losses)
 			arrange(w)
-			plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "apps/db"}.Check(t, w.Plan("new-0").Blockers)
+			plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "apps/db"}.Check(t, w.Plan("new-0").Blockers)
 		})
 	}
 }
@@ -108,13 +108,13 @@ func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
 	owner := []metav1.OwnerReference{{Kind: "KafkaCluster", Name: "events", UID: "operator", Controller: new(true)}}
 	unmounted := func(name string, change func(*plantest.World, *corev1.PersistentVolumeClaim)) func(*plantest.World) {
 		return func(w *plantest.World) {
-			w.AddClaim(name, plantest.LocalVolume("new-1"))
+			w.AddPVC(name, plantest.LocalVolume("new-1"))
 			change(w, w.PVC(plantest.Namespace, name))
 		}
 	}
 	away := func(change func(*plantest.World)) func(*plantest.World) {
 		return func(w *plantest.World) {
-			w.AddNeighbour("StatefulSet", "away", "new-1", "local:data:/data")
+			w.AddAppPod("StatefulSet", "away", "new-1", "local:data:/data")
 			removePod(w, "away-0")
 			change(w)
 		}
@@ -130,7 +130,7 @@ func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
 			pvc.OwnerReferences = []metav1.OwnerReference{{Kind: "Cluster", Name: "db", Controller: new(true)}}
 		}), "Cluster streaming/db [PVC left]"},
 		"a Pending pod's": {func(w *plantest.World) {
-			w.AddNeighbour("Deployment", "wiki", "new-1", "local:data:/data").Spec.NodeName = ""
+			w.AddAppPod("Deployment", "wiki", "new-1", "local:data:/data").Spec.NodeName = ""
 		}, "Deployment apps/wiki [PVC data-wiki-0]"},
 
 		"its template looks like a broker's": {arrange: away(func(w *plantest.World) {
@@ -138,7 +138,7 @@ func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
 		})},
 		"nothing can say what its template is": {arrange: away(func(w *plantest.World) { w.LooksLikeMember = nil })},
 		"its StatefulSet is beside a cluster, and may make voters": {arrange: unmounted("data-quorum-0", func(w *plantest.World, _ *corev1.PersistentVolumeClaim) {
-			w.AddNeighbour("StatefulSet", "quorum", "old-0")
+			w.AddAppPod("StatefulSet", "quorum", "old-0")
 			w.StatefulSet("apps", "quorum").Namespace = plantest.Namespace
 		})},
 		"its siblings are brokers'": {arrange: unmounted("datadir-broker-7", func(w *plantest.World, _ *corev1.PersistentVolumeClaim) { w.StatefulSets = nil })},
@@ -157,8 +157,8 @@ func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
 			plan := w.Plan("new-1")
 			_, blockers := drain.AllowedLossOn(w.Snapshot, w.Node("new-1"), nil, allowances(w))
 			if c.whose == "" {
-				plantest.Situation{Reason: upgrade.ReasonLocalData, Says: uncovered}.Check(t, plan.Blockers)
-				plantest.Situation{Reason: upgrade.ReasonLocalData, Says: uncovered}.Check(t, blockers)
+				plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: uncovered}.Check(t, plan.Blockers)
+				plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: uncovered}.Check(t, blockers)
 				return
 			}
 			require.Empty(t, append(plan.Blockers, blockers...))
@@ -171,7 +171,7 @@ func TestNoNameCoversABroker(t *testing.T) {
 	w := withNeighbours()
 	w.Request.AllowDataLossOf = []string{"streaming/broker", "streaming/*"}
 	require.Empty(t, w.Plan("old-0").Losses)
-	plantest.Situation{Reason: upgrade.ReasonLayout}.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), allowances(w), nil))
+	plantest.Case{WantReason: upgrade.ReasonLayout}.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), allowances(w), nil))
 	for _, gone := range [][]string{nil, {"old-0"}} {
 		w.DeletedNodes = gone
 		pinned, _ := drain.AllowedLossOn(w.Snapshot, w.Node("old-0"), nil, allowances(w))
@@ -181,7 +181,7 @@ func TestNoNameCoversABroker(t *testing.T) {
 
 func TestAPinnedPVCStaysAllowedOnceItsPodHasLeft(t *testing.T) {
 	w := withNeighbours()
-	w.AddNeighbour("Deployment", "wiki", "new-0", "local:data:/data")
+	w.AddAppPod("Deployment", "wiki", "new-0", "local:data:/data")
 	allow := model.Allowances{Workloads: []string{"apps/wiki"}}
 	pinned, blockers := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allow)
 	require.Empty(t, blockers)
@@ -203,10 +203,10 @@ func TestALargePoolNamesEveryVolumeAndBlocksOnceForAWorkload(t *testing.T) {
 	var pool []string
 	for i := range nodes {
 		pool = append(pool, w.AddNode(fmt.Sprintf("n-%03d", i), "").Name)
-		w.AddNeighbour("Node", "etcd", pool[i], "host:data:/var/lib/etcd", "host:again:/var/lib/etcd/", "emptyDir:tmp:/tmp")
-		w.AddNeighbourClaim(fmt.Sprint("data-db-", i+1), plantest.LocalVolume(pool[i]))
+		w.AddAppPod("Node", "etcd", pool[i], "host:data:/var/lib/etcd", "host:again:/var/lib/etcd/", "emptyDir:tmp:/tmp")
+		w.AddAppPVC(fmt.Sprint("data-db-", i+1), plantest.LocalVolume(pool[i]))
 	}
-	w.AddNeighbour("StatefulSet", "db", "new-0")
+	w.AddAppPod("StatefulSet", "db", "new-0")
 	plan := w.Plan(pool...)
 	require.Len(t, plan.Blockers, 2)
 	require.Len(t, plan.Losses[0].Volumes, nodes)
@@ -217,26 +217,26 @@ func TestALargePoolNamesEveryVolumeAndBlocksOnceForAWorkload(t *testing.T) {
 func TestARunThatBeganEarlierKeepsItsDefaults(t *testing.T) {
 	w := withNeighbours()
 	w.Format1Defaults = true
-	w.AddNeighbour("Node", "etcd", "new-0", "host:data:/var/lib/etcd")
+	w.AddAppPod("Node", "etcd", "new-0", "host:data:/var/lib/etcd")
 	require.Empty(t, w.Plan("new-0").Blockers)
-	w.AddNeighbour("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
-	plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "emptyDir tmp"}.Check(t, w.Plan("new-0").Blockers)
+	w.AddAppPod("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
+	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "emptyDir tmp"}.Check(t, w.Plan("new-0").Blockers)
 	w.Request.AllowLocalDataLoss = true
-	w.AddNeighbour("StatefulSet", "db", "new-0", "local:data:/data")
+	w.AddAppPod("StatefulSet", "db", "new-0", "local:data:/data")
 	require.Empty(t, w.Plan("new-0").Blockers)
 	removePod(w, "db-0")
-	plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "while its pod is not"}.Check(t, drain.PlanFor(w.Snapshot, w.Node("new-0"), nil, allowances(w)).Blockers)
+	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "while its pod is not"}.Check(t, drain.PlanFor(w.Snapshot, w.Node("new-0"), nil, allowances(w)).Blockers)
 }
 
 func TestOnlyAnAllowedDaemonsDataGoesWithASpareMachine(t *testing.T) {
 	w := withNeighbours()
-	w.AddNeighbour("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
+	w.AddAppPod("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
 	require.Empty(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.SurplusMachineAllowances(w.Request)))
-	w.AddNeighbour("DaemonSet", "cache", "new-0", "host:data:/mnt/cache")
+	w.AddAppPod("DaemonSet", "cache", "new-0", "host:data:/mnt/cache")
 	require.Contains(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.SurplusMachineAllowances(w.Request)), "apps/cache")
 	w.Request.AllowLocalDataLoss = true
 	require.Empty(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.SurplusMachineAllowances(w.Request)))
-	w.AddNeighbour("StatefulSet", "db", "new-0", "local:data:/data")
+	w.AddAppPod("StatefulSet", "db", "new-0", "local:data:/data")
 	require.Contains(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.SurplusMachineAllowances(w.Request)), "apps/db")
 }
 
@@ -281,7 +281,7 @@ func TestWhatIsDueForALostPVC(t *testing.T) {
 		"it has gone":                           {arrange: steps{deleted}, gone: true, recreate: true},
 		"it has been made anew":                 {arrange: steps{replaced}, gone: true},
 		"a webhook pinned the pod to the old node": {arrange: steps{replaced, func(w *plantest.World) {
-			plantest.RequireNodes(database(w), plantest.Term(corev1.LabelHostname, "new-0"))
+			plantest.SetNodeAffinity(database(w), plantest.NodeSelectorTerm(corev1.LabelHostname, "new-0"))
 		}}, gone: true, recreate: true},
 		"an operator's pod":           {arrange: steps{deleted, ownedBy("Cluster")}, gone: true, recreate: true},
 		"nobody makes it anew":        {arrange: steps{deleted, ownedBy("ReplicaSet")}, gone: true, note: "Apply it again"},

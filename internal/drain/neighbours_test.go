@@ -30,7 +30,7 @@ func withNeighbours() *plantest.World {
 func guardAlone(w *plantest.World, pod *corev1.Pod, name string) *policyv1.PodDisruptionBudget {
 	pod.Labels["only"] = pod.Name
 	w.PDBs = append(w.PDBs, policyv1.PodDisruptionBudget{
-		ObjectMeta: plantest.Meta(pod.Namespace, name), Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"only": pod.Name}}},
+		ObjectMeta: plantest.ObjectMeta(pod.Namespace, name), Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"only": pod.Name}}},
 		Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 1, DesiredHealthy: 1},
 	})
 	return &w.PDBs[len(w.PDBs)-1]
@@ -39,7 +39,7 @@ func guardAlone(w *plantest.World, pod *corev1.Pod, name string) *policyv1.PodDi
 // addCloudNativePG puts the primary on the first node.
 func addCloudNativePG(w *plantest.World, storage string, nodes ...string) {
 	for i, node := range nodes {
-		pod := w.AddNeighbour("Cluster", "db", node, storage+":pgdata:/var/lib/postgresql/data", "emptyDir:scratch-data:/controller", "memory:shm:/dev/shm")
+		pod := w.AddAppPod("Cluster", "db", node, storage+":pgdata:/var/lib/postgresql/data", "emptyDir:scratch-data:/controller", "memory:shm:/dev/shm")
 		pod.Labels["cnpg.io/cluster"], pod.Labels["cnpg.io/instanceRole"] = "db", "replica"
 		if i == 0 {
 			pod.Labels["cnpg.io/instanceRole"] = "primary"
@@ -50,8 +50,8 @@ func addCloudNativePG(w *plantest.World, storage string, nodes ...string) {
 
 func addLonghorn(w *plantest.World, nodes ...string) {
 	for _, node := range nodes {
-		w.AddNeighbour("DaemonSet", "longhorn-manager", node, "host:dev:/dev/", "host:longhorn:/var/lib/longhorn/")
-		pod := w.AddNeighbour("InstanceManager", "instance-manager-"+node, node, "host:host:/")
+		w.AddAppPod("DaemonSet", "longhorn-manager", node, "host:dev:/dev/", "host:longhorn:/var/lib/longhorn/")
+		pod := w.AddAppPod("InstanceManager", "instance-manager-"+node, node, "host:host:/")
 		pod.Labels["longhorn.io/component"] = "instance-manager"
 		guardAlone(w, pod, pod.Name)
 	}
@@ -75,7 +75,7 @@ func scratch(plan upgrade.Plan) (lines []string) {
 // Each installation has the volumes that its chart or operator gives it, and is on node new-0.
 func TestRealNeighbours(t *testing.T) {
 	one := func(kind, name string, volumes ...string) func(*plantest.World) {
-		return func(w *plantest.World) { w.AddNeighbour(kind, name, "new-0", volumes...) }
+		return func(w *plantest.World) { w.AddAppPod(kind, name, "new-0", volumes...) }
 	}
 	all := func(steps ...func(*plantest.World)) func(*plantest.World) {
 		return func(w *plantest.World) {
@@ -117,7 +117,7 @@ func TestRealNeighbours(t *testing.T) {
 		},
 		"GKE's metrics collector": {
 			arrange: func(w *plantest.World) {
-				w.AddNeighbour("DaemonSet", "collector", "new-0", "emptyDir:storage:/prometheus/data").Namespace = "gmp-system"
+				w.AddAppPod("DaemonSet", "collector", "new-0", "emptyDir:storage:/prometheus/data").Namespace = "gmp-system"
 			},
 			scratch: []string{"gmp-system/collector [storage]"},
 		},
@@ -175,42 +175,42 @@ func TestRealNeighbours(t *testing.T) {
 
 func TestScratchDirsBlock(t *testing.T) {
 	w := withNeighbours()
-	w.AddNeighbour("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
+	w.AddAppPod("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
 	require.Empty(t, w.Plan("new-0").Blockers)
 
 	// Even a broker that nothing recognizes is not erased unannounced.
-	w.AddNeighbour("StatefulSet", "bus", "new-0", "emptyDir:data:/var/lib/kafka/data")
-	plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "apps/bus: this StatefulSet would lose its data in emptyDir data on new-0"}.Check(t, w.Plan("new-0").Blockers)
+	w.AddAppPod("StatefulSet", "bus", "new-0", "emptyDir:data:/var/lib/kafka/data")
+	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "apps/bus: this StatefulSet would lose its data in emptyDir data on new-0"}.Check(t, w.Plan("new-0").Blockers)
 }
 
 func TestStaticEtcd(t *testing.T) {
 	w := withNeighbours()
-	w.AddNeighbour("Node", "etcd", "new-0", "host:etcd-data:/var/lib/etcd")
-	w.AddNeighbour("Node", "etcd", "new-1", "host:etcd-data:/var/lib/etcd")
-	plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "apps/etcd: this static pod would lose its data in hostPath /var/lib/etcd on new-0, new-1"}.Check(t, w.Plan("new-0", "new-1").Blockers)
+	w.AddAppPod("Node", "etcd", "new-0", "host:etcd-data:/var/lib/etcd")
+	w.AddAppPod("Node", "etcd", "new-1", "host:etcd-data:/var/lib/etcd")
+	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "apps/etcd: this static pod would lose its data in hostPath /var/lib/etcd on new-0, new-1"}.Check(t, w.Plan("new-0", "new-1").Blockers)
 	require.NotEmpty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.Allowances{EmptyDirs: true}, nil), "the last check before the machine goes sees it too")
 	require.Empty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.Allowances{Workloads: []string{"apps/etcd"}}, nil))
 }
 
 func TestBudgetLiftedOnCordon(t *testing.T) {
 	const never = "can never be evicted"
-	for name, s := range map[string]plantest.Situation{
+	for name, s := range map[string]plantest.Case{
 		"CloudNativePG":                   {Arrange: func(w *plantest.World) { addCloudNativePG(w, "network", "new-0", "new-1") }},
 		"its replica is on the same node": {Arrange: func(w *plantest.World) { addCloudNativePG(w, "network", "new-0", "new-0") }},
 		"Longhorn":                        {Arrange: func(w *plantest.World) { addLonghorn(w, "new-0", "new-1") }},
 		"it has no replica":               {func(w *plantest.World) { addCloudNativePG(w, "network", "new-0") }, upgrade.ReasonEviction, never},
 		"it has only a pooler": {func(w *plantest.World) {
 			addCloudNativePG(w, "network", "new-0")
-			w.AddNeighbour("Deployment", "pooler", "new-1").Labels["cnpg.io/cluster"] = "db"
+			w.AddAppPod("Deployment", "pooler", "new-1").Labels["cnpg.io/cluster"] = "db"
 		}, upgrade.ReasonEviction, never},
 		"the budget is not the operator's": {func(w *plantest.World) {
 			addCloudNativePG(w, "network", "new-0", "new-1")
 			w.PDBs[0].OwnerReferences = nil
 		}, upgrade.ReasonEviction, never},
 		"another operator's": {func(w *plantest.World) {
-			pod := w.AddNeighbour("Cluster", "db", "new-0")
+			pod := w.AddAppPod("Cluster", "db", "new-0")
 			guardAlone(w, pod, "db").OwnerReferences = pod.OwnerReferences
-			w.AddNeighbour("Cluster", "db", "new-1")
+			w.AddAppPod("Cluster", "db", "new-1")
 		}, upgrade.ReasonEviction, never},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -219,7 +219,7 @@ func TestBudgetLiftedOnCordon(t *testing.T) {
 			s.Arrange(w)
 			plan := w.Plan("new-0", "new-1")
 			s.Check(t, plan.Blockers)
-			if s.Reason == "" {
+			if s.WantReason == "" {
 				require.Contains(t, strings.Join(plan.Notes, "\n"), "the drain waits for that")
 				require.False(t, plan.EarlyCordon, "the operator hands over only to a node that is open")
 			}

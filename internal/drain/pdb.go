@@ -153,7 +153,7 @@ func StuckBehind(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod,
 			}
 			spent[pdb]++
 			fitsElsewhere := func(node corev1.Node) bool {
-				return node.Name != pod.Spec.NodeName && scheduling.WhyUnschedulable(o, inventory.AsSchedulable(&node), scheduling.WithPVCs(o, pod, func(string) bool { return false }), scheduling.Changes{Preempts: true}) == ""
+				return node.Name != pod.Spec.NodeName && scheduling.WhyUnschedulable(o, inventory.AsSchedulable(&node), scheduling.WithPVCs(o, pod, func(string) bool { return false }), scheduling.Changes{AllowPreemption: true}) == ""
 			}
 			if most, known := maxDisruptions(pdb); known && most > 0 && spent[pdb] == most+1 && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
 				return pod, pdb.Name

@@ -67,7 +67,7 @@ func TestAPodWithALocalDiskIsNotGrantedFailover(t *testing.T) {
 	emptyDir, hostPath := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}, corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{}}
 	type volumes = map[string]corev1.VolumeSource
 	w := plantest.ThreeBrokers()
-	network, local, unknown := w.AddClaim("n", plantest.NetworkVolume()), w.AddClaim("l", plantest.LocalVolume("old-0")), w.AddClaim("u", plantest.CsiVolume("odd.example"))
+	network, local, unknown := w.AddPVC("n", plantest.NetworkVolume()), w.AddPVC("l", plantest.LocalVolume("old-0")), w.AddPVC("u", plantest.CSIVolume("odd.example"))
 	unbound := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "not-yet"}}
 	for name, c := range map[string]struct {
 		kind    string
@@ -88,7 +88,7 @@ func TestAPodWithALocalDiskIsNotGrantedFailover(t *testing.T) {
 		"only the cache is a claim":   {"broker", volumes{"datadir": emptyDir, "cache": network}, false, "goes with the pod"},
 		"a broker without any volume": {"broker", nil, false, "without a claim"},
 	} {
-		pod := &corev1.Pod{ObjectMeta: plantest.Meta(plantest.Namespace, "pod"), Spec: corev1.PodSpec{Containers: []corev1.Container{{}}}}
+		pod := &corev1.Pod{ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "pod"), Spec: corev1.PodSpec{Containers: []corev1.Container{{}}}}
 		pod.Annotations, pod.OwnerReferences = failoverAnnotation("true"), []metav1.OwnerReference{{Kind: c.kind, Controller: new(true)}}
 		for name, source := range c.volumes {
 			plantest.Mount(pod, name, source)
@@ -159,13 +159,13 @@ func TestProvidersMustAgree(t *testing.T) {
 
 func TestWhichBrokersAreSpared(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	require.Contains(t, failover.WhyNotForced(w.Snapshot, w.BrokerPod("broker-0")), "local disk")
+	require.Contains(t, failover.WhyNotForced(w.Snapshot, w.PodNamed("broker-0")), "local disk")
 	for name, c := range map[string]struct {
 		bend func(*plantest.World)
 		want string
 	}{
 		"the only one down":         {func(*plantest.World) {}, ""},
-		"another is not Ready":      {func(w *plantest.World) { w.BrokerPod("broker-1").Status.Conditions = nil }, "broker-0, broker-1"},
+		"another is not Ready":      {func(w *plantest.World) { w.PodNamed("broker-1").Status.Conditions = nil }, "broker-0, broker-1"},
 		"another's node has failed": {func(w *plantest.World) { w.Node("old-2").Status.Conditions = nil }, "broker-0, broker-2"},
 		"another has no pod": {func(w *plantest.World) {
 			w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == "broker-2" })
@@ -173,10 +173,10 @@ func TestWhichBrokersAreSpared(t *testing.T) {
 		}, "a missing pod of StatefulSet"},
 	} {
 		w := plantest.ThreeBrokers()
-		w.StoreOn(plantest.NetworkVolume())
+		w.SetFirstPersistentVolume(plantest.NetworkVolume())
 		w.Node("old-0").Status.Conditions = nil
 		c.bend(w)
-		why := failover.WhyNotForced(w.Snapshot, w.BrokerPod("broker-0"))
+		why := failover.WhyNotForced(w.Snapshot, w.PodNamed("broker-0"))
 		assert.Equal(t, c.want == "", why == "", "%s: %s", name, why)
 		assert.Contains(t, why, c.want, name)
 	}

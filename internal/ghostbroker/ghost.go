@@ -135,7 +135,7 @@ func ghostBlockers(c observed.Cluster, ghost upgrade.Ghost) []upgrade.Blocker {
 	// Racks and free disk are left out, since a ghost's partitions are a replica short. The move names them if it stalls.
 	blockers := placement.Shortfall{ReplicationFactor: shortfall.ReplicationFactor}.Blockers(Name(ghost), "Add a broker, or lower their replication factor.")
 	if !c.LacksDiskReports() {
-		blockers = append(blockers, shortfall.Limited().Blockers(Name(ghost), "")...)
+		blockers = append(blockers, shortfall.FromClusterLimits().Blockers(Name(ghost), "")...)
 	}
 	if slices.ContainsFunc(c.Voters, func(v model.Voter) bool { return v.ID == ghost.ID }) {
 		blockers = append(blockers, upgrade.Blocker{

@@ -23,7 +23,7 @@ import (
 // haunted is a Redpanda cluster whose pod broker-0 was broker 10, lost its disk, and is now broker 13.
 func haunted() *plantest.World {
 	w := plantest.ThreeBrokers()
-	w.AsRedpanda()
+	w.UseRedpandaRules()
 	for i, b := range w.Cluster.State.Brokers {
 		w.Cluster.State.Brokers[i].Host = b.Pod + ".broker.streaming.svc.cluster.local."
 	}
@@ -37,7 +37,7 @@ func wipeAs(w *plantest.World, id int32) {
 	was := w.Cluster.State.Brokers[0]
 	was.Alive, was.Disk = false, nil
 	w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, was)
-	w.Renumber(id)
+	w.SetFirstBrokerID(id)
 }
 
 func member(w *plantest.World, id int32) *observed.Broker {
@@ -77,14 +77,14 @@ func TestGhostIsProvenByItsSuccessor(t *testing.T) {
 func TestAMemberThatIsMerelyDownIsUnproven(t *testing.T) {
 	for why, arrange := range map[string]func(*plantest.World){
 		"pod broker-0 is not running": func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") },
-		"pod broker-0 is stopping":    func(w *plantest.World) { w.BrokerPod("broker-0").DeletionTimestamp = new(metav1.Now()) },
+		"pod broker-0 is stopping":    func(w *plantest.World) { w.PodNamed("broker-0").DeletionTimestamp = new(metav1.Now()) },
 		"does not say who it is (timeout)": func(w *plantest.World) {
 			w.Cluster.Identities["broker-0"] = observed.IdentityResult{Err: errors.New("timeout")}
 		},
-		"belongs to cluster other":          func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.ClusterID = "other" }) },
-		"pod broker-0 still answers as":     func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.BrokerID = 10 }) },
-		"as broker 14, which the cluster":   func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.BrokerID = 14 }) },
-		"as broker 11, which the cluster":   func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.BrokerID = 11 }) },
+		"belongs to cluster other":          func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) },
+		"pod broker-0 still answers as":     func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 10 }) },
+		"as broker 14, which the cluster":   func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 14 }) },
+		"as broker 11, which the cluster":   func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) },
 		"as broker 13, which the cluster":   func(w *plantest.World) { member(w, 13).Alive = false },
 		"no pod has its address":            func(w *plantest.World) { member(w, 10).Pod = "" },
 		"does not say at which address":     func(w *plantest.World) { asKafka(w); w.Cluster.State.Fenced = nil },
@@ -116,7 +116,7 @@ func TestAHealthyOrPlainlyDownClusterGetsNoAdviceOnGhosts(t *testing.T) {
 
 func TestWhatKeepsAProvenGhost(t *testing.T) {
 	down := upgrade.ReasonBrokersDown
-	for name, s := range map[string]plantest.Situation{
+	for name, s := range map[string]plantest.Case{
 		"a real broker is down": {func(w *plantest.World) {
 			asKafka(w)
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 14})
@@ -148,7 +148,7 @@ func TestWhatKeepsAProvenGhost(t *testing.T) {
 
 func TestGhostCopies(t *testing.T) {
 	w := haunted()
-	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: plantest.Meta("", "pv-old"), Spec: corev1.PersistentVolumeSpec{
+	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: plantest.ObjectMeta("", "pv-old"), Spec: corev1.PersistentVolumeSpec{
 		ClaimRef: &corev1.ObjectReference{Namespace: plantest.Namespace, Name: "datadir-broker-0", UID: "earlier"},
 	}})
 	ghost := ghostbroker.Find(w.Snapshot, w.Cluster)[0]
@@ -157,14 +157,14 @@ func TestGhostCopies(t *testing.T) {
 		return ghostbroker.CopyBlockers(w.Cluster.State, ghost, observed.Copies{BrokerDown: out, Partitions: []observed.Copy{{observed.PartitionID{"orders", 4}, inSync, 2}}})
 	}
 	assert.Empty(t, judge(true, 11, 12))
-	plantest.Situation{Reason: upgrade.ReasonIdentity, Says: "old process"}.Check(t, judge(false, 11, 12))
-	plantest.Situation{Reason: upgrade.ReasonOutage, Says: "orders/4"}.Check(t, judge(true, 11))
-	plantest.Situation{Reason: upgrade.ReasonOnlyCopy, Says: "orders/4"}.Check(t, judge(true))
+	plantest.Case{WantReason: upgrade.ReasonIdentity, WantText: "old process"}.Check(t, judge(false, 11, 12))
+	plantest.Case{WantReason: upgrade.ReasonOutage, WantText: "orders/4"}.Check(t, judge(true, 11))
+	plantest.Case{WantReason: upgrade.ReasonOnlyCopy, WantText: "orders/4"}.Check(t, judge(true))
 	assert.Contains(t, judge(true)[0].Fix, "pv-old")
 
 	asKafka(w)
 	assert.Empty(t, judge(true, 11), "the move is what mends a partition that is below its minimum")
-	plantest.Situation{Reason: upgrade.ReasonOnlyCopy, Says: "orders/4"}.Check(t, judge(true))
+	plantest.Case{WantReason: upgrade.ReasonOnlyCopy, WantText: "orders/4"}.Check(t, judge(true))
 }
 
 func TestAGhostOfUnknownRackIsSucceededInItsHeirs(t *testing.T) {

@@ -60,7 +60,7 @@ func TestConsent(t *testing.T) {
 				w.StatefulSets[1].Annotations = c.neighbours
 			}
 			w.FirstStatefulSet().Annotations = c.own
-			consent := guard.ConsentFor(w.Snapshot, w.BrokerPod("broker-0"), w.Node("old-0"), c.closure, plantest.Noon)
+			consent := guard.ConsentFor(w.Snapshot, w.PodNamed("broker-0"), w.Node("old-0"), c.closure, plantest.Noon)
 			assert.Equal(t, c.disk, consent.Disk)
 			assert.Equal(t, c.lapsed == "", consent.Lapsed == "", consent.Lapsed)
 			assert.Contains(t, consent.Lapsed, c.lapsed)
@@ -76,8 +76,8 @@ func TestConsentCoversAVoterAndNoStranger(t *testing.T) {
 	w.AddPod("controller-0", "old-0", "StatefulSet")
 	w.AddPod("postgres-0", "old-0", "StatefulSet")
 	w.Cluster.State.Voters = []model.Voter{{Pod: "controller-0"}}
-	assert.Equal(t, guard.Consent{Disk: upgrade.DiskKeep}, guard.ConsentFor(w.Snapshot, w.BrokerPod("controller-0"), w.Node("old-0"), inventory.ExternalCordon{}, plantest.Noon))
-	assert.Equal(t, guard.Consent{}, guard.ConsentFor(w.Snapshot, w.BrokerPod("postgres-0"), w.Node("old-0"), inventory.ExternalCordon{}, plantest.Noon))
+	assert.Equal(t, guard.Consent{Disk: upgrade.DiskKeep}, guard.ConsentFor(w.Snapshot, w.PodNamed("controller-0"), w.Node("old-0"), inventory.ExternalCordon{}, plantest.Noon))
+	assert.Equal(t, guard.Consent{}, guard.ConsentFor(w.Snapshot, w.PodNamed("postgres-0"), w.Node("old-0"), inventory.ExternalCordon{}, plantest.Noon))
 }
 
 func TestClosure(t *testing.T) {
@@ -119,15 +119,15 @@ func TestDrainDeadline(t *testing.T) {
 func TestOtherPodsDoNotHoldUpATriggeredMove(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.AddPod("bare", "old-0", "").OwnerReferences = nil
-	require.Equal(t, upgrade.ReasonBarePod, w.Decide().Blockers[0].Reason)
+	require.Equal(t, upgrade.ReasonBarePod, w.DecideFirstNode().Blockers[0].Reason)
 
 	w.Request.Trigger = upgrade.TriggerDrain
-	assert.Empty(t, w.Decide().Blockers)
-	assert.Zero(t, w.Decide().Plan.Evictions, "they are the drainer's")
+	assert.Empty(t, w.DecideFirstNode().Blockers)
+	assert.Zero(t, w.DecideFirstNode().Plan.Evictions, "they are the drainer's")
 
 	w.Request.Trigger, w.MachineAction = upgrade.TriggerHold, model.MachineReplace
-	assert.Empty(t, w.Decide().Blockers)
-	assert.Equal(t, 1, w.Decide().Plan.Evictions)
+	assert.Empty(t, w.DecideFirstNode().Blockers)
+	assert.Equal(t, 1, w.DecideFirstNode().Plan.Evictions)
 }
 
 func TestAHeldMachineLeavesItsReplacementToTheProvider(t *testing.T) {

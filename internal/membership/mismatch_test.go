@@ -28,7 +28,7 @@ func everyAllowance() (requests []upgrade.Request) {
 func TestNoAllowanceCoversAPodThatMayBeAMember(t *testing.T) {
 	for name, arrange := range map[string]func(*plantest.World, *observed.DiscoveredCluster){
 		"a broker on a network disk": func(w *plantest.World, found *observed.DiscoveredCluster) {
-			plantest.Mount(w.AddPod("bus-0", "new-0", "StatefulSet"), "data", w.AddClaim("data-bus-0", plantest.NetworkVolume()))
+			plantest.Mount(w.AddPod("bus-0", "new-0", "StatefulSet"), "data", w.AddPVC("data-bus-0", plantest.NetworkVolume()))
 			found.Pods = []string{"bus-0"}
 		},
 		"a bare broker on an emptyDir": func(w *plantest.World, found *observed.DiscoveredCluster) {
@@ -57,7 +57,7 @@ func TestNoAllowanceCoversAPodThatMayBeAMember(t *testing.T) {
 			for _, w.Request = range everyAllowance() {
 				assert.Contains(t, w.Plan("new-0").Blockers, observed.UnreachableBlocker(found.Ref, found.Err), w.Request.Disk)
 				blockers := plantest.MachineBlockers(w.Snapshot, node, model.AllowancesOf(w.Request, model.MachineReboot), nil)
-				assert.Equal(t, []upgrade.Blocker{membership.UnexpectedMemberBlocker(w.BrokerPod("bus-0"), "new-0")}, blockers, w.Request.Disk)
+				assert.Equal(t, []upgrade.Blocker{membership.UnexpectedMemberBlocker(w.PodNamed("bus-0"), "new-0")}, blockers, w.Request.Disk)
 			}
 		})
 	}
@@ -90,11 +90,11 @@ func TestAControllerThatIsNoVoterBlocks(t *testing.T) {
 	w.AddPod("quorum-0", "new-0", "StatefulSet").Labels = map[string]string{"role": "controller"}
 	w.Cluster.Controllers = []string{"quorum-0"}
 	blockers := membership.UnknownMemberBlockers(w.Snapshot, "new-0")
-	plantest.Situation{Reason: upgrade.ReasonVoter, Says: "quorum-0: this pod looks like a KRaft controller"}.Check(t, blockers)
+	plantest.Case{WantReason: upgrade.ReasonVoter, WantText: "quorum-0: this pod looks like a KRaft controller"}.Check(t, blockers)
 	assert.Contains(t, blockers[0].Fix, "`clusters: [{name: broker, namespace: streaming, system: none, selector: role=controller}]`")
 
 	// An entry that would hide the brokers too is never offered.
-	w.BrokerPod("quorum-0").Labels = map[string]string{"app": "broker"}
+	w.PodNamed("quorum-0").Labels = map[string]string{"app": "broker"}
 	assert.Contains(t, membership.UnknownMemberBlockers(w.Snapshot, "new-0")[0].Fix, "selector: decant/cluster=none}")
 }
 
@@ -114,7 +114,7 @@ func TestOneClusterIsNeverUpgradedAsTwo(t *testing.T) {
 		}, entry},
 		"a broker is in a pod that shows nothing": {func(w *plantest.World, _ *observed.DiscoveredCluster) {
 			w.Clusters = w.Clusters[:1]
-			w.BrokerPod("cold-0").OwnerReferences[0].UID, w.BrokerPod("cold-1").OwnerReferences[0].UID = "cold", "cold"
+			w.PodNamed("cold-0").OwnerReferences[0].UID, w.PodNamed("cold-1").OwnerReferences[0].UID = "cold", "cold"
 			listStray(w, "cold-0.cold.streaming.svc")
 		}, entry},
 		"the other name is the configured one": {func(w *plantest.World, other *observed.DiscoveredCluster) {
@@ -138,7 +138,7 @@ func TestOneClusterIsNeverUpgradedAsTwo(t *testing.T) {
 				require.Empty(t, blockers)
 				return
 			}
-			plantest.Situation{Reason: upgrade.ReasonLayout, Says: "streaming/broker: this cluster also has brokers in"}.Check(t, blockers)
+			plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "streaming/broker: this cluster also has brokers in"}.Check(t, blockers)
 			assert.Contains(t, blockers[0].Fix, c.fix)
 			assert.Contains(t, w.Plan("old-0").Blockers, blockers[0])
 		})
@@ -161,12 +161,12 @@ func TestNoAllowanceCoversTheDiskOfAMemberWhosePodIsAway(t *testing.T) {
 		"datadir-broker-7": {func(w *plantest.World, _ *corev1.PersistentVolumeClaim) { w.StatefulSets = nil }, true},
 	} {
 		w := plantest.ThreeBrokers()
-		w.AddClaim(name, plantest.LocalVolume("new-0"))
+		w.AddPVC(name, plantest.LocalVolume("new-0"))
 		c.arrange(w, w.PVC(plantest.Namespace, name))
 		w.Request.AllowLocalDataLoss = true
-		want := plantest.Situation{}
+		want := plantest.Case{}
 		if c.blocks {
-			want = plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "may be the disk of a broker or a voter"}
+			want = plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "may be the disk of a broker or a voter"}
 		}
 		want.Check(t, w.Plan("new-0").Blockers)
 		want.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.AllowancesOf(w.Request, model.MachineReplace), nil))

@@ -49,7 +49,7 @@ func recordPlacement(s observed.Snapshot, member model.Member, found *observed.D
 	}
 	member.NodeUID = node.UID
 	set.Place(&member, pod)
-	antiaffinity.Record(s, &member, found, pod)
+	antiaffinity.RecordConstraints(s, &member, found, pod)
 	staysMember := !member.VoterOnly && !found.State.Rules().DecommissionRemovesBroker()
 	if err := recordStorage(s, &member, pod, dataDirs, staysMember); err != nil {
 		return member, []upgrade.Blocker{{
@@ -197,7 +197,7 @@ func RecordOnNodes(s observed.Snapshot, found *observed.DiscoveredCluster, nodes
 			if i := slices.IndexFunc(found.State.Brokers, func(b observed.Broker) bool { return b.Pod == member.Pod }); i >= 0 {
 				member.ID, member.Unregistered = found.State.Brokers[i].ID, false
 			}
-			antiaffinity.Record(s, &member, found, local.Pod)
+			antiaffinity.RecordConstraints(s, &member, found, local.Pod)
 			members = append(members, member)
 		}
 	}

@@ -15,11 +15,11 @@ import (
 
 func TestPinTakesTheBrokersWordAndEveryNodeBoundClaim(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.BrokerPod("broker-0").Annotations = map[string]string{"operator.redpanda.com/node-id": "0"}
+	w.PodNamed("broker-0").Annotations = map[string]string{"operator.redpanda.com/node-id": "0"}
 	w.Volumes[0].Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	plantest.Mount(w.BrokerPod("broker-0"), "cache", w.AddClaim("cache", plantest.LocalVolume("old-0")))
-	plantest.Mount(w.BrokerPod("broker-0"), "backup", w.AddClaim("backup", plantest.NetworkVolume()))
-	plantest.Mount(w.BrokerPod("broker-0"), "data", plantest.EmptyDir) // a prefix of /datadir, but not its parent
+	plantest.Mount(w.PodNamed("broker-0"), "cache", w.AddPVC("cache", plantest.LocalVolume("old-0")))
+	plantest.Mount(w.PodNamed("broker-0"), "backup", w.AddPVC("backup", plantest.NetworkVolume()))
+	plantest.Mount(w.PodNamed("broker-0"), "data", plantest.EmptyDir) // a prefix of /datadir, but not its parent
 
 	require.Equal(t, model.Member{
 		Cluster: w.Cluster.Ref, StatefulSet: "broker", Pod: "broker-0", PodUID: "uid-broker-0", ID: 10,
@@ -28,22 +28,22 @@ func TestPinTakesTheBrokersWordAndEveryNodeBoundClaim(t *testing.T) {
 			{Name: "datadir-broker-0", UID: "uid-datadir-broker-0", Volume: "pv-datadir-broker-0", VolumeUID: "uid-pv-datadir-broker-0", Retained: true},
 			{Name: "cache", UID: "uid-cache", Volume: "pv-cache", VolumeUID: "uid-pv-cache"},
 		},
-	}, w.RecordFirst(t))
+	}, w.RecordFirstMember(t))
 }
 
 func TestABrokerOfDoubtfulIdentityBlocksThePlan(t *testing.T) {
 	const identity = upgrade.ReasonIdentity
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the id lookup fails": {func(w *plantest.World) {
 			w.Cluster.Identities["broker-0"] = observed.IdentityResult{Err: errors.New("timed out")}
 		}, identity, "timed out"},
 		"it was not asked":         {func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, identity, "not running"},
-		"it is in another cluster": {func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.ClusterID = "other" }) }, identity, "cluster other"},
-		"it claims a peer's id":    {func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.BrokerID = 11 }) }, identity, "broker 11"},
+		"it is in another cluster": {func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) }, identity, "cluster other"},
+		"it claims a peer's id":    {func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) }, identity, "broker 11"},
 		"a ghost shares its address": {func(w *plantest.World) {
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, Pod: "broker-0"})
 		}, identity, "ghosts"},
-		"no StatefulSet owns it": {func(w *plantest.World) { w.BrokerPod("broker-0").OwnerReferences[0].Kind = "ReplicaSet" }, upgrade.ReasonLayout, "neither add a broker nor create a new PVC"},
+		"no StatefulSet owns it": {func(w *plantest.World) { w.PodNamed("broker-0").OwnerReferences[0].Kind = "ReplicaSet" }, upgrade.ReasonLayout, "neither add a broker nor create a new PVC"},
 	})
 }
 
@@ -51,39 +51,39 @@ func TestStorageThatCannotBeGivenUpSafelyBlocksThePlan(t *testing.T) {
 	const volume = upgrade.ReasonVolume
 	ephemeralOn := func(spec corev1.PersistentVolumeSpec) func(*plantest.World) {
 		return func(w *plantest.World) {
-			w.StoreIn(plantest.Ephemeral)
-			w.AddClaim("broker-0-datadir", spec)
+			w.SetFirstVolumeSource(plantest.Ephemeral)
+			w.AddPVC("broker-0-datadir", spec)
 		}
 	}
-	plantest.CheckPlans(t, map[string]plantest.Situation{
-		"a volume of unknown kind":       {func(w *plantest.World) { w.StoreOn(plantest.CsiVolume("x")) }, volume, "cannot tell"},
+	plantest.CheckPlans(t, map[string]plantest.Case{
+		"a volume of unknown kind":       {func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.CSIVolume("x")) }, volume, "cannot tell"},
 		"an unbound claim":               {func(w *plantest.World) { w.FirstPVC().Spec.VolumeName = "" }, volume, "cannot tell"},
 		"a local volume tied to no node": {func(w *plantest.World) { w.Volumes[0].Spec.NodeAffinity = nil }, volume, "no node affinity"},
-		"hostPath":                       {func(w *plantest.World) { w.StoreIn(plantest.HostPath) }, volume, "hostPath"},
-		"an inline CSI volume":           {func(w *plantest.World) { w.StoreIn(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{}}) }, volume, "cannot tell"},
-		"Kafka on emptyDir":              {func(w *plantest.World) { w.StoreIn(plantest.EmptyDir) }, volume, "an eviction erases"},
+		"hostPath":                       {func(w *plantest.World) { w.SetFirstVolumeSource(plantest.HostPath) }, volume, "hostPath"},
+		"an inline CSI volume":           {func(w *plantest.World) { w.SetFirstVolumeSource(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{}}) }, volume, "cannot tell"},
+		"Kafka on emptyDir":              {func(w *plantest.World) { w.SetFirstVolumeSource(plantest.EmptyDir) }, volume, "an eviction erases"},
 		"Kafka on an ephemeral claim":    {ephemeralOn(plantest.LocalVolume("old-0")), volume, "an eviction erases"},
 		"Kafka on an ephemeral EBS disk": {ephemeralOn(plantest.NetworkVolume()), volume, "an eviction erases"},
 		"Kafka on an emptyDir inside its claim": {func(w *plantest.World) {
-			plantest.Mount(w.BrokerPod("broker-0"), "datadir/log", plantest.EmptyDir)
+			plantest.Mount(w.PodNamed("broker-0"), "datadir/log", plantest.EmptyDir)
 		}, volume, "an eviction erases"},
 		"data in the container itself": {func(w *plantest.World) {
-			w.StoreIn(corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{}})
-			w.Answer(func(i *observed.Identity) { i.DataDirs = []string{"/tmp/logs"} })
+			w.SetFirstVolumeSource(corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{}})
+			w.ChangeFirstIdentity(func(i *observed.Identity) { i.DataDirs = []string{"/tmp/logs"} })
 		}, volume, "/tmp/logs"},
 		"Redpanda on a network disk with a local cache": {func(w *plantest.World) {
-			w.AsRedpanda()
-			w.StoreOn(plantest.NetworkVolume())
-			plantest.Mount(w.BrokerPod("broker-0"), "cache", w.AddClaim("cache", plantest.LocalVolume("old-0")))
+			w.UseRedpandaRules()
+			w.SetFirstPersistentVolume(plantest.NetworkVolume())
+			plantest.Mount(w.PodNamed("broker-0"), "cache", w.AddPVC("cache", plantest.LocalVolume("old-0")))
 		}, volume, "network volume datadir"},
 	})
 }
 
 func TestRedpandaOnEmptyDirIsMovedAndHasNoClaimToDelete(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.AsRedpanda()
-	w.StoreIn(plantest.EmptyDir)
-	decision := w.Decide()
+	w.UseRedpandaRules()
+	w.SetFirstVolumeSource(plantest.EmptyDir)
+	decision := w.DecideFirstNode()
 	require.Empty(t, decision.Blockers)
 	require.Equal(t, model.StorageEmptyDir, decision.Members[0].Storage)
 	require.Empty(t, decision.Members[0].PVCs)

@@ -19,7 +19,7 @@ import (
 func TestWhoCameBack(t *testing.T) {
 	newDisk := func(w *plantest.World) { w.Volumes[0].UID = "blank" }
 	onDisk := func(id string) func(*plantest.World) {
-		return func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.DiskID = id }) }
+		return func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.DiskID = id }) }
 	}
 	for name, c := range map[string]struct {
 		keptDisk             bool
@@ -28,10 +28,10 @@ func TestWhoCameBack(t *testing.T) {
 		pending, wrong, lost string
 	}{
 		"Kafka under its old id":        {arrange: newDisk, id: 10},
-		"Redpanda under a new id":       {arrange: func(w *plantest.World) { w.AsRedpanda(); newDisk(w); w.Renumber(13) }, id: 13},
-		"a restart on the kept disk":    {keptDisk: true, arrange: (*plantest.World).AsRedpanda, id: 10},
+		"Redpanda under a new id":       {arrange: func(w *plantest.World) { w.UseRedpandaRules(); newDisk(w); w.SetFirstBrokerID(13) }, id: 13},
+		"a restart on the kept disk":    {keptDisk: true, arrange: (*plantest.World).UseRedpandaRules, id: 10},
 		"the pod does not exist yet":    {arrange: func(w *plantest.World) { w.Pods = w.Pods[1:] }, pending: "to be created"},
-		"the old pod is still stopping": {keptDisk: true, arrange: func(w *plantest.World) { w.BrokerPod("broker-0").DeletionTimestamp = new(metav1.Now()) }, pending: "to be created"},
+		"the old pod is still stopping": {keptDisk: true, arrange: func(w *plantest.World) { w.PodNamed("broker-0").DeletionTimestamp = new(metav1.Now()) }, pending: "to be created"},
 		"it does not say who it is": {arrange: func(w *plantest.World) {
 			w.Cluster.Identities["broker-0"] = observed.IdentityResult{Err: errors.New("refused")}
 		}, pending: "refused"},
@@ -41,14 +41,14 @@ func TestWhoCameBack(t *testing.T) {
 		"its id is live at another address": {arrange: func(w *plantest.World) { w.Cluster.State.Brokers[0].Pod = "" }, pending: "does not list at the pod's address"},
 		"it cannot be scheduled": {pending: "0/4 nodes", arrange: func(w *plantest.World) {
 			delete(w.Cluster.Identities, "broker-0")
-			w.BrokerPod("broker-0").Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/4 nodes"}}
+			w.PodNamed("broker-0").Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/4 nodes"}}
 		}},
 		"it is bound to a peer's volume":            {arrange: func(w *plantest.World) { w.FirstPVC().Spec.VolumeName = "pv-datadir-broker-1" }, wrong: "belonged to broker-1"},
-		"it has a peer's id":                        {arrange: func(w *plantest.World) { w.Renumber(12) }, wrong: "was broker-2"},
-		"it founded a new cluster":                  {arrange: func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.ClusterID = "other" }) }, wrong: "cluster other"},
-		"Redpanda on its wiped volume":              {arrange: func(w *plantest.World) { w.AsRedpanda(); w.Renumber(13) }, id: 13},
-		"Redpanda under its removed id":             {arrange: func(w *plantest.World) { w.AsRedpanda(); newDisk(w) }, wrong: "before it was decommissioned"},
-		"the kept disk was wiped":                   {keptDisk: true, arrange: func(w *plantest.World) { w.Renumber(13) }, lost: "as broker 13, not 10"},
+		"it has a peer's id":                        {arrange: func(w *plantest.World) { w.SetFirstBrokerID(12) }, wrong: "was broker-2"},
+		"it founded a new cluster":                  {arrange: func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) }, wrong: "cluster other"},
+		"Redpanda on its wiped volume":              {arrange: func(w *plantest.World) { w.UseRedpandaRules(); w.SetFirstBrokerID(13) }, id: 13},
+		"Redpanda under its removed id":             {arrange: func(w *plantest.World) { w.UseRedpandaRules(); newDisk(w) }, wrong: "before it was decommissioned"},
+		"the kept disk was wiped":                   {keptDisk: true, arrange: func(w *plantest.World) { w.SetFirstBrokerID(13) }, lost: "as broker 13, not 10"},
 		"the kept disk is blank under the same id":  {keptDisk: true, arrange: onDisk("blank"), lost: "now blank, not first"},
 		"the blank disk shows before it has joined": {keptDisk: true, arrange: func(w *plantest.World) { onDisk("blank")(w); w.Cluster.State.Brokers = nil }, lost: "now blank"},
 		"it does not say which disk it has":         {keptDisk: true, arrange: onDisk(""), pending: "which disk"},
@@ -63,9 +63,9 @@ func TestWhoCameBack(t *testing.T) {
 			arrival := membership.RejoinStatusOf(w.Snapshot, w.Cluster, before.Nodes[0].Members[0], !c.keptDisk, peers)
 			switch {
 			case c.wrong != "":
-				plantest.Situation{Reason: upgrade.ReasonIdentity, Says: c.wrong}.Check(t, arrival.Blockers)
+				plantest.Case{WantReason: upgrade.ReasonIdentity, WantText: c.wrong}.Check(t, arrival.Blockers)
 			case c.lost != "":
-				plantest.Situation{Reason: upgrade.ReasonDiskLost, Says: c.lost}.Check(t, arrival.Blockers)
+				plantest.Case{WantReason: upgrade.ReasonDiskLost, WantText: c.lost}.Check(t, arrival.Blockers)
 			case c.pending != "":
 				require.Contains(t, arrival.Pending, c.pending)
 				require.Empty(t, arrival.Blockers)

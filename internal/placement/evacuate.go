@@ -39,7 +39,7 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			continue
 		}
 		if len(partition.Observers) > 0 {
-			shortfall.Observed = append(shortfall.Observed, partition.Topic)
+			shortfall.HasObservers = append(shortfall.HasObservers, partition.Topic)
 			continue
 		}
 		if kept := room.cordonedAmong(partition.Replicas, route.Leaving...); len(kept) > 0 {
@@ -92,9 +92,9 @@ func substitute(replicas []int32, from, to int32) []int32 {
 	return result
 }
 
-// Trim drops a partition's replicas down to a replication factor. It keeps the most racks, and then drops first
+// TrimReplicas drops a partition's replicas down to a replication factor. It keeps the most racks, and then drops first
 // a replica that lags, one on a leaving broker, and the last in the list.
-func Trim(cluster observed.Cluster, partition observed.Partition, factor int, leaving []int32) []int32 {
+func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor int, leaving []int32) []int32 {
 	room, replicas := newCapacity(cluster, 0), slices.Clone(partition.Replicas)
 	without := func(id int32) []int32 {
 		return slices.DeleteFunc(slices.Clone(replicas), func(other int32) bool { return other == id })

@@ -41,7 +41,7 @@ func TestEvacuatingBroker0(t *testing.T) {
 				Brokers:    append([]observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "b", 900), plantest.Broker(2, "c", 900)}, c.others...),
 				Partitions: []observed.Partition{plantest.Partition("orders", 100, 1, 0, 2)},
 			}
-			moves, shortfall := placement.Evacuate(cluster, plantest.Leave(0), 10)
+			moves, shortfall := placement.Evacuate(cluster, plantest.RouteLeaving(0), 10)
 			require.Equal(t, c.shortfall, shortfall)
 			if c.want != nil {
 				require.Equal(t, []placement.Move{{observed.PartitionID{Topic: "orders"}, []int32{1, 0, 2}, c.want}}, moves)
@@ -55,8 +55,8 @@ func TestAnEmptyBrokerTakesEverythingSoThatEachByteMovesOnce(t *testing.T) {
 		Brokers:    []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900), plantest.Broker(3, "", 1000)},
 		Partitions: []observed.Partition{plantest.Partition("a", 1, 0, 1), plantest.Partition("b", 1, 2, 0), plantest.Partition("c", 1, 1, 2)},
 	}
-	moves, _ := placement.Evacuate(cluster, plantest.Leave(0), 10)
-	require.Equal(t, map[string][]int32{"a": {3, 1}, "b": {2, 3}, "c": {1, 2}}, layout(plantest.Applied(cluster, moves)))
+	moves, _ := placement.Evacuate(cluster, plantest.RouteLeaving(0), 10)
+	require.Equal(t, map[string][]int32{"a": {3, 1}, "b": {2, 3}, "c": {1, 2}}, layout(plantest.ApplyMoves(cluster, moves)))
 }
 
 func TestAMoveNeverGivesOneRackAMajorityThatItLacked(t *testing.T) {
@@ -64,7 +64,7 @@ func TestAMoveNeverGivesOneRackAMajorityThatItLacked(t *testing.T) {
 		Brokers:    []observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "a", 900), plantest.Broker(2, "b", 900), plantest.Broker(3, "b", 900), plantest.Broker(4, "c", 900), plantest.Broker(5, "b", 900)},
 		Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1, 2, 3, 4)},
 	}
-	_, shortfall := placement.Evacuate(cluster, plantest.Leave(0), 10)
+	_, shortfall := placement.Evacuate(cluster, plantest.RouteLeaving(0), 10)
 	require.Equal(t, placement.Shortfall{Racks: []string{"orders"}}, shortfall)
 }
 
@@ -80,7 +80,7 @@ func TestEvacuationKeepsItsPromises(t *testing.T) {
 		leaves := func(id int32) bool { return slices.Contains(route.Leaving, id) }
 
 		gained := map[int32]int64{}
-		for i, after := range plantest.Applied(cluster, moves).Partitions {
+		for i, after := range plantest.ApplyMoves(cluster, moves).Partitions {
 			before := cluster.Partitions[i]
 			require.Equal(t, slices.Contains(named, after.Topic), slices.ContainsFunc(after.Replicas, leaves), "what stays is named")
 			require.Len(t, after.Replicas, len(before.Replicas))
@@ -107,7 +107,7 @@ func TestAReplicaGoesToItsHeirOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testing.
 	rapid.Check(t, func(t *rapid.T) {
 		cluster := drawCluster(t)
 		for i := range cluster.Brokers {
-			cluster.Brokers[i].Rack, cluster.Brokers[i].Disk = "", plantest.RoomyDisk()
+			cluster.Brokers[i].Rack, cluster.Brokers[i].Disk = "", plantest.LargeDisk()
 		}
 		route := drawRoute(t, cluster)
 		moves, _ := placement.Evacuate(cluster, route, 10)
@@ -159,8 +159,8 @@ func TestHandBackRestoresOursAndLeavesTheirs(t *testing.T) {
 		const stranger = 99
 		original := drawCluster(t)
 		successor := int32(len(original.Brokers))
-		moves, _ := placement.Evacuate(original, plantest.Leave(0), 10)
-		cluster := plantest.Applied(original, moves)
+		moves, _ := placement.Evacuate(original, plantest.RouteLeaving(0), 10)
+		cluster := plantest.ApplyMoves(original, moves)
 		cluster.Brokers = append(slices.Clone(cluster.Brokers), plantest.Broker(successor, cluster.Brokers[0].Rack, 1<<20))
 
 		want, assignments := layout(cluster), map[observed.PartitionID]placement.TemporaryAssignment{}
@@ -185,7 +185,7 @@ func TestHandBackRestoresOursAndLeavesTheirs(t *testing.T) {
 		}
 
 		back, stranded := placement.Restore(cluster, assignments, placement.FinalBrokers{ByOldBroker: map[int32]int32{0: successor}}, 10)
-		require.Equal(t, want, layout(plantest.Applied(cluster, back)))
+		require.Equal(t, want, layout(plantest.ApplyMoves(cluster, back)))
 		require.Equal(t, wantStranded, stranded)
 	})
 }

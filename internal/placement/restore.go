@@ -18,13 +18,13 @@ type TemporaryAssignment struct {
 	To       []int32 `json:"to"`
 }
 
-// Explains reports whether an assignment is Decant's doing. Order is ignored, since a cancelled move shuffles it.
-func (l TemporaryAssignment) Explains(replicas []int32) bool {
+// Matches reports whether an assignment is Decant's doing. Order is ignored, since a cancelled move shuffles it.
+func (l TemporaryAssignment) Matches(replicas []int32) bool {
 	return sets.New(replicas...).Equal(sets.New(l.To...)) || sets.New(replicas...).Equal(sets.New(l.From...))
 }
 
-// Midway reports whether an assignment holds both the old and the new replicas of Decant's latest move.
-func (l TemporaryAssignment) Midway(replicas []int32) bool {
+// IsHalfApplied reports whether an assignment holds both the old and the new replicas of Decant's latest move.
+func (l TemporaryAssignment) IsHalfApplied(replicas []int32) bool {
 	return len(replicas) > len(l.To) && sets.New(replicas...).Equal(sets.New(l.From...).Insert(l.To...))
 }
 
@@ -93,7 +93,7 @@ func Restore(cluster observed.Cluster, assignments map[observed.PartitionID]Temp
 	room := newCapacity(cluster, minFreePercent)
 	for _, partition := range cluster.Partitions {
 		assignment := assignments[partition.PartitionID]
-		if len(assignment.Original) == 0 || !assignment.Explains(partition.Replicas) {
+		if len(assignment.Original) == 0 || !assignment.Matches(partition.Replicas) {
 			continue
 		}
 		home := homes.of(assignment, partition.Replicas)

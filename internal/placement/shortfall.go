@@ -12,9 +12,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Limited is the part of a shortfall that the cluster's own limits cause.
-func (s Shortfall) Limited() Shortfall {
-	s.ReplicationFactor, s.Racks, s.DiskSpace, s.Cordoned, s.Observed = nil, nil, nil, nil, nil
+// FromClusterLimits is the part of a shortfall that the cluster's own limits cause.
+func (s Shortfall) FromClusterLimits() Shortfall {
+	s.ReplicationFactor, s.Racks, s.DiskSpace, s.Cordoned, s.HasObservers = nil, nil, nil, nil, nil
 	return s
 }
 
@@ -22,8 +22,8 @@ func (s Shortfall) Limited() Shortfall {
 type Shortfall struct {
 	ReplicationFactor, Racks, DiskSpace []string
 	// Cordoned need the brokers in cordons, and Observed have observers.
-	Cordoned, Observed []string
-	cordons            []observed.Broker
+	Cordoned, HasObservers []string
+	cordons                []observed.Broker
 	// The rest are held back by the limits of a cluster that places replicas itself.
 	DiskLimit, ReplicaLimit, Disabled []string
 	limits                            observed.Limits
@@ -31,7 +31,7 @@ type Shortfall struct {
 
 // Any reports whether some replica has nowhere to go.
 func (s Shortfall) Any() bool {
-	return len(s.ReplicationFactor)+len(s.Racks)+len(s.DiskSpace)+len(s.Cordoned)+len(s.Observed)+len(s.DiskLimit)+len(s.ReplicaLimit)+len(s.Disabled) > 0
+	return len(s.ReplicationFactor)+len(s.Racks)+len(s.DiskSpace)+len(s.Cordoned)+len(s.HasObservers)+len(s.DiskLimit)+len(s.ReplicaLimit)+len(s.Disabled) > 0
 }
 
 // Blockers words the shortfall of the broker in the given pod.
@@ -52,7 +52,7 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 	}
 	add(upgrade.ReasonCordoned, s.Cordoned, "any move would put or keep them on a broker whose log directories are cordoned: "+wording.Enumerate(ids),
 		"Decant lifts no cordon but its own. If it may go, run "+wording.Enumerate(commands)+".")
-	add(upgrade.ReasonLayout, s.Observed, "they have observers, which a reassignment of Decant's cannot name", "Use disk: keep or disk: rebuild.")
+	add(upgrade.ReasonLayout, s.HasObservers, "they have observers, which a reassignment of Decant's cannot name", "Use disk: keep or disk: rebuild.")
 	add(upgrade.ReasonDiskSpace, s.DiskLimit, s.limits.Disk.Cause, strings.TrimSpace(s.limits.Disk.Fix+" "+fix))
 	add(upgrade.ReasonReplicaLimit, s.ReplicaLimit, s.limits.Replicas.Cause, strings.TrimSpace(s.limits.Replicas.Fix+" "+fix))
 	add(upgrade.ReasonDisabledPartition, s.Disabled, s.limits.Disabled.Cause, s.limits.Disabled.Fix)
@@ -82,5 +82,5 @@ func RebuildBlockers(c observed.Cluster, member model.Member) []upgrade.Blocker 
 		blank.Disk = c.Brokers[i].Disk.Emptied()
 	}
 	_, shortfall := Evacuate(roomy, model.Route{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: blank.ID}}, 0)
-	return shortfall.Limited().Blockers(member.String(), "")
+	return shortfall.FromClusterLimits().Blockers(member.String(), "")
 }

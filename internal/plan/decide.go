@@ -34,7 +34,7 @@ func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.
 	}
 	s.Objects, s.Unfinished = s.Indexed(), sets.New[string]()
 	for _, name := range nodes {
-		if request.Expect != nil && Mismatch(s.Node(name), request.Expect) == "" {
+		if request.Expect != nil && WhyNotUpgraded(s.Node(name), request.Expect) == "" {
 			d.Plan.Skipped = append(d.Plan.Skipped, name)
 		} else {
 			s.Unfinished.Insert(name)
@@ -77,8 +77,8 @@ func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.
 	return *d
 }
 
-// Trim cuts the list of blockers short. It comes once all of them are recorded.
-func Trim(d *model.Decision) {
+// TruncateBlockers cuts the list of blockers short. It comes once all of them are recorded.
+func TruncateBlockers(d *model.Decision) {
 	if extra := len(d.Plan.Blockers) - maxBlockers; extra > 0 {
 		d.Plan.Blockers = d.Plan.Blockers[:maxBlockers]
 		d.AddFindings(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})

@@ -36,8 +36,8 @@ func TestThePlanForABrokerOnALocalDisk(t *testing.T) {
 
 func TestANetworkDiskIsKept(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.StoreOn(plantest.NetworkVolume())
-	decision := w.Decide()
+	w.SetFirstPersistentVolume(plantest.NetworkVolume())
+	decision := w.DecideFirstNode()
 	require.Empty(t, decision.Blockers)
 	require.True(t, decision.Plan.Broker.KeepsDisk)
 	require.Empty(t, decision.Members[0].PVCs)
@@ -58,23 +58,25 @@ func TestAPlainNodeIsOnlyDrainedAndNeedsNoUncordonOnceRemoved(t *testing.T) {
 func TestWhatBlocksANode(t *testing.T) {
 	onNetworkDisk := func(change func(*observed.Partition)) func(*plantest.World) {
 		return func(w *plantest.World) {
-			w.StoreOn(plantest.NetworkVolume())
+			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 			change(&w.Cluster.State.Partitions[0])
 		}
 	}
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the node is not Ready":             {func(w *plantest.World) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonNodeDown, "not Ready"},
 		"another upgrade holds the node":    {func(w *plantest.World) { w.Locks = map[string]string{"old-0": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
 		"another upgrade holds the cluster": {func(w *plantest.World) { w.Locks = map[string]string{"streaming/broker": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
 		"the cluster does not answer":       {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
 		"replicas are behind":               {func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"2 behind"} }, upgrade.ReasonUnhealthy, "2 behind"},
-		"a peer is not Ready":               {func(w *plantest.World) { w.BrokerPod("broker-1").Status.Conditions = nil }, upgrade.ReasonUnhealthy, "broker-1 is not Ready"},
+		"a peer is not Ready":               {func(w *plantest.World) { w.PodNamed("broker-1").Status.Conditions = nil }, upgrade.ReasonUnhealthy, "broker-1 is not Ready"},
 		"a peer is Ready but fenced":        {func(w *plantest.World) { w.Cluster.State.Brokers[1].Alive = false }, upgrade.ReasonUnhealthy, "broker-1 is not a live member"},
 		"a peer is being decommissioned":    {func(w *plantest.World) { w.Cluster.State.Brokers[1].Leaving = true }, upgrade.ReasonUnhealthy, "broker 11"},
-		"it would found a new cluster":      {func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.FoundsNewCluster = true }) }, upgrade.ReasonFoundsNewCluster, "seed server"},
-		"a bare pod is beside it":           {func(w *plantest.World) { w.AddPod("debug", "old-0", "") }, upgrade.ReasonBarePod, "debug"},
-		"the bare pod is allowed":           {Arrange: func(w *plantest.World) { w.AddPod("debug", "old-0", ""); w.Request.AllowBarePods = true }},
-		"two clusters share the node":       {Arrange: func(w *plantest.World) { w.AddCluster("logs", "old", "", "", "") }},
+		"it would found a new cluster": {func(w *plantest.World) {
+			w.ChangeFirstIdentity(func(i *observed.Identity) { i.FoundsNewCluster = true })
+		}, upgrade.ReasonFoundsNewCluster, "seed server"},
+		"a bare pod is beside it":     {func(w *plantest.World) { w.AddPod("debug", "old-0", "") }, upgrade.ReasonBarePod, "debug"},
+		"the bare pod is allowed":     {Arrange: func(w *plantest.World) { w.AddPod("debug", "old-0", ""); w.Request.AllowBarePods = true }},
+		"two clusters share the node": {Arrange: func(w *plantest.World) { w.AddCluster("logs", "old", "", "", "") }},
 		"brokers tolerate a cordon": {func(w *plantest.World) {
 			w.FirstStatefulSet().Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		}, upgrade.ReasonLayout, "tolerate a cordon"},
@@ -87,8 +89,8 @@ func TestWhatBlocksANode(t *testing.T) {
 func TestABrokerThatIsDownStillCountsWhereItsDiskIs(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Request.AllowLocalDataLoss = true
-	w.BrokerPod("broker-0").Spec.NodeName, w.BrokerPod("broker-0").Status.Conditions = "", nil
-	decision := w.Decide()
+	w.PodNamed("broker-0").Spec.NodeName, w.PodNamed("broker-0").Status.Conditions = "", nil
+	decision := w.DecideFirstNode()
 	require.NotNil(t, decision.Plan.Broker)
 	require.NotEmpty(t, decision.Blockers)
 }
@@ -96,7 +98,7 @@ func TestABrokerThatIsDownStillCountsWhereItsDiskIs(t *testing.T) {
 func TestANodeThatHasVanishedIsSkipped(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Nodes = w.Nodes[1:]
-	require.Equal(t, model.SkipNodeGone, w.Decide().Skip)
+	require.Equal(t, model.SkipNodeGone, w.DecideFirstNode().Skip)
 
 	w = plantest.ThreeBrokers()
 	require.Equal(t, model.SkipNodeGone, plan.DecideNode(w.Request, "old-0", w.Snapshot).Skip, "a namesake does not bear the upgrade's mark")
@@ -105,14 +107,14 @@ func TestANodeThatHasVanishedIsSkipped(t *testing.T) {
 func TestAVoterBlocksItsNodeUnlessTheQuorumCanDoWithoutIt(t *testing.T) {
 	const voter = upgrade.ReasonVoter
 	three := func(w *plantest.World) { w.AddControllers("old-0", "old-1", "old-2") }
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"one of three":             {Arrange: three},
 		"the only one":             {func(w *plantest.World) { w.AddControllers("old-0") }, voter, "lose its majority"},
 		"one of two":               {func(w *plantest.World) { w.AddControllers("old-0", "old-1") }, voter, "lose its majority"},
 		"on another node":          {Arrange: func(w *plantest.World) { w.AddControllers("old-1") }},
 		"another is behind":        {func(w *plantest.World) { three(w); w.Cluster.State.Voters[2].CaughtUp = false }, upgrade.ReasonUnhealthy, "controller-2 is down or behind"},
 		"two of five are here":     {func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1", "old-2", "old-2") }, voter, "only one at a time"},
-		"down, with its disk here": {func(w *plantest.World) { three(w); w.BrokerPod("controller-0").Spec.NodeName = "" }, upgrade.ReasonLayout, "controller-0"},
+		"down, with its disk here": {func(w *plantest.World) { three(w); w.PodNamed("controller-0").Spec.NodeName = "" }, upgrade.ReasonLayout, "controller-0"},
 		"the only one, combined with the broker": {func(w *plantest.World) {
 			w.Cluster.State.Voters = []model.Voter{{ID: 10, Pod: "broker-0", Leader: true, CaughtUp: true}}
 		}, voter, "lose its majority"},
@@ -120,7 +122,7 @@ func TestAVoterBlocksItsNodeUnlessTheQuorumCanDoWithoutIt(t *testing.T) {
 }
 
 func TestAPodIsKnownByItsAddress(t *testing.T) {
-	pod := plantest.ThreeBrokers().BrokerPod("broker-0")
+	pod := plantest.ThreeBrokers().PodNamed("broker-0")
 	pod.Status.PodIP = "127.1.0.1"
 	for host, want := range map[string]bool{
 		"broker-0.broker.streaming.svc.cluster.local": true, "127.1.0.1": true, "broker-0": true,
@@ -143,9 +145,9 @@ func TestAPossibleVoterBlocksItsNodeWhileItsClusterCannotBeAsked(t *testing.T) {
 	for _, runsOn := range []string{"new-0", ""} {
 		w := plantest.ThreeBrokers()
 		w.AddControllers("new-0")
-		w.BrokerPod("controller-0").Spec.NodeName = runsOn
+		w.PodNamed("controller-0").Spec.NodeName = runsOn
 		w.Cluster.State, w.Cluster.Err = observed.Cluster{}, errors.New("refused")
-		plantest.Situation{Reason: upgrade.ReasonUnreachable}.Check(t, w.DecideNode("new-0").Blockers)
+		plantest.Case{WantReason: upgrade.ReasonUnreachable}.Check(t, w.DecideNode("new-0").Blockers)
 	}
 }
 
@@ -198,8 +200,8 @@ func TestAStatefulSetWithoutABudgetLosesOneNodeAtATime(t *testing.T) {
 	w.Request.MaxUnavailable = "2"
 	require.Equal(t, 2, w.Plan(w.OldNodes()...).Waves[0].AtOnce)
 	for _, node := range w.OldNodes() {
-		pod := w.AddNeighbour("StatefulSet", "db", node)
-		plantest.Mount(pod, "data", w.AddNeighbourClaim("data-"+pod.Name, plantest.LocalVolume(node)))
+		pod := w.AddAppPod("StatefulSet", "db", node)
+		plantest.Mount(pod, "data", w.AddAppPVC("data-"+pod.Name, plantest.LocalVolume(node)))
 	}
 	decision := plan.Decide(w.Request, w.OldNodes(), w.Snapshot)
 	require.Contains(t, strings.Join(decision.Plan.Notes, " "), "it has no PodDisruptionBudget, so its nodes go one at a time")

@@ -22,11 +22,11 @@ import (
 // SurgeRemoval is the verdict on the surge brokers at the end.
 type SurgeRemoval struct {
 	// Members can go together, and Keep says why the others must stay.
-	Members []model.Member
-	Keep    string
-	// Pending says what has yet to happen before there is a verdict, and Recovering what is wrong with the cluster for now.
-	Pending    string
-	Recovering []upgrade.Blocker
+	Members    []model.Member
+	KeepReason string
+	// WaitingFor says what has yet to happen before there is a verdict, and Recovering what is wrong with the cluster for now.
+	WaitingFor     string
+	HealthBlockers []upgrade.Blocker
 }
 
 // DecideSurgeRemoval decides which of a workload's surplus brokers can go. The PVCs that an interrupted removal has left
@@ -51,7 +51,7 @@ func decideRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, set i
 	for _, name := range pods {
 		pod := s.Pod(set.Namespace(), name)
 		if pod == nil && patient {
-			return SurgeRemoval{Pending: fmt.Sprintf("pod %s to be created", name)}
+			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to be created", name)}
 		}
 		// A quota, or an earlier pod that is not Ready, can keep one from ever being created.
 		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace(), Name: name}})
@@ -59,7 +59,7 @@ func decideRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, set i
 		member.DiskAction = upgrade.FateRetire
 		starting := patient && pod.Spec.NodeName != ""
 		if member.Unregistered && (starting || !found.State.AllBrokersLiveOutside(name)) {
-			return SurgeRemoval{Pending: fmt.Sprintf("pod %s to join the cluster", name)}
+			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to join the cluster", name)}
 		}
 		members = append(members, member)
 		if member.Unregistered {
@@ -67,28 +67,28 @@ func decideRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, set i
 		}
 	}
 	if problems := found.State.Unhealthy; len(found.ExpectedDown) > 0 && len(problems) > 0 {
-		return SurgeRemoval{Pending: fmt.Sprintf("the cluster to be healthy (%s)", strings.Join(problems, "; "))}
+		return SurgeRemoval{WaitingFor: fmt.Sprintf("the cluster to be healthy (%s)", strings.Join(problems, "; "))}
 	}
 	var route model.Route
 	for i, member := range members {
 		if found.State.VoterIn(member.Pod) != nil {
-			return SurgeRemoval{Members: members[:i], Keep: member.String() + " has become a KRaft voter"}
+			return SurgeRemoval{Members: members[:i], KeepReason: member.String() + " has become a KRaft voter"}
 		}
 		if member.Unregistered {
 			continue
 		}
 		if blockers := health.ClusterBlockers(s, found); len(blockers) > 0 {
-			return SurgeRemoval{Recovering: blockers}
+			return SurgeRemoval{HealthBlockers: blockers}
 		}
 		route.Leaving = append(route.Leaving, member.ID)
 		switch _, shortfall := placement.Evacuate(found.State, route, s.MinFreePercent); {
 		case !shortfall.Any():
 		case slices.ContainsFunc(found.State.Brokers, func(b observed.Broker) bool { return b.Disk == nil }):
-			return SurgeRemoval{Pending: "every broker to report its free disk"}
-		case shortfall.Limited().Any() && slices.ContainsFunc(found.State.Partitions, func(p observed.Partition) bool { return p.Moving }):
-			return SurgeRemoval{Pending: "the cluster's own moves to end, which may make room"}
+			return SurgeRemoval{WaitingFor: "every broker to report its free disk"}
+		case shortfall.FromClusterLimits().Any() && slices.ContainsFunc(found.State.Partitions, func(p observed.Partition) bool { return p.Moving }):
+			return SurgeRemoval{WaitingFor: "the cluster's own moves to end, which may make room"}
 		default:
-			return SurgeRemoval{Members: members[:i], Keep: shortfall.Blockers(member.String(), "")[0].String()}
+			return SurgeRemoval{Members: members[:i], KeepReason: shortfall.Blockers(member.String(), "")[0].String()}
 		}
 	}
 	return SurgeRemoval{Members: members}

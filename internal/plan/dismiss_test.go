@@ -19,7 +19,7 @@ func TestWhichSurgeBrokersCanGo(t *testing.T) {
 	both := []string{"broker-4", "broker-3"}
 	neverJoined := func(w *plantest.World) {
 		delete(w.Cluster.Identities, "broker-4")
-		w.BrokerPod("broker-4").Status.Conditions, w.Cluster.State.Brokers = nil, w.Cluster.State.Brokers[:4]
+		w.PodNamed("broker-4").Status.Conditions, w.Cluster.State.Brokers = nil, w.Cluster.State.Brokers[:4]
 	}
 	neverCreated := func(w *plantest.World) {
 		neverJoined(w)
@@ -41,13 +41,13 @@ func TestWhichSurgeBrokersCanGo(t *testing.T) {
 		"a disk is not reported":           {arrange: func(w *plantest.World) { wide(w); w.Cluster.State.Brokers[3].Disk = nil }, pending: "free disk"},
 		"the last has become a voter":      {arrange: votes, keep: "KRaft voter"},
 		"it votes and is no broker":        {arrange: func(w *plantest.World) { neverJoined(w); votes(w) }, keep: "KRaft voter"},
-		"the cluster is recovering":        {arrange: func(w *plantest.World) { w.Fence(0) }, recovering: true},
+		"the cluster is recovering":        {arrange: func(w *plantest.World) { w.FenceBroker(0) }, recovering: true},
 		"a pod is missing":                 {arrange: neverCreated, patient: true, pending: "to be created"},
 		"and never comes":                  {arrange: neverCreated, going: both},
 		"one never joined":                 {arrange: neverJoined, going: both},
 		"it is given time to":              {arrange: neverJoined, patient: true, pending: "to join"},
-		"but not if it has no node":        {arrange: func(w *plantest.World) { neverJoined(w); w.BrokerPod("broker-4").Spec.NodeName = "" }, patient: true, going: both},
-		"it is silent, and holds replicas": {arrange: func(w *plantest.World) { wide(w); w.Fence(4); delete(w.Cluster.Identities, "broker-4") }, pending: "to join"},
+		"but not if it has no node":        {arrange: func(w *plantest.World) { neverJoined(w); w.PodNamed("broker-4").Spec.NodeName = "" }, patient: true, going: both},
+		"it is silent, and holds replicas": {arrange: func(w *plantest.World) { wide(w); w.FenceBroker(4); delete(w.Cluster.Identities, "broker-4") }, pending: "to join"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.NewWorld("", "", "", "", "")
@@ -58,9 +58,9 @@ func TestWhichSurgeBrokersCanGo(t *testing.T) {
 				going = append(going, member.Pod)
 			}
 			require.Equal(t, c.going, going)
-			requireSays(t, c.keep, dismissal.Keep)
-			requireSays(t, c.pending, dismissal.Pending)
-			require.Equal(t, c.recovering, len(dismissal.Recovering) > 0)
+			requireSays(t, c.keep, dismissal.KeepReason)
+			requireSays(t, c.pending, dismissal.WaitingFor)
+			require.Equal(t, c.recovering, len(dismissal.HealthBlockers) > 0)
 		})
 	}
 }
@@ -68,7 +68,7 @@ func TestWhichSurgeBrokersCanGo(t *testing.T) {
 func TestACleanupKnowsABrokerByItsDiskAndItsAddress(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.AddCluster("logs", "old", "")
-	w.BrokerPod("broker-0").Spec.NodeName = ""
+	w.PodNamed("broker-0").Spec.NodeName = ""
 	delete(w.Cluster.Identities, "broker-0")
 	want := model.Member{
 		Cluster: w.Cluster.Ref, StatefulSet: "broker", Pod: "broker-0", PodUID: "uid-broker-0", ID: 10, Node: "old-0", NodeUID: "uid-old-0",
@@ -84,6 +84,6 @@ func TestACleanupKnowsABrokerByItsDiskAndItsAddress(t *testing.T) {
 
 func TestACleanupNeverPinsANetworkDisk(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.StoreOn(plantest.NetworkVolume())
+	w.SetFirstPersistentVolume(plantest.NetworkVolume())
 	require.Empty(t, membership.RecordOnNodes(w.Snapshot, w.Cluster, []string{"old-0"})[0].PVCs)
 }

@@ -36,12 +36,12 @@ func TestWhetherANodeIsAsExpected(t *testing.T) {
 		"a label has another value": {upgrade.Expect{Labels: map[string]string{"pool": "new"}}, "pool=new"},
 		"an empty label is missing": {upgrade.Expect{Labels: map[string]string{"patched": ""}}, "patched="},
 	} {
-		t.Run(name, func(t *testing.T) { requireSays(t, c.want, plan.Mismatch(node, &c.expect)) })
+		t.Run(name, func(t *testing.T) { requireSays(t, c.want, plan.WhyNotUpgraded(node, &c.expect)) })
 	}
 }
 
 func TestAnUpgradedBrokersNodeIsSkipped(t *testing.T) {
-	w := plantest.Ring(5)
+	w := plantest.RingWorld(5)
 	w.Request.Expect, w.Request.Surge = &upgrade.Expect{OSImage: "new"}, upgrade.Never
 	w.Node("old-4").Status.NodeInfo.OSImage = "new"
 	plan := w.Plan(w.OldNodes()...)
@@ -73,7 +73,7 @@ func TestWhetherANewMachineIsUsable(t *testing.T) {
 			w := plantest.NewWorld("a", "b", "c")
 			w.Node("old-0").Spec.Taints = []corev1.Taint{{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}}
 			c.arrange(w)
-			requireSays(t, c.want, plan.Unusable(w.Snapshot.Objects, "new-0", model.MachineOf(w.Node("old-0"))))
+			requireSays(t, c.want, plan.WhyUnusable(w.Snapshot.Objects, "new-0", model.MachineOf(w.Node("old-0"))))
 		})
 	}
 }

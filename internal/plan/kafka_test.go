@@ -44,7 +44,7 @@ func TestNoReplicaGoesToACordonedBroker(t *testing.T) {
 				continue
 			}
 			assert.Empty(t, moves, name)
-			plantest.Situation{Reason: upgrade.ReasonCordoned, Says: c.fix}.Check(t, shortfall.Blockers("", ""))
+			plantest.Case{WantReason: upgrade.ReasonCordoned, WantText: c.fix}.Check(t, shortfall.Blockers("", ""))
 		}
 	}
 }
@@ -67,7 +67,7 @@ func TestThePlanOfACordonedCluster(t *testing.T) {
 	cordon := func(id int) func(*plantest.World) {
 		return func(w *plantest.World) { w.Cluster.State.Brokers[id] = cordoned(w.Cluster.State.Brokers[id]) }
 	}
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"a broker that stays":    {cordon(1), upgrade.ReasonCordoned, "uncordon 11"},
 		"the broker that leaves": {Arrange: cordon(0)},
 		"no replica moves":       {Arrange: func(w *plantest.World) { cordon(1)(w); w.KeepDisks() }},
@@ -87,7 +87,7 @@ func TestObserversNeitherMoveNorCountAsInSync(t *testing.T) {
 		}
 	}
 	keep, rebuild := (*plantest.World).KeepDisks, func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"a move":                           {observe(12, 1, func(*plantest.World) {}), upgrade.ReasonLayout, "observers"},
 		"a restart":                        {Arrange: observe(12, 1, keep)},
 		"a restart below the minimum":      {observe(12, 2, keep), upgrade.ReasonOutage, "too few replicas in sync"},
@@ -132,7 +132,7 @@ func TestWhichBalancersBlock(t *testing.T) {
 				if c.fix == "" {
 					assert.Empty(t, blockers)
 				} else {
-					plantest.Situation{Reason: upgrade.ReasonRival, Says: c.fix}.Check(t, blockers)
+					plantest.Case{WantReason: upgrade.ReasonRival, WantText: c.fix}.Check(t, blockers)
 				}
 			}
 		})
@@ -144,7 +144,7 @@ func TestOnlyAKubernetesThatIsTooOldBlocks(t *testing.T) {
 		"v1.26.15-eks-db838b0": true, "v1.9.0": true, "v1.27.0-gke.100": false, "v1.29.4+k3s1": false, "v1.40.0": false, "v0.0.0-master+$Format:%H$": false, "": false,
 	} {
 		if blockers := preflight.CheckKubernetes(running); assert.Equal(t, blocks, len(blockers) > 0, running) && blocks {
-			plantest.Situation{Reason: upgrade.ReasonUnsupportedVersion, Says: "needs 1.27 or later"}.Check(t, blockers)
+			plantest.Case{WantReason: upgrade.ReasonUnsupportedVersion, WantText: "needs 1.27 or later"}.Check(t, blockers)
 		}
 	}
 	for file, text := range map[string]string{"deploy/helm/decant/Chart.yaml": `">=%s.0-0"`, "docs/start/install.md": "| Kubernetes | %s |"} {

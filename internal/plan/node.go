@@ -41,7 +41,7 @@ func decideNode(request upgrade.Request, name string, s observed.Snapshot) model
 	d.Rack = d.Machine.Zone
 	if holder, held := s.Locks[name]; held {
 		d.Blockers = append(d.Blockers, observed.InProgressBlocker(name, holder))
-	} else if request.Expect != nil && Mismatch(node, request.Expect) == "" {
+	} else if request.Expect != nil && WhyNotUpgraded(node, request.Expect) == "" {
 		d.Skip = model.SkipUpgraded
 		return d
 	}

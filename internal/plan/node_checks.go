@@ -157,9 +157,9 @@ func bindsEarly(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
 		if o.KindOf(o.VolumeBehind(pod, name)) != inventory.VolumeLocal {
 			continue
 		}
-		className, known := scheduling.ClassOf(o, cmp.Or(scheduling.NextPVC(o, pod, name), o.PVC(pod.Namespace, name)))
+		className, known := scheduling.EffectiveClass(o, cmp.Or(scheduling.NextPVC(o, pod, name), o.PVC(pod.Namespace, name)))
 		class := inventory.Find(o.StorageClasses, "", className)
-		if !known || class != nil && scheduling.WaitsForPod(class) {
+		if !known || class != nil && scheduling.WaitsForFirstConsumer(class) {
 			continue
 		}
 		blocker := upgrade.Blocker{

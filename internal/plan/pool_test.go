@@ -52,7 +52,7 @@ func drawPool(t *rapid.T) *rehearsal {
 	state := &r.Cluster.State
 	state.Partitions = nil
 	for i := range state.Brokers {
-		state.Brokers[i].Disk = plantest.RoomyDisk()
+		state.Brokers[i].Disk = plantest.LargeDisk()
 	}
 	return r
 }
@@ -124,10 +124,10 @@ func (r *rehearsal) addSurge(count int, rack string) {
 		name := inventory.PodName(r.FirstStatefulSet(), *r.FirstStatefulSet().Spec.Replicas)
 		*r.FirstStatefulSet().Spec.Replicas++
 		r.AddNode("host-"+name, rack).Spec.Unschedulable = true // so that it is no spare once its broker has gone
-		r.AddBroker(r.Cluster, "broker", name, "host-"+name, r.nextID, rack).Disk = plantest.RoomyDisk()
+		r.AddBroker(r.Cluster, "broker", name, "host-"+name, r.nextID, rack).Disk = plantest.LargeDisk()
 		r.nextID, r.surges = r.nextID+1, append(r.surges, name)
 	}
-	r.SetSurged(len(r.surges))
+	r.SetSurgeBrokers(len(r.surges))
 	r.mostSurge = max(r.mostSurge, len(r.surges))
 }
 
@@ -151,7 +151,7 @@ func (r *rehearsal) carryOut(moves []placement.Move) {
 			}
 		}
 	}
-	r.Cluster.State = plantest.Applied(r.Cluster.State, moves)
+	r.Cluster.State = plantest.ApplyMoves(r.Cluster.State, moves)
 }
 
 func (r *rehearsal) requireEmpty(id int32) {
@@ -198,7 +198,7 @@ func (r *rehearsal) endRack() {
 		*r.FirstStatefulSet().Spec.Replicas--
 	}
 	r.loans, r.bequests, r.surges = map[observed.PartitionID]placement.TemporaryAssignment{}, nil, nil
-	r.SetSurged(0)
+	r.SetSurgeBrokers(0)
 }
 
 // shares describes what each broker holds and leads, whatever its id.

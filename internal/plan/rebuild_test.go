@@ -23,7 +23,7 @@ import (
 // kill takes node old-i and its broker down, as Kafka shows that: fenced, out of sync, and at no address.
 func kill(w *plantest.World, i int) {
 	broker := &w.Cluster.State.Brokers[i]
-	pod := w.BrokerPod(broker.Pod)
+	pod := w.PodNamed(broker.Pod)
 	w.Node(pod.Spec.NodeName).Status.Conditions[0].Status, pod.Status.Conditions = corev1.ConditionUnknown, nil
 	delete(w.Cluster.Identities, broker.Pod)
 	broker.Alive, broker.Pod = false, ""
@@ -56,14 +56,16 @@ func addPartition(w *plantest.World, topic string, minInSync int, replicas ...in
 }
 
 func TestWhatBlocksTheRebuildOfALiveNode(t *testing.T) {
-	for name, s := range map[string]plantest.Situation{
+	for name, s := range map[string]plantest.Case{
 		"nothing, with no room to move":  {func(w *plantest.World) { w.Nodes = w.Nodes[:3] }, "", ""},
 		"an only copy":                   {func(w *plantest.World) { addPartition(w, "solo", 1, 10) }, upgrade.ReasonOnlyCopy, "solo/0"},
 		"an only copy, outage or not":    {func(w *plantest.World) { addPartition(w, "solo", 1, 10); w.Request.AllowOutage = []string{"*"} }, upgrade.ReasonOnlyCopy, "solo/0"},
 		"too few copies for writes":      {func(w *plantest.World) { addPartition(w, "pair", 2, 10, 11) }, upgrade.ReasonOutage, "pair/0"},
 		"not if that outage is accepted": {func(w *plantest.World) { addPartition(w, "pair", 2, 10, 11); w.Request.AllowOutage = []string{"pair"} }, "", ""},
 		"an unhealthy cluster":           {func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"no leader"} }, upgrade.ReasonUnhealthy, "no leader"},
-		"no seed server":                 {func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.FoundsNewCluster = true }) }, upgrade.ReasonFoundsNewCluster, "found a cluster"},
+		"no seed server": {func(w *plantest.World) {
+			w.ChangeFirstIdentity(func(i *observed.Identity) { i.FoundsNewCluster = true })
+		}, upgrade.ReasonFoundsNewCluster, "found a cluster"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
@@ -74,7 +76,7 @@ func TestWhatBlocksTheRebuildOfALiveNode(t *testing.T) {
 }
 
 func TestWhatBlocksTheRebuildOfANodeThatIsDown(t *testing.T) {
-	for name, s := range map[string]plantest.Situation{
+	for name, s := range map[string]plantest.Case{
 		"nothing":        {func(*plantest.World) {}, "", ""},
 		"NotReady alone": {func(w *plantest.World) { w.MachineStates = nil }, upgrade.ReasonNodeDown, "does not prove"},
 		"a machine that runs": {func(w *plantest.World) {
@@ -101,7 +103,7 @@ func TestNothingIsRebuiltWhileSeveralBrokersAreDown(t *testing.T) {
 		"fenced":            func(w *plantest.World) { kill(w, 3) },
 		"only its node":     func(w *plantest.World) { w.Node("old-3").Status.Conditions[0].Status = corev1.ConditionUnknown },
 		"only its process":  func(w *plantest.World) { w.Cluster.State.Brokers[3].Alive = false },
-		"on the same node ": func(w *plantest.World) { w.BrokerPod("broker-3").Spec.NodeName = "old-0" },
+		"on the same node ": func(w *plantest.World) { w.PodNamed("broker-3").Spec.NodeName = "old-0" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := rebuilding(plantest.NewWorld("", "", "", ""))
@@ -116,14 +118,14 @@ func TestNothingIsRebuiltWhileSeveralBrokersAreDown(t *testing.T) {
 
 func TestADeadBrokerIsKnownByWhomItsClusterMisses(t *testing.T) {
 	w := withDeadNode()
-	decision := w.Decide()
+	decision := w.DecideFirstNode()
 	require.Len(t, decision.Members, 1)
 	assert.Equal(t, int32(10), decision.Members[0].ID, "not its ordinal")
 	assert.True(t, decision.Down && decision.Members[0].RebuildsBroker())
 	assert.Equal(t, upgrade.Bytes(100), w.Plan("old-0").Bytes)
 
 	w.Cluster.State.Brokers, w.Cluster.State.Partitions = w.Cluster.State.Brokers[1:], nil
-	assert.True(t, w.Decide().Members[0].Unregistered, "a broker that holds nothing is not listed, and is given no id")
+	assert.True(t, w.DecideFirstNode().Members[0].Unregistered, "a broker that holds nothing is not listed, and is given no id")
 }
 
 func TestADeadBrokerIsNotTakenForAnotherThatIsDown(t *testing.T) {
@@ -137,7 +139,7 @@ func TestADeadBrokerIsNotTakenForAnotherThatIsDown(t *testing.T) {
 	assert.Empty(t, decision.Members)
 	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
 
-	w.DropPod("broker-2")
+	w.RemovePod("broker-2")
 	decision = w.DecideNode("old-3")
 	assert.Empty(t, decision.Members, "nor for one whose pod is being made anew")
 	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
@@ -145,12 +147,12 @@ func TestADeadBrokerIsNotTakenForAnotherThatIsDown(t *testing.T) {
 
 func TestWhichAbsentPodsMayBeBrokers(t *testing.T) {
 	w := plantest.StrimziWorld()
-	w.AddPool("lone", "broker", strimzi.PoolStorage{Type: "persistent-claim"})
-	lone := w.AddPooled(w.Pool("lone"), 7, "new-0")
+	w.AddNodePool("lone", "broker", strimzi.PoolStorage{Type: "persistent-claim"})
+	lone := w.AddNodePoolPod(w.NodePool("lone"), 7, "new-0")
 	assert.Empty(t, observed.AbsentBrokers(w.Snapshot.Objects, w.Cluster))
 
 	for _, pod := range []string{"events-brokers-1", "events-controllers-11", lone} {
-		w.DropPod(pod)
+		w.RemovePod(pod)
 	}
 	assert.Equal(t, []string{"events-brokers-1", lone}, observed.AbsentBrokers(w.Snapshot.Objects, w.Cluster), "the other controllers show that theirs is no set of brokers")
 
@@ -174,10 +176,10 @@ func TestWhereBrokersVoteNoMateIsExcusedBesideARebuild(t *testing.T) {
 		blocked bool
 	}{{true, upgrade.FateRebuild, true}, {true, upgrade.FateMove, false}, {false, upgrade.FateRebuild, false}} {
 		w := plantest.ThreeBrokers()
-		member := w.RecordFirst(t)
+		member := w.RecordFirstMember(t)
 		member.DiskAction = c.fate
 		if c.vote {
-			w.AsRedpanda()
+			w.UseRedpandaRules()
 		}
 		w.Cluster.State.Brokers[0].Alive, w.Cluster.State.Brokers[1].Alive, w.Stopped = false, false, map[string]bool{"old-1": true}
 		w.Cluster.ExpectDownWith(member, []model.WaveMember{{Cluster: w.Cluster.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
@@ -202,7 +204,7 @@ func TestOnlyARequestRebuilds(t *testing.T) {
 
 func TestANodeThatIsGoneHasOnlyItsDisksSeenTo(t *testing.T) {
 	w := withDeadNode()
-	w.Nodes, w.BrokerPod("broker-0").Spec.NodeName, w.MachineAction = w.Nodes[1:], "", model.MachineReplace
+	w.Nodes, w.PodNamed("broker-0").Spec.NodeName, w.MachineAction = w.Nodes[1:], "", model.MachineReplace
 	assert.Equal(t, []upgrade.Blocker{health.NodeDownBlocker("old-0")}, health.DownNodeBlockers(w.Snapshot, w.Cluster))
 	w.AddDeletedNodes(model.MachinesNamed("old-0", "never-was")...)
 	require.Equal(t, []string{"old-0"}, w.DeletedNodes)
@@ -230,7 +232,7 @@ func TestARebuildThatIsAskedForMidway(t *testing.T) {
 	assert.Equal(t, plan.SkipNoMembers, decide(withDeadNode(), model.RebuildTarget{Machine: model.Machine{Node: "typo"}}).Skipped[0].Skip)
 
 	w := plantest.ThreeBrokers()
-	pinned := w.RecordFirst(t)
+	pinned := w.RecordFirstMember(t)
 	w.Cluster.State.Brokers[0].Leaving, w.Cluster.Identities = true, nil
 	wave := decide(w, model.RebuildTarget{Machine: old, InProgress: true, Members: []model.Member{pinned}})
 	require.Empty(t, wave.Blockers, "a live node whose move stands still")
@@ -243,9 +245,9 @@ func TestARebuildThatIsAskedForMidway(t *testing.T) {
 func TestALiveNodeThatCannotBeRebuiltInItsTurnIsMoved(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Rebuilds = model.Rebuilds{Requests: []model.Rebuild{{upgrade.Rebuild{Node: "old-0"}, plantest.Noon}}}
-	assert.Equal(t, upgrade.FateRebuild, w.Decide().Members[0].DiskAction)
+	assert.Equal(t, upgrade.FateRebuild, w.DecideFirstNode().Members[0].DiskAction)
 	addPartition(w, "solo", 1, 10)
-	assert.Equal(t, upgrade.FateMove, w.Decide().Members[0].DiskAction)
+	assert.Equal(t, upgrade.FateMove, w.DecideFirstNode().Members[0].DiskAction)
 }
 
 func TestAnEmptiedMachineStaysWhileSeveralOthersAreDown(t *testing.T) {
@@ -279,24 +281,24 @@ func TestARequestToMoveOrKeepRebuildsNoNodeEvenIfItIsGone(t *testing.T) {
 func TestADeadBrokerIsNotGuessedAmongSeveralAtItsAddress(t *testing.T) {
 	w := withDeadNode()
 	w.Cluster.State.Fenced = []observed.Broker{{ID: 7, Pod: "broker-0"}, {ID: 10, Pod: "broker-0"}}
-	decision := w.Decide()
+	decision := w.DecideFirstNode()
 	assert.Empty(t, decision.Members)
 	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
 }
 
 func TestAnEarlierPinHoldsOnlyOnThePinnedDisk(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.Rebuilding = &model.RebuildTarget{Members: []model.Member{w.RecordFirst(t)}}
+	w.Rebuilding = &model.RebuildTarget{Members: []model.Member{w.RecordFirstMember(t)}}
 	w.FirstPVC().UID = "replacement"
-	w.Renumber(13)
-	member, blockers := membership.RecordForRebuild(w.Snapshot, w.Cluster, w.BrokerPod("broker-0"), w.Node("old-0"))
+	w.SetFirstBrokerID(13)
+	member, blockers := membership.RecordForRebuild(w.Snapshot, w.Cluster, w.PodNamed("broker-0"), w.Node("old-0"))
 	require.Empty(t, blockers)
 	assert.Equal(t, int32(13), member.ID)
 }
 
 func TestAPinnedMemberWhoseStatefulSetIsGoneBlocksItsRebuild(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	in := model.RebuildTarget{Machine: model.Machine{Node: "old-0"}, InProgress: true, Members: []model.Member{w.RecordFirst(t)}, Clusters: []model.ClusterRef{w.Cluster.Ref}}
+	in := model.RebuildTarget{Machine: model.Machine{Node: "old-0"}, InProgress: true, Members: []model.Member{w.RecordFirstMember(t)}, Clusters: []model.ClusterRef{w.Cluster.Ref}}
 	w.Rebuilds.Requests = []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: "old-0"}, At: time.Now()}}
 	require.Empty(t, plan.DecideRebuild(w.Request, in, nil, w.Snapshot).Blockers)
 
@@ -311,9 +313,9 @@ func TestNoRebuildCostsVotingBrokersTheirMajority(t *testing.T) {
 		*plantest.World
 		blocked bool
 	}{{plantest.ThreeBrokers(), false}, {plantest.NewWorld("", ""), true}} {
-		c.AsRedpanda()
+		c.UseRedpandaRules()
 		c.Cluster.State.Partitions = nil
-		assert.Equal(t, c.blocked, slices.Contains(reasonsOf(rebuilding(c.World).Decide().Blockers), upgrade.ReasonVoter))
+		assert.Equal(t, c.blocked, slices.Contains(reasonsOf(rebuilding(c.World).DecideFirstNode().Blockers), upgrade.ReasonVoter))
 	}
 }
 
@@ -321,7 +323,7 @@ func TestNoNodeIsRebuiltWithABrokerOfAClusterThatIsNotLocked(t *testing.T) {
 	w := withDeadNode()
 	other := w.AddCluster("other", "old", "", "", "")
 	w.Rebuilds = model.Rebuilds{Requests: []model.Rebuild{{upgrade.Rebuild{Node: "old-0"}, plantest.Noon}}}
-	in, inTheWay := model.RebuildTarget{Machine: model.Machine{Node: "old-0"}, Clusters: []model.ClusterRef{w.Cluster.Ref}}, membership.UnexpectedMemberBlocker(w.BrokerPod("other-0"), "old-0")
+	in, inTheWay := model.RebuildTarget{Machine: model.Machine{Node: "old-0"}, Clusters: []model.ClusterRef{w.Cluster.Ref}}, membership.UnexpectedMemberBlocker(w.PodNamed("other-0"), "old-0")
 	assert.Contains(t, plan.DecideRebuild(w.Request, in, nil, w.Snapshot).Blockers, inTheWay)
 	in.Clusters = append(in.Clusters, other.Ref)
 	assert.NotContains(t, plan.DecideRebuild(w.Request, in, nil, w.Snapshot).Blockers, inTheWay)

@@ -26,16 +26,16 @@ func keepingDisks(arrange func(*plantest.World)) func(*plantest.World) {
 
 func TestAzuresLocalNVMe(t *testing.T) {
 	const blank = "any restart would give it an empty one"
-	here := plantest.Term(corev1.LabelHostname, "old-0")
+	here := plantest.NodeSelectorTerm(corev1.LabelHostname, "old-0")
 	on := func(mode string, terms ...corev1.NodeSelectorTerm) func(*plantest.World) {
 		return func(w *plantest.World) {
-			w.StoreOn(plantest.AzureVolume("old-0", mode))
+			w.SetFirstPersistentVolume(plantest.AzureVolume("old-0", mode))
 			if len(terms) > 0 {
-				plantest.RequireNodes(w.BrokerPod("broker-0"), terms...)
+				plantest.SetNodeAffinity(w.PodNamed("broker-0"), terms...)
 			}
 		}
 	}
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the chart's defaults":             {on(""), upgrade.ReasonVolume, blank},
 		"the chart's defaults, under keep": {keepingDisks(on("")), upgrade.ReasonVolume, blank},
 		"declared network": {func(w *plantest.World) {
@@ -45,8 +45,8 @@ func TestAzuresLocalNVMe(t *testing.T) {
 		"durability":             {Arrange: on("durability", here)},
 		"durability, under keep": {Arrange: keepingDisks(on("durability", here))},
 		"durability, where the webhook missed the pod":      {on("durability"), upgrade.ReasonVolume, blank},
-		"durability, beside an affinity of the pod's own":   {on("durability", plantest.Term(corev1.LabelTopologyZone, ""), here), upgrade.ReasonVolume, blank},
-		"a volume that names no node is not called network": {func(w *plantest.World) { w.StoreOn(plantest.CsiVolume(inventory.AzureLocalDriver)) }, upgrade.ReasonVolume, "no node affinity"},
+		"durability, beside an affinity of the pod's own":   {on("durability", plantest.NodeSelectorTerm(corev1.LabelTopologyZone, ""), here), upgrade.ReasonVolume, blank},
+		"a volume that names no node is not called network": {func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.CSIVolume(inventory.AzureLocalDriver)) }, upgrade.ReasonVolume, "no node affinity"},
 	})
 
 	t.Run("the PVC is deleted, and the surge broker is not held to the old node", func(t *testing.T) {
@@ -67,10 +67,10 @@ func TestAzuresLocalNVMe(t *testing.T) {
 
 func TestOnlyAVolumeOfUnknownKindIsToBeDeclared(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.StoreOn(plantest.CsiVolume("x"))
-	require.Contains(t, w.Decide().Blockers[0].Fix, "storageClasses")
+	w.SetFirstPersistentVolume(plantest.CSIVolume("x"))
+	require.Contains(t, w.DecideFirstNode().Blockers[0].Fix, "storageClasses")
 	w.Volumes[0].Spec.StorageClassName, w.ClassKinds = "nvme", map[string]inventory.VolumeKind{"nvme": inventory.VolumeLocal}
-	require.NotContains(t, w.Decide().Blockers[0].Fix, "storageClasses")
+	require.NotContains(t, w.DecideFirstNode().Blockers[0].Fix, "storageClasses")
 }
 
 func TestADriverThatDeletesPVCsOnEviction(t *testing.T) {
@@ -79,8 +79,8 @@ func TestADriverThatDeletesPVCsOnEviction(t *testing.T) {
 			on(w).Annotations = map[string]string{"metal-stack.io/csi-driver-lvm.is-eviction-allowed": value}
 		}
 	}
-	pod := func(w *plantest.World) *metav1.ObjectMeta { return &w.BrokerPod("broker-0").ObjectMeta }
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	pod := func(w *plantest.World) *metav1.ObjectMeta { return &w.PodNamed("broker-0").ObjectMeta }
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"on the pod":      {set("true", pod), upgrade.ReasonRival, "pod streaming/broker-0"},
 		"on the PVC":      {set("1", func(w *plantest.World) *metav1.ObjectMeta { return &w.FirstPVC().ObjectMeta }), upgrade.ReasonRival, "PVC streaming/datadir-broker-0"},
 		"on the template": {set("True", func(w *plantest.World) *metav1.ObjectMeta { return &w.FirstStatefulSet().Spec.Template.ObjectMeta }), upgrade.ReasonRival, "StatefulSet streaming/broker"},
@@ -93,7 +93,7 @@ func TestALocalClassMustWaitForThePod(t *testing.T) {
 	const early = "before the pod is scheduled"
 	class := func(mode storagev1.VolumeBindingMode, then ...func(*plantest.World)) func(*plantest.World) {
 		return func(w *plantest.World) {
-			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.Meta("", "lvm"), Provisioner: "local.csi.openebs.io", VolumeBindingMode: &mode}}
+			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.ObjectMeta("", "lvm"), Provisioner: "local.csi.openebs.io", VolumeBindingMode: &mode}}
 			w.PVCTemplate().Spec.StorageClassName = new("lvm")
 			for _, more := range then {
 				more(w)
@@ -101,12 +101,12 @@ func TestALocalClassMustWaitForThePod(t *testing.T) {
 		}
 	}
 	const immediate, waits = storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"it waits":                 {Arrange: class(waits)},
 		"move":                     {class(immediate), upgrade.ReasonVolume, early},
 		"rebuild":                  {class(immediate, func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), upgrade.ReasonVolume, early},
 		"keep makes no new volume": {Arrange: keepingDisks(class(immediate))},
-		"a network volume":         {Arrange: class(immediate, func(w *plantest.World) { w.StoreOn(plantest.NetworkVolume()) })},
+		"a network volume":         {Arrange: class(immediate, func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) })},
 		"no such class":            {class(waits, func(w *plantest.World) { w.StorageClasses, w.Request.Disk = nil, upgrade.DiskRebuild }), upgrade.ReasonVolume, "no such class"},
 		"the StatefulSet has since been given a class that waits": {Arrange: class(waits, func(w *plantest.World) {
 			w.FirstPVC().Spec.StorageClassName, w.FirstStatefulSet().Spec.VolumeClaimTemplates[0].Spec.StorageClassName = new("former"), new("lvm")
@@ -115,11 +115,11 @@ func TestALocalClassMustWaitForThePod(t *testing.T) {
 
 	t.Run("a surge", func(t *testing.T) {
 		w := plantest.ThreeBrokers()
-		first := w.RecordFirst(t)
+		first := w.RecordFirstMember(t)
 		require.Empty(t, plan.BlockersOfOneSurgeBroker(w.Request, w.Snapshot, first))
 		class(immediate)(w)
 		blockers := plan.BlockersOfOneSurgeBroker(w.Request, w.Snapshot, first)
-		plantest.Situation{Reason: upgrade.ReasonVolume, Says: early}.Check(t, blockers)
+		plantest.Case{WantReason: upgrade.ReasonVolume, WantText: early}.Check(t, blockers)
 	})
 }
 
@@ -133,7 +133,7 @@ func TestASpareNodeNeedsRoomForTheVolume(t *testing.T) {
 	}
 	registered := func(node, name string) func(*plantest.World) {
 		return func(w *plantest.World) {
-			w.CSINodes = []storagev1.CSINode{{ObjectMeta: plantest.Meta("", node), Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: name}}}}}
+			w.CSINodes = []storagev1.CSINode{{ObjectMeta: plantest.ObjectMeta("", node), Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: name}}}}}
 		}
 	}
 	capacity := func(node, class, free, largest string) func(*plantest.World) {
@@ -163,16 +163,16 @@ func TestASpareNodeNeedsRoomForTheVolume(t *testing.T) {
 		"only another class publishes room": {capacity("old-0", "other", "10Gi", ""), true},
 		"room for one of two volumes": {func(w *plantest.World) {
 			capacity("new-0", "lvm", "15Gi", "")(w)
-			plantest.Mount(w.BrokerPod("broker-0"), "second", w.AddClaim("second-broker-0", plantest.LocalVolume("old-0")))
-			w.FirstStatefulSet().Spec.VolumeClaimTemplates = append(w.FirstStatefulSet().Spec.VolumeClaimTemplates, corev1.PersistentVolumeClaim{ObjectMeta: plantest.Meta("", "second"), Spec: w.PVCTemplate().Spec})
+			plantest.Mount(w.PodNamed("broker-0"), "second", w.AddPVC("second-broker-0", plantest.LocalVolume("old-0")))
+			w.FirstStatefulSet().Spec.VolumeClaimTemplates = append(w.FirstStatefulSet().Spec.VolumeClaimTemplates, corev1.PersistentVolumeClaim{ObjectMeta: plantest.ObjectMeta("", "second"), Spec: w.PVCTemplate().Spec})
 		}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
-			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.Meta("", "lvm"), Provisioner: driver}}
+			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.ObjectMeta("", "lvm"), Provisioner: driver}}
 			w.PVCTemplate().Spec.StorageClassName, w.PVCTemplate().Spec.Resources.Requests = new("lvm"), corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("10Gi")}
 			c.arrange(w)
-			require.Equal(t, c.fits, scheduling.Fits(w.Snapshot.Objects, w.Node("new-0"), w.BrokerPod("broker-0")))
+			require.Equal(t, c.fits, scheduling.Fits(w.Snapshot.Objects, w.Node("new-0"), w.PodNamed("broker-0")))
 		})
 	}
 }

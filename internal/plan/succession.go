@@ -12,8 +12,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Misplaced finds the first successor that is not in its predecessor's rack, and words that. The words are "" if there is none.
-func Misplaced(s model.Successors, cluster observed.Cluster) (id int32, how string) {
+// SuccessorInWrongRack finds the first successor that is not in its predecessor's rack, and words that. The words are "" if there is none.
+func SuccessorInWrongRack(s model.Successors, cluster observed.Cluster) (id int32, how string) {
 	for _, old := range slices.Sorted(maps.Keys(s.NewIDs)) {
 		from, _ := cluster.Broker(old)
 		if to, _ := cluster.Broker(s.NewIDs[old]); to.Rack != from.Rack {

@@ -24,17 +24,17 @@ func TestASuccessorKeepsOffTheOtherBrokersNodes(t *testing.T) {
 	w.Node("new-0").Spec.Unschedulable = true
 	require.Contains(t, w.NextWave("old-0").Blockers[0].Message, "1 more machine")
 
-	plantest.AddPooledBroker(w, 3, "old-2", "")
-	w.BrokerPod("events-brokers-3").Spec.Affinity = nil
+	plantest.AddNodePoolBroker(w, 3, "old-2", "")
+	w.PodNamed("events-brokers-3").Spec.Affinity = nil
 	require.Contains(t, w.NextWave("old-0").Blockers[0].Message, "1 more machine", "that two brokers share a node lets no others share one")
 }
 
 func TestASuccessorInAnotherRackIsMisplaced(t *testing.T) {
 	cluster := observed.Cluster{Brokers: []observed.Broker{{ID: 0, Rack: "a"}, {ID: 1, Rack: "a"}, {ID: 3, Rack: "a"}, {ID: 4, Rack: "b"}, {ID: 5, Rack: "c"}}}
-	_, how := plan.Misplaced(model.Successors{NewIDs: map[int32]int32{0: 3}}, cluster)
+	_, how := plan.SuccessorInWrongRack(model.Successors{NewIDs: map[int32]int32{0: 3}}, cluster)
 	require.Empty(t, how)
 
-	id, how := plan.Misplaced(model.Successors{NewIDs: map[int32]int32{0: 5, 1: 4}}, cluster)
+	id, how := plan.SuccessorInWrongRack(model.Successors{NewIDs: map[int32]int32{0: 5, 1: 4}}, cluster)
 	require.EqualValues(t, 5, id)
 	require.Equal(t, `it came up in rack "c", and is to take over from broker 0 in rack "a"`, how)
 }

@@ -134,7 +134,7 @@ func (r surgePlanner) needed() (count int, shortfall placement.Shortfall, hopele
 			without = shortfall
 		}
 		// More surge brokers could take the replicas, but could never give them back to the replacements.
-		if count >= len(r.leaving) && shortfall.Limited().Any() {
+		if count >= len(r.leaving) && shortfall.FromClusterLimits().Any() {
 			break
 		}
 	}
@@ -180,7 +180,7 @@ func (r surgePlanner) surge(brokers, spares int) (model.Surge, []upgrade.Blocker
 	modelSet, template := kind.SurgeModel(move)
 	surge.ModelPod, surge.ModelNode = template.Name, r.first.Node
 	// The brokers share a zone if their rack is one, or if a provider adds their machines beside the old one. Each machine is a host of its own.
-	if machine, changes := scheduling.MachineLike(r.s.Objects, r.s.Node(r.first.Node)); observed.RackLabel(r.found, r.s) != "" || spares == 0 && r.s.MachineAction == model.MachineReplace {
+	if machine, changes := scheduling.NewMachineLike(r.s.Objects, r.s.Node(r.first.Node)); observed.RackLabel(r.found, r.s) != "" || spares == 0 && r.s.MachineAction == model.MachineReplace {
 		pod := modelSet.NextPod(template)
 		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(spread corev1.TopologySpreadConstraint) bool {
 			return spread.TopologyKey == corev1.LabelHostname
@@ -233,7 +233,7 @@ func (r surgePlanner) spareNodes(set inventory.Workload, template *corev1.Pod) i
 		_, held := r.s.Locks[node.Name]
 		inRack := rackKey == "" || node.Labels[rackKey] == r.s.Node(r.first.Node).Labels[rackKey]
 		switch {
-		case !held && !inRack && antiaffinity.MayReopen(node):
+		case !held && !inRack && antiaffinity.IsTemporarilyUnschedulable(node):
 			r.wave.Avoid = lists.AppendNew(r.wave.Avoid, node.Name)
 		case held || r.s.Unfinished.Has(node.Name) || !scheduling.Fits(r.s.Objects, node, fresh):
 		case !taken[node.Name] && inRack:

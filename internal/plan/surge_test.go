@@ -30,7 +30,7 @@ func TestHowMuchSurgeIsAdded(t *testing.T) {
 			racks: []string{"", "", "", ""}, arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, want: model.Surge{Brokers: 1, From: 4},
 		},
 		"an earlier node's surge serves": {
-			racks: []string{"", "", "", ""}, surge: "1", arrange: func(w *plantest.World) { w.SetSurged(1) },
+			racks: []string{"", "", "", ""}, surge: "1", arrange: func(w *plantest.World) { w.SetSurgeBrokers(1) },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -55,11 +55,11 @@ func TestWhatBlocksASurge(t *testing.T) {
 		w.FirstStatefulSet().Spec.PersistentVolumeClaimRetentionPolicy = &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenScaled: "Delete"}
 	}
 	noSpare := func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"nowhere to go and surge is never": {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, upgrade.ReasonReplicationFactor, "orders"},
 		"the count is used up": {func(w *plantest.World) {
 			w.Request.Surge = "1"
-			w.SetSurged(1)
+			w.SetSurgeBrokers(1)
 		}, upgrade.ReasonReplicationFactor, "orders"},
 		"a partition fits on no disk":       {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
 		"no spare node":                     {noSpare, upgrade.ReasonNowhereToSchedule, "1 more machine"},
@@ -74,11 +74,11 @@ func TestWhatBlocksASurge(t *testing.T) {
 			w.FirstStatefulSet().Labels = map[string]string{"helm.toolkit.fluxcd.io/name": "x"}
 		}, upgrade.ReasonSurge, "Flux"},
 		"scaling deletes a Kafka claim":      {deletesOnScaling, upgrade.ReasonSurge, "before the stopped broker is proven empty"},
-		"scaling deletes a removed member's": {Arrange: func(w *plantest.World) { deletesOnScaling(w); w.AsRedpanda() }},
-		"a leftover claim":                   {func(w *plantest.World) { w.AddClaim("datadir-broker-3", plantest.LocalVolume("gone")) }, upgrade.ReasonSurge, "datadir-broker-3"},
+		"scaling deletes a removed member's": {Arrange: func(w *plantest.World) { deletesOnScaling(w); w.UseRedpandaRules() }},
+		"a leftover claim":                   {func(w *plantest.World) { w.AddPVC("datadir-broker-3", plantest.LocalVolume("gone")) }, upgrade.ReasonSurge, "datadir-broker-3"},
 		"a leftover claim at shifted ordinals": {func(w *plantest.World) {
 			w.FirstStatefulSet().Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 5}
-			w.AddClaim("datadir-broker-8", plantest.LocalVolume("gone"))
+			w.AddPVC("datadir-broker-8", plantest.LocalVolume("gone"))
 		}, upgrade.ReasonSurge, "datadir-broker-8"},
 	})
 }
@@ -93,7 +93,7 @@ func TestASpareInAnotherRackIsAvoided(t *testing.T) {
 			node.Labels[key] = rack
 		}
 		wave := w.NextWave("old-0")
-		plantest.Situation{Reason: upgrade.ReasonNowhereToSchedule, Says: "in rack a"}.Check(t, wave.Blockers)
+		plantest.Case{WantReason: upgrade.ReasonNowhereToSchedule, WantText: "in rack a"}.Check(t, wave.Blockers)
 		require.Equal(t, []string{"new-0"}, wave.Avoid, key)
 	}
 }
@@ -107,5 +107,5 @@ func TestANodeInAnotherRackThatMayOpenIsAvoided(t *testing.T) {
 
 func TestANodeThatAwaitsItsUpgradeIsNoSpare(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	plantest.Situation{Reason: upgrade.ReasonNowhereToSchedule}.Check(t, plan.Decide(w.Request, []string{"old-0", "new-0"}, w.Snapshot).Plan.Blockers)
+	plantest.Case{WantReason: upgrade.ReasonNowhereToSchedule}.Check(t, plan.Decide(w.Request, []string{"old-0", "new-0"}, w.Snapshot).Plan.Blockers)
 }

@@ -19,8 +19,8 @@ import (
 // maxNodes is the most that Kubernetes supports in one cluster.
 const maxNodes = 5000
 
-// Resolve returns the nodes that a request means, or an InputError.
-func Resolve(o inventory.Objects, request upgrade.Request) ([]string, error) {
+// ResolveNodes returns the nodes that a request means, or an InputError.
+func ResolveNodes(o inventory.Objects, request upgrade.Request) ([]string, error) {
 	names, err := match(o, request)
 	if len(names) > maxNodes {
 		return nil, upgrade.BadInput("the request covers %d nodes, and one upgrade takes at most %d", len(names), maxNodes)
@@ -72,8 +72,8 @@ func SplitFingerprint(fingerprint string) (nodes, firstNode string) {
 	return nodes, firstNode
 }
 
-// Mismatch says how a node differs from what is expected of an upgraded one, or returns "".
-func Mismatch(node *corev1.Node, expect *upgrade.Expect) string {
+// WhyNotUpgraded says how a node differs from what is expected of an upgraded one, or returns "".
+func WhyNotUpgraded(node *corev1.Node, expect *upgrade.Expect) string {
 	if expect == nil {
 		return ""
 	}
@@ -98,8 +98,8 @@ func beginsWith(text, beginning string) bool {
 	return beginning == "" || found && (rest == "" || strings.ContainsRune(".-+ ", rune(rest[0])))
 }
 
-// Unusable says why a new machine cannot yet stand in for an old one, or returns "".
-func Unusable(o inventory.Objects, name string, like model.Machine) string {
+// WhyUnusable says why a new machine cannot yet stand in for an old one, or returns "".
+func WhyUnusable(o inventory.Objects, name string, like model.Machine) string {
 	node := o.Node(name)
 	switch {
 	case node == nil:

@@ -45,7 +45,7 @@ func TestThePlanWarnsWhereTemporalItselfRuns(t *testing.T) {
 	}
 	developmentOn := func(volume corev1.PersistentVolumeSpec, flags ...string) func(*plantest.World) {
 		return func(w *plantest.World) {
-			plantest.Mount(addImage(w, "dev", "old-0", "temporalio/temporal:1.7.0", append([]string{"server", "start-dev"}, flags...)...), "data", w.AddClaim("data", volume))
+			plantest.Mount(addImage(w, "dev", "old-0", "temporalio/temporal:1.7.0", append([]string{"server", "start-dev"}, flags...)...), "data", w.AddPVC("data", volume))
 		}
 	}
 	// database is on the node, and its Temporal is not.
@@ -58,7 +58,7 @@ func TestThePlanWarnsWhereTemporalItselfRuns(t *testing.T) {
 	on := func(volume corev1.PersistentVolumeSpec) func(*plantest.World, *corev1.Pod) {
 		return func(w *plantest.World, pod *corev1.Pod) {
 			plantest.Mount(pod, "scratch", plantest.EmptyDir)
-			plantest.Mount(pod, "data", w.AddClaim("data", volume))
+			plantest.Mount(pod, "data", w.AddPVC("data", volume))
 		}
 	}
 	for name, c := range map[string]struct {
@@ -84,7 +84,7 @@ func TestThePlanWarnsWhereTemporalItselfRuns(t *testing.T) {
 		"the same with a file on the network": {developmentOn(plantest.NetworkVolume(), "--db-filename=/data/db"), server},
 
 		"a database on a local disk":    {database("postgres:16", on(plantest.LocalVolume("old-0"))), tied + "streaming/db on old-0."},
-		"a database of an unknown disk": {database("ghcr.io/zalando/spilo-17:4.0", on(plantest.CsiVolume("other"))), tied},
+		"a database of an unknown disk": {database("ghcr.io/zalando/spilo-17:4.0", on(plantest.CSIVolume("other"))), tied},
 		"a database with no claim":      {database("cassandra:3.11.3", func(_ *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", plantest.EmptyDir) }), tied},
 		"a database on a network disk":  {database("ghcr.io/cloudnative-pg/postgresql:17", on(plantest.NetworkVolume())), mobile},
 		"a database elsewhere, by name": {database("mysql:8", func(_ *plantest.World, pod *corev1.Pod) { pod.Namespace, pod.Name = "data", "temporal-0" }), tied + "data/temporal-0"},

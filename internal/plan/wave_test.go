@@ -44,7 +44,7 @@ func reasonsOf(blockers []upgrade.Blocker) []upgrade.Reason {
 
 func TestThePlanForAPoolOfThreeBrokers(t *testing.T) {
 	const second = upgrade.Duration(time.Second)
-	w := plantest.Ring(3)
+	w := plantest.RingWorld(3)
 	w.Estimates = observed.Estimates{CopyRate: 10, MachineTime: 60 * second}
 	plan := w.Plan(w.OldNodes()...)
 	require.Empty(t, plan.Blockers)
@@ -67,7 +67,7 @@ func TestThePlanForAPoolOfThreeBrokers(t *testing.T) {
 }
 
 func TestMoreMachinesMakeFewerWaves(t *testing.T) {
-	w := plantest.Ring(6)
+	w := plantest.RingWorld(6)
 	w.MachineAction, w.Request.MaxUnavailable = model.MachineReplace, "3"
 	plan := w.Plan(w.OldNodes()...)
 	require.Empty(t, plan.Blockers)
@@ -81,10 +81,10 @@ func TestMoreMachinesMakeFewerWaves(t *testing.T) {
 
 func TestThePointOfNoReturn(t *testing.T) {
 	for want, arrange := range map[string]func(*plantest.World){
-		"when the cluster removes broker 10": (*plantest.World).AsRedpanda,
+		"when the cluster removes broker 10": (*plantest.World).UseRedpandaRules,
 		"none for any data":                  (*plantest.World).KeepDisks,
 	} {
-		w := plantest.Ring(3)
+		w := plantest.RingWorld(3)
 		arrange(w)
 		require.Contains(t, w.Plan(w.OldNodes()...).PointOfNoReturn, want)
 	}
@@ -96,8 +96,8 @@ func TestEveryBlockerIsListedAtOnce(t *testing.T) {
 	w.Node("new-0").Spec.Unschedulable = true
 	w.AddPod("debug", "old-1", "")
 	w.AddPod("app", "old-1", "ReplicaSet").Labels = map[string]string{"app": "app"}
-	w.AddBudget("app", 1, 1)
-	w.Volumes[2].Spec = plantest.CsiVolume("x")
+	w.AddPDB("app", 1, 1)
+	w.Volumes[2].Spec = plantest.CSIVolume("x")
 
 	blockers := w.Plan(w.OldNodes()...).Blockers
 	require.ElementsMatch(t, []upgrade.Reason{
@@ -169,7 +169,7 @@ func TestARackAtATime(t *testing.T) {
 	w.Request.MaxUnavailable = upgrade.Rack
 	require.Equal(t, []string{"old-1 old-3", "old-0 old-2"}, plantest.WavesOf(w.Plan(w.OldNodes()...)))
 	delete(w.Node("old-2").Labels, corev1.LabelTopologyZone)
-	plantest.Situation{Reason: upgrade.ReasonRacks, Says: "old-2"}.Check(t, w.Plan(w.OldNodes()...).Blockers)
+	plantest.Case{WantReason: upgrade.ReasonRacks, WantText: "old-2"}.Check(t, w.Plan(w.OldNodes()...).Blockers)
 }
 
 func TestWhenThePoolIsCordonedEarly(t *testing.T) {
@@ -190,7 +190,7 @@ func TestWhenThePoolIsCordonedEarly(t *testing.T) {
 		"it is cordoned":               {func(w *plantest.World) { roomy(w); w.Node("new-0").Spec.Unschedulable = true }, false},
 		"the pods select the old pool": {func(w *plantest.World) {
 			roomy(w)
-			w.BrokerPod("app-1").Spec.NodeSelector = map[string]string{"pool": "old"}
+			w.PodNamed("app-1").Spec.NodeSelector = map[string]string{"pool": "old"}
 		}, false},
 		"the machines reboot in place":   {func(w *plantest.World) { roomy(w); w.MachineAction = model.MachineReboot }, false},
 		"each replacement arrives first": {func(w *plantest.World) { w.MachineAction = model.MachineReplace }, true},
@@ -209,7 +209,7 @@ func TestWhenThePoolIsCordonedEarly(t *testing.T) {
 }
 
 func TestBrokersThatRepelEachOtherNeedANodeEachForAnEarlyCordon(t *testing.T) {
-	w := plantest.Ring(3)
+	w := plantest.RingWorld(3)
 	w.AddNode("new-1", "")
 	require.False(t, w.Plan(w.OldNodes()...).EarlyCordon)
 	w.AddNode("new-2", "")
@@ -222,16 +222,16 @@ func TestBrokersThatRepelEachOtherNeedANodeEachForAnEarlyCordon(t *testing.T) {
 }
 
 func TestABrokerOnANetworkDiskIsNotShutOutByAnEarlyCordon(t *testing.T) {
-	w := plantest.Ring(3)
+	w := plantest.RingWorld(3)
 	w.MachineAction = model.MachineReplace
 	require.True(t, w.Plan(w.OldNodes()...).EarlyCordon)
-	w.StoreOn(plantest.NetworkVolume())
+	w.SetFirstPersistentVolume(plantest.NetworkVolume())
 	require.False(t, w.Plan(w.OldNodes()...).EarlyCordon)
 }
 
 func TestBrokersRetireFromTheLastAndEachByteMovesOnce(t *testing.T) {
-	w := plantest.Ring(3)
-	w.AddSecondSet(3)
+	w := plantest.RingWorld(3)
+	w.AddSecondStatefulSet(3)
 	w.MachineAction, w.Request.MaxUnavailable = model.MachineReplace, "2"
 	decision := plan.Decide(w.Request, w.OldNodes(), w.Snapshot)
 	require.Empty(t, decision.Plan.Blockers)
@@ -268,7 +268,7 @@ func TestWhenBrokersRetire(t *testing.T) {
 		"the request counts a surge":             {arrange: func(w *plantest.World) { w.Request.Surge = "1" }},
 		"the disks are kept":                     {arrange: (*plantest.World).KeepDisks},
 		"the last pod is not on the pool":        {arrange: func(w *plantest.World) { delete(w.Node("old-2").Labels, "pool") }},
-		"one has a network disk":                 {arrange: func(w *plantest.World) { w.StoreOn(plantest.NetworkVolume()) }},
+		"one has a network disk":                 {arrange: func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) }},
 		"the request insists on what cannot be": {
 			arrange: func(w *plantest.World) { delete(w.Node("old-2").Labels, "pool"); w.Request.Retire = upgrade.True }, blocked: upgrade.ReasonLayout,
 		},
@@ -279,12 +279,12 @@ func TestWhenBrokersRetire(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := plantest.Ring(3)
-			w.AddSecondSet(3)
+			w := plantest.RingWorld(3)
+			w.AddSecondStatefulSet(3)
 			c.arrange(w)
 			decision := plan.Decide(w.Request, w.OldNodes(), w.Snapshot)
 			require.Equal(t, c.retires, len(decision.Retiring) > 0)
-			plantest.Situation{Reason: c.blocked}.Check(t, decision.Plan.Blockers)
+			plantest.Case{WantReason: c.blocked}.Check(t, decision.Plan.Blockers)
 		})
 	}
 }
@@ -306,8 +306,8 @@ func TestNoBrokerRetiresAheadOfALaterOne(t *testing.T) {
 		"the last two nodes have voters": {func(w *plantest.World) { w.AddControllers("new-0", "old-1", "old-2") }, "old-2"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := plantest.Ring(3)
-			w.AddSecondSet(3)
+			w := plantest.RingWorld(3)
+			w.AddSecondStatefulSet(3)
 			w.Retiring, w.Request.MaxUnavailable = []string{"streaming/broker"}, "3"
 			c.arrange(w)
 			wave := w.NextWave(w.OldNodes()...)
@@ -318,7 +318,7 @@ func TestNoBrokerRetiresAheadOfALaterOne(t *testing.T) {
 }
 
 func TestABlockedNodeGivesWayToTheOthersOfItsRack(t *testing.T) {
-	w := plantest.Ring(3)
+	w := plantest.RingWorld(3)
 	w.AddPod("debug", "old-0", "")
 	wave := w.NextWave("old-0", "old-1")
 	require.Equal(t, "old-1", namesIn(wave))
@@ -328,7 +328,7 @@ func TestABlockedNodeGivesWayToTheOthersOfItsRack(t *testing.T) {
 	wave = w.NextWave("old-0", "gone")
 	require.Empty(t, wave.Nodes)
 	require.Equal(t, model.SkipNodeGone, wave.Skipped[0].Skip)
-	plantest.Situation{Reason: upgrade.ReasonBarePod}.Check(t, wave.Blockers)
+	plantest.Case{WantReason: upgrade.ReasonBarePod}.Check(t, wave.Blockers)
 }
 
 func TestTheSurgeOfCombinedBrokersAndControllersIsOnlyABroker(t *testing.T) {
@@ -341,7 +341,7 @@ func TestTheSurgeOfCombinedBrokersAndControllersIsOnlyABroker(t *testing.T) {
 			more(w)
 		}
 	}
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"a further pod would vote": {combined(3, func(*plantest.World) {}), upgrade.ReasonVoter, "must be only a broker"},
 		"it says that it would not": {Arrange: combined(3, func(w *plantest.World) {
 			w.FirstStatefulSet().Annotations = map[string]string{"decant/surge-roles": "broker"}
@@ -350,7 +350,7 @@ func TestTheSurgeOfCombinedBrokersAndControllersIsOnlyABroker(t *testing.T) {
 	})
 
 	w := plantest.ThreeBrokers()
-	combined(3, func(w *plantest.World) { w.AddSecondSet(1) })(w)
+	combined(3, func(w *plantest.World) { w.AddSecondStatefulSet(1) })(w)
 	w.Request.Surge = "1"
 	wave := w.NextWave("old-0")
 	require.Empty(t, wave.Blockers)
@@ -360,7 +360,7 @@ func TestTheSurgeOfCombinedBrokersAndControllersIsOnlyABroker(t *testing.T) {
 func TestClustersThatShareANodeAreOneGroup(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	logs, audit := w.AddCluster("logs", "other", "", "", ""), w.AddCluster("audit", "third", "", "", "")
-	w.BrokerPod("logs-0").Spec.NodeName, w.Volumes[3].Spec.NodeAffinity = "old-2", plantest.LocalVolume("old-2").NodeAffinity
+	w.PodNamed("logs-0").Spec.NodeName, w.Volumes[3].Spec.NodeAffinity = "old-2", plantest.LocalVolume("old-2").NodeAffinity
 	w.KeepDisks()
 	decision := plan.Decide(w.Request, []string{"old-0", "other-1", "third-0", "old-2"}, w.Snapshot)
 	require.Empty(t, decision.Plan.Blockers)
@@ -372,7 +372,7 @@ func TestClustersThatShareANodeAreOneGroup(t *testing.T) {
 }
 
 func TestAWaveHasOneVoterAndTheLeaderGoesLast(t *testing.T) {
-	w := plantest.Ring(6)
+	w := plantest.RingWorld(6)
 	w.AddControllers("old-0", "old-1", "old-2")
 	w.MachineAction, w.Request.MaxUnavailable = model.MachineReplace, "3"
 	plan := w.Plan(w.OldNodes()...)
@@ -401,12 +401,12 @@ func TestBrokersThatKeepTheirDisksStopTogetherOnlyWhereThatIsSafe(t *testing.T) 
 		}, []string{"old-0 old-3", "old-1 old-4", "old-2 old-5"}},
 		"a disruption budget would let them go only in turn": {func(w *plantest.World) {
 			w.Cluster.State.Partitions = []observed.Partition{plantest.Partition("x", 1, 10, 11, 12), plantest.Partition("y", 1, 13, 14, 15)}
-			w.AddBudget("broker", 6, 5)
+			w.AddPDB("broker", 6, 5)
 		}, oneByOne},
-		"the cluster does not say which replicas lag": {func(w *plantest.World) { w.AsRedpanda(); w.Cluster.State.Partitions = nil }, oneByOne},
+		"the cluster does not say which replicas lag": {func(w *plantest.World) { w.UseRedpandaRules(); w.Cluster.State.Partitions = nil }, oneByOne},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := plantest.Ring(6)
+			w := plantest.RingWorld(6)
 			w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, plantest.Partition("wide", 1, 10, 11, 12, 13, 14, 15))
 			w.Cluster.State.Partitions[6].MinInSync = 5
 			w.KeepDisks()

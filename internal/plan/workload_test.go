@@ -26,7 +26,7 @@ func ownedBy(w *plantest.World, apiVersion, kind string) {
 // generateName renames a broker's pod as the API server would name it for Koperator.
 func generateName(w *plantest.World, i int, stem, suffix string) {
 	old, name := w.Cluster.Pods[i], stem+suffix
-	pod := w.BrokerPod(old)
+	pod := w.PodNamed(old)
 	pod.Name, pod.GenerateName = name, stem
 	w.Cluster.Pods[i], w.Cluster.State.Brokers[i].Pod, w.Cluster.Identities[name] = name, name, w.Cluster.Identities[old]
 }
@@ -38,9 +38,9 @@ func TestAnOwnerThatDecantCannotScale(t *testing.T) {
 			more(w)
 		}
 	}
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"keep":           {Arrange: kubeBlocks((*plantest.World).KeepDisks)},
-		"a network disk": {Arrange: kubeBlocks(func(w *plantest.World) { w.StoreOn(plantest.NetworkVolume()) })},
+		"a network disk": {Arrange: kubeBlocks(func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) })},
 		"move":           {kubeBlocks(func(*plantest.World) {}), upgrade.ReasonLayout, "InstanceSet streaming/bus neither add a broker"},
 		"rebuild":        {kubeBlocks(func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), upgrade.ReasonLayout, "create a new PVC"},
 		"names that cannot be told apart": {kubeBlocks(func(w *plantest.World) {
@@ -59,10 +59,10 @@ func TestAMemberIsFollowedToItsNextGeneratedName(t *testing.T) {
 	generateName(w, 1, "bus-10-", "aaaaa")
 	decision := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
 	require.Empty(t, decision.Plan.Blockers)
-	member := w.Decide().Members[0]
+	member := w.DecideFirstNode().Members[0]
 
 	generateName(w, 0, "bus-1-", "bbbbb")
-	pod := w.BrokerPod("bus-1-bbbbb")
+	pod := w.PodNamed("bus-1-bbbbb")
 	pod.Spec.NodeName, pod.Status.Conditions = "", nil
 	assert.Equal(t, pod.Name, w.WithCurrentPod(member).Pod)
 	require.Len(t, decision.NodeLocalPods, 1)

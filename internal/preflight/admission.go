@@ -30,7 +30,7 @@ func (r *rehearsal) checkAdmission(ctx context.Context) error {
 		}
 		admitted, err := r.API.TryCreatePod(ctx, pod.Pod)
 		if err != nil {
-			pod.Pod = scheduling.AsLastAdmitted(pod.Pod, r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod))
+			pod.Pod = scheduling.WithAdmissionChanges(pod.Pod, r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod))
 			return r.judgeCreation(ctx, pod, pod.role, "pods", err)
 		}
 		pod.Pod = admitted

@@ -34,10 +34,10 @@ func (r *rehearsal) listNewPods() (pods []*newPod) {
 			var known bool
 			switch {
 			case !member.IsScaledDown():
-				pod.NextPod, known = scheduling.ReplacementOf(r.Snapshot.Objects, member)
+				pod.NextPod, known = scheduling.ReplacementPod(r.Snapshot.Objects, member)
 			case member.DiskAction == upgrade.FateReplace && !r.MachinesAdded:
 				pod.role, pod.adds = "the broker that takes over from this one", 1
-				pod.NextPod, known = scheduling.AnotherLike(r.Snapshot.Objects, member.Cluster.Namespace, member.Pod)
+				pod.NextPod, known = scheduling.AdditionalPod(r.Snapshot.Objects, member.Cluster.Namespace, member.Pod)
 			}
 			if known {
 				pods = append(pods, pod)
@@ -49,7 +49,7 @@ func (r *rehearsal) listNewPods() (pods []*newPod) {
 
 func (r *rehearsal) surgePods() (pods []*newPod) {
 	for _, surge := range r.Surges {
-		next, known := scheduling.AnotherLike(r.Snapshot.Objects, surge.Cluster.Namespace, surge.ModelPod)
+		next, known := scheduling.AdditionalPod(r.Snapshot.Objects, surge.Cluster.Namespace, surge.ModelPod)
 		i := slices.IndexFunc(r.Nodes, func(node model.NodeDecision) bool { return node.Machine.Node == surge.ModelNode })
 		if known && i >= 0 {
 			pods = append(pods, &newPod{

@@ -66,7 +66,7 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 // checkSelectors is all that is asked for a member on a node that is down. No machine need have room for it yet, since its Pending pod
 // may be what brings one. But its disk is kept if its next pod would not even select a machine like the one that it had.
 func (r *rehearsal) checkSelectors(pod *newPod, home *corev1.Node) {
-	if why := scheduling.SelectsNoNode(r.Snapshot.Objects, home, pod.NextPod); why != "" {
+	if why := scheduling.WhyNoNodeSelected(r.Snapshot.Objects, home, pod.NextPod); why != "" {
 		r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.role+" would fit no machine. On "+home.Name+": "+why, fitFix)
 	}
 }
@@ -90,7 +90,7 @@ func (r *rehearsal) place(pod *newPod, home *corev1.Node, neighbours []*corev1.P
 	const maxShown = 3
 	others := 0
 	for machine := range r.candidates(pod, home) {
-		machine.changes.Arriving, machine.changes.Preempts = slices.Concat(machine.changes.Arriving, neighbours), true
+		machine.changes.Arriving, machine.changes.AllowPreemption = slices.Concat(machine.changes.Arriving, neighbours), true
 		why := scheduling.WhyUnschedulable(r.Snapshot.Objects, machine.node, pod.NextPod, machine.changes)
 		if why == "" {
 			room, constraint := scheduling.TopologySpreadRoom(r.Snapshot.Objects, machine.node, pod.Pod, machine.changes)
@@ -125,7 +125,7 @@ func (r *rehearsal) candidates(pod *newPod, home *corev1.Node) iter.Seq[candidat
 		if upgraded, comes := r.upgraded(pod, home, changes); comes && !yield(upgraded) || keepsLocalDisk {
 			return
 		}
-		taken := antiaffinity.HostsOfPeers(r.Snapshot, pod.member)
+		taken := antiaffinity.NodesOfPeers(r.Snapshot, pod.member)
 		for i := range r.Snapshot.Nodes {
 			node := &r.Snapshot.Nodes[i]
 			// Under the early cordon no node that waits takes a pod, and another upgrade may close its own at any moment.
@@ -144,7 +144,7 @@ func (r *rehearsal) upgraded(pod *newPod, home *corev1.Node, changes scheduling.
 	reboots, survives := pod.node.Action == model.MachineReboot, model.AllowancesOf(r.Request, pod.node.Action).DiskSurvives
 	switch {
 	case pod.getsMachine:
-		machine.node, machine.changes = scheduling.MachineLike(r.Snapshot.Objects, home)
+		machine.node, machine.changes = scheduling.NewMachineLike(r.Snapshot.Objects, home)
 		machine.changes.Leaving = changes.Leaving
 	case pod.adds > 0 || pod.node.Action == model.MachineReplace:
 		return machine, false
@@ -160,12 +160,12 @@ func (r *rehearsal) upgraded(pod *newPod, home *corev1.Node, changes scheduling.
 	for _, member := range pod.node.Members {
 		for _, volume := range r.Snapshot.VolumesOf(member) {
 			if member.DiskAction != upgrade.FateKeep && r.comesBack(volume, pod) {
-				machine.changes.Freed = append(machine.changes.Freed, volume)
+				machine.changes.FreedVolumes = append(machine.changes.FreedVolumes, volume)
 			}
 		}
 		for _, volume := range r.Snapshot.EphemeralVolumesOf(member) { // these go with the pod, under any disk mode
-			if r.comesBack(volume, pod) && !slices.Contains(machine.changes.Freed, volume) {
-				machine.changes.Freed = append(machine.changes.Freed, volume)
+			if r.comesBack(volume, pod) && !slices.Contains(machine.changes.FreedVolumes, volume) {
+				machine.changes.FreedVolumes = append(machine.changes.FreedVolumes, volume)
 			}
 		}
 	}
@@ -191,7 +191,7 @@ func (r *rehearsal) comesBack(volume *corev1.PersistentVolume, pod *newPod) bool
 func WhyUnschedulableOnNewMachine(ctx context.Context, setting Environment, node *corev1.Node, brokers []model.Member) (string, error) {
 	r := &rehearsal{Environment: setting}
 	for _, member := range brokers {
-		if next, known := scheduling.ReplacementOf(r.Snapshot.Objects, member); known {
+		if next, known := scheduling.ReplacementPod(r.Snapshot.Objects, member); known {
 			r.newPods = append(r.newPods, &newPod{NextPod: next, member: member})
 		}
 	}

@@ -37,8 +37,8 @@ func ResumeMeter(earlier *upgrade.Progress) *Meter {
 	return &Meter{progress: *earlier, lowestBytes: earlier.BytesLeft}
 }
 
-// Read takes one reading.
-func (m *Meter) Read(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes) upgrade.Progress {
+// Update takes one reading.
+func (m *Meter) Update(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes) upgrade.Progress {
 	p := &m.progress
 	if p.StartedAt.IsZero() {
 		p.StartedAt, p.AdvancedAt = now, now

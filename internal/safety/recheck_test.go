@@ -18,14 +18,14 @@ import (
 
 func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 	const identity = upgrade.ReasonIdentity
-	for name, s := range map[string]plantest.Situation{
-		"the pod restarted on its disk": {Arrange: func(w *plantest.World) { w.BrokerPod("broker-0").UID = "restarted" }},
+	for name, s := range map[string]plantest.Case{
+		"the pod restarted on its disk": {Arrange: func(w *plantest.World) { w.PodNamed("broker-0").UID = "restarted" }},
 		"the claim was replaced":        {func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, identity, "no longer broker 10"},
-		"the pod mounts another claim":  {func(w *plantest.World) { w.StoreIn(w.AddClaim("other", plantest.LocalVolume("old-0"))) }, identity, "no longer broker 10"},
-		"the broker has another id":     {func(w *plantest.World) { w.Renumber(20) }, identity, "no longer broker 10"},
+		"the pod mounts another claim":  {func(w *plantest.World) { w.SetFirstVolumeSource(w.AddPVC("other", plantest.LocalVolume("old-0"))) }, identity, "no longer broker 10"},
+		"the broker has another id":     {func(w *plantest.World) { w.SetFirstBrokerID(20) }, identity, "no longer broker 10"},
 		"the broker stopped answering":  {func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, identity, "not running"},
 		"the cluster stopped answering": {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
-		"a peer is terminating":         {func(w *plantest.World) { w.BrokerPod("broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "broker-1"},
+		"a peer is terminating":         {func(w *plantest.World) { w.PodNamed("broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "broker-1"},
 		"a peer's claim is being deleted": {func(w *plantest.World) {
 			w.PVC(plantest.Namespace, "datadir-broker-1").DeletionTimestamp = &metav1.Time{}
 		}, upgrade.ReasonUnhealthy, "datadir-broker-1"},
@@ -36,18 +36,18 @@ func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.NewWorld("", "", "", "")
-			member := w.RecordFirst(t)
+			member := w.RecordFirstMember(t)
 			s.Arrange(w)
-			s.Check(t, plantest.DecommissionBlockers(w.Snapshot, w.Cluster, member, plantest.Leave(member.ID)))
+			s.Check(t, plantest.DecommissionBlockers(w.Snapshot, w.Cluster, member, plantest.RouteLeaving(member.ID)))
 		})
 	}
 }
 
 func TestAnEmptyDirIsThePinnedDiskOnlyInThePinnedPod(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.AsRedpanda()
-	w.StoreIn(plantest.EmptyDir)
-	member, pod := w.RecordFirst(t), w.BrokerPod("broker-0")
+	w.UseRedpandaRules()
+	w.SetFirstVolumeSource(plantest.EmptyDir)
+	member, pod := w.RecordFirstMember(t), w.PodNamed("broker-0")
 	require.True(t, w.IsOnRecordedDisk(member, pod))
 	pod.UID = "restarted"
 	require.False(t, w.IsOnRecordedDisk(member, pod))
@@ -62,7 +62,7 @@ func TestALateDeleteFindsNothingToDelete(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
-			member := w.RecordFirst(t)
+			member := w.RecordFirstMember(t)
 			require.Equal(t, member.PVCs, w.UndeletedPVCs(member))
 			change(w)
 			require.Empty(t, w.UndeletedPVCs(member))
@@ -71,14 +71,14 @@ func TestALateDeleteFindsNothingToDelete(t *testing.T) {
 }
 
 func TestAMachineIsGivenUpOnlyOnceVacated(t *testing.T) {
-	for name, s := range map[string]plantest.Situation{
+	for name, s := range map[string]plantest.Case{
 		"a DaemonSet's pod remains": {Arrange: func(w *plantest.World) { w.AddPod("agent", "new-0", "DaemonSet") }},
 		"a pod that tolerates the cordon is back": {Arrange: func(w *plantest.World) {
 			w.AddPod("app", "new-0", "ReplicaSet").Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		}},
 		"a pod arrived late":      {func(w *plantest.World) { w.AddPod("app", "new-0", "ReplicaSet") }, upgrade.ReasonInterference, "app"},
-		"a broker arrived":        {func(w *plantest.World) { w.BrokerPod("broker-1").Spec.NodeName = "new-0" }, upgrade.ReasonLayout, "broker-1"},
-		"a broker's disk is here": {func(w *plantest.World) { w.StoreOn(plantest.LocalVolume("new-0")) }, upgrade.ReasonLayout, "broker-0"},
+		"a broker arrived":        {func(w *plantest.World) { w.PodNamed("broker-1").Spec.NodeName = "new-0" }, upgrade.ReasonLayout, "broker-1"},
+		"a broker's disk is here": {func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.LocalVolume("new-0")) }, upgrade.ReasonLayout, "broker-0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
@@ -90,8 +90,8 @@ func TestAMachineIsGivenUpOnlyOnceVacated(t *testing.T) {
 
 func TestPinUnlistedTakesOnlyTheClaimsThatTheStatefulSetMade(t *testing.T) {
 	w := plantest.NewWorld("", "", "", "")
-	pod := w.BrokerPod("broker-3")
-	plantest.Mount(pod, "shared", w.AddClaim("shared", plantest.NetworkVolume()))
+	pod := w.PodNamed("broker-3")
+	plantest.Mount(pod, "shared", w.AddPVC("shared", plantest.NetworkVolume()))
 	member := membership.RecordUnplanned(w.Snapshot, w.Cluster, w.WorkloadsIn(plantest.Namespace)[0], pod)
 	require.False(t, member.Unregistered)
 	require.Equal(t, int32(13), member.ID)
@@ -124,6 +124,6 @@ func TestASpareStaysForAPodThatMayBeAVoter(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	require.Empty(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.Allowances{}))
 	pod := w.AddPod("controller-0", "new-0", "StatefulSet")
-	pod.OwnerReferences = w.BrokerPod("broker-0").OwnerReferences
+	pod.OwnerReferences = w.PodNamed("broker-0").OwnerReferences
 	require.Contains(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.Allowances{}), "may be a voter")
 }

@@ -26,13 +26,16 @@ func TestWhatBlocksKeepingADisk(t *testing.T) {
 		})
 	}
 	const volume, outage = upgrade.ReasonVolume, upgrade.ReasonOutage
-	plantest.CheckPlans(t, map[string]plantest.Situation{
-		"the provider reboots":                      {Arrange: (*plantest.World).KeepDisks},
-		"the provider replaces":                     {keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineReplace, true }), volume, "replaces machines"},
-		"somebody else upgrades":                    {keep(func(w *plantest.World) { w.MachineAction = model.MachineExternal }), volume, "cannot know"},
-		"and vouches for the disk":                  {Arrange: keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineExternal, true })},
-		"a network disk outlives it all":            {Arrange: keep(func(w *plantest.World) { w.MachineAction = model.MachineReplace; w.StoreOn(plantest.NetworkVolume()) })},
-		"the data goes with the pod":                {keep(func(w *plantest.World) { w.AsRedpanda(); w.StoreIn(plantest.EmptyDir) }), volume, "no disk to keep"},
+	plantest.CheckPlans(t, map[string]plantest.Case{
+		"the provider reboots":     {Arrange: (*plantest.World).KeepDisks},
+		"the provider replaces":    {keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineReplace, true }), volume, "replaces machines"},
+		"somebody else upgrades":   {keep(func(w *plantest.World) { w.MachineAction = model.MachineExternal }), volume, "cannot know"},
+		"and vouches for the disk": {Arrange: keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineExternal, true })},
+		"a network disk outlives it all": {Arrange: keep(func(w *plantest.World) {
+			w.MachineAction = model.MachineReplace
+			w.SetFirstPersistentVolume(plantest.NetworkVolume())
+		})},
+		"the data goes with the pod":                {keep(func(w *plantest.World) { w.UseRedpandaRules(); w.SetFirstVolumeSource(plantest.EmptyDir) }), volume, "no disk to keep"},
 		"a topic has one replica":                   {single(), outage, "scratch"},
 		"another outage is accepted":                {single("orders"), outage, "scratch"},
 		"its outage is accepted":                    {Arrange: single("scratch")},
@@ -40,7 +43,7 @@ func TestWhatBlocksKeepingADisk(t *testing.T) {
 		"two brokers on the node share a partition": {keep(joinFirstTwo), outage, "orders"},
 		"two brokers on the node share none":        {Arrange: keep(func(w *plantest.World) { joinFirstTwo(w); w.Cluster.State.Partitions = nil })},
 		"no outage covers the brokers' own quorum": {keep(func(w *plantest.World) {
-			w.AsRedpanda()
+			w.UseRedpandaRules()
 			joinFirstTwo(w)
 			w.Request.AllowOutage = []string{"*"}
 		}), upgrade.ReasonVoter, "lose its majority"},
@@ -50,7 +53,7 @@ func TestWhatBlocksKeepingADisk(t *testing.T) {
 
 // joinFirstTwo puts broker-1 and its disk on old-0.
 func joinFirstTwo(w *plantest.World) {
-	w.BrokerPod("broker-1").Spec.NodeName, w.Volumes[1].Spec.NodeAffinity = "old-0", plantest.LocalVolume("old-0").NodeAffinity
+	w.PodNamed("broker-1").Spec.NodeName, w.Volumes[1].Spec.NodeAffinity = "old-0", plantest.LocalVolume("old-0").NodeAffinity
 }
 
 func TestTwoBrokersOnANodeAreEmptiedTogether(t *testing.T) {
@@ -69,23 +72,23 @@ func TestWhetherABrokerMayStop(t *testing.T) {
 	add := func(w *plantest.World, p observed.Partition) {
 		w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, p)
 	}
-	for name, s := range map[string]plantest.Situation{
+	for name, s := range map[string]plantest.Case{
 		"all is well":                  {Arrange: func(*plantest.World) {}},
-		"its mate has stopped":         {Arrange: func(w *plantest.World) { w.Fence(3) }},
+		"its mate has stopped":         {Arrange: func(w *plantest.World) { w.FenceBroker(3) }},
 		"its mate is in maintenance":   {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].InMaintenance = true }},
 		"a stranger is in maintenance": {func(w *plantest.World) { w.Cluster.State.Brokers[4].InMaintenance = true }, upgrade.ReasonMaintenance, "broker 14 at the address of broker-4"},
 		"a ghost holds the maintenance slot": {func(w *plantest.World) {
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, InMaintenance: true})
 		}, upgrade.ReasonMaintenance, "broker 7, which is down"},
-		"a stranger is down":                 {func(w *plantest.World) { w.Fence(4) }, unhealthy, "brokers down"},
-		"a stranger is down beside its mate": {func(w *plantest.World) { w.Fence(3); w.Fence(4) }, unhealthy, "broker 14 is down"},
+		"a stranger is down":                 {func(w *plantest.World) { w.FenceBroker(4) }, unhealthy, "brokers down"},
+		"a stranger is down beside its mate": {func(w *plantest.World) { w.FenceBroker(3); w.FenceBroker(4) }, unhealthy, "broker 14 is down"},
 		"a peer lags behind its mate's absence": {func(w *plantest.World) {
-			w.Fence(3)
+			w.FenceBroker(3)
 			w.Cluster.State.Partitions[0].Lagging = []int32{11}
 		}, unhealthy, "under-replicated: x/0"},
 		"its fenced mate was the last in sync": {func(w *plantest.World) {
 			w.Cluster.State.Partitions[1].Lagging = []int32{14, 15}
-			w.Fence(3)
+			w.FenceBroker(3)
 		}, unhealthy, "under-replicated: y/0"},
 		"a new topic is on both mates": {func(w *plantest.World) { add(w, plantest.Partition("late", 0, 10, 13, 14)) }, upgrade.ReasonOutage, "late"},
 		"a replica is moving to it":    {func(w *plantest.World) { w.Cluster.State.Partitions[0].Moving = true }, unhealthy, "x"},
@@ -96,7 +99,7 @@ func TestWhetherABrokerMayStop(t *testing.T) {
 		"the wave does not list it": {func(w *plantest.World) { w.Cluster.ExpectedDown = nil; add(w, plantest.Partition("scratch", 0, 10)) }, upgrade.ReasonOutage, "scratch"},
 		"a mate of another cluster has the same id": {func(w *plantest.World) {
 			w.Cluster.ExpectDown([]model.WaveMember{{Cluster: "streaming/logs", Pod: "broker-3", ID: 13, KeepsDisk: true}})
-			w.Fence(3)
+			w.FenceBroker(3)
 		}, unhealthy, "brokers down"},
 		"a voter is behind": {func(w *plantest.World) {
 			w.AddControllers("old-1", "old-2", "old-4")
@@ -106,7 +109,7 @@ func TestWhetherABrokerMayStop(t *testing.T) {
 		"the cluster does not answer": {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := plantest.Ring(6)
+			w := plantest.RingWorld(6)
 			w.Cluster.State.Partitions = []observed.Partition{plantest.Partition("x", 1, 10, 11, 12), plantest.Partition("y", 1, 13, 14, 15)}
 			w.KeepDisks()
 			w.Request.MaxUnavailable = "2"
@@ -146,13 +149,13 @@ func TestAPodThatCanNeverBeEvictedBlocksThePlan(t *testing.T) {
 		return func(w *plantest.World) {
 			pod := w.AddPod("app", "old-0", "ReplicaSet")
 			pod.Labels = map[string]string{"app": "app"}
-			change(pod, w.AddBudget("app", 1, 1))
+			change(pod, w.AddPDB("app", 1, 1))
 		}
 	}
-	plantest.CheckPlans(t, map[string]plantest.Situation{
-		"the budget lets one broker go":   {Arrange: func(w *plantest.World) { w.AddBudget("broker", 3, 2) }},
-		"the budget lets no broker go":    {func(w *plantest.World) { w.AddBudget("broker", 3, 3) }, eviction, "all its 3 pod(s)"},
-		"two budgets select it":           {func(w *plantest.World) { w.AddBudget("broker", 3, 2); w.AddBudget("broker", 3, 2) }, eviction, "two disruption budgets"},
+	plantest.CheckPlans(t, map[string]plantest.Case{
+		"the budget lets one broker go":   {Arrange: func(w *plantest.World) { w.AddPDB("broker", 3, 2) }},
+		"the budget lets no broker go":    {func(w *plantest.World) { w.AddPDB("broker", 3, 3) }, eviction, "all its 3 pod(s)"},
+		"two budgets select it":           {func(w *plantest.World) { w.AddPDB("broker", 3, 2); w.AddPDB("broker", 3, 2) }, eviction, "two disruption budgets"},
 		"a single replica must stay":      {app(func(*corev1.Pod, *policyv1.PodDisruptionBudget) {}), eviction, "streaming/app"},
 		"the budget has just been edited": {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Generation++ })},
 		"it is of another namespace":      {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Namespace = "other" })},
@@ -177,11 +180,11 @@ func TestOnlyASharedBudgetThatCanNeverLetBothGoIsPassed(t *testing.T) {
 			w := plantest.ThreeBrokers()
 			w.KeepDisks()
 			w.AddControllers("old-0", "old-1", "old-2")
-			w.BrokerPod("controller-0").Labels = map[string]string{"app": c.label}
-			w.AddBudget("broker", 6, c.healthy)
-			w.AddBudget("controller", 3, 2)
-			w.Answer(func(i *observed.Identity) { i.DiskID = "first" })
-			decision := w.Decide()
+			w.PodNamed("controller-0").Labels = map[string]string{"app": c.label}
+			w.AddPDB("broker", 6, c.healthy)
+			w.AddPDB("controller", 3, 2)
+			w.ChangeFirstIdentity(func(i *observed.Identity) { i.DiskID = "first" })
+			decision := w.DecideFirstNode()
 			require.Empty(t, decision.Blockers)
 			require.False(t, decision.Members[0].BypassesPDB)
 			require.Equal(t, c.want, decision.Members[1].BypassesPDB)
@@ -193,20 +196,20 @@ func TestOnlyASharedBudgetThatCanNeverLetBothGoIsPassed(t *testing.T) {
 func TestAMachineWithAKeptDiskIsGivenUpOnlyOnceItsMembersHaveStopped(t *testing.T) {
 	for name, c := range map[string]struct {
 		survives bool
-		plantest.Situation
+		plantest.Case
 	}{
-		"the broker waits for its node": {true, plantest.Situation{Arrange: func(*plantest.World) {}}},
-		"it runs there again":           {true, plantest.Situation{func(w *plantest.World) { w.BrokerPod("broker-0").Spec.NodeName = "old-0" }, upgrade.ReasonInterference, "again"}},
-		"it is on a node that is down": {true, plantest.Situation{func(w *plantest.World) {
-			w.BrokerPod("broker-0").Spec.NodeName, w.Node("old-0").Status.Conditions[0].Status = "old-0", corev1.ConditionUnknown
+		"the broker waits for its node": {true, plantest.Case{Arrange: func(*plantest.World) {}}},
+		"it runs there again":           {true, plantest.Case{func(w *plantest.World) { w.PodNamed("broker-0").Spec.NodeName = "old-0" }, upgrade.ReasonInterference, "again"}},
+		"it is on a node that is down": {true, plantest.Case{func(w *plantest.World) {
+			w.PodNamed("broker-0").Spec.NodeName, w.Node("old-0").Status.Conditions[0].Status = "old-0", corev1.ConditionUnknown
 		}, upgrade.ReasonNodeDown, "not Ready"}},
-		"another broker is there":    {true, plantest.Situation{joinFirstTwo, upgrade.ReasonLayout, "broker-1"}},
-		"the disk would not survive": {false, plantest.Situation{func(*plantest.World) {}, upgrade.ReasonLayout, "broker-0"}},
+		"another broker is there":    {true, plantest.Case{joinFirstTwo, upgrade.ReasonLayout, "broker-1"}},
+		"the disk would not survive": {false, plantest.Case{func(*plantest.World) {}, upgrade.ReasonLayout, "broker-0"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
-			kept := []model.Member{w.RecordFirst(t)}
-			w.BrokerPod("broker-0").Spec.NodeName = ""
+			kept := []model.Member{w.RecordFirstMember(t)}
+			w.PodNamed("broker-0").Spec.NodeName = ""
 			c.Arrange(w)
 			c.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), model.Allowances{DiskSurvives: c.survives, LocalData: true}, kept))
 		})

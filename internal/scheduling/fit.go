@@ -22,12 +22,12 @@ type Changes struct {
 	// Leaving, unless nil, picks the pods that will have gone. Arriving are pods that will have been given a node.
 	Leaving  func(*corev1.Pod) bool
 	Arriving []*corev1.Pod
-	// Freed are the volumes whose room will be free again.
-	Freed []*corev1.PersistentVolume
+	// FreedVolumes are the volumes whose room will be free again.
+	FreedVolumes []*corev1.PersistentVolume
 	// StorageLike is set for a machine that does not exist yet. It is the node whose storage that machine is taken to have.
 	StorageLike *corev1.Node
-	// Preempts is true if pods of a lower priority make way, as the scheduler would have them.
-	Preempts bool
+	// AllowPreemption is true if pods of a lower priority make way, as the scheduler would have them.
+	AllowPreemption bool
 }
 
 // running yields those of some pods that will still take up their nodes, and then the arriving ones.
@@ -45,7 +45,7 @@ func (c Changes) running(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod] {
 // WhyUnschedulable says why the scheduler would not put a pod on a node, or returns "". It follows the scheduler's hard rules,
 // except for topology spread, which TopologySpreadRoom judges.
 func WhyUnschedulable(o inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
-	rules := []func(inventory.Objects, *corev1.Node, NextPod, Changes) string{WhyNotSelected, WhyClosed, whyFull, whyNoStorage, whyAntiAffinity, whyAffinity}
+	rules := []func(inventory.Objects, *corev1.Node, NextPod, Changes) string{WhyNotSelected, WhyNotAccepting, whyFull, whyNoStorage, whyAntiAffinity, whyAffinity}
 	for _, rule := range rules {
 		if why := rule(o, node, next, changes); why != "" {
 			return why
@@ -59,8 +59,8 @@ func Fits(o inventory.Objects, node *corev1.Node, pod *corev1.Pod) bool {
 	return WhyUnschedulable(o, node, WithPVCs(o, pod, func(string) bool { return true }), Changes{}) == ""
 }
 
-// SelectsNoNode says why a pod's selector and node affinity rule out the given node, if they rule out every other node too. Otherwise it returns "".
-func SelectsNoNode(o inventory.Objects, node *corev1.Node, next NextPod) string {
+// WhyNoNodeSelected says why a pod's selector and node affinity rule out the given node, if they rule out every other node too. Otherwise it returns "".
+func WhyNoNodeSelected(o inventory.Objects, node *corev1.Node, next NextPod) string {
 	for i := range o.Nodes {
 		if WhyNotSelected(o, &o.Nodes[i], next, Changes{}) == "" {
 			return ""
@@ -91,7 +91,7 @@ func WhyNotSelected(o inventory.Objects, node *corev1.Node, next NextPod, _ Chan
 	return "it does not meet the pod's required node affinity: " + cmp.Or(wording.Enumerate(unmet), "metadata.name")
 }
 
-func WhyClosed(_ inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
+func WhyNotAccepting(_ inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
 	switch {
 	case !inventory.NodeReady(node):
 		return "it is not Ready"
@@ -111,7 +111,7 @@ func whyFull(o inventory.Objects, node *corev1.Node, next NextPod, changes Chang
 	wanted, ports := resourcehelpers.PodRequests(next.Pod, resourcehelpers.PodResourcesOptions{}), hostPorts(next.Pod)
 	free, pods := node.Status.Allocatable.DeepCopy(), int64(1)
 	for local := range changes.running(slices.Values(o.PodsOn(node.Name))) {
-		if local.Spec.NodeName != node.Name || changes.Preempts && outranks(next.Pod, local) {
+		if local.Spec.NodeName != node.Name || changes.AllowPreemption && outranks(next.Pod, local) {
 			continue
 		}
 		pods++

@@ -16,7 +16,7 @@ func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
 	taint := func(effect corev1.TaintEffect, tolerations ...corev1.Toleration) func(*plantest.World) {
 		return func(w *plantest.World) {
 			w.Node("new-0").Spec.Taints = []corev1.Taint{{Key: "dedicated", Effect: effect}}
-			w.BrokerPod("broker-0").Spec.Tolerations = tolerations
+			w.PodNamed("broker-0").Spec.Tolerations = tolerations
 		}
 	}
 	// The node has 4 cores and the broker asks for 3.
@@ -26,7 +26,7 @@ func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
 		}
 		return func(w *plantest.World) {
 			w.Node("new-0").Status.Allocatable = cpu("4")
-			w.BrokerPod("broker-0").Spec.Containers[0].Resources.Requests = cpu("3")
+			w.PodNamed("broker-0").Spec.Containers[0].Resources.Requests = cpu("3")
 			pod := w.AddPod("app", "new-0", "Job")
 			pod.Spec.Containers[0].Resources.Requests, pod.Status.Phase = cpu(cores), phase
 		}
@@ -37,9 +37,9 @@ func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
 			return corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(amount)}
 		}
 		return func(w *plantest.World) {
-			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.Meta("", "nvme"), Provisioner: "kubernetes.io/no-provisioner"}}
+			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.ObjectMeta("", "nvme"), Provisioner: "kubernetes.io/no-provisioner"}}
 			w.PVCTemplate().Spec.StorageClassName, w.PVCTemplate().Spec.Resources.Requests = new("nvme"), storage("10Gi")
-			volume := corev1.PersistentVolume{ObjectMeta: plantest.Meta("", "spare"), Spec: plantest.LocalVolume(node)}
+			volume := corev1.PersistentVolume{ObjectMeta: plantest.ObjectMeta("", "spare"), Spec: plantest.LocalVolume(node)}
 			volume.Spec.StorageClassName, volume.Spec.Capacity, volume.Status.Phase = "nvme", storage(size), phase
 			w.Volumes = append(w.Volumes, volume)
 		}
@@ -51,7 +51,7 @@ func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
 		"an empty node":             {func(*plantest.World) {}, true},
 		"cordoned":                  {func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }, false},
 		"not Ready":                 {func(w *plantest.World) { w.Node("new-0").Status.Conditions = nil }, false},
-		"outside the node selector": {func(w *plantest.World) { w.BrokerPod("broker-0").Spec.NodeSelector = map[string]string{"pool": "old"} }, false},
+		"outside the node selector": {func(w *plantest.World) { w.PodNamed("broker-0").Spec.NodeSelector = map[string]string{"pool": "old"} }, false},
 		"another broker is there":   {func(w *plantest.World) { w.AddPod("x", "new-0", "").Labels = map[string]string{"app": "broker"} }, false},
 		"tainted":                   {taint(corev1.TaintEffectNoSchedule), false},
 		"tainted but tolerated":     {taint(corev1.TaintEffectNoSchedule, corev1.Toleration{Key: "dedicated"}), true},
@@ -67,7 +67,7 @@ func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
 			c.arrange(w)
-			require.Equal(t, c.fits, scheduling.Fits(w.Snapshot.Objects, w.Node("new-0"), w.BrokerPod("broker-0")))
+			require.Equal(t, c.fits, scheduling.Fits(w.Snapshot.Objects, w.Node("new-0"), w.PodNamed("broker-0")))
 		})
 	}
 }

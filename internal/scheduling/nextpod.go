@@ -21,8 +21,8 @@ type NextPod struct {
 	NewPVCs []*corev1.PersistentVolumeClaim
 }
 
-// ReplacementOf is the pod that follows a member's. It reports false if neither that pod nor a StatefulSet is there to go by.
-func ReplacementOf(o inventory.Objects, member model.Member) (NextPod, bool) {
+// ReplacementPod is the pod that follows a member's. It reports false if neither that pod nor a StatefulSet is there to go by.
+func ReplacementPod(o inventory.Objects, member model.Member) (NextPod, bool) {
 	pod := nextPodNamed(o, member.Cluster.Namespace, o.WithCurrentPod(member).Pod, member.StatefulSet)
 	if pod == nil {
 		return NextPod{}, false
@@ -33,8 +33,8 @@ func ReplacementOf(o inventory.Objects, member model.Member) (NextPod, bool) {
 	}), true
 }
 
-// AnotherLike is one more pod of a pod's owner, with PVCs of its own. It reports false if there is no such pod.
-func AnotherLike(o inventory.Objects, namespace, name string) (NextPod, bool) {
+// AdditionalPod is one more pod of a pod's owner, with PVCs of its own. It reports false if there is no such pod.
+func AdditionalPod(o inventory.Objects, namespace, name string) (NextPod, bool) {
 	pod := nextPodNamed(o, namespace, name, "")
 	if pod == nil {
 		return NextPod{}, false
@@ -56,8 +56,8 @@ func nextPodNamed(o inventory.Objects, namespace, name, statefulSet string) *cor
 	return nil
 }
 
-// AsLastAdmitted gives a next pod what admission added to a running pod of the same template. It is for a dry run that returned no pod.
-func AsLastAdmitted(next, running *corev1.Pod) *corev1.Pod {
+// WithAdmissionChanges gives a next pod what admission added to a running pod of the same template. It is for a dry run that returned no pod.
+func WithAdmissionChanges(next, running *corev1.Pod) *corev1.Pod {
 	revision := next.Labels[appsv1.StatefulSetRevisionLabel]
 	if running == nil || revision == "" || running.Labels[appsv1.StatefulSetRevisionLabel] != revision {
 		return next

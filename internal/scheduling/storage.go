@@ -15,12 +15,12 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-func WaitsForPod(class *storagev1.StorageClass) bool {
+func WaitsForFirstConsumer(class *storagev1.StorageClass) bool {
 	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
-// ClassOf names the class that a new PVC would get. One that names none gets the default, and known is false if there is no default.
-func ClassOf(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) (name string, known bool) {
+// EffectiveClass names the class that a new PVC would get. One that names none gets the default, and known is false if there is no default.
+func EffectiveClass(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) (name string, known bool) {
 	if name, named := RequestedClass(pvc); named {
 		return name, true
 	}
@@ -54,15 +54,15 @@ func whyNoStorage(o inventory.Objects, node *corev1.Node, next NextPod, changes 
 	node = cmp.Or(changes.StorageLike, node)
 	toProvision, taken := map[string][]resource.Quantity{}, map[string]bool{}
 	for _, pvc := range next.NewPVCs {
-		class, _ := ClassOf(o, pvc)
-		if volume := freeVolumeFor(o, pvc, class, node, changes.Freed, taken); volume != "" {
+		class, _ := EffectiveClass(o, pvc)
+		if volume := freeVolumeFor(o, pvc, class, node, changes.FreedVolumes, taken); volume != "" {
 			taken[volume] = true
 		} else {
 			toProvision[class] = append(toProvision[class], *pvc.Spec.Resources.Requests.Storage())
 		}
 	}
 	for _, class := range slices.Sorted(maps.Keys(toProvision)) {
-		if why := cannotProvision(o, node, class, toProvision[class], changes.Freed); why != "" {
+		if why := cannotProvision(o, node, class, toProvision[class], changes.FreedVolumes); why != "" {
 			return why
 		}
 	}
@@ -105,7 +105,7 @@ func cannotProvision(o inventory.Objects, node *corev1.Node, className string, s
 
 // UnprovenProvisioner names the provisioner of a new PVC if nothing shows that it runs: it is no registered CSI driver, and no volume is of its making.
 func UnprovenProvisioner(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) string {
-	name, _ := ClassOf(o, pvc)
+	name, _ := EffectiveClass(o, pvc)
 	class := inventory.Find(o.StorageClasses, "", name)
 	if class == nil || class.Provisioner == noProvisioner || slices.ContainsFunc(o.CSINodes, registers(class.Provisioner)) {
 		return ""

@@ -138,11 +138,11 @@ func countsTowardsSpread(o inventory.Objects, spread corev1.TopologySpreadConstr
 	}
 	next := NextPod{Pod: pod}
 	return (!honours(spread.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) || WhyNotSelected(o, node, next, Changes{}) == "") &&
-		(!honours(spread.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) || WhyClosed(o, node, next, Changes{}) == "")
+		(!honours(spread.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) || WhyNotAccepting(o, node, next, Changes{}) == "")
 }
 
-// MachineLike is a machine that a provider would add for a node, and what has changed once it runs: it has the node's daemons and its kind of storage.
-func MachineLike(o inventory.Objects, node *corev1.Node) (*corev1.Node, Changes) {
+// NewMachineLike is a machine that a provider would add for a node, and what has changed once it runs: it has the node's daemons and its kind of storage.
+func NewMachineLike(o inventory.Objects, node *corev1.Node) (*corev1.Node, Changes) {
 	machine, changes := inventory.AsSchedulable(node), Changes{StorageLike: node}
 	machine.Name = "a new machine like " + node.Name
 	metav1.SetMetaDataLabel(&machine.ObjectMeta, corev1.LabelHostname, "new-"+node.Name)

@@ -53,8 +53,8 @@ func (w *World) AddCluster(name, pool string, racks ...string) *observed.Discove
 		Identities: map[string]observed.IdentityResult{},
 	}
 	w.Clusters = append(w.Clusters, found)
-	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta(Namespace, name), Spec: appsv1.StatefulSetSpec{
-		Replicas: new(int32(len(racks))), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: Meta("", "datadir")}},
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: ObjectMeta(Namespace, name), Spec: appsv1.StatefulSetSpec{
+		Replicas: new(int32(len(racks))), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: ObjectMeta("", "datadir")}},
 	}})
 	for i, rack := range racks {
 		node, id := fmt.Sprintf("%s-%d", pool, i), int32(10+i)
@@ -78,7 +78,7 @@ func (w *World) AddBroker(found *observed.DiscoveredCluster, set, name, node str
 	if owner := w.StatefulSet(Namespace, set); owner != nil {
 		owner.Spec.Template.Labels, owner.Spec.Template.Spec.Affinity = maps.Clone(pod.Labels), pod.Spec.Affinity.DeepCopy()
 	}
-	Mount(pod, "datadir", w.AddClaim("datadir-"+name, LocalVolume(node)))
+	Mount(pod, "datadir", w.AddPVC("datadir-"+name, LocalVolume(node)))
 	found.Pods = append(found.Pods, name)
 	found.Identities[name] = observed.IdentityResult{Identity: observed.Identity{ClusterID: found.Ref.ID, BrokerID: id, DataDirs: []string{"/datadir/log"}}}
 	member := Broker(id, rack, 900)
@@ -88,7 +88,7 @@ func (w *World) AddBroker(found *observed.DiscoveredCluster, set, name, node str
 }
 
 func (w *World) AddNode(name, zone string) *corev1.Node {
-	node := corev1.Node{ObjectMeta: Meta("", name)}
+	node := corev1.Node{ObjectMeta: ObjectMeta("", name)}
 	node.Labels = map[string]string{corev1.LabelHostname: name, corev1.LabelTopologyZone: zone}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	w.Nodes = append(w.Nodes, node)
@@ -97,7 +97,7 @@ func (w *World) AddNode(name, zone string) *corev1.Node {
 
 // AddPod adds a Ready pod, which is bare if ownerKind is empty.
 func (w *World) AddPod(name, node, ownerKind string) *corev1.Pod {
-	pod := corev1.Pod{ObjectMeta: Meta(Namespace, name), Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{}}}}
+	pod := corev1.Pod{ObjectMeta: ObjectMeta(Namespace, name), Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{}}}}
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	if ownerKind != "" {
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: ownerKind, Name: "owner", Controller: new(true)}}
@@ -106,16 +106,16 @@ func (w *World) AddPod(name, node, ownerKind string) *corev1.Pod {
 	return &w.Pods[len(w.Pods)-1]
 }
 
-// AddClaim binds a new claim to a new volume named pv-<claim>.
-func (w *World) AddClaim(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
-	claim := corev1.PersistentVolumeClaim{ObjectMeta: Meta(Namespace, name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name}}
+// AddPVC binds a new claim to a new volume named pv-<claim>.
+func (w *World) AddPVC(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
+	claim := corev1.PersistentVolumeClaim{ObjectMeta: ObjectMeta(Namespace, name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name}}
 	spec.ClaimRef = &corev1.ObjectReference{Namespace: Namespace, Name: name, UID: claim.UID}
 	w.PVCs = append(w.PVCs, claim)
-	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: Meta("", "pv-"+name), Spec: spec})
+	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: ObjectMeta("", "pv-"+name), Spec: spec})
 	return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
 }
 
-func (w *World) BrokerPod(name string) *corev1.Pod { return w.Pod(Namespace, name) }
+func (w *World) PodNamed(name string) *corev1.Pod { return w.Pod(Namespace, name) }
 
 func (w *World) FirstPVC() *corev1.PersistentVolumeClaim {
 	return w.PVC(Namespace, "datadir-broker-0")
@@ -123,37 +123,37 @@ func (w *World) FirstPVC() *corev1.PersistentVolumeClaim {
 
 func (w *World) FirstStatefulSet() *appsv1.StatefulSet { return &w.StatefulSets[0] }
 
-// AsRedpanda gives the cluster Redpanda's rules.
-func (w *World) AsRedpanda() {
+// UseRedpandaRules gives the cluster Redpanda's rules.
+func (w *World) UseRedpandaRules() {
 	w.Cluster.State.SystemRules = redpanda.Rules{}
 }
 
-// StoreOn changes the volume behind broker-0's claim.
-func (w *World) StoreOn(spec corev1.PersistentVolumeSpec) {
+// SetFirstPersistentVolume changes the volume behind broker-0's claim.
+func (w *World) SetFirstPersistentVolume(spec corev1.PersistentVolumeSpec) {
 	spec.ClaimRef = w.Volumes[0].Spec.ClaimRef
 	w.Volumes[0].Spec = spec
 }
 
-// StoreIn gives broker-0 another kind of volume in place of its claim.
-func (w *World) StoreIn(source corev1.VolumeSource) {
-	w.BrokerPod("broker-0").Spec.Volumes[0].VolumeSource = source
+// SetFirstVolumeSource gives broker-0 another kind of volume in place of its claim.
+func (w *World) SetFirstVolumeSource(source corev1.VolumeSource) {
+	w.PodNamed("broker-0").Spec.Volumes[0].VolumeSource = source
 	w.Volumes[0].Spec.ClaimRef = nil
 }
 
-// Answer changes what broker-0 says of itself.
-func (w *World) Answer(change func(*observed.Identity)) {
+// ChangeFirstIdentity changes what broker-0 says of itself.
+func (w *World) ChangeFirstIdentity(change func(*observed.Identity)) {
 	identity := w.Cluster.Identities["broker-0"].Identity
 	change(&identity)
 	w.Cluster.Identities["broker-0"] = observed.IdentityResult{Identity: identity}
 }
 
-// Renumber makes broker-0 another member, by its own word and by the cluster's.
-func (w *World) Renumber(id int32) {
-	w.Answer(func(identity *observed.Identity) { identity.BrokerID = id })
+// SetFirstBrokerID makes broker-0 another member, by its own word and by the cluster's.
+func (w *World) SetFirstBrokerID(id int32) {
+	w.ChangeFirstIdentity(func(identity *observed.Identity) { identity.BrokerID = id })
 	w.Cluster.State.Brokers[0].ID = id
 }
 
-func (w *World) Decide() model.NodeDecision { return w.DecideNode("old-0") }
+func (w *World) DecideFirstNode() model.NodeDecision { return w.DecideNode("old-0") }
 
 func (w *World) DecideNode(name string) model.NodeDecision {
 	w.Unfinished = sets.New(name)
@@ -181,13 +181,13 @@ func (w *World) OldNodes() []string {
 	return names
 }
 
-func (w *World) RecordFirst(t *testing.T) model.Member {
-	member, blockers := membership.Record(w.Snapshot, w.Cluster, w.BrokerPod("broker-0"))
+func (w *World) RecordFirstMember(t *testing.T) model.Member {
+	member, blockers := membership.Record(w.Snapshot, w.Cluster, w.PodNamed("broker-0"))
 	require.Empty(t, blockers)
 	return member
 }
 
-func Meta(namespace, name string) metav1.ObjectMeta {
+func ObjectMeta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID("uid-" + name)}
 }
 
@@ -203,11 +203,11 @@ var (
 	Ephemeral = corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}
 )
 
-func Term(key string, values ...string) corev1.NodeSelectorTerm {
+func NodeSelectorTerm(key string, values ...string) corev1.NodeSelectorTerm {
 	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}}}
 }
 
-func CsiVolume(driver string, terms ...corev1.NodeSelectorTerm) corev1.PersistentVolumeSpec {
+func CSIVolume(driver string, terms ...corev1.NodeSelectorTerm) corev1.PersistentVolumeSpec {
 	spec := corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver}}}
 	if len(terms) > 0 {
 		spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
@@ -216,13 +216,13 @@ func CsiVolume(driver string, terms ...corev1.NodeSelectorTerm) corev1.Persisten
 }
 
 func LocalVolume(node string) corev1.PersistentVolumeSpec {
-	spec := CsiVolume("", Term(corev1.LabelHostname, node))
+	spec := CSIVolume("", NodeSelectorTerm(corev1.LabelHostname, node))
 	spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt"}}
 	return spec
 }
 
 func NetworkVolume() corev1.PersistentVolumeSpec {
-	return CsiVolume("ebs.csi.aws.com", Term(corev1.LabelTopologyZone, ""))
+	return CSIVolume("ebs.csi.aws.com", NodeSelectorTerm(corev1.LabelTopologyZone, ""))
 }
 
 // Broker is live, on a disk of 1000 bytes.
@@ -234,27 +234,27 @@ func Partition(topic string, bytes int64, replicas ...int32) observed.Partition 
 	return observed.Partition{PartitionID: observed.PartitionID{Topic: topic}, Replicas: replicas, Bytes: bytes, MinInSync: 2}
 }
 
-// Situation is a change to a world, and the one blocker that it should cause, if any.
-type Situation struct {
-	Arrange func(*World)
-	Reason  upgrade.Reason
-	Says    string
+// Case is a change to a world, and the one blocker that it should cause, if any.
+type Case struct {
+	Arrange    func(*World)
+	WantReason upgrade.Reason
+	WantText   string
 }
 
-func (s Situation) Check(t *testing.T, blockers []upgrade.Blocker) {
+func (s Case) Check(t *testing.T, blockers []upgrade.Blocker) {
 	t.Helper()
-	if s.Reason == "" {
+	if s.WantReason == "" {
 		require.Empty(t, blockers)
 		return
 	}
 	require.Len(t, blockers, 1)
-	require.Equal(t, s.Reason, blockers[0].Reason, blockers[0])
-	require.Contains(t, blockers[0].String()+". "+blockers[0].Fix, s.Says)
+	require.Equal(t, s.WantReason, blockers[0].Reason, blockers[0])
+	require.Contains(t, blockers[0].String()+". "+blockers[0].Fix, s.WantText)
 	require.NotEmpty(t, blockers[0].Fix)
 }
 
 // CheckPlans plans node old-0 of three brokers in each situation.
-func CheckPlans(t *testing.T, situations map[string]Situation) {
+func CheckPlans(t *testing.T, situations map[string]Case) {
 	for name, s := range situations {
 		t.Run(name, func(t *testing.T) {
 			w := ThreeBrokers()
@@ -273,7 +273,7 @@ func WavesOf(plan upgrade.Plan) []string {
 	return waves
 }
 
-func Leave(ids ...int32) model.Route { return model.Route{Leaving: ids} }
+func RouteLeaving(ids ...int32) model.Route { return model.Route{Leaving: ids} }
 
 func defaultClass() []storagev1.StorageClass {
 	return []storagev1.StorageClass{{

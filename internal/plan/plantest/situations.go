@@ -29,20 +29,20 @@ import (
 // AddControllers puts pod controller-i, a caught-up voter on a local disk, on each node. The first one leads.
 func (w *World) AddControllers(nodes ...string) {
 	w.Request.AllowLocalDataLoss = true // which must not reach a voter's disk
-	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta(Namespace, "controller")})
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: ObjectMeta(Namespace, "controller")})
 	for i, node := range nodes {
 		pod := w.AddPod(fmt.Sprint("controller-", i), node, "StatefulSet")
 		pod.OwnerReferences[0].Name = "controller"
-		Mount(pod, "metadata", w.AddClaim("metadata-"+pod.Name, LocalVolume(node)))
+		Mount(pod, "metadata", w.AddPVC("metadata-"+pod.Name, LocalVolume(node)))
 		w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: int32(100 + i), Pod: pod.Name, Leader: i == 0, CaughtUp: true})
 	}
 }
 
 var Noon = time.Date(2030, 1, 31, 12, 0, 0, 0, time.UTC)
 
-// AddNeighbour adds a pod of a workload in the namespace apps. Each volume is TYPE:NAME:PATH, and may end in :CONTAINER.
+// AddAppPod adds a pod of a workload in the namespace apps. Each volume is TYPE:NAME:PATH, and may end in :CONTAINER.
 // The types are emptyDir, memory, host (whose PATH is the host's too), and the PVCs local and network.
-func (w *World) AddNeighbour(kind, workload, node string, volumes ...string) *corev1.Pod {
+func (w *World) AddAppPod(kind, workload, node string, volumes ...string) *corev1.Pod {
 	ordinal := 0
 	for w.Pod("apps", fmt.Sprintf("%s-%d", workload, ordinal)) != nil {
 		ordinal++
@@ -56,8 +56,8 @@ func (w *World) AddNeighbour(kind, workload, node string, volumes ...string) *co
 		pod.Name, pod.Annotations = workload+"-"+node, map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
 	case "StatefulSet":
 		if ordinal == 0 {
-			w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta("apps", workload), Spec: appsv1.StatefulSetSpec{
-				Replicas: new(int32), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: Meta("", "data")}},
+			w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: ObjectMeta("apps", workload), Spec: appsv1.StatefulSetSpec{
+				Replicas: new(int32), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: ObjectMeta("", "data")}},
 			}})
 		}
 		*w.StatefulSet("apps", workload).Spec.Replicas++
@@ -71,9 +71,9 @@ func (w *World) AddNeighbour(kind, workload, node string, volumes ...string) *co
 		case "host":
 			source = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: parts[2]}}
 		case "local":
-			source = w.AddNeighbourClaim(parts[1]+"-"+pod.Name, LocalVolume(node))
+			source = w.AddAppPVC(parts[1]+"-"+pod.Name, LocalVolume(node))
 		case "network":
-			source = w.AddNeighbourClaim(parts[1]+"-"+pod.Name, NetworkVolume())
+			source = w.AddAppPVC(parts[1]+"-"+pod.Name, NetworkVolume())
 		}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: parts[1], VolumeSource: source})
 		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: parts[3], VolumeMounts: []corev1.VolumeMount{{Name: parts[1], MountPath: parts[2]}}})
@@ -81,13 +81,13 @@ func (w *World) AddNeighbour(kind, workload, node string, volumes ...string) *co
 	return pod
 }
 
-func (w *World) AddNeighbourClaim(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
-	source := w.AddClaim(name, spec)
+func (w *World) AddAppPVC(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
+	source := w.AddPVC(name, spec)
 	w.PVCs[len(w.PVCs)-1].Namespace, w.Volumes[len(w.Volumes)-1].Spec.ClaimRef.Namespace = "apps", "apps"
 	return source
 }
 
-func Applied(cluster observed.Cluster, moves []placement.Move) observed.Cluster {
+func ApplyMoves(cluster observed.Cluster, moves []placement.Move) observed.Cluster {
 	cluster.Partitions = slices.Clone(cluster.Partitions)
 	for _, move := range moves {
 		i := slices.IndexFunc(cluster.Partitions, func(p observed.Partition) bool { return p.PartitionID == move.PartitionID })
@@ -105,12 +105,12 @@ func ReplicasPerRack(cluster observed.Cluster, p observed.Partition) []int {
 	return slices.Collect(maps.Values(counts))
 }
 
-func RoomyDisk() *observed.Disk { return &observed.Disk{Free: 1 << 30, Total: 1 << 30} }
+func LargeDisk() *observed.Disk { return &observed.Disk{Free: 1 << 30, Total: 1 << 30} }
 
-// Fence stops broker-i as Kafka then shows it: at no address, and out of sync wherever another replica is in sync.
-func (w *World) Fence(i int) {
+// FenceBroker stops broker-i as Kafka then shows it: at no address, and out of sync wherever another replica is in sync.
+func (w *World) FenceBroker(i int) {
 	fenced := &w.Cluster.State.Brokers[i]
-	w.BrokerPod(fenced.Pod).Status.Conditions = nil
+	w.PodNamed(fenced.Pod).Status.Conditions = nil
 	fenced.Pod, fenced.Alive, w.Cluster.State.Unhealthy = "", false, []string{"brokers down"}
 	for j, p := range w.Cluster.State.Partitions {
 		if slices.Contains(p.Replicas, fenced.ID) && len(p.Replicas)-len(p.Lagging) > 1 {
@@ -119,10 +119,10 @@ func (w *World) Fence(i int) {
 	}
 }
 
-// AddBudget selects the pods labelled with the app, as its controller would have counted them.
-func (w *World) AddBudget(app string, pods, healthy int32) *policyv1.PodDisruptionBudget {
+// AddPDB selects the pods labelled with the app, as its controller would have counted them.
+func (w *World) AddPDB(app string, pods, healthy int32) *policyv1.PodDisruptionBudget {
 	w.PDBs = append(w.PDBs, policyv1.PodDisruptionBudget{
-		ObjectMeta: Meta(Namespace, app),
+		ObjectMeta: ObjectMeta(Namespace, app),
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
 		Status:     policyv1.PodDisruptionBudgetStatus{ExpectedPods: pods, DesiredHealthy: healthy},
 	})
@@ -131,7 +131,7 @@ func (w *World) AddBudget(app string, pods, healthy int32) *policyv1.PodDisrupti
 
 // AzureVolume is as Azure's local-csi-driver makes it while its webhook is on.
 func AzureVolume(node, failoverMode string) corev1.PersistentVolumeSpec {
-	spec := CsiVolume("localdisk.csi.acstor.io")
+	spec := CSIVolume("localdisk.csi.acstor.io")
 	spec.CSI.VolumeAttributes = map[string]string{"localdisk.csi.acstor.io/selected-initial-node": node}
 	if failoverMode != "" {
 		spec.CSI.VolumeAttributes["localdisk.csi.acstor.io/failover-mode"] = failoverMode
@@ -139,14 +139,14 @@ func AzureVolume(node, failoverMode string) corev1.PersistentVolumeSpec {
 	return spec
 }
 
-func RequireNodes(pod *corev1.Pod, terms ...corev1.NodeSelectorTerm) {
+func SetNodeAffinity(pod *corev1.Pod, terms ...corev1.NodeSelectorTerm) {
 	if pod.Spec.Affinity == nil {
 		pod.Spec.Affinity = &corev1.Affinity{}
 	}
 	pod.Spec.Affinity.NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 }
 
-func (w *World) DropPod(name string) {
+func (w *World) RemovePod(name string) {
 	w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == name })
 	w.Cluster.Pods = slices.DeleteFunc(w.Cluster.Pods, func(pod string) bool { return pod == name })
 }
@@ -162,15 +162,15 @@ func StrimziWorld(racks ...string) *World {
 		State: observed.Cluster{ID: "id", SystemRules: kafka.Rules{}, Partitions: []observed.Partition{Partition("orders", 100, 0, 1, 2)}},
 	}
 	w.StorageClasses = defaultClass()
-	w.Clusters, w.Custom = []*observed.DiscoveredCluster{w.Cluster}, []metav1.Object{&strimzi.Kafka{ObjectMeta: Meta(Namespace, "events")}}
-	w.AddPool("brokers", "broker", strimzi.PoolStorage{Type: "jbod", Volumes: []strimzi.PoolStorage{{Type: "persistent-claim"}, {Type: "persistent-claim", ID: 1}}})
-	w.AddPool("controllers", "controller", strimzi.PoolStorage{Type: "persistent-claim"})
+	w.Clusters, w.Custom = []*observed.DiscoveredCluster{w.Cluster}, []metav1.Object{&strimzi.Kafka{ObjectMeta: ObjectMeta(Namespace, "events")}}
+	w.AddNodePool("brokers", "broker", strimzi.PoolStorage{Type: "jbod", Volumes: []strimzi.PoolStorage{{Type: "persistent-claim"}, {Type: "persistent-claim", ID: 1}}})
+	w.AddNodePool("controllers", "controller", strimzi.PoolStorage{Type: "persistent-claim"})
 	for i, rack := range racks {
 		node, id := fmt.Sprint("old-", i), int32(i)
 		w.AddNode(node, rack).Labels["pool"] = "old"
-		AddPooledBroker(w, id, node, rack)
+		AddNodePoolBroker(w, id, node, rack)
 		if i < 3 {
-			pod := w.AddPooled(w.Pool("controllers"), 10+id, node)
+			pod := w.AddNodePoolPod(w.NodePool("controllers"), 10+id, node)
 			w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: 10 + id, Pod: pod, CaughtUp: true, Leader: i == 2})
 		}
 	}
@@ -178,9 +178,9 @@ func StrimziWorld(racks ...string) *World {
 	return w
 }
 
-func (w *World) BrokerPool() *strimzi.NodePool { return w.Pool("brokers") }
+func (w *World) BrokerPool() *strimzi.NodePool { return w.NodePool("brokers") }
 
-func (w *World) Pool(name string) *strimzi.NodePool {
+func (w *World) NodePool(name string) *strimzi.NodePool {
 	return inventory.FindCustom[*strimzi.NodePool](w.Objects, Namespace, name)
 }
 
@@ -188,7 +188,7 @@ func (w *World) Kafka() *strimzi.Kafka {
 	return inventory.FindCustom[*strimzi.Kafka](w.Objects, Namespace, "events")
 }
 
-func (w *World) DropPools(names ...string) {
+func (w *World) RemoveNodePools(names ...string) {
 	w.Custom = slices.DeleteFunc(w.Custom, func(object metav1.Object) bool { return slices.Contains(names, object.GetName()) })
 }
 
@@ -199,20 +199,20 @@ func (w *World) Annotate(meta *metav1.ObjectMeta, key, value string) {
 	meta.Annotations[key] = value
 }
 
-// SetSurged records that the last pods of the first StatefulSet are the upgrade's surge brokers.
-func (w *World) SetSurged(brokers int) {
+// SetSurgeBrokers records that the last pods of the first StatefulSet are the upgrade's surge brokers.
+func (w *World) SetSurgeBrokers(brokers int) {
 	set := w.FirstStatefulSet()
 	w.Annotate(&set.ObjectMeta, "decant/surge", fmt.Sprintf(`{"before":%d,"set":%d}`, int(*set.Spec.Replicas)-brokers, *set.Spec.Replicas))
 }
 
-func (w *World) AddPool(name, role string, storage strimzi.PoolStorage) {
-	pool := strimzi.NodePool{ObjectMeta: Meta(Namespace, name)}
+func (w *World) AddNodePool(name, role string, storage strimzi.PoolStorage) {
+	pool := strimzi.NodePool{ObjectMeta: ObjectMeta(Namespace, name)}
 	pool.Labels, pool.Annotations = map[string]string{strimzi.ClusterLabel: "events"}, map[string]string{}
 	pool.Spec.Roles, pool.Spec.Storage = []string{role}, storage
 	w.Custom = append(w.Custom, &pool)
 }
 
-func (w *World) AddPooled(pool *strimzi.NodePool, id int32, node string) string {
+func (w *World) AddNodePoolPod(pool *strimzi.NodePool, id int32, node string) string {
 	pod := w.AddPod(pool.PodName(id), node, "StrimziPodSet")
 	pod.OwnerReferences[0].Name = pool.PodSetName()
 	pod.Labels = map[string]string{
@@ -223,7 +223,7 @@ func (w *World) AddPooled(pool *strimzi.NodePool, id int32, node string) string 
 		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
 	}}}
 	for i, claim := range pool.PVCNames(pod.Name) {
-		Mount(pod, fmt.Sprint("data-", i), w.AddClaim(claim, LocalVolume(node)))
+		Mount(pod, fmt.Sprint("data-", i), w.AddPVC(claim, LocalVolume(node)))
 		w.PVC(Namespace, claim).Labels = pod.Labels
 	}
 	pool.Spec.Replicas, pool.Status.NodeIDs = pool.Spec.Replicas+1, append(pool.Status.NodeIDs, id)
@@ -232,17 +232,17 @@ func (w *World) AddPooled(pool *strimzi.NodePool, id int32, node string) string 
 
 func (w *World) KeepDisks() { w.Request.Disk, w.MachineAction = upgrade.DiskKeep, model.MachineReboot }
 
-// AddSecondSet gives the cluster empty brokers, with ids from 20, on nodes outside the pool.
-func (w *World) AddSecondSet(brokers int) {
-	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta(Namespace, "next"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(brokers))}})
+// AddSecondStatefulSet gives the cluster empty brokers, with ids from 20, on nodes outside the pool.
+func (w *World) AddSecondStatefulSet(brokers int) {
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: ObjectMeta(Namespace, "next"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(brokers))}})
 	for i := range brokers {
 		node := w.AddNode(fmt.Sprint("next-node-", i), "")
 		w.AddBroker(w.Cluster, "next", fmt.Sprint("next-", i), node.Name, int32(20+i), "")
 	}
 }
 
-// Ring is one rack in which each broker leads a partition of 100 bytes, and follows the two before it.
-func Ring(brokers int) *World {
+// RingWorld is one rack in which each broker leads a partition of 100 bytes, and follows the two before it.
+func RingWorld(brokers int) *World {
 	w := NewWorld(make([]string, brokers)...)
 	w.Cluster.State.Partitions = nil
 	for i := range brokers {
@@ -252,9 +252,9 @@ func Ring(brokers int) *World {
 	return w
 }
 
-func AddPooledBroker(w *World, id int32, node, rack string) {
+func AddNodePoolBroker(w *World, id int32, node, rack string) {
 	member := Broker(id, rack, 900)
-	member.Pod = w.AddPooled(w.BrokerPool(), id, node)
+	member.Pod = w.AddNodePoolPod(w.BrokerPool(), id, node)
 	w.Cluster.Pods, w.Cluster.State.Brokers = append(w.Cluster.Pods, member.Pod), append(w.Cluster.State.Brokers, member)
 	w.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: "id", BrokerID: id, DiskID: "disk", DataDirs: []string{"/data-0/log", "/data-1/log"}}}
 }

@@ -45,7 +45,7 @@ func (c *cluster) trimAddedPartitions(ctx context.Context, p movePass, leaving [
 		if factor == 0 || len(partition.target()) <= factor {
 			continue
 		}
-		to := placement.Trim(state(), observed.Partition{Replicas: partition.replicas, Lagging: partition.lagging()}, factor, leaving)
+		to := placement.TrimReplicas(state(), observed.Partition{Replicas: partition.replicas, Lagging: partition.lagging()}, factor, leaving)
 		if !partition.changing && len(without(to, partition.inSync)) == 0 {
 			trims = append(trims, placement.Move{PartitionID: partition.PartitionID, From: partition.replicas, To: to})
 		}

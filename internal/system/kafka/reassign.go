@@ -40,7 +40,7 @@ func (c *cluster) beginPass(ctx context.Context, undoLog system.UndoLog) (movePa
 	for _, partition := range v.partitions {
 		p.byID[partition.PartitionID] = partition
 		// A stale broker may still show a move that the controller has finished.
-		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.Midway(partition.replicas) {
+		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.IsHalfApplied(partition.replicas) {
 			partition.changing, partition.removing = true, without(assignment.From, assignment.To)
 		}
 	}
@@ -124,7 +124,7 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 		case len(assignment.Original) == 0:
 		case partition.changing:
 			p.addRemaining(&movement, partition)
-		case assignment.Explains(partition.replicas):
+		case assignment.Matches(partition.replicas):
 			assignments[partition.PartitionID] = assignment
 			if preferred := partition.replicas[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
 				wrongLeader = append(wrongLeader, partition.PartitionID)

@@ -75,7 +75,7 @@ func (u *undoEntries) assignment(p *partition) (placement.TemporaryAssignment, b
 // recordMove records a move. If somebody else moved the partition last, their assignment becomes the one to restore.
 func (u *undoEntries) recordMove(p *partition, move placement.Move, final bool) {
 	assignment, _ := u.assignment(p)
-	if len(assignment.Original) == 0 || !assignment.Explains(move.From) {
+	if len(assignment.Original) == 0 || !assignment.Matches(move.From) {
 		assignment.Original = move.From
 	}
 	if final {

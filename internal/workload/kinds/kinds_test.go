@@ -93,16 +93,16 @@ func inBrokerGroup(added ...inventory.WorkloadKind) *plantest.World {
 }
 
 func TestAnOperatorWithoutAKindCanOnlyKeepDisks(t *testing.T) {
-	plantest.Situation{Reason: upgrade.ReasonLayout, Says: "BrokerGroup streaming/main neither add a broker"}.Check(t, inBrokerGroup().Plan("old-0").Blockers)
+	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "BrokerGroup streaming/main neither add a broker"}.Check(t, inBrokerGroup().Plan("old-0").Blockers)
 }
 
 func TestAThirdKindWithOnlyTheCoreIsCheckedAndKeepsItsDisks(t *testing.T) {
 	w := inBrokerGroup(struct{ workload.Kind }{brokerGroups{}})
-	plantest.Situation{Reason: upgrade.ReasonLayout, Says: "neither add a broker"}.Check(t, w.Plan("old-0").Blockers)
+	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "neither add a broker"}.Check(t, w.Plan("old-0").Blockers)
 	w.KeepDisks()
 	require.Empty(t, w.Plan("old-0").Blockers)
-	w.BrokerPod("broker-0").Labels["frozen"] = "true"
-	plantest.Situation{Reason: upgrade.ReasonRival, Says: "its group is frozen"}.Check(t, w.Plan("old-0").Blockers)
+	w.PodNamed("broker-0").Labels["frozen"] = "true"
+	plantest.Case{WantReason: upgrade.ReasonRival, WantText: "its group is frozen"}.Check(t, w.Plan("old-0").Blockers)
 }
 
 func TestAThirdKindThatScalesGetsASurgeBroker(t *testing.T) {
@@ -134,7 +134,7 @@ func TestNoPodIsJudgedWithoutTheKinds(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.Kinds = nil
 	require.Panics(t, func() { drain.PlanFor(w.Snapshot, w.Node("old-0"), nil, model.Allowances{}) })
-	require.Panics(t, func() { w.StatefulWorkloadOf(w.BrokerPod("events-brokers-0")) })
+	require.Panics(t, func() { w.StatefulWorkloadOf(w.PodNamed("events-brokers-0")) })
 	require.Panics(t, func() { kube.New(nil, nil, kube.ReachDirect, nil, nil) })
 }
 

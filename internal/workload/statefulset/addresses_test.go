@@ -49,8 +49,8 @@ func useChartDefaults(w *plantest.World) {
 
 func addLoadBalancers(w *plantest.World, externalDNS bool) {
 	for _, name := range w.Cluster.Pods {
-		w.BrokerPod(name).Labels[appsv1.StatefulSetPodNameLabel] = name
-		service := corev1.Service{ObjectMeta: plantest.Meta(plantest.Namespace, "lb-"+name)}
+		w.PodNamed(name).Labels[appsv1.StatefulSetPodNameLabel] = name
+		service := corev1.Service{ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "lb-"+name)}
 		service.Spec = corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Selector: map[string]string{appsv1.StatefulSetPodNameLabel: name}}
 		if externalDNS {
 			service.Annotations = map[string]string{"external-dns.alpha.kubernetes.io/hostname": name + ".example.com"}
@@ -62,7 +62,7 @@ func addLoadBalancers(w *plantest.World, externalDNS bool) {
 
 // useNodePort has a name for each broker that must point to its node.
 func useNodePort(w *plantest.World) {
-	w.Cluster.Setup.Services = []corev1.Service{{ObjectMeta: plantest.Meta(plantest.Namespace, "external"), Spec: corev1.ServiceSpec{
+	w.Cluster.Setup.Services = []corev1.Service{{ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "external"), Spec: corev1.ServiceSpec{
 		Selector: map[string]string{"app": "broker"}, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal, Ports: []corev1.ServicePort{{NodePort: 31092}},
 	}}}
 	advertise(w, "POD.example.com")
@@ -82,7 +82,7 @@ func mountKeys(keys ...string) func(*plantest.World) {
 }
 
 func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
-	plantest.CheckPlans(t, map[string]plantest.Situation{
+	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the chart's defaults": {Arrange: useChartDefaults},
 		"external-dns":         {Arrange: func(w *plantest.World) { addLoadBalancers(w, true) }},
 		"records of the user":  {func(w *plantest.World) { addLoadBalancers(w, false) }, upgrade.ReasonAddress, "broker-3 would advertise broker-3.example.com"},
@@ -119,7 +119,7 @@ func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
 		}, upgrade.ReasonAddress, "broker-0.example.com points to the node"},
 		"the same, for a network disk": {func(w *plantest.World) {
 			useNodePort(w)
-			w.StoreOn(plantest.NetworkVolume())
+			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 		}, upgrade.ReasonAddress, "points to the node"},
 		"the same, confirmed": {Arrange: func(w *plantest.World) {
 			useNodePort(w)
@@ -166,7 +166,7 @@ func TestCombinedNodesGetABrokerOnlyCopyOfTheirStatefulSet(t *testing.T) {
 	for i, pod := range w.Cluster.Pods {
 		w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: int32(10 + i), Pod: pod, CaughtUp: true, Leader: i == 2})
 	}
-	w.FirstStatefulSet().Spec.Selector = w.BrokerPod("broker-0").Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector
+	w.FirstStatefulSet().Spec.Selector = w.PodNamed("broker-0").Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector
 	w.FirstStatefulSet().Spec.Template.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{
 		{Name: "KAFKA_PROCESS_ROLES", Value: "broker,controller"}, {Name: "KAFKA_CONTROLLER_LISTENER_NAMES", Value: "C"}, {Name: "KAFKA_LISTENERS", Value: "B://:9092,C://:9093"},
 	}}}
@@ -177,9 +177,9 @@ func TestCombinedNodesGetABrokerOnlyCopyOfTheirStatefulSet(t *testing.T) {
 		Pods: []string{"surge-broker-3"}, Services: []string{"lb-surge-broker-3"}, Brokers: 1, Hosts: 1,
 	}}, w.NextWave("old-0").Surges)
 
-	w.AddClaim("datadir-surge-broker-3", plantest.NetworkVolume())
-	plantest.Situation{Reason: upgrade.ReasonSurge, Says: "left over"}.Check(t, w.Plan("old-0").Blockers)
+	w.AddPVC("datadir-surge-broker-3", plantest.NetworkVolume())
+	plantest.Case{WantReason: upgrade.ReasonSurge, WantText: "left over"}.Check(t, w.Plan("old-0").Blockers)
 
-	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: plantest.Meta(plantest.Namespace, "surge-broker"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(1))}})
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "surge-broker"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(1))}})
 	assert.Contains(t, w.Plan("old-0").Blockers[0].Message, "did not create this object")
 }

@@ -24,7 +24,7 @@ import (
 
 // succeed adds broker 13 on the spare node, as an upgrade of old-0 would.
 func succeed(w *plantest.World) {
-	plantest.AddPooledBroker(w, 13, "new-0", "")
+	plantest.AddNodePoolBroker(w, 13, "new-0", "")
 	w.BrokerPool().Annotations[nextNodeIDs] = "[13]"
 	recordChange(w, `"ids":[0,1,2,13],"successors":{"0":13},"changed":[13]`)
 }
@@ -104,7 +104,7 @@ func TestWhichIDASuccessorGets(t *testing.T) {
 		"that no other pool has":        {declare("[10, 12 - 11, 20]"), 20},
 		"the range is used up":          {declare("[0-2]"), 13},
 		"the range is malformed":        {declare("3-9"), 13},
-		"not that of a leftover claim":  {func(w *plantest.World) { w.AddClaim("data-1-events-brokers-13", plantest.LocalVolume("gone")) }, 14},
+		"not that of a leftover claim":  {func(w *plantest.World) { w.AddPVC("data-1-events-brokers-13", plantest.LocalVolume("gone")) }, 14},
 		"the one that was added before": {func(w *plantest.World) { succeed(w) }, 13},
 		"the range that a mark has put aside": {func(w *plantest.World) {
 			declare("[77]")(w)
@@ -140,7 +140,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		}
 	}
 	const surge, nowhere = upgrade.ReasonSurge, upgrade.ReasonNowhereToSchedule
-	for name, s := range map[string]plantest.Situation{
+	for name, s := range map[string]plantest.Case{
 		"paused":              {annotate("strimzi.io/pause-reconciliation"), upgrade.ReasonRival, "paused"},
 		"no scale-down check": {annotate("strimzi.io/skip-broker-scaledown-check"), surge, "not to check"},
 		"autoRebalance":       {func(w *plantest.World) { w.Kafka().Spec.CruiseControl.AutoRebalance = make([]struct{}, 1) }, upgrade.ReasonRival, "Cruise Control"},
@@ -148,7 +148,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		"a claim still says so": {func(w *plantest.World) {
 			w.PVC(plantest.Namespace, "data-1-events-brokers-0").Annotations = map[string]string{"strimzi.io/delete-claim": "true"}
 		}, surge, "before the stopped broker is proven empty"},
-		"deleteClaim on controllers":  {Arrange: func(w *plantest.World) { w.Pool("controllers").Spec.Storage.DeleteClaim = true }},
+		"deleteClaim on controllers":  {Arrange: func(w *plantest.World) { w.NodePool("controllers").Spec.Storage.DeleteClaim = true }},
 		"GitOps owns the pool":        {argo, surge, "Argo CD manages this KafkaNodePool"},
 		"and is paused":               {Arrange: func(w *plantest.World) { argo(w); w.Request.ReplicasOwnerPaused = true }},
 		"somebody is scaling it":      {func(w *plantest.World) { w.BrokerPool().Spec.Replicas = 2 }, surge, "being scaled"},
@@ -162,14 +162,14 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		"a partition fits on no disk":   {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
 		"a listener knows the old id":   {overrides(0, 1, 2), surge, "none for its successor, broker 13"},
 		"and the new one":               {Arrange: overrides(0, 1, 2, 13)},
-		"no pool":                       {func(w *plantest.World) { w.DropPools("brokers") }, upgrade.ReasonLayout, "no KafkaNodePool"},
+		"no pool":                       {func(w *plantest.World) { w.RemoveNodePools("brokers") }, upgrade.ReasonLayout, "no KafkaNodePool"},
 		"the pool has other ids":        {func(w *plantest.World) { w.BrokerPool().Status.NodeIDs[0] = 7 }, upgrade.ReasonIdentity, "not its node id"},
 		"a controller that has no vote": {func(w *plantest.World) { w.Cluster.State.Voters[0].Pod = "" }, upgrade.ReasonVoter, "no voter at its address"},
 		"a claim that the pool lacks": {func(w *plantest.World) {
-			plantest.Mount(w.BrokerPod("events-controllers-10"), "extra", w.AddClaim("extra", plantest.LocalVolume("old-0")))
+			plantest.Mount(w.PodNamed("events-controllers-10"), "extra", w.AddPVC("extra", plantest.LocalVolume("old-0")))
 		}, upgrade.ReasonVolume, "does not declare"},
 		"a combined node": {Arrange: func(w *plantest.World) {
-			w.DropPod("events-controllers-10")
+			w.RemovePod("events-controllers-10")
 			w.PVCs = slices.DeleteFunc(w.PVCs, func(pvc corev1.PersistentVolumeClaim) bool { return pvc.Name == "data-events-controllers-10" })
 			w.Cluster.State.Voters[0].Pod = "events-brokers-0"
 		}},
@@ -177,7 +177,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 			w.Kafka().Spec.Kafka.Template.Pod = &strimzi.PodTemplate{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
 		}, upgrade.ReasonLayout, "StrimziPodSet streaming/events-controllers tolerate"},
 		"a claim whose pod is away": {func(w *plantest.World) {
-			w.DropPod("events-controllers-10")
+			w.RemovePod("events-controllers-10")
 			w.Request.AllowLocalDataLoss = true
 		}, upgrade.ReasonLocalData, "claim of Strimzi cluster events"},
 	} {
@@ -191,13 +191,13 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 
 func TestKeepAsksNothingOfThePoolsAndSharesOneBudget(t *testing.T) {
 	w := plantest.StrimziWorld()
-	w.DropPools("brokers", "controllers")
+	w.RemoveNodePools("brokers", "controllers")
 	w.Request.Disk, w.Kafka().Annotations = upgrade.DiskKeep, map[string]string{"strimzi.io/pause-reconciliation": "true"}
 	w.PDBs = []policyv1.PodDisruptionBudget{{
-		ObjectMeta: plantest.Meta(plantest.Namespace, "events-kafka"), Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 6, DesiredHealthy: 5},
+		ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "events-kafka"), Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 6, DesiredHealthy: 5},
 		Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"strimzi.io/name": "events-kafka"}}},
 	}}
-	node := w.Decide()
+	node := w.DecideFirstNode()
 	require.Empty(t, node.Blockers)
 	require.Len(t, node.MembersWith(upgrade.FateKeep), 2)
 	require.Equal(t, []bool{false, true}, []bool{node.Members[0].BypassesPDB, node.Members[1].BypassesPDB})
@@ -207,23 +207,23 @@ func TestKeepAsksNothingOfThePoolsAndSharesOneBudget(t *testing.T) {
 func TestAControllerIsKnownByItsLabelsAlone(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.Cluster.State, w.Cluster.Pods = observed.Cluster{}, nil
-	require.Equal(t, []observed.LocalMember{{w.Cluster, w.BrokerPod("events-controllers-10")}}, w.LocalMembersOn(w.Node("old-0")))
+	require.Equal(t, []observed.LocalMember{{w.Cluster, w.PodNamed("events-controllers-10")}}, w.LocalMembersOn(w.Node("old-0")))
 
-	toDrain := drain.PlanFor(w.Snapshot, w.Node("old-0"), []*corev1.Pod{w.BrokerPod("events-brokers-0")}, model.Allowances{DiskSurvives: true, LocalData: true})
+	toDrain := drain.PlanFor(w.Snapshot, w.Node("old-0"), []*corev1.Pod{w.PodNamed("events-brokers-0")}, model.Allowances{DiskSurvives: true, LocalData: true})
 	require.Empty(t, toDrain.Evict)
-	plantest.Situation{Reason: upgrade.ReasonLayout, Says: "events-controllers-10"}.Check(t, toDrain.Blockers)
+	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "events-controllers-10"}.Check(t, toDrain.Blockers)
 }
 
 func TestAStrimziPodsAnnotationsAreItsPoolsAndThenItsClusters(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.Kafka().Annotations, w.BrokerPool().Annotations = map[string]string{"a": "cluster", "b": "cluster"}, map[string]string{"a": "pool"}
-	pod := w.BrokerPod("events-brokers-0")
+	pod := w.PodNamed("events-brokers-0")
 	require.True(t, w.Kinds.IsStateful(pod))
 	name, annotations := w.WorkloadAnnotations(pod)
 	require.Equal(t, "KafkaNodePool streaming/brokers", name)
 	require.Equal(t, map[string]string{"a": "pool", "b": "cluster"}, annotations)
 
-	w.DropPools("brokers", "controllers")
+	w.RemoveNodePools("brokers", "controllers")
 	name, annotations = w.WorkloadAnnotations(pod)
 	require.Equal(t, "Kafka streaming/events", name)
 	require.Equal(t, w.Kafka().Annotations, annotations)
@@ -246,7 +246,7 @@ func TestWhatIsLeftOfAnInterruptedSuccession(t *testing.T) {
 
 	// The old broker is out of the pool, and has both its claims.
 	recordChange(w, `"ids":[1,2,13],"successors":{"0":13},"changed":[13]`)
-	w.DropPod("events-brokers-0")
+	w.RemovePod("events-brokers-0")
 	delete(w.Cluster.Identities, "events-brokers-0")
 	w.Cluster.State.Brokers, w.Cluster.State.Partitions[0].Replicas = w.Cluster.State.Brokers[1:], []int32{13, 1, 2}
 	require.Equal(t, "events-brokers-0", strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool())[0].Pod)
@@ -297,12 +297,12 @@ func TestABrokerThatLeftAndLostAClaimIsPastReturn(t *testing.T) {
 func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.BrokerPool().Spec.Roles = []string{"broker", "controller"}
-	w.DropPools("controllers")
+	w.RemoveNodePools("controllers")
 	w.Pods, w.Cluster.State.Voters = w.Pods[:0], nil
 	w.PVCs, w.Volumes, w.Cluster.Pods, w.Cluster.State.Brokers = nil, nil, nil, nil
 	w.BrokerPool().Spec.Replicas, w.BrokerPool().Status.NodeIDs = 0, nil
 	for i, node := range w.OldNodes() {
-		plantest.AddPooledBroker(w, int32(i), node, "")
+		plantest.AddNodePoolBroker(w, int32(i), node, "")
 		w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: int32(i), Pod: w.Cluster.Pods[i], CaughtUp: true, Leader: i == 2})
 	}
 	require.Empty(t, w.Plan(w.OldNodes()...).Blockers)
@@ -314,7 +314,7 @@ func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {
 	}}, wave.Surges)
 
 	w.Kafka().Annotations = map[string]string{"strimzi.io/skip-broker-scaledown-check": "true"}
-	plantest.Situation{Reason: upgrade.ReasonSurge, Says: "not to check a scale-down"}.Check(t, w.Plan("old-0").Blockers)
+	plantest.Case{WantReason: upgrade.ReasonSurge, WantText: "not to check a scale-down"}.Check(t, w.Plan("old-0").Blockers)
 }
 
 func TestAStrimziBrokerThatKeepsItsIDMustNotAdvertiseItsOldMachine(t *testing.T) {
@@ -322,7 +322,7 @@ func TestAStrimziBrokerThatKeepsItsIDMustNotAdvertiseItsOldMachine(t *testing.T)
 	listener := strimzi.KafkaListener{Name: "external", Type: "nodeport"}
 	listener.Configuration.Brokers = []strimzi.BrokerOverride{{Broker: 0, AdvertisedHost: "10.0.0.1"}}
 	w.Kafka().Spec.Kafka.Listeners, w.Request.Disk = []strimzi.KafkaListener{listener}, upgrade.DiskRebuild
-	plantest.Situation{Reason: upgrade.ReasonAddress, Says: "annotate --overwrite kafka events decant/reachable=events-brokers-0`"}.Check(t, w.Plan("old-0").Blockers)
+	plantest.Case{WantReason: upgrade.ReasonAddress, WantText: "annotate --overwrite kafka events decant/reachable=events-brokers-0`"}.Check(t, w.Plan("old-0").Blockers)
 	assert.Empty(t, w.Plan("old-1").Blockers)
 	w.Kafka().Annotations = map[string]string{address.ReachableAnnotation: "events-brokers-0"}
 	assert.Empty(t, w.Plan("old-0").Blockers)
