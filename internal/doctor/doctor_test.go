@@ -117,11 +117,11 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		"one broker out of reach": {arrange: func(f *fixture) { f.brokers.identifyErrs = map[string]error{"broker-1": errors.New("no route")} },
 			want: []string{"failed cluster streaming/broker: .*pod broker-1: no route → .*reach them"}},
 		"an unhealthy cluster": {arrange: func(f *fixture) { f.brokers.state.Brokers[1].Alive = false },
-			want: []string{"failed cluster streaming/broker: .*broker-1 is not a live member → Bring every member up"}},
+			want: []string{"failed cluster streaming/broker: .*broker-1 is not a live member → Get every broker and voter running"}},
 		"a broker's node is gone": {arrange: func(f *fixture) {
 			require.NoError(f.t, f.api.CoreV1().Nodes().Delete(f.t.Context(), "old", metav1.DeleteOptions{}))
 		},
-			want: []string{"failed cluster streaming/broker: old: the node is not Ready.* → Bring it back"}},
+			want: []string{"failed cluster streaming/broker: old: the node is not Ready.* → Bring the node back"}},
 		"a move under an upgrade": {arrange: func(f *fixture) {
 			f.brokers.state.Brokers[1].Leaving = true
 			f.lock(enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING)

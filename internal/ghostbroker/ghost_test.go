@@ -20,31 +20,31 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// haunted is a Redpanda cluster whose pod broker-0 was broker 10, lost its disk, and is now broker 13.
-func haunted() *plantest.World {
+// clusterWithGhost returns a Redpanda cluster whose pod broker-0 was broker 10, lost its disk, and is now broker 13.
+func clusterWithGhost() *plantest.World {
 	w := plantest.ThreeBrokers()
 	w.UseRedpandaRules()
 	for i, b := range w.Cluster.State.Brokers {
 		w.Cluster.State.Brokers[i].Host = b.Pod + ".broker.streaming.svc.cluster.local."
 	}
 	w.Cluster.State.Unhealthy = []string{"brokers [10] are down"}
-	wipeAs(w, 13)
+	wipeAndRejoinAs(w, 13)
 	return w
 }
 
-// wipeAs has broker-0 come back as another member, and leaves the one that it was at its address.
-func wipeAs(w *plantest.World, id int32) {
-	was := w.Cluster.State.Brokers[0]
-	was.Alive, was.Disk = false, nil
-	w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, was)
+// wipeAndRejoinAs brings broker-0 back under a new id, and leaves its old id registered at the same address.
+func wipeAndRejoinAs(w *plantest.World, id int32) {
+	previous := w.Cluster.State.Brokers[0]
+	previous.Alive, previous.Disk = false, nil
+	w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, previous)
 	w.SetFirstBrokerID(id)
 }
 
-func member(w *plantest.World, id int32) *observed.Broker {
+func brokerWithID(w *plantest.World, id int32) *observed.Broker {
 	return &w.Cluster.State.Brokers[slices.IndexFunc(w.Cluster.State.Brokers, func(b observed.Broker) bool { return b.ID == id })]
 }
 
-// asKafka moves the addresses of the dead to where Kafka has them.
+// asKafka makes the cluster report its dead brokers as Kafka does, with their addresses only in Fenced.
 func asKafka(w *plantest.World) {
 	state := &w.Cluster.State
 	state.SystemRules = kafka.Rules{}
@@ -57,13 +57,13 @@ func asKafka(w *plantest.World) {
 
 func TestGhostIsProvenByItsSuccessor(t *testing.T) {
 	for name, arrange := range map[string]func(*plantest.World){
-		"Redpanda":           func(*plantest.World) {},
-		"Kafka":              asKafka,
-		"without a last dot": func(w *plantest.World) { member(w, 10).Host = "broker-0.broker.streaming.svc.cluster.local" },
-		"in maintenance":     func(w *plantest.World) { member(w, 10).InMaintenance = true },
+		"Redpanda":               func(*plantest.World) {},
+		"Kafka":                  asKafka,
+		"without a trailing dot": func(w *plantest.World) { brokerWithID(w, 10).Host = "broker-0.broker.streaming.svc.cluster.local" },
+		"in maintenance":         func(w *plantest.World) { brokerWithID(w, 10).InMaintenance = true },
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := haunted()
+			w := clusterWithGhost()
 			arrange(w)
 			assert.Equal(t, []upgrade.Ghost{{
 				Cluster: "streaming/broker", ID: 10, Pod: "broker-0", Replicas: 1, Successor: new(int32(13)),
@@ -74,29 +74,29 @@ func TestGhostIsProvenByItsSuccessor(t *testing.T) {
 	}
 }
 
-func TestAMemberThatIsMerelyDownIsUnproven(t *testing.T) {
+func TestBrokerThatIsOnlyDownIsNotAProvenGhost(t *testing.T) {
 	for why, arrange := range map[string]func(*plantest.World){
 		"pod broker-0 is not running": func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") },
 		"pod broker-0 is stopping":    func(w *plantest.World) { w.PodNamed("broker-0").DeletionTimestamp = new(metav1.Now()) },
-		"does not say who it is (timeout)": func(w *plantest.World) {
+		"does not report its broker id (timeout)": func(w *plantest.World) {
 			w.Cluster.Identities["broker-0"] = observed.IdentityResult{Err: errors.New("timeout")}
 		},
-		"belongs to cluster other":          func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) },
-		"pod broker-0 still answers as":     func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 10 }) },
-		"as broker 14, which the cluster":   func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 14 }) },
-		"as broker 11, which the cluster":   func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) },
-		"as broker 13, which the cluster":   func(w *plantest.World) { member(w, 13).Alive = false },
-		"no pod has its address":            func(w *plantest.World) { member(w, 10).Pod = "" },
-		"does not say at which address":     func(w *plantest.World) { asKafka(w); w.Cluster.State.Fenced = nil },
-		"IP address passes from pod to pod": func(w *plantest.World) { member(w, 10).Host, member(w, 13).Host = "10.0.0.7", "10.0.0.7" },
-		"it ran at broker-0.west":           func(w *plantest.World) { member(w, 10).Host = "broker-0.west" },
-		"its old process may run somewhere": func(w *plantest.World) { member(w, 10).Alive = true },
+		"belongs to cluster other":           func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) },
+		"pod broker-0 still answers as":      func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 10 }) },
+		"as broker 14, which the cluster":    func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 14 }) },
+		"as broker 11, which the cluster":    func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) },
+		"as broker 13, which the cluster":    func(w *plantest.World) { brokerWithID(w, 13).Alive = false },
+		"no pod has this broker's address":   func(w *plantest.World) { brokerWithID(w, 10).Pod = "" },
+		"does not say at which address":      func(w *plantest.World) { asKafka(w); w.Cluster.State.Fenced = nil },
+		"IP address does not identify a pod": func(w *plantest.World) { brokerWithID(w, 10).Host, brokerWithID(w, 13).Host = "10.0.0.7", "10.0.0.7" },
+		"this broker ran at broker-0.west":   func(w *plantest.World) { brokerWithID(w, 10).Host = "broker-0.west" },
+		"its old process may be running":     func(w *plantest.World) { brokerWithID(w, 10).Alive = true },
 		"pod broker-1 still answers as": func(w *plantest.World) {
 			w.Cluster.Identities["broker-1"] = observed.IdentityResult{Identity: observed.Identity{ClusterID: "broker-id", BrokerID: 10}}
 		},
 	} {
 		t.Run(why, func(t *testing.T) {
-			w := haunted()
+			w := clusterWithGhost()
 			arrange(w)
 			ghosts := ghostbroker.Find(w.Snapshot, w.Cluster)
 			require.NotEmpty(t, ghosts)
@@ -107,16 +107,16 @@ func TestAMemberThatIsMerelyDownIsUnproven(t *testing.T) {
 	}
 }
 
-func TestAHealthyOrPlainlyDownClusterGetsNoAdviceOnGhosts(t *testing.T) {
+func TestClusterWithoutGhostsGetsNoGhostAdvice(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	assert.Empty(t, ghostbroker.Find(w.Snapshot, w.Cluster))
-	member(w, 11).Alive = false
+	brokerWithID(w, 11).Alive = false
 	assert.NotContains(t, health.ClusterBlockers(w.Snapshot, w.Cluster)[0].Fix, "ghost")
 }
 
-func TestWhatKeepsAProvenGhost(t *testing.T) {
+func TestBlockersOfAProvenGhostsRemoval(t *testing.T) {
 	down := upgrade.ReasonBrokersDown
-	for name, s := range map[string]plantest.Case{
+	for name, snapshot := range map[string]plantest.Case{
 		"a real broker is down": {func(w *plantest.World) {
 			asKafka(w)
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 14})
@@ -127,47 +127,47 @@ func TestWhatKeepsAProvenGhost(t *testing.T) {
 		}, "", ""},
 		"another pod does not answer": {func(w *plantest.World) {
 			w.Cluster.Identities["broker-2"] = observed.IdentityResult{Err: errors.New("timeout")}
-		}, down, "pod broker-2 does not say"},
-		"a pod that may have its disk is away": {func(w *plantest.World) { *w.FirstStatefulSet().Spec.Replicas = 4 }, down, "has 3 of its 4 pods"},
-		"it is a voter":                        {func(w *plantest.World) { w.Cluster.State.Voters = []model.Voter{{ID: 10}} }, upgrade.ReasonVoter, "seat"},
-		"nowhere to go": {func(w *plantest.World) {
+		}, down, "pod broker-2 does not report"},
+		"a pod that may have its disk is missing": {func(w *plantest.World) { *w.FirstStatefulSet().Spec.Replicas = 4 }, down, "has 3 of its 4 pods"},
+		"it is a voter": {func(w *plantest.World) { w.Cluster.State.Voters = []model.Voter{{ID: 10}} }, upgrade.ReasonVoter, "still a voter"},
+		"its replicas have no target broker": {func(w *plantest.World) {
 			w.Cluster.State.Partitions = []observed.Partition{plantest.Partition("wide", 1, 10, 11, 12, 13)}
 		}, upgrade.ReasonReplicationFactor, "wide"},
-		"two ghosts at one address":      {func(w *plantest.World) { wipeAs(w, 14) }, "", ""},
-		"as many ghosts as live brokers": {func(w *plantest.World) { wipeAs(w, 14); wipeAs(w, 15) }, upgrade.ReasonOutage, "3 of its 6 members"},
+		"two ghosts at one address":      {func(w *plantest.World) { wipeAndRejoinAs(w, 14) }, "", ""},
+		"as many ghosts as live brokers": {func(w *plantest.World) { wipeAndRejoinAs(w, 14); wipeAndRejoinAs(w, 15) }, upgrade.ReasonOutage, "3 of its 6 members"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := haunted()
-			s.Arrange(w)
+			w := clusterWithGhost()
+			snapshot.Arrange(w)
 			ghost := ghostbroker.Find(w.Snapshot, w.Cluster)[0]
 			require.True(t, ghost.Proven())
-			s.Check(t, ghost.Blockers)
+			snapshot.Check(t, ghost.Blockers)
 		})
 	}
 }
 
-func TestGhostCopies(t *testing.T) {
-	w := haunted()
+func TestCopyBlockers(t *testing.T) {
+	w := clusterWithGhost()
 	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: plantest.ObjectMeta("", "pv-old"), Spec: corev1.PersistentVolumeSpec{
 		ClaimRef: &corev1.ObjectReference{Namespace: plantest.Namespace, Name: "datadir-broker-0", UID: "earlier"},
 	}})
 	ghost := ghostbroker.Find(w.Snapshot, w.Cluster)[0]
 	assert.Equal(t, []string{"pv-old"}, ghost.Volumes)
-	judge := func(out bool, inSync ...int32) []upgrade.Blocker {
-		return ghostbroker.CopyBlockers(w.Cluster.State, ghost, observed.Copies{BrokerDown: out, Partitions: []observed.Copy{{observed.PartitionID{"orders", 4}, inSync, 2}}})
+	blockersFor := func(brokerDown bool, inSync ...int32) []upgrade.Blocker {
+		return ghostbroker.CopyBlockers(w.Cluster.State, ghost, observed.Copies{BrokerDown: brokerDown, Partitions: []observed.Copy{{observed.PartitionID{"orders", 4}, inSync, 2}}})
 	}
-	assert.Empty(t, judge(true, 11, 12))
-	plantest.Case{WantReason: upgrade.ReasonIdentity, WantText: "old process"}.Check(t, judge(false, 11, 12))
-	plantest.Case{WantReason: upgrade.ReasonOutage, WantText: "orders/4"}.Check(t, judge(true, 11))
-	plantest.Case{WantReason: upgrade.ReasonOnlyCopy, WantText: "orders/4"}.Check(t, judge(true))
-	assert.Contains(t, judge(true)[0].Fix, "pv-old")
+	assert.Empty(t, blockersFor(true, 11, 12))
+	plantest.Case{WantReason: upgrade.ReasonIdentity, WantText: "old process"}.Check(t, blockersFor(false, 11, 12))
+	plantest.Case{WantReason: upgrade.ReasonOutage, WantText: "orders/4"}.Check(t, blockersFor(true, 11))
+	plantest.Case{WantReason: upgrade.ReasonOnlyCopy, WantText: "orders/4"}.Check(t, blockersFor(true))
+	assert.Contains(t, blockersFor(true)[0].Fix, "pv-old")
 
 	asKafka(w)
-	assert.Empty(t, judge(true, 11), "the move is what mends a partition that is below its minimum")
-	plantest.Case{WantReason: upgrade.ReasonOnlyCopy, WantText: "orders/4"}.Check(t, judge(true))
+	assert.Empty(t, blockersFor(true, 11), "the move is what repairs a partition that is below its minimum")
+	plantest.Case{WantReason: upgrade.ReasonOnlyCopy, WantText: "orders/4"}.Check(t, blockersFor(true))
 }
 
-func TestAGhostOfUnknownRackIsSucceededInItsHeirs(t *testing.T) {
+func TestGhostOfUnknownRackMovesItsReplicasToItsSuccessor(t *testing.T) {
 	cluster := observed.Cluster{
 		Brokers:    []observed.Broker{{ID: 10}, plantest.Broker(11, "a", 900), plantest.Broker(12, "b", 900), plantest.Broker(13, "a", 900)},
 		Partitions: []observed.Partition{plantest.Partition("orders", 1, 10, 11, 12)},
@@ -178,21 +178,21 @@ func TestAGhostOfUnknownRackIsSucceededInItsHeirs(t *testing.T) {
 }
 
 func TestChooseGhosts(t *testing.T) {
-	found, heir := plantest.ThreeBrokers().Cluster, new(int32(9))
-	blocked := upgrade.Ghost{ID: 1, Successor: heir, Blockers: []upgrade.Blocker{{}}}
-	free := upgrade.Ghost{ID: 2, Successor: heir}
+	cluster, successor := plantest.ThreeBrokers().Cluster, new(int32(9))
+	blocked := upgrade.Ghost{ID: 1, Successor: successor, Blockers: []upgrade.Blocker{{}}}
+	free := upgrade.Ghost{ID: 2, Successor: successor}
 	ghosts := []upgrade.Ghost{blocked, free, {ID: 3, Why: "its pod is away"}}
 
-	chosen, notes, err := ghostbroker.Choose(found, ghosts, nil)
+	chosen, notes, err := ghostbroker.Choose(cluster, ghosts, nil)
 	require.NoError(t, err)
 	assert.Equal(t, []upgrade.Ghost{blocked, free}, chosen)
-	assert.Equal(t, []string{"Broker 3 stays, as it is not proven to be a ghost: its pod is away."}, notes)
+	assert.Equal(t, []string{"Broker 3 stays, because it is not proven to be a ghost: its pod is away."}, notes)
 
-	chosen, _, err = ghostbroker.Choose(found, ghosts, []int32{2})
+	chosen, _, err = ghostbroker.Choose(cluster, ghosts, []int32{2})
 	require.NoError(t, err)
 	assert.Equal(t, []upgrade.Ghost{free}, chosen)
-	_, _, err = ghostbroker.Choose(found, ghosts, []int32{2, 3})
+	_, _, err = ghostbroker.Choose(cluster, ghosts, []int32{2, 3})
 	assert.ErrorContains(t, err, "its pod is away")
-	_, _, err = ghostbroker.Choose(found, ghosts, []int32{11})
-	assert.ErrorContains(t, err, "broker 11 is no ghost")
+	_, _, err = ghostbroker.Choose(cluster, ghosts, []int32{11})
+	assert.ErrorContains(t, err, "broker 11 is not a ghost")
 }

@@ -1,3 +1,5 @@
+// Package health decides, from an observed.Snapshot, whether a cluster is healthy enough to lose a member, which nodes
+// and brokers are down, and whether a machine is proven dead. Its functions make no request.
 package health
 
 import (
@@ -11,97 +13,105 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ClusterBlockers returns why a cluster is not fit to lose a member, or nothing.
-func ClusterBlockers(s observed.Snapshot, found *observed.DiscoveredCluster) []upgrade.Blocker {
-	if found.Err != nil {
-		return append([]upgrade.Blocker{observed.UnreachableBlocker(found.Ref, found.Err)}, StrandedMemberBlockers(s, found)...)
+// ClusterBlockers returns the reasons why a cluster is not healthy enough to lose a member. The members in
+// cluster.ExpectedDown do not count against its health.
+func ClusterBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
+	if cluster.Err != nil {
+		return append([]upgrade.Blocker{observed.UnreachableBlocker(cluster.Ref, cluster.Err)}, StrandedMemberBlockers(snapshot, cluster)...)
 	}
 	var blockers []upgrade.Blocker
-	if problems := slices.Concat(found.State.Unhealthy, PodProblems(s, found), memberProblems(found)); len(problems) > 0 {
+	if problems := slices.Concat(cluster.State.Unhealthy, PodProblems(snapshot, cluster), memberProblems(cluster)); len(problems) > 0 {
 		blockers = append(blockers, upgrade.Blocker{
-			Reason: upgrade.ReasonUnhealthy, Subject: found.Ref.String(),
+			Reason: upgrade.ReasonUnhealthy, Subject: cluster.Ref.String(),
 			Message: "the cluster is not healthy: " + strings.Join(problems, "; "),
-			Fix:     "Bring every member up and let its replicas catch up." + restartAdvice(s, found) + ghostAdvice(found.State),
+			Fix:     "Get every broker and voter running, and let the replicas catch up." + restartAdvice(snapshot, cluster) + ghostAdvice(cluster.State),
 		})
 	}
-	blockers = slices.Concat(blockers, StrandedMemberBlockers(s, found), unschedulableMembers(s, found))
-	for _, broker := range found.State.Brokers {
-		if broker.InMaintenance && !found.ExpectsBrokerDown(broker.ID) {
-			blockers = append(blockers, maintenanceSlot(found.Ref, broker))
+	blockers = slices.Concat(blockers, StrandedMemberBlockers(snapshot, cluster), unschedulableMemberBlockers(snapshot, cluster))
+	for _, broker := range cluster.State.Brokers {
+		if broker.InMaintenance && !cluster.ExpectsBrokerDown(broker.ID) {
+			blockers = append(blockers, maintenanceBlocker(cluster.Ref, broker))
 		}
 	}
 	return blockers
 }
 
-// restartAdvice is for a broker that was unregistered while it ran. Unless removal is permanent, a restart registers it again.
-func restartAdvice(s observed.Snapshot, found *observed.DiscoveredCluster) string {
-	if found.State.Rules().DecommissionRemovesBroker() {
+// restartAdvice returns a sentence for the fix if a running broker is missing from its cluster, and otherwise "". The
+// broker may have been unregistered while it ran. Unless the system removes brokers permanently, a restart registers it
+// again.
+func restartAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) string {
+	if cluster.State.Rules().DecommissionRemovesBroker() {
 		return ""
 	}
-	for _, name := range found.Pods {
-		if pod := s.Pod(found.Ref.Namespace, name); !found.ExpectsPodDown(name) && inventory.PodReady(pod) && !found.State.IsLiveIn(name) {
-			return fmt.Sprintf(" If %s runs and stays out of the cluster, restart it with `kubectl -n %s delete pod %[1]s`.", name, pod.Namespace)
+	for _, name := range cluster.Pods {
+		if pod := snapshot.Pod(cluster.Ref.Namespace, name); !cluster.ExpectsPodDown(name) && inventory.PodReady(pod) && !cluster.State.IsLiveIn(name) {
+			return fmt.Sprintf(" If pod %s is running but does not rejoin the cluster, restart it with `kubectl -n %s delete pod %[1]s`.",
+				name, pod.Namespace)
 		}
 	}
 	return ""
 }
 
-func PodProblems(s observed.Snapshot, found *observed.DiscoveredCluster) []string {
+// PodProblems describes the cluster's pods that are not Ready, are not live members, or mount a PVC that is being
+// deleted.
+func PodProblems(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []string {
 	var problems []string
-	for _, name := range found.Pods {
-		if found.ExpectsPodDown(name) {
+	for _, name := range cluster.Pods {
+		if cluster.ExpectsPodDown(name) {
 			continue
 		}
-		pod := s.Pod(found.Ref.Namespace, name)
+		pod := snapshot.Pod(cluster.Ref.Namespace, name)
 		switch {
 		case !inventory.PodReady(pod):
 			problems = append(problems, fmt.Sprintf("pod %s is not Ready%s", name, inventory.WhyNotRunning(pod)))
-		case !found.State.IsLiveIn(name) && found.IsBroker(name):
+		case !cluster.State.IsLiveIn(name) && cluster.IsBroker(name):
 			problems = append(problems, fmt.Sprintf("pod %s is not a live member", name))
 		}
-		for _, claimName := range inventory.PVCNames(pod) {
-			if pvc := s.PVC(found.Ref.Namespace, claimName); pvc != nil && pvc.DeletionTimestamp != nil {
-				problems = append(problems, fmt.Sprintf("claim %s is being deleted, and goes when pod %s next stops", claimName, name))
+		for _, pvcName := range inventory.PVCNames(pod) {
+			if pvc := snapshot.PVC(cluster.Ref.Namespace, pvcName); pvc != nil && pvc.DeletionTimestamp != nil {
+				problems = append(problems, fmt.Sprintf("PVC %s is being deleted, and will be gone when pod %s next stops", pvcName, name))
 			}
 		}
 	}
 	return problems
 }
 
-func memberProblems(f *observed.DiscoveredCluster) []string {
+func memberProblems(cluster *observed.DiscoveredCluster) []string {
 	var problems []string
-	for _, broker := range f.State.Brokers {
-		if broker.Leaving && !f.ExpectsBrokerDown(broker.ID) {
+	for _, broker := range cluster.State.Brokers {
+		if broker.Leaving && !cluster.ExpectsBrokerDown(broker.ID) {
 			problems = append(problems, fmt.Sprintf("broker %d is being decommissioned", broker.ID))
 		}
 	}
-	for _, voter := range f.State.Voters {
-		if !voter.CaughtUp && !f.ExpectsPodDown(voter.Pod) {
+	for _, voter := range cluster.State.Voters {
+		if !voter.CaughtUp && !cluster.ExpectsPodDown(voter.Pod) {
 			problems = append(problems, voter.String()+" is down or behind")
 		}
 	}
 	return problems
 }
 
-func maintenanceSlot(cluster model.ClusterRef, holder observed.Broker) upgrade.Blocker {
-	who, fix := fmt.Sprintf("broker %d", holder.ID), "Decant did not put it there. If its pod has restarted, the chart's hook has, and has failed to take it out. "+
-		"Unless somebody is working on that broker, run `"+holder.EndMaintenanceCommand+"`."
-	if holder.Pod != "" {
-		who += " at the address of " + holder.Pod
+func maintenanceBlocker(cluster model.ClusterRef, broker observed.Broker) upgrade.Blocker {
+	subject := fmt.Sprintf("broker %d", broker.ID)
+	fix := "Decant did not put this broker in maintenance mode. If its pod has restarted, the Helm chart's hook did, and failed to end the mode. " +
+		"Unless somebody is working on the broker, run `" + broker.EndMaintenanceCommand + "`."
+	if broker.Pod != "" {
+		subject += " at the address of " + broker.Pod
 	}
-	if !holder.Alive {
-		who, fix = who+", which is down,", fmt.Sprintf("Bring it back and take it out of maintenance, or decommission broker %d if it is gone for good.", holder.ID)
+	if !broker.Alive {
+		subject += ", which is down,"
+		fix = fmt.Sprintf("Bring the broker back and end its maintenance mode, or decommission broker %d if it is permanently gone.", broker.ID)
 	}
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonMaintenance, Subject: cluster.String(),
-		Message: who + " is in maintenance mode, and only one broker can be", Fix: fix,
+		Message: subject + " is in maintenance mode, and only one broker at a time can be in that mode", Fix: fix,
 	}
 }
 
-// ghostAdvice is to follow the fix for an unhealthy cluster.
-func ghostAdvice(c observed.Cluster) string {
-	if !slices.ContainsFunc(c.SuspectedGhosts(), c.IsAddressTaken) {
+// ghostAdvice returns a sentence for the fix if two brokers share an address, and otherwise "".
+func ghostAdvice(state observed.Cluster) string {
+	if !slices.ContainsFunc(state.SuspectedGhosts(), state.IsAddressTaken) {
 		return ""
 	}
-	return " A member whose address another one has may be a ghost: `decant ghosts` tells, and `decant ghosts --remove` removes it."
+	return " Two brokers share an address, so one may be a ghost broker. Check with `decant ghosts`, and remove it with `decant ghosts --remove`."
 }

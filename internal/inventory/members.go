@@ -2,16 +2,19 @@ package inventory
 
 import (
 	"cmp"
-	"github.com/decant/decant/internal/model"
-	corev1 "k8s.io/api/core/v1"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/model"
 )
 
-// The checks of a member's disks are made again just before the step that relies on them,
-// since hours can pass between the plan and that step.
+// This file compares a recorded member with the objects as they are now. Hours can pass between the plan and a step, so
+// each step repeats the comparisons that it relies on.
 
-// IsOnRecordedDisk reports whether a pod is the pinned broker's: the same pod, or a restart of it on the same claims.
+// IsOnRecordedDisk reports whether a pod has the member's recorded disk: it mounts the recorded PVCs and, if the data
+// is in an emptyDir, it is still the recorded pod.
 func (o Objects) IsOnRecordedDisk(member model.Member, pod *corev1.Pod) bool {
 	if pod == nil || pod.UID != member.PodUID && member.Storage == model.StorageEmptyDir {
 		return false
@@ -19,44 +22,46 @@ func (o Objects) IsOnRecordedDisk(member model.Member, pod *corev1.Pod) bool {
 	return o.Mounts(pod, member.PVCs)
 }
 
-// Mounts reports whether a pod mounts exactly these claims, and not others of the same names.
+// Mounts reports whether a pod mounts all the recorded PVCs. A newer PVC of the same name does not count.
 func (o Objects) Mounts(pod *corev1.Pod, pvcs []model.PVC) bool {
-	return !slices.ContainsFunc(pvcs, func(pinned model.PVC) bool {
-		pvc := o.PVC(pod.Namespace, pinned.Name)
-		return pvc == nil || pvc.UID != pinned.UID || !slices.Contains(PVCNames(pod), pinned.Name)
+	return !slices.ContainsFunc(pvcs, func(recorded model.PVC) bool {
+		pvc := o.PVC(pod.Namespace, recorded.Name)
+		return pvc == nil || pvc.UID != recorded.UID || !slices.Contains(PVCNames(pod), recorded.Name)
 	})
 }
 
-// UndeletedPVCs lists the pinned claims that exist and are not being deleted.
+// UndeletedPVCs lists the member's recorded PVCs that still exist and are not being deleted.
 func (o Objects) UndeletedPVCs(member model.Member) []model.PVC {
-	return slices.DeleteFunc(slices.Clone(member.PVCs), func(pinned model.PVC) bool {
-		pvc := o.PVC(member.Cluster.Namespace, pinned.Name)
-		return pvc == nil || pvc.UID != pinned.UID || pvc.DeletionTimestamp != nil
+	return slices.DeleteFunc(slices.Clone(member.PVCs), func(recorded model.PVC) bool {
+		pvc := o.PVC(member.Cluster.Namespace, recorded.Name)
+		return pvc == nil || pvc.UID != recorded.UID || pvc.DeletionTimestamp != nil
 	})
 }
 
+// PodOnDeletedDisk returns the member's pod if it is scheduled and mounts a recorded PVC that is being deleted.
+// Otherwise it returns nil.
 func (o Objects) PodOnDeletedDisk(member model.Member) *corev1.Pod {
 	pod, undeleted := o.Pod(member.Cluster.Namespace, member.Pod), o.UndeletedPVCs(member)
-	holds := func(pinned model.PVC) bool {
-		return o.Mounts(pod, []model.PVC{pinned}) && !slices.Contains(undeleted, pinned)
+	mountsDeleted := func(recorded model.PVC) bool {
+		return o.Mounts(pod, []model.PVC{recorded}) && !slices.Contains(undeleted, recorded)
 	}
-	if pod == nil || pod.Spec.NodeName == "" || !slices.ContainsFunc(member.PVCs, holds) {
+	if pod == nil || pod.Spec.NodeName == "" || !slices.ContainsFunc(member.PVCs, mountsDeleted) {
 		return nil
 	}
 	return pod
 }
 
-// VolumesOf lists the volumes behind a member's pinned PVCs.
+// VolumesOf lists the PersistentVolumes of a member's recorded PVCs.
 func (o Objects) VolumesOf(member model.Member) (volumes []*corev1.PersistentVolume) {
-	for _, pinned := range member.PVCs {
-		if volume := Find(o.Volumes, "", pinned.Volume); volume != nil {
+	for _, recorded := range member.PVCs {
+		if volume := Find(o.Volumes, "", recorded.Volume); volume != nil {
 			volumes = append(volumes, volume)
 		}
 	}
 	return volumes
 }
 
-// EphemeralVolumesOf lists the volumes behind the generic ephemeral volumes of a member's pod.
+// EphemeralVolumesOf lists the PersistentVolumes behind the generic ephemeral volumes of a member's pod.
 func (o Objects) EphemeralVolumesOf(member model.Member) (volumes []*corev1.PersistentVolume) {
 	pod := cmp.Or(o.Pod(member.Cluster.Namespace, member.Pod), &corev1.Pod{})
 	for _, source := range pod.Spec.Volumes {
@@ -67,7 +72,8 @@ func (o Objects) EphemeralVolumesOf(member model.Member) (volumes []*corev1.Pers
 	return volumes
 }
 
-// WithCurrentPod is the member under the name that its pod has now. The pinned pod comes first, for as long as it exists.
+// WithCurrentPod returns the member with the name that its pod has now, which differs only if pod names are generated.
+// The recorded name is kept for as long as the recorded pod exists.
 func (o Objects) WithCurrentPod(member model.Member) model.Member {
 	if !member.GeneratedName || o.Pod(member.Cluster.Namespace, member.Pod) != nil {
 		return member
@@ -80,7 +86,7 @@ func (o Objects) WithCurrentPod(member model.Member) model.Member {
 	return member
 }
 
-// WithCurrentPods is Current for each of the members.
+// WithCurrentPods applies WithCurrentPod to each member.
 func (o Objects) WithCurrentPods(members []model.Member) []model.Member {
 	current := make([]model.Member, len(members))
 	for i, member := range members {
@@ -89,7 +95,7 @@ func (o Objects) WithCurrentPods(members []model.Member) []model.Member {
 	return current
 }
 
-// PodsOfMembers lists those that exist.
+// PodsOfMembers lists the members' current pods, and leaves out a member that has none.
 func (o Objects) PodsOfMembers(members []model.Member) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for _, member := range o.WithCurrentPods(members) {
@@ -100,12 +106,13 @@ func (o Objects) PodsOfMembers(members []model.Member) []*corev1.Pod {
 	return pods
 }
 
-// HasAddress reports whether host is the pod's IP address, or a DNS name that begins with the pod's name or hostname.
-// A name inside Kubernetes must be in the pod's namespace, under a headless Service or as a Service of the pod's own.
+// HasAddress reports whether host is the pod's IP address, or a DNS name that begins with the pod's name or hostname. A
+// Kubernetes DNS name must also be in the pod's namespace. It can be the pod's name under a headless Service, or the
+// name of a Service that serves only this pod.
 func HasAddress(pod *corev1.Pod, host string) bool {
 	labels := strings.Split(host, ".")
 	names := []string{pod.Name, pod.Spec.Hostname}
-	if id := pod.Labels["brokerId"]; id != "" { // Koperator names a broker's Service so, and gives its pod a random suffix
+	if id := pod.Labels["brokerId"]; id != "" { // Koperator's pod names end in a random suffix, so use the Service's name
 		names = append(names, pod.Labels["kafka_cr"]+"-"+id)
 	}
 	namespace := pod.Namespace

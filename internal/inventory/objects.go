@@ -1,3 +1,8 @@
+// Package inventory answers questions about Kubernetes objects that have already been read: which pods and PVCs are on
+// a node, whether a volume is local, which workload creates a pod, and what a taint means.
+//
+// Its functions make no request and decide nothing about an upgrade. What the broker clusters report about themselves
+// is in package observed.
 package inventory
 
 import (
@@ -13,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Objects are the Kubernetes objects that decisions read.
+// Objects are the Kubernetes objects that were read for a decision.
 type Objects struct {
 	Nodes          []corev1.Node
 	Pods           []corev1.Pod
@@ -22,26 +27,30 @@ type Objects struct {
 	StorageClasses []storagev1.StorageClass
 	StatefulSets   []appsv1.StatefulSet
 	PDBs           []policyv1.PodDisruptionBudget
-	// CSINodes and Capacities are read only for a decision over the whole pool, and only if HasLocalCSIVolumes.
+	// CSINodes and Capacities are read only for a decision about the whole pool, and only if HasLocalCSIVolumes is
+	// true.
 	CSINodes   []storagev1.CSINode
 	Capacities []storagev1.CSIStorageCapacity
-	// Kinds recognize the workloads. Custom are the custom objects that they read, of the namespaces that have their pods or PVCs.
+	// Kinds recognize the workloads. Custom are the custom resources that the kinds need, from the namespaces that have
+	// their pods or PVCs.
 	Kinds  WorkloadKinds
 	Custom []metav1.Object
-	// Autoscalers and DeclaredPods, which an operator has written out in full, are read only for a decision over the whole pool.
+	// Autoscalers and DeclaredPods are read only for a decision about the whole pool. DeclaredPods are the pods that an
+	// operator has written out in full in a custom resource.
 	Autoscalers  []autoscalingv2.HorizontalPodAutoscaler
 	DeclaredPods []corev1.Pod
-	// MissingPermissions names the permissions for want of which one of those two is empty.
+	// MissingPermissions names the permissions that Decant lacked to read Autoscalers or DeclaredPods.
 	MissingPermissions []string
-	// ClassKinds overrides the kind of the volumes of a storage class.
+	// ClassKinds is the configured kind of each StorageClass's volumes. See KindOf.
 	ClassKinds map[string]VolumeKind
 
-	// PodsByNode and nodesByName are nil unless the objects are indexed.
+	// PodsByNode and nodesByName are set only by Indexed.
 	PodsByNode  map[string][]*corev1.Pod
 	nodesByName map[string]*corev1.Node
 }
 
-// Indexed keeps a decision over a whole pool from reading every pod for every node.
+// Indexed returns the objects with indexes by node, so that a decision about a whole pool does not scan every pod for
+// every node.
 func (o Objects) Indexed() Objects {
 	o.nodesByName = make(map[string]*corev1.Node, len(o.Nodes))
 	for i := range o.Nodes {
@@ -55,7 +64,7 @@ func (o Objects) Indexed() Objects {
 	return o
 }
 
-// Node returns nil if there is no such node, as do the other look-ups.
+// Node finds a node by name. Like the other lookups, it returns nil if the object does not exist.
 func (o Objects) Node(name string) *corev1.Node {
 	if o.nodesByName != nil {
 		return o.nodesByName[name]
@@ -66,7 +75,7 @@ func (o Objects) Node(name string) *corev1.Node {
 // Pod finds a pod.
 func (o Objects) Pod(namespace, name string) *corev1.Pod { return Find(o.Pods, namespace, name) }
 
-// PVC finds a claim.
+// PVC finds a PersistentVolumeClaim.
 func (o Objects) PVC(namespace, name string) *corev1.PersistentVolumeClaim {
 	return Find(o.PVCs, namespace, name)
 }
@@ -90,6 +99,7 @@ func (o Objects) PodsOn(node string) []*corev1.Pod {
 	return pods
 }
 
+// VolumeOf returns the PersistentVolume that a PVC is bound to, or nil if the PVC is nil or unbound.
 func (o Objects) VolumeOf(pvc *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	if pvc == nil {
 		return nil
@@ -97,11 +107,12 @@ func (o Objects) VolumeOf(pvc *corev1.PersistentVolumeClaim) *corev1.PersistentV
 	return Find(o.Volumes, "", pvc.Spec.VolumeName)
 }
 
-// VolumeBehind is the volume of one of a pod's claims, or nil if that is absent or not bound.
+// VolumeBehind returns the PersistentVolume of a pod's named PVC, or nil if the PVC is absent or unbound.
 func (o Objects) VolumeBehind(pod *corev1.Pod, pvc string) *corev1.PersistentVolume {
 	return o.VolumeOf(o.PVC(pod.Namespace, pvc))
 }
 
+// StatefulSetOf returns the StatefulSet that controls a pod, or nil. The pod may be nil.
 func (o Objects) StatefulSetOf(pod *corev1.Pod) *appsv1.StatefulSet {
 	if pod == nil {
 		return nil
@@ -112,6 +123,7 @@ func (o Objects) StatefulSetOf(pod *corev1.Pod) *appsv1.StatefulSet {
 	return nil
 }
 
+// Find returns a pointer to the named object in the slice, or nil.
 func Find[T any, P interface {
 	*T
 	metav1.Object
@@ -124,9 +136,9 @@ func Find[T any, P interface {
 	return nil
 }
 
-// FindCustom finds a custom object of type T, or returns the zero value.
-func FindCustom[T metav1.Object](o Objects, namespace, name string) (none T) {
-	for _, object := range OfType[T](o.Custom) {
+// FindCustom finds a custom resource of type T, or returns the zero value.
+func FindCustom[T metav1.Object](objects Objects, namespace, name string) (none T) {
+	for _, object := range OfType[T](objects.Custom) {
 		if object.GetNamespace() == namespace && object.GetName() == name {
 			return object
 		}
@@ -134,7 +146,8 @@ func FindCustom[T metav1.Object](o Objects, namespace, name string) (none T) {
 	return none
 }
 
-// OfType lists the items that are a T: the custom objects of one type, or the kinds that have an optional interface.
+// OfType lists the items of type T, such as the custom resources of one type, or the workload kinds that implement an
+// optional interface.
 func OfType[T, Item any](items []Item) (matching []T) {
 	for _, item := range items {
 		if typed, is := any(item).(T); is {
@@ -144,10 +157,10 @@ func OfType[T, Item any](items []Item) (matching []T) {
 	return matching
 }
 
-// NameOf is namespace/name.
+// NameOf returns an object's namespace/name.
 func NameOf(object metav1.Object) string { return object.GetNamespace() + "/" + object.GetName() }
 
-// NodeReady reports whether the node's kubelet says that it is Ready.
+// NodeReady reports whether a node is Ready. A nil node is not.
 func NodeReady(node *corev1.Node) bool {
 	if node == nil {
 		return false
@@ -160,7 +173,7 @@ func NodeReady(node *corev1.Node) bool {
 	return false
 }
 
-// PodReady reports whether the pod is Ready and not on its way out.
+// PodReady reports whether a pod is Ready and is not terminating.
 func PodReady(pod *corev1.Pod) bool {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodReady {
@@ -170,11 +183,12 @@ func PodReady(pod *corev1.Pod) bool {
 	return false
 }
 
-// PodFinished reports whether all of a pod's containers have ended for good.
+// PodFinished reports whether a pod has succeeded or failed, so that none of its containers will run again.
 func PodFinished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// AllPods iterates over the pods without copying them.
 func (o Objects) AllPods(yield func(*corev1.Pod) bool) {
 	for i := range o.Pods {
 		if !yield(&o.Pods[i]) {
@@ -183,11 +197,14 @@ func (o Objects) AllPods(yield func(*corev1.Pod) bool) {
 	}
 }
 
+// LabelsMatch reports whether a selector matches an object's labels. An invalid selector matches nothing.
 func LabelsMatch(selector *metav1.LabelSelector, object metav1.Object) bool {
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
 	return err == nil && parsed.Matches(labels.Set(object.GetLabels()))
 }
 
+// WhyNotRunning returns why a pod is unscheduled or has a waiting container, as " (reason)" to append to a message. It
+// returns "" if the pod's status gives no reason.
 func WhyNotRunning(pod *corev1.Pod) string {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Message != "" {

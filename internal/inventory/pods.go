@@ -3,17 +3,19 @@ package inventory
 import (
 	"bytes"
 	"encoding/json"
-	"github.com/decant/decant/internal/model"
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/model"
 )
 
-// The kinds that no owner reference names.
+// The workload kinds of pods that have no controller.
 const (
 	KindBarePod   = "Pod"
 	kindStaticPod = "static pod"
@@ -22,14 +24,15 @@ const (
 // cronJobSuffix is the scheduled time, in minutes since 1970, that a CronJob appends to the names of its Jobs.
 var cronJobSuffix = regexp.MustCompile(`-\d{8}$`)
 
-// WorkloadNameOf gives a name that stays the same from one rollout, run or node to the next.
+// WorkloadNameOf names the workload that a pod belongs to. The name stays the same across rollouts, runs and nodes: for
+// example, it is the Deployment's name and not the ReplicaSet's.
 func WorkloadNameOf(pod *corev1.Pod) model.WorkloadName {
 	workload := func(kind, name string) model.WorkloadName {
 		return model.WorkloadName{Kind: kind, Namespace: pod.Namespace, Name: name}
 	}
 	owner := metav1.GetControllerOf(pod)
 	switch hash := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]; {
-	case isMirror(pod):
+	case isStaticPod(pod):
 		return workload(kindStaticPod, strings.TrimSuffix(pod.Name, "-"+pod.Spec.NodeName))
 	case owner == nil:
 		return workload(KindBarePod, pod.Name)
@@ -41,32 +44,35 @@ func WorkloadNameOf(pod *corev1.Pod) model.WorkloadName {
 	return workload(owner.Kind, owner.Name)
 }
 
-func isMirror(pod *corev1.Pod) bool {
+func isStaticPod(pod *corev1.Pod) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
 }
 
-// IsDaemon is true of DaemonSet and static pods, which a drain leaves alone because they would only come back.
+// IsDaemon reports whether a pod is a DaemonSet's pod or a static pod. A drain leaves these alone, because they would
+// come straight back.
 func IsDaemon(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOf(pod)
-	return isMirror(pod) || owner != nil && owner.Kind == "DaemonSet"
+	return isStaticPod(pod) || owner != nil && owner.Kind == "DaemonSet"
 }
 
-// IsInterchangeable is true of the pods of a ReplicaSet or a Job, which have no identity and no PVCs of their own.
+// IsInterchangeable reports whether a pod belongs to a ReplicaSet, a ReplicationController or a Job. Such a pod has no
+// identity and no PVCs of its own.
 func IsInterchangeable(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOf(pod)
 	return owner != nil && slices.Contains([]string{"ReplicaSet", "ReplicationController", "Job"}, owner.Kind)
 }
 
-var volumeSuffix = regexp.MustCompile(`-pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+var volumeNameSuffix = regexp.MustCompile(`-pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
-// IsVolumeHelper is true of the ownerless pod with which a provisioner such as local-path makes or erases
-// one volume. It is named after the volume, ends by itself, and is deleted by its provisioner.
+// IsVolumeHelper reports whether a pod is the ownerless helper with which a provisioner such as local-path creates or
+// erases one volume. The helper is named after the volume, ends by itself, and is deleted by its provisioner.
 func IsVolumeHelper(pod *corev1.Pod) bool {
-	return metav1.GetControllerOf(pod) == nil && pod.Spec.RestartPolicy == corev1.RestartPolicyNever && volumeSuffix.MatchString(pod.Name)
+	return metav1.GetControllerOf(pod) == nil && pod.Spec.RestartPolicy == corev1.RestartPolicyNever && volumeNameSuffix.MatchString(pod.Name)
 }
 
-// BypassesScheduler reports whether a pod's template has its node's name. Its controller then puts the next one on that node, cordoned or not.
-// An operator that names nodes itself, as Longhorn's does, may well heed a cordon.
+// BypassesScheduler reports whether a pod's template sets nodeName, so that its controller puts the next pod on the
+// same node even if the node is cordoned. Only Kubernetes' own controllers count, because an operator that chooses
+// nodes itself, such as Longhorn's, may respect a cordon.
 func BypassesScheduler(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && slices.Contains([]string{"ReplicaSet", "ReplicationController", "StatefulSet", "Job"}, owner.Kind) &&
@@ -82,25 +88,27 @@ func SetsNodeName(entry metav1.ManagedFieldsEntry) bool {
 		json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec["f:nodeName"] != nil
 }
 
-// Flags are the values of a container's --flags, by name. One that stands alone has the value "".
+// Flags maps the name of each of a container's --flags to its values. A flag without a value has the value "".
 type Flags map[string][]string
 
+// FlagsOf parses a container's command and arguments. It accepts both --name=value and --name value.
 func FlagsOf(container corev1.Container) Flags {
-	found, words := Flags{}, slices.Concat(container.Command, container.Args)
-	for i, word := range words {
-		flag, isFlag := strings.CutPrefix(word, "--")
+	flags, args := Flags{}, slices.Concat(container.Command, container.Args)
+	for i, arg := range args {
+		flag, isFlag := strings.CutPrefix(arg, "--")
 		if !isFlag {
 			continue
 		}
 		name, value, joined := strings.Cut(flag, "=")
-		if !joined && i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
-			value = words[i+1]
+		if !joined && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+			value = args[i+1]
 		}
-		found[name] = append(found[name], value)
+		flags[name] = append(flags[name], value)
 	}
-	return found
+	return flags
 }
 
+// Last returns the last value of a flag, or "".
 func (f Flags) Last(name string) string {
 	if values := f[name]; len(values) > 0 {
 		return values[len(values)-1]
@@ -108,9 +116,11 @@ func (f Flags) Last(name string) string {
 	return ""
 }
 
+// IsOn reports whether a boolean flag is given and is not "false".
 func (f Flags) IsOn(name string) bool { return len(f[name]) > 0 && f.Last(name) != "false" }
 
-// ImageOf leaves out the registry, which may be a mirror.
+// ImageOf returns the last path segment and the tag of a container's image. It leaves out the registry, which may be a
+// mirror.
 func ImageOf(container corev1.Container) (name, tag string) {
 	image, _, _ := strings.Cut(container.Image, "@")
 	name, tag, _ = strings.Cut(path.Base(image), ":")

@@ -15,9 +15,9 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// PositionOf is the inverse of PodName.
+// PositionOf returns a pod's position in its StatefulSet, counted from zero. It is the inverse of PodName.
 func PositionOf(set *appsv1.StatefulSet, pod string) int32 {
-	ordinal, _ := strconv.ParseInt(strings.TrimPrefix(pod, set.Name+"-"), 10, 32) // the controller names its pods so
+	ordinal, _ := strconv.ParseInt(strings.TrimPrefix(pod, set.Name+"-"), 10, 32) // a StatefulSet's pod always ends in a number
 	return int32(ordinal) - cmp.Or(set.Spec.Ordinals, &appsv1.StatefulSetOrdinals{}).Start
 }
 
@@ -26,7 +26,8 @@ func PodName(set *appsv1.StatefulSet, position int32) string {
 	return fmt.Sprintf("%s-%d", set.Name, cmp.Or(set.Spec.Ordinals, &appsv1.StatefulSetOrdinals{}).Start+position)
 }
 
-// PodFromTemplate is the named pod as a StatefulSet would create it, without its PVCs.
+// PodFromTemplate returns the named pod as a StatefulSet's template describes it, without the PVCs. The pod shares its
+// maps and slices with the template.
 func PodFromTemplate(set *appsv1.StatefulSet, name string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
 	pod.Namespace, pod.Name, pod.Spec.Hostname, pod.Spec.Subdomain = set.Namespace, name, name, set.Spec.ServiceName
@@ -34,7 +35,8 @@ func PodFromTemplate(set *appsv1.StatefulSet, name string) *corev1.Pod {
 	return pod
 }
 
-// PodOfStatefulSet adds to PodFromTemplate the labels and the volumes that the StatefulSet controller does.
+// PodOfStatefulSet returns the named pod as the StatefulSet controller would create it, with the controller's labels
+// and the PVCs.
 func PodOfStatefulSet(set *appsv1.StatefulSet, name string) *corev1.Pod {
 	pod := WithDefaultRequests(PodFromTemplate(set, name).DeepCopy())
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.StatefulSetPodNameLabel, name)
@@ -48,7 +50,8 @@ func PodOfStatefulSet(set *appsv1.StatefulSet, name string) *corev1.Pod {
 	return pod
 }
 
-// WithDefaultRequests lets a limit stand for a missing request, as the API server does for a pod and not for a template.
+// WithDefaultRequests sets each missing resource request to its limit, in place. The API server does the same for a
+// pod, but not for a template.
 func WithDefaultRequests(pod *corev1.Pod) *corev1.Pod {
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
@@ -62,7 +65,7 @@ func WithDefaultRequests(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// AsRecreated is a live pod without what Kubernetes and Decant have added to it since it was created.
+// AsRecreated returns a copy of a live pod without what Kubernetes and Decant added during and after its creation.
 func AsRecreated(live *corev1.Pod) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: MetaAtCreation(live.ObjectMeta), Spec: *live.Spec.DeepCopy()}
 	pod.OwnerReferences = slices.Clone(live.OwnerReferences)
@@ -74,22 +77,25 @@ func AsRecreated(live *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
+// MetaAtCreation copies the name, namespace, labels and annotations of a live object, for creating another like it.
 func MetaAtCreation(live metav1.ObjectMeta) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: live.Namespace, Name: live.Name, Labels: maps.Clone(live.Labels), Annotations: maps.Clone(live.Annotations)}
 }
 
+// DeletesPVCsWhenScaled reports whether a StatefulSet deletes a pod's PVCs when a scale-down removes the pod.
 func DeletesPVCsWhenScaled(set *appsv1.StatefulSet) bool {
 	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
 	return policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 }
 
-// ScaleDownErases reports whether Kubernetes itself erases a member's disk once its pod is scaled away.
+// ScaleDownErases reports whether Kubernetes itself erases a member's disk when a scale-down removes its pod.
 func (o Objects) ScaleDownErases(member model.Member) bool {
 	set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet)
 	return member.Storage == model.StorageEmptyDir || set != nil && DeletesPVCsWhenScaled(set)
 }
 
-// StatefulSetOfPVC also names the pod that the PVC was made for.
+// StatefulSetOfPVC finds, from a PVC's name, the StatefulSet that created it and the pod that it was created for. It
+// returns nil if no StatefulSet matches.
 func (o Objects) StatefulSetOfPVC(pvc *corev1.PersistentVolumeClaim) (set *appsv1.StatefulSet, pod string) {
 	for i := range o.StatefulSets {
 		set := &o.StatefulSets[i]
@@ -102,14 +108,17 @@ func (o Objects) StatefulSetOfPVC(pvc *corev1.PersistentVolumeClaim) (set *appsv
 	return nil, ""
 }
 
+// WithoutOrdinal removes the digits at the end of a name.
 func WithoutOrdinal(name string) string { return strings.TrimRight(name, "0123456789") }
 
-// IsLeftByScaleDown reports whether a PVC was left by a pod that its StatefulSet no longer wants.
+// IsLeftByScaleDown reports whether a PVC belongs to a pod that a scale-down of its StatefulSet has removed.
 func (o Objects) IsLeftByScaleDown(pvc *corev1.PersistentVolumeClaim) bool {
 	set, pod := o.StatefulSetOfPVC(pvc)
 	return set != nil && pod == PodName(set, PositionOf(set, pod)) && PositionOf(set, pod) >= *set.Spec.Replicas
 }
 
+// IsStillWanted reports whether a pod is within its StatefulSet's replica count. It is true of a pod without a
+// StatefulSet.
 func (o Objects) IsStillWanted(pod *corev1.Pod) bool {
 	set := o.StatefulSetOf(pod)
 	return set == nil || PositionOf(set, pod.Name) < *set.Spec.Replicas

@@ -1,81 +1,90 @@
 package inventory
 
 import (
-	corev1 "k8s.io/api/core/v1"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
 	"slices"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
 )
 
-// CordonTaint is the taint that a cordon amounts to.
+// CordonTaint is the taint that Kubernetes puts on a cordoned node.
 var CordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 
-// Tolerates reports whether the pod may be scheduled in spite of the taint.
+// Tolerates reports whether a pod tolerates a taint.
 func Tolerates(pod *corev1.PodSpec, taint corev1.Taint) bool {
 	return schedulinghelpers.TolerationsTolerateTaint(klog.Background(), pod.Tolerations, &taint, true)
 }
 
-// WithoutTaints is a shallow copy of a node without the taints whose keys have a prefix.
+// WithoutTaints returns a shallow copy of a node without the taints whose keys begin with keyPrefix.
 func WithoutTaints(node *corev1.Node, keyPrefix string) *corev1.Node {
-	open := *node
-	open.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, keyPrefix) })
-	return &open
-}
-
-// AsSchedulable is a node once it is Ready, and rid of its cordon and of the taints that Kubernetes and Decant set for a while.
-func AsSchedulable(node *corev1.Node) *corev1.Node {
-	open := node.DeepCopy()
-	open.Spec.Unschedulable, open.Status.Conditions = false, []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	open.Spec.Taints = slices.DeleteFunc(open.Spec.Taints, func(taint corev1.Taint) bool {
-		return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "decant/")
+	copied := *node
+	copied.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
+		return strings.HasPrefix(taint.Key, keyPrefix)
 	})
-	return open
+	return &copied
 }
 
-// ExternalCordon is how somebody other than Decant has closed a node to new pods.
+// AsSchedulable returns a copy of a node that is Ready, is not cordoned, and has none of the temporary taints that
+// Kubernetes and Decant set.
+func AsSchedulable(node *corev1.Node) *corev1.Node {
+	copied := node.DeepCopy()
+	copied.Spec.Unschedulable, copied.Status.Conditions = false, []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	copied.Spec.Taints = slices.DeleteFunc(copied.Spec.Taints, isKubernetesOrDecantTaint)
+	return copied
+}
+
+func isKubernetesOrDecantTaint(taint corev1.Taint) bool {
+	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "decant/")
+}
+
+// ExternalCordon describes how somebody other than Decant has closed a node to new pods, by a cordon or by taints.
 type ExternalCordon struct {
 	Cordoned bool
-	// Taints are those of effect NoSchedule or NoExecute that neither follow from a cordon nor tell of the node's health.
+	// Taints are the NoSchedule and NoExecute taints, except Decant's and those that Kubernetes sets for a cordon or
+	// for the node's health.
 	Taints []corev1.Taint
-	// RemovalTaint is the key of a taint which proves that the machine is going away, if it has one.
+	// RemovalTaint is the key of a taint that proves that the machine is being removed, or is empty.
 	RemovalTaint string
-	// Since is zero where the node does not tell.
+	// Since is when the cordon or the removal taint was set, or zero if the node does not record that.
 	Since time.Time
 }
 
+// AutoscalerTaint is the taint that Cluster Autoscaler puts on a node that it is removing.
 const AutoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 
-// removalTaints are set only once a machine's removal has been decided. A warning of maintenance,
-// such as GKE's impending-node-termination, is not among them, since the machine may only reboot.
+// removalTaints are the taints that are set only once a machine's removal has been decided. A maintenance warning, such
+// as GKE's impending-node-termination, is not listed, because the machine may only reboot.
 var removalTaints = []string{
 	AutoscalerTaint, "karpenter.sh/disrupted", "karpenter.sh/disruption",
 	"aws-node-termination-handler/asg-lifecycle-termination", "aws-node-termination-handler/spot-itn",
 }
 
-// ExternalCordonOf reads the node's own fields, because the cordon's taint trails the cordon.
+// ExternalCordonOf returns a node's external cordon. It reads the cordon from spec.unschedulable, because Kubernetes
+// adds CordonTaint only some time later.
 func ExternalCordonOf(node *corev1.Node, cordonIsDecants bool) ExternalCordon {
-	c := ExternalCordon{Cordoned: node.Spec.Unschedulable && !cordonIsDecants}
+	cordon := ExternalCordon{Cordoned: node.Spec.Unschedulable && !cordonIsDecants}
 	for _, taint := range node.Spec.Taints {
-		theirCordon := taint.Key == CordonTaint.Key && c.Cordoned
-		theirTaint := taint.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/") && !strings.HasPrefix(taint.Key, "decant/")
-		if theirTaint {
-			c.Taints = append(c.Taints, taint)
+		isExternalCordon := taint.Key == CordonTaint.Key && cordon.Cordoned
+		isExternalTaint := taint.Effect != corev1.TaintEffectPreferNoSchedule && !isKubernetesOrDecantTaint(taint)
+		if isExternalTaint {
+			cordon.Taints = append(cordon.Taints, taint)
 		}
-		departs := theirTaint && slices.Contains(removalTaints, taint.Key)
-		if departs {
-			c.RemovalTaint = taint.Key
+		isRemoval := isExternalTaint && slices.Contains(removalTaints, taint.Key)
+		if isRemoval {
+			cordon.RemovalTaint = taint.Key
 		}
-		if (theirCordon || departs) && taint.TimeAdded != nil && (c.Since.IsZero() || taint.TimeAdded.Time.Before(c.Since)) {
-			c.Since = taint.TimeAdded.Time
+		if (isExternalCordon || isRemoval) && taint.TimeAdded != nil && (cordon.Since.IsZero() || taint.TimeAdded.Time.Before(cordon.Since)) {
+			cordon.Since = taint.TimeAdded.Time
 		}
 	}
-	return c
+	return cordon
 }
 
-// TaintsAgainst lists the keys of the taints that close the node to any of the pods on it. One that they all
-// tolerate is how a pool is set aside for brokers, and so is no sign of a drain, unless it tells of a departure.
+// TaintsAgainst lists the keys of the removal taint and of the taints that any of the pods does not tolerate. Any other
+// taint is no sign of a drain: a taint that all the pods tolerate is how a pool is reserved for brokers.
 func (c ExternalCordon) TaintsAgainst(pods ...*corev1.Pod) []string {
 	var keys []string
 	for _, taint := range c.Taints {
@@ -91,7 +100,8 @@ func (c ExternalCordon) Excludes(pod *corev1.Pod) bool {
 	return c.Cordoned || len(c.TaintsAgainst(pod)) > 0
 }
 
-// StillApplies reports whether the node is still cordoned, or bears one of the taints that once closed it.
+// StillApplies reports whether the node is still cordoned, is being removed, or still has one of the given taints.
 func (c ExternalCordon) StillApplies(taints []string) bool {
-	return c.Cordoned || c.RemovalTaint != "" || slices.ContainsFunc(c.Taints, func(taint corev1.Taint) bool { return slices.Contains(taints, taint.Key) })
+	return c.Cordoned || c.RemovalTaint != "" ||
+		slices.ContainsFunc(c.Taints, func(taint corev1.Taint) bool { return slices.Contains(taints, taint.Key) })
 }

@@ -2,18 +2,20 @@ package inventory
 
 import (
 	"fmt"
-	"github.com/decant/decant/internal/lists"
-	"github.com/decant/decant/internal/model"
+	"path"
+	"slices"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"path"
-	"slices"
-	"strings"
+
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
 )
 
-// VolumeKind says whether a volume's data dies with a machine.
+// VolumeKind says whether a volume's data is lost with its machine.
 type VolumeKind string
 
 // The kinds of volume.
@@ -23,14 +25,15 @@ const (
 	VolumeUnknown VolumeKind = "unknown"
 )
 
-// Last segments of topology keys, such as topology.topolvm.io/node or topology.gke.io/zone.
+// The last segments of the topology keys that name a node or a zone, as in topology.topolvm.io/node and
+// topology.gke.io/zone.
 var (
 	perNodeKeys = []string{"hostname", "node", "nodename", "nodeid", "metadata.name"}
 	perZoneKeys = []string{"zone", "region"}
 )
 
-// KindOf tells a node-local volume from a network one. An unbound claim's nil volume is unknown.
-// The configuration cannot make a network volume of one that is known to be local.
+// KindOf classifies a volume as local or network. A nil volume, as of an unbound PVC, is unknown. The configured
+// ClassKinds override what the affinity suggests, but never make a network volume of a volume whose source is local.
 func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 	if volume == nil {
 		return VolumeUnknown
@@ -39,7 +42,7 @@ func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 	if source.Local != nil || source.HostPath != nil || isAzureLocal(volume) {
 		return VolumeLocal
 	}
-	if kind, set := o.ClassKinds[volume.Spec.StorageClassName]; set {
+	if kind, configured := o.ClassKinds[volume.Spec.StorageClassName]; configured {
 		return kind
 	}
 	switch {
@@ -53,7 +56,8 @@ func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 	return VolumeUnknown
 }
 
-// SelectsOneNode needs every term to name the same node, since terms are alternatives.
+// SelectsOneNode reports whether the terms admit exactly one node. Terms are alternatives, so every term must name that
+// node.
 func SelectsOneNode(terms []corev1.NodeSelectorTerm) bool {
 	namesNone := func(term corev1.NodeSelectorTerm) bool {
 		return len(nodesNamedBy([]corev1.NodeSelectorTerm{term})) == 0
@@ -80,11 +84,13 @@ func namesMoreThanZones(term corev1.NodeSelectorTerm) bool {
 	return len(term.MatchExpressions) == 0 || len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, namesNoZone)
 }
 
+// AffinityTerms returns the terms of a volume's node affinity. For a local Azure volume without an affinity, it returns
+// the term that Azure's webhook gives to the volume's pods.
 func AffinityTerms(volume *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
 	if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		return affinity.Required.NodeSelectorTerms
 	}
-	if term := webhookTerm(volume); term != nil {
+	if term := azureWebhookTerm(volume); term != nil {
 		return []corev1.NodeSelectorTerm{*term}
 	}
 	return nil
@@ -93,7 +99,8 @@ func AffinityTerms(volume *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
 // IsTiedTo reports whether the volume has a node affinity, and the node satisfies it.
 func IsTiedTo(volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	terms := AffinityTerms(volume)
-	// Parsing a selector for each volume and each node of a large pool would take minutes, so a label that differs settles it first.
+	// Parsing a selector for each volume and each node of a large pool would take minutes, so first rule the node out
+	// by a cheap comparison of labels.
 	mayMatch := func(term corev1.NodeSelectorTerm) bool {
 		return !slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
 			return r.Operator == corev1.NodeSelectorOpIn && !slices.Contains(r.Values, node.Labels[r.Key])
@@ -106,7 +113,7 @@ func IsTiedTo(volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	return matches && err == nil
 }
 
-// PVCsOn lists the claims whose data is, or may be, on the node, whether or not a pod mounts them now.
+// PVCsOn lists the PVCs whose data is, or may be, on the node, whether or not a pod mounts them.
 func (o Objects) PVCsOn(node *corev1.Node) []*corev1.PersistentVolumeClaim {
 	var pvcs []*corev1.PersistentVolumeClaim
 	for i := range o.Volumes {
@@ -120,7 +127,8 @@ func (o Objects) PVCsOn(node *corev1.Node) []*corev1.PersistentVolumeClaim {
 	return pvcs
 }
 
-// UsesStorage reports whether a node has a volume tied to it or a pod with a claim. One that is absent may.
+// UsesStorage reports whether the named node has a volume tied to it, or a pod with a PVC. It is true of a node that
+// does not exist, because nothing rules that out.
 func (o Objects) UsesStorage(name string) bool {
 	node := o.Node(name)
 	return node == nil || slices.ContainsFunc(o.PodsOn(name), func(pod *corev1.Pod) bool { return len(PVCNames(pod)) > 0 }) ||
@@ -129,7 +137,7 @@ func (o Objects) UsesStorage(name string) bool {
 		})
 }
 
-// PVCName returns the claim behind one of a pod's volumes, or "" if it is of another type.
+// PVCName names the PVC behind one of a pod's volumes, or returns "" if the volume is of another type.
 func PVCName(pod *corev1.Pod, volume corev1.Volume) string {
 	switch {
 	case volume.PersistentVolumeClaim != nil:
@@ -141,7 +149,7 @@ func PVCName(pod *corev1.Pod, volume corev1.Volume) string {
 	}
 }
 
-// PVCNames lists the claims that a pod mounts.
+// PVCNames names the PVCs that a pod mounts.
 func PVCNames(pod *corev1.Pod) []string {
 	var names []string
 	for _, volume := range pod.Spec.Volumes {
@@ -152,7 +160,8 @@ func PVCNames(pod *corev1.Pod) []string {
 	return names
 }
 
-// KeepsDataOnNode reports whether a volume that is not a claim can hold data that the machine takes with it.
+// KeepsDataOnNode reports whether a pod's volume is an emptyDir on disk or a writable hostPath, whose data would be
+// lost with the machine.
 func KeepsDataOnNode(pod *corev1.Pod, volume corev1.Volume) bool {
 	if volume.EmptyDir != nil {
 		return volume.EmptyDir.Medium == corev1.StorageMediumDefault
@@ -167,6 +176,7 @@ func KeepsDataOnNode(pod *corev1.Pod, volume corev1.Volume) bool {
 	return slices.ContainsFunc(MountsOf(pod), func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly })
 }
 
+// MountsOf lists the volume mounts of a pod's containers, without those of its init containers.
 func MountsOf(pod *corev1.Pod) []corev1.VolumeMount {
 	var mounts []corev1.VolumeMount
 	for _, container := range pod.Spec.Containers {
@@ -175,6 +185,7 @@ func MountsOf(pod *corev1.Pod) []corev1.VolumeMount {
 	return mounts
 }
 
+// VolumeUIDs lists the UIDs of the PersistentVolumes behind a pod's PVCs.
 func (o Objects) VolumeUIDs(pod *corev1.Pod) []types.UID {
 	var uids []types.UID
 	for _, name := range PVCNames(pod) {
@@ -185,7 +196,8 @@ func (o Objects) VolumeUIDs(pod *corev1.Pod) []types.UID {
 	return uids
 }
 
-// PodsMounting lists the pods that name a PVC. Kubernetes keeps a deleted PVC for as long as one of them has a node, even one that has finished.
+// PodsMounting lists the pods that refer to a PVC. Kubernetes keeps a deleted PVC for as long as any of these pods is
+// scheduled to a node, even if the pod has finished.
 func (o Objects) PodsMounting(namespace, pvc string) (pods []*corev1.Pod) {
 	for pod := range o.AllPods {
 		if pod.Namespace == namespace && slices.Contains(PVCNames(pod), pvc) {
@@ -195,24 +207,27 @@ func (o Objects) PodsMounting(namespace, pvc string) (pods []*corev1.Pod) {
 	return pods
 }
 
+// RecordPVC records the identity of a PVC and of its volume, which may be nil.
 func RecordPVC(pvc *corev1.PersistentVolumeClaim, bound *corev1.PersistentVolume) model.PVC {
-	pinned := model.PVC{Name: pvc.Name, UID: pvc.UID}
+	recorded := model.PVC{Name: pvc.Name, UID: pvc.UID}
 	if bound != nil {
-		pinned.Volume, pinned.VolumeUID = bound.Name, bound.UID
-		pinned.Retained = bound.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+		recorded.Volume, recorded.VolumeUID = bound.Name, bound.UID
+		recorded.Retained = bound.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
 	}
-	return pinned
+	return recorded
 }
 
-// HasLocalCSIVolumes reports whether a CSI driver keeps volumes on the nodes, so that it matters where it runs and has room.
+// HasLocalCSIVolumes reports whether any CSI volume is tied to one node. If so, scheduling depends on where the driver
+// runs and has capacity.
 func (o Objects) HasLocalCSIVolumes() bool {
 	return slices.ContainsFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
 		return volume.Spec.CSI != nil && SelectsOneNode(AffinityTerms(&volume))
 	})
 }
 
-// VolumeStillAttached finds a network volume that is attached to a node although no pod there mounts it, and quotes any error of its detach.
-// A cloud can take minutes to free a volume whose machine has gone, and its pod cannot start meanwhile.
+// VolumeStillAttached names a network volume that is attached to a node although no pod there mounts it, and returns
+// any error from detaching it. Once the machine is gone, a cloud can take minutes to free such a volume, and the
+// volume's pod cannot start until then.
 func (o Objects) VolumeStillAttached(node *corev1.Node, attachments []storagev1.VolumeAttachment) (volume, detachError string) {
 	inUse := map[string]bool{}
 	for _, pod := range o.PodsOn(node.Name) {

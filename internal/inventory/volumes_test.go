@@ -50,11 +50,11 @@ func TestKindOf(t *testing.T) {
 	}
 }
 
-// Each volume is as its provisioner makes it.
-func TestTheVolumesOfRealProvisioners(t *testing.T) {
-	all := func(terms ...corev1.NodeSelectorTerm) (joined corev1.NodeSelectorTerm) {
-		for _, one := range terms {
-			joined.MatchExpressions = append(joined.MatchExpressions, one.MatchExpressions...)
+// Each case has the source and the affinity that the real provisioner writes.
+func TestKindOfVolumesFromRealProvisioners(t *testing.T) {
+	allOf := func(terms ...corev1.NodeSelectorTerm) (joined corev1.NodeSelectorTerm) {
+		for _, term := range terms {
+			joined.MatchExpressions = append(joined.MatchExpressions, term.MatchExpressions...)
 		}
 		return joined
 	}
@@ -83,7 +83,7 @@ func TestTheVolumesOfRealProvisioners(t *testing.T) {
 		"EKS Auto Mode":                        {plantest.CSIVolume("ebs.csi.eks.amazonaws.com", plantest.NodeSelectorTerm(corev1.LabelTopologyZone, "a")), inventory.VolumeNetwork},
 		"Azure Disk":                           {plantest.CSIVolume("disk.csi.azure.com", plantest.NodeSelectorTerm("topology.disk.csi.azure.com/zone", "a")), inventory.VolumeNetwork},
 		"PD":                                   {plantest.CSIVolume("pd.csi.storage.gke.io", plantest.NodeSelectorTerm("topology.gke.io/zone", "a")), inventory.VolumeNetwork},
-		"PD with its disk topology":            {plantest.CSIVolume("pd.csi.storage.gke.io", all(plantest.NodeSelectorTerm("topology.gke.io/zone", "a"), plantest.NodeSelectorTerm("disk-type.gke.io/pd-ssd", "true"))), inventory.VolumeNetwork},
+		"PD with its disk topology":            {plantest.CSIVolume("pd.csi.storage.gke.io", allOf(plantest.NodeSelectorTerm("topology.gke.io/zone", "a"), plantest.NodeSelectorTerm("disk-type.gke.io/pd-ssd", "true"))), inventory.VolumeNetwork},
 		"Ceph RBD":                             {plantest.CSIVolume("rbd.csi.ceph.com"), inventory.VolumeNetwork},
 		"Ceph RBD under Rook, in one rack":     {plantest.CSIVolume("rook-ceph.rbd.csi.ceph.com", plantest.NodeSelectorTerm("topology.rook-ceph.rbd.csi.ceph.com/rack", "1")), inventory.VolumeNetwork},
 		"CephFS under Rook":                    {plantest.CSIVolume("rook-ceph.cephfs.csi.ceph.com"), inventory.VolumeNetwork},
@@ -103,7 +103,7 @@ func TestTheVolumesOfRealProvisioners(t *testing.T) {
 	}
 }
 
-func TestAReleasedVolumeDoesNotTieALaterClaimOfTheSameNameToItsNode(t *testing.T) {
+func TestReleasedVolumeDoesNotTieNewPVCOfSameNameToItsNode(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	require.Equal(t, []*corev1.PersistentVolumeClaim{w.FirstPVC()}, w.PVCsOn(w.Node("old-0")))
 	w.FirstPVC().UID = "replacement"

@@ -13,46 +13,50 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Workload describes one object that creates members' pods. Package workload explains the kinds, and how they are changed.
+// Workload describes one object that creates members' pods, such as a StatefulSet. Package workload explains the kinds
+// of workload and how Decant changes them.
 type Workload interface {
-	// String gives its kind and its namespace/name.
+	// String returns the workload's kind and namespace/name.
 	fmt.Stringer
 	Namespace() string
-	// Place records in a member which workload it has, and where its pod stands in that workload.
+	// Place records the workload, and the pod's position in it, in the member.
 	Place(member *model.Member, pod *corev1.Pod)
-	// WantedPods names the pods that it wants, where that is known, and PVCNames the PVCs that it creates for a pod.
+	// WantedPods names the pods that the workload should have, if their names are known in advance.
 	WantedPods() []string
+	// PVCNames names the PVCs that the workload creates for a pod.
 	PVCNames(pod string) []string
-	// NextPod is the given pod as it would be created now. The live one may have been let onto a cordoned node, and a new one will not be.
+	// NextPod returns the given pod as the workload would create it now. It can differ from the live pod, which Decant
+	// may have allowed to tolerate a cordon.
 	NextPod(pod *corev1.Pod) *corev1.Pod
-	// Annotations are those of the object by which people manage the workload. It also names that object.
-	Annotations() (of string, annotations map[string]string)
+	// Annotations returns the name and the annotations of the object through which people manage the workload.
+	Annotations() (object string, annotations map[string]string)
 }
 
 // WorkloadKind recognizes the pods and the workloads of one kind.
 type WorkloadKind interface {
-	// IsStateful reports whether a pod is of this kind, and has a name and disks that outlive it. It goes by the pod alone.
+	// IsStateful reports, from the pod alone, whether a pod is of this kind and has a name and disks that outlive it.
 	IsStateful(pod *corev1.Pod) bool
 	// LabelsOf reads the labels that the kind's operator puts on a pod or a PVC. It returns the zero value if there are none.
 	LabelsOf(object metav1.Object) OperatorLabels
-	// WorkloadNameOf finds the workload that creates a pod, or returns nil if the pod is not of this kind.
+	// WorkloadOf finds the workload that creates a pod, or returns nil if the pod is not of this kind.
 	WorkloadOf(o Objects, pod *corev1.Pod) Workload
-	// Workloads lists those whose wanted pods are known.
+	// Workloads lists the workloads of this kind whose pod names are known in advance.
 	Workloads(o Objects) []Workload
 }
 
-// OperatorLabels is what an operator's labels say of a pod or a PVC.
+// OperatorLabels is what an operator's labels say about a pod or a PVC.
 type OperatorLabels struct {
-	// Operator is how a message calls the operator. System and Cluster name the cluster that the object belongs to.
+	// Operator is the operator's name in messages. System and Cluster name the cluster that the object belongs to.
 	Operator, System, Cluster string
 	// IsMember is true of a broker or a voter, and false of the cluster's other components.
 	IsMember, IsVoter bool
 }
 
-// WorkloadKinds are all the kinds that Decant knows. Every kube.Client has the list, and puts it in the Objects that it reads.
+// WorkloadKinds are all the kinds that Decant knows. Every kube.Client has this list, and puts it in the Objects that
+// it reads.
 type WorkloadKinds []WorkloadKind
 
-// All returns the kinds. It panics if there are none, because a broker would then pass for an ordinary pod.
+// All returns the kinds. It panics if there are none, because a broker would then be mistaken for an ordinary pod.
 func (k WorkloadKinds) All() []WorkloadKind {
 	if len(k) == 0 {
 		panic("the kinds of workload are missing: read the objects with a kube.Client, or set Objects.Kinds")
@@ -60,12 +64,12 @@ func (k WorkloadKinds) All() []WorkloadKind {
 	return k
 }
 
-// IsStateful reports whether a pod has a name and disks that outlive it, going by the pod alone.
+// IsStateful reports, from the pod alone, whether a pod has a name and disks that outlive it.
 func (k WorkloadKinds) IsStateful(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(k.All(), func(kind WorkloadKind) bool { return kind.IsStateful(pod) })
 }
 
-// LabelsOf reads what any operator's labels say of a pod or a PVC.
+// LabelsOf reads what the labels of any known operator say about a pod or a PVC.
 func (k WorkloadKinds) LabelsOf(object metav1.Object) (labels OperatorLabels) {
 	for _, kind := range k.All() {
 		labels = cmp.Or(labels, kind.LabelsOf(object))
@@ -73,12 +77,14 @@ func (k WorkloadKinds) LabelsOf(object metav1.Object) (labels OperatorLabels) {
 	return labels
 }
 
-// KindAndWorkloadOf finds what creates a pod. It returns nil for a pod that nothing would create again, or that is nil.
+// KindAndWorkloadOf finds the workload that creates a pod, and its kind. It returns nil if the pod is nil, or if
+// nothing would recreate the pod.
 func (o Objects) KindAndWorkloadOf(pod *corev1.Pod) (WorkloadKind, Workload) {
-	for _, kind := range o.Kinds.All() {
-		if pod == nil {
-			break
-		}
+	kinds := o.Kinds.All()
+	if pod == nil {
+		return nil, nil
+	}
+	for _, kind := range kinds {
 		if workload := kind.WorkloadOf(o, pod); workload != nil {
 			return kind, workload
 		}
@@ -86,13 +92,14 @@ func (o Objects) KindAndWorkloadOf(pod *corev1.Pod) (WorkloadKind, Workload) {
 	return nil, nil
 }
 
-// WorkloadNameOf is KindAndWorkloadOf without the kind.
+// WorkloadOf finds the workload that creates a pod, or returns nil.
 func (o Objects) WorkloadOf(pod *corev1.Pod) Workload {
 	_, workload := o.KindAndWorkloadOf(pod)
 	return workload
 }
 
-// StatefulWorkloadOf is WorkloadNameOf for a stateful pod, such as a StatefulSet's. It returns nil for any other pod.
+// StatefulWorkloadOf finds the workload of a stateful pod, such as a StatefulSet's pod. It returns nil for any other
+// pod.
 func (o Objects) StatefulWorkloadOf(pod *corev1.Pod) Workload {
 	if kind, workload := o.KindAndWorkloadOf(pod); kind != nil && kind.IsStateful(pod) {
 		return workload
@@ -100,18 +107,19 @@ func (o Objects) StatefulWorkloadOf(pod *corev1.Pod) Workload {
 	return nil
 }
 
-// WorkloadsIn lists the workloads of a namespace whose wanted pods are known.
-func (o Objects) WorkloadsIn(namespace string) (sets []Workload) {
+// WorkloadsIn lists a namespace's workloads whose pod names are known in advance.
+func (o Objects) WorkloadsIn(namespace string) (workloads []Workload) {
 	for _, kind := range o.Kinds.All() {
-		sets = append(sets, kind.Workloads(o)...)
+		workloads = append(workloads, kind.Workloads(o)...)
 	}
-	return slices.DeleteFunc(sets, func(set Workload) bool { return set.Namespace() != namespace })
+	return slices.DeleteFunc(workloads, func(workload Workload) bool { return workload.Namespace() != namespace })
 }
 
-// WorkloadAnnotations returns the name and the annotations of the object by which people manage a stateful pod, or "" if it has none.
+// WorkloadAnnotations returns the name and the annotations of the object through which people manage a stateful pod.
+// The name is "" if there is no such object.
 func (o Objects) WorkloadAnnotations(pod *corev1.Pod) (name string, annotations map[string]string) {
-	if set := o.StatefulWorkloadOf(pod); set != nil {
-		return set.Annotations()
+	if workload := o.StatefulWorkloadOf(pod); workload != nil {
+		return workload.Annotations()
 	}
 	return "", nil
 }
@@ -121,13 +129,13 @@ func (o Objects) PVCCreator(pvc *corev1.PersistentVolumeClaim) string {
 	if labels := o.Kinds.LabelsOf(pvc); labels.Operator != "" {
 		return labels.Operator + " cluster " + labels.Cluster
 	}
-	if set, _ := o.StatefulSetOfPVC(pvc); set != nil {
-		return "StatefulSet " + set.Name
+	if workload, _ := o.StatefulSetOfPVC(pvc); workload != nil {
+		return "StatefulSet " + workload.Name
 	}
 	return ""
 }
 
-// OrdinalOf is the number with which a workload ends the names of its pods and PVCs, or -1.
+// OrdinalOf returns the number at the end of the name of a stateful pod or its PVC, or -1 if there is no number.
 func OrdinalOf(name string) int32 {
 	number, err := strconv.ParseInt(name[strings.LastIndex(name, "-")+1:], 10, 32)
 	if err != nil {
@@ -136,7 +144,7 @@ func OrdinalOf(name string) int32 {
 	return int32(number)
 }
 
-// PVCsCreatedFor pins every PVC that a workload has created for one of its pods.
+// PVCsCreatedFor records every PVC that a workload has created for one of its pods.
 func (o Objects) PVCsCreatedFor(workload Workload, pod string) []model.PVC {
 	var pvcs []model.PVC
 	for _, name := range workload.PVCNames(pod) {

@@ -17,45 +17,45 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// everyAllowance lists a request for each disk mode that accepts every loss.
-func everyAllowance() (requests []upgrade.Request) {
+// requestsAllowingEveryLoss returns one request for each disk mode, with every allow… setting on.
+func requestsAllowingEveryLoss() (requests []upgrade.Request) {
 	for _, disk := range []upgrade.Disk{upgrade.DiskMove, upgrade.DiskKeep, upgrade.DiskRebuild} {
 		requests = append(requests, upgrade.Request{Disk: disk, DiskSurvives: true, AllowBarePods: true, AllowEmptyDirLoss: true, AllowLocalDataLoss: true}.WithDefaults())
 	}
 	return requests
 }
 
-func TestNoAllowanceCoversAPodThatMayBeAMember(t *testing.T) {
+func TestNoAllowSettingCoversAPodThatMayBeAMember(t *testing.T) {
 	for name, arrange := range map[string]func(*plantest.World, *observed.DiscoveredCluster){
-		"a broker on a network disk": func(w *plantest.World, found *observed.DiscoveredCluster) {
+		"a broker on a network disk": func(w *plantest.World, cluster *observed.DiscoveredCluster) {
 			plantest.Mount(w.AddPod("bus-0", "new-0", "StatefulSet"), "data", w.AddPVC("data-bus-0", plantest.NetworkVolume()))
-			found.Pods = []string{"bus-0"}
+			cluster.Pods = []string{"bus-0"}
 		},
-		"a bare broker on an emptyDir": func(w *plantest.World, found *observed.DiscoveredCluster) {
+		"a bare broker on an emptyDir": func(w *plantest.World, cluster *observed.DiscoveredCluster) {
 			plantest.Mount(w.AddPod("bus-0", "new-0", ""), "data", plantest.EmptyDir)
-			found.Pods = []string{"bus-0"}
+			cluster.Pods = []string{"bus-0"}
 		},
-		"a controller that its cluster's brokers do not list": func(w *plantest.World, found *observed.DiscoveredCluster) {
+		"a controller that its cluster's brokers do not list": func(w *plantest.World, cluster *observed.DiscoveredCluster) {
 			w.AddPod("bus-0", "new-0", "InstanceSet")
-			found.Controllers = []string{"bus-0"}
+			cluster.Controllers = []string{"bus-0"}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
-			found := &observed.DiscoveredCluster{Ref: model.ClusterRef{Namespace: plantest.Namespace, Name: "bus", System: "kafka"}}
-			arrange(w, found)
-			w.Clusters = append(w.Clusters, found)
+			cluster := &observed.DiscoveredCluster{Ref: model.ClusterRef{Namespace: plantest.Namespace, Name: "bus", System: "kafka"}}
+			arrange(w, cluster)
+			w.Clusters = append(w.Clusters, cluster)
 			node := w.Node("new-0")
 
-			// These read only Kubernetes.
+			// These checks read only Kubernetes, and do not ask the cluster.
 			assert.True(t, w.MayHostMembers(node))
 			assert.Len(t, membership.CheckExpectedMembers(w.Snapshot, node, nil), 1)
 			assert.Contains(t, safety.WhyMachineIsInUse(w.Snapshot, node, model.Allowances{}), "bus-0")
 			assert.Equal(t, []string{"streaming/bus-0"}, w.StatefulPodsOn(node))
 
-			found.Err = errors.New("no answer")
-			for _, w.Request = range everyAllowance() {
-				assert.Contains(t, w.Plan("new-0").Blockers, observed.UnreachableBlocker(found.Ref, found.Err), w.Request.Disk)
+			cluster.Err = errors.New("no answer")
+			for _, w.Request = range requestsAllowingEveryLoss() {
+				assert.Contains(t, w.Plan("new-0").Blockers, observed.UnreachableBlocker(cluster.Ref, cluster.Err), w.Request.Disk)
 				blockers := plantest.MachineBlockers(w.Snapshot, node, model.AllowancesOf(w.Request, model.MachineReboot), nil)
 				assert.Equal(t, []upgrade.Blocker{membership.UnexpectedMemberBlocker(w.PodNamed("bus-0"), "new-0")}, blockers, w.Request.Disk)
 			}
@@ -100,7 +100,7 @@ func TestAControllerThatIsNoVoterBlocks(t *testing.T) {
 
 func TestOneClusterIsNeverUpgradedAsTwo(t *testing.T) {
 	const entry = "`clusters: [{name: broker, namespace: streaming, system: kafka, selector: 'app in (broker,cold)'}]`"
-	listStray := func(w *plantest.World, host string) {
+	addLiveBrokerAt := func(w *plantest.World, host string) {
 		w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 20, Alive: true, Host: host})
 	}
 	for name, c := range map[string]struct {
@@ -110,24 +110,24 @@ func TestOneClusterIsNeverUpgradedAsTwo(t *testing.T) {
 		"two names answer with one id": {func(w *plantest.World, other *observed.DiscoveredCluster) { other.State.ID = w.Cluster.State.ID }, entry},
 		"a broker is in the pod of a cluster that was not asked": {func(w *plantest.World, other *observed.DiscoveredCluster) {
 			other.State = observed.Cluster{}
-			listStray(w, "cold-0.cold.streaming.svc")
+			addLiveBrokerAt(w, "cold-0.cold.streaming.svc")
 		}, entry},
-		"a broker is in a pod that shows nothing": {func(w *plantest.World, _ *observed.DiscoveredCluster) {
+		"a broker is in a pod that does not look like a broker": {func(w *plantest.World, _ *observed.DiscoveredCluster) {
 			w.Clusters = w.Clusters[:1]
 			w.PodNamed("cold-0").OwnerReferences[0].UID, w.PodNamed("cold-1").OwnerReferences[0].UID = "cold", "cold"
-			listStray(w, "cold-0.cold.streaming.svc")
+			addLiveBrokerAt(w, "cold-0.cold.streaming.svc")
 		}, entry},
 		"the other name is the configured one": {func(w *plantest.World, other *observed.DiscoveredCluster) {
 			other.State.ID, other.Configured = w.Cluster.State.ID, true
 		}, "{name: cold, "},
 		"a broker is in another namespace": {func(w *plantest.World, _ *observed.DiscoveredCluster) {
 			w.AddPod("far-0", "new-0", "").Namespace = "other"
-			listStray(w, "far-0.far.other.svc.cluster.local")
+			addLiveBrokerAt(w, "far-0.far.other.svc.cluster.local")
 		}, "in one namespace"},
-		"two clusters are just neighbours": {func(*plantest.World, *observed.DiscoveredCluster) {}, ""},
+		"two separate clusters share a namespace": {func(*plantest.World, *observed.DiscoveredCluster) {}, ""},
 		"a broker is outside Kubernetes": {func(w *plantest.World, _ *observed.DiscoveredCluster) {
 			w.AddPod("far-0", "new-0", "").Namespace = "other"
-			listStray(w, "far-0.example.com")
+			addLiveBrokerAt(w, "far-0.example.com")
 		}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -145,7 +145,7 @@ func TestOneClusterIsNeverUpgradedAsTwo(t *testing.T) {
 	}
 }
 
-func TestNoAllowanceCoversTheDiskOfAMemberWhosePodIsAway(t *testing.T) {
+func TestNoAllowSettingCoversTheDiskOfAMemberWhosePodIsMissing(t *testing.T) {
 	owner := []metav1.OwnerReference{{Kind: "KafkaCluster", UID: "owner", Controller: new(true)}}
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World, *corev1.PersistentVolumeClaim)

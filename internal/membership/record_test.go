@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestPinTakesTheBrokersWordAndEveryNodeBoundClaim(t *testing.T) {
+func TestRecordUsesTheReportedIDAndEveryLocalPVC(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.PodNamed("broker-0").Annotations = map[string]string{"operator.redpanda.com/node-id": "0"}
 	w.Volumes[0].Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
@@ -31,7 +31,7 @@ func TestPinTakesTheBrokersWordAndEveryNodeBoundClaim(t *testing.T) {
 	}, w.RecordFirstMember(t))
 }
 
-func TestABrokerOfDoubtfulIdentityBlocksThePlan(t *testing.T) {
+func TestABrokerOfUnconfirmedIdentityBlocksThePlan(t *testing.T) {
 	const identity = upgrade.ReasonIdentity
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the id lookup fails": {func(w *plantest.World) {
@@ -39,7 +39,7 @@ func TestABrokerOfDoubtfulIdentityBlocksThePlan(t *testing.T) {
 		}, identity, "timed out"},
 		"it was not asked":         {func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, identity, "not running"},
 		"it is in another cluster": {func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) }, identity, "cluster other"},
-		"it claims a peer's id":    {func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) }, identity, "broker 11"},
+		"it reports a peer's id":   {func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) }, identity, "broker 11"},
 		"a ghost shares its address": {func(w *plantest.World) {
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, Pod: "broker-0"})
 		}, identity, "ghosts"},
@@ -47,7 +47,7 @@ func TestABrokerOfDoubtfulIdentityBlocksThePlan(t *testing.T) {
 	})
 }
 
-func TestStorageThatCannotBeGivenUpSafelyBlocksThePlan(t *testing.T) {
+func TestUnsafeStorageBlocksThePlan(t *testing.T) {
 	const volume = upgrade.ReasonVolume
 	ephemeralOn := func(spec corev1.PersistentVolumeSpec) func(*plantest.World) {
 		return func(w *plantest.World) {
@@ -57,14 +57,14 @@ func TestStorageThatCannotBeGivenUpSafelyBlocksThePlan(t *testing.T) {
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"a volume of unknown kind":       {func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.CSIVolume("x")) }, volume, "cannot tell"},
-		"an unbound claim":               {func(w *plantest.World) { w.FirstPVC().Spec.VolumeName = "" }, volume, "cannot tell"},
+		"an unbound PVC":                 {func(w *plantest.World) { w.FirstPVC().Spec.VolumeName = "" }, volume, "cannot tell"},
 		"a local volume tied to no node": {func(w *plantest.World) { w.Volumes[0].Spec.NodeAffinity = nil }, volume, "no node affinity"},
 		"hostPath":                       {func(w *plantest.World) { w.SetFirstVolumeSource(plantest.HostPath) }, volume, "hostPath"},
 		"an inline CSI volume":           {func(w *plantest.World) { w.SetFirstVolumeSource(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{}}) }, volume, "cannot tell"},
 		"Kafka on emptyDir":              {func(w *plantest.World) { w.SetFirstVolumeSource(plantest.EmptyDir) }, volume, "an eviction erases"},
-		"Kafka on an ephemeral claim":    {ephemeralOn(plantest.LocalVolume("old-0")), volume, "an eviction erases"},
+		"Kafka on an ephemeral PVC":      {ephemeralOn(plantest.LocalVolume("old-0")), volume, "an eviction erases"},
 		"Kafka on an ephemeral EBS disk": {ephemeralOn(plantest.NetworkVolume()), volume, "an eviction erases"},
-		"Kafka on an emptyDir inside its claim": {func(w *plantest.World) {
+		"Kafka on an emptyDir inside its PVC": {func(w *plantest.World) {
 			plantest.Mount(w.PodNamed("broker-0"), "datadir/log", plantest.EmptyDir)
 		}, volume, "an eviction erases"},
 		"data in the container itself": {func(w *plantest.World) {
@@ -79,7 +79,7 @@ func TestStorageThatCannotBeGivenUpSafelyBlocksThePlan(t *testing.T) {
 	})
 }
 
-func TestRedpandaOnEmptyDirIsMovedAndHasNoClaimToDelete(t *testing.T) {
+func TestRedpandaOnEmptyDirIsMovedAndHasNoPVCToDelete(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.UseRedpandaRules()
 	w.SetFirstVolumeSource(plantest.EmptyDir)

@@ -14,126 +14,135 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// JoinStatus is the verdict on a broker pod that is expected to join its cluster.
+// JoinStatus says whether the broker in a pod has joined its cluster.
 type JoinStatus struct {
-	// ID is valid if nothing is Pending or Wrong.
+	// ID is the broker's id. It is valid only if Pending and Blockers are empty.
 	ID int32
-	// Pending says what has yet to happen in the ordinary course of things.
+	// Pending describes a normal wait, as a phrase that follows "waiting for".
 	Pending string
-	// Blockers is what waiting will not mend.
+	// Blockers are the problems that waiting will not fix.
 	Blockers []upgrade.Blocker
 }
 
-// JoinStatusOf checks who runs in a pod: a live member of the pinned cluster that has
-// taken neither the disk nor the id of one of its peers.
-func JoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, name string, peers []model.Peer) JoinStatus {
-	pod := s.Pod(found.Ref.Namespace, name)
+// JoinStatusOf checks that the named pod runs a live broker of the recorded cluster, and that this broker has taken
+// neither the disk nor the id of one of the peers.
+func JoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, name string, peers []model.Peer) JoinStatus {
+	pod := snapshot.Pod(cluster.Ref.Namespace, name)
 	if pod == nil || pod.DeletionTimestamp != nil {
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to be created", name)}
 	}
-	wrong := func(format string, args ...any) JoinStatus {
+	blocked := func(format string, args ...any) JoinStatus {
 		return JoinStatus{Blockers: []upgrade.Blocker{{
 			Reason: upgrade.ReasonIdentity, Subject: inventory.NameOf(pod), Message: fmt.Sprintf(format, args...),
-			Fix: "Find out whose data is on this pod's volume. Once it is safe to, give the pod a blank volume and the cluster's seed servers; Decant deletes nothing here.",
+			Fix: "Find out whose data is on this pod's volume. Decant does not delete it. " +
+				"Once that data is safe, give the pod an empty volume and the cluster's seed servers.",
 		}}}
 	}
-	volumes := s.VolumeUIDs(pod)
+	volumes := snapshot.VolumeUIDs(pod)
 	for _, peer := range peers {
 		if slices.ContainsFunc(peer.Volumes, func(uid types.UID) bool { return slices.Contains(volumes, uid) }) {
-			return wrong("it is bound to the volume that belonged to %s", peer.Pod)
+			return blocked("this pod's PVC is bound to the volume that belonged to %s", peer.Pod)
 		}
 	}
-	answer, asked := found.Identities[name]
+	answer, asked := cluster.Identities[name]
 	switch {
 	case !asked:
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to start%s", name, inventory.WhyNotRunning(pod))}
 	case answer.Err != nil:
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to say which broker it is (%v)", name, answer.Err)}
-	case answer.Identity.ClusterID != found.Ref.ID:
-		return wrong("it belongs to cluster %s, not to %s", answer.Identity.ClusterID, found.Ref.ID)
+	case answer.Identity.ClusterID != cluster.Ref.ID:
+		return blocked("the broker in this pod belongs to cluster %s, not to %s", answer.Identity.ClusterID, cluster.Ref.ID)
 	}
 	id := answer.Identity.BrokerID
 	if i := slices.IndexFunc(peers, func(peer model.Peer) bool { return peer.ID == id }); i >= 0 {
-		return wrong("it came up as broker %d, which was %s: it has that broker's disk", id, peers[i].Pod)
+		return blocked("this pod started as broker %d, which was %s, so it has that broker's disk", id, peers[i].Pod)
 	}
-	if found.Err != nil {
-		return JoinStatus{Pending: observed.UnreachableBlocker(found.Ref, found.Err).Message}
+	if cluster.Err != nil {
+		return JoinStatus{Pending: observed.UnreachableBlocker(cluster.Ref, cluster.Err).Message}
 	}
-	if err := found.State.ConfirmIdentity(name, answer.Identity); err != nil {
+	if err := cluster.State.ConfirmIdentity(name, answer.Identity); err != nil {
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to join the cluster (%v)", name, err)}
 	}
-	if broker, _ := found.State.Broker(id); !broker.Alive {
+	if broker, _ := cluster.State.Broker(id); !broker.Alive {
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to join the cluster (broker %d is listed as down)", name, id)}
 	}
 	return JoinStatus{ID: id}
 }
 
-// RejoinStatusOf is JoinStatusOf for a broker that was replaced or restarted. A replacement must
-// not be the removed member, and a broker that kept its disk must keep its id.
-func RejoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, was model.Member, replaced bool, peers []model.Peer) JoinStatus {
-	if replaced && s.PodOnDeletedDisk(was) != nil {
-		return JoinStatus{Blockers: DeletedDiskBlockers(s.Objects, was), Pending: fmt.Sprintf("pod %s to leave its deleted claim", was.Pod)}
+// RejoinStatusOf is JoinStatusOf for a member that was replaced or restarted. A replacement must not come back as the
+// removed broker, and a broker that kept its disk must keep its id.
+func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, previous model.Member,
+	replaced bool, peers []model.Peer,
+) JoinStatus {
+	if replaced && snapshot.PodOnDeletedDisk(previous) != nil {
+		pending := fmt.Sprintf("pod %s to release its deleted PVC", previous.Pod)
+		return JoinStatus{Blockers: DeletedDiskBlockers(snapshot.Objects, previous), Pending: pending}
 	}
-	if was.VoterOnly {
-		return voterRejoinStatus(s, was)
+	if previous.VoterOnly {
+		return voterRejoinStatus(snapshot, previous)
 	}
-	if replaced && found.State.Rules().DecommissionRemovesBroker() && found.Err == nil && !was.Unregistered {
-		// The cluster refuses a removed broker permanently.
-		// The id tells, and not the volume, which may have been wiped since.
-		peers = append(slices.Clone(peers), model.Peer{Pod: was.Pod + " before it was decommissioned", ID: was.ID})
+	if replaced && cluster.State.Rules().DecommissionRemovesBroker() && cluster.Err == nil && !previous.Unregistered {
+		// The cluster refuses a removed broker permanently. Compare ids and not volumes, because the same volume may
+		// have been wiped and reused.
+		peers = append(slices.Clone(peers), model.Peer{Pod: previous.Pod + " before it was decommissioned", ID: previous.ID})
 	}
-	if replaced && was.RebuildsBroker() {
-		// Its old id is a ghost at the same address, until that is decommissioned.
-		seen := *found
-		seen.State.Brokers = slices.DeleteFunc(slices.Clone(found.State.Brokers), func(b observed.Broker) bool { return b.ID == was.ID && !b.Alive })
-		found = &seen
+	if replaced && previous.RebuildsBroker() {
+		// The old id stays at the same address as a ghost broker until it is decommissioned, so ignore it.
+		isGhost := func(b observed.Broker) bool { return b.ID == previous.ID && !b.Alive }
+		withoutGhost := *cluster
+		withoutGhost.State.Brokers = slices.DeleteFunc(slices.Clone(cluster.State.Brokers), isGhost)
+		cluster = &withoutGhost
 	}
-	arrival := JoinStatusOf(s, found, was.Pod, peers)
-	if replaced || arrival.Blockers != nil {
-		return arrival
+	status := JoinStatusOf(snapshot, cluster, previous.Pod, peers)
+	if replaced || status.Blockers != nil {
+		return status
 	}
-	// A blank disk shows in the pod's own answer, even while its ghost keeps the cluster from confirming it.
-	if answer, asked := found.Identities[was.Pod]; asked && answer.Err == nil {
-		switch now := answer.Identity; {
-		case now.BrokerID != was.ID:
-			return diskLost(was, fmt.Sprintf("it came back as broker %d, not %d", now.BrokerID, was.ID))
-		case was.DiskID != "" && now.DiskID != "" && now.DiskID != was.DiskID:
-			return diskLost(was, fmt.Sprintf("its data directory is now %s, not %s", now.DiskID, was.DiskID))
-		case was.DiskID != "" && now.DiskID == "":
-			return JoinStatus{Pending: fmt.Sprintf("pod %s to say which disk it has", was.Pod)}
+	// The pod's own answer reveals an empty disk, even while a ghost broker at its address keeps the cluster from
+	// confirming the pod's identity.
+	if answer, asked := cluster.Identities[previous.Pod]; asked && answer.Err == nil {
+		switch identity := answer.Identity; {
+		case identity.BrokerID != previous.ID:
+			return diskLostStatus(previous, fmt.Sprintf("it came back as broker %d, not %d", identity.BrokerID, previous.ID))
+		case previous.DiskID != "" && identity.DiskID != "" && identity.DiskID != previous.DiskID:
+			return diskLostStatus(previous, fmt.Sprintf("its data directory is now %s, not %s", identity.DiskID, previous.DiskID))
+		case previous.DiskID != "" && identity.DiskID == "":
+			return JoinStatus{Pending: fmt.Sprintf("pod %s to say which disk it has", previous.Pod)}
 		}
 	}
-	return arrival
+	return status
 }
 
-func diskLost(was model.Member, evidence string) JoinStatus {
+func diskLostStatus(previous model.Member, evidence string) JoinStatus {
 	return JoinStatus{Blockers: []upgrade.Blocker{{
-		Reason: upgrade.ReasonDiskLost, Subject: was.String(),
-		Message: "it should have kept its disk, and has a blank or another one: " + evidence,
-		Fix:     "Upgrading this machine did not leave its disk intact, so no other node is touched. Let the cluster recover, abort, and upgrade the rest with disk: move.",
+		Reason: upgrade.ReasonDiskLost, Subject: previous.String(),
+		Message: "this broker should have kept its disk, but has an empty or different disk: " + evidence,
+		Fix: "Upgrading this machine did not leave its disk intact, so no other node is touched. " +
+			"Let the cluster recover, abort, and upgrade the remaining nodes with disk: move.",
 	}}}
 }
 
-// voterRejoinStatus waits only for the pod. Whether it has caught up is part of the cluster's health.
-func voterRejoinStatus(s observed.Snapshot, was model.Member) JoinStatus {
-	pod := s.Pod(was.Cluster.Namespace, was.Pod)
+// voterRejoinStatus waits only for the voter's pod to run. The cluster's health check covers whether the voter has
+// caught up.
+func voterRejoinStatus(snapshot observed.Snapshot, previous model.Member) JoinStatus {
+	pod := snapshot.Pod(previous.Cluster.Namespace, previous.Pod)
 	switch {
 	case pod == nil:
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to be created", was.Pod)}
+		return JoinStatus{Pending: fmt.Sprintf("pod %s to be created", previous.Pod)}
 	case pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil:
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to start%s", was.Pod, inventory.WhyNotRunning(pod))}
+		return JoinStatus{Pending: fmt.Sprintf("pod %s to start%s", previous.Pod, inventory.WhyNotRunning(pod))}
 	}
 	return JoinStatus{}
 }
 
-// DeletedDiskBlockers blocks on a pod that was scheduled just as its claims were deleted. They cannot go while it runs.
-func DeletedDiskBlockers(o inventory.Objects, member model.Member) []upgrade.Blocker {
-	if pod := o.PodOnDeletedDisk(member); pod == nil || pod.DeletionTimestamp != nil {
+// DeletedDiskBlockers blocks if a member's pod was scheduled just as its PVCs were deleted. Kubernetes keeps the PVCs
+// for as long as the pod exists.
+func DeletedDiskBlockers(objects inventory.Objects, member model.Member) []upgrade.Blocker {
+	if pod := objects.PodOnDeletedDisk(member); pod == nil || pod.DeletionTimestamp != nil {
 		return nil
 	}
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonInterference, Subject: member.String(),
-		Message: "this pod got back onto its claim just as that was deleted, and the disk goes as soon as the pod does",
+		Message: "this pod started on its old PVC just as the PVC was deleted, so its disk will be lost as soon as the pod is deleted",
 		Fix:     health.MoveReplicasFirstAdvice + " Then delete the pod.",
 	}}
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestWhoCameBack(t *testing.T) {
-	newDisk := func(w *plantest.World) { w.Volumes[0].UID = "blank" }
+func TestRejoinStatusOf(t *testing.T) {
+	newDisk := func(w *plantest.World) { w.Volumes[0].UID = "empty" }
 	onDisk := func(id string) func(*plantest.World) {
 		return func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.DiskID = id }) }
 	}
@@ -32,7 +32,7 @@ func TestWhoCameBack(t *testing.T) {
 		"a restart on the kept disk":    {keptDisk: true, arrange: (*plantest.World).UseRedpandaRules, id: 10},
 		"the pod does not exist yet":    {arrange: func(w *plantest.World) { w.Pods = w.Pods[1:] }, pending: "to be created"},
 		"the old pod is still stopping": {keptDisk: true, arrange: func(w *plantest.World) { w.PodNamed("broker-0").DeletionTimestamp = new(metav1.Now()) }, pending: "to be created"},
-		"it does not say who it is": {arrange: func(w *plantest.World) {
+		"it does not report its id": {arrange: func(w *plantest.World) {
 			w.Cluster.Identities["broker-0"] = observed.IdentityResult{Err: errors.New("refused")}
 		}, pending: "refused"},
 		"the cluster does not answer":       {arrange: func(w *plantest.World) { w.Cluster.Err = errors.New("timed out") }, pending: "timed out"},
@@ -49,10 +49,10 @@ func TestWhoCameBack(t *testing.T) {
 		"Redpanda on its wiped volume":              {arrange: func(w *plantest.World) { w.UseRedpandaRules(); w.SetFirstBrokerID(13) }, id: 13},
 		"Redpanda under its removed id":             {arrange: func(w *plantest.World) { w.UseRedpandaRules(); newDisk(w) }, wrong: "before it was decommissioned"},
 		"the kept disk was wiped":                   {keptDisk: true, arrange: func(w *plantest.World) { w.SetFirstBrokerID(13) }, lost: "as broker 13, not 10"},
-		"the kept disk is blank under the same id":  {keptDisk: true, arrange: onDisk("blank"), lost: "now blank, not first"},
-		"the blank disk shows before it has joined": {keptDisk: true, arrange: func(w *plantest.World) { onDisk("blank")(w); w.Cluster.State.Brokers = nil }, lost: "now blank"},
+		"the kept disk is empty under the same id":  {keptDisk: true, arrange: onDisk("empty"), lost: "now empty, not first"},
+		"the empty disk shows before it has joined": {keptDisk: true, arrange: func(w *plantest.World) { onDisk("empty")(w); w.Cluster.State.Brokers = nil }, lost: "now empty"},
 		"it does not say which disk it has":         {keptDisk: true, arrange: onDisk(""), pending: "which disk"},
-		"a replacement has another disk":            {arrange: onDisk("blank"), id: 10},
+		"a replacement has another disk":            {arrange: onDisk("empty"), id: 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
@@ -60,17 +60,17 @@ func TestWhoCameBack(t *testing.T) {
 			before := w.NextWave("old-0")
 			peers := slices.DeleteFunc(before.Peers["streaming/broker"], func(peer model.Peer) bool { return peer.Pod == "broker-0" })
 			c.arrange(w)
-			arrival := membership.RejoinStatusOf(w.Snapshot, w.Cluster, before.Nodes[0].Members[0], !c.keptDisk, peers)
+			status := membership.RejoinStatusOf(w.Snapshot, w.Cluster, before.Nodes[0].Members[0], !c.keptDisk, peers)
 			switch {
 			case c.wrong != "":
-				plantest.Case{WantReason: upgrade.ReasonIdentity, WantText: c.wrong}.Check(t, arrival.Blockers)
+				plantest.Case{WantReason: upgrade.ReasonIdentity, WantText: c.wrong}.Check(t, status.Blockers)
 			case c.lost != "":
-				plantest.Case{WantReason: upgrade.ReasonDiskLost, WantText: c.lost}.Check(t, arrival.Blockers)
+				plantest.Case{WantReason: upgrade.ReasonDiskLost, WantText: c.lost}.Check(t, status.Blockers)
 			case c.pending != "":
-				require.Contains(t, arrival.Pending, c.pending)
-				require.Empty(t, arrival.Blockers)
+				require.Contains(t, status.Pending, c.pending)
+				require.Empty(t, status.Blockers)
 			default:
-				require.Equal(t, membership.JoinStatus{ID: c.id}, arrival)
+				require.Equal(t, membership.JoinStatus{ID: c.id}, status)
 			}
 		})
 	}

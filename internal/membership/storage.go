@@ -16,33 +16,37 @@ import (
 
 var errUnknownVolume = errors.New("cannot tell whether a volume is on the node or on the network")
 
-// volumeFix offers the setting storageClasses only where the kind is in doubt. Declaring a local class network would restart a broker on a blank disk.
+// volumeFix returns the fix for an error of recordStorage. It suggests the storageClasses setting only if the kind of
+// volume is unknown, because declaring a local class as network would restart a broker on an empty disk.
 func volumeFix(err error) string {
 	if errors.Is(err, errUnknownVolume) {
-		return "Say whether its class is local or network under storageClasses in the worker's configuration. Say network only if the pod finds the same data on any other node, once this one is gone."
+		return "Declare the PVC's StorageClass as local or network under storageClasses in the worker's configuration. " +
+			"Say network only if the pod would find the same data on any other node after this node is gone."
 	}
-	return "Keep its data on a PersistentVolumeClaim whose volume is on the network, or has an affinity to its node."
+	return "Keep the member's data on a PVC whose volume is on the network, or has a node affinity."
 }
 
-// recordPVCs records the pod's local claims, and returns the kind of each volume that has a claim, by its name.
-func recordPVCs(s observed.Snapshot, member *model.Member, pod *corev1.Pod) (map[string]model.Storage, error) {
+// recordPVCs records the pod's local PVCs in the member. It returns the kind of storage of each pod volume that has a
+// PVC, by the volume's name.
+func recordPVCs(snapshot observed.Snapshot, member *model.Member, pod *corev1.Pod) (map[string]model.Storage, error) {
 	kinds := map[string]model.Storage{}
 	for _, volume := range pod.Spec.Volumes {
 		name := inventory.PVCName(pod, volume)
 		if name == "" {
 			continue
 		}
-		pvc := s.PVC(pod.Namespace, name)
-		bound := s.VolumeOf(pvc)
-		switch kind := s.KindOf(bound); {
+		pvc := snapshot.PVC(pod.Namespace, name)
+		bound := snapshot.VolumeOf(pvc)
+		switch kind := snapshot.KindOf(bound); {
 		case kind == inventory.VolumeUnknown:
-			return nil, fmt.Errorf("%w: that of PVC %s", errUnknownVolume, name)
+			return nil, fmt.Errorf("%w: the volume of PVC %s", errUnknownVolume, name)
 		case volume.Ephemeral != nil:
-			kinds[volume.Name] = model.StorageEmptyDir // it goes with the pod, wherever the disk is
+			kinds[volume.Name] = model.StorageEmptyDir // it is deleted with the pod, wherever the disk is
 		case kind == inventory.VolumeNetwork:
 			kinds[volume.Name] = model.StorageNetwork
 		case len(inventory.AffinityTerms(bound)) == 0:
-			return nil, fmt.Errorf("the volume of claim %s is local but has no node affinity, so an evicted broker could start elsewhere without its data", name)
+			return nil, fmt.Errorf("the volume of PVC %s is local but has no node affinity, "+
+				"so an evicted broker could start elsewhere without its data", name)
 		default:
 			kinds[volume.Name] = model.StorageLocalPVC
 			member.PVCs = append(member.PVCs, inventory.RecordPVC(pvc, bound))
@@ -51,10 +55,10 @@ func recordPVCs(s observed.Snapshot, member *model.Member, pod *corev1.Pod) (map
 	return kinds, nil
 }
 
-// recordStorage records where a member keeps its data, or says why Decant could not upgrade it safely there.
-// staysMember is true of a broker that its cluster does not remove once it is empty.
-func recordStorage(s observed.Snapshot, member *model.Member, pod *corev1.Pod, dataDirs []string, staysMember bool) error {
-	kinds, err := recordPVCs(s, member, pod)
+// recordStorage records where a member keeps its data, or returns why Decant cannot safely upgrade a member with that
+// storage. staysMember is true of a broker that stays in its cluster after it has been emptied.
+func recordStorage(snapshot observed.Snapshot, member *model.Member, pod *corev1.Pod, dataDirs []string, staysMember bool) error {
+	kinds, err := recordPVCs(snapshot, member, pod)
 	if err != nil {
 		return err
 	}
@@ -62,37 +66,40 @@ func recordStorage(s observed.Snapshot, member *model.Member, pod *corev1.Pod, d
 	if len(member.PVCs) > 0 {
 		member.Storage = model.StorageLocalPVC
 	}
-	// Neither a voter nor a dead broker says where its data is. One whose claims all outlive its pod is taken to use them.
-	silent := member.VoterOnly || !inventory.NodeReady(s.Node(member.Node)) && dataDirs == nil
-	if silent && len(kinds) > 0 && !slices.Contains(slices.Collect(maps.Values(kinds)), model.StorageEmptyDir) {
+	// Neither a voter nor a dead broker reports its data directories. If all its PVCs outlive the pod, assume that the
+	// data is on them.
+	dataDirsUnknown := member.VoterOnly || !inventory.NodeReady(snapshot.Node(member.Node)) && dataDirs == nil
+	if dataDirsUnknown && len(kinds) > 0 && !slices.Contains(slices.Collect(maps.Values(kinds)), model.StorageEmptyDir) {
 		return nil
 	}
 	volumes := dataVolumes(pod, dataDirs)
 	if len(volumes) == 0 {
-		return fmt.Errorf("none of the pod's volumes holds its data directory %s", strings.Join(dataDirs, ", "))
+		return fmt.Errorf("none of the pod's volumes contains its data directory %s", strings.Join(dataDirs, ", "))
 	}
 	for _, volume := range volumes {
 		switch {
 		case volume.HostPath != nil:
-			return fmt.Errorf("its data is in hostPath volume %s, which Decant can neither erase nor keep the broker tied to", volume.Name)
+			return fmt.Errorf("the pod's data is in hostPath volume %s, which Decant cannot erase, and which does not tie the pod to its node", volume.Name)
 		case volume.EmptyDir == nil && kinds[volume.Name] == "":
-			return fmt.Errorf("its data is in volume %s, which is not a claim, and Decant cannot tell whether it outlives the pod", volume.Name)
-		case volume.EmptyDir == nil && kinds[volume.Name] != model.StorageEmptyDir: // a claim that outlives the pod
+			return fmt.Errorf("the pod's data is in volume %s, which is not a PVC, and Decant cannot tell whether that volume outlives the pod", volume.Name)
+		case volume.EmptyDir == nil && kinds[volume.Name] != model.StorageEmptyDir: // a PVC that outlives the pod
 		case staysMember:
-			return fmt.Errorf("its data is in volume %s, which an eviction erases; this broker can receive a new topic until it stops, so it could not be proven empty first", volume.Name)
+			return fmt.Errorf("the pod's data is in volume %s, which an eviction erases. "+
+				"This broker can receive a new topic until it stops, so it cannot be proven empty before the eviction", volume.Name)
 		default:
 			member.Storage = model.StorageEmptyDir
 		}
 	}
 	kept := slices.IndexFunc(volumes, func(volume corev1.Volume) bool { return kinds[volume.Name] == model.StorageNetwork })
 	if kept >= 0 && member.Storage != model.StorageNetwork && !staysMember {
-		return fmt.Errorf("it has storage on the node as well as data in network volume %s, which is kept, so its replacement would start as a removed member", volumes[kept].Name)
+		return fmt.Errorf("this broker has storage on the node, and also data in network volume %s. "+
+			"That volume is kept, so the replacement would start with the id of the removed broker", volumes[kept].Name)
 	}
 	return nil
 }
 
-// dataVolumes finds the volumes that hold the data directories. Where one of them is
-// under no mount, as through a symbolic link, any volume that can hold data might.
+// dataVolumes finds the volumes that contain the data directories. If a directory is under no mount, as happens with a
+// symbolic link, it returns every volume that could contain data.
 func dataVolumes(pod *corev1.Pod, dataDirs []string) []corev1.Volume {
 	var names []string
 	for _, dir := range dataDirs {

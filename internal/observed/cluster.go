@@ -2,16 +2,18 @@ package observed
 
 import (
 	"fmt"
-	"github.com/decant/decant/internal/inventory"
-	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/internal/workload/address"
-	"github.com/decant/decant/upgrade"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"maps"
 	"math"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/workload/address"
+	"github.com/decant/decant/upgrade"
 )
 
 // Cluster is the state that a broker cluster or a ZooKeeper ensemble reports at one moment.
@@ -189,7 +191,7 @@ func (c Cluster) ConfirmIdentity(pod string, identity Identity) error {
 	}
 	switch {
 	case len(atAddress) > 1:
-		return fmt.Errorf("the cluster has several members at the pod's address, %v, so some are ghosts", atAddress)
+		return fmt.Errorf("the cluster lists several brokers at the pod's address, %v, so some of them are ghosts", atAddress)
 	case !slices.Contains(atAddress, identity.BrokerID):
 		return fmt.Errorf("the pod says that it is broker %d, which the cluster does not list at the pod's address", identity.BrokerID)
 	}
@@ -244,34 +246,36 @@ type Balancer struct {
 	NeedsConfirmation bool
 }
 
-// allRegistered is every member that the cluster knows of, each with the address at which it last ran.
+// allRegistered lists every registered broker, live or fenced, each with the address at which it last ran.
 func (c Cluster) allRegistered() []Broker {
-	roll := slices.DeleteFunc(slices.Clone(c.Brokers), func(b Broker) bool {
+	brokers := slices.DeleteFunc(slices.Clone(c.Brokers), func(b Broker) bool {
 		return slices.ContainsFunc(c.Fenced, func(fenced Broker) bool { return fenced.ID == b.ID })
 	})
-	roll = append(roll, c.Fenced...)
-	slices.SortFunc(roll, func(a, b Broker) int { return int(a.ID) - int(b.ID) })
-	return roll
+	brokers = append(brokers, c.Fenced...)
+	slices.SortFunc(brokers, func(a, b Broker) int { return int(a.ID) - int(b.ID) })
+	return brokers
 }
 
-// IsRegistered reports whether the cluster still knows of a member, live or not.
+// IsRegistered reports whether the cluster still lists a broker, live or not.
 func (c Cluster) IsRegistered(id int32) bool {
 	return slices.ContainsFunc(c.allRegistered(), func(b Broker) bool { return b.ID == id })
 }
 
-// SameHost compares whole names, since a cluster that spans two Kubernetes clusters has two pods of each name.
+// SameHost reports whether two host names are the same. It compares whole names, because a broker cluster that spans
+// two Kubernetes clusters has two pods of each name.
 func SameHost(a, b string) bool {
 	return a != "" && strings.EqualFold(strings.TrimSuffix(a, "."), strings.TrimSuffix(b, "."))
 }
 
-// IsAddressTaken reports whether another live member has this one's address.
+// IsAddressTaken reports whether another live broker has the given broker's address.
 func (c Cluster) IsAddressTaken(member Broker) bool {
 	return member.Pod != "" && slices.ContainsFunc(c.Brokers, func(b Broker) bool {
 		return b.Alive && b.ID != member.ID && SameHost(b.Host, member.Host)
 	})
 }
 
-// SuspectedGhosts are the members that are down or share an address. Only their pods can tell whether they are ghosts.
+// SuspectedGhosts lists the brokers that are down, or whose address another live broker has. Only asking the pods can
+// show whether they are ghost brokers.
 func (c Cluster) SuspectedGhosts() []Broker {
 	return slices.DeleteFunc(c.allRegistered(), func(b Broker) bool { return b.Alive && !c.IsAddressTaken(b) })
 }
@@ -304,10 +308,10 @@ type Limits struct{ Disk, Replicas, Disabled Limit }
 // Limit describes a limit and the settings behind it, and says how to raise it.
 type Limit struct{ Cause, Fix string }
 
-// WithEmptyBrokers returns the cluster with count more empty brokers, each with the rack and the capacity of the broker
-// like.
-func (c Cluster) WithEmptyBrokers(like int32, count int) Cluster {
-	template, _ := c.Broker(like)
+// WithEmptyBrokers returns the cluster with count more empty brokers. Each has the rack and the capacity of the broker
+// whose id is modelID.
+func (c Cluster) WithEmptyBrokers(modelID int32, count int) Cluster {
+	template, _ := c.Broker(modelID)
 	c.Brokers = slices.Clone(c.Brokers)
 	for range count {
 		added := Broker{ID: math.MaxInt32 - int32(len(c.Brokers)), Rack: template.Rack, Alive: true, MaxReplicas: template.MaxReplicas}

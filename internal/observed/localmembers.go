@@ -8,53 +8,53 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// Who lives on a node.
-
-// LocalMember is a pod of a cluster that lives on a node.
+// LocalMember is a broker or a voter whose pod runs on a node, or whose disk is on the node.
 type LocalMember struct {
 	Cluster *DiscoveredCluster
 	Pod     *corev1.Pod
 }
 
-// LocalMembersOn lists the members that run on the node, or that are down and have their disk on it.
-// A controller whose pod shows nothing of Kafka is among them only once its cluster has been asked.
+// LocalMembersOn lists the members that run on the node, or that are down and have their disk on it. A controller whose
+// pod shows no sign of Kafka is listed only after its cluster has been asked.
 func (s Snapshot) LocalMembersOn(node *corev1.Node) []LocalMember {
 	var locals []LocalMember
-	living := s.PodsTiedTo(node)
-	for _, found := range s.Clusters {
-		for _, pod := range living {
-			if found.ListsPod(pod) {
-				locals = append(locals, LocalMember{found, pod})
-			} else if found.mayHaveController(s.Objects, pod) && !slices.ContainsFunc(s.Clusters, func(other *DiscoveredCluster) bool { return other.ListsPod(pod) }) {
-				locals = append(locals, LocalMember{s.OwnerOfControllers(found), pod})
+	tiedPods := s.PodsTiedTo(node)
+	for _, cluster := range s.Clusters {
+		for _, pod := range tiedPods {
+			listsPod := func(other *DiscoveredCluster) bool { return other.ListsPod(pod) }
+			if cluster.ListsPod(pod) {
+				locals = append(locals, LocalMember{cluster, pod})
+			} else if cluster.mayHaveController(s.Objects, pod) && !slices.ContainsFunc(s.Clusters, listsPod) {
+				locals = append(locals, LocalMember{s.OwnerOfControllers(cluster), pod})
 			}
 		}
 	}
 	return locals
 }
 
-// OwnerOfControllers is the cluster that blocks for these controllers. If no broker goes by their name, they
-// most likely belong to a cluster beside them that cannot be asked, and a second blocker would only mislead.
-func (s Snapshot) OwnerOfControllers(found *DiscoveredCluster) *DiscoveredCluster {
+// OwnerOfControllers returns the cluster whose blockers cover the given cluster's controllers. That is normally the
+// given cluster. Controllers that were found without brokers most likely belong to an unreadable cluster in the same
+// namespace, so that cluster is returned: a second blocker for the controllers would only mislead.
+func (s Snapshot) OwnerOfControllers(cluster *DiscoveredCluster) *DiscoveredCluster {
 	for _, other := range s.Clusters {
-		if found.HasOnlyControllers() && other.Err != nil && other.mayOwnControllersOf(found) {
+		if cluster.HasOnlyControllers() && other.Err != nil && other.mayOwnControllersOf(cluster) {
 			return other
 		}
 	}
-	return found
+	return cluster
 }
 
 // UnlistedControllers names the cluster's controllers that no cluster lists as a voter.
-func (s Snapshot) UnlistedControllers(found *DiscoveredCluster) []string {
-	return slices.DeleteFunc(slices.Clone(found.Controllers), func(name string) bool {
+func (s Snapshot) UnlistedControllers(cluster *DiscoveredCluster) []string {
+	return slices.DeleteFunc(slices.Clone(cluster.Controllers), func(name string) bool {
 		return slices.ContainsFunc(s.Clusters, func(other *DiscoveredCluster) bool {
-			return other.mayOwnControllersOf(found) && other.State.VoterIn(name) != nil
+			return other.mayOwnControllersOf(cluster) && other.State.VoterIn(name) != nil
 		})
 	})
 }
 
-// MayHostMembers reports whether anything on the node could be a broker or a voter.
-// If not, the node can be judged from its own pods alone.
+// MayHostMembers reports whether anything on the node could be a broker or a voter. If not, a decision about the node
+// needs only the node's own pods.
 func (s Snapshot) MayHostMembers(node *corev1.Node) bool {
 	stateful := slices.ContainsFunc(s.PodsOn(node.Name), func(pod *corev1.Pod) bool {
 		return s.Kinds.IsStateful(pod) || len(inventory.PVCNames(pod)) > 0
@@ -62,26 +62,27 @@ func (s Snapshot) MayHostMembers(node *corev1.Node) bool {
 	return stateful || len(s.LocalMembersOn(node)) > 0 || len(s.PVCsOn(node)) > 0
 }
 
-// MayHaveMembersOn reports whether a cluster must be asked before these nodes are touched:
-// it has a member on one, or a neighbour there that may be one of its members.
-func (s Snapshot) MayHaveMembersOn(found *DiscoveredCluster, nodes []string) bool {
+// MayHaveMembersOn reports whether a cluster must be asked before any of the nodes is changed. That is so if the
+// cluster has a member on one of the nodes, or if a controller or a stateful pod there may turn out to be its member.
+func (s Snapshot) MayHaveMembersOn(cluster *DiscoveredCluster, nodes []string) bool {
 	for _, name := range nodes {
 		node := s.Node(name)
 		if node == nil {
 			continue
 		}
 		locals := s.LocalMembersOn(node)
-		for _, r := range locals {
-			if r.Cluster == found || !r.Cluster.ListsPod(r.Pod) && !s.Kinds.LabelsOf(r.Pod).IsMember && found.mayOwnControllersOf(r.Cluster) {
+		for _, local := range locals {
+			unconfirmed := !local.Cluster.ListsPod(local.Pod) && !s.Kinds.LabelsOf(local.Pod).IsMember
+			if local.Cluster == cluster || unconfirmed && cluster.mayOwnControllersOf(local.Cluster) {
 				return true
 			}
 		}
-		if found.HasOnlyControllers() {
-			continue // it has nobody to ask
+		if cluster.HasOnlyControllers() {
+			continue // the cluster has no broker to ask
 		}
 		for _, pod := range s.PodsTiedTo(node) {
-			isMember := slices.ContainsFunc(locals, func(r LocalMember) bool { return r.Pod == pod })
-			if pod.Namespace == found.Ref.Namespace && !isMember && s.StatefulWorkloadOf(pod) != nil {
+			isMember := slices.ContainsFunc(locals, func(local LocalMember) bool { return local.Pod == pod })
+			if pod.Namespace == cluster.Ref.Namespace && !isMember && s.StatefulWorkloadOf(pod) != nil {
 				return true
 			}
 		}
@@ -89,9 +90,10 @@ func (s Snapshot) MayHaveMembersOn(found *DiscoveredCluster, nodes []string) boo
 	return false
 }
 
-// IsStatefulOrMember reports whether a pod is stateful, or a member of a cluster whatever owns it.
+// IsStatefulOrMember reports whether a pod is stateful, or may be a member of a cluster whatever its owner is.
 func (s Snapshot) IsStatefulOrMember(pod *corev1.Pod) bool {
-	return s.Kinds.IsStateful(pod) || slices.ContainsFunc(s.Clusters, func(found *DiscoveredCluster) bool { return found.MayHaveMember(s.Objects, pod) })
+	return s.Kinds.IsStateful(pod) ||
+		slices.ContainsFunc(s.Clusters, func(cluster *DiscoveredCluster) bool { return cluster.MayHaveMember(s.Objects, pod) })
 }
 
 // StatefulPodsOn names the stateful pods and the members that run on a node, or that are down and have their disks on it.
@@ -105,7 +107,7 @@ func (s Snapshot) StatefulPodsOn(node *corev1.Node) []string {
 	return names
 }
 
-// mayOwnControllersOf reports whether another cluster's controllers could turn out to be this one's voters.
-func (f *DiscoveredCluster) mayOwnControllersOf(other *DiscoveredCluster) bool {
-	return !f.HasOnlyControllers() && f.Ref.Namespace == other.Ref.Namespace && f.Ref.System == other.Ref.System
+// mayOwnControllersOf reports whether another cluster's controllers could turn out to be this cluster's voters.
+func (d *DiscoveredCluster) mayOwnControllersOf(other *DiscoveredCluster) bool {
+	return !d.HasOnlyControllers() && d.Ref.Namespace == other.Ref.Namespace && d.Ref.System == other.Ref.System
 }

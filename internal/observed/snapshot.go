@@ -1,3 +1,8 @@
+// Package observed has the types for what Decant reads before a decision. A Cluster is the state that a broker cluster
+// reports, a DiscoveredCluster adds its pods, and a Snapshot combines all the clusters with the Kubernetes objects of
+// package inventory.
+//
+// Its functions look things up in that state, such as which members are on a node, and make no request.
 package observed
 
 import (
@@ -13,55 +18,60 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Snapshot is everything that a decision reads.
+// Snapshot is everything that a decision reads: the Kubernetes objects, the clusters, and the state of this upgrade.
 type Snapshot struct {
 	inventory.Objects
 	Clusters []*DiscoveredCluster
-	// Locks maps a node's name, or a cluster's namespace/name, to the other upgrade that holds it.
+	// Locks maps a node's name, or a cluster's namespace/name, to the id of another upgrade that has locked it.
 	Locks map[string]string
-	// Run is this upgrade. The kinds of workload find its surge brokers by the annotations that name it.
+	// Run identifies this upgrade. The workload kinds find its surge brokers by the annotations that name it.
 	Run upgrade.Run
 	// Unfinished are the nodes that this upgrade has yet to finish.
 	Unfinished sets.Set[string]
-	// Stopped are the nodes on which this upgrade has come as far as stopping the members.
+	// Stopped is true for each node on which this upgrade has begun to stop the members.
 	Stopped map[string]bool
-	// Retiring are the StatefulSets, as namespace/name, whose brokers give way to those of another.
+	// Retiring are the StatefulSets, as namespace/name, whose brokers are being replaced by those of another
+	// StatefulSet.
 	Retiring []string
-	// Rebuilds are what people have asked for, and Testimony is, by node, the word on the machines of those that are down.
-	Rebuilds      model.Rebuilds
+	// Rebuilds are the rebuilds that people have requested.
+	Rebuilds model.Rebuilds
+	// MachineStates has what is known about the machines of the nodes that are down, by the node's name.
 	MachineStates map[string]MachineState
-	// DeletedNodes names the nodes that are only stand-ins.
+	// DeletedNodes names the entries of Nodes that are placeholders for deleted Nodes.
 	DeletedNodes []string
-	// Rebuilding is set while a node is decided out of turn.
+	// Rebuilding is set while a node is decided for a rebuild request, outside the order of the waves.
 	Rebuilding *model.RebuildTarget
-	// NodeLimits are what an autoscaler has declared, by the name of the node. They are valid only if NodeLimitsErr is nil.
+	// NodeLimits has the limits that an autoscaler has set, by the node's name. It is valid only if NodeLimitsErr is
+	// nil.
 	NodeLimits    map[string]NodeLimits
 	NodeLimitsErr error
 
 	Estimates      Estimates
 	MachineAction  model.MachineAction
 	MinFreePercent int
-	// HasStateReader is true if some provider can say of a machine that somebody else has removed that it is gone.
+	// HasStateReader is true if some provider can confirm that a machine is gone after somebody else has removed it.
 	HasStateReader bool
-	// LooksLikeMember reports whether a pod is, or looks like, a broker or a voter. Without it, any StatefulSet's may be.
+	// LooksLikeMember reports whether a pod is, or looks like, a broker or a voter. If it is nil, the pod of any
+	// StatefulSet counts as a possible member.
 	LooksLikeMember func(*corev1.Pod) bool
-	// Format1Defaults is true in a run that began before plans named other workloads' data. There every emptyDir
-	// on disk blocks, the data of DaemonSet and static pods does not, and no other workload's PVC is deleted.
+	// Format1Defaults is true in a run that began before plans named other workloads' data. In such a run, every
+	// emptyDir on disk blocks, the data of DaemonSet and static pods does not, and no other workload's PVC is deleted.
 	Format1Defaults bool
 }
 
-// InProgressBlocker words the refusal of a node or cluster that another upgrade holds.
+// InProgressBlocker is the blocker for a node or a cluster that another upgrade has locked.
 func InProgressBlocker(subject, holder string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonInProgress, Subject: subject, Upgrade: holder,
-		Message: "it is held by upgrade " + holder,
-		Fix:     fmt.Sprintf("`decant status %s` shows whether it still runs. If it does, wait for it, or abort it. If it has ended, run `decant cleanup %[1]s`.", upgrade.ShellWord(holder)),
+		Message: "its lock is held by upgrade " + holder,
+		Fix: fmt.Sprintf("`decant status %s` shows whether that upgrade is still running. If it is, wait for it, or abort it. "+
+			"If it has ended, run `decant cleanup %[1]s`.", upgrade.ShellWord(holder)),
 	}
 }
 
-// ClusterOf finds a cluster that is known to be in the snapshot.
+// ClusterOf finds a cluster. It panics if the cluster is not in the snapshot.
 func (s Snapshot) ClusterOf(ref model.ClusterRef) *DiscoveredCluster {
-	return s.Clusters[slices.IndexFunc(s.Clusters, func(found *DiscoveredCluster) bool { return found.Ref.Is(ref) })]
+	return s.Clusters[slices.IndexFunc(s.Clusters, func(cluster *DiscoveredCluster) bool { return cluster.Ref.Is(ref) })]
 }
 
 // ClustersOn lists the clusters that have a member on a node. The node must have been decided from this snapshot.
@@ -73,8 +83,11 @@ func (s Snapshot) ClustersOn(node model.NodeDecision) []*DiscoveredCluster {
 	return clusters
 }
 
-// AddDeletedNodes gives a stand-in to each machine that is to be rebuilt, whose Node is gone, and to which a claim is still tied.
-// Nothing shows since when such a node is gone, so an earlier naming of it does not count in its turn.
+// AddDeletedNodes adds a placeholder Node for each of the machines whose Node was deleted while a PVC is still tied to
+// it, so that its members can be rebuilt.
+//
+// It does so only under disk: rebuild, or while a rebuild request is being decided. An earlier request that names the
+// node is not enough, because nothing shows when the Node was deleted, so that request may be about another outage.
 func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
 	if !s.Rebuilds.All && s.Rebuilding == nil {
 		return
@@ -89,36 +102,37 @@ func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
 	}
 }
 
-// UnfinishedBrokers lists the brokers that run on nodes which the upgrade has yet to finish.
-func (s Snapshot) UnfinishedBrokers(found *DiscoveredCluster) []int32 {
+// UnfinishedBrokers lists the ids of a cluster's brokers on the nodes that the upgrade has yet to finish.
+func (s Snapshot) UnfinishedBrokers(cluster *DiscoveredCluster) []int32 {
 	var ids []int32
-	for _, broker := range found.State.Brokers {
-		if pod := s.Pod(found.Ref.Namespace, broker.Pod); pod != nil && s.Unfinished.Has(pod.Spec.NodeName) {
+	for _, broker := range cluster.State.Brokers {
+		if pod := s.Pod(cluster.Ref.Namespace, broker.Pod); pod != nil && s.Unfinished.Has(pod.Spec.NodeName) {
 			ids = append(ids, broker.ID)
 		}
 	}
 	return ids
 }
 
-// Estimates is what an estimate assumes where the request does not say.
+// Estimates has the figures that a plan's time estimate assumes where the request gives none.
 type Estimates struct {
-	// CopyRate is that at which one broker receives replicas.
+	// CopyRate is the rate at which one broker receives replicas.
 	CopyRate upgrade.Rate `json:"copyRate"`
 	// MachineTime is how long one node is out of service.
 	MachineTime upgrade.Duration `json:"machineTime"`
 }
 
-// MachineState is what others say of a machine. The zero value is silence.
+// MachineState is what providers and people have reported about a machine. The zero value means that nothing is known.
 type MachineState struct {
-	// Provider names one that has just said that the machine is off or gone, and State is which.
+	// Provider names a provider that has just reported the machine as off or gone. State says which of the two.
 	Provider, State string
-	// Uncertainty is what one said instead.
+	// Uncertainty explains why the providers did not confirm that the machine is off or gone.
 	Uncertainty string
-	// DeclaredAt is when a person said that it is dead.
+	// DeclaredAt is when a person declared the machine dead.
 	DeclaredAt time.Time
 }
 
-// NodeLimits are the limits on a node's life that outrank every annotation. Each is zero if it is not set.
+// NodeLimits are an autoscaler's limits on a node's lifetime, which no annotation can override. A field is zero if its
+// limit is not set.
 type NodeLimits struct {
 	Expires     time.Time
 	GracePeriod time.Duration

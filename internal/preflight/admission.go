@@ -15,72 +15,77 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-const admissionFix = "Change the template so that it is admitted, or change what refuses it. If that refuses only Decant's user, let it pass dry runs."
+const admissionFix = "Change the template so that it is admitted, or change the policy or webhook that refuses it. " +
+	"If only Decant's user is refused, allow that user's dry runs."
 
-// checkAdmission asks the API server to admit each new pod and PVC, and keeps what it makes of them.
+// checkAdmission creates each new pod and PVC in a dry run, and keeps the objects as admission has changed them.
 func (r *rehearsal) checkAdmission(ctx context.Context) error {
 	return inParallel(ctx, r.newPods, func(ctx context.Context, pod *newPod) error {
 		for i, pvc := range pod.NewPVCs {
 			admitted, err := r.API.TryCreatePVC(ctx, pvc)
 			if err == nil {
 				pod.NewPVCs[i] = admitted
-			} else if err := r.judgeCreation(ctx, pod, "the PVC of "+pod.role, "persistentvolumeclaims", err); err != nil {
+			} else if err := r.handleCreationError(ctx, pod, "the PVC of "+pod.description, "persistentvolumeclaims", err); err != nil {
 				return err
 			}
 		}
 		admitted, err := r.API.TryCreatePod(ctx, pod.Pod)
 		if err != nil {
 			pod.Pod = scheduling.WithAdmissionChanges(pod.Pod, r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod))
-			return r.judgeCreation(ctx, pod, pod.role, "pods", err)
+			return r.handleCreationError(ctx, pod, pod.description, "pods", err)
 		}
 		pod.Pod = admitted
 		return nil
 	})
 }
 
-// judgeCreation returns the errors that are no denial. The real request is a controller's, and comes once the old pod has freed its quota.
-func (r *rehearsal) judgeCreation(ctx context.Context, pod *newPod, what, resource string, err error) error {
+// handleCreationError turns the denial of a dry run into a blocker or a note, and returns any other error. Not every
+// denial blocks, because the real request comes from a controller, and only after the old pod has freed its quota.
+func (r *rehearsal) handleCreationError(ctx context.Context, pod *newPod, what, resource string, err error) error {
 	namespace := pod.Pod.Namespace
 	switch kube.DenialOf(err) {
 	case kube.NotDenied:
 		return err
 	case kube.DeniedByRBAC:
-		r.lacks("create " + resource + " in " + namespace + ", which it would only do as a dry run")
+		r.noteMissingPermission("create " + resource + " in " + namespace + ", which it would only do as a dry run")
 		return nil
 	case kube.DeniedAsDryRun:
-		r.note("A webhook takes no dry run, so the admission of %s in %s is not rehearsed.", resource, namespace)
+		r.note("A webhook does not support dry runs, so the admission of %s in %s is not rehearsed.", resource, namespace)
 		return nil
 	case kube.DeniedByQuota:
-		if pod.adds > 0 {
+		if pod.added > 0 {
 			r.block(upgrade.ReasonAdmission, pod.subject, "Kubernetes would not admit "+what+": "+err.Error(), quotaFix)
 		} else {
-			r.note("A ResourceQuota in %s is too full for a dry run of %s, so Decant adds up by itself what the new ones need and the old ones free.", namespace, resource)
+			r.note("A ResourceQuota in %s is too full for a dry run of %s, so Decant computes the new quota usage itself.", namespace, resource)
 		}
 		return nil
 	case kube.DeniedByAdmission:
 	}
-	personal, askErr := r.API.DependsOnCaller(ctx, err.Error())
-	if personal {
-		r.note("A dry run of %s in %s was refused in a way that depends on who asks, so their controller may still create them: %s", resource, namespace, withoutName(err.Error()))
+	dependsOnCaller, askErr := r.API.DependsOnCaller(ctx, err.Error())
+	if dependsOnCaller {
+		r.note("A dry run of %s in %s was refused in a way that depends on who asks, so their controller may still be able to create them: %s",
+			resource, namespace, withoutName(err.Error()))
 	} else {
 		r.block(upgrade.ReasonAdmission, pod.subject, "Kubernetes would not admit "+what+": "+err.Error(), admissionFix)
 	}
 	return askErr
 }
 
-var objectName = regexp.MustCompile(`^\w+ "[^"]*" is \w+: `)
+var denialPrefix = regexp.MustCompile(`^\w+ "[^"]*" is \w+: `)
 
-// withoutName lets one note stand for all the objects that a policy refuses alike.
-func withoutName(denial string) string { return objectName.ReplaceAllString(denial, "") }
+// withoutName removes the object's name from a denial, so that one note covers all the objects that a policy refuses
+// for the same reason.
+func withoutName(denial string) string { return denialPrefix.ReplaceAllString(denial, "") }
 
-// checkReferences finds the Secrets and ConfigMaps without which a new pod's containers cannot start. A running pod does not notice that one has gone.
+// checkReferences blocks if a new pod needs a Secret or a ConfigMap that is missing. The old pod keeps running without
+// it, so nothing else would reveal the problem.
 func (r *rehearsal) checkReferences(ctx context.Context) error {
-	users := map[reference]*newPod{}
+	firstUser := map[reference]*newPod{}
 	var references []reference
 	for _, pod := range r.newPods {
 		for _, needed := range referencesOf(pod.Pod) {
-			if users[needed] == nil {
-				users[needed], references = pod, append(references, needed)
+			if firstUser[needed] == nil {
+				firstUser[needed], references = pod, append(references, needed)
 			}
 		}
 	}
@@ -95,13 +100,16 @@ func (r *rehearsal) checkReferences(ctx context.Context) error {
 			data, err = r.API.ConfigMap(ctx, needed.namespace, needed.name)
 			_, hasKey = data[needed.key]
 		}
-		switch pod := users[needed]; {
+		switch pod := firstUser[needed]; {
 		case err == nil && needed.key != "" && !hasKey:
-			r.block(upgrade.ReasonLayout, pod.subject, fmt.Sprintf("%s needs the key %s of %s %s to start, which has none", pod.role, needed.key, needed.kind, needed.name), "Add the key, or take it out of the pod template.")
+			r.block(upgrade.ReasonLayout, pod.subject,
+				fmt.Sprintf("%s needs the key %s of %s %s to start, but that key does not exist", pod.description, needed.key, needed.kind, needed.name),
+				"Add the key, or remove the reference to it from the pod template.")
 		case apierrors.IsNotFound(err):
-			r.block(upgrade.ReasonLayout, pod.subject, fmt.Sprintf("%s needs %s %s to start, which does not exist", pod.role, needed.kind, needed.name), "Create it, or take it out of the pod template.")
+			r.block(upgrade.ReasonLayout, pod.subject, fmt.Sprintf("%s needs %s %s to start, which does not exist", pod.description, needed.kind, needed.name),
+				"Create the "+needed.kind+", or remove the reference to it from the pod template.")
 		case apierrors.IsForbidden(err):
-			r.lacks(fmt.Sprintf("get %ss in %s", strings.ToLower(needed.kind), needed.namespace))
+			r.noteMissingPermission(fmt.Sprintf("get %ss in %s", strings.ToLower(needed.kind), needed.namespace))
 		default:
 			return err
 		}
@@ -109,12 +117,13 @@ func (r *rehearsal) checkReferences(ctx context.Context) error {
 	})
 }
 
-// reference has a key if the pod needs that one.
+// reference is a Secret or a ConfigMap that a pod needs. key is set if the pod needs a particular key.
 type reference struct{ kind, namespace, name, key string }
 
 const kindSecret, kindConfigMap = "Secret", "ConfigMap"
 
-// referencesOf names no key of a mounted ConfigMap, whose binary data Decant does not read.
+// referencesOf lists the Secrets and ConfigMaps that a pod needs. It lists no keys for a mounted ConfigMap, because
+// those could be in binaryData, which Decant does not read.
 func referencesOf(pod *corev1.Pod) (references []reference) {
 	add := func(kind, name string, optional *bool, keys ...corev1.KeyToPath) {
 		if optional != nil && *optional {
@@ -131,7 +140,7 @@ func referencesOf(pod *corev1.Pod) (references []reference) {
 			add(kindSecret, volume.Secret.SecretName, volume.Secret.Optional, volume.Secret.Items...)
 		case volume.ConfigMap != nil:
 			add(kindConfigMap, volume.ConfigMap.Name, volume.ConfigMap.Optional)
-		case volume.Projected != nil && !strings.HasPrefix(volume.Name, "kube-api-access-"): // Kubernetes provides that one
+		case volume.Projected != nil && !strings.HasPrefix(volume.Name, "kube-api-access-"): // Kubernetes provides that volume
 			for _, source := range volume.Projected.Sources {
 				if source.Secret != nil {
 					add(kindSecret, source.Secret.Name, source.Secret.Optional, source.Secret.Items...)

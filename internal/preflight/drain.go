@@ -17,13 +17,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// eviction is one to try. blocks is true if a member would be down for as long as it is refused.
+// eviction is an eviction to try. memberWaits is true if a member would stay down for as long as the eviction is
+// refused.
 type eviction struct {
-	pod    *corev1.Pod
-	blocks bool
+	pod         *corev1.Pod
+	memberWaits bool
 }
 
-// checkEviction tries the eviction of every pod on a node with members. On the other nodes one pod stands for all of its controller's.
+// checkEviction evicts pods in a dry run. On a node with members it tries every pod. On the other nodes it tries one
+// pod for each controller.
 func (r *rehearsal) checkEviction(ctx context.Context) error {
 	var evictions []eviction
 	tried := map[types.UID]bool{}
@@ -51,32 +53,37 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 	if err != nil || refusal == nil || refusal.Interceptor != "" {
 		return err
 	}
-	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(e.pod), Message: "its eviction would be refused: " + refusal.Message}
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(e.pod)}
+	blocker.Message = "this pod's eviction would be refused: " + refusal.Message
 	workload := inventory.WorkloadNameOf(e.pod)
 	switch cause := drain.LastingRefusal(r.Snapshot.Objects, e.pod, r.Now); {
-	case refusal.ByPDB && cause != "" && e.blocks:
-		r.block(blocker.Reason, blocker.Subject, fmt.Sprintf("%s That will last, because %s. A broker on %s would stay down meanwhile", blocker.Message, cause, e.pod.Spec.NodeName),
-			"Repair that workload, or give its PodDisruptionBudget unhealthyPodEvictionPolicy: AlwaysAllow, or move this pod off the node.")
+	case refusal.ByPDB && cause != "" && e.memberWaits:
+		r.block(blocker.Reason, blocker.Subject,
+			fmt.Sprintf("%s The refusal will not end by itself, because %s. A broker on %s would stay down meanwhile",
+				blocker.Message, cause, e.pod.Spec.NodeName),
+			"Repair the pod's workload, or give its PodDisruptionBudget unhealthyPodEvictionPolicy: AlwaysAllow, or move this pod off the node.")
 	case refusal.ByPDB && cause != "":
 		r.note("The drain will wait for %s %s, because %s.", workload.Kind, workload, cause)
 	case refusal.Temporary:
-		r.note("An eviction of a pod of %s %s is refused just now, and the drain would wait: %s", workload.Kind, workload, refusal.Message)
+		r.note("An eviction of a pod of %s %s is refused at the moment, and the drain would wait: %s", workload.Kind, workload, refusal.Message)
 	case refusal.Denial != kube.NotDenied:
-		blocker.Fix = "Change the policy or the webhook that refuses it, or move this pod off the node."
-		return r.judgeOwnRequest(ctx, refusal.Denial, "create pods/eviction in "+e.pod.Namespace, blocker)
+		blocker.Fix = "Change the policy or the webhook that refuses the eviction, or move this pod off the node."
+		return r.handleDenial(ctx, refusal.Denial, "create pods/eviction in "+e.pod.Namespace, blocker)
 	}
 	return nil
 }
 
-// checkDrain finds the pods that would not go although their eviction is granted, or would come straight back.
+// checkDrain finds the pods that would keep a drain from ending although the dry run of their eviction succeeds.
 func (r *rehearsal) checkDrain(context.Context) error {
 	for i, node := range r.Nodes {
 		for _, pod := range r.evicted[i] {
-			r.checkLeaves(pod, r.returnDependsOnDrain(node))
+			r.checkPodLeaves(pod, r.returnDependsOnDrain(node))
 		}
 		for _, pod := range r.Snapshot.PodsOfMembers(node.Members) {
 			if finalizers := r.unknownFinalizers(pod); finalizers != "" {
-				r.block(upgrade.ReasonLayout, inventory.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and no new pod could take its name", finalizerFix("pod", pod))
+				r.block(upgrade.ReasonLayout, inventory.NameOf(pod),
+					"this pod would stay Terminating while it has the finalizer "+finalizers+", and no new pod could take its name",
+					finalizerFix("pod", pod))
 			}
 		}
 		if !r.returnDependsOnDrain(node) {
@@ -84,25 +91,32 @@ func (r *rehearsal) checkDrain(context.Context) error {
 		}
 		if pod, pdb := drain.StuckBehind(r.Snapshot.Objects, r.evicted[i]); pod != nil {
 			r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
-				fmt.Sprintf("PodDisruptionBudget %s lets this pod go only once another of %s's runs elsewhere, and no other node has room for one", pdb, node.Machine.Node),
+				fmt.Sprintf("PodDisruptionBudget %s allows this pod's eviction only after another of its pods from %s runs elsewhere, "+
+					"and no other node has room for that pod", pdb, node.Machine.Node),
 				"Add a node that the pod fits, or loosen the PodDisruptionBudget.")
 		}
 	}
 	return nil
 }
 
-func (r *rehearsal) checkLeaves(pod *corev1.Pod, memberWaits bool) {
+// checkPodLeaves checks that an evicted pod would be deleted, and would not come straight back to its node.
+func (r *rehearsal) checkPodLeaves(pod *corev1.Pod, memberWaits bool) {
 	workload := inventory.WorkloadNameOf(pod)
 	switch finalizers := r.unknownFinalizers(pod); {
 	case finalizers != "" && memberWaits:
-		r.block(upgrade.ReasonEviction, inventory.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and a broker would stay down meanwhile", finalizerFix("pod", pod))
+		r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
+			"this pod would stay Terminating while it has the finalizer "+finalizers+", and a broker would stay down meanwhile",
+			finalizerFix("pod", pod))
 	case finalizers != "":
 		r.note("The pods of %s %s have the finalizer %s, and a drain waits until that is removed.", workload.Kind, workload, finalizers)
 	case inventory.PodFinished(pod):
 	case inventory.Tolerates(&pod.Spec, inventory.CordonTaint):
-		r.note("The pods of %s %s tolerate a cordon. Each is evicted once, and one that comes back runs until its machine goes down.", workload.Kind, workload)
+		r.note("The pods of %s %s tolerate a cordon. Each pod is evicted once. If it returns to the node, it runs until the machine goes down.",
+			workload.Kind, workload)
 	case inventory.BypassesScheduler(pod):
-		r.block(upgrade.ReasonEviction, inventory.NameOf(pod), fmt.Sprintf("%s %s sets nodeName, so it would put this pod straight back on %s, and the drain would never end", workload.Kind, workload, pod.Spec.NodeName),
+		r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
+			fmt.Sprintf("%s %s sets nodeName, so it would put this pod straight back on %s, and the drain would never end",
+				workload.Kind, workload, pod.Spec.NodeName),
 			"Replace nodeName in its pod template with a nodeSelector, or stop the workload for the length of the upgrade.")
 	}
 }

@@ -9,10 +9,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// OldestKubernetes is also the kubeVersion of the Helm chart.
+// OldestKubernetes is the oldest supported version. It must match the kubeVersion of the Helm chart.
 var OldestKubernetes = version.MustParseGeneric("1.27")
 
-// CheckKubernetes blocks on an API server that is too old. It passes over a development build, which is v0.0.0 or has no number.
+// CheckKubernetes blocks if the API server is too old. It accepts a development build, whose version is v0.0.0 or is
+// not a number.
 func CheckKubernetes(gitVersion string) []upgrade.Blocker {
 	running, err := version.ParseGeneric(gitVersion)
 	if err != nil || running.Major() == 0 || running.AtLeast(OldestKubernetes) {
@@ -20,19 +21,20 @@ func CheckKubernetes(gitVersion string) []upgrade.Blocker {
 	}
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonUnsupportedVersion, Subject: "Kubernetes",
-		Message: fmt.Sprintf("its API server is %s, and Decant needs %s or later", gitVersion, OldestKubernetes),
+		Message: fmt.Sprintf("the API server is %s, and Decant needs %s or later", gitVersion, OldestKubernetes),
 		Fix:     fmt.Sprintf("Upgrade the control plane to %s or later first.", OldestKubernetes),
 	}}
 }
 
-// PermissionBlockers words the permissions that are missing. It returns an empty list for none.
+// PermissionBlockers returns one blocker for all the missing permissions. If none is missing, the list is empty but not
+// nil.
 func PermissionBlockers(permissions []string) []upgrade.Blocker {
 	if len(permissions) == 0 {
 		return []upgrade.Blocker{}
 	}
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonPermission, Subject: "Kubernetes", Message: "Decant may not " + strings.Join(permissions, ", "),
-		Fix: "Grant these to the user or ServiceAccount that the worker runs as. " +
+		Fix: "Grant these permissions to the user or ServiceAccount that the worker runs as. " +
 			"With the Helm chart, add a namespace to brokerNamespaces, or to localDiskNamespaces if it has no brokers.",
 	}}
 }

@@ -1,7 +1,8 @@
-// Package preflight finds, before a member is decommissioned, stopped or wiped, whatever would keep it from
-// coming back or its node from being emptied. Its checks read and make dry runs, and change nothing.
+// Package preflight rehearses an upgrade. Before a member is decommissioned, stopped or wiped, it finds whatever would
+// keep the member from coming back, or its node from being drained. The checks only read and make dry runs.
 //
-// The plan runs them for all its nodes, and a run repeats them for one node just before each of those steps. A new check is one entry in checks.
+// The plan runs the checks for all its nodes, and an upgrade repeats them for one node just before each of those steps.
+// To add a check, add an entry to the variable checks.
 package preflight
 
 import (
@@ -21,7 +22,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// checks run in this order, since the first finds out what admission makes of the new pods.
+// checks run in this order. The admission check comes first, because the others need the new pods as admission has
+// changed them.
 var checks = []struct {
 	name string
 	run  func(*rehearsal, context.Context) error
@@ -36,7 +38,7 @@ var checks = []struct {
 	{"replicas", (*rehearsal).checkReplicas},
 }
 
-// API is what the checks ask of Kubernetes. kube.Client supplies it.
+// API is the part of the Kubernetes API that the checks use. kube.Client implements it. The Try methods make dry runs.
 type API interface {
 	TryCreatePod(context.Context, *corev1.Pod) (*corev1.Pod, error)
 	TryCreatePVC(context.Context, *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error)
@@ -48,23 +50,26 @@ type API interface {
 	ConfigMap(ctx context.Context, namespace, name string) (map[string]string, error)
 }
 
-// Work is what is about to be done.
+// Work is the part of an upgrade to rehearse.
 type Work struct {
 	Request upgrade.Request      `json:"request"`
 	Nodes   []model.NodeDecision `json:"nodes"`
-	// Surges are the brokers that have yet to be added. MachinesAdded is true once those, the successors and an eager provider's machines are there.
-	Surges        []model.Surge `json:"surges,omitempty"`
-	MachinesAdded bool          `json:"machinesAdded,omitempty"`
+	// Surges are the surge brokers that have yet to be added.
+	Surges []model.Surge `json:"surges,omitempty"`
+	// MachinesAdded is true once the surge brokers, the successors and the machines of the eager strategy have been
+	// added.
+	MachinesAdded bool `json:"machinesAdded,omitempty"`
 }
 
-// Environment is where the checks run.
+// Environment has what the checks need besides the Work.
 type Environment struct {
 	API      API
 	Snapshot observed.Snapshot
 	Now      time.Time
-	// AsWorker is false if a person's credentials make the dry runs, and the worker's would make the real requests.
+	// AsWorker is true if the dry runs use the worker's credentials, as the real requests will, and not a person's.
 	AsWorker bool
-	// Finalizers are those, beside the well-known ones, that their controllers remove by themselves.
+	// Finalizers are the configured finalizers that their controllers remove without help, in addition to
+	// wellKnownFinalizers.
 	Finalizers []string
 }
 
@@ -74,49 +79,53 @@ type Findings struct {
 	Notes    []string
 }
 
+// rehearsal is the state of one run of the checks.
 type rehearsal struct {
 	Work
 	Environment
-	// check names the one that is running.
-	check   string
-	newPods []*newPod
-	// evicted are the pods of other workloads that each node's drain evicts.
+	// currentCheck names the check that is running.
+	currentCheck string
+	newPods      []*newPod
+	// evicted has, for each entry of Nodes, the pods of other workloads that the node's drain evicts.
 	evicted [][]*corev1.Pod
 
+	// mutex guards Findings.
 	mutex sync.Mutex
 	Findings
 }
 
-// Run runs every check. It fails only if Kubernetes gives no answer.
-func Run(ctx context.Context, work Work, setting Environment) (Findings, error) {
-	setting.Snapshot.Objects = setting.Snapshot.Indexed()
-	r := &rehearsal{Work: work, Environment: setting}
+// Run runs every check. It returns an error only if Kubernetes does not answer.
+func Run(ctx context.Context, work Work, environment Environment) (Findings, error) {
+	environment.Snapshot.Objects = environment.Snapshot.Indexed()
+	r := &rehearsal{Work: work, Environment: environment}
 	r.Nodes = slices.DeleteFunc(slices.Clone(r.Nodes), func(node model.NodeDecision) bool { return node.Skip != "" })
 	r.newPods = r.listNewPods()
 	for _, node := range r.Nodes {
 		r.evicted = append(r.evicted, r.evictedFrom(node))
 	}
 	for _, check := range checks {
-		r.check = check.name
+		r.currentCheck = check.name
 		if err := check.run(r, ctx); err != nil {
 			return Findings{}, fmt.Errorf("rehearsing, at the %s check: %w", check.name, err)
 		}
 	}
-	return r.conclude(), nil
+	return r.findings(), nil
 }
 
-// conclude sorts what ran side by side. A machine that somebody else is already taking away loses its data unless it is emptied, so nothing blocks that.
-func (r *rehearsal) conclude() Findings {
+// findings sorts and deduplicates the results, which parallel checks added in any order. If somebody else is already
+// removing the machine, the blockers become notes, because the data is lost unless the node is emptied.
+func (r *rehearsal) findings() Findings {
 	slices.SortFunc(r.Blockers, func(a, b upgrade.Blocker) int { return cmp.Compare(a.String(), b.String()) })
 	r.Blockers = slices.Compact(r.Blockers)
 	if r.Request.Trigger != "" && r.Request.Disk != upgrade.DiskKeep {
 		for _, blocker := range r.Blockers {
-			r.note("The node is emptied in any case, and the upgrade may then wait for this: %s. %s", blocker, blocker.Fix)
+			r.note("The node is emptied in any case, but this problem may then block the upgrade: %s. %s", blocker, blocker.Fix)
 		}
 		r.Blockers = nil
 	}
 	const maxNotes = 20
-	if r.Notes = slices.Compact(slices.Sorted(slices.Values(r.Notes))); len(r.Notes) > maxNotes {
+	r.Notes = slices.Compact(slices.Sorted(slices.Values(r.Notes)))
+	if len(r.Notes) > maxNotes {
 		r.Notes = append(r.Notes[:maxNotes], fmt.Sprintf("The rehearsal has %d more notes, which are not shown.", len(r.Notes)-maxNotes))
 	}
 	return r.Findings
@@ -134,15 +143,15 @@ func (r *rehearsal) note(format string, args ...any) {
 	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
 }
 
-func (r *rehearsal) lacks(permission string) {
-	r.note("The rehearsal's %s check is incomplete, because Decant may not %s.", r.check, permission)
+func (r *rehearsal) noteMissingPermission(permission string) {
+	r.note("The rehearsal's %s check is incomplete, because Decant may not %s.", r.currentCheck, permission)
 }
 
-// inParallel tries some items side by side, since a pool can need thousands of dry runs.
+// inParallel calls try for several items at a time, because a pool can need thousands of dry runs.
 func inParallel[T any](ctx context.Context, items []T, try func(context.Context, T) error) error {
-	const atOnce = 8
+	const maxParallel = 8
 	var group errgroup.Group
-	group.SetLimit(atOnce)
+	group.SetLimit(maxParallel)
 	for _, item := range items {
 		group.Go(func() error { return try(ctx, item) })
 	}

@@ -17,34 +17,38 @@ import (
 
 const quotaFix = "Raise the ResourceQuota, or free some of it."
 
-// checkQuota does the sums that a dry run cannot: an old pod and its PVCs free their share first, and several surge brokers take theirs together.
+// checkQuota computes the quota usage that a dry run cannot show: an old pod and its PVCs free their share before they
+// are replaced, and several surge brokers take their shares together.
 func (r *rehearsal) checkQuota(ctx context.Context) error {
 	quotas := map[string][]corev1.ResourceQuota{}
 	for _, pod := range r.newPods {
 		namespace := pod.Pod.Namespace
 		if _, read := quotas[namespace]; !read {
 			var err error
-			if quotas[namespace], err = r.API.Quotas(ctx, namespace); apierrors.IsForbidden(err) {
-				r.lacks("list resourcequotas in " + namespace)
+			quotas[namespace], err = r.API.Quotas(ctx, namespace)
+			if apierrors.IsForbidden(err) {
+				r.noteMissingPermission("list resourcequotas in " + namespace)
 			} else if err != nil {
 				return err
 			}
 		}
 		for _, quota := range quotas[namespace] {
-			if excess := r.excess(quota, pod); excess != "" {
-				r.block(upgrade.ReasonAdmission, pod.subject, fmt.Sprintf("%s would exceed ResourceQuota %s: %s", pod.role, quota.Name, excess), quotaFix)
+			if excess := r.quotaExcess(quota, pod); excess != "" {
+				r.block(upgrade.ReasonAdmission, pod.subject, fmt.Sprintf("%s would exceed ResourceQuota %s: %s", pod.description, quota.Name, excess),
+					quotaFix)
 			}
 		}
 	}
 	return nil
 }
 
-func (r *rehearsal) excess(quota corev1.ResourceQuota, pod *newPod) string {
+// quotaExcess describes the first limit of a quota that a new pod would exceed, or returns "".
+func (r *rehearsal) quotaExcess(quota corev1.ResourceQuota, pod *newPod) string {
 	requested, freed := corev1.ResourceList{}, corev1.ResourceList{}
-	for range max(1, pod.adds) {
+	for range max(1, pod.added) {
 		addUsage(requested, quota, pod.Pod, pod.NewPVCs)
 	}
-	if pod.adds == 0 {
+	if pod.added == 0 {
 		var deleted []*corev1.PersistentVolumeClaim
 		for _, pvc := range pod.NewPVCs {
 			if old := r.Snapshot.PVC(pvc.Namespace, pvc.Name); old != nil {
@@ -57,14 +61,15 @@ func (r *rehearsal) excess(quota corev1.ResourceQuota, pod *newPod) string {
 		amount, limit, used := requested[name], quota.Status.Hard[name], quota.Status.Used[name].DeepCopy()
 		used.Sub(freed[name])
 		total := used.DeepCopy()
-		if total.Add(amount); !amount.IsZero() && total.Cmp(limit) > 0 {
+		total.Add(amount)
+		if !amount.IsZero() && total.Cmp(limit) > 0 {
 			return fmt.Sprintf("it requests %s=%s, the rest of the namespace uses %s, and the limit is %s", name, &amount, &used, &limit)
 		}
 	}
 	return ""
 }
 
-// addUsage adds what a pod, which may be nil, and some PVCs count for in a quota.
+// addUsage adds to usage what a pod and some PVCs count for in a quota. The pod may be nil.
 func addUsage(usage corev1.ResourceList, quota corev1.ResourceQuota, pod *corev1.Pod, pvcs []*corev1.PersistentVolumeClaim) {
 	one := *resource.NewQuantity(1, resource.DecimalSI)
 	add := func(amount resource.Quantity, names ...string) {
@@ -103,18 +108,21 @@ func scopesOf(quota corev1.ResourceQuota) (scopes []corev1.ScopedResourceSelecto
 	return scopes
 }
 
-// inScope is false for a scope that it does not know, since a wrong yes could block an upgrade that would finish.
+// inScope reports whether a quota applies to a pod. It returns false for an unknown scope, because a wrong true could
+// block an upgrade that would succeed.
 func inScope(quota corev1.ResourceQuota, pod *corev1.Pod) bool {
 	bestEffort := len(resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{})) == 0
+	terminating, class := pod.Spec.ActiveDeadlineSeconds != nil, pod.Spec.PriorityClassName
 	return !slices.ContainsFunc(scopesOf(quota), func(scope corev1.ScopedResourceSelectorRequirement) bool {
-		class := pod.Spec.PriorityClassName
-		return !map[corev1.ResourceQuotaScope]bool{
-			corev1.ResourceQuotaScopeTerminating: pod.Spec.ActiveDeadlineSeconds != nil, corev1.ResourceQuotaScopeNotTerminating: pod.Spec.ActiveDeadlineSeconds == nil,
+		classMatches := map[corev1.ScopeSelectorOperator]bool{
+			corev1.ScopeSelectorOpExists: class != "", corev1.ScopeSelectorOpDoesNotExist: class == "",
+			corev1.ScopeSelectorOpIn: slices.Contains(scope.Values, class), corev1.ScopeSelectorOpNotIn: !slices.Contains(scope.Values, class),
+		}
+		scopeMatches := map[corev1.ResourceQuotaScope]bool{
+			corev1.ResourceQuotaScopeTerminating: terminating, corev1.ResourceQuotaScopeNotTerminating: !terminating,
 			corev1.ResourceQuotaScopeBestEffort: bestEffort, corev1.ResourceQuotaScopeNotBestEffort: !bestEffort,
-			corev1.ResourceQuotaScopePriorityClass: map[corev1.ScopeSelectorOperator]bool{
-				corev1.ScopeSelectorOpExists: class != "", corev1.ScopeSelectorOpDoesNotExist: class == "",
-				corev1.ScopeSelectorOpIn: slices.Contains(scope.Values, class), corev1.ScopeSelectorOpNotIn: !slices.Contains(scope.Values, class),
-			}[scope.Operator],
-		}[scope.ScopeName]
+			corev1.ResourceQuotaScopePriorityClass: classMatches[scope.Operator],
+		}
+		return !scopeMatches[scope.ScopeName]
 	})
 }

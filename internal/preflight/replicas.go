@@ -7,7 +7,8 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// checkReplicas finds whoever would undo the scaling away of a member. The planner asks the same of a surge, which it can do without.
+// checkReplicas finds the controllers that would undo the scale-down that removes a member. The planner makes the same
+// check for a surge, because it can plan without the surge instead of blocking.
 func (r *rehearsal) checkReplicas(context.Context) error {
 	for _, permission := range r.Snapshot.MissingPermissions {
 		if len(r.newPods) > 0 {
@@ -23,7 +24,8 @@ func (r *rehearsal) checkReplicas(context.Context) error {
 			if member.IsScaledDown() {
 				r.Blockers = append(r.Blockers, conflicts.CheckReplicasOwner(r.Snapshot.Objects, r.Request, set, "StatefulSet")...)
 			} else if hpa := conflicts.HPAOf(r.Snapshot.Objects, set, "StatefulSet"); hpa != nil {
-				r.note("HorizontalPodAutoscaler %s may scale StatefulSet %s during the upgrade, which adds or removes a broker.", hpa.Name, inventory.NameOf(set))
+				r.note("HorizontalPodAutoscaler %s may scale StatefulSet %s during the upgrade, which adds or removes a broker.",
+					hpa.Name, inventory.NameOf(set))
 			}
 		}
 	}

@@ -304,7 +304,7 @@ func TestSwappedDisks(t *testing.T) {
 
 	r.shell("kubectl patch pv " + volume + ` -p '{"spec":{"claimRef":null}}' && kubectl wait --for=jsonpath='{.status.phase}'=Available pv/` + volume)
 	r.decant(0, "node-done", id, "old-0")
-	r.awaitBlocker(upgrade.ReasonIdentity, "came up as broker 0")
+	r.awaitBlocker(upgrade.ReasonIdentity, "started as broker 0")
 	assert.Equal(t, volume, r.claim("datadir-broker-0").Spec.VolumeName)
 
 	// A person gives the pod a blank disk, and the upgrade goes on.

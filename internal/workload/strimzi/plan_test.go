@@ -179,7 +179,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		"a claim whose pod is away": {func(w *plantest.World) {
 			w.RemovePod("events-controllers-10")
 			w.Request.AllowLocalDataLoss = true
-		}, upgrade.ReasonLocalData, "claim of Strimzi cluster events"},
+		}, upgrade.ReasonLocalData, "PVC of Strimzi cluster events"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.StrimziWorld()

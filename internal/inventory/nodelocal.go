@@ -9,7 +9,8 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// HostOf names the node that a pod runs on, or else the one that has its disk, or returns "".
+// HostOf names the node that a pod runs on or, for a pod that is not scheduled, the node that has its local volume. It
+// returns "" if there is neither.
 func (o Objects) HostOf(pod *corev1.Pod) string {
 	host := pod.Spec.NodeName
 	for _, name := range PVCNames(pod) {
@@ -20,7 +21,7 @@ func (o Objects) HostOf(pod *corev1.Pod) string {
 	return host
 }
 
-// nodeOf names the node of a local volume, going by its affinity if there is no such node.
+// nodeOf names the node of a local volume. If the Node no longer exists, the name comes from the volume's affinity.
 func (o Objects) nodeOf(volume *corev1.PersistentVolume) string {
 	for i := range o.Nodes {
 		if IsTiedTo(volume, &o.Nodes[i]) {
@@ -37,7 +38,7 @@ func (o Objects) nodeOf(volume *corev1.PersistentVolume) string {
 	return ""
 }
 
-// PodsTiedTo lists the pods that run on the node, or that are down and have their disk on it.
+// PodsTiedTo lists the pods that run on the node, and the pods that mount a PVC whose data is on the node.
 func (o Objects) PodsTiedTo(node *corev1.Node) []*corev1.Pod {
 	var pods []*corev1.Pod
 	pvcs := o.PVCsOn(node)
@@ -55,7 +56,8 @@ func (o Objects) PodsTiedTo(node *corev1.Node) []*corev1.Pod {
 	return pods
 }
 
-// NodeLocalPodsOn pins the pods that a cordon would strand if they were recreated, brokers or not.
+// NodeLocalPodsOn records the stateful pods, brokers or not, that have a local PVC on the node. If such a pod were
+// recreated while the node is cordoned, it could not be scheduled.
 func (o Objects) NodeLocalPodsOn(node *corev1.Node) []model.NodeLocalPod {
 	var localPods []model.NodeLocalPod
 	for _, pod := range o.PodsTiedTo(node) {

@@ -1,0 +1,107 @@
+package health
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+)
+
+// NodeDetectionDelay is how long a machine can be dead before Kubernetes shows its node as NotReady.
+const NodeDetectionDelay = time.Minute
+
+// ProvenDead returns the evidence that nothing runs on a node's machine any more. NotReady alone is no evidence,
+// because the machine may only be cut off from the network. A person's declaration counts for one outage, and not for a
+// later outage.
+func ProvenDead(node *corev1.Node, state observed.MachineState) (evidence string, proven bool) {
+	switch {
+	case inventory.NodeReady(node):
+		return "", false
+	case state.Provider != "":
+		return describeAnswer(state.Provider, state.State), true
+	case slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }):
+		return "somebody gave the node the taint " + corev1.TaintNodeOutOfService, true
+	case !state.DeclaredAt.IsZero() && !readinessChangedAt(node).After(state.DeclaredAt.Add(NodeDetectionDelay)):
+		return "a person declared the machine dead at " + state.DeclaredAt.UTC().Format(time.RFC3339), true
+	}
+	return "", false
+}
+
+// readinessChangedAt returns when a node's Ready condition last changed, or zero if the node has never reported.
+func readinessChangedAt(node *corev1.Node) time.Time {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.LastTransitionTime.Time
+		}
+	}
+	return time.Time{}
+}
+
+// ProviderAnswer is what one provider reports about a machine that it manages, or may manage.
+type ProviderAnswer struct {
+	// State is empty if the provider could not be asked, and Err then says why.
+	State   string
+	Err     error
+	Stopped bool
+}
+
+// CombineAnswers combines the providers' answers, which are keyed by provider name. Unless every provider reports that
+// the machine has stopped, it returns the zero state and explains the uncertainty. A provider that could not be asked
+// counts as disagreeing, because it might have reported that the machine runs.
+func CombineAnswers(answers map[string]ProviderAnswer) (state observed.MachineState, uncertainty string) {
+	if len(answers) == 0 {
+		return observed.MachineState{}, "no provider knows the machine"
+	}
+	names := slices.Sorted(maps.Keys(answers))
+	descriptions, unanimous := make([]string, len(names)), true
+	for i, name := range names {
+		answer := answers[name]
+		descriptions[i] = describeAnswer(name, answer.State)
+		if answer.Err != nil {
+			descriptions[i] = fmt.Sprintf("provider %s cannot be asked: %v", name, answer.Err)
+		}
+		unanimous = unanimous && answer.Stopped && answer.Err == nil
+	}
+	if !unanimous {
+		return observed.MachineState{}, strings.Join(descriptions, "; ")
+	}
+	return observed.MachineState{Provider: names[0], State: answers[names[0]].State}, ""
+}
+
+// AllSayGone reports whether every provider reports the state gone, which proves that the machine's disks no longer
+// exist. A machine that is only off may come back with its disks. Without that proof, evidence says what is missing.
+func AllSayGone(answers map[string]ProviderAnswer, gone string) (evidence string, proven bool) {
+	state, uncertainty := CombineAnswers(answers)
+	for name, answer := range answers {
+		if uncertainty == "" && answer.State != gone {
+			uncertainty = describeAnswer(name, answer.State)
+		}
+	}
+	if uncertainty != "" {
+		return uncertainty, false
+	}
+	return describeAnswer(state.Provider, state.State), true
+}
+
+func describeAnswer(provider, state string) string {
+	return "provider " + provider + " says that the machine is " + state
+}
+
+// RebuildApplies reports whether a node is to be rebuilt. A request that names the node lapses if the node becomes
+// Ready afterwards, because the machine was not dead after all. The request does not cover a later outage either.
+func RebuildApplies(rebuilds model.Rebuilds, node *corev1.Node) bool {
+	changed := readinessChangedAt(node)
+	if !inventory.NodeReady(node) {
+		changed = changed.Add(-NodeDetectionDelay)
+	}
+	return rebuilds.All || slices.ContainsFunc(rebuilds.Requests, func(request model.Rebuild) bool {
+		return request.Node == node.Name && !changed.After(request.At)
+	})
+}
