@@ -41,13 +41,13 @@ type Activities struct {
 	LateWriteLimit time.Duration
 	MinFreePercent int
 	ClassKinds     map[string]inventory.VolumeKind
-	Pace           observed.Estimates
+	Estimates      observed.Estimates
 	// DrainLimit, unless zero, stands in for the drain limits that Decant knows of the clouds.
 	DrainLimit time.Duration
 	// Finalizers are those that the configuration says go by themselves.
 	Finalizers []string
 
-	seenRunning runningCache
+	runningWorkflows runningCache
 }
 
 // Owner is the upgrade on whose behalf an activity acts.
@@ -72,9 +72,9 @@ type Call struct {
 	Rehearsal *preflight.Work `json:"rehearsal,omitempty"`
 	// Gate must be open before the activity disrupts anything.
 	Gate Gate `json:"gate,omitzero"`
-	// Seen is what the step last reported, and Round is how often it has.
-	Seen  upgrade.Wait `json:"seen,omitzero"`
-	Round int          `json:"round,omitempty"`
+	// LastReport is what the step last reported, and Round is how often it has.
+	LastReport  upgrade.Wait `json:"seen,omitzero"`
+	ReportCount int          `json:"round,omitempty"`
 }
 
 // Outcome is how an activity returns. A workflow cannot see heartbeats, so an activity

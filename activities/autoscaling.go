@@ -18,7 +18,7 @@ type AutoscalingSuspension struct {
 
 // SuspendAutoscaling keeps a provider from removing machines of its own accord.
 func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in AutoscalingSuspension) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error {
+	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		found, err := a.provider(in.Provider)
 		suspender, suspends := found.(provider.AutoscalingSuspender)
 		if !suspends {
@@ -42,7 +42,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 
 // ResumeAutoscaling undoes Restrain at the named provider, or with no name at all of them.
 func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, only string) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error {
+	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		if _, err := a.provider(only); only != "" && err != nil {
 			return err
 		}

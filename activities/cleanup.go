@@ -18,12 +18,12 @@ import (
 // and first waits out whatever that run was writing as it ended.
 func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Leftovers], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[kube.Leftovers], error) {
-		ended, err := endOf(ctx, call.Owner)
+		ended, err := terminateRun(ctx, call.Owner)
 		if err != nil {
 			return failed[kube.Leftovers](err)
 		}
 		if a.Clock.Since(ended) < a.LateWriteLimit {
-			return waitFor[kube.Leftovers](a.inFlightWriteWait())
+			return waitFor[kube.Leftovers](a.awaitingInFlightWrite())
 		}
 		all, err := a.Kube.Leftovers(ctx)
 		if err != nil {
@@ -46,10 +46,10 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 	})
 }
 
-// endOf is when the last part of a run ended, or long ago if this Temporal does not know it. It ends any child that has outlived the run.
-func endOf(ctx context.Context, owner Owner) (last time.Time, _ error) {
+// terminateRun is when the last part of a run ended, or long ago if this Temporal does not know it. It ends any child that has outlived the run.
+func terminateRun(ctx context.Context, owner Owner) (last time.Time, _ error) {
 	runs := []string{owner.Run}
-	latest, err := describe(ctx, owner.Upgrade, "")
+	latest, err := describeWorkflow(ctx, owner.Upgrade, "")
 	if err != nil {
 		return last, err
 	}
@@ -60,7 +60,7 @@ func endOf(ctx context.Context, owner Owner) (last time.Time, _ error) {
 		runs = append(runs, info.GetExecution().GetRunId())
 	}
 	for _, run := range slices.Compact(runs) {
-		ended, endErr := endChildren(ctx, owner.Upgrade, run)
+		ended, endErr := terminateChildren(ctx, owner.Upgrade, run)
 		if err = cmp.Or(err, endErr); ended.After(last) {
 			last = ended
 		}

@@ -11,14 +11,14 @@ import (
 )
 
 // pauseConflicts shields the nodes beside the pool, and pauses the operators. They may not have noticed yet.
-func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters []model.ClusterRef, rivals model.Conflicts) error {
+func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters []model.ClusterRef, conflicting model.Conflicts) error {
 	for _, cluster := range clusters {
-		pauses := slices.DeleteFunc(slices.Clone(rivals.Pauses), func(pause model.OperatorPause) bool { return pause.Cluster != cluster })
+		pauses := slices.DeleteFunc(slices.Clone(conflicting.Pauses), func(pause model.OperatorPause) bool { return pause.Cluster != cluster })
 		if err := conflicts.Pause(ctx, a.Kube, owner, cluster, pauses); err != nil {
 			return err
 		}
 	}
-	return a.protectFromScaleDown(ctx, owner, clusters, rivals.ProtectedNodes)
+	return a.protectFromScaleDown(ctx, owner, clusters, conflicting.ProtectedNodes)
 }
 
 // protectFromScaleDown goes by the first cluster's lock, since an upgrade takes and releases them all together.
@@ -63,7 +63,7 @@ func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ..
 }
 
 // resumeOperator leaves paused whatever would act on a cluster that the upgrade has not left as it found it, and says so.
-func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, say func(string)) error {
+func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, addNote func(string)) error {
 	pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
 	if err != nil || len(pauses) == 0 {
 		return err
@@ -78,7 +78,7 @@ func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster mo
 			return err
 		}
 		if left != "" {
-			say(fmt.Sprintf("The operator stays paused for %s: %s", pause, left))
+			addNote(fmt.Sprintf("The operator stays paused for %s: %s", pause, left))
 		}
 	}
 	return nil

@@ -12,8 +12,8 @@ import (
 // The steps that close nodes to new pods, and open them again.
 
 // CordonWaiting closes all the nodes whose turn has not come, or opens them again.
-func (a *Activities) CordonWaiting(ctx context.Context, call Call, closed bool) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.CordonWaiting(ctx, call.Owner, closed) })
+func (a *Activities) CordonWaiting(ctx context.Context, call Call, cordon bool) (Outcome[Nothing], error) {
+	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.CordonWaiting(ctx, call.Owner, cordon) })
 }
 
 // Cordon closes a node to new pods, and has its members tended. Its value is false if the node is gone.
@@ -35,12 +35,12 @@ type Postponement struct {
 
 // Postpone puts a node back among those that wait.
 func (a *Activities) Postpone(ctx context.Context, call Call, in Postponement) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.Postpone(ctx, call.Owner, in.Node, in.KeepCordon) })
+	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.Postpone(ctx, call.Owner, in.Node, in.KeepCordon) })
 }
 
 // Uncordon lifts Decant's cordon from a node, if it still exists.
 func (a *Activities) Uncordon(ctx context.Context, call Call, node string) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.Uncordon(ctx, call.Owner, node) })
+	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.Uncordon(ctx, call.Owner, node) })
 }
 
 // LeaveCordon makes Decant's cordon a person's to lift, if an order for the machine may have been sent. Its value says whether it did.

@@ -19,7 +19,7 @@ import (
 
 // AwaitFenced waits until a member whose disk is to go has stopped, and is fenced or removed.
 func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
-	grace := electionGrace{a: a, member: member, mates: call.WaveMembers}
+	grace := electionGrace{a: a, member: member, waveMembers: call.WaveMembers}
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
@@ -36,65 +36,65 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		onNode := pod != nil && pod.Spec.NodeName == member.Node
 		switch down := downNode(objects, member.Node); {
 		case onNode && down != nil && member.IsScaledDown():
-			return s.forceScaledAway(ctx, call, member, down, pod)
+			return s.forceDeleteScaledDownPod(ctx, call, member, down, pod)
 		case onNode && down != nil:
-			return done(Verdict{Refused: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
+			return done(Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
 		case pod != nil && member.IsScaledDown(), onNode && pod.DeletionTimestamp != nil:
 			return waitFor[Verdict](a.awaitingStop(pod))
 		case !onNode && len(member.PVCs) > 0 && len(objects.UndeletedPVCs(member)) == 0:
 			return done(Verdict{}) // a replacement may already run, under the same id
 		case onNode:
-			return done(Verdict{Refused: "pod " + member.Pod + " is running again"})
+			return done(Verdict{Refusal: "pod " + member.Pod + " is running again"})
 		case pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod):
 			return pollResult[Verdict]{waitReason: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
 		}
-		emptiness, err := safety.ProveDisk(ctx, s, member)
+		proof, err := safety.ProveDisk(ctx, s, member)
 		switch {
-		case err != nil || !emptiness.Empty:
-			return grace.refuse(emptiness.Evidence, err)
-		case !emptiness.Out:
+		case err != nil || !proof.Empty:
+			return grace.refuseOrWait(proof.Evidence, err)
+		case !proof.Out:
 			return waitFor[Verdict](a.expecting(member.String(), "broker %d to be fenced", member.ID))
 		}
-		return done(Verdict{Proof: a.proof("pod "+member.String(), emptiness.Evidence)})
+		return done(Verdict{Proof: a.newProof("pod "+member.String(), proof.Evidence)})
 	})
 }
 
 // electionGrace puts up with a failing proof for as long as the elections that a member's stop causes may take.
 // After that the node's members must come back, even if the cluster does not answer: one of them may be what it lacks.
 type electionGrace struct {
-	a      *Activities
-	member model.Member
-	mates  []model.WaveMember
-	since  time.Time
+	a            *Activities
+	member       model.Member
+	waveMembers  []model.WaveMember
+	failingSince time.Time
 }
 
-func (p *electionGrace) refuse(evidence string, err error) (pollResult[Verdict], error) {
-	besideVoter := slices.ContainsFunc(p.mates, func(other model.WaveMember) bool { return other.IsVoter && other.Node == p.member.Node })
-	if !p.member.IsVoter() && !p.member.RebuildsBroker() && (err == nil || !besideVoter) {
-		return pollResult[Verdict]{done: true, value: Verdict{Refused: evidence}}, err
+func (g *electionGrace) refuseOrWait(evidence string, err error) (pollResult[Verdict], error) {
+	besideVoter := slices.ContainsFunc(g.waveMembers, func(other model.WaveMember) bool { return other.IsVoter && other.Node == g.member.Node })
+	if !g.member.IsVoter() && !g.member.RebuildsBroker() && (err == nil || !besideVoter) {
+		return pollResult[Verdict]{done: true, value: Verdict{Refusal: evidence}}, err
 	}
 	if err != nil {
 		evidence = err.Error()
 	}
-	if p.since.IsZero() {
-		p.since = p.a.Clock.Now()
+	if g.failingSince.IsZero() {
+		g.failingSince = g.a.Clock.Now()
 	}
-	if p.a.Clock.Since(p.since) >= 2*errorGracePeriod {
-		return done(Verdict{Refused: evidence})
+	if g.a.Clock.Since(g.failingSince) >= 2*errorGracePeriod {
+		return done(Verdict{Refusal: evidence})
 	}
 	return pollResult[Verdict]{waitReason: waitReason{waitingFor: "the other members to be caught up: " + evidence}}, err
 }
 
 // DeletePVCs deletes the pinned claims, on proof read here and now that the member is stopped and nothing is lost with them.
 func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
-	grace := electionGrace{a: a, member: member, mates: call.WaveMembers}
+	grace := electionGrace{a: a, member: member, waveMembers: call.WaveMembers}
 	// These outlast a look that loses the reply to a deletion, or fails between two.
-	var actedOn *upgrade.Proof
+	var lastProof *upgrade.Proof
 	var names []string
 	var begun bool
 	rehearsal := rehearser{a: a, call: call}
 	outcome, err := pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
-		foreseen, err := rehearsal.blockers(ctx)
+		rehearsalBlockers, err := rehearsal.blockers(ctx)
 		if err != nil {
 			return failed[Verdict](err)
 		}
@@ -104,29 +104,29 @@ func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Mem
 		}
 		pvcs := objects.UndeletedPVCs(member)
 		if begun = len(pvcs) < len(names); len(pvcs) == 0 {
-			return done(Verdict{Proof: actedOn})
+			return done(Verdict{Proof: lastProof})
 		}
 		// Another member may have moved since the taints were last updated, and this deletion frees the pod to follow it.
 		if _, err := a.refreshSeparations(ctx, call, []model.Member{member}); err != nil {
 			return failed[Verdict](err)
 		}
 		c := s.memberCase(call, member)
-		c.Snapshot.Objects, c.Rehearsal = objects, foreseen
+		c.Snapshot.Objects, c.Rehearsal = objects, rehearsalBlockers
 		c.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
 		switch objection, err := safety.MayDeletePVCs.Run(ctx, c); {
 		case err != nil:
-			return grace.refuse("", err)
+			return grace.refuseOrWait("", err)
 		case objection != nil && objection.MayBeElection:
-			return grace.refuse(objection.Refusal, nil)
+			return grace.refuseOrWait(objection.Refusal, nil)
 		case objection != nil:
-			return a.objected(member.String(), objection, nil)
+			return a.objectionResult(member.String(), objection, nil)
 		}
 		for _, pvc := range pvcs {
 			if name := fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID); !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
-		actedOn = a.proof("claim "+wording.Enumerate(names), c.Proof.Evidence)
+		lastProof = a.newProof("claim "+wording.Enumerate(names), c.Proof.Evidence)
 		for _, pvc := range pvcs {
 			if live := objects.PVC(member.Cluster.Namespace, pvc.Name); member.RebuildsBroker() {
 				err = a.Kube.DeletePVCWithData(ctx, call.Owner, live)
@@ -137,10 +137,10 @@ func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Mem
 				return failed[Verdict](err)
 			}
 		}
-		return done(Verdict{Proof: actedOn})
+		return done(Verdict{Proof: lastProof})
 	})
-	if outcome.Value.Refused != "" && begun {
-		outcome.Value.Proof = actedOn
+	if outcome.Value.Refusal != "" && begun {
+		outcome.Value.Proof = lastProof
 	}
 	return outcome, err
 }
@@ -158,10 +158,10 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 			}
 			return waitFor[Nothing](a.blockedBy(blockers...))
 		}
-		for _, pinned := range member.PVCs {
-			if pvc := objects.PVC(member.Cluster.Namespace, pinned.Name); pvc != nil && pvc.UID == pinned.UID {
-				by, err := a.awaitingPVC(ctx, objects, member, pvc)
-				return pollResult[Nothing]{waitReason: by}, err
+		for _, recorded := range member.PVCs {
+			if pvc := objects.PVC(member.Cluster.Namespace, recorded.Name); pvc != nil && pvc.UID == recorded.UID {
+				reason, err := a.awaitingPVC(ctx, objects, member, pvc)
+				return pollResult[Nothing]{waitReason: reason}, err
 			}
 		}
 		keepsDisk := func(localPod model.NodeLocalPod) bool {
@@ -184,7 +184,7 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 		if member.IsScaledDown() {
 			return done(Nothing{})
 		}
-		return doneUnless(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.access(call.Owner), member))
+		return doneUnless(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member))
 	})
 }
 
@@ -202,14 +202,14 @@ func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects,
 	if len(finished) > 0 {
 		return a.evict(ctx, finished)
 	}
-	by := a.expecting(member.String(), "%s", what)
-	by.blockers[0].Fix = fmt.Sprintf("Find out what holds it with `kubectl -n %s describe pvc %s`. Decant goes on once it has gone.", pvc.Namespace, pvc.Name)
-	return by, nil
+	reason := a.expecting(member.String(), "%s", what)
+	reason.blockers[0].Fix = fmt.Sprintf("Find out what holds it with `kubectl -n %s describe pvc %s`. Decant goes on once it has gone.", pvc.Namespace, pvc.Name)
+	return reason, nil
 }
 
-// unstick deletes a replacement pod that cannot start as it should. It may need to be created again to get its PVCs, one that
+// deleteStuckPod deletes a replacement pod that cannot start as it should. It may need to be created again to get its PVCs, one that
 // tolerates the cordon would take its new PVC to the cordoned node, and one that a webhook pinned to that node can go nowhere else.
-func (a *Activities) unstick(ctx context.Context, objects inventory.Objects, member model.Member) error {
+func (a *Activities) deleteStuckPod(ctx context.Context, objects inventory.Objects, member model.Member) error {
 	if pod := a.stuckPod(objects, member); pod != nil {
 		return a.Kube.DeleteUnscheduled(ctx, pod)
 	}

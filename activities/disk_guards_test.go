@@ -14,150 +14,150 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func deleteClaims(s *scene) string { return perform(s, s.DeletePVCs, s.member) }
+func deletePVCs(f *fixture) string { return runActivity(f, f.DeletePVCs, f.member) }
 
-// stoppedBefore has the member's pod deleted just before a step, after whatever else has changed.
-func stoppedBefore(step func(*scene) string) func(*scene) string {
-	return func(s *scene) string {
-		if s.kube.Pod(streaming, s.member.Pod).UID == s.member.PodUID {
-			s.recreate()
+// afterStoppingPod has the member's pod deleted just before a step, after whatever else has changed.
+func afterStoppingPod(step func(*fixture) string) func(*fixture) string {
+	return func(f *fixture) string {
+		if f.kube.Pod(streaming, f.member.Pod).UID == f.member.PodUID {
+			f.recreatePod()
 		}
-		return step(s)
+		return step(f)
 	}
 }
 
-// runAgain leaves the member in a new pod on its disk.
-func runAgain(s *scene) {
-	s.recreate()
-	s.uncordon()
-	s.until(func() bool { return s.kube.Pod(streaming, s.member.Pod).Spec.NodeName != "" })
+// restartOnOldDisk leaves the member in a new pod on its disk.
+func restartOnOldDisk(f *fixture) {
+	f.recreatePod()
+	f.uncordon()
+	f.elapseUntil(func() bool { return f.kube.Pod(streaming, f.member.Pod).Spec.NodeName != "" })
 }
 
-func aboutToRunAgain(s *scene) {
-	s.recreate()
-	require.NoError(s.t, s.Kube.TolerateCordon(s.ctx, s.kube.Pod(streaming, s.member.Pod)))
+func tolerateCordon(f *fixture) {
+	f.recreatePod()
+	require.NoError(f.t, f.Kube.TolerateCordon(f.ctx, f.kube.Pod(streaming, f.member.Pod)))
 }
 
-func TestAMovedBrokerIsOutOnlyOnceItIsStoppedFencedAndEmpty(t *testing.T) {
-	step := stoppedBefore(func(s *scene) string { return perform(s, s.AwaitFenced, s.member) })
-	trial{system: brokers.Kafka, prepare: emptied, step: step, effects: []any{proven}, obstacle: map[string]obstacle{
-		"it has received a replica":    {"is assigned", newTopic},
-		"its pod is on the node again": {"running again", runAgain},
-		"its process outlives its pod": {"to be fenced", (*scene).outlivePod},
-		"the brokers do not answer":    brokersSilent,
-	}}.run(t)
+func TestAwaitFencedRequiresAStoppedFencedAndEmptyBroker(t *testing.T) {
+	step := afterStoppingPod(func(f *fixture) string { return runActivity(f, f.AwaitFenced, f.member) })
+	guardTest{system: brokers.Kafka, prepare: prepareEmptiedBroker, run: step, effects: []any{returnsProof}, unsafeCases: map[string]unsafeCase{
+		"it has received a replica":    {"is assigned", addLateTopic},
+		"its pod is on the node again": {"running again", restartOnOldDisk},
+		"its process outlives its pod": {"to be fenced", (*fixture).forceDeleteRunningPod},
+		"the brokers do not answer":    brokersUnreachable,
+	}}.test(t)
 }
 
-func TestAMovedBrokersClaimIsDeletedOnlyOnProof(t *testing.T) {
-	trial{system: brokers.Kafka, prepare: emptied, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCDeleted, proven}, obstacle: map[string]obstacle{
-		"it has received a replica":    {"is assigned", newTopic},
-		"its pod is on the node again": {"running again", runAgain},
-		"its pod has been let back":    {"running again", aboutToRunAgain},
-		"its process outlives its pod": {"not proven empty and stopped", (*scene).outlivePod},
-		"the claim is a replacement":   {`"done":true`, otherClaim},
-		"its pool still has it":        {"in its pool again", func(s *scene) { s.member.Pool, s.member.DiskAction = "brokers", upgrade.FateReplace }},
-		"the brokers do not answer":    brokersSilent,
+func TestAnEmptiedBrokersPVCIsDeletedOnlyOnProof(t *testing.T) {
+	guardTest{system: brokers.Kafka, prepare: prepareEmptiedBroker, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCDeleted, returnsProof}, unsafeCases: map[string]unsafeCase{
+		"it has received a replica":    {"is assigned", addLateTopic},
+		"its pod is on the node again": {"running again", restartOnOldDisk},
+		"its pod has been let back":    {"running again", tolerateCordon},
+		"its process outlives its pod": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
+		"the claim is a replacement":   {`"done":true`, replacePVC},
+		"its pool still has it":        {"in its pool again", func(f *fixture) { f.member.Pool, f.member.DiskAction = "brokers", upgrade.FateReplace }},
+		"the brokers do not answer":    brokersUnreachable,
 		"another node is down":         anotherNodeDown,
-		"the lock is gone":             unlocked,
-	}}.run(t)
+		"the lock is gone":             lockLost,
+	}}.test(t)
 }
 
-func TestAFullClaimIsDeletedOnlyWithEnoughCopiesElsewhere(t *testing.T) {
+func TestAPVCWithReplicasIsDeletedOnlyWithEnoughCopiesElsewhere(t *testing.T) {
 	for _, system := range []brokers.Kind{brokers.Kafka, brokers.Redpanda} {
-		t.Run(string(system), trial{system: system, prepare: toRebuild, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCChanged, kubernetes.PVCDeleted, proven}, obstacle: map[string]obstacle{
-			"it has an only copy":          {"the only copy", func(s *scene) { s.addTopic("sole", 1) }},
-			"its process outlives its pod": {"not proven empty and stopped", (*scene).outlivePod},
+		t.Run(string(system), guardTest{system: system, prepare: prepareRebuild, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCChanged, kubernetes.PVCDeleted, returnsProof}, unsafeCases: map[string]unsafeCase{
+			"it has an only copy":          {"the only copy", func(f *fixture) { f.addTopic("sole", 1) }},
+			"its process outlives its pod": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
 			"another node is down":         {"another broker is down", anotherNodeDown.change},
-			"the brokers do not answer":    brokersSilent,
-		}}.run)
+			"the brokers do not answer":    brokersUnreachable,
+		}}.test)
 	}
 }
 
-func TestTheClaimOfABrokerWithNoIDIsDeletedOnlyIfAllMembersAreElsewhere(t *testing.T) {
-	prepare := func(s *scene) {
-		emptied(s)
-		s.member.Unregistered = true
+func TestAnUnregisteredBrokersPVCIsDeletedOnlyIfAllBrokersRunElsewhere(t *testing.T) {
+	prepare := func(f *fixture) {
+		prepareEmptiedBroker(f)
+		f.member.Unregistered = true
 	}
-	trial{system: brokers.Kafka, prepare: prepare, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCDeleted}, obstacle: map[string]obstacle{
-		"a member is at its address": {"may be broker-0", (*scene).outlivePod},
-		"the cluster is unhealthy":   {"unhealthy", func(s *scene) { s.lag("broker-1") }},
-	}}.run(t)
+	guardTest{system: brokers.Kafka, prepare: prepare, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCDeleted}, unsafeCases: map[string]unsafeCase{
+		"a member is at its address": {"may be broker-0", (*fixture).forceDeleteRunningPod},
+		"the cluster is unhealthy":   {"unhealthy", func(f *fixture) { f.makeLag("broker-1") }},
+	}}.test(t)
 }
 
-func TestWhateverKeepsADiskVoidsADeletionThatIsOnItsWay(t *testing.T) {
+func TestEveryStepThatKeepsADiskFencesAnInFlightDeletion(t *testing.T) {
 	for name, c := range map[string]struct {
-		step   func(*scene) string
+		step   func(*fixture) string
 		voided bool
 	}{
-		"a step that keeps nothing": {step: func(s *scene) string { return perform(s, s.AwaitGate, Nothing{}) }},
-		"Recall": {func(s *scene) string {
-			return perform(s, s.Recommission, RecommissionInput{Member: s.member, MayBeDeleting: true})
+		"a step that keeps nothing": {step: func(f *fixture) string { return runActivity(f, f.AwaitGate, Nothing{}) }},
+		"Recall": {func(f *fixture) string {
+			return runActivity(f, f.Recommission, RecommissionInput{Member: f.member, MayBeDeleting: true})
 		}, true},
-		"ScaleBack": {func(s *scene) string { return perform(s, s.UndoScaleDown, s.member) }, true},
-		"Rescind": {func(s *scene) string {
-			return perform(s, s.CancelMoves, MoveCancellation{Cluster: s.cluster, Nodes: []string{"old-0"}})
+		"ScaleBack": {func(f *fixture) string { return runActivity(f, f.UndoScaleDown, f.member) }, true},
+		"Rescind": {func(f *fixture) string {
+			return runActivity(f, f.CancelMoves, MoveCancellation{Cluster: f.cluster, Nodes: []string{"old-0"}})
 		}, true},
-		"tending": {tendMember, true},
+		"tending": {keepMemberScheduled, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-				emptied(s)
-				s.recreate()
-				asRead := s.kube.PVC(streaming, s.member.PVCs[0].Name)
-				require.Contains(s.t, c.step(s), `"done":true`)
-				assert.Equal(s.t, c.voided, apierrors.IsConflict(s.Kube.DeletePVC(s.ctx, asRead)))
+			withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+				prepareEmptiedBroker(f)
+				f.recreatePod()
+				asRead := f.kube.PVC(streaming, f.member.PVCs[0].Name)
+				require.Contains(f.t, c.step(f), `"done":true`)
+				assert.Equal(f.t, c.voided, apierrors.IsConflict(f.Kube.DeletePVC(f.ctx, asRead)))
 			})
 		})
 	}
 }
 
-func TestARecallIsTooLateOnceTheClaimIsDeleted(t *testing.T) {
-	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-		emptied(s)
-		retreat := RecommissionInput{Member: s.member, MayBeDeleting: true}
-		assert.JSONEq(s.t, `{"done":true}`, perform(s, s.Recommission, retreat))
-		s.kube.DeletePVC(streaming, s.member.PVCs[0].Name)
-		assert.JSONEq(s.t, `{"done":true,"value":true}`, perform(s, s.Recommission, retreat))
+func TestARecommissionIsTooLateOnceThePVCIsDeleted(t *testing.T) {
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		prepareEmptiedBroker(f)
+		in := RecommissionInput{Member: f.member, MayBeDeleting: true}
+		assert.JSONEq(f.t, `{"done":true}`, runActivity(f, f.Recommission, in))
+		f.kube.DeletePVC(streaming, f.member.PVCs[0].Name)
+		assert.JSONEq(f.t, `{"done":true,"value":true}`, runActivity(f, f.Recommission, in))
 	})
 }
 
-func tendMember(s *scene) string {
-	s.call.KeepScheduled = []model.NodeLocalPod{s.member.AsNodeLocalPod()}
-	return perform(s, s.AwaitGate, Nothing{})
+func keepMemberScheduled(f *fixture) string {
+	f.call.KeepScheduled = []model.NodeLocalPod{f.member.AsNodeLocalPod()}
+	return runActivity(f, f.AwaitGate, Nothing{})
 }
 
-func TestOnlyThePinnedMemberIsLetBackAndOnlyWhileItIsToRun(t *testing.T) {
-	prepare := func(s *scene) {
-		s.pin("broker-0", upgrade.FateMove)
-		s.recreate()
+func TestOnlyARecordedMemberThatShouldRunToleratesTheCordon(t *testing.T) {
+	prepare := func(f *fixture) {
+		f.recordMember("broker-0", upgrade.FateMove)
+		f.recreatePod()
 	}
-	trial{system: brokers.Kafka, prepare: prepare, step: tendMember, effects: []any{kubernetes.PodChanged}, obstacle: map[string]obstacle{
-		"Decant has stopped it": {"", func(s *scene) {
-			require.NoError(s.t, s.Kube.SetStage(s.ctx, s.call.Owner, s.machine, kube.StageStopping))
+	guardTest{system: brokers.Kafka, prepare: prepare, run: keepMemberScheduled, effects: []any{kubernetes.PodChanged}, unsafeCases: map[string]unsafeCase{
+		"Decant has stopped it": {"", func(f *fixture) {
+			require.NoError(f.t, f.Kube.SetStage(f.ctx, f.call.Owner, f.machine, kube.StageStopping))
 		}},
-		"the node is a replacement":  {"", func(s *scene) { s.member.NodeUID = "earlier" }},
-		"the claim is a replacement": {"", otherClaim},
-		"the pod does not mount the pinned claim": {"", func(s *scene) {
-			other := s.kube.PVC(streaming, "datadir-broker-1")
-			s.member.PVCs = []model.PVC{{Name: other.Name, UID: other.UID}}
+		"the node is a replacement":  {"", func(f *fixture) { f.member.NodeUID = "earlier" }},
+		"the claim is a replacement": {"", replacePVC},
+		"the pod does not mount the pinned claim": {"", func(f *fixture) {
+			other := f.kube.PVC(streaming, "datadir-broker-1")
+			f.member.PVCs = []model.PVC{{Name: other.Name, UID: other.UID}}
 		}},
-		"the claim is deleted meanwhile": {"", func(s *scene) {
-			s.cue, s.meanwhile = "get claim", func() { s.kube.DeletePVC(streaming, s.member.PVCs[0].Name) }
+		"the claim is deleted meanwhile": {"", func(f *fixture) {
+			f.hookOn, f.hook = "get claim", func() { f.kube.DeletePVC(streaming, f.member.PVCs[0].Name) }
 		}},
-	}}.run(t)
+	}}.test(t)
 }
 
-func TestAQueuedUpgradeLetsNoPodBackOntoANodeThatAnotherHolds(t *testing.T) {
-	prepare := func(s *scene) {
-		s.pin("broker-0", upgrade.FateMove)
-		s.recreate()
-		require.NoError(s.t, s.Kube.DisownCordon(s.ctx, s.machine))
-		require.NoError(s.t, s.Kube.ReleaseNodes(s.ctx, s.call.Owner))
+func TestAQueuedUpgradeSchedulesNoPodOnANodeThatAnotherHasLocked(t *testing.T) {
+	prepare := func(f *fixture) {
+		f.recordMember("broker-0", upgrade.FateMove)
+		f.recreatePod()
+		require.NoError(f.t, f.Kube.DisownCordon(f.ctx, f.machine))
+		require.NoError(f.t, f.Kube.ReleaseNodes(f.ctx, f.call.Owner))
 	}
-	step := func(s *scene) string { return perform(s, s.AwaitUncordon, TriggerNode{Machine: s.machine}) }
-	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.PodChanged}, obstacle: map[string]obstacle{
-		"the other takes it meanwhile": {"an uncordon", func(s *scene) {
-			s.cue, s.meanwhile = "list pod", func() { s.kube.Annotate("old-0", "decant/upgrade", "theirs") }
+	step := func(f *fixture) string { return runActivity(f, f.AwaitUncordon, TriggerNode{Machine: f.machine}) }
+	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.PodChanged}, unsafeCases: map[string]unsafeCase{
+		"the other takes it meanwhile": {"an uncordon", func(f *fixture) {
+			f.hookOn, f.hook = "list pod", func() { f.kube.Annotate("old-0", "decant/upgrade", "theirs") }
 		}},
-	}}.run(t)
+	}}.test(t)
 }

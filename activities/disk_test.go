@@ -15,7 +15,7 @@ import (
 )
 
 // A cluster that has lost its quorum answers nothing, and the voter that was stopped beside the broker is what it lacks.
-func TestAFailingProofBringsAStoppedVoterBack(t *testing.T) {
+func TestAProofThatKeepsFailingRestartsAStoppedVoter(t *testing.T) {
 	silence := errors.New("no leader")
 	for name, c := range map[string]struct {
 		member     model.Member
@@ -33,10 +33,10 @@ func TestAFailingProofBringsAStoppedVoterBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			clock := clocktesting.NewFakeClock(time.Now())
 			c.member.Node = "old-0"
-			grace := electionGrace{a: &Activities{Clock: clock}, member: c.member, mates: []model.WaveMember{{Node: c.voterOn, IsVoter: true}}}
+			grace := electionGrace{a: &Activities{Clock: clock}, member: c.member, waveMembers: []model.WaveMember{{Node: c.voterOn, IsVoter: true}}}
 			refused := func() bool {
-				found, err := grace.refuse("why", c.err)
-				return err == nil && found.done && found.value.Refused != ""
+				found, err := grace.refuseOrWait("why", c.err)
+				return err == nil && found.done && found.value.Refusal != ""
 			}
 			require.Equal(t, c.atOnce, refused())
 			clock.Step(2 * errorGracePeriod)
@@ -47,7 +47,7 @@ func TestAFailingProofBringsAStoppedVoterBack(t *testing.T) {
 
 func TestOnlyAReplacementPodThatCannotStartIsDeleted(t *testing.T) {
 	member := model.Member{Cluster: model.ClusterRef{Namespace: streaming}, Pod: "broker-0", Node: "old-0", PVCs: []model.PVC{{Name: "data", UID: "old"}}}
-	newClaim := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data", UID: "new"}}
+	newPVC := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data", UID: "new"}}
 	for name, c := range map[string]struct {
 		node     string
 		claims   []corev1.PersistentVolumeClaim
@@ -55,10 +55,10 @@ func TestOnlyAReplacementPodThatCannotStartIsDeleted(t *testing.T) {
 		pinnedTo string
 	}{
 		"it has no claim":                              {deleted: true},
-		"it has a new claim":                           {claims: []corev1.PersistentVolumeClaim{newClaim}},
+		"it has a new claim":                           {claims: []corev1.PersistentVolumeClaim{newPVC}},
 		"it has found a node":                          {node: "old-1"},
-		"a webhook pinned it to the old volume's node": {claims: []corev1.PersistentVolumeClaim{newClaim}, pinnedTo: "old-0", deleted: true},
-		"a webhook pinned it to the new volume's node": {claims: []corev1.PersistentVolumeClaim{newClaim}, pinnedTo: "new-0"},
+		"a webhook pinned it to the old volume's node": {claims: []corev1.PersistentVolumeClaim{newPVC}, pinnedTo: "old-0", deleted: true},
+		"a webhook pinned it to the new volume's node": {claims: []corev1.PersistentVolumeClaim{newPVC}, pinnedTo: "new-0"},
 	} {
 		pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: member.Pod}, Spec: corev1.PodSpec{NodeName: c.node}}
 		if c.pinnedTo != "" {
@@ -66,8 +66,8 @@ func TestOnlyAReplacementPodThatCannotStartIsDeleted(t *testing.T) {
 				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{c.pinnedTo}}}}},
 			}}}
 		}
-		a := amongRivals(t, &pod)
-		require.NoError(t, a.unstick(t.Context(), inventory.Objects{Pods: []corev1.Pod{pod}, PVCs: c.claims}, member))
+		a := newActivities(t, &pod)
+		require.NoError(t, a.deleteStuckPod(t.Context(), inventory.Objects{Pods: []corev1.Pod{pod}, PVCs: c.claims}, member))
 		left, err := a.Kube.Pods(t.Context(), streaming)
 		require.NoError(t, err)
 		require.Equal(t, c.deleted, len(left) == 0, name)

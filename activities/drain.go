@@ -45,8 +45,8 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 			return failed[bool](err)
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
-		drain := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.Kept), in.Allow)
-		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.Kept), drain.Blockers...); len(blockers) > 0 {
+		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.Kept), in.Allow)
+		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.Kept), drainPlan.Blockers...); len(blockers) > 0 {
 			// The node's own pods do not show a Pending member whose disk is there, which is then the real cause.
 			around, err := a.snapshotAround(ctx, kube.Scope{Node: node.Name})
 			if unplanned := membership.CheckExpectedMembers(around, node, in.Kept); len(unplanned) > 0 {
@@ -56,16 +56,16 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		}
 		if original == nil {
 			original = map[types.UID]bool{}
-			for _, pod := range drain.Evict {
+			for _, pod := range drainPlan.Evict {
 				original[pod.UID] = true
 			}
 		}
 		// A pod that tolerates the cordon is evicted once, and not each time it comes back.
-		pods := slices.DeleteFunc(drain.Evict, func(pod *corev1.Pod) bool {
+		pods := slices.DeleteFunc(drainPlan.Evict, func(pod *corev1.Pod) bool {
 			return !original[pod.UID] && inventory.Tolerates(&pod.Spec, inventory.CordonTaint)
 		})
-		if len(pods) == 0 && len(drain.Helpers) > 0 && inventory.NodeReady(node) {
-			return waitFor[bool](a.expecting(inventory.NameOf(drain.Helpers[0]), "pod %s to finish with its volume", inventory.NameOf(drain.Helpers[0])))
+		if len(pods) == 0 && len(drainPlan.VolumeHelpers) > 0 && inventory.NodeReady(node) {
+			return waitFor[bool](a.expecting(inventory.NameOf(drainPlan.VolumeHelpers[0]), "pod %s to finish with its volume", inventory.NameOf(drainPlan.VolumeHelpers[0])))
 		}
 		if len(pods) == 0 {
 			return done(true)
@@ -74,10 +74,10 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 			return failed[bool](err)
 		}
 		if !inventory.NodeReady(node) {
-			return a.drainDead(ctx, call, node, pods)
+			return a.drainDownNode(ctx, call, node, pods)
 		}
-		by, err := a.evict(ctx, pods)
-		return pollResult[bool]{waitReason: by}, err
+		reason, err := a.evict(ctx, pods)
+		return pollResult[bool]{waitReason: reason}, err
 	})
 }
 
@@ -85,7 +85,7 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitReason, error) {
 	refusals, err := drain.Evict(ctx, a.Kube, pods)
 	if len(refusals.Blockers) > 0 {
-		return a.refusedEvictions(refusals), nil
+		return a.awaitingEvictions(refusals), nil
 	}
 	var reason waitReason
 	var names []string
@@ -101,11 +101,11 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitReason,
 	return reason, err
 }
 
-// refusedEvictions blocks sooner if a refusal will not end by itself.
-func (a *Activities) refusedEvictions(refusals drain.Refusals) waitReason {
+// awaitingEvictions blocks sooner if a refusal will not end by itself.
+func (a *Activities) awaitingEvictions(refusals drain.Refusals) waitReason {
 	first := refusals.Blockers[0]
 	reason := waitReason{waitingFor: fmt.Sprintf("leave to evict %s (%s)", first.Subject, first.Message), blockers: refusals.Blockers, gracePeriod: a.StallAfter}
-	if refusals.Lasting {
+	if refusals.Permanent {
 		reason.gracePeriod = min(a.StallAfter, errorGracePeriod)
 	}
 	return reason

@@ -17,10 +17,10 @@ func TestADrainWaitsForThePodThatErasesAVolume(t *testing.T) {
 	}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-1", UID: "ready"}}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	a, in := amongRivals(t, helper, node), DrainTarget{Machine: model.MachineOf(node)}
-	require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{node.Name}}).Done)
-	require.True(t, asShielder(t, a.Cordon, in.Machine).Done)
-	require.Contains(t, asShielder(t, a.Drain, in).Wait.WaitingFor, helper.Name+" to finish")
+	a, in := newActivities(t, helper, node), DrainTarget{Machine: model.MachineOf(node)}
+	require.True(t, runAsOwner(t, a.AcquireLocks, LockTargets{Nodes: []string{node.Name}}).Done)
+	require.True(t, runAsOwner(t, a.Cordon, in.Machine).Done)
+	require.Contains(t, runAsOwner(t, a.Drain, in).Wait.WaitingFor, helper.Name+" to finish")
 	require.NoError(t, a.Kube.DeletePod(t.Context(), helper))
-	require.True(t, asShielder(t, a.Drain, in).Done)
+	require.True(t, runAsOwner(t, a.Drain, in).Done)
 }

@@ -21,34 +21,34 @@ type eventQuoter struct {
 	readAt   time.Time
 }
 
-func (q *eventQuoter) add(ctx context.Context, by waitReason) waitReason {
+func (q *eventQuoter) addEvents(ctx context.Context, reason waitReason) waitReason {
 	if q.a.Clock.Since(q.readAt) >= min(errorGracePeriod, q.a.StallAfter) {
 		q.warnings, q.readAt = map[string]kube.Warnings{}, q.a.Clock.Now()
 	}
-	by.blockers = slices.Clone(by.blockers)
-	for i := range by.blockers {
-		blocker := &by.blockers[i]
+	reason.blockers = slices.Clone(reason.blockers)
+	for i := range reason.blockers {
+		blocker := &reason.blockers[i]
 		namespace, name := path.Split(blocker.Subject)
 		namespace = strings.TrimSuffix(namespace, "/")
 		if blocker.Reason != upgrade.ReasonOverdue || len(validation.IsDNS1123Subdomain(name)) > 0 {
 			continue
 		}
-		warnings := q.about(ctx, namespace, name)
+		warnings := q.warningsAbout(ctx, namespace, name)
 		if len(warnings.Quotes) == 0 {
 			continue
 		}
 		quote := "Kubernetes says: " + strings.Join(warnings.Quotes, "; ")
-		blocker.Message, by.waitingFor = blocker.Message+". "+quote, by.waitingFor+". "+quote
+		blocker.Message, reason.waitingFor = blocker.Message+". "+quote, reason.waitingFor+". "+quote
 		if warnings.CreationFailing { // waiting longer will not help
 			blocker.Reason, blocker.Message, blocker.Fix = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote, "Fix what Kubernetes names. The controller keeps trying, at intervals that grow to 16 minutes."
-			by.gracePeriod = min(by.gracePeriod, errorGracePeriod)
+			reason.gracePeriod = min(reason.gracePeriod, errorGracePeriod)
 		}
 	}
-	return by
+	return reason
 }
 
-// about takes a failure for no warning, since the wait has its own words in any case.
-func (q *eventQuoter) about(ctx context.Context, namespace, name string) kube.Warnings {
+// warningsAbout takes a failure for no warning, since the wait has its own words in any case.
+func (q *eventQuoter) warningsAbout(ctx context.Context, namespace, name string) kube.Warnings {
 	warnings, read := q.warnings[namespace+"/"+name]
 	if !read {
 		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)

@@ -19,12 +19,12 @@ func (a *Activities) AwaitInFlightWrites(ctx context.Context, call Call, unanswe
 	// The time is another machine's, whose clock may be ahead.
 	over := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(unansweredAt)))
 	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) {
-		return pollResult[Nothing]{done: !a.Clock.Now().Before(over), waitReason: a.inFlightWriteWait()}, nil
+		return pollResult[Nothing]{done: !a.Clock.Now().Before(over), waitReason: a.awaitingInFlightWrite()}, nil
 	})
 }
 
-func (a *Activities) inFlightWriteWait() waitReason {
-	return waitReason{waitingFor: fmt.Sprintf("a write that got no answer to arrive or be dropped, at most %s", a.LateWriteLimit), announced: true}
+func (a *Activities) awaitingInFlightWrite() waitReason {
+	return waitReason{waitingFor: fmt.Sprintf("a write that got no answer to arrive or be dropped, at most %s", a.LateWriteLimit), alwaysReported: true}
 }
 
 // newFence gives an attempt its fence. Every write then needs Temporal to confirm that this attempt is the current
@@ -62,8 +62,8 @@ func writeToProvider(ctx context.Context, name string, write func() error) error
 	return providerError(name, err)
 }
 
-// withDoubt puts the doubt into an error that ends the activity, since Temporal then drops the outcome.
-func withDoubt(err error, unansweredAt time.Time) error {
+// withUnansweredWrite puts the doubt into an error that ends the activity, since Temporal then drops the outcome.
+func withUnansweredWrite(err error, unansweredAt time.Time) error {
 	last := Outcome[Nothing]{UnansweredAt: unansweredAt}
 	if errors.Is(err, context.Canceled) {
 		return temporal.NewCanceledError(last)

@@ -14,22 +14,22 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestAWriteInDoubtIsOutwaitedForWhatIsLeftOfTheLimit(t *testing.T) {
+func TestAnUnansweredWriteIsAwaitedForTheRestOfTheLimit(t *testing.T) {
 	started := time.Unix(1e9, 0)
 	for age, wait := range map[time.Duration]time.Duration{0: time.Minute, 40 * time.Second: 20 * time.Second, time.Hour: 0, -time.Hour: time.Minute} {
 		ctx, _ := activityContext(t)
 		a := &Activities{Clock: &skippingClock{now: started}, PollInterval: time.Second, LateWriteLimit: time.Minute}
-		outcome, err := a.AwaitInFlightWrites(ctx, Call{Seen: upgrade.Wait{WaitingFor: a.inFlightWriteWait().waitingFor}}, started.Add(-age))
+		outcome, err := a.AwaitInFlightWrites(ctx, Call{LastReport: upgrade.Wait{WaitingFor: a.awaitingInFlightWrite().waitingFor}}, started.Add(-age))
 		require.NoError(t, err)
 		assert.True(t, outcome.Done)
 		assert.Equal(t, wait, a.Clock.Since(started).Truncate(a.PollInterval), "a doubt from %s ago", age)
 	}
 }
 
-func TestAStepThatFailsStillTellsOfItsDoubt(t *testing.T) {
+func TestAStepThatFailsStillReportsItsUnansweredWrite(t *testing.T) {
 	ctx, _ := activityContext(t)
 	a := &Activities{Clock: &skippingClock{now: time.Unix(1e9, 0)}}
-	_, err := a.write(ctx, Call{}, func(ctx context.Context) error {
+	_, err := a.pollWrite(ctx, Call{}, func(ctx context.Context) error {
 		fence.RecordUnanswered(ctx)
 		return &kube.LockedError{Subject: "node old-0", Holder: "rival"}
 	})

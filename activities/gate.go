@@ -20,39 +20,39 @@ type Gate struct {
 	Alerts []string `json:"alerts,omitempty"`
 }
 
-// closedGate is the error of a step that may not act yet.
-type closedGate struct{ waitReason }
+// waitError is the error of a step that may not act yet.
+type waitError struct{ waitReason }
 
-func (c *closedGate) Error() string { return "waiting for " + c.waitingFor }
+func (c *waitError) Error() string { return "waiting for " + c.waitingFor }
 
-func closedBy(blocker upgrade.Blocker) error {
-	return &closedGate{waitReason{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}}
+func gateClosedBy(blocker upgrade.Blocker) error {
+	return &waitError{waitReason{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}}
 }
 
 // requireOpenGate returns nil only if the gate is open now.
 func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 	if gate.Paused {
-		return &closedGate{waitReason{waitingFor: "a resume"}}
+		return &waitError{waitReason{waitingFor: "a resume"}}
 	}
 	schedule, err := window.Parse(gate.Windows, gate.TimeZone)
 	if err != nil {
-		return closedBy(upgrade.Blocker{Reason: upgrade.ReasonWindow, Subject: "the maintenance window", Message: err.Error(), Fix: "Abort, and start again."})
+		return gateClosedBy(upgrade.Blocker{Reason: upgrade.ReasonWindow, Subject: "the maintenance window", Message: err.Error(), Fix: "Abort, and start again."})
 	}
 	if now := a.Clock.Now(); !schedule.IsOpen(now) {
-		return closedBy(upgrade.Blocker{
+		return gateClosedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonWindow, Subject: "the maintenance window",
 			Message: "it is closed until " + schedule.NextOpen(now).Format("Mon 2 Jan 15:04 MST"), Fix: "Nothing: the upgrade goes on when it opens.",
 		})
 	}
 	for _, name := range gate.Alerts {
-		if blocker, closed := a.askGate(ctx, name); closed {
-			return closedBy(blocker)
+		if blocker, closed := a.checkAlerts(ctx, name); closed {
+			return gateClosedBy(blocker)
 		}
 	}
 	return nil
 }
 
-func (a *Activities) askGate(ctx context.Context, name string) (upgrade.Blocker, bool) {
+func (a *Activities) checkAlerts(ctx context.Context, name string) (upgrade.Blocker, bool) {
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonGate, Subject: "gate " + name, Fix: "Check Prometheus, and the gate's entry in the worker's configuration. Decant keeps asking."}
 	gate, known := a.Gates[name]
 	if !known {
@@ -82,15 +82,15 @@ func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []s
 		notes = append(notes, fmt.Sprintf("Disruptive steps start only within %s, which the estimate leaves out. The next chance is %s.", schedule, schedule.NextOpen(a.Clock.Now()).Format(time.RFC1123)))
 	}
 	for _, name := range request.Gates {
-		if blocker, closed := a.askGate(ctx, name); closed {
+		if blocker, closed := a.checkAlerts(ctx, name); closed {
 			notes = append(notes, fmt.Sprintf("The upgrade would wait at %s.", blocker))
 		}
 	}
 	return notes
 }
 
-// write is until for one change to Kubernetes.
-func (a *Activities) write(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
+// pollWrite is until for one change to Kubernetes.
+func (a *Activities) pollWrite(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)

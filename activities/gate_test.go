@@ -22,13 +22,13 @@ func (g fixedGate) Firing(context.Context) ([]string, error) { return g.firing, 
 // fridayNight is 22:30 in Berlin.
 var fridayNight = time.Date(2026, 1, 2, 21, 30, 0, 0, time.UTC)
 
-func gated() *Activities {
+func activitiesWithGates() *Activities {
 	return &Activities{Clock: &skippingClock{now: fridayNight}, Gates: map[string]gate.Gate{
 		"quiet": fixedGate{}, "paging": fixedGate{firing: []string{"DiskFull"}}, "silent": fixedGate{err: errors.New("timed out")},
 	}}
 }
 
-func TestWhetherAStepMayPass(t *testing.T) {
+func TestWhenTheGateIsOpen(t *testing.T) {
 	nights := []string{"Mon-Fri 22:00-06:00"}
 	for name, c := range map[string]struct {
 		gate   Gate
@@ -44,12 +44,12 @@ func TestWhetherAStepMayPass(t *testing.T) {
 		"this worker lacks the gate": {Gate{Alerts: []string{"other"}}, upgrade.ReasonGate, "not in this worker's configuration"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			err := gated().requireOpenGate(t.Context(), c.gate)
+			err := activitiesWithGates().requireOpenGate(t.Context(), c.gate)
 			if c.reason == "" {
 				require.NoError(t, err)
 				return
 			}
-			var closed *closedGate
+			var closed *waitError
 			require.ErrorAs(t, err, &closed)
 			require.Len(t, closed.blockers, 1)
 			require.Equal(t, c.reason, closed.blockers[0].Reason)
@@ -58,9 +58,9 @@ func TestWhetherAStepMayPass(t *testing.T) {
 	}
 }
 
-func TestAPauseHoldsAStepWithoutBlockingIt(t *testing.T) {
-	var closed *closedGate
-	require.ErrorAs(t, gated().requireOpenGate(t.Context(), Gate{Paused: true, Alerts: []string{"paging"}}), &closed)
+func TestAPauseMakesAStepWaitWithoutABlocker(t *testing.T) {
+	var closed *waitError
+	require.ErrorAs(t, activitiesWithGates().requireOpenGate(t.Context(), Gate{Paused: true, Alerts: []string{"paging"}}), &closed)
 	require.Equal(t, waitReason{waitingFor: "a resume"}, closed.waitReason)
 }
 
@@ -74,15 +74,15 @@ func TestAClosedWindowIsReportedAtOnceAndClearsByItself(t *testing.T) {
 	require.Zero(t, lasted)
 	require.Equal(t, upgrade.ReasonWindow, outcome.Wait.Blockers[0].Reason)
 
-	call.Seen = outcome.Wait
+	call.LastReport = outcome.Wait
 	outcome, lasted, err = runWait(t, call, atGate)
 	require.NoError(t, err)
 	require.True(t, outcome.Done)
 	require.Equal(t, 13*time.Minute+20*time.Second, lasted, "the wait begins on a Sunday at 01:46:40")
 }
 
-func TestAPlanTellsOfAGateThatIsClosedNow(t *testing.T) {
-	notes := gated().gateNotes(t.Context(), upgrade.Request{Windows: []string{"Sat 01:00-02:00"}, TimeZone: "UTC", Gates: []string{"quiet", "paging"}})
+func TestAPlanNotesAGateThatIsClosed(t *testing.T) {
+	notes := activitiesWithGates().gateNotes(t.Context(), upgrade.Request{Windows: []string{"Sat 01:00-02:00"}, TimeZone: "UTC", Gates: []string{"quiet", "paging"}})
 	require.Len(t, notes, 2)
 	require.Contains(t, notes[0], "Sat, 03 Jan 2026 01:00:00 UTC")
 	require.Contains(t, notes[1], "gate paging: alerts are firing: DiskFull")

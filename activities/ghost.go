@@ -22,8 +22,8 @@ type GhostList struct {
 	Ghosts  []upgrade.Ghost  `json:"ghosts,omitempty"`
 	// Notes say what is left alone, and why.
 	Notes []string `json:"notes,omitempty"`
-	// Held is true if the caller has the cluster's lock already.
-	Held bool `json:"held,omitempty"`
+	// HasLock is true if the caller has the cluster's lock already.
+	HasLock bool `json:"held,omitempty"`
 }
 
 // FindGhosts parses a request for a removal, and pins the cluster and its proven ghosts. It waits out a look-up that fails.
@@ -36,7 +36,7 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		if err != nil {
 			return failed[GhostList](err)
 		}
-		snapshot, err := a.snapshotOf(ctx, removal.Cluster)
+		snapshot, err := a.snapshotOfCluster(ctx, removal.Cluster)
 		if err != nil {
 			return failed[GhostList](err)
 		}
@@ -50,7 +50,7 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		}
 		list := GhostList{Cluster: found.Ref}
 		if list.Ghosts, list.Notes, err = ghostbroker.Choose(found, ghosts, removal.Brokers); err == nil {
-			list.Held, err = a.Kube.HasClusterLock(ctx, call.Owner, found.Ref)
+			list.HasLock, err = a.Kube.HasClusterLock(ctx, call.Owner, found.Ref)
 		}
 		return pollResult[GhostList]{done: true, value: list}, err
 	})
@@ -76,9 +76,9 @@ type GhostVerdict struct {
 
 // DecommissionGhost starts to empty a ghost, on proof read here and now that it is one and that nothing is lost with it.
 func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
-	var actedOn *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
+	var lastProof *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
-		found, err := s.onProofOf(ctx, in.Ghost, func(ghost observed.Broker) error {
+		found, err := s.actOnProvenGhost(ctx, in.Ghost, func(ghost observed.Broker) error {
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 				return err
 			}
@@ -90,8 +90,8 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostT
 			}
 			return s.Decommission(ctx, ghost.ID, in.moveOptions(s))
 		})
-		actedOn = cmp.Or(found.value.Proof, actedOn)
-		found.value.Proof = actedOn
+		lastProof = cmp.Or(found.value.Proof, lastProof)
+		found.value.Proof = lastProof
 		return found, err
 	})
 }
@@ -110,25 +110,25 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 			return failed[GhostVerdict](err)
 		}
 		if !movement.Done {
-			return waitFor[GhostVerdict](a.moving(meter, name, fmt.Sprintf("the replicas of broker %d to be made anew", id), movement))
+			return waitFor[GhostVerdict](a.awaitingMove(meter, name, fmt.Sprintf("the replicas of broker %d to be made anew", id), movement))
 		}
 		if state.IsRegistered(id) || state.WhyFencedUnknown != "" {
-			found, err := s.onProofOf(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
+			found, err := s.actOnProvenGhost(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
 			if err != nil || !found.done || found.value.Returned {
 				return found, err
 			}
 			return waitFor[GhostVerdict](a.expecting(name, "the cluster to stop listing broker %d", id))
 		}
-		emptiness, err := s.CheckEmpty(ctx, id)
-		if err != nil || !emptiness.Empty || !emptiness.Out {
-			return pollResult[GhostVerdict]{waitReason: a.expecting(name, "every broker to show broker %d gone: %s", id, emptiness.Evidence)}, err
+		proof, err := s.CheckEmpty(ctx, id)
+		if err != nil || !proof.Empty || !proof.Out {
+			return pollResult[GhostVerdict]{waitReason: a.expecting(name, "every broker to show broker %d gone: %s", id, proof.Evidence)}, err
 		}
-		return done(GhostVerdict{Proof: a.proof("the removal of "+name, emptiness.Evidence+"; it is no longer listed")})
+		return done(GhostVerdict{Proof: a.newProof("the removal of "+name, proof.Evidence+"; it is no longer listed")})
 	})
 }
 
-// onProofOf acts only if the member is a ghost now, with nothing in the way. One that is no longer listed needs no act.
-func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(observed.Broker) error) (pollResult[GhostVerdict], error) {
+// actOnProvenGhost acts only if the member is a ghost now, with nothing in the way. One that is no longer listed needs no act.
+func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, act func(observed.Broker) error) (pollResult[GhostVerdict], error) {
 	snapshot, found, err := s.observe(ctx)
 	if err != nil {
 		return failed[GhostVerdict](err)
@@ -137,27 +137,27 @@ func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(o
 	if err != nil {
 		return failed[GhostVerdict](err)
 	}
-	broker, _ := found.State.Broker(pinned.ID)
-	broker.ID = pinned.ID
-	i := slices.IndexFunc(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == pinned.ID })
+	broker, _ := found.State.Broker(recorded.ID)
+	broker.ID = recorded.ID
+	i := slices.IndexFunc(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == recorded.ID })
 	switch {
 	case i < 0 && !broker.Alive && found.State.WhyFencedUnknown != "":
-		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(pinned, found.State.WhyFencedUnknown)))
+		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, found.State.WhyFencedUnknown)))
 	case i < 0:
 		return done(GhostVerdict{Returned: broker.Alive})
 	case !ghosts[i].Proven():
-		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(pinned, ghosts[i].Why)))
+		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, ghosts[i].Why)))
 	case len(ghosts[i].Blockers) > 0:
 		return waitFor[GhostVerdict](s.a.blockedBy(ghosts[i].Blockers...))
 	}
-	return pollResult[GhostVerdict]{done: true, value: GhostVerdict{Proof: s.a.proof(ghostbroker.Name(pinned), ghosts[i].Why)}}, act(broker)
+	return pollResult[GhostVerdict]{done: true, value: GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghosts[i].Why)}}, act(broker)
 }
 
 // GhostRecommission is a removal that is to be called off.
 type GhostRecommission struct {
 	GhostTarget
-	// Shared is true if the lock's holder may have moves of its own.
-	Shared bool `json:"shared,omitempty"`
+	// SharesLock is true if the lock's holder may have moves of its own.
+	SharesLock bool `json:"shared,omitempty"`
 }
 
 // RecommissionGhost calls off the emptying of a ghost. Its value is true if the cluster has removed it already.
@@ -165,7 +165,7 @@ func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostR
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
 		state, err := s.Observe(ctx)
 		// A decommission that had begun is somebody else's. Where Decant places replicas, a recall would cancel the holder's moves too.
-		if err != nil || in.Ghost.Leaving || !state.Rules().PlacesReplicas() && in.Shared {
+		if err != nil || in.Ghost.Leaving || !state.Rules().PlacesReplicas() && in.SharesLock {
 			return pollResult[bool]{done: true}, err
 		}
 		removed, err := s.Recommission(ctx, in.Ghost.ID, s.lock)

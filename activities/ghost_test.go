@@ -24,79 +24,79 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// hauntedKafka is a cluster in which pod broker-0 was broker 0 and is broker 7. It records what is done to it.
-type hauntedKafka struct {
+// fakeKafka is a cluster in which pod broker-0 was broker 0 and is broker 7. It records what is done to it.
+type fakeKafka struct {
 	system.BrokerCluster
 	system.Decommissioner
-	state              observed.Cluster
-	answers            map[string]int32
-	copiesErr          error
-	replicasLeft, acts int
+	state                observed.Cluster
+	answers              map[string]int32
+	copiesErr            error
+	replicasLeft, writes int
 }
 
-func (k *hauntedKafka) Name() string { return "kafka" }
+func (k *fakeKafka) Name() string { return "kafka" }
 
-func (k *hauntedKafka) Recognize(*corev1.Pod) (string, bool) { return "broker", true }
+func (k *fakeKafka) Recognize(*corev1.Pod) (string, bool) { return "broker", true }
 
-func (k *hauntedKafka) Connect(context.Context, system.ConnectConfig) (system.Cluster, error) {
+func (k *fakeKafka) Connect(context.Context, system.ConnectConfig) (system.Cluster, error) {
 	return k, nil
 }
 
-func (k *hauntedKafka) Close() {}
+func (k *fakeKafka) Close() {}
 
-func (k *hauntedKafka) Observe(context.Context) (observed.Cluster, error) { return k.state, nil }
+func (k *fakeKafka) Observe(context.Context) (observed.Cluster, error) { return k.state, nil }
 
-func (k *hauntedKafka) Identify(_ context.Context, pod *corev1.Pod) (observed.Identity, error) {
+func (k *fakeKafka) Identify(_ context.Context, pod *corev1.Pod) (observed.Identity, error) {
 	if id, answers := k.answers[pod.Name]; answers {
 		return observed.Identity{ClusterID: k.state.ID, BrokerID: id}, nil
 	}
 	return observed.Identity{}, errors.New("timeout")
 }
 
-func (k *hauntedKafka) Copies(context.Context, int32) (observed.Copies, error) {
+func (k *fakeKafka) Copies(context.Context, int32) (observed.Copies, error) {
 	return observed.Copies{BrokerDown: true}, k.copiesErr
 }
 
-func (k *hauntedKafka) Evacuate(context.Context, int32, system.MoveOptions) (system.Movement, error) {
+func (k *fakeKafka) Evacuate(context.Context, int32, system.MoveOptions) (system.Movement, error) {
 	return system.Movement{Done: k.replicasLeft == 0, ReplicasLeft: k.replicasLeft}, nil
 }
 
-func (k *hauntedKafka) CheckEmpty(context.Context, int32) (system.EmptyCheck, error) {
+func (k *fakeKafka) CheckEmpty(context.Context, int32) (system.EmptyCheck, error) {
 	return system.EmptyCheck{Empty: true, Out: true}, nil
 }
 
-func (k *hauntedKafka) Decommission(context.Context, int32, system.MoveOptions) error {
-	k.acts++
+func (k *fakeKafka) Decommission(context.Context, int32, system.MoveOptions) error {
+	k.writes++
 	return nil
 }
 
-func (k *hauntedKafka) Unregister(context.Context, int32) error {
-	k.acts, k.state.Fenced = k.acts+1, nil
+func (k *fakeKafka) Unregister(context.Context, int32) error {
+	k.writes, k.state.Fenced = k.writes+1, nil
 	return nil
 }
 
 // The workflow's proof is old by the time that an activity acts, so each is given a world that has changed since.
 func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
 	for name, c := range map[string]struct {
-		change   func(*hauntedKafka)
+		change   func(*fakeKafka)
 		acts     int
 		returned bool
 		blocked  upgrade.Reason
 	}{
-		"nothing has changed":       {change: func(*hauntedKafka) {}, acts: 1},
-		"its successor is silent":   {change: func(k *hauntedKafka) { delete(k.answers, "broker-0") }, blocked: upgrade.ReasonIdentity},
-		"another pod is silent":     {change: func(k *hauntedKafka) { delete(k.answers, "broker-1") }, blocked: upgrade.ReasonBrokersDown},
-		"the copies are unknown":    {change: func(k *hauntedKafka) { k.copiesErr = errors.New("timeout") }, blocked: upgrade.ReasonUnreachable},
-		"the fenced are not listed": {change: func(k *hauntedKafka) { k.state.Fenced, k.state.WhyFencedUnknown = nil, "too old" }, blocked: upgrade.ReasonIdentity},
-		"somebody has removed it":   {change: func(k *hauntedKafka) { k.state.Fenced = nil }},
-		"its old disk has returned": {change: func(k *hauntedKafka) {
+		"nothing has changed":       {change: func(*fakeKafka) {}, acts: 1},
+		"its successor is silent":   {change: func(k *fakeKafka) { delete(k.answers, "broker-0") }, blocked: upgrade.ReasonIdentity},
+		"another pod is silent":     {change: func(k *fakeKafka) { delete(k.answers, "broker-1") }, blocked: upgrade.ReasonBrokersDown},
+		"the copies are unknown":    {change: func(k *fakeKafka) { k.copiesErr = errors.New("timeout") }, blocked: upgrade.ReasonUnreachable},
+		"the fenced are not listed": {change: func(k *fakeKafka) { k.state.Fenced, k.state.WhyFencedUnknown = nil, "too old" }, blocked: upgrade.ReasonIdentity},
+		"somebody has removed it":   {change: func(k *fakeKafka) { k.state.Fenced = nil }},
+		"its old disk has returned": {change: func(k *fakeKafka) {
 			k.state.Brokers[0].ID, k.state.Fenced[0].ID, k.answers["broker-0"] = 0, 7, 0
 		}, returned: true},
 	} {
 		for _, activity := range []string{"DecommissionGhost", "UnregisterGhost"} {
 			t.Run(name+"/"+activity, func(t *testing.T) {
 				cluster, outcome := runOnGhost(t, activity, c.change)
-				assert.Equal(t, c.acts, cluster.acts)
+				assert.Equal(t, c.acts, cluster.writes)
 				assert.Equal(t, c.returned, outcome.Value.Returned)
 				if assert.Equal(t, c.blocked == "", outcome.Done) && !outcome.Done {
 					assert.Equal(t, c.blocked, outcome.Wait.Blockers[0].Reason)
@@ -106,19 +106,19 @@ func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
 	}
 }
 
-func TestAGhostThatHoldsAReplicaIsNotForgotten(t *testing.T) {
-	cluster, outcome := runOnGhost(t, "UnregisterGhost", func(k *hauntedKafka) { k.replicasLeft = 1 })
+func TestAGhostWithAReplicaIsNotUnregistered(t *testing.T) {
+	cluster, outcome := runOnGhost(t, "UnregisterGhost", func(k *fakeKafka) { k.replicasLeft = 1 })
 	assert.False(t, outcome.Done)
-	assert.Zero(t, cluster.acts)
+	assert.Zero(t, cluster.writes)
 }
 
 // runOnGhost runs an activity until it is done, or held up by more than the cluster's catching up.
-func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hauntedKafka, Outcome[GhostVerdict]) {
+func runOnGhost(t *testing.T, activity string, change func(*fakeKafka)) (*fakeKafka, Outcome[GhostVerdict]) {
 	api := fake.NewClientset(&corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "node"},
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	})
-	cluster := &hauntedKafka{answers: map[string]int32{}, state: observed.Cluster{
+	cluster := &fakeKafka{answers: map[string]int32{}, state: observed.Cluster{
 		ID: "id", SystemRules: kafka.Rules{}, Fenced: []observed.Broker{{ID: 0, Host: "broker-0", Pod: "broker-0"}},
 	}}
 	for ordinal, id := range []int32{7, 1} {

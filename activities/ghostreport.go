@@ -12,7 +12,7 @@ import (
 
 // ReportGhosts reads the ghosts of the named cluster, or of all for "". It changes nothing and needs no Temporal.
 func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.GhostReport, error) {
-	snapshot, err := a.snapshotOf(ctx, name)
+	snapshot, err := a.snapshotOfCluster(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -36,8 +36,8 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 	return reports, nil
 }
 
-// ghostsInPlan lists those of the clusters that a plan has read. A cluster that fails to answer now still shows its suspects.
-func (a *Activities) ghostsInPlan(ctx context.Context, snapshot observed.Snapshot) []upgrade.Ghost {
+// ghostsForPlan lists those of the clusters that a plan has read. A cluster that fails to answer now still shows its suspects.
+func (a *Activities) ghostsForPlan(ctx context.Context, snapshot observed.Snapshot) []upgrade.Ghost {
 	var all []upgrade.Ghost
 	for _, found := range snapshot.Clusters {
 		if found.Err != nil || len(found.State.SuspectedGhosts()) == 0 {
@@ -73,7 +73,7 @@ func examineGhosts(ctx context.Context, cluster system.Connection, snapshot obse
 	if len(found.State.SuspectedGhosts()) == 0 {
 		return []upgrade.Ghost{}, nil
 	}
-	if ask(ctx, cluster, found, snapshot.Objects, found.Pods); found.Err != nil {
+	if queryCluster(ctx, cluster, found, snapshot.Objects, found.Pods); found.Err != nil {
 		return nil, found.Err
 	}
 	ghosts := ghostbroker.Find(snapshot, found)

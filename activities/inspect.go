@@ -66,7 +66,7 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 			return failed[model.Wave](err)
 		}
 		snapshot.Retiring = in.Retiring
-		wave, err := a.nextWaveRehearsed(ctx, call, in.Request, in.Remaining, snapshot)
+		wave, err := a.decideAndRehearseWave(ctx, call, in.Request, in.Remaining, snapshot)
 		if err != nil {
 			return failed[model.Wave](err)
 		}
@@ -81,12 +81,12 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 		if len(wave.Blockers) == 0 {
 			return done(wave)
 		}
-		return pollResult[model.Wave]{waitReason: a.blockedBy(wave.Blockers...)}, clearStale(ctx, all, in.Clusters, wave.Blockers)
+		return pollResult[model.Wave]{waitReason: a.blockedBy(wave.Blockers...)}, clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers)
 	})
 }
 
-// clearStale frees a maintenance slot that blocks, if its holder is proven to have been replaced.
-func clearStale(ctx context.Context, all *sessions, clusters []model.ClusterRef, blockers []upgrade.Blocker) error {
+// clearStaleMaintenance frees a maintenance slot that blocks, if its holder is proven to have been replaced.
+func clearStaleMaintenance(ctx context.Context, all *sessions, clusters []model.ClusterRef, blockers []upgrade.Blocker) error {
 	for _, ref := range clusters {
 		if !slices.ContainsFunc(blockers, func(b upgrade.Blocker) bool {
 			return b.Reason == upgrade.ReasonMaintenance && b.Subject == ref.String()

@@ -30,21 +30,21 @@ func (a *Activities) Idle(ctx context.Context, call Call, waitingFor string) (Ou
 type FailedProofs struct {
 	Subject string `json:"subject"`
 	Count   int    `json:"count"`
-	// Last is why the last one did.
-	Last string `json:"last"`
+	// LastReason is why the last one did.
+	LastReason string `json:"last"`
 }
 
 // BackOff is Idle between two tries of a proof. One that keeps failing blocks.
 func (a *Activities) BackOff(ctx context.Context, call Call, in FailedProofs) (Outcome[Nothing], error) {
 	const usualRefusals = 3
-	by := waitReason{waitingFor: "the next try of a proof that failed: " + in.Last}
+	reason := waitReason{waitingFor: "the next try of a proof that failed: " + in.LastReason}
 	if in.Count > usualRefusals {
-		by.blockers = []upgrade.Blocker{{
-			Reason: upgrade.ReasonStalled, Subject: in.Subject, Message: fmt.Sprintf("the proof for a disk has failed %d times, the last time because: %s", in.Count, in.Last),
+		reason.blockers = []upgrade.Blocker{{
+			Reason: upgrade.ReasonStalled, Subject: in.Subject, Message: fmt.Sprintf("the proof for a disk has failed %d times, the last time because: %s", in.Count, in.LastReason),
 			Fix: "Mend that. Decant keeps trying, at growing intervals, and the member runs meanwhile.",
 		}}
 	}
-	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) { return waitFor[Nothing](by) })
+	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) { return waitFor[Nothing](reason) })
 }
 
 // keepScheduled brings back the pods that were recreated and cannot be scheduled, because their disks are on cordoned nodes at one of the given stages.
@@ -76,15 +76,15 @@ func (a *Activities) tolerateCordon(ctx context.Context, owner Owner, localPod m
 		return err
 	}
 	node := objects.Node(localPod.Node)
-	if !slices.Contains(stages, owner.StageOf(node)) || node.UID != localPod.NodeUID || !closedTo(pod, node) || !objects.Mounts(pod, localPod.PVCs) {
+	if !slices.Contains(stages, owner.StageOf(node)) || node.UID != localPod.NodeUID || !isCordonedAgainst(pod, node) || !objects.Mounts(pod, localPod.PVCs) {
 		return nil
 	}
-	if spared, err := a.Kube.FencePVCDeletion(ctx, localPod); err != nil || !spared {
+	if intact, err := a.Kube.FencePVCDeletion(ctx, localPod); err != nil || !intact {
 		return err
 	}
 	return a.Kube.TolerateCordon(ctx, pod, kube.ExternalCordon(node).Taints...)
 }
 
-func closedTo(pod *corev1.Pod, node *corev1.Node) bool {
+func isCordonedAgainst(pod *corev1.Pod, node *corev1.Node) bool {
 	return node.Spec.Unschedulable || kube.ExternalCordon(node).Excludes(pod)
 }

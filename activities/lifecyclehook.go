@@ -27,24 +27,24 @@ type HookedMachine struct {
 
 // HookUpdate is a change in a hold.
 type HookUpdate struct {
-	Over     bool              `json:"over,omitempty"`
+	Ended    bool              `json:"over,omitempty"`
 	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
 }
 
 // RenewLifecycleHook renews a hold until it is over or its deadline changes. It asks nothing of Kubernetes, whose outage must not cost the hold.
 func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in HookedMachine) (Outcome[HookUpdate], error) {
-	keeper := hookRenewer{a: a, HookedMachine: in, seenAt: a.Clock.Now()}
+	renewer := hookRenewer{a: a, HookedMachine: in, seenAt: a.Clock.Now()}
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[HookUpdate], error) {
 		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)
 		defer cancel()
 		if _, err := a.provider(in.Provider); err != nil {
 			return failed[HookUpdate](err)
 		}
-		over, err := keeper.keep(ctx)
+		over, err := renewer.keepAlive(ctx)
 		if over || err != nil {
-			return pollResult[HookUpdate]{done: true, value: HookUpdate{Over: true}}, err
+			return pollResult[HookUpdate]{done: true, value: HookUpdate{Ended: true}}, err
 		}
-		if deadline := keeper.deadline(); keeper.hold != nil && !sameMinute(deadline, in.Deadline) {
+		if deadline := renewer.deadline(); renewer.hook != nil && !withinAMinute(deadline, in.Deadline) {
 			return done(HookUpdate{Deadline: deadline})
 		}
 		return waitFor[HookUpdate](waitReason{waitingFor: in.Machine.Node + " to be empty"})
@@ -54,55 +54,55 @@ func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in Hooke
 type hookRenewer struct {
 	HookedMachine
 	a                           *Activities
-	hold                        *provider.LifecycleHook
+	hook                        *provider.LifecycleHook
 	seenAt, listedAt, renewedAt time.Time
 }
 
-// keep goes by the provider's answer to a renewal. A hold that takes none is over once it has been missing from the listings for a while.
-func (k *hookRenewer) keep(ctx context.Context) (over bool, err error) {
-	lost, renewErr := k.renewIfDue(ctx)
-	if lost || k.a.Clock.Since(k.listedAt) >= pollsPerListing*k.a.PollInterval {
-		listed, err := k.a.lifecycleHookOn(ctx, k.Provider, k.Machine)
+// keepAlive goes by the provider's answer to a renewal. A hold that takes none is over once it has been missing from the listings for a while.
+func (r *hookRenewer) keepAlive(ctx context.Context) (over bool, err error) {
+	lost, renewErr := r.renewIfDue(ctx)
+	if lost || r.a.Clock.Since(r.listedAt) >= pollsPerListing*r.a.PollInterval {
+		listed, err := r.a.lifecycleHookOn(ctx, r.Provider, r.Machine)
 		switch {
 		case err != nil:
 			return false, err
 		case lost && (listed == nil || listed.RenewEvery > 0): // one that needs no renewal now has been parked, and is safe
 			return true, nil
-		case listed == nil && (k.hold == nil || k.hold.RenewEvery == 0) && k.a.Clock.Since(k.seenAt) >= errorGracePeriod:
+		case listed == nil && (r.hook == nil || r.hook.RenewEvery == 0) && r.a.Clock.Since(r.seenAt) >= errorGracePeriod:
 			return true, nil
 		case listed != nil:
-			k.hold, k.seenAt = listed, k.a.Clock.Now()
+			r.hook, r.seenAt = listed, r.a.Clock.Now()
 		}
-		k.listedAt = k.a.Clock.Now()
+		r.listedAt = r.a.Clock.Now()
 		if renewErr == nil {
-			_, renewErr = k.renewIfDue(ctx) // a first one does not wait for the next look
+			_, renewErr = r.renewIfDue(ctx) // a first one does not wait for the next look
 		}
 	}
 	return false, renewErr
 }
 
-func (k *hookRenewer) renewIfDue(ctx context.Context) (lost bool, err error) {
-	if k.hold == nil || k.hold.RenewEvery == 0 || k.a.Clock.Since(k.renewedAt) < k.hold.RenewEvery {
+func (r *hookRenewer) renewIfDue(ctx context.Context) (lost bool, err error) {
+	if r.hook == nil || r.hook.RenewEvery == 0 || r.a.Clock.Since(r.renewedAt) < r.hook.RenewEvery {
 		return false, nil
 	}
-	asked := k.a.Clock.Now()
-	if err = k.a.Providers[k.Provider].(provider.LifecycleHookManager).Renew(ctx, *k.hold); err == nil {
-		k.renewedAt = asked
+	asked := r.a.Clock.Now()
+	if err = r.a.Providers[r.Provider].(provider.LifecycleHookManager).Renew(ctx, *r.hook); err == nil {
+		r.renewedAt = asked
 	}
 	if errors.Is(err, provider.ErrHookLost) {
 		return true, nil
 	}
-	return false, providerError(k.Provider, err)
+	return false, providerError(r.Provider, err)
 }
 
-func (k *hookRenewer) deadline() *upgrade.Deadline {
-	if k.hold == nil || k.hold.ExpiresAt.IsZero() {
+func (r *hookRenewer) deadline() *upgrade.Deadline {
+	if r.hook == nil || r.hook.ExpiresAt.IsZero() {
 		return nil
 	}
-	return &upgrade.Deadline{At: k.hold.ExpiresAt.UTC(), Of: "the longest hold of " + k.hold.Description}
+	return &upgrade.Deadline{At: r.hook.ExpiresAt.UTC(), Of: "the longest hold of " + r.hook.Description}
 }
 
-func sameMinute(a, b *upgrade.Deadline) bool {
+func withinAMinute(a, b *upgrade.Deadline) bool {
 	return a == b || a != nil && b != nil && a.At.Sub(b.At).Abs() < time.Minute
 }
 
@@ -117,14 +117,14 @@ func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedM
 			return pollResult[*upgrade.Proof]{waitReason: waiting}, err
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
-		holder, taken := call.Owner.OtherLockHolder(node)
-		if _, stage := kube.LockHolder(node); !taken || !stage.InProgress() || !node.Spec.Unschedulable {
+		holder, lockedByOther := call.Owner.OtherLockHolder(node)
+		if _, stage := kube.LockHolder(node); !lockedByOther || !stage.InProgress() || !node.Spec.Unschedulable {
 			return waitFor[*upgrade.Proof](waiting)
 		}
 		if objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineCase{Node: node, Snapshot: snapshot, Allow: in.Allow}); err != nil || objection != nil {
 			return pollResult[*upgrade.Proof]{waitReason: waiting}, err
 		}
-		proof := a.proof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's claim and no pod left to evict")
+		proof := a.newProof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's claim and no pod left to evict")
 		if err := a.Kube.DisownCordon(ctx, in.Machine); err != nil {
 			return failed[*upgrade.Proof](err)
 		}
@@ -134,12 +134,12 @@ func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedM
 
 // lifecycleHookOn returns nil if the provider does not hold the machine for Decant.
 func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine model.Machine) (*provider.LifecycleHook, error) {
-	holder, holds := a.Providers[name].(provider.LifecycleHookManager)
-	if !holds {
+	manager, hasHooks := a.Providers[name].(provider.LifecycleHookManager)
+	if !hasHooks {
 		return nil, nil
 	}
-	all, err := holder.ActiveHooks(ctx)
-	if i := slices.IndexFunc(all, func(hold provider.LifecycleHook) bool { return hold.IsFor(machine) }); i >= 0 && err == nil {
+	all, err := manager.ActiveHooks(ctx)
+	if i := slices.IndexFunc(all, func(hook provider.LifecycleHook) bool { return hook.IsFor(machine) }); i >= 0 && err == nil {
 		return &all[i], nil
 	}
 	return nil, providerError(name, err)
@@ -148,9 +148,9 @@ func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine m
 // releaseLifecycleHooks asks every provider, since the hook need not belong to the one that was told to remove the machine.
 func (a *Activities) releaseLifecycleHooks(ctx context.Context, machine model.Machine) error {
 	for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
-		hold, err := a.lifecycleHookOn(ctx, name, machine)
-		if hold != nil {
-			err = writeToProvider(ctx, name, func() error { return a.Providers[name].(provider.LifecycleHookManager).Release(ctx, *hold) })
+		hook, err := a.lifecycleHookOn(ctx, name, machine)
+		if hook != nil {
+			err = writeToProvider(ctx, name, func() error { return a.Providers[name].(provider.LifecycleHookManager).Release(ctx, *hook) })
 		}
 		if err != nil {
 			return err

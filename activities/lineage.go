@@ -54,51 +54,51 @@ func (c *runningCache) add(run Execution) {
 	c.runs[run] = true
 }
 
-// noticeEnd comes before every poll. It lets the poll go on while Temporal does not answer, since requireRunning guards what cannot be undone.
-func (a *Activities) noticeEnd(ctx context.Context, call Call) error {
+// failIfUpgradeEnded comes before every poll. It lets the poll go on while Temporal does not answer, since requireRunning guards what cannot be undone.
+func (a *Activities) failIfUpgradeEnded(ctx context.Context, call Call) error {
 	if len(call.Lineage) == 0 {
 		return nil
 	}
 	own := call.Lineage[len(call.Lineage)-1]
 	if activity.GetInfo(ctx).WorkflowExecution.RunID != own.RunID {
-		if _, err := endChildren(ctx, own.ID, own.RunID); err != nil {
+		if _, err := terminateChildren(ctx, own.ID, own.RunID); err != nil {
 			return err
 		}
-		return ended(call, "workflow "+own.ID+" was reset")
+		return endedError(call, "workflow "+own.ID+" was reset")
 	}
 	for _, ancestor := range call.ancestors() {
-		if a.seenRunning.has(ancestor, a.Clock.Now()) {
+		if a.runningWorkflows.has(ancestor, a.Clock.Now()) {
 			continue
 		}
-		asking, cancel := context.WithTimeout(ctx, 3*time.Second)
-		err := requireRunning(asking, call, ancestor)
+		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
+		err := requireRunning(bounded, call, ancestor)
 		if cancel(); errors.Is(err, errEnded) {
 			return err
 		}
-		a.seenRunning.add(ancestor)
+		a.runningWorkflows.add(ancestor)
 	}
 	return nil
 }
 
 func requireRunning(ctx context.Context, call Call, runs ...Execution) error {
 	for _, run := range runs {
-		described, err := describe(ctx, run.ID, run.RunID)
+		described, err := describeWorkflow(ctx, run.ID, run.RunID)
 		if err != nil {
 			return err
 		}
 		if !isRunning(described) {
-			return ended(call, "workflow "+run.ID+" was reset, was terminated or has timed out")
+			return endedError(call, "workflow "+run.ID+" was reset, was terminated or has timed out")
 		}
 	}
 	return nil
 }
 
-func ended(call Call, why string) error {
+func endedError(call Call, why string) error {
 	return fmt.Errorf("%w, because %s. Nothing more is changed. If it has left locks, cordons or surge brokers, `decant cleanup %s` undoes them", errEnded, why, upgrade.ShellWord(call.Owner.Upgrade))
 }
 
-// describe returns nil for a run that Temporal does not know. With no runID it describes the workflow's latest.
-func describe(ctx context.Context, id, runID string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+// describeWorkflow returns nil for a run that Temporal does not know. With no runID it describes the workflow's latest.
+func describeWorkflow(ctx context.Context, id, runID string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
 	described, err := activity.GetClient(ctx).DescribeWorkflow(ctx, id, runID)
 	_, unknown := errors.AsType[*serviceerror.NotFound](err)
 	if _, malformed := errors.AsType[*serviceerror.InvalidArgument](err); unknown || malformed {
@@ -118,10 +118,10 @@ func temporalError(message string) error {
 	return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: message, Fix: "Check that the worker reaches Temporal."}}
 }
 
-// endChildren terminates whatever still runs beneath a run that has closed, and returns when the last of those workflows ended.
+// terminateChildren terminates whatever still runs beneath a run that has closed, and returns when the last of those workflows ended.
 // The notifications are left to be delivered.
-func endChildren(ctx context.Context, id, runID string) (last time.Time, _ error) {
-	parent, err := describe(ctx, id, runID)
+func terminateChildren(ctx context.Context, id, runID string) (last time.Time, _ error) {
+	parent, err := describeWorkflow(ctx, id, runID)
 	if err != nil {
 		return last, err
 	}
@@ -131,7 +131,7 @@ func endChildren(ctx context.Context, id, runID string) (last time.Time, _ error
 			continue
 		}
 		runs := []string{child.RunId}
-		latest, err := describe(ctx, child.WorkflowId, "")
+		latest, err := describeWorkflow(ctx, child.WorkflowId, "")
 		if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == child.RunId && err == nil {
 			runs = slices.Compact(append(runs, info.GetExecution().GetRunId())) // the child may have been reset too
 			if isRunning(latest) {
@@ -139,7 +139,7 @@ func endChildren(ctx context.Context, id, runID string) (last time.Time, _ error
 			}
 		}
 		for _, run := range runs {
-			ended, endErr := endChildren(ctx, child.WorkflowId, run)
+			ended, endErr := terminateChildren(ctx, child.WorkflowId, run)
 			if err = cmp.Or(err, endErr); ended.After(last) {
 				last = ended
 			}

@@ -22,7 +22,7 @@ type LockTargets struct {
 
 // AcquireLocks takes every cluster and node, or fails with the id of the upgrade that has one. It ends once the rivals are held off.
 func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error {
+	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		for _, cluster := range in.Clusters {
 			if err := a.Kube.LockCluster(ctx, call.Owner, cluster); err != nil {
 				return err
@@ -45,12 +45,12 @@ func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets
 func (a *Activities) ReleaseLocks(ctx context.Context, call Call, clusters []model.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[[]string], error) {
-		err := a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
+		err := a.releaseLocks(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
 		return pollResult[[]string]{done: true, value: slices.Compact(notes)}, err
 	})
 }
 
-func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []model.ClusterRef, say func(string)) error {
+func (a *Activities) releaseLocks(ctx context.Context, owner Owner, clusters []model.ClusterRef, addNote func(string)) error {
 	if err := a.Kube.ReleaseNodes(ctx, owner); err != nil {
 		return err
 	}
@@ -61,14 +61,14 @@ func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []model.C
 		if err := a.Kube.RemoveSurgeRecords(ctx, owner, cluster.Namespace); err != nil {
 			return err
 		}
-		kept, err := workload.RemoveSurgeObjects(ctx, a.access(owner), cluster)
+		kept, err := workload.RemoveSurgeObjects(ctx, a.workloadAccess(owner), cluster)
 		if err != nil {
 			return err
 		}
 		if len(kept) > 0 {
-			say(fmt.Sprintf("A surge broker of %s stays, and so does what Decant added for it, in %s. Declare those wherever the cluster is declared, or remove them with the broker.", cluster, wording.Enumerate(kept)))
+			addNote(fmt.Sprintf("A surge broker of %s stays, and so does what Decant added for it, in %s. Declare those wherever the cluster is declared, or remove them with the broker.", cluster, wording.Enumerate(kept)))
 		}
-		if err := a.resumeOperator(ctx, owner, cluster, say); err != nil {
+		if err := a.resumeOperator(ctx, owner, cluster, addNote); err != nil {
 			return err
 		}
 		if err := a.Kube.UnlockCluster(ctx, owner, cluster); err != nil {

@@ -18,63 +18,63 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func lock(s *scene) string {
-	return perform(s, s.AcquireLocks, LockTargets{Clusters: []model.ClusterRef{s.cluster}, Nodes: []string{"old-0"}})
+func acquireLocks(f *fixture) string {
+	return runActivity(f, f.AcquireLocks, LockTargets{Clusters: []model.ClusterRef{f.cluster}, Nodes: []string{"old-0"}})
 }
 
-func TestNothingIsLockedLateOrBesideARival(t *testing.T) {
-	trial{system: brokers.Kafka, prepare: unlocked.change, step: lock, effects: []any{kubernetes.LockCreated, kubernetes.NodeChanged}, obstacle: map[string]obstacle{
-		"the attempt is late": superseded,
-		"a rival has the cluster": {"held by upgrade theirs", func(s *scene) {
-			require.NoError(s.t, s.Kube.LockCluster(s.ctx, Owner{Upgrade: "theirs", Run: "run-2"}, s.cluster))
+func TestNothingIsLockedByAStaleAttemptOrBesideAnotherUpgrade(t *testing.T) {
+	guardTest{system: brokers.Kafka, prepare: lockLost.change, run: acquireLocks, effects: []any{kubernetes.LockCreated, kubernetes.NodeChanged}, unsafeCases: map[string]unsafeCase{
+		"the attempt is late": staleAttempt,
+		"a rival has the cluster": {"held by upgrade theirs", func(f *fixture) {
+			require.NoError(f.t, f.Kube.LockCluster(f.ctx, Owner{Upgrade: "theirs", Run: "run-2"}, f.cluster))
 		}},
-	}}.run(t)
+	}}.test(t)
 }
 
-func TestALateAttemptTakesNoNode(t *testing.T) {
+func TestAStaleAttemptLocksNoNode(t *testing.T) {
 	for name, c := range map[string]struct {
-		step func(*scene) string
-		obstacle
+		step func(*fixture) string
+		unsafeCase
 	}{
-		"Lock":         {lock, obstacle{superseded.why, func(s *scene) { s.cue, s.meanwhile = "create", func() { superseded.change(s) } }}},
-		"Seize":        {func(s *scene) string { return perform(s, s.ForceCordon, model.MachineOf(s.kube.Node("plain-0"))) }, superseded},
-		"AwaitMachine": {func(s *scene) string { return perform(s, s.AwaitMachine, NewMachine{Name: "plain-0"}) }, superseded},
+		"Lock":         {acquireLocks, unsafeCase{staleAttempt.wantText, func(f *fixture) { f.hookOn, f.hook = "create", func() { staleAttempt.change(f) } }}},
+		"Seize":        {func(f *fixture) string { return runActivity(f, f.ForceCordon, model.MachineOf(f.kube.Node("plain-0"))) }, staleAttempt},
+		"AwaitMachine": {func(f *fixture) string { return runActivity(f, f.AwaitMachine, NewMachine{Name: "plain-0"}) }, staleAttempt},
 	} {
-		t.Run(name, trial{system: brokers.Kafka, prepare: unlocked.change, step: c.step, effects: []any{kubernetes.NodeChanged}, obstacle: map[string]obstacle{"the attempt is late": c.obstacle}}.run)
+		t.Run(name, guardTest{system: brokers.Kafka, prepare: lockLost.change, run: c.step, effects: []any{kubernetes.NodeChanged}, unsafeCases: map[string]unsafeCase{"the attempt is late": c.unsafeCase}}.test)
 	}
 }
 
-func TestACleanupBeginsOnlyOnceItsRunHasFallenSilent(t *testing.T) {
-	ended := func(s *scene, run string, ago time.Duration) {
-		s.LateWriteLimit = time.Hour
-		s.server.runs = slices.Insert(s.server.runs, 0, &workflowpb.WorkflowExecutionInfo{
+func TestACleanupWaitsForTheEndOfTheRunAndOfItsInFlightWrites(t *testing.T) {
+	ended := func(f *fixture, run string, ago time.Duration) {
+		f.LateWriteLimit = time.Hour
+		f.server.runs = slices.Insert(f.server.runs, 0, &workflowpb.WorkflowExecutionInfo{
 			Status: enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED, FirstRunId: run, Execution: &commonpb.WorkflowExecution{RunId: run},
 			CloseTime: timestamppb.New(time.Now().Add(-ago)),
 		})
 	}
-	prepare := func(s *scene) {
-		plainNode(s)
-		ended(s, s.call.Owner.Run, time.Hour)
+	prepare := func(f *fixture) {
+		lockNodeWithoutBrokers(f)
+		ended(f, f.call.Owner.Run, time.Hour)
 	}
-	step := func(s *scene) string { return perform(s, s.FindLeftovers, Nothing{}) }
-	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
-		"Temporal knows it to run": {"still runs", func(s *scene) { s.server.runs[0].Status = enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING }},
-		"it has only just ended":   {"a write that got no answer", func(s *scene) { ended(s, s.call.Owner.Run, 0) }},
-		"and its id has been used again": {"a write that got no answer", func(s *scene) {
-			ended(s, s.call.Owner.Run, 0)
-			ended(s, "run-2", time.Hour)
+	step := func(f *fixture) string { return runActivity(f, f.FindLeftovers, Nothing{}) }
+	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{succeeds}, unsafeCases: map[string]unsafeCase{
+		"Temporal knows it to run": {"still runs", func(f *fixture) { f.server.runs[0].Status = enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING }},
+		"it has only just ended":   {"a write that got no answer", func(f *fixture) { ended(f, f.call.Owner.Run, 0) }},
+		"and its id has been used again": {"a write that got no answer", func(f *fixture) {
+			ended(f, f.call.Owner.Run, 0)
+			ended(f, "run-2", time.Hour)
 		}},
-	}}.run(t)
+	}}.test(t)
 }
 
 func TestNoWaveBeginsInAClusterThatTheUpgradeHasNotLocked(t *testing.T) {
-	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-		s.take("old-0")
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		f.lockAndCordon("old-0")
 		request, err := upgrade.ParseRequest([]byte(`{"nodes":["old-0"],"provider":"cloud","surge":"never"}`))
-		require.NoError(s.t, err)
+		require.NoError(f.t, err)
 		in := WaveInspection{Request: request, Remaining: model.RemainingNodes{Nodes: request.Nodes}}
-		assert.Contains(s.t, perform(s, s.InspectWave, in), "where the plan did not expect it")
-		in.Clusters = []model.ClusterRef{s.cluster}
-		assert.Contains(s.t, perform(s, s.InspectWave, in), `"done":true`)
+		assert.Contains(f.t, runActivity(f, f.InspectWave, in), "where the plan did not expect it")
+		in.Clusters = []model.ClusterRef{f.cluster}
+		assert.Contains(f.t, runActivity(f, f.InspectWave, in), `"done":true`)
 	})
 }

@@ -47,7 +47,7 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 			return failed[model.AllowedLoss](err)
 		}
 		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
-		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(loss.Data)))
+		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(loss.Data)))
 		if blockers = append(blockers, preflight.PermissionBlockers(denied)...); err == nil && len(blockers) > 0 {
 			return waitFor[model.AllowedLoss](a.blockedBy(blockers...))
 		}
@@ -60,10 +60,10 @@ type LostPVCs struct {
 	Provider string          `json:"provider"`
 	Machine  model.Machine   `json:"machine"`
 	PVCs     []model.LostPVC `json:"pvcs"`
-	// Removed is true if the provider has had Decant's order to remove the machine.
-	Removed bool `json:"removed,omitempty"`
-	// Dead is true if the node was down when its rebuild was decided.
-	Dead bool `json:"dead,omitempty"`
+	// RemovalRequested is true if the provider has had Decant's order to remove the machine.
+	RemovalRequested bool `json:"removed,omitempty"`
+	// WasDown is true if the node was down when its rebuild was decided.
+	WasDown bool `json:"dead,omitempty"`
 }
 
 func (l LostPVCs) subject() string {
@@ -89,39 +89,39 @@ func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs)
 	started := a.Clock.Now()
 	var proof *upgrade.Proof
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[PVCDeletions], error) {
-		steps, err := a.stepsFor(ctx, in)
+		steps, err := a.readPVCSteps(ctx, in)
 		if err != nil {
 			return failed[PVCDeletions](err)
 		}
 		overdue, end := a.Clock.Since(started) >= a.StallAfter, machineEnd{gone: true}
 		if slices.ContainsFunc(steps, func(step drain.PVCStep) bool { return step.Delete != nil }) {
-			if end, err = a.endOf(ctx, call, in); err != nil {
+			if end, err = a.readMachineStatus(ctx, call, in); err != nil {
 				return failed[PVCDeletions](err)
 			}
 			if end.gone {
-				proof, overdue = a.proof(in.subject(), end.evidence), false
+				proof, overdue = a.newProof(in.subject(), end.evidence), false
 			}
 		}
 		result, awaited := PVCDeletions{Proof: proof}, []string(nil)
 		for i, step := range steps {
-			pinned := in.PVCs[i]
+			recorded := in.PVCs[i]
 			if end.gone {
-				if err := a.take(ctx, step); err != nil {
+				if err := a.takePVCStep(ctx, step); err != nil {
 					return failed[PVCDeletions](err)
 				}
 			}
 			switch {
 			case step.Gone:
-				result.Deleted = append(result.Deleted, pinned)
+				result.Deleted = append(result.Deleted, recorded)
 			case step.Note != "" || step.Delete != nil && end.inService:
 			case !overdue && (end.gone || end.mayFollow):
-				awaited = append(awaited, pinned.String())
+				awaited = append(awaited, recorded.String())
 			case step.Delete != nil:
 				step.Note = fmt.Sprintf("PVC %s is not deleted, since machine %s is not proven gone: %s. Once it is gone, run `kubectl -n %s delete pvc %s`, and delete the PVC's Pending pod.",
-					pinned, in.Machine.Node, end.evidence, pinned.Namespace, pinned.Name)
+					recorded, in.Machine.Node, end.evidence, recorded.Namespace, recorded.Name)
 			default:
-				result.Deleted = append(result.Deleted, pinned)
-				step.Note = fmt.Sprintf("PVC %s is being deleted and has not gone. Look at its finalizers, and then delete its Pending pod.", pinned)
+				result.Deleted = append(result.Deleted, recorded)
+				step.Note = fmt.Sprintf("PVC %s is being deleted and has not gone. Look at its finalizers, and then delete its Pending pod.", recorded)
 			}
 			if step.Note != "" {
 				result.Notes = append(result.Notes, step.Note)
@@ -134,24 +134,24 @@ func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs)
 	})
 }
 
-func (a *Activities) stepsFor(ctx context.Context, in LostPVCs) ([]drain.PVCStep, error) {
+func (a *Activities) readPVCSteps(ctx context.Context, in LostPVCs) ([]drain.PVCStep, error) {
 	snapshots := map[string]observed.Snapshot{}
 	steps := make([]drain.PVCStep, len(in.PVCs))
-	for i, pinned := range in.PVCs {
-		snapshot, read := snapshots[pinned.Namespace]
+	for i, recorded := range in.PVCs {
+		snapshot, read := snapshots[recorded.Namespace]
 		if !read {
 			var err error
-			if snapshot, err = a.snapshot(ctx, kube.Scope{Namespace: pinned.Namespace}); err != nil {
+			if snapshot, err = a.snapshot(ctx, kube.Scope{Namespace: recorded.Namespace}); err != nil {
 				return nil, err
 			}
-			snapshots[pinned.Namespace] = snapshot
+			snapshots[recorded.Namespace] = snapshot
 		}
-		steps[i] = drain.StepFor(snapshot, pinned, in.Machine)
+		steps[i] = drain.StepFor(snapshot, recorded, in.Machine)
 	}
 	return steps, nil
 }
 
-func (a *Activities) take(ctx context.Context, step drain.PVCStep) error {
+func (a *Activities) takePVCStep(ctx context.Context, step drain.PVCStep) error {
 	if step.Delete != nil {
 		return a.Kube.DeletePVC(ctx, step.Delete)
 	}
@@ -171,8 +171,8 @@ type machineEnd struct {
 	evidence             string
 }
 
-// endOf never takes a missing Node for proof, since the machine may register again with its disks.
-func (a *Activities) endOf(ctx context.Context, call Call, in LostPVCs) (machineEnd, error) {
+// terminateRun never takes a missing Node for proof, since the machine may register again with its disks.
+func (a *Activities) readMachineStatus(ctx context.Context, call Call, in LostPVCs) (machineEnd, error) {
 	node, err := a.Kube.Node(ctx, in.Machine.Node)
 	if err != nil {
 		return machineEnd{}, err
@@ -181,27 +181,27 @@ func (a *Activities) endOf(ctx context.Context, call Call, in LostPVCs) (machine
 	if registered && inventory.NodeReady(node) {
 		return machineEnd{inService: node.UID == in.Machine.UID, evidence: "its node is Ready"}, nil
 	}
-	statements, err := a.statementsOn(ctx, in)
+	answers, err := a.askProviders(ctx, in)
 	if err != nil {
 		return machineEnd{}, err
 	}
-	end := machineEnd{mayFollow: !registered && len(statements) > 0}
-	if end.evidence, end.gone = health.AllSayGone(statements, string(provider.Gone)); !end.gone && in.Dead && node == nil {
+	end := machineEnd{mayFollow: !registered && len(answers) > 0}
+	if end.evidence, end.gone = health.AllSayGone(answers, string(provider.Gone)); !end.gone && in.WasDown && node == nil {
 		// A provider's word that it is off is enough to force a pod, and no proof that its disks are gone.
-		word := observed.MachineState{DeclaredAt: call.Rebuilds.DeclaredDeadAt(in.Machine.Node)}
-		if death, proven := health.ProvenDead(&corev1.Node{}, word); proven {
-			end.evidence, end.gone = "its Node is gone, and "+death, true
+		state := observed.MachineState{DeclaredAt: call.Rebuilds.DeclaredDeadAt(in.Machine.Node)}
+		if evidence, proven := health.ProvenDead(&corev1.Node{}, state); proven {
+			end.evidence, end.gone = "its Node is gone, and "+evidence, true
 		}
 	}
 	return end, nil
 }
 
-// statementsOn asks the provider that was told to remove the machine, or else the request's and every one that can tell its own machines.
-func (a *Activities) statementsOn(ctx context.Context, in LostPVCs) (map[string]health.ProviderAnswer, error) {
+// askProviders asks the provider that was told to remove the machine, or else the request's and every one that can tell its own machines.
+func (a *Activities) askProviders(ctx context.Context, in LostPVCs) (map[string]health.ProviderAnswer, error) {
 	if in.Machine.UID == "" {
 		return nil, nil // only the node's name is known
 	}
-	if !in.Removed {
+	if !in.RemovalRequested {
 		return provider.QueryProviders(ctx, a.Providers, in.Provider, in.Machine), nil
 	}
 	machines, err := a.provider(in.Provider)

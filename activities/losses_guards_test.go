@@ -19,138 +19,138 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// witness is a provider that can be asked about a machine that somebody else has removed.
-type witness struct{ provider.Provider }
+// stateReader is a provider that can be asked about a machine that somebody else has removed.
+type stateReader struct{ provider.Provider }
 
-func (w witness) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
+func (w stateReader) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
 	return w.State(ctx, machine)
 }
 
 // addDatabase starts StatefulSet db, with a local PVC on plain-0, and takes that node.
-func (s *scene) addDatabase(namespace string) {
-	s.call.NamesLosses = true
-	s.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: namespace, Name: "db", Replicas: 1, Nodes: []string{"plain-0"}}})
-	s.elapse(10 * time.Second)
-	s.take("plain-0")
+func (f *fixture) addDatabase(namespace string) {
+	f.call.NamesLosses = true
+	f.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: namespace, Name: "db", Replicas: 1, Nodes: []string{"plain-0"}}})
+	f.elapse(10 * time.Second)
+	f.lockAndCordon("plain-0")
 }
 
-func (s *scene) lossInspection() LossInspection {
-	return LossInspection{Provider: "cloud", DrainTarget: DrainTarget{Machine: s.machine, Allow: model.Allowances{LocalData: true}}}
+func (f *fixture) lossInspection() LossInspection {
+	return LossInspection{Provider: "cloud", DrainTarget: DrainTarget{Machine: f.machine, Allow: model.Allowances{LocalData: true}}}
 }
 
 // drainDatabase pins the database's PVC and evicts its pod.
-func (s *scene) drainDatabase() LostPVCs {
-	s.addDatabase("shop")
-	pinned, err := s.RecordLosses(s.ctx, s.call, s.lossInspection())
-	require.NoError(s.t, err)
-	s.kube.DeletePod("shop", "db-0")
-	s.elapse(time.Minute)
-	return LostPVCs{Provider: "cloud", Machine: s.machine, PVCs: pinned.Value.PVCs, Removed: true}
+func (f *fixture) drainDatabase() LostPVCs {
+	f.addDatabase("shop")
+	recorded, err := f.RecordLosses(f.ctx, f.call, f.lossInspection())
+	require.NoError(f.t, err)
+	f.kube.DeletePod("shop", "db-0")
+	f.elapse(time.Minute)
+	return LostPVCs{Provider: "cloud", Machine: f.machine, PVCs: recorded.Value.PVCs, RemovalRequested: true}
 }
 
-func (s *scene) destroy() {
-	s.kube.Destroy(s.machine.Node)
-	s.kube.DeleteNode(s.machine.Node)
+func (f *fixture) destroyMachine() {
+	f.kube.Destroy(f.machine.Node)
+	f.kube.DeleteNode(f.machine.Node)
 }
 
 func TestALostPVCIsDeletedOnlyOnceItsMachineIsProvenGone(t *testing.T) {
 	var in LostPVCs
-	step := func(s *scene) string { return perform(s, s.DeleteLostPVCs, in) }
+	step := func(f *fixture) string { return runActivity(f, f.DeleteLostPVCs, in) }
 	// Each obstacle takes the place of the machine's end.
-	ends := func(end func(*scene)) func(*scene) string {
-		return func(s *scene) string {
-			if s.member.Pod == "" {
-				end(s)
+	ends := func(end func(*fixture)) func(*fixture) string {
+		return func(f *fixture) string {
+			if f.member.Pod == "" {
+				end(f)
 			}
-			return step(s)
+			return step(f)
 		}
 	}
-	instead := func(why string, change func(*scene)) obstacle {
-		return obstacle{why, func(s *scene) {
-			s.member.Pod = "obstructed"
-			change(s)
+	instead := func(why string, change func(*fixture)) unsafeCase {
+		return unsafeCase{why, func(f *fixture) {
+			f.member.Pod = "obstructed"
+			change(f)
 		}}
 	}
-	forgotten := func(s *scene) { s.kube.Isolate("plain-0", true); s.kube.DeleteNode("plain-0") }
-	off := func(s *scene) { s.powerOff("plain-0"); s.kube.DeleteNode("plain-0") }
-	external := func(s *scene) {
-		in = s.drainDatabase()
-		in.Provider, in.Removed, s.Providers["cloud"] = upgrade.ProviderExternal, false, witness{s.Providers["cloud"]}
+	onlyNodeDeleted := func(f *fixture) { f.kube.Isolate("plain-0", true); f.kube.DeleteNode("plain-0") }
+	off := func(f *fixture) { f.powerOff("plain-0"); f.kube.DeleteNode("plain-0") }
+	external := func(f *fixture) {
+		in = f.drainDatabase()
+		in.Provider, in.RemovalRequested, f.Providers["cloud"] = upgrade.ProviderExternal, false, stateReader{f.Providers["cloud"]}
 	}
-	effects := []any{kubernetes.PVCDeleted, proven}
+	effects := []any{kubernetes.PVCDeleted, returnsProof}
 
-	t.Run("Decant removed it", trial{system: brokers.Kafka, prepare: func(s *scene) { in = s.drainDatabase() }, step: ends((*scene).destroy), effects: effects, obstacle: map[string]obstacle{
-		"only its Node is gone":      instead("says that the machine is running", forgotten),
+	t.Run("Decant removed it", guardTest{system: brokers.Kafka, prepare: func(f *fixture) { in = f.drainDatabase() }, run: ends((*fixture).destroyMachine), effects: effects, unsafeCases: map[string]unsafeCase{
+		"only its Node is gone":      instead("says that the machine is running", onlyNodeDeleted),
 		"it is only off":             instead("says that the machine is off", off),
-		"the provider is silent":     {"connection refused", func(s *scene) { s.silent = wire.Provider }},
-		"Kubernetes is silent":       {"connection refused", func(s *scene) { s.silent = wire.Kubernetes }},
-		"the PVC is a later one":     {`"done":true`, func(*scene) { in.PVCs[0].UID = "earlier" }},
-		"its node is still in place": instead(`{"done":true}`, func(*scene) {}),
-	}}.run)
+		"the provider is silent":     {"connection refused", func(f *fixture) { f.unreachable = wire.Provider }},
+		"Kubernetes is silent":       {"connection refused", func(f *fixture) { f.unreachable = wire.Kubernetes }},
+		"the PVC is a later one":     {`"done":true`, func(*fixture) { in.PVCs[0].UID = "earlier" }},
+		"its node is still in place": instead(`{"done":true}`, func(*fixture) {}),
+	}}.test)
 
-	t.Run("somebody else removed it", trial{system: brokers.Kafka, prepare: external, step: ends((*scene).destroy), effects: effects, obstacle: map[string]obstacle{
-		"no provider can tell":   {"no provider knows the machine", func(s *scene) { s.Providers["cloud"] = s.Providers["cloud"].(witness).Provider }},
-		"the provider is silent": {"cannot be asked", func(s *scene) { s.silent = wire.Provider }},
-		"only its Node is gone":  instead("kubectl -n shop delete pvc datadir-db-0", forgotten),
+	t.Run("somebody else removed it", guardTest{system: brokers.Kafka, prepare: external, run: ends((*fixture).destroyMachine), effects: effects, unsafeCases: map[string]unsafeCase{
+		"no provider can tell":   {"no provider knows the machine", func(f *fixture) { f.Providers["cloud"] = f.Providers["cloud"].(stateReader).Provider }},
+		"the provider is silent": {"cannot be asked", func(f *fixture) { f.unreachable = wire.Provider }},
+		"only its Node is gone":  instead("kubectl -n shop delete pvc datadir-db-0", onlyNodeDeleted),
 		"it is only off":         instead("says that the machine is off", off),
-		"it is rebooting":        instead("is not proven gone", func(s *scene) { s.isolate("plain-0") }),
-	}}.run)
+		"it is rebooting":        instead("is not proven gone", func(f *fixture) { f.isolate("plain-0") }),
+	}}.test)
 
-	declared := func(s *scene) {
-		in = s.drainDatabase()
-		in.Provider, in.Removed, in.Dead = upgrade.ProviderExternal, false, true
-		s.askForRebuild(true)
+	declared := func(f *fixture) {
+		in = f.drainDatabase()
+		in.Provider, in.RemovalRequested, in.WasDown = upgrade.ProviderExternal, false, true
+		f.requestRebuild(true)
 	}
-	t.Run("a person declared it dead", trial{system: brokers.Kafka, prepare: declared, step: ends(off), effects: effects, obstacle: map[string]obstacle{
-		"nobody did": {"is not proven gone", func(s *scene) { s.askForRebuild(false) }},
-		"only a provider says that it is off": {"is not proven gone", func(s *scene) {
-			s.askForRebuild(false)
-			s.Providers["cloud"] = witness{s.Providers["cloud"]}
+	t.Run("a person declared it dead", guardTest{system: brokers.Kafka, prepare: declared, run: ends(off), effects: effects, unsafeCases: map[string]unsafeCase{
+		"nobody did": {"is not proven gone", func(f *fixture) { f.requestRebuild(false) }},
+		"only a provider says that it is off": {"is not proven gone", func(f *fixture) {
+			f.requestRebuild(false)
+			f.Providers["cloud"] = stateReader{f.Providers["cloud"]}
 		}},
-		"it has come back since":    {"is not proven gone", func(*scene) { in.Dead = false }},
-		"its Node may yet be Ready": instead("is not proven gone", func(s *scene) { s.powerOff("plain-0") }),
-	}}.run)
+		"it has come back since":    {"is not proven gone", func(*fixture) { in.WasDown = false }},
+		"its Node may yet be Ready": instead("is not proven gone", func(f *fixture) { f.powerOff("plain-0") }),
+	}}.test)
 }
 
 func TestTheDatabaseRunsAgainAndASecondDeletionChangesNothing(t *testing.T) {
-	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-		s.kube.SkipsPVCRecreation = true // so that only a new pod gets a new PVC
-		in := s.drainDatabase()
-		s.destroy()
-		s.lively = true
-		assert.Contains(s.t, perform(s, s.DeleteLostPVCs, in), `"deleted":[{"namespace":"shop","name":"datadir-db-0"`)
-		s.until(func() bool {
-			pod := s.kube.Pod("shop", "db-0")
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		f.kube.SkipsPVCRecreation = true // so that only a new pod gets a new PVC
+		in := f.drainDatabase()
+		f.destroyMachine()
+		f.simulatesPauses = true
+		assert.Contains(f.t, runActivity(f, f.DeleteLostPVCs, in), `"deleted":[{"namespace":"shop","name":"datadir-db-0"`)
+		f.elapseUntil(func() bool {
+			pod := f.kube.Pod("shop", "db-0")
 			return pod != nil && kubernetes.PodReady(pod)
 		})
-		perform(s, s.DeleteLostPVCs, in)
-		assert.Equal(s.t, []any{passed}, s.effects)
+		runActivity(f, f.DeleteLostPVCs, in)
+		assert.Equal(f.t, []any{succeeds}, f.effects)
 	})
 }
 
-func TestALossIsPinnedOnlyOnceNoMemberCanBeAmongIt(t *testing.T) {
-	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-		s.addDatabase(streaming)
-		assert.Contains(s.t, perform(s, s.RecordLosses, s.lossInspection()), `"name":"datadir-db-0"`)
-		s.silent = wire.Brokers
-		assert.Contains(s.t, perform(s, s.RecordLosses, s.lossInspection()), `"unreachable"`, "only the cluster can say that it is no voter")
-		s.silent = ""
-		s.take("old-0")
-		assert.Contains(s.t, perform(s, s.RecordLosses, s.lossInspection()), "where the plan did not expect it")
+func TestLossesAreRecordedOnlyIfNoneCanBeAMembersDisk(t *testing.T) {
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		f.addDatabase(streaming)
+		assert.Contains(f.t, runActivity(f, f.RecordLosses, f.lossInspection()), `"name":"datadir-db-0"`)
+		f.unreachable = wire.Brokers
+		assert.Contains(f.t, runActivity(f, f.RecordLosses, f.lossInspection()), `"unreachable"`, "only the cluster can say that it is no voter")
+		f.unreachable = ""
+		f.lockAndCordon("old-0")
+		assert.Contains(f.t, runActivity(f, f.RecordLosses, f.lossInspection()), "where the plan did not expect it")
 	})
 }
 
-func TestOnlyANewRunDrainsScratchSpace(t *testing.T) {
-	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-		plainNode(s)
-		s.addPod(kubernetes.Workload{Name: "addon", Adjust: func(pod *corev1.PodTemplateSpec) {
+func TestScratchSpaceBlocksADrainOnlyInAFormat1Run(t *testing.T) {
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		lockNodeWithoutBrokers(f)
+		f.addPod(kubernetes.Workload{Name: "addon", Adjust: func(pod *corev1.PodTemplateSpec) {
 			pod.Spec.Volumes = []corev1.Volume{{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Gi"))}}}}
 		}})
-		assert.Contains(s.t, perform(s, s.Drain, s.departure()), `"local-data"`)
-		assert.Empty(s.t, s.effects)
-		s.call.NamesLosses = true
-		perform(s, s.Drain, s.departure())
-		assert.Contains(s.t, s.effects, kubernetes.PodEvicted)
+		assert.Contains(f.t, runActivity(f, f.Drain, f.drainTarget()), `"local-data"`)
+		assert.Empty(f.t, f.effects)
+		f.call.NamesLosses = true
+		runActivity(f, f.Drain, f.drainTarget())
+		assert.Contains(f.t, f.effects, kubernetes.PodEvicted)
 	})
 }
 

@@ -46,11 +46,11 @@ func providerError(name string, err error) error {
 	if refused {
 		blocker.Reason, blocker.Fix = upgrade.ReasonProvider, "Mend what the provider names. Decant keeps asking."
 	}
-	return &blockerError{Blocker: blocker, certain: refused}
+	return &blockerError{Blocker: blocker, isDefinite: refused}
 }
 
-// MachineRelease is a machine at the moment at which it was given up or offered.
-type MachineRelease struct {
+// MachineHandover is a machine at the moment at which it was given up or offered.
+type MachineHandover struct {
 	// Proof is nil if an earlier attempt had already given it up.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
 	// BootID is read now and not at the drain, so that a reboot during a long pause is not taken for the upgrade.
@@ -59,25 +59,25 @@ type MachineRelease struct {
 
 // RemoveOrRebootMachine has the provider remove or reboot a machine, on proof read here and now that nothing of value is on it.
 // It marks the node before the order is sent, so that neither an abort nor a cleanup lets anything back onto it.
-func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[MachineRelease], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineRelease], error) {
+func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[MachineHandover], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineHandover], error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return failed[MachineRelease](err)
+			return failed[MachineHandover](err)
 		}
 		node, err := a.Kube.Node(ctx, in.Machine.Node)
 		if err != nil {
-			return failed[MachineRelease](err)
+			return failed[MachineHandover](err)
 		}
 		bootID, marked := call.Owner.BootIDAtRemovalRequest(node)
 		rebooted := marked && machines.Action() == model.MachineReboot && node.Status.NodeInfo.BootID != bootID
 		if rebooted || nameTakenByOther(in.Machine, node) {
-			return done(MachineRelease{BootID: bootID})
+			return done(MachineHandover{BootID: bootID})
 		}
 		if node != nil && in.Machine.UID == "" {
 			// It has joined while it is being sent back. A pod that landed on it after the proof could leave its PVC there.
 			if err := a.Kube.ForceCordon(ctx, call.Owner, model.MachineOf(node)); err != nil {
-				return failed[MachineRelease](err)
+				return failed[MachineHandover](err)
 			}
 		}
 		handover, _, err := a.proveMachineEmpty(ctx, call, in.DrainTarget)
@@ -86,7 +86,7 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 			handover.BootID, err = a.Kube.MarkRemovalRequested(ctx, call.Owner, in.Machine)
 		}
 		if err != nil {
-			return failed[MachineRelease](err)
+			return failed[MachineHandover](err)
 		}
 		giveUp := machines.Remove
 		if machines.Action() == model.MachineReboot {
@@ -111,41 +111,41 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 		if refused && joined && !marked {
 			// The only order that was ever sent had no effect.
 			if err := a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node); err != nil {
-				return failed[MachineRelease](err)
+				return failed[MachineHandover](err)
 			}
 		}
-		return pollResult[MachineRelease]{done: true, value: handover}, err
+		return pollResult[MachineHandover]{done: true, value: handover}, err
 	})
 }
 
 // OfferMachine reads that a machine can be left to somebody else. That may be an autoscaler, unless the node has disks that are to survive.
-func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget) (Outcome[MachineRelease], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineRelease], error) {
+func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget) (Outcome[MachineHandover], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineHandover], error) {
 		handover, snapshot, err := a.proveMachineEmpty(ctx, call, in)
 		if node := snapshot.Node(in.Machine.Node); err == nil && node != nil && (!in.Allow.DiskSurvives || len(snapshot.PVCsOn(node)) == 0) {
 			err = a.Kube.AllowScaleDown(ctx, call.Owner, node)
 		}
-		return pollResult[MachineRelease]{done: true, value: handover}, err
+		return pollResult[MachineHandover]{done: true, value: handover}, err
 	})
 }
 
 // proveMachineEmpty passes the gate, and proves that the machine can be given up. It also returns what it read.
-func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainTarget) (MachineRelease, observed.Snapshot, error) {
+func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainTarget) (MachineHandover, observed.Snapshot, error) {
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-		return MachineRelease{}, observed.Snapshot{}, err
+		return MachineHandover{}, observed.Snapshot{}, err
 	}
 	c := &safety.MachineCase{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
 	for _, ref := range in.Clusters {
 		snapshot, found, err := session{a: a, ref: ref}.discover(ctx)
 		if err != nil {
-			return MachineRelease{}, observed.Snapshot{}, err
+			return MachineHandover{}, observed.Snapshot{}, err
 		}
 		snapshot.Clusters = []*observed.DiscoveredCluster{found}
 		c.Clusters = append(c.Clusters, snapshot)
 	}
 	snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 	if err != nil {
-		return MachineRelease{}, observed.Snapshot{}, err
+		return MachineHandover{}, observed.Snapshot{}, err
 	}
 	node, state := snapshot.Node(in.Machine.Node), "is cordoned"
 	if node == nil {
@@ -153,18 +153,18 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	} else if in.Machine.UID == "" {
 		state = "has only just joined"
 	} else if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
-		return MachineRelease{}, observed.Snapshot{}, err
+		return MachineHandover{}, observed.Snapshot{}, err
 	}
 	snapshot.Format1Defaults = !call.NamesLosses
 	c.Node, c.Snapshot = node, snapshot
 	if err := a.requireMachineChecks(ctx, c); err != nil {
-		return MachineRelease{}, observed.Snapshot{}, err
+		return MachineHandover{}, observed.Snapshot{}, err
 	}
 	holds := "has no broker, no broker's claim and no pod left to evict"
 	if in.Allow.DiskSurvives {
 		holds = "runs no member and no pod left to evict; its disks are to survive"
 	}
-	return MachineRelease{Proof: a.proof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, holds)), BootID: node.Status.NodeInfo.BootID}, snapshot, nil
+	return MachineHandover{Proof: a.newProof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, holds)), BootID: node.Status.NodeInfo.BootID}, snapshot, nil
 }
 
 // nameTakenByOther reports whether another machine has taken the pinned one's name.
@@ -195,56 +195,56 @@ func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOper
 	})
 }
 
-// Restarted is how the wait for a machine ended.
-type Restarted struct {
+// RestartResult is how the wait for a machine ended.
+type RestartResult struct {
 	Gone bool `json:"gone,omitempty"`
 	// NeedsCleanup is true if the order has left something to be tidied.
 	NeedsCleanup bool `json:"untidy,omitempty"`
 }
 
 // AwaitRestart waits until the machine is back with another boot id, or is gone.
-func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOperation) (Outcome[Restarted], error) {
+func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOperation) (Outcome[RestartResult], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	name := in.Machine.Node
 	tracker, tracked := a.Providers[in.Provider].(provider.OperationTracker)
-	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, name), func(ctx context.Context) (pollResult[Restarted], error) {
+	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, name), func(ctx context.Context) (pollResult[RestartResult], error) {
 		node, err := a.Kube.Node(ctx, name)
 		if err != nil {
-			return failed[Restarted](err)
+			return failed[RestartResult](err)
 		}
 		rebooted := node != nil && node.Status.NodeInfo.BootID != "" && node.Status.NodeInfo.BootID != in.BootID
 		switch {
 		case rebooted && inventory.NodeReady(node):
-			return done(Restarted{NeedsCleanup: tracked})
+			return done(RestartResult{NeedsCleanup: tracked})
 		case in.Provider == upgrade.ProviderExternal && (node == nil || node.UID != in.Machine.UID):
-			return done(Restarted{Gone: true, NeedsCleanup: tracked})
+			return done(RestartResult{Gone: true, NeedsCleanup: tracked})
 		case in.Provider == upgrade.ProviderExternal:
-			return waitFor[Restarted](waitReason{waitingFor: fmt.Sprintf("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)})
+			return waitFor[RestartResult](waitReason{waitingFor: fmt.Sprintf("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)})
 		}
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return failed[Restarted](err)
+			return failed[RestartResult](err)
 		}
 		if node == nil {
 			if state, err := machines.State(ctx, in.Machine); err == nil && state == provider.Gone {
-				return done(Restarted{Gone: true, NeedsCleanup: tracked})
+				return done(RestartResult{Gone: true, NeedsCleanup: tracked})
 			}
 		} else if tracked && !rebooted && inventory.NodeReady(node) {
 			if refusal, failed := errors.AsType[*provider.Refusal](tracker.Check(ctx, in.Key)); failed {
-				return waitFor[Restarted](a.failedOperation(name, refusal))
+				return waitFor[RestartResult](a.awaitingFailedReboot(name, refusal))
 			}
 		}
-		by := a.expecting(name, "node %s to come back from its reboot", name)
+		reason := a.expecting(name, "node %s to come back from its reboot", name)
 		if len(in.Kept) > 0 && (node == nil || !inventory.NodeReady(node)) {
-			by.blockers = append(by.blockers, health.NodeDownBlocker(name))
+			reason.blockers = append(reason.blockers, health.NodeDownBlocker(name))
 		}
-		return waitFor[Restarted](by)
+		return waitFor[RestartResult](reason)
 	})
 }
 
-// failedOperation is patient for as long as a machine that is shutting down can still look Ready, since the reboot also ends its Job.
-func (a *Activities) failedOperation(node string, refusal *provider.Refusal) waitReason {
+// awaitingFailedReboot is patient for as long as a machine that is shutting down can still look Ready, since the reboot also ends its Job.
+func (a *Activities) awaitingFailedReboot(node string, refusal *provider.Refusal) waitReason {
 	const looksReady = 90 * time.Second
 	return waitReason{waitingFor: "node " + node + " to reboot", gracePeriod: min(looksReady, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
@@ -275,10 +275,10 @@ func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.Machine
 	case objection == nil:
 		return fence.Check(ctx)
 	case len(objection.Blockers) > 0:
-		return &blockerError{Blocker: objection.Blockers[0], certain: true}
+		return &blockerError{Blocker: objection.Blockers[0], isDefinite: true}
 	default:
-		reason := a.waitReasonOf(c.Node.Name, objection)
-		reason.announced = true
-		return &closedGate{reason}
+		reason := a.waitReasonForObjection(c.Node.Name, objection)
+		reason.alwaysReported = true
+		return &waitError{reason}
 	}
 }

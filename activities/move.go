@@ -33,9 +33,9 @@ func (s session) moveOptions(throttle upgrade.Rate) system.MoveOptions {
 }
 
 func (in BrokerMove) moveOptions(s session) system.MoveOptions {
-	terms := s.moveOptions(in.Throttle)
-	terms.Route, terms.Final = in.Route, in.Final
-	return terms
+	options := s.moveOptions(in.Throttle)
+	options.Route, options.Final = in.Route, in.Final
+	return options
 }
 
 // LeavingBrokers is the brokers of one cluster that a wave empties.
@@ -68,7 +68,7 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 		in.Member.PVCs = nil // a surge broker that has been rebuilt is emptied all the same, and pinned again before its disk goes
 	}
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
-		foreseen, err := rehearsal.blockers(ctx)
+		rehearsalBlockers, err := rehearsal.blockers(ctx)
 		if err != nil {
 			return doneUnless(err)
 		}
@@ -83,7 +83,7 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 			if err != nil {
 				return doneUnless(err)
 			}
-			if blockers := append(cmp.Or(objection, &safety.Objection{}).Blockers, foreseen...); len(blockers) > 0 {
+			if blockers := append(cmp.Or(objection, &safety.Objection{}).Blockers, rehearsalBlockers...); len(blockers) > 0 {
 				return waitFor[Nothing](a.blockedBy(blockers...))
 			}
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
@@ -102,8 +102,8 @@ func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (
 		if err != nil || movement.Done {
 			return doneUnless(err)
 		}
-		by, err := s.whileDown(ctx, a.moving(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement), in.Member)
-		return pollResult[Nothing]{waitReason: by}, err
+		reason, err := s.addDownNodeBlockers(ctx, a.awaitingMove(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement), in.Member)
+		return pollResult[Nothing]{waitReason: reason}, err
 	})
 }
 
@@ -118,8 +118,8 @@ type PlacementRestore struct {
 func (a *Activities) RestorePlacement(ctx context.Context, call Call, in PlacementRestore) (Outcome[string], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[string], error) {
-		terms := s.moveOptions(in.Throttle)
-		movement, err := s.RestorePlacement(ctx, in.Replacements, terms)
+		options := s.moveOptions(in.Throttle)
+		movement, err := s.RestorePlacement(ctx, in.Replacements, options)
 		if err == nil && !movement.Done && len(movement.Stranded) > 0 {
 			// A broker that is down for a moment must not cost the cluster its layout.
 			snapshot, found, err := s.observe(ctx)
@@ -127,12 +127,12 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 				return failed[string](err)
 			}
 			if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
-				return waitFor[string](a.recovering(blockers))
+				return waitFor[string](a.awaitingRecovery(blockers))
 			}
-			terms.Final = true
+			options.Final = true
 		}
-		if terms.Final {
-			movement, err = s.RestorePlacement(ctx, in.Replacements, terms)
+		if options.Final {
+			movement, err = s.RestorePlacement(ctx, in.Replacements, options)
 		}
 		if balancer, balances := s.Cluster.(system.Balancer); balances && err == nil {
 			movement, err = s.rebalance(ctx, call.Owner, balancer, in.Replacements)
@@ -140,7 +140,7 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 		if err != nil || movement.Done {
 			return pollResult[string]{done: true, value: wording.Enumerate(movement.Stranded)}, err
 		}
-		return waitFor[string](a.moving(meter, in.Cluster.String(), "replicas and leaders to return", movement))
+		return waitFor[string](a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", movement))
 	})
 }
 
@@ -162,23 +162,23 @@ func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Bal
 	return balancer.Rebalance(ctx, replacements)
 }
 
-// moving reports a movement's progress, and blocks one that has stood still.
+// awaitingMove reports a movement's progress, and blocks one that has stood still.
 // That takes less time if the system itself names a cause.
-func (a *Activities) moving(meter *progress.Meter, subject, waitingFor string, movement system.Movement) waitReason {
-	progress := meter.Update(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
+func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, movement system.Movement) waitReason {
+	current := meter.Update(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
 	limit, cause := a.StallAfter, "the cluster names no cause"
 	if len(movement.Obstacles) > 0 {
 		limit, cause = min(limit, errorGracePeriod), strings.Join(movement.Obstacles, "; ")
 	}
-	by := waitReason{waitingFor: waitingFor, progress: &progress}
-	if a.Clock.Since(progress.AdvancedAt) >= limit {
-		by.blockers = []upgrade.Blocker{{
+	reason := waitReason{waitingFor: waitingFor, progress: &current}
+	if a.Clock.Since(current.AdvancedAt) >= limit {
+		reason.blockers = []upgrade.Blocker{{
 			Reason: upgrade.ReasonStalled, Subject: subject,
-			Message: fmt.Sprintf("the move has made no progress since %s, with %d replicas left: %s", progress.AdvancedAt.UTC().Format(time.RFC3339), progress.ReplicasLeft, cause),
+			Message: fmt.Sprintf("the move has made no progress since %s, with %d replicas left: %s", current.AdvancedAt.UTC().Format(time.RFC3339), current.ReplicasLeft, cause),
 			Fix:     "Bring every broker up, by a restart if its pod runs and it still counts as down. Make room, and raise the throttle on the brokers if it is below the rate of writes. The move then goes on by itself.",
 		}}
 	}
-	return by
+	return reason
 }
 
 // Unthrottle restores the replication limits that the request's throttle replaced: those of the given brokers, or with none, all.
@@ -200,7 +200,7 @@ type RecommissionInput struct {
 func (a *Activities) Recommission(ctx context.Context, call Call, in RecommissionInput) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
 		if in.MayBeDeleting {
-			if spared, err := a.Kube.FencePVCDeletion(ctx, in.Member.AsNodeLocalPod()); err != nil || !spared {
+			if intact, err := a.Kube.FencePVCDeletion(ctx, in.Member.AsNodeLocalPod()); err != nil || !intact {
 				return pollResult[bool]{done: true, value: true}, err
 			}
 		}

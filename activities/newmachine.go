@@ -58,14 +58,14 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine)
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, in.Name), func(ctx context.Context) (pollResult[NewMachineStatus], error) {
-		node, fault, grace, err := a.judgeMachine(ctx, call, in)
+		node, problem, grace, err := a.checkNewMachine(ctx, call, in)
 		switch {
 		case err != nil:
-		case fault == "":
+		case problem == "":
 			return pollResult[NewMachineStatus]{done: true}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded)
 		case node != nil:
 			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining)
-		case a.Providers[in.Provider] != nil && len(call.Seen.Blockers) > 0: // a machine that is just starting is left alone
+		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // a machine that is just starting is left alone
 			if state, _ := a.Providers[in.Provider].State(ctx, model.Machine{Node: in.Name}); state == provider.Gone {
 				return done(NewMachineStatus{Gone: true})
 			}
@@ -74,26 +74,26 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine)
 		if node != nil && node.Spec.Unschedulable {
 			fix = "Somebody else has cordoned it. If it may take pods, run `kubectl uncordon " + in.Name + "`."
 		}
-		return pollResult[NewMachineStatus]{waitReason: waitReason{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, fault), gracePeriod: grace, blockers: []upgrade.Blocker{{
-			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, fault),
+		return pollResult[NewMachineStatus]{waitReason: waitReason{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, problem), gracePeriod: grace, blockers: []upgrade.Blocker{{
+			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, problem),
 			Fix: fix + " Or fix its image and run `decant resume " + wording.ThisUpgrade + "`, which removes it and orders another.",
 		}}}}, err
 	})
 }
 
-// judgeMachine says why a new machine is not usable, or returns no fault, and how long that may last before it blocks.
-func (a *Activities) judgeMachine(ctx context.Context, call Call, in NewMachine) (node *corev1.Node, fault string, grace time.Duration, err error) {
+// checkNewMachine says why a new machine is not usable, or returns no fault, and how long that may last before it blocks.
+func (a *Activities) checkNewMachine(ctx context.Context, call Call, in NewMachine) (node *corev1.Node, problem string, grace time.Duration, err error) {
 	objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
-	if node, fault = objects.Node(in.Name), plan.WhyUnusable(objects, in.Name, in.Like); err != nil || fault != "" {
-		return node, fault, a.StallAfter, err
+	if node, problem = objects.Node(in.Name), plan.WhyUnusable(objects, in.Name, in.Like); err != nil || problem != "" {
+		return node, problem, a.StallAfter, err
 	}
-	if fault = plan.WhyNotUpgraded(node, in.Expect); fault == "" && len(in.Brokers) > 0 {
+	if problem = plan.WhyNotUpgraded(node, in.Expect); problem == "" && len(in.Brokers) > 0 {
 		var snapshot observed.Snapshot
 		if snapshot, err = a.snapshot(ctx, kube.Scope{ForPlanning: true}); err == nil {
-			fault, err = preflight.WhyUnschedulableOnNewMachine(ctx, a.rehearsalEnvironment(call, snapshot), node, in.Brokers)
+			problem, err = preflight.WhyUnschedulableOnNewMachine(ctx, a.rehearsalEnvironment(call, snapshot), node, in.Brokers)
 		}
 	}
-	return node, fault, min(a.StallAfter, errorGracePeriod), err
+	return node, problem, min(a.StallAfter, errorGracePeriod), err
 }
 
 // VerifyNode waits until an upgraded node is what the request expects. There is nothing to check of one that is gone.
@@ -114,8 +114,8 @@ func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (
 type SurplusMachine struct {
 	Machine model.Machine `json:"machine"`
 	Joined  bool          `json:"joined"`
-	// Keep says why the first of the machines must stay after all, if none of them can go.
-	Keep string `json:"keep,omitempty"`
+	// KeepReason says why the first of the machines must stay after all, if none of them can go.
+	KeepReason string `json:"keep,omitempty"`
 }
 
 // ChooseSurplusMachine takes the first of some machines that Decant added on which nothing has settled that must not be evicted.
@@ -133,14 +133,14 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 			if node == nil {
 				continue
 			}
-			settled := safety.WhyMachineIsInUse(snapshot, node, call.SurplusAllowances)
-			if holder, taken := call.Owner.OtherLockHolder(node); taken {
-				settled = "it is held by upgrade " + holder
+			whyInUse := safety.WhyMachineIsInUse(snapshot, node, call.SurplusAllowances)
+			if holder, lockedByOther := call.Owner.OtherLockHolder(node); lockedByOther {
+				whyInUse = "it is held by upgrade " + holder
 			}
-			if keep = cmp.Or(keep, settled); settled == "" {
+			if keep = cmp.Or(keep, whyInUse); whyInUse == "" {
 				return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.MachineOf(node), Joined: true}}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking)
 			}
 		}
-		return done(SurplusMachine{Keep: keep})
+		return done(SurplusMachine{KeepReason: keep})
 	})
 }

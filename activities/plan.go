@@ -55,7 +55,7 @@ func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Req
 }
 
 func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Request) (model.Decision, error) {
-	if err := a.checkNames(request); err != nil {
+	if err := a.checkConfiguredNames(request); err != nil {
 		return model.Decision{}, err
 	}
 	needs := kube.Needs{Extra: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep, ForceDeletesPods: request.Disk == upgrade.DiskRebuild}
@@ -87,7 +87,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	for _, surge := range decision.Surges {
 		surgeNeeds = append(surgeNeeds, a.scalerOf(surge.Workload()).SurgeNeeds(surge)...)
 	}
-	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses), surgeNeeds, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
+	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses), surgeNeeds, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(decision.Plan.Losses)))
 	for _, localPod := range decision.NodeLocalPods {
 		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
 	}
@@ -108,15 +108,15 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	}
 	decision.Plan.Blockers = slices.Concat(preflight.CheckKubernetes(version), preflight.PermissionBlockers(denied), decision.Plan.Blockers)
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
-	decision.Plan.Ghosts = a.ghostsInPlan(ctx, snapshot)
-	a.review(ctx, request, snapshot, &decision)
+	decision.Plan.Ghosts = a.ghostsForPlan(ctx, snapshot)
+	a.addProviderReview(ctx, request, snapshot, &decision)
 	if request.DryRun || call.Owner.Run == "" {
 		decision.Plan.Blockers = wording.WithID(decision.Plan.Blockers, "")
 	}
 	return decision, checkDecision(request, decision)
 }
 
-func (a *Activities) checkNames(request upgrade.Request) error {
+func (a *Activities) checkConfiguredNames(request upgrade.Request) error {
 	if _, known := a.Providers[request.Provider]; !known && request.Provider != upgrade.ProviderExternal {
 		names := append(slices.Sorted(maps.Keys(a.Providers)), upgrade.ProviderExternal)
 		return upgrade.BadInput("provider %q is not in the configuration; %s", request.Provider, strictyaml.Suggest(request.Provider, names))
@@ -151,8 +151,8 @@ func checkDecision(request upgrade.Request, decision model.Decision) error {
 	return err
 }
 
-// review adds the provider's own word to a plan.
-func (a *Activities) review(ctx context.Context, request upgrade.Request, snapshot observed.Snapshot, decision *model.Decision) {
+// addProviderReview adds the provider's own word to a plan.
+func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Request, snapshot observed.Snapshot, decision *model.Decision) {
 	if len(decision.Plan.Nodes) == 0 {
 		return
 	}

@@ -28,10 +28,10 @@ const (
 	// handOverDelay lets a stopping worker's polls end before the retry is handed out.
 	handOverDelay = 500 * time.Millisecond
 	shortestPause = 100 * time.Millisecond
-	// freeRounds is how often a step may report before its reports are spaced out.
-	freeRounds = 30
+	// freeReports is how often a step may report before its reports are spaced out.
+	freeReports = 30
 	// rewordAfter is how soon a step reports a blocker whose message has changed while its reason and subject have not.
-	// Some messages hold a figure that never stops changing, so a step spends at most half of freeRounds on such reports.
+	// Some messages hold a figure that never stops changing, so a step spends at most half of freeReports on such reports.
 	rewordAfter = 5 * time.Minute
 )
 
@@ -50,7 +50,7 @@ func pollWithWakeups[T any](ctx context.Context, a *Activities, call Call, wake 
 	ctx, guard := a.newFence(ctx, call, heartbeats)
 	outcome, err := pollLoop(ctx, a, call, heartbeats, wake, once)
 	outcome.UnansweredAt = guard.LastUnanswered()
-	return outcome, withDoubt(err, outcome.UnansweredAt)
+	return outcome, withUnansweredWrite(err, outcome.UnansweredAt)
 }
 
 func pollLoop[T any](ctx context.Context, a *Activities, call Call, heartbeats *heartbeater, wake <-chan struct{}, once pollFunc[T]) (Outcome[T], error) {
@@ -60,47 +60,47 @@ func pollLoop[T any](ctx context.Context, a *Activities, call Call, heartbeats *
 	defer stop()
 	for {
 		lookedAt := a.Clock.Now()
-		found, err := pollOnce(working, a, call, once)
-		if err == nil && found.done {
-			return Outcome[T]{Done: true, Value: found.value}, nil
+		result, err := pollOnce(working, a, call, once)
+		if err == nil && result.done {
+			return Outcome[T]{Done: true, Value: result.value}, nil
 		}
 		if working.Err() != nil {
-			return Outcome[T]{}, interruption(ctx)
+			return Outcome[T]{}, interruptionError(ctx)
 		}
 		if err != nil {
-			if found.waitReason, err = a.waitReasonFor(err); err != nil {
+			if result.waitReason, err = a.waitReasonForError(err); err != nil {
 				return Outcome[T]{}, err
 			}
 		}
-		if a.Clock.Since(started) >= min(errorGracePeriod, a.StallAfter) || len(call.Seen.Blockers) > 0 {
-			found.waitReason = quotes.add(working, found.waitReason)
+		if a.Clock.Since(started) >= min(errorGracePeriod, a.StallAfter) || len(call.LastReport.Blockers) > 0 {
+			result.waitReason = quotes.addEvents(working, result.waitReason)
 		}
-		found.blockers = wording.WithID(found.blockers, call.Owner.Upgrade)
-		wait := heartbeats.update(a.Clock.Now(), found.waitReason)
+		result.blockers = wording.WithID(result.blockers, call.Owner.Upgrade)
+		wait := heartbeats.update(a.Clock.Now(), result.waitReason)
 		activity.RecordHeartbeat(ctx, wait)
-		announce := found.announced && wait.WaitingFor != call.Seen.WaitingFor
-		reworded := a.Clock.Since(started) >= rewordAfter && call.Round < freeRounds/2 && !slices.Equal(call.Seen.Blockers, wait.Blockers)
-		if (announce || reworded || isNews(call.Seen, wait)) && a.Clock.Since(started) >= spacing(call.Round) {
+		announce := result.alwaysReported && wait.WaitingFor != call.LastReport.WaitingFor
+		reworded := a.Clock.Since(started) >= rewordAfter && call.ReportCount < freeReports/2 && !slices.Equal(call.LastReport.Blockers, wait.Blockers)
+		if (announce || reworded || isNews(call.LastReport, wait)) && a.Clock.Since(started) >= minReportInterval(call.ReportCount) {
 			return Outcome[T]{Wait: wait}, nil
 		}
 		// A slow look means a large cluster, which is then left in peace for longer.
 		took := a.Clock.Since(lookedAt)
 		select {
-		case <-a.Clock.After(max(a.pause(a.Clock.Since(started), wait.Progress), 2*took)):
+		case <-a.Clock.After(max(a.pauseBetweenPolls(a.Clock.Since(started), wait.Progress), 2*took)):
 		case <-wake:
 			select {
 			case <-a.Clock.After(took):
 			case <-working.Done():
-				return Outcome[T]{}, interruption(ctx)
+				return Outcome[T]{}, interruptionError(ctx)
 			}
 		case <-working.Done():
-			return Outcome[T]{}, interruption(ctx)
+			return Outcome[T]{}, interruptionError(ctx)
 		}
 	}
 }
 
-// pause is short while a wait is young or a move is about to end, so that little time passes unused, and grows to PollInterval.
-func (a *Activities) pause(waited time.Duration, progress *upgrade.Progress) time.Duration {
+// pauseBetweenPolls is short while a wait is young or a move is about to end, so that little time passes unused, and grows to PollInterval.
+func (a *Activities) pauseBetweenPolls(waited time.Duration, progress *upgrade.Progress) time.Duration {
 	pause := waited / 10
 	if progress != nil && progress.TimeRemaining != nil {
 		pause = time.Duration(*progress.TimeRemaining) / 4
@@ -108,20 +108,20 @@ func (a *Activities) pause(waited time.Duration, progress *upgrade.Progress) tim
 	return min(a.PollInterval, max(a.PollInterval/20, shortestPause, pause))
 }
 
-func pollOnce[T any](working context.Context, a *Activities, call Call, once pollFunc[T]) (found pollResult[T], err error) {
+func pollOnce[T any](working context.Context, a *Activities, call Call, once pollFunc[T]) (result pollResult[T], err error) {
 	ctx, cancel := context.WithTimeout(working, pollTimeout)
 	defer cancel()
 	end := telemetry.BeginPoll(ctx)
 	defer func() {
-		if closed, ok := errors.AsType[*closedGate](err); ok {
+		if closed, ok := errors.AsType[*waitError](err); ok {
 			end(closed.waitingFor, nil)
 		} else if working.Err() != nil { // being called off is no failure
-			end(found.waitingFor, nil)
+			end(result.waitingFor, nil)
 		} else {
-			end(found.waitingFor, err)
+			end(result.waitingFor, err)
 		}
 	}()
-	if err := a.noticeEnd(ctx, call); err != nil {
+	if err := a.failIfUpgradeEnded(ctx, call); err != nil {
 		return pollResult[T]{}, err
 	}
 	// A node that is done may still bear somebody else's cordon.
@@ -131,8 +131,8 @@ func pollOnce[T any](working context.Context, a *Activities, call Call, once pol
 	return once(ctx)
 }
 
-// interruption is why the work stopped: the activity was cancelled, or else the worker is stopping.
-func interruption(ctx context.Context) error {
+// interruptionError is why the work stopped: the activity was cancelled, or else the worker is stopping.
+func interruptionError(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -146,7 +146,7 @@ func lastWait(ctx context.Context, call Call) upgrade.Wait {
 	if activity.HasHeartbeatDetails(ctx) && activity.GetHeartbeatDetails(ctx, &wait) == nil {
 		return wait
 	}
-	return call.Seen
+	return call.LastReport
 }
 
 // isNews is true when what blocks has changed, or a move has passed another tenth.
@@ -157,16 +157,16 @@ func isNews(seen, now upgrade.Wait) bool {
 		}
 		return min(9, p.Percent()/10)
 	}
-	return kindOf(seen.Blockers) != kindOf(now.Blockers) || tenths(now.Progress) > tenths(seen.Progress)
+	return keyOf(seen.Blockers) != keyOf(now.Blockers) || tenths(now.Progress) > tenths(seen.Progress)
 }
 
-// spacing keeps a step that flaps for days from filling the history. Heartbeats stay current meanwhile.
-func spacing(round int) time.Duration {
-	return min(time.Hour, time.Duration(max(0, round-freeRounds))*time.Minute)
+// minReportInterval keeps a step that flaps for days from filling the history. Heartbeats stay current meanwhile.
+func minReportInterval(round int) time.Duration {
+	return min(time.Hour, time.Duration(max(0, round-freeReports))*time.Minute)
 }
 
-// kindOf identifies a set of blockers regardless of their wording.
-func kindOf(blockers []upgrade.Blocker) string {
+// keyOf identifies a set of blockers regardless of their wording.
+func keyOf(blockers []upgrade.Blocker) string {
 	kinds := make([]string, len(blockers))
 	for i, blocker := range blockers {
 		kinds[i] = string(blocker.Reason) + " " + blocker.Subject
@@ -179,33 +179,33 @@ func kindOf(blockers []upgrade.Blocker) string {
 type heartbeater struct {
 	mutex sync.Mutex
 	wait  upgrade.Wait
-	// blockerKind is the kind of hold-up that has been found since the given time.
-	blockerKind string
-	since       time.Time
+	// blockerKey is the kind of hold-up that has been found since the given time.
+	blockerKey string
+	since      time.Time
 }
 
-func (v *heartbeater) update(now time.Time, found waitReason) upgrade.Wait {
-	v.mutex.Lock()
-	defer v.mutex.Unlock()
-	kind := kindOf(found.blockers)
-	if kind != v.blockerKind || v.since.IsZero() {
-		v.blockerKind, v.since = kind, now
+func (h *heartbeater) update(now time.Time, result waitReason) upgrade.Wait {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	kind := keyOf(result.blockers)
+	if kind != h.blockerKey || h.since.IsZero() {
+		h.blockerKey, h.since = kind, now
 	}
-	v.wait.WaitingFor = found.waitingFor
-	if found.progress != nil {
-		v.wait.Progress = found.progress
+	h.wait.WaitingFor = result.waitingFor
+	if result.progress != nil {
+		h.wait.Progress = result.progress
 	}
 	switch {
-	case kind == kindOf(v.wait.Blockers) || now.Sub(v.since) >= found.gracePeriod:
-		v.wait.Blockers = found.blockers
-	case !found.pollFailed:
-		v.wait.Blockers = nil
+	case kind == keyOf(h.wait.Blockers) || now.Sub(h.since) >= result.gracePeriod:
+		h.wait.Blockers = result.blockers
+	case !result.pollFailed:
+		h.wait.Blockers = nil
 	}
-	return v.wait
+	return h.wait
 }
 
 // start heartbeats in the background. The context that it returns also ends when the worker stops.
-func (v *heartbeater) start(ctx context.Context) (context.Context, func()) {
+func (h *heartbeater) start(ctx context.Context) (context.Context, func()) {
 	working, cancel := context.WithCancelCause(ctx)
 	var beating sync.WaitGroup
 	beating.Go(func() {
@@ -214,7 +214,7 @@ func (v *heartbeater) start(ctx context.Context) (context.Context, func()) {
 		for {
 			select {
 			case <-ticker.C:
-				activity.RecordHeartbeat(ctx, v.current())
+				activity.RecordHeartbeat(ctx, h.current())
 			case <-activity.GetWorkerStopChannel(ctx):
 				cancel(errors.New("the worker is stopping"))
 				return
@@ -229,8 +229,8 @@ func (v *heartbeater) start(ctx context.Context) (context.Context, func()) {
 	}
 }
 
-func (v *heartbeater) current() upgrade.Wait {
-	v.mutex.Lock()
-	defer v.mutex.Unlock()
-	return v.wait
+func (h *heartbeater) current() upgrade.Wait {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return h.wait
 }

@@ -34,7 +34,7 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 		wave := plan.DecideRebuild(in.Request, in.RebuildTarget, call.WaveMembers, snapshot)
 		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
 			// The proof itself, so that no move is given up for a rebuild that could not go through.
-			wave.Blockers, err = tryCopies(ctx, all, wave.Nodes[0].Members)
+			wave.Blockers, err = copyBlockers(ctx, all, wave.Nodes[0].Members)
 		}
 		if err == nil && len(wave.Blockers) > 0 {
 			return waitFor[model.Wave](a.blockedBy(wave.Blockers...))
@@ -43,7 +43,7 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 	})
 }
 
-func tryCopies(ctx context.Context, all *sessions, members []model.Member) (blockers []upgrade.Blocker, err error) {
+func copyBlockers(ctx context.Context, all *sessions, members []model.Member) (blockers []upgrade.Blocker, err error) {
 	for _, member := range members {
 		if member.RebuildsBroker() && len(blockers) == 0 && err == nil {
 			err = all.with(ctx, member.Cluster, func(s session) (err error) {
@@ -57,7 +57,7 @@ func tryCopies(ctx context.Context, all *sessions, members []model.Member) (bloc
 
 // ForceCordon puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.
 func (a *Activities) ForceCordon(ctx context.Context, call Call, machine model.Machine) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error {
+	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		return a.Kube.ForceCordon(ctx, call.Owner, machine)
 	})
 }
@@ -95,7 +95,7 @@ func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.M
 			return doneUnless(err)
 		}
 		broker, _ := state.Broker(member.ID)
-		refill := system.Movement{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
-		return waitFor[Nothing](a.moving(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), refill))
+		rebuild := system.Movement{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
+		return waitFor[Nothing](a.awaitingMove(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), rebuild))
 	})
 }

@@ -67,16 +67,16 @@ func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request u
 	return decision, err
 }
 
-// nextWaveRehearsed is plan.NextWave with the rehearsal's blockers.
-func (a *Activities) nextWaveRehearsed(ctx context.Context, call Call, request upgrade.Request, agenda model.RemainingNodes, snapshot observed.Snapshot) (model.Wave, error) {
-	wave := plan.NextWave(request, agenda, snapshot)
+// decideAndRehearseWave is plan.NextWave with the rehearsal's blockers.
+func (a *Activities) decideAndRehearseWave(ctx context.Context, call Call, request upgrade.Request, remaining model.RemainingNodes, snapshot observed.Snapshot) (model.Wave, error) {
+	wave := plan.NextWave(request, remaining, snapshot)
 	if len(wave.Blockers) > 0 {
 		return wave, nil
 	}
 	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: wave.Nodes, Surges: wave.Surges})
 	if err == nil && len(findings.Blockers) > 0 && len(wave.Surges) > 0 && request.Surge == upgrade.Auto {
 		request.Surge = upgrade.Never
-		if without, err := a.nextWaveRehearsed(ctx, call, request, agenda, snapshot); err != nil || len(without.Blockers) == 0 {
+		if without, err := a.decideAndRehearseWave(ctx, call, request, remaining, snapshot); err != nil || len(without.Blockers) == 0 {
 			return without, err
 		}
 	}

@@ -32,8 +32,8 @@ type waitReason struct {
 	gracePeriod time.Duration
 	// pollFailed is true if the look failed, and so cannot tell that an earlier blocker has cleared.
 	pollFailed bool
-	// announced is true if the workflow is told of it although nothing blocks.
-	announced bool
+	// alwaysReported is true if the workflow is told of it although nothing blocks.
+	alwaysReported bool
 }
 
 func done[T any](value T) (pollResult[T], error) { return pollResult[T]{done: true, value: value}, nil }
@@ -44,7 +44,9 @@ func doneUnless(err error) (pollResult[Nothing], error) {
 
 func failed[T any](err error) (pollResult[T], error) { return pollResult[T]{}, err }
 
-func waitFor[T any](by waitReason) (pollResult[T], error) { return pollResult[T]{waitReason: by}, nil }
+func waitFor[T any](reason waitReason) (pollResult[T], error) {
+	return pollResult[T]{waitReason: reason}, nil
+}
 
 // expecting is a wait for something that happens by itself. It blocks only when that is overdue.
 func (a *Activities) expecting(subject, format string, args ...any) waitReason {
@@ -72,14 +74,14 @@ func (a *Activities) blockedBy(blockers ...upgrade.Blocker) waitReason {
 // blockerError is an error that already knows how to describe itself to a person.
 type blockerError struct {
 	upgrade.Blocker
-	// certain is true if it is an answer, and not the lack of one.
-	certain bool
+	// isDefinite is true if it is an answer, and not the lack of one.
+	isDefinite bool
 }
 
 func (e *blockerError) Error() string { return e.String() }
 
-// waitReasonFor turns an error into a hold-up. Only a wrong request, another upgrade and the end of its own end the activity.
-func (a *Activities) waitReasonFor(err error) (waitReason, error) {
+// waitReasonForError turns an error into a hold-up. Only a wrong request, another upgrade and the end of its own end the activity.
+func (a *Activities) waitReasonForError(err error) (waitReason, error) {
 	if input, ok := errors.AsType[*upgrade.InputError](err); ok {
 		return waitReason{}, temporal.NewNonRetryableApplicationError(input.Reason, upgrade.ErrorBadInput, nil)
 	}
@@ -89,7 +91,7 @@ func (a *Activities) waitReasonFor(err error) (waitReason, error) {
 	if errors.Is(err, errEnded) {
 		return waitReason{}, temporal.NewNonRetryableApplicationError(err.Error(), ErrorEnded, nil)
 	}
-	if closed, ok := errors.AsType[*closedGate](err); ok {
+	if closed, ok := errors.AsType[*waitError](err); ok {
 		return closed.waitReason, nil
 	}
 	described := &blockerError{Blocker: upgrade.Blocker{
@@ -106,9 +108,9 @@ func (a *Activities) waitReasonFor(err error) (waitReason, error) {
 	} else if own, ok := errors.AsType[*blockerError](err); ok {
 		described = own
 	}
-	by := a.blockedBy(described.Blocker)
-	if by.pollFailed = !described.certain; described.certain {
-		by.gracePeriod = 0
+	reason := a.blockedBy(described.Blocker)
+	if reason.pollFailed = !described.isDefinite; described.isDefinite {
+		reason.gracePeriod = 0
 	}
-	return by, nil
+	return reason, nil
 }

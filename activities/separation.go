@@ -38,7 +38,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 		if err != nil || antiaffinity.AllScheduled(snapshot.Objects, in) {
 			return doneUnless(err)
 		}
-		if err := a.untaintFinished(ctx, call, snapshot, in.Cluster); err != nil {
+		if err := a.untaintScheduled(ctx, call, snapshot, in.Cluster); err != nil {
 			return doneUnless(err)
 		}
 		pods, err := a.Kube.UnscheduledPods(ctx, "")
@@ -76,8 +76,8 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 	})
 }
 
-// untaintFinished removes the taints for added brokers that have their nodes. A late attempt may have set them again, and they would keep the next pod out.
-func (a *Activities) untaintFinished(ctx context.Context, call Call, snapshot observed.Snapshot, cluster model.ClusterRef) error {
+// untaintScheduled removes the taints for added brokers that have their nodes. A late attempt may have set them again, and they would keep the next pod out.
+func (a *Activities) untaintScheduled(ctx context.Context, call Call, snapshot observed.Snapshot, cluster model.ClusterRef) error {
 	all, err := a.Kube.Separations(ctx, call.Owner, cluster)
 	for _, other := range all {
 		if err == nil && other.Replaces == nil && antiaffinity.AllScheduled(snapshot.Objects, other) {
@@ -89,7 +89,7 @@ func (a *Activities) untaintFinished(ctx context.Context, call Call, snapshot ob
 
 // RemoveSeparationTaints opens the other members' nodes again.
 func (a *Activities) RemoveSeparationTaints(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.RemoveSeparationTaints(ctx, call.Owner, in) })
+	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.RemoveSeparationTaints(ctx, call.Owner, in) })
 }
 
 // refreshSeparations brings the taints that keep the members off other members' nodes up to date. It also names another member's pod

@@ -29,8 +29,8 @@ type sessions struct {
 	a     *Activities
 	owner Owner
 	open  map[model.ClusterRef]system.Connection
-	// asked are all the clusters that it has had to do with.
-	asked []model.ClusterRef
+	// used are all the clusters that it has had to do with.
+	used []model.ClusterRef
 }
 
 // with gives access to a cluster, once it has checked the lock. After an error
@@ -40,8 +40,8 @@ func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(sess
 	if err != nil {
 		return err
 	}
-	if !slices.Contains(s.asked, ref) {
-		s.asked = append(s.asked, ref)
+	if !slices.Contains(s.used, ref) {
+		s.used = append(s.used, ref)
 	}
 	if _, open := s.open[ref]; !open {
 		cluster, err := s.a.Catalog.Connect(ctx, ref)
@@ -53,7 +53,7 @@ func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(sess
 	if err = use(session{Connection: s.open[ref], a: s.a, ref: ref, lock: lock, owner: s.owner}); err == nil {
 		return nil
 	}
-	if _, closed := errors.AsType[*closedGate](err); closed {
+	if _, closed := errors.AsType[*waitError](err); closed {
 		return err
 	}
 	s.open[ref].Close()
@@ -71,34 +71,34 @@ func pollClusters[T any](ctx context.Context, a *Activities, call Call, once fun
 	}()
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
 		found, err := once(ctx, s)
-		if len(call.Seen.Blockers) == 0 || found.done && err == nil {
+		if len(call.LastReport.Blockers) == 0 || found.done && err == nil {
 			return found, err
 		}
 		if err != nil {
-			by, fatal := a.waitReasonFor(err)
-			if found.waitReason = by; fatal != nil {
+			reason, fatal := a.waitReasonForError(err)
+			if found.waitReason = reason; fatal != nil {
 				return failed[T](err)
 			}
 		}
-		return waitFor[T](s.namingStranded(ctx, found.waitReason))
+		return waitFor[T](s.addStrandedMembers(ctx, found.waitReason))
 	})
 }
 
-// namingStranded is for a step that is blocked already. Whatever it waits for, a member that cannot get back to its disk may be the cause.
-func (s *sessions) namingStranded(ctx context.Context, by waitReason) waitReason {
-	for _, ref := range s.asked {
+// addStrandedMembers is for a step that is blocked already. Whatever it waits for, a member that cannot get back to its disk may be the cause.
+func (s *sessions) addStrandedMembers(ctx context.Context, reason waitReason) waitReason {
+	for _, ref := range s.used {
 		snapshot, found, err := session{a: s.a, ref: ref}.discover(ctx)
 		if err != nil {
-			by.pollFailed = true
+			reason.pollFailed = true
 			continue
 		}
 		for _, down := range health.StrandedMemberBlockers(snapshot, found) {
-			if len(by.blockers) > 0 && !slices.Contains(by.blockers, down) {
-				by.blockers, by.gracePeriod = append(slices.Clip(by.blockers), down), 0
+			if len(reason.blockers) > 0 && !slices.Contains(reason.blockers, down) {
+				reason.blockers, reason.gracePeriod = append(slices.Clip(reason.blockers), down), 0
 			}
 		}
 	}
-	return by
+	return reason
 }
 
 // pollCluster is until for a step on one cluster.
@@ -126,9 +126,9 @@ func pollUnderLock[T any](ctx context.Context, a *Activities, call Call, ref mod
 func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	_, interference := errors.AsType[*kube.InterferenceError](err)
 	_, fromKubernetes := errors.AsType[*apierrors.StatusError](err)
-	_, worded := errors.AsType[*blockerError](err)
+	_, described := errors.AsType[*blockerError](err)
 	switch {
-	case interference || fromKubernetes || worded || errors.Is(err, errEnded):
+	case interference || fromKubernetes || described || errors.Is(err, errEnded):
 		return err
 	case errors.Is(err, system.ErrRecommissioned):
 		return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission it again, or abort."}}

@@ -31,7 +31,7 @@ func (a *Activities) objects(ctx context.Context, scope kube.Scope) (inventory.O
 // snapshot reads Kubernetes and finds the broker clusters in it, without asking them anything.
 func (a *Activities) snapshot(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
 	objects, err := a.objects(ctx, scope)
-	return observed.Snapshot{Objects: objects, Clusters: a.Catalog.Find(objects.Pods), MinFreePercent: a.MinFreePercent, Estimates: a.Pace, LooksLikeMember: a.Catalog.IsMember}, err
+	return observed.Snapshot{Objects: objects, Clusters: a.Catalog.Find(objects.Pods), MinFreePercent: a.MinFreePercent, Estimates: a.Estimates, LooksLikeMember: a.Catalog.IsMember}, err
 }
 
 // readAnnotations adds to a snapshot what the marks on its objects say.
@@ -41,7 +41,7 @@ func readAnnotations(snapshot *observed.Snapshot, owner Owner) {
 	for i := range snapshot.Nodes {
 		node := &snapshot.Nodes[i]
 		snapshot.Stopped[node.Name] = slices.Contains([]kube.Stage{kube.StageStopping, kube.StageRemovalRequested, kube.StageDone}, owner.StageOf(node))
-		if holder, taken := owner.OtherLockHolder(node); taken {
+		if holder, lockedByOther := owner.OtherLockHolder(node); lockedByOther {
 			snapshot.Locks[node.Name] = holder
 		}
 		if owner.StageOf(node).Unfinished() {
@@ -81,20 +81,20 @@ func (s session) observe(ctx context.Context, pods ...string) (observed.Snapshot
 	if err != nil {
 		return snapshot, nil, err
 	}
-	ask(ctx, s.Connection, found, snapshot.Objects, pods)
+	queryCluster(ctx, s.Connection, found, snapshot.Objects, pods)
 	return snapshot, found, found.Err
 }
 
-// ask fills in what a cluster and the named pods say of themselves.
-func ask(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+// queryCluster fills in what a cluster and the named pods say of themselves.
+func queryCluster(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	if found.State, found.Err = cluster.Observe(ctx); found.Err != nil {
 		return
 	}
 	found.Identities = map[string]observed.IdentityResult{}
-	identify(ctx, cluster, found, objects, pods)
+	identifyPods(ctx, cluster, found, objects, pods)
 }
 
-func identify(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+func identifyPods(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	for _, name := range pods {
 		pod := objects.Pod(found.Ref.Namespace, name)
 		if pod == nil || !system.IsRunning(pod) || !found.IsBroker(name) {
@@ -109,7 +109,7 @@ func identify(ctx context.Context, cluster system.Connection, found *observed.Di
 }
 
 // completeSnapshot adds to a snapshot the marks, the provider's action, its word on the machines that may be dead, and the word of each cluster that the nodes concern.
-func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, pinned []model.ClusterRef) error {
+func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, recorded []model.ClusterRef) error {
 	readAnnotations(snapshot, call.Owner)
 	snapshot.Rebuilds, snapshot.MachineStates = call.Rebuilds, map[string]observed.MachineState{}
 	snapshot.Format1Defaults, snapshot.HasStateReader = !call.NamesLosses, provider.HasStateReader(a.Providers)
@@ -121,11 +121,11 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 		}
 		snapshot.MachineAction = machines.Action()
 	}
-	var residents []observed.LocalMember
+	var localMembers []observed.LocalMember
 	for _, name := range nodes {
 		node := snapshot.Node(name)
 		if node != nil && len(snapshot.Clusters) > 0 {
-			residents = append(residents, snapshot.LocalMembersOn(node)...)
+			localMembers = append(localMembers, snapshot.LocalMembersOn(node)...)
 		}
 		if node != nil && !inventory.NodeReady(node) && health.RebuildApplies(call.Rebuilds, node) {
 			snapshot.MachineStates[name] = a.machineState(ctx, call, node, snapshot.Rebuilding == nil)
@@ -135,10 +135,10 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 		if !snapshot.MayHaveMembersOn(found, nodes) {
 			continue
 		}
-		if i := slices.IndexFunc(pinned, found.Ref.Is); i >= 0 {
-			found.Ref = pinned[i]
+		if i := slices.IndexFunc(recorded, found.Ref.Is); i >= 0 {
+			found.Ref = recorded[i]
 		}
-		if a.observeCluster(ctx, found, snapshot.Objects, residents); found.Err != nil {
+		if a.observeCluster(ctx, found, snapshot.Objects, localMembers); found.Err != nil {
 			found.Err = a.Catalog.WrapRefusal(found.Ref, found.Err)
 			found.Err = a.Catalog.Advise(ctx, *snapshot, found)
 			continue
@@ -158,7 +158,7 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 	return nil
 }
 
-func (a *Activities) observeCluster(ctx context.Context, found *observed.DiscoveredCluster, objects inventory.Objects, residents []observed.LocalMember) {
+func (a *Activities) observeCluster(ctx context.Context, found *observed.DiscoveredCluster, objects inventory.Objects, localMembers []observed.LocalMember) {
 	cluster, err := a.Catalog.Connect(ctx, found.Ref)
 	if found.Err = err; err != nil {
 		return
@@ -168,17 +168,17 @@ func (a *Activities) observeCluster(ctx context.Context, found *observed.Discove
 		return
 	}
 	var pods []string
-	for _, resident := range residents {
-		if resident.Cluster == found {
-			pods = append(pods, resident.Pod.Name)
+	for _, local := range localMembers {
+		if local.Cluster == found {
+			pods = append(pods, local.Pod.Name)
 		}
 	}
-	ask(ctx, cluster, found, objects, pods)
-	identify(ctx, cluster, found, objects, statefulset.PodsToCompare(objects, found))
+	queryCluster(ctx, cluster, found, objects, pods)
+	identifyPods(ctx, cluster, found, objects, statefulset.PodsToCompare(objects, found))
 }
 
-// snapshotOf is a snapshot with only the cluster of the given namespace/name, or with all for "".
-func (a *Activities) snapshotOf(ctx context.Context, name string) (observed.Snapshot, error) {
+// snapshotOfCluster is a snapshot with only the cluster of the given namespace/name, or with all for "".
+func (a *Activities) snapshotOfCluster(ctx context.Context, name string) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, kube.Scope{})
 	if err != nil || name == "" {
 		return snapshot, err

@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Stop is the members of one node that stop together: either all with their disks, or all to lose them.
-type Stop struct {
+// MemberStop is the members of one node that stop together: either all with their disks, or all to lose them.
+type MemberStop struct {
 	Machine     model.Machine  `json:"machine"`
 	Members     []model.Member `json:"members"`
 	AllowOutage []string       `json:"allowOutage,omitempty"`
@@ -24,10 +24,10 @@ type Stop struct {
 
 // StopMembers makes one decision over the members, and has them all stop. It does not wait for that.
 // Once one has been stopped, the gate no longer holds the others, since a half-stopped node helps nobody.
-func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outcome[Verdict], error) {
+func (a *Activities) StopMembers(ctx context.Context, call Call, in MemberStop) (Outcome[Verdict], error) {
 	proofs, rehearsal, grace := PodProofs{}, rehearser{a: a, call: call}, electionGrace{a: a}
 	return proofs.attach(pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[Verdict], error) {
-		foreseen, err := rehearsal.blockers(ctx)
+		rehearsalBlockers, err := rehearsal.blockers(ctx)
 		if err != nil {
 			return failed[Verdict](err)
 		}
@@ -45,14 +45,14 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 		}
 		if !begun {
 			if first, err := a.refreshSeparations(ctx, call, in.Members); err != nil || first != nil {
-				return a.objected(in.Members[0].String(), first, err)
+				return a.objectionResult(in.Members[0].String(), first, err)
 			}
 		}
 		if downNode(objects, in.Machine.Node) != nil && (!begun || len(boundPods(objects, in.Members)) > 0) || node == nil {
-			if len(foreseen) > 0 && !begun && node != nil && health.RebuildApplies(call.Rebuilds, node) {
-				return waitFor[Verdict](a.blockedBy(foreseen...))
+			if len(rehearsalBlockers) > 0 && !begun && node != nil && health.RebuildApplies(call.Rebuilds, node) {
+				return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
 			}
-			return a.forceMembers(ctx, call, all, objects, in)
+			return a.forceDeleteMembers(ctx, call, all, objects, in)
 		}
 		if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
 			return failed[Verdict](err)
@@ -64,8 +64,8 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			if err := a.holdBack(ctx, call, node); err != nil {
 				return failed[Verdict](err)
 			}
-			if len(foreseen) > 0 {
-				return waitFor[Verdict](a.blockedBy(foreseen...))
+			if len(rehearsalBlockers) > 0 {
+				return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
 			}
 			for _, member := range running {
 				if member.DiskAction != upgrade.FateKeep {
@@ -91,11 +91,11 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 				return err
 			})
 			if err != nil || objection != nil {
-				result, err := a.objected(member.String(), objection, err)
+				result, err := a.objectionResult(member.String(), objection, err)
 				if i := slices.IndexFunc(away, func(m model.Member) bool { return awaitsWipe(objects, m) }); begun && i >= 0 && !result.done {
 					// The other members cannot follow, and the one that has stopped may be what its cluster now lacks.
 					grace.member = away[i]
-					return grace.refuse(result.waitingFor, err)
+					return grace.refuseOrWait(result.waitingFor, err)
 				}
 				return result, err
 			}
@@ -162,7 +162,7 @@ func (s session) prepareDiskLoss(ctx context.Context, call Call, member model.Me
 		pods.Fenced = append(pods.Fenced, member.String())
 	}
 	if member.Storage == model.StorageEmptyDir {
-		proofs[member.String()] = s.a.proof("the emptyDir of "+member.String(), c.Proof.Evidence)
+		proofs[member.String()] = s.a.newProof("the emptyDir of "+member.String(), c.Proof.Evidence)
 	}
 	if !member.RebuildsBroker() {
 		return nil, nil
@@ -186,7 +186,7 @@ func (a *Activities) stopPods(ctx context.Context, call Call, objects inventory.
 	for _, member := range members {
 		switch pod := objects.Pod(member.Cluster.Namespace, member.Pod); {
 		case !objects.IsOnRecordedDisk(member, pod):
-			return failed[Verdict](onAnotherDisk(member))
+			return failed[Verdict](diskChangedError(member))
 		case member.BypassesPDB:
 			pods.Delete = append(pods.Delete, pod)
 		default:
@@ -195,12 +195,12 @@ func (a *Activities) stopPods(ctx context.Context, call Call, objects inventory.
 	}
 	refusals, err := pods.Stop(ctx, a.Kube, func() error { return a.beginStop(ctx, call, machine, members) })
 	if len(refusals.Blockers) > 0 {
-		return waitFor[Verdict](a.refusedEvictions(refusals))
+		return waitFor[Verdict](a.awaitingEvictions(refusals))
 	}
 	return pollResult[Verdict]{done: true}, err
 }
 
-func onAnotherDisk(member model.Member) error {
+func diskChangedError(member model.Member) error {
 	return &kube.InterferenceError{Subject: member.String(), Change: "the pod is on another disk than the one that was inspected", Fix: "Find out who replaced it, then abort."}
 }
 
@@ -214,12 +214,12 @@ func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Mac
 
 // AwaitStopped waits until members that keep their disks have left their node. It waits for none of them to start again.
 // Its value is false if the node has gone down first, or one of them runs there again.
-func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outcome[bool], error) {
+func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop) (Outcome[bool], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	return pollWithWakeups(ctx, a, call, a.Kube.WatchDrain(watching, in.Machine.Node), func(ctx context.Context) (pollResult[bool], error) {
 		for _, member := range in.Members {
-			member, err := a.current(ctx, member)
+			member, err := a.withCurrentPod(ctx, member)
 			if err != nil {
 				return failed[bool](err)
 			}

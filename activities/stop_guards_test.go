@@ -15,52 +15,52 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func stopMember(s *scene) string {
-	return perform(s, s.StopMembers, Stop{Machine: s.machine, Members: []model.Member{s.member}})
+func stopMember(f *fixture) string {
+	return runActivity(f, f.StopMembers, MemberStop{Machine: f.machine, Members: []model.Member{f.member}})
 }
 
-func emptied(s *scene) {
-	s.pin("broker-0", upgrade.FateMove)
-	s.empty()
+func prepareEmptiedBroker(f *fixture) {
+	f.recordMember("broker-0", upgrade.FateMove)
+	f.emptyBroker()
 }
 
-func toRebuild(s *scene) { s.pin("broker-0", upgrade.FateRebuild) }
+func prepareRebuild(f *fixture) { f.recordMember("broker-0", upgrade.FateRebuild) }
 
-func TestAMovedBrokerIsStoppedOnlyOnProof(t *testing.T) {
-	trial{system: brokers.Kafka, prepare: emptied, step: stopMember, effects: []any{kubernetes.PodEvicted, kubernetes.NodeChanged}, obstacle: map[string]obstacle{
-		"it has received a replica":               {`"refused":"late/`, newTopic},
-		"the brokers do not answer":               brokersSilent,
+func TestAnEmptiedBrokerIsStoppedOnlyOnProof(t *testing.T) {
+	guardTest{system: brokers.Kafka, prepare: prepareEmptiedBroker, run: stopMember, effects: []any{kubernetes.PodEvicted, kubernetes.NodeChanged}, unsafeCases: map[string]unsafeCase{
+		"it has received a replica":               {`"refused":"late/`, addLateTopic},
+		"the brokers do not answer":               brokersUnreachable,
 		"another node is down":                    anotherNodeDown,
 		"the node is uncordoned":                  uncordoned,
-		"the lock is gone":                        unlocked,
+		"the lock is gone":                        lockLost,
 		"the upgrade is paused":                   paused,
-		"its pod is on another disk":              {"another disk", otherClaim},
-		"its pod is away by chance":               {"to run again", (*scene).recreate},
-		"its operator is not there":               {"KafkaNodePool", func(s *scene) { s.member.Pool = "brokers" }},
-		"the node is uncordoned during the proof": {"somebody uncordoned", func(s *scene) { s.cue, s.meanwhile = "brokers read", s.uncordon }},
-	}}.run(t)
+		"its pod is on another disk":              {"another disk", replacePVC},
+		"its pod is away by chance":               {"to run again", (*fixture).recreatePod},
+		"its operator is not there":               {"KafkaNodePool", func(f *fixture) { f.member.Pool = "brokers" }},
+		"the node is uncordoned during the proof": {"somebody uncordoned", func(f *fixture) { f.hookOn, f.hook = "brokers read", f.uncordon }},
+	}}.test(t)
 }
 
-func TestALateAttemptLetsNoStoppedMemberBack(t *testing.T) {
-	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-		emptied(s)
-		require.NoError(s.t, s.Kube.SetStage(s.ctx, s.call.Owner, s.machine, kube.StageStopping))
-		paused.change(s)                            // which ends the attempt after that one write
-		s.cue, s.meanwhile = "patch node", func() { // the next attempt stops it
-			require.NoError(s.t, s.Kube.BeginWipe(s.ctx, s.call.Owner, s.machine))
-			s.recreate()
+func TestAStaleAttemptDoesNotCancelALaterAttemptsStop(t *testing.T) {
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		prepareEmptiedBroker(f)
+		require.NoError(f.t, f.Kube.SetStage(f.ctx, f.call.Owner, f.machine, kube.StageStopping))
+		paused.change(f)                          // which ends the attempt after that one write
+		f.hookOn, f.hook = "patch node", func() { // the next attempt stops it
+			require.NoError(f.t, f.Kube.BeginWipe(f.ctx, f.call.Owner, f.machine))
+			f.recreatePod()
 		}
-		stopMember(s)
-		assert.Equal(s.t, kube.StageStopping, s.call.Owner.StageOf(s.kube.Node(s.machine.Node)))
+		stopMember(f)
+		assert.Equal(f.t, kube.StageStopping, f.call.Owner.StageOf(f.kube.Node(f.machine.Node)))
 	})
 }
 
 func TestABrokerIsStoppedForARebuildOnlyWithEnoughCopiesElsewhere(t *testing.T) {
-	trial{system: brokers.Kafka, prepare: toRebuild, step: stopMember, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
-		"it has an only copy":       {`"only-copy"`, func(s *scene) { s.addTopic("sole", 1) }},
-		"another broker lags":       {"too few replicas in sync", func(s *scene) { s.lag("broker-1") }},
-		"the brokers do not answer": brokersSilent,
-	}}.run(t)
+	guardTest{system: brokers.Kafka, prepare: prepareRebuild, run: stopMember, effects: []any{kubernetes.PodEvicted}, unsafeCases: map[string]unsafeCase{
+		"it has an only copy":       {`"only-copy"`, func(f *fixture) { f.addTopic("sole", 1) }},
+		"another broker lags":       {"too few replicas in sync", func(f *fixture) { f.makeLag("broker-1") }},
+		"the brokers do not answer": brokersUnreachable,
+	}}.test(t)
 }
 
 func TestAVoterLosesItsDiskOnlyWhileTheOthersAreCaughtUp(t *testing.T) {
@@ -71,109 +71,111 @@ func TestAVoterLosesItsDiskOnlyWhileTheOthersAreCaughtUp(t *testing.T) {
 		"a controller":    {brokers.SeparateVoters, "controller-0", "controller-1"},
 		"a combined node": {brokers.CombinedVoters, "broker-0", "broker-1"},
 	} {
-		running := func(s *scene) {
-			if s.pin(c.voter, upgrade.FateRebuild); !s.member.VoterOnly {
-				s.member.DiskAction = upgrade.FateMove
-				s.empty()
+		running := func(f *fixture) {
+			if f.recordMember(c.voter, upgrade.FateRebuild); !f.member.VoterOnly {
+				f.member.DiskAction = upgrade.FateMove
+				f.emptyBroker()
 			}
 		}
-		lags := map[string]obstacle{"another voter lags": {"is down or behind", func(s *scene) { s.lag(c.other) }}}
+		lags := map[string]unsafeCase{"another voter lags": {"is down or behind", func(f *fixture) { f.makeLag(c.other) }}}
 		// With the voter stopped, a quorum that lacks another would answer nothing at all.
-		lagsUnseen := map[string]obstacle{"another voter lags": {"is down or behind", func(s *scene) {
-			s.lag(c.other)
-			s.outlivePod()
+		lagsWhileRunning := map[string]unsafeCase{"another voter lags": {"is down or behind", func(f *fixture) {
+			f.makeLag(c.other)
+			f.forceDeleteRunningPod()
 		}}}
-		t.Run(name+" stops", trial{system: brokers.Kafka, voting: c.voting, prepare: running, step: stopMember, effects: []any{kubernetes.PodEvicted}, obstacle: lags}.run)
-		t.Run(name+" is wiped", trial{system: brokers.Kafka, voting: c.voting, prepare: running, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCDeleted}, obstacle: lagsUnseen}.run)
+		t.Run(name+" stops", guardTest{system: brokers.Kafka, voting: c.voting, prepare: running, run: stopMember, effects: []any{kubernetes.PodEvicted}, unsafeCases: lags}.test)
+		t.Run(name+" is wiped", guardTest{system: brokers.Kafka, voting: c.voting, prepare: running, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCDeleted}, unsafeCases: lagsWhileRunning}.test)
 	}
 }
 
-func TestABrokerStopsWithItsDiskOnlyIfItsClusterCanSpareIt(t *testing.T) {
-	prepare := func(s *scene) {
-		s.pin("broker-0", upgrade.FateKeep)
-		s.lively = true
+func TestABrokerRestartsOnlyIfItsClusterCanDoWithoutIt(t *testing.T) {
+	prepare := func(f *fixture) {
+		f.recordMember("broker-0", upgrade.FateKeep)
+		f.simulatesPauses = true
 	}
-	trial{system: brokers.Redpanda, prepare: prepare, step: stopMember, effects: []any{brokers.EnterMaintenance, kubernetes.PodEvicted}, obstacle: map[string]obstacle{
-		"another broker is down": {"not healthy", func(s *scene) { s.powerOff("old-1") }},
-		"another has restarted since the cached health report": {"broker 1 to catch up", func(s *scene) {
-			s.kube.CrashPod(streaming, "broker-1")
-			s.elapse(4 * time.Second)
-			s.lively = false
+	guardTest{system: brokers.Redpanda, prepare: prepare, run: stopMember, effects: []any{brokers.EnterMaintenance, kubernetes.PodEvicted}, unsafeCases: map[string]unsafeCase{
+		"another broker is down": {"not healthy", func(f *fixture) { f.powerOff("old-1") }},
+		"another has restarted since the cached health report": {"broker 1 to catch up", func(f *fixture) {
+			f.kube.CrashPod(streaming, "broker-1")
+			f.elapse(4 * time.Second)
+			f.simulatesPauses = false
 		}},
-		"another's node is back, and still tainted as down": {`"node-down"`, func(s *scene) {
-			s.cutKubelet("old-1")
-			s.elapse(5 * time.Second)
-			s.kube.DisconnectKubelet("old-1", false)
-			s.awaitReadiness("old-1", true)
-			s.lively = false
+		"another's node is back, and still tainted as down": {`"node-down"`, func(f *fixture) {
+			f.disconnectKubelet("old-1")
+			f.elapse(5 * time.Second)
+			f.kube.DisconnectKubelet("old-1", false)
+			f.awaitReadiness("old-1", true)
+			f.simulatesPauses = false
 		}},
-		"a topic would go offline":       {"sole", func(s *scene) { s.addTopic("sole", 1) }},
-		"another broker runs in its pod": {"no longer broker", func(s *scene) { s.member.ID = 9 }},
+		"a topic would go offline":       {"sole", func(f *fixture) { f.addTopic("sole", 1) }},
+		"another broker runs in its pod": {"no longer broker", func(f *fixture) { f.member.ID = 9 }},
 		"the node is uncordoned":         uncordoned,
-	}}.run(t)
+	}}.test(t)
 }
 
-func TestABrokerWithDataStopsOnlyOnceItHasSteppedDown(t *testing.T) {
-	for _, fate := range []upgrade.Fate{upgrade.FateKeep, upgrade.FateRebuild} {
-		prepare := func(s *scene) {
-			s.pin("broker-0", fate)
-			s.lively = true
+func TestABrokerWithDataStopsOnlyAfterItsLeadershipIsTransferred(t *testing.T) {
+	for _, action := range []upgrade.Fate{upgrade.FateKeep, upgrade.FateRebuild} {
+		prepare := func(f *fixture) {
+			f.recordMember("broker-0", action)
+			f.simulatesPauses = true
 		}
-		t.Run(string(fate), trial{system: brokers.Redpanda, prepare: prepare, step: stopMember, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
-			"it still leads": {`"overdue"`, func(s *scene) { s.lively = false }},
-			"its own probe finds a risk": {"orders would be offline", func(s *scene) {
-				s.cue, s.meanwhile = "enter maintenance", func() { s.cue, s.meanwhile = "read maintenance", func() { s.lag("broker-1") } }
+		t.Run(string(action), guardTest{system: brokers.Redpanda, prepare: prepare, run: stopMember, effects: []any{kubernetes.PodEvicted}, unsafeCases: map[string]unsafeCase{
+			"it still leads": {`"overdue"`, func(f *fixture) { f.simulatesPauses = false }},
+			"its own probe finds a risk": {"orders would be offline", func(f *fixture) {
+				f.hookOn, f.hook = "enter maintenance", func() { f.hookOn, f.hook = "read maintenance", func() { f.makeLag("broker-1") } }
 			}},
-		}}.run)
+		}}.test)
 	}
 }
 
-func TestAMemberIsForcedOffOnlyADeadMachineThatIsToBeRebuilt(t *testing.T) {
-	prepare := func(s *scene) {
-		toRebuild(s)
-		s.powerOff("old-0")
-		s.askForRebuild(false)
+func TestAMemberIsForceDeletedOnlyOnADeadMachineThatIsToBeRebuilt(t *testing.T) {
+	prepare := func(f *fixture) {
+		prepareRebuild(f)
+		f.powerOff("old-0")
+		f.requestRebuild(false)
 	}
-	revive := func(s *scene) {
-		s.kube.PowerOn("old-0")
-		s.awaitReadiness("old-0", true)
-		s.until(s.brokers.Healthy)
+	powerOn := func(f *fixture) {
+		f.kube.PowerOn("old-0")
+		f.awaitReadiness("old-0", true)
+		f.elapseUntil(f.brokers.Healthy)
 	}
-	trial{system: brokers.Kafka, prepare: prepare, step: stopMember, effects: []any{kubernetes.PodForced, proven}, obstacle: map[string]obstacle{
-		"nobody asked for a rebuild": {"disks may be intact", func(s *scene) { s.call.Rebuilds.Requests = nil }},
-		"the provider is silent":     {"does not prove", func(s *scene) { s.silent = wire.Provider }},
-		"the machine is only cut off": {"does not prove", func(s *scene) {
-			revive(s)
-			s.isolate("old-0")
-			s.askForRebuild(false)
+	guardTest{system: brokers.Kafka, prepare: prepare, run: stopMember, effects: []any{kubernetes.PodForced, returnsProof}, unsafeCases: map[string]unsafeCase{
+		"nobody asked for a rebuild": {"disks may be intact", func(f *fixture) { f.call.Rebuilds.Requests = nil }},
+		"the provider is silent":     {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
+		"the machine is only cut off": {"does not prove", func(f *fixture) {
+			powerOn(f)
+			f.isolate("old-0")
+			f.requestRebuild(false)
 		}},
-		"a person errs, and the broker still serves": {"still hears from", func(s *scene) {
-			revive(s)
-			s.cutKubelet("old-0")
-			s.askForRebuild(true)
+		"a person errs, and the broker still serves": {"still hears from", func(f *fixture) {
+			powerOn(f)
+			f.disconnectKubelet("old-0")
+			f.requestRebuild(true)
 		}},
-		"the node returns during the proof": {"", func(s *scene) { s.cue, s.meanwhile = "patch node", func() { revive(s) } }},
-		"another broker lags":               {"too few replicas in sync", func(s *scene) { s.lag("broker-1") }},
+		"the node returns during the proof": {"", func(f *fixture) { f.hookOn, f.hook = "patch node", func() { powerOn(f) } }},
+		"another broker lags":               {"too few replicas in sync", func(f *fixture) { f.makeLag("broker-1") }},
 		"another node is down":              anotherNodeDown,
-		"its pod is on another disk":        {"another disk", otherClaim},
+		"its pod is on another disk":        {"another disk", replacePVC},
 		"the node is uncordoned":            uncordoned,
 		"the upgrade is paused":             paused,
-	}}.run(t)
+	}}.test(t)
 }
 
-func TestNoMemberStopsWhileABudgetWouldKeepAnotherRunning(t *testing.T) {
+func TestNoMemberStopsWhileAPDBWouldKeepAnotherRunning(t *testing.T) {
 	var members []model.Member
-	prepare := func(s *scene) {
-		s.pin("controller-0", upgrade.FateRebuild)
-		voter := s.member
-		emptied(s)
-		members = []model.Member{voter, s.member}
+	prepare := func(f *fixture) {
+		f.recordMember("controller-0", upgrade.FateRebuild)
+		voter := f.member
+		prepareEmptiedBroker(f)
+		members = []model.Member{voter, f.member}
 	}
-	step := func(s *scene) string { return perform(s, s.StopMembers, Stop{Machine: s.machine, Members: members}) }
-	trial{system: brokers.Kafka, voting: brokers.SeparateVoters, prepare: prepare, step: step, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
-		"the broker's budget is spent": {"eviction is refused", func(s *scene) {
-			s.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "strict", Labels: s.brokers.Labels(), MaxUnavailable: new(int32(0))})
-			s.elapse(5 * time.Second)
+	step := func(f *fixture) string {
+		return runActivity(f, f.StopMembers, MemberStop{Machine: f.machine, Members: members})
+	}
+	guardTest{system: brokers.Kafka, voting: brokers.SeparateVoters, prepare: prepare, run: step, effects: []any{kubernetes.PodEvicted}, unsafeCases: map[string]unsafeCase{
+		"the broker's budget is spent": {"eviction is refused", func(f *fixture) {
+			f.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "strict", Labels: f.brokers.Labels(), MaxUnavailable: new(int32(0))})
+			f.elapse(5 * time.Second)
 		}},
-	}}.run(t)
+	}}.test(t)
 }

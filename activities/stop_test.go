@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
+func TestWithDrainCleanerThePodThatNeedsThePDBStopsFirst(t *testing.T) {
 	api := fake.NewSimpleClientset(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})
 	api.PrependReactor("create", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		if *action.(clienttesting.CreateAction).GetObject().(*policyv1.Eviction).DeleteOptions.Preconditions.UID != "pinned" {
@@ -34,10 +34,10 @@ func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
 		deleted = append(deleted, action.(clienttesting.DeleteAction).GetName())
 		return true, nil, nil
 	})
-	a, machine := amongRivals(t), model.Machine{Node: "old-0", UID: "pinned"}
+	a, machine := newActivities(t), model.Machine{Node: "old-0", UID: "pinned"}
 	a.Kube = kubetest.New(api)
-	require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
-	require.True(t, asShielder(t, a.Cordon, machine).Done)
+	require.True(t, runAsOwner(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
+	require.True(t, runAsOwner(t, a.Cordon, machine).Done)
 
 	var objects inventory.Objects
 	members := []model.Member{{Pod: "controller", BypassesPDB: true}, {Pod: "broker"}}
@@ -48,7 +48,7 @@ func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
 			OwnerReferences: []metav1.OwnerReference{{Kind: "StrimziPodSet", Controller: new(true)}},
 		}})
 	}
-	found, err := a.stopPods(t.Context(), Call{Owner: shielder}, objects, machine, members, drain.MemberPods{})
+	found, err := a.stopPods(t.Context(), Call{Owner: testOwner}, objects, machine, members, drain.MemberPods{})
 	require.NoError(t, err)
 	require.True(t, found.done)
 	require.Equal(t, []string{"broker", "controller"}, deleted)

@@ -23,8 +23,8 @@ func (a *Activities) AddSuccessors(ctx context.Context, call Call, in model.Succ
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := workload.KindOf[workload.Replacer](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.access(call.Owner), in)
-		return a.onceOver(in.Cluster, wait, err)
+		wait, err := workload.KindOf[workload.Replacer](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.workloadAccess(call.Owner), in)
+		return a.workloadResult(in.Cluster, wait, err)
 	})
 }
 
@@ -39,9 +39,9 @@ type SuccessorJoin struct {
 func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in SuccessorJoin) (Outcome[Nothing], error) {
 	namespace, ids := in.Cluster.Namespace, slices.Sorted(maps.Values(in.NewIDs))
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
-		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.access(call.Owner), model.Surge{Cluster: in.Cluster, Pool: in.Pool, PoolKind: in.PoolKind, IDs: ids})
+		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), model.Surge{Cluster: in.Cluster, Pool: in.Pool, PoolKind: in.PoolKind, IDs: ids})
 		if err != nil || !wait.Done() {
-			return a.onceOver(in.Cluster, wait, err)
+			return a.workloadResult(in.Cluster, wait, err)
 		}
 		snapshot, found, err := s.observe(ctx, pods...)
 		if err != nil {
@@ -50,16 +50,16 @@ func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in Successo
 		for i, pod := range pods {
 			// One that an earlier try added is among the peers.
 			peers := slices.DeleteFunc(slices.Clone(in.Peers), func(peer model.Peer) bool { return peer.Pod == pod })
-			arrival := membership.JoinStatusOf(snapshot, found, pod, peers)
-			if by, waiting := a.awaitArrival(namespace+"/"+pod, arrival); waiting {
-				return waitFor[Nothing](by)
+			status := membership.JoinStatusOf(snapshot, found, pod, peers)
+			if reason, waiting := a.awaitingJoin(namespace+"/"+pod, status); waiting {
+				return waitFor[Nothing](reason)
 			}
-			if arrival.ID != ids[i] {
-				return doneUnless(&kube.InterferenceError{Subject: namespace + "/" + pod, Change: fmt.Sprintf("it came up as broker %d", arrival.ID), Fix: "Find out whose data is on its volumes, then abort."})
+			if status.ID != ids[i] {
+				return doneUnless(&kube.InterferenceError{Subject: namespace + "/" + pod, Change: fmt.Sprintf("it came up as broker %d", status.ID), Fix: "Find out whose data is on its volumes, then abort."})
 			}
 		}
 		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
-			return waitFor[Nothing](a.recovering(blockers))
+			return waitFor[Nothing](a.awaitingRecovery(blockers))
 		}
 		if id, how := plan.SuccessorInWrongRack(in.Successors, found.State); how != "" {
 			return doneUnless(&kube.InterferenceError{
@@ -79,8 +79,8 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 			return doneUnless(err)
 		}
 		for _, kind := range inventory.OfType[workload.Replacer](objects.Kinds.All()) {
-			if wait, err := kind.RestoreRemoved(ctx, a.access(call.Owner), objects, cluster); err != nil || !wait.Done() {
-				return a.onceOver(cluster, wait, err)
+			if wait, err := kind.RestoreRemoved(ctx, a.workloadAccess(call.Owner), objects, cluster); err != nil || !wait.Done() {
+				return a.workloadResult(cluster, wait, err)
 			}
 		}
 		// A broker that was absent when the cleanup began has no anchor in the call, and a drain's cordon may keep its pod out.

@@ -20,8 +20,8 @@ func (a *Activities) PrepareSurge(ctx context.Context, call Call, in model.Surge
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := a.scalerOf(in.Workload()).PrepareMembers(ctx, a.access(call.Owner), in)
-		return a.onceOver(in.Cluster, wait, err)
+		wait, err := a.scalerOf(in.Workload()).PrepareMembers(ctx, a.workloadAccess(call.Owner), in)
+		return a.workloadResult(in.Cluster, wait, err)
 	})
 }
 
@@ -31,15 +31,15 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Ou
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := a.scalerOf(in.Workload()).AddMembers(ctx, a.access(call.Owner), in)
-		return a.onceOver(in.Cluster, wait, err)
+		wait, err := a.scalerOf(in.Workload()).AddMembers(ctx, a.workloadAccess(call.Owner), in)
+		return a.workloadResult(in.Cluster, wait, err)
 	})
 }
 
 // FenceScaleUp follows a ScaleUp that was called off, and so may have left a write on its way.
 func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
-		return doneUnless(a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.access(call.Owner), in))
+		return doneUnless(a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.workloadAccess(call.Owner), in))
 	})
 }
 
@@ -53,9 +53,9 @@ type SurgeJoin struct {
 // AwaitSurge waits until the surge brokers have joined the pinned cluster. Its value is their nodes.
 func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (Outcome[[]string], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]string], error) {
-		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.access(call.Owner), in.Surge)
+		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), in.Surge)
 		if err != nil || !wait.Done() {
-			return pollResult[[]string]{waitReason: a.awaiting(in.Cluster.String(), wait)}, err
+			return pollResult[[]string]{waitReason: a.awaitingWorkload(in.Cluster.String(), wait)}, err
 		}
 		var nodes []string
 		snapshot, found, err := s.observe(ctx, pods...)
@@ -63,13 +63,13 @@ func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (O
 			return failed[[]string](err)
 		}
 		for _, pod := range pods {
-			if by, waiting := a.awaitArrival(in.Cluster.Namespace+"/"+pod, membership.JoinStatusOf(snapshot, found, pod, in.Peers)); waiting {
-				return waitFor[[]string](by)
+			if reason, waiting := a.awaitingJoin(in.Cluster.Namespace+"/"+pod, membership.JoinStatusOf(snapshot, found, pod, in.Peers)); waiting {
+				return waitFor[[]string](reason)
 			}
 			nodes = append(nodes, snapshot.Pod(in.Cluster.Namespace, pod).Spec.NodeName)
 		}
 		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
-			return waitFor[[]string](a.recovering(blockers))
+			return waitFor[[]string](a.awaitingRecovery(blockers))
 		}
 		return done(nodes)
 	})
@@ -80,8 +80,8 @@ type SurgeBrokers struct {
 	Members []model.Member `json:"members,omitempty"`
 	// Bytes is what each of them holds, by its pod. Only the report reads it.
 	Bytes map[string]upgrade.Bytes `json:"bytes,omitempty"`
-	// Keep says why the others must stay.
-	Keep string `json:"keep,omitempty"`
+	// KeepReason says why the others must stay.
+	KeepReason string `json:"keep,omitempty"`
 	// Pool names the pool, whose mark is to be removed even if no broker has to be.
 	Pool     string `json:"pool,omitempty"`
 	PoolKind string `json:"poolKind,omitempty"`
@@ -92,16 +92,16 @@ func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster mo
 	started := a.Clock.Now()
 	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (pollResult[SurgeBrokers], error) {
 		// One that an earlier try has cordoned may have to stay after all.
-		patient := a.Clock.Since(started) < a.StallAfter
-		if by, waiting, err := s.uncordon(ctx); err != nil || waiting && patient {
-			return pollResult[SurgeBrokers]{waitReason: by}, err
+		mayWait := a.Clock.Since(started) < a.StallAfter
+		if reason, waiting, err := s.uncordonBrokers(ctx); err != nil || waiting && mayWait {
+			return pollResult[SurgeBrokers]{waitReason: reason}, err
 		}
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
 		if err != nil {
 			return failed[SurgeBrokers](err)
 		}
 		if surplus := a.findSurplus(objects, call.Owner, cluster); surplus != nil {
-			return s.surgeBrokersToRemove(ctx, *surplus, patient)
+			return s.surgeBrokersToRemove(ctx, *surplus, mayWait)
 		}
 		return done(SurgeBrokers{})
 	})
@@ -110,15 +110,15 @@ func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster mo
 // findSurplus finds a workload of the cluster to which the owner has added brokers, or returns nil.
 func (a *Activities) findSurplus(objects inventory.Objects, owner Owner, cluster model.ClusterRef) *workload.Surplus {
 	for _, kind := range inventory.OfType[workload.Scaler](a.Kube.Kinds()) {
-		if surplus := kind.FindSurplus(objects, a.access(owner), cluster); surplus != nil {
+		if surplus := kind.FindSurplus(objects, a.workloadAccess(owner), cluster); surplus != nil {
 			return surplus
 		}
 	}
 	return nil
 }
 
-func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surplus, patient bool) (pollResult[SurgeBrokers], error) {
-	surge := SurgeBrokers{Pool: surplus.Pool, PoolKind: surplus.PoolKind, Keep: surplus.KeepReason}
+func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surplus, mayWait bool) (pollResult[SurgeBrokers], error) {
+	surge := SurgeBrokers{Pool: surplus.Pool, PoolKind: surplus.PoolKind, KeepReason: surplus.KeepReason}
 	if surplus.KeepReason != "" {
 		return done(surge)
 	}
@@ -126,14 +126,14 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	if err != nil {
 		return failed[SurgeBrokers](err)
 	}
-	removal := plan.DecideSurgeRemoval(snapshot, found, surplus, patient)
+	removal := plan.DecideSurgeRemoval(snapshot, found, surplus, mayWait)
 	switch {
 	case removal.WaitingFor != "":
 		return waitFor[SurgeBrokers](s.a.expecting(surplus.Subject, "%s", removal.WaitingFor))
 	case len(removal.HealthBlockers) > 0:
-		return waitFor[SurgeBrokers](s.a.recovering(removal.HealthBlockers))
+		return waitFor[SurgeBrokers](s.a.awaitingRecovery(removal.HealthBlockers))
 	}
-	surge.Members, surge.Bytes, surge.Keep = removal.Members, map[string]upgrade.Bytes{}, removal.KeepReason
+	surge.Members, surge.Bytes, surge.KeepReason = removal.Members, map[string]upgrade.Bytes{}, removal.KeepReason
 	for _, member := range surge.Members {
 		if _, bytes := found.State.Load(member.ID); !member.Unregistered {
 			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)
@@ -146,23 +146,23 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
 	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
-		own := a.scalerOf(member.Workload())
-		asked, wait, err := own.CheckRemove(ctx, a.access(call.Owner), member)
-		if err != nil || asked {
+		scaler := a.scalerOf(member.Workload())
+		requested, wait, err := scaler.CheckRemove(ctx, a.workloadAccess(call.Owner), member)
+		if err != nil || requested {
 			return pollResult[Verdict]{done: true}, err
 		}
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Done() {
-			return pollResult[Verdict]{waitReason: a.awaiting(member.String(), wait)}, err
+			return pollResult[Verdict]{waitReason: a.awaitingWorkload(member.String(), wait)}, err
 		}
-		if foreseen, err := rehearsal.blockers(ctx); err != nil {
+		if rehearsalBlockers, err := rehearsal.blockers(ctx); err != nil {
 			return failed[Verdict](err)
-		} else if len(foreseen) > 0 {
-			return waitFor[Verdict](a.blockedBy(foreseen...))
+		} else if len(rehearsalBlockers) > 0 {
+			return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
 		}
 		// Only a running broker can lift its cordon, which would otherwise await the next broker with its id. One that stays down goes with it.
 		if member.HasID() {
-			if by, waiting, err := s.uncordon(ctx, member.ID); err != nil || waiting && a.Clock.Since(started) < a.StallAfter {
-				return pollResult[Verdict]{waitReason: by}, err
+			if reason, waiting, err := s.uncordonBrokers(ctx, member.ID); err != nil || waiting && a.Clock.Since(started) < a.StallAfter {
+				return pollResult[Verdict]{waitReason: reason}, err
 			}
 		}
 		c := s.memberCase(call, member)
@@ -170,13 +170,13 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 			return failed[Verdict](err)
 		}
 		if objection, err := safety.MayScaleDown.Run(ctx, c); err != nil || objection != nil {
-			return a.objected(member.String(), objection, err)
+			return a.objectionResult(member.String(), objection, err)
 		}
 		if c.Snapshot.ScaleDownErases(member) {
-			proofs[member.String()] = a.proof("the disk of "+member.String(), c.Proof.Evidence)
+			proofs[member.String()] = a.newProof("the disk of "+member.String(), c.Proof.Evidence)
 		}
-		wait, err = own.RemoveMember(ctx, a.access(call.Owner), member)
-		return pollResult[Verdict]{done: wait.Done(), waitReason: a.awaiting(member.String(), wait)}, err
+		wait, err = scaler.RemoveMember(ctx, a.workloadAccess(call.Owner), member)
+		return pollResult[Verdict]{done: wait.Done(), waitReason: a.awaitingWorkload(member.String(), wait)}, err
 	}))
 }
 
@@ -188,10 +188,10 @@ func (s session) awaitRemoval(ctx context.Context, owner Owner, objects inventor
 	case err != nil || wait.Done() && !own.MayReturn(objects, member):
 		return nil, err
 	case wait.Done():
-		return &pollResult[Verdict]{done: true, value: Verdict{Refused: "pod " + member.Pod + " is in its pool again"}}, nil
+		return &pollResult[Verdict]{done: true, value: Verdict{Refusal: "pod " + member.Pod + " is in its pool again"}}, nil
 	}
-	emptiness, err := safety.ProveDisk(ctx, s, member)
-	return &pollResult[Verdict]{done: !emptiness.Empty, value: Verdict{Refused: emptiness.Evidence}, waitReason: s.a.awaiting(member.String(), wait)}, err
+	proof, err := safety.ProveDisk(ctx, s, member)
+	return &pollResult[Verdict]{done: !proof.Empty, value: Verdict{Refusal: proof.Evidence}, waitReason: s.a.awaitingWorkload(member.String(), wait)}, err
 }
 
 // UndoScaleDown brings back a broker that was scaled away and still has its claims, and those before it.
@@ -201,8 +201,8 @@ func (a *Activities) UndoScaleDown(ctx context.Context, call Call, member model.
 		if _, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := a.scalerOf(member.Workload()).RestoreMember(ctx, a.access(call.Owner), member)
-		return a.onceOver(member.Cluster, wait, err)
+		wait, err := a.scalerOf(member.Workload()).RestoreMember(ctx, a.workloadAccess(call.Owner), member)
+		return a.workloadResult(member.Cluster, wait, err)
 	})
 }
 
@@ -216,7 +216,7 @@ type SurgeEnd struct {
 // EndSurge removes the upgrade's mark. Surge brokers that must stay then count as the cluster's own.
 func (a *Activities) EndSurge(ctx context.Context, call Call, in SurgeEnd) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		wait, err := a.scalerOf(model.NameWorkload(in.Cluster, "", in.Pool, in.PoolKind)).Release(ctx, a.access(call.Owner), in.Cluster, in.Pool)
-		return a.onceOver(in.Cluster, wait, err)
+		wait, err := a.scalerOf(model.NameWorkload(in.Cluster, "", in.Pool, in.PoolKind)).Release(ctx, a.workloadAccess(call.Owner), in.Cluster, in.Pool)
+		return a.workloadResult(in.Cluster, wait, err)
 	})
 }

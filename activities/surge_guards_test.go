@@ -13,70 +13,70 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func scaleUp(s *scene) string {
-	return perform(s, s.ScaleUp, model.Surge{Cluster: s.cluster, StatefulSet: "broker", From: 4, Brokers: 1})
+func scaleUp(f *fixture) string {
+	return runActivity(f, f.ScaleUp, model.Surge{Cluster: f.cluster, StatefulSet: "broker", From: 4, Brokers: 1})
 }
 
-func scaleAway(s *scene) string { return perform(s, s.ScaleDown, s.member) }
+func scaleDown(f *fixture) string { return runActivity(f, f.ScaleDown, f.member) }
 
-func retiring(s *scene) {
-	s.pin("broker-3", upgrade.FateRetire)
-	s.empty()
+func prepareScaleDown(f *fixture) {
+	f.recordMember("broker-3", upgrade.FateRetire)
+	f.emptyBroker()
 }
 
-var rescaled = obstacle{"set its replicas to 6", func(s *scene) { s.kube.Scale(streaming, "broker", 6) }}
+var rescaled = unsafeCase{"set its replicas to 6", func(f *fixture) { f.kube.Scale(streaming, "broker", 6) }}
 
-func TestASetGrowsOnlyForTheUpgradeThatHoldsIt(t *testing.T) {
-	trial{system: brokers.Kafka, prepare: func(*scene) {}, step: scaleUp, effects: []any{kubernetes.StatefulSetChanged}, obstacle: map[string]obstacle{
-		"the lock is gone":       unlocked,
-		"the attempt is late":    superseded,
+func TestAStatefulSetIsScaledUpOnlyByTheUpgradeThatHasTheLock(t *testing.T) {
+	guardTest{system: brokers.Kafka, prepare: func(*fixture) {}, run: scaleUp, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{
+		"the lock is gone":       lockLost,
+		"the attempt is late":    staleAttempt,
 		"the upgrade is paused":  paused,
 		"somebody has scaled it": rescaled,
-	}}.run(t)
+	}}.test(t)
 }
 
-func TestABrokerIsScaledAwayOnlyOnProof(t *testing.T) {
-	trial{system: brokers.Kafka, prepare: retiring, step: scaleAway, effects: []any{kubernetes.StatefulSetChanged}, obstacle: map[string]obstacle{
-		"it has received a replica":   {"is assigned", newTopic},
-		"its pod is on another disk":  {"another disk", otherClaim},
-		"its node is down":            {"disks may be intact", func(s *scene) { s.cutKubelet("old-3") }},
+func TestABrokerIsScaledDownOnlyOnProof(t *testing.T) {
+	guardTest{system: brokers.Kafka, prepare: prepareScaleDown, run: scaleDown, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{
+		"it has received a replica":   {"is assigned", addLateTopic},
+		"its pod is on another disk":  {"another disk", replacePVC},
+		"its node is down":            {"disks may be intact", func(f *fixture) { f.disconnectKubelet("old-3") }},
 		"another node is down":        anotherNodeDown,
-		"the brokers do not answer":   brokersSilent,
-		"the attempt is late":         superseded,
+		"the brokers do not answer":   brokersUnreachable,
+		"the attempt is late":         staleAttempt,
 		"the upgrade is paused":       paused,
 		"somebody has scaled the set": rescaled,
-	}}.run(t)
+	}}.test(t)
 }
 
-func TestALateAttemptBringsNoBrokerBack(t *testing.T) {
-	prepare := func(s *scene) {
-		retiring(s)
-		scaleAway(s)
+func TestAStaleAttemptDoesNotUndoAScaleDown(t *testing.T) {
+	prepare := func(f *fixture) {
+		prepareScaleDown(f)
+		scaleDown(f)
 	}
-	step := func(s *scene) string { return perform(s, s.UndoScaleDown, s.member) }
-	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.StatefulSetChanged}, obstacle: map[string]obstacle{"the attempt is late": superseded}}.run(t)
+	step := func(f *fixture) string { return runActivity(f, f.UndoScaleDown, f.member) }
+	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{"the attempt is late": staleAttempt}}.test(t)
 }
 
-func TestAScaledAwayPodIsForcedOnlyOffADeadMachine(t *testing.T) {
-	prepare := func(s *scene) {
-		retiring(s)
-		scaleAway(s)
-		s.powerOff("old-3")
-		s.askForRebuild(false)
+func TestAScaledDownPodIsForceDeletedOnlyOnADeadMachine(t *testing.T) {
+	prepare := func(f *fixture) {
+		prepareScaleDown(f)
+		scaleDown(f)
+		f.powerOff("old-3")
+		f.requestRebuild(false)
 	}
-	step := func(s *scene) string { return perform(s, s.AwaitFenced, s.member) }
-	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.PodForced}, obstacle: map[string]obstacle{
-		"the provider is silent": {"does not prove", func(s *scene) { s.silent = wire.Provider }},
+	step := func(f *fixture) string { return runActivity(f, f.AwaitFenced, f.member) }
+	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.PodForced}, unsafeCases: map[string]unsafeCase{
+		"the provider is silent": {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
 		"another node is down":   anotherNodeDown,
-	}}.run(t)
+	}}.test(t)
 }
 
-func TestASurgeStaysInASetThatSomebodyElseHasScaled(t *testing.T) {
-	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
-		scaleUp(s)
-		s.elapse(time.Minute)
-		assert.Contains(s.t, perform(s, s.FindSurgeBrokers, s.cluster), `"pod":"broker-4"`)
-		rescaled.change(s)
-		assert.JSONEq(s.t, `{"done":true,"value":{"keep":"somebody else set the replicas of streaming/broker to 6"}}`, perform(s, s.FindSurgeBrokers, s.cluster))
+func TestASurgeBrokerStaysInAStatefulSetThatSomebodyElseHasScaled(t *testing.T) {
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		scaleUp(f)
+		f.elapse(time.Minute)
+		assert.Contains(f.t, runActivity(f, f.FindSurgeBrokers, f.cluster), `"pod":"broker-4"`)
+		rescaled.change(f)
+		assert.JSONEq(f.t, `{"done":true,"value":{"keep":"somebody else set the replicas of streaming/broker to 6"}}`, runActivity(f, f.FindSurgeBrokers, f.cluster))
 	})
 }

@@ -26,9 +26,9 @@ func TestADayOfPollingMakesFewSpans(t *testing.T) {
 			a := &Activities{Clock: &skippingClock{now: began}, PollInterval: 2 * time.Second, StallAfter: time.Minute}
 			ctx, _ := activityContext(t)
 			ctx, spans := telemetrytest.Start(ctx)
-			looks := 0
-			look := func(ctx context.Context) (pollResult[Nothing], error) {
-				looks++
+			polls := 0
+			once := func(ctx context.Context) (pollResult[Nothing], error) {
+				polls++
 				for range 5 {
 					telemetry.Request{System: "kubernetes", Operation: "GET pods"}.Start(ctx).End(http.StatusOK, nil)
 				}
@@ -40,17 +40,17 @@ func TestADayOfPollingMakesFewSpans(t *testing.T) {
 				eviction.End(http.StatusTooManyRequests, nil)
 				return waitFor[Nothing](a.blockedBy(upgrade.Blocker{Subject: lasted.Truncate(c.flapEvery).String()}))
 			}
-			for call, finished := (Call{}), false; !finished; call.Round++ {
+			for call, finished := (Call{}), false; !finished; call.ReportCount++ {
 				attempt, work := telemetry.BeginAttempt(ctx, 1)
-				outcome, err := poll(attempt, a, call, look)
+				outcome, err := poll(attempt, a, call, once)
 				work.End(err)
 				require.NoError(t, err)
-				call.Seen, finished = outcome.Wait, outcome.Done
+				call.LastReport, finished = outcome.Wait, outcome.Done
 			}
 
 			requests := spans.Requests()
-			t.Logf("%d looks and %d requests made %d spans", looks, 6*looks, len(spans.Ended()))
-			assert.Greater(t, looks, 43200)
+			t.Logf("%d looks and %d requests made %d spans", polls, 6*polls, len(spans.Ended()))
+			assert.Greater(t, polls, 43200)
 			assert.LessOrEqual(t, len(spans.Ended()), c.mostSpans)
 			assert.Equal(t, []string{"kubernetes GET pods", "kubernetes POST eviction, a write"}, requests[len(requests)-2:])
 		})

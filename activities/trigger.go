@@ -35,17 +35,17 @@ type Trigger struct {
 // RecordTriggerNode pins the node of a triggered upgrade ahead of the plan, which may have to wait.
 func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigger) (Outcome[TriggerNode], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[TriggerNode], error) {
-		objects, err := a.snapshot(ctx, kube.Scope{Node: in.Node})
+		snapshot, err := a.snapshot(ctx, kube.Scope{Node: in.Node})
 		if err == nil {
-			_, err = plan.ResolveNodes(objects.Objects, upgrade.Request{Nodes: []string{in.Node}})
+			_, err = plan.ResolveNodes(snapshot.Objects, upgrade.Request{Nodes: []string{in.Node}})
 		}
 		if err != nil {
 			return failed[TriggerNode](err)
 		}
-		node := objects.Node(in.Node)
-		stateful := slices.DeleteFunc(objects.PodsOn(in.Node), func(pod *corev1.Pod) bool { return !objects.IsStatefulOrMember(pod) })
+		node := snapshot.Node(in.Node)
+		stateful := slices.DeleteFunc(snapshot.PodsOn(in.Node), func(pod *corev1.Pod) bool { return !snapshot.IsStatefulOrMember(pod) })
 		return done(TriggerNode{
-			Machine: model.MachineOf(node), Fingerprint: plan.Fingerprint(objects.Objects, []string{in.Node}),
+			Machine: model.MachineOf(node), Fingerprint: plan.Fingerprint(snapshot.Objects, []string{in.Node}),
 			Taints: kube.ExternalCordon(node).TaintsAgainst(stateful...), DrainDeadline: provider.DrainDeadline(node, in.Began, a.DrainLimit),
 		})
 	})
@@ -105,9 +105,9 @@ type DataAtRisk struct {
 // ReadDataAtRisk reads what is lost with a machine.
 func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine model.Machine) (Outcome[DataAtRisk], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[DataAtRisk], error) {
-		objects, err := a.snapshot(ctx, kube.Scope{})
-		node := objects.Node(machine.Node)
+		snapshot, err := a.snapshot(ctx, kube.Scope{})
+		node := snapshot.Node(machine.Node)
 		gone := node == nil || nameTakenByOther(machine, node)
-		return pollResult[DataAtRisk]{done: true, value: DataAtRisk{Gone: gone, Pods: objects.StatefulPodsOn(machine.AsNode())}}, err
+		return pollResult[DataAtRisk]{done: true, value: DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}}, err
 	})
 }

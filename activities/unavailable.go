@@ -12,8 +12,8 @@ import (
 type UnavailableCheck struct {
 	MaxUnavailable model.MaxUnavailable `json:"budget"`
 	Next           model.PoolNode       `json:"next"`
-	// Out are the nodes that the upgrade itself has out of service.
-	Out []model.PoolNode `json:"out,omitempty"`
+	// OutOfService are the nodes that the upgrade itself has out of service.
+	OutOfService []model.PoolNode `json:"out,omitempty"`
 }
 
 // AwaitMaxUnavailable waits until the budget has room beside the nodes in work and those that are down, and the gate is open.
@@ -23,9 +23,9 @@ func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in Unav
 		switch down = model.WithoutNode(down, in.Next.Name); {
 		case err != nil:
 			return doneUnless(err)
-		case in.MaxUnavailable.Allows(in.Next, append(down, in.Out...)):
+		case in.MaxUnavailable.Allows(in.Next, append(down, in.OutOfService...)):
 			return doneUnless(a.requireOpenGate(ctx, call.Gate))
-		case len(in.Out) > 0:
+		case len(in.OutOfService) > 0:
 			return waitFor[Nothing](waitReason{waitingFor: "a node to finish, as some are down: " + wording.Enumerate(model.NamesOf(down))})
 		}
 		return waitFor[Nothing](a.blockedBy(plan.MaxUnavailableBlocker(in.MaxUnavailable, down)))

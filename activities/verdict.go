@@ -10,12 +10,12 @@ import (
 
 // Verdict is the result of a step that needs proof that a member can be done without.
 type Verdict struct {
-	// Refused says why the proof failed. The member must then run again, and be emptied again.
-	Refused string `json:"refused,omitempty"`
+	// Refusal says why the proof failed. The member must then run again, and be emptied again.
+	Refusal string `json:"refused,omitempty"`
 	// Proof is nil if there was nothing left to do. Beside a refusal, it is that of the claims that were deleted first.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// WithPod has the proofs on which members were stopped whose disks go with their pods.
-	WithPod PodProofs `json:"withPod,omitempty"`
+	// PodProofs has the proofs on which members were stopped whose disks go with their pods.
+	PodProofs PodProofs `json:"withPod,omitempty"`
 }
 
 // PodProofs are by the member's name.
@@ -23,13 +23,13 @@ type PodProofs map[string]*upgrade.Proof
 
 // attach adds the proofs of all an activity's looks to its result, since the look that acted may have lost its reply.
 func (p PodProofs) attach(outcome Outcome[Verdict], err error) (Outcome[Verdict], error) {
-	if outcome.Done && outcome.Value.Refused == "" && len(p) > 0 {
-		outcome.Value.WithPod = p
+	if outcome.Done && outcome.Value.Refusal == "" && len(p) > 0 {
+		outcome.Value.PodProofs = p
 	}
 	return outcome, err
 }
 
-func (a *Activities) proof(subject, evidence string) *upgrade.Proof {
+func (a *Activities) newProof(subject, evidence string) *upgrade.Proof {
 	return &upgrade.Proof{Subject: subject, Evidence: evidence, ReadAt: a.Clock.Now().UTC()}
 }
 
@@ -38,20 +38,20 @@ func (s session) memberCase(call Call, member model.Member) *safety.MemberCase {
 	return &safety.MemberCase{Member: member, Cluster: s, WaveMembers: call.WaveMembers}
 }
 
-// objected ends a poll whose safety checks have objected or failed. subject is what the checks were about.
-func (a *Activities) objected(subject string, objection *safety.Objection, err error) (pollResult[Verdict], error) {
+// objectionResult ends a poll whose safety checks have objected or failed. subject is what the checks were about.
+func (a *Activities) objectionResult(subject string, objection *safety.Objection, err error) (pollResult[Verdict], error) {
 	switch {
 	case err != nil:
 		return failed[Verdict](err)
 	case len(objection.Blockers) > 0 || objection.Pending != "":
-		return waitFor[Verdict](a.waitReasonOf(subject, objection))
+		return waitFor[Verdict](a.waitReasonForObjection(subject, objection))
 	}
 	// A proof can fail with no evidence, and a Verdict without a reason would read as a pass.
-	return done(Verdict{Refused: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")})
+	return done(Verdict{Refusal: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")})
 }
 
-// waitReasonOf is for an objection that is no refusal.
-func (a *Activities) waitReasonOf(subject string, objection *safety.Objection) waitReason {
+// waitReasonForObjection is for an objection that is no refusal.
+func (a *Activities) waitReasonForObjection(subject string, objection *safety.Objection) waitReason {
 	if len(objection.Blockers) > 0 {
 		return a.blockedBy(objection.Blockers...)
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/internal/workload"
 )
 
-func (a *Activities) access(owner Owner) workload.Access {
+func (a *Activities) workloadAccess(owner Owner) workload.Access {
 	return workload.Access{Kube: a.Kube, Owner: owner, DNS: a.DNS, IsBroker: a.Catalog.IsBroker}
 }
 
@@ -18,26 +18,26 @@ func (a *Activities) scalerOf(name model.WorkloadName) workload.Scaler {
 	return workload.KindOf[workload.Scaler](a.Kube.Kinds(), name)
 }
 
-// awaiting is the hold-up for a wait that is not over.
-func (a *Activities) awaiting(subject string, wait workload.Wait) waitReason {
+// awaitingWorkload is the hold-up for a wait that is not over.
+func (a *Activities) awaitingWorkload(subject string, wait workload.Wait) waitReason {
 	if len(wait.Blockers) > 0 {
 		return a.blockedBy(wait.Blockers...)
 	}
-	by := a.expecting(subject, "%s", wait.Pending)
-	by.blockers[0].Fix = cmp.Or(wait.Fix, by.blockers[0].Fix)
-	return by
+	reason := a.expecting(subject, "%s", wait.Pending)
+	reason.blockers[0].Fix = cmp.Or(wait.Fix, reason.blockers[0].Fix)
+	return reason
 }
 
-// onceOver is done unless a workload has something left to wait for.
-func (a *Activities) onceOver(cluster model.ClusterRef, wait workload.Wait, err error) (pollResult[Nothing], error) {
+// workloadResult is done unless a workload has something left to wait for.
+func (a *Activities) workloadResult(cluster model.ClusterRef, wait workload.Wait, err error) (pollResult[Nothing], error) {
 	if err != nil || wait.Done() {
 		return doneUnless(err)
 	}
-	return waitFor[Nothing](a.awaiting(cluster.String(), wait))
+	return waitFor[Nothing](a.awaitingWorkload(cluster.String(), wait))
 }
 
-// current is the member under the name that its pod has now.
-func (a *Activities) current(ctx context.Context, member model.Member) (model.Member, error) {
+// withCurrentPod is the member under the name that its pod has now.
+func (a *Activities) withCurrentPod(ctx context.Context, member model.Member) (model.Member, error) {
 	if !member.GeneratedName {
 		return member, nil
 	}

@@ -54,7 +54,7 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	wired := &activities.Activities{
 		Kube: kubernetes, DNS: config.resolver(), Clock: clock.RealClock{},
 		PollInterval: time.Duration(config.PollInterval), StallAfter: time.Duration(config.StallAfter), LateWriteLimit: time.Duration(config.LateWriteLimit),
-		MinFreePercent: config.MinFreeDiskPercent, Finalizers: config.Finalizers, ClassKinds: config.StorageClasses, Pace: config.Estimates,
+		MinFreePercent: config.MinFreeDiskPercent, Finalizers: config.Finalizers, ClassKinds: config.StorageClasses, Estimates: config.Estimates,
 		ProviderNeeds: config.providerNeeds(), DrainLimit: time.Duration(config.Guard.DrainLimit),
 	}
 	if wired.Catalog, err = config.catalog(kubernetes); err != nil {

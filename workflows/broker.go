@@ -72,7 +72,7 @@ func (t *task) backOffAfterFailedProof(ctx workflow.Context) error {
 	delay := time.Second << min(t.failedProofs, maxDoublings)
 	timer := workflow.NewTimerWithOptions(ctx, delay, workflow.TimerOptions{Summary: "the proof failed; pause before the next try"})
 	t.failedProofs++
-	failures := activities.FailedProofs{Subject: t.Task.Name, Count: t.failedProofs, Last: t.lastProofFailure}
+	failures := activities.FailedProofs{Subject: t.Task.Name, Count: t.failedProofs, LastReason: t.lastProofFailure}
 	r := t.givingUpWhen(func(upgrade.Wait) bool { return timer.IsReady() })
 	err := perform(ctx, r, "wait for the next try", activities.BackOff, failures)
 	t.setWait(ctx, upgrade.Wait{})

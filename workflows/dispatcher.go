@@ -54,7 +54,7 @@ func (d *dispatcher) awaitMaxUnavailable(ctx workflow.Context, r *runner, next m
 		untilOutdated := r.withGate(d.gate()).givingUpWhen(func(last upgrade.Wait) bool {
 			return r.shouldGiveUp(last) || !model.SameNodes(out, d.unavailableBefore(next))
 		})
-		in := activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, Out: out}
+		in := activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, OutOfService: out}
 		err := perform(ctx, untilOutdated, "wait for room within maxUnavailable for "+next.Name, activities.AwaitMaxUnavailable, in)
 		if !errors.Is(err, errGaveUp) || r.shouldGiveUp(upgrade.Wait{}) {
 			return err

@@ -41,7 +41,7 @@ func newEnvironment() *testsuite.TestWorkflowEnvironment {
 type answers map[string][]any
 
 var (
-	refusal = activities.Verdict{Refused: "it has a replica"}
+	refusal = activities.Verdict{Refusal: "it has a replica"}
 	failure = temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil)
 	// unansweredWrite is the outcome of an unfinished activity whose write got no answer.
 	unansweredWrite = activities.Outcome[any]{UnansweredAt: time.Unix(1e9, 0), Wait: upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonUnreachable}}}}

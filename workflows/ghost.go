@@ -40,7 +40,7 @@ func (u *upgradeRun) removeGhosts(ctx workflow.Context, sharesLock bool, argumen
 	if err != nil || len(list.Ghosts) == 0 {
 		return err
 	}
-	if sharesLock && !list.Held {
+	if sharesLock && !list.HasLock {
 		message := fmt.Sprintf("%s does not have the lock of cluster %s; run `decant ghosts --remove`", u.runner.owner.Upgrade, list.Cluster)
 		return temporal.NewNonRetryableApplicationError(message, upgrade.ErrorBadInput, nil)
 	}
@@ -93,7 +93,7 @@ func RemoveEachGhost(ctx workflow.Context, in RemoveEachGhostInput) (ChildResult
 	err := inParallel(ctx, in.GhostList.Ghosts, func(ctx workflow.Context, ghost upgrade.Ghost) error {
 		t := link.newTask(ctx, taskEntry{Task: upgrade.Task{Name: ghostbroker.Name(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, IsClusterTask: true})
 		target := activities.GhostTarget{Cluster: in.GhostList.Cluster, Ghost: ghost}
-		err := t.removeGhost(ctx, activities.GhostRecommission{GhostTarget: target, Shared: in.GhostList.Held})
+		err := t.removeGhost(ctx, activities.GhostRecommission{GhostTarget: target, SharesLock: in.GhostList.HasLock})
 		t.end(ctx, err)
 		result.Abort = combineAbortOutcomes(result.Abort, t.result.Abort)
 		return err

@@ -41,7 +41,7 @@ func TestNoGhostIsRemovedWithoutTheLock(t *testing.T) {
 		"the removal gets the lock":    {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts Lock DecommissionGhost ForgetGhost Unlock"},
 		"another upgrade has the lock": {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failure}}, "FindGhosts Lock Unlock"},
 		"a lock write is in flight":    {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failureWithUnansweredWrite}}, "FindGhosts Lock Outwait Unlock"},
-		"its parent has the lock":      {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one, Held: true}}}, "FindGhosts DecommissionGhost ForgetGhost"},
+		"its parent has the lock":      {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one, HasLock: true}}}, "FindGhosts DecommissionGhost ForgetGhost"},
 		"its parent has another lock":  {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts"},
 	} {
 		assert.Equal(t, c.want, callsOfTop(t, c.script, func(ctx workflow.Context, u *upgradeRun) error {

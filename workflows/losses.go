@@ -33,9 +33,9 @@ func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activitie
 func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	in := activities.LostPVCs{
 		Provider: n.parent.Request.Provider, Machine: n.decision.Machine,
-		Removed: n.operation.accepted && n.decision.Action == model.MachineReplace,
-		PVCs:    slices.DeleteFunc(slices.Clone(n.lostPVCs), func(pvc model.LostPVC) bool { return !pvc.Delete }),
-		Dead:    n.decision.Down || n.decision.Machine.UID == "",
+		RemovalRequested: n.operation.accepted && n.decision.Action == model.MachineReplace,
+		PVCs:             slices.DeleteFunc(slices.Clone(n.lostPVCs), func(pvc model.LostPVC) bool { return !pvc.Delete }),
+		WasDown:          n.decision.Down || n.decision.Machine.UID == "",
 	}
 	if len(in.PVCs) == 0 {
 		return nil

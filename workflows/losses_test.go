@@ -37,7 +37,7 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 		"before a lazy replacement, which may take long": {func(n *nodeRun) { n.decision.GetsNewMachine, n.parent.Request.Strategy = true, upgrade.StrategyLazy }, nil, removal + " DeleteLostPVCs AddMachine AwaitMachine"},
 		"it is rebooted":                                 {by(model.MachineReboot), nil, drain + "GiveUpMachine AwaitRestart"},
 		"somebody else reboots it":                       {by(model.MachineExternal), nil, offer},
-		"somebody else removes it":                       {by(model.MachineExternal), answers{"AwaitRestart": {activities.Restarted{Gone: true}}}, offer + " DeleteLostPVCs"},
+		"somebody else removes it":                       {by(model.MachineExternal), answers{"AwaitRestart": {activities.RestartResult{Gone: true}}}, offer + " DeleteLostPVCs"},
 		"it vanishes during the drain":                   {nil, answers{"Drain": {false}}, drain + "PinLosses DeleteLostPVCs Finish"},
 		"it was gone before the rebuild":                 {func(n *nodeRun) { n.decision.NodeDeleted, n.Task.Ahead = true, nil }, nil, "PinLosses DeleteLostPVCs"},
 		"the run fails before the removal":               {nil, answers{"Drain": {failure}}, drain + "Finish"},

@@ -123,7 +123,7 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 		if err != nil {
 			return err
 		}
-		var result activities.Restarted
+		var result activities.RestartResult
 		err = n.waitUnlessResumed(upgrade.ReasonProvider, func(r *runner) (err error) {
 			result, err = execute(ctx, r, "wait for "+n.Task.Name+" to come back", activities.AwaitRestart, operation)
 			return err

@@ -116,8 +116,8 @@ func (t *task) removeAddedMachine(ctx workflow.Context, origin, first string, ot
 	if err != nil {
 		return "", err
 	}
-	if surplus.Keep != "" {
-		t.addNote(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", first, surplus.Keep))
+	if surplus.KeepReason != "" {
+		t.addNote(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", first, surplus.KeepReason))
 		return "", nil
 	}
 	name, target := surplus.Machine.Node, activities.DrainTarget{Machine: surplus.Machine, Allow: r.surplusAllowances, Clusters: t.parent.Clusters}

@@ -84,7 +84,7 @@ func TestNoMemberIsAllowedBackOntoAMachineThatMayBeRemoved(t *testing.T) {
 func TestTheProofsForADiskAndAMachineAreKept(t *testing.T) {
 	disk, machine := upgrade.Proof{Subject: "PVC"}, upgrade.Proof{Subject: "machine"}
 	var kept []upgrade.Proof
-	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.MachineRelease{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
+	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.MachineHandover{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
 		defer func() { kept = task.Task.Proofs }()
 		return nodeWithBroker(task, upgrade.FateMove).runRemainingSteps(ctx)
 	})

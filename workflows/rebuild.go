@@ -115,7 +115,7 @@ func (n *nodeRun) rebuildInBackground(ctx workflow.Context) (stop func()) {
 	r := n.inBackground("refill of " + n.Task.Name)
 	return goUntilStopped(ctx, func(ctx workflow.Context) {
 		for _, member := range slices.DeleteFunc(slices.Clone(n.wiped), func(m model.Member) bool { return !m.RebuildsBroker() }) {
-			if rejoined, err := n.awaitRejoin(ctx, r, member, false); err == nil && !rejoined.ScaledAway {
+			if rejoined, err := n.awaitRejoin(ctx, r, member, false); err == nil && !rejoined.ScaledDown {
 				_ = n.decommissionOldID(ctx, r, member, rejoined.ID)
 			}
 		}

@@ -35,7 +35,7 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rolling
 		err = perform(ctx, n.runner, "restore the quorum membership of "+member.Pod, activities.ReplaceVoter, member)
 	}
 	switch {
-	case err != nil || member.VoterOnly || rejoined.ScaledAway:
+	case err != nil || member.VoterOnly || rejoined.ScaledDown:
 		return err
 	case wiped && member.RebuildsBroker():
 		return n.awaitRebuild(ctx, member, rejoined.ID)
@@ -53,7 +53,7 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rolling
 	return n.restoreLeadership(ctx, member)
 }
 
-func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Member, rollingBack bool) (activities.Rejoined, error) {
+func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Member, rollingBack bool) (activities.RejoinResult, error) {
 	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer model.Peer) bool { return peer.Pod == member.Pod })
 	in := activities.Rejoin{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: rollingBack}
 	return execute(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitRejoin, in)

@@ -117,7 +117,7 @@ func repeatUntilDone[In, Out any](
 		SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal,
 	}
 	for ctx.Err() == nil {
-		if r.shouldGiveUp(call.Seen) {
+		if r.shouldGiveUp(call.LastReport) {
 			return value, unansweredAt, errGaveUp
 		}
 		var outcome activities.Outcome[Out]
@@ -130,13 +130,13 @@ func repeatUntilDone[In, Out any](
 			return value, unansweredAt, err
 		}
 		unansweredAt = cmp.Or(outcome.UnansweredAt, unansweredAt)
-		if call.Round > 0 || !outcome.Done {
+		if call.ReportCount > 0 || !outcome.Done {
 			r.onWait(ctx, outcome.Wait)
 		}
 		if outcome.Done {
 			return outcome.Value, unansweredAt, nil
 		}
-		call.Seen, call.Round = outcome.Wait, call.Round+1
+		call.LastReport, call.ReportCount = outcome.Wait, call.ReportCount+1
 	}
 	return value, unansweredAt, ctx.Err()
 }
@@ -167,7 +167,7 @@ func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, ca
 	outdated := func() bool {
 		return r.isPaused() != call.Gate.Paused || len(r.control.Rebuilds.Requests) != len(call.Rebuilds.Requests)
 	}
-	awaitErr := workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.shouldGiveUp(call.Seen) })
+	awaitErr := workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.shouldGiveUp(call.LastReport) })
 	if awaitErr == nil && !future.IsReady() {
 		cancel()
 	}

@@ -34,8 +34,8 @@ func (n *nodeRun) notYetWiped(members []model.Member) []model.Member {
 // copy of some partitions, until the member is back.
 func stopsWithData(member model.Member) bool { return member.IsVoter() || member.RebuildsBroker() }
 
-func (n *nodeRun) stopInput(members []model.Member) activities.Stop {
-	return activities.Stop{Machine: n.decision.Machine, Members: members, AllowOutage: n.parent.Request.AllowOutage}
+func (n *nodeRun) stopInput(members []model.Member) activities.MemberStop {
+	return activities.MemberStop{Machine: n.decision.Machine, Members: members, AllowOutage: n.parent.Request.AllowOutage}
 }
 
 // deleteDisks stops the members that lose their disks, and deletes their PVCs. Brokers that have successors go first,

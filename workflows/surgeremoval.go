@@ -21,11 +21,11 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 			return err
 		}
 		if len(surge.Members) == 0 {
-			if surge.Keep == "" && surge.Pool == "" {
+			if surge.KeepReason == "" && surge.Pool == "" {
 				return nil
 			}
-			if surge.Keep != "" {
-				g.addNote(ctx, fmt.Sprintf("The surge broker stays, and you must remove it yourself: %s.", surge.Keep))
+			if surge.KeepReason != "" {
+				g.addNote(ctx, fmt.Sprintf("The surge broker stays, and you must remove it yourself: %s.", surge.KeepReason))
 			}
 			err := perform(ctx, g.runner, "remove the surge annotation", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool, PoolKind: surge.PoolKind})
 			if err != nil || surge.Pool == "" {

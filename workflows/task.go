@@ -91,8 +91,8 @@ func (t *task) shownWhileWaiting(step upgrade.Step) *runner {
 // proofPassed reports whether a proof passed. It records the proof, or the reason why it failed.
 func (t *task) proofPassed(ctx workflow.Context, verdict activities.Verdict) bool {
 	t.recordProof(ctx, verdict.Proof)
-	t.lastProofFailure = cmp.Or(verdict.Refused, t.lastProofFailure)
-	return verdict.Refused == ""
+	t.lastProofFailure = cmp.Or(verdict.Refusal, t.lastProofFailure)
+	return verdict.Refusal == ""
 }
 
 func (t *task) recordProof(ctx workflow.Context, proof *upgrade.Proof) {

@@ -136,7 +136,7 @@ func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 			return
 		}
 		t.status.Deadline = update.Deadline
-		if update.Over {
+		if update.Ended {
 			t.alarmIfDataAtRisk(ctx, "provider "+t.status.Request.Provider+" no longer delays its removal")
 			return
 		}

@@ -22,8 +22,8 @@ type Evictor interface {
 // Refusals are the evictions that were refused in one pass.
 type Refusals struct {
 	Blockers []upgrade.Blocker
-	// Lasting is true if one of the refusals will not end by itself.
-	Lasting bool
+	// Permanent is true if one of the refusals will not end by itself.
+	Permanent bool
 }
 
 // Evict asks once for the eviction of each pod that is not already terminating. It does not wait for any pod to stop.
@@ -42,7 +42,7 @@ func askForEach(ctx context.Context, pods []*corev1.Pod, ask func(context.Contex
 			return Refusals{}, err
 		}
 		if refusal != nil {
-			refusals.Lasting = refusals.Lasting || !refusal.Temporary
+			refusals.Permanent = refusals.Permanent || !refusal.Temporary
 			refusals.Blockers = append(refusals.Blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod), Message: "its eviction is refused: " + refusal.Message,
 				Fix: "Make the workload's other pods Ready, or fix its PodDisruptionBudget. Decant never forces an eviction.",
@@ -65,10 +65,10 @@ type MemberPods struct {
 // Stop makes dry runs of the evictions, so that no member stops while another would be refused. It then calls
 // beforeFirst, and stops the pods. It does not wait for them to end.
 func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() error) (Refusals, error) {
-	refusals, err := askForEach(ctx, m.toTry(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
+	refusals, err := askForEach(ctx, m.podsForDryRun(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := api.TryEvict(ctx, pod)
 		switch {
-		case refusal == nil || m.protectsNothing(refusal, pod):
+		case refusal == nil || m.isRefusalOfFencedPod(refusal, pod):
 			return nil, err
 		case refusal.Interceptor != "":
 			// The operator refuses only so that the quorum is checked first, and Decant has just checked it.
@@ -85,7 +85,7 @@ func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() er
 	}
 	refusals, err = askForEach(ctx, m.Evict, func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := api.Evict(ctx, pod)
-		if m.protectsNothing(refusal, pod) {
+		if m.isRefusalOfFencedPod(refusal, pod) {
 			return nil, api.DeletePod(ctx, pod)
 		}
 		return refusal, err
@@ -101,9 +101,9 @@ func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() er
 	return Refusals{}, nil
 }
 
-// toTry picks the pods for the dry runs. A pod whose eviction an operator may intercept is never evicted without one,
+// podsForDryRun picks the pods for the dry runs. A pod whose eviction an operator may intercept is never evicted without one,
 // because the operator would answer a real eviction by restarting the pod at a time of its own choosing.
-func (m MemberPods) toTry(api Evictor) []*corev1.Pod {
+func (m MemberPods) podsForDryRun(api Evictor) []*corev1.Pod {
 	intercepted := func(pods []*corev1.Pod) []*corev1.Pod {
 		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !api.EvictionMayBeIntercepted(pod) })
 	}
@@ -121,8 +121,8 @@ func (m *MemberPods) deleteFirst(pod *corev1.Pod) {
 	}
 }
 
-// protectsNothing reports whether a PodDisruptionBudget refuses to let a fenced broker go. Such a pod serves no client
+// isRefusalOfFencedPod reports whether a PodDisruptionBudget refuses to let a fenced broker go. Such a pod serves no client
 // and may stay NotReady permanently, so two of them would block each other's eviction for ever.
-func (m MemberPods) protectsNothing(refusal *kube.Refusal, pod *corev1.Pod) bool {
+func (m MemberPods) isRefusalOfFencedPod(refusal *kube.Refusal, pod *corev1.Pod) bool {
 	return refusal != nil && refusal.ByPDB && slices.Contains(m.Fenced, inventory.NameOf(pod))
 }

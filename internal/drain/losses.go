@@ -25,45 +25,45 @@ func lossesOf(s observed.Snapshot, pod *corev1.Pod, node *corev1.Node, diskSurvi
 	}
 	var losses []model.Loss
 	for _, volume := range pod.Spec.Volumes {
-		if l, lost := lossOf(s, pod, volume, node, diskSurvives); lost {
-			l.Workload, l.OfDaemon = inventory.WorkloadNameOf(pod), daemon
-			l.Evicted = !daemon && (l.Evicted || volume.EmptyDir != nil || volume.Ephemeral != nil)
-			losses = append(losses, l)
+		if loss, lost := lossOf(s, pod, volume, node, diskSurvives); lost {
+			loss.Workload, loss.OfDaemon = inventory.WorkloadNameOf(pod), daemon
+			loss.Evicted = !daemon && (loss.Evicted || volume.EmptyDir != nil || volume.Ephemeral != nil)
+			losses = append(losses, loss)
 		}
 	}
 	return losses
 }
 
-func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *corev1.Node, diskSurvives bool) (l model.Loss, lost bool) {
+func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *corev1.Node, diskSurvives bool) (loss model.Loss, lost bool) {
 	name := inventory.PVCName(pod, volume)
 	switch {
 	case volume.HostPath != nil:
-		l.Type, l.Name = upgrade.VolumeHostPath, path.Clean(volume.HostPath.Path)
+		loss.Type, loss.Name = upgrade.VolumeHostPath, path.Clean(volume.HostPath.Path)
 		if s.Format1Defaults {
-			return l, !diskSurvives && inventory.KeepsDataOnNode(pod, volume)
+			return loss, !diskSurvives && inventory.KeepsDataOnNode(pod, volume)
 		}
-		return l, !diskSurvives && hostPathHoldsData(pod, volume, func(dir string) bool { return holdsVolumes(s.Objects, dir) })
+		return loss, !diskSurvives && hostPathHoldsData(pod, volume, func(dir string) bool { return containsPVs(s.Objects, dir) })
 	case inventory.PodFinished(pod): // its PVCs are judged as those that no pod mounts
-		return l, false
+		return loss, false
 	case volume.EmptyDir != nil:
-		l.Type, l.Name, l.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !emptyDirHoldsData(pod, volume.Name)
-		return l, volume.EmptyDir.Medium == corev1.StorageMediumDefault
+		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !emptyDirHoldsData(pod, volume.Name)
+		return loss, volume.EmptyDir.Medium == corev1.StorageMediumDefault
 	case volume.Ephemeral != nil && !s.Format1Defaults:
-		l.Type, l.Name, l.Scratch = upgrade.VolumeEphemeral, volume.Name, !emptyDirHoldsData(pod, volume.Name)
-		return l, true
+		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEphemeral, volume.Name, !emptyDirHoldsData(pod, volume.Name)
+		return loss, true
 	case name == "":
-		return l, false
+		return loss, false
 	}
 	pvc := s.PVC(pod.Namespace, name)
 	bound := s.VolumeOf(pvc)
-	l = pvcLoss(s, inventory.WorkloadNameOf(pod), name, pvc, node)
+	loss = pvcLoss(s, inventory.WorkloadNameOf(pod), name, pvc, node)
 	// An eviction lets the deletion of a PVC go through, has a driver delete it, or has one give it a new disk.
 	deleted := pvc != nil && pvc.DeletionTimestamp != nil
 	if !s.Format1Defaults && (deleted || s.WhatDeletesPVCOnEviction(pod, pvc) != "" && s.KindOf(bound) != inventory.VolumeNetwork || inventory.MayRestartOnEmptyDisk(pod, bound)) {
-		l.Evicted, l.Deleted, l.Deletable = true, false, false
-		return l, true
+		loss.Evicted, loss.Deleted, loss.Deletable = true, false, false
+		return loss, true
 	}
-	return l, s.KindOf(bound) != inventory.VolumeNetwork && !diskSurvives
+	return loss, s.KindOf(bound) != inventory.VolumeNetwork && !diskSurvives
 }
 
 // pvcLoss promises a PVC's deletion only where Decant can come to know that the machine is gone.
@@ -75,18 +75,18 @@ func pvcLoss(s observed.Snapshot, workload model.WorkloadName, name string, pvc 
 	if lost && node.UID == "" { // no provider can be asked about a mere name
 		provable = declaredDead
 	}
-	deletable := !s.Format1Defaults && (s.MachineAction != model.MachineReboot || lost && declaredDead) && onlyOn(s.Objects, bound, node)
+	deletable := !s.Format1Defaults && (s.MachineAction != model.MachineReboot || lost && declaredDead) && isOnlyOn(s.Objects, bound, node)
 	return model.Loss{Workload: workload, PVC: pvc, Deletable: deletable, LostVolume: upgrade.LostVolume{
 		Type: upgrade.VolumePVC, Name: name, Uncertain: s.KindOf(bound) == inventory.VolumeUnknown, Deleted: deletable && provable,
 	}}
 }
 
-func onlyOn(o inventory.Objects, volume *corev1.PersistentVolume, node *corev1.Node) bool {
+func isOnlyOn(o inventory.Objects, volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	return o.KindOf(volume) == inventory.VolumeLocal && inventory.SelectsOneNode(inventory.AffinityTerms(volume)) && inventory.IsTiedTo(volume, node)
 }
 
-// holdsVolumes reports whether a directory is one in which a provisioner makes or finds PersistentVolumes.
-func holdsVolumes(o inventory.Objects, dir string) bool {
+// containsPVs reports whether a directory is one in which a provisioner makes or finds PersistentVolumes.
+func containsPVs(o inventory.Objects, dir string) bool {
 	for i := range o.Volumes {
 		source := &o.Volumes[i].Spec.PersistentVolumeSource
 		if source.Local != nil && path.Dir(source.Local.Path) == dir || source.HostPath != nil && path.Dir(source.HostPath.Path) == dir {
@@ -101,38 +101,38 @@ func GroupByWorkload(losses []model.Loss) []upgrade.WorkloadData {
 	const shownNodes = 3
 	var list []upgrade.WorkloadData
 	var last model.Loss
-	for _, l := range sorted(losses, false) {
-		if l.Workload != last.Workload {
-			list = append(list, upgrade.WorkloadData{Workload: l.Workload.String(), Kind: l.Workload.Kind})
+	for _, loss := range selectAndSort(losses, false) {
+		if loss.Workload != last.Workload {
+			list = append(list, upgrade.WorkloadData{Workload: loss.Workload.String(), Kind: loss.Workload.Kind})
 		}
 		data := &list[len(list)-1]
-		if l.Workload != last.Workload || l.Type != last.Type || l.Name != last.Name {
-			data.Volumes = append(data.Volumes, l.LostVolume)
-		} else if volume := &data.Volumes[len(data.Volumes)-1]; l.Nodes[0] != last.Nodes[0] && len(volume.Nodes) < shownNodes {
-			volume.Nodes = append(slices.Clip(volume.Nodes), l.Nodes[0])
-		} else if l.Nodes[0] != last.Nodes[0] {
+		if loss.Workload != last.Workload || loss.Type != last.Type || loss.Name != last.Name {
+			data.Volumes = append(data.Volumes, loss.LostVolume)
+		} else if volume := &data.Volumes[len(data.Volumes)-1]; loss.Nodes[0] != last.Nodes[0] && len(volume.Nodes) < shownNodes {
+			volume.Nodes = append(slices.Clip(volume.Nodes), loss.Nodes[0])
+		} else if loss.Nodes[0] != last.Nodes[0] {
 			volume.MoreNodes++
 		}
-		last = l
+		last = loss
 	}
 	return list
 }
 
-func scratchOf(losses []model.Loss) []upgrade.WorkloadScratch {
+func groupScratchByWorkload(losses []model.Loss) []upgrade.WorkloadScratch {
 	var list []upgrade.WorkloadScratch
 	var last model.WorkloadName
-	for _, l := range sorted(losses, true) {
-		if l.Workload != last {
-			list, last = append(list, upgrade.WorkloadScratch{Workload: l.Workload.String(), Kind: l.Workload.Kind}), l.Workload
+	for _, loss := range selectAndSort(losses, true) {
+		if loss.Workload != last {
+			list, last = append(list, upgrade.WorkloadScratch{Workload: loss.Workload.String(), Kind: loss.Workload.Kind}), loss.Workload
 		}
-		list[len(list)-1].Volumes = lists.AppendNew(list[len(list)-1].Volumes, l.Name)
+		list[len(list)-1].Volumes = lists.AppendNew(list[len(list)-1].Volumes, loss.Name)
 	}
 	return list
 }
 
-// sorted picks the scratch space, or else the data.
-func sorted(losses []model.Loss, scratch bool) []model.Loss {
-	picked := slices.DeleteFunc(slices.Clone(losses), func(l model.Loss) bool { return l.Scratch != scratch })
+// selectAndSort picks the scratch space, or else the data.
+func selectAndSort(losses []model.Loss, scratch bool) []model.Loss {
+	picked := slices.DeleteFunc(slices.Clone(losses), func(loss model.Loss) bool { return loss.Scratch != scratch })
 	slices.SortFunc(picked, func(a, b model.Loss) int {
 		return cmp.Or(
 			cmp.Compare(a.Workload.Namespace, b.Workload.Namespace), cmp.Compare(a.Workload.Name, b.Workload.Name), cmp.Compare(a.Workload.Kind, b.Workload.Kind),
@@ -145,30 +145,30 @@ func sorted(losses []model.Loss, scratch bool) []model.Loss {
 // lossBlockers has one blocker for each workload whose data is not allowed to go.
 func lossBlockers(losses []model.Loss) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
-	for _, data := range GroupByWorkload(slices.DeleteFunc(slices.Clone(losses), func(l model.Loss) bool { return l.Allowed })) {
+	for _, data := range GroupByWorkload(slices.DeleteFunc(slices.Clone(losses), func(loss model.Loss) bool { return loss.Allowed })) {
 		var volumes []string
-		setting, doubt := "allowEmptyDirLoss", ""
+		setting, uncertainty := "allowEmptyDirLoss", ""
 		for _, volume := range data.Volumes {
 			volumes = append(volumes, fmt.Sprintf("%s on %s", volume, volume.Where()))
 			if volume.Type != upgrade.VolumeEmptyDir {
 				setting = "allowLocalDataLoss"
 			}
 			if volume.Uncertain {
-				doubt = " Decant cannot tell whether the PVC is on the node; if it outlives the node, call its class network under storageClasses in the worker's configuration."
+				uncertainty = " Decant cannot tell whether the PVC is on the node; if it outlives the node, call its class network under storageClasses in the worker's configuration."
 			}
 		}
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonLocalData, Subject: data.Workload,
 			Message: fmt.Sprintf("this %s would lose its data in %s", data.Kind, wording.Enumerate(volumes)),
 			Fix: fmt.Sprintf("Move or delete that data first. If it may be lost, pass --allow-data-loss-of %s (allowDataLossOf in a request), or set %s for every workload.%s",
-				data.Workload, setting, doubt),
+				data.Workload, setting, uncertainty),
 		})
 	}
 	return blockers
 }
 
 // RecordLosses names what all the nodes lose, and returns one blocker for a workload in place of those of its nodes.
-func RecordLosses(d *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) []upgrade.Blocker {
+func RecordLosses(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) []upgrade.Blocker {
 	var all, blocking []model.Loss
 	for i, node := range nodes {
 		all = append(all, node.Losses...)
@@ -181,29 +181,29 @@ func RecordLosses(d *model.Decision, request upgrade.Request, nodes []model.Node
 	if s.Format1Defaults {
 		return lossBlockers(blocking)
 	}
-	d.Plan.Losses, d.Plan.Scratch = GroupByWorkload(all), scratchOf(all)
-	d.AddFindings(nil, unusedAllowances(request, all))
-	if s.MachineAction == model.MachineExternal && slices.ContainsFunc(all, func(l model.Loss) bool { return l.Allowed && l.PVC != nil && !l.Uncertain }) {
-		d.AddFindings(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a provider in its configuration says that the machine is gone. Where none can, the PVC's pod stays Pending until you delete the PVC."})
+	decision.Plan.Losses, decision.Plan.Scratch = GroupByWorkload(all), groupScratchByWorkload(all)
+	decision.AddFindings(nil, unusedAllowanceNotes(request, all))
+	if s.MachineAction == model.MachineExternal && slices.ContainsFunc(all, func(loss model.Loss) bool { return loss.Allowed && loss.PVC != nil && !loss.Uncertain }) {
+		decision.AddFindings(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a provider in its configuration says that the machine is gone. Where none can, the PVC's pod stays Pending until you delete the PVC."})
 	}
-	if s.MachineAction != model.MachineReplace && slices.ContainsFunc(blocking, func(l model.Loss) bool { return !l.Allowed && !l.Scratch && !l.Evicted }) {
-		d.AddFindings(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, use disk: keep, and with the provider external also diskSurvives."})
+	if s.MachineAction != model.MachineReplace && slices.ContainsFunc(blocking, func(loss model.Loss) bool { return !loss.Allowed && !loss.Scratch && !loss.Evicted }) {
+		decision.AddFindings(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, use disk: keep, and with the provider external also diskSurvives."})
 	}
 	return lossBlockers(blocking)
 }
 
-// unusedAllowances words the names in a request that match no workload with data on the nodes, as a misspelt one does not.
-func unusedAllowances(request upgrade.Request, losses []model.Loss) (notes []string) {
+// unusedAllowanceNotes words the names in a request that match no workload with data on the nodes, as a misspelt one does not.
+func unusedAllowanceNotes(request upgrade.Request, losses []model.Loss) (notes []string) {
 	for _, name := range request.AllowDataLossOf {
-		if !slices.ContainsFunc(losses, func(l model.Loss) bool { return !l.Scratch && matchesWorkload(name, l.Workload) }) {
+		if !slices.ContainsFunc(losses, func(loss model.Loss) bool { return !loss.Scratch && matchesWorkload(name, loss.Workload) }) {
 			notes = append(notes, fmt.Sprintf("allowDataLossOf names %s, and no workload of that name would lose data on these nodes.", name))
 		}
 	}
 	return notes
 }
 
-// DeletesPVCsIn lists the namespaces in which an upgrade would delete other workloads' PVCs.
-func DeletesPVCsIn(losses []upgrade.WorkloadData) (namespaces []string) {
+// NamespacesWithDeletedPVCs lists the namespaces in which an upgrade would delete other workloads' PVCs.
+func NamespacesWithDeletedPVCs(losses []upgrade.WorkloadData) (namespaces []string) {
 	for _, data := range losses {
 		if slices.ContainsFunc(data.Volumes, func(volume upgrade.LostVolume) bool { return volume.Deleted }) {
 			namespaces = lists.AppendNew(namespaces, data.Namespace())
@@ -224,22 +224,22 @@ func workloadOfPVC(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) model
 	return workload
 }
 
-// goesWithPod is true of the PVC of an ephemeral volume, which is judged with its pod and outlasts it only by a moment.
-func goesWithPod(pvc *corev1.PersistentVolumeClaim) bool {
+// isOwnedByPod is true of the PVC of an ephemeral volume, which is judged with its pod and outlasts it only by a moment.
+func isOwnedByPod(pvc *corev1.PersistentVolumeClaim) bool {
 	owner := metav1.GetControllerOf(pvc)
 	return owner != nil && owner.Kind == "Pod"
 }
 
-// DeletesPVCs lists the members' and the other workloads' PVCs that the node's upgrade deletes, as far as they exist.
-func DeletesPVCs(d model.NodeDecision, o inventory.Objects) (pvcs []*corev1.PersistentVolumeClaim) {
-	for _, member := range d.Members {
-		for _, pinned := range o.UndeletedPVCs(member) {
+// PVCsToDelete lists the members' and the other workloads' PVCs that the node's upgrade deletes, as far as they exist.
+func PVCsToDelete(node model.NodeDecision, o inventory.Objects) (pvcs []*corev1.PersistentVolumeClaim) {
+	for _, member := range node.Members {
+		for _, recorded := range o.UndeletedPVCs(member) {
 			if member.DiskAction != upgrade.FateKeep {
-				pvcs = append(pvcs, o.PVC(member.Cluster.Namespace, pinned.Name))
+				pvcs = append(pvcs, o.PVC(member.Cluster.Namespace, recorded.Name))
 			}
 		}
 	}
-	for _, lost := range d.Losses {
+	for _, lost := range node.Losses {
 		if lost.Deleted && lost.PVC != nil {
 			pvcs = append(pvcs, lost.PVC)
 		}

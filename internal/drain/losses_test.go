@@ -19,7 +19,7 @@ import (
 
 // withDatabase has StatefulSet apps/db, whose one pod has the local PVC data-db-0 on new-0, and may lose it.
 func withDatabase() *plantest.World {
-	w := withNeighbours()
+	w := newWorld()
 	w.AddAppPod("StatefulSet", "db", "new-0", "local:data:/data")
 	w.Request.AllowDataLossOf = []string{"apps/db"}
 	return w
@@ -27,12 +27,12 @@ func withDatabase() *plantest.World {
 
 func database(w *plantest.World) *corev1.Pod { return w.Pod("apps", "db-0") }
 
-func databaseClaim(w *plantest.World) *corev1.PersistentVolumeClaim {
+func databasePVC(w *plantest.World) *corev1.PersistentVolumeClaim {
 	return w.PVC("apps", "data-db-0")
 }
 
 func storeDatabaseOn(w *plantest.World, spec corev1.PersistentVolumeSpec) {
-	volume := w.VolumeOf(databaseClaim(w))
+	volume := w.VolumeOf(databasePVC(w))
 	spec.ClaimRef = volume.Spec.ClaimRef
 	volume.Spec = spec
 }
@@ -71,15 +71,15 @@ func TestWhichPVCsAreToBeDeleted(t *testing.T) {
 			w := withDatabase()
 			c.arrange(w)
 			plan := w.Plan("new-0")
-			require.Equal(t, []string{"StatefulSet apps/db [PVC data-db-0]"}, lost(plan))
+			require.Equal(t, []string{"StatefulSet apps/db [PVC data-db-0]"}, describeLosses(plan))
 			require.Equal(t, c.deleted, plan.Losses[0].Volumes[0].Deleted)
-			require.Equal(t, c.deleted, len(drain.DeletesPVCsIn(plan.Losses)) > 0)
+			require.Equal(t, c.deleted, len(drain.NamespacesWithDeletedPVCs(plan.Losses)) > 0)
 			require.Contains(t, plan.PointOfNoReturn, "the data of apps/db goes with node new-0")
 
-			pinned, _ := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allowances(w))
+			recorded, _ := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allowances(w))
 			// Where no proof is to be had, the attempt leaves a note of what a person must do.
 			tried := c.deleted || w.MachineAction == model.MachineExternal
-			require.Equal(t, tried, slices.Contains(pinned.PVCs, model.LostPVC{Namespace: "apps", Name: "data-db-0", UID: "uid-data-db-0", Delete: true}))
+			require.Equal(t, tried, slices.Contains(recorded.PVCs, model.LostPVC{Namespace: "apps", Name: "data-db-0", UID: "uid-data-db-0", Delete: true}))
 		})
 	}
 }
@@ -90,7 +90,7 @@ func TestWhatAnEvictionDestroysIsLostEvenIfTheDisksAreKept(t *testing.T) {
 			database(w).Annotations = map[string]string{inventory.LVMEvictionAnnotation: "true"}
 		},
 		"Azure's driver starts it blank": func(w *plantest.World) { storeDatabaseOn(w, plantest.AzureVolume("new-0", "")) },
-		"somebody has deleted the PVC":   func(w *plantest.World) { databaseClaim(w).DeletionTimestamp = &metav1.Time{} },
+		"somebody has deleted the PVC":   func(w *plantest.World) { databasePVC(w).DeletionTimestamp = &metav1.Time{} },
 		"an ephemeral volume":            func(w *plantest.World) { database(w).Spec.Volumes[0].VolumeSource = plantest.Ephemeral },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -103,7 +103,7 @@ func TestWhatAnEvictionDestroysIsLostEvenIfTheDisksAreKept(t *testing.T) {
 	}
 }
 
-func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
+func TestWhichWorkloadOwnsAnUnmountedPVC(t *testing.T) {
 	const uncovered = "while its pod is not"
 	owner := []metav1.OwnerReference{{Kind: "KafkaCluster", Name: "events", UID: "operator", Controller: new(true)}}
 	unmounted := func(name string, change func(*plantest.World, *corev1.PersistentVolumeClaim)) func(*plantest.World) {
@@ -150,7 +150,7 @@ func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
 		})},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := withNeighbours()
+			w := newWorld()
 			c.arrange(w)
 			require.NotEmpty(t, w.Plan("new-1").Blockers)
 			w.Request.AllowLocalDataLoss, w.Request.AllowDataLossOf = true, []string{"apps/*", "streaming/*"}
@@ -162,32 +162,32 @@ func TestWhoseAPVCIsWhileNoPodMountsIt(t *testing.T) {
 				return
 			}
 			require.Empty(t, append(plan.Blockers, blockers...))
-			require.Equal(t, []string{c.whose}, lost(plan))
+			require.Equal(t, []string{c.whose}, describeLosses(plan))
 		})
 	}
 }
 
-func TestNoNameCoversABroker(t *testing.T) {
-	w := withNeighbours()
+func TestAllowDataLossOfNeverCoversABroker(t *testing.T) {
+	w := newWorld()
 	w.Request.AllowDataLossOf = []string{"streaming/broker", "streaming/*"}
 	require.Empty(t, w.Plan("old-0").Losses)
 	plantest.Case{WantReason: upgrade.ReasonLayout}.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), allowances(w), nil))
 	for _, gone := range [][]string{nil, {"old-0"}} {
 		w.DeletedNodes = gone
-		pinned, _ := drain.AllowedLossOn(w.Snapshot, w.Node("old-0"), nil, allowances(w))
-		require.Empty(t, pinned.PVCs)
+		recorded, _ := drain.AllowedLossOn(w.Snapshot, w.Node("old-0"), nil, allowances(w))
+		require.Empty(t, recorded.PVCs)
 	}
 }
 
-func TestAPinnedPVCStaysAllowedOnceItsPodHasLeft(t *testing.T) {
-	w := withNeighbours()
+func TestARecordedPVCStaysAllowedAfterItsPodIsEvicted(t *testing.T) {
+	w := newWorld()
 	w.AddAppPod("Deployment", "wiki", "new-0", "local:data:/data")
 	allow := model.Allowances{Workloads: []string{"apps/wiki"}}
-	pinned, blockers := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allow)
+	recorded, blockers := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allow)
 	require.Empty(t, blockers)
 	removePod(w, "wiki-0")
 	require.NotEmpty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), allow, nil))
-	allow.PVCs = append(allow.PVCs, pinned.PVCs[0].UID)
+	allow.PVCs = append(allow.PVCs, recorded.PVCs[0].UID)
 	require.Empty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), allow, nil))
 }
 
@@ -199,7 +199,7 @@ func TestANameThatMatchesNothingIsNoted(t *testing.T) {
 
 func TestALargePoolNamesEveryVolumeAndBlocksOnceForAWorkload(t *testing.T) {
 	const nodes = 300 // more than the blockers that a plan shows
-	w := withNeighbours()
+	w := newWorld()
 	var pool []string
 	for i := range nodes {
 		pool = append(pool, w.AddNode(fmt.Sprintf("n-%03d", i), "").Name)
@@ -211,11 +211,11 @@ func TestALargePoolNamesEveryVolumeAndBlocksOnceForAWorkload(t *testing.T) {
 	require.Len(t, plan.Blockers, 2)
 	require.Len(t, plan.Losses[0].Volumes, nodes)
 	require.Equal(t, []upgrade.LostVolume{{Type: upgrade.VolumeHostPath, Name: "/var/lib/etcd", Nodes: pool[:3], MoreNodes: nodes - 3}}, plan.Losses[1].Volumes)
-	require.Equal(t, []string{"apps/etcd [tmp]"}, scratch(plan))
+	require.Equal(t, []string{"apps/etcd [tmp]"}, describeScratch(plan))
 }
 
-func TestARunThatBeganEarlierKeepsItsDefaults(t *testing.T) {
-	w := withNeighbours()
+func TestAFormat1RunKeepsItsDefaults(t *testing.T) {
+	w := newWorld()
 	w.Format1Defaults = true
 	w.AddAppPod("Node", "etcd", "new-0", "host:data:/var/lib/etcd")
 	require.Empty(t, w.Plan("new-0").Blockers)
@@ -228,8 +228,8 @@ func TestARunThatBeganEarlierKeepsItsDefaults(t *testing.T) {
 	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "while its pod is not"}.Check(t, drain.PlanFor(w.Snapshot, w.Node("new-0"), nil, allowances(w)).Blockers)
 }
 
-func TestOnlyAnAllowedDaemonsDataGoesWithASpareMachine(t *testing.T) {
-	w := withNeighbours()
+func TestASurplusMachineMayLoseOnlyTheAllowedDataOfDaemons(t *testing.T) {
+	w := newWorld()
 	w.AddAppPod("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
 	require.Empty(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.SurplusMachineAllowances(w.Request)))
 	w.AddAppPod("DaemonSet", "cache", "new-0", "host:data:/mnt/cache")
@@ -241,12 +241,12 @@ func TestOnlyAnAllowedDaemonsDataGoesWithASpareMachine(t *testing.T) {
 }
 
 func TestAProvisionersHelperPodIsLeftToFinish(t *testing.T) {
-	w := withNeighbours()
+	w := newWorld()
 	pod := w.AddPod("helper-pod-delete-pvc-0b3f7a52-6c1d-4e8f-9a27-5d4c3b2a1f00", "new-0", "")
 	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
 	plantest.Mount(pod, "data", plantest.HostPath)
 	for _, allow := range []model.Allowances{{}, {BarePods: true, LocalData: true}} {
-		require.Equal(t, drain.Plan{Helpers: []*corev1.Pod{pod}}, drain.PlanFor(w.Snapshot, w.Node("new-0"), nil, allow))
+		require.Equal(t, drain.Plan{VolumeHelpers: []*corev1.Pod{pod}}, drain.PlanFor(w.Snapshot, w.Node("new-0"), nil, allow))
 	}
 	pod.Status.Phase = corev1.PodSucceeded
 	require.Zero(t, drain.PlanFor(w.Snapshot, w.Node("new-0"), nil, model.Allowances{}))
@@ -255,11 +255,11 @@ func TestAProvisionersHelperPodIsLeftToFinish(t *testing.T) {
 }
 
 // The machine of new-0 is gone, and the database's next pod is Pending.
-func TestWhatIsDueForALostPVC(t *testing.T) {
+func TestTheNextStepForALostPVC(t *testing.T) {
 	deleted := func(w *plantest.World) { w.PVCs = w.PVCs[:len(w.PVCs)-1] }
-	replaced := func(w *plantest.World) { databaseClaim(w).UID = "next" }
-	terminating := func(w *plantest.World) { databaseClaim(w).DeletionTimestamp = &metav1.Time{} }
-	namesake := func(w *plantest.World) { w.AddNode("new-0", "").UID = "next" }
+	replaced := func(w *plantest.World) { databasePVC(w).UID = "next" }
+	terminating := func(w *plantest.World) { databasePVC(w).DeletionTimestamp = &metav1.Time{} }
+	sameName := func(w *plantest.World) { w.AddNode("new-0", "").UID = "next" }
 	scheduled := func(w *plantest.World) { database(w).Spec.NodeName = "new-0" }
 	running := func(w *plantest.World) { database(w).Status.Phase = corev1.PodRunning }
 	initializing := func(w *plantest.World) {
@@ -287,11 +287,11 @@ func TestWhatIsDueForALostPVC(t *testing.T) {
 		"nobody makes it anew":        {arrange: steps{deleted, ownedBy("ReplicaSet")}, gone: true, note: "Apply it again"},
 		"a bare pod is never deleted": {arrange: steps{deleted, func(w *plantest.World) { database(w).OwnerReferences = nil }}, gone: true, note: "Apply it again"},
 
-		"the pod cannot start on a machine of the same name": {arrange: steps{namesake, scheduled}, delete: true},
-		"and so keeps the PVC from going":                    {arrange: steps{namesake, scheduled, terminating}, recreate: true},
-		"the pod has started there":                          {arrange: steps{namesake, scheduled, running}, note: "has since started"},
-		"its init container has":                             {arrange: steps{namesake, scheduled, initializing, terminating}, note: "has since started"},
-		"a pod may have come and gone there":                 {arrange: steps{namesake, func(w *plantest.World) { removePod(w, "db-0") }}, note: "taken that name"},
+		"the pod cannot start on a machine of the same name": {arrange: steps{sameName, scheduled}, delete: true},
+		"and so keeps the PVC from going":                    {arrange: steps{sameName, scheduled, terminating}, recreate: true},
+		"the pod has started there":                          {arrange: steps{sameName, scheduled, running}, note: "has since started"},
+		"its init container has":                             {arrange: steps{sameName, scheduled, initializing, terminating}, note: "has since started"},
+		"a pod may have come and gone there":                 {arrange: steps{sameName, func(w *plantest.World) { removePod(w, "db-0") }}, note: "taken that name"},
 		"its volume is now on another node":                  {arrange: steps{func(w *plantest.World) { storeDatabaseOn(w, plantest.LocalVolume("new-1")) }}, note: "no longer tied"},
 		"it now looks like a broker's": {arrange: steps{func(w *plantest.World) {
 			w.StatefulSet("apps", "db").Spec.Template.Labels = map[string]string{"app": "kafka"}
@@ -300,13 +300,13 @@ func TestWhatIsDueForALostPVC(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := withDatabase()
 			machine := model.MachineOf(w.Node("new-0"))
-			pinned, _ := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allowances(w))
+			recorded, _ := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allowances(w))
 			w.Nodes = slices.DeleteFunc(w.Nodes, func(node corev1.Node) bool { return node.Name == "new-0" })
 			database(w).Spec.NodeName, database(w).Status.Phase = "", corev1.PodPending
 			for _, arrange := range c.arrange {
 				arrange(w)
 			}
-			step := drain.StepFor(w.Snapshot, pinned.PVCs[0], machine)
+			step := drain.StepFor(w.Snapshot, recorded.PVCs[0], machine)
 			require.Equal(t, [4]bool{c.delete, c.recreate, c.gone, c.note != ""}, [4]bool{step.Delete != nil, len(step.Recreate) > 0, step.Gone, step.Note != ""})
 			require.Contains(t, step.Note, c.note)
 		})

@@ -22,25 +22,25 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 	for _, local := range s.LocalMembersOn(node) {
 		members = append(members, local.Pod)
 	}
-	d := PlanFor(s, node, members, allow)
+	plan := PlanFor(s, node, members, allow)
 	var blockers []upgrade.Blocker
 	if !slices.Contains(s.DeletedNodes, node.Name) {
-		blockers = append(membership.CheckExpectedMembers(s, node, kept), d.Blockers...)
+		blockers = append(membership.CheckExpectedMembers(s, node, kept), plan.Blockers...)
 	}
-	allowed := slices.DeleteFunc(d.Losses, func(l model.Loss) bool { return !l.Allowed })
-	pinned := model.AllowedLoss{Data: GroupByWorkload(allowed)}
-	for _, l := range allowed {
-		if l.PVC == nil {
+	allowed := slices.DeleteFunc(plan.Losses, func(loss model.Loss) bool { return !loss.Allowed })
+	recorded := model.AllowedLoss{Data: GroupByWorkload(allowed)}
+	for _, loss := range allowed {
+		if loss.PVC == nil {
 			continue
 		}
-		pinned.PVCs = lists.AppendNew(pinned.PVCs, model.LostPVC{Namespace: l.PVC.Namespace, Name: l.PVC.Name, UID: l.PVC.UID, Delete: l.Deletable})
+		recorded.PVCs = lists.AppendNew(recorded.PVCs, model.LostPVC{Namespace: loss.PVC.Namespace, Name: loss.PVC.Name, UID: loss.PVC.UID, Delete: loss.Deletable})
 		// Only its cluster can say that a StatefulSet's pod is no voter, and only while there is a pod.
-		if s.HasClusterIn(l.PVC.Namespace) && s.PVCCreator(l.PVC) != "" && !slices.Contains(allow.PVCs, l.PVC.UID) {
-			between := slices.DeleteFunc(membership.PVCAwaitingPodBlockers(s, node), func(b upgrade.Blocker) bool { return b.Subject != inventory.NameOf(l.PVC) })
-			blockers = lists.AppendNew(blockers, append(membership.UnknownMemberBlockers(s, node.Name), between...)...)
+		if s.HasClusterIn(loss.PVC.Namespace) && s.PVCCreator(loss.PVC) != "" && !slices.Contains(allow.PVCs, loss.PVC.UID) {
+			awaitingPod := slices.DeleteFunc(membership.PVCAwaitingPodBlockers(s, node), func(b upgrade.Blocker) bool { return b.Subject != inventory.NameOf(loss.PVC) })
+			blockers = lists.AppendNew(blockers, append(membership.UnknownMemberBlockers(s, node.Name), awaitingPod...)...)
 		}
 	}
-	return pinned, blockers
+	return recorded, blockers
 }
 
 // PVCStep is what is due for a pinned PVC whose machine is gone.
@@ -56,37 +56,37 @@ type PVCStep struct {
 }
 
 // StepFor decides from the objects of the PVC's namespace. It never deletes a pod that has started.
-func StepFor(s observed.Snapshot, pinned model.LostPVC, machine model.Machine) PVCStep {
-	pvc, users := s.PVC(pinned.Namespace, pinned.Name), s.PodsMounting(pinned.Namespace, pinned.Name)
-	if pvc == nil || pvc.UID != pinned.UID {
-		return stepAfterDeletion(pinned, pvc != nil, users, machine)
+func StepFor(s observed.Snapshot, recorded model.LostPVC, machine model.Machine) PVCStep {
+	pvc, users := s.PVC(recorded.Namespace, recorded.Name), s.PodsMounting(recorded.Namespace, recorded.Name)
+	if pvc == nil || pvc.UID != recorded.UID {
+		return stepAfterDeletion(recorded, pvc != nil, users, machine)
 	}
 	// A new machine that has the old one's name attracts the pod, which may find a blank disk there, or none.
-	onOthers := slices.DeleteFunc(slices.Clone(users), func(pod *corev1.Pod) bool {
+	onOtherMachines := slices.DeleteFunc(slices.Clone(users), func(pod *corev1.Pod) bool {
 		node := s.Node(pod.Spec.NodeName)
 		return node == nil || node.UID == machine.UID
 	})
-	volume, successor := s.VolumeOf(pvc), s.Node(machine.Node)
-	keep := func(why string) PVCStep {
-		return PVCStep{Note: fmt.Sprintf("PVC %s lost its data with %s, and Decant leaves it alone: %s.", pinned, machine.Node, why)}
+	volume, sameNameNode := s.VolumeOf(pvc), s.Node(machine.Node)
+	leaveAlone := func(why string) PVCStep {
+		return PVCStep{Note: fmt.Sprintf("PVC %s lost its data with %s, and Decant leaves it alone: %s.", recorded, machine.Node, why)}
 	}
-	switch i := slices.IndexFunc(onOthers, hasStarted); {
+	switch i := slices.IndexFunc(onOtherMachines, hasStarted); {
 	case i >= 0:
-		return keep(fmt.Sprintf("pod %s has since started with it on %s", onOthers[i].Name, onOthers[i].Spec.NodeName))
+		return leaveAlone(fmt.Sprintf("pod %s has since started with it on %s", onOtherMachines[i].Name, onOtherMachines[i].Spec.NodeName))
 	case pvc.DeletionTimestamp != nil:
-		return PVCStep{Recreate: slices.DeleteFunc(onOthers, func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil || pod.DeletionTimestamp != nil })}
-	case volume != nil && !onlyOn(s.Objects, volume, machine.AsNode()):
-		return keep("its volume is no longer tied to that node alone")
-	case successor != nil && successor.UID != machine.UID && len(users) == 0:
-		return keep("another machine has taken that name, and may have been written to")
+		return PVCStep{Recreate: slices.DeleteFunc(onOtherMachines, func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil || pod.DeletionTimestamp != nil })}
+	case volume != nil && !isOnlyOn(s.Objects, volume, machine.AsNode()):
+		return leaveAlone("its volume is no longer tied to that node alone")
+	case sameNameNode != nil && sameNameNode.UID != machine.UID && len(users) == 0:
+		return leaveAlone("another machine has taken that name, and may have been written to")
 	case s.MemberPVCOwner(pvc) != "":
-		return keep("it may be a broker's or a voter's")
+		return leaveAlone("it may be a broker's or a voter's")
 	}
 	return PVCStep{Delete: pvc}
 }
 
 // stepAfterDeletion recreates the pods whose controllers make a PVC only together with its pod, and those that a webhook pinned to the old node.
-func stepAfterDeletion(pinned model.LostPVC, replaced bool, users []*corev1.Pod, machine model.Machine) PVCStep {
+func stepAfterDeletion(recorded model.LostPVC, replaced bool, users []*corev1.Pod, machine model.Machine) PVCStep {
 	step := PVCStep{Gone: true}
 	for _, pod := range users {
 		controlled := metav1.GetControllerOf(pod) != nil
@@ -99,7 +99,7 @@ func stepAfterDeletion(pinned model.LostPVC, replaced bool, users []*corev1.Pod,
 		if !ownsPVC && !replaced && !inventory.PodFinished(pod) {
 			workload := inventory.WorkloadNameOf(pod)
 			step.Note = fmt.Sprintf("PVC %s lost its data with %s, and is deleted. Apply it again: %s %s does not make its own PVCs, and its pod is Pending until then.",
-				pinned, machine.Node, workload.Kind, workload)
+				recorded, machine.Node, workload.Kind, workload)
 		}
 	}
 	return step

@@ -29,24 +29,24 @@ func PDBsOf(o inventory.Objects, pod *corev1.Pod) (pdbs []*policyv1.PodDisruptio
 }
 
 // maxDisruptions is how many pods a budget lets go when all are healthy, if its controller has worked that out.
-func maxDisruptions(pdb *policyv1.PodDisruptionBudget) (most int, known bool) {
+func maxDisruptions(pdb *policyv1.PodDisruptionBudget) (allowed int, known bool) {
 	status := pdb.Status
 	return int(status.ExpectedPods - status.DesiredHealthy), status.ExpectedPods > 0 && status.ObservedGeneration == pdb.Generation
 }
 
-// NeverEvictable blocks a pod whose eviction would be refused however long Decant waited.
-func NeverEvictable(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
+// NeverEvictableBlockers blocks a pod whose eviction would be refused however long Decant waited.
+func NeverEvictableBlockers(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
 	pdbs := PDBsOf(o, pod)
 	if len(pdbs) == 0 || inventory.PodFinished(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
 		return nil
 	}
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod)}
 	policy, lifted := pdbs[0].Spec.UnhealthyPodEvictionPolicy, pdbLiftedAtCordon(o, pod)
-	switch most, known := maxDisruptions(pdbs[0]); {
+	switch allowed, known := maxDisruptions(pdbs[0]); {
 	case len(pdbs) > 1:
 		blocker.Message = fmt.Sprintf("it can never be evicted, because two disruption budgets select it, %s and %s", pdbs[0].Name, pdbs[1].Name)
 		blocker.Fix = "Narrow or delete one of them."
-	case !known || most > 0 || !inventory.PodReady(pod) && policy != nil && *policy == policyv1.AlwaysAllow:
+	case !known || allowed > 0 || !inventory.PodReady(pod) && policy != nil && *policy == policyv1.AlwaysAllow:
 		return nil
 	case lifted != nil && hasPeer(o, pod, lifted.peerLabel):
 		return nil
@@ -59,20 +59,20 @@ func NeverEvictable(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
 
 // MarkSharedPDBs marks the members of one node that a shared budget could never let go beside the others.
 func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string) {
-	spent := map[*policyv1.PodDisruptionBudget][]string{}
+	disruptions := map[*policyv1.PodDisruptionBudget][]string{}
 	for i, member := range members {
 		pdbs := PDBsOf(o, o.Pod(member.Cluster.Namespace, member.Pod))
 		if len(pdbs) != 1 || member.IsScaledDown() {
 			continue
 		}
 		pdb := pdbs[0]
-		if most, known := maxDisruptions(pdb); known && most > 0 && len(spent[pdb]) >= most {
+		if allowed, known := maxDisruptions(pdb); known && allowed > 0 && len(disruptions[pdb]) >= allowed {
 			members[i].BypassesPDB = true
 			notes = append(notes, fmt.Sprintf("Disruption budget %s can never let %s go together with %s. Once that is evicted, and after its own quorum check, Decant deletes %[2]s by UID.",
-				inventory.NameOf(pdb), member.Pod, wording.Enumerate(spent[pdb])))
+				inventory.NameOf(pdb), member.Pod, wording.Enumerate(disruptions[pdb])))
 			continue
 		}
-		spent[pdb] = append(spent[pdb], member.Pod)
+		disruptions[pdb] = append(disruptions[pdb], member.Pod)
 	}
 	return notes
 }
@@ -80,12 +80,12 @@ func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string
 // PDBsAllowStopping reports whether the members that keep their disks could all be evicted at once. If they could
 // only go in turn, each would follow as soon as the one before was Ready, and not when it had caught up.
 func PDBsAllowStopping(o inventory.Objects, nodes []model.NodeDecision) bool {
-	spent := map[*policyv1.PodDisruptionBudget]int{}
+	disruptions := map[*policyv1.PodDisruptionBudget]int{}
 	for _, node := range nodes {
 		for _, member := range node.MembersWith(upgrade.FateKeep) {
 			for _, pdb := range PDBsOf(o, o.Pod(member.Cluster.Namespace, member.Pod)) {
-				spent[pdb]++
-				if most, _ := maxDisruptions(pdb); spent[pdb] > max(1, most) {
+				disruptions[pdb]++
+				if allowed, _ := maxDisruptions(pdb); disruptions[pdb] > max(1, allowed) {
 					return false
 				}
 			}
@@ -104,8 +104,8 @@ func ExhaustedPDB(o inventory.Objects, pod *corev1.Pod) string {
 	return ""
 }
 
-// LastingRefusal says why the PodDisruptionBudget that refuses a pod's eviction will not relent by itself, or returns "".
-func LastingRefusal(o inventory.Objects, pod *corev1.Pod, now time.Time) string {
+// WhyRefusalIsPermanent says why the PodDisruptionBudget that refuses a pod's eviction will not relent by itself, or returns "".
+func WhyRefusalIsPermanent(o inventory.Objects, pod *corev1.Pod, now time.Time) string {
 	for _, pdb := range PDBsOf(o, pod) {
 		for other := range o.AllPods {
 			if other.Namespace != pod.Namespace || inventory.PodReady(other) || inventory.PodFinished(other) || other.DeletionTimestamp != nil || !inventory.LabelsMatch(pdb.Spec.Selector, other) {
@@ -142,20 +142,20 @@ func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
 	return ""
 }
 
-// StuckBehind finds one of a node's evicted pods that its PodDisruptionBudget lets go only once another of them runs
+// FindStuckEviction finds one of a node's evicted pods that its PodDisruptionBudget lets go only once another of them runs
 // elsewhere, although no other node has room for that one. It returns nil for none.
-func StuckBehind(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod, budgetName string) {
-	spent := map[*policyv1.PodDisruptionBudget]int{}
+func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod, pdbName string) {
+	disruptions := map[*policyv1.PodDisruptionBudget]int{}
 	for _, pod := range evicted {
 		for _, pdb := range PDBsOf(o, pod) {
 			if !inventory.PodReady(pod) {
 				continue
 			}
-			spent[pdb]++
+			disruptions[pdb]++
 			fitsElsewhere := func(node corev1.Node) bool {
 				return node.Name != pod.Spec.NodeName && scheduling.WhyUnschedulable(o, inventory.AsSchedulable(&node), scheduling.WithPVCs(o, pod, func(string) bool { return false }), scheduling.Changes{AllowPreemption: true}) == ""
 			}
-			if most, known := maxDisruptions(pdb); known && most > 0 && spent[pdb] == most+1 && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
+			if allowed, known := maxDisruptions(pdb); known && allowed > 0 && disruptions[pdb] == allowed+1 && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
 				return pod, pdb.Name
 			}
 		}
@@ -166,19 +166,19 @@ func StuckBehind(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod,
 // Some operators give a pod a PodDisruptionBudget that lets nobody go, and lift it once the pod's node is cordoned.
 // Others, such as Strimzi, never do, so each is known by name.
 type operatorPDB struct {
-	// operator says what it does at the cordon.
-	operator string
-	guards   func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool
+	// actionAtCordon says what it does at the cordon.
+	actionAtCordon string
+	matches        func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool
 	// peerLabel is shared by the pods that could take over. The operator lifts nothing unless there is one.
 	peerLabel string
 }
 
 var operatorPDBs = []operatorPDB{
-	{operator: "CloudNativePG switches over to a replica", peerLabel: "cnpg.io/cluster", guards: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
+	{actionAtCordon: "CloudNativePG switches over to a replica", peerLabel: "cnpg.io/cluster", matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
 		owner := metav1.GetControllerOf(pdb)
 		return owner != nil && owner.Kind == "Cluster" && owner.Name == pod.Labels["cnpg.io/cluster"] && pod.Labels["cnpg.io/instanceRole"] == "primary"
 	}},
-	{operator: "Longhorn removes it when the node's volumes are detached and have replicas elsewhere", peerLabel: "longhorn.io/component", guards: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
+	{actionAtCordon: "Longhorn removes it when the node's volumes are detached and have replicas elsewhere", peerLabel: "longhorn.io/component", matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
 		return pod.Labels["longhorn.io/component"] == "instance-manager" && pdb.Name == pod.Name
 	}},
 }
@@ -186,7 +186,7 @@ var operatorPDBs = []operatorPDB{
 // pdbLiftedAtCordon finds the operator that lifts a pod's only PodDisruptionBudget, or returns nil.
 func pdbLiftedAtCordon(o inventory.Objects, pod *corev1.Pod) *operatorPDB {
 	pdbs := PDBsOf(o, pod)
-	if i := slices.IndexFunc(operatorPDBs, func(kind operatorPDB) bool { return len(pdbs) == 1 && kind.guards(pod, pdbs[0]) }); i >= 0 {
+	if i := slices.IndexFunc(operatorPDBs, func(kind operatorPDB) bool { return len(pdbs) == 1 && kind.matches(pod, pdbs[0]) }); i >= 0 {
 		return &operatorPDBs[i]
 	}
 	return nil
@@ -216,7 +216,7 @@ func AwaitsOperator(o inventory.Objects, node string) bool {
 func OperatorPDBNotes(o inventory.Objects, evicted []*corev1.Pod) (notes []string) {
 	for _, pod := range evicted {
 		if kind := pdbLiftedAtCordon(o, pod); kind != nil && hasPeer(o, pod, kind.peerLabel) {
-			notes = lists.AppendNew(notes, fmt.Sprintf("A PodDisruptionBudget in %s lets no pod go until its node is cordoned. %s, and the drain waits for that.", pod.Namespace, kind.operator))
+			notes = lists.AppendNew(notes, fmt.Sprintf("A PodDisruptionBudget in %s lets no pod go until its node is cordoned. %s, and the drain waits for that.", pod.Namespace, kind.actionAtCordon))
 		}
 	}
 	return notes

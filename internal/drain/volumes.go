@@ -18,8 +18,8 @@ type mount struct {
 	container *corev1.Container
 }
 
-// writers leaves out the init containers that run to their end, since the next pod's write the same again.
-func writers(pod *corev1.Pod, volume string) []mount {
+// writableMounts leaves out the init containers that run to their end, since the next pod's write the same again.
+func writableMounts(pod *corev1.Pod, volume string) []mount {
 	var mounts []mount
 	add := func(container *corev1.Container) {
 		for _, m := range container.VolumeMounts {
@@ -53,30 +53,30 @@ var (
 	dataEndings = []string{"data", "datadir", "datalog", "storage"}
 	// databaseEndings say so only in the last word, as in Prometheus' prometheus-k8s-db and not in mongodb-config.
 	databaseEndings = []string{"db", "database"}
-	// databases keep their data in /var/lib/NAME, whatever the volume is called.
-	databases = []string{"cassandra", "clickhouse", "elasticsearch", "etcd", "mysql", "pgsql", "postgresql", "rabbitmq", "redis"}
+	// databaseNames keep their data in /var/lib/NAME, whatever the volume is called.
+	databaseNames = []string{"cassandra", "clickhouse", "elasticsearch", "etcd", "mysql", "pgsql", "postgresql", "rabbitmq", "redis"}
 	// temporaryWords in a volume's name outrank those that say data, as in CloudNativePG's scratch-data.
 	temporaryWords = []string{"scratch", "tmp", "temp"}
 	// scratchWords say that a directory is filled again at each start.
 	scratchWords = append([]string{
 		"bin", "cache", "cert", "certs", "conf", "config", "configs", "etc", "log", "logs", "plugin", "plugins", "run", "socket", "sockets", "tls", "tools",
 	}, temporaryWords...)
-	// proxies are the containers of service meshes, which keep only what their control plane sends, even in a volume called istio-data.
-	proxies = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar", "envoy"}
+	// proxyNames are the containers of service meshes, which keep only what their control plane sends, even in a volume called istio-data.
+	proxyNames = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar", "envoy"}
 )
 
 // emptyDirHoldsData tells a volume that goes with its pod and holds data from one that is scratch space.
 func emptyDirHoldsData(pod *corev1.Pod, volume string) bool {
-	all := writers(pod, volume)
-	mounts := slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return slices.Contains(proxies, m.container.Name) })
+	all := writableMounts(pod, volume)
+	mounts := slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return slices.Contains(proxyNames, m.container.Name) })
 	anyMount := func(is func(path string) bool) bool {
 		return slices.ContainsFunc(mounts, func(m mount) bool { return is(m.MountPath) })
 	}
 	onlySidecars := len(all) > 0 && !slices.ContainsFunc(mounts, func(m mount) bool { return !isSidecar(m.container) })
 	switch {
-	case forwardsMetrics(pod) || len(all) > 0 && len(mounts) == 0:
+	case isGKEMetricsCollector(pod) || len(all) > 0 && len(mounts) == 0:
 		return false
-	case saysData(volume) && !says(volume, temporaryWords), anyMount(saysData):
+	case suggestsData(volume) && !hasWord(volume, temporaryWords), anyMount(suggestsData):
 		return true
 	case hasPVC(pod) || onlySidecars:
 		return false
@@ -86,32 +86,32 @@ func emptyDirHoldsData(pod *corev1.Pod, volume string) bool {
 		return false
 	}
 	// A pod that has an identity and no PVC keeps its state somewhere, so only what is known to be scratch passes.
-	return !says(volume, scratchWords) && anyMount(func(path string) bool { return !isScratchPath(path) })
+	return !hasWord(volume, scratchWords) && anyMount(func(path string) bool { return !isScratchPath(path) })
 }
 
-// forwardsMetrics is true of the collector that GKE runs on every node, whose volume "storage" only buffers what it sends on.
-func forwardsMetrics(pod *corev1.Pod) bool {
+// isGKEMetricsCollector is true of the collector that GKE runs on every node, whose volume "storage" only buffers what it sends on.
+func isGKEMetricsCollector(pod *corev1.Pod) bool {
 	return inventory.IsDaemon(pod) && strings.HasSuffix(pod.Namespace, "gmp-system")
 }
 
 // isScratchPath does not take /var/lib/app/log for one: a log under a program's own directory may be what it stores.
 func isScratchPath(mountPath string) bool {
-	return under(mountPath, "/tmp", "/var/tmp", "/run", "/var/run", "/var/cache", "/var/log", "/etc", "/home")
+	return isUnder(mountPath, "/tmp", "/var/tmp", "/run", "/var/run", "/var/cache", "/var/log", "/etc", "/home")
 }
 
 func isDatabaseDir(mountPath string) bool {
-	return slices.ContainsFunc(databases, func(name string) bool { return under(mountPath, "/var/lib/"+name) })
+	return slices.ContainsFunc(databaseNames, func(name string) bool { return isUnder(mountPath, "/var/lib/"+name) })
 }
 
 func isSidecar(container *corev1.Container) bool {
-	return isNativeSidecar(container) || says(container.Name, []string{"sidecar", "exporter", "reloader"})
+	return isNativeSidecar(container) || hasWord(container.Name, []string{"sidecar", "exporter", "reloader"})
 }
 
 func hasPVC(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.PersistentVolumeClaim != nil })
 }
 
-func saysData(text string) bool {
+func suggestsData(text string) bool {
 	endsIn := func(word string, endings []string) bool {
 		return word != "metadata" && slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(word, ending) })
 	}
@@ -119,7 +119,7 @@ func saysData(text string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return endsIn(word, dataEndings) }) || len(words) > 0 && endsIn(words[len(words)-1], databaseEndings)
 }
 
-func says(text string, words []string) bool {
+func hasWord(text string, words []string) bool {
 	return slices.ContainsFunc(wordsOf(text), func(word string) bool { return slices.Contains(words, word) })
 }
 
@@ -128,8 +128,8 @@ func wordsOf(text string) []string {
 	return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) })
 }
 
-// under reports whether a path is one of the directories, or below one.
-func under(name string, dirs ...string) bool {
+// isUnder reports whether a path is one of the directories, or below one.
+func isUnder(name string, dirs ...string) bool {
 	name = path.Clean(name)
 	return slices.ContainsFunc(dirs, func(dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") })
 }
@@ -144,55 +144,55 @@ var (
 	}
 	// systemNames are directories of the system wherever they are, since installers move them to a larger disk.
 	systemNames = []string{"kubelet", "containerd", "containers", "docker", "crio"}
-	// agents keep under /var or /opt what is about this node alone: its addresses, its mounts, or how far its logs have been read.
-	agents = []string{
+	// agentNames keep under /var or /opt what is about this node alone: its addresses, its mounts, or how far its logs have been read.
+	agentNames = []string{
 		"antrea", "calico", "cilium", "cni", "cni-kindnet", "flannel", "kube-proxy", "kube-router", "multus", "openvswitch", "weave", "azure-network",
 		"dbus", "iscsi", "systemd", "efs", "microsoft",
 		"alloy", "datadog-agent", "elastic-agent", "elastic-agent-managed", "filebeat", "filebeat-data", "fluent-bit", "fluentd", "google-fluentbit", "otelcol", "promtail", "vector",
 	}
 	// dataNames make a directory data even among the system's, as in /usr/share/elasticsearch/data.
-	dataNames = []string{"data", "storage", "volumes"}
-	disk      = regexp.MustCompile(`^/dev/((sd|vd|xvd|nvme|md|dm-)\w+|(mapper|md|disk/by-\w+)/.+)$`)
+	dataNames   = []string{"data", "storage", "volumes"}
+	blockDevice = regexp.MustCompile(`^/dev/((sd|vd|xvd|nvme|md|dm-)\w+|(mapper|md|disk/by-\w+)/.+)$`)
 )
 
 // hostPathHoldsData reports whether a pod may keep data of its own in a hostPath volume. What is not known to be something else is data.
-// holdsVolumes says of a directory whether PersistentVolumes are made in it, which are judged by their PVCs.
+// containsPVs says of a directory whether PersistentVolumes are made in it, which are judged by their PVCs.
 func hostPathHoldsData(pod *corev1.Pod, volume corev1.Volume, holdsVolumes func(dir string) bool) bool {
 	dir, kind := path.Clean(volume.HostPath.Path), corev1.HostPathUnset
 	if volume.HostPath.Type != nil {
 		kind = *volume.HostPath.Type
 	}
-	switch mounts := writers(pod, volume.Name); {
+	switch mounts := writableMounts(pod, volume.Name); {
 	case len(mounts) == 0 || kind == corev1.HostPathSocket || kind == corev1.HostPathCharDev:
 		return false
-	case kind == corev1.HostPathBlockDev || disk.MatchString(dir) && dir != "/dev/mapper/control":
+	case kind == corev1.HostPathBlockDev || blockDevice.MatchString(dir) && dir != "/dev/mapper/control":
 		return true
-	case under(dir, socketDirs...) || slices.Contains([]string{".sock", ".socket"}, path.Ext(dir)):
+	case isUnder(dir, socketDirs...) || slices.Contains([]string{".sock", ".socket"}, path.Ext(dir)):
 		return false
 	case !inventory.IsDaemon(pod) && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed: // `kubectl debug` leaves pods that mount /
 		return true
 	default:
-		return !isLogs(dir) && !isSystems(dir) && !provisions(mounts) && !holdsVolumes(dir)
+		return !isLogPath(dir) && !isSystemPath(dir) && !isProvisionerDir(mounts) && !holdsVolumes(dir)
 	}
 }
 
-func isLogs(dir string) bool {
+func isLogPath(dir string) bool {
 	return hasSegment(dir, []string{"log", "logs"}) || path.Ext(dir) == ".log"
 }
 
-func isSystems(dir string) bool {
-	if hasSegment(dir, agents) && under(dir, "/var", "/opt") {
+func isSystemPath(dir string) bool {
+	if hasSegment(dir, agentNames) && isUnder(dir, "/var", "/opt") {
 		return true
 	}
 	whole := slices.Contains([]string{"/", "/opt", "/var", "/var/lib"}, dir)
-	return whole || (under(dir, systemDirs...) || hasSegment(dir, systemNames)) && !hasSegment(dir, dataNames)
+	return whole || (isUnder(dir, systemDirs...) || hasSegment(dir, systemNames)) && !hasSegment(dir, dataNames)
 }
 
-// provisions is true of the directory in which a static provisioner looks for disks, even while it has found none.
-func provisions(mounts []mount) bool {
+// isProvisionerDir is true of the directory in which a static provisioner looks for disks, even while it has found none.
+func isProvisionerDir(mounts []mount) bool {
 	return !slices.ContainsFunc(mounts, func(m mount) bool {
 		watches := m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationHostToContainer
-		return !watches || !says(m.container.Name, []string{"provisioner"})
+		return !watches || !hasWord(m.container.Name, []string{"provisioner"})
 	})
 }
 

@@ -129,7 +129,7 @@ func TestTheLogSocketAndSystemPathsOfDaemonsHoldNoData(t *testing.T) {
 	}
 }
 
-func TestAPodThatHasFinishedKeepsNoDataInTheSystemsPaths(t *testing.T) {
+func TestAFinishedPodKeepsNoDataInSystemPaths(t *testing.T) {
 	debugger := podOf("Job", "x")
 	assert.True(t, holdsData(debugger, "/"))
 	debugger.Status.Phase = corev1.PodSucceeded

@@ -70,7 +70,7 @@ func decideNode(request upgrade.Request, name string, s observed.Snapshot) model
 	if !going && !d.NodeDeleted && s.Rebuilding == nil {
 		d.Blockers = lists.AppendNew(d.Blockers, toDrain.Blockers...)
 		for _, pod := range toDrain.Evict {
-			d.Blockers = append(d.Blockers, drain.NeverEvictable(s.Objects, pod)...)
+			d.Blockers = append(d.Blockers, drain.NeverEvictableBlockers(s.Objects, pod)...)
 		}
 	}
 	d.Blockers = lists.AppendNew(d.Blockers, membership.PVCAwaitingPodBlockers(s, node)...)

@@ -31,7 +31,7 @@ func checkMember(d *model.NodeDecision, request upgrade.Request, local observed.
 		return // it is not evicted, and its pod does not come back
 	}
 	if !d.Down {
-		d.Blockers = append(d.Blockers, drain.NeverEvictable(s.Objects, local.Pod)...)
+		d.Blockers = append(d.Blockers, drain.NeverEvictableBlockers(s.Objects, local.Pod)...)
 	}
 	if inventory.Tolerates(&set.NextPod(local.Pod).Spec, inventory.CordonTaint) {
 		block(d, upgrade.ReasonLayout, subject, "the pods of "+set.String()+" tolerate a cordon, so this one could start again on the node that is being emptied",
@@ -63,7 +63,7 @@ func checkTogether(d *model.NodeDecision, request upgrade.Request, s observed.Sn
 		if len(own.ExpectedDown) > 0 {
 			subject := found.Ref.Namespace + "/" + own.ExpectedDown[0].Pod
 			if !d.Down { // otherwise whatever outage there is to be has begun
-				d.Blockers = append(d.Blockers, safety.Outages(found.State, own.ExpectedDown, subject, request.AllowOutage)...)
+				d.Blockers = append(d.Blockers, safety.OutageBlockers(found.State, own.ExpectedDown, subject, request.AllowOutage)...)
 			}
 			checkVoterDisks(d, found)
 			checkBrokerRebuild(d, found, s)

@@ -102,7 +102,7 @@ func checkBrokerRebuild(d *model.NodeDecision, found *observed.DiscoveredCluster
 	}
 	for _, member := range members {
 		if evidence, proven := safety.CanLoseVoter(found.State, member.Pod); d.Down && member.Voter != nil && !proven {
-			d.Blockers = append(d.Blockers, safety.VoterNeeded(member, evidence))
+			d.Blockers = append(d.Blockers, safety.VoterNeededBlocker(member, evidence))
 		}
 	}
 	for _, member := range brokers {
@@ -112,7 +112,7 @@ func checkBrokerRebuild(d *model.NodeDecision, found *observed.DiscoveredCluster
 		d.Blockers = append(d.Blockers, safety.CopyBlockers(found.State.CopiesElsewhere(member.ID), member.String(), member.AllowOutage)...)
 		d.Blockers = append(d.Blockers, placement.RebuildBlockers(found.State, member)...)
 		if size := len(found.State.Rules().VotingBrokers(found.State.Brokers)); size > 0 && !safety.KeepsMajority(size, 1) {
-			d.Blockers = append(d.Blockers, safety.LostMajority(member.String(), size, 1))
+			d.Blockers = append(d.Blockers, safety.LostMajorityBlocker(member.String(), size, 1))
 		}
 		d.Notes = append(d.Notes, fmt.Sprintf("The partitions of %s have one replica less from its stop until it is refilled, which begins only once it has a node to run on.", member))
 	}

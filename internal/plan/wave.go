@@ -185,8 +185,8 @@ func (p *planner) canGoTogether(nodes []model.NodeDecision, surges []model.Surge
 	for _, found := range p.s.ClustersOn(nodes[len(nodes)-1]) {
 		seen, own := p.projected[found], *found
 		own.ExpectDown(waveMembers)
-		if kept := safety.KeptBrokers(own.ExpectedDown); len(kept) > 0 {
-			if len(seen.Rules().BrokersOfUnknownLag(kept)) > 0 || len(safety.Outages(seen.Cluster, own.ExpectedDown, "", nil)) > 0 {
+		if kept := safety.BrokersKeepingDisks(own.ExpectedDown); len(kept) > 0 {
+			if len(seen.Rules().BrokersOfUnknownLag(kept)) > 0 || len(safety.OutageBlockers(seen.Cluster, own.ExpectedDown, "", nil)) > 0 {
 				return false
 			}
 		}

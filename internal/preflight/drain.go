@@ -56,7 +56,7 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(e.pod)}
 	blocker.Message = "this pod's eviction would be refused: " + refusal.Message
 	workload := inventory.WorkloadNameOf(e.pod)
-	switch cause := drain.LastingRefusal(r.Snapshot.Objects, e.pod, r.Now); {
+	switch cause := drain.WhyRefusalIsPermanent(r.Snapshot.Objects, e.pod, r.Now); {
 	case refusal.ByPDB && cause != "" && e.memberWaits:
 		r.block(blocker.Reason, blocker.Subject,
 			fmt.Sprintf("%s The refusal will not end by itself, because %s. A broker on %s would stay down meanwhile",
@@ -89,7 +89,7 @@ func (r *rehearsal) checkDrain(context.Context) error {
 		if !r.returnDependsOnDrain(node) {
 			continue
 		}
-		if pod, pdb := drain.StuckBehind(r.Snapshot.Objects, r.evicted[i]); pod != nil {
+		if pod, pdb := drain.FindStuckEviction(r.Snapshot.Objects, r.evicted[i]); pod != nil {
 			r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
 				fmt.Sprintf("PodDisruptionBudget %s allows this pod's eviction only after another of its pods from %s runs elsewhere, "+
 					"and no other node has room for that pod", pdb, node.Machine.Node),

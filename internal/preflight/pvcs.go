@@ -40,7 +40,7 @@ func finalizerFix(kind string, object metav1.Object) string {
 func (r *rehearsal) checkPVCDeletion(ctx context.Context) error {
 	var pvcs []*corev1.PersistentVolumeClaim
 	for _, node := range r.Nodes {
-		pvcs = append(pvcs, drain.DeletesPVCs(node, r.Snapshot.Objects)...)
+		pvcs = append(pvcs, drain.PVCsToDelete(node, r.Snapshot.Objects)...)
 		for _, member := range node.Members {
 			for _, recorded := range r.Snapshot.UndeletedPVCs(member) {
 				if member.DiskAction != upgrade.FateKeep {

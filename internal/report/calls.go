@@ -72,7 +72,7 @@ func scheduledBy(event *historypb.HistoryEvent, payloads *decoder) *call {
 	c.task, _, _ = strings.Cut(scheduled.GetActivityId(), "#")
 	c.summary = cmp.Or(decode[string](payloads, "the summary of "+c.activity, event.GetUserMetadata().GetSummary()), c.activity)
 	callInfo := decode[activities.Call](payloads, "the call of "+c.activity, payloadAt(scheduled.GetInput(), 0))
-	c.round, c.previousWait = callInfo.Round, callInfo.Seen
+	c.round, c.previousWait = callInfo.ReportCount, callInfo.LastReport
 	return c
 }
 

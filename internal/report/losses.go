@@ -133,7 +133,7 @@ func (l *lossLog) disk(member model.Member) *Loss {
 }
 
 func keepsDisks(stop *call) bool {
-	return !slices.ContainsFunc(inputOf[activities.Stop](stop).Members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep })
+	return !slices.ContainsFunc(inputOf[activities.MemberStop](stop).Members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep })
 }
 
 func (l *lossLog) addDiskCall(c *call) {
@@ -141,7 +141,7 @@ func (l *lossLog) addDiskCall(c *call) {
 	switch c.activity {
 	case activities.StopMembers.Name:
 		if !keepsDisks(c) {
-			members = inputOf[activities.Stop](c).Members
+			members = inputOf[activities.MemberStop](c).Members
 		}
 	case activities.ScaleDown.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name:
 		members = []model.Member{inputOf[model.Member](c)}
@@ -154,12 +154,12 @@ func (l *lossLog) addDiskCall(c *call) {
 	}
 	for _, member := range members {
 		disk, verdict := l.disk(member), valueOf[activities.Verdict](c)
-		switch withPod := verdict.WithPod[member.String()]; {
-		case verdict.Refused != "":
+		switch withPod := verdict.PodProofs[member.String()]; {
+		case verdict.Refusal != "":
 			if verdict.Proof != nil && c.activity == activities.DeletePVCs.Name {
 				disk.Result, disk.At, disk.PartialProof = ResultUnknown, c.Until, verdict.Proof
 			}
-			disk.Refusals, disk.Refusal = disk.Refusals+1, verdict.Refused
+			disk.Refusals, disk.Refusal = disk.Refusals+1, verdict.Refusal
 			if disk.Result != ResultUnknown { // an earlier attempt may still take effect
 				disk.recordAttempt(c, ResultKept, nil)
 			}
@@ -185,10 +185,10 @@ func (l *lossLog) addMachineCall(c *call) {
 	}
 	switch c.activity {
 	case activities.RemoveOrRebootMachine.Name:
-		attempt(inputOf[activities.MachineOperation](c).Machine, ResultRequested, valueOf[activities.MachineRelease](c).Proof)
+		attempt(inputOf[activities.MachineOperation](c).Machine, ResultRequested, valueOf[activities.MachineHandover](c).Proof)
 	case activities.OfferMachine.Name:
 		if c.done {
-			attempt(inputOf[activities.DrainTarget](c).Machine, ResultOffered, valueOf[activities.MachineRelease](c).Proof)
+			attempt(inputOf[activities.DrainTarget](c).Machine, ResultOffered, valueOf[activities.MachineHandover](c).Proof)
 		}
 	case activities.ReleaseIfEmptied.Name:
 		if c.done {
@@ -197,7 +197,7 @@ func (l *lossLog) addMachineCall(c *call) {
 	case activities.AwaitRemoval.Name, activities.AwaitRestart.Name:
 		if machine := l.machines.find(key(inputOf[activities.MachineOperation](c).Machine)); machine != nil && c.done {
 			machine.Result, machine.At = ResultRemoved, c.Until
-			if c.activity == activities.AwaitRestart.Name && !valueOf[activities.Restarted](c).Gone {
+			if c.activity == activities.AwaitRestart.Name && !valueOf[activities.RestartResult](c).Gone {
 				machine.Result = ResultRebooted
 			}
 		}
@@ -208,7 +208,7 @@ func (l *lossLog) addMemberCall(c *call) {
 	switch c.activity {
 	case activities.StopMembers.Name:
 		if proof := valueOf[activities.Verdict](c).Proof; proof != nil {
-			node := inputOf[activities.Stop](c).Machine.Node
+			node := inputOf[activities.MemberStop](c).Machine.Node
 			l.members.list = append(l.members.list, Loss{Subject: proof.Subject, Node: node, Result: ResultDeleted, At: c.Until, Proof: proof})
 		}
 	case activities.DecommissionGhost.Name, activities.UnregisterGhost.Name:
@@ -226,7 +226,7 @@ func (l *lossLog) addMemberCall(c *call) {
 		case ghost == nil || !c.done:
 		case valueOf[bool](c):
 			ghost.recordAttempt(c, ResultRemoved, ghost.Proof)
-		case !in.Ghost.Leaving && !in.Shared: // otherwise the decommission may not have been cancelled
+		case !in.Ghost.Leaving && !in.SharesLock: // otherwise the decommission may not have been cancelled
 			ghost.recordAttempt(c, ResultKept, nil)
 		}
 	}

@@ -108,9 +108,9 @@ func fakeCall(t *testing.T, activity string, input, value any) *call {
 func TestDiskResults(t *testing.T) {
 	withPVC := model.Member{Pod: "broker-0", DiskAction: upgrade.FateMove, Storage: model.StorageLocalPVC, PVCs: []model.PVC{{Name: "data", UID: "1"}}}
 	ephemeral := model.Member{Pod: "broker-0", DiskAction: upgrade.FateMove, Storage: model.StorageEmptyDir, PodUID: "2"}
-	proven, refused := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty", ReadAt: time.Now()}}, activities.Verdict{Refused: "it has a new topic"}
-	stop := activities.Stop{Members: []model.Member{ephemeral}}
-	withPod := activities.Verdict{WithPod: activities.PodProofs{withPVC.String(): {Evidence: "it was empty before"}}}
+	proven, refused := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty", ReadAt: time.Now()}}, activities.Verdict{Refusal: "it has a new topic"}
+	stop := activities.MemberStop{Members: []model.Member{ephemeral}}
+	withPod := activities.Verdict{PodProofs: activities.PodProofs{withPVC.String(): {Evidence: "it was empty before"}}}
 	unanswered := fakeCall(t, "DeleteClaims", withPVC, nil)
 	for name, test := range map[string]struct {
 		calls  []*call
@@ -127,7 +127,7 @@ func TestDiskResults(t *testing.T) {
 		"an emptyDir with its own proof":  {[]*call{fakeCall(t, "StopMembers", stop, withPod), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it was empty before"},
 		"left to its StatefulSet":         {[]*call{fakeCall(t, "ScaleAway", withPVC, withPod)}, ResultUnknown, "no result"},
 		"deleted by its StatefulSet":      {[]*call{fakeCall(t, "ScaleAway", withPVC, withPod), fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{})}, ResultDeleted, "it was empty before"},
-		"refused between two PVCs":        {[]*call{fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{Refused: "late", Proof: proven.Proof})}, ResultUnknown, "Some of the PVCs"},
+		"refused between two PVCs":        {[]*call{fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{Refusal: "late", Proof: proven.Proof})}, ResultUnknown, "Some of the PVCs"},
 		"an emptyDir":                     {[]*call{fakeCall(t, "StopMembers", stop, activities.Verdict{}), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it is empty"},
 	} {
 		t.Run(name, func(t *testing.T) {

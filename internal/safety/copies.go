@@ -10,27 +10,27 @@ import (
 
 // CopyBlockers names the partitions that cannot do without the disk. A request may accept an outage, but never the loss of an only copy.
 func CopyBlockers(c observed.Copies, subject string, allowOutage []string) []upgrade.Blocker {
-	var sole, short []string
+	var onlyCopies, tooFewReplicas []string
 	for _, partition := range c.Partitions {
 		switch {
 		case len(partition.InSync) == 0:
-			sole = append(sole, partition.String())
+			onlyCopies = append(onlyCopies, partition.String())
 		case len(partition.InSync) < partition.Needed && !allowsOutage(allowOutage, partition.Topic):
-			short = append(short, partition.String())
+			tooFewReplicas = append(tooFewReplicas, partition.String())
 		}
 	}
 	var blockers []upgrade.Blocker
-	if len(sole) > 0 {
+	if len(onlyCopies) > 0 {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonOnlyCopy, Subject: subject,
-			Message: "its disk has the only copy known to be in sync of " + wording.Enumerate(sole),
+			Message: "its disk has the only copy known to be in sync of " + wording.Enumerate(onlyCopies),
 			Fix:     "Get the broker running and give them another replica, or use disk: move. If the disk is lost for good, so are they: delete their topics.",
 		})
 	}
-	if len(short) > 0 {
+	if len(tooFewReplicas) > 0 {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonOutage, Subject: subject,
-			Message: fmt.Sprintf("without its disk, %s would have too few replicas in sync to take writes", wording.Enumerate(short)),
+			Message: fmt.Sprintf("without its disk, %s would have too few replicas in sync to take writes", wording.Enumerate(tooFewReplicas)),
 			Fix:     "Let their other replicas catch up, or give them more. On Kafka, to rebuild from fewer, name their topics under allowOutage.",
 		})
 	}

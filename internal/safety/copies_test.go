@@ -14,7 +14,7 @@ func copyOf(topic string, needed int, inSync ...int32) observed.Copy {
 	return observed.Copy{PartitionID: observed.PartitionID{Topic: topic}, InSync: inSync, Needed: needed}
 }
 
-func TestOnlyOtherLiveBrokersThatKeepUpAreCopies(t *testing.T) {
+func TestOnlyLiveInSyncReplicasOnOtherBrokersAreCopies(t *testing.T) {
 	cluster := observed.Cluster{
 		Brokers: []observed.Broker{{ID: 0, Alive: true}, {ID: 1, Alive: true}, {ID: 2, Alive: true}, {ID: 3}},
 		Partitions: []observed.Partition{

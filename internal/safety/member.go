@@ -58,7 +58,7 @@ func clusterIsHealthy(_ context.Context, c *MemberCase) (*Objection, error) {
 // clusterIsHealthyApartFromWave ignores the problems that follow from the wave's own brokers being down.
 func clusterIsHealthyApartFromWave(_ context.Context, c *MemberCase) (*Objection, error) {
 	found := *c.Found
-	found.State.Unhealthy = problemsBeyond(found.State, KeptBrokers(found.ExpectedDown))
+	found.State.Unhealthy = problemsApartFrom(found.State, BrokersKeepingDisks(found.ExpectedDown))
 	return blockOn(health.ClusterBlockers(c.Snapshot, &found)...)
 }
 
@@ -82,7 +82,7 @@ func stopCausesNoOutage(_ context.Context, c *MemberCase) (*Objection, error) {
 	if !c.Found.ExpectsPodDown(c.Member.Pod) {
 		stopping = append(slices.Clone(stopping), c.Member.AsWaveMember())
 	}
-	return blockOn(Outages(c.Found.State, stopping, c.Member.String(), c.AllowOutage)...)
+	return blockOn(OutageBlockers(c.Found.State, stopping, c.Member.String(), c.AllowOutage)...)
 }
 
 // otherBrokersAreInSync asks each broker whose lag the cluster does not list. Such a cluster's health report may have
@@ -124,7 +124,7 @@ func quorumCanLoseVoter(ctx context.Context, c *MemberCase) (_ *Objection, err e
 	if c.Proof, err = ProveDisk(ctx, c.Cluster, c.Member); err != nil || c.Proof.Empty {
 		return nil, err
 	}
-	return blockOn(VoterNeeded(c.Member, c.Proof.Evidence))
+	return blockOn(VoterNeededBlocker(c.Member, c.Proof.Evidence))
 }
 
 // noOtherBrokerIsDown passes over the brokers that this upgrade has stopped. Several failures at once suggest
@@ -223,6 +223,6 @@ func SystemObjection(readiness system.Readiness, member model.Member, allowOutag
 	if readiness.Pending != "" {
 		return &Objection{Pending: readiness.Pending}
 	}
-	objection, _ := blockOn(AtRisk(readiness.AtRisk, member.String(), allowOutage)...)
+	objection, _ := blockOn(topicOutageBlockers(readiness.AtRisk, member.String(), allowOutage)...)
 	return objection
 }

@@ -43,7 +43,7 @@ func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 	}
 }
 
-func TestAnEmptyDirIsThePinnedDiskOnlyInThePinnedPod(t *testing.T) {
+func TestAnEmptyDirIsTheRecordedDiskOnlyInTheRecordedPod(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.UseRedpandaRules()
 	w.SetFirstVolumeSource(plantest.EmptyDir)
@@ -70,7 +70,7 @@ func TestALateDeleteFindsNothingToDelete(t *testing.T) {
 	}
 }
 
-func TestAMachineIsGivenUpOnlyOnceVacated(t *testing.T) {
+func TestAMachineMayBeRemovedOnlyOnceItIsDrained(t *testing.T) {
 	for name, s := range map[string]plantest.Case{
 		"a DaemonSet's pod remains": {Arrange: func(w *plantest.World) { w.AddPod("agent", "new-0", "DaemonSet") }},
 		"a pod that tolerates the cordon is back": {Arrange: func(w *plantest.World) {
@@ -88,7 +88,7 @@ func TestAMachineIsGivenUpOnlyOnceVacated(t *testing.T) {
 	}
 }
 
-func TestPinUnlistedTakesOnlyTheClaimsThatTheStatefulSetMade(t *testing.T) {
+func TestRecordUnplannedRecordsOnlyThePVCsThatTheStatefulSetCreated(t *testing.T) {
 	w := plantest.NewWorld("", "", "", "")
 	pod := w.PodNamed("broker-3")
 	plantest.Mount(pod, "shared", w.AddPVC("shared", plantest.NetworkVolume()))
@@ -103,7 +103,7 @@ func TestPinUnlistedTakesOnlyTheClaimsThatTheStatefulSetMade(t *testing.T) {
 	require.True(t, membership.RecordUnplanned(w.Snapshot, w.Cluster, w.WorkloadsIn(plantest.Namespace)[0], pod).Unregistered, "it never started")
 }
 
-func TestAnUnjoinedPodIsProvenEmptyOnlyIfEveryoneElseIsAccountedFor(t *testing.T) {
+func TestAnUnregisteredBrokerIsProvenEmptyOnlyIfAllBrokersRunElsewhere(t *testing.T) {
 	require.True(t, plantest.ThreeBrokers().Cluster.State.AllBrokersLiveOutside("broker-3"))
 	for name, change := range map[string]func(*observed.Cluster){
 		"the member list is empty":           func(c *observed.Cluster) { *c = observed.Cluster{} },
@@ -120,7 +120,7 @@ func TestAnUnjoinedPodIsProvenEmptyOnlyIfEveryoneElseIsAccountedFor(t *testing.T
 	}
 }
 
-func TestASpareStaysForAPodThatMayBeAVoter(t *testing.T) {
+func TestASurplusMachineStaysForAPodThatMayBeAVoter(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	require.Empty(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.Allowances{}))
 	pod := w.AddPod("controller-0", "new-0", "StatefulSet")

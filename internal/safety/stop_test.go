@@ -40,25 +40,25 @@ func TestWhatBlocksKeepingADisk(t *testing.T) {
 		"another outage is accepted":                {single("orders"), outage, "scratch"},
 		"its outage is accepted":                    {Arrange: single("scratch")},
 		"any outage is accepted":                    {Arrange: single("*")},
-		"two brokers on the node share a partition": {keep(joinFirstTwo), outage, "orders"},
-		"two brokers on the node share none":        {Arrange: keep(func(w *plantest.World) { joinFirstTwo(w); w.Cluster.State.Partitions = nil })},
+		"two brokers on the node share a partition": {keep(colocateFirstTwo), outage, "orders"},
+		"two brokers on the node share none":        {Arrange: keep(func(w *plantest.World) { colocateFirstTwo(w); w.Cluster.State.Partitions = nil })},
 		"no outage covers the brokers' own quorum": {keep(func(w *plantest.World) {
 			w.UseRedpandaRules()
-			joinFirstTwo(w)
+			colocateFirstTwo(w)
 			w.Request.AllowOutage = []string{"*"}
 		}), upgrade.ReasonVoter, "lose its majority"},
 		"two of three voters are on the node": {keep(func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1") }), upgrade.ReasonVoter, "while 2 stopped"},
 	})
 }
 
-// joinFirstTwo puts broker-1 and its disk on old-0.
-func joinFirstTwo(w *plantest.World) {
+// colocateFirstTwo puts broker-1 and its disk on old-0.
+func colocateFirstTwo(w *plantest.World) {
 	w.PodNamed("broker-1").Spec.NodeName, w.Volumes[1].Spec.NodeAffinity = "old-0", plantest.LocalVolume("old-0").NodeAffinity
 }
 
 func TestTwoBrokersOnANodeAreEmptiedTogether(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	joinFirstTwo(w)
+	colocateFirstTwo(w)
 	w.MachineAction = model.MachineReplace
 	wave := w.NextWave("old-0")
 	require.Empty(t, wave.Blockers)
@@ -121,7 +121,7 @@ func TestWhetherABrokerMayStop(t *testing.T) {
 	}
 }
 
-func TestAVotersDiskIsDispensableOnlyBesideACaughtUpMajority(t *testing.T) {
+func TestAVoterMayLoseItsDiskOnlyIfTheOthersAreACaughtUpMajority(t *testing.T) {
 	own, leader := model.Voter{ID: 1, Pod: "own"}, model.Voter{ID: 2, Pod: "leader", Leader: true, CaughtUp: true}
 	follower, behind := model.Voter{ID: 3, Pod: "follower", CaughtUp: true}, model.Voter{ID: 4, Host: "elsewhere"}
 	for name, c := range map[string]struct {
@@ -166,7 +166,7 @@ func TestAPodThatCanNeverBeEvictedBlocksThePlan(t *testing.T) {
 	})
 }
 
-func TestOnlyASharedBudgetThatCanNeverLetBothGoIsPassed(t *testing.T) {
+func TestASharedPDBIsBypassedOnlyIfItCanNeverAllowBothEvictions(t *testing.T) {
 	for name, c := range map[string]struct {
 		label   string
 		healthy int32
@@ -193,7 +193,7 @@ func TestOnlyASharedBudgetThatCanNeverLetBothGoIsPassed(t *testing.T) {
 	}
 }
 
-func TestAMachineWithAKeptDiskIsGivenUpOnlyOnceItsMembersHaveStopped(t *testing.T) {
+func TestAMachineWithAKeptDiskMayRebootOnlyOnceItsMembersHaveStopped(t *testing.T) {
 	for name, c := range map[string]struct {
 		survives bool
 		plantest.Case
@@ -203,7 +203,7 @@ func TestAMachineWithAKeptDiskIsGivenUpOnlyOnceItsMembersHaveStopped(t *testing.
 		"it is on a node that is down": {true, plantest.Case{func(w *plantest.World) {
 			w.PodNamed("broker-0").Spec.NodeName, w.Node("old-0").Status.Conditions[0].Status = "old-0", corev1.ConditionUnknown
 		}, upgrade.ReasonNodeDown, "not Ready"}},
-		"another broker is there":    {true, plantest.Case{joinFirstTwo, upgrade.ReasonLayout, "broker-1"}},
+		"another broker is there":    {true, plantest.Case{colocateFirstTwo, upgrade.ReasonLayout, "broker-1"}},
 		"the disk would not survive": {false, plantest.Case{func(*plantest.World) {}, upgrade.ReasonLayout, "broker-0"}},
 	} {
 		t.Run(name, func(t *testing.T) {

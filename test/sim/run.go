@@ -195,7 +195,7 @@ func (r *run) startWorker() {
 	r.server.StartWorker(activities.ByName(&activities.Activities{
 		Kube: client, Catalog: catalog, Providers: map[string]provider.Provider{r.Request.Provider: r.cloud.Provider(r.transport)}, Clock: clock.RealClock{},
 		PollInterval: r.PollInterval, StallAfter: 5 * time.Minute, LateWriteLimit: lateWriteLimit,
-		MinFreePercent: 10, Pace: observed.Estimates{CopyRate: 100 << 20, MachineTime: upgrade.Duration(time.Minute)},
+		MinFreePercent: 10, Estimates: observed.Estimates{CopyRate: 100 << 20, MachineTime: upgrade.Duration(time.Minute)},
 	}))
 }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// withNeighbours has a provider that replaces machines, and takes the image kafka for a broker's.
-func withNeighbours() *plantest.World {
+// newWorld has a provider that replaces machines, and takes the image kafka for a broker's.
+func newWorld() *plantest.World {
 	w := plantest.ThreeBrokers()
 	w.MachineAction = model.MachineReplace
 	w.AddNode("new-1", "")
@@ -26,8 +26,8 @@ func withNeighbours() *plantest.World {
 	return w
 }
 
-// guardAlone gives a pod a PodDisruptionBudget that wants it to stay.
-func guardAlone(w *plantest.World, pod *corev1.Pod, name string) *policyv1.PodDisruptionBudget {
+// addBlockingPDB gives a pod a PodDisruptionBudget that wants it to stay.
+func addBlockingPDB(w *plantest.World, pod *corev1.Pod, name string) *policyv1.PodDisruptionBudget {
 	pod.Labels["only"] = pod.Name
 	w.PDBs = append(w.PDBs, policyv1.PodDisruptionBudget{
 		ObjectMeta: plantest.ObjectMeta(pod.Namespace, name), Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"only": pod.Name}}},
@@ -43,7 +43,7 @@ func addCloudNativePG(w *plantest.World, storage string, nodes ...string) {
 		pod.Labels["cnpg.io/cluster"], pod.Labels["cnpg.io/instanceRole"] = "db", "replica"
 		if i == 0 {
 			pod.Labels["cnpg.io/instanceRole"] = "primary"
-			guardAlone(w, pod, "db-primary").OwnerReferences = pod.OwnerReferences
+			addBlockingPDB(w, pod, "db-primary").OwnerReferences = pod.OwnerReferences
 		}
 	}
 }
@@ -53,19 +53,19 @@ func addLonghorn(w *plantest.World, nodes ...string) {
 		w.AddAppPod("DaemonSet", "longhorn-manager", node, "host:dev:/dev/", "host:longhorn:/var/lib/longhorn/")
 		pod := w.AddAppPod("InstanceManager", "instance-manager-"+node, node, "host:host:/")
 		pod.Labels["longhorn.io/component"] = "instance-manager"
-		guardAlone(w, pod, pod.Name)
+		addBlockingPDB(w, pod, pod.Name)
 	}
 }
 
-// lost words a plan's losses, a line for each workload.
-func lost(plan upgrade.Plan) (lines []string) {
+// describeLosses words a plan's losses, a line for each workload.
+func describeLosses(plan upgrade.Plan) (lines []string) {
 	for _, data := range plan.Losses {
 		lines = append(lines, fmt.Sprint(data.Kind, " ", data.Workload, " ", data.Volumes))
 	}
 	return lines
 }
 
-func scratch(plan upgrade.Plan) (lines []string) {
+func describeScratch(plan upgrade.Plan) (lines []string) {
 	for _, space := range plan.Scratch {
 		lines = append(lines, fmt.Sprint(space.Workload, " ", space.Volumes))
 	}
@@ -73,7 +73,7 @@ func scratch(plan upgrade.Plan) (lines []string) {
 }
 
 // Each installation has the volumes that its chart or operator gives it, and is on node new-0.
-func TestRealNeighbours(t *testing.T) {
+func TestTheLossesOfRealInstallations(t *testing.T) {
 	one := func(kind, name string, volumes ...string) func(*plantest.World) {
 		return func(w *plantest.World) { w.AddAppPod(kind, name, "new-0", volumes...) }
 	}
@@ -149,11 +149,11 @@ func TestRealNeighbours(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := withNeighbours()
+			w := newWorld()
 			c.arrange(w)
 			plan := w.Plan("new-0")
-			require.Equal(t, c.lost, lost(plan))
-			require.Equal(t, c.scratch, scratch(plan))
+			require.Equal(t, c.lost, describeLosses(plan))
+			require.Equal(t, c.scratch, describeScratch(plan))
 			require.Len(t, plan.Blockers, len(c.lost))
 
 			for i, blocker := range plan.Blockers {
@@ -162,19 +162,19 @@ func TestRealNeighbours(t *testing.T) {
 				w.Request.AllowDataLossOf = append(w.Request.AllowDataLossOf, blocker.Subject)
 				allowed := w.Plan("new-0")
 				require.Equal(t, plan.Blockers[i+1:], allowed.Blockers, "a name covers that workload and no other")
-				require.Equal(t, c.lost, lost(allowed), "and the loss is still named")
+				require.Equal(t, c.lost, describeLosses(allowed), "and the loss is still named")
 			}
 
 			w.Request.AllowDataLossOf, w.Request.Disk, w.MachineAction = nil, upgrade.DiskKeep, model.MachineReboot
-			for _, line := range lost(w.Plan("new-0")) {
+			for _, line := range describeLosses(w.Plan("new-0")) {
 				require.Contains(t, line, "emptyDir", "only what goes with a pod is lost while the disks are kept")
 			}
 		})
 	}
 }
 
-func TestScratchDirsBlock(t *testing.T) {
-	w := withNeighbours()
+func TestAnEmptyDirBlocksOnlyIfItHoldsData(t *testing.T) {
+	w := newWorld()
 	w.AddAppPod("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
 	require.Empty(t, w.Plan("new-0").Blockers)
 
@@ -183,8 +183,8 @@ func TestScratchDirsBlock(t *testing.T) {
 	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "apps/bus: this StatefulSet would lose its data in emptyDir data on new-0"}.Check(t, w.Plan("new-0").Blockers)
 }
 
-func TestStaticEtcd(t *testing.T) {
-	w := withNeighbours()
+func TestTheDataOfAStaticEtcdPodBlocks(t *testing.T) {
+	w := newWorld()
 	w.AddAppPod("Node", "etcd", "new-0", "host:etcd-data:/var/lib/etcd")
 	w.AddAppPod("Node", "etcd", "new-1", "host:etcd-data:/var/lib/etcd")
 	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "apps/etcd: this static pod would lose its data in hostPath /var/lib/etcd on new-0, new-1"}.Check(t, w.Plan("new-0", "new-1").Blockers)
@@ -192,7 +192,7 @@ func TestStaticEtcd(t *testing.T) {
 	require.Empty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.Allowances{Workloads: []string{"apps/etcd"}}, nil))
 }
 
-func TestBudgetLiftedOnCordon(t *testing.T) {
+func TestAPDBThatItsOperatorLiftsAtTheCordonDoesNotBlock(t *testing.T) {
 	const never = "can never be evicted"
 	for name, s := range map[string]plantest.Case{
 		"CloudNativePG":                   {Arrange: func(w *plantest.World) { addCloudNativePG(w, "network", "new-0", "new-1") }},
@@ -209,12 +209,12 @@ func TestBudgetLiftedOnCordon(t *testing.T) {
 		}, upgrade.ReasonEviction, never},
 		"another operator's": {func(w *plantest.World) {
 			pod := w.AddAppPod("Cluster", "db", "new-0")
-			guardAlone(w, pod, "db").OwnerReferences = pod.OwnerReferences
+			addBlockingPDB(w, pod, "db").OwnerReferences = pod.OwnerReferences
 			w.AddAppPod("Cluster", "db", "new-1")
 		}, upgrade.ReasonEviction, never},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := withNeighbours()
+			w := newWorld()
 			w.Request.AllowLocalDataLoss = true
 			s.Arrange(w)
 			plan := w.Plan("new-0", "new-1")

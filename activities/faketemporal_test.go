@@ -18,80 +18,80 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// temporalStub answers what an activity asks of Temporal.
-type temporalStub struct {
+// fakeTemporal answers what an activity asks of Temporal.
+type fakeTemporal struct {
 	interceptor.WorkerInterceptorBase
-	superseded atomic.Bool
-	heartbeat  atomic.Value
+	attemptIsStale atomic.Bool
+	heartbeat      atomic.Value
 	// runs are those of the only workflow that it knows of, the latest first.
 	runs []*workflowpb.WorkflowExecutionInfo
 }
 
 // activityContext is one in which a test can call an activity as a plain function.
-func activityContext(t *testing.T) (taken context.Context, server *temporalStub) {
-	server = &temporalStub{}
+func activityContext(t *testing.T) (lockedByOther context.Context, server *fakeTemporal) {
+	server = &fakeTemporal{}
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
 	environment.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{server}})
 	take := func(ctx context.Context) error {
-		taken = context.WithoutCancel(ctx)
+		lockedByOther = context.WithoutCancel(ctx)
 		return nil
 	}
 	environment.RegisterActivity(take)
 	_, err := environment.ExecuteActivity(take)
 	require.NoError(t, err)
-	return taken, server
+	return lockedByOther, server
 }
 
-func (s *temporalStub) lastWait() upgrade.Wait {
+func (s *fakeTemporal) lastWait() upgrade.Wait {
 	wait, _ := s.heartbeat.Load().(upgrade.Wait)
 	return wait
 }
 
-func (s *temporalStub) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
-	calls := newStubCalls(interceptor.ActivityOutboundInterceptor.GetClient)
+func (s *fakeTemporal) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
+	calls := newFakeInterceptor(interceptor.ActivityOutboundInterceptor.GetClient)
 	calls.server, calls.ActivityInboundInterceptorBase.Next = s, next
 	return calls
 }
 
-// newStubCalls infers the type that GetClient returns, which the SDK does not export.
-func newStubCalls[Client any](func(interceptor.ActivityOutboundInterceptor, context.Context) Client) *stubCalls[Client] {
-	return &stubCalls[Client]{}
+// newFakeInterceptor infers the type that GetClient returns, which the SDK does not export.
+func newFakeInterceptor[Client any](func(interceptor.ActivityOutboundInterceptor, context.Context) Client) *fakeInterceptor[Client] {
+	return &fakeInterceptor[Client]{}
 }
 
-type stubCalls[Client any] struct {
+type fakeInterceptor[Client any] struct {
 	interceptor.ActivityInboundInterceptorBase
 	interceptor.ActivityOutboundInterceptorBase
-	server *temporalStub
+	server *fakeTemporal
 }
 
-func (c *stubCalls[Client]) Init(outbound interceptor.ActivityOutboundInterceptor) error {
+func (c *fakeInterceptor[Client]) Init(outbound interceptor.ActivityOutboundInterceptor) error {
 	c.ActivityOutboundInterceptorBase.Next = outbound
 	return c.ActivityInboundInterceptorBase.Init(any(c).(interceptor.ActivityOutboundInterceptor))
 }
 
-func (c *stubCalls[Client]) RecordHeartbeat(_ context.Context, details ...any) {
+func (c *fakeInterceptor[Client]) RecordHeartbeat(_ context.Context, details ...any) {
 	c.server.heartbeat.Store(details[0])
 }
 
-func (*stubCalls[Client]) GetWorkerStopChannel(context.Context) <-chan struct{} { return nil }
+func (*fakeInterceptor[Client]) GetWorkerStopChannel(context.Context) <-chan struct{} { return nil }
 
-func (c *stubCalls[Client]) GetClient(context.Context) Client {
-	return any(stubClient{server: c.server}).(Client)
+func (c *fakeInterceptor[Client]) GetClient(context.Context) Client {
+	return any(fakeClient{server: c.server}).(Client)
 }
 
-type stubClient struct {
+type fakeClient struct {
 	client.Client
-	server *temporalStub
+	server *fakeTemporal
 }
 
-func (c stubClient) RecordActivityHeartbeat(context.Context, []byte, ...any) error {
-	if c.server.superseded.Load() {
+func (c fakeClient) RecordActivityHeartbeat(context.Context, []byte, ...any) error {
+	if c.server.attemptIsStale.Load() {
 		return serviceerror.NewNotFound("activity already timed out")
 	}
 	return nil
 }
 
-func (c stubClient) DescribeWorkflow(_ context.Context, _, run string) (*client.WorkflowExecutionDescription, error) {
+func (c fakeClient) DescribeWorkflow(_ context.Context, _, run string) (*client.WorkflowExecutionDescription, error) {
 	i := slices.IndexFunc(c.server.runs, func(info *workflowpb.WorkflowExecutionInfo) bool { return run == "" || run == info.GetFirstRunId() })
 	if i < 0 {
 		return nil, serviceerror.NewNotFound("workflow not found")

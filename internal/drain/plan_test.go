@@ -13,12 +13,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestDrainVerdicts(t *testing.T) {
+func TestWhichPodsAreEvictedAndWhichBlock(t *testing.T) {
 	const bare, local = upgrade.ReasonBarePod, upgrade.ReasonLocalData
 	with := func(source corev1.VolumeSource) func(*plantest.World, *corev1.Pod) {
 		return func(_ *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", source) }
 	}
-	claiming := func(spec corev1.PersistentVolumeSpec) func(*plantest.World, *corev1.Pod) {
+	withPVC := func(spec corev1.PersistentVolumeSpec) func(*plantest.World, *corev1.Pod) {
 		return func(w *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", w.AddPVC("data", spec)) }
 	}
 	for name, c := range map[string]struct {
@@ -43,14 +43,14 @@ func TestDrainVerdicts(t *testing.T) {
 		"an emptyDir in memory":   {owner: "ReplicaSet", arrange: with(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})},
 		"a writable hostPath":     {owner: "ReplicaSet", arrange: with(plantest.HostPath), reason: local},
 		"a host's socket":         {owner: "ReplicaSet", arrange: with(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Type: new(corev1.HostPathSocket)}})},
-		"a network claim":         {owner: "StatefulSet", arrange: claiming(plantest.NetworkVolume())},
-		"a local claim":           {owner: "StatefulSet", arrange: claiming(plantest.LocalVolume("new-0")), reason: local},
-		"a claim of unknown kind": {owner: "StatefulSet", arrange: claiming(plantest.CSIVolume("x")), reason: local},
+		"a network claim":         {owner: "StatefulSet", arrange: withPVC(plantest.NetworkVolume())},
+		"a local claim":           {owner: "StatefulSet", arrange: withPVC(plantest.LocalVolume("new-0")), reason: local},
+		"a claim of unknown kind": {owner: "StatefulSet", arrange: withPVC(plantest.CSIVolume("x")), reason: local},
 		"a local claim that no pod mounts": {
 			owner: "ReplicaSet", arrange: func(w *plantest.World, _ *corev1.Pod) { w.AddPVC("data", plantest.LocalVolume("new-0")) }, reason: local,
 		},
 		"a finished job's local claim": {owner: "Job", reason: local, arrange: func(w *plantest.World, pod *corev1.Pod) {
-			claiming(plantest.LocalVolume("new-0"))(w, pod)
+			withPVC(plantest.LocalVolume("new-0"))(w, pod)
 			pod.Status.Phase = corev1.PodSucceeded
 		}},
 	} {

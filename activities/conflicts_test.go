@@ -26,22 +26,22 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-var shielder = Owner{Upgrade: "ours", Run: "run-1"}
+var testOwner = Owner{Upgrade: "ours", Run: "run-1"}
 
-// amongRivals has the one node old-0, which is not Ready.
-func amongRivals(t *testing.T, objects ...runtime.Object) *Activities {
+// newActivities has the one node old-0, which is not Ready.
+func newActivities(t *testing.T, objects ...runtime.Object) *Activities {
 	client := kubetest.New(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})...))
 	catalog, err := system.NewCatalog(client, nil, nil)
 	require.NoError(t, err)
 	return &Activities{Kube: client, Catalog: catalog, Clock: &skippingClock{now: time.Unix(1e9, 0)}, PollInterval: time.Second, StallAfter: time.Minute}
 }
 
-func asShielder[In, Out any](t *testing.T, step func(context.Context, Call, In) (Outcome[Out], error), in In) (outcome Outcome[Out]) {
+func runAsOwner[In, Out any](t *testing.T, step func(context.Context, Call, In) (Outcome[Out], error), in In) (outcome Outcome[Out]) {
 	t.Helper()
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
-	environment.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{&temporalStub{}}})
+	environment.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{&fakeTemporal{}}})
 	environment.RegisterActivityWithOptions(step, activity.RegisterOptions{Name: "step"})
-	result, err := environment.ExecuteActivity("step", Call{Owner: shielder}, in)
+	result, err := environment.ExecuteActivity("step", Call{Owner: testOwner}, in)
 	require.NoError(t, err)
 	require.NoError(t, result.Get(&outcome))
 	return outcome
@@ -53,13 +53,13 @@ func redpandaResource(pause model.OperatorPause) *unstructured.Unstructured {
 	}}
 }
 
-func isShielded(t *testing.T, a *Activities) bool {
+func isProtected(t *testing.T, a *Activities) bool {
 	node, err := a.Kube.Node(t.Context(), "old-0")
 	require.NoError(t, err)
 	return node.Annotations[autoscaler.NoScaleDown] == "true"
 }
 
-func TestAnOfferLiftsTheShieldUnlessADiskIsToSurvive(t *testing.T) {
+func TestAnOfferedMachineMayBeScaledDownUnlessADiskMustSurvive(t *testing.T) {
 	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "disk"}}
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "disk"}, Spec: corev1.PersistentVolumeSpec{
 		PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt"}},
@@ -69,36 +69,36 @@ func TestAnOfferLiftsTheShieldUnlessADiskIsToSurvive(t *testing.T) {
 		}}}},
 	}}
 	for stays, objects := range map[bool][]runtime.Object{false: nil, true: {pvc, volume}} {
-		a, machine := amongRivals(t, objects...), model.Machine{Node: "old-0", UID: "pinned"}
-		require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
-		require.True(t, asShielder(t, a.Cordon, machine).Done)
-		require.True(t, isShielded(t, a))
-		require.True(t, asShielder(t, a.OfferMachine, DrainTarget{Machine: machine, Allow: model.Allowances{DiskSurvives: true}}).Done)
-		require.Equal(t, stays, isShielded(t, a))
+		a, machine := newActivities(t, objects...), model.Machine{Node: "old-0", UID: "pinned"}
+		require.True(t, runAsOwner(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
+		require.True(t, runAsOwner(t, a.Cordon, machine).Done)
+		require.True(t, isProtected(t, a))
+		require.True(t, runAsOwner(t, a.OfferMachine, DrainTarget{Machine: machine, Allow: model.Allowances{DiskSurvives: true}}).Done)
+		require.Equal(t, stays, isProtected(t, a))
 	}
 }
 
-func TestAMachineIsShieldedBeforeItIsUsable(t *testing.T) {
-	a := amongRivals(t)
+func TestANewMachineIsProtectedFromScaleDownBeforeItIsUsable(t *testing.T) {
+	a := newActivities(t)
 	a.StallAfter = 0
-	outcome := asShielder(t, a.AwaitMachine, NewMachine{Name: "old-0"})
+	outcome := runAsOwner(t, a.AwaitMachine, NewMachine{Name: "old-0"})
 	require.Equal(t, upgrade.ReasonMachine, outcome.Wait.Blockers[0].Reason)
-	require.True(t, isShielded(t, a))
+	require.True(t, isProtected(t, a))
 }
 
-func TestTheReleaseLeavesAnOperatorPausedThatWouldTakeASurgeBrokerAway(t *testing.T) {
+func TestAnOperatorStaysPausedIfItWouldRemoveASurgeBroker(t *testing.T) {
 	cluster := model.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}
 	pause := model.OperatorPause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
 	for replicas, managed := range map[int32]string{3: "true", 4: "false"} {
-		a := amongRivals(t, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker"}, Spec: appsv1.StatefulSetSpec{Replicas: &replicas}})
+		a := newActivities(t, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker"}, Spec: appsv1.StatefulSetSpec{Replicas: &replicas}})
 		resource := redpandaResource(pause)
 		resource.SetAnnotations(map[string]string{"cluster.redpanda.com/managed": "true"})
 		a.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
 
-		require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Clusters: []model.ClusterRef{cluster}, Conflicts: model.Conflicts{ProtectedNodes: []string{"old-0"}, Pauses: []model.OperatorPause{pause}}}).Done)
-		require.True(t, isShielded(t, a))
-		require.True(t, asShielder(t, a.ReleaseLocks, []model.ClusterRef{cluster}).Done)
-		require.False(t, isShielded(t, a))
+		require.True(t, runAsOwner(t, a.AcquireLocks, LockTargets{Clusters: []model.ClusterRef{cluster}, Conflicts: model.Conflicts{ProtectedNodes: []string{"old-0"}, Pauses: []model.OperatorPause{pause}}}).Done)
+		require.True(t, isProtected(t, a))
+		require.True(t, runAsOwner(t, a.ReleaseLocks, []model.ClusterRef{cluster}).Done)
+		require.False(t, isProtected(t, a))
 
 		redpandas := schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}
 		resource, err := a.Kube.Custom().Resource(redpandas).Namespace("streaming").Get(t.Context(), "broker", metav1.GetOptions{})

@@ -52,7 +52,7 @@ func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Durat
 	return outcome, a.Clock.Since(started).Truncate(a.PollInterval), err
 }
 
-func TestAnErrorIsNeverDoneAndBlocksOnlyIfItLasts(t *testing.T) {
+func TestAnErrorNeverCompletesAStepAndBlocksOnlyIfItLasts(t *testing.T) {
 	failing := func(until time.Duration) func(*Activities, time.Duration) (pollResult[Nothing], error) {
 		return func(_ *Activities, lasted time.Duration) (pollResult[Nothing], error) {
 			if lasted < until {
@@ -81,31 +81,31 @@ func TestAWaitIsReportedOnceWhenOverdueAndThenGoesOn(t *testing.T) {
 	assert.Equal(t, time.Minute, lasted)
 	assert.Equal(t, upgrade.ReasonOverdue, outcome.Wait.Blockers[0].Reason)
 
-	outcome, _, err = runWait(t, Call{Seen: outcome.Wait, Round: 1}, slow)
+	outcome, _, err = runWait(t, Call{LastReport: outcome.Wait, ReportCount: 1}, slow)
 	require.NoError(t, err)
 	assert.True(t, outcome.Done)
 }
 
-func TestABlockerWhoseCauseChangesIsReportedAgainButNotWithoutEnd(t *testing.T) {
+func TestABlockerWhoseMessageChangesIsReportedALimitedNumberOfTimes(t *testing.T) {
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonNowhereToSchedule, Subject: "pod", Message: "the node lacks a label"}
 	seen := upgrade.Wait{Blockers: []upgrade.Blocker{blocker}}
 	blocker.Message = "the node is cordoned"
 	changed := func(a *Activities, lasted time.Duration) (pollResult[Nothing], error) {
 		return pollResult[Nothing]{done: lasted >= 2*rewordAfter, waitReason: a.blockedBy(blocker)}, nil
 	}
-	outcome, lasted, err := runWait(t, Call{Seen: seen, Round: 1}, changed)
+	outcome, lasted, err := runWait(t, Call{LastReport: seen, ReportCount: 1}, changed)
 	require.NoError(t, err)
 	assert.Equal(t, rewordAfter, lasted)
 	assert.Equal(t, []upgrade.Blocker{blocker}, outcome.Wait.Blockers)
 
-	outcome, _, err = runWait(t, Call{Seen: seen, Round: freeRounds / 2}, changed)
+	outcome, _, err = runWait(t, Call{LastReport: seen, ReportCount: freeReports / 2}, changed)
 	require.NoError(t, err)
 	assert.True(t, outcome.Done)
 }
 
-func TestAFailedLookDoesNotClearABlocker(t *testing.T) {
+func TestAFailedPollDoesNotClearABlocker(t *testing.T) {
 	stalled := upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonStalled}}}
-	outcome, lasted, err := runWait(t, Call{Seen: stalled}, func(_ *Activities, lasted time.Duration) (pollResult[Nothing], error) {
+	outcome, lasted, err := runWait(t, Call{LastReport: stalled}, func(_ *Activities, lasted time.Duration) (pollResult[Nothing], error) {
 		if lasted < 5*time.Second {
 			return failed[Nothing](errors.New("no answer"))
 		}
@@ -117,27 +117,27 @@ func TestAFailedLookDoesNotClearABlocker(t *testing.T) {
 }
 
 func TestAStepThatFlapsReportsLessOften(t *testing.T) {
-	_, lasted, err := runWait(t, Call{Round: freeRounds + 10}, func(*Activities, time.Duration) (pollResult[Nothing], error) {
+	_, lasted, err := runWait(t, Call{ReportCount: freeReports + 10}, func(*Activities, time.Duration) (pollResult[Nothing], error) {
 		return failed[Nothing](&kube.InterferenceError{})
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 10*time.Minute, lasted)
 }
 
-func TestThePauseBetweenLooksIsShortWhereNewsIsLikely(t *testing.T) {
+func TestThePauseBetweenPollsIsShortWhileAChangeIsLikely(t *testing.T) {
 	a := &Activities{PollInterval: 2 * time.Second}
 	left := func(remaining time.Duration) *upgrade.Progress {
 		return &upgrade.Progress{TimeRemaining: new(upgrade.Duration(remaining))}
 	}
-	assert.Equal(t, 100*time.Millisecond, a.pause(0, nil), "a wait has just begun")
-	assert.Equal(t, 500*time.Millisecond, a.pause(5*time.Second, nil))
-	assert.Equal(t, a.PollInterval, a.pause(time.Hour, &upgrade.Progress{}), "a move has no estimate")
-	assert.Equal(t, a.PollInterval, a.pause(0, left(time.Hour)))
-	assert.Equal(t, 250*time.Millisecond, a.pause(time.Hour, left(time.Second)), "a move is about to end")
-	assert.Equal(t, 100*time.Millisecond, a.pause(time.Hour, left(0)), "an estimate that has run out is no busy loop")
+	assert.Equal(t, 100*time.Millisecond, a.pauseBetweenPolls(0, nil), "a wait has just begun")
+	assert.Equal(t, 500*time.Millisecond, a.pauseBetweenPolls(5*time.Second, nil))
+	assert.Equal(t, a.PollInterval, a.pauseBetweenPolls(time.Hour, &upgrade.Progress{}), "a move has no estimate")
+	assert.Equal(t, a.PollInterval, a.pauseBetweenPolls(0, left(time.Hour)))
+	assert.Equal(t, 250*time.Millisecond, a.pauseBetweenPolls(time.Hour, left(time.Second)), "a move is about to end")
+	assert.Equal(t, 100*time.Millisecond, a.pauseBetweenPolls(time.Hour, left(0)), "an estimate that has run out is no busy loop")
 }
 
-func TestOnlyBadInputAndARivalEndAWait(t *testing.T) {
+func TestBadInputAndAnotherUpgradesLockFailAnActivity(t *testing.T) {
 	for kind, cause := range map[string]error{upgrade.ErrorBadInput: upgrade.BadInput("wrong"), upgrade.ErrorInProgress: &kube.LockedError{Holder: "first"}} {
 		_, _, err := runWait(t, Call{}, func(*Activities, time.Duration) (pollResult[Nothing], error) { return failed[Nothing](cause) })
 		failure, ok := errors.AsType[*temporal.ApplicationError](err)

@@ -25,58 +25,58 @@ type Rejoin struct {
 	AnyDisk bool `json:"anyDisk,omitempty"`
 }
 
-// Rejoined is who came back.
-type Rejoined struct {
+// RejoinResult is who came back.
+type RejoinResult struct {
 	ID int32 `json:"id"`
-	// ScaledAway is true of a surge broker that was rebuilt while it was being removed, and so does not come back.
-	ScaledAway bool `json:"scaledAway,omitempty"`
+	// ScaledDown is true of a surge broker that was rebuilt while it was being removed, and so does not come back.
+	ScaledDown bool `json:"scaledAway,omitempty"`
 	// DiskLost says how a disk that was to be kept is known to be lost.
 	DiskLost string `json:"diskLost,omitempty"`
 }
 
 // AwaitRejoin waits until the member's pod is live in the pinned cluster, and checks who came back.
-func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Outcome[Rejoined], error) {
-	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Rejoined], error) {
-		member, err := a.current(ctx, in.Member)
+func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Outcome[RejoinResult], error) {
+	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[RejoinResult], error) {
+		member, err := a.withCurrentPod(ctx, in.Member)
 		if err != nil {
-			return failed[Rejoined](err)
+			return failed[RejoinResult](err)
 		}
 		in.Member = member
 		snapshot, found, err := s.observe(ctx, in.Member.Pod)
 		if found != nil && in.Replaced {
-			err = cmp.Or(a.unstick(ctx, snapshot.Objects, in.Member), err)
+			err = cmp.Or(a.deleteStuckPod(ctx, snapshot.Objects, in.Member), err)
 		}
 		if err != nil {
-			return failed[Rejoined](err)
+			return failed[RejoinResult](err)
 		}
 		if in.Replaced && in.Member.RebuildsBroker() && a.scalerOf(in.Member.Workload()).HasDropped(snapshot.Objects, in.Member) {
-			return done(Rejoined{ScaledAway: true})
+			return done(RejoinResult{ScaledDown: true})
 		}
-		arrival := membership.RejoinStatusOf(snapshot, found, in.Member, in.Replaced, in.Peers)
-		if in.AnyDisk && len(arrival.Blockers) > 0 && arrival.Blockers[0].Reason == upgrade.ReasonDiskLost {
-			return done(Rejoined{DiskLost: arrival.Blockers[0].String()})
+		status := membership.RejoinStatusOf(snapshot, found, in.Member, in.Replaced, in.Peers)
+		if in.AnyDisk && len(status.Blockers) > 0 && status.Blockers[0].Reason == upgrade.ReasonDiskLost {
+			return done(RejoinResult{DiskLost: status.Blockers[0].String()})
 		}
-		by, waiting := a.awaitArrival(in.Member.String(), arrival)
+		reason, waiting := a.awaitingJoin(in.Member.String(), status)
 		if waiting && in.Replaced {
-			by.blockers = append(by.blockers, antiaffinity.NoNodeBlockers(snapshot, in.Member)...)
+			reason.blockers = append(reason.blockers, antiaffinity.NoNodeBlockers(snapshot, in.Member)...)
 		}
 		if waiting && in.Member.VoterOnly { // only the cluster's own answer shows that its pod is a member
-			by.blockers = append(by.blockers, health.DownNodeBlockers(snapshot, found)...)
+			reason.blockers = append(reason.blockers, health.DownNodeBlockers(snapshot, found)...)
 		}
 		if !waiting && !in.Member.VoterOnly { // it is to receive replicas, and a cordon outlasts the disk
-			if by, waiting, err = s.uncordon(ctx, arrival.ID); err != nil {
-				return failed[Rejoined](err)
+			if reason, waiting, err = s.uncordonBrokers(ctx, status.ID); err != nil {
+				return failed[RejoinResult](err)
 			}
 		}
 		if !waiting && in.Replaced {
 			err = a.protectBrokerNodes(ctx, call.Owner, in.Member.Cluster)
 		}
-		return pollResult[Rejoined]{done: !waiting, value: Rejoined{ID: arrival.ID}, waitReason: by}, err
+		return pollResult[RejoinResult]{done: !waiting, value: RejoinResult{ID: status.ID}, waitReason: reason}, err
 	})
 }
 
-// uncordon lifts the cordons that the emptying put on the given brokers, or with none, on all.
-func (s session) uncordon(ctx context.Context, only ...int32) (by waitReason, waiting bool, err error) {
+// uncordonBrokers lifts the cordons that the emptying put on the given brokers, or with none, on all.
+func (s session) uncordonBrokers(ctx context.Context, only ...int32) (reason waitReason, waiting bool, err error) {
 	readiness, err := s.Uncordon(ctx, s.lock, only...)
 	if err != nil || readiness.Pending == "" {
 		return waitReason{}, false, err
@@ -84,12 +84,12 @@ func (s session) uncordon(ctx context.Context, only ...int32) (by waitReason, wa
 	return s.a.expecting(s.ref.String(), "%s", readiness.Pending), true, nil
 }
 
-func (a *Activities) awaitArrival(subject string, arrival membership.JoinStatus) (by waitReason, waiting bool) {
+func (a *Activities) awaitingJoin(subject string, status membership.JoinStatus) (reason waitReason, waiting bool) {
 	switch {
-	case len(arrival.Blockers) > 0:
-		return waitReason{waitingFor: "the right broker to run in " + subject, blockers: arrival.Blockers}, true
-	case arrival.Pending != "":
-		return a.expecting(subject, "%s", arrival.Pending), true
+	case len(status.Blockers) > 0:
+		return waitReason{waitingFor: "the right broker to run in " + subject, blockers: status.Blockers}, true
+	case status.Pending != "":
+		return a.expecting(subject, "%s", status.Pending), true
 	}
 	return waitReason{}, false
 }
@@ -98,7 +98,7 @@ func (a *Activities) awaitArrival(subject string, arrival membership.JoinStatus)
 func (a *Activities) ReplaceVoter(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		readiness, err := s.ReplaceVoter(ctx, *member.Voter)
-		return a.onceReady(member, readiness, err)
+		return a.readinessResult(member, readiness, err)
 	})
 }
 
@@ -106,7 +106,7 @@ func (a *Activities) ReplaceVoter(ctx context.Context, call Call, member model.M
 func (a *Activities) AwaitCatchUp(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		readiness, err := s.CatchUp(ctx, member.ID)
-		return a.onceReady(member, readiness, err)
+		return a.readinessResult(member, readiness, err)
 	})
 }
 
@@ -114,11 +114,11 @@ func (a *Activities) AwaitCatchUp(ctx context.Context, call Call, member model.M
 func (a *Activities) RestoreLeadership(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		readiness, err := s.RestoreLeadership(ctx, member.ID, s.lock)
-		return a.onceReady(member, readiness, err)
+		return a.readinessResult(member, readiness, err)
 	})
 }
 
-func (a *Activities) onceReady(member model.Member, readiness system.Readiness, err error) (pollResult[Nothing], error) {
+func (a *Activities) readinessResult(member model.Member, readiness system.Readiness, err error) (pollResult[Nothing], error) {
 	if err != nil || readiness.Pending == "" {
 		return doneUnless(err)
 	}
@@ -155,7 +155,7 @@ func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck
 			}
 		}
 		if len(blockers) > 0 {
-			return waitFor[Nothing](a.recovering(blockers))
+			return waitFor[Nothing](a.awaitingRecovery(blockers))
 		}
 		if healthySince = since; since.IsZero() {
 			healthySince = a.Clock.Now()
@@ -165,9 +165,9 @@ func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck
 	})
 }
 
-// recovering is a wait for a cluster that is expected to be unhealthy for a while.
-func (a *Activities) recovering(blockers []upgrade.Blocker) waitReason {
-	by := a.blockedBy(blockers...)
-	by.gracePeriod = a.StallAfter
-	return by
+// awaitingRecovery is a wait for a cluster that is expected to be unhealthy for a while.
+func (a *Activities) awaitingRecovery(blockers []upgrade.Blocker) waitReason {
+	reason := a.blockedBy(blockers...)
+	reason.gracePeriod = a.StallAfter
+	return reason
 }

@@ -1,0 +1,335 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/utils/clock"
+
+	"github.com/decant/decant/internal/kube/kubetest"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/cloud"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/test/sim/link"
+	"github.com/decant/decant/test/sim/wire"
+	"github.com/decant/decant/upgrade"
+)
+
+// In a whole run, a guard that is missing is mostly hidden by the next. So each is tried here
+// on its own: one activity meets the simulated world in the state that the guard is for.
+
+const streaming = "streaming"
+
+// The effects that are only in an activity's result. The others are named by the simulation.
+const (
+	returnsProof = "returns a proof"
+	succeeds     = "is done, and refuses nothing"
+)
+
+// guardTest is an activity that has its effects in a prepared scene, and none of them after any one of the changes.
+type guardTest struct {
+	system      brokers.Kind
+	voting      brokers.VoterPlacement
+	prepare     func(*fixture)
+	run         func(*fixture) string
+	effects     []any
+	unsafeCases map[string]unsafeCase
+	// statefulSet names the brokers' StatefulSet, if that is not "broker".
+	statefulSet string
+}
+
+type unsafeCase struct {
+	// wantText is part of the activity's result, and tells this guard from the next.
+	wantText string
+	change   func(*fixture)
+}
+
+func (c guardTest) test(t *testing.T) {
+	t.Run("nothing is in the way", func(t *testing.T) {
+		c.withFixture(t, func(f *fixture) {
+			c.prepare(f)
+			result := c.run(f)
+			assert.Subset(f.t, f.effects, c.effects, result)
+		})
+	})
+	for name, in := range c.unsafeCases {
+		t.Run(name, func(t *testing.T) {
+			c.withFixture(t, func(f *fixture) {
+				c.prepare(f)
+				in.change(f)
+				result := c.run(f)
+				assert.Contains(f.t, result, in.wantText)
+				for _, effect := range c.effects {
+					assert.NotContains(f.t, f.effects, effect, result)
+				}
+			})
+		})
+	}
+}
+
+// fixture has pod broker-i on node old-i for four brokers, any separate voters beside the first three, and the empty node plain-0.
+// The upgrade holds the cluster. The world stands still during an activity, unless it is lively.
+type fixture struct {
+	*Activities
+	t       *testing.T
+	ctx     context.Context
+	server  *fakeTemporal
+	kube    *kubernetes.Cluster
+	brokers *brokers.Cluster
+	cloud   *cloud.Cloud
+
+	call    Call
+	cluster model.ClusterRef
+	machine model.Machine
+	member  model.Member
+
+	mutex           sync.Mutex
+	simulatesPauses bool
+	unreachable     wire.Service
+	// hook happens just before the first request whose party, verb and subject contain cue.
+	hookOn  string
+	hook    func()
+	effects []any
+}
+
+func withFixture(t *testing.T, system brokers.Kind, voting brokers.VoterPlacement, test func(*fixture)) {
+	guardTest{system: system, voting: voting}.withFixture(t, test)
+}
+
+func (c guardTest) withFixture(t *testing.T, test func(*fixture)) {
+	set := cmp.Or(c.statefulSet, "broker")
+	ctx, server := activityContext(t)
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{t: t, ctx: ctx, server: server, call: Call{Owner: Owner{Upgrade: "ours", Run: "run-1"}}}
+		f.build(c.system, c.voting, set)
+		client := kubetest.New(f.kube.Client(f.handleRequest))
+		defer client.Close()
+		catalog, err := system.NewCatalog(client, link.Systems(f.handleRequest, f.brokers), nil)
+		require.NoError(t, err)
+		f.Activities = &Activities{
+			Kube: client, Catalog: catalog, Providers: map[string]provider.Provider{"cloud": f.cloud.Provider(f.handleRequest)},
+			Clock: fixtureClock{fixture: f}, PollInterval: time.Minute, StallAfter: 40 * time.Second,
+		}
+		f.cluster = model.ClusterRef{Namespace: streaming, Name: set, System: string(c.system), ID: f.brokers.ID()}
+		require.NoError(t, client.LockCluster(ctx, f.call.Owner, f.cluster))
+		test(f)
+	})
+}
+
+func (f *fixture) build(system brokers.Kind, voting brokers.VoterPlacement, set string) {
+	f.brokers = brokers.New(brokers.Options{Kind: system, Namespace: streaming, Name: set, Brokers: 4, VoterPlacement: voting, FrozenClock: true})
+	f.kube = kubernetes.New(f.brokers.Start)
+	f.cloud = cloud.New(f.kube, cloud.Options{})
+	hosts := []string{"old-0", "old-1", "old-2", "old-3"}
+	for _, name := range append(hosts, "plain-0") {
+		f.kube.AddMachine(kubernetes.MachineSpec{Name: name})
+	}
+	f.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: streaming, Name: set, Labels: f.brokers.Labels(), Replicas: 4, Nodes: hosts}})
+	if voting == brokers.SeparateVoters {
+		f.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: streaming, Name: "controller", Labels: f.brokers.ControllerLabels(), Replicas: 3, Nodes: hosts}})
+	}
+	f.elapse(20 * time.Second)
+	f.addTopic("orders", 3)
+	f.elapseUntil(f.brokers.Healthy)
+
+	f.brokers.BeforeWrite = func(write brokers.Write) { f.effects = append(f.effects, write.Verb) }
+	f.cloud.BeforeOperation = func(order cloud.Operation) { f.effects = append(f.effects, order.Verb) }
+	f.kube.BeforeChange = func(fact kubernetes.Change) {
+		if fact.By == kubernetes.Decant {
+			f.effects = append(f.effects, fact.Kind)
+		}
+	}
+}
+
+// handleRequest is the wire.Line.
+func (f *fixture) handleRequest(ctx context.Context, request wire.Request, serve wire.Serve) error {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if happen := f.hook; happen != nil && strings.Contains(fmt.Sprint(request.To, " ", request.Verb, " ", request.Subject), f.hookOn) {
+		f.hook = nil
+		f.mutex.Unlock()
+		happen()
+		f.mutex.Lock()
+	}
+	if request.To == f.unreachable {
+		return errors.New("connection refused")
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return serve(0)
+}
+
+type fixtureClock struct {
+	clock.RealClock
+	fixture *fixture
+}
+
+func (c fixtureClock) After(pause time.Duration) <-chan time.Time {
+	if c.fixture.simulatesPauses {
+		c.fixture.elapse(pause)
+		pause = 0
+	}
+	return time.After(pause)
+}
+
+// runActivity runs an activity until it is done or blocked, or has waited for long. It returns the result as a history has it.
+func runActivity[In, Out any](f *fixture, step func(context.Context, Call, In) (Outcome[Out], error), in In) string {
+	ctx, cancel := context.WithTimeout(f.ctx, 2*time.Minute)
+	defer cancel()
+	f.effects = nil
+	outcome, err := step(ctx, f.call, in)
+	require.Nil(f.t, f.hook, "no request had the cue %q", f.hookOn)
+	if err != nil {
+		return fmt.Sprintf("%v, waiting for %s", err, f.server.lastWait().WaitingFor)
+	}
+	encoded, err := json.Marshal(outcome)
+	require.NoError(f.t, err)
+	result := string(encoded)
+	if strings.Contains(result, `"proof"`) {
+		f.effects = append(f.effects, returnsProof)
+	}
+	if outcome.Done && !strings.Contains(result, `"refused"`) {
+		f.effects = append(f.effects, succeeds)
+	}
+	return result
+}
+
+// elapse lets simulated time pass.
+func (f *fixture) elapse(span time.Duration) {
+	for range span / time.Second {
+		time.Sleep(time.Second)
+		f.mutex.Lock()
+		f.cloud.Step()
+		f.kube.Step()
+		f.brokers.Step()
+		f.mutex.Unlock()
+	}
+}
+
+func (f *fixture) elapseUntil(condition func() bool) {
+	f.t.Helper()
+	for began := time.Now(); !condition(); f.elapse(time.Second) {
+		require.Less(f.t, time.Since(began), time.Hour, "the condition never held")
+	}
+}
+
+// lockAndCordon has the upgrade lock and cordon a node.
+func (f *fixture) lockAndCordon(node string) {
+	f.machine = model.MachineOf(f.kube.Node(node))
+	require.NoError(f.t, f.Kube.LockNodes(f.ctx, f.call.Owner, []string{node}, nil))
+	_, err := f.Kube.Cordon(f.ctx, f.call.Owner, f.machine)
+	require.NoError(f.t, err)
+}
+
+// recordMember inspects a member as an upgrade does, and takes its node.
+func (f *fixture) recordMember(pod string, action upgrade.Fate) {
+	cluster, err := f.Catalog.Connect(f.ctx, f.cluster)
+	require.NoError(f.t, err)
+	snapshot, found, err := session{Connection: cluster, a: f.Activities, ref: f.cluster}.observe(f.ctx, pod)
+	require.NoError(f.t, err)
+	member, blockers := membership.Record(snapshot, found, snapshot.Pod(streaming, pod))
+	require.Empty(f.t, blockers)
+	member.DiskAction = action
+	f.member, f.call.WaveMembers = member, []model.WaveMember{member.AsWaveMember()}
+	f.lockAndCordon(member.Node)
+}
+
+// addTopic has a partition on every broker that is up.
+func (f *fixture) addTopic(name string, replicas int) {
+	require.NoError(f.t, f.brokers.CreateTopic(brokers.Topic{Name: name, Partitions: 4, Replicas: replicas, Bytes: 1 << 20}))
+	f.elapse(5 * time.Second)
+}
+
+// emptyBroker moves the replicas off the member, on Kafka.
+func (f *fixture) emptyBroker() {
+	others := slices.DeleteFunc([]int32{0, 1, 2, 3}, func(id int32) bool { return id == f.member.ID })
+	for _, partition := range f.brokers.Metadata().Partitions {
+		require.NoError(f.t, f.brokers.Reassign(brokers.Decant, partition.PartitionID, others))
+	}
+	f.elapseUntil(func() bool { return len(f.brokers.ActiveChanges()) == 0 })
+	f.elapse(5 * time.Second)
+}
+
+// recreatePod deletes the member's pod. The cordon keeps the next one Pending.
+func (f *fixture) recreatePod() {
+	f.kube.DeletePod(streaming, f.member.Pod)
+	f.awaitPending()
+	f.elapse(20 * time.Second)
+}
+
+func (f *fixture) awaitPending() {
+	f.elapseUntil(func() bool {
+		pod := f.kube.Pod(streaming, f.member.Pod)
+		return pod != nil && pod.Spec.NodeName == ""
+	})
+}
+
+// forceDeleteRunningPod frees the name of the member's pod while its process goes on.
+func (f *fixture) forceDeleteRunningPod() {
+	f.kube.DisconnectKubelet(f.member.Node, true)
+	f.kube.ForcePod(streaming, f.member.Pod)
+	f.awaitPending()
+}
+
+func (f *fixture) awaitReadiness(node string, ready bool) {
+	f.elapseUntil(func() bool { return kubernetes.NodeReady(f.kube.Node(node)) == ready })
+}
+
+func (f *fixture) powerOff(node string) {
+	f.kube.PowerOff(node)
+	f.awaitReadiness(node, false)
+}
+
+// isolate leaves a machine running, out of everybody's reach.
+func (f *fixture) isolate(node string) {
+	f.kube.Isolate(node, true)
+	f.awaitReadiness(node, false)
+}
+
+// disconnectKubelet makes a node NotReady while its broker goes on serving.
+func (f *fixture) disconnectKubelet(node string) {
+	f.kube.DisconnectKubelet(node, true)
+	f.awaitReadiness(node, false)
+}
+
+func (f *fixture) makeLag(pod string) {
+	f.brokers.SetLagging(pod, true)
+	f.elapse(time.Minute)
+}
+
+func (f *fixture) uncordon() { f.kube.Cordon(f.machine.Node, false) }
+
+func (f *fixture) requestRebuild(dead bool) {
+	f.call.Rebuilds = model.Rebuilds{Provider: "cloud", Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: f.machine.Node, Dead: dead}, At: time.Now()}}}
+}
+
+// The obstacles that many activities meet.
+var (
+	paused             = unsafeCase{"a resume", func(f *fixture) { f.call.Gate.Paused = true }}
+	uncordoned         = unsafeCase{"somebody uncordoned", (*fixture).uncordon}
+	brokersUnreachable = unsafeCase{"connection refused", func(f *fixture) { f.unreachable = wire.Brokers }}
+	anotherNodeDown    = unsafeCase{"several brokers would be down", func(f *fixture) { f.disconnectKubelet("old-1") }}
+	staleAttempt       = unsafeCase{"still has the step", func(f *fixture) { f.server.attemptIsStale.Store(true) }}
+	lockLost           = unsafeCase{"no longer holds its lock", func(f *fixture) { f.kube.DeleteConfigMap(streaming, f.kube.ConfigMaps()[0].Name) }}
+)
+
+func addLateTopic(f *fixture) { f.addTopic("late", 3) }
+
+// replacePVC makes the member's claim another than the one that was pinned.
+func replacePVC(f *fixture) { f.member.PVCs[0].UID = "earlier" }
