@@ -29,11 +29,11 @@ import (
 var (
 	autoscalers = []controller.Autoscaler{autoscaler.Autoscaler, karpenter.Autoscaler}
 	operators   = slices.Concat(redpandaoperator.Operators, confluentoperator.Operators)
-	// checks run in order on each cluster. The first decides the pauses, which the later ones read.
-	checks = []func(*controller.Review){checkReconcilers, redpandaoperator.CheckSidecars, balancer.Check, noteCordoned, redpandaoperator.CheckOperatorPods}
+	// checks run in order on each cluster. planPauses comes first, because later checks read the pauses.
+	checks = []func(*controller.Review){planPauses, redpandaoperator.CheckSidecars, balancer.Check, noteCordonedBrokers, redpandaoperator.CheckOperatorPods}
 )
 
-// ScaleDownProtection returns the annotations that keep every known autoscaler from a node.
+// ScaleDownProtection returns the annotations that stop every known autoscaler from removing a node.
 func ScaleDownProtection() map[string]string {
 	annotations := map[string]string{}
 	for _, known := range autoscalers {
@@ -42,7 +42,7 @@ func ScaleDownProtection() map[string]string {
 	return annotations
 }
 
-// Read adds to a plan's snapshot what only the autoscalers' own resources can tell.
+// Read adds what the autoscalers' own resources say to a plan's snapshot.
 func Read(ctx context.Context, client *kube.Client, s *observed.Snapshot) {
 	for _, known := range autoscalers {
 		if known.Read != nil {
@@ -51,7 +51,8 @@ func Read(ctx context.Context, client *kube.Client, s *observed.Snapshot) {
 	}
 }
 
-// AddToDecision adds the controllers to a plan. It comes after the forecast, which says whose StatefulSets are scaled.
+// AddToDecision adds the conflicting controllers, and their blockers and notes, to a plan. Call it after the forecast,
+// which determines the clusters that are scaled.
 func AddToDecision(d *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) {
 	if len(nodes) == 0 {
 		return
@@ -64,7 +65,8 @@ func AddToDecision(d *model.Decision, request upgrade.Request, nodes []model.Nod
 	}
 }
 
-// BlockersFor blocks a wave that a controller would fight which has come since the plan, or would have let the planned waves be.
+// BlockersFor checks one wave for conflicts just before it runs. A controller may have been started since the plan was
+// made, or the wave may differ from the planned one.
 func BlockersFor(s observed.Snapshot, request upgrade.Request, wave model.Wave) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, r := range reviewClusters(s, request, wave.Nodes, func(cluster model.ClusterRef) bool { return model.SurgeOf(wave.Surges, cluster).Brokers > 0 }) {
@@ -81,14 +83,14 @@ func addsSurgeBrokers(d *model.Decision, cluster model.ClusterRef) bool {
 
 // reviewClusters runs the checks on each cluster that has a member on the nodes.
 func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.NodeDecision, surges func(model.ClusterRef) bool) (reviews []*controller.Review) {
-	for _, found := range s.Clusters {
-		if !slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return slices.Contains(node.Clusters, found.Ref) }) {
+	for _, cluster := range s.Clusters {
+		if !slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return slices.Contains(node.Clusters, cluster.Ref) }) {
 			continue
 		}
-		r := &controller.Review{Snapshot: s, Request: request, Cluster: found, Scaled: surges(found.Ref)}
+		r := &controller.Review{Snapshot: s, Request: request, Cluster: cluster, Scaled: surges(cluster.Ref)}
 		for _, node := range nodes {
 			for _, member := range node.Members {
-				if !member.Cluster.Is(found.Ref) {
+				if !member.Cluster.Is(cluster.Ref) {
 					continue
 				}
 				r.Scaled = r.Scaled || member.DiskAction == upgrade.FateRetire
@@ -96,7 +98,7 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 					r.Emptied, r.EmptyBrokerJoins = append(r.Emptied, member), r.EmptyBrokerJoins || member.DiskAction != upgrade.FateRetire
 				}
 				if member.Storage == model.StorageLocalPVC {
-					r.PendingPods = append(r.PendingPods, s.Pod(found.Ref.Namespace, member.Pod))
+					r.PendingPods = append(r.PendingPods, s.Pod(cluster.Ref.Namespace, member.Pod))
 				}
 			}
 		}
@@ -108,8 +110,9 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 	return reviews
 }
 
-// noteCordoned is for a broker that somebody has cordoned. Its replacement has its id, and so its cordon.
-func noteCordoned(r *controller.Review) {
+// noteCordonedBrokers adds a note for each broker whose log directories somebody has cordoned. The broker's replacement
+// has the same id, and so inherits the cordon.
+func noteCordonedBrokers(r *controller.Review) {
 	for _, member := range r.Emptied {
 		if broker, _ := r.Cluster.State.Broker(member.ID); broker.Cordoned && member.DiskAction == upgrade.FateMove {
 			r.Notes = append(r.Notes, fmt.Sprintf("The log directories of broker %d (%s) are cordoned, and its replacement's will be. Its replicas therefore stay where they are moved to, on a surge broker if need be. To have them back, lift the cordon with `%s`.", broker.ID, member.Pod, broker.UncordonCommand))
@@ -117,8 +120,8 @@ func noteCordoned(r *controller.Review) {
 	}
 }
 
-// checkAutoscalers lists the autoscalers that show themselves, and blocks on a node that one is removing already.
-// Nodes are protected whatever it finds, since a cloud's own autoscaler shows no pod.
+// checkAutoscalers reports the autoscalers that it detects, and blocks if one is already removing a node. Nodes are
+// protected even if it detects none, because a cloud's managed autoscaler has no visible pod.
 func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Snapshot) {
 	var nodes []*corev1.Node
 	for i := range s.Nodes {
@@ -150,42 +153,43 @@ func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Sna
 	}
 }
 
-// NodesToProtect lists the nodes outside the pool that host a member of the clusters, or are free to.
+// NodesToProtect lists the nodes outside the upgrade that must not be scaled down: the nodes that host a member of the
+// clusters, and some free nodes that could host one.
 func NodesToProtect(s observed.Snapshot, request upgrade.Request, clusters []model.ClusterRef) []string {
 	var names []string
-	for _, found := range s.Clusters {
-		if !slices.ContainsFunc(clusters, found.Ref.Is) {
+	for _, cluster := range s.Clusters {
+		if !slices.ContainsFunc(clusters, cluster.Ref.Is) {
 			continue
 		}
 		var leaving []*corev1.Pod
-		for _, pod := range observed.PodsOf(s.Objects, found) {
+		for _, pod := range observed.PodsOf(s.Objects, cluster) {
 			if host := pod.Spec.NodeName; s.Unfinished.Has(host) {
 				leaving = append(leaving, pod)
 			} else if host != "" {
 				names = lists.AppendNew(names, host)
 			}
 		}
-		if asked := found.State.ID != ""; asked && request.Disk != upgrade.DiskKeep {
-			names = lists.AppendNew(names, freeNodesFor(s, leaving, observed.RackLabel(found, s))...)
+		if observedState := cluster.State.ID != ""; observedState && request.Disk != upgrade.DiskKeep {
+			names = lists.AppendNew(names, freeNodesFor(s, leaving, observed.RackLabel(cluster, s))...)
 		}
 	}
 	return names
 }
 
-// freeNodesFor picks, for each pod, free nodes of its rack for a successor and a surge broker.
-// Taking every node that fits could keep a whole Kubernetes cluster from shrinking for days.
+// freeNodesFor picks two free nodes in the rack of each leaving pod: one for its replacement, and one for a surge
+// broker. Protecting every node that fits could keep a whole Kubernetes cluster from shrinking for days.
 func freeNodesFor(s observed.Snapshot, leaving []*corev1.Pod, rackKey string) []string {
-	const each = 2
-	var spares []string
+	const nodesPerPod = 2
+	var free []string
 	for _, pod := range leaving {
-		rack, wanted := s.Node(pod.Spec.NodeName).Labels[rackKey], len(spares)+each
-		for i := 0; i < len(s.Nodes) && len(spares) < wanted; i++ {
+		rack, wanted := s.Node(pod.Spec.NodeName).Labels[rackKey], len(free)+nodesPerPod
+		for i := 0; i < len(s.Nodes) && len(free) < wanted; i++ {
 			node := &s.Nodes[i]
-			_, held := s.Locks[node.Name]
-			if !held && !s.Unfinished.Has(node.Name) && node.Labels[rackKey] == rack && !slices.Contains(spares, node.Name) && scheduling.Fits(s.Objects, node, pod) {
-				spares = append(spares, node.Name)
+			_, locked := s.Locks[node.Name]
+			if !locked && !s.Unfinished.Has(node.Name) && node.Labels[rackKey] == rack && !slices.Contains(free, node.Name) && scheduling.Fits(s.Objects, node, pod) {
+				free = append(free, node.Name)
 			}
 		}
 	}
-	return spares
+	return free
 }

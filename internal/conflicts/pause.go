@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	pausedAnnotation     = "decant/paused"      // on an operator's resource: who has paused its operator, and its annotations before
+	pausedAnnotation     = "decant/paused"      // on an operator's resource: the record of the kube.Override that pauses it
 	leftPausedAnnotation = "decant/left-paused" // on an operator's resource: why it was not safe to end the pause
 	pausesAnnotation     = "decant/pauses"      // on a lock: the operators' resources to restore
 )
@@ -28,8 +28,8 @@ func newPause(cluster model.ClusterRef, owner *metav1.OwnerReference) model.Oper
 	return model.OperatorPause{Cluster: cluster, APIVersion: owner.APIVersion, Kind: strings.TrimPrefix(owner.Kind, model.DefaultPauseKind), Name: owner.Name, Replicas: map[string]int32{}}
 }
 
-// annotations words those that the pause sets.
-func annotations(p model.OperatorPause) string {
+// describeAnnotations formats the annotations that a pause sets, for a message.
+func describeAnnotations(p model.OperatorPause) string {
 	var pairs []string
 	for _, key := range slices.Sorted(maps.Keys(operatorOf(p).Annotations)) {
 		pairs = append(pairs, key+"="+operatorOf(p).Annotations[key])
@@ -41,14 +41,15 @@ func operatorOf(pause model.OperatorPause) controller.Operator {
 	return controller.OperatorOf(operators, pause)
 }
 
-// pausedByDecant reports whether an upgrade pauses a StatefulSet's owner by itself.
+// pausedByDecant reports whether Decant knows how to pause the operator that owns a StatefulSet.
 func pausedByDecant(owner *metav1.OwnerReference) bool {
 	return operatorOf(model.OperatorPause{APIVersion: owner.APIVersion, Kind: owner.Kind}).Kind != ""
 }
 
-// checkReconcilers pauses even where nothing is scaled. A reconciler also restarts pods of an old
-// revision, sets throttles back, and ends the maintenance of a broker that has been down for a while.
-func checkReconcilers(r *controller.Review) {
+// planPauses plans a pause of each known operator that owns one of the cluster's StatefulSets, even if nothing is
+// scaled. An operator also restarts pods of an old revision, resets throttles, and ends the maintenance mode of a
+// broker that has been down for a while.
+func planPauses(r *controller.Review) {
 	for _, set := range observed.StatefulSetsOf(r.Snapshot.Objects, r.Cluster) {
 		owner := metav1.GetControllerOf(set)
 		if owner == nil || !pausedByDecant(owner) {
@@ -60,14 +61,15 @@ func checkReconcilers(r *controller.Review) {
 		r.PauseOf(owner.Name).Replicas[set.Name] = *set.Spec.Replicas
 	}
 	for _, pause := range r.Pauses {
-		r.Report(operatorOf(pause).ReportedAs, pause.String(), upgrade.RivalHeldOff, "it is annotated "+annotations(pause)+" while the cluster is locked")
+		r.Report(operatorOf(pause).ReportedAs, pause.String(), upgrade.RivalHeldOff, "it is annotated "+describeAnnotations(pause)+" while the cluster is locked")
 		if r.Scaled {
 			r.Notes = append(r.Notes, fmt.Sprintf("If a StatefulSet of %s retires or keeps a surge broker, the operator would undo that, so Decant then leaves it paused. Declare the new replicas, and then remove the annotations that the status names.", pause))
 		}
 	}
 }
 
-// ReasonsToStayPaused says, for each annotation that is not safe to restore, what the operator would then do, and what to fix first.
+// ReasonsToStayPaused maps each annotation that is not safe to restore to a reason: what the operator would then do,
+// and what a person must fix first.
 func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[string]string {
 	operator, reasons := operatorOf(pause), map[string]string{}
 	for i := range o.StatefulSets {
@@ -84,7 +86,7 @@ func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[str
 	return reasons
 }
 
-// PauseNeeds are the permissions that pausing takes.
+// PauseNeeds returns the permissions that the pauses need.
 func PauseNeeds(pauses []model.OperatorPause) (needs []kube.Permission) {
 	for _, pause := range pauses {
 		for _, need := range resourceOf(pause).Permissions(pause.Cluster.Namespace, "get", "patch") {
@@ -95,7 +97,8 @@ func PauseNeeds(pauses []model.OperatorPause) (needs []kube.Permission) {
 	return needs
 }
 
-// Pause annotates the operator resources of a locked cluster. It first lists them in the lock, where a cleanup finds them.
+// Pause pauses the operators of a locked cluster by annotating their resources. It first records the pauses in the
+// lock, where a cleanup can find them.
 func Pause(ctx context.Context, client *kube.Client, owner kube.Owner, cluster model.ClusterRef, pauses []model.OperatorPause) error {
 	if len(pauses) == 0 {
 		return nil
@@ -104,21 +107,22 @@ func Pause(ctx context.Context, client *kube.Client, owner kube.Owner, cluster m
 		return err
 	}
 	for _, pause := range pauses {
-		if err := editPaused(ctx, client, pause, func(paused kube.Override, meta *metav1.ObjectMeta) { paused.Set(meta, owner) }); err != nil {
+		if err := editPauseAnnotations(ctx, client, pause, func(paused kube.Override, meta *metav1.ObjectMeta) { paused.Set(meta, owner) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Pauses lists what the owner has paused for a cluster, while it has the cluster's lock.
+// Pauses lists the pauses that the owner has recorded in a cluster's lock.
 func Pauses(ctx context.Context, client *kube.Client, owner kube.Owner, cluster model.ClusterRef) ([]model.OperatorPause, error) {
 	records, err := kube.RecordsInLock[[]model.OperatorPause](ctx, client, owner, cluster, pausesAnnotation)
 	return slices.Concat(records...), err
 }
 
-// CheckPaused returns a blocker until the operator has shown that it has stopped, if it is one that shows that.
-// It returns an InterferenceError if somebody has ended the pause.
+// CheckPaused returns a blocker until the operator has confirmed the pause by removing its finalizer. An operator
+// without a Finalizer counts as paused at once. CheckPaused returns an InterferenceError if somebody has ended the
+// pause.
 func CheckPaused(ctx context.Context, client *kube.Client, pause model.OperatorPause) (*upgrade.Blocker, error) {
 	resource, err := resourceOf(pause).Get(ctx, client.Custom(), pause.Cluster.Namespace, pause.Name)
 	if err != nil {
@@ -141,10 +145,10 @@ func CheckPaused(ctx context.Context, client *kube.Client, pause model.OperatorP
 	}, nil
 }
 
-// Resume restores an operator's resource, except for the annotations that have a reason to stay.
-// A person must restore those. Resume says so in an annotation on the resource, and returns that text.
+// Resume ends a pause by restoring the resource's annotations. Any annotation that is a key of reasons stays, for a
+// person to restore. Resume explains that in another annotation, and returns the same text.
 func Resume(ctx context.Context, client *kube.Client, owner kube.Owner, pause model.OperatorPause, reasons map[string]string) (left string, err error) {
-	err = editPaused(ctx, client, pause, func(paused kube.Override, meta *metav1.ObjectMeta) {
+	err = editPauseAnnotations(ctx, client, pause, func(paused kube.Override, meta *metav1.ObjectMeta) {
 		var sentences []string
 		for _, key := range paused.Release(meta, owner, slices.Collect(maps.Keys(reasons))...) {
 			sentences = append(sentences, fmt.Sprintf("Upgrade %s left %s set: %s, then remove that annotation and this one.", owner.Upgrade, key, reasons[key]))
@@ -161,7 +165,7 @@ func resourceOf(pause model.OperatorPause) kube.CustomResource[metav1.PartialObj
 	return kube.CustomResource[metav1.PartialObjectMetadata]{Group: api.Group, Name: operatorOf(pause).Resource, Versions: []string{api.Version}}
 }
 
-func editPaused(ctx context.Context, client *kube.Client, pause model.OperatorPause, change func(kube.Override, *metav1.ObjectMeta)) error {
+func editPauseAnnotations(ctx context.Context, client *kube.Client, pause model.OperatorPause, change func(kube.Override, *metav1.ObjectMeta)) error {
 	return resourceOf(pause).Edit(ctx, client.Custom(), pause.Cluster.Namespace, pause.Name, func(resource *metav1.PartialObjectMetadata) (map[string]any, error) {
 		change(kube.Override{Annotation: pausedAnnotation, Values: operatorOf(pause).Annotations}, &resource.ObjectMeta)
 		return nil, nil

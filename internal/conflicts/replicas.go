@@ -11,33 +11,34 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Who else sets the replicas of a StatefulSet or a KafkaNodePool.
+// This file finds the other controllers that set the replicas of a StatefulSet or a KafkaNodePool.
 
-// gitOpsManagers are the field managers under which the tools write, whatever label or annotation they track an object by.
+// gitOpsManagers maps field managers to GitOps tools. A field manager identifies a tool however its tracking is
+// configured.
 var gitOpsManagers = map[string]string{
 	"argocd-controller": "Argo CD", "argocd-application-controller": "Argo CD", "kustomize-controller": "Flux", "helm-controller": "Flux", "fleetagent": "Rancher Fleet",
 }
 
-// replicasOwner names the operator or the GitOps tool that would put the replicas back.
-func replicasOwner(set metav1.Object) string {
-	if owner := metav1.GetControllerOf(set); owner != nil {
+// replicasOwner names the operator or the GitOps tool that would revert a change of the replicas, or returns "".
+func replicasOwner(object metav1.Object) string {
+	if owner := metav1.GetControllerOf(object); owner != nil {
 		if pausedByDecant(owner) {
 			return ""
 		}
 		return owner.Kind + " " + owner.Name
 	}
-	return GitOpsTool(set)
+	return GitOpsTool(object)
 }
 
 // GitOpsTool names the tool that applies an object from Git, or returns "".
-func GitOpsTool(set metav1.Object) string {
-	switch labels := set.GetLabels(); {
-	case set.GetAnnotations()["argocd.argoproj.io/tracking-id"] != "", labels["argocd.argoproj.io/instance"] != "":
+func GitOpsTool(object metav1.Object) string {
+	switch labels := object.GetLabels(); {
+	case object.GetAnnotations()["argocd.argoproj.io/tracking-id"] != "", labels["argocd.argoproj.io/instance"] != "":
 		return "Argo CD"
 	case labels["kustomize.toolkit.fluxcd.io/name"] != "", labels["helm.toolkit.fluxcd.io/name"] != "":
 		return "Flux"
 	}
-	for _, entry := range set.GetManagedFields() {
+	for _, entry := range object.GetManagedFields() {
 		if tool := gitOpsManagers[entry.Manager]; tool != "" {
 			return tool
 		}
@@ -45,28 +46,29 @@ func GitOpsTool(set metav1.Object) string {
 	return ""
 }
 
-// HPAOf finds the HorizontalPodAutoscaler that scales an object, or returns nil. KEDA works through one too.
-func HPAOf(o inventory.Objects, set metav1.Object, kind string) *autoscalingv2.HorizontalPodAutoscaler {
+// HPAOf finds the HorizontalPodAutoscaler that scales an object, or returns nil. This covers KEDA, which creates one.
+func HPAOf(o inventory.Objects, object metav1.Object, kind string) *autoscalingv2.HorizontalPodAutoscaler {
 	for i := range o.Autoscalers {
-		if hpa := &o.Autoscalers[i]; hpa.Namespace == set.GetNamespace() && hpa.Spec.ScaleTargetRef.Kind == kind && hpa.Spec.ScaleTargetRef.Name == set.GetName() {
+		if hpa := &o.Autoscalers[i]; hpa.Namespace == object.GetNamespace() && hpa.Spec.ScaleTargetRef.Kind == kind && hpa.Spec.ScaleTargetRef.Name == object.GetName() {
 			return hpa
 		}
 	}
 	return nil
 }
 
-// CheckReplicasOwner blocks a change of replicas that somebody would undo. No request can say that an autoscaler is paused, since it has no pause.
-func CheckReplicasOwner(o inventory.Objects, request upgrade.Request, set metav1.Object, kind string) (blockers []upgrade.Blocker) {
+// CheckReplicasOwner blocks a change of replicas that another controller would undo. replicasOwnerPaused does not cover
+// a HorizontalPodAutoscaler, which cannot be paused.
+func CheckReplicasOwner(o inventory.Objects, request upgrade.Request, object metav1.Object, kind string) (blockers []upgrade.Blocker) {
 	block := func(owner, fix string) {
 		blockers = append(blockers, upgrade.Blocker{
-			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(set), Fix: fix,
+			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(object), Fix: fix,
 			Message: owner + " manages this " + kind + " and would undo a change of its replicas, which could take a broker away with its data",
 		})
 	}
-	if owner := replicasOwner(set); owner != "" && !request.ReplicasOwnerPaused {
+	if owner := replicasOwner(object); owner != "" && !request.ReplicasOwnerPaused {
 		block(owner, "Pause its reconciliation for the length of the upgrade, then set replicasOwnerPaused.")
 	}
-	if hpa := HPAOf(o, set, kind); hpa != nil {
+	if hpa := HPAOf(o, object, kind); hpa != nil {
 		kind, name := "HorizontalPodAutoscaler", hpa.Name
 		if owner := metav1.GetControllerOf(hpa); owner != nil {
 			kind, name = owner.Kind, owner.Name

@@ -11,12 +11,12 @@ import (
 	"strings"
 )
 
-// What is done to all of an upgrade's nodes at once.
+// This file has the changes that are made to many nodes at once.
 
-// mostWrites is how many nodes are changed side by side.
-const mostWrites = 8
+// maxParallelRequests is how many requests one call sends to the API server at a time.
+const maxParallelRequests = 8
 
-// editNodes applies a change to every node, and writes the nodes that it alters.
+// editNodes applies change to every node in the cluster, and patches the nodes that it alters.
 func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error) error {
 	nodes := c.api.CoreV1().Nodes()
 	listed, err := c.Nodes(ctx)
@@ -24,14 +24,14 @@ func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error)
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(mostWrites)
+	group.SetLimit(maxParallelRequests)
 	afterList, err := fence.CheckOnce(ctx)
 	if err != nil {
 		return err
 	}
 	for i := range listed {
 		group.Go(func() error {
-			err := write(afterList, nodes, &listed[i], change)
+			err := patchIfUnchanged(afterList, nodes, &listed[i], change)
 			if apierrors.IsConflict(err) {
 				err = Edit(ctx, nodes, listed[i].Name, change)
 			}
@@ -41,8 +41,9 @@ func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error)
 	return group.Wait()
 }
 
-// LockNodes takes the nodes that still exist, or returns a LockedError. The scheduler then prefers
-// other nodes to those that wait. Unlike a cordon, that strands no pod whose disk is on one.
+// LockNodes locks the named nodes that still exist, at StageWaiting or StageDone. It returns a LockedError if another
+// upgrade has locked one of them. The waiting nodes get a PreferNoSchedule taint. Unlike a cordon, that taint still
+// lets a pod return to its local disk.
 func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []string) error {
 	stages := map[string]Stage{}
 	for _, name := range done {
@@ -51,27 +52,27 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 	for _, name := range waiting {
 		stages[name] = StageWaiting
 	}
-	take := func(node *corev1.Node) error {
+	lock := func(node *corev1.Node) error {
 		if stage, named := stages[node.Name]; named && !owner.HasLocked(node) {
-			return c.take(owner, node, stage)
+			return c.lockAtStage(owner, node, stage)
 		}
 		return nil
 	}
-	// The same node first for everybody, so that of two upgrades that race for a pool one wins.
+	// Every upgrade locks the same node first, so that when two upgrades race for a pool, one of them wins.
 	if len(waiting) > 0 {
-		if err := Edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), take); IgnoreNotFound(err) != nil {
+		if err := Edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), lock); IgnoreNotFound(err) != nil {
 			return err
 		}
 	}
-	return c.editNodes(ctx, take)
+	return c.editNodes(ctx, lock)
 }
 
-// CordonWaiting cordons the owner's nodes whose turn has not come, or lifts those cordons.
-func (c *Client) CordonWaiting(ctx context.Context, owner Owner, closed bool) error {
+// CordonWaiting cordons or uncordons the owner's nodes that are at StageWaiting.
+func (c *Client) CordonWaiting(ctx context.Context, owner Owner, cordoned bool) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		switch {
 		case owner.StageOf(node) != StageWaiting:
-		case closed:
+		case cordoned:
 			cordon(node)
 		default:
 			uncordon(node)
@@ -80,36 +81,37 @@ func (c *Client) CordonWaiting(ctx context.Context, owner Owner, closed bool) er
 	})
 }
 
-// SetAvoidTaints makes the scheduler prefer other nodes to those named, as well as to those that the owner has yet to finish.
+// SetAvoidTaints makes the scheduler avoid the nodes in avoid and in otherRacks, and the nodes that the owner has yet
+// to upgrade. It removes the owner's PreferNoSchedule taints from every other node.
 func (c *Client) SetAvoidTaints(ctx context.Context, owner Owner, avoid []string, otherRacks ...string) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
-		outside := slices.Contains(otherRacks, node.Name)
-		setTaint(node, avoidTaint(owner), owner.StageOf(node).Unfinished() || slices.Contains(avoid, node.Name) && !outside)
-		setTaint(node, rackTaint(owner), outside)
+		inOtherRack := slices.Contains(otherRacks, node.Name)
+		setTaint(node, avoidTaint(owner), owner.StageOf(node).Unfinished() || slices.Contains(avoid, node.Name) && !inOtherRack)
+		setTaint(node, rackTaint(owner), inOtherRack)
 		return nil
 	})
 }
 
-// ReleaseNodes lifts the owner's cordons, taints, shields and locks from every node.
+// ReleaseNodes removes the owner's cordons, taints, scale-down protection and locks from every node.
 func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
-		clearSteering(node, owner)
+		removeAvoidTaints(node, owner)
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, separationPrefix(owner)) })
-		c.protection.Release(&node.ObjectMeta, owner)
-		delete(node.Annotations, markSpared)
+		c.scaleDownProtection.Release(&node.ObjectMeta, owner)
+		delete(node.Annotations, fenceAnnotation)
 		if owner.HasLocked(node) {
 			uncordon(node)
 			setTaint(node, wipeTaint, false)
-			delete(node.Annotations, markStage)
-			delete(node.Annotations, markBoot)
+			delete(node.Annotations, stageAnnotation)
+			delete(node.Annotations, bootIDAnnotation)
 			RemoveOwnerAnnotations(&node.ObjectMeta)
 		}
 		return nil
 	})
 }
 
-// ProtectFromScaleDown shields nodes that the owner relies on and does not hold, for as long as it holds the cluster.
-// It passes over those that an upgrade has in work, whose scale-down may have been allowed.
+// ProtectFromScaleDown protects nodes that the owner relies on but has not locked. The owner must have the cluster's
+// lock. A node that any upgrade has in progress is skipped, because that upgrade may have allowed its scale-down.
 func (c *Client) ProtectFromScaleDown(ctx context.Context, owner Owner, cluster model.ClusterRef, names []string) error {
 	if len(names) == 0 {
 		return nil
@@ -119,17 +121,18 @@ func (c *Client) ProtectFromScaleDown(ctx context.Context, owner Owner, cluster 
 	}
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		if _, stage := LockHolder(node); slices.Contains(names, node.Name) && !stage.InProgress() {
-			c.protection.Set(&node.ObjectMeta, owner)
+			c.scaleDownProtection.Set(&node.ObjectMeta, owner)
 		}
 		return nil
 	})
 }
 
-// AllowScaleDown lifts the protection from a node that the owner has drained, and which is therefore of no use to another upgrade either.
+// AllowScaleDown removes the scale-down protection from a node that the owner has drained. It removes other upgrades'
+// protection too, because they cannot use a drained node either.
 func (c *Client) AllowScaleDown(ctx context.Context, owner Owner, listed *corev1.Node) error {
 	return IgnoreNotFound(editListed(ctx, c.api.CoreV1().Nodes(), listed.DeepCopy(), func(node *corev1.Node) error {
 		if owner.StageOf(node).InProgress() {
-			c.protection.lift(&node.ObjectMeta)
+			c.scaleDownProtection.restore(&node.ObjectMeta)
 		}
 		return nil
 	}))

@@ -1,5 +1,8 @@
-// Package kube reads and changes Kubernetes objects. Every change is conditional on a
-// UID or a resource version, so that it is safe to make twice, or late.
+// Package kube reads, patches and locks Kubernetes objects, and dials pods. It knows no broker system, operator or
+// cloud.
+//
+// Every change is conditional on a UID or a resource version, so a request is safe to repeat, and safe if it arrives
+// late.
 package kube
 
 import (
@@ -31,30 +34,30 @@ type Client struct {
 	reach  Reach
 	kinds  inventory.WorkloadKinds
 	nodes  nodeCache
-	// protection keeps a node from being scaled down. A node that an upgrade locks gets it with the same write.
-	protection Override
-	// lifetime bounds what goes on between calls.
+	// scaleDownProtection keeps autoscalers from removing a node. It is set by the same write that locks the node.
+	scaleDownProtection Override
+	// lifetime is the context of the node cache, which runs until Close.
 	lifetime context.Context
-	end      func()
+	cancel   func()
 }
 
 // New wraps a clientset. The configuration is needed only for port-forwarding.
 // kinds are all the kinds of workload, and noScaleDown are the annotations that protect a node from scale-down.
 func New(api *clientset.Clientset, config *rest.Config, reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]string) *Client {
 	lifetime, end := context.WithCancel(context.Background())
-	return &Client{api: api, config: config, reach: reach, kinds: kinds.All(), protection: Override{markShield, noScaleDown}, lifetime: lifetime, end: end}
+	return &Client{api: api, config: config, reach: reach, kinds: kinds.All(), scaleDownProtection: Override{protectionAnnotation, noScaleDown}, lifetime: lifetime, cancel: end}
 }
 
 // Close ends the client's watch of the nodes.
-func (c *Client) Close() { c.end() }
+func (c *Client) Close() { c.cancel() }
 
-// WithCustom gives the client access to custom resources, without which it sees none.
+// WithCustom gives the client a dynamic client, which it needs to read custom resources.
 func (c *Client) WithCustom(custom dynamic.Interface) *Client {
 	c.custom = custom
 	return c
 }
 
-// Load finds the cluster as kubectl does, or from inside a pod. It makes no request.
+// Load builds a client from the kubeconfig, as kubectl does, or from the pod's ServiceAccount. It makes no request.
 func Load(reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]string) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.MigrationRules = nil
@@ -85,19 +88,19 @@ func Load(reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]str
 	return New(api, config, reach, kinds, noScaleDown).WithCustom(custom), nil
 }
 
-// Host is the API server's address.
+// Host returns the API server's address.
 func (c *Client) Host() string { return c.config.Host }
 
-// API is the clientset, for a provider that works through Kubernetes.
+// API returns the clientset, for the providers and workloads that make their own requests.
 func (c *Client) API() *clientset.Clientset { return c.api }
 
-// Kinds are the kinds of workload.
+// Kinds returns every kind of workload that Decant supports.
 func (c *Client) Kinds() inventory.WorkloadKinds { return c.kinds }
 
-// Custom is the client of custom resources.
+// Custom returns the dynamic client, for custom resources.
 func (c *Client) Custom() dynamic.Interface { return c.custom }
 
-// Ping checks that the API server answers and knows who Decant is. What Decant may do there is for the plan to say.
+// Ping checks that the API server answers and accepts Decant's credentials. Permissions are checked later, by the plan.
 func (c *Client) Ping(ctx context.Context) error {
 	if _, err := c.api.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}); err != nil && !apierrors.IsForbidden(err) {
 		return fmt.Errorf("cannot list nodes on Kubernetes at %s; check KUBECONFIG, the network and Decant's permissions: %w", c.Host(), err)
@@ -105,7 +108,7 @@ func (c *Client) Ping(ctx context.Context) error {
 	return nil
 }
 
-// Node returns nil if there is no such node.
+// Node reads a node, or returns nil if it does not exist.
 func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
 	return orNil(c.api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
@@ -115,7 +118,7 @@ func (c *Client) Nodes(ctx context.Context) ([]corev1.Node, error) {
 	return listAll[corev1.Node](ctx, c.api.CoreV1().Nodes().List, metav1.ListOptions{})
 }
 
-// Pod returns nil if there is no such pod.
+// Pod reads a pod, or returns nil if it does not exist.
 func (c *Client) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
 	return orNil(c.api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}))
 }
@@ -154,7 +157,7 @@ func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (map[str
 	return configMap.Data, nil
 }
 
-// Version is that of the API server, such as v1.34.3-eks-5e0fdde. Every user may ask for it.
+// Version returns the API server's version, such as v1.34.3-eks-5e0fdde. It needs no permission.
 func (c *Client) Version(ctx context.Context) (string, error) {
 	info, err := c.api.Discovery().ServerVersionWithContext(ctx)
 	if err != nil {
@@ -163,8 +166,8 @@ func (c *Client) Version(ctx context.Context) (string, error) {
 	return info.GitVersion, nil
 }
 
-// NodeLabels returns the labels of each node, by its name. It is for shell completion, so
-// it reads only metadata, from the API server's cache, and lets no login plugin prompt.
+// NodeLabels returns each node's labels, by node name. It serves shell completion, so it reads only metadata from the
+// API server's cache, and does not let a login plugin prompt the user.
 func (c *Client) NodeLabels(ctx context.Context) (map[string]map[string]string, error) {
 	config := rest.CopyConfig(c.config)
 	if config.ExecProvider != nil {
@@ -175,7 +178,7 @@ func (c *Client) NodeLabels(ctx context.Context) (map[string]map[string]string, 
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, cached(metav1.ListOptions{}))
+	nodes, err := client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, fromCache(metav1.ListOptions{}))
 	if err != nil {
 		return nil, err
 	}
@@ -186,7 +189,7 @@ func (c *Client) NodeLabels(ctx context.Context) (map[string]map[string]string, 
 	return labels, nil
 }
 
-// Trace has the requests of the clients that are made from the configuration traced, under the name of a system.
+// Trace adds tracing to every client that is later built from config. The spans carry the given system name.
 func Trace(config *rest.Config, system string) {
 	describe := func(request *http.Request) telemetry.Request {
 		prefix := len([]string{"api", "v1"})
@@ -202,7 +205,8 @@ func Trace(config *rest.Config, system string) {
 	})
 }
 
-// isWrite reports whether a request changes an object. A review, a dry run and a port-forward are posted, and change nothing.
+// isWrite reports whether a request changes an object. Reviews, dry runs and port-forwards are POSTs that change
+// nothing.
 func isWrite(request *http.Request) bool {
 	path := request.URL.Path
 	isReview := strings.HasSuffix(path, "reviews") && strings.Contains(path, ".k8s.io/") && !strings.Contains(path, "/namespaces/")

@@ -29,7 +29,7 @@ func (r CustomResource[T]) Permissions(namespace string, verbs ...string) []Perm
 	return Permissions(namespace, r.Group, r.Name, verbs...)
 }
 
-// Request makes a request in each version in turn, for as long as the answer is "not found".
+// Request calls request with a client for each version in turn, until the answer is anything but "not found".
 func (r CustomResource[T]) Request(api dynamic.Interface, namespace string, request func(dynamic.ResourceInterface) error) (err error) {
 	if api == nil {
 		return errors.New("this client reads no custom resources")
@@ -59,7 +59,7 @@ func (r CustomResource[T]) List(ctx context.Context, api dynamic.Interface, name
 	return objects, err
 }
 
-// Listable is a CustomResource of any type.
+// Listable is a CustomResource with its type parameter hidden, so that one slice can hold different resources.
 type Listable interface {
 	listObjects(ctx context.Context, api dynamic.Interface, namespace string) ([]metav1.Object, error)
 }
@@ -96,8 +96,9 @@ func (r CustomResource[T]) With(ctx context.Context, api dynamic.Interface, name
 	})
 }
 
-// Edit reads an object and lets change alter its annotations. If they differ, Edit writes them, and the fields of the
-// spec that change returns, in one patch. The patch applies only to the version of the object that was read.
+// Edit reads an object and lets change alter its annotations. If the annotations changed, Edit writes them in one
+// patch, together with the spec fields that change returns. The patch is conditional on the resource version that was
+// read.
 func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, namespace, name string, change func(*T) (spec map[string]any, _ error)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		return r.With(ctx, api, namespace, name, func(client dynamic.ResourceInterface, object *T) error {
@@ -107,7 +108,7 @@ func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, name
 			if err != nil || maps.Equal(before, meta.GetAnnotations()) {
 				return err
 			}
-			_, err = client.Patch(ctx, name, types.MergePatchType, annotationPatch(meta.GetResourceVersion(), before, meta.GetAnnotations(), spec), asDecant)
+			_, err = client.Patch(ctx, name, types.MergePatchType, annotationPatch(meta.GetResourceVersion(), before, meta.GetAnnotations(), spec), patchOptions)
 			return err
 		})
 	})

@@ -27,7 +27,7 @@ const (
 	ReachPortForward Reach = "port-forward"
 )
 
-// Dial connects to a port of a pod. It uses no DNS, so it reaches that pod or nothing.
+// Dial connects to a port of a pod. It does not use DNS, so a stale record cannot lead it to another pod.
 func (c *Client) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
 	if pod.Status.PodIP == "" {
 		return nil, fmt.Errorf("pod %s is not running", inventory.NameOf(pod))
@@ -37,13 +37,13 @@ func (c *Client) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn,
 	}
 
 	pending := telemetry.Request{System: "kubernetes", Operation: "port-forward", Target: inventory.NameOf(pod)}.Start(ctx)
-	conn, err := c.portForwardWithin(ctx, pod, port)
+	conn, err := c.portForwardWithContext(ctx, pod, port)
 	pending.End(0, err)
 	return conn, err
 }
 
-// portForwardWithin is there because client-go's port-forward takes no context.
-func (c *Client) portForwardWithin(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
+// portForwardWithContext is portForward with cancellation, which client-go's port-forward lacks.
+func (c *Client) portForwardWithContext(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
 	type dialled struct {
 		conn net.Conn
 		err  error
@@ -70,7 +70,8 @@ func (c *Client) portForwardWithin(ctx context.Context, pod *corev1.Pod, port in
 	}
 }
 
-// portForward opens a tunnel without a local listener, through which other users of the machine could reach the broker.
+// portForward opens a tunnel to the pod. It opens no local listener, because other users of the machine could reach the
+// broker through one.
 func (c *Client) portForward(pod *corev1.Pod, port int) (net.Conn, error) {
 	url := c.api.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
 	overWebsocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
@@ -111,22 +112,23 @@ func (c *Client) portForward(pod *corev1.Pod, port int) (net.Conn, error) {
 	return splice(tunnel, data, failures), nil
 }
 
-// splice joins a tunnel to a pipe, which supplies the deadlines that a stream lacks.
+// splice connects a tunnel to a net.Pipe and returns the pipe's other end. A pipe supports deadlines, and a stream does
+// not.
 func splice(tunnel httpstream.Connection, data, failures httpstream.Stream) net.Conn {
-	near, far := net.Pipe()
+	callerEnd, tunnelEnd := net.Pipe()
 	go func() {
-		_, _ = io.Copy(data, far)
+		_, _ = io.Copy(data, tunnelEnd)
 		_ = data.Reset()
 		_ = tunnel.Close()
 	}()
 	go func() {
-		_, _ = io.Copy(far, data)
-		_ = far.Close()
+		_, _ = io.Copy(tunnelEnd, data)
+		_ = tunnelEnd.Close()
 	}()
 	go func() {
 		if message, _ := io.ReadAll(failures); len(message) > 0 {
-			_ = far.Close()
+			_ = tunnelEnd.Close()
 		}
 	}()
-	return near
+	return callerEnd
 }

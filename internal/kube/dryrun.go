@@ -9,21 +9,21 @@ import (
 	"github.com/decant/decant/internal/fence"
 )
 
-// Requests that pass through admission, and change nothing.
+// This file has the dry runs: requests that pass through admission control and change nothing.
 
 var dryRunAll = []string{metav1.DryRunAll}
 
-// unusedSuffix gives a dry run's object a name that no StatefulSet or operator would.
-const unusedSuffix = "-dry-run"
+// dryRunSuffix is appended to the name in a dry run, so that it does not collide with a real object.
+const dryRunSuffix = "-dry-run"
 
-// TryCreatePod returns the pod as admission would leave it, under its own name again.
+// TryCreatePod creates a pod in a dry run. It returns the pod as admission control changed it, with its original name.
 func (c *Client) TryCreatePod(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
-	trial := pod.DeepCopy()
-	trial.Name += unusedSuffix
-	for i := range trial.OwnerReferences {
-		trial.OwnerReferences[i].BlockOwnerDeletion = nil // it can take a permission on the owner
+	renamed := pod.DeepCopy()
+	renamed.Name += dryRunSuffix
+	for i := range renamed.OwnerReferences {
+		renamed.OwnerReferences[i].BlockOwnerDeletion = nil // setting this field can require a permission on the owner
 	}
-	admitted, err := c.api.CoreV1().Pods(pod.Namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: dryRunAll})
+	admitted, err := c.api.CoreV1().Pods(pod.Namespace).Create(ctx, renamed, metav1.CreateOptions{DryRun: dryRunAll})
 	if err != nil {
 		return nil, err
 	}
@@ -31,11 +31,11 @@ func (c *Client) TryCreatePod(ctx context.Context, pod *corev1.Pod) (*corev1.Pod
 	return admitted, nil
 }
 
-// TryCreatePVC returns the PVC as admission would leave it, under its own name again.
+// TryCreatePVC creates a PVC in a dry run. It returns the PVC as admission control changed it, with its original name.
 func (c *Client) TryCreatePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
-	trial := pvc.DeepCopy()
-	trial.Name += unusedSuffix
-	admitted, err := c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: dryRunAll})
+	renamed := pvc.DeepCopy()
+	renamed.Name += dryRunSuffix
+	admitted, err := c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Create(ctx, renamed, metav1.CreateOptions{DryRun: dryRunAll})
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (c *Client) TryCreatePVC(ctx context.Context, pvc *corev1.PersistentVolumeC
 	return admitted, nil
 }
 
-// TryDeletePVC asks whether a PVC's deletion would be admitted.
+// TryDeletePVC deletes a PVC in a dry run, and returns an error if the API server would refuse.
 func (c *Client) TryDeletePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) error {
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pvc.UID)), DryRun: dryRunAll}
 	return ignoreGone(c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Delete(fence.DryRun(ctx), pvc.Name, options))

@@ -18,7 +18,7 @@ import (
 // FieldManager names Decant as the manager of the fields that it writes.
 const FieldManager = "decant"
 
-var asDecant = metav1.PatchOptions{FieldManager: FieldManager}
+var patchOptions = metav1.PatchOptions{FieldManager: FieldManager}
 
 type object interface {
 	metav1.Object
@@ -30,42 +30,43 @@ type editable[T any] interface {
 	Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (T, error)
 }
 
-// Edit reads an object, lets change alter it, and writes the difference back unless the
-// object has changed meanwhile. A patch keeps the fields that this client does not know.
+// Edit reads an object, lets change alter it, and patches the difference. It starts again if the object has changed in
+// the meantime. It patches rather than updates, because an update would drop the fields that this client does not know.
 func Edit[T object](ctx context.Context, objects editable[T], name string, change func(T) error) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		before, err := objects.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		return write(ctx, objects, before, change)
+		return patchIfUnchanged(ctx, objects, before, change)
 	})
 }
 
-// editListed is edit for an object that has just been listed, which saves reading it again.
+// editListed is Edit for an object that has just been listed. It reads the object again only after a conflict.
 func editListed[T object](ctx context.Context, objects editable[T], listed T, change func(T) error) error {
-	if err := write(ctx, objects, listed, change); !apierrors.IsConflict(err) {
+	if err := patchIfUnchanged(ctx, objects, listed, change); !apierrors.IsConflict(err) {
 		return err
 	}
 	return Edit(ctx, objects, listed.GetName(), change)
 }
 
-// write patches in what change makes of an object, if anything. It fails with a conflict unless before is still the latest version.
-func write[T object](ctx context.Context, objects editable[T], before T, change func(T) error) error {
+// patchIfUnchanged applies change to a copy of before, and patches the difference, if there is any. It fails with a
+// conflict if before is not the object's latest version.
+func patchIfUnchanged[T object](ctx context.Context, objects editable[T], before T, change func(T) error) error {
 	after := before.DeepCopyObject().(T)
 	if err := change(after); err != nil || equality.Semantic.DeepEqual(before, after) {
 		return err
 	}
-	before.SetResourceVersion("") // which puts the version into the patch, as its precondition
-	patch, err := difference(before, after)
+	before.SetResourceVersion("") // The version then differs, so it enters the patch and acts as a precondition.
+	patch, err := mergePatch(before, after)
 	if err != nil {
 		return fmt.Errorf("building a patch for %s: %w", before.GetName(), err)
 	}
-	_, err = objects.Patch(ctx, before.GetName(), types.StrategicMergePatchType, patch, asDecant)
+	_, err = objects.Patch(ctx, before.GetName(), types.StrategicMergePatchType, patch, patchOptions)
 	return err
 }
 
-func difference(before, after any) ([]byte, error) {
+func mergePatch(before, after any) ([]byte, error) {
 	from, fromErr := json.Marshal(before)
 	to, toErr := json.Marshal(after)
 	if err := cmp.Or(fromErr, toErr); err != nil {
@@ -74,8 +75,8 @@ func difference(before, after any) ([]byte, error) {
 	return strategicpatch.CreateTwoWayMergePatch(from, to, after)
 }
 
-// annotationPatch is a patch of annotations, and of any fields of the spec, that also suits a custom resource, which takes no strategic one.
-// The version that was read is its precondition.
+// annotationPatch builds a JSON merge patch of annotations and spec fields, with the given resource version as its
+// precondition. Custom resources need this, because they do not accept strategic merge patches.
 func annotationPatch(version string, before, after map[string]string, spec map[string]any) []byte {
 	changes := map[string]any{}
 	for key := range before {
@@ -92,6 +93,6 @@ func annotationPatch(version string, before, after map[string]string, spec map[s
 	if spec != nil {
 		patch["spec"] = spec
 	}
-	encoded, _ := json.Marshal(patch) // it is only strings and numbers
+	encoded, _ := json.Marshal(patch) // strings and numbers always encode
 	return encoded
 }

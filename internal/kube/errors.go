@@ -14,17 +14,17 @@ import (
 	"strings"
 )
 
-// LockedError says that another upgrade holds a node or a cluster.
+// LockedError means that another upgrade has locked a node or a cluster.
 type LockedError struct{ Subject, Holder string }
 
 func (e *LockedError) Error() string { return e.Subject + " is held by upgrade " + e.Holder }
 
-// InterferenceError says that somebody changed what Decant relies on.
+// InterferenceError means that somebody changed an object that Decant relies on. It is shown as a blocker.
 type InterferenceError struct{ Subject, Change, Fix string }
 
 func (e *InterferenceError) Error() string { return e.Subject + ": " + e.Change }
 
-func lockLost(subject string) error {
+func lockLostError(subject string) error {
 	return &InterferenceError{subject, "this upgrade no longer holds its lock", "Somebody removed Decant's marks. Put them back, or terminate the workflow and run `decant cleanup " + wording.ThisUpgrade + "`."}
 }
 
@@ -36,7 +36,8 @@ func IgnoreNotFound(err error) error {
 	return err
 }
 
-// ignoreGone also accepts a failed UID precondition: the object that was meant no longer exists.
+// ignoreGone is IgnoreNotFound that also ignores a conflict. A failed UID precondition is a conflict, and means that
+// the intended object no longer exists.
 func ignoreGone(err error) error {
 	if apierrors.IsConflict(err) {
 		return nil
@@ -51,7 +52,8 @@ func orNil[T any](object *T, err error) (*T, error) {
 	return object, err
 }
 
-// Denial is why the API server has said no to a request. An outage, a conflict or a missing object is none.
+// Denial is the reason why the API server rejected a request. An outage, a conflict or a missing object is not a
+// denial.
 type Denial int
 
 // The denials.
@@ -60,9 +62,9 @@ const (
 	// DeniedByRBAC means that Decant lacks a permission.
 	DeniedByRBAC
 	DeniedByQuota
-	// DeniedAsDryRun comes of a webhook that has side effects, and says nothing about the real request.
+	// DeniedAsDryRun means that a webhook does not support dry runs. The real request may still succeed.
 	DeniedAsDryRun
-	// DeniedByAdmission covers validation, policies and webhooks, also a webhook that fails closed.
+	// DeniedByAdmission covers validation, policies and webhooks, including a webhook that is down and fails closed.
 	DeniedByAdmission
 )
 
@@ -71,7 +73,7 @@ var (
 	policyDenial = regexp.MustCompile(`ValidatingAdmissionPolicy '([^']+)'`)
 )
 
-// DenialOf reads an error of the API server's.
+// DenialOf classifies an error from the API server.
 func DenialOf(err error) Denial {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered {
@@ -90,8 +92,9 @@ func DenialOf(err error) Denial {
 	return NotDenied
 }
 
-// DependsOnCaller reports whether a denial shows that another user might not have met it: its message names the
-// caller, it is one of OpenShift's security context constraints, or its ValidatingAdmissionPolicy looks at who asks.
+// DependsOnCaller reports whether a denial may be specific to Decant's user, so that a controller making the same
+// request could succeed. That is so if the message names the caller, if it comes from an OpenShift security context
+// constraint, or if it comes from a ValidatingAdmissionPolicy that inspects the caller.
 func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, error) {
 	if strings.Contains(message, "security context constraint") || strings.Contains(message, "system:serviceaccount:") {
 		return true, nil
@@ -111,11 +114,12 @@ func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, err
 	if apierrors.IsForbidden(err) || err != nil && IgnoreNotFound(err) == nil {
 		return false, nil
 	}
-	return err == nil && looksAtCaller(policy.Spec, message), err
+	return err == nil && inspectsCaller(policy.Spec, message), err
 }
 
-// looksAtCaller weighs the validation that the message quotes, or all of them if it quotes none.
-func looksAtCaller(policy admissionv1.ValidatingAdmissionPolicySpec, message string) bool {
+// inspectsCaller reports whether a policy's expressions use the caller's identity. It considers the validations that
+// the message quotes, or every validation if the message quotes none.
+func inspectsCaller(policy admissionv1.ValidatingAdmissionPolicySpec, message string) bool {
 	failed := slices.DeleteFunc(slices.Clone(policy.Validations), func(v admissionv1.Validation) bool {
 		return !strings.Contains(message, cmp.Or(v.Message, v.Expression))
 	})
@@ -129,7 +133,7 @@ func looksAtCaller(policy admissionv1.ValidatingAdmissionPolicySpec, message str
 	for _, condition := range policy.MatchConditions {
 		text += condition.Expression
 	}
-	for _, variable := range slices.Backward(policy.Variables) { // a variable may use those before it
+	for _, variable := range slices.Backward(policy.Variables) { // a variable may refer to earlier variables
 		if strings.Contains(text, "variables."+variable.Name) {
 			text += variable.Expression
 		}

@@ -46,7 +46,7 @@ func recordTwice(t *testing.T, node string, count int, trouble func(context.Cont
 	}
 	require.Zero(t, time.Since(began), "recording waits for nothing")
 	events.Close()
-	require.LessOrEqual(t, time.Since(began), eventFlush)
+	require.LessOrEqual(t, time.Since(began), eventFlushTimeout)
 	list, err := api.List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
 	return list.Items, log.String()
@@ -54,7 +54,7 @@ func recordTwice(t *testing.T, node string, count int, trouble func(context.Cont
 
 func TestEachEventIsRecordedOnceThroughAHiccup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		mended, node := time.Now().Add(eventPause), strings.Repeat("n", 253)
+		mended, node := time.Now().Add(eventRetryDelay), strings.Repeat("n", 253)
 		events, log := recordTwice(t, node, 100, func(context.Context) error {
 			if time.Now().Before(mended) {
 				return errors.New("no answer")
@@ -79,7 +79,7 @@ func TestEventsThatCannotBeRecordedCostOneLine(t *testing.T) {
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			count := map[string]int{"forbidden": 10, "too many wait": eventQueue}[why]
+			count := map[string]int{"forbidden": 10, "too many wait": eventQueueSize}[why]
 			events, log := recordTwice(t, "old-0", count, trouble)
 			assert.Empty(t, events)
 			assert.Contains(t, log, why)

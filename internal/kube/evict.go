@@ -18,36 +18,36 @@ import (
 // Refusal is why an eviction was not granted.
 type Refusal struct {
 	Message string
-	// Temporary is true if a disruption budget or a rate limit said no, so that waiting may help.
+	// Temporary is true if a PodDisruptionBudget or a rate limit refused, so that waiting may help.
 	Temporary bool
-	// ByPDB is true if it was a PodDisruptionBudget.
+	// ByPDB is true if a PodDisruptionBudget refused.
 	ByPDB bool
-	// Interceptor names the operator's webhook that said no, if that is all that is in the way. Only TryEvict sets it.
+	// Interceptor names the operator's webhook that refused, if nothing else would refuse. Only TryEvict sets it.
 	Interceptor string
 	// Status is the API server's answer.
 	Status metav1.Status
-	// Denial is NotDenied for a temporary refusal, and for a fault of the API server.
+	// Denial is NotDenied if the refusal is temporary, or if the API server itself failed.
 	Denial Denial
 }
 
-// Evict asks once for a pod's eviction. The caller has just read the pod, because an
-// eviction with a stale UID spends the disruption budget even though it fails.
+// Evict makes one request to evict a pod. The caller must have just read the pod, because an eviction with a stale UID
+// counts against the PodDisruptionBudget even though it fails.
 func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
-	return c.askToEvict(ctx, pod, nil)
+	return c.requestEviction(ctx, pod, nil)
 }
 
-// EvictionInterceptor is a kind of workload whose operator may have a webhook that denies every eviction of a member,
-// and that answers a real one by restarting the pod at a time of its own choosing.
+// EvictionInterceptor is a kind of workload whose operator may have an eviction webhook. Such a webhook denies every
+// eviction of a member, and after a real eviction request the operator restarts the pod whenever it chooses.
 type EvictionInterceptor interface {
-	// MayInterceptEviction reports whether such a webhook, if it is installed, would answer for the pod.
+	// MayInterceptEviction reports whether the webhook, if it is installed, would handle the pod's eviction.
 	MayInterceptEviction(pod *corev1.Pod) bool
-	// ExplainRefusal is given the refusal of a dry run for such a pod. If the refusal is the webhook's, ExplainRefusal
-	// returns any other refusal that it hides, or else sets Interceptor.
+	// ExplainRefusal is called when a dry-run eviction of such a pod is refused. If the webhook refused, ExplainRefusal
+	// returns any other refusal that the webhook's hides. If there is none, it sets Refusal.Interceptor.
 	ExplainRefusal(ctx context.Context, c *Client, pod *corev1.Pod, refusal *Refusal) (*Refusal, error)
 }
 
-// EvictionMayBeIntercepted reports whether an operator's webhook may answer the pod's eviction with a restart.
-// Such a pod must never be evicted before TryEvict has shown that no Interceptor refuses.
+// EvictionMayBeIntercepted reports whether an operator may react to an eviction request by restarting the pod. Never
+// evict such a pod until TryEvict has shown that no interceptor refuses.
 func (c *Client) EvictionMayBeIntercepted(pod *corev1.Pod) bool { return c.interceptorOf(pod) != nil }
 
 func (c *Client) interceptorOf(pod *corev1.Pod) EvictionInterceptor {
@@ -59,7 +59,7 @@ func (c *Client) interceptorOf(pod *corev1.Pod) EvictionInterceptor {
 	return nil
 }
 
-// TryEvict asks whether an eviction would be granted, and spends no budget.
+// TryEvict evicts a pod in a dry run, which does not count against the PodDisruptionBudget.
 func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 	refusal, err := c.DryRunEviction(ctx, pod)
 	if kind := c.interceptorOf(pod); refusal != nil && kind != nil {
@@ -68,17 +68,18 @@ func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error
 	return refusal, err
 }
 
-// DryRunEviction is TryEvict without the look past an interceptor.
+// DryRunEviction is TryEvict without the call to ExplainRefusal.
 func (c *Client) DryRunEviction(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
-	return c.askToEvict(fence.DryRun(ctx), pod, dryRunAll)
+	return c.requestEviction(fence.DryRun(ctx), pod, dryRunAll)
 }
 
-// guardSecret is in the URL that the API server quotes when it cannot reach the guard.
+// guardSecret matches the secret in the guard's webhook URL. The API server quotes that URL when it cannot reach the
+// guard.
 var guardSecret = regexp.MustCompile(`/evictions/\w+`)
 
-func (c *Client) askToEvict(ctx context.Context, pod *corev1.Pod, dryRun []string) (*Refusal, error) {
-	err := ignoreGone(c.evict(ctx, &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Annotations: map[string]string{markEviction: "true"}},
+func (c *Client) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun []string) (*Refusal, error) {
+	err := ignoreGone(c.sendEviction(ctx, &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Annotations: map[string]string{evictionAnnotation: "true"}},
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
 	}))
 	status, refused := errors.AsType[*apierrors.StatusError](err)
@@ -97,19 +98,22 @@ func (c *Client) askToEvict(ctx context.Context, pod *corev1.Pod, dryRun []strin
 	}, nil
 }
 
-// IsOwnEviction reports whether Decant asked for an eviction. Its user cannot tell, as the worker may share one with people.
+// IsOwnEviction reports whether Decant requested an eviction. The requesting user does not show this, because the
+// worker may run with a person's credentials.
 func IsOwnEviction(eviction *policyv1.Eviction) bool {
-	return metav1.HasAnnotation(eviction.ObjectMeta, markEviction)
+	return metav1.HasAnnotation(eviction.ObjectMeta, evictionAnnotation)
 }
 
-// evict turns off client-go's own retries, which would sleep through a 429's Retry-After while a watch could wake the drain.
-func (c *Client) evict(ctx context.Context, eviction *policyv1.Eviction) error {
+// sendEviction sends the request with client-go's retries turned off. They would sleep for the whole Retry-After of a
+// 429, whereas the drain can be woken sooner by a watch.
+func (c *Client) sendEviction(ctx context.Context, eviction *policyv1.Eviction) error {
 	if c.config == nil {
 		return c.api.PolicyV1().Evictions(eviction.Namespace).Evict(ctx, eviction)
 	}
 	request := c.api.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(eviction.Namespace).
 		Resource("pods").Name(eviction.Name).SubResource("eviction").MaxRetries(0).Body(eviction)
-	// Webhooks are told of a dry run only by the query. They would take one that is only in the body for real.
+	// Webhooks learn of a dry run only from the query string. They would treat a dry run that is only in the body as
+	// real.
 	for _, dryRun := range eviction.DeleteOptions.DryRun {
 		request.Param("dryRun", dryRun)
 	}

@@ -12,10 +12,10 @@ import (
 	"slices"
 )
 
-// pageSize bounds the memory that one answer of the API server takes, there and in the worker.
+// pageSize limits the memory that one list response takes, in the API server and in the worker.
 const pageSize = 500
 
-// listAll reads every page of a list. The pages are of one resource version, and so as consistent as a single answer.
+// listAll reads every page of a list. All pages have the same resource version, so the result is consistent.
 func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) ([]T, error) {
 	var pages [][]T
 	for options.Limit = pageSize; ; {
@@ -30,7 +30,7 @@ func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Con
 		}
 		pages = append(pages, *items.(*[]T))
 		if pods, arePods := items.(*[]corev1.Pod); arePods {
-			shrink(*pods, position.GetContinue() != "")
+			shrinkPods(*pods, position.GetContinue() != "")
 		}
 		if options.Continue = position.GetContinue(); options.Continue == "" {
 			break
@@ -42,11 +42,12 @@ func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Con
 	return slices.Concat(pages...), nil
 }
 
-// shrink cuts the memory that a page of pods takes, since a plan holds every pod of the cluster. In a long list the replicas of a
-// workload, which are neighbours, come to share their equal parts. So nothing may change a listed pod without copying it.
-func shrink(pods []corev1.Pod, morePages bool) {
+// shrinkPods reduces the memory that a page of pods takes, because a plan keeps every pod of the cluster in memory. In
+// a list of several pages, neighbouring pods, which are usually replicas of one workload, are made to share their equal
+// parts. Callers must therefore copy a listed pod before they change it.
+func shrinkPods(pods []corev1.Pod, morePages bool) {
 	for i := range pods {
-		trim(&pods[i])
+		trimPod(&pods[i])
 		if i > 0 && morePages {
 			shareEqualParts(&pods[i], &pods[i-1])
 		}
@@ -65,7 +66,8 @@ func shareEqualParts(pod, previous *corev1.Pod) {
 	shareContainers(pod.Spec.Containers, previous.Spec.Containers)
 }
 
-// shareContainers goes field by field, because each pod mounts its service account's token under a name of its own.
+// shareContainers shares single fields. Whole containers are never equal, because each pod mounts its ServiceAccount
+// token under a different name.
 func shareContainers(containers, previous []corev1.Container) {
 	for i := range min(len(containers), len(previous)) {
 		share(&containers[i].Command, previous[i].Command)
@@ -81,11 +83,12 @@ func share[T any](own *T, other T) {
 	}
 }
 
-// onlyNodeName is all that a decision reads of a pod's managed fields.
+// onlyNodeName replaces the managed fields of a pod whose creator set spec.nodeName. Decant reads nothing else from
+// them.
 var onlyNodeName = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
 
-// trim drops the parts of a listed pod that take most of its memory, and that no decision reads.
-func trim(pod *corev1.Pod) {
+// trimPod drops the parts of a listed pod that take the most memory, and that Decant never reads.
+func trimPod(pod *corev1.Pod) {
 	if slices.ContainsFunc(pod.ManagedFields, inventory.SetsNodeName) {
 		pod.ManagedFields = onlyNodeName
 	} else {

@@ -17,25 +17,25 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-const managedBy = "app.kubernetes.io/managed-by"
+const managedByLabel = "app.kubernetes.io/managed-by"
 
-// Lock is the ConfigMap by which one upgrade holds a broker cluster. It never expires.
-// It also carries the ledger: the earlier values of whatever Decant changed inside that cluster.
+// Lock is the ConfigMap that gives one upgrade exclusive use of a broker cluster. It never expires. It also stores the
+// undo log: the earlier values of the settings that Decant has changed inside the cluster.
 type Lock struct {
 	client *Client
 	object *corev1.ConfigMap
-	// packed is the whole ledger, compressed.
-	packed []byte
+	// compressed is the whole undo log, gzipped.
+	compressed []byte
 }
 
-// lockName comes from the cluster's own id, on which workers agree however each is configured.
+// lockName is derived from the cluster's own id, so that workers with different configurations use the same lock.
 func lockName(cluster model.ClusterRef) string { return "decant-lock-" + Digest(cluster.ID) }
 
 func (c *Client) readLock(ctx context.Context, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
 	return orNil(c.api.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, lockName(cluster), metav1.GetOptions{}))
 }
 
-// ownLock returns nil unless the owner holds the cluster.
+// ownLock reads the cluster's lock, or returns nil if the owner does not have it.
 func (c *Client) ownLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
 	lock, err := c.readLock(ctx, cluster)
 	if err != nil || lock == nil || !owner.HasLocked(lock) {
@@ -50,26 +50,27 @@ func (c *Client) HasClusterLock(ctx context.Context, owner Owner, cluster model.
 	return lock != nil, err
 }
 
-// OtherClusterLockHolder returns the id of the other upgrade that holds the cluster, or "".
+// OtherClusterLockHolder returns the id of the upgrade that has the cluster's lock, or "" if no other upgrade has it.
 func (c *Client) OtherClusterLockHolder(ctx context.Context, owner Owner, cluster model.ClusterRef) (string, error) {
 	object, err := c.readLock(ctx, cluster)
 	if err != nil || object == nil || owner.HasLocked(object) {
 		return "", err
 	}
-	return object.Annotations[markUpgrade], nil
+	return object.Annotations[upgradeAnnotation], nil
 }
 
-// ClusterLockHolders maps each locked cluster of a namespace, as namespace/name, to the upgrade that holds it. It asks no cluster for its id.
+// ClusterLockHolders maps each locked cluster in a namespace, as namespace/name, to the upgrade that has its lock. It
+// lists the locks, so the caller does not need the clusters' ids.
 func (c *Client) ClusterLockHolders(ctx context.Context, namespace string) (map[string]string, error) {
 	locks, err := c.locksIn(ctx, namespace)
 	holders := map[string]string{}
 	for _, lock := range locks {
-		holders[lock.Annotations[markCluster]] = lock.Annotations[markUpgrade]
+		holders[lock.Annotations[clusterAnnotation]] = lock.Annotations[upgradeAnnotation]
 	}
 	return holders, err
 }
 
-// LockCluster takes a cluster for an upgrade, or returns a LockedError.
+// LockCluster locks a cluster for the owner. It returns a LockedError if another upgrade has the lock.
 func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
 	object, err := c.readLock(ctx, cluster)
 	switch {
@@ -78,19 +79,19 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.Clu
 	case object != nil && owner.HasLocked(object):
 		return nil
 	case object != nil:
-		return &LockedError{Subject: "cluster " + cluster.String(), Holder: object.Annotations[markUpgrade]}
+		return &LockedError{Subject: "cluster " + cluster.String(), Holder: object.Annotations[upgradeAnnotation]}
 	}
 	object = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 		Name:        lockName(cluster),
-		Labels:      map[string]string{managedBy: "decant"},
-		Annotations: map[string]string{markCluster: cluster.String(), markSystem: cluster.System, markClusterID: cluster.ID},
+		Labels:      map[string]string{managedByLabel: "decant"},
+		Annotations: map[string]string{clusterAnnotation: cluster.String(), systemAnnotation: cluster.System, clusterIDAnnotation: cluster.ID},
 	}}
 	owner.Annotate(&object.ObjectMeta)
 	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }
 
-// UnlockCluster releases a cluster if the owner holds it.
+// UnlockCluster deletes a cluster's lock if the owner has it.
 func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
 	object, err := c.ownLock(ctx, owner, cluster)
 	if object == nil {
@@ -99,13 +100,13 @@ func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster model.C
 	return ignoreGone(c.api.CoreV1().ConfigMaps(cluster.Namespace).Delete(ctx, object.Name, *metav1.NewPreconditionDeleteOptions(string(object.UID))))
 }
 
-// RequireLock reads the owner's lock on a cluster, and fails if the owner no longer has it.
-// It also has the attempt's fence check that again before every later write.
+// RequireLock reads a cluster's lock, and fails if the owner no longer has it. It also registers the same check with
+// the fence in ctx, which repeats it before every later write.
 func (c *Client) RequireLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*Lock, error) {
 	read := func(ctx context.Context) (*corev1.ConfigMap, error) {
 		object, err := c.ownLock(ctx, owner, cluster)
 		if err == nil && object == nil {
-			err = lockLost(cluster.String())
+			err = lockLostError(cluster.String())
 		}
 		return object, err
 	}
@@ -118,14 +119,14 @@ func (c *Client) RequireLock(ctx context.Context, owner Owner, cluster model.Clu
 		return nil, err
 	}
 	lock := &Lock{client: c, object: object}
-	return lock, lock.readLedger(ctx)
+	return lock, lock.readUndoLog(ctx)
 }
 
 func (c *Client) locksIn(ctx context.Context, namespace string) ([]corev1.ConfigMap, error) {
-	return listAll[corev1.ConfigMap](ctx, c.api.CoreV1().ConfigMaps(namespace).List, metav1.ListOptions{LabelSelector: managedBy + "=decant"})
+	return listAll[corev1.ConfigMap](ctx, c.api.CoreV1().ConfigMaps(namespace).List, metav1.ListOptions{LabelSelector: managedByLabel + "=decant"})
 }
 
-// annotateLock removes the annotation if the value is empty.
+// annotateLock sets an annotation on the owner's lock. An empty value removes the annotation.
 func (c *Client) annotateLock(ctx context.Context, owner Owner, cluster model.ClusterRef, key, value string) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		lock, err := c.ownLock(ctx, owner, cluster)
@@ -146,7 +147,7 @@ func (c *Client) RecordInLock(ctx context.Context, owner Owner, cluster model.Cl
 	if _, err := c.RequireLock(ctx, owner, cluster); err != nil {
 		return err
 	}
-	encoded, _ := json.Marshal(value) // it is only strings and numbers
+	encoded, _ := json.Marshal(value) // strings and numbers always encode
 	return c.annotateLock(ctx, owner, cluster, key, string(encoded))
 }
 

@@ -33,9 +33,9 @@ func TestOneUpgradeHoldsAClusterUntilItUnlocks(t *testing.T) {
 	renamed.Name, neighbour.ID = "as-another-worker-calls-it", "cluster-2"
 	for _, rival := range []kube.Owner{them, namesake} {
 		require.NoError(t, client.UnlockCluster(t.Context(), rival, cluster))
-		var held *kube.LockedError
-		require.ErrorAs(t, client.LockCluster(t.Context(), rival, renamed), &held)
-		assert.Equal(t, us.Upgrade, held.Holder)
+		var locked *kube.LockedError
+		require.ErrorAs(t, client.LockCluster(t.Context(), rival, renamed), &locked)
+		assert.Equal(t, us.Upgrade, locked.Holder)
 		holder, err := client.OtherClusterLockHolder(t.Context(), rival, cluster)
 		require.NoError(t, err)
 		assert.Equal(t, us.Upgrade, holder)

@@ -11,80 +11,83 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Stage is how far an upgrade has come with a node that it holds. It decides what a late or repeated step may still do there.
+// Stage is how far an upgrade has got with a node that it has locked. It is stored in an annotation, and decides what a
+// late or repeated step may still do to the node.
 type Stage string
 
 // The stages, in order.
 const (
-	StageWaiting          Stage = "waiting"  // its turn has not come
-	StageWorking          Stage = "working"  // it is cordoned, and its members must keep running
-	StageStopping         Stage = "stopping" // its members are being stopped, and must not be let back
-	StageRemovalRequested Stage = "given-up" // a provider may have been told to remove or reboot it
-	StageDone             Stage = "done"     // it is held only so that it counts if it goes down
-	StageAdded            Stage = "added"    // as done, but a provider added it
-	StageJoining          Stage = "joining"  // a provider added it, and it does not count until it is usable
+	StageWaiting          Stage = "waiting"  // the node's upgrade has not begun
+	StageWorking          Stage = "working"  // the node is cordoned, and its members must keep running
+	StageStopping         Stage = "stopping" // the members are being stopped, and must not return to the node
+	StageRemovalRequested Stage = "given-up" // a provider may have been asked to remove or reboot the machine
+	StageDone             Stage = "done"     // the node stays locked, to count against maxUnavailable if it goes down
+	StageAdded            Stage = "added"    // like StageDone, for a node that a provider added
+	StageJoining          Stage = "joining"  // a provider added the node, which does not count until it is usable
 )
 
-// StageOf is "" for a node that is absent, or that the owner does not hold.
-func (o Owner) StageOf(node *corev1.Node) Stage {
-	if node == nil || !o.HasLocked(node) {
+// StageOf returns a node's stage, or "" if the node is nil or the owner has not locked it.
+func (owner Owner) StageOf(node *corev1.Node) Stage {
+	if node == nil || !owner.HasLocked(node) {
 		return ""
 	}
-	return Stage(node.Annotations[markStage])
+	return Stage(node.Annotations[stageAnnotation])
 }
 
-// InProgress reports whether the node's turn has come and is not over.
+// InProgress reports whether the node's upgrade has begun and has not ended.
 func (s Stage) InProgress() bool {
 	return s == StageWorking || s == StageStopping || s == StageRemovalRequested
 }
 
-// Unfinished reports whether the node is still to be upgraded.
+// Unfinished reports whether the node is waiting or in progress.
 func (s Stage) Unfinished() bool { return s == StageWaiting || s.InProgress() }
 
-// wipeTaint keeps a stopped member off the PVCs that are about to be deleted, even if somebody uncordons its node.
-var wipeTaint = corev1.Taint{Key: markWiping, Effect: corev1.TaintEffectNoSchedule}
+// wipeTaint keeps a stopped member from restarting on PVCs that are about to be deleted, even if somebody uncordons its
+// node.
+var wipeTaint = corev1.Taint{Key: wipeTaintKey, Effect: corev1.TaintEffectNoSchedule}
 
 func setStage(node *corev1.Node, stage Stage) {
-	if node.Annotations[markStage] = string(stage); stage != StageStopping {
+	if node.Annotations[stageAnnotation] = string(stage); stage != StageStopping {
 		setTaint(node, wipeTaint, false)
 	}
 }
 
-func (c *Client) take(o Owner, node *corev1.Node, stage Stage) error {
-	if rival, held := o.OtherLockHolder(node); held {
-		return &LockedError{Subject: "node " + node.Name, Holder: rival}
+func (c *Client) lockAtStage(owner Owner, node *corev1.Node, stage Stage) error {
+	if holder, locked := owner.OtherLockHolder(node); locked {
+		return &LockedError{Subject: "node " + node.Name, Holder: holder}
 	}
-	o.Annotate(&node.ObjectMeta)
+	owner.Annotate(&node.ObjectMeta)
 	setStage(node, stage)
-	setTaint(node, avoidTaint(o), stage.Unfinished())
-	c.protection.Set(&node.ObjectMeta, o)
+	setTaint(node, avoidTaint(owner), stage.Unfinished())
+	c.scaleDownProtection.Set(&node.ObjectMeta, owner)
 	return nil
 }
 
-// LockNode holds a node at a stage, or returns a LockedError.
+// LockNode locks a node and sets its stage. It returns a LockedError if another upgrade has locked the node.
 func (c *Client) LockNode(ctx context.Context, owner Owner, name string, stage Stage) error {
-	return Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return c.take(owner, node, stage) })
+	return Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return c.lockAtStage(owner, node, stage) })
 }
 
-// AdoptNode holds a new machine as joining or as added, and sets none back.
+// AdoptNode locks a new node at StageJoining or StageAdded. It does not change a node that is past StageJoining.
 func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node, stage Stage) error {
 	return editListed(ctx, c.api.CoreV1().Nodes(), listed.DeepCopy(), func(node *corev1.Node) error {
 		if owner.HasLocked(node) && owner.StageOf(node) != StageJoining {
 			return nil
 		}
-		return c.take(owner, node, stage)
+		return c.lockAtStage(owner, node, stage)
 	})
 }
 
-// Cordon begins the work on a node, or takes it up again after its members were stopped in vain.
-// A cordon that was already there stays somebody else's. It reports false if the node is gone.
+// Cordon cordons a locked node and sets StageWorking. That begins the node's upgrade, or resumes it after a stop of its
+// members was abandoned. An existing cordon is not recorded as Decant's, so Decant will not remove it. Cordon returns
+// false if the node was deleted or replaced.
 func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine) (exists bool, err error) {
 	err = Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if exists = node.UID == machine.UID; !exists {
 			return nil
 		}
 		if stage := owner.StageOf(node); !stage.Unfinished() || stage == StageRemovalRequested {
-			return lockLost(machine.Node)
+			return lockLostError(machine.Node)
 		}
 		cordon(node)
 		setStage(node, StageWorking)
@@ -93,14 +96,15 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine)
 	return exists && err == nil, IgnoreNotFound(err)
 }
 
-// ForceCordon is Cordon for a node at any stage, or at none. It sets back no stage of the work, and does nothing to a node that is gone.
+// ForceCordon is Cordon for a node at any stage, even one that is not locked yet. A node that is in progress keeps its
+// stage. ForceCordon does nothing if the node was deleted or replaced.
 func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Machine) error {
 	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID {
 			return nil
 		}
 		if !owner.StageOf(node).InProgress() {
-			if err := c.take(owner, node, StageWorking); err != nil {
+			if err := c.lockAtStage(owner, node, StageWorking); err != nil {
 				return err
 			}
 		}
@@ -112,42 +116,45 @@ func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Mac
 func cordon(node *corev1.Node) {
 	if !node.Spec.Unschedulable {
 		node.Spec.Unschedulable = true
-		node.Annotations[markCordoned] = "true"
+		node.Annotations[cordonedAnnotation] = "true"
 	}
 }
 
 func uncordon(node *corev1.Node) {
-	if _, ours := node.Annotations[markCordoned]; ours {
+	if _, ours := node.Annotations[cordonedAnnotation]; ours {
 		node.Spec.Unschedulable = false
 	}
-	delete(node.Annotations, markCordoned)
+	delete(node.Annotations, cordonedAnnotation)
 }
 
-// ExternalCordon reads whether somebody other than Decant has closed a node.
+// ExternalCordon reports whether, and how, somebody other than Decant has made a node unschedulable.
 func ExternalCordon(node *corev1.Node) inventory.ExternalCordon {
-	return inventory.ExternalCordonOf(node, metav1.HasAnnotation(node.ObjectMeta, markCordoned))
+	return inventory.ExternalCordonOf(node, metav1.HasAnnotation(node.ObjectMeta, cordonedAnnotation))
 }
 
-// LockHolder returns the upgrade that holds a node, if one does, and how far it has come with it.
+// LockHolder returns the id of the upgrade that has locked a node, and the node's stage. Both are "" if it is not
+// locked.
 func LockHolder(node *corev1.Node) (upgrade string, stage Stage) {
 	owner, _ := ownerOf(node)
 	return owner.Upgrade, owner.StageOf(node)
 }
 
-// RequireCordon returns an InterferenceError unless the node is the pinned one, in the owner's work, and cordoned.
+// RequireCordon returns an InterferenceError unless the node has the recorded UID, the owner has it in progress, and it
+// is cordoned.
 func RequireCordon(owner Owner, machine model.Machine, node *corev1.Node) error {
 	switch {
 	case node == nil || node.UID != machine.UID:
 		return &InterferenceError{machine.Node, "the node was deleted or replaced before Decant had emptied it", "Check the brokers, then abort."}
 	case !owner.StageOf(node).InProgress():
-		return lockLost(machine.Node)
+		return lockLostError(machine.Node)
 	case !node.Spec.Unschedulable:
 		return &InterferenceError{machine.Node, "somebody uncordoned the node", "Cordon it again, or abort."}
 	}
 	return nil
 }
 
-// SetStage moves a cordoned node between working and stopping, and adds any taints in the same write. One that was given up stays so.
+// SetStage moves a cordoned node between StageWorking and StageStopping, and adds the given taints in the same write.
+// It does not change a node that is at StageRemovalRequested.
 func (c *Client) SetStage(ctx context.Context, owner Owner, machine model.Machine, stage Stage, taints ...corev1.Taint) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageRemovalRequested {
@@ -161,26 +168,29 @@ func (c *Client) SetStage(ctx context.Context, owner Owner, machine model.Machin
 	})
 }
 
-// CancelStop sets a node back from stopping to working, which lets its members return. The caller has seen that none has stopped.
-// It fails if the node has changed since it was read, because a later attempt may have stopped them meanwhile.
+// CancelStop moves a node back from StageStopping to StageWorking, which lets its members return. The caller must have
+// seen that no member has stopped. CancelStop fails if the node has changed since it was read, because a later attempt
+// may have stopped the members in the meantime.
 func (c *Client) CancelStop(ctx context.Context, asRead *corev1.Node) error {
-	return write(ctx, c.api.CoreV1().Nodes(), asRead.DeepCopy(), func(node *corev1.Node) error {
+	return patchIfUnchanged(ctx, c.api.CoreV1().Nodes(), asRead.DeepCopy(), func(node *corev1.Node) error {
 		setStage(node, StageWorking)
 		return nil
 	})
 }
 
-// BeginWipe is SetStage to stopping for members that lose their disks. EndWipe, or the next stage, removes its taint.
+// BeginWipe sets StageStopping and wipeTaint, for members that will lose their disks. EndWipe, or any other stage,
+// removes the taint.
 func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine model.Machine) error {
 	return c.SetStage(ctx, owner, machine, StageStopping, wipeTaint)
 }
 
-// EndWipe lets DaemonSets' pods onto the node again, which a cordon alone does not keep off.
+// EndWipe removes wipeTaint. Unlike a cordon, that taint also keeps DaemonSet pods off the node.
 func (c *Client) EndWipe(ctx context.Context, owner Owner, name string) error {
-	return c.editHeld(ctx, owner, name, func(node *corev1.Node) { setTaint(node, wipeTaint, false) })
+	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) { setTaint(node, wipeTaint, false) })
 }
 
-// MarkRemovalRequested marks a cordoned node whose machine is about to be removed or rebooted. It returns the boot id that the node had when it was first marked.
+// MarkRemovalRequested sets StageRemovalRequested on a cordoned node whose machine is about to be removed or rebooted.
+// It returns the boot id that the node had at the first such call, so that a repeated call does not hide a reboot.
 func (c *Client) MarkRemovalRequested(ctx context.Context, owner Owner, machine model.Machine) (bootID string, err error) {
 	err = Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if err := RequireCordon(owner, machine, node); err != nil {
@@ -188,41 +198,42 @@ func (c *Client) MarkRemovalRequested(ctx context.Context, owner Owner, machine 
 		}
 		if owner.StageOf(node) != StageRemovalRequested {
 			setStage(node, StageRemovalRequested)
-			node.Annotations[markBoot] = node.Status.NodeInfo.BootID
+			node.Annotations[bootIDAnnotation] = node.Status.NodeInfo.BootID
 		}
-		bootID = node.Annotations[markBoot]
+		bootID = node.Annotations[bootIDAnnotation]
 		return nil
 	})
 	return bootID, err
 }
 
-// BootIDAtRemovalRequest returns the boot id with which the owner gave the node up, if it has.
-func (o Owner) BootIDAtRemovalRequest(node *corev1.Node) (bootID string, givenUp bool) {
-	if o.StageOf(node) != StageRemovalRequested {
+// BootIDAtRemovalRequest returns the boot id that MarkRemovalRequested recorded, if the node is still at that stage.
+func (owner Owner) BootIDAtRemovalRequest(node *corev1.Node) (bootID string, requested bool) {
+	if owner.StageOf(node) != StageRemovalRequested {
 		return "", false
 	}
-	return node.Annotations[markBoot], true
+	return node.Annotations[bootIDAnnotation], true
 }
 
-// RebootedSinceRequest reports whether a node was given up before, under another boot id than its present one.
+// RebootedSinceRequest reports whether the node's boot id has changed since MarkRemovalRequested recorded it.
 func RebootedSinceRequest(node *corev1.Node) bool {
-	return node != nil && node.Annotations[markBoot] != "" && node.Annotations[markBoot] != node.Status.NodeInfo.BootID
+	return node != nil && node.Annotations[bootIDAnnotation] != "" && node.Annotations[bootIDAnnotation] != node.Status.NodeInfo.BootID
 }
 
-// ClearRemovalRequested undoes MarkRemovalRequested, once no order can take effect.
+// ClearRemovalRequested undoes MarkRemovalRequested. Call it only once no request to the provider can still take
+// effect.
 func (c *Client) ClearRemovalRequested(ctx context.Context, owner Owner, name string) error {
-	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {
+	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
 		if owner.StageOf(node) == StageRemovalRequested {
 			setStage(node, StageStopping)
 		}
 	})
 }
 
-// Postpone puts a node back among those that wait.
+// Postpone moves a node back to StageWaiting, and removes Decant's cordon unless keepCordon is true.
 func (c *Client) Postpone(ctx context.Context, owner Owner, name string, keepCordon bool) error {
-	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {
+	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
 		if stage := owner.StageOf(node); stage != StageWaiting && stage != StageWorking && stage != StageStopping {
-			return // a late attempt
+			return // this is a late attempt, and the node has moved on
 		}
 		setStage(node, StageWaiting)
 		if !keepCordon {
@@ -231,42 +242,45 @@ func (c *Client) Postpone(ctx context.Context, owner Owner, name string, keepCor
 	})
 }
 
-// Uncordon lifts the owner's cordon and taint from a node, and shields again one that had been offered.
+// Uncordon removes the owner's cordon and avoidTaint from a node, and sets StageDone. It also restores the scale-down
+// protection, in case AllowScaleDown removed it.
 func (c *Client) Uncordon(ctx context.Context, owner Owner, name string) error {
-	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {
+	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
 		uncordon(node)
 		setTaint(node, avoidTaint(owner), false)
-		c.protection.Set(&node.ObjectMeta, owner)
+		c.scaleDownProtection.Set(&node.ObjectMeta, owner)
 		setStage(node, StageDone)
 	})
 }
 
-// KeepCordonIfRemovalRequested hands the owner's cordon on a node that was given up to whoever comes next, so that
-// releasing the node keeps it closed. Any other node it finishes, so that it can no longer be given up.
-func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, name string) (left bool, err error) {
-	err = c.editHeld(ctx, owner, name, func(node *corev1.Node) {
-		if left = owner.StageOf(node) == StageRemovalRequested; left {
-			delete(node.Annotations, markCordoned)
+// KeepCordonIfRemovalRequested prepares a node for a rollback. If its removal was requested, the cordon stops being
+// Decant's, so that the node stays cordoned after it is released. Any other node moves to StageDone, so that a late
+// attempt can no longer request its removal.
+func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, name string) (kept bool, err error) {
+	err = c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
+		if kept = owner.StageOf(node) == StageRemovalRequested; kept {
+			delete(node.Annotations, cordonedAnnotation)
 		} else {
 			setStage(node, StageDone)
 		}
 	})
-	return left, err
+	return kept, err
 }
 
-// DisownCordon keeps a machine that is about to be destroyed closed, even if the upgrade that cordoned it is aborted.
+// DisownCordon makes a node's cordon no longer Decant's. A machine that is about to be terminated then stays cordoned,
+// even if the upgrade that cordoned it is aborted.
 func (c *Client) DisownCordon(ctx context.Context, machine model.Machine) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID || !node.Spec.Unschedulable {
 			return &InterferenceError{machine.Node, "the node was replaced or uncordoned", "Cordon it again."}
 		}
-		delete(node.Annotations, markCordoned)
+		delete(node.Annotations, cordonedAnnotation)
 		return nil
 	})
 }
 
-// editHeld does nothing to a node that is gone, or that the owner does not hold.
-func (c *Client) editHeld(ctx context.Context, owner Owner, name string, change func(*corev1.Node)) error {
+// editLockedNode edits a node. It does nothing if the node is gone, or if the owner has not locked it.
+func (c *Client) editLockedNode(ctx context.Context, owner Owner, name string, change func(*corev1.Node)) error {
 	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
 		if owner.HasLocked(node) {
 			change(node)
@@ -278,22 +292,24 @@ func (c *Client) editHeld(ctx context.Context, owner Owner, name string, change 
 // DeleteNode deletes the Node object of a machine that is gone.
 func (c *Client) DeleteNode(ctx context.Context, machine model.Machine) error {
 	if machine.UID == "" {
-		return nil // it never joined
+		return nil // the machine never registered as a node
 	}
 	return ignoreGone(c.api.CoreV1().Nodes().Delete(ctx, machine.Node, *metav1.NewPreconditionDeleteOptions(string(machine.UID))))
 }
 
-// avoidTaint has a key for each owner, since several upgrades may avoid the same node.
+// avoidTaint makes the scheduler prefer other nodes. Each owner has its own key, because several upgrades may avoid the
+// same node.
 func avoidTaint(owner Owner) corev1.Taint {
-	return corev1.Taint{Key: markAvoid + Digest(owner.Run), Effect: corev1.TaintEffectPreferNoSchedule}
+	return corev1.Taint{Key: avoidTaintPrefix + Digest(owner.Run), Effect: corev1.TaintEffectPreferNoSchedule}
 }
 
-// rackTaint is for the nodes outside a new broker's rack. Unlike avoidTaint, it stays when such a node's own upgrade ends.
+// rackTaint makes the scheduler avoid the nodes outside a new broker's rack. Unlike avoidTaint, Uncordon does not
+// remove it.
 func rackTaint(owner Owner) corev1.Taint {
 	return corev1.Taint{Key: avoidTaint(owner).Key + "-rack", Effect: corev1.TaintEffectPreferNoSchedule}
 }
 
-func clearSteering(node *corev1.Node, owner Owner) {
+func removeAvoidTaints(node *corev1.Node, owner Owner) {
 	setTaint(node, avoidTaint(owner), false)
 	setTaint(node, rackTaint(owner), false)
 }

@@ -58,9 +58,9 @@ func TestRivalCanNeitherTakeNorReleaseANode(t *testing.T) {
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 	require.NoError(t, errOf(client.Cordon(t.Context(), us, machine)))
 	for _, rival := range []kube.Owner{them, namesake} {
-		var held *kube.LockedError
-		require.ErrorAs(t, client.LockNodes(t.Context(), rival, []string{machine.Node}, nil), &held)
-		assert.Equal(t, us.Upgrade, held.Holder)
+		var locked *kube.LockedError
+		require.ErrorAs(t, client.LockNodes(t.Context(), rival, []string{machine.Node}, nil), &locked)
+		assert.Equal(t, us.Upgrade, locked.Holder)
 		require.NoError(t, client.ReleaseNodes(t.Context(), rival))
 		assert.NoError(t, kube.RequireCordon(us, machine, readNode(t, client, machine.Node)))
 	}

@@ -8,36 +8,37 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Override is some of another controller's annotations, which Decant sets for a while. Any
-// number of upgrades may want that at once: the first sets them, and the last restores them.
+// Override temporarily sets annotations that another controller reads. Several upgrades may want the same override at
+// once: the first sets the annotations, and the last restores them.
 type Override struct {
-	// Annotation is the one in which Decant records who wants the override, and the earlier values.
+	// Annotation is the key under which Decant stores the overrideRecord.
 	Annotation string
 	Values     map[string]string
 }
 
-// overridden is what the mark says.
-type overridden struct {
+// overrideRecord lists the upgrades that want an override, and the values to restore.
+type overrideRecord struct {
 	By []Owner `json:"by"`
-	// Before has only the annotations that Decant changed. One that was absent is null.
+	// Before has the earlier value of each annotation that Decant changed. The value is null if the annotation was
+	// absent.
 	Before map[string]*string `json:"before,omitempty"`
 }
 
-func (o Override) read(meta *metav1.ObjectMeta) overridden {
-	var state overridden
+func (o Override) read(meta *metav1.ObjectMeta) overrideRecord {
+	var state overrideRecord
 	if json.Unmarshal([]byte(meta.Annotations[o.Annotation]), &state) != nil || state.Before == nil {
 		state.Before = map[string]*string{}
 	}
 	return state
 }
 
-func (o Override) save(meta *metav1.ObjectMeta, state overridden) {
-	encoded, _ := json.Marshal(state) // it is only strings
+func (o Override) save(meta *metav1.ObjectMeta, state overrideRecord) {
+	encoded, _ := json.Marshal(state) // strings always encode
 	metav1.SetMetaDataAnnotation(meta, o.Annotation, string(encoded))
 }
 
-// Set applies the override for an owner. It does nothing the second time, so that it does not fight a person who has
-// changed a value since.
+// Set applies the override for an owner. A second call does nothing, so that Decant does not overwrite a value that a
+// person has changed since.
 func (o Override) Set(meta *metav1.ObjectMeta, owner Owner) {
 	state := o.read(meta)
 	if slices.Contains(state.By, owner) {
@@ -58,22 +59,23 @@ func (o Override) Set(meta *metav1.ObjectMeta, owner Owner) {
 	o.save(meta, state)
 }
 
-// Release takes the owner off the record, and lifts the override if nobody else is on it. It returns what lift returns.
+// Release removes the owner from the record. If no other owner remains, it calls restore and returns its result.
 func (o Override) Release(meta *metav1.ObjectMeta, owner Owner, keep ...string) (kept []string) {
 	state := o.read(meta)
 	switch {
 	case !slices.Contains(state.By, owner):
 		return nil
 	case len(state.By) == 1:
-		return o.lift(meta, keep...)
+		return o.restore(meta, keep...)
 	}
 	state.By = slices.DeleteFunc(state.By, func(other Owner) bool { return other == owner })
 	o.save(meta, state)
 	return nil
 }
 
-// lift restores each annotation that still has Decant's value. Those in keep stay as they are, and are returned.
-func (o Override) lift(meta *metav1.ObjectMeta, keep ...string) (kept []string) {
+// restore resets each annotation that still has Decant's value, and removes the record. Annotations that are listed in
+// keep are not reset, and their keys are returned.
+func (o Override) restore(meta *metav1.ObjectMeta, keep ...string) (kept []string) {
 	state := o.read(meta)
 	for _, key := range slices.Sorted(maps.Keys(o.Values)) {
 		switch before, changed := state.Before[key]; {

@@ -25,21 +25,21 @@ func Permissions(namespace, group, resource string, verbs ...string) []Permissio
 	return list
 }
 
-// Needs says what an upgrade is going to do, and so which permissions it takes.
+// Needs describes what an upgrade will do, which determines the permissions that it needs.
 type Needs struct {
 	RemovesNodes bool
-	// ForceDeletesPods is true of a rebuild, which may have to force any pod off a dead node.
+	// ForceDeletesPods is true for a rebuild, which may have to force-delete any pod on a dead node.
 	ForceDeletesPods bool
-	// Namespaces are those of its broker clusters.
+	// Namespaces are the namespaces of the upgrade's broker clusters.
 	Namespaces []string
 	MovesData  bool
-	// KeptScheduled are the namespaces of the pods that may have to be let back onto cordoned nodes.
+	// KeptScheduled are the namespaces of the pods that may be given a toleration for the cordon.
 	KeptScheduled []string
-	// Objects show which of those namespaces have an operator's clusters.
+	// Objects are used to find the namespaces in which an operator runs a cluster.
 	Objects inventory.Objects
 	// LocalCSI is true if a CSI driver keeps volumes on the nodes.
 	LocalCSI bool
-	// Extra are those of its provider.
+	// Extra are further permissions, such as those that the provider needs.
 	Extra []Permission
 }
 
@@ -72,9 +72,9 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 		if needs.MovesData {
 			list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "apps", "statefulsets", "get", "patch"))
 		}
-		for _, in := range c.installationsIn(needs.Objects) {
-			if in.namespace == namespace {
-				list = append(list, in.Needs(namespace, needs.MovesData)...)
+		for _, installed := range c.installationsIn(needs.Objects) {
+			if installed.namespace == namespace {
+				list = append(list, installed.Needs(namespace, needs.MovesData)...)
 			}
 		}
 		if c.reach != ReachDirect {
@@ -87,7 +87,8 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 	return list
 }
 
-// PVCDeletionNeeds are the permissions for deleting other workloads' PVCs in some namespaces, and the Pending pods that name them.
+// PVCDeletionNeeds returns the permissions to delete other workloads' PVCs in the given namespaces, and the Pending
+// pods that use those PVCs.
 func PVCDeletionNeeds(namespaces []string) (list []Permission) {
 	for _, namespace := range namespaces {
 		list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "", "pods", "delete"))
@@ -95,16 +96,17 @@ func PVCDeletionNeeds(namespaces []string) (list []Permission) {
 	return list
 }
 
-// MissingPermissions asks the API server about each permission that is needed, and words those that it refuses.
+// MissingPermissions asks the API server about each permission that is needed, and describes each one that Decant
+// lacks.
 func (c *Client) MissingPermissions(ctx context.Context, needs Needs) ([]string, error) {
 	return c.MissingPermissionsAmong(ctx, c.permissionsFor(needs))
 }
 
-// MissingPermissionsAmong is Denied for just these permissions.
+// MissingPermissionsAmong is MissingPermissions for an explicit list.
 func (c *Client) MissingPermissionsAmong(ctx context.Context, needed []Permission) ([]string, error) {
 	denied := make([]string, len(needed))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(mostWrites)
+	group.SetLimit(maxParallelRequests)
 	for i, permission := range needed {
 		group.Go(func() error {
 			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &permission}}

@@ -21,18 +21,18 @@ func newPod(uid types.UID) *corev1.Pod {
 }
 
 func TestEveryDeleteIsPinnedAndSafeToRepeatLate(t *testing.T) {
-	ctx, pinned := t.Context(), metav1.Preconditions{UID: new(types.UID("pinned"))}
+	ctx, recorded := t.Context(), metav1.Preconditions{UID: new(types.UID("pinned"))}
 	for name, c := range map[string]struct {
 		remove func(*kube.Client) error
 		sent   metav1.Preconditions
 	}{
-		"node":       {func(c *kube.Client) error { return c.DeleteNode(ctx, machine) }, pinned},
-		"lock":       {func(c *kube.Client) error { return c.UnlockCluster(ctx, us, cluster) }, pinned},
-		"pod":        {func(c *kube.Client) error { return c.DeletePod(ctx, newPod("pinned")) }, pinned},
-		"forced pod": {func(c *kube.Client) error { return c.ForceDeletePod(ctx, newPod("pinned")) }, pinned},
+		"node":       {func(c *kube.Client) error { return c.DeleteNode(ctx, machine) }, recorded},
+		"lock":       {func(c *kube.Client) error { return c.UnlockCluster(ctx, us, cluster) }, recorded},
+		"pod":        {func(c *kube.Client) error { return c.DeletePod(ctx, newPod("pinned")) }, recorded},
+		"forced pod": {func(c *kube.Client) error { return c.ForceDeletePod(ctx, newPod("pinned")) }, recorded},
 		"unscheduled pod": {
 			func(c *kube.Client) error { return c.DeleteUnscheduled(ctx, newPod("pinned")) },
-			metav1.Preconditions{UID: pinned.UID, ResourceVersion: new("41")},
+			metav1.Preconditions{UID: recorded.UID, ResourceVersion: new("41")},
 		},
 	} {
 		client, api := lockedClient(t)

@@ -11,23 +11,23 @@ import (
 	"maps"
 )
 
-// A write that has an object's version as its precondition is voided by giving the object a new one.
-// Setting a mark and removing it again does that, and leaves nothing else.
+// To fence a write is to make sure that it cannot take effect any more. Decant's writes are conditional on a resource
+// version, so it is enough to change that version, by setting fenceAnnotation and removing it again.
 
-// FencePVCDeletion changes the version of a pod's claims, which voids any deletion that is
-// still on its way. It reports false if one has already arrived.
-func (c *Client) FencePVCDeletion(ctx context.Context, anchor model.NodeLocalPod) (bool, error) {
-	claims := c.api.CoreV1().PersistentVolumeClaims(anchor.Namespace)
-	for _, pinned := range anchor.PVCs {
-		for _, marked := range []bool{true, false} {
+// FencePVCDeletion changes the resource version of a pod's PVCs, so that any deletion still in flight fails. It returns
+// false if one of the PVCs has already been deleted or replaced, or is terminating.
+func (c *Client) FencePVCDeletion(ctx context.Context, pod model.NodeLocalPod) (bool, error) {
+	pvcs := c.api.CoreV1().PersistentVolumeClaims(pod.Namespace)
+	for _, recorded := range pod.PVCs {
+		for _, annotate := range []bool{true, false} {
 			intact := false
-			err := Edit(ctx, claims, pinned.Name, func(claim *corev1.PersistentVolumeClaim) error {
-				intact = claim.UID == pinned.UID && claim.DeletionTimestamp == nil
-				if intact && marked {
-					metav1.SetMetaDataAnnotation(&claim.ObjectMeta, markSpared, "true")
-					delete(claim.Annotations, markRebuild)
+			err := Edit(ctx, pvcs, recorded.Name, func(pvc *corev1.PersistentVolumeClaim) error {
+				intact = pvc.UID == recorded.UID && pvc.DeletionTimestamp == nil
+				if intact && annotate {
+					metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, fenceAnnotation, "true")
+					delete(pvc.Annotations, rebuildAnnotation)
 				} else {
-					delete(claim.Annotations, markSpared)
+					delete(pvc.Annotations, fenceAnnotation)
 				}
 				return nil
 			})
@@ -39,14 +39,15 @@ func (c *Client) FencePVCDeletion(ctx context.Context, anchor model.NodeLocalPod
 	return true, nil
 }
 
-// RemoveFenceAnnotations removes the marks of those voidings that were cut off half way. Anybody may, since setting the mark was all that counted.
+// RemoveFenceAnnotations removes any fenceAnnotation that an interrupted fence has left behind. Any upgrade may do
+// this, because the fence took effect when the annotation was set.
 func (c *Client) RemoveFenceAnnotations(ctx context.Context) error {
-	claims, err := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims("").List, metav1.ListOptions{})
+	pvcs, err := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims("").List, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	for _, claim := range claims {
-		if err := unspare(ctx, c.api.CoreV1().PersistentVolumeClaims(claim.Namespace), &claim); err != nil {
+	for _, pvc := range pvcs {
+		if err := removeFenceAnnotation(ctx, c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace), &pvc); err != nil {
 			return err
 		}
 	}
@@ -55,45 +56,46 @@ func (c *Client) RemoveFenceAnnotations(ctx context.Context) error {
 		return err
 	}
 	for _, set := range sets {
-		if err := unspare(ctx, c.api.AppsV1().StatefulSets(set.Namespace), &set); err != nil {
+		if err := removeFenceAnnotation(ctx, c.api.AppsV1().StatefulSets(set.Namespace), &set); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func unspare[T object](ctx context.Context, objects editable[T], listed T) error {
-	if listed.GetAnnotations()[markSpared] == "" {
+func removeFenceAnnotation[T object](ctx context.Context, objects editable[T], listed T) error {
+	if listed.GetAnnotations()[fenceAnnotation] == "" {
 		return nil
 	}
-	err := editListed(ctx, objects, listed, func(marked T) error {
-		delete(marked.GetAnnotations(), markSpared)
+	err := editListed(ctx, objects, listed, func(live T) error {
+		delete(live.GetAnnotations(), fenceAnnotation)
 		return nil
 	})
 	if apierrors.IsForbidden(err) {
-		return nil // then another installation has set it
+		return nil // another installation of Decant set the annotation
 	}
 	return IgnoreNotFound(err)
 }
 
-// DeletePVC deletes a claim exactly as it was read. Its UID keeps a late request from
-// hitting a replacement, and its version from hitting a claim that has been spared since.
-func (c *Client) DeletePVC(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	unchanged := &metav1.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}
-	return IgnoreNotFound(c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+// DeletePVC deletes a PVC only if it is unchanged since it was read. The UID precondition keeps a late request from
+// deleting a replacement PVC, and the version precondition lets FencePVCDeletion stop the request.
+func (c *Client) DeletePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) error {
+	unchanged := &metav1.Preconditions{UID: &pvc.UID, ResourceVersion: &pvc.ResourceVersion}
+	return IgnoreNotFound(c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Delete(ctx, pvc.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 }
 
-// DeletePVCWithData is DeletePVC for a rebuild. It first marks the claim, for whoever audits the loss of a disk with data.
-func (c *Client) DeletePVCWithData(ctx context.Context, owner Owner, claim *corev1.PersistentVolumeClaim) error {
-	marked := maps.Clone(claim.Annotations)
-	if marked == nil {
-		marked = map[string]string{}
+// DeletePVCWithData is DeletePVC for a rebuild. It first annotates the PVC with the upgrade's id, so that an audit can
+// see why a disk with data was deleted.
+func (c *Client) DeletePVCWithData(ctx context.Context, owner Owner, pvc *corev1.PersistentVolumeClaim) error {
+	annotations := maps.Clone(pvc.Annotations)
+	if annotations == nil {
+		annotations = map[string]string{}
 	}
-	marked[markRebuild] = owner.Upgrade
-	patch := annotationPatch(claim.ResourceVersion, claim.Annotations, marked, nil)
-	claim, err := c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.StrategicMergePatchType, patch, asDecant)
+	annotations[rebuildAnnotation] = owner.Upgrade
+	patch := annotationPatch(pvc.ResourceVersion, pvc.Annotations, annotations, nil)
+	pvc, err := c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Patch(ctx, pvc.Name, types.StrategicMergePatchType, patch, patchOptions)
 	if err != nil {
 		return IgnoreNotFound(err)
 	}
-	return c.DeletePVC(ctx, claim)
+	return c.DeletePVC(ctx, pvc)
 }

@@ -20,17 +20,19 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// Scope narrows a reading. The zero value reads everything but disruption budgets.
+// Scope limits what Read lists. The zero value lists everything except what ForPlanning adds.
 type Scope struct {
-	// Namespace limits pods, claims and StatefulSets.
+	// Namespace limits the pods, PVCs and StatefulSets.
 	Namespace string
-	// Node limits pods and nodes, and leaves out claims, classes and StatefulSets unless that node has a use for them.
+	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if that node needs
+	// them.
 	Node string
-	// ForPlanning adds what only planning needs: disruption budgets and, without Node, where local CSI drivers have room and who owns the pods.
+	// ForPlanning adds the PodDisruptionBudgets. Without Node, it also adds the capacity of local CSI drivers, the
+	// HorizontalPodAutoscalers, and the pods that operators have declared.
 	ForPlanning bool
 }
 
-func (s Scope) only(field string) metav1.ListOptions {
+func (s Scope) nodeFilter(field string) metav1.ListOptions {
 	if s.Node == "" {
 		return metav1.ListOptions{}
 	}
@@ -42,8 +44,8 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 	objects := inventory.Objects{Kinds: c.kinds}
 	var group errgroup.Group
 	core, storage, all := c.api.CoreV1(), c.api.StorageV1(), metav1.ListOptions{}
-	readInto(ctx, &group, &objects.Nodes, core.Nodes().List, scope.only("metadata.name"))
-	readInto(ctx, &group, &objects.Pods, core.Pods(scope.Namespace).List, scope.only("spec.nodeName"))
+	readInto(ctx, &group, &objects.Nodes, core.Nodes().List, scope.nodeFilter("metadata.name"))
+	readInto(ctx, &group, &objects.Pods, core.Pods(scope.Namespace).List, scope.nodeFilter("spec.nodeName"))
 	readInto(ctx, &group, &objects.Volumes, core.PersistentVolumes().List, all)
 	if scope.ForPlanning {
 		readInto(ctx, &group, &objects.PDBs, c.api.PolicyV1().PodDisruptionBudgets(scope.Namespace).List, all)
@@ -74,19 +76,20 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 	return objects, err
 }
 
-// ReadAround is Read for one node, with all the pods of the given namespaces and of those that have a pod with state or a PVC there.
-// The node's other pods come from the API server's cache, which has an index by node. A consistent list may have to scan every pod in etcd.
-func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, given ...string) (inventory.Objects, error) {
+// ReadAround is Read for one node. It also lists every pod in extraNamespaces, and in each namespace that has a PVC or
+// a stateful pod on the node. The node's remaining pods come from the API server's cache, which is indexed by node,
+// because a consistent list may have to scan every pod in etcd.
+func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, extraNamespaces ...string) (inventory.Objects, error) {
 	objects, scope, all := inventory.Objects{Kinds: c.kinds, Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
 	var group errgroup.Group
-	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, cached(scope.only("spec.nodeName")))
+	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, fromCache(scope.nodeFilter("spec.nodeName")))
 	readInto(ctx, &group, &objects.Volumes, c.api.CoreV1().PersistentVolumes().List, all)
 	c.readStorage(ctx, &group, "", &objects)
 	if err := group.Wait(); err != nil {
 		return objects, err
 	}
 	namespaces := map[string]bool{}
-	for _, namespace := range given {
+	for _, namespace := range extraNamespaces {
 		namespaces[namespace] = true
 	}
 	for _, pvc := range objects.PVCsOn(node) {
@@ -124,7 +127,8 @@ func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Grou
 	})
 }
 
-// readOwners reads who scales the workloads, and which pods the operators have declared. A missing permission is recorded, and is no error.
+// readOwners reads the HorizontalPodAutoscalers, and the pods that operators have declared. A missing permission is
+// recorded in objects, and is not an error.
 func (c *Client) readOwners(ctx context.Context, namespace string, objects *inventory.Objects) (err error) {
 	unlessForbidden := func(permission string, err error) error {
 		if apierrors.IsForbidden(err) {
@@ -135,9 +139,9 @@ func (c *Client) readOwners(ctx context.Context, namespace string, objects *inve
 	}
 	objects.Autoscalers, err = listAll[autoscalingv2.HorizontalPodAutoscaler](ctx, c.api.AutoscalingV2().HorizontalPodAutoscalers(namespace).List, metav1.ListOptions{})
 	err = unlessForbidden("list horizontalpodautoscalers", err)
-	for _, in := range c.installationsIn(*objects) {
-		pods, resource, podsErr := in.DeclaredPods(ctx, c.custom, in.namespace)
-		objects.DeclaredPods, err = append(objects.DeclaredPods, pods...), cmp.Or(err, unlessForbidden("list "+resource+" in "+in.namespace, IgnoreNotFound(podsErr)))
+	for _, installed := range c.installationsIn(*objects) {
+		pods, resource, podsErr := installed.DeclaredPods(ctx, c.custom, installed.namespace)
+		objects.DeclaredPods, err = append(objects.DeclaredPods, pods...), cmp.Or(err, unlessForbidden("list "+resource+" in "+installed.namespace, IgnoreNotFound(podsErr)))
 	}
 	return err
 }
@@ -147,7 +151,8 @@ func (c *Client) PDBs(ctx context.Context, namespace string) ([]policyv1.PodDisr
 	return listAll[policyv1.PodDisruptionBudget](ctx, c.api.PolicyV1().PodDisruptionBudgets(namespace).List, metav1.ListOptions{})
 }
 
-// VolumeAttachments lists the VolumeAttachments. Without the permission it finds none, and a node's own status is all that tells.
+// VolumeAttachments lists the VolumeAttachments. It returns none if Decant lacks the permission, which leaves the
+// caller with only the attachments in the node's status.
 func (c *Client) VolumeAttachments(ctx context.Context) ([]storagev1.VolumeAttachment, error) {
 	attachments, err := listAll[storagev1.VolumeAttachment](ctx, c.api.StorageV1().VolumeAttachments().List, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) {
@@ -156,17 +161,19 @@ func (c *Client) VolumeAttachments(ctx context.Context) ([]storagev1.VolumeAttac
 	return attachments, err
 }
 
-// CustomKind is a kind of workload that has custom resources. The client asks for them only in the namespaces in which
-// the kind's labels show a member's pod or PVC.
+// CustomKind is a kind of workload that has custom resources. The client reads them only in the namespaces that have a
+// pod or a PVC with the kind's member labels.
 type CustomKind interface {
 	inventory.WorkloadKind
-	// Resources are listed into Objects.Custom. A resource that is not served has no objects.
+	// Resources returns the resources to list into Objects.Custom. A resource that is not served counts as empty.
 	Resources() []Listable
-	// DeclaredPods lists the pods that the operator has written out in full, and names the resource that has them.
+	// DeclaredPods lists the pods whose full spec the operator has stored in a custom resource, and names that
+	// resource.
 	DeclaredPods(ctx context.Context, api dynamic.Interface, namespace string) (_ []corev1.Pod, resource string, _ error)
-	// Needs are the permissions that an upgrade takes on the resources.
+	// Needs returns the permissions that an upgrade needs on the resources.
 	Needs(namespace string, movesData bool) []Permission
-	// PodSelector selects at least the pods of the kind's members, so that a cleanup can find their namespaces.
+	// PodSelector returns a label selector that matches at least the kind's members. A cleanup uses it to find their
+	// namespaces.
 	PodSelector() string
 	// SurgePods names the pods that the owner has added through one of Objects.Custom, and has yet to remove.
 	SurgePods(owner Owner, object metav1.Object) []string
@@ -196,12 +203,12 @@ func (c *Client) installationsIn(objects inventory.Objects) (found []installatio
 	return found
 }
 
-// readCustom passes over a namespace that Decant may not read, unless it is the one asked for,
-// so that a cluster which is none of Decant's business does not keep it from the other nodes.
+// readCustom lists the custom resources of each installation. Unless the scope names a namespace, it skips the
+// namespaces that Decant may not read, so that an unrelated cluster does not stop the upgrade of other nodes.
 func (c *Client) readCustom(ctx context.Context, scope Scope, objects *inventory.Objects) error {
-	for _, in := range c.installationsIn(*objects) {
-		for _, resource := range in.Resources() {
-			listed, err := resource.listObjects(ctx, c.custom, in.namespace)
+	for _, installed := range c.installationsIn(*objects) {
+		for _, resource := range installed.Resources() {
+			listed, err := resource.listObjects(ctx, c.custom, installed.namespace)
 			if IgnoreNotFound(err) != nil && (!apierrors.IsForbidden(err) || scope.Namespace != "") {
 				return err
 			}

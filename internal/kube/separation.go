@@ -15,14 +15,14 @@ import (
 )
 
 // separationPrefix starts the keys of the owner's separation taints, and of the lock's annotations that describe them.
-func separationPrefix(owner Owner) string { return markApart + Digest(owner.Run) + "-" }
+func separationPrefix(owner Owner) string { return separationKeyPrefix + Digest(owner.Run) + "-" }
 
 func separationTaint(owner Owner, separation model.Separation) corev1.Taint {
 	return corev1.Taint{Key: separationPrefix(owner) + Digest(separation.String()), Effect: corev1.TaintEffectNoSchedule}
 }
 
-// TaintForSeparation puts the separation's taint on the named nodes, and takes it off any that a member has left.
-// It first records the separation in the lock, where a cleanup finds it.
+// TaintForSeparation puts the separation's taint on the named nodes, and removes it from all others. It first records
+// the separation in the lock, where a cleanup can find it.
 func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation model.Separation, nodes []string) error {
 	taint := separationTaint(owner, separation)
 	if err := c.RecordInLock(ctx, owner, separation.Cluster, taint.Key, separation); err != nil {
@@ -48,7 +48,8 @@ func (c *Client) RemoveSeparationTaints(ctx context.Context, owner Owner, separa
 	return c.annotateLock(ctx, owner, separation.Cluster, taint.Key, "")
 }
 
-// ExemptFromSeparation lets an unscheduled pod tolerate the separation's taint. The toleration goes when the pod does.
+// ExemptFromSeparation gives an unscheduled pod a toleration for the separation's taint. The pod's template is not
+// changed.
 func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separation model.Separation, pod *corev1.Pod) error {
 	taint := separationTaint(owner, separation)
 	return IgnoreNotFound(editListed(ctx, c.api.CoreV1().Pods(pod.Namespace), pod, func(live *corev1.Pod) error {
@@ -59,13 +60,13 @@ func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separati
 	}))
 }
 
-// MayPatchPods asks the API server whether Decant may exempt the pods of a namespace.
+// MayPatchPods reports whether Decant has the permissions that ExemptFromSeparation needs in a namespace.
 func (c *Client) MayPatchPods(ctx context.Context, namespace string) (bool, error) {
 	denied, err := c.MissingPermissionsAmong(ctx, Permissions(namespace, "", "pods", "get", "patch"))
 	return err == nil && len(denied) == 0, err
 }
 
-// Separations lists those whose taints the owner may have set for a cluster.
+// Separations lists the separations that the owner has recorded in a cluster's lock.
 func (c *Client) Separations(ctx context.Context, owner Owner, cluster model.ClusterRef) ([]model.Separation, error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	if lock == nil {
@@ -74,12 +75,11 @@ func (c *Client) Separations(ctx context.Context, owner Owner, cluster model.Clu
 	return separationsIn(lock.ObjectMeta), nil
 }
 
-// separationsIn reads those that a lock records.
 func separationsIn(lock metav1.ObjectMeta) []model.Separation {
 	var separations []model.Separation
 	for _, key := range slices.Sorted(maps.Keys(lock.Annotations)) {
 		var separation model.Separation
-		if strings.HasPrefix(key, markApart) && json.Unmarshal([]byte(lock.Annotations[key]), &separation) == nil && len(separation.Pods) > 0 {
+		if strings.HasPrefix(key, separationKeyPrefix) && json.Unmarshal([]byte(lock.Annotations[key]), &separation) == nil && len(separation.Pods) > 0 {
 			separations = append(separations, separation)
 		}
 	}

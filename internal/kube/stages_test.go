@@ -36,7 +36,7 @@ func steps(t *testing.T, client *kube.Client, owner kube.Owner) map[string]func(
 }
 
 func TestWhatALateOrRepeatedStepDoes(t *testing.T) {
-	givenUp := []string{"cordon", "give up"}
+	requested := []string{"cordon", "give up"}
 	for name, c := range map[string]struct {
 		before            []string
 		step              string
@@ -47,10 +47,10 @@ func TestWhatALateOrRepeatedStepDoes(t *testing.T) {
 		"it is lifted":                       {before: []string{"cordon early"}, step: "open early", stage: kube.StageWaiting},
 		"but not from a node in work":        {before: []string{"cordon early", "cordon"}, step: "open early", cordoned: true, stage: kube.StageWorking},
 		"nor laid on a finished one":         {before: []string{"finish"}, step: "cordon early", stage: kube.StageDone},
-		"a lock sets no node back":           {before: givenUp, step: "lock", cordoned: true, stage: kube.StageRemovalRequested},
+		"a lock sets no node back":           {before: requested, step: "lock", cordoned: true, stage: kube.StageRemovalRequested},
 		"a stop in vain is taken back":       {before: []string{"cordon", "stop"}, step: "cordon", cordoned: true, stage: kube.StageWorking},
-		"a given-up node is not begun again": {before: givenUp, step: "cordon", refused: true, cordoned: true, stage: kube.StageRemovalRequested},
-		"nor stopped again":                  {before: givenUp, step: "stop", cordoned: true, stage: kube.StageRemovalRequested},
+		"a given-up node is not begun again": {before: requested, step: "cordon", refused: true, cordoned: true, stage: kube.StageRemovalRequested},
+		"nor stopped again":                  {before: requested, step: "stop", cordoned: true, stage: kube.StageRemovalRequested},
 		"a finished node is not cordoned":    {before: []string{"cordon", "finish"}, step: "cordon", refused: true, stage: kube.StageDone},
 		"a waiting node is not given up":     {before: []string{"cordon early"}, step: "give up", refused: true, cordoned: true, stage: kube.StageWaiting},
 		"nor one that an abort has reached":  {before: []string{"cordon", "leave cordon"}, step: "give up", refused: true, cordoned: true, stage: kube.StageDone},

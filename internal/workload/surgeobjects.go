@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	surgeObjectPrefix = "decant/surge-object-" // on a lock: the start of the annotations that list what was added for surge brokers
-	addedByAnnotation = "decant/added-by"      // on an object that was created for a surge broker: the upgrade
+	surgeObjectPrefix = "decant/surge-object-" // on a lock: starts the key of each annotation that stores a SurgeObject
+	addedByAnnotation = "decant/added-by"      // on an object that was created for a surge broker: the upgrade's id
 )
 
-// SurgeObject is an object that Decant creates or extends for surge brokers. It is listed in the cluster's lock before
-// it is written, and undone when the lock is released.
+// SurgeObject is an object that Decant creates or extends for surge brokers. It is recorded in the cluster's lock
+// before it is written, and the write is undone when the lock is released.
 type SurgeObject struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
@@ -27,7 +27,7 @@ type SurgeObject struct {
 	Position    int32  `json:"position,omitempty"`
 }
 
-// AddSurgeObject lists an object in the cluster's lock, and then calls write.
+// AddSurgeObject records an object in the cluster's lock, and then calls write.
 func AddSurgeObject(ctx context.Context, a Access, cluster model.ClusterRef, object SurgeObject, write func() error) error {
 	if err := a.Kube.RecordInLock(ctx, a.Owner, cluster, surgeObjectPrefix+kube.Digest(object.Kind+"/"+object.Name), object); err != nil {
 		return err
@@ -35,7 +35,8 @@ func AddSurgeObject(ctx context.Context, a Access, cluster model.ClusterRef, obj
 	return write()
 }
 
-// RemoveSurgeObjects undoes what the owner has added for a cluster's surge brokers. It names what a broker that stays still needs.
+// RemoveSurgeObjects undoes what the owner has added for a cluster's surge brokers. It keeps the objects that a
+// remaining broker still needs, and returns their names.
 func RemoveSurgeObjects(ctx context.Context, a Access, cluster model.ClusterRef) (kept []string, _ error) {
 	objects, err := kube.RecordsInLock[SurgeObject](ctx, a.Kube, a.Owner, cluster, surgeObjectPrefix)
 	for _, object := range objects {
@@ -54,13 +55,14 @@ func RemoveSurgeObjects(ctx context.Context, a Access, cluster model.ClusterRef)
 	return kept, err
 }
 
-// Creator is the part of a client that Create needs.
+// Creator is the part of a client that CreateSurgeObject needs.
 type Creator[T any] interface {
 	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
 	Create(ctx context.Context, object T, options metav1.CreateOptions) (T, error)
 }
 
-// CreateSurgeObject creates a surge object. It accepts an existing object of that name only if Decant has made it.
+// CreateSurgeObject creates an object for a surge broker. It accepts an existing object of that name only if Decant
+// created it.
 func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T], owner kube.Owner, object T) error {
 	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {
@@ -76,7 +78,7 @@ func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T],
 	return err
 }
 
-// DeleteSurgeObject deletes an object that Decant has made, unless it has changed since it was read.
+// DeleteSurgeObject deletes an object only if Decant created it, and it is unchanged since it was read.
 func DeleteSurgeObject(ctx context.Context, remove func(context.Context, string, metav1.DeleteOptions) error, object metav1.Object) error {
 	if object.GetAnnotations()[addedByAnnotation] == "" {
 		return nil

@@ -36,61 +36,66 @@ type Kind interface {
 // Scaler is a Kind that can add surge brokers, remove a member, and give a member new PVCs.
 type Scaler interface {
 	Kind
-	// Name is the kind in model.WorkloadName. A new kind records it as PoolKind, beside the name of its object as Pool.
+	// Name is the Kind in a model.WorkloadName. A new kind stores it in PoolKind, and the name of its object in Pool.
 	Name() string
 
-	// SurgeModel returns the workload that the surge brokers' pods will be like, and one such pod.
+	// SurgeModel returns the workload that the surge brokers' pods are modelled on, and one of its pods.
 	SurgeModel(move Move) (inventory.Workload, *corev1.Pod)
 	// PlanSurge fills in the workload and the pods of surge.Brokers brokers. It returns that workload, which may not exist yet.
 	PlanSurge(move Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker)
 	// CountSurge counts the surge brokers that s.Run has in a cluster.
 	CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) int
-	// SurgeNeeds are the permissions that PrepareMembers and RemoveSurgeObject take.
+	// SurgeNeeds returns the permissions that PrepareMembers and RemoveSurgeObject need.
 	SurgeNeeds(surge model.Surge) []kube.Permission
 	// PrepareMembers creates what a surge's pods need before they exist, and is pending until clients could reach them.
 	PrepareMembers(ctx context.Context, a Access, surge model.Surge) (Wait, error)
-	// AddMembers asks for a surge's pods. FenceAddMembers makes sure that such a request has either arrived or never will.
+	// AddMembers requests a surge's pods. FenceAddMembers makes any such request that is still in flight fail.
 	AddMembers(ctx context.Context, a Access, surge model.Surge) (Wait, error)
 	FenceAddMembers(ctx context.Context, a Access, surge model.Surge) error
 	// AddedPods names a surge's pods, once the workload has agreed to create them.
 	AddedPods(ctx context.Context, a Access, surge model.Surge) ([]string, Wait, error)
 	// FindSurplus finds a workload of the cluster to which the owner has added brokers, or returns nil.
 	FindSurplus(o inventory.Objects, a Access, cluster model.ClusterRef) *Surplus
-	// Release removes the owner's annotations from that workload. Any broker that stays then counts as the cluster's own.
+	// Release removes the owner's annotations from the workload that FindSurplus found. Any added broker that remains
+	// then counts as an ordinary broker.
 	Release(ctx context.Context, a Access, cluster model.ClusterRef, pool string) (Wait, error)
 	// RemoveSurgeObject undoes one AddSurgeObject, unless a broker that stays still needs the object.
 	RemoveSurgeObject(ctx context.Context, a Access, namespace string, object SurgeObject) (stays bool, _ error)
 
-	// CheckRemove says whether the member's removal has been asked for already, and otherwise what blocks it.
+	// CheckRemove reports whether the member's removal has been requested already. If not, it returns what blocks the
+	// removal.
 	CheckRemove(ctx context.Context, a Access, member model.Member) (asked bool, _ Wait, _ error)
-	// RemoveMember permanently takes out a member that is proven empty, and leaves its PVCs.
+	// RemoveMember permanently removes a member that is proven empty. It does not delete the member's PVCs.
 	RemoveMember(ctx context.Context, a Access, member model.Member) (Wait, error)
 	// AwaitRemove is pending until the workload has acted on RemoveMember.
 	AwaitRemove(o inventory.Objects, owner kube.Owner, member model.Member) (Wait, error)
-	// MayReturn is true unless the workload is sure not to start the member again after RemoveMember.
+	// MayReturn reports whether the workload might still start the member again after RemoveMember.
 	MayReturn(o inventory.Objects, member model.Member) bool
-	// HasDropped reports whether the workload no longer wants the member, whoever asked for that.
+	// HasDropped reports whether the workload no longer wants the member, whether Decant or somebody else removed it.
 	HasDropped(o inventory.Objects, member model.Member) bool
 	// RestoreMember undoes RemoveMember, unless the member has lost a PVC.
 	RestoreMember(ctx context.Context, a Access, member model.Member) (Wait, error)
 
-	// CheckDiskDeletion blocks the stopping of a member that would get no new PVCs.
+	// CheckDiskDeletion returns blockers if the member would not get new PVCs. It is called before the member is
+	// stopped.
 	CheckDiskDeletion(o inventory.Objects, member model.Member) []upgrade.Blocker
-	// AfterDiskDeleted has new PVCs created for a member that is to come back.
+	// AfterDiskDeleted makes the workload create new PVCs for a member that will start again.
 	AfterDiskDeleted(ctx context.Context, a Access, member model.Member) error
-	// NeedsNewPod reports whether the member's unscheduled pod gets its new PVCs only once it is created again.
+	// NeedsNewPod reports whether the member's unscheduled pod must be recreated in order to get its new PVCs.
 	NeedsNewPod(o inventory.Objects, member model.Member, pod *corev1.Pod) bool
 }
 
-// Replacer is a Scaler that can remove any of its brokers. Each broker that is no voter then hands its replicas to a
-// successor, which stays, so that nothing is copied twice.
+// Replacer is a Scaler that can remove any broker, not only the last. Each broker that is not a voter then moves its
+// replicas to a permanent successor, so that no data is copied twice.
 type Replacer interface {
 	Scaler
-	// PlanSuccessor picks the id of a member's successor, and names its pod. The cluster has the successors picked so far.
+	// PlanSuccessor picks the id of a member's successor, and names its pod. cluster includes the successors picked so
+	// far.
 	PlanSuccessor(s observed.Snapshot, cluster observed.Cluster, member model.Member) (id int32, pod string)
-	// CheckSuccessors names the successors' pods in the order of the leaving ids, and has a note for the plan.
+	// CheckSuccessors returns the successors' pods in the order of the old brokers' ids, a note for the plan, and any
+	// blockers.
 	CheckSuccessors(s observed.Snapshot, in model.Successors) (pods []string, note string, _ []upgrade.Blocker)
-	// AddSuccessors asks for the successors. AddedPods then names their pods, given their ids.
+	// AddSuccessors requests the successors' pods. AddedPods then names those pods, given their ids.
 	AddSuccessors(ctx context.Context, a Access, in model.Successors) (Wait, error)
 	// RestoreRemoved brings back the brokers that an interrupted upgrade had removed, if they still have all their PVCs.
 	RestoreRemoved(ctx context.Context, a Access, o inventory.Objects, cluster model.ClusterRef) (Wait, error)
@@ -106,31 +111,32 @@ func KindOf[T Scaler](kinds inventory.WorkloadKinds, name model.WorkloadName) (n
 	return none
 }
 
-// Move is the emptying of a broker, for which a surge is being planned.
+// Move describes a broker that will be emptied. It is the input for planning a surge.
 type Move struct {
 	observed.Snapshot
 	Request upgrade.Request
 	Member  model.Member
 	Cluster *observed.DiscoveredCluster
-	// Projected is the cluster's state as the wave will find it.
+	// Projected is the cluster's expected state when the broker's wave begins.
 	Projected observed.Cluster
 }
 
-// Surplus is the brokers that an upgrade has added to one workload, and that are to go again.
+// Surplus is the brokers that an upgrade has added to one workload, and has to remove again.
 type Surplus struct {
 	Workload inventory.Workload
 	// Subject is the namespace/name of the object that was changed. Pool and PoolKind are as in model.Member.
 	Subject, Pool, PoolKind string
-	// Pods are in the order in which they can go. OneAtATime is true if the workload takes one change at a time.
+	// Pods are in the order in which they can be removed. OneAtATime is true if the workload accepts one change at a
+	// time.
 	Pods       []string
 	OneAtATime bool
-	// Removed are the pods that the upgrade has taken out already. An interruption may have left their PVCs.
+	// Removed are the pods that the upgrade has removed already. Their PVCs may remain after an interruption.
 	Removed []string
-	// Keep, if set, says why they must all stay.
+	// KeepReason, if set, says why none of the pods may be removed.
 	KeepReason string
 }
 
-// Access is what one attempt of an activity gives a kind.
+// Access is the clients and the identity with which a kind makes requests during one attempt of an activity.
 type Access struct {
 	Kube  *kube.Client
 	Owner kube.Owner
@@ -139,29 +145,30 @@ type Access struct {
 	IsBroker func(model.ClusterRef, *corev1.Pod) bool
 }
 
-// Wait is why a change is not done yet. The zero value means that it is.
+// Wait says why a change is not done yet. The zero value means that the change is done.
 type Wait struct {
-	// Pending says what has yet to happen by itself, to follow "waiting for". Fix, if set, is what to do should that take long.
+	// Pending says what has yet to happen, as a phrase that follows "waiting for". Fix, if set, says what to do if that
+	// takes long.
 	Pending, Fix string
-	// Blockers are what only a person can clear.
+	// Blockers are the problems that only a person can fix.
 	Blockers []upgrade.Blocker
 }
 
 // Done reports whether nothing is left to wait for.
 func (w Wait) Done() bool { return w.Pending == "" && len(w.Blockers) == 0 }
 
-// Resolver looks up DNS records. A *net.Resolver is one.
+// Resolver looks up DNS records. *net.Resolver implements it.
 type Resolver interface {
 	LookupHost(ctx context.Context, host string) ([]string, error)
 }
 
-// LeavesItsMachine reports whether the upgrade takes a member away from its machine's address. It is false of a machine that
-// is dead, or is going whatever Decant does, since that takes its address with it in any case.
+// LeavesItsMachine reports whether the upgrade is what makes a member lose its machine's address. It is false if the
+// machine is dead, or will be terminated whatever Decant does, because the address is then lost in any case.
 func LeavesItsMachine(s observed.Snapshot, request upgrade.Request, member model.Member) bool {
 	return member.ChangesMachine() && request.Trigger != upgrade.TriggerHold && inventory.NodeReady(cmp.Or(s.Node(member.Node), &corev1.Node{}))
 }
 
-// NameTakenBlocker blocks a surge whose temporary workload needs the name of somebody else's object.
+// NameTakenBlocker is the blocker for a surge whose temporary workload would have the name of somebody else's object.
 func NameTakenBlocker(other fmt.Stringer) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonSurge, Subject: other.String(),

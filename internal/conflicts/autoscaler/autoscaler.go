@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// NoScaleDown is the annotation that keeps the cluster autoscaler from a node.
+// NoScaleDown is the annotation that stops the cluster autoscaler from removing a node.
 const NoScaleDown = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 // candidateTaint only says that the autoscaler is considering a node for removal.

@@ -1,5 +1,5 @@
-// Package balancer judges the controllers that move replicas by themselves, such as Cruise Control. Decant cannot pause
-// them. Each broker system's adapter finds its own, and lists them in observed.Cluster.
+// Package balancer checks the controllers that move replicas on their own, such as Cruise Control. Decant cannot pause
+// them. Each broker system's adapter detects its own balancers, and lists them in observed.Cluster.
 package balancer
 
 import (
@@ -12,14 +12,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AutoRebalancer is an operator's resource that has the name of its cluster, and that can ask for a rebalance whenever
-// the cluster is scaled.
+// AutoRebalancer is an operator's resource that can request a rebalance whenever its cluster is scaled. The resource
+// has the same name as the cluster.
 type AutoRebalancer interface {
 	metav1.Object
 	RebalancesWhenScaled() bool
 }
 
-// Check blocks on the balancers that would move the same replicas as the upgrade. The proofs would hold, but the move might never end.
+// Check blocks the upgrade if a balancer would move the same replicas. No data would be lost, but the move might never
+// end.
 func Check(r *controller.Review) {
 	resource := inventory.FindCustom[AutoRebalancer](r.Snapshot.Objects, r.Cluster.Ref.Namespace, r.Cluster.Ref.Name)
 	for _, b := range r.Cluster.State.Balancers {
@@ -28,7 +29,7 @@ func Check(r *controller.Review) {
 		switch {
 		case len(r.Emptied) == 0:
 			harmless("this upgrade moves no replica")
-		case resource != nil && resource.RebalancesWhenScaled(): // the check of the pool has the blocker
+		case resource != nil && resource.RebalancesWhenScaled(): // the workload's own check adds the blocker
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
 		case b.AutomaticAction == "":
 			harmless("it starts no rebalance by itself; ask for none during the upgrade")
@@ -36,7 +37,8 @@ func Check(r *controller.Review) {
 			harmless("no empty broker joins")
 		case b.NeedsConfirmation && r.Request.BalancerPaused:
 			harmless("the request says that it is paused")
-		// With a trigger the machine goes in any case. The request of a run that an earlier version began cannot say that it is paused.
+		// Only warn in these two cases. With a trigger, the machine is removed whether or not Decant blocks. A format 1
+		// request has no balancerPaused field with which to clear a blocker.
 		case r.Request.Trigger != "" || r.Snapshot.Format1Defaults:
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, why)
 			r.Notes = append(r.Notes, fmt.Sprintf("In %s, %s. %s", b.Subject, why, b.Fix))

@@ -6,7 +6,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Operators has the operator of the Kafka resource.
+// Operators describes the operator of Confluent's Kafka resource.
 var Operators = []controller.Operator{{
 	ReportedAs: upgrade.RivalConfluentOperator, Group: "platform.confluent.io", Kind: "Kafka", Resource: "kafkas",
 	Annotations: map[string]string{"platform.confluent.io/block-reconcile": "true"},

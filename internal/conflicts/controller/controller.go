@@ -17,31 +17,34 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Autoscaler is a controller that removes nodes, and that an annotation keeps from a node.
+// Autoscaler describes a controller that removes nodes, and that an annotation on a node can stop.
 type Autoscaler struct {
 	Kind upgrade.RivalKind
-	// Name is how a message calls the autoscaler.
+	// Name is the autoscaler's name in messages.
 	Name string
 	// Annotation protects a node from scale-down while its value is "true".
 	Annotation string
-	// IsRemoving reports whether the autoscaler has begun to remove a node. removalTaint is that of inventory.ExternalCordon.
+	// IsRemoving reports whether the autoscaler has begun to remove a node. removalTaint is the node's
+	// inventory.ExternalCordon.RemovalTaint.
 	IsRemoving func(node *corev1.Node, removalTaint string) bool
-	// Detect says how the autoscaler shows itself, or returns "". Its notes warn of what Annotation does not prevent on
-	// the given nodes, which are those that the upgrade protects.
+	// Detect names the object that shows that the autoscaler runs, or returns "". nodes are the nodes that the upgrade
+	// protects, and the notes warn of ways in which they could be removed despite Annotation.
 	Detect func(s observed.Snapshot, nodes []*corev1.Node) (subject string, notes []string)
 	// Read is optional. It adds to the plan's snapshot whatever else Detect needs.
 	Read func(context.Context, dynamic.Interface, *observed.Snapshot)
 }
 
-// Operator says how to pause the operator of one kind of resource, which would otherwise undo a change of its StatefulSets.
+// Operator describes how to pause the operator of one kind of resource. An operator that is not paused would undo
+// Decant's changes to its StatefulSets.
 type Operator struct {
 	ReportedAs upgrade.RivalKind
 	// Resource is the kind's plural name in the API.
 	Group, Kind, Resource string
 	Annotations           map[string]string
-	// Finalizer, if set, is dropped by the operator once it has seen the pause, and put back before it does anything again.
+	// Finalizer is optional. The operator removes it once it has seen the pause, and adds it back before it acts again.
 	Finalizer string
-	// AdjustReasons is optional. It changes the reasons, by annotation, for which a pause is left in place at the end.
+	// AdjustReasons is optional. It edits the result of conflicts.ReasonsToStayPaused, which maps each annotation that
+	// must stay after the upgrade to the reason why.
 	AdjustReasons func(o inventory.Objects, pause model.OperatorPause, reasons map[string]string)
 }
 
@@ -54,14 +57,16 @@ func OperatorOf(operators []Operator, pause model.OperatorPause) Operator {
 	return Operator{}
 }
 
-// Review is what an upgrade does to one cluster, and what the checks have found that other controllers would do about it.
+// Review is the input and the output of the checks on one cluster. The first fields describe what the upgrade does to
+// the cluster. The checks fill in the last four.
 type Review struct {
 	Snapshot observed.Snapshot
 	Request  upgrade.Request
 	Cluster  *observed.DiscoveredCluster
 	// Scaled is true if a StatefulSet's replicas change.
 	Scaled bool
-	// Emptied are the brokers whose replicas are moved off, and Joined is true if an empty broker joins for any of them.
+	// Emptied are the brokers whose replicas are moved away. EmptyBrokerJoins is true if an empty broker joins for any
+	// of them.
 	Emptied          []model.Member
 	EmptyBrokerJoins bool
 	// PendingPods are the pods that will be Pending, because their PVCs are on a cordoned node.
@@ -73,12 +78,12 @@ type Review struct {
 	Notes       []string
 }
 
-// Report adds a controller to those that the plan lists.
+// Report adds a controller to the plan's list of conflicting controllers.
 func (r *Review) Report(kind upgrade.RivalKind, subject string, handling upgrade.RivalHandling, detail string) {
 	r.Controllers = lists.AppendNew(r.Controllers, upgrade.Rival{Kind: kind, Subject: subject, Cluster: r.Cluster.Ref.String(), Handling: handling, Detail: detail})
 }
 
-// Block lists a controller that cannot be paused, and blocks the upgrade.
+// Block reports a controller that cannot be paused, and blocks the upgrade.
 func (r *Review) Block(kind upgrade.RivalKind, subject, why, fix string) {
 	r.Report(kind, subject, upgrade.RivalBlocks, why)
 	r.Blockers = lists.AppendNew(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonRival, Subject: r.Cluster.Ref.String(), Message: "in " + subject + ", " + why, Fix: fix})

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// DoNotDisrupt is the annotation that keeps Karpenter from a node.
+	// DoNotDisrupt is the annotation that stops Karpenter from disrupting a node voluntarily.
 	DoNotDisrupt = "karpenter.sh/do-not-disrupt"
 	poolLabel    = "karpenter.sh/nodepool"
 )
@@ -44,25 +44,26 @@ type nodeClaim struct {
 
 var nodeClaims = kube.CustomResource[nodeClaim]{Group: "karpenter.sh", Name: "nodeclaims", Versions: []string{"v1"}}
 
-// readLimits reads the limits from each NodeClaim, because a later change of the NodePool does not reach its nodes.
+// readLimits reads each node's expireAfter and terminationGracePeriod. It reads the NodeClaims, because a change to a
+// NodePool does not apply to its existing nodes.
 func readLimits(ctx context.Context, api dynamic.Interface, s *observed.Snapshot) {
 	if !slices.ContainsFunc(s.Nodes, func(node corev1.Node) bool { return node.Labels[poolLabel] != "" }) {
 		return
 	}
-	claims, err := nodeClaims.List(ctx, api, "")
+	listed, err := nodeClaims.List(ctx, api, "")
 	if err != nil {
 		s.NodeLimitsErr = fmt.Errorf("listing nodeclaims.karpenter.sh: %w", err)
 	}
 	s.NodeLimits = map[string]observed.NodeLimits{}
-	for _, claim := range claims {
-		life, lifeErr := claim.duration("expireAfter")
-		grace, graceErr := claim.duration("terminationGracePeriod")
-		s.NodeLimitsErr = cmp.Or(s.NodeLimitsErr, lifeErr, graceErr)
+	for _, item := range listed {
+		lifetime, lifetimeErr := item.duration("expireAfter")
+		grace, graceErr := item.duration("terminationGracePeriod")
+		s.NodeLimitsErr = cmp.Or(s.NodeLimitsErr, lifetimeErr, graceErr)
 		limits := observed.NodeLimits{GracePeriod: grace}
-		if life > 0 {
-			limits.Expires = claim.CreationTimestamp.Add(life)
+		if lifetime > 0 {
+			limits.Expires = item.CreationTimestamp.Add(lifetime)
 		}
-		node, _ := claim.Status["nodeName"].(string)
+		node, _ := item.Status["nodeName"].(string)
 		s.NodeLimits[node] = limits
 	}
 }
@@ -97,15 +98,15 @@ func detect(s observed.Snapshot, nodes []*corev1.Node) (subject string, notes []
 	return "NodePool " + wording.Enumerate(pools), notes
 }
 
-// podWithNodeRepair names a pod of Karpenter's that has the feature gate NodeRepair on, or returns "".
+// podWithNodeRepair names a Karpenter pod that has the feature gate NodeRepair on, or returns "".
 func podWithNodeRepair(o inventory.Objects) string {
 	for pod := range o.AllPods {
 		for i := range pod.Spec.Containers {
 			container := &pod.Spec.Containers[i]
-			gates := func(variable corev1.EnvVar) bool {
+			enablesRepair := func(variable corev1.EnvVar) bool {
 				return variable.Name == "FEATURE_GATES" && strings.Contains(variable.Value, "NodeRepair=true")
 			}
-			if slices.ContainsFunc(container.Env, gates) || slices.ContainsFunc(container.Args, func(arg string) bool { return strings.Contains(arg, "NodeRepair=true") }) {
+			if slices.ContainsFunc(container.Env, enablesRepair) || slices.ContainsFunc(container.Args, func(arg string) bool { return strings.Contains(arg, "NodeRepair=true") }) {
 				return inventory.NameOf(pod)
 			}
 		}

@@ -1,5 +1,5 @@
-// Package redpandaoperator says how to pause the Redpanda operator, and finds its controllers that ignore a pause.
-// Those run in the operator's own pod, and in the brokers' sidecars.
+// Package redpandaoperator describes how to pause the Redpanda operator, and detects its controllers that ignore a
+// pause: the decommissioner and the PVC unbinder. Both can run in the operator's own pod or in the brokers' sidecars.
 package redpandaoperator
 
 import (
@@ -22,47 +22,50 @@ import (
 
 // The annotations on a resource that pause its operator.
 const (
-	managed       = "cluster.redpanda.com/managed"
-	pauseUnbinder = "operator.redpanda.com/pause-pvc-unbinder"
+	managedAnnotation       = "cluster.redpanda.com/managed"
+	pauseUnbinderAnnotation = "operator.redpanda.com/pause-pvc-unbinder"
 )
 
-// Operators are those of the resources Redpanda and Cluster.
+// Operators describes the operators of the Redpanda and Cluster resources.
 var Operators = []controller.Operator{{
 	ReportedAs: upgrade.RivalRedpandaOperator, Group: "cluster.redpanda.com", Kind: "Redpanda", Resource: "redpandas", AdjustReasons: keepUnbinderPaused,
-	Annotations: map[string]string{managed: "false", pauseUnbinder: "true"}, Finalizer: "operator.redpanda.com/finalizer",
+	Annotations: map[string]string{managedAnnotation: "false", pauseUnbinderAnnotation: "true"}, Finalizer: "operator.redpanda.com/finalizer",
 }, {
 	ReportedAs: upgrade.RivalRedpandaOperator, Group: "redpanda.vectorized.io", Kind: "Cluster", Resource: "clusters", AdjustReasons: keepUnbinderPaused,
 	// Some of the operator's controllers read this resource's pause under one key, and some under the other.
-	Annotations: map[string]string{managed: "false", "redpanda.vectorized.io/managed": "false", pauseUnbinder: "true"},
+	Annotations: map[string]string{managedAnnotation: "false", "redpanda.vectorized.io/managed": "false", pauseUnbinderAnnotation: "true"},
 }}
 
-// keepUnbinderPaused leaves the unbinder paused only while a pod cannot get to its disk. It does not react to the replicas.
+// keepUnbinderPaused leaves the PVC unbinder paused only while a pod with a bound PVC is unscheduled. A changed replica
+// count is no reason, because the unbinder does not react to it.
 func keepUnbinderPaused(o inventory.Objects, pause model.OperatorPause, reasons map[string]string) {
-	delete(reasons, pauseUnbinder)
+	delete(reasons, pauseUnbinderAnnotation)
 	for pod := range o.AllPods {
 		set := o.StatefulSetOf(pod)
 		if set == nil || pod.Namespace != pause.Cluster.Namespace || pod.Spec.NodeName != "" {
 			continue
 		}
 		if _, owned := pause.Replicas[set.Name]; owned && len(o.VolumeUIDs(pod)) > 0 {
-			reasons[pauseUnbinder] = fmt.Sprintf("pod %s cannot get to its disk, and the unbinder would delete its claims: get it running first", pod.Name)
+			reasons[pauseUnbinderAnnotation] = fmt.Sprintf("pod %s cannot get to its disk, and the unbinder would delete its claims: get it running first", pod.Name)
 		}
 	}
 }
 
 var (
-	// firstToPause is the first operator whose unbinder reads pauseUnbinder.
-	firstToPause = version.MustParseSemantic("26.2.1-beta.3")
-	// firstToIgnoreHelmClusters is the first whose controller "decommission" keeps to the clusters that have a Redpanda resource.
+	// firstWithUnbinderPause is the first operator version whose unbinder reads pauseUnbinderAnnotation.
+	firstWithUnbinderPause = version.MustParseSemantic("26.2.1-beta.3")
+	// firstToIgnoreHelmClusters is the first version whose "decommission" controller acts only on clusters that have a
+	// Redpanda resource.
 	firstToIgnoreHelmClusters = version.MustParseSemantic("26.2.1")
 )
 
 func pausesUnbinderFor(r *controller.Review, pod *corev1.Pod) bool {
 	pause := r.PauseOf(pod.Labels["app.kubernetes.io/instance"])
-	return pause != nil && controller.OperatorOf(Operators, *pause).Annotations[pauseUnbinder] != ""
+	return pause != nil && controller.OperatorOf(Operators, *pause).Annotations[pauseUnbinderAnnotation] != ""
 }
 
-// CheckSidecars finds the controllers that run in the brokers' sidecars. It reads the templates too, since new pods are made from them.
+// CheckSidecars checks the controllers that run in the brokers' sidecars. It reads the pod templates too, because new
+// pods are created from them.
 func CheckSidecars(r *controller.Review) {
 	var containers []corev1.Container
 	for _, pod := range observed.PodsOf(r.Snapshot.Objects, r.Cluster) {
@@ -78,24 +81,25 @@ func CheckSidecars(r *controller.Review) {
 	if runs("run-decommissioner") {
 		checkDecommissioner(r, subject, "Set statefulset.sideCars.brokerDecommissioner.enabled to false, and let the pods restart.")
 	}
-	// A sidecar does not know the type Redpanda, and takes its failure to read the resource for "not paused".
+	// A sidecar cannot read the Redpanda resource, because it does not know that type. It treats the error as "not
+	// paused".
 	if runs("run-pvc-unbinder") {
 		checkUnbinder(r, subject, "in a sidecar it heeds no pause", "Set statefulset.sideCars.pvcUnbinder.enabled to false, and let the pods restart.")
 	}
 }
 
-// CheckOperatorPods finds the controllers that run in the operator's own pods.
+// CheckOperatorPods checks the controllers that run in the operator's own pods.
 func CheckOperatorPods(r *controller.Review) {
-	operators := operatorsOver(r.Snapshot.Objects, r.Cluster.Ref.Namespace)
+	operators := operatorPodsWatching(r.Snapshot.Objects, r.Cluster.Ref.Namespace)
 	for _, operator := range operators {
-		checkOperator(r, operator)
+		checkOperatorPod(r, operator)
 	}
 	if len(operators) == 0 && len(r.Pauses) > 0 && controller.OperatorOf(Operators, r.Pauses[0]).Kind != "" {
 		r.Notes = append(r.Notes, fmt.Sprintf("Decant finds no pod of the operator behind %s, and so cannot read its flags. Check that it runs no decommissioner, and no PVC unbinder older than v26.2.1.", r.Pauses[0]))
 	}
 }
 
-func checkOperator(r *controller.Review, o operator) {
+func checkOperatorPod(r *controller.Review, o operatorPod) {
 	controllers := strings.Split(strings.Join(o.flags["additional-controllers"], ","), ",")
 	legacy := slices.Contains(controllers, "legacy-decommission")
 	current := slices.ContainsFunc(controllers, func(name string) bool { return name == "all" || name == "decommission" || name == "decommissionV2" })
@@ -103,14 +107,15 @@ func checkOperator(r *controller.Review, o operator) {
 		checkDecommissioner(r, o.subject, "Take the decommissioner, and all, out of the operator's --additional-controllers.")
 	}
 
-	// The unbinder takes on the pods of any StatefulSet, and looks for a pause on the resource that their label names.
+	// The unbinder acts on the pods of any StatefulSet. It looks for the pause on the resource that the pod's instance
+	// label names.
 	const fix = "Take --unbind-pvcs-after from the operator's flags, or leave these pods out with --unbinder-label-selector."
-	pods := slices.DeleteFunc(slices.Clone(r.PendingPods), func(pod *corev1.Pod) bool { return !o.unbinds(pod) })
+	pods := slices.DeleteFunc(slices.Clone(r.PendingPods), func(pod *corev1.Pod) bool { return !o.mayUnbind(pod) })
 	switch {
 	case len(pods) == 0:
 	case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !pausesUnbinderFor(r, pod) }):
 		checkUnbinder(r, o.subject, "this cluster has no Redpanda resource on which to pause it", fix)
-	case !o.isAtLeast(firstToPause):
+	case !o.isAtLeast(firstWithUnbinderPause):
 		checkUnbinder(r, o.subject, fmt.Sprintf("it heeds a pause only from v26.2.1, and its image has the tag %q", o.tag), fix)
 	default:
 		r.Report(upgrade.RivalPVCUnbinder, o.subject, upgrade.RivalHeldOff, "it heeds the pause on "+r.Pauses[0].String())
@@ -127,32 +132,33 @@ func checkDecommissioner(r *controller.Review, subject, fix string) {
 		fix+" Or do without scaling: set surge to never and retire to false.")
 }
 
-func checkUnbinder(r *controller.Review, subject, unpausable, fix string) {
+func checkUnbinder(r *controller.Review, subject, whyNotPausable, fix string) {
 	if len(r.PendingPods) == 0 {
 		r.Report(upgrade.RivalPVCUnbinder, subject, upgrade.RivalHarmless, "it acts on local claims, and the members to stop have none")
 		return
 	}
-	r.Block(upgrade.RivalPVCUnbinder, subject, "a PVC unbinder would delete the claims of a member that waits for its cordoned node, and "+unpausable, fix)
+	r.Block(upgrade.RivalPVCUnbinder, subject, "a PVC unbinder would delete the claims of a member that waits for its cordoned node, and "+whyNotPausable, fix)
 }
 
-// operator is one pod of the Redpanda operator. Unlike its Deployment, a pod takes no further permission to read, and shows what runs now.
-type operator struct {
+// operatorPod is one pod of the Redpanda operator. Decant reads pods rather than the Deployment, because pods need no
+// extra permission and show what is running now.
+type operatorPod struct {
 	subject string
 	tag     string
 	flags   inventory.Flags
 }
 
-func operatorsOver(o inventory.Objects, namespace string) []operator {
-	var operators []operator
+func operatorPodsWatching(o inventory.Objects, namespace string) []operatorPod {
+	var operators []operatorPod
 	for pod := range o.AllPods {
 		for _, container := range pod.Spec.Containers {
 			name, tag := inventory.ImageOf(container)
-			// The operator's chart always passes this flag, whatever a mirror calls the image.
+			// The operator's chart always passes this flag, so it identifies an image that a mirror has renamed.
 			fromChart := slices.ContainsFunc(container.Args, func(argument string) bool { return strings.HasPrefix(argument, "--configurator-base-image") })
 			if inventory.PodFinished(pod) || !fromChart && (name != "redpanda-operator" || slices.Contains(container.Args, "sidecar")) {
 				continue
 			}
-			found := operator{subject: "pod " + inventory.NameOf(pod), tag: tag, flags: inventory.FlagsOf(container)}
+			found := operatorPod{subject: "pod " + inventory.NameOf(pod), tag: tag, flags: inventory.FlagsOf(container)}
 			if scope := found.flags.Last("namespace"); scope == "" || scope == namespace || strings.Contains(scope, "$(") {
 				operators = append(operators, found)
 			}
@@ -161,14 +167,14 @@ func operatorsOver(o inventory.Objects, namespace string) []operator {
 	return operators
 }
 
-// isAtLeast is false of a tag that is no version.
-func (o operator) isAtLeast(first *version.Version) bool {
+// isAtLeast reports whether the image has at least the given version. It is false if the tag is not a version.
+func (o operatorPod) isAtLeast(first *version.Version) bool {
 	own, err := version.ParseSemantic(o.tag)
 	return err == nil && own.AtLeast(first)
 }
 
-// unbinds assumes the worse of a flag that it cannot read.
-func (o operator) unbinds(pod *corev1.Pod) bool {
+// mayUnbind reports whether this operator's unbinder could act on the pod. If a flag cannot be parsed, it assumes so.
+func (o operatorPod) mayUnbind(pod *corev1.Pod) bool {
 	after := o.flags.Last("unbind-pvcs-after")
 	if wait, err := time.ParseDuration(after); after == "" || err == nil && wait <= 0 {
 		return false

@@ -1,6 +1,5 @@
-// Package address works out how clients outside Kubernetes reach each broker of a StatefulSet. It
-// says which Services a further broker needs, and where an address is the user's to supply.
-// All of it is pure functions.
+// Package address works out how clients outside Kubernetes reach each broker of a StatefulSet. It says which Services a
+// new broker needs, and which addresses only the user can supply. It makes no requests.
 package address
 
 import (
@@ -34,51 +33,53 @@ type Pod struct {
 type Broker struct {
 	Pod
 	Object *corev1.Pod
-	// Node is nil if the pod has none.
+	// Node is nil if the pod is not scheduled.
 	Node *corev1.Node
-	// Advertised is empty if the broker was not asked.
+	// Advertised is empty if Decant has not asked the broker for its listeners.
 	Advertised []Listener
 }
 
-// Set is the brokers of one StatefulSet, and what stands around them.
+// Set is the brokers of one StatefulSet, and the objects that determine their addresses.
 type Set struct {
 	Brokers []Broker
-	// Services are all those of the namespace.
+	// Services are all the Services in the namespace.
 	Services []corev1.Service
-	// Configuration is the text from which a pod takes its settings: its variables, commands and scripts.
-	// An address that is written out in it does not follow the pod, and no further pod has one.
+	// Configuration is the text from which a pod takes its settings: its variables, commands and scripts. An address
+	// that appears literally in this text does not follow a pod that moves, and a new pod does not get one.
 	Configuration string
 	// SecretKeys has the sorted keys of each Secret that the pods mount.
 	SecretKeys map[string][]string
 }
 
-// Gap is something that only the user can supply.
+// Gap is something that a broker needs in order to be reachable, and that only the user can supply.
 type Gap struct {
 	Message, Fix string
-	// PreventsStart is true if the pod cannot start without it, so that nobody's word that clients can do without closes the gap.
+	// PreventsStart is true if the pod cannot start until the gap is filled. ReachableAnnotation cannot waive such a
+	// gap.
 	PreventsStart bool
 }
 
-// isInside reports whether a listener's address is the pod's own in the cluster's network, which every pod has.
-func isInside(pod *corev1.Pod, host string) bool {
+// isInternal reports whether a host is the pod's own address in the Kubernetes network. Every pod gets such an address.
+func isInternal(pod *corev1.Pod, host string) bool {
 	if ip := net.ParseIP(host); ip != nil {
 		return host == pod.Status.PodIP && !pod.Spec.HostNetwork || ip.IsUnspecified() || host == "127.0.0.1"
 	}
 	return host == "" || host == "localhost" || isClusterName(host, cmp.Or(pod.Spec.Hostname, pod.Name)+"."+pod.Spec.Subdomain, pod.Namespace)
 }
 
-// isClusterName reports whether a host is the name, with or without its namespace and the cluster's domain.
+// isClusterName reports whether host is name, with or without the namespace and the cluster domain.
 func isClusterName(host, name, namespace string) bool {
 	host = strings.TrimSuffix(host, ".")
 	return host == name || host == name+"."+namespace || strings.HasPrefix(host+".", name+"."+namespace+".svc.")
 }
 
-// outside lists the broker's listeners that clients outside the cluster's network may use. No DNS has a bare pod name.
-func (b Broker) outside() []Listener {
-	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return isInside(b.Object, l.Host) || l.Host == b.Name })
+// externalListeners lists the broker's listeners that clients outside the Kubernetes network may use. It leaves out a
+// listener that advertises a bare pod name, which no DNS server resolves.
+func (b Broker) externalListeners() []Listener {
+	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return isInternal(b.Object, l.Host) || l.Host == b.Name })
 }
 
-// UnusedListeners names the broker's listeners that advertise a bare pod name.
+// UnusedListeners names the broker's listeners that advertise a bare pod name, which no client can resolve.
 func (b Broker) UnusedListeners() []string {
 	var names []string
 	for _, listener := range b.Advertised {
@@ -89,7 +90,7 @@ func (b Broker) UnusedListeners() []string {
 	return names
 }
 
-func (b Broker) isOnHost(host string) bool {
+func (b Broker) isNodeAddress(host string) bool {
 	return b.Node != nil && (host == b.Node.Name || host == b.Object.Status.HostIP ||
 		slices.ContainsFunc(b.Node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == host }))
 }
@@ -104,7 +105,7 @@ func (s Set) servicesOf(broker Broker) []*corev1.Service {
 	for i := range s.Services {
 		service := &s.Services[i]
 		shared := slices.ContainsFunc(s.Brokers, func(other Broker) bool { return other.Name != broker.Name && selects(service, other.Object) })
-		// With a single broker, only the selector tells a Service for that pod from one for all.
+		// With a single broker, only the selector distinguishes a per-pod Service from a shared one.
 		byName := len(s.Brokers) > 1 || service.Spec.Selector[podNameLabel] != ""
 		if selects(service, broker.Object) && !shared && byName {
 			own = append(own, service)
@@ -113,8 +114,8 @@ func (s Set) servicesOf(broker Broker) []*corev1.Service {
 	return own
 }
 
-// leadsTo reports whether a host is one of the Service's own addresses or names.
-func leadsTo(host string, service *corev1.Service) bool {
+// isAddressOf reports whether a host is one of the Service's own addresses or names.
+func isAddressOf(host string, service *corev1.Service) bool {
 	return host == service.Spec.ClusterIP || isClusterName(host, service.Name, service.Namespace) ||
 		slices.Contains(slices.Concat(Ingress(service), DNSNames(service), service.Spec.ExternalIPs), strings.TrimSuffix(host, "."))
 }
@@ -139,16 +140,16 @@ func DNSNames(service *corev1.Service) []string {
 	return names
 }
 
-// spellsOut reports whether the configuration holds a host or a port as a whole word.
-func (s Set) spellsOut(value string) bool {
+// configurationContains reports whether the configuration contains a host or a port as a whole word.
+func (s Set) configurationContains(value string) bool {
 	return regexp.MustCompile(`(^|[^\w.-])` + regexp.QuoteMeta(value) + `($|[^\w.-])`).MatchString(s.Configuration)
 }
 
-// ReachableAnnotation is the annotation on a workload by which a person confirms, for a list of
-// pods, that clients outside reach each at its advertised address on whichever node it runs.
+// ReachableAnnotation is set on a workload by a person. It lists the pods that outside clients can reach at their
+// advertised addresses, whichever node the pods run on.
 const ReachableAnnotation = "decant/reachable"
 
-// IsConfirmed reports whether a person has confirmed that clients reach a pod.
+// IsConfirmed reports whether the object's ReachableAnnotation lists the pod.
 func IsConfirmed(object metav1.Object, pod string) bool {
 	return slices.Contains(confirmations(object), pod)
 }
@@ -157,7 +158,7 @@ func confirmations(object metav1.Object) []string {
 	return strings.Fields(strings.ReplaceAll(object.GetAnnotations()[ReachableAnnotation], ",", " "))
 }
 
-// ConfirmCommand is the command that confirms the pods, beside those that are confirmed already.
+// ConfirmCommand returns the kubectl command that adds the pods to the object's ReachableAnnotation.
 func ConfirmCommand(kind string, object metav1.Object, pods ...string) string {
 	pods = lists.AppendNew(confirmations(object), pods...)
 	return fmt.Sprintf("kubectl -n %s annotate --overwrite %s %s %s=%s", object.GetNamespace(), kind, object.GetName(), ReachableAnnotation, strings.Join(pods, ","))

@@ -12,61 +12,61 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// use is one broker's address on a listener. Its Name is the listener's.
-type use struct {
+// endpoint is one broker's address on one listener. Its Name is the listener's name.
+type endpoint struct {
 	Broker
 	Listener
 }
 
-// listeners groups the brokers' outside addresses by listener.
-func (s Set) listeners() [][]use {
-	var all [][]use
+// endpointsByListener groups the brokers' outside addresses by listener.
+func (s Set) endpointsByListener() [][]endpoint {
+	var all [][]endpoint
 	for _, broker := range s.Brokers {
-		for _, listener := range broker.outside() {
-			i := slices.IndexFunc(all, func(uses []use) bool { return uses[0].Name == listener.Name })
+		for _, listener := range broker.externalListeners() {
+			i := slices.IndexFunc(all, func(endpoints []endpoint) bool { return endpoints[0].Name == listener.Name })
 			if i < 0 {
 				i, all = len(all), append(all, nil)
 			}
-			all[i] = append(all[i], use{broker, listener})
+			all[i] = append(all[i], endpoint{broker, listener})
 		}
 	}
 	return all
 }
 
-// HasOutsideListener reports whether any broker that was asked advertises an address that is not its pod's own.
-func (s Set) HasOutsideListener() bool { return len(s.listeners()) > 0 }
+// HasOutsideListener reports whether any broker advertises an address for clients outside the Kubernetes network.
+func (s Set) HasOutsideListener() bool { return len(s.endpointsByListener()) > 0 }
 
-// CheckNew lists what clients would lack to reach a further broker, once it has the given Services.
+// CheckNew lists what would still be missing for clients to reach a new broker that has the given Services.
 func (s Set) CheckNew(pod Pod, services []corev1.Service) []Gap {
-	gaps := s.missingKeys(pod)
-	for _, uses := range s.listeners() {
-		if gap := s.checkListener(uses, pod, services); gap != nil {
+	gaps := s.checkSecretKeys(pod)
+	for _, endpoints := range s.endpointsByListener() {
+		if gap := s.checkListener(endpoints, pod, services); gap != nil {
 			gaps = append(gaps, *gap)
 		}
 	}
 	return gaps
 }
 
-func (s Set) checkListener(uses []use, pod Pod, services []corev1.Service) *Gap {
+func (s Set) checkListener(endpoints []endpoint, pod Pod, services []corev1.Service) *Gap {
 	var hosts, ports []sample
-	for _, u := range uses {
-		hosts, ports = append(hosts, sample{u.Pod, u.Host}), append(ports, sample{u.Pod, fmt.Sprint(u.Port)})
+	for _, e := range endpoints {
+		hosts, ports = append(hosts, sample{e.Pod, e.Host}), append(ports, sample{e.Pod, fmt.Sprint(e.Port)})
 	}
-	first := uses[0]
-	all := func(holds func(use) bool) bool {
-		return !slices.ContainsFunc(uses, func(u use) bool { return !holds(u) })
+	first := endpoints[0]
+	all := func(predicate func(endpoint) bool) bool {
+		return !slices.ContainsFunc(endpoints, func(e endpoint) bool { return !predicate(e) })
 	}
-	host, hostFollows := next(hosts, pod)
-	port, _ := next(ports, pod)
+	host, hostHasPattern := extrapolate(hosts, pod)
+	port, _ := extrapolate(ports, pod)
 	switch {
-	case s.lists(hosts) || s.lists(ports):
-		return cmp.Or(s.shortList(hosts, pod), s.shortList(ports, pod), &Gap{
+	case s.configurationLists(hosts) || s.configurationLists(ports):
+		return cmp.Or(s.checkListVariable(hosts, pod), s.checkListVariable(ports, pod), &Gap{
 			Message: fmt.Sprintf("the brokers' configuration lists an address or a port for each of them on listener %s, such as %s, and Decant cannot tell that the surge broker %s has one", first.Name, first.address(), pod.Name),
 			Fix:     fmt.Sprintf("Add an entry for %s to that list, with a way for clients to reach it.", pod.Name),
 		})
 	case all(s.readsHostFromService) || all(s.readsHostFromNode):
 		return nil
-	case hostFollows && len(hosts) > 1 && allEqual(hosts):
+	case hostHasPattern && len(hosts) > 1 && allEqual(hosts):
 		if all(s.hasPortFromService) {
 			return nil
 		}
@@ -74,13 +74,13 @@ func (s Set) checkListener(uses []use, pod Pod, services []corev1.Service) *Gap 
 			Message: fmt.Sprintf("clients reach all brokers at %s on listener %s, each by a port of its own, and Decant cannot open a port there for the surge broker %s", host, first.Name, pod.Name),
 			Fix:     fmt.Sprintf("Forward %s to pod %s.", strings.TrimSuffix(host+":"+port, ":"), pod.Name),
 		}
-	case hostFollows && host != first.Host:
-		if i := slices.IndexFunc(services, func(service corev1.Service) bool { return leadsTo(host, &service) }); i >= 0 {
-			return lateRecord(host, &services[i], pod)
+	case hostHasPattern && host != first.Host:
+		if i := slices.IndexFunc(services, func(service corev1.Service) bool { return isAddressOf(host, &service) }); i >= 0 {
+			return checkLateDNSRecord(host, &services[i], pod)
 		}
 		return &Gap{
 			Message: fmt.Sprintf("the surge broker %s would advertise %s on listener %s, and nothing in Kubernetes makes that DNS record", pod.Name, host, first.Name),
-			Fix:     fmt.Sprintf("Add a DNS record for %s that points to %s, and check it with `dig +short %[1]s`.", host, s.targetOf(first, pod, services)),
+			Fix:     fmt.Sprintf("Add a DNS record for %s that points to %s, and check it with `dig +short %[1]s`.", host, s.dnsTarget(first, pod, services)),
 		}
 	}
 	return &Gap{
@@ -89,8 +89,9 @@ func (s Set) checkListener(uses []use, pod Pod, services []corev1.Service) *Gap 
 	}
 }
 
-// lateRecord is for a name that external-dns keeps for a Service without a load balancer. Such a record points to the pod or to its node.
-func lateRecord(host string, service *corev1.Service, pod Pod) *Gap {
+// checkLateDNSRecord reports a gap if external-dns manages the host for a Service without a load balancer. Such a
+// record points to the pod or to its node, so it cannot exist before the pod runs.
+func checkLateDNSRecord(host string, service *corev1.Service, pod Pod) *Gap {
 	if service.Spec.Type == corev1.ServiceTypeLoadBalancer || !slices.Contains(DNSNames(service), strings.TrimSuffix(host, ".")) {
 		return nil
 	}
@@ -102,8 +103,9 @@ func lateRecord(host string, service *corev1.Service, pod Pod) *Gap {
 
 var listVariable = regexp.MustCompile(`(?m)^(\w+)=(\S+,\S+)$`)
 
-// shortList finds a variable that has the brokers' values in the order of their ordinals, as in Bitnami's chart, and ends before the pod's.
-func (s Set) shortList(samples []sample, pod Pod) *Gap {
+// checkListVariable reports a gap if a variable lists one value for each broker, in ordinal order, and has none for the
+// new pod. Bitnami's chart sets such variables.
+func (s Set) checkListVariable(samples []sample, pod Pod) *Gap {
 	for _, match := range listVariable.FindAllStringSubmatch(s.Configuration, -1) {
 		entries := strings.Split(match[2], ",")
 		differs := func(one sample) bool { return int(one.Ordinal) >= len(entries) || entries[one.Ordinal] != one.value }
@@ -119,8 +121,9 @@ func (s Set) shortList(samples []sample, pod Pod) *Gap {
 	return nil
 }
 
-// missingKeys finds the Secrets that have a key for each broker, such as kafka-broker-0.keystore.jks, and none for a further one.
-func (s Set) missingKeys(pod Pod) (gaps []Gap) {
+// checkSecretKeys reports a gap for each Secret that has a key for every broker, such as kafka-broker-0.keystore.jks,
+// but none for the new pod.
+func (s Set) checkSecretKeys(pod Pod) (gaps []Gap) {
 	if len(s.Brokers) < 2 {
 		return nil
 	}
@@ -148,85 +151,87 @@ func (s Set) missingKeys(pod Pod) (gaps []Gap) {
 	return gaps
 }
 
-// targetOf says what the DNS record of a further broker must point to.
-func (s Set) targetOf(like use, pod Pod, services []corev1.Service) string {
+// dnsTarget describes what a new broker's DNS record must point to, given an existing broker as an example.
+func (s Set) dnsTarget(example endpoint, pod Pod, services []corev1.Service) string {
 	if i := slices.IndexFunc(services, func(service corev1.Service) bool { return service.Spec.Type == corev1.ServiceTypeLoadBalancer }); i >= 0 {
 		if ingress := Ingress(&services[i]); len(ingress) > 0 {
 			return ingress[0]
 		}
 		return fmt.Sprintf("the address of Service %s, which you first create with `%s`", services[i].Name, createCommand(services[i]))
 	}
-	if s.entersByNode(like) {
+	if s.isReachedThroughNode(example) {
 		return "the node on which " + pod.Name + " will run"
 	}
-	return fmt.Sprintf("whatever forwards it to pod %s, as %s is forwarded to %s", pod.Name, like.Host, like.Pod.Name)
+	return fmt.Sprintf("whatever forwards it to pod %s, as %s is forwarded to %s", pod.Name, example.Host, example.Pod.Name)
 }
 
-// lists reports whether the configuration writes out different values for different brokers.
-func (s Set) lists(samples []sample) bool {
+// configurationLists reports whether the configuration literally contains different values for different brokers.
+func (s Set) configurationLists(samples []sample) bool {
 	values := slices.Compact(slices.Sorted(slices.Values(valuesOf(samples))))
-	return len(slices.DeleteFunc(values, func(value string) bool { return !s.spellsOut(value) })) > 1
+	return len(slices.DeleteFunc(values, func(value string) bool { return !s.configurationContains(value) })) > 1
 }
 
-// readsHostFromService is true of a broker that looks its Service's address up when it starts.
-func (s Set) readsHostFromService(u use) bool {
-	return !s.spellsOut(u.Host) && slices.ContainsFunc(s.servicesOf(u.Broker), func(service *corev1.Service) bool {
-		return u.Host == service.Spec.ClusterIP || slices.Contains(Ingress(service), u.Host)
+// readsHostFromService reports whether the broker looks up its Service's address when it starts.
+func (s Set) readsHostFromService(e endpoint) bool {
+	return !s.configurationContains(e.Host) && slices.ContainsFunc(s.servicesOf(e.Broker), func(service *corev1.Service) bool {
+		return e.Host == service.Spec.ClusterIP || slices.Contains(Ingress(service), e.Host)
 	})
 }
 
-// readsHostFromNode is true of a broker that advertises the address of whichever node it starts on.
-func (s Set) readsHostFromNode(u use) bool { return u.isOnHost(u.Host) && !s.spellsOut(u.Host) }
+// readsHostFromNode reports whether the broker advertises the address of whichever node it starts on.
+func (s Set) readsHostFromNode(e endpoint) bool {
+	return e.isNodeAddress(e.Host) && !s.configurationContains(e.Host)
+}
 
-func (s Set) hasPortFromService(u use) bool {
-	return slices.ContainsFunc(s.servicesOf(u.Broker), func(service *corev1.Service) bool {
+func (s Set) hasPortFromService(e endpoint) bool {
+	return slices.ContainsFunc(s.servicesOf(e.Broker), func(service *corev1.Service) bool {
 		return slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
-			return port.NodePort == u.Port || port.Port == u.Port && leadsTo(u.Host, service)
+			return port.NodePort == e.Port || port.Port == e.Port && isAddressOf(e.Host, service)
 		})
 	})
 }
 
-// entersByNode reports whether the advertised port leads to this broker only on its own node.
-func (s Set) entersByNode(u use) bool {
-	own := s.servicesOf(u.Broker)
-	if slices.ContainsFunc(own, func(service *corev1.Service) bool { return leadsTo(u.Host, service) }) {
+// isReachedThroughNode reports whether the advertised port reaches this broker only on the node that it runs on.
+func (s Set) isReachedThroughNode(e endpoint) bool {
+	own := s.servicesOf(e.Broker)
+	if slices.ContainsFunc(own, func(service *corev1.Service) bool { return isAddressOf(e.Host, service) }) {
 		return false
 	}
-	for _, container := range u.Object.Spec.Containers {
-		if slices.ContainsFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.HostPort == u.Port }) {
+	for _, container := range e.Object.Spec.Containers {
+		if slices.ContainsFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.HostPort == e.Port }) {
 			return true
 		}
 	}
 	for i := range s.Services {
 		service := &s.Services[i]
-		opens := slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == u.Port })
-		if opens && selects(service, u.Object) && service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+		opens := slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == e.Port })
+		if opens && selects(service, e.Object) && service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
 			return true
 		}
 	}
-	return u.Object.Spec.HostNetwork
+	return e.Object.Spec.HostNetwork
 }
 
-// CheckMove lists the addresses at which clients would lose the named broker if its pod moved to another machine.
+// CheckMove lists the addresses that would stop working if the named broker's pod moved to another machine.
 func (s Set) CheckMove(pod string) []Gap {
 	var gaps []Gap
-	for _, u := range slices.Concat(s.listeners()...) {
+	for _, e := range slices.Concat(s.endpointsByListener()...) {
 		switch {
-		case u.Pod.Name != pod || s.readsHostFromNode(u):
-		case u.isOnHost(u.Host):
+		case e.Pod.Name != pod || s.readsHostFromNode(e):
+		case e.isNodeAddress(e.Host):
 			gaps = append(gaps, Gap{
-				Message: fmt.Sprintf("its configuration has it advertise %s on listener %s, which is the address of the machine that it is leaving", u.Host, u.Name),
+				Message: fmt.Sprintf("its configuration has it advertise %s on listener %s, which is the address of the machine that it is leaving", e.Host, e.Name),
 				Fix:     "Have the broker advertise the address of whichever node it runs on, or a load balancer's.",
 			})
-		case s.entersByNode(u):
+		case s.isReachedThroughNode(e):
 			gaps = append(gaps, Gap{
-				Message: fmt.Sprintf("clients reach it at %s on listener %s, which works only while %s points to the node that the pod runs on", u.address(), u.Name, u.Host),
+				Message: fmt.Sprintf("clients reach it at %s on listener %s, which works only while %s points to the node that the pod runs on", e.address(), e.Name, e.Host),
 				Fix: fmt.Sprintf("Give each broker a load balancer, or make the DNS record %s follow the node of pod %s and check it with `dig +short %[1]s`.",
-					u.Host, pod),
+					e.Host, pod),
 			})
 		}
 	}
 	return gaps
 }
 
-func (u use) address() string { return net.JoinHostPort(u.Host, fmt.Sprint(u.Port)) }
+func (e endpoint) address() string { return net.JoinHostPort(e.Host, fmt.Sprint(e.Port)) }

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// sample is the value that one pod has for something, such as its Service's name or its port.
+// sample is one pod's value of some setting, such as its Service's name or its port.
 type sample struct {
 	Pod
 	value string
@@ -21,9 +21,10 @@ var (
 	ipAddress     = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|[0-9a-f]*::[0-9a-f]+`)
 )
 
-// next continues a series for another pod. The values may differ by the pod's name, and by numbers
-// that rise with its ordinal. IP addresses never form a series, since the next one may be anybody's.
-func next(samples []sample, pod Pod) (string, bool) {
+// extrapolate predicts another pod's value from the samples, and reports whether they follow a pattern. The values may
+// differ by the pod's name, and by numbers that rise with the ordinal. Different IP addresses never count as a pattern,
+// because the next address may belong to anybody.
+func extrapolate(samples []sample, pod Pod) (string, bool) {
 	first := samples[0]
 	var parts [][]string
 	for _, s := range samples {
@@ -41,7 +42,7 @@ func next(samples []sample, pod Pod) (string, bool) {
 			value.WriteString(part)
 			continue
 		}
-		base, _ := strconv.Atoi(part) // the loop below refuses a part that is no number
+		base, _ := strconv.Atoi(part) // the loop below rejects a part that is not a number
 		at := func(ordinal int32) string { return fmt.Sprintf("%0*d", len(part), base+int(ordinal-first.Ordinal)) }
 		for j, s := range samples {
 			if parts[j][i] != at(s.Ordinal) {
@@ -53,7 +54,7 @@ func next(samples []sample, pod Pod) (string, bool) {
 	return strings.ReplaceAll(value.String(), podPlaceholder, pod.Name), true
 }
 
-// withoutPod replaces the pod's name, but not the start of a longer one: broker-1 is not in broker-10.
+// withoutPod replaces the pod's name with podPlaceholder. It matches whole ordinals: broker-1 does not match broker-10.
 func withoutPod(value, pod string) string {
 	return regexp.MustCompile(regexp.QuoteMeta(pod)+`(\D|$)`).ReplaceAllString(value, podPlaceholder+"$1")
 }

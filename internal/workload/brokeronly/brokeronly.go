@@ -1,9 +1,9 @@
-// Package brokeronly derives a StatefulSet of Kafka brokers from one whose pods are both brokers and
-// KRaft controllers. A further pod of the original would be a controller too, which a surge broker must not be.
+// Package brokeronly derives a broker-only StatefulSet from one whose pods are both Kafka brokers and KRaft
+// controllers. Scaling up the original would add a controller, and a surge broker must not be one.
 //
-// The copy's pods keep the original's labels and headless Service, so its DNS names, certificates,
-// NetworkPolicies and PodDisruptionBudget cover them. Their ordinals follow the original's, so a
-// node id that is made from the ordinal is a new one.
+// The copy's pods keep the original's labels and headless Service, so the original's DNS names, certificates,
+// NetworkPolicies and PodDisruptionBudget cover them. Their ordinals continue after the original's, so a node id that
+// is derived from the ordinal is unused.
 package brokeronly
 
 import (
@@ -21,21 +21,21 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// maxName leaves room for the hash that Kubernetes appends to a StatefulSet's name in a label.
-const maxName = 52
+// maxNameLength leaves room for the hash that Kubernetes appends to a StatefulSet's name in a label.
+const maxNameLength = 52
 
-// copyName is that of a StatefulSet's copy. It ends as the original's does, because Bitnami's
-// start-up script takes the name of the pod's headless Service from that last word.
+// copyName returns the name of a StatefulSet's copy. It keeps the last word of the original's name, because Bitnami's
+// start-up script derives the name of the headless Service from that word.
 func copyName(original string) string {
 	last := strings.LastIndex(original, "-") + 1
 	return original[:last] + "surge-" + original[last:]
 }
 
-// Copy returns the copy with no replicas, and the ConfigMaps that it needs in place of some of the
-// original's. configMaps has the data of those that the original's pods use, by name.
+// Copy returns a broker-only copy of a StatefulSet, with zero replicas, and the rewritten ConfigMaps that the copy
+// uses. configMaps has the data of the ConfigMaps that the original's pods use, by name.
 func Copy(original *appsv1.StatefulSet, configMaps map[string]map[string]string) (*appsv1.StatefulSet, []corev1.ConfigMap, error) {
 	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: original.Namespace, Name: copyName(original.Name)}, Spec: *original.Spec.DeepCopy()}
-	if len(set.Name) > maxName {
+	if len(set.Name) > maxNameLength {
 		return nil, nil, fmt.Errorf("the name %s would be too long", set.Name)
 	}
 	spec := &set.Spec
@@ -49,19 +49,19 @@ func Copy(original *appsv1.StatefulSet, configMaps map[string]map[string]string)
 	rewriter := newRewriter(pod, configMaps)
 	var copies []corev1.ConfigMap
 	for _, name := range ConfigMapsOf(pod) {
-		if data := rewriter.configMap(configMaps[name]); !maps.Equal(data, configMaps[name]) {
+		if data := rewriter.rewriteConfigMap(configMaps[name]); !maps.Equal(data, configMaps[name]) {
 			copies = append(copies, corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name + "-surge"}, Data: data})
 			renameConfigMap(pod, name, name+"-surge")
 		}
 	}
 	for _, container := range containersOf(pod) {
-		rewriter.container(container)
+		rewriter.rewriteContainer(container)
 	}
 	if err := rewriter.check(); err != nil {
 		return nil, nil, err
 	}
 	for _, container := range containersOf(pod) {
-		closePorts(container, rewriter.closedPorts, rewriter.openPort)
+		removeControllerPorts(container, rewriter.controllerPorts, rewriter.brokerPort)
 	}
 	return set, copies, nil
 }
@@ -110,18 +110,19 @@ func containersOf(pod *corev1.PodSpec) []*corev1.Container {
 	return containers
 }
 
-// closePorts drops the controller's ports from a container, and points the probes of those at the broker's.
-func closePorts(container *corev1.Container, closed []int32, open int32) {
-	var gone []intstr.IntOrString
+// removeControllerPorts removes the controller's ports from a container, and points any probe of those ports at the
+// broker's port.
+func removeControllerPorts(container *corev1.Container, controllerPorts []int32, brokerPort int32) {
+	var removedNames []intstr.IntOrString
 	container.Ports = slices.DeleteFunc(container.Ports, func(port corev1.ContainerPort) bool {
-		if slices.Contains(closed, port.ContainerPort) {
-			gone = append(gone, intstr.FromString(port.Name))
+		if slices.Contains(controllerPorts, port.ContainerPort) {
+			removedNames = append(removedNames, intstr.FromString(port.Name))
 		}
-		return slices.Contains(closed, port.ContainerPort)
+		return slices.Contains(controllerPorts, port.ContainerPort)
 	})
 	for _, probe := range []*corev1.Probe{container.StartupProbe, container.ReadinessProbe, container.LivenessProbe} {
-		if probe != nil && probe.TCPSocket != nil && (slices.Contains(gone, probe.TCPSocket.Port) || slices.Contains(closed, probe.TCPSocket.Port.IntVal)) {
-			probe.TCPSocket.Port = intstr.FromInt32(open)
+		if probe != nil && probe.TCPSocket != nil && (slices.Contains(removedNames, probe.TCPSocket.Port) || slices.Contains(controllerPorts, probe.TCPSocket.Port.IntVal)) {
+			probe.TCPSocket.Port = intstr.FromInt32(brokerPort)
 		}
 	}
 }

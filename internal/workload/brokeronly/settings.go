@@ -15,20 +15,20 @@ var (
 	property = regexp.MustCompile(`(?m)^([ \t]*)([a-z.]+)([ \t]*[=:][ \t]*)(.*?)([ \t\r]*)$`)
 	// variable matches the images' spellings of a setting: KAFKA_PROCESS_ROLES, and Bitnami's KAFKA_CFG_PROCESS_ROLES.
 	variable = regexp.MustCompile(`^KAFKA_(?:CFG_)?([A-Z_]+)$`)
-	// setsRoles matches a script that could overrule the roles.
+	// setsRoles matches a script that could override process.roles.
 	setsRoles = regexp.MustCompile(`process\.roles|PROCESS_ROLES=`)
-	// joinsQuorum matches the variables that have Bitnami's image format a disk as a controller's.
+	// joinsQuorum matches the variables that make Bitnami's image format the disk for a controller.
 	joinsQuorum = regexp.MustCompile(`^KAFKA_INITIAL_CONTROLLERS`)
 )
 
-// rewriter takes the controller role out of Kafka's settings, wherever they are written as variables or properties.
+// rewriter removes the controller role from Kafka's settings, in environment variables and in properties files.
 type rewriter struct {
 	controllerListeners []string
-	// changed names the settings that it has rewritten.
-	changed     map[string]bool
-	scripted    bool
-	closedPorts []int32
-	openPort    int32
+	// changed has the keys of the settings that were rewritten.
+	changed           map[string]bool
+	rolesSetElsewhere bool
+	controllerPorts   []int32
+	brokerPort        int32
 }
 
 func newRewriter(pod *corev1.PodSpec, configMaps map[string]map[string]string) *rewriter {
@@ -40,7 +40,7 @@ func newRewriter(pod *corev1.PodSpec, configMaps map[string]map[string]string) *
 		return value
 	}
 	for _, data := range configMaps {
-		eachInConfigMap(data, collect)
+		mapSettings(data, collect)
 	}
 	for _, container := range containersOf(pod) {
 		for _, env := range container.Env {
@@ -50,7 +50,7 @@ func newRewriter(pod *corev1.PodSpec, configMaps map[string]map[string]string) *
 	return r
 }
 
-// keyOf is the setting that a variable stands for, or "".
+// keyOf returns the Kafka setting that an environment variable stands for, or "".
 func keyOf(name string) string {
 	if match := variable.FindStringSubmatch(name); match != nil {
 		return strings.ToLower(strings.ReplaceAll(match[1], "_", "."))
@@ -60,8 +60,8 @@ func keyOf(name string) string {
 
 func isProperties(file string) bool { return strings.HasSuffix(file, ".properties") }
 
-// eachInConfigMap returns the data with every setting passed through change.
-func eachInConfigMap(data map[string]string, change func(key, value string) string) map[string]string {
+// mapSettings returns a copy of a ConfigMap's data in which every setting has been passed through change.
+func mapSettings(data map[string]string, change func(key, value string) string) map[string]string {
 	changed := maps.Clone(data)
 	for _, name := range slices.Sorted(maps.Keys(data)) {
 		if !isProperties(name) {
@@ -76,26 +76,26 @@ func eachInConfigMap(data map[string]string, change func(key, value string) stri
 	return changed
 }
 
-func (r *rewriter) configMap(data map[string]string) map[string]string {
+func (r *rewriter) rewriteConfigMap(data map[string]string) map[string]string {
 	for name, text := range data {
-		r.scripted = r.scripted || !isProperties(name) && setsRoles.MatchString(text)
+		r.rolesSetElsewhere = r.rolesSetElsewhere || !isProperties(name) && setsRoles.MatchString(text)
 	}
-	return eachInConfigMap(data, r.setting)
+	return mapSettings(data, r.rewriteSetting)
 }
 
-func (r *rewriter) container(container *corev1.Container) {
-	r.scripted = r.scripted || slices.ContainsFunc(slices.Concat(container.Command, container.Args), setsRoles.MatchString)
+func (r *rewriter) rewriteContainer(container *corev1.Container) {
+	r.rolesSetElsewhere = r.rolesSetElsewhere || slices.ContainsFunc(slices.Concat(container.Command, container.Args), setsRoles.MatchString)
 	container.Env = slices.DeleteFunc(container.Env, func(env corev1.EnvVar) bool { return joinsQuorum.MatchString(env.Name) })
 	for i, env := range container.Env {
 		if env.ValueFrom == nil {
-			container.Env[i].Value = r.setting(keyOf(env.Name), env.Value)
+			container.Env[i].Value = r.rewriteSetting(keyOf(env.Name), env.Value)
 		} else if keyOf(env.Name) == "process.roles" {
-			r.scripted = true
+			r.rolesSetElsewhere = true
 		}
 	}
 }
 
-func (r *rewriter) setting(key, value string) string {
+func (r *rewriter) rewriteSetting(key, value string) string {
 	switch key {
 	case "process.roles":
 		r.changed[key] = true
@@ -106,11 +106,11 @@ func (r *rewriter) setting(key, value string) string {
 			name, _, _ := strings.Cut(strings.TrimSpace(listener), "://")
 			port, _ := strconv.ParseInt(strings.TrimSpace(listener[strings.LastIndex(listener, ":")+1:]), 10, 32)
 			if slices.Contains(r.controllerListeners, name) {
-				r.changed[key], r.closedPorts = true, append(r.closedPorts, int32(port))
+				r.changed[key], r.controllerPorts = true, append(r.controllerPorts, int32(port))
 				continue
 			}
-			if kept = append(kept, listener); key == "listeners" && r.openPort == 0 {
-				r.openPort = int32(port)
+			if kept = append(kept, listener); key == "listeners" && r.brokerPort == 0 {
+				r.brokerPort = int32(port)
 			}
 		}
 		return strings.Join(kept, ",")
@@ -121,11 +121,11 @@ func (r *rewriter) setting(key, value string) string {
 // check fails unless the pods are sure to start as brokers only.
 func (r *rewriter) check() error {
 	switch {
-	case r.scripted:
+	case r.rolesSetElsewhere:
 		return errors.New("a script or another object sets process.roles")
 	case !r.changed["process.roles"]:
 		return errors.New("process.roles is set in none of its variables and ConfigMaps")
-	case !r.changed["listeners"] || r.openPort == 0:
+	case !r.changed["listeners"] || r.brokerPort == 0:
 		return errors.New("its variables and ConfigMaps do not list the broker's and the controller's listeners")
 	}
 	return nil

@@ -30,7 +30,8 @@ var (
 	dependsOnReplicas = regexp.MustCompile(`ADVERTISED_[A-Z]+_ADDRESSES|(\[|\bcase\s+)"?\$?\{?(POD_ORDINAL|BROKER_INDEX)\b`)
 )
 
-// ErrPerBrokerAddresses means that the chart's values give each broker an address or a port of its own, so none follows for a further broker.
+// ErrPerBrokerAddresses means that the chart's values give each broker its own address or port, so that Decant cannot
+// derive one for a new broker.
 var ErrPerBrokerAddresses = errors.New("the chart's values list an outside address or port for each broker")
 
 // SecretOf names the Secret from which the pod's init container runs the script, or returns "".
@@ -51,15 +52,15 @@ func SecretOf(pod *corev1.PodSpec) string {
 	return ""
 }
 
-// list is one listener's addresses.
-type list struct {
+// addressList is the script's list of addresses for one listener.
+type addressList struct {
 	name    string
 	entries []string
 	// last is the index of the line that adds the last entry.
 	last int
 }
 
-// Extend returns the script with an entry in every list for each ordinal below pods. It only adds lines.
+// Extend returns the script with at least pods entries in every list. It only adds lines.
 func Extend(script string, pods int) (string, error) {
 	lines := strings.Split(script, "\n")
 	lists, err := parse(lines)
@@ -71,7 +72,8 @@ func Extend(script string, pods int) (string, error) {
 		if missing <= 0 {
 			continue
 		}
-		// The chart repeats one entry for all replicas when a variable, such as the pod's name, makes the address.
+		// When the address is built from a variable, such as the pod's name, the chart repeats one entry for every
+		// replica.
 		entry := list.entries[0]
 		if len(slices.Compact(slices.Clone(list.entries))) > 1 || !strings.Contains(entry, "$") {
 			return "", ErrPerBrokerAddresses
@@ -82,7 +84,7 @@ func Extend(script string, pods int) (string, error) {
 	return strings.Join(lines, "\n"), nil
 }
 
-// Restore removes the entries that Extend added, except those of the ordinals below pods, which are still in use.
+// Restore removes the entries that Extend added, except for the ordinals below pods, which are still in use.
 func Restore(script string, pods int) string {
 	var kept []string
 	entries := 0
@@ -104,20 +106,20 @@ func statementOf(line string) string {
 	return strings.TrimSpace(strings.TrimSuffix(line, addedByDecant))
 }
 
-// parse names only a line's number in its errors, since the script is kept in a Secret.
-func parse(lines []string) ([]list, error) {
+// parse finds the script's address lists. Its errors never quote a line, because the script is stored in a Secret.
+func parse(lines []string) ([]addressList, error) {
 	if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, "advertised_kafka_api") }) {
 		return nil, errors.New("it does not set advertised_kafka_api")
 	}
-	var lists []list
-	var open *list
+	var lists []addressList
+	var open *addressList
 	for i, line := range lines {
 		statement := statementOf(line)
 		begun, added, taken := beginsList.FindStringSubmatch(statement), addsEntry.FindStringSubmatch(statement), takesEntry.FindStringSubmatch(statement)
 		switch {
 		case strings.HasPrefix(statement, "#"):
 		case begun != nil && open == nil:
-			open = &list{name: begun[1]}
+			open = &addressList{name: begun[1]}
 		case added != nil && open != nil && added[1] == open.name:
 			open.entries, open.last = append(open.entries, added[2]), i
 		case taken != nil && open != nil && taken[1] == open.name && len(open.entries) > 0:

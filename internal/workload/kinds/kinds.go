@@ -8,5 +8,6 @@ import (
 	"github.com/decant/decant/internal/workload/strimzi"
 )
 
-// All are asked in order. The last takes any pod that has a controller, so a new kind goes before it.
+// All lists the kinds in the order in which they are tried. The last kind accepts any pod that has a controller, so a
+// new kind goes before it.
 var All = inventory.WorkloadKinds{strimzi.Kind{}, statefulset.Kind{}, otheroperator.Kind{}}

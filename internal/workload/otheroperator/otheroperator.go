@@ -1,6 +1,6 @@
-// Package otheroperator is the kind of workload for any controller that no other kind knows, such as Koperator's
-// KafkaCluster or KubeBlocks' InstanceSet. Decant relies on it only to create a pod again on the same PVCs, and knows
-// neither its template nor how to scale it.
+// Package otheroperator is the kind of workload for any controller that no other kind recognizes, such as Koperator's
+// KafkaCluster or KubeBlocks' InstanceSet. Decant relies on the controller only to recreate a pod on the same PVCs. It
+// knows neither the controller's pod template nor how to scale it.
 package otheroperator
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Kind implements only the core, so its members can only keep their disks.
+// Kind implements only workload.Kind, so its members can only keep their disks.
 type Kind struct{}
 
 var _ workload.Kind = Kind{}
@@ -25,7 +25,8 @@ func (Kind) IsStateful(*corev1.Pod) bool                      { return false }
 func (Kind) LabelsOf(metav1.Object) inventory.OperatorLabels  { return inventory.OperatorLabels{} }
 func (Kind) Workloads(inventory.Objects) []inventory.Workload { return nil }
 
-// WorkloadOf leaves out a pod whose StatefulSet is gone, since nothing would create that again.
+// WorkloadOf returns the pod's controller. It returns nil for a pod whose StatefulSet is gone, because nothing would
+// recreate that pod.
 func (Kind) WorkloadOf(_ inventory.Objects, pod *corev1.Pod) inventory.Workload {
 	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && (ref.Kind != "StatefulSet" || ref.APIVersion != "apps/v1") {
 		return owner{kind: ref.Kind, namespace: pod.Namespace, name: ref.Name}
@@ -33,7 +34,7 @@ func (Kind) WorkloadOf(_ inventory.Objects, pod *corev1.Pod) inventory.Workload 
 	return nil
 }
 
-// Check blocks a member whose next pod could not be told from another member's.
+// Check blocks a member whose recreated pod could not be distinguished from another member's pod.
 func (Kind) Check(s observed.Snapshot, _ upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	for other := range s.AllPods {
 		if other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !inventory.PodFinished(other) {

@@ -19,16 +19,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// addressesOf describes how clients reach the brokers of a StatefulSet. answers has what some of them advertise.
-func addressesOf(o inventory.Objects, set *appsv1.StatefulSet, setup observed.Setup, answers map[string]observed.IdentityResult) address.Set {
+// addressesOf describes how clients reach the brokers of a StatefulSet. identities has the listeners of the brokers
+// that Decant has asked.
+func addressesOf(o inventory.Objects, set *appsv1.StatefulSet, setup observed.Setup, identities map[string]observed.IdentityResult) address.Set {
 	addresses := address.Set{Services: setup.Services, SecretKeys: map[string][]string{}, Configuration: configurationOf(&set.Spec.Template.Spec, setup)}
 	for _, secret := range mountedSecrets(&set.Spec.Template.Spec) {
 		addresses.SecretKeys[secret] = setup.SecretKeys[secret]
 	}
-	for _, name := range (described{set}).WantedPods() {
+	for _, name := range (setWorkload{set}).WantedPods() {
 		if pod := o.Pod(set.Namespace, name); pod != nil {
 			addresses.Brokers = append(addresses.Brokers, address.Broker{
-				Pod: address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}, Object: pod, Node: o.Node(pod.Spec.NodeName), Advertised: answers[name].Identity.Advertised,
+				Pod: address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}, Object: pod, Node: o.Node(pod.Spec.NodeName), Advertised: identities[name].Identity.Advertised,
 			})
 		}
 	}
@@ -50,9 +51,10 @@ func mountedSecrets(pod *corev1.PodSpec) (names []string) {
 	return names
 }
 
-// configurationOf is the text in which a pod's addresses could be written out. Under the Redpanda chart that is only its script.
+// configurationOf returns the text in which a pod's addresses could appear literally. With the Redpanda chart, that is
+// only the start-up script.
 func configurationOf(pod *corev1.PodSpec, setup observed.Setup) string {
-	if script, found := setup.Scripts[configurator.SecretOf(pod)]; found {
+	if script, cluster := setup.Scripts[configurator.SecretOf(pod)]; cluster {
 		return script
 	}
 	var texts []string
@@ -68,16 +70,17 @@ func configurationOf(pod *corev1.PodSpec, setup observed.Setup) string {
 	return strings.Join(texts, "\n")
 }
 
-func unreadSetup(found *observed.DiscoveredCluster) []upgrade.Blocker {
+func unreadableSetupBlockers(cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	return []upgrade.Blocker{{
-		Reason: upgrade.ReasonAddress, Subject: found.Ref.String(),
-		Message: fmt.Sprintf("cannot tell how clients reach the brokers: %v", found.Setup.Err),
-		Fix:     fmt.Sprintf("Let Decant list Services, and read ConfigMaps and Secrets, in namespace %s.", found.Ref.Namespace),
+		Reason: upgrade.ReasonAddress, Subject: cluster.Ref.String(),
+		Message: fmt.Sprintf("cannot tell how clients reach the brokers: %v", cluster.Setup.Err),
+		Fix:     fmt.Sprintf("Let Decant list Services, and read ConfigMaps and Secrets, in namespace %s.", cluster.Ref.Namespace),
 	}}
 }
 
-// unconfirmed words the gaps in a pod's addresses, unless a person has confirmed that they are closed. The command confirms the pods in all.
-func unconfirmed(set *appsv1.StatefulSet, pod string, gaps []address.Gap, all ...string) []upgrade.Blocker {
+// gapBlockers turns the gaps in a pod's addresses into blockers. It skips the gaps that a person has waived with
+// address.ReachableAnnotation. The command in each fix confirms all of podsToConfirm.
+func gapBlockers(set *appsv1.StatefulSet, pod string, gaps []address.Gap, podsToConfirm ...string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, gap := range gaps {
 		if gap.PreventsStart {
@@ -91,37 +94,39 @@ func unconfirmed(set *appsv1.StatefulSet, pod string, gaps []address.Gap, all ..
 		}
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + pod, Message: gap.Message,
-			Fix: fmt.Sprintf("%s When that is done, or if no client uses the listener, confirm it with `%s`.", gap.Fix, address.ConfirmCommand("statefulset", set, all...)),
+			Fix: fmt.Sprintf("%s When that is done, or if no client uses the listener, confirm it with `%s`.", gap.Fix, address.ConfirmCommand("statefulset", set, podsToConfirm...)),
 		})
 	}
 	return blockers
 }
 
-// Check blocks a broker whose outside address would stay behind on its machine.
+// Check blocks a broker whose outside address would stop working when it leaves its machine.
 func (Kind) Check(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
-	found, set := s.ClusterOf(member.Cluster), s.StatefulSetOf(pod)
-	addresses := addressesOf(s.Objects, set, found.Setup, found.Identities)
+	cluster, set := s.ClusterOf(member.Cluster), s.StatefulSetOf(pod)
+	addresses := addressesOf(s.Objects, set, cluster.Setup, cluster.Identities)
 	switch {
 	case !workload.LeavesItsMachine(s, request, member) || !addresses.HasOutsideListener():
 		return nil
-	case found.Setup.Err != nil:
-		return unreadSetup(found)
+	case cluster.Setup.Err != nil:
+		return unreadableSetupBlockers(cluster)
 	}
-	return unconfirmed(set, member.Pod, addresses.CheckMove(member.Pod), described{set}.WantedPods()...)
+	return gapBlockers(set, member.Pod, addresses.CheckMove(member.Pod), setWorkload{set}.WantedPods()...)
 }
 
-// PodsToCompare names further brokers to ask, so that the pattern of their outside addresses shows: three of each StatefulSet, if any has one.
-func PodsToCompare(o inventory.Objects, found *observed.DiscoveredCluster) []string {
-	const enough = 3
+// PodsToCompare names the brokers that Decant still has to ask for their listeners, in order to see the pattern of
+// their outside addresses. Three pods of each StatefulSet are enough. It names none if no broker has an outside
+// listener.
+func PodsToCompare(o inventory.Objects, cluster *observed.DiscoveredCluster) []string {
+	const podsPerSet = 3
 	var pods []string
 	outside := false
-	for _, set := range observed.BrokerStatefulSets(o, found) {
-		outside = outside || addressesOf(o, set, observed.Setup{}, found.Identities).HasOutsideListener()
-		names := described{set}.WantedPods()
-		pods = append(pods, names[:min(enough, len(names))]...)
+	for _, set := range observed.BrokerStatefulSets(o, cluster) {
+		outside = outside || addressesOf(o, set, observed.Setup{}, cluster.Identities).HasOutsideListener()
+		names := setWorkload{set}.WantedPods()
+		pods = append(pods, names[:min(podsPerSet, len(names))]...)
 	}
 	return slices.DeleteFunc(pods, func(name string) bool {
-		_, asked := found.Identities[name]
+		_, asked := cluster.Identities[name]
 		return asked || !outside
 	})
 }

@@ -6,8 +6,8 @@ import (
 )
 
 var (
-	AddService     = add[*corev1.Service]
-	AddConfigMap   = add[*corev1.ConfigMap]
-	AddStatefulSet = add[*appsv1.StatefulSet]
+	AddService     = createRecorded[*corev1.Service]
+	AddConfigMap   = createRecorded[*corev1.ConfigMap]
+	AddStatefulSet = createRecorded[*appsv1.StatefulSet]
 	ExtendScript   = extendScript
 )

@@ -26,14 +26,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The kinds of surge object, beside a temporary StatefulSet.
+// The kinds of surge object, apart from the temporary StatefulSet.
 const (
 	kindService   = "Service"
 	kindConfigMap = "ConfigMap"
 	kindSecret    = "Secret"
 )
 
-// PrepareMembers works from the live objects, so that neither a script nor a configuration enters a history.
+// PrepareMembers derives the surge objects from the live objects, not from the plan, so that no script or configuration
+// is stored in a workflow history.
 func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
 	namespace := surge.Cluster.Namespace
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: namespace})
@@ -71,7 +72,7 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 		for _, service := range services {
 			if service.UID == "" {
 				entry := workload.SurgeObject{Kind: kindService, Name: service.Name, StatefulSet: surge.StatefulSet, Position: surge.From + int32(i)}
-				if err := add(ctx, a, surge.Cluster, entry, a.Kube.API().CoreV1().Services(namespace), &service); err != nil {
+				if err := createRecorded(ctx, a, surge.Cluster, entry, a.Kube.API().CoreV1().Services(namespace), &service); err != nil {
 					return workload.Wait{}, err
 				}
 			}
@@ -91,16 +92,16 @@ func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef
 	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOfAnnotation, cluster.System+"/"+cluster.Name)
 	for _, configMap := range configMaps {
 		entry := workload.SurgeObject{Kind: kindConfigMap, Name: configMap.Name, StatefulSet: set.Name}
-		if err := add(ctx, a, cluster, entry, a.Kube.API().CoreV1().ConfigMaps(cluster.Namespace), &configMap); err != nil {
+		if err := createRecorded(ctx, a, cluster, entry, a.Kube.API().CoreV1().ConfigMaps(cluster.Namespace), &configMap); err != nil {
 			return err
 		}
 	}
 	// The copy has no replicas, so that a request which arrives late starts no broker.
 	entry := workload.SurgeObject{Kind: model.StatefulSetKind, Name: set.Name, StatefulSet: set.Name}
-	return add(ctx, a, cluster, entry, a.Kube.API().AppsV1().StatefulSets(cluster.Namespace), set)
+	return createRecorded(ctx, a, cluster, entry, a.Kube.API().AppsV1().StatefulSets(cluster.Namespace), set)
 }
 
-func add[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject, client workload.Creator[T], object T) error {
+func createRecorded[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject, client workload.Creator[T], object T) error {
 	return workload.AddSurgeObject(ctx, a, cluster, entry, func() error { return workload.CreateSurgeObject(ctx, client, a.Owner, object) })
 }
 
@@ -129,7 +130,7 @@ func editScript(ctx context.Context, c *kube.Client, namespace, name string, cha
 	})
 }
 
-// RemoveSurgeObject keeps an object for as long as the StatefulSet wants the pod that needs it.
+// RemoveSurgeObject undoes one surge object, unless the StatefulSet still wants the pod that needs it.
 func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace string, entry workload.SurgeObject) (stays bool, err error) {
 	set, err := a.Kube.StatefulSet(ctx, namespace, entry.StatefulSet)
 	if apierrors.IsNotFound(err) {
@@ -182,7 +183,7 @@ func (Kind) SurgeNeeds(surge model.Surge) (needs []kube.Permission) {
 // awaitReachable waits for a Service's load balancer, and then for each of its DNS records to point there.
 // A broker leads partitions as soon as it joins, so clients must be able to find it by then.
 func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.StatefulSet, service *corev1.Service) workload.Wait {
-	// The confirmation names the UID, so that none from an earlier upgrade holds for a new load balancer.
+	// The confirmation includes the UID, so that one from an earlier upgrade does not apply to a new load balancer.
 	confirmation := fmt.Sprintf("%s@%.8s", service.Name, service.UID)
 	switch {
 	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || address.IsConfirmed(set, confirmation):
@@ -209,19 +210,21 @@ func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.Stat
 	return workload.Wait{}
 }
 
-// resolvesTo takes a failed look-up for a record that is not there yet. A load balancer may itself have a name in place of an address.
+// resolvesTo reports whether a DNS name points to the load balancer, whose ingress may itself be a name. A failed
+// lookup counts as a record that does not exist yet.
 func resolvesTo(ctx context.Context, dns workload.Resolver, name string, ingress []string) bool {
-	found, _ := dns.LookupHost(ctx, name+".")
-	return len(found) > 0 && slices.ContainsFunc(ingress, func(host string) bool {
+	cluster, _ := dns.LookupHost(ctx, name+".")
+	return len(cluster) > 0 && slices.ContainsFunc(ingress, func(host string) bool {
 		addresses := []string{host}
 		if net.ParseIP(host) == nil {
 			addresses, _ = dns.LookupHost(ctx, host+".")
 		}
-		return slices.ContainsFunc(addresses, func(a string) bool { return slices.Contains(found, a) })
+		return slices.ContainsFunc(addresses, func(a string) bool { return slices.Contains(cluster, a) })
 	})
 }
 
-// ReadSetup reads a namespace's Services, and the ConfigMaps, the Secrets' keys and the start-up scripts of some StatefulSets there. One that does not exist counts as empty.
+// ReadSetup reads a namespace's Services, and the ConfigMaps, Secret keys and start-up scripts that the given
+// StatefulSets use. A ConfigMap or a Secret that does not exist counts as empty.
 func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*appsv1.StatefulSet) observed.Setup {
 	services, err := c.Services(ctx, namespace)
 	if err != nil {

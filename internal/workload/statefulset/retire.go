@@ -13,33 +13,35 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Retirement is the StatefulSets whose brokers give way for good to those of another.
+// Retirement lists the StatefulSets that retire: their brokers move their replicas to the brokers of another
+// StatefulSet, and are removed permanently.
 type Retirement struct {
 	Sets     []string
 	Blockers []upgrade.Blocker
 	Notes    []string
 }
 
-// DecideRetirement decides which StatefulSets retire. It is called once, because the second StatefulSet stops looking new as soon as it receives replicas.
+// DecideRetirement decides which StatefulSets retire. Call it only once per upgrade, because the other StatefulSet no
+// longer looks empty once it has received replicas.
 func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	var r Retirement
 	if _, surges := request.Surge.Count(); surges || request.Retire == upgrade.False || request.Disk != upgrade.DiskMove {
 		return r
 	}
-	for _, found := range s.Clusters {
-		for _, set := range observed.StatefulSetsOf(s.Objects, found) {
-			old, next := generations(s, found, set)
+	for _, cluster := range s.Clusters {
+		for _, set := range observed.StatefulSetsOf(s.Objects, cluster) {
+			old, next := oldAndNewBrokers(s, cluster, set)
 			if len(old) == 0 || len(next) == 0 {
 				continue
 			}
-			obstacle := keepsFromRetiring(s, found, set, old)
-			if obstacle == "" && request.Retire == upgrade.Auto && !awaitsHandOver(found.State, old, next) {
+			obstacle := retirementObstacle(s, cluster, set, old)
+			if obstacle == "" && request.Retire == upgrade.Auto && !hasEmptyTargets(cluster.State, old, next) {
 				obstacle = "the brokers of the other StatefulSet are too few, or hold data of their own, so they may be there to stay; set retire to true if they are to take over"
 			}
 			switch {
 			case obstacle == "":
 				r.Sets = append(r.Sets, inventory.NameOf(set))
-				r.Blockers = append(r.Blockers, mayScale(s.Objects, request, set, found.State.Rules())...)
+				r.Blockers = append(r.Blockers, checkScaling(s.Objects, request, set, cluster.State.Rules())...)
 				r.Notes = append(r.Notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
 			case request.Retire == upgrade.True:
 				r.Blockers = append(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})
@@ -57,10 +59,11 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	return r
 }
 
-// generations lists a StatefulSet's brokers on the pool, and the brokers of its cluster's other StatefulSets elsewhere.
-func generations(s observed.Snapshot, found *observed.DiscoveredCluster, set *appsv1.StatefulSet) (old, next []observed.Broker) {
-	for _, broker := range found.State.Brokers {
-		pod := s.Pod(found.Ref.Namespace, broker.Pod)
+// oldAndNewBrokers lists a StatefulSet's brokers on the nodes to upgrade, and the brokers of the cluster's other
+// StatefulSets on other nodes.
+func oldAndNewBrokers(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet) (old, next []observed.Broker) {
+	for _, broker := range cluster.State.Brokers {
+		pod := s.Pod(cluster.Ref.Namespace, broker.Pod)
 		switch own := s.StatefulSetOf(pod); {
 		case own == set && s.Unfinished.Has(pod.Spec.NodeName):
 			old = append(old, broker)
@@ -71,10 +74,11 @@ func generations(s observed.Snapshot, found *observed.DiscoveredCluster, set *ap
 	return old, next
 }
 
-func keepsFromRetiring(s observed.Snapshot, found *observed.DiscoveredCluster, set *appsv1.StatefulSet, old []observed.Broker) string {
+// retirementObstacle says why the old brokers cannot retire, or returns "".
+func retirementObstacle(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet, old []observed.Broker) string {
 	for _, broker := range old {
 		pod := s.Pod(set.Namespace, broker.Pod)
-		member, _ := membership.Record(s, found, pod)
+		member, _ := membership.Record(s, cluster, pod)
 		neighbours := slices.DeleteFunc(slices.Clone(old), func(b observed.Broker) bool { return s.Pod(set.Namespace, b.Pod).Spec.NodeName != pod.Spec.NodeName })
 		switch {
 		case member.Voter != nil:
@@ -90,9 +94,9 @@ func keepsFromRetiring(s observed.Snapshot, found *observed.DiscoveredCluster, s
 	return ""
 }
 
-// awaitsHandOver reports whether each old broker has a nearly empty one of its own rack to give way to.
-// Where the old ones are empty too, nothing tells a successor from a second pool.
-func awaitsHandOver(cluster observed.Cluster, old, next []observed.Broker) bool {
+// hasEmptyTargets reports whether each old broker has its own nearly empty target broker in the same rack. It is false
+// if the old brokers are empty too, because the other StatefulSet could then be a permanent second pool.
+func hasEmptyTargets(cluster observed.Cluster, old, next []observed.Broker) bool {
 	const factor = 10 // nearly empty is at most a tenth as full
 	counts, bytes, waiting := cluster.ReplicaCounts(), map[int32]int64{}, slices.Clone(next)
 	for _, partition := range cluster.Partitions {

@@ -26,7 +26,7 @@ var _ workload.Scaler = Kind{}
 
 func (Kind) Name() string { return model.StatefulSetKind }
 
-// IsStateful covers the StatefulSets of other API groups too.
+// IsStateful reports whether a StatefulSet of any API group controls the pod.
 func (Kind) IsStateful(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == model.StatefulSetKind
@@ -36,30 +36,30 @@ func (Kind) LabelsOf(metav1.Object) inventory.OperatorLabels { return inventory.
 
 func (Kind) WorkloadOf(o inventory.Objects, pod *corev1.Pod) inventory.Workload {
 	if set := o.StatefulSetOf(pod); set != nil {
-		return described{set}
+		return setWorkload{set}
 	}
 	return nil
 }
 
 func (Kind) Workloads(o inventory.Objects) (all []inventory.Workload) {
 	for i := range o.StatefulSets {
-		all = append(all, described{&o.StatefulSets[i]})
+		all = append(all, setWorkload{&o.StatefulSets[i]})
 	}
 	return all
 }
 
-// described is a StatefulSet as an inventory.Workload.
-type described struct{ set *appsv1.StatefulSet }
+// setWorkload adapts a StatefulSet to inventory.Workload.
+type setWorkload struct{ set *appsv1.StatefulSet }
 
-func (w described) String() string { return "StatefulSet " + inventory.NameOf(w.set) }
+func (w setWorkload) String() string { return "StatefulSet " + inventory.NameOf(w.set) }
 
-func (w described) Namespace() string { return w.set.Namespace }
+func (w setWorkload) Namespace() string { return w.set.Namespace }
 
-func (w described) Place(member *model.Member, pod *corev1.Pod) {
+func (w setWorkload) Place(member *model.Member, pod *corev1.Pod) {
 	member.StatefulSet, member.Position = w.set.Name, inventory.PositionOf(w.set, pod.Name)
 }
 
-func (w described) WantedPods() []string {
+func (w setWorkload) WantedPods() []string {
 	var names []string
 	for position := int32(0); w.set.Spec.Replicas != nil && position < *w.set.Spec.Replicas; position++ {
 		names = append(names, inventory.PodName(w.set, position))
@@ -67,7 +67,7 @@ func (w described) WantedPods() []string {
 	return names
 }
 
-func (w described) PVCNames(pod string) []string {
+func (w setWorkload) PVCNames(pod string) []string {
 	var names []string
 	for _, template := range w.set.Spec.VolumeClaimTemplates {
 		names = append(names, template.Name+"-"+pod)
@@ -75,15 +75,16 @@ func (w described) PVCNames(pod string) []string {
 	return names
 }
 
-// NextPod goes by the live pod only below the partition of a rolling update, where the controller keeps to the earlier template.
-func (w described) NextPod(pod *corev1.Pod) *corev1.Pod {
+// NextPod builds the pod from the template. Below the partition of a rolling update it uses the live pod instead,
+// because the controller keeps the earlier template there.
+func (w setWorkload) NextPod(pod *corev1.Pod) *corev1.Pod {
 	if rolling := w.set.Spec.UpdateStrategy.RollingUpdate; rolling != nil && rolling.Partition != nil && inventory.PositionOf(w.set, pod.Name) < *rolling.Partition {
 		return inventory.AsRecreated(pod)
 	}
 	return inventory.PodOfStatefulSet(w.set, pod.Name)
 }
 
-func (w described) Annotations() (string, map[string]string) {
+func (w setWorkload) Annotations() (string, map[string]string) {
 	return w.String(), w.set.Annotations
 }
 
@@ -108,36 +109,36 @@ func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge)
 
 // FindSurplus lists the surge brokers from the last to the first.
 func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
-	set, mark := findSurged(o, a, cluster)
+	set, record := findScaledUp(o, a, cluster)
 	if set == nil {
 		return nil
 	}
-	surplus := &workload.Surplus{Workload: described{set}, Subject: inventory.NameOf(set)}
-	if *set.Spec.Replicas != mark.Current {
+	surplus := &workload.Surplus{Workload: setWorkload{set}, Subject: inventory.NameOf(set)}
+	if *set.Spec.Replicas != record.Current {
 		surplus.KeepReason = fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)
 	}
-	for position := mark.Current - 1; position >= mark.Before; position-- {
+	for position := record.Current - 1; position >= record.Before; position-- {
 		surplus.Pods = append(surplus.Pods, inventory.PodName(set, position))
 	}
 	return surplus
 }
 
-// findSurged finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
-func findSurged(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeRecord) {
+// findScaledUp finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
+func findScaledUp(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeRecord) {
 	for i := range objects.StatefulSets {
 		set := &objects.StatefulSets[i]
 		first := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
-		if mark, ours := kube.SurgeRecordOf(a.Owner, set); ours && mark.Current > mark.Before && a.IsBroker(cluster, first) {
-			return set, mark
+		if record, ours := kube.SurgeRecordOf(a.Owner, set); ours && record.Current > record.Before && a.IsBroker(cluster, first) {
+			return set, record
 		}
 	}
 	return nil, kube.SurgeRecord{}
 }
 
-// Release looks for the StatefulSet again, since its name is not passed on.
+// Release finds the StatefulSet by its annotations, because the pool name is empty for a StatefulSet.
 func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, _ string) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: cluster.Namespace})
-	if set, _ := findSurged(objects, a, cluster); err == nil && set != nil {
+	if set, _ := findScaledUp(objects, a, cluster); err == nil && set != nil {
 		err = a.Kube.RemoveSurgeRecords(ctx, a.Owner, cluster.Namespace, set.Name)
 	}
 	return workload.Wait{}, err
@@ -148,16 +149,16 @@ func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Mem
 	if err != nil {
 		return false, workload.Wait{}, err
 	}
-	mark, ours := kube.SurgeRecordOf(a.Owner, set)
-	return ours && mark.Current <= member.Position, workload.Wait{}, nil
+	record, ours := kube.SurgeRecordOf(a.Owner, set)
+	return ours && record.Current <= member.Position, workload.Wait{}, nil
 }
 
-// RemoveMember fails unless the member is the last, since a StatefulSet shrinks only from its end.
+// RemoveMember fails unless the member has the highest ordinal, because a StatefulSet shrinks only from its end.
 func (Kind) RemoveMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position+1, member.Position)
 }
 
-// AwaitRemove has nothing to wait for, and MayReturn is false, because the replicas take effect as they are written.
+// AwaitRemove has nothing to wait for, and MayReturn is false, because a new replica count takes effect at once.
 func (Kind) AwaitRemove(inventory.Objects, kube.Owner, model.Member) (workload.Wait, error) {
 	return workload.Wait{}, nil
 }
@@ -168,7 +169,7 @@ func (Kind) HasDropped(o inventory.Objects, member model.Member) bool {
 	return set != nil && member.Position >= *set.Spec.Replicas
 }
 
-// RestoreMember also brings back the members before this one.
+// RestoreMember also brings back the members with lower ordinals.
 func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	return workload.Wait{}, a.Kube.ScaleBack(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position)
 }
@@ -177,7 +178,8 @@ func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.M
 func (Kind) CheckDiskDeletion(inventory.Objects, model.Member) []upgrade.Blocker   { return nil }
 func (Kind) AfterDiskDeleted(context.Context, workload.Access, model.Member) error { return nil }
 
-// NeedsNewPod is true of a pod that was created while its old PVC was still terminating.
+// NeedsNewPod is true if one of the pod's PVCs is missing. That happens to a pod that was created while its old PVC was
+// still terminating.
 func (Kind) NeedsNewPod(o inventory.Objects, member model.Member, pod *corev1.Pod) bool {
 	return slices.ContainsFunc(member.PVCs, func(pvc model.PVC) bool { return o.PVC(pod.Namespace, pvc.Name) == nil })
 }

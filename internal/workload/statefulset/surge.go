@@ -20,15 +20,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// surgeRoles is the annotation by which a StatefulSet of combined nodes says that its further pods are only brokers.
-const surgeRoles = "decant/surge-roles"
+// surgeRolesAnnotation is set to "broker" by a person, on a StatefulSet whose pods are both brokers and controllers. It
+// promises that any additional pod starts as a broker only.
+const surgeRolesAnnotation = "decant/surge-roles"
 
-// surgeSet picks the StatefulSet whose pods the surge brokers are like: the leaving broker's own, unless that would add a voter and another would not.
-func surgeSet(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
+// pickSurgeModel picks the StatefulSet that the surge brokers are modelled on, and reports whether its new pods would
+// be brokers only. It prefers the leaving broker's own StatefulSet, unless that would add a voter and another would
+// not.
+func pickSurgeModel(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
 	own := move.StatefulSet(move.Cluster.Ref.Namespace, move.Member.StatefulSet)
 	for _, set := range append([]*appsv1.StatefulSet{own}, observed.StatefulSetsOf(move.Objects, move.Cluster)...) {
 		last := inventory.PodName(set, *set.Spec.Replicas-1)
-		if set.Labels[model.CopyOfLabel] == "" && (move.Projected.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
+		if set.Labels[model.CopyOfLabel] == "" && (move.Projected.VoterIn(last) == nil || set.Annotations[surgeRolesAnnotation] == "broker") {
 			return set, true
 		}
 	}
@@ -37,16 +40,16 @@ func surgeSet(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
 
 func (Kind) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
 	template := move.Pod(move.Cluster.Ref.Namespace, move.Member.Pod)
-	set, _ := surgeSet(move)
+	set, _ := pickSurgeModel(move)
 	if first := move.Pod(set.Namespace, inventory.PodName(set, 0)); set.Name != move.Member.StatefulSet && first != nil {
 		template = first
 	}
-	return described{set}, template
+	return setWorkload{set}, template
 }
 
-// PlanSurge fills in which StatefulSet a surge raises, and what its pods need.
+// PlanSurge fills in which StatefulSet a surge scales up, and what the new pods need.
 func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
-	template, brokersOnly := surgeSet(move)
+	template, brokersOnly := pickSurgeModel(move)
 	set, setup := template, move.Cluster.Setup
 	var blockers []upgrade.Blocker
 	if !brokersOnly && setup.Err == nil {
@@ -55,29 +58,30 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonVoter, Subject: inventory.NameOf(template),
 				Message: "its pods are both brokers and KRaft controllers, a surge broker must be only a broker, and Decant cannot make a broker-only copy of it: " + err.Error(),
-				Fix:     "If further pods of it start with process.roles=broker, annotate it " + surgeRoles + "=broker. Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.",
+				Fix:     "If further pods of it start with process.roles=broker, annotate it " + surgeRolesAnnotation + "=broker. Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.",
 			})
 		} else if set, surge.CopyOf = move.StatefulSet(copied.Namespace, copied.Name), template.Name; set == nil {
 			set = copied
 		} else if set.Labels[model.CopyOfLabel] != template.Name {
-			blockers = append(blockers, workload.NameTakenBlocker(described{set}))
+			blockers = append(blockers, workload.NameTakenBlocker(setWorkload{set}))
 		}
 	}
 	surge.StatefulSet, surge.From = set.Name, *set.Spec.Replicas
 	for i := range int32(surge.Brokers) {
 		surge.Pods = append(surge.Pods, inventory.PodName(set, surge.From+i))
 	}
-	blockers = append(blockers, mayScale(move.Objects, move.Request, set, move.Projected.Rules())...)
+	blockers = append(blockers, checkScaling(move.Objects, move.Request, set, move.Projected.Rules())...)
 	if setup.Err != nil {
-		return described{set}, append(blockers, unreadSetup(move.Cluster)...)
+		return setWorkload{set}, append(blockers, unreadableSetupBlockers(move.Cluster)...)
 	}
 	if unknown := planScript(move, surge, template); len(unknown) > 0 {
-		return described{set}, append(blockers, unknown...)
+		return setWorkload{set}, append(blockers, unknown...)
 	}
-	return described{set}, append(blockers, planAddresses(move, surge, template)...)
+	return setWorkload{set}, append(blockers, planAddresses(move, surge, template)...)
 }
 
-// planScript notes that the Redpanda chart's start-up script lacks the surge's pods, or blocks if it cannot be given them.
+// planScript sets surge.ScriptSecret if the Redpanda chart's start-up script needs entries for the surge's pods. It
+// blocks if Decant cannot add those entries.
 func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) []upgrade.Blocker {
 	secret := configurator.SecretOf(&set.Spec.Template.Spec)
 	if secret == "" {
@@ -103,7 +107,7 @@ func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet)
 	return []upgrade.Blocker{blocker}
 }
 
-// planAddresses notes the Services that the surge's pods need, and blocks on whatever else clients would lack.
+// planAddresses fills in the Services that the surge's pods need, and blocks if clients would need anything else.
 func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
 	addresses := addressesOf(move.Objects, set, move.Cluster.Setup, move.Cluster.Identities)
 	for _, name := range surge.Pods {
@@ -116,15 +120,15 @@ func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulS
 			blockers = append(blockers, upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + name, Message: gap.Message, Fix: gap.Fix})
 		}
 		if len(gaps) == 0 {
-			blockers = append(blockers, unconfirmed(set, name, addresses.CheckNew(pod, services), surge.Pods...)...)
+			blockers = append(blockers, gapBlockers(set, name, addresses.CheckNew(pod, services), surge.Pods...)...)
 		}
 	}
 	surge.Services = slices.Compact(surge.Services)
 	return blockers
 }
 
-// mayScale blocks a change of replicas that somebody would undo, or that would lose a disk too soon.
-func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.StatefulSet, rules observed.Rules) []upgrade.Blocker {
+// checkScaling blocks a change of replicas that another controller would undo, or that would delete a PVC too soon.
+func checkScaling(o inventory.Objects, request upgrade.Request, set *appsv1.StatefulSet, rules observed.Rules) []upgrade.Blocker {
 	blockers := conflicts.CheckReplicasOwner(o, request, set, "StatefulSet")
 	if !rules.DecommissionRemovesBroker() && inventory.DeletesPVCsWhenScaled(set) {
 		blockers = append(blockers, upgrade.Blocker{
@@ -138,8 +142,8 @@ func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.Stateful
 
 func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
 	for _, set := range observed.StatefulSetsOf(s.Objects, cluster) {
-		if mark, ours := kube.SurgeRecordOf(kube.Owner(s.Run), set); ours {
-			brokers += max(0, int(mark.Current-mark.Before))
+		if record, ours := kube.SurgeRecordOf(kube.Owner(s.Run), set); ours {
+			brokers += max(0, int(record.Current-record.Before))
 		}
 	}
 	return brokers

@@ -25,13 +25,14 @@ const (
 func (k Kind) Check(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	blockers := checkNodePorts(s, request, member, kafkaOf(s.Objects, pod))
 	if member.DiskAction != upgrade.FateKeep {
-		blockers = append(blockers, k.checkPooled(s, request, member, pod)...)
+		blockers = append(blockers, k.checkDiskReplacement(s, request, member, pod)...)
 	}
 	return blockers
 }
 
-// checkPooled has what must be true before the disk of one of Strimzi's pods is deleted. Only the operator can make another.
-func (k Kind) checkPooled(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+// checkDiskReplacement checks what must be true before the disk of a Strimzi pod is deleted. Only the operator can
+// create a new one.
+func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	block := func(reason upgrade.Reason, message, fix string) []upgrade.Blocker {
 		return []upgrade.Blocker{{Reason: reason, Subject: member.String(), Message: message, Fix: fix}}
 	}
@@ -56,14 +57,15 @@ func (k Kind) checkPooled(s observed.Snapshot, request upgrade.Request, member m
 	if member.ID != member.Position || !slices.Contains(pool.Status.NodeIDs, member.ID) {
 		return []upgrade.Blocker{membership.IdentityBlocker(member.String(), fmt.Errorf("it says that it is broker %d, which is not its node id in %s", member.ID, pool))}
 	}
-	if member.DiskAction == upgrade.FateMove { // it is a controller too, and comes back under its own id
+	if member.DiskAction == upgrade.FateMove { // the broker is also a controller, so it comes back under its own id
 		return k.CheckDiskDeletion(s.Objects, member)
 	}
-	return slices.Concat(mayResize(s.Objects, member.Cluster.Namespace, member.Pool), checkAtRest(pool), conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool"))
+	return slices.Concat(checkResize(s.Objects, member.Cluster.Namespace, member.Pool), checkNotScaling(pool), conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool"))
 }
 
-// checkAtRest blocks a pool that somebody is scaling, since the operator would apply Decant's ids to their change.
-func checkAtRest(pool *NodePool) []upgrade.Blocker {
+// checkNotScaling blocks a pool that somebody is scaling, because the operator would apply Decant's node ids to that
+// change.
+func checkNotScaling(pool *NodePool) []upgrade.Blocker {
 	if pool.Spec.Replicas == len(pool.Status.NodeIDs) {
 		return nil
 	}
@@ -76,12 +78,12 @@ func checkAtRest(pool *NodePool) []upgrade.Blocker {
 
 // CheckDiskDeletion blocks while the operator would not reconcile the cluster.
 func (Kind) CheckDiskDeletion(o inventory.Objects, member model.Member) []upgrade.Blocker {
-	_, _, blockers := reconciled(o, member.Cluster.Namespace, member.Pool)
+	_, _, blockers := checkReconciled(o, member.Cluster.Namespace, member.Pool)
 	return blockers
 }
 
-// reconciled finds a pool and its cluster, or blocks if the operator would not act on them.
-func reconciled(o inventory.Objects, namespace, name string) (*NodePool, *Kafka, []upgrade.Blocker) {
+// checkReconciled finds a pool and its Kafka resource. It blocks if either is missing, or if reconciliation is paused.
+func checkReconciled(o inventory.Objects, namespace, name string) (*NodePool, *Kafka, []upgrade.Blocker) {
 	pool := findPool(o, namespace, name)
 	if pool == nil || kafkaOf(o, pool) == nil {
 		return nil, nil, []upgrade.Blocker{{
@@ -99,13 +101,13 @@ func reconciled(o inventory.Objects, namespace, name string) (*NodePool, *Kafka,
 	return pool, kafka, nil
 }
 
-// mayResize blocks a change of a pool's replicas that the operator would ignore, or follow with something unsafe.
-func mayResize(o inventory.Objects, namespace, name string) []upgrade.Blocker {
-	pool, _, blockers := reconciled(o, namespace, name)
+// checkResize blocks a change of a pool's replicas that the operator would ignore, or would carry out unsafely.
+func checkResize(o inventory.Objects, namespace, name string) []upgrade.Blocker {
+	pool, _, blockers := checkReconciled(o, namespace, name)
 	if pool == nil {
 		return blockers
 	}
-	if blockers = mayResizeAPoolOf(o, pool); deletesClaims(o, pool) {
+	if blockers = checkClusterAllowsResize(o, pool); deletesPVCsWhenScaled(o, pool) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(pool), Message: "the operator would delete a broker's claims on scaling down, before the stopped broker is proven empty",
 			Fix: "Set deleteClaim to false on every volume of this KafkaNodePool, and let the operator pass that on to the claims.",
@@ -114,9 +116,9 @@ func mayResize(o inventory.Objects, namespace, name string) []upgrade.Blocker {
 	return blockers
 }
 
-// mayResizeAPoolOf is the part of mayResize that holds for every pool of the given one's cluster.
-func mayResizeAPoolOf(o inventory.Objects, pool *NodePool) []upgrade.Blocker {
-	_, kafka, blockers := reconciled(o, pool.Namespace, pool.Name)
+// checkClusterAllowsResize is the part of checkResize that depends on the pool's Kafka resource, not on the pool.
+func checkClusterAllowsResize(o inventory.Objects, pool *NodePool) []upgrade.Blocker {
+	_, kafka, blockers := checkReconciled(o, pool.Namespace, pool.Name)
 	if kafka == nil {
 		return blockers
 	}
@@ -134,8 +136,9 @@ func mayResizeAPoolOf(o inventory.Objects, pool *NodePool) []upgrade.Blocker {
 	return blockers
 }
 
-// deletesClaims also reads the claims' own annotation, which is what the operator goes by.
-func deletesClaims(o inventory.Objects, pool *NodePool) bool {
+// deletesPVCsWhenScaled reports whether the operator would delete a removed broker's PVCs. It checks the PVCs'
+// annotation as well as the pool's spec, because the operator acts on the annotation.
+func deletesPVCsWhenScaled(o inventory.Objects, pool *NodePool) bool {
 	for _, id := range pool.Status.NodeIDs {
 		for _, name := range pool.PVCNames(pool.PodName(id)) {
 			if pvc := o.PVC(pool.Namespace, name); pvc != nil && isTrue(pvc, deleteClaimAnnotation) {
@@ -146,7 +149,8 @@ func deletesClaims(o inventory.Objects, pool *NodePool) bool {
 	return pool.Spec.Storage.DeleteClaim || slices.ContainsFunc(pool.Spec.Storage.Volumes, func(volume PoolStorage) bool { return volume.DeleteClaim })
 }
 
-// checkNodePorts blocks a broker that keeps its id, and with it a host that was written down for its old machine.
+// checkNodePorts blocks a broker that keeps its id but changes machine, if a nodeport listener gives that id a fixed
+// host.
 func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.Member, kafka *Kafka) (blockers []upgrade.Blocker) {
 	if kafka == nil || member.VoterOnly || !workload.LeavesItsMachine(s, request, member) || address.IsConfirmed(kafka, member.Pod) {
 		return nil
@@ -166,18 +170,19 @@ func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.M
 	return blockers
 }
 
-// checkListeners blocks a successor that would lack the address or the port that its predecessor was given by id.
+// checkListeners blocks a successor if a listener has per-broker settings for the old broker's id, but none for the new
+// id.
 func checkListeners(o inventory.Objects, pool *NodePool, old, next int32) []upgrade.Blocker {
 	kafka := kafkaOf(o, pool)
 	if kafka == nil {
-		return nil // that blocks already
+		return nil // checkReconciled blocks on this
 	}
 	var blockers []upgrade.Blocker
 	for _, listener := range kafka.Spec.Kafka.Listeners {
-		names := func(id int32) bool {
+		hasOverride := func(id int32) bool {
 			return slices.ContainsFunc(listener.Configuration.Brokers, func(override BrokerOverride) bool { return override.Broker == id })
 		}
-		if names(old) && !names(next) {
+		if hasOverride(old) && !hasOverride(next) {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(kafka),
 				Message: fmt.Sprintf("listener %s has settings for broker %d and none for its successor, broker %d, which clients might then not reach", listener.Name, old, next),

@@ -6,10 +6,10 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-var IsPastReturn = isPastReturn
+var IsPastReturn = isUnrestorable
 
 // RemovedFromPool reads the change from the pool's annotations.
 func RemovedFromPool(s observed.Snapshot, cluster model.ClusterRef, pool *NodePool) []model.Member {
-	mark, _ := changeOf(kube.Owner(s.Run), pool)
-	return removedFromPool(s.Objects, cluster, pool, mark)
+	change, _ := changeOf(kube.Owner(s.Run), pool)
+	return removedFromPool(s.Objects, cluster, pool, change)
 }

@@ -24,12 +24,12 @@ func (Kind) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
 	return move.WorkloadOf(pod), pod
 }
 
-// PlanSurge fills in the KafkaNodePool of brokers that a surge adds beside a pool whose nodes
-// are controllers too, since Strimzi cannot scale such a pool.
+// PlanSurge plans a temporary, broker-only KafkaNodePool. A surge is needed only for a pool whose brokers are also
+// controllers, and Strimzi cannot scale such a pool.
 func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
 	template := findPool(move.Objects, move.Cluster.Ref.Namespace, move.Member.Pool)
 	pool := findPool(move.Objects, template.Namespace, template.Name+"-surge")
-	blockers := mayResizeAPoolOf(move.Objects, template)
+	blockers := checkClusterAllowsResize(move.Objects, template)
 	switch {
 	case pool == nil:
 		pool = &NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: template.Namespace, Name: template.Name + "-surge", Labels: template.Labels}}
@@ -39,7 +39,7 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 	}
 	surge.Pool, surge.CopyOf = pool.Name, template.Name
 	cluster := move.Projected
-	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.IsRegistered(b.ID) }) // a forecast's blank brokers have made-up ids
+	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.IsRegistered(b.ID) }) // the empty brokers of a forecast have made-up ids
 	for range surge.Brokers {
 		id := successorID(move.Snapshot, cluster, pool, move.Member.ID)
 		surge.IDs, surge.Pods, cluster.Brokers = append(surge.IDs, id), append(surge.Pods, pool.PodName(id)), append(cluster.Brokers, observed.Broker{ID: id})
@@ -48,17 +48,17 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 	return podSetOf(move.Objects, pool), blockers
 }
 
-// CountSurge counts only the brokers of temporary pools. A successor is there to stay.
+// CountSurge counts the brokers of temporary pools. Successors are permanent, so they do not count.
 func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
-	for _, mark := range changedPools(s.Objects, kube.Owner(s.Run), cluster.Ref) {
-		if len(mark.Surge) > 0 {
-			brokers += len(mark.surplus())
+	for _, change := range changedPools(s.Objects, kube.Owner(s.Run), cluster.Ref) {
+		if len(change.Surge) > 0 {
+			brokers += len(change.surplus())
 		}
 	}
 	return brokers
 }
 
-// SurgeNeeds are those for the temporary pool, which every surge has.
+// SurgeNeeds returns the permissions to create and delete the temporary pool.
 func (Kind) SurgeNeeds(surge model.Surge) []kube.Permission {
 	return nodePools.Permissions(surge.Cluster.Namespace, "create", "delete")
 }
@@ -68,19 +68,19 @@ func (Kind) SurgePods(owner kube.Owner, object metav1.Object) []string {
 	if !isPool {
 		return nil
 	}
-	mark, _ := changeOf(owner, pool)
-	return pool.podNames(mark.surplus())
+	change, _ := changeOf(owner, pool)
+	return pool.podNames(change.surplus())
 }
 
-// FindSurplus also counts the successors whose predecessors are still there.
+// FindSurplus counts as surplus both the surge brokers and the successors whose old brokers are still in the pool.
 func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
-	for pool, mark := range changedPools(o, a.Owner, cluster) {
+	for pool, change := range changedPools(o, a.Owner, cluster) {
 		surplus := &workload.Surplus{
 			Workload: podSetOf(o, pool), Subject: inventory.NameOf(pool), Pool: pool.Name,
-			Pods: pool.podNames(mark.surplus()), OneAtATime: true, Removed: pool.podNames(mark.departed()),
+			Pods: pool.podNames(change.surplus()), OneAtATime: true, Removed: pool.podNames(change.removed()),
 		}
-		if wrong := pool.compareWith(mark).Wrong; wrong != "" {
-			surplus.KeepReason = fmt.Sprintf("%s is not as Decant left it: %s", pool, wrong)
+		if mismatch := pool.compareWith(change).Mismatch; mismatch != "" {
+			surplus.KeepReason = fmt.Sprintf("%s is not as Decant left it: %s", pool, mismatch)
 		}
 		return surplus
 	}
@@ -93,24 +93,25 @@ func (Kind) PlanSuccessor(s observed.Snapshot, cluster observed.Cluster, member 
 	return id, pool.PodName(id)
 }
 
-func (Kind) CheckSuccessors(s observed.Snapshot, in model.Successors) (pods []string, note string, blockers []upgrade.Blocker) {
-	pool := findPool(s.Objects, in.Cluster.Namespace, in.Pool)
-	for _, old := range slices.Sorted(maps.Keys(in.NewIDs)) {
-		pods, blockers = append(pods, pool.PodName(in.NewIDs[old])), append(blockers, checkListeners(s.Objects, pool, old, in.NewIDs[old])...)
+func (Kind) CheckSuccessors(s observed.Snapshot, request model.Successors) (pods []string, note string, blockers []upgrade.Blocker) {
+	pool := findPool(s.Objects, request.Cluster.Namespace, request.Pool)
+	for _, old := range slices.Sorted(maps.Keys(request.NewIDs)) {
+		pods, blockers = append(pods, pool.PodName(request.NewIDs[old])), append(blockers, checkListeners(s.Objects, pool, old, request.NewIDs[old])...)
 	}
-	mark, _ := changeOf(kube.Owner(s.Run), pool)
+	change, _ := changeOf(kube.Owner(s.Run), pool)
 	return pods, fmt.Sprintf("Each broker of %s hands its replicas to a new one and is removed for good. The pool ends with its %d replicas, under other node ids.",
-		pool, pool.Spec.Replicas-len(mark.surplus())), blockers
+		pool, pool.Spec.Replicas-len(change.surplus())), blockers
 }
 
-// successorID keeps a successor that an earlier try has added. Otherwise it picks an id that no node and no
-// leftover claim has, within the pool's own next-node-ids if it can, and above the pool's present ids if it can.
+// successorID picks the node id of a broker's successor. It reuses the id of a successor that an earlier attempt added.
+// Otherwise it picks an id that no broker, controller or leftover PVC has. It prefers an id within the pool's own
+// next-node-ids, and above the pool's current ids.
 func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, old int32) int32 {
-	mark, _ := changeOf(kube.Owner(s.Run), pool)
-	if id, added := mark.Successors[old]; added && mark.has(id) {
+	change, _ := changeOf(kube.Owner(s.Run), pool)
+	if id, added := change.Successors[old]; added && change.wants(id) {
 		return id
 	}
-	taken := mark.departed()
+	taken := change.removed()
 	for _, broker := range cluster.Brokers {
 		taken = append(taken, broker.ID)
 	}
@@ -127,9 +128,9 @@ func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, 
 			taken = append(taken, inventory.OrdinalOf(pvc.Name))
 		}
 	}
-	for _, least := range []int32{slices.Max(append([]int32{old}, pool.Status.NodeIDs...)), 0} {
-		for _, span := range parseIDs(pool.declaredNext(mark)) {
-			for id := max(least, span[0]); id <= span[1] && id < math.MaxInt32; id++ {
+	for _, lowest := range []int32{slices.Max(append([]int32{old}, pool.Status.NodeIDs...)), 0} {
+		for _, span := range parseIDs(pool.declaredNextIDs(change)) {
+			for id := max(lowest, span[0]); id <= span[1] && id < math.MaxInt32; id++ {
 				if !slices.Contains(taken, id) {
 					return id
 				}
@@ -139,7 +140,8 @@ func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, 
 	return slices.Max(taken) + 1
 }
 
-// parseIDs reads a list such as [3, 10-19] as pairs of a lowest and a highest id. Like the operator, it ignores a malformed one.
+// parseIDs parses a list such as [3, 10-19] into ranges of lowest and highest id. Like the operator, it ignores a
+// malformed list.
 func parseIDs(list string) [][2]int32 {
 	list, opened := strings.CutPrefix(strings.TrimSpace(list), "[")
 	list, closed := strings.CutSuffix(list, "]")

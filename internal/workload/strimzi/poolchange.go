@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// changeAnnotation is on a KafkaNodePool, and has a poolChange.
+// changeAnnotation stores a poolChange on a KafkaNodePool.
 const changeAnnotation = "decant/node-ids"
 
 // poolChange is what an upgrade has asked of a KafkaNodePool. It is written together with each change of the pool's replicas.
@@ -26,25 +26,28 @@ type poolChange struct {
 	IDs []int32 `json:"ids"`
 	// Successors maps each old broker to the one that was added in its place.
 	Successors map[int32]int32 `json:"successors,omitempty"`
-	// Surge are the brokers that were added to a temporary pool, and take nobody's place.
+	// Surge are the brokers that were added to a temporary pool. They replace no broker.
 	Surge []int32 `json:"surge,omitempty"`
-	// Annotation is the one that names the ids of the last change, Changed. Earlier is the value that it had before, if any.
+	// Annotation is the Strimzi annotation that the latest change used: nextNodeIDs or removeNodeIDs. Changed are the
+	// ids that it was set to, and Earlier is its value before that, if it had one.
 	Annotation string  `json:"annotation,omitempty"`
 	Changed    []int32 `json:"changed,omitempty"`
 	Earlier    *string `json:"earlier,omitempty"`
 }
 
-// value is what the mark's annotation was set to.
-func (m poolChange) value() string { return strings.ReplaceAll(fmt.Sprint(m.Changed), " ", ",") }
+// annotationValue is the value that Decant gave to c.Annotation.
+func (c poolChange) annotationValue() string {
+	return strings.ReplaceAll(fmt.Sprint(c.Changed), " ", ",")
+}
 
-// has reports whether the pool is to have an id.
-func (m poolChange) has(id int32) bool { return slices.Contains(m.IDs, id) }
+// wants reports whether the pool is meant to have an id.
+func (c poolChange) wants(id int32) bool { return slices.Contains(c.IDs, id) }
 
-// surplus lists the surge brokers, and the new brokers whose predecessors are still there.
-func (m poolChange) surplus() []int32 {
-	ids := slices.DeleteFunc(slices.Clone(m.Surge), func(id int32) bool { return !m.has(id) })
-	for old, next := range m.Successors {
-		if m.has(old) && m.has(next) {
+// surplus lists the surge brokers, and the successors whose old brokers are still in the pool.
+func (c poolChange) surplus() []int32 {
+	ids := slices.DeleteFunc(slices.Clone(c.Surge), func(id int32) bool { return !c.wants(id) })
+	for old, next := range c.Successors {
+		if c.wants(old) && c.wants(next) {
 			ids = append(ids, next)
 		}
 	}
@@ -52,96 +55,101 @@ func (m poolChange) surplus() []int32 {
 	return ids
 }
 
-// departed lists the brokers, old and new, that the upgrade has taken out of the pool.
-func (m poolChange) departed() []int32 {
-	ids := slices.Concat(m.Surge, slices.Collect(maps.Keys(m.Successors)), slices.Collect(maps.Values(m.Successors)))
+// removed lists the brokers, old and new, that the upgrade has taken out of the pool.
+func (c poolChange) removed() []int32 {
+	ids := slices.Concat(c.Surge, slices.Collect(maps.Keys(c.Successors)), slices.Collect(maps.Values(c.Successors)))
 	slices.Sort(ids)
-	return slices.DeleteFunc(slices.Compact(ids), m.has)
+	return slices.DeleteFunc(slices.Compact(ids), c.wants)
 }
 
-// poolStatus is how a pool compares with what was asked of it. The zero value means that it is as asked.
+// poolStatus is how a pool compares with its poolChange. The zero value means that they match.
 type poolStatus struct {
-	// Pending says what the operator has yet to do, to follow "waiting for". Wrong is what waiting will not mend.
-	Pending, Wrong string
+	// Pending says what the operator has yet to do, as a phrase that follows "waiting for". Mismatch describes a
+	// difference that waiting will not fix.
+	Pending, Mismatch string
 }
 
-// compareWith checks the operator's work, since it picks other ids without a word if it cannot use those that are named.
-// Even the right ids count only once it has seen the latest change: it may be in the midst of an earlier one.
-func (p *NodePool) compareWith(mark poolChange) poolStatus {
+// compareWith checks that the operator has done what Decant asked, because it silently picks other ids if it cannot use
+// the requested ones. Even the right ids count only once the operator has observed the latest generation, because it
+// may still be acting on an earlier change.
+func (p *NodePool) compareWith(change poolChange) poolStatus {
 	ids, seen := p.Status.NodeIDs, p.Status.ObservedGeneration >= p.Generation
 	switch {
-	case p.Spec.Replicas != len(mark.IDs):
-		return poolStatus{Wrong: fmt.Sprintf("its replicas are %d where Decant expected %d", p.Spec.Replicas, len(mark.IDs))}
-	case sets.New(ids...).Equal(sets.New(mark.IDs...)) && seen:
+	case p.Spec.Replicas != len(change.IDs):
+		return poolStatus{Mismatch: fmt.Sprintf("its replicas are %d where Decant expected %d", p.Spec.Replicas, len(change.IDs))}
+	case sets.New(ids...).Equal(sets.New(change.IDs...)) && seen:
 		return poolStatus{}
-	case !sets.New(ids...).Equal(sets.New(mark.IDs...)) && p.Annotations[mark.Annotation] != mark.value():
-		return poolStatus{Wrong: fmt.Sprintf("its annotation %s is no longer %s, so the operator may pick other brokers", mark.Annotation, mark.value())}
-	case !seen || len(ids) != len(mark.IDs):
-		return poolStatus{Pending: fmt.Sprintf("the Strimzi operator to give %s the node ids %v", p, mark.IDs)}
+	case !sets.New(ids...).Equal(sets.New(change.IDs...)) && p.Annotations[change.Annotation] != change.annotationValue():
+		return poolStatus{Mismatch: fmt.Sprintf("its annotation %s is no longer %s, so the operator may pick other brokers", change.Annotation, change.annotationValue())}
+	case !seen || len(ids) != len(change.IDs):
+		return poolStatus{Pending: fmt.Sprintf("the Strimzi operator to give %s the node ids %v", p, change.IDs)}
 	}
-	return poolStatus{Wrong: fmt.Sprintf("the operator gave it the node ids %v where Decant asked for %v", ids, mark.IDs)}
+	return poolStatus{Mismatch: fmt.Sprintf("the operator gave it the node ids %v where Decant asked for %v", ids, change.IDs)}
 }
 
-// declaredNext is the pool's next-node-ids as its owners set it.
-func (p *NodePool) declaredNext(mark poolChange) string {
+// declaredNextIDs returns the pool's next-node-ids as the user set it, before any change by Decant.
+func (p *NodePool) declaredNextIDs(change poolChange) string {
 	switch {
-	case mark.Annotation != nextNodeIDs || p.Annotations[nextNodeIDs] != mark.value():
+	case change.Annotation != nextNodeIDs || p.Annotations[nextNodeIDs] != change.annotationValue():
 		return p.Annotations[nextNodeIDs]
-	case mark.Earlier == nil:
+	case change.Earlier == nil:
 		return ""
 	}
-	return *mark.Earlier
+	return *change.Earlier
 }
 
-// changeOf reads what the owner has asked of a pool. If that is nothing, the mark says that the pool is to stay as it is.
+// changeOf reads the owner's poolChange from a pool, and reports whether there is one. If there is none, it returns a
+// poolChange that asks for the pool's current ids.
 func changeOf(owner kube.Owner, pool *NodePool) (poolChange, bool) {
-	var mark poolChange
-	if owner.HasLocked(pool) && json.Unmarshal([]byte(pool.Annotations[changeAnnotation]), &mark) == nil {
-		return mark, true
+	var change poolChange
+	if owner.HasLocked(pool) && json.Unmarshal([]byte(pool.Annotations[changeAnnotation]), &change) == nil {
+		return change, true
 	}
 	return poolChange{IDs: slices.Clone(pool.Status.NodeIDs)}, false
 }
 
-// interference is the error for a pool that is not as it was asked to be.
-func interference(pool *NodePool, standing poolStatus) error {
-	return &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: standing.Wrong, Fix: "Find out who else changes this KafkaNodePool. Undo that once no broker that it would remove holds data, or abort."}
+// interferenceError is the error for a pool that does not match its poolChange.
+func interferenceError(pool *NodePool, status poolStatus) error {
+	return &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: status.Mismatch, Fix: "Find out who else changes this KafkaNodePool. Undo that once no broker that it would remove holds data, or abort."}
 }
 
-// resize sets the replicas and the annotation that names the ids together: the operator must never see one without the
-// other, or it picks ids itself. For the same reason a change waits for the one before, unless it is its exact reverse.
-func resize(owner kube.Owner, pool *NodePool, mark poolChange, annotation string, ids []int32) (pending string, err error) {
-	switch standing := pool.compareWith(mark); {
+// resize sets a pool's replicas together with the annotation that names the ids to add or remove. If the operator saw
+// one without the other, it would pick the ids itself. For the same reason, a change waits until the previous change is
+// done, unless it exactly reverses that change.
+func resize(owner kube.Owner, pool *NodePool, change poolChange, annotation string, ids []int32) (pending string, err error) {
+	switch status := pool.compareWith(change); {
 	case len(ids) == 0:
 		return "", nil
-	case standing.Wrong != "":
-		return "", interference(pool, standing)
-	case standing.Pending != "" && !slices.Equal(ids, mark.Changed):
-		return standing.Pending, nil
+	case status.Mismatch != "":
+		return "", interferenceError(pool, status)
+	case status.Pending != "" && !slices.Equal(ids, change.Changed):
+		return status.Pending, nil
 	}
 	if annotation == nextNodeIDs {
-		mark.IDs = slices.Sorted(slices.Values(slices.Concat(mark.IDs, ids)))
+		change.IDs = slices.Sorted(slices.Values(slices.Concat(change.IDs, ids)))
 	} else {
-		mark.IDs = slices.DeleteFunc(mark.IDs, func(id int32) bool { return slices.Contains(ids, id) })
+		change.IDs = slices.DeleteFunc(change.IDs, func(id int32) bool { return slices.Contains(ids, id) })
 	}
 	owner.Annotate(&pool.ObjectMeta)
-	restoreAnnotation(pool, mark)
-	mark.Annotation, mark.Changed, mark.Earlier = annotation, ids, nil
+	restoreAnnotation(pool, change)
+	change.Annotation, change.Changed, change.Earlier = annotation, ids, nil
 	if earlier, had := pool.Annotations[annotation]; had {
-		mark.Earlier = &earlier
+		change.Earlier = &earlier
 	}
-	encoded, err := json.Marshal(mark)
-	pool.Annotations[annotation], pool.Annotations[changeAnnotation], pool.Spec.Replicas = mark.value(), string(encoded), len(mark.IDs)
+	encoded, err := json.Marshal(change)
+	pool.Annotations[annotation], pool.Annotations[changeAnnotation], pool.Spec.Replicas = change.annotationValue(), string(encoded), len(change.IDs)
 	return "", err
 }
 
-// restoreAnnotation leaves alone a value that somebody else has set since.
-func restoreAnnotation(pool *NodePool, mark poolChange) {
+// restoreAnnotation restores the Strimzi annotation that the latest change set, unless somebody else has changed it
+// since.
+func restoreAnnotation(pool *NodePool, change poolChange) {
 	switch {
-	case pool.Annotations[mark.Annotation] != mark.value():
-	case mark.Earlier == nil:
-		delete(pool.Annotations, mark.Annotation)
+	case pool.Annotations[change.Annotation] != change.annotationValue():
+	case change.Earlier == nil:
+		delete(pool.Annotations, change.Annotation)
 	default:
-		pool.Annotations[mark.Annotation] = *mark.Earlier
+		pool.Annotations[change.Annotation] = *change.Earlier
 	}
 }
 
@@ -149,7 +157,7 @@ func restoreAnnotation(pool *NodePool, mark poolChange) {
 func changedPools(o inventory.Objects, owner kube.Owner, cluster model.ClusterRef) iter.Seq2[*NodePool, poolChange] {
 	return func(yield func(*NodePool, poolChange) bool) {
 		for _, pool := range inventory.OfType[*NodePool](o.Custom) {
-			if mark, ours := changeOf(owner, pool); ours && mark.Cluster == cluster.String() && !yield(pool, mark) {
+			if change, ours := changeOf(owner, pool); ours && change.Cluster == cluster.String() && !yield(pool, change) {
 				return
 			}
 		}

@@ -15,7 +15,7 @@ import (
 
 const group = "kafka.strimzi.io"
 
-// versions has v1, which came with Strimzi 0.49, and v1beta2, which went with 1.0.
+// versions are the API versions to try. Strimzi 0.49 added v1, and Strimzi 1.0 removed v1beta2.
 var versions = []string{"v1", "v1beta2"}
 
 // Strimzi's resources.
@@ -36,13 +36,13 @@ const (
 	controllerRoleLabel = "strimzi.io/controller-role"
 )
 
-// The annotations by which a pool is told which ids to add or remove when its replicas change.
+// The annotations that tell the operator which ids to add or remove when a pool's replicas change.
 const (
 	nextNodeIDs   = "strimzi.io/next-node-ids"
 	removeNodeIDs = "strimzi.io/remove-node-ids"
 )
 
-// Kafka is a Strimzi cluster.
+// Kafka is Strimzi's Kafka resource, which describes a cluster.
 type Kafka struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
@@ -67,7 +67,7 @@ type KafkaListener struct {
 	TLS            bool           `json:"tls"`
 	Authentication Authentication `json:"authentication"`
 	Configuration  struct {
-		// OwnCertificate is set if the listener's certificate is not from the cluster's authority.
+		// OwnCertificate is set if the listener's certificate is not signed by the cluster's CA.
 		OwnCertificate         *struct{}        `json:"brokerCertChainAndKey"`
 		AdvertisedHostTemplate string           `json:"advertisedHostTemplate"`
 		Brokers                []BrokerOverride `json:"brokers"`
@@ -80,7 +80,7 @@ type BrokerOverride struct {
 	AdvertisedHost string `json:"advertisedHost"`
 }
 
-// Authentication is how a listener's clients, or a user, log in. Its type is empty for not at all.
+// Authentication is how a listener's clients, or a user, log in. An empty Type means no authentication.
 type Authentication struct {
 	Type string `json:"type"`
 }
@@ -146,8 +146,8 @@ func kafkaOf(o inventory.Objects, object metav1.Object) *Kafka {
 	return inventory.FindCustom[*Kafka](o, object.GetNamespace(), object.GetLabels()[ClusterLabel])
 }
 
-// ClusterOf names the Kafka resource of which a pod, or a claim's pod, is a broker or a controller, or returns "".
-// Cruise Control, the exporter and ZooKeeper are of the kind Kafka too, and differ in their component.
+// ClusterOf names the Kafka resource of a broker's or controller's pod or PVC. It returns "" for any other object.
+// Cruise Control, the exporter and ZooKeeper have the kind label Kafka too, but a different component label.
 func ClusterOf(object metav1.Object) string {
 	labels := object.GetLabels()
 	if cluster := labels[ClusterLabel]; labels[KindLabel] == "Kafka" && labels[componentLabel] == cluster+"-kafka" {
@@ -163,13 +163,12 @@ func IsBroker(pod *corev1.Pod) bool {
 
 func (p *NodePool) String() string { return "KafkaNodePool " + inventory.NameOf(p) }
 
-// PodSetName names the StrimziPodSet that the operator makes of the pool.
+// PodSetName names the StrimziPodSet that the operator creates for the pool.
 func (p *NodePool) PodSetName() string { return p.Labels[ClusterLabel] + "-" + p.Name }
 
 // PodName names the pod of one of the pool's node ids.
 func (p *NodePool) PodName(id int32) string { return fmt.Sprintf("%s-%d", p.PodSetName(), id) }
 
-// podNames names the pods of several.
 func (p *NodePool) podNames(ids []int32) []string {
 	pods := make([]string, len(ids))
 	for i, id := range ids {
@@ -193,7 +192,7 @@ func (p *NodePool) PVCNames(pod string) []string {
 	return names
 }
 
-// isTrue reads an annotation as the operator does.
+// isTrue parses a boolean annotation in the same way as the operator.
 func isTrue(object metav1.Object, annotation string) bool {
 	return strings.EqualFold(object.GetAnnotations()[annotation], "true")
 }
@@ -204,7 +203,8 @@ func isOutOfPool(o inventory.Objects, member model.Member) bool {
 	if pool == nil {
 		return false
 	}
-	// A list that is short proves nothing, since the operator may yet add this very id. Nor does an empty one that it has not written.
+	// A list with fewer ids than replicas proves nothing, because the operator may still add this very id. Nor does an
+	// empty list prove anything before the operator has written the status.
 	ids := pool.Status.NodeIDs
 	return (len(ids) > 0 || pool.Status.ObservedGeneration >= max(1, pool.Generation)) && len(ids) >= pool.Spec.Replicas && !slices.Contains(ids, member.Position)
 }

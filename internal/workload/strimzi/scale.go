@@ -17,16 +17,16 @@ import (
 	"github.com/decant/decant/internal/workload"
 )
 
-// promptAnnotation is on a KafkaNodePool for a moment, to have its cluster reconciled.
-const promptAnnotation = "decant/prompt"
+// reconcileAnnotation is set briefly on a KafkaNodePool, to trigger a reconciliation of its cluster.
+const reconcileAnnotation = "decant/prompt"
 
-// editPool lets change alter a pool's annotations and replicas, and writes both in one conditional patch.
-// A change that must wait for the operator alters nothing, and returns what is pending.
-func editPool(ctx context.Context, a workload.Access, name model.WorkloadName, change func(*NodePool, poolChange) (pending string, _ error)) (wait workload.Wait, err error) {
+// editPool lets edit alter a pool's annotations and replicas, and writes both in one conditional patch. If edit has to
+// wait for the operator, it alters nothing and returns what is pending.
+func editPool(ctx context.Context, a workload.Access, name model.WorkloadName, edit func(*NodePool, poolChange) (pending string, _ error)) (wait workload.Wait, err error) {
 	err = nodePools.Edit(ctx, a.Kube.Custom(), name.Namespace, name.Name, func(pool *NodePool) (spec map[string]any, err error) {
 		replicas := pool.Spec.Replicas
-		mark, _ := changeOf(a.Owner, pool)
-		wait.Pending, err = change(pool, mark)
+		change, _ := changeOf(a.Owner, pool)
+		wait.Pending, err = edit(pool, change)
 		if pool.Spec.Replicas != replicas {
 			spec = map[string]any{"replicas": pool.Spec.Replicas}
 		}
@@ -35,51 +35,53 @@ func editPool(ctx context.Context, a workload.Access, name model.WorkloadName, c
 	return wait, err
 }
 
-// growPool is editPool unless something blocks a change of the pool's replicas.
-func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, change func(*NodePool, poolChange) (string, error)) (workload.Wait, error) {
+// growPool calls editPool, unless checkResize blocks.
+func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, edit func(*NodePool, poolChange) (string, error)) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: name.Namespace})
 	if err != nil {
 		return workload.Wait{}, err
 	}
-	if blockers := mayResize(objects, name.Namespace, name.Name); len(blockers) > 0 {
+	if blockers := checkResize(objects, name.Namespace, name.Name); len(blockers) > 0 {
 		return workload.Wait{Blockers: blockers}, nil
 	}
-	return editPool(ctx, a, name, change)
+	return editPool(ctx, a, name, edit)
 }
 
-// AddMembers asks the temporary pool for the surge's node ids. One that was added before is not added again, even if it has since been removed.
+// AddMembers adds the surge's node ids to the temporary pool. It never adds an id twice, even if that id has since been
+// removed.
 func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
-	return growPool(ctx, a, surge.Workload(), func(pool *NodePool, mark poolChange) (string, error) {
-		added := slices.DeleteFunc(slices.Clone(surge.IDs), func(id int32) bool { return slices.Contains(mark.Surge, id) })
-		mark.Cluster, mark.Surge = surge.Cluster.String(), append(mark.Surge, added...)
-		return resize(a.Owner, pool, mark, nextNodeIDs, added)
+	return growPool(ctx, a, surge.Workload(), func(pool *NodePool, change poolChange) (string, error) {
+		added := slices.DeleteFunc(slices.Clone(surge.IDs), func(id int32) bool { return slices.Contains(change.Surge, id) })
+		change.Cluster, change.Surge = surge.Cluster.String(), append(change.Surge, added...)
+		return resize(a.Owner, pool, change, nextNodeIDs, added)
 	})
 }
 
-// AddSuccessors does not add a successor again that was added before, even if it has since been removed.
-func (Kind) AddSuccessors(ctx context.Context, a workload.Access, in model.Successors) (workload.Wait, error) {
-	return growPool(ctx, a, in.Workload(), func(pool *NodePool, mark poolChange) (string, error) {
+// AddSuccessors adds the successors' node ids to the pool. It never adds a successor twice, even if it has since been
+// removed.
+func (Kind) AddSuccessors(ctx context.Context, a workload.Access, request model.Successors) (workload.Wait, error) {
+	return growPool(ctx, a, request.Workload(), func(pool *NodePool, change poolChange) (string, error) {
 		successors := map[int32]int32{}
-		maps.Copy(successors, mark.Successors)
+		maps.Copy(successors, change.Successors)
 		var added []int32
-		for old, next := range in.NewIDs {
+		for old, next := range request.NewIDs {
 			if known, has := successors[old]; has && known == next {
 				continue
 			}
-			if !mark.has(old) || mark.has(next) {
-				return "", interference(pool, poolStatus{Wrong: fmt.Sprintf("its node ids have become %v, so broker %d cannot succeed broker %d", mark.IDs, next, old)})
+			if !change.wants(old) || change.wants(next) {
+				return "", interferenceError(pool, poolStatus{Mismatch: fmt.Sprintf("its node ids have become %v, so broker %d cannot succeed broker %d", change.IDs, next, old)})
 			}
 			successors[old], added = next, append(added, next)
 		}
 		slices.Sort(added)
-		mark.Cluster, mark.Successors = in.Cluster.String(), successors
-		return resize(a.Owner, pool, mark, nextNodeIDs, added)
+		change.Cluster, change.Successors = request.Cluster.String(), successors
+		return resize(a.Owner, pool, change, nextNodeIDs, added)
 	})
 }
 
-// FenceAddMembers changes the pool's resource version, which is that request's precondition.
+// FenceAddMembers changes the pool's resource version, so that any AddMembers still in flight fails.
 func (Kind) FenceAddMembers(ctx context.Context, a workload.Access, surge model.Surge) error {
-	return promptOperator(ctx, a, surge.Workload())
+	return triggerReconcile(ctx, a, surge.Workload())
 }
 
 // AddedPods is pending until the pool has exactly the node ids that were asked for.
@@ -95,50 +97,51 @@ func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge)
 	return findPool(objects, surge.Cluster.Namespace, surge.Pool).podNames(surge.IDs), wait, nil
 }
 
-// awaitOperator says what the operator has yet to do to the pool, and fails if the pool is not as it was asked to be.
+// awaitOperator says what the operator has yet to do to the pool. It fails if the pool does not match its poolChange.
 func awaitOperator(o inventory.Objects, owner kube.Owner, name model.WorkloadName) (workload.Wait, error) {
 	pool := findPool(o, name.Namespace, name.Name)
 	if pool == nil {
 		return workload.Wait{}, &kube.InterferenceError{Subject: name.String(), Change: "this KafkaNodePool is gone", Fix: "Put it back, or abort."}
 	}
-	mark, _ := changeOf(owner, pool)
-	standing := pool.compareWith(mark)
-	if standing.Wrong != "" {
-		return workload.Wait{}, interference(pool, standing)
+	change, _ := changeOf(owner, pool)
+	status := pool.compareWith(change)
+	if status.Mismatch != "" {
+		return workload.Wait{}, interferenceError(pool, status)
 	}
-	return workload.Wait{Pending: standing.Pending}, nil
+	return workload.Wait{Pending: status.Pending}, nil
 }
 
-// CheckRemove reads the pool's annotations, and those of its Kafka.
+// CheckRemove reports whether the poolChange has removed the member already. If not, it returns checkResize's blockers.
 func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Member) (bool, workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 	if err != nil {
 		return false, workload.Wait{}, err
 	}
 	if pool := findPool(objects, member.Cluster.Namespace, member.Pool); pool != nil {
-		if mark, _ := changeOf(a.Owner, pool); slices.Contains(mark.departed(), member.Position) {
+		if change, _ := changeOf(a.Owner, pool); slices.Contains(change.removed(), member.Position) {
 			return true, workload.Wait{}, nil
 		}
 	}
-	return false, workload.Wait{Blockers: mayResize(objects, member.Cluster.Namespace, member.Pool)}, nil
+	return false, workload.Wait{Blockers: checkResize(objects, member.Cluster.Namespace, member.Pool)}, nil
 }
 
-// RemoveMember takes exactly one broker out of a pool: one that the upgrade has added, or one that has a successor.
+// RemoveMember takes one broker out of a pool. The broker must have a successor, or be one that the upgrade added.
 func (Kind) RemoveMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	id := member.Position
-	return editPool(ctx, a, member.Workload(), func(pool *NodePool, mark poolChange) (string, error) {
-		next, succeeded := mark.Successors[id]
+	return editPool(ctx, a, member.Workload(), func(pool *NodePool, change poolChange) (string, error) {
+		next, succeeded := change.Successors[id]
 		switch {
-		case slices.Contains(mark.departed(), id):
+		case slices.Contains(change.removed(), id):
 			return "", nil
-		case succeeded && mark.has(next), slices.Contains(mark.surplus(), id):
-			return resize(a.Owner, pool, mark, removeNodeIDs, []int32{id})
+		case succeeded && change.wants(next), slices.Contains(change.surplus(), id):
+			return resize(a.Owner, pool, change, removeNodeIDs, []int32{id})
 		}
-		return "", interference(pool, poolStatus{Wrong: fmt.Sprintf("Decant's marks on it name no broker that takes the place of broker %d", id)})
+		return "", interferenceError(pool, poolStatus{Mismatch: fmt.Sprintf("Decant's marks on it name no broker that takes the place of broker %d", id)})
 	})
 }
 
-// AwaitRemove never ends if the broker has received a replica meanwhile, since the operator then refuses.
+// AwaitRemove stays pending if the broker has received a replica since it was emptied, because the operator then
+// refuses to remove it.
 func (Kind) AwaitRemove(o inventory.Objects, owner kube.Owner, member model.Member) (workload.Wait, error) {
 	return awaitOperator(o, owner, member.Workload())
 }
@@ -150,15 +153,15 @@ func (Kind) HasDropped(o inventory.Objects, member model.Member) bool { return i
 // RestoreMember asks for the member's node id again.
 func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
-	if err != nil || isPastReturn(objects, member) {
+	if err != nil || isUnrestorable(objects, member) {
 		return workload.Wait{}, err
 	}
 	return returnToPool(ctx, a, member)
 }
 
-// isPastReturn reports whether a broker has left its pool and lost a claim.
-// It goes by the claims that the pool declares, since a cleanup pins only those that are left.
-func isPastReturn(o inventory.Objects, member model.Member) bool {
+// isUnrestorable reports whether a broker has left its pool and lost a PVC. It compares with the PVCs that the pool
+// declares, not with member.PVCs, because a cleanup records only the PVCs that still exist.
+func isUnrestorable(o inventory.Objects, member model.Member) bool {
 	if !isOutOfPool(o, member) {
 		return false
 	}
@@ -170,42 +173,42 @@ func isPastReturn(o inventory.Objects, member model.Member) bool {
 // returnToPool undoes RemoveMember, whether or not the operator has acted on it. It is pending until the broker is sure to stay.
 func returnToPool(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	id := member.Position
-	return editPool(ctx, a, member.Workload(), func(pool *NodePool, mark poolChange) (pending string, err error) {
+	return editPool(ctx, a, member.Workload(), func(pool *NodePool, change poolChange) (pending string, err error) {
 		// Somebody else may have raised the replicas first.
 		kept := slices.Contains(pool.Status.NodeIDs, id) && pool.Spec.Replicas >= len(pool.Status.NodeIDs)
-		switch standing := pool.compareWith(mark); {
-		case standing.Wrong != "" && kept:
-		case pool.Spec.Replicas != len(mark.IDs):
-			err = &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: standing.Wrong, Fix: fmt.Sprintf(
-				"Set its replicas to %d, once no broker that this would remove holds data. An abort waits for that too, since broker %d has to come back.", len(mark.IDs), id)}
-		case slices.Contains(mark.departed(), id):
-			if _, err = resize(a.Owner, pool, mark, nextNodeIDs, []int32{id}); err == nil {
+		switch status := pool.compareWith(change); {
+		case status.Mismatch != "" && kept:
+		case pool.Spec.Replicas != len(change.IDs):
+			err = &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: status.Mismatch, Fix: fmt.Sprintf(
+				"Set its replicas to %d, once no broker that this would remove holds data. An abort waits for that too, since broker %d has to come back.", len(change.IDs), id)}
+		case slices.Contains(change.removed(), id):
+			if _, err = resize(a.Owner, pool, change, nextNodeIDs, []int32{id}); err == nil {
 				pending = fmt.Sprintf("the Strimzi operator to give %s its node id %d back", pool, id)
 			}
-		case standing.Wrong != "":
-			err = interference(pool, standing)
-		case slices.Contains(mark.Changed, id):
-			pending = standing.Pending
+		case status.Mismatch != "":
+			err = interferenceError(pool, status)
+		case slices.Contains(change.Changed, id):
+			pending = status.Pending
 		}
 		return pending, err
 	})
 }
 
 func (Kind) RestoreRemoved(ctx context.Context, a workload.Access, o inventory.Objects, cluster model.ClusterRef) (workload.Wait, error) {
-	for pool, mark := range changedPools(o, a.Owner, cluster) {
-		if wait, err := restoreRemovedFrom(ctx, a, o, cluster, pool, mark); err != nil || !wait.Done() {
+	for pool, change := range changedPools(o, a.Owner, cluster) {
+		if wait, err := restoreRemovedFrom(ctx, a, o, cluster, pool, change); err != nil || !wait.Done() {
 			return wait, err
 		}
 	}
 	return workload.Wait{}, nil
 }
 
-func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Objects, cluster model.ClusterRef, pool *NodePool, mark poolChange) (workload.Wait, error) {
-	standing := pool.compareWith(mark)
-	if standing.Wrong != "" {
-		return workload.Wait{}, nil // the pool is left to whoever changed it, with a note
+func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Objects, cluster model.ClusterRef, pool *NodePool, change poolChange) (workload.Wait, error) {
+	status := pool.compareWith(change)
+	if status.Mismatch != "" {
+		return workload.Wait{}, nil // somebody else has changed the pool, so Decant leaves it alone and reports a note
 	}
-	for _, member := range removedFromPool(o, cluster, pool, mark) {
+	for _, member := range removedFromPool(o, cluster, pool, change) {
 		intact, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod())
 		if err != nil {
 			return workload.Wait{}, err
@@ -214,19 +217,20 @@ func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Obje
 			return returnToPool(ctx, a, member)
 		}
 	}
-	// The cluster's health covers only the pods that exist, and the restoring of the replicas' placement relies on it.
-	for _, old := range slices.Sorted(maps.Keys(mark.Successors)) {
-		if pod := o.Pod(pool.Namespace, pool.PodName(old)); mark.has(old) && (pod == nil || pod.DeletionTimestamp != nil) {
+	// Wait for the pods. The health check covers only pods that exist, and restoring replica placement relies on that
+	// check.
+	for _, old := range slices.Sorted(maps.Keys(change.Successors)) {
+		if pod := o.Pod(pool.Namespace, pool.PodName(old)); change.wants(old) && (pod == nil || pod.DeletionTimestamp != nil) {
 			return workload.Wait{Pending: fmt.Sprintf("pod %s to be created", pool.PodName(old))}, nil
 		}
 	}
-	return workload.Wait{Pending: standing.Pending}, nil
+	return workload.Wait{Pending: status.Pending}, nil
 }
 
-// removedFromPool records the brokers that an upgrade took out of a pool, and none of whose claims it has deleted.
-func removedFromPool(o inventory.Objects, cluster model.ClusterRef, pool *NodePool, mark poolChange) []model.Member {
+// removedFromPool lists the brokers that an upgrade took out of a pool, and that still have all their PVCs.
+func removedFromPool(o inventory.Objects, cluster model.ClusterRef, pool *NodePool, change poolChange) []model.Member {
 	var members []model.Member
-	for _, id := range mark.departed() {
+	for _, id := range change.removed() {
 		pod := pool.PodName(id)
 		member := model.Member{Cluster: cluster, Pool: pool.Name, Pod: pod, Position: id, PVCs: o.PVCsCreatedFor(podSetOf(o, pool), pod)}
 		if intact := len(o.UndeletedPVCs(member)); intact > 0 && intact == len(pool.PVCNames(pod)) {
@@ -236,15 +240,16 @@ func removedFromPool(o inventory.Objects, cluster model.ClusterRef, pool *NodePo
 	return members
 }
 
-// Release also restores Strimzi's annotation. It is pending until the operator has no more use for that annotation.
+// Release removes Decant's annotations from the pool, and restores Strimzi's. It is pending until the operator has
+// finished the latest change.
 func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, name string) (workload.Wait, error) {
-	return editPool(ctx, a, model.WorkloadName{Namespace: cluster.Namespace, Name: name}, func(pool *NodePool, mark poolChange) (string, error) {
+	return editPool(ctx, a, model.WorkloadName{Namespace: cluster.Namespace, Name: name}, func(pool *NodePool, change poolChange) (string, error) {
 		if _, ours := changeOf(a.Owner, pool); !ours {
 			return "", nil
 		}
-		pending := pool.compareWith(mark).Pending
+		pending := pool.compareWith(change).Pending
 		if pending == "" {
-			restoreAnnotation(pool, mark)
+			restoreAnnotation(pool, change)
 			delete(pool.Annotations, changeAnnotation)
 			kube.RemoveOwnerAnnotations(&pool.ObjectMeta)
 		}
@@ -252,25 +257,26 @@ func (Kind) Release(ctx context.Context, a workload.Access, cluster model.Cluste
 	})
 }
 
-// AfterDiskDeleted has the cluster reconciled. Strimzi creates PVCs only then, and no change to a pod or a PVC makes it do that.
+// AfterDiskDeleted triggers a reconciliation. Strimzi creates PVCs only while it reconciles, and a change to a pod or a
+// PVC does not trigger that.
 func (Kind) AfterDiskDeleted(ctx context.Context, a workload.Access, member model.Member) error {
-	return promptOperator(ctx, a, member.Workload())
+	return triggerReconcile(ctx, a, member.Workload())
 }
 
-// NeedsNewPod is false, since the operator creates PVCs for the pods that it has.
+// NeedsNewPod is false, because the operator creates missing PVCs for existing pods.
 func (Kind) NeedsNewPod(inventory.Objects, model.Member, *corev1.Pod) bool { return false }
 
-// promptOperator has the pool's cluster reconciled now, and not at the operator's next round. Any change to a pool does that.
-func promptOperator(ctx context.Context, a workload.Access, name model.WorkloadName) error {
+// triggerReconcile makes the operator reconcile the pool's cluster at once. Any change to a pool has that effect.
+func triggerReconcile(ctx context.Context, a workload.Access, name model.WorkloadName) error {
 	_, err := editPool(ctx, a, name, func(pool *NodePool, _ poolChange) (string, error) {
-		metav1.SetMetaDataAnnotation(&pool.ObjectMeta, promptAnnotation, "true")
+		metav1.SetMetaDataAnnotation(&pool.ObjectMeta, reconcileAnnotation, "true")
 		return "", nil
 	})
 	if err != nil {
 		return err
 	}
 	_, err = editPool(ctx, a, name, func(pool *NodePool, _ poolChange) (string, error) {
-		delete(pool.Annotations, promptAnnotation)
+		delete(pool.Annotations, reconcileAnnotation)
 		return "", nil
 	})
 	return err
@@ -301,11 +307,12 @@ func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace 
 	return stays, kube.IgnoreNotFound(err)
 }
 
-// brokerPoolLike copies the whole spec, so that it keeps the fields that Decant does not know.
+// brokerPoolLike builds a broker-only pool with zero replicas. It copies the original's whole spec, to keep the fields
+// that Decant does not know.
 func brokerPoolLike(original *unstructured.Unstructured, name string) *unstructured.Unstructured {
 	spec, _, _ := unstructured.NestedMap(original.Object, "spec") // the API server has validated it
 	spec["roles"], spec["replicas"] = []any{"broker"}, int64(0)
-	// The operator must leave the PVCs for Decant to delete, on proof.
+	// The operator must not delete the PVCs. Decant deletes them itself, once the broker is proven empty.
 	storage, _ := spec["storage"].(map[string]any)
 	volumes, _ := storage["volumes"].([]any)
 	for _, volume := range append(volumes, storage) {

@@ -1,5 +1,5 @@
-// Package strimzi is the kind of workload for Strimzi. It adds and removes members through a KafkaNodePool.
-// Decant only asks: the operator acts in its own time, and may refuse.
+// Package strimzi is the kind of workload for Strimzi. It adds and removes members by editing a KafkaNodePool. The
+// operator carries out each change asynchronously, and may refuse it.
 package strimzi
 
 import (
@@ -35,7 +35,7 @@ const podSetKind = "StrimziPodSet"
 
 func (Kind) Name() string { return model.DefaultPoolKind }
 
-// IsStateful leaves out Connect and MirrorMaker, which run in StrimziPodSets too, and keep nothing.
+// IsStateful is false for Kafka Connect and MirrorMaker, which also run in StrimziPodSets but store no data.
 func (Kind) IsStateful(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == podSetKind && pod.Labels[KindLabel] == "Kafka"
@@ -90,19 +90,19 @@ func (Kind) Needs(namespace string, movesData bool) []kube.Permission {
 	return append(Kafkas.Permissions(namespace, "list"), nodePools.Permissions(namespace, verbs...)...)
 }
 
-// MayInterceptEviction is true of brokers and controllers, all of whose evictions Drain Cleaner denies.
+// MayInterceptEviction is true for brokers and controllers, because Strimzi's Drain Cleaner denies all their evictions.
 func (Kind) MayInterceptEviction(pod *corev1.Pod) bool { return ClusterOf(pod) != "" }
 
-// isFromDrainCleaner goes by the words, since two PodDisruptionBudgets and a failing webhook give a 500 too, and the
-// webhook's name is its installer's choice.
+// isFromDrainCleaner matches the message text. The status code is not enough, because a failing webhook, or a pod with
+// two PodDisruptionBudgets, also gives a 500. The webhook's name differs between installations.
 func isFromDrainCleaner(refusal *kube.Refusal) bool {
 	return refusal.Status.Code == http.StatusInternalServerError &&
 		strings.HasSuffix(refusal.Status.Message, "denied the request: The pod will be rolled by the Strimzi Cluster Operator")
 }
 
-// ExplainRefusal finds what Drain Cleaner's denial hides: the API server reports only one webhook's denial, and never gets
-// to the PodDisruptionBudget. Drain Cleaner passes over an eviction for another UID, which then meets both before it fails
-// its precondition.
+// ExplainRefusal finds any refusal that Drain Cleaner's denial hides. The API server reports only one webhook's denial,
+// and then skips the PodDisruptionBudget. So ExplainRefusal repeats the dry run with a different UID. Drain Cleaner
+// ignores that eviction, which meets the other webhooks and the PodDisruptionBudget before it fails its precondition.
 func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod, denial *kube.Refusal) (*kube.Refusal, error) {
 	if !isFromDrainCleaner(denial) {
 		return denial, nil
@@ -127,10 +127,11 @@ func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod,
 	return denial, nil
 }
 
-// podSet is a StrimziPodSet as an inventory.Workload.
+// podSet adapts a StrimziPodSet to inventory.Workload.
 type podSet struct {
 	namespace, name string
-	// pool and kafka are the resources that it is made from. Either is nil if there is none, or Decant may not read it.
+	// pool and kafka are the resources that the StrimziPodSet is made from. Each is nil if it is missing or Decant may
+	// not read it.
 	pool  *NodePool
 	kafka *Kafka
 }
@@ -155,7 +156,7 @@ func (w podSet) PVCNames(pod string) []string {
 	return cmp.Or(w.pool, &NodePool{}).PVCNames(pod)
 }
 
-// NextPod takes the tolerations of the pool's pod template, which replaces the cluster's.
+// NextPod takes the tolerations from the pool's pod template, or from the Kafka resource's if the pool has no template.
 func (w podSet) NextPod(pod *corev1.Pod) *corev1.Pod {
 	next := inventory.AsRecreated(pod)
 	if w.pool != nil {
@@ -164,7 +165,7 @@ func (w podSet) NextPod(pod *corev1.Pod) *corev1.Pod {
 	return next
 }
 
-// Annotations are the pool's, with the Kafka resource's for the keys that the pool lacks.
+// Annotations merges the annotations of the Kafka resource and the pool. The pool's take precedence.
 func (w podSet) Annotations() (of string, annotations map[string]string) {
 	annotations = map[string]string{}
 	if w.kafka != nil {

@@ -39,10 +39,10 @@ func TestSparingComesTooLateForAClaimThatIsGoing(t *testing.T) {
 	terminating, other := newClaim("pinned"), newClaim("pinned")
 	terminating.DeletionTimestamp, other.Name = new(metav1.Now()), "other"
 	member := model.Member{Cluster: cluster, PVCs: []model.PVC{{Name: "datadir", UID: "pinned"}}}
-	for name, claim := range map[string]*corev1.PersistentVolumeClaim{
+	for name, pvc := range map[string]*corev1.PersistentVolumeClaim{
 		"intact": newClaim("pinned"), "terminating": terminating, "replaced": newClaim("successor"), "gone": other,
 	} {
-		client, _ := newClient(claim)
+		client, _ := newClient(pvc)
 		spared, err := client.FencePVCDeletion(t.Context(), member.AsNodeLocalPod())
 		require.NoError(t, err, name)
 		assert.Equal(t, name == "intact", spared, name)
@@ -50,24 +50,24 @@ func TestSparingComesTooLateForAClaimThatIsGoing(t *testing.T) {
 }
 
 func TestAVoidingThatWasCutOffIsFinished(t *testing.T) {
-	claim, set := newClaim("pinned"), &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "broker"}}
-	claim.Annotations = map[string]string{"decant/spared": "true", "theirs": "kept"}
-	set.Annotations = claim.Annotations
-	client, api := newClient(claim, set)
+	pvc, set := newClaim("pinned"), &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "broker"}}
+	pvc.Annotations = map[string]string{"decant/spared": "true", "theirs": "kept"}
+	set.Annotations = pvc.Annotations
+	client, api := newClient(pvc, set)
 	require.NoError(t, client.RemoveFenceAnnotations(t.Context()))
-	claim, err := api.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), claim.Name, metav1.GetOptions{})
+	pvc, err := api.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), pvc.Name, metav1.GetOptions{})
 	require.NoError(t, err)
 	set, err = api.AppsV1().StatefulSets(namespace).Get(t.Context(), set.Name, metav1.GetOptions{})
 	require.NoError(t, err)
-	assert.Equal(t, map[string]string{"theirs": "kept"}, claim.Annotations)
-	assert.Equal(t, claim.Annotations, set.Annotations)
+	assert.Equal(t, map[string]string{"theirs": "kept"}, pvc.Annotations)
+	assert.Equal(t, pvc.Annotations, set.Annotations)
 }
 
 func TestAVoidingInAnotherInstallationsNamespaceIsLeftToIt(t *testing.T) {
-	claim := newClaim("pinned")
-	claim.Annotations = map[string]string{"decant/spared": "true"}
-	client, api := newClient(claim)
-	failWith(api, "patch", apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), claim.Name, nil))
+	pvc := newClaim("pinned")
+	pvc.Annotations = map[string]string{"decant/spared": "true"}
+	client, api := newClient(pvc)
+	failWith(api, "patch", apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), pvc.Name, nil))
 	require.NoError(t, client.RemoveFenceAnnotations(t.Context()))
 	failWith(api, "patch", conflict)
 	assert.Error(t, client.RemoveFenceAnnotations(t.Context()))

@@ -28,8 +28,8 @@ func TestScaleIsSafeToRepeatAndRemembersTheFirstCount(t *testing.T) {
 		require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", step[0], step[1]))
 		require.NoError(t, client.RemoveSurgeRecords(t.Context(), them, namespace))
 		set := readSet(t, client)
-		mark, _ := kube.SurgeRecordOf(us, set)
-		assert.Equal(t, kube.SurgeRecord{Before: 3, Current: step[1]}, mark)
+		record, _ := kube.SurgeRecordOf(us, set)
+		assert.Equal(t, kube.SurgeRecord{Before: 3, Current: step[1]}, record)
 		assert.Equal(t, step[1], *set.Spec.Replicas)
 	}
 	require.NoError(t, client.RemoveSurgeRecords(t.Context(), us, namespace))

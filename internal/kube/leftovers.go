@@ -16,22 +16,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Leftovers are the marks of one run, read from the objects that bear them.
+// Leftovers is what one run has left in Kubernetes, as read from the annotations on nodes, workloads and locks.
 type Leftovers struct {
 	upgrade.Leftovers
 	Locks []model.ClusterRef `json:"locks,omitempty"`
-	// InProgress are the nodes whose turn had come. RemovalRequested names those whose machines may yet be removed or rebooted.
+	// InProgress are the nodes whose upgrade had begun. RemovalRequested names the nodes whose machines may still be
+	// removed or rebooted.
 	InProgress       []model.Machine `json:"inWork,omitempty"`
 	RemovalRequested []string        `json:"givenUp,omitempty"`
-	// Stopping names those whose members were being stopped, and Anchors are the pods that have their disks on any in work.
+	// Stopping names the nodes whose members were being stopped. NodeLocalPods are the pods that have their disks on a
+	// node in InProgress.
 	Stopping      []string             `json:"stopping,omitempty"`
 	NodeLocalPods []model.NodeLocalPod `json:"anchors,omitempty"`
 	Added         []string             `json:"added,omitempty"`
-	// Separations are those whose taints may still be on nodes.
+	// Separations are the separations whose taints may still be on nodes.
 	Separations []model.Separation `json:"separations,omitempty"`
 }
 
-// Leftovers lists the marks of every run that has any.
+// Leftovers lists the leftovers of every run that has any, sorted by upgrade id.
 func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 	all := metav1.ListOptions{}
 	nodes, err := c.Nodes(ctx)
@@ -42,27 +44,27 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 	if err != nil {
 		return nil, err
 	}
-	operated, customKinds := inventory.Objects{}, inventory.OfType[CustomKind](c.kinds)
+	operatorObjects, customKinds := inventory.Objects{}, inventory.OfType[CustomKind](c.kinds)
 	for _, kind := range customKinds {
 		pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods("").List, metav1.ListOptions{LabelSelector: kind.PodSelector()})
 		if err != nil {
 			return nil, err
 		}
-		operated.Pods = append(operated.Pods, pods...)
+		operatorObjects.Pods = append(operatorObjects.Pods, pods...)
 	}
-	if err := c.readCustom(ctx, Scope{}, &operated); err != nil {
+	if err := c.readCustom(ctx, Scope{}, &operatorObjects); err != nil {
 		return nil, err
 	}
 	var namespaces []string
-	for _, in := range c.installationsIn(operated) {
-		namespaces = append(namespaces, in.namespace)
+	for _, installed := range c.installationsIn(operatorObjects) {
+		namespaces = append(namespaces, installed.namespace)
 	}
-	var runs markedRuns
+	var runs leftoversByRun
 	for _, node := range nodes {
-		runs.of(&node).addNode(&node)
+		runs.forOwnerOf(&node).addNode(&node)
 	}
-	for _, object := range operated.Custom {
-		run := runs.of(object)
+	for _, object := range operatorObjects.Custom {
+		run := runs.forOwnerOf(object)
 		for _, kind := range customKinds {
 			for _, pod := range kind.SurgePods(Owner(run.Run), object) {
 				run.SurgeBrokers = append(run.SurgeBrokers, object.GetNamespace()+"/"+pod)
@@ -71,39 +73,40 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 	}
 	for _, set := range sets {
 		namespaces = append(namespaces, set.Namespace)
-		runs.of(&set).addStatefulSet(&set)
+		runs.forOwnerOf(&set).addStatefulSet(&set)
 	}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(namespaces))) {
 		locks, err := c.locksIn(ctx, namespace)
-		if err != nil && !apierrors.IsForbidden(err) { // Decant can have made no lock where it may not read
+		if err != nil && !apierrors.IsForbidden(err) { // Decant cannot have created a lock in a namespace that it may not read
 			return nil, err
 		}
 		for _, lock := range locks {
-			runs.of(&lock).addLock(lock.ObjectMeta)
+			runs.forOwnerOf(&lock).addLock(lock.ObjectMeta)
 		}
 	}
 	slices.SortFunc(runs, func(a, b *Leftovers) int { return cmp.Compare(a.Upgrade, b.Upgrade) })
 	return runs, nil
 }
 
-type markedRuns []*Leftovers
+type leftoversByRun []*Leftovers
 
-// of returns the remains of the run that holds an object. Those of an object that none holds are not kept.
-func (runs *markedRuns) of(object metav1.Object) *Leftovers {
-	owner, held := ownerOf(object)
+// forOwnerOf returns the entry of the run that has locked an object, and adds the entry if it is new. For an object
+// that is not locked, it returns an entry that is not in the list.
+func (runs *leftoversByRun) forOwnerOf(object metav1.Object) *Leftovers {
+	owner, locked := ownerOf(object)
 	if at := slices.IndexFunc(*runs, func(r *Leftovers) bool { return Owner(r.Run) == owner }); at >= 0 {
 		return (*runs)[at]
 	}
-	remains := &Leftovers{Leftovers: upgrade.Leftovers{Run: upgrade.Run(owner)}}
-	if held {
-		*runs = append(*runs, remains)
+	leftovers := &Leftovers{Leftovers: upgrade.Leftovers{Run: upgrade.Run(owner)}}
+	if locked {
+		*runs = append(*runs, leftovers)
 	}
-	return remains
+	return leftovers
 }
 
 func (r *Leftovers) addNode(node *corev1.Node) {
 	r.Nodes = append(r.Nodes, node.Name)
-	if metav1.HasAnnotation(node.ObjectMeta, markCordoned) {
+	if metav1.HasAnnotation(node.ObjectMeta, cordonedAnnotation) {
 		r.Cordoned = append(r.Cordoned, node.Name)
 	}
 	stage := Owner(r.Run).StageOf(node)
@@ -112,7 +115,7 @@ func (r *Leftovers) addNode(node *corev1.Node) {
 		r.Stopping = append(r.Stopping, node.Name)
 	case stage == StageAdded:
 		r.Added = append(r.Added, node.Name)
-	case stage == StageRemovalRequested && node.Annotations[markBoot] == node.Status.NodeInfo.BootID:
+	case stage == StageRemovalRequested && node.Annotations[bootIDAnnotation] == node.Status.NodeInfo.BootID:
 		r.RemovalRequested = append(r.RemovalRequested, node.Name)
 	}
 	if stage.InProgress() {
@@ -121,16 +124,16 @@ func (r *Leftovers) addNode(node *corev1.Node) {
 }
 
 func (r *Leftovers) addStatefulSet(set *appsv1.StatefulSet) {
-	mark, _ := SurgeRecordOf(Owner(r.Run), set)
-	for position := mark.Before; position < mark.Current; position++ {
+	record, _ := SurgeRecordOf(Owner(r.Run), set)
+	for position := record.Before; position < record.Current; position++ {
 		r.SurgeBrokers = append(r.SurgeBrokers, set.Namespace+"/"+inventory.PodName(set, position))
 	}
 }
 
 func (r *Leftovers) addLock(lock metav1.ObjectMeta) {
 	ref := model.ClusterRef{
-		Namespace: lock.Namespace, Name: strings.TrimPrefix(lock.Annotations[markCluster], lock.Namespace+"/"),
-		System: lock.Annotations[markSystem], ID: lock.Annotations[markClusterID],
+		Namespace: lock.Namespace, Name: strings.TrimPrefix(lock.Annotations[clusterAnnotation], lock.Namespace+"/"),
+		System: lock.Annotations[systemAnnotation], ID: lock.Annotations[clusterIDAnnotation],
 	}
 	r.Separations = append(r.Separations, separationsIn(lock)...)
 	r.Locks, r.Clusters = append(r.Locks, ref), append(r.Clusters, ref.String())

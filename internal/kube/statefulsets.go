@@ -12,53 +12,54 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// SurgeRecord is a StatefulSet's replicas before Decant changed them, and as Decant last set them.
+// SurgeRecord is a StatefulSet's replica count before Decant changed it, and the count that Decant last set.
 type SurgeRecord struct {
 	Before  int32 `json:"before"`
 	Current int32 `json:"set"`
 }
 
-// SurgeRecordOf reads the owner's surge from a StatefulSet.
+// SurgeRecordOf reads the owner's SurgeRecord from a StatefulSet, and reports whether there is one.
 func SurgeRecordOf(owner Owner, set *appsv1.StatefulSet) (SurgeRecord, bool) {
-	var mark SurgeRecord
-	ours := owner.HasLocked(set) && json.Unmarshal([]byte(set.Annotations[markSurge]), &mark) == nil
-	return mark, ours
+	var record SurgeRecord
+	ours := owner.HasLocked(set) && json.Unmarshal([]byte(set.Annotations[surgeAnnotation]), &record) == nil
+	return record, ours
 }
 
-// Scale changes a StatefulSet's replicas from one exact count to another, and marks the
-// change in the same write. A count that is neither was set by somebody else, and stays.
+// Scale changes a StatefulSet's replicas from one exact count to another, and updates the SurgeRecord in the same
+// write. If somebody else has changed the count, Scale leaves it and returns an InterferenceError.
 func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string, from, to int32) error {
 	return Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-		mark, marked := SurgeRecordOf(owner, set)
+		record, recorded := SurgeRecordOf(owner, set)
 		replicas := *set.Spec.Replicas
 		switch {
-		case marked && replicas == to && mark.Current == to:
+		case recorded && replicas == to && record.Current == to:
 			return nil
 		case replicas != from:
 			return &InterferenceError{inventory.NameOf(set), fmt.Sprintf("somebody set its replicas to %d where Decant expected %d", replicas, from),
 				fmt.Sprintf("Scale it back to %d once no broker that this would remove holds data.", from)}
-		case !marked:
-			mark.Before = from
+		case !recorded:
+			record.Before = from
 		}
-		mark.Current = to
-		encoded, err := json.Marshal(mark)
+		record.Current = to
+		encoded, err := json.Marshal(record)
 		owner.Annotate(&set.ObjectMeta)
-		set.Annotations[markSurge], set.Spec.Replicas = string(encoded), &to
+		set.Annotations[surgeAnnotation], set.Spec.Replicas = string(encoded), &to
 		return err
 	})
 }
 
-// ScaleBack undoes the owner's scaling down as far as it takes for the pod at a position to exist.
+// ScaleBack undoes as much of the owner's scale-down as is needed for the pod at the given position to exist.
 func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name string, position int32) error {
 	set, err := c.StatefulSet(ctx, namespace, name)
 	if err != nil || *set.Spec.Replicas > position {
 		return err
 	}
-	mark, _ := SurgeRecordOf(owner, set)
-	return c.Scale(ctx, owner, namespace, name, mark.Current, position+1)
+	record, _ := SurgeRecordOf(owner, set)
+	return c.Scale(ctx, owner, namespace, name, record.Current, position+1)
 }
 
-// RemoveSurgeRecords removes the owner's marks from the StatefulSets of a namespace: those named, or all.
+// RemoveSurgeRecords removes the owner's annotations from the named StatefulSets. With no names, it removes them from
+// every StatefulSet in the namespace.
 func (c *Client) RemoveSurgeRecords(ctx context.Context, owner Owner, namespace string, names ...string) error {
 	sets := c.api.AppsV1().StatefulSets(namespace)
 	list, err := sets.List(ctx, metav1.ListOptions{})
@@ -71,7 +72,7 @@ func (c *Client) RemoveSurgeRecords(ctx context.Context, owner Owner, namespace 
 		}
 		err := Edit(ctx, sets, listed.Name, func(set *appsv1.StatefulSet) error {
 			if owner.HasLocked(set) {
-				delete(set.Annotations, markSurge)
+				delete(set.Annotations, surgeAnnotation)
 				RemoveOwnerAnnotations(&set.ObjectMeta)
 			}
 			return nil
@@ -88,13 +89,13 @@ func (c *Client) StatefulSet(ctx context.Context, namespace, name string) (*apps
 	return c.api.AppsV1().StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
 }
 
-// FenceScaling changes the version of a StatefulSet, so that a Scale which is still on its way has either arrived or never will.
+// FenceScaling changes a StatefulSet's resource version, so that any Scale still in flight fails.
 func (c *Client) FenceScaling(ctx context.Context, namespace, name string) error {
-	for _, marked := range []bool{true, false} {
+	for _, annotate := range []bool{true, false} {
 		err := Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-			delete(set.Annotations, markSpared)
-			if marked {
-				metav1.SetMetaDataAnnotation(&set.ObjectMeta, markSpared, "true")
+			delete(set.Annotations, fenceAnnotation)
+			if annotate {
+				metav1.SetMetaDataAnnotation(&set.ObjectMeta, fenceAnnotation, "true")
 			}
 			return nil
 		})

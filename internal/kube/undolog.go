@@ -18,32 +18,35 @@ import (
 )
 
 const (
-	ledgerKey = "ledger.json.gz"
-	// maxPartBytes leaves room in a ConfigMap's 1 MiB. The lock has a ledger's first part, and further ConfigMaps the others.
+	undoLogKey = "ledger.json.gz"
+	// maxPartBytes is safely below a ConfigMap's limit of 1 MiB. The lock stores the first part of the undo log, and
+	// each further part has its own ConfigMap.
 	maxPartBytes = 900 << 10
 )
 
-func (l *Lock) partNames() []string { return strings.Fields(l.object.Annotations[markLedgerParts]) }
+func (l *Lock) partNames() []string {
+	return strings.Fields(l.object.Annotations[undoLogPartsAnnotation])
+}
 
-// readLedger fails if another attempt has replaced the parts since the lock was read.
-func (l *Lock) readLedger(ctx context.Context) error {
-	l.packed = slices.Clip(l.object.BinaryData[ledgerKey])
+// readUndoLog joins the parts of the undo log. It fails if another attempt has replaced them since the lock was read.
+func (l *Lock) readUndoLog(ctx context.Context) error {
+	l.compressed = slices.Clip(l.object.BinaryData[undoLogKey])
 	for _, name := range l.partNames() {
 		part, err := l.client.api.CoreV1().ConfigMaps(l.object.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return fmt.Errorf("reading the ledger: %w", err)
 		}
-		l.packed = append(l.packed, part.BinaryData[ledgerKey]...)
+		l.compressed = append(l.compressed, part.BinaryData[undoLogKey]...)
 	}
 	return nil
 }
 
-// Load reads the ledger into entries, and leaves them alone if none was saved.
+// Load decodes the undo log into entries. If no undo log was saved, it leaves entries unchanged.
 func (l *Lock) Load(entries any) error {
-	if len(l.packed) == 0 {
+	if len(l.compressed) == 0 {
 		return nil
 	}
-	reader, err := gzip.NewReader(bytes.NewReader(l.packed))
+	reader, err := gzip.NewReader(bytes.NewReader(l.compressed))
 	if err == nil {
 		err = json.NewDecoder(reader).Decode(entries)
 	}
@@ -53,29 +56,30 @@ func (l *Lock) Load(entries any) error {
 	return nil
 }
 
-// Save writes the ledger, unless another attempt has written it since the lock was read.
-// New parts come first and under new names, so that the one write to the lock switches to them all.
+// Save writes the undo log, and fails if another attempt has written the lock since it was read. The extra parts are
+// created first, under new names, so that a single write to the lock switches to the whole new log.
 func (l *Lock) Save(ctx context.Context, entries any) error {
-	var packed bytes.Buffer
-	writer := gzip.NewWriter(&packed)
+	var compressed bytes.Buffer
+	writer := gzip.NewWriter(&compressed)
 	if err := errors.Join(json.NewEncoder(writer).Encode(entries), writer.Close()); err != nil {
 		return err
 	}
-	parts, object := slices.Collect(slices.Chunk(packed.Bytes(), maxPartBytes)), l.object.DeepCopy()
+	parts, object := slices.Collect(slices.Chunk(compressed.Bytes(), maxPartBytes)), l.object.DeepCopy()
 	names, err := l.createParts(ctx, parts[1:])
 	if err != nil {
 		return fmt.Errorf("saving the ledger: %w", err)
 	}
-	object.BinaryData = map[string][]byte{ledgerKey: parts[0]}
-	if delete(object.Annotations, markLedgerParts); len(names) > 0 {
-		object.Annotations[markLedgerParts] = strings.Join(names, " ")
+	object.BinaryData = map[string][]byte{undoLogKey: parts[0]}
+	if delete(object.Annotations, undoLogPartsAnnotation); len(names) > 0 {
+		object.Annotations[undoLogPartsAnnotation] = strings.Join(names, " ")
 	}
 	if object, err = l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{}); err != nil {
-		// The new parts stay until the lock goes, since even a conflict can be the answer to a resent write that has taken effect.
+		// Keep the new parts. Even after a conflict the write may have taken effect, because the client may have resent
+		// it.
 		return fmt.Errorf("saving the ledger: %w", err)
 	}
 	l.deleteParts(ctx, l.partNames())
-	l.object, l.packed = object, packed.Bytes()
+	l.object, l.compressed = object, compressed.Bytes()
 	return nil
 }
 
@@ -86,7 +90,7 @@ func (l *Lock) createParts(ctx context.Context, parts [][]byte) (names []string,
 				Name:            l.object.Name + "-" + rand.String(10),
 				OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: l.object.Name, UID: l.object.UID}},
 			},
-			BinaryData: map[string][]byte{ledgerKey: part},
+			BinaryData: map[string][]byte{undoLogKey: part},
 		}, metav1.CreateOptions{})
 		if err != nil {
 			l.deleteParts(ctx, names)
@@ -97,7 +101,7 @@ func (l *Lock) createParts(ctx context.Context, parts [][]byte) (names []string,
 	return names, nil
 }
 
-// deleteParts may fail, since the garbage collector deletes whatever is left together with the lock.
+// deleteParts ignores errors, because the garbage collector deletes any remaining parts together with the lock.
 func (l *Lock) deleteParts(ctx context.Context, names []string) {
 	for _, name := range names {
 		_ = l.client.api.CoreV1().ConfigMaps(l.object.Namespace).Delete(ctx, name, metav1.DeleteOptions{})
