@@ -75,7 +75,7 @@ func (w *Worker) WatchHooks(ctx context.Context, upgrades *starter.Client, logge
 
 // RunFasterFailover runs faster failover for the workloads that have opted in to it, until ctx ends.
 func (w *Worker) RunFasterFailover(ctx context.Context, logger *slog.Logger) {
-	w.newGuard(nil, logger).SpeedFailover(ctx, w.activities.PollInterval)
+	w.newGuard(nil, logger).RunFasterFailover(ctx, w.activities.PollInterval)
 }
 
 func (w *Worker) newGuard(upgrades *starter.Client, logger *slog.Logger) *guard.Guard {

@@ -79,7 +79,7 @@ func (s Setup) features(needs kube.Needs) []feature {
 		), "the API cannot check Kubernetes tokens", "granted"})
 	}
 	if s.Guard {
-		features = append(features, feature{"failover", deniedAmong(guard.FailoverNeeds(s.GuardNamespaces)...), "Decant cannot speed up failover", "granted"})
+		features = append(features, feature{"failover", deniedAmong(guard.FailoverPermissions(s.GuardNamespaces)...), "Decant cannot speed up failover", "granted"})
 	}
 	return features
 }

@@ -11,46 +11,48 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// AwaitsKubelet reports whether a pod is Terminating, and lacks its kubelet's word that it has stopped.
-// One that has no grace left is held only by its finalizers, which force does not remove.
+// AwaitsKubelet reports whether a pod is Terminating, and its kubelet has not confirmed that it has stopped. A pod
+// whose grace period is zero waits only for its finalizers, which a force deletion does not remove.
 func AwaitsKubelet(pod *corev1.Pod) bool {
 	grace := pod.DeletionGracePeriodSeconds
 	return pod.DeletionTimestamp != nil && pod.Spec.NodeName != "" && grace != nil && *grace > 0
 }
 
-// WhyNotForced says why a pod on a dead machine must not be forced, or returns "". The snapshot is of the pod's namespace.
-func WhyNotForced(s observed.Snapshot, pod *corev1.Pod) string {
-	at := slices.IndexFunc(s.Clusters, func(found *observed.DiscoveredCluster) bool { return found.MayHaveMember(s.Objects, pod) })
-	if _, local := localDisk(s.Objects, pod, at >= 0); local {
-		return "it has, or may have, a local disk"
+// WhyNotForceDelete says why a pod on a dead machine must not be force-deleted, or returns "" if it may be. The
+// snapshot must be of the pod's namespace.
+func WhyNotForceDelete(snapshot observed.Snapshot, pod *corev1.Pod) string {
+	at := slices.IndexFunc(snapshot.Clusters, func(cluster *observed.DiscoveredCluster) bool { return cluster.MayHaveMember(snapshot.Objects, pod) })
+	if _, local := mayHaveLocalData(snapshot.Objects, pod, at >= 0); local {
+		return "the pod has, or may have, a local disk"
 	}
 	if at < 0 {
 		return ""
 	}
-	if down := absentFrom(s, s.Clusters[at]); len(down) > 1 {
-		return fmt.Sprintf("several members of %s are down: %s", s.Clusters[at].Ref, wording.Enumerate(down))
+	if down := downMembers(snapshot, snapshot.Clusters[at]); len(down) > 1 {
+		return fmt.Sprintf("several members of %s are down: %s", snapshot.Clusters[at].Ref, wording.Enumerate(down))
 	}
 	return ""
 }
 
-// absentFrom goes by Kubernetes alone, since a cluster with several brokers down may not answer.
-func absentFrom(s observed.Snapshot, found *observed.DiscoveredCluster) (down []string) {
-	lacking := map[string]int{}
-	for _, name := range found.Pods {
-		pod := s.Pod(found.Ref.Namespace, name)
-		if node := s.Node(pod.Spec.NodeName); node == nil || !inventory.NodeReady(node) || !inventory.PodReady(pod) {
+// downMembers lists a cluster's members that are not Ready, are on a failed node or have no pod. It uses only what
+// Kubernetes reports, because a cluster with several brokers down may not answer.
+func downMembers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) (down []string) {
+	missingPods := map[string]int{}
+	for _, name := range cluster.Pods {
+		pod := snapshot.Pod(cluster.Ref.Namespace, name)
+		if node := snapshot.Node(pod.Spec.NodeName); node == nil || !inventory.NodeReady(node) || !inventory.PodReady(pod) {
 			down = append(down, name)
 		}
-		if set := s.StatefulWorkloadOf(pod); set != nil {
-			if _, counted := lacking[set.String()]; !counted {
-				lacking[set.String()] = len(set.WantedPods())
+		if workload := snapshot.StatefulWorkloadOf(pod); workload != nil {
+			if _, counted := missingPods[workload.String()]; !counted {
+				missingPods[workload.String()] = len(workload.WantedPods())
 			}
-			lacking[set.String()]--
+			missingPods[workload.String()]--
 		}
 	}
-	for set, count := range lacking {
+	for workload, count := range missingPods {
 		for range count {
-			down = append(down, "a missing pod of "+set)
+			down = append(down, "a missing pod of "+workload)
 		}
 	}
 	return down

@@ -13,83 +13,85 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// defaultTolerationSeconds is what Kubernetes gives a pod that names no toleration of its own.
-const defaultTolerationSeconds = 300
+// kubernetesDefaultSeconds is the toleration that Kubernetes gives a pod that declares none.
+const kubernetesDefaultSeconds = 300
 
-// Retimed records, by the taint's key, the tolerations of a pod that Decant has changed.
-type Retimed map[string]Retiming
+// tolerationChanges records which of a pod's tolerations Decant has changed, by taint key.
+type tolerationChanges map[string]tolerationChange
 
-// Retiming is one toleration's seconds, before and after.
-type Retiming struct {
+// tolerationChange has one toleration's seconds before and after Decant changed them.
+type tolerationChange struct {
 	Was int64 `json:"was"`
 	Set int64 `json:"set"`
 }
 
-// Retime returns the tolerations that a pod should have, and the record to keep with them. Zero seconds restores it.
-func Retime(pod *corev1.Pod, earlier Retimed, seconds int64) ([]corev1.Toleration, Retimed) {
+// desiredTolerations returns the tolerations that a pod should have, and the changes to record with them. If seconds is
+// zero, it restores the original tolerations.
+func desiredTolerations(pod *corev1.Pod, recorded tolerationChanges, seconds int64) ([]corev1.Toleration, tolerationChanges) {
 	if pod.DeletionTimestamp != nil || inventory.PodFinished(pod) {
-		return pod.Spec.Tolerations, earlier
+		return pod.Spec.Tolerations, recorded
 	}
-	tolerations, record := slices.Clone(pod.Spec.Tolerations), Retimed{}
+	tolerations, changes := slices.Clone(pod.Spec.Tolerations), tolerationChanges{}
 	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-		// Kubernetes goes by the first that matches. One without a key is for other taints too.
+		// Kubernetes uses the first toleration that matches. A toleration without a key also covers other taints, so it
+		// stays.
 		taint := &corev1.Taint{Key: key, Effect: corev1.TaintEffectNoExecute}
 		i := slices.IndexFunc(tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), taint, false) })
 		if i < 0 || tolerations[i].Key != key || tolerations[i].TolerationSeconds == nil {
 			continue
 		}
-		was := *tolerations[i].TolerationSeconds
-		switch ours, marked := earlier[key]; {
-		case marked && was == ours.Set:
-			was = ours.Was
-		case marked && was != ours.Was: // somebody has changed it since, and the record keeps it theirs
+		original := *tolerations[i].TolerationSeconds
+		switch change, found := recorded[key]; {
+		case found && original == change.Set:
+			original = change.Was
+		case found && original != change.Was: // Somebody else has changed the toleration since. Keep the record, so that their value stays.
 			if seconds > 0 {
-				record[key] = ours
+				changes[key] = change
 			}
 			continue
-		case was < defaultTolerationSeconds:
+		case original < kubernetesDefaultSeconds: // The pod's owner has already chosen a shorter time.
 			continue
 		}
-		tolerations[i].TolerationSeconds = &was
-		if seconds > 0 && seconds != was {
-			tolerations[i].TolerationSeconds, record[key] = &seconds, Retiming{Was: was, Set: seconds}
+		tolerations[i].TolerationSeconds = &original
+		if seconds > 0 && seconds != original {
+			tolerations[i].TolerationSeconds, changes[key] = &seconds, tolerationChange{Was: original, Set: seconds}
 		}
 	}
-	return tolerations, record
+	return tolerations, changes
 }
 
-// markRetimed is on a pod: the seconds of its tolerations before and with faster failover.
-const markRetimed = "decant/retimed"
+// changesAnnotation is the pod annotation that stores tolerationChanges as JSON.
+const changesAnnotation = "decant/retimed"
 
-// retimed takes a mark that cannot be read for none, which leaves the tolerations as they are.
-func retimed(pod *corev1.Pod) Retimed {
-	var record Retimed
-	if mark, marked := pod.Annotations[markRetimed]; !marked || json.Unmarshal([]byte(mark), &record) != nil {
+// recordedChanges returns the changes in a pod's annotation. An unreadable annotation counts as no changes.
+func recordedChanges(pod *corev1.Pod) tolerationChanges {
+	var changes tolerationChanges
+	if value, found := pod.Annotations[changesAnnotation]; !found || json.Unmarshal([]byte(value), &changes) != nil {
 		return nil
 	}
-	return record
+	return changes
 }
 
-// NeedsRetiming reports whether ApplyRetiming would change the pod.
-func NeedsRetiming(pod *corev1.Pod, seconds int64) bool {
-	earlier := retimed(pod)
-	if seconds == 0 && len(earlier) == 0 {
+// TolerationsNeedUpdate reports whether UpdateTolerations would change the pod.
+func TolerationsNeedUpdate(pod *corev1.Pod, seconds int64) bool {
+	recorded := recordedChanges(pod)
+	if seconds == 0 && len(recorded) == 0 {
 		return false
 	}
-	tolerations, record := Retime(pod, earlier, seconds)
-	return !maps.Equal(record, earlier) || !equality.Semantic.DeepEqual(tolerations, pod.Spec.Tolerations)
+	tolerations, changes := desiredTolerations(pod, recorded, seconds)
+	return !maps.Equal(changes, recorded) || !equality.Semantic.DeepEqual(tolerations, pod.Spec.Tolerations)
 }
 
-// ApplyRetiming sets how long a pod stays on a node that has failed, or restores that if seconds is zero.
-// It keeps the record in an annotation, so that both go in one write.
-func ApplyRetiming(pod *corev1.Pod, seconds int64) error {
-	var record Retimed
-	pod.Spec.Tolerations, record = Retime(pod, retimed(pod), seconds)
-	if len(record) == 0 {
-		delete(pod.Annotations, markRetimed)
+// UpdateTolerations sets how long a pod tolerates a failed node, or restores the original time if seconds is zero. It
+// records the change in an annotation of the pod, so that one write saves both.
+func UpdateTolerations(pod *corev1.Pod, seconds int64) error {
+	var changes tolerationChanges
+	pod.Spec.Tolerations, changes = desiredTolerations(pod, recordedChanges(pod), seconds)
+	if len(changes) == 0 {
+		delete(pod.Annotations, changesAnnotation)
 		return nil
 	}
-	encoded, err := json.Marshal(record)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, markRetimed, string(encoded))
+	encoded, err := json.Marshal(changes)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, changesAnnotation, string(encoded))
 	return err
 }

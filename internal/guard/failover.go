@@ -2,140 +2,107 @@ package guard
 
 import (
 	"context"
-	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/internal/failover"
-	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
 )
 
-const (
-	// pollsPerRetry spaces out what has been refused: at the default, it is tried again after a minute.
-	pollsPerRetry = 30
-	mostPatches   = 8
-)
+// pollsPerRetry is the number of polls before something that has failed is tried again: a minute at the default interval.
+const pollsPerRetry = 30
 
-// SpeedFailover sees to the workloads that have asked for faster failover, until ctx ends.
-// Any number of workers may run it: each write is conditional, and the same whoever makes it.
-func (g *Guard) SpeedFailover(ctx context.Context, poll time.Duration) {
-	if !g.awaitPermissions(ctx, pollsPerRetry*poll) {
+// RunFasterFailover sets the tolerations of the pods that have opted in to faster failover, and force-deletes them from
+// dead machines, until ctx ends. Several workers can run it, because every write is conditional and the same from each.
+func (g *Guard) RunFasterFailover(ctx context.Context, interval time.Duration) {
+	if !g.awaitPermissions(ctx, pollsPerRetry*interval) {
 		return
 	}
-	mirror, err := newMirror(ctx, g.Kube, g.Namespaces)
+	cache, err := newObjectCache(ctx, g.Kube, g.Namespaces)
 	if err != nil {
 		if ctx.Err() == nil {
 			g.Logger.Error("Faster failover is off.", "error", err)
 		}
 		return
 	}
-	g.Logger.Info("Faster failover is on.", "annotation", failover.FastFailover)
-	// Apart, so that a slow cloud holds up no patch, and a thousand patches no failover.
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { g.repeat(ctx, poll, (&retimer{Guard: g, mirror: mirror, poll: poll}).pass) })
-	running.Go(func() { g.repeat(ctx, pollsPerInquest*poll, (&coroner{Guard: g, mirror: mirror, poll: poll}).pass) })
+	g.Logger.Info("Faster failover is on.", "annotation", failover.Annotation)
+	// The two loops are separate, so that a slow provider delays no patch, and many patches delay no force deletion.
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	updater, deleter := &tolerationUpdater{Guard: g, cache: cache, interval: interval}, &forceDeleter{Guard: g, cache: cache, interval: interval}
+	loops.Go(func() { g.pollEvery(ctx, interval, updater.poll) })
+	loops.Go(func() { g.pollEvery(ctx, pollsPerMachineCheck*interval, deleter.poll) })
 }
 
-// awaitPermissions names all that is missing at once, where a watch would complain of each for ever.
-func (g *Guard) awaitPermissions(ctx context.Context, every time.Duration) bool {
-	for said := ""; ; {
-		denied, err := within(ctx, func(ctx context.Context) ([]string, error) {
-			return g.Kube.MissingPermissionsAmong(ctx, FailoverNeeds(g.Namespaces))
+// awaitPermissions waits until Decant has every permission for faster failover, and returns false if ctx ends first.
+// It logs all the missing permissions once, where each informer would log its own error endlessly.
+func (g *Guard) awaitPermissions(ctx context.Context, interval time.Duration) bool {
+	var lastProblem string
+	for {
+		denied, err := withCallTimeout(ctx, func(ctx context.Context) ([]string, error) {
+			return g.Kube.MissingPermissionsAmong(ctx, FailoverPermissions(g.Namespaces))
 		})
 		if err == nil && len(denied) == 0 {
 			return true
 		}
-		trouble := "Decant may not " + strings.Join(denied, ", ") + ". Grant that, or name fewer namespaces under guard.namespaces"
+		problem := "Decant may not " + strings.Join(denied, ", ") + ". Grant those permissions, or list fewer namespaces under guard.namespaces"
 		if err != nil {
-			trouble = "cannot check Decant's permissions: " + err.Error()
+			problem = "cannot check Decant's permissions: " + err.Error()
 		}
-		if trouble != said && ctx.Err() == nil {
-			g.Logger.Error("Faster failover is off until this is mended. Evictions are answered all the same.", "why", trouble)
+		if problem != lastProblem && ctx.Err() == nil {
+			g.Logger.Error("Faster failover is off until Decant has its permissions. The eviction webhook still works.", "why", problem)
 		}
-		said = trouble
-		if !g.pause(ctx, every) {
+		lastProblem = problem
+		if !g.sleep(ctx, interval) {
 			return false
 		}
 	}
 }
 
-func (g *Guard) failoverOf(mirror *mirror, pod *corev1.Pod) failover.Failover {
-	asked := failover.FailoverOf(pod, mirror.Owners(pod))
-	if asked.Seconds == 0 {
-		return asked
+// FailoverPermissions returns the permissions that faster failover needs in the namespaces, or in all if none is given.
+func FailoverPermissions(namespaces []string) []kube.Permission {
+	needed := slices.Concat(
+		kube.Permissions("", "", "nodes", "get", "list", "watch"),
+		kube.Permissions("", "", "persistentvolumes", "list", "watch"),
+		kube.Permissions("", "storage.k8s.io", "storageclasses", "list"),
+	)
+	for _, namespace := range namespacesOrAll(namespaces) {
+		needed = slices.Concat(needed,
+			kube.Permissions(namespace, "", "pods", "list", "watch", "patch", "delete"),
+			kube.Permissions(namespace, "", "persistentvolumeclaims", "list", "watch"),
+			kube.Permissions(namespace, "", "events", "create"),
+			kube.Permissions(namespace, "apps", "deployments", "list", "watch"),
+			kube.Permissions(namespace, "apps", "replicasets", "list", "watch"),
+			kube.Permissions(namespace, "apps", "statefulsets", "list", "watch"),
+			kube.Permissions(namespace, "batch", "jobs", "list", "watch"),
+			kube.Permissions(namespace, "batch", "cronjobs", "list", "watch"),
+		)
 	}
-	storage := mirror.Storage(pod)
+	return needed
+}
+
+// failoverPolicy returns the policy that applies to a pod, according to the cache.
+func (g *Guard) failoverPolicy(cache *objectCache, pod *corev1.Pod) failover.Policy {
+	policy := failover.PolicyOf(pod, cache.ownersOf(pod))
+	if policy.Seconds == 0 {
+		return policy
+	}
+	storage := cache.storageOf(pod)
 	storage.Kinds, storage.ClassKinds = g.Kube.Kinds(), g.ClassKinds
-	return failover.Grant(storage, asked, pod, g.Catalog.IsMember(pod))
+	return failover.ExcludeLocalDisks(storage, policy, pod, g.Catalog.IsMember(pod))
 }
 
-// announce tells both the log and the object's Events.
-func (g *Guard) announce(ctx context.Context, notice failover.Notice) {
-	about := notice.About.Kind + " " + notice.About.Namespace + "/" + notice.About.Name
-	g.Logger.Warn(notice.Message, "about", about, "reason", notice.Reason)
-	if _, err := within(ctx, func(ctx context.Context) (any, error) {
-		return nil, g.Kube.RecordWarning(ctx, notice.About, notice.Reason, notice.Message, g.Clock.Now())
-	}); err != nil {
-		g.Logger.Error("Cannot record an Event.", "about", about, "error", err)
-	}
-}
-
-// retimer keeps the pods' tolerations as their annotations ask.
-type retimer struct {
-	*Guard
-	mirror *mirror
-	poll   time.Duration
-	// standing are the notices of the last pass, which are not given again.
-	standing map[failover.Notice]bool
-	// refused are the pods whose patch has failed since refusedAt.
-	refused   sync.Map // by UID
-	refusedAt time.Time
-}
-
-// pass reads only memory, unless there is something to change.
-func (r *retimer) pass(ctx context.Context) {
-	if r.Clock.Since(r.refusedAt) >= pollsPerRetry*r.poll {
-		r.refused.Clear()
-		r.refusedAt = r.Clock.Now()
-	}
-	var patches errgroup.Group
-	patches.SetLimit(mostPatches)
-	standing := map[failover.Notice]bool{}
-	for pod := range r.mirror.Pods() {
-		granted := r.failoverOf(r.mirror, pod)
-		for _, notice := range granted.Notices {
-			if !r.standing[notice] && !standing[notice] {
-				r.announce(ctx, notice)
-			}
-			standing[notice] = true
-		}
-		if failover.NeedsRetiming(pod, granted.Seconds) && !r.wasRefused(pod.UID) {
-			patches.Go(func() error { return r.retime(ctx, pod, granted.Seconds) })
-		}
-	}
-	r.standing = standing
-	if err := patches.Wait(); err != nil && ctx.Err() == nil {
-		r.Logger.Error("Cannot set the tolerations of some pods.", "first", err, "retryWithin", pollsPerRetry*r.poll)
-	}
-}
-
-func (r *retimer) wasRefused(pod types.UID) bool {
-	_, refused := r.refused.Load(pod)
-	return refused
-}
-
-func (r *retimer) retime(ctx context.Context, pod *corev1.Pod, seconds int64) error {
+// reportWarning logs a warning, and records it as a Kubernetes Event on its object.
+func (g *Guard) reportWarning(ctx context.Context, warning failover.Warning) {
+	object := warning.Object.Kind + " " + warning.Object.Namespace + "/" + warning.Object.Name
+	g.Logger.Warn(warning.Message, "about", object, "reason", warning.Reason)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := r.Kube.PatchPod(ctx, pod, func(pod *corev1.Pod) error { return failover.ApplyRetiming(pod, seconds) }); err != nil {
-		r.refused.Store(pod.UID, true)
-		return fmt.Errorf("pod %s: %w", inventory.NameOf(pod), err)
+	if err := g.Kube.RecordWarning(ctx, warning.Object, warning.Reason, warning.Message, g.Clock.Now()); err != nil {
+		g.Logger.Error("Cannot record an Event.", "about", object, "error", err)
 	}
-	return nil
 }

@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -13,147 +14,155 @@ import (
 	"github.com/decant/decant/internal/failover"
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
-	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 )
 
-// These spare a cloud's rate limit when a whole zone fails: at the default, a worker asks about ten machines in 10 s.
+// These protect a cloud's rate limit when a whole zone fails. At the default interval, a worker asks about at most ten
+// machines every 10 s.
 const (
-	pollsPerInquest = 5
-	mostInquests    = 10
+	pollsPerMachineCheck = 5
+	maxMachineChecks     = 10
 )
 
-// inquestTimeout bounds the age of a proof.
-const inquestTimeout = 30 * time.Second
+// machineCheckTimeout limits how old the proof of a machine's death can be when a pod is force-deleted.
+const machineCheckTimeout = 30 * time.Second
 
-// coroner finds out whether the machines behind stuck pods are dead, and forces the pods if they are.
-type coroner struct {
+// forceDeleter force-deletes the Terminating pods of NotReady nodes, once their machines are proven dead.
+type forceDeleter struct {
 	*Guard
-	mirror *mirror
-	poll   time.Duration
-	open   map[string]*inquest // by node
+	cache       *objectCache
+	interval    time.Duration
+	failedNodes map[string]*failedNode // by name
 }
 
-// inquest is the case of one node. It holds no proof, which is read anew each time.
-type inquest struct {
-	node string
-	// stuck were Terminating before any provider was asked, so a machine that boots after its answer does not start them.
-	stuck []*corev1.Pod
-	due   time.Time
-	pause time.Duration
-	// said is what was last announced of each pod, by name, and logged of the node, under "".
-	said map[string]string
+// failedNode is a NotReady node with Terminating pods that have opted in. It stores no proof: each check reads its own.
+type failedNode struct {
+	name string
+	// pods were already Terminating before the providers are asked, so a machine that boots later will not start them.
+	pods      []*corev1.Pod
+	nextCheck time.Time
+	backoff   time.Duration
+	// lastMessages has what was last reported about each pod, by name, and about the node itself, under "".
+	lastMessages map[string]string
 }
 
-func (c *coroner) pass(ctx context.Context) {
-	open := map[string]*inquest{}
-	for pod := range c.mirror.Pods() {
-		if !failover.AwaitsKubelet(pod) {
-			continue
-		}
-		// The pods of a Node that has been deleted are removed by Kubernetes itself.
-		node := c.mirror.Node(pod.Spec.NodeName)
-		if node == nil || inventory.NodeReady(node) || c.failoverOf(c.mirror, pod).Seconds == 0 {
-			continue
-		}
-		if open[node.Name] == nil {
-			open[node.Name] = cmp.Or(c.open[node.Name], &inquest{node: node.Name, said: map[string]string{}})
-			open[node.Name].stuck = nil
-		}
-		open[node.Name].stuck = append(open[node.Name].stuck, pod)
-	}
-	c.open = open
+// recordMessage remembers the latest message about a subject, and reports whether it differs from the one before.
+func (n *failedNode) recordMessage(subject, message string) (changed bool) {
+	changed = n.lastMessages[subject] != message
+	n.lastMessages[subject] = message
+	return changed
+}
 
-	now := c.Clock.Now()
-	due := slices.SortedFunc(maps.Values(open), func(a, b *inquest) int { return a.due.Compare(b.due) })
-	due = slices.DeleteFunc(due, func(i *inquest) bool { return i.due.After(now) })
-	var inquiring sync.WaitGroup
-	defer inquiring.Wait()
-	for _, i := range due[:min(len(due), mostInquests)] {
-		i.pause = min(max(pollsPerInquest*c.poll, 2*i.pause), pollsPerRetry*c.poll)
-		i.due = now.Add(i.pause)
-		inquiring.Go(func() {
-			if err := c.inquire(ctx, i); err != nil && ctx.Err() == nil && i.isNews("", err.Error()) {
-				c.Logger.Error("Cannot see to the Terminating pods of a node that is not Ready.", "node", i.node, "error", err)
+// poll checks the failed nodes that are due, longest overdue first. Each check of a node doubles the time to its next.
+func (d *forceDeleter) poll(ctx context.Context) {
+	d.updateFailedNodes()
+	now := d.Clock.Now()
+	due := slices.SortedFunc(maps.Values(d.failedNodes), func(a, b *failedNode) int { return a.nextCheck.Compare(b.nextCheck) })
+	due = slices.DeleteFunc(due, func(failed *failedNode) bool { return failed.nextCheck.After(now) })
+	var checks sync.WaitGroup
+	defer checks.Wait()
+	for _, failed := range due[:min(len(due), maxMachineChecks)] {
+		failed.backoff = min(max(pollsPerMachineCheck*d.interval, 2*failed.backoff), pollsPerRetry*d.interval)
+		failed.nextCheck = now.Add(failed.backoff)
+		checks.Go(func() {
+			if err := d.check(ctx, failed); err != nil && ctx.Err() == nil && failed.recordMessage("", err.Error()) {
+				d.Logger.Error("Cannot check or force-delete the Terminating pods of a NotReady node.", "node", failed.name, "error", err)
 			}
 		})
 	}
 }
 
-func (i *inquest) isNews(subject, text string) bool {
-	news := i.said[subject] != text
-	i.said[subject] = text
-	return news
+// updateFailedNodes finds the failed nodes in the cache. A node that was already failed keeps its backoff and messages.
+func (d *forceDeleter) updateFailedNodes() {
+	failed := map[string]*failedNode{}
+	for pod := range d.cache.pods() {
+		if !failover.AwaitsKubelet(pod) {
+			continue
+		}
+		// If the Node has been deleted, Kubernetes itself removes its pods.
+		node := d.cache.node(pod.Spec.NodeName)
+		if node == nil || inventory.NodeReady(node) || d.failoverPolicy(d.cache, pod).Seconds == 0 {
+			continue
+		}
+		if failed[node.Name] == nil {
+			failed[node.Name] = cmp.Or(d.failedNodes[node.Name], &failedNode{name: node.Name, lastMessages: map[string]string{}})
+			failed[node.Name].pods = nil
+		}
+		failed[node.Name].pods = append(failed[node.Name].pods, pod)
+	}
+	d.failedNodes = failed
 }
 
-// inquire reads everything that it acts on live, and the node once more before each deletion.
-func (c *coroner) inquire(ctx context.Context, i *inquest) error {
-	ctx, cancel := context.WithTimeout(ctx, inquestTimeout)
+// check force-deletes a failed node's pods if its machine is proven dead. It decides from live reads, not the cache.
+func (d *forceDeleter) check(ctx context.Context, failed *failedNode) error {
+	ctx, cancel := context.WithTimeout(ctx, machineCheckTimeout)
 	defer cancel()
-	node, err := c.Kube.Node(ctx, i.node)
+	node, err := d.Kube.Node(ctx, failed.name)
 	if err != nil || node == nil || inventory.NodeReady(node) {
 		return err
 	}
-	var word observed.MachineState
-	if _, declared := health.ProvenDead(node, word); !declared {
-		var doubt string
-		if word, doubt = health.CombineAnswers(provider.QueryProviders(ctx, c.Providers, "", model.MachineOf(node))); doubt != "" {
-			if i.isNews("", doubt) {
-				c.Logger.Warn("Pods stay Terminating, since their machine is not proven dead. If it is off, give the node the taint "+corev1.TaintNodeOutOfService+".", "node", i.node, "why", doubt)
+	var machine observed.MachineState
+	if _, provenByTaint := health.ProvenDead(node, machine); !provenByTaint {
+		var whyUnproven string
+		machine, whyUnproven = health.CombineAnswers(provider.QueryProviders(ctx, d.Providers, "", model.MachineOf(node)))
+		if whyUnproven != "" {
+			if failed.recordMessage("", whyUnproven) {
+				d.Logger.Warn(fmt.Sprintf("Pods stay Terminating, because their machine is not proven dead. If you know that it is off, "+
+					"run `kubectl taint node %s %s=nodeshutdown:NoExecute`.", node.Name, corev1.TaintNodeOutOfService), "node", node.Name, "why", whyUnproven)
 			}
 			return nil
 		}
 	}
-	namespaces := map[string][]*corev1.Pod{}
-	for _, pod := range i.stuck {
-		namespaces[pod.Namespace] = append(namespaces[pod.Namespace], pod)
+	podsByNamespace := map[string][]*corev1.Pod{}
+	for _, pod := range failed.pods {
+		podsByNamespace[pod.Namespace] = append(podsByNamespace[pod.Namespace], pod)
 	}
-	// One pod that cannot be forced must not keep the others.
-	var first error
-	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
-		snapshot, err := c.surroundings(ctx, namespaces[namespace])
-		first = cmp.Or(first, err)
+	var firstErr error // An error about one pod does not stop the deletion of the others.
+	for _, namespace := range slices.Sorted(maps.Keys(podsByNamespace)) {
+		snapshot, err := d.snapshotFor(ctx, podsByNamespace[namespace])
 		if err != nil {
+			firstErr = cmp.Or(firstErr, err)
 			continue
 		}
-		for _, pod := range namespaces[namespace] {
-			if why := failover.WhyNotForced(snapshot, pod); why == "" {
-				first = cmp.Or(first, c.force(ctx, pod, node, word))
-			} else if i.isNews(inventory.NameOf(pod), why) {
-				c.announce(ctx, failover.Notice{About: failover.ReferenceTo(pod), Reason: "FailoverHeld", Message: "The pod is not forced off the dead node " + i.node + ": " + why})
+		for _, pod := range podsByNamespace[namespace] {
+			if why := failover.WhyNotForceDelete(snapshot, pod); why == "" {
+				firstErr = cmp.Or(firstErr, d.forceDelete(ctx, pod, node, machine))
+			} else if failed.recordMessage(inventory.NameOf(pod), why) {
+				d.reportOnPod(ctx, pod, "FailoverHeld", "Did not force-delete the pod from the dead node "+node.Name+": "+why)
 			}
 		}
 	}
-	return first
+	return firstErr
 }
 
-// surroundings reads the pods' namespace, unless they have neither a claim nor a cluster to be judged by.
-func (c *coroner) surroundings(ctx context.Context, pods []*corev1.Pod) (observed.Snapshot, error) {
-	if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return c.Catalog.IsMember(pod) || len(inventory.PVCNames(pod)) > 0
-	}) {
-		return observed.Snapshot{Objects: inventory.Objects{Kinds: c.Kube.Kinds()}}, nil
+// snapshotFor reads the namespace that the pods share. It reads nothing if none of them is a member or has a PVC.
+func (d *forceDeleter) snapshotFor(ctx context.Context, pods []*corev1.Pod) (observed.Snapshot, error) {
+	if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return d.Catalog.IsMember(pod) || len(inventory.PVCNames(pod)) > 0 }) {
+		return observed.Snapshot{Objects: inventory.Objects{Kinds: d.Kube.Kinds()}}, nil
 	}
-	objects, err := c.Kube.Read(ctx, kube.Scope{Namespace: pods[0].Namespace})
-	objects.ClassKinds = c.ClassKinds
-	return observed.Snapshot{Objects: objects, Clusters: c.Catalog.Find(objects.Pods)}, err
+	return d.readNamespace(ctx, pods[0].Namespace)
 }
 
-// force takes the providers' word only for the machine that they were asked about.
-func (c *coroner) force(ctx context.Context, pod *corev1.Pod, asked *corev1.Node, word observed.MachineState) error {
-	node, err := c.Kube.Node(ctx, asked.Name)
-	if err != nil || node == nil || node.UID != asked.UID || node.Spec.ProviderID != asked.Spec.ProviderID {
+// forceDelete reads the node once more, and force-deletes the pod only if the node is still proven dead and still has
+// the machine that the providers were asked about.
+func (d *forceDeleter) forceDelete(ctx context.Context, pod *corev1.Pod, checked *corev1.Node, machine observed.MachineState) error {
+	node, err := d.Kube.Node(ctx, checked.Name)
+	if err != nil || node == nil || node.UID != checked.UID || node.Spec.ProviderID != checked.Spec.ProviderID {
 		return err
 	}
-	evidence, dead := health.ProvenDead(node, word)
+	evidence, dead := health.ProvenDead(node, machine)
 	if !dead {
 		return nil
 	}
-	if err := c.Kube.ForceDeletePod(ctx, pod); err != nil {
+	if err := d.Kube.ForceDeletePod(ctx, pod); err != nil {
 		return err
 	}
-	c.announce(ctx, failover.Notice{About: failover.ReferenceTo(pod), Reason: "FailoverForced", Message: "Force-deleted the pod from the dead node " + node.Name + ": " + evidence})
+	d.reportOnPod(ctx, pod, "FailoverForced", "Force-deleted the pod from the dead node "+node.Name+": "+evidence)
 	return nil
+}
+
+func (d *forceDeleter) reportOnPod(ctx context.Context, pod *corev1.Pod, reason, message string) {
+	d.reportWarning(ctx, failover.Warning{Object: failover.PodReference(pod), Reason: reason, Message: message})
 }

@@ -36,44 +36,45 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// world is a cluster that has opted in to move, with broker-0 and controller-0 on the cordoned node old-0. A test bends it before its first request.
-type world struct {
-	t       *testing.T
-	node    *corev1.Node
-	set     *appsv1.StatefulSet
-	broker  *corev1.Pod
-	others  []runtime.Object
-	system  fakeSystem
-	prepare func(*fake.Clientset)
-	// trial is the answer to a trial eviction.
-	trial error
+// fixture is a cluster that has opted in to move, with broker-0 and controller-0 on the cordoned node old-0. It is also
+// the fake for Upgrades. A test changes its fields before the first request.
+type fixture struct {
+	t            *testing.T
+	node         *corev1.Node
+	set          *appsv1.StatefulSet
+	broker       *corev1.Pod
+	otherObjects []runtime.Object
+	system       fakeSystem
+	prepare      func(*fake.Clientset)
+	// dryRunErr is the API server's answer to a dry-run eviction.
+	dryRunErr error
 	// forbidden is a resource that may not be listed.
 	forbidden string
 
-	mutex    sync.Mutex
-	statuses map[string]upgrade.Status
-	outage   error
-	started  []upgrade.Request
-	aborted  []string
-	onStatus func()
+	mutex       sync.Mutex
+	statuses    map[string]upgrade.Status
+	temporalErr error
+	started     []upgrade.Request
+	aborted     []string
+	onStatus    func()
 }
 
-func newWorld(t *testing.T) *world {
-	w := &world{t: t, statuses: map[string]upgrade.Status{}, prepare: func(*fake.Clientset) {}, onStatus: func() {}}
-	w.node = &corev1.Node{
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{t: t, statuses: map[string]upgrade.Status{}, prepare: func(*fake.Clientset) {}, onStatus: func() {}}
+	f.node = &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "old-0"}, Spec: corev1.NodeSpec{Unschedulable: true, ProviderID: "cloud://old-0"},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}
-	w.set = &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker", Annotations: map[string]string{
-		OnDrain: "move", OnDrainUntil: time.Now().Add(time.Hour).Format(time.RFC3339),
+	f.set = &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker", Annotations: map[string]string{
+		onDrainAnnotation: "move", onDrainUntilAnnotation: time.Now().Add(time.Hour).Format(time.RFC3339),
 	}}}
-	w.broker = pod("broker-0", "StatefulSet")
-	w.broker.Labels = map[string]string{"cluster": "broker"}
-	w.others = []runtime.Object{pod("controller-0", "StatefulSet"), pod("postgres-0", "StatefulSet"), pod("web-0", "ReplicaSet")}
-	return w
+	f.broker = newPod("broker-0", "StatefulSet")
+	f.broker.Labels = map[string]string{"cluster": "broker"}
+	f.otherObjects = []runtime.Object{newPod("controller-0", "StatefulSet"), newPod("postgres-0", "StatefulSet"), newPod("web-0", "ReplicaSet")}
+	return f
 }
 
-func pod(name, ownerKind string) *corev1.Pod {
+func newPod(name, ownerKind string) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name, OwnerReferences: []metav1.OwnerReference{
 			{APIVersion: "apps/v1", Kind: ownerKind, Name: name[:len(name)-2], Controller: new(true)},
@@ -82,79 +83,79 @@ func pod(name, ownerKind string) *corev1.Pod {
 	}
 }
 
-// hold has an upgrade lock the cluster and work on the node.
-func (w *world) hold(status upgrade.Status, stage kube.Stage) {
-	w.statuses[status.ID] = status
-	w.prepare = func(api *fake.Clientset) {
+// lock makes an upgrade lock the cluster, and take old-0 at the given stage.
+func (f *fixture) lock(status upgrade.Status, stage kube.Stage) {
+	f.statuses[status.ID] = status
+	f.prepare = func(api *fake.Clientset) {
 		client, owner := kubetest.New(api), kube.Owner{Upgrade: status.ID, Run: "run"}
-		require.NoError(w.t, client.LockCluster(w.t.Context(), owner, model.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}))
-		require.NoError(w.t, client.LockNode(w.t.Context(), owner, "old-0", stage))
+		require.NoError(f.t, client.LockCluster(f.t.Context(), owner, model.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}))
+		require.NoError(f.t, client.LockNode(f.t.Context(), owner, "old-0", stage))
 	}
 }
 
-func (w *world) guard() *Guard {
-	api := fake.NewSimpleClientset(append(w.others, w.node, w.set, w.broker)...)
-	api.PrependReactor("create", "pods", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, w.trial })
-	w.prepare(api)
+func (f *fixture) newGuard() *Guard {
+	api := fake.NewSimpleClientset(append(f.otherObjects, f.node, f.set, f.broker)...)
+	api.PrependReactor("create", "pods", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, f.dryRunErr })
+	f.prepare(api)
 	strimzi := schema.GroupVersion{Group: "kafka.strimzi.io", Version: "v1"}
 	custom := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
 		map[schema.GroupVersionResource]string{strimzi.WithResource("kafkas"): "KafkaList", strimzi.WithResource("kafkanodepools"): "KafkaNodePoolList"})
 	for _, server := range []*clienttesting.Fake{&api.Fake, &custom.Fake} {
-		server.PrependReactor("list", w.forbidden, func(clienttesting.Action) (bool, runtime.Object, error) {
-			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: w.forbidden}, "", errors.New("no role"))
+		server.PrependReactor("list", f.forbidden, func(clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: f.forbidden}, "", errors.New("no role"))
 		})
 	}
 	client := kubetest.New(api).WithCustom(custom)
-	catalog, err := system.NewCatalog(client, []system.System{w.system}, nil)
-	require.NoError(w.t, err)
-	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{}),
+	catalog, err := system.NewCatalog(client, []system.System{f.system}, nil)
+	require.NoError(f.t, err)
+	return &Guard{Kube: client, Catalog: catalog, Upgrades: f, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{}),
 		Secret: func() (string, error) { return "hush", nil }}
 }
 
-func (w *world) Status(_ context.Context, id string) (upgrade.Status, error) {
-	w.mutex.Lock()
-	defer w.mutex.Unlock()
-	defer w.onStatus()
-	status, known := w.statuses[id]
-	if !known && w.outage == nil {
+func (f *fixture) Status(_ context.Context, id string) (upgrade.Status, error) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	defer f.onStatus()
+	status, known := f.statuses[id]
+	if !known && f.temporalErr == nil {
 		return status, starter.ErrNotFound
 	}
-	return status, w.outage
+	return status, f.temporalErr
 }
 
-func (w *world) Start(_ context.Context, _, _ string, request upgrade.Request) error {
-	w.mutex.Lock()
-	defer w.mutex.Unlock()
-	w.started = append(w.started, request)
+func (f *fixture) Start(_ context.Context, _, _ string, request upgrade.Request) error {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.started = append(f.started, request)
 	return request.Validate()
 }
 
-func (w *world) Abort(_ context.Context, id, _ string) error {
-	w.aborted = append(w.aborted, id)
+func (f *fixture) Abort(_ context.Context, id, _ string) error {
+	f.aborted = append(f.aborted, id)
 	return nil
 }
 
-// evict sends the review that the API server would.
-func (w *world) evict(pod string, body policyv1.Eviction, timeout string) *admissionv1.AdmissionResponse {
+// evict sends the admission review that the API server would send for an eviction.
+func (f *fixture) evict(pod string, body policyv1.Eviction, timeout string) *admissionv1.AdmissionResponse {
 	raw, err := json.Marshal(body)
-	require.NoError(w.t, err)
+	require.NoError(f.t, err)
 	sent, err := json.Marshal(admissionv1.AdmissionReview{Request: &admissionv1.AdmissionRequest{
 		UID: "review", Namespace: "streaming", Name: pod, Object: runtime.RawExtension{Raw: raw},
 		Resource: metav1.GroupVersionResource{Version: "v1", Resource: "pods"}, SubResource: "eviction",
 	}})
-	require.NoError(w.t, err)
+	require.NoError(f.t, err)
 	recorder := httptest.NewRecorder()
-	w.guard().ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/evictions/hush?timeout="+timeout, bytes.NewReader(sent)))
+	f.newGuard().ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/evictions/hush?timeout="+timeout, bytes.NewReader(sent)))
 	var review admissionv1.AdmissionReview
-	require.NoError(w.t, json.Unmarshal(recorder.Body.Bytes(), &review))
-	require.EqualValues(w.t, "review", review.Response.UID)
+	require.NoError(f.t, json.Unmarshal(recorder.Body.Bytes(), &review))
+	require.EqualValues(f.t, "review", review.Response.UID)
 	return review.Response
 }
 
-// fakeSystem has one voter in each cluster.
+// fakeSystem is a broker system with one voter in each cluster.
 type fakeSystem struct {
-	outage error
-	voter  string
+	observeErr error
+	voter      string
 }
 
 func (fakeSystem) Name() string { return "test" }
@@ -165,11 +166,11 @@ func (fakeSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels["cluster"], pod.Labels["cluster"] != ""
 }
 
-func (s fakeSystem) Connect(_ context.Context, site system.ConnectConfig) (system.Cluster, error) {
-	s.voter = map[string]string{"broker": "controller-0", "other": "postgres-0"}[site.Ref.Name]
+func (s fakeSystem) Connect(_ context.Context, config system.ConnectConfig) (system.Cluster, error) {
+	s.voter = map[string]string{"broker": "controller-0", "other": "postgres-0"}[config.Ref.Name]
 	return s, nil
 }
 
 func (s fakeSystem) Observe(context.Context) (observed.Cluster, error) {
-	return observed.Cluster{Voters: []model.Voter{{Pod: s.voter}}}, s.outage
+	return observed.Cluster{Voters: []model.Voter{{Pod: s.voter}}}, s.observeErr
 }

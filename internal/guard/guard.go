@@ -1,6 +1,10 @@
-// Package guard reacts to the drains and removals that others start: it answers evictions
-// as an admission webhook, and watches the providers' hooks. For those it only starts upgrades.
-// It also speeds up the failover of the workloads that ask for that. It keeps no state that matters.
+// Package guard reacts to disruptions that Decant did not start. It has three jobs:
+//
+//   - It serves an admission webhook on evictions, which makes a drain wait for an upgrade of the node (webhook.go).
+//   - It polls the providers' lifecycle hooks, and starts an upgrade for each machine that waits there (hooks.go).
+//   - It speeds up the failover of the workloads that opt in (failover.go). Package failover has the rules for that.
+//
+// The guard keeps only caches in memory, so any number of workers can run it and any of them can restart.
 package guard
 
 import (
@@ -14,6 +18,7 @@ import (
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/metrics"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/telemetry"
@@ -21,10 +26,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// coolDown spaces out the upgrades of a node that end at once, as with a fault in the configuration.
-const coolDown = time.Minute
+// restartDelay is the minimum time between an upgrade that did not succeed and the next upgrade of the same node.
+// Without it, a mistake in the configuration would start one failing upgrade after another.
+const restartDelay = time.Minute
 
-// Upgrades is what the guard needs of Temporal.
+// Upgrades starts, reads and aborts upgrades in Temporal.
 type Upgrades interface {
 	// Status returns an error that wraps starter.ErrNotFound for an unknown id.
 	Status(ctx context.Context, id string) (upgrade.Status, error)
@@ -32,28 +38,32 @@ type Upgrades interface {
 	Abort(ctx context.Context, id, by string) error
 }
 
-// Guard is an http.Handler for the API server's admission reviews, and the watcher of hooks.
+// Guard has what the package's three jobs share. Their entry points are ServeHTTP, WatchHooks and RunFasterFailover.
 type Guard struct {
 	Kube       *kube.Client
 	Catalog    *system.Catalog
 	ClassKinds map[string]inventory.VolumeKind
 	Providers  map[string]provider.Provider
 	Upgrades   Upgrades
-	// Secret reads what a caller must have in its path, as it is now.
+	// Secret returns the current secret, which a caller of the webhook must have in its URL path.
 	Secret func() (string, error)
-	// Namespaces limits the evictions that it judges, and faster failover. Empty means all.
+	// Namespaces limits the webhook and faster failover to the pods in these namespaces. Empty means all namespaces.
 	Namespaces []string
-	// Settings are those of each request that it makes.
+	// Settings is the template for the request of every upgrade that the guard starts.
 	Settings upgrade.Request
 	Clock    clock.Clock
 	Logger   *slog.Logger
 	Metrics  *metrics.Metrics
 
-	voters voters
+	voters voterCache
 }
 
-// last returns nil if there has been no upgrade with the id.
-func (g *Guard) last(ctx context.Context, id string) (*upgrade.Status, error) {
+// upgradeID returns the id of the upgrade that a trigger starts for a node. The id is fixed, so that only one upgrade
+// starts when several workers or evictions ask at once.
+func upgradeID(trigger upgrade.Trigger, node string) string { return string(trigger) + "-" + node }
+
+// latestUpgrade returns the status of the latest upgrade with the id, or nil if there has been none.
+func (g *Guard) latestUpgrade(ctx context.Context, id string) (*upgrade.Status, error) {
 	status, err := g.Upgrades.Status(ctx, id)
 	if errors.Is(err, starter.ErrNotFound) {
 		return nil, nil
@@ -61,9 +71,11 @@ func (g *Guard) last(ctx context.Context, id string) (*upgrade.Status, error) {
 	return &status, err
 }
 
-// start names an upgrade for its node, so that of all the workers and evictions that ask at once, one starts it.
-func (g *Guard) start(ctx context.Context, by string, request upgrade.Request) error {
-	id := idOf(request.Trigger, request.Nodes[0])
+func isRunning(status *upgrade.Status) bool { return status != nil && !status.Phase.Ended() }
+
+// startUpgrade starts the upgrade of the request's one node. It succeeds if that upgrade is already running.
+func (g *Guard) startUpgrade(ctx context.Context, by string, request upgrade.Request) error {
+	id := upgradeID(request.Trigger, request.Nodes[0])
 	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id), telemetry.NodeKey.String(request.Nodes[0]))
 	err := g.Upgrades.Start(ctx, id, by, request)
 	if _, running := errors.AsType[*starter.RunningError](err); running {
@@ -75,20 +87,13 @@ func (g *Guard) start(ctx context.Context, by string, request upgrade.Request) e
 	return err
 }
 
-func idOf(trigger upgrade.Trigger, node string) string { return string(trigger) + "-" + node }
-
-// DrainRequest is the request that answers a drain.
-func DrainRequest(settings upgrade.Request, node string, disk upgrade.Disk) upgrade.Request {
-	settings.Nodes, settings.Trigger, settings.Disk = []string{node}, upgrade.TriggerDrain, disk
-	if disk == upgrade.DiskKeep {
-		settings.DiskSurvives, settings.Surge, settings.Retire = true, "", ""
-	}
-	return settings
+// readNamespace reads a snapshot of one namespace from the API server.
+func (g *Guard) readNamespace(ctx context.Context, namespace string) (observed.Snapshot, error) {
+	objects, err := g.Kube.Read(ctx, kube.Scope{Namespace: namespace})
+	return g.snapshotOf(objects), err
 }
 
-// HoldRequest is the request that answers a hook. Bare pods and emptyDirs would go with the machine in any case.
-func HoldRequest(settings upgrade.Request, node, provider string) upgrade.Request {
-	settings.Nodes, settings.Trigger, settings.Provider = []string{node}, upgrade.TriggerHold, provider
-	settings.AllowBarePods, settings.AllowEmptyDirLoss = true, true
-	return settings
+func (g *Guard) snapshotOf(objects inventory.Objects) observed.Snapshot {
+	objects.ClassKinds = g.ClassKinds
+	return observed.Snapshot{Objects: objects, Clusters: g.Catalog.Find(objects.Pods)}
 }

@@ -17,116 +17,128 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// WatchHooks starts an upgrade for each machine that a provider holds for Decant, until ctx ends.
-func (g *Guard) WatchHooks(ctx context.Context, every time.Duration) {
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	for name, found := range g.Providers {
-		if holder, holds := found.(provider.LifecycleHookManager); holds {
-			watcher := &hookWatcher{Guard: g, name: name, holder: holder}
+// WatchHooks starts an upgrade for each machine that waits at one of Decant's lifecycle hooks. It polls until ctx ends.
+func (g *Guard) WatchHooks(ctx context.Context, interval time.Duration) {
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	for name, p := range g.Providers {
+		if hooks, hasHooks := p.(provider.LifecycleHookManager); hasHooks {
+			watcher := &hookWatcher{Guard: g, providerName: name, hooks: hooks}
 			g.Metrics.Hooks.AddProvider(name)
-			watching.Go(func() { g.repeat(ctx, every, watcher.pass) })
+			watchers.Go(func() { g.pollEvery(ctx, interval, watcher.poll) })
 		}
 	}
 }
 
+// hookWatcher polls the lifecycle hooks of one provider.
 type hookWatcher struct {
 	*Guard
-	name   string
-	holder provider.LifecycleHookManager
-	// trouble is the last error that was logged.
-	trouble   string
-	renewedAt sync.Map // a time.Time for each provider id
+	providerName string
+	hooks        provider.LifecycleHookManager
+	// lastError is the error of the previous poll, so that an error that persists is logged only once.
+	lastError string
+	renewedAt sync.Map // a machine's provider id to time.Time
 }
 
-// pass logs a trouble once, however long it lasts.
-func (w *hookWatcher) pass(ctx context.Context) {
-	trouble := ""
-	if err := w.look(ctx); err != nil {
-		trouble = err.Error()
+func (w *hookWatcher) poll(ctx context.Context) {
+	text := ""
+	if err := w.handleHooks(ctx); err != nil {
+		text = err.Error()
 	}
-	if trouble != "" && trouble != w.trouble && ctx.Err() == nil {
-		w.Logger.Error("Cannot see to the machines that wait at a hook.", "provider", w.name, "error", trouble)
+	if text != "" && text != w.lastError && ctx.Err() == nil {
+		w.Logger.Error("Cannot list or renew the lifecycle hooks, or start their upgrades.", "provider", w.providerName, "error", text)
 	}
-	w.trouble = trouble
+	w.lastError = text
 }
 
-// look also renews every hold on a node itself. The upgrade does so too, but only once it has pinned the node, and only while Temporal is up.
-func (w *hookWatcher) look(ctx context.Context) error {
-	holds, err := within(ctx, w.holder.ActiveHooks)
-	seen := metrics.HookPoll{Listed: err == nil}
-	defer func() { w.Metrics.Hooks.Record(w.name, seen) }()
-	if err != nil || len(holds) == 0 {
+// handleHooks renews the hook of each waiting node, and makes sure that the node has an upgrade. The upgrade renews the
+// hook too, but only after it has recorded the node's identity, and only while Temporal is up.
+func (w *hookWatcher) handleHooks(ctx context.Context) error {
+	hooks, err := withCallTimeout(ctx, w.hooks.ActiveHooks)
+	result := metrics.HookPoll{Listed: err == nil}
+	defer func() { w.Metrics.Hooks.Record(w.providerName, result) }()
+	if err != nil || len(hooks) == 0 {
 		w.renewedAt.Clear()
 		return err
 	}
-	nodes, listErr := within(ctx, w.Kube.Nodes)
-	renewErrs, answerErrs := make([]error, len(holds)), make([]error, len(holds))
-	var answering sync.WaitGroup
-	for i, hold := range holds {
+	nodes, listErr := withCallTimeout(ctx, w.Kube.Nodes) // If this fails, every hook is still renewed.
+	renewErrs, upgradeErrs := make([]error, len(hooks)), make([]error, len(hooks))
+	var handlers sync.WaitGroup
+	for i, hook := range hooks {
 		var node *corev1.Node
 		if listErr == nil {
-			at := slices.IndexFunc(nodes, func(node corev1.Node) bool { return hold.IsFor(model.MachineOf(&node)) })
+			at := slices.IndexFunc(nodes, func(node corev1.Node) bool { return hook.IsFor(model.MachineOf(&node)) })
 			if at < 0 {
-				continue // it is of another cluster, or never joined: neither Decant's to keep nor to release
+				continue // The machine belongs to another Kubernetes cluster or never joined, so Decant leaves its hook alone.
 			}
 			node = &nodes[at]
 		}
-		seen.Waiting = append(seen.Waiting, hold)
-		answering.Go(func() {
-			renewErrs[i] = w.renewIfDue(ctx, hold)
+		result.Waiting = append(result.Waiting, hook)
+		handlers.Go(func() {
+			renewErrs[i] = w.renewIfDue(ctx, hook)
 			if node != nil {
-				answerErrs[i] = w.answer(ctx, hold, node)
+				upgradeErrs[i] = w.ensureUpgrade(ctx, hook, node)
 			}
 		})
 	}
-	answering.Wait()
+	handlers.Wait()
 	renewErr := errors.Join(renewErrs...)
-	seen.RenewalFailed = renewErr != nil
-	return errors.Join(listErr, renewErr, errors.Join(answerErrs...))
+	result.RenewalFailed = renewErr != nil
+	return errors.Join(listErr, renewErr, errors.Join(upgradeErrs...))
 }
 
-func (w *hookWatcher) renewIfDue(ctx context.Context, hold provider.LifecycleHook) error {
-	asked := w.Clock.Now()
-	if last, renewed := w.renewedAt.Load(hold.ProviderID); hold.RenewEvery == 0 || renewed && asked.Sub(last.(time.Time)) < hold.RenewEvery {
+func (w *hookWatcher) renewIfDue(ctx context.Context, hook provider.LifecycleHook) error {
+	now := w.Clock.Now()
+	if last, renewed := w.renewedAt.Load(hook.ProviderID); hook.RenewEvery == 0 || renewed && now.Sub(last.(time.Time)) < hook.RenewEvery {
 		return nil
 	}
-	_, err := within(ctx, func(ctx context.Context) (any, error) { return nil, w.holder.Renew(ctx, hold) })
-	if err != nil && !errors.Is(err, provider.ErrHookLost) { // only the upgrade can tell a loss from its own release
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// ErrHookLost is ignored, because only the upgrade knows whether it has released the hook itself.
+	if err := w.hooks.Renew(ctx, hook); err != nil && !errors.Is(err, provider.ErrHookLost) {
 		return err
 	}
-	w.renewedAt.Store(hold.ProviderID, asked)
+	w.renewedAt.Store(hook.ProviderID, now)
 	return nil
 }
 
-// answer sees to it that the node has an upgrade.
-func (w *hookWatcher) answer(ctx context.Context, hold provider.LifecycleHook, node *corev1.Node) (err error) {
+// ensureUpgrade starts the upgrade of a node that waits at a hook, unless the node has an upgrade or needs none.
+func (w *hookWatcher) ensureUpgrade(ctx context.Context, hook provider.LifecycleHook, node *corev1.Node) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	ctx, work := telemetry.Begin(ctx, "answer a hook") // it is kept only if it starts or aborts an upgrade
-	defer func() { work.End(err) }()
+	ctx, span := telemetry.Begin(ctx, "answer a hook") // The trace is kept only if an upgrade is started or aborted.
+	defer func() { span.End(err) }()
 	if _, stage := kube.LockHolder(node); stage == kube.StageRemovalRequested {
-		return nil // Decant's own removal, which its upgrade releases; or a reboot, which is seen out first
+		return nil // An upgrade has asked for this removal and will release the hook, or has asked for a reboot that ends first.
 	}
-	last, err := w.last(ctx, idOf(upgrade.TriggerHold, node.Name))
+	latest, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerHold, node.Name))
 	switch {
 	case err != nil:
 		return err
-	case last == nil || last.StartedAt.Before(node.CreationTimestamp.Time): // that was another machine of this name
-	case !last.Phase.Ended():
-		return w.overruleKeep(ctx, hold, node)
-	case last.Phase == upgrade.PhaseSucceeded || w.Clock.Since(last.FinishedAt) < coolDown:
+	case latest == nil || latest.StartedAt.Before(node.CreationTimestamp.Time): // That upgrade was for an earlier node of this name.
+	case isRunning(latest):
+		return w.abortDrainThatKeepsDisks(ctx, hook, node)
+	case latest.Phase == upgrade.PhaseSucceeded || w.Clock.Since(latest.FinishedAt) < restartDelay:
 		return nil
 	}
-	return w.start(ctx, hold.Description, HoldRequest(w.Settings, node.Name, w.name))
+	return w.startUpgrade(ctx, hook.Description, hookRequest(w.Settings, node.Name, w.providerName))
 }
 
-// overruleKeep aborts a drain's upgrade that counts on the node's disks. It would wait for a reboot that never comes, with the hold's queued behind it.
-func (w *hookWatcher) overruleKeep(ctx context.Context, hold provider.LifecycleHook, node *corev1.Node) error {
-	drain, err := w.last(ctx, idOf(upgrade.TriggerDrain, node.Name))
-	if err != nil || drain == nil || drain.Phase.Ended() || drain.Aborting || drain.Request.Disk != upgrade.DiskKeep {
+// abortDrainThatKeepsDisks aborts the node's drain upgrade if it has disk: keep. The machine is being removed, so that
+// upgrade would wait for a reboot that never comes, with the hook's upgrade queued behind it.
+func (w *hookWatcher) abortDrainThatKeepsDisks(ctx context.Context, hook provider.LifecycleHook, node *corev1.Node) error {
+	drain, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerDrain, node.Name))
+	if err != nil || !isRunning(drain) || drain.Aborting || drain.Request.Disk != upgrade.DiskKeep {
 		return err
 	}
 	telemetry.Keep(ctx, telemetry.UpgradeKey.String(drain.ID), telemetry.NodeKey.String(node.Name))
-	return w.Upgrades.Abort(ctx, drain.ID, hold.Description)
+	return w.Upgrades.Abort(ctx, drain.ID, hook.Description)
+}
+
+// hookRequest returns the request for the upgrade that a lifecycle hook starts. It allows the loss of bare pods and
+// emptyDirs, because they would be lost with the machine in any case.
+func hookRequest(settings upgrade.Request, node, providerName string) upgrade.Request {
+	settings.Nodes, settings.Trigger, settings.Provider = []string{node}, upgrade.TriggerHold, providerName
+	settings.AllowBarePods, settings.AllowEmptyDirLoss = true, true
+	return settings
 }

@@ -14,63 +14,63 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// hook holds the machine of old-0.
-type hook struct{ renewals, releases int }
+// fakeHooks has one active lifecycle hook, for the machine of old-0.
+type fakeHooks struct{ renewals, releases int }
 
-func (*hook) ActiveHooks(context.Context) ([]provider.LifecycleHook, error) {
+func (*fakeHooks) ActiveHooks(context.Context) ([]provider.LifecycleHook, error) {
 	return []provider.LifecycleHook{{ProviderID: "cloud://old-0", RenewEvery: time.Minute}}, nil
 }
 
-func (h *hook) Renew(context.Context, provider.LifecycleHook) error {
+func (h *fakeHooks) Renew(context.Context, provider.LifecycleHook) error {
 	h.renewals++
 	return nil
 }
 
-func (h *hook) Release(context.Context, provider.LifecycleHook) error {
+func (h *fakeHooks) Release(context.Context, provider.LifecycleHook) error {
 	h.releases++
 	return nil
 }
 
-func TestHooks(t *testing.T) {
-	last := func(phase upgrade.Phase, ago time.Duration) func(*world) {
-		return func(w *world) {
-			w.node.CreationTimestamp = metav1.NewTime(time.Now().Add(-24 * time.Hour))
-			w.statuses["hold-old-0"] = upgrade.Status{Phase: phase, StartedAt: time.Now().Add(-ago), FinishedAt: time.Now().Add(-ago)}
+func TestWhenALifecycleHookIsRenewedAndStartsAnUpgrade(t *testing.T) {
+	withLatestUpgrade := func(phase upgrade.Phase, ago time.Duration) func(*fixture) {
+		return func(f *fixture) {
+			f.node.CreationTimestamp = metav1.NewTime(time.Now().Add(-24 * time.Hour))
+			f.statuses["hold-old-0"] = upgrade.Status{Phase: phase, StartedAt: time.Now().Add(-ago), FinishedAt: time.Now().Add(-ago)}
 		}
 	}
 	for name, c := range map[string]struct {
-		bend                  func(*world)
+		arrange               func(*fixture)
 		starts, renews, fails bool
 	}{
-		"a new hold":                        {bend: func(*world) {}, starts: true, renews: true},
-		"one that an upgrade keeps":         {bend: last(upgrade.PhaseBlocked, time.Hour), renews: true},
-		"one that has been released":        {bend: last(upgrade.PhaseSucceeded, time.Hour), renews: true},
-		"an earlier machine of that name":   {bend: last(upgrade.PhaseSucceeded, 48*time.Hour), starts: true, renews: true},
-		"just after an abort":               {bend: last(upgrade.PhaseAborted, time.Second), renews: true},
-		"a while after an abort":            {bend: last(upgrade.PhaseAborted, coolDown), starts: true, renews: true},
-		"Temporal is down":                  {bend: func(w *world) { w.outage = errors.New("no Temporal") }, renews: true, fails: true},
-		"a machine that is no node here":    {bend: func(w *world) { w.node.Spec.ProviderID = "cloud://another" }},
-		"a removal or a reboot of Decant's": {bend: func(w *world) { w.hold(byHand, kube.StageRemovalRequested) }, renews: true},
-		"a node that an upgrade still has":  {bend: func(w *world) { w.hold(byHand, kube.StageWaiting) }, starts: true, renews: true},
+		"a new hook":                                  {arrange: func(*fixture) {}, starts: true, renews: true},
+		"a hook whose upgrade is running":             {arrange: withLatestUpgrade(upgrade.PhaseBlocked, time.Hour), renews: true},
+		"a hook whose upgrade has succeeded":          {arrange: withLatestUpgrade(upgrade.PhaseSucceeded, time.Hour), renews: true},
+		"an earlier machine of that name":             {arrange: withLatestUpgrade(upgrade.PhaseSucceeded, 48*time.Hour), starts: true, renews: true},
+		"just after an abort":                         {arrange: withLatestUpgrade(upgrade.PhaseAborted, time.Second), renews: true},
+		"a while after an abort":                      {arrange: withLatestUpgrade(upgrade.PhaseAborted, restartDelay), starts: true, renews: true},
+		"Temporal is down":                            {arrange: func(f *fixture) { f.temporalErr = errors.New("no Temporal") }, renews: true, fails: true},
+		"a machine that has no Node":                  {arrange: func(f *fixture) { f.node.Spec.ProviderID = "cloud://another" }},
+		"a removal or a reboot that Decant requested": {arrange: func(f *fixture) { f.lock(manualUpgrade, kube.StageRemovalRequested) }, renews: true},
+		"a node that is waiting in another upgrade":   {arrange: func(f *fixture) { f.lock(manualUpgrade, kube.StageWaiting) }, starts: true, renews: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, h := newWorld(t), &hook{}
-			c.bend(w)
-			err := (&hookWatcher{Guard: w.guard(), name: "cloud", holder: h}).look(t.Context())
+			f, h := newFixture(t), &fakeHooks{}
+			c.arrange(f)
+			err := (&hookWatcher{Guard: f.newGuard(), providerName: "cloud", hooks: h}).handleHooks(t.Context())
 			assert.Equal(t, c.fails, err != nil, err)
-			assert.Equal(t, c.starts, len(w.started) == 1)
+			assert.Equal(t, c.starts, len(f.started) == 1)
 			assert.Equal(t, c.renews, h.renewals == 1)
-			assert.Zero(t, h.releases, "only an upgrade's proof releases")
+			assert.Zero(t, h.releases, "only an upgrade may release a hook")
 		})
 	}
 }
 
-func TestAHookOverrulesADrainThatKeepsDisks(t *testing.T) {
+func TestALifecycleHookAbortsADrainUpgradeThatKeepsDisks(t *testing.T) {
 	for disk, aborted := range map[upgrade.Disk][]string{upgrade.DiskKeep: {"drain-old-0"}, upgrade.DiskMove: nil} {
-		w, h := newWorld(t), &hook{}
-		w.statuses["hold-old-0"] = upgrade.Status{Phase: upgrade.PhaseBlocked, StartedAt: time.Now()}
-		w.statuses["drain-old-0"] = upgrade.Status{ID: "drain-old-0", Phase: upgrade.PhaseRunning, Request: upgrade.Request{Disk: disk}}
-		assert.NoError(t, (&hookWatcher{Guard: w.guard(), holder: h}).look(t.Context()))
-		assert.Equal(t, aborted, w.aborted)
+		f, h := newFixture(t), &fakeHooks{}
+		f.statuses["hold-old-0"] = upgrade.Status{Phase: upgrade.PhaseBlocked, StartedAt: time.Now()}
+		f.statuses["drain-old-0"] = upgrade.Status{ID: "drain-old-0", Phase: upgrade.PhaseRunning, Request: upgrade.Request{Disk: disk}}
+		assert.NoError(t, (&hookWatcher{Guard: f.newGuard(), hooks: h}).handleHooks(t.Context()))
+		assert.Equal(t, aborted, f.aborted)
 	}
 }

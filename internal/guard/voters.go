@@ -13,63 +13,66 @@ import (
 )
 
 const (
-	votersFreshFor = time.Minute
-	askTimeout     = time.Minute
+	voterCacheTTL     = time.Minute
+	voterQueryTimeout = time.Minute
 )
 
-// voters remembers which pods vote in each cluster. No label tells, and a large cluster answers more slowly than a webhook must.
-type voters struct {
-	asking singleflight.Group
-	known  sync.Map // a votersAt for each plan.ClusterRef
+// voterCache remembers which pods are the voters of each cluster. No label identifies a voter, so the cluster must be
+// asked, and a large cluster answers more slowly than the webhook has to.
+type voterCache struct {
+	queries singleflight.Group
+	entries sync.Map // model.ClusterRef to cachedVoters
 }
 
-type votersAt struct {
+type cachedVoters struct {
 	voters []model.Voter
-	at     time.Time
+	readAt time.Time
 }
 
-// findVoters fills in a cluster's voters. An old answer serves while a new one is asked for, since voters keep their pods' names.
-func (g *Guard) findVoters(ctx context.Context, found *observed.DiscoveredCluster) error {
-	stored, known := g.voters.known.Load(found.Ref)
-	if !known || g.Clock.Since(stored.(votersAt).at) >= votersFreshFor {
-		asked := g.voters.asking.DoChan(found.Ref.String(), func() (any, error) { return g.askVoters(context.WithoutCancel(ctx), found.Ref) })
-		if !known {
+// fillInVoters sets a cluster's voters from the cache, and waits for the cluster only if the cache has no entry.
+// An expired entry is used while it is refreshed, because voters keep their pod names.
+func (g *Guard) fillInVoters(ctx context.Context, cluster *observed.DiscoveredCluster) error {
+	entry, cached := g.voters.entries.Load(cluster.Ref)
+	if !cached || g.Clock.Since(entry.(cachedVoters).readAt) >= voterCacheTTL {
+		query := g.voters.queries.DoChan(cluster.Ref.String(), func() (any, error) { return g.refreshVoters(context.WithoutCancel(ctx), cluster.Ref) })
+		if !cached {
 			select {
 			case <-ctx.Done():
-				return errors.New(found.Ref.String() + " has not said yet which pods are its voters")
-			case answer := <-asked:
-				if answer.Err != nil {
-					return errors.New(observed.UnreachableBlocker(found.Ref, answer.Err).String())
+				return errors.New("cluster " + cluster.Ref.String() + " has not yet reported which pods are its voters")
+			case result := <-query:
+				if result.Err != nil {
+					return errors.New(observed.UnreachableBlocker(cluster.Ref, result.Err).String())
 				}
-				stored = answer.Val
+				entry = result.Val
 			}
 		}
 	}
-	found.State.Voters = stored.(votersAt).voters
+	cluster.State.Voters = entry.(cachedVoters).voters
 	return nil
 }
 
-func (g *Guard) askVoters(ctx context.Context, ref model.ClusterRef) (votersAt, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+// refreshVoters asks a cluster for its voters, and stores them in the cache.
+func (g *Guard) refreshVoters(ctx context.Context, ref model.ClusterRef) (cachedVoters, error) {
+	ctx, cancel := context.WithTimeout(ctx, voterQueryTimeout)
 	defer cancel()
 	cluster, err := g.Catalog.Connect(ctx, ref)
 	if err != nil {
-		return votersAt{}, err
+		return cachedVoters{}, err
 	}
 	defer cluster.Close()
 	state, err := cluster.Observe(ctx)
 	if err != nil {
-		return votersAt{}, err
+		return cachedVoters{}, err
 	}
-	answer := votersAt{voters: state.Voters, at: g.Clock.Now()}
-	// A voter whose pod is away for a moment is not named, and must not be forgotten for that.
-	if stored, known := g.voters.known.Load(ref); known {
-		for _, voter := range stored.(votersAt).voters {
+	fresh := cachedVoters{voters: state.Voters, readAt: g.Clock.Now()}
+	// A voter is reported without a pod name while its pod is missing. Keep the names that the cache had for such voters.
+	if previous, cached := g.voters.entries.Load(ref); cached {
+		for _, voter := range previous.(cachedVoters).voters {
 			if voter.Pod != "" && state.VoterIn(voter.Pod) == nil && state.VoterIn("") != nil {
-				answer.voters = append(answer.voters, voter)
+				fresh.voters = append(fresh.voters, voter)
 			}
 		}
 	}
-	g.voters.known.Store(ref, answer)
-	return answer, nil
+	g.voters.entries.Store(ref, fresh)
+	return fresh, nil
 }

@@ -16,45 +16,47 @@ import (
 )
 
 const (
-	mostReviewBytes = 256 << 10
-	// defaultTimeout is the API server's own, where it names none.
+	maxReviewBytes = 256 << 10
+	// defaultTimeout is the API server's default for a webhook, and applies if the request names no timeout.
 	defaultTimeout = 10 * time.Second
-	longestTimeout = 30 * time.Second
+	maxTimeout     = 30 * time.Second
 )
 
-// ServeHTTP answers admission reviews, and a GET with 200 for probes.
+// ServeHTTP answers the API server's admission reviews of evictions. It answers a GET with 200, for probes.
 func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodGet {
 		return
 	}
-	// An answer that comes too late counts as none, and would let the eviction through.
+	// Answer well within the API server's timeout. It treats a late answer as a failure, which can let the eviction through.
 	ctx, cancel := context.WithTimeout(r.Context(), timeoutOf(r)*4/5)
 	defer cancel()
 	deadline, _ := ctx.Deadline()
-	_ = http.NewResponseController(w).SetReadDeadline(deadline.Add(time.Second)) // a test's recorder has none
+	_ = http.NewResponseController(w).SetReadDeadline(deadline.Add(time.Second)) // A test's recorder has no deadlines.
 
 	var review admissionv1.AdmissionReview
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, mostReviewBytes)).Decode(&review); err != nil || review.Request == nil {
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReviewBytes)).Decode(&review); err != nil || review.Request == nil {
 		http.Error(w, "the body is not an AdmissionReview with a request", http.StatusBadRequest)
 		return
 	}
-	found := allow()
-	if !g.knows(r) {
-		// An error would let the eviction through unguarded, and this caller may be the API server with a secret that has just changed.
-		found = refuse("the guard does not know this caller: the path of its webhook must be /evictions/ and then its secret")
+	v := allow()
+	if !g.isAuthenticated(r) {
+		// The caller may be the API server, just after the secret has changed. An HTTP error could let its eviction through.
+		v = refuse("the request does not have the guard's secret. Set the webhook's path to /evictions/SECRET, with the secret from guard.secretFile")
 	} else if review.Request.Resource.Resource == "pods" && review.Request.SubResource == "eviction" {
-		decided := g.Metrics.Guard.StartReview(timeoutOf(r))
-		found = g.review(ctx, review.Request)
-		decided(found.decision())
+		recordDecision := g.Metrics.Guard.StartReview(timeoutOf(r))
+		v = g.review(ctx, review.Request)
+		recordDecision(v.decision())
 	}
-	response := responseOf(found)
+	response := responseOf(v)
 	response.UID = review.Request.UID
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response}) // the API server has stopped listening
+	// The write fails only if the API server has stopped listening.
+	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response})
 }
 
-// knows reports whether the path ends in the secret. A managed API server sends no client certificate, so nothing else tells it from a stranger.
-func (g *Guard) knows(r *http.Request) bool {
+// isAuthenticated reports whether the request's path ends in the secret. A managed API server sends no client
+// certificate, so only the secret distinguishes it from other callers.
+func (g *Guard) isAuthenticated(r *http.Request) bool {
 	secret, err := g.Secret()
 	if err != nil {
 		g.Logger.Error("Cannot read the guard's secret, so every eviction is refused.", "error", err)
@@ -62,41 +64,44 @@ func (g *Guard) knows(r *http.Request) bool {
 	return err == nil && subtle.ConstantTimeCompare([]byte(r.URL.Path), []byte("/evictions/"+secret)) == 1
 }
 
+// timeoutOf returns how long the API server will wait for the answer to a request.
 func timeoutOf(r *http.Request) time.Duration {
 	if timeout, err := time.ParseDuration(r.URL.Query().Get("timeout")); err == nil && timeout > 0 {
-		return min(timeout, longestTimeout)
+		return min(timeout, maxTimeout)
 	}
 	return defaultTimeout
 }
 
-func (g *Guard) review(ctx context.Context, request *admissionv1.AdmissionRequest) ruling {
+// review returns the verdict on the eviction in an admission request. It always allows Decant's own evictions.
+func (g *Guard) review(ctx context.Context, request *admissionv1.AdmissionRequest) verdict {
 	if len(g.Namespaces) > 0 && !slices.Contains(g.Namespaces, request.Namespace) {
 		return allow()
 	}
 	var body policyv1.Eviction
 	if err := json.Unmarshal(request.Object.Raw, &body); err != nil {
-		return refuse("cannot read the eviction: %v", err)
+		return refuse("Decant cannot decode the Eviction in the request: %v", err)
 	}
 	if kube.IsOwnEviction(&body) {
 		return allow()
 	}
-	// kubectl asks for a dry run in the body, which the review's own field does not show.
+	// kubectl asks for a dry run in the Eviction's delete options, and request.DryRun does not reflect those.
 	dryRun := request.DryRun != nil && *request.DryRun || body.DeleteOptions != nil && len(body.DeleteOptions.DryRun) > 0
-	return g.rule(ctx, eviction{namespace: request.Namespace, pod: request.Name, by: request.UserInfo.Username, dryRun: dryRun})
+	return g.decide(ctx, eviction{namespace: request.Namespace, pod: request.Name, by: request.UserInfo.Username, dryRun: dryRun})
 }
 
-// responseOf names no Retry-After, which client-go would sit out in silence, where kubectl prints each refusal.
-func responseOf(r ruling) *admissionv1.AdmissionResponse {
-	if r.code == http.StatusOK {
+// responseOf converts a verdict to an admission response. It sets no Retry-After, because client-go would then retry
+// silently, and kubectl would not print the refusals.
+func responseOf(v verdict) *admissionv1.AdmissionResponse {
+	if v.code == http.StatusOK {
 		response := &admissionv1.AdmissionResponse{Allowed: true}
-		if r.message != "" {
-			response.Warnings = []string{"Decant: " + r.message}
+		if v.message != "" {
+			response.Warnings = []string{"Decant: " + v.message}
 		}
 		return response
 	}
 	reason := metav1.StatusReasonTooManyRequests
-	if r.code == http.StatusNotFound {
+	if v.code == http.StatusNotFound {
 		reason = metav1.StatusReasonNotFound
 	}
-	return &admissionv1.AdmissionResponse{Result: &metav1.Status{Status: metav1.StatusFailure, Code: r.code, Reason: reason, Message: r.message}}
+	return &admissionv1.AdmissionResponse{Result: &metav1.Status{Status: metav1.StatusFailure, Code: v.code, Reason: reason, Message: v.message}}
 }
