@@ -20,22 +20,23 @@ import (
 )
 
 var (
-	// shellToken is a comment, a redirection, what ends a command, or a word. The last two are its groups.
+	// shellToken matches a comment, a redirection, a command separator (group 1) or a word (group 2).
 	shellToken = regexp.MustCompile(`#.*|\d?[<>]+&? *[^\s;|&()]*|([\n;|&()])|((?:'[^']*'|"[^"]*"|[^\s;|&()<>'"])+)`)
 	quoted     = regexp.MustCompile(`'([^']*)'|"([^"]*)"`)
-	// typedLine is a command among the output in a block that names no language. Two spaces begin a remark.
-	typedLine   = regexp.MustCompile(`(?m)^ *(?:\$ (.*)|(decant [a-z-]+(?: \S+)*)(?:  .*)?)$`)
-	assignment  = regexp.MustCompile(`^\w+=`)
-	placeholder = regexp.MustCompile(`^[A-Z_]+$|[$…]`)
+	// commandInOutput matches a command in a block that mixes commands and output. Text after two spaces is a remark.
+	commandInOutput = regexp.MustCompile(`(?m)^ *(?:\$ (.*)|(decant [a-z-]+(?: \S+)*)(?:  .*)?)$`)
+	assignment      = regexp.MustCompile(`^\w+=`)
+	placeholder     = regexp.MustCompile(`^[A-Z_]+$|[$…]`)
 )
 
-// shellCommands splits code into commands and those into words, as far as the manual's shell goes.
-func shellCommands(c code) (commands [][]string) {
+// shellCommands splits a snippet into commands, and each command into words. It knows only as much shell syntax as the
+// manual uses.
+func shellCommands(c snippet) (commands [][]string) {
 	script := strings.ReplaceAll(c.text, "\\\n", " ")
 	switch c.language {
 	case "sh", "bash", "zsh", "fish", "shell", inline:
 	case "", "text", "console":
-		typed := typedLine.FindAllStringSubmatch(script, -1)
+		typed := commandInOutput.FindAllStringSubmatch(script, -1)
 		script = ""
 		for _, match := range typed {
 			script += match[1] + match[2] + "\n"
@@ -55,7 +56,8 @@ func shellCommands(c code) (commands [][]string) {
 	return commands
 }
 
-// decantArguments finds Decant at the start of a command, or run by another program such as kubectl.
+// decantArguments returns the arguments of decant in a command, or nil. It also finds decant where another program,
+// such as kubectl exec, runs it.
 func decantArguments(words []string) []string {
 	for i, word := range words {
 		if path.Base(word) != "decant" {
@@ -64,7 +66,7 @@ func decantArguments(words []string) []string {
 		if i == 0 || words[i-1] == "--" {
 			return words[i+1:]
 		}
-		// Elsewhere the word is mostly the name of a namespace, a release or a task queue.
+		// In any other position, "decant" is usually the name of a namespace, a release or a task queue.
 		if command, _, err := cli.Command().Find(words[i+1:]); err == nil && command.HasParent() && command.Name() == words[i+1] && !strings.HasPrefix(words[i-1], "-") {
 			return words[i+1:]
 		}
@@ -72,8 +74,9 @@ func decantArguments(words []string) []string {
 	return nil
 }
 
-// parse takes a command line through the tree of commands without running it. A sentence may name a command without its arguments, or a flag without its value.
-func parse(arguments []string, inSentence bool) error {
+// checkArguments parses a decant command line without running it. In a sentence, a command may lack its arguments, and
+// a flag may lack its value.
+func checkArguments(arguments []string, inSentence bool) error {
 	tree := cli.Command()
 	tree.InitDefaultHelpCmd()
 	command, rest, err := tree.Find(arguments)
@@ -88,7 +91,7 @@ func parse(arguments []string, inSentence bool) error {
 		}
 		return nil
 	})
-	if _, bare := errors.AsType[*pflag.ValueRequiredError](err); err != nil && (!bare || !inSentence) {
+	if _, lacksValue := errors.AsType[*pflag.ValueRequiredError](err); err != nil && (!lacksValue || !inSentence) {
 		return err
 	}
 	if positional := command.Flags().Args(); len(positional) > 0 || !inSentence && !slices.Contains(rest, "--help") {
@@ -97,7 +100,7 @@ func parse(arguments []string, inSentence bool) error {
 		}
 	}
 	if takesRequest(command) && !inSentence {
-		return judgeRequest(given)
+		return checkRequestFlags(given)
 	}
 	return nil
 }
@@ -105,11 +108,11 @@ func parse(arguments []string, inSentence bool) error {
 func takesRequest(command *cobra.Command) bool { return command.Flags().Lookup("selector") != nil }
 
 func camelCase(kebab string) string {
-	return regexp.MustCompile(`-.`).ReplaceAllStringFunc(kebab, func(joint string) string { return strings.ToUpper(joint[1:]) })
+	return regexp.MustCompile(`-.`).ReplaceAllStringFunc(kebab, func(dashAndLetter string) string { return strings.ToUpper(dashAndLetter[1:]) })
 }
 
-// judgeRequest has `decant plan` read the flags. With no kubeconfig, it gets no further.
-func judgeRequest(flags []string) error {
+// checkRequestFlags makes `decant plan` validate the flags. With valid flags it fails next, for lack of a kubeconfig.
+func checkRequestFlags(flags []string) error {
 	if !slices.ContainsFunc(flags, regexp.MustCompile(`^--(nodes|selector)=`).MatchString) {
 		flags = append(flags, "--selector=pool=old")
 	}
@@ -121,19 +124,19 @@ func judgeRequest(flags []string) error {
 	return nil
 }
 
-func withoutSettings(t *testing.T) {
+func clearEnvironment(t *testing.T) {
 	t.Setenv("KUBECONFIG", os.DevNull)
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	t.Setenv("DECANT_CONFIG", "")
 }
 
-// checkCommandLines returns how many there are in the code, and what is wrong with them.
-func checkCommandLines(c code) (count int, err error) {
+// checkCommandLines returns the number of decant command lines in a snippet, and what is wrong with them.
+func checkCommandLines(c snippet) (count int, err error) {
 	for _, words := range shellCommands(c) {
 		if arguments := decantArguments(words); len(arguments) > 0 {
 			count++
-			if refusal := parse(arguments, c.language == inline); refusal != nil {
-				err = errors.Join(err, fmt.Errorf("`decant %s`: %w", strings.Join(arguments, " "), refusal))
+			if problem := checkArguments(arguments, c.language == inline); problem != nil {
+				err = errors.Join(err, fmt.Errorf("`decant %s`: %w", strings.Join(arguments, " "), problem))
 			}
 		}
 	}
@@ -141,24 +144,24 @@ func checkCommandLines(c code) (count int, err error) {
 }
 
 func TestEveryCommandLineParses(t *testing.T) {
-	withoutSettings(t)
-	all := codeOf(t, pages(t)...)
+	clearEnvironment(t)
+	all := snippetsOf(t, manualPages(t)...)
 	for _, command := range cli.Command().Commands() {
-		all = append(all, code{"the help of decant " + command.Name(), "sh", command.Example})
+		all = append(all, snippet{"the help of decant " + command.Name(), "sh", command.Example})
 	}
 	total := 0
 	for _, c := range all {
 		count, err := checkCommandLines(c)
 		if total += count; err != nil {
-			t.Errorf("%s: %v", c.place, err)
+			t.Errorf("%s: %v", c.location, err)
 		}
 	}
-	require.Greater(t, total, 50, "the command lines are no longer found")
+	require.Greater(t, total, 50, "too few command lines were found in the manual")
 }
 
 func TestAWrongCommandLineIsCaught(t *testing.T) {
-	withoutSettings(t)
-	for want, c := range map[string]code{
+	clearEnvironment(t)
+	for want, c := range map[string]snippet{
 		`unknown command "upgrde"`: {language: inline, text: "decant upgrde"},
 		"unknown flag: --yse":      {language: "sh", text: "A=b bin/decant upgrade -l 'pool in (a)' \\\n  --yse # asks nothing"},
 		`disk: "kept"`:             {language: "sh", text: "id=$(decant upgrade -f request.yaml --disk kept | jq .id)"},

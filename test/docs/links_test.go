@@ -14,23 +14,23 @@ import (
 var (
 	link    = regexp.MustCompile(`\]\(([^)\s]+)\)`)
 	heading = regexp.MustCompile(`(?m)^#+ (.+)$`)
-	// notInAnchor is what GitHub drops from a heading.
+	// notInAnchor matches the characters that GitHub drops when it turns a heading into an anchor.
 	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
-	// citation is a test's name, and the file that it links to, if any.
+	// citation matches a test's name and, if the name is a link, the file that it links to.
 	citation = regexp.MustCompile("\\b((?:Test|Fuzz)[A-Z]\\w*)(?:`\\]\\(([^)]+)\\))?")
 )
 
 func anchorsOf(t *testing.T, page string) (anchors []string) {
 	t.Helper()
-	for _, match := range heading.FindAllStringSubmatch(prose(t, page), -1) {
+	for _, match := range heading.FindAllStringSubmatch(withoutCodeBlocks(t, page), -1) {
 		anchors = append(anchors, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
 	}
 	return anchors
 }
 
-func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
-	for _, page := range pages(t) {
-		for _, match := range link.FindAllStringSubmatch(prose(t, page), -1) {
+func TestEveryRelativeLinkResolves(t *testing.T) {
+	for _, page := range manualPages(t) {
+		for _, match := range link.FindAllStringSubmatch(withoutCodeBlocks(t, page), -1) {
 			if strings.Contains(match[1], "://") {
 				continue
 			}
@@ -47,15 +47,15 @@ func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
 	}
 }
 
-// A name must link to its file, since several packages have tests of one name.
+// Every cited test must link to its file, because several packages can have a test of the same name.
 func TestEveryPromiseCitesTestsThatExist(t *testing.T) {
 	const page = "../../docs/design/promises.md"
-	citations := citation.FindAllStringSubmatch(read(t, page), -1)
+	citations := citation.FindAllStringSubmatch(readFile(t, page), -1)
 	require.NotEmpty(t, citations)
 	for _, match := range citations {
 		name, file := match[1], match[2]
 		if assert.NotEmpty(t, file, "%s has no link to its file", name) {
-			declared := strings.Contains(read(t, filepath.Join(filepath.Dir(page), file)), "\nfunc "+name+"(")
+			declared := strings.Contains(readFile(t, filepath.Join(filepath.Dir(page), file)), "\nfunc "+name+"(")
 			assert.True(t, declared, "%s is not in %s", name, file)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package docs holds the manual to the program: its links, its examples, its command lines and its tables.
+// Package docs checks the manual against the program: its links, examples, command lines and tables.
 package docs
 
 import (
@@ -23,20 +23,20 @@ var (
 	firstCell  = regexp.MustCompile(`(?m)^\| (.*?) \|`)
 )
 
-// inline is the language of code that stands in a sentence.
+// inline is the language of a snippet that is part of a sentence.
 const inline = "inline"
 
-// code is a fenced block, or a span between backticks.
-type code struct{ place, language, text string }
+// snippet is a fenced code block, or a span between backticks.
+type snippet struct{ location, language, text string }
 
-func read(t *testing.T, path string) string {
+func readFile(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
 	return string(content)
 }
 
-func pages(t *testing.T) []string {
+func manualPages(t *testing.T) []string {
 	t.Helper()
 	pages, err := filepath.Glob(root + "docs/*/*.md")
 	require.NoError(t, err)
@@ -44,34 +44,35 @@ func pages(t *testing.T) []string {
 	return append(pages, root+"docs/README.md", root+"README.md")
 }
 
-// prose is a page with empty lines in place of its blocks.
-func prose(t *testing.T, page string) string {
+// withoutCodeBlocks returns a page with its code blocks replaced by empty lines, which keeps the line numbers.
+func withoutCodeBlocks(t *testing.T, page string) string {
 	t.Helper()
-	return fencedCode.ReplaceAllStringFunc(read(t, page), func(block string) string { return strings.Repeat("\n", strings.Count(block, "\n")) })
+	return fencedCode.ReplaceAllStringFunc(readFile(t, page), func(block string) string { return strings.Repeat("\n", strings.Count(block, "\n")) })
 }
 
-func codeOf(t *testing.T, pages ...string) (found []code) {
+func snippetsOf(t *testing.T, pages ...string) (found []snippet) {
 	t.Helper()
 	for _, page := range pages {
-		place := func(before string) string {
+		location := func(before string) string {
 			return fmt.Sprintf("%s:%d", strings.TrimPrefix(page, root), 1+strings.Count(before, "\n"))
 		}
-		text := read(t, page)
+		text := readFile(t, page)
 		for _, at := range fencedCode.FindAllStringSubmatchIndex(text, -1) {
-			found = append(found, code{place(text[:at[0]]), text[at[2]:at[3]], text[at[4]:at[5]]})
+			found = append(found, snippet{location(text[:at[0]]), text[at[2]:at[3]], text[at[4]:at[5]]})
 		}
-		text = prose(t, page)
+		text = withoutCodeBlocks(t, page)
 		for _, at := range inlineCode.FindAllStringSubmatchIndex(text, -1) {
-			found = append(found, code{place(text[:at[0]]), inline, text[at[2]:at[3]]})
+			found = append(found, snippet{location(text[:at[0]]), inline, text[at[2]:at[3]]})
 		}
 	}
 	return found
 }
 
-// rowsOf returns the names in the first column of the page's table that has this heading. A cell may hold several, each in backticks.
-func rowsOf(t *testing.T, page, heading string) (names []string) {
+// rowNamesOf returns the names in the first column of a page's table, which is identified by that column's heading. A
+// cell may have several names, each in backticks.
+func rowNamesOf(t *testing.T, page, heading string) (names []string) {
 	t.Helper()
-	_, table, found := strings.Cut(read(t, root+page), "\n| "+heading+" |")
+	_, table, found := strings.Cut(readFile(t, root+page), "\n| "+heading+" |")
 	require.True(t, found, "%s has no table of %s", page, heading)
 	table, _, _ = strings.Cut(table, "\n\n")
 	for _, cell := range firstCell.FindAllStringSubmatch(table, -1) {
@@ -82,7 +83,8 @@ func rowsOf(t *testing.T, page, heading string) (names []string) {
 	return names
 }
 
-// constantsOf reads from a package's source the values of the constants whose names begin with prefix, since Go cannot list them.
+// constantsOf returns the values of a package's constants whose names begin with prefix. It parses the source, because
+// Go cannot list constants at run time.
 func constantsOf(t *testing.T, dir, prefix string) (values []string) {
 	t.Helper()
 	files, err := filepath.Glob(root + dir + "/*.go")

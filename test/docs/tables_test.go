@@ -12,10 +12,10 @@ import (
 	"github.com/decant/decant/worker"
 )
 
-// checkRows compares a table's first column with what the program has.
+// checkRows checks that a table's first column has exactly the wanted names.
 func checkRows(t *testing.T, page, heading string, want []string) {
 	t.Helper()
-	rows := rowsOf(t, page, heading)
+	rows := rowNamesOf(t, page, heading)
 	for _, name := range want {
 		if !slices.Contains(rows, name) {
 			t.Errorf("%s: add a row for `%s` to the table headed %s", page, name, heading)
@@ -23,12 +23,13 @@ func checkRows(t *testing.T, page, heading string, want []string) {
 	}
 	for _, name := range rows {
 		if !slices.Contains(want, name) {
-			t.Errorf("%s: the table headed %s has `%s`, which the program has not", page, heading, name)
+			t.Errorf("%s: the table headed %s has `%s`, which the program does not have", page, heading, name)
 		}
 	}
 }
 
-// fieldsOf yields the fields under which a value is written, through pointers, lists and maps. It stops at the types of other projects.
+// fieldsOf yields the JSON fields of a struct type, looking through pointers, slices and maps. It yields nothing for a
+// type of another module.
 func fieldsOf(of reflect.Type) iter.Seq2[string, reflect.Type] {
 	for of.Kind() == reflect.Pointer || of.Kind() == reflect.Slice || of.Kind() == reflect.Map {
 		of = of.Elem()
@@ -52,22 +53,22 @@ func fieldNames[T any]() (names []string) {
 	return names
 }
 
-func TestEveryBlockedReasonHasItsRow(t *testing.T) {
+func TestEveryBlockerReasonIsDocumented(t *testing.T) {
 	checkRows(t, "docs/reference/blockers.md", "Reason", constantsOf(t, "upgrade", "Reason"))
 }
 
 func TestEveryFieldOfTheRequestIsDocumented(t *testing.T) {
 	checkRows(t, "docs/reference/request.md", "Field", fieldNames[upgrade.Request]())
-	checkMentions(t, "docs/reference/request.md", "", reflect.TypeFor[upgrade.Request]())
+	checkFieldsAreMentioned(t, "docs/reference/request.md", "", reflect.TypeFor[upgrade.Request]())
 }
 
 func TestEveryFieldOfTheConfigurationIsDocumented(t *testing.T) {
 	checkRows(t, "docs/reference/configuration.md", "Field", fieldNames[worker.Config]())
-	checkMentions(t, "docs/reference/configuration.md", "", reflect.TypeFor[worker.Config]())
+	checkFieldsAreMentioned(t, "docs/reference/configuration.md", "", reflect.TypeFor[worker.Config]())
 }
 
-// ownPages are the parts of the configuration whose fields another page describes.
-var ownPages = map[string]string{
+// pageOfField names the page for each configuration field that is described outside the main configuration page.
+var pageOfField = map[string]string{
 	"clusters":             "docs/tasks/connect-to-brokers.md",
 	"gates":                "docs/tasks/control.md",
 	"notifications":        "docs/tasks/monitoring.md",
@@ -80,18 +81,18 @@ var ownPages = map[string]string{
 	"triggered":            "docs/reference/request.md",
 }
 
-// checkMentions looks for each field below a path, at any depth, in the code of the page that describes it.
-func checkMentions(t *testing.T, page, path string, of reflect.Type) {
+// checkFieldsAreMentioned checks that every field below a path, at any depth, appears in a snippet on its page.
+func checkFieldsAreMentioned(t *testing.T, page, path string, of reflect.Type) {
 	t.Helper()
 	for name, fieldType := range fieldsOf(of) {
 		field, page := strings.TrimPrefix(path+"."+name, "."), page
-		if own, moved := ownPages[field]; moved {
-			page = own
+		if otherPage, found := pageOfField[field]; found {
+			page = otherPage
 		}
 		mention := regexp.MustCompile(`\b` + name + `\b`)
-		if !slices.ContainsFunc(codeOf(t, root+page), func(c code) bool { return mention.MatchString(c.text) }) && ownPages[field] == "" {
-			t.Errorf("%s: describe the field `%s`, or name its page in ownPages", page, field)
+		if !slices.ContainsFunc(snippetsOf(t, root+page), func(c snippet) bool { return mention.MatchString(c.text) }) && pageOfField[field] == "" {
+			t.Errorf("%s: describe the field `%s`, or name its page in pageOfField", page, field)
 		}
-		checkMentions(t, page, field, fieldType)
+		checkFieldsAreMentioned(t, page, field, fieldType)
 	}
 }

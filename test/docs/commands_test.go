@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	reference = "docs/reference/commands.md"
-	// generatedBelow parts what people write from what the program does.
-	generatedBelow = "<!-- The rest is written by: go test ./test/docs -update -->\n"
+	commandsPage = "docs/reference/commands.md"
+	// generatedMarker separates the page's written part from its generated flag tables.
+	generatedMarker = "<!-- The rest is written by: go test ./test/docs -update -->\n"
 )
 
-var update = flag.Bool("update", false, "rewrite the flags in "+reference)
+var update = flag.Bool("update", false, "rewrite the flags in "+commandsPage)
 
-// commandsOf returns the commands that do something, by the words that follow `decant`.
+// commandsOf returns the visible commands below parent that have no subcommands.
 func commandsOf(parent *cobra.Command) (commands []*cobra.Command) {
 	for _, command := range parent.Commands() {
 		if command.HasSubCommands() {
@@ -39,48 +39,48 @@ func nameOf(command *cobra.Command) string {
 	return strings.TrimPrefix(command.CommandPath(), "decant ")
 }
 
-func TestEveryCommandAndExitCodeHasItsRow(t *testing.T) {
+func TestEveryCommandAndExitCodeIsDocumented(t *testing.T) {
 	var uses []string
 	for _, command := range commandsOf(cli.Command()) {
 		uses = append(uses, nameOf(command)+strings.TrimPrefix(command.Use, command.Name()))
 	}
-	checkRows(t, reference, "Command", uses)
-	checkRows(t, reference, "Exit code", constantsOf(t, "internal/cli", "exit"))
+	checkRows(t, commandsPage, "Command", uses)
+	checkRows(t, commandsPage, "Exit code", constantsOf(t, "internal/cli", "exit"))
 }
 
-func TestTheReferenceHasTheProgramsFlags(t *testing.T) {
-	written, flags, found := strings.Cut(read(t, root+reference), generatedBelow)
-	require.True(t, found, "%s lacks the line %s", reference, generatedBelow)
+func TestTheGeneratedFlagTablesAreUpToDate(t *testing.T) {
+	handWritten, flags, found := strings.Cut(readFile(t, root+commandsPage), generatedMarker)
+	require.True(t, found, "%s lacks the line %s", commandsPage, generatedMarker)
 	want := flagTables(cli.Command())
 	if *update {
-		require.NoError(t, os.WriteFile(root+reference, []byte(written+generatedBelow+want), 0o644))
+		require.NoError(t, os.WriteFile(root+commandsPage, []byte(handWritten+generatedMarker+want), 0o644))
 		return
 	}
-	require.Equal(t, want, flags, "%s is out of date: run `go test ./test/docs -update`", reference)
+	require.Equal(t, want, flags, "%s is out of date: run `go test ./test/docs -update`", commandsPage)
 }
 
-// flagTables has a table for each set of commands that share flags, so that no flag stands twice.
+// flagTables returns one Markdown table for each set of commands that share flags, so that no flag is listed twice.
 func flagTables(tree *cobra.Command) string {
 	var rows []string
-	takers := map[string][]string{}
-	note := func(flags *pflag.FlagSet, taker string) {
+	commandsByRow := map[string][]string{}
+	addFlags := func(flags *pflag.FlagSet, commandName string) {
 		flags.VisitAll(func(flag *pflag.Flag) {
 			row := flagRow(flag)
-			if takers[row] == nil {
+			if commandsByRow[row] == nil {
 				rows = append(rows, row)
 			}
-			takers[row] = append(takers[row], taker)
+			commandsByRow[row] = append(commandsByRow[row], commandName)
 		})
 	}
-	note(tree.PersistentFlags(), "Every command")
+	addFlags(tree.PersistentFlags(), "Every command")
 	for _, command := range commandsOf(tree) {
-		note(command.LocalFlags(), "`"+nameOf(command)+"`")
+		addFlags(command.LocalFlags(), "`"+nameOf(command)+"`")
 	}
 
 	var headings []string
 	tables := map[string]string{}
 	for _, row := range rows {
-		heading := strings.Join(takers[row], ", ")
+		heading := strings.Join(commandsByRow[row], ", ")
 		if tables[heading] == "" {
 			headings = append(headings, heading)
 		}
@@ -99,9 +99,9 @@ func flagRow(flag *pflag.Flag) string {
 	if flag.Shorthand != "" {
 		name = "-" + flag.Shorthand + ", " + name
 	}
-	initial := " "
+	defaultCell := " "
 	if !slices.Contains([]string{"", "false", "[]"}, flag.DefValue) {
-		initial = " `" + flag.DefValue + "` "
+		defaultCell = " `" + flag.DefValue + "` "
 	}
-	return fmt.Sprintf("| `%s` |%s| %s |\n", name, initial, strings.NewReplacer("|", `\|`, "*", `\*`, "~", `\~`).Replace(usage))
+	return fmt.Sprintf("| `%s` |%s| %s |\n", name, defaultCell, strings.NewReplacer("|", `\|`, "*", `\*`, "~", `\~`).Replace(usage))
 }
