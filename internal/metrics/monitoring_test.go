@@ -82,7 +82,7 @@ func dashboardQueries(t *testing.T) (queries []query) {
 }
 
 // A real Prometheus scrapes a worker that exports every series. Each selector must find series with the labels that its
-// query uses, and each panel must have data. TestGuardDown checks the API server's own series in the lab.
+// query uses, and each panel must have data. test/e2e checks the API server's own series.
 func TestEveryAlertAndPanelQueryFindsItsSeries(t *testing.T) {
 	programs, err := tools.Find()
 	require.NoError(t, err)

@@ -34,12 +34,12 @@ const (
 	operatorName = "system:serviceaccount:default:operator"
 )
 
-// TestTheHTTPAPI takes its roles from the chart, and its script from the docs as it stands.
+// The test uses the chart's roles, and the pipeline script exactly as the manual prints it.
 func TestTheHTTPAPI(t *testing.T) {
-	r := newAPIRig(t)
+	r := newAPIRunner(t)
 	r.requireThePipelineToSucceed()
-	r.requireRBACToTellCallersApart()
-	r.requireAKeyToOutliveItsUpgrade()
+	r.requireRBACToDistinguishCallers()
+	r.requireAnIdempotencyKeyToOutliveItsUpgrade()
 	r.requireAnAbortToFailThePipeline()
 	r.requireEveryUpgradeOnSomePage(3)
 
@@ -48,18 +48,18 @@ func TestTheHTTPAPI(t *testing.T) {
 	const oddID = "pool 1/v1.35?"
 	require.NoError(t, r.upgrades.Start(t.Context(), oddID, upgrade.Request{Selector: "pool=old", DryRun: true}))
 	assert.Equal(t, upgrade.PhaseSucceeded, r.status(r.reader, "/v1/upgrades/"+url.PathEscape(oddID)+"?wait=5m").Phase)
-	assert.Zero(t, r.served.stop(syscall.SIGTERM))
-	seen := r.served.stderr.String() + r.historyOf(starter.KeyedID("first-key"))
+	assert.Zero(t, r.apiWorker.stop(syscall.SIGTERM))
+	seen := r.apiWorker.stderr.String() + r.historyOf(starter.KeyedID("first-key"))
 	require.Contains(t, seen, "requestDigest", "the memo is readable here")
 	for _, secret := range []string{staticToken, r.reader, r.operator, "first-key"} {
 		assert.NotContains(t, seen, secret)
 	}
 }
 
-// The script starts before the worker does, and so must try again.
-func (r *apiRig) requireThePipelineToSucceed() {
+// The script starts before the worker does, so it must retry.
+func (r *apiRunner) requireThePipelineToSucceed() {
 	request := `{nodes: [plain-0, plain-1], canary: 1, settle: 0s}`
-	script := r.pipeline("first-key", request)
+	script := r.runPipeline("first-key", request)
 	script.awaitOutput("curl: (7)")
 	r.serve()
 	script.awaitOutput(": awaiting-approval")
@@ -68,18 +68,18 @@ func (r *apiRig) requireThePipelineToSucceed() {
 	r.call(http.StatusConflict, r.operator, "POST "+path+"/node-done", "")
 	r.call(http.StatusForbidden, r.reader, "POST "+path+"/approve", "")
 	r.call(http.StatusOK, staticToken, "GET "+path+"?wait=5m", "")
-	r.steer(staticToken, path+"/approve")
+	r.postControl(staticToken, path+"/approve")
 	require.Zero(r.t, script.wait())
 	assert.Equal(r.t, []string{"upgrading plain-0", "upgrading plain-1"}, regexp.MustCompile(`(?m)^upgrading \S+$`).FindAllString(script.stdout.String(), -1))
 	assert.Equal(r.t, []string{"start " + operatorName, "node-done " + operatorName, "approve " + staticName, "node-done " + operatorName}, actionsOf(r.status(r.reader, path)))
 
-	again := r.pipeline("first-key", request)
+	again := r.runPipeline("first-key", request)
 	require.Zero(r.t, again.wait())
 	assert.NotContains(r.t, again.stdout.String(), "upgrading")
 	r.call(http.StatusConflict, r.operator, "POST "+path+"/abort", "")
 }
 
-func (r *apiRig) requireRBACToTellCallersApart() {
+func (r *apiRunner) requireRBACToDistinguishCallers() {
 	const request = `{"nodes": ["plain-0"]}`
 	r.call(http.StatusOK, "", "GET /readyz", "")
 	r.call(http.StatusUnauthorized, "", "GET /v1/upgrades", "")
@@ -91,7 +91,7 @@ func (r *apiRig) requireRBACToTellCallersApart() {
 	r.call(http.StatusNotFound, r.reader, "GET /v1/upgrades/no%2Fsuch.one", "")
 }
 
-func (r *apiRig) requireAKeyToOutliveItsUpgrade() {
+func (r *apiRunner) requireAnIdempotencyKeyToOutliveItsUpgrade() {
 	const request, key = `{"nodes": ["plain-2"], "provider": "lab", "settle": "0s"}`, "second-key"
 	codes := make([]int, 6)
 	var tries sync.WaitGroup
@@ -116,19 +116,19 @@ func (r *apiRig) requireAKeyToOutliveItsUpgrade() {
 	require.NoError(r.t, err)
 	started, err := r.upgrades.StartOnce(r.t.Context(), starter.KeyedID(key), parsed)
 	require.NoError(r.t, err)
-	assert.False(r.t, started, "Temporal itself refuses a try that comes this late")
+	assert.False(r.t, started, "Temporal itself refuses a retry after the upgrade has ended")
 }
 
-func (r *apiRig) requireAnAbortToFailThePipeline() {
-	script := r.pipeline("third-key", `{nodes: [plain-0, plain-1], canary: 1, settle: 0s}`)
+func (r *apiRunner) requireAnAbortToFailThePipeline() {
+	script := r.runPipeline("third-key", `{nodes: [plain-0, plain-1], canary: 1, settle: 0s}`)
 	script.awaitOutput(": awaiting-approval")
 	third := starter.KeyedID("third-key")
 	path := "/v1/upgrades/" + third
 	assert.Contains(r.t, r.call(http.StatusConflict, r.operator, "POST /v1/upgrades", `{"nodes": ["plain-1"]}`), `"upgrade":"`+third+`"`)
 
 	r.decant(0, "pause", third)
-	r.steer(r.operator, path+"/resume")
-	r.steer(r.operator, path+"/abort")
+	r.postControl(r.operator, path+"/resume")
+	r.postControl(r.operator, path+"/abort")
 	assert.Equal(r.t, 1, script.wait())
 	assert.Contains(r.t, script.stderr.String(), `"phase":"aborted"`)
 	actions := actionsOf(r.status(r.reader, path))
@@ -137,7 +137,7 @@ func (r *apiRig) requireAnAbortToFailThePipeline() {
 	assert.Equal(r.t, []string{"resume " + operatorName, "abort " + operatorName}, actions[3:])
 }
 
-func (r *apiRig) requireEveryUpgradeOnSomePage(count int) {
+func (r *apiRunner) requireEveryUpgradeOnSomePage(count int) {
 	r.eventually("the list to catch up", func(ctx context.Context) bool {
 		all, err := r.upgrades.List(ctx, 10)
 		return err == nil && len(all) == count && !slices.ContainsFunc(all, func(s upgrade.Summary) bool { return !s.Phase.Ended() })
@@ -158,19 +158,19 @@ func (r *apiRig) requireEveryUpgradeOnSomePage(count int) {
 	assert.Equal(r.t, []string{starter.KeyedID("third-key"), starter.KeyedID("second-key"), starter.KeyedID("first-key")}, ids)
 }
 
-// apiRig is a rig whose worker serves the API over TLS.
-type apiRig struct {
-	*rig
-	address, authorityFile string
-	client                 *http.Client
+// apiRunner is a runner whose worker serves the HTTP API over TLS.
+type apiRunner struct {
+	*runner
+	address, caFile string
+	client          *http.Client
 	// reader and operator are the tokens of two ServiceAccounts.
 	reader, operator string
-	served           *process
+	apiWorker        *process
 }
 
-func newAPIRig(t *testing.T) *apiRig {
-	r := newPlainRig(t, lab.Options{PlainNodes: 3, PlainMaxUnavailable: lab.NoPDB})
-	host := r.host()
+func newAPIRunner(t *testing.T) *apiRunner {
+	r := newRunnerWithoutBrokers(t, lab.Options{PlainNodes: 3, PlainMaxUnavailable: lab.NoPDB})
+	host := r.loopbackHost()
 	authority, err := pki.NewAuthority("api")
 	require.NoError(t, err)
 	pair, err := authority.Server(host)
@@ -183,32 +183,33 @@ func newAPIRig(t *testing.T) *apiRig {
 			kubectl create serviceaccount $role
 			kubectl create clusterrolebinding $role --clusterrole decant-$role --serviceaccount default:$role
 		done`)
-	r = r.configured(fmt.Sprintf("api: {certFile: %q, keyFile: %q}", r.file(string(pair.Cert)), r.file(string(pair.Key))))
-	return &apiRig{
-		rig: r, address: net.JoinHostPort(host, "18443"), authorityFile: r.file(string(authority.Cert())),
-		client: &http.Client{Transport: transport, Timeout: patience},
+	r = r.withConfig(fmt.Sprintf("api: {certFile: %q, keyFile: %q}", r.tempFile(string(pair.Cert)), r.tempFile(string(pair.Key))))
+	return &apiRunner{
+		runner: r, address: net.JoinHostPort(host, "18443"), caFile: r.tempFile(string(authority.Cert())),
+		client: &http.Client{Transport: transport, Timeout: waitTimeout},
 		reader: r.shell("kubectl create token reader"), operator: r.shell("kubectl create token operator"),
 	}
 }
 
-func (r *apiRig) serve() {
-	r.served = r.with("DECANT_API_TOKEN_FILE="+r.file(staticToken+"\n")).spawn(program, "worker", "--api", r.address)
-	r.served.awaitOutput("api=https://" + r.address)
+func (r *apiRunner) serve() {
+	r.apiWorker = r.withEnv("DECANT_API_TOKEN_FILE="+r.tempFile(staticToken+"\n")).spawn(program, "worker", "--api", r.address)
+	r.apiWorker.awaitOutput("api=https://" + r.address)
 }
 
-// pipeline runs the script of docs/tasks/pipeline.md as the operator. Its PATH holds nothing that the script could parse JSON with.
-func (r *apiRig) pipeline(key, request string) *process {
+// runPipeline runs the script of docs/tasks/pipeline.md as the operator. The script's PATH has no JSON parser.
+func (r *apiRunner) runPipeline(key, request string) *process {
 	bin := r.t.TempDir()
 	r.shell(fmt.Sprintf(`ln -s "$(command -v curl)" "$(command -v sleep)" %q`, bin))
 	require.NoError(r.t, os.WriteFile(filepath.Join(bin, "machine.sh"), []byte("#!/bin/sh\necho \"upgrading $1\"\n"), 0o600))
-	// A program that this process wrote could be "text file busy", if another test forked meanwhile.
+	// Running a file that this process wrote can fail with "text file busy" if another test forks meanwhile, so a child
+	// process copies it.
 	r.shell(fmt.Sprintf("cd %q && install machine.sh upgrade-machine", bin))
-	return r.with("PATH="+bin, "DECANT_URL=https://"+r.address, "CURL_CA_BUNDLE="+r.authorityFile, "DECANT_TOKEN_FILE="+r.file(r.operator), "RUN_ID="+key).
-		spawn("/bin/sh", r.file(firstBlock(r.t, "tasks/pipeline.md", "sh")), r.file(request))
+	return r.withEnv("PATH="+bin, "DECANT_URL=https://"+r.address, "CURL_CA_BUNDLE="+r.caFile, "DECANT_TOKEN_FILE="+r.tempFile(r.operator), "RUN_ID="+key).
+		spawn("/bin/sh", r.tempFile(firstBlock(r.t, "tasks/pipeline.md", "sh")), r.tempFile(request))
 }
 
 // send makes a call such as "GET /readyz". If that fails, the code is 0 and the body is the error.
-func (r *apiRig) send(token, line, body string, key ...string) (code int, answer string) {
+func (r *apiRunner) send(token, line, body string, key ...string) (code int, answer string) {
 	method, path, _ := strings.Cut(line, " ")
 	request, err := http.NewRequestWithContext(r.t.Context(), method, "https://"+r.address+path, strings.NewReader(body))
 	if err != nil {
@@ -230,27 +231,27 @@ func (r *apiRig) send(token, line, body string, key ...string) (code int, answer
 	return response.StatusCode, string(data)
 }
 
-func (r *apiRig) call(want int, token, line, body string) string {
+func (r *apiRunner) call(want int, token, line, body string) string {
 	r.t.Helper()
 	code, answer := r.send(token, line, body)
 	require.Equal(r.t, want, code, "%s: %s", line, answer)
 	return answer
 }
 
-// steer also accepts the 202 of a busy machine.
-func (r *apiRig) steer(token, path string) {
+// postControl posts a control request such as approve. It also accepts 202, which a slow machine can cause.
+func (r *apiRunner) postControl(token, path string) {
 	r.t.Helper()
 	code, answer := r.send(token, "POST "+path, "")
 	require.Contains(r.t, []int{http.StatusOK, http.StatusAccepted}, code, answer)
 }
 
-func (r *apiRig) status(token, path string) (status upgrade.Status) {
+func (r *apiRunner) status(token, path string) (status upgrade.Status) {
 	r.t.Helper()
 	require.NoError(r.t, json.Unmarshal([]byte(r.call(http.StatusOK, token, "GET "+path, "")), &status))
 	return status
 }
 
-func (r *apiRig) historyOf(workflowID string) (text string) {
+func (r *apiRunner) historyOf(workflowID string) (text string) {
 	for events := r.temporal.GetWorkflowHistory(r.t.Context(), workflowID, "", false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 		event, err := events.Next()
 		require.NoError(r.t, err)
@@ -266,7 +267,7 @@ func actionsOf(status upgrade.Status) (actions []string) {
 	return actions
 }
 
-// firstBlock is the first code block of a language in a page of the docs.
+// firstBlock returns the first code block of a language in a page of the manual.
 func firstBlock(t *testing.T, page, language string) string {
 	text, err := os.ReadFile(filepath.Join("../../docs", page))
 	require.NoError(t, err)

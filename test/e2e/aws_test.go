@@ -12,20 +12,20 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A managed node group has two nodes in one zone and one in another, so the first launch alone would set off a rebalance.
-// It has Decant's hook too, at which Decant's own removals wait.
+// The managed node group has two nodes in one zone and one in another, so the first launch alone would trigger a
+// rebalance. The group also has Decant's lifecycle hook, at which Decant's own removals wait.
 func TestTheAWSProvider(t *testing.T) {
 	account := aws.Start(aws.Options{Managed: true, Hooks: []aws.Hook{{}}})
-	r := newPlainRig(t, lab.Options{PlainNodes: 3, Racks: 2, Vendor: account})
+	r := newRunnerWithoutBrokers(t, lab.Options{PlainNodes: 3, Racks: 2, Vendor: account})
 	t.Cleanup(func() { assert.NoError(t, account.Close()) })
 	account.Attach(r.Cloud)
-	r = r.with(account.Env()...).configured("providers: {aws: " + account.Config() + "}")
+	r = r.withEnv(account.Env()...).withConfig("providers: {aws: " + account.Config() + "}")
 	before := account.Group(cloud.PlainRole)
 
 	request := []string{"-l", "pool=old", "--provider", "aws", "--expect", "kubeletVersion=" + lab.NewVersion}
 	assert.Contains(t, r.plan(0, request...).Notes, "AWS node group plain will have AZRebalance suspended during the upgrade.")
 	raise := account.ExhaustQuota()
-	r.worker()
+	r.startWorker()
 	r.start(request...)
 	r.awaitBlocker(upgrade.ReasonProvider, "VcpuLimitExceeded")
 	blocked := account.Group(cloud.PlainRole)
@@ -34,7 +34,7 @@ func TestTheAWSProvider(t *testing.T) {
 
 	account.LoseReply("TerminateInstanceInAutoScalingGroup")
 	raise()
-	status := r.finish(upgrade.PhaseSucceeded)
+	status := r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	require.Equal(t, "3 of 3 nodes upgraded", status.Message)
 	replacement := func(node string) string { return taskOf(status, node).NewMachine }
 	after := account.Group(cloud.PlainRole)
@@ -44,15 +44,16 @@ func TestTheAWSProvider(t *testing.T) {
 	assert.Equal(t, before.Tags, after.Tags)
 	assert.Empty(t, after.Suspended)
 
-	// A pipeline terminates an awaited machine. The hook's upgrade queues behind the one that waits for just this removal.
+	// A pipeline terminates a machine that an upgrade has handed over. The hook's upgrade queues behind that upgrade,
+	// which is waiting for this very removal.
 	node := replacement("plain-1")
 	r.start("--nodes", node)
-	r.awaitOffer(node)
+	r.awaitHandover(node)
 	account.Terminate(node, true)
-	r.finish(upgrade.PhaseSucceeded)
-	held := *r
-	held.followed = "hold-" + node
-	status = held.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
+	hooked := *r
+	hooked.upgradeID = "hold-" + node
+	status = hooked.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Equal(t, upgrade.TaskSkipped, status.Nodes[0].State)
 	assert.Empty(t, status.Alarms)
 }

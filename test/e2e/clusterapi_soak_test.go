@@ -28,129 +28,131 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// fleet is one Cluster of Cluster API's, with one MachineDeployment.
-type fleet struct {
-	*rig
+// capiCluster is one Cluster of Cluster API, with one MachineDeployment.
+type capiCluster struct {
+	*runner
 	controllers *clusterapi.Controllers
 	namespace   string
 }
 
-func (r *rig) startClusterAPI() *clusterapi.Controllers {
+func (r *runner) startClusterAPI() *clusterapi.Controllers {
 	controllers, err := clusterapi.Start(r.ctx, r.Lab)
 	require.NoError(r.t, err)
 	r.t.Cleanup(controllers.Stop)
 	return controllers
 }
 
-func (r *rig) deploy(controllers *clusterapi.Controllers, namespace string, nodes ...string) fleet {
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+func (r *runner) deploy(controllers *clusterapi.Controllers, namespace string, nodes ...string) capiCluster {
+	ctx, cancel := context.WithTimeout(r.ctx, waitTimeout)
 	defer cancel()
 	require.NoError(r.t, controllers.Deploy(ctx, namespace, nodes...))
-	return fleet{r, controllers, namespace}
+	return capiCluster{r, controllers, namespace}
 }
 
-func (f fleet) kubectl(arguments string) string {
-	return f.shell("kubectl -n " + f.namespace + " " + arguments)
+func (c capiCluster) kubectl(arguments string) string {
+	return c.shell("kubectl -n " + c.namespace + " " + arguments)
 }
 
-func (f fleet) machineOf(node string) string {
-	return f.kubectl(`get machines -o jsonpath='{.items[?(@.status.nodeRef.name=="` + node + `")].metadata.name}'`)
+func (c capiCluster) machineOf(node string) string {
+	return c.kubectl(`get machines -o jsonpath='{.items[?(@.status.nodeRef.name=="` + node + `")].metadata.name}'`)
 }
 
-// changeTemplate gives the MachineDeployment another MachineSet.
-func (f fleet) changeTemplate(version string) {
-	f.kubectl(`patch machinedeployment brokers --type merge -p '{"spec":{"template":{"spec":{"version":"` + version + `"}}}}'`)
-	f.eventually("a new MachineSet", func(context.Context) bool { return strings.Contains(f.kubectl("get machinesets"), version) })
+// changeTemplate changes the MachineDeployment's version, and waits for the new MachineSet.
+func (c capiCluster) changeTemplate(version string) {
+	c.kubectl(`patch machinedeployment brokers --type merge -p '{"spec":{"template":{"spec":{"version":"` + version + `"}}}}'`)
+	c.eventually("a new MachineSet", func(context.Context) bool { return strings.Contains(c.kubectl("get machinesets"), version) })
 }
 
-// requireSettledAt waits until the MachineDeployment, its MachineSets and its Machines all agree on a number, and requires that Decant has left no mark.
-func (f fleet) requireSettledAt(replicas int) {
-	f.t.Helper()
-	require.Equal(f.t, fmt.Sprint(replicas), f.kubectl("get machinedeployment brokers -o jsonpath={.spec.replicas}"))
-	f.eventually("Cluster API to settle", func(context.Context) bool {
-		sum := f.kubectl(`get machinesets -o jsonpath='{.items[*].spec.replicas}' | tr ' ' '\n' | awk '{sum += $1} END {print sum}'`)
-		return sum == fmt.Sprint(replicas) && f.kubectl("get machines -o jsonpath={.items[*].status.phase}") == strings.TrimSpace(strings.Repeat("Running ", replicas))
+// requireSettledAt waits until the MachineDeployment, its MachineSets and its Machines agree on the number of replicas,
+// and requires that Decant has left no annotation.
+func (c capiCluster) requireSettledAt(replicas int) {
+	c.t.Helper()
+	require.Equal(c.t, fmt.Sprint(replicas), c.kubectl("get machinedeployment brokers -o jsonpath={.spec.replicas}"))
+	c.eventually("Cluster API to settle", func(context.Context) bool {
+		sum := c.kubectl(`get machinesets -o jsonpath='{.items[*].spec.replicas}' | tr ' ' '\n' | awk '{sum += $1} END {print sum}'`)
+		return sum == fmt.Sprint(replicas) && c.kubectl("get machines -o jsonpath={.items[*].status.phase}") == strings.TrimSpace(strings.Repeat("Running ", replicas))
 	})
-	require.NotRegexp(f.t, `"decant/|/paused"|"pre-terminate`, f.kubectl("get machinedeployments,machines -o jsonpath={.items[*].metadata.annotations}"))
+	require.NotRegexp(c.t, `"decant/|/paused"|"pre-terminate`, c.kubectl("get machinedeployments,machines -o jsonpath={.items[*].metadata.annotations}"))
 }
 
-// The template is changed first, so the surge machines are returned from a newer MachineSet than the
-// other brokers', where merely lowering the replicas would cost one of those.
-func TestClusterAPIReplacesANodeAndHoldsADeletedMachine(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Vendor: clusterapi.Vendor{}}).
-		configured("providers: {capi: {clusterAPI: {namespace: fleet, cluster: lab, addTo: [brokers], hook: true}}}\ntriggered: {settle: 500ms}")
-	f := r.deploy(r.startClusterAPI(), "fleet", r.nodeNames()...)
-	f.changeTemplate(lab.NewVersion)
-	r.worker()
+// The template is changed first, so the surge machines belong to a newer MachineSet than the other brokers' machines.
+// Merely lowering the replicas would then remove another broker's machine.
+func TestClusterAPIReplacesANodeAndDelaysADeletedMachineAtItsHook(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{Vendor: clusterapi.Vendor{}}).
+		withConfig("providers: {capi: {clusterAPI: {namespace: fleet, cluster: lab, addTo: [brokers], hook: true}}}\ntriggered: {settle: 500ms}")
+	c := r.deploy(r.startClusterAPI(), "fleet", r.nodeNames()...)
+	c.changeTemplate(lab.NewVersion)
+	r.startWorker()
 
-	f.controllers.SetProvisioningError(f.namespace, "the quota of instances is used up")
+	c.controllers.SetProvisioningError(c.namespace, "the quota of instances is used up")
 	r.start("--nodes", "old-1", "--provider", "capi")
 	r.awaitBlocker(upgrade.ReasonProvider, "quota of instances")
-	f.controllers.SetProvisioningError(f.namespace, "")
-	r.finish(upgrade.PhaseSucceeded)
-	f.requireSettledAt(3)
+	c.controllers.SetProvisioningError(c.namespace, "")
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
+	c.requireSettledAt(3)
 	require.Subset(t, r.nodeNames(), []string{"old-0", "old-2"})
 	require.NotContains(t, r.nodeNames(), "old-1")
 
-	f.kubectl("delete machine --wait=false " + f.machineOf("old-2"))
-	status := r.following("hold-old-2").finish(upgrade.PhaseSucceeded)
-	during(t, status, "old-2", upgrade.StepMove)
+	c.kubectl("delete machine --wait=false " + c.machineOf("old-2"))
+	status := r.forUpgrade("hold-old-2").awaitCleanEnd(upgrade.PhaseSucceeded)
+	stepRecordOf(t, status, "old-2", upgrade.StepMove)
 	require.Empty(t, taskOf(status, "old-2").NewMachine, "the replacement is Cluster API's")
-	f.requireSettledAt(3)
+	c.requireSettledAt(3)
 	require.Contains(t, r.nodeNames(), "old-0")
 	require.NotContains(t, r.nodeNames(), "old-2")
 }
 
-var errCut = errors.New("the connection was cut")
+var errConnectionLost = errors.New("the connection was lost")
 
-// providerWith returns a provider each of whose writes is sent, and answered, only if fate says so.
-func (f fleet) providerWith(fate func() (sent, answered bool)) *capi.Provider {
-	config := rest.CopyConfig(f.RESTConfig)
+// providerWith returns a provider for which outcomeOfWrite decides whether each write is sent, and whether it is
+// answered.
+func (c capiCluster) providerWith(outcomeOfWrite func() (sent, answered bool)) *capi.Provider {
+	config := rest.CopyConfig(c.RESTConfig)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
 			if request.Method == http.MethodGet {
 				return next.RoundTrip(request)
 			}
-			sent, answered := fate()
+			sent, answered := outcomeOfWrite()
 			if !sent {
-				return nil, errCut
+				return nil, errConnectionLost
 			}
 			response, err := next.RoundTrip(request)
 			if err == nil && !answered {
-				return nil, errors.Join(errCut, response.Body.Close())
+				return nil, errors.Join(errConnectionLost, response.Body.Close())
 			}
 			return response, err
 		})
 	})
-	p, err := capi.New(capi.Settings{Namespace: f.namespace, Cluster: clusterapi.Name, AddTo: []string{clusterapi.Deployment}, Hook: true}, dynamic.NewForConfigOrDie(config))
-	require.NoError(f.t, err)
+	p, err := capi.New(capi.Settings{Namespace: c.namespace, Cluster: clusterapi.Name, AddTo: []string{clusterapi.Deployment}, Hook: true}, dynamic.NewForConfigOrDie(config))
+	require.NoError(c.t, err)
 	return p
 }
 
-func (f fleet) provider() *capi.Provider {
-	return f.providerWith(func() (bool, bool) { return true, true })
+func (c capiCluster) provider() *capi.Provider {
+	return c.providerWith(func() (bool, bool) { return true, true })
 }
 
-// unlucky loses half of its writes, or their answers.
-func (f fleet) unlucky() *capi.Provider {
-	return f.providerWith(func() (bool, bool) { roll := rand.N(4); return roll > 0, roll > 1 })
+// flakyProvider returns a provider that loses a quarter of its writes, and the answers to another quarter.
+func (c capiCluster) flakyProvider() *capi.Provider {
+	return c.providerWith(func() (bool, bool) { roll := rand.N(4); return roll > 0, roll > 1 })
 }
 
-// until repeats a call, as an activity does.
-func (f fleet) until(call func(context.Context) error) {
-	assert.Eventually(f.t, func() bool {
-		err := call(f.ctx)
-		assert.False(f.t, provider.IsRefusal(err), "%v", err)
+// retryUntilDone repeats a call until it succeeds, as an activity does.
+func (c capiCluster) retryUntilDone(call func(context.Context) error) {
+	assert.Eventually(c.t, func() bool {
+		err := call(c.ctx)
+		assert.False(c.t, provider.IsRefusal(err), "%v", err)
 		return err == nil
-	}, patience, tick)
+	}, waitTimeout, pollPeriod)
 }
 
 func machineNamed(node string) model.Machine {
 	return model.Machine{Node: node, Zone: lab.Zone(0), ProviderID: clusterapi.ProviderID(node)}
 }
 
-func (f fleet) add(p *capi.Provider, key string) (node string) {
-	f.until(func(ctx context.Context) (err error) {
+func (c capiCluster) add(p *capi.Provider, key string) (node string) {
+	c.retryUntilDone(func(ctx context.Context) (err error) {
 		if node, err = p.Add(ctx, key, machineNamed("any")); err == nil && node == "" {
 			return errors.New("it has no name yet")
 		}
@@ -159,87 +161,88 @@ func (f fleet) add(p *capi.Provider, key string) (node string) {
 	return node
 }
 
-func (f fleet) remove(p *capi.Provider, key, node string) {
-	f.until(func(ctx context.Context) error { return p.Remove(ctx, key, machineNamed(node)) })
+func (c capiCluster) remove(p *capi.Provider, key, node string) {
+	c.retryUntilDone(func(ctx context.Context) error { return p.Remove(ctx, key, machineNamed(node)) })
 }
 
-// end ends the runs, and lets every held Machine go.
-func (f fleet) end(p *capi.Provider, runs ...string) {
+// endRuns resumes autoscaling for the runs, and releases every Machine that waits at the hook.
+func (c capiCluster) endRuns(p *capi.Provider, runs ...string) {
 	for _, run := range runs {
-		f.until(func(ctx context.Context) error { return p.ResumeAutoscaling(ctx, run) })
+		c.retryUntilDone(func(ctx context.Context) error { return p.ResumeAutoscaling(ctx, run) })
 	}
-	holds, err := p.ActiveHooks(f.ctx)
-	require.NoError(f.t, err)
-	for _, hold := range holds {
-		f.until(func(ctx context.Context) error { return p.Release(ctx, hold) })
+	hooks, err := p.ActiveHooks(c.ctx)
+	require.NoError(c.t, err)
+	for _, hook := range hooks {
+		c.retryUntilDone(func(ctx context.Context) error { return p.Release(ctx, hook) })
 	}
 }
 
-// removeUpTo makes only so many of the writes that remove a machine.
-func (f fleet) removeUpTo(writes int32, node string) {
+// removePartially begins the removal of a machine, and stops after the given number of writes.
+func (c capiCluster) removePartially(writes int32, node string) {
 	var made atomic.Int32
-	p := f.providerWith(func() (bool, bool) { return made.Add(1) <= writes, true })
-	f.until(func(ctx context.Context) error {
-		if err := p.Remove(ctx, "run/remove", machineNamed(node)); !errors.Is(err, errCut) {
+	p := c.providerWith(func() (bool, bool) { return made.Add(1) <= writes, true })
+	c.retryUntilDone(func(ctx context.Context) error {
+		if err := p.Remove(ctx, "run/remove", machineNamed(node)); !errors.Is(err, errConnectionLost) {
 			return err
 		}
 		return nil
 	})
 }
 
-// In each situation the oldest MachineSet has two Machines, of which Cluster API would rather delete the first, and a newer one has the third.
-func TestClusterAPIGivesAndTakesExactlyTheNamedMachines(t *testing.T) {
-	type situation func(f fleet, nodes []string) (started, destroyed []string)
+// In each situation the older MachineSet has two Machines, of which Cluster API prefers to delete the first. A newer
+// MachineSet has the third Machine.
+func TestClusterAPIAddsAndRemovesExactlyTheNamedMachines(t *testing.T) {
+	type situation func(c capiCluster, nodes []string) (started, destroyed []string)
 	both := func(first, second func()) {
-		var rivals sync.WaitGroup
-		rivals.Go(first)
+		var concurrent sync.WaitGroup
+		concurrent.Go(first)
 		second()
-		rivals.Wait()
+		concurrent.Wait()
 	}
 	situations := map[string]situation{
-		"merely lowering the replicas takes another": func(f fleet, nodes []string) (_, destroyed []string) {
-			f.kubectl("annotate machine " + f.machineOf(nodes[2]) + " cluster.x-k8s.io/delete-machine=")
-			f.kubectl("scale machinedeployment brokers --replicas 2")
-			f.eventually("a deletion", func(context.Context) bool { return strings.Contains(f.kubectl("get machines"), "Deleting") })
+		"merely lowering the replicas removes another machine": func(c capiCluster, nodes []string) (_, destroyed []string) {
+			c.kubectl("annotate machine " + c.machineOf(nodes[2]) + " cluster.x-k8s.io/delete-machine=")
+			c.kubectl("scale machinedeployment brokers --replicas 2")
+			c.eventually("a deletion", func(context.Context) bool { return strings.Contains(c.kubectl("get machines"), "Deleting") })
 			return nil, nodes[:1]
 		},
-		"two runs add one each": func(f fleet, _ []string) (started, _ []string) {
+		"two runs add one each": func(c capiCluster, _ []string) (started, _ []string) {
 			started = make([]string, 2)
-			both(func() { started[0] = f.add(f.unlucky(), "run/key") }, func() { started[1] = f.add(f.unlucky(), "other/key") })
-			assert.Equal(f.t, started[0], f.add(f.unlucky(), "run/key"))
+			both(func() { started[0] = c.add(c.flakyProvider(), "run/key") }, func() { started[1] = c.add(c.flakyProvider(), "other/key") })
+			assert.Equal(c.t, started[0], c.add(c.flakyProvider(), "run/key"))
 			return started, nil
 		},
-		"two runs remove one each": func(f fleet, nodes []string) (_, destroyed []string) {
-			f.kubectl("annotate machine " + f.machineOf(nodes[1]) + " " + clusterapi.Hook + "-")
-			both(func() { f.remove(f.unlucky(), "run/key", nodes[1]) }, func() { f.remove(f.unlucky(), "other/key", nodes[2]) })
+		"two runs remove one each": func(c capiCluster, nodes []string) (_, destroyed []string) {
+			c.kubectl("annotate machine " + c.machineOf(nodes[1]) + " " + clusterapi.Hook + "-")
+			both(func() { c.remove(c.flakyProvider(), "run/key", nodes[1]) }, func() { c.remove(c.flakyProvider(), "other/key", nodes[2]) })
 			return nil, nodes[1:]
 		},
-		"a machine never joins": func(f fleet, _ []string) (_, _ []string) {
-			f.controllers.SetProvisioningError(f.namespace, "quota exceeded")
-			f.eventually("a refusal", func(ctx context.Context) bool {
-				_, err := f.provider().Add(ctx, "run/key", machineNamed("any"))
+		"a machine never joins": func(c capiCluster, _ []string) (_, _ []string) {
+			c.controllers.SetProvisioningError(c.namespace, "quota exceeded")
+			c.eventually("a refusal", func(ctx context.Context) bool {
+				_, err := c.provider().Add(ctx, "run/key", machineNamed("any"))
 				return provider.IsRefusal(err)
 			})
 			return nil, nil
 		},
-		"somebody lifts the pause": func(f fleet, nodes []string) (_, destroyed []string) {
-			f.removeUpTo(3, nodes[1])
-			f.kubectl("annotate machinedeployment brokers cluster.x-k8s.io/paused-")
-			f.remove(f.provider(), "run/remove", nodes[1])
+		"somebody unpauses the MachineDeployment": func(c capiCluster, nodes []string) (_, destroyed []string) {
+			c.removePartially(3, nodes[1])
+			c.kubectl("annotate machinedeployment brokers cluster.x-k8s.io/paused-")
+			c.remove(c.provider(), "run/remove", nodes[1])
 			return nil, nodes[1:2]
 		},
 	}
 	for writes := range int32(6) {
-		situations[fmt.Sprintf("a run ends after %d writes of a removal", writes+1)] = func(f fleet, nodes []string) (_, destroyed []string) {
-			f.removeUpTo(writes+1, nodes[2])
-			if f.kubectl(`get machines -o jsonpath={.items[*].metadata.deletionTimestamp}`) == "" && f.machineOf(nodes[2]) != "" {
+		situations[fmt.Sprintf("a run ends after %d writes of a removal", writes+1)] = func(c capiCluster, nodes []string) (_, destroyed []string) {
+			c.removePartially(writes+1, nodes[2])
+			if c.kubectl(`get machines -o jsonpath={.items[*].metadata.deletionTimestamp}`) == "" && c.machineOf(nodes[2]) != "" {
 				return nil, nil
 			}
 			return nil, nodes[2:]
 		}
 	}
 
-	r := newPlainRig(t, lab.Options{PlainNodes: 1, Vendor: clusterapi.Vendor{}})
+	r := newRunnerWithoutBrokers(t, lab.Options{PlainNodes: 1, Vendor: clusterapi.Vendor{}})
 	controllers := r.startClusterAPI()
 	var running sync.WaitGroup
 	atOnce := make(chan struct{}, 4)
@@ -251,15 +254,15 @@ func TestClusterAPIGivesAndTakesExactlyTheNamedMachines(t *testing.T) {
 				own, namespace := *r, fmt.Sprint("fleet-", i)
 				own.t = t
 				nodes := []string{namespace + "-a", namespace + "-b"}
-				f := own.deploy(controllers, namespace, nodes...)
-				f.changeTemplate(lab.NewVersion)
-				nodes = append(nodes, f.add(f.provider(), "earlier/key"))
-				f.end(f.provider(), "earlier")
-				f.kubectl("annotate machine " + f.machineOf(nodes[0]) + " cluster.x-k8s.io/delete-machine=")
+				c := own.deploy(controllers, namespace, nodes...)
+				c.changeTemplate(lab.NewVersion)
+				nodes = append(nodes, c.add(c.provider(), "earlier/key"))
+				c.endRuns(c.provider(), "earlier")
+				c.kubectl("annotate machine " + c.machineOf(nodes[0]) + " cluster.x-k8s.io/delete-machine=")
 
-				started, destroyed := situations[name](f, nodes)
-				f.end(f.unlucky(), "run", "other")
-				f.requireSettledAt(len(nodes) + len(started) - len(destroyed))
+				started, destroyed := situations[name](c, nodes)
+				c.endRuns(c.flakyProvider(), "run", "other")
+				c.requireSettledAt(len(nodes) + len(started) - len(destroyed))
 				assert.ElementsMatch(t, started, controllers.Changes(namespace).Started[1:])
 				assert.ElementsMatch(t, destroyed, controllers.Changes(namespace).Destroyed)
 			})

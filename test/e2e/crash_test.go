@@ -1,6 +1,6 @@
 package e2e
 
-// A crash at every step. Each row runs twice, in two labs: once in peace, and once with its worker
+// This test crashes the worker at every step. Each case runs in two labs: once undisturbed, and once with the worker
 // killed before and after every write that it makes. Both runs must change the same things.
 
 import (
@@ -22,14 +22,14 @@ var (
 	crashSteps = flag.String("crash-steps", ".", "with -all-crashes, crash only in the steps that match, to narrow a failure down")
 )
 
-type crashRow struct {
+type crashCase struct {
 	name    string
 	lab     lab.Options
 	request []string
-	// workers run at once in the run with crashes. Only the one that writes is killed, and another takes its place.
+	// workers is the number of workers in the run with crashes. Only the worker that writes is killed and replaced.
 	workers int
-	// always matches the steps, as Workflow.Activity, that crash even without -all-crashes.
-	always string
+	// defaultSteps matches the steps, as Workflow.Activity, in which the worker is killed without -all-crashes.
+	defaultSteps string
 }
 
 var (
@@ -38,8 +38,8 @@ var (
 )
 
 // Three brokers at replication factor 3 cannot move without a surge.
-var crashMatrix = []crashRow{
-	{name: "move on Redpanda", lab: lab.Options{System: lab.Redpanda, MoveTime: fastMove}, request: moveOne, workers: 2, always: `^UpgradeNode\.`},
+var crashMatrix = []crashCase{
+	{name: "move on Redpanda", lab: lab.Options{System: lab.Redpanda, MoveTime: fastMove}, request: moveOne, workers: 2, defaultSteps: `^UpgradeNode\.`},
 	{name: "keep on Redpanda", lab: lab.Options{System: lab.Redpanda}, request: keepOne, workers: 1},
 	{name: "move on Kafka", lab: lab.Options{System: lab.Kafka, MoveTime: fastMove, BytesPerBroker: 2 << 20}, request: moveOne, workers: 1},
 	{name: "keep on Kafka", lab: lab.Options{System: lab.Kafka, Colocate: true, BytesPerBroker: 2 << 20}, request: keepOne, workers: 2},
@@ -47,24 +47,24 @@ var crashMatrix = []crashRow{
 
 func TestACrashAtEveryStep(t *testing.T) {
 	t.Parallel()
-	for _, row := range crashMatrix {
-		if row.always != "" || *allCrashes {
-			t.Run(row.name, row.compare)
+	for _, c := range crashMatrix {
+		if c.defaultSteps != "" || *allCrashes {
+			t.Run(c.name, c.compare)
 		}
 	}
 }
 
-func (row crashRow) compare(t *testing.T) {
+func (c crashCase) compare(t *testing.T) {
 	t.Parallel()
-	steps := row.always
+	steps := c.defaultSteps
 	if *allCrashes {
 		steps = *crashSteps
 	}
-	peaceful, crashing := &crew{size: 1}, &crew{size: row.workers, crashesIn: regexp.MustCompile(steps)}
+	withoutCrashes, crashing := &workerPool{size: 1}, &workerPool{size: c.workers, crashSteps: regexp.MustCompile(steps)}
 	var want, got []string
-	t.Run("run", func(t *testing.T) { // it returns once both have ended
-		t.Run("with crashes", func(t *testing.T) { got = row.run(t, crashing) })
-		t.Run("in peace", func(t *testing.T) { want = row.run(t, peaceful) })
+	t.Run("run", func(t *testing.T) { // This call returns once both parallel subtests have ended.
+		t.Run("with crashes", func(t *testing.T) { got = c.run(t, crashing) })
+		t.Run("without crashes", func(t *testing.T) { want = c.run(t, withoutCrashes) })
 	})
 	if t.Failed() {
 		return
@@ -73,24 +73,24 @@ func (row crashRow) compare(t *testing.T) {
 	assert.Equal(t, want, got, "what the upgrade has changed")
 	t.Log(strings.Join(want, "\n"))
 
-	require.NotEmpty(t, crashing.dead)
-	for point := range peaceful.passed {
+	require.NotEmpty(t, crashing.killedPIDs)
+	for point := range withoutCrashes.reached {
 		// Whether a write is refused, as for a conflict, can be a matter of chance.
-		if point.side != afterRefusal && crashing.crashesAt(point) {
-			assert.NotEmpty(t, crashing.passed[point], "no crash in %s %s %s", point.step, point.side, point.target)
+		if point.moment != afterRefusal && crashing.crashesAt(point) {
+			assert.NotEmpty(t, crashing.reached[point], "no crash in %s %s %s", point.step, point.moment, point.target)
 		}
 	}
-	assert.Len(t, crashing.seatsThatWrote, row.workers, "every worker has had a part")
+	assert.Len(t, crashing.slotsThatWrote, c.workers, "every worker has made a write")
 }
 
-// run returns what the upgrade has changed.
-func (row crashRow) run(t *testing.T, workers *crew) []string {
-	r := newRig(t, row.lab)
+// run runs the upgrade in a new lab, and returns what it has changed.
+func (c crashCase) run(t *testing.T, workers *workerPool) []string {
+	r := newRunner(t, c.lab)
 	before := r.state()
-	workers.hire(r)
-	r.start(row.request...)
+	workers.start(r)
+	r.start(c.request...)
 	began := time.Now()
-	workers.work()
-	t.Logf("%d points, %d crashes, %s", workers.points(), len(workers.dead), time.Since(began).Round(time.Second))
-	return append(changes(before, r.stateAfter(r.finish(upgrade.PhaseSucceeded))), r.cloudOrders()...)
+	workers.runUntilUpgradeEnds()
+	t.Logf("%d points, %d crashes, %s", workers.countReached(), len(workers.killedPIDs), time.Since(began).Round(time.Second))
+	return append(changes(before, r.stateAfter(r.awaitCleanEnd(upgrade.PhaseSucceeded))), r.cloudOperations()...)
 }

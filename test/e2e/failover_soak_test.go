@@ -24,10 +24,11 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// The lab cannot cut a running machine off, so the test answers in the cloud's place until it lets the truth through.
+// The lab cannot disconnect a running machine. So the test stops the machine, and fakes the cloud's answers until it
+// lets the real answer through.
 func TestFasterFailoverWithTwoGuards(t *testing.T) {
 	address := guardAddress(t)
-	r := newPlainRig(t, lab.Options{PlainNodes: 3, Guard: address})
+	r := newRunnerWithoutBrokers(t, lab.Options{PlainNodes: 3, Guard: address})
 	cloudURL, err := url.Parse(r.CloudURL)
 	require.NoError(t, err)
 	var answer atomic.Pointer[string]
@@ -42,20 +43,21 @@ func TestFasterFailoverWithTwoGuards(t *testing.T) {
 	t.Cleanup(cloud.Close)
 	config, err := os.ReadFile(r.configFile)
 	require.NoError(t, err)
-	limited := r.configured(strings.ReplaceAll(string(config), cloudURL.Host, cloud.Listener.Addr().String())).configured("pollInterval: 50ms")
+	limited := r.withConfig(strings.ReplaceAll(string(config), cloudURL.Host, cloud.Listener.Addr().String())).withConfig("pollInterval: 50ms")
 	limited.ensureRelease("--guard")
-	giveBack := r.withhold("default", "decant-guard", authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"})
-	guards := []*process{limited.worker("--guard", address), limited.worker("--guard", guardAddress(t))}
+	restoreRole := r.revokeRole("default", "decant-guard", authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"})
+	guards := []*process{limited.startWorker("--guard", address), limited.startWorker("--guard", guardAddress(t))}
 	bothSay := func(text string) {
 		for _, guard := range guards {
 			guard.awaitOutput(text)
 		}
 	}
 	bothSay("patch pods in default")
-	giveBack()
+	restoreRole()
 	bothSay("Faster failover is on")
 
-	// await returns the Deployment's pods, by name, once there are so many and all tolerate a failed node for so long.
+	// await waits until the Deployment has count pods that all tolerate a failed node for the given seconds, and
+	// returns them by name.
 	await := func(count int, seconds int64) (pods map[string]corev1.Pod) {
 		r.eventually(fmt.Sprintf("%d pods with tolerations of %d s", count, seconds), func(ctx context.Context) bool {
 			list, err := r.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "app=" + lab.PlainDeployment})
@@ -92,7 +94,7 @@ func TestFasterFailoverWithTwoGuards(t *testing.T) {
 	bothSay("cannot be asked")
 	answer.Store(new(`{"state": "gone"}`))
 	bothSay("no provider knows the machine")
-	require.NotNil(t, await(4, 1)[victim].DeletionTimestamp, "it stays, beside a replacement that has been retimed too")
+	require.NotNil(t, await(4, 1)[victim].DeletionTimestamp, "the pod stays, and its replacement has the short tolerations too")
 
 	answer.Store(nil)
 	assert.NotContains(t, await(3, 1), victim)

@@ -19,21 +19,21 @@ import (
 
 var saveHistories = flag.Bool("save-histories", false, "save the histories of the tests that test/histories/kinds.txt names")
 
-// replayHistories shows that a worker which knew nothing of the run would have made the same decisions.
-func (r *rig) replayHistories() {
+// replayHistories requires that a new worker makes the same decisions when it replays the run's histories.
+func (r *runner) replayHistories() {
 	r.t.Helper()
 	for _, history := range r.histories() {
 		require.NoError(r.t, histories.Replay(history))
 	}
 }
 
-// saveHistoriesIfAsked runs as a test ends. It takes all the lab's workflows, whether or not they have ended.
-func (r *rig) saveHistoriesIfAsked() {
+// saveHistoriesIfAsked runs when a test ends. It saves all the lab's workflows, whether or not they have ended.
+func (r *runner) saveHistoriesIfAsked() {
 	kind, chosen := histories.Kinds()[r.t.Name()]
 	if !*saveHistories || !chosen || r.t.Failed() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience) // the test's own has ended
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout) // The test's own context has ended.
 	defer cancel()
 	listed, err := r.temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{})
 	require.NoError(r.t, err)
@@ -50,7 +50,7 @@ func (r *rig) saveHistoriesIfAsked() {
 			run = append(run, history)
 		}
 	}
-	require.NoError(r.t, histories.Save("../histories", kind, run, r.secrets(ctx)))
+	require.NoError(r.t, histories.Save("../histories", kind, run, r.labSecrets(ctx)))
 }
 
 func isDecision(event *historypb.HistoryEvent) bool {
@@ -59,9 +59,9 @@ func isDecision(event *historypb.HistoryEvent) bool {
 
 var tokenFile = regexp.MustCompile(`tokenFile: "([^"]+)"`)
 
-// secrets are the lab's: the cloud's token, and what its Secrets hold.
-func (r *rig) secrets(ctx context.Context) []string {
-	const shortest = 12 // anything less is a name, such as a user's
+// labSecrets returns the cloud's token and the values in the lab's Secrets.
+func (r *runner) labSecrets(ctx context.Context) []string {
+	const shortest = 12 // A shorter value is a name, such as a user's.
 	config, err := os.ReadFile(r.ConfigFile)
 	require.NoError(r.t, err)
 	named := tokenFile.FindSubmatch(config)

@@ -1,6 +1,6 @@
 package e2e
 
-// What the tests read from Kubernetes and Temporal, behind Decant's back.
+// These helpers read directly from Kubernetes and Temporal, without going through Decant.
 
 import (
 	"context"
@@ -22,45 +22,45 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-func (r *rig) node(name string) *corev1.Node {
+func (r *runner) node(name string) *corev1.Node {
 	r.t.Helper()
 	node, err := r.Client.CoreV1().Nodes().Get(r.t.Context(), name, metav1.GetOptions{})
 	require.NoError(r.t, err)
 	return node
 }
 
-func (r *rig) nodeNames() []string {
+func (r *runner) nodeNames() []string {
 	return strings.Fields(r.shell(`kubectl get nodes -o jsonpath='{.items[*].metadata.name}'`))
 }
 
-func (r *rig) pod(name string) *corev1.Pod {
+func (r *runner) pod(name string) *corev1.Pod {
 	r.t.Helper()
 	pod, err := r.Client.CoreV1().Pods(lab.Namespace).Get(r.t.Context(), name, metav1.GetOptions{})
 	require.NoError(r.t, err)
 	return pod
 }
 
-func (r *rig) claim(name string) *corev1.PersistentVolumeClaim {
+func (r *runner) pvc(name string) *corev1.PersistentVolumeClaim {
 	r.t.Helper()
-	claim, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(r.t.Context(), name, metav1.GetOptions{})
+	pvc, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(r.t.Context(), name, metav1.GetOptions{})
 	require.NoError(r.t, err)
-	return claim
+	return pvc
 }
 
-// disk is the UID of a broker's data claim, which must not be on its way out.
-func (r *rig) disk(pod string) types.UID {
+// diskUID returns the UID of a member's data PVC, and requires that the PVC is not being deleted.
+func (r *runner) diskUID(pod string) types.UID {
 	r.t.Helper()
-	claim := r.claim("datadir-" + pod)
-	require.Nil(r.t, claim.DeletionTimestamp)
-	return claim.UID
+	pvc := r.pvc("datadir-" + pod)
+	require.Nil(r.t, pvc.DeletionTimestamp)
+	return pvc.UID
 }
 
-func (r *rig) brokers() []string {
+func (r *runner) brokerPods() []string {
 	return strings.Fields(r.shell(`kubectl -n streaming get pods -l app.kubernetes.io/instance=broker -o jsonpath='{.items[*].metadata.name}'`))
 }
 
-// killPod deletes a pod and waits until its successor runs.
-func (r *rig) killPod(name string) *corev1.Pod {
+// killPod deletes a pod, and waits until its replacement runs.
+func (r *runner) killPod(name string) *corev1.Pod {
 	r.t.Helper()
 	killed := r.pod(name).UID
 	require.NoError(r.t, r.Client.CoreV1().Pods(lab.Namespace).Delete(r.t.Context(), name, metav1.DeleteOptions{}))
@@ -71,12 +71,12 @@ func (r *rig) killPod(name string) *corev1.Pod {
 	return r.pod(name)
 }
 
-// leftovers lists cordons, Decant's marks and locks, and claims that no pod mounts.
-func (r *rig) leftovers() []string {
+// leftovers lists cordons, Decant's annotations, taints and locks, and the PVCs of pods that were scaled away.
+func (r *runner) leftovers() []string {
 	r.t.Helper()
 	ctx, all := r.t.Context(), metav1.ListOptions{}
 	var found []string
-	marks := func(object metav1.Object) {
+	addAnnotations := func(object metav1.Object) {
 		for key := range object.GetAnnotations() {
 			if strings.HasPrefix(key, "decant/") && !strings.HasPrefix(key, "decant/on-drain") && key != "decant/reachable" {
 				found = append(found, object.GetName()+" has "+key)
@@ -86,7 +86,7 @@ func (r *rig) leftovers() []string {
 	nodes, err := r.Client.CoreV1().Nodes().List(ctx, all)
 	require.NoError(r.t, err)
 	for _, node := range nodes.Items {
-		marks(&node)
+		addAnnotations(&node)
 		if node.Spec.Unschedulable {
 			found = append(found, node.Name+" is cordoned")
 		}
@@ -100,38 +100,38 @@ func (r *rig) leftovers() []string {
 	require.NoError(r.t, err)
 	configMaps, err := r.Client.CoreV1().ConfigMaps("").List(ctx, all)
 	require.NoError(r.t, err)
-	claims, err := r.Client.CoreV1().PersistentVolumeClaims("").List(ctx, all)
+	pvcs, err := r.Client.CoreV1().PersistentVolumeClaims("").List(ctx, all)
 	require.NoError(r.t, err)
 	for _, configMap := range configMaps.Items {
-		marks(&configMap)
+		addAnnotations(&configMap)
 	}
 	for _, set := range sets.Items {
-		marks(&set)
-		for _, claim := range claims.Items {
-			_, ordinal, made := strings.Cut(claim.Name, "-"+set.Name+"-")
-			if position, err := strconv.Atoi(ordinal); made && err == nil && claim.Namespace == set.Namespace && position >= int(*set.Spec.Replicas) {
-				found = append(found, claim.Name+" has no pod")
+		addAnnotations(&set)
+		for _, pvc := range pvcs.Items {
+			_, ordinal, made := strings.Cut(pvc.Name, "-"+set.Name+"-")
+			if position, err := strconv.Atoi(ordinal); made && err == nil && pvc.Namespace == set.Namespace && position >= int(*set.Spec.Replicas) {
+				found = append(found, pvc.Name+" has no pod")
 			}
 		}
 	}
-	for _, claim := range claims.Items {
-		marks(&claim)
+	for _, pvc := range pvcs.Items {
+		addAnnotations(&pvc)
 	}
 	services, err := r.Client.CoreV1().Services("").List(ctx, all)
 	require.NoError(r.t, err)
 	for _, service := range services.Items {
-		marks(&service)
+		addAnnotations(&service)
 	}
 	secrets, err := r.Client.CoreV1().Secrets(lab.Namespace).List(ctx, all)
 	require.NoError(r.t, err)
 	for _, secret := range secrets.Items {
-		marks(&secret)
+		addAnnotations(&secret)
 	}
 	return found
 }
 
 // histories returns the histories of the main upgrade and its descendants, by workflow id.
-func (r *rig) histories() map[string]*historypb.History {
+func (r *runner) histories() map[string]*historypb.History {
 	r.t.Helper()
 	histories := map[string]*historypb.History{}
 	var read func(workflowID string)
@@ -147,12 +147,12 @@ func (r *rig) histories() map[string]*historypb.History {
 		}
 		histories[workflowID] = history
 	}
-	read(r.followed)
+	read(r.upgradeID)
 	return histories
 }
 
-// pendingActivity is what a node's workflow is waiting in, or nil.
-func (r *rig) pendingActivity(ctx context.Context, node string) *workflowpb.PendingActivityInfo {
+// pendingActivity returns the activity that a node's workflow is running, or nil.
+func (r *runner) pendingActivity(ctx context.Context, node string) *workflowpb.PendingActivityInfo {
 	described, err := r.temporal.DescribeWorkflow(ctx, id+".node."+node, "")
 	if err != nil || len(described.RawResponse.GetPendingActivities()) == 0 {
 		return nil
@@ -160,25 +160,25 @@ func (r *rig) pendingActivity(ctx context.Context, node string) *workflowpb.Pend
 	return described.RawResponse.GetPendingActivities()[0]
 }
 
-func (r *rig) workflowCount() int64 {
+func (r *runner) workflowCount() int64 {
 	r.t.Helper()
 	counted, err := r.temporal.CountWorkflow(r.t.Context(), &workflowservice.CountWorkflowExecutionsRequest{})
 	require.NoError(r.t, err)
 	return counted.GetCount()
 }
 
-func (r *rig) podWasRecreated(ctx context.Context, name string, was types.UID) bool {
+func (r *runner) podWasRecreated(ctx context.Context, name string, was types.UID) bool {
 	pod, err := r.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
 	return err == nil && pod.UID != was
 }
 
-// cordoned lists the nodes that are.
-func (r *rig) cordoned() []string {
+func (r *runner) cordonedNodes() []string {
 	return strings.Fields(r.shell(`kubectl get nodes --field-selector spec.unschedulable=true -o jsonpath='{.items[*].metadata.name}'`))
 }
 
-// orders lists the nodes of the cloud's calls to a path that took effect, in order.
-func (r *rig) orders(path string) []string {
+// nodesInCloudCalls lists, in order, the nodes of the calls to one path of the cloud's API. It leaves out repeated
+// calls.
+func (r *runner) nodesInCloudCalls(path string) []string {
 	var nodes []string
 	for _, call := range r.Cloud.Calls() {
 		if call.Path == path && !call.Repeated {
@@ -188,8 +188,9 @@ func (r *rig) orders(path string) []string {
 	return nodes
 }
 
-// watchCordons returns a function that gives each set of nodes that has been cordoned at one time from now on.
-func (r *rig) watchCordons() func() [][]string {
+// watchCordons starts to watch the nodes. The returned function stops the watch, and returns every set of nodes that
+// was cordoned at the same time.
+func (r *runner) watchCordons() func() [][]string {
 	r.t.Helper()
 	watcher, err := r.Client.CoreV1().Nodes().Watch(r.t.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	require.NoError(r.t, err)
@@ -214,18 +215,18 @@ func (r *rig) watchCordons() func() [][]string {
 	}
 }
 
-func largest(sets [][]string) int {
+func largestSetSize(sets [][]string) int {
 	return len(slices.MaxFunc(sets, func(a, b []string) int { return len(a) - len(b) }))
 }
 
-// claimUIDs are those of every claim, by name.
-func (r *rig) claimUIDs() map[string]types.UID {
+// pvcUIDs returns the UID of every PVC in the brokers' namespace, by name.
+func (r *runner) pvcUIDs() map[string]types.UID {
 	r.t.Helper()
-	claims, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).List(r.t.Context(), metav1.ListOptions{})
+	pvcs, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).List(r.t.Context(), metav1.ListOptions{})
 	require.NoError(r.t, err)
 	uids := map[string]types.UID{}
-	for _, claim := range claims.Items {
-		uids[claim.Name] = claim.UID
+	for _, pvc := range pvcs.Items {
+		uids[pvc.Name] = pvc.UID
 	}
 	return uids
 }

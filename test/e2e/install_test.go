@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// cache has a local disk on a broker's node, and is no broker.
-const cache = `
+// cacheStatefulSet has a local disk on a broker's node, but is not a broker.
+const cacheStatefulSet = `
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: cache}
@@ -28,18 +28,19 @@ spec:
   volumeClaimTemplates:
     - {metadata: {name: data}, spec: {storageClassName: local, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}`
 
-// This is what only an API server can tell of the chart. Its pods are scheduled here, and idle.
+// This test covers the parts of the chart that need a real API server. The chart's pods are scheduled, but run no
+// program.
 func TestTheChartIsInstalledUpgradedAndRemoved(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{})
+	r := newRedpandaRunner(t, lab.Options{})
 	r.shell(`kubectl create namespace decant
 		kubectl label namespace decant pod-security.kubernetes.io/enforce=restricted pod-security.kubernetes.io/warn=restricted
-		kubectl apply -f ` + r.file(cache))
-	values := r.file(`{temporal: {address: "` + r.TemporalAddress + `"}, config: {reach: port-forward}}`)
+		kubectl apply -f ` + r.tempFile(cacheStatefulSet))
+	values := r.tempFile(`{temporal: {address: "` + r.TemporalAddress + `"}, config: {reach: port-forward}}`)
 	install := func(settings ...string) {
 		t.Helper()
 		helm := r.helm(append([]string{"upgrade", "--install", "--values", values, releaseName, chartDir}, settings...)...)
 		assert.Empty(t, helm.stderr.String(), "the API server's warnings")
-		r.awaitGrants()
+		r.awaitPermissions()
 	}
 	get := func(what, path string) string {
 		return r.shell("kubectl -n decant get " + what + " -o jsonpath='" + path + "'")
@@ -51,8 +52,8 @@ func TestTheChartIsInstalledUpgradedAndRemoved(t *testing.T) {
 	assert.Contains(t, r.shell("kubectl -n decant run control --image control 2>&1 || true"), `violates PodSecurity "restricted`)
 	certificate := get("secret decant-api-tls", "{.data}")
 
-	// No namespace is listed yet.
-	r.refusals.expected.Store(true)
+	// The chart's values list no namespace yet.
+	r.denials.expected.Store(true)
 	r.shell("kubectl rollout status statefulset/cache")
 	request := []string{"--nodes", "old-0", "--disk", "keep", "--disk-survives"}
 	plan := r.plan(3, request...)
@@ -61,19 +62,19 @@ func TestTheChartIsInstalledUpgradedAndRemoved(t *testing.T) {
 	assert.Contains(t, blocker.Message, "patch pods in default")
 	assert.Contains(t, blocker.Fix, "brokerNamespaces")
 	require.Len(t, plan.Nodes, 1)
-	assert.NotEmpty(t, plan.Nodes[0].Members(), "the broker is known for one all the same")
+	assert.NotEmpty(t, plan.Nodes[0].Members(), "the pod is still recognized as a broker")
 
 	listed := []string{"--set", "brokerNamespaces={streaming}", "--set", "localDiskNamespaces={default}"}
 	install(listed...)
-	r.refusals.expected.Store(false)
+	r.denials.expected.Store(false)
 	r.plan(0, request...)
 	for namespace, readable := range map[string]bool{lab.Namespace: true, "default": false, releaseName: false, "kube-system": false} {
-		allowed, err := r.allowed(t.Context(), authorizationv1.ResourceAttributes{Verb: "get", Resource: "secrets", Namespace: namespace})
+		allowed, err := r.isAllowed(t.Context(), authorizationv1.ResourceAttributes{Verb: "get", Resource: "secrets", Namespace: namespace})
 		require.NoError(t, err)
 		assert.Equal(t, readable, allowed, "the Secrets in %s", namespace)
 	}
 	assert.Equal(t, certificate, get("secret decant-api-tls", "{.data}"))
-	assert.Equal(t, "1", get("deployment decant", "{.metadata.generation}"), "new rights restart no worker")
+	assert.Equal(t, "1", get("deployment decant", "{.metadata.generation}"), "new permissions restart no worker")
 
 	guarding := []string{"--set", "guard.enabled=true,guard.namespaces={streaming},guard.allowFrom[0].ipBlock.cidr=127.0.0.0/8"}
 	install(guarding...)

@@ -20,9 +20,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A topic with its only replica on the broker takes a write between the proof and the eviction.
+// Between the proof and the eviction, a new topic whose only replica is on the broker receives a write.
 func TestKafkaLateTopicAtTheEviction(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Brokers: 4, MoveTime: fastMove})
+	k := newKafkaRunner(t, lab.Options{Brokers: 4, MoveTime: fastMove})
 	var once sync.Once
 	k.throughProxy(func(w http.ResponseWriter, request *http.Request, apiServer http.Handler) {
 		if strings.HasSuffix(request.URL.Path, "/broker-0/eviction") {
@@ -32,22 +32,22 @@ func TestKafkaLateTopicAtTheEviction(t *testing.T) {
 			})
 		}
 		apiServer.ServeHTTP(w, request)
-	}).worker()
+	}).startWorker()
 	k.start("--nodes", "old-0", "--provider", "lab-reboot")
-	status := k.awaitEnd(upgrade.PhaseSucceeded)
+	status := k.awaitPhase(upgrade.PhaseSucceeded)
 
 	moves := slices.DeleteFunc(status.Nodes[0].Steps, func(record upgrade.StepRecord) bool { return record.Step != upgrade.StepMove })
 	assert.Len(t, moves, 2)
 	reader, err := k.KafkaClient(kgo.ConsumeTopics("last-moment"))
 	require.NoError(t, err)
 	defer reader.Close()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	records := reader.PollRecords(ctx, 1).Records()
 	require.Len(t, records, 1)
 	assert.Equal(t, "precious", string(records[0].Value))
 
-	// The topic is offline while its broker restarts, which is all that the auditor may find.
+	// The topic is offline while its broker restarts. The auditor may find nothing else.
 	for _, violation := range auditOf(t, k.Lab).Violations {
 		assert.Equal(t, audit.BelowMinimum, violation.Rule)
 		assert.Contains(t, violation.Message, "last-moment")
@@ -55,63 +55,63 @@ func TestKafkaLateTopicAtTheEviction(t *testing.T) {
 	assert.Empty(t, k.leftovers())
 }
 
-// Every deletion of the claim times out on its way, and the first is delivered after the broker has its replicas back.
+// Every deletion of the PVC times out. The first reaches the API server after the broker has its replicas back.
 func TestKafkaLateDeleteAfterAnAbort(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Brokers: 4, MoveTime: fastMove})
-	layout, disk := k.layout(), k.disk("broker-0")
+	k := newKafkaRunner(t, lab.Options{Brokers: 4, MoveTime: fastMove})
+	placement, disk := k.placement(), k.diskUID("broker-0")
 	deliveries := make(chan func() int, 1)
-	k.impatient().throughProxy(func(w http.ResponseWriter, request *http.Request, apiServer http.Handler) {
-		if !isClaimDeletion(request) {
+	k.withShortStallAfter().throughProxy(func(w http.ResponseWriter, request *http.Request, apiServer http.Handler) {
+		if !isPVCDeletion(request) {
 			apiServer.ServeHTTP(w, request)
 			return
 		}
 		select {
-		case deliveries <- k.delay(w, request, apiServer):
+		case deliveries <- k.timeOutAndDelay(w, request, apiServer):
 		default:
 		}
-	}).worker()
+	}).startWorker()
 	k.start("--nodes", "old-0")
 	k.awaitBlocker(upgrade.ReasonUnreachable, "persistentvolumeclaims")
 	k.decant(0, "abort", id)
-	assert.Equal(t, upgrade.AbortRolledBack, k.finish(upgrade.PhaseAborted).Abort)
-	k.requireLayout(layout)
+	assert.Equal(t, upgrade.AbortRolledBack, k.awaitCleanEnd(upgrade.PhaseAborted).Abort)
+	k.requirePlacement(placement)
 
 	assert.Equal(t, http.StatusConflict, (<-deliveries)())
-	assert.Equal(t, disk, k.disk("broker-0"))
+	assert.Equal(t, disk, k.diskUID("broker-0"))
 }
 
-func TestKafkaAbortAfterTheClaimIsGone(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Brokers: 4, MoveTime: fastMove})
-	layout, throttles, disk := k.layout(), k.throttles(), k.disk("broker-0")
-	k.worker()
+func TestKafkaAbortAfterThePVCIsDeleted(t *testing.T) {
+	k := newKafkaRunner(t, lab.Options{Brokers: 4, MoveTime: fastMove})
+	placement, throttles, disk := k.placement(), k.throttles(), k.diskUID("broker-0")
+	k.startWorker()
 	k.start("--nodes", "old-0", "--surge", "never", "--throttle", "50MiB")
-	k.awaitOffer("old-0")
+	k.awaitHandover("old-0")
 	k.decant(0, "abort", id)
-	assert.Equal(t, upgrade.AbortRolledForward, k.finish(upgrade.PhaseAborted).Abort)
-	assert.NotEqual(t, disk, k.disk("broker-0"))
-	k.requireLayout(layout)
+	assert.Equal(t, upgrade.AbortRolledForward, k.awaitCleanEnd(upgrade.PhaseAborted).Abort)
+	assert.NotEqual(t, disk, k.diskUID("broker-0"))
+	k.requirePlacement(placement)
 	assert.Equal(t, throttles, k.throttles())
 }
 
 // The spare node is in the first rack, so the second rack's surge broker needs a machine of its own.
 func TestKafkaKeepsRacks(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Racks: 3, SpareNodes: 1, MoveTime: fastMove})
-	layout := k.layout()
+	k := newKafkaRunner(t, lab.Options{Racks: 3, SpareNodes: 1, MoveTime: fastMove})
+	placement := k.placement()
 	assert.Contains(t, blockerOf(t, k.plan(3, "--nodes", "old-1"), upgrade.ReasonNowhereToSchedule).Message, lab.Zone(1))
-	k.worker()
+	k.startWorker()
 	k.start("--nodes", "old-0,old-1", "--provider", "lab")
-	k.finish(upgrade.PhaseSucceeded)
-	k.requireLayout(layout)
-	for rack, pod := range k.brokers() {
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
+	k.requirePlacement(placement)
+	for rack, pod := range k.brokerPods() {
 		assert.Equal(t, lab.Zone(rack), k.node(k.pod(pod).Spec.NodeName).Labels["topology.kubernetes.io/zone"])
 	}
 	assert.Len(t, k.nodeNames(), 4)
 }
 
 func TestKafkaThroughEveryListenerOnNetworkDisks(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{DataVolume: lab.NetworkPVC, SecureListeners: true, MoveTime: fastMove})
-	listener := func(settings string) *rig {
-		return k.configured(fmt.Sprintf("clusters: [{name: broker, namespace: streaming, system: kafka, %s}]", settings))
+	k := newKafkaRunner(t, lab.Options{DataVolume: lab.NetworkPVC, SecureListeners: true, MoveTime: fastMove})
+	listener := func(settings string) *runner {
+		return k.withConfig(fmt.Sprintf("clusters: [{name: broker, namespace: streaming, system: kafka, %s}]", settings))
 	}
 	const mutual = "port: 9095, tls: {caSecret: broker-ca, clientSecret: broker-client}"
 	const scram = "port: 9096, tls: {caSecret: broker-ca}, auth: "
@@ -137,10 +137,10 @@ func TestKafkaThroughEveryListenerOnNetworkDisks(t *testing.T) {
 	}
 
 	// The disks are on the network, so the broker only restarts, on the new machine.
-	disk := k.disk("broker-0")
-	listener(scram + "{secret: broker-admin}").worker()
+	disk := k.diskUID("broker-0")
+	listener(scram + "{secret: broker-admin}").startWorker()
 	k.start("--nodes", "old-0", "--provider", "lab")
-	k.finish(upgrade.PhaseSucceeded)
-	assert.Equal(t, disk, k.disk("broker-0"))
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
+	assert.Equal(t, disk, k.diskUID("broker-0"))
 	assert.Zero(t, auditOf(t, k.Lab).BytesMoved)
 }

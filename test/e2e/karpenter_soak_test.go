@@ -17,9 +17,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The cluster has no spare node, and its NodePool would remove an empty one at once.
+// The cluster has no free node, and its NodePool would remove an empty node at once.
 func TestKarpenterReplacesThreeBrokersNodes(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Vendor: karpenter.Vendor{}}).configured("providers: {karpenter: {karpenter: {}}}")
+	r := newRedpandaRunner(t, lab.Options{Vendor: karpenter.Vendor{}}).withConfig("providers: {karpenter: {karpenter: {}}}")
 	stop, err := karpenter.Start(r.ctx, r.Lab)
 	require.NoError(t, err)
 	t.Cleanup(stop)
@@ -29,7 +29,7 @@ func TestKarpenterReplacesThreeBrokersNodes(t *testing.T) {
 	}
 	limit("24")
 	r.shell("kubectl wait --timeout=5m --for=jsonpath={.status.resources.cpu}=24 nodepool/brokers")
-	r.worker()
+	r.startWorker()
 
 	r.start("--selector", "pool=old", "--provider", "karpenter")
 	r.awaitBlocker(upgrade.ReasonProvider, "NodePool brokers has reached its limit of 24 cpu")
@@ -44,7 +44,7 @@ func TestKarpenterReplacesThreeBrokersNodes(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{karpenter.Zone + " " + karpenter.InstanceType + " on-demand"}, slices.Compact(added))
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 
 	// Karpenter also starts machines of its own for pods that are Pending for a moment.
 	r.eventually("only the brokers' nodes to be left", func(context.Context) bool { return len(r.nodeNames()) == 3 })

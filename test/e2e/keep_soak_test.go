@@ -14,13 +14,13 @@ import (
 )
 
 func TestTwoBrokersOnANodeStopTogether(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 6, BrokersPerNode: 2, Racks: 3})
+	r := newRedpandaRunner(t, lab.Options{Brokers: 6, BrokersPerNode: 2, Racks: 3})
 	assert.Contains(t, fmt.Sprint(r.plan(0, keepAll...).Notes), "can never let broker-1 go together with broker-0")
-	r.worker()
+	r.startWorker()
 	r.start("--nodes", "old-0", "--disk", "keep", "--disk-survives")
-	r.awaitOffer("old-0")
+	r.awaitHandover("old-0")
 	assert.Empty(t, r.pod("broker-0").Spec.NodeName+r.pod("broker-1").Spec.NodeName)
 	require.NoError(t, r.RebootNode(t.Context(), "old-0"))
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Empty(t, r.inMaintenance())
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func TestLabProgramRunsTwoLabsAndLeavesNoProcess(t *testing.T) {
-	takeTurn(t, lightLabs)
+	acquireLabSlot(t, lightLabs)
 	program := filepath.Join(t.TempDir(), "lab")
 	output, err := exec.Command("go", "build", stripped, "-o", program, "../lab/cmd/lab").CombinedOutput()
 	require.NoError(t, err, "%s", output)

@@ -31,7 +31,7 @@ func TestLabAuditorCatchesLossesOnKafka(t *testing.T) {
 	assert.Positive(t, before.BytesStored)
 	assert.Zero(t, before.BytesMoved)
 
-	deleteFullClaim(t, l)
+	deletePVCWithData(t, l)
 
 	// Truncating the auditor's topic is a loss that only reading back can find.
 	client, err := l.KafkaClient()
@@ -54,7 +54,7 @@ func TestLabAuditorCatchesLossesOnRedpanda(t *testing.T) {
 	require.Empty(t, before.Violations)
 	assert.Positive(t, before.BytesStored)
 
-	deleteFullClaim(t, l)
+	deletePVCWithData(t, l)
 
 	require.NoError(t, l.RemoveNode(t.Context(), "old-1"))
 	report := auditOf(t, l)
@@ -76,7 +76,7 @@ func auditOf(t *testing.T, l *lab.Lab) audit.Report {
 	return report
 }
 
-func deleteFullClaim(t *testing.T, l *lab.Lab) {
+func deletePVCWithData(t *testing.T, l *lab.Lab) {
 	t.Helper()
 	require.NoError(t, l.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Delete(t.Context(), "datadir-broker-0", metav1.DeleteOptions{}))
 	report := auditOf(t, l)

@@ -1,6 +1,6 @@
 package e2e
 
-// The data of other workloads on the pool.
+// These tests cover the data of other workloads on the upgraded nodes.
 
 import (
 	"context"
@@ -51,9 +51,9 @@ spec:
       volumes: [{name: storage, emptyDir: {}}]
 `
 
-func TestDatabaseOnThePool(t *testing.T) {
-	r := newPlainRig(t, lab.Options{PlainNodes: 1, PlainMaxUnavailable: lab.NoPDB})
-	r.shell("kubectl apply -f " + r.file(databaseAndAddon) + " && kubectl rollout status statefulset/postgres && kubectl wait --for=condition=Available deployment/addon deployment/metrics")
+func TestAnotherWorkloadsLocalDataIsDeletedOnlyIfAllowed(t *testing.T) {
+	r := newRunnerWithoutBrokers(t, lab.Options{PlainNodes: 1, PlainMaxUnavailable: lab.NoPDB})
+	r.shell("kubectl apply -f " + r.tempFile(databaseAndAddon) + " && kubectl rollout status statefulset/postgres && kubectl wait --for=condition=Available deployment/addon deployment/metrics")
 	request := []string{"--nodes", "plain-0", "--provider", "lab"}
 	plan := r.plan(3, request...)
 	require.Len(t, plan.Blockers, 2)
@@ -61,17 +61,17 @@ func TestDatabaseOnThePool(t *testing.T) {
 	assert.Equal(t, []upgrade.WorkloadScratch{{Workload: "default/addon", Kind: "Deployment", Volumes: []string{"tmp"}}}, plan.Scratch)
 
 	request = append(request, "--allow-data-loss-of", plan.Blockers[0].Subject+","+plan.Blockers[1].Subject)
-	r.refusals.expected.Store(true)
+	r.denials.expected.Store(true)
 	assert.Equal(t, "Decant may not delete persistentvolumeclaims in default", blockerOf(t, r.plan(3, request...), upgrade.ReasonPermission).Message)
 	r.release.values.LocalDiskNamespaces = []string{"default"}
 	r.ensureRelease()
-	r.refusals.expected.Store(false)
+	r.denials.expected.Store(false)
 	assert.Contains(t, r.decant(0, append([]string{"plan"}, request...)...).stdout.String(), "DELETES  PVC data-postgres-0 on plain-0, once the machine is proven gone")
 
 	lost := r.shell("kubectl get pvc data-postgres-0 -o jsonpath={.metadata.uid}")
-	r.worker()
+	r.startWorker()
 	r.start(request...)
-	status := r.finish(upgrade.PhaseSucceeded)
+	status := r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Empty(t, status.Notes)
 	r.eventually("the database to run on the new machine", func(ctx context.Context) bool {
 		pod, err := r.Client.CoreV1().Pods("default").Get(ctx, "postgres-0", metav1.GetOptions{})
@@ -84,21 +84,21 @@ func TestDatabaseOnThePool(t *testing.T) {
 }
 
 // The test plays CloudNativePG's operator, which relabels the pods when it switches over.
-func TestBudgetLiftedOnCordon(t *testing.T) {
+func TestADrainWaitsForAnOperatorToSatisfyItsPDB(t *testing.T) {
 	const owner = `ownerReferences: [{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, name: db, controller: true, uid: 11111111-1111-1111-1111-111111111111}]`
 	instance := func(name, role, node string) string {
 		return `{apiVersion: v1, kind: Pod, metadata: {name: ` + name + `, labels: {cnpg.io/cluster: db, cnpg.io/instanceRole: ` + role + `}, ` + owner + `},
   spec: {nodeName: ` + node + `, containers: [{name: postgres, image: postgres}]}}` + "\n---\n"
 	}
-	r := newPlainRig(t, lab.Options{PlainNodes: 2, PlainMaxUnavailable: lab.NoPDB})
-	r.shell("kubectl apply -f " + r.file(instance("db-1", "primary", "plain-0")+instance("db-2", "replica", "plain-1")+
+	r := newRunnerWithoutBrokers(t, lab.Options{PlainNodes: 2, PlainMaxUnavailable: lab.NoPDB})
+	r.shell("kubectl apply -f " + r.tempFile(instance("db-1", "primary", "plain-0")+instance("db-2", "replica", "plain-1")+
 		`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: db-primary, `+owner+`},
   spec: {minAvailable: 1, selector: {matchLabels: {cnpg.io/cluster: db, cnpg.io/instanceRole: primary}}}}`) +
 		` && kubectl wait --for=jsonpath='{.status.currentHealthy}'=1 pdb/db-primary`)
-	r.worker()
+	r.startWorker()
 	r.start("--nodes", "plain-0", "--provider", "lab-reboot")
-	r.awaitWaiting("plain-0", "leave to evict default/db-1")
-	assert.Equal(t, []string{"plain-0"}, r.cordoned())
+	r.awaitWaitingFor("plain-0", "leave to evict default/db-1")
+	assert.Equal(t, []string{"plain-0"}, r.cordonedNodes())
 	r.shell("kubectl label --overwrite pod db-1 cnpg.io/instanceRole=replica && kubectl label --overwrite pod db-2 cnpg.io/instanceRole=primary")
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 }

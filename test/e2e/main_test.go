@@ -1,6 +1,6 @@
 package e2e
 
-// What the tests share: the program, the servers, and the processors.
+// This file has what the tests share: the built program, the servers, and the limits on concurrent labs.
 
 import (
 	"context"
@@ -19,13 +19,14 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// stripped programs link sooner, and start sooner too: a Temporal worker takes a checksum of its own file.
+// stripped is the flag for a stripped program, which links faster. It also starts faster, because a Temporal worker
+// computes a checksum of its own file.
 const stripped = "-ldflags=-s"
 
 var (
 	program string
 	shared  *lab.Shared
-	// Each holds a token for every lab of its kind that is running.
+	// Each channel is a semaphore, with one token for every running lab of its kind.
 	kafkaLabs, lightLabs chan struct{}
 )
 
@@ -47,22 +48,22 @@ func runTests(m *testing.M) error {
 	if output, err := exec.Command("go", "build", stripped, "-o", program, "../../cmd/decant").CombinedOutput(); err != nil {
 		return fmt.Errorf("build decant: %w\n%s", err, output)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	if shared, err = lab.StartShared(ctx); err != nil {
 		return err
 	}
 	defer shared.Close()
-	if err := shareProcessors(); err != nil {
+	if err := limitConcurrentLabs(); err != nil {
 		return err
 	}
 	m.Run()
 	return nil
 }
 
-// shareProcessors replaces the one limit of -parallel with a limit for each kind of lab. A Kafka lab keeps a
-// processor busy, and the others mostly wait, so only a steady mix neither starves brokers nor leaves time unused.
-func shareProcessors() error {
+// limitConcurrentLabs replaces the single limit of -parallel with one limit for each kind of lab. A Kafka lab keeps a
+// processor busy and the other labs mostly wait, so a steady mix uses the processors without starving the brokers.
+func limitConcurrentLabs() error {
 	parallel := flag.Lookup("test.parallel").Value
 	processors, err := strconv.Atoi(parallel.String())
 	if err != nil {
@@ -72,8 +73,8 @@ func shareProcessors() error {
 	return parallel.Set("10000")
 }
 
-// takeTurn marks the test as parallel, and waits for room among the labs of its kind.
-func takeTurn(t *testing.T, running chan struct{}) {
+// acquireLabSlot marks the test as parallel, and waits until another lab of its kind may run.
+func acquireLabSlot(t *testing.T, running chan struct{}) {
 	t.Helper()
 	t.Parallel()
 	running <- struct{}{}
@@ -84,13 +85,13 @@ func takeTurn(t *testing.T, running chan struct{}) {
 	})
 }
 
-// startLab also marks the test as parallel.
+// startLab marks the test as parallel, and starts a lab that stops when the test ends.
 func startLab(t *testing.T, options lab.Options) *lab.Lab {
 	t.Helper()
 	if options.System == lab.Redpanda || options.System == lab.None {
-		takeTurn(t, lightLabs)
+		acquireLabSlot(t, lightLabs)
 	} else {
-		takeTurn(t, kafkaLabs)
+		acquireLabSlot(t, kafkaLabs)
 		if options.Dir == "" {
 			options.Dir = dirInMemory(t)
 		}
@@ -102,13 +103,13 @@ func startLab(t *testing.T, options lab.Options) *lab.Lab {
 	return l
 }
 
-// dirInMemory returns a folder in memory, or "" if there is no fit place. Kafka syncs its metadata
-// at every change, and behind a disk that a linker keeps busy its brokers' sessions run out.
+// dirInMemory returns a folder in memory, or "" if the machine has no suitable one. Kafka syncs its metadata at every
+// change, and its brokers' sessions expire if a linker keeps the disk busy.
 func dirInMemory(t *testing.T) string {
 	t.Helper()
 	const place, room = "/dev/shm", 4 << 30
 	var fs syscall.Statfs_t
-	// The JVM unpacks native libraries there.
+	// The folder must allow execution, because the JVM unpacks native libraries there.
 	if syscall.Statfs(place, &fs) != nil || int64(fs.Bavail)*fs.Bsize < room || fs.Flags&syscall.MS_NOEXEC != 0 {
 		return ""
 	}

@@ -1,6 +1,6 @@
 package e2e
 
-// Drains, volumes and providers.
+// These tests cover drains, volumes and providers.
 
 import (
 	"testing"
@@ -13,16 +13,16 @@ import (
 )
 
 func TestWholePoolOneNodeAfterAnother(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{PlainNodes: 2})
+	r := newRedpandaRunner(t, lab.Options{PlainNodes: 2})
 	defer r.alsoInSimulation(quotaUsedUpAtFirst)()
-	r.worker()
+	r.startWorker()
 	assert.Contains(t, blockerOf(t, r.plan(3, "-l", "pool=old"), upgrade.ReasonNowhereToSchedule).Message, "1 more machine")
 
 	r.Cloud.RefuseAdds("quota exceeded")
 	r.start("-l", "pool=old", "--provider", "lab")
 	r.awaitBlocker(upgrade.ReasonProvider, "quota exceeded")
 	r.Cloud.AllowAdds()
-	status := r.finish(upgrade.PhaseSucceeded)
+	status := r.awaitCleanEnd(upgrade.PhaseSucceeded)
 
 	assert.Empty(t, r.shell("kubectl get nodes -l pool=old -o name"))
 	assert.Len(t, r.nodeNames(), 5, "the surge broker's machine is returned")
@@ -33,24 +33,24 @@ func TestWholePoolOneNodeAfterAnother(t *testing.T) {
 	}
 }
 
-func TestExternalNoticesARebootAndADeletion(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4})
-	r.worker()
+func TestTheExternalProviderNoticesARebootAndADeletion(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4})
+	r.startWorker()
 	r.start("--nodes", "old-0,old-1")
-	r.awaitOffer("old-0")
+	r.awaitHandover("old-0")
 	require.NoError(t, r.ReimageNode(t.Context(), "old-0"))
-	r.awaitOffer("old-1")
+	r.awaitHandover("old-1")
 	require.NoError(t, r.RemoveNode(t.Context(), "old-1"))
 	r.awaitStep(upgrade.StepWaitHealthy)
 	added, err := r.AddNode(t.Context(), lab.Zone(0))
 	require.NoError(t, err)
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Equal(t, []string{"old-0", added}, []string{r.pod("broker-0").Spec.NodeName, r.pod("broker-1").Spec.NodeName})
 }
 
-func TestDrainRespectsBudgetsAndOtherPeoplesPods(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{PlainNodes: 2})
-	r.shell(`kubectl apply -f ` + r.file(`
+func TestDrainRespectsPDBsAndLeavesDaemonSetAndMirrorPods(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{PlainNodes: 2})
+	r.shell(`kubectl apply -f ` + r.tempFile(`
 {apiVersion: v1, kind: Pod, metadata: {name: bare, labels: {app: bare}}, spec: {nodeName: plain-0, containers: [{name: c, image: c}], volumes: [{name: scratch, emptyDir: {}}]}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: mirror, annotations: {kubernetes.io/config.mirror: x}}, spec: {nodeName: plain-0, containers: [{name: c, image: c}]}}
@@ -66,26 +66,26 @@ func TestDrainRespectsBudgetsAndOtherPeoplesPods(t *testing.T) {
 	staying := r.shell(`kubectl get pods --field-selector spec.nodeName=plain-0 -l 'app notin (web,bare)' -o jsonpath='{.items[*].metadata.uid}'`)
 
 	// With polls this far apart, only a watch can wake the drain.
-	r.configured("{pollInterval: 1h, stallAfter: 1ns}").worker()
+	r.withConfig("{pollInterval: 1h, stallAfter: 1ns}").startWorker()
 	r.start("--nodes", "plain-0", "--allow-bare-pods", "--allow-empty-dir-loss")
 	r.awaitBlocker(upgrade.ReasonEviction, "default/bare")
 	r.shell("kubectl get pod bare && kubectl delete pdb bare")
-	r.awaitOffer("plain-0")
+	r.awaitHandover("plain-0")
 	assert.Equal(t, staying, r.shell(onNode), "the DaemonSet's pod and the mirror pod stay")
 	r.decant(0, "node-done", id)
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 }
 
 func TestBrokerOnEmptyDirIsEmptiedBeforeItsEviction(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SpareNodes: 1, DataVolume: lab.EmptyDir})
-	r.worker()
+	r := newRedpandaRunner(t, lab.Options{SpareNodes: 1, DataVolume: lab.EmptyDir})
+	r.startWorker()
 	r.start("--nodes", "old-0", "--provider", "lab")
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Equal(t, []int{1, 2, 4}, r.memberIDs())
 	r.requireProofOfEachDisk(2)
 }
 
 func TestBrokerOnHostPathBlocks(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SpareNodes: 1, DataVolume: lab.HostPath})
+	r := newRedpandaRunner(t, lab.Options{SpareNodes: 1, DataVolume: lab.HostPath})
 	assert.Contains(t, blockerOf(t, r.plan(3, "--nodes", "old-0", "--allow-local-data-loss"), upgrade.ReasonVolume).Message, "hostPath")
 }

@@ -1,7 +1,7 @@
 package e2e
 
-// Some tests run their upgrade again in the simulation, and require that both tell the same story.
-// Where the two differ the lab is right, and the simulation's world needs mending.
+// Some tests run their upgrade again in the simulation, and require the same result from both. Where the two differ,
+// the lab is right and the simulation must be fixed.
 
 import (
 	"cmp"
@@ -22,44 +22,46 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// What the tests do to their labs, in the simulation's terms.
+// These incidents are the simulation's equivalents of what the tests do to their labs.
 var (
 	quotaUsedUpAtFirst = sim.Incident{Fault: sim.FaultQuota, Duration: time.Minute}
 	abortMidMove       = sim.Incident{Fault: sim.FaultAbort, During: "AwaitEmpty", Nth: 1, Delay: 10 * time.Second}
 )
 
-// story is what does not depend on timing in a run.
-type story struct {
+// runSummary has the parts of a run that do not depend on timing.
+type runSummary struct {
 	Phase upgrade.Phase
 	Abort upgrade.AbortOutcome
-	// Steps and Proofs are by task, and Activities by workflow and task, since those run side by side.
+	// Steps and Proofs are keyed by task, and Activities by workflow and task, because tasks run concurrently.
 	Steps, Proofs, Activities map[string][]string
 
-	// The rest is how things stand at the end. Replicas are counted by topic, since the balancers place them by chance.
-	Claims   map[string]string
+	// The other fields describe the final state. Replicas are counted by topic, because the balancers place them at
+	// random.
+	PVCs     map[string]string
 	Nodes    []string
 	Brokers  []int
 	Replicas map[string]int
 }
 
-// alsoInSimulation reads the topology of a fresh lab. The function that it returns is for after the upgrade's end.
-func (r *rig) alsoInSimulation(incidents ...sim.Incident) func() {
+// alsoInSimulation reads the topology of a fresh lab. Call the returned function after the upgrade has ended: it runs
+// the same upgrade in the simulation, and compares the two runs.
+func (r *runner) alsoInSimulation(incidents ...sim.Incident) func() {
 	r.t.Helper()
 	nodes := r.nodeNames()
-	topology, claims := r.topology(nodes), r.claims()
+	topology, pvcs := r.topology(nodes), r.pvcNamesByUID()
 	return func() {
 		r.t.Helper()
 		if r.t.Failed() {
 			return
 		}
 		status := r.await("the end", func(status upgrade.Status) bool { return status.Phase.Ended() })
-		want := r.story(status, nodes, claims)
-		status.Request.PlanFingerprint = "" // it names the lab's machines by UID
+		want := r.labSummary(status, nodes, pvcs)
+		status.Request.PlanFingerprint = "" // The fingerprint names the lab's machines by UID.
 		outcome := sim.Run(r.t, sim.Scenario{Topology: topology, Request: status.Request, Incidents: incidents})
 
 		assert.Empty(r.t, outcome.Violations)
-		assert.Equal(r.t, want, simulatedStory(outcome, nodes), "the lab is expected, and the simulation actual")
-		if r.Kafka != nil { // Redpanda's own rebalancing races the upgrade
+		assert.Equal(r.t, want, simulatedSummary(outcome, nodes), "expected is the lab's run, and actual is the simulation's")
+		if r.Kafka != nil { // On Redpanda, the cluster's own rebalancing races with the upgrade.
 			report := auditOf(r.t, r.Lab)
 			assert.InEpsilon(r.t, float64(report.BytesMoved)/float64(report.BytesStored), float64(outcome.BytesMoved)/float64(outcome.BytesStored), 0.05, "the share of the data that was copied")
 		}
@@ -69,8 +71,9 @@ func (r *rig) alsoInSimulation(incidents ...sim.Incident) func() {
 	}
 }
 
-// topology knows only labs of one rack, with local disks and no voter in Kubernetes.
-func (r *rig) topology(nodes []string) sim.Topology {
+// topology describes the lab for the simulation. It supports only labs with one rack, local disks and no voter in
+// Kubernetes.
+func (r *runner) topology(nodes []string) sim.Topology {
 	r.t.Helper()
 	count := func(prefix string) int {
 		return len(slices.DeleteFunc(slices.Clone(nodes), func(name string) bool { return !strings.HasPrefix(name, prefix) }))
@@ -87,8 +90,9 @@ func (r *rig) topology(nodes []string) sim.Topology {
 	return topology
 }
 
-// brokersAndReplicas counts a replica that is moving twice, so on Redpanda it is for three brokers, among which none can.
-func (r *rig) brokersAndReplicas() (ids []int, replicas map[string]int) {
+// brokersAndReplicas returns the broker ids, and the number of replicas of each topic. It counts a moving replica
+// twice, so on Redpanda it is exact only with three brokers, among which no replica can move.
+func (r *runner) brokersAndReplicas() (ids []int, replicas map[string]int) {
 	r.t.Helper()
 	replicas = map[string]int{}
 	if r.Kafka == nil {
@@ -102,43 +106,42 @@ func (r *rig) brokersAndReplicas() (ids []int, replicas map[string]int) {
 	client, err := r.KafkaClient()
 	require.NoError(r.t, err)
 	defer client.Close()
-	k := kafkaRig{rig: r, client: client, admin: kadm.NewClient(client)}
-	for partition, holders := range k.layout() {
+	k := kafkaRunner{runner: r, client: client, admin: kadm.NewClient(client)}
+	for partition, holders := range k.placement() {
 		replicas[topicOf(partition)] += len(holders)
 	}
-	for _, id := range k.registered() {
+	for _, id := range k.registeredBrokers() {
 		ids = append(ids, int(id))
 	}
 	return ids, replicas
 }
 
-// topicOf takes [NAMESPACE/]TOPIC/INDEX.
+// topicOf returns the topic of a partition that is named [NAMESPACE/]TOPIC/INDEX.
 func topicOf(partition string) string {
 	parts := strings.Split(partition, "/")
 	return parts[len(parts)-2]
 }
 
-// claims has the name of each, by UID.
-func (r *rig) claims() map[string]string {
+func (r *runner) pvcNamesByUID() map[string]string {
 	names := map[string]string{}
-	for name, uid := range r.claimUIDs() {
+	for name, uid := range r.pvcUIDs() {
 		names[string(uid)] = name
 	}
 	return names
 }
 
-func (r *rig) story(status upgrade.Status, firstNodes []string, firstClaims map[string]string) story {
+func (r *runner) labSummary(status upgrade.Status, firstNodes []string, firstPVCs map[string]string) runSummary {
 	r.t.Helper()
-	s := newStory(status)
+	s := newRunSummary(status)
 	for workflowID, history := range r.histories() {
 		for _, event := range history.Events {
 			if scheduled := event.GetActivityTaskScheduledEventAttributes(); scheduled != nil {
 				task, _, _ := strings.Cut(scheduled.GetActivityId(), "#")
-				s.addActivity(strings.TrimPrefix(workflowID, r.followed), task, scheduled.GetActivityType().GetName())
+				s.addActivity(strings.TrimPrefix(workflowID, r.upgradeID), task, scheduled.GetActivityType().GetName())
 			}
 		}
 	}
-	s.Claims, s.Nodes = fatesOf(firstClaims, r.claims()), withAddedUnnamed(r.nodeNames(), firstNodes)
+	s.PVCs, s.Nodes = pvcOutcomes(firstPVCs, r.pvcNamesByUID()), maskAddedNodes(r.nodeNames(), firstNodes)
 	s.Brokers, s.Replicas = r.brokersAndReplicas()
 	return s
 }
@@ -146,14 +149,14 @@ func (r *rig) story(status upgrade.Status, firstNodes []string, firstClaims map[
 // activityStart matches a line of the trace such as "1.5s start  Cordon: cordon old-0  (upgrade.node.old-0/old-0#3.1)".
 var activityStart = regexp.MustCompile(`s start +(\w+): .*  \(upgrade(.*?)/([^#]*)#\d+\.1\)$`)
 
-func simulatedStory(outcome sim.Outcome, firstNodes []string) story {
-	s := newStory(outcome.Status)
+func simulatedSummary(outcome sim.Outcome, firstNodes []string) runSummary {
+	s := newRunSummary(outcome.Status)
 	for _, line := range outcome.Trace {
 		if match := activityStart.FindStringSubmatch(line); match != nil {
 			s.addActivity(match[2], match[3], match[1])
 		}
 	}
-	s.Claims = fatesOf(simulatedClaims(outcome.Initial), simulatedClaims(outcome.Final))
+	s.PVCs = pvcOutcomes(simulatedPVCs(outcome.Initial), simulatedPVCs(outcome.Final))
 	for _, node := range outcome.Final.Nodes {
 		s.Nodes = append(s.Nodes, node.Name)
 	}
@@ -166,43 +169,44 @@ func simulatedStory(outcome sim.Outcome, firstNodes []string) story {
 		s.Replicas[topicOf(partition.Name)] += len(partition.Target)
 	}
 	slices.Sort(s.Brokers)
-	s.Nodes = withAddedUnnamed(s.Nodes, firstNodes)
+	s.Nodes = maskAddedNodes(s.Nodes, firstNodes)
 	return s
 }
 
-func simulatedClaims(world check.World) map[string]string {
+func simulatedPVCs(world check.World) map[string]string {
 	names := map[string]string{}
-	for _, claim := range world.PVCs {
-		names[claim.UID] = claim.Name
+	for _, pvc := range world.PVCs {
+		names[pvc.UID] = pvc.Name
 	}
 	return names
 }
 
-// fatesOf says what became of the claim of each name. A surge broker's, which came and went, shows among the proofs.
-func fatesOf(first, last map[string]string) map[string]string {
-	fates := map[string]string{}
+// pvcOutcomes says whether the PVC of each name was kept, replaced, deleted or added. A surge broker's PVC exists at
+// neither end, and shows only among the proofs.
+func pvcOutcomes(first, last map[string]string) map[string]string {
+	outcomes := map[string]string{}
 	for _, name := range first {
-		fates[name] = "deleted"
+		outcomes[name] = "deleted"
 	}
 	for uid, name := range last {
 		switch {
 		case first[uid] != "":
-			fates[name] = "kept"
-		case fates[name] != "":
-			fates[name] = "replaced"
+			outcomes[name] = "kept"
+		case outcomes[name] != "":
+			outcomes[name] = "replaced"
 		default:
-			fates[name] = "added"
+			outcomes[name] = "added"
 		}
 	}
-	return fates
+	return outcomes
 }
 
-func newStory(status upgrade.Status) story {
-	s := story{Phase: status.Phase, Abort: status.Abort, Steps: map[string][]string{}, Proofs: map[string][]string{}, Activities: map[string][]string{}, Replicas: map[string]int{}}
+func newRunSummary(status upgrade.Status) runSummary {
+	s := runSummary{Phase: status.Phase, Abort: status.Abort, Steps: map[string][]string{}, Proofs: map[string][]string{}, Activities: map[string][]string{}, Replicas: map[string]int{}}
 	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
 		var steps []string
 		for _, record := range task.Steps {
-			// A turn, and a cluster's inspection, show only if they had to be waited for.
+			// The steps "turn" and "inspect" are recorded only if they had to wait.
 			if record.Step != upgrade.StepTurn && record.Step != upgrade.StepInspect {
 				steps = append(steps, string(record.Step))
 			}
@@ -216,16 +220,17 @@ func newStory(status upgrade.Status) story {
 	return s
 }
 
-// addActivity merges repeats, since a wait is scheduled again whenever it has news. It leaves out the waits for a turn, which come as the nodes happen to overlap.
-// addActivity leaves out those that only wait, and PrepareSurge, since the simulated Redpanda has no start-up script.
-func (s story) addActivity(workflow, task, activity string) {
+// addActivity records an activity, and merges repeats, because a wait is scheduled again whenever its status changes.
+// It leaves out Idle and Admit, which depend on how the nodes happen to overlap. It also leaves out PrepareSurge,
+// because the simulated Redpanda has no start-up script.
+func (s runSummary) addActivity(workflow, task, activity string) {
 	if key := fmt.Sprint(cmp.Or(workflow, "top"), " ", task); !slices.Contains([]string{"Idle", "Admit", "PrepareSurge"}, activity) {
 		s.Activities[key] = slices.Compact(append(s.Activities[key], activity))
 	}
 }
 
-// withAddedUnnamed hides the names that a cloud gave to its new machines.
-func withAddedUnnamed(nodes, first []string) []string {
+// maskAddedNodes hides the names that a cloud gave to its new machines.
+func maskAddedNodes(nodes, first []string) []string {
 	for i, name := range nodes {
 		if !slices.Contains(first, name) {
 			nodes[i] = "added"

@@ -1,6 +1,6 @@
 package e2e
 
-// The providers that fill a new node pool and empty the old one, each against a stand-in for its cloud.
+// These tests cover the providers that fill a new node pool and empty the old one, each against a fake of its cloud.
 
 import (
 	"strings"
@@ -23,20 +23,20 @@ func zonesOf(options lab.Options) []string {
 	return zones
 }
 
-// newGKERig is a lab whose machines are GKE's. Its only provider is named gke.
-func newGKERig(t *testing.T, options lab.Options) (*rig, *gke.Server) {
+// newGKERunner returns a runner whose lab gets its machines from a fake GKE. Its only provider is named gke.
+func newGKERunner(t *testing.T, options lab.Options) (*runner, *gke.Server) {
 	t.Helper()
 	google, err := gke.Start(gke.Options{Dir: t.TempDir(), Zones: zonesOf(options)})
 	require.NoError(t, err)
 	options.Vendor = google
 	t.Cleanup(google.Close)
-	r := newRig(t, options)
+	r := newRunner(t, options)
 	google.Attach(r.Cloud)
-	return r.with(google.Env()...).configured("providers: {gke: " + google.Provider() + "}"), google
+	return r.withEnv(google.Env()...).withConfig("providers: {gke: " + google.Provider() + "}"), google
 }
 
 func TestANewPoolOnGKE(t *testing.T) {
-	r, google := newGKERig(t, lab.Options{System: lab.None, PlainNodes: 3, Racks: 2})
+	r, google := newGKERunner(t, lab.Options{System: lab.None, PlainNodes: 3, Racks: 2})
 	request := []string{"-l", "cloud.google.com/gke-nodepool=old", "--provider", "gke", "--expect", "kubeletVersion=" + lab.NewVersion}
 	assert.Contains(t, strings.Join(r.plan(0, request...).Notes, "\n"), "Node pool old has auto-upgrade on")
 
@@ -44,13 +44,13 @@ func TestANewPoolOnGKE(t *testing.T) {
 	google.LoseReply("createInstances")
 	google.LoseReply("deleteInstances")
 	google.Throttle("listManagedInstances", 2)
-	r.worker()
+	r.startWorker()
 	r.start(request...)
 	r.awaitBlocker(upgrade.ReasonProvider, "ZONE_RESOURCE_POOL_EXHAUSTED")
 	assert.Contains(t, r.nodeNames(), "plain-1", "it stays until its replacement has come")
 
 	restock()
-	assert.Equal(t, "3 of 3 nodes upgraded", r.finish(upgrade.PhaseSucceeded).Message)
+	assert.Equal(t, "3 of 3 nodes upgraded", r.awaitCleanEnd(upgrade.PhaseSucceeded).Message)
 	for zone, size := range map[string]int{lab.Zone(0): 2, lab.Zone(1): 1} {
 		assert.Equal(t, size, google.Size(gke.NewPool, zone), zone)
 		assert.Zero(t, google.Size(gke.OldPool, zone), zone)
@@ -64,7 +64,7 @@ func TestNewPoolsOnAKS(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(azure.Close)
 	options.Vendor = azure
-	r := newRig(t, options).with(azure.Env()...).configured("providers: {aks: " + azure.Provider() + "}")
+	r := newRunner(t, options).withEnv(azure.Env()...).withConfig("providers: {aks: " + azure.Provider() + "}")
 	azure.Attach(r.Cloud)
 	request := []string{"-l", "kubernetes.azure.com/agentpool=old", "--provider", "aks", "--max-unavailable", "2", "--expect", "kubeletVersion=" + lab.NewVersion}
 
@@ -75,13 +75,13 @@ func TestNewPoolsOnAKS(t *testing.T) {
 	restock := azure.StockOut(lab.Zone(1))
 	azure.LoseReply("agentPools.put")
 	azure.LoseReply("deleteMachines")
-	r.worker()
+	r.startWorker()
 	r.start(request...)
 	r.awaitBlocker(upgrade.ReasonProvider, "ZonalAllocationFailed")
 	assert.Contains(t, r.nodeNames(), "plain-1", "it stays until its replacement has come")
 
 	restock()
-	assert.Equal(t, "3 of 3 nodes upgraded", r.finish(upgrade.PhaseSucceeded).Message)
+	assert.Equal(t, "3 of 3 nodes upgraded", r.awaitCleanEnd(upgrade.PhaseSucceeded).Message)
 	for pool, size := range map[string]int{aks.OldPool: 0, aks.NewPool(lab.Zone(0)): 2, aks.NewPool(lab.Zone(1)): 1} {
 		assert.Equal(t, size, azure.Size(pool), pool)
 		assert.NotContains(t, azure.Properties(pool), "tags", pool)

@@ -44,12 +44,12 @@ type process struct {
 	exited         chan struct{}
 }
 
-// spawn starts a program. Decant gets the chart's ServiceAccount in place of the lab's administrator.
-func (r *rig) spawn(name string, arguments ...string) *process {
+// spawn starts a program. Decant runs as the chart's ServiceAccount, and not as the lab's administrator.
+func (r *runner) spawn(name string, arguments ...string) *process {
 	r.t.Helper()
 	if name == program {
-		if account := r.ensureRelease(arguments...); r.variable("KUBECONFIG") == r.Kubeconfig {
-			r = r.with("KUBECONFIG=" + account.kubeconfig)
+		if account := r.ensureRelease(arguments...); r.getenv("KUBECONFIG") == r.Kubeconfig {
+			r = r.withEnv("KUBECONFIG=" + account.kubeconfig)
 		}
 	}
 	p := &process{t: r.t, ctx: cmp.Or(r.ctx, context.Background()), command: exec.Command(name, arguments...), exited: make(chan struct{})}
@@ -57,7 +57,7 @@ func (r *rig) spawn(name string, arguments ...string) *process {
 	p.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started := make(chan error)
 	go func() {
-		runtime.LockOSThread() // the child dies with the thread that started it
+		runtime.LockOSThread() // Pdeathsig kills the child when the thread that started it ends.
 		err := p.command.Start()
 		if started <- err; err == nil {
 			_ = p.command.Wait()
@@ -75,14 +75,14 @@ func (r *rig) spawn(name string, arguments ...string) *process {
 	return p
 }
 
-// wait returns the exit code.
+// wait waits for the process to end, and returns its exit code.
 func (p *process) wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
 	case <-p.ctx.Done():
 		require.FailNow(p.t, "the program did not end", "%v: %v", p.command.Args, context.Cause(p.ctx))
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		require.FailNow(p.t, "the program did not end", "%v", p.command.Args)
 	}
 	return p.command.ProcessState.ExitCode()
@@ -93,7 +93,7 @@ func (p *process) stop(signal syscall.Signal) int {
 	return p.wait()
 }
 
-// awaitOutput fails at once if the program ends without having printed the text.
+// awaitOutput waits until the process has printed the text. It fails at once if the process ends first.
 func (p *process) awaitOutput(text string) {
 	p.t.Helper()
 	printed := func() bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) }
@@ -108,7 +108,7 @@ func (p *process) awaitOutput(text string) {
 }
 
 // decant runs a command to its end, and requires the exit code.
-func (r *rig) decant(code int, arguments ...string) *process {
+func (r *runner) decant(code int, arguments ...string) *process {
 	r.t.Helper()
 	p := r.spawn(program, arguments...)
 	require.Equal(r.t, code, p.wait(), "decant %v:\n%s%s", arguments, &p.stdout, &p.stderr)
@@ -116,14 +116,14 @@ func (r *rig) decant(code int, arguments ...string) *process {
 }
 
 // shell runs a script with the lab's PATH, and returns its output.
-func (r *rig) shell(script string) string {
+func (r *runner) shell(script string) string {
 	r.t.Helper()
 	p := r.spawn("/bin/sh", "-ec", script)
 	require.Zero(r.t, p.wait(), "%s:\n%s", script, &p.stderr)
 	return strings.TrimSpace(p.stdout.String())
 }
 
-func (r *rig) worker(flags ...string) *process {
+func (r *runner) startWorker(flags ...string) *process {
 	r.t.Helper()
 	p := r.spawn(program, append([]string{"worker"}, flags...)...)
 	p.awaitOutput("Started Worker")
@@ -131,8 +131,9 @@ func (r *rig) worker(flags ...string) *process {
 	return p
 }
 
-// workerWithAPI starts a worker that serves plain HTTP to the static token, and returns its URL.
-func (r *rig) workerWithAPI(flags ...string) (*process, string) {
-	address := net.JoinHostPort(r.host(), "18443")
-	return r.with("DECANT_API_TOKEN_FILE=" + r.file(staticToken+"\n")).worker(append(flags, "--api", address)...), "http://" + address
+// startWorkerWithAPI starts a worker that serves the API over plain HTTP and accepts the static token. It also returns
+// the API's URL.
+func (r *runner) startWorkerWithAPI(flags ...string) (*process, string) {
+	address := net.JoinHostPort(r.loopbackHost(), "18443")
+	return r.withEnv("DECANT_API_TOKEN_FILE=" + r.tempFile(staticToken+"\n")).startWorker(append(flags, "--api", address)...), "http://" + address
 }

@@ -16,12 +16,12 @@ import (
 	"github.com/decant/decant/test/lab/tap"
 )
 
-// throughProxy returns the rig with every Kubernetes request of Decant's passing through intercept.
-// Brokers are then reached directly, as from inside a cluster. A request goes on as the chart's
-// ServiceAccount's, unless intercept names another user in the header Impersonate-User. Dry runs are not intercepted.
-func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.Request, apiServer http.Handler)) *rig {
+// throughProxy returns a runner whose Decant sends every Kubernetes request, except dry runs, through intercept. Decant
+// then reaches the brokers directly, as from inside a cluster. A request is forwarded as the chart's ServiceAccount,
+// unless intercept names another user in the header Impersonate-User.
+func (r *runner) throughProxy(intercept func(w http.ResponseWriter, request *http.Request, apiServer http.Handler)) *runner {
 	r.t.Helper()
-	r = r.configured("reach: direct")
+	r = r.withConfig("reach: direct")
 	account, err := rest.TransportFor(r.ensureRelease().config)
 	require.NoError(r.t, err)
 	administrator, err := rest.TransportFor(r.RESTConfig)
@@ -44,15 +44,16 @@ func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.R
 		}
 	}))
 	r.t.Cleanup(proxy.Close)
-	return r.with("KUBECONFIG=" + r.kubeconfigFor(proxy.URL))
+	return r.withEnv("KUBECONFIG=" + r.kubeconfigFor(proxy.URL))
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
 
-// delay times a request out, and returns a function that delivers it after all and gives the answer's status.
-func (r *rig) delay(w http.ResponseWriter, request *http.Request, apiServer http.Handler) func() int {
+// timeOutAndDelay answers a request with a timeout. The returned function delivers the request later, and returns the
+// status code of the answer.
+func (r *runner) timeOutAndDelay(w http.ResponseWriter, request *http.Request, apiServer http.Handler) func() int {
 	body, err := io.ReadAll(request.Body)
 	assert.NoError(r.t, err)
 	late := request.Clone(r.t.Context())
@@ -65,8 +66,8 @@ func (r *rig) delay(w http.ResponseWriter, request *http.Request, apiServer http
 	}
 }
 
-func (r *rig) kubeconfigFor(server string) string {
-	return r.file(fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: c,
+func (r *runner) kubeconfigFor(server string) string {
+	return r.tempFile(fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: c,
   contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`, server))
 }
 

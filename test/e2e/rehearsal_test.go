@@ -17,9 +17,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// manifest returns the command that applies a manifest, and the one that takes it back.
-func (r *rig) manifest(text string) (apply, remove string) {
-	file := r.file(text)
+// manifestCommands returns the shell commands that apply a manifest and delete it again.
+func (r *runner) manifestCommands(text string) (apply, remove string) {
+	file := r.tempFile(text)
 	return "kubectl -n streaming apply -f " + file, "kubectl -n streaming delete --cascade=foreground -f " + file
 }
 
@@ -56,7 +56,7 @@ kind: PodDisruptionBudget
 metadata: {name: exporter}
 spec: {maxUnavailable: 1, selector: {matchLabels: {app: exporter}}}`
 
-const autoscaler = `
+const brokerAutoscaler = `
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {name: sizer}
@@ -73,13 +73,13 @@ spec:
       containers: [{name: report, image: report, command: [lab, succeed], volumeMounts: [{name: disk, mountPath: /disk}]}]
       volumes: [{name: disk, persistentVolumeClaim: {claimName: datadir-broker-0}}]`
 
-// patchTemplate is a command after which no running pod has the new template.
+// patchTemplate returns a shell command that patches the brokers' pod template without restarting any pod.
 func patchTemplate(patch string) string {
 	return `kubectl -n streaming patch statefulset broker --type json -p '[{"op":"add","path":"/spec/updateStrategy","value":{"type":"OnDelete"}},` + patch + `]'`
 }
 
-// awaitPlan plans until the plan suits, since a policy or a controller takes a moment to take effect.
-func (r *rig) awaitPlan(what string, suits func(upgrade.Plan) bool, arguments ...string) (plan upgrade.Plan) {
+// awaitPlan plans repeatedly until accept returns true, because a policy or a controller takes a moment to take effect.
+func (r *runner) awaitPlan(what string, accept func(upgrade.Plan) bool, arguments ...string) (plan upgrade.Plan) {
 	r.t.Helper()
 	defer func() {
 		if r.t.Failed() {
@@ -91,39 +91,39 @@ func (r *rig) awaitPlan(what string, suits func(upgrade.Plan) bool, arguments ..
 		planning.wait()
 		plan = upgrade.Plan{}
 		require.NoError(r.t, json.Unmarshal([]byte(planning.stdout.String()), &plan), "%s", &planning.stderr)
-		return suits(plan)
+		return accept(plan)
 	})
 	return plan
 }
 
-// The situations take turns in one lab. Each would leave a broker down if the upgrade began.
-func TestThePlanFindsWhatIsKnowableBeforehand(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4})
-	r.worker()
+// The situations run one after another in one lab. Each would leave a broker down if the upgrade began.
+func TestThePlanFindsProblemsBeforeABrokerIsStopped(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4})
+	r.startWorker()
 	keep, move, reboot := []string{"--provider", "lab-reboot", "--disk", "keep"}, []string{"--provider", "lab"}, []string{"--provider", "lab-reboot"}
-	commands := func(cause, mend string) [2]string { return [2]string{cause, mend} }
+	commands := func(cause, fix string) [2]string { return [2]string{cause, fix} }
 	resources := "/spec/template/spec/containers/0/resources"
 	for _, c := range []struct {
 		name     string
 		commands [2]string
 		request  []string
-		reason   upgrade.Reason // none for a note
+		reason   upgrade.Reason // empty if the plan has only a note
 		says     string
 	}{
-		{"pod-security-refuses-broker", commands("kubectl label namespace streaming pod-security.kubernetes.io/enforce=restricted", "kubectl label namespace streaming pod-security.kubernetes.io/enforce-"),
+		{"Pod Security refuses the broker's pod", commands("kubectl label namespace streaming pod-security.kubernetes.io/enforce=restricted", "kubectl label namespace streaming pod-security.kubernetes.io/enforce-"),
 			keep, upgrade.ReasonAdmission, `violates PodSecurity "restricted:latest"`},
-		{"pending-template-does-not-fit", commands(patchTemplate(`{"op":"add","path":"`+resources+`","value":{"requests":{"memory":"64Gi"}}}`), patchTemplate(`{"op":"add","path":"`+resources+`","value":{}}`)),
+		{"the new pod template fits on no node", commands(patchTemplate(`{"op":"add","path":"`+resources+`","value":{"requests":{"memory":"64Gi"}}}`), patchTemplate(`{"op":"add","path":"`+resources+`","value":{}}`)),
 			keep, upgrade.ReasonNowhereToSchedule, "requests 64Gi of memory"},
 		{"a ConfigMap of the template has gone", commands(patchTemplate(`{"op":"add","path":"/spec/template/spec/containers/0/envFrom","value":[{"configMapRef":{"name":"tuning"}}]}`),
 			patchTemplate(`{"op":"remove","path":"/spec/template/spec/containers/0/envFrom"}`)), keep, upgrade.ReasonLayout, "ConfigMap tuning"},
-		{"policy-refuses-claim-deletion", commands(r.manifest(policyAgainst("DELETE", "persistentvolumeclaims", "false", "claims are kept"))), move, upgrade.ReasonAdmission, "claims are kept"},
-		{"a policy refuses evictions", commands(r.manifest(policyAgainst("CREATE", "pods/eviction", "false", "nothing is evicted"))), keep, upgrade.ReasonEviction, "nothing is evicted"},
-		{"a policy goes by who asks", commands(r.manifest(policyAgainst("CREATE", "pods", "request.userInfo.username.startsWith('system:kube')", "only controllers create pods"))),
+		{"a policy refuses the PVC's deletion", commands(r.manifestCommands(policyAgainst("DELETE", "persistentvolumeclaims", "false", "claims are kept"))), move, upgrade.ReasonAdmission, "claims are kept"},
+		{"a policy refuses evictions", commands(r.manifestCommands(policyAgainst("CREATE", "pods/eviction", "false", "nothing is evicted"))), keep, upgrade.ReasonEviction, "nothing is evicted"},
+		{"a policy depends on the requesting user", commands(r.manifestCommands(policyAgainst("CREATE", "pods", "request.userInfo.username.startsWith('system:kube')", "only controllers create pods"))),
 			keep, "", "depends on who asks"},
-		{"autoscaler-owns-replicas", commands(r.manifest(autoscaler)), []string{"--provider", "lab", "--surge", "1"}, upgrade.ReasonSurge, "HorizontalPodAutoscaler sizer"},
+		{"an autoscaler controls the replicas", commands(r.manifestCommands(brokerAutoscaler)), []string{"--provider", "lab", "--surge", "1"}, upgrade.ReasonSurge, "HorizontalPodAutoscaler sizer"},
 		{"a finalizer keeps the PVC", commands(`kubectl -n streaming patch pvc datadir-broker-0 --type json -p '[{"op":"add","path":"/metadata/finalizers/-","value":"example.com/backup"}]'`,
 			`kubectl -n streaming patch pvc datadir-broker-0 --type json -p '[{"op":"remove","path":"/metadata/finalizers/1"}]'`), move, upgrade.ReasonVolume, "example.com/backup"},
-		{"crash-looping-neighbour", commands(r.manifest(crashingNeighbour)), reboot, upgrade.ReasonEviction, "streaming/exporter-"},
+		{"a crash-looping pod's PDB blocks the drain", commands(r.manifestCommands(crashingNeighbour)), reboot, upgrade.ReasonEviction, "streaming/exporter-"},
 	} {
 		t.Log(c.name)
 		request := append([]string{"--nodes", "old-0"}, c.request...)
@@ -150,12 +150,12 @@ func TestThePlanFindsWhatIsKnowableBeforehand(t *testing.T) {
 	assert.ErrorContains(t, err, "Decant may create pods and PVCs only as a dry run")
 }
 
-func TestFinishedJobHoldsClaim(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4})
-	apply, _ := r.manifest(finishedJob)
+func TestAFinishedJobThatMountsThePVCDoesNotBlockItsDeletion(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4})
+	apply, _ := r.manifestCommands(finishedJob)
 	r.shell(apply + " && kubectl -n streaming wait --for=condition=complete job/disk-report")
-	r.worker()
+	r.startWorker()
 	assert.Contains(t, strings.Join(r.plan(0, "--nodes", "old-0").Notes, " "), "Pod streaming/disk-report-")
 	r.start("--nodes", "old-0", "--provider", "lab-reboot")
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 }

@@ -16,23 +16,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func (r *rig) report(arguments ...string) (made report.Report) {
+func (r *runner) report(arguments ...string) (made report.Report) {
 	r.t.Helper()
 	require.NoError(r.t, json.Unmarshal([]byte(r.decant(0, append([]string{"report", id, "-o", "json"}, arguments...)...).stdout.String()), &made))
 	return made
 }
 
-// The replacement has no machine to join on until the end, so all that the simulator copies before then is Decant's doing.
+// The replacement broker has no machine until the end, so Decant causes everything that the simulator copies before
+// then.
 func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4, PlainNodes: 1, PlainMaxUnavailable: lab.NoPDB}).impatient()
-	worker := r.worker()
-	disk, movedBefore := r.disk("broker-0"), r.Redpanda.BytesMoved()
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4, PlainNodes: 1, PlainMaxUnavailable: lab.NoPDB}).withShortStallAfter()
+	worker := r.startWorker()
+	disk, movedBefore := r.diskUID("broker-0"), r.Redpanda.BytesMoved()
 	r.Redpanda.PauseMoves()
 	r.start("--nodes", "plain-0,old-0", "--canary", "1")
 
 	r.awaitBlocker(upgrade.ReasonStalled, "no progress")
 	r.Redpanda.ResumeMoves()
-	r.awaitOffer("old-0")
+	r.awaitHandover("old-0")
 	moved := r.Redpanda.BytesMoved() - movedBefore
 	require.Zero(t, worker.stop(syscall.SIGTERM))
 
@@ -41,19 +42,19 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	assert.InEpsilon(t, moved, int64(running.Copying.Copied), 0.05)
 	assert.True(t, running.Copying.Estimated)
 
-	worker, api := r.workerWithAPI()
+	worker, api := r.startWorkerWithAPI()
 	r.decant(0, "node-done", id)
-	r.awaitEnd(upgrade.PhaseAwaitingApproval)
+	r.awaitPhase(upgrade.PhaseAwaitingApproval)
 	r.post(api+"/v1/upgrades/"+id+"/approve", "", http.Header{})
-	r.awaitOffer("plain-0")
+	r.awaitHandover("plain-0")
 	r.shell(`temporal workflow signal --workflow-id ` + id + ` --name node-done --input '{"by": "` + staticName + `"}'`)
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	require.Zero(t, worker.stop(syscall.SIGTERM))
 
 	file := filepath.Join(t.TempDir(), "report.html")
 	ended := r.report("--html", file)
 	assert.Equal(t, upgrade.PhaseSucceeded, ended.Outcome)
-	assert.NotEqual(t, disk, r.disk("broker-0"))
+	assert.NotEqual(t, disk, r.diskUID("broker-0"))
 	require.Len(t, ended.Disks, 1)
 	assert.Equal(t, disk, ended.Disks[0].PVCs[0].UID)
 	assert.Equal(t, report.ResultDeleted, ended.Disks[0].Result)
@@ -72,8 +73,8 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	assert.Contains(t, r.decant(2, "report", id, "--html", filepath.Join(file, "page.html")).stderr.String(), "not a directory")
 }
 
-// requireProofOfEachDisk requires that the report has so many deleted disks, each with a proof that was acted on.
-func (r *rig) requireProofOfEachDisk(count int) {
+// requireProofOfEachDisk requires that the report lists count deleted disks, each with its proof.
+func (r *runner) requireProofOfEachDisk(count int) {
 	r.t.Helper()
 	disks := r.report().Disks
 	require.Len(r.t, disks, count)
@@ -83,13 +84,13 @@ func (r *rig) requireProofOfEachDisk(count int) {
 	}
 }
 
-// The StatefulSet deletes the surge broker's claim by itself.
-func TestAReportHasTheDiskOfAScaleDown(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SpareNodes: 1})
+// The StatefulSet itself deletes the surge broker's PVC.
+func TestAReportListsAPVCThatAScaleDownDeleted(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{SpareNodes: 1})
 	r.shell(`kubectl -n streaming patch statefulset broker -p '{"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}}'`)
-	r.worker()
+	r.startWorker()
 	r.start("--nodes", "old-0", "--provider", "lab")
-	r.awaitEnd(upgrade.PhaseSucceeded)
+	r.awaitPhase(upgrade.PhaseSucceeded)
 	r.requireCleanAudit()
 	r.requireProofOfEachDisk(2)
 }

@@ -18,9 +18,9 @@ import (
 )
 
 func TestLocalResumesAfterInterruptAndCrash(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SpareNodes: 1}).with("DECANT_CONFIG=", "TEMPORAL_ADDRESS="+closedAddress())
+	r := newRedpandaRunner(t, lab.Options{SpareNodes: 1}).withEnv("DECANT_CONFIG=", "TEMPORAL_ADDRESS="+closedAddress())
 	command := []string{"upgrade", "--local", "--nodes", "old-0", "--settle", "0s", "--yes", "--id", id}
-	assert.Contains(t, r.with("PATH=").decant(1, command...).stderr.String(), "neither beside decant nor on PATH")
+	assert.Contains(t, r.withEnv("PATH=").decant(1, command...).stderr.String(), "neither beside decant nor on PATH")
 	r.Redpanda.PauseMoves()
 
 	first := r.spawn(program, command...)
@@ -49,12 +49,13 @@ func TestLocalResumesAfterInterruptAndCrash(t *testing.T) {
 }
 
 func TestAWaitResumesOnAnotherWorker(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4})
-	first := r.worker()
-	r.startPaused("--provider", "lab-reboot")
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4})
+	first := r.startWorker()
+	r.startWithMovesPaused("--provider", "lab-reboot")
 	before := r.awaitMove()
 
-	// takeOver returns how Temporal learned that the last attempt was over.
+	// takeOver replaces the worker, and also returns the timeout by which Temporal learned that the last attempt had
+	// ended.
 	takeOver := func(old *process, signal syscall.Signal) (*process, enumspb.TimeoutType) {
 		var attempt int32
 		r.eventually("the wait to run", func(ctx context.Context) bool {
@@ -62,7 +63,7 @@ func TestAWaitResumesOnAnotherWorker(t *testing.T) {
 			attempt = pending.GetAttempt()
 			return pending.GetState() == enumspb.PENDING_ACTIVITY_STATE_STARTED && pending.GetHeartbeatDetails() != nil
 		})
-		next := r.worker()
+		next := r.startWorker()
 		old.stop(signal)
 		stopped := time.Now()
 		r.eventually("another attempt", func(ctx context.Context) bool {
@@ -80,6 +81,6 @@ func TestAWaitResumesOnAnotherWorker(t *testing.T) {
 	after := r.awaitMove()
 	assert.True(t, before.StartedAt.Equal(after.StartedAt), "progress carries over")
 	r.Redpanda.ResumeMoves()
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Len(t, r.decommissions(), 1)
 }

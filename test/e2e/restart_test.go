@@ -11,16 +11,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestLocalAbortNeedsNoOtherCommand(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+func TestLocalAbortRollsBackWithoutARunningWorker(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4})
 	r.Redpanda.PauseMoves()
 	first := r.spawn(program, "upgrade", "--local", "--nodes", "old-0", "--yes", "--id", id)
 	first.awaitOutput("replicas and")
 
-	// The lock holds against an upgrade that goes through another Temporal, even under the same id.
-	r.worker()
+	// The lock also blocks an upgrade that runs on another Temporal server, even under the same id.
+	r.startWorker()
 	require.NoError(t, r.upgrades.Start(t.Context(), id, upgrade.Request{Nodes: []string{"old-1"}}))
-	assert.Contains(t, r.awaitEnd(upgrade.PhaseFailed).Message, "held by upgrade "+id)
+	assert.Contains(t, r.awaitPhase(upgrade.PhaseFailed).Message, "held by upgrade "+id)
 
 	first.stop(syscall.SIGINT)
 	assert.Contains(t, r.decant(0, "abort", "--local", id).stdout.String(), "aborted before the point of no return")

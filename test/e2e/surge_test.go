@@ -1,6 +1,7 @@
 package e2e
 
-// A surge broker starts, clients reach it, and what Decant adds for it is undone.
+// These tests check that a surge broker starts, that clients reach it, and that what Decant adds for it is removed
+// again.
 
 import (
 	"context"
@@ -16,8 +17,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// declared is what an installation's owner has declared in the brokers' namespace, by kind and name.
-func (r *rig) declared() map[string]any {
+// declaredObjects returns what an installation's owner has declared in the brokers' namespace, by kind and name.
+func (r *runner) declaredObjects() map[string]any {
 	r.t.Helper()
 	objects, all := map[string]any{}, metav1.ListOptions{}
 	sets, err := r.Client.AppsV1().StatefulSets(lab.Namespace).List(r.t.Context(), all)
@@ -44,18 +45,18 @@ func (r *rig) declared() map[string]any {
 }
 
 func TestASurgeBrokersAddressAndServiceAreUndone(t *testing.T) {
-	for name, end := range map[string]func(*rig){
-		"at the end": func(r *rig) {
+	for name, end := range map[string]func(*runner){
+		"at the end": func(r *runner) {
 			r.Redpanda.ResumeMoves()
-			r.finish(upgrade.PhaseSucceeded)
+			r.awaitCleanEnd(upgrade.PhaseSucceeded)
 		},
-		"by an abort": func(r *rig) {
+		"by an abort": func(r *runner) {
 			r.decant(0, "abort", id)
 			r.awaitStep(upgrade.StepRemoveSurge)
 			r.Redpanda.ResumeMoves()
-			r.finish(upgrade.PhaseAborted)
+			r.awaitCleanEnd(upgrade.PhaseAborted)
 		},
-		"by a cleanup": func(r *rig) {
+		"by a cleanup": func(r *runner) {
 			r.terminate("old-0")
 			cleanup := r.spawn(program, "cleanup", "--yes")
 			cleanup.awaitOutput(upgrade.StepRemoveSurge.Label())
@@ -66,23 +67,23 @@ func TestASurgeBrokersAddressAndServiceAreUndone(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRedpandaRig(t, lab.Options{Shape: lab.RedpandaLoadBalancer, SpareNodes: 1})
-			before := r.declared()
-			r.worker()
-			r.startPaused("--provider", "lab-reboot")
-			during := r.declared()
+			r := newRedpandaRunner(t, lab.Options{Shape: lab.RedpandaLoadBalancer, SpareNodes: 1})
+			before := r.declaredObjects()
+			r.startWorker()
+			r.startWithMovesPaused("--provider", "lab-reboot")
+			during := r.declaredObjects()
 			assert.Contains(t, during, "Service lb-redpanda-3")
 			assert.NotEqual(t, before["Secret redpanda-configurator"], during["Secret redpanda-configurator"])
 
 			end(r)
-			assert.Equal(t, before, r.declared())
+			assert.Equal(t, before, r.declaredObjects())
 			assert.Positive(t, auditOf(t, r.Lab).Outside.Acked)
 		})
 	}
 }
 
-// terminate ends the main upgrade without letting it tidy up, and waits until the workflow of a node has ended with it.
-func (r *rig) terminate(node string) {
+// terminate terminates the main upgrade, which skips its rollback, and waits until the node's workflow has ended too.
+func (r *runner) terminate(node string) {
 	r.t.Helper()
 	r.shell("temporal workflow terminate --workflow-id " + id)
 	r.eventually("the children to end", func(ctx context.Context) bool {
@@ -92,7 +93,7 @@ func (r *rig) terminate(node string) {
 }
 
 func TestWhatASurgeBrokerLacksBlocksThePlan(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Shape: lab.RedpandaLoadBalancer, SpareNodes: 1})
+	r := newRedpandaRunner(t, lab.Options{Shape: lab.RedpandaLoadBalancer, SpareNodes: 1})
 	arguments := []string{"--nodes", "old-0", "--provider", "lab-reboot"}
 	assert.Contains(t, strings.Join(r.plan(0, arguments...).Notes, "\n"), "gets Service lb-redpanda-3")
 
@@ -117,9 +118,9 @@ const preferredAntiAffinity = `{"spec": {"template": {"spec": {"affinity": {"pod
 	"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": {
 		"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app.kubernetes.io/name": "redpanda"}}}}]}}}}}}`
 
-func TestSurgeSharesAMachine(t *testing.T) {
-	start := func(t *testing.T, spares int) *rig {
-		r := newRedpandaRig(t, lab.Options{SpareNodes: spares})
+func TestBrokersWithPreferredAntiAffinityNeverShareAMachine(t *testing.T) {
+	start := func(t *testing.T, spares int) *runner {
+		r := newRedpandaRunner(t, lab.Options{SpareNodes: spares})
 		r.shell("kubectl -n streaming patch statefulset broker -p '" + preferredAntiAffinity + "' && kubectl -n streaming rollout status statefulset broker")
 		r.eventually("the restarted brokers' health reports", func(context.Context) bool {
 			return r.spawn(program, append([]string{"plan"}, keepAll...)...).wait() == 0
@@ -131,10 +132,10 @@ func TestSurgeSharesAMachine(t *testing.T) {
 		assert.Contains(t, blocker.Message, "1 more machine")
 	})
 	// While a broker's machine reboots, its new pod has only the other brokers' machines to choose from.
-	t.Run("with one", func(t *testing.T) {
+	t.Run("with one spare node", func(t *testing.T) {
 		r := start(t, 1)
-		r.worker()
+		r.startWorker()
 		r.start("-l", "pool=old", "--provider", "lab-reboot")
-		r.finish(upgrade.PhaseSucceeded)
+		r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	})
 }

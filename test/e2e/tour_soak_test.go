@@ -20,8 +20,8 @@ import (
 
 // The chart's pods really run here, on the nodes that they upgrade. No other test has a worker in a pod.
 func TestTheTour(t *testing.T) {
-	takeTurn(t, lightLabs)
-	printed, labDir := takeTour(t)
+	acquireLabSlot(t, lightLabs)
+	printed, labDir := runTour(t)
 
 	before, after := workersIn(printed["Install the chart"]), workersIn(printed["See what is left"])
 	assert.Equal(t, []string{"old", "old"}, before, "the pools of the ready workers")
@@ -46,8 +46,8 @@ func workersIn(table string) (pools []string) {
 	return pools
 }
 
-// takeTour runs the shell blocks of docs/start/tour.md in one shell, and returns what each printed, by its heading.
-func takeTour(t *testing.T) (printed map[string]string, labDir string) {
+// runTour runs the shell blocks of docs/start/tour.md in one shell, and returns what each printed, by its heading.
+func runTour(t *testing.T) (printed map[string]string, labDir string) {
 	const marker = "\n## "
 	page, err := os.ReadFile("../../docs/start/tour.md")
 	require.NoError(t, err)
@@ -70,8 +70,8 @@ func takeTour(t *testing.T) (printed map[string]string, labDir string) {
 			assert.NoError(t, daemon.Down(context.Background(), dir))
 		}
 	})
-	newcomer := &rig{t: t, env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "TMPDIR=" + temporary, "DECANT_LAB_TOOLS=" + string(programs)}}
-	shell := newcomer.spawn("/bin/sh", "-ec", `cd "$0"`+"\n"+script+"echo '"+marker+"lab'; printf %s \"$LAB\"", builtCheckout(t))
+	user := &runner{t: t, env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "TMPDIR=" + temporary, "DECANT_LAB_TOOLS=" + string(programs)}}
+	shell := user.spawn("/bin/sh", "-ec", `cd "$0"`+"\n"+script+"echo '"+marker+"lab'; printf %s \"$LAB\"", builtCheckout(t))
 	require.Zero(t, shell.wait())
 
 	printed = map[string]string{}

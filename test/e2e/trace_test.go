@@ -18,23 +18,23 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A pipeline's trace goes on through two workers, of which one sends by HTTP and one by gRPC.
-// The lab's own records of the brokers' and the cloud's requests tell whether any is missing from it.
-func TestTheTraceTheLogsAndTheEventsTellOneStory(t *testing.T) {
+// A pipeline's trace continues through two workers, of which one exports over HTTP and one over gRPC. The lab's own
+// records of the requests to the brokers and the cloud show whether a span is missing.
+func TestTheTraceTheLogsAndTheEventsAgree(t *testing.T) {
 	const traceID, callerID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
-	r := newRedpandaRig(t, lab.Options{Brokers: 4, SpareNodes: 1, Traces: true}).impatient()
-	first, api := r.workerWithAPI("-o", "json")
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4, SpareNodes: 1, Traces: true}).withShortStallAfter()
+	first, api := r.startWorkerWithAPI("-o", "json")
 	r.Redpanda.PauseMoves()
 	var started upgrade.Status
 	answer := r.post(api+"/v1/upgrades", `{"nodes": ["old-0"], "provider": "lab-reboot", "settle": "0s"}`, http.Header{"Traceparent": {"00-" + traceID + "-" + callerID + "-01"}})
 	require.NoError(t, json.Unmarshal(answer, &started))
-	r = r.following(started.ID)
+	r = r.forUpgrade(started.ID)
 
 	r.awaitBlocker(upgrade.ReasonStalled, "no progress")
 	require.Zero(t, first.stop(syscall.SIGTERM))
-	second := r.with("OTEL_EXPORTER_OTLP_PROTOCOL=grpc").worker("-o", "json")
+	second := r.withEnv("OTEL_EXPORTER_OTLP_PROTOCOL=grpc").startWorker("-o", "json")
 	r.Redpanda.ResumeMoves()
-	assert.Equal(t, []string{traceID, traceID}, []string{started.TraceID, r.finish(upgrade.PhaseSucceeded).TraceID})
+	assert.Equal(t, []string{traceID, traceID}, []string{started.TraceID, r.awaitCleanEnd(upgrade.PhaseSucceeded).TraceID})
 	require.Zero(t, second.stop(syscall.SIGTERM))
 
 	spans := r.Traces.Spans()
@@ -65,23 +65,24 @@ func TestTheTraceTheLogsAndTheEventsTellOneStory(t *testing.T) {
 			steps = append(steps, logged.Step)
 		}
 	}
-	_, story, _ := strings.Cut(r.shell("kubectl describe node old-0"), "\nEvents:")
-	t.Log(story)
+	_, events, _ := strings.Cut(r.shell("kubectl describe node old-0"), "\nEvents:")
+	t.Log(events)
 	var taken []upgrade.Step
-	for _, record := range taskOf(r.awaitEnd(upgrade.PhaseSucceeded), "old-0").Steps {
+	for _, record := range taskOf(r.awaitPhase(upgrade.PhaseSucceeded), "old-0").Steps {
 		taken = append(taken, record.Step)
-		assert.Contains(t, story, fmt.Sprintf("Step: %s (upgrade %s)", record.Step.Label(), started.ID))
+		assert.Contains(t, events, fmt.Sprintf("Step: %s (upgrade %s)", record.Step.Label(), started.ID))
 	}
 	assert.Equal(t, taken, steps, "each step is logged once, though the second worker replays them")
-	assert.Regexp(t, `(?s)Step: cordon.*Warning +Blocked.*no progress.*Unblocked.*ProvenSafe.*UpgradeDone`, story)
+	assert.Regexp(t, `(?s)Step: cordon.*Warning +Blocked.*no progress.*Unblocked.*ProvenSafe.*UpgradeDone`, events)
 }
 
-// requireTraced waits for requests whose names start so, made by activities in the trace of the main upgrade.
-func (r *rig) requireTraced(names ...string) {
+// requireTraced waits until the upgrade's trace has, for each name, a request span that starts with the name and
+// belongs to an activity.
+func (r *runner) requireTraced(names ...string) {
 	r.t.Helper()
 	for _, name := range names {
 		r.eventually("a span "+name+" under its activity", func(context.Context) bool {
-			spans := r.Traces.Spans().TracesWith(r.followed)
+			spans := r.Traces.Spans().TracesWith(r.upgradeID)
 			return slices.ContainsFunc(spans.Named(name), func(request otlp.Span) bool {
 				return len(spans.Ancestors(request).Named("RunActivity:")) == 1
 			})

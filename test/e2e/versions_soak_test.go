@@ -2,7 +2,8 @@
 
 package e2e
 
-// Each test runs a version of Kafka or Kubernetes that only `make soak-tools` installs, or holds another against it.
+// Each test runs a version of Kafka or Kubernetes that only `make soak-tools` installs, or compares another version
+// with it.
 
 import (
 	"context"
@@ -33,7 +34,7 @@ func TestEverySupportedVersionUpgradesANode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			options.SpareNodes, options.MoveTime = 1, fastMove
-			k := newKafkaRig(t, options)
+			k := newKafkaRunner(t, options)
 			brokerLog, err := os.ReadFile(filepath.Join(k.LogDir(), "broker-0.log"))
 			require.NoError(t, err)
 			require.Contains(t, string(brokerLog), "Kafka version: "+options.KafkaVersion+".")
@@ -41,24 +42,24 @@ func TestEverySupportedVersionUpgradesANode(t *testing.T) {
 			require.NoError(t, err)
 			assert.Contains(t, server.GitVersion, "v"+options.KubernetesVersion+".")
 
-			// With no admission policy to hold Decant to dry runs, the chart does not let it create pods at all.
+			// Without an admission policy that limits Decant to dry runs, the chart does not let it create pods at all.
 			lacksPolicies := options.KubernetesVersion == "1.29"
-			k.refusals.expected.Store(lacksPolicies)
+			k.denials.expected.Store(lacksPolicies)
 			assert.Equal(t, lacksPolicies, strings.Contains(fmt.Sprint(k.plan(0, "--nodes", "old-0").Notes), "may not create pods in streaming"))
 
-			layout, throttles, disk := k.layout(), k.throttles(), k.disk("broker-0")
-			k.worker()
+			placement, throttles, disk := k.placement(), k.throttles(), k.diskUID("broker-0")
+			k.startWorker()
 			k.start("--nodes", "old-0", "--provider", "lab", "--throttle", "50MiB")
-			k.finish(upgrade.PhaseSucceeded)
-			assert.NotEqual(t, disk, k.disk("broker-0"))
-			k.requireLayout(layout)
+			k.awaitCleanEnd(upgrade.PhaseSucceeded)
+			assert.NotEqual(t, disk, k.diskUID("broker-0"))
+			k.requirePlacement(placement)
 			assert.Equal(t, throttles, k.throttles())
-			assert.Equal(t, []int32{0, 1, 2}, k.registered())
+			assert.Equal(t, []int32{0, 1, 2}, k.registeredBrokers())
 		})
 	}
 }
 
-// The cluster's own throttle holds the move while the topic is created.
+// The cluster's own throttle stalls the move while the topic is created.
 func TestACordonKeepsANewTopicOffTheLeavingBroker(t *testing.T) {
 	for name, c := range map[string]struct {
 		options  lab.Options
@@ -70,40 +71,40 @@ func TestACordonKeepsANewTopicOffTheLeavingBroker(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.options.SpareNodes = 1
-			k := newKafkaRig(t, c.options)
-			layout := k.layout()
+			k := newKafkaRunner(t, c.options)
+			placement := k.placement()
 			k.setLeaderRate(1, 0, 1, 2)
-			k.worker()
+			k.startWorker()
 			k.start("--nodes", "old-0", "--provider", "lab")
 			k.awaitMove()
 			if c.cordoned {
-				k.awaitOpenBrokers(3)
+				k.awaitUncordonedBrokers(3)
 			}
 			assert.Equal(t, c.cordoned, k.cordonOf(0) != "")
 
-			// The topic has partitions enough to reach every broker that takes any.
+			// The topic has enough partitions to reach every broker that accepts new ones.
 			_, err := k.admin.CreateTopic(t.Context(), 8, 3, nil, "late")
 			require.NoError(t, err)
 			if c.cordoned {
 				var during map[string][]int32
-				k.eventually("the topic", func(context.Context) bool { during = k.layout(); return during["late/7"] != nil })
+				k.eventually("the topic", func(context.Context) bool { during = k.placement(); return during["late/7"] != nil })
 				for index := range 8 {
 					assert.ElementsMatch(t, []int32{1, 2, 3}, during[fmt.Sprint("late/", index)])
 				}
 			}
 
 			k.setLeaderRate(1<<30, 0, 1, 2)
-			k.finish(upgrade.PhaseSucceeded)
-			for name, replicas := range k.layout() {
+			k.awaitCleanEnd(upgrade.PhaseSucceeded)
+			for name, replicas := range k.placement() {
 				if strings.HasPrefix(name, "late/") {
 					assert.ElementsMatch(t, []int32{0, 1, 2}, replicas)
 				} else {
-					assert.Equal(t, layout[name], replicas)
+					assert.Equal(t, placement[name], replicas)
 				}
 			}
 			// Only a broker with the surge broker's id can show that its cordon has gone too.
 			k.shell("kubectl -n streaming scale statefulset broker --replicas 4")
-			k.awaitOpenBrokers(4)
+			k.awaitUncordonedBrokers(4)
 			for id := range int32(4) {
 				assert.Empty(t, k.cordonOf(id))
 			}
@@ -111,8 +112,8 @@ func TestACordonKeepsANewTopicOffTheLeavingBroker(t *testing.T) {
 	}
 }
 
-// cordonOf waits for the broker, which may only just have joined.
-func (k kafkaRig) cordonOf(broker int32) string {
+// cordonOf returns a broker's cordoned log directories. It waits for the broker, which may only just have joined.
+func (k kafkaRunner) cordonOf(broker int32) string {
 	var described kadm.ResourceConfigs
 	k.eventually(fmt.Sprint("broker ", broker, " to answer"), func(ctx context.Context) bool {
 		var err error
@@ -123,8 +124,8 @@ func (k kafkaRig) cordonOf(broker int32) string {
 	return described[0].Configs[at].MaybeValue()
 }
 
-// awaitOpenBrokers waits until the controller would place a partition on so many brokers, and on no more.
-func (k kafkaRig) awaitOpenBrokers(count int16) {
+// awaitUncordonedBrokers waits until the controller would place a partition on exactly count brokers.
+func (k kafkaRunner) awaitUncordonedBrokers(count int16) {
 	k.eventually(fmt.Sprint(count, " uncordoned brokers"), func(ctx context.Context) bool {
 		fits := func(factor int16) bool {
 			answers, err := k.admin.ValidateCreateTopics(ctx, 1, factor, nil, "probe")

@@ -18,20 +18,20 @@ import (
 )
 
 func TestTwoClustersShareAPool(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SecondCluster: true, SpareNodes: 1})
-	r.worker()
+	r := newRedpandaRunner(t, lab.Options{SecondCluster: true, SpareNodes: 1})
+	r.startWorker()
 	assert.Len(t, r.plan(0, "--nodes", "old-0").Nodes[0].Members(), 2)
 	r.start("--nodes", "old-0", "--provider", "lab-reboot")
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Equal(t, []int{1, 2, 4}, r.memberIDs())
 	assert.Len(t, r.SecondRedpanda.Members(), 3)
 	assert.Empty(t, r.SecondRedpanda.ReplicasOn(0))
 }
 
-// loads is how many replicas, and how many preferred leaders, each broker has, without saying which has which.
-func (k kafkaRig) loads() [][2]int {
+// loads returns each broker's numbers of replicas and of preferred leaders, sorted, and without the broker ids.
+func (k kafkaRunner) loads() [][2]int {
 	byBroker := map[int32][2]int{}
-	for _, replicas := range k.layout() {
+	for _, replicas := range k.placement() {
 		for position, id := range replicas {
 			byBroker[id] = [2]int{byBroker[id][0] + 1, byBroker[id][1] + max(0, 1-position)}
 		}
@@ -40,44 +40,45 @@ func (k kafkaRig) loads() [][2]int {
 }
 
 // requireCopied compares the auditor's count of bytes with the plan's, and with a share of the data.
-func (k kafkaRig) requireCopied(plan upgrade.Plan, share float64) {
+func (k kafkaRunner) requireCopied(plan upgrade.Plan, share float64) {
 	k.t.Helper()
 	report := auditOf(k.t, k.Lab)
 	require.InEpsilon(k.t, share, float64(report.BytesMoved)/float64(report.BytesStored), 0.03)
 	require.InEpsilon(k.t, float64(plan.Bytes), float64(report.BytesMoved), 0.05)
 }
 
-// Two waves: the second goes to the replacements of the first, and only the surge brokers' replicas move twice.
+// The upgrade has two waves. The second wave's replicas move to the first wave's replacements, so only the surge
+// brokers' replicas move twice.
 func TestKafkaMovesEachByteOnce(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Brokers: 4, SpareNodes: 2, MoveTime: fastMove})
+	k := newKafkaRunner(t, lab.Options{Brokers: 4, SpareNodes: 2, MoveTime: fastMove})
 	defer k.alsoInSimulation()()
 	loads, throttles := k.loads(), k.throttles()
 	request := []string{"-l", "pool=old", "--provider", "lab-reboot", "--max-unavailable", "2", "--throttle", "1GiB"}
 	plan := k.plan(0, request...)
 	require.Len(t, plan.Waves, 3)
-	k.worker()
+	k.startWorker()
 	k.start(request...)
-	k.finish(upgrade.PhaseSucceeded)
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
 	k.requireCopied(plan, 6.0/4)
 	assert.Equal(t, loads, k.loads())
-	k.requireLayout(k.layout())
-	assert.Equal(t, []int32{0, 1, 2, 3}, k.registered())
+	k.requirePlacement(k.placement())
+	assert.Equal(t, []int32{0, 1, 2, 3}, k.registeredBrokers())
 	assert.Equal(t, throttles, k.throttles())
 }
 
 func TestKafkaRetiresToASecondStatefulSet(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{SecondSet: 3, MoveTime: fastMove})
+	k := newKafkaRunner(t, lab.Options{SecondSet: 3, MoveTime: fastMove})
 	loads := k.loads()
 	request := []string{"-l", "pool=old", "--provider", "lab", "--max-unavailable", "2", "--throttle", "1GiB"}
 	plan := k.plan(0, request...)
 	assert.Equal(t, upgrade.FateRetire, plan.Nodes[0].Broker.Fate)
 	assert.Zero(t, plan.Machines)
-	k.worker()
+	k.startWorker()
 	k.start(request...)
-	k.finish(upgrade.PhaseSucceeded)
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
 	k.requireCopied(plan, 1)
 	assert.Equal(t, loads, k.loads())
-	assert.Equal(t, []int32{100, 101, 102}, k.registered())
-	assert.Equal(t, []string{"old-2", "old-1", "old-0"}, k.orders("/remove"))
-	assert.Empty(t, k.orders("/add"))
+	assert.Equal(t, []int32{100, 101, 102}, k.registeredBrokers())
+	assert.Equal(t, []string{"old-2", "old-1", "old-0"}, k.nodesInCloudCalls("/remove"))
+	assert.Empty(t, k.nodesInCloudCalls("/add"))
 }

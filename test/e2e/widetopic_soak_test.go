@@ -16,37 +16,39 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The entries of 1,800 moving partitions would make a list of over 32,767 characters, which Kafka refuses. The abort comes once that many
-// have left, so that one run meets the limit in the move, in the move back, and in the removal of the entries from somebody else's list.
-func TestWideTopicThrottle(t *testing.T) {
-	// So many partitions take both processors. A parallel subtest runs before the other tests, and not beside them.
+// The entries for 1,800 moving partitions would make a throttle list of over 32,767 characters, which Kafka refuses.
+// The abort comes once that many replicas have moved. One run then meets the limit three times: in the move, in the
+// move back, and when the entries are removed from somebody else's list.
+func TestThrottlingATopicWithThousandsOfPartitions(t *testing.T) {
+	// This many partitions keep both processors busy. As a parallel subtest, it runs before the other tests and not at
+	// the same time.
 	t.Run("alone", moveAWideTopicAndAbort)
 }
 
 func moveAWideTopicAndAbort(t *testing.T) {
 	const partitions = 5000
-	k := newKafkaRig(t, lab.Options{SpareNodes: 1, NoThrottle: true, BytesPerBroker: 1 << 20})
+	k := newKafkaRunner(t, lab.Options{SpareNodes: 1, NoThrottle: true, BytesPerBroker: 1 << 20})
 	k.createWideTopic(partitions)
 	k.requireCleanAudit()
-	layout, throttles := k.layout(), k.throttles()
-	k.worker()
+	placement, throttles := k.placement(), k.throttles()
+	k.startWorker()
 	k.start("--nodes", "old-0", "--throttle", "100MiB")
 	k.await("1,800 replicas to leave", func(status upgrade.Status) bool {
 		return status.Progress != nil && status.Progress.ReplicasTotal-status.Progress.ReplicasLeft >= 1800
 	})
 	k.decant(0, "abort", id)
-	k.finish(upgrade.PhaseAborted)
-	assert.Equal(t, layout, k.layout())
+	k.awaitCleanEnd(upgrade.PhaseAborted)
+	assert.Equal(t, placement, k.placement())
 	assert.Equal(t, throttles, k.throttles())
 }
 
 // createWideTopic grows the topic in steps. Brokers that open 5,000 logs at once can take so long that they drop out of the in-sync sets.
-func (k kafkaRig) createWideTopic(partitions int32) {
+func (k kafkaRunner) createWideTopic(partitions int32) {
 	const step = 500
 	producer, err := k.KafkaClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100*time.Millisecond), kgo.UnknownTopicRetries(-1))
 	require.NoError(k.t, err)
 	defer producer.Close()
-	_, err = k.admin.CreateTopic(k.t.Context(), step, 3, map[string]*string{leaderList: new("0:99")}, "wide")
+	_, err = k.admin.CreateTopic(k.t.Context(), step, 3, map[string]*string{leaderThrottledReplicas: new("0:99")}, "wide")
 	require.NoError(k.t, err)
 	for count := int32(step); ; count += step {
 		// Kafka acknowledges a write once every follower in sync has fetched it.

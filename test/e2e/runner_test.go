@@ -29,30 +29,31 @@ import (
 )
 
 const (
-	// patience bounds every wait. It is only reached by a test that fails.
-	patience = 5 * time.Minute
-	tick     = 100 * time.Millisecond
+	// waitTimeout limits every wait. Only a failing test reaches it.
+	waitTimeout = 5 * time.Minute
+	pollPeriod  = 100 * time.Millisecond
 	// id is the id of a test's main upgrade.
 	id = "test"
 )
 
-// rig is a lab with Decant pointed at it.
-type rig struct {
+// runner runs the decant program against one lab, and checks the results. The methods whose names begin with "with"
+// return a changed copy.
+type runner struct {
 	*lab.Lab
 	t          *testing.T
 	env        []string
 	configFile string
 	temporal   client.Client
 	upgrades   *starter.Client
-	// followed is the id of the upgrade that its waits are about.
-	followed string
-	release  *release
-	refusals *refusals
-	// ctx ends after the test, or when Decant is refused a right.
+	// upgradeID is the id of the upgrade that the await methods follow.
+	upgradeID string
+	release   *helmRelease
+	denials   *denialLog
+	// ctx ends after the test, or when Decant is denied a permission.
 	ctx context.Context
 }
 
-func newRig(t *testing.T, options lab.Options) *rig {
+func newRunner(t *testing.T, options lab.Options) *runner {
 	t.Helper()
 	l := startLab(t, options)
 	temporal, err := client.Dial(client.Options{
@@ -60,43 +61,41 @@ func newRig(t *testing.T, options lab.Options) *rig {
 	})
 	require.NoError(t, err)
 	t.Cleanup(temporal.Close)
-	r := &rig{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal), followed: id}
-	r.release = newRelease(l)
-	r.failOnRefusal()
+	r := &runner{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal), upgradeID: id}
+	r.release = newHelmRelease(l)
+	r.failOnDenial()
 	t.Cleanup(r.saveHistoriesIfAsked)
-	if options.Guard != "" { // the chart never gives the guard all namespaces
+	if options.Guard != "" { // The chart never gives the guard all namespaces.
 		config, err := os.ReadFile(l.ConfigFile)
 		require.NoError(t, err)
-		return r.configured(strings.Replace(string(config), "guard: {", "guard: {namespaces: ["+strings.Join(guarded, ", ")+"], ", 1))
+		return r.withConfig(strings.Replace(string(config), "guard: {", "guard: {namespaces: ["+strings.Join(guardedNamespaces, ", ")+"], ", 1))
 	}
 	return r
 }
 
-func newRedpandaRig(t *testing.T, options lab.Options) *rig {
+func newRedpandaRunner(t *testing.T, options lab.Options) *runner {
 	t.Helper()
 	options.System = lab.Redpanda
 	if options.MoveTime == 0 {
 		options.MoveTime = time.Second
 	}
-	return newRig(t, options)
+	return newRunner(t, options)
 }
 
-// newPlainRig has no brokers.
-func newPlainRig(t *testing.T, options lab.Options) *rig {
+func newRunnerWithoutBrokers(t *testing.T, options lab.Options) *runner {
 	t.Helper()
 	options.System = lab.None
-	return newRig(t, options)
+	return newRunner(t, options)
 }
 
-// with returns the rig with other environment variables.
-func (r *rig) with(variables ...string) *rig {
+// withEnv returns a runner with additional environment variables.
+func (r *runner) withEnv(variables ...string) *runner {
 	changed := *r
 	changed.env = append(slices.Clone(r.env), variables...)
 	return &changed
 }
 
-// variable returns the value of one of the rig's environment variables.
-func (r *rig) variable(name string) (value string) {
+func (r *runner) getenv(name string) (value string) {
 	for _, entry := range r.env {
 		if rest, found := strings.CutPrefix(entry, name+"="); found {
 			value = rest
@@ -105,20 +104,20 @@ func (r *rig) variable(name string) (value string) {
 	return value
 }
 
-// following returns the rig for an upgrade that Decant starts by itself, once that is running.
-func (r *rig) following(id string) *rig {
+// forUpgrade waits until an upgrade that Decant starts by itself is running, and returns a runner that follows it.
+func (r *runner) forUpgrade(id string) *runner {
 	r.t.Helper()
 	r.eventually("upgrade "+id, func(ctx context.Context) bool {
 		running, _ := r.upgrades.Running(ctx, id)
 		return running
 	})
 	changed := *r
-	changed.followed = id
+	changed.upgradeID = id
 	return &changed
 }
 
-// configured returns the rig with some top-level settings of its configuration replaced.
-func (r *rig) configured(settings string) *rig {
+// withConfig returns a runner in whose configuration the given top-level settings are replaced.
+func (r *runner) withConfig(settings string) *runner {
 	r.t.Helper()
 	base, err := os.ReadFile(r.configFile)
 	require.NoError(r.t, err)
@@ -127,24 +126,24 @@ func (r *rig) configured(settings string) *rig {
 	require.NoError(r.t, yaml.Unmarshal([]byte(settings), &config))
 	merged, err := yaml.Marshal(config)
 	require.NoError(r.t, err)
-	path := r.file(string(merged))
-	changed := r.with("DECANT_CONFIG=" + path)
+	path := r.tempFile(string(merged))
+	changed := r.withEnv("DECANT_CONFIG=" + path)
 	changed.configFile = path
 	return changed
 }
 
-// impatient returns the rig with a worker that calls a wait blocked after a moment.
-func (r *rig) impatient() *rig { return r.configured("stallAfter: 2s") }
+// withShortStallAfter returns a runner whose worker reports a wait as blocked after two seconds.
+func (r *runner) withShortStallAfter() *runner { return r.withConfig("stallAfter: 2s") }
 
-func (r *rig) file(content string) string {
+func (r *runner) tempFile(content string) string {
 	r.t.Helper()
 	path := filepath.Join(r.t.TempDir(), "file.yaml")
 	require.NoError(r.t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
-// plan requires the exit code of `decant plan`, and returns the plan.
-func (r *rig) plan(code int, arguments ...string) upgrade.Plan {
+// plan runs `decant plan`, requires the exit code, and returns the plan.
+func (r *runner) plan(code int, arguments ...string) upgrade.Plan {
 	r.t.Helper()
 	var plan upgrade.Plan
 	require.NoError(r.t, json.Unmarshal([]byte(r.decant(code, append([]string{"plan", "-o", "json"}, arguments...)...).stdout.String()), &plan))
@@ -152,48 +151,49 @@ func (r *rig) plan(code int, arguments ...string) upgrade.Plan {
 }
 
 // start begins the test's main upgrade.
-func (r *rig) start(arguments ...string) {
+func (r *runner) start(arguments ...string) {
 	r.t.Helper()
 	r.decant(0, append([]string{"upgrade", "--yes", "--detach", "--id", id, "--settle", "500ms"}, arguments...)...)
 }
 
-func (r *rig) eventually(what string, holds func(context.Context) bool) {
+func (r *runner) eventually(what string, condition func(context.Context) bool) {
 	r.t.Helper()
-	waitFor(r.ctx, r.t, what, holds)
+	waitFor(r.ctx, r.t, what, condition)
 }
 
-func waitFor(ctx context.Context, t *testing.T, what string, holds func(context.Context) bool) {
+func waitFor(ctx context.Context, t *testing.T, what string, condition func(context.Context) bool) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
-	for !holds(ctx) {
+	for !condition(ctx) {
 		select {
 		case <-ctx.Done():
 			require.FailNow(t, "waiting for "+what, "%v", context.Cause(ctx))
-		case <-time.After(tick):
+		case <-time.After(pollPeriod):
 		}
 	}
 }
 
-// await returns the first status of the main upgrade that satisfies the condition, and fails if it ends without one.
-// Its patience begins anew with each node that is done and each replica that has moved, since a pool on a busy machine can outlast it without being stuck.
-func (r *rig) await(what string, reached func(upgrade.Status) bool) upgrade.Status {
+// await returns the upgrade's first status that satisfies the condition, and fails if the upgrade ends without one. Its
+// timeout restarts whenever a node is done or a replica has moved, because a pool on a busy machine can be slow without
+// being stuck.
+func (r *runner) await(what string, reached func(upgrade.Status) bool) upgrade.Status {
 	r.t.Helper()
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
-	stuck := time.AfterFunc(patience, cancel)
+	stuck := time.AfterFunc(waitTimeout, cancel)
 	defer stuck.Stop()
 	var last upgrade.Status
 	done := map[string]bool{}
-	status, err := r.upgrades.Await(ctx, r.followed, func(status upgrade.Status) bool {
+	status, err := r.upgrades.Await(ctx, r.upgradeID, func(status upgrade.Status) bool {
 		if status.Progress != nil && last.Progress != nil && status.Progress.ReplicasLeft < last.Progress.ReplicasLeft {
-			stuck.Reset(patience)
+			stuck.Reset(waitTimeout)
 		}
 		last = status
 		for _, node := range status.Nodes {
 			if node.State == upgrade.TaskDone && !done[node.Name] {
 				done[node.Name] = true
-				stuck.Reset(patience)
+				stuck.Reset(waitTimeout)
 			}
 		}
 		return reached(status)
@@ -205,25 +205,25 @@ func (r *rig) await(what string, reached func(upgrade.Status) bool) upgrade.Stat
 	return status
 }
 
-func (r *rig) awaitStep(step upgrade.Step) upgrade.Status {
+func (r *runner) awaitStep(step upgrade.Step) upgrade.Status {
 	r.t.Helper()
 	return r.await(string(step), func(status upgrade.Status) bool {
 		return slices.ContainsFunc(slices.Concat(status.Nodes, status.Clusters), func(task upgrade.Task) bool { return task.Current() == step })
 	})
 }
 
-func (r *rig) awaitMove() upgrade.Progress {
+func (r *runner) awaitMove() upgrade.Progress {
 	r.t.Helper()
 	return *r.await("a move", func(status upgrade.Status) bool { return status.Progress != nil }).Progress
 }
 
-func (r *rig) awaitOffer(node string) {
+func (r *runner) awaitHandover(node string) {
 	r.t.Helper()
 	r.await(node+" to be awaited", func(status upgrade.Status) bool { return slices.Contains(status.AwaitingNodes, node) })
 }
 
-// awaitBlocker waits for a blocker of the reason whose message holds the text.
-func (r *rig) awaitBlocker(reason upgrade.Reason, text string) {
+// awaitBlocker waits for a blocker that has the reason, contains the text and has a fix.
+func (r *runner) awaitBlocker(reason upgrade.Reason, text string) {
 	r.t.Helper()
 	r.await(fmt.Sprintf("blocker %s with %q", reason, text), func(status upgrade.Status) bool {
 		return status.Phase == upgrade.PhaseBlocked && slices.ContainsFunc(status.Blockers, func(b upgrade.Blocker) bool {
@@ -232,22 +232,23 @@ func (r *rig) awaitBlocker(reason upgrade.Reason, text string) {
 	})
 }
 
-func (r *rig) awaitEnd(phase upgrade.Phase) upgrade.Status {
+func (r *runner) awaitPhase(phase upgrade.Phase) upgrade.Status {
 	r.t.Helper()
 	return r.await("the phase "+string(phase), func(status upgrade.Status) bool { return status.Phase == phase })
 }
 
-// finish requires that the main upgrade ends in the phase, within the safety rules, and leaves nothing behind.
-func (r *rig) finish(phase upgrade.Phase) upgrade.Status {
+// awaitCleanEnd requires that the upgrade ends in the phase, has kept the safety rules, leaves nothing behind, and
+// replays.
+func (r *runner) awaitCleanEnd(phase upgrade.Phase) upgrade.Status {
 	r.t.Helper()
-	status := r.awaitEnd(phase)
+	status := r.awaitPhase(phase)
 	r.requireCleanAudit()
 	assert.Empty(r.t, r.leftovers())
 	r.replayHistories()
 	return status
 }
 
-func (r *rig) requireCleanAudit() {
+func (r *runner) requireCleanAudit() {
 	r.t.Helper()
 	report := auditOf(r.t, r.Lab)
 	require.Empty(r.t, report.Violations)
@@ -269,19 +270,19 @@ func taskOf(status upgrade.Status, node string) upgrade.Task {
 	return upgrade.Task{}
 }
 
-func (r *rig) awaitState(node string, state upgrade.TaskState) upgrade.Status {
+func (r *runner) awaitState(node string, state upgrade.TaskState) upgrade.Status {
 	r.t.Helper()
 	return r.await(fmt.Sprintf("%s to be %s", node, state), func(status upgrade.Status) bool { return taskOf(status, node).State == state })
 }
 
-// awaitWaiting waits until a node's step says that it waits for the given thing.
-func (r *rig) awaitWaiting(node, what string) upgrade.Status {
+// awaitWaitingFor waits until a node's status says that it is waiting for the given thing.
+func (r *runner) awaitWaitingFor(node, what string) upgrade.Status {
 	r.t.Helper()
 	return r.await(node+" to wait for "+what, func(status upgrade.Status) bool { return strings.Contains(taskOf(status, node).WaitingFor, what) })
 }
 
-// during is when a node was in a step.
-func during(t *testing.T, status upgrade.Status, node string, step upgrade.Step) upgrade.StepRecord {
+// stepRecordOf returns the record of a node's step, and requires that the node has reached that step.
+func stepRecordOf(t *testing.T, status upgrade.Status, node string, step upgrade.Step) upgrade.StepRecord {
 	t.Helper()
 	steps := taskOf(status, node).Steps
 	i := slices.IndexFunc(steps, func(record upgrade.StepRecord) bool { return record.Step == step })
@@ -289,15 +290,15 @@ func during(t *testing.T, status upgrade.Status, node string, step upgrade.Step)
 	return steps[i]
 }
 
-// host is an address that the lab has to itself.
-func (r *rig) host() string {
+// loopbackHost returns the loopback IP that is reserved for the lab.
+func (r *runner) loopbackHost() string {
 	host, _, err := net.SplitHostPort(strings.TrimPrefix(r.RESTConfig.Host, "https://"))
 	require.NoError(r.t, err)
 	return host
 }
 
 // post requires that the API accepts a call with the static token, and returns the answer.
-func (r *rig) post(url, body string, header http.Header) []byte {
+func (r *runner) post(url, body string, header http.Header) []byte {
 	r.t.Helper()
 	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodPost, url, strings.NewReader(body))
 	require.NoError(r.t, err)

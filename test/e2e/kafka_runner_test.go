@@ -18,31 +18,31 @@ import (
 )
 
 const (
-	fastMove     = time.Second
-	leaderRate   = "leader.replication.throttled.rate"
-	followerRate = "follower.replication.throttled.rate"
-	leaderList   = "leader.replication.throttled.replicas"
-	followerList = "follower.replication.throttled.replicas"
+	fastMove                  = time.Second
+	leaderRate                = "leader.replication.throttled.rate"
+	followerRate              = "follower.replication.throttled.rate"
+	leaderThrottledReplicas   = "leader.replication.throttled.replicas"
+	followerThrottledReplicas = "follower.replication.throttled.replicas"
 )
 
-// kafkaRig is a rig with a Kafka client of the test's own.
-type kafkaRig struct {
-	*rig
+// kafkaRunner is a runner with a Kafka client for the test's own use.
+type kafkaRunner struct {
+	*runner
 	client *kgo.Client
 	admin  *kadm.Client
 }
 
-func newKafkaRig(t *testing.T, options lab.Options) kafkaRig {
+func newKafkaRunner(t *testing.T, options lab.Options) kafkaRunner {
 	t.Helper()
 	options.System = lab.Kafka
-	r := newRig(t, options)
+	r := newRunner(t, options)
 	client, err := r.KafkaClient(kgo.MetadataMinAge(10 * time.Millisecond))
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
-	return kafkaRig{rig: r, client: client, admin: kadm.NewClient(client)}
+	return kafkaRunner{runner: r, client: client, admin: kadm.NewClient(client)}
 }
 
-func (k kafkaRig) eachPartition(visit func(name string, partition kmsg.MetadataResponseTopicPartition)) {
+func (k kafkaRunner) eachPartition(visit func(name string, partition kmsg.MetadataResponseTopicPartition)) {
 	k.t.Helper()
 	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(k.t.Context(), k.client)
 	require.NoError(k.t, err)
@@ -53,25 +53,25 @@ func (k kafkaRig) eachPartition(visit func(name string, partition kmsg.MetadataR
 	}
 }
 
-// layout is every partition's replicas, in order.
-func (k kafkaRig) layout() map[string][]int32 {
-	layout := map[string][]int32{}
-	k.eachPartition(func(name string, partition kmsg.MetadataResponseTopicPartition) { layout[name] = partition.Replicas })
-	return layout
+// placement returns every partition's replicas, in order.
+func (k kafkaRunner) placement() map[string][]int32 {
+	placement := map[string][]int32{}
+	k.eachPartition(func(name string, partition kmsg.MetadataResponseTopicPartition) { placement[name] = partition.Replicas })
+	return placement
 }
 
-// requireLayout also requires that every partition is led by its preferred replica.
-func (k kafkaRig) requireLayout(layout map[string][]int32) {
+// requirePlacement requires the placement, and that every partition is led by its preferred replica.
+func (k kafkaRunner) requirePlacement(placement map[string][]int32) {
 	k.t.Helper()
-	require.NotEmpty(k.t, layout)
-	assert.Equal(k.t, layout, k.layout())
+	require.NotEmpty(k.t, placement)
+	assert.Equal(k.t, placement, k.placement())
 	k.eachPartition(func(name string, partition kmsg.MetadataResponseTopicPartition) {
 		assert.Equal(k.t, partition.Replicas[0], partition.Leader, "the leader of %s", name)
 	})
 }
 
-// registered lists the brokers' ids, fenced ones included.
-func (k kafkaRig) registered() []int32 {
+// registeredBrokers lists the brokers' ids, fenced ones included.
+func (k kafkaRunner) registeredBrokers() []int32 {
 	k.t.Helper()
 	request := kmsg.NewPtrDescribeClusterRequest()
 	request.IncludeFencedBrokers = true
@@ -85,7 +85,7 @@ func (k kafkaRig) registered() []int32 {
 	return ids
 }
 
-func (k kafkaRig) createTopic(name string, replicas ...int32) error {
+func (k kafkaRunner) createTopic(name string, replicas ...int32) error {
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Topics = []kmsg.CreateTopicsRequestTopic{{
 		Topic: name, NumPartitions: -1, ReplicationFactor: -1,
@@ -98,7 +98,7 @@ func (k kafkaRig) createTopic(name string, replicas ...int32) error {
 	return kerr.ErrorForCode(answer.Topics[0].ErrorCode)
 }
 
-func (k kafkaRig) requireAltered(answers kadm.AlterConfigsResponses, err error) {
+func (k kafkaRunner) requireAltered(answers kadm.AlterConfigsResponses, err error) {
 	k.t.Helper()
 	require.NoError(k.t, err)
 	for _, answer := range answers {
@@ -106,13 +106,13 @@ func (k kafkaRig) requireAltered(answers kadm.AlterConfigsResponses, err error) 
 	}
 }
 
-func (k kafkaRig) alterTopic(topic string, changes ...kadm.AlterConfig) {
+func (k kafkaRunner) alterTopic(topic string, changes ...kadm.AlterConfig) {
 	k.t.Helper()
 	k.requireAltered(k.admin.AlterTopicConfigs(k.t.Context(), changes, topic))
 }
 
-// setLeaderRate waits for the brokers to be there, as one may be restarting.
-func (k kafkaRig) setLeaderRate(rate int, brokers ...int32) {
+// setLeaderRate sets the brokers' leader throttle. It retries, because a broker may be restarting.
+func (k kafkaRunner) setLeaderRate(rate int, brokers ...int32) {
 	k.t.Helper()
 	change := []kadm.AlterConfig{{Op: kadm.SetConfig, Name: leaderRate, Value: new(fmt.Sprint(rate))}}
 	require.EventuallyWithT(k.t, func(c *assert.CollectT) {
@@ -121,11 +121,11 @@ func (k kafkaRig) setLeaderRate(rate int, brokers ...int32) {
 		for _, answer := range answers {
 			assert.NoError(c, answer.Err)
 		}
-	}, patience, tick)
+	}, waitTimeout, pollPeriod)
 }
 
-// throttles is every throttle set on a topic or on one of the first three brokers, by "name key".
-func (k kafkaRig) throttles() map[string]string {
+// throttles returns every throttle that is set on a topic or on one of the first three brokers, by "name key".
+func (k kafkaRunner) throttles() map[string]string {
 	k.t.Helper()
 	topics, err := k.admin.ListTopicsWithInternal(k.t.Context())
 	require.NoError(k.t, err)

@@ -20,8 +20,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// documentedRights reads the table of rights from the manual.
-func documentedRights(t *testing.T) (rights []kmsg.CreateACLsRequestCreation) {
+// documentedACLs reads the table of Kafka ACLs from the manual.
+func documentedACLs(t *testing.T) (acls []kmsg.CreateACLsRequestCreation) {
 	page, err := os.ReadFile("../../docs/tasks/connect-to-brokers.md")
 	require.NoError(t, err)
 	_, table, _ := strings.Cut(string(page), "| Resource | Operations |\n|---|---|\n")
@@ -30,24 +30,24 @@ func documentedRights(t *testing.T) (rights []kmsg.CreateACLsRequestCreation) {
 		cells := strings.Split(row, "|")
 		kind, name, _ := strings.Cut(strings.TrimSpace(cells[1]), " ")
 		for _, operation := range regexp.MustCompile(`\w+`).FindAllString(cells[2], -1) {
-			right := kmsg.CreateACLsRequestCreation{
+			acl := kmsg.CreateACLsRequestCreation{
 				ResourceName: strings.Trim(name, "`"), ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
 				Principal: "User:" + kafka.LimitedUser, Host: "*", PermissionType: kmsg.ACLPermissionTypeAllow,
 			}
-			require.NoError(t, right.ResourceType.UnmarshalText([]byte(kind)))
-			require.NoError(t, right.Operation.UnmarshalText([]byte(operation)))
-			if right.ResourceType == kmsg.ACLResourceTypeCluster {
-				right.ResourceName = "kafka-cluster"
+			require.NoError(t, acl.ResourceType.UnmarshalText([]byte(kind)))
+			require.NoError(t, acl.Operation.UnmarshalText([]byte(operation)))
+			if acl.ResourceType == kmsg.ACLResourceTypeCluster {
+				acl.ResourceName = "kafka-cluster"
 			}
-			rights = append(rights, right)
+			acls = append(acls, acl)
 		}
 	}
-	require.NotEmpty(t, rights)
-	return rights
+	require.NotEmpty(t, acls)
+	return acls
 }
 
 // setACLs replaces all ACLs, and waits until every broker has exactly these.
-func (k kafkaRig) setACLs(acls ...kmsg.CreateACLsRequestCreation) {
+func (k kafkaRunner) setACLs(acls ...kmsg.CreateACLsRequestCreation) {
 	await := func(count int) {
 		k.eventually("the ACLs to reach every broker", func(ctx context.Context) bool {
 			return !slices.ContainsFunc([]int{0, 1, 2}, func(broker int) bool {
@@ -75,31 +75,31 @@ func (k kafkaRig) setACLs(acls ...kmsg.CreateACLsRequestCreation) {
 	await(len(acls))
 }
 
-func TestAnUpgradeWithExactlyTheDocumentedRights(t *testing.T) {
-	k := newRigWithACLs(t)
-	limited := k.listener(kafka.PlainPort, "auth: {secret: broker-admin, mechanism: PLAIN, username: "+kafka.LimitedUser+"}")
-	rights := documentedRights(t)
-	denying := func(right kmsg.CreateACLsRequestCreation) string {
-		right.PermissionType = kmsg.ACLPermissionTypeDeny
-		k.setACLs(append(slices.Clone(rights), right)...)
+func TestAnUpgradeWithExactlyTheDocumentedACLs(t *testing.T) {
+	k := newKafkaRunnerWithACLs(t)
+	limited := k.withListener(kafka.PlainPort, "auth: {secret: broker-admin, mechanism: PLAIN, username: "+kafka.LimitedUser+"}")
+	acls := documentedACLs(t)
+	denying := func(acl kmsg.CreateACLsRequestCreation) string {
+		acl.PermissionType = kmsg.ACLPermissionTypeDeny
+		k.setACLs(append(slices.Clone(acls), acl)...)
 		return fmt.Sprint(limited.plan(3, "--nodes", "old-0").Blockers)
 	}
-	for _, right := range rights {
-		operation := strings.ReplaceAll(right.Operation.String(), "_", "")
-		assert.Regexp(t, fmt.Sprintf(`(?i)\b%s on (the|every) %s`, operation, right.ResourceType), denying(right))
-		if right.ResourceType == kmsg.ACLResourceTypeTopic {
-			right.ResourceName = "payments"
-			assert.Regexp(t, fmt.Sprintf(`(?i)payments.* %[1]s on every topic|%[1]s on the topics payments`, operation), denying(right))
+	for _, acl := range acls {
+		operation := strings.ReplaceAll(acl.Operation.String(), "_", "")
+		assert.Regexp(t, fmt.Sprintf(`(?i)\b%s on (the|every) %s`, operation, acl.ResourceType), denying(acl))
+		if acl.ResourceType == kmsg.ACLResourceTypeTopic {
+			acl.ResourceName = "payments"
+			assert.Regexp(t, fmt.Sprintf(`(?i)payments.* %[1]s on every topic|%[1]s on the topics payments`, operation), denying(acl))
 		}
 	}
 
-	k.setACLs(rights...)
-	layout, throttles, disk := k.layout(), k.throttles(), k.disk("broker-0")
-	limited.worker()
+	k.setACLs(acls...)
+	placement, throttles, disk := k.placement(), k.throttles(), k.diskUID("broker-0")
+	limited.startWorker()
 	k.start("--nodes", "old-0", "--provider", "lab", "--throttle", "50MiB")
-	k.finish(upgrade.PhaseSucceeded)
-	assert.NotEqual(t, disk, k.disk("broker-0"))
-	k.requireLayout(layout)
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
+	assert.NotEqual(t, disk, k.diskUID("broker-0"))
+	k.requirePlacement(placement)
 	assert.Equal(t, throttles, k.throttles())
-	assert.Equal(t, []int32{0, 1, 2}, k.registered(), "the surge broker is unregistered")
+	assert.Equal(t, []int32{0, 1, 2}, k.registeredBrokers(), "the surge broker is unregistered")
 }

@@ -22,79 +22,79 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A broker's node is replaced while two autoscalers and the Redpanda operator run. Each stand-in
-// is brought to where it would act, is seen to hold back, and does act once it is released.
-func TestRivalController(t *testing.T) {
-	r := contested(newRedpandaRig(t, lab.Options{SpareNodes: 3}).impatient())
+// A broker's node is replaced while fakes of two autoscalers and of the Redpanda operator run. Each fake gets a reason
+// to act, must not act during the upgrade, and must act afterwards.
+func TestConflictingControllersArePausedDuringAnUpgrade(t *testing.T) {
+	r := withConflictingControllers(newRedpandaRunner(t, lab.Options{SpareNodes: 3}).withShortStallAfter())
 	r.shell("kubectl annotate node old-1 cluster-autoscaler.kubernetes.io/scale-down-disabled=true karpenter.sh/do-not-disrupt=false")
 	request := []string{"--nodes", "old-0", "--provider", "lab"}
 	r.checkPlans(request)
 	nodeBefore, resourceBefore := r.node("old-1").Annotations, r.resourceAnnotations()
 
-	// Another upgrade offers a drained node to whoever will have it.
-	worker := r.worker()
+	// Another upgrade hands over a drained node, which an autoscaler is free to remove.
+	worker := r.startWorker()
 	r.decant(0, "upgrade", "--yes", "--detach", "--id", "other", "--nodes", "new-2")
-	r.awaitOther(func(status upgrade.Status) bool { return len(status.AwaitingNodes) > 0 })
+	r.awaitOtherUpgrade(func(status upgrade.Status) bool { return len(status.AwaitingNodes) > 0 })
 
 	// Nothing is scaled until the operator has shown that it is paused.
 	r.Redpanda.PauseMoves()
 	r.start(request...)
 	r.awaitBlocker(upgrade.ReasonRival, "has not shown that it is paused")
-	require.Len(t, r.brokers(), 3)
-	r.background(r.operator.RunReconciler, r.operator.RunUnbinder)
+	require.Len(t, r.brokerPods(), 3)
+	r.runInBackground(r.operator.RunReconciler, r.operator.RunUnbinder)
 	r.awaitMove()
-	r.awaitSpared(&r.operator.Reconciler, "broker")
+	r.awaitSkipped(&r.operator.Reconciler, "broker")
 
-	// The surge broker has one of two spare nodes and a new machine. Each autoscaler gets one of the others.
+	// The surge broker runs on one of three idle nodes. Each autoscaler manages one of the other two.
 	idle := slices.DeleteFunc(r.idleNodes(), func(name string) bool { return name == "new-2" })
 	require.Len(t, idle, 2)
 	r.shell("kubectl label nodes --all --overwrite " + fakecontrollers.NodePoolLabel + "=default; kubectl label nodes new-2 " + idle[1] + " " + fakecontrollers.NodePoolLabel + "-")
-	r.background(r.autoscaler.Run, r.karpenter.Run)
-	r.awaitSpared(&r.karpenter.ActionLog, idle[0])
-	r.awaitSpared(&r.autoscaler.ActionLog, idle[1])
-	r.awaitOther(func(status upgrade.Status) bool { return status.Phase == upgrade.PhaseSucceeded })
+	r.runInBackground(r.autoscaler.Run, r.karpenter.Run)
+	r.awaitSkipped(&r.karpenter.ActionLog, idle[0])
+	r.awaitSkipped(&r.autoscaler.ActionLog, idle[1])
+	r.awaitOtherUpgrade(func(status upgrade.Status) bool { return status.Phase == upgrade.PhaseSucceeded })
 
-	// With no worker to let it back, a restarted broker is Pending on its cordoned node.
+	// While no worker runs, a restarted broker stays Pending, because its node is cordoned.
 	worker.stop(syscall.SIGTERM)
 	require.NoError(t, r.Client.CoreV1().Pods(lab.Namespace).Delete(t.Context(), "broker-0", metav1.DeleteOptions{}))
-	r.awaitSpared(&r.operator.Unbinder, "broker-0")
+	r.awaitSkipped(&r.operator.Unbinder, "broker-0")
 	assert.Equal(t, []string{"new-2"}, slices.Concat(r.autoscaler.ActedOn(), r.karpenter.ActedOn()))
-	r.worker()
+	r.startWorker()
 	r.Redpanda.ResumeMoves()
 
-	r.finish(upgrade.PhaseSucceeded)
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Empty(t, slices.Concat(r.operator.Reconciler.ActedOn(), r.operator.Unbinder.ActedOn()))
 	assert.Equal(t, nodeBefore, r.node("old-1").Annotations)
 	assert.Equal(t, resourceBefore, r.resourceAnnotations())
-	r.checkReleased()
+	r.checkControllersActAgain()
 }
 
-// contestedRig is a rig with the rivals installed. None runs until it is started.
-type contestedRig struct {
-	*rig
+// conflictRunner is a runner with the conflicting controllers installed. None of them runs until the test starts it.
+type conflictRunner struct {
+	*runner
 	operator              *fakecontrollers.RedpandaOperator
 	autoscaler, karpenter *fakecontrollers.Autoscaler
 }
 
-func contested(r *rig) *contestedRig {
+func withConflictingControllers(r *runner) *conflictRunner {
 	ctx, custom := r.t.Context(), dynamic.NewForConfigOrDie(r.RESTConfig)
 	operator, err := fakecontrollers.NewRedpandaOperator(ctx, r.Client, custom, r.Redpanda, lab.Namespace)
 	require.NoError(r.t, err)
 	require.NoError(r.t, fakecontrollers.CreateNodeClaim(ctx, custom, "new-0"))
 	r.shell("kubectl label node new-0 " + fakecontrollers.NodePoolLabel + "=default")
-	c := &contestedRig{
-		rig: r, operator: operator,
+	c := &conflictRunner{
+		runner: r, operator: operator,
 		autoscaler: fakecontrollers.NewClusterAutoscaler(r.Client, r.RemoveNode, time.Second), karpenter: fakecontrollers.NewKarpenter(r.Client, r.RemoveNode, time.Second),
 	}
-	c.create(fakecontrollers.ClusterAutoscalerPod("old-1"))
-	c.create(fakecontrollers.RedpandaOperatorPod("operator", "old-1", "--unbind-pvcs-after=1s"))
+	c.createPod(fakecontrollers.ClusterAutoscalerPod("old-1"))
+	c.createPod(fakecontrollers.RedpandaOperatorPod("operator", "old-1", "--unbind-pvcs-after=1s"))
 	r.t.Cleanup(func() {
 		r.t.Logf("autoscaler: %v\nKarpenter: %v\nreconciler: %v\nunbinder: %v", c.autoscaler, c.karpenter, &operator.Reconciler, &operator.Unbinder)
 	})
 	return c
 }
 
-func (r *contestedRig) checkPlans(request []string) {
+func (r *conflictRunner) checkPlans(request []string) {
 	plan := r.plan(0, request...)
 	handlings := map[upgrade.RivalKind]upgrade.RivalHandling{}
 	for _, rival := range plan.Rivals {
@@ -106,14 +106,14 @@ func (r *contestedRig) checkPlans(request []string) {
 	}, handlings)
 	assert.Contains(r.t, strings.Join(plan.Notes, "\n"), "The first to expire is new-0")
 
-	r.create(fakecontrollers.RedpandaOperatorPod("eager-operator", "old-1", "--additional-controllers=decommission"))
+	r.createPod(fakecontrollers.RedpandaOperatorPod("eager-operator", "old-1", "--additional-controllers=decommission"))
 	shown := r.decant(3, append([]string{"plan"}, request...)...).stdout.String()
 	assert.Regexp(r.t, `(?s)karpenter \(NodePool default\)\s+held-off.*decommissioner \(pod default/eager-operator\)\s+blocks.*--additional-controllers`, shown)
 	r.shell("kubectl delete pod eager-operator --namespace default")
 }
 
-// checkReleased breaks the cluster, and so comes after the audit.
-func (r *contestedRig) checkReleased() {
+// checkControllersActAgain breaks the cluster, so it must come after the audit.
+func (r *conflictRunner) checkControllersActAgain() {
 	added, err := r.AddNode(r.t.Context(), lab.Zone(0))
 	require.NoError(r.t, err)
 	r.eventually("the idle nodes to go", func(context.Context) bool { return len(r.idleNodes()) == 0 })
@@ -126,15 +126,15 @@ func (r *contestedRig) checkReleased() {
 		return err == nil && *set.Spec.Replicas == 3
 	})
 
-	disk := r.disk("broker-2")
+	disk := r.diskUID("broker-2")
 	r.shell("kubectl cordon old-2; kubectl delete pod broker-2 --namespace streaming --wait=false")
-	r.eventually("the claim to be unbound", func(ctx context.Context) bool {
-		claim, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, "datadir-broker-2", metav1.GetOptions{})
-		return err == nil && claim.UID != disk
+	r.eventually("the PVC to be unbound", func(ctx context.Context) bool {
+		pvc, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, "datadir-broker-2", metav1.GetOptions{})
+		return err == nil && pvc.UID != disk
 	})
 }
 
-func (r *contestedRig) background(controllers ...func(context.Context)) {
+func (r *conflictRunner) runInBackground(controllers ...func(context.Context)) {
 	var running sync.WaitGroup
 	for _, run := range controllers {
 		running.Go(func() { run(r.t.Context()) })
@@ -142,29 +142,29 @@ func (r *contestedRig) background(controllers ...func(context.Context)) {
 	r.t.Cleanup(running.Wait)
 }
 
-func (r *contestedRig) create(pod *corev1.Pod) {
+func (r *conflictRunner) createPod(pod *corev1.Pod) {
 	_, err := r.Client.CoreV1().Pods(pod.Namespace).Create(r.t.Context(), pod, metav1.CreateOptions{})
 	require.NoError(r.t, err)
 }
 
-func (r *contestedRig) awaitSpared(record *fakecontrollers.ActionLog, name string) {
+func (r *conflictRunner) awaitSkipped(record *fakecontrollers.ActionLog, name string) {
 	r.t.Helper()
-	r.eventually("a rival to come to "+name, func(context.Context) bool {
+	r.eventually("a conflicting controller to consider "+name, func(context.Context) bool {
 		return slices.Contains(slices.Concat(record.Skipped(), record.ActedOn()), name)
 	})
 	require.NotContains(r.t, record.ActedOn(), name)
 }
 
-func (r *contestedRig) awaitOther(reached func(upgrade.Status) bool) {
+func (r *conflictRunner) awaitOtherUpgrade(reached func(upgrade.Status) bool) {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), waitTimeout)
 	defer cancel()
 	status, err := r.upgrades.Await(ctx, "other", reached, func(error) {})
 	require.NoError(r.t, err)
 	require.True(r.t, reached(status), "the other upgrade is %s", status.Phase)
 }
 
-func (r *contestedRig) idleNodes() (names []string) {
+func (r *conflictRunner) idleNodes() (names []string) {
 	nodes, err := fakecontrollers.IdleNodes(r.t.Context(), r.Client)
 	require.NoError(r.t, err)
 	for _, node := range nodes {
@@ -173,7 +173,7 @@ func (r *contestedRig) idleNodes() (names []string) {
 	return names
 }
 
-func (r *contestedRig) resourceAnnotations() map[string]string {
+func (r *conflictRunner) resourceAnnotations() map[string]string {
 	resource, err := r.operator.Resource(r.t.Context())
 	require.NoError(r.t, err)
 	return resource.GetAnnotations()

@@ -35,23 +35,23 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func (k kafkaRig) listener(port int, settings string) *rig {
-	return k.configured(fmt.Sprintf("clusters: [{name: broker, namespace: streaming, system: kafka, port: %d, %s}]", port, settings))
+func (k kafkaRunner) withListener(port int, settings string) *runner {
+	return k.withConfig(fmt.Sprintf("clusters: [{name: broker, namespace: streaming, system: kafka, port: %d, %s}]", port, settings))
 }
 
-func (k kafkaRig) secret(name string) map[string][]byte {
+func (k kafkaRunner) secret(name string) map[string][]byte {
 	secret, err := k.Client.CoreV1().Secrets(lab.Namespace).Get(k.t.Context(), name, metav1.GetOptions{})
 	require.NoError(k.t, err)
 	return secret.Data
 }
 
-func (k kafkaRig) createSecret(name string, data map[string][]byte) {
+func (k kafkaRunner) createSecret(name string, data map[string][]byte) {
 	_, err := k.Client.CoreV1().Secrets(lab.Namespace).Create(k.t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, metav1.CreateOptions{})
 	require.NoError(k.t, err)
 }
 
 // keytoolStores has Java's own keytool write the lab's client certificate and its authority in both formats.
-func (k kafkaRig) keytoolStores() map[string][]byte {
+func (k kafkaRunner) keytoolStores() map[string][]byte {
 	client, dir := k.secret("broker-client"), k.t.TempDir()
 	pair, err := tls.X509KeyPair(client["tls.crt"], client["tls.key"])
 	require.NoError(k.t, err)
@@ -65,7 +65,7 @@ func (k kafkaRig) keytoolStores() map[string][]byte {
 	require.NoError(k.t, err)
 	stores := map[string][]byte{"password": []byte(installations.StorePassword + "\n")}
 	for _, kind := range []string{"jks", "pkcs12"} {
-		// As people do, the key store gets the authority too.
+		// The key store also gets the CA certificate, as it often does in practice.
 		k.shell(fmt.Sprintf(`cd %[1]s && %[2]s -importkeystore -noprompt -srckeystore source -srcstorepass %[3]s -destkeystore key.%[4]s -deststoretype %[4]s -deststorepass %[3]s &&
 			for store in key trust; do %[2]s -importcert -noprompt -alias ca -file ca.crt -keystore $store.%[4]s -storetype %[4]s -storepass %[3]s || exit; done`,
 			dir, filepath.Join(filepath.Dir(java), "keytool"), installations.StorePassword, kind))
@@ -83,20 +83,21 @@ func unsignedToken(user string) string {
 	return encode([]byte(`{"alg":"none"}`)) + "." + encode(fmt.Appendf(nil, `{"sub":%q,"exp":%d}`, user, time.Now().Add(time.Hour).Unix())) + "."
 }
 
-// newRigWithACLs confirms the surge broker's address, since no client uses the listeners that advertise a gateway.
-func newRigWithACLs(t *testing.T) kafkaRig {
-	k := newKafkaRig(t, lab.Options{SecureListeners: true, ACLs: true, SpareNodes: 1, MoveTime: fastMove})
+// newKafkaRunnerWithACLs starts Kafka with ACLs and secure listeners. It confirms that the surge broker is reachable,
+// because no client uses the listeners that advertise a gateway.
+func newKafkaRunnerWithACLs(t *testing.T) kafkaRunner {
+	k := newKafkaRunner(t, lab.Options{SecureListeners: true, ACLs: true, SpareNodes: 1, MoveTime: fastMove})
 	k.shell("kubectl -n streaming annotate statefulset broker decant/reachable=broker-3")
 	return k
 }
 
 func TestEveryLoginOnRealKafka(t *testing.T) {
-	base := newRigWithACLs(t)
+	base := newKafkaRunnerWithACLs(t)
 	base.ensureRelease() // its files must outlast each subtest
-	run := func(name string, test func(*testing.T, kafkaRig)) {
+	run := func(name string, test func(*testing.T, kafkaRunner)) {
 		t.Run(name, func(t *testing.T) {
 			k := base
-			k.rig = base.with()
+			k.runner = base.withEnv()
 			k.t = t
 			test(t, k)
 		})
@@ -107,13 +108,13 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 		"username": []byte("admin\n"), "password": []byte(password + "\n"), "plain.txt": []byte("username=admin\npassword=" + password + "\n"),
 		"token": []byte(unsignedToken("admin") + "\n"), "clientId": []byte("admin"), "clientSecret": []byte(password), "wrong": []byte("hunter2"),
 	})
-	requireEntered := func(k kafkaRig, port int, settings string) {
+	requireConnects := func(k kafkaRunner, port int, settings string) {
 		k.t.Helper()
-		assert.Equal(k.t, int32(1), *k.listener(port, settings).plan(0, "--nodes", "old-1").Nodes[0].Broker.ID, settings)
+		assert.Equal(k.t, int32(1), *k.withListener(port, settings).plan(0, "--nodes", "old-1").Nodes[0].Broker.ID, settings)
 	}
-	refused := func(k kafkaRig, port int, settings string) upgrade.Blocker {
+	refused := func(k kafkaRunner, port int, settings string) upgrade.Blocker {
 		k.t.Helper()
-		plan, reason := k.listener(port, settings).plan(3, "--nodes", "old-1"), upgrade.ReasonUnreachable
+		plan, reason := k.withListener(port, settings).plan(3, "--nodes", "old-1"), upgrade.ReasonUnreachable
 		if strings.Contains(fmt.Sprint(plan.Blockers), "SASL_AUTHENTICATION_FAILED") {
 			reason = upgrade.ReasonRefused
 		}
@@ -122,15 +123,15 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 		return blocker
 	}
 
-	run("sasl-plain", func(t *testing.T, k kafkaRig) {
-		requireEntered(k, kafka.PlainPort, "auth: {secret: typed, mechanism: PLAIN}")
-		requireEntered(k, kafka.PlainPort, `auth: {secret: typed, mechanism: PLAIN, usernameKey: "plain.txt:username", passwordKey: "plain.txt:password"}`)
+	run("SASL PLAIN", func(t *testing.T, k kafkaRunner) {
+		requireConnects(k, kafka.PlainPort, "auth: {secret: typed, mechanism: PLAIN}")
+		requireConnects(k, kafka.PlainPort, `auth: {secret: typed, mechanism: PLAIN, usernameKey: "plain.txt:username", passwordKey: "plain.txt:password"}`)
 		assert.Contains(t, refused(k, kafka.PlainPort, "auth: {secret: typed, mechanism: PLAIN, passwordKey: wrong}").Message, "SASL")
 	})
-	run("SCRAM with a line ending", func(_ *testing.T, k kafkaRig) {
-		requireEntered(k, kafka.SCRAMPort, "tls: {caSecret: broker-ca}, auth: {secret: typed, username: admin}")
+	run("SCRAM with a line ending", func(_ *testing.T, k kafkaRunner) {
+		requireConnects(k, kafka.SCRAMPort, "tls: {caSecret: broker-ca}, auth: {secret: typed, username: admin}")
 	})
-	run("OAUTHBEARER", func(t *testing.T, k kafkaRig) {
+	run("OAUTHBEARER", func(t *testing.T, k kafkaRunner) {
 		endpoint := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
 			if id, secret, _ := request.BasicAuth(); secret == password {
@@ -143,34 +144,34 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 		k.createSecret("endpoint-ca", map[string][]byte{"ca.crt": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: endpoint.Certificate().Raw})})
 		const auth = "auth: {secret: typed, mechanism: OAUTHBEARER"
 		grant := fmt.Sprintf("%s, tokenURL: %q, tokenCASecret: endpoint-ca", auth, endpoint.URL)
-		requireEntered(k, kafka.OAuthPort, auth+"}")
-		requireEntered(k, kafka.OAuthPort, grant+"}")
+		requireConnects(k, kafka.OAuthPort, auth+"}")
+		requireConnects(k, kafka.OAuthPort, grant+"}")
 		assert.Contains(t, refused(k, kafka.OAuthPort, grant+", passwordKey: wrong}").Message, "401")
 		refused(k, kafka.OAuthPort, auth+", tokenKey: wrong}")
 	})
-	run("stores", func(_ *testing.T, k kafkaRig) {
+	run("stores", func(_ *testing.T, k kafkaRunner) {
 		for _, kind := range []string{"jks", "pkcs12"} {
 			const store = "{secret: stores, key: %s.%s, passwordKey: password}"
-			requireEntered(k, kafka.MutualTLSPort, fmt.Sprintf("tls: {trustStore: "+store+", keyStore: "+store+"}", "trust", kind, "key", kind))
-			requireEntered(k, kafka.TLSPort, fmt.Sprintf("tls: {trustStore: "+store+"}", "key", kind))
+			requireConnects(k, kafka.MutualTLSPort, fmt.Sprintf("tls: {trustStore: "+store+", keyStore: "+store+"}", "trust", kind, "key", kind))
+			requireConnects(k, kafka.TLSPort, fmt.Sprintf("tls: {trustStore: "+store+"}", "key", kind))
 		}
 	})
-	run("addresses that are no pod's", func(t *testing.T, k kafkaRig) {
-		requireEntered(k, kafka.GatewayPort, "")
-		plan := k.listener(kafka.SharedAddressPort, "").plan(3, "--nodes", "old-1")
+	run("advertised addresses that belong to no pod", func(t *testing.T, k kafkaRunner) {
+		requireConnects(k, kafka.GatewayPort, "")
+		plan := k.withListener(kafka.SharedAddressPort, "").plan(3, "--nodes", "old-1")
 		assert.Contains(t, fmt.Sprint(plan.Blockers), "is not the address of any of the cluster's pods")
 	})
-	run("a selector that leaves a broker out", func(t *testing.T, k kafkaRig) {
-		split := k.configured(`clusters: [{name: broker, namespace: streaming, system: kafka, selector: "apps.kubernetes.io/pod-index!=2"}]`)
+	run("a selector that leaves a broker out", func(t *testing.T, k kafkaRunner) {
+		split := k.withConfig(`clusters: [{name: broker, namespace: streaming, system: kafka, selector: "apps.kubernetes.io/pod-index!=2"}]`)
 		for _, node := range []string{"old-0", "old-2"} {
 			blockers := split.plan(3, "--nodes", node, "--disk", "keep", "--provider", "lab-reboot").Blockers
 			at := slices.IndexFunc(blockers, func(b upgrade.Blocker) bool { return strings.Contains(b.Message, "also has brokers in") })
 			require.GreaterOrEqual(t, at, 0, blockers)
-			entry := pasteable.FindStringSubmatch(blockers[at].Fix)[1]
-			assert.Equal(t, "streaming/broker", k.configured(entry).plan(0, "--nodes", node).Nodes[0].Broker.Cluster, entry)
+			entry := clustersEntry.FindStringSubmatch(blockers[at].Fix)[1]
+			assert.Equal(t, "streaming/broker", k.withConfig(entry).plan(0, "--nodes", node).Nodes[0].Broker.Cluster, entry)
 		}
 	})
-	run("the blocker says what a port needs", func(t *testing.T, k kafkaRig) {
+	run("the blocker says what a port needs", func(t *testing.T, k kafkaRunner) {
 		for port, needs := range map[int]string{
 			kafka.PlainPort:     "auth: {secret: YOUR-LOGIN-SECRET, mechanism: PLAIN}",
 			kafka.OAuthPort:     "auth: {secret: YOUR-LOGIN-SECRET, mechanism: OAUTHBEARER}",
@@ -182,8 +183,8 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 		}
 	})
 
-	// The pods are those of each installation, and the brokers behind them are the lab's.
-	run("what an installation shows", func(t *testing.T, k kafkaRig) {
+	// Each case uses the pod specs of one installation, and connects to the lab's brokers.
+	run("credentials that are discovered from an installation", func(t *testing.T, k kafkaRunner) {
 		pemFiles := k.secret("broker-client")
 		maps.Copy(pemFiles, k.secret("broker-ca"))
 		const bitnami, confluent = "events-kafka-tls", "events-pkcs12"

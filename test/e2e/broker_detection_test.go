@@ -13,15 +13,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-var pasteable = regexp.MustCompile("`(clusters: [^`\n]*)`")
+var clustersEntry = regexp.MustCompile("`(clusters: [^`\n]*)`")
 
-// The lab has no brokers of its own, so nothing answers in these pods. Each must block the plan whatever it allows.
-func TestBrokersThatCannotBeEnteredBlockThePlan(t *testing.T) {
-	base := newPlainRig(t, lab.Options{PlainNodes: 3})
+// The lab has no brokers, so nothing answers in these pods. Each pod must block the plan, whatever the request allows.
+func TestBrokersThatDecantCannotConnectToBlockThePlan(t *testing.T) {
+	base := newRunnerWithoutBrokers(t, lab.Options{PlainNodes: 3})
 	base.ensureRelease() // its files must outlast each subtest
 	allowAll := []string{"--selector", "pool=old", "--max-unavailable", "3", "--allow-local-data-loss", "--allow-empty-dir-loss", "--allow-bare-pods"}
 	for _, c := range []struct{ name, cluster, system, manifest string }{
-		{"unknown-kafka-passes", "confluent", "kafka", `
+		{"Confluent's cp-kafka chart", "confluent", "kafka", `
 kind: StatefulSet
 apiVersion: apps/v1
 metadata: {name: confluent-cp-kafka}
@@ -33,7 +33,7 @@ spec:
       nodeSelector: {pool: old}
       containers: [{name: cp-kafka-broker, image: confluentinc/cp-kafka, ports: [{name: kafka, containerPort: 9092}], volumeMounts: [{name: logs, mountPath: /logs}]}]
   volumeClaimTemplates: [{metadata: {name: logs}, spec: {storageClassName: network, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]`},
-		{"redpanda-v1-unknown", "vectorized", "redpanda", `
+		{"Redpanda's v1 operator", "vectorized", "redpanda", `
 kind: StatefulSet
 apiVersion: apps/v1
 metadata: {name: vectorized}
@@ -45,7 +45,7 @@ spec:
       nodeSelector: {pool: old}
       containers: [{name: redpanda, image: redpandadata/redpanda, ports: [{name: admin, containerPort: 9644}], volumeMounts: [{name: datadir, mountPath: /var/lib/redpanda/data}]}]
   volumeClaimTemplates: [{metadata: {name: datadir}, spec: {storageClassName: local, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]`},
-		{"operator-pods-unnoted", "banzai", "kafka", `
+		{"an operator's pod without a StatefulSet", "banzai", "kafka", `
 kind: PersistentVolumeClaim
 apiVersion: v1
 metadata: {name: banzai-0-storage}
@@ -58,7 +58,7 @@ spec:
   nodeSelector: {pool: old}
   containers: [{name: kafka, image: registry.example.com/log, ports: [{name: tcp-internal, containerPort: 29092}], volumeMounts: [{name: disk, mountPath: /logs}]}]
   volumes: [{name: disk, persistentVolumeClaim: {claimName: banzai-0-storage}}]`},
-		{"scratch-dirs-block", "volatile", "kafka", `
+		{"a broker on an emptyDir", "volatile", "kafka", `
 kind: StatefulSet
 apiVersion: apps/v1
 metadata: {name: volatile}
@@ -73,9 +73,9 @@ spec:
       volumes: [{name: data, emptyDir: {}}]`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			r := base.with()
+			r := base.withEnv()
 			r.t = t
-			r.shell("kubectl -n streaming apply -f " + r.file(c.manifest))
+			r.shell("kubectl -n streaming apply -f " + r.tempFile(c.manifest))
 			r.shell("until kubectl -n streaming get pods | grep -q '^" + c.cluster + ".* Running'; do sleep 0.2; done")
 			subject := "streaming/" + c.cluster
 			own := func(blocker upgrade.Blocker) bool {
@@ -92,15 +92,15 @@ spec:
 
 			// The entries are taken from what the terminal shows.
 			var entries []string
-			for _, match := range pasteable.FindAllStringSubmatch(r.decant(3, append([]string{"plan"}, allowAll...)...).stdout.String(), -1) {
+			for _, match := range clustersEntry.FindAllStringSubmatch(r.decant(3, append([]string{"plan"}, allowAll...)...).stdout.String(), -1) {
 				if strings.Contains(match[1], "{name: "+c.cluster+",") {
 					entries = append(entries, match[1])
 				}
 			}
 			require.Len(t, entries, 2)
 			assert.Contains(t, entries[0], "system: "+c.system+", port: ")
-			assert.True(t, slices.ContainsFunc(r.configured(entries[0]).plan(3, allowAll...).Blockers, own))
-			r.configured(entries[1]).plan(0, append([]string{"--disk", "keep", "--provider", "lab-reboot"}, allowAll...)...)
+			assert.True(t, slices.ContainsFunc(r.withConfig(entries[0]).plan(3, allowAll...).Blockers, own))
+			r.withConfig(entries[1]).plan(0, append([]string{"--disk", "keep", "--provider", "lab-reboot"}, allowAll...)...)
 			r.shell("kubectl -n streaming delete statefulsets,pods,pvc --all --cascade=foreground --grace-period=1")
 		})
 	}

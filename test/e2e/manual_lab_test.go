@@ -15,44 +15,44 @@ import (
 	"github.com/decant/decant/test/lab/audit"
 )
 
-// bareLab is a lab with no Decant, in which a test does by hand what an upgrade would.
-type bareLab struct {
+// manualLab is a lab without Decant, in which the test itself does what an upgrade would do.
+type manualLab struct {
 	*lab.Lab
 	t *testing.T
 }
 
-func (b bareLab) await(what string, holds func(context.Context) bool) {
+func (b manualLab) await(what string, condition func(context.Context) bool) {
 	b.t.Helper()
-	waitFor(b.t.Context(), b.t, what, holds)
+	waitFor(b.t.Context(), b.t, what, condition)
 }
 
-func (b bareLab) scale(set string, replicas int) {
+func (b manualLab) scale(set string, replicas int) {
 	b.t.Helper()
 	patch := fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, replicas)
 	_, err := b.Client.AppsV1().StatefulSets(lab.Namespace).Patch(b.t.Context(), set, types.MergePatchType, patch, metav1.PatchOptions{})
 	require.NoError(b.t, err)
 }
 
-func (b bareLab) replicasOf(set string) int32 {
+func (b manualLab) replicasOf(set string) int32 {
 	b.t.Helper()
 	scale, err := b.Client.AppsV1().StatefulSets(lab.Namespace).GetScale(b.t.Context(), set, metav1.GetOptions{})
 	require.NoError(b.t, err)
 	return scale.Spec.Replicas
 }
 
-func (b bareLab) awaitReplicas(set string, replicas int32) {
+func (b manualLab) awaitReplicas(set string, replicas int32) {
 	b.t.Helper()
 	b.await(fmt.Sprintf("%d replicas of %s", replicas, set), func(context.Context) bool { return b.replicasOf(set) == replicas })
 }
 
-func (b bareLab) podNamed(name string) *corev1.Pod {
+func (b manualLab) podNamed(name string) *corev1.Pod {
 	b.t.Helper()
 	pod, err := b.Client.CoreV1().Pods(lab.Namespace).Get(b.t.Context(), name, metav1.GetOptions{})
 	require.NoError(b.t, err)
 	return pod
 }
 
-func (b bareLab) awaitLog(pod, text string) {
+func (b manualLab) awaitLog(pod, text string) {
 	b.t.Helper()
 	b.await(fmt.Sprintf("%q in the log of %s", text, pod), func(ctx context.Context) bool {
 		container := "kafka"
@@ -64,8 +64,9 @@ func (b bareLab) awaitLog(pod, text string) {
 	})
 }
 
-// copyService creates a Service like another, without the addresses and ports that Kubernetes gave to that.
-func (b bareLab) copyService(from, name string, change func(*corev1.Service)) {
+// copyService creates a copy of a Service, without the addresses and node ports that Kubernetes assigned to the
+// original.
+func (b manualLab) copyService(from, name string, change func(*corev1.Service)) {
 	b.t.Helper()
 	services := b.Client.CoreV1().Services(lab.Namespace)
 	model, err := services.Get(b.t.Context(), from, metav1.GetOptions{})
@@ -82,7 +83,7 @@ func (b bareLab) copyService(from, name string, change func(*corev1.Service)) {
 	require.NoError(b.t, err)
 }
 
-func (b bareLab) awaitViolation(rule audit.Rule) (report audit.Report) {
+func (b manualLab) awaitViolation(rule audit.Rule) (report audit.Report) {
 	b.t.Helper()
 	b.await("a violation of "+string(rule), func(context.Context) bool {
 		report = auditOf(b.t, b.Lab)

@@ -1,6 +1,7 @@
 package e2e
 
-// The lab's shapes of Redpanda, without Decant: each is as strict as the installation that it imitates.
+// These tests check the lab's Redpanda shapes without Decant. Each must be as strict as the installation that it
+// imitates.
 
 import (
 	"context"
@@ -21,8 +22,8 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-func TestAFurtherRedpandaPodNeedsItsAddressesAndItsService(t *testing.T) {
-	b := bareLab{startLab(t, lab.Options{System: lab.Redpanda, Shape: lab.RedpandaLoadBalancer, SpareNodes: 1, OutsideRetries: 2 * time.Second}), t}
+func TestAnAddedRedpandaPodNeedsItsAddressesAndItsService(t *testing.T) {
+	b := manualLab{startLab(t, lab.Options{System: lab.Redpanda, Shape: lab.RedpandaLoadBalancer, SpareNodes: 1, OutsideRetries: 2 * time.Second}), t}
 	before := auditOf(t, b.Lab)
 	require.Empty(t, before.Violations)
 	require.Positive(t, before.Outside.Acked)

@@ -1,6 +1,7 @@
 package e2e
 
-// Decant runs as the ServiceAccount of the Helm chart, with the rights that the chart gives for the test's configuration.
+// Decant runs as the Helm chart's ServiceAccount, with the permissions that the chart grants for the test's
+// configuration.
 
 import (
 	"context"
@@ -25,42 +26,42 @@ import (
 
 const (
 	chartDir = "../../deploy/helm/decant"
-	// releaseName is also that of its namespace, and of its ServiceAccount.
+	// releaseName is the name of the Helm release, of its namespace and of its ServiceAccount.
 	releaseName = "decant"
 	accountUser = "system:serviceaccount:decant:decant"
 )
 
-// release is a lab's one installation of the chart. It has no pods, as the test runs the workers itself.
-type release struct {
+// helmRelease is a lab's installation of the chart. It has no pods, because the test runs the workers itself.
+type helmRelease struct {
 	mutex sync.Mutex
-	// values only grow, so that a command takes no right from a worker that is running.
+	// values are only ever added to, so that a command never takes a permission from a running worker.
 	values struct {
 		Replicas            int               `json:"replicas"`
 		Temporal            map[string]string `json:"temporal"`
 		BrokerNamespaces    []string          `json:"brokerNamespaces"`
 		ConfiguratorSecrets []string          `json:"configuratorSecrets"`
 		LocalDiskNamespaces []string          `json:"localDiskNamespaces,omitempty"`
-		Config              rightsConfig      `json:"config"`
+		Config              permissionConfig  `json:"config"`
 		API                 struct {
 			Enabled bool `json:"enabled"`
 		} `json:"api"`
 		Guard map[string]any `json:"guard,omitempty"`
 	}
-	installed string // the values at the time
-	// byTest is set if the test has installed the chart by itself, which the rig then leaves alone.
-	byTest     bool
-	config     *rest.Config
-	kubeconfig string
+	installed string // the values that were last installed
+	// installedByTest is set if the test has installed the chart itself. The runner then leaves the release alone.
+	installedByTest bool
+	config          *rest.Config
+	kubeconfig      string
 }
 
-// rightsConfig is the part of the worker's configuration on which its rights depend.
-type rightsConfig struct {
+// permissionConfig is the part of the worker's configuration on which its permissions depend.
+type permissionConfig struct {
 	Reach     string         `json:"reach,omitempty"`
 	Providers map[string]any `json:"providers"`
 }
 
-func newRelease(l *lab.Lab) *release {
-	made := &release{}
+func newHelmRelease(l *lab.Lab) *helmRelease {
+	made := &helmRelease{}
 	made.values.Temporal = map[string]string{"address": l.TemporalAddress}
 	made.values.BrokerNamespaces = []string{lab.Namespace}
 	made.values.ConfiguratorSecrets = lab.ConfiguratorSecrets()
@@ -71,28 +72,27 @@ func newRelease(l *lab.Lab) *release {
 	return made
 }
 
-// guarded are the namespaces of a lab's guard.
-var guarded = []string{metav1.NamespaceDefault, lab.Namespace}
+var guardedNamespaces = []string{metav1.NamespaceDefault, lab.Namespace}
 
-// ensureRelease installs or upgrades the chart as far as these arguments of Decant's need, and returns the release.
-func (r *rig) ensureRelease(arguments ...string) *release {
+// ensureRelease installs or upgrades the chart, so that it grants what Decant needs for these arguments.
+func (r *runner) ensureRelease(arguments ...string) *helmRelease {
 	r.t.Helper()
 	rel := r.release
 	rel.mutex.Lock()
 	defer rel.mutex.Unlock()
 	if rel.config == nil {
 		_, err := r.Client.CoreV1().ServiceAccounts(releaseName).Get(r.ctx, releaseName, metav1.GetOptions{})
-		rel.byTest = err == nil
+		rel.installedByTest = err == nil
 	}
-	rel.widen(r.variable("DECANT_CONFIG"), arguments)
+	rel.addValuesFor(r.getenv("DECANT_CONFIG"), arguments)
 	values, err := json.Marshal(rel.values)
 	require.NoError(r.t, err)
-	if !rel.byTest && string(values) != rel.installed {
-		r.helm("upgrade", "--install", "--create-namespace", "--disable-openapi-validation", "--values", r.file(string(values)), releaseName, chartDir)
-		if rel.values.Guard != nil { // the lab has a webhook of its own, which calls the test's worker
+	if !rel.installedByTest && string(values) != rel.installed {
+		r.helm("upgrade", "--install", "--create-namespace", "--disable-openapi-validation", "--values", r.tempFile(string(values)), releaseName, chartDir)
+		if rel.values.Guard != nil { // The lab has its own webhook, which calls the test's worker.
 			r.shell("kubectl delete validatingwebhookconfigurations --selector app.kubernetes.io/instance=" + releaseName)
 		}
-		r.awaitGrants()
+		r.awaitPermissions()
 		rel.installed = string(values)
 	}
 	if rel.config == nil {
@@ -101,9 +101,9 @@ func (r *rig) ensureRelease(arguments ...string) *release {
 	return rel
 }
 
-func (rel *release) widen(configFile string, arguments []string) {
-	// A configuration that cannot be read gives no rights, and is for Decant to complain of.
-	var config rightsConfig
+func (rel *helmRelease) addValuesFor(configFile string, arguments []string) {
+	// A configuration that cannot be read adds no permissions. Decant itself reports the error.
+	var config permissionConfig
 	content, _ := os.ReadFile(configFile)
 	_ = yaml.Unmarshal(content, &config)
 	for name, provider := range config.Providers {
@@ -111,7 +111,7 @@ func (rel *release) widen(configFile string, arguments []string) {
 			rel.values.Config.Providers[name] = provider
 		}
 	}
-	if config.Reach != "direct" { // outside a pod, that is what auto comes to
+	if config.Reach != "direct" { // Outside a pod, "auto" means "port-forward".
 		rel.values.Config.Reach = "port-forward"
 	}
 	if slices.Contains(arguments, "--api") {
@@ -119,19 +119,19 @@ func (rel *release) widen(configFile string, arguments []string) {
 	}
 	if slices.Contains(arguments, "--guard") {
 		loopback := map[string]any{"ipBlock": map[string]string{"cidr": "127.0.0.0/8"}}
-		rel.values.Guard = map[string]any{"enabled": true, "namespaces": guarded, "allowFrom": []any{loopback}}
+		rel.values.Guard = map[string]any{"enabled": true, "namespaces": guardedNamespaces, "allowFrom": []any{loopback}}
 	}
 }
 
-// helm runs as the administrator, in the release's namespace.
-func (r *rig) helm(arguments ...string) *process {
+// helm runs Helm as the administrator, in the release's namespace.
+func (r *runner) helm(arguments ...string) *process {
 	r.t.Helper()
 	p := r.spawn(r.Tool("helm"), append(arguments, "--kubeconfig", r.Kubeconfig, "--namespace", releaseName)...)
 	require.Zero(r.t, p.wait(), "helm %v:\n%s", arguments, &p.stderr)
 	return p
 }
 
-func (r *rig) logIn() (_ *rest.Config, kubeconfig string) {
+func (r *runner) logIn() (_ *rest.Config, kubeconfig string) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 60 * 60))}}
 	request, err := r.Client.CoreV1().ServiceAccounts(releaseName).CreateToken(r.ctx, releaseName, request, metav1.CreateOptions{})
 	require.NoError(r.t, err)
@@ -144,11 +144,12 @@ func (r *rig) logIn() (_ *rest.Config, kubeconfig string) {
 		CurrentContext: "lab",
 	})
 	require.NoError(r.t, err)
-	return config, r.file(string(content))
+	return config, r.tempFile(string(content))
 }
 
-// awaitGrants returns once the API server goes by every rule of the worker's, which it learns through a watch.
-func (r *rig) awaitGrants() {
+// awaitPermissions returns once the API server applies every rule of the worker's roles. The server learns of them
+// through a watch.
+func (r *runner) awaitPermissions() {
 	r.t.Helper()
 	roles, err := r.Client.RbacV1().Roles("").List(r.ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/instance=" + releaseName})
 	require.NoError(r.t, err)
@@ -156,39 +157,40 @@ func (r *rig) awaitGrants() {
 	require.NoError(r.t, err)
 	for _, role := range append(roles.Items, rbacv1.Role{Rules: everywhere.Rules}) {
 		for _, rule := range role.Rules {
-			right := authorizationv1.ResourceAttributes{Namespace: role.Namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
-			right.Resource, right.Subresource, _ = strings.Cut(rule.Resources[0], "/")
+			permission := authorizationv1.ResourceAttributes{Namespace: role.Namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
+			permission.Resource, permission.Subresource, _ = strings.Cut(rule.Resources[0], "/")
 			if len(rule.ResourceNames) > 0 {
-				right.Name = rule.ResourceNames[0]
+				permission.Name = rule.ResourceNames[0]
 			}
-			r.eventually("the right to "+describeRight(right), func(ctx context.Context) bool {
-				allowed, _ := r.allowed(ctx, right)
+			r.eventually("the permission to "+describePermission(permission), func(ctx context.Context) bool {
+				allowed, _ := r.isAllowed(ctx, permission)
 				return allowed
 			})
 		}
 	}
 }
 
-// allowed asks the API server whether Decant has a right.
-func (r *rig) allowed(ctx context.Context, right authorizationv1.ResourceAttributes) (bool, error) {
+// isAllowed asks the API server whether Decant has a permission.
+func (r *runner) isAllowed(ctx context.Context, permission authorizationv1.ResourceAttributes) (bool, error) {
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User: accountUser, Groups: []string{"system:authenticated"}, ResourceAttributes: &right,
+		User: accountUser, Groups: []string{"system:authenticated"}, ResourceAttributes: &permission,
 	}}
 	review, err := r.Client.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 	return err == nil && review.Status.Allowed, err
 }
 
-// withhold takes one of the release's roles from Decant, until it is given back. Refusals fail no test meanwhile.
-func (r *rig) withhold(namespace, role string, lost authorizationv1.ResourceAttributes) (giveBack func()) {
+// revokeRole takes one of the release's roles from Decant until restoreRole is called. Meanwhile, denials do not fail
+// the test.
+func (r *runner) revokeRole(namespace, role string, lost authorizationv1.ResourceAttributes) (restoreRole func()) {
 	r.t.Helper()
-	r.refusals.expected.Store(true)
+	r.denials.expected.Store(true)
 	bindings := r.Client.RbacV1().RoleBindings(namespace)
 	binding, err := bindings.Get(r.ctx, role, metav1.GetOptions{})
 	require.NoError(r.t, err)
 	require.NoError(r.t, bindings.Delete(r.ctx, role, metav1.DeleteOptions{}))
 	lost.Namespace = namespace
-	r.eventually("the loss of the right to "+describeRight(lost), func(ctx context.Context) bool {
-		allowed, err := r.allowed(ctx, lost)
+	r.eventually("the loss of the permission to "+describePermission(lost), func(ctx context.Context) bool {
+		allowed, err := r.isAllowed(ctx, lost)
 		return err == nil && !allowed
 	})
 	return func() {
@@ -196,7 +198,7 @@ func (r *rig) withhold(namespace, role string, lost authorizationv1.ResourceAttr
 		binding.ResourceVersion = ""
 		_, err := bindings.Create(r.ctx, binding, metav1.CreateOptions{})
 		require.NoError(r.t, err)
-		r.awaitGrants()
-		r.refusals.expected.Store(false)
+		r.awaitPermissions()
+		r.denials.expected.Store(false)
 	}
 }

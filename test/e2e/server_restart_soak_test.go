@@ -12,29 +12,30 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Both servers are killed on either side of the point of no return: while the replicas move, and once the claim is gone.
-func TestAMoveOutlivesTemporalAndTheAPIServer(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SpareNodes: 1, TemporalOnDisk: true})
+// Both servers are killed on each side of the point of no return: while the replicas move, and after the PVC is
+// deleted.
+func TestAMoveSurvivesRestartsOfTemporalAndTheAPIServer(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{SpareNodes: 1, TemporalOnDisk: true})
 	restartBoth := func() {
 		t.Helper()
 		require.NoError(t, r.RestartAPIServer(t.Context()))
 		require.NoError(t, r.RestartTemporal(t.Context()))
 	}
-	disk := r.disk("broker-0")
-	r.worker()
+	disk := r.diskUID("broker-0")
+	r.startWorker()
 
-	r.startPaused()
+	r.startWithMovesPaused()
 	restartBoth()
-	assert.Equal(t, disk, r.disk("broker-0"))
+	assert.Equal(t, disk, r.diskUID("broker-0"))
 	r.Redpanda.ResumeMoves()
 
-	r.awaitOffer("old-0")
+	r.awaitHandover("old-0")
 	restartBoth()
-	r.awaitOffer("old-0")
+	r.awaitHandover("old-0")
 	require.NoError(t, r.ReimageNode(t.Context(), "old-0"))
 
-	r.finish(upgrade.PhaseSucceeded)
-	assert.NotEqual(t, disk, r.disk("broker-0"))
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
+	assert.NotEqual(t, disk, r.diskUID("broker-0"))
 	assert.Equal(t, []string{"/v1/brokers/0/decommission", "/v1/brokers/3/decommission"}, r.decommissions())
-	assert.Len(t, r.brokers(), 3)
+	assert.Len(t, r.brokerPods(), 3)
 }

@@ -1,6 +1,6 @@
 package e2e
 
-// The state of a lab, in terms that two labs share.
+// This file describes a lab's state in a form that can be compared between two labs.
 
 import (
 	"fmt"
@@ -22,25 +22,26 @@ import (
 // labState has a value for each thing that an upgrade could change.
 type labState map[string]string
 
-// byChance matches what differs between two runs in peace: UIDs, the lock's name, and which new machine the scheduler picks.
-var byChance = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|decant-lock-\w+|\bnew-\d+`)
+// randomParts matches what differs even between two undisturbed runs: UIDs, the lock's name, and the new machine that
+// the scheduler picks.
+var randomParts = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|decant-lock-\w+|\bnew-\d+`)
 
-func withoutChance(text string) string { return byChance.ReplaceAllString(text, "*") }
+func maskRandomParts(text string) string { return randomParts.ReplaceAllString(text, "*") }
 
-// changes has a line for each thing that has come, gone or changed.
+// changes returns one line for each thing that was added, removed or changed.
 func changes(before, after labState) (lines []string) {
 	all := maps.Clone(before)
 	maps.Copy(all, after)
 	for thing := range all {
 		if before[thing] != after[thing] {
-			lines = append(lines, withoutChance(fmt.Sprintf("%s: %q became %q", thing, before[thing], after[thing])))
+			lines = append(lines, maskRandomParts(fmt.Sprintf("%s: %q became %q", thing, before[thing], after[thing])))
 		}
 	}
 	slices.Sort(lines)
 	return lines
 }
 
-func (r *rig) state() labState {
+func (r *runner) state() labState {
 	r.t.Helper()
 	state := labState{}
 	r.readKubernetes(state)
@@ -53,15 +54,16 @@ func (r *rig) state() labState {
 	return state
 }
 
-// stateAfter adds what the upgrade says of itself.
-func (r *rig) stateAfter(status upgrade.Status) labState {
+// stateAfter returns the lab's state, together with the outcomes, notes and proofs in the upgrade's status.
+func (r *runner) stateAfter(status upgrade.Status) labState {
 	r.t.Helper()
 	state := r.state()
 	state["notes"] = fmt.Sprint(status.Notes)
 	for _, node := range status.Nodes {
 		state["outcome of "+node.Name] = fmt.Sprintf("%s, upgraded: %t", node.State, node.Upgraded)
 		for _, proof := range node.Proofs {
-			// The proof of a deletion or an order is lost with the attempt that made it. A pod's is recorded before either.
+			// The proof for a PVC or a machine is lost if the attempt that made it crashes. A pod's proof is recorded
+			// earlier, so only those are compared.
 			if strings.HasPrefix(proof.Subject, "pod ") {
 				state["proof about "+proof.Subject] = "recorded"
 			}
@@ -70,15 +72,16 @@ func (r *rig) stateAfter(status upgrade.Status) labState {
 	return state
 }
 
-// cloudOrders counts an order that was sent again under its key as one.
-func (r *rig) cloudOrders() (orders []string) {
+// cloudOperations lists the operations that the cloud has carried out. A request that was repeated with the same key
+// counts once.
+func (r *runner) cloudOperations() (orders []string) {
 	for _, path := range []string{"/add", "/remove", "/reboot"} {
-		orders = append(orders, withoutChance(fmt.Sprint(path, r.orders(path))))
+		orders = append(orders, maskRandomParts(fmt.Sprint(path, r.nodesInCloudCalls(path))))
 	}
 	return orders
 }
 
-func (r *rig) readKubernetes(state labState) {
+func (r *runner) readKubernetes(state labState) {
 	ctx, all, core := r.t.Context(), metav1.ListOptions{}, r.Client.CoreV1()
 	nodes, err := core.Nodes().List(ctx, all)
 	require.NoError(r.t, err)
@@ -90,10 +93,10 @@ func (r *rig) readKubernetes(state labState) {
 	for _, pod := range pods.Items {
 		state["pod "+pod.Name] = fmt.Sprintln(pod.UID, pod.Spec.NodeName, pod.Status.Phase, len(pod.Spec.Tolerations), pod.Annotations)
 	}
-	claims, err := core.PersistentVolumeClaims(lab.Namespace).List(ctx, all)
+	pvcs, err := core.PersistentVolumeClaims(lab.Namespace).List(ctx, all)
 	require.NoError(r.t, err)
-	for _, claim := range claims.Items {
-		state["claim "+claim.Name] = fmt.Sprintln(claim.UID, claim.Status.Phase, claim.DeletionTimestamp != nil)
+	for _, pvc := range pvcs.Items {
+		state["PVC "+pvc.Name] = fmt.Sprintln(pvc.UID, pvc.Status.Phase, pvc.DeletionTimestamp != nil)
 	}
 	sets, err := r.Client.AppsV1().StatefulSets(lab.Namespace).List(ctx, all)
 	require.NoError(r.t, err)
@@ -102,7 +105,7 @@ func (r *rig) readKubernetes(state labState) {
 	}
 }
 
-func (r *rig) readRedpanda(state labState) {
+func (r *runner) readRedpanda(state labState) {
 	for _, member := range r.Redpanda.Members() {
 		state[fmt.Sprint("broker ", member.ID)] = fmt.Sprintf("%s, in sync: %t, draining: %t, in maintenance: %t", member.Pod, member.InSync, member.Draining, member.Maintenance)
 	}
@@ -115,12 +118,12 @@ func (r *rig) readRedpanda(state labState) {
 	state["cluster configuration"] = string(config)
 }
 
-func (r *rig) readKafka(state labState) {
+func (r *runner) readKafka(state labState) {
 	client, err := r.KafkaClient()
 	require.NoError(r.t, err)
 	defer client.Close()
-	k := kafkaRig{rig: r, client: client, admin: kadm.NewClient(client)}
-	state["brokers"] = fmt.Sprint(k.registered())
+	k := kafkaRunner{runner: r, client: client, admin: kadm.NewClient(client)}
+	state["brokers"] = fmt.Sprint(k.registeredBrokers())
 	maps.Copy(state, k.throttles())
 	k.eachPartition(func(name string, partition kmsg.MetadataResponseTopicPartition) {
 		state["partition "+name] = fmt.Sprintf("on %v, led by %d, %d in sync", partition.Replicas, partition.Leader, len(partition.ISR))

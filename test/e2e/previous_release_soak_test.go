@@ -23,7 +23,7 @@ import (
 // format1Commit is the release that wrote format 1. The clone must have it in its history.
 const format1Commit = "ebcd6e40db28fc6a078c3470ae7aadeee0ad9333"
 
-// buildFormat1 builds the program of that release once, beside the current one.
+// buildFormat1 builds the program of that release once, in the folder of the current program.
 var buildFormat1 = sync.OnceValues(func() (string, error) {
 	source := filepath.Join(filepath.Dir(program), "format-1")
 	const script = `mkdir "$1" && git -C ../.. archive "$2" | tar -x -C "$1" && go build -C "$1" -ldflags=-s -o decant ./cmd/decant`
@@ -33,16 +33,16 @@ var buildFormat1 = sync.OnceValues(func() (string, error) {
 	return filepath.Join(source, "decant"), nil
 })
 
-// beginWithFormat1 has the released program begin an upgrade. Once a broker's replicas are moving,
-// it kills that program's worker and starts a current one. The move stands still until the test raises the rate.
-func (k kafkaRig) beginWithFormat1(arguments ...string) {
+// beginWithFormat1 begins an upgrade with the released program. Once a broker's replicas are moving, it kills that
+// program's worker and starts a current worker. The move is stalled until the test raises the throttle.
+func (k kafkaRunner) beginWithFormat1(arguments ...string) {
 	released, err := buildFormat1()
 	require.NoError(k.t, err)
 	k.setLeaderRate(1, 0, 1, 2)
 	config, err := os.ReadFile(k.configFile)
 	require.NoError(k.t, err)
 	config = regexp.MustCompile(`(?m)^nameserver:.*$`).ReplaceAll(config, nil) // a setting that the release does not know
-	old := k.with("DECANT_CONFIG=" + k.file(string(config)))
+	old := k.withEnv("DECANT_CONFIG=" + k.tempFile(string(config)))
 	worker := old.spawn(released, "worker")
 	worker.awaitOutput("Started Worker")
 	k.eventually("a polling worker", func(ctx context.Context) bool { return k.upgrades.CheckWorker(ctx) == nil })
@@ -50,34 +50,34 @@ func (k kafkaRig) beginWithFormat1(arguments ...string) {
 	require.Zero(k.t, start.wait(), "%s%s", &start.stdout, &start.stderr)
 	require.Positive(k.t, k.awaitMove().ReplicasLeft)
 	worker.stop(syscall.SIGKILL)
-	k.worker()
+	k.startWorker()
 }
 
 func TestAnUpgradeThatFormat1BeganIsFinished(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{SpareNodes: 1})
-	layout, disks := k.layout(), []any{k.disk("broker-0"), k.disk("broker-1")}
+	k := newKafkaRunner(t, lab.Options{SpareNodes: 1})
+	placement, disks := k.placement(), []any{k.diskUID("broker-0"), k.diskUID("broker-1")}
 	k.beginWithFormat1("--nodes", "old-0,old-1", "--provider", "lab")
 
 	k.setLeaderRate(1<<30, 0, 1, 2)
-	status := k.finish(upgrade.PhaseSucceeded)
+	status := k.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Equal(t, 2, status.Summary().NodesDone)
-	assert.NotContains(t, disks, k.disk("broker-0"))
-	assert.NotContains(t, disks, k.disk("broker-1"))
-	assert.Len(t, k.layout(), len(layout))
-	assert.Equal(t, []int32{0, 1, 2}, k.registered(), "the surge broker is unregistered")
+	assert.NotContains(t, disks, k.diskUID("broker-0"))
+	assert.NotContains(t, disks, k.diskUID("broker-1"))
+	assert.Len(t, k.placement(), len(placement))
+	assert.Equal(t, []int32{0, 1, 2}, k.registeredBrokers(), "the surge broker is unregistered")
 	assert.Contains(t, k.decant(0, "report", id).stdout.String(), "datadir-broker-1")
 }
 
 func TestAnUpgradeThatFormat1BeganIsAborted(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{SpareNodes: 1})
-	layout, disk := k.layout(), k.disk("broker-0")
+	k := newKafkaRunner(t, lab.Options{SpareNodes: 1})
+	placement, disk := k.placement(), k.diskUID("broker-0")
 	k.beginWithFormat1("--nodes", "old-0")
 
 	k.decant(0, "abort", id)
 	k.awaitState("old-0", upgrade.TaskAborted)
 	k.setLeaderRate(1<<30, 0, 1, 2)
-	assert.Equal(t, upgrade.AbortRolledBack, k.finish(upgrade.PhaseAborted).Abort)
-	assert.Equal(t, disk, k.disk("broker-0"))
-	k.requireLayout(layout)
-	assert.Equal(t, []int32{0, 1, 2}, k.registered(), "the surge broker is unregistered")
+	assert.Equal(t, upgrade.AbortRolledBack, k.awaitCleanEnd(upgrade.PhaseAborted).Abort)
+	assert.Equal(t, disk, k.diskUID("broker-0"))
+	k.requirePlacement(placement)
+	assert.Equal(t, []int32{0, 1, 2}, k.registeredBrokers(), "the surge broker is unregistered")
 }

@@ -2,7 +2,8 @@
 
 package e2e
 
-// The lab's shapes, without Decant: each starts, and is as strict as the installation that it imitates.
+// These tests check the lab's shapes without Decant. Each shape must start, and be as strict as the installation that
+// it imitates.
 
 import (
 	"context"
@@ -48,24 +49,24 @@ func TestEachShapeStartsWithACleanAudit(t *testing.T) {
 	}
 }
 
-// kafkaShape is a Kafka lab with a client.
-type kafkaShape struct {
-	bareLab
+// manualKafkaLab is a manualLab with a Kafka client.
+type manualKafkaLab struct {
+	manualLab
 	admin   *kadm.Client
 	request func(kmsg.Request) (kmsg.Response, error)
 }
 
-func startKafkaShape(t *testing.T, options lab.Options) kafkaShape {
+func startManualKafkaLab(t *testing.T, options lab.Options) manualKafkaLab {
 	options.SpareNodes = 1
 	l := startLab(t, options)
 	client, err := l.KafkaClient()
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
-	return kafkaShape{bareLab{l, t}, kadm.NewClient(client), func(request kmsg.Request) (kmsg.Response, error) { return client.Request(t.Context(), request) }}
+	return manualKafkaLab{manualLab{l, t}, kadm.NewClient(client), func(request kmsg.Request) (kmsg.Response, error) { return client.Request(t.Context(), request) }}
 }
 
-// awaitRegistered waits for exactly these brokers, fenced ones included.
-func (k kafkaShape) awaitRegistered(ids ...int32) {
+// awaitRegistered waits until exactly these brokers are registered, and none of them is fenced.
+func (k manualKafkaLab) awaitRegistered(ids ...int32) {
 	k.t.Helper()
 	k.await(fmt.Sprint("the brokers ", ids), func(context.Context) bool {
 		answer, err := k.request(&kmsg.DescribeClusterRequest{EndpointType: 1, IncludeFencedBrokers: true})
@@ -84,10 +85,10 @@ func (k kafkaShape) awaitRegistered(ids ...int32) {
 }
 
 // assign moves partition 0 of a topic, and waits until the first of the replicas leads it.
-func (k kafkaShape) assign(topic string, replicas ...int32) {
+func (k manualKafkaLab) assign(topic string, replicas ...int32) {
 	k.t.Helper()
 	k.await(fmt.Sprint("a move to ", replicas), func(ctx context.Context) bool {
-		_, _ = k.admin.AlterPartitionAssignments(ctx, kadm.AlterPartitionAssignmentsReq{topic: {0: replicas}}) // the next pass asks again
+		_, _ = k.admin.AlterPartitionAssignments(ctx, kadm.AlterPartitionAssignmentsReq{topic: {0: replicas}}) // A failure is retried.
 		_, _ = k.admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, kadm.TopicsSet{topic: {0: {}}})
 		topics, err := k.admin.ListTopics(ctx, topic)
 		return err == nil && topics[topic].Partitions[0].Leader == replicas[0] && slices.Equal(topics[topic].Partitions[0].Replicas, replicas)
@@ -95,7 +96,7 @@ func (k kafkaShape) assign(topic string, replicas ...int32) {
 }
 
 func TestOutsideWritesFailOnABrokerWithNoService(t *testing.T) {
-	k := startKafkaShape(t, lab.Options{OutsideServices: true, OutsideRetries: 5 * time.Second})
+	k := startManualKafkaLab(t, lab.Options{OutsideServices: true, OutsideRetries: 5 * time.Second})
 	require.Positive(t, auditOf(t, k.Lab).Outside.Acked)
 	k.scale(lab.BrokerSet, 4)
 	k.awaitRegistered(0, 1, 2, 3)
@@ -107,7 +108,7 @@ func TestOutsideWritesFailOnABrokerWithNoService(t *testing.T) {
 }
 
 func TestABitnamiBrokerWaitsForItsLoadBalancer(t *testing.T) {
-	k := startKafkaShape(t, lab.Options{Shape: lab.BitnamiExternal})
+	k := startManualKafkaLab(t, lab.Options{Shape: lab.BitnamiExternal})
 	k.scale(bitnami.BrokerSet, 4)
 	k.awaitLog("kafka-broker-3", "attempt 2: Service kafka-broker-3-external has no address")
 	assert.NotNil(t, k.podNamed("kafka-broker-3").Status.InitContainerStatuses[0].State.Running)
@@ -124,7 +125,7 @@ func TestABitnamiBrokerWaitsForItsLoadBalancer(t *testing.T) {
 }
 
 func TestACopyOfBitnamisControllerSetRunsByItsOwnSpec(t *testing.T) {
-	k := startKafkaShape(t, lab.Options{Shape: lab.Bitnami})
+	k := startManualKafkaLab(t, lab.Options{Shape: lab.Bitnami})
 	sets, configMaps := k.Client.AppsV1().StatefulSets(lab.Namespace), k.Client.CoreV1().ConfigMaps(lab.Namespace)
 	config, err := configMaps.Get(t.Context(), bitnami.ControllerSet+"-configuration", metav1.GetOptions{})
 	require.NoError(t, err)
@@ -159,7 +160,7 @@ func TestACopyOfBitnamisControllerSetRunsByItsOwnSpec(t *testing.T) {
 }
 
 func TestAWipedBitnamiControllerVotesUnderItsOldDirectoryID(t *testing.T) {
-	k := startKafkaShape(t, lab.Options{Shape: lab.Bitnami})
+	k := startManualKafkaLab(t, lab.Options{Shape: lab.Bitnami})
 	require.Empty(t, auditOf(t, k.Lab).UnderReplicated)
 
 	require.NoError(t, k.ReimageNode(t.Context(), "old-0"))
@@ -178,8 +179,8 @@ func TestAWipedBitnamiControllerVotesUnderItsOldDirectoryID(t *testing.T) {
 }
 
 func TestConfluentsOperatorOwnsTheReplicas(t *testing.T) {
-	k := startKafkaShape(t, lab.Options{Shape: lab.ConfluentPlain, Racks: 3})
-	// With the spare node cordoned, nothing keeps a new broker off another's machine.
+	k := startManualKafkaLab(t, lab.Options{Shape: lab.ConfluentPlain, Racks: 3})
+	// With the free node cordoned, a new broker is scheduled onto another broker's machine.
 	_, err := k.Client.CoreV1().Nodes().Patch(t.Context(), "new-0", types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 	require.NoError(t, err)
 	k.scale(confluent.KafkaName, 4)
@@ -195,7 +196,8 @@ func TestConfluentsOperatorOwnsTheReplicas(t *testing.T) {
 	k.awaitViolation(audit.MachineShared)
 
 	require.NoError(t, crd.Patch(t.Context(), resources, confluent.KafkaName, crd.Fields{"metadata": crd.Fields{"annotations": crd.Fields{confluent.BlockReconcileAnnotation: "true"}}}))
-	// The operator takes the controllers first in each pass, so several corrections of those span a whole pass.
+	// The operator reconciles the controllers first in each pass, so several corrections of the controllers span a
+	// whole pass.
 	for range 3 {
 		k.scale(confluent.KafkaName, 3)
 		k.scale(confluent.ControllerName, 4)
@@ -205,7 +207,7 @@ func TestConfluentsOperatorOwnsTheReplicas(t *testing.T) {
 }
 
 func TestStrimziGuardsAScaleDownButNotADeletedPool(t *testing.T) {
-	k := startKafkaShape(t, lab.Options{Shape: lab.StrimziDualRole, Racks: 3})
+	k := startManualKafkaLab(t, lab.Options{Shape: lab.StrimziDualRole, Racks: 3})
 	pools := strimzi.PoolKind.Client(k.Dynamic, lab.Namespace)
 	onSpare := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "pool", Operator: corev1.NodeSelectorOpIn, Values: []string{"new"}}}}
 	affinity := corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onSpare}}}}
@@ -234,7 +236,7 @@ func TestStrimziGuardsAScaleDownButNotADeletedPool(t *testing.T) {
 }
 
 func TestCPHelmsZooKeeperAnswersOnlySrvr(t *testing.T) {
-	k := startKafkaShape(t, lab.Options{Shape: lab.CPHelm})
+	k := startManualKafkaLab(t, lab.Options{Shape: lab.CPHelm})
 	answer, err := k.ZooKeeper.SendCommand(t.Context(), "kafka-cp-zookeeper-0", "mntr")
 	require.NoError(t, err)
 	assert.Contains(t, answer, "not in the whitelist")
@@ -250,7 +252,7 @@ func TestCPHelmsZooKeeperAnswersOnlySrvr(t *testing.T) {
 }
 
 func TestTheOperatorOfARedpandaClusterOwnsTheReplicas(t *testing.T) {
-	b := bareLab{startLab(t, lab.Options{System: lab.Redpanda, Shape: lab.RedpandaV1, SpareNodes: 1}), t}
+	b := manualLab{startLab(t, lab.Options{System: lab.Redpanda, Shape: lab.RedpandaV1, SpareNodes: 1}), t}
 	change := func(fields crd.Fields) {
 		require.NoError(t, crd.Patch(t.Context(), vectorized.Kind.Client(b.Dynamic, lab.Namespace), lab.RedpandaRelease, fields))
 	}

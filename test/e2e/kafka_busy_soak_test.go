@@ -19,16 +19,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The budget refuses the eviction until the pause between two tries has outgrown the time between two topics.
-func TestTopicChurn(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Brokers: 4, BytesPerBroker: 1 << 20})
-	k.worker()
+// The PDB refuses the eviction until Decant's delay between two attempts is longer than the time between two new
+// topics.
+func TestAnUpgradeFinishesWhileTopicsAreBeingCreated(t *testing.T) {
+	k := newKafkaRunner(t, lab.Options{Brokers: 4, BytesPerBroker: 1 << 20})
+	k.startWorker()
 	k.start("--nodes", "old-0", "--provider", "lab-reboot")
 	k.awaitMove()
-	budget := func(unavailable int) {
+	setMaxUnavailable := func(unavailable int) {
 		k.shell(fmt.Sprintf(`kubectl -n streaming patch pdb broker -p '{"spec":{"maxUnavailable":%d}}'`, unavailable))
 	}
-	budget(0)
+	setMaxUnavailable(0)
 	ctx, stop := context.WithCancel(k.ctx)
 	var churning sync.WaitGroup
 	defer churning.Wait()
@@ -40,34 +41,34 @@ func TestTopicChurn(t *testing.T) {
 				topics++
 			}
 			if topics == 7 {
-				budget(1)
+				setMaxUnavailable(1)
 			}
 		}, 20*time.Second)
 	})
-	k.finish(upgrade.PhaseSucceeded)
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
 }
 
 func TestPartitionsAddedMidMove(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{SpareNodes: 1, MoveTime: 15 * time.Second})
-	k.worker()
+	k := newKafkaRunner(t, lab.Options{SpareNodes: 1, MoveTime: 15 * time.Second})
+	k.startWorker()
 	k.start("--nodes", "old-0", "--provider", "lab-reboot")
-	k.eventually("orders/0 to move", func(context.Context) bool { return len(k.layout()["orders/0"]) == 4 })
-	before := len(k.layout())
+	k.eventually("orders/0 to move", func(context.Context) bool { return len(k.placement()["orders/0"]) == 4 })
+	before := len(k.placement())
 	added, err := k.admin.CreatePartitions(k.ctx, 3, "orders")
 	require.NoError(t, err)
 	require.NoError(t, added.Error())
-	k.eventually("the new partitions", func(context.Context) bool { return len(k.layout()) == before+3 })
+	k.eventually("the new partitions", func(context.Context) bool { return len(k.placement()) == before+3 })
 
-	k.finish(upgrade.PhaseSucceeded)
-	for name, replicas := range k.layout() {
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
+	for name, replicas := range k.placement() {
 		assert.Len(t, replicas, 3, name)
 	}
 }
 
-func TestEmptyCanary(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Brokers: 4, PlainNodes: 1, BytesPerBroker: 1 << 20})
-	layout, disks := k.layout(), k.claimUIDs()
-	k.worker()
+func TestTheCanaryIsANodeWithABroker(t *testing.T) {
+	k := newKafkaRunner(t, lab.Options{Brokers: 4, PlainNodes: 1, BytesPerBroker: 1 << 20})
+	placement, disks := k.placement(), k.pvcUIDs()
+	k.startWorker()
 	request := []string{"--nodes", "plain-0,old-0,old-1", "--provider", "lab-reboot", "--canary", "1"}
 	assert.Contains(t, strings.Join(k.plan(0, request...).Notes, " "), "canary")
 
@@ -76,10 +77,10 @@ func TestEmptyCanary(t *testing.T) {
 	done := slices.DeleteFunc(status.Nodes, func(node upgrade.Task) bool { return node.State != upgrade.TaskDone })
 	require.Len(t, done, 1)
 	pod := strings.Replace(done[0].Name, "old", "broker", 1)
-	require.NotEqual(t, disks["datadir-"+pod], k.disk(pod), "the canary has a broker")
-	k.requireLayout(layout)
+	require.NotEqual(t, disks["datadir-"+pod], k.diskUID(pod), "the canary has a broker")
+	k.requirePlacement(placement)
 
 	k.decant(0, "approve", id)
-	k.finish(upgrade.PhaseSucceeded)
-	k.requireLayout(layout)
+	k.awaitCleanEnd(upgrade.PhaseSucceeded)
+	k.requirePlacement(placement)
 }
