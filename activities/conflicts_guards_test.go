@@ -41,7 +41,7 @@ func TestNothingBeginsUntilTheOperatorIsPaused(t *testing.T) {
 		},
 	} {
 		t.Run(name, guardTest{system: brokers.Redpanda, prepare: prepare, run: step, effects: []any{succeeds}, unsafeCases: map[string]unsafeCase{
-			"it still has its finalizer": {"has not shown that it is paused", func(f *fixture) { pauseOperator(f, "operator.redpanda.com/finalizer") }},
+			"it still has its finalizer": {"has not confirmed that it is paused", func(f *fixture) { pauseOperator(f, "operator.redpanda.com/finalizer") }},
 		}}.test)
 	}
 }

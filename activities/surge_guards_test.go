@@ -24,7 +24,7 @@ func prepareScaleDown(f *fixture) {
 	f.emptyBroker()
 }
 
-var rescaled = unsafeCase{"set its replicas to 6", func(f *fixture) { f.kube.Scale(streaming, "broker", 6) }}
+var rescaled = unsafeCase{"set this StatefulSet's replicas to 6", func(f *fixture) { f.kube.Scale(streaming, "broker", 6) }}
 
 func TestAStatefulSetIsScaledUpOnlyByTheUpgradeThatHasTheLock(t *testing.T) {
 	guardTest{system: brokers.Kafka, prepare: func(*fixture) {}, run: scaleUp, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{

@@ -115,7 +115,9 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 func noteCordonedBrokers(r *controller.Review) {
 	for _, member := range r.Emptied {
 		if broker, _ := r.Cluster.State.Broker(member.ID); broker.Cordoned && member.DiskAction == upgrade.FateMove {
-			r.Notes = append(r.Notes, fmt.Sprintf("The log directories of broker %d (%s) are cordoned, and its replacement's will be. Its replicas therefore stay where they are moved to, on a surge broker if need be. To have them back, lift the cordon with `%s`.", broker.ID, member.Pod, broker.UncordonCommand))
+			r.Notes = append(r.Notes, fmt.Sprintf("The log directories of broker %d (%s) are cordoned, and its replacement inherits the cordon. "+
+				"Its replicas will therefore not be moved back, and may stay on a surge broker. To have them moved back, remove the cordon with `%s`.",
+				broker.ID, member.Pod, broker.UncordonCommand))
 		}
 	}
 }
@@ -134,11 +136,14 @@ func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Sna
 		switch remover := slices.IndexFunc(autoscalers, func(known controller.Autoscaler) bool { return known.IsRemoving(node, taint) }); {
 		case remover < 0:
 		case request.Trigger != "":
-			d.AddFindings(nil, []string{fmt.Sprintf("Node %s is already being removed by %s, which Decant cannot call off.", node.Name, autoscalers[remover].Name)})
+			note := fmt.Sprintf("Node %s is already being removed by %s, and Decant cannot cancel that.", node.Name, autoscalers[remover].Name)
+			d.AddFindings(nil, []string{note})
 		default:
 			d.AddFindings([]upgrade.Blocker{{
-				Reason: upgrade.ReasonRival, Subject: node.Name, Message: autoscalers[remover].Name + " is already removing this node, and no annotation calls that off",
-				Fix: "Wait until the node has gone, or the removal has been given up. To empty a broker on it first, upgrade that node alone with trigger: drain.",
+				Reason: upgrade.ReasonRival, Subject: node.Name,
+				Message: autoscalers[remover].Name + " is already removing this node, and Decant cannot cancel that",
+				Fix: "Wait until the node is gone, or the autoscaler has stopped removing it. " +
+					"To empty a broker on the node first, upgrade that node alone with trigger: drain.",
 			}}, nil)
 		}
 	}
@@ -146,7 +151,7 @@ func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Sna
 		if subject, notes := known.Detect(s, nodes); subject != "" {
 			d.Plan.Rivals = append(d.Plan.Rivals, upgrade.Rival{
 				Kind: known.Kind, Subject: subject, Handling: upgrade.RivalHeldOff,
-				Detail: "the nodes to upgrade, new machines, spare nodes and the brokers' hosts are annotated " + known.Annotation,
+				Detail: "the nodes to upgrade, new nodes, the brokers' nodes and some free nodes get the annotation " + known.Annotation,
 			})
 			d.AddFindings(nil, notes)
 		}

@@ -26,7 +26,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// onChart makes the cluster one of Redpanda's Helm chart.
+// onChart makes the cluster look like an installation of Redpanda's Helm chart.
 func onChart(w *plantest.World) {
 	w.UseRedpandaRules()
 	w.Cluster.Ref.System = "redpanda"
@@ -35,7 +35,7 @@ func onChart(w *plantest.World) {
 	}
 }
 
-// underOperator also gives it a Redpanda resource.
+// underOperator is onChart with a Redpanda resource as the StatefulSet's owner.
 func underOperator(w *plantest.World) {
 	onChart(w)
 	w.FirstStatefulSet().OwnerReferences = []metav1.OwnerReference{{APIVersion: "cluster.redpanda.com/v1alpha2", Kind: "Redpanda", Name: "broker", Controller: new(true)}}
@@ -52,7 +52,7 @@ func runSidecar(w *plantest.World, flags ...string) {
 }
 
 func TestWhichOfTheOperatorsControllersBlock(t *testing.T) {
-	const unbind, decommission, rival = "--unbind-pvcs-after=60s", "--additional-controllers=decommission", upgrade.ReasonRival
+	const unbind, decommission, conflict = "--unbind-pvcs-after=60s", "--additional-controllers=decommission", upgrade.ReasonRival
 	operator := func(base func(*plantest.World), tag string, flags ...string) func(*plantest.World) {
 		return func(w *plantest.World) { base(w); runOperator(w, tag, flags...) }
 	}
@@ -64,41 +64,41 @@ func TestWhichOfTheOperatorsControllersBlock(t *testing.T) {
 	onNetwork := func(w *plantest.World) { underOperator(w); w.SetFirstPersistentVolume(plantest.NetworkVolume()) }
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the reconciler is paused for the surge": {Arrange: operator(managed, "v26.2.1")},
-		"another kind of owner is not": {func(w *plantest.World) {
+		"an owner of another kind cannot be paused": {func(w *plantest.World) {
 			underOperator(w)
 			w.FirstStatefulSet().OwnerReferences[0].Kind = "StretchCluster"
 		}, upgrade.ReasonSurge, "StretchCluster broker"},
 
-		"a decommissioner":                      {operator(managed, "v26.2.1", decommission), rival, "decommissioner heeds no pause"},
-		"one among all":                         {operator(managed, "v26.2.1", "--additional-controllers", "nodeWatcher,all"), rival, "pod streaming/operator"},
-		"one where nothing is scaled":           {Arrange: operator(kept, "v26.2.1", decommission)},
-		"one for another namespace":             {Arrange: operator(managed, "v26.2.1", decommission, "--namespace=other")},
-		"one whose namespace is a variable":     {operator(managed, "v26.2.1", decommission, "--namespace=$(POD_NAMESPACE)"), rival, "decommissioner"},
-		"one that leaves Helm's clusters alone": {Arrange: operator(helm, "v26.2.1", decommission)},
-		"an older one that does not":            {operator(helm, "v26.1.10", decommission), rival, "decommissioner"},
-		"nor does the legacy one":               {operator(helm, "v26.2.1", "--additional-controllers=legacy-decommission"), rival, "decommissioner"},
-		"none acts on Kafka":                    {Arrange: operator(kafka, "v26.1.10", decommission)},
-		"one in a sidecar":                      {sidecar(helm, "--run-decommissioner", "--decommission-vote-count=2"), rival, "sidecars of streaming/broker"},
-		"one that is switched off":              {Arrange: sidecar(helm, "--run-decommissioner=false")},
+		"a decommissioner":                               {operator(managed, "v26.2.1", decommission), conflict, "decommissioner cannot be paused"},
+		"a decommissioner enabled through all":           {operator(managed, "v26.2.1", "--additional-controllers", "nodeWatcher,all"), conflict, "pod streaming/operator"},
+		"a decommissioner when nothing is scaled":        {Arrange: operator(kept, "v26.2.1", decommission)},
+		"a decommissioner for another namespace":         {Arrange: operator(managed, "v26.2.1", decommission, "--namespace=other")},
+		"a decommissioner whose namespace is a variable": {operator(managed, "v26.2.1", decommission, "--namespace=$(POD_NAMESPACE)"), conflict, "decommissioner"},
+		"a decommissioner that ignores Helm clusters":    {Arrange: operator(helm, "v26.2.1", decommission)},
+		"an older decommissioner on a Helm cluster":      {operator(helm, "v26.1.10", decommission), conflict, "decommissioner"},
+		"the legacy decommissioner on a Helm cluster":    {operator(helm, "v26.2.1", "--additional-controllers=legacy-decommission"), conflict, "decommissioner"},
+		"a decommissioner does not act on Kafka":         {Arrange: operator(kafka, "v26.1.10", decommission)},
+		"a decommissioner in a sidecar":                  {sidecar(helm, "--run-decommissioner", "--decommission-vote-count=2"), conflict, "sidecars of streaming/broker"},
+		"a decommissioner that is turned off":            {Arrange: sidecar(helm, "--run-decommissioner=false")},
 
-		"an unbinder that is paused":      {Arrange: operator(kept, "v26.2.1@sha256:0a", unbind)},
-		"one from before the pause":       {operator(kept, "v26.1.10", unbind), rival, `the tag "v26.1.10"`},
-		"one of unknown age":              {operator(kept, "latest", unbind), rival, `the tag "latest"`},
-		"one that is off":                 {Arrange: operator(kept, "v26.1.10", "--unbind-pvcs-after=0s")},
-		"one with nothing to pause":       {operator(helm, "v26.2.1", unbind), rival, "no Redpanda resource"},
-		"one takes Kafka's claims too":    {operator(kafka, "v26.2.1", unbind), rival, "no Redpanda resource"},
-		"unless it selects other pods":    {Arrange: operator(kafka, "v26.2.1", unbind, "--unbinder-label-selector=app=other")},
-		"an unbinder in a sidecar":        {sidecar(kept, "--run-pvc-unbinder"), rival, "in a sidecar it heeds no pause"},
-		"one of a cluster with no owner":  {sidecar(helm, "--run-pvc-unbinder"), rival, "PVC unbinder"},
-		"one that finds no claim to take": {Arrange: sidecar(onNetwork, "--run-pvc-unbinder")},
+		"an unbinder that is paused":              {Arrange: operator(kept, "v26.2.1@sha256:0a", unbind)},
+		"an unbinder that is too old to pause":    {operator(kept, "v26.1.10", unbind), conflict, `the tag "v26.1.10"`},
+		"an unbinder of unknown version":          {operator(kept, "latest", unbind), conflict, `the tag "latest"`},
+		"an unbinder that is turned off":          {Arrange: operator(kept, "v26.1.10", "--unbind-pvcs-after=0s")},
+		"an unbinder without a Redpanda resource": {operator(helm, "v26.2.1", unbind), conflict, "no Redpanda resource"},
+		"an unbinder acts on Kafka's PVCs too":    {operator(kafka, "v26.2.1", unbind), conflict, "no Redpanda resource"},
+		"an unbinder that selects other pods":     {Arrange: operator(kafka, "v26.2.1", unbind, "--unbinder-label-selector=app=other")},
+		"an unbinder in a sidecar":                {sidecar(kept, "--run-pvc-unbinder"), conflict, "in a sidecar it cannot be paused"},
+		"an unbinder in a Helm cluster's sidecar": {sidecar(helm, "--run-pvc-unbinder"), conflict, "PVC unbinder"},
+		"an unbinder when no PVC is local":        {Arrange: sidecar(onNetwork, "--run-pvc-unbinder")},
 	})
 }
 
-func TestThePlanPausesAnOperatorAndSaysWhatItCannotSee(t *testing.T) {
+func TestThePlanPausesAnOperatorAndNotesThatItsPodIsMissing(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	plain := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
-	require.Empty(t, plain.Conflicts.Pauses)
-	require.Empty(t, plain.Plan.Rivals)
+	withoutOperator := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
+	require.Empty(t, withoutOperator.Conflicts.Pauses)
+	require.Empty(t, withoutOperator.Plan.Rivals)
 
 	underOperator(w)
 	decision := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
@@ -108,7 +108,7 @@ func TestThePlanPausesAnOperatorAndSaysWhatItCannotSee(t *testing.T) {
 	require.Empty(t, plan.Decide(w.Request, []string{"new-0"}, w.Snapshot).Conflicts, "the cluster is not locked")
 }
 
-func TestADecommissionerThatCameSinceThePlanBlocksTheWave(t *testing.T) {
+func TestADecommissionerStartedAfterThePlanBlocksTheWave(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	underOperator(w)
 	require.Empty(t, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0")))
@@ -116,7 +116,7 @@ func TestADecommissionerThatCameSinceThePlanBlocksTheWave(t *testing.T) {
 	plantest.Case{WantReason: upgrade.ReasonRival, WantText: "decommissioner"}.Check(t, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0")))
 }
 
-func TestWhatIsNotSafeToUnpause(t *testing.T) {
+func TestReasonsToStayPaused(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	pause := model.OperatorPause{Cluster: w.Cluster.Ref, APIVersion: "cluster.redpanda.com/v1alpha2", Replicas: map[string]int32{"broker": 3}}
 	require.Empty(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause))
@@ -128,20 +128,20 @@ func TestWhatIsNotSafeToUnpause(t *testing.T) {
 	w.PodNamed("broker-0").Spec.NodeName = ""
 	require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[pauseUnbinder], "pod broker-0")
 	w.FirstPVC().Spec.VolumeName = ""
-	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), pauseUnbinder, "a blank claim holds nothing")
+	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), pauseUnbinder, "an unbound PVC has no data to lose")
 }
 
-func TestOnlyHostsAndAFewSparesAreShieldedBesideThePool(t *testing.T) {
+func TestOnlyBrokerNodesAndAFewFreeNodesAreProtectedOutsideThePool(t *testing.T) {
 	w := plantest.NewWorld("a", "b", "c")
 	w.AddNode("elsewhere", "b")
-	w.AddNode("closed", "a").Spec.Unschedulable = true
+	w.AddNode("cordoned", "a").Spec.Unschedulable = true
 	for i := range 100 {
 		w.AddNode(fmt.Sprintf("free-%d", i), "a")
 	}
-	shield := func() []string { return plan.Decide(w.Request, []string{"old-0"}, w.Snapshot).Conflicts.ProtectedNodes }
-	require.Equal(t, []string{"old-1", "old-2", "new-0", "free-0"}, shield())
+	protected := func() []string { return plan.Decide(w.Request, []string{"old-0"}, w.Snapshot).Conflicts.ProtectedNodes }
+	require.Equal(t, []string{"old-1", "old-2", "new-0", "free-0"}, protected())
 	w.KeepDisks()
-	require.Equal(t, []string{"old-1", "old-2"}, shield())
+	require.Equal(t, []string{"old-1", "old-2"}, protected())
 }
 
 func TestANodeThatIsBeingRemovedBlocksUnlessThatIsTheTrigger(t *testing.T) {
@@ -166,7 +166,7 @@ func TestANodeThatIsBeingRemovedBlocksUnlessThatIsTheTrigger(t *testing.T) {
 	}
 }
 
-func TestThePlanWarnsWhereKarpenterIsNotHeldOff(t *testing.T) {
+func TestThePlanWarnsWhereKarpenterIgnoresDoNotDisrupt(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	notes := func() string { return strings.Join(w.Plan("old-0").Notes, " ") }
 	w.Node("old-0").Labels["karpenter.sh/nodepool"], w.Node("new-0").Labels["karpenter.sh/nodepool"] = "brokers", "brokers"
@@ -188,18 +188,18 @@ func TestThePlanWarnsWhereKarpenterIsNotHeldOff(t *testing.T) {
 }
 
 func TestKarpentersLimitsAreReadFromItsNodeClaims(t *testing.T) {
-	born := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
+	created := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 	read := func(spec map[string]any) (s observed.Snapshot) {
-		claim := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "spec": maps.Clone(spec), "status": map[string]any{"nodeName": "old-0"}}}
-		claim.SetName("default-x7k2p")
-		claim.SetCreationTimestamp(metav1.NewTime(born))
+		nodeClaim := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "spec": maps.Clone(spec), "status": map[string]any{"nodeName": "old-0"}}}
+		nodeClaim.SetName("default-x7k2p")
+		nodeClaim.SetCreationTimestamp(metav1.NewTime(created))
 		s.Nodes = []corev1.Node{{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"karpenter.sh/nodepool": "default"}}}}
-		conflicts.Read(t.Context(), kubetest.New(fake.NewSimpleClientset()).WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), claim)), &s)
+		conflicts.Read(t.Context(), kubetest.New(fake.NewSimpleClientset()).WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), nodeClaim)), &s)
 		return s
 	}
-	terms := read(map[string]any{"expireAfter": "720h", "terminationGracePeriod": "1h30m"}).NodeLimits["old-0"]
-	require.Equal(t, born.AddDate(0, 0, 30), terms.Expires.UTC())
-	require.Equal(t, 90*time.Minute, terms.GracePeriod)
+	limits := read(map[string]any{"expireAfter": "720h", "terminationGracePeriod": "1h30m"}).NodeLimits["old-0"]
+	require.Equal(t, created.AddDate(0, 0, 30), limits.Expires.UTC())
+	require.Equal(t, 90*time.Minute, limits.GracePeriod)
 	never := read(map[string]any{"expireAfter": "Never"})
 	require.NoError(t, never.NodeLimitsErr)
 	require.Equal(t, map[string]observed.NodeLimits{"old-0": {}}, never.NodeLimits)

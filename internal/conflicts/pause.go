@@ -25,7 +25,8 @@ const (
 )
 
 func newPause(cluster model.ClusterRef, owner *metav1.OwnerReference) model.OperatorPause {
-	return model.OperatorPause{Cluster: cluster, APIVersion: owner.APIVersion, Kind: strings.TrimPrefix(owner.Kind, model.DefaultPauseKind), Name: owner.Name, Replicas: map[string]int32{}}
+	return model.OperatorPause{Cluster: cluster, APIVersion: owner.APIVersion, Kind: strings.TrimPrefix(owner.Kind, model.DefaultPauseKind),
+		Name: owner.Name, Replicas: map[string]int32{}}
 }
 
 // describeAnnotations formats the annotations that a pause sets, for a message.
@@ -63,7 +64,9 @@ func planPauses(r *controller.Review) {
 	for _, pause := range r.Pauses {
 		r.Report(operatorOf(pause).ReportedAs, pause.String(), upgrade.RivalHeldOff, "it is annotated "+describeAnnotations(pause)+" while the cluster is locked")
 		if r.Scaled {
-			r.Notes = append(r.Notes, fmt.Sprintf("If a StatefulSet of %s retires or keeps a surge broker, the operator would undo that, so Decant then leaves it paused. Declare the new replicas, and then remove the annotations that the status names.", pause))
+			r.Notes = append(r.Notes, fmt.Sprintf("If a StatefulSet of %s ends with a different number of replicas, because it retires or "+
+				"keeps a surge broker, the operator would undo that, so Decant leaves it paused. In that case, declare the new replica count, "+
+				"and then remove the annotations that the upgrade's status names.", pause))
 		}
 	}
 }
@@ -76,7 +79,8 @@ func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[str
 		set := &o.StatefulSets[i]
 		if before, owned := pause.Replicas[set.Name]; owned && set.Namespace == pause.Cluster.Namespace && *set.Spec.Replicas != before {
 			for key := range operator.Annotations {
-				reasons[key] = fmt.Sprintf("StatefulSet %s has %d replicas where it had %d, and the operator would undo that: declare the new count first", set.Name, *set.Spec.Replicas, before)
+				reasons[key] = fmt.Sprintf("StatefulSet %s has %d replicas where it had %d, and the operator would undo that. "+
+					"First declare the new count", set.Name, *set.Spec.Replicas, before)
 			}
 		}
 	}
@@ -132,7 +136,8 @@ func CheckPaused(ctx context.Context, client *kube.Client, pause model.OperatorP
 	for _, key := range slices.Sorted(maps.Keys(operator.Annotations)) {
 		if wanted := operator.Annotations[key]; resource.Annotations[key] != wanted {
 			return nil, &kube.InterferenceError{Subject: pause.String(), Change: "somebody changed the annotation " + key + ", which pauses the operator",
-				Fix: fmt.Sprintf("Set it to %q again, and suspend any GitOps tool that reverts it. Or abort.", wanted)}
+				Fix: fmt.Sprintf("Suspend any GitOps tool that reverts the annotation, and run `kubectl -n %s annotate --overwrite %s.%s %s %s=%s`. Or abort.",
+					pause.Cluster.Namespace, operator.Resource, operator.Group, pause.Name, key, wanted)}
 		}
 	}
 	if !slices.Contains(resource.Finalizers, operator.Finalizer) {
@@ -140,8 +145,8 @@ func CheckPaused(ctx context.Context, client *kube.Client, pause model.OperatorP
 	}
 	return &upgrade.Blocker{
 		Reason: upgrade.ReasonRival, Subject: pause.String(),
-		Message: "its operator has not shown that it is paused, which it does by dropping the finalizer " + operator.Finalizer,
-		Fix:     "Check that the operator runs. If it is switched off, remove that finalizer yourself.",
+		Message: "the operator has not confirmed that it is paused, which it does by removing the finalizer " + operator.Finalizer,
+		Fix:     "Check that the operator is running. If it is turned off on purpose, remove that finalizer yourself.",
 	}, nil
 }
 
@@ -153,7 +158,8 @@ func Resume(ctx context.Context, client *kube.Client, owner kube.Owner, pause mo
 		for _, key := range paused.Release(meta, owner, slices.Collect(maps.Keys(reasons))...) {
 			sentences = append(sentences, fmt.Sprintf("Upgrade %s left %s set: %s, then remove that annotation and this one.", owner.Upgrade, key, reasons[key]))
 		}
-		if left = strings.Join(sentences, " "); left != "" {
+		left = strings.Join(sentences, " ")
+		if left != "" {
 			metav1.SetMetaDataAnnotation(meta, leftPausedAnnotation, left)
 		}
 	})

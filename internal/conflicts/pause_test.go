@@ -33,21 +33,21 @@ var (
 
 var pause = model.OperatorPause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
 
-// operated is a locked cluster whose Redpanda resource has just been paused.
-type operated struct {
+// pauseFixture is a locked cluster whose Redpanda resource has just been paused.
+type pauseFixture struct {
 	*kube.Client
 	t         *testing.T
 	custom    *dynamicfake.FakeDynamicClient
 	resources dynamic.ResourceInterface
 }
 
-func newOperated(t *testing.T, annotations map[string]string) operated {
+func newPauseFixture(t *testing.T, annotations map[string]string) pauseFixture {
 	resource := &unstructured.Unstructured{Object: map[string]any{"apiVersion": pause.APIVersion, "kind": "Redpanda", "metadata": map[string]any{"namespace": namespace, "name": pause.Name}}}
 	resource.SetAnnotations(annotations)
 	resource.SetFinalizers([]string{"operator.redpanda.com/finalizer"})
 	client := kubetest.New(fake.NewSimpleClientset())
 	custom := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource)
-	o := operated{client.WithCustom(custom), t, custom, custom.Resource(schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}).Namespace(namespace)}
+	o := pauseFixture{client.WithCustom(custom), t, custom, custom.Resource(schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}).Namespace(namespace)}
 	require.NoError(t, o.LockCluster(t.Context(), us, cluster))
 	for range 2 {
 		require.NoError(t, conflicts.Pause(t.Context(), o.Client, us, cluster, []model.OperatorPause{pause}))
@@ -55,21 +55,21 @@ func newOperated(t *testing.T, annotations map[string]string) operated {
 	return o
 }
 
-func (o operated) read() *unstructured.Unstructured {
+func (o pauseFixture) read() *unstructured.Unstructured {
 	resource, err := o.resources.Get(o.t.Context(), pause.Name, metav1.GetOptions{})
 	require.NoError(o.t, err)
 	return resource
 }
 
-func (o operated) change(field string, value any, path ...string) {
+func (o pauseFixture) change(field string, value any, path ...string) {
 	resource := o.read()
 	require.NoError(o.t, unstructured.SetNestedField(resource.Object, value, append([]string{"metadata", field}, path...)...))
 	_, err := o.resources.Update(o.t.Context(), resource, metav1.UpdateOptions{})
 	require.NoError(o.t, err)
 }
 
-// resume does as a cleanup does, which knows only the lock.
-func (o operated) resume(reasons map[string]string) string {
+// resume ends the pause in the way a cleanup does, starting from the record in the lock.
+func (o pauseFixture) resume(reasons map[string]string) string {
 	pauses, err := conflicts.Pauses(o.t.Context(), o.Client, us, cluster)
 	require.NoError(o.t, err)
 	require.Equal(o.t, []model.OperatorPause{pause}, pauses)
@@ -78,9 +78,9 @@ func (o operated) resume(reasons map[string]string) string {
 	return left
 }
 
-func TestAPauseIsRestoredToWhatItWas(t *testing.T) {
+func TestResumeRestoresTheEarlierAnnotations(t *testing.T) {
 	for _, before := range []map[string]string{{"team": "data"}, {managedKey: "true"}, {managedKey: "false", pauseUnbinder: "true"}} {
-		o := newOperated(t, before)
+		o := newPauseFixture(t, before)
 		require.Subset(t, o.read().GetAnnotations(), map[string]string{managedKey: "false", pauseUnbinder: "true"})
 		require.Empty(t, o.resume(nil))
 		require.NoError(t, o.UnlockCluster(t.Context(), us, cluster))
@@ -90,15 +90,15 @@ func TestAPauseIsRestoredToWhatItWas(t *testing.T) {
 }
 
 func TestAResourceIsPatchedOnlyAsItWasRead(t *testing.T) {
-	o := newOperated(t, nil)
+	o := newPauseFixture(t, nil)
 	o.change("resourceVersion", "7")
 	o.resume(nil)
 	actions := o.custom.Actions()
 	require.Contains(t, string(actions[len(actions)-1].(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"7"`)
 }
 
-func TestAPauseCountsOnlyOnceTheOperatorHasSeenItAndWhileItStands(t *testing.T) {
-	o := newOperated(t, nil)
+func TestCheckPausedWaitsForTheOperatorAndNoticesAnEndedPause(t *testing.T) {
+	o := newPauseFixture(t, nil)
 	blocker, err := conflicts.CheckPaused(t.Context(), o.Client, pause)
 	require.NoError(t, err)
 	require.Contains(t, blocker.Message, "operator.redpanda.com/finalizer")
@@ -117,7 +117,7 @@ func TestAPauseCountsOnlyOnceTheOperatorHasSeenItAndWhileItStands(t *testing.T) 
 }
 
 func TestAnOperatorThatWouldUndoTheResultStaysPausedAndSaysWhy(t *testing.T) {
-	o := newOperated(t, map[string]string{managedKey: "true"})
+	o := newPauseFixture(t, map[string]string{managedKey: "true"})
 	left := o.resume(map[string]string{managedKey: "it would scale"})
 	require.Contains(t, left, "Upgrade ours left cluster.redpanda.com/managed set: it would scale")
 	o.resume(nil)

@@ -16,7 +16,8 @@ import (
 // gitOpsManagers maps field managers to GitOps tools. A field manager identifies a tool however its tracking is
 // configured.
 var gitOpsManagers = map[string]string{
-	"argocd-controller": "Argo CD", "argocd-application-controller": "Argo CD", "kustomize-controller": "Flux", "helm-controller": "Flux", "fleetagent": "Rancher Fleet",
+	"argocd-controller": "Argo CD", "argocd-application-controller": "Argo CD",
+	"kustomize-controller": "Flux", "helm-controller": "Flux", "fleetagent": "Rancher Fleet",
 }
 
 // replicasOwner names the operator or the GitOps tool that would revert a change of the replicas, or returns "".
@@ -62,18 +63,19 @@ func CheckReplicasOwner(o inventory.Objects, request upgrade.Request, object met
 	block := func(owner, fix string) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(object), Fix: fix,
-			Message: owner + " manages this " + kind + " and would undo a change of its replicas, which could take a broker away with its data",
+			Message: owner + " manages this " + kind + " and would undo a change of its replicas, which could remove a broker that still has data",
 		})
 	}
 	if owner := replicasOwner(object); owner != "" && !request.ReplicasOwnerPaused {
-		block(owner, "Pause its reconciliation for the length of the upgrade, then set replicasOwnerPaused.")
+		block(owner, "Pause its reconciliation until the upgrade ends, and then set replicasOwnerPaused in the request.")
 	}
 	if hpa := HPAOf(o, object, kind); hpa != nil {
 		kind, name := "HorizontalPodAutoscaler", hpa.Name
 		if owner := metav1.GetControllerOf(hpa); owner != nil {
 			kind, name = owner.Kind, owner.Name
 		}
-		block(kind+" "+name, fmt.Sprintf("Save its manifest, run `kubectl -n %s delete %s %s`, and create it again after the upgrade.", hpa.Namespace, strings.ToLower(kind), name))
+		block(kind+" "+name, fmt.Sprintf("Save its manifest, run `kubectl -n %s delete %s %s`, and create it again after the upgrade.",
+			hpa.Namespace, strings.ToLower(kind), name))
 	}
 	return blockers
 }

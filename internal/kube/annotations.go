@@ -26,7 +26,7 @@ const (
 	separationKeyPrefix    = "decant/apart-"       // starts a separation's taint key, and its annotation on the lock
 	wipeTaintKey           = "decant/wiping"       // a taint: the node's members have stopped, and will lose their PVCs
 	undoLogPartsAnnotation = "decant/ledger-parts" // on a lock: the ConfigMaps with the rest of a large undo log
-	avoidTaintPrefix       = "decant/avoid-"       // the start of a taint's key
+	avoidTaintPrefix       = "decant/avoid-"       // starts the key of a PreferNoSchedule taint
 )
 
 // Owner is the upgrade on whose behalf a change is made.

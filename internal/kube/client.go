@@ -44,8 +44,11 @@ type Client struct {
 // New wraps a clientset. The configuration is needed only for port-forwarding.
 // kinds are all the kinds of workload, and noScaleDown are the annotations that protect a node from scale-down.
 func New(api *clientset.Clientset, config *rest.Config, reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]string) *Client {
-	lifetime, end := context.WithCancel(context.Background())
-	return &Client{api: api, config: config, reach: reach, kinds: kinds.All(), scaleDownProtection: Override{protectionAnnotation, noScaleDown}, lifetime: lifetime, cancel: end}
+	lifetime, cancel := context.WithCancel(context.Background())
+	return &Client{
+		api: api, config: config, reach: reach, kinds: kinds.All(),
+		scaleDownProtection: Override{protectionAnnotation, noScaleDown}, lifetime: lifetime, cancel: cancel,
+	}
 }
 
 // Close ends the client's watch of the nodes.

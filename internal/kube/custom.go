@@ -32,7 +32,7 @@ func (r CustomResource[T]) Permissions(namespace string, verbs ...string) []Perm
 // Request calls request with a client for each version in turn, until the answer is anything but "not found".
 func (r CustomResource[T]) Request(api dynamic.Interface, namespace string, request func(dynamic.ResourceInterface) error) (err error) {
 	if api == nil {
-		return errors.New("this client reads no custom resources")
+		return errors.New("this client has no access to custom resources")
 	}
 	for _, version := range r.Versions {
 		served := schema.GroupVersionResource{Group: r.Group, Version: version, Resource: r.Name}

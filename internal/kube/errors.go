@@ -17,7 +17,9 @@ import (
 // LockedError means that another upgrade has locked a node or a cluster.
 type LockedError struct{ Subject, Holder string }
 
-func (e *LockedError) Error() string { return e.Subject + " is held by upgrade " + e.Holder }
+func (e *LockedError) Error() string {
+	return "the lock on " + e.Subject + " is held by upgrade " + e.Holder
+}
 
 // InterferenceError means that somebody changed an object that Decant relies on. It is shown as a blocker.
 type InterferenceError struct{ Subject, Change, Fix string }
@@ -25,7 +27,11 @@ type InterferenceError struct{ Subject, Change, Fix string }
 func (e *InterferenceError) Error() string { return e.Subject + ": " + e.Change }
 
 func lockLostError(subject string) error {
-	return &InterferenceError{subject, "this upgrade no longer holds its lock", "Somebody removed Decant's marks. Put them back, or terminate the workflow and run `decant cleanup " + wording.ThisUpgrade + "`."}
+	return &InterferenceError{
+		Subject: subject, Change: "this upgrade no longer holds its lock",
+		Fix: "Somebody removed Decant's annotations or its lock ConfigMap. Restore them, or terminate the workflow and run `decant cleanup " +
+			wording.ThisUpgrade + "`.",
+	}
 }
 
 // IgnoreNotFound returns nil in place of a "not found" error.

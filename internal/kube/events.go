@@ -68,7 +68,7 @@ func (n *NodeEvents) Record(event telemetry.Event) {
 	select {
 	case n.queue <- event:
 	default:
-		n.drop(event, "too many wait to be sent")
+		n.drop(event, "the queue is full")
 	}
 }
 
@@ -98,7 +98,7 @@ func (n *NodeEvents) send(ctx context.Context, event telemetry.Event) {
 		err := n.create(ctx, event)
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			if lost := n.dropped.Swap(0); lost > 0 {
-				n.logger.Info("Events are recorded again.", "lost", lost)
+				n.logger.Info("Kubernetes Events are being recorded again.", "lost", lost)
 			}
 			return
 		}
@@ -115,7 +115,8 @@ func (n *NodeEvents) send(ctx context.Context, event telemetry.Event) {
 
 func (n *NodeEvents) drop(event telemetry.Event, reason string) {
 	if n.dropped.Add(1) == 1 {
-		n.logger.Warn("Events are lost until this is mended. Upgrades go on.", "upgrade", event.Upgrade, "node", event.Node, "why", reason)
+		n.logger.Warn("Cannot record Kubernetes Events, so they are dropped until this is fixed. Upgrades continue.",
+			"upgrade", event.Upgrade, "node", event.Node, "why", reason)
 	}
 }
 

@@ -22,24 +22,24 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// troubledEvents asks a function before it creates an Event.
-type troubledEvents struct {
+// failingEvents calls fail before it creates an Event, and returns its error.
+type failingEvents struct {
 	corev1client.EventInterface
-	trouble func(context.Context) error
+	fail func(context.Context) error
 }
 
-func (e troubledEvents) Create(ctx context.Context, event *corev1.Event, options metav1.CreateOptions) (*corev1.Event, error) {
-	if err := e.trouble(ctx); err != nil {
+func (e failingEvents) Create(ctx context.Context, event *corev1.Event, options metav1.CreateOptions) (*corev1.Event, error) {
+	if err := e.fail(ctx); err != nil {
 		return nil, err
 	}
 	return e.EventInterface.Create(ctx, event, options)
 }
 
-// recordTwice tells so many Events of one node, each twice, and returns what the API server and the log then hold.
-func recordTwice(t *testing.T, node string, count int, trouble func(context.Context) error) ([]corev1.Event, string) {
+// recordTwice records count Events of one node, each twice. It returns the Events that were created, and the log.
+func recordTwice(t *testing.T, node string, count int, fail func(context.Context) error) ([]corev1.Event, string) {
 	var log strings.Builder
 	api := fake.NewSimpleClientset().CoreV1().Events(metav1.NamespaceDefault)
-	events := newNodeEvents(troubledEvents{api, trouble}, slog.New(slog.NewTextHandler(&log, nil)))
+	events := newNodeEvents(failingEvents{api, fail}, slog.New(slog.NewTextHandler(&log, nil)))
 	began := time.Now()
 	for i := range 2 * count {
 		events.Record(telemetry.Event{Node: node, ID: fmt.Sprint(i / 2), Reason: "UpgradeStep"})
@@ -52,11 +52,11 @@ func recordTwice(t *testing.T, node string, count int, trouble func(context.Cont
 	return list.Items, log.String()
 }
 
-func TestEachEventIsRecordedOnceThroughAHiccup(t *testing.T) {
+func TestEachEventIsRecordedOnceDespiteABriefOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		mended, node := time.Now().Add(eventRetryDelay), strings.Repeat("n", 253)
+		recovered, node := time.Now().Add(eventRetryDelay), strings.Repeat("n", 253)
 		events, log := recordTwice(t, node, 100, func(context.Context) error {
-			if time.Now().Before(mended) {
+			if time.Now().Before(recovered) {
 				return errors.New("no answer")
 			}
 			return nil
@@ -68,19 +68,19 @@ func TestEachEventIsRecordedOnceThroughAHiccup(t *testing.T) {
 	})
 }
 
-func TestEventsThatCannotBeRecordedCostOneLine(t *testing.T) {
-	for why, trouble := range map[string]func(context.Context) error{
+func TestDroppedEventsAreLoggedOnlyOnce(t *testing.T) {
+	for why, fail := range map[string]func(context.Context) error{
 		"forbidden": func(context.Context) error {
 			return apierrors.NewForbidden(corev1.Resource("events"), "", errors.New("no role"))
 		},
-		"too many wait": func(ctx context.Context) error {
+		"the queue is full": func(ctx context.Context) error {
 			<-ctx.Done()
 			return ctx.Err()
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			count := map[string]int{"forbidden": 10, "too many wait": eventQueueSize}[why]
-			events, log := recordTwice(t, "old-0", count, trouble)
+			count := map[string]int{"forbidden": 10, "the queue is full": eventQueueSize}[why]
+			events, log := recordTwice(t, "old-0", count, fail)
 			assert.Empty(t, events)
 			assert.Contains(t, log, why)
 			assert.Equal(t, 1, strings.Count(log, "\n"))

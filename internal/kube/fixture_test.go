@@ -15,9 +15,9 @@ const namespace = "streaming"
 
 var (
 	us = kube.Owner{Upgrade: "ours", Run: "run-1"}
-	// namesake is an upgrade of the same id, on another Temporal.
-	namesake = kube.Owner{Upgrade: "ours", Run: "run-2"}
-	them     = kube.Owner{Upgrade: "theirs", Run: "run-3"}
+	// sameID is an upgrade with the same id, on another Temporal server.
+	sameID = kube.Owner{Upgrade: "ours", Run: "run-2"}
+	them   = kube.Owner{Upgrade: "theirs", Run: "run-3"}
 )
 
 func newClient(objects ...runtime.Object) (*kube.Client, *fake.Clientset) {

@@ -32,7 +32,8 @@ func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Con
 		if pods, arePods := items.(*[]corev1.Pod); arePods {
 			shrinkPods(*pods, position.GetContinue() != "")
 		}
-		if options.Continue = position.GetContinue(); options.Continue == "" {
+		options.Continue = position.GetContinue()
+		if options.Continue == "" {
 			break
 		}
 	}

@@ -133,7 +133,8 @@ func (c *Client) annotateLock(ctx context.Context, owner Owner, cluster model.Cl
 		if lock == nil || lock.Annotations[key] == value {
 			return err
 		}
-		if lock.Annotations[key] = value; value == "" {
+		lock.Annotations[key] = value
+		if value == "" {
 			delete(lock.Annotations, key)
 		}
 		_, err = c.api.CoreV1().ConfigMaps(lock.Namespace).Update(ctx, lock, metav1.UpdateOptions{})

@@ -24,19 +24,19 @@ var (
 	conflict = apierrors.NewConflict(corev1.Resource("objects"), "name", errors.New("the precondition failed"))
 )
 
-func TestOneUpgradeHoldsAClusterUntilItUnlocks(t *testing.T) {
+func TestOnlyOneUpgradeAtATimeCanLockACluster(t *testing.T) {
 	client, _ := newClient()
 	for range 2 {
 		require.NoError(t, client.LockCluster(t.Context(), us, cluster))
 	}
 	renamed, neighbour := cluster, cluster
 	renamed.Name, neighbour.ID = "as-another-worker-calls-it", "cluster-2"
-	for _, rival := range []kube.Owner{them, namesake} {
-		require.NoError(t, client.UnlockCluster(t.Context(), rival, cluster))
+	for _, other := range []kube.Owner{them, sameID} {
+		require.NoError(t, client.UnlockCluster(t.Context(), other, cluster))
 		var locked *kube.LockedError
-		require.ErrorAs(t, client.LockCluster(t.Context(), rival, renamed), &locked)
+		require.ErrorAs(t, client.LockCluster(t.Context(), other, renamed), &locked)
 		assert.Equal(t, us.Upgrade, locked.Holder)
-		holder, err := client.OtherClusterLockHolder(t.Context(), rival, cluster)
+		holder, err := client.OtherClusterLockHolder(t.Context(), other, cluster)
 		require.NoError(t, err)
 		assert.Equal(t, us.Upgrade, holder)
 	}
@@ -55,14 +55,14 @@ func lockedClient(t *testing.T) (*kube.Client, *fake.Clientset) {
 	client, api := newClient()
 	api.PrependReactor("create", "configmaps", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		lock := action.(clienttesting.CreateAction).GetObject().(*corev1.ConfigMap)
-		lock.UID, lock.ResourceVersion = "pinned", "41"
+		lock.UID, lock.ResourceVersion = "recorded", "41"
 		return false, nil, nil
 	})
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
 	return client, api
 }
 
-func TestLedgerOutlivesTheAttemptThatSavedIt(t *testing.T) {
+func TestTheUndoLogOutlivesTheAttemptThatSavedIt(t *testing.T) {
 	client, api := lockedClient(t)
 	open := func() (*kube.Lock, map[string]int) {
 		lock, err := client.RequireLock(t.Context(), us, cluster)
@@ -85,7 +85,7 @@ func TestLedgerOutlivesTheAttemptThatSavedIt(t *testing.T) {
 	assert.ErrorIs(t, lock.Save(t.Context(), entries), conflict)
 }
 
-func TestALedgerMayOutgrowAConfigMap(t *testing.T) {
+func TestTheUndoLogMayOutgrowAConfigMap(t *testing.T) {
 	client, api := lockedClient(t)
 	for _, mebibytes := range []int{2, 1, 0} {
 		saved, loaded := make([]byte, mebibytes<<20+1), []byte(nil)

@@ -47,7 +47,8 @@ func (s Stage) Unfinished() bool { return s == StageWaiting || s.InProgress() }
 var wipeTaint = corev1.Taint{Key: wipeTaintKey, Effect: corev1.TaintEffectNoSchedule}
 
 func setStage(node *corev1.Node, stage Stage) {
-	if node.Annotations[stageAnnotation] = string(stage); stage != StageStopping {
+	node.Annotations[stageAnnotation] = string(stage)
+	if stage != StageStopping {
 		setTaint(node, wipeTaint, false)
 	}
 }
@@ -83,7 +84,8 @@ func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node
 // false if the node was deleted or replaced.
 func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine) (exists bool, err error) {
 	err = Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
-		if exists = node.UID == machine.UID; !exists {
+		exists = node.UID == machine.UID
+		if !exists {
 			return nil
 		}
 		if stage := owner.StageOf(node); !stage.Unfinished() || stage == StageRemovalRequested {
@@ -144,11 +146,12 @@ func LockHolder(node *corev1.Node) (upgrade string, stage Stage) {
 func RequireCordon(owner Owner, machine model.Machine, node *corev1.Node) error {
 	switch {
 	case node == nil || node.UID != machine.UID:
-		return &InterferenceError{machine.Node, "the node was deleted or replaced before Decant had emptied it", "Check the brokers, then abort."}
+		return &InterferenceError{machine.Node, "the node was deleted or replaced before Decant had emptied it",
+			"Check that the brokers are healthy, and then abort the upgrade."}
 	case !owner.StageOf(node).InProgress():
 		return lockLostError(machine.Node)
 	case !node.Spec.Unschedulable:
-		return &InterferenceError{machine.Node, "somebody uncordoned the node", "Cordon it again, or abort."}
+		return &InterferenceError{machine.Node, "somebody uncordoned the node", "Cordon it again with `kubectl cordon " + machine.Node + "`, or abort."}
 	}
 	return nil
 }
@@ -258,7 +261,8 @@ func (c *Client) Uncordon(ctx context.Context, owner Owner, name string) error {
 // attempt can no longer request its removal.
 func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, name string) (kept bool, err error) {
 	err = c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
-		if kept = owner.StageOf(node) == StageRemovalRequested; kept {
+		kept = owner.StageOf(node) == StageRemovalRequested
+		if kept {
 			delete(node.Annotations, cordonedAnnotation)
 		} else {
 			setStage(node, StageDone)
@@ -272,7 +276,8 @@ func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, 
 func (c *Client) DisownCordon(ctx context.Context, machine model.Machine) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID || !node.Spec.Unschedulable {
-			return &InterferenceError{machine.Node, "the node was replaced or uncordoned", "Cordon it again."}
+			return &InterferenceError{machine.Node, "the node was replaced or uncordoned",
+				"Cordon it again with `kubectl cordon " + machine.Node + "`."}
 		}
 		delete(node.Annotations, cordonedAnnotation)
 		return nil

@@ -14,14 +14,14 @@ import (
 )
 
 var (
-	machine      = model.Machine{Node: "old-0", UID: "pinned"}
-	foreignTaint = corev1.Taint{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}
+	machine   = model.Machine{Node: "old-0", UID: "recorded"}
+	userTaint = corev1.Taint{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}
 )
 
 func newNode(name string) *corev1.Node {
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, UID: machine.UID, ResourceVersion: "41", Annotations: map[string]string{"team": "data"}},
-		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{foreignTaint}},
+		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{userTaint}},
 	}
 }
 
@@ -34,7 +34,7 @@ func readNode(t *testing.T, client *kube.Client, name string) *corev1.Node {
 	return node
 }
 
-func TestReleaseLiftsOurCordonAndKeepsAForeignOne(t *testing.T) {
+func TestReleaseRemovesOnlyDecantsOwnCordon(t *testing.T) {
 	for _, cordoned := range []bool{false, true} {
 		before := newNode(machine.Node)
 		before.Spec.Unschedulable = cordoned
@@ -53,15 +53,15 @@ func TestReleaseLiftsOurCordonAndKeepsAForeignOne(t *testing.T) {
 	}
 }
 
-func TestRivalCanNeitherTakeNorReleaseANode(t *testing.T) {
+func TestAnotherUpgradeCanNeitherLockNorReleaseALockedNode(t *testing.T) {
 	client, _ := newClient(newNode(machine.Node))
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 	require.NoError(t, errOf(client.Cordon(t.Context(), us, machine)))
-	for _, rival := range []kube.Owner{them, namesake} {
+	for _, other := range []kube.Owner{them, sameID} {
 		var locked *kube.LockedError
-		require.ErrorAs(t, client.LockNodes(t.Context(), rival, []string{machine.Node}, nil), &locked)
+		require.ErrorAs(t, client.LockNodes(t.Context(), other, []string{machine.Node}, nil), &locked)
 		assert.Equal(t, us.Upgrade, locked.Holder)
-		require.NoError(t, client.ReleaseNodes(t.Context(), rival))
+		require.NoError(t, client.ReleaseNodes(t.Context(), other))
 		assert.NoError(t, kube.RequireCordon(us, machine, readNode(t, client, machine.Node)))
 	}
 }
@@ -79,7 +79,7 @@ func TestInterferenceWithTheCordonIsNoticed(t *testing.T) {
 	replaced := model.Machine{Node: machine.Node, UID: "predecessor"}
 	exists, err := client.Cordon(t.Context(), us, replaced)
 	require.NoError(t, err)
-	require.False(t, exists, "its namesake is another machine")
+	require.False(t, exists, "a node with another UID is another machine")
 	require.ErrorAs(t, kube.RequireCordon(us, machine, readNode(t, client, machine.Node)), interference, "not cordoned")
 
 	require.NoError(t, errOf(client.Cordon(t.Context(), us, machine)))
@@ -91,13 +91,13 @@ func TestInterferenceWithTheCordonIsNoticed(t *testing.T) {
 	assert.ErrorContains(t, kube.RequireCordon(us, machine, node), "uncordoned")
 }
 
-func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
-	client, _ := newClient(newNode("held"), newNode("next"), newNode("spare"))
+func TestAvoidTaintsArePreferNoScheduleAndSeparateForEachOwner(t *testing.T) {
+	client, _ := newClient(newNode("locked"), newNode("next"), newNode("free"))
 	added := func() map[string]int {
 		counts := map[string]int{}
-		for _, name := range []string{"held", "next", "spare"} {
+		for _, name := range []string{"locked", "next", "free"} {
 			taints := readNode(t, client, name).Spec.Taints
-			assert.Equal(t, foreignTaint, taints[0])
+			assert.Equal(t, userTaint, taints[0])
 			for _, taint := range taints[1:] {
 				assert.Equal(t, corev1.TaintEffectPreferNoSchedule, taint.Effect)
 				counts[name]++
@@ -105,22 +105,22 @@ func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
 		}
 		return counts
 	}
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{"held"}, nil))
-	require.NoError(t, client.LockNodes(t.Context(), namesake, []string{"next"}, nil))
-	for _, owner := range []kube.Owner{us, us, namesake} {
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{"locked"}, nil))
+	require.NoError(t, client.LockNodes(t.Context(), sameID, []string{"next"}, nil))
+	for _, owner := range []kube.Owner{us, us, sameID} {
 		require.NoError(t, client.SetAvoidTaints(t.Context(), owner, []string{"next", "deleted"}))
 	}
-	assert.Equal(t, map[string]int{"held": 1, "next": 2}, added())
+	assert.Equal(t, map[string]int{"locked": 1, "next": 2}, added())
 
-	require.NoError(t, client.SetAvoidTaints(t.Context(), us, []string{"spare"}))
-	assert.Equal(t, map[string]int{"held": 1, "next": 1, "spare": 1}, added())
+	require.NoError(t, client.SetAvoidTaints(t.Context(), us, []string{"free"}))
+	assert.Equal(t, map[string]int{"locked": 1, "next": 1, "free": 1}, added())
 
-	require.NoError(t, client.SetAvoidTaints(t.Context(), us, nil, "held"))
-	require.NoError(t, client.Uncordon(t.Context(), us, "held"))
-	assert.Equal(t, map[string]int{"held": 1, "next": 1}, added(), "a node of another rack is still avoided once it is upgraded")
+	require.NoError(t, client.SetAvoidTaints(t.Context(), us, nil, "locked"))
+	require.NoError(t, client.Uncordon(t.Context(), us, "locked"))
+	assert.Equal(t, map[string]int{"locked": 1, "next": 1}, added(), "a node of another rack is still avoided once it is upgraded")
 
 	require.NoError(t, client.ReleaseNodes(t.Context(), us))
 	require.NoError(t, client.SetAvoidTaints(t.Context(), us, nil), "a late attempt")
 	assert.Equal(t, map[string]int{"next": 1}, added())
-	assert.False(t, us.HasLocked(readNode(t, client, "held")))
+	assert.False(t, us.HasLocked(readNode(t, client, "locked")))
 }

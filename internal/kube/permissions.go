@@ -70,7 +70,8 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 			Permissions(namespace, "", "services", "list"),
 		)
 		if needs.MovesData {
-			list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "apps", "statefulsets", "get", "patch"))
+			list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"),
+				Permissions(namespace, "apps", "statefulsets", "get", "patch"))
 		}
 		for _, installed := range c.installationsIn(needs.Objects) {
 			if installed.namespace == namespace {

@@ -15,42 +15,43 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-func newClaim(uid types.UID) *corev1.PersistentVolumeClaim {
+func newPVC(uid types.UID) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "datadir", UID: uid, ResourceVersion: "41"}}
 }
 
-func TestAClaimIsDeletedOnlyAsItWasRead(t *testing.T) {
+func TestAPVCIsDeletedOnlyAsItWasRead(t *testing.T) {
 	client, api := newClient()
 	failWith(api, "delete", conflict)
-	assert.Error(t, client.DeletePVC(t.Context(), newClaim("pinned")), "a claim that has changed is not gone")
+	assert.Error(t, client.DeletePVC(t.Context(), newPVC("recorded")), "a conflict does not mean that the PVC is gone")
 	sent := lastAction(api).(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
-	assert.Equal(t, &metav1.Preconditions{UID: new(types.UID("pinned")), ResourceVersion: new("41")}, sent)
+	assert.Equal(t, &metav1.Preconditions{UID: new(types.UID("recorded")), ResourceVersion: new("41")}, sent)
 }
 
-// Marking gives the claim a new version, so the mark must bear the version that was read.
-func TestAFullClaimIsMarkedOnlyAsItWasRead(t *testing.T) {
+// The annotation gives the PVC a new resource version, so the patch itself must be conditional on the version that was
+// read.
+func TestAPVCWithDataIsAnnotatedOnlyAsItWasRead(t *testing.T) {
 	client, api := newClient()
 	failWith(api, "patch", conflict)
-	assert.Error(t, client.DeletePVCWithData(t.Context(), us, newClaim("pinned")))
+	assert.Error(t, client.DeletePVCWithData(t.Context(), us, newPVC("recorded")))
 	assert.Contains(t, string(lastAction(api).(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"41"`)
 }
 
-func TestSparingComesTooLateForAClaimThatIsGoing(t *testing.T) {
-	terminating, other := newClaim("pinned"), newClaim("pinned")
+func TestFencePVCDeletionReportsAPVCThatIsAlreadyDeleted(t *testing.T) {
+	terminating, other := newPVC("recorded"), newPVC("recorded")
 	terminating.DeletionTimestamp, other.Name = new(metav1.Now()), "other"
-	member := model.Member{Cluster: cluster, PVCs: []model.PVC{{Name: "datadir", UID: "pinned"}}}
+	member := model.Member{Cluster: cluster, PVCs: []model.PVC{{Name: "datadir", UID: "recorded"}}}
 	for name, pvc := range map[string]*corev1.PersistentVolumeClaim{
-		"intact": newClaim("pinned"), "terminating": terminating, "replaced": newClaim("successor"), "gone": other,
+		"intact": newPVC("recorded"), "terminating": terminating, "replaced": newPVC("successor"), "gone": other,
 	} {
 		client, _ := newClient(pvc)
-		spared, err := client.FencePVCDeletion(t.Context(), member.AsNodeLocalPod())
+		fenced, err := client.FencePVCDeletion(t.Context(), member.AsNodeLocalPod())
 		require.NoError(t, err, name)
-		assert.Equal(t, name == "intact", spared, name)
+		assert.Equal(t, name == "intact", fenced, name)
 	}
 }
 
-func TestAVoidingThatWasCutOffIsFinished(t *testing.T) {
-	pvc, set := newClaim("pinned"), &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "broker"}}
+func TestTheAnnotationOfAnInterruptedFenceIsRemoved(t *testing.T) {
+	pvc, set := newPVC("recorded"), &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "broker"}}
 	pvc.Annotations = map[string]string{"decant/spared": "true", "theirs": "kept"}
 	set.Annotations = pvc.Annotations
 	client, api := newClient(pvc, set)
@@ -63,8 +64,8 @@ func TestAVoidingThatWasCutOffIsFinished(t *testing.T) {
 	assert.Equal(t, pvc.Annotations, set.Annotations)
 }
 
-func TestAVoidingInAnotherInstallationsNamespaceIsLeftToIt(t *testing.T) {
-	pvc := newClaim("pinned")
+func TestAFenceAnnotationInAForbiddenNamespaceIsLeftAlone(t *testing.T) {
+	pvc := newPVC("recorded")
 	pvc.Annotations = map[string]string{"decant/spared": "true"}
 	client, api := newClient(pvc)
 	failWith(api, "patch", apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), pvc.Name, nil))

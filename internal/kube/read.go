@@ -120,7 +120,8 @@ func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespa
 	readInto(ctx, group, &objects.StatefulSets, c.api.AppsV1().StatefulSets(namespace).List, all)
 }
 
-func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Group, into *[]T, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) {
+func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Group, into *[]T,
+	list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) {
 	group.Go(func() (err error) {
 		*into, err = listAll[T](ctx, list, options)
 		return err
@@ -141,7 +142,8 @@ func (c *Client) readOwners(ctx context.Context, namespace string, objects *inve
 	err = unlessForbidden("list horizontalpodautoscalers", err)
 	for _, installed := range c.installationsIn(*objects) {
 		pods, resource, podsErr := installed.DeclaredPods(ctx, c.custom, installed.namespace)
-		objects.DeclaredPods, err = append(objects.DeclaredPods, pods...), cmp.Or(err, unlessForbidden("list "+resource+" in "+installed.namespace, IgnoreNotFound(podsErr)))
+		objects.DeclaredPods = append(objects.DeclaredPods, pods...)
+		err = cmp.Or(err, unlessForbidden("list "+resource+" in "+installed.namespace, IgnoreNotFound(podsErr)))
 	}
 	return err
 }

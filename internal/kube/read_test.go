@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/internal/kube"
 )
 
-func TestOnlyAPlanAmongLocalCSIVolumesReadsWhereTheDriversHaveRoom(t *testing.T) {
+func TestCSICapacityIsReadOnlyForAPlanWithLocalCSIVolumes(t *testing.T) {
 	for name, c := range map[string]struct {
 		key   string
 		scope kube.Scope
@@ -56,7 +56,7 @@ func TestReplicasInALongListShareTheirEqualParts(t *testing.T) {
 	assert.Same(t, &pods[0].Spec.Containers[0].Env[0], &pods[1].Spec.Containers[0].Env[0])
 }
 
-func TestAReadingAroundANodeTakesOnlyStatelessPodsFromTheCache(t *testing.T) {
+func TestReadAroundTakesOnlyStatelessPodsFromTheCache(t *testing.T) {
 	pod := func(namespace, name, node string) corev1.Pod {
 		return corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: corev1.PodSpec{NodeName: node}}
 	}

@@ -13,11 +13,11 @@ import (
 
 var predecessor = model.Machine{Node: machine.Node, UID: "predecessor"}
 
-func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
+func TestRemovalIsRequestedOnlyForANodeInProgressAndNoLateStepUndoesIt(t *testing.T) {
 	ctx := t.Context()
 	client, api := newClient(newNode(machine.Node))
 	stage := func() kube.Stage { return us.StageOf(readNode(t, client, machine.Node)) }
-	giveUpAt := func(bootID string) (string, error) {
+	requestRemovalAt := func(bootID string) (string, error) {
 		node := readNode(t, client, machine.Node)
 		node.Status.NodeInfo.BootID = bootID
 		_, err := api.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
@@ -25,16 +25,16 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 		return client.MarkRemovalRequested(ctx, us, machine)
 	}
 	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
-	_, err := giveUpAt("early")
+	_, err := requestRemovalAt("early")
 	require.ErrorAs(t, err, new(*kube.InterferenceError))
 	require.NoError(t, client.ClearRemovalRequested(ctx, us, machine.Node))
 	require.Equal(t, kube.StageWaiting, stage())
 
 	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
 	for _, bootID := range []string{"first", "second"} {
-		marked, err := giveUpAt(bootID)
+		recorded, err := requestRemovalAt(bootID)
 		require.NoError(t, err)
-		assert.Equal(t, "first", marked, "a repeat must not hide the reboot")
+		assert.Equal(t, "first", recorded, "a repeat must not hide the reboot")
 	}
 	require.NoError(t, client.Postpone(ctx, us, machine.Node, false))
 	require.NoError(t, client.ForceCordon(ctx, us, machine))
@@ -44,13 +44,13 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 	require.Equal(t, kube.StageStopping, stage())
 }
 
-func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
+func TestForceCordonChangesOnlyTheRecordedNode(t *testing.T) {
 	for name, c := range map[string]struct {
 		machine model.Machine
 		stage   kube.Stage
 	}{
-		"the pinned node": {machine: machine, stage: kube.StageWorking},
-		"its namesake":    {machine: predecessor},
+		"the recorded node":             {machine: machine, stage: kube.StageWorking},
+		"another node of the same name": {machine: predecessor},
 	} {
 		client, _ := newClient(newNode(machine.Node))
 		assert.NoError(t, client.ForceCordon(t.Context(), us, c.machine), name)
@@ -60,11 +60,11 @@ func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
 	}
 }
 
-func TestOnlyThePinnedNodesCordonIsSealed(t *testing.T) {
+func TestDisownCordonKeepsOnlyTheRecordedNodeCordoned(t *testing.T) {
 	ctx, interference := t.Context(), new(*kube.InterferenceError)
 	client, _ := newClient(newNode(machine.Node))
 	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
-	require.ErrorAs(t, client.DisownCordon(ctx, machine), interference, "it is not cordoned")
+	require.ErrorAs(t, client.DisownCordon(ctx, machine), interference, "the node is not cordoned")
 	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
 	require.ErrorAs(t, client.DisownCordon(ctx, predecessor), interference)
 	require.NoError(t, client.DisownCordon(ctx, machine))

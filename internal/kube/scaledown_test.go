@@ -14,11 +14,11 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-func shielded(node *corev1.Node) bool {
+func isProtected(node *corev1.Node) bool {
 	return node.Annotations[autoscaler.NoScaleDown] == "true" && node.Annotations[karpenter.DoNotDisrupt] == "true"
 }
 
-func TestTheLastOfSeveralUpgradesRestoresAShieldedNode(t *testing.T) {
+func TestTheLastOfSeveralUpgradesRemovesScaleDownProtection(t *testing.T) {
 	ctx := t.Context()
 	rapid.Check(t, func(r *rapid.T) {
 		before := newNode(machine.Node)
@@ -28,19 +28,19 @@ func TestTheLastOfSeveralUpgradesRestoresAShieldedNode(t *testing.T) {
 			}
 		}
 		client, _ := newClient(before)
-		owners, shielding := []kube.Owner{us, namesake, them}, map[kube.Owner]bool{}
-		for _, owner := range rapid.SliceOfN(rapid.SampledFrom(owners), 1, 10).Draw(r, "whose turn it is") {
+		owners, protecting := []kube.Owner{us, sameID, them}, map[kube.Owner]bool{}
+		for _, owner := range rapid.SliceOfN(rapid.SampledFrom(owners), 1, 10).Draw(r, "owners") {
 			own := model.ClusterRef{Namespace: namespace, ID: owner.Run}
 			require.NoError(r, client.LockCluster(ctx, owner, own))
-			if rapid.Bool().Draw(r, "shields") {
-				shielding[owner] = true
+			if rapid.Bool().Draw(r, "protects") {
+				protecting[owner] = true
 				require.NoError(r, client.ProtectFromScaleDown(ctx, owner, own, []string{machine.Node}))
 			} else {
-				delete(shielding, owner)
+				delete(protecting, owner)
 				require.NoError(r, client.ReleaseNodes(ctx, owner))
 			}
-			if node := readNode(t, client, machine.Node); len(shielding) > 0 {
-				require.True(r, shielded(node))
+			if node := readNode(t, client, machine.Node); len(protecting) > 0 {
+				require.True(r, isProtected(node))
 			} else {
 				require.Equal(r, before.Annotations, node.Annotations)
 			}
@@ -48,20 +48,20 @@ func TestTheLastOfSeveralUpgradesRestoresAShieldedNode(t *testing.T) {
 	})
 }
 
-func TestAShieldThatAPersonHasChangedStaysSo(t *testing.T) {
+func TestAProtectionAnnotationThatAPersonChangedIsLeftAlone(t *testing.T) {
 	client, api := newClient(newNode(machine.Node))
 	do := steps(t, client, us)
 	require.NoError(t, do["lock"]())
 	node := readNode(t, client, machine.Node)
 	node.Annotations[karpenter.DoNotDisrupt] = "false"
 	require.NoError(t, api.Tracker().Update(corev1.SchemeGroupVersion.WithResource("nodes"), node, ""))
-	for _, step := range []string{"lock", "cordon", "finish", "release"} {
+	for _, step := range []string{"lock", "cordon", "uncordon", "release"} {
 		require.NoError(t, do[step]())
 	}
 	require.Equal(t, map[string]string{"team": "data", karpenter.DoNotDisrupt: "false"}, readNode(t, client, machine.Node).Annotations)
 }
 
-func TestThePoolIsShieldedByTheWritesThatLockIt(t *testing.T) {
+func TestThePoolIsProtectedByTheWritesThatLockIt(t *testing.T) {
 	client, api := newClient(newNode("a"), newNode("b"), newNode("skipped"), newNode("other"))
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{"a", "b"}, []string{"skipped"}))
 	verbs := map[string]int{}
@@ -70,11 +70,11 @@ func TestThePoolIsShieldedByTheWritesThatLockIt(t *testing.T) {
 	}
 	require.Equal(t, map[string]int{"get": 1, "list": 1, "patch": 3}, verbs)
 	for _, name := range []string{"a", "b", "skipped", "other"} {
-		require.Equal(t, name != "other", shielded(readNode(t, client, name)), name)
+		require.Equal(t, name != "other", isProtected(readNode(t, client, name)), name)
 	}
 }
 
-func TestAnOfferedNodeIsShieldedByNobodyUntilItIsBack(t *testing.T) {
+func TestAllowScaleDownRemovesAllProtectionUntilTheNodeIsUncordoned(t *testing.T) {
 	client, _ := newClient(newNode(machine.Node))
 	ctx, do := t.Context(), steps(t, client, us)
 	read := func() *corev1.Node { return readNode(t, client, machine.Node) }
@@ -85,12 +85,12 @@ func TestAnOfferedNodeIsShieldedByNobodyUntilItIsBack(t *testing.T) {
 	require.NotContains(t, read().Annotations, autoscaler.NoScaleDown)
 	require.NotContains(t, read().Annotations, karpenter.DoNotDisrupt)
 
-	require.NoError(t, do["finish"]())
+	require.NoError(t, do["uncordon"]())
 	require.NoError(t, client.AllowScaleDown(ctx, us, read()), "a late attempt")
-	require.True(t, shielded(read()))
+	require.True(t, isProtected(read()))
 }
 
-func TestNoNodeIsShieldedOnceTheLockIsReleased(t *testing.T) {
+func TestNoNodeIsProtectedOnceTheLockIsReleased(t *testing.T) {
 	client, api := newClient(newNode(machine.Node))
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
 	require.NoError(t, client.UnlockCluster(t.Context(), us, cluster))
@@ -100,10 +100,10 @@ func TestNoNodeIsShieldedOnceTheLockIsReleased(t *testing.T) {
 	}
 }
 
-func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
+func TestANewNodeIsProtectedAtOnceAndCountsAsDownOnlyOnceAdded(t *testing.T) {
 	client, _ := newClient(newNode("new"))
 	ctx := t.Context()
-	welcome := func(stage kube.Stage) error {
+	adopt := func(stage kube.Stage) error {
 		return client.AdoptNode(ctx, us, readNode(t, client, "new"), stage)
 	}
 	down := func() []model.PoolNode {
@@ -111,14 +111,14 @@ func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 		require.NoError(t, err)
 		return targets
 	}
-	require.NoError(t, welcome(kube.StageJoining))
-	require.True(t, shielded(readNode(t, client, "new")))
+	require.NoError(t, adopt(kube.StageJoining))
+	require.True(t, isProtected(readNode(t, client, "new")))
 	require.Empty(t, down())
 	runs, err := client.Leftovers(ctx)
 	require.NoError(t, err)
-	require.Equal(t, []string{"new"}, runs[0].Nodes, "a cleanup finds it")
+	require.Equal(t, []string{"new"}, runs[0].Nodes, "a cleanup finds the node")
 
-	require.NoError(t, errors.Join(welcome(kube.StageAdded), welcome(kube.StageJoining)))
+	require.NoError(t, errors.Join(adopt(kube.StageAdded), adopt(kube.StageJoining)))
 	require.Len(t, down(), 1)
 
 	require.NoError(t, client.ReleaseNodes(ctx, us))

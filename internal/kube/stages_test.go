@@ -22,43 +22,43 @@ func steps(t *testing.T, client *kube.Client, owner kube.Owner) map[string]func(
 		"lock": func() error {
 			return client.LockNodes(ctx, owner, []string{machine.Node, "vanished"}, nil)
 		},
-		"cordon early":  func() error { return client.CordonWaiting(ctx, owner, true) },
-		"open early":    func() error { return client.CordonWaiting(ctx, owner, false) },
-		"cordon":        func() error { return errOf(client.Cordon(ctx, owner, machine)) },
-		"stop":          func() error { return client.SetStage(ctx, owner, machine, kube.StageStopping) },
-		"give up":       func() error { return client.SetStage(ctx, owner, machine, kube.StageRemovalRequested) },
-		"postpone":      func() error { return client.Postpone(ctx, owner, machine.Node, false) },
-		"postpone shut": func() error { return client.Postpone(ctx, owner, machine.Node, true) },
-		"finish":        func() error { return client.Uncordon(ctx, owner, machine.Node) },
-		"leave cordon":  func() error { return errOf(client.KeepCordonIfRemovalRequested(ctx, owner, machine.Node)) },
-		"release":       func() error { return client.ReleaseNodes(ctx, owner) },
+		"cordon waiting":    func() error { return client.CordonWaiting(ctx, owner, true) },
+		"uncordon waiting":  func() error { return client.CordonWaiting(ctx, owner, false) },
+		"cordon":            func() error { return errOf(client.Cordon(ctx, owner, machine)) },
+		"stop":              func() error { return client.SetStage(ctx, owner, machine, kube.StageStopping) },
+		"request removal":   func() error { return client.SetStage(ctx, owner, machine, kube.StageRemovalRequested) },
+		"postpone":          func() error { return client.Postpone(ctx, owner, machine.Node, false) },
+		"postpone cordoned": func() error { return client.Postpone(ctx, owner, machine.Node, true) },
+		"uncordon":          func() error { return client.Uncordon(ctx, owner, machine.Node) },
+		"begin rollback":    func() error { return errOf(client.KeepCordonIfRemovalRequested(ctx, owner, machine.Node)) },
+		"release":           func() error { return client.ReleaseNodes(ctx, owner) },
 	}
 }
 
 func TestWhatALateOrRepeatedStepDoes(t *testing.T) {
-	requested := []string{"cordon", "give up"}
+	removalRequested := []string{"cordon", "request removal"}
 	for name, c := range map[string]struct {
 		before            []string
 		step              string
 		refused, cordoned bool
 		stage             kube.Stage
 	}{
-		"an early cordon":                    {step: "cordon early", cordoned: true, stage: kube.StageWaiting},
-		"it is lifted":                       {before: []string{"cordon early"}, step: "open early", stage: kube.StageWaiting},
-		"but not from a node in work":        {before: []string{"cordon early", "cordon"}, step: "open early", cordoned: true, stage: kube.StageWorking},
-		"nor laid on a finished one":         {before: []string{"finish"}, step: "cordon early", stage: kube.StageDone},
-		"a lock sets no node back":           {before: requested, step: "lock", cordoned: true, stage: kube.StageRemovalRequested},
-		"a stop in vain is taken back":       {before: []string{"cordon", "stop"}, step: "cordon", cordoned: true, stage: kube.StageWorking},
-		"a given-up node is not begun again": {before: requested, step: "cordon", refused: true, cordoned: true, stage: kube.StageRemovalRequested},
-		"nor stopped again":                  {before: requested, step: "stop", cordoned: true, stage: kube.StageRemovalRequested},
-		"a finished node is not cordoned":    {before: []string{"cordon", "finish"}, step: "cordon", refused: true, stage: kube.StageDone},
-		"a waiting node is not given up":     {before: []string{"cordon early"}, step: "give up", refused: true, cordoned: true, stage: kube.StageWaiting},
-		"nor one that an abort has reached":  {before: []string{"cordon", "leave cordon"}, step: "give up", refused: true, cordoned: true, stage: kube.StageDone},
-		"a node is set aside":                {before: []string{"cordon"}, step: "postpone", stage: kube.StageWaiting},
-		"it keeps an early cordon":           {before: []string{"cordon"}, step: "postpone shut", cordoned: true, stage: kube.StageWaiting},
-		"a given-up node stays closed":       {before: []string{"cordon", "give up", "leave cordon"}, step: "release", cordoned: true},
-		"any other is opened":                {before: []string{"cordon", "leave cordon"}, step: "release"},
-		"a released node is not marked":      {before: []string{"cordon", "release"}, step: "postpone shut"},
+		"a waiting node is cordoned":                          {step: "cordon waiting", cordoned: true, stage: kube.StageWaiting},
+		"a waiting node is uncordoned":                        {before: []string{"cordon waiting"}, step: "uncordon waiting", stage: kube.StageWaiting},
+		"a node in progress keeps its cordon":                 {before: []string{"cordon waiting", "cordon"}, step: "uncordon waiting", cordoned: true, stage: kube.StageWorking},
+		"a finished node gets no early cordon":                {before: []string{"uncordon"}, step: "cordon waiting", stage: kube.StageDone},
+		"locking again keeps the stage":                       {before: removalRequested, step: "lock", cordoned: true, stage: kube.StageRemovalRequested},
+		"a cordon undoes an abandoned stop":                   {before: []string{"cordon", "stop"}, step: "cordon", cordoned: true, stage: kube.StageWorking},
+		"no cordon after a removal request":                   {before: removalRequested, step: "cordon", refused: true, cordoned: true, stage: kube.StageRemovalRequested},
+		"no stop after a removal request":                     {before: removalRequested, step: "stop", cordoned: true, stage: kube.StageRemovalRequested},
+		"a finished node is not cordoned":                     {before: []string{"cordon", "uncordon"}, step: "cordon", refused: true, stage: kube.StageDone},
+		"no removal request for a waiting node":               {before: []string{"cordon waiting"}, step: "request removal", refused: true, cordoned: true, stage: kube.StageWaiting},
+		"no removal request after a rollback began":           {before: []string{"cordon", "begin rollback"}, step: "request removal", refused: true, cordoned: true, stage: kube.StageDone},
+		"a postponed node is uncordoned":                      {before: []string{"cordon"}, step: "postpone", stage: kube.StageWaiting},
+		"a postponed node can keep its cordon":                {before: []string{"cordon"}, step: "postpone cordoned", cordoned: true, stage: kube.StageWaiting},
+		"a rollback keeps the cordon after a removal request": {before: []string{"cordon", "request removal", "begin rollback"}, step: "release", cordoned: true},
+		"a rollback uncordons any other node":                 {before: []string{"cordon", "begin rollback"}, step: "release"},
+		"a released node is not changed":                      {before: []string{"cordon", "release"}, step: "postpone cordoned"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			client, _ := newClient(newNode(machine.Node))
@@ -81,18 +81,18 @@ func TestWhatALateOrRepeatedStepDoes(t *testing.T) {
 }
 
 func TestStepsInAnyOrderLeaveANodeAsItWasFound(t *testing.T) {
-	names := []string{"lock", "cordon early", "open early", "cordon", "stop", "give up", "postpone", "postpone shut", "finish", "release"}
+	names := []string{"lock", "cordon waiting", "uncordon waiting", "cordon", "stop", "request removal", "postpone", "postpone cordoned", "uncordon", "release"}
 	rapid.Check(t, func(r *rapid.T) {
 		before := newNode(machine.Node)
 		before.Spec.Unschedulable = rapid.Bool().Draw(r, "cordoned by somebody else")
 		client, _ := newClient(before)
-		do, rival := steps(t, client, us), steps(t, client, namesake)
+		do, other := steps(t, client, us), steps(t, client, sameID)
 		for _, name := range append([]string{"lock"}, rapid.SliceOfN(rapid.SampledFrom(names), 0, 8).Draw(r, "steps")...) {
-			_ = do[name]() // one that is out of turn is refused
+			_ = do[name]() // a step that is out of order fails, which is expected
 			ours := readNode(t, client, machine.Node)
 			require.True(r, ours.Spec.Unschedulable || !before.Spec.Unschedulable, "%s lifted their cordon", name)
 			if us.HasLocked(ours) {
-				_ = rival[rapid.SampledFrom(names).Draw(r, "the rival's step")]()
+				_ = other[rapid.SampledFrom(names).Draw(r, "the other upgrade's step")]()
 				require.Equal(r, ours, readNode(t, client, machine.Node))
 			}
 		}
@@ -101,7 +101,7 @@ func TestStepsInAnyOrderLeaveANodeAsItWasFound(t *testing.T) {
 	})
 }
 
-func TestOnlyOurOwnNodesCountAsDown(t *testing.T) {
+func TestNotReadyNodesListsOnlyTheOwnersNodes(t *testing.T) {
 	ready, upgraded := newNode("ready"), newNode("upgraded")
 	ready.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	upgraded.Labels = map[string]string{corev1.LabelTopologyZone: "a"}
@@ -117,7 +117,7 @@ func TestOnlyOurOwnNodesCountAsDown(t *testing.T) {
 	require.ElementsMatch(t, []model.PoolNode{{Name: "upgraded", Rack: "a"}, {Name: "waiting"}}, down)
 }
 
-func TestDeniedNamesOnlyWhatTheUpgradeNeeds(t *testing.T) {
+func TestMissingPermissionsNamesOnlyWhatTheUpgradeNeeds(t *testing.T) {
 	client, api := newClient()
 	api.PrependReactor("create", "selfsubjectaccessreviews", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		review := action.(clienttesting.CreateAction).GetObject().(*authorizationv1.SelfSubjectAccessReview)
@@ -137,19 +137,19 @@ func TestDeniedNamesOnlyWhatTheUpgradeNeeds(t *testing.T) {
 
 	failWith(api, "create", conflict)
 	_, err = client.MissingPermissions(t.Context(), kube.Needs{})
-	assert.Error(t, err, "no answer is not a yes")
+	assert.Error(t, err, "an error does not count as permission")
 }
 
-func TestRemainsAreListedByRun(t *testing.T) {
+func TestLeftoversAreListedByRun(t *testing.T) {
 	foreign := newNode("foreign")
 	foreign.Spec.Unschedulable = true
 	client, api := newClient(newNode(machine.Node), foreign, newNode("added"), newNode("theirs"), newNode("untouched"), newSet(3))
 	do := steps(t, client, us)
-	for _, step := range []string{"lock", "cordon", "give up"} {
+	for _, step := range []string{"lock", "cordon", "request removal"} {
 		require.NoError(t, do[step]())
 	}
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{"foreign"}, nil))
-	require.NoError(t, do["cordon early"]())
+	require.NoError(t, do["cordon waiting"]())
 	require.NoError(t, client.LockNode(t.Context(), us, "added", kube.StageAdded))
 	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 5))
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))

@@ -35,8 +35,10 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 		case recorded && replicas == to && record.Current == to:
 			return nil
 		case replicas != from:
-			return &InterferenceError{inventory.NameOf(set), fmt.Sprintf("somebody set its replicas to %d where Decant expected %d", replicas, from),
-				fmt.Sprintf("Scale it back to %d once no broker that this would remove holds data.", from)}
+			return &InterferenceError{inventory.NameOf(set),
+				fmt.Sprintf("somebody set this StatefulSet's replicas to %d where Decant expected %d", replicas, from),
+				fmt.Sprintf("Scale it back to %d with `kubectl -n %s scale statefulset %s --replicas=%[1]d`. "+
+					"If that removes brokers, first make sure that they have no data.", from, namespace, name)}
 		case !recorded:
 			record.Before = from
 		}

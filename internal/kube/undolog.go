@@ -34,7 +34,7 @@ func (l *Lock) readUndoLog(ctx context.Context) error {
 	for _, name := range l.partNames() {
 		part, err := l.client.api.CoreV1().ConfigMaps(l.object.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
-			return fmt.Errorf("reading the ledger: %w", err)
+			return fmt.Errorf("reading the undo log: %w", err)
 		}
 		l.compressed = append(l.compressed, part.BinaryData[undoLogKey]...)
 	}
@@ -51,7 +51,7 @@ func (l *Lock) Load(entries any) error {
 		err = json.NewDecoder(reader).Decode(entries)
 	}
 	if err != nil {
-		return fmt.Errorf("the ledger in ConfigMap %s is damaged: %w", inventory.NameOf(l.object), err)
+		return fmt.Errorf("the undo log in ConfigMap %s is damaged: %w", inventory.NameOf(l.object), err)
 	}
 	return nil
 }
@@ -67,16 +67,17 @@ func (l *Lock) Save(ctx context.Context, entries any) error {
 	parts, object := slices.Collect(slices.Chunk(compressed.Bytes(), maxPartBytes)), l.object.DeepCopy()
 	names, err := l.createParts(ctx, parts[1:])
 	if err != nil {
-		return fmt.Errorf("saving the ledger: %w", err)
+		return fmt.Errorf("saving the undo log: %w", err)
 	}
 	object.BinaryData = map[string][]byte{undoLogKey: parts[0]}
-	if delete(object.Annotations, undoLogPartsAnnotation); len(names) > 0 {
+	delete(object.Annotations, undoLogPartsAnnotation)
+	if len(names) > 0 {
 		object.Annotations[undoLogPartsAnnotation] = strings.Join(names, " ")
 	}
 	if object, err = l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{}); err != nil {
 		// Keep the new parts. Even after a conflict the write may have taken effect, because the client may have resent
 		// it.
-		return fmt.Errorf("saving the ledger: %w", err)
+		return fmt.Errorf("saving the undo log: %w", err)
 	}
 	l.deleteParts(ctx, l.partNames())
 	l.object, l.compressed = object, compressed.Bytes()

@@ -67,7 +67,8 @@ func (c *Client) quoteNewestEvent(ctx context.Context, warnings *Warnings, names
 	if apierrors.IsForbidden(err) {
 		return nil
 	}
-	if events = slices.DeleteFunc(events, func(event corev1.Event) bool { return !isRelevant(event) }); len(events) > 0 {
+	events = slices.DeleteFunc(events, func(event corev1.Event) bool { return !isRelevant(event) })
+	if len(events) > 0 {
 		newest := slices.MaxFunc(events, func(a, b corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
 		warnings.Quotes = append(warnings.Quotes, fmt.Sprintf("%s %s: %s: %.700s", newest.InvolvedObject.Kind, name, newest.Reason, newest.Message))
 	}

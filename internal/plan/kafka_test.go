@@ -74,7 +74,7 @@ func TestThePlanOfACordonedCluster(t *testing.T) {
 	})
 	w := plantest.ThreeBrokers()
 	cordon(0)(w)
-	assert.Contains(t, strings.Join(plan.Decide(w.Request, []string{"old-0"}, w.Snapshot).Plan.Notes, " "), "lift the cordon with `uncordon 10`")
+	assert.Contains(t, strings.Join(plan.Decide(w.Request, []string{"old-0"}, w.Snapshot).Plan.Notes, " "), "remove the cordon with `uncordon 10`")
 }
 
 func TestObserversNeitherMoveNorCountAsInSync(t *testing.T) {

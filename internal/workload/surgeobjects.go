@@ -67,7 +67,9 @@ func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T],
 	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {
 	case err == nil && existing.GetAnnotations()[addedByAnnotation] == "":
-		return &kube.InterferenceError{Subject: inventory.NameOf(object), Change: "Decant needs this name for a surge broker, and did not create the object that has it", Fix: "Delete or rename that object, or abort."}
+		return &kube.InterferenceError{Subject: inventory.NameOf(object),
+			Change: "Decant needs this name for a surge broker, but an object that Decant did not create already has it",
+			Fix:    "Delete or rename that object, or abort."}
 	case !apierrors.IsNotFound(err):
 		return err
 	}

@@ -5,11 +5,11 @@
 //
 //   - Scaler allows disk: move and disk: rebuild.
 //   - Replacer lets a new broker take an old one's place permanently.
-//   - kube.CustomKind has the kind's custom resources read.
-//   - kube.EvictionInterceptor copes with an operator's webhook that denies evictions.
+//   - kube.CustomKind makes the Kubernetes client read the kind's custom resources.
+//   - kube.EvictionInterceptor handles an operator's webhook that denies evictions.
 //
-// A method without a context is pure. One with a context makes one pass, never waits, and is safe to repeat.
-// The subpackages address, brokeronly and configurator are pure functions that kind statefulset builds on.
+// A method without a context is pure. A method with a context makes one pass, never waits, and is safe to repeat.
+// The subpackages address, brokeronly and configurator are pure helpers for the kinds.
 package workload
 
 import (
@@ -172,6 +172,6 @@ func LeavesItsMachine(s observed.Snapshot, request upgrade.Request, member model
 func NameTakenBlocker(other fmt.Stringer) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonSurge, Subject: other.String(),
-		Message: "Decant needs this name for its temporary brokers, and did not create this object", Fix: "Delete it, or give it another name.",
+		Message: "Decant needs this name for its temporary brokers, but did not create this object", Fix: "Delete or rename the object.",
 	}
 }

@@ -39,7 +39,7 @@ func TestConflictingControllersArePausedDuringAnUpgrade(t *testing.T) {
 	// Nothing is scaled until the operator has shown that it is paused.
 	r.Redpanda.PauseMoves()
 	r.start(request...)
-	r.awaitBlocker(upgrade.ReasonRival, "has not shown that it is paused")
+	r.awaitBlocker(upgrade.ReasonRival, "has not confirmed that it is paused")
 	require.Len(t, r.brokerPods(), 3)
 	r.runInBackground(r.operator.RunReconciler, r.operator.RunUnbinder)
 	r.awaitMove()

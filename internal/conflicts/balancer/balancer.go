@@ -25,16 +25,16 @@ func Check(r *controller.Review) {
 	resource := inventory.FindCustom[AutoRebalancer](r.Snapshot.Objects, r.Cluster.Ref.Namespace, r.Cluster.Ref.Name)
 	for _, b := range r.Cluster.State.Balancers {
 		harmless := func(detail string) { r.Report(b.Kind, b.Subject, upgrade.RivalHarmless, detail) }
-		why := fmt.Sprintf("%s %s, so it could fight Decant's moves", b.Name, b.AutomaticAction)
+		why := fmt.Sprintf("%s %s, so it could conflict with Decant's replica moves", b.Name, b.AutomaticAction)
 		switch {
 		case len(r.Emptied) == 0:
 			harmless("this upgrade moves no replica")
 		case resource != nil && resource.RebalancesWhenScaled(): // the workload's own check adds the blocker
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
 		case b.AutomaticAction == "":
-			harmless("it starts no rebalance by itself; ask for none during the upgrade")
+			harmless("it starts no rebalance by itself; do not start one during the upgrade")
 		case b.OnlyFillsNewBrokers && !r.EmptyBrokerJoins:
-			harmless("no empty broker joins")
+			harmless("it acts only when an empty broker joins, and none does")
 		case b.NeedsConfirmation && r.Request.BalancerPaused:
 			harmless("the request says that it is paused")
 		// Only warn in these two cases. With a trigger, the machine is removed whether or not Decant blocks. A format 1
@@ -43,7 +43,7 @@ func Check(r *controller.Review) {
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, why)
 			r.Notes = append(r.Notes, fmt.Sprintf("In %s, %s. %s", b.Subject, why, b.Fix))
 		case b.NeedsConfirmation:
-			r.Block(b.Kind, b.Subject, why, b.Fix+" If Decant cannot see that it is off, set balancerPaused.")
+			r.Block(b.Kind, b.Subject, why, b.Fix+" If it is off and this blocker remains, set balancerPaused in the request.")
 		default:
 			r.Block(b.Kind, b.Subject, why, b.Fix)
 		}

@@ -92,8 +92,8 @@ func detect(s observed.Snapshot, nodes []*corev1.Node) (subject string, notes []
 	}
 	notes = limitNotes(s, names)
 	if pod := podWithNodeRepair(s.Objects); pod != "" {
-		notes = append(notes, fmt.Sprintf("Karpenter's node repair is on, in pod %s. It ignores %s, and ends by force a node that stays NotReady for some minutes, "+
-			"with its disks. A reboot that hangs would lose them.", pod, DoNotDisrupt))
+		notes = append(notes, fmt.Sprintf("Karpenter's node repair is on, in pod %s. It ignores %s, and terminates a node that stays NotReady "+
+			"for some minutes. If a reboot hangs, the node's local disks are lost.", pod, DoNotDisrupt))
 	}
 	return "NodePool " + wording.Enumerate(pools), notes
 }
@@ -116,7 +116,8 @@ func podWithNodeRepair(o inventory.Objects) string {
 
 func limitNotes(s observed.Snapshot, nodes []string) []string {
 	if s.NodeLimitsErr != nil {
-		return []string{fmt.Sprintf("Decant cannot tell whether expireAfter or terminationGracePeriod lets Karpenter remove nodes in spite of %s: %v.", DoNotDisrupt, s.NodeLimitsErr)}
+		return []string{fmt.Sprintf("Decant cannot tell whether expireAfter or terminationGracePeriod lets Karpenter remove nodes "+
+			"in spite of %s: %v.", DoNotDisrupt, s.NodeLimitsErr)}
 	}
 	var notes, expiring, withGracePeriod []string
 	for _, name := range nodes {
@@ -129,11 +130,13 @@ func limitNotes(s observed.Snapshot, nodes []string) []string {
 	}
 	if len(expiring) > 0 {
 		first := slices.MinFunc(expiring, func(a, b string) int { return s.NodeLimits[a].Expires.Compare(s.NodeLimits[b].Expires) })
-		notes = append(notes, fmt.Sprintf("No annotation holds off Karpenter's expireAfter, which is set for %s. The first to expire is %s, at %s: the upgrade must be done with it by then.",
+		notes = append(notes, fmt.Sprintf("Karpenter's expireAfter is set for %s, and no annotation prevents expiry. "+
+			"The first to expire is %s, at %s. The upgrade must have finished with that node by then.",
 			wording.Enumerate(expiring), first, s.NodeLimits[first].Expires.UTC().Format(time.RFC3339)))
 	}
 	if len(withGracePeriod) > 0 {
-		notes = append(notes, fmt.Sprintf("Karpenter's terminationGracePeriod is set for %s. Once such a node expires or is deleted, its pods are killed at the end of that period, whatever they hold.", wording.Enumerate(withGracePeriod)))
+		notes = append(notes, fmt.Sprintf("Karpenter's terminationGracePeriod is set for %s. Once such a node expires or is deleted, "+
+			"its pods are killed at the end of that period, even if they still have data.", wording.Enumerate(withGracePeriod)))
 	}
 	return notes
 }

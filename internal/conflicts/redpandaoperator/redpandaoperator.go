@@ -46,7 +46,8 @@ func keepUnbinderPaused(o inventory.Objects, pause model.OperatorPause, reasons 
 			continue
 		}
 		if _, owned := pause.Replicas[set.Name]; owned && len(o.VolumeUIDs(pod)) > 0 {
-			reasons[pauseUnbinderAnnotation] = fmt.Sprintf("pod %s cannot get to its disk, and the unbinder would delete its claims: get it running first", pod.Name)
+			reasons[pauseUnbinderAnnotation] = fmt.Sprintf("pod %s cannot be scheduled to its disk, and the PVC unbinder would delete its PVCs. "+
+				"First get the pod running", pod.Name)
 		}
 	}
 }
@@ -84,7 +85,8 @@ func CheckSidecars(r *controller.Review) {
 	// A sidecar cannot read the Redpanda resource, because it does not know that type. It treats the error as "not
 	// paused".
 	if runs("run-pvc-unbinder") {
-		checkUnbinder(r, subject, "in a sidecar it heeds no pause", "Set statefulset.sideCars.pvcUnbinder.enabled to false, and let the pods restart.")
+		checkUnbinder(r, subject, "in a sidecar it cannot be paused",
+			"Set statefulset.sideCars.pvcUnbinder.enabled to false, and let the pods restart.")
 	}
 }
 
@@ -95,7 +97,8 @@ func CheckOperatorPods(r *controller.Review) {
 		checkOperatorPod(r, operator)
 	}
 	if len(operators) == 0 && len(r.Pauses) > 0 && controller.OperatorOf(Operators, r.Pauses[0]).Kind != "" {
-		r.Notes = append(r.Notes, fmt.Sprintf("Decant finds no pod of the operator behind %s, and so cannot read its flags. Check that it runs no decommissioner, and no PVC unbinder older than v26.2.1.", r.Pauses[0]))
+		r.Notes = append(r.Notes, fmt.Sprintf("Decant found no pod of the operator that manages %s, and so cannot read its flags. "+
+			"Check that the operator runs no decommissioner, and no PVC unbinder older than v26.2.1.", r.Pauses[0]))
 	}
 }
 
@@ -104,40 +107,41 @@ func checkOperatorPod(r *controller.Review, o operatorPod) {
 	legacy := slices.Contains(controllers, "legacy-decommission")
 	current := slices.ContainsFunc(controllers, func(name string) bool { return name == "all" || name == "decommission" || name == "decommissionV2" })
 	if r.Cluster.Ref.System == "redpanda" && (legacy || current && (len(r.Pauses) > 0 || !o.isAtLeast(firstToIgnoreHelmClusters))) {
-		checkDecommissioner(r, o.subject, "Take the decommissioner, and all, out of the operator's --additional-controllers.")
+		checkDecommissioner(r, o.subject, "Remove the decommission controller, and the value \"all\", from the operator's --additional-controllers.")
 	}
 
 	// The unbinder acts on the pods of any StatefulSet. It looks for the pause on the resource that the pod's instance
 	// label names.
-	const fix = "Take --unbind-pvcs-after from the operator's flags, or leave these pods out with --unbinder-label-selector."
+	const fix = "Remove --unbind-pvcs-after from the operator's flags, or exclude this cluster's pods with --unbinder-label-selector."
 	pods := slices.DeleteFunc(slices.Clone(r.PendingPods), func(pod *corev1.Pod) bool { return !o.mayUnbind(pod) })
 	switch {
 	case len(pods) == 0:
 	case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !pausesUnbinderFor(r, pod) }):
 		checkUnbinder(r, o.subject, "this cluster has no Redpanda resource on which to pause it", fix)
 	case !o.isAtLeast(firstWithUnbinderPause):
-		checkUnbinder(r, o.subject, fmt.Sprintf("it heeds a pause only from v26.2.1, and its image has the tag %q", o.tag), fix)
+		checkUnbinder(r, o.subject, fmt.Sprintf("it can be paused only from v26.2.1 on, but its image has the tag %q", o.tag), fix)
 	default:
-		r.Report(upgrade.RivalPVCUnbinder, o.subject, upgrade.RivalHeldOff, "it heeds the pause on "+r.Pauses[0].String())
+		r.Report(upgrade.RivalPVCUnbinder, o.subject, upgrade.RivalHeldOff, "it obeys the pause on "+r.Pauses[0].String())
 	}
 }
 
 func checkDecommissioner(r *controller.Review, subject, fix string) {
 	if !r.Scaled {
-		r.Report(upgrade.RivalDecommissioner, subject, upgrade.RivalHarmless, "it acts on a StatefulSet that is scaled down, and none is")
+		r.Report(upgrade.RivalDecommissioner, subject, upgrade.RivalHarmless, "it acts only when a StatefulSet is scaled down, and this upgrade scales none")
 		return
 	}
 	r.Block(upgrade.RivalDecommissioner, subject,
-		"a decommissioner heeds no pause, and would delete the claims of a broker that is scaled away without waiting for Decant's proof",
-		fix+" Or do without scaling: set surge to never and retire to false.")
+		"a decommissioner cannot be paused, and would delete the PVCs of a removed broker before Decant has proven the broker empty",
+		fix+" Or avoid scaling: set surge to never and retire to false.")
 }
 
 func checkUnbinder(r *controller.Review, subject, whyNotPausable, fix string) {
 	if len(r.PendingPods) == 0 {
-		r.Report(upgrade.RivalPVCUnbinder, subject, upgrade.RivalHarmless, "it acts on local claims, and the members to stop have none")
+		r.Report(upgrade.RivalPVCUnbinder, subject, upgrade.RivalHarmless, "it acts only on local PVCs, and the members to stop have none")
 		return
 	}
-	r.Block(upgrade.RivalPVCUnbinder, subject, "a PVC unbinder would delete the claims of a member that waits for its cordoned node, and "+whyNotPausable, fix)
+	r.Block(upgrade.RivalPVCUnbinder, subject,
+		"a PVC unbinder would delete the PVCs of a member that waits for its cordoned node, and "+whyNotPausable, fix)
 }
 
 // operatorPod is one pod of the Redpanda operator. Decant reads pods rather than the Deployment, because pods need no

@@ -69,32 +69,32 @@ func (in installation) set(t *testing.T) Set {
 	return set
 }
 
-func own(metadata, spec string) string {
+func perPodService(metadata, spec string) string {
 	return `{metadata: {` + metadata + `}, spec: {selector: {app: broker, statefulset.kubernetes.io/pod-name: broker-#}, ` + spec + `},
 		status: {loadBalancer: {ingress: [{ip: 203.0.113.#}]}}}`
 }
 
 var (
-	loadBalancer = own(`name: lb-broker-#`, `type: LoadBalancer, clusterIP: 10.96.0.#, healthCheckNodePort: <30101|31877|30455>, ports: [{port: 9094, nodePort: 3100#}]`)
+	loadBalancer = perPodService(`name: lb-broker-#`, `type: LoadBalancer, clusterIP: 10.96.0.#, healthCheckNodePort: <30101|31877|30455>, ports: [{port: 9094, nodePort: 3100#}]`)
 	withDNS      = strings.Replace(loadBalancer, "name: lb-broker-#", "name: lb-broker-#, annotations: {external-dns.alpha.kubernetes.io/hostname: broker-#.example.com}", 1)
-	nodePorts    = own(`name: broker-#-external`, `type: NodePort, ports: [{port: 9094, nodePort: <30101|31877|30455>}]`)
+	nodePorts    = perPodService(`name: broker-#-external`, `type: NodePort, ports: [{port: 9094, nodePort: <30101|31877|30455>}]`)
 	oneNodePort  = `{metadata: {name: external}, spec: {type: NodePort, externalTrafficPolicy: Local, selector: {app: broker}, ports: [{port: 9094, nodePort: 31092}]}}`
 )
 
-func TestWhatASurgeBrokerAndAMovedBrokerLack(t *testing.T) {
+func TestAddressGapsOfASurgeBrokerAndAMovedBroker(t *testing.T) {
 	for name, c := range map[string]struct {
 		installation
 		surge, move string
 	}{
-		"only inside":                             {},
-		"the Redpanda chart's bare pod names":     {installation: installation{advertised: "broker-#:31092", sharedService: oneNodePort}},
-		"load balancers with external-dns":        {installation: installation{advertised: "broker-#.example.com:9094", ownService: withDNS}},
-		"load balancers that the pod looks up":    {installation: installation{advertised: "203.0.113.#:9094", ownService: loadBalancer}},
-		"Services by their names in the cluster":  {installation: installation{advertised: "lb-broker-#.streaming.svc.cluster.local:9094", ownService: loadBalancer}},
-		"node ports that the pod looks up":        {installation: installation{advertised: "10.0.0.#:<30101|31877|30455>", ownService: nodePorts}},
-		"one name and node ports":                 {installation: installation{advertised: "kafka.example.com:<30101|31877|30455>", ownService: nodePorts, configuration: "kafka.example.com"}},
-		"the node's address and a computed port":  {installation: installation{advertised: "10.0.0.#:3109#", configuration: "${HOST_IP}:$((31090 + ID))"}},
-		"load balancers with records of the user": {installation{advertised: "broker-#.example.com:9094", ownService: loadBalancer}, "broker-3.example.com that points to the address of Service lb-broker-3", ""},
+		"only an internal listener":              {},
+		"the Redpanda chart's bare pod names":    {installation: installation{advertised: "broker-#:31092", sharedService: oneNodePort}},
+		"load balancers with external-dns":       {installation: installation{advertised: "broker-#.example.com:9094", ownService: withDNS}},
+		"load balancers that the pod looks up":   {installation: installation{advertised: "203.0.113.#:9094", ownService: loadBalancer}},
+		"Services by their names in the cluster": {installation: installation{advertised: "lb-broker-#.streaming.svc.cluster.local:9094", ownService: loadBalancer}},
+		"node ports that the pod looks up":       {installation: installation{advertised: "10.0.0.#:<30101|31877|30455>", ownService: nodePorts}},
+		"one name and node ports":                {installation: installation{advertised: "kafka.example.com:<30101|31877|30455>", ownService: nodePorts, configuration: "kafka.example.com"}},
+		"the node's address and a computed port": {installation: installation{advertised: "10.0.0.#:3109#", configuration: "${HOST_IP}:$((31090 + ID))"}},
+		"load balancers without external-dns":    {installation{advertised: "broker-#.example.com:9094", ownService: loadBalancer}, "broker-3.example.com that points to the address of Service lb-broker-3", ""},
 		"a domain over a local node port": {
 			installation{advertised: "broker-#.example.com:31092", sharedService: oneNodePort},
 			"broker-3.example.com that points to the node on which broker-3 will run", "make the DNS record broker-1.example.com follow the node",
@@ -114,16 +114,16 @@ func TestWhatASurgeBrokerAndAMovedBrokerLack(t *testing.T) {
 		},
 		"a variable that ends before the surge broker": {
 			installation{advertised: "10.0.0.#:<30101|31877|30455>", ownService: nodePorts, configuration: "EXTERNAL_ACCESS_PORTS_LIST=30101,31877,30455"},
-			"raise the replicas to 4, and give the value that sets EXTERNAL_ACCESS_PORTS_LIST as many entries", "",
+			"raise the replicas to 4, and add an entry for each new broker to the chart value that sets EXTERNAL_ACCESS_PORTS_LIST", "",
 		},
 		"external-dns without a load balancer": {
-			installation{advertised: "broker-#.example.com:9094", ownService: own(`name: out-#, annotations: {external-dns.alpha.kubernetes.io/hostname: broker-#.example.com}`, `clusterIP: None`)},
-			"may make only once the pod runs", "",
+			installation{advertised: "broker-#.example.com:9094", ownService: perPodService(`name: out-#, annotations: {external-dns.alpha.kubernetes.io/hostname: broker-#.example.com}`, `clusterIP: None`)},
+			"may create only once the pod runs", "",
 		},
-		"names of no pattern": {installation{advertised: "<red|green|blue>.example.com:9094"}, "cannot tell what the surge broker", ""},
-		"fixed addresses":     {installation{ownService: own(`name: lb-#`, `type: LoadBalancer, loadBalancerIP: 203.0.113.#`)}, "spec.loadBalancerIP", ""},
+		"names without a pattern": {installation{advertised: "<red|green|blue>.example.com:9094"}, "cannot tell what the surge broker", ""},
+		"fixed addresses":         {installation{ownService: perPodService(`name: lb-#`, `type: LoadBalancer, loadBalancerIP: 203.0.113.#`)}, "spec.loadBalancerIP", ""},
 		"addresses by annotation": {
-			installation{ownService: own(`name: lb-#, annotations: {metallb.io/loadBalancerIPs: 203.0.113.#}`, `type: LoadBalancer`)}, "metallb.io/loadBalancerIPs", "",
+			installation{ownService: perPodService(`name: lb-#, annotations: {metallb.io/loadBalancerIPs: 203.0.113.#}`, `type: LoadBalancer`)}, "metallb.io/loadBalancerIPs", "",
 		},
 		"the name is taken": {installation{ownService: loadBalancer, sharedService: `{metadata: {name: lb-broker-3}, spec: {selector: {app: web}}}`}, "Delete or rename Service lb-broker-3", ""},
 	} {
@@ -147,14 +147,14 @@ func TestTheServiceOfASurgeBroker(t *testing.T) {
 		"what Kubernetes allocated is left out": {
 			withDNS, `{metadata: {name: lb-broker-3, annotations: {external-dns.alpha.kubernetes.io/hostname: broker-3.example.com}}, spec: {type: LoadBalancer, ports: [{port: 9094}], ` + selector + `}}`,
 		},
-		"named by ordinal": {own(`name: outside-#`, `ports: [{port: 9094}]`), `{metadata: {name: outside-3}, spec: {ports: [{port: 9094}], ` + selector + `}}`},
+		"named by ordinal": {perPodService(`name: outside-#`, `ports: [{port: 9094}]`), `{metadata: {name: outside-3}, spec: {ports: [{port: 9094}], ` + selector + `}}`},
 		"ports that rise": {
-			own(`name: b10#`, `type: NodePort, ports: [{port: 19092, targetPort: 3109#, nodePort: 3109#}]`),
+			perPodService(`name: b10#`, `type: NodePort, ports: [{port: 19092, targetPort: 3109#, nodePort: 3109#}]`),
 			`{metadata: {name: b103}, spec: {type: NodePort, ports: [{port: 19092, targetPort: 31093, nodePort: 31093}], ` + selector + `}}`,
 		},
 		"allocated node ports": {nodePorts, `{metadata: {name: broker-3-external}, spec: {type: NodePort, ports: [{port: 9094}], ` + selector + `}}`},
 		"an internal load balancer stays internal, and no tool tracks it": {
-			own(`name: lb-#, labels: {pod: broker-#, app.kubernetes.io/instance: a, helm.sh/chart: b, kustomize.toolkit.fluxcd.io/name: c},
+			perPodService(`name: lb-#, labels: {pod: broker-#, app.kubernetes.io/instance: a, helm.sh/chart: b, kustomize.toolkit.fluxcd.io/name: c},
 				annotations: {networking.gke.io/load-balancer-type: Internal, argocd.argoproj.io/tracking-id: "x#", service.kubernetes.io/firewall-rule: <a|b|c>}`,
 				`loadBalancerSourceRanges: [10.0.0.0/8]`),
 			`{metadata: {name: lb-3, labels: {pod: broker-3}, annotations: {networking.gke.io/load-balancer-type: Internal}}, spec: {loadBalancerSourceRanges: [10.0.0.0/8], ` + selector + `}}`,
@@ -184,7 +184,7 @@ func TestAServiceForOneBrokerOnlyIsNotCopied(t *testing.T) {
 }
 
 func TestTheCommandInAFixCreatesAServiceThatIsThenUsed(t *testing.T) {
-	set := installation{ownService: own(`name: lb-#, annotations: {note: "it's ours"}`, `type: LoadBalancer, loadBalancerIP: 203.0.113.#`)}.set(t)
+	set := installation{ownService: perPodService(`name: lb-#, annotations: {note: "it's ours"}`, `type: LoadBalancer, loadBalancerIP: 203.0.113.#`)}.set(t)
 	_, gaps := set.ServicesFor(surge)
 	require.Len(t, gaps, 1)
 	manifest, err := exec.Command("bash", "-c", "kubectl() { cat; }; "+strings.Split(gaps[0].Fix, "`")[1]).Output()

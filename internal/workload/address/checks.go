@@ -61,8 +61,9 @@ func (s Set) checkListener(endpoints []endpoint, pod Pod, services []corev1.Serv
 	switch {
 	case s.configurationLists(hosts) || s.configurationLists(ports):
 		return cmp.Or(s.checkListVariable(hosts, pod), s.checkListVariable(ports, pod), &Gap{
-			Message: fmt.Sprintf("the brokers' configuration lists an address or a port for each of them on listener %s, such as %s, and Decant cannot tell that the surge broker %s has one", first.Name, first.address(), pod.Name),
-			Fix:     fmt.Sprintf("Add an entry for %s to that list, with a way for clients to reach it.", pod.Name),
+			Message: fmt.Sprintf("the brokers' configuration lists an address or a port for each of them on listener %s, such as %s, "+
+				"and Decant cannot tell whether the surge broker %s has one", first.Name, first.address(), pod.Name),
+			Fix: fmt.Sprintf("Add an entry for %s to that list, with a way for clients to reach it.", pod.Name),
 		})
 	case all(s.readsHostFromService) || all(s.readsHostFromNode):
 		return nil
@@ -71,21 +72,24 @@ func (s Set) checkListener(endpoints []endpoint, pod Pod, services []corev1.Serv
 			return nil
 		}
 		return &Gap{
-			Message: fmt.Sprintf("clients reach all brokers at %s on listener %s, each by a port of its own, and Decant cannot open a port there for the surge broker %s", host, first.Name, pod.Name),
-			Fix:     fmt.Sprintf("Forward %s to pod %s.", strings.TrimSuffix(host+":"+port, ":"), pod.Name),
+			Message: fmt.Sprintf("clients reach all brokers at %s on listener %s, each on its own port, "+
+				"and Decant cannot open a port there for the surge broker %s", host, first.Name, pod.Name),
+			Fix: fmt.Sprintf("Forward %s to pod %s.", strings.TrimSuffix(host+":"+port, ":"), pod.Name),
 		}
 	case hostHasPattern && host != first.Host:
 		if i := slices.IndexFunc(services, func(service corev1.Service) bool { return isAddressOf(host, &service) }); i >= 0 {
 			return checkLateDNSRecord(host, &services[i], pod)
 		}
 		return &Gap{
-			Message: fmt.Sprintf("the surge broker %s would advertise %s on listener %s, and nothing in Kubernetes makes that DNS record", pod.Name, host, first.Name),
-			Fix:     fmt.Sprintf("Add a DNS record for %s that points to %s, and check it with `dig +short %[1]s`.", host, s.dnsTarget(first, pod, services)),
+			Message: fmt.Sprintf("the surge broker %s would advertise %s on listener %s, and nothing in Kubernetes creates that DNS record",
+				pod.Name, host, first.Name),
+			Fix: fmt.Sprintf("Add a DNS record for %s that points to %s, and check it with `dig +short %[1]s`.", host, s.dnsTarget(first, pod, services)),
 		}
 	}
 	return &Gap{
-		Message: fmt.Sprintf("%s advertises %s on listener %s, and Decant cannot tell what the surge broker %s would advertise there", first.Pod.Name, first.address(), first.Name, pod.Name),
-		Fix:     fmt.Sprintf("Give %s an address on that listener that clients can reach.", pod.Name),
+		Message: fmt.Sprintf("%s advertises %s on listener %s, and Decant cannot tell what the surge broker %s would advertise there",
+			first.Pod.Name, first.address(), first.Name, pod.Name),
+		Fix: fmt.Sprintf("Give %s an address on that listener that clients can reach.", pod.Name),
 	}
 }
 
@@ -96,8 +100,10 @@ func checkLateDNSRecord(host string, service *corev1.Service, pod Pod) *Gap {
 		return nil
 	}
 	return &Gap{
-		Message: fmt.Sprintf("the surge broker %s would advertise %s, a record that external-dns may make only once the pod runs and leads partitions", pod.Name, host),
-		Fix:     fmt.Sprintf("Give each broker a load balancer, or add a DNS record for %s that points to the node on which %s will run, and check it with `dig +short %[1]s`.", host, pod.Name),
+		Message: fmt.Sprintf("the surge broker %s would advertise %s, a record that external-dns may create only once the pod runs "+
+			"and already leads partitions", pod.Name, host),
+		Fix: fmt.Sprintf("Give each broker a load balancer, or add a DNS record for %s that points to the node on which %s will run, "+
+			"and check it with `dig +short %[1]s`.", host, pod.Name),
 	}
 }
 
@@ -112,7 +118,8 @@ func (s Set) checkListVariable(samples []sample, pod Pod) *Gap {
 		if len(entries) <= int(pod.Ordinal) && !slices.ContainsFunc(samples, differs) {
 			return &Gap{
 				Message: fmt.Sprintf("the variable %s lists one value for each broker (%s), and the surge broker %s would start with none", match[1], match[2], pod.Name),
-				Fix: fmt.Sprintf("Add the broker through its chart: raise the replicas to %d, and give the value that sets %s as many entries. The plan then needs no surge broker.",
+				Fix: fmt.Sprintf("Add the broker through its chart: raise the replicas to %d, and add an entry for each new broker "+
+					"to the chart value that sets %s. The plan then needs no surge broker.",
 					pod.Ordinal+1, match[1]),
 				PreventsStart: true,
 			}
@@ -220,12 +227,14 @@ func (s Set) CheckMove(pod string) []Gap {
 		case e.Pod.Name != pod || s.readsHostFromNode(e):
 		case e.isNodeAddress(e.Host):
 			gaps = append(gaps, Gap{
-				Message: fmt.Sprintf("its configuration has it advertise %s on listener %s, which is the address of the machine that it is leaving", e.Host, e.Name),
-				Fix:     "Have the broker advertise the address of whichever node it runs on, or a load balancer's.",
+				Message: fmt.Sprintf("the broker is configured to advertise %s on listener %s, "+
+					"which is the address of the machine that it is leaving", e.Host, e.Name),
+				Fix: "Configure the broker to advertise the address of whichever node it runs on, or a load balancer's.",
 			})
 		case s.isReachedThroughNode(e):
 			gaps = append(gaps, Gap{
-				Message: fmt.Sprintf("clients reach it at %s on listener %s, which works only while %s points to the node that the pod runs on", e.address(), e.Name, e.Host),
+				Message: fmt.Sprintf("clients reach the broker at %s on listener %s, which works only while %s points to the node that the pod runs on",
+					e.address(), e.Name, e.Host),
 				Fix: fmt.Sprintf("Give each broker a load balancer, or make the DNS record %s follow the node of pod %s and check it with `dig +short %[1]s`.",
 					e.Host, pod),
 			})

@@ -41,13 +41,16 @@ func (s Set) ServicesFor(pod Pod) ([]corev1.Service, []Gap) {
 			services = append(services, s.Services[i])
 		case i >= 0:
 			gaps = append(gaps, Gap{
-				Message: fmt.Sprintf("the surge broker %s needs a Service like %s, and the name %s belongs to a Service that does not select it", pod.Name, series[0].service.Name, name),
-				Fix:     fmt.Sprintf("Delete or rename Service %s, or give it the selector %s.", name, metav1.FormatLabelSelector(&metav1.LabelSelector{MatchLabels: selector})),
+				Message: fmt.Sprintf("the surge broker %s needs a Service like %s, and the name %s belongs to a Service that does not select it",
+					pod.Name, series[0].service.Name, name),
+				Fix: fmt.Sprintf("Delete or rename Service %s, or give it the selector %s.", name, metav1.FormatLabelSelector(&metav1.LabelSelector{MatchLabels: selector})),
 			})
 		case differing != "":
 			gaps = append(gaps, Gap{
-				Message: fmt.Sprintf("each broker has a Service like %s with a %s of its own, and Decant cannot choose one for the surge broker %s", series[0].service.Name, differing, pod.Name),
-				Fix:     fmt.Sprintf("Create its Service yourself, with a %s added to `%s`. Decant then uses it, and leaves it to you to delete.", differing, createCommand(service)),
+				Message: fmt.Sprintf("each broker has a Service like %s with a %s of its own, and Decant cannot choose one for the surge broker %s",
+					series[0].service.Name, differing, pod.Name),
+				Fix: fmt.Sprintf("Create the surge broker's Service yourself: add a %s to `%s`, and run it. "+
+					"Decant then uses that Service, and does not delete it afterwards.", differing, createCommand(service)),
 			})
 		default:
 			services = append(services, service)
@@ -98,11 +101,13 @@ func extrapolateService(series []brokerService, pod Pod) (service corev1.Service
 	service.Name, _ = extrapolate(samplesOf(series, func(m brokerService) string { return m.service.Name }), pod)
 	service.Labels, _ = extrapolateMap(series, pod, func(s *corev1.Service) map[string]string { return copyableMetadata(s.Labels) })
 	var key string
-	if service.Annotations, key = extrapolateMap(series, pod, func(s *corev1.Service) map[string]string { return copyableMetadata(s.Annotations) }); key != "" {
+	service.Annotations, key = extrapolateMap(series, pod, func(s *corev1.Service) map[string]string { return copyableMetadata(s.Annotations) })
+	if key != "" {
 		note("value of the annotation " + key)
 	}
 	spec := &service.Spec
-	if spec.Selector, key = extrapolateMap(series, pod, func(s *corev1.Service) map[string]string { return s.Spec.Selector }); key != "" {
+	spec.Selector, key = extrapolateMap(series, pod, func(s *corev1.Service) map[string]string { return s.Spec.Selector })
+	if key != "" {
 		note("value of " + key + " in spec.selector")
 	}
 	if spec.ClusterIP != corev1.ClusterIPNone {
@@ -140,7 +145,8 @@ func extrapolatePort(port *corev1.ServicePort, series []brokerService, index int
 	port.TargetPort.IntVal, targetHasPattern = number(func(p corev1.ServicePort) int32 { return p.TargetPort.IntVal })
 	// Let Kubernetes allocate the node port, unless the brokers' node ports rise with their ordinals, which shows that
 	// somebody chose them.
-	if port.NodePort, _ = number(func(p corev1.ServicePort) int32 { return p.NodePort }); len(series) == 1 || series[0].service.Spec.Type != corev1.ServiceTypeNodePort {
+	port.NodePort, _ = number(func(p corev1.ServicePort) int32 { return p.NodePort })
+	if len(series) == 1 || series[0].service.Spec.Type != corev1.ServiceTypeNodePort {
 		port.NodePort = 0
 	}
 	return portHasPattern && targetHasPattern

@@ -109,7 +109,8 @@ func (r *rewriter) rewriteSetting(key, value string) string {
 				r.changed[key], r.controllerPorts = true, append(r.controllerPorts, int32(port))
 				continue
 			}
-			if kept = append(kept, listener); key == "listeners" && r.brokerPort == 0 {
+			kept = append(kept, listener)
+			if key == "listeners" && r.brokerPort == 0 {
 				r.brokerPort = int32(port)
 			}
 		}

@@ -93,7 +93,8 @@ func Restore(script string, pods int) string {
 		case beginsList.MatchString(statement):
 			entries = 0
 		case addsEntry.MatchString(statement):
-			if entries++; entries > pods && strings.HasSuffix(line, addedByDecant) {
+			entries++
+			if entries > pods && strings.HasSuffix(line, addedByDecant) {
 				continue
 			}
 		}
@@ -125,7 +126,7 @@ func parse(lines []string) ([]addressList, error) {
 		case taken != nil && open != nil && taken[1] == open.name && len(open.entries) > 0:
 			lists, open = append(lists, *open), nil
 		case dependsOnReplicas.MatchString(statement):
-			return nil, fmt.Errorf("its line %d picks a value by the pod's ordinal in a way that the chart does not", i+1)
+			return nil, fmt.Errorf("its line %d picks a value by the pod's ordinal in a way that the Redpanda chart does not", i+1)
 		}
 	}
 	if open != nil {

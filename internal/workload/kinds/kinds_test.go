@@ -96,7 +96,7 @@ func TestAnOperatorWithoutAKindCanOnlyKeepDisks(t *testing.T) {
 	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "BrokerGroup streaming/main neither add a broker"}.Check(t, inBrokerGroup().Plan("old-0").Blockers)
 }
 
-func TestAThirdKindWithOnlyTheCoreIsCheckedAndKeepsItsDisks(t *testing.T) {
+func TestAThirdKindThatCannotScaleIsCheckedAndKeepsItsDisks(t *testing.T) {
 	w := inBrokerGroup(struct{ workload.Kind }{brokerGroups{}})
 	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "neither add a broker"}.Check(t, w.Plan("old-0").Blockers)
 	w.KeepDisks()
@@ -130,7 +130,7 @@ func TestAThirdKindThatReplacesGetsASuccessor(t *testing.T) {
 	require.Equal(t, []model.Successors{{Cluster: w.Cluster.Ref, Pool: "main", PoolKind: "BrokerGroup", NewIDs: map[int32]int32{10: 20}}}, w.NextWave("old-0").Successors)
 }
 
-func TestNoPodIsJudgedWithoutTheKinds(t *testing.T) {
+func TestClassifyingAPodWithoutTheKindsPanics(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.Kinds = nil
 	require.Panics(t, func() { drain.PlanFor(w.Snapshot, w.Node("old-0"), nil, model.Allowances{}) })

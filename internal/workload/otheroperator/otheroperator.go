@@ -40,8 +40,9 @@ func (Kind) Check(s observed.Snapshot, _ upgrade.Request, member model.Member, p
 		if other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !inventory.PodFinished(other) {
 			return []upgrade.Blocker{{
 				Reason: upgrade.ReasonLayout, Subject: member.String(),
-				Message: fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, so Decant could not tell which member comes back", s.WorkloadOf(pod), other.Name),
-				Fix:     "Run the members in a StatefulSet, or upgrade the node with the owner's own tools.",
+				Message: fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, so Decant could not tell which member comes back",
+					s.WorkloadOf(pod), other.Name),
+				Fix: "Run the members in a StatefulSet, or upgrade the node with their operator's own tools.",
 			}}
 		}
 	}

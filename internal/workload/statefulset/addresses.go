@@ -74,7 +74,7 @@ func unreadableSetupBlockers(cluster *observed.DiscoveredCluster) []upgrade.Bloc
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonAddress, Subject: cluster.Ref.String(),
 		Message: fmt.Sprintf("cannot tell how clients reach the brokers: %v", cluster.Setup.Err),
-		Fix:     fmt.Sprintf("Let Decant list Services, and read ConfigMaps and Secrets, in namespace %s.", cluster.Ref.Namespace),
+		Fix:     fmt.Sprintf("Grant Decant permission to list Services, and to read ConfigMaps and Secrets, in namespace %s.", cluster.Ref.Namespace),
 	}}
 }
 
@@ -94,7 +94,8 @@ func gapBlockers(set *appsv1.StatefulSet, pod string, gaps []address.Gap, podsTo
 		}
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + pod, Message: gap.Message,
-			Fix: fmt.Sprintf("%s When that is done, or if no client uses the listener, confirm it with `%s`.", gap.Fix, address.ConfirmCommand("statefulset", set, podsToConfirm...)),
+			Fix: fmt.Sprintf("%s When that is done, or if no client uses the listener, confirm it with `%s`.",
+				gap.Fix, address.ConfirmCommand("statefulset", set, podsToConfirm...)),
 		})
 	}
 	return blockers

@@ -60,7 +60,7 @@ func addLoadBalancers(w *plantest.World, externalDNS bool) {
 	advertise(w, "POD.example.com")
 }
 
-// useNodePort has a name for each broker that must point to its node.
+// useNodePort gives each broker a DNS name that must point to its node.
 func useNodePort(w *plantest.World) {
 	w.Cluster.Setup.Services = []corev1.Service{{ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "external"), Spec: corev1.ServiceSpec{
 		Selector: map[string]string{"app": "broker"}, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal, Ports: []corev1.ServicePort{{NodePort: 31092}},
@@ -83,19 +83,19 @@ func mountKeys(keys ...string) func(*plantest.World) {
 
 func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"the chart's defaults": {Arrange: useChartDefaults},
-		"external-dns":         {Arrange: func(w *plantest.World) { addLoadBalancers(w, true) }},
-		"records of the user":  {func(w *plantest.World) { addLoadBalancers(w, false) }, upgrade.ReasonAddress, "broker-3 would advertise broker-3.example.com"},
+		"the chart's defaults":            {Arrange: useChartDefaults},
+		"external-dns":                    {Arrange: func(w *plantest.World) { addLoadBalancers(w, true) }},
+		"DNS records that the user keeps": {func(w *plantest.World) { addLoadBalancers(w, false) }, upgrade.ReasonAddress, "broker-3 would advertise broker-3.example.com"},
 		"records that are confirmed": {Arrange: func(w *plantest.World) {
 			addLoadBalancers(w, false)
 			confirm(w, "broker-4, broker-3")
 		}},
 		"listed addresses": {func(w *plantest.World) { useRedpandaChart(w, "a", "b", "c") }, upgrade.ReasonAddress, "have none for the surge broker broker-3"},
-		"listed addresses, which no confirmation adds to": {func(w *plantest.World) {
+		"listed addresses block despite a confirmation": {func(w *plantest.World) {
 			useRedpandaChart(w, "a", "b", "c")
 			confirm(w, "broker-3")
 		}, upgrade.ReasonAddress, "have none"},
-		"a variable with a port for each broker, which no confirmation adds to": {func(w *plantest.World) {
+		"a variable with a port for each broker blocks despite a confirmation": {func(w *plantest.World) {
 			for i, name := range w.Cluster.Pods {
 				answer := w.Cluster.Identities[name]
 				answer.Identity.Advertised = []address.Listener{{Name: "default", Host: "kafka.example.com", Port: int32(30000 + i)}}
@@ -104,10 +104,10 @@ func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
 			w.FirstStatefulSet().Spec.Template.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{{Name: "PORTS", Value: "30000,30001,30002"}}}}
 			confirm(w, "broker-3")
 		}, upgrade.ReasonAddress, "the variable PORTS lists one value for each broker"},
-		"a certificate for each broker":    {mountKeys("broker-0.jks", "broker-1.jks", "broker-2.jks", "ca.jks"), upgrade.ReasonAddress, "Add broker-3.jks to that Secret"},
-		"and one for the surge broker":     {Arrange: mountKeys("broker-0.jks", "broker-1.jks", "broker-2.jks", "broker-3.jks")},
-		"certificates for each controller": {Arrange: mountKeys("controller-0.jks", "controller-1.jks", "controller-2.jks", "shared.jks")},
-		"a key that only one broker has":   {Arrange: mountKeys("broker-0.jks")},
+		"a certificate for each broker":          {mountKeys("broker-0.jks", "broker-1.jks", "broker-2.jks", "ca.jks"), upgrade.ReasonAddress, "Add broker-3.jks to that Secret"},
+		"a certificate for the surge broker too": {Arrange: mountKeys("broker-0.jks", "broker-1.jks", "broker-2.jks", "broker-3.jks")},
+		"certificates for each controller":       {Arrange: mountKeys("controller-0.jks", "controller-1.jks", "controller-2.jks", "shared.jks")},
+		"a key that only one broker has":         {Arrange: mountKeys("broker-0.jks")},
 		"an unknown script": {func(w *plantest.World) {
 			useChartDefaults(w)
 			w.Cluster.Setup.Scripts["broker-configurator"] = "exec ./ours"
@@ -117,15 +117,15 @@ func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
 			useNodePort(w)
 			confirm(w, "broker-3")
 		}, upgrade.ReasonAddress, "broker-0.example.com points to the node"},
-		"the same, for a network disk": {func(w *plantest.World) {
+		"a machine's address, with a network disk": {func(w *plantest.World) {
 			useNodePort(w)
 			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 		}, upgrade.ReasonAddress, "points to the node"},
-		"the same, confirmed": {Arrange: func(w *plantest.World) {
+		"a machine's address, confirmed": {Arrange: func(w *plantest.World) {
 			useNodePort(w)
 			confirm(w, "broker-0,broker-3")
 		}},
-		"the same, while the pod stays on its machine": {Arrange: func(w *plantest.World) {
+		"a machine's address, while the pod stays there": {Arrange: func(w *plantest.World) {
 			useNodePort(w)
 			w.KeepDisks()
 		}},

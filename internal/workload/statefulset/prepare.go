@@ -44,7 +44,7 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 	modelName := cmp.Or(surge.CopyOf, surge.StatefulSet)
 	original := objects.StatefulSet(namespace, modelName)
 	if original == nil {
-		return workload.Wait{}, &kube.InterferenceError{Subject: namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Put it back, or abort."}
+		return workload.Wait{}, &kube.InterferenceError{Subject: namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Restore it, or abort."}
 	}
 	setup := ReadSetup(ctx, a.Kube, namespace, []*appsv1.StatefulSet{original})
 	if setup.Err != nil {
@@ -87,7 +87,9 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef, original *appsv1.StatefulSet, setup observed.Setup) error {
 	set, configMaps, err := brokeronly.Copy(original, setup.ConfigMaps)
 	if err != nil {
-		return &kube.InterferenceError{Subject: inventory.NameOf(original), Change: "it has changed, and Decant can no longer make a broker-only copy of it: " + err.Error(), Fix: "Undo the change, or abort."}
+		return &kube.InterferenceError{Subject: inventory.NameOf(original),
+			Change: "this StatefulSet has changed, and Decant can no longer make a broker-only copy of it: " + err.Error(),
+			Fix:    "Undo the change, or abort."}
 	}
 	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOfAnnotation, cluster.System+"/"+cluster.Name)
 	for _, configMap := range configMaps {
@@ -112,7 +114,9 @@ func extendScript(ctx context.Context, a workload.Access, surge model.Surge, pod
 		return editScript(ctx, a.Kube, namespace, name, func(script string) (string, error) {
 			extended, err := configurator.Extend(script, pods)
 			if err != nil {
-				return "", &kube.InterferenceError{Subject: namespace + "/" + name, Change: "the start-up script in this Secret has changed, and Decant cannot extend it: " + err.Error(), Fix: "Undo the change, or abort."}
+				return "", &kube.InterferenceError{Subject: namespace + "/" + name,
+					Change: "the start-up script in this Secret has changed, and Decant cannot extend it: " + err.Error(),
+					Fix:    "Undo the change, or abort."}
 			}
 			return extended, nil
 		})

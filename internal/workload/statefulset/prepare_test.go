@@ -24,14 +24,14 @@ func TestASurgeBrokerWaitsForItsLoadBalancerAndItsRecord(t *testing.T) {
 		dns                records
 		confirmed, pending string
 	}{
-		"no address yet":                    {nil, current, "", "Service lb-3 to get its load balancer"},
-		"no record yet":                     {byAddress, nil, "", "the DNS record broker-3.example.com to point to 203.0.113.3"},
-		"the record of an earlier Service":  {byAddress, stale, "", "the DNS record broker-3.example.com to point to 203.0.113.3"},
-		"both are there":                    {byAddress, current, "", ""},
-		"the load balancer has a name":      {byName, current, "", ""},
-		"a person has checked this Service": {byAddress, nil, "lb-3@01234567", ""},
-		"a person checked an earlier one":   {nil, nil, "lb-3@76543210", "Service lb-3 to get its load balancer"},
-		"a person has confirmed only a pod": {nil, nil, "broker-3", "Service lb-3 to get its load balancer"},
+		"no address yet":                      {nil, current, "", "Service lb-3 to get its load balancer"},
+		"no record yet":                       {byAddress, nil, "", "the DNS record broker-3.example.com to point to 203.0.113.3"},
+		"the record of an earlier Service":    {byAddress, stale, "", "the DNS record broker-3.example.com to point to 203.0.113.3"},
+		"the address and the record exist":    {byAddress, current, "", ""},
+		"the load balancer has a name":        {byName, current, "", ""},
+		"a person has checked this Service":   {byAddress, nil, "lb-3@01234567", ""},
+		"a person checked an earlier Service": {nil, nil, "lb-3@76543210", "Service lb-3 to get its load balancer"},
+		"a person has confirmed only a pod":   {nil, nil, "broker-3", "Service lb-3 to get its load balancer"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{

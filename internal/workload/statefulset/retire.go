@@ -36,15 +36,18 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 			}
 			obstacle := retirementObstacle(s, cluster, set, old)
 			if obstacle == "" && request.Retire == upgrade.Auto && !hasEmptyTargets(cluster.State, old, next) {
-				obstacle = "the brokers of the other StatefulSet are too few, or hold data of their own, so they may be there to stay; set retire to true if they are to take over"
+				obstacle = "the brokers of the other StatefulSet are too few, or already have data, so they may be a permanent second pool; " +
+					"set retire to true if they are meant to take over"
 			}
 			switch {
 			case obstacle == "":
 				r.Sets = append(r.Sets, inventory.NameOf(set))
 				r.Blockers = append(r.Blockers, checkScaling(s.Objects, request, set, cluster.State.Rules())...)
-				r.Notes = append(r.Notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
+				r.Notes = append(r.Notes, fmt.Sprintf("StatefulSet %s is scaled down to %d permanently. Change its replicas wherever they are declared.",
+					inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
 			case request.Retire == upgrade.True:
-				r.Blockers = append(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})
+				r.Blockers = append(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set),
+					Message: "its brokers cannot retire: " + obstacle, Fix: "Fix that, or set retire to false."})
 			default:
 				r.Notes = append(r.Notes, fmt.Sprintf("The brokers of %s are replaced, not retired: %s.", inventory.NameOf(set), obstacle))
 			}
@@ -52,8 +55,9 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	}
 	if request.Retire == upgrade.True && len(r.Sets)+len(r.Blockers) == 0 {
 		r.Blockers = append(r.Blockers, upgrade.Blocker{
-			Reason: upgrade.ReasonLayout, Subject: request.Targets(), Message: "no broker on these nodes has a second StatefulSet, on other nodes, to give way to",
-			Fix: "Start one in the same cluster, or set retire to auto.",
+			Reason: upgrade.ReasonLayout, Subject: request.Targets(),
+			Message: "no broker on these nodes can retire, because its cluster has no second StatefulSet on other nodes",
+			Fix:     "Start a second StatefulSet of brokers in the same cluster, or set retire to auto.",
 		})
 	}
 	return r
@@ -88,7 +92,7 @@ func retirementObstacle(s observed.Snapshot, cluster *observed.DiscoveredCluster
 		case int(*set.Spec.Replicas-inventory.PositionOf(set, broker.Pod)) > len(old):
 			return "a StatefulSet shrinks only from its end, and its last pods are not all on these nodes"
 		case len(neighbours) > 1:
-			return "several share node " + pod.Spec.NodeName
+			return "several of its brokers share node " + pod.Spec.NodeName
 		}
 	}
 	return ""

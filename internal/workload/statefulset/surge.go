@@ -1,6 +1,7 @@
 package statefulset
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -57,13 +58,17 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 		if err != nil {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonVoter, Subject: inventory.NameOf(template),
-				Message: "its pods are both brokers and KRaft controllers, a surge broker must be only a broker, and Decant cannot make a broker-only copy of it: " + err.Error(),
-				Fix:     "If further pods of it start with process.roles=broker, annotate it " + surgeRolesAnnotation + "=broker. Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.",
+				Message: "this StatefulSet's pods are both brokers and KRaft controllers, but a surge broker must be only a broker, " +
+					"and Decant cannot make a broker-only copy of the StatefulSet: " + err.Error(),
+				Fix: fmt.Sprintf("If additional pods would start with process.roles=broker, run `kubectl -n %s annotate statefulset %s %s=broker`. "+
+					"Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.", template.Namespace, template.Name, surgeRolesAnnotation),
 			})
-		} else if set, surge.CopyOf = move.StatefulSet(copied.Namespace, copied.Name), template.Name; set == nil {
-			set = copied
-		} else if set.Labels[model.CopyOfLabel] != template.Name {
-			blockers = append(blockers, workload.NameTakenBlocker(setWorkload{set}))
+		} else {
+			surge.CopyOf = template.Name
+			set = cmp.Or(move.StatefulSet(copied.Namespace, copied.Name), copied)
+			if set.Labels[model.CopyOfLabel] != template.Name {
+				blockers = append(blockers, workload.NameTakenBlocker(setWorkload{set}))
+			}
 		}
 	}
 	surge.StatefulSet, surge.From = set.Name, *set.Spec.Replicas
@@ -93,7 +98,8 @@ func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet)
 	switch replicas := int(surge.From) + surge.Brokers; {
 	case errors.Is(err, configurator.ErrPerBrokerAddresses):
 		blocker.Message = fmt.Sprintf("%v, and have none for the surge broker %s", err, last)
-		blocker.Fix = fmt.Sprintf("Add the broker through the chart: set statefulset.replicas to %d, and give external.addresses, and any advertisedPorts that has several, %[1]d entries. "+
+		blocker.Fix = fmt.Sprintf("Add the broker through the chart: set statefulset.replicas to %d, and list %[1]d entries in "+
+			"external.addresses and in each advertisedPorts that has more than one. "+
 			"Once `rpk cluster info` lists %s at its address, the plan needs no surge broker.", replicas, last)
 	case err != nil:
 		blocker.Message = fmt.Sprintf("Decant does not know the start-up script in this Secret, so it cannot give the surge broker %s an address: %v", last, err)
@@ -133,7 +139,7 @@ func checkScaling(o inventory.Objects, request upgrade.Request, set *appsv1.Stat
 	if !rules.DecommissionRemovesBroker() && inventory.DeletesPVCsWhenScaled(set) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(set),
-			Message: "Kubernetes would delete a broker's claim on scaling down, before the stopped broker is proven empty",
+			Message: "Kubernetes would delete a broker's PVC when this StatefulSet is scaled down, before the stopped broker is proven empty",
 			Fix:     "Set persistentVolumeClaimRetentionPolicy.whenScaled to Retain.",
 		})
 	}

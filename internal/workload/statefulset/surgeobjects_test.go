@@ -38,31 +38,31 @@ rpk set outside "${ADVERTISED_KAFKA_ADDRESSES[$POD_ORDINAL]}"`
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: namespace, Name: name} }
 
-// surgeRig is a locked cluster of one broker.
-type surgeRig struct {
+// surgeFixture is a locked cluster of one broker.
+type surgeFixture struct {
 	*kube.Client
 	t   *testing.T
 	api *fake.Clientset
 }
 
-func newSurgeRig(t *testing.T, objects ...runtime.Object) surgeRig {
+func newSurgeFixture(t *testing.T, objects ...runtime.Object) surgeFixture {
 	client, api := newClient(append(objects,
 		&appsv1.StatefulSet{ObjectMeta: named("broker"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(1))}},
 		&corev1.Secret{ObjectMeta: named("script"), Data: map[string][]byte{"configurator.sh": []byte(oneAddress)}})...)
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
-	return surgeRig{client, t, api}
+	return surgeFixture{client, t, api}
 }
 
-func (r surgeRig) as(owner kube.Owner) workload.Access {
+func (r surgeFixture) as(owner kube.Owner) workload.Access {
 	return workload.Access{Kube: r.Client, Owner: owner}
 }
 
-func (r surgeRig) addService() error {
+func (r surgeFixture) addService() error {
 	return statefulset.AddService(r.t.Context(), r.as(us), cluster, workload.SurgeObject{Kind: "Service", Name: "lb-1", StatefulSet: "broker", Position: 1}, r.API().CoreV1().Services(namespace),
 		&corev1.Service{ObjectMeta: named("lb-1")})
 }
 
-func (r surgeRig) addAll() {
+func (r surgeFixture) addAll() {
 	ctx := r.t.Context()
 	for range 2 {
 		require.NoError(r.t, r.addService())
@@ -74,8 +74,8 @@ func (r surgeRig) addAll() {
 	}
 }
 
-// added names what exists of that.
-func (r surgeRig) added() (names []string) {
+// added names the objects of addAll that currently exist.
+func (r surgeFixture) added() (names []string) {
 	ctx, core := r.t.Context(), r.api.CoreV1()
 	if _, err := core.Services(namespace).Get(ctx, "lb-1", metav1.GetOptions{}); err == nil {
 		names = append(names, "Service lb-1")
@@ -92,9 +92,9 @@ func (r surgeRig) added() (names []string) {
 	return names
 }
 
-func TestWhatWasAddedForASurgeGoesUnlessItsBrokerStays(t *testing.T) {
+func TestSurgeObjectsAreRemovedUnlessTheirBrokerStays(t *testing.T) {
 	for scaled, expected := range map[string][]string{"": nil, "broker": {"Service lb-1", "Secret script"}, "copy": {"ConfigMap settings", "StatefulSet copy"}} {
-		r := newSurgeRig(t)
+		r := newSurgeFixture(t)
 		r.addAll()
 		require.Len(t, r.added(), 4)
 		if set, err := r.StatefulSet(t.Context(), namespace, scaled); err == nil {
@@ -113,14 +113,14 @@ func TestWhatWasAddedForASurgeGoesUnlessItsBrokerStays(t *testing.T) {
 }
 
 func TestAUsersOwnServiceIsNeitherTakenOverNorDeleted(t *testing.T) {
-	r := newSurgeRig(t, &corev1.Service{ObjectMeta: named("lb-1")})
+	r := newSurgeFixture(t, &corev1.Service{ObjectMeta: named("lb-1")})
 	require.ErrorAs(t, r.addService(), new(*kube.InterferenceError))
 	_, err := workload.RemoveSurgeObjects(t.Context(), r.as(us), cluster)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"Service lb-1"}, r.added())
 }
 
-func TestTheRightToWriteASecretIsAskedForByName(t *testing.T) {
+func TestThePermissionToPatchASecretNamesTheSecret(t *testing.T) {
 	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, statefulset.Kind{}.SurgeNeeds(model.Surge{Cluster: cluster, ScriptSecret: "script"}))
 	assert.Empty(t, statefulset.Kind{}.SurgeNeeds(model.Surge{Cluster: cluster}))
 }

@@ -38,17 +38,18 @@ func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request,
 	}
 	pool := findPool(s.Objects, pod.Namespace, member.Pool)
 	if pool == nil {
-		return block(upgrade.ReasonLayout, "Decant finds no KafkaNodePool for this pod of Strimzi's, and can replace its disk only through one",
-			"Let Decant list kafkanodepools in this namespace, move the cluster to node pools, or use disk: keep.")
+		return block(upgrade.ReasonLayout, "Decant found no KafkaNodePool for this Strimzi pod, and needs one to replace its disk",
+			"Grant Decant permission to list kafkanodepools in this namespace, move the cluster to node pools, or use disk: keep.")
 	}
 	if member.DiskAction == upgrade.FateReplace && slices.Contains(pool.Spec.Roles, "controller") {
-		return block(upgrade.ReasonVoter, "its pool has the controller role, and Strimzi cannot change the ids of such a pool",
-			"Wait until the pod has joined the quorum, or take the controller role off the pool.")
+		return block(upgrade.ReasonVoter, "the pod's KafkaNodePool has the controller role, and Strimzi cannot change the node ids of such a pool",
+			"Wait until the pod has joined the quorum, or remove the controller role from the pool.")
 	}
 	for _, name := range inventory.PVCNames(pod) {
 		if !slices.Contains(pool.PVCNames(pod.Name), name) && s.KindOf(s.VolumeBehind(pod, name)) != inventory.VolumeNetwork {
-			return block(upgrade.ReasonVolume, fmt.Sprintf("it mounts the local claim %s, which the storage of %s does not declare, so the operator would make no other", name, pool),
-				"Take that volume off the pod, or use disk: keep.")
+			return block(upgrade.ReasonVolume, fmt.Sprintf("the pod mounts the local PVC %s, which the storage of %s does not declare, "+
+				"so the operator would not create it again", name, pool),
+				"Remove that volume from the pod, or use disk: keep.")
 		}
 	}
 	if member.DiskAction == upgrade.FateRebuild {
@@ -60,7 +61,8 @@ func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request,
 	if member.DiskAction == upgrade.FateMove { // the broker is also a controller, so it comes back under its own id
 		return k.CheckDiskDeletion(s.Objects, member)
 	}
-	return slices.Concat(checkResize(s.Objects, member.Cluster.Namespace, member.Pool), checkNotScaling(pool), conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool"))
+	return slices.Concat(checkResize(s.Objects, member.Cluster.Namespace, member.Pool), checkNotScaling(pool),
+		conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool"))
 }
 
 // checkNotScaling blocks a pool that somebody is scaling, because the operator would apply Decant's node ids to that
@@ -87,15 +89,16 @@ func checkReconciled(o inventory.Objects, namespace, name string) (*NodePool, *K
 	pool := findPool(o, namespace, name)
 	if pool == nil || kafkaOf(o, pool) == nil {
 		return nil, nil, []upgrade.Blocker{{
-			Reason: upgrade.ReasonLayout, Subject: namespace + "/" + name, Message: "this KafkaNodePool, or its Kafka resource, is not there", Fix: "Put it back, or abort.",
+			Reason: upgrade.ReasonLayout, Subject: namespace + "/" + name,
+			Message: "this KafkaNodePool, or its Kafka resource, does not exist", Fix: "Restore it, or abort.",
 		}}
 	}
 	kafka := kafkaOf(o, pool)
 	if isTrue(kafka, pausedAnnotation) {
 		return pool, kafka, []upgrade.Blocker{{
 			Reason: upgrade.ReasonRival, Subject: inventory.NameOf(kafka),
-			Message: "the reconciliation of this Kafka is paused, so the operator would neither scale a pool nor make a claim",
-			Fix:     "Remove its annotation " + pausedAnnotation + ".",
+			Message: "the reconciliation of this Kafka is paused, so the operator would neither scale a pool nor create a PVC",
+			Fix:     fmt.Sprintf("Remove the annotation with `kubectl -n %s annotate kafka %s %s-`.", kafka.Namespace, kafka.Name, pausedAnnotation),
 		}}
 	}
 	return pool, kafka, nil
@@ -107,10 +110,12 @@ func checkResize(o inventory.Objects, namespace, name string) []upgrade.Blocker 
 	if pool == nil {
 		return blockers
 	}
-	if blockers = checkClusterAllowsResize(o, pool); deletesPVCsWhenScaled(o, pool) {
+	blockers = checkClusterAllowsResize(o, pool)
+	if deletesPVCsWhenScaled(o, pool) {
 		blockers = append(blockers, upgrade.Blocker{
-			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(pool), Message: "the operator would delete a broker's claims on scaling down, before the stopped broker is proven empty",
-			Fix: "Set deleteClaim to false on every volume of this KafkaNodePool, and let the operator pass that on to the claims.",
+			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(pool),
+			Message: "the operator would delete a broker's PVCs when this pool is scaled down, before the stopped broker is proven empty",
+			Fix:     "Set deleteClaim to false on every volume of this KafkaNodePool, and wait for the operator to update the PVCs.",
 		})
 	}
 	return blockers
@@ -126,12 +131,13 @@ func checkClusterAllowsResize(o inventory.Objects, pool *NodePool) []upgrade.Blo
 		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: subject, Message: message, Fix: fix})
 	}
 	if isTrue(kafka, skipCheckAnnotation) {
-		block(upgrade.ReasonSurge, inventory.NameOf(kafka), "the operator is told not to check a scale-down, so it would stop a broker that has received a topic since Decant's proof",
-			"Remove the Kafka's annotation "+skipCheckAnnotation+".")
+		block(upgrade.ReasonSurge, inventory.NameOf(kafka),
+			"the operator is set not to check a scale-down, so it would stop a broker that has received a replica since Decant proved it empty",
+			fmt.Sprintf("Remove the annotation with `kubectl -n %s annotate kafka %s %s-`.", kafka.Namespace, kafka.Name, skipCheckAnnotation))
 	}
 	if kafka.RebalancesWhenScaled() {
 		block(upgrade.ReasonRival, inventory.NameOf(kafka), "Cruise Control rebalances whenever a pool is scaled, and would move the same replicas as Decant",
-			"Remove spec.cruiseControl.autoRebalance for the length of the upgrade.")
+			"Remove spec.cruiseControl.autoRebalance until the upgrade ends.")
 	}
 	return blockers
 }
@@ -160,8 +166,10 @@ func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.M
 			if listener.Type == "nodeport" && override.Broker == member.ID && override.AdvertisedHost != "" {
 				blockers = append(blockers, upgrade.Blocker{
 					Reason: upgrade.ReasonAddress, Subject: member.String(),
-					Message: fmt.Sprintf("it advertises %s on the node port of listener %s, which may lead only to the machine that it is leaving", override.AdvertisedHost, listener.Name),
-					Fix: fmt.Sprintf("Remove that advertisedHost, so that Strimzi uses the address of the pod's node. If the host works on whichever node the pod runs, confirm it with `%s`.",
+					Message: fmt.Sprintf("the broker advertises %s on the node port of listener %s, which may work only on the machine that it is leaving",
+						override.AdvertisedHost, listener.Name),
+					Fix: fmt.Sprintf("Remove that advertisedHost, so that Strimzi uses the address of the pod's node. "+
+						"If the host works on whichever node the pod runs, confirm it with `%s`.",
 						address.ConfirmCommand("kafka", kafka, member.Pod)),
 				})
 			}
@@ -185,8 +193,9 @@ func checkListeners(o inventory.Objects, pool *NodePool, old, next int32) []upgr
 		if hasOverride(old) && !hasOverride(next) {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(kafka),
-				Message: fmt.Sprintf("listener %s has settings for broker %d and none for its successor, broker %d, which clients might then not reach", listener.Name, old, next),
-				Fix:     fmt.Sprintf("Add broker %d to the listener's configuration.brokers.", next),
+				Message: fmt.Sprintf("listener %s has settings for broker %d and none for its successor, broker %d, which clients might then not reach",
+					listener.Name, old, next),
+				Fix: fmt.Sprintf("Add broker %d to the listener's configuration.brokers.", next),
 			})
 		}
 	}

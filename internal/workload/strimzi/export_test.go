@@ -6,7 +6,7 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-var IsPastReturn = isUnrestorable
+var IsUnrestorable = isUnrestorable
 
 // RemovedFromPool reads the change from the pool's annotations.
 func RemovedFromPool(s observed.Snapshot, cluster model.ClusterRef, pool *NodePool) []model.Member {

@@ -39,7 +39,8 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 	}
 	surge.Pool, surge.CopyOf = pool.Name, template.Name
 	cluster := move.Projected
-	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.IsRegistered(b.ID) }) // the empty brokers of a forecast have made-up ids
+	// Leave out the empty brokers of the forecast, whose ids are made up.
+	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.IsRegistered(b.ID) })
 	for range surge.Brokers {
 		id := successorID(move.Snapshot, cluster, pool, move.Member.ID)
 		surge.IDs, surge.Pods, cluster.Brokers = append(surge.IDs, id), append(surge.Pods, pool.PodName(id)), append(cluster.Brokers, observed.Broker{ID: id})
@@ -99,7 +100,8 @@ func (Kind) CheckSuccessors(s observed.Snapshot, request model.Successors) (pods
 		pods, blockers = append(pods, pool.PodName(request.NewIDs[old])), append(blockers, checkListeners(s.Objects, pool, old, request.NewIDs[old])...)
 	}
 	change, _ := changeOf(kube.Owner(s.Run), pool)
-	return pods, fmt.Sprintf("Each broker of %s hands its replicas to a new one and is removed for good. The pool ends with its %d replicas, under other node ids.",
+	return pods, fmt.Sprintf("Each broker of %s moves its replicas to a new broker, and is then removed permanently. "+
+		"The pool ends with its %d replicas, under new node ids.",
 		pool, pool.Spec.Replicas-len(change.surplus())), blockers
 }
 

@@ -22,8 +22,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// succeed adds broker 13 on the spare node, as an upgrade of old-0 would.
-func succeed(w *plantest.World) {
+// addSuccessor adds broker 13 on the free node, as an upgrade of old-0 would.
+func addSuccessor(w *plantest.World) {
 	plantest.AddNodePoolBroker(w, 13, "new-0", "")
 	w.BrokerPool().Annotations[nextNodeIDs] = "[13]"
 	recordChange(w, `"ids":[0,1,2,13],"successors":{"0":13},"changed":[13]`)
@@ -34,11 +34,11 @@ func recordChange(w *plantest.World, fields string) {
 	w.Annotate(&w.BrokerPool().ObjectMeta, "decant/node-ids", `{"cluster":"streaming/events","annotation":"strimzi.io/next-node-ids",`+fields+`}`)
 }
 
-func heirsOf(plan upgrade.Plan) (heirs []string) {
+func targetsOf(plan upgrade.Plan) (targets []string) {
 	for _, node := range plan.Nodes {
-		heirs = append(heirs, node.Broker.Heir)
+		targets = append(targets, node.Broker.Heir)
 	}
-	return heirs
+	return targets
 }
 
 func TestAPoolsBrokersAreReplacedAndEachByteMovesOnce(t *testing.T) {
@@ -47,17 +47,17 @@ func TestAPoolsBrokersAreReplacedAndEachByteMovesOnce(t *testing.T) {
 		action       model.MachineAction
 		replacements int
 	}{
-		"one spare serves them all":  {nil, model.MachineReboot, 0},
-		"each takes its replacement": {nil, model.MachineReplace, 3},
-		"in its own rack":            {[]string{"a", "b", "c"}, model.MachineReplace, 3},
+		"one free node serves every broker":          {nil, model.MachineReboot, 0},
+		"each broker moves to a replacement machine": {nil, model.MachineReplace, 3},
+		"each broker stays in its rack":              {[]string{"a", "b", "c"}, model.MachineReplace, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.StrimziWorld(c.racks...)
 			w.MachineAction = c.action
 			plan := w.Plan(w.OldNodes()...)
 			require.Empty(t, plan.Blockers)
-			require.Equal(t, []string{"old-0", "old-1", "old-2"}, plantest.WavesOf(plan), "there is no hand-back")
-			require.Equal(t, []string{"events-brokers-13", "events-brokers-14", "events-brokers-15"}, heirsOf(plan))
+			require.Equal(t, []string{"old-0", "old-1", "old-2"}, plantest.WavesOf(plan), "no wave restores replica placement")
+			require.Equal(t, []string{"events-brokers-13", "events-brokers-14", "events-brokers-15"}, targetsOf(plan))
 			require.Equal(t, upgrade.Bytes(300), plan.Bytes)
 			require.Equal(t, upgrade.Machines{Replacements: c.replacements}, plan.Machines)
 
@@ -71,13 +71,13 @@ func TestAPoolsBrokersAreReplacedAndEachByteMovesOnce(t *testing.T) {
 	}
 }
 
-func TestAWaveOfSuccessorsIsAsWideAsItsMachines(t *testing.T) {
+func TestAWaveHasAsManySuccessorsAsThereAreMachines(t *testing.T) {
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World)
 		want    map[int32]int32
 	}{
-		"one spare":       {func(*plantest.World) {}, map[int32]int32{3: 13}},
-		"two spares":      {func(w *plantest.World) { w.AddNode("new-1", "") }, map[int32]int32{3: 13, 4: 14}},
+		"one free node":   {func(*plantest.World) {}, map[int32]int32{3: 13}},
+		"two free nodes":  {func(w *plantest.World) { w.AddNode("new-1", "") }, map[int32]int32{3: 13, 4: 14}},
 		"replacements":    {func(w *plantest.World) { w.MachineAction = model.MachineReplace }, map[int32]int32{3: 13, 4: 14}},
 		"a bounded surge": {func(w *plantest.World) { w.MachineAction, w.Request.Surge = model.MachineReplace, "1" }, map[int32]int32{3: 13}},
 	} {
@@ -99,14 +99,14 @@ func TestWhichIDASuccessorGets(t *testing.T) {
 		arrange func(*plantest.World)
 		want    int32
 	}{
-		"one above every node's":        {func(*plantest.World) {}, 13},
-		"within the pool's own range":   {declare("[0-9]"), 3},
-		"that no other pool has":        {declare("[10, 12 - 11, 20]"), 20},
-		"the range is used up":          {declare("[0-2]"), 13},
-		"the range is malformed":        {declare("3-9"), 13},
-		"not that of a leftover claim":  {func(w *plantest.World) { w.AddPVC("data-1-events-brokers-13", plantest.LocalVolume("gone")) }, 14},
-		"the one that was added before": {func(w *plantest.World) { succeed(w) }, 13},
-		"the range that a mark has put aside": {func(w *plantest.World) {
+		"the highest node id plus one":         {func(*plantest.World) {}, 13},
+		"within the pool's own range":          {declare("[0-9]"), 3},
+		"an id that no other pool has":         {declare("[10, 12 - 11, 20]"), 20},
+		"the range is used up":                 {declare("[0-2]"), 13},
+		"the range is malformed":               {declare("3-9"), 13},
+		"not the id of a leftover PVC":         {func(w *plantest.World) { w.AddPVC("data-1-events-brokers-13", plantest.LocalVolume("gone")) }, 14},
+		"the id that an earlier attempt added": {func(w *plantest.World) { addSuccessor(w) }, 13},
+		"the range that Decant has overwritten": {func(w *plantest.World) {
 			declare("[77]")(w)
 			recordChange(w, `"ids":[0,1,2],"changed":[77],"earlier":"[5-9]","successors":{"5":2}`)
 		}, 6},
@@ -119,9 +119,9 @@ func TestWhichIDASuccessorGets(t *testing.T) {
 	}
 }
 
-func TestTheSuccessorInheritsEvenBesideAnotherEmptyBroker(t *testing.T) {
+func TestTheSuccessorIsTheTargetEvenIfAnotherBrokerIsEmpty(t *testing.T) {
 	w := plantest.StrimziWorld("", "", "", "")
-	require.Equal(t, []string{"events-brokers-13"}, heirsOf(w.Plan("old-0")))
+	require.Equal(t, []string{"events-brokers-13"}, targetsOf(w.Plan("old-0")))
 }
 
 func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
@@ -129,7 +129,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		return func(w *plantest.World) { w.Kafka().Annotations = map[string]string{key: "True"} }
 	}
 	argo := func(w *plantest.World) { w.BrokerPool().Annotations["argocd.argoproj.io/tracking-id"] = "x" }
-	noSpare := func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }
+	noFreeNode := func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }
 	overrides := func(ids ...int32) func(*plantest.World) {
 		return func(w *plantest.World) {
 			listener := strimzi.KafkaListener{Name: "outside"}
@@ -145,27 +145,27 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		"no scale-down check": {annotate("strimzi.io/skip-broker-scaledown-check"), surge, "not to check"},
 		"autoRebalance":       {func(w *plantest.World) { w.Kafka().Spec.CruiseControl.AutoRebalance = make([]struct{}, 1) }, upgrade.ReasonRival, "Cruise Control"},
 		"deleteClaim":         {func(w *plantest.World) { w.BrokerPool().Spec.Storage.Volumes[1].DeleteClaim = true }, surge, "before the stopped broker is proven empty"},
-		"a claim still says so": {func(w *plantest.World) {
+		"a PVC still has delete-claim": {func(w *plantest.World) {
 			w.PVC(plantest.Namespace, "data-1-events-brokers-0").Annotations = map[string]string{"strimzi.io/delete-claim": "true"}
 		}, surge, "before the stopped broker is proven empty"},
-		"deleteClaim on controllers":  {Arrange: func(w *plantest.World) { w.NodePool("controllers").Spec.Storage.DeleteClaim = true }},
-		"GitOps owns the pool":        {argo, surge, "Argo CD manages this KafkaNodePool"},
-		"and is paused":               {Arrange: func(w *plantest.World) { argo(w); w.Request.ReplicasOwnerPaused = true }},
-		"somebody is scaling it":      {func(w *plantest.World) { w.BrokerPool().Spec.Replicas = 2 }, surge, "being scaled"},
-		"surge is never":              {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, surge, "surge does not allow"},
-		"no spare":                    {noSpare, nowhere, "1 more machine"},
-		"no spare, and a replacement": {Arrange: func(w *plantest.World) { noSpare(w); w.MachineAction = model.MachineReplace }},
-		"which comes only afterwards": {func(w *plantest.World) {
-			noSpare(w)
+		"deleteClaim on controllers":              {Arrange: func(w *plantest.World) { w.NodePool("controllers").Spec.Storage.DeleteClaim = true }},
+		"GitOps owns the pool":                    {argo, surge, "Argo CD manages this KafkaNodePool"},
+		"GitOps owns the pool and is paused":      {Arrange: func(w *plantest.World) { argo(w); w.Request.ReplicasOwnerPaused = true }},
+		"somebody is scaling the pool":            {func(w *plantest.World) { w.BrokerPool().Spec.Replicas = 2 }, surge, "being scaled"},
+		"surge is never":                          {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, surge, "surge does not allow"},
+		"no free node":                            {noFreeNode, nowhere, "1 more machine"},
+		"no free node, but a replacement machine": {Arrange: func(w *plantest.World) { noFreeNode(w); w.MachineAction = model.MachineReplace }},
+		"no free node, and a lazy replacement": {func(w *plantest.World) {
+			noFreeNode(w)
 			w.MachineAction, w.Request.Strategy = model.MachineReplace, upgrade.StrategyLazy
 		}, nowhere, "1 more machine"},
 		"a partition fits on no disk":   {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
 		"a listener knows the old id":   {overrides(0, 1, 2), surge, "none for its successor, broker 13"},
-		"and the new one":               {Arrange: overrides(0, 1, 2, 13)},
+		"a listener knows both ids":     {Arrange: overrides(0, 1, 2, 13)},
 		"no pool":                       {func(w *plantest.World) { w.RemoveNodePools("brokers") }, upgrade.ReasonLayout, "no KafkaNodePool"},
 		"the pool has other ids":        {func(w *plantest.World) { w.BrokerPool().Status.NodeIDs[0] = 7 }, upgrade.ReasonIdentity, "not its node id"},
 		"a controller that has no vote": {func(w *plantest.World) { w.Cluster.State.Voters[0].Pod = "" }, upgrade.ReasonVoter, "no voter at its address"},
-		"a claim that the pool lacks": {func(w *plantest.World) {
+		"a PVC that the pool does not declare": {func(w *plantest.World) {
 			plantest.Mount(w.PodNamed("events-controllers-10"), "extra", w.AddPVC("extra", plantest.LocalVolume("old-0")))
 		}, upgrade.ReasonVolume, "does not declare"},
 		"a combined node": {Arrange: func(w *plantest.World) {
@@ -176,7 +176,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		"controllers tolerate a cordon": {func(w *plantest.World) {
 			w.Kafka().Spec.Kafka.Template.Pod = &strimzi.PodTemplate{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
 		}, upgrade.ReasonLayout, "StrimziPodSet streaming/events-controllers tolerate"},
-		"a claim whose pod is away": {func(w *plantest.World) {
+		"a PVC whose pod is missing": {func(w *plantest.World) {
 			w.RemovePod("events-controllers-10")
 			w.Request.AllowLocalDataLoss = true
 		}, upgrade.ReasonLocalData, "PVC of Strimzi cluster events"},
@@ -189,7 +189,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 	}
 }
 
-func TestKeepAsksNothingOfThePoolsAndSharesOneBudget(t *testing.T) {
+func TestKeepingDisksNeedsNoPoolAndHandlesASharedPDB(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.RemoveNodePools("brokers", "controllers")
 	w.Request.Disk, w.Kafka().Annotations = upgrade.DiskKeep, map[string]string{"strimzi.io/pause-reconciliation": "true"}
@@ -232,45 +232,45 @@ func TestAStrimziPodsAnnotationsAreItsPoolsAndThenItsClusters(t *testing.T) {
 	require.False(t, w.Kinds.IsStateful(pod))
 }
 
-func TestWhatIsLeftOfAnInterruptedSuccession(t *testing.T) {
+func TestWhatAnInterruptedReplacementLeavesToRemove(t *testing.T) {
 	w := plantest.StrimziWorld()
-	succeed(w)
+	addSuccessor(w)
 	decide := func() plan.SurgeRemoval {
 		surplus := strimzi.Kind{}.FindSurplus(w.Objects, workload.Access{Owner: kube.Owner(w.Run)}, w.Cluster.Ref)
 		return plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, *surplus, true)
 	}
-	going := decide().Members
-	require.Len(t, going, 1)
-	require.Equal(t, []any{"brokers", int32(13), int32(13), false, 2}, []any{going[0].Pool, going[0].Position, going[0].ID, going[0].Unregistered, len(going[0].PVCs)})
+	toRemove := decide().Members
+	require.Len(t, toRemove, 1)
+	require.Equal(t, []any{"brokers", int32(13), int32(13), false, 2}, []any{toRemove[0].Pool, toRemove[0].Position, toRemove[0].ID, toRemove[0].Unregistered, len(toRemove[0].PVCs)})
 	require.Empty(t, strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool()))
 
-	// The old broker is out of the pool, and has both its claims.
+	// The old broker is out of the pool, and has both its PVCs.
 	recordChange(w, `"ids":[1,2,13],"successors":{"0":13},"changed":[13]`)
 	w.RemovePod("events-brokers-0")
 	delete(w.Cluster.Identities, "events-brokers-0")
 	w.Cluster.State.Brokers, w.Cluster.State.Partitions[0].Replicas = w.Cluster.State.Brokers[1:], []int32{13, 1, 2}
 	require.Equal(t, "events-brokers-0", strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool())[0].Pod)
 
-	// With one deleted it cannot come back, and the other is to go too.
+	// With one PVC deleted the broker cannot be restored, so its other PVC must be deleted too.
 	w.PVCs = w.PVCs[1:]
 	require.Empty(t, strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool()))
-	going = decide().Members
-	require.True(t, going[0].Unregistered)
-	require.Equal(t, "data-1-events-brokers-0", going[0].PVCs[0].Name)
+	toRemove = decide().Members
+	require.True(t, toRemove[0].Unregistered)
+	require.Equal(t, "data-1-events-brokers-0", toRemove[0].PVCs[0].Name)
 
 	w.PVCs = w.PVCs[1:]
 	require.Equal(t, plan.SurgeRemoval{}, decide())
 }
 
-func TestABrokerIsOutOfItsPoolOnlyOnTheOperatorsWord(t *testing.T) {
+func TestABrokerIsOutOfItsPoolOnlyOnceTheStatusSaysSo(t *testing.T) {
 	for name, c := range map[string]struct {
 		replicas int
 		ids      []int32
 		out      bool
 	}{
 		"dropped":            {3, []int32{1, 2, 13}, true},
-		"not yet":            {3, []int32{0, 1, 2, 13}, false},
-		"on its way back":    {4, []int32{1, 2, 13}, false},
+		"not dropped yet":    {3, []int32{0, 1, 2, 13}, false},
+		"being restored":     {4, []int32{1, 2, 13}, false},
 		"the status is gone": {0, nil, false},
 	} {
 		w := plantest.StrimziWorld()
@@ -278,20 +278,20 @@ func TestABrokerIsOutOfItsPoolOnlyOnTheOperatorsWord(t *testing.T) {
 		require.Equal(t, c.out, strimzi.Kind{}.HasDropped(w.Objects, model.Member{Cluster: w.Cluster.Ref, Pool: "brokers"}), name)
 	}
 }
-func TestABrokerThatLeftAndLostAClaimIsPastReturn(t *testing.T) {
+func TestABrokerThatLeftItsPoolAndLostAPVCCannotBeRestored(t *testing.T) {
 	w := plantest.StrimziWorld()
-	succeed(w)
+	addSuccessor(w)
 	member := model.Member{Cluster: w.Cluster.Ref, Pool: "brokers", Pod: "events-brokers-0"}
 	pool := w.BrokerPool()
 	pool.Spec.Replicas, pool.Status.NodeIDs = 3, []int32{1, 2, 13}
-	require.False(t, strimzi.IsPastReturn(w.Snapshot.Objects, member))
+	require.False(t, strimzi.IsUnrestorable(w.Snapshot.Objects, member))
 
 	w.PVCs = slices.DeleteFunc(w.PVCs, func(pvc corev1.PersistentVolumeClaim) bool { return pvc.Name == "data-0-events-brokers-0" })
 	member.PVCs = w.PVCsCreatedFor(w.WorkloadsIn(plantest.Namespace)[0], member.Pod)
-	require.True(t, strimzi.IsPastReturn(w.Snapshot.Objects, member), "although every claim that a cleanup pinned is there")
+	require.True(t, strimzi.IsUnrestorable(w.Snapshot.Objects, member), "although every PVC that a cleanup recorded exists")
 
 	pool.Status.NodeIDs = []int32{0, 1, 2, 13}
-	require.False(t, strimzi.IsPastReturn(w.Snapshot.Objects, member), "a removal that the operator has not made can be called off")
+	require.False(t, strimzi.IsUnrestorable(w.Snapshot.Objects, member), "a removal that the operator has not carried out can be cancelled")
 }
 
 func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {

@@ -76,15 +76,16 @@ func (p *NodePool) compareWith(change poolChange) poolStatus {
 	ids, seen := p.Status.NodeIDs, p.Status.ObservedGeneration >= p.Generation
 	switch {
 	case p.Spec.Replicas != len(change.IDs):
-		return poolStatus{Mismatch: fmt.Sprintf("its replicas are %d where Decant expected %d", p.Spec.Replicas, len(change.IDs))}
+		return poolStatus{Mismatch: fmt.Sprintf("the pool's replicas are %d where Decant expected %d", p.Spec.Replicas, len(change.IDs))}
 	case sets.New(ids...).Equal(sets.New(change.IDs...)) && seen:
 		return poolStatus{}
 	case !sets.New(ids...).Equal(sets.New(change.IDs...)) && p.Annotations[change.Annotation] != change.annotationValue():
-		return poolStatus{Mismatch: fmt.Sprintf("its annotation %s is no longer %s, so the operator may pick other brokers", change.Annotation, change.annotationValue())}
+		return poolStatus{Mismatch: fmt.Sprintf("the pool's annotation %s is no longer %s, so the operator may pick other brokers",
+			change.Annotation, change.annotationValue())}
 	case !seen || len(ids) != len(change.IDs):
 		return poolStatus{Pending: fmt.Sprintf("the Strimzi operator to give %s the node ids %v", p, change.IDs)}
 	}
-	return poolStatus{Mismatch: fmt.Sprintf("the operator gave it the node ids %v where Decant asked for %v", ids, change.IDs)}
+	return poolStatus{Mismatch: fmt.Sprintf("the operator gave the pool the node ids %v where Decant asked for %v", ids, change.IDs)}
 }
 
 // declaredNextIDs returns the pool's next-node-ids as the user set it, before any change by Decant.
@@ -110,7 +111,9 @@ func changeOf(owner kube.Owner, pool *NodePool) (poolChange, bool) {
 
 // interferenceError is the error for a pool that does not match its poolChange.
 func interferenceError(pool *NodePool, status poolStatus) error {
-	return &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: status.Mismatch, Fix: "Find out who else changes this KafkaNodePool. Undo that once no broker that it would remove holds data, or abort."}
+	return &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: status.Mismatch,
+		Fix: "Find out who else changes this KafkaNodePool. Undo their change, or abort. " +
+			"If undoing it removes brokers, first make sure that they have no data."}
 }
 
 // resize sets a pool's replicas together with the annotation that names the ids to add or remove. If the operator saw

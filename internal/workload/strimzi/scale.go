@@ -69,7 +69,8 @@ func (Kind) AddSuccessors(ctx context.Context, a workload.Access, request model.
 				continue
 			}
 			if !change.wants(old) || change.wants(next) {
-				return "", interferenceError(pool, poolStatus{Mismatch: fmt.Sprintf("its node ids have become %v, so broker %d cannot succeed broker %d", change.IDs, next, old)})
+				mismatch := fmt.Sprintf("the pool's node ids have become %v, so broker %d cannot replace broker %d", change.IDs, next, old)
+				return "", interferenceError(pool, poolStatus{Mismatch: mismatch})
 			}
 			successors[old], added = next, append(added, next)
 		}
@@ -101,7 +102,7 @@ func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge)
 func awaitOperator(o inventory.Objects, owner kube.Owner, name model.WorkloadName) (workload.Wait, error) {
 	pool := findPool(o, name.Namespace, name.Name)
 	if pool == nil {
-		return workload.Wait{}, &kube.InterferenceError{Subject: name.String(), Change: "this KafkaNodePool is gone", Fix: "Put it back, or abort."}
+		return workload.Wait{}, &kube.InterferenceError{Subject: name.String(), Change: "this KafkaNodePool is gone", Fix: "Restore it, or abort."}
 	}
 	change, _ := changeOf(owner, pool)
 	status := pool.compareWith(change)
@@ -136,7 +137,7 @@ func (Kind) RemoveMember(ctx context.Context, a workload.Access, member model.Me
 		case succeeded && change.wants(next), slices.Contains(change.surplus(), id):
 			return resize(a.Owner, pool, change, removeNodeIDs, []int32{id})
 		}
-		return "", interferenceError(pool, poolStatus{Mismatch: fmt.Sprintf("Decant's marks on it name no broker that takes the place of broker %d", id)})
+		return "", interferenceError(pool, poolStatus{Mismatch: fmt.Sprintf("Decant's annotations on the pool name no successor for broker %d", id)})
 	})
 }
 
@@ -180,7 +181,8 @@ func returnToPool(ctx context.Context, a workload.Access, member model.Member) (
 		case status.Mismatch != "" && kept:
 		case pool.Spec.Replicas != len(change.IDs):
 			err = &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: status.Mismatch, Fix: fmt.Sprintf(
-				"Set its replicas to %d, once no broker that this would remove holds data. An abort waits for that too, since broker %d has to come back.", len(change.IDs), id)}
+				"Set its replicas to %d. If that removes brokers, first make sure that they have no data. "+
+					"An abort waits for this change too, because broker %d has to come back.", len(change.IDs), id)}
 		case slices.Contains(change.removed(), id):
 			if _, err = resize(a.Owner, pool, change, nextNodeIDs, []int32{id}); err == nil {
 				pending = fmt.Sprintf("the Strimzi operator to give %s its node id %d back", pool, id)
@@ -299,7 +301,8 @@ func (k Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model
 // deleted pool without any check.
 func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace string, object workload.SurgeObject) (stays bool, err error) {
 	err = nodePools.With(ctx, a.Kube.Custom(), namespace, object.Name, func(pools dynamic.ResourceInterface, pool *NodePool) error {
-		if stays = pool.Spec.Replicas+len(pool.Status.NodeIDs) > 0; stays {
+		stays = pool.Spec.Replicas+len(pool.Status.NodeIDs) > 0
+		if stays {
 			return nil
 		}
 		return workload.DeleteSurgeObject(ctx, customObjects{pools}.Delete, pool)

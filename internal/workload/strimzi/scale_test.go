@@ -35,10 +35,10 @@ const namespace = "streaming"
 
 var (
 	us = kube.Owner{Upgrade: "ours", Run: "run-1"}
-	// namesake is an upgrade of the same id, on another Temporal.
-	namesake = kube.Owner{Upgrade: "ours", Run: "run-2"}
-	kind     = strimzi.Kind{}
-	cluster  = model.ClusterRef{Namespace: namespace, Name: "broker", System: "kafka", ID: "cluster-1"}
+	// sameID is an upgrade with the same id, on another Temporal server.
+	sameID  = kube.Owner{Upgrade: "ours", Run: "run-2"}
+	kind    = strimzi.Kind{}
+	cluster = model.ClusterRef{Namespace: namespace, Name: "broker", System: "kafka", ID: "cluster-1"}
 )
 
 func newClient(objects ...runtime.Object) (*kube.Client, *fake.Clientset) {
@@ -48,8 +48,8 @@ func newClient(objects ...runtime.Object) (*kube.Client, *fake.Clientset) {
 
 var succession = model.Successors{Cluster: cluster, Pool: "brokers", NewIDs: map[int32]int32{0: 3}}
 
-// poolRig is a pool of the ids 0 to 2. The test plays its operator.
-type poolRig struct {
+// poolFixture is a KafkaNodePool with the node ids 0 to 2. The test acts as its operator.
+type poolFixture struct {
 	*kube.Client
 	t        *testing.T
 	custom   *dynamicfake.FakeDynamicClient
@@ -58,17 +58,17 @@ type poolRig struct {
 
 func strimziPod() *corev1.Pod {
 	return &corev1.Pod{Spec: corev1.PodSpec{NodeName: "old-0"}, ObjectMeta: metav1.ObjectMeta{
-		Namespace: namespace, Name: "events-brokers-0", UID: "pinned",
+		Namespace: namespace, Name: "events-brokers-0", UID: "recorded",
 		Labels:          map[string]string{"strimzi.io/kind": "Kafka", "strimzi.io/cluster": "events", "strimzi.io/name": "events-kafka", "strimzi.io/pool-name": "brokers"},
 		OwnerReferences: []metav1.OwnerReference{{Kind: "StrimziPodSet", Name: "events-brokers", Controller: new(true)}},
 	}}
 }
 
-func newPoolRig(t *testing.T, version string) poolRig {
-	return newPoolRigAmong(t, version, strimziPod())
+func newPoolFixture(t *testing.T, version string) poolFixture {
+	return newPoolFixtureWith(t, version, strimziPod())
 }
 
-func newPoolRigAmong(t *testing.T, version string, objects ...runtime.Object) poolRig {
+func newPoolFixtureWith(t *testing.T, version string, objects ...runtime.Object) poolFixture {
 	group := schema.GroupVersion{Group: "kafka.strimzi.io", Version: version}
 	lists := map[schema.GroupVersionResource]string{}
 	for _, version := range []string{"v1", "v1beta2"} {
@@ -89,22 +89,22 @@ func newPoolRigAmong(t *testing.T, version string, objects ...runtime.Object) po
 		return action.GetResource().Version != version, nil, apierrors.NewNotFound(action.GetResource().GroupResource(), "")
 	})
 	client, _ := newClient(objects...)
-	return poolRig{client.WithCustom(custom), t, custom, group.WithResource("kafkanodepools")}
+	return poolFixture{client.WithCustom(custom), t, custom, group.WithResource("kafkanodepools")}
 }
 
-func (r poolRig) read() *unstructured.Unstructured {
+func (r poolFixture) read() *unstructured.Unstructured {
 	pool, err := r.custom.Resource(r.resource).Namespace(namespace).Get(r.t.Context(), "brokers", metav1.GetOptions{})
 	require.NoError(r.t, err)
 	return pool
 }
 
-func (r poolRig) set(value any, path ...string) {
+func (r poolFixture) set(value any, path ...string) {
 	pool := r.read()
 	require.NoError(r.t, unstructured.SetNestedField(pool.Object, value, path...))
 	require.NoError(r.t, r.custom.Tracker().Update(r.resource, pool, namespace))
 }
 
-func (r poolRig) operate(ids ...int64) {
+func (r poolFixture) setStatusIDs(ids ...int64) {
 	var list []any
 	for _, id := range ids {
 		list = append(list, id)
@@ -112,36 +112,36 @@ func (r poolRig) operate(ids ...int64) {
 	r.set(list, "status", "nodeIds")
 }
 
-// asks requires what the operator would read.
-func (r poolRig) asks(replicas int64, next, remove string) {
+// requireSpec checks the replicas and the two annotations that the operator would read.
+func (r poolFixture) requireSpec(replicas int64, next, remove string) {
 	r.t.Helper()
 	pool := r.read()
 	got, _, _ := unstructured.NestedInt64(pool.Object, "spec", "replicas")
 	require.Equal(r.t, []any{replicas, next, remove}, []any{got, pool.GetAnnotations()[nextNodeIDs], pool.GetAnnotations()[removeNodeIDs]})
 }
 
-func (r poolRig) done(wait workload.Wait, err error) {
+func (r poolFixture) requireDone(wait workload.Wait, err error) {
 	r.t.Helper()
 	require.NoError(r.t, err)
 	require.Zero(r.t, wait)
 }
 
-func (r poolRig) waits(wait workload.Wait, err error) {
+func (r poolFixture) requirePending(wait workload.Wait, err error) {
 	r.t.Helper()
 	require.NoError(r.t, err)
 	require.Contains(r.t, wait.Pending, "Strimzi operator")
 }
 
-func (r poolRig) refuses(_ workload.Wait, err error) {
+func (r poolFixture) requireInterference(_ workload.Wait, err error) {
 	r.t.Helper()
 	require.ErrorAs(r.t, err, new(*kube.InterferenceError))
 }
 
-func (r poolRig) add() (workload.Wait, error) {
+func (r poolFixture) add() (workload.Wait, error) {
 	return kind.AddSuccessors(r.t.Context(), r.as(us), succession)
 }
 
-func (r poolRig) as(owner kube.Owner) workload.Access {
+func (r poolFixture) as(owner kube.Owner) workload.Access {
 	return workload.Access{Kube: r.Client, Owner: owner}
 }
 
@@ -149,47 +149,47 @@ func member(id int32) model.Member {
 	return model.Member{Cluster: cluster, Pool: "brokers", Position: id}
 }
 
-func (r poolRig) release() (workload.Wait, error) {
+func (r poolFixture) release() (workload.Wait, error) {
 	return kind.Release(r.t.Context(), r.as(us), cluster, "brokers")
 }
 
-func (r poolRig) remove(id int32) (workload.Wait, error) {
+func (r poolFixture) remove(id int32) (workload.Wait, error) {
 	return kind.RemoveMember(r.t.Context(), r.as(us), member(id))
 }
 
-func (r poolRig) bringBack(id int32) (workload.Wait, error) {
+func (r poolFixture) restore(id int32) (workload.Wait, error) {
 	return kind.RestoreMember(r.t.Context(), r.as(us), member(id))
 }
 
-func TestASuccessionIsSafeToRepeatAndRestoresTheAnnotations(t *testing.T) {
+func TestAReplacementIsSafeToRepeatAndRestoresTheAnnotations(t *testing.T) {
 	for _, version := range []string{"v1", "v1beta2"} {
-		r := newPoolRig(t, version)
-		r.done(r.add())
-		r.done(r.add())
-		r.asks(4, "[3]", "")
-		r.waits(r.remove(0))
-		r.waits(r.release())
-		r.asks(4, "[3]", "")
+		r := newPoolFixture(t, version)
+		r.requireDone(r.add())
+		r.requireDone(r.add())
+		r.requireSpec(4, "[3]", "")
+		r.requirePending(r.remove(0))
+		r.requirePending(r.release())
+		r.requireSpec(4, "[3]", "")
 
-		r.operate(0, 1, 2, 3)
-		r.done(r.remove(0))
-		r.done(r.remove(0))
-		r.done(r.add())
-		r.waits(r.release())
-		r.asks(3, "[0-9]", "[0]")
+		r.setStatusIDs(0, 1, 2, 3)
+		r.requireDone(r.remove(0))
+		r.requireDone(r.remove(0))
+		r.requireDone(r.add())
+		r.requirePending(r.release())
+		r.requireSpec(3, "[0-9]", "[0]")
 
-		r.operate(1, 2, 3)
-		r.done(kind.Release(t.Context(), r.as(namesake), cluster, "brokers"))
-		r.asks(3, "[0-9]", "[0]")
-		r.done(r.release())
+		r.setStatusIDs(1, 2, 3)
+		r.requireDone(kind.Release(t.Context(), r.as(sameID), cluster, "brokers"))
+		r.requireSpec(3, "[0-9]", "[0]")
+		r.requireDone(r.release())
 		assert.Equal(t, map[string]string{nextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
-		r.refuses(r.add())
+		r.requireInterference(r.add())
 	}
 }
 
 func TestReplicasAndIDsChangeInOneConditionalWrite(t *testing.T) {
-	r := newPoolRig(t, "v1")
-	r.done(r.add())
+	r := newPoolFixture(t, "v1")
+	r.requireDone(r.add())
 	actions := slices.DeleteFunc(r.custom.Actions(), func(action clienttesting.Action) bool { return action.GetVerb() == "list" })
 	require.Len(t, actions, 2)
 	patch := string(actions[1].(clienttesting.PatchAction).GetPatch())
@@ -198,89 +198,89 @@ func TestReplicasAndIDsChangeInOneConditionalWrite(t *testing.T) {
 	}
 }
 
-func TestOnlyABrokerWithAStandInIsRemoved(t *testing.T) {
-	r := newPoolRig(t, "v1")
-	r.refuses(r.remove(0))
-	r.done(r.add())
-	r.operate(0, 1, 2, 3)
-	r.refuses(r.remove(1))
-	r.done(r.remove(0))
-	r.operate(1, 2, 3)
-	r.refuses(r.remove(3))
+func TestOnlyABrokerWithASuccessorIsRemoved(t *testing.T) {
+	r := newPoolFixture(t, "v1")
+	r.requireInterference(r.remove(0))
+	r.requireDone(r.add())
+	r.setStatusIDs(0, 1, 2, 3)
+	r.requireInterference(r.remove(1))
+	r.requireDone(r.remove(0))
+	r.setStatusIDs(1, 2, 3)
+	r.requireInterference(r.remove(3))
 }
 
 func TestARemovalIsUndoneWhetherOrNotTheOperatorHasActed(t *testing.T) {
 	for _, acted := range []bool{false, true} {
-		r := newPoolRig(t, "v1")
-		r.done(r.bringBack(0))
-		r.done(r.add())
-		r.operate(0, 1, 2, 3)
-		r.done(r.remove(0))
+		r := newPoolFixture(t, "v1")
+		r.requireDone(r.restore(0))
+		r.requireDone(r.add())
+		r.setStatusIDs(0, 1, 2, 3)
+		r.requireDone(r.remove(0))
 		if acted {
-			r.operate(1, 2, 3)
+			r.setStatusIDs(1, 2, 3)
 		}
-		r.waits(r.bringBack(0))
-		r.asks(4, "[0]", "")
+		r.requirePending(r.restore(0))
+		r.requireSpec(4, "[0]", "")
 
 		// The ids look right, but the operator may still be acting on the removal.
-		r.operate(0, 1, 2, 3)
+		r.setStatusIDs(0, 1, 2, 3)
 		r.set(int64(1), "metadata", "generation")
-		r.waits(r.bringBack(0))
-		r.waits(r.release())
+		r.requirePending(r.restore(0))
+		r.requirePending(r.release())
 		r.set(int64(1), "status", "observedGeneration")
-		r.done(r.bringBack(0))
+		r.requireDone(r.restore(0))
 	}
 }
 
-func TestASuccessorThatNeverCameIsCalledOffByItsID(t *testing.T) {
-	r := newPoolRig(t, "v1")
-	r.done(r.add())
-	r.done(r.remove(3))
-	r.done(r.add())
-	r.asks(3, "[0-9]", "[3]")
+func TestASuccessorThatNeverStartedIsRemovedByItsID(t *testing.T) {
+	r := newPoolFixture(t, "v1")
+	r.requireDone(r.add())
+	r.requireDone(r.remove(3))
+	r.requireDone(r.add())
+	r.requireSpec(3, "[0-9]", "[3]")
 }
 
 func TestAPoolThatSomebodyElseChangedIsLeftToThem(t *testing.T) {
 	for name, c := range map[string]struct {
-		meddle   func(poolRig)
-		replicas int64
-		next     string
+		interfere func(poolFixture)
+		replicas  int64
+		next      string
 	}{
-		"its replicas":                  {func(r poolRig) { r.set(int64(5), "spec", "replicas") }, 5, "[0-9]"},
-		"its annotation":                {func(r poolRig) { r.set("[8]", "metadata", "annotations", nextNodeIDs) }, 4, "[8]"},
-		"the operator chose another id": {func(r poolRig) { r.operate(0, 1, 2, 4) }, 4, "[0-9]"},
+		"the replicas changed":          {func(r poolFixture) { r.set(int64(5), "spec", "replicas") }, 5, "[0-9]"},
+		"the annotation changed":        {func(r poolFixture) { r.set("[8]", "metadata", "annotations", nextNodeIDs) }, 4, "[8]"},
+		"the operator chose another id": {func(r poolFixture) { r.setStatusIDs(0, 1, 2, 4) }, 4, "[0-9]"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newPoolRig(t, "v1")
-			r.done(r.add())
-			c.meddle(r)
-			r.refuses(r.remove(0))
-			r.done(r.bringBack(0))
-			r.done(r.release())
-			r.asks(c.replicas, c.next, "")
+			r := newPoolFixture(t, "v1")
+			r.requireDone(r.add())
+			c.interfere(r)
+			r.requireInterference(r.remove(0))
+			r.requireDone(r.restore(0))
+			r.requireDone(r.release())
+			r.requireSpec(c.replicas, c.next, "")
 		})
 	}
 }
 
-func TestAReturnSaysWhatReplicasItWaitsFor(t *testing.T) {
-	r := newPoolRig(t, "v1")
-	r.done(r.add())
-	r.operate(0, 1, 2, 3)
-	r.done(r.remove(0))
-	r.operate(1, 2, 3)
+func TestRestoreMemberNamesTheReplicaCountThatItWaitsFor(t *testing.T) {
+	r := newPoolFixture(t, "v1")
+	r.requireDone(r.add())
+	r.setStatusIDs(0, 1, 2, 3)
+	r.requireDone(r.remove(0))
+	r.setStatusIDs(1, 2, 3)
 	r.set(int64(5), "spec", "replicas")
-	_, err := r.bringBack(0)
+	_, err := r.restore(0)
 	var interference *kube.InterferenceError
 	require.ErrorAs(t, err, &interference)
 	assert.Regexp(t, "replicas to 3.*An abort waits", interference.Fix)
 
 	r.set(int64(3), "spec", "replicas")
-	r.waits(r.bringBack(0))
-	r.asks(4, "[0]", "")
+	r.requirePending(r.restore(0))
+	r.requireSpec(4, "[0]", "")
 }
 
-func TestAPromptChangesThePoolAndLeavesNothing(t *testing.T) {
-	r := newPoolRig(t, "v1")
+func TestTriggeringAReconciliationLeavesNoAnnotation(t *testing.T) {
+	r := newPoolFixture(t, "v1")
 	require.NoError(t, kind.AfterDiskDeleted(t.Context(), r.as(us), member(0)))
 	assert.Contains(t, string(r.custom.Actions()[1].(clienttesting.PatchAction).GetPatch()), "decant/prompt")
 	assert.Equal(t, map[string]string{nextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
@@ -289,12 +289,12 @@ func TestAPromptChangesThePoolAndLeavesNothing(t *testing.T) {
 func TestStrimzisResourcesAreReadOnlyBesideItsPods(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0"}}
 	for _, scope := range []kube.Scope{{}, {Node: "old-0"}, {Namespace: namespace}} {
-		without := newPoolRigAmong(t, "v1", node, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "other"}, Spec: corev1.PodSpec{NodeName: "old-0"}})
+		without := newPoolFixtureWith(t, "v1", node, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "other"}, Spec: corev1.PodSpec{NodeName: "old-0"}})
 		_, err := without.Read(t.Context(), scope)
 		require.NoError(t, err)
 		assert.Empty(t, without.custom.Actions())
 
-		r := newPoolRigAmong(t, "v1beta2", node, strimziPod())
+		r := newPoolFixtureWith(t, "v1beta2", node, strimziPod())
 		objects, err := r.Read(t.Context(), scope)
 		require.NoError(t, err)
 		name, _ := objects.WorkloadAnnotations(strimziPod())
@@ -304,14 +304,14 @@ func TestStrimzisResourcesAreReadOnlyBesideItsPods(t *testing.T) {
 			return true, nil, apierrors.NewForbidden(r.resource.GroupResource(), "", assert.AnError)
 		})
 		_, err = r.Read(t.Context(), scope)
-		assert.Equal(t, scope.Namespace != "", err != nil, "only a step on that cluster may not go on without them")
+		assert.Equal(t, scope.Namespace != "", err != nil, "only a read of that one namespace fails")
 	}
 }
 
-func TestRemainsCoverANamespaceWithoutStatefulSets(t *testing.T) {
-	r := newPoolRig(t, "v1")
+func TestLeftoversCoverANamespaceWithoutStatefulSets(t *testing.T) {
+	r := newPoolFixture(t, "v1")
 	require.NoError(t, r.LockCluster(t.Context(), us, cluster))
-	r.done(r.add())
+	r.requireDone(r.add())
 	runs, err := r.Leftovers(t.Context())
 	require.NoError(t, err)
 	require.Len(t, runs, 1)
@@ -321,7 +321,7 @@ func TestRemainsCoverANamespaceWithoutStatefulSets(t *testing.T) {
 
 func TestATemporaryPoolIsDeletedOnlyOnceTheOperatorShowsItEmpty(t *testing.T) {
 	for _, version := range []string{"v1", "v1beta2"} {
-		r, ctx := newPoolRig(t, version), t.Context()
+		r, ctx := newPoolFixture(t, version), t.Context()
 		pools := r.custom.Resource(r.resource).Namespace(namespace)
 		change := func(name string, value any, path ...string) {
 			pool, err := pools.Get(ctx, name, metav1.GetOptions{})
@@ -332,7 +332,7 @@ func TestATemporaryPoolIsDeletedOnlyOnceTheOperatorShowsItEmpty(t *testing.T) {
 		}
 		change("brokers", map[string]any{"volumes": []any{map[string]any{"size": "1Ti", "deleteClaim": true}}}, "spec", "storage")
 		require.NoError(t, r.LockCluster(ctx, us, cluster))
-		r.done(kind.PrepareMembers(ctx, r.as(us), model.Surge{Cluster: cluster, Pool: "surge", CopyOf: "brokers"}))
+		r.requireDone(kind.PrepareMembers(ctx, r.as(us), model.Surge{Cluster: cluster, Pool: "surge", CopyOf: "brokers"}))
 		pool, err := pools.Get(ctx, "surge", metav1.GetOptions{})
 		require.NoError(t, err)
 		assert.Equal(t, map[string]any{"replicas": int64(0), "roles": []any{"broker"}, "storage": map[string]any{"volumes": []any{map[string]any{"size": "1Ti"}}}}, pool.Object["spec"])
@@ -351,7 +351,7 @@ func TestATemporaryPoolIsDeletedOnlyOnceTheOperatorShowsItEmpty(t *testing.T) {
 	}
 }
 
-func TestATrialBlamesDrainCleanerOnlyIfNothingElseObjects(t *testing.T) {
+func TestADryRunNamesDrainCleanerOnlyIfNothingElseRefuses(t *testing.T) {
 	internal := func(message string) error {
 		return &apierrors.StatusError{ErrStatus: metav1.Status{Code: http.StatusInternalServerError, Message: message}}
 	}
@@ -365,13 +365,13 @@ func TestATrialBlamesDrainCleanerOnlyIfNothingElseObjects(t *testing.T) {
 		says         string
 		drainCleaner bool
 	}{
-		"it alone objects":                {own: cleaner, other: conflict, says: "rolled", drainCleaner: true},
-		"it hides another webhook":        {own: cleaner, other: freeze, says: "not today"},
-		"it hides the budget":             {own: cleaner, other: apierrors.NewTooManyRequests("Cannot evict pod.", 10), says: "Cannot evict"},
-		"another webhook answers first":   {own: freeze, says: "not today"},
-		"two budgets":                     {own: internal("This pod has more than one PodDisruptionBudget"), says: "more than one"},
-		"an old release, and room":        {own: cleaner, other: cleaner, allowed: 1, says: "rolled", drainCleaner: true},
-		"an old release, and no room now": {own: cleaner, other: cleaner, says: "budget events-kafka"},
+		"only Drain Cleaner refuses":            {own: cleaner, other: conflict, says: "rolled", drainCleaner: true},
+		"Drain Cleaner hides another webhook":   {own: cleaner, other: freeze, says: "not today"},
+		"Drain Cleaner hides the PDB":           {own: cleaner, other: apierrors.NewTooManyRequests("Cannot evict pod.", 10), says: "Cannot evict"},
+		"another webhook answers first":         {own: freeze, says: "not today"},
+		"two PDBs":                              {own: internal("This pod has more than one PodDisruptionBudget"), says: "more than one"},
+		"an old release, and the PDB allows it": {own: cleaner, other: cleaner, allowed: 1, says: "rolled", drainCleaner: true},
+		"an old release, and the PDB refuses":   {own: cleaner, other: cleaner, says: "PodDisruptionBudget events-kafka"},
 	} {
 		client, api := newClient(&policyv1.PodDisruptionBudget{
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "events-kafka"},
@@ -380,7 +380,7 @@ func TestATrialBlamesDrainCleanerOnlyIfNothingElseObjects(t *testing.T) {
 		api.PrependReactor("create", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 			options := action.(clienttesting.CreateAction).GetObject().(*policyv1.Eviction).DeleteOptions
 			assert.Equal(t, []string{metav1.DryRunAll}, options.DryRun, name)
-			return true, nil, map[bool]error{true: c.own, false: c.other}[*options.Preconditions.UID == "pinned"]
+			return true, nil, map[bool]error{true: c.own, false: c.other}[*options.Preconditions.UID == "recorded"]
 		})
 		refusal, err := client.TryEvict(t.Context(), strimziPod())
 		require.NoError(t, err, name)
@@ -389,15 +389,15 @@ func TestATrialBlamesDrainCleanerOnlyIfNothingElseObjects(t *testing.T) {
 	}
 }
 
-func TestACleanupReturnsNoBrokerWhoseClaimHasGoneSinceItWasRead(t *testing.T) {
+func TestRestoreRemovedSkipsABrokerWhosePVCWasDeletedSinceItWasRead(t *testing.T) {
 	pool := &strimzi.NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "brokers"}}
 	pool.Spec.Replicas, pool.Spec.Storage.Type, pool.Status.NodeIDs = 1, "persistent-claim", []int32{1}
 	us.Annotate(&pool.ObjectMeta)
 	pool.Annotations["decant/node-ids"] = `{"cluster":"streaming/broker","ids":[1],"successors":{"0":1}}`
 	pvc := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "data-" + pool.PodName(0), UID: "recorded"}}
 	for _, live := range [][]runtime.Object{{&pvc}, nil} {
-		r := newPoolRigAmong(t, "v1", live...)
+		r := newPoolFixtureWith(t, "v1", live...)
 		_, _ = kind.RestoreRemoved(t.Context(), r.as(us), inventory.Objects{PVCs: []corev1.PersistentVolumeClaim{pvc}, Custom: []metav1.Object{pool}}, cluster)
-		require.Equal(t, live != nil, len(r.custom.Actions()) > 0, "whether it turns to the pool")
+		require.Equal(t, live != nil, len(r.custom.Actions()) > 0, "whether the pool was accessed")
 	}
 }

@@ -47,7 +47,8 @@ func (Kind) LabelsOf(object metav1.Object) inventory.OperatorLabels {
 		return inventory.OperatorLabels{}
 	}
 	isMember := ClusterOf(object) != ""
-	return inventory.OperatorLabels{Operator: "Strimzi", System: "kafka", Cluster: labels[ClusterLabel], IsMember: isMember, IsVoter: isMember && labels[controllerRoleLabel] == "true"}
+	return inventory.OperatorLabels{Operator: "Strimzi", System: "kafka", Cluster: labels[ClusterLabel],
+		IsMember: isMember, IsVoter: isMember && labels[controllerRoleLabel] == "true"}
 }
 
 func (k Kind) WorkloadOf(o inventory.Objects, pod *corev1.Pod) inventory.Workload {
@@ -122,7 +123,7 @@ func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod,
 		return nil, err
 	}
 	if exhausted := drain.ExhaustedPDB(inventory.Objects{PDBs: pdbs}, pod); exhausted != "" {
-		return &kube.Refusal{Message: "disruption budget " + exhausted + " allows no disruption now", Temporary: true}, nil
+		return &kube.Refusal{Message: "PodDisruptionBudget " + exhausted + " allows no disruption now", Temporary: true}, nil
 	}
 	return denial, nil
 }
