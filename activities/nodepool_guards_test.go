@@ -103,7 +103,7 @@ func TestASuccessorIsAcceptedOnlyAsItWasAskedFor(t *testing.T) {
 		"its pod is missing":            {"to be created", func(f *fixture) { f.kube.Scale(streaming, pods, 4) }},
 		"it has another broker's disk":  {"it has that broker's disk", func(*fixture) { in.Peers = []model.Peer{{Pod: "earlier", ID: 4}} }},
 		"a broker lags":                 {"under-replicated", func(f *fixture) { f.makeLag(pods + "-1") }},
-		"it is in another rack": {`it came up in rack \"west\"`, func(f *fixture) {
+		"it is in another rack": {`the new broker started in rack \"west\"`, func(f *fixture) {
 			f.brokers.Racks = true
 			for _, node := range []string{"old-0", "old-1", "old-2", "old-3", "plain-0"} {
 				f.kube.Cordon(node, true)

@@ -28,6 +28,6 @@ func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in Unav
 		case len(in.OutOfService) > 0:
 			return waitFor[Nothing](waitReason{waitingFor: "a node to finish, as some are down: " + wording.Enumerate(model.NamesOf(down))})
 		}
-		return waitFor[Nothing](a.blockedBy(plan.MaxUnavailableBlocker(in.MaxUnavailable, down)))
+		return waitFor[Nothing](a.blockedBy(plan.MaxUnavailableBlocker(down)))
 	})
 }

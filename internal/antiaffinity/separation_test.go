@@ -9,34 +9,33 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/antiaffinity"
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/upgrade"
 )
 
-func dropAntiAffinity(w *plantest.World) {
+func removeAntiAffinity(w *plantest.World) {
 	for i := range w.Pods {
 		w.Pods[i].Spec.Affinity = nil
 	}
 }
 
-func dropSpare(w *plantest.World) {
+func removeFreeNode(w *plantest.World) {
 	w.Nodes = slices.DeleteFunc(w.Nodes, func(node corev1.Node) bool { return node.Name == "new-0" })
 }
 
-// The case surge-shares-a-machine.
-func TestAnotherBrokersMachineIsNoSpare(t *testing.T) {
+// Without anti-affinity the scheduler would accept another broker's node, but one machine would then have two replicas.
+func TestAnotherBrokersNodeDoesNotCountAsFree(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.MachineAction = model.MachineReboot
-	dropAntiAffinity(w)
+	removeAntiAffinity(w)
 	require.Empty(t, w.Plan("old-0").Blockers)
-	dropSpare(w)
+	removeFreeNode(w)
 	plantest.Case{WantReason: upgrade.ReasonNowhereToSchedule, WantText: "1 more machine"}.Check(t, w.Plan("old-0").Blockers)
 }
 
-func TestTheNodeOfABrokerThatIsBetweenPodsStaysClosed(t *testing.T) {
+func TestTheNodeOfABrokerThatIsBetweenPodsIsAvoided(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.RemovePod("broker-1")
 	w.Cluster.Pods = []string{"broker-0", "broker-2"}
@@ -44,7 +43,7 @@ func TestTheNodeOfABrokerThatIsBetweenPodsStaysClosed(t *testing.T) {
 	assert.Equal(t, []string{"old-1", "old-2"}, antiaffinity.NodesToAvoid(w.Snapshot, separation, w.Cluster))
 }
 
-func TestWhoNeedsASeparation(t *testing.T) {
+func TestWhichMembersNeedASeparation(t *testing.T) {
 	term := func(w *plantest.World) *corev1.PodAffinityTerm {
 		return &w.PodNamed("broker-0").Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
 	}
@@ -58,22 +57,22 @@ func TestWhoNeedsASeparation(t *testing.T) {
 		arrange func(*plantest.World)
 		needs   bool
 	}{
-		"required anti-affinity":        {func(*plantest.World) {}, false},
-		"none":                          {dropAntiAffinity, true},
-		"the template has lost it":      {func(w *plantest.World) { w.FirstStatefulSet().Spec.Template.Spec.Affinity = nil }, true},
-		"only its own pod has one":      {onlyOwnTerm(func(*corev1.PodAffinityTerm) {}), false},
-		"it is about another namespace": {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.Namespaces = []string{"other"} }), true},
-		"no node has its topology key":  {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.TopologyKey = "rack" }), true},
+		"required anti-affinity":            {func(*plantest.World) {}, false},
+		"none":                              {removeAntiAffinity, true},
+		"the pod template no longer has it": {func(w *plantest.World) { w.FirstStatefulSet().Spec.Template.Spec.Affinity = nil }, true},
+		"only its own pod has one":          {onlyOwnTerm(func(*corev1.PodAffinityTerm) {}), false},
+		"it is about another namespace":     {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.Namespaces = []string{"other"} }), true},
+		"no node has its topology key":      {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.TopologyKey = "rack" }), true},
 		"a second pool, which it does not select": {func(w *plantest.World) {
 			w.AddSecondStatefulSet(1)
 			w.Request.Retire = upgrade.False
 		}, true},
 		"the disk is kept": {func(w *plantest.World) {
-			dropAntiAffinity(w)
+			removeAntiAffinity(w)
 			w.KeepDisks()
 		}, false},
 		"a network disk": {func(w *plantest.World) {
-			dropAntiAffinity(w)
+			removeAntiAffinity(w)
 			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 		}, true},
 	} {
@@ -91,7 +90,7 @@ func TestOtherPodsAreDrainedBeforeTheNodesThatCouldTakeThemAreTainted(t *testing
 	w := plantest.ThreeBrokers()
 	w.AddPod("web", "old-0", "ReplicaSet")
 	require.False(t, w.DecideFirstNode().DrainsFirst)
-	dropAntiAffinity(w)
+	removeAntiAffinity(w)
 	steps := w.DecideFirstNode().Plan.Steps
 	assert.Less(t, slices.Index(steps, upgrade.StepDrain), slices.Index(steps, upgrade.StepDeleteClaims))
 }
@@ -102,7 +101,7 @@ func TestSurgeBrokersAreAddedOneByOne(t *testing.T) {
 	w.Request.MaxUnavailable = "2"
 	require.Len(t, w.NextWave(w.OldNodes()...).Surges, 1)
 
-	dropAntiAffinity(w)
+	removeAntiAffinity(w)
 	surges := w.NextWave(w.OldNodes()...).Surges
 	require.Len(t, surges, 2)
 	for i, pod := range []string{"broker-3", "broker-4"} {
@@ -115,20 +114,20 @@ func TestStrimzisNewBrokersAreAddedOneByOne(t *testing.T) {
 	w := plantest.StrimziWorld("", "", "", "", "")
 	w.AddNode("new-1", "")
 	w.Request.MaxUnavailable = "2"
-	dropAntiAffinity(w)
-	successions := w.NextWave("old-3", "old-4").Successors
-	require.Len(t, successions, 2)
-	for i, succession := range successions {
-		require.Len(t, succession.NewIDs, 1)
-		assert.Equal(t, []string{w.BrokerPool().PodName(succession.NewIDs[int32(3+i)])}, succession.Separation.Pods)
+	removeAntiAffinity(w)
+	additions := w.NextWave("old-3", "old-4").Successors
+	require.Len(t, additions, 2)
+	for i, addition := range additions {
+		require.Len(t, addition.NewIDs, 1)
+		assert.Equal(t, []string{w.BrokerPool().PodName(addition.NewIDs[int32(3+i)])}, addition.Separation.Pods)
 	}
 }
 
 func TestAVoterAvoidsVotersAndABrokerAvoidsBrokers(t *testing.T) {
 	w := plantest.StrimziWorld("", "", "", "")
-	dropAntiAffinity(w)
+	removeAntiAffinity(w)
 	w.Request.Disk = upgrade.DiskRebuild
-	w.PodNamed("events-brokers-1").Spec.NodeName = "" // it is between pods, and returns to its disk
+	w.PodNamed("events-brokers-1").Spec.NodeName = "" // the pod has no node yet, and returns to its disk
 	decision := model.NodeDecision{}
 	for _, name := range []string{"events-brokers-0", "events-controllers-10"} {
 		member, blockers := membership.Record(w.Snapshot, w.Cluster, w.PodNamed(name))
@@ -143,21 +142,15 @@ func TestAVoterAvoidsVotersAndABrokerAvoidsBrokers(t *testing.T) {
 
 func TestASeparationLastsUntilTheNewPodHasItsNode(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	dropAntiAffinity(w)
+	removeAntiAffinity(w)
 	separation, pod := w.DecideFirstNode().Separations()[0], w.PodNamed("broker-0")
 	w.Node("old-0").Spec.Unschedulable = true
 	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "the old pod")
 	pod.UID = "next"
 	w.Node("old-0").Spec.Unschedulable = false
 	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "a restart on the old disk")
-	w.FirstPVC().UID, pod.Spec.NodeName = "blank", ""
+	w.FirstPVC().UID, pod.Spec.NodeName = "new-pvc", ""
 	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "a pending pod")
 	pod.Spec.NodeName = "old-0"
 	assert.True(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation))
-}
-
-func TestDecantsOwnTaintIsNobodysDrain(t *testing.T) {
-	w := plantest.ThreeBrokers()
-	w.Node("old-1").Spec.Taints = []corev1.Taint{{Key: "decant/apart-1-2", Effect: corev1.TaintEffectNoSchedule}}
-	assert.False(t, inventory.ExternalCordonOf(w.Node("old-1"), false).Excludes(w.PodNamed("broker-1")))
 }

@@ -74,7 +74,7 @@ func TestWhichPVCsAreToBeDeleted(t *testing.T) {
 			require.Equal(t, []string{"StatefulSet apps/db [PVC data-db-0]"}, describeLosses(plan))
 			require.Equal(t, c.deleted, plan.Losses[0].Volumes[0].Deleted)
 			require.Equal(t, c.deleted, len(drain.NamespacesWithDeletedPVCs(plan.Losses)) > 0)
-			require.Contains(t, plan.PointOfNoReturn, "the data of apps/db goes with node new-0")
+			require.Contains(t, plan.PointOfNoReturn, "the data of apps/db is lost with node new-0")
 
 			recorded, _ := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allowances(w))
 			// Where no proof is to be had, the attempt leaves a note of what a person must do.

@@ -43,7 +43,7 @@ func TestABrokerOfUnconfirmedIdentityBlocksThePlan(t *testing.T) {
 		"a ghost shares its address": {func(w *plantest.World) {
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, Pod: "broker-0"})
 		}, identity, "ghosts"},
-		"no StatefulSet owns it": {func(w *plantest.World) { w.PodNamed("broker-0").OwnerReferences[0].Kind = "ReplicaSet" }, upgrade.ReasonLayout, "neither add a broker nor create a new PVC"},
+		"no StatefulSet owns it": {func(w *plantest.World) { w.PodNamed("broker-0").OwnerReferences[0].Kind = "ReplicaSet" }, upgrade.ReasonLayout, "add a broker or create a new PVC"},
 	})
 }
 

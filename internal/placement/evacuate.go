@@ -1,3 +1,5 @@
+// Package placement decides which broker each replica moves to. [Evacuate] empties brokers, and [Restore] moves the
+// replicas back afterwards. Its functions are pure: they return the moves, and a system's adapter carries them out.
 package placement
 
 import (
@@ -17,15 +19,18 @@ type Move struct {
 	From, To []int32
 }
 
-// Evacuate finds a new home for every replica assigned to a leaving broker: its heir, or else
-// an upgraded broker, or, only if there is no other room, a pending one. Each takes the leaving
-// replica's place in the list, so that the load of leadership goes with it. No partition ends up
-// in fewer racks or with more to lose in one, and no disk with less than minFreePercent free or past the cluster's own limits.
+// Evacuate returns the moves that empty the route's leaving brokers, and the shortfall of replicas that cannot move.
+//
+// A replica goes to its broker's target, or else to an upgraded broker, or as a last resort to a pending broker. The
+// new replica takes the old one's position in the list, so that preferred leadership moves with it. No move leaves a
+// partition in fewer racks or with more replicas in one rack. No move leaves a disk with less than minFreePercent free,
+// or exceeds the cluster's own limits.
 func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) ([]Move, Shortfall) {
 	room := newCapacity(cluster, minFreePercent)
-	room.open = slices.DeleteFunc(room.open, func(id int32) bool { return slices.Contains(route.Leaving, id) })
+	room.available = slices.DeleteFunc(room.available, func(id int32) bool { return slices.Contains(route.Leaving, id) })
 	for leaving, target := range route.Targets {
-		// A cluster may not tell the rack of a broker that is down. Taken for a rack of its own, it could be left for none.
+		// A cluster may not report the rack of a broker that is down. Assume its target's rack, or else every move off
+		// the broker could seem to lose a rack.
 		if broker, _ := cluster.Broker(leaving); !broker.Alive && broker.Rack == "" {
 			room.racks[leaving] = room.racks[target]
 		}
@@ -42,8 +47,8 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			shortfall.HasObservers = append(shortfall.HasObservers, partition.Topic)
 			continue
 		}
-		if kept := room.cordonedAmong(partition.Replicas, route.Leaving...); len(kept) > 0 {
-			shortfall.addCordoned(partition.Topic, kept...)
+		if cordoned := room.cordonedAmong(partition.Replicas, route.Leaving...); len(cordoned) > 0 {
+			shortfall.addCordoned(partition.Topic, cordoned...)
 			continue
 		}
 		to := partition.Replicas
@@ -51,19 +56,20 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			if !slices.Contains(route.Leaving, leaving) {
 				continue
 			}
-			taker, found := route.Targets[leaving]
-			if !found || !slices.Contains(room.open, taker) || room.refuses(taker, leaving, to, partition.Bytes) != accepted {
+			chosen, hasTarget := route.Targets[leaving]
+			if !hasTarget || !slices.Contains(room.available, chosen) || room.checkMove(chosen, leaving, to, partition.Bytes) != accepted {
 				var cause refusal
-				if taker, cause = room.best(leaving, to, partition.Bytes, pending); cause == onlyCordoned {
-					shortfall.addCordoned(partition.Topic, room.cordoned[taker])
+				chosen, cause = room.bestBroker(leaving, to, partition.Bytes, pending)
+				if cause == brokerCordoned {
+					shortfall.addCordoned(partition.Topic, room.cordoned[chosen])
 					continue
 				} else if cause != accepted {
 					shortfall.add(cause, partition.Topic)
 					continue
 				}
 			}
-			room.take(taker, partition.Bytes)
-			to = substitute(to, leaving, taker)
+			room.reserve(chosen, partition.Bytes)
+			to = substitute(to, leaving, chosen)
 		}
 		if !slices.Equal(to, partition.Replicas) {
 			moves = append(moves, Move{partition.PartitionID, partition.Replicas, to})
@@ -72,18 +78,19 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 	return moves, shortfall
 }
 
-// largestFirst returns the brokers' partitions with the hardest to place in front.
+// largestFirst returns the partitions that have a replica on the brokers. The largest come first, being the hardest to
+// place.
 func largestFirst(partitions []observed.Partition, brokers []int32) []observed.Partition {
-	var held []observed.Partition
+	var hosted []observed.Partition
 	for _, partition := range partitions {
 		if slices.ContainsFunc(partition.Replicas, func(id int32) bool { return slices.Contains(brokers, id) }) {
-			held = append(held, partition)
+			hosted = append(hosted, partition)
 		}
 	}
-	slices.SortFunc(held, func(a, b observed.Partition) int {
+	slices.SortFunc(hosted, func(a, b observed.Partition) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
 	})
-	return held
+	return hosted
 }
 
 func substitute(replicas []int32, from, to int32) []int32 {
@@ -92,8 +99,9 @@ func substitute(replicas []int32, from, to int32) []int32 {
 	return result
 }
 
-// TrimReplicas drops a partition's replicas down to a replication factor. It keeps the most racks, and then drops first
-// a replica that lags, one on a leaving broker, and the last in the list.
+// TrimReplicas shortens a partition's list of replicas to a replication factor, and keeps as many racks as it can.
+// Among equal choices it drops first a lagging replica, then a replica on a leaving broker, and then the last in the
+// list.
 func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor int, leaving []int32) []int32 {
 	room, replicas := newCapacity(cluster, 0), slices.Clone(partition.Replicas)
 	without := func(id int32) []int32 {
@@ -101,8 +109,10 @@ func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor
 	}
 	for len(replicas) > factor {
 		replicas = without(slices.MaxFunc(replicas, func(a, b int32) int {
-			return cmp.Or(cmp.Compare(room.spread(without(a)), room.spread(without(b))), lists.FalseFirst(slices.Contains(partition.Lagging, a), slices.Contains(partition.Lagging, b)),
-				lists.FalseFirst(slices.Contains(leaving, a), slices.Contains(leaving, b)), cmp.Compare(slices.Index(replicas, a), slices.Index(replicas, b)))
+			return cmp.Or(cmp.Compare(room.rackCount(without(a)), room.rackCount(without(b))),
+				lists.FalseFirst(slices.Contains(partition.Lagging, a), slices.Contains(partition.Lagging, b)),
+				lists.FalseFirst(slices.Contains(leaving, a), slices.Contains(leaving, b)),
+				cmp.Compare(slices.Index(replicas, a), slices.Index(replicas, b)))
 		}))
 	}
 	return replicas

@@ -19,8 +19,8 @@ import (
 )
 
 func TestEvacuatingBroker0(t *testing.T) {
-	dead, leaving, silent := plantest.Broker(3, "a", 900), plantest.Broker(3, "a", 900), plantest.Broker(3, "a", 900)
-	dead.Alive, leaving.Leaving, silent.Disk = false, true, nil
+	dead, leaving, noDiskReport := plantest.Broker(3, "a", 900), plantest.Broker(3, "a", 900), plantest.Broker(3, "a", 900)
+	dead.Alive, leaving.Leaving, noDiskReport.Disk = false, true, nil
 	orders := []string{"orders"}
 	for name, c := range map[string]struct {
 		others    []observed.Broker
@@ -31,7 +31,7 @@ func TestEvacuatingBroker0(t *testing.T) {
 		"the other broker is dead":        {others: []observed.Broker{dead}, shortfall: placement.Shortfall{ReplicationFactor: orders}},
 		"the other broker is leaving too": {others: []observed.Broker{leaving}, shortfall: placement.Shortfall{ReplicationFactor: orders}},
 		"only another rack has room":      {others: []observed.Broker{plantest.Broker(3, "b", 900)}, shortfall: placement.Shortfall{Racks: orders}},
-		"free disk is unknown":            {others: []observed.Broker{silent}, shortfall: placement.Shortfall{DiskSpace: orders}},
+		"free disk is unknown":            {others: []observed.Broker{noDiskReport}, shortfall: placement.Shortfall{DiskSpace: orders}},
 		"one byte short of the reserve":   {others: []observed.Broker{plantest.Broker(3, "a", 199)}, shortfall: placement.Shortfall{DiskSpace: orders}},
 		"just enough disk":                {others: []observed.Broker{plantest.Broker(3, "a", 200)}, want: []int32{1, 3, 2}},
 		"its own rack has room":           {others: []observed.Broker{plantest.Broker(3, "b", 900), plantest.Broker(4, "a", 900)}, want: []int32{1, 4, 2}},
@@ -68,7 +68,7 @@ func TestAMoveNeverGivesOneRackAMajorityThatItLacked(t *testing.T) {
 	require.Equal(t, placement.Shortfall{Racks: []string{"orders"}}, shortfall)
 }
 
-func TestEvacuationKeepsItsPromises(t *testing.T) {
+func TestEvacuationPreservesReplicationRacksAndFreeSpace(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		cluster := drawCluster(t)
 		for i := range cluster.Brokers {
@@ -82,7 +82,7 @@ func TestEvacuationKeepsItsPromises(t *testing.T) {
 		gained := map[int32]int64{}
 		for i, after := range plantest.ApplyMoves(cluster, moves).Partitions {
 			before := cluster.Partitions[i]
-			require.Equal(t, slices.Contains(named, after.Topic), slices.ContainsFunc(after.Replicas, leaves), "what stays is named")
+			require.Equal(t, slices.Contains(named, after.Topic), slices.ContainsFunc(after.Replicas, leaves), "the shortfall names exactly the topics that stay")
 			require.Len(t, after.Replicas, len(before.Replicas))
 			require.Len(t, sets.New(after.Replicas...), len(before.Replicas))
 			for position, id := range after.Replicas {
@@ -102,8 +102,8 @@ func TestEvacuationKeepsItsPromises(t *testing.T) {
 	})
 }
 
-// With one rack and ample disks, only holding a replica already keeps a broker from taking one.
-func TestAReplicaGoesToItsHeirOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testing.T) {
+// With one rack and large disks, a broker can take any replica of a partition that it does not already have.
+func TestAReplicaGoesToItsTargetOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		cluster := drawCluster(t)
 		for i := range cluster.Brokers {
@@ -112,16 +112,16 @@ func TestAReplicaGoesToItsHeirOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testing.
 		route := drawRoute(t, cluster)
 		moves, _ := placement.Evacuate(cluster, route, 10)
 		for _, move := range moves {
-			for position, taker := range move.To {
+			for position, chosen := range move.To {
 				was := move.From[position]
-				if was == taker {
+				if was == chosen {
 					continue
 				}
 				target, named := route.Targets[was]
 				for _, broker := range cluster.Brokers {
 					if id := broker.ID; !slices.Contains(slices.Concat(move.To, route.Leaving, route.Pending), id) {
-						require.NotContains(t, route.Pending, taker, "broker %d is upgraded and has room", id)
-						require.False(t, named && target == id, "the heir has room")
+						require.NotContains(t, route.Pending, chosen, "broker %d is upgraded and has room", id)
+						require.False(t, named && target == id, "the target has room")
 					}
 				}
 			}
@@ -129,7 +129,7 @@ func TestAReplicaGoesToItsHeirOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testing.
 	})
 }
 
-func TestAnHeirIsAnEmptyUpgradedBrokerOfTheSameRack(t *testing.T) {
+func TestATargetIsAnEmptyUpgradedBrokerOfTheSameRack(t *testing.T) {
 	dead := plantest.Broker(5, "a", 900)
 	dead.Alive = false
 	cluster := observed.Cluster{
@@ -142,21 +142,22 @@ func TestAnHeirIsAnEmptyUpgradedBrokerOfTheSameRack(t *testing.T) {
 	require.Empty(t, placement.RouteOf(cluster, []int32{0}, nil).Targets, "the cluster places replicas itself")
 }
 
-// drawRoute may name an heir that is dead, full, in another rack or leaving, as a route made hours ago may.
+// drawRoute may name a target that is dead, full, in another rack or leaving, as can happen in a route that is hours
+// old.
 func drawRoute(t *rapid.T, cluster observed.Cluster) model.Route {
 	anyBroker := rapid.Int32Range(0, int32(len(cluster.Brokers)-1))
 	route := model.Route{
 		Leaving: rapid.SliceOfNDistinct(anyBroker, 1, 3, rapid.ID).Draw(t, "leaving"),
 		Pending: rapid.SliceOfDistinct(anyBroker, rapid.ID).Draw(t, "pending"),
-		Targets: rapid.MapOf(anyBroker, anyBroker).Draw(t, "heirs"),
+		Targets: rapid.MapOf(anyBroker, anyBroker).Draw(t, "targets"),
 	}
 	maps.DeleteFunc(route.Targets, func(_, target int32) bool { return slices.Contains(route.Pending, target) })
 	return route
 }
 
-func TestHandBackRestoresOursAndLeavesTheirs(t *testing.T) {
+func TestRestoreUndoesOnlyDecantsOwnMoves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		const stranger = 99
+		const otherBroker = 99
 		original := drawCluster(t)
 		successor := int32(len(original.Brokers))
 		moves, _ := placement.Evacuate(original, plantest.RouteLeaving(0), 10)
@@ -164,7 +165,7 @@ func TestHandBackRestoresOursAndLeavesTheirs(t *testing.T) {
 		cluster.Brokers = append(slices.Clone(cluster.Brokers), plantest.Broker(successor, cluster.Brokers[0].Rack, 1<<20))
 
 		want, assignments := layout(cluster), map[observed.PartitionID]placement.TemporaryAssignment{}
-		var wantStranded []string
+		var wantUnrestored []string
 		for i, now := range cluster.Partitions {
 			was := original.Partitions[i]
 			if slices.Equal(was.Replicas, now.Replicas) {
@@ -173,10 +174,10 @@ func TestHandBackRestoresOursAndLeavesTheirs(t *testing.T) {
 			assignments[now.PartitionID] = placement.TemporaryAssignment{Original: was.Replicas, From: was.Replicas, To: now.Replicas}
 			switch {
 			case rapid.Bool().Draw(t, "moved by somebody else"):
-				cluster.Partitions[i].Replicas = append([]int32{stranger}, now.Replicas[1:]...)
+				cluster.Partitions[i].Replicas = append([]int32{otherBroker}, now.Replicas[1:]...)
 				want[now.Topic] = cluster.Partitions[i].Replicas
 			case len(plantest.ReplicasPerRack(cluster, now)) > len(plantest.ReplicasPerRack(cluster, was)):
-				wantStranded = append(wantStranded, now.Topic)
+				wantUnrestored = append(wantUnrestored, now.Topic)
 			default:
 				cluster.Partitions[i].Replicas = rapid.Permutation(now.Replicas).Draw(t, "order")
 				want[now.Topic] = slices.Clone(was.Replicas)
@@ -184,33 +185,33 @@ func TestHandBackRestoresOursAndLeavesTheirs(t *testing.T) {
 			}
 		}
 
-		back, stranded := placement.Restore(cluster, assignments, placement.FinalBrokers{ByOldBroker: map[int32]int32{0: successor}}, 10)
+		back, unrestored := placement.Restore(cluster, assignments, placement.FinalBrokers{ByOldBroker: map[int32]int32{0: successor}}, 10)
 		require.Equal(t, want, layout(plantest.ApplyMoves(cluster, back)))
-		require.Equal(t, wantStranded, stranded)
+		require.Equal(t, wantUnrestored, unrestored)
 	})
 }
 
-func TestHandBackStrandsWhatCannotGoHome(t *testing.T) {
+func TestRestoreReportsThePartitionsThatCannotMoveBack(t *testing.T) {
 	dead := plantest.Broker(0, "a", 900)
 	dead.Alive = false
 	for name, c := range map[string]struct {
-		home     observed.Broker
-		stranded []string
+		original   observed.Broker
+		unrestored []string
 	}{
-		"the broker is down":           {dead, []string{"x", "y"}},
-		"the broker is gone":           {plantest.Broker(7, "a", 900), []string{"x", "y"}},
-		"it came back in another rack": {plantest.Broker(0, "b", 900), []string{"x", "y"}},
-		"its new disk holds only one":  {plantest.Broker(0, "a", 250), []string{"y"}},
+		"the broker is down":                 {dead, []string{"x", "y"}},
+		"the broker is gone":                 {plantest.Broker(7, "a", 900), []string{"x", "y"}},
+		"it came back in another rack":       {plantest.Broker(0, "b", 900), []string{"x", "y"}},
+		"its new disk has room for only one": {plantest.Broker(0, "a", 250), []string{"y"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cluster := observed.Cluster{
-				Brokers:    []observed.Broker{c.home, plantest.Broker(1, "b", 900), plantest.Broker(2, "a", 900)},
+				Brokers:    []observed.Broker{c.original, plantest.Broker(1, "b", 900), plantest.Broker(2, "a", 900)},
 				Partitions: []observed.Partition{plantest.Partition("x", 100, 2, 1), plantest.Partition("y", 100, 2, 1)},
 			}
 			assignment := placement.TemporaryAssignment{Original: []int32{0, 1}, From: []int32{0, 1}, To: []int32{2, 1}}
-			moves, stranded := placement.Restore(cluster, map[observed.PartitionID]placement.TemporaryAssignment{{Topic: "x"}: assignment, {Topic: "y"}: assignment}, placement.FinalBrokers{}, 10)
-			require.Equal(t, c.stranded, stranded)
-			require.Len(t, moves, 2-len(c.stranded))
+			moves, unrestored := placement.Restore(cluster, map[observed.PartitionID]placement.TemporaryAssignment{{Topic: "x"}: assignment, {Topic: "y"}: assignment}, placement.FinalBrokers{}, 10)
+			require.Equal(t, c.unrestored, unrestored)
+			require.Len(t, moves, 2-len(c.unrestored))
 		})
 	}
 }

@@ -9,107 +9,113 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// TemporaryAssignment records that Decant moved a partition: its assignment before Decant first
-// touched it, and on either side of Decant's latest move.
+// TemporaryAssignment records that Decant moved a partition. Original is the assignment before Decant's first move, and
+// From and To are the assignments before and after its latest move.
 type TemporaryAssignment struct {
-	// Original is empty if the partition is not to go back.
+	// Original is empty if the partition is not to be restored.
 	Original []int32 `json:"original,omitempty"`
 	From     []int32 `json:"from"`
 	To       []int32 `json:"to"`
 }
 
-// Matches reports whether an assignment is Decant's doing. Order is ignored, since a cancelled move shuffles it.
-func (l TemporaryAssignment) Matches(replicas []int32) bool {
-	return sets.New(replicas...).Equal(sets.New(l.To...)) || sets.New(replicas...).Equal(sets.New(l.From...))
+// Matches reports whether the replicas are From or To, which means that nobody else has moved the partition. It ignores
+// their order, because a cancelled move can change that.
+func (a TemporaryAssignment) Matches(replicas []int32) bool {
+	return sets.New(replicas...).Equal(sets.New(a.To...)) || sets.New(replicas...).Equal(sets.New(a.From...))
 }
 
-// IsHalfApplied reports whether an assignment holds both the old and the new replicas of Decant's latest move.
-func (l TemporaryAssignment) IsHalfApplied(replicas []int32) bool {
-	return len(replicas) > len(l.To) && sets.New(replicas...).Equal(sets.New(l.From...).Insert(l.To...))
+// IsHalfApplied reports whether the replicas are the union of From and To.
+func (a TemporaryAssignment) IsHalfApplied(replicas []int32) bool {
+	return len(replicas) > len(a.To) && sets.New(replicas...).Equal(sets.New(a.From...).Insert(a.To...))
 }
 
-// FinalBrokers says where each emptied broker's share belongs. Any other share belongs where it began.
+// FinalBrokers says where the replicas of each emptied broker belong in the end. All other replicas belong where they
+// began.
 type FinalBrokers struct {
 	ByOldBroker map[int32]int32
-	// Retired are the shares that belong wherever they have got to.
+	// Retired are the brokers that have no replacement. Their replicas stay wherever they have been moved.
 	Retired []int32
 }
 
-// FinalBrokersOf gives each share to one replacement, in the same rack if there is one.
+// FinalBrokersOf assigns each emptied broker's replicas to one of the replacement brokers. It prefers the broker that
+// already has them, and then a broker in the same rack.
 func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) FinalBrokers {
-	homes := FinalBrokers{ByOldBroker: map[int32]int32{}}
-	var vacant []int32
+	final := FinalBrokers{ByOldBroker: map[int32]int32{}}
+	var unassigned []int32
 	for _, replacement := range replaced {
 		if replacement.Successor != nil {
-			vacant = append(vacant, *replacement.Successor)
+			unassigned = append(unassigned, *replacement.Successor)
 		} else {
-			homes.Retired = append(homes.Retired, replacement.From)
+			final.Retired = append(final.Retired, replacement.From)
 		}
 	}
 	preferences := []func(model.Replacement, int32) bool{
-		func(b model.Replacement, id int32) bool { return b.Target != nil && *b.Target == id },
-		func(b model.Replacement, id int32) bool {
+		func(r model.Replacement, id int32) bool { return r.Target != nil && *r.Target == id },
+		func(r model.Replacement, id int32) bool {
 			broker, _ := cluster.Broker(id)
-			return broker.Rack == b.Rack
+			return broker.Rack == r.Rack
 		},
 		func(model.Replacement, int32) bool { return true },
 	}
 	for _, suits := range preferences {
 		for _, replacement := range replaced {
-			_, housed := homes.ByOldBroker[replacement.From]
-			if i := slices.IndexFunc(vacant, func(id int32) bool { return suits(replacement, id) }); i >= 0 && !housed && replacement.Successor != nil {
-				homes.ByOldBroker[replacement.From] = vacant[i]
-				vacant = slices.Delete(vacant, i, i+1)
+			_, assigned := final.ByOldBroker[replacement.From]
+			i := slices.IndexFunc(unassigned, func(id int32) bool { return suits(replacement, id) })
+			if i >= 0 && !assigned && replacement.Successor != nil {
+				final.ByOldBroker[replacement.From] = unassigned[i]
+				unassigned = slices.Delete(unassigned, i, i+1)
 			}
 		}
 	}
-	return homes
+	return final
 }
 
-// of is where a lent partition belongs. It is nil if that would put two replicas on one broker.
-func (h FinalBrokers) of(assignment TemporaryAssignment, replicas []int32) []int32 {
-	standing := assignment.From
+// replicasOf returns the final assignment of a moved partition, or nil if that would put two replicas on one broker.
+func (f FinalBrokers) replicasOf(assignment TemporaryAssignment, replicas []int32) []int32 {
+	current := assignment.From
 	if sets.New(replicas...).Equal(sets.New(assignment.To...)) {
-		standing = assignment.To
+		current = assignment.To
 	}
-	home := slices.Clone(assignment.Original)
+	restored := slices.Clone(assignment.Original)
 	for i, id := range assignment.Original {
-		if with, moved := h.ByOldBroker[id]; moved {
-			home[i] = with
-		} else if slices.Contains(h.Retired, id) {
-			home[i] = standing[i]
+		if finalBroker, moved := f.ByOldBroker[id]; moved {
+			restored[i] = finalBroker
+		} else if slices.Contains(f.Retired, id) {
+			restored[i] = current[i]
 		}
 	}
-	if len(sets.New(home...)) < len(home) {
+	if len(sets.New(restored...)) < len(restored) {
 		return nil
 	}
-	return home
+	return restored
 }
 
-// Restore returns the moves that take lent partitions home. It leaves a partition alone if
-// somebody else has moved it since, and counts it as stranded if going home would need a
-// broker that is not there or is cordoned, cost it a rack or overfill a disk.
-func Restore(cluster observed.Cluster, assignments map[observed.PartitionID]TemporaryAssignment, homes FinalBrokers, minFreePercent int) (moves []Move, stranded []string) {
+// Restore returns the moves that restore the placement of the partitions that Decant has moved. It skips a partition
+// that somebody else has moved since. It also returns the topic of each partition that cannot be restored, because a
+// broker is missing, down or cordoned, or because the move would lose a rack or overfill a disk.
+func Restore(
+	cluster observed.Cluster, assignments map[observed.PartitionID]TemporaryAssignment, final FinalBrokers, minFreePercent int,
+) (moves []Move, unrestored []string) {
 	room := newCapacity(cluster, minFreePercent)
 	for _, partition := range cluster.Partitions {
 		assignment := assignments[partition.PartitionID]
 		if len(assignment.Original) == 0 || !assignment.Matches(partition.Replicas) {
 			continue
 		}
-		home := homes.of(assignment, partition.Replicas)
-		if home == nil || slices.Equal(home, partition.Replicas) {
+		restored := final.replicasOf(assignment, partition.Replicas)
+		if restored == nil || slices.Equal(restored, partition.Replicas) {
 			continue
 		}
-		gaining := slices.DeleteFunc(slices.Clone(home), func(id int32) bool { return slices.Contains(partition.Replicas, id) })
-		refused := slices.ContainsFunc(gaining, func(id int32) bool { return !slices.Contains(room.open, id) || !room.fits(id, partition.Bytes) })
-		if refused || len(room.cordonedAmong(home)) > 0 || room.spread(home) < room.spread(partition.Replicas) {
-			stranded = append(stranded, partition.Topic)
+		gaining := slices.DeleteFunc(slices.Clone(restored), func(id int32) bool { return slices.Contains(partition.Replicas, id) })
+		refused := slices.ContainsFunc(gaining, func(id int32) bool { return !slices.Contains(room.available, id) || !room.fits(id, partition.Bytes) })
+		if refused || len(room.cordonedAmong(restored)) > 0 || room.rackCount(restored) < room.rackCount(partition.Replicas) {
+			unrestored = append(unrestored, partition.Topic)
 			continue
 		}
 		for _, id := range gaining {
-			room.take(id, partition.Bytes)
+			room.reserve(id, partition.Bytes)
 		}
-		moves = append(moves, Move{partition.PartitionID, partition.Replicas, home})
+		moves = append(moves, Move{partition.PartitionID, partition.Replicas, restored})
 	}
-	return moves, stranded
+	return moves, unrestored
 }

@@ -33,8 +33,9 @@ func BenchmarkPlan(b *testing.B) {
 	}
 }
 
-// BenchmarkPlainNodes plans 1,000 nodes of 20 pods each. With a second pool beside them, each pod is also found a place.
-func BenchmarkPlainNodes(b *testing.B) {
+// BenchmarkNodesWithoutBrokers plans 1,000 nodes of 20 pods each. The early cordon also has to place each pod on 1,000 other
+// nodes.
+func BenchmarkNodesWithoutBrokers(b *testing.B) {
 	w := &plantest.World{Snapshot: observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All}, MachineAction: model.MachineExternal}, Request: upgrade.Request{}.WithDefaults()}
 	for i := range 1000 {
 		w.AddNode(fmt.Sprint("new-", i), "a")
@@ -79,13 +80,13 @@ func measureDecide(b *testing.B, w *plantest.World) model.Decision {
 	runtime.GC()
 	stop, peak := make(chan struct{}), make(chan uint64)
 	go func() {
-		heap, most := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}, uint64(0)
+		heap, highest := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}, uint64(0)
 		for {
 			metrics.Read(heap)
-			most = max(most, heap[0].Value.Uint64())
+			highest = max(highest, heap[0].Value.Uint64())
 			select {
 			case <-stop:
-				peak <- most
+				peak <- highest
 				return
 			case <-time.After(time.Millisecond):
 			}

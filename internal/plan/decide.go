@@ -19,77 +19,79 @@ import (
 	"strings"
 )
 
-// maxPartSize is how many nodes one child workflow upgrades before it restores the replicas' placement and ends.
-// That bounds its history and the undo log, and costs one more copy of a broker's share.
+// maxPartSize is how many nodes one child workflow upgrades before it restores replica placement and ends. The limit
+// bounds the history and the undo log. Each further part costs one more copy of one broker's data.
 const maxPartSize = 40
 
-// maxBlockers keeps the plan of a large pool, all of whose nodes have the same fault, readable and small.
+// maxBlockers keeps the plan readable when every node of a large pool has the same problem.
 const maxBlockers = 200
 
-// Decide plans the upgrade of the given nodes, and lists every blocker at once.
-func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.Decision {
-	d := &model.Decision{
+// Decide plans the upgrade of the given nodes. It does not stop at the first blocker, but lists them all.
+func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot) model.Decision {
+	decision := &model.Decision{
 		MaxUnavailable: MaxUnavailableOf(request.MaxUnavailable, len(nodes)),
-		Plan:           upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: []upgrade.Blocker{}, Fingerprint: Fingerprint(s.Objects, nodes)},
+		Plan:           upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: []upgrade.Blocker{}, Fingerprint: Fingerprint(snapshot.Objects, nodes)},
 	}
-	s.Objects, s.Unfinished = s.Indexed(), sets.New[string]()
+	snapshot.Objects, snapshot.Unfinished = snapshot.Indexed(), sets.New[string]()
 	for _, name := range nodes {
-		if request.Expect != nil && WhyNotUpgraded(s.Node(name), request.Expect) == "" {
-			d.Plan.Skipped = append(d.Plan.Skipped, name)
+		if request.Expect != nil && WhyNotUpgraded(snapshot.Node(name), request.Expect) == "" {
+			decision.Plan.Skipped = append(decision.Plan.Skipped, name)
 		} else {
-			s.Unfinished.Insert(name)
+			snapshot.Unfinished.Insert(name)
 		}
 	}
-	d.AddFindings(nil, TemporalNotes(s.Objects, s.Unfinished))
-	retirement := statefulset.DecideRetirement(s, request)
-	s.Retiring, d.Retiring = retirement.Sets, retirement.Sets
-	d.AddFindings(retirement.Blockers, retirement.Notes)
+	decision.AddFindings(nil, temporalNotes(snapshot.Objects, snapshot.Unfinished))
+	retirement := statefulset.DecideRetirement(snapshot, request)
+	snapshot.Retiring, decision.Retiring = retirement.Sets, retirement.Sets
+	decision.AddFindings(retirement.Blockers, retirement.Notes)
 
-	var all, plain []model.NodeDecision
+	var all, withoutBrokers []model.NodeDecision
 	for _, name := range nodes {
-		if s.Unfinished.Has(name) {
-			all = append(all, DecideNode(request, name, s))
+		if snapshot.Unfinished.Has(name) {
+			all = append(all, DecideNode(request, name, snapshot))
 		}
 	}
-	countDown(d, all, nodes, s)
-	losses := drain.RecordLosses(d, request, all, s)
+	checkDownNodes(decision, all, nodes, snapshot)
+	losses := drain.RecordLosses(decision, request, all, snapshot)
 	for _, node := range all {
-		d.AddFindings(node.Blockers, node.Notes)
+		decision.AddFindings(node.Blockers, node.Notes)
 		if len(node.Clusters) == 0 {
-			plain = append(plain, node)
+			withoutBrokers = append(withoutBrokers, node)
 		}
-		if d.MaxUnavailable.OneRack && node.Rack == "" {
-			d.AddFindings([]upgrade.Blocker{{
-				Reason: upgrade.ReasonRacks, Subject: node.Plan.Name, Message: "maxUnavailable is rack, and this node is in none",
-				Fix: "Label it topology.kubernetes.io/zone, or give a count.",
+		if decision.MaxUnavailable.OneRack && node.Rack == "" {
+			decision.AddFindings([]upgrade.Blocker{{
+				Reason: upgrade.ReasonRacks, Subject: node.Plan.Name, Message: "maxUnavailable is rack, but this node has no rack",
+				Fix: "Give the node the label topology.kubernetes.io/zone, or set maxUnavailable to a number.",
 			}}, nil)
 		}
 	}
 
-	forecast := forecast{planner: newPlanner(request, d.MaxUnavailable, s), decision: d, toAdd: map[string]int{}}
-	slices.SortStableFunc(plain, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.Down, !b.Down) }) // each takes up the budget until its turn
-	forecast.pool(plain, groupsOf(all))
-	forecast.conclude()
-	d.Nodes = all
-	decideCordon(d, request, all, s)
-	conflicts.AddToDecision(d, request, all, s)
-	d.AddFindings(losses, nil) // last, so that they crowd out no blocker of another kind
-	return *d
+	forecast := forecast{planner: newPlanner(request, decision.MaxUnavailable, snapshot), decision: decision, machinesToAdd: map[string]int{}}
+	// Nodes that are down come first, because they count against maxUnavailable until their turn.
+	slices.SortStableFunc(withoutBrokers, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.Down, !b.Down) })
+	forecast.addAllNodes(withoutBrokers, groupsOf(all))
+	forecast.summarize()
+	decision.Nodes = all
+	decideCordon(decision, request, all, snapshot)
+	conflicts.AddToDecision(decision, request, all, snapshot)
+	decision.AddFindings(losses, nil) // last, so that TruncateBlockers drops these first
+	return *decision
 }
 
-// TruncateBlockers cuts the list of blockers short. It comes once all of them are recorded.
-func TruncateBlockers(d *model.Decision) {
-	if extra := len(d.Plan.Blockers) - maxBlockers; extra > 0 {
-		d.Plan.Blockers = d.Plan.Blockers[:maxBlockers]
-		d.AddFindings(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})
+// TruncateBlockers keeps the first maxBlockers blockers of the plan. Call it after all blockers have been added.
+func TruncateBlockers(decision *model.Decision) {
+	if extra := len(decision.Plan.Blockers) - maxBlockers; extra > 0 {
+		decision.Plan.Blockers = decision.Plan.Blockers[:maxBlockers]
+		decision.AddFindings(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})
 	}
 }
 
-// countDown lets the upgrade start around plain nodes that are down, as long as the budget has room beside them.
-func countDown(d *model.Decision, all []model.NodeDecision, pool []string, s observed.Snapshot) {
+// checkDownNodes counts the nodes that are not Ready against maxUnavailable, and adds a blocker if no node could begin.
+// If some node can begin, a node without brokers that is down no longer blocks the plan.
+func checkDownNodes(decision *model.Decision, all []model.NodeDecision, pool []string, snapshot observed.Snapshot) {
 	var down []model.PoolNode
 	for _, name := range pool {
-		if node := s.Node(name); !inventory.NodeReady(node) {
+		if node := snapshot.Node(name); !inventory.NodeReady(node) {
 			down = append(down, model.PoolNode{Name: name, Rack: model.MachineOf(node).Zone})
 		}
 	}
@@ -98,17 +100,18 @@ func countDown(d *model.Decision, all []model.NodeDecision, pool []string, s obs
 	}
 	isUp := func(node model.NodeDecision) bool { return !slices.Contains(model.NamesOf(down), node.Plan.Name) }
 	canBegin := func(node model.NodeDecision) bool {
-		return (node.Down || isUp(node)) && d.MaxUnavailable.Allows(node.PoolNode(), down)
+		return (node.Down || isUp(node)) && decision.MaxUnavailable.Allows(node.PoolNode(), down)
 	}
 	if !slices.ContainsFunc(all, canBegin) {
-		// A lone node that is itself down says so already.
+		// If the only node to upgrade is itself down, it already has a blocker that says so.
 		if len(all) > 1 || len(all) == 1 && isUp(all[0]) {
-			d.AddFindings([]upgrade.Blocker{MaxUnavailableBlocker(d.MaxUnavailable, down)}, nil)
+			decision.AddFindings([]upgrade.Blocker{MaxUnavailableBlocker(down)}, nil)
 		}
 		return
 	}
-	if !s.Rebuilds.All {
-		d.AddFindings(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", wording.Enumerate(model.NamesOf(down)))})
+	if !snapshot.Rebuilds.All {
+		decision.AddFindings(nil, []string{fmt.Sprintf("These nodes are not Ready: %s. Until they are repaired, they count against "+
+			"maxUnavailable and are not drained.", wording.Enumerate(model.NamesOf(down)))})
 	}
 	for i, node := range all {
 		if len(node.Clusters) == 0 {
@@ -117,25 +120,26 @@ func countDown(d *model.Decision, all []model.NodeDecision, pool []string, s obs
 	}
 }
 
-func decideCordon(d *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) {
-	early, notes := cordonsEarly(s, request, nodes)
-	d.Plan.EarlyCordon = early
-	d.AddFindings(nil, notes)
+// decideCordon decides on the early cordon, and lists the node-local pods that must keep running behind a cordon.
+func decideCordon(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, snapshot observed.Snapshot) {
+	early, notes := shouldCordonEarly(snapshot, request, nodes)
+	decision.Plan.EarlyCordon = early
+	decision.AddFindings(nil, notes)
 	for _, node := range nodes {
 		if early || len(node.Clusters) > 0 {
-			d.NodeLocalPods = append(d.NodeLocalPods, s.NodeLocalPodsOn(s.Node(node.Plan.Name))...)
+			decision.NodeLocalPods = append(decision.NodeLocalPods, snapshot.NodeLocalPodsOn(snapshot.Node(node.Plan.Name))...)
 		}
 		for _, member := range node.Members {
-			if member.Storage == model.StorageLocalPVC && s.StatefulWorkloadOf(s.Pod(member.Cluster.Namespace, member.Pod)) == nil {
-				d.NodeLocalPods = append(d.NodeLocalPods, member.AsNodeLocalPod())
+			if member.Storage == model.StorageLocalPVC && snapshot.StatefulWorkloadOf(snapshot.Pod(member.Cluster.Namespace, member.Pod)) == nil {
+				decision.NodeLocalPods = append(decision.NodeLocalPods, member.AsNodeLocalPod())
 			}
 		}
 	}
 }
 
-// groupsOf puts together the nodes of the clusters that share a node, in the order of the clusters' names.
+// groupsOf groups the nodes with members by cluster, sorted by cluster name. Clusters that share a node form one group.
 func groupsOf(nodes []model.NodeDecision) [][]model.NodeDecision {
-	// A union-find: each cluster points towards the one that stands for its group.
+	// This is a union-find: each cluster points towards the cluster that represents its group.
 	parent := map[model.ClusterRef]model.ClusterRef{}
 	root := func(cluster model.ClusterRef) model.ClusterRef {
 		for parent[cluster] != (model.ClusterRef{}) {
@@ -163,7 +167,7 @@ func groupsOf(nodes []model.NodeDecision) [][]model.NodeDecision {
 	return ordered
 }
 
-// MaxUnavailableOf reads a valid maxUnavailable. A percentage rounds down, but never to nothing.
+// MaxUnavailableOf converts a validated maxUnavailable to a number of nodes. A percentage rounds down, to at least 1.
 func MaxUnavailableOf(maxUnavailable upgrade.Choice, poolSize int) model.MaxUnavailable {
 	number, isPercentage := strings.CutSuffix(string(maxUnavailable), "%")
 	count, _ := upgrade.Choice(number).Count()
@@ -176,11 +180,12 @@ func MaxUnavailableOf(maxUnavailable upgrade.Choice, poolSize int) model.MaxUnav
 	return model.MaxUnavailable{Nodes: count}
 }
 
-// MaxUnavailableBlocker words the wait for nodes that are down.
-func MaxUnavailableBlocker(b model.MaxUnavailable, down []model.PoolNode) upgrade.Blocker {
+// MaxUnavailableBlocker says that the nodes that are down have used up maxUnavailable.
+func MaxUnavailableBlocker(down []model.PoolNode) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonBudget, Subject: wording.Enumerate(model.NamesOf(down)),
-		Message: fmt.Sprintf("%d node(s) of the pool are down, which leaves maxUnavailable no room for another", len(down)),
-		Fix:     "Repair them. If one is gone for good and has no broker or voter, delete the node. If it has one, run `decant rebuild " + wording.ThisUpgrade + " " + down[0].Name + "`.",
+		Message: "with " + wording.Count(len(down), "node") + " down, maxUnavailable allows no other node to go out of service",
+		Fix: "Repair the nodes that are down. If a node is permanently lost and has no broker or voter, delete its Node object. " +
+			"If a lost node has a broker or a voter, run `decant rebuild " + wording.ThisUpgrade + " " + down[0].Name + "`.",
 	}
 }

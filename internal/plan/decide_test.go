@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
@@ -44,7 +43,7 @@ func TestANetworkDiskIsKept(t *testing.T) {
 	require.Equal(t, []upgrade.Step{"inspect", "cordon", "drain", "stop, keeping the disk", "upgrade the machine", "uncordon", "wait until healthy"}, decision.Plan.Steps)
 }
 
-func TestAPlainNodeIsOnlyDrainedAndNeedsNoUncordonOnceRemoved(t *testing.T) {
+func TestANodeWithoutBrokersIsOnlyDrainedAndNeedsNoUncordonOnceRemoved(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Cluster.Err = errors.New("a cluster elsewhere is down")
 	decision := w.DecideNode("new-0")
@@ -63,15 +62,15 @@ func TestWhatBlocksANode(t *testing.T) {
 		}
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"the node is not Ready":             {func(w *plantest.World) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonNodeDown, "not Ready"},
-		"another upgrade holds the node":    {func(w *plantest.World) { w.Locks = map[string]string{"old-0": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
-		"another upgrade holds the cluster": {func(w *plantest.World) { w.Locks = map[string]string{"streaming/broker": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
-		"the cluster does not answer":       {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
-		"replicas are behind":               {func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"2 behind"} }, upgrade.ReasonUnhealthy, "2 behind"},
-		"a peer is not Ready":               {func(w *plantest.World) { w.PodNamed("broker-1").Status.Conditions = nil }, upgrade.ReasonUnhealthy, "broker-1 is not Ready"},
-		"a peer is Ready but fenced":        {func(w *plantest.World) { w.Cluster.State.Brokers[1].Alive = false }, upgrade.ReasonUnhealthy, "broker-1 is not a live member"},
-		"a peer is being decommissioned":    {func(w *plantest.World) { w.Cluster.State.Brokers[1].Leaving = true }, upgrade.ReasonUnhealthy, "broker 11"},
-		"it would found a new cluster": {func(w *plantest.World) {
+		"the node is not Ready":                  {func(w *plantest.World) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonNodeDown, "not Ready"},
+		"another upgrade has locked the node":    {func(w *plantest.World) { w.Locks = map[string]string{"old-0": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
+		"another upgrade has locked the cluster": {func(w *plantest.World) { w.Locks = map[string]string{"streaming/broker": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
+		"the cluster does not answer":            {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
+		"replicas are behind":                    {func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"2 behind"} }, upgrade.ReasonUnhealthy, "2 behind"},
+		"a peer is not Ready":                    {func(w *plantest.World) { w.PodNamed("broker-1").Status.Conditions = nil }, upgrade.ReasonUnhealthy, "broker-1 is not Ready"},
+		"a peer is Ready but fenced":             {func(w *plantest.World) { w.Cluster.State.Brokers[1].Alive = false }, upgrade.ReasonUnhealthy, "broker-1 is not a live member"},
+		"a peer is being decommissioned":         {func(w *plantest.World) { w.Cluster.State.Brokers[1].Leaving = true }, upgrade.ReasonUnhealthy, "broker 11"},
+		"it would start a new cluster": {func(w *plantest.World) {
 			w.ChangeFirstIdentity(func(i *observed.Identity) { i.FoundsNewCluster = true })
 		}, upgrade.ReasonFoundsNewCluster, "seed server"},
 		"a bare pod is beside it":     {func(w *plantest.World) { w.AddPod("debug", "old-0", "") }, upgrade.ReasonBarePod, "debug"},
@@ -86,7 +85,7 @@ func TestWhatBlocksANode(t *testing.T) {
 	})
 }
 
-func TestABrokerThatIsDownStillCountsWhereItsDiskIs(t *testing.T) {
+func TestABrokerThatIsDownBelongsToTheNodeOfItsDisk(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Request.AllowLocalDataLoss = true
 	w.PodNamed("broker-0").Spec.NodeName, w.PodNamed("broker-0").Status.Conditions = "", nil
@@ -101,7 +100,7 @@ func TestANodeThatHasVanishedIsSkipped(t *testing.T) {
 	require.Equal(t, model.SkipNodeGone, w.DecideFirstNode().Skip)
 
 	w = plantest.ThreeBrokers()
-	require.Equal(t, model.SkipNodeGone, plan.DecideNode(w.Request, "old-0", w.Snapshot).Skip, "a namesake does not bear the upgrade's mark")
+	require.Equal(t, model.SkipNodeGone, plan.DecideNode(w.Request, "old-0", w.Snapshot).Skip, "a new node of the same name is not locked by the upgrade")
 }
 
 func TestAVoterBlocksItsNodeUnlessTheQuorumCanDoWithoutIt(t *testing.T) {
@@ -121,27 +120,7 @@ func TestAVoterBlocksItsNodeUnlessTheQuorumCanDoWithoutIt(t *testing.T) {
 	})
 }
 
-func TestAPodIsKnownByItsAddress(t *testing.T) {
-	pod := plantest.ThreeBrokers().PodNamed("broker-0")
-	pod.Status.PodIP = "127.1.0.1"
-	for host, want := range map[string]bool{
-		"broker-0.broker.streaming.svc.cluster.local": true, "127.1.0.1": true, "broker-0": true,
-		"broker-0.broker.other.svc.cluster.local": false, "broker-01": false, "": false,
-		"broker-0.streaming.svc.cluster.local": true, "broker-0.other.svc.cluster.local": false, "broker-0.example.com": true,
-	} {
-		require.Equal(t, want, inventory.HasAddress(pod, host), host)
-	}
-
-	// Koperator's pods have random names.
-	pod.Name = "events-0-q4x7z"
-	require.False(t, inventory.HasAddress(pod, "events-0.streaming.svc.cluster.local"))
-	pod.Labels = map[string]string{"kafka_cr": "events", "brokerId": "0"}
-	require.True(t, inventory.HasAddress(pod, "events-0.streaming.svc.cluster.local"))
-	pod.Labels, pod.Spec.Hostname = nil, "events-0"
-	require.True(t, inventory.HasAddress(pod, "events-0.events-headless.streaming.svc.cluster.local"))
-}
-
-func TestAPossibleVoterBlocksItsNodeWhileItsClusterCannotBeAsked(t *testing.T) {
+func TestAPossibleVoterBlocksItsNodeWhileItsClusterIsUnreachable(t *testing.T) {
 	for _, runsOn := range []string{"new-0", ""} {
 		w := plantest.ThreeBrokers()
 		w.AddControllers("new-0")
@@ -151,21 +130,21 @@ func TestAPossibleVoterBlocksItsNodeWhileItsClusterCannotBeAsked(t *testing.T) {
 	}
 }
 
-func TestPlainNodesGoFirstAndBrokersByClusterAndRack(t *testing.T) {
+func TestNodesWithoutBrokersGoFirstAndTheOthersByClusterAndRack(t *testing.T) {
 	w := plantest.NewWorld("b", "a", "c", "b")
 	w.MachineAction = model.MachineReplace
 	w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, plantest.Partition("wide", 1, 10, 11, 12, 13))
 	audit := w.AddCluster("audit", "other", "", "", "")
-	w.AddNode("plain-0", "a")
+	w.AddNode("apps-0", "a")
 
-	decision := plan.Decide(w.Request, []string{"old-3", "old-1", "other-0", "old-0", "plain-0"}, w.Snapshot)
+	decision := plan.Decide(w.Request, []string{"old-3", "old-1", "other-0", "old-0", "apps-0"}, w.Snapshot)
 	require.Empty(t, decision.Plan.Blockers)
-	require.Equal(t, []model.PoolNode{{Name: "plain-0", Rack: "a"}}, decision.WithoutBrokers)
+	require.Equal(t, []model.PoolNode{{Name: "apps-0", Rack: "a"}}, decision.WithoutBrokers)
 	require.Equal(t, []model.Group{
 		{Clusters: []model.ClusterRef{audit.Ref}, Nodes: []string{"other-0"}},
 		{Clusters: []model.ClusterRef{w.Cluster.Ref}, Nodes: []string{"old-3", "old-1", "old-0"}},
 	}, decision.Groups)
-	require.Equal(t, []string{"plain-0", "other-0", "", "old-1", "", "old-3", "old-0", ""}, plantest.WavesOf(decision.Plan))
+	require.Equal(t, []string{"apps-0", "other-0", "", "old-1", "", "old-3", "old-0", ""}, plantest.WavesOf(decision.Plan))
 	var surges []int
 	for _, node := range decision.Plan.Nodes[1:] {
 		surges = append(surges, node.Broker.SurgeBrokers)
@@ -173,7 +152,7 @@ func TestPlainNodesGoFirstAndBrokersByClusterAndRack(t *testing.T) {
 	require.Equal(t, []int{1, 1, 1, 0}, surges, "one surge broker serves a whole rack")
 }
 
-func TestTheFingerprintFollowsTheMachinesAndNotTheirOrder(t *testing.T) {
+func TestTheFingerprintDependsOnNodeUIDsAndNotOnTheirOrder(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	fingerprint := func(nodes ...string) string {
 		machines, first, _ := strings.Cut(plan.Decide(w.Request, nodes, w.Snapshot).Plan.Fingerprint, "/")
@@ -182,7 +161,7 @@ func TestTheFingerprintFollowsTheMachinesAndNotTheirOrder(t *testing.T) {
 	}
 	before := fingerprint("old-0", "old-1")
 	require.Equal(t, before, fingerprint("old-1", "old-0"))
-	w.Node("old-1").UID = "namesake"
+	w.Node("old-1").UID = "another-node"
 	require.NotEqual(t, before, fingerprint("old-0", "old-1"))
 }
 
@@ -194,8 +173,8 @@ func TestThePlanCountsTheMachinesToAddInEveryRack(t *testing.T) {
 	require.Equal(t, 2, plan.Machines.SurgeToAdd)
 }
 
-func TestAStatefulSetWithoutABudgetLosesOneNodeAtATime(t *testing.T) {
-	w := plainPool("a", "a")
+func TestAStatefulSetWithoutAPDBLosesOneNodeAtATime(t *testing.T) {
+	w := poolWithoutBrokers("a", "a")
 	w.KeepDisks()
 	w.Request.MaxUnavailable = "2"
 	require.Equal(t, 2, w.Plan(w.OldNodes()...).Waves[0].AtOnce)
@@ -204,12 +183,12 @@ func TestAStatefulSetWithoutABudgetLosesOneNodeAtATime(t *testing.T) {
 		plantest.Mount(pod, "data", w.AddAppPVC("data-"+pod.Name, plantest.LocalVolume(node)))
 	}
 	decision := plan.Decide(w.Request, w.OldNodes(), w.Snapshot)
-	require.Contains(t, strings.Join(decision.Plan.Notes, " "), "it has no PodDisruptionBudget, so its nodes go one at a time")
+	require.Contains(t, strings.Join(decision.Plan.Notes, " "), "It has no PodDisruptionBudget, so its nodes are upgraded one at a time")
 	require.Equal(t, 1, decision.Plan.Waves[0].AtOnce)
 	require.False(t, decision.MaxUnavailable.Allows(decision.WithoutBrokers[1], decision.WithoutBrokers[:1]))
 }
 
-func TestABlockedPlanStillSaysThatDisksGoAndWhoVotes(t *testing.T) {
+func TestABlockedPlanStillShowsDiskDeletionAndVoters(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.AddControllers("old-0", "old-1", "old-2")
 	w.Cluster.Controllers, w.Cluster.Err = []string{"controller-0"}, errors.New("no answer")

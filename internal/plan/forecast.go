@@ -12,21 +12,22 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/progress"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// forecast plays the whole upgrade out, wave by wave, and writes down what happens.
+// forecast simulates the whole upgrade wave by wave, and records the waves, bytes, machines and time in the plan.
 type forecast struct {
 	*planner
 	decision *model.Decision
-	// toAdd counts, by rack, the machines that the surge brokers lack.
-	toAdd map[string]int
-	// The rest is about the rack in work: what was borrowed for it, and each cluster's bequests.
+	// machinesToAdd maps each rack to the number of machines that must be added for its surge brokers.
+	machinesToAdd map[string]int
+	// surges and replacements are those of the rack in progress.
 	surges       []model.Surge
 	replacements map[*observed.DiscoveredCluster][]model.Replacement
 }
 
-func (f *forecast) nodesWithoutBrokers(nodes []model.NodeDecision) {
+func (f *forecast) addNodesWithoutBrokers(nodes []model.NodeDecision) {
 	if f.maxUnavailable.OneRack {
 		slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int { return cmp.Compare(a.Rack, b.Rack) })
 	}
@@ -39,16 +40,16 @@ func (f *forecast) nodesWithoutBrokers(nodes []model.NodeDecision) {
 		for _, node := range nodes[:size] {
 			f.decision.WithoutBrokers = append(f.decision.WithoutBrokers, node.PoolNode())
 		}
-		f.write(wave, nodes[:size], 0, 0)
+		f.appendWave(wave, nodes[:size], 0, 0)
 		nodes = nodes[size:]
 	}
 }
 
-// pool follows the order of the workflow: the canary, the plain nodes, and then each group.
-func (f *forecast) pool(plain []model.NodeDecision, groups [][]model.NodeDecision) {
-	total := len(plain) + len(slices.Concat(groups...))
+// addAllNodes adds the waves in the workflow's order: the canary, the nodes without brokers, and then each group.
+func (f *forecast) addAllNodes(withoutBrokers []model.NodeDecision, groups [][]model.NodeDecision) {
+	total := len(withoutBrokers) + len(slices.Concat(groups...))
 	if canary := f.request.Canary; canary > 0 && canary < total && len(groups) > 0 {
-		f.decision.Canary = &model.Canary{WithoutBrokers: min(canary-1, len(plain))}
+		f.decision.Canary = &model.Canary{WithoutBrokers: min(canary-1, len(withoutBrokers))}
 		slices.SortStableFunc(groups, func(a, b []model.NodeDecision) int {
 			return lists.FalseFirst(!slices.ContainsFunc(a, hasBroker), !slices.ContainsFunc(b, hasBroker))
 		})
@@ -57,23 +58,24 @@ func (f *forecast) pool(plain []model.NodeDecision, groups [][]model.NodeDecisio
 		f.addGroup(nodes)
 	}
 	if canary := f.decision.Canary; canary != nil {
-		f.nodesWithoutBrokers(plain[:canary.WithoutBrokers])
-		plain, f.inCanary = plain[canary.WithoutBrokers:], true
+		f.addNodesWithoutBrokers(withoutBrokers[:canary.WithoutBrokers])
+		withoutBrokers, f.inCanary = withoutBrokers[canary.WithoutBrokers:], true
 		for i := range groups {
-			for len(groups[i]) > 0 && f.canaryLeft() > 0 {
-				groups[i] = f.part(groups[i], min(maxPartSize, f.canaryLeft()))
+			for len(groups[i]) > 0 && f.canaryNodesLeft() > 0 {
+				groups[i] = f.addPart(groups[i], min(maxPartSize, f.canaryNodesLeft()))
 			}
 		}
 		f.inCanary = false
 		if waves := f.decision.Plan.Waves; len(waves[len(waves)-1].Nodes) == 0 {
-			f.decision.AddFindings(nil, []string{fmt.Sprintf("Before approval is asked, wave %d gives the canary its share of the replicas and leaders, which is an extra copy of %s. It then serves for %s.",
+			f.decision.AddFindings(nil, []string{fmt.Sprintf("Wave %d moves replicas and leaders back to the canary, which copies an extra %s. "+
+				"The canary then serves for %s before the upgrade asks for approval.",
 				len(waves), waves[len(waves)-1].Bytes, f.request.Settle)})
 		}
 	}
-	f.nodesWithoutBrokers(plain)
+	f.addNodesWithoutBrokers(withoutBrokers)
 	for _, nodes := range groups {
 		for len(nodes) > 0 {
-			nodes = f.part(nodes, maxPartSize)
+			nodes = f.addPart(nodes, maxPartSize)
 		}
 	}
 }
@@ -90,114 +92,115 @@ func (f *forecast) addGroup(nodes []model.NodeDecision) {
 	}
 }
 
-// part plays out at most so many of a group's nodes, rack by rack, and returns the others.
-func (f *forecast) part(nodes []model.NodeDecision, most int) []model.NodeDecision {
-	for f.remaining = nodes; len(f.remaining) > 0 && most > 0; {
-		rack, queue := f.queue(nil)
+// addPart adds the waves for at most maxNodes of a group's nodes, rack by rack, and returns the remaining nodes.
+func (f *forecast) addPart(nodes []model.NodeDecision, maxNodes int) []model.NodeDecision {
+	for f.remaining = nodes; len(f.remaining) > 0 && maxNodes > 0; {
+		rack, queue := f.nextRack(nil)
 		f.surges, f.replacements = nil, map[*observed.DiscoveredCluster][]model.Replacement{}
-		for len(queue) > 0 && most > 0 {
-			wave := f.compose(queue, most)
-			wave.Rack, most = rack, most-len(wave.Nodes)
-			f.play(wave)
-			gone := func(node model.NodeDecision) bool {
+		for len(queue) > 0 && maxNodes > 0 {
+			wave := f.composeWave(queue, maxNodes)
+			wave.Rack, maxNodes = rack, maxNodes-len(wave.Nodes)
+			f.simulateWave(wave)
+			inWave := func(node model.NodeDecision) bool {
 				return slices.ContainsFunc(wave.Nodes, func(other model.NodeDecision) bool { return other.Plan.Name == node.Plan.Name })
 			}
-			queue, f.remaining = slices.DeleteFunc(queue, gone), slices.DeleteFunc(f.remaining, gone)
+			queue, f.remaining = slices.DeleteFunc(queue, inWave), slices.DeleteFunc(f.remaining, inWave)
 		}
 		f.restorePlacement(rack)
 	}
 	return f.remaining
 }
 
-func (f *forecast) canaryLeft() int { return max(0, f.request.Canary-len(f.decision.Plan.Nodes)) }
+func (f *forecast) canaryNodesLeft() int { return max(0, f.request.Canary-len(f.decision.Plan.Nodes)) }
 
-// play carries a wave out on the outlooks.
-func (f *forecast) play(wave model.Wave) {
+// simulateWave applies a wave to the projected state of its clusters, and adds the wave to the plan.
+func (f *forecast) simulateWave(wave model.Wave) {
 	f.decision.AddFindings(wave.Blockers, wave.Notes)
-	written := upgrade.Wave{Rack: wave.Rack}
+	planned := upgrade.Wave{Rack: wave.Rack}
 	var clusters []*observed.DiscoveredCluster
 	for _, node := range wave.Nodes {
-		clusters = lists.AppendNew(clusters, f.s.ClustersOn(node)...)
+		clusters = lists.AppendNew(clusters, f.snapshot.ClustersOn(node)...)
 	}
-	var busiest int64
-	for _, found := range clusters {
-		ids := wave.Leaving(found.Ref)
+	var maxReceived int64
+	for _, cluster := range clusters {
+		ids := wave.Leaving(cluster.Ref)
 		if len(ids) == 0 {
 			continue
 		}
-		surge := model.SurgeOf(wave.Surges, found.Ref)
-		f.projected[found].Cluster, _ = f.withSuccessors(found, wave.Nodes)
-		f.addSurge(found, surge, ids[0], wave.Nodes[0])
-		written.SurgeBrokers += surge.Brokers
-		for _, bytes := range f.empty(found, ids, wave) {
-			written.Bytes, busiest = written.Bytes+upgrade.Bytes(bytes), max(busiest, bytes)
+		surge := model.SurgeOf(wave.Surges, cluster.Ref)
+		f.projected[cluster].Cluster, _ = f.withSuccessors(cluster, wave.Nodes)
+		f.addSurge(cluster, surge, ids[0], wave.Nodes[0])
+		planned.SurgeBrokers += surge.Brokers
+		for _, bytes := range f.emptyBrokers(cluster, ids, wave) {
+			planned.Bytes, maxReceived = planned.Bytes+upgrade.Bytes(bytes), max(maxReceived, bytes)
 		}
 	}
 	for _, member := range wave.Nodes[0].Plan.Members() {
 		if member.Fate == upgrade.FateRebuild {
-			written.Bytes, busiest = written.Bytes+member.Bytes, max(busiest, int64(member.Bytes))
+			planned.Bytes, maxReceived = planned.Bytes+member.Bytes, max(maxReceived, int64(member.Bytes))
 		}
 	}
-	f.write(written, wave.Nodes, busiest, *f.request.Settle)
+	f.appendWave(planned, wave.Nodes, maxReceived, *f.request.Settle)
 }
 
-func (f *forecast) addSurge(found *observed.DiscoveredCluster, surge model.Surge, like int32, first model.NodeDecision) {
+func (f *forecast) addSurge(cluster *observed.DiscoveredCluster, surge model.Surge, modelBroker int32, firstNode model.NodeDecision) {
 	if surge.Brokers == 0 {
 		return
 	}
-	seen := f.projected[found]
-	seen.Cluster = seen.WithEmptyBrokers(like, surge.Brokers)
+	projected := f.projected[cluster]
+	projected.Cluster = projected.WithEmptyBrokers(modelBroker, surge.Brokers)
 	for i := range surge.Brokers {
-		seen.Brokers[len(seen.Brokers)-surge.Brokers+i].Pod = podAfter(surge, seen.surged+i)
+		projected.Brokers[len(projected.Brokers)-surge.Brokers+i].Pod = surgePodName(surge, projected.surgeBrokers+i)
 	}
-	seen.surged += surge.Brokers
+	projected.surgeBrokers += surge.Brokers
 	f.surges, f.decision.Surges = append(f.surges, surge), append(f.decision.Surges, surge)
-	if planned := planOf(first, found, like); planned != nil {
-		planned.SurgeBrokers, planned.SurgeMachines = surge.Brokers, surge.Machines
+	if brokerPlan := brokerPlanOf(firstNode, cluster, modelBroker); brokerPlan != nil {
+		brokerPlan.SurgeBrokers, brokerPlan.SurgeMachines = surge.Brokers, surge.Machines
 	}
 }
 
-// empty moves the brokers' replicas off, replaces the brokers, and returns the bytes that each other broker received.
-func (f *forecast) empty(found *observed.DiscoveredCluster, ids []int32, wave model.Wave) map[int32]int64 {
-	seen := f.projected[found]
+// emptyBrokers moves the replicas off the given brokers in the projected state, and records their replacements. It
+// returns the bytes that each other broker received.
+func (f *forecast) emptyBrokers(cluster *observed.DiscoveredCluster, ids []int32, wave model.Wave) map[int32]int64 {
+	projected := f.projected[cluster]
 	// A cluster that places replicas itself also fills the empty broker first.
-	route := placement.RouteToEmptyBrokers(seen.Cluster, ids, seen.pending).WithSuccessors(found.Ref, wave.Successors)
-	moves, _ := placement.Evacuate(seen.Cluster, route, f.s.MinFreePercent)
+	route := placement.RouteToEmptyBrokers(projected.Cluster, ids, projected.pending).WithSuccessors(cluster.Ref, wave.Successors)
+	moves, _ := placement.Evacuate(projected.Cluster, route, f.snapshot.MinFreePercent)
 	var received map[int32]int64
-	seen.Cluster, received = after(seen.Cluster, moves)
-	seen.pending = slices.DeleteFunc(seen.pending, func(id int32) bool { return slices.Contains(ids, id) })
+	projected.Cluster, received = applyMoves(projected.Cluster, moves)
+	projected.pending = slices.DeleteFunc(projected.pending, func(id int32) bool { return slices.Contains(ids, id) })
 
 	for _, node := range wave.Nodes {
 		for _, member := range node.MovingBrokers() {
-			if !member.Cluster.Is(found.Ref) {
+			if !member.Cluster.Is(cluster.Ref) {
 				continue
 			}
 			replacement := model.Replacement{From: member.ID, Successor: &member.ID}
 			if target, named := route.Targets[member.ID]; named {
 				replacement.Target = &target
-				if broker, _ := seen.Broker(target); !seen.Rules().PlacesReplicas() {
-					planOf(node, found, member.ID).Heir = broker.Pod
+				if broker, _ := projected.Broker(target); !projected.Rules().PlacesReplicas() {
+					brokerPlanOf(node, cluster, member.ID).Heir = broker.Pod
 				}
 			}
 			if member.IsScaledDown() {
 				replacement.Successor = nil
-				seen.Brokers[slices.IndexFunc(seen.Brokers, func(b observed.Broker) bool { return b.ID == member.ID })].Leaving = true
+				projected.Brokers[slices.IndexFunc(projected.Brokers, func(b observed.Broker) bool { return b.ID == member.ID })].Leaving = true
 			}
-			f.replacements[found] = append(f.replacements[found], replacement)
+			f.replacements[cluster] = append(f.replacements[cluster], replacement)
 		}
 	}
 	return received
 }
 
-// after is the cluster once the moves are made, and the bytes that each broker received.
-func after(c observed.Cluster, moves []placement.Move) (observed.Cluster, map[int32]int64) {
+// applyMoves returns the cluster's state after the moves, and the bytes that each broker received.
+func applyMoves(state observed.Cluster, moves []placement.Move) (observed.Cluster, map[int32]int64) {
 	targets := make(map[observed.PartitionID][]int32, len(moves))
 	for _, move := range moves {
 		targets[move.PartitionID] = move.To
 	}
-	c.Partitions, c.Brokers, c.CachedReplicaCounts = slices.Clone(c.Partitions), slices.Clone(c.Brokers), c.ReplicaCounts()
+	state.Partitions, state.Brokers, state.CachedReplicaCounts = slices.Clone(state.Partitions), slices.Clone(state.Brokers), state.ReplicaCounts()
 	received, freed := map[int32]int64{}, map[int32]int64{}
-	for i, partition := range c.Partitions {
+	for i, partition := range state.Partitions {
 		to, moved := targets[partition.PartitionID]
 		if !moved {
 			continue
@@ -205,74 +208,77 @@ func after(c observed.Cluster, moves []placement.Move) (observed.Cluster, map[in
 		for position, id := range to {
 			if !slices.Contains(partition.Replicas, id) {
 				received[id] += partition.Bytes
-				c.CachedReplicaCounts[id]++
+				state.CachedReplicaCounts[id]++
 			}
 			if was := partition.Replicas[position]; !slices.Contains(to, was) {
 				freed[was] += partition.Bytes
-				c.CachedReplicaCounts[was]--
+				state.CachedReplicaCounts[was]--
 			}
 		}
-		c.Partitions[i].Replicas = to
+		state.Partitions[i].Replicas = to
 	}
-	for i, broker := range c.Brokers {
+	for i, broker := range state.Brokers {
 		if disk := broker.Disk; disk != nil {
-			c.Brokers[i].Disk = disk.AfterAdding(received[broker.ID] - freed[broker.ID])
+			state.Brokers[i].Disk = disk.AfterAdding(received[broker.ID] - freed[broker.ID])
 		}
 	}
-	return c, received
+	return state, received
 }
 
-// planOf finds the plan's line for a broker. Its copies of the decision share it.
-func planOf(d model.NodeDecision, found *observed.DiscoveredCluster, id int32) *upgrade.BrokerPlan {
-	lines := []*upgrade.BrokerPlan{d.Plan.Broker}
-	for i := range d.Plan.Others {
-		lines = append(lines, &d.Plan.Others[i])
+// brokerPlanOf returns the plan's entry for a broker, or nil. All copies of the node's decision share that entry.
+func brokerPlanOf(node model.NodeDecision, cluster *observed.DiscoveredCluster, id int32) *upgrade.BrokerPlan {
+	brokerPlans := []*upgrade.BrokerPlan{node.Plan.Broker}
+	for i := range node.Plan.Others {
+		brokerPlans = append(brokerPlans, &node.Plan.Others[i])
 	}
-	for _, line := range lines {
-		if line != nil && line.Cluster == found.Ref.String() && line.ID != nil && *line.ID == id {
-			return line
+	for _, brokerPlan := range brokerPlans {
+		if brokerPlan != nil && brokerPlan.Cluster == cluster.Ref.String() && brokerPlan.ID != nil && *brokerPlan.ID == id {
+			return brokerPlan
 		}
 	}
 	return nil
 }
 
-// restorePlacement ends a rack. The layout is then the first one again, but for which broker holds which share.
+// restorePlacement adds the wave that ends a rack by restoring replica placement and removing the surge brokers. The
+// placement is then the original one, except that brokers may have swapped their sets of replicas.
 func (f *forecast) restorePlacement(rack string) {
 	wave := upgrade.Wave{Rack: rack}
-	var busiest int64
-	for found, replaced := range f.replacements {
-		homes := placement.FinalBrokersOf(f.projected[found].Cluster, replaced)
+	var maxReceived int64
+	for cluster, replaced := range f.replacements {
+		final := placement.FinalBrokersOf(f.projected[cluster].Cluster, replaced)
 		for _, replacement := range replaced {
-			if home, moves := homes.ByOldBroker[replacement.From]; moves && (replacement.Target == nil || *replacement.Target != home) {
-				_, bytes := found.State.Load(replacement.From)
-				wave.Bytes, busiest = wave.Bytes+upgrade.Bytes(bytes), max(busiest, bytes)
+			if finalBroker, moves := final.ByOldBroker[replacement.From]; moves && (replacement.Target == nil || *replacement.Target != finalBroker) {
+				_, bytes := cluster.State.Load(replacement.From)
+				wave.Bytes, maxReceived = wave.Bytes+upgrade.Bytes(bytes), max(maxReceived, bytes)
 			}
 		}
-		if len(homes.Retired) == 0 {
-			f.projected[found].Cluster, f.projected[found].surged = found.State, 0
+		if len(final.Retired) == 0 {
+			f.projected[cluster].Cluster, f.projected[cluster].surgeBrokers = cluster.State, 0
 		}
 	}
 	machines := &f.decision.Plan.Machines
 	for _, surge := range f.surges {
 		wave.SurgeBrokers += surge.Brokers
-		machines.Surge, f.toAdd[rack] = max(machines.Surge, surge.Hosts), max(f.toAdd[rack], surge.Machines)
+		machines.Surge, f.machinesToAdd[rack] = max(machines.Surge, surge.Hosts), max(f.machinesToAdd[rack], surge.Machines)
 	}
-	// A provider's machine is returned before the next rack. Those that a person must add are needed in every rack.
+	// A provider removes its surge machines before the next rack begins. Machines that a person adds are needed in
+	// every rack.
 	machines.SurgeToAdd = 0
-	for _, count := range f.toAdd {
-		if f.s.MachineAction == model.MachineReplace {
+	for _, count := range f.machinesToAdd {
+		if f.snapshot.MachineAction == model.MachineReplace {
 			machines.SurgeToAdd = max(machines.SurgeToAdd, count)
 		} else {
 			machines.SurgeToAdd += count
 		}
 	}
 	if wave.Bytes > 0 || wave.SurgeBrokers > 0 {
-		f.write(wave, nil, busiest, 0)
+		f.appendWave(wave, nil, maxReceived, 0)
 	}
 }
 
-// write adds a wave to the plan. Its copying takes as long as its busiest receiver does.
-func (f *forecast) write(wave upgrade.Wave, nodes []model.NodeDecision, busiest int64, settle upgrade.Duration) {
+// appendWave adds a wave to the plan. The copying takes as long as the broker that receives the most, maxReceived
+// bytes.
+func (f *forecast) appendWave(wave upgrade.Wave, nodes []model.NodeDecision, maxReceived int64, settle upgrade.Duration) {
 	plan := &f.decision.Plan
 	atOnce := f.maxUnavailable.Nodes
 	if slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return len(node.Separations()) > 0 }) {
@@ -286,8 +292,8 @@ func (f *forecast) write(wave upgrade.Wave, nodes []model.NodeDecision, busiest 
 	}
 	wave.AtOnce = min(len(nodes), atOnce)
 	rounds := (len(nodes) + atOnce - 1) / atOnce
-	copying := time.Duration(min(float64(busiest)/float64(max(1, f.rate())), float64(progress.MaxSeconds))) * time.Second
-	wave.Estimate = upgrade.Duration(copying) + upgrade.Duration(rounds)*(f.s.Estimates.MachineTime+settle)
+	copying := time.Duration(min(float64(maxReceived)/float64(max(1, f.copyRate())), float64(progress.MaxSeconds))) * time.Second
+	wave.Estimate = upgrade.Duration(copying) + upgrade.Duration(rounds)*(f.snapshot.Estimates.MachineTime+settle)
 	if len(nodes) > 0 {
 		f.decision.MoveEstimate += upgrade.Duration(copying)
 	}
@@ -297,52 +303,58 @@ func (f *forecast) write(wave upgrade.Wave, nodes []model.NodeDecision, busiest 
 			plan.Machines.Replacements++
 		}
 		if plan.PointOfNoReturn == "" {
-			plan.PointOfNoReturn = pointOfNoReturn(node, f.s, len(plan.Waves)+1)
+			plan.PointOfNoReturn = pointOfNoReturn(node, f.snapshot, len(plan.Waves)+1)
 		}
 	}
 	plan.Waves, plan.Bytes, plan.Estimate = append(plan.Waves, wave), plan.Bytes+wave.Bytes, plan.Estimate+wave.Estimate
 }
 
-func (f *forecast) rate() upgrade.Rate { return cmp.Or(f.request.Throttle, f.s.Estimates.CopyRate) }
+func (f *forecast) copyRate() upgrade.Rate {
+	return cmp.Or(f.request.Throttle, f.snapshot.Estimates.CopyRate)
+}
 
-func pointOfNoReturn(d model.NodeDecision, s observed.Snapshot, wave int) string {
-	for _, member := range d.Members {
-		found := s.ClusterOf(member.Cluster)
+// pointOfNoReturn describes the first step on the node that an abort cannot undo, or returns "" if there is none.
+func pointOfNoReturn(node model.NodeDecision, snapshot observed.Snapshot, wave int) string {
+	for _, member := range node.Members {
+		cluster := snapshot.ClusterOf(member.Cluster)
 		switch {
 		case member.DiskAction == upgrade.FateKeep:
-		case member.MovesReplicas() && found.State.Rules().DecommissionRemovesBroker():
-			return fmt.Sprintf("in wave %d, when the cluster removes broker %d (%s) at the end of its decommission; each later broker has its own", wave, member.ID, member.Pod)
+		case member.MovesReplicas() && cluster.State.Rules().DecommissionRemovesBroker():
+			return fmt.Sprintf("in wave %d, when the cluster removes broker %d (%s) at the end of its decommission, "+
+				"and again for each later broker", wave, member.ID, member.Pod)
 		default:
-			return fmt.Sprintf("in wave %d, when the disk of %s is deleted; each later disk has its own", wave, member.Pod)
+			return fmt.Sprintf("in wave %d, when the disk of %s is deleted, and again for each later disk", wave, member.Pod)
 		}
 	}
-	if data := drain.GroupByWorkload(d.Losses); len(data) > 0 {
-		return fmt.Sprintf("in wave %d, when the data of %s goes with node %s; each later loss has its own", wave, data[0].Workload, d.Plan.Name)
+	if data := drain.GroupByWorkload(node.Losses); len(data) > 0 {
+		return fmt.Sprintf("in wave %d, when the data of %s is lost with node %s, and again for each later loss", wave, data[0].Workload, node.Plan.Name)
 	}
 	return ""
 }
 
-func (f *forecast) conclude() {
+// summarize fills in the fields that describe the plan as a whole.
+func (f *forecast) summarize() {
 	plan := &f.decision.Plan
-	plan.Assumes = fmt.Sprintf("%s for each machine", f.s.Estimates.MachineTime)
+	plan.Assumes = fmt.Sprintf("%s for each machine", f.snapshot.Estimates.MachineTime)
 	if plan.Bytes > 0 {
-		plan.Assumes = fmt.Sprintf("%s for each broker, and %s", f.rate(), plan.Assumes)
+		plan.Assumes = fmt.Sprintf("%s for each broker, and %s", f.copyRate(), plan.Assumes)
 	}
 	if first := slices.IndexFunc(plan.Nodes, func(node upgrade.NodePlan) bool { return len(node.Members()) > 0 }); first >= 0 {
 		plan.Fingerprint += fingerprintSeparator + plan.Nodes[first].Name
 	}
-	none := "none for any data, as no broker's disk is deleted"
-	unpinned := func(node upgrade.NodePlan) bool {
+	none := "none, because no broker's disk is deleted"
+	hasUnrecordedMember := func(node upgrade.NodePlan) bool {
 		return slices.ContainsFunc(node.Members(), func(member upgrade.BrokerPlan) bool { return member.Fate == "" })
 	}
-	if f.request.Disk != upgrade.DiskKeep && slices.ContainsFunc(plan.Nodes, unpinned) {
-		plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn, "not known until the blockers have cleared; the disks of brokers and voters would then be deleted")
+	if f.request.Disk != upgrade.DiskKeep && slices.ContainsFunc(plan.Nodes, hasUnrecordedMember) {
+		plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn,
+			"unknown until the blockers have cleared; the disks of brokers and voters would then be deleted")
 	}
 	if plan.Machines.Replacements > 0 {
-		none += "; a machine that has been removed stays so"
+		none += ", but an abort does not bring back a terminated machine"
 	}
 	plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn, none)
 	if canary := f.request.Canary; canary > 0 && canary < len(plan.Nodes) {
-		f.decision.AddFindings(nil, []string{fmt.Sprintf("After %d node(s) the upgrade waits for approval.", canary)})
+		f.decision.AddFindings(nil, []string{"The upgrade waits for approval after " + wording.Count(canary, "node") + "."})
 	}
 }

@@ -17,152 +17,159 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// DecideNode makes one decision over a node and all the members on it. Where their replicas go is the wave's to decide.
-// A live node that a person has named for a rebuild, and that cannot have one, goes as the request says: a signal cannot be taken back.
-func DecideNode(request upgrade.Request, name string, s observed.Snapshot) model.NodeDecision {
-	d := decideNode(request, name, s)
-	namedForItsTurn := !s.Rebuilds.All && s.Rebuilding == nil && s.Rebuilds.Count(name) > 0
-	if namedForItsTurn && !d.Down && len(d.Blockers) > 0 {
-		s.Rebuilds = model.Rebuilds{}
-		return decideNode(request, name, s)
+// DecideNode decides what happens to one node and to each member on it. NextWave decides where their replicas go.
+//
+// A person may have asked to rebuild a node that is Ready. If that rebuild is blocked, the node is upgraded as the
+// request says instead, because the person cannot withdraw the signal.
+func DecideNode(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
+	decision := decideNode(request, name, snapshot)
+	awaitsRequestedRebuild := !snapshot.Rebuilds.All && snapshot.Rebuilding == nil && snapshot.Rebuilds.Count(name) > 0
+	if awaitsRequestedRebuild && !decision.Down && len(decision.Blockers) > 0 {
+		snapshot.Rebuilds = model.Rebuilds{}
+		return decideNode(request, name, snapshot)
 	}
-	return d
+	return decision
 }
 
-func decideNode(request upgrade.Request, name string, s observed.Snapshot) model.NodeDecision {
-	d := model.NodeDecision{Plan: upgrade.NodePlan{Name: name}, Action: s.MachineAction}
-	node := s.Node(name)
-	// A node that no upgrade holds may be another machine of the same name.
-	if node == nil || !s.Unfinished.Has(name) && s.Locks[name] == "" && !slices.Contains(s.DeletedNodes, name) {
-		d.Skip = model.SkipNodeGone
-		return d
+func decideNode(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
+	decision := model.NodeDecision{Plan: upgrade.NodePlan{Name: name}, Action: snapshot.MachineAction}
+	node := snapshot.Node(name)
+	// If no upgrade has the node's lock, the node may be a new machine that reuses the name.
+	if node == nil || !snapshot.Unfinished.Has(name) && snapshot.Locks[name] == "" && !slices.Contains(snapshot.DeletedNodes, name) {
+		decision.Skip = model.SkipNodeGone
+		return decision
 	}
-	d.Machine = model.MachineOf(node)
-	d.Rack = d.Machine.Zone
-	if holder, held := s.Locks[name]; held {
-		d.Blockers = append(d.Blockers, observed.InProgressBlocker(name, holder))
+	decision.Machine = model.MachineOf(node)
+	decision.Rack = decision.Machine.Zone
+	if holder, locked := snapshot.Locks[name]; locked {
+		decision.Blockers = append(decision.Blockers, observed.InProgressBlocker(name, holder))
 	} else if request.Expect != nil && WhyNotUpgraded(node, request.Expect) == "" {
-		d.Skip = model.SkipUpgraded
-		return d
+		decision.Skip = model.SkipUpgraded
+		return decision
 	}
-	allow := model.AllowancesOf(request, s.MachineAction)
-	if health.RebuildApplies(s.Rebuilds, node) {
+	allow := model.AllowancesOf(request, snapshot.MachineAction)
+	if health.RebuildApplies(snapshot.Rebuilds, node) {
 		request.Disk = upgrade.DiskRebuild
 	}
-	locals := s.LocalMembersOn(node)
-	decideDeath(&d, node, len(locals) > 0, s)
-	d.Blockers = lists.AppendNew(d.Blockers, membership.UnknownMemberBlockers(s, name)...)
+	locals := snapshot.LocalMembersOn(node)
+	decideDownNode(&decision, node, len(locals) > 0, snapshot)
+	decision.Blockers = lists.AppendNew(decision.Blockers, membership.UnknownMemberBlockers(snapshot, name)...)
 	slices.SortStableFunc(locals, func(a, b observed.LocalMember) int {
 		return lists.FalseFirst(!a.Cluster.IsBroker(a.Pod.Name), !b.Cluster.IsBroker(b.Pod.Name))
 	})
-	var apart []*corev1.Pod
+	var memberPods []*corev1.Pod
 	for _, local := range locals {
-		apart = append(apart, local.Pod)
-		decideMember(&d, request, local, s)
+		memberPods = append(memberPods, local.Pod)
+		decideMember(&decision, request, local, snapshot)
 	}
-	checkTogether(&d, request, s)
+	checkMembersTogether(&decision, request, snapshot)
 
-	toDrain := drain.PlanFor(s, node, apart, allow)
-	d.Plan.Evictions, d.Losses = len(toDrain.Evict), toDrain.Losses
-	d.Notes = append(d.Notes, drain.OperatorPDBNotes(s.Objects, toDrain.Evict)...)
-	// A machine that is going in any case, or is gone, has its brokers seen to first, whatever may hold up its drain.
-	going := request.Trigger == upgrade.TriggerHold
-	if !going && !d.NodeDeleted && s.Rebuilding == nil {
-		d.Blockers = lists.AppendNew(d.Blockers, toDrain.Blockers...)
+	toDrain := drain.PlanFor(snapshot, node, memberPods, allow)
+	decision.Plan.Evictions, decision.Losses = len(toDrain.Evict), toDrain.Losses
+	decision.Notes = append(decision.Notes, drain.OperatorPDBNotes(snapshot.Objects, toDrain.Evict)...)
+	// If the machine is being removed anyway, is gone or is being rebuilt, nothing that blocks its drain may delay the
+	// work on its brokers.
+	providerIsRemoving := request.Trigger == upgrade.TriggerHold
+	if !providerIsRemoving && !decision.NodeDeleted && snapshot.Rebuilding == nil {
+		decision.Blockers = lists.AppendNew(decision.Blockers, toDrain.Blockers...)
 		for _, pod := range toDrain.Evict {
-			d.Blockers = append(d.Blockers, drain.NeverEvictableBlockers(s.Objects, pod)...)
+			decision.Blockers = append(decision.Blockers, drain.NeverEvictableBlockers(snapshot.Objects, pod)...)
 		}
 	}
-	d.Blockers = lists.AppendNew(d.Blockers, membership.PVCAwaitingPodBlockers(s, node)...)
-	noteUnknownStatefulPods(&d, request, node, toDrain.Evict, s)
-	allRetire := len(d.Members) > 0 && len(d.MembersWith(upgrade.FateRetire)) == len(d.Members)
-	d.GetsNewMachine = d.Action == model.MachineReplace && !going && !d.NodeDeleted && !allRetire
-	wiped := d.MembersWith(upgrade.FateMove, upgrade.FateRebuild)
-	for i, member := range d.Members {
-		mayWait := !d.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
-		d.Members[i].MayDisplace = mayWait && !member.LacksAntiAffinity && member.Storage == model.StorageLocalPVC && member.ChangesMachine()
+	decision.Blockers = lists.AppendNew(decision.Blockers, membership.PVCAwaitingPodBlockers(snapshot, node)...)
+	noteUnknownStatefulPods(&decision, request, node, toDrain.Evict, snapshot)
+	allRetire := len(decision.Members) > 0 && len(decision.MembersWith(upgrade.FateRetire)) == len(decision.Members)
+	decision.GetsNewMachine = decision.Action == model.MachineReplace && !providerIsRemoving && !decision.NodeDeleted && !allRetire
+	wiped := decision.MembersWith(upgrade.FateMove, upgrade.FateRebuild)
+	for i, member := range decision.Members {
+		mayWait := !decision.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
+		decision.Members[i].MayDisplace = mayWait && !member.LacksAntiAffinity && member.Storage == model.StorageLocalPVC && member.ChangesMachine()
 	}
-	d.DrainsFirst = len(model.Separations(wiped, d.Members)) > 0 && d.Plan.Evictions > 0 && !going && !d.Down
-	d.Plan.Steps = steps(&d, request)
-	return d
+	decision.DrainsFirst = len(model.Separations(wiped, decision.Members)) > 0 && decision.Plan.Evictions > 0 && !providerIsRemoving && !decision.Down
+	decision.Plan.Steps = stepsOf(&decision, request)
+	return decision
 }
 
-func decideMember(d *model.NodeDecision, request upgrade.Request, local observed.LocalMember, s observed.Snapshot) {
-	found, pod := local.Cluster, local.Pod
-	d.Clusters = lists.AppendNew(d.Clusters, found.Ref)
-	if set := s.StatefulSetOf(pod); set != nil && slices.Contains(s.Retiring, inventory.NameOf(set)) {
-		d.RetiresAt = max(d.RetiresAt, inventory.PositionOf(set, pod.Name)+1)
+// decideMember adds one member to the node's decision, with its disk action, its blockers and its entry in the plan.
+func decideMember(decision *model.NodeDecision, request upgrade.Request, local observed.LocalMember, snapshot observed.Snapshot) {
+	cluster, pod := local.Cluster, local.Pod
+	decision.Clusters = lists.AppendNew(decision.Clusters, cluster.Ref)
+	if set := snapshot.StatefulSetOf(pod); set != nil && slices.Contains(snapshot.Retiring, inventory.NameOf(set)) {
+		decision.RetiresAt = max(decision.RetiresAt, inventory.PositionOf(set, pod.Name)+1)
 	}
-	planned := upgrade.BrokerPlan{Cluster: found.Ref.String(), System: found.Ref.System, Pod: pod.Name, Voter: found.State.VoterIn(pod.Name) != nil}
-	if member, pinned := recordMember(d, local, s); pinned {
-		member.DiskAction = diskActionOf(s, request, member)
-		if member.RebuildsBroker() && found.State.Rules().RecoversDuringOutage() {
+	planned := upgrade.BrokerPlan{Cluster: cluster.Ref.String(), System: cluster.Ref.System, Pod: pod.Name}
+	if member, recorded := recordMember(decision, local, snapshot); recorded {
+		member.DiskAction = diskActionOf(snapshot, request, member)
+		if member.RebuildsBroker() && cluster.State.Rules().RecoversDuringOutage() {
 			member.AllowOutage = request.AllowOutage
 		}
 		if member.IsScaledDown() {
-			member.PVCs = s.PVCsCreatedFor(s.StatefulWorkloadOf(pod), pod.Name)
+			member.PVCs = snapshot.PVCsCreatedFor(snapshot.StatefulWorkloadOf(pod), pod.Name)
 		}
-		checkMember(d, request, local, member, s)
-		// No room is planned for one whose workload Decant cannot scale: it has its blocker.
-		if member.DiskAction != upgrade.FateMove || member.Workload().Name != "" && workload.KindOf[workload.Scaler](s.Kinds, member.Workload()) != nil {
-			d.Members = append(d.Members, member)
+		checkMember(decision, request, local, member, snapshot)
+		// Plan no surge for a member whose workload Decant cannot scale. workloadBlockers has already blocked that
+		// member.
+		if member.DiskAction != upgrade.FateMove ||
+			member.Workload().Name != "" && workload.KindOf[workload.Scaler](snapshot.Kinds, member.Workload()) != nil {
+			decision.Members = append(decision.Members, member)
 		}
-		describe(&planned, member, found.State)
+		fillBrokerPlan(&planned, member, cluster.State)
 	}
-	onlyVotes := found.Err == nil && !found.IsBroker(pod.Name) || slices.Contains(found.Controllers, pod.Name)
-	planned.Voter = planned.Voter || onlyVotes
-	if d.Plan.Broker != nil || onlyVotes {
-		d.Plan.Others = append(d.Plan.Others, planned)
+	onlyVotes := cluster.Err == nil && !cluster.IsBroker(pod.Name) || slices.Contains(cluster.Controllers, pod.Name)
+	planned.Voter = onlyVotes || cluster.State.VoterIn(pod.Name) != nil
+	if decision.Plan.Broker != nil || onlyVotes {
+		decision.Plan.Others = append(decision.Plan.Others, planned)
 		return
 	}
-	d.Plan.Broker, d.Rack = &planned, cmp.Or(planned.Rack, d.Rack)
+	decision.Plan.Broker, decision.Rack = &planned, cmp.Or(planned.Rack, decision.Rack)
 }
 
-func recordMember(d *model.NodeDecision, local observed.LocalMember, s observed.Snapshot) (model.Member, bool) {
-	found := local.Cluster
-	if holder, held := s.Locks[found.Ref.String()]; held {
+// recordMember records a member's identity. If it cannot, it adds the blockers that say why and reports false.
+func recordMember(decision *model.NodeDecision, local observed.LocalMember, snapshot observed.Snapshot) (model.Member, bool) {
+	cluster := local.Cluster
+	if holder, locked := snapshot.Locks[cluster.Ref.String()]; locked {
 		// The other upgrade explains whatever else looks wrong with the cluster.
-		d.Blockers = lists.AppendNew(d.Blockers, observed.InProgressBlocker(found.Ref.String(), holder))
+		decision.Blockers = lists.AppendNew(decision.Blockers, observed.InProgressBlocker(cluster.Ref.String(), holder))
 		return model.Member{}, false
 	}
-	// A cluster is not healthy with a node down or a move under way. A rebuild then has checks of its own.
-	ailing := d.Down || s.Rebuilding != nil
-	if !ailing {
-		d.Blockers = lists.AppendNew(d.Blockers, health.ClusterBlockers(s, found)...)
+	// A cluster is not healthy while a node is down or a move is under way, so a rebuild has its own checks instead.
+	expectUnhealthy := decision.Down || snapshot.Rebuilding != nil
+	if !expectUnhealthy {
+		decision.Blockers = lists.AppendNew(decision.Blockers, health.ClusterBlockers(snapshot, cluster)...)
 	}
-	if found.Err != nil {
+	if cluster.Err != nil {
 		return model.Member{}, false
 	}
-	member, blockers := membership.Record(s, found, local.Pod)
-	if ailing {
-		member, blockers = membership.RecordForRebuild(s, found, local.Pod, s.Node(d.Plan.Name))
+	member, blockers := membership.Record(snapshot, cluster, local.Pod)
+	if expectUnhealthy {
+		member, blockers = membership.RecordForRebuild(snapshot, cluster, local.Pod, snapshot.Node(decision.Plan.Name))
 	}
-	d.Blockers = append(d.Blockers, blockers...)
+	decision.Blockers = append(decision.Blockers, blockers...)
 	return member, len(blockers) == 0
 }
 
-func diskActionOf(s observed.Snapshot, request upgrade.Request, member model.Member) upgrade.Fate {
+func diskActionOf(snapshot observed.Snapshot, request upgrade.Request, member model.Member) upgrade.Fate {
 	switch {
 	case request.Disk == upgrade.DiskKeep || member.Storage == model.StorageNetwork:
 		return upgrade.FateKeep
 	case member.VoterOnly || request.Disk == upgrade.DiskRebuild:
 		return upgrade.FateRebuild
-	case workload.KindOf[workload.Replacer](s.Kinds, member.Workload()) != nil && member.Voter == nil:
+	case workload.KindOf[workload.Replacer](snapshot.Kinds, member.Workload()) != nil && member.Voter == nil:
 		return upgrade.FateReplace
-	case slices.Contains(s.Retiring, member.Cluster.Namespace+"/"+member.StatefulSet):
+	case slices.Contains(snapshot.Retiring, member.Cluster.Namespace+"/"+member.StatefulSet):
 		return upgrade.FateRetire
 	}
 	return upgrade.FateMove
 }
 
-func describe(planned *upgrade.BrokerPlan, member model.Member, cluster observed.Cluster) {
+func fillBrokerPlan(planned *upgrade.BrokerPlan, member model.Member, state observed.Cluster) {
 	planned.Fate, planned.KeepsDisk = member.DiskAction, member.DiskAction == upgrade.FateKeep
 	if member.HasID() {
-		broker, _ := cluster.Broker(member.ID)
+		broker, _ := state.Broker(member.ID)
 		planned.ID, planned.Rack = &member.ID, broker.Rack
 	}
 	if member.MovesReplicas() || member.RebuildsBroker() && !member.Unregistered {
-		replicas, bytes := cluster.Load(member.ID)
+		replicas, bytes := state.Load(member.ID)
 		planned.Replicas, planned.Bytes = replicas, upgrade.Bytes(bytes)
 	}
 	for _, pvc := range member.PVCs {
@@ -172,27 +179,28 @@ func describe(planned *upgrade.BrokerPlan, member model.Member, cluster observed
 	}
 }
 
-func steps(d *model.NodeDecision, request upgrade.Request) []upgrade.Step {
-	moves := len(d.MovingBrokers()) > 0
+// stepsOf lists the steps that the plan shows for a node.
+func stepsOf(decision *model.NodeDecision, request upgrade.Request) []upgrade.Step {
+	moves := len(decision.MovingBrokers()) > 0
 	steps := []upgrade.Step{upgrade.StepInspect}
 	add := func(due bool, more ...upgrade.Step) {
 		if due {
 			steps = append(steps, more...)
 		}
 	}
-	if d.NodeDeleted {
-		add(len(d.MembersWith(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims, upgrade.StepWaitHealthy)
+	if decision.NodeDeleted {
+		add(len(decision.MembersWith(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims, upgrade.StepWaitHealthy)
 		return steps
 	}
-	add(d.GetsNewMachine && request.Strategy == upgrade.StrategyEager, upgrade.StepAddMachine)
+	add(decision.GetsNewMachine && request.Strategy == upgrade.StrategyEager, upgrade.StepAddMachine)
 	add(true, upgrade.StepCordon)
 	add(moves, upgrade.StepMakeRoom, upgrade.StepDecommission, upgrade.StepMove)
-	add(d.DrainsFirst, upgrade.StepDrain)
-	add(moves || len(d.MembersWith(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims)
+	add(decision.DrainsFirst, upgrade.StepDrain)
+	add(moves || len(decision.MembersWith(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims)
 	add(true, upgrade.StepDrain)
-	add(len(d.MembersWith(upgrade.FateKeep)) > 0, upgrade.StepStop)
+	add(len(decision.MembersWith(upgrade.FateKeep)) > 0, upgrade.StepStop)
 	add(true, upgrade.StepUpgradeMachine)
-	add(d.Action != model.MachineReplace, upgrade.StepUncordon)
-	add(len(d.Clusters) > 0, upgrade.StepWaitHealthy)
+	add(decision.Action != model.MachineReplace, upgrade.StepUncordon)
+	add(len(decision.Clusters) > 0, upgrade.StepWaitHealthy)
 	return steps
 }

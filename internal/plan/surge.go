@@ -20,33 +20,38 @@ import (
 	"strings"
 )
 
-// maxExtraSurge bounds the search: a broker like each leaving one is enough unless its disk is nearly full.
+// maxExtraSurge bounds the search for enough surge brokers. One for each leaving broker is enough, unless the disks are
+// nearly full.
 const maxExtraSurge = 2
 
-// podAfter names the pod that comes so many places after the surge's first.
-func podAfter(s model.Surge, places int) string {
-	first := s.Pods[0]
-	return fmt.Sprint(first[:strings.LastIndex(first, "-")+1], int(inventory.OrdinalOf(first))+places)
+// surgePodName names the pod whose ordinal is offset above that of the surge's first pod.
+func surgePodName(surge model.Surge, offset int) string {
+	first := surge.Pods[0]
+	return fmt.Sprint(first[:strings.LastIndex(first, "-")+1], int(inventory.OrdinalOf(first))+offset)
 }
 
-// planSurge decides the surges for a wave that begins with the first node of the queue, and returns how many nodes the room serves.
+// planSurge adds to the wave the surge brokers that the first node of the queue needs. It returns the wave's width: how
+// many nodes can be emptied at once.
 func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
 	width := math.MaxInt
-	for _, found := range p.s.ClustersOn(queue[0]) {
-		members := slices.DeleteFunc(queue[0].MovingBrokers(), func(m model.Member) bool { return !m.Cluster.Is(found.Ref) })
+	for _, cluster := range p.snapshot.ClustersOn(queue[0]) {
+		members := slices.DeleteFunc(queue[0].MovingBrokers(), func(m model.Member) bool { return !m.Cluster.Is(cluster.Ref) })
 		if len(members) == 0 {
 			continue
 		}
-		r := surgePlanner{planner: p, projectedState: p.projected[found], wave: wave, found: found, first: members[0], leaving: model.LeavingBrokers(queue[:1], found.Ref)}
+		surges := surgePlanner{
+			planner: p, projectedState: p.projected[cluster], wave: wave, discovered: cluster,
+			first: members[0], leaving: model.LeavingBrokers(queue[:1], cluster.Ref),
+		}
 		for _, node := range queue {
-			if alike(queue[0], node) {
-				r.nodes++
+			if movesSameBrokers(queue[0], node) {
+				surges.nodesLeft++
 			}
 		}
-		if r.first.DiskAction == upgrade.FateReplace {
-			width = min(width, r.decideSuccessors())
+		if surges.first.DiskAction == upgrade.FateReplace {
+			width = min(width, surges.decideSuccessors())
 		} else {
-			width = min(width, r.decideSurge())
+			width = min(width, surges.decideSurge())
 		}
 	}
 	return width
@@ -56,200 +61,212 @@ func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
 type surgePlanner struct {
 	*planner
 	*projectedState
-	wave  *model.Wave
-	found *observed.DiscoveredCluster
+	wave       *model.Wave
+	discovered *observed.DiscoveredCluster
 	// first is one of the brokers on the wave's first node, and leaving are the ids of them all.
 	first   model.Member
 	leaving []int32
-	// nodes counts those of the rack that are left, that one included.
-	nodes int
+	// nodesLeft counts the nodes of the rack that the same surge could serve, including the first node.
+	nodesLeft int
 }
 
-// move describes the emptying of the first broker to the kind of its workload.
-func (r surgePlanner) move() (workload.Scaler, workload.Move) {
-	return workload.KindOf[workload.Scaler](r.s.Kinds, r.first.Workload()), workload.Move{Snapshot: r.s, Request: r.request, Member: r.first, Cluster: r.found, Projected: r.Cluster}
+// scalerAndMove returns the Scaler for the first broker's workload, and the description of the move that its methods
+// take.
+func (p surgePlanner) scalerAndMove() (workload.Scaler, workload.Move) {
+	move := workload.Move{Snapshot: p.snapshot, Request: p.request, Member: p.first, Cluster: p.discovered, Projected: p.Cluster}
+	return workload.KindOf[workload.Scaler](p.snapshot.Kinds, p.first.Workload()), move
 }
 
-// decideSurge adds the surge, or what blocks it, to the wave, and returns how many nodes there is room for.
-func (r surgePlanner) decideSurge() (width int) {
-	needed, shortfall, hopeless := r.needed()
-	allowed, fixed := r.request.Surge.Count()
+// decideSurge adds the surge or its blockers to the wave, and returns how many nodes can be emptied at once.
+func (p surgePlanner) decideSurge() (width int) {
+	needed, shortfall, impossible := p.requiredSurge()
+	allowed, fixed := p.request.Surge.Count()
 	block := func(fix string) int {
-		r.wave.Blockers = append(r.wave.Blockers, shortfall.Blockers(r.first.String(), fix)...)
+		p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.first.String(), fix)...)
 		return 1
 	}
 	switch {
-	case r.first.DiskAction == upgrade.FateRetire && needed > 0:
-		return block("Add brokers to the second StatefulSet, in the same racks and with disks as large.")
-	case r.first.DiskAction == upgrade.FateRetire:
-		return r.maxUnavailable.Nodes
-	case hopeless:
-		return block("Surge brokers would not help. Bring every broker up, free some disk, or add larger brokers.")
-	case needed > 0 && r.request.Surge == upgrade.Never:
+	case p.first.DiskAction == upgrade.FateRetire && needed > 0:
+		return block("Add brokers to the second StatefulSet, in the same racks and with disks at least as large.")
+	case p.first.DiskAction == upgrade.FateRetire:
+		return p.maxUnavailable.Nodes
+	case impossible:
+		return block("Surge brokers would not help. Start any broker that is down, free some disk space, or add larger brokers.")
+	case needed > 0 && p.request.Surge == upgrade.Never:
 		return block("Set surge to auto, so that Decant adds a temporary broker, or add a broker yourself.")
-	case fixed && needed > allowed-r.surged:
-		return block(fmt.Sprintf("Raise surge to %d.", needed+r.surged))
+	case fixed && needed > allowed-p.surgeBrokers:
+		return block(fmt.Sprintf("Raise surge to %d.", needed+p.surgeBrokers))
 	case fixed:
-		needed = allowed - r.surged
+		needed = allowed - p.surgeBrokers
 	}
 
-	kind, move := r.move()
-	perNode, spares := len(r.leaving), r.spareNodes(kind.SurgeModel(move))
-	if r.request.Trigger == upgrade.TriggerHold {
-		spares = max(0, spares-1) // it may be the provider's own replacement, which the broker needs afterwards
+	kind, move := p.scalerAndMove()
+	perNode, freeNodes := len(p.leaving), p.countFreeNodes(kind.SurgeModel(move))
+	if p.request.Trigger == upgrade.TriggerHold {
+		freeNodes = max(0, freeNodes-1) // one may be the provider's replacement, which the broker needs later
 	}
-	idle := max(r.surged, len(placement.EmptyBrokersInRack(r.projectedState.Cluster, r.first.ID, r.ReplicaCounts(), sets.New(r.pending...))))
-	surge, blockers := r.surge(needed, spares)
-	for wanted := r.worthwhile(spares)*perNode - idle; wanted > needed; wanted -= perNode {
-		larger, obstacles := r.surge(wanted, spares)
-		if len(obstacles) == 0 {
+	idle := max(p.surgeBrokers, len(placement.EmptyBrokersInRack(p.projectedState.Cluster, p.first.ID, p.ReplicaCounts(), sets.New(p.pending...))))
+	surge, blockers := p.buildSurge(needed, freeNodes)
+	for wanted := p.usefulWidth(freeNodes)*perNode - idle; wanted > needed; wanted -= perNode {
+		larger, largerBlockers := p.buildSurge(wanted, freeNodes)
+		if len(largerBlockers) == 0 {
 			surge = larger
 			break
 		}
 		if needed == 0 && wanted <= perNode {
-			r.wave.Notes = append(r.wave.Notes, "Some replicas move twice, because no surge broker can be added: "+obstacles[0].String()+".")
+			p.wave.Notes = append(p.wave.Notes, "Some replicas move twice, because no surge broker can be added: "+largerBlockers[0].String()+".")
 		}
 	}
-	r.wave.Blockers = append(r.wave.Blockers, blockers...)
+	p.wave.Blockers = append(p.wave.Blockers, blockers...)
 	if surge.Brokers > 0 {
-		r.wave.Surges, r.wave.Machines = append(r.wave.Surges, surge), max(r.wave.Machines, surge.Machines)
-		r.wave.Notes = append(r.wave.Notes, notes(surge)...)
+		p.wave.Surges, p.wave.Machines = append(p.wave.Surges, surge), max(p.wave.Machines, surge.Machines)
+		p.wave.Notes = append(p.wave.Notes, surgeNotes(surge)...)
 	}
-	if spares <= surge.Hosts && r.surged == 0 && r.s.MachineAction == model.MachineExternal {
-		r.wave.Notes = append(r.wave.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or 1 new machine arrives. So it is for each such node after it.", r.first.Node, r.first.Pod))
+	if freeNodes <= surge.Hosts && p.surgeBrokers == 0 && p.snapshot.MachineAction == model.MachineExternal {
+		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or "+
+			"1 new machine arrives. The same goes for each later node with a broker.", p.first.Node, p.first.Pod))
 	}
-	return max(1, min((idle+surge.Brokers)/perNode, max(r.maxUnavailable.Nodes, allowed/perNode)))
+	return max(1, min((idle+surge.Brokers)/perNode, max(p.maxUnavailable.Nodes, allowed/perNode)))
 }
 
-// needed counts the blank brokers without which the replicas have nowhere to go, and says what falls short
-// without them. If no number is enough, it says what falls short in spite of them.
-func (r surgePlanner) needed() (count int, shortfall placement.Shortfall, hopeless bool) {
+// requiredSurge counts the empty brokers that must be added so that every replica has somewhere to go, and returns the
+// shortfall without them. If no number is enough, it reports impossible and returns the shortfall that remains.
+func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall, impossible bool) {
 	var without placement.Shortfall
-	for ; count <= len(r.leaving)+maxExtraSurge; count++ {
-		roomy := r.WithEmptyBrokers(r.first.ID, count)
-		if _, shortfall = placement.Evacuate(roomy, placement.RouteOf(roomy, r.leaving, r.pending), r.s.MinFreePercent); !shortfall.Any() {
+	for ; count <= len(p.leaving)+maxExtraSurge; count++ {
+		shortfall = p.shortfall(p.discovered, p.WithEmptyBrokers(p.first.ID, count), p.leaving, nil)
+		if !shortfall.Any() {
 			return count, without, false
 		}
 		if count == 0 {
 			without = shortfall
 		}
-		// More surge brokers could take the replicas, but could never give them back to the replacements.
-		if count >= len(r.leaving) && shortfall.FromClusterLimits().Any() {
+		// More surge brokers could take the replicas, but the cluster's limits would keep them from ever moving back.
+		if count >= len(p.leaving) && shortfall.FromClusterLimits().Any() {
 			break
 		}
 	}
 	return count, shortfall, true
 }
 
-// worthwhile is how many nodes an automatic surge should let move at once. With a single node it saves
-// nothing. Beyond half the rack it costs more bytes than it saves time, since every surge broker is emptied again.
-func (r surgePlanner) worthwhile(spares int) int {
-	if r.request.Surge != upgrade.Auto || r.surged > 0 || r.nodes < 2 {
+// usefulWidth returns how many nodes surge: auto should empty at once, or 0 if it should add no optional broker. An
+// optional broker saves nothing for a single node. Beyond half the rack it costs more copying than it saves time,
+// because every surge broker must be emptied again.
+func (p surgePlanner) usefulWidth(freeNodes int) int {
+	if p.request.Surge != upgrade.Auto || p.surgeBrokers > 0 || p.nodesLeft < 2 {
 		return 0
 	}
-	nodes := min(r.maxUnavailable.Nodes, max(2, (r.nodes+1)/2))
-	if r.s.MachineAction == model.MachineReplace && r.request.Strategy == upgrade.StrategyEager {
+	nodes := min(p.maxUnavailable.Nodes, max(2, (p.nodesLeft+1)/2))
+	if p.snapshot.MachineAction == model.MachineReplace && p.request.Strategy == upgrade.StrategyEager {
 		return nodes
 	}
-	return min(nodes, spares)
+	return min(nodes, freeNodes)
 }
 
-// surge plans some temporary brokers, and blocks those that could not be added, or not be taken away safely.
-func (r surgePlanner) surge(brokers, spares int) (model.Surge, []upgrade.Blocker) {
+// buildSurge plans a surge of the given size. It returns blockers if the brokers could not be added, or could not be
+// removed safely afterwards.
+func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade.Blocker) {
 	if brokers == 0 {
 		return model.Surge{}, nil
 	}
-	surge := model.Surge{Cluster: r.found.Ref, Brokers: brokers, Hosts: (brokers + len(r.leaving) - 1) / len(r.leaving)}
-	surge.Machines = max(0, surge.Hosts-spares)
-	kind, move := r.move()
+	surge := model.Surge{Cluster: p.discovered.Ref, Brokers: brokers, Hosts: (brokers + len(p.leaving) - 1) / len(p.leaving)}
+	surge.Machines = max(0, surge.Hosts-freeNodes)
+	kind, move := p.scalerAndMove()
 	host, blockers := kind.PlanSurge(move, &surge)
 	block := func(reason upgrade.Reason, subject, message, fix string) {
-		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: r.found.Ref.Namespace + "/" + subject, Message: message, Fix: fix})
+		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: p.discovered.Ref.Namespace + "/" + subject, Message: message, Fix: fix})
 	}
-	if surge.Machines > 0 && r.s.MachineAction != model.MachineReplace {
+	if surge.Machines > 0 && p.snapshot.MachineAction != model.MachineReplace {
 		block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
-			fmt.Sprintf("%d more machine(s)%s must arrive before %s is begun, for the surge brokers that take over the replicas", surge.Machines, r.where(), r.first.Node),
-			"Add nodes on which the broker's pod can be scheduled and no other broker of the cluster runs, or name a provider that replaces machines.")
+			fmt.Sprintf("%s must be added%s for the surge brokers before %s can be upgraded",
+				wording.Count(surge.Machines, "more machine"), p.inRackText(), p.first.Node),
+			"Add nodes that can run the broker's pod and have no other broker of the cluster, or name a provider that replaces machines.")
 	}
 	for _, pod := range surge.Pods {
-		for _, pvc := range r.s.PVCsCreatedFor(host, pod) {
-			block(upgrade.ReasonSurge, pvc.Name, "this claim is left over from an earlier broker, and the surge broker would start on its data",
-				"Check that nothing on it is needed, and delete it.")
+		for _, pvc := range p.snapshot.PVCsCreatedFor(host, pod) {
+			block(upgrade.ReasonSurge, pvc.Name, "this PVC is left over from an earlier broker, and the surge broker would start on its data",
+				"Check that its data is not needed, and run `kubectl -n "+p.discovered.Ref.Namespace+" delete pvc "+pvc.Name+"`.")
 		}
 	}
-	modelSet, template := kind.SurgeModel(move)
-	surge.ModelPod, surge.ModelNode = template.Name, r.first.Node
-	// The brokers share a zone if their rack is one, or if a provider adds their machines beside the old one. Each machine is a host of its own.
-	if machine, changes := scheduling.NewMachineLike(r.s.Objects, r.s.Node(r.first.Node)); observed.RackLabel(r.found, r.s) != "" || spares == 0 && r.s.MachineAction == model.MachineReplace {
-		pod := modelSet.NextPod(template)
-		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(spread corev1.TopologySpreadConstraint) bool {
-			return spread.TopologyKey == corev1.LabelHostname
-		})
-		if room, constraint := scheduling.TopologySpreadRoom(r.s.Objects, machine, pod, changes); room < brokers {
+	modelOwner, template := kind.SurgeModel(move)
+	surge.ModelPod, surge.ModelNode = template.Name, p.first.Node
+	// Check topology spread if the surge brokers will share a zone: because they have a rack, or because a provider
+	// adds their machines beside the old one. A constraint over hostnames is ignored, since each machine is its own
+	// domain.
+	if observed.RackLabel(p.discovered, p.snapshot) != "" || freeNodes == 0 && p.snapshot.MachineAction == model.MachineReplace {
+		machine, changes := scheduling.NewMachineLike(p.snapshot.Objects, p.snapshot.Node(p.first.Node))
+		pod := modelOwner.NextPod(template)
+		overHosts := func(spread corev1.TopologySpreadConstraint) bool { return spread.TopologyKey == corev1.LabelHostname }
+		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), overHosts)
+		if room, constraint := scheduling.TopologySpreadRoom(p.snapshot.Objects, machine, pod, changes); room < brokers {
 			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
-				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", wording.Count(brokers, "surge broker"), r.where(), constraint, room),
-				"Raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway, for the length of the upgrade.")
+				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", wording.Count(brokers, "surge broker"), p.inRackText(), constraint, room),
+				"Raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway, until the upgrade ends.")
 		}
 	}
-	if antiaffinity.IsMissing(r.s.Objects, template, r.found.Pods) {
-		surge.Separation = &model.Separation{Cluster: r.found.Ref, Pods: surge.Pods, Brokers: true}
+	if antiaffinity.IsMissing(p.snapshot.Objects, template, p.discovered.Pods) {
+		surge.Separation = &model.Separation{Cluster: p.discovered.Ref, Pods: surge.Pods, Brokers: true}
 	}
-	return surge, append(blockers, bindsEarly(r.s.Objects, template)...)
+	return surge, append(blockers, immediateBindingBlockers(p.snapshot.Objects, template)...)
 }
 
-// notes say what is created for the surge, besides its pods.
-func notes(s model.Surge) (notes []string) {
+// surgeNotes describes what Decant creates or changes for the surge, besides its pods.
+func surgeNotes(surge model.Surge) (notes []string) {
 	add := func(due bool, format string, args ...any) {
 		if due {
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
-	pods := wording.Enumerate(s.Pods)
-	add(s.CopyOf != "", "The pods of %s are KRaft controllers too, so %s runs in %s, a broker-only copy that Decant deletes at the end.", s.CopyOf, pods, s.Workload().Name)
-	add(s.ScriptSecret != "", "Decant adds an address for %s to the start-up script in Secret %s, and removes it at the end.", pods, s.ScriptSecret)
-	add(len(s.Services) > 0, "Like the other brokers, %s gets Service %s. Decant deletes any that it has created at the end.", pods, wording.Enumerate(s.Services))
+	pods := wording.Enumerate(surge.Pods)
+	add(surge.CopyOf != "", "The pods of %s are KRaft controllers too, so %s runs in %s, a broker-only copy that Decant deletes at the end.",
+		surge.CopyOf, pods, surge.Workload().Name)
+	add(surge.ScriptSecret != "", "Decant adds an address for %s to the start-up script in Secret %s, and removes it at the end.",
+		pods, surge.ScriptSecret)
+	add(len(surge.Services) > 0, "Like the other brokers, %s gets Service %s. At the end, Decant deletes the Services that it created.",
+		pods, wording.Enumerate(surge.Services))
 	return notes
 }
 
-// where words the rack in which a new broker must run.
-func (r surgePlanner) where() string {
-	if broker, _ := r.Broker(r.first.ID); broker.Rack != "" {
+// inRackText returns " in rack NAME" for the first broker's rack, or "" if it has no rack.
+func (p surgePlanner) inRackText() string {
+	if broker, _ := p.Broker(p.first.ID); broker.Rack != "" {
 		return " in rack " + broker.Rack
 	}
 	return ""
 }
 
-// spareNodes counts the nodes of the broker's rack that could take one more broker,
-// and notes the others that the scheduler might choose as nodes to avoid.
-func (r surgePlanner) spareNodes(set inventory.Workload, template *corev1.Pod) int {
-	fresh := set.NextPod(template)
-	rackKey, spares := observed.RackLabel(r.found, r.s), 0
+// countFreeNodes counts the nodes in the first broker's rack that could take one more broker. It also sets the wave's
+// RackLabel, and adds to the wave's Avoid the unsuitable nodes that the scheduler might choose.
+func (p surgePlanner) countFreeNodes(owner inventory.Workload, template *corev1.Pod) int {
+	newPod := owner.NextPod(template)
+	rackKey, freeNodes := observed.RackLabel(p.discovered, p.snapshot), 0
 	if rackKey != "" {
-		r.wave.RackLabel = map[string]string{rackKey: r.s.Node(r.first.Node).Labels[rackKey]}
+		p.wave.RackLabel = map[string]string{rackKey: p.snapshot.Node(p.first.Node).Labels[rackKey]}
 	}
-	taken := r.hosts()
-	for i := range r.s.Nodes {
-		node := &r.s.Nodes[i]
-		_, held := r.s.Locks[node.Name]
-		inRack := rackKey == "" || node.Labels[rackKey] == r.s.Node(r.first.Node).Labels[rackKey]
+	taken := p.brokerNodes()
+	for i := range p.snapshot.Nodes {
+		node := &p.snapshot.Nodes[i]
+		_, locked := p.snapshot.Locks[node.Name]
+		inRack := rackKey == "" || node.Labels[rackKey] == p.snapshot.Node(p.first.Node).Labels[rackKey]
 		switch {
-		case !held && !inRack && antiaffinity.IsTemporarilyUnschedulable(node):
-			r.wave.Avoid = lists.AppendNew(r.wave.Avoid, node.Name)
-		case held || r.s.Unfinished.Has(node.Name) || !scheduling.Fits(r.s.Objects, node, fresh):
+		case !locked && !inRack && antiaffinity.IsTemporarilyUnschedulable(node):
+			p.wave.Avoid = lists.AppendNew(p.wave.Avoid, node.Name)
+		case locked || p.snapshot.Unfinished.Has(node.Name) || !scheduling.Fits(p.snapshot.Objects, node, newPod):
 		case !taken[node.Name] && inRack:
-			spares++
+			freeNodes++
 		default:
-			r.wave.Avoid = lists.AppendNew(r.wave.Avoid, node.Name)
+			p.wave.Avoid = lists.AppendNew(p.wave.Avoid, node.Name)
 		}
 	}
-	return spares
+	return freeNodes
 }
 
-// hosts are the nodes of the cluster's brokers. None is a spare, even if the scheduler would allow it: the machine would then hold two copies.
-func (r surgePlanner) hosts() map[string]bool {
+// brokerNodes returns the nodes that run the cluster's brokers. They do not count as free even if the scheduler would
+// use them, because one machine could then have two replicas of a partition.
+func (p surgePlanner) brokerNodes() map[string]bool {
 	hosts := map[string]bool{}
-	for _, name := range r.found.Pods {
-		if pod := r.s.Pod(r.found.Ref.Namespace, name); pod != nil {
+	for _, name := range p.discovered.Pods {
+		if pod := p.snapshot.Pod(p.discovered.Ref.Namespace, name); pod != nil {
 			hosts[pod.Spec.NodeName] = true
 		}
 	}

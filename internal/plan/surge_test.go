@@ -22,14 +22,14 @@ func TestHowMuchSurgeIsAdded(t *testing.T) {
 		arrange func(*plantest.World)
 		want    model.Surge
 	}{
-		"three brokers at factor 3":      {racks: []string{"", "", ""}, want: model.Surge{Brokers: 1, From: 3}},
-		"a fourth broker has room":       {racks: []string{"", "", "", ""}, surge: upgrade.Never},
-		"the fourth is in another rack":  {racks: []string{"a", "b", "c", "b"}, want: model.Surge{Brokers: 1, From: 4}},
-		"a count beyond the spare nodes": {racks: []string{"", "", ""}, surge: "2", want: model.Surge{Brokers: 2, Machines: 1, From: 3}},
+		"three brokers at factor 3":              {racks: []string{"", "", ""}, want: model.Surge{Brokers: 1, From: 3}},
+		"a fourth broker has room":               {racks: []string{"", "", "", ""}, surge: upgrade.Never},
+		"the fourth is in another rack":          {racks: []string{"a", "b", "c", "b"}, want: model.Surge{Brokers: 1, From: 4}},
+		"a count above the number of free nodes": {racks: []string{"", "", ""}, surge: "2", want: model.Surge{Brokers: 2, Machines: 1, From: 3}},
 		"the fourth is full": {
 			racks: []string{"", "", "", ""}, arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, want: model.Surge{Brokers: 1, From: 4},
 		},
-		"an earlier node's surge serves": {
+		"an earlier node's surge broker is reused": {
 			racks: []string{"", "", "", ""}, surge: "1", arrange: func(w *plantest.World) { w.SetSurgeBrokers(1) },
 		},
 	} {
@@ -54,36 +54,36 @@ func TestWhatBlocksASurge(t *testing.T) {
 	deletesOnScaling := func(w *plantest.World) {
 		w.FirstStatefulSet().Spec.PersistentVolumeClaimRetentionPolicy = &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenScaled: "Delete"}
 	}
-	noSpare := func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }
+	noFreeNode := func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"nowhere to go and surge is never": {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, upgrade.ReasonReplicationFactor, "orders"},
 		"the count is used up": {func(w *plantest.World) {
 			w.Request.Surge = "1"
 			w.SetSurgeBrokers(1)
 		}, upgrade.ReasonReplicationFactor, "orders"},
-		"a partition fits on no disk":       {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
-		"no spare node":                     {noSpare, upgrade.ReasonNowhereToSchedule, "1 more machine"},
-		"no spare and the provider reboots": {func(w *plantest.World) { noSpare(w); w.MachineAction = model.MachineReboot }, upgrade.ReasonNowhereToSchedule, "1 more machine"},
-		"another upgrade holds the spare":   {func(w *plantest.World) { w.Locks = map[string]string{"new-0": "other"} }, upgrade.ReasonNowhereToSchedule, "1 more machine"},
-		"an operator owns the replicas":     {operator, upgrade.ReasonSurge, "Redpanda main"},
-		"the operator is paused":            {Arrange: func(w *plantest.World) { operator(w); w.Request.ReplicasOwnerPaused = true }},
+		"a partition fits on no disk":              {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
+		"no free node":                             {noFreeNode, upgrade.ReasonNowhereToSchedule, "1 more machine"},
+		"no free node, and the provider reboots":   {func(w *plantest.World) { noFreeNode(w); w.MachineAction = model.MachineReboot }, upgrade.ReasonNowhereToSchedule, "1 more machine"},
+		"another upgrade has locked the free node": {func(w *plantest.World) { w.Locks = map[string]string{"new-0": "other"} }, upgrade.ReasonNowhereToSchedule, "1 more machine"},
+		"an operator owns the replicas":            {operator, upgrade.ReasonSurge, "Redpanda main"},
+		"the operator is paused":                   {Arrange: func(w *plantest.World) { operator(w); w.Request.ReplicasOwnerPaused = true }},
 		"Argo CD owns the replicas": {func(w *plantest.World) {
 			w.FirstStatefulSet().Annotations = map[string]string{"argocd.argoproj.io/tracking-id": "x"}
 		}, upgrade.ReasonSurge, "Argo CD"},
 		"Flux owns the replicas": {func(w *plantest.World) {
 			w.FirstStatefulSet().Labels = map[string]string{"helm.toolkit.fluxcd.io/name": "x"}
 		}, upgrade.ReasonSurge, "Flux"},
-		"scaling deletes a Kafka claim":      {deletesOnScaling, upgrade.ReasonSurge, "before the stopped broker is proven empty"},
-		"scaling deletes a removed member's": {Arrange: func(w *plantest.World) { deletesOnScaling(w); w.UseRedpandaRules() }},
-		"a leftover claim":                   {func(w *plantest.World) { w.AddPVC("datadir-broker-3", plantest.LocalVolume("gone")) }, upgrade.ReasonSurge, "datadir-broker-3"},
-		"a leftover claim at shifted ordinals": {func(w *plantest.World) {
+		"scaling down deletes a Kafka broker's PVC":            {deletesOnScaling, upgrade.ReasonSurge, "before the stopped broker is proven empty"},
+		"scaling down deletes a removed Redpanda broker's PVC": {Arrange: func(w *plantest.World) { deletesOnScaling(w); w.UseRedpandaRules() }},
+		"a leftover PVC": {func(w *plantest.World) { w.AddPVC("datadir-broker-3", plantest.LocalVolume("gone")) }, upgrade.ReasonSurge, "datadir-broker-3"},
+		"a leftover PVC at shifted ordinals": {func(w *plantest.World) {
 			w.FirstStatefulSet().Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 5}
 			w.AddPVC("datadir-broker-8", plantest.LocalVolume("gone"))
 		}, upgrade.ReasonSurge, "datadir-broker-8"},
 	})
 }
 
-func TestASpareInAnotherRackIsAvoided(t *testing.T) {
+func TestAFreeNodeInAnotherRackIsAvoided(t *testing.T) {
 	for _, key := range []string{corev1.LabelTopologyZone, "example.com/rack"} {
 		w := plantest.NewWorld("a", "b", "c")
 		w.Node("new-0").Labels[corev1.LabelTopologyZone] = "b"
@@ -98,14 +98,14 @@ func TestASpareInAnotherRackIsAvoided(t *testing.T) {
 	}
 }
 
-func TestANodeInAnotherRackThatMayOpenIsAvoided(t *testing.T) {
+func TestACordonedNodeInAnotherRackIsAvoided(t *testing.T) {
 	w := plantest.NewWorld("a", "b", "c")
 	w.Node("new-0").Labels[corev1.LabelTopologyZone] = "a"
-	w.AddNode("plain-0", "b").Spec.Taints = []corev1.Taint{inventory.CordonTaint}
-	require.Equal(t, []string{"plain-0"}, w.NextWave("old-0").Avoid)
+	w.AddNode("apps-0", "b").Spec.Taints = []corev1.Taint{inventory.CordonTaint}
+	require.Equal(t, []string{"apps-0"}, w.NextWave("old-0").Avoid)
 }
 
-func TestANodeThatAwaitsItsUpgradeIsNoSpare(t *testing.T) {
+func TestANodeThatAwaitsItsUpgradeDoesNotCountAsFree(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	plantest.Case{WantReason: upgrade.ReasonNowhereToSchedule}.Check(t, plan.Decide(w.Request, []string{"old-0", "new-0"}, w.Snapshot).Plan.Blockers)
 }

@@ -16,17 +16,19 @@ import (
 )
 
 var (
-	// temporalImages run nothing but Temporal's server. A mirror keeps the end of the name.
+	// temporalImages are the images that run only Temporal's server. A mirror's image name ends the same way.
 	temporalImages = []string{"temporalio/server", "temporalio/auto-setup"}
-	// databaseImages are the last segments of the usual images of the stores that Temporal supports.
-	databaseImages = []string{"postgres", "postgresql", "postgresql-repmgr", "crunchy-postgres", "mysql", "percona-server", "percona-xtradb-cluster", "cassandra"}
+	// databaseImages are the last path segments of the usual images of the databases that Temporal supports.
+	databaseImages = []string{
+		"postgres", "postgresql", "postgresql-repmgr", "crunchy-postgres", "mysql", "percona-server", "percona-xtradb-cluster", "cassandra",
+	}
 )
 
-// TemporalNotes warns where Temporal itself runs on the nodes to be upgraded. It gives at most four notes, however large the pool.
-// They block nothing, since a pod does not show whether it is of the Temporal that runs this upgrade.
-func TemporalNotes(o inventory.Objects, upgraded sets.Set[string]) []string {
-	var namespaces, servers, forgetful []string
-	for pod := range o.AllPods {
+// temporalNotes warns if Temporal itself runs on the nodes to upgrade, in at most four notes. They are not blockers,
+// because a pod does not show whether it belongs to the Temporal server that runs this upgrade.
+func temporalNotes(objects inventory.Objects, nodes sets.Set[string]) []string {
+	var namespaces, servers, ephemeralServers []string
+	for pod := range objects.AllPods {
 		development := isDevelopmentServer(pod)
 		if inventory.PodFinished(pod) || !development && !isTemporalServer(pod) {
 			continue
@@ -35,14 +37,14 @@ func TemporalNotes(o inventory.Objects, upgraded sets.Set[string]) []string {
 			namespaces = lists.AppendNew(namespaces, pod.Namespace)
 		}
 		switch {
-		case !upgraded.Has(pod.Spec.NodeName):
-		case development && (!savesToFile(pod) || !onNetworkDisks(o, pod)):
-			forgetful = append(forgetful, whereIs(pod))
+		case !nodes.Has(pod.Spec.NodeName):
+		case development && (!savesToFile(pod) || !onNetworkDisks(objects, pod)):
+			ephemeralServers = append(ephemeralServers, podAndNode(pod))
 		default:
-			servers = append(servers, whereIs(pod))
+			servers = append(servers, podAndNode(pod))
 		}
 	}
-	mobile, tied := databasesOf(o, namespaces, upgraded)
+	onNetworkDisk, onNode := likelyTemporalDatabases(objects, namespaces, nodes)
 
 	var notes []string
 	note := func(pods []string, format string) {
@@ -50,34 +52,38 @@ func TemporalNotes(o inventory.Objects, upgraded sets.Set[string]) []string {
 			notes = append(notes, fmt.Sprintf(format, wording.Enumerate(pods)))
 		}
 	}
-	note(forgetful, "Temporal's development server runs on these nodes, with its state in memory or on the node: %s. If it runs this upgrade, its eviction "+
-		"ends the upgrade half done, and what `decant cleanup` then lists has to be undone. Move it to another node before you start, or use --local.")
-	note(tied, "What may be Temporal's database keeps its data on these nodes: %s. If that Temporal runs this upgrade, and no replica takes over, "+
-		"the upgrade stops at that eviction with nobody left to lift the cordon, and its history is lost with the disk. Move the database first, or use --local.")
-	note(servers, "Temporal itself runs on these nodes: %s. If it runs this upgrade, the upgrade stands still whenever one of its services has no pod, and then resumes. "+
-		"Make sure that its pods fit on nodes outside this upgrade, since Decant cannot add or uncordon a node meanwhile.")
-	note(mobile, "What may be Temporal's database runs on these nodes, on a network disk: %s. If that Temporal runs this upgrade, the upgrade stands still until "+
-		"the pod is back. Make sure that it fits on a node of its zone outside this upgrade.")
+	note(ephemeralServers, "Temporal's development server runs on these nodes, with its state in memory or on the node: %s. "+
+		"If that server runs this upgrade, evicting it ends the upgrade halfway. Move it to another node before you start, or use --local.")
+	note(onNode, "A database that may be Temporal's keeps its data on these nodes: %s. If that Temporal runs this upgrade and no database "+
+		"replica takes over, the eviction stops the upgrade, the node stays cordoned, and the upgrade's history is lost with the disk. "+
+		"Move the database first, or use --local.")
+	note(servers, "Temporal itself runs on these nodes: %s. If that Temporal runs this upgrade, the upgrade stalls while one of its services "+
+		"has no pod, and Decant cannot add or uncordon a node meanwhile. Make sure that Temporal's pods fit on nodes outside this upgrade.")
+	note(onNetworkDisk, "A database that may be Temporal's runs on these nodes, on a network disk: %s. If that Temporal runs this upgrade, "+
+		"the upgrade stalls until the pod is back. Make sure that the pod fits on a node in its zone outside this upgrade.")
 	return notes
 }
 
-// databasesOf guesses, since the address of Temporal's store is in a file: it takes those beside its servers, and those that are named for it.
-func databasesOf(o inventory.Objects, namespaces []string, upgraded sets.Set[string]) (mobile, tied []string) {
-	for pod := range o.AllPods {
+// likelyTemporalDatabases lists the database pods on the nodes that may be Temporal's, by where their data is. It has
+// to guess, because the database's address is in a file that Decant does not read. A database counts if it is in the
+// namespace of a Temporal server, or has "temporal" in its name or namespace.
+func likelyTemporalDatabases(objects inventory.Objects, namespaces []string, nodes sets.Set[string]) (onNetworkDisk, onNode []string) {
+	for pod := range objects.AllPods {
 		related := slices.Contains(namespaces, pod.Namespace) || len(namespaces) > 0 && strings.Contains(inventory.NameOf(pod), "temporal")
 		switch {
-		case !upgraded.Has(pod.Spec.NodeName) || !related || !isDatabase(pod):
-		case onNetworkDisks(o, pod):
-			mobile = append(mobile, whereIs(pod))
+		case !nodes.Has(pod.Spec.NodeName) || !related || !isDatabase(pod):
+		case onNetworkDisks(objects, pod):
+			onNetworkDisk = append(onNetworkDisk, podAndNode(pod))
 		default:
-			tied = append(tied, whereIs(pod))
+			onNode = append(onNode, podAndNode(pod))
 		}
 	}
-	return mobile, tied
+	return onNetworkDisk, onNode
 }
 
-// isTemporalServer knows the pods of the official chart and of the temporal-operator under any image. Both label them
-// alike, and name the component in SERVICES too, which tells them from the web UI, the tools and an application's workers.
+// isTemporalServer recognizes a server pod by its image, or by the labels of the official chart and the
+// temporal-operator. Those also name the component in SERVICES, which the web UI, the tools and an application's
+// workers do not.
 func isTemporalServer(pod *corev1.Pod) bool {
 	services := corev1.EnvVar{Name: "SERVICES", Value: pod.Labels["app.kubernetes.io/component"]}
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
@@ -85,21 +91,22 @@ func isTemporalServer(pod *corev1.Pod) bool {
 	})
 }
 
-// isDevelopmentServer goes by the command, since the same image is Temporal's command line.
+// isDevelopmentServer checks the command, because the same image also serves as Temporal's command-line tool.
 func isDevelopmentServer(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-		line := strings.Join(wordsOf(c), " ")
+		line := strings.Join(commandWords(c), " ")
 		return strings.Contains(line, "temporal server start-dev") || hasImage(c, "temporalio/temporal") && strings.Contains(line, "server start-dev")
 	})
 }
 
 func savesToFile(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-		return slices.ContainsFunc(wordsOf(c), func(word string) bool { return word == "-f" || strings.HasPrefix(word, "--db-filename") })
+		return slices.ContainsFunc(commandWords(c), func(word string) bool { return word == "-f" || strings.HasPrefix(word, "--db-filename") })
 	})
 }
 
-// isDatabase leaves out the pods of Jobs, which use the same images for backups and schemas.
+// isDatabase reports whether the pod runs a database. Jobs do not count: they use the same images for backups and
+// schemas.
 func isDatabase(pod *corev1.Pod) bool {
 	if owner := metav1.GetControllerOf(pod); inventory.PodFinished(pod) || owner != nil && owner.Kind == "Job" {
 		return false
@@ -109,13 +116,15 @@ func isDatabase(pod *corev1.Pod) bool {
 	})
 }
 
-// onNetworkDisks reports whether the pod has claims, and can take them all to another node.
-func onNetworkDisks(o inventory.Objects, pod *corev1.Pod) bool {
+// onNetworkDisks reports whether the pod has PVCs, and can take all of them to another node.
+func onNetworkDisks(objects inventory.Objects, pod *corev1.Pod) bool {
 	pvcs := inventory.PVCNames(pod)
-	return len(pvcs) > 0 && !slices.ContainsFunc(pvcs, func(name string) bool { return o.KindOf(o.VolumeBehind(pod, name)) != inventory.VolumeNetwork })
+	return len(pvcs) > 0 && !slices.ContainsFunc(pvcs, func(name string) bool {
+		return objects.KindOf(objects.VolumeBehind(pod, name)) != inventory.VolumeNetwork
+	})
 }
 
-// hasImage ignores the registry, the tag and the digest.
+// hasImage reports whether the container runs one of the named images, from any registry and at any tag or digest.
 func hasImage(c corev1.Container, names ...string) bool {
 	reference, _, _ := strings.Cut(c.Image, "@")
 	folder, last := path.Split(reference)
@@ -123,9 +132,9 @@ func hasImage(c corev1.Container, names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix("/"+folder+last, "/"+name) })
 }
 
-// wordsOf splits a shell's script too.
-func wordsOf(c corev1.Container) []string {
+// commandWords splits a container's command and arguments into words, including the text of a shell script.
+func commandWords(c corev1.Container) []string {
 	return strings.Fields(strings.Join(slices.Concat(c.Command, c.Args), " "))
 }
 
-func whereIs(pod *corev1.Pod) string { return inventory.NameOf(pod) + " on " + pod.Spec.NodeName }
+func podAndNode(pod *corev1.Pod) string { return inventory.NameOf(pod) + " on " + pod.Spec.NodeName }

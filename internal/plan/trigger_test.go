@@ -28,13 +28,14 @@ func TestOtherPodsDoNotBlockATriggeredMove(t *testing.T) {
 func TestTheProviderReplacesAMachineThatWaitsAtALifecycleHook(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Request.Trigger, w.MachineAction = upgrade.TriggerHold, model.MachineReplace
-	assert.Equal(t, upgrade.Machines{Surge: 1, SurgeToAdd: 1}, w.Plan("old-0").Machines, "the one spare node is kept for the broker's return")
+	assert.Equal(t, upgrade.Machines{Surge: 1, SurgeToAdd: 1}, w.Plan("old-0").Machines, "the one free node is kept for the broker's return")
 }
 
 func TestABrokerWhosePodIsMissingBlocksThePlanOfItsNode(t *testing.T) {
 	for _, trigger := range []upgrade.Trigger{"", upgrade.TriggerDrain, upgrade.TriggerHold} {
 		w := plantest.ThreeBrokers()
-		if w.Request.Trigger = trigger; trigger == "" {
+		w.Request.Trigger = trigger
+if trigger == "" {
 			w.Request.Disk, w.Request.DiskSurvives = upgrade.DiskKeep, true
 		}
 		w.Pods, w.Cluster.Pods = w.Pods[:2], w.Cluster.Pods[:2]

@@ -17,21 +17,21 @@ import (
 	"slices"
 )
 
-// NextWave decides, from fresh state, which of the nodes go next. A node with a blocker of its own
-// gives way to the others of its rack. The wave may start only if it has no blockers.
-func NextWave(request upgrade.Request, remaining model.RemainingNodes, s observed.Snapshot) model.Wave {
-	p := newPlanner(request, remaining.MaxUnavailable, s)
+// NextWave decides from fresh state which of the remaining nodes are upgraded next. A blocked node is passed over for
+// the other nodes of its rack. The wave may start only if it has no blockers.
+func NextWave(request upgrade.Request, remaining model.RemainingNodes, snapshot observed.Snapshot) model.Wave {
+	p := newPlanner(request, remaining.MaxUnavailable, snapshot)
 	p.inCanary = remaining.Canary
 	var skipped []model.NodeDecision
 	for _, name := range remaining.Nodes {
-		if node := DecideNode(request, name, s); node.Skip != "" {
+		if node := DecideNode(request, name, snapshot); node.Skip != "" {
 			skipped = append(skipped, node)
 		} else {
 			p.remaining = append(p.remaining, node)
 		}
 	}
-	rack, queue := p.queue(remaining.Rack)
-	ready := unblocked(queue)
+	rack, queue := p.nextRack(remaining.Rack)
+	ready := unblockedNodes(queue)
 	if len(ready) == 0 {
 		wave := model.Wave{Rack: rack, Skipped: skipped, EndsRack: len(queue) == 0}
 		for _, node := range queue {
@@ -39,22 +39,23 @@ func NextWave(request upgrade.Request, remaining model.RemainingNodes, s observe
 		}
 		return wave
 	}
-	wave := p.compose(ready, remaining.MaxNodes)
-	addOneByOne(&wave)
+	wave := p.composeWave(ready, remaining.MaxNodes)
+	splitSeparatedAdditions(&wave)
 	wave.Rack, wave.Skipped, wave.EndsRack, wave.Peers = rack, skipped, len(wave.Nodes) == len(queue), map[string][]model.Peer{}
 	for _, node := range wave.Nodes {
-		for _, found := range s.ClustersOn(node) {
-			wave.Peers[found.Ref.String()] = membership.PeersOf(s, found)
+		for _, cluster := range snapshot.ClustersOn(node) {
+			wave.Peers[cluster.Ref.String()] = membership.PeersOf(snapshot, cluster)
 		}
 	}
 	return wave
 }
 
-// planner composes waves. A dry run plays each one out on its own copy of the clusters, and composes the next.
+// planner composes waves. NextWave composes one wave. The forecast applies each wave to projected and composes the
+// next.
 type planner struct {
 	request        upgrade.Request
 	maxUnavailable model.MaxUnavailable
-	s              observed.Snapshot
+	snapshot       observed.Snapshot
 	remaining      []model.NodeDecision
 	projected      map[*observed.DiscoveredCluster]*projectedState
 	inCanary       bool
@@ -63,58 +64,63 @@ type planner struct {
 // projectedState is a cluster as the next wave will find it.
 type projectedState struct {
 	observed.Cluster
-	// surged counts the upgrade's surge brokers in it, and pending are the brokers still to be upgraded.
-	surged  int
-	pending []int32
+	// surgeBrokers counts this upgrade's surge brokers in the cluster, and pending are the brokers still to be
+	// upgraded.
+	surgeBrokers int
+	pending      []int32
 }
 
-func newPlanner(request upgrade.Request, limit model.MaxUnavailable, s observed.Snapshot) *planner {
-	p := &planner{request: request, maxUnavailable: limit, s: s, projected: map[*observed.DiscoveredCluster]*projectedState{}}
-	for _, found := range s.Clusters {
-		seen := &projectedState{Cluster: found.State, pending: s.UnfinishedBrokers(found)}
-		seen.CachedReplicaCounts = found.State.ReplicaCounts()
-		for _, kind := range inventory.OfType[workload.Scaler](s.Kinds.All()) {
-			seen.surged += kind.CountSurge(s, found)
+func newPlanner(request upgrade.Request, limit model.MaxUnavailable, snapshot observed.Snapshot) *planner {
+	p := &planner{request: request, maxUnavailable: limit, snapshot: snapshot, projected: map[*observed.DiscoveredCluster]*projectedState{}}
+	for _, cluster := range snapshot.Clusters {
+		projected := &projectedState{Cluster: cluster.State, pending: snapshot.UnfinishedBrokers(cluster)}
+		projected.CachedReplicaCounts = cluster.State.ReplicaCounts()
+		for _, kind := range inventory.OfType[workload.Scaler](snapshot.Kinds.All()) {
+			projected.surgeBrokers += kind.CountSurge(snapshot, cluster)
 		}
-		p.projected[found] = seen
+		p.projected[cluster] = projected
 	}
 	return p
 }
 
-// queue picks a rack and puts its nodes in order. Leaders go last, so that each quorum holds as few
-// elections as it can. A StatefulSet shrinks only from its end, so retiring brokers go by position, whatever their racks.
-func (p *planner) queue(inWork *string) (string, []model.NodeDecision) {
+// nextRack returns the rack to work on and its remaining nodes in order. It stays with the current rack, if there is
+// one. Quorum leaders and their racks come last, so that each quorum has as few elections as possible. Retiring brokers
+// are ordered by ordinal whatever their racks, because a StatefulSet shrinks only from its end.
+func (p *planner) nextRack(current *string) (string, []model.NodeDecision) {
 	nodes := slices.Clone(p.remaining)
 	if slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return node.RetiresAt > 0 }) {
 		slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int { return cmp.Compare(b.RetiresAt, a.RetiresAt) })
 		return "", nodes
 	}
-	led := map[string]bool{}
+	hasLeader := map[string]bool{}
 	for _, node := range nodes {
-		led[node.Rack] = led[node.Rack] || leads(node)
+		hasLeader[node.Rack] = hasLeader[node.Rack] || hasQuorumLeader(node)
 	}
-	if i := slices.IndexFunc(nodes, func(node model.NodeDecision) bool { return node.Down }); i >= 0 && inWork == nil {
-		// The rack of a node that is down goes first. The pointer is not into nodes, which are about to be sorted.
-		inWork = &p.remaining[i].Rack
+	if i := slices.IndexFunc(nodes, func(node model.NodeDecision) bool { return node.Down }); i >= 0 && current == nil {
+		// The rack of a node that is down comes first. Do not point into nodes, which is about to be sorted.
+		current = &p.remaining[i].Rack
 	}
 	slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int {
-		return cmp.Or(lists.FalseFirst(p.inCanary && !hasBroker(a), p.inCanary && !hasBroker(b)), lists.FalseFirst(led[a.Rack], led[b.Rack]), cmp.Compare(a.Rack, b.Rack), lists.FalseFirst(leads(a), leads(b)))
+		return cmp.Or(lists.FalseFirst(p.inCanary && !hasBroker(a), p.inCanary && !hasBroker(b)),
+			lists.FalseFirst(hasLeader[a.Rack], hasLeader[b.Rack]), cmp.Compare(a.Rack, b.Rack),
+			lists.FalseFirst(hasQuorumLeader(a), hasQuorumLeader(b)))
 	})
-	if inWork == nil && len(nodes) > 0 {
-		inWork = &nodes[0].Rack
+	if current == nil && len(nodes) > 0 {
+		current = &nodes[0].Rack
 	}
-	rack := *cmp.Or(inWork, new(""))
+	rack := *cmp.Or(current, new(""))
 	return rack, slices.DeleteFunc(nodes, func(node model.NodeDecision) bool { return node.Rack != rack })
 }
 
-func hasBroker(d model.NodeDecision) bool { return d.Plan.Broker != nil }
+func hasBroker(node model.NodeDecision) bool { return node.Plan.Broker != nil }
 
-func leads(d model.NodeDecision) bool {
-	return slices.ContainsFunc(d.Members, func(m model.Member) bool { return m.Voter != nil && m.Voter.Leader })
+func hasQuorumLeader(node model.NodeDecision) bool {
+	return slices.ContainsFunc(node.Members, func(m model.Member) bool { return m.Voter != nil && m.Voter.Leader })
 }
 
-// unblocked leaves out the nodes that have a blocker, and any that must wait for one of those to retire.
-func unblocked(queue []model.NodeDecision) []model.NodeDecision {
+// unblockedNodes leaves out the nodes that have a blocker. If a retiring node is blocked, so are all the nodes after
+// it.
+func unblockedNodes(queue []model.NodeDecision) []model.NodeDecision {
 	var ready []model.NodeDecision
 	for _, node := range queue {
 		if len(node.Blockers) == 0 {
@@ -126,39 +132,40 @@ func unblocked(queue []model.NodeDecision) []model.NodeDecision {
 	return ready
 }
 
-// compose takes the first node, makes room for it, and adds those that can go with it.
-func (p *planner) compose(queue []model.NodeDecision, most int) model.Wave {
+// composeWave starts a wave with the first node of the queue, plans its surge, and adds the nodes that can go with it.
+// maxNodes limits the wave, unless it is zero.
+func (p *planner) composeWave(queue []model.NodeDecision, maxNodes int) model.Wave {
 	wave := model.Wave{Nodes: []model.NodeDecision{queue[0]}}
 	width := p.maxUnavailable.Nodes
 	if len(queue[0].MovingBrokers()) > 0 {
 		width = p.planSurge(&wave, queue)
 	}
-	if most > 0 {
-		width = min(width, most)
+	if maxNodes > 0 {
+		width = min(width, maxNodes)
 	}
-	voterPassed := false
+	skippedVoter := false
 	for _, node := range queue[1:] {
 		if len(wave.Nodes) >= width || len(wave.Blockers) > 0 {
 			break
 		}
-		if sharesQuorum(wave.Nodes, node) || voterPassed && leads(node) {
+		if sharesQuorum(wave.Nodes, node) || skippedVoter && hasQuorumLeader(node) {
 			if node.RetiresAt > 0 {
-				break // none may retire ahead of it
+				break // no later node may retire before this one
 			}
-			voterPassed = true
+			skippedVoter = true
 			continue
 		}
 		together := append(slices.Clone(wave.Nodes), node)
-		if !alike(queue[0], node) || !p.canGoTogether(together, wave.Surges) {
+		if !movesSameBrokers(queue[0], node) || !p.canGoTogether(together, wave.Surges) {
 			break
 		}
 		wave.Nodes = together
 	}
-	p.addSuccessions(&wave)
+	p.addSuccessors(&wave)
 	return wave
 }
 
-// sharesQuorum keeps a wave to one node of each metadata quorum.
+// sharesQuorum reports whether the node has a voter of a metadata quorum that also has a voter on one of the nodes.
 func sharesQuorum(nodes []model.NodeDecision, node model.NodeDecision) bool {
 	for _, member := range node.Members {
 		for _, other := range nodes {
@@ -170,33 +177,36 @@ func sharesQuorum(nodes []model.NodeDecision, node model.NodeDecision) bool {
 	return false
 }
 
-// alike reports whether the room that was made for one node suits the other.
-func alike(a, b model.NodeDecision) bool {
+// movesSameBrokers reports whether two nodes empty brokers of the same clusters in the same way, so that one surge
+// suits both.
+func movesSameBrokers(a, b model.NodeDecision) bool {
 	return slices.EqualFunc(a.MovingBrokers(), b.MovingBrokers(), func(x, y model.Member) bool {
 		return x.Cluster.Is(y.Cluster) && x.DiskAction == y.DiskAction && (x.DiskAction != upgrade.FateRetire || x.StatefulSet == y.StatefulSet)
 	})
 }
 
+// canGoTogether reports whether the nodes can form one wave. The caller has already checked this without the last node.
 func (p *planner) canGoTogether(nodes []model.NodeDecision, surges []model.Surge) bool {
-	if !drain.PDBsAllowStopping(p.s.Objects, nodes) || slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return node.Down || rebuildsBroker(node) }) {
+	goesAlone := func(node model.NodeDecision) bool { return node.Down || rebuildsBroker(node) }
+	if !drain.PDBsAllowStopping(p.snapshot.Objects, nodes) || slices.ContainsFunc(nodes, goesAlone) {
 		return false
 	}
 	waveMembers := model.Wave{Nodes: nodes}.Members()
-	for _, found := range p.s.ClustersOn(nodes[len(nodes)-1]) {
-		seen, own := p.projected[found], *found
-		own.ExpectDown(waveMembers)
-		if kept := safety.BrokersKeepingDisks(own.ExpectedDown); len(kept) > 0 {
-			if len(seen.Rules().BrokersOfUnknownLag(kept)) > 0 || len(safety.OutageBlockers(seen.Cluster, own.ExpectedDown, "", nil)) > 0 {
+	for _, cluster := range p.snapshot.ClustersOn(nodes[len(nodes)-1]) {
+		projected, withWaveDown := p.projected[cluster], *cluster
+		withWaveDown.ExpectDown(waveMembers)
+		if kept := safety.BrokersKeepingDisks(withWaveDown.ExpectedDown); len(kept) > 0 {
+			if len(projected.Rules().BrokersOfUnknownLag(kept)) > 0 || len(safety.OutageBlockers(projected.Cluster, withWaveDown.ExpectedDown, "", nil)) > 0 {
 				return false
 			}
 		}
-		if ids := model.LeavingBrokers(nodes, found.Ref); len(ids) > 0 {
-			if takesEverySeed(p.s, found, ids) {
+		if ids := model.LeavingBrokers(nodes, cluster.Ref); len(ids) > 0 {
+			if takesEverySeed(p.snapshot, cluster, ids) {
 				return false
 			}
-			roomy, successions := p.withSuccessors(found, nodes)
-			roomy = roomy.WithEmptyBrokers(ids[0], model.SurgeOf(surges, found.Ref).Brokers)
-			if _, shortfall := placement.Evacuate(roomy, placement.RouteOf(roomy, ids, seen.pending).WithSuccessors(found.Ref, successions), p.s.MinFreePercent); shortfall.Any() {
+			expanded, additions := p.withSuccessors(cluster, nodes)
+			expanded = expanded.WithEmptyBrokers(ids[0], model.SurgeOf(surges, cluster.Ref).Brokers)
+			if p.shortfall(cluster, expanded, ids, additions).Any() {
 				return false
 			}
 		}
@@ -204,13 +214,20 @@ func (p *planner) canGoTogether(nodes []model.NodeDecision, surges []model.Surge
 	return true
 }
 
-// takesEverySeed reports whether one of some brokers has no seed server but among them. Its replacement
-// would then find no member to join, and once all the seeds ran on blank disks they would found a second cluster.
-func takesEverySeed(s observed.Snapshot, found *observed.DiscoveredCluster, ids []int32) bool {
+// shortfall returns the replicas that would have nowhere to go if the leaving brokers were emptied in the given state.
+func (p *planner) shortfall(cluster *observed.DiscoveredCluster, state observed.Cluster, leaving []int32, added []model.Successors) placement.Shortfall {
+	route := placement.RouteOf(state, leaving, p.projected[cluster].pending).WithSuccessors(cluster.Ref, added)
+	_, shortfall := placement.Evacuate(state, route, p.snapshot.MinFreePercent)
+	return shortfall
+}
+
+// takesEverySeed reports whether one of the given brokers has all of its seed servers among those brokers. Its
+// replacement would find no member to join, and the seeds would form a second cluster on their empty disks.
+func takesEverySeed(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, ids []int32) bool {
 	var pods []*corev1.Pod
 	for _, id := range ids {
-		broker, _ := found.State.Broker(id)
-		if pod := s.Pod(found.Ref.Namespace, broker.Pod); pod != nil {
+		broker, _ := cluster.State.Broker(id)
+		if pod := snapshot.Pod(cluster.Ref.Namespace, broker.Pod); pod != nil {
 			pods = append(pods, pod)
 		}
 	}
@@ -218,19 +235,20 @@ func takesEverySeed(s observed.Snapshot, found *observed.DiscoveredCluster, ids 
 		return !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return inventory.HasAddress(pod, seed) })
 	}
 	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		seeds := found.Identities[pod.Name].Identity.Seeds
+		seeds := cluster.Identities[pod.Name].Identity.Seeds
 		return len(seeds) > 0 && !slices.ContainsFunc(seeds, stays)
 	})
 }
 
-const separationNote = "No required anti-affinity keeps these members apart. While a new pod of one waits to be scheduled, " +
-	"Decant gives the other members' nodes a NoSchedule taint, and their nodes go out of service one at a time."
+const separationNote = "No required anti-affinity keeps these brokers or voters apart, so their nodes are upgraded one at a time. " +
+	"While a new pod waits to be scheduled, Decant puts a NoSchedule taint on the nodes of the others."
 
-// addOneByOne splits the additions that need a separation, since pods that are scheduled together could land on one machine.
-// Surge brokers that take over from the brokers of one node may share a machine, as those did.
-func addOneByOne(w *model.Wave) {
+// splitSeparatedAdditions splits the surges and successors that need a separation, so that they are added one machine
+// at a time. Pods that are scheduled together could otherwise land on one machine. New brokers that take over from the
+// brokers of one node stay together, and may share a machine as those brokers did.
+func splitSeparatedAdditions(wave *model.Wave) {
 	var surges []model.Surge
-	for _, surge := range w.Surges {
+	for _, surge := range wave.Surges {
 		if surge.Separation == nil {
 			surges = append(surges, surge)
 			continue
@@ -248,24 +266,24 @@ func addOneByOne(w *model.Wave) {
 			surges = append(surges, part)
 		}
 	}
-	var successions []model.Successors
-	for _, succession := range w.Successors {
-		if succession.Separation == nil {
-			successions = append(successions, succession)
+	var additions []model.Successors
+	for _, addition := range wave.Successors {
+		if addition.Separation == nil {
+			additions = append(additions, addition)
 			continue
 		}
-		for _, node := range w.Nodes {
-			part := succession
-			part.NewIDs, part.Separation = map[int32]int32{}, &model.Separation{Cluster: succession.Cluster, Brokers: true}
-			for i, old := range slices.Sorted(maps.Keys(succession.NewIDs)) {
-				if slices.Contains(model.LeavingBrokers([]model.NodeDecision{node}, succession.Cluster), old) {
-					part.NewIDs[old], part.Separation.Pods = succession.NewIDs[old], append(part.Separation.Pods, succession.Separation.Pods[i])
+		for _, node := range wave.Nodes {
+			part := addition
+			part.NewIDs, part.Separation = map[int32]int32{}, &model.Separation{Cluster: addition.Cluster, Brokers: true}
+			for i, old := range slices.Sorted(maps.Keys(addition.NewIDs)) {
+				if slices.Contains(model.LeavingBrokers([]model.NodeDecision{node}, addition.Cluster), old) {
+					part.NewIDs[old], part.Separation.Pods = addition.NewIDs[old], append(part.Separation.Pods, addition.Separation.Pods[i])
 				}
 			}
 			if len(part.NewIDs) > 0 {
-				successions = append(successions, part)
+				additions = append(additions, part)
 			}
 		}
 	}
-	w.Surges, w.Successors = surges, successions
+	wave.Surges, wave.Successors = surges, additions
 }

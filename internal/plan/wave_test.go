@@ -24,7 +24,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func stop(w *plantest.World, node string) { w.Node(node).Status.Conditions = nil }
+func setNotReady(w *plantest.World, node string) { w.Node(node).Status.Conditions = nil }
 
 func namesIn(wave model.Wave) string {
 	var names []string
@@ -63,7 +63,7 @@ func TestThePlanForAPoolOfThreeBrokers(t *testing.T) {
 	require.Contains(t, plan.PointOfNoReturn, "in wave 1, when the disk of broker-0 is deleted")
 
 	w.Request.Throttle = 5
-	require.Equal(t, 510*second, w.Plan(w.OldNodes()...).Estimate, "a throttle outranks the assumed rate")
+	require.Equal(t, 510*second, w.Plan(w.OldNodes()...).Estimate, "a throttle overrides the assumed rate")
 }
 
 func TestMoreMachinesMakeFewerWaves(t *testing.T) {
@@ -81,8 +81,8 @@ func TestMoreMachinesMakeFewerWaves(t *testing.T) {
 
 func TestThePointOfNoReturn(t *testing.T) {
 	for want, arrange := range map[string]func(*plantest.World){
-		"when the cluster removes broker 10": (*plantest.World).UseRedpandaRules,
-		"none for any data":                  (*plantest.World).KeepDisks,
+		"when the cluster removes broker 10":        (*plantest.World).UseRedpandaRules,
+		"none, because no broker's disk is deleted": (*plantest.World).KeepDisks,
 	} {
 		w := plantest.RingWorld(3)
 		arrange(w)
@@ -109,8 +109,8 @@ func TestEveryBlockerIsListedAtOnce(t *testing.T) {
 	}
 }
 
-// plainPool has a node in each zone given, with one pod that asks for a core.
-func plainPool(zones ...string) *plantest.World {
+// poolWithoutBrokers has a node in each zone given, with one pod that requests one CPU.
+func poolWithoutBrokers(zones ...string) *plantest.World {
 	w := &plantest.World{Snapshot: observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All}, MachineAction: model.MachineExternal}, Request: upgrade.Request{}.WithDefaults()}
 	for i, zone := range zones {
 		node := w.AddNode(fmt.Sprint("old-", i), zone)
@@ -120,29 +120,29 @@ func plainPool(zones ...string) *plantest.World {
 	return w
 }
 
-func TestNodesThatAreDownCountAgainstTheBudget(t *testing.T) {
+func TestNodesThatAreDownCountAgainstMaxUnavailable(t *testing.T) {
 	const limit = upgrade.ReasonBudget
 	for name, c := range map[string]struct {
 		maxUnavailable upgrade.Choice
 		down, upgraded []string
 		want           []upgrade.Reason
 	}{
-		"one down spends a budget of one":  {"1", []string{"old-0"}, nil, []upgrade.Reason{limit, upgrade.ReasonUnhealthy}},
-		"one down leaves room in two":      {"2", []string{"old-0"}, nil, nil},
-		"a percentage rounds down":         {"49%", []string{"old-0"}, nil, []upgrade.Reason{limit, upgrade.ReasonUnhealthy}},
-		"half of four":                     {"50%", []string{"old-0"}, nil, nil},
-		"its own rack can go on":           {upgrade.Rack, []string{"old-0"}, nil, nil},
-		"two racks are down":               {upgrade.Rack, []string{"old-0", "old-1"}, nil, []upgrade.Reason{limit, upgrade.ReasonUnhealthy}},
-		"an upgraded node is down":         {"1", []string{"old-0"}, []string{"old-0"}, []upgrade.Reason{limit}},
-		"it is down, and one node is left": {"1", []string{"old-0"}, []string{"old-0", "old-1", "old-2"}, []upgrade.Reason{limit}},
-		"it is down, and none is left":     {"1", []string{"old-0"}, []string{"old-0", "old-1", "old-2", "old-3"}, nil},
-		"the only node left is down":       {"1", []string{"old-3"}, []string{"old-0", "old-1", "old-2"}, []upgrade.Reason{upgrade.ReasonUnhealthy}},
+		"one node down uses up a limit of one":        {"1", []string{"old-0"}, nil, []upgrade.Reason{limit, upgrade.ReasonUnhealthy}},
+		"one node down leaves room in a limit of two": {"2", []string{"old-0"}, nil, nil},
+		"a percentage rounds down":                    {"49%", []string{"old-0"}, nil, []upgrade.Reason{limit, upgrade.ReasonUnhealthy}},
+		"half of four":                                {"50%", []string{"old-0"}, nil, nil},
+		"its own rack can go on":                      {upgrade.Rack, []string{"old-0"}, nil, nil},
+		"two racks are down":                          {upgrade.Rack, []string{"old-0", "old-1"}, nil, []upgrade.Reason{limit, upgrade.ReasonUnhealthy}},
+		"an upgraded node is down":                    {"1", []string{"old-0"}, []string{"old-0"}, []upgrade.Reason{limit}},
+		"it is down, and one node is left":            {"1", []string{"old-0"}, []string{"old-0", "old-1", "old-2"}, []upgrade.Reason{limit}},
+		"it is down, and none is left":                {"1", []string{"old-0"}, []string{"old-0", "old-1", "old-2", "old-3"}, nil},
+		"the only node left is down":                  {"1", []string{"old-3"}, []string{"old-0", "old-1", "old-2"}, []upgrade.Reason{upgrade.ReasonUnhealthy}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := plainPool("a", "b", "a", "b")
+			w := poolWithoutBrokers("a", "b", "a", "b")
 			w.Request.MaxUnavailable, w.Request.Expect = c.maxUnavailable, &upgrade.Expect{OSImage: "new"}
 			for _, node := range c.down {
-				stop(w, node)
+				setNotReady(w, node)
 			}
 			for _, node := range c.upgraded {
 				w.Node(node).Status.NodeInfo.OSImage = "new"
@@ -155,7 +155,7 @@ func TestNodesThatAreDownCountAgainstTheBudget(t *testing.T) {
 	}
 }
 
-func TestABudgetCountsEachOtherNodeOnce(t *testing.T) {
+func TestMaxUnavailableCountsEachOtherNodeOnce(t *testing.T) {
 	a, b, c := model.PoolNode{Name: "a", Rack: "x"}, model.PoolNode{Name: "b", Rack: "x"}, model.PoolNode{Name: "c", Rack: "y"}
 	require.True(t, model.MaxUnavailable{Nodes: 2}.Allows(a, []model.PoolNode{a, b, b}))
 	require.False(t, model.MaxUnavailable{Nodes: 2}.Allows(a, []model.PoolNode{b, c}))
@@ -165,7 +165,7 @@ func TestABudgetCountsEachOtherNodeOnce(t *testing.T) {
 }
 
 func TestARackAtATime(t *testing.T) {
-	w := plainPool("b", "a", "b", "a")
+	w := poolWithoutBrokers("b", "a", "b", "a")
 	w.Request.MaxUnavailable = upgrade.Rack
 	require.Equal(t, []string{"old-1 old-3", "old-0 old-2"}, plantest.WavesOf(w.Plan(w.OldNodes()...)))
 	delete(w.Node("old-2").Labels, corev1.LabelTopologyZone)
@@ -173,42 +173,42 @@ func TestARackAtATime(t *testing.T) {
 }
 
 func TestWhenThePoolIsCordonedEarly(t *testing.T) {
-	beside := func(cores, pods string) func(*plantest.World) {
+	addNode := func(cores, pods string) func(*plantest.World) {
 		return func(w *plantest.World) {
 			w.AddNode("new-0", "a").Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cores), corev1.ResourcePods: resource.MustParse(pods)}
 		}
 	}
-	roomy := beside("2", "2")
+	withRoom := addNode("2", "2")
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World)
 		want    bool
 	}{
-		"there is no other node":       {func(*plantest.World) {}, false},
-		"another node holds every pod": {roomy, true},
-		"it has cores for only one":    {beside("1500m", "2"), false},
-		"it has a slot for only one":   {beside("2", "1"), false},
-		"it is cordoned":               {func(w *plantest.World) { roomy(w); w.Node("new-0").Spec.Unschedulable = true }, false},
+		"there is no other node":         {func(*plantest.World) {}, false},
+		"every pod fits on another node": {withRoom, true},
+		"it has cores for only one":      {addNode("1500m", "2"), false},
+		"it has a slot for only one":     {addNode("2", "1"), false},
+		"it is cordoned":                 {func(w *plantest.World) { withRoom(w); w.Node("new-0").Spec.Unschedulable = true }, false},
 		"the pods select the old pool": {func(w *plantest.World) {
-			roomy(w)
+			withRoom(w)
 			w.PodNamed("app-1").Spec.NodeSelector = map[string]string{"pool": "old"}
 		}, false},
-		"the machines reboot in place":   {func(w *plantest.World) { roomy(w); w.MachineAction = model.MachineReboot }, false},
+		"the machines reboot in place":   {func(w *plantest.World) { withRoom(w); w.MachineAction = model.MachineReboot }, false},
 		"each replacement arrives first": {func(w *plantest.World) { w.MachineAction = model.MachineReplace }, true},
 		"each replacement arrives last": {func(w *plantest.World) {
 			w.MachineAction, w.Request.Strategy = model.MachineReplace, upgrade.StrategyLazy
 		}, false},
-		"the request insists": {func(w *plantest.World) { w.Request.EarlyCordon = upgrade.True }, true},
-		"the request refuses": {func(w *plantest.World) { roomy(w); w.Request.EarlyCordon = upgrade.False }, false},
+		"the request sets it to true":  {func(w *plantest.World) { w.Request.EarlyCordon = upgrade.True }, true},
+		"the request sets it to false": {func(w *plantest.World) { withRoom(w); w.Request.EarlyCordon = upgrade.False }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := plainPool("a", "a")
+			w := poolWithoutBrokers("a", "a")
 			c.arrange(w)
 			require.Equal(t, c.want, w.Plan(w.OldNodes()...).EarlyCordon)
 		})
 	}
 }
 
-func TestBrokersThatRepelEachOtherNeedANodeEachForAnEarlyCordon(t *testing.T) {
+func TestBrokersWithAntiAffinityNeedANodeEachForAnEarlyCordon(t *testing.T) {
 	w := plantest.RingWorld(3)
 	w.AddNode("new-1", "")
 	require.False(t, w.Plan(w.OldNodes()...).EarlyCordon)
@@ -221,7 +221,7 @@ func TestBrokersThatRepelEachOtherNeedANodeEachForAnEarlyCordon(t *testing.T) {
 	}, decision.NodeLocalPods[0])
 }
 
-func TestABrokerOnANetworkDiskIsNotShutOutByAnEarlyCordon(t *testing.T) {
+func TestABrokerOnANetworkDiskPreventsAnEarlyCordon(t *testing.T) {
 	w := plantest.RingWorld(3)
 	w.MachineAction = model.MachineReplace
 	require.True(t, w.Plan(w.OldNodes()...).EarlyCordon)
@@ -248,28 +248,28 @@ func TestWhenBrokersRetire(t *testing.T) {
 			w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, p)
 		}
 	}
-	holdsData := func(w *plantest.World) { add(w, 1, plantest.Partition("theirs", 100, 20, 21, 22)) }
+	hasData := func(w *plantest.World) { add(w, 1, plantest.Partition("theirs", 100, 20, 21, 22)) }
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World)
 		retires bool
 		blocked upgrade.Reason
 	}{
-		"the second set holds data":               {arrange: holdsData},
-		"it holds few partitions, but large ones": {arrange: func(w *plantest.World) { holdsData(w); add(w, 30, plantest.Partition("small", 1, 10, 11, 12)) }},
+		"the second set has data":               {arrange: hasData},
+		"it has few partitions, but large ones": {arrange: func(w *plantest.World) { hasData(w); add(w, 30, plantest.Partition("small", 1, 10, 11, 12)) }},
 		"a new topic has landed on it": {arrange: func(w *plantest.World) {
 			add(w, 1, plantest.Partition("late", 0, 20, 21, 22))
 			add(w, 30, plantest.Partition("small", 1, 10, 11, 12))
 		}, retires: true},
-		"neither holds anything yet":             {arrange: func(w *plantest.World) { w.Cluster.State.Partitions = nil }},
-		"it holds data, and the request insists": {arrange: func(w *plantest.World) { holdsData(w); w.Request.Retire = upgrade.True }, retires: true},
-		"one of it is in another rack":           {arrange: func(w *plantest.World) { w.Cluster.State.Brokers[5].Rack = "b" }},
-		"it is on the pool too":                  {arrange: func(w *plantest.World) { w.Node("next-node-0").Labels["pool"] = "old" }},
-		"the request refuses":                    {arrange: func(w *plantest.World) { w.Request.Retire = upgrade.False }},
-		"the request counts a surge":             {arrange: func(w *plantest.World) { w.Request.Surge = "1" }},
-		"the disks are kept":                     {arrange: (*plantest.World).KeepDisks},
-		"the last pod is not on the pool":        {arrange: func(w *plantest.World) { delete(w.Node("old-2").Labels, "pool") }},
-		"one has a network disk":                 {arrange: func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) }},
-		"the request insists on what cannot be": {
+		"neither set has data yet":                 {arrange: func(w *plantest.World) { w.Cluster.State.Partitions = nil }},
+		"it has data, and the request sets retire": {arrange: func(w *plantest.World) { hasData(w); w.Request.Retire = upgrade.True }, retires: true},
+		"one of its brokers is in another rack":    {arrange: func(w *plantest.World) { w.Cluster.State.Brokers[5].Rack = "b" }},
+		"it is on the pool too":                    {arrange: func(w *plantest.World) { w.Node("next-node-0").Labels["pool"] = "old" }},
+		"the request sets it to false":             {arrange: func(w *plantest.World) { w.Request.Retire = upgrade.False }},
+		"the request sets a surge count":           {arrange: func(w *plantest.World) { w.Request.Surge = "1" }},
+		"the disks are kept":                       {arrange: (*plantest.World).KeepDisks},
+		"the last pod is not on the pool":          {arrange: func(w *plantest.World) { delete(w.Node("old-2").Labels, "pool") }},
+		"one has a network disk":                   {arrange: func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) }},
+		"the request sets retire, which is impossible": {
 			arrange: func(w *plantest.World) { delete(w.Node("old-2").Labels, "pool"); w.Request.Retire = upgrade.True }, blocked: upgrade.ReasonLayout,
 		},
 		"Flux would scale it up again": {
@@ -297,10 +297,10 @@ func TestNoBrokerRetiresAheadOfALaterOne(t *testing.T) {
 	}{
 		"nothing is in the way":      {func(*plantest.World) {}, "old-2 old-1 old-0"},
 		"the middle node is blocked": {func(w *plantest.World) { w.AddPod("debug", "old-1", "") }, "old-2"},
-		"the last does not say who it is": {func(w *plantest.World) {
+		"the last broker does not report its id": {func(w *plantest.World) {
 			w.Cluster.Identities["broker-2"] = observed.IdentityResult{Err: errors.New("refused")}
 		}, ""},
-		"the middle does not say who it is": {func(w *plantest.World) {
+		"the middle broker does not report its id": {func(w *plantest.World) {
 			w.Cluster.Identities["broker-1"] = observed.IdentityResult{Err: errors.New("refused")}
 		}, "old-2"},
 		"the last two nodes have voters": {func(w *plantest.World) { w.AddControllers("new-0", "old-1", "old-2") }, "old-2"},
@@ -317,7 +317,7 @@ func TestNoBrokerRetiresAheadOfALaterOne(t *testing.T) {
 	}
 }
 
-func TestABlockedNodeGivesWayToTheOthersOfItsRack(t *testing.T) {
+func TestABlockedNodeIsPassedOverForTheOthersOfItsRack(t *testing.T) {
 	w := plantest.RingWorld(3)
 	w.AddPod("debug", "old-0", "")
 	wave := w.NextWave("old-0", "old-1")
@@ -343,7 +343,7 @@ func TestTheSurgeOfCombinedBrokersAndControllersIsOnlyABroker(t *testing.T) {
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"a further pod would vote": {combined(3, func(*plantest.World) {}), upgrade.ReasonVoter, "must be only a broker"},
-		"it says that it would not": {Arrange: combined(3, func(w *plantest.World) {
+		"an annotation says that it would not vote": {Arrange: combined(3, func(w *plantest.World) {
 			w.FirstStatefulSet().Annotations = map[string]string{"decant/surge-roles": "broker"}
 		})},
 		"the disk is kept, so no surge": {Arrange: combined(3, (*plantest.World).KeepDisks)},
@@ -399,7 +399,7 @@ func TestBrokersThatKeepTheirDisksStopTogetherOnlyWhereThatIsSafe(t *testing.T) 
 		"two halves share nothing": {func(w *plantest.World) {
 			w.Cluster.State.Partitions = []observed.Partition{plantest.Partition("x", 1, 10, 11, 12), plantest.Partition("y", 1, 13, 14, 15)}
 		}, []string{"old-0 old-3", "old-1 old-4", "old-2 old-5"}},
-		"a disruption budget would let them go only in turn": {func(w *plantest.World) {
+		"a PDB allows only one at a time": {func(w *plantest.World) {
 			w.Cluster.State.Partitions = []observed.Partition{plantest.Partition("x", 1, 10, 11, 12), plantest.Partition("y", 1, 13, 14, 15)}
 			w.AddPDB("broker", 6, 5)
 		}, oneByOne},

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
@@ -15,8 +14,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ownedBy has an operator create the brokers' pods itself.
-func ownedBy(w *plantest.World, apiVersion, kind string) {
+// setPodOwner makes an operator's resource, and not a StatefulSet, the owner of the brokers' pods.
+func setPodOwner(w *plantest.World, apiVersion, kind string) {
 	w.StatefulSets = nil
 	for i := range w.Pods {
 		w.Pods[i].OwnerReferences = []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: "bus", Controller: new(true)}}
@@ -34,16 +33,16 @@ func generateName(w *plantest.World, i int, stem, suffix string) {
 func TestAnOwnerThatDecantCannotScale(t *testing.T) {
 	kubeBlocks := func(more func(*plantest.World)) func(*plantest.World) {
 		return func(w *plantest.World) {
-			ownedBy(w, "workloads.kubeblocks.io/v1", "InstanceSet")
+			setPodOwner(w, "workloads.kubeblocks.io/v1", "InstanceSet")
 			more(w)
 		}
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"keep":           {Arrange: kubeBlocks((*plantest.World).KeepDisks)},
 		"a network disk": {Arrange: kubeBlocks(func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) })},
-		"move":           {kubeBlocks(func(*plantest.World) {}), upgrade.ReasonLayout, "InstanceSet streaming/bus neither add a broker"},
+		"move":           {kubeBlocks(func(*plantest.World) {}), upgrade.ReasonLayout, "cannot make InstanceSet streaming/bus add a broker"},
 		"rebuild":        {kubeBlocks(func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), upgrade.ReasonLayout, "create a new PVC"},
-		"names that cannot be told apart": {kubeBlocks(func(w *plantest.World) {
+		"pod names that differ only in their random suffix": {kubeBlocks(func(w *plantest.World) {
 			w.KeepDisks()
 			generateName(w, 0, "bus-", "aaaaa")
 			generateName(w, 1, "bus-", "bbbbb")
@@ -53,7 +52,7 @@ func TestAnOwnerThatDecantCannotScale(t *testing.T) {
 
 func TestAMemberIsFollowedToItsNextGeneratedName(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	ownedBy(w, "kafka.banzaicloud.io/v1beta1", "KafkaCluster")
+	setPodOwner(w, "kafka.banzaicloud.io/v1beta1", "KafkaCluster")
 	w.KeepDisks()
 	generateName(w, 0, "bus-1-", "aaaaa")
 	generateName(w, 1, "bus-10-", "aaaaa")
@@ -71,24 +70,4 @@ func TestAMemberIsFollowedToItsNextGeneratedName(t *testing.T) {
 	assert.Empty(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), model.AllowancesOf(w.Request, w.MachineAction), []model.Member{member}))
 	w.Cluster.ExpectDown([]model.WaveMember{member.AsWaveMember()})
 	assert.Empty(t, health.PodProblems(w.Snapshot, w.Cluster))
-}
-
-func TestOperatorsThatOwnAStatefulSetArePaused(t *testing.T) {
-	for _, c := range []struct{ apiVersion, kind, annotation string }{
-		{"redpanda.vectorized.io/v1alpha1", "Cluster", "redpanda.vectorized.io/managed"},
-		{"platform.confluent.io/v1beta1", "Kafka", "platform.confluent.io/block-reconcile"},
-	} {
-		t.Run(c.kind, func(t *testing.T) {
-			w := plantest.ThreeBrokers()
-			w.FirstStatefulSet().OwnerReferences = []metav1.OwnerReference{{APIVersion: c.apiVersion, Kind: c.kind, Name: "bus", Controller: new(true)}}
-			decision := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
-			require.Empty(t, decision.Plan.Blockers)
-			require.Len(t, decision.Conflicts.Pauses, 1)
-			pause := decision.Conflicts.Pauses[0]
-			assert.Contains(t, decision.Plan.Rivals[0].Detail, c.annotation)
-			assert.Empty(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause))
-			*w.FirstStatefulSet().Spec.Replicas = 4
-			assert.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), c.annotation, "the operator would remove a surge broker that stays")
-		})
-	}
 }

@@ -1,3 +1,4 @@
+// Package progress estimates the rate of a replica move and its remaining time.
 package progress
 
 import (
@@ -9,17 +10,18 @@ import (
 const (
 	// rateWindow is long enough to smooth a throttle's bursts.
 	rateWindow = 2 * time.Minute
-	// shortestWindow is the least to take a rate from. Until then, as after a restart, the whole move's average serves.
-	shortestWindow = 10 * time.Second
-	// MaxSeconds keeps a crawl from overflowing a Duration.
+	// minRateWindow is the shortest span from which to measure a rate. Until the readings span it, as after a restart,
+	// the rate is the average of the whole move.
+	minRateWindow = 10 * time.Second
+	// MaxSeconds caps an estimate, so that a very slow move cannot overflow a time.Duration.
 	MaxSeconds = 10 * 365 * 24 * 60 * 60
 )
 
-// Meter turns successive readings of what is left of a move into progress.
+// Meter computes the progress of a move from successive readings of the replicas and bytes that are left.
 type Meter struct {
 	progress upgrade.Progress
-	// lowestBytes is the least that was left since the count of replicas last changed.
-	// Writes that outpace the copy make the figure swing without ever beating it.
+	// lowestBytes is the fewest bytes left since the number of replicas last changed. Only a reading below it counts as
+	// progress, because the bytes left go up and down when clients write faster than the copy.
 	lowestBytes upgrade.Bytes
 	window      []reading
 }
@@ -29,7 +31,7 @@ type reading struct {
 	bytes upgrade.Bytes
 }
 
-// ResumeMeter goes on from the progress that an earlier attempt reported, which may be nil.
+// ResumeMeter returns a Meter that continues from the progress that an earlier attempt reported, which may be nil.
 func ResumeMeter(earlier *upgrade.Progress) *Meter {
 	if earlier == nil {
 		return &Meter{}
@@ -37,7 +39,7 @@ func ResumeMeter(earlier *upgrade.Progress) *Meter {
 	return &Meter{progress: *earlier, lowestBytes: earlier.BytesLeft}
 }
 
-// Update takes one reading.
+// Update adds a reading, and returns the progress so far.
 func (m *Meter) Update(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes) upgrade.Progress {
 	p := &m.progress
 	if p.StartedAt.IsZero() {
@@ -58,7 +60,7 @@ func (m *Meter) Update(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes)
 		m.window = m.window[1:]
 	}
 	oldest := m.window[0]
-	if now.Sub(oldest.at) < shortestWindow {
+	if now.Sub(oldest.at) < minRateWindow {
 		oldest = reading{p.StartedAt, p.BytesTotal}
 	}
 	if now.After(oldest.at) {

@@ -53,7 +53,7 @@ func TestALateTopicAddsToTheTotals(t *testing.T) {
 	require.Equal(t, upgrade.Bytes(1300), reading.BytesTotal)
 }
 
-func TestACrawlDoesNotOverflowTheEstimate(t *testing.T) {
+func TestAVerySlowMoveDoesNotOverflowTheEstimate(t *testing.T) {
 	meter := progress.ResumeMeter(nil)
 	meter.Update(second(0), 1, 1<<50)
 	require.Greater(t, time.Duration(*meter.Update(second(20), 1, 1<<50-20).TimeRemaining), 365*24*time.Hour)

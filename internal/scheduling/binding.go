@@ -15,7 +15,7 @@ const (
 	selectedNodeAnnotation  = "volume.kubernetes.io/selected-node"
 )
 
-// RequestedClass returns the StorageClass that a PVC names, and whether it names one. The empty name asks for no class.
+// RequestedClass returns the StorageClass that a PVC names, and whether it names one. An empty name asks for no class.
 func RequestedClass(pvc *corev1.PersistentVolumeClaim) (name string, named bool) {
 	if name, named := pvc.Annotations[corev1.BetaStorageClassAnnotation]; named {
 		return name, true

@@ -1,3 +1,5 @@
+// Package scheduling predicts whether the Kubernetes scheduler would put a pod on a node, and says why not. The pod, its
+// PVCs and the node need not exist yet. Start with [WhyUnschedulable].
 package scheduling
 
 import (
@@ -17,20 +19,20 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Changes are what will have happened by the time that a pod is scheduled. The zero value is the present.
+// Changes describes what will have changed by the time that a pod is scheduled. The zero value means nothing.
 type Changes struct {
-	// Leaving, unless nil, picks the pods that will have gone. Arriving are pods that will have been given a node.
+	// Leaving, unless nil, selects the pods that will be gone. Arriving are pods that will have been scheduled.
 	Leaving  func(*corev1.Pod) bool
 	Arriving []*corev1.Pod
-	// FreedVolumes are the volumes whose room will be free again.
+	// FreedVolumes are the volumes whose space will be free again.
 	FreedVolumes []*corev1.PersistentVolume
-	// StorageLike is set for a machine that does not exist yet. It is the node whose storage that machine is taken to have.
+	// StorageLike is set for a machine that does not exist yet, which is assumed to have the same storage as this node.
 	StorageLike *corev1.Node
-	// AllowPreemption is true if pods of a lower priority make way, as the scheduler would have them.
+	// AllowPreemption is true if pods of a lower priority may be preempted to make room.
 	AllowPreemption bool
 }
 
-// running yields those of some pods that will still take up their nodes, and then the arriving ones.
+// running yields those of the given pods that will still be on their nodes, and then the arriving pods.
 func (c Changes) running(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod] {
 	return func(yield func(*corev1.Pod) bool) {
 		for pod := range pods {
@@ -42,38 +44,41 @@ func (c Changes) running(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod] {
 	}
 }
 
-// WhyUnschedulable says why the scheduler would not put a pod on a node, or returns "". It follows the scheduler's hard rules,
-// except for topology spread, which TopologySpreadRoom judges.
-func WhyUnschedulable(o inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
-	rules := []func(inventory.Objects, *corev1.Node, NextPod, Changes) string{WhyNotSelected, WhyNotAccepting, whyFull, whyNoStorage, whyAntiAffinity, whyAffinity}
+// WhyUnschedulable says why the scheduler would not put a pod on a node, or returns "". It applies the scheduler's hard
+// rules except for topology spread, which TopologySpreadRoom checks.
+func WhyUnschedulable(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
+	rules := []func(inventory.Objects, *corev1.Node, NextPod, Changes) string{
+		WhyNotSelected, WhyNotAccepting, whyFull, whyNoStorage, whyAntiAffinity, whyAffinity,
+	}
 	for _, rule := range rules {
-		if why := rule(o, node, next, changes); why != "" {
+		if why := rule(objects, node, next, changes); why != "" {
 			return why
 		}
 	}
 	return ""
 }
 
-// Fits reports whether one more pod like this one could be scheduled on the node now, topology spread aside.
-func Fits(o inventory.Objects, node *corev1.Node, pod *corev1.Pod) bool {
-	return WhyUnschedulable(o, node, WithPVCs(o, pod, func(string) bool { return true }), Changes{}) == ""
+// Fits reports whether one more pod like the given one could be scheduled on the node now. It ignores topology spread.
+func Fits(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod) bool {
+	return WhyUnschedulable(objects, node, WithPVCs(objects, pod, func(string) bool { return true }), Changes{}) == ""
 }
 
-// WhyNoNodeSelected says why a pod's selector and node affinity rule out the given node, if they rule out every other node too. Otherwise it returns "".
-func WhyNoNodeSelected(o inventory.Objects, node *corev1.Node, next NextPod) string {
-	for i := range o.Nodes {
-		if WhyNotSelected(o, &o.Nodes[i], next, Changes{}) == "" {
+// WhyNoNodeSelected returns WhyNotSelected for the given node if the pod selects no node at all, and otherwise "".
+func WhyNoNodeSelected(objects inventory.Objects, node *corev1.Node, next NextPod) string {
+	for i := range objects.Nodes {
+		if WhyNotSelected(objects, &objects.Nodes[i], next, Changes{}) == "" {
 			return ""
 		}
 	}
-	return WhyNotSelected(o, node, next, Changes{})
+	return WhyNotSelected(objects, node, next, Changes{})
 }
 
-func WhyNotSelected(o inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
-	pod := o.WithoutWebhookAffinity(next.Pod)
+// WhyNotSelected says why the pod's nodeSelector or required node affinity rules out the node, or returns "".
+func WhyNotSelected(objects inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
+	pod := objects.WithoutWebhookAffinity(next.Pod)
 	for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
 		if value, labelled := node.Labels[key]; !labelled || value != pod.Spec.NodeSelector[key] {
-			return fmt.Sprintf("it lacks the label %s=%s, which the pod selects", key, pod.Spec.NodeSelector[key])
+			return fmt.Sprintf("the node lacks the label %s=%s, which the pod selects", key, pod.Spec.NodeSelector[key])
 		}
 	}
 	if matches, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); matches && err == nil {
@@ -88,42 +93,44 @@ func WhyNotSelected(o inventory.Objects, node *corev1.Node, next NextPod, _ Chan
 			}
 		}
 	}
-	return "it does not meet the pod's required node affinity: " + cmp.Or(wording.Enumerate(unmet), "metadata.name")
+	return "the node does not meet the pod's required node affinity: " + cmp.Or(wording.Enumerate(unmet), "metadata.name")
 }
 
+// WhyNotAccepting says that the node is not Ready, is cordoned or has a taint that the pod does not tolerate, or
+// returns "".
 func WhyNotAccepting(_ inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
 	switch {
 	case !inventory.NodeReady(node):
-		return "it is not Ready"
+		return "the node is not Ready"
 	case node.Spec.Unschedulable:
-		return "it is cordoned"
+		return "the node is cordoned"
 	}
 	for _, taint := range node.Spec.Taints {
 		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !inventory.Tolerates(&next.Pod.Spec, taint) {
-			return fmt.Sprintf("it has the taint %s, which the pod does not tolerate", taint.ToString())
+			return fmt.Sprintf("the node has the taint %s, which the pod does not tolerate", taint.ToString())
 		}
 	}
 	return ""
 }
 
-// whyFull judges the resources and the host ports that the node's other pods leave.
-func whyFull(o inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
+// whyFull says which resource or host port the node's other pods have used up, or returns "".
+func whyFull(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
 	wanted, ports := resourcehelpers.PodRequests(next.Pod, resourcehelpers.PodResourcesOptions{}), hostPorts(next.Pod)
 	free, pods := node.Status.Allocatable.DeepCopy(), int64(1)
-	for local := range changes.running(slices.Values(o.PodsOn(node.Name))) {
-		if local.Spec.NodeName != node.Name || changes.AllowPreemption && outranks(next.Pod, local) {
+	for other := range changes.running(slices.Values(objects.PodsOn(node.Name))) {
+		if other.Spec.NodeName != node.Name || changes.AllowPreemption && canPreempt(next.Pod, other) {
 			continue
 		}
 		pods++
-		for name, amount := range resourcehelpers.PodRequests(local, resourcehelpers.PodResourcesOptions{}) {
+		for name, amount := range resourcehelpers.PodRequests(other, resourcehelpers.PodResourcesOptions{}) {
 			if left, offered := free[name]; offered {
 				left.Sub(amount)
 				free[name] = left
 			}
 		}
-		for _, port := range hostPorts(local) {
+		for _, port := range hostPorts(other) {
 			if slices.Contains(ports, port) {
-				return fmt.Sprintf("pod %s uses host port %s there", inventory.NameOf(local), port)
+				return fmt.Sprintf("pod %s uses host port %s there", inventory.NameOf(other), port)
 			}
 		}
 	}
@@ -133,12 +140,12 @@ func whyFull(o inventory.Objects, node *corev1.Node, next NextPod, changes Chang
 		}
 	}
 	if slots, limited := node.Status.Allocatable[corev1.ResourcePods]; limited && pods > slots.Value() {
-		return fmt.Sprintf("it runs its limit of %d pods", slots.Value())
+		return fmt.Sprintf("the node runs its limit of %d pods", slots.Value())
 	}
 	return ""
 }
 
-func outranks(pod, other *corev1.Pod) bool {
+func canPreempt(pod, other *corev1.Pod) bool {
 	return ptr.Deref(pod.Spec.PreemptionPolicy, "") != corev1.PreemptNever && schedulinghelpers.PodPriority(pod) > schedulinghelpers.PodPriority(other)
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/internal/scheduling"
 )
 
-func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
+func TestWhetherOneMoreBrokerFitsOnTheFreeNode(t *testing.T) {
 	taint := func(effect corev1.TaintEffect, tolerations ...corev1.Toleration) func(*plantest.World) {
 		return func(w *plantest.World) {
 			w.Node("new-0").Spec.Taints = []corev1.Taint{{Key: "dedicated", Effect: effect}}
@@ -39,7 +39,7 @@ func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
 		return func(w *plantest.World) {
 			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.ObjectMeta("", "nvme"), Provisioner: "kubernetes.io/no-provisioner"}}
 			w.PVCTemplate().Spec.StorageClassName, w.PVCTemplate().Spec.Resources.Requests = new("nvme"), storage("10Gi")
-			volume := corev1.PersistentVolume{ObjectMeta: plantest.ObjectMeta("", "spare"), Spec: plantest.LocalVolume(node)}
+			volume := corev1.PersistentVolume{ObjectMeta: plantest.ObjectMeta("", "free"), Spec: plantest.LocalVolume(node)}
 			volume.Spec.StorageClassName, volume.Spec.Capacity, volume.Status.Phase = "nvme", storage(size), phase
 			w.Volumes = append(w.Volumes, volume)
 		}

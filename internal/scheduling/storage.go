@@ -15,19 +15,22 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
+// WaitsForFirstConsumer reports whether the class binds a volume only after its pod has been scheduled.
 func WaitsForFirstConsumer(class *storagev1.StorageClass) bool {
 	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
-// EffectiveClass names the class that a new PVC would get. One that names none gets the default, and known is false if there is no default.
-func EffectiveClass(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) (name string, known bool) {
+// EffectiveClass returns the StorageClass that a new PVC would get: the class that it names, or else the newest default
+// class. known is false if it names none and there is no default.
+func EffectiveClass(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim) (name string, known bool) {
 	if name, named := RequestedClass(pvc); named {
 		return name, true
 	}
 	var newest *storagev1.StorageClass
-	for i := range o.StorageClasses {
-		class := &o.StorageClasses[i]
-		if class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" && (newest == nil || newest.CreationTimestamp.Before(&class.CreationTimestamp)) {
+	for i := range objects.StorageClasses {
+		class := &objects.StorageClasses[i]
+		isDefault := class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true"
+		if isDefault && (newest == nil || newest.CreationTimestamp.Before(&class.CreationTimestamp)) {
 			newest = class
 		}
 	}
@@ -37,81 +40,89 @@ func EffectiveClass(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) (nam
 	return newest.Name, true
 }
 
-// whyNoStorage says why a node could not mount one of a pod's PVCs, or give a volume to a new one.
-func whyNoStorage(o inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
+// whyNoStorage says why the node could not mount one of the pod's PVCs or provide a volume for a new PVC, or returns
+// "".
+func whyNoStorage(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
 	for _, name := range inventory.PVCNames(next.Pod) {
 		if slices.ContainsFunc(next.NewPVCs, func(pvc *corev1.PersistentVolumeClaim) bool { return pvc.Name == name }) {
 			continue
 		}
-		pvc := o.PVC(next.Pod.Namespace, name)
+		pvc := objects.PVC(next.Pod.Namespace, name)
 		if pvc == nil {
 			return fmt.Sprintf("the pod mounts PVC %s, which does not exist", name)
 		}
-		if volume := o.VolumeOf(pvc); volume != nil && len(inventory.AffinityTerms(volume)) > 0 && !inventory.IsTiedTo(volume, node) {
-			return fmt.Sprintf("volume %s, which PVC %s keeps, cannot be mounted there", volume.Name, name)
+		if volume := objects.VolumeOf(pvc); volume != nil && !canMount(node, volume) {
+			return fmt.Sprintf("volume %s, which is bound to PVC %s, cannot be mounted there", volume.Name, name)
 		}
 	}
 	node = cmp.Or(changes.StorageLike, node)
 	toProvision, taken := map[string][]resource.Quantity{}, map[string]bool{}
 	for _, pvc := range next.NewPVCs {
-		class, _ := EffectiveClass(o, pvc)
-		if volume := freeVolumeFor(o, pvc, class, node, changes.FreedVolumes, taken); volume != "" {
+		class, _ := EffectiveClass(objects, pvc)
+		if volume := freeVolumeFor(objects, pvc, class, node, changes.FreedVolumes, taken); volume != "" {
 			taken[volume] = true
 		} else {
 			toProvision[class] = append(toProvision[class], *pvc.Spec.Resources.Requests.Storage())
 		}
 	}
 	for _, class := range slices.Sorted(maps.Keys(toProvision)) {
-		if why := cannotProvision(o, node, class, toProvision[class], changes.FreedVolumes); why != "" {
+		if why := whyNotProvisionable(objects, node, class, toProvision[class], changes.FreedVolumes); why != "" {
 			return why
 		}
 	}
 	return ""
 }
 
-// freeVolumeFor names a ready-made volume on the node that a PVC could bind, or returns "".
-func freeVolumeFor(o inventory.Objects, pvc *corev1.PersistentVolumeClaim, className string, node *corev1.Node, freed []*corev1.PersistentVolume, taken map[string]bool) string {
-	class := inventory.Find(o.StorageClasses, "", className)
+func canMount(node *corev1.Node, volume *corev1.PersistentVolume) bool {
+	return len(inventory.AffinityTerms(volume)) == 0 || inventory.IsTiedTo(volume, node)
+}
+
+// freeVolumeFor names an existing volume that the PVC could bind on the node, or returns "".
+func freeVolumeFor(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim, className string, node *corev1.Node,
+	freed []*corev1.PersistentVolume, taken map[string]bool,
+) string {
+	class := inventory.Find(objects.StorageClasses, "", className)
 	static := class == nil || class.Provisioner == noProvisioner
-	for i := range o.Volumes {
-		volume := &o.Volumes[i]
+	for i := range objects.Volumes {
+		volume := &objects.Volumes[i]
 		free := volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.ClaimRef == nil || static && slices.Contains(freed, volume)
-		if !free || taken[volume.Name] || volume.Spec.StorageClassName != className || len(inventory.AffinityTerms(volume)) > 0 && !inventory.IsTiedTo(volume, node) {
+		if !free || taken[volume.Name] || volume.Spec.StorageClassName != className || !canMount(node, volume) {
 			continue
 		}
-		if volume.Spec.Capacity.Storage().Cmp(*pvc.Spec.Resources.Requests.Storage()) >= 0 && (pvc.Spec.Selector == nil || inventory.LabelsMatch(pvc.Spec.Selector, volume)) &&
-			modesMatch(pvc, volume) {
+		if volume.Spec.Capacity.Storage().Cmp(*pvc.Spec.Resources.Requests.Storage()) >= 0 &&
+			(pvc.Spec.Selector == nil || inventory.LabelsMatch(pvc.Spec.Selector, volume)) && modesMatch(pvc, volume) {
 			return volume.Name
 		}
 	}
 	return ""
 }
 
-func cannotProvision(o inventory.Objects, node *corev1.Node, className string, sizes []resource.Quantity, freed []*corev1.PersistentVolume) string {
-	switch class := inventory.Find(o.StorageClasses, "", className); {
+func whyNotProvisionable(objects inventory.Objects, node *corev1.Node, className string, sizes []resource.Quantity, freed []*corev1.PersistentVolume) string {
+	switch class := inventory.Find(objects.StorageClasses, "", className); {
 	case class == nil:
 		return fmt.Sprintf("there is no StorageClass %q, and no free volume of that class", className)
 	case class.Provisioner == noProvisioner:
 		return fmt.Sprintf("StorageClass %s provisions nothing, and has no free volume of %s there", className, &sizes[0])
 	case !inAllowedTopology(node, class):
-		return "it is outside the allowedTopologies of StorageClass " + className
-	case !runsDriver(o, node, class.Provisioner):
+		return "the node is outside the allowedTopologies of StorageClass " + className
+	case !runsDriver(objects, node, class.Provisioner):
 		return fmt.Sprintf("the CSI driver %s does not run there", class.Provisioner)
-	case !hasCapacity(o, node, class, sizes, freed):
+	case !hasCapacity(objects, node, class, sizes, freed):
 		return fmt.Sprintf("StorageClass %s has too little capacity there for %s", className, &sizes[0])
 	}
 	return ""
 }
 
-// UnprovenProvisioner names the provisioner of a new PVC if nothing shows that it runs: it is no registered CSI driver, and no volume is of its making.
-func UnprovenProvisioner(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) string {
-	name, _ := EffectiveClass(o, pvc)
-	class := inventory.Find(o.StorageClasses, "", name)
-	if class == nil || class.Provisioner == noProvisioner || slices.ContainsFunc(o.CSINodes, registers(class.Provisioner)) {
+// UnprovenProvisioner names the provisioner of a new PVC if nothing shows that it runs: it is not a registered CSI
+// driver, and it has created no volume. Otherwise it returns "".
+func UnprovenProvisioner(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim) string {
+	name, _ := EffectiveClass(objects, pvc)
+	class := inventory.Find(objects.StorageClasses, "", name)
+	if class == nil || class.Provisioner == noProvisioner || slices.ContainsFunc(objects.CSINodes, hasDriver(class.Provisioner)) {
 		return ""
 	}
-	for i := range o.Volumes {
-		volume := &o.Volumes[i]
+	for i := range objects.Volumes {
+		volume := &objects.Volumes[i]
 		if volume.Spec.StorageClassName == name || volume.Annotations[provisionedByAnnotation] == class.Provisioner ||
 			volume.Spec.CSI != nil && volume.Spec.CSI.Driver == class.Provisioner {
 			return ""
@@ -120,7 +131,7 @@ func UnprovenProvisioner(o inventory.Objects, pvc *corev1.PersistentVolumeClaim)
 	return class.Provisioner
 }
 
-func registers(driver string) func(storagev1.CSINode) bool {
+func hasDriver(driver string) func(storagev1.CSINode) bool {
 	return func(node storagev1.CSINode) bool {
 		return slices.ContainsFunc(node.Spec.Drivers, func(registered storagev1.CSINodeDriver) bool { return registered.Name == driver })
 	}
@@ -134,15 +145,17 @@ func inAllowedTopology(node *corev1.Node, class *storagev1.StorageClass) bool {
 	})
 }
 
-// runsDriver is also true of a provisioner that is registered on no node, and so is no CSI driver.
-func runsDriver(o inventory.Objects, node *corev1.Node, provisioner string) bool {
-	registered := registers(provisioner)
-	own := inventory.Find(o.CSINodes, "", node.Name)
-	return own != nil && registered(*own) || !slices.ContainsFunc(o.CSINodes, registered)
+// runsDriver reports whether the provisioner is registered on the node. It is also true of a provisioner that is
+// registered on no node, because that is not a CSI driver.
+func runsDriver(objects inventory.Objects, node *corev1.Node, provisioner string) bool {
+	registered := hasDriver(provisioner)
+	own := inventory.Find(objects.CSINodes, "", node.Name)
+	return own != nil && registered(*own) || !slices.ContainsFunc(objects.CSINodes, registered)
 }
 
-// hasCapacity is also true of a class whose driver publishes no capacity.
-func hasCapacity(o inventory.Objects, node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity, freed []*corev1.PersistentVolume) bool {
+// hasCapacity reports whether the class has room on the node for volumes of the given sizes. It is also true if the
+// class's driver publishes no CSIStorageCapacity.
+func hasCapacity(objects inventory.Objects, node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity, freed []*corev1.PersistentVolume) bool {
 	var total, regained resource.Quantity
 	for _, volume := range freed {
 		if volume.Spec.StorageClassName == class.Name && inventory.IsTiedTo(volume, node) {
@@ -155,15 +168,15 @@ func hasCapacity(o inventory.Objects, node *corev1.Node, class *storagev1.Storag
 	largest, published := slices.MaxFunc(sizes, func(a, b resource.Quantity) int { return a.Cmp(b) }).DeepCopy(), false
 	total.Sub(regained)
 	largest.Sub(regained)
-	for i := range o.Capacities {
-		offer := &o.Capacities[i]
-		if offer.StorageClassName != class.Name {
+	for i := range objects.Capacities {
+		capacity := &objects.Capacities[i]
+		if capacity.StorageClassName != class.Name {
 			continue
 		}
 		published = true
-		free, most := offer.Capacity, offer.MaximumVolumeSize
-		fits := (free != nil || most != nil) && (free == nil || free.Cmp(total) >= 0) && (most == nil || most.Cmp(largest) >= 0)
-		if topology, err := metav1.LabelSelectorAsSelector(offer.NodeTopology); fits && err == nil && topology.Matches(labels.Set(node.Labels)) {
+		free, maxSize := capacity.Capacity, capacity.MaximumVolumeSize
+		fits := (free != nil || maxSize != nil) && (free == nil || free.Cmp(total) >= 0) && (maxSize == nil || maxSize.Cmp(largest) >= 0)
+		if topology, err := metav1.LabelSelectorAsSelector(capacity.NodeTopology); fits && err == nil && topology.Matches(labels.Set(node.Labels)) {
 			return true
 		}
 	}

@@ -126,7 +126,7 @@ func TestExpectSkipsAndVerifies(t *testing.T) {
 	assert.Equal(t, []string{"plain-0"}, r.plan(0, request...).Skipped)
 	r.startWorker()
 	r.start(request...)
-	r.awaitBlocker(upgrade.ReasonMachine, "its kubelet is "+lab.OldVersion)
+	r.awaitBlocker(upgrade.ReasonMachine, "the node's kubelet is "+lab.OldVersion)
 	assert.Equal(t, []string{"plain-1"}, r.cordonedNodes())
 
 	require.NoError(t, r.ReimageNode(t.Context(), "plain-1"))

@@ -91,5 +91,5 @@ func TestDiskOfADeadNodeIsKeptWhileThePodTemplateFitsNoNode(t *testing.T) {
 		{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: "old-0"},
 		{Fault: FaultUnschedulableTemplate, During: "ReadRequest", Nth: 1, Duration: 10 * time.Minute},
 	}
-	requireInOrder(t, runToSuccess(t, scenario).Trace, "it lacks the label "+missingLabel, "fixed    template", "delete claim streaming/datadir-broker-0")
+	requireInOrder(t, runToSuccess(t, scenario).Trace, "the node lacks the label "+missingLabel, "fixed    template", "delete claim streaming/datadir-broker-0")
 }

@@ -93,12 +93,12 @@ func inBrokerGroup(added ...inventory.WorkloadKind) *plantest.World {
 }
 
 func TestAnOperatorWithoutAKindCanOnlyKeepDisks(t *testing.T) {
-	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "BrokerGroup streaming/main neither add a broker"}.Check(t, inBrokerGroup().Plan("old-0").Blockers)
+	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "BrokerGroup streaming/main add a broker or create a new PVC"}.Check(t, inBrokerGroup().Plan("old-0").Blockers)
 }
 
 func TestAThirdKindThatCannotScaleIsCheckedAndKeepsItsDisks(t *testing.T) {
 	w := inBrokerGroup(struct{ workload.Kind }{brokerGroups{}})
-	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "neither add a broker"}.Check(t, w.Plan("old-0").Blockers)
+	plantest.Case{WantReason: upgrade.ReasonLayout, WantText: "add a broker or create a new PVC"}.Check(t, w.Plan("old-0").Blockers)
 	w.KeepDisks()
 	require.Empty(t, w.Plan("old-0").Blockers)
 	w.PodNamed("broker-0").Labels["frozen"] = "true"

@@ -146,7 +146,7 @@ func TestThePlanSaysWhatASurgeBrokerIsGiven(t *testing.T) {
 	useChartDefaults(w)
 	surge := w.NextWave("old-0").Surges[0]
 	assert.Equal(t, "broker-configurator", surge.ScriptSecret)
-	assert.Contains(t, strings.Join(w.Plan("old-0").Notes, "\n"), "counts that listener as unused")
+	assert.Contains(t, strings.Join(w.Plan("old-0").Notes, "\n"), "treats that listener as unused")
 
 	addLoadBalancers(w, true)
 	assert.Equal(t, []string{"lb-broker-3"}, w.NextWave("old-0").Surges[0].Services)

@@ -152,7 +152,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		"GitOps owns the pool":                    {argo, surge, "Argo CD manages this KafkaNodePool"},
 		"GitOps owns the pool and is paused":      {Arrange: func(w *plantest.World) { argo(w); w.Request.ReplicasOwnerPaused = true }},
 		"somebody is scaling the pool":            {func(w *plantest.World) { w.BrokerPool().Spec.Replicas = 2 }, surge, "being scaled"},
-		"surge is never":                          {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, surge, "surge does not allow"},
+		"surge is never":                          {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, surge, "the surge setting does not allow"},
 		"no free node":                            {noFreeNode, nowhere, "1 more machine"},
 		"no free node, but a replacement machine": {Arrange: func(w *plantest.World) { noFreeNode(w); w.MachineAction = model.MachineReplace }},
 		"no free node, and a lazy replacement": {func(w *plantest.World) {

@@ -1,3 +1,5 @@
+// Package plantest builds snapshots for the tests of plan and of the other packages that decide from a snapshot. A test
+// starts with a healthy [World], such as [ThreeBrokers], changes one thing, and checks the decision.
 package plantest
 
 import (
@@ -25,17 +27,19 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// Namespace is where the brokers run.
 const Namespace = "streaming"
 
-// World is a healthy Kafka cluster that a test then bends. Pod broker-i runs on node old-i,
-// on a local claim, and is broker 10+i, so that an id taken from an ordinal shows.
+// World is a snapshot of a healthy Kafka cluster, and a request, for a test to change. Pod broker-i runs on node old-i
+// with a local PVC. Its broker id is 10+i, so that code which mistakes an ordinal for an id fails.
 type World struct {
 	observed.Snapshot
 	Cluster *observed.DiscoveredCluster
 	Request upgrade.Request
 }
 
-// NewWorld has one broker for each rack given, topic orders on the first three, and the spare node new-0 in the first rack.
+// NewWorld returns a World with one broker for each rack given. Topic orders is on the first three brokers, and the
+// free node new-0 is in the first rack.
 func NewWorld(racks ...string) *World {
 	w := &World{Snapshot: observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All}, MachineAction: model.MachineExternal, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
 	w.StorageClasses = defaultClass()
@@ -44,15 +48,17 @@ func NewWorld(racks ...string) *World {
 	return w
 }
 
+// ThreeBrokers returns a World of three brokers without racks.
 func ThreeBrokers() *World { return NewWorld("", "", "") }
 
+// AddCluster adds a Kafka cluster with one broker for each rack given. Pod NAME-i runs on node POOL-i.
 func (w *World) AddCluster(name, pool string, racks ...string) *observed.DiscoveredCluster {
-	found := &observed.DiscoveredCluster{
+	cluster := &observed.DiscoveredCluster{
 		Ref:        model.ClusterRef{Namespace: Namespace, Name: name, System: "kafka", ID: name + "-id"},
 		State:      observed.Cluster{ID: name + "-id", SystemRules: kafka.Rules{}, Partitions: []observed.Partition{Partition("orders", 100, 10, 11, 12)}},
 		Identities: map[string]observed.IdentityResult{},
 	}
-	w.Clusters = append(w.Clusters, found)
+	w.Clusters = append(w.Clusters, cluster)
 	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: ObjectMeta(Namespace, name), Spec: appsv1.StatefulSetSpec{
 		Replicas: new(int32(len(racks))), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: ObjectMeta("", "datadir")}},
 	}})
@@ -61,13 +67,13 @@ func (w *World) AddCluster(name, pool string, racks ...string) *observed.Discove
 		if w.Node(node) == nil {
 			w.AddNode(node, rack).Labels["pool"] = pool
 		}
-		w.AddBroker(found, name, fmt.Sprintf("%s-%d", name, i), node, id, rack)
+		w.AddBroker(cluster, name, fmt.Sprintf("%s-%d", name, i), node, id, rack)
 	}
-	return found
+	return cluster
 }
 
-// AddBroker adds a pod of a StatefulSet, on a local claim, that is a live member.
-func (w *World) AddBroker(found *observed.DiscoveredCluster, set, name, node string, id int32, rack string) *observed.Broker {
+// AddBroker adds a live broker to a cluster, with its StatefulSet pod and a local PVC.
+func (w *World) AddBroker(cluster *observed.DiscoveredCluster, set, name, node string, id int32, rack string) *observed.Broker {
 	pod := w.AddPod(name, node, "StatefulSet")
 	pod.OwnerReferences[0].Name, pod.Labels = set, map[string]string{"app": set}
 	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
@@ -79,12 +85,12 @@ func (w *World) AddBroker(found *observed.DiscoveredCluster, set, name, node str
 		owner.Spec.Template.Labels, owner.Spec.Template.Spec.Affinity = maps.Clone(pod.Labels), pod.Spec.Affinity.DeepCopy()
 	}
 	Mount(pod, "datadir", w.AddPVC("datadir-"+name, LocalVolume(node)))
-	found.Pods = append(found.Pods, name)
-	found.Identities[name] = observed.IdentityResult{Identity: observed.Identity{ClusterID: found.Ref.ID, BrokerID: id, DataDirs: []string{"/datadir/log"}}}
+	cluster.Pods = append(cluster.Pods, name)
+	cluster.Identities[name] = observed.IdentityResult{Identity: observed.Identity{ClusterID: cluster.Ref.ID, BrokerID: id, DataDirs: []string{"/datadir/log"}}}
 	member := Broker(id, rack, 900)
 	member.Pod = name
-	found.State.Brokers = append(found.State.Brokers, member)
-	return &found.State.Brokers[len(found.State.Brokers)-1]
+	cluster.State.Brokers = append(cluster.State.Brokers, member)
+	return &cluster.State.Brokers[len(cluster.State.Brokers)-1]
 }
 
 func (w *World) AddNode(name, zone string) *corev1.Node {
@@ -106,17 +112,18 @@ func (w *World) AddPod(name, node, ownerKind string) *corev1.Pod {
 	return &w.Pods[len(w.Pods)-1]
 }
 
-// AddPVC binds a new claim to a new volume named pv-<claim>.
+// AddPVC adds a PVC that is bound to a new volume named pv-NAME.
 func (w *World) AddPVC(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
-	claim := corev1.PersistentVolumeClaim{ObjectMeta: ObjectMeta(Namespace, name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name}}
-	spec.ClaimRef = &corev1.ObjectReference{Namespace: Namespace, Name: name, UID: claim.UID}
-	w.PVCs = append(w.PVCs, claim)
+	pvc := corev1.PersistentVolumeClaim{ObjectMeta: ObjectMeta(Namespace, name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name}}
+	spec.ClaimRef = &corev1.ObjectReference{Namespace: Namespace, Name: name, UID: pvc.UID}
+	w.PVCs = append(w.PVCs, pvc)
 	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: ObjectMeta("", "pv-"+name), Spec: spec})
 	return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
 }
 
 func (w *World) PodNamed(name string) *corev1.Pod { return w.Pod(Namespace, name) }
 
+// FirstPVC returns the PVC of broker-0.
 func (w *World) FirstPVC() *corev1.PersistentVolumeClaim {
 	return w.PVC(Namespace, "datadir-broker-0")
 }
@@ -128,26 +135,26 @@ func (w *World) UseRedpandaRules() {
 	w.Cluster.State.SystemRules = redpanda.Rules{}
 }
 
-// SetFirstPersistentVolume changes the volume behind broker-0's claim.
+// SetFirstPersistentVolume changes the volume that the PVC of broker-0 is bound to.
 func (w *World) SetFirstPersistentVolume(spec corev1.PersistentVolumeSpec) {
 	spec.ClaimRef = w.Volumes[0].Spec.ClaimRef
 	w.Volumes[0].Spec = spec
 }
 
-// SetFirstVolumeSource gives broker-0 another kind of volume in place of its claim.
+// SetFirstVolumeSource gives broker-0 another kind of volume in place of its PVC.
 func (w *World) SetFirstVolumeSource(source corev1.VolumeSource) {
 	w.PodNamed("broker-0").Spec.Volumes[0].VolumeSource = source
 	w.Volumes[0].Spec.ClaimRef = nil
 }
 
-// ChangeFirstIdentity changes what broker-0 says of itself.
+// ChangeFirstIdentity changes what broker-0 reports about itself.
 func (w *World) ChangeFirstIdentity(change func(*observed.Identity)) {
 	identity := w.Cluster.Identities["broker-0"].Identity
 	change(&identity)
 	w.Cluster.Identities["broker-0"] = observed.IdentityResult{Identity: identity}
 }
 
-// SetFirstBrokerID makes broker-0 another member, by its own word and by the cluster's.
+// SetFirstBrokerID changes the id of broker-0, both in its own report and in the cluster's.
 func (w *World) SetFirstBrokerID(id int32) {
 	w.ChangeFirstIdentity(func(identity *observed.Identity) { identity.BrokerID = id })
 	w.Cluster.State.Brokers[0].ID = id
@@ -160,7 +167,7 @@ func (w *World) DecideNode(name string) model.NodeDecision {
 	return plan.DecideNode(w.Request, name, w.Snapshot)
 }
 
-// NextWave is the first wave of a run that has these nodes left.
+// NextWave returns the next wave of a run that has the given nodes left.
 func (w *World) NextWave(nodes ...string) model.Wave {
 	w.Unfinished = sets.New(nodes...)
 	return plan.NextWave(w.Request, model.RemainingNodes{Nodes: nodes, MaxUnavailable: plan.MaxUnavailableOf(w.Request.MaxUnavailable, len(nodes))}, w.Snapshot)
@@ -181,6 +188,7 @@ func (w *World) OldNodes() []string {
 	return names
 }
 
+// RecordFirstMember records the identity of broker-0, and fails the test on a blocker.
 func (w *World) RecordFirstMember(t *testing.T) model.Member {
 	member, blockers := membership.Record(w.Snapshot, w.Cluster, w.PodNamed("broker-0"))
 	require.Empty(t, blockers)
@@ -191,7 +199,7 @@ func ObjectMeta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID("uid-" + name)}
 }
 
-// Mount puts a volume at /<name>.
+// Mount mounts a volume at /NAME in the pod's first container.
 func Mount(pod *corev1.Pod, name string, source corev1.VolumeSource) {
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 	pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/" + name})
@@ -225,7 +233,7 @@ func NetworkVolume() corev1.PersistentVolumeSpec {
 	return CSIVolume("ebs.csi.aws.com", NodeSelectorTerm(corev1.LabelTopologyZone, ""))
 }
 
-// Broker is live, on a disk of 1000 bytes.
+// Broker returns a live broker with a disk of 1000 bytes.
 func Broker(id int32, rack string, free int64) observed.Broker {
 	return observed.Broker{ID: id, Rack: rack, Alive: true, Disk: &observed.Disk{Free: free, Total: 1000}}
 }
@@ -234,37 +242,40 @@ func Partition(topic string, bytes int64, replicas ...int32) observed.Partition 
 	return observed.Partition{PartitionID: observed.PartitionID{Topic: topic}, Replicas: replicas, Bytes: bytes, MinInSync: 2}
 }
 
-// Case is a change to a world, and the one blocker that it should cause, if any.
+// Case is a change to a World, and the single blocker that it should cause. An empty WantReason means no blocker.
+// WantText must be part of the blocker's subject, message or fix.
 type Case struct {
 	Arrange    func(*World)
 	WantReason upgrade.Reason
 	WantText   string
 }
 
-func (s Case) Check(t *testing.T, blockers []upgrade.Blocker) {
+// Check fails the test unless the blockers are what the case expects.
+func (c Case) Check(t *testing.T, blockers []upgrade.Blocker) {
 	t.Helper()
-	if s.WantReason == "" {
+	if c.WantReason == "" {
 		require.Empty(t, blockers)
 		return
 	}
 	require.Len(t, blockers, 1)
-	require.Equal(t, s.WantReason, blockers[0].Reason, blockers[0])
-	require.Contains(t, blockers[0].String()+". "+blockers[0].Fix, s.WantText)
+	require.Equal(t, c.WantReason, blockers[0].Reason, blockers[0])
+	require.Contains(t, blockers[0].String()+". "+blockers[0].Fix, c.WantText)
 	require.NotEmpty(t, blockers[0].Fix)
 }
 
-// CheckPlans plans node old-0 of three brokers in each situation.
-func CheckPlans(t *testing.T, situations map[string]Case) {
-	for name, s := range situations {
+// CheckPlans runs each case as a subtest that plans node old-0 of ThreeBrokers.
+func CheckPlans(t *testing.T, cases map[string]Case) {
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			w := ThreeBrokers()
-			s.Arrange(w)
-			s.Check(t, w.Plan("old-0").Blockers)
+			c.Arrange(w)
+			c.Check(t, w.Plan("old-0").Blockers)
 		})
 	}
 }
 
-// WavesOf gives each wave's nodes in one string, which is empty for a hand-back.
+// WavesOf returns one string of node names for each wave. The string is empty for a wave that restores replica
+// placement.
 func WavesOf(plan upgrade.Plan) []string {
 	var waves []string
 	for _, wave := range plan.Waves {
@@ -282,7 +293,7 @@ func defaultClass() []storagev1.StorageClass {
 	}}
 }
 
-// PVCTemplate is that of the StatefulSet's PVCs.
+// PVCTemplate returns the volumeClaimTemplate of the first StatefulSet.
 func (w *World) PVCTemplate() *corev1.PersistentVolumeClaim {
 	return &w.FirstStatefulSet().Spec.VolumeClaimTemplates[0]
 }

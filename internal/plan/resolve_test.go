@@ -19,7 +19,7 @@ func TestASelectorResolvesInOrderOfName(t *testing.T) {
 	require.Equal(t, []string{"old-0", "old-1", "old-2"}, nodes)
 }
 
-func TestTargetsThatNameNoNodeAreBadInput(t *testing.T) {
+func TestARequestThatMatchesNoNodeIsBadInput(t *testing.T) {
 	for want, request := range map[string]upgrade.Request{
 		"unknown node old-9":         {Nodes: []string{"old-0", "old-9"}},
 		`"pool=odl" matches no node`: {Selector: "pool=odl"},

@@ -19,33 +19,34 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// These tests carry a whole upgrade out on a model cluster, through the same decisions as
-// the run and in the same order, and compare its end with its start and with the plan.
+// These tests carry out a whole upgrade on a model of a cluster, with the same decisions in the same order as a real
+// run. They compare the final state with the initial state and with the plan.
 
-// rehearsal is a run in progress. It keeps its own books, and uses nothing of the forecast.
-type rehearsal struct {
+// modelRun is an upgrade in progress. It does its own accounting, and shares no code with the forecast.
+type modelRun struct {
 	*plantest.World
 	t *rapid.T
-	// newIDs gives each replacement an id of its own.
-	newIDs   bool
-	nextID   int32
-	loans    map[observed.PartitionID]placement.TemporaryAssignment
-	bequests []model.Replacement
-	surges   []string
-	waves    []string
-	copied   int64
-	// mostSurge is the most surge brokers at one time, and stranded counts the partitions that could not go home.
-	mostSurge, stranded int
+	// newIDs gives each replacement broker a new id.
+	newIDs       bool
+	nextID       int32
+	assignments  map[observed.PartitionID]placement.TemporaryAssignment
+	replacements []model.Replacement
+	surges       []string
+	waves        []string
+	copied       int64
+	// maxSurge is the largest number of surge brokers at one time. unrestored counts the partitions whose placement
+	// could not be restored.
+	maxSurge, unrestored int
 }
 
-// drawPool has racks of equal size. Every partition spreads over as many racks as it can.
-func drawPool(t *rapid.T) *rehearsal {
+// drawPool generates a cluster with racks of equal size and no partitions, and a request.
+func drawPool(t *rapid.T) *modelRun {
 	rackCount, perRack := rapid.IntRange(1, 3).Draw(t, "racks"), rapid.IntRange(1, 5).Draw(t, "brokers per rack")
 	racks := make([]string, rackCount*perRack)
 	for i := range racks {
 		racks[i] = fmt.Sprint("rack-", i%rackCount)
 	}
-	r := &rehearsal{World: plantest.NewWorld(racks...), t: t, nextID: 1000, newIDs: rapid.Bool().Draw(t, "new ids")}
+	r := &modelRun{World: plantest.NewWorld(racks...), t: t, nextID: 1000, newIDs: rapid.Bool().Draw(t, "new ids")}
 	r.MachineAction = model.MachineReplace
 	r.Request.MaxUnavailable = rapid.SampledFrom([]upgrade.Choice{"1", "2", "50%", upgrade.Rack}).Draw(t, "maxUnavailable")
 	r.Request.Surge = rapid.SampledFrom([]upgrade.Choice{upgrade.Auto, upgrade.Never, "1", "2", "3"}).Draw(t, "surge")
@@ -58,7 +59,7 @@ func drawPool(t *rapid.T) *rehearsal {
 }
 
 // addTopic puts a partition on consecutive brokers from each start, and so on consecutive racks.
-func (r *rehearsal) addTopic(starts []int, bytes func() int64) {
+func (r *modelRun) addTopic(starts []int, bytes func() int64) {
 	state := &r.Cluster.State
 	factor := rapid.IntRange(1, min(3, len(state.Brokers))).Draw(r.t, "factor")
 	for _, start := range starts {
@@ -70,14 +71,14 @@ func (r *rehearsal) addTopic(starts []int, bytes func() int64) {
 	}
 }
 
-func (r *rehearsal) fillUnevenly() {
+func (r *modelRun) fillUnevenly() {
 	for range rapid.IntRange(1, 4).Draw(r.t, "topics") {
 		starts := rapid.SliceOfN(rapid.IntRange(0, len(r.Cluster.Pods)-1), 1, 8).Draw(r.t, "leaders")
 		r.addTopic(starts, func() int64 { return rapid.Int64Range(1, 1000).Draw(r.t, "bytes") })
 	}
 }
 
-func (r *rehearsal) fillEvenly() {
+func (r *modelRun) fillEvenly() {
 	var starts []int
 	for i := range r.Cluster.Pods {
 		starts = append(starts, i)
@@ -89,10 +90,10 @@ func (r *rehearsal) fillEvenly() {
 }
 
 // run upgrades the pool. It aborts in the given wave, once its replicas have moved and before any disk is deleted.
-func (r *rehearsal) run(abortIn int) {
+func (r *modelRun) run(abortIn int) {
 	remaining := model.RemainingNodes{Nodes: r.OldNodes()}
 	remaining.MaxUnavailable = plan.MaxUnavailableOf(r.Request.MaxUnavailable, len(remaining.Nodes))
-	r.Unfinished, r.loans = sets.New(remaining.Nodes...), map[observed.PartitionID]placement.TemporaryAssignment{}
+	r.Unfinished, r.assignments = sets.New(remaining.Nodes...), map[observed.PartitionID]placement.TemporaryAssignment{}
 	for number := 1; len(remaining.Nodes) > 0; number++ {
 		wave := plan.NextWave(r.Request, remaining, r.Snapshot)
 		require.Empty(r.t, wave.Blockers, "the plan had none")
@@ -112,38 +113,39 @@ func (r *rehearsal) run(abortIn int) {
 			names += " " + node.Plan.Name
 		}
 		r.waves = append(r.waves, names[1:])
-		if remaining.Rack = &wave.Rack; wave.EndsRack {
+		remaining.Rack = &wave.Rack
+		if wave.EndsRack {
 			remaining.Rack = nil
 			r.endRack()
 		}
 	}
 }
 
-func (r *rehearsal) addSurge(count int, rack string) {
+func (r *modelRun) addSurge(count int, rack string) {
 	for range count {
 		name := inventory.PodName(r.FirstStatefulSet(), *r.FirstStatefulSet().Spec.Replicas)
 		*r.FirstStatefulSet().Spec.Replicas++
-		r.AddNode("host-"+name, rack).Spec.Unschedulable = true // so that it is no spare once its broker has gone
+		r.AddNode("host-"+name, rack).Spec.Unschedulable = true // so that it does not count as free after its broker is removed
 		r.AddBroker(r.Cluster, "broker", name, "host-"+name, r.nextID, rack).Disk = plantest.LargeDisk()
 		r.nextID, r.surges = r.nextID+1, append(r.surges, name)
 	}
 	r.SetSurgeBrokers(len(r.surges))
-	r.mostSurge = max(r.mostSurge, len(r.surges))
+	r.maxSurge = max(r.maxSurge, len(r.surges))
 }
 
-func (r *rehearsal) evacuate(route model.Route) {
+func (r *modelRun) evacuate(route model.Route) {
 	moves, shortfall := placement.Evacuate(r.Cluster.State, route, r.MinFreePercent)
 	require.Zero(r.t, shortfall)
-	r.carryOut(moves)
+	r.applyMoves(moves)
 }
 
-func (r *rehearsal) carryOut(moves []placement.Move) {
+func (r *modelRun) applyMoves(moves []placement.Move) {
 	for _, move := range moves {
-		assignment, lent := r.loans[move.PartitionID]
-		if !lent {
+		assignment, moved := r.assignments[move.PartitionID]
+		if !moved {
 			assignment.Original = move.From
 		}
-		r.loans[move.PartitionID] = placement.TemporaryAssignment{Original: assignment.Original, From: move.From, To: move.To}
+		r.assignments[move.PartitionID] = placement.TemporaryAssignment{Original: assignment.Original, From: move.From, To: move.To}
 		i := slices.IndexFunc(r.Cluster.State.Partitions, func(p observed.Partition) bool { return p.PartitionID == move.PartitionID })
 		for _, id := range move.To {
 			if !slices.Contains(move.From, id) {
@@ -154,12 +156,12 @@ func (r *rehearsal) carryOut(moves []placement.Move) {
 	r.Cluster.State = plantest.ApplyMoves(r.Cluster.State, moves)
 }
 
-func (r *rehearsal) requireEmpty(id int32) {
+func (r *modelRun) requireEmpty(id int32) {
 	replicas, _ := r.Cluster.State.Load(id)
 	require.Zero(r.t, replicas, "the disk of broker %d is deleted", id)
 }
 
-func (r *rehearsal) replace(node model.NodeDecision, route model.Route) {
+func (r *modelRun) replace(node model.NodeDecision, route model.Route) {
 	member := node.Members[0]
 	r.requireEmpty(member.ID)
 	replacement := model.Replacement{From: member.ID, Rack: node.Rack, Successor: new(member.ID)}
@@ -171,53 +173,53 @@ func (r *rehearsal) replace(node model.NodeDecision, route model.Route) {
 		r.Cluster.State.Brokers[slices.Index(r.Cluster.Pods, member.Pod)].ID = *replacement.Successor
 		r.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: r.Cluster.Ref.ID, BrokerID: *replacement.Successor}}
 	}
-	r.bequests = append(r.bequests, replacement)
+	r.replacements = append(r.replacements, replacement)
 	delete(r.Unfinished, node.Plan.Name)
 }
 
-func (r *rehearsal) endRack() {
-	moves, stranded := placement.Restore(r.Cluster.State, r.loans, placement.FinalBrokersOf(r.Cluster.State, r.bequests), r.MinFreePercent)
-	r.carryOut(moves)
-	r.stranded += len(stranded)
+func (r *modelRun) endRack() {
+	moves, unrestored := placement.Restore(r.Cluster.State, r.assignments, placement.FinalBrokersOf(r.Cluster.State, r.replacements), r.MinFreePercent)
+	r.applyMoves(moves)
+	r.unrestored += len(unrestored)
 
 	slices.Reverse(r.surges)
-	dismissal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, workload.Surplus{Workload: r.WorkloadsIn(plantest.Namespace)[0], Pods: r.surges}, true)
-	require.Len(r.t, dismissal.Members, len(r.surges), "%+v", dismissal)
+	removal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, workload.Surplus{Workload: r.WorkloadsIn(plantest.Namespace)[0], Pods: r.surges}, true)
+	require.Len(r.t, removal.Members, len(r.surges), "%+v", removal)
 	var route model.Route
-	for _, member := range dismissal.Members {
+	for _, member := range removal.Members {
 		route.Leaving = append(route.Leaving, member.ID)
 	}
-	if len(stranded) > 0 {
+	if len(unrestored) > 0 {
 		r.evacuate(route)
 	}
-	for _, member := range dismissal.Members {
+	for _, member := range removal.Members {
 		r.requireEmpty(member.ID)
 		last := len(r.Cluster.Pods) - 1
 		r.Cluster.Pods, r.Cluster.State.Brokers = r.Cluster.Pods[:last], r.Cluster.State.Brokers[:last]
 		r.Pods, r.PVCs, r.Volumes = r.Pods[:last], r.PVCs[:last], r.Volumes[:last]
 		*r.FirstStatefulSet().Spec.Replicas--
 	}
-	r.loans, r.bequests, r.surges = map[observed.PartitionID]placement.TemporaryAssignment{}, nil, nil
+	r.assignments, r.replacements, r.surges = map[observed.PartitionID]placement.TemporaryAssignment{}, nil, nil
 	r.SetSurgeBrokers(0)
 }
 
-// shares describes what each broker holds and leads, whatever its id.
-func shares(cluster observed.Cluster) []string {
+// replicasByBroker describes each broker by its rack and the position of each of its replicas, but not by its id.
+func replicasByBroker(cluster observed.Cluster) []string {
 	var all []string
 	for _, broker := range cluster.Brokers {
-		share := broker.Rack + ":"
+		replicas := broker.Rack + ":"
 		for _, p := range cluster.Partitions {
 			if position := slices.Index(p.Replicas, broker.ID); position >= 0 {
-				share += fmt.Sprintf(" %s#%d", p.Topic, position)
+				replicas += fmt.Sprintf(" %s#%d", p.Topic, position)
 			}
 		}
-		all = append(all, share)
+		all = append(all, replicas)
 	}
 	return all
 }
 
-// planned skips a pool that cannot be upgraded, which only the lack of a surge may cause.
-func (r *rehearsal) planned() upgrade.Plan {
+// planOrSkip returns the plan, or discards the generated case if the plan is blocked. Only surge: never may block it.
+func (r *modelRun) planOrSkip() upgrade.Plan {
 	plan := r.Plan(r.OldNodes()...)
 	if plan.Blocked() {
 		require.Equal(r.t, upgrade.Never, r.Request.Surge, plan.Blockers)
@@ -230,7 +232,7 @@ func TestAPoolEndsAsBalancedAsItBegan(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := drawPool(t)
 		r.fillUnevenly()
-		r.planned()
+		r.planOrSkip()
 		before := r.Cluster.State
 		before.Brokers = slices.Clone(before.Brokers)
 		r.run(rapid.IntRange(0, 2*len(before.Brokers)).Draw(t, "abort in wave"))
@@ -245,9 +247,9 @@ func TestAPoolEndsAsBalancedAsItBegan(t *testing.T) {
 			require.LessOrEqual(t, slices.Max(is), slices.Max(was))
 			improved = improved || len(is) > len(was)
 		}
-		if !improved { // a rack that a partition has gained is not given up again
-			require.Zero(t, r.stranded)
-			require.ElementsMatch(t, shares(before), shares(after))
+		if !improved { // a partition that has gained a rack is not moved back
+			require.Zero(t, r.unrestored)
+			require.ElementsMatch(t, replicasByBroker(before), replicasByBroker(after))
 		}
 	})
 }
@@ -260,26 +262,27 @@ func TestTheRunDoesWhatThePlanSaid(t *testing.T) {
 		} else {
 			r.fillUnevenly()
 		}
-		r.newIDs = false // ids break ties, and no plan can know the new ones
-		plan := r.planned()
+		r.newIDs = false // ids break ties, and the plan cannot know the new ids
+		plan := r.planOrSkip()
 		r.run(0)
 		require.Equal(t, slices.DeleteFunc(plantest.WavesOf(plan), func(nodes string) bool { return nodes == "" }), r.waves)
-		require.Equal(t, plan.Machines.Surge, r.mostSurge)
+		require.Equal(t, plan.Machines.Surge, r.maxSurge)
 		require.Equal(t, int64(plan.Bytes), r.copied)
 	})
 }
 
-func TestEachByteMovesOnceButForTheSurgeBrokersShares(t *testing.T) {
+func TestEachByteMovesOnceUnlessItGoesToASurgeBroker(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := drawPool(t)
 		r.fillEvenly()
 		surge := rapid.IntRange(1, 3).Draw(t, "surge brokers")
 		r.Request.Surge = upgrade.Choice(fmt.Sprint(surge))
-		plan := r.planned()
+		plan := r.planOrSkip()
 		perRack, stored := 0, int64(0)
 		for _, broker := range r.Cluster.State.Brokers {
 			_, bytes := r.Cluster.State.Load(broker.ID)
-			if stored += bytes; broker.Rack == "rack-0" {
+			stored += bytes
+			if broker.Rack == "rack-0" {
 				perRack++
 			}
 		}

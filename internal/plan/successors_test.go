@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/internal/plan/plantest"
 )
 
-func TestASuccessorKeepsOffTheOtherBrokersNodes(t *testing.T) {
+func TestASuccessorAvoidsTheNodesOfOtherBrokers(t *testing.T) {
 	w := plantest.StrimziWorld()
 	for i := range w.Pods {
 		w.Pods[i].Spec.Affinity = nil
@@ -26,15 +26,15 @@ func TestASuccessorKeepsOffTheOtherBrokersNodes(t *testing.T) {
 
 	plantest.AddNodePoolBroker(w, 3, "old-2", "")
 	w.PodNamed("events-brokers-3").Spec.Affinity = nil
-	require.Contains(t, w.NextWave("old-0").Blockers[0].Message, "1 more machine", "that two brokers share a node lets no others share one")
+	require.Contains(t, w.NextWave("old-0").Blockers[0].Message, "1 more machine", "two brokers on one node do not make other brokers' nodes free")
 }
 
-func TestASuccessorInAnotherRackIsMisplaced(t *testing.T) {
+func TestASuccessorInAnotherRackIsReported(t *testing.T) {
 	cluster := observed.Cluster{Brokers: []observed.Broker{{ID: 0, Rack: "a"}, {ID: 1, Rack: "a"}, {ID: 3, Rack: "a"}, {ID: 4, Rack: "b"}, {ID: 5, Rack: "c"}}}
 	_, how := plan.SuccessorInWrongRack(model.Successors{NewIDs: map[int32]int32{0: 3}}, cluster)
 	require.Empty(t, how)
 
 	id, how := plan.SuccessorInWrongRack(model.Successors{NewIDs: map[int32]int32{0: 5, 1: 4}}, cluster)
 	require.EqualValues(t, 5, id)
-	require.Equal(t, `it came up in rack "c", and is to take over from broker 0 in rack "a"`, how)
+	require.Equal(t, `the new broker started in rack "c", but it replaces broker 0 in rack "a"`, how)
 }

@@ -26,9 +26,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AddControllers puts pod controller-i, a caught-up voter on a local disk, on each node. The first one leads.
+// AddControllers puts pod controller-i, a caught-up voter with a local disk, on the i-th node. The first voter is the
+// leader.
 func (w *World) AddControllers(nodes ...string) {
-	w.Request.AllowLocalDataLoss = true // which must not reach a voter's disk
+	w.Request.AllowLocalDataLoss = true // this setting must not cover a voter's disk
 	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: ObjectMeta(Namespace, "controller")})
 	for i, node := range nodes {
 		pod := w.AddPod(fmt.Sprint("controller-", i), node, "StatefulSet")
@@ -38,10 +39,11 @@ func (w *World) AddControllers(nodes ...string) {
 	}
 }
 
+// Noon is a fixed time for tests.
 var Noon = time.Date(2030, 1, 31, 12, 0, 0, 0, time.UTC)
 
 // AddAppPod adds a pod of a workload in the namespace apps. Each volume is TYPE:NAME:PATH, and may end in :CONTAINER.
-// The types are emptyDir, memory, host (whose PATH is the host's too), and the PVCs local and network.
+// TYPE is emptyDir, memory, host (a hostPath at PATH), local or network. The last two are PVCs.
 func (w *World) AddAppPod(kind, workload, node string, volumes ...string) *corev1.Pod {
 	ordinal := 0
 	for w.Pod("apps", fmt.Sprintf("%s-%d", workload, ordinal)) != nil {
@@ -81,12 +83,14 @@ func (w *World) AddAppPod(kind, workload, node string, volumes ...string) *corev
 	return pod
 }
 
+// AddAppPVC is AddPVC in the namespace apps.
 func (w *World) AddAppPVC(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
 	source := w.AddPVC(name, spec)
 	w.PVCs[len(w.PVCs)-1].Namespace, w.Volumes[len(w.Volumes)-1].Spec.ClaimRef.Namespace = "apps", "apps"
 	return source
 }
 
+// ApplyMoves returns the cluster with its partitions reassigned.
 func ApplyMoves(cluster observed.Cluster, moves []placement.Move) observed.Cluster {
 	cluster.Partitions = slices.Clone(cluster.Partitions)
 	for _, move := range moves {
@@ -107,7 +111,8 @@ func ReplicasPerRack(cluster observed.Cluster, p observed.Partition) []int {
 
 func LargeDisk() *observed.Disk { return &observed.Disk{Free: 1 << 30, Total: 1 << 30} }
 
-// FenceBroker stops broker-i as Kafka then shows it: at no address, and out of sync wherever another replica is in sync.
+// FenceBroker stops broker-i, as Kafka reports that: with no address, and out of sync wherever another replica is in
+// sync.
 func (w *World) FenceBroker(i int) {
 	fenced := &w.Cluster.State.Brokers[i]
 	w.PodNamed(fenced.Pod).Status.Conditions = nil
@@ -119,7 +124,8 @@ func (w *World) FenceBroker(i int) {
 	}
 }
 
-// AddPDB selects the pods labelled with the app, as its controller would have counted them.
+// AddPDB adds a PodDisruptionBudget for the pods with the given app label. Its status expects that many pods, and wants
+// healthy of them to stay up.
 func (w *World) AddPDB(app string, pods, healthy int32) *policyv1.PodDisruptionBudget {
 	w.PDBs = append(w.PDBs, policyv1.PodDisruptionBudget{
 		ObjectMeta: ObjectMeta(Namespace, app),
@@ -129,7 +135,7 @@ func (w *World) AddPDB(app string, pods, healthy int32) *policyv1.PodDisruptionB
 	return &w.PDBs[len(w.PDBs)-1]
 }
 
-// AzureVolume is as Azure's local-csi-driver makes it while its webhook is on.
+// AzureVolume returns a volume as Azure's local-csi-driver creates it while its webhook is enabled.
 func AzureVolume(node, failoverMode string) corev1.PersistentVolumeSpec {
 	spec := CSIVolume("localdisk.csi.acstor.io")
 	spec.CSI.VolumeAttributes = map[string]string{"localdisk.csi.acstor.io/selected-initial-node": node}
@@ -151,7 +157,8 @@ func (w *World) RemovePod(name string) {
 	w.Cluster.Pods = slices.DeleteFunc(w.Cluster.Pods, func(pod string) bool { return pod == name })
 }
 
-// StrimziWorld is the cluster events. Node old-i has broker i, on two claims, and controller 10+i. Node new-0 is spare.
+// StrimziWorld returns a World with the Strimzi cluster events. Node old-i has broker i, with two PVCs, and the first
+// three nodes also have controller 10+i. Node new-0 is free.
 func StrimziWorld(racks ...string) *World {
 	if racks == nil {
 		racks = []string{"", "", ""}
@@ -192,7 +199,7 @@ func (w *World) RemoveNodePools(names ...string) {
 	w.Custom = slices.DeleteFunc(w.Custom, func(object metav1.Object) bool { return slices.Contains(names, object.GetName()) })
 }
 
-// Annotate gives an object an annotation of the world's upgrade.
+// Annotate annotates an object on behalf of the World's upgrade.
 func (w *World) Annotate(meta *metav1.ObjectMeta, key, value string) {
 	w.Run = upgrade.Run{Upgrade: "ours", Run: "run"}
 	kube.Owner(w.Run).Annotate(meta)
@@ -222,17 +229,18 @@ func (w *World) AddNodePoolPod(pool *strimzi.NodePool, id int32, node string) st
 	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
 	}}}
-	for i, claim := range pool.PVCNames(pod.Name) {
-		Mount(pod, fmt.Sprint("data-", i), w.AddPVC(claim, LocalVolume(node)))
-		w.PVC(Namespace, claim).Labels = pod.Labels
+	for i, pvc := range pool.PVCNames(pod.Name) {
+		Mount(pod, fmt.Sprint("data-", i), w.AddPVC(pvc, LocalVolume(node)))
+		w.PVC(Namespace, pvc).Labels = pod.Labels
 	}
 	pool.Spec.Replicas, pool.Status.NodeIDs = pool.Spec.Replicas+1, append(pool.Status.NodeIDs, id)
 	return pod.Name
 }
 
+// KeepDisks sets disk: keep, with a provider that reboots.
 func (w *World) KeepDisks() { w.Request.Disk, w.MachineAction = upgrade.DiskKeep, model.MachineReboot }
 
-// AddSecondStatefulSet gives the cluster empty brokers, with ids from 20, on nodes outside the pool.
+// AddSecondStatefulSet adds the StatefulSet next, whose brokers are empty, have ids from 20, and run on new nodes.
 func (w *World) AddSecondStatefulSet(brokers int) {
 	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: ObjectMeta(Namespace, "next"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(brokers))}})
 	for i := range brokers {
@@ -241,7 +249,8 @@ func (w *World) AddSecondStatefulSet(brokers int) {
 	}
 }
 
-// RingWorld is one rack in which each broker leads a partition of 100 bytes, and follows the two before it.
+// RingWorld returns a World of one rack. Each broker leads one partition of 100 bytes, which the next two brokers
+// follow.
 func RingWorld(brokers int) *World {
 	w := NewWorld(make([]string, brokers)...)
 	w.Cluster.State.Partitions = nil
@@ -259,28 +268,29 @@ func AddNodePoolBroker(w *World, id int32, node, rack string) {
 	w.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: "id", BrokerID: id, DiskID: "disk", DataDirs: []string{"/data-0/log", "/data-1/log"}}}
 }
 
-// MachineBlockers runs the checks of whether a node is empty.
-func MachineBlockers(s observed.Snapshot, node *corev1.Node, allow model.Allowances, kept []model.Member) []upgrade.Blocker {
-	return blockersOf(safety.MachineIsEmpty, &safety.MachineCase{Node: node, Snapshot: s, Allow: allow, Kept: kept})
+// MachineBlockers runs the safety checks that a machine is empty.
+func MachineBlockers(snapshot observed.Snapshot, node *corev1.Node, allow model.Allowances, kept []model.Member) []upgrade.Blocker {
+	return blockersOf(safety.MachineIsEmpty, &safety.MachineCase{Node: node, Snapshot: snapshot, Allow: allow, Kept: kept})
 }
 
 // DecommissionBlockers runs the checks that come before a decommission.
-func DecommissionBlockers(s observed.Snapshot, found *observed.DiscoveredCluster, member model.Member, route model.Route) []upgrade.Blocker {
-	return blockersOf(safety.MayDecommission, &safety.MemberCase{Member: member, Snapshot: s, Found: found, Route: route})
+func DecommissionBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, member model.Member, route model.Route) []upgrade.Blocker {
+	return blockersOf(safety.MayDecommission, &safety.MemberCase{Member: member, Snapshot: snapshot, Found: cluster, Route: route})
 }
 
-// RestartBlockers runs the checks that come before a member stops with its disk. Every broker that is asked is in sync.
-func RestartBlockers(s observed.Snapshot, found *observed.DiscoveredCluster, member model.Member, allowOutage []string) []upgrade.Blocker {
-	return blockersOf(safety.MayStopAndKeepDisk, &safety.MemberCase{Member: member, Cluster: inSync{}, Snapshot: s, Found: found, AllowOutage: allowOutage})
+// RestartBlockers runs the checks that come before a member stops and keeps its disk. Every broker reports that it is
+// in sync.
+func RestartBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, member model.Member, allowOutage []string) []upgrade.Blocker {
+	return blockersOf(safety.MayStopAndKeepDisk, &safety.MemberCase{Member: member, Cluster: inSyncCluster{}, Snapshot: snapshot, Found: cluster, AllowOutage: allowOutage})
 }
 
-type inSync struct{ safety.Cluster }
+type inSyncCluster struct{ safety.Cluster }
 
-func (inSync) CatchUp(context.Context, int32) (system.Readiness, error) {
+func (inSyncCluster) CatchUp(context.Context, int32) (system.Readiness, error) {
 	return system.Readiness{}, nil
 }
 
-// blockersOf panics on anything but a pass or blockers, so that a test cannot take that for a pass.
+// blockersOf runs the checks. It panics if they fail or ask to wait, so that a test cannot mistake that for a pass.
 func blockersOf[Case any](checks safety.Checks[Case], c Case) []upgrade.Blocker {
 	objection, err := checks.Run(context.Background(), c)
 	if err == nil && objection == nil {
@@ -290,4 +300,25 @@ func blockersOf[Case any](checks safety.Checks[Case], c Case) []upgrade.Blocker 
 		panic(fmt.Sprint("the checks returned no blockers but ", objection, err))
 	}
 	return objection.Blockers
+}
+
+// Cordoned returns the broker with its log directories cordoned.
+func Cordoned(broker observed.Broker) observed.Broker {
+	broker.Cordoned, broker.UncordonCommand = true, fmt.Sprint("uncordon ", broker.ID)
+	return broker
+}
+
+// KillNode takes node old-i and its broker down, as Kafka reports that: fenced, out of sync, and with no address.
+func (w *World) KillNode(i int) {
+	broker := &w.Cluster.State.Brokers[i]
+	pod := w.PodNamed(broker.Pod)
+	w.Node(pod.Spec.NodeName).Status.Conditions[0].Status, pod.Status.Conditions = corev1.ConditionUnknown, nil
+	delete(w.Cluster.Identities, broker.Pod)
+	broker.Alive, broker.Pod = false, ""
+	for i, partition := range w.Cluster.State.Partitions {
+		if slices.Contains(partition.Replicas, broker.ID) {
+			w.Cluster.State.Partitions[i].Lagging = append(partition.Lagging, broker.ID)
+		}
+	}
+	w.Cluster.State.Unhealthy = []string{"brokers down"}
 }

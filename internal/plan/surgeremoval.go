@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/workload"
+	"github.com/decant/decant/upgrade"
+)
+
+// SurgeRemoval says which surge brokers can be removed, now that they are no longer needed.
+type SurgeRemoval struct {
+	// Members are the brokers that can be removed together. KeepReason says why the others must stay.
+	Members    []model.Member
+	KeepReason string
+	// WaitingFor or HealthBlockers is set if it is too early to decide. The caller should poll again.
+	WaitingFor     string
+	HealthBlockers []upgrade.Blocker
+}
+
+// DecideSurgeRemoval decides which of a workload's surplus brokers can be removed. If an interrupted removal has left
+// PVCs behind, that broker comes first. With waitForJoin, a broker that is still starting is given time to join the
+// cluster, so that it can be decommissioned properly.
+func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, surplus workload.Surplus, waitForJoin bool) SurgeRemoval {
+	for _, pod := range surplus.Removed {
+		if len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) > 0 {
+			return decideRemoval(snapshot, cluster, surplus.Workload, []string{pod}, false)
+		}
+	}
+	removal := decideRemoval(snapshot, cluster, surplus.Workload, surplus.Pods, waitForJoin)
+	if surplus.OneAtATime && len(removal.Members) > 0 {
+		// A broker that never joined is removed first, because it keeps the cluster from being healthy.
+		first := max(0, slices.IndexFunc(removal.Members, func(m model.Member) bool { return m.Unregistered }))
+		removal.Members = removal.Members[first : first+1]
+	}
+	return removal
+}
+
+func decideRemoval(
+	snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, owner inventory.Workload, pods []string, waitForJoin bool,
+) SurgeRemoval {
+	var members []model.Member
+	for _, name := range pods {
+		pod := snapshot.Pod(owner.Namespace(), name)
+		if pod == nil && waitForJoin {
+			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to be created", name)}
+		}
+		// The pod may never be created, because of a quota or an earlier pod that is not Ready.
+		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace(), Name: name}})
+		member := membership.RecordUnplanned(snapshot, cluster, owner, pod)
+		member.DiskAction = upgrade.FateRetire
+		starting := waitForJoin && pod.Spec.NodeName != ""
+		if member.Unregistered && (starting || !cluster.State.AllBrokersLiveOutside(name)) {
+			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to join the cluster", name)}
+		}
+		members = append(members, member)
+		if member.Unregistered {
+			cluster.ExpectedDown = append(cluster.ExpectedDown, member.AsWaveMember())
+		}
+	}
+	if problems := cluster.State.Unhealthy; len(cluster.ExpectedDown) > 0 && len(problems) > 0 {
+		return SurgeRemoval{WaitingFor: fmt.Sprintf("the cluster to be healthy (%s)", strings.Join(problems, "; "))}
+	}
+	var route model.Route
+	for i, member := range members {
+		if cluster.State.VoterIn(member.Pod) != nil {
+			return SurgeRemoval{Members: members[:i], KeepReason: member.String() + " has become a KRaft voter"}
+		}
+		if member.Unregistered {
+			continue
+		}
+		if blockers := health.ClusterBlockers(snapshot, cluster); len(blockers) > 0 {
+			return SurgeRemoval{HealthBlockers: blockers}
+		}
+		route.Leaving = append(route.Leaving, member.ID)
+		switch _, shortfall := placement.Evacuate(cluster.State, route, snapshot.MinFreePercent); {
+		case !shortfall.Any():
+		case slices.ContainsFunc(cluster.State.Brokers, func(b observed.Broker) bool { return b.Disk == nil }):
+			return SurgeRemoval{WaitingFor: "every broker to report its free disk"}
+		case shortfall.FromClusterLimits().Any() && slices.ContainsFunc(cluster.State.Partitions, func(p observed.Partition) bool { return p.Moving }):
+			return SurgeRemoval{WaitingFor: "the cluster's own moves to end, which may make room"}
+		default:
+			return SurgeRemoval{Members: members[:i], KeepReason: shortfall.Blockers(member.String(), "")[0].String()}
+		}
+	}
+	return SurgeRemoval{Members: members}
+}
