@@ -39,8 +39,7 @@ func RecordConstraints(snapshot observed.Snapshot, member *model.Member, cluster
 	}
 }
 
-// IsMissing reports whether required anti-affinity is missing between the pod and any of the named pods of its
-// namespace.
+// IsMissing reports whether the pod lacks required anti-affinity against any of the named pods of its namespace.
 func IsMissing(objects inventory.Objects, pod *corev1.Pod, others []string) bool {
 	return slices.ContainsFunc(others, func(name string) bool {
 		other := objects.Pod(pod.Namespace, name)

@@ -45,8 +45,7 @@ func newCapacity(cluster observed.Cluster, minFreePercent int) *capacity {
 	return c
 }
 
-// refusal is the reason why a broker cannot take a replica. The higher the value, the closer the broker is to taking
-// it.
+// refusal is the reason why a broker cannot take a replica. A higher value is closer to acceptance.
 type refusal int
 
 const (

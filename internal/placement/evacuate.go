@@ -78,8 +78,7 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 	return moves, shortfall
 }
 
-// largestFirst returns the partitions that have a replica on the brokers. The largest come first, being the hardest to
-// place.
+// largestFirst returns the brokers' partitions, with the largest first because they are the hardest to place.
 func largestFirst(partitions []observed.Partition, brokers []int32) []observed.Partition {
 	var hosted []observed.Partition
 	for _, partition := range partitions {

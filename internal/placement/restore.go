@@ -29,8 +29,7 @@ func (a TemporaryAssignment) IsHalfApplied(replicas []int32) bool {
 	return len(replicas) > len(a.To) && sets.New(replicas...).Equal(sets.New(a.From...).Insert(a.To...))
 }
 
-// FinalBrokers says where the replicas of each emptied broker belong in the end. All other replicas belong where they
-// began.
+// FinalBrokers says where each emptied broker's replicas belong in the end. Other replicas belong where they began.
 type FinalBrokers struct {
 	ByOldBroker map[int32]int32
 	// Retired are the brokers that have no replacement. Their replicas stay wherever they have been moved.

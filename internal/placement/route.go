@@ -18,8 +18,7 @@ func RouteOf(cluster observed.Cluster, leaving, pending []int32) model.Route {
 	return RouteToEmptyBrokers(cluster, leaving, pending)
 }
 
-// RouteToEmptyBrokers gives each leaving broker an empty, upgraded broker of its rack as its target, while there are
-// any.
+// RouteToEmptyBrokers pairs each leaving broker with an empty, upgraded broker of its rack, if one is left.
 func RouteToEmptyBrokers(cluster observed.Cluster, leaving, pending []int32) model.Route {
 	route := model.Route{Leaving: leaving, Pending: pending, Targets: map[int32]int32{}}
 	counts, taken := cluster.ReplicaCounts(), sets.New(slices.Concat(leaving, pending)...)

@@ -3,6 +3,12 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/health"
@@ -13,10 +19,6 @@ import (
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/internal/workload/statefulset"
 	"github.com/decant/decant/upgrade"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"maps"
-	"slices"
-	"strings"
 )
 
 // maxPartSize is how many nodes one child workflow upgrades before it restores replica placement and ends. The limit

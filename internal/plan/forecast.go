@@ -261,8 +261,7 @@ func (f *forecast) restorePlacement(rack string) {
 		wave.SurgeBrokers += surge.Brokers
 		machines.Surge, f.machinesToAdd[rack] = max(machines.Surge, surge.Hosts), max(f.machinesToAdd[rack], surge.Machines)
 	}
-	// A provider removes its surge machines before the next rack begins. Machines that a person adds are needed in
-	// every rack.
+	// A provider removes its surge machines after each rack. A person has to add machines for every rack.
 	machines.SurgeToAdd = 0
 	for _, count := range f.machinesToAdd {
 		if f.snapshot.MachineAction == model.MachineReplace {
@@ -276,8 +275,7 @@ func (f *forecast) restorePlacement(rack string) {
 	}
 }
 
-// appendWave adds a wave to the plan. The copying takes as long as the broker that receives the most, maxReceived
-// bytes.
+// appendWave adds a wave to the plan. maxReceived, the most bytes that one broker receives, sets the copying time.
 func (f *forecast) appendWave(wave upgrade.Wave, nodes []model.NodeDecision, maxReceived int64, settle upgrade.Duration) {
 	plan := &f.decision.Plan
 	atOnce := f.maxUnavailable.Nodes

@@ -107,8 +107,7 @@ func decideMember(decision *model.NodeDecision, request upgrade.Request, local o
 			member.PVCs = snapshot.PVCsCreatedFor(snapshot.StatefulWorkloadOf(pod), pod.Name)
 		}
 		checkMember(decision, request, local, member, snapshot)
-		// Plan no surge for a member whose workload Decant cannot scale. workloadBlockers has already blocked that
-		// member.
+		// Plan no surge for a workload that Decant cannot scale. workloadBlockers has blocked its member.
 		if member.DiskAction != upgrade.FateMove ||
 			member.Workload().Name != "" && workload.KindOf[workload.Scaler](snapshot.Kinds, member.Workload()) != nil {
 			decision.Members = append(decision.Members, member)

@@ -13,14 +13,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// maxNodes is the largest number of nodes that Kubernetes supports in one cluster.
-const maxNodes = 5000
+// maxNodesPerUpgrade is the largest number of nodes that Kubernetes supports in one cluster.
+const maxNodesPerUpgrade = 5000
 
 // ResolveNodes returns the names of the nodes that a request lists or selects, or an InputError.
 func ResolveNodes(objects inventory.Objects, request upgrade.Request) ([]string, error) {
 	names, err := matchNodes(objects, request)
-	if len(names) > maxNodes {
-		return nil, upgrade.BadInput("the request covers %d nodes, and one upgrade takes at most %d", len(names), maxNodes)
+	if len(names) > maxNodesPerUpgrade {
+		return nil, upgrade.BadInput("the request covers %d nodes, and one upgrade takes at most %d", len(names), maxNodesPerUpgrade)
 	}
 	return names, err
 }

@@ -3,6 +3,13 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/decant/decant/internal/antiaffinity"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
@@ -13,11 +20,6 @@ import (
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"math"
-	"slices"
-	"strings"
 )
 
 // maxExtraSurge bounds the search for enough surge brokers. One for each leaving broker is enough, unless the disks are
@@ -63,15 +65,14 @@ type surgePlanner struct {
 	*projectedState
 	wave       *model.Wave
 	discovered *observed.DiscoveredCluster
-	// first is one of the brokers on the wave's first node, and leaving are the ids of them all.
+	// first is one of the brokers on the wave's first node, and leaving are the ids of all those brokers.
 	first   model.Member
 	leaving []int32
 	// nodesLeft counts the nodes of the rack that the same surge could serve, including the first node.
 	nodesLeft int
 }
 
-// scalerAndMove returns the Scaler for the first broker's workload, and the description of the move that its methods
-// take.
+// scalerAndMove returns the Scaler for the first broker's workload, and the Move that its methods take.
 func (p surgePlanner) scalerAndMove() (workload.Scaler, workload.Move) {
 	move := workload.Move{Snapshot: p.snapshot, Request: p.request, Member: p.first, Cluster: p.discovered, Projected: p.Cluster}
 	return workload.KindOf[workload.Scaler](p.snapshot.Kinds, p.first.Workload()), move

@@ -105,8 +105,7 @@ func savesToFile(pod *corev1.Pod) bool {
 	})
 }
 
-// isDatabase reports whether the pod runs a database. Jobs do not count: they use the same images for backups and
-// schemas.
+// isDatabase reports whether the pod runs a database. A Job uses the same images, but for backups and schemas.
 func isDatabase(pod *corev1.Pod) bool {
 	if owner := metav1.GetControllerOf(pod); inventory.PodFinished(pod) || owner != nil && owner.Kind == "Job" {
 		return false

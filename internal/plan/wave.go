@@ -2,6 +2,11 @@ package plan
 
 import (
 	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
@@ -12,9 +17,6 @@ import (
 	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
-	corev1 "k8s.io/api/core/v1"
-	"maps"
-	"slices"
 )
 
 // NextWave decides from fresh state which of the remaining nodes are upgraded next. A blocked node is passed over for
@@ -50,8 +52,7 @@ func NextWave(request upgrade.Request, remaining model.RemainingNodes, snapshot 
 	return wave
 }
 
-// planner composes waves. NextWave composes one wave. The forecast applies each wave to projected and composes the
-// next.
+// planner composes waves: one for NextWave, or all of them for the forecast, which applies each to projected.
 type planner struct {
 	request        upgrade.Request
 	maxUnavailable model.MaxUnavailable
@@ -64,8 +65,7 @@ type planner struct {
 // projectedState is a cluster as the next wave will find it.
 type projectedState struct {
 	observed.Cluster
-	// surgeBrokers counts this upgrade's surge brokers in the cluster, and pending are the brokers still to be
-	// upgraded.
+	// surgeBrokers counts this upgrade's surge brokers, and pending are the brokers still to be upgraded.
 	surgeBrokers int
 	pending      []int32
 }
@@ -118,8 +118,7 @@ func hasQuorumLeader(node model.NodeDecision) bool {
 	return slices.ContainsFunc(node.Members, func(m model.Member) bool { return m.Voter != nil && m.Voter.Leader })
 }
 
-// unblockedNodes leaves out the nodes that have a blocker. If a retiring node is blocked, so are all the nodes after
-// it.
+// unblockedNodes leaves out the nodes that have a blocker, and every node after a retiring node that has one.
 func unblockedNodes(queue []model.NodeDecision) []model.NodeDecision {
 	var ready []model.NodeDecision
 	for _, node := range queue {
@@ -177,8 +176,7 @@ func sharesQuorum(nodes []model.NodeDecision, node model.NodeDecision) bool {
 	return false
 }
 
-// movesSameBrokers reports whether two nodes empty brokers of the same clusters in the same way, so that one surge
-// suits both.
+// movesSameBrokers reports whether two nodes empty the same kinds of broker, so that one surge suits both.
 func movesSameBrokers(a, b model.NodeDecision) bool {
 	return slices.EqualFunc(a.MovingBrokers(), b.MovingBrokers(), func(x, y model.Member) bool {
 		return x.Cluster.Is(y.Cluster) && x.DiskAction == y.DiskAction && (x.DiskAction != upgrade.FateRetire || x.StatefulSet == y.StatefulSet)

@@ -96,8 +96,7 @@ func WhyNotSelected(objects inventory.Objects, node *corev1.Node, next NextPod, 
 	return "the node does not meet the pod's required node affinity: " + cmp.Or(wording.Enumerate(unmet), "metadata.name")
 }
 
-// WhyNotAccepting says that the node is not Ready, is cordoned or has a taint that the pod does not tolerate, or
-// returns "".
+// WhyNotAccepting says that the node is not Ready, is cordoned or has an untolerated taint, or returns "".
 func WhyNotAccepting(_ inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
 	switch {
 	case !inventory.NodeReady(node):

@@ -40,8 +40,7 @@ func EffectiveClass(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim
 	return newest.Name, true
 }
 
-// whyNoStorage says why the node could not mount one of the pod's PVCs or provide a volume for a new PVC, or returns
-// "".
+// whyNoStorage says why the node could not mount one of the pod's PVCs or bind a new PVC, or returns "".
 func whyNoStorage(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
 	for _, name := range inventory.PVCNames(next.Pod) {
 		if slices.ContainsFunc(next.NewPVCs, func(pvc *corev1.PersistentVolumeClaim) bool { return pvc.Name == name }) {
