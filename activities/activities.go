@@ -1,6 +1,8 @@
-// Package activities holds the effects of an upgrade, one each. Every activity may run
-// twice or late: it reads the live state, acts only on what is still to do, and touches
-// a node or a cluster only while its upgrade holds it.
+// Package activities contains everything that an upgrade reads from or writes to the outside world. An activity reads
+// the live state, asks a pure package such as safety or plan what to do, and does it.
+//
+// Any activity may run twice, or late. It therefore does only what is still to be done, and changes a node or a cluster
+// only while its upgrade has the lock. names.go lists the activities, and poll.go has the loop that they all run in.
 package activities
 
 import (
@@ -21,30 +23,30 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Activities is what the activities depend on. Its exported methods are the activities, and names.go lists them.
+// Activities has the dependencies and settings of the activities. Its exported methods are the activities.
 type Activities struct {
 	Kube      *kube.Client
 	Catalog   *system.Catalog
 	Providers map[string]provider.Provider
-	// ProviderNeeds are the permissions that each provider takes in Kubernetes.
+	// ProviderNeeds are the Kubernetes permissions that each provider needs.
 	ProviderNeeds map[string][]kube.Permission
 	Gates         map[string]gate.Gate
 	Receivers     map[string]notify.Receiver
 	DNS           workload.Resolver
 	Clock         clock.Clock
 
-	// PollInterval is the time between two looks at something that has been awaited for a while.
+	// PollInterval is the longest pause between two polls, unless the polls themselves are slow.
 	PollInterval time.Duration
-	// StallAfter is how long a wait may stand still before it counts as blocked.
+	// StallAfter is how long a wait may make no progress before it is reported as a blocker.
 	StallAfter time.Duration
 	// LateWriteLimit is how long a write that got no answer may still take effect.
 	LateWriteLimit time.Duration
 	MinFreePercent int
 	ClassKinds     map[string]inventory.VolumeKind
 	Estimates      observed.Estimates
-	// DrainLimit, unless zero, stands in for the drain limits that Decant knows of the clouds.
+	// DrainLimit, unless zero, overrides the built-in limits on how long each cloud waits for a drain.
 	DrainLimit time.Duration
-	// Finalizers are those that the configuration says go by themselves.
+	// Finalizers are the finalizers that, according to the configuration, are removed without anybody's help.
 	Finalizers []string
 
 	runningWorkflows runningCache
@@ -53,42 +55,42 @@ type Activities struct {
 // Owner is the upgrade on whose behalf an activity acts.
 type Owner = kube.Owner
 
-// Call is what a workflow passes to every activity beside its input.
+// Call is the context that a workflow passes to every activity in addition to its input.
 type Call struct {
 	Owner Owner `json:"owner"`
-	// KeepScheduled are the pods on cordoned nodes that must keep running meanwhile.
+	// KeepScheduled are the pods on cordoned nodes that must be let back if they are recreated during the activity.
 	KeepScheduled []model.NodeLocalPod `json:"tend,omitempty"`
-	// WaveMembers are the members of the wave in work.
+	// WaveMembers are the members of the wave in progress.
 	WaveMembers []model.WaveMember `json:"mates,omitempty"`
-	// Rebuilds are the nodes that may be rebuilt, and so have pods forced off them if they are dead.
+	// Rebuilds are the nodes that may be rebuilt. Only on these may pods be force-deleted, once the machine is dead.
 	Rebuilds model.Rebuilds `json:"rebuilds,omitzero"`
-	// NamesLosses is false only in a run that has plan.Snapshot.EarlierDefaults.
+	// NamesLosses is false in a run that a worker of format 1 began: see observed.Snapshot.Format1Defaults.
 	NamesLosses bool `json:"namesLosses,omitempty"`
-	// SurplusAllowances is the data that may go with a machine that Decant added.
+	// SurplusAllowances is the data that may be lost when a surplus machine is removed.
 	SurplusAllowances model.Allowances `json:"onSpares,omitzero"`
-	// Lineage is the calling workflow, last, and those above it.
+	// Lineage lists the workflows from the root down to the calling workflow.
 	Lineage []Execution `json:"lineage,omitempty"`
 	// Rehearsal, unless nil, must find no blocker before a member is decommissioned, stopped or wiped.
 	Rehearsal *preflight.Work `json:"rehearsal,omitempty"`
 	// Gate must be open before the activity disrupts anything.
 	Gate Gate `json:"gate,omitzero"`
-	// LastReport is what the step last reported, and Round is how often it has.
+	// LastReport is the wait that this step last reported to the workflow. ReportCount is how many it has reported.
 	LastReport  upgrade.Wait `json:"seen,omitzero"`
 	ReportCount int          `json:"round,omitempty"`
 }
 
-// Outcome is how an activity returns. A workflow cannot see heartbeats, so an activity
-// also returns unfinished when it has news, and is then scheduled again.
+// Outcome is the result of an activity. A workflow cannot see heartbeats, so an activity that has news returns before
+// it is done, and the workflow then schedules it again.
 type Outcome[T any] struct {
 	Done  bool         `json:"done"`
 	Value T            `json:"value,omitzero"`
 	Wait  upgrade.Wait `json:"wait,omitzero"`
-	// UnansweredAt is when a write was last left without an answer. A cancelled activity has its Outcome in the error's details.
+	// UnansweredAt is when a write last got no answer. A cancelled activity puts its Outcome in the error's details.
 	UnansweredAt time.Time `json:"doubtedAt,omitzero"`
 }
 
-// Nothing is the value of an activity that has none.
+// Nothing is the input or the value of an activity that has none.
 type Nothing struct{}
 
-// ancestors lists the workflows above the calling one, from the top.
+// ancestors lists the workflows above the calling workflow, starting with the root.
 func (c Call) ancestors() []Execution { return c.Lineage[:max(0, len(c.Lineage)-1)] }

@@ -10,13 +10,13 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// AutoscalingSuspension is the nodes whose provider must leave them alone.
+// AutoscalingSuspension is the input of SuspendAutoscaling.
 type AutoscalingSuspension struct {
 	Provider string   `json:"provider"`
 	Nodes    []string `json:"nodes"`
 }
 
-// SuspendAutoscaling keeps a provider from removing machines of its own accord.
+// SuspendAutoscaling stops a provider from removing the nodes' machines by itself.
 func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in AutoscalingSuspension) (Outcome[Nothing], error) {
 	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		found, err := a.provider(in.Provider)
@@ -31,7 +31,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 		objects := inventory.Objects{Nodes: nodes}
 		var machines []model.Machine
 		for _, name := range in.Nodes {
-			// Only while the upgrade holds them, so that a late attempt changes nothing.
+			// Only nodes that the upgrade has locked count, so that a stale attempt changes nothing.
 			if node := objects.Node(name); call.Owner.StageOf(node) != "" {
 				machines = append(machines, model.MachineOf(node))
 			}
@@ -40,7 +40,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 	})
 }
 
-// ResumeAutoscaling undoes Restrain at the named provider, or with no name at all of them.
+// ResumeAutoscaling undoes SuspendAutoscaling at the named provider, or at all providers if the name is empty.
 func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, only string) (Outcome[Nothing], error) {
 	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		if _, err := a.provider(only); only != "" && err != nil {

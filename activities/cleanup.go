@@ -14,8 +14,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// FindLeftovers reads the marks of a run that has ended, and removes its Jobs. It refuses a run that this Temporal knows to go on,
-// and first waits out whatever that run was writing as it ended.
+// FindLeftovers lists the locks, annotations and taints that an ended run has left, and deletes the run's Jobs. It
+// fails if Temporal reports that the run is still running, and it first waits for any writes that the run had in
+// flight.
 func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Leftovers], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[kube.Leftovers], error) {
 		ended, err := terminateRun(ctx, call.Owner)
@@ -31,7 +32,8 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 		}
 		i := slices.IndexFunc(all, func(leftovers *kube.Leftovers) bool { return Owner(leftovers.Run) == call.Owner })
 		if i < 0 {
-			return failed[kube.Leftovers](upgrade.BadInput("nothing bears the marks of upgrade %q, run %q; `decant cleanup` lists those that left any", call.Owner.Upgrade, call.Owner.Run))
+			const nothingLeft = "upgrade %q, run %q, has left nothing to clean up; `decant cleanup` lists the upgrades that have left something"
+			return failed[kube.Leftovers](upgrade.BadInput(nothingLeft, call.Owner.Upgrade, call.Owner.Run))
 		}
 		objects, err := a.objects(ctx, kube.Scope{})
 		for _, machine := range all[i].InProgress {
@@ -42,40 +44,43 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 				err = errors.Join(err, writeToProvider(ctx, name, func() error { return tracker.CleanUpRun(ctx, call.Owner.Run) }))
 			}
 		}
-		return pollResult[kube.Leftovers]{done: true, value: *all[i]}, err
+		return doneWith(*all[i], err)
 	})
 }
 
-// terminateRun is when the last part of a run ended, or long ago if this Temporal does not know it. It ends any child that has outlived the run.
+// terminateRun terminates the child workflows that have outlived a run, and fails if the run itself has not ended. It
+// returns when the run's last workflow ended, or a time long ago if Temporal does not know the run.
 func terminateRun(ctx context.Context, owner Owner) (last time.Time, _ error) {
 	runs := []string{owner.Run}
 	latest, err := describeWorkflow(ctx, owner.Upgrade, "")
 	if err != nil {
 		return last, err
 	}
-	if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == owner.Run { // a reset goes on under the first run's name
+	if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == owner.Run { // a workflow that was reset keeps its first run's id
 		if isRunning(latest) {
-			return last, &kube.LockedError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}
+			holder := owner.Upgrade + ", which still runs; run `decant abort " + upgrade.ShellWord(owner.Upgrade) + "` instead"
+			return last, &kube.LockedError{Subject: "everything that the cleanup would undo", Holder: holder}
 		}
 		runs = append(runs, info.GetExecution().GetRunId())
 	}
 	for _, run := range slices.Compact(runs) {
 		ended, endErr := terminateChildren(ctx, owner.Upgrade, run)
-		if err = cmp.Or(err, endErr); ended.After(last) {
+		err = cmp.Or(err, endErr)
+		if ended.After(last) {
 			last = ended
 		}
 	}
 	return last, err
 }
 
-// MoveCancellation is a cluster, and the nodes that were in work when its upgrade ended.
+// MoveCancellation is a cluster, and the nodes that were in progress when its upgrade ended.
 type MoveCancellation struct {
 	Cluster model.ClusterRef `json:"cluster"`
 	Nodes   []string         `json:"nodes"`
 }
 
-// CancelMoves calls off what a run had begun with the brokers on some nodes, and voids its deletions that are still on their way.
-// Its value is the pods that are past that: removed from their cluster, and still on their old disks.
+// CancelMoves recommissions the brokers on the given nodes, and fences any PVC deletion that is still in flight. Its
+// value is the members for which that is too late: their cluster has removed them, but they still have their old disks.
 func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancellation) (Outcome[[]model.Member], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]model.Member], error) {
 		snapshot, found, err := s.observe(ctx)

@@ -10,7 +10,8 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// pauseConflicts shields the nodes beside the pool, and pauses the operators. They may not have noticed yet.
+// pauseConflicts pauses the conflicting operators, and protects the brokers' other nodes from scale-down. It does not
+// wait for the operators to notice.
 func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters []model.ClusterRef, conflicting model.Conflicts) error {
 	for _, cluster := range clusters {
 		pauses := slices.DeleteFunc(slices.Clone(conflicting.Pauses), func(pause model.OperatorPause) bool { return pause.Cluster != cluster })
@@ -21,7 +22,8 @@ func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters [
 	return a.protectFromScaleDown(ctx, owner, clusters, conflicting.ProtectedNodes)
 }
 
-// protectFromScaleDown goes by the first cluster's lock, since an upgrade takes and releases them all together.
+// protectFromScaleDown checks only the first cluster's lock, because an upgrade takes and releases all its locks
+// together.
 func (a *Activities) protectFromScaleDown(ctx context.Context, owner Owner, clusters []model.ClusterRef, nodes []string) error {
 	if len(clusters) == 0 {
 		return nil
@@ -29,7 +31,7 @@ func (a *Activities) protectFromScaleDown(ctx context.Context, owner Owner, clus
 	return a.Kube.ProtectFromScaleDown(ctx, owner, clusters[0], nodes)
 }
 
-// protectBrokerNodes shields the nodes that a cluster's brokers run on now.
+// protectBrokerNodes protects from scale-down the nodes that a cluster's brokers currently run on.
 func (a *Activities) protectBrokerNodes(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
 	pods, err := a.Kube.Pods(ctx, cluster.Namespace)
 	if err != nil {
@@ -44,7 +46,7 @@ func (a *Activities) protectBrokerNodes(ctx context.Context, owner Owner, cluste
 	return a.Kube.ProtectFromScaleDown(ctx, owner, cluster, hosts)
 }
 
-// requirePaused fails until the operators of the clusters are known to stand still.
+// requirePaused returns an error until every operator that Decant has paused shows that it has stopped reconciling.
 func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ...model.ClusterRef) error {
 	for _, cluster := range clusters {
 		pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
@@ -52,9 +54,10 @@ func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ..
 			return err
 		}
 		for _, pause := range pauses {
-			if blocker, err := conflicts.CheckPaused(ctx, a.Kube, pause); err != nil {
+			switch blocker, err := conflicts.CheckPaused(ctx, a.Kube, pause); {
+			case err != nil:
 				return err
-			} else if blocker != nil {
+			case blocker != nil:
 				return &blockerError{Blocker: *blocker}
 			}
 		}
@@ -62,7 +65,8 @@ func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ..
 	return nil
 }
 
-// resumeOperator leaves paused whatever would act on a cluster that the upgrade has not left as it found it, and says so.
+// resumeOperator resumes a cluster's operators. If an operator would act on a change that the upgrade has left behind,
+// it stays paused, and a note says so.
 func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, addNote func(string)) error {
 	pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
 	if err != nil || len(pauses) == 0 {

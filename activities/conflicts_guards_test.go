@@ -34,8 +34,8 @@ func TestNothingBeginsUntilTheOperatorIsPaused(t *testing.T) {
 		pauseOperator(f)
 	}
 	for name, step := range map[string]func(*fixture) string{
-		"Lock":  acquireLocks,
-		"Steer": func(f *fixture) string { return runActivity(f, f.SteerNewPods, Steering{Cluster: f.cluster}) },
+		"AcquireLocks": acquireLocks,
+		"SteerNewPods": func(f *fixture) string { return runActivity(f, f.SteerNewPods, Steering{Cluster: f.cluster}) },
 		"InspectWave": func(f *fixture) string {
 			return runActivity(f, f.InspectWave, WaveInspection{Request: request, Remaining: model.RemainingNodes{Nodes: request.Nodes}, Clusters: []model.ClusterRef{f.cluster}})
 		},
@@ -49,7 +49,7 @@ func TestNothingBeginsUntilTheOperatorIsPaused(t *testing.T) {
 type fakeSuspender struct {
 	provider.Provider
 	suspended []string
-	// firstAnswer is given once.
+	// firstAnswer is the result of the first call. Later calls succeed.
 	firstAnswer error
 }
 

@@ -28,9 +28,9 @@ import (
 
 var testOwner = Owner{Upgrade: "ours", Run: "run-1"}
 
-// newActivities has the one node old-0, which is not Ready.
+// newActivities uses a fake Kubernetes that has the given objects and the node old-0, which is not Ready.
 func newActivities(t *testing.T, objects ...runtime.Object) *Activities {
-	client := kubetest.New(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})...))
+	client := kubetest.New(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "recorded"}})...))
 	catalog, err := system.NewCatalog(client, nil, nil)
 	require.NoError(t, err)
 	return &Activities{Kube: client, Catalog: catalog, Clock: &skippingClock{now: time.Unix(1e9, 0)}, PollInterval: time.Second, StallAfter: time.Minute}
@@ -69,7 +69,7 @@ func TestAnOfferedMachineMayBeScaledDownUnlessADiskMustSurvive(t *testing.T) {
 		}}}},
 	}}
 	for stays, objects := range map[bool][]runtime.Object{false: nil, true: {pvc, volume}} {
-		a, machine := newActivities(t, objects...), model.Machine{Node: "old-0", UID: "pinned"}
+		a, machine := newActivities(t, objects...), model.Machine{Node: "old-0", UID: "recorded"}
 		require.True(t, runAsOwner(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
 		require.True(t, runAsOwner(t, a.Cordon, machine).Done)
 		require.True(t, isProtected(t, a))

@@ -3,21 +3,21 @@ package activities
 import (
 	"context"
 	"fmt"
-	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
-// AwaitFenced waits until a member whose disk is to go has stopped, and is fenced or removed.
+// AwaitFenced waits until a member whose disk is to be deleted has stopped, and its cluster has fenced or removed it.
 func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	grace := electionGrace{a: a, member: member, waveMembers: call.WaveMembers}
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
@@ -26,172 +26,200 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 			return failed[Verdict](err)
 		}
 		if member.IsScaledDown() {
-			if found, err := s.awaitRemoval(ctx, call.Owner, objects, member); err != nil {
+			scaler := a.scalerOf(member.Workload())
+			switch wait, err := scaler.AwaitRemove(objects, call.Owner, member); {
+			case err != nil:
 				return failed[Verdict](err)
-			} else if found != nil {
-				return *found, nil
+			case !wait.Done():
+				return s.awaitScaleDown(ctx, member, wait)
+			case scaler.MayReturn(objects, member):
+				return done(Verdict{Refusal: "pod " + member.Pod + " is in its pool again"})
 			}
 		}
-		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
-		onNode := pod != nil && pod.Spec.NodeName == member.Node
-		switch down := downNode(objects, member.Node); {
-		case onNode && down != nil && member.IsScaledDown():
-			return s.forceDeleteScaledDownPod(ctx, call, member, down, pod)
-		case onNode && down != nil:
-			return done(Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
-		case pod != nil && member.IsScaledDown(), onNode && pod.DeletionTimestamp != nil:
+		switch pod := objects.PodOf(member); {
+		case objects.IsOnRecordedNode(member):
+			return s.awaitPodOnNode(ctx, call, member, pod, downNode(objects, member.Node))
+		case pod != nil && member.IsScaledDown():
 			return waitFor[Verdict](a.awaitingStop(pod))
-		case !onNode && len(member.PVCs) > 0 && len(objects.UndeletedPVCs(member)) == 0:
-			return done(Verdict{}) // a replacement may already run, under the same id
-		case onNode:
-			return done(Verdict{Refusal: "pod " + member.Pod + " is running again"})
-		case pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod):
-			return pollResult[Verdict]{waitReason: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
+		case objects.DisksAreDeleted(member):
+			return done(Verdict{}) // a replacement may already run under the same id
+		case isAboutToRestart(pod):
+			return waitWith[Verdict](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
 		}
-		proof, err := safety.ProveDisk(ctx, s, member)
-		switch {
+		switch proof, err := safety.ProveDisk(ctx, s, member); {
 		case err != nil || !proof.Empty:
 			return grace.refuseOrWait(proof.Evidence, err)
 		case !proof.Out:
 			return waitFor[Verdict](a.expecting(member.String(), "broker %d to be fenced", member.ID))
+		default:
+			return done(Verdict{Proof: a.newProof("pod "+member.String(), proof.Evidence)})
 		}
-		return done(Verdict{Proof: a.newProof("pod "+member.String(), proof.Evidence)})
 	})
 }
 
-// electionGrace puts up with a failing proof for as long as the elections that a member's stop causes may take.
-// After that the node's members must come back, even if the cluster does not answer: one of them may be what it lacks.
-type electionGrace struct {
-	a            *Activities
-	member       model.Member
-	waveMembers  []model.WaveMember
-	failingSince time.Time
+// awaitScaleDown is AwaitFenced while the workload still has the member. It refuses if the broker has received a
+// replica in the meantime, because an operator would then never remove the broker.
+func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait workload.Wait) (pollResult[Verdict], error) {
+	switch proof, err := safety.ProveDisk(ctx, s, member); {
+	case err != nil:
+		return failed[Verdict](err)
+	case !proof.Empty:
+		return done(Verdict{Refusal: proof.Evidence})
+	}
+	return waitFor[Verdict](s.a.awaitingWorkload(member.String(), wait))
 }
 
-func (g *electionGrace) refuseOrWait(evidence string, err error) (pollResult[Verdict], error) {
-	besideVoter := slices.ContainsFunc(g.waveMembers, func(other model.WaveMember) bool { return other.IsVoter && other.Node == g.member.Node })
-	if !g.member.IsVoter() && !g.member.RebuildsBroker() && (err == nil || !besideVoter) {
-		return pollResult[Verdict]{done: true, value: Verdict{Refusal: evidence}}, err
+// awaitPodOnNode is AwaitFenced while the member's pod is still on its node. down is nil if that node is Ready.
+func (s session) awaitPodOnNode(ctx context.Context, call Call, member model.Member, pod *corev1.Pod, down *corev1.Node) (pollResult[Verdict], error) {
+	switch {
+	case down != nil && member.IsScaledDown():
+		return s.forceDeleteScaledDownPod(ctx, call, member, down, pod)
+	case down != nil:
+		return done(Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
+	case member.IsScaledDown() || pod.DeletionTimestamp != nil:
+		return waitFor[Verdict](s.a.awaitingStop(pod))
 	}
-	if err != nil {
-		evidence = err.Error()
-	}
-	if g.failingSince.IsZero() {
-		g.failingSince = g.a.Clock.Now()
-	}
-	if g.a.Clock.Since(g.failingSince) >= 2*errorGracePeriod {
-		return done(Verdict{Refusal: evidence})
-	}
-	return pollResult[Verdict]{waitReason: waitReason{waitingFor: "the other members to be caught up: " + evidence}}, err
+	return done(Verdict{Refusal: "pod " + member.Pod + " is running again"})
 }
 
-// DeletePVCs deletes the pinned claims, on proof read here and now that the member is stopped and nothing is lost with them.
+// DeletePVCs deletes a member's recorded PVCs. It first proves, from fresh state, that the member has stopped and that
+// no data is lost with the PVCs.
 func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
-	grace := electionGrace{a: a, member: member, waveMembers: call.WaveMembers}
-	// These outlast a look that loses the reply to a deletion, or fails between two.
-	var lastProof *upgrade.Proof
-	var names []string
-	var begun bool
-	rehearsal := rehearser{a: a, call: call}
-	outcome, err := pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
-		rehearsalBlockers, err := rehearsal.blockers(ctx)
-		if err != nil {
-			return failed[Verdict](err)
-		}
-		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
-		if err != nil {
-			return failed[Verdict](err)
-		}
-		pvcs := objects.UndeletedPVCs(member)
-		if begun = len(pvcs) < len(names); len(pvcs) == 0 {
-			return done(Verdict{Proof: lastProof})
-		}
-		// Another member may have moved since the taints were last updated, and this deletion frees the pod to follow it.
-		if _, err := a.refreshSeparations(ctx, call, []model.Member{member}); err != nil {
-			return failed[Verdict](err)
-		}
-		c := s.memberCase(call, member)
-		c.Snapshot.Objects, c.Rehearsal = objects, rehearsalBlockers
-		c.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
-		switch objection, err := safety.MayDeletePVCs.Run(ctx, c); {
-		case err != nil:
-			return grace.refuseOrWait("", err)
-		case objection != nil && objection.MayBeElection:
-			return grace.refuseOrWait(objection.Refusal, nil)
-		case objection != nil:
-			return a.objectionResult(member.String(), objection, nil)
-		}
-		for _, pvc := range pvcs {
-			if name := fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID); !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-		lastProof = a.newProof("claim "+wording.Enumerate(names), c.Proof.Evidence)
-		for _, pvc := range pvcs {
-			if live := objects.PVC(member.Cluster.Namespace, pvc.Name); member.RebuildsBroker() {
-				err = a.Kube.DeletePVCWithData(ctx, call.Owner, live)
-			} else {
-				err = a.Kube.DeletePVC(ctx, live)
-			}
-			if err != nil {
-				return failed[Verdict](err)
-			}
-		}
-		return done(Verdict{Proof: lastProof})
-	})
-	if outcome.Value.Refusal != "" && begun {
-		outcome.Value.Proof = lastProof
+	d := &pvcDeleter{
+		call: call, member: member, rehearsal: rehearser{a: a, call: call},
+		grace: electionGrace{a: a, member: member, waveMembers: call.WaveMembers},
+	}
+	outcome, err := pollCluster(ctx, a, call, member.Cluster, d.poll)
+	if outcome.Value.Refusal != "" && d.deletedSome {
+		outcome.Value.Proof = d.proof
 	}
 	return outcome, err
 }
 
-// AwaitPVCsGone waits until the deleted claims have gone, and the broker's next pod can get new ones.
+// pvcDeleter is the state of DeletePVCs. It outlasts a poll that loses the reply to a deletion, or that fails between
+// two deletions.
+type pvcDeleter struct {
+	call      Call
+	member    model.Member
+	rehearsal rehearser
+	grace     electionGrace
+	// proof is the proof on which a deletion was last requested, and provenPVCs are the PVCs that it names.
+	proof       *upgrade.Proof
+	provenPVCs  []string
+	deletedSome bool
+}
+
+func (d *pvcDeleter) poll(ctx context.Context, s session) (pollResult[Verdict], error) {
+	a, member := s.a, d.member
+	rehearsalBlockers, err := d.rehearsal.blockers(ctx)
+	if err != nil {
+		return failed[Verdict](err)
+	}
+	objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
+	if err != nil {
+		return failed[Verdict](err)
+	}
+	pvcs := objects.UndeletedPVCs(member)
+	d.deletedSome = len(pvcs) < len(d.provenPVCs)
+	if len(pvcs) == 0 {
+		return done(Verdict{Proof: d.proof})
+	}
+	// The deletion frees the pod to go to any node, and another member may have moved since the taints were last set.
+	if _, err := a.refreshSeparations(ctx, d.call, []model.Member{member}); err != nil {
+		return failed[Verdict](err)
+	}
+	c := s.memberCase(d.call, member)
+	c.Snapshot.Objects, c.Rehearsal = objects, rehearsalBlockers
+	c.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
+	switch objection, err := safety.MayDeletePVCs.Run(ctx, c); {
+	case err != nil:
+		return d.grace.refuseOrWait("", err)
+	case objection != nil && objection.MayBeElection:
+		return d.grace.refuseOrWait(objection.Refusal, nil)
+	case objection != nil:
+		return a.objectionResult(member.String(), objection, nil)
+	}
+	return d.deleteOnProof(ctx, a, objects, pvcs, c.Proof.Evidence)
+}
+
+// deleteOnProof records the proof, and then deletes the PVCs.
+func (d *pvcDeleter) deleteOnProof(
+	ctx context.Context, a *Activities, objects inventory.Objects, pvcs []model.PVC, evidence string,
+) (_ pollResult[Verdict], err error) {
+	for _, pvc := range pvcs {
+		d.provenPVCs = lists.AppendNew(d.provenPVCs, fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID))
+	}
+	// Package report recognizes the proof of a member's disk by the word "claim", which histories record.
+	d.proof = a.newProof("claim "+wording.Enumerate(d.provenPVCs), evidence)
+	for _, pvc := range pvcs {
+		live := objects.PVC(d.member.Cluster.Namespace, pvc.Name)
+		if d.member.RebuildsBroker() {
+			err = a.Kube.DeletePVCWithData(ctx, d.call.Owner, live)
+		} else {
+			err = a.Kube.DeletePVC(ctx, live)
+		}
+		if err != nil {
+			return failed[Verdict](err)
+		}
+	}
+	return done(Verdict{Proof: d.proof})
+}
+
+// AwaitPVCsGone waits until a member's deleted PVCs have gone, and its next pod can get new ones.
 func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, member.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
 		if blockers := membership.DeletedDiskBlockers(objects, member); len(blockers) > 0 {
-			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable { // or its next pod would land there too
-				return failed[Nothing](&kube.InterferenceError{Subject: node.Name, Change: "somebody uncordoned the node, and " + member.String() + " got back onto a claim that was being deleted", Fix: "Cordon it again."})
+			// Without the cordon, the member's next pod would land on the node too.
+			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable {
+				change := "somebody uncordoned the node, and pod " + member.String() + " started again on a PVC that is being deleted"
+				fix := "Cordon it again with `kubectl cordon " + node.Name + "`."
+				return failed[Nothing](&kube.InterferenceError{Subject: node.Name, Change: change, Fix: fix})
 			}
 			return waitFor[Nothing](a.blockedBy(blockers...))
 		}
 		for _, recorded := range member.PVCs {
 			if pvc := objects.PVC(member.Cluster.Namespace, recorded.Name); pvc != nil && pvc.UID == recorded.UID {
-				reason, err := a.awaitingPVC(ctx, objects, member, pvc)
-				return pollResult[Nothing]{waitReason: reason}, err
+				return waitWith[Nothing](a.awaitingPVC(ctx, objects, member, pvc))
 			}
 		}
-		keepsDisk := func(localPod model.NodeLocalPod) bool {
-			return localPod.Node == member.Node && len(objects.UndeletedPVCs(model.Member{Cluster: model.ClusterRef{Namespace: localPod.Namespace}, PVCs: localPod.PVCs})) > 0
-		}
-		if member.Node != "" && !slices.ContainsFunc(call.KeepScheduled, keepsDisk) { // a surge broker may never have had a node
-			if err := a.Kube.EndWipe(ctx, call.Owner, member.Node); err != nil {
-				return doneUnless(err)
-			}
-		}
-		if pod := a.stuckPod(objects, member); pod != nil {
-			if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
-				return doneUnless(err)
-			}
-			// The deletion has no effect if the pod has changed since it was read.
-			if live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name); err != nil || live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil {
-				return pollResult[Nothing]{waitReason: a.awaitingStop(pod)}, err
-			}
-		}
-		if member.IsScaledDown() {
-			return done(Nothing{})
-		}
-		return doneUnless(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member))
+		return a.prepareNextPod(ctx, call, objects, member)
 	})
 }
 
-// awaitingPVC evicts the finished pods that keep a deleted PVC from going, as the drain would later, and names whatever else does.
+// prepareNextPod clears the way for the next pod of a member whose PVCs have gone.
+func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inventory.Objects, member model.Member) (pollResult[Nothing], error) {
+	if member.Node != "" && !objects.HasDiskOn(member.Node, call.KeepScheduled) { // a surge broker may never have had a node
+		if err := a.Kube.EndWipe(ctx, call.Owner, member.Node); err != nil {
+			return failed[Nothing](err)
+		}
+	}
+	pod, err := a.deleteStuckPod(ctx, objects, member)
+	if err != nil {
+		return failed[Nothing](err)
+	}
+	if pod != nil {
+		// The deletion has no effect if the pod has changed since it was read.
+		live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name)
+		survived := live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil
+		if err != nil || survived {
+			return waitWith[Nothing](a.awaitingStop(pod), err)
+		}
+	}
+	if member.IsScaledDown() {
+		return done(Nothing{})
+	}
+	return doneUnless(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member))
+}
+
+// awaitingPVC is the wait for a PVC that is Terminating. It evicts the finished pods that still mount the PVC, as the
+// drain would do later. If there are none, it names whatever else keeps the PVC from going.
 func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects, member model.Member, pvc *corev1.PersistentVolumeClaim) (waitReason, error) {
 	var finished []*corev1.Pod
-	what := fmt.Sprintf("PVC %s to go; it has the finalizers %s", pvc.Name, wording.Enumerate(pvc.Finalizers))
+	what := fmt.Sprintf("PVC %s to be deleted; it has the finalizers %s", pvc.Name, wording.Enumerate(pvc.Finalizers))
 	for _, pod := range objects.PodsMounting(pvc.Namespace, pvc.Name) {
 		if inventory.PodFinished(pod) {
 			finished = append(finished, pod)
@@ -203,23 +231,23 @@ func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects,
 		return a.evict(ctx, finished)
 	}
 	reason := a.expecting(member.String(), "%s", what)
-	reason.blockers[0].Fix = fmt.Sprintf("Find out what holds it with `kubectl -n %s describe pvc %s`. Decant goes on once it has gone.", pvc.Namespace, pvc.Name)
+	reason.blockers[0].Fix = fmt.Sprintf("Find out what blocks the deletion with `kubectl -n %s describe pvc %s`. Decant continues once the PVC has gone.",
+		pvc.Namespace, pvc.Name)
 	return reason, nil
 }
 
-// deleteStuckPod deletes a replacement pod that cannot start as it should. It may need to be created again to get its PVCs, one that
-// tolerates the cordon would take its new PVC to the cordoned node, and one that a webhook pinned to that node can go nowhere else.
-func (a *Activities) deleteStuckPod(ctx context.Context, objects inventory.Objects, member model.Member) error {
-	if pod := a.stuckPod(objects, member); pod != nil {
-		return a.Kube.DeleteUnscheduled(ctx, pod)
+// deleteStuckPod deletes a member's unscheduled replacement pod if that pod cannot start as it should. It returns the
+// pod that it tried to delete, or nil.
+func (a *Activities) deleteStuckPod(ctx context.Context, objects inventory.Objects, member model.Member) (*corev1.Pod, error) {
+	pod := objects.PodOf(member)
+	if pod == nil || pod.Spec.NodeName != "" {
+		return nil, nil
 	}
-	return nil
-}
-
-func (a *Activities) stuckPod(objects inventory.Objects, member model.Member) *corev1.Pod {
-	pod := objects.Pod(member.Cluster.Namespace, member.Pod)
-	if pod == nil || pod.Spec.NodeName != "" || !a.scalerOf(member.Workload()).NeedsNewPod(objects, member, pod) && !kube.ToleratesCordon(pod) && !inventory.RequiresNode(pod, member.Node) {
-		return nil
+	isStuck := a.scalerOf(member.Workload()).NeedsNewPod(objects, member, pod) || // only a new pod gets new PVCs
+		kube.ToleratesCordon(pod) || // the pod would bind its new PVC on the cordoned node
+		inventory.RequiresNode(pod, member.Node) // a webhook has tied the pod to the cordoned node
+	if !isStuck {
+		return nil, nil
 	}
-	return pod
+	return pod, a.Kube.DeleteUnscheduled(ctx, pod)
 }

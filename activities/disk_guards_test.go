@@ -16,7 +16,7 @@ import (
 
 func deletePVCs(f *fixture) string { return runActivity(f, f.DeletePVCs, f.member) }
 
-// afterStoppingPod has the member's pod deleted just before a step, after whatever else has changed.
+// afterStoppingPod wraps a step so that the member's pod is deleted just before it, after any other change.
 func afterStoppingPod(step func(*fixture) string) func(*fixture) string {
 	return func(f *fixture) string {
 		if f.kube.Pod(streaming, f.member.Pod).UID == f.member.PodUID {
@@ -26,7 +26,7 @@ func afterStoppingPod(step func(*fixture) string) func(*fixture) string {
 	}
 }
 
-// restartOnOldDisk leaves the member in a new pod on its disk.
+// restartOnOldDisk leaves the member running in a new pod on its old disk.
 func restartOnOldDisk(f *fixture) {
 	f.recreatePod()
 	f.uncordon()
@@ -41,34 +41,34 @@ func tolerateCordon(f *fixture) {
 func TestAwaitFencedRequiresAStoppedFencedAndEmptyBroker(t *testing.T) {
 	step := afterStoppingPod(func(f *fixture) string { return runActivity(f, f.AwaitFenced, f.member) })
 	guardTest{system: brokers.Kafka, prepare: prepareEmptiedBroker, run: step, effects: []any{returnsProof}, unsafeCases: map[string]unsafeCase{
-		"it has received a replica":    {"is assigned", addLateTopic},
-		"its pod is on the node again": {"running again", restartOnOldDisk},
-		"its process outlives its pod": {"to be fenced", (*fixture).forceDeleteRunningPod},
-		"the brokers do not answer":    brokersUnreachable,
+		"it has received a replica":                    {"is assigned", addLateTopic},
+		"its pod is on the node again":                 {"running again", restartOnOldDisk},
+		"its process runs on after its pod is deleted": {"to be fenced", (*fixture).forceDeleteRunningPod},
+		"the brokers do not answer":                    brokersUnreachable,
 	}}.test(t)
 }
 
 func TestAnEmptiedBrokersPVCIsDeletedOnlyOnProof(t *testing.T) {
 	guardTest{system: brokers.Kafka, prepare: prepareEmptiedBroker, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCDeleted, returnsProof}, unsafeCases: map[string]unsafeCase{
-		"it has received a replica":    {"is assigned", addLateTopic},
-		"its pod is on the node again": {"running again", restartOnOldDisk},
-		"its pod has been let back":    {"running again", tolerateCordon},
-		"its process outlives its pod": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
-		"the claim is a replacement":   {`"done":true`, replacePVC},
-		"its pool still has it":        {"in its pool again", func(f *fixture) { f.member.Pool, f.member.DiskAction = "brokers", upgrade.FateReplace }},
-		"the brokers do not answer":    brokersUnreachable,
-		"another node is down":         anotherNodeDown,
-		"the lock is gone":             lockLost,
+		"it has received a replica":                    {"is assigned", addLateTopic},
+		"its pod is on the node again":                 {"running again", restartOnOldDisk},
+		"its pod tolerates the cordon":                 {"running again", tolerateCordon},
+		"its process runs on after its pod is deleted": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
+		"the PVC is a replacement":                     {`"done":true`, replacePVC},
+		"its pool still has it":                        {"in its pool again", func(f *fixture) { f.member.Pool, f.member.DiskAction = "brokers", upgrade.FateReplace }},
+		"the brokers do not answer":                    brokersUnreachable,
+		"another node is down":                         anotherNodeDown,
+		"the lock is gone":                             lockLost,
 	}}.test(t)
 }
 
 func TestAPVCWithReplicasIsDeletedOnlyWithEnoughCopiesElsewhere(t *testing.T) {
 	for _, system := range []brokers.Kind{brokers.Kafka, brokers.Redpanda} {
 		t.Run(string(system), guardTest{system: system, prepare: prepareRebuild, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCChanged, kubernetes.PVCDeleted, returnsProof}, unsafeCases: map[string]unsafeCase{
-			"it has an only copy":          {"the only copy", func(f *fixture) { f.addTopic("sole", 1) }},
-			"its process outlives its pod": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
-			"another node is down":         {"another broker is down", anotherNodeDown.change},
-			"the brokers do not answer":    brokersUnreachable,
+			"it has an only copy":                          {"the only copy", func(f *fixture) { f.addTopic("sole", 1) }},
+			"its process runs on after its pod is deleted": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
+			"another node is down":                         {"another broker is down", anotherNodeDown.change},
+			"the brokers do not answer":                    brokersUnreachable,
 		}}.test)
 	}
 }
@@ -87,17 +87,17 @@ func TestAnUnregisteredBrokersPVCIsDeletedOnlyIfAllBrokersRunElsewhere(t *testin
 func TestEveryStepThatKeepsADiskFencesAnInFlightDeletion(t *testing.T) {
 	for name, c := range map[string]struct {
 		step   func(*fixture) string
-		voided bool
+		fenced bool
 	}{
 		"a step that keeps nothing": {step: func(f *fixture) string { return runActivity(f, f.AwaitGate, Nothing{}) }},
-		"Recall": {func(f *fixture) string {
+		"Recommission": {func(f *fixture) string {
 			return runActivity(f, f.Recommission, RecommissionInput{Member: f.member, MayBeDeleting: true})
 		}, true},
-		"ScaleBack": {func(f *fixture) string { return runActivity(f, f.UndoScaleDown, f.member) }, true},
-		"Rescind": {func(f *fixture) string {
+		"UndoScaleDown": {func(f *fixture) string { return runActivity(f, f.UndoScaleDown, f.member) }, true},
+		"CancelMoves": {func(f *fixture) string {
 			return runActivity(f, f.CancelMoves, MoveCancellation{Cluster: f.cluster, Nodes: []string{"old-0"}})
 		}, true},
-		"tending": {keepMemberScheduled, true},
+		"keepScheduled": {keepMemberScheduled, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
@@ -105,7 +105,7 @@ func TestEveryStepThatKeepsADiskFencesAnInFlightDeletion(t *testing.T) {
 				f.recreatePod()
 				asRead := f.kube.PVC(streaming, f.member.PVCs[0].Name)
 				require.Contains(f.t, c.step(f), `"done":true`)
-				assert.Equal(f.t, c.voided, apierrors.IsConflict(f.Kube.DeletePVC(f.ctx, asRead)))
+				assert.Equal(f.t, c.fenced, apierrors.IsConflict(f.Kube.DeletePVC(f.ctx, asRead)))
 			})
 		})
 	}
@@ -135,13 +135,13 @@ func TestOnlyARecordedMemberThatShouldRunToleratesTheCordon(t *testing.T) {
 		"Decant has stopped it": {"", func(f *fixture) {
 			require.NoError(f.t, f.Kube.SetStage(f.ctx, f.call.Owner, f.machine, kube.StageStopping))
 		}},
-		"the node is a replacement":  {"", func(f *fixture) { f.member.NodeUID = "earlier" }},
-		"the claim is a replacement": {"", replacePVC},
-		"the pod does not mount the pinned claim": {"", func(f *fixture) {
+		"the node is a replacement": {"", func(f *fixture) { f.member.NodeUID = "earlier" }},
+		"the PVC is a replacement":  {"", replacePVC},
+		"the pod does not mount the recorded PVC": {"", func(f *fixture) {
 			other := f.kube.PVC(streaming, "datadir-broker-1")
 			f.member.PVCs = []model.PVC{{Name: other.Name, UID: other.UID}}
 		}},
-		"the claim is deleted meanwhile": {"", func(f *fixture) {
+		"the PVC is deleted meanwhile": {"", func(f *fixture) {
 			f.hookOn, f.hook = "get claim", func() { f.kube.DeletePVC(streaming, f.member.PVCs[0].Name) }
 		}},
 	}}.test(t)
@@ -156,7 +156,7 @@ func TestAQueuedUpgradeSchedulesNoPodOnANodeThatAnotherHasLocked(t *testing.T) {
 	}
 	step := func(f *fixture) string { return runActivity(f, f.AwaitUncordon, TriggerNode{Machine: f.machine}) }
 	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.PodChanged}, unsafeCases: map[string]unsafeCase{
-		"the other takes it meanwhile": {"an uncordon", func(f *fixture) {
+		"the other upgrade locks the node meanwhile": {"an uncordon", func(f *fixture) {
 			f.hookOn, f.hook = "list pod", func() { f.kube.Annotate("old-0", "decant/upgrade", "theirs") }
 		}},
 	}}.test(t)

@@ -19,10 +19,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// What is done on a node that is down. No kubelet there confirms that a pod has stopped, so only proof of the machine's death can.
+// This file stops pods on a node that is down. No kubelet there can confirm that a pod has stopped, so pods are
+// force-deleted, and only on proof that the machine is dead.
 
-// machineState asks whether the machine of a node that is down is dead. No answer is no proof.
-// A request vouches that its own nodes are its provider's. Of another node, a provider must know that itself.
+// machineState asks the providers whether the machine of a down node is dead. A node that the request names, or that
+// the upgrade has locked, is assumed to belong to the request's provider. For any other node, only a provider that
+// recognizes the machine is trusted.
 func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.Node, requested bool) (state observed.MachineState) {
 	var requestProvider string
 	if requested || call.Owner.HasLocked(node) {
@@ -37,7 +39,8 @@ func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.N
 	return state
 }
 
-// proveDead returns the proof on which pods may be forced off a node, or else the blocker.
+// proveDead returns the evidence that a node's machine is dead, or blockers if there is none or no rebuild is
+// requested.
 func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node) (evidence string, blockers []upgrade.Blocker) {
 	if !health.RebuildApplies(call.Rebuilds, node) {
 		return "", []upgrade.Blocker{health.NodeDownBlocker(node.Name)}
@@ -49,7 +52,8 @@ func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node
 	return "", []upgrade.Blocker{health.NotProvenDeadBlocker(node.Name, state)}
 }
 
-// downNode returns a node that is not Ready, or a stand-in for one that is gone, and nil for one that is up.
+// downNode returns the named node if it is not Ready, a placeholder without a UID if it is gone, and nil if it is
+// Ready.
 func downNode(objects inventory.Objects, name string) *corev1.Node {
 	if node := cmp.Or(objects.Node(name), model.Machine{Node: name}.AsNode()); !inventory.NodeReady(node) {
 		return node
@@ -57,45 +61,54 @@ func downNode(objects inventory.Objects, name string) *corev1.Node {
 	return nil
 }
 
-// forceDeleteMembers is StopMembers for a node that is down. It acts only on proof that the machine is dead and that no member is needed.
+// forceDeleteMembers is StopMembers for a node that is down. It force-deletes the members' pods only on proof that the
+// machine is dead, and that the clusters can do without the members.
 func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *sessions, objects inventory.Objects, in MemberStop) (pollResult[Verdict], error) {
-	node, toForce := downNode(objects, in.Machine.Node), boundPods(objects, in.Members)
-	if node.UID == "" && len(toForce) == 0 && !slices.ContainsFunc(in.Members, model.Member.RebuildsBroker) {
-		return done(Verdict{}) // the pods have gone with their Node, and the steps that follow have proofs of their own
+	node := downNode(objects, in.Machine.Node)
+	isNodeDeleted := node.UID == ""
+	var toForce []*corev1.Pod
+	for _, member := range in.Members {
+		if objects.IsOnRecordedNode(member) {
+			toForce = append(toForce, objects.PodOf(member))
+		}
+	}
+	if isNodeDeleted && len(toForce) == 0 && !slices.ContainsFunc(in.Members, model.Member.RebuildsBroker) {
+		return done(Verdict{}) // the pods have gone with their Node, and the steps that follow have their own proofs
 	}
 	evidence, blockers := a.proveDead(ctx, call, node)
-	if len(blockers) > 0 && (len(toForce) > 0 || !health.RebuildApplies(call.Rebuilds, node)) {
+	needsNoProof := len(toForce) == 0 && health.RebuildApplies(call.Rebuilds, node)
+	if len(blockers) > 0 && !needsNoProof {
 		return waitFor[Verdict](a.blockedBy(blockers...))
 	}
 	for _, member := range in.Members {
-		if member.DiskAction == upgrade.FateKeep && len(boundPods(objects, []model.Member{member})) == 0 {
-			continue // its disk is on the network, and it may run elsewhere by now
+		isOnNode := objects.IsOnRecordedNode(member)
+		if member.DiskAction == upgrade.FateKeep && !isOnNode {
+			continue // the member has a network disk, and may already run on another node
 		}
-		var objection *safety.Objection
-		err := all.with(ctx, member.Cluster, func(s session) (err error) {
-			objection, err = safety.MayForceDelete.Run(ctx, s.memberCase(call, member))
-			return err
+		objection, err := withSession(ctx, all, member.Cluster, func(s session) (*safety.Objection, error) {
+			return safety.MayForceDelete.Run(ctx, s.memberCase(call, member))
 		})
 		if err != nil || objection != nil {
 			return a.objectionResult(member.String(), objection, err)
 		}
-		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); slices.Contains(toForce, pod) && !objects.IsOnRecordedDisk(member, pod) {
+		if isOnNode && !objects.IsOnRecordedDisk(member, objects.PodOf(member)) {
 			return failed[Verdict](diskChangedError(member))
 		}
 	}
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return failed[Verdict](err)
 	}
-	if node.UID != "" {
+	if !isNodeDeleted {
 		if err := a.beginStop(ctx, call, in.Machine, in.Members); err != nil {
 			return failed[Verdict](err)
 		}
 	}
 	proof, err := a.forceDeletePods(ctx, toForce, evidence)
-	return pollResult[Verdict]{done: true, value: Verdict{Proof: proof}}, err
+	return doneWith(Verdict{Proof: proof}, err)
 }
 
-// forceDeleteScaledDownPod frees the name of an empty broker's pod that its set no longer wants, and whose node went down before it had stopped.
+// forceDeleteScaledDownPod force-deletes the pod of an emptied broker that was scaled down, and whose node went down
+// before the pod had stopped.
 func (s session) forceDeleteScaledDownPod(ctx context.Context, call Call, member model.Member, node *corev1.Node, pod *corev1.Pod) (pollResult[Verdict], error) {
 	evidence, blockers := s.a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
@@ -105,26 +118,16 @@ func (s session) forceDeleteScaledDownPod(ctx context.Context, call Call, member
 		return s.a.objectionResult(member.String(), objection, err)
 	}
 	_, err := s.a.forceDeletePods(ctx, []*corev1.Pod{pod}, evidence)
-	return pollResult[Verdict]{waitReason: s.a.awaitingStop(pod)}, err
+	return waitWith[Verdict](s.a.awaitingStop(pod), err)
 }
 
-// boundPods are those of the members' pods that are still assigned to their node.
-func boundPods(objects inventory.Objects, members []model.Member) []*corev1.Pod {
-	var pods []*corev1.Pod
-	for _, member := range members {
-		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && pod.Spec.NodeName == member.Node {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
-}
-
-// forceDeletePods returns no proof if there was nothing to force. It reads the node once more, since the other proofs took time.
+// forceDeletePods force-deletes pods of one node, and returns the proof, which is nil if there are no pods. It first
+// reads the node once more, because the node may have come back while the other proofs were read.
 func (a *Activities) forceDeletePods(ctx context.Context, pods []*corev1.Pod, evidence string) (*upgrade.Proof, error) {
 	if len(pods) == 0 {
 		return nil, nil
 	}
-	if node, err := a.Kube.Node(ctx, pods[0].Spec.NodeName); err != nil || node != nil && inventory.NodeReady(node) {
+	if node, err := a.Kube.Node(ctx, pods[0].Spec.NodeName); err != nil || inventory.NodeReady(node) {
 		return nil, cmp.Or(err, errors.New("node "+pods[0].Spec.NodeName+" has just come back"))
 	}
 	var names []string
@@ -137,7 +140,8 @@ func (a *Activities) forceDeletePods(ctx context.Context, pods []*corev1.Pod, ev
 	return a.newProof("pod "+wording.Enumerate(names)+", deleted by force", evidence), nil
 }
 
-// drainDownNode evicts as ever, within the disruption budgets, and forces the pods that then stay Terminating.
+// drainDownNode evicts pods within their PodDisruptionBudgets as usual, and force-deletes the pods that stay
+// Terminating.
 func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (pollResult[bool], error) {
 	evidence, blockers := a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
@@ -145,19 +149,20 @@ func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.
 	}
 	toForce := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil })
 	_, forceErr := a.forceDeletePods(ctx, toForce, evidence)
-	if forceErr != nil && !apierrors.IsForbidden(forceErr) { // without that right, the others can still be evicted
+	if forceErr != nil && !apierrors.IsForbidden(forceErr) { // without that permission, the other pods can still be evicted
 		return failed[bool](forceErr)
 	}
 	reason, err := a.evict(ctx, pods)
-	return pollResult[bool]{waitReason: reason}, cmp.Or(err, forceErr)
+	return waitWith[bool](reason, cmp.Or(err, forceErr))
 }
 
-// addDownNodeBlockers blocks a move whose broker's node is down. The move may well go on from the other copies, but a person must know.
+// addDownNodeBlockers adds blockers to a move if the broker's node is down. The move may continue from the other
+// replicas, but a person must know about the node.
 func (s session) addDownNodeBlockers(ctx context.Context, reason waitReason, member model.Member) (waitReason, error) {
-	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || node != nil && inventory.NodeReady(node) {
+	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || inventory.NodeReady(node) {
 		return reason, err
 	}
-	snapshot, found, err := s.discover(ctx)
+	snapshot, found, err := s.a.discover(ctx, s.ref)
 	if err == nil {
 		reason.blockers = append(health.DownNodeBlockers(snapshot, found), reason.blockers...)
 	}

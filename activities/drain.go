@@ -16,23 +16,22 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// DrainTarget is a machine on its way out.
+// DrainTarget is a machine that is being emptied, so that it can be removed or rebooted.
 type DrainTarget struct {
 	Machine model.Machine    `json:"machine"`
 	Allow   model.Allowances `json:"allow,omitzero"`
-	// Kept are the members that stop with their disks, once the other pods have gone.
+	// Kept are the members that keep their disks. They stop after the other pods have been evicted.
 	Kept []model.Member `json:"kept,omitempty"`
-	// Clusters are those in which several brokers being down keeps the machine.
+	// Clusters are the clusters that lose a disk with the machine. The machine stays while several of their brokers are
+	// down.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 }
 
-// Drain evicts every pod but DaemonSet and mirror pods, within their disruption budgets. It never evicts a member.
-// Its value is false if the node has left the pool instead.
+// Drain evicts the pods of a node within their PodDisruptionBudgets. It never evicts a member, a DaemonSet pod or a
+// static pod. Its value is false if the node has been deleted or replaced.
 func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outcome[bool], error) {
-	watching, stop := context.WithCancel(ctx)
-	defer stop()
-	var original map[types.UID]bool
-	return pollWithWakeups(ctx, a, call, a.Kube.WatchDrain(watching, in.Machine.Node), func(ctx context.Context) (pollResult[bool], error) {
+	var initialPods map[types.UID]bool
+	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (pollResult[bool], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Node: in.Machine.Node})
 		if err != nil {
 			return failed[bool](err)
@@ -47,25 +46,26 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		snapshot.Format1Defaults = !call.NamesLosses
 		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.Kept), in.Allow)
 		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.Kept), drainPlan.Blockers...); len(blockers) > 0 {
-			// The node's own pods do not show a Pending member whose disk is there, which is then the real cause.
+			// The real cause may be a Pending member whose disk is on the node, which the node's own pods do not show.
 			around, err := a.snapshotAround(ctx, kube.Scope{Node: node.Name})
 			if unplanned := membership.CheckExpectedMembers(around, node, in.Kept); len(unplanned) > 0 {
 				blockers = unplanned
 			}
-			return pollResult[bool]{waitReason: a.blockedBy(blockers...)}, err
+			return waitWith[bool](a.blockedBy(blockers...), err)
 		}
-		if original == nil {
-			original = map[types.UID]bool{}
+		if initialPods == nil {
+			initialPods = map[types.UID]bool{}
 			for _, pod := range drainPlan.Evict {
-				original[pod.UID] = true
+				initialPods[pod.UID] = true
 			}
 		}
 		// A pod that tolerates the cordon is evicted once, and not each time it comes back.
 		pods := slices.DeleteFunc(drainPlan.Evict, func(pod *corev1.Pod) bool {
-			return !original[pod.UID] && inventory.Tolerates(&pod.Spec, inventory.CordonTaint)
+			return !initialPods[pod.UID] && inventory.Tolerates(&pod.Spec, inventory.CordonTaint)
 		})
 		if len(pods) == 0 && len(drainPlan.VolumeHelpers) > 0 && inventory.NodeReady(node) {
-			return waitFor[bool](a.expecting(inventory.NameOf(drainPlan.VolumeHelpers[0]), "pod %s to finish with its volume", inventory.NameOf(drainPlan.VolumeHelpers[0])))
+			helper := inventory.NameOf(drainPlan.VolumeHelpers[0])
+			return waitFor[bool](a.expecting(helper, "pod %s to finish creating or erasing its volume", helper))
 		}
 		if len(pods) == 0 {
 			return done(true)
@@ -76,12 +76,11 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		if !inventory.NodeReady(node) {
 			return a.drainDownNode(ctx, call, node, pods)
 		}
-		reason, err := a.evict(ctx, pods)
-		return pollResult[bool]{waitReason: reason}, err
+		return waitWith[bool](a.evict(ctx, pods))
 	})
 }
 
-// evict asks once for the eviction of the pods, and says what to wait for.
+// evict asks once for the eviction of each pod, and returns what to wait for.
 func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitReason, error) {
 	refusals, err := drain.Evict(ctx, a.Kube, pods)
 	if len(refusals.Blockers) > 0 {
@@ -101,12 +100,13 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitReason,
 	return reason, err
 }
 
-// awaitingEvictions blocks sooner if a refusal will not end by itself.
+// awaitingEvictions is the wait for refused evictions. It blocks sooner if a refusal will not end by itself.
 func (a *Activities) awaitingEvictions(refusals drain.Refusals) waitReason {
 	first := refusals.Blockers[0]
-	reason := waitReason{waitingFor: fmt.Sprintf("leave to evict %s (%s)", first.Subject, first.Message), blockers: refusals.Blockers, gracePeriod: a.StallAfter}
+	waitingFor := fmt.Sprintf("permission to evict %s (%s)", first.Subject, first.Message)
+	reason := waitReason{waitingFor: waitingFor, blockers: refusals.Blockers, gracePeriod: a.StallAfter}
 	if refusals.Permanent {
-		reason.gracePeriod = min(a.StallAfter, errorGracePeriod)
+		reason.gracePeriod = a.shortGracePeriod()
 	}
 	return reason
 }

@@ -13,16 +13,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// eventQuoter adds to an overdue blocker what Kubernetes says is in the way of its subject, which is a pod or a node.
+// eventQuoter adds Kubernetes' Warning Events to the blockers of a wait that is overdue.
 type eventQuoter struct {
 	a *Activities
-	// warnings are by subject, as they were at readAt.
+	// warnings caches the Events by the blocker's subject, which is a pod or a node. readAt is when the cache was
+	// begun.
 	warnings map[string]kube.Warnings
 	readAt   time.Time
 }
 
 func (q *eventQuoter) addEvents(ctx context.Context, reason waitReason) waitReason {
-	if q.a.Clock.Since(q.readAt) >= min(errorGracePeriod, q.a.StallAfter) {
+	if q.a.Clock.Since(q.readAt) >= q.a.shortGracePeriod() {
 		q.warnings, q.readAt = map[string]kube.Warnings{}, q.a.Clock.Now()
 	}
 	reason.blockers = slices.Clone(reason.blockers)
@@ -40,14 +41,15 @@ func (q *eventQuoter) addEvents(ctx context.Context, reason waitReason) waitReas
 		quote := "Kubernetes says: " + strings.Join(warnings.Quotes, "; ")
 		blocker.Message, reason.waitingFor = blocker.Message+". "+quote, reason.waitingFor+". "+quote
 		if warnings.CreationFailing { // waiting longer will not help
-			blocker.Reason, blocker.Message, blocker.Fix = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote, "Fix what Kubernetes names. The controller keeps trying, at intervals that grow to 16 minutes."
+			blocker.Reason, blocker.Message = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote
+			blocker.Fix = "Fix the problem that Kubernetes reports. The controller keeps retrying, at intervals that grow to 16 minutes."
 			reason.gracePeriod = min(reason.gracePeriod, errorGracePeriod)
 		}
 	}
 	return reason
 }
 
-// warningsAbout takes a failure for no warning, since the wait has its own words in any case.
+// warningsAbout ignores errors, because the blocker makes sense without the Events.
 func (q *eventQuoter) warningsAbout(ctx context.Context, namespace, name string) kube.Warnings {
 	warnings, read := q.warnings[namespace+"/"+name]
 	if !read {

@@ -23,11 +23,11 @@ type fakeTemporal struct {
 	interceptor.WorkerInterceptorBase
 	attemptIsStale atomic.Bool
 	heartbeat      atomic.Value
-	// runs are those of the only workflow that it knows of, the latest first.
+	// runs are the runs of the only workflow that the fake knows, with the latest first.
 	runs []*workflowpb.WorkflowExecutionInfo
 }
 
-// activityContext is one in which a test can call an activity as a plain function.
+// activityContext returns a context in which a test can call an activity as a plain function.
 func activityContext(t *testing.T) (lockedByOther context.Context, server *fakeTemporal) {
 	server = &fakeTemporal{}
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()

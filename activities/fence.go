@@ -14,34 +14,35 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AwaitInFlightWrites lasts until a write that was left in doubt at the given time has either arrived or been dropped.
+// AwaitInFlightWrites waits until a write that got no answer at the given time must have arrived or been dropped.
 func (a *Activities) AwaitInFlightWrites(ctx context.Context, call Call, unansweredAt time.Time) (Outcome[Nothing], error) {
-	// The time is another machine's, whose clock may be ahead.
-	over := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(unansweredAt)))
+	// unansweredAt may come from another machine, whose clock may be ahead.
+	deadline := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(unansweredAt)))
 	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) {
-		return pollResult[Nothing]{done: !a.Clock.Now().Before(over), waitReason: a.awaitingInFlightWrite()}, nil
+		return pollResult[Nothing]{done: !a.Clock.Now().Before(deadline), waitReason: a.awaitingInFlightWrite()}, nil
 	})
 }
 
 func (a *Activities) awaitingInFlightWrite() waitReason {
-	return waitReason{waitingFor: fmt.Sprintf("a write that got no answer to arrive or be dropped, at most %s", a.LateWriteLimit), alwaysReported: true}
+	waitingFor := fmt.Sprintf("a write that got no answer to arrive or be dropped, which takes at most %s", a.LateWriteLimit)
+	return waitReason{waitingFor: waitingFor, alwaysReported: true}
 }
 
-// newFence gives an attempt its fence. Every write then needs Temporal to confirm that this attempt is the current
-// one, and that the workflows above its own still run.
+// newFence gives an attempt its fence. Before every write, Temporal must then confirm that this attempt is the current
+// one, and that all the parent workflows are still running.
 func (a *Activities) newFence(ctx context.Context, call Call, heartbeats *heartbeater) (context.Context, *fence.Fence) {
-	ctx, guard := fence.New(ctx, a.Clock.Now)
+	ctx, writes := fence.New(ctx, a.Clock.Now)
 	fence.Require(ctx, "running workflows", func(ctx context.Context) error { return requireRunning(ctx, call, call.ancestors()...) })
 	fence.Require(ctx, "current attempt", func(ctx context.Context) error { return requireCurrentAttempt(ctx, heartbeats.current()) })
 	if activity.GetInfo(ctx).Attempt > 1 {
 		// On a retry, assume that the previous attempt left a write in flight.
 		fence.RecordUnanswered(ctx)
 	}
-	return ctx, guard
+	return ctx, writes
 }
 
-// requireCurrentAttempt sends a heartbeat and waits for the answer, which the SDK's own heartbeats do not.
-// An attempt that is being cancelled is still the current one, since its workflow waits for it to stop.
+// requireCurrentAttempt sends a heartbeat and waits for the answer, which the SDK's own heartbeats do not do. An
+// attempt that is being cancelled is still the current one, because its workflow waits for it to stop.
 func requireCurrentAttempt(ctx context.Context, wait upgrade.Wait) error {
 	err := activity.GetClient(ctx).RecordActivityHeartbeat(ctx, activity.GetInfo(ctx).TaskToken, wait)
 	if err == nil || temporal.IsCanceledError(err) {
@@ -50,7 +51,7 @@ func requireCurrentAttempt(ctx context.Context, wait upgrade.Wait) error {
 	return temporalError(fmt.Sprintf("Temporal does not confirm that this worker still has the step, so nothing is changed: %v", err))
 }
 
-// writeToProvider makes a call that changes something at a provider, behind the fence.
+// writeToProvider passes a write to a provider through the fence, and describes its error as a blocker.
 func writeToProvider(ctx context.Context, name string, write func() error) error {
 	if err := fence.Check(ctx); err != nil {
 		return err
@@ -62,7 +63,8 @@ func writeToProvider(ctx context.Context, name string, write func() error) error
 	return providerError(name, err)
 }
 
-// withUnansweredWrite puts the doubt into an error that ends the activity, since Temporal then drops the outcome.
+// withUnansweredWrite adds the time of the last unanswered write to an error that ends the activity, because Temporal
+// drops the Outcome of an activity that fails.
 func withUnansweredWrite(err error, unansweredAt time.Time) error {
 	last := Outcome[Nothing]{UnansweredAt: unansweredAt}
 	if errors.Is(err, context.Canceled) {

@@ -22,7 +22,7 @@ func TestAnUnansweredWriteIsAwaitedForTheRestOfTheLimit(t *testing.T) {
 		outcome, err := a.AwaitInFlightWrites(ctx, Call{LastReport: upgrade.Wait{WaitingFor: a.awaitingInFlightWrite().waitingFor}}, started.Add(-age))
 		require.NoError(t, err)
 		assert.True(t, outcome.Done)
-		assert.Equal(t, wait, a.Clock.Since(started).Truncate(a.PollInterval), "a doubt from %s ago", age)
+		assert.Equal(t, wait, a.Clock.Since(started).Truncate(a.PollInterval), "an unanswered write from %s ago", age)
 	}
 }
 
@@ -31,7 +31,7 @@ func TestAStepThatFailsStillReportsItsUnansweredWrite(t *testing.T) {
 	a := &Activities{Clock: &skippingClock{now: time.Unix(1e9, 0)}}
 	_, err := a.pollWrite(ctx, Call{}, func(ctx context.Context) error {
 		fence.RecordUnanswered(ctx)
-		return &kube.LockedError{Subject: "node old-0", Holder: "rival"}
+		return &kube.LockedError{Subject: "node old-0", Holder: "theirs"}
 	})
 	var failure *temporal.ApplicationError
 	require.ErrorAs(t, err, &failure)

@@ -30,18 +30,19 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// In a whole run, a guard that is missing is mostly hidden by the next. So each is tried here
-// on its own: one activity meets the simulated world in the state that the guard is for.
+// In a whole upgrade, a missing safety check is usually hidden by the next one. The files named *_guards_test.go
+// therefore test each check alone: they run one activity against the simulated cluster, in the state that the check
+// exists for.
 
 const streaming = "streaming"
 
-// The effects that are only in an activity's result. The others are named by the simulation.
+// These effects show only in an activity's result. The simulation names all the other effects.
 const (
 	returnsProof = "returns a proof"
 	succeeds     = "is done, and refuses nothing"
 )
 
-// guardTest is an activity that has its effects in a prepared scene, and none of them after any one of the changes.
+// guardTest checks that an activity has all its effects in a prepared fixture, and none of them in any unsafe case.
 type guardTest struct {
 	system      brokers.Kind
 	voting      brokers.VoterPlacement
@@ -53,27 +54,28 @@ type guardTest struct {
 	statefulSet string
 }
 
+// unsafeCase is a change to the fixture after which the activity must not act.
 type unsafeCase struct {
-	// wantText is part of the activity's result, and tells this guard from the next.
+	// wantText must appear in the activity's result. It shows that the intended check objected, and not a later one.
 	wantText string
 	change   func(*fixture)
 }
 
 func (c guardTest) test(t *testing.T) {
-	t.Run("nothing is in the way", func(t *testing.T) {
+	t.Run("nothing is unsafe", func(t *testing.T) {
 		c.withFixture(t, func(f *fixture) {
 			c.prepare(f)
 			result := c.run(f)
 			assert.Subset(f.t, f.effects, c.effects, result)
 		})
 	})
-	for name, in := range c.unsafeCases {
+	for name, unsafe := range c.unsafeCases {
 		t.Run(name, func(t *testing.T) {
 			c.withFixture(t, func(f *fixture) {
 				c.prepare(f)
-				in.change(f)
+				unsafe.change(f)
 				result := c.run(f)
-				assert.Contains(f.t, result, in.wantText)
+				assert.Contains(f.t, result, unsafe.wantText)
 				for _, effect := range c.effects {
 					assert.NotContains(f.t, f.effects, effect, result)
 				}
@@ -82,8 +84,8 @@ func (c guardTest) test(t *testing.T) {
 	}
 }
 
-// fixture has pod broker-i on node old-i for four brokers, any separate voters beside the first three, and the empty node plain-0.
-// The upgrade holds the cluster. The world stands still during an activity, unless it is lively.
+// fixture is a simulated cluster that the upgrade has locked. It has four brokers, with pod broker-i on node old-i, any
+// separate voters on the first three of those nodes, and the empty node plain-0.
 type fixture struct {
 	*Activities
 	t       *testing.T
@@ -98,10 +100,12 @@ type fixture struct {
 	machine model.Machine
 	member  model.Member
 
-	mutex           sync.Mutex
+	mutex sync.Mutex
+	// simulatesPauses makes the cluster advance between an activity's polls. Otherwise it stands still during an
+	// activity.
 	simulatesPauses bool
 	unreachable     wire.Service
-	// hook happens just before the first request whose party, verb and subject contain cue.
+	// hook runs once, just before the first request whose service, verb and subject contain hookOn.
 	hookOn  string
 	hook    func()
 	effects []any
@@ -156,14 +160,14 @@ func (f *fixture) build(system brokers.Kind, voting brokers.VoterPlacement, set 
 	}
 }
 
-// handleRequest is the wire.Line.
+// handleRequest is the wire.Line through which every request reaches the simulation.
 func (f *fixture) handleRequest(ctx context.Context, request wire.Request, serve wire.Serve) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	if happen := f.hook; happen != nil && strings.Contains(fmt.Sprint(request.To, " ", request.Verb, " ", request.Subject), f.hookOn) {
+	if hook := f.hook; hook != nil && strings.Contains(fmt.Sprint(request.To, " ", request.Verb, " ", request.Subject), f.hookOn) {
 		f.hook = nil
 		f.mutex.Unlock()
-		happen()
+		hook()
 		f.mutex.Lock()
 	}
 	if request.To == f.unreachable {
@@ -188,13 +192,14 @@ func (c fixtureClock) After(pause time.Duration) <-chan time.Time {
 	return time.After(pause)
 }
 
-// runActivity runs an activity until it is done or blocked, or has waited for long. It returns the result as a history has it.
+// runActivity runs an activity until it is done, is blocked, or has waited for two minutes. It returns the result as
+// JSON, as a history records it, and leaves the activity's effects in the fixture.
 func runActivity[In, Out any](f *fixture, step func(context.Context, Call, In) (Outcome[Out], error), in In) string {
 	ctx, cancel := context.WithTimeout(f.ctx, 2*time.Minute)
 	defer cancel()
 	f.effects = nil
 	outcome, err := step(ctx, f.call, in)
-	require.Nil(f.t, f.hook, "no request had the cue %q", f.hookOn)
+	require.Nil(f.t, f.hook, "no request matched %q", f.hookOn)
 	if err != nil {
 		return fmt.Sprintf("%v, waiting for %s", err, f.server.lastWait().WaitingFor)
 	}
@@ -225,11 +230,11 @@ func (f *fixture) elapse(span time.Duration) {
 func (f *fixture) elapseUntil(condition func() bool) {
 	f.t.Helper()
 	for began := time.Now(); !condition(); f.elapse(time.Second) {
-		require.Less(f.t, time.Since(began), time.Hour, "the condition never held")
+		require.Less(f.t, time.Since(began), time.Hour, "the condition never became true")
 	}
 }
 
-// lockAndCordon has the upgrade lock and cordon a node.
+// lockAndCordon locks and cordons a node for the upgrade.
 func (f *fixture) lockAndCordon(node string) {
 	f.machine = model.MachineOf(f.kube.Node(node))
 	require.NoError(f.t, f.Kube.LockNodes(f.ctx, f.call.Owner, []string{node}, nil))
@@ -237,7 +242,7 @@ func (f *fixture) lockAndCordon(node string) {
 	require.NoError(f.t, err)
 }
 
-// recordMember inspects a member as an upgrade does, and takes its node.
+// recordMember records a member as an upgrade does, and locks and cordons its node.
 func (f *fixture) recordMember(pod string, action upgrade.Fate) {
 	cluster, err := f.Catalog.Connect(f.ctx, f.cluster)
 	require.NoError(f.t, err)
@@ -250,13 +255,13 @@ func (f *fixture) recordMember(pod string, action upgrade.Fate) {
 	f.lockAndCordon(member.Node)
 }
 
-// addTopic has a partition on every broker that is up.
+// addTopic creates a topic that has a partition on every broker that is up.
 func (f *fixture) addTopic(name string, replicas int) {
 	require.NoError(f.t, f.brokers.CreateTopic(brokers.Topic{Name: name, Partitions: 4, Replicas: replicas, Bytes: 1 << 20}))
 	f.elapse(5 * time.Second)
 }
 
-// emptyBroker moves the replicas off the member, on Kafka.
+// emptyBroker moves the replicas off the member. It works only on Kafka.
 func (f *fixture) emptyBroker() {
 	others := slices.DeleteFunc([]int32{0, 1, 2, 3}, func(id int32) bool { return id == f.member.ID })
 	for _, partition := range f.brokers.Metadata().Partitions {
@@ -266,7 +271,7 @@ func (f *fixture) emptyBroker() {
 	f.elapse(5 * time.Second)
 }
 
-// recreatePod deletes the member's pod. The cordon keeps the next one Pending.
+// recreatePod deletes the member's pod. The cordon keeps the next pod Pending.
 func (f *fixture) recreatePod() {
 	f.kube.DeletePod(streaming, f.member.Pod)
 	f.awaitPending()
@@ -280,7 +285,7 @@ func (f *fixture) awaitPending() {
 	})
 }
 
-// forceDeleteRunningPod frees the name of the member's pod while its process goes on.
+// forceDeleteRunningPod deletes the member's pod while its process keeps running.
 func (f *fixture) forceDeleteRunningPod() {
 	f.kube.DisconnectKubelet(f.member.Node, true)
 	f.kube.ForcePod(streaming, f.member.Pod)
@@ -296,13 +301,13 @@ func (f *fixture) powerOff(node string) {
 	f.awaitReadiness(node, false)
 }
 
-// isolate leaves a machine running, out of everybody's reach.
+// isolate cuts a running machine off from the network.
 func (f *fixture) isolate(node string) {
 	f.kube.Isolate(node, true)
 	f.awaitReadiness(node, false)
 }
 
-// disconnectKubelet makes a node NotReady while its broker goes on serving.
+// disconnectKubelet makes a node NotReady while its broker keeps serving.
 func (f *fixture) disconnectKubelet(node string) {
 	f.kube.DisconnectKubelet(node, true)
 	f.awaitReadiness(node, false)
@@ -319,7 +324,7 @@ func (f *fixture) requestRebuild(dead bool) {
 	f.call.Rebuilds = model.Rebuilds{Provider: "cloud", Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: f.machine.Node, Dead: dead}, At: time.Now()}}}
 }
 
-// The obstacles that many activities meet.
+// These are the unsafe cases that many tests share.
 var (
 	paused             = unsafeCase{"a resume", func(f *fixture) { f.call.Gate.Paused = true }}
 	uncordoned         = unsafeCase{"somebody uncordoned", (*fixture).uncordon}
@@ -331,5 +336,5 @@ var (
 
 func addLateTopic(f *fixture) { f.addTopic("late", 3) }
 
-// replacePVC makes the member's claim another than the one that was pinned.
+// replacePVC makes the member's PVC differ from the recorded PVC.
 func replacePVC(f *fixture) { f.member.PVCs[0].UID = "earlier" }

@@ -6,12 +6,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/window"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// Gate is what must hold at the moment at which a step disrupts something. The activity checks it
-// itself, since the step may first have waited for hours on something else. The zero value is open.
+// Gate is the conditions under which a step may disrupt something. The zero value is open. The activity checks the gate
+// itself, just before it acts, because the step may first have waited for hours for something else.
 type Gate struct {
 	Paused   bool     `json:"paused,omitempty"`
 	Windows  []string `json:"windows,omitempty"`
@@ -19,11 +22,6 @@ type Gate struct {
 	// Alerts name gates in the worker's configuration.
 	Alerts []string `json:"alerts,omitempty"`
 }
-
-// waitError is the error of a step that may not act yet.
-type waitError struct{ waitReason }
-
-func (c *waitError) Error() string { return "waiting for " + c.waitingFor }
 
 func gateClosedBy(blocker upgrade.Blocker) error {
 	return &waitError{waitReason{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}}
@@ -36,12 +34,16 @@ func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 	}
 	schedule, err := window.Parse(gate.Windows, gate.TimeZone)
 	if err != nil {
-		return gateClosedBy(upgrade.Blocker{Reason: upgrade.ReasonWindow, Subject: "the maintenance window", Message: err.Error(), Fix: "Abort, and start again."})
+		return gateClosedBy(upgrade.Blocker{
+			Reason: upgrade.ReasonWindow, Subject: "the maintenance window", Message: err.Error(),
+			Fix: "Abort, and start again with a window and a time zone that this worker accepts.",
+		})
 	}
 	if now := a.Clock.Now(); !schedule.IsOpen(now) {
 		return gateClosedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonWindow, Subject: "the maintenance window",
-			Message: "it is closed until " + schedule.NextOpen(now).Format("Mon 2 Jan 15:04 MST"), Fix: "Nothing: the upgrade goes on when it opens.",
+			Message: "it is closed until " + schedule.NextOpen(now).Format("Mon 2 Jan 15:04 MST"),
+			Fix:     "No action is needed. The upgrade continues when the window opens.",
 		})
 	}
 	for _, name := range gate.Alerts {
@@ -52,34 +54,40 @@ func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 	return nil
 }
 
+// checkAlerts returns a blocker and true if the named gate has firing alerts, or cannot be read.
 func (a *Activities) checkAlerts(ctx context.Context, name string) (upgrade.Blocker, bool) {
-	blocker := upgrade.Blocker{Reason: upgrade.ReasonGate, Subject: "gate " + name, Fix: "Check Prometheus, and the gate's entry in the worker's configuration. Decant keeps asking."}
+	blocker := upgrade.Blocker{
+		Reason: upgrade.ReasonGate, Subject: "gate " + name,
+		Fix: "Check Prometheus, and the gate's entry in the worker's configuration. Decant keeps retrying.",
+	}
 	gate, known := a.Gates[name]
 	if !known {
-		blocker.Message = "it is not in this worker's configuration"
+		blocker.Message = "this gate is not in this worker's configuration"
 		return blocker, true
 	}
 	firing, err := gate.Firing(ctx)
 	if err != nil {
-		blocker.Message = "cannot tell whether any alert is firing: " + err.Error()
+		blocker.Message = "Decant cannot tell whether any alert is firing: " + err.Error()
 	} else {
-		blocker.Message, blocker.Fix = "alerts are firing: "+strings.Join(firing, ", "), "Deal with them. The upgrade goes on once none is firing."
+		blocker.Message = "alerts are firing: " + strings.Join(firing, ", ")
+		blocker.Fix = "Resolve the alerts. The upgrade continues once none is firing."
 	}
 	return blocker, err != nil || len(firing) > 0
 }
 
-// AwaitGate waits at the gate, ahead of a step that is not to be interrupted once it has begun.
+// AwaitGate waits until the gate is open. It comes before a step that must not be interrupted once it has begun.
 func (a *Activities) AwaitGate(ctx context.Context, call Call, _ Nothing) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		return doneUnless(a.requireOpenGate(ctx, call.Gate))
 	})
 }
 
-// gateNotes tell a plan's reader of what would hold the upgrade back if it started now.
+// gateNotes returns a plan's notes about the maintenance window, and about alerts that would make the upgrade wait.
 func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []string {
 	var notes []string
 	if schedule, err := window.Parse(request.Windows, request.TimeZone); err == nil && len(request.Windows) > 0 {
-		notes = append(notes, fmt.Sprintf("Disruptive steps start only within %s, which the estimate leaves out. The next chance is %s.", schedule, schedule.NextOpen(a.Clock.Now()).Format(time.RFC1123)))
+		notes = append(notes, fmt.Sprintf("Disruptive steps start only within %s, and the estimate does not include that wait. They can next start at %s.",
+			schedule, schedule.NextOpen(a.Clock.Now()).Format(time.RFC1123)))
 	}
 	for _, name := range request.Gates {
 		if blocker, closed := a.checkAlerts(ctx, name); closed {
@@ -89,12 +97,28 @@ func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []s
 	return notes
 }
 
-// pollWrite is until for one change to Kubernetes.
-func (a *Activities) pollWrite(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
+// UnavailableCheck asks whether one more node may go out of service.
+type UnavailableCheck struct {
+	MaxUnavailable model.MaxUnavailable `json:"budget"`
+	Next           model.PoolNode       `json:"next"`
+	// OutOfService are the nodes that the upgrade itself has taken out of service.
+	OutOfService []model.PoolNode `json:"out,omitempty"`
+}
+
+// AwaitMaxUnavailable waits until the gate is open and maxUnavailable allows the next node, counting both the nodes in
+// progress and the nodes that are down.
+func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in UnavailableCheck) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return doneUnless(err)
+		down, err := a.Kube.NotReadyNodes(ctx, call.Owner)
+		down = model.WithoutNode(down, in.Next.Name)
+		switch {
+		case err != nil:
+			return failed[Nothing](err)
+		case in.MaxUnavailable.Allows(in.Next, append(down, in.OutOfService...)):
+			return doneUnless(a.requireOpenGate(ctx, call.Gate))
+		case len(in.OutOfService) > 0:
+			return waitFor[Nothing](waitReason{waitingFor: "another node to finish, because these nodes are down: " + wording.Enumerate(model.NamesOf(down))})
 		}
-		return doneUnless(change(ctx))
+		return waitFor[Nothing](a.blockedBy(plan.MaxUnavailableBlocker(down)))
 	})
 }

@@ -35,13 +35,13 @@ func TestWhenTheGateIsOpen(t *testing.T) {
 		reason upgrade.Reason
 		says   string
 	}{
-		"nothing is asked for":       {},
-		"the window is open":         {gate: Gate{Windows: nights, TimeZone: "Europe/Berlin", Alerts: []string{"quiet"}}},
-		"it is earlier in its zone":  {Gate{Windows: nights, TimeZone: "UTC"}, upgrade.ReasonWindow, "closed until Fri 2 Jan 22:00 UTC"},
-		"this worker lacks the zone": {Gate{Windows: nights, TimeZone: "Europe/Atlantis"}, upgrade.ReasonWindow, "Atlantis"},
-		"an alert fires in a window": {Gate{Windows: nights, TimeZone: "Europe/Berlin", Alerts: []string{"quiet", "paging"}}, upgrade.ReasonGate, "DiskFull"},
-		"a gate does not answer":     {Gate{Alerts: []string{"silent"}}, upgrade.ReasonGate, "timed out"},
-		"this worker lacks the gate": {Gate{Alerts: []string{"other"}}, upgrade.ReasonGate, "not in this worker's configuration"},
+		"nothing is asked for":                   {},
+		"the window is open":                     {gate: Gate{Windows: nights, TimeZone: "Europe/Berlin", Alerts: []string{"quiet"}}},
+		"the window is still closed in its zone": {Gate{Windows: nights, TimeZone: "UTC"}, upgrade.ReasonWindow, "closed until Fri 2 Jan 22:00 UTC"},
+		"this worker lacks the zone":             {Gate{Windows: nights, TimeZone: "Europe/Atlantis"}, upgrade.ReasonWindow, "Atlantis"},
+		"an alert fires in a window":             {Gate{Windows: nights, TimeZone: "Europe/Berlin", Alerts: []string{"quiet", "paging"}}, upgrade.ReasonGate, "DiskFull"},
+		"a gate does not answer":                 {Gate{Alerts: []string{"silent"}}, upgrade.ReasonGate, "timed out"},
+		"this worker lacks the gate":             {Gate{Alerts: []string{"other"}}, upgrade.ReasonGate, "not in this worker's configuration"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			err := activitiesWithGates().requireOpenGate(t.Context(), c.gate)

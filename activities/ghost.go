@@ -16,21 +16,23 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// GhostList is a cluster, and the ghosts to remove from it.
+// GhostList is a cluster, and the ghost brokers to remove from it.
 type GhostList struct {
 	Cluster model.ClusterRef `json:"cluster"`
 	Ghosts  []upgrade.Ghost  `json:"ghosts,omitempty"`
-	// Notes say what is left alone, and why.
+	// Notes say which ghost brokers are not removed, and why.
 	Notes []string `json:"notes,omitempty"`
-	// HasLock is true if the caller has the cluster's lock already.
+	// HasLock is true if the caller already has the cluster's lock.
 	HasLock bool `json:"held,omitempty"`
 }
 
-// FindGhosts parses a request for a removal, and pins the cluster and its proven ghosts. It waits out a look-up that fails.
+// FindGhosts parses a request to remove ghost brokers, and records the cluster's id and its proven ghosts. If the
+// cluster cannot be read, it waits.
 func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[GhostList], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[GhostList], error) {
 		if len(arguments) != 1 {
-			return failed[GhostList](upgrade.BadInput(`bad request: %s takes one input, such as {"cluster":"streaming/broker"}, and was given %d`, upgrade.GhostsWorkflowName, len(arguments)))
+			const usage = `bad request: %s takes one input, such as {"cluster":"streaming/broker"}, and was given %d`
+			return failed[GhostList](upgrade.BadInput(usage, upgrade.GhostsWorkflowName, len(arguments)))
 		}
 		removal, err := upgrade.ParseGhostRemoval(arguments[0])
 		if err != nil {
@@ -52,14 +54,14 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		if list.Ghosts, list.Notes, err = ghostbroker.Choose(found, ghosts, removal.Brokers); err == nil {
 			list.HasLock, err = a.Kube.HasClusterLock(ctx, call.Owner, found.Ref)
 		}
-		return pollResult[GhostList]{done: true, value: list}, err
+		return doneWith(list, err)
 	})
 }
 
-// GhostTarget is the removal of one ghost.
+// GhostTarget is one ghost broker that is to be removed.
 type GhostTarget struct {
 	Cluster model.ClusterRef `json:"cluster"`
-	// Ghost is as it was proven at first. Its successor is the one to get its replicas.
+	// Ghost is the ghost as FindGhosts proved it. The broker that now runs in its pod receives its replicas.
 	Ghost upgrade.Ghost `json:"ghost"`
 }
 
@@ -69,20 +71,22 @@ func (in GhostTarget) moveOptions(s session) system.MoveOptions {
 
 // GhostVerdict is the result of a step in a ghost's removal.
 type GhostVerdict struct {
-	// Returned is true if the member runs again, and so is no ghost.
+	// Returned is true if the broker is running again, and so is not a ghost.
 	Returned bool           `json:"returned,omitempty"`
 	Proof    *upgrade.Proof `json:"proof,omitempty"`
 }
 
-// DecommissionGhost starts to empty a ghost, on proof read here and now that it is one and that nothing is lost with it.
+// DecommissionGhost starts to move the replicas off a ghost broker. It first proves, from fresh state, that the broker
+// is a ghost and that no data is lost with it.
 func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
-	var lastProof *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
+	var lastProof *upgrade.Proof // a poll may fail after its write has taken effect, and the next poll then has nothing to prove
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
 		found, err := s.actOnProvenGhost(ctx, in.Ghost, func(ghost observed.Broker) error {
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 				return err
 			}
-			// The slot is needed long before the move ends, and old releases decommission no broker that is in maintenance.
+			// Only one broker can be in maintenance at a time, and other brokers need their turn long before this move
+			// ends. Old releases also refuse to decommission a broker that is in maintenance.
 			if ghost.InMaintenance {
 				if _, err := s.ClearStaleMaintenance(ctx); err != nil {
 					return err
@@ -96,21 +100,22 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostT
 	})
 }
 
-// UnregisterGhost waits until a ghost holds nothing, and then has its cluster drop it, on fresh proof.
-// The two are one look, since a new partition can be placed on a member that is down.
+// UnregisterGhost waits until a ghost broker has no replicas, and then unregisters it on fresh proof. Both happen in
+// one poll, because a new partition can be placed on a broker that is down.
 func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
 	meter, id, name := progress.ResumeMeter(lastWait(ctx, call).Progress), in.Ghost.ID, ghostbroker.Name(in.Ghost)
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
 		state, err := s.Observe(ctx)
 		if broker, _ := state.Broker(id); err != nil || broker.Alive {
-			return pollResult[GhostVerdict]{done: true, value: GhostVerdict{Returned: true}}, err
+			return doneWith(GhostVerdict{Returned: true}, err)
 		}
 		movement, err := s.Evacuate(ctx, id, in.moveOptions(s))
 		if err != nil {
 			return failed[GhostVerdict](err)
 		}
 		if !movement.Done {
-			return waitFor[GhostVerdict](a.awaitingMove(meter, name, fmt.Sprintf("the replicas of broker %d to be made anew", id), movement))
+			waitingFor := fmt.Sprintf("the replicas of broker %d to be re-created on other brokers", id)
+			return waitFor[GhostVerdict](a.awaitingMove(meter, name, waitingFor, movement))
 		}
 		if state.IsRegistered(id) || state.WhyFencedUnknown != "" {
 			found, err := s.actOnProvenGhost(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
@@ -121,13 +126,14 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 		}
 		proof, err := s.CheckEmpty(ctx, id)
 		if err != nil || !proof.Empty || !proof.Out {
-			return pollResult[GhostVerdict]{waitReason: a.expecting(name, "every broker to show broker %d gone: %s", id, proof.Evidence)}, err
+			return waitWith[GhostVerdict](a.expecting(name, "every broker to report that broker %d is gone: %s", id, proof.Evidence), err)
 		}
 		return done(GhostVerdict{Proof: a.newProof("the removal of "+name, proof.Evidence+"; it is no longer listed")})
 	})
 }
 
-// actOnProvenGhost acts only if the member is a ghost now, with nothing in the way. One that is no longer listed needs no act.
+// actOnProvenGhost calls act only if fresh state proves that the broker is a ghost, and nothing blocks its removal. If
+// the broker is no longer listed as a ghost, it is done without calling act.
 func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, act func(observed.Broker) error) (pollResult[GhostVerdict], error) {
 	snapshot, found, err := s.observe(ctx)
 	if err != nil {
@@ -150,25 +156,30 @@ func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, a
 	case len(ghosts[i].Blockers) > 0:
 		return waitFor[GhostVerdict](s.a.blockedBy(ghosts[i].Blockers...))
 	}
-	return pollResult[GhostVerdict]{done: true, value: GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghosts[i].Why)}}, act(broker)
+	return doneWith(GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghosts[i].Why)}, act(broker))
 }
 
-// GhostRecommission is a removal that is to be called off.
+// GhostRecommission is the removal of a ghost broker that is to be cancelled.
 type GhostRecommission struct {
 	GhostTarget
-	// SharesLock is true if the lock's holder may have moves of its own.
+	// SharesLock is true if the removal runs under the lock of an upgrade, which may have its own moves in progress.
 	SharesLock bool `json:"shared,omitempty"`
 }
 
-// RecommissionGhost calls off the emptying of a ghost. Its value is true if the cluster has removed it already.
+// RecommissionGhost cancels the decommission of a ghost broker. Its value is true if the cluster has already removed
+// it.
 func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostRecommission) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
 		state, err := s.Observe(ctx)
-		// A decommission that had begun is somebody else's. Where Decant places replicas, a recall would cancel the holder's moves too.
-		if err != nil || in.Ghost.Leaving || !state.Rules().PlacesReplicas() && in.SharesLock {
-			return pollResult[bool]{done: true}, err
+		if err != nil {
+			return failed[bool](err)
+		}
+		// Where Decant places the replicas, a recommission would also cancel the moves of the upgrade that has the lock.
+		wouldCancelOtherMoves := in.SharesLock && !state.Rules().PlacesReplicas()
+		if in.Ghost.Leaving || wouldCancelOtherMoves { // a ghost that was already leaving was decommissioned by somebody else
+			return done(false)
 		}
 		removed, err := s.Recommission(ctx, in.Ghost.ID, s.lock)
-		return pollResult[bool]{done: true, value: removed || !state.IsRegistered(in.Ghost.ID)}, err
+		return doneWith(removed || !state.IsRegistered(in.Ghost.ID), err)
 	})
 }

@@ -24,7 +24,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// fakeKafka is a cluster in which pod broker-0 was broker 0 and is broker 7. It records what is done to it.
+// fakeKafka is a cluster in which pod broker-0 was broker 0 and is now broker 7. It counts the writes that it receives.
 type fakeKafka struct {
 	system.BrokerCluster
 	system.Decommissioner
@@ -75,7 +75,7 @@ func (k *fakeKafka) Unregister(context.Context, int32) error {
 	return nil
 }
 
-// The workflow's proof is old by the time that an activity acts, so each is given a world that has changed since.
+// The workflow's proof is old by the time that an activity acts, so each case changes the cluster after that proof.
 func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
 	for name, c := range map[string]struct {
 		change   func(*fakeKafka)
@@ -83,12 +83,12 @@ func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
 		returned bool
 		blocked  upgrade.Reason
 	}{
-		"nothing has changed":       {change: func(*fakeKafka) {}, acts: 1},
-		"its successor is silent":   {change: func(k *fakeKafka) { delete(k.answers, "broker-0") }, blocked: upgrade.ReasonIdentity},
-		"another pod is silent":     {change: func(k *fakeKafka) { delete(k.answers, "broker-1") }, blocked: upgrade.ReasonBrokersDown},
-		"the copies are unknown":    {change: func(k *fakeKafka) { k.copiesErr = errors.New("timeout") }, blocked: upgrade.ReasonUnreachable},
-		"the fenced are not listed": {change: func(k *fakeKafka) { k.state.Fenced, k.state.WhyFencedUnknown = nil, "too old" }, blocked: upgrade.ReasonIdentity},
-		"somebody has removed it":   {change: func(k *fakeKafka) { k.state.Fenced = nil }},
+		"nothing has changed":           {change: func(*fakeKafka) {}, acts: 1},
+		"its successor does not answer": {change: func(k *fakeKafka) { delete(k.answers, "broker-0") }, blocked: upgrade.ReasonIdentity},
+		"another pod does not answer":   {change: func(k *fakeKafka) { delete(k.answers, "broker-1") }, blocked: upgrade.ReasonBrokersDown},
+		"the copies are unknown":        {change: func(k *fakeKafka) { k.copiesErr = errors.New("timeout") }, blocked: upgrade.ReasonUnreachable},
+		"fenced brokers are not listed": {change: func(k *fakeKafka) { k.state.Fenced, k.state.WhyFencedUnknown = nil, "too old" }, blocked: upgrade.ReasonIdentity},
+		"somebody has removed it":       {change: func(k *fakeKafka) { k.state.Fenced = nil }},
 		"its old disk has returned": {change: func(k *fakeKafka) {
 			k.state.Brokers[0].ID, k.state.Fenced[0].ID, k.answers["broker-0"] = 0, 7, 0
 		}, returned: true},
@@ -112,7 +112,7 @@ func TestAGhostWithAReplicaIsNotUnregistered(t *testing.T) {
 	assert.Zero(t, cluster.writes)
 }
 
-// runOnGhost runs an activity until it is done, or held up by more than the cluster's catching up.
+// runOnGhost runs an activity until it is done, or waits for anything other than the end of the ghost's listing.
 func runOnGhost(t *testing.T, activity string, change func(*fakeKafka)) (*fakeKafka, Outcome[GhostVerdict]) {
 	api := fake.NewClientset(&corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "node"},

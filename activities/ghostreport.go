@@ -10,7 +10,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ReportGhosts reads the ghosts of the named cluster, or of all for "". It changes nothing and needs no Temporal.
+// ReportGhosts lists the ghost brokers of the named cluster, or of all clusters if the name is empty. It changes
+// nothing and does not need Temporal.
 func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.GhostReport, error) {
 	snapshot, err := a.snapshotOfCluster(ctx, name)
 	if err != nil {
@@ -36,7 +37,8 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 	return reports, nil
 }
 
-// ghostsForPlan lists those of the clusters that a plan has read. A cluster that fails to answer now still shows its suspects.
+// ghostsForPlan lists the ghost brokers of the clusters that a plan has read. If a cluster does not answer this time,
+// its suspected ghosts are listed as unproven.
 func (a *Activities) ghostsForPlan(ctx context.Context, snapshot observed.Snapshot) []upgrade.Ghost {
 	var all []upgrade.Ghost
 	for _, found := range snapshot.Clusters {
@@ -52,7 +54,7 @@ func (a *Activities) ghostsForPlan(ctx context.Context, snapshot observed.Snapsh
 	return all
 }
 
-// readGhosts connects to a cluster, pins its id, and judges its ghosts.
+// readGhosts connects to a cluster, records its id in found, and examines its ghost brokers.
 func (a *Activities) readGhosts(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
@@ -68,12 +70,14 @@ func (a *Activities) readGhosts(ctx context.Context, snapshot observed.Snapshot,
 	return examineGhosts(ctx, cluster, snapshot, found)
 }
 
-// examineGhosts asks every pod of a cluster that has been observed who it is, and the cluster who else has each ghost's data.
+// examineGhosts finds the ghost brokers of a cluster that has been observed. It asks every pod for its broker id, and
+// asks the cluster which other brokers have copies of each ghost's partitions.
 func examineGhosts(ctx context.Context, cluster system.Connection, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
 	if len(found.State.SuspectedGhosts()) == 0 {
 		return []upgrade.Ghost{}, nil
 	}
-	if queryCluster(ctx, cluster, found, snapshot.Objects, found.Pods); found.Err != nil {
+	queryCluster(ctx, cluster, found, snapshot.Objects, found.Pods)
+	if found.Err != nil {
 		return nil, found.Err
 	}
 	ghosts := ghostbroker.Find(snapshot, found)
@@ -85,7 +89,10 @@ func examineGhosts(ctx context.Context, cluster system.Connection, snapshot obse
 		copies, err := cluster.Copies(ctx, ghost.ID)
 		if err != nil {
 			ghost.Blockers = append(ghost.Blockers, observed.UnreachableBlocker(found.Ref, err))
-		} else if ghost.Blockers = append(ghost.Blockers, ghostbroker.CopyBlockers(found.State, *ghost, copies)...); ghost.Removable() {
+			continue
+		}
+		ghost.Blockers = append(ghost.Blockers, ghostbroker.CopyBlockers(found.State, *ghost, copies)...)
+		if ghost.Removable() {
 			ghost.Why += "; " + safety.CopyEvidence(copies, ghost.ID)
 		}
 	}

@@ -14,13 +14,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Inspection asks for the decision on one plain node.
+// Inspection asks for the decision on one node without brokers.
 type Inspection struct {
 	Request upgrade.Request `json:"request"`
 	Node    string          `json:"node"`
 }
 
-// Inspect decides a node from fresh state and pins it, once nothing blocks it. If it turns out to host members, it returns at once.
+// Inspect decides how to upgrade a node from fresh state, records the node's identity, and waits until nothing blocks
+// it. If the node turns out to host members, Inspect returns at once, even with blockers.
 func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Outcome[model.NodeDecision], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.NodeDecision], error) {
 		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
@@ -42,12 +43,12 @@ func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Out
 type WaveInspection struct {
 	Request   upgrade.Request      `json:"request"`
 	Remaining model.RemainingNodes `json:"agenda"`
-	// Clusters are all those that the upgrade has locked.
+	// Clusters are all the clusters that the upgrade has locked.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 	Retiring []string           `json:"retiring,omitempty"`
 }
 
-// InspectWave decides the next wave from fresh state and pins its identities, once nothing blocks it.
+// InspectWave decides the next wave from fresh state, records its identities, and waits until nothing blocks it.
 func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspection) (Outcome[model.Wave], error) {
 	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[model.Wave], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
@@ -74,34 +75,36 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 		for _, node := range wave.Nodes {
 			for _, member := range node.Members {
 				if !slices.Contains(in.Clusters, member.Cluster) {
-					wave.Blockers = append(wave.Blockers, membership.UnexpectedMemberBlocker(snapshot.Pod(member.Cluster.Namespace, member.Pod), member.Node))
+					wave.Blockers = append(wave.Blockers, membership.UnexpectedMemberBlocker(snapshot.PodOf(member), member.Node))
 				}
 			}
 		}
 		if len(wave.Blockers) == 0 {
 			return done(wave)
 		}
-		return pollResult[model.Wave]{waitReason: a.blockedBy(wave.Blockers...)}, clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers)
+		return waitWith[model.Wave](a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers))
 	})
 }
 
-// clearStaleMaintenance frees a maintenance slot that blocks, if its holder is proven to have been replaced.
+// clearStaleMaintenance ends a broker's maintenance that blocks the wave, if that broker is proven to have been
+// replaced.
 func clearStaleMaintenance(ctx context.Context, all *sessions, clusters []model.ClusterRef, blockers []upgrade.Blocker) error {
 	for _, ref := range clusters {
-		if !slices.ContainsFunc(blockers, func(b upgrade.Blocker) bool {
+		isMaintenance := func(b upgrade.Blocker) bool {
 			return b.Reason == upgrade.ReasonMaintenance && b.Subject == ref.String()
-		}) {
+		}
+		if !slices.ContainsFunc(blockers, isMaintenance) {
 			continue
 		}
-		err := all.with(ctx, ref, func(s session) error {
-			// A look-up that fails proves nothing, and the blocker stands.
-			if cleared, _ := s.ClearStaleMaintenance(ctx); cleared != "" {
-				activity.GetLogger(ctx).Info("Cleared a stale maintenance flag.", "cluster", ref.String(), "proof", cleared)
-			}
-			return nil
+		evidence, err := withSession(ctx, all, ref, func(s session) (string, error) {
+			evidence, _ := s.ClearStaleMaintenance(ctx) // a failed request proves nothing, so the blocker stays
+			return evidence, nil
 		})
 		if err != nil {
 			return err
+		}
+		if evidence != "" {
+			activity.GetLogger(ctx).Info("Cleared a stale maintenance flag.", "cluster", ref.String(), "proof", evidence)
 		}
 	}
 	return nil

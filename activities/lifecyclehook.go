@@ -14,24 +14,25 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// pollsPerListing spaces the requests that a hold costs a provider's rate limit, beside its renewals.
+// pollsPerListing spaces out the listings of lifecycle hooks, which count against the provider's rate limit.
 const pollsPerListing = 10
 
-// HookedMachine is a machine that a provider holds for Decant.
+// HookedMachine is a machine whose removal is waiting for Decant at a lifecycle hook.
 type HookedMachine struct {
 	Provider string `json:"provider"`
 	DrainTarget
-	// Deadline is the one that the workflow knows of.
+	// Deadline is the hook's deadline as the workflow last saw it.
 	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
 }
 
-// HookUpdate is a change in a hold.
+// HookUpdate reports that a lifecycle hook has ended, or has a new deadline.
 type HookUpdate struct {
 	Ended    bool              `json:"over,omitempty"`
 	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
 }
 
-// RenewLifecycleHook renews a hold until it is over or its deadline changes. It asks nothing of Kubernetes, whose outage must not cost the hold.
+// RenewLifecycleHook renews a lifecycle hook until the hook ends or its deadline changes. It makes no request to
+// Kubernetes, so that an outage of Kubernetes cannot make the hook expire.
 func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in HookedMachine) (Outcome[HookUpdate], error) {
 	renewer := hookRenewer{a: a, HookedMachine: in, seenAt: a.Clock.Now()}
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[HookUpdate], error) {
@@ -40,9 +41,9 @@ func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in Hooke
 		if _, err := a.provider(in.Provider); err != nil {
 			return failed[HookUpdate](err)
 		}
-		over, err := renewer.keepAlive(ctx)
-		if over || err != nil {
-			return pollResult[HookUpdate]{done: true, value: HookUpdate{Ended: true}}, err
+		ended, err := renewer.keepAlive(ctx)
+		if ended || err != nil {
+			return doneWith(HookUpdate{Ended: true}, err)
 		}
 		if deadline := renewer.deadline(); renewer.hook != nil && !withinAMinute(deadline, in.Deadline) {
 			return done(HookUpdate{Deadline: deadline})
@@ -51,6 +52,7 @@ func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in Hooke
 	})
 }
 
+// hookRenewer is the state that RenewLifecycleHook keeps between polls.
 type hookRenewer struct {
 	HookedMachine
 	a                           *Activities
@@ -58,31 +60,36 @@ type hookRenewer struct {
 	seenAt, listedAt, renewedAt time.Time
 }
 
-// keepAlive goes by the provider's answer to a renewal. A hold that takes none is over once it has been missing from the listings for a while.
-func (r *hookRenewer) keepAlive(ctx context.Context) (over bool, err error) {
+// keepAlive renews the hook when that is due, and reports whether the hook has ended. It trusts the provider's answer
+// to a renewal. A hook that needs no renewal has ended once it has been missing from the listings for a while.
+func (r *hookRenewer) keepAlive(ctx context.Context) (ended bool, err error) {
 	lost, renewErr := r.renewIfDue(ctx)
-	if lost || r.a.Clock.Since(r.listedAt) >= pollsPerListing*r.a.PollInterval {
-		listed, err := r.a.lifecycleHookOn(ctx, r.Provider, r.Machine)
-		switch {
-		case err != nil:
-			return false, err
-		case lost && (listed == nil || listed.RenewEvery > 0): // one that needs no renewal now has been parked, and is safe
-			return true, nil
-		case listed == nil && (r.hook == nil || r.hook.RenewEvery == 0) && r.a.Clock.Since(r.seenAt) >= errorGracePeriod:
-			return true, nil
-		case listed != nil:
-			r.hook, r.seenAt = listed, r.a.Clock.Now()
-		}
-		r.listedAt = r.a.Clock.Now()
-		if renewErr == nil {
-			_, renewErr = r.renewIfDue(ctx) // a first one does not wait for the next look
-		}
+	if !lost && r.a.Clock.Since(r.listedAt) < pollsPerListing*r.a.PollInterval {
+		return false, renewErr
+	}
+	listed, err := r.a.lifecycleHookOn(ctx, r.Provider, r.Machine)
+	isParked := listed != nil && listed.RenewEvery <= 0 // the provider keeps the machine without renewals
+	switch {
+	case err != nil:
+		return false, err
+	case lost && !isParked:
+		return true, nil
+	case listed != nil:
+		r.hook, r.seenAt = listed, r.a.Clock.Now()
+	case !r.needsRenewal() && r.a.Clock.Since(r.seenAt) >= errorGracePeriod:
+		return true, nil
+	}
+	r.listedAt = r.a.Clock.Now()
+	if renewErr == nil {
+		_, renewErr = r.renewIfDue(ctx) // the first renewal does not wait for the next poll
 	}
 	return false, renewErr
 }
 
+func (r *hookRenewer) needsRenewal() bool { return r.hook != nil && r.hook.RenewEvery != 0 }
+
 func (r *hookRenewer) renewIfDue(ctx context.Context) (lost bool, err error) {
-	if r.hook == nil || r.hook.RenewEvery == 0 || r.a.Clock.Since(r.renewedAt) < r.hook.RenewEvery {
+	if !r.needsRenewal() || r.a.Clock.Since(r.renewedAt) < r.hook.RenewEvery {
 		return false, nil
 	}
 	asked := r.a.Clock.Now()
@@ -99,40 +106,42 @@ func (r *hookRenewer) deadline() *upgrade.Deadline {
 	if r.hook == nil || r.hook.ExpiresAt.IsZero() {
 		return nil
 	}
-	return &upgrade.Deadline{At: r.hook.ExpiresAt.UTC(), Of: "the longest hold of " + r.hook.Description}
+	return &upgrade.Deadline{At: r.hook.ExpiresAt.UTC(), Of: "the time limit of " + r.hook.Description}
 }
 
 func withinAMinute(a, b *upgrade.Deadline) bool {
 	return a == b || a != nil && b != nil && a.At.Sub(b.At).Abs() < time.Minute
 }
 
-// ReleaseIfEmptied waits for another upgrade to empty the held machine, and then releases it on proof read here and now.
-// That upgrade may be waiting for just this removal, while the one that keeps the hold waits for its lock.
+// ReleaseIfEmptied waits until another upgrade has emptied the machine, proves that from fresh state, and releases the
+// lifecycle hook. This prevents a deadlock: the other upgrade may be waiting for this machine's removal, while this
+// upgrade waits for the other upgrade's lock.
 func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[*upgrade.Proof], error) {
 		waiting := waitReason{waitingFor: "another upgrade to empty " + in.Machine.Node}
 		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil || node.UID != in.Machine.UID {
-			return pollResult[*upgrade.Proof]{waitReason: waiting}, err
+			return waitWith[*upgrade.Proof](waiting, err)
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
 		holder, lockedByOther := call.Owner.OtherLockHolder(node)
 		if _, stage := kube.LockHolder(node); !lockedByOther || !stage.InProgress() || !node.Spec.Unschedulable {
 			return waitFor[*upgrade.Proof](waiting)
 		}
-		if objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineCase{Node: node, Snapshot: snapshot, Allow: in.Allow}); err != nil || objection != nil {
-			return pollResult[*upgrade.Proof]{waitReason: waiting}, err
+		objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineCase{Node: node, Snapshot: snapshot, Allow: in.Allow})
+		if err != nil || objection != nil {
+			return waitWith[*upgrade.Proof](waiting, err)
 		}
-		proof := a.newProof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's claim and no pod left to evict")
+		proof := a.newProof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's PVC and no pod left to evict")
 		if err := a.Kube.DisownCordon(ctx, in.Machine); err != nil {
 			return failed[*upgrade.Proof](err)
 		}
-		return pollResult[*upgrade.Proof]{done: true, value: proof}, a.releaseLifecycleHooks(ctx, in.Machine)
+		return doneWith(proof, a.releaseLifecycleHooks(ctx, in.Machine))
 	})
 }
 
-// lifecycleHookOn returns nil if the provider does not hold the machine for Decant.
+// lifecycleHookOn returns the named provider's lifecycle hook on the machine, or nil if there is none.
 func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine model.Machine) (*provider.LifecycleHook, error) {
 	manager, hasHooks := a.Providers[name].(provider.LifecycleHookManager)
 	if !hasHooks {
@@ -145,7 +154,8 @@ func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine m
 	return nil, providerError(name, err)
 }
 
-// releaseLifecycleHooks asks every provider, since the hook need not belong to the one that was told to remove the machine.
+// releaseLifecycleHooks releases the machine's hooks at every provider, because a hook may belong to another provider
+// than the one that was asked to remove the machine.
 func (a *Activities) releaseLifecycleHooks(ctx context.Context, machine model.Machine) error {
 	for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
 		hook, err := a.lifecycleHookOn(ctx, name, machine)

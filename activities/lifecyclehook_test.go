@@ -18,7 +18,7 @@ import (
 
 var epoch = time.Unix(1e9, 0).UTC()
 
-// fakeHookProvider answers by the time that has passed.
+// fakeHookProvider is a provider whose answers depend on how much time has passed.
 type fakeHookProvider struct {
 	provider.Provider
 	clock   *skippingClock
@@ -37,12 +37,12 @@ func (h *fakeHookProvider) Renew(context.Context, provider.LifecycleHook) error 
 }
 
 func (h *fakeHookProvider) Release(context.Context, provider.LifecycleHook) error {
-	return errors.New("a keeper must not release")
+	return errors.New("a renewal must not release the hook")
 }
 
 var (
 	activeHook = provider.LifecycleHook{ProviderID: "cloud://old-0", Description: "the hook", RenewEvery: time.Minute, ExpiresAt: epoch.Add(48 * time.Hour)}
-	deadline   = &upgrade.Deadline{At: activeHook.ExpiresAt, Of: "the longest hold of the hook"}
+	deadline   = &upgrade.Deadline{At: activeHook.ExpiresAt, Of: "the time limit of the hook"}
 )
 
 // runRenewal runs RenewLifecycleHook with no Kubernetes at all.
@@ -107,7 +107,7 @@ func TestALifecycleHookThatIsNeverListedHasEnded(t *testing.T) {
 func TestAParkedMachinesLifecycleHookHasNotEnded(t *testing.T) {
 	h := &fakeHookProvider{list: listedUntil(time.Hour, provider.LifecycleHook{ProviderID: activeHook.ProviderID}), renew: failingFrom(time.Hour, provider.ErrHookLost)}
 	outcome, _ := h.runRenewal(t, deadline)
-	assert.Equal(t, Outcome[HookUpdate]{Done: true}, outcome, "not over, and no deadline any more")
+	assert.Equal(t, Outcome[HookUpdate]{Done: true}, outcome, "the hook has not ended, and has no deadline any more")
 }
 
 func TestAFailedRenewalBlocksButDoesNotEndTheLifecycleHook(t *testing.T) {

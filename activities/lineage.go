@@ -17,10 +17,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// An upgrade that has ended destroys nothing. Temporal does not see to that: a reset leaves the children of the
-// earlier run alive and repeats steps against a world that has moved on, and a parent's end reaches its children late.
+// This file makes sure that an upgrade which has ended destroys nothing. Temporal does not guarantee that. A reset
+// leaves the earlier run's children running, and repeats steps although the cluster has changed since. And a child
+// workflow learns late that its parent has ended.
 
-// ErrorEnded is the type of the failure of an activity whose upgrade has ended. Nothing may be done or undone after it.
+// ErrorEnded is the error type of an activity whose upgrade has ended. The workflow must not do or undo anything after
+// it.
 const ErrorEnded = "Abandoned"
 
 var errEnded = errors.New("the upgrade has ended")
@@ -31,7 +33,7 @@ type Execution struct {
 	RunID string `json:"runID"`
 }
 
-// runningCache spares Temporal a request for each poll of each activity.
+// runningCache remembers for a moment which workflows are running, so that not every poll has to ask Temporal.
 type runningCache struct {
 	mutex sync.Mutex
 	since time.Time
@@ -54,7 +56,8 @@ func (c *runningCache) add(run Execution) {
 	c.runs[run] = true
 }
 
-// failIfUpgradeEnded comes before every poll. It lets the poll go on while Temporal does not answer, since requireRunning guards what cannot be undone.
+// failIfUpgradeEnded runs before every poll, and fails if the activity's workflow was reset or a parent has ended. If
+// Temporal does not answer about a parent, the poll continues, because the fence asks again before every write.
 func (a *Activities) failIfUpgradeEnded(ctx context.Context, call Call) error {
 	if len(call.Lineage) == 0 {
 		return nil
@@ -72,7 +75,8 @@ func (a *Activities) failIfUpgradeEnded(ctx context.Context, call Call) error {
 		}
 		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
 		err := requireRunning(bounded, call, ancestor)
-		if cancel(); errors.Is(err, errEnded) {
+		cancel()
+		if errors.Is(err, errEnded) {
 			return err
 		}
 		a.runningWorkflows.add(ancestor)
@@ -80,6 +84,7 @@ func (a *Activities) failIfUpgradeEnded(ctx context.Context, call Call) error {
 	return nil
 }
 
+// requireRunning returns an error unless Temporal confirms that all the workflows are running.
 func requireRunning(ctx context.Context, call Call, runs ...Execution) error {
 	for _, run := range runs {
 		described, err := describeWorkflow(ctx, run.ID, run.RunID)
@@ -94,10 +99,11 @@ func requireRunning(ctx context.Context, call Call, runs ...Execution) error {
 }
 
 func endedError(call Call, why string) error {
-	return fmt.Errorf("%w, because %s. Nothing more is changed. If it has left locks, cordons or surge brokers, `decant cleanup %s` undoes them", errEnded, why, upgrade.ShellWord(call.Owner.Upgrade))
+	return fmt.Errorf("%w, because %s. Nothing more is changed. "+
+		"If the upgrade has left locks, cordons or surge brokers, `decant cleanup %s` removes them", errEnded, why, upgrade.ShellWord(call.Owner.Upgrade))
 }
 
-// describeWorkflow returns nil for a run that Temporal does not know. With no runID it describes the workflow's latest.
+// describeWorkflow describes a run, or the workflow's latest run if runID is empty. It returns nil for an unknown run.
 func describeWorkflow(ctx context.Context, id, runID string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
 	described, err := activity.GetClient(ctx).DescribeWorkflow(ctx, id, runID)
 	_, unknown := errors.AsType[*serviceerror.NotFound](err)
@@ -105,7 +111,7 @@ func describeWorkflow(ctx context.Context, id, runID string) (*workflowservice.D
 		return nil, nil
 	}
 	if err != nil {
-		return nil, temporalError(fmt.Sprintf("it does not say whether workflow %s runs: %v", id, err))
+		return nil, temporalError(fmt.Sprintf("cannot find out whether workflow %s is running: %v", id, err))
 	}
 	return described.RawResponse, nil
 }
@@ -115,11 +121,13 @@ func isRunning(described *workflowservice.DescribeWorkflowExecutionResponse) boo
 }
 
 func temporalError(message string) error {
-	return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: message, Fix: "Check that the worker reaches Temporal."}}
+	return &blockerError{Blocker: upgrade.Blocker{
+		Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: message, Fix: "Check that the worker can reach Temporal.",
+	}}
 }
 
-// terminateChildren terminates whatever still runs beneath a run that has closed, and returns when the last of those workflows ended.
-// The notifications are left to be delivered.
+// terminateChildren terminates the workflows that still run below a closed run, and returns when the last workflow of
+// that tree ended. It leaves the notification workflows running, so that they can finish their deliveries.
 func terminateChildren(ctx context.Context, id, runID string) (last time.Time, _ error) {
 	parent, err := describeWorkflow(ctx, id, runID)
 	if err != nil {
@@ -140,12 +148,13 @@ func terminateChildren(ctx context.Context, id, runID string) (last time.Time, _
 		}
 		for _, run := range runs {
 			ended, endErr := terminateChildren(ctx, child.WorkflowId, run)
-			if err = cmp.Or(err, endErr); ended.After(last) {
+			err = cmp.Or(err, endErr)
+			if ended.After(last) {
 				last = ended
 			}
 		}
 		if err != nil {
-			return last, temporalError(fmt.Sprintf("it has not ended workflow %s: %v", child.WorkflowId, err))
+			return last, temporalError(fmt.Sprintf("cannot terminate workflow %s: %v", child.WorkflowId, err))
 		}
 	}
 	return last, nil

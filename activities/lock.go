@@ -14,13 +14,14 @@ import (
 type LockTargets struct {
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 	Nodes    []string           `json:"nodes,omitempty"`
-	// Skipped need no upgrade, but count against the budget if they go down.
+	// Skipped are nodes that need no upgrade, but count against maxUnavailable if they go down.
 	Skipped []string `json:"skipped,omitempty"`
-	// Conflicts are held off for as long as the locks are.
+	// Conflicts are the controllers to pause, and the nodes to protect from them, until the locks are released.
 	Conflicts model.Conflicts `json:"rivals,omitzero"`
 }
 
-// AcquireLocks takes every cluster and node, or fails with the id of the upgrade that has one. It ends once the rivals are held off.
+// AcquireLocks locks every cluster and node, and waits until the conflicting controllers are paused. If another upgrade
+// has one of the locks, it fails with that upgrade's id.
 func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets) (Outcome[Nothing], error) {
 	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		for _, cluster := range in.Clusters {
@@ -41,12 +42,13 @@ func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets
 	})
 }
 
-// ReleaseLocks releases the clusters, their operators, and every node that still bears one of the upgrade's marks. Its value is notes on what it had to leave.
+// ReleaseLocks unlocks the clusters and nodes, removes the upgrade's annotations and taints, and resumes the operators.
+// Its value is notes about anything that it had to leave in place.
 func (a *Activities) ReleaseLocks(ctx context.Context, call Call, clusters []model.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[[]string], error) {
 		err := a.releaseLocks(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
-		return pollResult[[]string]{done: true, value: slices.Compact(notes)}, err
+		return doneWith(slices.Compact(notes), err)
 	})
 }
 
@@ -66,7 +68,8 @@ func (a *Activities) releaseLocks(ctx context.Context, owner Owner, clusters []m
 			return err
 		}
 		if len(kept) > 0 {
-			addNote(fmt.Sprintf("A surge broker of %s stays, and so does what Decant added for it, in %s. Declare those wherever the cluster is declared, or remove them with the broker.", cluster, wording.Enumerate(kept)))
+			addNote(fmt.Sprintf("A surge broker of %s stays, and so does what Decant added for it in %s. "+
+				"Add those changes to the cluster's manifests, or remove them together with the broker.", cluster, wording.Enumerate(kept)))
 		}
 		if err := a.resumeOperator(ctx, owner, cluster, addNote); err != nil {
 			return err

@@ -24,8 +24,8 @@ func acquireLocks(f *fixture) string {
 
 func TestNothingIsLockedByAStaleAttemptOrBesideAnotherUpgrade(t *testing.T) {
 	guardTest{system: brokers.Kafka, prepare: lockLost.change, run: acquireLocks, effects: []any{kubernetes.LockCreated, kubernetes.NodeChanged}, unsafeCases: map[string]unsafeCase{
-		"the attempt is late": staleAttempt,
-		"a rival has the cluster": {"held by upgrade theirs", func(f *fixture) {
+		"the attempt is stale": staleAttempt,
+		"another upgrade has locked the cluster": {"held by upgrade theirs", func(f *fixture) {
 			require.NoError(f.t, f.Kube.LockCluster(f.ctx, Owner{Upgrade: "theirs", Run: "run-2"}, f.cluster))
 		}},
 	}}.test(t)
@@ -36,11 +36,11 @@ func TestAStaleAttemptLocksNoNode(t *testing.T) {
 		step func(*fixture) string
 		unsafeCase
 	}{
-		"Lock":         {acquireLocks, unsafeCase{staleAttempt.wantText, func(f *fixture) { f.hookOn, f.hook = "create", func() { staleAttempt.change(f) } }}},
-		"Seize":        {func(f *fixture) string { return runActivity(f, f.ForceCordon, model.MachineOf(f.kube.Node("plain-0"))) }, staleAttempt},
+		"AcquireLocks": {acquireLocks, unsafeCase{staleAttempt.wantText, func(f *fixture) { f.hookOn, f.hook = "create", func() { staleAttempt.change(f) } }}},
+		"ForceCordon":  {func(f *fixture) string { return runActivity(f, f.ForceCordon, model.MachineOf(f.kube.Node("plain-0"))) }, staleAttempt},
 		"AwaitMachine": {func(f *fixture) string { return runActivity(f, f.AwaitMachine, NewMachine{Name: "plain-0"}) }, staleAttempt},
 	} {
-		t.Run(name, guardTest{system: brokers.Kafka, prepare: lockLost.change, run: c.step, effects: []any{kubernetes.NodeChanged}, unsafeCases: map[string]unsafeCase{"the attempt is late": c.unsafeCase}}.test)
+		t.Run(name, guardTest{system: brokers.Kafka, prepare: lockLost.change, run: c.step, effects: []any{kubernetes.NodeChanged}, unsafeCases: map[string]unsafeCase{"the attempt is stale": c.unsafeCase}}.test)
 	}
 }
 
@@ -58,9 +58,9 @@ func TestACleanupWaitsForTheEndOfTheRunAndOfItsInFlightWrites(t *testing.T) {
 	}
 	step := func(f *fixture) string { return runActivity(f, f.FindLeftovers, Nothing{}) }
 	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{succeeds}, unsafeCases: map[string]unsafeCase{
-		"Temporal knows it to run": {"still runs", func(f *fixture) { f.server.runs[0].Status = enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING }},
+		"the run is still running": {"still runs", func(f *fixture) { f.server.runs[0].Status = enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING }},
 		"it has only just ended":   {"a write that got no answer", func(f *fixture) { ended(f, f.call.Owner.Run, 0) }},
-		"and its id has been used again": {"a write that got no answer", func(f *fixture) {
+		"it has only just ended, and its id was reused": {"a write that got no answer", func(f *fixture) {
 			ended(f, f.call.Owner.Run, 0)
 			ended(f, "run-2", time.Hour)
 		}},

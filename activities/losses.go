@@ -20,16 +20,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The data of other workloads that a request allows to be lost.
+// This file handles the data of other workloads, which a request may allow to be lost with a node.
 
-// LossInspection asks what goes with a cordoned node.
+// LossInspection asks which data is lost with a cordoned node.
 type LossInspection struct {
 	Provider string `json:"provider"`
 	DrainTarget
 }
 
-// RecordLosses names the data that goes with a node and pins its PVCs, once nothing blocks the drain. It changes nothing.
-// The plan may be days old, and after the cordon no further PVC can come to the node.
+// RecordLosses waits until nothing blocks a node's drain, and then records the data and the PVCs that are lost with the
+// node. It changes nothing. It runs after the cordon, because the plan may be days old and no new PVC can be bound to a
+// cordoned node.
 func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspection) (Outcome[model.AllowedLoss], error) {
 	name := in.Machine.Node
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.AllowedLoss], error) {
@@ -38,7 +39,7 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 			return failed[model.AllowedLoss](err)
 		}
 		if node := snapshot.Node(name); node != nil && node.UID != in.Machine.UID {
-			return done(model.AllowedLoss{}) // what is on it is another machine's
+			return done(model.AllowedLoss{}) // the node of that name is now another machine
 		}
 		if snapshot.Node(name) == nil {
 			snapshot.Nodes, snapshot.DeletedNodes = append(snapshot.Nodes, *in.Machine.AsNode()), []string{name}
@@ -48,19 +49,20 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 		}
 		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
 		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(loss.Data)))
-		if blockers = append(blockers, preflight.PermissionBlockers(denied)...); err == nil && len(blockers) > 0 {
+		blockers = append(blockers, preflight.PermissionBlockers(denied)...)
+		if err == nil && len(blockers) > 0 {
 			return waitFor[model.AllowedLoss](a.blockedBy(blockers...))
 		}
-		return pollResult[model.AllowedLoss]{done: true, value: loss}, err
+		return doneWith(loss, err)
 	})
 }
 
-// LostPVCs are the pinned PVCs of a machine that may be gone.
+// LostPVCs are the recorded PVCs of a machine that may be gone.
 type LostPVCs struct {
 	Provider string          `json:"provider"`
 	Machine  model.Machine   `json:"machine"`
 	PVCs     []model.LostPVC `json:"pvcs"`
-	// RemovalRequested is true if the provider has had Decant's order to remove the machine.
+	// RemovalRequested is true if the provider has accepted Decant's request to remove the machine.
 	RemovalRequested bool `json:"removed,omitempty"`
 	// WasDown is true if the node was down when its rebuild was decided.
 	WasDown bool `json:"dead,omitempty"`
@@ -74,17 +76,19 @@ func (l LostPVCs) subject() string {
 	return "PVC " + strings.Join(names, ", ")
 }
 
-// PVCDeletions is what became of them.
+// PVCDeletions is the result of DeleteLostPVCs.
 type PVCDeletions struct {
 	Deleted []model.LostPVC `json:"deleted,omitempty"`
-	// Proof is that of the machine's end. It is nil if there was none, or if an earlier attempt had deleted them all.
+	// Proof shows that the machine is gone. It is nil if that was not proven, or if an earlier attempt deleted all the
+	// PVCs.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// Notes say what is left to a person.
+	// Notes say what a person must do.
 	Notes []string `json:"notes,omitempty"`
 }
 
-// DeleteLostPVCs deletes other workloads' PVCs on proof, read here and now, that their machine is gone, so that their pods can run again.
-// A PVC is no reason to hold up the pool: one that is not proven lost within StallAfter, or does not go, is left with a note.
+// DeleteLostPVCs deletes the PVCs of other workloads, so that their pods can run again. It first proves, from fresh
+// state, that the PVCs' machine is gone. A PVC is no reason to delay the other nodes, so after StallAfter a PVC that is
+// not proven lost, or is still Terminating, is left with a note.
 func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs) (Outcome[PVCDeletions], error) {
 	started := a.Clock.Now()
 	var proof *upgrade.Proof
@@ -93,44 +97,27 @@ func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs)
 		if err != nil {
 			return failed[PVCDeletions](err)
 		}
-		overdue, end := a.Clock.Since(started) >= a.StallAfter, machineEnd{gone: true}
+		isOverdue := a.Clock.Since(started) >= a.StallAfter
+		machine := drain.MachineStatus{Gone: true} // with no PVC left to delete, there is nothing to prove
 		if slices.ContainsFunc(steps, func(step drain.PVCStep) bool { return step.Delete != nil }) {
-			if end, err = a.readMachineStatus(ctx, call, in); err != nil {
+			if machine, err = a.readMachineStatus(ctx, call, in); err != nil {
 				return failed[PVCDeletions](err)
 			}
-			if end.gone {
-				proof, overdue = a.newProof(in.subject(), end.evidence), false
+			if machine.Gone {
+				proof, isOverdue = a.newProof(in.subject(), machine.Evidence), false
 			}
 		}
-		result, awaited := PVCDeletions{Proof: proof}, []string(nil)
-		for i, step := range steps {
-			recorded := in.PVCs[i]
-			if end.gone {
-				if err := a.takePVCStep(ctx, step); err != nil {
-					return failed[PVCDeletions](err)
-				}
-			}
-			switch {
-			case step.Gone:
-				result.Deleted = append(result.Deleted, recorded)
-			case step.Note != "" || step.Delete != nil && end.inService:
-			case !overdue && (end.gone || end.mayFollow):
-				awaited = append(awaited, recorded.String())
-			case step.Delete != nil:
-				step.Note = fmt.Sprintf("PVC %s is not deleted, since machine %s is not proven gone: %s. Once it is gone, run `kubectl -n %s delete pvc %s`, and delete the PVC's Pending pod.",
-					recorded, in.Machine.Node, end.evidence, recorded.Namespace, recorded.Name)
-			default:
-				result.Deleted = append(result.Deleted, recorded)
-				step.Note = fmt.Sprintf("PVC %s is being deleted and has not gone. Look at its finalizers, and then delete its Pending pod.", recorded)
-			}
-			if step.Note != "" {
-				result.Notes = append(result.Notes, step.Note)
+		if machine.Gone {
+			if err := a.takePVCSteps(ctx, steps); err != nil {
+				return failed[PVCDeletions](err)
 			}
 		}
-		if len(awaited) > 0 {
-			return waitFor[PVCDeletions](waitReason{waitingFor: fmt.Sprintf("PVC %s to go with machine %s", wording.Enumerate(awaited), in.Machine.Node)})
+		summary := drain.Summarize(in.PVCs, steps, in.Machine.Node, machine, isOverdue)
+		if len(summary.Awaited) > 0 {
+			waitingFor := fmt.Sprintf("PVC %s to be deleted with machine %s", wording.Enumerate(summary.Awaited), in.Machine.Node)
+			return waitFor[PVCDeletions](waitReason{waitingFor: waitingFor})
 		}
-		return done(result)
+		return done(PVCDeletions{Deleted: summary.Deleted, Proof: proof, Notes: summary.Notes})
 	})
 }
 
@@ -151,52 +138,51 @@ func (a *Activities) readPVCSteps(ctx context.Context, in LostPVCs) ([]drain.PVC
 	return steps, nil
 }
 
-func (a *Activities) takePVCStep(ctx context.Context, step drain.PVCStep) error {
-	if step.Delete != nil {
-		return a.Kube.DeletePVC(ctx, step.Delete)
-	}
-	for _, pod := range step.Recreate {
-		if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
-			return err
+func (a *Activities) takePVCSteps(ctx context.Context, steps []drain.PVCStep) error {
+	for _, step := range steps {
+		if step.Delete != nil {
+			if err := a.Kube.DeletePVC(ctx, step.Delete); err != nil {
+				return err
+			}
+		}
+		for _, pod := range step.Recreate {
+			if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// machineEnd is what is known of a machine that was given up.
-type machineEnd struct {
-	gone bool
-	// mayFollow is true if a provider may yet say that it is gone, and inService if its node is Ready.
-	mayFollow, inService bool
-	evidence             string
-}
-
-// terminateRun never takes a missing Node for proof, since the machine may register again with its disks.
-func (a *Activities) readMachineStatus(ctx context.Context, call Call, in LostPVCs) (machineEnd, error) {
+// readMachineStatus finds out whether the machine of the PVCs is gone. A missing Node object is not proof of that,
+// because the machine may register again with its disks.
+func (a *Activities) readMachineStatus(ctx context.Context, call Call, in LostPVCs) (drain.MachineStatus, error) {
 	node, err := a.Kube.Node(ctx, in.Machine.Node)
 	if err != nil {
-		return machineEnd{}, err
+		return drain.MachineStatus{}, err
 	}
-	registered := node != nil && (node.UID == in.Machine.UID || node.Spec.ProviderID == in.Machine.ProviderID)
-	if registered && inventory.NodeReady(node) {
-		return machineEnd{inService: node.UID == in.Machine.UID, evidence: "its node is Ready"}, nil
+	isRegistered := node != nil && (node.UID == in.Machine.UID || node.Spec.ProviderID == in.Machine.ProviderID)
+	if isRegistered && inventory.NodeReady(node) {
+		return drain.MachineStatus{InService: node.UID == in.Machine.UID, Evidence: "its node is Ready"}, nil
 	}
 	answers, err := a.askProviders(ctx, in)
 	if err != nil {
-		return machineEnd{}, err
+		return drain.MachineStatus{}, err
 	}
-	end := machineEnd{mayFollow: !registered && len(answers) > 0}
-	if end.evidence, end.gone = health.AllSayGone(answers, string(provider.Gone)); !end.gone && in.WasDown && node == nil {
-		// A provider's word that it is off is enough to force a pod, and no proof that its disks are gone.
+	status := drain.MachineStatus{MayBeProvenGone: !isRegistered && len(answers) > 0}
+	status.Evidence, status.Gone = health.AllSayGone(answers, string(provider.Gone))
+	if !status.Gone && in.WasDown && node == nil {
+		// Only a person's declaration counts here. A machine that its provider reports as off may still have its disks.
 		state := observed.MachineState{DeclaredAt: call.Rebuilds.DeclaredDeadAt(in.Machine.Node)}
 		if evidence, proven := health.ProvenDead(&corev1.Node{}, state); proven {
-			end.evidence, end.gone = "its Node is gone, and "+evidence, true
+			status.Evidence, status.Gone = "its Node is gone, and "+evidence, true
 		}
 	}
-	return end, nil
+	return status, nil
 }
 
-// askProviders asks the provider that was told to remove the machine, or else the request's and every one that can tell its own machines.
+// askProviders asks for the machine's state. If a provider was asked to remove the machine, only that provider answers.
+// Otherwise the request's provider does, and every provider that can recognize its own machines.
 func (a *Activities) askProviders(ctx context.Context, in LostPVCs) (map[string]health.ProviderAnswer, error) {
 	if in.Machine.UID == "" {
 		return nil, nil // only the node's name is known
@@ -209,5 +195,6 @@ func (a *Activities) askProviders(ctx context.Context, in LostPVCs) (map[string]
 		return nil, err
 	}
 	state, err := machines.State(ctx, in.Machine)
-	return map[string]health.ProviderAnswer{in.Provider: {State: string(state), Stopped: state == provider.Gone}}, providerError(in.Provider, err)
+	answer := health.ProviderAnswer{State: string(state), Stopped: state == provider.Gone}
+	return map[string]health.ProviderAnswer{in.Provider: answer}, providerError(in.Provider, err)
 }

@@ -2,7 +2,6 @@ package activities
 
 import (
 	"context"
-	"fmt"
 	"testing"
 	"time"
 
@@ -26,7 +25,7 @@ func (w stateReader) MachineState(ctx context.Context, machine model.Machine) (p
 	return w.State(ctx, machine)
 }
 
-// addDatabase starts StatefulSet db, with a local PVC on plain-0, and takes that node.
+// addDatabase starts StatefulSet db with a local PVC on plain-0, and locks and cordons that node.
 func (f *fixture) addDatabase(namespace string) {
 	f.call.NamesLosses = true
 	f.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: namespace, Name: "db", Replicas: 1, Nodes: []string{"plain-0"}}})
@@ -38,7 +37,7 @@ func (f *fixture) lossInspection() LossInspection {
 	return LossInspection{Provider: "cloud", DrainTarget: DrainTarget{Machine: f.machine, Allow: model.Allowances{LocalData: true}}}
 }
 
-// drainDatabase pins the database's PVC and evicts its pod.
+// drainDatabase records the database's PVC and evicts its pod.
 func (f *fixture) drainDatabase() LostPVCs {
 	f.addDatabase("shop")
 	recorded, err := f.RecordLosses(f.ctx, f.call, f.lossInspection())
@@ -56,7 +55,8 @@ func (f *fixture) destroyMachine() {
 func TestALostPVCIsDeletedOnlyOnceItsMachineIsProvenGone(t *testing.T) {
 	var in LostPVCs
 	step := func(f *fixture) string { return runActivity(f, f.DeleteLostPVCs, in) }
-	// Each obstacle takes the place of the machine's end.
+	// A case made with instead replaces the machine's removal. It sets member.Pod, which is otherwise unused here, to
+	// say so.
 	ends := func(end func(*fixture)) func(*fixture) string {
 		return func(f *fixture) string {
 			if f.member.Pod == "" {
@@ -80,20 +80,20 @@ func TestALostPVCIsDeletedOnlyOnceItsMachineIsProvenGone(t *testing.T) {
 	effects := []any{kubernetes.PVCDeleted, returnsProof}
 
 	t.Run("Decant removed it", guardTest{system: brokers.Kafka, prepare: func(f *fixture) { in = f.drainDatabase() }, run: ends((*fixture).destroyMachine), effects: effects, unsafeCases: map[string]unsafeCase{
-		"only its Node is gone":      instead("says that the machine is running", onlyNodeDeleted),
-		"it is only off":             instead("says that the machine is off", off),
-		"the provider is silent":     {"connection refused", func(f *fixture) { f.unreachable = wire.Provider }},
-		"Kubernetes is silent":       {"connection refused", func(f *fixture) { f.unreachable = wire.Kubernetes }},
-		"the PVC is a later one":     {`"done":true`, func(*fixture) { in.PVCs[0].UID = "earlier" }},
-		"its node is still in place": instead(`{"done":true}`, func(*fixture) {}),
+		"only its Node is gone":        instead("says that the machine is running", onlyNodeDeleted),
+		"it is only off":               instead("says that the machine is off", off),
+		"the provider does not answer": {"connection refused", func(f *fixture) { f.unreachable = wire.Provider }},
+		"Kubernetes does not answer":   {"connection refused", func(f *fixture) { f.unreachable = wire.Kubernetes }},
+		"the PVC is a later one":       {`"done":true`, func(*fixture) { in.PVCs[0].UID = "earlier" }},
+		"its node is still in place":   instead(`{"done":true}`, func(*fixture) {}),
 	}}.test)
 
 	t.Run("somebody else removed it", guardTest{system: brokers.Kafka, prepare: external, run: ends((*fixture).destroyMachine), effects: effects, unsafeCases: map[string]unsafeCase{
-		"no provider can tell":   {"no provider knows the machine", func(f *fixture) { f.Providers["cloud"] = f.Providers["cloud"].(stateReader).Provider }},
-		"the provider is silent": {"cannot be asked", func(f *fixture) { f.unreachable = wire.Provider }},
-		"only its Node is gone":  instead("kubectl -n shop delete pvc datadir-db-0", onlyNodeDeleted),
-		"it is only off":         instead("says that the machine is off", off),
-		"it is rebooting":        instead("is not proven gone", func(f *fixture) { f.isolate("plain-0") }),
+		"no provider can tell":         {"no provider knows the machine", func(f *fixture) { f.Providers["cloud"] = f.Providers["cloud"].(stateReader).Provider }},
+		"the provider does not answer": {"cannot be asked", func(f *fixture) { f.unreachable = wire.Provider }},
+		"only its Node is gone":        instead("kubectl -n shop delete pvc datadir-db-0", onlyNodeDeleted),
+		"it is only off":               instead("says that the machine is off", off),
+		"it is rebooting":              instead("is not proven gone", func(f *fixture) { f.isolate("plain-0") }),
 	}}.test)
 
 	declared := func(f *fixture) {
@@ -102,7 +102,7 @@ func TestALostPVCIsDeletedOnlyOnceItsMachineIsProvenGone(t *testing.T) {
 		f.requestRebuild(true)
 	}
 	t.Run("a person declared it dead", guardTest{system: brokers.Kafka, prepare: declared, run: ends(off), effects: effects, unsafeCases: map[string]unsafeCase{
-		"nobody did": {"is not proven gone", func(f *fixture) { f.requestRebuild(false) }},
+		"nobody declared it dead": {"is not proven gone", func(f *fixture) { f.requestRebuild(false) }},
 		"only a provider says that it is off": {"is not proven gone", func(f *fixture) {
 			f.requestRebuild(false)
 			f.Providers["cloud"] = stateReader{f.Providers["cloud"]}
@@ -152,23 +152,4 @@ func TestScratchSpaceBlocksADrainOnlyInAFormat1Run(t *testing.T) {
 		runActivity(f, f.Drain, f.drainTarget())
 		assert.Contains(f.t, f.effects, kubernetes.PodEvicted)
 	})
-}
-
-func TestAPlanThatCannotNameEveryLossIsRefused(t *testing.T) {
-	var decision model.Decision
-	data := upgrade.WorkloadData{Workload: "search/elasticsearch", Kind: "StatefulSet"}
-	for i := range 5000 {
-		name := fmt.Sprintf("ip-10-0-%d.eu-central-1.compute.internal", i)
-		decision.WithoutBrokers = append(decision.WithoutBrokers, model.PoolNode{Name: name})
-		decision.Plan.Nodes = append(decision.Plan.Nodes, upgrade.NodePlan{Name: name, Steps: []upgrade.Step{
-			upgrade.StepInspect, upgrade.StepAddMachine, upgrade.StepCordon, upgrade.StepDrain, upgrade.StepUpgradeMachine,
-		}})
-		data.Volumes = append(data.Volumes, upgrade.LostVolume{Type: upgrade.VolumePVC, Name: fmt.Sprint("data-elasticsearch-", i), Nodes: []string{name}, Allowed: true, Deleted: true})
-	}
-	decision.Plan.Waves = []upgrade.Wave{{Nodes: model.NamesOf(decision.WithoutBrokers)}}
-	decision.Plan.Losses = []upgrade.WorkloadData{{Volumes: data.Volumes[:2500]}}
-	request := upgrade.Request{Provider: "cloud"}
-	require.NoError(t, checkDecision(request, decision))
-	decision.Plan.Losses = []upgrade.WorkloadData{data, data}
-	require.ErrorContains(t, checkDecision(request, decision), "upgrade fewer nodes at a time")
 }

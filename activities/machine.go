@@ -23,42 +23,24 @@ import (
 // MachineOperation is a request to a provider about one machine.
 type MachineOperation struct {
 	Provider string `json:"provider"`
-	// Key is the same for every repeat of this order, and for no other.
+	// Key is the idempotency key. It is the same for every repeat of this request, and differs for any other request.
 	Key string `json:"key"`
 	DrainTarget
-	// BootID is the node's when it was given up. Another shows that it has rebooted since.
+	// BootID is the node's boot id at the time of the request. A different boot id shows that the machine has rebooted.
 	BootID string `json:"bootID,omitempty"`
 }
 
-func (a *Activities) provider(name string) (provider.Provider, error) {
-	if found, ok := a.Providers[name]; ok {
-		return found, nil
-	}
-	return nil, providerError(name, errors.New("it is not in this worker's configuration"))
-}
-
-func providerError(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	blocker := upgrade.Blocker{Reason: upgrade.ReasonUnreachable, Subject: "provider " + name, Message: err.Error(), Fix: "Check that the provider's service runs, and its entry in the worker's configuration."}
-	_, refused := errors.AsType[*provider.Refusal](err)
-	if refused {
-		blocker.Reason, blocker.Fix = upgrade.ReasonProvider, "Mend what the provider names. Decant keeps asking."
-	}
-	return &blockerError{Blocker: blocker, isDefinite: refused}
-}
-
-// MachineHandover is a machine at the moment at which it was given up or offered.
+// MachineHandover describes a machine at the moment when it was handed to a provider or a person to be upgraded.
 type MachineHandover struct {
-	// Proof is nil if an earlier attempt had already given it up.
+	// Proof is nil if the machine had already been rebooted or replaced.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// BootID is read now and not at the drain, so that a reboot during a long pause is not taken for the upgrade.
+	// BootID is read at the handover and not at the drain, so that a reboot during a long pause is not taken for the
+	// upgrade.
 	BootID string `json:"bootID,omitempty"`
 }
 
-// RemoveOrRebootMachine has the provider remove or reboot a machine, on proof read here and now that nothing of value is on it.
-// It marks the node before the order is sent, so that neither an abort nor a cleanup lets anything back onto it.
+// RemoveOrRebootMachine asks the provider to remove or reboot a machine. It first proves, from fresh state, that
+// nothing of value is on the machine.
 func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[MachineHandover], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineHandover], error) {
 		machines, err := a.provider(in.Provider)
@@ -69,74 +51,92 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 		if err != nil {
 			return failed[MachineHandover](err)
 		}
-		bootID, marked := call.Owner.BootIDAtRemovalRequest(node)
-		rebooted := marked && machines.Action() == model.MachineReboot && node.Status.NodeInfo.BootID != bootID
-		if rebooted || nameTakenByOther(in.Machine, node) {
+		isReboot := machines.Action() == model.MachineReboot
+		bootID, requestedBefore := call.Owner.BootIDAtRemovalRequest(node)
+		hasRebooted := requestedBefore && isReboot && node.Status.NodeInfo.BootID != bootID
+		if hasRebooted || in.Machine.IsReplacedBy(node) {
 			return done(MachineHandover{BootID: bootID})
 		}
-		if node != nil && in.Machine.UID == "" {
-			// It has joined while it is being sent back. A pod that landed on it after the proof could leave its PVC there.
-			if err := a.Kube.ForceCordon(ctx, call.Owner, model.MachineOf(node)); err != nil {
-				return failed[MachineHandover](err)
-			}
-		}
-		handover, _, err := a.proveMachineEmpty(ctx, call, in.DrainTarget)
-		joined := node != nil && in.Machine.UID != ""
-		if err == nil && joined {
-			handover.BootID, err = a.Kube.MarkRemovalRequested(ctx, call.Owner, in.Machine)
-		}
+		handover, annotated, err := a.prepareHandover(ctx, call, in.DrainTarget, node)
 		if err != nil {
 			return failed[MachineHandover](err)
 		}
-		giveUp := machines.Remove
-		if machines.Action() == model.MachineReboot {
-			giveUp = machines.Reboot
-			// A late attempt may have spent the key on a reboot after the order was taken back, and the provider would ignore a repeat.
-			if kube.RebootedSinceRequest(node) {
-				in.Key += "/" + node.Status.NodeInfo.BootID
-			}
+		// A stale attempt may have used the key for a reboot after the request was withdrawn, and the provider would
+		// ignore a repeat of that key. The later polls of this attempt keep the new key.
+		if isReboot && kube.RebootedSinceRequest(node) {
+			in.Key += "/" + node.Status.NodeInfo.BootID
 		}
-		var refused bool
-		err = writeToProvider(ctx, in.Provider, func() error {
-			err := giveUp(ctx, in.Key, in.Machine)
-			refused = provider.IsRefusal(err)
-			return err
-		})
-		if refused && machines.Action() == model.MachineReboot && (node == nil || !inventory.NodeReady(node)) {
-			// A machine that is gone cannot be rebooted. The wait that follows sees to that.
+		refused, err := requestRemovalOrReboot(ctx, machines, in)
+		if refused && isReboot && !inventory.NodeReady(node) {
 			if state, _ := machines.State(ctx, in.Machine); state == provider.Gone {
-				return done(handover)
+				return done(handover) // a machine that is gone cannot be rebooted, and AwaitRestart will report it as gone
 			}
 		}
-		if refused && joined && !marked {
-			// The only order that was ever sent had no effect.
+		if refused && annotated && !requestedBefore { // the only request that was ever sent has had no effect
 			if err := a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node); err != nil {
 				return failed[MachineHandover](err)
 			}
 		}
-		return pollResult[MachineHandover]{done: true, value: handover}, err
+		return doneWith(handover, err)
 	})
 }
 
-// OfferMachine reads that a machine can be left to somebody else. That may be an autoscaler, unless the node has disks that are to survive.
+// prepareHandover proves that a machine is empty, and annotates its node as about to be removed or rebooted. After
+// that, neither an abort nor a cleanup lets pods back onto the node. node is nil if the machine has no Node object.
+func (a *Activities) prepareHandover(ctx context.Context, call Call, in DrainTarget, node *corev1.Node) (_ MachineHandover, annotated bool, _ error) {
+	hasJustJoined := node != nil && in.Machine.UID == ""
+	if hasJustJoined { // a pod that landed on the node after the proof could leave its PVC there
+		if err := a.Kube.ForceCordon(ctx, call.Owner, model.MachineOf(node)); err != nil {
+			return MachineHandover{}, false, err
+		}
+	}
+	handover, _, err := a.proveMachineEmpty(ctx, call, in)
+	if err != nil || node == nil || hasJustJoined {
+		return handover, false, err
+	}
+	handover.BootID, err = a.Kube.MarkRemovalRequested(ctx, call.Owner, in.Machine)
+	return handover, true, err
+}
+
+// requestRemovalOrReboot sends the request. refused is true if the provider answered that it will not act.
+func requestRemovalOrReboot(ctx context.Context, machines provider.Provider, in MachineOperation) (refused bool, err error) {
+	request := machines.Remove
+	if machines.Action() == model.MachineReboot {
+		request = machines.Reboot
+	}
+	err = writeToProvider(ctx, in.Provider, func() error {
+		err := request(ctx, in.Key, in.Machine)
+		refused = provider.IsRefusal(err)
+		return err
+	})
+	return refused, err
+}
+
+// OfferMachine proves that a machine is empty, so that somebody else can upgrade it. It also lets an autoscaler remove
+// the machine, unless the node has disks that must survive.
 func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget) (Outcome[MachineHandover], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineHandover], error) {
 		handover, snapshot, err := a.proveMachineEmpty(ctx, call, in)
-		if node := snapshot.Node(in.Machine.Node); err == nil && node != nil && (!in.Allow.DiskSurvives || len(snapshot.PVCsOn(node)) == 0) {
+		node := snapshot.Node(in.Machine.Node)
+		if err != nil || node == nil {
+			return doneWith(handover, err)
+		}
+		if hasDiskToKeep := in.Allow.DiskSurvives && len(snapshot.PVCsOn(node)) > 0; !hasDiskToKeep {
 			err = a.Kube.AllowScaleDown(ctx, call.Owner, node)
 		}
-		return pollResult[MachineHandover]{done: true, value: handover}, err
+		return doneWith(handover, err)
 	})
 }
 
-// proveMachineEmpty passes the gate, and proves that the machine can be given up. It also returns what it read.
+// proveMachineEmpty checks the gate, and proves that a machine may be removed or rebooted. It also returns the snapshot
+// that it read.
 func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainTarget) (MachineHandover, observed.Snapshot, error) {
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
 	c := &safety.MachineCase{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
 	for _, ref := range in.Clusters {
-		snapshot, found, err := session{a: a, ref: ref}.discover(ctx)
+		snapshot, found, err := a.discover(ctx, ref)
 		if err != nil {
 			return MachineHandover{}, observed.Snapshot{}, err
 		}
@@ -160,55 +160,50 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	if err := a.requireMachineChecks(ctx, c); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
-	holds := "has no broker, no broker's claim and no pod left to evict"
+	contents := "has no broker, no broker's PVC and no pod left to evict"
 	if in.Allow.DiskSurvives {
-		holds = "runs no member and no pod left to evict; its disks are to survive"
+		contents = "runs no member and no pod left to evict; its disks are to survive"
 	}
-	return MachineHandover{Proof: a.newProof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, holds)), BootID: node.Status.NodeInfo.BootID}, snapshot, nil
+	proof := a.newProof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, contents))
+	return MachineHandover{Proof: proof, BootID: node.Status.NodeInfo.BootID}, snapshot, nil
 }
 
-// nameTakenByOther reports whether another machine has taken the pinned one's name.
-func nameTakenByOther(machine model.Machine, node *corev1.Node) bool {
-	// A young node gets its provider id some time after it joins.
-	return node != nil && machine.UID != "" && (node.UID != machine.UID || machine.ProviderID != "" && node.Spec.ProviderID != machine.ProviderID)
-}
-
-// AwaitRemoval waits until the provider says that the machine is gone, and deletes its Node.
-// The machine has been given up on proof, so a hook that holds it for Decant is released.
+// AwaitRemoval waits until the provider reports that the machine is gone, and then deletes its Node. The machine has
+// been proven empty, so any lifecycle hook that delays its removal is released.
 func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
-		if node, err := a.Kube.Node(ctx, in.Machine.Node); err != nil || nameTakenByOther(in.Machine, node) {
+		if node, err := a.Kube.Node(ctx, in.Machine.Node); err != nil || in.Machine.IsReplacedBy(node) {
 			return doneUnless(err)
 		}
 		state, err := machines.State(ctx, in.Machine)
 		if err != nil {
-			return doneUnless(providerError(in.Provider, err))
+			return failed[Nothing](providerError(in.Provider, err))
 		}
 		if state != provider.Gone {
-			return pollResult[Nothing]{waitReason: a.expecting(in.Machine.Node, "machine %s to go; it is %s", in.Machine.Node, state)}, a.releaseLifecycleHooks(ctx, in.Machine)
+			reason := a.expecting(in.Machine.Node, "machine %s to be removed; it is %s", in.Machine.Node, state)
+			return waitWith[Nothing](reason, a.releaseLifecycleHooks(ctx, in.Machine))
 		}
 		return doneUnless(a.Kube.DeleteNode(ctx, in.Machine))
 	})
 }
 
-// RestartResult is how the wait for a machine ended.
+// RestartResult is the result of AwaitRestart.
 type RestartResult struct {
 	Gone bool `json:"gone,omitempty"`
-	// NeedsCleanup is true if the order has left something to be tidied.
+	// NeedsCleanup is true if the provider's operation has left something, such as a Job, for CleanUpOperation to
+	// remove.
 	NeedsCleanup bool `json:"untidy,omitempty"`
 }
 
-// AwaitRestart waits until the machine is back with another boot id, or is gone.
+// AwaitRestart waits until the machine is Ready with a new boot id, or is gone.
 func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOperation) (Outcome[RestartResult], error) {
-	watching, stop := context.WithCancel(ctx)
-	defer stop()
 	name := in.Machine.Node
 	tracker, tracked := a.Providers[in.Provider].(provider.OperationTracker)
-	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, name), func(ctx context.Context) (pollResult[RestartResult], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchNode, name, func(ctx context.Context) (pollResult[RestartResult], error) {
 		node, err := a.Kube.Node(ctx, name)
 		if err != nil {
 			return failed[RestartResult](err)
@@ -220,7 +215,8 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOper
 		case in.Provider == upgrade.ProviderExternal && (node == nil || node.UID != in.Machine.UID):
 			return done(RestartResult{Gone: true, NeedsCleanup: tracked})
 		case in.Provider == upgrade.ProviderExternal:
-			return waitFor[RestartResult](waitReason{waitingFor: fmt.Sprintf("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)})
+			waitingFor := fmt.Sprintf("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)
+			return waitFor[RestartResult](waitReason{waitingFor: waitingFor})
 		}
 		machines, err := a.provider(in.Provider)
 		if err != nil {
@@ -236,23 +232,24 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOper
 			}
 		}
 		reason := a.expecting(name, "node %s to come back from its reboot", name)
-		if len(in.Kept) > 0 && (node == nil || !inventory.NodeReady(node)) {
+		if len(in.Kept) > 0 && !inventory.NodeReady(node) {
 			reason.blockers = append(reason.blockers, health.NodeDownBlocker(name))
 		}
 		return waitFor[RestartResult](reason)
 	})
 }
 
-// awaitingFailedReboot is patient for as long as a machine that is shutting down can still look Ready, since the reboot also ends its Job.
+// awaitingFailedReboot is the wait after the provider has reported that a reboot failed. A successful reboot also kills
+// its Job, so the blocker is delayed for as long as a machine that is shutting down can still look Ready.
 func (a *Activities) awaitingFailedReboot(node string, refusal *provider.Refusal) waitReason {
-	const looksReady = 90 * time.Second
-	return waitReason{waitingFor: "node " + node + " to reboot", gracePeriod: min(looksReady, a.StallAfter), blockers: []upgrade.Blocker{{
+	const readyDuringShutdown = 90 * time.Second
+	return waitReason{waitingFor: "node " + node + " to reboot", gracePeriod: min(readyDuringShutdown, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
-		Fix: "Fix the cause and run `decant resume " + wording.ThisUpgrade + "`, which sends the order again. Or upgrade and reboot the machine yourself.",
+		Fix: "Fix the cause and run `decant resume " + wording.ThisUpgrade + "`, which sends the request again. Or upgrade and reboot the machine yourself.",
 	}}}
 }
 
-// CleanUpOperation removes what an order left, so that it cannot take effect later.
+// CleanUpOperation removes what a request to a provider has left behind, so that the request cannot take effect later.
 func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		machines, err := a.provider(in.Provider)
@@ -266,8 +263,8 @@ func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in Machine
 	})
 }
 
-// requireMachineChecks returns an error unless the machine may be removed. It checks the fence too, because an offer
-// of the machine to a person is no write, and must not come from an upgrade that has ended either.
+// requireMachineChecks returns an error unless the machine may be removed. It also checks the fence: offering a machine
+// to a person is not a write, but an upgrade that has ended must not do it.
 func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.MachineCase) error {
 	switch objection, err := safety.MayRemoveMachine.Run(ctx, c); {
 	case err != nil:

@@ -26,7 +26,7 @@ func (f *fixture) machineOperation() MachineOperation {
 	return MachineOperation{Provider: "cloud", Key: "key", DrainTarget: f.drainTarget()}
 }
 
-// addPod starts a plain pod on the node in work, cordoned or not.
+// addPod starts an ordinary pod on the node in progress, even if that node is cordoned.
 func (f *fixture) addPod(workload kubernetes.Workload) {
 	workload.Namespace, workload.Replicas, workload.Nodes = "shop", 1, []string{f.machine.Node}
 	f.kube.AddWorkload(workload)
@@ -64,7 +64,7 @@ func TestADrainEvictsNothingFromANodeThatIsNotAsPlanned(t *testing.T) {
 func TestADrainForceDeletesOnlyEvictedPodsOnADeadMachine(t *testing.T) {
 	dies := func(f *fixture) {
 		f.powerOff("plain-0")
-		f.elapse(5 * time.Second) // for the budgets to be counted again
+		f.elapse(5 * time.Second) // so that the PDBs' status is updated
 		f.requestRebuild(false)
 	}
 	step := func(f *fixture) string {
@@ -80,7 +80,7 @@ func TestADrainForceDeletesOnlyEvictedPodsOnADeadMachine(t *testing.T) {
 			f.isolate("plain-0")
 			f.requestRebuild(false)
 		}},
-		"a budget refuses the eviction": {"eviction is refused", func(f *fixture) {
+		"a PDB refuses the eviction": {"eviction is refused", func(f *fixture) {
 			f.addPod(kubernetes.Workload{Name: "web", MaxUnavailable: new(int32(0))})
 			dies(f)
 		}},
@@ -93,21 +93,21 @@ func TestAMachineIsRemovedOrOfferedOnlyIfItIsEmpty(t *testing.T) {
 			f.recordMember("broker-0", upgrade.FateMove)
 			f.recreatePod()
 		}},
-		"a pod has arrived":         {"after the drain", addWebPod},
-		"it is uncordoned":          uncordoned,
-		"the upgrade is paused":     paused,
-		"the upgrade has let it go": {"no longer holds", func(f *fixture) { f.kube.Annotate("plain-0", "decant/upgrade", "") }},
+		"a pod has arrived":             {"after the drain", addWebPod},
+		"it is uncordoned":              uncordoned,
+		"the upgrade is paused":         paused,
+		"the upgrade has lost its lock": {"no longer holds", func(f *fixture) { f.kube.Annotate("plain-0", "decant/upgrade", "") }},
 		"several brokers' nodes are down": {"several brokers would be down", func(f *fixture) {
 			f.disconnectKubelet("old-1")
 			f.disconnectKubelet("old-2")
 		}},
 	}
 	offer := func(f *fixture) string { return runActivity(f, f.OfferMachine, f.drainTarget()) }
-	t.Run("to somebody else", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: offer, effects: []any{returnsProof}, unsafeCases: obstacles}.test)
+	t.Run("offered to somebody else", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: offer, effects: []any{returnsProof}, unsafeCases: obstacles}.test)
 
 	obstacles["it is uncordoned after the proof"] = unsafeCase{"somebody uncordoned", func(f *fixture) { f.hookOn, f.hook = "patch node", f.uncordon }}
 	obstacles["another machine has its name"] = unsafeCase{`{"done":true}`, func(f *fixture) { f.machine.ProviderID = "earlier" }}
-	t.Run("to a provider", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: removeOrReboot, effects: []any{cloud.Remove, returnsProof}, unsafeCases: obstacles}.test)
+	t.Run("removed by a provider", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: removeOrReboot, effects: []any{cloud.Remove, returnsProof}, unsafeCases: obstacles}.test)
 }
 
 func removeOrReboot(f *fixture) string {
@@ -122,7 +122,7 @@ func TestAMachineIsRebootedOnce(t *testing.T) {
 		require.NoError(f.t, err)
 	}
 	guardTest{system: brokers.Kafka, prepare: prepare, run: removeOrReboot, effects: []any{cloud.Reboot}, unsafeCases: map[string]unsafeCase{
-		"it has rebooted since it was given up": {`"done":true`, func(f *fixture) {
+		"it has rebooted since the request": {`"done":true`, func(f *fixture) {
 			f.kube.Reboot("plain-0", kubernetes.RebootOptions{Duration: time.Second})
 			f.elapse(time.Minute)
 		}},
@@ -132,7 +132,8 @@ func TestAMachineIsRebootedOnce(t *testing.T) {
 func TestARefusalClearsTheRemovalStageOnlyIfNoEarlierRequestWasSent(t *testing.T) {
 	for earlier, want := range map[bool]kube.Stage{false: kube.StageStopping, true: kube.StageRemovalRequested} {
 		withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
-			if lockNodeWithoutBrokers(f); earlier {
+			lockNodeWithoutBrokers(f)
+			if earlier {
 				f.unreachable = wire.Provider
 				removeOrReboot(f)
 			}
@@ -150,7 +151,7 @@ func TestANodeIsDeletedOnlyOnceItsProviderSaysThatTheMachineIsGone(t *testing.T)
 	}
 	step := func(f *fixture) string { return runActivity(f, f.AwaitRemoval, f.machineOperation()) }
 	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.NodeDeleted, succeeds}, unsafeCases: map[string]unsafeCase{
-		"the provider is silent": {"connection refused", func(f *fixture) { f.unreachable = wire.Provider }},
+		"the provider does not answer": {"connection refused", func(f *fixture) { f.unreachable = wire.Provider }},
 		"the machine is only off": {"it is off", func(f *fixture) {
 			f.lockAndCordon("old-3")
 			f.powerOff("old-3")
@@ -162,15 +163,15 @@ func TestASurplusMachineIsChosenOnlyIfItIsNotInUse(t *testing.T) {
 	prepare := func(f *fixture) { f.machine.Node = "plain-0" }
 	step := func(f *fixture) string { return runActivity(f, f.ChooseSurplusMachine, []string{f.machine.Node}) }
 	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.NodeChanged}, unsafeCases: map[string]unsafeCase{
-		"it hosts a broker":   {"it hosts streaming/broker-3", func(f *fixture) { f.machine.Node = "old-3" }},
-		"a rival holds it":    {`"keep":"it is held`, func(f *fixture) { f.kube.Annotate("plain-0", "decant/upgrade", "theirs") }},
-		"the attempt is late": staleAttempt,
+		"it hosts a broker":             {"it hosts streaming/broker-3", func(f *fixture) { f.machine.Node = "old-3" }},
+		"another upgrade has locked it": {`"keep":"it is locked`, func(f *fixture) { f.kube.Annotate("plain-0", "decant/upgrade", "theirs") }},
+		"the attempt is stale":          staleAttempt,
 	}}.test(t)
 }
 
 func TestALifecycleHookIsReleasedOnlyOnceAnotherUpgradeHasEmptiedTheMachine(t *testing.T) {
 	step := func(f *fixture) string {
-		f.call.Owner = Owner{Upgrade: "keeper", Run: "run-2"}
+		f.call.Owner = Owner{Upgrade: "triggered", Run: "run-2"}
 		return runActivity(f, f.ReleaseIfEmptied, HookedMachine{DrainTarget: f.drainTarget()})
 	}
 	const waits = "another upgrade to empty"

@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// BrokerMove is the emptying of one broker.
+// BrokerMove is the move of all replicas off one broker.
 type BrokerMove struct {
 	Member   model.Member `json:"member"`
 	Route    model.Route  `json:"route"`
@@ -38,15 +38,15 @@ func (in BrokerMove) moveOptions(s session) system.MoveOptions {
 	return options
 }
 
-// LeavingBrokers is the brokers of one cluster that a wave empties.
+// LeavingBrokers are the brokers of one cluster that a wave empties.
 type LeavingBrokers struct {
 	Cluster model.ClusterRef `json:"cluster"`
 	Brokers []int32          `json:"brokers"`
-	// Successors name the heirs that were added for them.
+	// Successors name the target brokers that were added to replace them.
 	Successors []model.Successors `json:"successions,omitempty"`
 }
 
-// ChooseTargets pairs the brokers with the empty ones that take their replicas.
+// ChooseTargets pairs the leaving brokers with the empty brokers that receive their replicas.
 func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBrokers) (Outcome[model.Route], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[model.Route], error) {
 		snapshot, found, err := s.observe(ctx)
@@ -61,40 +61,45 @@ func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBro
 	})
 }
 
-// Decommission starts to empty a broker, once it is certain who that is and that its replicas have somewhere to go.
+// Decommission starts to move the replicas off a broker. It first checks the broker's identity, and that the replicas
+// have somewhere to go.
 func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	rehearsal := rehearser{a: a, call: call}
 	if in.Final {
-		in.Member.PVCs = nil // a surge broker that has been rebuilt is emptied all the same, and pinned again before its disk goes
+		in.Member.PVCs = nil // A surge broker is emptied even if it has been rebuilt on new PVCs. Those are recorded before they are deleted.
 	}
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		rehearsalBlockers, err := rehearsal.blockers(ctx)
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
 		snapshot, found, err := s.observe(ctx, in.Member.Pod)
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
 		begunEarlier := found.State.Rules().DecommissionBegun(found.State, in.Member.ID)
 		found.ExpectDown(slices.DeleteFunc(slices.Clone(call.WaveMembers), func(other model.WaveMember) bool { return other.Pod == in.Member.Pod }))
 		if !begunEarlier {
 			objection, err := safety.MayDecommission.Run(ctx, &safety.MemberCase{Member: in.Member, Snapshot: snapshot, Found: found, Route: in.Route})
 			if err != nil {
-				return doneUnless(err)
+				return failed[Nothing](err)
 			}
-			if blockers := append(cmp.Or(objection, &safety.Objection{}).Blockers, rehearsalBlockers...); len(blockers) > 0 {
+			blockers := rehearsalBlockers
+			if objection != nil {
+				blockers = append(objection.Blockers, blockers...)
+			}
+			if len(blockers) > 0 {
 				return waitFor[Nothing](a.blockedBy(blockers...))
 			}
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-				return doneUnless(err)
+				return failed[Nothing](err)
 			}
 		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
 	})
 }
 
-// AwaitEmpty waits, for as long as it takes, until the broker holds no replica.
+// AwaitEmpty waits, for as long as it takes, until the broker has no replicas.
 func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
@@ -102,49 +107,48 @@ func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (
 		if err != nil || movement.Done {
 			return doneUnless(err)
 		}
-		reason, err := s.addDownNodeBlockers(ctx, a.awaitingMove(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement), in.Member)
-		return pollResult[Nothing]{waitReason: reason}, err
+		reason := a.awaitingMove(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement)
+		return waitWith[Nothing](s.addDownNodeBlockers(ctx, reason, in.Member))
 	})
 }
 
-// PlacementRestore is the return of moved replicas.
+// PlacementRestore is the input of RestorePlacement.
 type PlacementRestore struct {
 	Cluster      model.ClusterRef    `json:"cluster"`
 	Replacements []model.Replacement `json:"bequests,omitempty"`
 	Throttle     upgrade.Rate        `json:"throttle,omitempty"`
 }
 
-// RestorePlacement takes replicas and leadership home. Its value names the topics that could not go back.
+// RestorePlacement moves replicas and leadership back to where they were. Its value names the topics that could not
+// move back.
 func (a *Activities) RestorePlacement(ctx context.Context, call Call, in PlacementRestore) (Outcome[string], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[string], error) {
 		options := s.moveOptions(in.Throttle)
 		movement, err := s.RestorePlacement(ctx, in.Replacements, options)
 		if err == nil && !movement.Done && len(movement.Stranded) > 0 {
-			// A broker that is down for a moment must not cost the cluster its layout.
-			snapshot, found, err := s.observe(ctx)
-			if err != nil {
-				return failed[string](err)
+			// Give up on those topics only in a healthy cluster. A broker may be down for just a moment.
+			snapshot, found, observeErr := s.observe(ctx)
+			if observeErr != nil {
+				return failed[string](observeErr)
 			}
 			if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
 				return waitFor[string](a.awaitingRecovery(blockers))
 			}
 			options.Final = true
-		}
-		if options.Final {
 			movement, err = s.RestorePlacement(ctx, in.Replacements, options)
 		}
 		if balancer, balances := s.Cluster.(system.Balancer); balances && err == nil {
 			movement, err = s.rebalance(ctx, call.Owner, balancer, in.Replacements)
 		}
 		if err != nil || movement.Done {
-			return pollResult[string]{done: true, value: wording.Enumerate(movement.Stranded)}, err
+			return doneWith(wording.Enumerate(movement.Stranded), err)
 		}
 		return waitFor[string](a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", movement))
 	})
 }
 
-// rebalance has a cluster fill the replacements, unless the surge brokers are about to be emptied onto them.
+// rebalance has the cluster fill the replacement brokers, unless the surge brokers are about to be emptied onto them.
 func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Balancer, replaced []model.Replacement) (system.Movement, error) {
 	var replacements []int32
 	for _, replacement := range replaced {
@@ -162,8 +166,8 @@ func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Bal
 	return balancer.Rebalance(ctx, replacements)
 }
 
-// awaitingMove reports a movement's progress, and blocks one that has stood still.
-// That takes less time if the system itself names a cause.
+// awaitingMove is the wait for a move, with its progress. A move that makes no progress blocks after StallAfter, or
+// sooner if the cluster names a cause.
 func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, movement system.Movement) waitReason {
 	current := meter.Update(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
 	limit, cause := a.StallAfter, "the cluster names no cause"
@@ -174,45 +178,48 @@ func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor str
 	if a.Clock.Since(current.AdvancedAt) >= limit {
 		reason.blockers = []upgrade.Blocker{{
 			Reason: upgrade.ReasonStalled, Subject: subject,
-			Message: fmt.Sprintf("the move has made no progress since %s, with %d replicas left: %s", current.AdvancedAt.UTC().Format(time.RFC3339), current.ReplicasLeft, cause),
-			Fix:     "Bring every broker up, by a restart if its pod runs and it still counts as down. Make room, and raise the throttle on the brokers if it is below the rate of writes. The move then goes on by itself.",
+			Message: fmt.Sprintf("the move has made no progress since %s, with %d replicas left: %s",
+				current.AdvancedAt.UTC().Format(time.RFC3339), current.ReplicasLeft, cause),
+			Fix: "Get every broker running, and restart any broker that counts as down although its pod is running. Free disk space where it is short, " +
+				"and raise the brokers' throttle if it is below the rate of writes. The move then continues by itself.",
 		}}
 	}
 	return reason
 }
 
-// Unthrottle restores the replication limits that the request's throttle replaced: those of the given brokers, or with none, all.
+// Unthrottle restores the replication limits that the request's throttle replaced. With no brokers, it covers all of
+// them.
 func (a *Activities) Unthrottle(ctx context.Context, call Call, in LeavingBrokers) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		return doneUnless(s.Unthrottle(ctx, s.lock, in.Brokers...))
 	})
 }
 
-// RecommissionInput is a member whose emptying or rebuilding is to be called off.
+// RecommissionInput is a member whose decommission or rebuild is to be cancelled.
 type RecommissionInput struct {
 	Member model.Member `json:"member"`
-	// MayBeDeleting is true once Decant may have asked for the deletion of its claims.
+	// MayBeDeleting is true once Decant may have requested the deletion of the member's PVCs.
 	MayBeDeleting bool `json:"mayBeDeleting,omitempty"`
 }
 
-// Recommission calls off the emptying of a broker. Its value is true if the point of no return
-// has been passed, which only the live state can tell after an interrupted step.
+// Recommission cancels the decommission of a broker. Its value is true if the point of no return has been passed. After
+// an interrupted step, only the live state can show that.
 func (a *Activities) Recommission(ctx context.Context, call Call, in RecommissionInput) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
 		if in.MayBeDeleting {
 			if intact, err := a.Kube.FencePVCDeletion(ctx, in.Member.AsNodeLocalPod()); err != nil || !intact {
-				return pollResult[bool]{done: true, value: true}, err
+				return doneWith(true, err)
 			}
 		}
 		if !in.Member.HasID() {
 			return done(false)
 		}
-		removed, err := s.Recommission(ctx, in.Member.ID, s.lock)
-		return pollResult[bool]{done: true, value: removed}, err
+		return doneWith(s.Recommission(ctx, in.Member.ID, s.lock))
 	})
 }
 
-// UnregisterBroker drops a broker id that will not return. Of a broker that was down whenever it was looked at, only the address is known.
+// UnregisterBroker removes a broker id that will not return. If the broker was down whenever Decant polled, its id is
+// unknown, and the empty fenced brokers at its address are unregistered.
 func (a *Activities) UnregisterBroker(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		if !member.Unregistered {

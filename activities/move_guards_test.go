@@ -59,15 +59,15 @@ func TestABrokerHasRejoinedOnlyIfItIsUnchangedAndCaughtUp(t *testing.T) {
 		step func(*fixture) string
 		unsafeCase
 	}{
-		"AwaitReturn":  {func(f *fixture) string { return runActivity(f, f.AwaitRejoin, Rejoin{Member: f.member}) }, unsafeCase{`"disk-lost"`, func(f *fixture) { f.member.DiskID = "earlier" }}},
+		"AwaitRejoin":  {func(f *fixture) string { return runActivity(f, f.AwaitRejoin, Rejoin{Member: f.member}) }, unsafeCase{`"disk-lost"`, func(f *fixture) { f.member.DiskID = "earlier" }}},
 		"AwaitCatchUp": {func(f *fixture) string { return runActivity(f, f.AwaitCatchUp, f.member) }, unsafeCase{`"overdue"`, lags}},
-		"AwaitRefill":  {func(f *fixture) string { return runActivity(f, f.AwaitRebuild, f.member) }, unsafeCase{"to be refilled", lags}},
+		"AwaitRebuild": {func(f *fixture) string { return runActivity(f, f.AwaitRebuild, f.member) }, unsafeCase{"to re-replicate its data", lags}},
 		"AwaitHealthy": {func(f *fixture) string {
 			return runActivity(f, f.AwaitHealthy, HealthCheck{Clusters: []model.ClusterRef{f.cluster}})
 		}, unsafeCase{"not healthy", lags}},
 	} {
 		t.Run(name, guardTest{system: brokers.Kafka, prepare: prepare, run: c.step, effects: []any{succeeds}, unsafeCases: map[string]unsafeCase{
-			"it is not":                 c.unsafeCase,
+			"the broker is not back":    c.unsafeCase,
 			"the brokers do not answer": brokersUnreachable,
 		}}.test)
 	}
@@ -106,7 +106,7 @@ func TestAGhostIsRecommissionedOnlyIfDecantDecommissionedIt(t *testing.T) {
 	}}.test(t)
 }
 
-// Redpanda's account of itself does not say which replica lags, so only the proof can tell.
+// Redpanda's cluster state does not say which replica lags, so only the proof can find that out.
 func TestNoMoveIsCancelledForARebuildWhoseProofWouldFail(t *testing.T) {
 	prepare := func(f *fixture) {
 		prepareRebuild(f)

@@ -7,8 +7,9 @@ import (
 	"go.temporal.io/sdk/worker"
 )
 
-// This file lists every activity under its registered name. Histories record these names, so a
-// name never changes once it is released, although the method behind it may be renamed.
+// This file lists every activity. In each line, the string is the name under which the activity is registered and
+// recorded in histories. Many of these strings are older than the Go names beside them, as "GiveUpMachine" is for
+// RemoveOrRebootMachine. A recorded name must never change, or running upgrades could not be replayed.
 
 // Planning and locks.
 var (
@@ -136,7 +137,7 @@ var (
 	CancelMoves       = define("Rescind", (*Activities).CancelMoves)
 )
 
-// DeliverName is the name of the activity that sends a notification. It takes a Delivery and no Call.
+// DeliverName is the name of the activity that sends a notification. That activity takes a Delivery and no Call.
 const DeliverName = "Deliver"
 
 // Activity is the registered name of an activity, with the types of its input and its value.

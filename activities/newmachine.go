@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AddMachine orders a machine like the given one. Its value is the new node's name.
+// AddMachine asks the provider for a machine like the given one. Its value is the new node's name.
 func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[string], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[string], error) {
 		machines, err := a.provider(in.Provider)
@@ -35,68 +35,75 @@ func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperat
 	})
 }
 
-// NewMachine is a machine that was ordered.
+// NewMachine is a machine that was requested or upgraded, and what is expected of it.
 type NewMachine struct {
 	Name   string          `json:"name"`
 	Like   model.Machine   `json:"like"`
 	Expect *upgrade.Expect `json:"expect,omitempty"`
 	// Provider, if set, is asked whether a machine that has no Node is gone.
 	Provider string `json:"provider,omitempty"`
-	// Brokers must each fit it.
+	// Brokers must each be able to run on the machine.
 	Brokers []model.Member `json:"brokers,omitempty"`
 }
 
-// NewMachineStatus is how the wait for a new machine ended.
+// NewMachineStatus is the result of AwaitMachine.
 type NewMachineStatus struct {
-	// Gone is true if its provider says so, and another must be ordered.
+	// Gone is true if the provider reports that the machine is gone, so that another must be requested.
 	Gone bool `json:"gone,omitempty"`
 }
 
-// AwaitMachine waits until a new machine has joined, is usable and is what the request expects. From then on it counts as part of the pool.
-// It is held from the moment that it joins, since an autoscaler would take an empty node back.
+// AwaitMachine waits until a new machine has joined, is usable, and is what the request expects. From then on the
+// machine counts as part of the pool. Its node is locked and protected as soon as it joins, because an autoscaler would
+// otherwise remove the empty node.
 func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine) (Outcome[NewMachineStatus], error) {
-	watching, stop := context.WithCancel(ctx)
-	defer stop()
-	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, in.Name), func(ctx context.Context) (pollResult[NewMachineStatus], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Name, func(ctx context.Context) (pollResult[NewMachineStatus], error) {
 		node, problem, grace, err := a.checkNewMachine(ctx, call, in)
 		switch {
 		case err != nil:
 		case problem == "":
-			return pollResult[NewMachineStatus]{done: true}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded)
+			return doneWith(NewMachineStatus{}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded))
 		case node != nil:
 			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining)
-		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // a machine that is just starting is left alone
+		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // do not ask about a machine that is just starting
 			if state, _ := a.Providers[in.Provider].State(ctx, model.Machine{Node: in.Name}); state == provider.Gone {
 				return done(NewMachineStatus{Gone: true})
 			}
 		}
-		fix := "Fix the machine, and the upgrade goes on by itself."
-		if node != nil && node.Spec.Unschedulable {
-			fix = "Somebody else has cordoned it. If it may take pods, run `kubectl uncordon " + in.Name + "`."
-		}
-		return pollResult[NewMachineStatus]{waitReason: waitReason{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, problem), gracePeriod: grace, blockers: []upgrade.Blocker{{
-			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, problem),
-			Fix: fix + " Or fix its image and run `decant resume " + wording.ThisUpgrade + "`, which removes it and orders another.",
-		}}}}, err
+		return waitWith[NewMachineStatus](awaitingUsableMachine(in, node, problem, grace), err)
 	})
 }
 
-// checkNewMachine says why a new machine is not usable, or returns no fault, and how long that may last before it blocks.
+// awaitingUsableMachine is the wait for a new machine that has a problem. node is nil if the machine has not joined.
+func awaitingUsableMachine(in NewMachine, node *corev1.Node, problem string, grace time.Duration) waitReason {
+	fix := "Fix the machine, and the upgrade continues by itself."
+	if node != nil && node.Spec.Unschedulable {
+		fix = "Somebody else has cordoned the node. If it may run pods, run `kubectl uncordon " + in.Name + "`."
+	}
+	return waitReason{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, problem), gracePeriod: grace, blockers: []upgrade.Blocker{{
+		Reason: upgrade.ReasonMachine, Subject: in.Name,
+		Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, problem),
+		Fix:     fix + " Or fix its image and run `decant resume " + wording.ThisUpgrade + "`, which removes this machine and requests another.",
+	}}}
+}
+
+// checkNewMachine returns why a new machine is not usable, or "" if it is, and how long that may last before it blocks.
 func (a *Activities) checkNewMachine(ctx context.Context, call Call, in NewMachine) (node *corev1.Node, problem string, grace time.Duration, err error) {
 	objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
-	if node, problem = objects.Node(in.Name), plan.WhyUnusable(objects, in.Name, in.Like); err != nil || problem != "" {
+	node, problem = objects.Node(in.Name), plan.WhyUnusable(objects, in.Name, in.Like)
+	if err != nil || problem != "" {
 		return node, problem, a.StallAfter, err
 	}
-	if problem = plan.WhyNotUpgraded(node, in.Expect); problem == "" && len(in.Brokers) > 0 {
+	problem = plan.WhyNotUpgraded(node, in.Expect)
+	if problem == "" && len(in.Brokers) > 0 {
 		var snapshot observed.Snapshot
 		if snapshot, err = a.snapshot(ctx, kube.Scope{ForPlanning: true}); err == nil {
 			problem, err = preflight.WhyUnschedulableOnNewMachine(ctx, a.rehearsalEnvironment(call, snapshot), node, in.Brokers)
 		}
 	}
-	return node, problem, min(a.StallAfter, errorGracePeriod), err
+	return node, problem, a.shortGracePeriod(), err
 }
 
-// VerifyNode waits until an upgraded node is what the request expects. There is nothing to check of one that is gone.
+// VerifyNode waits until an upgraded node is what the request expects. A node that is gone passes.
 func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		node, err := a.Kube.Node(ctx, in.Name)
@@ -104,8 +111,9 @@ func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (
 			return doneUnless(err)
 		}
 		return waitFor[Nothing](a.blockedBy(upgrade.Blocker{
-			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: "it is not upgraded as expected: " + plan.WhyNotUpgraded(node, in.Expect),
-			Fix: "Finish upgrading it, and the upgrade goes on by itself. Or abort.",
+			Reason: upgrade.ReasonMachine, Subject: in.Name,
+			Message: "this node is not upgraded as expected: " + plan.WhyNotUpgraded(node, in.Expect),
+			Fix:     "Finish upgrading the node, and the upgrade continues by itself. Or abort.",
 		}))
 	})
 }
@@ -114,20 +122,20 @@ func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (
 type SurplusMachine struct {
 	Machine model.Machine `json:"machine"`
 	Joined  bool          `json:"joined"`
-	// KeepReason says why the first of the machines must stay after all, if none of them can go.
+	// KeepReason is set if none of the machines can be removed. It says why the first of them must stay.
 	KeepReason string `json:"keep,omitempty"`
 }
 
-// ChooseSurplusMachine takes the first of some machines that Decant added on which nothing has settled that must not be evicted.
-// There are several to choose from because the scheduler, and not Decant, says which of them a surge broker gets.
+// ChooseSurplusMachine locks the first of the named machines that has only pods that may be evicted. Decant added all
+// of them, but the scheduler decided which of them the surge brokers use.
 func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names []string) (Outcome[SurplusMachine], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[SurplusMachine], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		if err != nil || snapshot.Node(names[0]) == nil {
-			return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.Machine{Node: names[0]}}}, err
+			return doneWith(SurplusMachine{Machine: model.Machine{Node: names[0]}}, err)
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
-		keep := ""
+		keepReason := ""
 		for _, name := range names {
 			node := snapshot.Node(name)
 			if node == nil {
@@ -135,12 +143,13 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 			}
 			whyInUse := safety.WhyMachineIsInUse(snapshot, node, call.SurplusAllowances)
 			if holder, lockedByOther := call.Owner.OtherLockHolder(node); lockedByOther {
-				whyInUse = "it is held by upgrade " + holder
+				whyInUse = "it is locked by upgrade " + holder
 			}
-			if keep = cmp.Or(keep, whyInUse); whyInUse == "" {
-				return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.MachineOf(node), Joined: true}}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking)
+			if whyInUse == "" {
+				return doneWith(SurplusMachine{Machine: model.MachineOf(node), Joined: true}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking))
 			}
+			keepReason = cmp.Or(keepReason, whyInUse)
 		}
-		return done(SurplusMachine{KeepReason: keep})
+		return done(SurplusMachine{KeepReason: keepReason})
 	})
 }

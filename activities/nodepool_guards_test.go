@@ -20,7 +20,8 @@ import (
 
 const poolChanged = "the pool is changed"
 
-// addPool describes the scene's brokers by Strimzi's resources. It returns a way to set a field of either.
+// addPool adds Strimzi's Kafka and KafkaNodePool resources for the fixture's brokers. It returns a function that sets a
+// field of either resource.
 func addPool(f *fixture) (set func(resource string, value any, path ...string)) {
 	group := schema.GroupVersion{Group: "kafka.strimzi.io", Version: "v1"}
 	object := func(kind string, spec, status map[string]any) runtime.Object {
@@ -36,7 +37,7 @@ func addPool(f *fixture) (set func(resource string, value any, path ...string)) 
 		return false, nil, nil
 	})
 	f.Kube.WithCustom(custom)
-	// The resources are read only beside a pod of Strimzi's.
+	// Decant reads these resources only if there is a pod with Strimzi's labels.
 	f.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "events", Replicas: 1, Nodes: []string{"plain-0"}, Labels: map[string]string{
 		strimzi.KindLabel: "Kafka", strimzi.ClusterLabel: "events", "strimzi.io/name": "events-kafka",
 	}})
@@ -82,7 +83,7 @@ func TestAPoolIsResizedOnlyWhereThatIsSafe(t *testing.T) {
 }
 
 func TestASuccessorIsAcceptedOnlyAsItWasAskedFor(t *testing.T) {
-	const pods = "events-events" // as Strimzi names those of the pool
+	const pods = "events-events" // the prefix that Strimzi gives the pool's pods
 	var (
 		set func(string, any, ...string)
 		in  SuccessorJoin

@@ -17,7 +17,8 @@ type Delivery struct {
 	Event    upgrade.Event `json:"event"`
 }
 
-// Deliver makes one attempt. Unlike the steps of an upgrade it may give up, so Temporal's own retries serve it.
+// Deliver makes one attempt to send an event. Unlike the steps of an upgrade it may give up, so it uses Temporal's
+// retries.
 func (a *Activities) Deliver(ctx context.Context, in Delivery) error {
 	receiver, known := a.Receivers[in.Receiver]
 	if !known {

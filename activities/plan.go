@@ -22,17 +22,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Plan decides the whole upgrade. Unless it is a dry run, it waits until nothing blocks.
-// Only an upgrade that somebody else has triggered waits for another upgrade too.
+// Plan decides the whole upgrade. Unless it is a dry run, it waits until nothing blocks. If another upgrade has a lock,
+// Plan fails, except that an upgrade which a drain or a lifecycle hook triggered waits for the lock.
 func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[model.Decision], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.Decision], error) {
 		decision, err := a.decide(ctx, call, request)
 		if err != nil || request.DryRun || !decision.Plan.Blocked() {
-			return pollResult[model.Decision]{done: true, value: decision}, err
+			return doneWith(decision, err)
 		}
 		for _, blocker := range decision.Plan.Blockers {
-			// The removal of ghosts is what this plan's own blocker asks for.
-			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && blocker.Upgrade != upgrade.GhostsID(blocker.Subject) {
+			isGhostRemoval := blocker.Upgrade == upgrade.GhostsID(blocker.Subject) // a blocker of this plan may have asked for it
+			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && !isGhostRemoval {
 				return failed[model.Decision](&kube.LockedError{Subject: blocker.Subject, Holder: blocker.Upgrade})
 			}
 		}
@@ -40,16 +40,7 @@ func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Reques
 	})
 }
 
-// Temporal takes at most 10,000 signals for a workflow, and these nodes report often to the top one.
-const (
-	maxMemberNodes   = 250
-	maxExternalNodes = 2000
-)
-
-// maxPlanBytes leaves room, in Temporal's 2 MiB for a payload, for the status around a dry run's plan.
-const maxPlanBytes = 1900 << 10
-
-// Decide reads the live state and plans a valid request. It changes nothing and needs no Temporal.
+// Decide reads the live state and plans a valid request. It changes nothing and does not need Temporal.
 func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Request) (model.Decision, error) {
 	return a.decide(ctx, Call{Owner: owner, NamesLosses: true, Rebuilds: model.RebuildsOf(request, a.Clock.Now())}, request)
 }
@@ -58,62 +49,86 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if err := a.checkConfiguredNames(request); err != nil {
 		return model.Decision{}, err
 	}
-	needs := kube.Needs{Extra: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep, ForceDeletesPods: request.Disk == upgrade.DiskRebuild}
 	snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
-	needs.LocalCSI = snapshot.HasLocalCSIVolumes()
-	if apierrors.IsForbidden(err) {
-		if denied, _ := a.Kube.MissingPermissions(ctx, needs); len(denied) > 0 { // otherwise the first error says more
+	needs := kube.Needs{
+		Extra: a.ProviderNeeds[request.Provider], LocalCSI: snapshot.HasLocalCSIVolumes(),
+		MovesData: request.Disk != upgrade.DiskKeep, ForceDeletesPods: request.Disk == upgrade.DiskRebuild,
+	}
+	if apierrors.IsForbidden(err) { // name all the missing permissions, if possible, and not only the first
+		if denied, _ := a.Kube.MissingPermissions(ctx, needs); len(denied) > 0 {
 			return model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: preflight.PermissionBlockers(denied)}}, nil
 		}
 	}
 	if err != nil {
 		return model.Decision{}, err
 	}
-	snapshot.Rebuilds = call.Rebuilds
-	snapshot.AddDeletedNodes(model.MachinesNamed(request.Nodes...)...)
-	nodes, err := plan.ResolveNodes(snapshot.Objects, request)
+	nodes, err := a.readRequestedNodes(ctx, call, request, &snapshot)
 	if err != nil {
 		return model.Decision{}, err
 	}
-	if err := a.completeSnapshot(ctx, &snapshot, call, request.Provider, nodes, nil); err != nil {
-		return model.Decision{}, err
-	}
-	conflicts.Read(ctx, a.Kube, &snapshot)
 	decision, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot)
 	if err != nil {
 		return model.Decision{}, err
 	}
-	var surgeNeeds []kube.Permission
-	for _, surge := range decision.Surges {
-		surgeNeeds = append(surgeNeeds, a.scalerOf(surge.Workload()).SurgeNeeds(surge)...)
+	blockers, err := a.kubernetesBlockers(ctx, a.addDecisionNeeds(needs, decision, snapshot, nodes))
+	if err != nil {
+		return model.Decision{}, err
 	}
-	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses), surgeNeeds, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(decision.Plan.Losses)))
+	decision.Plan.Blockers = slices.Concat(blockers, decision.Plan.Blockers)
+	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
+	decision.Plan.Ghosts = a.ghostsForPlan(ctx, snapshot)
+	a.addProviderReview(ctx, request, snapshot, &decision)
+	if request.DryRun || call.Owner.Run == "" { // no upgrade is running, so a fix cannot name one
+		decision.Plan.Blockers = wording.WithID(decision.Plan.Blockers, "")
+	}
+	return decision, plan.CheckDecision(request, decision)
+}
+
+// readRequestedNodes finds the nodes that a request selects, and adds to the snapshot what is needed to plan them.
+func (a *Activities) readRequestedNodes(ctx context.Context, call Call, request upgrade.Request, snapshot *observed.Snapshot) ([]string, error) {
+	snapshot.Rebuilds = call.Rebuilds
+	snapshot.AddDeletedNodes(model.MachinesNamed(request.Nodes...)...)
+	nodes, err := plan.ResolveNodes(snapshot.Objects, request)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.completeSnapshot(ctx, snapshot, call, request.Provider, nodes, nil); err != nil {
+		return nil, err
+	}
+	conflicts.Read(ctx, a.Kube, snapshot)
+	return nodes, nil
+}
+
+// addDecisionNeeds adds the permissions that depend on what the plan has decided.
+func (a *Activities) addDecisionNeeds(needs kube.Needs, decision model.Decision, snapshot observed.Snapshot, nodes []string) kube.Needs {
+	needs.Objects, needs.RemovesNodes = snapshot.Objects, snapshot.MachineAction == model.MachineReplace
+	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses))
+	for _, surge := range decision.Surges {
+		needs.Extra = append(needs.Extra, a.scalerOf(surge.Workload()).SurgeNeeds(surge)...)
+	}
+	needs.Extra = append(needs.Extra, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(decision.Plan.Losses))...)
 	for _, localPod := range decision.NodeLocalPods {
 		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
 	}
-	needs.Objects = snapshot.Objects
-	needs.RemovesNodes = snapshot.MachineAction == model.MachineReplace
 	for _, found := range snapshot.Clusters {
 		if snapshot.MayHaveMembersOn(found, nodes) {
 			needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
 		}
 	}
+	return needs
+}
+
+// kubernetesBlockers checks the worker's permissions and the version of Kubernetes.
+func (a *Activities) kubernetesBlockers(ctx context.Context, needs kube.Needs) ([]upgrade.Blocker, error) {
 	denied, err := a.Kube.MissingPermissions(ctx, needs)
 	if err != nil {
-		return model.Decision{}, err
+		return nil, err
 	}
 	version, err := a.Kube.Version(ctx)
 	if err != nil {
-		return model.Decision{}, err
+		return nil, err
 	}
-	decision.Plan.Blockers = slices.Concat(preflight.CheckKubernetes(version), preflight.PermissionBlockers(denied), decision.Plan.Blockers)
-	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
-	decision.Plan.Ghosts = a.ghostsForPlan(ctx, snapshot)
-	a.addProviderReview(ctx, request, snapshot, &decision)
-	if request.DryRun || call.Owner.Run == "" {
-		decision.Plan.Blockers = wording.WithID(decision.Plan.Blockers, "")
-	}
-	return decision, checkDecision(request, decision)
+	return slices.Concat(preflight.CheckKubernetes(version), preflight.PermissionBlockers(denied)), nil
 }
 
 func (a *Activities) checkConfiguredNames(request upgrade.Request) error {
@@ -131,27 +146,7 @@ func (a *Activities) checkConfiguredNames(request upgrade.Request) error {
 	return nil
 }
 
-func checkDecision(request upgrade.Request, decision model.Decision) error {
-	all := len(decision.Plan.Nodes)
-	approved, _ := plan.SplitFingerprint(request.PlanFingerprint)
-	switch planned, _ := plan.SplitFingerprint(decision.Plan.Fingerprint); {
-	case request.PlanFingerprint != "" && approved != planned:
-		return upgrade.BadInput("these are not the nodes that the plan was made for: they have changed, or the worker uses another Kubernetes cluster")
-	case all-len(decision.WithoutBrokers) > maxMemberNodes:
-		return upgrade.BadInput("the request covers %d nodes with brokers or voters, and one upgrade takes at most %d", all-len(decision.WithoutBrokers), maxMemberNodes)
-	case all > maxExternalNodes && request.Provider == upgrade.ProviderExternal:
-		return upgrade.BadInput("the request covers %d nodes, and one upgrade with the provider external takes at most %d", all, maxExternalNodes)
-	}
-	// No list of losses is cut short to fit, since what a plan does not name must not be destroyed.
-	encoded, err := json.Marshal(decision)
-	if len(encoded) > maxPlanBytes {
-		return upgrade.BadInput("the plan for these %d nodes takes %s with all the volumes that it must name, and Temporal stores at most %s; upgrade fewer nodes at a time",
-			all, upgrade.Bytes(len(encoded)), upgrade.Bytes(maxPlanBytes))
-	}
-	return err
-}
-
-// addProviderReview adds the provider's own word to a plan.
+// addProviderReview adds the provider's own notes and objections to a plan.
 func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Request, snapshot observed.Snapshot, decision *model.Decision) {
 	if len(decision.Plan.Nodes) == 0 {
 		return
@@ -169,9 +164,29 @@ func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Requ
 	decision.Plan.Notes = append(decision.Plan.Notes, notes...)
 	failure, failed := errors.AsType[*blockerError](providerError(request.Provider, err))
 	switch {
-	case failed && request.Trigger == upgrade.TriggerHold: // the machine is going, and its brokers must not wait for what may not be needed
+	case failed && request.Trigger == upgrade.TriggerHold: // the machine is already being removed, and moving its brokers may not need the provider
 		decision.Plan.Notes = append(decision.Plan.Notes, failure.String()+".")
 	case failed:
 		decision.Plan.Blockers = append(decision.Plan.Blockers, failure.Blocker)
 	}
+}
+
+// ParsedRequest is the result of ReadRequest.
+type ParsedRequest struct {
+	Request upgrade.Request `json:"request"`
+	// Receivers name the configured receivers of notifications.
+	Receivers []string `json:"receivers,omitempty"`
+}
+
+// ReadRequest parses the workflow's arguments. It is an activity so that the history
+// records the result, and a later, stricter parser cannot break a replay.
+func (a *Activities) ReadRequest(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[ParsedRequest], error) {
+	return poll(ctx, a, call, func(context.Context) (pollResult[ParsedRequest], error) {
+		if len(arguments) != 1 {
+			const usage = `bad request: %s takes one input, such as {"nodes":["old-0"]}, and was given %d`
+			return failed[ParsedRequest](upgrade.BadInput(usage, upgrade.WorkflowName, len(arguments)))
+		}
+		request, err := upgrade.ParseRequest(arguments[0])
+		return doneWith(ParsedRequest{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}, err)
+	})
 }

@@ -34,8 +34,8 @@ func (c *skippingClock) After(pause time.Duration) <-chan time.Time {
 	return passed
 }
 
-// runWait runs until over a look that is told how long the wait has lasted, and returns when it ended,
-// rounded down to the poll interval.
+// runWait runs the poll loop over once, which is given how long the wait has lasted. It also returns how long the loop
+// ran, rounded down to the poll interval.
 func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (pollResult[Nothing], error)) (Outcome[Nothing], time.Duration, error) {
 	t.Helper()
 	started := time.Unix(1e9, 0)

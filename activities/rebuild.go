@@ -19,7 +19,8 @@ type RebuildInspection struct {
 	model.RebuildTarget
 }
 
-// InspectRebuild decides the node's rebuild and pins its identities, once nothing blocks it or there is no more call for it.
+// InspectRebuild decides how to rebuild a node, and records its identities. It waits until nothing blocks the rebuild,
+// or the rebuild is no longer needed.
 func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[model.Wave], error) {
 	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[model.Wave], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
@@ -33,48 +34,56 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 		}
 		wave := plan.DecideRebuild(in.Request, in.RebuildTarget, call.WaveMembers, snapshot)
 		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
-			// The proof itself, so that no move is given up for a rebuild that could not go through.
+			// Try the real proof now, so that no move is cancelled for a rebuild that would then be refused.
 			wave.Blockers, err = copyBlockers(ctx, all, wave.Nodes[0].Members)
 		}
 		if err == nil && len(wave.Blockers) > 0 {
 			return waitFor[model.Wave](a.blockedBy(wave.Blockers...))
 		}
-		return pollResult[model.Wave]{done: true, value: wave}, err
+		return doneWith(wave, err)
 	})
 }
 
-func copyBlockers(ctx context.Context, all *sessions, members []model.Member) (blockers []upgrade.Blocker, err error) {
+// copyBlockers returns the blockers of the first broker to be rebuilt whose partitions lack copies on other brokers.
+func copyBlockers(ctx context.Context, all *sessions, members []model.Member) ([]upgrade.Blocker, error) {
 	for _, member := range members {
-		if member.RebuildsBroker() && len(blockers) == 0 && err == nil {
-			err = all.with(ctx, member.Cluster, func(s session) (err error) {
-				_, blockers, err = safety.ProveBrokerData(ctx, s, member)
-				return err
-			})
+		if !member.RebuildsBroker() {
+			continue
+		}
+		blockers, err := withSession(ctx, all, member.Cluster, func(s session) ([]upgrade.Blocker, error) {
+			_, blockers, err := safety.ProveBrokerData(ctx, s, member)
+			return blockers, err
+		})
+		if err != nil || len(blockers) > 0 {
+			return blockers, err
 		}
 	}
-	return blockers, err
+	return nil, nil
 }
 
-// ForceCordon puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.
+// ForceCordon locks and cordons a node whatever its stage, even if the node is not part of the upgrade.
 func (a *Activities) ForceCordon(ctx context.Context, call Call, machine model.Machine) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error {
-		return a.Kube.ForceCordon(ctx, call.Owner, machine)
-	})
+	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.ForceCordon(ctx, call.Owner, machine) })
 }
 
-// DecommissionOldID starts to empty the id of a broker whose disk was deleted, and whose pod has come back under another.
+// DecommissionOldID decommissions the old id of a broker whose disk was deleted, and whose pod has rejoined with a new
+// id.
 func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		state, err := s.Observe(ctx)
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
-		if broker, listed := state.Broker(in.Member.ID); broker.Alive {
+		broker, listed := state.Broker(in.Member.ID)
+		if broker.Alive {
 			return waitFor[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
-		} else if listed && !broker.Leaving {
-			if blockers, err := safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers); err != nil {
-				return doneUnless(err)
-			} else if len(blockers) > 0 {
+		}
+		if listed && !broker.Leaving {
+			blockers, err := safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers)
+			if err != nil {
+				return failed[Nothing](err)
+			}
+			if len(blockers) > 0 {
 				return waitFor[Nothing](a.blockedBy(blockers...))
 			}
 		}
@@ -82,7 +91,8 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 	})
 }
 
-// AwaitRebuild waits, for as long as it takes, until a broker on a blank disk is in sync on every replica.
+// AwaitRebuild waits, for as long as it takes, until a broker that started on an empty disk has all its replicas in
+// sync.
 func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
@@ -92,10 +102,10 @@ func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.M
 		}
 		state, err := s.Observe(ctx)
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
 		broker, _ := state.Broker(member.ID)
 		rebuild := system.Movement{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
-		return waitFor[Nothing](a.awaitingMove(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), rebuild))
+		return waitFor[Nothing](a.awaitingMove(meter, member.String(), fmt.Sprintf("broker %d to re-replicate its data", member.ID), rebuild))
 	})
 }

@@ -21,14 +21,15 @@ func (a *Activities) rehearsalEnvironment(call Call, snapshot observed.Snapshot)
 	return preflight.Environment{API: a.Kube, Snapshot: snapshot, Now: a.Clock.Now(), AsWorker: call.Owner.Run != "", Finalizers: a.Finalizers}
 }
 
-// rehearser repeats a call's rehearsal for a step that may poll for hours. One that has passed stands for a minute.
+// rehearser repeats the rehearsal for a step that may poll for hours. A rehearsal that has passed is valid for a
+// minute.
 type rehearser struct {
 	a        *Activities
 	call     Call
 	passedAt time.Time
 }
 
-// blockers comes first in a poll, so that the proof which follows is the last thing read.
+// blockers returns the rehearsal's blockers. Call it first in a poll, so that the safety proof is the last thing read.
 func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 	if r.call.Rehearsal == nil || r.a.Clock.Since(r.passedAt) < time.Minute {
 		return nil, nil
@@ -46,13 +47,16 @@ func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 	return findings.Blockers, err
 }
 
-// noSurgeNote is for a surge that would only have saved copying, and that the rehearsal has ruled out.
+// noSurgeNote is the note for an optional surge that the rehearsal has ruled out.
 func noSurgeNote(cause upgrade.Blocker) string {
 	return "Some replicas move twice, because no surge broker can be added: " + cause.String() + "."
 }
 
-// decideAndRehearse is plan.Decide with the rehearsal's findings.
-func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot observed.Snapshot) (model.Decision, error) {
+// decideAndRehearse is plan.Decide with the rehearsal's findings. If the rehearsal blocks a plan with an optional
+// surge, and the plan without a surge is not blocked, it returns the plan without.
+func (a *Activities) decideAndRehearse(
+	ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot observed.Snapshot,
+) (model.Decision, error) {
 	decision := plan.Decide(request, nodes, snapshot)
 	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: decision.Nodes, Surges: decision.Surges})
 	if err == nil && len(findings.Blockers) > 0 && len(decision.Surges) > 0 && request.Surge == upgrade.Auto {
@@ -67,8 +71,11 @@ func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request u
 	return decision, err
 }
 
-// decideAndRehearseWave is plan.NextWave with the rehearsal's blockers.
-func (a *Activities) decideAndRehearseWave(ctx context.Context, call Call, request upgrade.Request, remaining model.RemainingNodes, snapshot observed.Snapshot) (model.Wave, error) {
+// decideAndRehearseWave is plan.NextWave with the rehearsal's blockers. It drops an optional surge as decideAndRehearse
+// does.
+func (a *Activities) decideAndRehearseWave(
+	ctx context.Context, call Call, request upgrade.Request, remaining model.RemainingNodes, snapshot observed.Snapshot,
+) (model.Wave, error) {
 	wave := plan.NextWave(request, remaining, snapshot)
 	if len(wave.Blockers) > 0 {
 		return wave, nil

@@ -15,26 +15,26 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Rejoin is a broker that is expected back.
+// Rejoin is a member that is expected to rejoin its cluster.
 type Rejoin struct {
 	Member model.Member `json:"member"`
-	// Replaced is true if its disk was deleted.
+	// Replaced is true if the member's disk was deleted.
 	Replaced bool         `json:"replaced"`
 	Peers    []model.Peer `json:"peers,omitempty"`
-	// AnyDisk accepts a broker that lost the disk it was to keep, so that an abort can end.
+	// AnyDisk accepts a broker that has lost the disk that it should have kept, so that an abort can finish.
 	AnyDisk bool `json:"anyDisk,omitempty"`
 }
 
-// RejoinResult is who came back.
+// RejoinResult describes the member that has rejoined.
 type RejoinResult struct {
 	ID int32 `json:"id"`
-	// ScaledDown is true of a surge broker that was rebuilt while it was being removed, and so does not come back.
+	// ScaledDown is true of a surge broker that was rebuilt while it was being removed, and so does not rejoin.
 	ScaledDown bool `json:"scaledAway,omitempty"`
-	// DiskLost says how a disk that was to be kept is known to be lost.
+	// DiskLost is the evidence that a disk which should have been kept is lost.
 	DiskLost string `json:"diskLost,omitempty"`
 }
 
-// AwaitRejoin waits until the member's pod is live in the pinned cluster, and checks who came back.
+// AwaitRejoin waits until the member's pod is a live member of the recorded cluster, and checks its identity.
 func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Outcome[RejoinResult], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[RejoinResult], error) {
 		member, err := a.withCurrentPod(ctx, in.Member)
@@ -42,40 +42,44 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 			return failed[RejoinResult](err)
 		}
 		in.Member = member
-		snapshot, found, err := s.observe(ctx, in.Member.Pod)
+		snapshot, found, err := s.observe(ctx, member.Pod)
 		if found != nil && in.Replaced {
-			err = cmp.Or(a.deleteStuckPod(ctx, snapshot.Objects, in.Member), err)
+			_, deleteErr := a.deleteStuckPod(ctx, snapshot.Objects, member)
+			err = cmp.Or(deleteErr, err)
 		}
 		if err != nil {
 			return failed[RejoinResult](err)
 		}
-		if in.Replaced && in.Member.RebuildsBroker() && a.scalerOf(in.Member.Workload()).HasDropped(snapshot.Objects, in.Member) {
+		if in.Replaced && member.RebuildsBroker() && a.scalerOf(member.Workload()).HasDropped(snapshot.Objects, member) {
 			return done(RejoinResult{ScaledDown: true})
 		}
-		status := membership.RejoinStatusOf(snapshot, found, in.Member, in.Replaced, in.Peers)
+		status := membership.RejoinStatusOf(snapshot, found, member, in.Replaced, in.Peers)
 		if in.AnyDisk && len(status.Blockers) > 0 && status.Blockers[0].Reason == upgrade.ReasonDiskLost {
 			return done(RejoinResult{DiskLost: status.Blockers[0].String()})
 		}
-		reason, waiting := a.awaitingJoin(in.Member.String(), status)
-		if waiting && in.Replaced {
-			reason.blockers = append(reason.blockers, antiaffinity.NoNodeBlockers(snapshot, in.Member)...)
+		if reason, waiting := a.awaitingJoin(member.String(), status); waiting {
+			if in.Replaced {
+				reason.blockers = append(reason.blockers, antiaffinity.NoNodeBlockers(snapshot, member)...)
+			}
+			if member.VoterOnly { // only the cluster's own answer shows that a voter's pod is a member
+				reason.blockers = append(reason.blockers, health.DownNodeBlockers(snapshot, found)...)
+			}
+			return waitFor[RejoinResult](reason)
 		}
-		if waiting && in.Member.VoterOnly { // only the cluster's own answer shows that its pod is a member
-			reason.blockers = append(reason.blockers, health.DownNodeBlockers(snapshot, found)...)
-		}
-		if !waiting && !in.Member.VoterOnly { // it is to receive replicas, and a cordon outlasts the disk
-			if reason, waiting, err = s.uncordonBrokers(ctx, status.ID); err != nil {
-				return failed[RejoinResult](err)
+		if !member.VoterOnly { // the broker must be able to receive replicas, and its cordon outlasts its disk
+			if reason, waiting, err := s.uncordonBrokers(ctx, status.ID); err != nil || waiting {
+				return waitWith[RejoinResult](reason, err)
 			}
 		}
-		if !waiting && in.Replaced {
-			err = a.protectBrokerNodes(ctx, call.Owner, in.Member.Cluster)
+		if in.Replaced {
+			err = a.protectBrokerNodes(ctx, call.Owner, member.Cluster)
 		}
-		return pollResult[RejoinResult]{done: !waiting, value: RejoinResult{ID: status.ID}, waitReason: reason}, err
+		return doneWith(RejoinResult{ID: status.ID}, err)
 	})
 }
 
-// uncordonBrokers lifts the cordons that the emptying put on the given brokers, or with none, on all.
+// uncordonBrokers lets the given brokers receive replicas again after a decommission. With no ids, it covers all
+// brokers.
 func (s session) uncordonBrokers(ctx context.Context, only ...int32) (reason waitReason, waiting bool, err error) {
 	readiness, err := s.Uncordon(ctx, s.lock, only...)
 	if err != nil || readiness.Pending == "" {
@@ -84,6 +88,7 @@ func (s session) uncordonBrokers(ctx context.Context, only ...int32) (reason wai
 	return s.a.expecting(s.ref.String(), "%s", readiness.Pending), true, nil
 }
 
+// awaitingJoin is the wait for a pod to join its cluster. waiting is false if the pod has joined.
 func (a *Activities) awaitingJoin(subject string, status membership.JoinStatus) (reason waitReason, waiting bool) {
 	switch {
 	case len(status.Blockers) > 0:
@@ -94,7 +99,7 @@ func (a *Activities) awaitingJoin(subject string, status membership.JoinStatus) 
 	return waitReason{}, false
 }
 
-// ReplaceVoter gives a rebuilt voter its seat again, where the quorum knows voters by their disks.
+// ReplaceVoter makes a rebuilt voter part of the quorum again, in a quorum that identifies voters by their disks.
 func (a *Activities) ReplaceVoter(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		readiness, err := s.ReplaceVoter(ctx, *member.Voter)
@@ -102,7 +107,7 @@ func (a *Activities) ReplaceVoter(ctx context.Context, call Call, member model.M
 	})
 }
 
-// AwaitCatchUp waits until a restarted broker is in sync. Ready says only that it has started.
+// AwaitCatchUp waits until a restarted broker is in sync. A Ready pod shows only that the broker has started.
 func (a *Activities) AwaitCatchUp(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		readiness, err := s.CatchUp(ctx, member.ID)
@@ -118,6 +123,7 @@ func (a *Activities) RestoreLeadership(ctx context.Context, call Call, member mo
 	})
 }
 
+// readinessResult is done unless the member's cluster reports something to wait for.
 func (a *Activities) readinessResult(member model.Member, readiness system.Readiness, err error) (pollResult[Nothing], error) {
 	if err != nil || readiness.Pending == "" {
 		return doneUnless(err)
@@ -129,7 +135,7 @@ func (a *Activities) readinessResult(member model.Member, readiness system.Readi
 type HealthCheck struct {
 	Clusters []model.ClusterRef `json:"clusters"`
 	For      upgrade.Duration   `json:"for"`
-	// Node is the one whose members must be back. The wave's other nodes may still be in work.
+	// Node is the node whose members must be back. The members on the wave's other nodes may still be down.
 	Node string `json:"node,omitempty"`
 }
 
@@ -139,25 +145,27 @@ func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck
 	others := slices.DeleteFunc(slices.Clone(call.WaveMembers), func(other model.WaveMember) bool { return other.Node == in.Node })
 	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[Nothing], error) {
 		since := healthySince
-		healthySince = time.Time{}
+		healthySince = time.Time{} // any error or blocker restarts the count
 		var blockers []upgrade.Blocker
 		for _, ref := range in.Clusters {
-			err := all.with(ctx, ref, func(s session) error {
+			problems, err := withSession(ctx, all, ref, func(s session) ([]upgrade.Blocker, error) {
 				snapshot, found, err := s.observe(ctx)
-				if err == nil {
-					found.ExpectDown(others)
-					blockers = append(blockers, health.ClusterBlockers(snapshot, found)...)
+				if err != nil {
+					return nil, err
 				}
-				return err
+				found.ExpectDown(others)
+				return health.ClusterBlockers(snapshot, found), nil
 			})
 			if err != nil {
-				return doneUnless(err)
+				return failed[Nothing](err)
 			}
+			blockers = append(blockers, problems...)
 		}
 		if len(blockers) > 0 {
 			return waitFor[Nothing](a.awaitingRecovery(blockers))
 		}
-		if healthySince = since; since.IsZero() {
+		healthySince = since
+		if healthySince.IsZero() {
 			healthySince = a.Clock.Now()
 		}
 		settled := a.Clock.Since(healthySince) >= time.Duration(in.For)
@@ -165,7 +173,7 @@ func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck
 	})
 }
 
-// awaitingRecovery is a wait for a cluster that is expected to be unhealthy for a while.
+// awaitingRecovery is the wait for a cluster that is expected to be unhealthy for a while.
 func (a *Activities) awaitingRecovery(blockers []upgrade.Blocker) waitReason {
 	reason := a.blockedBy(blockers...)
 	reason.gracePeriod = a.StallAfter

@@ -9,13 +9,14 @@ import (
 
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
-// session is one look's access to a broker cluster that the upgrade holds.
+// session is one poll's access to a broker cluster that the upgrade has locked.
 type session struct {
 	system.Connection
 	a     *Activities
@@ -24,70 +25,68 @@ type session struct {
 	owner Owner
 }
 
-// sessions are the connections of one activity, which last from look to look.
+// sessions are the connections of one activity, which stay open between polls.
 type sessions struct {
 	a     *Activities
 	owner Owner
 	open  map[model.ClusterRef]system.Connection
-	// used are all the clusters that it has had to do with.
+	// used are all the clusters that the activity has used, even if their connections have been closed since.
 	used []model.ClusterRef
 }
 
-// with gives access to a cluster, once it has checked the lock. After an error
-// the connection is made anew, with the pods and credentials of that time.
-func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(session) error) error {
-	lock, err := s.a.Kube.RequireLock(ctx, s.owner, ref)
+// withSession checks that the upgrade still has the cluster's lock, and then calls use. An error closes the connection,
+// so that the next poll connects again with the current pods and credentials.
+func withSession[T any](ctx context.Context, all *sessions, ref model.ClusterRef, use func(session) (T, error)) (result T, err error) {
+	lock, err := all.a.Kube.RequireLock(ctx, all.owner, ref)
 	if err != nil {
-		return err
+		return result, err
 	}
-	if !slices.Contains(s.used, ref) {
-		s.used = append(s.used, ref)
-	}
-	if _, open := s.open[ref]; !open {
-		cluster, err := s.a.Catalog.Connect(ctx, ref)
+	all.used = lists.AppendNew(all.used, ref)
+	if _, open := all.open[ref]; !open {
+		cluster, err := all.a.Catalog.Connect(ctx, ref)
 		if err != nil {
-			return s.a.attributeToCluster(ref, err)
+			return result, all.a.attributeToCluster(ref, err)
 		}
-		s.open[ref] = cluster
+		all.open[ref] = cluster
 	}
-	if err = use(session{Connection: s.open[ref], a: s.a, ref: ref, lock: lock, owner: s.owner}); err == nil {
-		return nil
+	result, err = use(session{Connection: all.open[ref], a: all.a, ref: ref, lock: lock, owner: all.owner})
+	if _, isWait := errors.AsType[*waitError](err); err == nil || isWait {
+		return result, err
 	}
-	if _, closed := errors.AsType[*waitError](err); closed {
-		return err
-	}
-	s.open[ref].Close()
-	delete(s.open, ref)
-	return s.a.attributeToCluster(ref, err)
+	all.open[ref].Close()
+	delete(all.open, ref)
+	return result, all.a.attributeToCluster(ref, err)
 }
 
-// pollClusters is until for a step that concerns any number of clusters.
+// pollClusters is poll for a step that talks to any number of broker clusters.
 func pollClusters[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (pollResult[T], error)) (Outcome[T], error) {
-	s := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
+	all := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
 	defer func() {
-		for _, cluster := range s.open {
+		for _, cluster := range all.open {
 			cluster.Close()
 		}
 	}()
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
-		found, err := once(ctx, s)
-		if len(call.LastReport.Blockers) == 0 || found.done && err == nil {
-			return found, err
+		result, err := once(ctx, all)
+		wasBlocked := len(call.LastReport.Blockers) > 0
+		if !wasBlocked || result.done && err == nil {
+			return result, err
 		}
 		if err != nil {
-			reason, fatal := a.waitReasonForError(err)
-			if found.waitReason = reason; fatal != nil {
+			var fatal error
+			if result.waitReason, fatal = a.waitReasonForError(err); fatal != nil {
 				return failed[T](err)
 			}
 		}
-		return waitFor[T](s.addStrandedMembers(ctx, found.waitReason))
+		return waitFor[T](all.addStrandedMembers(ctx, result.waitReason))
 	})
 }
 
-// addStrandedMembers is for a step that is blocked already. Whatever it waits for, a member that cannot get back to its disk may be the cause.
+// addStrandedMembers adds a blocker for each member that cannot get back to its disk. It is for a step that is already
+// blocked, because such a member may be the real cause, whatever the step is waiting for.
 func (s *sessions) addStrandedMembers(ctx context.Context, reason waitReason) waitReason {
 	for _, ref := range s.used {
-		snapshot, found, err := session{a: s.a, ref: ref}.discover(ctx)
+		snapshot, found, err := s.a.discover(ctx, ref)
 		if err != nil {
 			reason.pollFailed = true
 			continue
@@ -101,18 +100,16 @@ func (s *sessions) addStrandedMembers(ctx context.Context, reason waitReason) wa
 	return reason
 }
 
-// pollCluster is until for a step on one cluster.
-func pollCluster[T any](ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once func(context.Context, session) (pollResult[T], error)) (Outcome[T], error) {
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (found pollResult[T], err error) {
-		err = all.with(ctx, ref, func(s session) (err error) {
-			found, err = once(ctx, s)
-			return err
-		})
-		return found, err
+// pollCluster is poll for a step that talks to one broker cluster.
+func pollCluster[T any](
+	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once func(context.Context, session) (pollResult[T], error),
+) (Outcome[T], error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[T], error) {
+		return withSession(ctx, all, ref, func(s session) (pollResult[T], error) { return once(ctx, s) })
 	})
 }
 
-// pollUnderLock is until for a step that needs a cluster's lock and nothing of the cluster itself.
+// pollUnderLock is poll for a step that needs a cluster's lock, but does not talk to the cluster.
 func pollUnderLock[T any](ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once pollFunc[T]) (Outcome[T], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
 		if _, err := a.Kube.RequireLock(ctx, call.Owner, ref); err != nil {
@@ -122,7 +119,7 @@ func pollUnderLock[T any](ctx context.Context, a *Activities, call Call, ref mod
 	})
 }
 
-// attributeToCluster lays an error at the broker cluster's door, unless it is Kubernetes' or a person's doing.
+// attributeToCluster describes an error as a blocker on the broker cluster, unless the error already names its source.
 func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	_, interference := errors.AsType[*kube.InterferenceError](err)
 	_, fromKubernetes := errors.AsType[*apierrors.StatusError](err)
@@ -131,7 +128,9 @@ func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	case interference || fromKubernetes || described || errors.Is(err, errEnded):
 		return err
 	case errors.Is(err, system.ErrRecommissioned):
-		return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission it again, or abort."}}
+		return &blockerError{Blocker: upgrade.Blocker{
+			Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission the broker again, or abort.",
+		}}
 	}
 	return &blockerError{Blocker: observed.UnreachableBlocker(ref, a.Catalog.WrapRefusal(ref, err))}
 }

@@ -19,9 +19,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// What the steps read, for internal/plan to decide on.
+// This file reads the state on which the pure packages decide.
 
-// objects reads Kubernetes, with the worker's view of storage classes.
+// objects reads the objects in a scope from Kubernetes, and adds the configured kinds of the storage classes.
 func (a *Activities) objects(ctx context.Context, scope kube.Scope) (inventory.Objects, error) {
 	objects, err := a.Kube.Read(ctx, scope)
 	objects.ClassKinds = a.ClassKinds
@@ -31,53 +31,60 @@ func (a *Activities) objects(ctx context.Context, scope kube.Scope) (inventory.O
 // snapshot reads Kubernetes and finds the broker clusters in it, without asking them anything.
 func (a *Activities) snapshot(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
 	objects, err := a.objects(ctx, scope)
-	return observed.Snapshot{Objects: objects, Clusters: a.Catalog.Find(objects.Pods), MinFreePercent: a.MinFreePercent, Estimates: a.Estimates, LooksLikeMember: a.Catalog.IsMember}, err
+	return observed.Snapshot{
+		Objects: objects, Clusters: a.Catalog.Find(objects.Pods),
+		MinFreePercent: a.MinFreePercent, Estimates: a.Estimates, LooksLikeMember: a.Catalog.IsMember,
+	}, err
 }
 
-// readAnnotations adds to a snapshot what the marks on its objects say.
+// readAnnotations adds to a snapshot the locks and stages that are recorded in its nodes' annotations.
 func readAnnotations(snapshot *observed.Snapshot, owner Owner) {
 	snapshot.Run, snapshot.Locks, snapshot.Unfinished = upgrade.Run(owner), map[string]string{}, sets.New[string]()
 	snapshot.Stopped = map[string]bool{}
 	for i := range snapshot.Nodes {
 		node := &snapshot.Nodes[i]
-		snapshot.Stopped[node.Name] = slices.Contains([]kube.Stage{kube.StageStopping, kube.StageRemovalRequested, kube.StageDone}, owner.StageOf(node))
+		stage := owner.StageOf(node)
+		snapshot.Stopped[node.Name] = stage == kube.StageStopping || stage == kube.StageRemovalRequested || stage == kube.StageDone
 		if holder, lockedByOther := owner.OtherLockHolder(node); lockedByOther {
 			snapshot.Locks[node.Name] = holder
 		}
-		if owner.StageOf(node).Unfinished() {
+		if stage.Unfinished() {
 			snapshot.Unfinished.Insert(node.Name)
 		}
 	}
 }
 
-// snapshotAround reads one node, and the rest only if a broker or a voter may live there, or a pod that must hand over to another.
-// That keeps the cost of a plain node from growing with the pool.
+// snapshotAround reads one node. It reads all the other nodes too only if a member may live on that node, or a pod that
+// must fail over to another. The cost of a node without brokers therefore does not grow with the size of the pool.
 func (a *Activities) snapshotAround(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, scope)
-	if node := snapshot.Node(scope.Node); err != nil || node != nil && !snapshot.MayHostMembers(node) && !drain.AwaitsOperator(snapshot.Objects, node.Name) {
+	if err != nil {
 		return snapshot, err
+	}
+	if node := snapshot.Node(scope.Node); node != nil && !snapshot.MayHostMembers(node) && !drain.AwaitsOperator(snapshot.Objects, node.Name) {
+		return snapshot, nil
 	}
 	scope.Node = ""
 	return a.snapshot(ctx, scope)
 }
 
-// discover reads the cluster's namespace, and asks the cluster nothing.
-func (s session) discover(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
-	snapshot, err := s.a.snapshot(ctx, kube.Scope{Namespace: s.ref.Namespace})
+// discover reads a cluster's namespace and finds the cluster's pods in it, without asking the cluster anything.
+func (a *Activities) discover(ctx context.Context, ref model.ClusterRef) (observed.Snapshot, *observed.DiscoveredCluster, error) {
+	snapshot, err := a.snapshot(ctx, kube.Scope{Namespace: ref.Namespace})
 	if err != nil {
 		return snapshot, nil, err
 	}
 	found := &observed.DiscoveredCluster{}
-	if i := slices.IndexFunc(snapshot.Clusters, func(f *observed.DiscoveredCluster) bool { return f.Ref.Is(s.ref) }); i >= 0 {
+	if i := slices.IndexFunc(snapshot.Clusters, func(f *observed.DiscoveredCluster) bool { return f.Ref.Is(ref) }); i >= 0 {
 		found = snapshot.Clusters[i]
 	}
-	found.Ref = s.ref
+	found.Ref = ref
 	return snapshot, found, nil
 }
 
-// observe reads the cluster, its namespace, and who the named pods are.
+// observe reads the cluster's namespace, the cluster's state, and the identities of the named pods.
 func (s session) observe(ctx context.Context, pods ...string) (observed.Snapshot, *observed.DiscoveredCluster, error) {
-	snapshot, found, err := s.discover(ctx)
+	snapshot, found, err := s.a.discover(ctx, s.ref)
 	if err != nil {
 		return snapshot, nil, err
 	}
@@ -85,7 +92,7 @@ func (s session) observe(ctx context.Context, pods ...string) (observed.Snapshot
 	return snapshot, found, found.Err
 }
 
-// queryCluster fills in what a cluster and the named pods say of themselves.
+// queryCluster stores the cluster's state and the identities of the named pods in found. An error goes into found.Err.
 func queryCluster(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	if found.State, found.Err = cluster.Observe(ctx); found.Err != nil {
 		return
@@ -100,7 +107,7 @@ func identifyPods(ctx context.Context, cluster system.Connection, found *observe
 		if pod == nil || !system.IsRunning(pod) || !found.IsBroker(name) {
 			continue
 		}
-		// A pod on a node that is down still looks as if it ran.
+		// A pod on a node that is down is still shown as running.
 		if node := objects.Node(pod.Spec.NodeName); node == nil || inventory.NodeReady(node) {
 			identity, err := cluster.Identify(ctx, pod)
 			found.Identities[name] = observed.IdentityResult{Identity: identity, Err: err}
@@ -108,8 +115,12 @@ func identifyPods(ctx context.Context, cluster system.Connection, found *observe
 	}
 }
 
-// completeSnapshot adds to a snapshot the marks, the provider's action, its word on the machines that may be dead, and the word of each cluster that the nodes concern.
-func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, recorded []model.ClusterRef) error {
+// completeSnapshot adds what is needed to decide about the given nodes: the locks and stages, the provider's action,
+// the state of the machines that may be dead, and the state of each cluster that may have members there. recorded are
+// the clusters whose ids are already known.
+func (a *Activities) completeSnapshot(
+	ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, recorded []model.ClusterRef,
+) error {
 	readAnnotations(snapshot, call.Owner)
 	snapshot.Rebuilds, snapshot.MachineStates = call.Rebuilds, map[string]observed.MachineState{}
 	snapshot.Format1Defaults, snapshot.HasStateReader = !call.NamesLosses, provider.HasStateReader(a.Providers)
@@ -131,6 +142,13 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 			snapshot.MachineStates[name] = a.machineState(ctx, call, node, snapshot.Rebuilding == nil)
 		}
 	}
+	return a.addClusterStates(ctx, snapshot, call.Owner, nodes, recorded, localMembers)
+}
+
+// addClusterStates asks each cluster that may have members on the nodes for its state, and reads who has its lock.
+func (a *Activities) addClusterStates(
+	ctx context.Context, snapshot *observed.Snapshot, owner Owner, nodes []string, recorded []model.ClusterRef, localMembers []observed.LocalMember,
+) error {
 	for _, found := range snapshot.Clusters {
 		if !snapshot.MayHaveMembersOn(found, nodes) {
 			continue
@@ -138,7 +156,8 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 		if i := slices.IndexFunc(recorded, found.Ref.Is); i >= 0 {
 			found.Ref = recorded[i]
 		}
-		if a.observeCluster(ctx, found, snapshot.Objects, localMembers); found.Err != nil {
+		a.observeCluster(ctx, found, snapshot.Objects, localMembers)
+		if found.Err != nil {
 			found.Err = a.Catalog.WrapRefusal(found.Ref, found.Err)
 			found.Err = a.Catalog.Advise(ctx, *snapshot, found)
 			continue
@@ -147,7 +166,7 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 		if sets := observed.BrokerStatefulSets(snapshot.Objects, found); len(sets) > 0 {
 			found.Setup = statefulset.ReadSetup(ctx, a.Kube, found.Ref.Namespace, sets)
 		}
-		holder, err := a.Kube.OtherClusterLockHolder(ctx, call.Owner, found.Ref)
+		holder, err := a.Kube.OtherClusterLockHolder(ctx, owner, found.Ref)
 		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission
 			return err
 		}
@@ -160,7 +179,8 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 
 func (a *Activities) observeCluster(ctx context.Context, found *observed.DiscoveredCluster, objects inventory.Objects, localMembers []observed.LocalMember) {
 	cluster, err := a.Catalog.Connect(ctx, found.Ref)
-	if found.Err = err; err != nil {
+	if err != nil {
+		found.Err = err
 		return
 	}
 	defer cluster.Close()
@@ -177,7 +197,7 @@ func (a *Activities) observeCluster(ctx context.Context, found *observed.Discove
 	identifyPods(ctx, cluster, found, objects, statefulset.PodsToCompare(objects, found))
 }
 
-// snapshotOfCluster is a snapshot with only the cluster of the given namespace/name, or with all for "".
+// snapshotOfCluster is a snapshot with only the cluster of the given namespace/name, or with all if the name is empty.
 func (a *Activities) snapshotOfCluster(ctx context.Context, name string) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, kube.Scope{})
 	if err != nil || name == "" {
@@ -185,12 +205,12 @@ func (a *Activities) snapshotOfCluster(ctx context.Context, name string) (observ
 	}
 	snapshot.Clusters = slices.DeleteFunc(snapshot.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref.String() != name })
 	if len(snapshot.Clusters) == 0 {
-		return snapshot, upgrade.BadInput("no pod is a broker of a cluster %q; `decant ghosts` lists the clusters, as namespace/name", name)
+		return snapshot, upgrade.BadInput("no pod is a broker of a cluster named %q; `decant ghosts` lists the clusters, as namespace/name", name)
 	}
 	return snapshot, nil
 }
 
-// ObserveWithPods is observe, with the upgrade's annotations. It completes safety.Cluster.
+// ObserveWithPods is observe with the nodes' locks and stages. With it, a session implements safety.Cluster.
 func (s session) ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
 	snapshot, found, err := s.observe(ctx)
 	readAnnotations(&snapshot, s.owner)

@@ -15,120 +15,130 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// MemberStop is the members of one node that stop together: either all with their disks, or all to lose them.
+// MemberStop is the members of one node that stop together. Either all of them keep their disks, or all of them lose
+// them.
 type MemberStop struct {
 	Machine     model.Machine  `json:"machine"`
 	Members     []model.Member `json:"members"`
 	AllowOutage []string       `json:"allowOutage,omitempty"`
 }
 
-// StopMembers makes one decision over the members, and has them all stop. It does not wait for that.
-// Once one has been stopped, the gate no longer holds the others, since a half-stopped node helps nobody.
+// StopMembers checks that all the members may stop, and then stops them. It does not wait for their pods to end. Once
+// one member has stopped, the others follow even if the gate closes, because a half-stopped node helps nobody.
 func (a *Activities) StopMembers(ctx context.Context, call Call, in MemberStop) (Outcome[Verdict], error) {
-	proofs, rehearsal, grace := PodProofs{}, rehearser{a: a, call: call}, electionGrace{a: a}
-	return proofs.attach(pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[Verdict], error) {
-		rehearsalBlockers, err := rehearsal.blockers(ctx)
-		if err != nil {
-			return failed[Verdict](err)
-		}
-		objects, err := a.objects(ctx, kube.Scope{Node: in.Machine.Node})
-		if err != nil {
-			return failed[Verdict](err)
-		}
-		node := objects.Node(in.Machine.Node)
-		in.Members = objects.WithCurrentPods(in.Members)
-		running, away := presence(objects, in.Members)
-		begun := call.Owner.StageOf(node) != kube.StageWorking && len(away) > 0
-		if !call.Owner.StageOf(node).InProgress() && len(boundPods(objects, in.Members)) == 0 &&
-			!slices.ContainsFunc(in.Members, func(m model.Member) bool { return len(m.PVCs) == 0 || len(objects.UndeletedPVCs(m)) > 0 }) {
-			return done(Verdict{}) // a rebuild beside this step has seen to their disks, and finished with the node
-		}
-		if !begun {
-			if first, err := a.refreshSeparations(ctx, call, in.Members); err != nil || first != nil {
-				return a.objectionResult(in.Members[0].String(), first, err)
-			}
-		}
-		if downNode(objects, in.Machine.Node) != nil && (!begun || len(boundPods(objects, in.Members)) > 0) || node == nil {
-			if len(rehearsalBlockers) > 0 && !begun && node != nil && health.RebuildApplies(call.Rebuilds, node) {
-				return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
-			}
-			return a.forceDeleteMembers(ctx, call, all, objects, in)
-		}
-		if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
-			return failed[Verdict](err)
-		}
-		if begun && len(running) == 0 {
-			return done(Verdict{})
-		}
-		if !begun {
-			if err := a.holdBack(ctx, call, node); err != nil {
-				return failed[Verdict](err)
-			}
-			if len(rehearsalBlockers) > 0 {
-				return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
-			}
-			for _, member := range running {
-				if member.DiskAction != upgrade.FateKeep {
-					if blockers := a.scalerOf(member.Workload()).CheckDiskDeletion(objects, member); len(blockers) > 0 {
-						return waitFor[Verdict](a.blockedBy(blockers...))
-					}
-				}
-			}
-			// A member that is away by accident and comes back is stopped in good order. One that cannot come back is not waited for.
-			if i := slices.IndexFunc(away, func(m model.Member) bool { return len(objects.UndeletedPVCs(m)) > 0 }); i >= 0 {
-				return waitFor[Verdict](a.expecting(away[i].String(), "pod %s to run again", away[i].Pod))
-			}
-		}
-		pods := drain.MemberPods{Begun: begun}
-		for _, member := range running {
-			var objection *safety.Objection
-			err = all.with(ctx, member.Cluster, func(s session) (err error) {
-				if member.DiskAction == upgrade.FateKeep {
-					objection, err = s.prepareRestart(ctx, call, member, in.AllowOutage)
-				} else {
-					objection, err = s.prepareDiskLoss(ctx, call, member, proofs, &pods)
-				}
-				return err
-			})
-			if err != nil || objection != nil {
-				result, err := a.objectionResult(member.String(), objection, err)
-				if i := slices.IndexFunc(away, func(m model.Member) bool { return awaitsWipe(objects, m) }); begun && i >= 0 && !result.done {
-					// The other members cannot follow, and the one that has stopped may be what its cluster now lacks.
-					grace.member = away[i]
-					return grace.refuseOrWait(result.waitingFor, err)
-				}
-				return result, err
-			}
-		}
-		return a.stopPods(ctx, call, objects, in.Machine, running, pods)
-	}))
+	m := &memberStopper{MemberStop: in, a: a, call: call, proofs: PodProofs{}, rehearsal: rehearser{a: a, call: call}, grace: electionGrace{a: a}}
+	return m.proofs.attach(pollClusters(ctx, a, call, m.poll))
 }
 
-// awaitsWipe reports whether a member is to lose a disk that it still has, and that still has replicas or a vote on it.
-func awaitsWipe(objects inventory.Objects, member model.Member) bool {
-	return member.DiskAction != upgrade.FateKeep && (member.RebuildsBroker() || member.IsVoter()) && len(objects.UndeletedPVCs(member)) > 0
+// memberStopper is the state that StopMembers keeps between polls.
+type memberStopper struct {
+	MemberStop
+	a         *Activities
+	call      Call
+	proofs    PodProofs
+	rehearsal rehearser
+	grace     electionGrace
 }
 
-// presence tells the members that run on their node from those that are stopping or gone.
-func presence(objects inventory.Objects, members []model.Member) (running, away []model.Member) {
-	for _, member := range members {
-		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && pod.Spec.NodeName == member.Node && pod.DeletionTimestamp == nil {
-			running = append(running, member)
-		} else {
-			away = append(away, member)
+func (m *memberStopper) poll(ctx context.Context, all *sessions) (pollResult[Verdict], error) {
+	a, call := m.a, m.call
+	rehearsalBlockers, err := m.rehearsal.blockers(ctx)
+	if err != nil {
+		return failed[Verdict](err)
+	}
+	objects, err := a.objects(ctx, kube.Scope{Node: m.Machine.Node})
+	if err != nil {
+		return failed[Verdict](err)
+	}
+	m.Members = objects.WithCurrentPods(m.Members)
+	node := objects.Node(m.Machine.Node)
+	stage := call.Owner.StageOf(node)
+	running, absent := objects.SplitByRunning(m.Members)
+	someHaveStopped := stage != kube.StageWorking && len(absent) > 0
+	someAreOnNode := slices.ContainsFunc(m.Members, objects.IsOnRecordedNode)
+
+	if !stage.InProgress() && !someAreOnNode && objects.DisksAreDeleted(m.Members...) {
+		return done(Verdict{}) // a concurrent rebuild has deleted the disks, and has finished with the node
+	}
+	if !someHaveStopped {
+		if objection, err := a.refreshSeparations(ctx, call, m.Members); err != nil || objection != nil {
+			return a.objectionResult(m.Members[0].String(), objection, err)
 		}
 	}
-	return running, away
+	allHaveLeft := someHaveStopped && !someAreOnNode
+	if node == nil || !inventory.NodeReady(node) && !allHaveLeft {
+		startsRebuild := !someHaveStopped && node != nil && health.RebuildApplies(call.Rebuilds, node)
+		if startsRebuild && len(rehearsalBlockers) > 0 {
+			return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
+		}
+		return a.forceDeleteMembers(ctx, call, all, objects, m.MemberStop)
+	}
+	if err := kube.RequireCordon(call.Owner, m.Machine, node); err != nil {
+		return failed[Verdict](err)
+	}
+	if !someHaveStopped {
+		if err := m.requireReadyForFirstStop(ctx, objects, node, rehearsalBlockers); err != nil {
+			return failed[Verdict](err)
+		}
+	} else if len(running) == 0 {
+		return done(Verdict{})
+	}
+	return m.checkAndStop(ctx, all, objects, someHaveStopped)
 }
 
-// holdBack waits at the gate. While nothing has stopped, the node's stage must let its members be tended.
-func (a *Activities) holdBack(ctx context.Context, call Call, node *corev1.Node) error {
-	if call.Owner.StageOf(node) == kube.StageStopping {
+// requireReadyForFirstStop makes the checks that apply only while no member has stopped.
+func (m *memberStopper) requireReadyForFirstStop(ctx context.Context, objects inventory.Objects, node *corev1.Node, rehearsalBlockers []upgrade.Blocker) error {
+	a := m.a
+	// The wait may be long, and only at the stage "working" is a member that restarts let back onto its node.
+	if m.call.Owner.StageOf(node) == kube.StageStopping {
 		if err := a.Kube.CancelStop(ctx, node); err != nil {
 			return err
 		}
 	}
-	return a.requireOpenGate(ctx, call.Gate)
+	if err := a.requireOpenGate(ctx, m.call.Gate); err != nil {
+		return err
+	}
+	if len(rehearsalBlockers) > 0 {
+		return &waitError{a.blockedBy(rehearsalBlockers...)}
+	}
+	running, absent := objects.SplitByRunning(m.Members)
+	for _, member := range running {
+		if member.DiskAction != upgrade.FateKeep {
+			if blockers := a.scalerOf(member.Workload()).CheckDiskDeletion(objects, member); len(blockers) > 0 {
+				return &waitError{a.blockedBy(blockers...)}
+			}
+		}
+	}
+	// Wait for a member that is absent by accident, so that it is checked like the others. Without a PVC it cannot return.
+	if i := slices.IndexFunc(absent, objects.HasUndeletedPVC); i >= 0 {
+		return &waitError{a.expecting(absent[i].String(), "pod %s to run again", absent[i].Pod)}
+	}
+	return nil
+}
+
+// checkAndStop runs the safety checks of each running member, and stops the members if all of them pass.
+func (m *memberStopper) checkAndStop(ctx context.Context, all *sessions, objects inventory.Objects, someHaveStopped bool) (pollResult[Verdict], error) {
+	running, absent := objects.SplitByRunning(m.Members)
+	pods := drain.MemberPods{Begun: someHaveStopped}
+	for _, member := range running {
+		objection, err := withSession(ctx, all, member.Cluster, func(s session) (*safety.Objection, error) {
+			if member.DiskAction == upgrade.FateKeep {
+				return s.prepareRestart(ctx, m.call, member, m.AllowOutage)
+			}
+			return s.prepareDiskLoss(ctx, m.call, member, m.proofs, &pods)
+		})
+		if err == nil && objection == nil {
+			continue
+		}
+		result, err := m.a.objectionResult(member.String(), objection, err)
+		if i := slices.IndexFunc(absent, objects.AwaitsWipe); someHaveStopped && i >= 0 && !result.done {
+			// The cluster may be missing the member that has already stopped, so do not wait for long without it.
+			m.grace.member = absent[i]
+			return m.grace.refuseOrWait(result.waitingFor, err)
+		}
+		return result, err
+	}
+	return m.a.stopPods(ctx, m.call, objects, m.Machine, running, pods)
 }
 
 // prepareRestart checks that a member may stop and keep its disk, and then moves its leadership away.
@@ -167,7 +177,7 @@ func (s session) prepareDiskLoss(ctx context.Context, call Call, member model.Me
 	if !member.RebuildsBroker() {
 		return nil, nil
 	}
-	// The broker's move may have ended in its removal since the rebuild was requested.
+	// A move that was in progress when the rebuild was requested may have removed the broker since.
 	state, err := s.Observe(ctx)
 	if _, listed := state.Broker(member.ID); err != nil || !listed || member.Unregistered {
 		return nil, err
@@ -175,16 +185,19 @@ func (s session) prepareDiskLoss(ctx context.Context, call Call, member model.Me
 	return s.transferLeadership(ctx, member, member.AllowOutage)
 }
 
-// transferLeadership comes after the checks, because the system's own answer is about the broker as it is then.
+// transferLeadership moves leadership off a broker, and returns the system's own objection to stopping it. It comes
+// after the safety checks, so that the system's answer is as fresh as possible.
 func (s session) transferLeadership(ctx context.Context, member model.Member, allowOutage []string) (*safety.Objection, error) {
 	readiness, err := s.TransferLeadership(ctx, member.ID, s.lock)
 	return safety.SystemObjection(readiness, member, allowOutage), err
 }
 
 // stopPods stops the members' pods, provided that each is still on the disk that was inspected.
-func (a *Activities) stopPods(ctx context.Context, call Call, objects inventory.Objects, machine model.Machine, members []model.Member, pods drain.MemberPods) (pollResult[Verdict], error) {
+func (a *Activities) stopPods(
+	ctx context.Context, call Call, objects inventory.Objects, machine model.Machine, members []model.Member, pods drain.MemberPods,
+) (pollResult[Verdict], error) {
 	for _, member := range members {
-		switch pod := objects.Pod(member.Cluster.Namespace, member.Pod); {
+		switch pod := objects.PodOf(member); {
 		case !objects.IsOnRecordedDisk(member, pod):
 			return failed[Verdict](diskChangedError(member))
 		case member.BypassesPDB:
@@ -197,14 +210,18 @@ func (a *Activities) stopPods(ctx context.Context, call Call, objects inventory.
 	if len(refusals.Blockers) > 0 {
 		return waitFor[Verdict](a.awaitingEvictions(refusals))
 	}
-	return pollResult[Verdict]{done: true}, err
+	return doneWith(Verdict{}, err)
 }
 
 func diskChangedError(member model.Member) error {
-	return &kube.InterferenceError{Subject: member.String(), Change: "the pod is on another disk than the one that was inspected", Fix: "Find out who replaced it, then abort."}
+	return &kube.InterferenceError{
+		Subject: member.String(), Change: "this pod is on a different disk from the one that Decant inspected",
+		Fix: "Find out who replaced the disk, then abort.",
+	}
 }
 
-// beginStop is the last write before members stop. It keeps them from being let back, and off any PVC that is to be deleted.
+// beginStop is the last write before members stop. After it they are no longer let back onto the node, and a taint
+// keeps them off any PVC that is to be deleted.
 func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Machine, members []model.Member) error {
 	if slices.ContainsFunc(members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep && len(m.PVCs) > 0 }) {
 		return a.Kube.BeginWipe(ctx, call.Owner, machine)
@@ -212,12 +229,10 @@ func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Mac
 	return a.Kube.SetStage(ctx, call.Owner, machine, kube.StageStopping)
 }
 
-// AwaitStopped waits until members that keep their disks have left their node. It waits for none of them to start again.
-// Its value is false if the node has gone down first, or one of them runs there again.
+// AwaitStopped waits until members that keep their disks have left their node. It does not wait for them to start
+// again. Its value is false if the node goes down first, or if one of the members is running there again.
 func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop) (Outcome[bool], error) {
-	watching, stop := context.WithCancel(ctx)
-	defer stop()
-	return pollWithWakeups(ctx, a, call, a.Kube.WatchDrain(watching, in.Machine.Node), func(ctx context.Context) (pollResult[bool], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (pollResult[bool], error) {
 		for _, member := range in.Members {
 			member, err := a.withCurrentPod(ctx, member)
 			if err != nil {
@@ -227,13 +242,19 @@ func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop)
 			switch {
 			case err != nil:
 				return failed[bool](err)
-			case pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod):
-				return pollResult[bool]{waitReason: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
+			case isAboutToRestart(pod):
+				return waitWith[bool](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
 			case pod != nil && pod.Spec.NodeName == member.Node:
 				node, err := a.Kube.Node(ctx, member.Node)
-				return pollResult[bool]{done: node == nil || !inventory.NodeReady(node) || pod.DeletionTimestamp == nil, waitReason: a.awaitingStop(pod)}, err
+				willNotStop := !inventory.NodeReady(node) || pod.DeletionTimestamp == nil
+				return pollResult[bool]{done: willNotStop, waitReason: a.awaitingStop(pod)}, err
 			}
 		}
 		return done(true)
 	})
+}
+
+// isAboutToRestart reports whether a pod is unscheduled and tolerates the cordon, and so will return to its old disk.
+func isAboutToRestart(pod *corev1.Pod) bool {
+	return pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod)
 }

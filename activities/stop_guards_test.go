@@ -34,8 +34,8 @@ func TestAnEmptiedBrokerIsStoppedOnlyOnProof(t *testing.T) {
 		"the node is uncordoned":                  uncordoned,
 		"the lock is gone":                        lockLost,
 		"the upgrade is paused":                   paused,
-		"its pod is on another disk":              {"another disk", replacePVC},
-		"its pod is away by chance":               {"to run again", (*fixture).recreatePod},
+		"its pod is on another disk":              {"a different disk", replacePVC},
+		"its pod is absent by accident":           {"to run again", (*fixture).recreatePod},
 		"its operator is not there":               {"KafkaNodePool", func(f *fixture) { f.member.Pool = "brokers" }},
 		"the node is uncordoned during the proof": {"somebody uncordoned", func(f *fixture) { f.hookOn, f.hook = "brokers read", f.uncordon }},
 	}}.test(t)
@@ -45,8 +45,8 @@ func TestAStaleAttemptDoesNotCancelALaterAttemptsStop(t *testing.T) {
 	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
 		prepareEmptiedBroker(f)
 		require.NoError(f.t, f.Kube.SetStage(f.ctx, f.call.Owner, f.machine, kube.StageStopping))
-		paused.change(f)                          // which ends the attempt after that one write
-		f.hookOn, f.hook = "patch node", func() { // the next attempt stops it
+		paused.change(f)                          // the pause ends the attempt after its one write
+		f.hookOn, f.hook = "patch node", func() { // meanwhile, the next attempt stops the member
 			require.NoError(f.t, f.Kube.BeginWipe(f.ctx, f.call.Owner, f.machine))
 			f.recreatePod()
 		}
@@ -72,13 +72,14 @@ func TestAVoterLosesItsDiskOnlyWhileTheOthersAreCaughtUp(t *testing.T) {
 		"a combined node": {brokers.CombinedVoters, "broker-0", "broker-1"},
 	} {
 		running := func(f *fixture) {
-			if f.recordMember(c.voter, upgrade.FateRebuild); !f.member.VoterOnly {
+			f.recordMember(c.voter, upgrade.FateRebuild)
+			if !f.member.VoterOnly {
 				f.member.DiskAction = upgrade.FateMove
 				f.emptyBroker()
 			}
 		}
 		lags := map[string]unsafeCase{"another voter lags": {"is down or behind", func(f *fixture) { f.makeLag(c.other) }}}
-		// With the voter stopped, a quorum that lacks another would answer nothing at all.
+		// If the voter had really stopped, a quorum with another voter behind would not answer at all.
 		lagsWhileRunning := map[string]unsafeCase{"another voter lags": {"is down or behind", func(f *fixture) {
 			f.makeLag(c.other)
 			f.forceDeleteRunningPod()
@@ -95,12 +96,12 @@ func TestABrokerRestartsOnlyIfItsClusterCanDoWithoutIt(t *testing.T) {
 	}
 	guardTest{system: brokers.Redpanda, prepare: prepare, run: stopMember, effects: []any{brokers.EnterMaintenance, kubernetes.PodEvicted}, unsafeCases: map[string]unsafeCase{
 		"another broker is down": {"not healthy", func(f *fixture) { f.powerOff("old-1") }},
-		"another has restarted since the cached health report": {"broker 1 to catch up", func(f *fixture) {
+		"another broker has restarted since the cached health report": {"broker 1 to catch up", func(f *fixture) {
 			f.kube.CrashPod(streaming, "broker-1")
 			f.elapse(4 * time.Second)
 			f.simulatesPauses = false
 		}},
-		"another's node is back, and still tainted as down": {`"node-down"`, func(f *fixture) {
+		"another broker's node is back, but still tainted as down": {`"node-down"`, func(f *fixture) {
 			f.disconnectKubelet("old-1")
 			f.elapse(5 * time.Second)
 			f.kube.DisconnectKubelet("old-1", false)
@@ -140,14 +141,14 @@ func TestAMemberIsForceDeletedOnlyOnADeadMachineThatIsToBeRebuilt(t *testing.T) 
 		f.elapseUntil(f.brokers.Healthy)
 	}
 	guardTest{system: brokers.Kafka, prepare: prepare, run: stopMember, effects: []any{kubernetes.PodForced, returnsProof}, unsafeCases: map[string]unsafeCase{
-		"nobody asked for a rebuild": {"disks may be intact", func(f *fixture) { f.call.Rebuilds.Requests = nil }},
-		"the provider is silent":     {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
+		"nobody asked for a rebuild":   {"disks may be intact", func(f *fixture) { f.call.Rebuilds.Requests = nil }},
+		"the provider does not answer": {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
 		"the machine is only cut off": {"does not prove", func(f *fixture) {
 			powerOn(f)
 			f.isolate("old-0")
 			f.requestRebuild(false)
 		}},
-		"a person errs, and the broker still serves": {"still hears from", func(f *fixture) {
+		"a person declares it dead, but the broker still serves": {"still hears from", func(f *fixture) {
 			powerOn(f)
 			f.disconnectKubelet("old-0")
 			f.requestRebuild(true)
@@ -155,7 +156,7 @@ func TestAMemberIsForceDeletedOnlyOnADeadMachineThatIsToBeRebuilt(t *testing.T) 
 		"the node returns during the proof": {"", func(f *fixture) { f.hookOn, f.hook = "patch node", func() { powerOn(f) } }},
 		"another broker lags":               {"too few replicas in sync", func(f *fixture) { f.makeLag("broker-1") }},
 		"another node is down":              anotherNodeDown,
-		"its pod is on another disk":        {"another disk", replacePVC},
+		"its pod is on another disk":        {"a different disk", replacePVC},
 		"the node is uncordoned":            uncordoned,
 		"the upgrade is paused":             paused,
 	}}.test(t)
@@ -173,7 +174,7 @@ func TestNoMemberStopsWhileAPDBWouldKeepAnotherRunning(t *testing.T) {
 		return runActivity(f, f.StopMembers, MemberStop{Machine: f.machine, Members: members})
 	}
 	guardTest{system: brokers.Kafka, voting: brokers.SeparateVoters, prepare: prepare, run: step, effects: []any{kubernetes.PodEvicted}, unsafeCases: map[string]unsafeCase{
-		"the broker's budget is spent": {"eviction is refused", func(f *fixture) {
+		"the broker's PDB allows no eviction": {"eviction is refused", func(f *fixture) {
 			f.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "strict", Labels: f.brokers.Labels(), MaxUnavailable: new(int32(0))})
 			f.elapse(5 * time.Second)
 		}},

@@ -20,9 +20,9 @@ import (
 )
 
 func TestWithDrainCleanerThePodThatNeedsThePDBStopsFirst(t *testing.T) {
-	api := fake.NewSimpleClientset(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})
+	api := fake.NewSimpleClientset(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "recorded"}})
 	api.PrependReactor("create", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		if *action.(clienttesting.CreateAction).GetObject().(*policyv1.Eviction).DeleteOptions.Preconditions.UID != "pinned" {
+		if *action.(clienttesting.CreateAction).GetObject().(*policyv1.Eviction).DeleteOptions.Preconditions.UID != "recorded" {
 			return true, nil, nil
 		}
 		return true, nil, &apierrors.StatusError{ErrStatus: metav1.Status{
@@ -34,7 +34,7 @@ func TestWithDrainCleanerThePodThatNeedsThePDBStopsFirst(t *testing.T) {
 		deleted = append(deleted, action.(clienttesting.DeleteAction).GetName())
 		return true, nil, nil
 	})
-	a, machine := newActivities(t), model.Machine{Node: "old-0", UID: "pinned"}
+	a, machine := newActivities(t), model.Machine{Node: "old-0", UID: "recorded"}
 	a.Kube = kubetest.New(api)
 	require.True(t, runAsOwner(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
 	require.True(t, runAsOwner(t, a.Cordon, machine).Done)
@@ -43,7 +43,7 @@ func TestWithDrainCleanerThePodThatNeedsThePDBStopsFirst(t *testing.T) {
 	members := []model.Member{{Pod: "controller", BypassesPDB: true}, {Pod: "broker"}}
 	for _, member := range members {
 		objects.Pods = append(objects.Pods, corev1.Pod{ObjectMeta: metav1.ObjectMeta{
-			Name: member.Pod, UID: "pinned",
+			Name: member.Pod, UID: "recorded",
 			Labels:          map[string]string{"strimzi.io/kind": "Kafka", "strimzi.io/cluster": "events", "strimzi.io/name": "events-kafka"},
 			OwnerReferences: []metav1.OwnerReference{{Kind: "StrimziPodSet", Controller: new(true)}},
 		}})

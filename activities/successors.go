@@ -15,75 +15,78 @@ import (
 	"github.com/decant/decant/internal/workload"
 )
 
-// The steps that only a workload.Replacer has, in which a new broker takes an old one's place for good.
+// This file has the steps for a workload.Replacer, in which a new broker permanently replaces an old broker.
 
-// AddSuccessors asks a pool for the brokers that take the leaving ones' places.
+// AddSuccessors asks a pool for the brokers that replace the leaving brokers.
 func (a *Activities) AddSuccessors(ctx context.Context, call Call, in model.Successors) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
-		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return doneUnless(err)
-		}
-		wait, err := workload.KindOf[workload.Replacer](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.workloadAccess(call.Owner), in)
-		return a.workloadResult(in.Cluster, wait, err)
+	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
+		return workload.KindOf[workload.Replacer](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
-// SuccessorJoin is a succession that has been asked for.
+// SuccessorJoin is the successors that have been requested and are expected to join.
 type SuccessorJoin struct {
 	model.Successors
-	// Peers are the brokers that the new ones must not turn out to be.
+	// Peers are the existing brokers. A new pod must not have the id or the disk of any of them.
 	Peers []model.Peer `json:"peers,omitempty"`
 }
 
-// AwaitSuccessors waits until the pool has exactly the ids that were asked for, and the new brokers have joined under them, each in its predecessor's rack.
+// AwaitSuccessors waits until the pool has exactly the requested ids, and each new broker has joined with its id, in
+// the rack of the broker that it replaces.
 func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in SuccessorJoin) (Outcome[Nothing], error) {
 	namespace, ids := in.Cluster.Namespace, slices.Sorted(maps.Values(in.NewIDs))
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
-		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), model.Surge{Cluster: in.Cluster, Pool: in.Pool, PoolKind: in.PoolKind, IDs: ids})
+		added := model.Surge{Cluster: in.Cluster, Pool: in.Pool, PoolKind: in.PoolKind, IDs: ids}
+		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), added)
 		if err != nil || !wait.Done() {
 			return a.workloadResult(in.Cluster, wait, err)
 		}
 		snapshot, found, err := s.observe(ctx, pods...)
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
 		for i, pod := range pods {
-			// One that an earlier try added is among the peers.
+			// A successor that an earlier try added is itself among the peers.
 			peers := slices.DeleteFunc(slices.Clone(in.Peers), func(peer model.Peer) bool { return peer.Pod == pod })
 			status := membership.JoinStatusOf(snapshot, found, pod, peers)
 			if reason, waiting := a.awaitingJoin(namespace+"/"+pod, status); waiting {
 				return waitFor[Nothing](reason)
 			}
 			if status.ID != ids[i] {
-				return doneUnless(&kube.InterferenceError{Subject: namespace + "/" + pod, Change: fmt.Sprintf("it came up as broker %d", status.ID), Fix: "Find out whose data is on its volumes, then abort."})
+				return failed[Nothing](&kube.InterferenceError{
+					Subject: namespace + "/" + pod, Change: fmt.Sprintf("this pod came up as broker %d instead of broker %d", status.ID, ids[i]),
+					Fix: "Find out whose data is on the pod's volumes, then abort.",
+				})
 			}
 		}
 		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
 			return waitFor[Nothing](a.awaitingRecovery(blockers))
 		}
 		if id, how := plan.SuccessorInWrongRack(in.Successors, found.State); how != "" {
-			return doneUnless(&kube.InterferenceError{
+			return failed[Nothing](&kube.InterferenceError{
 				Subject: namespace + "/" + pods[slices.Index(ids, id)], Change: how,
-				Fix: "Abort, which removes it. Start again once the old broker's rack has a free node that the scheduler will choose.",
+				Fix: "Abort, which removes the new broker. Start again once the old broker's rack has a free node that the scheduler will choose.",
 			})
 		}
 		return done(Nothing{})
 	})
 }
 
-// RestorePoolMembers brings back the brokers that an interrupted upgrade had taken out of their pools, short of deleting a claim of theirs.
+// RestorePoolMembers brings back the brokers that an interrupted upgrade had removed from their pools, unless one of
+// their PVCs has been deleted.
 func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
 		if err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
 		for _, kind := range inventory.OfType[workload.Replacer](objects.Kinds.All()) {
 			if wait, err := kind.RestoreRemoved(ctx, a.workloadAccess(call.Owner), objects, cluster); err != nil || !wait.Done() {
 				return a.workloadResult(cluster, wait, err)
 			}
 		}
-		// A broker that was absent when the cleanup began has no anchor in the call, and a drain's cordon may keep its pod out.
+		// A broker that had no pod when the cleanup began is not in call.KeepScheduled, and a drain's cordon may keep
+		// its new pod out.
 		var localPods []model.NodeLocalPod
 		for i := range objects.Nodes {
 			if node := &objects.Nodes[i]; call.Owner.HasLocked(node) {

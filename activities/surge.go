@@ -14,48 +14,41 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// PrepareSurge creates what the surge brokers need before they exist: their addresses, their Services, and any temporary workload.
+// PrepareSurge creates what the surge brokers need before they start: their addresses, their Services, and any
+// temporary workload.
 func (a *Activities) PrepareSurge(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
-		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return doneUnless(err)
-		}
-		wait, err := a.scalerOf(in.Workload()).PrepareMembers(ctx, a.workloadAccess(call.Owner), in)
-		return a.workloadResult(in.Cluster, wait, err)
+	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
+		return a.scalerOf(in.Workload()).PrepareMembers(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
 // ScaleUp adds surge brokers.
 func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
-		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return doneUnless(err)
-		}
-		wait, err := a.scalerOf(in.Workload()).AddMembers(ctx, a.workloadAccess(call.Owner), in)
-		return a.workloadResult(in.Cluster, wait, err)
+	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
+		return a.scalerOf(in.Workload()).AddMembers(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
-// FenceScaleUp follows a ScaleUp that was called off, and so may have left a write on its way.
+// FenceScaleUp follows a cancelled ScaleUp, and makes sure that a write which is still in flight has no effect.
 func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		return doneUnless(a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.workloadAccess(call.Owner), in))
 	})
 }
 
-// SurgeJoin is a surge that has been asked for.
+// SurgeJoin is the surge brokers that have been requested and are expected to join.
 type SurgeJoin struct {
 	model.Surge
-	// Peers are the brokers that the new ones must not turn out to be.
+	// Peers are the existing brokers. A new pod must not have the id or the disk of any of them.
 	Peers []model.Peer `json:"peers,omitempty"`
 }
 
-// AwaitSurge waits until the surge brokers have joined the pinned cluster. Its value is their nodes.
+// AwaitSurge waits until the surge brokers have joined the recorded cluster. Its value is their nodes.
 func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (Outcome[[]string], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]string], error) {
 		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), in.Surge)
 		if err != nil || !wait.Done() {
-			return pollResult[[]string]{waitReason: a.awaitingWorkload(in.Cluster.String(), wait)}, err
+			return waitWith[[]string](a.awaitingWorkload(in.Cluster.String(), wait), err)
 		}
 		var nodes []string
 		snapshot, found, err := s.observe(ctx, pods...)
@@ -75,26 +68,26 @@ func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (O
 	})
 }
 
-// SurgeBrokers are those of one StatefulSet or pool that can go, the last first.
+// SurgeBrokers are the surge brokers of one StatefulSet or pool that can be removed, starting with the highest ordinal.
 type SurgeBrokers struct {
 	Members []model.Member `json:"members,omitempty"`
-	// Bytes is what each of them holds, by its pod. Only the report reads it.
+	// Bytes is the size of each broker's data, by the name of its pod. Only the report reads it.
 	Bytes map[string]upgrade.Bytes `json:"bytes,omitempty"`
-	// KeepReason says why the others must stay.
+	// KeepReason says why the other surge brokers must stay.
 	KeepReason string `json:"keep,omitempty"`
-	// Pool names the pool, whose mark is to be removed even if no broker has to be.
+	// Pool names the pool, whose annotations must be removed even if no broker has to be.
 	Pool     string `json:"pool,omitempty"`
 	PoolKind string `json:"poolKind,omitempty"`
 }
 
-// FindSurgeBrokers finds and pins the upgrade's surge brokers in a cluster.
+// FindSurgeBrokers finds the upgrade's surge brokers in a cluster, and records their identities.
 func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[SurgeBrokers], error) {
 	started := a.Clock.Now()
 	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (pollResult[SurgeBrokers], error) {
-		// One that an earlier try has cordoned may have to stay after all.
+		// A surge broker that an earlier try began to decommission may have to stay after all.
 		mayWait := a.Clock.Since(started) < a.StallAfter
 		if reason, waiting, err := s.uncordonBrokers(ctx); err != nil || waiting && mayWait {
-			return pollResult[SurgeBrokers]{waitReason: reason}, err
+			return waitWith[SurgeBrokers](reason, err)
 		}
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
 		if err != nil {
@@ -142,27 +135,29 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	return done(surge)
 }
 
-// ScaleDown takes the last pod off a StatefulSet, or any pod out of a pool, once its broker is proven empty.
+// ScaleDown removes the last pod of a StatefulSet, or any pod of a pool, once its broker is proven empty.
 func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
 	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
 		scaler := a.scalerOf(member.Workload())
 		requested, wait, err := scaler.CheckRemove(ctx, a.workloadAccess(call.Owner), member)
 		if err != nil || requested {
-			return pollResult[Verdict]{done: true}, err
+			return doneWith(Verdict{}, err)
 		}
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Done() {
-			return pollResult[Verdict]{waitReason: a.awaitingWorkload(member.String(), wait)}, err
+			return waitWith[Verdict](a.awaitingWorkload(member.String(), wait), err)
 		}
-		if rehearsalBlockers, err := rehearsal.blockers(ctx); err != nil {
+		switch blockers, err := rehearsal.blockers(ctx); {
+		case err != nil:
 			return failed[Verdict](err)
-		} else if len(rehearsalBlockers) > 0 {
-			return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
+		case len(blockers) > 0:
+			return waitFor[Verdict](a.blockedBy(blockers...))
 		}
-		// Only a running broker can lift its cordon, which would otherwise await the next broker with its id. One that stays down goes with it.
+		// Only a running broker can be uncordoned, and its cordon would otherwise apply to the next broker with its id.
+		// A broker that stays down for StallAfter is removed with its cordon.
 		if member.HasID() {
 			if reason, waiting, err := s.uncordonBrokers(ctx, member.ID); err != nil || waiting && a.Clock.Since(started) < a.StallAfter {
-				return pollResult[Verdict]{waitReason: reason}, err
+				return waitWith[Verdict](reason, err)
 			}
 		}
 		c := s.memberCase(call, member)
@@ -180,40 +175,27 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 	}))
 }
 
-// awaitRemoval returns nil once the workload has dropped the member. An operator never will if the broker has received a replica meanwhile.
-func (s session) awaitRemoval(ctx context.Context, owner Owner, objects inventory.Objects, member model.Member) (*pollResult[Verdict], error) {
-	own := s.a.scalerOf(member.Workload())
-	wait, err := own.AwaitRemove(objects, owner, member)
-	switch {
-	case err != nil || wait.Done() && !own.MayReturn(objects, member):
-		return nil, err
-	case wait.Done():
-		return &pollResult[Verdict]{done: true, value: Verdict{Refusal: "pod " + member.Pod + " is in its pool again"}}, nil
-	}
-	proof, err := safety.ProveDisk(ctx, s, member)
-	return &pollResult[Verdict]{done: !proof.Empty, value: Verdict{Refusal: proof.Evidence}, waitReason: s.a.awaitingWorkload(member.String(), wait)}, err
-}
-
-// UndoScaleDown brings back a broker that was scaled away and still has its claims, and those before it.
-// It first voids any deletion of the claims that is still on its way.
+// UndoScaleDown brings back a broker that was scaled down and still has its PVCs, and the brokers with lower ordinals.
+// It first fences any deletion of those PVCs that is still in flight.
 func (a *Activities) UndoScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, member.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		if _, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err != nil {
-			return doneUnless(err)
+			return failed[Nothing](err)
 		}
 		wait, err := a.scalerOf(member.Workload()).RestoreMember(ctx, a.workloadAccess(call.Owner), member)
 		return a.workloadResult(member.Cluster, wait, err)
 	})
 }
 
-// SurgeEnd is a cluster's pool, or without one its StatefulSet.
+// SurgeEnd names a cluster's pool, or the cluster's StatefulSet if Pool is empty.
 type SurgeEnd struct {
 	Cluster  model.ClusterRef `json:"cluster"`
 	Pool     string           `json:"pool,omitempty"`
 	PoolKind string           `json:"poolKind,omitempty"`
 }
 
-// EndSurge removes the upgrade's mark. Surge brokers that must stay then count as the cluster's own.
+// EndSurge removes the upgrade's annotations from the workload. Any surge broker that stays then counts as a regular
+// broker.
 func (a *Activities) EndSurge(ctx context.Context, call Call, in SurgeEnd) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		wait, err := a.scalerOf(model.NameWorkload(in.Cluster, "", in.Pool, in.PoolKind)).Release(ctx, a.workloadAccess(call.Owner), in.Cluster, in.Pool)

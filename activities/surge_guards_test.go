@@ -29,7 +29,7 @@ var rescaled = unsafeCase{"set this StatefulSet's replicas to 6", func(f *fixtur
 func TestAStatefulSetIsScaledUpOnlyByTheUpgradeThatHasTheLock(t *testing.T) {
 	guardTest{system: brokers.Kafka, prepare: func(*fixture) {}, run: scaleUp, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{
 		"the lock is gone":       lockLost,
-		"the attempt is late":    staleAttempt,
+		"the attempt is stale":   staleAttempt,
 		"the upgrade is paused":  paused,
 		"somebody has scaled it": rescaled,
 	}}.test(t)
@@ -38,11 +38,11 @@ func TestAStatefulSetIsScaledUpOnlyByTheUpgradeThatHasTheLock(t *testing.T) {
 func TestABrokerIsScaledDownOnlyOnProof(t *testing.T) {
 	guardTest{system: brokers.Kafka, prepare: prepareScaleDown, run: scaleDown, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{
 		"it has received a replica":   {"is assigned", addLateTopic},
-		"its pod is on another disk":  {"another disk", replacePVC},
+		"its pod is on another disk":  {"a different disk", replacePVC},
 		"its node is down":            {"disks may be intact", func(f *fixture) { f.disconnectKubelet("old-3") }},
 		"another node is down":        anotherNodeDown,
 		"the brokers do not answer":   brokersUnreachable,
-		"the attempt is late":         staleAttempt,
+		"the attempt is stale":        staleAttempt,
 		"the upgrade is paused":       paused,
 		"somebody has scaled the set": rescaled,
 	}}.test(t)
@@ -54,7 +54,7 @@ func TestAStaleAttemptDoesNotUndoAScaleDown(t *testing.T) {
 		scaleDown(f)
 	}
 	step := func(f *fixture) string { return runActivity(f, f.UndoScaleDown, f.member) }
-	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{"the attempt is late": staleAttempt}}.test(t)
+	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.StatefulSetChanged}, unsafeCases: map[string]unsafeCase{"the attempt is stale": staleAttempt}}.test(t)
 }
 
 func TestAScaledDownPodIsForceDeletedOnlyOnADeadMachine(t *testing.T) {
@@ -66,8 +66,8 @@ func TestAScaledDownPodIsForceDeletedOnlyOnADeadMachine(t *testing.T) {
 	}
 	step := func(f *fixture) string { return runActivity(f, f.AwaitFenced, f.member) }
 	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.PodForced}, unsafeCases: map[string]unsafeCase{
-		"the provider is silent": {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
-		"another node is down":   anotherNodeDown,
+		"the provider does not answer": {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
+		"another node is down":         anotherNodeDown,
 	}}.test(t)
 }
 

@@ -14,13 +14,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A drain is blocked for a day, at the default interval. Each look makes five reads and an eviction that is refused.
-// The activity is scheduled again whenever it has news, as a workflow does.
+// A drain is blocked for a day, at the default poll interval. Each poll makes five reads and an eviction that is
+// refused. The test schedules the activity again whenever it has news, as a workflow does.
 func TestADayOfPollingMakesFewSpans(t *testing.T) {
 	for name, c := range map[string]struct {
 		flapEvery time.Duration
-		mostSpans int
-	}{"by one thing": {24 * time.Hour, 150}, "by another every minute": {time.Minute, 5000}} {
+		maxSpans  int
+	}{"blocked by one thing": {24 * time.Hour, 150}, "blocked by something else every minute": {time.Minute, 5000}} {
 		t.Run(name, func(t *testing.T) {
 			began := time.Unix(1e9, 0)
 			a := &Activities{Clock: &skippingClock{now: began}, PollInterval: 2 * time.Second, StallAfter: time.Minute}
@@ -49,9 +49,9 @@ func TestADayOfPollingMakesFewSpans(t *testing.T) {
 			}
 
 			requests := spans.Requests()
-			t.Logf("%d looks and %d requests made %d spans", polls, 6*polls, len(spans.Ended()))
+			t.Logf("%d polls and %d requests made %d spans", polls, 6*polls, len(spans.Ended()))
 			assert.Greater(t, polls, 43200)
-			assert.LessOrEqual(t, len(spans.Ended()), c.mostSpans)
+			assert.LessOrEqual(t, len(spans.Ended()), c.maxSpans)
 			assert.Equal(t, []string{"kubernetes GET pods", "kubernetes POST eviction, a write"}, requests[len(requests)-2:])
 		})
 	}

@@ -18,21 +18,22 @@ import (
 // TriggerNode is a node that somebody else has begun to take out of service.
 type TriggerNode struct {
 	Machine model.Machine `json:"machine"`
-	// Fingerprint is that of a plan for this very node.
+	// Fingerprint is the fingerprint of a plan for exactly this node.
 	Fingerprint string `json:"fingerprint"`
-	// Taints are the keys of those by which it was closed to its stateful pods.
+	// Taints are the keys of the other party's taints that keep the node's stateful pods off the node.
 	Taints []string `json:"taints,omitempty"`
-	// DrainDeadline is nil where no limit on a drain is known.
+	// DrainDeadline is nil if no time limit on the drain is known.
 	DrainDeadline *upgrade.Deadline `json:"drainDeadline,omitempty"`
 }
 
-// Trigger is a node, and when somebody else began with it.
+// Trigger is a node, and the time at which somebody else began to drain or remove it.
 type Trigger struct {
 	Node  string    `json:"node"`
 	Began time.Time `json:"began"`
 }
 
-// RecordTriggerNode pins the node of a triggered upgrade ahead of the plan, which may have to wait.
+// RecordTriggerNode records the identity of a triggered upgrade's node. It comes before the plan, which may have to
+// wait.
 func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigger) (Outcome[TriggerNode], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[TriggerNode], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Node: in.Node})
@@ -53,9 +54,7 @@ func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigge
 
 // AwaitUncordon waits until a drain's cordon and taints have been lifted. Its value is false if the node has gone instead.
 func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNode) (Outcome[bool], error) {
-	watching, stop := context.WithCancel(ctx)
-	defer stop()
-	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, in.Machine.Node), func(ctx context.Context) (pollResult[bool], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Machine.Node, func(ctx context.Context) (pollResult[bool], error) {
 		node, err := a.Kube.Node(ctx, in.Machine.Node)
 		switch {
 		case err != nil:
@@ -65,12 +64,12 @@ func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNod
 		case !kube.ExternalCordon(node).StillApplies(in.Taints):
 			return done(true)
 		}
-		return pollResult[bool]{waitReason: waitReason{waitingFor: "an uncordon of " + node.Name}}, a.keepScheduledWhileQueued(ctx, node)
+		return waitWith[bool](waitReason{waitingFor: "an uncordon of " + node.Name}, a.keepScheduledWhileQueued(ctx, node))
 	})
 }
 
-// keepScheduledWhileQueued brings back the pods that the drain strands while no upgrade holds the node yet.
-// They would keep the cluster unhealthy, and so this upgrade and the one ahead of it from going on.
+// keepScheduledWhileQueued lets evicted node-local pods back onto a drained node that no upgrade has locked yet. Left
+// Pending, those pods would keep the cluster unhealthy, which would block both this upgrade and the one ahead of it.
 func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.Node) error {
 	if holder, _ := kube.LockHolder(node); holder != "" {
 		return nil
@@ -80,7 +79,7 @@ func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.
 		return err
 	}
 	objects.ClassKinds = a.ClassKinds
-	// Read after the pods, so that none of them can be one that came of an upgrade's own eviction.
+	// Check the lock again after reading the pods, so that none of them can be the result of an upgrade's own eviction.
 	if node, err = a.Kube.Node(ctx, node.Name); err != nil || node == nil {
 		return err
 	}
@@ -95,19 +94,19 @@ func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.
 	return err
 }
 
-// DataAtRisk is what became of a node that was taken without Decant's leave.
+// DataAtRisk describes a node that somebody else is removing without waiting for Decant.
 type DataAtRisk struct {
 	Gone bool `json:"gone,omitempty"`
-	// Pods are the stateful pods that run on it, or have their disks there.
+	// Pods are the stateful pods that run on the node, or have their disks there.
 	Pods []string `json:"endangered,omitempty"`
 }
 
-// ReadDataAtRisk reads what is lost with a machine.
+// ReadDataAtRisk reads whether a machine is gone, and whose data is lost with it.
 func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine model.Machine) (Outcome[DataAtRisk], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[DataAtRisk], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		node := snapshot.Node(machine.Node)
-		gone := node == nil || nameTakenByOther(machine, node)
-		return pollResult[DataAtRisk]{done: true, value: DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}}, err
+		gone := node == nil || machine.IsReplacedBy(node)
+		return doneWith(DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}, err)
 	})
 }

@@ -2,26 +2,29 @@ package activities
 
 import (
 	"cmp"
+	"slices"
+	"time"
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
-// Verdict is the result of a step that needs proof that a member can be done without.
+// Verdict is the result of a step that needs proof that the cluster can do without a member.
 type Verdict struct {
 	// Refusal says why the proof failed. The member must then run again, and be emptied again.
 	Refusal string `json:"refused,omitempty"`
-	// Proof is nil if there was nothing left to do. Beside a refusal, it is that of the claims that were deleted first.
+	// Proof is nil if there was nothing left to do. With a Refusal, it covers the PVCs that had already been deleted.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// PodProofs has the proofs on which members were stopped whose disks go with their pods.
+	// PodProofs has the proofs for the members whose disks are erased together with their pods.
 	PodProofs PodProofs `json:"withPod,omitempty"`
 }
 
-// PodProofs are by the member's name.
+// PodProofs are proofs by the member's namespace/name.
 type PodProofs map[string]*upgrade.Proof
 
-// attach adds the proofs of all an activity's looks to its result, since the look that acted may have lost its reply.
+// attach adds the proofs of all of an activity's polls to its result, because the poll that acted may have lost its
+// reply.
 func (p PodProofs) attach(outcome Outcome[Verdict], err error) (Outcome[Verdict], error) {
 	if outcome.Done && outcome.Value.Refusal == "" && len(p) > 0 {
 		outcome.Value.PodProofs = p
@@ -50,7 +53,7 @@ func (a *Activities) objectionResult(subject string, objection *safety.Objection
 	return done(Verdict{Refusal: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")})
 }
 
-// waitReasonForObjection is for an objection that is no refusal.
+// waitReasonForObjection is the wait for an objection that is not a refusal.
 func (a *Activities) waitReasonForObjection(subject string, objection *safety.Objection) waitReason {
 	if len(objection.Blockers) > 0 {
 		return a.blockedBy(objection.Blockers...)
@@ -59,4 +62,32 @@ func (a *Activities) waitReasonForObjection(subject string, objection *safety.Ob
 	reason.blockers[0].Message += objection.Detail
 	reason.blockers[0].Fix = cmp.Or(objection.Fix, reason.blockers[0].Fix)
 	return reason
+}
+
+// electionGrace tolerates a failing proof during the leader elections that follow a member's stop. After that time it
+// refuses, even if the cluster does not answer, so that the node's members restart: the cluster may be missing them.
+type electionGrace struct {
+	a            *Activities
+	member       model.Member
+	waveMembers  []model.WaveMember
+	failingSince time.Time
+}
+
+// refuseOrWait ends a poll whose proof has failed with the given evidence, or could not be read because of err.
+func (g *electionGrace) refuseOrWait(evidence string, err error) (pollResult[Verdict], error) {
+	sharesNodeWithVoter := slices.ContainsFunc(g.waveMembers, func(other model.WaveMember) bool { return other.IsVoter && other.Node == g.member.Node })
+	mayBeElection := g.member.IsVoter() || g.member.RebuildsBroker() || err != nil && sharesNodeWithVoter
+	if !mayBeElection {
+		return doneWith(Verdict{Refusal: evidence}, err)
+	}
+	if err != nil {
+		evidence = err.Error()
+	}
+	if g.failingSince.IsZero() {
+		g.failingSince = g.a.Clock.Now()
+	}
+	if g.a.Clock.Since(g.failingSince) >= 2*errorGracePeriod {
+		return done(Verdict{Refusal: evidence})
+	}
+	return waitWith[Verdict](waitReason{waitingFor: "the other members to be caught up: " + evidence}, err)
 }

@@ -13,12 +13,25 @@ func (a *Activities) workloadAccess(owner Owner) workload.Access {
 	return workload.Access{Kube: a.Kube, Owner: owner, DNS: a.DNS, IsBroker: a.Catalog.IsBroker}
 }
 
-// scalerOf finds the kind that changes a workload.
+// scalerOf returns the adapter that scales the named workload.
 func (a *Activities) scalerOf(name model.WorkloadName) workload.Scaler {
 	return workload.KindOf[workload.Scaler](a.Kube.Kinds(), name)
 }
 
-// awaitingWorkload is the hold-up for a wait that is not over.
+// growWorkload is poll for a step that adds brokers or what they need. It needs the cluster's lock and an open gate.
+func (a *Activities) growWorkload(
+	ctx context.Context, call Call, cluster model.ClusterRef, grow func(context.Context) (workload.Wait, error),
+) (Outcome[Nothing], error) {
+	return pollUnderLock(ctx, a, call, cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
+			return failed[Nothing](err)
+		}
+		wait, err := grow(ctx)
+		return a.workloadResult(cluster, wait, err)
+	})
+}
+
+// awaitingWorkload is the wait for a change that a workload has not finished.
 func (a *Activities) awaitingWorkload(subject string, wait workload.Wait) waitReason {
 	if len(wait.Blockers) > 0 {
 		return a.blockedBy(wait.Blockers...)
@@ -28,7 +41,7 @@ func (a *Activities) awaitingWorkload(subject string, wait workload.Wait) waitRe
 	return reason
 }
 
-// workloadResult is done unless a workload has something left to wait for.
+// workloadResult is done unless the workload reports something to wait for.
 func (a *Activities) workloadResult(cluster model.ClusterRef, wait workload.Wait, err error) (pollResult[Nothing], error) {
 	if err != nil || wait.Done() {
 		return doneUnless(err)
@@ -36,7 +49,7 @@ func (a *Activities) workloadResult(cluster model.ClusterRef, wait workload.Wait
 	return waitFor[Nothing](a.awaitingWorkload(cluster.String(), wait))
 }
 
-// withCurrentPod is the member under the name that its pod has now.
+// withCurrentPod returns the member with the name that its pod has now, which can differ if pod names are generated.
 func (a *Activities) withCurrentPod(ctx context.Context, member model.Member) (model.Member, error) {
 	if !member.GeneratedName {
 		return member, nil

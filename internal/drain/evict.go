@@ -22,7 +22,7 @@ type Evictor interface {
 // Refusals are the evictions that were refused in one pass.
 type Refusals struct {
 	Blockers []upgrade.Blocker
-	// Permanent is true if one of the refusals will not end by itself.
+	// Permanent is true if at least one of the refusals will not end by itself.
 	Permanent bool
 }
 
@@ -44,7 +44,7 @@ func askForEach(ctx context.Context, pods []*corev1.Pod, ask func(context.Contex
 		if refusal != nil {
 			refusals.Permanent = refusals.Permanent || !refusal.Temporary
 			refusals.Blockers = append(refusals.Blockers, upgrade.Blocker{
-				Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod), Message: "its eviction is refused: " + refusal.Message,
+				Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod), Message: "this pod's eviction is refused: " + refusal.Message,
 				Fix: "Make the workload's other pods Ready, or fix its PodDisruptionBudget. Decant never forces an eviction.",
 			})
 		}
@@ -54,7 +54,8 @@ func askForEach(ctx context.Context, pods []*corev1.Pod, ask func(context.Contex
 
 // MemberPods are the pods of a node's brokers and voters, which have passed the safety checks and must stop together.
 type MemberPods struct {
-	// Evict are evicted first. Delete are then deleted, because their PodDisruptionBudget could never let them follow.
+	// The pods in Evict are evicted first. The pods in Delete are then deleted, because their PodDisruptionBudget could
+	// never allow their eviction as well.
 	Evict, Delete []*corev1.Pod
 	// Fenced names, as namespace/name, the pods whose brokers their cluster has already fenced or removed.
 	Fenced []string
@@ -62,8 +63,8 @@ type MemberPods struct {
 	Begun bool
 }
 
-// Stop makes dry runs of the evictions, so that no member stops while another would be refused. It then calls
-// beforeFirst, and stops the pods. It does not wait for them to end.
+// Stop stops the pods, and does not wait for them to end. It first makes dry runs of the evictions, so that no member
+// stops while another would be refused. If those pass, it calls beforeFirst before it stops the first pod.
 func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() error) (Refusals, error) {
 	refusals, err := askForEach(ctx, m.podsForDryRun(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := api.TryEvict(ctx, pod)
@@ -113,16 +114,17 @@ func (m MemberPods) podsForDryRun(api Evictor) []*corev1.Pod {
 	return slices.Concat(m.Evict, intercepted(m.Delete))
 }
 
-// deleteFirst moves a pod from Evict to the front of Delete. If it went later and had to be retried, the others
-// would have used up its PodDisruptionBudget by then.
+// deleteFirst moves a pod from Evict to the front of Delete. If the pod were stopped later and that had to be retried,
+// the other pods would have used up its PodDisruptionBudget by then.
 func (m *MemberPods) deleteFirst(pod *corev1.Pod) {
 	if i := slices.Index(m.Evict, pod); i >= 0 {
 		m.Evict, m.Delete = slices.Delete(m.Evict, i, i+1), slices.Insert(m.Delete, 0, pod)
 	}
 }
 
-// isRefusalOfFencedPod reports whether a PodDisruptionBudget refuses to let a fenced broker go. Such a pod serves no client
-// and may stay NotReady permanently, so two of them would block each other's eviction for ever.
+// isRefusalOfFencedPod reports whether a PodDisruptionBudget refuses the eviction of a fenced broker. Such a refusal
+// protects nothing: the pod serves no client. The pod may also stay NotReady permanently, so two such pods would block
+// each other's eviction.
 func (m MemberPods) isRefusalOfFencedPod(refusal *kube.Refusal, pod *corev1.Pod) bool {
 	return refusal != nil && refusal.ByPDB && slices.Contains(m.Fenced, inventory.NameOf(pod))
 }

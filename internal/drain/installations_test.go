@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// newWorld has a provider that replaces machines, and takes the image kafka for a broker's.
+// newWorld has a provider that replaces machines, and treats a pod with the image kafka as a broker.
 func newWorld() *plantest.World {
 	w := plantest.ThreeBrokers()
 	w.MachineAction = model.MachineReplace
@@ -26,7 +26,7 @@ func newWorld() *plantest.World {
 	return w
 }
 
-// addBlockingPDB gives a pod a PodDisruptionBudget that wants it to stay.
+// addBlockingPDB gives a pod a PodDisruptionBudget that never allows its eviction.
 func addBlockingPDB(w *plantest.World, pod *corev1.Pod, name string) *policyv1.PodDisruptionBudget {
 	pod.Labels["only"] = pod.Name
 	w.PDBs = append(w.PDBs, policyv1.PodDisruptionBudget{
@@ -57,7 +57,7 @@ func addLonghorn(w *plantest.World, nodes ...string) {
 	}
 }
 
-// describeLosses words a plan's losses, a line for each workload.
+// describeLosses formats a plan's losses, with one line for each workload.
 func describeLosses(plan upgrade.Plan) (lines []string) {
 	for _, data := range plan.Losses {
 		lines = append(lines, fmt.Sprint(data.Kind, " ", data.Workload, " ", data.Volumes))
@@ -178,7 +178,7 @@ func TestAnEmptyDirBlocksOnlyIfItHoldsData(t *testing.T) {
 	w.AddAppPod("Deployment", "addon", "new-0", "emptyDir:tmp:/tmp")
 	require.Empty(t, w.Plan("new-0").Blockers)
 
-	// Even a broker that nothing recognizes is not erased unannounced.
+	// Even a broker that Decant does not recognize is not erased without a blocker.
 	w.AddAppPod("StatefulSet", "bus", "new-0", "emptyDir:data:/var/lib/kafka/data")
 	plantest.Case{WantReason: upgrade.ReasonLocalData, WantText: "apps/bus: this StatefulSet would lose its data in emptyDir data on new-0"}.Check(t, w.Plan("new-0").Blockers)
 }
@@ -203,11 +203,11 @@ func TestAPDBThatItsOperatorLiftsAtTheCordonDoesNotBlock(t *testing.T) {
 			addCloudNativePG(w, "network", "new-0")
 			w.AddAppPod("Deployment", "pooler", "new-1").Labels["cnpg.io/cluster"] = "db"
 		}, upgrade.ReasonEviction, never},
-		"the budget is not the operator's": {func(w *plantest.World) {
+		"the PDB is not the operator's": {func(w *plantest.World) {
 			addCloudNativePG(w, "network", "new-0", "new-1")
 			w.PDBs[0].OwnerReferences = nil
 		}, upgrade.ReasonEviction, never},
-		"another operator's": {func(w *plantest.World) {
+		"the PDB is another operator's": {func(w *plantest.World) {
 			pod := w.AddAppPod("Cluster", "db", "new-0")
 			addBlockingPDB(w, pod, "db").OwnerReferences = pod.OwnerReferences
 			w.AddAppPod("Cluster", "db", "new-1")
@@ -221,7 +221,7 @@ func TestAPDBThatItsOperatorLiftsAtTheCordonDoesNotBlock(t *testing.T) {
 			s.Check(t, plan.Blockers)
 			if s.WantReason == "" {
 				require.Contains(t, strings.Join(plan.Notes, "\n"), "the drain waits for that")
-				require.False(t, plan.EarlyCordon, "the operator hands over only to a node that is open")
+				require.False(t, plan.EarlyCordon, "the operator fails over only to a node that is not cordoned")
 			}
 		})
 	}

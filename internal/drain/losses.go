@@ -17,7 +17,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// lossesOf lists what a pod loses by its eviction and, unless the disks survive, with the machine.
+// lossesOf lists the volumes that a pod loses by its eviction and, unless the disks survive, with the machine.
 func lossesOf(s observed.Snapshot, pod *corev1.Pod, node *corev1.Node, diskSurvives bool) []model.Loss {
 	daemon := inventory.IsDaemon(pod)
 	if daemon && diskSurvives || s.Format1Defaults && (daemon || inventory.PodFinished(pod)) {
@@ -34,6 +34,7 @@ func lossesOf(s observed.Snapshot, pod *corev1.Pod, node *corev1.Node, diskSurvi
 	return losses
 }
 
+// lossOf describes one volume of a pod, and reports whether it is lost.
 func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *corev1.Node, diskSurvives bool) (loss model.Loss, lost bool) {
 	name := inventory.PVCName(pod, volume)
 	switch {
@@ -43,7 +44,7 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 			return loss, !diskSurvives && inventory.KeepsDataOnNode(pod, volume)
 		}
 		return loss, !diskSurvives && hostPathHoldsData(pod, volume, func(dir string) bool { return containsPVs(s.Objects, dir) })
-	case inventory.PodFinished(pod): // its PVCs are judged as those that no pod mounts
+	case inventory.PodFinished(pod): // a finished pod's PVCs count as unmounted, and PlanFor handles those
 		return loss, false
 	case volume.EmptyDir != nil:
 		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !emptyDirHoldsData(pod, volume.Name)
@@ -57,22 +58,25 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 	pvc := s.PVC(pod.Namespace, name)
 	bound := s.VolumeOf(pvc)
 	loss = pvcLoss(s, inventory.WorkloadNameOf(pod), name, pvc, node)
-	// An eviction lets the deletion of a PVC go through, has a driver delete it, or has one give it a new disk.
-	deleted := pvc != nil && pvc.DeletionTimestamp != nil
-	if !s.Format1Defaults && (deleted || s.WhatDeletesPVCOnEviction(pod, pvc) != "" && s.KindOf(bound) != inventory.VolumeNetwork || inventory.MayRestartOnEmptyDisk(pod, bound)) {
+	// The eviction itself loses the data if it lets a pending deletion of the PVC finish, makes a driver delete the
+	// PVC, or makes a driver give the pod an empty disk.
+	isTerminating, mayBeLocal := pvc != nil && pvc.DeletionTimestamp != nil, s.KindOf(bound) != inventory.VolumeNetwork
+	lostAtEviction := isTerminating || s.WhatDeletesPVCOnEviction(pod, pvc) != "" && mayBeLocal || inventory.MayRestartOnEmptyDisk(pod, bound)
+	if lostAtEviction && !s.Format1Defaults {
 		loss.Evicted, loss.Deleted, loss.Deletable = true, false, false
 		return loss, true
 	}
-	return loss, s.KindOf(bound) != inventory.VolumeNetwork && !diskSurvives
+	return loss, mayBeLocal && !diskSurvives
 }
 
-// pvcLoss promises a PVC's deletion only where Decant can come to know that the machine is gone.
+// pvcLoss describes the loss of a PVC. It promises the PVC's deletion only if Decant will be able to prove that the
+// machine is gone.
 func pvcLoss(s observed.Snapshot, workload model.WorkloadName, name string, pvc *corev1.PersistentVolumeClaim, node *corev1.Node) model.Loss {
 	bound := s.VolumeOf(pvc)
 	declaredDead := !s.Rebuilds.DeclaredDeadAt(node.Name).IsZero()
 	provable := s.MachineAction == model.MachineReplace || s.MachineAction == model.MachineExternal && (s.HasStateReader || declaredDead)
 	lost := slices.Contains(s.DeletedNodes, node.Name)
-	if lost && node.UID == "" { // no provider can be asked about a mere name
+	if lost && node.UID == "" { // only the node's name is known, so no provider can be asked
 		provable = declaredDead
 	}
 	deletable := !s.Format1Defaults && (s.MachineAction != model.MachineReboot || lost && declaredDead) && isOnlyOn(s.Objects, bound, node)
@@ -81,11 +85,12 @@ func pvcLoss(s observed.Snapshot, workload model.WorkloadName, name string, pvc 
 	}}
 }
 
+// isOnlyOn reports whether a volume is local, and can be mounted on this node and no other.
 func isOnlyOn(o inventory.Objects, volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	return o.KindOf(volume) == inventory.VolumeLocal && inventory.SelectsOneNode(inventory.AffinityTerms(volume)) && inventory.IsTiedTo(volume, node)
 }
 
-// containsPVs reports whether a directory is one in which a provisioner makes or finds PersistentVolumes.
+// containsPVs reports whether a directory is one in which a provisioner creates or finds PersistentVolumes.
 func containsPVs(o inventory.Objects, dir string) bool {
 	for i := range o.Volumes {
 		source := &o.Volumes[i].Spec.PersistentVolumeSource
@@ -96,7 +101,8 @@ func containsPVs(o inventory.Objects, dir string) bool {
 	return false
 }
 
-// GroupByWorkload groups the data by workload. It names every volume, and cuts short only the list of the nodes that have the same directory.
+// GroupByWorkload groups the lost data by workload, and leaves out scratch space. It names every volume, and shortens
+// only the list of nodes that have the same volume.
 func GroupByWorkload(losses []model.Loss) []upgrade.WorkloadData {
 	const shownNodes = 3
 	var list []upgrade.WorkloadData
@@ -106,12 +112,14 @@ func GroupByWorkload(losses []model.Loss) []upgrade.WorkloadData {
 			list = append(list, upgrade.WorkloadData{Workload: loss.Workload.String(), Kind: loss.Workload.Kind})
 		}
 		data := &list[len(list)-1]
-		if loss.Workload != last.Workload || loss.Type != last.Type || loss.Name != last.Name {
+		switch i := len(data.Volumes) - 1; {
+		case loss.Workload != last.Workload || loss.Type != last.Type || loss.Name != last.Name:
 			data.Volumes = append(data.Volumes, loss.LostVolume)
-		} else if volume := &data.Volumes[len(data.Volumes)-1]; loss.Nodes[0] != last.Nodes[0] && len(volume.Nodes) < shownNodes {
-			volume.Nodes = append(slices.Clip(volume.Nodes), loss.Nodes[0])
-		} else if loss.Nodes[0] != last.Nodes[0] {
-			volume.MoreNodes++
+		case loss.Nodes[0] == last.Nodes[0]: // the same volume again
+		case len(data.Volumes[i].Nodes) < shownNodes:
+			data.Volumes[i].Nodes = append(slices.Clip(data.Volumes[i].Nodes), loss.Nodes[0])
+		default:
+			data.Volumes[i].MoreNodes++
 		}
 		last = loss
 	}
@@ -130,19 +138,19 @@ func groupScratchByWorkload(losses []model.Loss) []upgrade.WorkloadScratch {
 	return list
 }
 
-// selectAndSort picks the scratch space, or else the data.
+// selectAndSort returns, in a stable order, either the losses that are scratch space or those that are data.
 func selectAndSort(losses []model.Loss, scratch bool) []model.Loss {
 	picked := slices.DeleteFunc(slices.Clone(losses), func(loss model.Loss) bool { return loss.Scratch != scratch })
 	slices.SortFunc(picked, func(a, b model.Loss) int {
 		return cmp.Or(
-			cmp.Compare(a.Workload.Namespace, b.Workload.Namespace), cmp.Compare(a.Workload.Name, b.Workload.Name), cmp.Compare(a.Workload.Kind, b.Workload.Kind),
-			cmp.Compare(a.Type, b.Type), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Nodes[0], b.Nodes[0]),
+			cmp.Compare(a.Workload.Namespace, b.Workload.Namespace), cmp.Compare(a.Workload.Name, b.Workload.Name),
+			cmp.Compare(a.Workload.Kind, b.Workload.Kind), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Nodes[0], b.Nodes[0]),
 		)
 	})
 	return picked
 }
 
-// lossBlockers has one blocker for each workload whose data is not allowed to go.
+// lossBlockers returns one blocker for each workload that would lose data without the request's permission.
 func lossBlockers(losses []model.Loss) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, data := range GroupByWorkload(slices.DeleteFunc(slices.Clone(losses), func(loss model.Loss) bool { return loss.Allowed })) {
@@ -154,20 +162,22 @@ func lossBlockers(losses []model.Loss) []upgrade.Blocker {
 				setting = "allowLocalDataLoss"
 			}
 			if volume.Uncertain {
-				uncertainty = " Decant cannot tell whether the PVC is on the node; if it outlives the node, call its class network under storageClasses in the worker's configuration."
+				uncertainty = " Decant cannot tell whether the PVC's data is on the node. If the data outlives the node, " +
+					"set its storage class to network under storageClasses in the worker's configuration."
 			}
 		}
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonLocalData, Subject: data.Workload,
 			Message: fmt.Sprintf("this %s would lose its data in %s", data.Kind, wording.Enumerate(volumes)),
-			Fix: fmt.Sprintf("Move or delete that data first. If it may be lost, pass --allow-data-loss-of %s (allowDataLossOf in a request), or set %s for every workload.%s",
-				data.Workload, setting, uncertainty),
+			Fix: fmt.Sprintf("Move or delete that data first. If it may be lost, pass --allow-data-loss-of %s (allowDataLossOf in a request), "+
+				"or set %s for every workload.%s", data.Workload, setting, uncertainty),
 		})
 	}
 	return blockers
 }
 
-// RecordLosses names what all the nodes lose, and returns one blocker for a workload in place of those of its nodes.
+// RecordLosses adds the losses of all the nodes to the plan. It removes the loss blockers from the nodes, and returns
+// one blocker for each workload instead.
 func RecordLosses(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) []upgrade.Blocker {
 	var all, blocking []model.Loss
 	for i, node := range nodes {
@@ -183,16 +193,20 @@ func RecordLosses(decision *model.Decision, request upgrade.Request, nodes []mod
 	}
 	decision.Plan.Losses, decision.Plan.Scratch = GroupByWorkload(all), groupScratchByWorkload(all)
 	decision.AddFindings(nil, unusedAllowanceNotes(request, all))
-	if s.MachineAction == model.MachineExternal && slices.ContainsFunc(all, func(loss model.Loss) bool { return loss.Allowed && loss.PVC != nil && !loss.Uncertain }) {
-		decision.AddFindings(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a provider in its configuration says that the machine is gone. Where none can, the PVC's pod stays Pending until you delete the PVC."})
+	isAllowedPVC := func(loss model.Loss) bool { return loss.Allowed && loss.PVC != nil && !loss.Uncertain }
+	if s.MachineAction == model.MachineExternal && slices.ContainsFunc(all, isAllowedPVC) {
+		decision.AddFindings(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a configured provider reports that " +
+			"the machine is gone. Otherwise the PVC's pod stays Pending until you delete the PVC."})
 	}
-	if s.MachineAction != model.MachineReplace && slices.ContainsFunc(blocking, func(loss model.Loss) bool { return !loss.Allowed && !loss.Scratch && !loss.Evicted }) {
-		decision.AddFindings(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, use disk: keep, and with the provider external also diskSurvives."})
+	blocksOnlyIfErased := func(loss model.Loss) bool { return !loss.Allowed && !loss.Scratch && !loss.Evicted }
+	if s.MachineAction != model.MachineReplace && slices.ContainsFunc(blocking, blocksOnlyIfErased) {
+		decision.AddFindings(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, set disk: keep. " +
+			"With the provider external, also set diskSurvives."})
 	}
 	return lossBlockers(blocking)
 }
 
-// unusedAllowanceNotes words the names in a request that match no workload with data on the nodes, as a misspelt one does not.
+// unusedAllowanceNotes returns a note for each name in allowDataLossOf that matches no loss, and so may be misspelt.
 func unusedAllowanceNotes(request upgrade.Request, losses []model.Loss) (notes []string) {
 	for _, name := range request.AllowDataLossOf {
 		if !slices.ContainsFunc(losses, func(loss model.Loss) bool { return !loss.Scratch && matchesWorkload(name, loss.Workload) }) {
@@ -202,7 +216,7 @@ func unusedAllowanceNotes(request upgrade.Request, losses []model.Loss) (notes [
 	return notes
 }
 
-// NamespacesWithDeletedPVCs lists the namespaces in which an upgrade would delete other workloads' PVCs.
+// NamespacesWithDeletedPVCs lists the namespaces in which an upgrade would delete the PVCs of other workloads.
 func NamespacesWithDeletedPVCs(losses []upgrade.WorkloadData) (namespaces []string) {
 	for _, data := range losses {
 		if slices.ContainsFunc(data.Volumes, func(volume upgrade.LostVolume) bool { return volume.Deleted }) {
@@ -224,13 +238,14 @@ func workloadOfPVC(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) model
 	return workload
 }
 
-// isOwnedByPod is true of the PVC of an ephemeral volume, which is judged with its pod and outlasts it only by a moment.
+// isOwnedByPod reports whether a PVC belongs to an ephemeral volume. Its loss is counted with its pod, which it
+// outlasts only by a moment.
 func isOwnedByPod(pvc *corev1.PersistentVolumeClaim) bool {
 	owner := metav1.GetControllerOf(pvc)
 	return owner != nil && owner.Kind == "Pod"
 }
 
-// PVCsToDelete lists the members' and the other workloads' PVCs that the node's upgrade deletes, as far as they exist.
+// PVCsToDelete lists the existing PVCs that a node's upgrade deletes, both the members' and those of other workloads.
 func PVCsToDelete(node model.NodeDecision, o inventory.Objects) (pvcs []*corev1.PersistentVolumeClaim) {
 	for _, member := range node.Members {
 		for _, recorded := range o.UndeletedPVCs(member) {

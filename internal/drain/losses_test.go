@@ -17,7 +17,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// withDatabase has StatefulSet apps/db, whose one pod has the local PVC data-db-0 on new-0, and may lose it.
+// withDatabase adds StatefulSet apps/db, whose one pod has the local PVC data-db-0 on new-0. The request allows its
+// loss.
 func withDatabase() *plantest.World {
 	w := newWorld()
 	w.AddAppPod("StatefulSet", "db", "new-0", "local:data:/data")
@@ -77,7 +78,7 @@ func TestWhichPVCsAreToBeDeleted(t *testing.T) {
 			require.Contains(t, plan.PointOfNoReturn, "the data of apps/db is lost with node new-0")
 
 			recorded, _ := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allowances(w))
-			// Where no proof is to be had, the attempt leaves a note of what a person must do.
+			// If no proof is possible, the deletion is still attempted, so that it leaves a note for a person.
 			tried := c.deleted || w.MachineAction == model.MachineExternal
 			require.Equal(t, tried, slices.Contains(recorded.PVCs, model.LostPVC{Namespace: "apps", Name: "data-db-0", UID: "uid-data-db-0", Delete: true}))
 		})
@@ -89,9 +90,9 @@ func TestWhatAnEvictionDestroysIsLostEvenIfTheDisksAreKept(t *testing.T) {
 		"csi-driver-lvm deletes the PVC": func(w *plantest.World) {
 			database(w).Annotations = map[string]string{inventory.LVMEvictionAnnotation: "true"}
 		},
-		"Azure's driver starts it blank": func(w *plantest.World) { storeDatabaseOn(w, plantest.AzureVolume("new-0", "")) },
-		"somebody has deleted the PVC":   func(w *plantest.World) { databasePVC(w).DeletionTimestamp = &metav1.Time{} },
-		"an ephemeral volume":            func(w *plantest.World) { database(w).Spec.Volumes[0].VolumeSource = plantest.Ephemeral },
+		"Azure's driver gives it an empty disk": func(w *plantest.World) { storeDatabaseOn(w, plantest.AzureVolume("new-0", "")) },
+		"somebody has deleted the PVC":          func(w *plantest.World) { databasePVC(w).DeletionTimestamp = &metav1.Time{} },
+		"an ephemeral volume":                   func(w *plantest.World) { database(w).Spec.Volumes[0].VolumeSource = plantest.Ephemeral },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := withDatabase()
@@ -121,7 +122,7 @@ func TestWhichWorkloadOwnsAnUnmountedPVC(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World)
-		// whose is empty if no allowance covers it.
+		// whose is the expected loss. It is empty if the PVC may be a member's, which no allowance covers.
 		whose string
 	}{
 		"a StatefulSet's": {away(func(*plantest.World) {}), "StatefulSet apps/away [PVC data-away-0]"},
@@ -274,23 +275,23 @@ func TestTheNextStepForALostPVC(t *testing.T) {
 		delete, recreate, gone bool
 		note                   string
 	}{
-		"at first":                              {delete: true},
+		"nothing has changed":                   {delete: true},
 		"its volume has been removed":           {arrange: steps{func(w *plantest.World) { w.Volumes = nil }}, delete: true},
 		"a pod still shows on the dead machine": {arrange: steps{scheduled, running}, delete: true},
-		"it is on its way out":                  {arrange: steps{terminating}},
+		"it is terminating":                     {arrange: steps{terminating}},
 		"it has gone":                           {arrange: steps{deleted}, gone: true, recreate: true},
-		"it has been made anew":                 {arrange: steps{replaced}, gone: true},
-		"a webhook pinned the pod to the old node": {arrange: steps{replaced, func(w *plantest.World) {
+		"it has been recreated":                 {arrange: steps{replaced}, gone: true},
+		"a webhook tied the pod to the old node": {arrange: steps{replaced, func(w *plantest.World) {
 			plantest.SetNodeAffinity(database(w), plantest.NodeSelectorTerm(corev1.LabelHostname, "new-0"))
 		}}, gone: true, recreate: true},
 		"an operator's pod":           {arrange: steps{deleted, ownedBy("Cluster")}, gone: true, recreate: true},
-		"nobody makes it anew":        {arrange: steps{deleted, ownedBy("ReplicaSet")}, gone: true, note: "Apply it again"},
-		"a bare pod is never deleted": {arrange: steps{deleted, func(w *plantest.World) { database(w).OwnerReferences = nil }}, gone: true, note: "Apply it again"},
+		"no controller recreates it":  {arrange: steps{deleted, ownedBy("ReplicaSet")}, gone: true, note: "Apply its manifest again"},
+		"a bare pod is never deleted": {arrange: steps{deleted, func(w *plantest.World) { database(w).OwnerReferences = nil }}, gone: true, note: "Apply its manifest again"},
 
 		"the pod cannot start on a machine of the same name": {arrange: steps{sameName, scheduled}, delete: true},
-		"and so keeps the PVC from going":                    {arrange: steps{sameName, scheduled, terminating}, recreate: true},
+		"that pod keeps the terminating PVC from going":      {arrange: steps{sameName, scheduled, terminating}, recreate: true},
 		"the pod has started there":                          {arrange: steps{sameName, scheduled, running}, note: "has since started"},
-		"its init container has":                             {arrange: steps{sameName, scheduled, initializing, terminating}, note: "has since started"},
+		"its init container has started there":               {arrange: steps{sameName, scheduled, initializing, terminating}, note: "has since started"},
 		"a pod may have come and gone there":                 {arrange: steps{sameName, func(w *plantest.World) { removePod(w, "db-0") }}, note: "taken that name"},
 		"its volume is now on another node":                  {arrange: steps{func(w *plantest.World) { storeDatabaseOn(w, plantest.LocalVolume("new-1")) }}, note: "no longer tied"},
 		"it now looks like a broker's": {arrange: steps{func(w *plantest.World) {

@@ -15,8 +15,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AllowedLossOn pins what the allowances let go with a node. It is of use only if there are no blockers.
-// What is not allowed blocks only a node that is there, since on one that is gone it is lost already.
+// AllowedLossOn records the data and the PVCs that the request allows to be lost with a node. The result is valid only
+// if there are no blockers. Data that is not allowed blocks only while the node exists, because afterwards it is
+// already lost.
 func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, allow model.Allowances) (model.AllowedLoss, []upgrade.Blocker) {
 	members := s.PodsOfMembers(kept)
 	for _, local := range s.LocalMembersOn(node) {
@@ -34,34 +35,37 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 			continue
 		}
 		recorded.PVCs = lists.AppendNew(recorded.PVCs, model.LostPVC{Namespace: loss.PVC.Namespace, Name: loss.PVC.Name, UID: loss.PVC.UID, Delete: loss.Deletable})
-		// Only its cluster can say that a StatefulSet's pod is no voter, and only while there is a pod.
+		// A StatefulSet's PVC beside a cluster may be a voter's. Only the cluster can rule that out, and only while the
+		// PVC has a pod.
 		if s.HasClusterIn(loss.PVC.Namespace) && s.PVCCreator(loss.PVC) != "" && !slices.Contains(allow.PVCs, loss.PVC.UID) {
-			awaitingPod := slices.DeleteFunc(membership.PVCAwaitingPodBlockers(s, node), func(b upgrade.Blocker) bool { return b.Subject != inventory.NameOf(loss.PVC) })
+			isOfOtherPVC := func(b upgrade.Blocker) bool { return b.Subject != inventory.NameOf(loss.PVC) }
+			awaitingPod := slices.DeleteFunc(membership.PVCAwaitingPodBlockers(s, node), isOfOtherPVC)
 			blockers = lists.AppendNew(blockers, append(membership.UnknownMemberBlockers(s, node.Name), awaitingPod...)...)
 		}
 	}
 	return recorded, blockers
 }
 
-// PVCStep is what is due for a pinned PVC whose machine is gone.
+// PVCStep is the next thing to do for a recorded PVC whose machine is gone.
 type PVCStep struct {
-	// Delete is the PVC, if that is still to be deleted.
+	// Delete is the PVC, if it is still to be deleted.
 	Delete *corev1.PersistentVolumeClaim
-	// Recreate are pods that have never started, and cannot until their controller makes them anew.
+	// Recreate are the pods to delete. They have never started, and cannot start until their controller creates them
+	// again.
 	Recreate []*corev1.Pod
-	// Gone is true once the pinned PVC no longer exists.
+	// Gone is true once the recorded PVC no longer exists.
 	Gone bool
-	// Note is what is left to a person. With one, nothing more is due.
+	// Note says what a person must do. If it is set, Decant does not wait for the PVC.
 	Note string
 }
 
-// StepFor decides from the objects of the PVC's namespace. It never deletes a pod that has started.
+// StepFor decides the next step for a PVC, from the objects of its namespace. It never deletes a pod that has started.
 func StepFor(s observed.Snapshot, recorded model.LostPVC, machine model.Machine) PVCStep {
 	pvc, users := s.PVC(recorded.Namespace, recorded.Name), s.PodsMounting(recorded.Namespace, recorded.Name)
 	if pvc == nil || pvc.UID != recorded.UID {
 		return stepAfterDeletion(recorded, pvc != nil, users, machine)
 	}
-	// A new machine that has the old one's name attracts the pod, which may find a blank disk there, or none.
+	// If a new machine has the old machine's name, the pod is scheduled there, and finds an empty disk or none.
 	onOtherMachines := slices.DeleteFunc(slices.Clone(users), func(pod *corev1.Pod) bool {
 		node := s.Node(pod.Spec.NodeName)
 		return node == nil || node.UID == machine.UID
@@ -74,18 +78,21 @@ func StepFor(s observed.Snapshot, recorded model.LostPVC, machine model.Machine)
 	case i >= 0:
 		return leaveAlone(fmt.Sprintf("pod %s has since started with it on %s", onOtherMachines[i].Name, onOtherMachines[i].Spec.NodeName))
 	case pvc.DeletionTimestamp != nil:
-		return PVCStep{Recreate: slices.DeleteFunc(onOtherMachines, func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil || pod.DeletionTimestamp != nil })}
+		isBareOrTerminating := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil || pod.DeletionTimestamp != nil }
+		return PVCStep{Recreate: slices.DeleteFunc(onOtherMachines, isBareOrTerminating)}
 	case volume != nil && !isOnlyOn(s.Objects, volume, machine.AsNode()):
 		return leaveAlone("its volume is no longer tied to that node alone")
 	case sameNameNode != nil && sameNameNode.UID != machine.UID && len(users) == 0:
 		return leaveAlone("another machine has taken that name, and may have been written to")
 	case s.MemberPVCOwner(pvc) != "":
-		return leaveAlone("it may be a broker's or a voter's")
+		return leaveAlone("it may be a broker's or a voter's disk")
 	}
 	return PVCStep{Delete: pvc}
 }
 
-// stepAfterDeletion recreates the pods whose controllers make a PVC only together with its pod, and those that a webhook pinned to the old node.
+// stepAfterDeletion is StepFor once the recorded PVC has gone. It recreates a pod whose controller creates a PVC only
+// together with a new pod, and a pod that a webhook has tied to the old node. replaced is true if a new PVC has the
+// name.
 func stepAfterDeletion(recorded model.LostPVC, replaced bool, users []*corev1.Pod, machine model.Machine) PVCStep {
 	step := PVCStep{Gone: true}
 	for _, pod := range users {
@@ -98,7 +105,8 @@ func stepAfterDeletion(recorded model.LostPVC, replaced bool, users []*corev1.Po
 		}
 		if !ownsPVC && !replaced && !inventory.PodFinished(pod) {
 			workload := inventory.WorkloadNameOf(pod)
-			step.Note = fmt.Sprintf("PVC %s lost its data with %s, and is deleted. Apply it again: %s %s does not make its own PVCs, and its pod is Pending until then.",
+			step.Note = fmt.Sprintf("PVC %s lost its data with %s, and has been deleted. "+
+				"Apply its manifest again: %s %s does not create its own PVCs, and its pod is Pending until then.",
 				recorded, machine.Node, workload.Kind, workload)
 		}
 	}
@@ -106,7 +114,55 @@ func stepAfterDeletion(recorded model.LostPVC, replaced bool, users []*corev1.Po
 }
 
 func hasStarted(pod *corev1.Pod) bool {
-	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
+	containers := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool {
 		return c.State.Waiting == nil || c.RestartCount > 0
 	})
+}
+
+// MachineStatus is what is known about the machine of the lost PVCs.
+type MachineStatus struct {
+	// Gone is true if the machine and its disks are proven to be gone. Evidence is the proof, or says why there is none.
+	Gone     bool
+	Evidence string
+	// MayBeProvenGone is true if a provider may still report that the machine is gone.
+	MayBeProvenGone bool
+	// InService is true if the machine's recorded node is Ready, so that its PVCs are not lost.
+	InService bool
+}
+
+// Summary is the state of a machine's lost PVCs after one round of steps.
+type Summary struct {
+	Deleted []model.LostPVC
+	// Awaited names the PVCs that are still worth waiting for.
+	Awaited []string
+	// Notes say what a person must do.
+	Notes []string
+}
+
+// Summarize sorts the PVCs by their steps, where steps[i] belongs to pvcs[i]. Once the wait is overdue, no PVC is
+// awaited any longer, and a note takes the place of the wait.
+func Summarize(pvcs []model.LostPVC, steps []PVCStep, node string, machine MachineStatus, isOverdue bool) (summary Summary) {
+	for i, step := range steps {
+		pvc, note := pvcs[i], step.Note
+		switch {
+		case step.Gone:
+			summary.Deleted = append(summary.Deleted, pvc)
+		case note != "" || step.Delete != nil && machine.InService: // the PVC stays
+		case !isOverdue && (machine.Gone || machine.MayBeProvenGone):
+			summary.Awaited = append(summary.Awaited, pvc.String())
+		case step.Delete != nil:
+			note = fmt.Sprintf("PVC %s was not deleted, because machine %s is not proven gone: %s. "+
+				"Once the machine is gone, run `kubectl -n %s delete pvc %s`, and delete the PVC's Pending pod.",
+				pvc, node, machine.Evidence, pvc.Namespace, pvc.Name)
+		default:
+			summary.Deleted = append(summary.Deleted, pvc)
+			note = fmt.Sprintf("PVC %s is still Terminating. Check its finalizers with `kubectl -n %s describe pvc %s`, "+
+				"and delete its Pending pod once the PVC has gone.", pvc, pvc.Namespace, pvc.Name)
+		}
+		if note != "" {
+			summary.Notes = append(summary.Notes, note)
+		}
+	}
+	return summary
 }

@@ -28,13 +28,14 @@ func PDBsOf(o inventory.Objects, pod *corev1.Pod) (pdbs []*policyv1.PodDisruptio
 	return pdbs
 }
 
-// maxDisruptions is how many pods a budget lets go when all are healthy, if its controller has worked that out.
+// maxDisruptions is how many evictions a PDB allows when all its pods are healthy. known is false if the PDB's status
+// is not up to date.
 func maxDisruptions(pdb *policyv1.PodDisruptionBudget) (allowed int, known bool) {
 	status := pdb.Status
 	return int(status.ExpectedPods - status.DesiredHealthy), status.ExpectedPods > 0 && status.ObservedGeneration == pdb.Generation
 }
 
-// NeverEvictableBlockers blocks a pod whose eviction would be refused however long Decant waited.
+// NeverEvictableBlockers returns a blocker if a pod's eviction would be refused however long Decant waited.
 func NeverEvictableBlockers(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
 	pdbs := PDBsOf(o, pod)
 	if len(pdbs) == 0 || inventory.PodFinished(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
@@ -44,20 +45,22 @@ func NeverEvictableBlockers(o inventory.Objects, pod *corev1.Pod) []upgrade.Bloc
 	policy, lifted := pdbs[0].Spec.UnhealthyPodEvictionPolicy, pdbLiftedAtCordon(o, pod)
 	switch allowed, known := maxDisruptions(pdbs[0]); {
 	case len(pdbs) > 1:
-		blocker.Message = fmt.Sprintf("it can never be evicted, because two disruption budgets select it, %s and %s", pdbs[0].Name, pdbs[1].Name)
-		blocker.Fix = "Narrow or delete one of them."
+		blocker.Message = fmt.Sprintf("this pod can never be evicted, because two PodDisruptionBudgets select it: %s and %s", pdbs[0].Name, pdbs[1].Name)
+		blocker.Fix = "Narrow the selector of one of the PodDisruptionBudgets, or delete one."
 	case !known || allowed > 0 || !inventory.PodReady(pod) && policy != nil && *policy == policyv1.AlwaysAllow:
 		return nil
 	case lifted != nil && hasPeer(o, pod, lifted.peerLabel):
 		return nil
 	default:
-		blocker.Message = fmt.Sprintf("it can never be evicted, because disruption budget %s wants all its %d pod(s) to stay", pdbs[0].Name, pdbs[0].Status.ExpectedPods)
-		blocker.Fix = "Add a replica, or loosen the budget. Decant never forces such an eviction."
+		blocker.Message = fmt.Sprintf("this pod can never be evicted, because PodDisruptionBudget %s requires all its %d pod(s) to be available",
+			pdbs[0].Name, pdbs[0].Status.ExpectedPods)
+		blocker.Fix = "Add a replica, or loosen the PodDisruptionBudget. Decant never forces such an eviction."
 	}
 	return []upgrade.Blocker{blocker}
 }
 
-// MarkSharedPDBs marks the members of one node that a shared budget could never let go beside the others.
+// MarkSharedPDBs sets BypassesPDB on each member of a node whose PDB could never allow its eviction together with the
+// members before it. It returns a note for each.
 func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string) {
 	disruptions := map[*policyv1.PodDisruptionBudget][]string{}
 	for i, member := range members {
@@ -68,7 +71,8 @@ func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string
 		pdb := pdbs[0]
 		if allowed, known := maxDisruptions(pdb); known && allowed > 0 && len(disruptions[pdb]) >= allowed {
 			members[i].BypassesPDB = true
-			notes = append(notes, fmt.Sprintf("Disruption budget %s can never let %s go together with %s. Once that is evicted, and after its own quorum check, Decant deletes %[2]s by UID.",
+			notes = append(notes, fmt.Sprintf("PodDisruptionBudget %s can never allow the eviction of %s together with %s. "+
+				"After its own quorum check, Decant evicts %[3]s and then deletes %[2]s by UID.",
 				inventory.NameOf(pdb), member.Pod, wording.Enumerate(disruptions[pdb])))
 			continue
 		}
@@ -77,8 +81,8 @@ func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string
 	return notes
 }
 
-// PDBsAllowStopping reports whether the members that keep their disks could all be evicted at once. If they could
-// only go in turn, each would follow as soon as the one before was Ready, and not when it had caught up.
+// PDBsAllowStopping reports whether all the members that keep their disks could be evicted at once. If they could only
+// be evicted in turn, each would stop as soon as the previous member was Ready, and before that member had caught up.
 func PDBsAllowStopping(o inventory.Objects, nodes []model.NodeDecision) bool {
 	disruptions := map[*policyv1.PodDisruptionBudget]int{}
 	for _, node := range nodes {
@@ -94,7 +98,8 @@ func PDBsAllowStopping(o inventory.Objects, nodes []model.NodeDecision) bool {
 	return true
 }
 
-// ExhaustedPDB names a budget that lets the pod not go now, or returns "". It stands in for an eviction that cannot be tried.
+// ExhaustedPDB names a PDB that does not allow the pod's eviction now, or returns "". It takes the place of a dry run
+// where the eviction cannot be tried.
 func ExhaustedPDB(o inventory.Objects, pod *corev1.Pod) string {
 	for _, pdb := range PDBsOf(o, pod) {
 		if pdb.Status.DisruptionsAllowed < 1 || pdb.Status.ObservedGeneration < pdb.Generation {
@@ -104,11 +109,13 @@ func ExhaustedPDB(o inventory.Objects, pod *corev1.Pod) string {
 	return ""
 }
 
-// WhyRefusalIsPermanent says why the PodDisruptionBudget that refuses a pod's eviction will not relent by itself, or returns "".
+// WhyRefusalIsPermanent says why a PDB will keep refusing a pod's eviction, or returns "" if the refusal may end by
+// itself.
 func WhyRefusalIsPermanent(o inventory.Objects, pod *corev1.Pod, now time.Time) string {
 	for _, pdb := range PDBsOf(o, pod) {
 		for other := range o.AllPods {
-			if other.Namespace != pod.Namespace || inventory.PodReady(other) || inventory.PodFinished(other) || other.DeletionTimestamp != nil || !inventory.LabelsMatch(pdb.Spec.Selector, other) {
+			shouldBeReady := other.Namespace == pod.Namespace && !inventory.PodFinished(other) && other.DeletionTimestamp == nil
+			if !shouldBeReady || inventory.PodReady(other) || !inventory.LabelsMatch(pdb.Spec.Selector, other) {
 				continue
 			}
 			if why := whyUnhealthy(other, now); why != "" {
@@ -119,7 +126,7 @@ func WhyRefusalIsPermanent(o inventory.Objects, pod *corev1.Pod, now time.Time) 
 	return ""
 }
 
-// whyUnhealthy says why a pod that is not Ready is not merely starting, or returns "".
+// whyUnhealthy says what is wrong with a pod that is not Ready, or returns "" if the pod may just be starting.
 func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
 	const slowestStart = 10 * time.Minute
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -142,8 +149,8 @@ func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
 	return ""
 }
 
-// FindStuckEviction finds one of a node's evicted pods that its PodDisruptionBudget lets go only once another of them runs
-// elsewhere, although no other node has room for that one. It returns nil for none.
+// FindStuckEviction finds a pod that would stall a node's drain, or returns nil. Its PDB allows its eviction only after
+// another evicted pod is running again, but no other node has room for such a pod.
 func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod, pdbName string) {
 	disruptions := map[*policyv1.PodDisruptionBudget]int{}
 	for _, pod := range evicted {
@@ -153,9 +160,13 @@ func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev
 			}
 			disruptions[pdb]++
 			fitsElsewhere := func(node corev1.Node) bool {
-				return node.Name != pod.Spec.NodeName && scheduling.WhyUnschedulable(o, inventory.AsSchedulable(&node), scheduling.WithPVCs(o, pod, func(string) bool { return false }), scheduling.Changes{AllowPreemption: true}) == ""
+				nextPod := scheduling.WithPVCs(o, pod, func(string) bool { return false })
+				return node.Name != pod.Spec.NodeName &&
+					scheduling.WhyUnschedulable(o, inventory.AsSchedulable(&node), nextPod, scheduling.Changes{AllowPreemption: true}) == ""
 			}
-			if allowed, known := maxDisruptions(pdb); known && allowed > 0 && disruptions[pdb] == allowed+1 && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
+			allowed, known := maxDisruptions(pdb)
+			isFirstOverLimit := known && allowed > 0 && disruptions[pdb] == allowed+1
+			if isFirstOverLimit && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
 				return pod, pdb.Name
 			}
 		}
@@ -163,24 +174,31 @@ func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev
 	return nil, ""
 }
 
-// Some operators give a pod a PodDisruptionBudget that lets nobody go, and lift it once the pod's node is cordoned.
-// Others, such as Strimzi, never do, so each is known by name.
+// operatorPDB describes a PodDisruptionBudget that allows no eviction, and that its operator lifts once the pod's node
+// is cordoned. Other operators, such as Strimzi, never lift theirs, so each of these operators is listed by name.
 type operatorPDB struct {
-	// actionAtCordon says what it does at the cordon.
+	// actionAtCordon is a clause for the plan's note that says what the operator does.
 	actionAtCordon string
 	matches        func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool
-	// peerLabel is shared by the pods that could take over. The operator lifts nothing unless there is one.
+	// peerLabel is shared by the pods that could take over. The operator lifts the PDB only if there is such a pod.
 	peerLabel string
 }
 
 var operatorPDBs = []operatorPDB{
-	{actionAtCordon: "CloudNativePG switches over to a replica", peerLabel: "cnpg.io/cluster", matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
-		owner := metav1.GetControllerOf(pdb)
-		return owner != nil && owner.Kind == "Cluster" && owner.Name == pod.Labels["cnpg.io/cluster"] && pod.Labels["cnpg.io/instanceRole"] == "primary"
-	}},
-	{actionAtCordon: "Longhorn removes it when the node's volumes are detached and have replicas elsewhere", peerLabel: "longhorn.io/component", matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
-		return pod.Labels["longhorn.io/component"] == "instance-manager" && pdb.Name == pod.Name
-	}},
+	{
+		actionAtCordon: "CloudNativePG switches over to a replica", peerLabel: "cnpg.io/cluster",
+		matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
+			owner := metav1.GetControllerOf(pdb)
+			return owner != nil && owner.Kind == "Cluster" && owner.Name == pod.Labels["cnpg.io/cluster"] && pod.Labels["cnpg.io/instanceRole"] == "primary"
+		},
+	},
+	{
+		actionAtCordon: "Longhorn removes the PodDisruptionBudget when the node's volumes are detached and have replicas elsewhere",
+		peerLabel:      "longhorn.io/component",
+		matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
+			return pod.Labels["longhorn.io/component"] == "instance-manager" && pdb.Name == pod.Name
+		},
+	},
 }
 
 // pdbLiftedAtCordon finds the operator that lifts a pod's only PodDisruptionBudget, or returns nil.
@@ -192,7 +210,8 @@ func pdbLiftedAtCordon(o inventory.Objects, pod *corev1.Pod) *operatorPDB {
 	return nil
 }
 
-// hasPeer leaves out a database's Jobs and connection poolers, which bear its label and have other owners.
+// hasPeer reports whether another pod could take over. A database's Jobs and connection poolers have the same label, so
+// the peer must also have the same kind of owner.
 func hasPeer(o inventory.Objects, pod *corev1.Pod, label string) bool {
 	kindOf := func(pod *corev1.Pod) string {
 		if owner := metav1.GetControllerOf(pod); owner != nil {
@@ -201,22 +220,27 @@ func hasPeer(o inventory.Objects, pod *corev1.Pod, label string) bool {
 		return ""
 	}
 	for i := range o.Pods {
-		if other := &o.Pods[i]; other.Namespace == pod.Namespace && other.Name != pod.Name && other.Labels[label] == pod.Labels[label] && kindOf(other) == kindOf(pod) {
+		other := &o.Pods[i]
+		hasSameLabel := other.Namespace == pod.Namespace && other.Labels[label] == pod.Labels[label]
+		if hasSameLabel && other.Name != pod.Name && kindOf(other) == kindOf(pod) {
 			return true
 		}
 	}
 	return false
 }
 
-// AwaitsOperator reports whether a pod on the node can go only once a pod elsewhere has taken over.
+// AwaitsOperator reports whether a pod on the node can be evicted only after its operator has failed over to another
+// pod.
 func AwaitsOperator(o inventory.Objects, node string) bool {
 	return slices.ContainsFunc(o.PodsOn(node), func(pod *corev1.Pod) bool { return pdbLiftedAtCordon(o, pod) != nil })
 }
 
+// OperatorPDBNotes returns a plan's notes about the PDBs that an operator lifts after the cordon.
 func OperatorPDBNotes(o inventory.Objects, evicted []*corev1.Pod) (notes []string) {
 	for _, pod := range evicted {
 		if kind := pdbLiftedAtCordon(o, pod); kind != nil && hasPeer(o, pod, kind.peerLabel) {
-			notes = lists.AppendNew(notes, fmt.Sprintf("A PodDisruptionBudget in %s lets no pod go until its node is cordoned. %s, and the drain waits for that.", pod.Namespace, kind.actionAtCordon))
+			notes = lists.AppendNew(notes, fmt.Sprintf("A PodDisruptionBudget in namespace %s allows no eviction until the pod's node is cordoned. "+
+				"%s, and the drain waits for that.", pod.Namespace, kind.actionAtCordon))
 		}
 	}
 	return notes

@@ -1,3 +1,5 @@
+// Package drain decides what draining a node involves: which pods are evicted, which data of other workloads is lost,
+// and which PodDisruptionBudgets are in the way. evict.go makes the evictions, and the other files only decide.
 package drain
 
 import (
@@ -13,11 +15,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// allows reports whether the allowances cover a loss.
 func allows(allow model.Allowances, loss model.Loss) bool {
 	if allow.OnlyDaemons && !loss.OfDaemon {
 		return false
 	}
-	return allow.LocalData || allow.EmptyDirs && loss.Type == upgrade.VolumeEmptyDir || loss.PVC != nil && slices.Contains(allow.PVCs, loss.PVC.UID) ||
+	return allow.LocalData ||
+		allow.EmptyDirs && loss.Type == upgrade.VolumeEmptyDir ||
+		loss.PVC != nil && slices.Contains(allow.PVCs, loss.PVC.UID) ||
 		slices.ContainsFunc(allow.Workloads, func(name string) bool { return matchesWorkload(name, loss.Workload) })
 }
 
@@ -25,17 +30,18 @@ func matchesWorkload(name string, workload model.WorkloadName) bool {
 	return name == workload.String() || name == workload.Namespace+"/*"
 }
 
-// Plan is what emptying a node takes. While there are blockers, nothing is evicted.
+// Plan is what must be done to drain a node. While there are blockers, nothing is evicted.
 type Plan struct {
 	Evict []*corev1.Pod
-	// VolumeHelpers are the provisioners' pods that are making or erasing a volume, and are left to finish.
+	// VolumeHelpers are the provisioners' pods that are creating or erasing a volume. They are left to finish.
 	VolumeHelpers []*corev1.Pod
 	Blockers      []upgrade.Blocker
 
 	Losses []model.Loss
 }
 
-// PlanFor judges every pod and local PVC on a node, apart from the broker pods that are dealt with separately.
+// PlanFor decides what happens to every pod and local PVC on a node. It skips the given broker pods, which are stopped
+// separately.
 func PlanFor(s observed.Snapshot, node *corev1.Node, brokers []*corev1.Pod, allow model.Allowances) Plan {
 	var plan Plan
 	if allow.ExternalDrain {
@@ -78,6 +84,7 @@ func PlanFor(s observed.Snapshot, node *corev1.Node, brokers []*corev1.Pod, allo
 	return plan
 }
 
+// judgePod adds one pod to the plan: whether it is evicted, whether it blocks the drain, and which data it loses.
 func judgePod(s observed.Snapshot, plan *Plan, node *corev1.Node, pod *corev1.Pod, allow model.Allowances) {
 	switch labels := s.Kinds.LabelsOf(pod); {
 	case pod.Labels[JobLabel] != "":
@@ -89,11 +96,11 @@ func judgePod(s observed.Snapshot, plan *Plan, node *corev1.Node, pod *corev1.Po
 		return
 	case inventory.IsDaemon(pod):
 	case labels.IsMember && !inventory.PodFinished(pod):
-		// No allowance covers it, and the operator's webhook may answer its eviction with a restart.
+		// No allowance covers a possible member, and its operator's webhook may answer an eviction with a restart.
 		plan.Blockers = append(plan.Blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(pod),
-			Message: labels.Operator + " labels this pod a broker or a controller, and no quorum check of Decant's covers it on " + node.Name,
-			Fix:     "Get its cluster's brokers running, so that they can be asked. If the pod is new there, abort and start again.",
+			Message: labels.Operator + " labels this pod on " + node.Name + " as a broker or a controller, but Decant has no quorum check that covers it",
+			Fix:     "Get the brokers of its cluster running, so that Decant can ask them. If the pod is new on the node, abort and start again.",
 		})
 		return
 	default:
@@ -109,10 +116,10 @@ func judgePod(s observed.Snapshot, plan *Plan, node *corev1.Node, pod *corev1.Po
 	plan.Losses = append(plan.Losses, lossesOf(s, pod, node, allow.DiskSurvives)...)
 }
 
-// JobLabel marks the pod of a Job that Decant runs on a drained node.
+// JobLabel is the label on the pod of a Job that Decant runs on a drained node.
 const JobLabel = "decant/job"
 
-// StaysOnNode is true of the pods that no drain evicts.
+// StaysOnNode reports whether a pod is one that a drain never evicts.
 func StaysOnNode(pod *corev1.Pod) bool {
 	return inventory.IsDaemon(pod) || inventory.IsVolumeHelper(pod) || pod.Labels[JobLabel] != ""
 }

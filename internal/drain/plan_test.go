@@ -37,19 +37,19 @@ func TestWhichPodsAreEvictedAndWhichBlock(t *testing.T) {
 		"a mirror pod": {arrange: func(_ *plantest.World, p *corev1.Pod) {
 			p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: ""}
 		}, stays: true},
-		"a bare pod":              {reason: bare},
-		"a finished bare pod":     {arrange: func(_ *plantest.World, p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }},
-		"an emptyDir":             {owner: "ReplicaSet", arrange: with(plantest.EmptyDir), reason: local},
-		"an emptyDir in memory":   {owner: "ReplicaSet", arrange: with(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})},
-		"a writable hostPath":     {owner: "ReplicaSet", arrange: with(plantest.HostPath), reason: local},
-		"a host's socket":         {owner: "ReplicaSet", arrange: with(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Type: new(corev1.HostPathSocket)}})},
-		"a network claim":         {owner: "StatefulSet", arrange: withPVC(plantest.NetworkVolume())},
-		"a local claim":           {owner: "StatefulSet", arrange: withPVC(plantest.LocalVolume("new-0")), reason: local},
-		"a claim of unknown kind": {owner: "StatefulSet", arrange: withPVC(plantest.CSIVolume("x")), reason: local},
-		"a local claim that no pod mounts": {
+		"a bare pod":            {reason: bare},
+		"a finished bare pod":   {arrange: func(_ *plantest.World, p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }},
+		"an emptyDir":           {owner: "ReplicaSet", arrange: with(plantest.EmptyDir), reason: local},
+		"an emptyDir in memory": {owner: "ReplicaSet", arrange: with(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})},
+		"a writable hostPath":   {owner: "ReplicaSet", arrange: with(plantest.HostPath), reason: local},
+		"a host's socket":       {owner: "ReplicaSet", arrange: with(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Type: new(corev1.HostPathSocket)}})},
+		"a network PVC":         {owner: "StatefulSet", arrange: withPVC(plantest.NetworkVolume())},
+		"a local PVC":           {owner: "StatefulSet", arrange: withPVC(plantest.LocalVolume("new-0")), reason: local},
+		"a PVC of unknown kind": {owner: "StatefulSet", arrange: withPVC(plantest.CSIVolume("x")), reason: local},
+		"a local PVC that no pod mounts": {
 			owner: "ReplicaSet", arrange: func(w *plantest.World, _ *corev1.Pod) { w.AddPVC("data", plantest.LocalVolume("new-0")) }, reason: local,
 		},
-		"a finished job's local claim": {owner: "Job", reason: local, arrange: func(w *plantest.World, pod *corev1.Pod) {
+		"a finished job's local PVC": {owner: "Job", reason: local, arrange: func(w *plantest.World, pod *corev1.Pod) {
 			withPVC(plantest.LocalVolume("new-0"))(w, pod)
 			pod.Status.Phase = corev1.PodSucceeded
 		}},

@@ -18,7 +18,8 @@ type mount struct {
 	container *corev1.Container
 }
 
-// writableMounts leaves out the init containers that run to their end, since the next pod's write the same again.
+// writableMounts lists where a pod's containers can write to a volume. It leaves out ordinary init containers, because
+// the next pod's init containers write the same files again.
 func writableMounts(pod *corev1.Pod, volume string) []mount {
 	var mounts []mount
 	add := func(container *corev1.Container) {
@@ -49,23 +50,25 @@ func isNativeSidecar(container *corev1.Container) bool {
 }
 
 var (
-	// dataEndings end a word that says data, as in pgdata.
+	// dataEndings are the endings of a word that suggests data, as in pgdata.
 	dataEndings = []string{"data", "datadir", "datalog", "storage"}
-	// databaseEndings say so only in the last word, as in Prometheus' prometheus-k8s-db and not in mongodb-config.
+	// databaseEndings suggest data only in the last word, as in Prometheus' prometheus-k8s-db but not in
+	// mongodb-config.
 	databaseEndings = []string{"db", "database"}
-	// databaseNames keep their data in /var/lib/NAME, whatever the volume is called.
+	// databaseNames are the databases that keep their data in /var/lib/NAME, whatever the volume is called.
 	databaseNames = []string{"cassandra", "clickhouse", "elasticsearch", "etcd", "mysql", "pgsql", "postgresql", "rabbitmq", "redis"}
-	// temporaryWords in a volume's name outrank those that say data, as in CloudNativePG's scratch-data.
+	// temporaryWords in a volume's name override a word that suggests data, as in CloudNativePG's scratch-data.
 	temporaryWords = []string{"scratch", "tmp", "temp"}
-	// scratchWords say that a directory is filled again at each start.
+	// scratchWords suggest that a directory is filled again at each start.
 	scratchWords = append([]string{
 		"bin", "cache", "cert", "certs", "conf", "config", "configs", "etc", "log", "logs", "plugin", "plugins", "run", "socket", "sockets", "tls", "tools",
 	}, temporaryWords...)
-	// proxyNames are the containers of service meshes, which keep only what their control plane sends, even in a volume called istio-data.
+	// proxyNames are the containers of service meshes. They store only what their control plane sends, even in a volume
+	// called istio-data.
 	proxyNames = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar", "envoy"}
 )
 
-// emptyDirHoldsData tells a volume that goes with its pod and holds data from one that is scratch space.
+// emptyDirHoldsData guesses whether an emptyDir or an ephemeral volume contains data, and not just scratch files.
 func emptyDirHoldsData(pod *corev1.Pod, volume string) bool {
 	all := writableMounts(pod, volume)
 	mounts := slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return slices.Contains(proxyNames, m.container.Name) })
@@ -80,21 +83,24 @@ func emptyDirHoldsData(pod *corev1.Pod, volume string) bool {
 		return true
 	case hasPVC(pod) || onlySidecars:
 		return false
-	case anyMount(isDatabaseDir), inventory.WorkloadNameOf(pod).Kind == inventory.KindBarePod: // no next pod fills a bare pod's again
+	case anyMount(isDatabaseDir), inventory.WorkloadNameOf(pod).Kind == inventory.KindBarePod: // no new pod will fill a bare pod's volume again
 		return true
 	case inventory.IsInterchangeable(pod) || inventory.IsDaemon(pod):
 		return false
 	}
-	// A pod that has an identity and no PVC keeps its state somewhere, so only what is known to be scratch passes.
+	// A pod with a stable identity and no PVC must keep its state somewhere, so anything but known scratch space is
+	// data.
 	return !hasWord(volume, scratchWords) && anyMount(func(path string) bool { return !isScratchPath(path) })
 }
 
-// isGKEMetricsCollector is true of the collector that GKE runs on every node, whose volume "storage" only buffers what it sends on.
+// isGKEMetricsCollector recognizes the collector that GKE runs on every node. Its volume "storage" is only a send
+// buffer.
 func isGKEMetricsCollector(pod *corev1.Pod) bool {
 	return inventory.IsDaemon(pod) && strings.HasSuffix(pod.Namespace, "gmp-system")
 }
 
-// isScratchPath does not take /var/lib/app/log for one: a log under a program's own directory may be what it stores.
+// isScratchPath reports whether a path is known to be scratch space. /var/lib/app/log is not, because a log in a
+// program's own directory may be the program's data.
 func isScratchPath(mountPath string) bool {
 	return isUnder(mountPath, "/tmp", "/var/tmp", "/run", "/var/run", "/var/cache", "/var/log", "/etc", "/home")
 }
@@ -116,14 +122,15 @@ func suggestsData(text string) bool {
 		return word != "metadata" && slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(word, ending) })
 	}
 	words := wordsOf(text)
-	return slices.ContainsFunc(words, func(word string) bool { return endsIn(word, dataEndings) }) || len(words) > 0 && endsIn(words[len(words)-1], databaseEndings)
+	return slices.ContainsFunc(words, func(word string) bool { return endsIn(word, dataEndings) }) ||
+		len(words) > 0 && endsIn(words[len(words)-1], databaseEndings)
 }
 
 func hasWord(text string, words []string) bool {
 	return slices.ContainsFunc(wordsOf(text), func(word string) bool { return slices.Contains(words, word) })
 }
 
-// wordsOf splits at digits too, for names such as data0.
+// wordsOf splits a name into lower-case words. It splits at digits too, for names such as data0.
 func wordsOf(text string) []string {
 	return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) })
 }
@@ -135,28 +142,34 @@ func isUnder(name string, dirs ...string) bool {
 }
 
 var (
-	// socketDirs are in memory, or hold only sockets and the mounts of other pods' volumes.
-	socketDirs = []string{"/dev", "/proc", "/run", "/sys", "/var/run", "/var/lib/kubelet/plugins", "/var/lib/kubelet/plugins_registry", "/var/lib/kubelet/device-plugins"}
-	// systemDirs are what a new machine has again, from its image or from the first start of its daemons.
+	// socketDirs are in memory, or contain only sockets and the mounts of other pods' volumes.
+	socketDirs = []string{
+		"/dev", "/proc", "/run", "/sys", "/var/run",
+		"/var/lib/kubelet/plugins", "/var/lib/kubelet/plugins_registry", "/var/lib/kubelet/device-plugins",
+	}
+	// systemDirs are restored on a new machine, by its image or by the first start of its daemons.
 	systemDirs = []string{
 		"/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/usr", "/var/cache", "/var/lock", "/var/tmp",
 		"/home/kubernetes", "/srv/kubernetes", "/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent",
 	}
-	// systemNames are directories of the system wherever they are, since installers move them to a larger disk.
+	// systemNames are system directories wherever they are, because installers move them to a larger disk.
 	systemNames = []string{"kubelet", "containerd", "containers", "docker", "crio"}
-	// agentNames keep under /var or /opt what is about this node alone: its addresses, its mounts, or how far its logs have been read.
+	// agentNames are programs whose directories under /var or /opt contain only the state of this node: its addresses,
+	// its mounts, or how far its logs have been read.
 	agentNames = []string{
 		"antrea", "calico", "cilium", "cni", "cni-kindnet", "flannel", "kube-proxy", "kube-router", "multus", "openvswitch", "weave", "azure-network",
 		"dbus", "iscsi", "systemd", "efs", "microsoft",
-		"alloy", "datadog-agent", "elastic-agent", "elastic-agent-managed", "filebeat", "filebeat-data", "fluent-bit", "fluentd", "google-fluentbit", "otelcol", "promtail", "vector",
+		"alloy", "datadog-agent", "elastic-agent", "elastic-agent-managed", "filebeat", "filebeat-data",
+		"fluent-bit", "fluentd", "google-fluentbit", "otelcol", "promtail", "vector",
 	}
-	// dataNames make a directory data even among the system's, as in /usr/share/elasticsearch/data.
+	// dataNames make a directory count as data even inside a system directory, as in /usr/share/elasticsearch/data.
 	dataNames   = []string{"data", "storage", "volumes"}
 	blockDevice = regexp.MustCompile(`^/dev/((sd|vd|xvd|nvme|md|dm-)\w+|(mapper|md|disk/by-\w+)/.+)$`)
 )
 
-// hostPathHoldsData reports whether a pod may keep data of its own in a hostPath volume. What is not known to be something else is data.
-// containsPVs says of a directory whether PersistentVolumes are made in it, which are judged by their PVCs.
+// hostPathHoldsData guesses whether a pod keeps its own data in a hostPath volume. A path counts as data unless it is
+// known to be something else. containsPVs recognizes the directories of PersistentVolumes, whose loss is counted by
+// their PVCs.
 func hostPathHoldsData(pod *corev1.Pod, volume corev1.Volume, holdsVolumes func(dir string) bool) bool {
 	dir, kind := path.Clean(volume.HostPath.Path), corev1.HostPathUnset
 	if volume.HostPath.Type != nil {
@@ -169,7 +182,7 @@ func hostPathHoldsData(pod *corev1.Pod, volume corev1.Volume, holdsVolumes func(
 		return true
 	case isUnder(dir, socketDirs...) || slices.Contains([]string{".sock", ".socket"}, path.Ext(dir)):
 		return false
-	case !inventory.IsDaemon(pod) && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed: // `kubectl debug` leaves pods that mount /
+	case !inventory.IsDaemon(pod) && !inventory.PodFinished(pod): // `kubectl debug` leaves finished pods that mount /
 		return true
 	default:
 		return !isLogPath(dir) && !isSystemPath(dir) && !isProvisionerDir(mounts) && !holdsVolumes(dir)
@@ -188,7 +201,8 @@ func isSystemPath(dir string) bool {
 	return whole || (isUnder(dir, systemDirs...) || hasSegment(dir, systemNames)) && !hasSegment(dir, dataNames)
 }
 
-// isProvisionerDir is true of the directory in which a static provisioner looks for disks, even while it has found none.
+// isProvisionerDir reports whether the mounts are those of a static provisioner that watches a directory for disks,
+// even if it has found none yet.
 func isProvisionerDir(mounts []mount) bool {
 	return !slices.ContainsFunc(mounts, func(m mount) bool {
 		watches := m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationHostToContainer

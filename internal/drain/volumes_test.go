@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// podOf has the given controller. The kind "" makes a bare pod, and Node a static one.
+// podOf returns a pod with the given controller. An empty kind makes a bare pod, and the kind Node makes a static pod.
 func podOf(kind, owner string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "etcd-cp-0"}, Spec: corev1.PodSpec{NodeName: "cp-0", Containers: []corev1.Container{{Name: "main"}}}}
 	if kind != "" {
@@ -159,7 +159,7 @@ func TestHowAHostPathIsMounted(t *testing.T) {
 	assert.False(t, holdsData(provisioner, "/mnt/disks", watched), "a provisioner that has found no disk yet")
 	assert.True(t, holdsData(daemon, "/mnt/disks", watched))
 
-	// Only a daemon is taken to serve the node.
+	// Only a daemon's log and system paths are assumed to be about the node, and so not data.
 	assert.True(t, holdsData(podOf("ReplicaSet", "x"), "/var/log/app"))
 	assert.False(t, holdsData(podOf("ReplicaSet", "x"), "/var/lib/kubelet/plugins/driver.longhorn.io"))
 }

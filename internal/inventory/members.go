@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/upgrade"
 )
 
 // This file compares a recorded member with the objects as they are now. Hours can pass between the plan and a step, so
@@ -38,10 +39,46 @@ func (o Objects) UndeletedPVCs(member model.Member) []model.PVC {
 	})
 }
 
+// HasUndeletedPVC reports whether any recorded PVC of the member still exists and is not being deleted.
+func (o Objects) HasUndeletedPVC(member model.Member) bool { return len(o.UndeletedPVCs(member)) > 0 }
+
+// DisksAreDeleted reports whether each member has recorded PVCs, and all of those are deleted or being deleted.
+func (o Objects) DisksAreDeleted(members ...model.Member) bool {
+	return !slices.ContainsFunc(members, func(m model.Member) bool { return len(m.PVCs) == 0 || o.HasUndeletedPVC(m) })
+}
+
+// AwaitsWipe reports whether the member still has a disk that is to be deleted with replicas or a voter's log on it.
+func (o Objects) AwaitsWipe(member model.Member) bool {
+	return member.DiskAction != upgrade.FateKeep && (member.RebuildsBroker() || member.IsVoter()) && o.HasUndeletedPVC(member)
+}
+
+// PodOf returns the pod that has the member's name, or nil.
+func (o Objects) PodOf(member model.Member) *corev1.Pod {
+	return o.Pod(member.Cluster.Namespace, member.Pod)
+}
+
+// IsOnRecordedNode reports whether the member has a pod that is assigned to its recorded node.
+func (o Objects) IsOnRecordedNode(member model.Member) bool {
+	pod := o.PodOf(member)
+	return pod != nil && pod.Spec.NodeName == member.Node
+}
+
+// SplitByRunning separates the members that run on their recorded nodes from those that are terminating or have left.
+func (o Objects) SplitByRunning(members []model.Member) (running, absent []model.Member) {
+	for _, member := range members {
+		if o.IsOnRecordedNode(member) && o.PodOf(member).DeletionTimestamp == nil {
+			running = append(running, member)
+		} else {
+			absent = append(absent, member)
+		}
+	}
+	return running, absent
+}
+
 // PodOnDeletedDisk returns the member's pod if it is scheduled and mounts a recorded PVC that is being deleted.
 // Otherwise it returns nil.
 func (o Objects) PodOnDeletedDisk(member model.Member) *corev1.Pod {
-	pod, undeleted := o.Pod(member.Cluster.Namespace, member.Pod), o.UndeletedPVCs(member)
+	pod, undeleted := o.PodOf(member), o.UndeletedPVCs(member)
 	mountsDeleted := func(recorded model.PVC) bool {
 		return o.Mounts(pod, []model.PVC{recorded}) && !slices.Contains(undeleted, recorded)
 	}
@@ -63,7 +100,7 @@ func (o Objects) VolumesOf(member model.Member) (volumes []*corev1.PersistentVol
 
 // EphemeralVolumesOf lists the PersistentVolumes behind the generic ephemeral volumes of a member's pod.
 func (o Objects) EphemeralVolumesOf(member model.Member) (volumes []*corev1.PersistentVolume) {
-	pod := cmp.Or(o.Pod(member.Cluster.Namespace, member.Pod), &corev1.Pod{})
+	pod := cmp.Or(o.PodOf(member), &corev1.Pod{})
 	for _, source := range pod.Spec.Volumes {
 		if volume := o.VolumeBehind(pod, PVCName(pod, source)); source.Ephemeral != nil && volume != nil {
 			volumes = append(volumes, volume)
@@ -75,7 +112,7 @@ func (o Objects) EphemeralVolumesOf(member model.Member) (volumes []*corev1.Pers
 // WithCurrentPod returns the member with the name that its pod has now, which differs only if pod names are generated.
 // The recorded name is kept for as long as the recorded pod exists.
 func (o Objects) WithCurrentPod(member model.Member) model.Member {
-	if !member.GeneratedName || o.Pod(member.Cluster.Namespace, member.Pod) != nil {
+	if !member.GeneratedName || o.PodOf(member) != nil {
 		return member
 	}
 	for i := range o.Pods {
@@ -99,7 +136,7 @@ func (o Objects) WithCurrentPods(members []model.Member) []model.Member {
 func (o Objects) PodsOfMembers(members []model.Member) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for _, member := range o.WithCurrentPods(members) {
-		if pod := o.Pod(member.Cluster.Namespace, member.Pod); pod != nil {
+		if pod := o.PodOf(member); pod != nil {
 			pods = append(pods, pod)
 		}
 	}

@@ -76,3 +76,10 @@ func (o Objects) NodeLocalPodsOn(node *corev1.Node) []model.NodeLocalPod {
 	}
 	return localPods
 }
+
+// HasDiskOn reports whether one of the pods is recorded on the node, and still has a PVC that is not being deleted.
+func (o Objects) HasDiskOn(node string, localPods []model.NodeLocalPod) bool {
+	return slices.ContainsFunc(localPods, func(pod model.NodeLocalPod) bool {
+		return pod.Node == node && o.HasUndeletedPVC(model.Member{Cluster: model.ClusterRef{Namespace: pod.Namespace}, PVCs: pod.PVCs})
+	})
+}

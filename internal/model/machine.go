@@ -22,6 +22,12 @@ func (m Machine) AsNode() *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Node, Labels: m.Labels}}
 }
 
+// IsReplacedBy reports whether the node, which has the machine's name or is nil, belongs to another machine. A provider
+// id that was not recorded is not compared, because a new node gets that id only some time after it joins.
+func (m Machine) IsReplacedBy(node *corev1.Node) bool {
+	return node != nil && m.UID != "" && (node.UID != m.UID || m.ProviderID != "" && node.Spec.ProviderID != m.ProviderID)
+}
+
 // MachineOf records the identity of a node.
 func MachineOf(node *corev1.Node) Machine {
 	machine := Machine{

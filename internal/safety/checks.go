@@ -37,7 +37,8 @@ var MayScaleDown = Checks[*MemberCase]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 }
 
-// MayForceDelete comes before a member's pod is deleted by force from a machine that health.ProvenDead has passed.
+// MayForceDelete comes before a member's pod is force-deleted from a machine that health.ProvenDead has shown to be
+// dead.
 var MayForceDelete = Checks[*MemberCase]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 	{"data-is-elsewhere", dataIsElsewhere},

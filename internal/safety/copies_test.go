@@ -26,8 +26,8 @@ func TestOnlyLiveInSyncReplicasOnOtherBrokersAreCopies(t *testing.T) {
 	}
 	copies := cluster.CopiesElsewhere(0)
 	require.Equal(t, []observed.Copy{copyOf("whole", 2, 1, 2), copyOf("lagging", 2, 2), copyOf("dead-and-unknown", 3, 1)}, copies.Partitions)
-	require.False(t, copies.BrokerDown, "a cluster's account of itself is no proof")
-	require.Equal(t, []int32{0, 1, 2}, cluster.Partitions[0].Replicas, "the account is left as it was")
+	require.False(t, copies.BrokerDown, "the cluster's cached state is no proof")
+	require.Equal(t, []int32{0, 1, 2}, cluster.Partitions[0].Replicas, "the observed cluster is not modified")
 }
 
 func TestARequestMayAcceptAnOutageButNeverTheLossOfAnOnlyCopy(t *testing.T) {
@@ -52,14 +52,14 @@ func TestARequestMayAcceptAnOutageButNeverTheLossOfAnOnlyCopy(t *testing.T) {
 		}
 		require.Len(t, blockers, 2, name)
 		require.Equal(t, upgrade.ReasonOutage, blockers[1].Reason, name)
-		require.Contains(t, blockers[1].Message, "its disk, short/0 would", name)
+		require.Contains(t, blockers[1].Message, "this broker's disk, short/0 would", name)
 	}
 }
 
 func TestTheEvidenceOfCopiesGivesTheWeakestPartition(t *testing.T) {
 	copies := observed.Copies{ReportedBy: "brokers [1 2 3] of cluster x"}
 	require.Empty(t, safety.CopyBlockers(copies, "broker-0", nil))
-	require.Equal(t, "by the word of brokers [1 2 3] of cluster x, broker 0 has no replica", safety.CopyEvidence(copies, 0))
+	require.Equal(t, "according to brokers [1 2 3] of cluster x, broker 0 has no replica", safety.CopyEvidence(copies, 0))
 
 	copies.Partitions = []observed.Copy{copyOf("a", 2, 1, 2, 3), copyOf("b", 2, 1, 2), copyOf("c", 3, 1, 2, 3)}
 	require.Empty(t, safety.CopyBlockers(copies, "broker-0", nil))

@@ -27,13 +27,13 @@ type MachineCase struct {
 	Allow model.Allowances
 	// Kept are the members that were stopped with their disks on the node.
 	Kept []model.Member
-	// Clusters has a snapshot of each cluster that has lost a disk on the node, which has that cluster alone.
+	// Clusters has one snapshot for each cluster that has lost a disk on the node. Each contains only that cluster.
 	Clusters []observed.Snapshot
 	// Attachments reads the VolumeAttachments.
 	Attachments func(context.Context) ([]storagev1.VolumeAttachment, error)
 }
 
-// fewBrokersAreDown keeps even an emptied machine while the nodes of several other brokers are down.
+// fewBrokersAreDown objects to removing even an empty machine while the nodes of several other brokers are down.
 func fewBrokersAreDown(_ context.Context, c *MachineCase) (*Objection, error) {
 	for _, snapshot := range c.Clusters {
 		if blockers := health.SeveralNodesDownBlockers(snapshot, snapshot.Clusters[0], c.Node.Name); len(blockers) > 0 {
@@ -53,7 +53,7 @@ func keptMembersAreStopped(_ context.Context, c *MachineCase) (*Objection, error
 			return blockOn(upgrade.Blocker{
 				Reason: upgrade.ReasonInterference, Subject: member.String(),
 				Message: "this pod runs on " + c.Node.Name + " again, after Decant had stopped it",
-				Fix:     "Check that the cluster can do without it, and delete the pod; or abort.",
+				Fix:     "Check that the cluster can do without this member, and then delete the pod, or abort.",
 			})
 		}
 	}
@@ -77,14 +77,16 @@ func nodeIsDrained(_ context.Context, c *MachineCase) (*Objection, error) {
 		if !inventory.Tolerates(&pod.Spec, inventory.CordonTaint) {
 			remaining.Blockers = append(remaining.Blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonInterference, Subject: inventory.NameOf(pod),
-				Message: "this pod arrived on " + c.Node.Name + " after the drain", Fix: "Delete the pod.",
+				Message: "this pod arrived on " + c.Node.Name + " after the drain",
+				Fix:     fmt.Sprintf("Delete the pod with `kubectl -n %s delete pod %s`.", pod.Namespace, pod.Name),
 			})
 		}
 	}
 	return blockOn(remaining.Blockers...)
 }
 
-// volumesAreDetached passes a node that is down, because its kubelet will never confirm that it has unmounted anything.
+// volumesAreDetached waits until no volume is attached to the node. A node that is down passes, because its kubelet
+// will never confirm that it has unmounted anything.
 func volumesAreDetached(ctx context.Context, c *MachineCase) (*Objection, error) {
 	if !inventory.NodeReady(c.Node) {
 		return nil, nil
@@ -96,7 +98,7 @@ func volumesAreDetached(ctx context.Context, c *MachineCase) (*Objection, error)
 	}
 	objection := &Objection{
 		Pending: fmt.Sprintf("volume %s to be detached from %s", volume, c.Node.Name),
-		Fix:     "Look at `kubectl get volumeattachments`, and at the log of the volume's CSI driver. The machine stays until the volume is detached.",
+		Fix:     "Check `kubectl get volumeattachments` and the log of the volume's CSI driver. The machine stays until the volume is detached.",
 	}
 	if detachError != "" {
 		objection.Detail = ". Kubernetes says: " + detachError
@@ -104,7 +106,7 @@ func volumesAreDetached(ctx context.Context, c *MachineCase) (*Objection, error)
 	return objection, nil
 }
 
-// WhyMachineIsInUse says what keeps a spare machine from being drained and returned, or returns "".
+// WhyMachineIsInUse says why a surplus machine cannot be drained and removed, or returns "" if it can.
 func WhyMachineIsInUse(s observed.Snapshot, node *corev1.Node, allow model.Allowances) string {
 	if locals := s.LocalMembersOn(node); len(locals) > 0 {
 		return "it hosts " + inventory.NameOf(locals[0].Pod)

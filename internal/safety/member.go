@@ -17,13 +17,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Cluster is what the checks may ask a member's cluster. Every answer is read when it is asked for.
+// Cluster is what the checks may ask a member's cluster. No answer comes from a cache.
 type Cluster interface {
 	Observe(ctx context.Context) (observed.Cluster, error)
 	CheckEmpty(ctx context.Context, broker int32) (system.EmptyCheck, error)
 	Copies(ctx context.Context, broker int32) (observed.Copies, error)
 	CatchUp(ctx context.Context, broker int32) (system.Readiness, error)
-	// ObserveWithPods also reads the cluster's namespace, and the upgrade's annotations on the nodes.
+	// ObserveWithPods also reads the objects in the cluster's namespace, and the nodes' locks and stages.
 	ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error)
 }
 
@@ -31,9 +31,9 @@ type Cluster interface {
 type MemberCase struct {
 	Member  model.Member
 	Cluster Cluster
-	// WaveMembers are the members of the current wave, which may be down without that being a fault.
+	// WaveMembers are the members of the current wave, which are expected to be down.
 	WaveMembers []model.WaveMember
-	// Snapshot has the objects of the member's namespace, for the lists that look at pods and PVCs.
+	// Snapshot has the objects of the member's namespace, for the checks that read pods and PVCs.
 	Snapshot observed.Snapshot
 
 	// Found is the cluster as it was observed with the Snapshot, for MayDecommission and MayStopAndKeepDisk.
@@ -44,7 +44,7 @@ type MemberCase struct {
 	AllowOutage []string
 	// Rehearsal is for MayDeletePVCs. It has the blockers that the latest rehearsal found.
 	Rehearsal []upgrade.Blocker
-	// MayRestart is for MayDeletePVCs. It is true if the workload may start a member again that was scaled down.
+	// MayRestart is for MayDeletePVCs. It is true if the member was scaled down, but its workload may start it again.
 	MayRestart bool
 
 	// Proof is set by the checks. It is the evidence that nothing is lost with the member's disk.
@@ -73,10 +73,11 @@ func brokerIsUnchanged(_ context.Context, c *MemberCase) (*Objection, error) {
 // replicasHaveRoom keeps a decommission from starting if it could never finish.
 func replicasHaveRoom(_ context.Context, c *MemberCase) (*Objection, error) {
 	_, shortfall := placement.Evacuate(c.Found.State, c.Route, c.Snapshot.MinFreePercent)
-	return blockOn(shortfall.Blockers(c.Member.String(), "Add a broker in the same rack or free some disk, or abort and start again.")...)
+	return blockOn(shortfall.Blockers(c.Member.String(), "Add a broker in the same rack or free some disk space, or abort and start again.")...)
 }
 
-// stopCausesNoOutage assumes that the whole wave is down at once, so that it holds in whatever order the nodes stop.
+// stopCausesNoOutage assumes that the whole wave is down at once, so that its result is valid in whatever order the
+// nodes stop.
 func stopCausesNoOutage(_ context.Context, c *MemberCase) (*Objection, error) {
 	stopping := c.Found.ExpectedDown
 	if !c.Found.ExpectsPodDown(c.Member.Pod) {
@@ -85,8 +86,8 @@ func stopCausesNoOutage(_ context.Context, c *MemberCase) (*Objection, error) {
 	return blockOn(OutageBlockers(c.Found.State, stopping, c.Member.String(), c.AllowOutage)...)
 }
 
-// otherBrokersAreInSync asks each broker whose lag the cluster does not list. Such a cluster's health report may have
-// been cached before that broker restarted, and the broker's own answer cannot have been.
+// otherBrokersAreInSync asks each broker directly if the cluster does not report that broker's lag. Such a cluster may
+// have cached its health report before the broker restarted, but the broker's own answer is always current.
 func otherBrokersAreInSync(ctx context.Context, c *MemberCase) (*Objection, error) {
 	if c.Member.VoterOnly {
 		return nil, nil
@@ -103,8 +104,9 @@ func otherBrokersAreInSync(ctx context.Context, c *MemberCase) (*Objection, erro
 	return nil, nil
 }
 
-// dataIsElsewhere refuses a broker that has replicas again, since it can be emptied again. A broker that is being
-// rebuilt is never empty, so for that broker the check waits until the others have enough copies.
+// dataIsElsewhere requires that no data exists only on the member. An emptied broker that has replicas again is
+// refused, because it can be emptied again. A broker that is being rebuilt is never empty, so the check waits until the
+// other brokers have enough copies.
 func dataIsElsewhere(ctx context.Context, c *MemberCase) (*Objection, error) {
 	if c.Member.DiskAction == upgrade.FateKeep {
 		return nil, nil
@@ -127,8 +129,8 @@ func quorumCanLoseVoter(ctx context.Context, c *MemberCase) (_ *Objection, err e
 	return blockOn(VoterNeededBlocker(c.Member, c.Proof.Evidence))
 }
 
-// noOtherBrokerIsDown passes over the brokers that this upgrade has stopped. Several failures at once suggest
-// a fault of the network or of Kubernetes, during which no proof can be trusted.
+// noOtherBrokerIsDown objects if a broker is down that this upgrade has not stopped. Several failures at once suggest a
+// fault in the network or in Kubernetes, during which no proof can be trusted.
 func noOtherBrokerIsDown(ctx context.Context, c *MemberCase) (*Objection, error) {
 	blockers, err := OtherBrokersDown(ctx, c.Cluster, c.Member, c.WaveMembers)
 	if err != nil {
@@ -137,7 +139,7 @@ func noOtherBrokerIsDown(ctx context.Context, c *MemberCase) (*Objection, error)
 	return blockOn(blockers...)
 }
 
-// OtherBrokersDown returns blockers if a broker is down on another node than the member's.
+// OtherBrokersDown returns blockers if a broker is down on a node other than the member's.
 func OtherBrokersDown(ctx context.Context, cluster Cluster, member model.Member, wave []model.WaveMember) ([]upgrade.Blocker, error) {
 	snapshot, found, err := cluster.ObserveWithPods(ctx)
 	if err != nil {
@@ -147,8 +149,8 @@ func OtherBrokersDown(ctx context.Context, cluster Cluster, member model.Member,
 	return health.OtherBrokerDownBlockers(snapshot, found, member.Node), nil
 }
 
-// noOtherBrokerIsDownAtDeletion does not let a broker that is being rebuilt wait. That broker still has data which the
-// cluster may now need, so it must run again.
+// noOtherBrokerIsDownAtDeletion is noOtherBrokerIsDown, but refuses instead of waiting if the member is being rebuilt.
+// That member still has data which the cluster may now need, so it must run again.
 func noOtherBrokerIsDownAtDeletion(ctx context.Context, c *MemberCase) (*Objection, error) {
 	objection, err := noOtherBrokerIsDown(ctx, c)
 	if objection != nil && c.Member.DiskAction == upgrade.FateRebuild {
@@ -159,10 +161,10 @@ func noOtherBrokerIsDownAtDeletion(ctx context.Context, c *MemberCase) (*Objecti
 
 func diskIsUnchanged(_ context.Context, c *MemberCase) (*Objection, error) {
 	changed := len(c.Snapshot.UndeletedPVCs(c.Member)) < len(c.Member.PVCs)
-	return refuseIf(changed, "pod "+c.Member.Pod+" has another disk than the one that was inspected")
+	return refuseIf(changed, "pod "+c.Member.Pod+" is on a different disk from the one that Decant inspected")
 }
 
-// nodeIsUp keeps a pod from being scaled down while no kubelet could confirm that it has stopped.
+// nodeIsUp objects to scaling down a pod whose node is down, because no kubelet could confirm that the pod has stopped.
 func nodeIsUp(_ context.Context, c *MemberCase) (*Objection, error) {
 	node, pod := c.Member.Node, c.Snapshot.Pod(c.Member.Cluster.Namespace, c.Member.Pod)
 	if node == "" || pod == nil || pod.Spec.NodeName != node || inventory.NodeReady(c.Snapshot.Node(node)) {
@@ -178,7 +180,8 @@ func memberIsStillEmpty(ctx context.Context, c *MemberCase) (_ *Objection, err e
 	return refuseIf(!c.Proof.Empty, c.Proof.Evidence)
 }
 
-// clusterHasLostBroker outranks a provider or a person who says that the machine is dead.
+// clusterHasLostBroker objects while the cluster lists the broker as alive, even if a provider or a person says that
+// the machine is dead.
 func clusterHasLostBroker(ctx context.Context, c *MemberCase) (*Objection, error) {
 	state, err := c.Cluster.Observe(ctx)
 	if broker, _ := state.Broker(c.Member.ID); err != nil || !broker.Alive || !c.Member.HasID() {
@@ -187,18 +190,20 @@ func clusterHasLostBroker(ctx context.Context, c *MemberCase) (*Objection, error
 	return blockOn(upgrade.Blocker{
 		Reason: upgrade.ReasonNodeDown, Subject: c.Member.Node,
 		Message: fmt.Sprintf("the cluster still hears from broker %d, so the machine is not dead", c.Member.ID),
-		Fix:     "Bring its kubelet back, or power the machine off.",
+		Fix:     "Restart the node's kubelet, or power the machine off.",
 	})
 }
 
-// podIsStopped also refuses a Pending pod that tolerates the cordon, since that pod is about to start on the old disk.
+// podIsStopped refuses a pod that has a node. It also refuses a Pending pod that tolerates the cordon, because that pod
+// is about to start on the old disk.
 func podIsStopped(_ context.Context, c *MemberCase) (*Objection, error) {
 	pod := c.Snapshot.Pod(c.Member.Cluster.Namespace, c.Member.Pod)
 	runs := pod != nil && (pod.Spec.NodeName != "" || metav1.HasAnnotation(pod.ObjectMeta, model.ToleratesCordonAnnotation))
 	return refuseIf(runs, "pod "+c.Member.Pod+" is running again")
 }
 
-// rehearsalHasPassed sends the member back to its disk, unless one of its PVCs has been deleted already.
+// rehearsalHasPassed refuses if the rehearsal found a blocker, so that the member restarts on its disk. It passes if
+// one of the member's PVCs has already been deleted, because there is then no way back.
 func rehearsalHasPassed(_ context.Context, c *MemberCase) (*Objection, error) {
 	if len(c.Rehearsal) == 0 || len(c.Snapshot.UndeletedPVCs(c.Member)) < len(c.Member.PVCs) {
 		return nil, nil
@@ -218,7 +223,8 @@ func memberIsEmptyAndFenced(ctx context.Context, c *MemberCase) (_ *Objection, e
 	return &Objection{Refusal: "not proven empty and stopped: " + c.Proof.Evidence, MayBeElection: true}, nil
 }
 
-// SystemObjection reads a system's own answer on whether a broker may stop, which it gives as it moves leadership away.
+// SystemObjection converts a system's own answer on whether a broker may stop, which the system gives while it
+// transfers the broker's leadership. It returns nil if the broker may stop.
 func SystemObjection(readiness system.Readiness, member model.Member, allowOutage []string) *Objection {
 	if readiness.Pending != "" {
 		return &Objection{Pending: readiness.Pending}

@@ -6,7 +6,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Checks is a list of named checks of one kind of case. They run in order, and each may rely on those before it.
+// Checks is a list of named checks on one kind of case. They run in order, and each may rely on the checks before it.
 type Checks[Case any] []struct {
 	Name string
 	// Object returns nil if the case passes.
@@ -39,7 +39,7 @@ type Objection struct {
 	Pending, Detail, Fix string
 	// Refusal ends the step. The member must run again, and be emptied again, before the step is tried once more.
 	Refusal string
-	// MayBeElection is true if the cause of a Refusal may be only the leader election that follows a member's stop.
+	// MayBeElection is true if the Refusal may be caused only by the leader election that follows a member's stop.
 	MayBeElection bool
 }
 

@@ -10,9 +10,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// everyTopic in a request's allowOutage accepts any outage.
+// everyTopic is the entry in a request's allowOutage that accepts an outage of any topic.
 const everyTopic = "*"
 
+// BrokersKeepingDisks returns the ids of the wave's brokers that stop with their replicas still on their disks.
 func BrokersKeepingDisks(waveMembers []model.WaveMember) []int32 {
 	var ids []int32
 	for _, other := range waveMembers {
@@ -23,7 +24,7 @@ func BrokersKeepingDisks(waveMembers []model.WaveMember) []int32 {
 	return ids
 }
 
-// problemsApartFrom is what is wrong with a cluster, leaving out what follows from the stopping brokers being away.
+// problemsApartFrom lists a cluster's problems, apart from those that the stopping brokers cause by being down.
 func problemsApartFrom(cluster observed.Cluster, stopping []int32) []string {
 	var problems, lagging []string
 	someStopped := false
@@ -52,8 +53,9 @@ func problemsApartFrom(cluster observed.Cluster, stopping []int32) []string {
 	return problems
 }
 
-// OutageBlockers blocks the stopping of members without which some partition could take no writes, or a quorum
-// would lose its majority. It counts assigned replicas, so it holds only while all the others are in sync.
+// OutageBlockers returns blockers if stopping the members would leave a partition unable to take writes, or a quorum
+// without its majority. It counts assigned replicas, so its result is valid only while all the other replicas are in
+// sync.
 func OutageBlockers(cluster observed.Cluster, stopping []model.WaveMember, subject string, allowOutage []string) []upgrade.Blocker {
 	brokers := BrokersKeepingDisks(stopping)
 	var tooFewReplicas, moving []string
@@ -77,7 +79,8 @@ func OutageBlockers(cluster observed.Cluster, stopping []model.WaveMember, subje
 	if len(moving) > 0 {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonUnhealthy, Subject: subject,
-			Message: "it cannot stop while replicas of " + wording.Enumerate(moving) + " are moving", Fix: "Let those moves finish.",
+			Message: "the broker cannot stop while replicas of " + wording.Enumerate(moving) + " are moving",
+			Fix:     "Wait for those moves to finish.",
 		})
 	}
 	if size := len(cluster.Rules().VotingBrokers(cluster.Brokers)); size > 0 && len(brokers) > 0 && !KeepsMajority(size, len(brokers)) {
@@ -90,7 +93,7 @@ func OutageBlockers(cluster observed.Cluster, stopping []model.WaveMember, subje
 	return blockers
 }
 
-// topicOutageBlockers blocks a stop that would hurt topics whose outage the request does not accept.
+// topicOutageBlockers returns a blocker for the topics at risk whose outage the request does not accept.
 func topicOutageBlockers(topics []string, subject string, allowOutage []string) []upgrade.Blocker {
 	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return allowsOutage(allowOutage, topic) })
 	if len(topics) == 0 {
@@ -98,8 +101,8 @@ func topicOutageBlockers(topics []string, subject string, allowOutage []string) 
 	}
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonOutage, Subject: subject,
-		Message: fmt.Sprintf("while it restarts, %s would be offline or have too few replicas in sync to take writes", wording.Enumerate(topics)),
-		Fix:     "Give them more replicas on other nodes, or name them under allowOutage.",
+		Message: fmt.Sprintf("while the broker restarts, %s would be offline or have too few replicas in sync to take writes", wording.Enumerate(topics)),
+		Fix:     "Give those topics more replicas on other nodes, or accept the outage by naming them under allowOutage.",
 	}}
 }
 
@@ -107,18 +110,20 @@ func allowsOutage(allowOutage []string, topic string) bool {
 	return slices.Contains(allowOutage, topic) || slices.Contains(allowOutage, everyTopic)
 }
 
+// KeepsMajority reports whether a quorum still has a majority while some of its members are stopped.
 func KeepsMajority(members, stopping int) bool { return members-stopping > members/2 }
 
+// LostMajorityBlocker is the blocker for a stop that fails KeepsMajority.
 func LostMajorityBlocker(subject string, members, stopping int) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonVoter, Subject: subject,
 		Message: fmt.Sprintf("the metadata quorum has %d member(s), and would lose its majority while %d stopped", members, stopping),
-		Fix:     "Run at least three, each on a node of its own.",
+		Fix:     "Run at least three voters, each on its own node.",
 	}
 }
 
-// CanLoseVoter is the proof on which a voter's disk is deleted: the others are a majority,
-// and every one of them is caught up. If it fails, the evidence says why.
+// CanLoseVoter is the proof on which a voter's disk is deleted: the other voters are a majority, and all of them are
+// caught up. If the proof fails, the evidence says why.
 func CanLoseVoter(c observed.Cluster, pod string) (evidence string, proven bool) {
 	var others []int32
 	hasLeader := false
@@ -135,13 +140,14 @@ func CanLoseVoter(c observed.Cluster, pod string) (evidence string, proven bool)
 	if !hasLeader || !KeepsMajority(len(c.Voters), len(c.Voters)-len(others)) {
 		return fmt.Sprintf("the quorum has no leader, or no majority without %s", pod), false
 	}
-	return fmt.Sprintf("voters %v of %s, a majority of its %d, have all that the leader has", others, c.ID, len(c.Voters)), true
+	return fmt.Sprintf("voters %v of %s, a majority of its %d voters, are caught up with the leader", others, c.ID, len(c.Voters)), true
 }
 
-// VoterNeededBlocker words the failed proof for a voter's disk.
+// VoterNeededBlocker is the blocker for a voter that fails CanLoseVoter.
 func VoterNeededBlocker(member model.Member, evidence string) upgrade.Blocker {
 	return upgrade.Blocker{
-		Reason: upgrade.ReasonVoter, Subject: member.String(), Message: "its disk can be rebuilt only while all the other voters are caught up: " + evidence,
-		Fix: "Bring them up and let them catch up.",
+		Reason: upgrade.ReasonVoter, Subject: member.String(),
+		Message: "this voter's disk can be rebuilt only while all the other voters are caught up: " + evidence,
+		Fix:     "Get the other voters running, and let them catch up.",
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ProveDisk reads whether nothing would be lost with a member's disk. In its result, Empty means that nothing would be.
-// A member that is both a broker and a voter must pass as both.
+// ProveDisk asks the cluster whether a member's disk can be deleted without losing anything. In the result, Empty is
+// true if it can. A member that is both a broker and a voter must pass as both.
 func ProveDisk(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, error) {
 	proof, _, err := ProveBrokerData(ctx, cluster, member)
 	if err != nil || !proof.Empty || !member.IsVoter() {
@@ -41,7 +41,8 @@ func ProveBrokerData(ctx context.Context, cluster Cluster, member model.Member) 
 	return proof, nil, err
 }
 
-// proveUnregistered is for a broker whose id is not known. It is empty if every replica is on a broker in another pod.
+// proveUnregistered is the proof for a broker whose id is unknown. Such a broker is empty if the cluster is healthy,
+// and all the cluster's brokers run in other pods.
 func proveUnregistered(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
 	state, err := cluster.Observe(ctx)
 	if err == nil && len(state.Unhealthy) == 0 && state.AllBrokersLiveOutside(member.Pod) {
@@ -53,8 +54,8 @@ func proveUnregistered(ctx context.Context, cluster Cluster, member model.Member
 		return proof, nil, err
 	}
 	return proof, []upgrade.Blocker{{
-		Reason: upgrade.ReasonUnhealthy, Subject: member.String(), Message: "it is not proven empty: " + proof.Evidence,
-		Fix: "Let the cluster recover. If this broker has been given replicas since, ask for its rebuild again.",
+		Reason: upgrade.ReasonUnhealthy, Subject: member.String(), Message: "this broker is not proven empty: " + proof.Evidence,
+		Fix: "Let the cluster recover. If this broker has since received replicas, request its rebuild again.",
 	}}, nil
 }
 

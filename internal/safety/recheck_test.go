@@ -20,13 +20,13 @@ func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 	const identity = upgrade.ReasonIdentity
 	for name, s := range map[string]plantest.Case{
 		"the pod restarted on its disk": {Arrange: func(w *plantest.World) { w.PodNamed("broker-0").UID = "restarted" }},
-		"the claim was replaced":        {func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, identity, "no longer broker 10"},
-		"the pod mounts another claim":  {func(w *plantest.World) { w.SetFirstVolumeSource(w.AddPVC("other", plantest.LocalVolume("old-0"))) }, identity, "no longer broker 10"},
+		"the PVC was replaced":          {func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, identity, "no longer broker 10"},
+		"the pod mounts another PVC":    {func(w *plantest.World) { w.SetFirstVolumeSource(w.AddPVC("other", plantest.LocalVolume("old-0"))) }, identity, "no longer broker 10"},
 		"the broker has another id":     {func(w *plantest.World) { w.SetFirstBrokerID(20) }, identity, "no longer broker 10"},
 		"the broker stopped answering":  {func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, identity, "not running"},
 		"the cluster stopped answering": {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
 		"a peer is terminating":         {func(w *plantest.World) { w.PodNamed("broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "broker-1"},
-		"a peer's claim is being deleted": {func(w *plantest.World) {
+		"a peer's PVC is being deleted": {func(w *plantest.World) {
 			w.PVC(plantest.Namespace, "datadir-broker-1").DeletionTimestamp = &metav1.Time{}
 		}, upgrade.ReasonUnhealthy, "datadir-broker-1"},
 		"the receiving disk filled up": {func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, upgrade.ReasonDiskSpace, "orders"},
@@ -56,9 +56,9 @@ func TestAnEmptyDirIsTheRecordedDiskOnlyInTheRecordedPod(t *testing.T) {
 
 func TestALateDeleteFindsNothingToDelete(t *testing.T) {
 	for name, change := range map[string]func(*plantest.World){
-		"the claim is terminating": func(w *plantest.World) { w.FirstPVC().DeletionTimestamp = &metav1.Time{} },
-		"the claim is gone":        func(w *plantest.World) { w.PVCs = w.PVCs[1:] },
-		"the replacement exists":   func(w *plantest.World) { w.FirstPVC().UID = "replacement" },
+		"the PVC is terminating": func(w *plantest.World) { w.FirstPVC().DeletionTimestamp = &metav1.Time{} },
+		"the PVC is gone":        func(w *plantest.World) { w.PVCs = w.PVCs[1:] },
+		"the replacement exists": func(w *plantest.World) { w.FirstPVC().UID = "replacement" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()

@@ -27,11 +27,11 @@ func TestWhatBlocksKeepingADisk(t *testing.T) {
 	}
 	const volume, outage = upgrade.ReasonVolume, upgrade.ReasonOutage
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"the provider reboots":     {Arrange: (*plantest.World).KeepDisks},
-		"the provider replaces":    {keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineReplace, true }), volume, "replaces machines"},
-		"somebody else upgrades":   {keep(func(w *plantest.World) { w.MachineAction = model.MachineExternal }), volume, "cannot know"},
-		"and vouches for the disk": {Arrange: keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineExternal, true })},
-		"a network disk outlives it all": {Arrange: keep(func(w *plantest.World) {
+		"the provider reboots":                          {Arrange: (*plantest.World).KeepDisks},
+		"the provider replaces":                         {keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineReplace, true }), volume, "replaces machines"},
+		"somebody else upgrades":                        {keep(func(w *plantest.World) { w.MachineAction = model.MachineExternal }), volume, "cannot know"},
+		"somebody else upgrades, and the disk survives": {Arrange: keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineExternal, true })},
+		"a network disk outlives a replaced machine": {Arrange: keep(func(w *plantest.World) {
 			w.MachineAction = model.MachineReplace
 			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 		})},
@@ -73,31 +73,31 @@ func TestWhetherABrokerMayStop(t *testing.T) {
 		w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, p)
 	}
 	for name, s := range map[string]plantest.Case{
-		"all is well":                  {Arrange: func(*plantest.World) {}},
-		"its mate has stopped":         {Arrange: func(w *plantest.World) { w.FenceBroker(3) }},
-		"its mate is in maintenance":   {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].InMaintenance = true }},
-		"a stranger is in maintenance": {func(w *plantest.World) { w.Cluster.State.Brokers[4].InMaintenance = true }, upgrade.ReasonMaintenance, "broker 14 at the address of broker-4"},
-		"a ghost holds the maintenance slot": {func(w *plantest.World) {
+		"all is well":                                 {Arrange: func(*plantest.World) {}},
+		"the other wave member has stopped":           {Arrange: func(w *plantest.World) { w.FenceBroker(3) }},
+		"the other wave member is in maintenance":     {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].InMaintenance = true }},
+		"a broker outside the wave is in maintenance": {func(w *plantest.World) { w.Cluster.State.Brokers[4].InMaintenance = true }, upgrade.ReasonMaintenance, "broker 14 at the address of broker-4"},
+		"a ghost broker is in maintenance": {func(w *plantest.World) {
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, InMaintenance: true})
 		}, upgrade.ReasonMaintenance, "broker 7, which is down"},
-		"a stranger is down":                 {func(w *plantest.World) { w.FenceBroker(4) }, unhealthy, "brokers down"},
-		"a stranger is down beside its mate": {func(w *plantest.World) { w.FenceBroker(3); w.FenceBroker(4) }, unhealthy, "broker 14 is down"},
-		"a peer lags behind its mate's absence": {func(w *plantest.World) {
+		"a broker outside the wave is down":         {func(w *plantest.World) { w.FenceBroker(4) }, unhealthy, "brokers down"},
+		"a wave member and another broker are down": {func(w *plantest.World) { w.FenceBroker(3); w.FenceBroker(4) }, unhealthy, "broker 14 is down"},
+		"a peer lags while a wave member is down": {func(w *plantest.World) {
 			w.FenceBroker(3)
 			w.Cluster.State.Partitions[0].Lagging = []int32{11}
 		}, unhealthy, "under-replicated: x/0"},
-		"its fenced mate was the last in sync": {func(w *plantest.World) {
+		"a fenced wave member was the last in sync": {func(w *plantest.World) {
 			w.Cluster.State.Partitions[1].Lagging = []int32{14, 15}
 			w.FenceBroker(3)
 		}, unhealthy, "under-replicated: y/0"},
-		"a new topic is on both mates": {func(w *plantest.World) { add(w, plantest.Partition("late", 0, 10, 13, 14)) }, upgrade.ReasonOutage, "late"},
-		"a replica is moving to it":    {func(w *plantest.World) { w.Cluster.State.Partitions[0].Moving = true }, unhealthy, "x"},
-		// The assignment shows only the target, whose replicas may have nothing yet.
+		"a new topic is on both wave members": {func(w *plantest.World) { add(w, plantest.Partition("late", 0, 10, 13, 14)) }, upgrade.ReasonOutage, "late"},
+		"a replica is moving to it":           {func(w *plantest.World) { w.Cluster.State.Partitions[0].Moving = true }, unhealthy, "x"},
+		// The assignment shows only the move's target, whose replicas may have no data yet.
 		"a replica may be moving off it": {func(w *plantest.World) {
 			w.Cluster.State.Partitions[0].Replicas, w.Cluster.State.Partitions[0].Moving = []int32{14, 15, 12}, true
 		}, unhealthy, "x"},
 		"the wave does not list it": {func(w *plantest.World) { w.Cluster.ExpectedDown = nil; add(w, plantest.Partition("scratch", 0, 10)) }, upgrade.ReasonOutage, "scratch"},
-		"a mate of another cluster has the same id": {func(w *plantest.World) {
+		"a wave member of another cluster has the same id": {func(w *plantest.World) {
 			w.Cluster.ExpectDown([]model.WaveMember{{Cluster: "streaming/logs", Pod: "broker-3", ID: 13, KeepsDisk: true}})
 			w.FenceBroker(3)
 		}, unhealthy, "brokers down"},
@@ -129,7 +129,7 @@ func TestAVoterMayLoseItsDiskOnlyIfTheOthersAreACaughtUpMajority(t *testing.T) {
 		want   bool
 	}{
 		"the other two are caught up":     {[]model.Voter{own, leader, follower}, true},
-		"it has already lost its seat":    {[]model.Voter{leader, follower}, true},
+		"it has already left the quorum":  {[]model.Voter{leader, follower}, true},
 		"one of five is behind":           {[]model.Voter{own, leader, follower, follower, behind}, false},
 		"there is no leader":              {[]model.Voter{own, follower, follower}, false},
 		"the other one is not a majority": {[]model.Voter{own, leader}, false},
@@ -153,14 +153,14 @@ func TestAPodThatCanNeverBeEvictedBlocksThePlan(t *testing.T) {
 		}
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"the budget lets one broker go":   {Arrange: func(w *plantest.World) { w.AddPDB("broker", 3, 2) }},
-		"the budget lets no broker go":    {func(w *plantest.World) { w.AddPDB("broker", 3, 3) }, eviction, "all its 3 pod(s)"},
-		"two budgets select it":           {func(w *plantest.World) { w.AddPDB("broker", 3, 2); w.AddPDB("broker", 3, 2) }, eviction, "two disruption budgets"},
+		"the PDB allows one eviction":     {Arrange: func(w *plantest.World) { w.AddPDB("broker", 3, 2) }},
+		"the PDB allows no eviction":      {func(w *plantest.World) { w.AddPDB("broker", 3, 3) }, eviction, "all its 3 pod(s)"},
+		"two PDBs select it":              {func(w *plantest.World) { w.AddPDB("broker", 3, 2); w.AddPDB("broker", 3, 2) }, eviction, "two PodDisruptionBudgets"},
 		"a single replica must stay":      {app(func(*corev1.Pod, *policyv1.PodDisruptionBudget) {}), eviction, "streaming/app"},
-		"the budget has just been edited": {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Generation++ })},
-		"it is of another namespace":      {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Namespace = "other" })},
+		"the PDB has just been edited":    {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Generation++ })},
+		"the PDB is in another namespace": {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Namespace = "other" })},
 		"the pod has finished":            {Arrange: app(func(p *corev1.Pod, _ *policyv1.PodDisruptionBudget) { p.Status.Phase = corev1.PodSucceeded })},
-		"unhealthy pods may always go": {Arrange: app(func(p *corev1.Pod, b *policyv1.PodDisruptionBudget) {
+		"unhealthy pods may always be evicted": {Arrange: app(func(p *corev1.Pod, b *policyv1.PodDisruptionBudget) {
 			p.Status.Conditions, b.Spec.UnhealthyPodEvictionPolicy = nil, new(policyv1.AlwaysAllow)
 		})},
 	})
@@ -172,9 +172,9 @@ func TestASharedPDBIsBypassedOnlyIfItCanNeverAllowBothEvictions(t *testing.T) {
 		healthy int32
 		want    bool
 	}{
-		"it lets one go":          {"broker", 5, true},
-		"it lets both go":         {"broker", 4, false},
-		"each has its own budget": {"controller", 5, false},
+		"it allows one eviction":   {"broker", 5, true},
+		"it allows both evictions": {"broker", 4, false},
+		"each has its own PDB":     {"controller", 5, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()

@@ -199,7 +199,7 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 			p.addMachine(fmt.Sprint("rack-", rack))
 		}
 		return p.recordAction("adds a machine to each rack")
-	case blocker.Reason == upgrade.ReasonMachine && strings.HasPrefix(blocker.Fix, "Finish upgrading it") &&
+	case blocker.Reason == upgrade.ReasonMachine && strings.HasPrefix(blocker.Fix, "Finish upgrading the node") &&
 		p.kube.Machine(blocker.Subject).Version != NewVersion:
 		p.checker.RecordFault(time.Now(), p.snapshot(), p.podsOn(blocker.Subject)...)
 		p.kube.Reboot(blocker.Subject, kubernetes.RebootOptions{Duration: 20 * time.Second, Version: NewVersion})

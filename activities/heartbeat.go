@@ -1,0 +1,90 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	// HeartbeatTimeout is how soon Temporal gives a dead worker's activity to another worker.
+	HeartbeatTimeout = 15 * time.Second
+	// HeartbeatInterval is the time between heartbeats, and so also how soon an abort reaches an activity.
+	HeartbeatInterval = time.Second
+)
+
+// heartbeater sends an activity's current wait as its heartbeat, and decides when that wait counts as blocked.
+type heartbeater struct {
+	mutex sync.Mutex
+	wait  upgrade.Wait
+	// blockerKey identifies the blockers that every poll has found from the time in since onwards.
+	blockerKey string
+	since      time.Time
+}
+
+// update records the result of a poll. New blockers become part of the wait only after their grace period. Until then
+// the old blockers are cleared, unless the poll failed and so cannot show that they have gone.
+func (h *heartbeater) update(now time.Time, reason waitReason) upgrade.Wait {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	key := keyOf(reason.blockers)
+	if key != h.blockerKey || h.since.IsZero() {
+		h.blockerKey, h.since = key, now
+	}
+	h.wait.WaitingFor = reason.waitingFor
+	if reason.progress != nil {
+		h.wait.Progress = reason.progress
+	}
+	switch {
+	case key == keyOf(h.wait.Blockers) || now.Sub(h.since) >= reason.gracePeriod:
+		h.wait.Blockers = reason.blockers
+	case !reason.pollFailed:
+		h.wait.Blockers = nil
+	}
+	return h.wait
+}
+
+// start sends heartbeats in the background. The context that it returns also ends when the worker stops.
+func (h *heartbeater) start(ctx context.Context) (context.Context, func()) {
+	working, cancel := context.WithCancelCause(ctx)
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		ticker := time.NewTicker(HeartbeatInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				activity.RecordHeartbeat(ctx, h.current())
+			case <-activity.GetWorkerStopChannel(ctx):
+				cancel(errors.New("the worker is stopping"))
+				return
+			case <-working.Done():
+				return
+			}
+		}
+	})
+	return working, func() {
+		cancel(nil)
+		beating.Wait()
+	}
+}
+
+func (h *heartbeater) current() upgrade.Wait {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return h.wait
+}
+
+// lastWait returns the last heartbeat of an earlier attempt, or else the last wait that was reported to the workflow.
+func lastWait(ctx context.Context, call Call) upgrade.Wait {
+	var wait upgrade.Wait
+	if activity.HasHeartbeatDetails(ctx) && activity.GetHeartbeatDetails(ctx, &wait) == nil {
+		return wait
+	}
+	return call.LastReport
+}
