@@ -72,7 +72,7 @@ func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string
 		if allowed, known := maxDisruptions(pdb); known && allowed > 0 && len(disruptions[pdb]) >= allowed {
 			members[i].BypassesPDB = true
 			notes = append(notes, fmt.Sprintf("PodDisruptionBudget %s can never allow the eviction of %s together with %s. "+
-				"After its own quorum check, Decant evicts %[3]s and then deletes %[2]s by UID.",
+				"Once %[3]s is evicted, and after its own quorum check, Decant deletes %[2]s by UID.",
 				inventory.NameOf(pdb), member.Pod, wording.Enumerate(disruptions[pdb])))
 			continue
 		}

@@ -58,7 +58,7 @@ func TestAPauseReachesAStepThatIsWaiting(t *testing.T) {
 	pod := r.shell(onNode)
 	r.startWorker()
 	r.start("--nodes", "plain-0", "--provider", "lab-reboot")
-	r.awaitWaitingFor("plain-0", "leave to evict")
+	r.awaitWaitingFor("plain-0", "permission to evict")
 	r.decant(0, "pause", id)
 	r.shell("kubectl uncordon plain-1 && kubectl wait --for=jsonpath='{.status.disruptionsAllowed}'=1 pdb/web")
 	r.awaitWaitingFor("plain-0", "a resume")

@@ -15,7 +15,7 @@ import (
 
 func TestTwoBrokersOnANodeStopTogether(t *testing.T) {
 	r := newRedpandaRunner(t, lab.Options{Brokers: 6, BrokersPerNode: 2, Racks: 3})
-	assert.Contains(t, fmt.Sprint(r.plan(0, keepAll...).Notes), "can never let broker-1 go together with broker-0")
+	assert.Contains(t, fmt.Sprint(r.plan(0, keepAll...).Notes), "can never allow the eviction of broker-1 together with broker-0")
 	r.startWorker()
 	r.start("--nodes", "old-0", "--disk", "keep", "--disk-survives")
 	r.awaitHandover("old-0")

@@ -97,7 +97,7 @@ func TestADrainWaitsForAnOperatorToSatisfyItsPDB(t *testing.T) {
 		` && kubectl wait --for=jsonpath='{.status.currentHealthy}'=1 pdb/db-primary`)
 	r.startWorker()
 	r.start("--nodes", "plain-0", "--provider", "lab-reboot")
-	r.awaitWaitingFor("plain-0", "leave to evict default/db-1")
+	r.awaitWaitingFor("plain-0", "permission to evict default/db-1")
 	assert.Equal(t, []string{"plain-0"}, r.cordonedNodes())
 	r.shell("kubectl label --overwrite pod db-1 cnpg.io/instanceRole=replica && kubectl label --overwrite pod db-2 cnpg.io/instanceRole=primary")
 	r.awaitCleanEnd(upgrade.PhaseSucceeded)

@@ -62,7 +62,7 @@ func TestZooKeeperMembersAreRebuiltOneAtATime(t *testing.T) {
 	status := r.awaitCleanEnd(upgrade.PhaseSucceeded)
 	assert.Equal(t, fmt.Sprint("old-", leader), r.nodesInCloudCalls("/remove")[2], "the leader goes last")
 	assert.NotEqual(t, disk, r.diskUID("zookeeper-0"))
-	assert.Contains(t, fmt.Sprint(taskOf(status, "old-0").Proofs), "have all that the leader has")
+	assert.Contains(t, fmt.Sprint(taskOf(status, "old-0").Proofs), "are caught up with the leader")
 	r.requireTraced("zookeeper ")
 }
 

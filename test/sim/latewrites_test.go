@@ -123,7 +123,7 @@ func TestUncordonJustBeforePVCDeletionDoesNotRestartTheBrokerOnThatPVC(t *testin
 		for aborted, end := range map[bool]string{false: "status   succeeded", true: "status   aborted"} {
 			trace := traceOfRun(aborted)
 			requireInOrder(t, trace, "person uncordons", "decant   delete claim", end)
-			assert.NotContains(t, strings.Join(trace, "\n"), "got back onto a claim")
+			assert.NotContains(t, strings.Join(trace, "\n"), "started again on a PVC")
 		}
 	})
 }
