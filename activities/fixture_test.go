@@ -152,7 +152,7 @@ func (f *fixture) build(system brokers.Kind, voting brokers.VoterPlacement, set 
 	f.elapseUntil(f.brokers.Healthy)
 
 	f.brokers.BeforeWrite = func(write brokers.Write) { f.effects = append(f.effects, write.Verb) }
-	f.cloud.BeforeOperation = func(order cloud.Operation) { f.effects = append(f.effects, order.Verb) }
+	f.cloud.BeforeOperation = func(operation cloud.Operation) { f.effects = append(f.effects, operation.Verb) }
 	f.kube.BeforeChange = func(fact kubernetes.Change) {
 		if fact.By == kubernetes.Decant {
 			f.effects = append(f.effects, fact.Kind)

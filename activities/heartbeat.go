@@ -22,7 +22,7 @@ const (
 type heartbeater struct {
 	mutex sync.Mutex
 	wait  upgrade.Wait
-	// blockerKey identifies the blockers that every poll has found from the time in since onwards.
+	// blockerKey identifies the blockers that the latest poll found, and since is when they first appeared.
 	blockerKey string
 	since      time.Time
 }

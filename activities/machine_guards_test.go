@@ -88,7 +88,7 @@ func TestADrainForceDeletesOnlyEvictedPodsOnADeadMachine(t *testing.T) {
 }
 
 func TestAMachineIsRemovedOrOfferedOnlyIfItIsEmpty(t *testing.T) {
-	obstacles := map[string]unsafeCase{
+	cases := map[string]unsafeCase{
 		"it has a broker's disk": {"this broker, or its disk", func(f *fixture) {
 			f.recordMember("broker-0", upgrade.FateMove)
 			f.recreatePod()
@@ -103,11 +103,11 @@ func TestAMachineIsRemovedOrOfferedOnlyIfItIsEmpty(t *testing.T) {
 		}},
 	}
 	offer := func(f *fixture) string { return runActivity(f, f.OfferMachine, f.drainTarget()) }
-	t.Run("offered to somebody else", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: offer, effects: []any{returnsProof}, unsafeCases: obstacles}.test)
+	t.Run("offered to somebody else", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: offer, effects: []any{returnsProof}, unsafeCases: cases}.test)
 
-	obstacles["it is uncordoned after the proof"] = unsafeCase{"somebody uncordoned", func(f *fixture) { f.hookOn, f.hook = "patch node", f.uncordon }}
-	obstacles["another machine has its name"] = unsafeCase{`{"done":true}`, func(f *fixture) { f.machine.ProviderID = "earlier" }}
-	t.Run("removed by a provider", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: removeOrReboot, effects: []any{cloud.Remove, returnsProof}, unsafeCases: obstacles}.test)
+	cases["it is uncordoned after the proof"] = unsafeCase{"somebody uncordoned", func(f *fixture) { f.hookOn, f.hook = "patch node", f.uncordon }}
+	cases["another machine has its name"] = unsafeCase{`{"done":true}`, func(f *fixture) { f.machine.ProviderID = "earlier" }}
+	t.Run("removed by a provider", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: removeOrReboot, effects: []any{cloud.Remove, returnsProof}, unsafeCases: cases}.test)
 }
 
 func removeOrReboot(f *fixture) string {
