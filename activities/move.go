@@ -84,12 +84,13 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 			if err != nil {
 				return failed[Nothing](err)
 			}
-			blockers := rehearsalBlockers
 			if objection != nil {
-				blockers = append(objection.Blockers, blockers...)
+				reason := a.waitReasonForObjection(in.Member.String(), objection)
+				reason.blockers = append(reason.blockers, rehearsalBlockers...)
+				return waitFor[Nothing](reason)
 			}
-			if len(blockers) > 0 {
-				return waitFor[Nothing](a.blockedBy(blockers...))
+			if len(rehearsalBlockers) > 0 {
+				return waitFor[Nothing](a.blockedBy(rehearsalBlockers...))
 			}
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 				return failed[Nothing](err)

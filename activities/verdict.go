@@ -53,12 +53,12 @@ func (a *Activities) objectionResult(subject string, objection *safety.Objection
 	return done(Verdict{Refusal: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")})
 }
 
-// waitReasonForObjection is the wait for an objection that is not a refusal.
+// waitReasonForObjection is the wait for an objection. A step that cannot send a member back waits on a refusal too.
 func (a *Activities) waitReasonForObjection(subject string, objection *safety.Objection) waitReason {
 	if len(objection.Blockers) > 0 {
 		return a.blockedBy(objection.Blockers...)
 	}
-	reason := a.expecting(subject, "%s", objection.Pending)
+	reason := a.expecting(subject, "%s", cmp.Or(objection.Pending, "this to clear: "+objection.Refusal))
 	reason.blockers[0].Message += objection.Detail
 	reason.blockers[0].Fix = cmp.Or(objection.Fix, reason.blockers[0].Fix)
 	return reason

@@ -67,7 +67,7 @@ func (a *app) approveCommand() *cobra.Command {
 	})
 }
 
-// printWhenEffective waits until a signal has rebuilds effect, and then says so. It returns an error if the upgrade ends
+// printWhenEffective waits until a signal has taken effect, and then says so. It returns an error if the upgrade ends
 // or is aborted first.
 func (a *app) printWhenEffective(ctx context.Context, temporal *connection, id, effect string, tookEffect func(upgrade.Status) bool) error {
 	status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return tookEffect(status) || status.Aborting })
