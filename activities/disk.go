@@ -124,13 +124,17 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (pollResult[Verdict], 
 	if len(pvcs) == 0 {
 		return done(Verdict{Proof: d.proof})
 	}
+	c := s.memberCase(d.call, member)
+	c.Snapshot.Objects, c.Rehearsal = objects, rehearsalBlockers
+	c.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
+	// These checks come first, so that a member which must run again does so even if the taints cannot be updated.
+	if objection, err := safety.MemberStaysStopped.Run(ctx, c); err != nil || objection != nil {
+		return a.objectionResult(member.String(), objection, err)
+	}
 	// The deletion frees the pod to go to any node, and another member may have moved since the taints were last set.
 	if _, err := a.refreshSeparations(ctx, d.call, []model.Member{member}); err != nil {
 		return failed[Verdict](err)
 	}
-	c := s.memberCase(d.call, member)
-	c.Snapshot.Objects, c.Rehearsal = objects, rehearsalBlockers
-	c.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
 	switch objection, err := safety.MayDeletePVCs.Run(ctx, c); {
 	case err != nil:
 		return d.grace.refuseOrWait("", err)

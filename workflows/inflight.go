@@ -16,6 +16,8 @@ import (
 
 // neverDelayed are the activities that do not wait for in-flight writes. They run while a member is down or a cloud's
 // deadline is approaching, and they change no broker cluster's configuration, so a late write cannot affect them.
+// Their own writes have preconditions or idempotency keys, so only the end of the task waits for those. A rollback
+// can therefore fence an unanswered deletion of a PVC at once.
 var neverDelayed = []string{
 	activities.AwaitStopped.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name,
 	activities.RecordLosses.Name, activities.Drain.Name, activities.DeleteLostPVCs.Name,
@@ -33,6 +35,8 @@ var neverDelayed = []string{
 type inFlightWrites struct {
 	// lastUnanswered is when a write was last left without an answer.
 	lastUnanswered time.Time
+	// lastDelaying is the same for the activities that are not in neverDelayed.
+	lastDelaying time.Time
 	// waitedFor is the latest such time for which the wait is over.
 	waitedFor time.Time
 }

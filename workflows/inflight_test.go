@@ -57,3 +57,13 @@ func TestATaskEndsOnlyOnceItsWritesHaveArrived(t *testing.T) {
 	})
 	assert.Equal(t, "Finish Finish Outwait", calls)
 }
+
+func TestAnUnansweredPVCDeletionIsFencedWithoutDelay(t *testing.T) {
+	calls := callsOf(t, answers{"DeleteClaims": {unansweredWrite}}, func(ctx workflow.Context, task *task) error {
+		_, deleteErr := execute(ctx, task.runner, "delete", activities.DeletePVCs, model.Member{})
+		_, err := execute(ctx, task.runner, "recommission", activities.Recommission, activities.RecommissionInput{})
+		task.end(ctx, err)
+		return mostSevere(deleteErr, err)
+	})
+	assert.Equal(t, "DeleteClaims DeleteClaims Recall Outwait", calls)
+}

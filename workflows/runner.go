@@ -97,13 +97,17 @@ func perform[In any](ctx workflow.Context, r *runner, summary string, activity a
 func executeAndReportUnanswered[In, Out any](
 	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
 ) (value Out, unanswered bool, err error) {
-	if ctx.Err() == nil && !slices.Contains(neverDelayed, activity.Name) {
+	mayBeDelayed := !slices.Contains(neverDelayed, activity.Name)
+	if ctx.Err() == nil && mayBeDelayed && r.lastDelaying.After(r.waitedFor) {
 		if err := r.awaitInFlightWrites(ctx); err != nil {
 			return value, false, err
 		}
 	}
 	value, unansweredAt, err := repeatUntilDone(ctx, r, summary, activity, input)
 	r.lastUnanswered = latest(r.lastUnanswered, unansweredAt)
+	if mayBeDelayed {
+		r.lastDelaying = latest(r.lastDelaying, unansweredAt)
+	}
 	return value, !unansweredAt.IsZero(), mostSevere(err, r.awaitWritesAsFormat1(ctx, activity.Name, unansweredAt))
 }
 

@@ -48,6 +48,15 @@ func Require(ctx context.Context, name string, check func(context.Context) error
 	}
 }
 
+// Drop removes the check of that name, if Require has added it.
+func Drop(ctx context.Context, name string) {
+	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {
+		fence.mutex.Lock()
+		defer fence.mutex.Unlock()
+		fence.checks = slices.DeleteFunc(slices.Clone(fence.checks), func(c namedCheck) bool { return c.name == name })
+	}
+}
+
 // Check returns an error unless the attempt may write now.
 func Check(ctx context.Context) error {
 	fence, guarded := ctx.Value(fenceKey{}).(*Fence)

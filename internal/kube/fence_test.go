@@ -103,6 +103,8 @@ func TestAnAttemptWritesNothingOnceItsLockIsReleased(t *testing.T) {
 	api.locked.Store(false)
 	require.ErrorAs(t, client.DeletePod(ctx, pod), new(*kube.InterferenceError))
 	require.EqualValues(t, 1, api.writes.Load())
+
+	require.NoError(t, client.LockCluster(ctx, us, cluster), "taking the lock again needs no lock")
 }
 
 func TestAWriteIsInFlightUnlessTheAPIServerAnsweredIt(t *testing.T) {

@@ -87,6 +87,7 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.Clu
 		Annotations: map[string]string{clusterAnnotation: cluster.String(), systemAnnotation: cluster.System, clusterIDAnnotation: cluster.ID},
 	}}
 	owner.Annotate(&object.ObjectMeta)
+	fence.Drop(ctx, lockName(cluster)) // an earlier poll may have had the lock, which somebody has since deleted
 	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }
@@ -110,7 +111,7 @@ func (c *Client) RequireLock(ctx context.Context, owner Owner, cluster model.Clu
 		}
 		return object, err
 	}
-	fence.Require(ctx, "lock on "+cluster.String(), func(ctx context.Context) error {
+	fence.Require(ctx, lockName(cluster), func(ctx context.Context) error {
 		_, err := read(ctx)
 		return err
 	})

@@ -46,14 +46,18 @@ var MayForceDelete = Checks[*MemberCase]{
 	{"cluster-has-lost-broker", clusterHasLostBroker},
 }
 
-// MayDeletePVCs comes before a stopped member's PVCs are deleted, which is the point of no return.
-var MayDeletePVCs = Checks[*MemberCase]{
+// MemberStaysStopped is the part of MayDeletePVCs that asks the broker cluster nothing.
+var MemberStaysStopped = Checks[*MemberCase]{
 	{"pod-stopped", podIsStopped},
 	{"rehearsal-passed", rehearsalHasPassed},
 	{"pod-will-not-restart", podWillNotRestart},
+}
+
+// MayDeletePVCs comes before a stopped member's PVCs are deleted, which is the point of no return.
+var MayDeletePVCs = slices.Concat(MemberStaysStopped, Checks[*MemberCase]{
 	{"empty-and-fenced", memberIsEmptyAndFenced},
 	{"no-other-broker-down-at-deletion", noOtherBrokerIsDownAtDeletion},
-}
+})
 
 // MachineIsEmpty is the part of MayRemoveMachine that needs only the snapshot.
 var MachineIsEmpty = Checks[*MachineCase]{
