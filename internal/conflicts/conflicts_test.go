@@ -64,32 +64,32 @@ func TestWhichOfTheOperatorsControllersBlock(t *testing.T) {
 	onNetwork := func(w *plantest.World) { underOperator(w); w.SetFirstPersistentVolume(plantest.NetworkVolume()) }
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the reconciler is paused for the surge": {Arrange: operator(managed, "v26.2.1")},
-		"an owner of another kind cannot be paused": {func(w *plantest.World) {
+		"an owner of another kind cannot be paused": {Arrange: func(w *plantest.World) {
 			underOperator(w)
 			w.FirstStatefulSet().OwnerReferences[0].Kind = "StretchCluster"
-		}, upgrade.ReasonSurge, "StretchCluster broker"},
+		}, WantReason: upgrade.ReasonSurge, WantText: "StretchCluster broker"},
 
-		"a decommissioner":                               {operator(managed, "v26.2.1", decommission), conflict, "decommissioner cannot be paused"},
-		"a decommissioner enabled through all":           {operator(managed, "v26.2.1", "--additional-controllers", "nodeWatcher,all"), conflict, "pod streaming/operator"},
+		"a decommissioner":                               {Arrange: operator(managed, "v26.2.1", decommission), WantReason: conflict, WantText: "decommissioner cannot be paused"},
+		"a decommissioner enabled through all":           {Arrange: operator(managed, "v26.2.1", "--additional-controllers", "nodeWatcher,all"), WantReason: conflict, WantText: "pod streaming/operator"},
 		"a decommissioner when nothing is scaled":        {Arrange: operator(kept, "v26.2.1", decommission)},
 		"a decommissioner for another namespace":         {Arrange: operator(managed, "v26.2.1", decommission, "--namespace=other")},
-		"a decommissioner whose namespace is a variable": {operator(managed, "v26.2.1", decommission, "--namespace=$(POD_NAMESPACE)"), conflict, "decommissioner"},
+		"a decommissioner whose namespace is a variable": {Arrange: operator(managed, "v26.2.1", decommission, "--namespace=$(POD_NAMESPACE)"), WantReason: conflict, WantText: "decommissioner"},
 		"a decommissioner that ignores Helm clusters":    {Arrange: operator(helm, "v26.2.1", decommission)},
-		"an older decommissioner on a Helm cluster":      {operator(helm, "v26.1.10", decommission), conflict, "decommissioner"},
-		"the legacy decommissioner on a Helm cluster":    {operator(helm, "v26.2.1", "--additional-controllers=legacy-decommission"), conflict, "decommissioner"},
+		"an older decommissioner on a Helm cluster":      {Arrange: operator(helm, "v26.1.10", decommission), WantReason: conflict, WantText: "decommissioner"},
+		"the legacy decommissioner on a Helm cluster":    {Arrange: operator(helm, "v26.2.1", "--additional-controllers=legacy-decommission"), WantReason: conflict, WantText: "decommissioner"},
 		"a decommissioner does not act on Kafka":         {Arrange: operator(kafka, "v26.1.10", decommission)},
-		"a decommissioner in a sidecar":                  {sidecar(helm, "--run-decommissioner", "--decommission-vote-count=2"), conflict, "sidecars of streaming/broker"},
+		"a decommissioner in a sidecar":                  {Arrange: sidecar(helm, "--run-decommissioner", "--decommission-vote-count=2"), WantReason: conflict, WantText: "sidecars of streaming/broker"},
 		"a decommissioner that is turned off":            {Arrange: sidecar(helm, "--run-decommissioner=false")},
 
 		"an unbinder that is paused":              {Arrange: operator(kept, "v26.2.1@sha256:0a", unbind)},
-		"an unbinder that is too old to pause":    {operator(kept, "v26.1.10", unbind), conflict, `the tag "v26.1.10"`},
-		"an unbinder of unknown version":          {operator(kept, "latest", unbind), conflict, `the tag "latest"`},
+		"an unbinder that is too old to pause":    {Arrange: operator(kept, "v26.1.10", unbind), WantReason: conflict, WantText: `the tag "v26.1.10"`},
+		"an unbinder of unknown version":          {Arrange: operator(kept, "latest", unbind), WantReason: conflict, WantText: `the tag "latest"`},
 		"an unbinder that is turned off":          {Arrange: operator(kept, "v26.1.10", "--unbind-pvcs-after=0s")},
-		"an unbinder without a Redpanda resource": {operator(helm, "v26.2.1", unbind), conflict, "no Redpanda resource"},
-		"an unbinder acts on Kafka's PVCs too":    {operator(kafka, "v26.2.1", unbind), conflict, "no Redpanda resource"},
+		"an unbinder without a Redpanda resource": {Arrange: operator(helm, "v26.2.1", unbind), WantReason: conflict, WantText: "no Redpanda resource"},
+		"an unbinder acts on Kafka's PVCs too":    {Arrange: operator(kafka, "v26.2.1", unbind), WantReason: conflict, WantText: "no Redpanda resource"},
 		"an unbinder that selects other pods":     {Arrange: operator(kafka, "v26.2.1", unbind, "--unbinder-label-selector=app=other")},
-		"an unbinder in a sidecar":                {sidecar(kept, "--run-pvc-unbinder"), conflict, "in a sidecar it cannot be paused"},
-		"an unbinder in a Helm cluster's sidecar": {sidecar(helm, "--run-pvc-unbinder"), conflict, "PVC unbinder"},
+		"an unbinder in a sidecar":                {Arrange: sidecar(kept, "--run-pvc-unbinder"), WantReason: conflict, WantText: "in a sidecar it cannot be paused"},
+		"an unbinder in a Helm cluster's sidecar": {Arrange: sidecar(helm, "--run-pvc-unbinder"), WantReason: conflict, WantText: "PVC unbinder"},
 		"an unbinder when no PVC is local":        {Arrange: sidecar(onNetwork, "--run-pvc-unbinder")},
 	})
 }

@@ -198,20 +198,20 @@ func TestAPDBThatItsOperatorLiftsAtTheCordonDoesNotBlock(t *testing.T) {
 		"CloudNativePG":                   {Arrange: func(w *plantest.World) { addCloudNativePG(w, "network", "new-0", "new-1") }},
 		"its replica is on the same node": {Arrange: func(w *plantest.World) { addCloudNativePG(w, "network", "new-0", "new-0") }},
 		"Longhorn":                        {Arrange: func(w *plantest.World) { addLonghorn(w, "new-0", "new-1") }},
-		"it has no replica":               {func(w *plantest.World) { addCloudNativePG(w, "network", "new-0") }, upgrade.ReasonEviction, never},
-		"it has only a pooler": {func(w *plantest.World) {
+		"it has no replica":               {Arrange: func(w *plantest.World) { addCloudNativePG(w, "network", "new-0") }, WantReason: upgrade.ReasonEviction, WantText: never},
+		"it has only a pooler": {Arrange: func(w *plantest.World) {
 			addCloudNativePG(w, "network", "new-0")
 			w.AddAppPod("Deployment", "pooler", "new-1").Labels["cnpg.io/cluster"] = "db"
-		}, upgrade.ReasonEviction, never},
-		"the PDB is not the operator's": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonEviction, WantText: never},
+		"the PDB is not the operator's": {Arrange: func(w *plantest.World) {
 			addCloudNativePG(w, "network", "new-0", "new-1")
 			w.PDBs[0].OwnerReferences = nil
-		}, upgrade.ReasonEviction, never},
-		"the PDB is another operator's": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonEviction, WantText: never},
+		"the PDB is another operator's": {Arrange: func(w *plantest.World) {
 			pod := w.AddAppPod("Cluster", "db", "new-0")
 			addBlockingPDB(w, pod, "db").OwnerReferences = pod.OwnerReferences
 			w.AddAppPod("Cluster", "db", "new-1")
-		}, upgrade.ReasonEviction, never},
+		}, WantReason: upgrade.ReasonEviction, WantText: never},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld()

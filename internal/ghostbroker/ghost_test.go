@@ -117,24 +117,24 @@ func TestClusterWithoutGhostsGetsNoGhostAdvice(t *testing.T) {
 func TestBlockersOfAProvenGhostsRemoval(t *testing.T) {
 	down := upgrade.ReasonBrokersDown
 	for name, snapshot := range map[string]plantest.Case{
-		"a real broker is down": {func(w *plantest.World) {
+		"a real broker is down": {Arrange: func(w *plantest.World) {
 			asKafka(w)
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 14})
-		}, down, "broker 14 is down"},
-		"an empty id was scaled away long ago": {func(w *plantest.World) {
+		}, WantReason: down, WantText: "broker 14 is down"},
+		"an empty id was scaled away long ago": {Arrange: func(w *plantest.World) {
 			asKafka(w)
 			w.Cluster.State.Fenced = append(w.Cluster.State.Fenced, observed.Broker{ID: 14, Host: "broker-4"})
-		}, "", ""},
-		"another pod does not answer": {func(w *plantest.World) {
+		}, WantReason: "", WantText: ""},
+		"another pod does not answer": {Arrange: func(w *plantest.World) {
 			w.Cluster.Identities["broker-2"] = observed.IdentityResult{Err: errors.New("timeout")}
-		}, down, "pod broker-2 does not report"},
-		"a pod that may have its disk is missing": {func(w *plantest.World) { *w.FirstStatefulSet().Spec.Replicas = 4 }, down, "has 3 of its 4 pods"},
-		"it is a voter": {func(w *plantest.World) { w.Cluster.State.Voters = []model.Voter{{ID: 10}} }, upgrade.ReasonVoter, "still a voter"},
-		"its replicas have no target broker": {func(w *plantest.World) {
+		}, WantReason: down, WantText: "pod broker-2 does not report"},
+		"a pod that may have its disk is missing": {Arrange: func(w *plantest.World) { *w.FirstStatefulSet().Spec.Replicas = 4 }, WantReason: down, WantText: "has 3 of its 4 pods"},
+		"it is a voter": {Arrange: func(w *plantest.World) { w.Cluster.State.Voters = []model.Voter{{ID: 10}} }, WantReason: upgrade.ReasonVoter, WantText: "still a voter"},
+		"its replicas have no target broker": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Partitions = []observed.Partition{plantest.Partition("wide", 1, 10, 11, 12, 13)}
-		}, upgrade.ReasonReplicationFactor, "wide"},
-		"two ghosts at one address":      {func(w *plantest.World) { wipeAndRejoinAs(w, 14) }, "", ""},
-		"as many ghosts as live brokers": {func(w *plantest.World) { wipeAndRejoinAs(w, 14); wipeAndRejoinAs(w, 15) }, upgrade.ReasonOutage, "3 of its 6 members"},
+		}, WantReason: upgrade.ReasonReplicationFactor, WantText: "wide"},
+		"two ghosts at one address":      {Arrange: func(w *plantest.World) { wipeAndRejoinAs(w, 14) }, WantReason: "", WantText: ""},
+		"as many ghosts as live brokers": {Arrange: func(w *plantest.World) { wipeAndRejoinAs(w, 14); wipeAndRejoinAs(w, 15) }, WantReason: upgrade.ReasonOutage, WantText: "3 of its 6 members"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := clusterWithGhost()
@@ -154,7 +154,7 @@ func TestCopyBlockers(t *testing.T) {
 	ghost := ghostbroker.Find(w.Snapshot, w.Cluster)[0]
 	assert.Equal(t, []string{"pv-old"}, ghost.Volumes)
 	blockersFor := func(brokerDown bool, inSync ...int32) []upgrade.Blocker {
-		return ghostbroker.CopyBlockers(w.Cluster.State, ghost, observed.Copies{BrokerDown: brokerDown, Partitions: []observed.Copy{{observed.PartitionID{"orders", 4}, inSync, 2}}})
+		return ghostbroker.CopyBlockers(w.Cluster.State, ghost, observed.Copies{BrokerDown: brokerDown, Partitions: []observed.Copy{{PartitionID: observed.PartitionID{Topic: "orders", Index: 4}, InSync: inSync, Needed: 2}}})
 	}
 	assert.Empty(t, blockersFor(true, 11, 12))
 	plantest.Case{WantReason: upgrade.ReasonIdentity, WantText: "old process"}.Check(t, blockersFor(false, 11, 12))

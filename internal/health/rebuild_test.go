@@ -43,7 +43,7 @@ func TestWhereBrokersVoteNoWaveMemberMayBeDownDuringARebuild(t *testing.T) {
 func TestARebuildRequestCoversOnlyOneOutage(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.KillNode(0)
-	rebuilds, node := model.Rebuilds{Requests: []model.Rebuild{{upgrade.Rebuild{Node: "old-0"}, plantest.Noon}}}, w.Node("old-0")
+	rebuilds, node := model.Rebuilds{Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: "old-0"}, At: plantest.Noon}}}, w.Node("old-0")
 	for after, covered := range map[time.Duration]bool{-time.Hour: true, 50 * time.Second: true, time.Hour: false} {
 		node.Status.Conditions[0].LastTransitionTime = metav1.NewTime(plantest.Noon.Add(after))
 		assert.Equal(t, covered, health.RebuildApplies(rebuilds, node), after)
@@ -53,7 +53,7 @@ func TestARebuildRequestCoversOnlyOneOutage(t *testing.T) {
 func TestARebuildRequestCoversOnlyItsNodeAndDeclaresItDeadOnlyIfItSaysSo(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.KillNode(0)
-	rebuilds := model.Rebuilds{Requests: []model.Rebuild{{upgrade.Rebuild{Node: "old-1"}, plantest.Noon}, {upgrade.Rebuild{Node: "old-2", Dead: true}, plantest.Noon}}}
+	rebuilds := model.Rebuilds{Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: "old-1"}, At: plantest.Noon}, {Rebuild: upgrade.Rebuild{Node: "old-2", Dead: true}, At: plantest.Noon}}}
 	assert.False(t, health.RebuildApplies(rebuilds, w.Node("old-0")))
 	assert.Zero(t, rebuilds.DeclaredDeadAt("old-0"))
 	assert.Zero(t, rebuilds.DeclaredDeadAt("old-1"))

@@ -34,16 +34,16 @@ func TestRecordUsesTheReportedIDAndEveryLocalPVC(t *testing.T) {
 func TestABrokerOfUnconfirmedIdentityBlocksThePlan(t *testing.T) {
 	const identity = upgrade.ReasonIdentity
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"the id lookup fails": {func(w *plantest.World) {
+		"the id lookup fails": {Arrange: func(w *plantest.World) {
 			w.Cluster.Identities["broker-0"] = observed.IdentityResult{Err: errors.New("timed out")}
-		}, identity, "timed out"},
-		"it was not asked":         {func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, identity, "not running"},
-		"it is in another cluster": {func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) }, identity, "cluster other"},
-		"it reports a peer's id":   {func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) }, identity, "broker 11"},
-		"a ghost shares its address": {func(w *plantest.World) {
+		}, WantReason: identity, WantText: "timed out"},
+		"it was not asked":         {Arrange: func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, WantReason: identity, WantText: "not running"},
+		"it is in another cluster": {Arrange: func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.ClusterID = "other" }) }, WantReason: identity, WantText: "cluster other"},
+		"it reports a peer's id":   {Arrange: func(w *plantest.World) { w.ChangeFirstIdentity(func(i *observed.Identity) { i.BrokerID = 11 }) }, WantReason: identity, WantText: "broker 11"},
+		"a ghost shares its address": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, Pod: "broker-0"})
-		}, identity, "ghosts"},
-		"no StatefulSet owns it": {func(w *plantest.World) { w.PodNamed("broker-0").OwnerReferences[0].Kind = "ReplicaSet" }, upgrade.ReasonLayout, "add a broker or create a new PVC"},
+		}, WantReason: identity, WantText: "ghosts"},
+		"no StatefulSet owns it": {Arrange: func(w *plantest.World) { w.PodNamed("broker-0").OwnerReferences[0].Kind = "ReplicaSet" }, WantReason: upgrade.ReasonLayout, WantText: "add a broker or create a new PVC"},
 	})
 }
 
@@ -56,26 +56,26 @@ func TestUnsafeStorageBlocksThePlan(t *testing.T) {
 		}
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"a volume of unknown kind":       {func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.CSIVolume("x")) }, volume, "cannot tell"},
-		"an unbound PVC":                 {func(w *plantest.World) { w.FirstPVC().Spec.VolumeName = "" }, volume, "cannot tell"},
-		"a local volume tied to no node": {func(w *plantest.World) { w.Volumes[0].Spec.NodeAffinity = nil }, volume, "no node affinity"},
-		"hostPath":                       {func(w *plantest.World) { w.SetFirstVolumeSource(plantest.HostPath) }, volume, "hostPath"},
-		"an inline CSI volume":           {func(w *plantest.World) { w.SetFirstVolumeSource(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{}}) }, volume, "cannot tell"},
-		"Kafka on emptyDir":              {func(w *plantest.World) { w.SetFirstVolumeSource(plantest.EmptyDir) }, volume, "an eviction erases"},
-		"Kafka on an ephemeral PVC":      {ephemeralOn(plantest.LocalVolume("old-0")), volume, "an eviction erases"},
-		"Kafka on an ephemeral EBS disk": {ephemeralOn(plantest.NetworkVolume()), volume, "an eviction erases"},
-		"Kafka on an emptyDir inside its PVC": {func(w *plantest.World) {
+		"a volume of unknown kind":       {Arrange: func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.CSIVolume("x")) }, WantReason: volume, WantText: "cannot tell"},
+		"an unbound PVC":                 {Arrange: func(w *plantest.World) { w.FirstPVC().Spec.VolumeName = "" }, WantReason: volume, WantText: "cannot tell"},
+		"a local volume tied to no node": {Arrange: func(w *plantest.World) { w.Volumes[0].Spec.NodeAffinity = nil }, WantReason: volume, WantText: "no node affinity"},
+		"hostPath":                       {Arrange: func(w *plantest.World) { w.SetFirstVolumeSource(plantest.HostPath) }, WantReason: volume, WantText: "hostPath"},
+		"an inline CSI volume":           {Arrange: func(w *plantest.World) { w.SetFirstVolumeSource(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{}}) }, WantReason: volume, WantText: "cannot tell"},
+		"Kafka on emptyDir":              {Arrange: func(w *plantest.World) { w.SetFirstVolumeSource(plantest.EmptyDir) }, WantReason: volume, WantText: "an eviction erases"},
+		"Kafka on an ephemeral PVC":      {Arrange: ephemeralOn(plantest.LocalVolume("old-0")), WantReason: volume, WantText: "an eviction erases"},
+		"Kafka on an ephemeral EBS disk": {Arrange: ephemeralOn(plantest.NetworkVolume()), WantReason: volume, WantText: "an eviction erases"},
+		"Kafka on an emptyDir inside its PVC": {Arrange: func(w *plantest.World) {
 			plantest.Mount(w.PodNamed("broker-0"), "datadir/log", plantest.EmptyDir)
-		}, volume, "an eviction erases"},
-		"data in the container itself": {func(w *plantest.World) {
+		}, WantReason: volume, WantText: "an eviction erases"},
+		"data in the container itself": {Arrange: func(w *plantest.World) {
 			w.SetFirstVolumeSource(corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{}})
 			w.ChangeFirstIdentity(func(i *observed.Identity) { i.DataDirs = []string{"/tmp/logs"} })
-		}, volume, "/tmp/logs"},
-		"Redpanda on a network disk with a local cache": {func(w *plantest.World) {
+		}, WantReason: volume, WantText: "/tmp/logs"},
+		"Redpanda on a network disk with a local cache": {Arrange: func(w *plantest.World) {
 			w.UseRedpandaRules()
 			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 			plantest.Mount(w.PodNamed("broker-0"), "cache", w.AddPVC("cache", plantest.LocalVolume("old-0")))
-		}, volume, "network volume datadir"},
+		}, WantReason: volume, WantText: "network volume datadir"},
 	})
 }
 

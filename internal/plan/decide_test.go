@@ -62,26 +62,26 @@ func TestWhatBlocksANode(t *testing.T) {
 		}
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"the node is not Ready":                  {func(w *plantest.World) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonNodeDown, "not Ready"},
-		"another upgrade has locked the node":    {func(w *plantest.World) { w.Locks = map[string]string{"old-0": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
-		"another upgrade has locked the cluster": {func(w *plantest.World) { w.Locks = map[string]string{"streaming/broker": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
-		"the cluster does not answer":            {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
-		"replicas are behind":                    {func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"2 behind"} }, upgrade.ReasonUnhealthy, "2 behind"},
-		"a peer is not Ready":                    {func(w *plantest.World) { w.PodNamed("broker-1").Status.Conditions = nil }, upgrade.ReasonUnhealthy, "broker-1 is not Ready"},
-		"a peer is Ready but fenced":             {func(w *plantest.World) { w.Cluster.State.Brokers[1].Alive = false }, upgrade.ReasonUnhealthy, "broker-1 is not a live member"},
-		"a peer is being decommissioned":         {func(w *plantest.World) { w.Cluster.State.Brokers[1].Leaving = true }, upgrade.ReasonUnhealthy, "broker 11"},
-		"it would start a new cluster": {func(w *plantest.World) {
+		"the node is not Ready":                  {Arrange: func(w *plantest.World) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, WantReason: upgrade.ReasonNodeDown, WantText: "not Ready"},
+		"another upgrade has locked the node":    {Arrange: func(w *plantest.World) { w.Locks = map[string]string{"old-0": "first"} }, WantReason: upgrade.ReasonInProgress, WantText: "upgrade first"},
+		"another upgrade has locked the cluster": {Arrange: func(w *plantest.World) { w.Locks = map[string]string{"streaming/broker": "first"} }, WantReason: upgrade.ReasonInProgress, WantText: "upgrade first"},
+		"the cluster does not answer":            {Arrange: func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, WantReason: upgrade.ReasonUnreachable, WantText: "refused"},
+		"replicas are behind":                    {Arrange: func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"2 behind"} }, WantReason: upgrade.ReasonUnhealthy, WantText: "2 behind"},
+		"a peer is not Ready":                    {Arrange: func(w *plantest.World) { w.PodNamed("broker-1").Status.Conditions = nil }, WantReason: upgrade.ReasonUnhealthy, WantText: "broker-1 is not Ready"},
+		"a peer is Ready but fenced":             {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[1].Alive = false }, WantReason: upgrade.ReasonUnhealthy, WantText: "broker-1 is not a live member"},
+		"a peer is being decommissioned":         {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[1].Leaving = true }, WantReason: upgrade.ReasonUnhealthy, WantText: "broker 11"},
+		"it would start a new cluster": {Arrange: func(w *plantest.World) {
 			w.ChangeFirstIdentity(func(i *observed.Identity) { i.FoundsNewCluster = true })
-		}, upgrade.ReasonFoundsNewCluster, "seed server"},
-		"a bare pod is beside it":     {func(w *plantest.World) { w.AddPod("debug", "old-0", "") }, upgrade.ReasonBarePod, "debug"},
+		}, WantReason: upgrade.ReasonFoundsNewCluster, WantText: "seed server"},
+		"a bare pod is beside it":     {Arrange: func(w *plantest.World) { w.AddPod("debug", "old-0", "") }, WantReason: upgrade.ReasonBarePod, WantText: "debug"},
 		"the bare pod is allowed":     {Arrange: func(w *plantest.World) { w.AddPod("debug", "old-0", ""); w.Request.AllowBarePods = true }},
 		"two clusters share the node": {Arrange: func(w *plantest.World) { w.AddCluster("logs", "old", "", "", "") }},
-		"brokers tolerate a cordon": {func(w *plantest.World) {
+		"brokers tolerate a cordon": {Arrange: func(w *plantest.World) {
 			w.FirstStatefulSet().Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-		}, upgrade.ReasonLayout, "tolerate a cordon"},
-		"a restart would stop writes":   {onNetworkDisk(func(p *observed.Partition) { p.MinInSync = 3 }), upgrade.ReasonOutage, "orders"},
-		"a restart takes the only copy": {onNetworkDisk(func(p *observed.Partition) { p.Replicas, p.MinInSync = []int32{10}, 0 }), upgrade.ReasonOutage, "orders"},
-		"a restart would come mid-move": {onNetworkDisk(func(p *observed.Partition) { p.Moving = true }), upgrade.ReasonUnhealthy, "orders"},
+		}, WantReason: upgrade.ReasonLayout, WantText: "tolerate a cordon"},
+		"a restart would stop writes":   {Arrange: onNetworkDisk(func(p *observed.Partition) { p.MinInSync = 3 }), WantReason: upgrade.ReasonOutage, WantText: "orders"},
+		"a restart takes the only copy": {Arrange: onNetworkDisk(func(p *observed.Partition) { p.Replicas, p.MinInSync = []int32{10}, 0 }), WantReason: upgrade.ReasonOutage, WantText: "orders"},
+		"a restart would come mid-move": {Arrange: onNetworkDisk(func(p *observed.Partition) { p.Moving = true }), WantReason: upgrade.ReasonUnhealthy, WantText: "orders"},
 	})
 }
 
@@ -108,15 +108,15 @@ func TestAVoterBlocksItsNodeUnlessTheQuorumCanDoWithoutIt(t *testing.T) {
 	three := func(w *plantest.World) { w.AddControllers("old-0", "old-1", "old-2") }
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"one of three":             {Arrange: three},
-		"the only one":             {func(w *plantest.World) { w.AddControllers("old-0") }, voter, "lose its majority"},
-		"one of two":               {func(w *plantest.World) { w.AddControllers("old-0", "old-1") }, voter, "lose its majority"},
+		"the only one":             {Arrange: func(w *plantest.World) { w.AddControllers("old-0") }, WantReason: voter, WantText: "lose its majority"},
+		"one of two":               {Arrange: func(w *plantest.World) { w.AddControllers("old-0", "old-1") }, WantReason: voter, WantText: "lose its majority"},
 		"on another node":          {Arrange: func(w *plantest.World) { w.AddControllers("old-1") }},
-		"another is behind":        {func(w *plantest.World) { three(w); w.Cluster.State.Voters[2].CaughtUp = false }, upgrade.ReasonUnhealthy, "controller-2 is down or behind"},
-		"two of five are here":     {func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1", "old-2", "old-2") }, voter, "only one at a time"},
-		"down, with its disk here": {func(w *plantest.World) { three(w); w.PodNamed("controller-0").Spec.NodeName = "" }, upgrade.ReasonLayout, "controller-0"},
-		"the only one, combined with the broker": {func(w *plantest.World) {
+		"another is behind":        {Arrange: func(w *plantest.World) { three(w); w.Cluster.State.Voters[2].CaughtUp = false }, WantReason: upgrade.ReasonUnhealthy, WantText: "controller-2 is down or behind"},
+		"two of five are here":     {Arrange: func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1", "old-2", "old-2") }, WantReason: voter, WantText: "only one at a time"},
+		"down, with its disk here": {Arrange: func(w *plantest.World) { three(w); w.PodNamed("controller-0").Spec.NodeName = "" }, WantReason: upgrade.ReasonLayout, WantText: "controller-0"},
+		"the only one, combined with the broker": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Voters = []model.Voter{{ID: 10, Pod: "broker-0", Leader: true, CaughtUp: true}}
-		}, voter, "lose its majority"},
+		}, WantReason: voter, WantText: "lose its majority"},
 	})
 }
 

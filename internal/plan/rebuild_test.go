@@ -41,15 +41,15 @@ func addPartition(w *plantest.World, topic string, minInSync int, replicas ...in
 
 func TestWhatBlocksTheRebuildOfALiveNode(t *testing.T) {
 	for name, c := range map[string]plantest.Case{
-		"nothing, even without a free node":   {func(w *plantest.World) { w.Nodes = w.Nodes[:3] }, "", ""},
-		"an only copy":                        {func(w *plantest.World) { addPartition(w, "solo", 1, 10) }, upgrade.ReasonOnlyCopy, "solo/0"},
-		"an only copy, even with allowOutage": {func(w *plantest.World) { addPartition(w, "solo", 1, 10); w.Request.AllowOutage = []string{"*"} }, upgrade.ReasonOnlyCopy, "solo/0"},
-		"too few copies for writes":           {func(w *plantest.World) { addPartition(w, "pair", 2, 10, 11) }, upgrade.ReasonOutage, "pair/0"},
-		"too few copies, with allowOutage":    {func(w *plantest.World) { addPartition(w, "pair", 2, 10, 11); w.Request.AllowOutage = []string{"pair"} }, "", ""},
-		"an unhealthy cluster":                {func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"no leader"} }, upgrade.ReasonUnhealthy, "no leader"},
-		"no seed server": {func(w *plantest.World) {
+		"nothing, even without a free node":   {Arrange: func(w *plantest.World) { w.Nodes = w.Nodes[:3] }, WantReason: "", WantText: ""},
+		"an only copy":                        {Arrange: func(w *plantest.World) { addPartition(w, "solo", 1, 10) }, WantReason: upgrade.ReasonOnlyCopy, WantText: "solo/0"},
+		"an only copy, even with allowOutage": {Arrange: func(w *plantest.World) { addPartition(w, "solo", 1, 10); w.Request.AllowOutage = []string{"*"} }, WantReason: upgrade.ReasonOnlyCopy, WantText: "solo/0"},
+		"too few copies for writes":           {Arrange: func(w *plantest.World) { addPartition(w, "pair", 2, 10, 11) }, WantReason: upgrade.ReasonOutage, WantText: "pair/0"},
+		"too few copies, with allowOutage":    {Arrange: func(w *plantest.World) { addPartition(w, "pair", 2, 10, 11); w.Request.AllowOutage = []string{"pair"} }, WantReason: "", WantText: ""},
+		"an unhealthy cluster":                {Arrange: func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"no leader"} }, WantReason: upgrade.ReasonUnhealthy, WantText: "no leader"},
+		"no seed server": {Arrange: func(w *plantest.World) {
 			w.ChangeFirstIdentity(func(i *observed.Identity) { i.FoundsNewCluster = true })
-		}, upgrade.ReasonFoundsNewCluster, "start a new cluster"},
+		}, WantReason: upgrade.ReasonFoundsNewCluster, WantText: "start a new cluster"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
@@ -61,18 +61,18 @@ func TestWhatBlocksTheRebuildOfALiveNode(t *testing.T) {
 
 func TestWhatBlocksTheRebuildOfANodeThatIsDown(t *testing.T) {
 	for name, c := range map[string]plantest.Case{
-		"nothing":        {func(*plantest.World) {}, "", ""},
-		"NotReady alone": {func(w *plantest.World) { w.MachineStates = nil }, upgrade.ReasonNodeDown, "does not prove"},
-		"a machine that runs": {func(w *plantest.World) {
+		"nothing":        {Arrange: func(*plantest.World) {}, WantReason: "", WantText: ""},
+		"NotReady alone": {Arrange: func(w *plantest.World) { w.MachineStates = nil }, WantReason: upgrade.ReasonNodeDown, WantText: "does not prove"},
+		"a machine that runs": {Arrange: func(w *plantest.World) {
 			w.MachineStates["old-0"] = observed.MachineState{Uncertainty: "it is running"}
-		}, upgrade.ReasonNodeDown, "it is running"},
-		"a person has declared it dead": {func(w *plantest.World) { w.MachineStates["old-0"] = observed.MachineState{DeclaredAt: plantest.Noon} }, "", ""},
-		"an only copy":                  {func(w *plantest.World) { addPartition(w, "solo", 1, 10) }, upgrade.ReasonOnlyCopy, "solo/0"},
-		"the last replica in sync":      {func(w *plantest.World) { w.Cluster.State.Partitions[0].Lagging = []int32{11, 12} }, upgrade.ReasonOnlyCopy, "orders/0"},
-		"another copy that is behind":   {func(w *plantest.World) { w.Cluster.State.Partitions[0].Lagging = []int32{10, 11} }, upgrade.ReasonOutage, "orders/0"},
-		"a voter that is behind": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonNodeDown, WantText: "it is running"},
+		"a person has declared it dead": {Arrange: func(w *plantest.World) { w.MachineStates["old-0"] = observed.MachineState{DeclaredAt: plantest.Noon} }, WantReason: "", WantText: ""},
+		"an only copy":                  {Arrange: func(w *plantest.World) { addPartition(w, "solo", 1, 10) }, WantReason: upgrade.ReasonOnlyCopy, WantText: "solo/0"},
+		"the last replica in sync":      {Arrange: func(w *plantest.World) { w.Cluster.State.Partitions[0].Lagging = []int32{11, 12} }, WantReason: upgrade.ReasonOnlyCopy, WantText: "orders/0"},
+		"another copy that is behind":   {Arrange: func(w *plantest.World) { w.Cluster.State.Partitions[0].Lagging = []int32{10, 11} }, WantReason: upgrade.ReasonOutage, WantText: "orders/0"},
+		"a voter that is behind": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Voters = []model.Voter{{ID: 10, Pod: "broker-0"}, {ID: 11, Pod: "broker-1", Leader: true, CaughtUp: true}, {ID: 12, Pod: "broker-2"}}
-		}, upgrade.ReasonVoter, "voter 12"},
+		}, WantReason: upgrade.ReasonVoter, WantText: "voter 12"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := deadNodeWorld()
@@ -156,7 +156,7 @@ func TestBrokersAreRebuiltOneAtATime(t *testing.T) {
 
 func TestARebuildThatIsRequestedDuringAnUpgrade(t *testing.T) {
 	decide := func(w *plantest.World, in model.RebuildTarget) model.Wave {
-		w.Request.Disk, w.Rebuilds = upgrade.DiskMove, model.Rebuilds{Requests: []model.Rebuild{{upgrade.Rebuild{Node: in.Machine.Node}, plantest.Noon}}}
+		w.Request.Disk, w.Rebuilds = upgrade.DiskMove, model.Rebuilds{Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: in.Machine.Node}, At: plantest.Noon}}}
 		in.Clusters = []model.ClusterRef{w.Cluster.Ref}
 		return plan.DecideRebuild(w.Request, in, nil, w.Snapshot)
 	}
@@ -178,7 +178,7 @@ func TestARebuildThatIsRequestedDuringAnUpgrade(t *testing.T) {
 
 func TestALiveNodeThatCannotBeRebuiltInItsTurnIsMoved(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.Rebuilds = model.Rebuilds{Requests: []model.Rebuild{{upgrade.Rebuild{Node: "old-0"}, plantest.Noon}}}
+	w.Rebuilds = model.Rebuilds{Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: "old-0"}, At: plantest.Noon}}}
 	assert.Equal(t, upgrade.FateRebuild, w.DecideFirstNode().Members[0].DiskAction)
 	addPartition(w, "solo", 1, 10)
 	assert.Equal(t, upgrade.FateMove, w.DecideFirstNode().Members[0].DiskAction)
@@ -229,7 +229,7 @@ func TestNoRebuildCostsVotingBrokersTheirMajority(t *testing.T) {
 func TestNoNodeIsRebuiltWithABrokerOfAClusterThatIsNotLocked(t *testing.T) {
 	w := deadNodeWorld()
 	other := w.AddCluster("other", "old", "", "", "")
-	w.Rebuilds = model.Rebuilds{Requests: []model.Rebuild{{upgrade.Rebuild{Node: "old-0"}, plantest.Noon}}}
+	w.Rebuilds = model.Rebuilds{Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: "old-0"}, At: plantest.Noon}}}
 	in, unexpectedMember := model.RebuildTarget{Machine: model.Machine{Node: "old-0"}, Clusters: []model.ClusterRef{w.Cluster.Ref}}, membership.UnexpectedMemberBlocker(w.PodNamed("other-0"), "old-0")
 	assert.Contains(t, plan.DecideRebuild(w.Request, in, nil, w.Snapshot).Blockers, unexpectedMember)
 	in.Clusters = append(in.Clusters, other.Ref)

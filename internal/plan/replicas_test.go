@@ -16,7 +16,7 @@ func TestThePlanOfACordonedCluster(t *testing.T) {
 		return func(w *plantest.World) { w.Cluster.State.Brokers[id] = plantest.Cordoned(w.Cluster.State.Brokers[id]) }
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"a broker that stays":    {cordon(1), upgrade.ReasonCordoned, "uncordon 11"},
+		"a broker that stays":    {Arrange: cordon(1), WantReason: upgrade.ReasonCordoned, WantText: "uncordon 11"},
 		"the broker that leaves": {Arrange: cordon(0)},
 		"no replica moves":       {Arrange: func(w *plantest.World) { cordon(1)(w); w.KeepDisks() }},
 	})
@@ -36,11 +36,11 @@ func TestObserversNeitherMoveNorCountAsInSync(t *testing.T) {
 	}
 	keep, rebuild := (*plantest.World).KeepDisks, func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"a move":                           {observe(12, 1, func(*plantest.World) {}), upgrade.ReasonLayout, "observers"},
+		"a move":                           {Arrange: observe(12, 1, func(*plantest.World) {}), WantReason: upgrade.ReasonLayout, WantText: "observers"},
 		"a restart":                        {Arrange: observe(12, 1, keep)},
-		"a restart below the minimum":      {observe(12, 2, keep), upgrade.ReasonOutage, "too few replicas in sync"},
+		"a restart below the minimum":      {Arrange: observe(12, 2, keep), WantReason: upgrade.ReasonOutage, WantText: "too few replicas in sync"},
 		"a restart of the observer itself": {Arrange: observe(10, 2, keep)},
 		"a rebuild":                        {Arrange: observe(12, 1, rebuild)},
-		"a rebuild below the minimum":      {observe(12, 2, rebuild), upgrade.ReasonOutage, ""},
+		"a rebuild below the minimum":      {Arrange: observe(12, 2, rebuild), WantReason: upgrade.ReasonOutage, WantText: ""},
 	})
 }

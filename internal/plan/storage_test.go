@@ -34,17 +34,17 @@ func TestAzuresLocalNVMe(t *testing.T) {
 		}
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"the chart's defaults":             {on(""), upgrade.ReasonVolume, emptyDisk},
-		"the chart's defaults, under keep": {keepingDisks(on("")), upgrade.ReasonVolume, emptyDisk},
-		"the class is declared to be a network class": {func(w *plantest.World) {
+		"the chart's defaults":             {Arrange: on(""), WantReason: upgrade.ReasonVolume, WantText: emptyDisk},
+		"the chart's defaults, under keep": {Arrange: keepingDisks(on("")), WantReason: upgrade.ReasonVolume, WantText: emptyDisk},
+		"the class is declared to be a network class": {Arrange: func(w *plantest.World) {
 			on("")(w)
 			w.Volumes[0].Spec.StorageClassName, w.ClassKinds = "nvme", map[string]inventory.VolumeKind{"nvme": inventory.VolumeNetwork}
-		}, upgrade.ReasonVolume, emptyDisk},
+		}, WantReason: upgrade.ReasonVolume, WantText: emptyDisk},
 		"durability":             {Arrange: on("durability", here)},
 		"durability, under keep": {Arrange: keepingDisks(on("durability", here))},
-		"durability, where the webhook missed the pod":      {on("durability"), upgrade.ReasonVolume, emptyDisk},
-		"durability, beside an affinity of the pod's own":   {on("durability", plantest.NodeSelectorTerm(corev1.LabelTopologyZone, ""), here), upgrade.ReasonVolume, emptyDisk},
-		"a volume that names no node is not called network": {func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.CSIVolume(inventory.AzureLocalDriver)) }, upgrade.ReasonVolume, "no node affinity"},
+		"durability, where the webhook missed the pod":      {Arrange: on("durability"), WantReason: upgrade.ReasonVolume, WantText: emptyDisk},
+		"durability, beside an affinity of the pod's own":   {Arrange: on("durability", plantest.NodeSelectorTerm(corev1.LabelTopologyZone, ""), here), WantReason: upgrade.ReasonVolume, WantText: emptyDisk},
+		"a volume that names no node is not called network": {Arrange: func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.CSIVolume(inventory.AzureLocalDriver)) }, WantReason: upgrade.ReasonVolume, WantText: "no node affinity"},
 	})
 
 	t.Run("the PVC is deleted, and the surge broker is not tied to the old node", func(t *testing.T) {
@@ -79,10 +79,10 @@ func TestADriverThatDeletesPVCsOnEviction(t *testing.T) {
 	}
 	pod := func(w *plantest.World) *metav1.ObjectMeta { return &w.PodNamed("broker-0").ObjectMeta }
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"on the pod":      {set("true", pod), upgrade.ReasonRival, "pod streaming/broker-0"},
-		"on the PVC":      {set("1", func(w *plantest.World) *metav1.ObjectMeta { return &w.FirstPVC().ObjectMeta }), upgrade.ReasonRival, "PVC streaming/datadir-broker-0"},
-		"on the template": {set("True", func(w *plantest.World) *metav1.ObjectMeta { return &w.FirstStatefulSet().Spec.Template.ObjectMeta }), upgrade.ReasonRival, "StatefulSet streaming/broker"},
-		"under keep":      {keepingDisks(set("true", pod)), upgrade.ReasonRival, "csi-driver-lvm"},
+		"on the pod":      {Arrange: set("true", pod), WantReason: upgrade.ReasonRival, WantText: "pod streaming/broker-0"},
+		"on the PVC":      {Arrange: set("1", func(w *plantest.World) *metav1.ObjectMeta { return &w.FirstPVC().ObjectMeta }), WantReason: upgrade.ReasonRival, WantText: "PVC streaming/datadir-broker-0"},
+		"on the template": {Arrange: set("True", func(w *plantest.World) *metav1.ObjectMeta { return &w.FirstStatefulSet().Spec.Template.ObjectMeta }), WantReason: upgrade.ReasonRival, WantText: "StatefulSet streaming/broker"},
+		"under keep":      {Arrange: keepingDisks(set("true", pod)), WantReason: upgrade.ReasonRival, WantText: "csi-driver-lvm"},
 		"turned off":      {Arrange: set("false", pod)},
 	})
 }
@@ -101,11 +101,11 @@ func TestALocalClassMustWaitForThePod(t *testing.T) {
 	const immediate, waits = storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"it waits":                 {Arrange: class(waits)},
-		"move":                     {class(immediate), upgrade.ReasonVolume, early},
-		"rebuild":                  {class(immediate, func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), upgrade.ReasonVolume, early},
+		"move":                     {Arrange: class(immediate), WantReason: upgrade.ReasonVolume, WantText: early},
+		"rebuild":                  {Arrange: class(immediate, func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), WantReason: upgrade.ReasonVolume, WantText: early},
 		"keep makes no new volume": {Arrange: keepingDisks(class(immediate))},
 		"a network volume":         {Arrange: class(immediate, func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) })},
-		"no such class":            {class(waits, func(w *plantest.World) { w.StorageClasses, w.Request.Disk = nil, upgrade.DiskRebuild }), upgrade.ReasonVolume, "no such class"},
+		"no such class":            {Arrange: class(waits, func(w *plantest.World) { w.StorageClasses, w.Request.Disk = nil, upgrade.DiskRebuild }), WantReason: upgrade.ReasonVolume, WantText: "no such class"},
 		"the StatefulSet has since been given a class that waits": {Arrange: class(waits, func(w *plantest.World) {
 			w.FirstPVC().Spec.StorageClassName, w.FirstStatefulSet().Spec.VolumeClaimTemplates[0].Spec.StorageClassName = new("former"), new("lvm")
 		})},

@@ -56,30 +56,30 @@ func TestWhatBlocksASurge(t *testing.T) {
 	}
 	noFreeNode := func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"nowhere to go and surge is never": {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, upgrade.ReasonReplicationFactor, "orders"},
-		"the count is used up": {func(w *plantest.World) {
+		"nowhere to go and surge is never": {Arrange: func(w *plantest.World) { w.Request.Surge = upgrade.Never }, WantReason: upgrade.ReasonReplicationFactor, WantText: "orders"},
+		"the count is used up": {Arrange: func(w *plantest.World) {
 			w.Request.Surge = "1"
 			w.SetSurgeBrokers(1)
-		}, upgrade.ReasonReplicationFactor, "orders"},
-		"a partition fits on no disk":              {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
-		"no free node":                             {noFreeNode, upgrade.ReasonNowhereToSchedule, "1 more machine"},
-		"no free node, and the provider reboots":   {func(w *plantest.World) { noFreeNode(w); w.MachineAction = model.MachineReboot }, upgrade.ReasonNowhereToSchedule, "1 more machine"},
-		"another upgrade has locked the free node": {func(w *plantest.World) { w.Locks = map[string]string{"new-0": "other"} }, upgrade.ReasonNowhereToSchedule, "1 more machine"},
-		"an operator owns the replicas":            {operator, upgrade.ReasonSurge, "Redpanda main"},
+		}, WantReason: upgrade.ReasonReplicationFactor, WantText: "orders"},
+		"a partition fits on no disk":              {Arrange: func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, WantReason: upgrade.ReasonDiskSpace, WantText: "orders"},
+		"no free node":                             {Arrange: noFreeNode, WantReason: upgrade.ReasonNowhereToSchedule, WantText: "1 more machine"},
+		"no free node, and the provider reboots":   {Arrange: func(w *plantest.World) { noFreeNode(w); w.MachineAction = model.MachineReboot }, WantReason: upgrade.ReasonNowhereToSchedule, WantText: "1 more machine"},
+		"another upgrade has locked the free node": {Arrange: func(w *plantest.World) { w.Locks = map[string]string{"new-0": "other"} }, WantReason: upgrade.ReasonNowhereToSchedule, WantText: "1 more machine"},
+		"an operator owns the replicas":            {Arrange: operator, WantReason: upgrade.ReasonSurge, WantText: "Redpanda main"},
 		"the operator is paused":                   {Arrange: func(w *plantest.World) { operator(w); w.Request.ReplicasOwnerPaused = true }},
-		"Argo CD owns the replicas": {func(w *plantest.World) {
+		"Argo CD owns the replicas": {Arrange: func(w *plantest.World) {
 			w.FirstStatefulSet().Annotations = map[string]string{"argocd.argoproj.io/tracking-id": "x"}
-		}, upgrade.ReasonSurge, "Argo CD"},
-		"Flux owns the replicas": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonSurge, WantText: "Argo CD"},
+		"Flux owns the replicas": {Arrange: func(w *plantest.World) {
 			w.FirstStatefulSet().Labels = map[string]string{"helm.toolkit.fluxcd.io/name": "x"}
-		}, upgrade.ReasonSurge, "Flux"},
-		"scaling down deletes a Kafka broker's PVC":            {deletesOnScaling, upgrade.ReasonSurge, "before the stopped broker is proven empty"},
+		}, WantReason: upgrade.ReasonSurge, WantText: "Flux"},
+		"scaling down deletes a Kafka broker's PVC":            {Arrange: deletesOnScaling, WantReason: upgrade.ReasonSurge, WantText: "before the stopped broker is proven empty"},
 		"scaling down deletes a removed Redpanda broker's PVC": {Arrange: func(w *plantest.World) { deletesOnScaling(w); w.UseRedpandaRules() }},
-		"a leftover PVC": {func(w *plantest.World) { w.AddPVC("datadir-broker-3", plantest.LocalVolume("gone")) }, upgrade.ReasonSurge, "datadir-broker-3"},
-		"a leftover PVC at shifted ordinals": {func(w *plantest.World) {
+		"a leftover PVC": {Arrange: func(w *plantest.World) { w.AddPVC("datadir-broker-3", plantest.LocalVolume("gone")) }, WantReason: upgrade.ReasonSurge, WantText: "datadir-broker-3"},
+		"a leftover PVC at shifted ordinals": {Arrange: func(w *plantest.World) {
 			w.FirstStatefulSet().Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 5}
 			w.AddPVC("datadir-broker-8", plantest.LocalVolume("gone"))
-		}, upgrade.ReasonSurge, "datadir-broker-8"},
+		}, WantReason: upgrade.ReasonSurge, WantText: "datadir-broker-8"},
 	})
 }
 

@@ -342,7 +342,7 @@ func TestTheSurgeOfCombinedBrokersAndControllersIsOnlyABroker(t *testing.T) {
 		}
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
-		"a further pod would vote": {combined(3, func(*plantest.World) {}), upgrade.ReasonVoter, "must be only a broker"},
+		"a further pod would vote": {Arrange: combined(3, func(*plantest.World) {}), WantReason: upgrade.ReasonVoter, WantText: "must be only a broker"},
 		"an annotation says that it would not vote": {Arrange: combined(3, func(w *plantest.World) {
 			w.FirstStatefulSet().Annotations = map[string]string{"decant/surge-roles": "broker"}
 		})},

@@ -40,13 +40,13 @@ func TestAnOwnerThatDecantCannotScale(t *testing.T) {
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"keep":           {Arrange: kubeBlocks((*plantest.World).KeepDisks)},
 		"a network disk": {Arrange: kubeBlocks(func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.NetworkVolume()) })},
-		"move":           {kubeBlocks(func(*plantest.World) {}), upgrade.ReasonLayout, "cannot make InstanceSet streaming/bus add a broker"},
-		"rebuild":        {kubeBlocks(func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), upgrade.ReasonLayout, "create a new PVC"},
-		"pod names that differ only in their random suffix": {kubeBlocks(func(w *plantest.World) {
+		"move":           {Arrange: kubeBlocks(func(*plantest.World) {}), WantReason: upgrade.ReasonLayout, WantText: "cannot make InstanceSet streaming/bus add a broker"},
+		"rebuild":        {Arrange: kubeBlocks(func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), WantReason: upgrade.ReasonLayout, WantText: "create a new PVC"},
+		"pod names that differ only in their random suffix": {Arrange: kubeBlocks(func(w *plantest.World) {
 			w.KeepDisks()
 			generateName(w, 0, "bus-", "aaaaa")
 			generateName(w, 1, "bus-", "bbbbb")
-		}), upgrade.ReasonLayout, "random suffix"},
+		}), WantReason: upgrade.ReasonLayout, WantText: "random suffix"},
 	})
 }
 

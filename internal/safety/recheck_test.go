@@ -20,19 +20,19 @@ func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 	const identity = upgrade.ReasonIdentity
 	for name, s := range map[string]plantest.Case{
 		"the pod restarted on its disk": {Arrange: func(w *plantest.World) { w.PodNamed("broker-0").UID = "restarted" }},
-		"the PVC was replaced":          {func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, identity, "no longer broker 10"},
-		"the pod mounts another PVC":    {func(w *plantest.World) { w.SetFirstVolumeSource(w.AddPVC("other", plantest.LocalVolume("old-0"))) }, identity, "no longer broker 10"},
-		"the broker has another id":     {func(w *plantest.World) { w.SetFirstBrokerID(20) }, identity, "no longer broker 10"},
-		"the broker stopped answering":  {func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, identity, "not running"},
-		"the cluster stopped answering": {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
-		"a peer is terminating":         {func(w *plantest.World) { w.PodNamed("broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "broker-1"},
-		"a peer's PVC is being deleted": {func(w *plantest.World) {
+		"the PVC was replaced":          {Arrange: func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, WantReason: identity, WantText: "no longer broker 10"},
+		"the pod mounts another PVC":    {Arrange: func(w *plantest.World) { w.SetFirstVolumeSource(w.AddPVC("other", plantest.LocalVolume("old-0"))) }, WantReason: identity, WantText: "no longer broker 10"},
+		"the broker has another id":     {Arrange: func(w *plantest.World) { w.SetFirstBrokerID(20) }, WantReason: identity, WantText: "no longer broker 10"},
+		"the broker stopped answering":  {Arrange: func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, WantReason: identity, WantText: "not running"},
+		"the cluster stopped answering": {Arrange: func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, WantReason: upgrade.ReasonUnreachable, WantText: "refused"},
+		"a peer is terminating":         {Arrange: func(w *plantest.World) { w.PodNamed("broker-1").DeletionTimestamp = &metav1.Time{} }, WantReason: upgrade.ReasonUnhealthy, WantText: "broker-1"},
+		"a peer's PVC is being deleted": {Arrange: func(w *plantest.World) {
 			w.PVC(plantest.Namespace, "datadir-broker-1").DeletionTimestamp = &metav1.Time{}
-		}, upgrade.ReasonUnhealthy, "datadir-broker-1"},
-		"the receiving disk filled up": {func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, upgrade.ReasonDiskSpace, "orders"},
-		"a new topic is on every broker": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonUnhealthy, WantText: "datadir-broker-1"},
+		"the receiving disk filled up": {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, WantReason: upgrade.ReasonDiskSpace, WantText: "orders"},
+		"a new topic is on every broker": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, plantest.Partition("late", 0, 10, 11, 12, 13))
-		}, upgrade.ReasonReplicationFactor, "late"},
+		}, WantReason: upgrade.ReasonReplicationFactor, WantText: "late"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.NewWorld("", "", "", "")
@@ -76,9 +76,9 @@ func TestAMachineMayBeRemovedOnlyOnceItIsDrained(t *testing.T) {
 		"a pod that tolerates the cordon is back": {Arrange: func(w *plantest.World) {
 			w.AddPod("app", "new-0", "ReplicaSet").Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		}},
-		"a pod arrived late":      {func(w *plantest.World) { w.AddPod("app", "new-0", "ReplicaSet") }, upgrade.ReasonInterference, "app"},
-		"a broker arrived":        {func(w *plantest.World) { w.PodNamed("broker-1").Spec.NodeName = "new-0" }, upgrade.ReasonLayout, "broker-1"},
-		"a broker's disk is here": {func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.LocalVolume("new-0")) }, upgrade.ReasonLayout, "broker-0"},
+		"a pod arrived late":      {Arrange: func(w *plantest.World) { w.AddPod("app", "new-0", "ReplicaSet") }, WantReason: upgrade.ReasonInterference, WantText: "app"},
+		"a broker arrived":        {Arrange: func(w *plantest.World) { w.PodNamed("broker-1").Spec.NodeName = "new-0" }, WantReason: upgrade.ReasonLayout, WantText: "broker-1"},
+		"a broker's disk is here": {Arrange: func(w *plantest.World) { w.SetFirstPersistentVolume(plantest.LocalVolume("new-0")) }, WantReason: upgrade.ReasonLayout, WantText: "broker-0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()

@@ -28,26 +28,26 @@ func TestWhatBlocksKeepingADisk(t *testing.T) {
 	const volume, outage = upgrade.ReasonVolume, upgrade.ReasonOutage
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the provider reboots":                          {Arrange: (*plantest.World).KeepDisks},
-		"the provider replaces":                         {keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineReplace, true }), volume, "replaces machines"},
-		"somebody else upgrades":                        {keep(func(w *plantest.World) { w.MachineAction = model.MachineExternal }), volume, "cannot know"},
+		"the provider replaces":                         {Arrange: keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineReplace, true }), WantReason: volume, WantText: "replaces machines"},
+		"somebody else upgrades":                        {Arrange: keep(func(w *plantest.World) { w.MachineAction = model.MachineExternal }), WantReason: volume, WantText: "cannot know"},
 		"somebody else upgrades, and the disk survives": {Arrange: keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineExternal, true })},
 		"a network disk outlives a replaced machine": {Arrange: keep(func(w *plantest.World) {
 			w.MachineAction = model.MachineReplace
 			w.SetFirstPersistentVolume(plantest.NetworkVolume())
 		})},
-		"the data goes with the pod":                {keep(func(w *plantest.World) { w.UseRedpandaRules(); w.SetFirstVolumeSource(plantest.EmptyDir) }), volume, "no disk to keep"},
-		"a topic has one replica":                   {single(), outage, "scratch"},
-		"another outage is accepted":                {single("orders"), outage, "scratch"},
+		"the data goes with the pod":                {Arrange: keep(func(w *plantest.World) { w.UseRedpandaRules(); w.SetFirstVolumeSource(plantest.EmptyDir) }), WantReason: volume, WantText: "no disk to keep"},
+		"a topic has one replica":                   {Arrange: single(), WantReason: outage, WantText: "scratch"},
+		"another outage is accepted":                {Arrange: single("orders"), WantReason: outage, WantText: "scratch"},
 		"its outage is accepted":                    {Arrange: single("scratch")},
 		"any outage is accepted":                    {Arrange: single("*")},
-		"two brokers on the node share a partition": {keep(colocateFirstTwo), outage, "orders"},
+		"two brokers on the node share a partition": {Arrange: keep(colocateFirstTwo), WantReason: outage, WantText: "orders"},
 		"two brokers on the node share none":        {Arrange: keep(func(w *plantest.World) { colocateFirstTwo(w); w.Cluster.State.Partitions = nil })},
-		"no outage covers the brokers' own quorum": {keep(func(w *plantest.World) {
+		"no outage covers the brokers' own quorum": {Arrange: keep(func(w *plantest.World) {
 			w.UseRedpandaRules()
 			colocateFirstTwo(w)
 			w.Request.AllowOutage = []string{"*"}
-		}), upgrade.ReasonVoter, "lose its majority"},
-		"two of three voters are on the node": {keep(func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1") }), upgrade.ReasonVoter, "while 2 stopped"},
+		}), WantReason: upgrade.ReasonVoter, WantText: "lose its majority"},
+		"two of three voters are on the node": {Arrange: keep(func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1") }), WantReason: upgrade.ReasonVoter, WantText: "while 2 stopped"},
 	})
 }
 
@@ -76,37 +76,37 @@ func TestWhetherABrokerMayStop(t *testing.T) {
 		"all is well":                                 {Arrange: func(*plantest.World) {}},
 		"the other wave member has stopped":           {Arrange: func(w *plantest.World) { w.FenceBroker(3) }},
 		"the other wave member is in maintenance":     {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].InMaintenance = true }},
-		"a broker outside the wave is in maintenance": {func(w *plantest.World) { w.Cluster.State.Brokers[4].InMaintenance = true }, upgrade.ReasonMaintenance, "broker 14 at the address of broker-4"},
-		"a ghost broker is in maintenance": {func(w *plantest.World) {
+		"a broker outside the wave is in maintenance": {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[4].InMaintenance = true }, WantReason: upgrade.ReasonMaintenance, WantText: "broker 14 at the address of broker-4"},
+		"a ghost broker is in maintenance": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, InMaintenance: true})
-		}, upgrade.ReasonMaintenance, "broker 7, which is down"},
-		"a broker outside the wave is down":         {func(w *plantest.World) { w.FenceBroker(4) }, unhealthy, "brokers down"},
-		"a wave member and another broker are down": {func(w *plantest.World) { w.FenceBroker(3); w.FenceBroker(4) }, unhealthy, "broker 14 is down"},
-		"a peer lags while a wave member is down": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonMaintenance, WantText: "broker 7, which is down"},
+		"a broker outside the wave is down":         {Arrange: func(w *plantest.World) { w.FenceBroker(4) }, WantReason: unhealthy, WantText: "brokers down"},
+		"a wave member and another broker are down": {Arrange: func(w *plantest.World) { w.FenceBroker(3); w.FenceBroker(4) }, WantReason: unhealthy, WantText: "broker 14 is down"},
+		"a peer lags while a wave member is down": {Arrange: func(w *plantest.World) {
 			w.FenceBroker(3)
 			w.Cluster.State.Partitions[0].Lagging = []int32{11}
-		}, unhealthy, "under-replicated: x/0"},
-		"a fenced wave member was the last in sync": {func(w *plantest.World) {
+		}, WantReason: unhealthy, WantText: "under-replicated: x/0"},
+		"a fenced wave member was the last in sync": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Partitions[1].Lagging = []int32{14, 15}
 			w.FenceBroker(3)
-		}, unhealthy, "under-replicated: y/0"},
-		"a new topic is on both wave members": {func(w *plantest.World) { add(w, plantest.Partition("late", 0, 10, 13, 14)) }, upgrade.ReasonOutage, "late"},
-		"a replica is moving to it":           {func(w *plantest.World) { w.Cluster.State.Partitions[0].Moving = true }, unhealthy, "x"},
+		}, WantReason: unhealthy, WantText: "under-replicated: y/0"},
+		"a new topic is on both wave members": {Arrange: func(w *plantest.World) { add(w, plantest.Partition("late", 0, 10, 13, 14)) }, WantReason: upgrade.ReasonOutage, WantText: "late"},
+		"a replica is moving to it":           {Arrange: func(w *plantest.World) { w.Cluster.State.Partitions[0].Moving = true }, WantReason: unhealthy, WantText: "x"},
 		// The assignment shows only the move's target, whose replicas may have no data yet.
-		"a replica may be moving off it": {func(w *plantest.World) {
+		"a replica may be moving off it": {Arrange: func(w *plantest.World) {
 			w.Cluster.State.Partitions[0].Replicas, w.Cluster.State.Partitions[0].Moving = []int32{14, 15, 12}, true
-		}, unhealthy, "x"},
-		"the wave does not list it": {func(w *plantest.World) { w.Cluster.ExpectedDown = nil; add(w, plantest.Partition("scratch", 0, 10)) }, upgrade.ReasonOutage, "scratch"},
-		"a wave member of another cluster has the same id": {func(w *plantest.World) {
+		}, WantReason: unhealthy, WantText: "x"},
+		"the wave does not list it": {Arrange: func(w *plantest.World) { w.Cluster.ExpectedDown = nil; add(w, plantest.Partition("scratch", 0, 10)) }, WantReason: upgrade.ReasonOutage, WantText: "scratch"},
+		"a wave member of another cluster has the same id": {Arrange: func(w *plantest.World) {
 			w.Cluster.ExpectDown([]model.WaveMember{{Cluster: "streaming/logs", Pod: "broker-3", ID: 13, KeepsDisk: true}})
 			w.FenceBroker(3)
-		}, unhealthy, "brokers down"},
-		"a voter is behind": {func(w *plantest.World) {
+		}, WantReason: unhealthy, WantText: "brokers down"},
+		"a voter is behind": {Arrange: func(w *plantest.World) {
 			w.AddControllers("old-1", "old-2", "old-4")
 			w.Cluster.State.Voters[1].CaughtUp = false
-		}, unhealthy, "controller-1"},
-		"it is on another disk":       {func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, upgrade.ReasonIdentity, "no longer broker 10"},
-		"the cluster does not answer": {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
+		}, WantReason: unhealthy, WantText: "controller-1"},
+		"it is on another disk":       {Arrange: func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, WantReason: upgrade.ReasonIdentity, WantText: "no longer broker 10"},
+		"the cluster does not answer": {Arrange: func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, WantReason: upgrade.ReasonUnreachable, WantText: "refused"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.RingWorld(6)
@@ -154,9 +154,9 @@ func TestAPodThatCanNeverBeEvictedBlocksThePlan(t *testing.T) {
 	}
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the PDB allows one eviction":     {Arrange: func(w *plantest.World) { w.AddPDB("broker", 3, 2) }},
-		"the PDB allows no eviction":      {func(w *plantest.World) { w.AddPDB("broker", 3, 3) }, eviction, "all its 3 pod(s)"},
-		"two PDBs select it":              {func(w *plantest.World) { w.AddPDB("broker", 3, 2); w.AddPDB("broker", 3, 2) }, eviction, "two PodDisruptionBudgets"},
-		"a single replica must stay":      {app(func(*corev1.Pod, *policyv1.PodDisruptionBudget) {}), eviction, "streaming/app"},
+		"the PDB allows no eviction":      {Arrange: func(w *plantest.World) { w.AddPDB("broker", 3, 3) }, WantReason: eviction, WantText: "all its 3 pod(s)"},
+		"two PDBs select it":              {Arrange: func(w *plantest.World) { w.AddPDB("broker", 3, 2); w.AddPDB("broker", 3, 2) }, WantReason: eviction, WantText: "two PodDisruptionBudgets"},
+		"a single replica must stay":      {Arrange: app(func(*corev1.Pod, *policyv1.PodDisruptionBudget) {}), WantReason: eviction, WantText: "streaming/app"},
 		"the PDB has just been edited":    {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Generation++ })},
 		"the PDB is in another namespace": {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Namespace = "other" })},
 		"the pod has finished":            {Arrange: app(func(p *corev1.Pod, _ *policyv1.PodDisruptionBudget) { p.Status.Phase = corev1.PodSucceeded })},
@@ -199,12 +199,12 @@ func TestAMachineWithAKeptDiskMayRebootOnlyOnceItsMembersHaveStopped(t *testing.
 		plantest.Case
 	}{
 		"the broker waits for its node": {true, plantest.Case{Arrange: func(*plantest.World) {}}},
-		"it runs there again":           {true, plantest.Case{func(w *plantest.World) { w.PodNamed("broker-0").Spec.NodeName = "old-0" }, upgrade.ReasonInterference, "again"}},
-		"it is on a node that is down": {true, plantest.Case{func(w *plantest.World) {
+		"it runs there again":           {true, plantest.Case{Arrange: func(w *plantest.World) { w.PodNamed("broker-0").Spec.NodeName = "old-0" }, WantReason: upgrade.ReasonInterference, WantText: "again"}},
+		"it is on a node that is down": {true, plantest.Case{Arrange: func(w *plantest.World) {
 			w.PodNamed("broker-0").Spec.NodeName, w.Node("old-0").Status.Conditions[0].Status = "old-0", corev1.ConditionUnknown
-		}, upgrade.ReasonNodeDown, "not Ready"}},
-		"another broker is there":    {true, plantest.Case{colocateFirstTwo, upgrade.ReasonLayout, "broker-1"}},
-		"the disk would not survive": {false, plantest.Case{func(*plantest.World) {}, upgrade.ReasonLayout, "broker-0"}},
+		}, WantReason: upgrade.ReasonNodeDown, WantText: "not Ready"}},
+		"another broker is there":    {true, plantest.Case{Arrange: colocateFirstTwo, WantReason: upgrade.ReasonLayout, WantText: "broker-1"}},
+		"the disk would not survive": {false, plantest.Case{Arrange: func(*plantest.World) {}, WantReason: upgrade.ReasonLayout, WantText: "broker-0"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()

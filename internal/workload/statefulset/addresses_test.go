@@ -85,17 +85,17 @@ func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
 	plantest.CheckPlans(t, map[string]plantest.Case{
 		"the chart's defaults":            {Arrange: useChartDefaults},
 		"external-dns":                    {Arrange: func(w *plantest.World) { addLoadBalancers(w, true) }},
-		"DNS records that the user keeps": {func(w *plantest.World) { addLoadBalancers(w, false) }, upgrade.ReasonAddress, "broker-3 would advertise broker-3.example.com"},
+		"DNS records that the user keeps": {Arrange: func(w *plantest.World) { addLoadBalancers(w, false) }, WantReason: upgrade.ReasonAddress, WantText: "broker-3 would advertise broker-3.example.com"},
 		"records that are confirmed": {Arrange: func(w *plantest.World) {
 			addLoadBalancers(w, false)
 			confirm(w, "broker-4, broker-3")
 		}},
-		"listed addresses": {func(w *plantest.World) { useRedpandaChart(w, "a", "b", "c") }, upgrade.ReasonAddress, "have none for the surge broker broker-3"},
-		"listed addresses block despite a confirmation": {func(w *plantest.World) {
+		"listed addresses": {Arrange: func(w *plantest.World) { useRedpandaChart(w, "a", "b", "c") }, WantReason: upgrade.ReasonAddress, WantText: "have none for the surge broker broker-3"},
+		"listed addresses block despite a confirmation": {Arrange: func(w *plantest.World) {
 			useRedpandaChart(w, "a", "b", "c")
 			confirm(w, "broker-3")
-		}, upgrade.ReasonAddress, "have none"},
-		"a variable with a port for each broker blocks despite a confirmation": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonAddress, WantText: "have none"},
+		"a variable with a port for each broker blocks despite a confirmation": {Arrange: func(w *plantest.World) {
 			for i, name := range w.Cluster.Pods {
 				answer := w.Cluster.Identities[name]
 				answer.Identity.Advertised = []address.Listener{{Name: "default", Host: "kafka.example.com", Port: int32(30000 + i)}}
@@ -103,24 +103,24 @@ func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
 			}
 			w.FirstStatefulSet().Spec.Template.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{{Name: "PORTS", Value: "30000,30001,30002"}}}}
 			confirm(w, "broker-3")
-		}, upgrade.ReasonAddress, "the variable PORTS lists one value for each broker"},
-		"a certificate for each broker":          {mountKeys("broker-0.jks", "broker-1.jks", "broker-2.jks", "ca.jks"), upgrade.ReasonAddress, "Add broker-3.jks to that Secret"},
+		}, WantReason: upgrade.ReasonAddress, WantText: "the variable PORTS lists one value for each broker"},
+		"a certificate for each broker":          {Arrange: mountKeys("broker-0.jks", "broker-1.jks", "broker-2.jks", "ca.jks"), WantReason: upgrade.ReasonAddress, WantText: "Add broker-3.jks to that Secret"},
 		"a certificate for the surge broker too": {Arrange: mountKeys("broker-0.jks", "broker-1.jks", "broker-2.jks", "broker-3.jks")},
 		"certificates for each controller":       {Arrange: mountKeys("controller-0.jks", "controller-1.jks", "controller-2.jks", "shared.jks")},
 		"a key that only one broker has":         {Arrange: mountKeys("broker-0.jks")},
-		"an unknown script": {func(w *plantest.World) {
+		"an unknown script": {Arrange: func(w *plantest.World) {
 			useChartDefaults(w)
 			w.Cluster.Setup.Scripts["broker-configurator"] = "exec ./ours"
-		}, upgrade.ReasonAddress, "does not know the start-up script"},
-		"Services that cannot be read": {func(w *plantest.World) { w.Cluster.Setup.Err = errors.New("forbidden") }, upgrade.ReasonAddress, "forbidden"},
-		"an address that is tied to the machine": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonAddress, WantText: "does not know the start-up script"},
+		"Services that cannot be read": {Arrange: func(w *plantest.World) { w.Cluster.Setup.Err = errors.New("forbidden") }, WantReason: upgrade.ReasonAddress, WantText: "forbidden"},
+		"an address that is tied to the machine": {Arrange: func(w *plantest.World) {
 			useNodePort(w)
 			confirm(w, "broker-3")
-		}, upgrade.ReasonAddress, "broker-0.example.com points to the node"},
-		"a machine's address, with a network disk": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonAddress, WantText: "broker-0.example.com points to the node"},
+		"a machine's address, with a network disk": {Arrange: func(w *plantest.World) {
 			useNodePort(w)
 			w.SetFirstPersistentVolume(plantest.NetworkVolume())
-		}, upgrade.ReasonAddress, "points to the node"},
+		}, WantReason: upgrade.ReasonAddress, WantText: "points to the node"},
 		"a machine's address, confirmed": {Arrange: func(w *plantest.World) {
 			useNodePort(w)
 			confirm(w, "broker-0,broker-3")

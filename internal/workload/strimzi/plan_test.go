@@ -141,45 +141,45 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 	}
 	const surge, nowhere = upgrade.ReasonSurge, upgrade.ReasonNowhereToSchedule
 	for name, s := range map[string]plantest.Case{
-		"paused":              {annotate("strimzi.io/pause-reconciliation"), upgrade.ReasonRival, "paused"},
-		"no scale-down check": {annotate("strimzi.io/skip-broker-scaledown-check"), surge, "not to check"},
-		"autoRebalance":       {func(w *plantest.World) { w.Kafka().Spec.CruiseControl.AutoRebalance = make([]struct{}, 1) }, upgrade.ReasonRival, "Cruise Control"},
-		"deleteClaim":         {func(w *plantest.World) { w.BrokerPool().Spec.Storage.Volumes[1].DeleteClaim = true }, surge, "before the stopped broker is proven empty"},
-		"a PVC still has delete-claim": {func(w *plantest.World) {
+		"paused":              {Arrange: annotate("strimzi.io/pause-reconciliation"), WantReason: upgrade.ReasonRival, WantText: "paused"},
+		"no scale-down check": {Arrange: annotate("strimzi.io/skip-broker-scaledown-check"), WantReason: surge, WantText: "not to check"},
+		"autoRebalance":       {Arrange: func(w *plantest.World) { w.Kafka().Spec.CruiseControl.AutoRebalance = make([]struct{}, 1) }, WantReason: upgrade.ReasonRival, WantText: "Cruise Control"},
+		"deleteClaim":         {Arrange: func(w *plantest.World) { w.BrokerPool().Spec.Storage.Volumes[1].DeleteClaim = true }, WantReason: surge, WantText: "before the stopped broker is proven empty"},
+		"a PVC still has delete-claim": {Arrange: func(w *plantest.World) {
 			w.PVC(plantest.Namespace, "data-1-events-brokers-0").Annotations = map[string]string{"strimzi.io/delete-claim": "true"}
-		}, surge, "before the stopped broker is proven empty"},
+		}, WantReason: surge, WantText: "before the stopped broker is proven empty"},
 		"deleteClaim on controllers":              {Arrange: func(w *plantest.World) { w.NodePool("controllers").Spec.Storage.DeleteClaim = true }},
-		"GitOps owns the pool":                    {argo, surge, "Argo CD manages this KafkaNodePool"},
+		"GitOps owns the pool":                    {Arrange: argo, WantReason: surge, WantText: "Argo CD manages this KafkaNodePool"},
 		"GitOps owns the pool and is paused":      {Arrange: func(w *plantest.World) { argo(w); w.Request.ReplicasOwnerPaused = true }},
-		"somebody is scaling the pool":            {func(w *plantest.World) { w.BrokerPool().Spec.Replicas = 2 }, surge, "being scaled"},
-		"surge is never":                          {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, surge, "the surge setting does not allow"},
-		"no free node":                            {noFreeNode, nowhere, "1 more machine"},
+		"somebody is scaling the pool":            {Arrange: func(w *plantest.World) { w.BrokerPool().Spec.Replicas = 2 }, WantReason: surge, WantText: "being scaled"},
+		"surge is never":                          {Arrange: func(w *plantest.World) { w.Request.Surge = upgrade.Never }, WantReason: surge, WantText: "the surge setting does not allow"},
+		"no free node":                            {Arrange: noFreeNode, WantReason: nowhere, WantText: "1 more machine"},
 		"no free node, but a replacement machine": {Arrange: func(w *plantest.World) { noFreeNode(w); w.MachineAction = model.MachineReplace }},
-		"no free node, and a lazy replacement": {func(w *plantest.World) {
+		"no free node, and a lazy replacement": {Arrange: func(w *plantest.World) {
 			noFreeNode(w)
 			w.MachineAction, w.Request.Strategy = model.MachineReplace, upgrade.StrategyLazy
-		}, nowhere, "1 more machine"},
-		"a partition fits on no disk":   {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
-		"a listener knows the old id":   {overrides(0, 1, 2), surge, "none for its successor, broker 13"},
+		}, WantReason: nowhere, WantText: "1 more machine"},
+		"a partition fits on no disk":   {Arrange: func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, WantReason: upgrade.ReasonDiskSpace, WantText: "orders"},
+		"a listener knows the old id":   {Arrange: overrides(0, 1, 2), WantReason: surge, WantText: "none for its successor, broker 13"},
 		"a listener knows both ids":     {Arrange: overrides(0, 1, 2, 13)},
-		"no pool":                       {func(w *plantest.World) { w.RemoveNodePools("brokers") }, upgrade.ReasonLayout, "no KafkaNodePool"},
-		"the pool has other ids":        {func(w *plantest.World) { w.BrokerPool().Status.NodeIDs[0] = 7 }, upgrade.ReasonIdentity, "not its node id"},
-		"a controller that has no vote": {func(w *plantest.World) { w.Cluster.State.Voters[0].Pod = "" }, upgrade.ReasonVoter, "no voter at its address"},
-		"a PVC that the pool does not declare": {func(w *plantest.World) {
+		"no pool":                       {Arrange: func(w *plantest.World) { w.RemoveNodePools("brokers") }, WantReason: upgrade.ReasonLayout, WantText: "no KafkaNodePool"},
+		"the pool has other ids":        {Arrange: func(w *plantest.World) { w.BrokerPool().Status.NodeIDs[0] = 7 }, WantReason: upgrade.ReasonIdentity, WantText: "not its node id"},
+		"a controller that has no vote": {Arrange: func(w *plantest.World) { w.Cluster.State.Voters[0].Pod = "" }, WantReason: upgrade.ReasonVoter, WantText: "no voter at its address"},
+		"a PVC that the pool does not declare": {Arrange: func(w *plantest.World) {
 			plantest.Mount(w.PodNamed("events-controllers-10"), "extra", w.AddPVC("extra", plantest.LocalVolume("old-0")))
-		}, upgrade.ReasonVolume, "does not declare"},
+		}, WantReason: upgrade.ReasonVolume, WantText: "does not declare"},
 		"a combined node": {Arrange: func(w *plantest.World) {
 			w.RemovePod("events-controllers-10")
 			w.PVCs = slices.DeleteFunc(w.PVCs, func(pvc corev1.PersistentVolumeClaim) bool { return pvc.Name == "data-events-controllers-10" })
 			w.Cluster.State.Voters[0].Pod = "events-brokers-0"
 		}},
-		"controllers tolerate a cordon": {func(w *plantest.World) {
+		"controllers tolerate a cordon": {Arrange: func(w *plantest.World) {
 			w.Kafka().Spec.Kafka.Template.Pod = &strimzi.PodTemplate{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
-		}, upgrade.ReasonLayout, "StrimziPodSet streaming/events-controllers tolerate"},
-		"a PVC whose pod is missing": {func(w *plantest.World) {
+		}, WantReason: upgrade.ReasonLayout, WantText: "StrimziPodSet streaming/events-controllers tolerate"},
+		"a PVC whose pod is missing": {Arrange: func(w *plantest.World) {
 			w.RemovePod("events-controllers-10")
 			w.Request.AllowLocalDataLoss = true
-		}, upgrade.ReasonLocalData, "PVC of Strimzi cluster events"},
+		}, WantReason: upgrade.ReasonLocalData, WantText: "PVC of Strimzi cluster events"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.StrimziWorld()
@@ -207,7 +207,7 @@ func TestKeepingDisksNeedsNoPoolAndHandlesASharedPDB(t *testing.T) {
 func TestAControllerIsKnownByItsLabelsAlone(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.Cluster.State, w.Cluster.Pods = observed.Cluster{}, nil
-	require.Equal(t, []observed.LocalMember{{w.Cluster, w.PodNamed("events-controllers-10")}}, w.LocalMembersOn(w.Node("old-0")))
+	require.Equal(t, []observed.LocalMember{{Cluster: w.Cluster, Pod: w.PodNamed("events-controllers-10")}}, w.LocalMembersOn(w.Node("old-0")))
 
 	toDrain := drain.PlanFor(w.Snapshot, w.Node("old-0"), []*corev1.Pod{w.PodNamed("events-brokers-0")}, model.Allowances{DiskSurvives: true, LocalData: true})
 	require.Empty(t, toDrain.Evict)
