@@ -44,7 +44,7 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 				err = errors.Join(err, writeToProvider(ctx, name, func() error { return tracker.CleanUpRun(ctx, call.Owner.Run) }))
 			}
 		}
-		return doneWith(*all[i], err)
+		return valueOrError(*all[i], err)
 	})
 }
 
@@ -89,15 +89,15 @@ func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancella
 		}
 		var removedMembers []model.Member
 		for _, member := range membership.RecordOnNodes(snapshot, found, in.Nodes) {
-			removed := member.Unregistered && found.State.Rules().DecommissionRemovesBroker() && !member.VoterOnly
-			if _, err = a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err == nil && !member.Unregistered {
+			removed := member.IDUnknown && found.State.Rules().DecommissionRemovesBroker() && !member.VoterOnly
+			if _, err = a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err == nil && !member.IDUnknown {
 				removed, err = s.cancelMove(ctx, member.ID)
 			}
 			if err != nil {
 				return failed[[]model.Member](err)
 			}
 			if removed {
-				member.Unregistered = true
+				member.IDUnknown = true
 				removedMembers = append(removedMembers, member)
 			}
 		}

@@ -20,7 +20,7 @@ func (a *Activities) Cordon(ctx context.Context, call Call, machine model.Machin
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return failed[bool](err)
 		}
-		return doneWith(a.Kube.Cordon(ctx, call.Owner, machine))
+		return valueOrError(a.Kube.Cordon(ctx, call.Owner, machine))
 	})
 }
 
@@ -44,7 +44,7 @@ func (a *Activities) Uncordon(ctx context.Context, call Call, node string) (Outc
 // its machine. Its value is true if the cordon was left.
 func (a *Activities) LeaveCordon(ctx context.Context, call Call, node string) (Outcome[bool], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[bool], error) {
-		return doneWith(a.Kube.KeepCordonIfRemovalRequested(ctx, call.Owner, node))
+		return valueOrError(a.Kube.KeepCordonIfRemovalRequested(ctx, call.Owner, node))
 	})
 }
 
@@ -80,6 +80,6 @@ func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (
 			avoid = slices.Concat(avoid, slices.DeleteFunc(antiaffinity.FreeNodesFor(snapshot, in.Cluster), isAllowed))
 			otherRacks = antiaffinity.NodesOutsideRack(snapshot, in.Cluster, in.RackLabel)
 		}
-		return doneUnless(a.Kube.SetAvoidTaints(ctx, call.Owner, avoid, otherRacks...))
+		return doneOrError(a.Kube.SetAvoidTaints(ctx, call.Owner, avoid, otherRacks...))
 	})
 }

@@ -44,12 +44,12 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		case objects.DisksAreDeleted(member):
 			return done(Verdict{}) // a replacement may already run under the same id
 		case isAboutToRestart(pod):
-			return waitWith[Verdict](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
+			return waitOrError[Verdict](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
 		}
-		switch proof, err := safety.ProveDisk(ctx, s, member); {
+		switch proof, err := safety.ProveDiskDeletable(ctx, s, member); {
 		case err != nil || !proof.Empty:
 			return grace.refuseOrWait(proof.Evidence, err)
-		case !proof.Out:
+		case !proof.OutOfService:
 			return waitFor[Verdict](a.expecting(member.String(), "broker %d to be fenced", member.ID))
 		default:
 			return done(Verdict{Proof: a.newProof("pod "+member.String(), proof.Evidence)})
@@ -60,7 +60,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 // awaitScaleDown is AwaitFenced while the workload still has the member. It refuses if the broker has received a
 // replica in the meantime, because an operator would then never remove the broker.
 func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait workload.Wait) (pollResult[Verdict], error) {
-	switch proof, err := safety.ProveDisk(ctx, s, member); {
+	switch proof, err := safety.ProveDiskDeletable(ctx, s, member); {
 	case err != nil:
 		return failed[Verdict](err)
 	case !proof.Empty:
@@ -187,7 +187,7 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 		}
 		for _, recorded := range member.PVCs {
 			if pvc := objects.PVC(member.Cluster.Namespace, recorded.Name); pvc != nil && pvc.UID == recorded.UID {
-				return waitWith[Nothing](a.awaitingPVC(ctx, objects, member, pvc))
+				return waitOrError[Nothing](a.awaitingPVC(ctx, objects, member, pvc))
 			}
 		}
 		return a.prepareNextPod(ctx, call, objects, member)
@@ -210,13 +210,13 @@ func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inve
 		live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name)
 		survived := live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil
 		if err != nil || survived {
-			return waitWith[Nothing](a.awaitingStop(pod), err)
+			return waitOrError[Nothing](a.awaitingStop(pod), err)
 		}
 	}
 	if member.IsScaledDown() {
 		return done(Nothing{})
 	}
-	return doneUnless(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member))
+	return doneOrError(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member))
 }
 
 // awaitingPVC is the wait for a PVC that is Terminating. It evicts the finished pods that still mount the PVC, as the

@@ -76,7 +76,7 @@ func TestAPVCWithReplicasIsDeletedOnlyWithEnoughCopiesElsewhere(t *testing.T) {
 func TestAnUnregisteredBrokersPVCIsDeletedOnlyIfAllBrokersRunElsewhere(t *testing.T) {
 	prepare := func(f *fixture) {
 		prepareEmptiedBroker(f)
-		f.member.Unregistered = true
+		f.member.IDUnknown = true
 	}
 	guardTest{system: brokers.Kafka, prepare: prepare, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCDeleted}, unsafeCases: map[string]unsafeCase{
 		"a member is at its address": {"may be broker-0", (*fixture).forceDeleteRunningPod},

@@ -61,8 +61,8 @@ func downNode(objects inventory.Objects, name string) *corev1.Node {
 	return nil
 }
 
-// forceDeleteMembers is StopMembers for a node that is down. It force-deletes the members' pods only on proof that the
-// machine is dead, and that the clusters can do without the members.
+// forceDeleteMembers is like StopMembers, but for a node that is down. It force-deletes the members' pods only on proof
+// that the machine is dead, and that the clusters can do without the members.
 func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *sessions, objects inventory.Objects, in MemberStop) (pollResult[Verdict], error) {
 	node := downNode(objects, in.Machine.Node)
 	isNodeDeleted := node.UID == ""
@@ -104,7 +104,7 @@ func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *ses
 		}
 	}
 	proof, err := a.forceDeletePods(ctx, toForce, evidence)
-	return doneWith(Verdict{Proof: proof}, err)
+	return valueOrError(Verdict{Proof: proof}, err)
 }
 
 // forceDeleteScaledDownPod force-deletes the pod of an emptied broker that was scaled down, and whose node went down
@@ -118,7 +118,7 @@ func (s session) forceDeleteScaledDownPod(ctx context.Context, call Call, member
 		return s.a.objectionResult(member.String(), objection, err)
 	}
 	_, err := s.a.forceDeletePods(ctx, []*corev1.Pod{pod}, evidence)
-	return waitWith[Verdict](s.a.awaitingStop(pod), err)
+	return waitOrError[Verdict](s.a.awaitingStop(pod), err)
 }
 
 // forceDeletePods force-deletes pods of one node, and returns the proof, which is nil if there are no pods. It first
@@ -153,7 +153,7 @@ func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.
 		return failed[bool](forceErr)
 	}
 	reason, err := a.evict(ctx, pods)
-	return waitWith[bool](reason, cmp.Or(err, forceErr))
+	return waitOrError[bool](reason, cmp.Or(err, forceErr))
 }
 
 // addDownNodeBlockers adds blockers to a move if the broker's node is down. The move may continue from the other

@@ -51,7 +51,7 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 			if unplanned := membership.CheckExpectedMembers(around, node, in.Kept); len(unplanned) > 0 {
 				blockers = unplanned
 			}
-			return waitWith[bool](a.blockedBy(blockers...), err)
+			return waitOrError[bool](a.blockedBy(blockers...), err)
 		}
 		if initialPods == nil {
 			initialPods = map[types.UID]bool{}
@@ -76,7 +76,7 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		if !inventory.NodeReady(node) {
 			return a.drainDownNode(ctx, call, node, pods)
 		}
-		return waitWith[bool](a.evict(ctx, pods))
+		return waitOrError[bool](a.evict(ctx, pods))
 	})
 }
 

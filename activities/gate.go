@@ -78,7 +78,7 @@ func (a *Activities) checkAlerts(ctx context.Context, name string) (upgrade.Bloc
 // AwaitGate waits until the gate is open. It comes before a step that must not be interrupted once it has begun.
 func (a *Activities) AwaitGate(ctx context.Context, call Call, _ Nothing) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		return doneUnless(a.requireOpenGate(ctx, call.Gate))
+		return doneOrError(a.requireOpenGate(ctx, call.Gate))
 	})
 }
 
@@ -115,7 +115,7 @@ func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in Unav
 		case err != nil:
 			return failed[Nothing](err)
 		case in.MaxUnavailable.Allows(in.Next, append(down, in.OutOfService...)):
-			return doneUnless(a.requireOpenGate(ctx, call.Gate))
+			return doneOrError(a.requireOpenGate(ctx, call.Gate))
 		case len(in.OutOfService) > 0:
 			return waitFor[Nothing](waitReason{waitingFor: "another node to finish, because these nodes are down: " + wording.Enumerate(model.NamesOf(down))})
 		}

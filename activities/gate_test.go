@@ -67,7 +67,7 @@ func TestAPauseMakesAStepWaitWithoutABlocker(t *testing.T) {
 func TestAClosedWindowIsReportedAtOnceAndClearsByItself(t *testing.T) {
 	call := Call{Gate: Gate{Windows: []string{"Sun 02:00-03:00"}, TimeZone: "UTC"}}
 	atGate := func(a *Activities, _ time.Duration) (pollResult[Nothing], error) {
-		return doneUnless(a.requireOpenGate(t.Context(), call.Gate))
+		return doneOrError(a.requireOpenGate(t.Context(), call.Gate))
 	}
 	outcome, lasted, err := runWait(t, call, atGate)
 	require.NoError(t, err)

@@ -54,7 +54,7 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		if list.Ghosts, list.Notes, err = ghostbroker.Choose(found, ghosts, removal.Brokers); err == nil {
 			list.HasLock, err = a.Kube.HasClusterLock(ctx, call.Owner, found.Ref)
 		}
-		return doneWith(list, err)
+		return valueOrError(list, err)
 	})
 }
 
@@ -107,7 +107,7 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
 		state, err := s.Observe(ctx)
 		if broker, _ := state.Broker(id); err != nil || broker.Alive {
-			return doneWith(GhostVerdict{Returned: true}, err)
+			return valueOrError(GhostVerdict{Returned: true}, err)
 		}
 		movement, err := s.Evacuate(ctx, id, in.moveOptions(s))
 		if err != nil {
@@ -125,8 +125,8 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 			return waitFor[GhostVerdict](a.expecting(name, "the cluster to stop listing broker %d", id))
 		}
 		proof, err := s.CheckEmpty(ctx, id)
-		if err != nil || !proof.Empty || !proof.Out {
-			return waitWith[GhostVerdict](a.expecting(name, "every broker to report that broker %d is gone: %s", id, proof.Evidence), err)
+		if err != nil || !proof.Empty || !proof.OutOfService {
+			return waitOrError[GhostVerdict](a.expecting(name, "every broker to report that broker %d is gone: %s", id, proof.Evidence), err)
 		}
 		return done(GhostVerdict{Proof: a.newProof("the removal of "+name, proof.Evidence+"; it is no longer listed")})
 	})
@@ -156,7 +156,7 @@ func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, a
 	case len(ghosts[i].Blockers) > 0:
 		return waitFor[GhostVerdict](s.a.blockedBy(ghosts[i].Blockers...))
 	}
-	return doneWith(GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghosts[i].Why)}, act(broker))
+	return valueOrError(GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghosts[i].Why)}, act(broker))
 }
 
 // GhostRecommission is the removal of a ghost broker that is to be cancelled.
@@ -180,6 +180,6 @@ func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostR
 			return done(false)
 		}
 		removed, err := s.Recommission(ctx, in.Ghost.ID, s.lock)
-		return doneWith(removed || !state.IsRegistered(in.Ghost.ID), err)
+		return valueOrError(removed || !state.IsRegistered(in.Ghost.ID), err)
 	})
 }

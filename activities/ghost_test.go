@@ -57,12 +57,12 @@ func (k *fakeKafka) Copies(context.Context, int32) (observed.Copies, error) {
 	return observed.Copies{BrokerDown: true}, k.copiesErr
 }
 
-func (k *fakeKafka) Evacuate(context.Context, int32, system.MoveOptions) (system.Movement, error) {
-	return system.Movement{Done: k.replicasLeft == 0, ReplicasLeft: k.replicasLeft}, nil
+func (k *fakeKafka) Evacuate(context.Context, int32, system.MoveOptions) (system.MoveStatus, error) {
+	return system.MoveStatus{Done: k.replicasLeft == 0, ReplicasLeft: k.replicasLeft}, nil
 }
 
 func (k *fakeKafka) CheckEmpty(context.Context, int32) (system.EmptyCheck, error) {
-	return system.EmptyCheck{Empty: true, Out: true}, nil
+	return system.EmptyCheck{Empty: true, OutOfService: true}, nil
 }
 
 func (k *fakeKafka) Decommission(context.Context, int32, system.MoveOptions) error {

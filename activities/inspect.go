@@ -82,7 +82,7 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 		if len(wave.Blockers) == 0 {
 			return done(wave)
 		}
-		return waitWith[model.Wave](a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers))
+		return waitOrError[model.Wave](a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers))
 	})
 }
 

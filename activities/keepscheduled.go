@@ -15,7 +15,7 @@ import (
 // KeepScheduled keeps node-local pods running on the nodes whose turn has not come. It runs until it is cancelled.
 func (a *Activities) KeepScheduled(ctx context.Context, call Call, localPods []model.NodeLocalPod) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		return waitWith[Nothing](waitReason{waitingFor: "the end of the upgrade"}, a.keepScheduled(ctx, call.Owner, localPods, kube.StageWaiting))
+		return waitOrError[Nothing](waitReason{waitingFor: "the end of the upgrade"}, a.keepScheduled(ctx, call.Owner, localPods, kube.StageWaiting))
 	})
 }
 

@@ -43,7 +43,7 @@ func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in Hooke
 		}
 		ended, err := renewer.keepAlive(ctx)
 		if ended || err != nil {
-			return doneWith(HookUpdate{Ended: true}, err)
+			return valueOrError(HookUpdate{Ended: true}, err)
 		}
 		if deadline := renewer.deadline(); renewer.hook != nil && !withinAMinute(deadline, in.Deadline) {
 			return done(HookUpdate{Deadline: deadline})
@@ -122,22 +122,22 @@ func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedM
 		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil || node.UID != in.Machine.UID {
-			return waitWith[*upgrade.Proof](waiting, err)
+			return waitOrError[*upgrade.Proof](waiting, err)
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
 		holder, lockedByOther := call.Owner.OtherLockHolder(node)
 		if _, stage := kube.LockHolder(node); !lockedByOther || !stage.InProgress() || !node.Spec.Unschedulable {
 			return waitFor[*upgrade.Proof](waiting)
 		}
-		objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineCase{Node: node, Snapshot: snapshot, Allow: in.Allow})
+		objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineInput{Node: node, Snapshot: snapshot, Allow: in.Allow})
 		if err != nil || objection != nil {
-			return waitWith[*upgrade.Proof](waiting, err)
+			return waitOrError[*upgrade.Proof](waiting, err)
 		}
 		proof := a.newProof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's PVC and no pod left to evict")
 		if err := a.Kube.DisownCordon(ctx, in.Machine); err != nil {
 			return failed[*upgrade.Proof](err)
 		}
-		return doneWith(proof, a.releaseLifecycleHooks(ctx, in.Machine))
+		return valueOrError(proof, a.releaseLifecycleHooks(ctx, in.Machine))
 	})
 }
 

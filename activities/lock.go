@@ -48,7 +48,7 @@ func (a *Activities) ReleaseLocks(ctx context.Context, call Call, clusters []mod
 	var notes []string
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[[]string], error) {
 		err := a.releaseLocks(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
-		return doneWith(slices.Compact(notes), err)
+		return valueOrError(slices.Compact(notes), err)
 	})
 }
 

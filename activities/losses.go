@@ -53,7 +53,7 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 		if err == nil && len(blockers) > 0 {
 			return waitFor[model.AllowedLoss](a.blockedBy(blockers...))
 		}
-		return doneWith(loss, err)
+		return valueOrError(loss, err)
 	})
 }
 

@@ -77,7 +77,7 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 				return failed[MachineHandover](err)
 			}
 		}
-		return doneWith(handover, err)
+		return valueOrError(handover, err)
 	})
 }
 
@@ -119,12 +119,12 @@ func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget
 		handover, snapshot, err := a.proveMachineEmpty(ctx, call, in)
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil {
-			return doneWith(handover, err)
+			return valueOrError(handover, err)
 		}
 		if hasDiskToKeep := in.Allow.DiskSurvives && len(snapshot.PVCsOn(node)) > 0; !hasDiskToKeep {
 			err = a.Kube.AllowScaleDown(ctx, call.Owner, node)
 		}
-		return doneWith(handover, err)
+		return valueOrError(handover, err)
 	})
 }
 
@@ -134,7 +134,7 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
-	c := &safety.MachineCase{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
+	c := &safety.MachineInput{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
 	for _, ref := range in.Clusters {
 		snapshot, found, err := a.discover(ctx, ref)
 		if err != nil {
@@ -177,7 +177,7 @@ func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOper
 			return failed[Nothing](err)
 		}
 		if node, err := a.Kube.Node(ctx, in.Machine.Node); err != nil || in.Machine.IsReplacedBy(node) {
-			return doneUnless(err)
+			return doneOrError(err)
 		}
 		state, err := machines.State(ctx, in.Machine)
 		if err != nil {
@@ -185,9 +185,9 @@ func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOper
 		}
 		if state != provider.Gone {
 			reason := a.expecting(in.Machine.Node, "machine %s to be removed; it is %s", in.Machine.Node, state)
-			return waitWith[Nothing](reason, a.releaseLifecycleHooks(ctx, in.Machine))
+			return waitOrError[Nothing](reason, a.releaseLifecycleHooks(ctx, in.Machine))
 		}
-		return doneUnless(a.Kube.DeleteNode(ctx, in.Machine))
+		return doneOrError(a.Kube.DeleteNode(ctx, in.Machine))
 	})
 }
 
@@ -259,13 +259,13 @@ func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in Machine
 		if err == nil {
 			err = a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node)
 		}
-		return doneUnless(err)
+		return doneOrError(err)
 	})
 }
 
 // requireMachineChecks returns an error unless the machine may be removed. It also checks the fence: offering a machine
 // to a person is not a write, but an upgrade that has ended must not do it.
-func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.MachineCase) error {
+func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.MachineInput) error {
 	switch objection, err := safety.MayRemoveMachine.Run(ctx, c); {
 	case err != nil:
 		return err

@@ -42,22 +42,22 @@ func (in BrokerMove) moveOptions(s session) system.MoveOptions {
 type LeavingBrokers struct {
 	Cluster model.ClusterRef `json:"cluster"`
 	Brokers []int32          `json:"brokers"`
-	// Successors name the target brokers that were added to replace them.
+	// Successors are the new, permanent brokers that take over from Brokers. Stored histories fix the JSON name.
 	Successors []model.Successors `json:"successions,omitempty"`
 }
 
 // ChooseTargets pairs the leaving brokers with the empty brokers that receive their replicas.
 func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBrokers) (Outcome[model.Route], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[model.Route], error) {
-		snapshot, found, err := s.observe(ctx)
+		snapshot, discovered, err := s.observe(ctx)
 		if err != nil {
 			return failed[model.Route](err)
 		}
-		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
+		if blockers := health.ClusterBlockers(snapshot, discovered); len(blockers) > 0 {
 			return waitFor[model.Route](a.blockedBy(blockers...))
 		}
-		readAnnotations(&snapshot, call.Owner)
-		return done(placement.RouteOf(found.State, in.Brokers, snapshot.UnfinishedBrokers(found)).WithSuccessors(in.Cluster, in.Successors))
+		addLocksAndStages(&snapshot, call.Owner)
+		return done(placement.RouteOf(discovered.State, in.Brokers, snapshot.BrokersLeftToUpgrade(discovered)).WithSuccessors(in.Cluster, in.Successors))
 	})
 }
 
@@ -66,21 +66,22 @@ func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBro
 func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	rehearsal := rehearser{a: a, call: call}
 	if in.Final {
-		in.Member.PVCs = nil // A surge broker is emptied even if it has been rebuilt on new PVCs. Those are recorded before they are deleted.
+		in.Member.PVCs = nil // Skip the check of the PVCs' identity, because a surge broker may have been rebuilt on new PVCs.
 	}
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		rehearsalBlockers, err := rehearsal.blockers(ctx)
 		if err != nil {
 			return failed[Nothing](err)
 		}
-		snapshot, found, err := s.observe(ctx, in.Member.Pod)
+		snapshot, discovered, err := s.observe(ctx, in.Member.Pod)
 		if err != nil {
 			return failed[Nothing](err)
 		}
-		begunEarlier := found.State.Rules().DecommissionBegun(found.State, in.Member.ID)
-		found.ExpectDown(slices.DeleteFunc(slices.Clone(call.WaveMembers), func(other model.WaveMember) bool { return other.Pod == in.Member.Pod }))
+		begunEarlier := discovered.State.Rules().DecommissionBegun(discovered.State, in.Member.ID)
+		discovered.ExpectDown(slices.DeleteFunc(slices.Clone(call.WaveMembers), func(other model.WaveMember) bool { return other.Pod == in.Member.Pod }))
 		if !begunEarlier {
-			objection, err := safety.MayDecommission.Run(ctx, &safety.MemberCase{Member: in.Member, Snapshot: snapshot, Found: found, Route: in.Route})
+			objection, err := safety.MayDecommission.Run(ctx,
+				&safety.MemberInput{Member: in.Member, Snapshot: snapshot, Discovered: discovered, Route: in.Route})
 			if err != nil {
 				return failed[Nothing](err)
 			}
@@ -96,7 +97,7 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 				return failed[Nothing](err)
 			}
 		}
-		return doneUnless(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
+		return doneOrError(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
 	})
 }
 
@@ -106,14 +107,14 @@ func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		movement, err := s.Evacuate(ctx, in.Member.ID, in.moveOptions(s))
 		if err != nil || movement.Done {
-			return doneUnless(err)
+			return doneOrError(err)
 		}
 		reason := a.awaitingMove(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement)
-		return waitWith[Nothing](s.addDownNodeBlockers(ctx, reason, in.Member))
+		return waitOrError[Nothing](s.addDownNodeBlockers(ctx, reason, in.Member))
 	})
 }
 
-// PlacementRestore is the input of RestorePlacement.
+// PlacementRestore is the input of RestorePlacement. Stored histories fix its JSON names.
 type PlacementRestore struct {
 	Cluster      model.ClusterRef    `json:"cluster"`
 	Replacements []model.Replacement `json:"bequests,omitempty"`
@@ -129,11 +130,11 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 		movement, err := s.RestorePlacement(ctx, in.Replacements, options)
 		if err == nil && !movement.Done && len(movement.Stranded) > 0 {
 			// Give up on those topics only in a healthy cluster. A broker may be down for just a moment.
-			snapshot, found, observeErr := s.observe(ctx)
+			snapshot, discovered, observeErr := s.observe(ctx)
 			if observeErr != nil {
 				return failed[string](observeErr)
 			}
-			if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
+			if blockers := health.ClusterBlockers(snapshot, discovered); len(blockers) > 0 {
 				return waitFor[string](a.awaitingRecovery(blockers))
 			}
 			options.Final = true
@@ -143,14 +144,15 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 			movement, err = s.rebalance(ctx, call.Owner, balancer, in.Replacements)
 		}
 		if err != nil || movement.Done {
-			return doneWith(wording.Enumerate(movement.Stranded), err)
+			return valueOrError(wording.Enumerate(movement.Stranded), err)
 		}
 		return waitFor[string](a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", movement))
 	})
 }
 
-// rebalance has the cluster fill the replacement brokers, unless the surge brokers are about to be emptied onto them.
-func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Balancer, replaced []model.Replacement) (system.Movement, error) {
+// rebalance asks the cluster to move replicas onto the replacement brokers. It skips this if there are surge brokers,
+// because those are about to be emptied onto the replacements.
+func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Balancer, replaced []model.Replacement) (system.MoveStatus, error) {
 	var replacements []int32
 	for _, replacement := range replaced {
 		if replacement.Successor != nil {
@@ -158,18 +160,18 @@ func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Bal
 		}
 	}
 	if len(replacements) == 0 {
-		return system.Movement{Done: true}, nil
+		return system.MoveStatus{Done: true}, nil
 	}
 	objects, err := s.a.objects(ctx, kube.Scope{Namespace: s.ref.Namespace})
-	if err != nil || s.a.findSurplus(objects, owner, s.ref) != nil {
-		return system.Movement{Done: err == nil}, err
+	if err != nil || s.a.findSurgeWorkload(objects, owner, s.ref) != nil {
+		return system.MoveStatus{Done: err == nil}, err
 	}
 	return balancer.Rebalance(ctx, replacements)
 }
 
-// awaitingMove is the wait for a move, with its progress. A move that makes no progress blocks after StallAfter, or
-// sooner if the cluster names a cause.
-func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, movement system.Movement) waitReason {
+// awaitingMove builds the waitReason for a move, with its progress. It adds a blocker if the move has made no progress
+// for StallAfter, or for a shorter time if the cluster names a cause.
+func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, movement system.MoveStatus) waitReason {
 	current := meter.Update(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
 	limit, cause := a.StallAfter, "the cluster names no cause"
 	if len(movement.Obstacles) > 0 {
@@ -188,11 +190,11 @@ func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor str
 	return reason
 }
 
-// Unthrottle restores the replication limits that the request's throttle replaced. With no brokers, it covers all of
-// them.
+// Unthrottle restores the replication limits that the request's throttle replaced. If in.Brokers is empty, it applies
+// to every broker.
 func (a *Activities) Unthrottle(ctx context.Context, call Call, in LeavingBrokers) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
-		return doneUnless(s.Unthrottle(ctx, s.lock, in.Brokers...))
+		return doneOrError(s.Unthrottle(ctx, s.lock, in.Brokers...))
 	})
 }
 
@@ -203,33 +205,34 @@ type RecommissionInput struct {
 	MayBeDeleting bool `json:"mayBeDeleting,omitempty"`
 }
 
-// Recommission cancels the decommission of a broker. Its value is true if the point of no return has been passed. After
-// an interrupted step, only the live state can show that.
+// Recommission cancels the decommission of a broker. Its value is true if the point of no return has been passed. If
+// the deletion of the PVCs was interrupted, the workflow cannot know whether it took effect, so Recommission checks the
+// PVCs.
 func (a *Activities) Recommission(ctx context.Context, call Call, in RecommissionInput) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
 		if in.MayBeDeleting {
 			if intact, err := a.Kube.FencePVCDeletion(ctx, in.Member.AsNodeLocalPod()); err != nil || !intact {
-				return doneWith(true, err)
+				return valueOrError(true, err)
 			}
 		}
 		if !in.Member.HasID() {
 			return done(false)
 		}
-		return doneWith(s.Recommission(ctx, in.Member.ID, s.lock))
+		return valueOrError(s.Recommission(ctx, in.Member.ID, s.lock))
 	})
 }
 
-// UnregisterBroker removes a broker id that will not return. If the broker was down whenever Decant polled, its id is
-// unknown, and the empty fenced brokers at its address are unregistered.
+// UnregisterBroker removes a broker id that will not return. If Decant never learned the id, because the broker was
+// always down, it unregisters every empty, fenced broker at the pod's address.
 func (a *Activities) UnregisterBroker(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
-		if !member.Unregistered {
-			return doneUnless(s.Unregister(ctx, member.ID))
+		if !member.IDUnknown {
+			return doneOrError(s.Unregister(ctx, member.ID))
 		}
 		state, err := s.Observe(ctx)
 		for _, id := range state.EmptyFencedBrokersAt(member) {
 			err = cmp.Or(err, s.Unregister(ctx, id))
 		}
-		return doneUnless(err)
+		return doneOrError(err)
 	})
 }

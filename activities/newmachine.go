@@ -61,7 +61,7 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine)
 		switch {
 		case err != nil:
 		case problem == "":
-			return doneWith(NewMachineStatus{}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded))
+			return valueOrError(NewMachineStatus{}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded))
 		case node != nil:
 			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining)
 		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // do not ask about a machine that is just starting
@@ -69,7 +69,7 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine)
 				return done(NewMachineStatus{Gone: true})
 			}
 		}
-		return waitWith[NewMachineStatus](awaitingUsableMachine(in, node, problem, grace), err)
+		return waitOrError[NewMachineStatus](awaitingUsableMachine(in, node, problem, grace), err)
 	})
 }
 
@@ -108,7 +108,7 @@ func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		node, err := a.Kube.Node(ctx, in.Name)
 		if err != nil || node == nil || plan.WhyNotUpgraded(node, in.Expect) == "" {
-			return doneUnless(err)
+			return doneOrError(err)
 		}
 		return waitFor[Nothing](a.blockedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonMachine, Subject: in.Name,
@@ -132,7 +132,7 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[SurplusMachine], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		if err != nil || snapshot.Node(names[0]) == nil {
-			return doneWith(SurplusMachine{Machine: model.Machine{Node: names[0]}}, err)
+			return valueOrError(SurplusMachine{Machine: model.Machine{Node: names[0]}}, err)
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
 		keepReason := ""
@@ -146,7 +146,7 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 				whyInUse = "it is locked by upgrade " + holder
 			}
 			if whyInUse == "" {
-				return doneWith(SurplusMachine{Machine: model.MachineOf(node), Joined: true}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking))
+				return valueOrError(SurplusMachine{Machine: model.MachineOf(node), Joined: true}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking))
 			}
 			keepReason = cmp.Or(keepReason, whyInUse)
 		}

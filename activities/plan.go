@@ -28,7 +28,7 @@ func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Reques
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.Decision], error) {
 		decision, err := a.decide(ctx, call, request)
 		if err != nil || request.DryRun || !decision.Plan.Blocked() {
-			return doneWith(decision, err)
+			return valueOrError(decision, err)
 		}
 		for _, blocker := range decision.Plan.Blockers {
 			isGhostRemoval := blocker.Upgrade == upgrade.GhostsID(blocker.Subject) // a blocker of this plan may have asked for it
@@ -152,7 +152,7 @@ func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Requ
 		return
 	}
 	_, decision.SuspendsAutoscaling = a.Providers[request.Provider].(provider.AutoscalingSuspender)
-	reviewer, reviews := a.Providers[request.Provider].(provider.Reviewer)
+	reviewer, reviews := a.Providers[request.Provider].(provider.PlanReviewer)
 	if !reviews {
 		return
 	}
@@ -187,6 +187,6 @@ func (a *Activities) ReadRequest(ctx context.Context, call Call, arguments []jso
 			return failed[ParsedRequest](upgrade.BadInput(usage, upgrade.WorkflowName, len(arguments)))
 		}
 		request, err := upgrade.ParseRequest(arguments[0])
-		return doneWith(ParsedRequest{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}, err)
+		return valueOrError(ParsedRequest{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}, err)
 	})
 }

@@ -31,7 +31,7 @@ func poll[T any](ctx context.Context, a *Activities, call Call, once pollFunc[T]
 	return pollBehindFence(ctx, a, call, nil, once)
 }
 
-// pollWatching is poll with a watch on a node. Each event of the watch cuts the pause between two polls short.
+// pollWatching is like poll, but with a watch on a node. Each event of the watch cuts the pause between two polls short.
 func pollWatching[T any](
 	ctx context.Context, a *Activities, call Call, watch func(context.Context, string) <-chan struct{}, node string, once pollFunc[T],
 ) (Outcome[T], error) {
@@ -40,13 +40,13 @@ func pollWatching[T any](
 	return pollBehindFence(ctx, a, call, watch(watching, node), once)
 }
 
-// pollWrite is poll for a step that makes one change as soon as the gate is open.
+// pollWrite is like poll, but for a step that makes one change as soon as the gate is open.
 func (a *Activities) pollWrite(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return failed[Nothing](err)
 		}
-		return doneUnless(change(ctx))
+		return doneOrError(change(ctx))
 	})
 }
 

@@ -40,7 +40,7 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 		if err == nil && len(wave.Blockers) > 0 {
 			return waitFor[model.Wave](a.blockedBy(wave.Blockers...))
 		}
-		return doneWith(wave, err)
+		return valueOrError(wave, err)
 	})
 }
 
@@ -51,7 +51,7 @@ func copyBlockers(ctx context.Context, all *sessions, members []model.Member) ([
 			continue
 		}
 		blockers, err := withSession(ctx, all, member.Cluster, func(s session) ([]upgrade.Blocker, error) {
-			_, blockers, err := safety.ProveBrokerData(ctx, s, member)
+			_, blockers, err := safety.ProveNoPartitionLost(ctx, s, member)
 			return blockers, err
 		})
 		if err != nil || len(blockers) > 0 {
@@ -87,7 +87,7 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 				return waitFor[Nothing](a.blockedBy(blockers...))
 			}
 		}
-		return doneUnless(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
+		return doneOrError(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
 	})
 }
 
@@ -98,14 +98,14 @@ func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.M
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		readiness, err := s.CatchUp(ctx, member.ID)
 		if err != nil || readiness.Pending == "" {
-			return doneUnless(err)
+			return doneOrError(err)
 		}
 		state, err := s.Observe(ctx)
 		if err != nil {
 			return failed[Nothing](err)
 		}
 		broker, _ := state.Broker(member.ID)
-		rebuild := system.Movement{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
+		rebuild := system.MoveStatus{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
 		return waitFor[Nothing](a.awaitingMove(meter, member.String(), fmt.Sprintf("broker %d to re-replicate its data", member.ID), rebuild))
 	})
 }

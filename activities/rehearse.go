@@ -38,7 +38,7 @@ func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 	if err != nil {
 		return nil, err
 	}
-	readAnnotations(&snapshot, r.call.Owner)
+	addLocksAndStages(&snapshot, r.call.Owner)
 	snapshot.Format1Defaults = !r.call.NamesLosses
 	findings, err := r.a.rehearse(ctx, r.call, snapshot, *r.call.Rehearsal)
 	if err == nil && len(findings.Blockers) == 0 {

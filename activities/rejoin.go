@@ -68,13 +68,13 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 		}
 		if !member.VoterOnly { // the broker must be able to receive replicas, and its cordon outlasts its disk
 			if reason, waiting, err := s.uncordonBrokers(ctx, status.ID); err != nil || waiting {
-				return waitWith[RejoinResult](reason, err)
+				return waitOrError[RejoinResult](reason, err)
 			}
 		}
 		if in.Replaced {
 			err = a.protectBrokerNodes(ctx, call.Owner, member.Cluster)
 		}
-		return doneWith(RejoinResult{ID: status.ID}, err)
+		return valueOrError(RejoinResult{ID: status.ID}, err)
 	})
 }
 
@@ -126,7 +126,7 @@ func (a *Activities) RestoreLeadership(ctx context.Context, call Call, member mo
 // readinessResult is done unless the member's cluster reports something to wait for.
 func (a *Activities) readinessResult(member model.Member, readiness system.Readiness, err error) (pollResult[Nothing], error) {
 	if err != nil || readiness.Pending == "" {
-		return doneUnless(err)
+		return doneOrError(err)
 	}
 	return waitFor[Nothing](a.expecting(member.String(), "%s", readiness.Pending))
 }

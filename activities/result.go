@@ -42,7 +42,8 @@ type waitReason struct {
 
 func done[T any](value T) (pollResult[T], error) { return pollResult[T]{done: true, value: value}, nil }
 
-func doneUnless(err error) (pollResult[Nothing], error) {
+// doneOrError completes a step that has no value, unless err is set.
+func doneOrError(err error) (pollResult[Nothing], error) {
 	return pollResult[Nothing]{done: err == nil}, err
 }
 
@@ -52,13 +53,13 @@ func waitFor[T any](reason waitReason) (pollResult[T], error) {
 	return pollResult[T]{waitReason: reason}, nil
 }
 
-// doneWith completes the step with a value, unless err is set.
-func doneWith[T any](value T, err error) (pollResult[T], error) {
+// valueOrError completes the step with a value, unless err is set.
+func valueOrError[T any](value T, err error) (pollResult[T], error) {
 	return pollResult[T]{done: true, value: value}, err
 }
 
-// waitWith makes the step wait for the given reason. If err is set, the error becomes the reason instead.
-func waitWith[T any](reason waitReason, err error) (pollResult[T], error) {
+// waitOrError makes the step wait for the given reason. If err is set, the error becomes the reason instead.
+func waitOrError[T any](reason waitReason, err error) (pollResult[T], error) {
 	return pollResult[T]{waitReason: reason}, err
 }
 

@@ -26,7 +26,7 @@ func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model
 		if err != nil {
 			return failed[Nothing](err)
 		}
-		return doneUnless(a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found)))
+		return doneOrError(a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found)))
 	})
 }
 
@@ -37,7 +37,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		snapshot, found, err := a.discover(ctx, in.Cluster)
 		if err != nil || antiaffinity.AllScheduled(snapshot.Objects, in) {
-			return doneUnless(err)
+			return doneOrError(err)
 		}
 		if err := a.untaintScheduled(ctx, call, snapshot, in.Cluster); err != nil {
 			return failed[Nothing](err)

@@ -58,7 +58,7 @@ func withSession[T any](ctx context.Context, all *sessions, ref model.ClusterRef
 	return result, all.a.attributeToCluster(ref, err)
 }
 
-// pollClusters is poll for a step that talks to any number of broker clusters.
+// pollClusters is like poll, but for a step that talks to any number of broker clusters.
 func pollClusters[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (pollResult[T], error)) (Outcome[T], error) {
 	all := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
 	defer func() {
@@ -100,7 +100,7 @@ func (s *sessions) addStrandedMembers(ctx context.Context, reason waitReason) wa
 	return reason
 }
 
-// pollCluster is poll for a step that talks to one broker cluster.
+// pollCluster is like poll, but for a step that talks to one broker cluster.
 func pollCluster[T any](
 	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once func(context.Context, session) (pollResult[T], error),
 ) (Outcome[T], error) {
@@ -109,7 +109,7 @@ func pollCluster[T any](
 	})
 }
 
-// pollUnderLock is poll for a step that needs a cluster's lock, but does not talk to the cluster.
+// pollUnderLock is like poll, but for a step that needs a cluster's lock and does not talk to the cluster.
 func pollUnderLock[T any](ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once pollFunc[T]) (Outcome[T], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
 		if _, err := a.Kube.RequireLock(ctx, call.Owner, ref); err != nil {

@@ -37,8 +37,8 @@ func (a *Activities) snapshot(ctx context.Context, scope kube.Scope) (observed.S
 	}, err
 }
 
-// readAnnotations adds to a snapshot the locks and stages that are recorded in its nodes' annotations.
-func readAnnotations(snapshot *observed.Snapshot, owner Owner) {
+// addLocksAndStages adds to a snapshot the locks and stages that are recorded in its nodes' annotations.
+func addLocksAndStages(snapshot *observed.Snapshot, owner Owner) {
 	snapshot.Run, snapshot.Locks, snapshot.Unfinished = upgrade.Run(owner), map[string]string{}, sets.New[string]()
 	snapshot.Stopped = map[string]bool{}
 	for i := range snapshot.Nodes {
@@ -121,7 +121,7 @@ func identifyPods(ctx context.Context, cluster system.Connection, found *observe
 func (a *Activities) completeSnapshot(
 	ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, recorded []model.ClusterRef,
 ) error {
-	readAnnotations(snapshot, call.Owner)
+	addLocksAndStages(snapshot, call.Owner)
 	snapshot.Rebuilds, snapshot.MachineStates = call.Rebuilds, map[string]observed.MachineState{}
 	snapshot.Format1Defaults, snapshot.HasStateReader = !call.NamesLosses, provider.HasStateReader(a.Providers)
 	snapshot.MachineAction = model.MachineExternal
@@ -164,7 +164,7 @@ func (a *Activities) addClusterStates(
 		}
 		found.Ref.ID = found.State.ID
 		if sets := observed.BrokerStatefulSets(snapshot.Objects, found); len(sets) > 0 {
-			found.Setup = statefulset.ReadSetup(ctx, a.Kube, found.Ref.Namespace, sets)
+			found.PodSetup = statefulset.ReadSetup(ctx, a.Kube, found.Ref.Namespace, sets)
 		}
 		holder, err := a.Kube.OtherClusterLockHolder(ctx, owner, found.Ref)
 		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission
@@ -210,9 +210,9 @@ func (a *Activities) snapshotOfCluster(ctx context.Context, name string) (observ
 	return snapshot, nil
 }
 
-// ObserveWithPods is observe with the nodes' locks and stages. With it, a session implements safety.Cluster.
+// ObserveWithPods is like observe, but with the nodes' locks and stages. With it, a session implements safety.Cluster.
 func (s session) ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
 	snapshot, found, err := s.observe(ctx)
-	readAnnotations(&snapshot, s.owner)
+	addLocksAndStages(&snapshot, s.owner)
 	return snapshot, found, err
 }

@@ -147,10 +147,10 @@ func (s session) prepareRestart(ctx context.Context, call Call, member model.Mem
 		return nil, err
 	}
 	c := s.memberCase(call, member)
-	if c.Snapshot, c.Found, err = s.observe(ctx, member.Pod); err != nil {
+	if c.Snapshot, c.Discovered, err = s.observe(ctx, member.Pod); err != nil {
 		return nil, err
 	}
-	c.Found.ExpectDown(call.WaveMembers)
+	c.Discovered.ExpectDown(call.WaveMembers)
 	c.AllowOutage = allowOutage
 	if objection, err := safety.MayStopAndKeepDisk.Run(ctx, c); err != nil || objection != nil || member.VoterOnly {
 		return objection, err
@@ -168,7 +168,7 @@ func (s session) prepareDiskLoss(ctx context.Context, call Call, member model.Me
 	if objection, err := safety.MayStopAndLoseDisk.Run(ctx, c); err != nil || objection != nil {
 		return objection, err
 	}
-	if c.Proof.Out && !member.IsVoter() {
+	if c.Proof.OutOfService && !member.IsVoter() {
 		pods.Fenced = append(pods.Fenced, member.String())
 	}
 	if member.Storage == model.StorageEmptyDir {
@@ -179,7 +179,7 @@ func (s session) prepareDiskLoss(ctx context.Context, call Call, member model.Me
 	}
 	// A move that was in progress when the rebuild was requested may have removed the broker since.
 	state, err := s.Observe(ctx)
-	if _, listed := state.Broker(member.ID); err != nil || !listed || member.Unregistered {
+	if _, listed := state.Broker(member.ID); err != nil || !listed || member.IDUnknown {
 		return nil, err
 	}
 	return s.transferLeadership(ctx, member, member.AllowOutage)
@@ -210,7 +210,7 @@ func (a *Activities) stopPods(
 	if len(refusals.Blockers) > 0 {
 		return waitFor[Verdict](a.awaitingEvictions(refusals))
 	}
-	return doneWith(Verdict{}, err)
+	return valueOrError(Verdict{}, err)
 }
 
 func diskChangedError(member model.Member) error {
@@ -243,7 +243,7 @@ func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop)
 			case err != nil:
 				return failed[bool](err)
 			case isAboutToRestart(pod):
-				return waitWith[bool](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
+				return waitOrError[bool](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
 			case pod != nil && pod.Spec.NodeName == member.Node:
 				node, err := a.Kube.Node(ctx, member.Node)
 				willNotStop := !inventory.NodeReady(node) || pod.DeletionTimestamp == nil

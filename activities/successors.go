@@ -15,12 +15,12 @@ import (
 	"github.com/decant/decant/internal/workload"
 )
 
-// This file has the steps for a workload.Replacer, in which a new broker permanently replaces an old broker.
+// This file has the steps for a workload.SuccessorScaler, in which a new broker permanently replaces an old broker.
 
 // AddSuccessors asks a pool for the brokers that replace the leaving brokers.
 func (a *Activities) AddSuccessors(ctx context.Context, call Call, in model.Successors) (Outcome[Nothing], error) {
 	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
-		return workload.KindOf[workload.Replacer](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.workloadAccess(call.Owner), in)
+		return workload.KindOf[workload.SuccessorScaler](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
@@ -80,7 +80,7 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 		if err != nil {
 			return failed[Nothing](err)
 		}
-		for _, kind := range inventory.OfType[workload.Replacer](objects.Kinds.All()) {
+		for _, kind := range inventory.OfType[workload.SuccessorScaler](objects.Kinds.All()) {
 			if wait, err := kind.RestoreRemoved(ctx, a.workloadAccess(call.Owner), objects, cluster); err != nil || !wait.Done() {
 				return a.workloadResult(cluster, wait, err)
 			}
@@ -93,6 +93,6 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 				localPods = append(localPods, objects.NodeLocalPodsOn(node)...)
 			}
 		}
-		return doneUnless(a.keepScheduled(ctx, call.Owner, localPods, kube.StageWorking, kube.StageDone))
+		return doneOrError(a.keepScheduled(ctx, call.Owner, localPods, kube.StageWorking, kube.StageDone))
 	})
 }

@@ -32,7 +32,7 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Ou
 // FenceScaleUp follows a cancelled ScaleUp, and makes sure that a write which is still in flight has no effect.
 func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
-		return doneUnless(a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.workloadAccess(call.Owner), in))
+		return doneOrError(a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.workloadAccess(call.Owner), in))
 	})
 }
 
@@ -48,7 +48,7 @@ func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (O
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]string], error) {
 		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), in.Surge)
 		if err != nil || !wait.Done() {
-			return waitWith[[]string](a.awaitingWorkload(in.Cluster.String(), wait), err)
+			return waitOrError[[]string](a.awaitingWorkload(in.Cluster.String(), wait), err)
 		}
 		var nodes []string
 		snapshot, found, err := s.observe(ctx, pods...)
@@ -87,21 +87,21 @@ func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster mo
 		// A surge broker that an earlier try began to decommission may have to stay after all.
 		mayWait := a.Clock.Since(started) < a.StallAfter
 		if reason, waiting, err := s.uncordonBrokers(ctx); err != nil || waiting && mayWait {
-			return waitWith[SurgeBrokers](reason, err)
+			return waitOrError[SurgeBrokers](reason, err)
 		}
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
 		if err != nil {
 			return failed[SurgeBrokers](err)
 		}
-		if surplus := a.findSurplus(objects, call.Owner, cluster); surplus != nil {
+		if surplus := a.findSurgeWorkload(objects, call.Owner, cluster); surplus != nil {
 			return s.surgeBrokersToRemove(ctx, *surplus, mayWait)
 		}
 		return done(SurgeBrokers{})
 	})
 }
 
-// findSurplus finds a workload of the cluster to which the owner has added brokers, or returns nil.
-func (a *Activities) findSurplus(objects inventory.Objects, owner Owner, cluster model.ClusterRef) *workload.Surplus {
+// findSurgeWorkload finds a workload of the cluster to which the owner has added brokers, or returns nil.
+func (a *Activities) findSurgeWorkload(objects inventory.Objects, owner Owner, cluster model.ClusterRef) *workload.Surplus {
 	for _, kind := range inventory.OfType[workload.Scaler](a.Kube.Kinds()) {
 		if surplus := kind.FindSurplus(objects, a.workloadAccess(owner), cluster); surplus != nil {
 			return surplus
@@ -128,7 +128,7 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	}
 	surge.Members, surge.Bytes, surge.KeepReason = removal.Members, map[string]upgrade.Bytes{}, removal.KeepReason
 	for _, member := range surge.Members {
-		if _, bytes := found.State.Load(member.ID); !member.Unregistered {
+		if _, bytes := found.State.Load(member.ID); !member.IDUnknown {
 			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)
 		}
 	}
@@ -142,10 +142,10 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 		scaler := a.scalerOf(member.Workload())
 		requested, wait, err := scaler.CheckRemove(ctx, a.workloadAccess(call.Owner), member)
 		if err != nil || requested {
-			return doneWith(Verdict{}, err)
+			return valueOrError(Verdict{}, err)
 		}
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Done() {
-			return waitWith[Verdict](a.awaitingWorkload(member.String(), wait), err)
+			return waitOrError[Verdict](a.awaitingWorkload(member.String(), wait), err)
 		}
 		switch blockers, err := rehearsal.blockers(ctx); {
 		case err != nil:
@@ -157,7 +157,7 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 		// A broker that stays down for StallAfter is removed with its cordon.
 		if member.HasID() {
 			if reason, waiting, err := s.uncordonBrokers(ctx, member.ID); err != nil || waiting && a.Clock.Since(started) < a.StallAfter {
-				return waitWith[Verdict](reason, err)
+				return waitOrError[Verdict](reason, err)
 			}
 		}
 		c := s.memberCase(call, member)

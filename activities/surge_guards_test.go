@@ -14,7 +14,7 @@ import (
 )
 
 func scaleUp(f *fixture) string {
-	return runActivity(f, f.ScaleUp, model.Surge{Cluster: f.cluster, StatefulSet: "broker", From: 4, Brokers: 1})
+	return runActivity(f, f.ScaleUp, model.Surge{Cluster: f.cluster, StatefulSet: "broker", ReplicasBefore: 4, Brokers: 1})
 }
 
 func scaleDown(f *fixture) string { return runActivity(f, f.ScaleDown, f.member) }

@@ -64,7 +64,7 @@ func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNod
 		case !kube.ExternalCordon(node).StillApplies(in.Taints):
 			return done(true)
 		}
-		return waitWith[bool](waitReason{waitingFor: "an uncordon of " + node.Name}, a.keepScheduledWhileQueued(ctx, node))
+		return waitOrError[bool](waitReason{waitingFor: "an uncordon of " + node.Name}, a.keepScheduledWhileQueued(ctx, node))
 	})
 }
 
@@ -107,6 +107,6 @@ func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine mode
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		node := snapshot.Node(machine.Node)
 		gone := node == nil || machine.IsReplacedBy(node)
-		return doneWith(DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}, err)
+		return valueOrError(DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}, err)
 	})
 }

@@ -37,8 +37,8 @@ func (a *Activities) newProof(subject, evidence string) *upgrade.Proof {
 }
 
 // memberCase begins the case for a list of safety checks. The caller adds what that list needs.
-func (s session) memberCase(call Call, member model.Member) *safety.MemberCase {
-	return &safety.MemberCase{Member: member, Cluster: s, WaveMembers: call.WaveMembers}
+func (s session) memberCase(call Call, member model.Member) *safety.MemberInput {
+	return &safety.MemberInput{Member: member, Cluster: s, WaveMembers: call.WaveMembers}
 }
 
 // objectionResult ends a poll whose safety checks have objected or failed. subject is what the checks were about.
@@ -78,7 +78,7 @@ func (g *electionGrace) refuseOrWait(evidence string, err error) (pollResult[Ver
 	sharesNodeWithVoter := slices.ContainsFunc(g.waveMembers, func(other model.WaveMember) bool { return other.IsVoter && other.Node == g.member.Node })
 	mayBeElection := g.member.IsVoter() || g.member.RebuildsBroker() || err != nil && sharesNodeWithVoter
 	if !mayBeElection {
-		return doneWith(Verdict{Refusal: evidence}, err)
+		return valueOrError(Verdict{Refusal: evidence}, err)
 	}
 	if err != nil {
 		evidence = err.Error()
@@ -89,5 +89,5 @@ func (g *electionGrace) refuseOrWait(evidence string, err error) (pollResult[Ver
 	if g.a.Clock.Since(g.failingSince) >= 2*errorGracePeriod {
 		return done(Verdict{Refusal: evidence})
 	}
-	return waitWith[Verdict](waitReason{waitingFor: "the other members to be caught up: " + evidence}, err)
+	return waitOrError[Verdict](waitReason{waitingFor: "the other members to be caught up: " + evidence}, err)
 }

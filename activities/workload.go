@@ -18,7 +18,8 @@ func (a *Activities) scalerOf(name model.WorkloadName) workload.Scaler {
 	return workload.KindOf[workload.Scaler](a.Kube.Kinds(), name)
 }
 
-// growWorkload is poll for a step that adds brokers or what they need. It needs the cluster's lock and an open gate.
+// growWorkload is like poll, but for a step that adds brokers or what they need. It needs the cluster's lock and an
+// open gate.
 func (a *Activities) growWorkload(
 	ctx context.Context, call Call, cluster model.ClusterRef, grow func(context.Context) (workload.Wait, error),
 ) (Outcome[Nothing], error) {
@@ -44,7 +45,7 @@ func (a *Activities) awaitingWorkload(subject string, wait workload.Wait) waitRe
 // workloadResult is done unless the workload reports something to wait for.
 func (a *Activities) workloadResult(cluster model.ClusterRef, wait workload.Wait, err error) (pollResult[Nothing], error) {
 	if err != nil || wait.Done() {
-		return doneUnless(err)
+		return doneOrError(err)
 	}
 	return waitFor[Nothing](a.awaitingWorkload(cluster.String(), wait))
 }

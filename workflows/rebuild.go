@@ -124,7 +124,7 @@ func (n *nodeRun) rebuildInBackground(ctx workflow.Context) (stop func()) {
 
 // decommissionOldID moves the replicas of a rebuilt broker from its old id to its new id, if the ids differ.
 func (n *nodeRun) decommissionOldID(ctx workflow.Context, r *runner, member model.Member, newID int32) error {
-	if member.Unregistered || newID == member.ID {
+	if member.IDUnknown || newID == member.ID {
 		return nil
 	}
 	route := model.Route{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: newID}}
@@ -139,7 +139,7 @@ func (n *nodeRun) decommissionOldID(ctx workflow.Context, r *runner, member mode
 
 // awaitRebuild waits until a rebuilt broker has all its replicas again, and restores its leadership.
 func (n *nodeRun) awaitRebuild(ctx workflow.Context, member model.Member, newID int32) error {
-	if member.Unregistered {
+	if member.IDUnknown {
 		return nil
 	}
 	err := n.decommissionOldID(ctx, n.runner, member, newID)

@@ -41,7 +41,7 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rolling
 		return n.awaitRebuild(ctx, member, rejoined.ID)
 	case wiped:
 		return n.recordReplacement(ctx, member, &rejoined.ID)
-	case member.MovesReplicas() || member.Unregistered:
+	case member.MovesReplicas() || member.IDUnknown:
 		return nil
 	case rejoined.DiskLost != "":
 		n.addNote(ctx, rejoined.DiskLost+".")

@@ -54,7 +54,7 @@ func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) erro
 	for _, member := range members {
 		g.waveMembers = append(g.waveMembers, member.AsWaveMember())
 	}
-	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.Unregistered })
+	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.IDUnknown })
 	for _, member := range members {
 		move.Route.Leaving = append(move.Route.Leaving, member.ID)
 	}

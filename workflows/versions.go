@@ -49,9 +49,9 @@ func returnsDuplicateMachine(ctx workflow.Context) bool { return hasChange(ctx, 
 // namesReports reports whether a child's reports are named after their content.
 func namesReports(ctx workflow.Context) bool { return hasChange(ctx, "named-reports") }
 
-// acceptNamedReports is namesReports for a top workflow. A worker of format 1 would drop named reports, so the workflow
-// records a marker that such a worker does not expect. That worker's replay then fails, and Temporal gives the task to
-// another worker.
+// acceptNamedReports is like namesReports, but for a top workflow. A worker of format 1 would drop named reports, so
+// the workflow records a marker that such a worker does not expect. That worker's replay then fails, and Temporal gives
+// the task to another worker.
 func acceptNamedReports(ctx workflow.Context) bool {
 	if !namesReports(ctx) {
 		return false

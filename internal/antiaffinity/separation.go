@@ -95,7 +95,7 @@ func NodesToAvoid(snapshot observed.Snapshot, separation model.Separation, clust
 		}
 	}
 	others := separation.Voters
-	if separation.Brokers {
+	if separation.AvoidBrokers {
 		others = slices.Concat(others, cluster.Pods)
 	}
 	exempt := slices.Concat(newPodNames(snapshot.Objects, separation), separation.MayShareWith)

@@ -39,7 +39,7 @@ func TestTheNodeOfABrokerThatIsBetweenPodsIsAvoided(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.RemovePod("broker-1")
 	w.Cluster.Pods = []string{"broker-0", "broker-2"}
-	separation := model.Separation{Cluster: w.Cluster.Ref, Pods: []string{"broker-0"}, Brokers: true}
+	separation := model.Separation{Cluster: w.Cluster.Ref, Pods: []string{"broker-0"}, AvoidBrokers: true}
 	assert.Equal(t, []string{"old-1", "old-2"}, antiaffinity.NodesToAvoid(w.Snapshot, separation, w.Cluster))
 }
 
@@ -105,7 +105,7 @@ func TestSurgeBrokersAreAddedOneByOne(t *testing.T) {
 	surges := w.NextWave(w.OldNodes()...).Surges
 	require.Len(t, surges, 2)
 	for i, pod := range []string{"broker-3", "broker-4"} {
-		assert.Equal(t, []any{int32(3 + i), 1, []string{pod}}, []any{surges[i].From, surges[i].Brokers, surges[i].Separation.Pods})
+		assert.Equal(t, []any{int32(3 + i), 1, []string{pod}}, []any{surges[i].ReplicasBefore, surges[i].Brokers, surges[i].Separation.Pods})
 	}
 	assert.Equal(t, 1, w.Plan(w.OldNodes()...).Waves[0].AtOnce)
 }

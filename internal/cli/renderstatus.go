@@ -56,8 +56,9 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 	return p.String()
 }
 
-// renderTasks shows the steps of the tasks that are in progress or have gone wrong, and of a finished upgrade's only
-// node. In a large pool, the nodes that need no attention are only counted.
+// renderTasks lists the tasks, and shows the steps of those that are in progress or have gone wrong. If the upgrade has
+// only one node, it also shows the steps of a task that is done. In a large pool, the nodes that need no attention are
+// only counted.
 func renderTasks(status upgrade.Status, now time.Time) string {
 	var text strings.Builder
 	uneventful := []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}

@@ -57,8 +57,8 @@ func HPAOf(o inventory.Objects, object metav1.Object, kind string) *autoscalingv
 	return nil
 }
 
-// CheckReplicasOwner blocks a change of replicas that another controller would undo. replicasOwnerPaused does not cover
-// a HorizontalPodAutoscaler, which cannot be paused.
+// CheckReplicasOwner returns blockers if another controller would undo the scaling of a workload. replicasOwnerPaused
+// does not cover a HorizontalPodAutoscaler, which cannot be paused.
 func CheckReplicasOwner(o inventory.Objects, request upgrade.Request, object metav1.Object, kind string) (blockers []upgrade.Blocker) {
 	block := func(owner, fix string) {
 		blockers = append(blockers, upgrade.Blocker{

@@ -18,7 +18,7 @@ func (s Setup) checkProviders(ctx context.Context) []Check {
 
 func (s Setup) checkProvider(ctx context.Context, name string) Check {
 	check := Check{Name: "provider", Subject: name}
-	prober, probes := s.Providers[name].(provider.Prober)
+	prober, probes := s.Providers[name].(provider.AccessProber)
 	switch {
 	case !probes:
 		return check.skip("this kind of provider has no read-only check")

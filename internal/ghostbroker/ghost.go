@@ -147,7 +147,7 @@ func removalBlockers(state observed.Cluster, ghost upgrade.Ghost) []upgrade.Bloc
 	_, shortfall := placement.Evacuate(state, Route(ghost), 0)
 	// Racks and free disk space do not block, because the ghost's partitions are already a replica short. If they stall
 	// the move, the move reports them.
-	blockers := placement.Shortfall{ReplicationFactor: shortfall.ReplicationFactor}.
+	blockers := placement.Shortfall{TooFewBrokers: shortfall.TooFewBrokers}.
 		Blockers(Name(ghost), "Add a broker, or lower the replication factor of these topics.")
 	if !state.LacksDiskReports() {
 		blockers = append(blockers, shortfall.FromClusterLimits().Blockers(Name(ghost), "")...)

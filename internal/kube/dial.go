@@ -42,7 +42,7 @@ func (c *Client) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn,
 	return conn, err
 }
 
-// portForwardWithContext is portForward with cancellation, which client-go's port-forward lacks.
+// portForwardWithContext is like portForward, but with cancellation, which client-go's port-forward lacks.
 func (c *Client) portForwardWithContext(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
 	type dialled struct {
 		conn net.Conn

@@ -42,7 +42,7 @@ func Edit[T object](ctx context.Context, objects editable[T], name string, chang
 	})
 }
 
-// editListed is Edit for an object that has just been listed. It reads the object again only after a conflict.
+// editListed is like Edit, but for an object that has just been listed. It reads the object again only after a conflict.
 func editListed[T object](ctx context.Context, objects editable[T], listed T, change func(T) error) error {
 	if err := patchIfUnchanged(ctx, objects, listed, change); !apierrors.IsConflict(err) {
 		return err

@@ -42,7 +42,7 @@ func IgnoreNotFound(err error) error {
 	return err
 }
 
-// ignoreGone is IgnoreNotFound that also ignores a conflict. A failed UID precondition is a conflict, and means that
+// ignoreGone is like IgnoreNotFound, but also ignores a conflict. A failed UID precondition is a conflict, and means that
 // the intended object no longer exists.
 func ignoreGone(err error) error {
 	if apierrors.IsConflict(err) {

@@ -20,7 +20,7 @@ import (
 
 const (
 	eventSenders = 4
-	// eventQueueSize fits all the Events of a thousand nodes without brokers.
+	// eventQueueSize is large enough for all the Events from upgrading a thousand nodes that have no brokers.
 	eventQueueSize   = 8192
 	maxEventAttempts = 3
 	eventRetryDelay  = time.Second
@@ -31,8 +31,8 @@ const (
 
 // NodeEvents records Events on Nodes in the background, so that an Event can neither delay nor fail a step.
 //
-// It does not use client-go's recorder, which drops a node's Events after the 25th, merges Events with the same reason,
-// and names each Event by the time, so that a repeated step would record it twice.
+// It does not use client-go's recorder, which drops a node's Events after the 25th and merges Events with the same
+// reason. That recorder also puts a timestamp in each Event's name, which would make a retried step record a duplicate.
 type NodeEvents struct {
 	api    clientset.Creator[*corev1.Event]
 	logger *slog.Logger
@@ -131,8 +131,8 @@ func (n *NodeEvents) create(ctx context.Context, event telemetry.Event) error {
 	at := metav1.NewTime(event.At)
 	object := &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: node + ".decant-" + event.ID},
-		// kubectl describe finds Events that have the node's name as their UID, as the kubelet's do. A node that
-		// registers again therefore keeps its Events.
+		// Like the kubelet, use the node's name as the involved object's UID. kubectl describe matches that UID, so a
+		// node that registers again keeps its Events.
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: event.Node, UID: types.UID(event.Node)},
 		Type:           corev1.EventTypeNormal, Reason: event.Reason, Message: event.Message,
 		Source: corev1.EventSource{Component: "decant"}, Count: 1, FirstTimestamp: at, LastTimestamp: at,

@@ -68,7 +68,7 @@ func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error
 	return refusal, err
 }
 
-// DryRunEviction is TryEvict without the call to ExplainRefusal.
+// DryRunEviction is like TryEvict, but does not call ExplainRefusal.
 func (c *Client) DryRunEviction(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 	return c.requestEviction(fence.DryRun(ctx), pod, dryRunAll)
 }

@@ -27,8 +27,8 @@ func NewInformer[T, L runtime.Object](c *Client, example T, client clientset.Res
 	return informer
 }
 
-// PodInformer is NewInformer for pods. It lists the pods in pages, and shrinks each page as it arrives. The usual
-// informer asks for every pod in one response, which takes far more memory.
+// PodInformer is like NewInformer, but for pods. It lists the pods in pages, and shrinks each page as it arrives. The
+// usual informer asks for every pod in one response, which takes far more memory.
 func (c *Client) PodInformer(namespace string, transform cache.TransformFunc) cache.SharedIndexInformer {
 	pods := c.api.CoreV1().Pods(namespace)
 	listPage := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

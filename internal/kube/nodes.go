@@ -98,8 +98,8 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine)
 	return exists && err == nil, IgnoreNotFound(err)
 }
 
-// ForceCordon is Cordon for a node at any stage, even one that is not locked yet. A node that is in progress keeps its
-// stage. ForceCordon does nothing if the node was deleted or replaced.
+// ForceCordon is like Cordon, but for a node at any stage, even one that is not locked yet. A node that is in progress
+// keeps its stage. ForceCordon does nothing if the node was deleted or replaced.
 func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Machine) error {
 	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID {

@@ -103,7 +103,7 @@ func (c *Client) MissingPermissions(ctx context.Context, needs Needs) ([]string,
 	return c.MissingPermissionsAmong(ctx, c.permissionsFor(needs))
 }
 
-// MissingPermissionsAmong is MissingPermissions for an explicit list.
+// MissingPermissionsAmong is like MissingPermissions, but for an explicit list.
 func (c *Client) MissingPermissionsAmong(ctx context.Context, needed []Permission) ([]string, error) {
 	denied := make([]string, len(needed))
 	group, ctx := errgroup.WithContext(ctx)

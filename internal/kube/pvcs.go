@@ -84,8 +84,8 @@ func (c *Client) DeletePVC(ctx context.Context, pvc *corev1.PersistentVolumeClai
 	return IgnoreNotFound(c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Delete(ctx, pvc.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 }
 
-// DeletePVCWithData is DeletePVC for a rebuild. It first annotates the PVC with the upgrade's id, so that an audit can
-// see why a disk with data was deleted.
+// DeletePVCWithData is like DeletePVC, but for a rebuild. It first annotates the PVC with the upgrade's id, so that an
+// audit can see why a disk with data was deleted.
 func (c *Client) DeletePVCWithData(ctx context.Context, owner Owner, pvc *corev1.PersistentVolumeClaim) error {
 	annotations := maps.Clone(pvc.Annotations)
 	if annotations == nil {

@@ -76,9 +76,9 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 	return objects, err
 }
 
-// ReadAround is Read for one node. It also lists every pod in extraNamespaces, and in each namespace that has a PVC or
-// a stateful pod on the node. The node's remaining pods come from the API server's cache, which is indexed by node,
-// because a consistent list may have to scan every pod in etcd.
+// ReadAround is like Read, but for one node. It also lists every pod in extraNamespaces, and in each namespace that has
+// a PVC or a stateful pod on the node. The node's remaining pods come from the API server's cache, which is indexed by
+// node, because a consistent list may have to scan every pod in etcd.
 func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, extraNamespaces ...string) (inventory.Objects, error) {
 	objects, scope, all := inventory.Objects{Kinds: c.kinds, Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
 	var group errgroup.Group

@@ -87,16 +87,16 @@ func PeersOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []
 	return peers
 }
 
-// RecordForRebuild is Record for a member that may be down, and so unable to report its identity. A member that was
-// recorded earlier and still has its recorded disk is reused. On a node that is down, the broker is the one registered
-// at the pod's address or, failing that, the only broker that is missing from the cluster. That is safe because nothing
-// is rebuilt while any other broker is down.
+// RecordForRebuild is like Record, but for a member that may be down, and so unable to report its identity. A member
+// that was recorded earlier and still has its recorded disk is reused. On a node that is down, the broker is the one
+// registered at the pod's address or, failing that, the only broker that is missing from the cluster. That is safe
+// because nothing is rebuilt while any other broker is down.
 func RecordForRebuild(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, pod *corev1.Pod,
 	node *corev1.Node,
 ) (model.Member, []upgrade.Blocker) {
 	if snapshot.Rebuilding != nil && snapshot.WorkloadOf(pod) != nil {
 		for _, member := range snapshot.Rebuilding.Members {
-			if member.String() == inventory.NameOf(pod) && !member.Unregistered && snapshot.IsOnRecordedDisk(member, pod) {
+			if member.String() == inventory.NameOf(pod) && !member.IDUnknown && snapshot.IsOnRecordedDisk(member, pod) {
 				member.BypassesPDB = false
 				return member, nil
 			}
@@ -110,7 +110,7 @@ func RecordForRebuild(snapshot observed.Snapshot, cluster *observed.DiscoveredCl
 	if !member.VoterOnly {
 		switch ids, candidates := brokersMissingAt(snapshot, cluster, pod); {
 		case len(ids) == 0:
-			member.Unregistered = true
+			member.IDUnknown = true
 		case len(ids) > 1:
 			return member, []upgrade.Blocker{health.SeveralDownBlocker(cluster.Ref, []string{fmt.Sprintf("the brokers %v", ids)})}
 		case len(candidates) > 0:
@@ -175,12 +175,12 @@ func UnidentifiedPodBlockers(cluster *observed.DiscoveredCluster) []upgrade.Bloc
 }
 
 // RecordUnplanned records a broker that no plan lists, with every PVC that its workload created for it. The member is
-// Unregistered unless the pod and the cluster agree on its id.
+// returned with IDUnknown set, unless the pod and the cluster agree on its id.
 func RecordUnplanned(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, workload inventory.Workload, pod *corev1.Pod) model.Member {
 	identity, err := cluster.Identify(pod.Name)
 	member := model.Member{
 		Cluster: cluster.Ref, Pod: pod.Name, PodUID: pod.UID, Node: pod.Spec.NodeName,
-		ID: identity.BrokerID, Unregistered: err != nil, Storage: model.StorageEmptyDir, PVCs: snapshot.PVCsCreatedFor(workload, pod.Name),
+		ID: identity.BrokerID, IDUnknown: err != nil, Storage: model.StorageEmptyDir, PVCs: snapshot.PVCsCreatedFor(workload, pod.Name),
 	}
 	workload.Place(&member, pod)
 	if len(member.PVCs) > 0 {
@@ -190,7 +190,7 @@ func RecordUnplanned(snapshot observed.Snapshot, cluster *observed.DiscoveredClu
 }
 
 // RecordOnNodes records a cluster's members that have their disks on the given nodes, for a cleanup that has no record
-// of them. Their pods may be down, so each broker is identified by its address. A member is Unregistered if the cluster
+// of them. Their pods may be down, so each broker is identified by its address. A member has IDUnknown set if the cluster
 // lists no broker at its address.
 func RecordOnNodes(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, nodes []string) []model.Member {
 	var members []model.Member
@@ -210,7 +210,7 @@ func RecordOnNodes(snapshot observed.Snapshot, cluster *observed.DiscoveredClust
 				return !slices.Contains(snapshot.PVCsOn(node), snapshot.PVC(workload.Namespace(), pvc.Name))
 			})
 			if i := slices.IndexFunc(cluster.State.Brokers, func(b observed.Broker) bool { return b.Pod == member.Pod }); i >= 0 {
-				member.ID, member.Unregistered = cluster.State.Brokers[i].ID, false
+				member.ID, member.IDUnknown = cluster.State.Brokers[i].ID, false
 			}
 			antiaffinity.RecordConstraints(snapshot, &member, cluster, local.Pod)
 			members = append(members, member)

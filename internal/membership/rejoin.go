@@ -69,8 +69,8 @@ func JoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluste
 	return JoinStatus{ID: id}
 }
 
-// RejoinStatusOf is JoinStatusOf for a member that was replaced or restarted. A replacement must not come back as the
-// removed broker, and a broker that kept its disk must keep its id.
+// RejoinStatusOf is like JoinStatusOf, but for a member that was replaced or restarted. A replacement must not come
+// back as the removed broker, and a broker that kept its disk must keep its id.
 func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, previous model.Member,
 	replaced bool, peers []model.Peer,
 ) JoinStatus {
@@ -81,7 +81,7 @@ func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 	if previous.VoterOnly {
 		return voterRejoinStatus(snapshot, previous)
 	}
-	if replaced && cluster.State.Rules().DecommissionRemovesBroker() && cluster.Err == nil && !previous.Unregistered {
+	if replaced && cluster.State.Rules().DecommissionRemovesBroker() && cluster.Err == nil && !previous.IDUnknown {
 		// The cluster refuses a removed broker permanently. Compare ids and not volumes, because the same volume may
 		// have been wiped and reused.
 		peers = append(slices.Clone(peers), model.Peer{Pod: previous.Pod + " before it was decommissioned", ID: previous.ID})

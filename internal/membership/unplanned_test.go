@@ -26,7 +26,7 @@ func TestACleanupIdentifiesABrokerByItsDiskAndItsAddress(t *testing.T) {
 	require.Equal(t, []model.Member{want}, membership.RecordOnNodes(w.Snapshot, w.Cluster, []string{"gone", "old-0", "new-0"}))
 
 	w.Cluster.State.Brokers = slices.Delete(w.Cluster.State.Brokers, 0, 1)
-	want.ID, want.Unregistered = 0, true
+	want.ID, want.IDUnknown = 0, true
 	require.Equal(t, []model.Member{want}, membership.RecordOnNodes(w.Snapshot, w.Cluster, []string{"old-0"}))
 }
 

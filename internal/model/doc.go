@@ -1,4 +1,4 @@
-// Package model holds the shared types that enter a workflow history: decisions, waves, and the recorded identities of
+// Package model has the shared types that enter a workflow history: decisions, waves, and the recorded identities of
 // clusters, members, machines and PVCs. An identity is read once from the live system, and every later step acts on
 // that record, never on a name alone.
 //

@@ -42,8 +42,8 @@ type Member struct {
 	PVCs []PVC `json:"claims,omitempty"`
 	// AllowOutage names the topics that a rebuild of the member may leave with too few replicas.
 	AllowOutage []string `json:"allowOutage,omitempty"`
-	// Unregistered is true of a broker that its cluster does not list, so that its ID is unknown.
-	Unregistered bool `json:"unjoined,omitempty"`
+	// IDUnknown is true if the cluster did not list this broker when it was recorded, so that ID is not valid.
+	IDUnknown bool `json:"unjoined,omitempty"`
 	// LacksAntiAffinity is true if no required anti-affinity keeps the pod off the machines of the other brokers or,
 	// for a voter, off the machines of OtherVoters.
 	LacksAntiAffinity bool     `json:"mayCrowd,omitempty"`
@@ -61,7 +61,7 @@ type Member struct {
 func (m Member) String() string { return m.Cluster.Namespace + "/" + m.Pod }
 
 // HasID reports whether the member is a broker that its cluster lists, so that ID is valid.
-func (m Member) HasID() bool { return !m.VoterOnly && !m.Unregistered }
+func (m Member) HasID() bool { return !m.VoterOnly && !m.IDUnknown }
 
 // MovesReplicas reports whether the member is emptied before its disk is deleted.
 func (m Member) MovesReplicas() bool { return m.DiskAction == upgrade.FateMove || m.IsScaledDown() }

@@ -2,7 +2,8 @@ package model
 
 import "maps"
 
-// Route says which brokers are being emptied, and where their replicas should go.
+// Route is the plan for emptying brokers: which brokers are being emptied, and which brokers should take their
+// replicas.
 type Route struct {
 	// Leaving are the brokers that are emptied together, so that a partition on several of them is reassigned only once.
 	Leaving []int32 `json:"leaving"`

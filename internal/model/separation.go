@@ -13,9 +13,10 @@ type Separation struct {
 	// Pods are the new pods. They may share a machine with each other, and with the pods in MayShareWith.
 	Pods         []string `json:"pods"`
 	MayShareWith []string `json:"beside,omitempty"`
-	// Brokers is true if the new pods must avoid the cluster's brokers. Voters names the voters' pods that they must avoid.
-	Brokers bool     `json:"brokers,omitempty"`
-	Voters  []string `json:"voters,omitempty"`
+	// AvoidBrokers is true if the new pods must avoid the cluster's brokers. Voters names the voters' pods that they
+	// must avoid.
+	AvoidBrokers bool     `json:"brokers,omitempty"`
+	Voters       []string `json:"voters,omitempty"`
 	// Replaces is the member whose pod is recreated. It is nil for a broker that is added.
 	Replaces *Member `json:"replaces,omitempty"`
 	// IsReservation is true if anti-affinity does keep the pods apart. The taints then only keep the new pod in its
@@ -51,7 +52,7 @@ func separationsOf(members, onNode []Member, needsSeparation func(Member) bool) 
 			continue
 		}
 		separation := Separation{
-			Cluster: member.Cluster, Pods: []string{member.Pod}, Brokers: !member.VoterOnly, Voters: member.OtherVoters,
+			Cluster: member.Cluster, Pods: []string{member.Pod}, AvoidBrokers: !member.VoterOnly, Voters: member.OtherVoters,
 			Replaces: &member, IsReservation: !member.LacksAntiAffinity,
 		}
 		for _, other := range onNode {

@@ -26,9 +26,9 @@ type Surge struct {
 	ScriptSecret string `json:"script,omitempty"`
 	// Separation is set if nothing else keeps the new pods off the other brokers' machines.
 	Separation *Separation `json:"apart,omitempty"`
-	// From is the StatefulSet's number of replicas before the surge.
-	From    int32 `json:"from"`
-	Brokers int   `json:"brokers"`
+	// ReplicasBefore is the StatefulSet's number of replicas before the surge.
+	ReplicasBefore int32 `json:"from"`
+	Brokers        int   `json:"brokers"`
 	// Hosts is how many machines the new brokers need, and Machines is how many of those must still be added.
 	Hosts    int `json:"hosts"`
 	Machines int `json:"machines"`

@@ -33,8 +33,8 @@ type DiscoveredCluster struct {
 	Err   error
 	// Identities has the answer of each pod that was asked for its identity, by the pod's name.
 	Identities map[string]IdentityResult
-	// Setup is read only for a cluster whose brokers run in StatefulSets.
-	Setup Setup
+	// PodSetup is read only for a cluster whose brokers run in StatefulSets.
+	PodSetup PodSetup
 	// ExpectedDown are the members whose absence does not count against the cluster's health.
 	ExpectedDown []model.WaveMember
 }
@@ -125,8 +125,8 @@ func PodsNamed(objects inventory.Objects, cluster *DiscoveredCluster, names []st
 	return pods
 }
 
-// Setup has the Services, ConfigMaps and Secrets that determine how a cluster's pods start and how clients reach them.
-type Setup struct {
+// PodSetup has the Services, ConfigMaps and Secrets that determine how a cluster's pods start and how clients reach them.
+type PodSetup struct {
 	Services []corev1.Service
 	// ConfigMaps has the data of the ConfigMaps that the pods use. Scripts has the Redpanda chart's start-up scripts,
 	// by the names of their Secrets.
@@ -134,8 +134,8 @@ type Setup struct {
 	Scripts    map[string]string
 	// SecretKeys has the sorted keys of each Secret that the pods mount, without the values.
 	SecretKeys map[string][]string
-	// Err is why the setup could not be read. It blocks only the steps that depend on the setup.
-	Err error
+	// ReadErr is why the setup could not be read. It blocks only the steps that depend on the setup.
+	ReadErr error
 }
 
 // StatefulSetsOf lists the StatefulSets that run a cluster's pods.
@@ -208,8 +208,8 @@ func (d *DiscoveredCluster) ExpectDown(waveMembers []model.WaveMember) {
 	d.ExpectedDown = slices.DeleteFunc(slices.Clone(waveMembers), func(other model.WaveMember) bool { return other.Cluster != d.Ref.String() })
 }
 
-// ExpectDownWith is ExpectDown for a step that takes the given member down as well. If the brokers are also voters, a
-// rebuild costs the quorum a voter, so only the members on the same node may then be down.
+// ExpectDownWith is like ExpectDown, but for a step that takes the given member down as well. If the brokers are also
+// voters, a rebuild costs the quorum a voter, so only the members on the same node may then be down.
 func (d *DiscoveredCluster) ExpectDownWith(member model.Member, waveMembers []model.WaveMember) {
 	d.ExpectDown(append(slices.Clone(waveMembers), member.AsWaveMember()))
 	if len(d.State.Rules().VotingBrokers(d.State.Brokers)) > 0 && member.RebuildsBroker() {

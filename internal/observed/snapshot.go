@@ -102,8 +102,8 @@ func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
 	}
 }
 
-// UnfinishedBrokers lists the ids of a cluster's brokers on the nodes that the upgrade has yet to finish.
-func (s Snapshot) UnfinishedBrokers(cluster *DiscoveredCluster) []int32 {
+// BrokersLeftToUpgrade lists the ids of a cluster's brokers on the nodes that the upgrade has yet to finish.
+func (s Snapshot) BrokersLeftToUpgrade(cluster *DiscoveredCluster) []int32 {
 	var ids []int32
 	for _, broker := range cluster.State.Brokers {
 		if pod := s.Pod(cluster.Ref.Namespace, broker.Pod); pod != nil && s.Unfinished.Has(pod.Spec.NodeName) {

@@ -45,11 +45,11 @@ func newCapacity(cluster observed.Cluster, minFreePercent int) *capacity {
 	return c
 }
 
-// refusal is the reason why a broker cannot take a replica. A higher value is closer to acceptance.
-type refusal int
+// unfitReason is the reason why a broker cannot take a replica. A higher value is closer to acceptance.
+type unfitReason int
 
 const (
-	alreadyHasReplica refusal = iota
+	alreadyHasReplica unfitReason = iota
 	wrongRack
 	tooFull
 	overReplicaLimit
@@ -70,7 +70,7 @@ func (c *capacity) cordonedAmong(replicas []int32, except ...int32) (brokers []o
 }
 
 // checkMove says whether the target broker can take the leaving broker's replica of a partition.
-func (c *capacity) checkMove(target, leaving int32, replicas []int32, bytes int64) refusal {
+func (c *capacity) checkMove(target, leaving int32, replicas []int32, bytes int64) unfitReason {
 	if slices.Contains(replicas, target) {
 		return alreadyHasReplica
 	}
@@ -97,7 +97,7 @@ func (c *capacity) checkMove(target, leaving int32, replicas []int32, bytes int6
 
 // bestBroker picks the preferred broker among those that can take a replica. If none can, it returns the broker that
 // came closest and the reason.
-func (c *capacity) bestBroker(leaving int32, replicas []int32, bytes int64, pending sets.Set[int32]) (int32, refusal) {
+func (c *capacity) bestBroker(leaving int32, replicas []int32, bytes int64, pending sets.Set[int32]) (int32, unfitReason) {
 	best, nearest := int32(0), alreadyHasReplica
 	for _, id := range c.available {
 		if nearest == accepted && c.prefers(best, id, pending) {

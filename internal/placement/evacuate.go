@@ -40,7 +40,7 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 	shortfall := Shortfall{limits: cluster.Limits}
 	for _, partition := range largestFirst(cluster.Partitions, route.Leaving) {
 		if partition.Disabled {
-			shortfall.Disabled = append(shortfall.Disabled, partition.Topic)
+			shortfall.HasDisabledPartition = append(shortfall.HasDisabledPartition, partition.Topic)
 			continue
 		}
 		if len(partition.Observers) > 0 {
@@ -58,7 +58,7 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			}
 			chosen, hasTarget := route.Targets[leaving]
 			if !hasTarget || !slices.Contains(room.available, chosen) || room.checkMove(chosen, leaving, to, partition.Bytes) != accepted {
-				var cause refusal
+				var cause unfitReason
 				chosen, cause = room.bestBroker(leaving, to, partition.Bytes, pending)
 				if cause == brokerCordoned {
 					shortfall.addCordoned(partition.Topic, room.cordoned[chosen])

@@ -27,12 +27,12 @@ func TestEvacuatingBroker0(t *testing.T) {
 		want      []int32
 		shortfall placement.Shortfall
 	}{
-		"nowhere to go":                   {shortfall: placement.Shortfall{ReplicationFactor: orders}},
-		"the other broker is dead":        {others: []observed.Broker{dead}, shortfall: placement.Shortfall{ReplicationFactor: orders}},
-		"the other broker is leaving too": {others: []observed.Broker{leaving}, shortfall: placement.Shortfall{ReplicationFactor: orders}},
-		"only another rack has room":      {others: []observed.Broker{plantest.Broker(3, "b", 900)}, shortfall: placement.Shortfall{Racks: orders}},
-		"free disk is unknown":            {others: []observed.Broker{noDiskReport}, shortfall: placement.Shortfall{DiskSpace: orders}},
-		"one byte short of the reserve":   {others: []observed.Broker{plantest.Broker(3, "a", 199)}, shortfall: placement.Shortfall{DiskSpace: orders}},
+		"nowhere to go":                   {shortfall: placement.Shortfall{TooFewBrokers: orders}},
+		"the other broker is dead":        {others: []observed.Broker{dead}, shortfall: placement.Shortfall{TooFewBrokers: orders}},
+		"the other broker is leaving too": {others: []observed.Broker{leaving}, shortfall: placement.Shortfall{TooFewBrokers: orders}},
+		"only another rack has room":      {others: []observed.Broker{plantest.Broker(3, "b", 900)}, shortfall: placement.Shortfall{NoSuitableRack: orders}},
+		"free disk is unknown":            {others: []observed.Broker{noDiskReport}, shortfall: placement.Shortfall{NoFreeDisk: orders}},
+		"one byte short of the reserve":   {others: []observed.Broker{plantest.Broker(3, "a", 199)}, shortfall: placement.Shortfall{NoFreeDisk: orders}},
 		"just enough disk":                {others: []observed.Broker{plantest.Broker(3, "a", 200)}, want: []int32{1, 3, 2}},
 		"its own rack has room":           {others: []observed.Broker{plantest.Broker(3, "b", 900), plantest.Broker(4, "a", 900)}, want: []int32{1, 4, 2}},
 	} {
@@ -65,7 +65,7 @@ func TestAMoveNeverGivesOneRackAMajorityThatItLacked(t *testing.T) {
 		Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1, 2, 3, 4)},
 	}
 	_, shortfall := placement.Evacuate(cluster, plantest.RouteLeaving(0), 10)
-	require.Equal(t, placement.Shortfall{Racks: []string{"orders"}}, shortfall)
+	require.Equal(t, placement.Shortfall{NoSuitableRack: []string{"orders"}}, shortfall)
 }
 
 func TestEvacuationPreservesReplicationRacksAndFreeSpace(t *testing.T) {
@@ -76,7 +76,7 @@ func TestEvacuationPreservesReplicationRacksAndFreeSpace(t *testing.T) {
 		}
 		route := drawRoute(t, cluster)
 		moves, shortfall := placement.Evacuate(cluster, route, 10)
-		named := slices.Concat(shortfall.ReplicationFactor, shortfall.Racks, shortfall.DiskSpace)
+		named := slices.Concat(shortfall.TooFewBrokers, shortfall.NoSuitableRack, shortfall.NoFreeDisk)
 		leaves := func(id int32) bool { return slices.Contains(route.Leaving, id) }
 
 		gained := map[int32]int64{}

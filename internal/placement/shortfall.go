@@ -14,24 +14,25 @@ import (
 
 // Shortfall lists, by cause, the topics that have a replica with nowhere to go.
 type Shortfall struct {
-	ReplicationFactor, Racks, DiskSpace []string
-	// Cordoned are the topics that need one of cordonedBrokers, and HasObservers are the topics with observer replicas.
+	TooFewBrokers, NoSuitableRack, NoFreeDisk []string
+	// Cordoned lists the topics for which any move would put or keep a replica on one of cordonedBrokers. HasObservers
+	// lists the topics with observer replicas.
 	Cordoned, HasObservers []string
 	cordonedBrokers        []observed.Broker
-	// The remaining causes are the limits of a cluster that places replicas itself.
-	DiskLimit, ReplicaLimit, Disabled []string
-	limits                            observed.Limits
+	// These causes apply only where the cluster chooses the placement itself, as Redpanda does.
+	OverDiskLimit, OverReplicaLimit, HasDisabledPartition []string
+	limits                                                observed.Limits
 }
 
 // Any reports whether some replica has nowhere to go.
 func (s Shortfall) Any() bool {
-	return len(s.ReplicationFactor)+len(s.Racks)+len(s.DiskSpace)+len(s.Cordoned)+len(s.HasObservers)+
-		len(s.DiskLimit)+len(s.ReplicaLimit)+len(s.Disabled) > 0
+	return len(s.TooFewBrokers)+len(s.NoSuitableRack)+len(s.NoFreeDisk)+len(s.Cordoned)+len(s.HasObservers)+
+		len(s.OverDiskLimit)+len(s.OverReplicaLimit)+len(s.HasDisabledPartition) > 0
 }
 
 // FromClusterLimits returns the part of the shortfall that the cluster's own limits cause.
 func (s Shortfall) FromClusterLimits() Shortfall {
-	s.ReplicationFactor, s.Racks, s.DiskSpace, s.Cordoned, s.HasObservers = nil, nil, nil, nil, nil
+	s.TooFewBrokers, s.NoSuitableRack, s.NoFreeDisk, s.Cordoned, s.HasObservers = nil, nil, nil, nil, nil
 	return s
 }
 
@@ -44,9 +45,9 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 			blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: pod, Message: message, Fix: fix})
 		}
 	}
-	add(upgrade.ReasonReplicationFactor, s.ReplicationFactor, "their replication factor exceeds the number of live brokers that would remain", fix)
-	add(upgrade.ReasonRacks, s.Racks, "any move would leave them in fewer racks, or put more of them in one rack", fix)
-	add(upgrade.ReasonDiskSpace, s.DiskSpace, "no broker that could take them reports enough free disk", fix)
+	add(upgrade.ReasonReplicationFactor, s.TooFewBrokers, "their replication factor exceeds the number of live brokers that would remain", fix)
+	add(upgrade.ReasonRacks, s.NoSuitableRack, "any move would leave them in fewer racks, or put more of them in one rack", fix)
+	add(upgrade.ReasonDiskSpace, s.NoFreeDisk, "no broker that could take them reports enough free disk", fix)
 	var ids, commands []string
 	for _, broker := range s.cordonedBrokers {
 		ids, commands = append(ids, fmt.Sprint(broker.ID)), append(commands, "`"+broker.UncordonCommand+"`")
@@ -54,16 +55,16 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 	add(upgrade.ReasonCordoned, s.Cordoned, "any move would put or keep them on a broker whose log directories are cordoned: "+wording.Enumerate(ids),
 		"Decant does not remove a cordon that somebody else set. If the cordon is no longer needed, run "+wording.Enumerate(commands)+".")
 	add(upgrade.ReasonLayout, s.HasObservers, "they have observers, which Decant cannot reassign", "Use disk: keep or disk: rebuild.")
-	add(upgrade.ReasonDiskSpace, s.DiskLimit, s.limits.Disk.Cause, strings.TrimSpace(s.limits.Disk.Fix+" "+fix))
-	add(upgrade.ReasonReplicaLimit, s.ReplicaLimit, s.limits.Replicas.Cause, strings.TrimSpace(s.limits.Replicas.Fix+" "+fix))
-	add(upgrade.ReasonDisabledPartition, s.Disabled, s.limits.Disabled.Cause, s.limits.Disabled.Fix)
+	add(upgrade.ReasonDiskSpace, s.OverDiskLimit, s.limits.Disk.Cause, strings.TrimSpace(s.limits.Disk.Fix+" "+fix))
+	add(upgrade.ReasonReplicaLimit, s.OverReplicaLimit, s.limits.Replicas.Cause, strings.TrimSpace(s.limits.Replicas.Fix+" "+fix))
+	add(upgrade.ReasonDisabledPartition, s.HasDisabledPartition, s.limits.Disabled.Cause, s.limits.Disabled.Fix)
 	return blockers
 }
 
-func (s *Shortfall) add(cause refusal, topic string) {
-	topics := map[refusal]*[]string{
-		alreadyHasReplica: &s.ReplicationFactor, wrongRack: &s.Racks, tooFull: &s.DiskSpace,
-		overReplicaLimit: &s.ReplicaLimit, overDiskLimit: &s.DiskLimit,
+func (s *Shortfall) add(cause unfitReason, topic string) {
+	topics := map[unfitReason]*[]string{
+		alreadyHasReplica: &s.TooFewBrokers, wrongRack: &s.NoSuitableRack, tooFull: &s.NoFreeDisk,
+		overReplicaLimit: &s.OverReplicaLimit, overDiskLimit: &s.OverDiskLimit,
 	}[cause]
 	*topics = append(*topics, topic)
 }

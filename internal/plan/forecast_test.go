@@ -99,7 +99,7 @@ func (r *modelRun) run(abortIn int) {
 		require.Empty(r.t, wave.Blockers, "the plan had none")
 		require.NotEmpty(r.t, wave.Nodes)
 		r.addSurge(model.SurgeOf(wave.Surges, r.Cluster.Ref).Brokers, wave.Rack)
-		route := placement.RouteOf(r.Cluster.State, wave.Leaving(r.Cluster.Ref), r.UnfinishedBrokers(r.Cluster))
+		route := placement.RouteOf(r.Cluster.State, wave.Leaving(r.Cluster.Ref), r.BrokersLeftToUpgrade(r.Cluster))
 		r.evacuate(route)
 		if number == abortIn {
 			r.endRack()

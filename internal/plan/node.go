@@ -153,7 +153,7 @@ func diskActionOf(snapshot observed.Snapshot, request upgrade.Request, member mo
 		return upgrade.FateKeep
 	case member.VoterOnly || request.Disk == upgrade.DiskRebuild:
 		return upgrade.FateRebuild
-	case workload.KindOf[workload.Replacer](snapshot.Kinds, member.Workload()) != nil && member.Voter == nil:
+	case workload.KindOf[workload.SuccessorScaler](snapshot.Kinds, member.Workload()) != nil && member.Voter == nil:
 		return upgrade.FateReplace
 	case slices.Contains(snapshot.Retiring, member.Cluster.Namespace+"/"+member.StatefulSet):
 		return upgrade.FateRetire
@@ -167,7 +167,7 @@ func fillBrokerPlan(planned *upgrade.BrokerPlan, member model.Member, state obse
 		broker, _ := state.Broker(member.ID)
 		planned.ID, planned.Rack = &member.ID, broker.Rack
 	}
-	if member.MovesReplicas() || member.RebuildsBroker() && !member.Unregistered {
+	if member.MovesReplicas() || member.RebuildsBroker() && !member.IDUnknown {
 		replicas, bytes := state.Load(member.ID)
 		planned.Replicas, planned.Bytes = replicas, upgrade.Bytes(bytes)
 	}

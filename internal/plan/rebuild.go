@@ -110,7 +110,7 @@ func checkBrokerRebuild(decision *model.NodeDecision, cluster *observed.Discover
 		}
 	}
 	for _, member := range brokers {
-		if member.Unregistered {
+		if member.IDUnknown {
 			continue
 		}
 		decision.Blockers = append(decision.Blockers, safety.CopyBlockers(cluster.State.CopiesElsewhere(member.ID), member.String(), member.AllowOutage)...)

@@ -109,7 +109,7 @@ func TestADeadBrokerIsIdentifiedAsTheOneThatItsClusterReportsDown(t *testing.T) 
 	assert.Equal(t, upgrade.Bytes(100), w.Plan("old-0").Bytes)
 
 	w.Cluster.State.Brokers, w.Cluster.State.Partitions = w.Cluster.State.Brokers[1:], nil
-	assert.True(t, w.DecideFirstNode().Members[0].Unregistered, "the cluster does not list an empty broker that is down, so no id is recorded")
+	assert.True(t, w.DecideFirstNode().Members[0].IDUnknown, "the cluster does not list an empty broker that is down, so no id is recorded")
 }
 
 func TestADeadBrokerIsNotMistakenForAnotherThatIsDown(t *testing.T) {

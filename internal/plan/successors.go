@@ -23,85 +23,86 @@ func SuccessorInWrongRack(successors model.Successors, cluster observed.Cluster)
 	return 0, ""
 }
 
-// withSuccessors returns the cluster's projected state after the successors of the nodes' brokers have joined, and
-// those successors by workload.
+// withSuccessors returns the cluster as it will be once each retiring broker on the nodes has a successor. It also
+// returns those successors, grouped by workload.
 func (p *planner) withSuccessors(cluster *observed.DiscoveredCluster, nodes []model.NodeDecision) (observed.Cluster, []model.Successors) {
 	state := p.projected[cluster].Cluster
-	var additions []model.Successors
+	var byWorkload []model.Successors
 	for _, node := range nodes {
 		for _, member := range node.MembersWith(upgrade.FateReplace) {
 			if !member.Cluster.Is(cluster.Ref) {
 				continue
 			}
-			id, pod := workload.KindOf[workload.Replacer](p.snapshot.Kinds, member.Workload()).PlanSuccessor(p.snapshot, state, member)
+			id, pod := workload.KindOf[workload.SuccessorScaler](p.snapshot.Kinds, member.Workload()).PlanSuccessor(p.snapshot, state, member)
 			if _, joined := state.Broker(id); !joined {
 				state = state.WithEmptyBrokers(member.ID, 1)
 				empty := &state.Brokers[len(state.Brokers)-1]
 				empty.ID, empty.Pod = id, pod
 			}
-			at := slices.IndexFunc(additions, func(other model.Successors) bool { return other.Workload() == member.Workload() })
+			at := slices.IndexFunc(byWorkload, func(other model.Successors) bool { return other.Workload() == member.Workload() })
 			if at < 0 {
-				at = len(additions)
-				additions = append(additions, model.Successors{Cluster: cluster.Ref, Pool: member.Pool, PoolKind: member.PoolKind, NewIDs: map[int32]int32{}})
+				at = len(byWorkload)
+				byWorkload = append(byWorkload, model.Successors{Cluster: cluster.Ref, Pool: member.Pool, PoolKind: member.PoolKind, NewIDs: map[int32]int32{}})
 			}
-			additions[at].NewIDs[member.ID] = id
+			byWorkload[at].NewIDs[member.ID] = id
 		}
 	}
-	return state, additions
+	return state, byWorkload
 }
 
-// decideSuccessors checks that the successors for the wave's first node have machines, and returns how many nodes the
-// wave can have. A successor needs no temporary machine. It runs on the old node's replacement, or else on a free node,
-// and then the upgraded node becomes the free one.
-func (p surgePlanner) decideSuccessors() (width int) {
-	node, pool := p.wave.Nodes[0], p.first.Workload()
+// checkRoomForSuccessors adds blockers to the wave if its first node's successors have no room, and returns how many
+// nodes the wave can have. A successor needs no temporary machine. It runs on the new machine if the node gets one in
+// advance. Otherwise it takes a free node, and the old node becomes free once it has been upgraded.
+func (p surgePlanner) checkRoomForSuccessors() (maxNodes int) {
+	node, brokerPool := p.wave.Nodes[0], p.firstBroker.Workload()
 	block := func(reason upgrade.Reason, message, fix string) {
-		p.wave.Blockers = append(p.wave.Blockers, upgrade.Blocker{Reason: reason, Subject: pool.String(), Message: message, Fix: fix})
+		p.wave.Blockers = append(p.wave.Blockers, upgrade.Blocker{Reason: reason, Subject: brokerPool.String(), Message: message, Fix: fix})
 	}
-	expanded, additions := p.withSuccessors(p.discovered, p.wave.Nodes)
-	shortfall := p.shortfall(p.discovered, expanded, p.leaving, additions)
+	expanded, byWorkload := p.withSuccessors(p.discovered, p.wave.Nodes)
+	shortfall := p.shortfall(p.discovered, expanded, p.leaving, byWorkload)
 	const fix = "Start any broker that is down, free some disk space, or give the pool larger volumes."
-	p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.first.String(), fix)...)
+	p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
 
-	width = p.maxUnavailable.Nodes
+	maxNodes = p.maxUnavailable.Nodes
 	if allowed, fixed := p.request.Surge.Count(); fixed || p.request.Surge == upgrade.Never {
-		width = min(width, allowed/len(p.leaving))
-		if width == 0 {
-			block(upgrade.ReasonSurge, "a broker of a "+pool.Kind+" is replaced by adding a new broker first, and the surge setting does not allow that",
+		maxNodes = min(maxNodes, allowed/len(p.leaving))
+		if maxNodes == 0 {
+			block(upgrade.ReasonSurge, "a broker of a "+brokerPool.Kind+" is replaced by adding a new broker first, and the surge setting does not allow that",
 				fmt.Sprintf("Set surge to auto, or to at least %d.", len(p.leaving)))
 		}
 	}
-	pod := p.snapshot.Pod(pool.Namespace, p.first.Pod)
+	pod := p.snapshot.Pod(brokerPool.Namespace, p.firstBroker.Pod)
 	freeNodes := p.countFreeNodes(p.snapshot.WorkloadOf(pod), pod)
 	if len(expanded.Brokers) == len(p.Brokers) {
 		freeNodes++ // the successor has already joined, so it has a node
 	}
 	if node.GetsNewMachine && p.request.Strategy == upgrade.StrategyEager {
-		return max(1, width)
+		return max(1, maxNodes)
 	}
 	if freeNodes == 0 {
 		block(upgrade.ReasonNowhereToSchedule,
-			fmt.Sprintf("1 more machine%s is needed before %s can be upgraded, for the broker that replaces %s", p.inRackText(), p.first.Node, p.first.Pod),
+			fmt.Sprintf("1 more machine%s is needed before %s can be upgraded, for the broker that replaces %s",
+				p.inRackText(), p.firstBroker.Node, p.firstBroker.Pod),
 			"Add a node on which the broker's pod can be scheduled, or name a provider that replaces machines, with strategy: eager.")
 	}
 	if p.snapshot.MachineAction == model.MachineExternal && p.nodesLeft > freeNodes {
 		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("Each new broker of %s %s permanently takes a free node. When no free node is left, "+
-			"the upgrade waits until an upgraded node comes back or a new machine arrives.", pool.Kind, pool))
+			"the upgrade waits until an upgraded node comes back or a new machine arrives.", brokerPool.Kind, brokerPool))
 	}
-	return max(1, min(width, freeNodes))
+	return max(1, min(maxNodes, freeNodes))
 }
 
 // addSuccessors adds the successors to a wave whose nodes have been chosen.
 func (p *planner) addSuccessors(wave *model.Wave) {
 	for _, cluster := range p.snapshot.ClustersOn(wave.Nodes[0]) {
-		_, additions := p.withSuccessors(cluster, wave.Nodes)
-		wave.Successors = append(wave.Successors, additions...)
+		_, byWorkload := p.withSuccessors(cluster, wave.Nodes)
+		wave.Successors = append(wave.Successors, byWorkload...)
 	}
-	for i, addition := range wave.Successors {
-		pods, note, blockers := workload.KindOf[workload.Replacer](p.snapshot.Kinds, addition.Workload()).CheckSuccessors(p.snapshot, addition)
+	for i, group := range wave.Successors {
+		pods, note, blockers := workload.KindOf[workload.SuccessorScaler](p.snapshot.Kinds, group.Workload()).CheckSuccessors(p.snapshot, group)
 		wave.Notes, wave.Blockers = append(wave.Notes, note), append(wave.Blockers, blockers...)
-		if slices.ContainsFunc(wave.Nodes[0].Members, func(m model.Member) bool { return m.Pool == addition.Pool && m.LacksAntiAffinity }) {
-			wave.Successors[i].Separation = &model.Separation{Cluster: addition.Cluster, Pods: pods, Brokers: true}
+		if slices.ContainsFunc(wave.Nodes[0].Members, func(m model.Member) bool { return m.Pool == group.Pool && m.LacksAntiAffinity }) {
+			wave.Successors[i].Separation = &model.Separation{Cluster: group.Cluster, Pods: pods, AvoidBrokers: true}
 		}
 	}
 }

@@ -43,15 +43,15 @@ func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
 		}
 		surges := surgePlanner{
 			planner: p, projectedState: p.projected[cluster], wave: wave, discovered: cluster,
-			first: members[0], leaving: model.LeavingBrokers(queue[:1], cluster.Ref),
+			firstBroker: members[0], leaving: model.LeavingBrokers(queue[:1], cluster.Ref),
 		}
 		for _, node := range queue {
 			if movesSameBrokers(queue[0], node) {
 				surges.nodesLeft++
 			}
 		}
-		if surges.first.DiskAction == upgrade.FateReplace {
-			width = min(width, surges.decideSuccessors())
+		if surges.firstBroker.DiskAction == upgrade.FateReplace {
+			width = min(width, surges.checkRoomForSuccessors())
 		} else {
 			width = min(width, surges.decideSurge())
 		}
@@ -65,17 +65,17 @@ type surgePlanner struct {
 	*projectedState
 	wave       *model.Wave
 	discovered *observed.DiscoveredCluster
-	// first is one of the brokers on the wave's first node, and leaving are the ids of all those brokers.
-	first   model.Member
-	leaving []int32
+	// firstBroker is one of the brokers on the wave's first node, and leaving are the ids of all those brokers.
+	firstBroker model.Member
+	leaving     []int32
 	// nodesLeft counts the nodes of the rack that the same surge could serve, including the first node.
 	nodesLeft int
 }
 
 // scalerAndMove returns the Scaler for the first broker's workload, and the Move that its methods take.
 func (p surgePlanner) scalerAndMove() (workload.Scaler, workload.Move) {
-	move := workload.Move{Snapshot: p.snapshot, Request: p.request, Member: p.first, Cluster: p.discovered, Projected: p.Cluster}
-	return workload.KindOf[workload.Scaler](p.snapshot.Kinds, p.first.Workload()), move
+	move := workload.Move{Snapshot: p.snapshot, Request: p.request, Member: p.firstBroker, Cluster: p.discovered, Projected: p.Cluster}
+	return workload.KindOf[workload.Scaler](p.snapshot.Kinds, p.firstBroker.Workload()), move
 }
 
 // decideSurge adds the surge or its blockers to the wave, and returns how many nodes can be emptied at once.
@@ -83,13 +83,13 @@ func (p surgePlanner) decideSurge() (width int) {
 	needed, shortfall, impossible := p.requiredSurge()
 	allowed, fixed := p.request.Surge.Count()
 	block := func(fix string) int {
-		p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.first.String(), fix)...)
+		p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
 		return 1
 	}
 	switch {
-	case p.first.DiskAction == upgrade.FateRetire && needed > 0:
+	case p.firstBroker.DiskAction == upgrade.FateRetire && needed > 0:
 		return block("Add brokers to the second StatefulSet, in the same racks and with disks at least as large.")
-	case p.first.DiskAction == upgrade.FateRetire:
+	case p.firstBroker.DiskAction == upgrade.FateRetire:
 		return p.maxUnavailable.Nodes
 	case impossible:
 		return block("Surge brokers would not help. Start any broker that is down, free some disk space, or add larger brokers.")
@@ -102,11 +102,11 @@ func (p surgePlanner) decideSurge() (width int) {
 	}
 
 	kind, move := p.scalerAndMove()
-	perNode, freeNodes := len(p.leaving), p.countFreeNodes(kind.SurgeModel(move))
+	perNode, freeNodes := len(p.leaving), p.countFreeNodes(kind.SurgeTemplate(move))
 	if p.request.Trigger == upgrade.TriggerHold {
 		freeNodes = max(0, freeNodes-1) // one may be the provider's replacement, which the broker needs later
 	}
-	idle := max(p.surgeBrokers, len(placement.EmptyBrokersInRack(p.projectedState.Cluster, p.first.ID, p.ReplicaCounts(), sets.New(p.pending...))))
+	idle := max(p.surgeBrokers, len(placement.EmptyBrokersInRack(p.projectedState.Cluster, p.firstBroker.ID, p.ReplicaCounts(), sets.New(p.pending...))))
 	surge, blockers := p.buildSurge(needed, freeNodes)
 	for wanted := p.usefulWidth(freeNodes)*perNode - idle; wanted > needed; wanted -= perNode {
 		larger, largerBlockers := p.buildSurge(wanted, freeNodes)
@@ -125,7 +125,7 @@ func (p surgePlanner) decideSurge() (width int) {
 	}
 	if freeNodes <= surge.Hosts && p.surgeBrokers == 0 && p.snapshot.MachineAction == model.MachineExternal {
 		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or "+
-			"1 new machine arrives. The same goes for each later node with a broker.", p.first.Node, p.first.Pod))
+			"1 new machine arrives. The same goes for each later node with a broker.", p.firstBroker.Node, p.firstBroker.Pod))
 	}
 	return max(1, min((idle+surge.Brokers)/perNode, max(p.maxUnavailable.Nodes, allowed/perNode)))
 }
@@ -135,7 +135,7 @@ func (p surgePlanner) decideSurge() (width int) {
 func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall, impossible bool) {
 	var without placement.Shortfall
 	for ; count <= len(p.leaving)+maxExtraSurge; count++ {
-		shortfall = p.shortfall(p.discovered, p.WithEmptyBrokers(p.first.ID, count), p.leaving, nil)
+		shortfall = p.shortfall(p.discovered, p.WithEmptyBrokers(p.firstBroker.ID, count), p.leaving, nil)
 		if !shortfall.Any() {
 			return count, without, false
 		}
@@ -180,7 +180,7 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 	if surge.Machines > 0 && p.snapshot.MachineAction != model.MachineReplace {
 		block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
 			fmt.Sprintf("%s must be added%s for the surge brokers before %s can be upgraded",
-				wording.Count(surge.Machines, "more machine"), p.inRackText(), p.first.Node),
+				wording.Count(surge.Machines, "more machine"), p.inRackText(), p.firstBroker.Node),
 			"Add nodes that can run the broker's pod and have no other broker of the cluster, or name a provider that replaces machines.")
 	}
 	for _, pod := range surge.Pods {
@@ -189,13 +189,13 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 				"Check that its data is not needed, and run `kubectl -n "+p.discovered.Ref.Namespace+" delete pvc "+pvc.Name+"`.")
 		}
 	}
-	modelOwner, template := kind.SurgeModel(move)
-	surge.ModelPod, surge.ModelNode = template.Name, p.first.Node
+	modelOwner, template := kind.SurgeTemplate(move)
+	surge.ModelPod, surge.ModelNode = template.Name, p.firstBroker.Node
 	// Check topology spread if the surge brokers will share a zone: because they have a rack, or because a provider
 	// adds their machines beside the old one. A constraint over hostnames is ignored, since each machine is its own
 	// domain.
 	if observed.RackLabel(p.discovered, p.snapshot) != "" || freeNodes == 0 && p.snapshot.MachineAction == model.MachineReplace {
-		machine, changes := scheduling.NewMachineLike(p.snapshot.Objects, p.snapshot.Node(p.first.Node))
+		machine, changes := scheduling.NewMachineLike(p.snapshot.Objects, p.snapshot.Node(p.firstBroker.Node))
 		pod := modelOwner.NextPod(template)
 		overHosts := func(spread corev1.TopologySpreadConstraint) bool { return spread.TopologyKey == corev1.LabelHostname }
 		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), overHosts)
@@ -206,7 +206,7 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 		}
 	}
 	if antiaffinity.IsMissing(p.snapshot.Objects, template, p.discovered.Pods) {
-		surge.Separation = &model.Separation{Cluster: p.discovered.Ref, Pods: surge.Pods, Brokers: true}
+		surge.Separation = &model.Separation{Cluster: p.discovered.Ref, Pods: surge.Pods, AvoidBrokers: true}
 	}
 	return surge, append(blockers, immediateBindingBlockers(p.snapshot.Objects, template)...)
 }
@@ -230,7 +230,7 @@ func surgeNotes(surge model.Surge) (notes []string) {
 
 // inRackText returns " in rack NAME" for the first broker's rack, or "" if it has no rack.
 func (p surgePlanner) inRackText() string {
-	if broker, _ := p.Broker(p.first.ID); broker.Rack != "" {
+	if broker, _ := p.Broker(p.firstBroker.ID); broker.Rack != "" {
 		return " in rack " + broker.Rack
 	}
 	return ""
@@ -242,13 +242,13 @@ func (p surgePlanner) countFreeNodes(owner inventory.Workload, template *corev1.
 	newPod := owner.NextPod(template)
 	rackKey, freeNodes := observed.RackLabel(p.discovered, p.snapshot), 0
 	if rackKey != "" {
-		p.wave.RackLabel = map[string]string{rackKey: p.snapshot.Node(p.first.Node).Labels[rackKey]}
+		p.wave.RackLabel = map[string]string{rackKey: p.snapshot.Node(p.firstBroker.Node).Labels[rackKey]}
 	}
 	taken := p.brokerNodes()
 	for i := range p.snapshot.Nodes {
 		node := &p.snapshot.Nodes[i]
 		_, locked := p.snapshot.Locks[node.Name]
-		inRack := rackKey == "" || node.Labels[rackKey] == p.snapshot.Node(p.first.Node).Labels[rackKey]
+		inRack := rackKey == "" || node.Labels[rackKey] == p.snapshot.Node(p.firstBroker.Node).Labels[rackKey]
 		switch {
 		case !locked && !inRack && antiaffinity.IsTemporarilyUnschedulable(node):
 			p.wave.Avoid = lists.AppendNew(p.wave.Avoid, node.Name)

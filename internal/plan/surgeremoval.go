@@ -41,7 +41,7 @@ func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.Discovered
 	removal := decideRemoval(snapshot, cluster, surplus.Workload, surplus.Pods, waitForJoin)
 	if surplus.OneAtATime && len(removal.Members) > 0 {
 		// A broker that never joined is removed first, because it keeps the cluster from being healthy.
-		first := max(0, slices.IndexFunc(removal.Members, func(m model.Member) bool { return m.Unregistered }))
+		first := max(0, slices.IndexFunc(removal.Members, func(m model.Member) bool { return m.IDUnknown }))
 		removal.Members = removal.Members[first : first+1]
 	}
 	return removal
@@ -61,11 +61,11 @@ func decideRemoval(
 		member := membership.RecordUnplanned(snapshot, cluster, owner, pod)
 		member.DiskAction = upgrade.FateRetire
 		starting := waitForJoin && pod.Spec.NodeName != ""
-		if member.Unregistered && (starting || !cluster.State.AllBrokersLiveOutside(name)) {
+		if member.IDUnknown && (starting || !cluster.State.AllBrokersLiveOutside(name)) {
 			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to join the cluster", name)}
 		}
 		members = append(members, member)
-		if member.Unregistered {
+		if member.IDUnknown {
 			cluster.ExpectedDown = append(cluster.ExpectedDown, member.AsWaveMember())
 		}
 	}
@@ -77,7 +77,7 @@ func decideRemoval(
 		if cluster.State.VoterIn(member.Pod) != nil {
 			return SurgeRemoval{Members: members[:i], KeepReason: member.String() + " has become a KRaft voter"}
 		}
-		if member.Unregistered {
+		if member.IDUnknown {
 			continue
 		}
 		if blockers := health.ClusterBlockers(snapshot, cluster); len(blockers) > 0 {

@@ -73,7 +73,7 @@ type projectedState struct {
 func newPlanner(request upgrade.Request, limit model.MaxUnavailable, snapshot observed.Snapshot) *planner {
 	p := &planner{request: request, maxUnavailable: limit, snapshot: snapshot, projected: map[*observed.DiscoveredCluster]*projectedState{}}
 	for _, cluster := range snapshot.Clusters {
-		projected := &projectedState{Cluster: cluster.State, pending: snapshot.UnfinishedBrokers(cluster)}
+		projected := &projectedState{Cluster: cluster.State, pending: snapshot.BrokersLeftToUpgrade(cluster)}
 		projected.CachedReplicaCounts = cluster.State.ReplicaCounts()
 		for _, kind := range inventory.OfType[workload.Scaler](snapshot.Kinds.All()) {
 			projected.surgeBrokers += kind.CountSurge(snapshot, cluster)
@@ -255,11 +255,11 @@ func splitSeparatedAdditions(wave *model.Wave) {
 		for first := 0; first < surge.Brokers; first += size {
 			part, end := surge, min(first+size, surge.Brokers)
 			part.Brokers, part.Pods = end-first, surge.Pods[first:end]
-			part.Separation = &model.Separation{Cluster: surge.Cluster, Pods: part.Pods, Brokers: true}
+			part.Separation = &model.Separation{Cluster: surge.Cluster, Pods: part.Pods, AvoidBrokers: true}
 			if len(surge.IDs) > 0 {
 				part.IDs = surge.IDs[first:end]
 			} else {
-				part.From += int32(first)
+				part.ReplicasBefore += int32(first)
 			}
 			surges = append(surges, part)
 		}
@@ -272,7 +272,7 @@ func splitSeparatedAdditions(wave *model.Wave) {
 		}
 		for _, node := range wave.Nodes {
 			part := addition
-			part.NewIDs, part.Separation = map[int32]int32{}, &model.Separation{Cluster: addition.Cluster, Brokers: true}
+			part.NewIDs, part.Separation = map[int32]int32{}, &model.Separation{Cluster: addition.Cluster, AvoidBrokers: true}
 			for i, old := range slices.Sorted(maps.Keys(addition.NewIDs)) {
 				if slices.Contains(model.LeavingBrokers([]model.NodeDecision{node}, addition.Cluster), old) {
 					part.NewIDs[old], part.Separation.Pods = addition.NewIDs[old], append(part.Separation.Pods, addition.Separation.Pods[i])

@@ -2,8 +2,8 @@ package provider
 
 import "context"
 
-// Prober is a Provider that can test its credentials and settings without being given a machine.
-type Prober interface {
+// AccessProber is a Provider that can test its credentials and settings without being given a machine.
+type AccessProber interface {
 	// Probe makes only read requests. It returns a Refusal if the cloud rejected a request or the settings cannot work.
 	Probe(ctx context.Context) (ProbeResult, error)
 }

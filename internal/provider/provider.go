@@ -14,7 +14,7 @@ import (
 // Provider adds, removes and reboots machines.
 //
 // The key of a call is an idempotency key for one operation: a call that is repeated with the same key, from any
-// worker, must not repeat its effect. Decant finds a provider's optional interfaces, such as Reviewer, by type
+// worker, must not repeat its effect. Decant finds a provider's optional interfaces, such as PlanReviewer, by type
 // assertion.
 type Provider interface {
 	// Action reports whether the provider upgrades a machine by replacing it or by rebooting it.
@@ -40,8 +40,8 @@ type OperationTracker interface {
 	CleanUpRun(ctx context.Context, run string) error
 }
 
-// Reviewer is a Provider that can check a plan before the upgrade starts.
-type Reviewer interface {
+// PlanReviewer is a Provider that can check a plan before the upgrade starts.
+type PlanReviewer interface {
 	// Review returns notes for the reader of the plan, or a Refusal if the provider could not upgrade these machines.
 	// It changes nothing.
 	Review(ctx context.Context, machines []model.Machine) (notes []string, err error)

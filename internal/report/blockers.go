@@ -44,7 +44,7 @@ func blockedTime(blockers []BlockerRecord) upgrade.Duration {
 
 // blockersOf lists the run's blockers, the longest first. The list is complete even for a large pool, because a child
 // workflow reports every change of its blockers at once.
-func blockersOf(root *rootRecord, calls []*call) []BlockerRecord {
+func blockersOf(root *rootRecord, calls []*activityCall) []BlockerRecord {
 	log := &blockerLog{end: root.span.Until, index: map[blockerKey]int{}, active: map[string]map[blockerKey]int{}, records: []BlockerRecord{}}
 	for _, update := range root.updates {
 		log.observe(update.key, update.Task.Name, update.at, update.Task.Blockers)

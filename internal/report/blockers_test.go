@@ -33,7 +33,7 @@ func TestEveryBlockerThatAStepReturnedIsInTheReport(t *testing.T) {
 	found := 0
 	forEachRun(t, func(t *testing.T, r recording) {
 		report := r.report()
-		for _, c := range readCalls(r.collect(), &decoder{}, midnight) {
+		for _, c := range readActivityCalls(r.collect(), &decoder{}, midnight) {
 			// A blocker that a step is rescheduled with has lasted for a while. The background watches block nothing.
 			for _, blocker := range c.previousWait.Blockers {
 				if c.isRootStep() || slices.ContainsFunc(report.Lanes, func(l Lane) bool { return l.Name == c.task }) {

@@ -16,9 +16,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// call is one execution of an activity. A long wait consists of many calls, because the activity returns whenever it
-// has something new to report.
-type call struct {
+// activityCall is one execution of an activity. A long wait consists of many calls, because the activity returns
+// whenever it has something new to report.
+type activityCall struct {
 	activity, summary string
 	// task is the node or cluster that the call works on. The calls of the root workflow use task names of their own.
 	task   string
@@ -37,18 +37,20 @@ type call struct {
 }
 
 // isRootStep reports whether the call is a step of the root workflow, as opposed to one of its background watches.
-func (c *call) isRootStep() bool { return c.inRoot && c.task == "upgrade" }
+func (c *activityCall) isRootStep() bool { return c.inRoot && c.task == "upgrade" }
 
-func inputOf[T any](c *call) T { return decode[T](c.payloads, "the input of "+c.activity, c.input) }
+func inputOf[T any](c *activityCall) T {
+	return decode[T](c.payloads, "the input of "+c.activity, c.input)
+}
 
-func valueOf[T any](c *call) T {
+func valueOf[T any](c *activityCall) T {
 	return decode[activities.Outcome[T]](c.payloads, "the result of "+c.activity, c.result).Value
 }
 
-// readCalls lists the calls of all the histories, in the order in which they were made.
-func readCalls(h Histories, payloads *decoder, now time.Time) (calls []*call) {
+// readActivityCalls lists the activity calls of all the histories, in the order in which they were made.
+func readActivityCalls(h Histories, payloads *decoder, now time.Time) (calls []*activityCall) {
 	for i, run := range slices.Concat(h.root, h.children) {
-		byEvent, historyEnd := map[int64]*call{}, run.span(now).Until
+		byEvent, historyEnd := map[int64]*activityCall{}, run.span(now).Until
 		for _, event := range run {
 			if event.GetEventType() == enumspb.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
 				c := scheduledBy(event, payloads)
@@ -59,13 +61,13 @@ func readCalls(h Histories, payloads *decoder, now time.Time) (calls []*call) {
 			}
 		}
 	}
-	slices.SortStableFunc(calls, func(a, b *call) int { return a.From.Compare(b.From) })
+	slices.SortStableFunc(calls, func(a, b *activityCall) int { return a.From.Compare(b.From) })
 	return calls
 }
 
-func scheduledBy(event *historypb.HistoryEvent, payloads *decoder) *call {
+func scheduledBy(event *historypb.HistoryEvent, payloads *decoder) *activityCall {
 	scheduled := event.GetActivityTaskScheduledEventAttributes()
-	c := &call{
+	c := &activityCall{
 		activity: scheduled.GetActivityType().GetName(), Span: Span{From: timeOf(event), Open: true},
 		payloads: payloads, input: payloadAt(scheduled.GetInput(), 1),
 	}
@@ -84,14 +86,14 @@ func callEndedBy(event *historypb.HistoryEvent) int64 {
 		event.GetActivityTaskFailedEventAttributes().GetScheduledEventId(), event.GetActivityTaskTimedOutEventAttributes().GetScheduledEventId())
 }
 
-func (c *call) end(event *historypb.HistoryEvent) {
+func (c *activityCall) end(event *historypb.HistoryEvent) {
 	c.Until, c.Open, c.result = timeOf(event), false, payloadAt(event.GetActivityTaskCompletedEventAttributes().GetResult(), 0)
 	outcome := decode[activities.Outcome[json.RawMessage]](c.payloads, "the result of "+c.activity, c.result)
 	c.done, c.wait = outcome.Done, outcome.Wait
 }
 
 // lastRootResult returns the result of the root workflow's last completed call of an activity.
-func lastRootResult[T any](calls []*call, activity string) (value T) {
+func lastRootResult[T any](calls []*activityCall, activity string) (value T) {
 	for _, c := range slices.Backward(calls) {
 		if c.isRootStep() && c.done && c.activity == activity {
 			return valueOf[T](c)
@@ -100,10 +102,10 @@ func lastRootResult[T any](calls []*call, activity string) (value T) {
 	return value
 }
 
-func planOf(calls []*call) upgrade.Plan {
+func planOf(calls []*activityCall) upgrade.Plan {
 	return lastRootResult[model.Decision](calls, activities.Plan.Name).Plan
 }
 
-func requestOf(calls []*call) upgrade.Request {
+func requestOf(calls []*activityCall) upgrade.Request {
 	return lastRootResult[activities.ParsedRequest](calls, activities.ReadRequest.Name).Request
 }

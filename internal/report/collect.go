@@ -43,7 +43,7 @@ func TemporalSource(temporal client.Client) Source {
 	}
 }
 
-// Histories holds the histories of one root workflow and of all the child workflows that did its work.
+// Histories contains the histories of one root workflow and of all the child workflows that did its work.
 type Histories struct {
 	// root has the runs of the root workflow, the oldest first.
 	root, children []history

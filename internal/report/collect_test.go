@@ -56,9 +56,9 @@ func TestAnExpiredChildIsReportedFromTheStatus(t *testing.T) {
 		assert.Contains(t, report.Text(), "This report is incomplete. ")
 		assert.Contains(t, pageOf(t, report), "This report is incomplete")
 		assert.True(t, report.diskFigure().NeedsAttention)
-		assert.ElementsMatch(t, proofsOf(whole.Disks), proofsOf(report.Disks))
+		assert.ElementsMatch(t, proofsOf(whole.DeletedDisks), proofsOf(report.DeletedDisks))
 		assert.ElementsMatch(t, proofsOf(whole.Machines), proofsOf(report.Machines))
-		assert.True(t, report.Disks[0].FromStatus)
+		assert.True(t, report.DeletedDisks[0].FromStatus)
 		assert.Equal(t, laneOf(t, whole, "old-0").Steps, laneOf(t, report, "old-0").Steps)
 		assert.True(t, report.Copying.Partial)
 		assert.False(t, slices.ContainsFunc(report.Copying.Moves, func(m Move) bool { return m.State == MoveNotBegun }))
@@ -97,7 +97,7 @@ func TestEveryRunOfAChainIsRead(t *testing.T) {
 	} {
 		for _, id := range []string{"test", "test.node." + deletion.task} {
 			report := r.splitIntoTwoRuns(id, ending, deletion.From).report()
-			assert.Equal(t, whole.Disks, report.Disks, "%s %s", id, name)
+			assert.Equal(t, whole.DeletedDisks, report.DeletedDisks, "%s %s", id, name)
 			assert.Equal(t, whole.Span, report.Span, "%s %s", id, name)
 			assert.Empty(t, report.Gaps)
 		}

@@ -64,7 +64,7 @@ type transfer struct {
 	spans    []Span
 }
 
-func (t *transfer) update(c *call) {
+func (t *transfer) update(c *activityCall) {
 	t.progress = cmp.Or(c.wait.Progress, c.previousWait.Progress, t.progress)
 	t.finished = t.finished || c.done
 	t.spans = append(t.spans, c.Span)
@@ -95,7 +95,7 @@ type transferLog struct {
 
 func memberKey(cluster, pod string) string { return cluster + "/" + pod }
 
-func (l *transferLog) add(c *call) {
+func (l *transferLog) add(c *activityCall) {
 	switch c.activity {
 	case activities.InspectWave.Name, activities.InspectRebuild.Name:
 		for _, node := range valueOf[model.Wave](c).Nodes {
@@ -112,7 +112,7 @@ func (l *transferLog) add(c *call) {
 			l.transferOf(in.Member, in.Final)
 		}
 	case activities.DeletePVCs.Name:
-		if member := inputOf[model.Member](c); member.RebuildsBroker() && !member.Unregistered && valueOf[activities.Verdict](c).Proof != nil {
+		if member := inputOf[model.Member](c); member.RebuildsBroker() && !member.IDUnknown && valueOf[activities.Verdict](c).Proof != nil {
 			l.transferOf(member, false)
 		}
 	case activities.AwaitEmpty.Name:
@@ -163,7 +163,7 @@ func describeMove(action upgrade.Fate, pod string) string {
 	return "Empty " + pod
 }
 
-func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*call, missing []string) Copying {
+func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall, missing []string) Copying {
 	log := &transferLog{open: map[string]*transfer{}, sizes: map[string]*upgrade.Bytes{}}
 	for _, c := range calls {
 		log.add(c)

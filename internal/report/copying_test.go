@@ -38,22 +38,24 @@ func TestBytesCountedForAMove(t *testing.T) {
 	cluster := model.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka"}
 	surge := activities.BrokerMove{Member: model.Member{Cluster: cluster, Pod: "broker-3"}, Final: true}
 	sizeRead := fakeCall(t, "PinSurge", cluster, activities.SurgeBrokers{Bytes: map[string]upgrade.Bytes{"broker-3": 1000}})
-	withProgress := func(c *call, left, total upgrade.Bytes) *call {
+	withProgress := func(c *activityCall, left, total upgrade.Bytes) *activityCall {
 		c.previousWait.Progress = &upgrade.Progress{BytesLeft: left, BytesTotal: total}
 		return c
 	}
-	emptied := func() *call { return fakeCall(t, "AwaitEmpty", surge, struct{}{}) }
-	restored := func() *call { return fakeCall(t, "HandBack", activities.PlacementRestore{Cluster: cluster}, "") }
+	emptied := func() *activityCall { return fakeCall(t, "AwaitEmpty", surge, struct{}{}) }
+	restored := func() *activityCall {
+		return fakeCall(t, "HandBack", activities.PlacementRestore{Cluster: cluster}, "")
+	}
 	for name, test := range map[string]struct {
-		calls   []*call
+		calls   []*activityCall
 		copied  string
 		partial bool
 	}{
-		"its size, though the readings began late": {[]*call{sizeRead, withProgress(emptied(), 100, 700)}, "1000 B", false},
-		"its readings, if there is no size":        {[]*call{withProgress(emptied(), 100, 700)}, "700 B", false},
-		"nothing, if there is neither":             {[]*call{emptied()}, "not recorded", true},
-		"its last reading, while unfinished":       {[]*call{sizeRead, withProgress(fakeCall(t, "AwaitEmpty", surge, nil), 600, 700)}, "400 B", true},
-		"the restore of each rack":                 {[]*call{withProgress(restored(), 1, 300), restored(), withProgress(restored(), 1, 200)}, "500 B", false},
+		"its size, though the readings began late": {[]*activityCall{sizeRead, withProgress(emptied(), 100, 700)}, "1000 B", false},
+		"its readings, if there is no size":        {[]*activityCall{withProgress(emptied(), 100, 700)}, "700 B", false},
+		"nothing, if there is neither":             {[]*activityCall{emptied()}, "not recorded", true},
+		"its last reading, while unfinished":       {[]*activityCall{sizeRead, withProgress(fakeCall(t, "AwaitEmpty", surge, nil), 600, 700)}, "400 B", true},
+		"the restore of each rack":                 {[]*activityCall{withProgress(restored(), 1, 300), restored(), withProgress(restored(), 1, 200)}, "500 B", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			copying := copyingOf(&rootRecord{}, upgrade.Plan{}, test.calls, nil)

@@ -76,7 +76,7 @@ func (c Copying) figure() figure {
 }
 
 func (r Report) diskFigure() figure {
-	counts := countLosses(r.Disks)
+	counts := countLosses(r.DeletedDisks)
 	f := figure{Label: "Disks deleted", Value: fmt.Sprint(counts.done), Detail: strings.TrimPrefix(counts.caveats(), "; ")}
 	f.NeedsAttention = counts.needsAttention() || len(r.Gaps) > 0
 	switch {

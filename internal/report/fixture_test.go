@@ -80,8 +80,8 @@ func (r recording) reportAt(now time.Time) Report {
 
 func (r recording) rootHistory() history { return r.collect().root[0] }
 
-func (r recording) calls(activity string) []*call {
-	return slices.DeleteFunc(readCalls(r.collect(), &decoder{}, time.Time{}), func(c *call) bool { return c.activity != activity })
+func (r recording) calls(activity string) []*activityCall {
+	return slices.DeleteFunc(readActivityCalls(r.collect(), &decoder{}, time.Time{}), func(c *activityCall) bool { return c.activity != activity })
 }
 
 // modified passes a copy of each history through change, and drops the histories for which change returns no events.

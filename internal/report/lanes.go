@@ -84,7 +84,7 @@ func init() {
 
 // lanesOf returns the root workflow's lane, then the nodes in the plan's order, and then the other lanes in the order
 // in which they were reported.
-func lanesOf(root *rootRecord, planned upgrade.Plan, calls []*call) []Lane {
+func lanesOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall) []Lane {
 	lanes, index := []Lane{{Name: rootLane, Kind: LaneRun}}, map[string]int{}
 	lane := func(name string, kind LaneKind) *Lane {
 		if _, found := index[name]; !found {
@@ -117,7 +117,7 @@ func lanesOf(root *rootRecord, planned upgrade.Plan, calls []*call) []Lane {
 			}
 		}
 	}
-	byTask := map[string][]*call{}
+	byTask := map[string][]*activityCall{}
 	for _, c := range calls {
 		if c.isRootStep() {
 			lanes[0].Steps = appendCall(lanes[0].Steps, upgrade.Step(c.summary), c)
@@ -157,7 +157,7 @@ func (l *Lane) addUnreportedSteps(steps []Step) {
 }
 
 // stepsOf derives a node's steps from its activity calls.
-func stepsOf(calls []*call) (steps []Step) {
+func stepsOf(calls []*activityCall) (steps []Step) {
 	var step upgrade.Step
 	for _, c := range calls {
 		next := stepOfActivity[c.activity]
@@ -178,7 +178,7 @@ func stepsOf(calls []*call) (steps []Step) {
 }
 
 // appendCall extends the last step with the call. If the call belongs to a different step, it begins that step.
-func appendCall(steps []Step, name upgrade.Step, c *call) []Step {
+func appendCall(steps []Step, name upgrade.Step, c *activityCall) []Step {
 	if len(steps) == 0 || steps[len(steps)-1].Name != name {
 		steps = append(steps, Step{Name: name, Span: c.Span})
 	}

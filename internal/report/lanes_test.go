@@ -33,13 +33,13 @@ func TestEveryNodeOfALargePoolHasItsStepsAndItsProof(t *testing.T) {
 func TestStepsDerivedFromCallsMatchTheReportedSteps(t *testing.T) {
 	for _, kind := range []string{"move-with-surge", "keep", "external"} {
 		r := openRecording(t, kind)
-		calls := readCalls(r.collect(), &decoder{}, midnight)
+		calls := readActivityCalls(r.collect(), &decoder{}, midnight)
 		for _, node := range r.lastStatus().Nodes {
 			var reported []upgrade.Step
 			for _, step := range node.Steps {
 				reported = append(reported, step.Step)
 			}
-			read := namesOf(stepsOf(slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return c.task != node.Name })))
+			read := namesOf(stepsOf(slices.DeleteFunc(slices.Clone(calls), func(c *activityCall) bool { return c.task != node.Name })))
 			// The group's workflow inspects a whole wave at once and assigns the turns, so these two steps have no
 			// calls of the node.
 			ofTheGroup := func(step upgrade.Step) bool { return step == upgrade.StepInspect || step == upgrade.StepTurn }

@@ -84,7 +84,7 @@ func (l *lossList) findOrAdd(key string, first Loss) *Loss {
 }
 
 // recordAttempt records the result of a call, unless an earlier attempt is known to have taken effect.
-func (l *Loss) recordAttempt(c *call, result Result, proof *upgrade.Proof) {
+func (l *Loss) recordAttempt(c *activityCall, result Result, proof *upgrade.Proof) {
 	switch {
 	case l.tookEffect():
 	case c.done:
@@ -96,7 +96,7 @@ func (l *Loss) recordAttempt(c *call, result Result, proof *upgrade.Proof) {
 
 type lossLog struct{ disks, machines, members lossList }
 
-func lossesOf(root *rootRecord, calls []*call, missing []string) (disks, machines, members []Loss) {
+func lossesOf(root *rootRecord, calls []*activityCall, missing []string) (disks, machines, members []Loss) {
 	empty := func() lossList { return lossList{list: []Loss{}, index: map[string]int{}} }
 	log := &lossLog{empty(), empty(), empty()}
 	for _, c := range calls {
@@ -132,11 +132,11 @@ func (l *lossLog) disk(member model.Member) *Loss {
 	return l.disks.findOrAdd(diskKey(member), disk)
 }
 
-func keepsDisks(stop *call) bool {
+func keepsDisks(stop *activityCall) bool {
 	return !slices.ContainsFunc(inputOf[activities.MemberStop](stop).Members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep })
 }
 
-func (l *lossLog) addDiskCall(c *call) {
+func (l *lossLog) addDiskCall(c *activityCall) {
 	var members []model.Member
 	switch c.activity {
 	case activities.StopMembers.Name:
@@ -175,7 +175,7 @@ func (l *lossLog) addDiskCall(c *call) {
 	}
 }
 
-func (l *lossLog) addMachineCall(c *call) {
+func (l *lossLog) addMachineCall(c *activityCall) {
 	key := func(machine model.Machine) string { return fmt.Sprint(machine.Node, machine.UID) }
 	attempt := func(machine model.Machine, result Result, proof *upgrade.Proof) {
 		if earlier := l.machines.find(key(machine)); earlier != nil && earlier.tookEffect() {
@@ -204,7 +204,7 @@ func (l *lossLog) addMachineCall(c *call) {
 	}
 }
 
-func (l *lossLog) addMemberCall(c *call) {
+func (l *lossLog) addMemberCall(c *activityCall) {
 	switch c.activity {
 	case activities.StopMembers.Name:
 		if proof := valueOf[activities.Verdict](c).Proof; proof != nil {

@@ -45,22 +45,22 @@ func TestEveryProofThatWasActedOnIsInTheReport(t *testing.T) {
 			return proofs
 		}
 		report := r.report()
-		assert.ElementsMatch(t, recorded("DeleteClaims"), proofsOf(report.Disks))
+		assert.ElementsMatch(t, recorded("DeleteClaims"), proofsOf(report.DeletedDisks))
 		assert.ElementsMatch(t, recorded("GiveUpMachine", "OfferMachine"), proofsOf(report.Machines))
 		// The removal of a ghost broker can be cancelled or interrupted after its proof was read.
-		removed := proofsOf(slices.DeleteFunc(slices.Clone(report.Members), func(l Loss) bool { return !l.tookEffect() }))
+		removed := proofsOf(slices.DeleteFunc(slices.Clone(report.RemovedMembers), func(l Loss) bool { return !l.tookEffect() }))
 		forced, ghosts := recorded("StopMembers"), recorded("ForgetGhost")
 		assert.Subset(t, removed, forced)
 		assert.Subset(t, slices.Concat(forced, recorded("DecommissionGhost"), ghosts), removed)
 		assert.GreaterOrEqual(t, len(removed), len(forced)+len(ghosts))
 
 		text, page := report.Text(), html.UnescapeString(pageOf(t, report))
-		for _, disk := range slices.DeleteFunc(slices.Clone(report.Disks), func(l Loss) bool { return l.Proof == nil }) {
+		for _, disk := range slices.DeleteFunc(slices.Clone(report.DeletedDisks), func(l Loss) bool { return l.Proof == nil }) {
 			assert.Equal(t, ResultDeleted, disk.Result)
 			assert.Contains(t, disk.Proof.Subject, disk.PVCs[0].UID)
 			assert.Contains(t, text, disk.Proof.Evidence)
 		}
-		for _, proof := range append(proofsOf(slices.Concat(report.Disks, report.Machines)), removed...) {
+		for _, proof := range append(proofsOf(slices.Concat(report.DeletedDisks, report.Machines)), removed...) {
 			assert.Contains(t, page, proof.Evidence)
 		}
 	})
@@ -71,8 +71,8 @@ func TestAnAttemptWithoutARecordedResultIsUnknown(t *testing.T) {
 	r := openRecording(t, "move-with-surge")
 
 	report := r.endedAt(r.calls("DeleteClaims")[0].From, termination).report()
-	require.Len(t, report.Disks, 1)
-	assert.Equal(t, ResultUnknown, report.Disks[0].Result)
+	require.Len(t, report.DeletedDisks, 1)
+	assert.Equal(t, ResultUnknown, report.DeletedDisks[0].Result)
 	assert.Equal(t, figure{"Disks deleted", "0", "1 more with no recorded result", true}, report.diskFigure())
 	assert.Contains(t, pageOf(t, report), "may or may not have taken effect")
 
@@ -93,12 +93,12 @@ func TestADeletionWhoseProofWasLostSaysSo(t *testing.T) {
 
 func TestKeptDisksAreNotListed(t *testing.T) {
 	r := openRecording(t, "move-with-surge")
-	assert.Empty(t, r.until(r.calls("AwaitOut")[0].From).report().Disks, "the pod has stopped, but nothing was deleted")
+	assert.Empty(t, r.until(r.calls("AwaitOut")[0].From).report().DeletedDisks, "the pod has stopped, but nothing was deleted")
 }
 
 // fakeCall builds an activity call that returned value. A nil value means that the call has no result.
-func fakeCall(t *testing.T, activity string, input, value any) *call {
-	c := &call{activity: activity, payloads: &decoder{}, input: payloadAt(payloadsOf(t, input), 0), done: value != nil}
+func fakeCall(t *testing.T, activity string, input, value any) *activityCall {
+	c := &activityCall{activity: activity, payloads: &decoder{}, input: payloadAt(payloadsOf(t, input), 0), done: value != nil}
 	if c.done {
 		c.result = payloadAt(payloadsOf(t, activities.Outcome[any]{Done: true, Value: value}), 0)
 	}
@@ -113,22 +113,22 @@ func TestDiskResults(t *testing.T) {
 	withPod := activities.Verdict{PodProofs: activities.PodProofs{withPVC.String(): {Evidence: "it was empty before"}}}
 	unanswered := fakeCall(t, "DeleteClaims", withPVC, nil)
 	for name, test := range map[string]struct {
-		calls  []*call
+		calls  []*activityCall
 		result Result
 		says   string
 	}{
-		"refused":                         {[]*call{fakeCall(t, "DeleteClaims", withPVC, refused)}, ResultKept, "failed 1 time. The last reason was: it has a new topic"},
-		"refused, and proven next time":   {[]*call{fakeCall(t, "AwaitOut", withPVC, refused), fakeCall(t, "DeleteClaims", withPVC, proven)}, ResultDeleted, "it is empty"},
-		"unanswered, and refused":         {[]*call{unanswered, fakeCall(t, "DeleteClaims", withPVC, refused)}, ResultUnknown, "no result"},
-		"unanswered, and fenced":          {[]*call{unanswered, fakeCall(t, "Recall", activities.RecommissionInput{Member: withPVC, MayBeDeleting: true}, false)}, ResultKept, "was cancelled"},
-		"unanswered, and fenced too late": {[]*call{unanswered, fakeCall(t, "Recall", activities.RecommissionInput{Member: withPVC, MayBeDeleting: true}, true)}, ResultUnknown, "no result"},
-		"deleted, and asked for again":    {[]*call{fakeCall(t, "DeleteClaims", withPVC, proven), unanswered}, ResultDeleted, "it is empty"},
-		"an emptyDir that may be gone":    {[]*call{fakeCall(t, "StopMembers", stop, nil)}, ResultUnknown, "no result"},
-		"an emptyDir with its own proof":  {[]*call{fakeCall(t, "StopMembers", stop, withPod), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it was empty before"},
-		"left to its StatefulSet":         {[]*call{fakeCall(t, "ScaleAway", withPVC, withPod)}, ResultUnknown, "no result"},
-		"deleted by its StatefulSet":      {[]*call{fakeCall(t, "ScaleAway", withPVC, withPod), fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{})}, ResultDeleted, "it was empty before"},
-		"refused between two PVCs":        {[]*call{fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{Refusal: "late", Proof: proven.Proof})}, ResultUnknown, "Some of the PVCs"},
-		"an emptyDir":                     {[]*call{fakeCall(t, "StopMembers", stop, activities.Verdict{}), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it is empty"},
+		"refused":                         {[]*activityCall{fakeCall(t, "DeleteClaims", withPVC, refused)}, ResultKept, "failed 1 time. The last reason was: it has a new topic"},
+		"refused, and proven next time":   {[]*activityCall{fakeCall(t, "AwaitOut", withPVC, refused), fakeCall(t, "DeleteClaims", withPVC, proven)}, ResultDeleted, "it is empty"},
+		"unanswered, and refused":         {[]*activityCall{unanswered, fakeCall(t, "DeleteClaims", withPVC, refused)}, ResultUnknown, "no result"},
+		"unanswered, and fenced":          {[]*activityCall{unanswered, fakeCall(t, "Recall", activities.RecommissionInput{Member: withPVC, MayBeDeleting: true}, false)}, ResultKept, "was cancelled"},
+		"unanswered, and fenced too late": {[]*activityCall{unanswered, fakeCall(t, "Recall", activities.RecommissionInput{Member: withPVC, MayBeDeleting: true}, true)}, ResultUnknown, "no result"},
+		"deleted, and asked for again":    {[]*activityCall{fakeCall(t, "DeleteClaims", withPVC, proven), unanswered}, ResultDeleted, "it is empty"},
+		"an emptyDir that may be gone":    {[]*activityCall{fakeCall(t, "StopMembers", stop, nil)}, ResultUnknown, "no result"},
+		"an emptyDir with its own proof":  {[]*activityCall{fakeCall(t, "StopMembers", stop, withPod), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it was empty before"},
+		"left to its StatefulSet":         {[]*activityCall{fakeCall(t, "ScaleAway", withPVC, withPod)}, ResultUnknown, "no result"},
+		"deleted by its StatefulSet":      {[]*activityCall{fakeCall(t, "ScaleAway", withPVC, withPod), fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{})}, ResultDeleted, "it was empty before"},
+		"refused between two PVCs":        {[]*activityCall{fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{Refusal: "late", Proof: proven.Proof})}, ResultUnknown, "Some of the PVCs"},
+		"an emptyDir":                     {[]*activityCall{fakeCall(t, "StopMembers", stop, activities.Verdict{}), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it is empty"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disks, _, _ := lossesOf(&rootRecord{}, test.calls, nil)
@@ -146,10 +146,10 @@ func TestADiskShowsTheBrokerIDThatItsProofNames(t *testing.T) {
 		"broker-4, id 3, on":   {Pod: "broker-4", ID: 3},
 		"broker-1, id 0, on":   {Pod: "broker-1", ID: 0},
 		"controller-0 on":      {Pod: "controller-0", VoterOnly: true},
-		"unlisted-broker-0 on": {Pod: "unlisted-broker-0", Unregistered: true},
+		"unlisted-broker-0 on": {Pod: "unlisted-broker-0", IDUnknown: true},
 	} {
 		member.Node, member.PVCs = "old-0", []model.PVC{{Name: "data", UID: "1"}}
-		report.Disks, _, _ = lossesOf(&rootRecord{}, []*call{fakeCall(t, "DeleteClaims", member, proven)}, nil)
+		report.DeletedDisks, _, _ = lossesOf(&rootRecord{}, []*activityCall{fakeCall(t, "DeleteClaims", member, proven)}, nil)
 		assert.Contains(t, report.Text(), shown)
 		assert.Contains(t, strings.ReplaceAll(pageOf(t, report), "</b>", ""), shown)
 	}
@@ -158,6 +158,6 @@ func TestADiskShowsTheBrokerIDThatItsProofNames(t *testing.T) {
 func TestAMachineThatAnotherUpgradeEmptied(t *testing.T) {
 	hooked := activities.HookedMachine{DrainTarget: activities.DrainTarget{Machine: model.Machine{Node: "old-0"}}}
 	proof := &upgrade.Proof{Evidence: "upgrade other has cordoned the node"}
-	_, machines, _ := lossesOf(&rootRecord{}, []*call{fakeCall(t, "ReleaseIfEmptied", hooked, nil), fakeCall(t, "ReleaseIfEmptied", hooked, proof)}, nil)
+	_, machines, _ := lossesOf(&rootRecord{}, []*activityCall{fakeCall(t, "ReleaseIfEmptied", hooked, nil), fakeCall(t, "ReleaseIfEmptied", hooked, proof)}, nil)
 	assert.Equal(t, []Loss{{Subject: "old-0", Result: ResultReleased, Proof: proof}}, machines)
 }

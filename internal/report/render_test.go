@@ -18,11 +18,11 @@ func TestEveryStringIsEscaped(t *testing.T) {
 	loss := []Loss{{Subject: hostile, Node: hostile, PVCs: []model.PVC{{Name: hostile, UID: hostile}}, Result: ResultDeleted, Proof: &upgrade.Proof{Evidence: hostile}, Refusals: 1, Refusal: hostile}}
 	r := Report{
 		ID: hostile, RunID: hostile, Outcome: hostile, Message: hostile, Request: upgrade.Request{Selector: hostile}, Span: during(0, 9),
-		Lanes:    []Lane{{Name: hostile, Kind: LaneNode, State: hostile, Why: hostile, Members: []string{hostile}, NewMachine: hostile, Steps: []Step{{Name: hostile, Span: during(0, 9)}}}},
-		Copying:  Copying{Moves: []Move{{What: hostile, Node: hostile}}},
-		Blockers: []BlockerRecord{{Blocker: upgrade.Blocker{Reason: hostile, Subject: hostile, Message: hostile, Fix: hostile}, Periods: []BlockedPeriod{{hostile, Span{Open: true}}}}},
-		Actions:  []Action{{Action: upgrade.SignalRebuild, By: hostile, Node: hostile, Reason: hostile}},
-		Disks:    loss, Machines: loss, Members: loss, Alarms: []upgrade.Alarm{{Kind: hostile, Message: hostile}}, Notes: []string{hostile}, Gaps: []string{hostile},
+		Lanes:        []Lane{{Name: hostile, Kind: LaneNode, State: hostile, Why: hostile, Members: []string{hostile}, NewMachine: hostile, Steps: []Step{{Name: hostile, Span: during(0, 9)}}}},
+		Copying:      Copying{Moves: []Move{{What: hostile, Node: hostile}}},
+		Blockers:     []BlockerRecord{{Blocker: upgrade.Blocker{Reason: hostile, Subject: hostile, Message: hostile, Fix: hostile}, Periods: []BlockedPeriod{{hostile, Span{Open: true}}}}},
+		Actions:      []Action{{Action: upgrade.SignalRebuild, By: hostile, Node: hostile, Reason: hostile}},
+		DeletedDisks: loss, Machines: loss, RemovedMembers: loss, Alarms: []upgrade.Alarm{{Kind: hostile, Message: hostile}}, Notes: []string{hostile}, Gaps: []string{hostile},
 	}
 	page := pageOf(t, r)
 	assert.Contains(t, page, "&lt;b id=odd&gt;")

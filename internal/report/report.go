@@ -23,15 +23,17 @@ type Report struct {
 	Outcome upgrade.Phase   `json:"outcome"`
 	Message string          `json:"message"`
 	Request upgrade.Request `json:"request,omitzero"`
-	// Span is the duration of the run. If the run has not ended, the span ends when the report was made.
+	// Span is the duration of the run. If the run has not ended, the span ends at the time of the report.
 	Span
 	// Estimate is how long the plan expected the whole run to take.
 	Estimate   upgrade.Duration `json:"estimate,omitempty"`
 	NodesDone  int              `json:"nodesDone"`
 	NodesTotal int              `json:"nodesTotal"`
 
-	Lanes    []Lane          `json:"lanes"`
-	Copying  Copying         `json:"copying"`
+	// Lanes are the rows of the timeline.
+	Lanes   []Lane  `json:"lanes"`
+	Copying Copying `json:"copying"`
+	// Blockers keeps the JSON name that the report was released with.
 	Blockers []BlockerRecord `json:"blocks"`
 	// Blocked is the total time during which at least one blocker was active.
 	Blocked upgrade.Duration `json:"blocked"`
@@ -39,12 +41,14 @@ type Report struct {
 	Waits   []Wait   `json:"waits"`
 	Actions []Action `json:"actions"`
 
-	Disks    []Loss `json:"disks"`
+	// DeletedDisks lists the members' disks that the run deleted, or tried to delete.
+	DeletedDisks []Loss `json:"disks"`
+	// Machines lists the machines that were removed, rebooted or left for somebody else to upgrade.
 	Machines []Loss `json:"machines"`
-	// Members lists the pods that were force-deleted and the ghost brokers that were removed.
-	Members []Loss `json:"members"`
-	// Data lists the volumes of other workloads whose loss the request allowed.
-	Data []Loss `json:"data,omitempty"`
+	// RemovedMembers lists the pods that were force-deleted and the ghost brokers that were removed.
+	RemovedMembers []Loss `json:"members"`
+	// LostVolumes lists the volumes of other workloads whose loss the request allowed.
+	LostVolumes []Loss `json:"data,omitempty"`
 
 	Alarms []upgrade.Alarm `json:"alarms,omitempty"`
 	Notes  []string        `json:"notes,omitempty"`
@@ -63,7 +67,8 @@ const (
 type Span struct {
 	From  time.Time `json:"from"`
 	Until time.Time `json:"until"`
-	// Open is true if the period had not ended by Until, which is then the end of the history.
+	// Open is true if the period has no recorded end. Until is then the end of the run, or the time of the report if
+	// the run has not ended.
 	Open bool `json:"open,omitempty"`
 }
 
@@ -95,7 +100,7 @@ func Build(histories Histories, now time.Time) (Report, error) {
 		now = later(now.UTC(), timeOf(run.last())) // Temporal's clock may be ahead of the local clock
 	}
 	root := readRoot(histories.root, payloads, now)
-	calls := readCalls(histories, payloads, now)
+	calls := readActivityCalls(histories, payloads, now)
 	planned := planOf(calls)
 	blockers := blockersOf(root, calls)
 	r := Report{
@@ -105,8 +110,8 @@ func Build(histories Histories, now time.Time) (Report, error) {
 		Blockers: blockers, Blocked: blockedTime(blockers), Waits: root.waits, Actions: actionsOf(histories, root),
 		Alarms: root.alarms, Notes: root.notes, Gaps: gapsOf(histories),
 	}
-	r.Disks, r.Machines, r.Members = lossesOf(root, calls, histories.missing)
-	r.Data = workloadLossesOf(calls, r.Machines)
+	r.DeletedDisks, r.Machines, r.RemovedMembers = lossesOf(root, calls, histories.missing)
+	r.LostVolumes = workloadLossesOf(calls, r.Machines)
 	if payloads.failure != nil {
 		return Report{}, fmt.Errorf("cannot read the history of %s, which may have been written by a newer version of Decant: %w", r.ID, payloads.failure)
 	}

@@ -67,7 +67,7 @@ func TestAnyMomentOfAnyRunHasAReport(t *testing.T) {
 			report := r.until(moment).reportAt(moment)
 			require.True(t, report.Open)
 			assert.False(t, report.Outcome.Ended())
-			assert.LessOrEqual(t, countLosses(report.Disks).done, countLosses(whole.Disks).done)
+			assert.LessOrEqual(t, countLosses(report.DeletedDisks).done, countLosses(whole.DeletedDisks).done)
 			assert.LessOrEqual(t, time.Duration(report.Blocked), report.Length())
 			assert.Contains(t, report.Text(), "Running for")
 			assert.Contains(t, pageOf(t, report), "when this report was made")

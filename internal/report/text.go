@@ -38,9 +38,9 @@ func (r Report) Text() string {
 	for _, action := range r.Actions {
 		w.row("", formatDayAndTime(action.At), fmt.Sprintf("%s [%s] %s", action.sender(), action.verification(), action.describe()))
 	}
-	w.losses("Disks", r.Disks)
-	w.losses("Data of other workloads", r.Data)
-	w.losses("Members removed", r.Members)
+	w.losses("Disks", r.DeletedDisks)
+	w.losses("Data of other workloads", r.LostVolumes)
+	w.losses("Members removed", r.RemovedMembers)
 	if len(r.Machines) > maxLanes {
 		w.losses("Machines with no proof or no result on record", r.unverifiedMachines())
 		w.heading("To see the proof for every machine, add --html FILE or -o json.")

@@ -11,7 +11,7 @@ import (
 
 // workloadLossesOf lists the volumes of other workloads that the run destroyed, as they were recorded just before each
 // drain. A volume that was lost with its machine gets the result and the proof of that machine.
-func workloadLossesOf(calls []*call, machines []Loss) []Loss {
+func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
 	log := lossList{list: []Loss{}, index: map[string]int{}}
 	// erasedByDrain has, for each node, the keys of the volumes that are erased when their pods are evicted.
 	erasedByDrain := map[string][]string{}

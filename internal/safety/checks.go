@@ -8,14 +8,14 @@ package safety
 import "slices"
 
 // MayDecommission comes before a broker's replicas start to move.
-var MayDecommission = Checks[*MemberCase]{
+var MayDecommission = Checks[*MemberInput]{
 	{"cluster-healthy", clusterIsHealthy},
 	{"same-broker", brokerIsUnchanged},
 	{"replicas-have-room", replicasHaveRoom},
 }
 
 // MayStopAndKeepDisk comes before a member restarts on its own disk.
-var MayStopAndKeepDisk = Checks[*MemberCase]{
+var MayStopAndKeepDisk = Checks[*MemberInput]{
 	{"healthy-apart-from-wave", clusterIsHealthyApartFromWave},
 	{"same-broker", brokerIsUnchanged},
 	{"no-outage", stopCausesNoOutage},
@@ -23,14 +23,14 @@ var MayStopAndKeepDisk = Checks[*MemberCase]{
 }
 
 // MayStopAndLoseDisk comes before a member stops whose disk is then deleted.
-var MayStopAndLoseDisk = Checks[*MemberCase]{
+var MayStopAndLoseDisk = Checks[*MemberInput]{
 	{"data-is-elsewhere", dataIsElsewhere},
 	{"quorum-can-lose-voter", quorumCanLoseVoter},
 	{"no-other-broker-down", noOtherBrokerIsDown},
 }
 
 // MayScaleDown comes before an emptied broker is removed from its StatefulSet or KafkaNodePool.
-var MayScaleDown = Checks[*MemberCase]{
+var MayScaleDown = Checks[*MemberInput]{
 	{"same-disk", diskIsUnchanged},
 	{"node-is-up", nodeIsUp},
 	{"still-empty", memberIsStillEmpty},
@@ -39,7 +39,7 @@ var MayScaleDown = Checks[*MemberCase]{
 
 // MayForceDelete comes before a member's pod is force-deleted from a machine that health.ProvenDead has shown to be
 // dead.
-var MayForceDelete = Checks[*MemberCase]{
+var MayForceDelete = Checks[*MemberInput]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 	{"data-is-elsewhere", dataIsElsewhere},
 	{"quorum-can-lose-voter", quorumCanLoseVoter},
@@ -47,20 +47,20 @@ var MayForceDelete = Checks[*MemberCase]{
 }
 
 // MemberStaysStopped is the part of MayDeletePVCs that asks the broker cluster nothing.
-var MemberStaysStopped = Checks[*MemberCase]{
+var MemberStaysStopped = Checks[*MemberInput]{
 	{"pod-stopped", podIsStopped},
 	{"rehearsal-passed", rehearsalHasPassed},
 	{"pod-will-not-restart", podWillNotRestart},
 }
 
 // MayDeletePVCs comes before a stopped member's PVCs are deleted, which is the point of no return.
-var MayDeletePVCs = slices.Concat(MemberStaysStopped, Checks[*MemberCase]{
+var MayDeletePVCs = slices.Concat(MemberStaysStopped, Checks[*MemberInput]{
 	{"empty-and-fenced", memberIsEmptyAndFenced},
 	{"no-other-broker-down-at-deletion", noOtherBrokerIsDownAtDeletion},
 })
 
 // MachineIsEmpty is the part of MayRemoveMachine that needs only the snapshot.
-var MachineIsEmpty = Checks[*MachineCase]{
+var MachineIsEmpty = Checks[*MachineInput]{
 	{"kept-members-stopped", keptMembersAreStopped},
 	{"no-unexpected-member", noUnexpectedMember},
 	{"drained", nodeIsDrained},
@@ -68,7 +68,7 @@ var MachineIsEmpty = Checks[*MachineCase]{
 
 // MayRemoveMachine comes before a machine is removed, rebooted, or offered to whoever upgrades it.
 var MayRemoveMachine = slices.Concat(
-	Checks[*MachineCase]{{"few-brokers-down", fewBrokersAreDown}},
+	Checks[*MachineInput]{{"few-brokers-down", fewBrokersAreDown}},
 	MachineIsEmpty,
-	Checks[*MachineCase]{{"volumes-detached", volumesAreDetached}},
+	Checks[*MachineInput]{{"volumes-detached", volumesAreDetached}},
 )

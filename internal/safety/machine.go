@@ -17,8 +17,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// MachineCase is a drained machine that is about to be removed or rebooted.
-type MachineCase struct {
+// MachineInput is a drained machine that is about to be removed or rebooted.
+type MachineInput struct {
 	// Node is a placeholder if the machine has no Node object.
 	Node *corev1.Node
 	// Snapshot has at least the objects on the node.
@@ -34,7 +34,7 @@ type MachineCase struct {
 }
 
 // fewBrokersAreDown objects to removing even an empty machine while the nodes of several other brokers are down.
-func fewBrokersAreDown(_ context.Context, c *MachineCase) (*Objection, error) {
+func fewBrokersAreDown(_ context.Context, c *MachineInput) (*Objection, error) {
 	for _, snapshot := range c.Clusters {
 		if blockers := health.SeveralNodesDownBlockers(snapshot, snapshot.Clusters[0], c.Node.Name); len(blockers) > 0 {
 			return blockOn(blockers...)
@@ -43,7 +43,7 @@ func fewBrokersAreDown(_ context.Context, c *MachineCase) (*Objection, error) {
 	return nil, nil
 }
 
-func keptMembersAreStopped(_ context.Context, c *MachineCase) (*Objection, error) {
+func keptMembersAreStopped(_ context.Context, c *MachineInput) (*Objection, error) {
 	for _, member := range c.Snapshot.WithCurrentPods(c.Kept) {
 		switch pod := c.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
 		case pod == nil || pod.Spec.NodeName != c.Node.Name:
@@ -61,7 +61,7 @@ func keptMembersAreStopped(_ context.Context, c *MachineCase) (*Objection, error
 }
 
 // noUnexpectedMember allows a member's disk on the node only if that member was stopped and the disk survives.
-func noUnexpectedMember(_ context.Context, c *MachineCase) (*Objection, error) {
+func noUnexpectedMember(_ context.Context, c *MachineInput) (*Objection, error) {
 	var expected []model.Member
 	if c.Allow.DiskSurvives {
 		expected = c.Kept
@@ -70,7 +70,7 @@ func noUnexpectedMember(_ context.Context, c *MachineCase) (*Objection, error) {
 }
 
 // nodeIsDrained objects to data that may not be lost, and to any pod that the drain should have evicted.
-func nodeIsDrained(_ context.Context, c *MachineCase) (*Objection, error) {
+func nodeIsDrained(_ context.Context, c *MachineInput) (*Objection, error) {
 	remaining := drain.PlanFor(c.Snapshot, c.Node, nil, c.Allow)
 	for _, pod := range remaining.Evict {
 		// A pod that tolerates the cordon comes back however often it is evicted.
@@ -87,7 +87,7 @@ func nodeIsDrained(_ context.Context, c *MachineCase) (*Objection, error) {
 
 // volumesAreDetached waits until no volume is attached to the node. A node that is down passes, because its kubelet
 // will never confirm that it has unmounted anything.
-func volumesAreDetached(ctx context.Context, c *MachineCase) (*Objection, error) {
+func volumesAreDetached(ctx context.Context, c *MachineInput) (*Objection, error) {
 	if !inventory.NodeReady(c.Node) {
 		return nil, nil
 	}

@@ -27,8 +27,8 @@ type Cluster interface {
 	ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error)
 }
 
-// MemberCase is a member that is about to be decommissioned or stopped, or to lose its disk.
-type MemberCase struct {
+// MemberInput is a member that is about to be decommissioned or stopped, or to lose its disk.
+type MemberInput struct {
 	Member  model.Member
 	Cluster Cluster
 	// WaveMembers are the members of the current wave, which are expected to be down.
@@ -36,8 +36,8 @@ type MemberCase struct {
 	// Snapshot has the objects of the member's namespace, for the checks that read pods and PVCs.
 	Snapshot observed.Snapshot
 
-	// Found is the cluster as it was observed with the Snapshot, for MayDecommission and MayStopAndKeepDisk.
-	Found *observed.DiscoveredCluster
+	// Discovered is the cluster as it was observed with the Snapshot, for MayDecommission and MayStopAndKeepDisk.
+	Discovered *observed.DiscoveredCluster
 	// Route is for MayDecommission.
 	Route model.Route
 	// AllowOutage is for MayStopAndKeepDisk. It names the topics that the request allows to be unavailable.
@@ -51,48 +51,48 @@ type MemberCase struct {
 	Proof system.EmptyCheck
 }
 
-func clusterIsHealthy(_ context.Context, c *MemberCase) (*Objection, error) {
-	return blockOn(health.ClusterBlockers(c.Snapshot, c.Found)...)
+func clusterIsHealthy(_ context.Context, c *MemberInput) (*Objection, error) {
+	return blockOn(health.ClusterBlockers(c.Snapshot, c.Discovered)...)
 }
 
 // clusterIsHealthyApartFromWave ignores the problems that follow from the wave's own brokers being down.
-func clusterIsHealthyApartFromWave(_ context.Context, c *MemberCase) (*Objection, error) {
-	found := *c.Found
+func clusterIsHealthyApartFromWave(_ context.Context, c *MemberInput) (*Objection, error) {
+	found := *c.Discovered
 	found.State.Unhealthy = problemsApartFrom(found.State, BrokersKeepingDisks(found.ExpectedDown))
 	return blockOn(health.ClusterBlockers(c.Snapshot, &found)...)
 }
 
 // brokerIsUnchanged requires the pod to answer with the recorded broker id, from the recorded disk.
-func brokerIsUnchanged(_ context.Context, c *MemberCase) (*Objection, error) {
+func brokerIsUnchanged(_ context.Context, c *MemberInput) (*Objection, error) {
 	if c.Member.VoterOnly {
 		return nil, nil
 	}
-	return blockOn(membership.CheckIdentity(c.Snapshot, c.Found, c.Member)...)
+	return blockOn(membership.CheckIdentity(c.Snapshot, c.Discovered, c.Member)...)
 }
 
 // replicasHaveRoom keeps a decommission from starting if it could never finish.
-func replicasHaveRoom(_ context.Context, c *MemberCase) (*Objection, error) {
-	_, shortfall := placement.Evacuate(c.Found.State, c.Route, c.Snapshot.MinFreePercent)
+func replicasHaveRoom(_ context.Context, c *MemberInput) (*Objection, error) {
+	_, shortfall := placement.Evacuate(c.Discovered.State, c.Route, c.Snapshot.MinFreePercent)
 	return blockOn(shortfall.Blockers(c.Member.String(), "Add a broker in the same rack or free some disk space, or abort and start again.")...)
 }
 
 // stopCausesNoOutage assumes that the whole wave is down at once, so that its result is valid in whatever order the
 // nodes stop.
-func stopCausesNoOutage(_ context.Context, c *MemberCase) (*Objection, error) {
-	stopping := c.Found.ExpectedDown
-	if !c.Found.ExpectsPodDown(c.Member.Pod) {
+func stopCausesNoOutage(_ context.Context, c *MemberInput) (*Objection, error) {
+	stopping := c.Discovered.ExpectedDown
+	if !c.Discovered.ExpectsPodDown(c.Member.Pod) {
 		stopping = append(slices.Clone(stopping), c.Member.AsWaveMember())
 	}
-	return blockOn(OutageBlockers(c.Found.State, stopping, c.Member.String(), c.AllowOutage)...)
+	return blockOn(OutageBlockers(c.Discovered.State, stopping, c.Member.String(), c.AllowOutage)...)
 }
 
 // otherBrokersAreInSync asks each broker directly if the cluster does not report that broker's lag. Such a cluster may
 // have cached its health report before the broker restarted, but the broker's own answer is always current.
-func otherBrokersAreInSync(ctx context.Context, c *MemberCase) (*Objection, error) {
+func otherBrokersAreInSync(ctx context.Context, c *MemberInput) (*Objection, error) {
 	if c.Member.VoterOnly {
 		return nil, nil
 	}
-	state := c.Found.State
+	state := c.Discovered.State
 	for _, id := range state.Rules().BrokersOfUnknownLag(state.LiveBrokerIDs()) {
 		if id == c.Member.ID {
 			continue
@@ -107,11 +107,11 @@ func otherBrokersAreInSync(ctx context.Context, c *MemberCase) (*Objection, erro
 // dataIsElsewhere requires that no data exists only on the member. An emptied broker that has replicas again is
 // refused, because it can be emptied again. A broker that is being rebuilt is never empty, so the check waits until the
 // other brokers have enough copies.
-func dataIsElsewhere(ctx context.Context, c *MemberCase) (*Objection, error) {
+func dataIsElsewhere(ctx context.Context, c *MemberInput) (*Objection, error) {
 	if c.Member.DiskAction == upgrade.FateKeep {
 		return nil, nil
 	}
-	proof, blockers, err := ProveBrokerData(ctx, c.Cluster, c.Member)
+	proof, blockers, err := ProveNoPartitionLost(ctx, c.Cluster, c.Member)
 	c.Proof = proof
 	if err != nil || len(blockers) > 0 {
 		return &Objection{Blockers: blockers}, err
@@ -119,11 +119,11 @@ func dataIsElsewhere(ctx context.Context, c *MemberCase) (*Objection, error) {
 	return refuseIf(!proof.Empty, proof.Evidence)
 }
 
-func quorumCanLoseVoter(ctx context.Context, c *MemberCase) (_ *Objection, err error) {
+func quorumCanLoseVoter(ctx context.Context, c *MemberInput) (_ *Objection, err error) {
 	if c.Member.DiskAction == upgrade.FateKeep || !c.Member.IsVoter() {
 		return nil, nil
 	}
-	if c.Proof, err = ProveDisk(ctx, c.Cluster, c.Member); err != nil || c.Proof.Empty {
+	if c.Proof, err = ProveDiskDeletable(ctx, c.Cluster, c.Member); err != nil || c.Proof.Empty {
 		return nil, err
 	}
 	return blockOn(VoterNeededBlocker(c.Member, c.Proof.Evidence))
@@ -131,7 +131,7 @@ func quorumCanLoseVoter(ctx context.Context, c *MemberCase) (_ *Objection, err e
 
 // noOtherBrokerIsDown objects if a broker is down that this upgrade has not stopped. Several failures at once suggest a
 // fault in the network or in Kubernetes, during which no proof can be trusted.
-func noOtherBrokerIsDown(ctx context.Context, c *MemberCase) (*Objection, error) {
+func noOtherBrokerIsDown(ctx context.Context, c *MemberInput) (*Objection, error) {
 	blockers, err := OtherBrokersDown(ctx, c.Cluster, c.Member, c.WaveMembers)
 	if err != nil {
 		return nil, err
@@ -149,9 +149,9 @@ func OtherBrokersDown(ctx context.Context, cluster Cluster, member model.Member,
 	return health.OtherBrokerDownBlockers(snapshot, found, member.Node), nil
 }
 
-// noOtherBrokerIsDownAtDeletion is noOtherBrokerIsDown, but refuses instead of waiting if the member is being rebuilt.
-// That member still has data which the cluster may now need, so it must run again.
-func noOtherBrokerIsDownAtDeletion(ctx context.Context, c *MemberCase) (*Objection, error) {
+// noOtherBrokerIsDownAtDeletion is like noOtherBrokerIsDown, but refuses instead of waiting if the member is being
+// rebuilt. That member still has data which the cluster may now need, so it must run again.
+func noOtherBrokerIsDownAtDeletion(ctx context.Context, c *MemberInput) (*Objection, error) {
 	objection, err := noOtherBrokerIsDown(ctx, c)
 	if objection != nil && c.Member.DiskAction == upgrade.FateRebuild {
 		objection = &Objection{Refusal: "another broker is down", MayBeElection: true}
@@ -159,13 +159,13 @@ func noOtherBrokerIsDownAtDeletion(ctx context.Context, c *MemberCase) (*Objecti
 	return objection, err
 }
 
-func diskIsUnchanged(_ context.Context, c *MemberCase) (*Objection, error) {
+func diskIsUnchanged(_ context.Context, c *MemberInput) (*Objection, error) {
 	changed := len(c.Snapshot.UndeletedPVCs(c.Member)) < len(c.Member.PVCs)
 	return refuseIf(changed, "pod "+c.Member.Pod+" is on a different disk from the one that Decant inspected")
 }
 
 // nodeIsUp objects to scaling down a pod whose node is down, because no kubelet could confirm that the pod has stopped.
-func nodeIsUp(_ context.Context, c *MemberCase) (*Objection, error) {
+func nodeIsUp(_ context.Context, c *MemberInput) (*Objection, error) {
 	node, pod := c.Member.Node, c.Snapshot.Pod(c.Member.Cluster.Namespace, c.Member.Pod)
 	if node == "" || pod == nil || pod.Spec.NodeName != node || inventory.NodeReady(c.Snapshot.Node(node)) {
 		return nil, nil
@@ -173,8 +173,8 @@ func nodeIsUp(_ context.Context, c *MemberCase) (*Objection, error) {
 	return blockOn(health.NodeDownBlocker(node))
 }
 
-func memberIsStillEmpty(ctx context.Context, c *MemberCase) (_ *Objection, err error) {
-	if c.Proof, err = ProveDisk(ctx, c.Cluster, c.Member); err != nil {
+func memberIsStillEmpty(ctx context.Context, c *MemberInput) (_ *Objection, err error) {
+	if c.Proof, err = ProveDiskDeletable(ctx, c.Cluster, c.Member); err != nil {
 		return nil, err
 	}
 	return refuseIf(!c.Proof.Empty, c.Proof.Evidence)
@@ -182,7 +182,7 @@ func memberIsStillEmpty(ctx context.Context, c *MemberCase) (_ *Objection, err e
 
 // clusterHasLostBroker objects while the cluster lists the broker as alive, even if a provider or a person says that
 // the machine is dead.
-func clusterHasLostBroker(ctx context.Context, c *MemberCase) (*Objection, error) {
+func clusterHasLostBroker(ctx context.Context, c *MemberInput) (*Objection, error) {
 	state, err := c.Cluster.Observe(ctx)
 	if broker, _ := state.Broker(c.Member.ID); err != nil || !broker.Alive || !c.Member.HasID() {
 		return nil, err
@@ -196,7 +196,7 @@ func clusterHasLostBroker(ctx context.Context, c *MemberCase) (*Objection, error
 
 // podIsStopped refuses a pod that has a node. It also refuses a Pending pod that tolerates the cordon, because that pod
 // is about to start on the old disk.
-func podIsStopped(_ context.Context, c *MemberCase) (*Objection, error) {
+func podIsStopped(_ context.Context, c *MemberInput) (*Objection, error) {
 	pod := c.Snapshot.Pod(c.Member.Cluster.Namespace, c.Member.Pod)
 	runs := pod != nil && (pod.Spec.NodeName != "" || metav1.HasAnnotation(pod.ObjectMeta, model.ToleratesCordonAnnotation))
 	return refuseIf(runs, "pod "+c.Member.Pod+" is running again")
@@ -204,20 +204,20 @@ func podIsStopped(_ context.Context, c *MemberCase) (*Objection, error) {
 
 // rehearsalHasPassed refuses if the rehearsal found a blocker, so that the member restarts on its disk. It passes if
 // one of the member's PVCs has already been deleted, because there is then no way back.
-func rehearsalHasPassed(_ context.Context, c *MemberCase) (*Objection, error) {
+func rehearsalHasPassed(_ context.Context, c *MemberInput) (*Objection, error) {
 	if len(c.Rehearsal) == 0 || len(c.Snapshot.UndeletedPVCs(c.Member)) < len(c.Member.PVCs) {
 		return nil, nil
 	}
 	return &Objection{Refusal: c.Rehearsal[0].String()}, nil
 }
 
-func podWillNotRestart(_ context.Context, c *MemberCase) (*Objection, error) {
+func podWillNotRestart(_ context.Context, c *MemberInput) (*Objection, error) {
 	return refuseIf(c.MayRestart, "pod "+c.Member.Pod+" is in its pool again")
 }
 
 // memberIsEmptyAndFenced is the proof on which a disk is deleted. Only a fenced broker is sure to receive no more data.
-func memberIsEmptyAndFenced(ctx context.Context, c *MemberCase) (_ *Objection, err error) {
-	if c.Proof, err = ProveDisk(ctx, c.Cluster, c.Member); err != nil || c.Proof.Empty && c.Proof.Out {
+func memberIsEmptyAndFenced(ctx context.Context, c *MemberInput) (_ *Objection, err error) {
+	if c.Proof, err = ProveDiskDeletable(ctx, c.Cluster, c.Member); err != nil || c.Proof.Empty && c.Proof.OutOfService {
 		return nil, err
 	}
 	return &Objection{Refusal: "not proven empty and stopped: " + c.Proof.Evidence, MayBeElection: true}, nil

@@ -10,10 +10,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ProveDisk asks the cluster whether a member's disk can be deleted without losing anything. In the result, Empty is
-// true if it can. A member that is both a broker and a voter must pass as both.
-func ProveDisk(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, error) {
-	proof, _, err := ProveBrokerData(ctx, cluster, member)
+// ProveDiskDeletable asks the cluster whether a member's disk can be deleted without losing anything. In the result,
+// Empty is true if it can. A member that is both a broker and a voter must pass as both.
+func ProveDiskDeletable(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, error) {
+	proof, _, err := ProveNoPartitionLost(ctx, cluster, member)
 	if err != nil || !proof.Empty || !member.IsVoter() {
 		return proof, err
 	}
@@ -26,14 +26,15 @@ func ProveDisk(ctx context.Context, cluster Cluster, member model.Member) (syste
 	return proof, err
 }
 
-// ProveBrokerData is the part of ProveDisk that concerns partitions. It returns blockers only for a broker that is being
-// rebuilt. Any other broker that fails the proof can be emptied again.
-func ProveBrokerData(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
+// ProveNoPartitionLost is the part of ProveDiskDeletable that concerns partitions. It returns blockers only for a
+// broker that is being rebuilt. Any other broker that fails the proof gets no blocker, because its remaining replicas
+// can be moved away and the proof repeated.
+func ProveNoPartitionLost(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
 	switch {
 	case member.VoterOnly:
-		return system.EmptyCheck{Empty: true, Out: true}, nil, nil
-	case member.Unregistered:
-		return proveUnregistered(ctx, cluster, member)
+		return system.EmptyCheck{Empty: true, OutOfService: true}, nil, nil
+	case member.IDUnknown:
+		return proveEmptyWithoutID(ctx, cluster, member)
 	case member.RebuildsBroker():
 		return proveCopies(ctx, cluster, member)
 	}
@@ -41,13 +42,13 @@ func ProveBrokerData(ctx context.Context, cluster Cluster, member model.Member) 
 	return proof, nil, err
 }
 
-// proveUnregistered is the proof for a broker whose id is unknown. Such a broker is empty if the cluster is healthy,
+// proveEmptyWithoutID is the proof for a broker whose id is unknown. Such a broker is empty if the cluster is healthy,
 // and all the cluster's brokers run in other pods.
-func proveUnregistered(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
+func proveEmptyWithoutID(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
 	state, err := cluster.Observe(ctx)
 	if err == nil && len(state.Unhealthy) == 0 && state.AllBrokersLiveOutside(member.Pod) {
 		evidence := fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))
-		return system.EmptyCheck{Empty: true, Out: true, Evidence: evidence}, nil, nil
+		return system.EmptyCheck{Empty: true, OutOfService: true, Evidence: evidence}, nil, nil
 	}
 	proof := system.EmptyCheck{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}
 	if err != nil || !member.RebuildsBroker() {
@@ -72,5 +73,5 @@ func proveCopies(ctx context.Context, cluster Cluster, member model.Member) (sys
 	if copies.BrokerDown {
 		evidence += ", and it is down"
 	}
-	return system.EmptyCheck{Empty: true, Out: copies.BrokerDown, Evidence: evidence}, nil, nil
+	return system.EmptyCheck{Empty: true, OutOfService: copies.BrokerDown, Evidence: evidence}, nil, nil
 }

@@ -93,14 +93,14 @@ func TestRecordUnplannedRecordsOnlyThePVCsThatTheStatefulSetCreated(t *testing.T
 	pod := w.PodNamed("broker-3")
 	plantest.Mount(pod, "shared", w.AddPVC("shared", plantest.NetworkVolume()))
 	member := membership.RecordUnplanned(w.Snapshot, w.Cluster, w.WorkloadsIn(plantest.Namespace)[0], pod)
-	require.False(t, member.Unregistered)
+	require.False(t, member.IDUnknown)
 	require.Equal(t, int32(13), member.ID)
 	require.Equal(t, []model.PVC{{Name: "datadir-broker-3", UID: "uid-datadir-broker-3", Volume: "pv-datadir-broker-3", VolumeUID: "uid-pv-datadir-broker-3"}}, member.PVCs)
 
 	w.Cluster.Identities["broker-3"] = observed.IdentityResult{Identity: observed.Identity{ClusterID: w.Cluster.Ref.ID, BrokerID: 10}}
-	require.True(t, membership.RecordUnplanned(w.Snapshot, w.Cluster, w.WorkloadsIn(plantest.Namespace)[0], pod).Unregistered, "it gives a peer's id")
+	require.True(t, membership.RecordUnplanned(w.Snapshot, w.Cluster, w.WorkloadsIn(plantest.Namespace)[0], pod).IDUnknown, "it gives a peer's id")
 	delete(w.Cluster.Identities, "broker-3")
-	require.True(t, membership.RecordUnplanned(w.Snapshot, w.Cluster, w.WorkloadsIn(plantest.Namespace)[0], pod).Unregistered, "it never started")
+	require.True(t, membership.RecordUnplanned(w.Snapshot, w.Cluster, w.WorkloadsIn(plantest.Namespace)[0], pod).IDUnknown, "it never started")
 }
 
 func TestAnUnregisteredBrokerIsProvenEmptyOnlyIfAllBrokersRunElsewhere(t *testing.T) {

@@ -50,7 +50,7 @@ func parseDocument(data []byte) (any, error) {
 		return nil, errors.New("it contains a %TAG directive, which Decant does not support")
 	}
 	var documents []any
-	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), sizeBudget(len(data)+maxAliasExpansion)
+	decoder, allowance := yaml.NewDecoder(bytes.NewReader(data)), sizeAllowance(len(data)+maxAliasExpansion)
 	for {
 		var node yaml.Node
 		var document any
@@ -61,7 +61,7 @@ func parseDocument(data []byte) (any, error) {
 		if err != nil {
 			return nil, syntaxError(data, err)
 		}
-		if document, err = budget.convert(&node); err != nil {
+		if document, err = allowance.convert(&node); err != nil {
 			return nil, err
 		}
 		if document != nil {

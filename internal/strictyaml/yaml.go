@@ -30,9 +30,9 @@ func countEntries(data []byte) (entries int) {
 	return entries
 }
 
-// sizeBudget is how many more bytes a document may expand to. An alias repeats its anchor's value, so a small document
+// sizeAllowance is how many more bytes a document may expand to. An alias repeats its anchor's value, so a small document
 // can expand to a huge one.
-type sizeBudget int
+type sizeAllowance int
 
 const (
 	maxAliasExpansion = 1 << 20
@@ -44,25 +44,25 @@ var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
 // convert turns a YAML node into maps, slices and scalars. The library's Decode is not used, because its check for
 // repeated fields is quadratic and reports every pair.
-func (budget *sizeBudget) convert(node *yaml.Node) (any, error) {
-	*budget -= sizeBudget(len(node.Value) + valueCost)
-	if *budget < 0 {
+func (allowance *sizeAllowance) convert(node *yaml.Node) (any, error) {
+	*allowance -= sizeAllowance(len(node.Value) + valueCost)
+	if *allowance < 0 {
 		return nil, fmt.Errorf("line %d: the YAML aliases expand to too much data", node.Line)
 	}
 	switch node.Kind {
 	case yaml.DocumentNode:
-		return budget.convert(node.Content[0])
+		return allowance.convert(node.Content[0])
 	case yaml.AliasNode:
-		*budget -= 16 * valueCost
-		return budget.convert(node.Alias)
+		*allowance -= 16 * valueCost
+		return allowance.convert(node.Alias)
 	case yaml.MappingNode:
-		return budget.convertMapping(node)
+		return allowance.convertMapping(node)
 	case yaml.SequenceNode:
 		list := make([]any, len(node.Content))
-		*budget -= sizeBudget(len(list) * valueCost)
+		*allowance -= sizeAllowance(len(list) * valueCost)
 		for i, item := range node.Content {
 			var err error
-			if list[i], err = budget.convert(item); err != nil {
+			if list[i], err = allowance.convert(item); err != nil {
 				return nil, err
 			}
 		}
@@ -87,12 +87,12 @@ func convertScalar(node *yaml.Node) (value any, _ error) {
 }
 
 // convertMapping converts a mapping node, including its merge keys (<<). The mapping's own fields override merged ones.
-func (budget *sizeBudget) convertMapping(node *yaml.Node) (any, error) {
+func (allowance *sizeAllowance) convertMapping(node *yaml.Node) (any, error) {
 	fields, merged := map[string]any{}, []any(nil)
 	for pair := range slices.Chunk(node.Content, 2) {
 		key := cmp.Or(pair[0].Alias, pair[0])
-		*budget -= sizeBudget(len(key.Value) + valueCost)
-		value, err := budget.convert(pair[1])
+		*allowance -= sizeAllowance(len(key.Value) + valueCost)
+		value, err := allowance.convert(pair[1])
 		_, repeated := fields[key.Value]
 		switch list, isList := value.([]any); {
 		case err != nil:
@@ -114,7 +114,7 @@ func (budget *sizeBudget) convertMapping(node *yaml.Node) (any, error) {
 		if !isMapping {
 			return nil, fmt.Errorf("line %d: << takes only fields of the form name: value", node.Line)
 		}
-		*budget -= sizeBudget(len(inherited) * 4 * valueCost)
+		*allowance -= sizeAllowance(len(inherited) * 4 * valueCost)
 		for name, value := range inherited {
 			if _, own := fields[name]; !own {
 				fields[name] = value

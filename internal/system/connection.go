@@ -72,11 +72,11 @@ func (c Connection) Decommission(ctx context.Context, broker int32, options Move
 }
 
 // Evacuate requires a Decommissioner.
-func (c Connection) Evacuate(ctx context.Context, broker int32, options MoveOptions) (Movement, error) {
+func (c Connection) Evacuate(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error) {
 	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
 		return decommissioner.Evacuate(ctx, broker, options)
 	}
-	return Movement{}, c.unsupported("move replicas off a broker")
+	return MoveStatus{}, c.unsupported("move replicas off a broker")
 }
 
 // CheckEmpty requires a Decommissioner.
@@ -108,11 +108,11 @@ func (c Connection) Unregister(ctx context.Context, broker int32) error {
 }
 
 // RestorePlacement does nothing without a Decommissioner.
-func (c Connection) RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (Movement, error) {
+func (c Connection) RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (MoveStatus, error) {
 	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
 		return decommissioner.RestorePlacement(ctx, replacements, options)
 	}
-	return Movement{Done: true}, nil
+	return MoveStatus{Done: true}, nil
 }
 
 // Unthrottle does nothing without a Decommissioner.

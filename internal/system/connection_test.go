@@ -45,7 +45,7 @@ func TestAStepThatASystemDoesNotNeedDoesNothing(t *testing.T) {
 	nothing(nil, c.CheckRights(ctx))
 	movement, err := c.RestorePlacement(ctx, nil, system.MoveOptions{})
 	assert.NoError(t, err)
-	assert.Equal(t, system.Movement{Done: true}, movement)
+	assert.Equal(t, system.MoveStatus{Done: true}, movement)
 
 	c.Cluster = struct {
 		system.Cluster

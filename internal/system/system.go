@@ -60,13 +60,13 @@ type Decommissioner interface {
 	// Decommission starts to empty a broker. It returns nil once the cluster shows that the emptying has begun.
 	Decommission(ctx context.Context, broker int32, options MoveOptions) error
 	// Evacuate continues a decommission, and returns what is left to move.
-	Evacuate(ctx context.Context, broker int32, options MoveOptions) (Movement, error)
+	Evacuate(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error)
 	// CheckEmpty asks the other brokers whether a broker has no replica. It is the proof for deleting an emptied disk.
 	CheckEmpty(ctx context.Context, broker int32) (EmptyCheck, error)
 	// Recommission cancels a decommission. removed is true if that is too late, because the broker has been removed.
 	Recommission(ctx context.Context, broker int32, undoLog UndoLog) (removed bool, err error)
 	// RestorePlacement moves replicas and leadership back to where they were, or to the brokers that replaced those.
-	RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (Movement, error)
+	RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (MoveStatus, error)
 	// Unthrottle restores the limits that MoveOptions.Throttle replaced. If brokers are given, it restores only the
 	// limits that belong to those brokers alone.
 	Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error
@@ -90,7 +90,7 @@ type Balancer interface {
 	// RestoreLeadership undoes it.
 	DelayRecovery(ctx context.Context, broker int32, undoLog UndoLog) error
 	// Rebalance gives replicas to brokers that joined empty, if the cluster would not do so by itself.
-	Rebalance(ctx context.Context, joined []int32) (Movement, error)
+	Rebalance(ctx context.Context, joined []int32) (MoveStatus, error)
 }
 
 // MaintenanceClearer is a Cluster that has a maintenance mode, in which a dead broker can be left behind.
@@ -134,7 +134,8 @@ type MoveOptions struct {
 	Throttle upgrade.Rate
 	// MinFreePercent is the share of a target broker's disk that must stay free.
 	MinFreePercent int
-	// Final is true if the replicas will not be moved back.
+	// Final is true if this move is the last one for its replicas. Evacuate then does not record how to move them back,
+	// and RestorePlacement leaves the topics in MoveStatus.Stranded where they are.
 	Final bool
 	// Route names the leaving brokers and their target brokers, for a system in which Decant places the replicas.
 	Route   model.Route
@@ -147,8 +148,8 @@ type UndoLog interface {
 	Save(ctx context.Context, entries any) error
 }
 
-// Movement is what remains of a movement of replicas.
-type Movement struct {
+// MoveStatus reports how much of a move of replicas remains.
+type MoveStatus struct {
 	// Done is true if the system confirms that the movement has finished. ReplicasLeft can be zero before that.
 	Done         bool
 	ReplicasLeft int
@@ -160,11 +161,13 @@ type Movement struct {
 	Stranded []string
 }
 
-// EmptyCheck is the evidence for deleting an emptied broker's disk. Both Empty and Out must be true.
+// EmptyCheck is the evidence for deleting a member's disk. Both Empty and OutOfService must be true.
 type EmptyCheck struct {
-	// Empty means that no replica is assigned to the broker.
+	// Empty means that the disk has nothing that the cluster needs. From an adapter, it means that no replica is
+	// assigned to the broker. Package safety also sets it for a member that is being rebuilt, if the other members have
+	// enough copies of its data.
 	Empty bool
-	// Out means that the broker is fenced or removed, so that no more data can reach its disk.
-	Out      bool
-	Evidence string
+	// OutOfService means that no more partition data can reach the disk, as when the broker is fenced, removed or down.
+	OutOfService bool
+	Evidence     string
 }

@@ -97,9 +97,9 @@ func Begin(ctx context.Context, name string, options ...trace.SpanStartOption) (
 	return context.WithValue(inside, workKey{}, work), work
 }
 
-// BeginAttempt is Begin for an attempt of the activity whose span is in the context. The attempt's polls are direct
-// children of the activity's span. The attempt's own span is exported only if it fails, or makes a request outside any
-// poll.
+// BeginAttempt is like Begin, but for an attempt of the activity whose span is in the context. The attempt's polls are
+// direct children of the activity's span. The attempt's own span is exported only if it fails, or makes a request
+// outside any poll.
 func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyValue) (context.Context, *Work) {
 	attributes = append(attributes, attribute.Int("decant.attempt", number))
 	ctx, work := Begin(ctx, "attempt", trace.WithAttributes(attributes...))

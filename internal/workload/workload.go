@@ -4,7 +4,7 @@
 // disk: keep. These interfaces are optional, and are found by type assertion:
 //
 //   - Scaler allows disk: move and disk: rebuild.
-//   - Replacer lets a new broker take an old one's place permanently.
+//   - SuccessorScaler lets a new broker take an old one's place permanently.
 //   - kube.CustomKind makes the Kubernetes client read the kind's custom resources.
 //   - kube.EvictionInterceptor handles an operator's webhook that denies evictions.
 //
@@ -39,8 +39,8 @@ type Scaler interface {
 	// Name is the Kind in a model.WorkloadName. A new kind stores it in PoolKind, and the name of its object in Pool.
 	Name() string
 
-	// SurgeModel returns the workload that the surge brokers' pods are modelled on, and one of its pods.
-	SurgeModel(move Move) (inventory.Workload, *corev1.Pod)
+	// SurgeTemplate returns the workload that the surge brokers' pods are modelled on, and one of its pods.
+	SurgeTemplate(move Move) (inventory.Workload, *corev1.Pod)
 	// PlanSurge fills in the workload and the pods of surge.Brokers brokers. It returns that workload, which may not exist yet.
 	PlanSurge(move Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker)
 	// CountSurge counts the surge brokers that s.Run has in a cluster.
@@ -85,9 +85,9 @@ type Scaler interface {
 	NeedsNewPod(o inventory.Objects, member model.Member, pod *corev1.Pod) bool
 }
 
-// Replacer is a Scaler that can remove any broker, not only the last. Each broker that is not a voter then moves its
-// replicas to a permanent successor, so that no data is copied twice.
-type Replacer interface {
+// SuccessorScaler is a Scaler that can remove any broker, not only the last. Each broker that is not a voter then moves
+// its replicas to a permanent successor, so that no data is copied twice.
+type SuccessorScaler interface {
 	Scaler
 	// PlanSuccessor picks the id of a member's successor, and names its pod. cluster includes the successors picked so
 	// far.

@@ -55,9 +55,9 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	ended := r.report("--html", file)
 	assert.Equal(t, upgrade.PhaseSucceeded, ended.Outcome)
 	assert.NotEqual(t, disk, r.diskUID("broker-0"))
-	require.Len(t, ended.Disks, 1)
-	assert.Equal(t, disk, ended.Disks[0].PVCs[0].UID)
-	assert.Equal(t, report.ResultDeleted, ended.Disks[0].Result)
+	require.Len(t, ended.DeletedDisks, 1)
+	assert.Equal(t, disk, ended.DeletedDisks[0].PVCs[0].UID)
+	assert.Equal(t, report.ResultDeleted, ended.DeletedDisks[0].Result)
 	assert.Len(t, ended.Machines, 2)
 	page, err := os.ReadFile(file)
 	require.NoError(t, err)
@@ -76,7 +76,7 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 // requireProofOfEachDisk requires that the report lists count deleted disks, each with its proof.
 func (r *runner) requireProofOfEachDisk(count int) {
 	r.t.Helper()
-	disks := r.report().Disks
+	disks := r.report().DeletedDisks
 	require.Len(r.t, disks, count)
 	for _, disk := range disks {
 		assert.Equal(r.t, report.ResultDeleted, disk.Result, disk.Subject)

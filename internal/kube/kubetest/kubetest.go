@@ -14,7 +14,7 @@ import (
 // New returns a client of a fake API server.
 func New(api kubernetes.Interface) *kube.Client { return NewWithConfig(api, nil) }
 
-// NewWithConfig is New for a test that needs a rest.Config.
+// NewWithConfig is like New, but for a test that needs a rest.Config.
 func NewWithConfig(api kubernetes.Interface, config *rest.Config) *kube.Client {
 	return kube.New(clientsettest.Wrap(api), config, kube.ReachDirect, kinds.All, conflicts.ScaleDownProtection())
 }

@@ -83,7 +83,7 @@ func (w *World) AddAppPod(kind, workload, node string, volumes ...string) *corev
 	return pod
 }
 
-// AddAppPVC is AddPVC in the namespace apps.
+// AddAppPVC is like AddPVC, but in the namespace apps.
 func (w *World) AddAppPVC(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
 	source := w.AddPVC(name, spec)
 	w.PVCs[len(w.PVCs)-1].Namespace, w.Volumes[len(w.Volumes)-1].Spec.ClaimRef.Namespace = "apps", "apps"
@@ -270,18 +270,18 @@ func AddNodePoolBroker(w *World, id int32, node, rack string) {
 
 // MachineBlockers runs the safety checks that a machine is empty.
 func MachineBlockers(snapshot observed.Snapshot, node *corev1.Node, allow model.Allowances, kept []model.Member) []upgrade.Blocker {
-	return blockersOf(safety.MachineIsEmpty, &safety.MachineCase{Node: node, Snapshot: snapshot, Allow: allow, Kept: kept})
+	return blockersOf(safety.MachineIsEmpty, &safety.MachineInput{Node: node, Snapshot: snapshot, Allow: allow, Kept: kept})
 }
 
 // DecommissionBlockers runs the checks that come before a decommission.
 func DecommissionBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, member model.Member, route model.Route) []upgrade.Blocker {
-	return blockersOf(safety.MayDecommission, &safety.MemberCase{Member: member, Snapshot: snapshot, Found: cluster, Route: route})
+	return blockersOf(safety.MayDecommission, &safety.MemberInput{Member: member, Snapshot: snapshot, Discovered: cluster, Route: route})
 }
 
 // RestartBlockers runs the checks that come before a member stops and keeps its disk. Every broker reports that it is
 // in sync.
 func RestartBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, member model.Member, allowOutage []string) []upgrade.Blocker {
-	return blockersOf(safety.MayStopAndKeepDisk, &safety.MemberCase{Member: member, Cluster: inSyncCluster{}, Snapshot: snapshot, Found: cluster, AllowOutage: allowOutage})
+	return blockersOf(safety.MayStopAndKeepDisk, &safety.MemberInput{Member: member, Cluster: inSyncCluster{}, Snapshot: snapshot, Discovered: cluster, AllowOutage: allowOutage})
 }
 
 type inSyncCluster struct{ safety.Cluster }

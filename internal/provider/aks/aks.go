@@ -21,8 +21,8 @@ type AKS struct {
 
 var (
 	_ provider.Provider             = (*AKS)(nil)
-	_ provider.Reviewer             = (*AKS)(nil)
-	_ provider.Prober               = (*AKS)(nil)
+	_ provider.PlanReviewer         = (*AKS)(nil)
+	_ provider.AccessProber         = (*AKS)(nil)
 	_ provider.AutoscalingSuspender = (*AKS)(nil)
 	_ provider.StateReader          = (*AKS)(nil)
 )

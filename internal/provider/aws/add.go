@@ -38,12 +38,12 @@ func (i *instance) failedToStart() bool {
 // expire.
 func (a *AWS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	keyDigest := digest(key)
-	if refusal, recent := a.refusals.get(keyDigest); recent {
+	if refusal, recent := a.addRefusals.get(keyDigest); recent {
 		return "", refusal
 	}
 	name, err := a.add(ctx, keyDigest, like)
 	if provider.IsRefusal(err) {
-		a.refusals.put(keyDigest, err)
+		a.addRefusals.put(keyDigest, err)
 	}
 	return name, err
 }

@@ -1,7 +1,8 @@
 // Package aws is the provider for EC2 Auto Scaling groups, including those of EKS managed node groups. docs/reference/clouds.md
 // describes it for users.
 //
-// All state that must survive a worker is stored in tags on the groups and instances. The caches only save requests.
+// All state that must survive a worker is stored in tags on the groups and instances. The caches only reduce the
+// number of API calls.
 package aws
 
 import (
@@ -22,15 +23,15 @@ type AWS struct {
 	nodeGroups        *cache[*ekstypes.Nodegroup]    // By name. The value is nil if the node group does not exist.
 	hookConfigs       *cache[*hookConfig]            // By group name. The value is nil if the group lacks Decant's hook.
 	activeHooks       *cache[provider.LifecycleHook] // by instance
-	released          *cache[struct{}]               // by instance
-	terminatingGroups *cache[string]                 // By instance id: the group that terminated the instance, or "".
-	refusals          *cache[error]                  // By the digest of Add's key.
+	completedHooks    *cache[struct{}]               // The lifecycle actions that Decant has just completed, by instance.
+	terminatedByGroup *cache[string]                 // By instance id: the group that terminated the instance, or "".
+	addRefusals       *cache[error]                  // Recent refusals of Add, by a hash of its idempotency key.
 }
 
 var (
 	_ provider.Provider             = (*AWS)(nil)
-	_ provider.Reviewer             = (*AWS)(nil)
-	_ provider.Prober               = (*AWS)(nil)
+	_ provider.PlanReviewer         = (*AWS)(nil)
+	_ provider.AccessProber         = (*AWS)(nil)
 	_ provider.AutoscalingSuspender = (*AWS)(nil)
 	_ provider.LifecycleHookManager = (*AWS)(nil)
 	_ provider.StateReader          = (*AWS)(nil)
@@ -49,9 +50,9 @@ func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
 		nodeGroups:        newCache[*ekstypes.Nodegroup](now, time.Minute),
 		hookConfigs:       newCache[*hookConfig](now, 10*time.Second),
 		activeHooks:       newCache[provider.LifecycleHook](now, time.Minute),
-		released:          newCache[struct{}](now, time.Minute),
-		terminatingGroups: newCache[string](now, 30*time.Second),
-		refusals:          newCache[error](now, coolDown),
+		completedHooks:    newCache[struct{}](now, time.Minute),
+		terminatedByGroup: newCache[string](now, 30*time.Second),
+		addRefusals:       newCache[error](now, coolDown),
 	}, nil
 }
 

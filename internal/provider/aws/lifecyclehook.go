@@ -165,7 +165,7 @@ func (a *AWS) Release(ctx context.Context, hook provider.LifecycleHook) error {
 	}
 	// The cache key tells a waiting instance from a retained one, which needs no renewal. An instance that was released
 	// while it waited can be retained later, and must then be released again.
-	_, err = a.released.getOrRead(fmt.Sprint(id, hook.RenewEvery > 0), func() (struct{}, error) { return struct{}{}, a.release(ctx, name, id) })
+	_, err = a.completedHooks.getOrRead(fmt.Sprint(id, hook.RenewEvery > 0), func() (struct{}, error) { return struct{}{}, a.release(ctx, name, id) })
 	return err
 }
 

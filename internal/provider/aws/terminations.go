@@ -34,7 +34,7 @@ func (a *AWS) terminationActivity(ctx context.Context, name, id string) (*types.
 // terminatedBy returns the group whose scaling activities show that it terminated the instance, or nil. The activities
 // are kept much longer than EC2's record of a terminated instance, which disappears after an hour.
 func (a *AWS) terminatedBy(ctx context.Context, groups []*group, id string) (*group, error) {
-	name, err := a.terminatingGroups.getOrRead(id, func() (string, error) {
+	name, err := a.terminatedByGroup.getOrRead(id, func() (string, error) {
 		for _, g := range groups {
 			activity, err := a.terminationActivity(ctx, g.name, id)
 			if err != nil || activity != nil && activity.StatusCode == types.ScalingActivityStatusCodeSuccessful {

@@ -30,8 +30,8 @@ type Provider struct {
 
 var (
 	_ provider.Provider             = (*Provider)(nil)
-	_ provider.Reviewer             = (*Provider)(nil)
-	_ provider.Prober               = (*Provider)(nil)
+	_ provider.PlanReviewer         = (*Provider)(nil)
+	_ provider.AccessProber         = (*Provider)(nil)
 	_ provider.AutoscalingSuspender = (*Provider)(nil)
 	_ provider.LifecycleHookManager = (*Provider)(nil)
 )

@@ -28,10 +28,10 @@ type GKE struct {
 }
 
 var (
-	_ provider.Provider    = (*GKE)(nil)
-	_ provider.Reviewer    = (*GKE)(nil)
-	_ provider.Prober      = (*GKE)(nil)
-	_ provider.StateReader = (*GKE)(nil)
+	_ provider.Provider     = (*GKE)(nil)
+	_ provider.PlanReviewer = (*GKE)(nil)
+	_ provider.AccessProber = (*GKE)(nil)
+	_ provider.StateReader  = (*GKE)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.

@@ -27,7 +27,7 @@ type Provider struct {
 
 var (
 	_ provider.Provider         = (*Provider)(nil)
-	_ provider.Prober           = (*Provider)(nil)
+	_ provider.AccessProber     = (*Provider)(nil)
 	_ provider.OperationTracker = (*Provider)(nil)
 )
 

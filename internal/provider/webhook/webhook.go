@@ -50,9 +50,9 @@ type Webhook struct {
 }
 
 var (
-	_ provider.Provider    = (*Webhook)(nil)
-	_ provider.Prober      = (*Webhook)(nil)
-	_ provider.StateReader = (*Webhook)(nil)
+	_ provider.Provider     = (*Webhook)(nil)
+	_ provider.AccessProber = (*Webhook)(nil)
+	_ provider.StateReader  = (*Webhook)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.

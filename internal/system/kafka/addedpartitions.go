@@ -28,10 +28,10 @@ func (p movePass) recordPartitionCounts(moves []placement.Move) {
 	}
 }
 
-// trimAddedPartitions removes the extra replicas from partitions that were added during Decant's moves, and counts
+// dropExtraReplicas removes the extra replicas from partitions that were added during Decant's moves, and counts
 // those partitions as left to move. It takes the replication factor from the current state of the topic's earlier
 // partitions, because a user may have changed the factor meanwhile.
-func (c *cluster) trimAddedPartitions(ctx context.Context, p movePass, leaving []int32, movement *system.Movement) error {
+func (c *cluster) dropExtraReplicas(ctx context.Context, p movePass, leaving []int32, movement *system.MoveStatus) error {
 	factors := map[string]int{}
 	for _, partition := range p.partitions {
 		if partition.Index < p.undo.PartitionCounts[partition.topicID] {
@@ -46,10 +46,10 @@ func (c *cluster) trimAddedPartitions(ctx context.Context, p movePass, leaving [
 			continue
 		}
 		to := placement.TrimReplicas(state(), observed.Partition{Replicas: partition.replicas, Lagging: partition.lagging()}, factor, leaving)
-		if !partition.changing && len(without(to, partition.inSync)) == 0 {
+		if !partition.reassigning && len(without(to, partition.inSync)) == 0 {
 			trims = append(trims, placement.Move{PartitionID: partition.PartitionID, From: partition.replicas, To: to})
 		}
-		partition.changing = true
+		partition.reassigning = true
 		movement.ReplicasLeft++
 	}
 	if len(trims) == 0 {

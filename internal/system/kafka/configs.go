@@ -108,11 +108,11 @@ func (c *cluster) alterConfigs(ctx context.Context, kind kmsg.ConfigResourceType
 	request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: kind, ResourceName: name, Configs: changes}}
 	answer, err := request.RequestWith(ctx, c.client)
 	if err != nil {
-		return fmt.Errorf("changing configuration: %w", recordIfTimedOut(ctx, err))
+		return fmt.Errorf("changing configuration: %w", recordUnansweredOnTimeout(ctx, err))
 	}
 	for _, resource := range answer.Resources {
 		if err := errorOf(resource.ErrorCode, resource.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-			return fmt.Errorf("changing the configuration of %s %s: %w", kind, name, recordIfTimedOut(ctx, err))
+			return fmt.Errorf("changing the configuration of %s %s: %w", kind, name, recordUnansweredOnTimeout(ctx, err))
 		}
 	}
 	return nil

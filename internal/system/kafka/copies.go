@@ -60,7 +60,7 @@ func (c *cluster) readBrokerView(ctx context.Context, peer int32, from kmsg.Requ
 	}
 	dropDeletedTopics(ctx, from, stored, own)
 	own.disks = map[int32]disk{peer: stored}
-	if err := cmp.Or(own.checkComplete(), c.checkTopicsVisibleAt(ctx, from)); err != nil {
+	if err := cmp.Or(own.checkAllTopicsVisible(), c.checkTopicsVisibleAt(ctx, from)); err != nil {
 		return nil, nil, err
 	}
 	minimums, err := readMinInSync(ctx, from, own)

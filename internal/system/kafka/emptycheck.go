@@ -21,7 +21,7 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	if err := cmp.Or(v.checkComplete(), c.checkTopicsVisible(ctx)); err != nil {
+	if err := cmp.Or(v.checkAllTopicsVisible(), c.checkTopicsVisible(ctx)); err != nil {
 		return system.EmptyCheck{}, err
 	}
 	peers := without(v.liveIDs(), []int32{id})
@@ -56,7 +56,7 @@ func checkEmptyIn(id int32, peers []int32, views []*view) system.EmptyCheck {
 	if fenced {
 		evidence += ", and show it fenced"
 	}
-	return system.EmptyCheck{Empty: true, Out: fenced, Evidence: evidence}
+	return system.EmptyCheck{Empty: true, OutOfService: fenced, Evidence: evidence}
 }
 
 // Unregister keeps Kafka from placing new partitions on a broker that is gone. It proves the broker empty and fenced
@@ -66,7 +66,7 @@ func (c *cluster) Unregister(ctx context.Context, id int32) error {
 	if err != nil {
 		return err
 	}
-	if !result.Empty || !result.Out {
+	if !result.Empty || !result.OutOfService {
 		return fmt.Errorf("broker %d cannot be unregistered, because it is running or has replicas: %s", id, result.Evidence)
 	}
 	v, err := c.metadata(ctx, c.anyBroker())
@@ -84,7 +84,7 @@ func (c *cluster) Unregister(ctx context.Context, id int32) error {
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil && !errors.Is(err, kerr.BrokerIDNotRegistered) {
-		return fmt.Errorf("unregistering broker %d: %w", id, recordIfTimedOut(ctx, err))
+		return fmt.Errorf("unregistering broker %d: %w", id, recordUnansweredOnTimeout(ctx, err))
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ func TestTheEmptyCheckNeedsEveryViewToAgree(t *testing.T) {
 		for _, views := range [][]*view{{c.disagreeing, agreeing}, {agreeing, c.disagreeing}} {
 			result := checkEmptyIn(0, others, views)
 			assert.Equal(t, c.empty, result.Empty, name)
-			assert.Equal(t, c.out, result.Out, name)
+			assert.Equal(t, c.out, result.OutOfService, name)
 			assert.Contains(t, result.Evidence, c.evidence, name)
 		}
 	}

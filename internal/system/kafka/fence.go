@@ -23,9 +23,9 @@ func (d unansweredHook) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, trip kgo.Br
 	}
 }
 
-// recordIfTimedOut records a write that the caller or the controller stopped waiting for. unansweredHook cannot see
-// those cases. It returns err unchanged.
-func recordIfTimedOut(ctx context.Context, err error) error {
+// recordUnansweredOnTimeout records a write that the caller or the controller stopped waiting for. unansweredHook
+// cannot see those cases. It returns err unchanged.
+func recordUnansweredOnTimeout(ctx context.Context, err error) error {
 	if errors.Is(err, kerr.RequestTimedOut) || err != nil && ctx.Err() != nil {
 		fence.RecordUnanswered(ctx)
 	}

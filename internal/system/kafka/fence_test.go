@@ -91,8 +91,8 @@ func TestAWriteIsUnansweredIfItsCallerStopsWaiting(t *testing.T) {
 	ctx, record := fence.New(t.Context(), time.Now)
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
-	require.NoError(t, recordIfTimedOut(ctx, nil))
+	require.NoError(t, recordUnansweredOnTimeout(ctx, nil))
 	assert.Zero(t, record.LastUnanswered(), "the answer came first")
-	require.Error(t, recordIfTimedOut(ctx, ctx.Err()))
+	require.Error(t, recordUnansweredOnTimeout(ctx, ctx.Err()))
 	assert.NotZero(t, record.LastUnanswered())
 }

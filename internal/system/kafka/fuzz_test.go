@@ -67,7 +67,7 @@ func FuzzBrokerReplies(f *testing.F) {
 			b.requireValid(t)
 			result := checkEmptyIn(0, []int32{1}, []*view{own})
 			require.Equal(t, len(b.partitionsOnZero()) == 0, result.Empty)
-			require.False(t, result.Out && b.lists(0))
+			require.False(t, result.OutOfService && b.lists(0))
 		}
 	})
 }

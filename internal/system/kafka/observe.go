@@ -26,7 +26,7 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 		return observed.Cluster{}, err
 	}
 	state := v.state()
-	if err := v.checkComplete(); err != nil {
+	if err := v.checkAllTopicsVisible(); err != nil {
 		state.Unhealthy = append(state.Unhealthy, err.Error())
 	}
 	pods, err := c.config.BrokerPods(ctx)
@@ -83,7 +83,7 @@ func (v *view) state() observed.Cluster {
 	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
 	for _, p := range v.partitions {
 		state.Partitions = append(state.Partitions, observed.Partition{
-			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Observers: p.observers, Moving: p.changing, Bytes: p.bytes,
+			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Observers: p.observers, Moving: p.reassigning, Bytes: p.bytes,
 		})
 		for _, id := range p.adding {
 			incoming[id] += v.bytesToCopy(p, id)

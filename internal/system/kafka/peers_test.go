@@ -193,7 +193,7 @@ func TestABrokerIsEmptyAndIsUnregisteredOnlyIfAllOthersAgree(t *testing.T) {
 				require.ErrorContains(t, err, c.failure)
 			}
 			assert.Equal(t, c.empty, result.Empty, result.Evidence)
-			assert.Equal(t, c.out, result.Out, result.Evidence)
+			assert.Equal(t, c.out, result.OutOfService, result.Evidence)
 			assert.Equal(t, c.out, kafka.Unregister(t.Context(), 0) == nil)
 			assert.Equal(t, c.out, peers.unregistered.Load() > 0)
 		})

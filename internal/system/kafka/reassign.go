@@ -41,14 +41,14 @@ func (c *cluster) beginPass(ctx context.Context, undoLog system.UndoLog) (movePa
 		p.byID[partition.PartitionID] = partition
 		// A stale broker may still show a move that the controller has finished.
 		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.IsHalfApplied(partition.replicas) {
-			partition.changing, partition.removing = true, without(assignment.From, assignment.To)
+			partition.reassigning, partition.removing = true, without(assignment.From, assignment.To)
 		}
 	}
 	return p, nil
 }
 
 // addRemaining counts a partition as left to move.
-func (p movePass) addRemaining(movement *system.Movement, partition *partition) {
+func (p movePass) addRemaining(movement *system.MoveStatus, partition *partition) {
 	movement.ReplicasLeft++
 	if len(partition.adding) == 0 && len(partition.removing) == 0 {
 		movement.BytesLeft += partition.bytes
@@ -63,21 +63,22 @@ func (c *cluster) Decommission(ctx context.Context, id int32, options system.Mov
 	return err
 }
 
-// Evacuate starts the moves for the whole route, and counts those of the given broker. It examines every partition on
-// each call, because Kafka keeps placing new partitions on a broker that is not cordoned.
-func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.Movement, error) {
+// Evacuate starts moves off all the leaving brokers, and reports how many replicas remain on the broker with the given
+// id. It examines every partition on each call, because Kafka keeps placing new partitions on a broker that is not
+// cordoned.
+func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.MoveStatus, error) {
 	p, err := c.beginPass(ctx, options.UndoLog)
 	if err != nil {
-		return system.Movement{}, err
+		return system.MoveStatus{}, err
 	}
 	if err := c.cordon(ctx, p, id, options.Route.Leaving); err != nil {
-		return system.Movement{}, err
+		return system.MoveStatus{}, err
 	}
-	var movement system.Movement
-	if err := c.trimAddedPartitions(ctx, p, options.Route.Leaving, &movement); err != nil {
+	var movement system.MoveStatus
+	if err := c.dropExtraReplicas(ctx, p, options.Route.Leaving, &movement); err != nil {
 		return movement, err
 	}
-	trimming, inFlight := movement.ReplicasLeft > 0, 0
+	droppingExtras, inFlight := movement.ReplicasLeft > 0, 0
 	for _, partition := range p.partitions {
 		if slices.Contains(partition.replicas, id) {
 			p.addRemaining(&movement, partition)
@@ -87,14 +88,14 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 		}
 	}
 	if movement.ReplicasLeft == 0 {
-		err := p.checkComplete()
-		return system.Movement{Done: err == nil}, err
+		err := p.checkAllTopicsVisible()
+		return system.MoveStatus{Done: err == nil}, err
 	}
 	state := p.state()
 	moves, shortfall := placement.Evacuate(state, options.Route, options.MinFreePercent)
 	movement.Obstacles = append(movement.Obstacles, state.Unhealthy...)
 	for _, blocker := range shortfall.Blockers("", "") {
-		if !trimming {
+		if !droppingExtras {
 			movement.Obstacles = append(movement.Obstacles, blocker.Message)
 		}
 	}
@@ -103,17 +104,17 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 	return movement, err
 }
 
-func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Replacement, options system.MoveOptions) (system.Movement, error) {
+func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Replacement, options system.MoveOptions) (system.MoveStatus, error) {
 	if uncordoning, err := c.Uncordon(ctx, options.UndoLog); err != nil || uncordoning.Pending != "" {
-		return system.Movement{Obstacles: []string{"the move waits for " + uncordoning.Pending}}, err
+		return system.MoveStatus{Obstacles: []string{"the move waits for " + uncordoning.Pending}}, err
 	}
 	p, err := c.beginPass(ctx, options.UndoLog)
 	if err != nil {
-		return system.Movement{}, err
+		return system.MoveStatus{}, err
 	}
 	state := p.state()
-	movement := system.Movement{Obstacles: state.Unhealthy}
-	if err := c.trimAddedPartitions(ctx, p, nil, &movement); err != nil {
+	movement := system.MoveStatus{Obstacles: state.Unhealthy}
+	if err := c.dropExtraReplicas(ctx, p, nil, &movement); err != nil {
 		return movement, err
 	}
 	assignments := map[observed.PartitionID]placement.TemporaryAssignment{}
@@ -122,7 +123,7 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 		assignment, _ := p.undo.assignment(partition)
 		switch {
 		case len(assignment.Original) == 0:
-		case partition.changing:
+		case partition.reassigning:
 			p.addRemaining(&movement, partition)
 		case assignment.Matches(partition.replicas):
 			assignments[partition.PartitionID] = assignment
@@ -138,7 +139,7 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	}
 	switch {
 	case movement.ReplicasLeft > 0:
-		options.Final = false // keep these moves in the undo log, so that the next call follows them up
+		options.Final = false // keep these moves in the undo log, so the next call can check them and restore their leaders
 		refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
 		movement.Obstacles = append(movement.Obstacles, refusals...)
 		return movement, err
@@ -152,16 +153,17 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	case len(wrongLeader) > 0:
 		return movement, c.electPreferred(ctx, wrongLeader)
 	}
-	if err := p.checkComplete(); err != nil {
+	if err := p.checkAllTopicsVisible(); err != nil {
 		return movement, err
 	}
 	clear(p.undo.Assignments)
 	clear(p.undo.PartitionCounts)
-	return system.Movement{Done: true, Stranded: stranded}, p.undo.save(ctx)
+	return system.MoveStatus{Done: true, Stranded: stranded}, p.undo.save(ctx)
 }
 
 // Recommission cancels all of Decant's moves, because the moves of a wave are planned together. RestorePlacement later
-// reverses the moves that have finished, and lifts the cordon of a broker that is down now.
+// reverses the moves that have finished. Recommission also lifts the broker's cordon if the broker is up, and otherwise
+// leaves that to RestorePlacement. It always returns false, because moving replicas never removes a Kafka broker.
 func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.UndoLog) (bool, error) {
 	p, err := c.beginPass(ctx, undoLog)
 	if err != nil {
@@ -190,7 +192,7 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 // startMoves starts as many of the moves as the limits allow, and returns any obstacles. It saves the undo log before
 // it changes anything in Kafka.
 func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
-	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].changing })
+	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].reassigning })
 	room := maxMovesInFlight*max(1, len(options.Route.Leaving)) - inFlight
 	moves = moves[:min(len(moves), max(0, room))]
 	if len(moves) == 0 {
@@ -202,17 +204,17 @@ func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.
 	}
 	throttle, obstacles := newThrottleChanges(), []string(nil)
 	if options.Throttle != 0 {
-		var full []string
-		moves, full, err = c.planLists(ctx, p, moves, throttle)
+		var topicsWithFullLists []string
+		moves, topicsWithFullLists, err = c.planThrottledReplicas(ctx, p, moves, throttle)
 		if err == nil {
 			err = c.planRates(ctx, p, moves, options.Throttle, throttle)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if len(full) > 0 {
+		if len(topicsWithFullLists) > 0 {
 			obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s",
-				wording.Enumerate(full), leaderListKey, followerListKey)}
+				wording.Enumerate(topicsWithFullLists), leaderListKey, followerListKey)}
 		}
 	}
 	p.recordPartitionCounts(moves)
@@ -258,8 +260,8 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 		return nil, nil
 	}
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	// From Kafka 4.1 on, this is a second guard against changing a replication factor. Only trimAddedPartitions may
-	// change one.
+	// Kafka 4.1 and later reject a change of replication factor unless this field is set. It is set only for the moves
+	// of dropExtraReplicas, which shorten the list of replicas.
 	request.AllowReplicationFactorChange = len(moves[0].To) < len(moves[0].From)
 	for _, move := range moves {
 		at := slices.IndexFunc(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool { return t.Topic == move.Topic })
@@ -274,12 +276,12 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reassigning partitions: %w", recordIfTimedOut(ctx, err))
+		return nil, fmt.Errorf("reassigning partitions: %w", recordUnansweredOnTimeout(ctx, err))
 	}
 	var refusals []string
 	for _, topic := range answer.Topics {
 		for _, partition := range topic.Partitions {
-			err := recordIfTimedOut(ctx, errorOf(partition.ErrorCode, partition.ErrorMessage))
+			err := recordUnansweredOnTimeout(ctx, errorOf(partition.ErrorCode, partition.ErrorMessage))
 			obsolete := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
 			if err != nil && !obsolete && len(refusals) < 3 {
 				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))

@@ -89,7 +89,7 @@ func TestAMoveStartsOnlyFromAStableAssignmentAndAfterItIsRecorded(t *testing.T) 
 		starts bool
 	}{
 		"nothing is in the way":        {starts: true},
-		"the assignment is changing":   {change: func(_ *fakePeers, p movePass) { p.byID[ordersZero].changing = true }},
+		"the assignment is changing":   {change: func(_ *fakePeers, p movePass) { p.byID[ordersZero].reassigning = true }},
 		"a broker shows another":       {change: func(peers *fakePeers, _ movePass) { peers.byHost["two"].orders().Replicas = []int32{1, 2, 4} }},
 		"the undo log cannot be saved": {store: fakeUndoLog{saveErr: errors.New("the lock is gone")}},
 	} {
@@ -120,6 +120,6 @@ func TestAMoveThatALaggingBrokerStillShowsCountsAsChanging(t *testing.T) {
 	for assignment, changing := range map[*placement.TemporaryAssignment]bool{{From: []int32{1, 2}, To: []int32{1, 3}}: true, nil: false} {
 		p, err := peers.connect(t).beginPass(t.Context(), fakeUndoLog{assignment: assignment})
 		require.NoError(t, err)
-		assert.Equal(t, changing, p.byID[ordersZero].changing)
+		assert.Equal(t, changing, p.byID[ordersZero].reassigning)
 	}
 }

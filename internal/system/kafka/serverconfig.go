@@ -131,7 +131,7 @@ func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) 
 
 func (c *serverConfig) has(key string) bool { return c.settings[key] != nil }
 
-// getOptional is get without the error, for a setting that Decant can do without.
+// getOptional is like get, but without the error, for a setting that Decant can do without.
 func (c *serverConfig) getOptional(ctx context.Context, keys ...string) string {
 	value, _ := c.get(ctx, keys...)
 	return value

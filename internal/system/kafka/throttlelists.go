@@ -19,10 +19,10 @@ const maxValueLength = 32767
 
 var listKeys = []string{followerListKey, leaderListKey}
 
-// planLists computes the changes that add the moving replicas to their topics' lists of throttled replicas, and that
-// remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists are
-// full.
-func (c *cluster) planLists(
+// planThrottledReplicas computes the changes that add the moving replicas to their topics' lists of throttled replicas,
+// and that remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists
+// are full.
+func (c *cluster) planThrottledReplicas(
 	ctx context.Context, p movePass, moves []placement.Move, changes throttleChanges,
 ) (listed []placement.Move, full []string, err error) {
 	byTopic := map[string][]placement.Move{}
@@ -52,7 +52,7 @@ func (p movePass) hasMoveEnded(id observed.PartitionID) bool {
 		return true
 	}
 	assignment, recorded := p.undo.assignment(partition)
-	return !partition.changing && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
+	return !partition.reassigning && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
 }
 
 // planTopicLists computes the changes to one topic's lists, for the first count moves, which are as many as fit. An

@@ -41,9 +41,9 @@ type partition struct {
 	removing []int32
 	// observers are Confluent's observers. Only markObservers sets them.
 	observers []int32
-	// changing is true while the assignment is changing. No new move may be based on such an assignment.
-	changing bool
-	bytes    int64
+	// reassigning is true while the assignment is changing. No new move may be based on such an assignment.
+	reassigning bool
+	bytes       int64
 }
 
 func (p *partition) target() []int32 { return without(p.replicas, p.removing) }
@@ -107,7 +107,7 @@ func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...s
 }
 
 // readView reads the assignments, the moves and the disks. The moves come from the controller and the assignments from
-// a broker, so it reads the assignments both before and after the moves, and marks those that differ as changing.
+// a broker, so it reads the assignments both before and after the moves, and flags those that differ as reassigning.
 // Otherwise the old and new replicas of a move that has just ended could be mistaken for a larger replication factor.
 func (c *cluster) readView(ctx context.Context) (*view, error) {
 	before, err := c.metadata(ctx, c.anyBroker())
@@ -129,7 +129,7 @@ func (c *cluster) readView(ctx context.Context) (*view, error) {
 	c.readDisks(ctx, v)
 	for _, p := range v.partitions {
 		move, moving := moves[p.PartitionID]
-		p.changing = moving || !slices.Equal(earlier[p.PartitionID], p.replicas)
+		p.reassigning = moving || !slices.Equal(earlier[p.PartitionID], p.replicas)
 		if moving {
 			p.replicas, p.adding, p.removing = move.Replicas, move.AddingReplicas, move.RemovingReplicas
 		}

@@ -14,23 +14,23 @@ import (
 func TestCheckCompleteComparesTheMetadataWithEveryDisk(t *testing.T) {
 	v := viewOf([]int32{0, 1}, stablePartition(0))
 	v.disks[0] = disk{logs: map[observed.PartitionID]int64{ordersZero: 1, {Topic: metadataTopic}: 1}}
-	require.NoError(t, v.checkComplete())
+	require.NoError(t, v.checkAllTopicsVisible())
 
 	unread := errors.New("no answer")
 	v.diskErrs = map[int32]error{1: unread}
-	require.ErrorIs(t, v.checkComplete(), unread)
+	require.ErrorIs(t, v.checkAllTopicsVisible(), unread)
 
 	v.diskErrs, v.disks[1] = nil, disk{logs: map[observed.PartitionID]int64{{Topic: "payroll"}: 0}}
-	require.ErrorContains(t, v.checkComplete(), "payroll", "a topic that Decant may not describe")
+	require.ErrorContains(t, v.checkAllTopicsVisible(), "payroll", "a topic that Decant may not describe")
 
 	v.partitions = nil
-	require.ErrorContains(t, v.checkComplete(), "orders", "an empty topic list")
+	require.ErrorContains(t, v.checkAllTopicsVisible(), "orders", "an empty topic list")
 }
 
 func TestStateDuringAMove(t *testing.T) {
 	moving := stablePartition(3, 1, 2, 0)
 	moving.adding, moving.removing, moving.inSync = []int32{3}, []int32{0}, []int32{1, 2}
-	moving.leader, moving.changing, moving.bytes = 1, true, 100
+	moving.leader, moving.reassigning, moving.bytes = 1, true, 100
 	v := viewOf([]int32{1, 2, 3, 4}, moving)
 	v.live[3] = kmsg.MetadataResponseBroker{NodeID: 3, Rack: new("a")}
 	v.disks[3] = disk{dirs: []logDir{{free: 500, total: 1000}}, logs: map[observed.PartitionID]int64{ordersZero: 30}}

@@ -18,9 +18,9 @@ import (
 
 // A topic that is hidden from Decant's user could make a broker look empty. The checks in this file rule that out.
 
-// checkComplete fails unless every disk was read and has only topics that the metadata lists. Metadata silently omits
-// the topics that Decant may not describe.
-func (v *view) checkComplete() error {
+// checkAllTopicsVisible fails unless every disk was read and has only topics that the metadata lists. Metadata silently
+// omits the topics that Decant may not describe.
+func (v *view) checkAllTopicsVisible() error {
 	if ids := slices.Sorted(maps.Keys(v.diskErrs)); len(ids) > 0 {
 		return v.diskErrs[ids[0]]
 	}
@@ -49,7 +49,7 @@ func (v *view) unlistedTopics(d disk) []string {
 
 // dropDeletedTopics removes from d the logs of topics that no longer exist. On ZooKeeper, a broker that missed a
 // deletion keeps such logs permanently. It asks the disk's broker for each topic by name, because Kafka reports a topic
-// as unknown only to a user who may describe it. Without an answer the logs stay, and checkComplete fails.
+// as unknown only to a user who may describe it. Without an answer the logs stay, and checkAllTopicsVisible fails.
 func dropDeletedTopics(ctx context.Context, owner kmsg.Requestor, d disk, v *view) {
 	topics := v.unlistedTopics(d)
 	// A broker on ZooKeeper that has not received any metadata yet reports every topic as unknown.

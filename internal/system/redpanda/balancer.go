@@ -68,17 +68,17 @@ func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *undoEnt
 // Rebalance starts a rebalance if the balancer's mode is off, in which a broker that joins stays empty. It is done once
 // each broker has been assigned half its share, or the balancer finds nothing more to move. Redpanda then finishes by
 // itself.
-func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.Movement, error) {
+func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.MoveStatus, error) {
 	view, err := c.readView(ctx, noBroker)
 	if err != nil {
-		return system.Movement{}, err
+		return system.MoveStatus{}, err
 	}
 	if s, err := c.settings(ctx, view); err != nil || s.Mode != "off" {
-		return system.Movement{Done: err == nil}, err
+		return system.MoveStatus{Done: err == nil}, err
 	}
 	layout, err := c.layout(ctx, view)
 	if err != nil {
-		return system.Movement{}, err
+		return system.MoveStatus{}, err
 	}
 	movement := layout.missingReplicas(joined, view.members)
 	switch {
@@ -97,7 +97,7 @@ func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.Movemen
 }
 
 // missingReplicas returns how far the brokers are from half the average number of replicas, plus the moves in flight.
-func (l layout) missingReplicas(joined []int32, members []member) system.Movement {
+func (l layout) missingReplicas(joined []int32, members []member) system.MoveStatus {
 	assigned, all, lacking := l.assigned(), 0, 0
 	for _, replicas := range assigned {
 		all += replicas
@@ -108,9 +108,9 @@ func (l layout) missingReplicas(joined []int32, members []member) system.Movemen
 		}
 	}
 	if lacking == 0 {
-		return system.Movement{Done: true}
+		return system.MoveStatus{Done: true}
 	}
-	movement := system.Movement{ReplicasLeft: lacking + len(l.moves)}
+	movement := system.MoveStatus{ReplicasLeft: lacking + len(l.moves)}
 	for _, move := range l.moves {
 		movement.BytesLeft += move.BytesLeft + move.Size*int64(lacking)/int64(len(l.moves))
 	}

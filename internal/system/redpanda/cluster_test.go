@@ -140,7 +140,7 @@ func TestOnlyAnotherActiveBrokerCanProveARemoval(t *testing.T) {
 			})
 
 			cluster := f.connect()
-			assert.False(t, f.awaitMovement(cluster, c.about, func(system.Movement) bool { return true }).Done)
+			assert.False(t, f.awaitMovement(cluster, c.about, func(system.MoveStatus) bool { return true }).Done)
 			result, err := cluster.CheckEmpty(t.Context(), c.about)
 			require.NoError(t, err)
 			assert.False(t, result.Empty)

@@ -101,7 +101,7 @@ func TestCopiesDuringAndAfterADecommission(t *testing.T) {
 	assert.Equal(t, ordersOn(1, 2), f.awaitCopies(cluster, 0, isBrokerDown).Partitions, "the new replica is not whole yet")
 
 	f.ResumeMoves()
-	f.awaitMovement(cluster, 0, func(m system.Movement) bool { return m.Done })
+	f.awaitMovement(cluster, 0, func(m system.MoveStatus) bool { return m.Done })
 	f.awaitCopies(cluster, 0, func(c observed.Copies) bool { return c.BrokerDown && len(c.Partitions) == 0 })
 }
 

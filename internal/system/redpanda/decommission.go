@@ -49,19 +49,19 @@ func isRemoved(view brokerView, id int32, status decommissionStatus) bool {
 }
 
 // Evacuate only reads the progress, because Redpanda moves the replicas itself.
-func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) (system.Movement, error) {
+func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) (system.MoveStatus, error) {
 	view, err := c.readView(ctx, id)
 	if err != nil {
-		return system.Movement{}, err
+		return system.MoveStatus{}, err
 	}
 	status, err := c.decommissionStatus(ctx, view, id)
 	if hasStatus(err, http.StatusBadRequest) {
 		err = fmt.Errorf("broker %d is active again: %w", id, system.ErrRecommissioned)
 	}
 	if err != nil {
-		return system.Movement{}, err
+		return system.MoveStatus{}, err
 	}
-	movement := system.Movement{
+	movement := system.MoveStatus{
 		Done: isRemoved(view, id, status), ReplicasLeft: *status.ReplicasLeft,
 		BytesLeft: status.bytesLeft(func() int64 { return c.bytesOn(ctx, view, id, *status.ReplicasLeft) }), Obstacles: status.obstacles(),
 	}
@@ -149,16 +149,16 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	}
 	evidence := fmt.Sprintf("%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v",
 		view.pod.Name, view.clusterID, id, ids)
-	return system.EmptyCheck{Empty: true, Out: true, Evidence: evidence}, nil
+	return system.EmptyCheck{Empty: true, OutOfService: true, Evidence: evidence}, nil
 }
 
 // RestorePlacement moves nothing, because Redpanda rebalances when a broker joins, or on Rebalance. It undoes every
 // remaining DelayRecovery, because a cleanup does not know which brokers a terminated run had stopped.
-func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, options system.MoveOptions) (system.Movement, error) {
+func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, options system.MoveOptions) (system.MoveStatus, error) {
 	var entries undoEntries
 	err := options.UndoLog.Load(&entries)
 	for err == nil && len(entries.Stopped) > 0 {
 		err = c.resumeRecovery(ctx, entries.Stopped[0], &entries, options.UndoLog)
 	}
-	return system.Movement{Done: err == nil}, err
+	return system.MoveStatus{Done: err == nil}, err
 }

@@ -31,20 +31,20 @@ func TestABrokerIsProvenEmptyOnlyAfterItsRemoval(t *testing.T) {
 
 			f.PauseMoves()
 			f.decommission(cluster, 0, system.MoveOptions{})
-			movement := f.awaitMovement(cluster, 0, func(m system.Movement) bool { return m.BytesLeft > 0 })
+			movement := f.awaitMovement(cluster, 0, func(m system.MoveStatus) bool { return m.BytesLeft > 0 })
 			assert.False(t, movement.Done)
 			assert.Len(t, f.ReplicasOn(0), movement.ReplicasLeft)
 			result, err := cluster.CheckEmpty(t.Context(), 0)
 			require.NoError(t, err)
-			assert.False(t, result.Empty || result.Out, "while draining")
+			assert.False(t, result.Empty || result.OutOfService, "while draining")
 
 			f.ResumeMoves()
-			f.awaitMovement(cluster, 0, func(m system.Movement) bool { return m.Done })
+			f.awaitMovement(cluster, 0, func(m system.MoveStatus) bool { return m.Done })
 			assert.Empty(t, f.ReplicasOn(0))
 			assert.Len(t, f.Members(), 3)
 			result, err = cluster.CheckEmpty(t.Context(), 0)
 			require.NoError(t, err)
-			assert.True(t, result.Empty && result.Out)
+			assert.True(t, result.Empty && result.OutOfService)
 			assert.Contains(t, result.Evidence, f.ClusterUUIDs()[0])
 		})
 	}
@@ -57,11 +57,11 @@ func TestAStalledMoveNamesItsTopicsUntilABrokerJoins(t *testing.T) {
 			f := newFixture(t, simulator.Options{Version: version, Topics: []simulator.Topic{{Name: "orders", PartitionBytes: mebibyte}}})
 			cluster := f.connect()
 			f.decommission(cluster, 2, system.MoveOptions{})
-			movement := f.awaitMovement(cluster, 2, func(m system.Movement) bool { return strings.Contains(strings.Join(m.Obstacles, ""), "orders") })
+			movement := f.awaitMovement(cluster, 2, func(m system.MoveStatus) bool { return strings.Contains(strings.Join(m.Obstacles, ""), "orders") })
 			assert.False(t, movement.Done)
 
 			f.startEmpty(3)
-			f.awaitMovement(cluster, 2, func(m system.Movement) bool { return m.Done })
+			f.awaitMovement(cluster, 2, func(m system.MoveStatus) bool { return m.Done })
 		})
 	}
 }
@@ -134,7 +134,7 @@ func TestUnknownIsNotGone(t *testing.T) {
 			movement, _ := cluster.Evacuate(t.Context(), 2, system.MoveOptions{})
 			assert.False(t, movement.Done)
 			result, _ := cluster.CheckEmpty(t.Context(), 2)
-			assert.False(t, result.Empty || result.Out)
+			assert.False(t, result.Empty || result.OutOfService)
 		})
 	}
 }

@@ -184,7 +184,7 @@ func (f *fixture) decommission(cluster system.Connection, id int32, options syst
 	f.retry(func() error { return cluster.Decommission(f.t.Context(), id, options) })
 }
 
-func (f *fixture) awaitMovement(cluster system.Connection, id int32, wanted func(system.Movement) bool) (movement system.Movement) {
+func (f *fixture) awaitMovement(cluster system.Connection, id int32, wanted func(system.MoveStatus) bool) (movement system.MoveStatus) {
 	f.t.Helper()
 	f.retry(func() (err error) {
 		if movement, err = cluster.Evacuate(f.t.Context(), id, system.MoveOptions{}); err == nil && !wanted(movement) {
@@ -198,7 +198,7 @@ func (f *fixture) awaitMovement(cluster system.Connection, id int32, wanted func
 func (f *fixture) remove(cluster system.Connection, id int32) {
 	f.t.Helper()
 	f.decommission(cluster, id, system.MoveOptions{})
-	f.awaitMovement(cluster, id, func(m system.Movement) bool { return m.Done })
+	f.awaitMovement(cluster, id, func(m system.MoveStatus) bool { return m.Done })
 }
 
 func (f *fixture) draining() (ids []int) {

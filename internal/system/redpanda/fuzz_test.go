@@ -108,7 +108,7 @@ func (s script) prove(ctx context.Context) (p proofs) {
 	c.admin.client.HTTPClient.Transport = s
 	result, _ := c.CheckEmpty(ctx, 0)
 	movement, _ := c.Evacuate(ctx, 0, system.MoveOptions{})
-	p.removed = result.Empty || result.Out || movement.Done
+	p.removed = result.Empty || result.OutOfService || movement.Done
 	if copies, err := c.Copies(ctx, 0); err == nil {
 		p.copies = &copies
 	}

@@ -122,7 +122,7 @@ func hasCopies(e *env) bool {
 
 func isEmpty(e *env) bool {
 	result, err := e.CheckEmpty(e.ctx, 0)
-	return err == nil && result.Empty && result.Out
+	return err == nil && result.Empty && result.OutOfService
 }
 
 func isReady(readiness system.Readiness, err error) bool {

@@ -21,8 +21,9 @@ import (
 )
 
 // brokerGroups is a third kind, of an imaginary operator whose BrokerGroup creates the pods broker-N on the PVCs
-// datadir-broker-N. It has the methods that a plan calls. The embedded nil Replacer stands for those that make requests.
-type brokerGroups struct{ workload.Replacer }
+// datadir-broker-N. It has the methods that a plan calls. The embedded nil SuccessorScaler stands for those that make
+// requests.
+type brokerGroups struct{ workload.SuccessorScaler }
 
 func (brokerGroups) Name() string { return "BrokerGroup" }
 
@@ -52,7 +53,7 @@ func (brokerGroups) Check(_ observed.Snapshot, _ upgrade.Request, member model.M
 
 func (brokerGroups) CountSurge(observed.Snapshot, *observed.DiscoveredCluster) int { return 0 }
 
-func (brokerGroups) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
+func (brokerGroups) SurgeTemplate(move workload.Move) (inventory.Workload, *corev1.Pod) {
 	return brokerGroup{}, move.Pod(plantest.Namespace, move.Member.Pod)
 }
 

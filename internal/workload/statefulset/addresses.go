@@ -21,7 +21,7 @@ import (
 
 // addressesOf describes how clients reach the brokers of a StatefulSet. identities has the listeners of the brokers
 // that Decant has asked.
-func addressesOf(o inventory.Objects, set *appsv1.StatefulSet, setup observed.Setup, identities map[string]observed.IdentityResult) address.Set {
+func addressesOf(o inventory.Objects, set *appsv1.StatefulSet, setup observed.PodSetup, identities map[string]observed.IdentityResult) address.Set {
 	addresses := address.Set{Services: setup.Services, SecretKeys: map[string][]string{}, Configuration: configurationOf(&set.Spec.Template.Spec, setup)}
 	for _, secret := range mountedSecrets(&set.Spec.Template.Spec) {
 		addresses.SecretKeys[secret] = setup.SecretKeys[secret]
@@ -53,7 +53,7 @@ func mountedSecrets(pod *corev1.PodSpec) (names []string) {
 
 // configurationOf returns the text in which a pod's addresses could appear literally. With the Redpanda chart, that is
 // only the start-up script.
-func configurationOf(pod *corev1.PodSpec, setup observed.Setup) string {
+func configurationOf(pod *corev1.PodSpec, setup observed.PodSetup) string {
 	if script, cluster := setup.Scripts[configurator.SecretOf(pod)]; cluster {
 		return script
 	}
@@ -73,14 +73,14 @@ func configurationOf(pod *corev1.PodSpec, setup observed.Setup) string {
 func unreadableSetupBlockers(cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonAddress, Subject: cluster.Ref.String(),
-		Message: fmt.Sprintf("cannot tell how clients reach the brokers: %v", cluster.Setup.Err),
+		Message: fmt.Sprintf("cannot tell how clients reach the brokers: %v", cluster.PodSetup.ReadErr),
 		Fix:     fmt.Sprintf("Grant Decant permission to list Services, and to read ConfigMaps and Secrets, in namespace %s.", cluster.Ref.Namespace),
 	}}
 }
 
-// gapBlockers turns the gaps in a pod's addresses into blockers. It skips the gaps that a person has waived with
+// addressBlockers turns the gaps in a pod's addresses into blockers. It skips the gaps that a person has waived with
 // address.ReachableAnnotation. The command in each fix confirms all of podsToConfirm.
-func gapBlockers(set *appsv1.StatefulSet, pod string, gaps []address.Gap, podsToConfirm ...string) []upgrade.Blocker {
+func addressBlockers(set *appsv1.StatefulSet, pod string, gaps []address.Gap, podsToConfirm ...string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, gap := range gaps {
 		if gap.PreventsStart {
@@ -104,14 +104,14 @@ func gapBlockers(set *appsv1.StatefulSet, pod string, gaps []address.Gap, podsTo
 // Check blocks a broker whose outside address would stop working when it leaves its machine.
 func (Kind) Check(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	cluster, set := s.ClusterOf(member.Cluster), s.StatefulSetOf(pod)
-	addresses := addressesOf(s.Objects, set, cluster.Setup, cluster.Identities)
+	addresses := addressesOf(s.Objects, set, cluster.PodSetup, cluster.Identities)
 	switch {
 	case !workload.LeavesItsMachine(s, request, member) || !addresses.HasOutsideListener():
 		return nil
-	case cluster.Setup.Err != nil:
+	case cluster.PodSetup.ReadErr != nil:
 		return unreadableSetupBlockers(cluster)
 	}
-	return gapBlockers(set, member.Pod, addresses.CheckMove(member.Pod), setWorkload{set}.WantedPods()...)
+	return addressBlockers(set, member.Pod, addresses.CheckMove(member.Pod), setWorkload{set}.WantedPods()...)
 }
 
 // PodsToCompare names the brokers that Decant still has to ask for their listeners, in order to see the pattern of
@@ -122,7 +122,7 @@ func PodsToCompare(o inventory.Objects, cluster *observed.DiscoveredCluster) []s
 	var pods []string
 	outside := false
 	for _, set := range observed.BrokerStatefulSets(o, cluster) {
-		outside = outside || addressesOf(o, set, observed.Setup{}, cluster.Identities).HasOutsideListener()
+		outside = outside || addressesOf(o, set, observed.PodSetup{}, cluster.Identities).HasOutsideListener()
 		names := setWorkload{set}.WantedPods()
 		pods = append(pods, names[:min(podsPerSet, len(names))]...)
 	}

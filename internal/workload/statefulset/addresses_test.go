@@ -33,7 +33,7 @@ func useRedpandaChart(w *plantest.World, addresses ...string) {
 	for _, entry := range addresses {
 		script += fmt.Sprintf("ADVERTISED_KAFKA_ADDRESSES+=(\"{%s}\")\n", entry)
 	}
-	w.Cluster.Setup.Scripts = map[string]string{"broker-configurator": script + `rpk set outside "${ADVERTISED_KAFKA_ADDRESSES[$POD_ORDINAL]}"`}
+	w.Cluster.PodSetup.Scripts = map[string]string{"broker-configurator": script + `rpk set outside "${ADVERTISED_KAFKA_ADDRESSES[$POD_ORDINAL]}"`}
 	w.FirstStatefulSet().Spec.Template.Spec = corev1.PodSpec{
 		Volumes: []corev1.Volume{{Name: "script", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "broker-configurator"}}}},
 		InitContainers: []corev1.Container{{
@@ -55,14 +55,14 @@ func addLoadBalancers(w *plantest.World, externalDNS bool) {
 		if externalDNS {
 			service.Annotations = map[string]string{"external-dns.alpha.kubernetes.io/hostname": name + ".example.com"}
 		}
-		w.Cluster.Setup.Services = append(w.Cluster.Setup.Services, service)
+		w.Cluster.PodSetup.Services = append(w.Cluster.PodSetup.Services, service)
 	}
 	advertise(w, "POD.example.com")
 }
 
 // useNodePort gives each broker a DNS name that must point to its node.
 func useNodePort(w *plantest.World) {
-	w.Cluster.Setup.Services = []corev1.Service{{ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "external"), Spec: corev1.ServiceSpec{
+	w.Cluster.PodSetup.Services = []corev1.Service{{ObjectMeta: plantest.ObjectMeta(plantest.Namespace, "external"), Spec: corev1.ServiceSpec{
 		Selector: map[string]string{"app": "broker"}, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal, Ports: []corev1.ServicePort{{NodePort: 31092}},
 	}}}
 	advertise(w, "POD.example.com")
@@ -74,7 +74,7 @@ func confirm(w *plantest.World, pods string) {
 
 func mountKeys(keys ...string) func(*plantest.World) {
 	return func(w *plantest.World) {
-		w.Cluster.Setup.SecretKeys = map[string][]string{"stores": keys}
+		w.Cluster.PodSetup.SecretKeys = map[string][]string{"stores": keys}
 		w.FirstStatefulSet().Spec.Template.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
 			Sources: []corev1.VolumeProjection{{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: "stores"}}}},
 		}}}}
@@ -110,9 +110,9 @@ func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
 		"a key that only one broker has":         {Arrange: mountKeys("broker-0.jks")},
 		"an unknown script": {Arrange: func(w *plantest.World) {
 			useChartDefaults(w)
-			w.Cluster.Setup.Scripts["broker-configurator"] = "exec ./ours"
+			w.Cluster.PodSetup.Scripts["broker-configurator"] = "exec ./ours"
 		}, WantReason: upgrade.ReasonAddress, WantText: "does not know the start-up script"},
-		"Services that cannot be read": {Arrange: func(w *plantest.World) { w.Cluster.Setup.Err = errors.New("forbidden") }, WantReason: upgrade.ReasonAddress, WantText: "forbidden"},
+		"Services that cannot be read": {Arrange: func(w *plantest.World) { w.Cluster.PodSetup.ReadErr = errors.New("forbidden") }, WantReason: upgrade.ReasonAddress, WantText: "forbidden"},
 		"an address that is tied to the machine": {Arrange: func(w *plantest.World) {
 			useNodePort(w)
 			confirm(w, "broker-3")

@@ -47,8 +47,8 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 		return workload.Wait{}, &kube.InterferenceError{Subject: namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Restore it, or abort."}
 	}
 	setup := ReadSetup(ctx, a.Kube, namespace, []*appsv1.StatefulSet{original})
-	if setup.Err != nil {
-		return workload.Wait{}, setup.Err
+	if setup.ReadErr != nil {
+		return workload.Wait{}, setup.ReadErr
 	}
 	if surge.CopyOf != "" {
 		if err := createCopy(ctx, a, surge.Cluster, original, setup); err != nil {
@@ -71,7 +71,7 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 		}
 		for _, service := range services {
 			if service.UID == "" {
-				entry := workload.SurgeObject{Kind: kindService, Name: service.Name, StatefulSet: surge.StatefulSet, Position: surge.From + int32(i)}
+				entry := workload.SurgeObject{Kind: kindService, Name: service.Name, StatefulSet: surge.StatefulSet, Position: surge.ReplicasBefore + int32(i)}
 				if err := createRecorded(ctx, a, surge.Cluster, entry, a.Kube.API().CoreV1().Services(namespace), &service); err != nil {
 					return workload.Wait{}, err
 				}
@@ -84,7 +84,7 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 	return first, nil
 }
 
-func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef, original *appsv1.StatefulSet, setup observed.Setup) error {
+func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef, original *appsv1.StatefulSet, setup observed.PodSetup) error {
 	set, configMaps, err := brokeronly.Copy(original, setup.ConfigMaps)
 	if err != nil {
 		return &kube.InterferenceError{Subject: inventory.NameOf(original),
@@ -229,18 +229,18 @@ func resolvesTo(ctx context.Context, dns workload.Resolver, name string, ingress
 
 // ReadSetup reads a namespace's Services, and the ConfigMaps, Secret keys and start-up scripts that the given
 // StatefulSets use. A ConfigMap or a Secret that does not exist counts as empty.
-func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*appsv1.StatefulSet) observed.Setup {
+func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*appsv1.StatefulSet) observed.PodSetup {
 	services, err := c.Services(ctx, namespace)
 	if err != nil {
-		return observed.Setup{Err: err}
+		return observed.PodSetup{ReadErr: err}
 	}
-	setup := observed.Setup{Services: services, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
+	setup := observed.PodSetup{Services: services, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
 	var configMaps []string
 	for _, set := range sets {
 		configMaps = append(configMaps, brokeronly.ConfigMapsOf(&set.Spec.Template.Spec)...)
 		for _, name := range mountedSecrets(&set.Spec.Template.Spec) {
 			data, err := c.Secret(ctx, namespace, name)
-			setup.SecretKeys[name], setup.Err = slices.Sorted(maps.Keys(data)), errors.Join(setup.Err, kube.IgnoreNotFound(err))
+			setup.SecretKeys[name], setup.ReadErr = slices.Sorted(maps.Keys(data)), errors.Join(setup.ReadErr, kube.IgnoreNotFound(err))
 			if name == configurator.SecretOf(&set.Spec.Template.Spec) {
 				setup.Scripts[name] = string(data[configurator.Key])
 			}
@@ -248,7 +248,7 @@ func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*ap
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(configMaps))) {
 		data, err := c.ConfigMap(ctx, namespace, name)
-		setup.ConfigMaps[name], setup.Err = data, errors.Join(setup.Err, kube.IgnoreNotFound(err))
+		setup.ConfigMaps[name], setup.ReadErr = data, errors.Join(setup.ReadErr, kube.IgnoreNotFound(err))
 	}
 	return setup
 }

@@ -89,7 +89,7 @@ func (w setWorkload) Annotations() (string, map[string]string) {
 }
 
 func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
-	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, surge.Cluster.Namespace, surge.StatefulSet, surge.From, surge.From+int32(surge.Brokers))
+	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, surge.Cluster.Namespace, surge.StatefulSet, surge.ReplicasBefore, surge.ReplicasBefore+int32(surge.Brokers))
 }
 
 func (Kind) FenceAddMembers(ctx context.Context, a workload.Access, surge model.Surge) error {
@@ -102,7 +102,7 @@ func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge)
 		return nil, workload.Wait{}, err
 	}
 	for i := range int32(surge.Brokers) {
-		pods = append(pods, inventory.PodName(set, surge.From+i))
+		pods = append(pods, inventory.PodName(set, surge.ReplicasBefore+i))
 	}
 	return pods, workload.Wait{}, nil
 }

@@ -25,10 +25,10 @@ import (
 // promises that any additional pod starts as a broker only.
 const surgeRolesAnnotation = "decant/surge-roles"
 
-// pickSurgeModel picks the StatefulSet that the surge brokers are modelled on, and reports whether its new pods would
-// be brokers only. It prefers the leaving broker's own StatefulSet, unless that would add a voter and another would
-// not.
-func pickSurgeModel(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
+// pickSurgeTemplate picks the StatefulSet that the surge brokers are modelled on, and reports whether its new pods
+// would be brokers only. It prefers the leaving broker's own StatefulSet. If new pods of that StatefulSet would be
+// voters, it picks a broker-only StatefulSet, if the cluster has one.
+func pickSurgeTemplate(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
 	own := move.StatefulSet(move.Cluster.Ref.Namespace, move.Member.StatefulSet)
 	for _, set := range append([]*appsv1.StatefulSet{own}, observed.StatefulSetsOf(move.Objects, move.Cluster)...) {
 		last := inventory.PodName(set, *set.Spec.Replicas-1)
@@ -39,9 +39,9 @@ func pickSurgeModel(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bo
 	return own, false
 }
 
-func (Kind) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
+func (Kind) SurgeTemplate(move workload.Move) (inventory.Workload, *corev1.Pod) {
 	template := move.Pod(move.Cluster.Ref.Namespace, move.Member.Pod)
-	set, _ := pickSurgeModel(move)
+	set, _ := pickSurgeTemplate(move)
 	if first := move.Pod(set.Namespace, inventory.PodName(set, 0)); set.Name != move.Member.StatefulSet && first != nil {
 		template = first
 	}
@@ -50,10 +50,10 @@ func (Kind) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
 
 // PlanSurge fills in which StatefulSet a surge scales up, and what the new pods need.
 func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
-	template, brokersOnly := pickSurgeModel(move)
-	set, setup := template, move.Cluster.Setup
+	template, brokersOnly := pickSurgeTemplate(move)
+	set, setup := template, move.Cluster.PodSetup
 	var blockers []upgrade.Blocker
-	if !brokersOnly && setup.Err == nil {
+	if !brokersOnly && setup.ReadErr == nil {
 		copied, _, err := brokeronly.Copy(template, setup.ConfigMaps)
 		if err != nil {
 			blockers = append(blockers, upgrade.Blocker{
@@ -71,31 +71,31 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 			}
 		}
 	}
-	surge.StatefulSet, surge.From = set.Name, *set.Spec.Replicas
+	surge.StatefulSet, surge.ReplicasBefore = set.Name, *set.Spec.Replicas
 	for i := range int32(surge.Brokers) {
-		surge.Pods = append(surge.Pods, inventory.PodName(set, surge.From+i))
+		surge.Pods = append(surge.Pods, inventory.PodName(set, surge.ReplicasBefore+i))
 	}
 	blockers = append(blockers, checkScaling(move.Objects, move.Request, set, move.Projected.Rules())...)
-	if setup.Err != nil {
+	if setup.ReadErr != nil {
 		return setWorkload{set}, append(blockers, unreadableSetupBlockers(move.Cluster)...)
 	}
-	if unknown := planScript(move, surge, template); len(unknown) > 0 {
-		return setWorkload{set}, append(blockers, unknown...)
+	if scriptBlockers := planScript(move, surge, template); len(scriptBlockers) > 0 {
+		return setWorkload{set}, append(blockers, scriptBlockers...)
 	}
 	return setWorkload{set}, append(blockers, planAddresses(move, surge, template)...)
 }
 
 // planScript sets surge.ScriptSecret if the Redpanda chart's start-up script needs entries for the surge's pods. It
-// blocks if Decant cannot add those entries.
+// returns a blocker if Decant cannot add those entries.
 func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) []upgrade.Blocker {
 	secret := configurator.SecretOf(&set.Spec.Template.Spec)
 	if secret == "" {
 		return nil
 	}
-	script, last := move.Cluster.Setup.Scripts[secret], surge.Pods[len(surge.Pods)-1]
+	script, last := move.Cluster.PodSetup.Scripts[secret], surge.Pods[len(surge.Pods)-1]
 	extended, err := configurator.Extend(script, int(inventory.OrdinalOf(last))+1)
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + secret}
-	switch replicas := int(surge.From) + surge.Brokers; {
+	switch replicas := int(surge.ReplicasBefore) + surge.Brokers; {
 	case errors.Is(err, configurator.ErrPerBrokerAddresses):
 		blocker.Message = fmt.Sprintf("%v, and have none for the surge broker %s", err, last)
 		blocker.Fix = fmt.Sprintf("Add the broker through the chart: set statefulset.replicas to %d, and list %[1]d entries in "+
@@ -113,9 +113,10 @@ func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet)
 	return []upgrade.Blocker{blocker}
 }
 
-// planAddresses fills in the Services that the surge's pods need, and blocks if clients would need anything else.
+// planAddresses fills in the Services that the surge's pods need. It returns blockers if Services alone would not make
+// the pods reachable.
 func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
-	addresses := addressesOf(move.Objects, set, move.Cluster.Setup, move.Cluster.Identities)
+	addresses := addressesOf(move.Objects, set, move.Cluster.PodSetup, move.Cluster.Identities)
 	for _, name := range surge.Pods {
 		pod := address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}
 		services, gaps := addresses.ServicesFor(pod)
@@ -126,14 +127,15 @@ func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulS
 			blockers = append(blockers, upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + name, Message: gap.Message, Fix: gap.Fix})
 		}
 		if len(gaps) == 0 {
-			blockers = append(blockers, gapBlockers(set, name, addresses.CheckNew(pod, services), surge.Pods...)...)
+			blockers = append(blockers, addressBlockers(set, name, addresses.CheckNew(pod, services), surge.Pods...)...)
 		}
 	}
 	surge.Services = slices.Compact(surge.Services)
 	return blockers
 }
 
-// checkScaling blocks a change of replicas that another controller would undo, or that would delete a PVC too soon.
+// checkScaling returns blockers if another controller would undo the scaling of the StatefulSet, or if scaling it down
+// would delete a PVC too soon.
 func checkScaling(o inventory.Objects, request upgrade.Request, set *appsv1.StatefulSet, rules observed.Rules) []upgrade.Blocker {
 	blockers := conflicts.CheckReplicasOwner(o, request, set, "StatefulSet")
 	if !rules.DecommissionRemovesBroker() && inventory.DeletesPVCsWhenScaled(set) {

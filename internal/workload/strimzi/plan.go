@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func (Kind) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
+func (Kind) SurgeTemplate(move workload.Move) (inventory.Workload, *corev1.Pod) {
 	pod := move.Pod(move.Cluster.Ref.Namespace, move.Member.Pod)
 	return move.WorkloadOf(pod), pod
 }

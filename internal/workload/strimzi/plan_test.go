@@ -241,7 +241,7 @@ func TestWhatAnInterruptedReplacementLeavesToRemove(t *testing.T) {
 	}
 	toRemove := decide().Members
 	require.Len(t, toRemove, 1)
-	require.Equal(t, []any{"brokers", int32(13), int32(13), false, 2}, []any{toRemove[0].Pool, toRemove[0].Position, toRemove[0].ID, toRemove[0].Unregistered, len(toRemove[0].PVCs)})
+	require.Equal(t, []any{"brokers", int32(13), int32(13), false, 2}, []any{toRemove[0].Pool, toRemove[0].Position, toRemove[0].ID, toRemove[0].IDUnknown, len(toRemove[0].PVCs)})
 	require.Empty(t, strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool()))
 
 	// The old broker is out of the pool, and has both its PVCs.
@@ -255,7 +255,7 @@ func TestWhatAnInterruptedReplacementLeavesToRemove(t *testing.T) {
 	w.PVCs = w.PVCs[1:]
 	require.Empty(t, strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool()))
 	toRemove = decide().Members
-	require.True(t, toRemove[0].Unregistered)
+	require.True(t, toRemove[0].IDUnknown)
 	require.Equal(t, "data-1-events-brokers-0", toRemove[0].PVCs[0].Name)
 
 	w.PVCs = w.PVCs[1:]

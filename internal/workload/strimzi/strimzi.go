@@ -25,7 +25,7 @@ import (
 type Kind struct{}
 
 var (
-	_ workload.Replacer        = Kind{}
+	_ workload.SuccessorScaler = Kind{}
 	_ kube.CustomKind          = Kind{}
 	_ kube.EvictionInterceptor = Kind{}
 	_ balancer.AutoRebalancer  = (*Kafka)(nil)

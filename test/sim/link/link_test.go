@@ -125,7 +125,7 @@ func TestKafkaBrokerIsEmptiedAndItsPlacementRestored(t *testing.T) {
 		require.NoError(t, c.Unthrottle(ctx, c, 0))
 
 		f.StopPod("broker-0")
-		f.AdvanceUntil(func() bool { check, _ := c.CheckEmpty(ctx, 0); return check.Out })
+		f.AdvanceUntil(func() bool { check, _ := c.CheckEmpty(ctx, 0); return check.OutOfService })
 		require.Equal(t, brokers.DiskContents{Broker: 0, Registered: true}, f.Kafka.ContentsOf(f.Disks["broker-0"]))
 		require.Equal(t, []observed.Broker{{ID: 0, Host: "broker-0.broker.streaming.svc.cluster.local"}}, must(c.Observe(ctx)).Fenced)
 		require.NoError(t, c.Unregister(ctx, 0))
@@ -154,7 +154,7 @@ func TestOneUpToDateKafkaBrokerRefutesAStaleEmptyCheck(t *testing.T) {
 		c.lag = 30 * time.Second
 		stale := must(c.CheckEmpty(ctx, 3))
 		require.True(t, stale.Empty)
-		require.False(t, stale.Out)
+		require.False(t, stale.OutOfService)
 		c.freshSuffix = "at broker 2"
 		require.False(t, must(c.CheckEmpty(ctx, 3)).Empty)
 	})
@@ -189,9 +189,9 @@ func TestRedpandaIsDoneOnlyOnceTheMemberIsRemoved(t *testing.T) {
 		f.StartPod("broker-3")
 		f.AdvanceUntil(func() bool { return f.BrokerIn("broker-0") == brokers.NoBroker })
 		c.lag = 10 * time.Second
-		require.False(t, must(c.CheckEmpty(ctx, 0)).Out)
+		require.False(t, must(c.CheckEmpty(ctx, 0)).OutOfService)
 		f.AdvanceUntil(func() bool { return must(c.Evacuate(ctx, 0, c.moveOptions(0))).Done })
-		require.True(t, must(c.CheckEmpty(ctx, 0)).Out)
+		require.True(t, must(c.CheckEmpty(ctx, 0)).OutOfService)
 		require.True(t, must(c.Recommission(ctx, 0, c)))
 	})
 }

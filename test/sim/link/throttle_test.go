@@ -21,7 +21,7 @@ func TestAWideTopicIsMovedAndMovedBackUnderAThrottle(t *testing.T) {
 		f.StartPod("broker-3")
 		f.Advance(time.Minute)
 		c, ctx, before := connect(t, f), t.Context(), f.Metadata()
-		finish := func(pass func() (system.Movement, error)) {
+		finish := func(pass func() (system.MoveStatus, error)) {
 			f.AdvanceUntil(func() bool {
 				f.Advance(5 * time.Second)
 				movement, err := pass()
@@ -30,8 +30,8 @@ func TestAWideTopicIsMovedAndMovedBackUnderAThrottle(t *testing.T) {
 				return movement.Done
 			})
 		}
-		finish(func() (system.Movement, error) { return c.Evacuate(ctx, first, c.moveOptions(first)) })
-		finish(func() (system.Movement, error) { return c.RestorePlacement(ctx, nil, c.moveOptions(first)) })
+		finish(func() (system.MoveStatus, error) { return c.Evacuate(ctx, first, c.moveOptions(first)) })
+		finish(func() (system.MoveStatus, error) { return c.RestorePlacement(ctx, nil, c.moveOptions(first)) })
 		require.NoError(t, c.Unthrottle(ctx, c))
 		assert.Empty(t, f.ActiveChanges())
 		for i, p := range before.Partitions {
