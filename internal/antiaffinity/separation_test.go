@@ -145,12 +145,12 @@ func TestASeparationLastsUntilTheNewPodHasItsNode(t *testing.T) {
 	removeAntiAffinity(w)
 	separation, pod := w.DecideFirstNode().Separations()[0], w.PodNamed("broker-0")
 	w.Node("old-0").Spec.Unschedulable = true
-	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "the old pod")
+	assert.False(t, antiaffinity.AllScheduled(w.Objects, separation), "the old pod")
 	pod.UID = "next"
 	w.Node("old-0").Spec.Unschedulable = false
-	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "a restart on the old disk")
+	assert.False(t, antiaffinity.AllScheduled(w.Objects, separation), "a restart on the old disk")
 	w.FirstPVC().UID, pod.Spec.NodeName = "new-pvc", ""
-	assert.False(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation), "a pending pod")
+	assert.False(t, antiaffinity.AllScheduled(w.Objects, separation), "a pending pod")
 	pod.Spec.NodeName = "old-0"
-	assert.True(t, antiaffinity.AllScheduled(w.Snapshot.Objects, separation))
+	assert.True(t, antiaffinity.AllScheduled(w.Objects, separation))
 }

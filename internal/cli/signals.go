@@ -174,7 +174,7 @@ func awaitEffect(ctx context.Context, temporal *connection, id string, tookEffec
 	lastErr := errors.New("run `decant status " + id + "` to see what the upgrade is waiting for")
 	status, err := temporal.Await(waitCtx, id, tookEffect, func(err error) { lastErr = err })
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("Temporal has recorded the signal, but the upgrade has not acted on it yet: %w", lastErr)
+		err = fmt.Errorf("the signal is recorded in Temporal, but the upgrade has not acted on it yet: %w", lastErr)
 	}
 	return status, err
 }

@@ -119,16 +119,16 @@ func TestADecommissionerStartedAfterThePlanBlocksTheWave(t *testing.T) {
 func TestReasonsToStayPaused(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	pause := model.OperatorPause{Cluster: w.Cluster.Ref, APIVersion: "cluster.redpanda.com/v1alpha2", Replicas: map[string]int32{"broker": 3}}
-	require.Empty(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause))
+	require.Empty(t, conflicts.ReasonsToStayPaused(w.Objects, pause))
 	for _, replicas := range []int32{4, 0} {
 		w.FirstStatefulSet().Spec.Replicas = &replicas
-		require.Len(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), 1)
-		require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[managedKey], fmt.Sprintf("has %d replicas where it had 3", replicas))
+		require.Len(t, conflicts.ReasonsToStayPaused(w.Objects, pause), 1)
+		require.Contains(t, conflicts.ReasonsToStayPaused(w.Objects, pause)[managedKey], fmt.Sprintf("has %d replicas where it had 3", replicas))
 	}
 	w.PodNamed("broker-0").Spec.NodeName = ""
-	require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[pauseUnbinder], "pod broker-0")
+	require.Contains(t, conflicts.ReasonsToStayPaused(w.Objects, pause)[pauseUnbinder], "pod broker-0")
 	w.FirstPVC().Spec.VolumeName = ""
-	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), pauseUnbinder, "an unbound PVC has no data to lose")
+	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Objects, pause), pauseUnbinder, "an unbound PVC has no data to lose")
 }
 
 func TestOnlyBrokerNodesAndAFewFreeNodesAreProtectedOutsideThePool(t *testing.T) {

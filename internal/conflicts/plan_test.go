@@ -70,9 +70,9 @@ func TestOperatorsThatOwnAStatefulSetArePaused(t *testing.T) {
 			require.Len(t, decision.Conflicts.Pauses, 1)
 			pause := decision.Conflicts.Pauses[0]
 			assert.Contains(t, decision.Plan.Rivals[0].Detail, c.annotation)
-			assert.Empty(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause))
+			assert.Empty(t, conflicts.ReasonsToStayPaused(w.Objects, pause))
 			*w.FirstStatefulSet().Spec.Replicas = 4
-			assert.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), c.annotation, "the operator would remove a surge broker that stays")
+			assert.Contains(t, conflicts.ReasonsToStayPaused(w.Objects, pause), c.annotation, "the operator would remove a surge broker that stays")
 		})
 	}
 }

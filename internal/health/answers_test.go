@@ -18,7 +18,7 @@ func TestAllProvidersMustReportThatTheMachineHasStopped(t *testing.T) {
 	for want, answers := range map[string]map[string]health.ProviderAnswer{
 		"no provider knows":                  nil,
 		"b says that the machine is running": {"a": off, "b": {State: "running"}},
-		"b cannot be asked: throttled":     {"a": off, "b": {Err: errors.New("throttled")}},
+		"b cannot be asked: throttled":       {"a": off, "b": {Err: errors.New("throttled")}},
 	} {
 		state, whyUnproven := health.CombineAnswers(answers)
 		assert.Zero(t, state, want)

@@ -2,13 +2,14 @@ package kube
 
 import (
 	"context"
+	"slices"
+	"strings"
+
 	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/model"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"slices"
-	"strings"
 )
 
 // This file has the changes that are made to many nodes at once.

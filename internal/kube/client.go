@@ -9,6 +9,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
 	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube/clientset"
@@ -20,10 +25,6 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"net/http"
-	"os"
-	"slices"
-	"strings"
 )
 
 // Client is Decant's access to one Kubernetes cluster.

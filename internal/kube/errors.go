@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
 	"github.com/decant/decant/internal/wording"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"regexp"
-	"slices"
-	"strings"
 )
 
 // LockedError means that another upgrade has locked a node or a cluster.

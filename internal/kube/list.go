@@ -3,13 +3,14 @@ package kube
 import (
 	"cmp"
 	"context"
+	"reflect"
+	"slices"
+
 	"github.com/decant/decant/internal/inventory"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"reflect"
-	"slices"
 )
 
 // pageSize limits the memory that one list response takes, in the API server and in the worker.

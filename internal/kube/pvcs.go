@@ -2,13 +2,14 @@ package kube
 
 import (
 	"context"
+	"maps"
+
 	"github.com/decant/decant/internal/model"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"maps"
 )
 
 // To fence a write is to make sure that it cannot take effect any more. Decant's writes are conditional on a resource

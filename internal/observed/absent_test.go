@@ -14,13 +14,13 @@ func TestWhichAbsentPodsMayBeBrokers(t *testing.T) {
 	w := plantest.StrimziWorld()
 	w.AddNodePool("lone", "broker", strimzi.PoolStorage{Type: "persistent-claim"})
 	lone := w.AddNodePoolPod(w.NodePool("lone"), 7, "new-0")
-	assert.Empty(t, observed.AbsentBrokers(w.Snapshot.Objects, w.Cluster))
+	assert.Empty(t, observed.AbsentBrokers(w.Objects, w.Cluster))
 
 	for _, pod := range []string{"events-brokers-1", "events-controllers-11", lone} {
 		w.RemovePod(pod)
 	}
-	assert.Equal(t, []string{"events-brokers-1", lone}, observed.AbsentBrokers(w.Snapshot.Objects, w.Cluster), "the other controllers show that their pool has no brokers")
+	assert.Equal(t, []string{"events-brokers-1", lone}, observed.AbsentBrokers(w.Objects, w.Cluster), "the other controllers show that their pool has no brokers")
 
 	w.PVCs = nil
-	assert.Empty(t, observed.AbsentBrokers(w.Snapshot.Objects, w.Cluster), "a pod with no disk has no id")
+	assert.Empty(t, observed.AbsentBrokers(w.Objects, w.Cluster), "a pod with no disk has no id")
 }

@@ -183,7 +183,7 @@ func (r *modelRun) endRack() {
 	r.unrestored += len(unrestored)
 
 	slices.Reverse(r.surges)
-	removal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, workload.Surplus{Workload: r.WorkloadsIn(plantest.Namespace)[0], Pods: r.surges}, true)
+	removal := plan.DecideSurgeRemoval(r.Snapshot, r.Cluster, workload.Surplus{Workload: r.WorkloadsIn(plantest.Namespace)[0], Pods: r.surges}, true)
 	require.Len(r.t, removal.Members, len(r.surges), "%+v", removal)
 	var route model.Route
 	for _, member := range removal.Members {

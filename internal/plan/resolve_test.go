@@ -14,7 +14,7 @@ import (
 func TestASelectorResolvesInOrderOfName(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	slices.Reverse(w.Nodes)
-	nodes, err := plan.ResolveNodes(w.Snapshot.Objects, upgrade.Request{Selector: "pool=old"})
+	nodes, err := plan.ResolveNodes(w.Objects, upgrade.Request{Selector: "pool=old"})
 	require.NoError(t, err)
 	require.Equal(t, []string{"old-0", "old-1", "old-2"}, nodes)
 }
@@ -24,7 +24,7 @@ func TestARequestThatMatchesNoNodeIsBadInput(t *testing.T) {
 		"unknown node old-9":         {Nodes: []string{"old-0", "old-9"}},
 		`"pool=odl" matches no node`: {Selector: "pool=odl"},
 	} {
-		_, err := plan.ResolveNodes(plantest.ThreeBrokers().Snapshot.Objects, request)
+		_, err := plan.ResolveNodes(plantest.ThreeBrokers().Objects, request)
 		require.ErrorAs(t, err, new(*upgrade.InputError), want)
 		require.ErrorContains(t, err, want)
 	}

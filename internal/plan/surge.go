@@ -106,7 +106,7 @@ func (p surgePlanner) decideSurge() (width int) {
 	if p.request.Trigger == upgrade.TriggerHold {
 		freeNodes = max(0, freeNodes-1) // one may be the provider's replacement, which the broker needs later
 	}
-	idle := max(p.surgeBrokers, len(placement.EmptyBrokersInRack(p.projectedState.Cluster, p.firstBroker.ID, p.ReplicaCounts(), sets.New(p.pending...))))
+	idle := max(p.surgeBrokers, len(placement.EmptyBrokersInRack(p.Cluster, p.firstBroker.ID, p.ReplicaCounts(), sets.New(p.pending...))))
 	surge, blockers := p.buildSurge(needed, freeNodes)
 	for wanted := p.usefulWidth(freeNodes)*perNode - idle; wanted > needed; wanted -= perNode {
 		larger, largerBlockers := p.buildSurge(wanted, freeNodes)

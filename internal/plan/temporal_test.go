@@ -99,7 +99,7 @@ func TestThePlanWarnsWhereTemporalItselfRuns(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
 			c.arrange(w)
-			notes := plan.TemporalNotes(w.Snapshot.Objects, sets.New("old-0"))
+			notes := plan.TemporalNotes(w.Objects, sets.New("old-0"))
 			if c.want == "" {
 				require.Empty(t, notes)
 				return
@@ -117,7 +117,7 @@ func TestTheTemporalWarningChangesNothingElseInAPlan(t *testing.T) {
 	pod.Spec.Containers[0].Image = "temporalio/server"
 	after := w.Plan("old-0")
 
-	warnings := plan.TemporalNotes(w.Snapshot.Objects, sets.New("old-0"))
+	warnings := plan.TemporalNotes(w.Objects, sets.New("old-0"))
 	require.Len(t, warnings, 1)
 	require.Equal(t, slices.Concat(warnings, before.Notes), after.Notes)
 	after.Notes = before.Notes
@@ -135,7 +135,7 @@ func TestTheTemporalWarningIsBounded(t *testing.T) {
 		addPodWithImage(w, "server-"+node, node, "temporalio/server")
 		addPodWithImage(w, "db-"+node, node, "postgres")
 	}
-	notes := plan.TemporalNotes(w.Snapshot.Objects, upgraded)
+	notes := plan.TemporalNotes(w.Objects, upgraded)
 	require.Len(t, notes, 2)
 	for _, note := range notes {
 		require.Contains(t, note, "and 4992 more")

@@ -35,7 +35,7 @@ func TestABrokerWhosePodIsMissingBlocksThePlanOfItsNode(t *testing.T) {
 	for _, trigger := range []upgrade.Trigger{"", upgrade.TriggerDrain, upgrade.TriggerHold} {
 		w := plantest.ThreeBrokers()
 		w.Request.Trigger = trigger
-if trigger == "" {
+		if trigger == "" {
 			w.Request.Disk, w.Request.DiskSurvives = upgrade.DiskKeep, true
 		}
 		w.Pods, w.Cluster.Pods = w.Pods[:2], w.Cluster.Pods[:2]

@@ -73,7 +73,7 @@ func TestWhetherANewMachineIsUsable(t *testing.T) {
 			w := plantest.NewWorld("a", "b", "c")
 			w.Node("old-0").Spec.Taints = []corev1.Taint{{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}}
 			c.arrange(w)
-			requireContainsOrEmpty(t, c.want, plan.WhyUnusable(w.Snapshot.Objects, "new-0", model.MachineOf(w.Node("old-0"))))
+			requireContainsOrEmpty(t, c.want, plan.WhyUnusable(w.Objects, "new-0", model.MachineOf(w.Node("old-0"))))
 		})
 	}
 }

@@ -67,7 +67,7 @@ func TestWhetherOneMoreBrokerFitsOnTheFreeNode(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
 			c.arrange(w)
-			require.Equal(t, c.fits, scheduling.Fits(w.Snapshot.Objects, w.Node("new-0"), w.PodNamed("broker-0")))
+			require.Equal(t, c.fits, scheduling.Fits(w.Objects, w.Node("new-0"), w.PodNamed("broker-0")))
 		})
 	}
 }

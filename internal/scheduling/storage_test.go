@@ -62,7 +62,7 @@ func TestAFreeNodeNeedsRoomForTheVolume(t *testing.T) {
 			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: plantest.ObjectMeta("", "lvm"), Provisioner: driver}}
 			w.PVCTemplate().Spec.StorageClassName, w.PVCTemplate().Spec.Resources.Requests = new("lvm"), corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("10Gi")}
 			c.arrange(w)
-			require.Equal(t, c.fits, scheduling.Fits(w.Snapshot.Objects, w.Node("new-0"), w.PodNamed("broker-0")))
+			require.Equal(t, c.fits, scheduling.Fits(w.Objects, w.Node("new-0"), w.PodNamed("broker-0")))
 		})
 	}
 }

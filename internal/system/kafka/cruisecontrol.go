@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"github.com/decant/decant/internal/workload/strimzi"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/decant/decant/internal/workload/strimzi"
 
 	corev1 "k8s.io/api/core/v1"
 

@@ -106,7 +106,7 @@ func (a Adapter) run(t *testing.T, test func(*env)) {
 // reconnect opens a new connection, as another worker would.
 func (e *env) reconnect(clusterID string) {
 	e.Connection = system.Connection{Cluster: e.Connect(clusterID), Ref: model.ClusterRef{ID: clusterID}}
-	e.t.Cleanup(e.Cluster.Close)
+	e.t.Cleanup(e.Close)
 }
 
 func (e *env) applyFilter(answer Answer) ([]byte, error) {

@@ -284,14 +284,14 @@ func TestABrokerThatLeftItsPoolAndLostAPVCCannotBeRestored(t *testing.T) {
 	member := model.Member{Cluster: w.Cluster.Ref, Pool: "brokers", Pod: "events-brokers-0"}
 	pool := w.BrokerPool()
 	pool.Spec.Replicas, pool.Status.NodeIDs = 3, []int32{1, 2, 13}
-	require.False(t, strimzi.IsUnrestorable(w.Snapshot.Objects, member))
+	require.False(t, strimzi.IsUnrestorable(w.Objects, member))
 
 	w.PVCs = slices.DeleteFunc(w.PVCs, func(pvc corev1.PersistentVolumeClaim) bool { return pvc.Name == "data-0-events-brokers-0" })
 	member.PVCs = w.PVCsCreatedFor(w.WorkloadsIn(plantest.Namespace)[0], member.Pod)
-	require.True(t, strimzi.IsUnrestorable(w.Snapshot.Objects, member), "although every PVC that a cleanup recorded exists")
+	require.True(t, strimzi.IsUnrestorable(w.Objects, member), "although every PVC that a cleanup recorded exists")
 
 	pool.Status.NodeIDs = []int32{0, 1, 2, 13}
-	require.False(t, strimzi.IsUnrestorable(w.Snapshot.Objects, member), "a removal that the operator has not carried out can be cancelled")
+	require.False(t, strimzi.IsUnrestorable(w.Objects, member), "a removal that the operator has not carried out can be cancelled")
 }
 
 func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {

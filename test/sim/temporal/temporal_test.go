@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	sdkactivity "go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/temporal"
 	sdk "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
@@ -33,7 +32,7 @@ func (c *counter) Count(ctx context.Context, until int) (int, error) {
 	}
 	for ; hours < until; hours++ {
 		sdkactivity.RecordHeartbeat(ctx, hours)
-		if err := sdkactivity.GetClient(ctx).RecordActivityHeartbeat(ctx, nil); err != nil && !temporal.IsCanceledError(err) {
+		if err := sdkactivity.GetClient(ctx).RecordActivityHeartbeat(ctx, nil); err != nil && !sdk.IsCanceledError(err) {
 			c.refusals++
 		}
 		select {
