@@ -195,3 +195,12 @@ func (r Request) Targets() string {
 		return strings.Join(r.Nodes, ", ")
 	}
 }
+
+// Expect describes a node that has been upgraded. A node matches if every field that is set matches.
+type Expect struct {
+	// KubeletVersion matches by whole components: v1.35 matches v1.35.2-gke.1, and v1.3 does not.
+	KubeletVersion string `json:"kubeletVersion,omitempty"`
+	// OSImage matches in the same way: Ubuntu 24.04 matches Ubuntu 24.04.1 LTS.
+	OSImage string            `json:"osImage,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty"`
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -142,4 +143,22 @@ func isMaxUnavailable(choice Choice) bool {
 	number, isPercentage := strings.CutSuffix(string(choice), "%")
 	count, isCount := Choice(number).Count()
 	return choice == Rack || isCount && (!isPercentage || count <= 100)
+}
+
+func (e *Expect) validate() error {
+	if e == nil {
+		return nil
+	}
+	if strings.TrimSpace(e.KubeletVersion+e.OSImage) == "" && len(e.Labels) == 0 {
+		return errors.New("expect is empty, so every node would be skipped: give kubeletVersion, osImage or labels")
+	}
+	if version := e.KubeletVersion; version != "" && (!strings.HasPrefix(version, "v") || !strings.Contains(strings.TrimSuffix(version, "."), ".")) {
+		return fmt.Errorf("expect.kubeletVersion: %q is not a version such as v1.35 or v1.35.2", version)
+	}
+	for _, key := range slices.Sorted(maps.Keys(e.Labels)) {
+		if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(e.Labels[key])) > 0 {
+			return fmt.Errorf("expect.labels: %s=%s is not a valid Kubernetes label", key, e.Labels[key])
+		}
+	}
+	return nil
 }

@@ -1,16 +1,20 @@
 package worker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/decant/decant/internal/gate"
 	"github.com/decant/decant/internal/gate/prometheus"
+	"github.com/decant/decant/internal/guard"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/notify"
@@ -159,4 +163,44 @@ func (c Config) receivers() (map[string]notify.Receiver, error) {
 		}
 	}
 	return receivers, nil
+}
+
+// validateTriggered checks the triggered settings at start-up. A mistake in them would otherwise show only in the
+// middle of a drain.
+func (c Config) validateTriggered() error {
+	r := c.Triggered
+	if len(r.Nodes) > 0 || r.Selector != "" || r.Disk != "" || r.Provider != "" || r.Trigger != "" || r.PlanFingerprint != "" ||
+		r.DiskSurvives || r.DryRun || r.Expect != nil || r.Canary != 0 {
+		return errors.New("triggered: nodes, selector, disk, diskSurvives, provider, trigger, expect, canary, planFingerprint and dryRun " +
+			"must be left out, because the drain or the lifecycle hook determines them")
+	}
+	for _, name := range r.Gates {
+		if _, known := c.Gates[name]; !known {
+			return fmt.Errorf("triggered.gates: %q is not defined under gates", name)
+		}
+	}
+	if err := guard.DrainRequest(r, "node", upgrade.DiskMove).Validate(); err != nil {
+		return errors.New("triggered: " + strings.TrimPrefix(err.Error(), "bad request: "))
+	}
+	return nil
+}
+
+const dnsPort = 53
+
+func (c Config) nameserverAddress() string {
+	if ip, err := netip.ParseAddr(c.Nameserver); err == nil {
+		return netip.AddrPortFrom(ip, dnsPort).String()
+	}
+	return c.Nameserver
+}
+
+// resolver returns the resolver that checks the DNS records of surge brokers. It uses the configured nameserver, or
+// else the system's.
+func (c Config) resolver() *net.Resolver {
+	if c.Nameserver == "" {
+		return net.DefaultResolver
+	}
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, c.nameserverAddress())
+	}}
 }

@@ -4,19 +4,26 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"os"
+	"slices"
 	"time"
 
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/interceptor"
 	temporalworker "go.temporal.io/sdk/worker"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/doctor"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/metrics"
+	"github.com/decant/decant/internal/serve"
 	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/upgrade"
@@ -138,4 +145,28 @@ func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
 // changes nothing and does not need Temporal.
 func (w *Worker) GhostReports(ctx context.Context, cluster string) ([]upgrade.GhostReport, error) {
 	return activities.ReportGhosts(ctx, w.activities, cluster)
+}
+
+// DoctorSetup builds the same components as New, for `decant doctor`. It makes no request, and records each failure
+// instead of stopping at it.
+func DoctorSetup() doctor.Setup {
+	config, err := LoadConfig()
+	setup := doctor.Setup{ConfigPath: os.Getenv(ConfigVariable), ConfigErr: err}
+	setup.Kube, setup.KubeErr = LoadKubernetes(config.Reach)
+	if err != nil {
+		return setup
+	}
+	var api *clientset.Clientset
+	var custom dynamic.Interface
+	if setup.KubeErr == nil {
+		api, custom = setup.Kube.API(), setup.Kube.Custom()
+	}
+	var catalogErr, providersErr, gatesErr error
+	setup.Catalog, catalogErr = config.catalog(setup.Kube)
+	setup.Providers, providersErr = config.providers(api, custom)
+	setup.Gates, gatesErr = config.gates()
+	setup.ConfigErr = errors.Join(catalogErr, providersErr, gatesErr)
+	setup.Clusters, setup.ProviderNeeds, setup.Receivers = config.Clusters, config.providerNeeds(), slices.Sorted(maps.Keys(config.Notifications))
+	setup.API, setup.Guard, setup.GuardNamespaces = config.API != serve.Settings{}, config.Guard.CertFile != "", config.Guard.Namespaces
+	return setup
 }

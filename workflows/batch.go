@@ -63,18 +63,6 @@ func (n *nodeRun) upgradeWithoutBrokers(ctx workflow.Context) error {
 	return err
 }
 
-// removeOwnSurplusMachines removes the machines that were added for the node and are not needed. It is for a node of a
-// batch or a repair, where no group does that. It passes err on.
-func (n *nodeRun) removeOwnSurplusMachines(ctx workflow.Context, err error) error {
-	for _, name := range n.result.SurplusMachines {
-		n.beginStep(withoutCancel(ctx), upgrade.StepReturnMachines)
-		if _, removeErr := n.removeAddedMachine(withoutCancel(ctx), n.Task.Name+"-spare", name); removeErr != nil {
-			err = abandon(n.owner.Upgrade, n.Task.Name, removeErr)
-		}
-	}
-	return err
-}
-
 // inspect decides the steps of a node without brokers from the live state.
 func (n *nodeRun) inspect(ctx workflow.Context) (err error) {
 	n.beginStep(ctx, upgrade.StepInspect)

@@ -112,3 +112,134 @@ func (c *coordinator) canaryLeft() int {
 	}
 	return max(0, c.status.Request.Canary-c.status.Summary().NodesDone)
 }
+
+// This file has the signals and the query that people send to the top workflow.
+
+// These limit what rebuild signals add to the input of every activity.
+const (
+	maxRebuilds       = 100
+	maxNodeNameLength = 253
+)
+
+// listen starts to handle signals and the status query. The context that it returns is cancelled by the abort signal,
+// or by a cancellation of the workflow.
+func (c *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
+	work, abort := workflow.WithCancel(ctx)
+	c.abort = abort
+	selector := workflow.NewSelector(ctx)
+	on := func(name, description string, handle func(argument any) (accepted bool)) {
+		channel := workflow.GetSignalChannelWithOptions(ctx, name, workflow.SignalChannelOptions{Description: description})
+		selector.AddReceive(channel, func(workflow.ReceiveChannel, bool) {
+			var argument any
+			channel.ReceiveAsync(&argument)
+			if handle(argument) {
+				c.recordAction(ctx, name, senderOf(argument))
+			}
+		})
+	}
+	// Signals that arrived while no worker ran are handled in this order, so a pause wins over a resume.
+	on(upgrade.SignalResume, "End a pause, and retry a new machine or a reboot Job that is blocked. Takes no input.", func(any) bool {
+		return c.changeControl(func(next *control) { next.Paused, next.Resumes = false, next.Resumes+1 })
+	})
+	on(upgrade.SignalPause, "Start nothing new. Replica moves that have begun continue. Takes no input.", func(any) bool {
+		return c.changeControl(func(next *control) { next.Paused = true })
+	})
+	on(upgrade.SignalApprove, "Continue after the canary. Takes no input.", func(any) bool { return c.approve(ctx) })
+	on(upgrade.SignalAbort, "End the upgrade safely. Takes no input. Never use Terminate, which undoes nothing.", func(any) bool {
+		c.abort()
+		return true
+	})
+	on(upgrade.SignalNodeDone, `The awaited machine has been upgraded. Takes the node's name, such as "old-0", `+
+		`or no input if only one node is awaited.`, func(argument any) bool { return c.forwardNodeDone(ctx, argument) })
+	on(upgrade.SignalRebuild, `DELETES the disks of one node's brokers, once enough other copies are proven, and re-replicates their data. `+
+		`Takes the node's name, such as "old-0", or {"node":"old-0","dead":true} if you know that its machine is off.`,
+		func(argument any) bool { return c.requestRebuild(ctx, argument) })
+	c.reports = workflow.GetSignalChannelWithOptions(ctx, model.ReportSignal, internalSignal)
+	selector.AddReceive(c.reports, func(workflow.ReceiveChannel, bool) { c.receiveReports() })
+	workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
+		for {
+			selector.Select(ctx)
+			c.update(ctx)
+		}
+	})
+	workflow.Go(work, func(work workflow.Context) {
+		work.Done().Receive(work, nil)
+		c.status.Aborting = !c.status.Phase.Ended()
+		c.refresh(work)
+	})
+	return work, workflow.SetQueryHandlerWithOptions(ctx, upgrade.QueryStatus, func() (upgrade.Status, error) { return c.status, nil },
+		workflow.QueryHandlerOptions{Description: "The phase, each node's steps, and the blockers."})
+}
+
+func senderOf(argument any) string {
+	fields, _ := argument.(map[string]any)
+	by, _ := fields["by"].(string)
+	return by
+}
+
+func (c *coordinator) changeControl(change func(*control)) (accepted bool) {
+	change(&c.control)
+	c.control.Revision++
+	return true
+}
+
+// approve ignores a signal that comes too early, so that nobody approves a canary that they cannot have seen.
+func (c *coordinator) approve(ctx workflow.Context) (accepted bool) {
+	if !c.status.AwaitingApproval {
+		workflow.GetLogger(ctx).Warn("Ignored approve, because the upgrade is not awaiting approval.")
+		return false
+	}
+	return c.changeControl(func(next *control) { next.Approved = true })
+}
+
+// forwardNodeDone passes the signal on to the node's workflow. It ignores a signal that is not clearly for an awaited
+// node, so that a mistake cannot skip the upgrade of a machine.
+func (c *coordinator) forwardNodeDone(ctx workflow.Context, argument any) (accepted bool) {
+	fields, _ := argument.(map[string]any)
+	hasOnlySender := len(fields) == 1 && fields["by"] != nil
+	if fields["node"] != nil || hasOnlySender {
+		argument = fields["node"]
+	}
+	name, _ := argument.(string)
+	if argument == nil && len(c.status.AwaitingNodes) == 1 {
+		name = c.status.AwaitingNodes[0]
+	}
+	if !slices.Contains(c.status.AwaitingNodes, name) {
+		workflow.GetLogger(ctx).Warn("Ignored node-done, which must name an awaited node.", "node", name)
+		return false
+	}
+	awaited := slices.IndexFunc(c.status.Nodes, func(node upgrade.Task) bool { return node.Name == name && node.Awaited })
+	workflow.SignalExternalWorkflow(ctx, c.status.Nodes[awaited].WorkflowID, "", upgrade.SignalNodeDone, name)
+	return true
+}
+
+// requestRebuild records a rebuild request. A rebuild deletes disks, so a signal with any unknown field is ignored.
+func (c *coordinator) requestRebuild(ctx workflow.Context, argument any) (accepted bool) {
+	rebuild, understood := parseRebuild(argument)
+	if !understood || len(c.status.Rebuilds) >= maxRebuilds || c.status.Request.DryRun {
+		workflow.GetLogger(ctx).Warn("Ignored rebuild, which must name a node, and may say dead: true.")
+		return false
+	}
+	c.status.Rebuilds = append(c.status.Rebuilds, rebuild)
+	return c.changeControl(func(next *control) {
+		next.Rebuilds.Provider = c.status.Request.Provider
+		next.Rebuilds.Requests = append(slices.Clone(next.Rebuilds.Requests), model.Rebuild{Rebuild: rebuild, At: workflow.Now(ctx)})
+	})
+}
+
+func parseRebuild(argument any) (rebuild upgrade.Rebuild, understood bool) {
+	fields, isObject := argument.(map[string]any)
+	if !isObject {
+		fields = map[string]any{"node": argument}
+	}
+	known := 0
+	var hasNode, hasDead bool
+	rebuild.Node, hasNode = fields["node"].(string)
+	rebuild.Dead, hasDead = fields["dead"].(bool)
+	for _, present := range []bool{hasNode, hasDead, fields["by"] != nil} {
+		if present {
+			known++
+		}
+	}
+	return rebuild, rebuild.Node != "" && len(rebuild.Node) <= maxNodeNameLength && known == len(fields)
+}

@@ -135,3 +135,15 @@ func (t *task) removeAddedMachine(ctx workflow.Context, origin, first string, ot
 	}
 	return name, awaitRemoval(ctx, t.runner, operation)
 }
+
+// removeOwnSurplusMachines removes the machines that were added for the node and are not needed. It is for a node of a
+// batch or a repair, where no group does that. It passes err on.
+func (n *nodeRun) removeOwnSurplusMachines(ctx workflow.Context, err error) error {
+	for _, name := range n.result.SurplusMachines {
+		n.beginStep(withoutCancel(ctx), upgrade.StepReturnMachines)
+		if _, removeErr := n.removeAddedMachine(withoutCancel(ctx), n.Task.Name+"-spare", name); removeErr != nil {
+			err = abandon(n.owner.Upgrade, n.Task.Name, removeErr)
+		}
+	}
+	return err
+}

@@ -6,8 +6,10 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/preflight"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -110,4 +112,62 @@ func (n *nodeRun) drainTarget() activities.DrainTarget {
 		allow.PVCs = append(allow.PVCs, pvc.UID)
 	}
 	return activities.DrainTarget{Machine: n.decision.Machine, Allow: allow, Kept: n.keepingDisks(), Clusters: clustersOf(n.wiped)}
+}
+
+func (n *nodeRun) keepingDisks() []model.Member { return n.decision.MembersWith(upgrade.FateKeep) }
+
+// toWipe returns the members whose disks are to be deleted.
+func (n *nodeRun) toWipe() []model.Member {
+	return n.decision.MembersWith(upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace, upgrade.FateRebuild)
+}
+
+func (n *nodeRun) isWiped(member model.Member) bool {
+	return slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.String() == member.String() })
+}
+
+// notYetWiped returns those of the given members whose disks have not been deleted.
+func (n *nodeRun) notYetWiped(members []model.Member) []model.Member {
+	return slices.DeleteFunc(slices.Clone(members), n.isWiped)
+}
+
+// stopsWithData reports whether a member that loses its disk is not emptied first. Its cluster lacks a voter, or a
+// copy of some partitions, until the member is back.
+func stopsWithData(member model.Member) bool { return member.IsVoter() || member.RebuildsBroker() }
+
+// showMembers lists the node's members in its task, for the status.
+func (n *nodeRun) showMembers() {
+	members := n.decision.Members
+	n.Task.Members = nil
+	if len(members) > 0 {
+		n.Task.Broker = members[0].Cluster.Namespace + "/" + podsOf(members)
+	}
+	for _, member := range members {
+		n.Task.Members = append(n.Task.Members, member.String())
+	}
+}
+
+func podsOf(members []model.Member) string {
+	names := make([]string, len(members))
+	for i, member := range members {
+		names[i] = member.Pod
+	}
+	return wording.Enumerate(names)
+}
+
+func clustersOf(members []model.Member) []model.ClusterRef {
+	var clusters []model.ClusterRef
+	for _, member := range members {
+		clusters = lists.AppendNew(clusters, member.Cluster)
+	}
+	return clusters
+}
+
+func nodeLocalPodsOf(members []model.Member) []model.NodeLocalPod {
+	var pods []model.NodeLocalPod
+	for _, member := range members {
+		if member.Storage == model.StorageLocalPVC {
+			pods = append(pods, member.AsNodeLocalPod())
+		}
+	}
+	return pods
 }

@@ -1,38 +1,18 @@
 package workflows
 
 import (
+	"fmt"
 	"slices"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
 // This file has the steps that stop a node's members, and either delete or keep their disks.
-
-func (n *nodeRun) keepingDisks() []model.Member { return n.decision.MembersWith(upgrade.FateKeep) }
-
-// toWipe returns the members whose disks are to be deleted.
-func (n *nodeRun) toWipe() []model.Member {
-	return n.decision.MembersWith(upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace, upgrade.FateRebuild)
-}
-
-func (n *nodeRun) isWiped(member model.Member) bool {
-	return slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.String() == member.String() })
-}
-
-// notYetWiped returns those of the given members whose disks have not been deleted.
-func (n *nodeRun) notYetWiped(members []model.Member) []model.Member {
-	return slices.DeleteFunc(slices.Clone(members), n.isWiped)
-}
-
-// stopsWithData reports whether a member that loses its disk is not emptied first. Its cluster lacks a voter, or a
-// copy of some partitions, until the member is back.
-func stopsWithData(member model.Member) bool { return member.IsVoter() || member.RebuildsBroker() }
 
 func (n *nodeRun) stopInput(members []model.Member) activities.MemberStop {
 	return activities.MemberStop{Machine: n.decision.Machine, Members: members, AllowOutage: n.parent.Request.AllowOutage}
@@ -157,40 +137,74 @@ func (n *nodeRun) stopKeepingDisks(ctx workflow.Context) error {
 	return nil
 }
 
-// showMembers lists the node's members in its task, for the status.
-func (n *nodeRun) showMembers() {
-	members := n.decision.Members
-	n.Task.Members = nil
-	if len(members) > 0 {
-		n.Task.Broker = members[0].Cluster.Namespace + "/" + podsOf(members)
-	}
-	for _, member := range members {
-		n.Task.Members = append(n.Task.Members, member.String())
-	}
+// This file has the steps that empty and remove one broker. They serve both the brokers of old nodes and surge brokers.
+
+func startMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
+	return perform(ctx, r, fmt.Sprintf("decommission broker %d (%s)", in.Member.ID, in.Member.Pod), activities.Decommission, in)
 }
 
-func podsOf(members []model.Member) string {
-	names := make([]string, len(members))
-	for i, member := range members {
-		names[i] = member.Pod
+// awaitMove waits until the broker is empty, and then restores its throttle, which is possible only while the broker
+// runs. If other brokers are leaving too, their throttles stay.
+func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
+	err := perform(ctx, r, fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), activities.AwaitEmpty, in)
+	if err != nil || in.Throttle == 0 {
+		return err
 	}
-	return wording.Enumerate(names)
+	if len(in.Route.Leaving) > 1 {
+		return unthrottle(ctx, r, in.Member.Cluster, in.Member.ID)
+	}
+	return unthrottle(ctx, r, in.Member.Cluster)
 }
 
-func clustersOf(members []model.Member) []model.ClusterRef {
-	var clusters []model.ClusterRef
-	for _, member := range members {
-		clusters = lists.AppendNew(clusters, member.Cluster)
-	}
-	return clusters
+func unthrottle(ctx workflow.Context, r *runner, cluster model.ClusterRef, only ...int32) error {
+	return perform(ctx, r, "restore the throttles", activities.Unthrottle, activities.LeavingBrokers{Cluster: cluster, Brokers: only})
 }
 
-func nodeLocalPodsOf(members []model.Member) []model.NodeLocalPod {
-	var pods []model.NodeLocalPod
-	for _, member := range members {
-		if member.Storage == model.StorageLocalPVC {
-			pods = append(pods, member.AsNodeLocalPod())
+func scaleDown(ctx workflow.Context, r *runner, member model.Member) (activities.Verdict, error) {
+	return execute(ctx, r, "prove that "+member.Pod+" is empty, and scale it down", activities.ScaleDown, member)
+}
+
+func undoScaleDown(ctx workflow.Context, r *runner, member model.Member) error {
+	return perform(ctx, r, "undo any scale-down of "+member.Pod, activities.UndoScaleDown, member)
+}
+
+func unregister(ctx workflow.Context, r *runner, member model.Member) error {
+	return perform(ctx, r, "unregister the old broker id of "+member.Pod, activities.UnregisterBroker, member)
+}
+
+// deletePVCs waits until a stopped member is out of its cluster, and deletes its PVCs. It returns false if a proof failed.
+func (t *task) deletePVCs(ctx workflow.Context, r *runner, member model.Member) (bool, error) {
+	verdict, err := execute(ctx, t.runner, "wait until "+member.Pod+" is fenced or removed", activities.AwaitFenced, member)
+	if err != nil || !t.proofPassed(ctx, verdict) {
+		return false, err
+	}
+	verdict, err = execute(ctx, r, "prove again, and delete the PVC of "+member.Pod, activities.DeletePVCs, member)
+	if err != nil || !t.proofPassed(ctx, verdict) {
+		return false, err
+	}
+	for _, pvc := range member.PVCs {
+		if pvc.Retained {
+			t.addNote(ctx, fmt.Sprintf("Volume %s of pod %s stays Released because its reclaim policy is Retain. "+
+				"Wipe the volume before it is used again.", pvc.Volume, member.Pod))
 		}
 	}
-	return pods
+	return true, nil
+}
+
+// backOffAfterFailedProof waits twice as long after each failure, so that a proof which keeps failing cannot fill the
+// history. It runs an activity beside the timer, because activities keep the node's pods scheduled.
+func (t *task) backOffAfterFailedProof(ctx workflow.Context) error {
+	const maxDoublings = 10
+	delay := time.Second << min(t.failedProofs, maxDoublings)
+	timer := workflow.NewTimerWithOptions(ctx, delay, workflow.TimerOptions{Summary: "the proof failed; pause before the next try"})
+	t.failedProofs++
+	failures := activities.FailedProofs{Subject: t.Task.Name, Count: t.failedProofs, LastReason: t.lastProofFailure}
+	r := t.givingUpWhen(func(upgrade.Wait) bool { return timer.IsReady() })
+	err := perform(ctx, r, "wait for the next try", activities.BackOff, failures)
+	t.setWait(ctx, upgrade.Wait{})
+	return ignoreGaveUp(err)
+}
+
+func (t *task) awaitPVCsGone(ctx workflow.Context, member model.Member) error {
+	return perform(ctx, t.runner, "wait for the PVC of "+member.Pod+" to be deleted", activities.AwaitPVCsGone, member)
 }

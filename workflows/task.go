@@ -135,3 +135,12 @@ func (t *task) end(ctx workflow.Context, err error) {
 	t.result.Upgraded = t.Task.Upgraded
 	t.parent.publish(ctx, t, finalChange)
 }
+
+// recordStepDuration records the metric of a step that ran to its end. A metric is not a command, and the SDK drops it
+// during a replay.
+func recordStepDuration(ctx workflow.Context, record upgrade.StepRecord) {
+	if !record.Interrupted {
+		tagged := workflow.GetMetricsHandler(ctx).WithTags(map[string]string{upgrade.MetricTagStep: string(record.Step)})
+		tagged.Timer(upgrade.MetricStepDuration).Record(record.FinishedAt.Sub(record.StartedAt))
+	}
+}

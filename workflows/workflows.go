@@ -18,7 +18,7 @@
 //
 // # Signals
 //
-// People signal only the top workflow (signals.go). The abort signal cancels the children, which roll back before they
+// People signal only the top workflow (coordinator.go). The abort signal cancels the children, which roll back before they
 // end. Pause, resume, approve and rebuild reach the children in the internal control signal, and node-done is forwarded
 // to the node's workflow. Each child sends its progress to the top workflow in report signals (parentlink.go), from
 // which the top workflow builds the status (coordinator.go, status.go). Before a node of a wave goes out of service, it
@@ -30,3 +30,35 @@
 // workflow ids and the activity ids must therefore stay the same, unless a version in versions.go guards the change.
 // Activity ids are made from the names of tasks and runners, so those names are fixed. Summaries and notes may change.
 package workflows
+
+import (
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// ByName returns the function of every workflow by its registered name. Histories record these
+// names, so a name never changes once it is released, although its function may be renamed.
+func ByName() map[string]any {
+	return map[string]any{
+		upgrade.WorkflowName:           UpgradeNodes,
+		upgrade.CleanupWorkflowName:    CleanUp,
+		upgrade.GhostsWorkflowName:     RemoveGhosts,
+		upgrade.HeldGhostsWorkflowName: RemoveGhostsUnderLock,
+
+		"UpgradeCluster":    UpgradeCluster,
+		"UpgradePlainNodes": UpgradeNodesWithoutBrokers,
+		"UpgradeNode":       UpgradeNode,
+		"UndoUpgrade":       UndoUpgrade,
+		"RemoveEachGhost":   RemoveEachGhost,
+		"Notify":            Notify,
+	}
+}
+
+// Register adds the workflows to a worker. The SDK then starts a child that is given as a function under that function's registered name.
+func Register(registry worker.WorkflowRegistry) {
+	for name, function := range ByName() {
+		registry.RegisterWorkflowWithOptions(function, workflow.RegisterOptions{Name: name})
+	}
+}
