@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
@@ -18,33 +19,34 @@ import (
 // fails if Temporal reports that the run is still running, and it first waits for any writes that the run had in
 // flight.
 func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Leftovers], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[kube.Leftovers], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (kube.Leftovers, error) {
 		ended, err := terminateRun(ctx, call.Owner)
 		if err != nil {
-			return failed[kube.Leftovers](err)
+			return kube.Leftovers{}, err
 		}
 		if a.Clock.Since(ended) < a.LateWriteLimit {
-			return waitFor[kube.Leftovers](a.awaitingInFlightWrite())
+			return kube.Leftovers{}, a.awaitingInFlightWrite()
 		}
 		all, err := a.Kube.Leftovers(ctx)
 		if err != nil {
-			return failed[kube.Leftovers](err)
+			return kube.Leftovers{}, err
 		}
-		i := slices.IndexFunc(all, func(leftovers *kube.Leftovers) bool { return Owner(leftovers.Run) == call.Owner })
-		if i < 0 {
+		leftovers, found := lists.Find(all, func(leftovers *kube.Leftovers) bool { return Owner(leftovers.Run) == call.Owner })
+		if !found {
 			const nothingLeft = "upgrade %q, run %q, has left nothing to clean up; `decant cleanup` lists the upgrades that have left something"
-			return failed[kube.Leftovers](upgrade.BadInput(nothingLeft, call.Owner.Upgrade, call.Owner.Run))
+			return kube.Leftovers{}, upgrade.BadInput(nothingLeft, call.Owner.Upgrade, call.Owner.Run)
 		}
 		objects, err := a.objects(ctx, kube.Scope{})
-		for _, machine := range all[i].InProgress {
-			all[i].NodeLocalPods = append(all[i].NodeLocalPods, objects.NodeLocalPodsOn(cmp.Or(objects.Node(machine.Node), machine.AsNode()))...)
+		for _, machine := range leftovers.InProgress {
+			node := cmp.Or(objects.Node(machine.Node), machine.AsNode())
+			leftovers.NodeLocalPods = append(leftovers.NodeLocalPods, objects.NodeLocalPodsOn(node)...)
 		}
 		for name, machines := range a.Providers {
 			if tracker, tracks := machines.(provider.OperationTracker); tracks {
 				err = errors.Join(err, writeToProvider(ctx, name, func() error { return tracker.CleanUpRun(ctx, call.Owner.Run) }))
 			}
 		}
-		return valueOrError(*all[i], err)
+		return *leftovers, err
 	})
 }
 
@@ -82,10 +84,10 @@ type MoveCancellation struct {
 // CancelMoves recommissions the brokers on the given nodes, and fences any PVC deletion that is still in flight. Its
 // value is the members for which that is too late: their cluster has removed them, but they still have their old disks.
 func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancellation) (Outcome[[]model.Member], error) {
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]model.Member], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) ([]model.Member, error) {
 		snapshot, found, err := s.observe(ctx)
 		if err != nil {
-			return failed[[]model.Member](err)
+			return nil, err
 		}
 		var removedMembers []model.Member
 		for _, member := range membership.RecordOnNodes(snapshot, found, in.Nodes) {
@@ -94,14 +96,14 @@ func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancella
 				removed, err = s.cancelMove(ctx, member.ID)
 			}
 			if err != nil {
-				return failed[[]model.Member](err)
+				return nil, err
 			}
 			if removed {
 				member.IDUnknown = true
 				removedMembers = append(removedMembers, member)
 			}
 		}
-		return done(removedMembers)
+		return removedMembers, nil
 	})
 }
 

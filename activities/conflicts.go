@@ -3,10 +3,10 @@ package activities
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 )
 
@@ -14,7 +14,7 @@ import (
 // wait for the operators to notice.
 func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters []model.ClusterRef, conflicting model.Conflicts) error {
 	for _, cluster := range clusters {
-		pauses := slices.DeleteFunc(slices.Clone(conflicting.Pauses), func(pause model.OperatorPause) bool { return pause.Cluster != cluster })
+		pauses := lists.Filter(conflicting.Pauses, func(pause model.OperatorPause) bool { return pause.Cluster == cluster })
 		if err := conflicts.Pause(ctx, a.Kube, owner, cluster, pauses); err != nil {
 			return err
 		}

@@ -16,11 +16,11 @@ func (a *Activities) CordonWaiting(ctx context.Context, call Call, cordon bool) 
 
 // Cordon cordons a node and sets its stage to "working". Its value is false if the node is gone.
 func (a *Activities) Cordon(ctx context.Context, call Call, machine model.Machine) (Outcome[bool], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[bool], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (bool, error) {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return failed[bool](err)
+			return false, err
 		}
-		return valueOrError(a.Kube.Cordon(ctx, call.Owner, machine))
+		return a.Kube.Cordon(ctx, call.Owner, machine)
 	})
 }
 
@@ -43,8 +43,8 @@ func (a *Activities) Uncordon(ctx context.Context, call Call, node string) (Outc
 // LeaveCordon leaves a node cordoned for a person to uncordon, if the provider may have been asked to remove or reboot
 // its machine. Its value is true if the cordon was left.
 func (a *Activities) LeaveCordon(ctx context.Context, call Call, node string) (Outcome[bool], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[bool], error) {
-		return valueOrError(a.Kube.KeepCordonIfRemovalRequested(ctx, call.Owner, node))
+	return poll(ctx, a, call, func(ctx context.Context) (bool, error) {
+		return a.Kube.KeepCordonIfRemovalRequested(ctx, call.Owner, node)
 	})
 }
 
@@ -63,23 +63,23 @@ type Steering struct {
 // runs just before and just after a surge, so it also checks that the operator is paused, and protects the surge
 // brokers' nodes from scale-down.
 func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
 		if err := a.protectBrokerNodes(ctx, call.Owner, in.Cluster); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		if err := a.requirePaused(ctx, call.Owner, in.Cluster); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		avoid, otherRacks := in.Avoid, []string(nil)
 		if len(in.Only)+len(in.RackLabel) > 0 {
 			snapshot, err := a.snapshot(ctx, kube.Scope{Namespace: in.Cluster.Namespace})
 			if err != nil {
-				return failed[Nothing](err)
+				return err
 			}
 			isAllowed := func(node string) bool { return len(in.Only) == 0 || slices.Contains(in.Only, node) }
 			avoid = slices.Concat(avoid, slices.DeleteFunc(antiaffinity.FreeNodesFor(snapshot, in.Cluster), isAllowed))
 			otherRacks = antiaffinity.NodesOutsideRack(snapshot, in.Cluster, in.RackLabel)
 		}
-		return doneOrError(a.Kube.SetAvoidTaints(ctx, call.Owner, avoid, otherRacks...))
+		return a.Kube.SetAvoidTaints(ctx, call.Owner, avoid, otherRacks...)
 	})
 }

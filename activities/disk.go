@@ -20,66 +20,66 @@ import (
 // AwaitFenced waits until a member whose disk is to be deleted has stopped, and its cluster has fenced or removed it.
 func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	grace := electionGrace{a: a, member: member, waveMembers: call.WaveMembers}
-	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
+	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Verdict, error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
-			return failed[Verdict](err)
+			return Verdict{}, err
 		}
 		if member.IsScaledDown() {
 			scaler := a.scalerOf(member.Workload())
 			switch wait, err := scaler.AwaitRemove(objects, call.Owner, member); {
 			case err != nil:
-				return failed[Verdict](err)
+				return Verdict{}, err
 			case !wait.Done():
 				return s.awaitScaleDown(ctx, member, wait)
 			case scaler.MayReturn(objects, member):
-				return done(Verdict{Refusal: "pod " + member.Pod + " is in its pool again"})
+				return Verdict{Refusal: "pod " + member.Pod + " is in its pool again"}, nil
 			}
 		}
 		switch pod := objects.PodOf(member); {
 		case objects.IsOnRecordedNode(member):
 			return s.awaitPodOnNode(ctx, call, member, pod, downNode(objects, member.Node))
 		case pod != nil && member.IsScaledDown():
-			return waitFor[Verdict](a.awaitingStop(pod))
+			return Verdict{}, a.awaitingStop(pod)
 		case objects.DisksAreDeleted(member):
-			return done(Verdict{}) // a replacement may already run under the same id
+			return Verdict{}, nil // a replacement may already run under the same id
 		case isAboutToRestart(pod):
-			return waitOrError[Verdict](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
+			return Verdict{}, waitOrError(a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
 		}
 		switch proof, err := safety.ProveDiskDeletable(ctx, s, member); {
 		case err != nil || !proof.Empty:
 			return grace.refuseOrWait(proof.Evidence, err)
 		case !proof.OutOfService:
-			return waitFor[Verdict](a.expecting(member.String(), "broker %d to be fenced", member.ID))
+			return Verdict{}, a.expecting(member.String(), "broker %d to be fenced", member.ID)
 		default:
-			return done(Verdict{Proof: a.newProof("pod "+member.String(), proof.Evidence)})
+			return Verdict{Proof: a.newProof("pod "+member.String(), proof.Evidence)}, nil
 		}
 	})
 }
 
 // awaitScaleDown is AwaitFenced while the workload still has the member. It refuses if the broker has received a
 // replica in the meantime, because an operator would then never remove the broker.
-func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait workload.Wait) (pollResult[Verdict], error) {
+func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait workload.Wait) (Verdict, error) {
 	switch proof, err := safety.ProveDiskDeletable(ctx, s, member); {
 	case err != nil:
-		return failed[Verdict](err)
+		return Verdict{}, err
 	case !proof.Empty:
-		return done(Verdict{Refusal: proof.Evidence})
+		return Verdict{Refusal: proof.Evidence}, nil
 	}
-	return waitFor[Verdict](s.a.awaitingWorkload(member.String(), wait))
+	return Verdict{}, s.a.requireWorkloadDone(member, wait, nil)
 }
 
 // awaitPodOnNode is AwaitFenced while the member's pod is still on its node. down is nil if that node is Ready.
-func (s session) awaitPodOnNode(ctx context.Context, call Call, member model.Member, pod *corev1.Pod, down *corev1.Node) (pollResult[Verdict], error) {
+func (s session) awaitPodOnNode(ctx context.Context, call Call, member model.Member, pod *corev1.Pod, down *corev1.Node) (Verdict, error) {
 	switch {
 	case down != nil && member.IsScaledDown():
 		return s.forceDeleteScaledDownPod(ctx, call, member, down, pod)
 	case down != nil:
-		return done(Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
+		return Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"}, nil
 	case member.IsScaledDown() || pod.DeletionTimestamp != nil:
-		return waitFor[Verdict](s.a.awaitingStop(pod))
+		return Verdict{}, s.a.awaitingStop(pod)
 	}
-	return done(Verdict{Refusal: "pod " + member.Pod + " is running again"})
+	return Verdict{Refusal: "pod " + member.Pod + " is running again"}, nil
 }
 
 // DeletePVCs deletes a member's recorded PVCs. It first proves, from fresh state, that the member has stopped and that
@@ -109,20 +109,20 @@ type pvcDeleter struct {
 	deletedSome bool
 }
 
-func (d *pvcDeleter) poll(ctx context.Context, s session) (pollResult[Verdict], error) {
+func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	a, member := s.a, d.member
 	rehearsalBlockers, err := d.rehearsal.blockers(ctx)
 	if err != nil {
-		return failed[Verdict](err)
+		return Verdict{}, err
 	}
 	objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 	if err != nil {
-		return failed[Verdict](err)
+		return Verdict{}, err
 	}
 	pvcs := objects.UndeletedPVCs(member)
 	d.deletedSome = len(pvcs) < len(d.provenPVCs)
 	if len(pvcs) == 0 {
-		return done(Verdict{Proof: d.proof})
+		return Verdict{Proof: d.proof}, nil
 	}
 	c := s.memberCase(d.call, member)
 	c.Snapshot.Objects, c.Rehearsal = objects, rehearsalBlockers
@@ -133,7 +133,7 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (pollResult[Verdict], 
 	}
 	// The deletion frees the pod to go to any node, and another member may have moved since the taints were last set.
 	if _, err := a.refreshSeparations(ctx, d.call, []model.Member{member}); err != nil {
-		return failed[Verdict](err)
+		return Verdict{}, err
 	}
 	switch objection, err := safety.MayDeletePVCs.Run(ctx, c); {
 	case err != nil:
@@ -149,7 +149,7 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (pollResult[Verdict], 
 // deleteOnProof records the proof, and then deletes the PVCs.
 func (d *pvcDeleter) deleteOnProof(
 	ctx context.Context, a *Activities, objects inventory.Objects, pvcs []model.PVC, evidence string,
-) (_ pollResult[Verdict], err error) {
+) (_ Verdict, err error) {
 	for _, pvc := range pvcs {
 		d.provenPVCs = lists.AppendNew(d.provenPVCs, fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID))
 	}
@@ -163,31 +163,31 @@ func (d *pvcDeleter) deleteOnProof(
 			err = a.Kube.DeletePVC(ctx, live)
 		}
 		if err != nil {
-			return failed[Verdict](err)
+			return Verdict{}, err
 		}
 	}
-	return done(Verdict{Proof: d.proof})
+	return Verdict{Proof: d.proof}, nil
 }
 
 // AwaitPVCsGone waits until a member's deleted PVCs have gone, and its next pod can get new ones.
 func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, member.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+	return a.pollUnderLock(ctx, call, member.Cluster, func(ctx context.Context) error {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		if blockers := membership.DeletedDiskBlockers(objects, member); len(blockers) > 0 {
 			// Without the cordon, the member's next pod would land on the node too.
 			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable {
 				change := "somebody uncordoned the node, and pod " + member.String() + " started again on a PVC that is being deleted"
 				fix := "Cordon it again with `kubectl cordon " + node.Name + "`."
-				return failed[Nothing](&kube.InterferenceError{Subject: node.Name, Change: change, Fix: fix})
+				return &kube.InterferenceError{Subject: node.Name, Change: change, Fix: fix}
 			}
-			return waitFor[Nothing](a.blockedBy(blockers...))
+			return a.blockedBy(blockers...)
 		}
 		for _, recorded := range member.PVCs {
 			if pvc := objects.PVC(member.Cluster.Namespace, recorded.Name); pvc != nil && pvc.UID == recorded.UID {
-				return waitOrError[Nothing](a.awaitingPVC(ctx, objects, member, pvc))
+				return waitOrError(a.awaitingPVC(ctx, objects, member, pvc))
 			}
 		}
 		return a.prepareNextPod(ctx, call, objects, member)
@@ -195,33 +195,33 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 }
 
 // prepareNextPod clears the way for the next pod of a member whose PVCs have gone.
-func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inventory.Objects, member model.Member) (pollResult[Nothing], error) {
+func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inventory.Objects, member model.Member) error {
 	if member.Node != "" && !objects.HasDiskOn(member.Node, call.KeepScheduled) { // a surge broker may never have had a node
 		if err := a.Kube.EndWipe(ctx, call.Owner, member.Node); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 	}
 	pod, err := a.deleteStuckPod(ctx, objects, member)
 	if err != nil {
-		return failed[Nothing](err)
+		return err
 	}
 	if pod != nil {
 		// The deletion has no effect if the pod has changed since it was read.
 		live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name)
 		survived := live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil
 		if err != nil || survived {
-			return waitOrError[Nothing](a.awaitingStop(pod), err)
+			return waitOrError(a.awaitingStop(pod), err)
 		}
 	}
 	if member.IsScaledDown() {
-		return done(Nothing{})
+		return nil
 	}
-	return doneOrError(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member))
+	return a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member)
 }
 
 // awaitingPVC is the wait for a PVC that is Terminating. It evicts the finished pods that still mount the PVC, as the
 // drain would do later. If there are none, it names whatever else keeps the PVC from going.
-func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects, member model.Member, pvc *corev1.PersistentVolumeClaim) (waitReason, error) {
+func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects, member model.Member, pvc *corev1.PersistentVolumeClaim) (waitError, error) {
 	var finished []*corev1.Pod
 	what := fmt.Sprintf("PVC %s to be deleted; it has the finalizers %s", pvc.Name, wording.Enumerate(pvc.Finalizers))
 	for _, pod := range objects.PodsMounting(pvc.Namespace, pvc.Name) {

@@ -35,8 +35,8 @@ func TestAProofThatKeepsFailingRestartsAStoppedVoter(t *testing.T) {
 			c.member.Node = "old-0"
 			grace := electionGrace{a: &Activities{Clock: clock}, member: c.member, waveMembers: []model.WaveMember{{Node: c.voterOn, IsVoter: true}}}
 			refused := func() bool {
-				found, err := grace.refuseOrWait("why", c.err)
-				return err == nil && found.done && found.value.Refusal != ""
+				verdict, err := grace.refuseOrWait("why", c.err)
+				return err == nil && verdict.Refusal != ""
 			}
 			require.Equal(t, c.atOnce, refused())
 			clock.Step(2 * errorGracePeriod)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
@@ -63,22 +64,17 @@ func downNode(objects inventory.Objects, name string) *corev1.Node {
 
 // forceDeleteMembers is like StopMembers, but for a node that is down. It force-deletes the members' pods only on proof
 // that the machine is dead, and that the clusters can do without the members.
-func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *sessions, objects inventory.Objects, in MemberStop) (pollResult[Verdict], error) {
+func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *sessions, objects inventory.Objects, in MemberStop) (Verdict, error) {
 	node := downNode(objects, in.Machine.Node)
 	isNodeDeleted := node.UID == ""
-	var toForce []*corev1.Pod
-	for _, member := range in.Members {
-		if objects.IsOnRecordedNode(member) {
-			toForce = append(toForce, objects.PodOf(member))
-		}
-	}
+	toForce := lists.Map(lists.Filter(in.Members, objects.IsOnRecordedNode), objects.PodOf)
 	if isNodeDeleted && len(toForce) == 0 && !slices.ContainsFunc(in.Members, model.Member.RebuildsBroker) {
-		return done(Verdict{}) // the pods have gone with their Node, and the steps that follow have their own proofs
+		return Verdict{}, nil // the pods have gone with their Node, and the steps that follow have their own proofs
 	}
 	evidence, blockers := a.proveDead(ctx, call, node)
 	needsNoProof := len(toForce) == 0 && health.RebuildApplies(call.Rebuilds, node)
 	if len(blockers) > 0 && !needsNoProof {
-		return waitFor[Verdict](a.blockedBy(blockers...))
+		return Verdict{}, a.blockedBy(blockers...)
 	}
 	for _, member := range in.Members {
 		isOnNode := objects.IsOnRecordedNode(member)
@@ -92,33 +88,33 @@ func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *ses
 			return a.objectionResult(member.String(), objection, err)
 		}
 		if isOnNode && !objects.IsOnRecordedDisk(member, objects.PodOf(member)) {
-			return failed[Verdict](diskChangedError(member))
+			return Verdict{}, diskChangedError(member)
 		}
 	}
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-		return failed[Verdict](err)
+		return Verdict{}, err
 	}
 	if !isNodeDeleted {
 		if err := a.beginStop(ctx, call, in.Machine, in.Members); err != nil {
-			return failed[Verdict](err)
+			return Verdict{}, err
 		}
 	}
 	proof, err := a.forceDeletePods(ctx, toForce, evidence)
-	return valueOrError(Verdict{Proof: proof}, err)
+	return Verdict{Proof: proof}, err
 }
 
 // forceDeleteScaledDownPod force-deletes the pod of an emptied broker that was scaled down, and whose node went down
 // before the pod had stopped.
-func (s session) forceDeleteScaledDownPod(ctx context.Context, call Call, member model.Member, node *corev1.Node, pod *corev1.Pod) (pollResult[Verdict], error) {
+func (s session) forceDeleteScaledDownPod(ctx context.Context, call Call, member model.Member, node *corev1.Node, pod *corev1.Pod) (Verdict, error) {
 	evidence, blockers := s.a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
-		return waitFor[Verdict](s.a.blockedBy(blockers...))
+		return Verdict{}, s.a.blockedBy(blockers...)
 	}
 	if objection, err := safety.MayForceDelete.Run(ctx, s.memberCase(call, member)); err != nil || objection != nil {
 		return s.a.objectionResult(member.String(), objection, err)
 	}
 	_, err := s.a.forceDeletePods(ctx, []*corev1.Pod{pod}, evidence)
-	return waitOrError[Verdict](s.a.awaitingStop(pod), err)
+	return Verdict{}, waitOrError(s.a.awaitingStop(pod), err)
 }
 
 // forceDeletePods force-deletes pods of one node, and returns the proof, which is nil if there are no pods. It first
@@ -142,23 +138,23 @@ func (a *Activities) forceDeletePods(ctx context.Context, pods []*corev1.Pod, ev
 
 // drainDownNode evicts pods within their PodDisruptionBudgets as usual, and force-deletes the pods that stay
 // Terminating.
-func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (pollResult[bool], error) {
+func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (bool, error) {
 	evidence, blockers := a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
-		return waitFor[bool](a.blockedBy(blockers...))
+		return false, a.blockedBy(blockers...)
 	}
-	toForce := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil })
+	toForce := lists.Filter(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	_, forceErr := a.forceDeletePods(ctx, toForce, evidence)
 	if forceErr != nil && !apierrors.IsForbidden(forceErr) { // without that permission, the other pods can still be evicted
-		return failed[bool](forceErr)
+		return false, forceErr
 	}
 	reason, err := a.evict(ctx, pods)
-	return waitOrError[bool](reason, cmp.Or(err, forceErr))
+	return false, waitOrError(reason, cmp.Or(err, forceErr))
 }
 
 // addDownNodeBlockers adds blockers to a move if the broker's node is down. The move may continue from the other
 // replicas, but a person must know about the node.
-func (s session) addDownNodeBlockers(ctx context.Context, reason waitReason, member model.Member) (waitReason, error) {
+func (s session) addDownNodeBlockers(ctx context.Context, reason waitError, member model.Member) (waitError, error) {
 	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || inventory.NodeReady(node) {
 		return reason, err
 	}

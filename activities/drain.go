@@ -7,10 +7,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
@@ -30,18 +32,18 @@ type DrainTarget struct {
 // Drain evicts the pods of a node within their PodDisruptionBudgets. It never evicts a member, a DaemonSet pod or a
 // static pod. Its value is false if the node has been deleted or replaced.
 func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outcome[bool], error) {
-	var initialPods map[types.UID]bool
-	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (pollResult[bool], error) {
+	var initialPods sets.Set[types.UID]
+	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (bool, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Node: in.Machine.Node})
 		if err != nil {
-			return failed[bool](err)
+			return false, err
 		}
 		node := snapshot.Node(in.Machine.Node)
 		if node == nil || node.UID != in.Machine.UID {
-			return done(false)
+			return false, nil
 		}
 		if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
-			return failed[bool](err)
+			return false, err
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
 		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.Kept), in.Allow)
@@ -51,42 +53,39 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 			if unplanned := membership.CheckExpectedMembers(around, node, in.Kept); len(unplanned) > 0 {
 				blockers = unplanned
 			}
-			return waitOrError[bool](a.blockedBy(blockers...), err)
+			return false, waitOrError(a.blockedBy(blockers...), err)
 		}
 		if initialPods == nil {
-			initialPods = map[types.UID]bool{}
-			for _, pod := range drainPlan.Evict {
-				initialPods[pod.UID] = true
-			}
+			initialPods = sets.New(lists.Map(drainPlan.Evict, (*corev1.Pod).GetUID)...)
 		}
 		// A pod that tolerates the cordon is evicted once, and not each time it comes back.
 		pods := slices.DeleteFunc(drainPlan.Evict, func(pod *corev1.Pod) bool {
-			return !initialPods[pod.UID] && inventory.Tolerates(&pod.Spec, inventory.CordonTaint)
+			return !initialPods.Has(pod.UID) && inventory.Tolerates(&pod.Spec, inventory.CordonTaint)
 		})
 		if len(pods) == 0 && len(drainPlan.VolumeHelpers) > 0 && inventory.NodeReady(node) {
 			helper := inventory.NameOf(drainPlan.VolumeHelpers[0])
-			return waitFor[bool](a.expecting(helper, "pod %s to finish creating or erasing its volume", helper))
+			return false, a.expecting(helper, "pod %s to finish creating or erasing its volume", helper)
 		}
 		if len(pods) == 0 {
-			return done(true)
+			return true, nil
 		}
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return failed[bool](err)
+			return false, err
 		}
 		if !inventory.NodeReady(node) {
 			return a.drainDownNode(ctx, call, node, pods)
 		}
-		return waitOrError[bool](a.evict(ctx, pods))
+		return false, waitOrError(a.evict(ctx, pods))
 	})
 }
 
 // evict asks once for the eviction of each pod, and returns what to wait for.
-func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitReason, error) {
+func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitError, error) {
 	refusals, err := drain.Evict(ctx, a.Kube, pods)
 	if len(refusals.Blockers) > 0 {
 		return a.awaitingEvictions(refusals), nil
 	}
-	var reason waitReason
+	var reason waitError
 	var names []string
 	for _, pod := range pods {
 		names = append(names, inventory.NameOf(pod))
@@ -101,10 +100,10 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitReason,
 }
 
 // awaitingEvictions is the wait for refused evictions. It blocks sooner if a refusal will not end by itself.
-func (a *Activities) awaitingEvictions(refusals drain.Refusals) waitReason {
+func (a *Activities) awaitingEvictions(refusals drain.Refusals) waitError {
 	first := refusals.Blockers[0]
 	waitingFor := fmt.Sprintf("permission to evict %s (%s)", first.Subject, first.Message)
-	reason := waitReason{waitingFor: waitingFor, blockers: refusals.Blockers, gracePeriod: a.StallAfter}
+	reason := waitError{waitingFor: waitingFor, blockers: refusals.Blockers, gracePeriod: a.StallAfter}
 	if refusals.Permanent {
 		reason.gracePeriod = a.shortGracePeriod()
 	}

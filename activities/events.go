@@ -22,7 +22,7 @@ type eventQuoter struct {
 	readAt   time.Time
 }
 
-func (q *eventQuoter) addEvents(ctx context.Context, reason waitReason) waitReason {
+func (q *eventQuoter) addEvents(ctx context.Context, reason waitError) waitError {
 	if q.a.Clock.Since(q.readAt) >= q.a.shortGracePeriod() {
 		q.warnings, q.readAt = map[string]kube.Warnings{}, q.a.Clock.Now()
 	}

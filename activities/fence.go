@@ -18,14 +18,17 @@ import (
 func (a *Activities) AwaitInFlightWrites(ctx context.Context, call Call, unansweredAt time.Time) (Outcome[Nothing], error) {
 	// unansweredAt may come from another machine, whose clock may be ahead.
 	deadline := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(unansweredAt)))
-	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) {
-		return pollResult[Nothing]{done: !a.Clock.Now().Before(deadline), waitReason: a.awaitingInFlightWrite()}, nil
+	return poll(ctx, a, call, func(context.Context) (Nothing, error) {
+		if a.Clock.Now().Before(deadline) {
+			return Nothing{}, a.awaitingInFlightWrite()
+		}
+		return Nothing{}, nil
 	})
 }
 
-func (a *Activities) awaitingInFlightWrite() waitReason {
+func (a *Activities) awaitingInFlightWrite() waitError {
 	waitingFor := fmt.Sprintf("a write that got no answer to arrive or be dropped, which takes at most %s", a.LateWriteLimit)
-	return waitReason{waitingFor: waitingFor, alwaysReported: true}
+	return waitError{waitingFor: waitingFor, alwaysReported: true}
 }
 
 // newFence gives an attempt its fence. Before every write, Temporal must then confirm that this attempt is the current

@@ -24,13 +24,13 @@ type Gate struct {
 }
 
 func gateClosedBy(blocker upgrade.Blocker) error {
-	return &waitError{waitReason{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}}
+	return waitError{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}
 }
 
 // requireOpenGate returns nil only if the gate is open now.
 func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 	if gate.Paused {
-		return &waitError{waitReason{waitingFor: "a resume"}}
+		return waitFor("a resume")
 	}
 	schedule, err := window.Parse(gate.Windows, gate.TimeZone)
 	if err != nil {
@@ -77,8 +77,8 @@ func (a *Activities) checkAlerts(ctx context.Context, name string) (upgrade.Bloc
 
 // AwaitGate waits until the gate is open. It comes before a step that must not be interrupted once it has begun.
 func (a *Activities) AwaitGate(ctx context.Context, call Call, _ Nothing) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		return doneOrError(a.requireOpenGate(ctx, call.Gate))
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
+		return Nothing{}, a.requireOpenGate(ctx, call.Gate)
 	})
 }
 
@@ -108,17 +108,17 @@ type UnavailableCheck struct {
 // AwaitMaxUnavailable waits until the gate is open and maxUnavailable allows the next node, counting both the nodes in
 // progress and the nodes that are down.
 func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in UnavailableCheck) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		down, err := a.Kube.NotReadyNodes(ctx, call.Owner)
 		down = model.WithoutNode(down, in.Next.Name)
 		switch {
 		case err != nil:
-			return failed[Nothing](err)
+			return Nothing{}, err
 		case in.MaxUnavailable.Allows(in.Next, append(down, in.OutOfService...)):
-			return doneOrError(a.requireOpenGate(ctx, call.Gate))
+			return Nothing{}, a.requireOpenGate(ctx, call.Gate)
 		case len(in.OutOfService) > 0:
-			return waitFor[Nothing](waitReason{waitingFor: "another node to finish, because these nodes are down: " + wording.Enumerate(model.NamesOf(down))})
+			return Nothing{}, waitFor("another node to finish, because these nodes are down: %s", wording.Enumerate(model.NamesOf(down)))
 		}
-		return waitFor[Nothing](a.blockedBy(plan.MaxUnavailableBlocker(down)))
+		return Nothing{}, a.blockedBy(plan.MaxUnavailableBlocker(down))
 	})
 }

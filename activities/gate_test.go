@@ -49,7 +49,7 @@ func TestWhenTheGateIsOpen(t *testing.T) {
 				require.NoError(t, err)
 				return
 			}
-			var closed *waitError
+			var closed waitError
 			require.ErrorAs(t, err, &closed)
 			require.Len(t, closed.blockers, 1)
 			require.Equal(t, c.reason, closed.blockers[0].Reason)
@@ -59,15 +59,15 @@ func TestWhenTheGateIsOpen(t *testing.T) {
 }
 
 func TestAPauseMakesAStepWaitWithoutABlocker(t *testing.T) {
-	var closed *waitError
+	var closed waitError
 	require.ErrorAs(t, activitiesWithGates().requireOpenGate(t.Context(), Gate{Paused: true, Alerts: []string{"paging"}}), &closed)
-	require.Equal(t, waitReason{waitingFor: "a resume"}, closed.waitReason)
+	require.Equal(t, waitError{waitingFor: "a resume"}, closed)
 }
 
 func TestAClosedWindowIsReportedAtOnceAndClearsByItself(t *testing.T) {
 	call := Call{Gate: Gate{Windows: []string{"Sun 02:00-03:00"}, TimeZone: "UTC"}}
-	atGate := func(a *Activities, _ time.Duration) (pollResult[Nothing], error) {
-		return doneOrError(a.requireOpenGate(t.Context(), call.Gate))
+	atGate := func(a *Activities, _ time.Duration) (Nothing, error) {
+		return Nothing{}, a.requireOpenGate(t.Context(), call.Gate)
 	}
 	outcome, lasted, err := runWait(t, call, atGate)
 	require.NoError(t, err)

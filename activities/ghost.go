@@ -5,9 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/decant/decant/internal/ghostbroker"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
@@ -29,32 +29,32 @@ type GhostList struct {
 // FindGhosts parses a request to remove ghost brokers, and records the cluster's id and its proven ghosts. If the
 // cluster cannot be read, it waits.
 func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[GhostList], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[GhostList], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (GhostList, error) {
 		if len(arguments) != 1 {
 			const usage = `bad request: %s takes one input, such as {"cluster":"streaming/broker"}, and was given %d`
-			return failed[GhostList](upgrade.BadInput(usage, upgrade.GhostsWorkflowName, len(arguments)))
+			return GhostList{}, upgrade.BadInput(usage, upgrade.GhostsWorkflowName, len(arguments))
 		}
 		removal, err := upgrade.ParseGhostRemoval(arguments[0])
 		if err != nil {
-			return failed[GhostList](err)
+			return GhostList{}, err
 		}
 		snapshot, err := a.snapshotOfCluster(ctx, removal.Cluster)
 		if err != nil {
-			return failed[GhostList](err)
+			return GhostList{}, err
 		}
 		found := snapshot.Clusters[0]
 		ghosts, err := a.readGhosts(ctx, snapshot, found)
 		if err != nil {
-			return failed[GhostList](a.attributeToCluster(found.Ref, err))
+			return GhostList{}, a.attributeToCluster(found.Ref, err)
 		}
 		if blockers := membership.UnidentifiedPodBlockers(found); len(blockers) > 0 {
-			return waitFor[GhostList](a.blockedBy(blockers...))
+			return GhostList{}, a.blockedBy(blockers...)
 		}
 		list := GhostList{Cluster: found.Ref}
 		if list.Ghosts, list.Notes, err = ghostbroker.Choose(found, ghosts, removal.Brokers); err == nil {
 			list.HasLock, err = a.Kube.HasClusterLock(ctx, call.Owner, found.Ref)
 		}
-		return valueOrError(list, err)
+		return list, err
 	})
 }
 
@@ -80,8 +80,8 @@ type GhostVerdict struct {
 // is a ghost and that no data is lost with it.
 func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
 	var lastProof *upgrade.Proof // a poll may fail after its write has taken effect, and the next poll then has nothing to prove
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
-		found, err := s.actOnProvenGhost(ctx, in.Ghost, func(ghost observed.Broker) error {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (GhostVerdict, error) {
+		verdict, err := s.actOnProvenGhost(ctx, in.Ghost, func(ghost observed.Broker) error {
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 				return err
 			}
@@ -94,9 +94,8 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostT
 			}
 			return s.Decommission(ctx, ghost.ID, in.moveOptions(s))
 		})
-		lastProof = cmp.Or(found.value.Proof, lastProof)
-		found.value.Proof = lastProof
-		return found, err
+		lastProof = cmp.Or(verdict.Proof, lastProof)
+		return GhostVerdict{Returned: verdict.Returned, Proof: lastProof}, err
 	})
 }
 
@@ -104,59 +103,59 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostT
 // one poll, because a new partition can be placed on a broker that is down.
 func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
 	meter, id, name := progress.ResumeMeter(lastWait(ctx, call).Progress), in.Ghost.ID, ghostbroker.Name(in.Ghost)
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (GhostVerdict, error) {
 		state, err := s.Observe(ctx)
 		if broker, _ := state.Broker(id); err != nil || broker.Alive {
-			return valueOrError(GhostVerdict{Returned: true}, err)
+			return GhostVerdict{Returned: true}, err
 		}
 		movement, err := s.Evacuate(ctx, id, in.moveOptions(s))
 		if err != nil {
-			return failed[GhostVerdict](err)
+			return GhostVerdict{}, err
 		}
 		if !movement.Done {
 			waitingFor := fmt.Sprintf("the replicas of broker %d to be re-created on other brokers", id)
-			return waitFor[GhostVerdict](a.awaitingMove(meter, name, waitingFor, movement))
+			return GhostVerdict{}, a.awaitingMove(meter, name, waitingFor, movement)
 		}
 		if state.IsRegistered(id) || state.WhyFencedUnknown != "" {
-			found, err := s.actOnProvenGhost(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
-			if err != nil || !found.done || found.value.Returned {
-				return found, err
+			verdict, err := s.actOnProvenGhost(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
+			if err != nil || verdict.Returned {
+				return verdict, err
 			}
-			return waitFor[GhostVerdict](a.expecting(name, "the cluster to stop listing broker %d", id))
+			return GhostVerdict{}, a.expecting(name, "the cluster to stop listing broker %d", id)
 		}
 		proof, err := s.CheckEmpty(ctx, id)
 		if err != nil || !proof.Empty || !proof.OutOfService {
-			return waitOrError[GhostVerdict](a.expecting(name, "every broker to report that broker %d is gone: %s", id, proof.Evidence), err)
+			return GhostVerdict{}, waitOrError(a.expecting(name, "every broker to report that broker %d is gone: %s", id, proof.Evidence), err)
 		}
-		return done(GhostVerdict{Proof: a.newProof("the removal of "+name, proof.Evidence+"; it is no longer listed")})
+		return GhostVerdict{Proof: a.newProof("the removal of "+name, proof.Evidence+"; it is no longer listed")}, nil
 	})
 }
 
 // actOnProvenGhost calls act only if fresh state proves that the broker is a ghost, and nothing blocks its removal. If
 // the broker is no longer listed as a ghost, it is done without calling act.
-func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, act func(observed.Broker) error) (pollResult[GhostVerdict], error) {
+func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, act func(observed.Broker) error) (GhostVerdict, error) {
 	snapshot, found, err := s.observe(ctx)
 	if err != nil {
-		return failed[GhostVerdict](err)
+		return GhostVerdict{}, err
 	}
 	ghosts, err := examineGhosts(ctx, s.Connection, snapshot, found)
 	if err != nil {
-		return failed[GhostVerdict](err)
+		return GhostVerdict{}, err
 	}
 	broker, _ := found.State.Broker(recorded.ID)
 	broker.ID = recorded.ID
-	i := slices.IndexFunc(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == recorded.ID })
+	ghost, isListed := lists.Find(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == recorded.ID })
 	switch {
-	case i < 0 && !broker.Alive && found.State.WhyFencedUnknown != "":
-		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, found.State.WhyFencedUnknown)))
-	case i < 0:
-		return done(GhostVerdict{Returned: broker.Alive})
-	case !ghosts[i].Proven():
-		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, ghosts[i].Why)))
-	case len(ghosts[i].Blockers) > 0:
-		return waitFor[GhostVerdict](s.a.blockedBy(ghosts[i].Blockers...))
+	case !isListed && !broker.Alive && found.State.WhyFencedUnknown != "":
+		return GhostVerdict{}, s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, found.State.WhyFencedUnknown))
+	case !isListed:
+		return GhostVerdict{Returned: broker.Alive}, nil
+	case !ghost.Proven():
+		return GhostVerdict{}, s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, ghost.Why))
+	case len(ghost.Blockers) > 0:
+		return GhostVerdict{}, s.a.blockedBy(ghost.Blockers...)
 	}
-	return valueOrError(GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghosts[i].Why)}, act(broker))
+	return GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghost.Why)}, act(broker)
 }
 
 // GhostRecommission is the removal of a ghost broker that is to be cancelled.
@@ -169,17 +168,17 @@ type GhostRecommission struct {
 // RecommissionGhost cancels the decommission of a ghost broker. Its value is true if the cluster has already removed
 // it.
 func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostRecommission) (Outcome[bool], error) {
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (bool, error) {
 		state, err := s.Observe(ctx)
 		if err != nil {
-			return failed[bool](err)
+			return false, err
 		}
 		// Where Decant places the replicas, a recommission would also cancel the moves of the upgrade that has the lock.
 		wouldCancelOtherMoves := in.SharesLock && !state.Rules().PlacesReplicas()
 		if in.Ghost.Leaving || wouldCancelOtherMoves { // a ghost that was already leaving was decommissioned by somebody else
-			return done(false)
+			return false, nil
 		}
 		removed, err := s.Recommission(ctx, in.Ghost.ID, s.lock)
-		return valueOrError(removed || !state.IsRegistered(in.Ghost.ID), err)
+		return removed || !state.IsRegistered(in.Ghost.ID), err
 	})
 }

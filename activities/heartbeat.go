@@ -29,7 +29,7 @@ type heartbeater struct {
 
 // update records the result of a poll. New blockers become part of the wait only after their grace period. Until then
 // the old blockers are cleared, unless the poll failed and so cannot show that they have gone.
-func (h *heartbeater) update(now time.Time, reason waitReason) upgrade.Wait {
+func (h *heartbeater) update(now time.Time, reason waitError) upgrade.Wait {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	key := keyOf(reason.blockers)

@@ -23,19 +23,19 @@ type Inspection struct {
 // Inspect decides how to upgrade a node from fresh state, records the node's identity, and waits until nothing blocks
 // it. If the node turns out to host members, Inspect returns at once, even with blockers.
 func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Outcome[model.NodeDecision], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.NodeDecision], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (model.NodeDecision, error) {
 		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
 		if err == nil {
 			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Node}, nil)
 		}
 		if err != nil {
-			return failed[model.NodeDecision](err)
+			return model.NodeDecision{}, err
 		}
 		decision := plan.DecideNode(in.Request, in.Node, snapshot)
 		if len(decision.Blockers) > 0 && len(decision.Plan.Members()) == 0 {
-			return waitFor[model.NodeDecision](a.blockedBy(decision.Blockers...))
+			return model.NodeDecision{}, a.blockedBy(decision.Blockers...)
 		}
-		return done(decision)
+		return decision, nil
 	})
 }
 
@@ -50,7 +50,7 @@ type WaveInspection struct {
 
 // InspectWave decides the next wave from fresh state, records its identities, and waits until nothing blocks it.
 func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspection) (Outcome[model.Wave], error) {
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[model.Wave], error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (model.Wave, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 		if err == nil {
 			snapshot.Rebuilds = call.Rebuilds
@@ -64,12 +64,12 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 			err = a.requirePaused(ctx, call.Owner, in.Clusters...)
 		}
 		if err != nil {
-			return failed[model.Wave](err)
+			return model.Wave{}, err
 		}
 		snapshot.Retiring = in.Retiring
 		wave, err := a.decideAndRehearseWave(ctx, call, in.Request, in.Remaining, snapshot)
 		if err != nil {
-			return failed[model.Wave](err)
+			return model.Wave{}, err
 		}
 		wave.Blockers = append(wave.Blockers, conflicts.BlockersFor(snapshot, in.Request, wave)...)
 		for _, node := range wave.Nodes {
@@ -80,9 +80,9 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 			}
 		}
 		if len(wave.Blockers) == 0 {
-			return done(wave)
+			return wave, nil
 		}
-		return waitOrError[model.Wave](a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers))
+		return model.Wave{}, waitOrError(a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers))
 	})
 }
 

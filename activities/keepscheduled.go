@@ -14,15 +14,15 @@ import (
 
 // KeepScheduled keeps node-local pods running on the nodes whose turn has not come. It runs until it is cancelled.
 func (a *Activities) KeepScheduled(ctx context.Context, call Call, localPods []model.NodeLocalPod) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		return waitOrError[Nothing](waitReason{waitingFor: "the end of the upgrade"}, a.keepScheduled(ctx, call.Owner, localPods, kube.StageWaiting))
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
+		return Nothing{}, waitOrError(waitFor("the end of the upgrade"), a.keepScheduled(ctx, call.Owner, localPods, kube.StageWaiting))
 	})
 }
 
 // Idle only keeps the pods in Call.KeepScheduled running, as every activity does. It runs until it is cancelled.
 func (a *Activities) Idle(ctx context.Context, call Call, waitingFor string) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) {
-		return waitFor[Nothing](waitReason{waitingFor: waitingFor})
+	return poll(ctx, a, call, func(context.Context) (Nothing, error) {
+		return Nothing{}, waitFor("%s", waitingFor)
 	})
 }
 
@@ -36,7 +36,7 @@ type FailedProofs struct {
 // BackOff is Idle between two tries of a proof. It reports a blocker if the proof keeps failing.
 func (a *Activities) BackOff(ctx context.Context, call Call, in FailedProofs) (Outcome[Nothing], error) {
 	const usualRefusals = 3
-	reason := waitReason{waitingFor: "the next try of a proof that failed: " + in.LastReason}
+	reason := waitFor("the next try of a proof that failed: %s", in.LastReason)
 	if in.Count > usualRefusals {
 		reason.blockers = []upgrade.Blocker{{
 			Reason: upgrade.ReasonStalled, Subject: in.Subject,
@@ -44,7 +44,7 @@ func (a *Activities) BackOff(ctx context.Context, call Call, in FailedProofs) (O
 			Fix:     "Fix that cause. Decant keeps retrying at growing intervals, and the member keeps running meanwhile.",
 		}}
 	}
-	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) { return waitFor[Nothing](reason) })
+	return poll(ctx, a, call, func(context.Context) (Nothing, error) { return Nothing{}, reason })
 }
 
 // keepScheduled lets recreated pods back onto the cordoned nodes that have their disks. It acts only on nodes that are

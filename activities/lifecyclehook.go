@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/safety"
@@ -35,20 +36,20 @@ type HookUpdate struct {
 // Kubernetes, so that an outage of Kubernetes cannot make the hook expire.
 func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in HookedMachine) (Outcome[HookUpdate], error) {
 	renewer := hookRenewer{a: a, HookedMachine: in, seenAt: a.Clock.Now()}
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[HookUpdate], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (HookUpdate, error) {
 		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)
 		defer cancel()
 		if _, err := a.provider(in.Provider); err != nil {
-			return failed[HookUpdate](err)
+			return HookUpdate{}, err
 		}
 		ended, err := renewer.keepAlive(ctx)
 		if ended || err != nil {
-			return valueOrError(HookUpdate{Ended: true}, err)
+			return HookUpdate{Ended: true}, err
 		}
 		if deadline := renewer.deadline(); renewer.hook != nil && !withinAMinute(deadline, in.Deadline) {
-			return done(HookUpdate{Deadline: deadline})
+			return HookUpdate{Deadline: deadline}, nil
 		}
-		return waitFor[HookUpdate](waitReason{waitingFor: in.Machine.Node + " to be empty"})
+		return HookUpdate{}, waitFor("%s to be empty", in.Machine.Node)
 	})
 }
 
@@ -117,27 +118,27 @@ func withinAMinute(a, b *upgrade.Deadline) bool {
 // lifecycle hook. This prevents a deadlock: the other upgrade may be waiting for this machine's removal, while this
 // upgrade waits for the other upgrade's lock.
 func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[*upgrade.Proof], error) {
-		waiting := waitReason{waitingFor: "another upgrade to empty " + in.Machine.Node}
+	return poll(ctx, a, call, func(ctx context.Context) (*upgrade.Proof, error) {
+		waiting := waitFor("another upgrade to empty %s", in.Machine.Node)
 		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil || node.UID != in.Machine.UID {
-			return waitOrError[*upgrade.Proof](waiting, err)
+			return nil, waitOrError(waiting, err)
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
 		holder, lockedByOther := call.Owner.OtherLockHolder(node)
 		if _, stage := kube.LockHolder(node); !lockedByOther || !stage.InProgress() || !node.Spec.Unschedulable {
-			return waitFor[*upgrade.Proof](waiting)
+			return nil, waiting
 		}
 		objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineInput{Node: node, Snapshot: snapshot, Allow: in.Allow})
 		if err != nil || objection != nil {
-			return waitOrError[*upgrade.Proof](waiting, err)
+			return nil, waitOrError(waiting, err)
 		}
 		proof := a.newProof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's PVC and no pod left to evict")
 		if err := a.Kube.DisownCordon(ctx, in.Machine); err != nil {
-			return failed[*upgrade.Proof](err)
+			return nil, err
 		}
-		return valueOrError(proof, a.releaseLifecycleHooks(ctx, in.Machine))
+		return proof, a.releaseLifecycleHooks(ctx, in.Machine)
 	})
 }
 
@@ -147,9 +148,9 @@ func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine m
 	if !hasHooks {
 		return nil, nil
 	}
-	all, err := manager.ActiveHooks(ctx)
-	if i := slices.IndexFunc(all, func(hook provider.LifecycleHook) bool { return hook.IsFor(machine) }); i >= 0 && err == nil {
-		return &all[i], nil
+	hooks, err := manager.ActiveHooks(ctx)
+	if hook, found := lists.Find(hooks, func(hook provider.LifecycleHook) bool { return hook.IsFor(machine) }); found && err == nil {
+		return &hook, nil
 	}
 	return nil, providerError(name, err)
 }

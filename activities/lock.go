@@ -46,9 +46,9 @@ func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets
 // Its value is notes about anything that it had to leave in place.
 func (a *Activities) ReleaseLocks(ctx context.Context, call Call, clusters []model.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[[]string], error) {
+	return poll(ctx, a, call, func(ctx context.Context) ([]string, error) {
 		err := a.releaseLocks(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
-		return valueOrError(slices.Compact(notes), err)
+		return slices.Compact(notes), err
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/preflight"
@@ -33,27 +34,23 @@ type LossInspection struct {
 // cordoned node.
 func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspection) (Outcome[model.AllowedLoss], error) {
 	name := in.Machine.Node
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.AllowedLoss], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (model.AllowedLoss, error) {
 		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: name})
 		if err != nil {
-			return failed[model.AllowedLoss](err)
+			return model.AllowedLoss{}, err
 		}
 		if node := snapshot.Node(name); node != nil && node.UID != in.Machine.UID {
-			return done(model.AllowedLoss{}) // the node of that name is now another machine
+			return model.AllowedLoss{}, nil // the node of that name is now another machine
 		}
 		if snapshot.Node(name) == nil {
 			snapshot.Nodes, snapshot.DeletedNodes = append(snapshot.Nodes, *in.Machine.AsNode()), []string{name}
 		}
 		if err := a.completeSnapshot(ctx, &snapshot, call, in.Provider, []string{name}, nil); err != nil {
-			return failed[model.AllowedLoss](err)
+			return model.AllowedLoss{}, err
 		}
 		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
 		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(loss.Data)))
-		blockers = append(blockers, preflight.PermissionBlockers(denied)...)
-		if err == nil && len(blockers) > 0 {
-			return waitFor[model.AllowedLoss](a.blockedBy(blockers...))
-		}
-		return valueOrError(loss, err)
+		return loss, a.requireNoBlockers(append(blockers, preflight.PermissionBlockers(denied)...), err)
 	})
 }
 
@@ -69,10 +66,7 @@ type LostPVCs struct {
 }
 
 func (l LostPVCs) subject() string {
-	names := make([]string, len(l.PVCs))
-	for i, pvc := range l.PVCs {
-		names[i] = fmt.Sprintf("%s (%s)", pvc, pvc.UID)
-	}
+	names := lists.Map(l.PVCs, func(pvc model.LostPVC) string { return fmt.Sprintf("%s (%s)", pvc, pvc.UID) })
 	return "PVC " + strings.Join(names, ", ")
 }
 
@@ -92,16 +86,16 @@ type PVCDeletions struct {
 func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs) (Outcome[PVCDeletions], error) {
 	started := a.Clock.Now()
 	var proof *upgrade.Proof
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[PVCDeletions], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (PVCDeletions, error) {
 		steps, err := a.readPVCSteps(ctx, in)
 		if err != nil {
-			return failed[PVCDeletions](err)
+			return PVCDeletions{}, err
 		}
 		isOverdue := a.Clock.Since(started) >= a.StallAfter
 		machine := drain.MachineStatus{Gone: true} // with no PVC left to delete, there is nothing to prove
 		if slices.ContainsFunc(steps, func(step drain.PVCStep) bool { return step.Delete != nil }) {
 			if machine, err = a.readMachineStatus(ctx, call, in); err != nil {
-				return failed[PVCDeletions](err)
+				return PVCDeletions{}, err
 			}
 			if machine.Gone {
 				proof, isOverdue = a.newProof(in.subject(), machine.Evidence), false
@@ -109,15 +103,14 @@ func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs)
 		}
 		if machine.Gone {
 			if err := a.takePVCSteps(ctx, steps); err != nil {
-				return failed[PVCDeletions](err)
+				return PVCDeletions{}, err
 			}
 		}
 		summary := drain.Summarize(in.PVCs, steps, in.Machine.Node, machine, isOverdue)
 		if len(summary.Awaited) > 0 {
-			waitingFor := fmt.Sprintf("PVC %s to be deleted with machine %s", wording.Enumerate(summary.Awaited), in.Machine.Node)
-			return waitFor[PVCDeletions](waitReason{waitingFor: waitingFor})
+			return PVCDeletions{}, waitFor("PVC %s to be deleted with machine %s", wording.Enumerate(summary.Awaited), in.Machine.Node)
 		}
-		return done(PVCDeletions{Deleted: summary.Deleted, Proof: proof, Notes: summary.Notes})
+		return PVCDeletions{Deleted: summary.Deleted, Proof: proof, Notes: summary.Notes}, nil
 	})
 }
 

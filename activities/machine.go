@@ -42,24 +42,24 @@ type MachineHandover struct {
 // RemoveOrRebootMachine asks the provider to remove or reboot a machine. It first proves, from fresh state, that
 // nothing of value is on the machine.
 func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[MachineHandover], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineHandover], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (MachineHandover, error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return failed[MachineHandover](err)
+			return MachineHandover{}, err
 		}
 		node, err := a.Kube.Node(ctx, in.Machine.Node)
 		if err != nil {
-			return failed[MachineHandover](err)
+			return MachineHandover{}, err
 		}
 		isReboot := machines.Action() == model.MachineReboot
 		bootID, requestedBefore := call.Owner.BootIDAtRemovalRequest(node)
 		hasRebooted := requestedBefore && isReboot && node.Status.NodeInfo.BootID != bootID
 		if hasRebooted || in.Machine.IsReplacedBy(node) {
-			return done(MachineHandover{BootID: bootID})
+			return MachineHandover{BootID: bootID}, nil
 		}
 		handover, annotated, err := a.prepareHandover(ctx, call, in.DrainTarget, node)
 		if err != nil {
-			return failed[MachineHandover](err)
+			return MachineHandover{}, err
 		}
 		// A stale attempt may have used the key for a reboot after the request was withdrawn, and the provider would
 		// ignore a repeat of that key. The later polls of this attempt keep the new key.
@@ -69,15 +69,15 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 		refused, err := requestRemovalOrReboot(ctx, machines, in)
 		if refused && isReboot && !inventory.NodeReady(node) {
 			if state, _ := machines.State(ctx, in.Machine); state == provider.Gone {
-				return done(handover) // a machine that is gone cannot be rebooted, and AwaitRestart will report it as gone
+				return handover, nil // a machine that is gone cannot be rebooted, and AwaitRestart will report it as gone
 			}
 		}
 		if refused && annotated && !requestedBefore { // the only request that was ever sent has had no effect
 			if err := a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node); err != nil {
-				return failed[MachineHandover](err)
+				return MachineHandover{}, err
 			}
 		}
-		return valueOrError(handover, err)
+		return handover, err
 	})
 }
 
@@ -115,16 +115,16 @@ func requestRemovalOrReboot(ctx context.Context, machines provider.Provider, in 
 // OfferMachine proves that a machine is empty, so that somebody else can upgrade it. It also lets an autoscaler remove
 // the machine, unless the node has disks that must survive.
 func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget) (Outcome[MachineHandover], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineHandover], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (MachineHandover, error) {
 		handover, snapshot, err := a.proveMachineEmpty(ctx, call, in)
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil {
-			return valueOrError(handover, err)
+			return handover, err
 		}
 		if hasDiskToKeep := in.Allow.DiskSurvives && len(snapshot.PVCsOn(node)) > 0; !hasDiskToKeep {
 			err = a.Kube.AllowScaleDown(ctx, call.Owner, node)
 		}
-		return valueOrError(handover, err)
+		return handover, err
 	})
 }
 
@@ -171,23 +171,23 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 // AwaitRemoval waits until the provider reports that the machine is gone, and then deletes its Node. The machine has
 // been proven empty, so any lifecycle hook that delays its removal is released.
 func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return failed[Nothing](err)
+			return Nothing{}, err
 		}
 		if node, err := a.Kube.Node(ctx, in.Machine.Node); err != nil || in.Machine.IsReplacedBy(node) {
-			return doneOrError(err)
+			return Nothing{}, err
 		}
 		state, err := machines.State(ctx, in.Machine)
 		if err != nil {
-			return failed[Nothing](providerError(in.Provider, err))
+			return Nothing{}, providerError(in.Provider, err)
 		}
 		if state != provider.Gone {
 			reason := a.expecting(in.Machine.Node, "machine %s to be removed; it is %s", in.Machine.Node, state)
-			return waitOrError[Nothing](reason, a.releaseLifecycleHooks(ctx, in.Machine))
+			return Nothing{}, waitOrError(reason, a.releaseLifecycleHooks(ctx, in.Machine))
 		}
-		return doneOrError(a.Kube.DeleteNode(ctx, in.Machine))
+		return Nothing{}, a.Kube.DeleteNode(ctx, in.Machine)
 	})
 }
 
@@ -203,47 +203,46 @@ type RestartResult struct {
 func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOperation) (Outcome[RestartResult], error) {
 	name := in.Machine.Node
 	tracker, tracked := a.Providers[in.Provider].(provider.OperationTracker)
-	return pollWatching(ctx, a, call, a.Kube.WatchNode, name, func(ctx context.Context) (pollResult[RestartResult], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchNode, name, func(ctx context.Context) (RestartResult, error) {
 		node, err := a.Kube.Node(ctx, name)
 		if err != nil {
-			return failed[RestartResult](err)
+			return RestartResult{}, err
 		}
 		rebooted := node != nil && node.Status.NodeInfo.BootID != "" && node.Status.NodeInfo.BootID != in.BootID
 		switch {
 		case rebooted && inventory.NodeReady(node):
-			return done(RestartResult{NeedsCleanup: tracked})
+			return RestartResult{NeedsCleanup: tracked}, nil
 		case in.Provider == upgrade.ProviderExternal && (node == nil || node.UID != in.Machine.UID):
-			return done(RestartResult{Gone: true, NeedsCleanup: tracked})
+			return RestartResult{Gone: true, NeedsCleanup: tracked}, nil
 		case in.Provider == upgrade.ProviderExternal:
-			waitingFor := fmt.Sprintf("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)
-			return waitFor[RestartResult](waitReason{waitingFor: waitingFor})
+			return RestartResult{}, waitFor("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)
 		}
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return failed[RestartResult](err)
+			return RestartResult{}, err
 		}
 		if node == nil {
 			if state, err := machines.State(ctx, in.Machine); err == nil && state == provider.Gone {
-				return done(RestartResult{Gone: true, NeedsCleanup: tracked})
+				return RestartResult{Gone: true, NeedsCleanup: tracked}, nil
 			}
 		} else if tracked && !rebooted && inventory.NodeReady(node) {
 			if refusal, failed := errors.AsType[*provider.Refusal](tracker.Check(ctx, in.Key)); failed {
-				return waitFor[RestartResult](a.awaitingFailedReboot(name, refusal))
+				return RestartResult{}, a.awaitingFailedReboot(name, refusal)
 			}
 		}
 		reason := a.expecting(name, "node %s to come back from its reboot", name)
 		if len(in.Kept) > 0 && !inventory.NodeReady(node) {
 			reason.blockers = append(reason.blockers, health.NodeDownBlocker(name))
 		}
-		return waitFor[RestartResult](reason)
+		return RestartResult{}, reason
 	})
 }
 
 // awaitingFailedReboot is the wait after the provider has reported that a reboot failed. A successful reboot also kills
 // its Job, so the blocker is delayed for as long as a machine that is shutting down can still look Ready.
-func (a *Activities) awaitingFailedReboot(node string, refusal *provider.Refusal) waitReason {
+func (a *Activities) awaitingFailedReboot(node string, refusal *provider.Refusal) waitError {
 	const readyDuringShutdown = 90 * time.Second
-	return waitReason{waitingFor: "node " + node + " to reboot", gracePeriod: min(readyDuringShutdown, a.StallAfter), blockers: []upgrade.Blocker{{
+	return waitError{waitingFor: "node " + node + " to reboot", gracePeriod: min(readyDuringShutdown, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
 		Fix: "Fix the cause and run `decant resume " + wording.ThisUpgrade + "`, which sends the request again. Or upgrade and reboot the machine yourself.",
 	}}}
@@ -251,7 +250,7 @@ func (a *Activities) awaitingFailedReboot(node string, refusal *provider.Refusal
 
 // CleanUpOperation removes what a request to a provider has left behind, so that the request cannot take effect later.
 func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		machines, err := a.provider(in.Provider)
 		if tracker, tracks := machines.(provider.OperationTracker); tracks {
 			err = writeToProvider(ctx, in.Provider, func() error { return tracker.CleanUp(ctx, in.Key) })
@@ -259,7 +258,7 @@ func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in Machine
 		if err == nil {
 			err = a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node)
 		}
-		return doneOrError(err)
+		return Nothing{}, err
 	})
 }
 
@@ -276,6 +275,6 @@ func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.Machine
 	default:
 		reason := a.waitReasonForObjection(c.Node.Name, objection)
 		reason.alwaysReported = true
-		return &waitError{reason}
+		return reason
 	}
 }

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/progress"
@@ -48,16 +48,16 @@ type LeavingBrokers struct {
 
 // ChooseTargets pairs the leaving brokers with the empty brokers that receive their replicas.
 func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBrokers) (Outcome[model.Route], error) {
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[model.Route], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (model.Route, error) {
 		snapshot, discovered, err := s.observe(ctx)
 		if err != nil {
-			return failed[model.Route](err)
+			return model.Route{}, err
 		}
 		if blockers := health.ClusterBlockers(snapshot, discovered); len(blockers) > 0 {
-			return waitFor[model.Route](a.blockedBy(blockers...))
+			return model.Route{}, a.blockedBy(blockers...)
 		}
 		addLocksAndStages(&snapshot, call.Owner)
-		return done(placement.RouteOf(discovered.State, in.Brokers, snapshot.BrokersLeftToUpgrade(discovered)).WithSuccessors(in.Cluster, in.Successors))
+		return placement.RouteOf(discovered.State, in.Brokers, snapshot.BrokersLeftToUpgrade(discovered)).WithSuccessors(in.Cluster, in.Successors), nil
 	})
 }
 
@@ -68,49 +68,49 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 	if in.Final {
 		in.Member.PVCs = nil // Skip the check of the PVCs' identity, because a surge broker may have been rebuilt on new PVCs.
 	}
-	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
+	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		rehearsalBlockers, err := rehearsal.blockers(ctx)
 		if err != nil {
-			return failed[Nothing](err)
+			return Nothing{}, err
 		}
 		snapshot, discovered, err := s.observe(ctx, in.Member.Pod)
 		if err != nil {
-			return failed[Nothing](err)
+			return Nothing{}, err
 		}
 		begunEarlier := discovered.State.Rules().DecommissionBegun(discovered.State, in.Member.ID)
-		discovered.ExpectDown(slices.DeleteFunc(slices.Clone(call.WaveMembers), func(other model.WaveMember) bool { return other.Pod == in.Member.Pod }))
+		discovered.ExpectDown(lists.Filter(call.WaveMembers, func(other model.WaveMember) bool { return other.Pod != in.Member.Pod }))
 		if !begunEarlier {
-			objection, err := safety.MayDecommission.Run(ctx,
-				&safety.MemberInput{Member: in.Member, Snapshot: snapshot, Discovered: discovered, Route: in.Route})
+			check := &safety.MemberInput{Member: in.Member, Snapshot: snapshot, Discovered: discovered, Route: in.Route}
+			objection, err := safety.MayDecommission.Run(ctx, check)
 			if err != nil {
-				return failed[Nothing](err)
+				return Nothing{}, err
 			}
 			if objection != nil {
 				reason := a.waitReasonForObjection(in.Member.String(), objection)
 				reason.blockers = append(reason.blockers, rehearsalBlockers...)
-				return waitFor[Nothing](reason)
+				return Nothing{}, reason
 			}
 			if len(rehearsalBlockers) > 0 {
-				return waitFor[Nothing](a.blockedBy(rehearsalBlockers...))
+				return Nothing{}, a.blockedBy(rehearsalBlockers...)
 			}
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-				return failed[Nothing](err)
+				return Nothing{}, err
 			}
 		}
-		return doneOrError(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
+		return Nothing{}, s.Decommission(ctx, in.Member.ID, in.moveOptions(s))
 	})
 }
 
 // AwaitEmpty waits, for as long as it takes, until the broker has no replicas.
 func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
-	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
+	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		movement, err := s.Evacuate(ctx, in.Member.ID, in.moveOptions(s))
 		if err != nil || movement.Done {
-			return doneOrError(err)
+			return Nothing{}, err
 		}
 		reason := a.awaitingMove(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement)
-		return waitOrError[Nothing](s.addDownNodeBlockers(ctx, reason, in.Member))
+		return Nothing{}, waitOrError(s.addDownNodeBlockers(ctx, reason, in.Member))
 	})
 }
 
@@ -125,17 +125,17 @@ type PlacementRestore struct {
 // move back.
 func (a *Activities) RestorePlacement(ctx context.Context, call Call, in PlacementRestore) (Outcome[string], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[string], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (string, error) {
 		options := s.moveOptions(in.Throttle)
 		movement, err := s.RestorePlacement(ctx, in.Replacements, options)
 		if err == nil && !movement.Done && len(movement.Stranded) > 0 {
 			// Give up on those topics only in a healthy cluster. A broker may be down for just a moment.
 			snapshot, discovered, observeErr := s.observe(ctx)
 			if observeErr != nil {
-				return failed[string](observeErr)
+				return "", observeErr
 			}
 			if blockers := health.ClusterBlockers(snapshot, discovered); len(blockers) > 0 {
-				return waitFor[string](a.awaitingRecovery(blockers))
+				return "", a.awaitingRecovery(blockers)
 			}
 			options.Final = true
 			movement, err = s.RestorePlacement(ctx, in.Replacements, options)
@@ -144,9 +144,9 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 			movement, err = s.rebalance(ctx, call.Owner, balancer, in.Replacements)
 		}
 		if err != nil || movement.Done {
-			return valueOrError(wording.Enumerate(movement.Stranded), err)
+			return wording.Enumerate(movement.Stranded), err
 		}
-		return waitFor[string](a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", movement))
+		return "", a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", movement)
 	})
 }
 
@@ -169,15 +169,15 @@ func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Bal
 	return balancer.Rebalance(ctx, replacements)
 }
 
-// awaitingMove builds the waitReason for a move, with its progress. It adds a blocker if the move has made no progress
+// awaitingMove builds the waitError for a move, with its progress. It adds a blocker if the move has made no progress
 // for StallAfter, or for a shorter time if the cluster names a cause.
-func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, movement system.MoveStatus) waitReason {
+func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, movement system.MoveStatus) waitError {
 	current := meter.Update(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
 	limit, cause := a.StallAfter, "the cluster names no cause"
 	if len(movement.Obstacles) > 0 {
 		limit, cause = min(limit, errorGracePeriod), strings.Join(movement.Obstacles, "; ")
 	}
-	reason := waitReason{waitingFor: waitingFor, progress: &current}
+	reason := waitError{waitingFor: waitingFor, progress: &current}
 	if a.Clock.Since(current.AdvancedAt) >= limit {
 		reason.blockers = []upgrade.Blocker{{
 			Reason: upgrade.ReasonStalled, Subject: subject,
@@ -193,8 +193,8 @@ func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor str
 // Unthrottle restores the replication limits that the request's throttle replaced. If in.Brokers is empty, it applies
 // to every broker.
 func (a *Activities) Unthrottle(ctx context.Context, call Call, in LeavingBrokers) (Outcome[Nothing], error) {
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
-		return doneOrError(s.Unthrottle(ctx, s.lock, in.Brokers...))
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (Nothing, error) {
+		return Nothing{}, s.Unthrottle(ctx, s.lock, in.Brokers...)
 	})
 }
 
@@ -209,30 +209,30 @@ type RecommissionInput struct {
 // the deletion of the PVCs was interrupted, the workflow cannot know whether it took effect, so Recommission checks the
 // PVCs.
 func (a *Activities) Recommission(ctx context.Context, call Call, in RecommissionInput) (Outcome[bool], error) {
-	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
+	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (bool, error) {
 		if in.MayBeDeleting {
 			if intact, err := a.Kube.FencePVCDeletion(ctx, in.Member.AsNodeLocalPod()); err != nil || !intact {
-				return valueOrError(true, err)
+				return true, err
 			}
 		}
 		if !in.Member.HasID() {
-			return done(false)
+			return false, nil
 		}
-		return valueOrError(s.Recommission(ctx, in.Member.ID, s.lock))
+		return s.Recommission(ctx, in.Member.ID, s.lock)
 	})
 }
 
 // UnregisterBroker removes a broker id that will not return. If Decant never learned the id, because the broker was
 // always down, it unregisters every empty, fenced broker at the pod's address.
 func (a *Activities) UnregisterBroker(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
-	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
+	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		if !member.IDUnknown {
-			return doneOrError(s.Unregister(ctx, member.ID))
+			return Nothing{}, s.Unregister(ctx, member.ID)
 		}
 		state, err := s.Observe(ctx)
 		for _, id := range state.EmptyFencedBrokersAt(member) {
 			err = cmp.Or(err, s.Unregister(ctx, id))
 		}
-		return doneOrError(err)
+		return Nothing{}, err
 	})
 }

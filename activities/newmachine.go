@@ -21,17 +21,20 @@ import (
 
 // AddMachine asks the provider for a machine like the given one. Its value is the new node's name.
 func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[string], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[string], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (string, error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return failed[string](err)
+			return "", err
 		}
 		var name string
 		err = writeToProvider(ctx, in.Provider, func() (err error) {
 			name, err = machines.Add(ctx, in.Key, in.Machine)
 			return err
 		})
-		return pollResult[string]{done: name != "", value: name, waitReason: a.expecting("provider "+in.Provider, "a new machine")}, err
+		if err == nil && name == "" {
+			return "", a.expecting("provider "+in.Provider, "a new machine")
+		}
+		return name, err
 	})
 }
 
@@ -56,30 +59,30 @@ type NewMachineStatus struct {
 // machine counts as part of the pool. Its node is locked and protected as soon as it joins, because an autoscaler would
 // otherwise remove the empty node.
 func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine) (Outcome[NewMachineStatus], error) {
-	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Name, func(ctx context.Context) (pollResult[NewMachineStatus], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Name, func(ctx context.Context) (NewMachineStatus, error) {
 		node, problem, grace, err := a.checkNewMachine(ctx, call, in)
 		switch {
 		case err != nil:
 		case problem == "":
-			return valueOrError(NewMachineStatus{}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded))
+			return NewMachineStatus{}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded)
 		case node != nil:
 			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining)
 		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // do not ask about a machine that is just starting
 			if state, _ := a.Providers[in.Provider].State(ctx, model.Machine{Node: in.Name}); state == provider.Gone {
-				return done(NewMachineStatus{Gone: true})
+				return NewMachineStatus{Gone: true}, nil
 			}
 		}
-		return waitOrError[NewMachineStatus](awaitingUsableMachine(in, node, problem, grace), err)
+		return NewMachineStatus{}, waitOrError(awaitingUsableMachine(in, node, problem, grace), err)
 	})
 }
 
 // awaitingUsableMachine is the wait for a new machine that has a problem. node is nil if the machine has not joined.
-func awaitingUsableMachine(in NewMachine, node *corev1.Node, problem string, grace time.Duration) waitReason {
+func awaitingUsableMachine(in NewMachine, node *corev1.Node, problem string, grace time.Duration) waitError {
 	fix := "Fix the machine, and the upgrade continues by itself."
 	if node != nil && node.Spec.Unschedulable {
 		fix = "Somebody else has cordoned the node. If it may run pods, run `kubectl uncordon " + in.Name + "`."
 	}
-	return waitReason{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, problem), gracePeriod: grace, blockers: []upgrade.Blocker{{
+	return waitError{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, problem), gracePeriod: grace, blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonMachine, Subject: in.Name,
 		Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, problem),
 		Fix:     fix + " Or fix its image and run `decant resume " + wording.ThisUpgrade + "`, which removes this machine and requests another.",
@@ -105,16 +108,16 @@ func (a *Activities) checkNewMachine(ctx context.Context, call Call, in NewMachi
 
 // VerifyNode waits until an upgraded node is what the request expects. A node that is gone passes.
 func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		node, err := a.Kube.Node(ctx, in.Name)
 		if err != nil || node == nil || plan.WhyNotUpgraded(node, in.Expect) == "" {
-			return doneOrError(err)
+			return Nothing{}, err
 		}
-		return waitFor[Nothing](a.blockedBy(upgrade.Blocker{
+		return Nothing{}, a.blockedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonMachine, Subject: in.Name,
 			Message: "this node is not upgraded as expected: " + plan.WhyNotUpgraded(node, in.Expect),
 			Fix:     "Finish upgrading the node, and the upgrade continues by itself. Or abort.",
-		}))
+		})
 	})
 }
 
@@ -129,10 +132,10 @@ type SurplusMachine struct {
 // ChooseSurplusMachine locks the first of the named machines that has only pods that may be evicted. Decant added all
 // of them, but the scheduler decided which of them the surge brokers use.
 func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names []string) (Outcome[SurplusMachine], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[SurplusMachine], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (SurplusMachine, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		if err != nil || snapshot.Node(names[0]) == nil {
-			return valueOrError(SurplusMachine{Machine: model.Machine{Node: names[0]}}, err)
+			return SurplusMachine{Machine: model.Machine{Node: names[0]}}, err
 		}
 		snapshot.Format1Defaults = !call.NamesLosses
 		keepReason := ""
@@ -146,10 +149,10 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 				whyInUse = "it is locked by upgrade " + holder
 			}
 			if whyInUse == "" {
-				return valueOrError(SurplusMachine{Machine: model.MachineOf(node), Joined: true}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking))
+				return SurplusMachine{Machine: model.MachineOf(node), Joined: true}, a.Kube.LockNode(ctx, call.Owner, name, kube.StageWorking)
 			}
 			keepReason = cmp.Or(keepReason, whyInUse)
 		}
-		return done(SurplusMachine{KeepReason: keepReason})
+		return SurplusMachine{KeepReason: keepReason}, nil
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -46,10 +47,7 @@ func minReportInterval(reportCount int) time.Duration {
 
 // keyOf identifies a set of blockers by their reasons and subjects, and ignores their wording.
 func keyOf(blockers []upgrade.Blocker) string {
-	keys := make([]string, len(blockers))
-	for i, blocker := range blockers {
-		keys[i] = string(blocker.Reason) + " " + blocker.Subject
-	}
+	keys := lists.Map(blockers, func(blocker upgrade.Blocker) string { return string(blocker.Reason) + " " + blocker.Subject })
 	slices.Sort(keys)
 	return strings.Join(keys, ",")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
@@ -25,18 +26,18 @@ import (
 // Plan decides the whole upgrade. Unless it is a dry run, it waits until nothing blocks. If another upgrade has a lock,
 // Plan fails, except that an upgrade which a drain or a lifecycle hook triggered waits for the lock.
 func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[model.Decision], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.Decision], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (model.Decision, error) {
 		decision, err := a.decide(ctx, call, request)
 		if err != nil || request.DryRun || !decision.Plan.Blocked() {
-			return valueOrError(decision, err)
+			return decision, err
 		}
 		for _, blocker := range decision.Plan.Blockers {
 			isGhostRemoval := blocker.Upgrade == upgrade.GhostsID(blocker.Subject) // a blocker of this plan may have asked for it
 			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && !isGhostRemoval {
-				return failed[model.Decision](&kube.LockedError{Subject: blocker.Subject, Holder: blocker.Upgrade})
+				return model.Decision{}, &kube.LockedError{Subject: blocker.Subject, Holder: blocker.Upgrade}
 			}
 		}
-		return waitFor[model.Decision](waitReason{waitingFor: "the plan's blockers to clear", blockers: decision.Plan.Blockers})
+		return model.Decision{}, waitError{waitingFor: "the plan's blockers to clear", blockers: decision.Plan.Blockers}
 	})
 }
 
@@ -156,10 +157,7 @@ func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Requ
 	if !reviews {
 		return
 	}
-	var machines []model.Machine
-	for _, node := range decision.Plan.Nodes {
-		machines = append(machines, model.MachineOf(snapshot.Node(node.Name)))
-	}
+	machines := lists.Map(decision.Plan.Nodes, func(node upgrade.NodePlan) model.Machine { return model.MachineOf(snapshot.Node(node.Name)) })
 	notes, err := reviewer.Review(ctx, machines)
 	decision.Plan.Notes = append(decision.Plan.Notes, notes...)
 	failure, failed := errors.AsType[*blockerError](providerError(request.Provider, err))
@@ -181,12 +179,12 @@ type ParsedRequest struct {
 // ReadRequest parses the workflow's arguments. It is an activity so that the history
 // records the result, and a later, stricter parser cannot break a replay.
 func (a *Activities) ReadRequest(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[ParsedRequest], error) {
-	return poll(ctx, a, call, func(context.Context) (pollResult[ParsedRequest], error) {
+	return poll(ctx, a, call, func(context.Context) (ParsedRequest, error) {
 		if len(arguments) != 1 {
 			const usage = `bad request: %s takes one input, such as {"nodes":["old-0"]}, and was given %d`
-			return failed[ParsedRequest](upgrade.BadInput(usage, upgrade.WorkflowName, len(arguments)))
+			return ParsedRequest{}, upgrade.BadInput(usage, upgrade.WorkflowName, len(arguments))
 		}
 		request, err := upgrade.ParseRequest(arguments[0])
-		return valueOrError(ParsedRequest{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}, err)
+		return ParsedRequest{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}, err
 	})
 }

@@ -22,8 +22,9 @@ const (
 	shortestPause = 100 * time.Millisecond
 )
 
-// pollFunc is one poll: it reads the live state, and does whatever is still to be done.
-type pollFunc[T any] func(ctx context.Context) (pollResult[T], error)
+// pollFunc is one poll: it reads the live state, and does whatever is still to be done. A nil error means that the step
+// is done. A poll that has to wait returns a waitError. The value that comes with any error is ignored.
+type pollFunc[T any] func(ctx context.Context) (T, error)
 
 // poll is the body of every activity. It calls once until the step is done, or there is news to report to the workflow.
 // It has no deadline: a long wait is reported as a blocker, and an error is a reason to poll again.
@@ -42,11 +43,11 @@ func pollWatching[T any](
 
 // pollWrite is like poll, but for a step that makes one change as soon as the gate is open.
 func (a *Activities) pollWrite(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return failed[Nothing](err)
+			return Nothing{}, err
 		}
-		return doneOrError(change(ctx))
+		return Nothing{}, change(ctx)
 	})
 }
 
@@ -66,17 +67,16 @@ func pollLoop[T any](ctx context.Context, a *Activities, call Call, heartbeats *
 	defer stop()
 	for {
 		polledAt := a.Clock.Now()
-		result, err := pollOnce(working, a, call, once)
-		reason := result.waitReason
+		value, err := pollOnce(working, a, call, once)
 		switch {
-		case err == nil && result.done:
-			return Outcome[T]{Done: true, Value: result.value}, nil
+		case err == nil:
+			return Outcome[T]{Done: true, Value: value}, nil
 		case working.Err() != nil:
 			return Outcome[T]{}, interruptionError(ctx)
-		case err != nil:
-			if reason, err = a.waitReasonForError(err); err != nil {
-				return Outcome[T]{}, err
-			}
+		}
+		reason, err := a.waitReasonForError(err)
+		if err != nil {
+			return Outcome[T]{}, err
 		}
 
 		mayBeBlocked := a.Clock.Since(started) >= a.shortGracePeriod() || len(call.LastReport.Blockers) > 0
@@ -127,25 +127,23 @@ func (a *Activities) pauseBetweenPolls(waited time.Duration, progress *upgrade.P
 
 // pollOnce runs one poll in its own span. Before the step's own work, it checks that the upgrade is still running, and
 // lets the node-local pods back onto their nodes.
-func pollOnce[T any](working context.Context, a *Activities, call Call, once pollFunc[T]) (result pollResult[T], err error) {
+func pollOnce[T any](working context.Context, a *Activities, call Call, once pollFunc[T]) (value T, err error) {
 	ctx, cancel := context.WithTimeout(working, pollTimeout)
 	defer cancel()
 	end := telemetry.BeginPoll(ctx)
 	defer func() {
-		if wait, ok := errors.AsType[*waitError](err); ok {
+		if wait, isWait := errors.AsType[waitError](err); isWait || working.Err() != nil { // a cancellation is not a failure
 			end(wait.waitingFor, nil)
-		} else if working.Err() != nil { // a cancellation is not a failure
-			end(result.waitingFor, nil)
 		} else {
-			end(result.waitingFor, err)
+			end("", err)
 		}
 	}()
 	if err := a.failIfUpgradeEnded(ctx, call); err != nil {
-		return pollResult[T]{}, err
+		return value, err
 	}
 	// A node that is done may still have somebody else's cordon.
 	if err := a.keepScheduled(ctx, call.Owner, call.KeepScheduled, kube.StageWorking, kube.StageDone); err != nil {
-		return pollResult[T]{}, err
+		return value, err
 	}
 	return once(ctx)
 }

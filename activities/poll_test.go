@@ -36,13 +36,13 @@ func (c *skippingClock) After(pause time.Duration) <-chan time.Time {
 
 // runWait runs the poll loop over once, which is given how long the wait has lasted. It also returns how long the loop
 // ran, rounded down to the poll interval.
-func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (pollResult[Nothing], error)) (Outcome[Nothing], time.Duration, error) {
+func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (Nothing, error)) (Outcome[Nothing], time.Duration, error) {
 	t.Helper()
 	started := time.Unix(1e9, 0)
 	a := &Activities{Kube: kubetest.New(fake.NewSimpleClientset()), Clock: &skippingClock{now: started}, PollInterval: time.Second, StallAfter: time.Minute}
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
 	environment.RegisterActivityWithOptions(func(ctx context.Context) (Outcome[Nothing], error) {
-		return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) { return once(a, a.Clock.Since(started)) })
+		return poll(ctx, a, call, func(context.Context) (Nothing, error) { return once(a, a.Clock.Since(started)) })
 	}, activity.RegisterOptions{Name: "wait"})
 	var outcome Outcome[Nothing]
 	result, err := environment.ExecuteActivity("wait")
@@ -53,12 +53,12 @@ func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Durat
 }
 
 func TestAnErrorNeverCompletesAStepAndBlocksOnlyIfItLasts(t *testing.T) {
-	failing := func(until time.Duration) func(*Activities, time.Duration) (pollResult[Nothing], error) {
-		return func(_ *Activities, lasted time.Duration) (pollResult[Nothing], error) {
+	failing := func(until time.Duration) func(*Activities, time.Duration) (Nothing, error) {
+		return func(_ *Activities, lasted time.Duration) (Nothing, error) {
 			if lasted < until {
-				return pollResult[Nothing]{done: true}, errors.New("no answer")
+				return Nothing{}, errors.New("no answer")
 			}
-			return done(Nothing{})
+			return Nothing{}, nil
 		}
 	}
 	outcome, lasted, err := runWait(t, Call{}, failing(errorGracePeriod))
@@ -73,8 +73,11 @@ func TestAnErrorNeverCompletesAStepAndBlocksOnlyIfItLasts(t *testing.T) {
 }
 
 func TestAWaitIsReportedOnceWhenOverdueAndThenGoesOn(t *testing.T) {
-	slow := func(a *Activities, lasted time.Duration) (pollResult[Nothing], error) {
-		return pollResult[Nothing]{done: lasted >= time.Hour, waitReason: a.expecting("pod", "a start")}, nil
+	slow := func(a *Activities, lasted time.Duration) (Nothing, error) {
+		if lasted < time.Hour {
+			return Nothing{}, a.expecting("pod", "a start")
+		}
+		return Nothing{}, nil
 	}
 	outcome, lasted, err := runWait(t, Call{}, slow)
 	require.NoError(t, err)
@@ -90,8 +93,11 @@ func TestABlockerWhoseMessageChangesIsReportedALimitedNumberOfTimes(t *testing.T
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonNowhereToSchedule, Subject: "pod", Message: "the node lacks a label"}
 	seen := upgrade.Wait{Blockers: []upgrade.Blocker{blocker}}
 	blocker.Message = "the node is cordoned"
-	changed := func(a *Activities, lasted time.Duration) (pollResult[Nothing], error) {
-		return pollResult[Nothing]{done: lasted >= 2*rewordAfter, waitReason: a.blockedBy(blocker)}, nil
+	changed := func(a *Activities, lasted time.Duration) (Nothing, error) {
+		if lasted < 2*rewordAfter {
+			return Nothing{}, a.blockedBy(blocker)
+		}
+		return Nothing{}, nil
 	}
 	outcome, lasted, err := runWait(t, Call{LastReport: seen, ReportCount: 1}, changed)
 	require.NoError(t, err)
@@ -105,11 +111,11 @@ func TestABlockerWhoseMessageChangesIsReportedALimitedNumberOfTimes(t *testing.T
 
 func TestAFailedPollDoesNotClearABlocker(t *testing.T) {
 	stalled := upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonStalled}}}
-	outcome, lasted, err := runWait(t, Call{LastReport: stalled}, func(_ *Activities, lasted time.Duration) (pollResult[Nothing], error) {
+	outcome, lasted, err := runWait(t, Call{LastReport: stalled}, func(_ *Activities, lasted time.Duration) (Nothing, error) {
 		if lasted < 5*time.Second {
-			return failed[Nothing](errors.New("no answer"))
+			return Nothing{}, errors.New("no answer")
 		}
-		return waitFor[Nothing](waitReason{waitingFor: "replicas"})
+		return Nothing{}, waitError{waitingFor: "replicas"}
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 5*time.Second, lasted)
@@ -117,8 +123,8 @@ func TestAFailedPollDoesNotClearABlocker(t *testing.T) {
 }
 
 func TestAStepThatFlapsReportsLessOften(t *testing.T) {
-	_, lasted, err := runWait(t, Call{ReportCount: freeReports + 10}, func(*Activities, time.Duration) (pollResult[Nothing], error) {
-		return failed[Nothing](&kube.InterferenceError{})
+	_, lasted, err := runWait(t, Call{ReportCount: freeReports + 10}, func(*Activities, time.Duration) (Nothing, error) {
+		return Nothing{}, &kube.InterferenceError{}
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 10*time.Minute, lasted)
@@ -139,7 +145,7 @@ func TestThePauseBetweenPollsIsShortWhileAChangeIsLikely(t *testing.T) {
 
 func TestBadInputAndAnotherUpgradesLockFailAnActivity(t *testing.T) {
 	for kind, cause := range map[string]error{upgrade.ErrorBadInput: upgrade.BadInput("wrong"), upgrade.ErrorInProgress: &kube.LockedError{Holder: "first"}} {
-		_, _, err := runWait(t, Call{}, func(*Activities, time.Duration) (pollResult[Nothing], error) { return failed[Nothing](cause) })
+		_, _, err := runWait(t, Call{}, func(*Activities, time.Duration) (Nothing, error) { return Nothing{}, cause })
 		failure, ok := errors.AsType[*temporal.ApplicationError](err)
 		require.True(t, ok, kind)
 		assert.Equal(t, kind, failure.Type())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/progress"
@@ -22,7 +23,7 @@ type RebuildInspection struct {
 // InspectRebuild decides how to rebuild a node, and records its identities. It waits until nothing blocks the rebuild,
 // or the rebuild is no longer needed.
 func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[model.Wave], error) {
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[model.Wave], error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (model.Wave, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 		if err == nil {
 			snapshot.Rebuilds, snapshot.Rebuilding = call.Rebuilds, &in.RebuildTarget
@@ -30,26 +31,20 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Machine.Node}, in.Clusters)
 		}
 		if err != nil {
-			return failed[model.Wave](err)
+			return model.Wave{}, err
 		}
 		wave := plan.DecideRebuild(in.Request, in.RebuildTarget, call.WaveMembers, snapshot)
 		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
 			// Try the real proof now, so that no move is cancelled for a rebuild that would then be refused.
 			wave.Blockers, err = copyBlockers(ctx, all, wave.Nodes[0].Members)
 		}
-		if err == nil && len(wave.Blockers) > 0 {
-			return waitFor[model.Wave](a.blockedBy(wave.Blockers...))
-		}
-		return valueOrError(wave, err)
+		return wave, a.requireNoBlockers(wave.Blockers, err)
 	})
 }
 
 // copyBlockers returns the blockers of the first broker to be rebuilt whose partitions lack copies on other brokers.
 func copyBlockers(ctx context.Context, all *sessions, members []model.Member) ([]upgrade.Blocker, error) {
-	for _, member := range members {
-		if !member.RebuildsBroker() {
-			continue
-		}
+	for _, member := range lists.Filter(members, model.Member.RebuildsBroker) {
 		blockers, err := withSession(ctx, all, member.Cluster, func(s session) ([]upgrade.Blocker, error) {
 			_, blockers, err := safety.ProveNoPartitionLost(ctx, s, member)
 			return blockers, err
@@ -69,25 +64,21 @@ func (a *Activities) ForceCordon(ctx context.Context, call Call, machine model.M
 // DecommissionOldID decommissions the old id of a broker whose disk was deleted, and whose pod has rejoined with a new
 // id.
 func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
-	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
+	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		state, err := s.Observe(ctx)
 		if err != nil {
-			return failed[Nothing](err)
+			return Nothing{}, err
 		}
 		broker, listed := state.Broker(in.Member.ID)
 		if broker.Alive {
-			return waitFor[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
+			return Nothing{}, a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID)
 		}
 		if listed && !broker.Leaving {
-			blockers, err := safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers)
-			if err != nil {
-				return failed[Nothing](err)
-			}
-			if len(blockers) > 0 {
-				return waitFor[Nothing](a.blockedBy(blockers...))
+			if err := a.requireNoBlockers(safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers)); err != nil {
+				return Nothing{}, err
 			}
 		}
-		return doneOrError(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
+		return Nothing{}, s.Decommission(ctx, in.Member.ID, in.moveOptions(s))
 	})
 }
 
@@ -95,17 +86,17 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 // sync.
 func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
-	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
+	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		readiness, err := s.CatchUp(ctx, member.ID)
 		if err != nil || readiness.Pending == "" {
-			return doneOrError(err)
+			return Nothing{}, err
 		}
 		state, err := s.Observe(ctx)
 		if err != nil {
-			return failed[Nothing](err)
+			return Nothing{}, err
 		}
 		broker, _ := state.Broker(member.ID)
 		rebuild := system.MoveStatus{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
-		return waitFor[Nothing](a.awaitingMove(meter, member.String(), fmt.Sprintf("broker %d to re-replicate its data", member.ID), rebuild))
+		return Nothing{}, a.awaitingMove(meter, member.String(), fmt.Sprintf("broker %d to re-replicate its data", member.ID), rebuild)
 	})
 }

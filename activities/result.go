@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -20,15 +21,9 @@ const errorGracePeriod = 15 * time.Second
 // shortGracePeriod is errorGracePeriod, unless the worker's StallAfter is even shorter.
 func (a *Activities) shortGracePeriod() time.Duration { return min(errorGracePeriod, a.StallAfter) }
 
-// pollResult is the result of one poll: either the step is done and has a value, or there is a reason to wait.
-type pollResult[T any] struct {
-	done  bool
-	value T
-	waitReason
-}
-
-// waitReason is why a step is not done yet.
-type waitReason struct {
+// waitError says why a step is not done yet. It is an error so that any helper can end a poll with it, but it is not a
+// failure.
+type waitError struct {
 	waitingFor string
 	progress   *upgrade.Progress
 	// blockers are reported once every poll has found them for the length of gracePeriod.
@@ -40,33 +35,20 @@ type waitReason struct {
 	alwaysReported bool
 }
 
-func done[T any](value T) (pollResult[T], error) { return pollResult[T]{done: true, value: value}, nil }
+func (w waitError) Error() string { return "waiting for " + w.waitingFor }
 
-// doneOrError completes a step that has no value, unless err is set.
-func doneOrError(err error) (pollResult[Nothing], error) {
-	return pollResult[Nothing]{done: err == nil}, err
-}
+// waitOrError returns err if it is set, and otherwise the wait. It never returns nil.
+func waitOrError(wait waitError, err error) error { return cmp.Or[error](err, wait) }
 
-func failed[T any](err error) (pollResult[T], error) { return pollResult[T]{}, err }
-
-func waitFor[T any](reason waitReason) (pollResult[T], error) {
-	return pollResult[T]{waitReason: reason}, nil
-}
-
-// valueOrError completes the step with a value, unless err is set.
-func valueOrError[T any](value T, err error) (pollResult[T], error) {
-	return pollResult[T]{done: true, value: value}, err
-}
-
-// waitOrError makes the step wait for the given reason. If err is set, the error becomes the reason instead.
-func waitOrError[T any](reason waitReason, err error) (pollResult[T], error) {
-	return pollResult[T]{waitReason: reason}, err
+// waitFor returns a wait that never becomes a blocker, however long it lasts.
+func waitFor(format string, args ...any) waitError {
+	return waitError{waitingFor: fmt.Sprintf(format, args...)}
 }
 
 // expecting is the wait for something that should happen by itself. It blocks only after StallAfter.
-func (a *Activities) expecting(subject, format string, args ...any) waitReason {
+func (a *Activities) expecting(subject, format string, args ...any) waitError {
 	what := fmt.Sprintf(format, args...)
-	return waitReason{waitingFor: what, gracePeriod: a.StallAfter, blockers: []upgrade.Blocker{{
+	return waitError{waitingFor: what, gracePeriod: a.StallAfter, blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonOverdue, Subject: subject,
 		Message: fmt.Sprintf("waited over %s for %s", a.StallAfter, what),
 		Fix:     "Check the events and logs of " + subject + ". Decant continues by itself once the wait is over.",
@@ -75,17 +57,24 @@ func (a *Activities) expecting(subject, format string, args ...any) waitReason {
 
 // awaitingStop is the wait for a pod that is being deleted, or is about to be. It never blocks within the pod's grace
 // period.
-func (a *Activities) awaitingStop(pod *corev1.Pod) waitReason {
+func (a *Activities) awaitingStop(pod *corev1.Pod) waitError {
 	if deadline := pod.DeletionTimestamp; deadline != nil && a.Clock.Now().Before(deadline.Time) {
-		endsAt := deadline.UTC().Format(time.TimeOnly + " MST")
-		return waitReason{waitingFor: fmt.Sprintf("pod %s to stop, within its grace period, which ends at %s", pod.Name, endsAt)}
+		return waitFor("pod %s to stop, within its grace period, which ends at %s", pod.Name, deadline.UTC().Format(time.TimeOnly+" MST"))
 	}
 	return a.expecting(inventory.NameOf(pod), "pod %s to stop", pod.Name)
 }
 
 // blockedBy is the wait for blockers to clear. They are reported unless they clear within a short grace period.
-func (a *Activities) blockedBy(blockers ...upgrade.Blocker) waitReason {
-	return waitReason{waitingFor: "this to clear: " + blockers[0].String(), blockers: blockers, gracePeriod: a.shortGracePeriod()}
+func (a *Activities) blockedBy(blockers ...upgrade.Blocker) waitError {
+	return waitError{waitingFor: "this to clear: " + blockers[0].String(), blockers: blockers, gracePeriod: a.shortGracePeriod()}
+}
+
+// requireNoBlockers returns err if it is set, and otherwise a wait for the blockers, or nil if there are none.
+func (a *Activities) requireNoBlockers(blockers []upgrade.Blocker, err error) error {
+	if err != nil || len(blockers) == 0 {
+		return err
+	}
+	return a.blockedBy(blockers...)
 }
 
 // blockerError is an error that is already worded as a blocker.
@@ -98,25 +87,20 @@ type blockerError struct {
 
 func (e *blockerError) Error() string { return e.String() }
 
-// waitError is a reason to wait, in the form of an error, so that a helper can end a poll. It is not a failure.
-type waitError struct{ waitReason }
-
-func (e *waitError) Error() string { return "waiting for " + e.waitingFor }
-
 // waitReasonForError turns the error of a poll into a reason to wait. Only three kinds of error fail the activity
 // instead: a bad request, a lock that another upgrade has, and the end of the activity's own upgrade.
-func (a *Activities) waitReasonForError(err error) (waitReason, error) {
+func (a *Activities) waitReasonForError(err error) (waitError, error) {
 	if input, ok := errors.AsType[*upgrade.InputError](err); ok {
-		return waitReason{}, temporal.NewNonRetryableApplicationError(input.Reason, upgrade.ErrorBadInput, nil)
+		return waitError{}, temporal.NewNonRetryableApplicationError(input.Reason, upgrade.ErrorBadInput, nil)
 	}
 	if locked, ok := errors.AsType[*kube.LockedError](err); ok {
-		return waitReason{}, temporal.NewNonRetryableApplicationError(locked.Error(), upgrade.ErrorInProgress, nil)
+		return waitError{}, temporal.NewNonRetryableApplicationError(locked.Error(), upgrade.ErrorInProgress, nil)
 	}
 	if errors.Is(err, errEnded) {
-		return waitReason{}, temporal.NewNonRetryableApplicationError(err.Error(), ErrorEnded, nil)
+		return waitError{}, temporal.NewNonRetryableApplicationError(err.Error(), ErrorEnded, nil)
 	}
-	if wait, ok := errors.AsType[*waitError](err); ok {
-		return wait.waitReason, nil
+	if wait, ok := errors.AsType[waitError](err); ok {
+		return wait, nil
 	}
 	described := asBlockerError(err)
 	reason := a.blockedBy(described.Blocker)

@@ -18,15 +18,15 @@ import (
 
 // TaintForSeparation taints the other members' nodes before the new pods are created.
 func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		snapshot, found, err := a.discover(ctx, in.Cluster)
 		if err != nil {
-			return failed[Nothing](err)
+			return err
 		}
-		return doneOrError(a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found)))
+		return a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found))
 	})
 }
 
@@ -34,30 +34,30 @@ func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model
 // and makes all other unscheduled pods tolerate the taints, in the namespaces where Decant may patch pods.
 func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
 	mayPatch := map[string]bool{in.Cluster.Namespace: true}
-	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
 		snapshot, found, err := a.discover(ctx, in.Cluster)
 		if err != nil || antiaffinity.AllScheduled(snapshot.Objects, in) {
-			return doneOrError(err)
+			return err
 		}
 		if err := a.untaintScheduled(ctx, call, snapshot, in.Cluster); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		nodes, exempt, err := a.protectOtherPods(ctx, snapshot.Objects, in, antiaffinity.NodesToAvoid(snapshot, in, found), mayPatch)
 		if err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		if err := a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		for _, pod := range exempt {
 			if len(nodes) == 0 {
 				break
 			}
 			if err := a.Kube.ExemptFromSeparation(ctx, call.Owner, in, pod); err != nil {
-				return failed[Nothing](err)
+				return err
 			}
 		}
-		return waitFor[Nothing](waitReason{waitingFor: "pod " + in.String() + " to be scheduled"})
+		return waitFor("pod %s to be scheduled", in)
 	})
 }
 

@@ -50,7 +50,7 @@ func withSession[T any](ctx context.Context, all *sessions, ref model.ClusterRef
 		all.open[ref] = cluster
 	}
 	result, err = use(session{Connection: all.open[ref], a: all.a, ref: ref, lock: lock, owner: all.owner})
-	if _, isWait := errors.AsType[*waitError](err); err == nil || isWait {
+	if _, isWait := errors.AsType[waitError](err); err == nil || isWait {
 		return result, err
 	}
 	all.open[ref].Close()
@@ -59,32 +59,30 @@ func withSession[T any](ctx context.Context, all *sessions, ref model.ClusterRef
 }
 
 // pollClusters is like poll, but for a step that talks to any number of broker clusters.
-func pollClusters[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (pollResult[T], error)) (Outcome[T], error) {
+func pollClusters[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (T, error)) (Outcome[T], error) {
 	all := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
 	defer func() {
 		for _, cluster := range all.open {
 			cluster.Close()
 		}
 	}()
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
-		result, err := once(ctx, all)
+	return poll(ctx, a, call, func(ctx context.Context) (T, error) {
+		value, err := once(ctx, all)
 		wasBlocked := len(call.LastReport.Blockers) > 0
-		if !wasBlocked || result.done && err == nil {
-			return result, err
+		if err == nil || !wasBlocked {
+			return value, err
 		}
-		if err != nil {
-			var fatal error
-			if result.waitReason, fatal = a.waitReasonForError(err); fatal != nil {
-				return failed[T](err)
-			}
+		reason, fatal := a.waitReasonForError(err)
+		if fatal != nil {
+			return value, err
 		}
-		return waitFor[T](all.addStrandedMembers(ctx, result.waitReason))
+		return value, all.addStrandedMembers(ctx, reason)
 	})
 }
 
 // addStrandedMembers adds a blocker for each member that cannot get back to its disk. It is for a step that is already
 // blocked, because such a member may be the real cause, whatever the step is waiting for.
-func (s *sessions) addStrandedMembers(ctx context.Context, reason waitReason) waitReason {
+func (s *sessions) addStrandedMembers(ctx context.Context, reason waitError) waitError {
 	for _, ref := range s.used {
 		snapshot, found, err := s.a.discover(ctx, ref)
 		if err != nil {
@@ -102,20 +100,20 @@ func (s *sessions) addStrandedMembers(ctx context.Context, reason waitReason) wa
 
 // pollCluster is like poll, but for a step that talks to one broker cluster.
 func pollCluster[T any](
-	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once func(context.Context, session) (pollResult[T], error),
+	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once func(context.Context, session) (T, error),
 ) (Outcome[T], error) {
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[T], error) {
-		return withSession(ctx, all, ref, func(s session) (pollResult[T], error) { return once(ctx, s) })
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (T, error) {
+		return withSession(ctx, all, ref, func(s session) (T, error) { return once(ctx, s) })
 	})
 }
 
-// pollUnderLock is like poll, but for a step that needs a cluster's lock and does not talk to the cluster.
-func pollUnderLock[T any](ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once pollFunc[T]) (Outcome[T], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
+// pollUnderLock is like poll, but for a step that has no value, needs a cluster's lock, and does not talk to the cluster.
+func (a *Activities) pollUnderLock(ctx context.Context, call Call, ref model.ClusterRef, once func(context.Context) error) (Outcome[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		if _, err := a.Kube.RequireLock(ctx, call.Owner, ref); err != nil {
-			return failed[T](err)
+			return Nothing{}, err
 		}
-		return once(ctx)
+		return Nothing{}, once(ctx)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
@@ -74,9 +75,9 @@ func (a *Activities) discover(ctx context.Context, ref model.ClusterRef) (observ
 	if err != nil {
 		return snapshot, nil, err
 	}
-	found := &observed.DiscoveredCluster{}
-	if i := slices.IndexFunc(snapshot.Clusters, func(f *observed.DiscoveredCluster) bool { return f.Ref.Is(ref) }); i >= 0 {
-		found = snapshot.Clusters[i]
+	found, hasPods := lists.Find(snapshot.Clusters, func(cluster *observed.DiscoveredCluster) bool { return cluster.Ref.Is(ref) })
+	if !hasPods {
+		found = &observed.DiscoveredCluster{}
 	}
 	found.Ref = ref
 	return snapshot, found, nil

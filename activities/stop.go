@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
@@ -40,15 +42,15 @@ type memberStopper struct {
 	grace     electionGrace
 }
 
-func (m *memberStopper) poll(ctx context.Context, all *sessions) (pollResult[Verdict], error) {
+func (m *memberStopper) poll(ctx context.Context, all *sessions) (Verdict, error) {
 	a, call := m.a, m.call
 	rehearsalBlockers, err := m.rehearsal.blockers(ctx)
 	if err != nil {
-		return failed[Verdict](err)
+		return Verdict{}, err
 	}
 	objects, err := a.objects(ctx, kube.Scope{Node: m.Machine.Node})
 	if err != nil {
-		return failed[Verdict](err)
+		return Verdict{}, err
 	}
 	m.Members = objects.WithCurrentPods(m.Members)
 	node := objects.Node(m.Machine.Node)
@@ -58,7 +60,7 @@ func (m *memberStopper) poll(ctx context.Context, all *sessions) (pollResult[Ver
 	someAreOnNode := slices.ContainsFunc(m.Members, objects.IsOnRecordedNode)
 
 	if !stage.InProgress() && !someAreOnNode && objects.DisksAreDeleted(m.Members...) {
-		return done(Verdict{}) // a concurrent rebuild has deleted the disks, and has finished with the node
+		return Verdict{}, nil // a concurrent rebuild has deleted the disks, and has finished with the node
 	}
 	if !someHaveStopped {
 		if objection, err := a.refreshSeparations(ctx, call, m.Members); err != nil || objection != nil {
@@ -69,19 +71,19 @@ func (m *memberStopper) poll(ctx context.Context, all *sessions) (pollResult[Ver
 	if node == nil || !inventory.NodeReady(node) && !allHaveLeft {
 		startsRebuild := !someHaveStopped && node != nil && health.RebuildApplies(call.Rebuilds, node)
 		if startsRebuild && len(rehearsalBlockers) > 0 {
-			return waitFor[Verdict](a.blockedBy(rehearsalBlockers...))
+			return Verdict{}, a.blockedBy(rehearsalBlockers...)
 		}
 		return a.forceDeleteMembers(ctx, call, all, objects, m.MemberStop)
 	}
 	if err := kube.RequireCordon(call.Owner, m.Machine, node); err != nil {
-		return failed[Verdict](err)
+		return Verdict{}, err
 	}
 	if !someHaveStopped {
 		if err := m.requireReadyForFirstStop(ctx, objects, node, rehearsalBlockers); err != nil {
-			return failed[Verdict](err)
+			return Verdict{}, err
 		}
 	} else if len(running) == 0 {
-		return done(Verdict{})
+		return Verdict{}, nil
 	}
 	return m.checkAndStop(ctx, all, objects, someHaveStopped)
 }
@@ -99,25 +101,25 @@ func (m *memberStopper) requireReadyForFirstStop(ctx context.Context, objects in
 		return err
 	}
 	if len(rehearsalBlockers) > 0 {
-		return &waitError{a.blockedBy(rehearsalBlockers...)}
+		return a.blockedBy(rehearsalBlockers...)
 	}
 	running, absent := objects.SplitByRunning(m.Members)
 	for _, member := range running {
 		if member.DiskAction != upgrade.FateKeep {
 			if blockers := a.scalerOf(member.Workload()).CheckDiskDeletion(objects, member); len(blockers) > 0 {
-				return &waitError{a.blockedBy(blockers...)}
+				return a.blockedBy(blockers...)
 			}
 		}
 	}
 	// Wait for a member that is absent by accident, so that it is checked like the others. Without a PVC it cannot return.
-	if i := slices.IndexFunc(absent, objects.HasUndeletedPVC); i >= 0 {
-		return &waitError{a.expecting(absent[i].String(), "pod %s to run again", absent[i].Pod)}
+	if member, found := lists.Find(absent, objects.HasUndeletedPVC); found {
+		return a.expecting(member.String(), "pod %s to run again", member.Pod)
 	}
 	return nil
 }
 
 // checkAndStop runs the safety checks of each running member, and stops the members if all of them pass.
-func (m *memberStopper) checkAndStop(ctx context.Context, all *sessions, objects inventory.Objects, someHaveStopped bool) (pollResult[Verdict], error) {
+func (m *memberStopper) checkAndStop(ctx context.Context, all *sessions, objects inventory.Objects, someHaveStopped bool) (Verdict, error) {
 	running, absent := objects.SplitByRunning(m.Members)
 	pods := drain.MemberPods{Begun: someHaveStopped}
 	for _, member := range running {
@@ -130,13 +132,16 @@ func (m *memberStopper) checkAndStop(ctx context.Context, all *sessions, objects
 		if err == nil && objection == nil {
 			continue
 		}
-		result, err := m.a.objectionResult(member.String(), objection, err)
-		if i := slices.IndexFunc(absent, objects.AwaitsWipe); someHaveStopped && i >= 0 && !result.done {
+		verdict, err := m.a.objectionResult(member.String(), objection, err)
+		if stopped, found := lists.Find(absent, objects.AwaitsWipe); someHaveStopped && found && err != nil {
 			// The cluster may be missing the member that has already stopped, so do not wait for long without it.
-			m.grace.member = absent[i]
-			return m.grace.refuseOrWait(result.waitingFor, err)
+			m.grace.member = stopped
+			if wait, isWait := errors.AsType[waitError](err); isWait {
+				return m.grace.refuseOrWait(wait.waitingFor, nil)
+			}
+			return m.grace.refuseOrWait("", err)
 		}
-		return result, err
+		return verdict, err
 	}
 	return m.a.stopPods(ctx, m.call, objects, m.Machine, running, pods)
 }
@@ -195,11 +200,11 @@ func (s session) transferLeadership(ctx context.Context, member model.Member, al
 // stopPods stops the members' pods, provided that each is still on the disk that was inspected.
 func (a *Activities) stopPods(
 	ctx context.Context, call Call, objects inventory.Objects, machine model.Machine, members []model.Member, pods drain.MemberPods,
-) (pollResult[Verdict], error) {
+) (Verdict, error) {
 	for _, member := range members {
 		switch pod := objects.PodOf(member); {
 		case !objects.IsOnRecordedDisk(member, pod):
-			return failed[Verdict](diskChangedError(member))
+			return Verdict{}, diskChangedError(member)
 		case member.BypassesPDB:
 			pods.Delete = append(pods.Delete, pod)
 		default:
@@ -208,9 +213,9 @@ func (a *Activities) stopPods(
 	}
 	refusals, err := pods.Stop(ctx, a.Kube, func() error { return a.beginStop(ctx, call, machine, members) })
 	if len(refusals.Blockers) > 0 {
-		return waitFor[Verdict](a.awaitingEvictions(refusals))
+		return Verdict{}, a.awaitingEvictions(refusals)
 	}
-	return valueOrError(Verdict{}, err)
+	return Verdict{}, err
 }
 
 func diskChangedError(member model.Member) error {
@@ -232,25 +237,27 @@ func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Mac
 // AwaitStopped waits until members that keep their disks have left their node. It does not wait for them to start
 // again. Its value is false if the node goes down first, or if one of the members is running there again.
 func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop) (Outcome[bool], error) {
-	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (pollResult[bool], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (bool, error) {
 		for _, member := range in.Members {
 			member, err := a.withCurrentPod(ctx, member)
 			if err != nil {
-				return failed[bool](err)
+				return false, err
 			}
 			pod, err := a.Kube.Pod(ctx, member.Cluster.Namespace, member.Pod)
 			switch {
 			case err != nil:
-				return failed[bool](err)
+				return false, err
 			case isAboutToRestart(pod):
-				return waitOrError[bool](a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
+				return false, waitOrError(a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
 			case pod != nil && pod.Spec.NodeName == member.Node:
 				node, err := a.Kube.Node(ctx, member.Node)
-				willNotStop := !inventory.NodeReady(node) || pod.DeletionTimestamp == nil
-				return pollResult[bool]{done: willNotStop, waitReason: a.awaitingStop(pod)}, err
+				if err != nil || !inventory.NodeReady(node) || pod.DeletionTimestamp == nil {
+					return false, err
+				}
+				return false, a.awaitingStop(pod)
 			}
 		}
-		return done(true)
+		return true, nil
 	})
 }
 

@@ -48,8 +48,8 @@ func TestWithDrainCleanerThePodThatNeedsThePDBStopsFirst(t *testing.T) {
 			OwnerReferences: []metav1.OwnerReference{{Kind: "StrimziPodSet", Controller: new(true)}},
 		}})
 	}
-	found, err := a.stopPods(t.Context(), Call{Owner: testOwner}, objects, machine, members, drain.MemberPods{})
+	verdict, err := a.stopPods(t.Context(), Call{Owner: testOwner}, objects, machine, members, drain.MemberPods{})
 	require.NoError(t, err)
-	require.True(t, found.done)
+	require.Empty(t, verdict.Refusal)
 	require.Equal(t, []string{"broker", "controller"}, deleted)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
@@ -35,54 +36,54 @@ type SuccessorJoin struct {
 // the rack of the broker that it replaces.
 func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in SuccessorJoin) (Outcome[Nothing], error) {
 	namespace, ids := in.Cluster.Namespace, slices.Sorted(maps.Values(in.NewIDs))
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		added := model.Surge{Cluster: in.Cluster, Pool: in.Pool, PoolKind: in.PoolKind, IDs: ids}
 		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), added)
 		if err != nil || !wait.Done() {
-			return a.workloadResult(in.Cluster, wait, err)
+			return Nothing{}, a.requireWorkloadDone(in.Cluster, wait, err)
 		}
 		snapshot, found, err := s.observe(ctx, pods...)
 		if err != nil {
-			return failed[Nothing](err)
+			return Nothing{}, err
 		}
 		for i, pod := range pods {
 			// A successor that an earlier try added is itself among the peers.
-			peers := slices.DeleteFunc(slices.Clone(in.Peers), func(peer model.Peer) bool { return peer.Pod == pod })
+			peers := lists.Filter(in.Peers, func(peer model.Peer) bool { return peer.Pod != pod })
 			status := membership.JoinStatusOf(snapshot, found, pod, peers)
 			if reason, waiting := a.awaitingJoin(namespace+"/"+pod, status); waiting {
-				return waitFor[Nothing](reason)
+				return Nothing{}, reason
 			}
 			if status.ID != ids[i] {
-				return failed[Nothing](&kube.InterferenceError{
+				return Nothing{}, &kube.InterferenceError{
 					Subject: namespace + "/" + pod, Change: fmt.Sprintf("this pod came up as broker %d instead of broker %d", status.ID, ids[i]),
 					Fix: "Find out whose data is on the pod's volumes, then abort.",
-				})
+				}
 			}
 		}
 		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
-			return waitFor[Nothing](a.awaitingRecovery(blockers))
+			return Nothing{}, a.awaitingRecovery(blockers)
 		}
 		if id, how := plan.SuccessorInWrongRack(in.Successors, found.State); how != "" {
-			return failed[Nothing](&kube.InterferenceError{
+			return Nothing{}, &kube.InterferenceError{
 				Subject: namespace + "/" + pods[slices.Index(ids, id)], Change: how,
 				Fix: "Abort, which removes the new broker. Start again once the old broker's rack has a free node that the scheduler will choose.",
-			})
+			}
 		}
-		return done(Nothing{})
+		return Nothing{}, nil
 	})
 }
 
 // RestorePoolMembers brings back the brokers that an interrupted upgrade had removed from their pools, unless one of
 // their PVCs has been deleted.
 func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+	return a.pollUnderLock(ctx, call, cluster, func(ctx context.Context) error {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
 		if err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		for _, kind := range inventory.OfType[workload.SuccessorScaler](objects.Kinds.All()) {
 			if wait, err := kind.RestoreRemoved(ctx, a.workloadAccess(call.Owner), objects, cluster); err != nil || !wait.Done() {
-				return a.workloadResult(cluster, wait, err)
+				return a.requireWorkloadDone(cluster, wait, err)
 			}
 		}
 		// A broker that had no pod when the cleanup began is not in call.KeepScheduled, and a drain's cordon may keep
@@ -93,6 +94,6 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 				localPods = append(localPods, objects.NodeLocalPodsOn(node)...)
 			}
 		}
-		return doneOrError(a.keepScheduled(ctx, call.Owner, localPods, kube.StageWorking, kube.StageDone))
+		return a.keepScheduled(ctx, call.Owner, localPods, kube.StageWorking, kube.StageDone)
 	})
 }

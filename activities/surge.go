@@ -31,8 +31,8 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Ou
 
 // FenceScaleUp follows a cancelled ScaleUp, and makes sure that a write which is still in flight has no effect.
 func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
-		return doneOrError(a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.workloadAccess(call.Owner), in))
+	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
+		return a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
@@ -45,26 +45,26 @@ type SurgeJoin struct {
 
 // AwaitSurge waits until the surge brokers have joined the recorded cluster. Its value is their nodes.
 func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (Outcome[[]string], error) {
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]string], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) ([]string, error) {
 		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), in.Surge)
 		if err != nil || !wait.Done() {
-			return waitOrError[[]string](a.awaitingWorkload(in.Cluster.String(), wait), err)
+			return nil, a.requireWorkloadDone(in.Cluster, wait, err)
 		}
 		var nodes []string
 		snapshot, found, err := s.observe(ctx, pods...)
 		if err != nil {
-			return failed[[]string](err)
+			return nil, err
 		}
 		for _, pod := range pods {
 			if reason, waiting := a.awaitingJoin(in.Cluster.Namespace+"/"+pod, membership.JoinStatusOf(snapshot, found, pod, in.Peers)); waiting {
-				return waitFor[[]string](reason)
+				return nil, reason
 			}
 			nodes = append(nodes, snapshot.Pod(in.Cluster.Namespace, pod).Spec.NodeName)
 		}
 		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
-			return waitFor[[]string](a.awaitingRecovery(blockers))
+			return nil, a.awaitingRecovery(blockers)
 		}
-		return done(nodes)
+		return nodes, nil
 	})
 }
 
@@ -83,20 +83,20 @@ type SurgeBrokers struct {
 // FindSurgeBrokers finds the upgrade's surge brokers in a cluster, and records their identities.
 func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[SurgeBrokers], error) {
 	started := a.Clock.Now()
-	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (pollResult[SurgeBrokers], error) {
+	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (SurgeBrokers, error) {
 		// A surge broker that an earlier try began to decommission may have to stay after all.
 		mayWait := a.Clock.Since(started) < a.StallAfter
-		if reason, waiting, err := s.uncordonBrokers(ctx); err != nil || waiting && mayWait {
-			return waitOrError[SurgeBrokers](reason, err)
+		if readiness, err := s.Uncordon(ctx, s.lock); err != nil || readiness.Pending != "" && mayWait {
+			return SurgeBrokers{}, a.requireReady(s.ref, readiness, err)
 		}
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
 		if err != nil {
-			return failed[SurgeBrokers](err)
+			return SurgeBrokers{}, err
 		}
 		if surplus := a.findSurgeWorkload(objects, call.Owner, cluster); surplus != nil {
 			return s.surgeBrokersToRemove(ctx, *surplus, mayWait)
 		}
-		return done(SurgeBrokers{})
+		return SurgeBrokers{}, nil
 	})
 }
 
@@ -110,21 +110,21 @@ func (a *Activities) findSurgeWorkload(objects inventory.Objects, owner Owner, c
 	return nil
 }
 
-func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surplus, mayWait bool) (pollResult[SurgeBrokers], error) {
+func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surplus, mayWait bool) (SurgeBrokers, error) {
 	surge := SurgeBrokers{Pool: surplus.Pool, PoolKind: surplus.PoolKind, KeepReason: surplus.KeepReason}
 	if surplus.KeepReason != "" {
-		return done(surge)
+		return surge, nil
 	}
 	snapshot, found, err := s.observe(ctx, surplus.Pods...)
 	if err != nil {
-		return failed[SurgeBrokers](err)
+		return SurgeBrokers{}, err
 	}
 	removal := plan.DecideSurgeRemoval(snapshot, found, surplus, mayWait)
 	switch {
 	case removal.WaitingFor != "":
-		return waitFor[SurgeBrokers](s.a.expecting(surplus.Subject, "%s", removal.WaitingFor))
+		return SurgeBrokers{}, s.a.expecting(surplus.Subject, "%s", removal.WaitingFor)
 	case len(removal.HealthBlockers) > 0:
-		return waitFor[SurgeBrokers](s.a.awaitingRecovery(removal.HealthBlockers))
+		return SurgeBrokers{}, s.a.awaitingRecovery(removal.HealthBlockers)
 	}
 	surge.Members, surge.Bytes, surge.KeepReason = removal.Members, map[string]upgrade.Bytes{}, removal.KeepReason
 	for _, member := range surge.Members {
@@ -132,37 +132,34 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)
 		}
 	}
-	return done(surge)
+	return surge, nil
 }
 
 // ScaleDown removes the last pod of a StatefulSet, or any pod of a pool, once its broker is proven empty.
 func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
-	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
+	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Verdict, error) {
 		scaler := a.scalerOf(member.Workload())
 		requested, wait, err := scaler.CheckRemove(ctx, a.workloadAccess(call.Owner), member)
 		if err != nil || requested {
-			return valueOrError(Verdict{}, err)
+			return Verdict{}, err
 		}
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Done() {
-			return waitOrError[Verdict](a.awaitingWorkload(member.String(), wait), err)
+			return Verdict{}, a.requireWorkloadDone(member, wait, err)
 		}
-		switch blockers, err := rehearsal.blockers(ctx); {
-		case err != nil:
-			return failed[Verdict](err)
-		case len(blockers) > 0:
-			return waitFor[Verdict](a.blockedBy(blockers...))
+		if err := a.requireNoBlockers(rehearsal.blockers(ctx)); err != nil {
+			return Verdict{}, err
 		}
 		// Only a running broker can be uncordoned, and its cordon would otherwise apply to the next broker with its id.
 		// A broker that stays down for StallAfter is removed with its cordon.
 		if member.HasID() {
-			if reason, waiting, err := s.uncordonBrokers(ctx, member.ID); err != nil || waiting && a.Clock.Since(started) < a.StallAfter {
-				return waitOrError[Verdict](reason, err)
+			if readiness, err := s.Uncordon(ctx, s.lock, member.ID); err != nil || readiness.Pending != "" && a.Clock.Since(started) < a.StallAfter {
+				return Verdict{}, a.requireReady(s.ref, readiness, err)
 			}
 		}
 		c := s.memberCase(call, member)
 		if c.Snapshot.Objects, err = a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace}); err != nil {
-			return failed[Verdict](err)
+			return Verdict{}, err
 		}
 		if objection, err := safety.MayScaleDown.Run(ctx, c); err != nil || objection != nil {
 			return a.objectionResult(member.String(), objection, err)
@@ -171,19 +168,19 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 			proofs[member.String()] = a.newProof("the disk of "+member.String(), c.Proof.Evidence)
 		}
 		wait, err = scaler.RemoveMember(ctx, a.workloadAccess(call.Owner), member)
-		return pollResult[Verdict]{done: wait.Done(), waitReason: a.awaitingWorkload(member.String(), wait)}, err
+		return Verdict{}, a.requireWorkloadDone(member, wait, err)
 	}))
 }
 
 // UndoScaleDown brings back a broker that was scaled down and still has its PVCs, and the brokers with lower ordinals.
 // It first fences any deletion of those PVCs that is still in flight.
 func (a *Activities) UndoScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, member.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+	return a.pollUnderLock(ctx, call, member.Cluster, func(ctx context.Context) error {
 		if _, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		wait, err := a.scalerOf(member.Workload()).RestoreMember(ctx, a.workloadAccess(call.Owner), member)
-		return a.workloadResult(member.Cluster, wait, err)
+		return a.requireWorkloadDone(member.Cluster, wait, err)
 	})
 }
 
@@ -197,8 +194,8 @@ type SurgeEnd struct {
 // EndSurge removes the upgrade's annotations from the workload. Any surge broker that stays then counts as a regular
 // broker.
 func (a *Activities) EndSurge(ctx context.Context, call Call, in SurgeEnd) (Outcome[Nothing], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		wait, err := a.scalerOf(model.NameWorkload(in.Cluster, "", in.Pool, in.PoolKind)).Release(ctx, a.workloadAccess(call.Owner), in.Cluster, in.Pool)
-		return a.workloadResult(in.Cluster, wait, err)
+		return Nothing{}, a.requireWorkloadDone(in.Cluster, wait, err)
 	})
 }

@@ -27,7 +27,7 @@ func TestADayOfPollingMakesFewSpans(t *testing.T) {
 			ctx, _ := activityContext(t)
 			ctx, spans := telemetrytest.Start(ctx)
 			polls := 0
-			once := func(ctx context.Context) (pollResult[Nothing], error) {
+			once := func(ctx context.Context) (Nothing, error) {
 				polls++
 				for range 5 {
 					telemetry.Request{System: "kubernetes", Operation: "GET pods"}.Start(ctx).End(http.StatusOK, nil)
@@ -35,10 +35,10 @@ func TestADayOfPollingMakesFewSpans(t *testing.T) {
 				eviction, lasted := telemetry.Request{System: "kubernetes", Operation: "POST eviction", Writes: true}.Start(ctx), a.Clock.Since(began)
 				if lasted >= 24*time.Hour {
 					eviction.End(http.StatusCreated, nil)
-					return done(Nothing{})
+					return Nothing{}, nil
 				}
 				eviction.End(http.StatusTooManyRequests, nil)
-				return waitFor[Nothing](a.blockedBy(upgrade.Blocker{Subject: lasted.Truncate(c.flapEvery).String()}))
+				return Nothing{}, a.blockedBy(upgrade.Blocker{Subject: lasted.Truncate(c.flapEvery).String()})
 			}
 			for call, finished := (Call{}), false; !finished; call.ReportCount++ {
 				attempt, work := telemetry.BeginAttempt(ctx, 1)

@@ -3,12 +3,12 @@ package activities
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
@@ -35,36 +35,36 @@ type Trigger struct {
 // RecordTriggerNode records the identity of a triggered upgrade's node. It comes before the plan, which may have to
 // wait.
 func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigger) (Outcome[TriggerNode], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[TriggerNode], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (TriggerNode, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Node: in.Node})
 		if err == nil {
 			_, err = plan.ResolveNodes(snapshot.Objects, upgrade.Request{Nodes: []string{in.Node}})
 		}
 		if err != nil {
-			return failed[TriggerNode](err)
+			return TriggerNode{}, err
 		}
 		node := snapshot.Node(in.Node)
-		stateful := slices.DeleteFunc(snapshot.PodsOn(in.Node), func(pod *corev1.Pod) bool { return !snapshot.IsStatefulOrMember(pod) })
-		return done(TriggerNode{
+		stateful := lists.Filter(snapshot.PodsOn(in.Node), snapshot.IsStatefulOrMember)
+		return TriggerNode{
 			Machine: model.MachineOf(node), Fingerprint: plan.Fingerprint(snapshot.Objects, []string{in.Node}),
 			Taints: kube.ExternalCordon(node).TaintsAgainst(stateful...), DrainDeadline: provider.DrainDeadline(node, in.Began, a.DrainLimit),
-		})
+		}, nil
 	})
 }
 
 // AwaitUncordon waits until a drain's cordon and taints have been lifted. Its value is false if the node has gone instead.
 func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNode) (Outcome[bool], error) {
-	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Machine.Node, func(ctx context.Context) (pollResult[bool], error) {
+	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Machine.Node, func(ctx context.Context) (bool, error) {
 		node, err := a.Kube.Node(ctx, in.Machine.Node)
 		switch {
 		case err != nil:
-			return failed[bool](err)
+			return false, err
 		case node == nil || node.UID != in.Machine.UID:
-			return done(false)
+			return false, nil
 		case !kube.ExternalCordon(node).StillApplies(in.Taints):
-			return done(true)
+			return true, nil
 		}
-		return waitOrError[bool](waitReason{waitingFor: "an uncordon of " + node.Name}, a.keepScheduledWhileQueued(ctx, node))
+		return false, waitOrError(waitFor("an uncordon of %s", node.Name), a.keepScheduledWhileQueued(ctx, node))
 	})
 }
 
@@ -103,10 +103,10 @@ type DataAtRisk struct {
 
 // ReadDataAtRisk reads whether a machine is gone, and whose data is lost with it.
 func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine model.Machine) (Outcome[DataAtRisk], error) {
-	return poll(ctx, a, call, func(ctx context.Context) (pollResult[DataAtRisk], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (DataAtRisk, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		node := snapshot.Node(machine.Node)
 		gone := node == nil || machine.IsReplacedBy(node)
-		return valueOrError(DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}, err)
+		return DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}, err
 	})
 }

@@ -42,19 +42,19 @@ func (s session) memberCase(call Call, member model.Member) *safety.MemberInput 
 }
 
 // objectionResult ends a poll whose safety checks have objected or failed. subject is what the checks were about.
-func (a *Activities) objectionResult(subject string, objection *safety.Objection, err error) (pollResult[Verdict], error) {
+func (a *Activities) objectionResult(subject string, objection *safety.Objection, err error) (Verdict, error) {
 	switch {
 	case err != nil:
-		return failed[Verdict](err)
+		return Verdict{}, err
 	case len(objection.Blockers) > 0 || objection.Pending != "":
-		return waitFor[Verdict](a.waitReasonForObjection(subject, objection))
+		return Verdict{}, a.waitReasonForObjection(subject, objection)
 	}
 	// A proof can fail with no evidence, and a Verdict without a reason would read as a pass.
-	return done(Verdict{Refusal: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")})
+	return Verdict{Refusal: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")}, nil
 }
 
 // waitReasonForObjection is the wait for an objection. A step that cannot send a member back waits on a refusal too.
-func (a *Activities) waitReasonForObjection(subject string, objection *safety.Objection) waitReason {
+func (a *Activities) waitReasonForObjection(subject string, objection *safety.Objection) waitError {
 	if len(objection.Blockers) > 0 {
 		return a.blockedBy(objection.Blockers...)
 	}
@@ -74,20 +74,18 @@ type electionGrace struct {
 }
 
 // refuseOrWait ends a poll whose proof has failed with the given evidence, or could not be read because of err.
-func (g *electionGrace) refuseOrWait(evidence string, err error) (pollResult[Verdict], error) {
+func (g *electionGrace) refuseOrWait(evidence string, err error) (Verdict, error) {
 	sharesNodeWithVoter := slices.ContainsFunc(g.waveMembers, func(other model.WaveMember) bool { return other.IsVoter && other.Node == g.member.Node })
 	mayBeElection := g.member.IsVoter() || g.member.RebuildsBroker() || err != nil && sharesNodeWithVoter
 	if !mayBeElection {
-		return valueOrError(Verdict{Refusal: evidence}, err)
+		return Verdict{Refusal: evidence}, err
 	}
 	if err != nil {
 		evidence = err.Error()
 	}
-	if g.failingSince.IsZero() {
-		g.failingSince = g.a.Clock.Now()
-	}
+	g.failingSince = cmp.Or(g.failingSince, g.a.Clock.Now())
 	if g.a.Clock.Since(g.failingSince) >= 2*errorGracePeriod {
-		return done(Verdict{Refusal: evidence})
+		return Verdict{Refusal: evidence}, nil
 	}
-	return waitOrError[Verdict](waitReason{waitingFor: "the other members to be caught up: " + evidence}, err)
+	return Verdict{}, waitOrError(waitFor("the other members to be caught up: %s", evidence), err)
 }

@@ -3,6 +3,7 @@ package activities
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
@@ -23,31 +24,23 @@ func (a *Activities) scalerOf(name model.WorkloadName) workload.Scaler {
 func (a *Activities) growWorkload(
 	ctx context.Context, call Call, cluster model.ClusterRef, grow func(context.Context) (workload.Wait, error),
 ) (Outcome[Nothing], error) {
-	return pollUnderLock(ctx, a, call, cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+	return a.pollUnderLock(ctx, call, cluster, func(ctx context.Context) error {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
-			return failed[Nothing](err)
+			return err
 		}
 		wait, err := grow(ctx)
-		return a.workloadResult(cluster, wait, err)
+		return a.requireWorkloadDone(cluster, wait, err)
 	})
 }
 
-// awaitingWorkload is the wait for a change that a workload has not finished.
-func (a *Activities) awaitingWorkload(subject string, wait workload.Wait) waitReason {
-	if len(wait.Blockers) > 0 {
-		return a.blockedBy(wait.Blockers...)
+// requireWorkloadDone returns err if it is set, and otherwise a wait for the workload to finish its change, or nil.
+func (a *Activities) requireWorkloadDone(subject fmt.Stringer, wait workload.Wait, err error) error {
+	if err := a.requireNoBlockers(wait.Blockers, err); err != nil || wait.Done() {
+		return err
 	}
-	reason := a.expecting(subject, "%s", wait.Pending)
+	reason := a.expecting(subject.String(), "%s", wait.Pending)
 	reason.blockers[0].Fix = cmp.Or(wait.Fix, reason.blockers[0].Fix)
 	return reason
-}
-
-// workloadResult is done unless the workload reports something to wait for.
-func (a *Activities) workloadResult(cluster model.ClusterRef, wait workload.Wait, err error) (pollResult[Nothing], error) {
-	if err != nil || wait.Done() {
-		return doneOrError(err)
-	}
-	return waitFor[Nothing](a.awaitingWorkload(cluster.String(), wait))
 }
 
 // withCurrentPod returns the member with the name that its pod has now, which can differ if pod names are generated.
