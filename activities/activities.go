@@ -6,6 +6,7 @@
 package activities
 
 import (
+	"errors"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -94,3 +95,20 @@ type Nothing struct{}
 
 // ancestors lists the workflows above the calling workflow, starting with the root.
 func (c Call) ancestors() []Execution { return c.Lineage[:max(0, len(c.Lineage)-1)] }
+
+// provider returns the named provider, or a blocker if the worker has none of that name.
+func (a *Activities) provider(name string) (provider.Provider, error) {
+	if found, ok := a.Providers[name]; ok {
+		return found, nil
+	}
+	return nil, providerError(name, errors.New("this provider is not in this worker's configuration"))
+}
+
+func (a *Activities) workloadAccess(owner Owner) workload.Access {
+	return workload.Access{Kube: a.Kube, Owner: owner, DNS: a.DNS, IsBroker: a.Catalog.IsBroker}
+}
+
+// scalerOf returns the adapter that scales the named workload.
+func (a *Activities) scalerOf(name model.WorkloadName) workload.Scaler {
+	return workload.KindOf[workload.Scaler](a.Kube.Kinds(), name)
+}

@@ -83,3 +83,8 @@ func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (
 		return a.Kube.SetAvoidTaints(ctx, call.Owner, avoid, otherRacks...)
 	})
 }
+
+// ForceCordon locks and cordons a node whatever its stage, even if the node is not part of the upgrade.
+func (a *Activities) ForceCordon(ctx context.Context, call Call, machine model.Machine) (Outcome[Nothing], error) {
+	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.ForceCordon(ctx, call.Owner, machine) })
+}

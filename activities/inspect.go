@@ -8,9 +8,11 @@ import (
 
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -108,4 +110,46 @@ func clearStaleMaintenance(ctx context.Context, all *sessions, clusters []model.
 		}
 	}
 	return nil
+}
+
+// RebuildInspection asks for the decision on a node that a person wants rebuilt.
+type RebuildInspection struct {
+	Request upgrade.Request `json:"request"`
+	model.RebuildTarget
+}
+
+// InspectRebuild decides how to rebuild a node, and records its identities. It waits until nothing blocks the rebuild,
+// or the rebuild is no longer needed.
+func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[model.Wave], error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (model.Wave, error) {
+		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
+		if err == nil {
+			snapshot.Rebuilds, snapshot.Rebuilding = call.Rebuilds, &in.RebuildTarget
+			snapshot.AddDeletedNodes(in.Machine)
+			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Machine.Node}, in.Clusters)
+		}
+		if err != nil {
+			return model.Wave{}, err
+		}
+		wave := plan.DecideRebuild(in.Request, in.RebuildTarget, call.WaveMembers, snapshot)
+		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
+			// Try the real proof now, so that no move is cancelled for a rebuild that would then be refused.
+			wave.Blockers, err = copyBlockers(ctx, all, wave.Nodes[0].Members)
+		}
+		return wave, a.requireNoBlockers(wave.Blockers, err)
+	})
+}
+
+// copyBlockers returns the blockers of the first broker to be rebuilt whose partitions lack copies on other brokers.
+func copyBlockers(ctx context.Context, all *sessions, members []model.Member) ([]upgrade.Blocker, error) {
+	for _, member := range lists.Filter(members, model.Member.RebuildsBroker) {
+		blockers, err := withSession(ctx, all, member.Cluster, func(s session) ([]upgrade.Blocker, error) {
+			_, blockers, err := safety.ProveNoPartitionLost(ctx, s, member)
+			return blockers, err
+		})
+		if err != nil || len(blockers) > 0 {
+			return blockers, err
+		}
+	}
+	return nil, nil
 }

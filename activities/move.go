@@ -236,3 +236,43 @@ func (a *Activities) UnregisterBroker(ctx context.Context, call Call, member mod
 		return Nothing{}, err
 	})
 }
+
+// DecommissionOldID decommissions the old id of a broker whose disk was deleted, and whose pod has rejoined with a new
+// id.
+func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
+	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
+		state, err := s.Observe(ctx)
+		if err != nil {
+			return Nothing{}, err
+		}
+		broker, listed := state.Broker(in.Member.ID)
+		if broker.Alive {
+			return Nothing{}, a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID)
+		}
+		if listed && !broker.Leaving {
+			if err := a.requireNoBlockers(safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers)); err != nil {
+				return Nothing{}, err
+			}
+		}
+		return Nothing{}, s.Decommission(ctx, in.Member.ID, in.moveOptions(s))
+	})
+}
+
+// AwaitRebuild waits, for as long as it takes, until a broker that started on an empty disk has all its replicas in
+// sync.
+func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
+	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
+	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
+		readiness, err := s.CatchUp(ctx, member.ID)
+		if err != nil || readiness.Pending == "" {
+			return Nothing{}, err
+		}
+		state, err := s.Observe(ctx)
+		if err != nil {
+			return Nothing{}, err
+		}
+		broker, _ := state.Broker(member.ID)
+		rebuild := system.MoveStatus{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
+		return Nothing{}, a.awaitingMove(meter, member.String(), fmt.Sprintf("broker %d to re-replicate its data", member.ID), rebuild)
+	})
+}

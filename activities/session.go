@@ -132,3 +132,10 @@ func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	}
 	return &blockerError{Blocker: observed.UnreachableBlocker(ref, a.Catalog.WrapRefusal(ref, err))}
 }
+
+// ObserveWithPods is like observe, but with the nodes' locks and stages. With it, a session implements safety.Cluster.
+func (s session) ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
+	snapshot, found, err := s.observe(ctx)
+	addLocksAndStages(&snapshot, s.owner)
+	return snapshot, found, err
+}

@@ -210,10 +210,3 @@ func (a *Activities) snapshotOfCluster(ctx context.Context, name string) (observ
 	}
 	return snapshot, nil
 }
-
-// ObserveWithPods is like observe, but with the nodes' locks and stages. With it, a session implements safety.Cluster.
-func (s session) ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
-	snapshot, found, err := s.observe(ctx)
-	addLocksAndStages(&snapshot, s.owner)
-	return snapshot, found, err
-}

@@ -265,3 +265,12 @@ func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop)
 func isAboutToRestart(pod *corev1.Pod) bool {
 	return pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod)
 }
+
+// withCurrentPod returns the member with the name that its pod has now, which can differ if pod names are generated.
+func (a *Activities) withCurrentPod(ctx context.Context, member model.Member) (model.Member, error) {
+	if !member.GeneratedName {
+		return member, nil
+	}
+	pods, err := a.Kube.Pods(ctx, member.Cluster.Namespace)
+	return inventory.Objects{Pods: pods}.WithCurrentPod(member), err
+}

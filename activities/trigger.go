@@ -3,6 +3,9 @@ package activities
 import (
 	"cmp"
 	"context"
+	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +15,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -109,4 +113,159 @@ func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine mode
 		gone := node == nil || machine.IsReplacedBy(node)
 		return DataAtRisk{Gone: gone, Pods: snapshot.StatefulPodsOn(machine.AsNode())}, err
 	})
+}
+
+// pollsPerListing spaces out the listings of lifecycle hooks, which count against the provider's rate limit.
+const pollsPerListing = 10
+
+// HookedMachine is a machine whose removal is waiting for Decant at a lifecycle hook.
+type HookedMachine struct {
+	Provider string `json:"provider"`
+	DrainTarget
+	// Deadline is the hook's deadline as the workflow last saw it.
+	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
+}
+
+// HookUpdate reports that a lifecycle hook has ended, or has a new deadline.
+type HookUpdate struct {
+	Ended    bool              `json:"over,omitempty"`
+	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
+}
+
+// RenewLifecycleHook renews a lifecycle hook until the hook ends or its deadline changes. It makes no request to
+// Kubernetes, so that an outage of Kubernetes cannot make the hook expire.
+func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in HookedMachine) (Outcome[HookUpdate], error) {
+	renewer := hookRenewer{a: a, HookedMachine: in, seenAt: a.Clock.Now()}
+	return poll(ctx, a, call, func(ctx context.Context) (HookUpdate, error) {
+		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)
+		defer cancel()
+		if _, err := a.provider(in.Provider); err != nil {
+			return HookUpdate{}, err
+		}
+		ended, err := renewer.keepAlive(ctx)
+		if ended || err != nil {
+			return HookUpdate{Ended: true}, err
+		}
+		if deadline := renewer.deadline(); renewer.hook != nil && !withinAMinute(deadline, in.Deadline) {
+			return HookUpdate{Deadline: deadline}, nil
+		}
+		return HookUpdate{}, waitFor("%s to be empty", in.Machine.Node)
+	})
+}
+
+// hookRenewer is the state that RenewLifecycleHook keeps between polls.
+type hookRenewer struct {
+	HookedMachine
+	a                           *Activities
+	hook                        *provider.LifecycleHook
+	seenAt, listedAt, renewedAt time.Time
+}
+
+// keepAlive renews the hook when that is due, and reports whether the hook has ended. It trusts the provider's answer
+// to a renewal. A hook that needs no renewal has ended once it has been missing from the listings for a while.
+func (r *hookRenewer) keepAlive(ctx context.Context) (ended bool, err error) {
+	lost, renewErr := r.renewIfDue(ctx)
+	if !lost && r.a.Clock.Since(r.listedAt) < pollsPerListing*r.a.PollInterval {
+		return false, renewErr
+	}
+	listed, err := r.a.lifecycleHookOn(ctx, r.Provider, r.Machine)
+	isParked := listed != nil && listed.RenewEvery <= 0 // the provider keeps the machine without renewals
+	switch {
+	case err != nil:
+		return false, err
+	case lost && !isParked:
+		return true, nil
+	case listed != nil:
+		r.hook, r.seenAt = listed, r.a.Clock.Now()
+	case !r.needsRenewal() && r.a.Clock.Since(r.seenAt) >= errorGracePeriod:
+		return true, nil
+	}
+	r.listedAt = r.a.Clock.Now()
+	if renewErr == nil {
+		_, renewErr = r.renewIfDue(ctx) // the first renewal does not wait for the next poll
+	}
+	return false, renewErr
+}
+
+func (r *hookRenewer) needsRenewal() bool { return r.hook != nil && r.hook.RenewEvery != 0 }
+
+func (r *hookRenewer) renewIfDue(ctx context.Context) (lost bool, err error) {
+	if !r.needsRenewal() || r.a.Clock.Since(r.renewedAt) < r.hook.RenewEvery {
+		return false, nil
+	}
+	asked := r.a.Clock.Now()
+	if err = r.a.Providers[r.Provider].(provider.LifecycleHookManager).Renew(ctx, *r.hook); err == nil {
+		r.renewedAt = asked
+	}
+	if errors.Is(err, provider.ErrHookLost) {
+		return true, nil
+	}
+	return false, providerError(r.Provider, err)
+}
+
+func (r *hookRenewer) deadline() *upgrade.Deadline {
+	if r.hook == nil || r.hook.ExpiresAt.IsZero() {
+		return nil
+	}
+	return &upgrade.Deadline{At: r.hook.ExpiresAt.UTC(), Of: "the time limit of " + r.hook.Description}
+}
+
+func withinAMinute(a, b *upgrade.Deadline) bool {
+	return a == b || a != nil && b != nil && a.At.Sub(b.At).Abs() < time.Minute
+}
+
+// ReleaseIfEmptied waits until another upgrade has emptied the machine, proves that from fresh state, and releases the
+// lifecycle hook. This prevents a deadlock: the other upgrade may be waiting for this machine's removal, while this
+// upgrade waits for the other upgrade's lock.
+func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (*upgrade.Proof, error) {
+		waiting := waitFor("another upgrade to empty %s", in.Machine.Node)
+		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
+		node := snapshot.Node(in.Machine.Node)
+		if err != nil || node == nil || node.UID != in.Machine.UID {
+			return nil, waitOrError(waiting, err)
+		}
+		snapshot.Format1Defaults = !call.NamesLosses
+		holder, lockedByOther := call.Owner.OtherLockHolder(node)
+		if _, stage := kube.LockHolder(node); !lockedByOther || !stage.InProgress() || !node.Spec.Unschedulable {
+			return nil, waiting
+		}
+		objection, err := safety.MachineIsEmpty.Run(ctx, &safety.MachineInput{Node: node, Snapshot: snapshot, Allow: in.Allow})
+		if err != nil || objection != nil {
+			return nil, waitOrError(waiting, err)
+		}
+		proof := a.newProof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's PVC and no pod left to evict")
+		if err := a.Kube.DisownCordon(ctx, in.Machine); err != nil {
+			return nil, err
+		}
+		return proof, a.releaseLifecycleHooks(ctx, in.Machine)
+	})
+}
+
+// lifecycleHookOn returns the named provider's lifecycle hook on the machine, or nil if there is none.
+func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine model.Machine) (*provider.LifecycleHook, error) {
+	manager, hasHooks := a.Providers[name].(provider.LifecycleHookManager)
+	if !hasHooks {
+		return nil, nil
+	}
+	hooks, err := manager.ActiveHooks(ctx)
+	if hook, found := lists.Find(hooks, func(hook provider.LifecycleHook) bool { return hook.IsFor(machine) }); found && err == nil {
+		return &hook, nil
+	}
+	return nil, providerError(name, err)
+}
+
+// releaseLifecycleHooks releases the machine's hooks at every provider, because a hook may belong to another provider
+// than the one that was asked to remove the machine.
+func (a *Activities) releaseLifecycleHooks(ctx context.Context, machine model.Machine) error {
+	for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
+		hook, err := a.lifecycleHookOn(ctx, name, machine)
+		if hook != nil {
+			err = writeToProvider(ctx, name, func() error { return a.Providers[name].(provider.LifecycleHookManager).Release(ctx, *hook) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

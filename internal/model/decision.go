@@ -1,6 +1,17 @@
+// Package model has the shared types that enter a workflow history: decisions, waves, and the recorded identities of
+// clusters, members, machines and PVCs. An identity is read once from the live system, and every later step acts on
+// that record, never on a name alone.
+//
+// The JSON tags never change, because a new release must decode the histories of running upgrades. That is why some
+// tags differ from their field names. The golden files in test/payloads check this.
+//
+// A type that is only one activity's input or result does not belong here. It stays beside that activity.
 package model
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
@@ -49,4 +60,204 @@ type Canary struct {
 type Group struct {
 	Clusters []ClusterRef `json:"clusters"`
 	Nodes    []string     `json:"nodes"`
+}
+
+// Conflicts says how an upgrade keeps other controllers, such as autoscalers and operators, from acting on its nodes and brokers.
+type Conflicts struct {
+	// ProtectedNodes are the nodes outside the pool that must also be protected from scale-down.
+	ProtectedNodes []string        `json:"shield,omitempty"`
+	Pauses         []OperatorPause `json:"pauses,omitempty"`
+}
+
+// OperatorPause is a resource whose operator is paused while its cluster is locked.
+type OperatorPause struct {
+	Cluster    ClusterRef `json:"cluster"`
+	APIVersion string     `json:"apiVersion"`
+	// Kind is empty if it is DefaultPauseKind.
+	Kind string `json:"kind,omitempty"`
+	Name string `json:"name"`
+	// Replicas maps each of the resource's StatefulSets to its number of replicas before the upgrade.
+	Replicas map[string]int32 `json:"replicas"`
+}
+
+func (p OperatorPause) String() string {
+	return cmp.Or(p.Kind, DefaultPauseKind) + " " + p.Cluster.Namespace + "/" + p.Name
+}
+
+// DefaultPauseKind is the kind of resource that an OperatorPause without a Kind refers to.
+const DefaultPauseKind = "Redpanda"
+
+// NodeDecision says what happens to one node, and records the identities of its machine and its members.
+type NodeDecision struct {
+	Plan    upgrade.NodePlan `json:"plan"`
+	Machine Machine          `json:"machine"`
+	Rack    string           `json:"rack,omitempty"`
+	// Members are the node's brokers, followed by its voters.
+	Members []Member      `json:"members,omitempty"`
+	Action  MachineAction `json:"action"`
+	// GetsNewMachine is true if the provider adds a machine to replace the node.
+	GetsNewMachine bool `json:"replaced,omitempty"`
+	// Down is true of a node that is rebuilt although it is not Ready. NodeDeleted is true if its Node object is gone too.
+	Down        bool `json:"down,omitempty"`
+	NodeDeleted bool `json:"lost,omitempty"`
+	// DrainsFirst is true if the other pods are evicted before the members lose their disks.
+	DrainsFirst bool `json:"drainsFirst,omitempty"`
+	// WithoutPDB is as in PoolNode.
+	WithoutPDB []string `json:"unguarded,omitempty"`
+	// Skip, if set, says why the node needs no work.
+	Skip     string            `json:"skip,omitempty"`
+	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
+	Notes    []string          `json:"notes,omitempty"`
+
+	// Clusters are the clusters with a member on the node, even if that member's identity could not be recorded.
+	Clusters []ClusterRef `json:"-"`
+	// RetiresAt is the number of replicas that the StatefulSet has just before the node's highest retiring broker is
+	// scaled down. It is zero if no broker retires.
+	RetiresAt int32 `json:"-"`
+	// Losses are other workloads' volumes on the node.
+	Losses []Loss `json:"-"`
+}
+
+// The values of NodeDecision.Skip. Histories record them and workflows compare them, so their text must not change.
+const (
+	SkipNodeGone = "it left the pool"
+	SkipUpgraded = "it matches expect already"
+)
+
+// PoolNode returns the node as maxUnavailable counts it.
+func (d NodeDecision) PoolNode() PoolNode {
+	return PoolNode{Name: d.Plan.Name, Rack: d.Rack, WithoutPDB: d.WithoutPDB}
+}
+
+// MembersWith lists the members that have one of the given disk actions.
+func (d NodeDecision) MembersWith(actions ...upgrade.Fate) []Member {
+	return slices.DeleteFunc(slices.Clone(d.Members), func(m Member) bool { return !slices.Contains(actions, m.DiskAction) })
+}
+
+// MovingBrokers lists the brokers that are emptied.
+func (d NodeDecision) MovingBrokers() []Member {
+	return d.MembersWith(upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace)
+}
+
+// WaveMembers returns the node's members as wave members.
+func (d NodeDecision) WaveMembers() []WaveMember {
+	members := make([]WaveMember, len(d.Members))
+	for i, member := range d.Members {
+		members[i] = member.AsWaveMember()
+	}
+	return members
+}
+
+// RemainingNodes are the nodes of a group that have not begun, and the limits on their next wave.
+type RemainingNodes struct {
+	Nodes []string `json:"nodes"`
+	// Rack is the rack in progress, or nil. One rack is finished before the next begins, because a surge broker can
+	// take the replicas only of brokers in its own rack.
+	Rack           *string        `json:"rack,omitempty"`
+	MaxUnavailable MaxUnavailable `json:"budget"`
+	// MaxNodes, unless zero, limits the size of the wave.
+	MaxNodes int `json:"most,omitempty"`
+	// Canary puts the nodes with brokers first.
+	Canary bool `json:"canary,omitempty"`
+}
+
+// Wave is a set of nodes whose brokers are emptied, or stopped, together.
+type Wave struct {
+	Rack  string         `json:"rack,omitempty"`
+	Nodes []NodeDecision `json:"nodes,omitempty"`
+	// EndsRack is true if no other node of the rack is left.
+	EndsRack bool `json:"endsRack,omitempty"`
+	// Skipped are nodes that turn out to need nothing.
+	Skipped []NodeDecision `json:"skipped,omitempty"`
+
+	// Surges are the temporary brokers to add first, and Machines is how many machines the provider must add for them.
+	Surges   []Surge `json:"surges,omitempty"`
+	Machines int     `json:"machines,omitempty"`
+	// Successors are the permanent brokers to add first.
+	Successors []Successors `json:"successions,omitempty"`
+	// Avoid are the free nodes of other racks, from which new pods are steered away.
+	Avoid []string `json:"avoid,omitempty"`
+	// RackLabel is the label of the rack's nodes. It shows whether a node that joins later is in the rack.
+	RackLabel map[string]string `json:"within,omitempty"`
+	// Peers maps each cluster's namespace/name to its brokers.
+	Peers map[string][]Peer `json:"peers,omitempty"`
+
+	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
+	Notes    []string          `json:"notes,omitempty"`
+}
+
+// Members lists the members on all the wave's nodes.
+func (w Wave) Members() []WaveMember {
+	var members []WaveMember
+	for _, node := range w.Nodes {
+		members = append(members, node.WaveMembers()...)
+	}
+	return members
+}
+
+// Leaving lists the wave's brokers of one cluster that are to be emptied.
+func (w Wave) Leaving(cluster ClusterRef) []int32 { return LeavingBrokers(w.Nodes, cluster) }
+
+// LeavingBrokers lists the ids of one cluster's brokers that are emptied on the given nodes.
+func LeavingBrokers(nodes []NodeDecision, cluster ClusterRef) []int32 {
+	var ids []int32
+	for _, node := range nodes {
+		for _, member := range node.MovingBrokers() {
+			if member.Cluster.Is(cluster) {
+				ids = append(ids, member.ID)
+			}
+		}
+	}
+	return ids
+}
+
+// PoolNode is a node as maxUnavailable counts it. Its rack is the rack of its broker, or else its zone.
+type PoolNode struct {
+	Name string `json:"name"`
+	Rack string `json:"rack,omitempty"`
+	// WithoutPDB are the stateful workloads on the node that have no PodDisruptionBudget. Two nodes that share such a
+	// workload are never out of service together.
+	WithoutPDB []string `json:"unguarded,omitempty"`
+}
+
+// SameNodes reports whether two lists name the same nodes in the same order.
+func SameNodes(a, b []PoolNode) bool {
+	return slices.EqualFunc(a, b, func(x, y PoolNode) bool { return x.Name == y.Name && x.Rack == y.Rack })
+}
+
+// MaxUnavailable is how many nodes may be out of service at a time. It is fixed when the upgrade starts.
+type MaxUnavailable struct {
+	Nodes int `json:"nodes"`
+	// OneRack is true if those nodes must all be in the same rack.
+	OneRack bool `json:"oneRack,omitempty"`
+}
+
+// Allows reports whether next may go out of service in addition to the nodes that are in progress or down.
+func (m MaxUnavailable) Allows(next PoolNode, unavailable []PoolNode) bool {
+	others := map[string]bool{}
+	for _, node := range unavailable {
+		if node.Name == next.Name {
+			continue
+		}
+		others[node.Name] = true
+		sharesWorkload := slices.ContainsFunc(node.WithoutPDB, func(workload string) bool { return slices.Contains(next.WithoutPDB, workload) })
+		if sharesWorkload || m.OneRack && node.Rack != next.Rack {
+			return false
+		}
+	}
+	return len(others) < m.Nodes
+}
+
+// NamesOf returns the names of the nodes.
+func NamesOf(nodes []PoolNode) []string {
+	names := make([]string, len(nodes))
+	for i, node := range nodes {
+		names[i] = node.Name
+	}
+	return names
+}
+
+// WithoutNode returns a copy of the list without the named node.
+func WithoutNode(nodes []PoolNode, name string) []PoolNode {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node PoolNode) bool { return node.Name == name })
 }

@@ -1,6 +1,8 @@
 package model
 
 import (
+	"fmt"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -134,4 +136,85 @@ func (m Member) AsWaveMember() WaveMember {
 		Cluster: m.Cluster.String(), Node: m.Node, Pod: m.Pod, ID: m.ID,
 		NoBrokerID: !m.HasID(), KeepsDisk: m.DiskAction == upgrade.FateKeep, IsVoter: m.IsVoter(), GeneratedName: m.GeneratedName,
 	}
+}
+
+// NodeLocalPod is a pod that can run only on the node that has its disk.
+type NodeLocalPod struct {
+	Namespace string    `json:"namespace"`
+	Pod       string    `json:"pod"`
+	Node      string    `json:"node"`
+	NodeUID   types.UID `json:"nodeUID"`
+	PVCs      []PVC     `json:"claims"`
+	// GeneratedName is true if the name of the pod's replacement will have another random suffix.
+	GeneratedName bool `json:"generatedName,omitempty"`
+}
+
+// AsNodeLocalPod returns the member as a pod that may have to be scheduled onto its cordoned node again.
+func (m Member) AsNodeLocalPod() NodeLocalPod {
+	return NodeLocalPod{Namespace: m.Cluster.Namespace, Pod: m.Pod, Node: m.Node, NodeUID: m.NodeUID, PVCs: m.PVCs, GeneratedName: m.GeneratedName}
+}
+
+// ToleratesCordonAnnotation is set on a pod that Decant has made tolerate the cordon of its node.
+const ToleratesCordonAnnotation = "decant/revived"
+
+// GeneratedSuffixLength is the length of the random suffix in a name that the API server generates. Some operators,
+// such as Koperator, use generated names, so each new pod of a member has another suffix.
+const GeneratedSuffixLength = 5
+
+// IsPod reports whether name is the name of the recorded pod, or of a later pod of the same member.
+func IsPod(recorded string, generatedName bool, name string) bool {
+	stem := len(recorded) - GeneratedSuffixLength
+	return name == recorded || generatedName && len(name) == len(recorded) && name[:stem] == recorded[:stem]
+}
+
+// IsPod reports whether the named pod, in the member's namespace, belongs to the member.
+func (m Member) IsPod(name string) bool { return IsPod(m.Pod, m.GeneratedName, name) }
+
+// IsPod reports whether the named pod, in the same namespace, is this pod or its replacement.
+func (p NodeLocalPod) IsPod(name string) bool { return IsPod(p.Pod, p.GeneratedName, name) }
+
+// ClusterRef names a broker cluster.
+type ClusterRef struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	System    string `json:"system"`
+	// ID is the id that the cluster itself reports. Once it is set, an answer from any other cluster is an error.
+	ID string `json:"id,omitempty"`
+}
+
+func (r ClusterRef) String() string { return r.Namespace + "/" + r.Name }
+
+// Is reports whether two references name the same cluster. It ignores ID, which may not be recorded yet.
+func (r ClusterRef) Is(other ClusterRef) bool {
+	r.ID = other.ID
+	return r == other
+}
+
+// Voter is a member of the metadata quorum.
+type Voter struct {
+	ID   int32  `json:"id"`
+	Host string `json:"host"`
+	// Pod is empty if no pod in the cluster's namespace has the voter's address.
+	Pod    string `json:"pod,omitempty"`
+	Leader bool   `json:"leader,omitempty"`
+	// CaughtUp is true if the voter runs, and has everything that the leader had when Decant began to read the quorum.
+	CaughtUp bool `json:"caughtUp,omitempty"`
+	// Directory and Listeners are set if the quorum identifies a voter by its disk. A voter on a new disk must then be
+	// added to the quorum again.
+	Directory string     `json:"directory,omitempty"`
+	Listeners []Listener `json:"listeners,omitempty"`
+}
+
+func (v Voter) String() string {
+	if v.Pod == "" {
+		return fmt.Sprintf("voter %d at %s", v.ID, v.Host)
+	}
+	return fmt.Sprintf("voter %d in pod %s", v.ID, v.Pod)
+}
+
+// Listener is an address at which a voter is reached.
+type Listener struct {
+	Name string `json:"name"`
+	Host string `json:"host"`
+	Port uint16 `json:"port"`
 }

@@ -2,15 +2,21 @@ package activities
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
+	"strings"
 	"time"
 
 	"go.temporal.io/sdk/temporal"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -127,4 +133,71 @@ func asBlockerError(err error) *blockerError {
 		reason, fix = upgrade.ReasonAdmission, "Fix the policy, webhook or quota that the message names. Decant keeps retrying."
 	}
 	return &blockerError{Blocker: upgrade.Blocker{Reason: reason, Subject: "Kubernetes", Message: err.Error(), Fix: fix}}
+}
+
+// providerError describes the error of a provider as a blocker. It returns nil for nil.
+func providerError(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	reason, fix := upgrade.ReasonUnreachable, "Check that the provider's service is running, and check its entry in the worker's configuration."
+	refused := provider.IsRefusal(err)
+	if refused {
+		reason, fix = upgrade.ReasonProvider, "Fix the problem that the provider reports. Decant keeps retrying."
+	}
+	return &blockerError{Blocker: upgrade.Blocker{Reason: reason, Subject: "provider " + name, Message: err.Error(), Fix: fix}, isDefinite: refused}
+}
+
+// eventQuoter adds Kubernetes' Warning Events to the blockers of a wait that is overdue.
+type eventQuoter struct {
+	a *Activities
+	// warnings caches the Events by the blocker's subject, which is a pod or a node. readAt is when the cache was
+	// begun.
+	warnings map[string]kube.Warnings
+	readAt   time.Time
+}
+
+func (q *eventQuoter) addEvents(ctx context.Context, reason waitError) waitError {
+	if q.a.Clock.Since(q.readAt) >= q.a.shortGracePeriod() {
+		q.warnings, q.readAt = map[string]kube.Warnings{}, q.a.Clock.Now()
+	}
+	reason.blockers = slices.Clone(reason.blockers)
+	for i := range reason.blockers {
+		blocker := &reason.blockers[i]
+		namespace, name := path.Split(blocker.Subject)
+		namespace = strings.TrimSuffix(namespace, "/")
+		if blocker.Reason != upgrade.ReasonOverdue || len(validation.IsDNS1123Subdomain(name)) > 0 {
+			continue
+		}
+		warnings := q.warningsAbout(ctx, namespace, name)
+		if len(warnings.Quotes) == 0 {
+			continue
+		}
+		quote := "Kubernetes says: " + strings.Join(warnings.Quotes, "; ")
+		blocker.Message, reason.waitingFor = blocker.Message+". "+quote, reason.waitingFor+". "+quote
+		if warnings.CreationFailing { // waiting longer will not help
+			blocker.Reason, blocker.Message = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote
+			blocker.Fix = "Fix the problem that Kubernetes reports. The controller keeps retrying, at intervals that grow to 16 minutes."
+			reason.gracePeriod = min(reason.gracePeriod, errorGracePeriod)
+		}
+	}
+	return reason
+}
+
+// warningsAbout ignores errors, because the blocker makes sense without the Events.
+func (q *eventQuoter) warningsAbout(ctx context.Context, namespace, name string) kube.Warnings {
+	warnings, read := q.warnings[namespace+"/"+name]
+	if !read {
+		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)
+		defer cancel()
+		warnings, _ = q.a.Kube.WarningsAbout(ctx, namespace, name)
+		q.warnings[namespace+"/"+name] = warnings
+	}
+	return warnings
+}
+
+func temporalError(message string) error {
+	return &blockerError{Blocker: upgrade.Blocker{
+		Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: message, Fix: "Check that the worker can reach Temporal.",
+	}}
 }
