@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	enumspb "go.temporal.io/api/enums/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/decant/decant/upgrade"
 )
@@ -14,25 +14,25 @@ import (
 // removalStartTimeout is how long the holder of a cluster's lock may take to start a ghost removal.
 const removalStartTimeout = 30 * time.Second
 
-// RemoveGhosts starts a ghost removal, unless one is already running, and returns the id of the removal's workflow.
-// holder is the id of the run that has the cluster's lock, or "". Only that run can change the cluster, so RemoveGhosts
-// asks it to do the removal.
+// RemoveGhosts starts a ghost removal, unless a removal is already running, and returns the id of the removal's
+// workflow. holder is the id of the run that has the cluster's lock, or "". Only that run can change the cluster, so
+// RemoveGhosts asks that run to do the removal.
 func (c *Client) RemoveGhosts(ctx context.Context, removal upgrade.GhostRemoval, holder string) (string, error) {
 	id := upgrade.GhostsID(removal.Cluster)
 	if holder == "" {
-		err := c.start(ctx, c.options(id, "Remove the ghost brokers of "+removal.Cluster), upgrade.GhostsWorkflowName, removal)
+		err := c.start(ctx, c.startOptions(id, "Remove the ghost brokers of "+removal.Cluster), upgrade.GhostsWorkflowName, removal)
 		if _, alreadyRunning := errors.AsType[*RunningError](err); alreadyRunning {
 			err = nil
 		}
 		return id, err
 	}
-	// A cleanup has the lock under the id of the run that it cleans up.
+	// The lock may be in use by the holder's cleanup, which acts under the holder's id.
 	for _, workflowID := range []string{holder, holder + ".cleanup"} {
-		info, err := c.describe(ctx, workflowID)
+		info, err := c.describeIfExists(ctx, workflowID)
 		switch {
-		case err != nil && !errors.Is(err, ErrNotFound):
+		case err != nil:
 			return "", err
-		case info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING:
+		case !isRunning(info):
 		case info.GetType().GetName() == upgrade.GhostsWorkflowName:
 			return workflowID, nil
 		default:
@@ -46,8 +46,8 @@ func (c *Client) RemoveGhosts(ctx context.Context, removal upgrade.GhostRemoval,
 // askLockHolder signals the holder of the cluster's lock to remove the ghosts, and waits until the removal has started.
 func (c *Client) askLockHolder(ctx context.Context, holder string, removal upgrade.GhostRemoval) error {
 	id := upgrade.GhostsUnder(holder)
-	earlier, err := c.describe(ctx, id)
-	if err != nil && !errors.Is(err, ErrNotFound) || earlier.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
+	earlier, err := c.describeIfExists(ctx, id)
+	if err != nil || isRunning(earlier) {
 		return err
 	}
 	status, err := c.Status(ctx, holder)
@@ -64,14 +64,12 @@ func (c *Client) askLockHolder(ctx context.Context, holder string, removal upgra
 	if err := c.temporal.SignalWorkflow(ctx, holder, "", upgrade.SignalRemoveGhosts, removal); err != nil {
 		return temporalError(err)
 	}
-	for {
-		if info, err := c.describe(ctx, id); err == nil && info.GetExecution().GetRunId() != earlier.GetExecution().GetRunId() {
-			return nil
-		}
-		select {
-		case <-time.After(watchInterval):
-		case <-ctx.Done():
-			return fmt.Errorf("%[1]s has not started the ghost removal; run `decant status %[1]s` to see what it is doing: %[2]w", holder, ctx.Err())
-		}
+	err = wait.PollUntilContextCancel(ctx, watchInterval, true, func(ctx context.Context) (started bool, _ error) {
+		info, err := c.describe(ctx, id)
+		return err == nil && info.GetExecution().GetRunId() != earlier.GetExecution().GetRunId(), nil
+	})
+	if err != nil {
+		return fmt.Errorf("%[1]s has not started the ghost removal; run `decant status %[1]s` to see what it is doing: %[2]w", holder, err)
 	}
+	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"hash/crc32"
 	"sync"
 
-	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
@@ -30,8 +29,7 @@ type Page struct {
 	NextPageToken string `json:"nextPageToken,omitempty"`
 }
 
-// List returns up to limit upgrades, dry runs and cleanups. Running workflows come first, and then the newest. It needs
-// no worker.
+// List returns up to limit upgrades, dry runs and cleanups: first those that run, then the newest. It needs no worker.
 func (c *Client) List(ctx context.Context, limit int) ([]upgrade.Summary, error) {
 	summaries := []upgrade.Summary{}
 	for token := ""; ; {
@@ -46,8 +44,7 @@ func (c *Client) List(ctx context.Context, limit int) ([]upgrade.Summary, error)
 	}
 }
 
-// ListPage returns one page of up to size upgrades. An empty token asks for the first page. An invalid token is an
-// InputError.
+// ListPage returns up to size upgrades. An empty token asks for the first page. An invalid token is an InputError.
 func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, error) {
 	from, err := decodePageToken(token)
 	if err != nil {
@@ -72,8 +69,7 @@ func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, er
 	return page, temporalError(err)
 }
 
-// encodePageToken adds a checksum to Temporal's page token. A corrupted token is then detected whichever database
-// Temporal uses.
+// encodePageToken adds a checksum to Temporal's page token, because not every database detects a corrupted token.
 func encodePageToken(token []byte) string {
 	if len(token) == 0 {
 		return ""
@@ -104,13 +100,13 @@ func (c *Client) Summary(ctx context.Context, id string) (upgrade.Summary, error
 func summarize(info *workflowpb.WorkflowExecutionInfo) upgrade.Summary {
 	summary := upgrade.Summary{Phase: upgrade.PhaseRunning}
 	if memo := info.GetMemo().GetFields()[upgrade.MemoSummary]; memo != nil {
-		_ = converter.GetDefaultDataConverter().FromPayload(memo, &summary) // without a readable memo, Temporal's own fields below are still useful
+		_ = converter.GetDefaultDataConverter().FromPayload(memo, &summary) // an unreadable memo is treated like a missing memo
 	}
 	summary.ID, summary.StartedAt = info.GetExecution().GetWorkflowId(), info.GetStartTime().AsTime()
 	if info.GetType().GetName() == upgrade.CleanupWorkflowName {
 		summary.Kind = upgrade.KindCleanup
 	}
-	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING && !summary.Phase.Ended() {
+	if !isRunning(info) && !summary.Phase.Ended() {
 		summary.Phase = upgrade.PhaseFailed
 	}
 	return summary

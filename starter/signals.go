@@ -7,14 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 
 	"github.com/decant/decant/upgrade"
 )
 
-// Abort asks an upgrade to end safely. If no worker is running, the signal waits in Temporal, as do the signals of
-// Pause and Resume.
+// Abort asks an upgrade to end safely. Like Pause and Resume, it needs no worker: the signal waits in Temporal.
 func (c *Client) Abort(ctx context.Context, id string) error {
 	return c.signal(ctx, id, upgrade.SignalAbort, signalInput{})
 }
@@ -24,8 +22,7 @@ func (c *Client) Pause(ctx context.Context, id string) error {
 	return c.signal(ctx, id, upgrade.SignalPause, signalInput{})
 }
 
-// Resume ends a pause, and retries a machine operation that is blocked. It has taken effect once Status.Resumes has
-// increased.
+// Resume ends a pause, and retries a blocked machine operation. It has taken effect once Status.Resumes has increased.
 func (c *Client) Resume(ctx context.Context, id string) error {
 	return c.signal(ctx, id, upgrade.SignalResume, signalInput{})
 }
@@ -64,9 +61,9 @@ func (c *Client) NodeDone(ctx context.Context, id, node string) (string, error) 
 	return node, c.signal(ctx, id, upgrade.SignalNodeDone, signalInput{Node: node})
 }
 
-// Rebuild asks an upgrade to delete the disks of one node's brokers and to re-replicate their data, once it has proof
-// that no data is lost. It returns an InputError unless the status names the node. The upgrade has processed the signal
-// once Status.Rebuilds has the length that Rebuild returns.
+// Rebuild asks an upgrade to delete the disks of one node's brokers and to re-replicate their data, once the upgrade
+// has proof that no data is lost. It returns an InputError unless the status names the node. The upgrade has processed
+// the signal once Status.Rebuilds has the length that Rebuild returns.
 func (c *Client) Rebuild(ctx context.Context, id string, rebuild upgrade.Rebuild) (rebuilds int, err error) {
 	const rebuildSeparately = "run `decant abort %[1]s`, and then `decant upgrade --nodes %[2]s --disk rebuild`"
 	info, err := c.describe(ctx, id)
@@ -80,19 +77,20 @@ func (c *Client) Rebuild(ctx context.Context, id string, rebuild upgrade.Rebuild
 	if err != nil {
 		return 0, err
 	}
-	if len(status.Nodes) == 0 && len(status.Clusters) == 0 && len(status.Blockers) > 0 && !slices.Equal(status.Request.Nodes, []string{rebuild.Node}) {
+	planIsBlocked := len(status.Nodes) == 0 && len(status.Clusters) == 0 && len(status.Blockers) > 0
+	if planIsBlocked && !slices.Equal(status.Request.Nodes, []string{rebuild.Node}) {
 		return 0, upgrade.BadInput("upgrade %[1]s cannot begin while a node is down; "+rebuildSeparately, id, rebuild.Node)
 	}
-	var named []string
+	var nodesInStatus []string
 	for _, node := range status.Nodes {
-		named = append(named, node.Name, node.NewMachine)
+		nodesInStatus = append(nodesInStatus, node.Name, node.NewMachine)
 	}
 	for _, blocker := range status.Blockers {
 		if blocker.Reason == upgrade.ReasonNodeDown {
-			named = append(named, blocker.Subject)
+			nodesInStatus = append(nodesInStatus, blocker.Subject)
 		}
 	}
-	if !status.Phase.Ended() && (rebuild.Node == "" || !slices.Contains(named, rebuild.Node)) {
+	if !status.Phase.Ended() && (rebuild.Node == "" || !slices.Contains(nodesInStatus, rebuild.Node)) {
 		return 0, upgrade.BadInput("node %q is not part of upgrade %s, and does not block it; run `decant status %[2]s` to see the nodes",
 			rebuild.Node, id)
 	}
@@ -112,7 +110,7 @@ func (c *Client) signal(ctx context.Context, id, name string, argument signalInp
 		return err
 	}
 	ended := fmt.Errorf("upgrade %s %w; see `decant status %s`", id, ErrEnded, id)
-	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
+	if !isRunning(info) {
 		return ended
 	}
 	argument.By = c.sender

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,8 +27,8 @@ import (
 
 const (
 	callTimeout = 10 * time.Second
-	// maxPollerAge is how recently a worker must have polled to count as running. It is longer than one long poll.
-	// Temporal keeps listing a dead worker for minutes.
+	// maxPollerAge is how recently a worker must have polled to count as running, because Temporal keeps listing a dead
+	// worker for minutes. The limit is longer than one long poll.
 	maxPollerAge = 90 * time.Second
 )
 
@@ -66,8 +65,7 @@ func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 	return temporal, nil
 }
 
-// DialLazily is like Dial, but the client connects only on its first call. It is for a process that must start while
-// Temporal is down.
+// DialLazily is like Dial, but connects only on the first call, so that a process can start while Temporal is down.
 func DialLazily(ctx context.Context, logger *slog.Logger, metrics client.MetricsHandler) (client.Client, error) {
 	options, err := clientOptions(ctx, logger)
 	if err != nil {
@@ -96,8 +94,7 @@ type Client struct {
 // New wraps a Temporal client. The caller remains responsible for closing that client.
 func New(temporal client.Client) *Client { return &Client{temporal: temporal} }
 
-// As returns a client that records the given name as the sender of its starts and signals. Temporal does not verify the
-// name.
+// As returns a client that records name as the sender of its starts and signals. Temporal does not verify the name.
 func (c *Client) As(name string) *Client { return &Client{temporal: c.temporal, sender: name} }
 
 // NewID returns a new upgrade id. The ids sort by time.
@@ -120,22 +117,21 @@ func (c *Client) CheckWorker(ctx context.Context) error {
 	return nil
 }
 
-// Start starts an upgrade and returns without waiting for it. It succeeds even if no worker is running; see
-// CheckWorker.
+// Start starts an upgrade and does not wait for it. It succeeds even if no worker is running; see CheckWorker.
 func (c *Client) Start(ctx context.Context, id string, request upgrade.Request) error {
 	if err := request.Validate(); err != nil {
 		return err
 	}
-	return c.start(ctx, c.options(id, "Upgrade "+request.Targets()), upgrade.WorkflowName, request)
+	return c.start(ctx, c.startOptions(id, "Upgrade "+request.Targets()), upgrade.WorkflowName, request)
 }
 
 // StartCleanup starts a workflow that undoes what a run left behind, and returns the id of that workflow.
 func (c *Client) StartCleanup(ctx context.Context, run upgrade.Run) (string, error) {
 	id := run.Upgrade + ".cleanup"
-	return id, c.start(ctx, c.options(id, "Clean up after "+run.Upgrade), upgrade.CleanupWorkflowName, run)
+	return id, c.start(ctx, c.startOptions(id, "Clean up after "+run.Upgrade), upgrade.CleanupWorkflowName, run)
 }
 
-func (c *Client) options(id, summary string) client.StartWorkflowOptions {
+func (c *Client) startOptions(id, summary string) client.StartWorkflowOptions {
 	return client.StartWorkflowOptions{
 		ID: id, TaskQueue: upgrade.TaskQueue, StaticSummary: fmt.Sprintf("%.200s", summary),
 		WorkflowExecutionErrorWhenAlreadyStarted: true, Memo: map[string]any{upgrade.MemoStartedBy: c.sender},
@@ -159,8 +155,7 @@ func temporalError(err error) error {
 	return fmt.Errorf("the call to Temporal failed; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE: %w", err)
 }
 
-// memoDigest is the memo field that has a digest of the request. It tells a repeated request from a different request
-// with the same id.
+// memoDigest is the memo field with a digest of the request, by which a repeated request is recognized.
 const memoDigest = "requestDigest"
 
 // ReusedError means that the id belongs to an upgrade that was started with a different request.
@@ -172,8 +167,7 @@ func (e *ReusedError) Error() string {
 
 // KeyedID returns the upgrade id for an idempotency key. The id is a hash, so it does not reveal the key.
 func KeyedID(key string) string {
-	digest := sha256.Sum256([]byte(key))
-	return "upgrade-" + hex.EncodeToString(digest[:12])
+	return fmt.Sprintf("upgrade-%.12x", sha256.Sum256([]byte(key)))
 }
 
 // StartOnce starts an upgrade, unless Temporal already has a workflow with the id, whether running or ended. In that
@@ -182,7 +176,7 @@ func (c *Client) StartOnce(ctx context.Context, id string, request upgrade.Reque
 	if err := request.Validate(); err != nil {
 		return false, err
 	}
-	options := c.options(id, "Upgrade "+request.Targets())
+	options := c.startOptions(id, "Upgrade "+request.Targets())
 	options.WorkflowIDReusePolicy = enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
 	options.Memo[memoDigest] = digestOf(request)
 	err = c.start(ctx, options, upgrade.WorkflowName, request)
@@ -199,11 +193,8 @@ func (c *Client) StartOnce(ctx context.Context, id string, request upgrade.Reque
 // Started reports whether StartOnce has started this request under the id. It returns a ReusedError if the id belongs
 // to a different request.
 func (c *Client) Started(ctx context.Context, id string, request upgrade.Request) (bool, error) {
-	info, err := c.describe(ctx, id)
-	if errors.Is(err, ErrNotFound) {
-		return false, nil
-	}
-	if err != nil {
+	info, err := c.describeIfExists(ctx, id)
+	if err != nil || info == nil {
 		return false, err
 	}
 	var digest string
@@ -214,10 +205,8 @@ func (c *Client) Started(ctx context.Context, id string, request upgrade.Request
 	return true, nil
 }
 
-// digestOf hashes a request. The digest does not depend on formatting, or on whether the request spells out its
-// defaults.
+// digestOf hashes a request. The digest does not depend on formatting, or on whether defaults are spelled out.
 func digestOf(request upgrade.Request) string {
 	normal, _ := json.Marshal(request.WithDefaults()) // a Request always marshals
-	digest := sha256.Sum256(normal)
-	return hex.EncodeToString(digest[:])
+	return fmt.Sprintf("%x", sha256.Sum256(normal))
 }

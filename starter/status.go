@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	// queryTimeout is longer than the 5 s for which Temporal offers a query only to the worker that last ran the
-	// workflow.
+	// queryTimeout exceeds the 5 s for which Temporal offers a query only to the worker that last ran the workflow.
 	queryTimeout  = 8 * time.Second
 	watchInterval = 500 * time.Millisecond
 )
@@ -48,24 +47,34 @@ func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowE
 	return info, temporalError(err)
 }
 
-// Running reports whether an upgrade with the id exists and has not ended. It needs no worker.
-func (c *Client) Running(ctx context.Context, id string) (bool, error) {
+// describeIfExists is like describe, but returns nil and no error for an id that belongs to no upgrade.
+func (c *Client) describeIfExists(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
 	info, err := c.describe(ctx, id)
 	if errors.Is(err, ErrNotFound) {
-		return false, nil
+		return nil, nil
 	}
-	return info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, err
+	return info, err
+}
+
+func isRunning(info *workflowpb.WorkflowExecutionInfo) bool {
+	return info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING
+}
+
+// Running reports whether an upgrade with the id exists and has not ended. It needs no worker.
+func (c *Client) Running(ctx context.Context, id string) (bool, error) {
+	info, err := c.describeIfExists(ctx, id)
+	return isRunning(info), err
 }
 
 // Knows reports whether this Temporal server has a record of a run, and whether the run is still in progress. A run
 // that this server does not know may be in progress on another server.
 func (c *Client) Knows(ctx context.Context, run upgrade.Run) (known, running bool, err error) {
-	info, err := c.describe(ctx, run.Upgrade)
-	if err == nil && info.GetFirstRunId() == run.Run {
-		return true, info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, nil
-	}
-	if err != nil && !errors.Is(err, ErrNotFound) {
+	info, err := c.describeIfExists(ctx, run.Upgrade)
+	if err != nil {
 		return false, false, err
+	}
+	if info != nil && info.GetFirstRunId() == run.Run {
+		return true, isRunning(info), nil
 	}
 	_, err = c.describeRun(ctx, run.Upgrade, run.Run) // any earlier run with the same id has ended
 	return err == nil, false, nil
@@ -78,7 +87,7 @@ func (c *Client) Status(ctx context.Context, id string) (upgrade.Status, error) 
 	if err != nil {
 		return upgrade.Status{}, err
 	}
-	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
+	if !isRunning(info) {
 		return c.finalStatus(ctx, info)
 	}
 	queryCtx, cancel := context.WithTimeout(ctx, queryTimeout)
@@ -100,7 +109,7 @@ func (c *Client) Status(ctx context.Context, id string) (upgrade.Status, error) 
 	return status, nil
 }
 
-// addLiveState adds what the root workflow does not know yet: the latest heartbeats of the running activities, and in a
+// addLiveState adds what the top workflow does not know yet: the latest heartbeats of the running activities, and in a
 // large pool the current steps of the nodes without brokers. If a lookup fails, the workflow's older values remain.
 func (c *Client) addLiveState(ctx context.Context, status *upgrade.Status) {
 	if len(status.Nodes) > upgrade.LargePool {
@@ -152,13 +161,14 @@ func (c *Client) queryChildTasks(ctx context.Context, status *upgrade.Status) {
 	}
 }
 
-// finalStatus returns the status with which an upgrade ended. A terminated upgrade has none, so finalStatus makes up a
-// status that says what to do.
+// finalStatus returns the status with which an upgrade ended. A terminated upgrade returns no status, so finalStatus
+// builds a status that says what to do.
 func (c *Client) finalStatus(ctx context.Context, info *workflowpb.WorkflowExecutionInfo) (upgrade.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var status upgrade.Status
-	err := c.temporal.GetWorkflow(ctx, info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId()).Get(ctx, &status)
+	id := info.GetExecution().GetWorkflowId()
+	err := c.temporal.GetWorkflow(ctx, id, info.GetExecution().GetRunId()).Get(ctx, &status)
 	if _, ended := errors.AsType[*temporal.WorkflowExecutionError](err); !ended {
 		return status, temporalError(err)
 	}
@@ -169,11 +179,10 @@ func (c *Client) finalStatus(ctx context.Context, info *workflowpb.WorkflowExecu
 		return status, nil
 	}
 	return upgrade.Status{
-		ID: info.GetExecution().GetWorkflowId(), Phase: upgrade.PhaseFailed, Nodes: []upgrade.Task{},
+		ID: id, Phase: upgrade.PhaseFailed, Nodes: []upgrade.Task{},
 		StartedAt: info.GetStartTime().AsTime(), FinishedAt: info.GetCloseTime().AsTime(),
 		Message: fmt.Sprintf("the workflow ended without rolling back (%v), so it may have left cordons, surge brokers and locks; "+
-			"run `decant cleanup %s` to undo them",
-			errors.Unwrap(err), upgrade.ShellWord(strings.TrimSuffix(info.GetExecution().GetWorkflowId(), ".cleanup"))),
+			"run `decant cleanup %s` to undo them", errors.Unwrap(err), upgrade.ShellWord(strings.TrimSuffix(id, ".cleanup"))),
 	}, nil
 }
 

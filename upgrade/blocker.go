@@ -66,12 +66,11 @@ const (
 	ReasonOverdue            Reason = "overdue"
 )
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+var shellSafeWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// ShellWord quotes text if a shell would otherwise split or expand it, so that the text can be part of a command that
-// people paste.
+// ShellWord quotes text if a shell would otherwise split or expand it, for use in a command that people paste.
 func ShellWord(text string) string {
-	if plainWord.MatchString(text) {
+	if shellSafeWord.MatchString(text) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"

@@ -6,8 +6,7 @@ import "time"
 type Action struct {
 	// Action is ActionStart, or the name of a signal.
 	Action string `json:"action"`
-	// By names the sender, and is empty if the sender gave no name. Only the HTTP API verifies the names that it
-	// records.
+	// By names the sender, if the sender gave a name. Only the HTTP API verifies the names that it records.
 	By string    `json:"by,omitempty"`
 	At time.Time `json:"at"`
 }
@@ -15,8 +14,7 @@ type Action struct {
 const (
 	// ActionStart is the first Action of every upgrade.
 	ActionStart = "start"
-	// ByUncordon is the sender of an action that was caused by somebody uncordoning the node whose drain triggered the
-	// upgrade.
+	// ByUncordon is the sender of an action that an uncordon caused, in an upgrade that a drain triggered.
 	ByUncordon = "an uncordon"
 )
 
@@ -54,8 +52,7 @@ type Event struct {
 	ID   string    `json:"id"`
 	Kind EventKind `json:"kind"`
 	At   time.Time `json:"at"`
-	// Upgrade is the upgrade's id. Sequence gives the order of the upgrade's events, which may be delivered out of
-	// order.
+	// Upgrade is the upgrade's id. Sequence numbers the upgrade's events, which may be delivered out of order.
 	Upgrade  string `json:"upgrade"`
 	Sequence int    `json:"sequence"`
 	Phase    Phase  `json:"phase"`

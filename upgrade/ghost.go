@@ -8,13 +8,12 @@ import (
 )
 
 const (
-	// GhostsWorkflowName is the workflow type that removes a cluster's ghost brokers. It takes a GhostRemoval and
-	// returns a Status.
+	// GhostsWorkflowName is the workflow type that removes ghost brokers. It takes a GhostRemoval and returns a Status.
 	GhostsWorkflowName = "RemoveGhosts"
 
-	// SignalRemoveGhosts asks an upgrade or a cleanup to remove the ghost brokers of a cluster whose lock it has. The
-	// upgrade or cleanup must be standing still, as it does when paused or blocked. The signal takes a GhostRemoval. To
-	// follow or abort the removal, use the id that GhostsUnder returns.
+	// SignalRemoveGhosts asks a paused or blocked upgrade or cleanup to remove the ghost brokers of a cluster whose
+	// lock it has. The signal takes a GhostRemoval. To follow or abort the removal, use the id that GhostsUnder
+	// returns.
 	SignalRemoveGhosts = "remove-ghosts"
 
 	// HeldGhostsWorkflowName is the type of the child workflow that SignalRemoveGhosts starts.
@@ -25,8 +24,7 @@ const (
 // repeated request finds the removal that is already running.
 func GhostsID(cluster string) string { return "ghosts." + strings.ReplaceAll(cluster, "/", ".") }
 
-// GhostsUnder returns the workflow id of the ghost removal that the holder of a cluster's lock starts on
-// SignalRemoveGhosts.
+// GhostsUnder returns the workflow id of the ghost removal that a lock's holder starts on SignalRemoveGhosts.
 func GhostsUnder(holder string) string { return holder + ".ghosts" }
 
 // Ghost is a ghost broker: a member that its cluster still lists, but that no pod is known to run. A Ghost without a
@@ -46,8 +44,7 @@ type Ghost struct {
 	Why string `json:"why"`
 	// Blockers keep a proven ghost from being removed.
 	Blockers []Blocker `json:"blockers,omitempty"`
-	// Volumes are released PersistentVolumes that once belonged to the pod, and that may still contain the ghost's
-	// data.
+	// Volumes are the released PersistentVolumes that once belonged to the pod, and may still have the ghost's data.
 	Volumes []string `json:"volumes,omitempty"`
 }
 
@@ -65,8 +62,7 @@ type GhostReport struct {
 	Ghosts  []Ghost `json:"ghosts"`
 	// Error says why the cluster could not be read. If it is set, the cluster's ghosts are unknown.
 	Error string `json:"error,omitempty"`
-	// Limit says what this cluster cannot report about ghosts even when it is healthy, such as on an older Kafka
-	// version.
+	// Limit says which ghosts even a healthy cluster cannot report, for example because its Kafka version is old.
 	Limit string `json:"limit,omitempty"`
 	// HeldBy is the id of the run that has the cluster's lock.
 	HeldBy string `json:"heldBy,omitempty"`

@@ -17,16 +17,15 @@ const (
 	// QueryStatus is the query that returns a Status.
 	QueryStatus = "status"
 
-	// QueryTasks is a query for the child workflow of a running Task. It returns the tasks that the child has in
-	// progress.
+	// QueryTasks is a query for the child workflow of a running Task. It returns that child's running tasks.
 	QueryTasks = "tasks"
 
 	// SignalPause makes the upgrade start nothing new until it is resumed. Replica moves that have begun continue. The
 	// signal needs no argument. Like every signal, it records its sender if it is given {"by": NAME}.
 	SignalPause = "pause"
 
-	// SignalResume ends a pause. It also requests another machine if the upgrade is blocked by a new machine that never
-	// became usable, and reruns a Job that failed.
+	// SignalResume ends a pause. It also retries a blocked machine operation: it requests another machine in place of a
+	// new machine that never became usable, and reruns a reboot Job that failed.
 	SignalResume = "resume"
 
 	// SignalApprove lets an upgrade continue after its canary. It is ignored until the canary is done.
@@ -43,8 +42,8 @@ const (
 	// It takes the node's name or a Rebuild.
 	SignalRebuild = "rebuild"
 
-	// LargePool is the number of nodes above which the status query returns less detail for each node, and may lag a
-	// little behind.
+	// LargePool is the number of nodes above which the status query has less detail for each node, and may lag a
+	// little.
 	LargePool = 50
 
 	// MemoSummary is the memo field that holds a Summary.
@@ -59,8 +58,7 @@ const (
 	MetricTagStep      = "step"
 )
 
-// The types of the application errors with which the workflow fails. The details of each error contain the final
-// Status.
+// The types of the application errors with which the workflow fails. Each error has the final Status as its details.
 const (
 	// ErrorBadInput means that the request is wrong. Nothing was changed.
 	ErrorBadInput = "BadInput"

@@ -10,7 +10,7 @@ import (
 type Plan struct {
 	// Nodes are listed in the order in which they are upgraded.
 	Nodes []NodePlan `json:"nodes"`
-	// Waves group the nodes that are upgraded together, and include the work between those groups.
+	// Waves are the sets of nodes that are upgraded together, and the restoring of replica placement between them.
 	Waves []Wave `json:"waves,omitempty"`
 	// Skipped are the nodes that already match Request.Expect.
 	Skipped []string `json:"skipped,omitempty"`
@@ -44,10 +44,8 @@ type Plan struct {
 // Blocked reports whether the plan has any blocker.
 func (p Plan) Blocked() bool { return len(p.Blockers) > 0 }
 
-// Wave is a set of nodes that are upgraded together. A Wave without nodes restores replica placement after the last
-// nodes of a rack.
+// Wave is a set of nodes that are upgraded together. A Wave without nodes restores replica placement after a rack.
 type Wave struct {
-	// Nodes is empty for a wave that restores replica placement.
 	Nodes []string `json:"nodes,omitempty"`
 	Rack  string   `json:"rack,omitempty"`
 	// AtOnce is how many of the nodes may be out of service at the same time.
@@ -63,8 +61,7 @@ type Wave struct {
 type Machines struct {
 	// Surge is the largest number of machines that host surge brokers at the same time.
 	Surge int `json:"surge"`
-	// SurgeToAdd is how many of the machines for surge brokers do not exist yet. A provider adds them, and removes them
-	// at the end.
+	// SurgeToAdd is how many of those machines do not exist yet. A provider adds them, and removes them at the end.
 	SurgeToAdd int `json:"surgeToAdd"`
 	// Replacements counts the machines that the provider adds, one for each machine that it removes.
 	Replacements int `json:"replacements"`
@@ -78,9 +75,8 @@ type NodePlan struct {
 	// Others are the node's voters, and any brokers after the first.
 	Others []BrokerPlan `json:"others,omitempty"`
 	// Evictions counts the pods to evict, not including the broker.
-	Evictions int `json:"evictions"`
-	// Steps are the steps that the node goes through.
-	Steps []Step `json:"steps"`
+	Evictions int    `json:"evictions"`
+	Steps     []Step `json:"steps"`
 }
 
 // Members lists the node's brokers and voters.
@@ -109,21 +105,19 @@ type BrokerPlan struct {
 	Cluster string `json:"cluster"`
 	System  string `json:"system"`
 	Pod     string `json:"pod"`
-	// ID is the broker id. It is nil for a voter that is not a broker, and for a broker whose identity Decant could not
-	// read.
+	// ID is the broker id. It is nil for a voter that is not a broker, and if Decant could not read the id.
 	ID   *int32 `json:"id,omitempty"`
 	Rack string `json:"rack,omitempty"`
 	// Voter is true for a KRaft controller or a ZooKeeper member. A voter can be a broker too.
 	Voter bool `json:"voter,omitempty"`
 	Fate  Fate `json:"fate,omitempty"`
-	// KeepsDisk is true if nothing is copied or deleted, because the disk is on network storage or survives the
-	// upgrade.
+	// KeepsDisk is true if nothing is copied or deleted, because the disk is a network disk or survives the upgrade.
 	KeepsDisk bool `json:"keepsDisk,omitempty"`
 	// Replicas and Bytes measure the data that is moved off the broker, or rebuilt.
 	Replicas int   `json:"replicas"`
 	Bytes    Bytes `json:"bytes"`
-	// Heir is the pod of the target broker: the empty broker that receives the replicas. If it is not set, the replicas
-	// are spread over the other brokers, or the cluster places them itself.
+	// Heir is the pod of the target broker: the empty broker that receives the replicas. Without a target broker, the
+	// replicas are spread over the other brokers, or the cluster places them itself.
 	Heir string `json:"heir,omitempty"`
 	// DeletesClaims names the node-local PVCs that Decant deletes.
 	DeletesClaims []string `json:"deletesClaims,omitempty"`
@@ -133,8 +127,7 @@ type BrokerPlan struct {
 	SurgeMachines int `json:"surgeMachines"`
 }
 
-// WorkloadData is the data that one workload has on the nodes and would lose in the upgrade. Brokers and voters are not
-// listed as workloads.
+// WorkloadData is the data that one workload, other than a broker or a voter, would lose in the upgrade.
 type WorkloadData struct {
 	// Workload is namespace/name, in the form that Request.AllowDataLossOf takes.
 	Workload string `json:"workload"`
@@ -189,8 +182,7 @@ const (
 	VolumeEphemeral VolumeType = "ephemeral" // a PVC that is deleted with its pod
 )
 
-// WorkloadScratch is the scratch space of one workload. It is erased when the workload's pods are evicted, and never
-// blocks an upgrade.
+// WorkloadScratch is one workload's scratch space. An eviction erases it, and it never blocks an upgrade.
 type WorkloadScratch struct {
 	Workload string `json:"workload"`
 	Kind     string `json:"kind"`

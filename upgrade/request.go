@@ -25,8 +25,7 @@ type Request struct {
 	DiskSurvives bool `json:"diskSurvives,omitempty"`
 	// Provider names who upgrades the machines: ProviderExternal, or a provider in the worker's configuration.
 	Provider string `json:"provider,omitempty"`
-	// Strategy says whether a provider that replaces machines adds the new machine before or after it removes the old
-	// machine.
+	// Strategy says whether a provider adds the new machine before or after it removes the old machine.
 	Strategy Strategy `json:"strategy,omitempty"`
 	// MaxUnavailable limits how many nodes are out of service at the same time: a count, a percentage or "rack".
 	MaxUnavailable Choice `json:"maxUnavailable,omitempty"`
@@ -34,8 +33,7 @@ type Request struct {
 	EarlyCordon Choice `json:"earlyCordon,omitempty"`
 	// Surge is the number of temporary brokers to add: auto, never or a count.
 	Surge Choice `json:"surge,omitempty"`
-	// Retire says whether the brokers are permanently replaced by the brokers of a second StatefulSet: true, false or
-	// auto.
+	// Retire says whether a second StatefulSet's brokers permanently replace these brokers: true, false or auto.
 	Retire Choice `json:"retire,omitempty"`
 	// Expect describes an upgraded node. Nodes that already match are skipped, and every upgraded node must match.
 	Expect *Expect `json:"expect,omitempty"`
@@ -43,8 +41,7 @@ type Request struct {
 	Throttle Rate `json:"throttle,omitempty"`
 	// Settle is how long the cluster must stay healthy after each broker.
 	Settle *Duration `json:"settle,omitempty"`
-	// Canary is the number of nodes after which the upgrade waits for approval. If it is zero, the upgrade needs no
-	// approval.
+	// Canary is the number of nodes after which the upgrade waits for approval. Zero means that it never waits.
 	Canary int `json:"canary,omitempty"`
 	// Windows are the maintenance windows in which a disruptive step may start, such as "Mon-Fri 22:00-06:00". Without
 	// windows, a step may start at any time.
@@ -58,20 +55,18 @@ type Request struct {
 	AllowOutage []string `json:"allowOutage,omitempty"`
 	// AllowBarePods lets the drain evict pods that no controller would recreate.
 	AllowBarePods bool `json:"allowBarePods,omitempty"`
-	// AllowEmptyDirLoss accepts the loss of the data in emptyDir volumes. It does not cover brokers and voters. Scratch
-	// space may be lost without it.
+	// AllowEmptyDirLoss accepts the loss of the data in emptyDir volumes, except the data of brokers and voters. The
+	// loss of scratch space needs no permission.
 	AllowEmptyDirLoss bool `json:"allowEmptyDirLoss,omitempty"`
 	// AllowLocalDataLoss accepts the loss of all data on the nodes, except the data of brokers and voters. Decant
 	// deletes the affected PVCs once their machine is gone.
 	AllowLocalDataLoss bool `json:"allowLocalDataLoss,omitempty"`
-	// AllowDataLossOf works like AllowLocalDataLoss, but only for the listed workloads. Each entry is namespace/name or
-	// namespace/*.
+	// AllowDataLossOf is like AllowLocalDataLoss, but only for the listed workloads: namespace/name or namespace/*.
 	AllowDataLossOf []string `json:"allowDataLossOf,omitempty"`
 	// ReplicasOwnerPaused states that the operator or GitOps tool that owns the StatefulSet is paused, and so will not
 	// scale a surge broker away.
 	ReplicasOwnerPaused bool `json:"replicasOwnerPaused,omitempty"`
-	// BalancerPaused states that Cruise Control's self-healing is off. It is needed where Decant cannot read that
-	// setting.
+	// BalancerPaused states that Cruise Control's self-healing is off. It is needed if Decant cannot read that setting.
 	BalancerPaused bool `json:"balancerPaused,omitempty"`
 	// Trigger says that something else has already begun to take the request's only node out of service. The guard and
 	// the providers' lifecycle hooks set it.
@@ -90,8 +85,7 @@ type Disk string
 const (
 	DiskMove Disk = "move" // every replica moves off the broker before its disk is deleted
 	DiskKeep Disk = "keep" // the broker stops, and starts again on the same disk
-	// DiskRebuild deletes the disk with the replicas still on it. The broker then re-replicates them from their other
-	// copies.
+	// DiskRebuild deletes the disk with the replicas still on it. The broker re-replicates them from the other copies.
 	DiskRebuild Disk = "rebuild"
 )
 
@@ -134,8 +128,7 @@ const (
 	Rack  Choice = "rack"
 )
 
-// ProviderExternal is the provider under which Decant drains a node and then waits for somebody else to upgrade its
-// machine.
+// ProviderExternal makes Decant drain a node, and then wait for somebody else to upgrade its machine.
 const ProviderExternal = "external"
 
 // DefaultSettle is the default of Request.Settle.

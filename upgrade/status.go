@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Status is the state of an upgrade. It is the answer to QueryStatus, and the result of the workflow.
@@ -25,7 +27,7 @@ type Status struct {
 
 	// Blockers lists everything that currently blocks the upgrade.
 	Blockers []Blocker `json:"blockers,omitempty"`
-	// BlockedSince says, for each reason, since when the upgrade has continuously had a blocker with that reason.
+	// BlockedSince says, for each reason in Blockers, when that reason began to block the upgrade without a break.
 	BlockedSince map[Reason]time.Time `json:"blockedSince,omitempty"`
 	// AwaitingNodes are the drained nodes whose machines somebody else must now upgrade.
 	AwaitingNodes []string `json:"awaitingNodes,omitempty"`
@@ -83,8 +85,7 @@ type AbortOutcome string
 const (
 	// AbortRolledBack means that the broker in progress kept its disk and its place in the cluster.
 	AbortRolledBack AbortOutcome = "rolled-back"
-	// AbortRolledForward means that the broker or its machine was already past recovery, so Decant brought up a
-	// replacement.
+	// AbortRolledForward means that the broker or its machine could not be brought back, so Decant replaced it.
 	AbortRolledForward AbortOutcome = "rolled-forward"
 )
 
@@ -118,10 +119,14 @@ func (s Status) Summary() Summary {
 			summary.NodesTotal--
 		}
 	}
-	if i := slices.IndexFunc(s.Alarms, func(alarm Alarm) bool { return alarm.Kind == AlarmHoldLost }); i >= 0 {
-		summary.HoldLostAt = s.Alarms[i].At
+	if alarm, raised := s.lostHookAlarm(); raised {
+		summary.HoldLostAt = alarm.At
 	}
 	return summary
+}
+
+func (s Status) lostHookAlarm() (alarm Alarm, raised bool) {
+	return lists.Find(s.Alarms, func(alarm Alarm) bool { return alarm.Kind == AlarmHoldLost })
 }
 
 // RollUp derives the phase, message, blockers, progress and awaited nodes of a running upgrade from its tasks. The
@@ -138,11 +143,7 @@ func (s *Status) RollUp(own Wait) {
 			if inProgress == 1 {
 				s.Message = task.Name + ": " + task.Current().Label()
 			}
-			for _, blocker := range task.Blockers {
-				if !slices.Contains(s.Blockers, blocker) {
-					s.Blockers = append(s.Blockers, blocker)
-				}
-			}
+			s.Blockers = lists.AppendNew(s.Blockers, task.Blockers...)
 			s.Progress = combineProgress(s.Progress, task.Progress)
 			if task.Awaited && !s.Aborting {
 				s.AwaitingNodes = append(s.AwaitingNodes, task.Name)
@@ -159,22 +160,21 @@ func (s *Status) RollUp(own Wait) {
 // lostHookBlockers repeats AlarmHoldLost as a blocker until the node is empty, so that people keep seeing the
 // emergency. The replica moves continue regardless, because every replica that moves off is saved.
 func (s *Status) lostHookBlockers() []Blocker {
-	i := slices.IndexFunc(s.Alarms, func(alarm Alarm) bool { return alarm.Kind == AlarmHoldLost })
-	if i < 0 || len(s.Nodes) > 0 && s.Nodes[0].HandedOver() {
+	alarm, raised := s.lostHookAlarm()
+	if !raised || len(s.Nodes) > 0 && s.Nodes[0].HandedOver() {
 		return nil
 	}
 	return []Blocker{{
-		Reason: ReasonHoldLost, Subject: s.Request.Targets(), Message: s.Alarms[i].Message,
-		Fix: "Stop the removal of the machine if you still can, and keep every other broker running. Decant keeps moving the replicas that it can reach.",
+		Reason: ReasonHoldLost, Subject: s.Request.Targets(), Message: alarm.Message,
+		Fix: "Stop the removal of the machine if you still can, and keep every other broker running. " +
+			"Decant keeps moving the replicas that it can reach.",
 	}}
 }
 
 // Sender returns who first took the given action, and whether anybody has taken it.
 func (s Status) Sender(action string) (by string, taken bool) {
-	if i := slices.IndexFunc(s.Actions, func(a Action) bool { return a.Action == action }); i >= 0 {
-		return s.Actions[i].By, true
-	}
-	return "", false
+	first, taken := lists.Find(s.Actions, func(a Action) bool { return a.Action == action })
+	return first.By, taken
 }
 
 func (s *Status) phaseAndMessage() (Phase, string) {

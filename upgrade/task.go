@@ -11,8 +11,7 @@ import (
 type Task struct {
 	Name  string    `json:"name"`
 	State TaskState `json:"state"`
-	// WorkflowID and RunID identify the child workflow that does the work. They are empty until that workflow has
-	// started.
+	// WorkflowID and RunID identify the child workflow that does the work, once that workflow has started.
 	WorkflowID string `json:"workflowId,omitempty"`
 	RunID      string `json:"runId,omitempty"`
 	// Activity is the prefix of the ids of this task's activities. The child workflow may run several tasks.
@@ -56,7 +55,7 @@ func (t Task) Current() Step {
 	return ""
 }
 
-// HandedOver reports whether the node's machine has been handed over to be upgraded, or has been upgraded.
+// HandedOver reports whether Decant waits for somebody else to upgrade the node's machine, or the machine is upgraded.
 func (t Task) HandedOver() bool { return t.Awaited || t.Upgraded }
 
 // TaskState is how far a task has come.
@@ -82,8 +81,7 @@ type Wait struct {
 	Blockers   []Blocker `json:"blockers,omitempty"`
 }
 
-// Proof is the evidence that an activity read just before it deleted a disk, or released a machine to be rebooted or
-// removed.
+// Proof is the evidence that Decant read just before it deleted a disk, or let a machine be rebooted or removed.
 type Proof struct {
 	Subject  string    `json:"subject"`
 	Evidence string    `json:"evidence"`

@@ -14,8 +14,7 @@ import (
 	"github.com/decant/decant/internal/window"
 )
 
-// Validate returns an InputError if the request is invalid. It checks only what does not depend on the state of the
-// cluster.
+// Validate returns an InputError if the request is invalid. It makes no check that needs the state of the cluster.
 func (r Request) Validate() error {
 	r = r.WithDefaults()
 	err := cmp.Or(
@@ -116,7 +115,8 @@ func (r Request) validateWorkloads() error {
 	for _, workload := range r.AllowDataLossOf {
 		namespace, name, _ := strings.Cut(workload, "/")
 		if len(validation.IsDNS1123Label(namespace)) > 0 || name != "*" && len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return fmt.Errorf("allowDataLossOf: %.100q is not namespace/name or namespace/*; `decant plan` shows the names of the workloads", workload)
+			return fmt.Errorf("allowDataLossOf: %.100q is not namespace/name or namespace/*; `decant plan` shows the names of the workloads",
+				workload)
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,23 +110,12 @@ func (c Config) validate() error {
 			return fmt.Errorf("storageClasses.%s: %q is neither local nor network", class, kind)
 		}
 	}
-	if _, err := c.catalog(nil); err != nil {
-		return err
-	}
-	if _, err := c.gates(); err != nil {
-		return err
-	}
-	if err := c.Guard.validate(); err != nil {
-		return err
-	}
-	if err := c.validateTriggered(); err != nil {
-		return err
-	}
-	if _, err := c.receivers(); err != nil {
-		return err
-	}
-	_, err := c.providers(nil, nil)
-	return err
+	// Building a component checks its settings, and makes no request.
+	_, catalogErr := c.catalog(nil)
+	_, gatesErr := c.gates()
+	_, receiversErr := c.receivers()
+	_, providersErr := c.providers(nil, nil)
+	return cmp.Or(catalogErr, gatesErr, c.Guard.validate(), c.validateTriggered(), receiversErr, providersErr)
 }
 
 // systems are the broker systems that a worker knows. A pod belongs to the first system that recognizes it.
@@ -165,8 +155,7 @@ func (c Config) receivers() (map[string]notify.Receiver, error) {
 	return receivers, nil
 }
 
-// validateTriggered checks the triggered settings at start-up. A mistake in them would otherwise show only in the
-// middle of a drain.
+// validateTriggered checks the triggered settings at start-up, so that a mistake does not first show during a drain.
 func (c Config) validateTriggered() error {
 	r := c.Triggered
 	if len(r.Nodes) > 0 || r.Selector != "" || r.Disk != "" || r.Provider != "" || r.Trigger != "" || r.PlanFingerprint != "" ||
@@ -185,17 +174,16 @@ func (c Config) validateTriggered() error {
 	return nil
 }
 
-const dnsPort = 53
-
 func (c Config) nameserverAddress() string {
+	const dnsPort = 53
 	if ip, err := netip.ParseAddr(c.Nameserver); err == nil {
 		return netip.AddrPortFrom(ip, dnsPort).String()
 	}
 	return c.Nameserver
 }
 
-// resolver returns the resolver that checks the DNS records of surge brokers. It uses the configured nameserver, or
-// else the system's.
+// resolver returns the resolver that checks the DNS records of surge brokers: the configured nameserver, or the
+// system's.
 func (c Config) resolver() *net.Resolver {
 	if c.Nameserver == "" {
 		return net.DefaultResolver

@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// hookPollMultiplier makes lifecycle hooks be polled less often than anything else, to stay within the clouds' rate
-// limits. With the default pollInterval, they are polled every 10 s.
+// hookPollMultiplier times pollInterval is the interval between polls for lifecycle hooks, 10 s by default. The longer
+// interval keeps Decant within the clouds' rate limits.
 const hookPollMultiplier = 5
 
 // GuardConfig sets up the eviction webhook and faster failover.
@@ -43,8 +43,7 @@ func (g GuardConfig) validate() error {
 
 var wellFormedSecret = regexp.MustCompile(`^[a-z0-9]{32,63}$`)
 
-// readSecret reads the webhook's secret. It reads the file at each call, so that the secret can be rotated without a
-// restart.
+// readSecret reads the webhook's secret from its file at each call, so that a rotation needs no restart.
 func (g GuardConfig) readSecret() (string, error) {
 	if g.SecretFile == "" {
 		return "", upgrade.BadInput("--guard needs guard.secretFile in the configuration, or anybody who reaches its port could start an upgrade; " +
@@ -56,7 +55,8 @@ func (g GuardConfig) readSecret() (string, error) {
 	}
 	secret := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
 	if !wellFormedSecret.MatchString(secret) {
-		return "", upgrade.BadInput("guard.secretFile must contain 32 to 63 lower-case letters and digits; `openssl rand -hex 20` makes such a secret")
+		return "", upgrade.BadInput("guard.secretFile must contain 32 to 63 lower-case letters and digits; " +
+			"`openssl rand -hex 20` makes such a secret")
 	}
 	return secret, nil
 }
@@ -87,7 +87,7 @@ func (w *Worker) newGuard(upgrades *starter.Client, logger *slog.Logger) *guard.
 	}
 }
 
-// guardStarter adapts the starter client for the guard, which names the author of each start and abort.
+// guardStarter adapts starter.Client for the guard, which names the sender of each start and abort.
 type guardStarter struct{ *starter.Client }
 
 func (s guardStarter) Start(ctx context.Context, id, by string, request upgrade.Request) error {

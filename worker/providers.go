@@ -9,6 +9,7 @@ import (
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/kube/clientset"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/aks"
 	"github.com/decant/decant/internal/provider/aws"
@@ -55,7 +56,7 @@ func (p ProviderConfig) kinds(api *clientset.Clientset, custom dynamic.Interface
 func (c Config) providers(api *clientset.Clientset, custom dynamic.Interface) (map[string]provider.Provider, error) {
 	providers := map[string]provider.Provider{}
 	for _, name := range slices.Sorted(maps.Keys(c.Providers)) {
-		kinds := slices.DeleteFunc(c.Providers[name].kinds(api, custom), func(kind providerKind) bool { return !kind.configured })
+		kinds := lists.Filter(c.Providers[name].kinds(api, custom), func(kind providerKind) bool { return kind.configured })
 		switch {
 		case name == upgrade.ProviderExternal:
 			return nil, fmt.Errorf("providers.%s: this name is built in", name)

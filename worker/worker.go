@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,21 +60,17 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 		return nil, err
 	}
 	wired := &activities.Activities{
-		Kube: kubernetes, DNS: config.resolver(), Clock: clock.RealClock{},
-		PollInterval: time.Duration(config.PollInterval), StallAfter: time.Duration(config.StallAfter), LateWriteLimit: time.Duration(config.LateWriteLimit),
+		Kube: kubernetes, DNS: config.resolver(), Clock: clock.RealClock{}, ProviderNeeds: config.providerNeeds(),
+		PollInterval: time.Duration(config.PollInterval), StallAfter: time.Duration(config.StallAfter),
 		MinFreePercent: config.MinFreeDiskPercent, Finalizers: config.Finalizers, ClassKinds: config.StorageClasses, Estimates: config.Estimates,
-		ProviderNeeds: config.providerNeeds(), DrainLimit: time.Duration(config.Guard.DrainLimit),
+		LateWriteLimit: time.Duration(config.LateWriteLimit), DrainLimit: time.Duration(config.Guard.DrainLimit),
 	}
-	if wired.Catalog, err = config.catalog(kubernetes); err != nil {
-		return nil, err
-	}
-	if wired.Providers, err = config.providers(kubernetes.API(), kubernetes.Custom()); err != nil {
-		return nil, err
-	}
-	if wired.Gates, err = config.gates(); err != nil {
-		return nil, err
-	}
-	if wired.Receivers, err = config.receivers(); err != nil {
+	var catalogErr, providersErr, gatesErr, receiversErr error
+	wired.Catalog, catalogErr = config.catalog(kubernetes)
+	wired.Providers, providersErr = config.providers(kubernetes.API(), kubernetes.Custom())
+	wired.Gates, gatesErr = config.gates()
+	wired.Receivers, receiversErr = config.receivers()
+	if err := cmp.Or(catalogErr, providersErr, gatesErr, receiversErr); err != nil {
 		return nil, err
 	}
 	return &Worker{activities: wired, config: config, metrics: metrics.New(clock.RealClock{})}, nil
@@ -148,7 +145,7 @@ func (w *Worker) GhostReports(ctx context.Context, cluster string) ([]upgrade.Gh
 }
 
 // DoctorSetup builds the same components as New, for `decant doctor`. It makes no request, and records each failure
-// instead of stopping at it.
+// instead of returning at the first.
 func DoctorSetup() doctor.Setup {
 	config, err := LoadConfig()
 	setup := doctor.Setup{ConfigPath: os.Getenv(ConfigVariable), ConfigErr: err}

@@ -14,9 +14,10 @@ type BatchInput struct {
 	Nodes []model.PoolNode `json:"nodes"`
 }
 
-// UpgradeNodesWithoutBrokers upgrades a batch. It starts each node, in a goroutine, as soon as maxUnavailable allows.
+// UpgradeNodesWithoutBrokers upgrades a batch of nodes. It starts each node, in a goroutine, as soon as maxUnavailable
+// allows.
 func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildResult, error) {
-	d := &dispatcher{parentLink: newParentLink(ctx, batch.ChildInput)}
+	d := &dispatcher{childWorkflow: newChildWorkflow(ctx, batch.ChildInput)}
 	work, stop := workflow.WithCancel(ctx)
 	defer stop()
 	var result ChildResult
@@ -24,7 +25,7 @@ func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildRe
 	for _, node := range batch.Nodes {
 		entry := taskEntry{Task: upgrade.Task{Name: node.Name, State: upgrade.TaskPending}}
 		n := &nodeRun{task: d.newTask(ctx, entry), dispatcher: d, hasTurn: true}
-		err := d.awaitApproval(work)
+		err := workflow.Await(work, func() bool { return d.canaryLeft() != 0 }) // for the approval, after a canary
 		if err == nil {
 			err = d.awaitMaxUnavailable(work, n.shownWhileWaiting(upgrade.StepTurn), node)
 		}
@@ -34,20 +35,21 @@ func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildRe
 			break
 		}
 		d.markUnavailable(node)
-		d.canaryUsed++
+		d.canaryNodesUsed++
 		workflow.Go(work, func(work workflow.Context) {
 			err := n.upgradeWithoutBrokers(work)
-			failure, result.Abort = mostSevere(failure, err), combineAbortOutcomes(result.Abort, n.result.Abort)
+			failure = mostSevere(failure, err)
+			result.Abort = combineAbortOutcomes(result.Abort, n.result.Abort)
 			if err != nil {
 				stop()
 			}
 			if !n.Task.Upgraded {
-				d.canaryUsed--
+				d.canaryNodesUsed--
 			}
 			d.markAvailable(node.Name)
 		})
 	}
-	d.nextReport.AllStarted, d.nextReport.Unavailable, d.reportDue = failure == nil, d.unavailable, true
+	d.nextReport.AllNodesStarted, d.nextReport.Unavailable, d.reportDue = failure == nil, d.unavailable, true
 	awaitWithoutCancel(ctx, func() bool { return len(d.unavailable) == 0 })
 	return d.finish(ctx, result, failure)
 }
@@ -66,8 +68,8 @@ func (n *nodeRun) upgradeWithoutBrokers(ctx workflow.Context) error {
 // inspect decides the steps of a node without brokers from the live state.
 func (n *nodeRun) inspect(ctx workflow.Context) (err error) {
 	n.beginStep(ctx, upgrade.StepInspect)
-	in := activities.Inspection{Request: n.parent.Request, Node: n.Task.Name}
-	n.decision, err = execute(ctx, n.givingUpIfNodeBlocks(n.runner), "inspect "+n.Task.Name, activities.Inspect, in)
+	in := activities.Inspection{Request: n.workflow.Request, Node: n.Task.Name}
+	n.decision, err = execute(ctx, n.givingUpOnNodeBlocker(n.runner), "inspect "+n.Task.Name, activities.Inspect, in)
 	switch {
 	case err != nil:
 		return n.setAsideIfGaveUp(err)
@@ -76,6 +78,6 @@ func (n *nodeRun) inspect(ctx workflow.Context) (err error) {
 	case len(n.decision.Plan.Members()) > 0:
 		return setAsideError("a broker or voter has been scheduled onto it since the plan")
 	}
-	n.Task.Ahead = n.decision.Plan.Steps[1:]
+	n.Task.Ahead = n.decision.Plan.Steps[1:] // the first step is this inspection
 	return nil
 }

@@ -13,11 +13,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ChildInput is the part of its input that every child workflow receives.
+// ChildInput is the part of its input that every child workflow receives. Where a JSON name differs from its field,
+// stored histories use that name.
 type ChildInput struct {
 	Owner activities.Owner `json:"owner"`
-	// TopWorkflow is the id of the workflow to which the child reports.
-	TopWorkflow    string               `json:"board"`
+	// TopWorkflowID identifies the workflow to which the child reports.
+	TopWorkflowID  string               `json:"board"`
 	Request        upgrade.Request      `json:"request"`
 	MaxUnavailable model.MaxUnavailable `json:"budget"`
 	EarlyCordon    bool                 `json:"earlyCordon,omitempty"`
@@ -26,27 +27,28 @@ type ChildInput struct {
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 	// CanaryNodesLeft is how many more nodes may be upgraded before the approval, if the request has a canary.
 	CanaryNodesLeft int `json:"canary,omitempty"`
-	// ReportEvery limits the reports in a large pool. If it is set, routine changes of a node are not reported, and
-	// only one in every ReportEvery nodes causes a report when it ends.
+	// ReportEvery limits the reports in a large pool. If it is set, a node's routine changes cause no report, and a
+	// report is sent each time that this many more nodes have ended.
 	ReportEvery int `json:"reportEvery,omitempty"`
-	// NoSetAside is true if a blocked node must wait, because it was set aside before or is the only node.
+	// NoSetAside makes a blocked node wait. It is set on the nodes' second try, and if the upgrade has only one node.
 	NoSetAside bool `json:"lastTry,omitempty"`
-	// NamesLosses is false in a run that a worker of format 1 began: see versions.go.
-	NamesLosses bool `json:"namesLosses,omitempty"`
-	// NamesReports is true if the top workflow accepts reports that are named after their content.
-	NamesReports bool `json:"namesReports,omitempty"`
+	// TracksDataLoss is true if the run records the data that other workloads lose: see changeTrackDataLoss.
+	TracksDataLoss bool `json:"namesLosses,omitempty"`
+	// UsesNamedReports is true if the top workflow accepts report signals that are named after their content.
+	UsesNamedReports bool `json:"namesReports,omitempty"`
 	// Ancestors are the workflows above the child, starting with the top workflow.
 	Ancestors []activities.Execution `json:"ancestors,omitempty"`
 }
 
 // gate returns the maintenance windows and alerts that the request wants checked before each disruptive step.
-func (a ChildInput) gate() activities.Gate {
-	return activities.Gate{Windows: a.Request.Windows, TimeZone: a.Request.TimeZone, Alerts: a.Request.Gates}
+func (in ChildInput) gate() activities.Gate {
+	return activities.Gate{Windows: in.Request.Windows, TimeZone: in.Request.TimeZone, Alerts: in.Request.Gates}
 }
 
 // ChildResult is what a child workflow returns. If the child is aborted or fails, the result is in the error's details.
+// Where a JSON name differs from its field, stored histories use that name.
 type ChildResult struct {
-	// NewMachine replaces the node. It differs from the machine that the group added if that machine was lost.
+	// NewMachine is the machine that replaces the node. If the machine that the group added was lost, this is another.
 	NewMachine string `json:"newMachine,omitempty"`
 	// SurplusMachines were added by Decant, and are to be removed again.
 	SurplusMachines []string             `json:"spares,omitempty"`
@@ -61,7 +63,8 @@ type ClusterReplacement struct {
 	Cluster model.ClusterRef `json:"cluster"`
 }
 
-// combineAbortOutcomes merges the outcomes of two nodes. An abort counts as rolled forward if any node was.
+// combineAbortOutcomes merges the outcomes of two nodes. The abort counts as rolled forward if either node was rolled
+// forward.
 func combineAbortOutcomes(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 	if b == upgrade.AbortRolledForward {
 		return b
@@ -69,11 +72,12 @@ func combineAbortOutcomes(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 	return cmp.Or(a, b)
 }
 
-// runChild runs a child workflow. It passes an abort on to the child, and waits for the child's rollback. A child that
-// ends without rolling back, for example because it was terminated, abandons the upgrade.
-func runChild[In any](
-	ctx workflow.Context, child func(workflow.Context, In) (ChildResult, error), upgradeID, id, summary string, input In,
-) (ChildResult, error) {
+// childFunc is the function of a child workflow.
+type childFunc[In any] = func(workflow.Context, In) (ChildResult, error)
+
+// runChild runs a child workflow. It passes an abort on to the child, and waits for the child's rollback. If the child
+// ends without rolling back, for example because it was terminated, the error comes from failWithoutRollback.
+func runChild[In any](ctx workflow.Context, child childFunc[In], upgradeID, id, summary string, input In) (ChildResult, error) {
 	var result ChildResult
 	if ctx.Err() != nil {
 		return result, ctx.Err()
@@ -83,7 +87,7 @@ func runChild[In any](
 		WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
 	})
 	err := workflow.ExecuteChildWorkflow(ctx, child, input).Get(ctx, &result)
-	if err == nil || isAbandoned(err) {
+	if err == nil || endedWithoutRollback(err) {
 		return result, err
 	}
 	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok {
@@ -94,16 +98,55 @@ func runChild[In any](
 	if ok && failure.Type() == upgrade.ErrorFailed && failure.Details(&result) == nil {
 		return result, err // the child failed, and has rolled back
 	}
-	return result, abandon(upgradeID, "workflow "+id, err)
+	return result, failWithoutRollback(upgradeID, "workflow "+id, err)
 }
 
 // childOutcome converts the result of a child that has finished or rolled back into the form that runChild expects.
 func childOutcome(result ChildResult, err error) (ChildResult, error) {
 	switch {
-	case err == nil || isAbandoned(err):
+	case err == nil || endedWithoutRollback(err):
 		return result, err
 	case temporal.IsCanceledError(err):
 		return result, temporal.NewCanceledError(result)
 	}
 	return result, temporal.NewNonRetryableApplicationError(causeOf(err), upgrade.ErrorFailed, nil, result)
+}
+
+// startChild starts a direct child of the top workflow, and does not wait for it. inputOf builds the child's input.
+func startChild[In any](ctx workflow.Context, top *topWorkflow, child childFunc[In], id, summary string, inputOf func(ChildInput) In) *childLink {
+	id = top.status.ID + "." + id
+	link := top.ensureChild(id)
+	link.isDirect = true
+	link.sentControl = top.controlFor(len(top.children) - 1)
+	input := ChildInput{
+		Owner: top.runner.owner, TopWorkflowID: top.status.ID, Request: top.status.Request.WithDefaults(), Clusters: top.decision.Clusters,
+		Control: link.sentControl, CanaryNodesLeft: max(0, top.canaryLeft()), MaxUnavailable: top.decision.MaxUnavailable,
+		EarlyCordon: top.decision.Plan.EarlyCordon, NoSetAside: len(top.decision.Plan.Nodes) == 1,
+		Ancestors: top.lineage, TracksDataLoss: top.tracksDataLoss, UsesNamedReports: top.usesNamedReports,
+	}
+	input.Request.Nodes = nil // a child has no use for the list, which may be long
+	top.runningChildren++
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		result, err := runChild(ctx, child, top.status.ID, id, summary, inputOf(input))
+		top.status.Abort = combineAbortOutcomes(top.status.Abort, result.Abort)
+		top.failure = mostSevere(top.failure, err)
+		if err != nil {
+			top.cancelChildren()
+		}
+		top.receiveReports()
+		top.removeChild(id)
+		top.runningChildren--
+		link.returned = true
+		top.update(ctx)
+	})
+	return link
+}
+
+// runOnlyChild runs the single child of a cleanup or a ghost removal, and waits until that child has returned.
+func runOnlyChild[In any](ctx workflow.Context, top *topWorkflow, child childFunc[In], id, summary string, inputOf func(ChildInput) In) error {
+	ctx, top.cancelChildren = workflow.WithCancel(ctx)
+	defer top.cancelChildren()
+	link := startChild(ctx, top, child, id, summary, inputOf)
+	awaitWithoutCancel(ctx, func() bool { return link.returned })
+	return top.failure
 }

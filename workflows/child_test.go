@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-func TestAChildThatDidNotRollBackIsAbandoned(t *testing.T) {
+func TestAChildThatDidNotRollBackIsToldApartFromOneThatDid(t *testing.T) {
 	child := func(_ workflow.Context, rollsBack bool) (ChildResult, error) {
 		if !rollsBack {
 			return ChildResult{}, temporal.NewApplicationError("it broke", "Unforeseen")
@@ -24,27 +24,27 @@ func TestAChildThatDidNotRollBackIsAbandoned(t *testing.T) {
 		environment.ExecuteWorkflow(func(ctx workflow.Context) error {
 			_, err := runChild(ctx, child, "test", "child", "", rollsBack)
 			assert.Error(t, err)
-			assert.Equal(t, !rollsBack, isAbandoned(err))
+			assert.Equal(t, !rollsBack, endedWithoutRollback(err))
 			return nil
 		})
 		require.NoError(t, environment.GetWorkflowError())
 	}
 }
 
-func TestTheLocksStayAfterAChildWasAbandoned(t *testing.T) {
-	for want, cause := range map[string]error{"Unlock": failure, "": abandon("test", "old-0", failure)} {
+func TestTheLocksStayAfterAChildThatDidNotRollBack(t *testing.T) {
+	for want, cause := range map[string]error{"Unlock": failure, "": failWithoutRollback("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			assert.Equal(t, cause, newUpgradeRun(ctx, task.owner).unlock(ctx, nil, cause))
+			assert.Equal(t, cause, newTopWorkflow(ctx, task.owner).unlock(ctx, nil, cause))
 			return nil
 		}))
 	}
 }
 
-func TestAGroupUndoesNothingAfterANodeThatWasAbandoned(t *testing.T) {
-	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": abandon("test", "old-0", failure)} {
+func TestAGroupUndoesNothingAfterANodeThatDidNotRollBack(t *testing.T) {
+	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": failWithoutRollback("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			g := &groupRun{task: task, dispatcher: &dispatcher{parentLink: task.parent}, remaining: []taskEntry{{}}}
-			g.group.Nodes, g.movedClusters, g.repairFailure = g.remaining, []model.ClusterRef{{}}, cause
+			g := &groupRun{task: task, dispatcher: &dispatcher{childWorkflow: task.workflow}, remainingNodes: []taskEntry{{}}}
+			g.group.Nodes, g.movedClusters, g.repairFailure = g.remainingNodes, []model.ClusterRef{{}}, cause
 			assert.Equal(t, cause, g.run(ctx))
 			return nil
 		}))

@@ -14,40 +14,37 @@ import (
 )
 
 // CleanUp undoes what a terminated upgrade left behind, as an abort would have. It acts under the locks of that
-// upgrade, and releases them last.
+// upgrade, and releases the locks last.
 func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
-	u := newUpgradeRun(ctx, activities.Owner(run))
-	u.namesLosses = namesLosses(ctx)
-	u.handleRemoveGhosts(ctx)
-	work, err := u.listen(ctx)
+	top := newTopWorkflow(ctx, activities.Owner(run))
+	top.tracksDataLoss = hasChange(ctx, changeTrackDataLoss)
+	top.handleRemoveGhosts(ctx)
+	work, err := top.listen(ctx)
 	if err == nil {
-		err = u.cleanUp(work)
+		err = top.cleanUp(work)
 	}
-	u.awaitGhostRemoval(ctx)
-	return u.finish(work, err)
+	top.awaitGhostRemoval(ctx)
+	return top.finish(work, err)
 }
 
-func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
-	u.announce(ctx, "reading what "+u.runner.owner.Upgrade+" left")
-	leftovers, err := execute(ctx, u.runner, "find what the upgrade left behind", activities.FindLeftovers, activities.Nothing{})
+func (top *topWorkflow) cleanUp(ctx workflow.Context) error {
+	top.showCurrentWork(ctx, "reading what "+top.runner.owner.Upgrade+" left")
+	leftovers, err := execute(ctx, top.runner, "find what the upgrade left behind", activities.FindLeftovers, activities.Nothing{})
 	if err != nil {
 		return err
 	}
-	u.decision.Clusters = leftovers.Locks
-	ctx, u.cancelChildren = workflow.WithCancel(ctx)
-	defer u.cancelChildren()
-	_, ended := startChild(ctx, u, UndoUpgrade, "undo", "Undo "+leftovers.Upgrade, func(a ChildInput) UndoInput { return UndoInput{a, leftovers} })
-	awaitWithoutCancel(ctx, func() bool { return *ended })
-	if u.failure != nil {
-		return u.failure // the locks stay, so that the cleanup can be run again
+	top.decision.Clusters = leftovers.Locks
+	input := func(common ChildInput) UndoInput { return UndoInput{common, leftovers} }
+	if err := runOnlyChild(ctx, top, UndoUpgrade, "undo", "Undo "+leftovers.Upgrade, input); err != nil {
+		return err // the locks stay, so that the cleanup can be run again
 	}
-	if err := perform(ctx, u.runner, "resume the autoscaling of every provider", activities.ResumeAutoscaling, ""); err != nil {
+	if err := perform(ctx, top.runner, "resume the autoscaling of every provider", activities.ResumeAutoscaling, ""); err != nil {
 		return err
 	}
-	return u.unlock(ctx, leftovers.Locks, nil)
+	return top.unlock(ctx, leftovers.Locks, nil)
 }
 
-// UndoInput is the input of UndoUpgrade.
+// UndoInput is the input of UndoUpgrade. Stored histories use the JSON name "remains".
 type UndoInput struct {
 	ChildInput
 	Leftovers kube.Leftovers `json:"remains"`
@@ -58,7 +55,7 @@ type UndoInput struct {
 func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 	g := newGroupRun(ctx, GroupInput{ChildInput: in.ChildInput, Name: "cleanup of " + in.Leftovers.Upgrade})
 	g.movedClusters = in.Leftovers.Locks
-	endRepairs := g.handleRebuilds(ctx, func() bool { return true })
+	endRepairs := g.handleRebuilds(ctx, func() bool { return true }) // a cleanup is a rollback throughout
 	err := g.allowMembersBack(ctx, in.Leftovers)
 	for _, separation := range in.Leftovers.Separations {
 		if err == nil {
@@ -69,10 +66,10 @@ func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 		err = g.cancelMoves(ctx, in.Leftovers)
 	}
 	if err == nil {
-		err = g.uncordonAll(ctx, in.Leftovers)
+		err = g.uncordonNodesInProgress(ctx, in.Leftovers)
 	}
 	if err == nil {
-		err = g.restore(ctx, false)
+		err = g.restoreAfterRack(ctx, false)
 	}
 	g.endSeparations(ctx)
 	err = mostSevere(err, endRepairs())
@@ -81,14 +78,14 @@ func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 			wording.Enumerate(in.Leftovers.Added)))
 	}
 	g.end(ctx, err)
-	return g.parent.finish(ctx, g.result, err)
+	return g.workflow.finish(ctx, g.result, err)
 }
 
-// allowMembersBack lets stopped members run again on their cordoned nodes. It comes before any request to a cluster,
-// because the cluster's voters may be among those members.
+// allowMembersBack lets stopped members run again on their cordoned nodes, and uncordons the nodes that had not begun.
+// It comes before any request to a cluster, because the cluster may need one of the stopped voters to answer.
 func (g *groupRun) allowMembersBack(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.beginStep(ctx, upgrade.StepRecall)
-	g.keepScheduled = leftovers.NodeLocalPods
+	g.podsToKeepScheduled = leftovers.NodeLocalPods
 	for _, machine := range leftovers.InProgress {
 		if slices.Contains(leftovers.Stopping, machine.Node) {
 			if _, err := execute(ctx, g.runner, "allow members back onto "+machine.Node, activities.Cordon, machine); err != nil {
@@ -106,14 +103,11 @@ func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) e
 		for _, cluster := range leftovers.Locks {
 			in := activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}}
 			removed, err := execute(ctx, g.runner, "cancel the moves off "+machine.Node, activities.CancelMoves, in)
-			n := &nodeRun{task: g.task, decision: model.NodeDecision{Machine: machine}, rollingBack: true}
-			for err == nil && len(n.notYetWiped(removed)) > 0 {
-				g.beginStep(ctx, upgrade.StepDeleteClaims)
-				if err = n.tryWipe(ctx, g.runner, n.notYetWiped(removed)); err == nil && len(n.notYetWiped(removed)) > 0 {
-					err = g.backOffAfterFailedProof(ctx)
-				}
-			}
 			if err != nil {
+				return err
+			}
+			n := &nodeRun{task: g.task, decision: model.NodeDecision{Machine: machine}, rollingBack: true}
+			if err := n.finishWipe(ctx, removed...); err != nil {
 				return err
 			}
 		}
@@ -121,8 +115,8 @@ func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) e
 	return nil
 }
 
-// uncordonAll uncordons the nodes that were in progress, except those whose machines may still be removed or rebooted.
-func (g *groupRun) uncordonAll(ctx workflow.Context, leftovers kube.Leftovers) error {
+// uncordonNodesInProgress uncordons the nodes that were in progress, except those whose machines may still be removed or rebooted.
+func (g *groupRun) uncordonNodesInProgress(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.beginStep(ctx, upgrade.StepUncordon)
 	for _, name := range leftovers.RemovalRequested {
 		if _, err := execute(ctx, g.runner, "leave "+name+" cordoned", activities.LeaveCordon, name); err != nil {
@@ -131,7 +125,7 @@ func (g *groupRun) uncordonAll(ctx workflow.Context, leftovers kube.Leftovers) e
 		g.addNote(ctx, staysCordonedNote(name, "a provider"))
 	}
 	for _, machine := range leftovers.InProgress {
-		awaitWithoutCancel(ctx, func() bool { return g.repairsBegun == 0 })
+		awaitWithoutCancel(ctx, func() bool { return g.repairsPastInspection == 0 })
 		if slices.Contains(leftovers.RemovalRequested, machine.Node) {
 			continue
 		}

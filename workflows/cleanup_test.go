@@ -23,8 +23,8 @@ func TestTheStepsOfACleanupDependOnTheLeftovers(t *testing.T) {
 		"the cleanup fails part-way": {kube.Leftovers{InProgress: inProgress}, failure, "CordonWaiting"},
 	} {
 		script := answers{"FindRemains": {c.leftovers}, "CordonWaiting": {c.uncordonResult}}
-		assert.Equal(t, "FindRemains "+c.want, callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
-			return u.cleanUp(ctx)
+		assert.Equal(t, "FindRemains "+c.want, callsOfTop(t, script, func(ctx workflow.Context, top *topWorkflow) error {
+			return top.cleanUp(ctx)
 		}), situation)
 	}
 }

@@ -5,12 +5,13 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
-// coordinator is the top workflow's side of the signals between workflows. It receives the children's reports, and
-// sends the children the control signal. parentLink is the other side.
+// coordinator handles the signals of the top workflow. It takes the signals that people send, passes their effect on to
+// the children in the control signal, and receives the children's reports. childWorkflow is the other side.
 type coordinator struct {
 	*statusTracker
 	sharedState
@@ -25,21 +26,24 @@ type coordinator struct {
 // childLink is what the top workflow knows about one child. It embeds the child's last report.
 type childLink struct {
 	report
-	// sent is the control that the child was last sent.
-	sent control
+	sentControl control
 	// hasReported shows that the child has started, and so can be signalled.
 	hasReported bool
-	// isDirect is true of a batch or a group, which must know which nodes the earlier ones still have out of service.
+	// isDirect is true if the top workflow started the child, which is then a batch or a group. Such a child must know
+	// which nodes the earlier children still have out of service.
 	isDirect bool
+	// returned is true once a direct child has returned its result.
+	returned bool
 }
 
 // ensureChild returns the link to a child, and adds the link if the child is new.
 func (c *coordinator) ensureChild(id string) *childLink {
-	if i := slices.IndexFunc(c.children, func(link *childLink) bool { return link.From == id }); i >= 0 {
-		return c.children[i]
+	link, known := lists.Find(c.children, func(link *childLink) bool { return link.From == id })
+	if !known {
+		link = &childLink{report: report{From: id}}
+		c.children = append(c.children, link)
 	}
-	c.children = append(c.children, &childLink{report: report{From: id}})
-	return c.children[len(c.children)-1]
+	return link
 }
 
 func (c *coordinator) receiveReports() {
@@ -57,7 +61,7 @@ func (c *coordinator) handleReport(r report) {
 	}
 	link := c.ensureChild(r.From)
 	if !link.hasReported && !link.isDirect {
-		link.sent.Revision = r.AppliedRevision
+		link.sentControl.Revision = r.AppliedRevision
 	}
 	link.report, link.hasReported, link.Entries = r, true, nil
 	if r.Ended {
@@ -69,28 +73,28 @@ func (c *coordinator) removeChild(id string) {
 	c.children = slices.DeleteFunc(c.children, func(link *childLink) bool { return link.From == id })
 }
 
-// controlFor returns the control that the child at the given index should have.
+// controlFor returns the payload of the control signal for the child at the given index.
 func (c *coordinator) controlFor(index int) control {
 	next := c.control
-	for _, earlier := range c.children[:index] {
-		if c.children[index].isDirect {
+	if c.children[index].isDirect {
+		for _, earlier := range c.children[:index] {
 			next.Unavailable = append(next.Unavailable, earlier.Unavailable...)
 		}
 	}
 	return next
 }
 
-// update sends the control to every child for which it has changed, and refreshes the status. The status shows a pause
-// only once every child has confirmed it.
+// update signals every child whose control payload has changed, and refreshes the status. The status shows a pause only
+// once every child has confirmed the pause.
 func (c *coordinator) update(ctx workflow.Context) {
 	allApplied := true
 	for i, link := range c.children {
 		allApplied = allApplied && link.hasReported && link.AppliedRevision >= c.control.Revision
 		next := c.controlFor(i)
-		changed := next.Revision != link.sent.Revision || !model.SameNodes(next.Unavailable, link.sent.Unavailable)
+		changed := next.Revision != link.sentControl.Revision || !model.SameNodes(next.Unavailable, link.sentControl.Unavailable)
 		if link.hasReported && changed {
-			next.Sequence = link.sent.Sequence + 1
-			link.sent = next
+			next.Sequence = link.sentControl.Sequence + 1
+			link.sentControl = next
 			workflow.SignalExternalWorkflow(withoutCancel(ctx), link.From, "", signalControl, next)
 		}
 	}
@@ -99,23 +103,22 @@ func (c *coordinator) update(ctx workflow.Context) {
 		return
 	}
 	status.Paused = c.control.Paused && (allApplied || status.Paused)
-	status.Pausing, status.Resumes, status.Approved = c.control.Paused && !status.Paused, c.control.Resumes, c.control.Approved
+	status.Pausing = c.control.Paused && !status.Paused
+	status.Resumes, status.Approved = c.control.Resumes, c.control.Approved
 	status.AwaitingApproval = c.canaryLeft() == 0 && !c.canaryRunning &&
 		len(c.nodesIn(upgrade.TaskRunning)) == 0 && len(c.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
 	c.refresh(ctx)
 }
 
-// canaryLeft returns how many more nodes may be upgraded before the approval, or -1 if there is no limit.
+// canaryLeft returns how many more nodes may be upgraded before the approval, or noCanaryLimit.
 func (c *coordinator) canaryLeft() int {
 	if c.status.Request.Canary == 0 || c.control.Approved {
-		return -1
+		return noCanaryLimit
 	}
 	return max(0, c.status.Request.Canary-c.status.Summary().NodesDone)
 }
 
-// This file has the signals and the query that people send to the top workflow.
-
-// These limit what rebuild signals add to the input of every activity.
+// These limit the size of the rebuild requests, which are part of every activity's input.
 const (
 	maxRebuilds       = 100
 	maxNodeNameLength = 253
@@ -183,7 +186,7 @@ func (c *coordinator) changeControl(change func(*control)) (accepted bool) {
 	return true
 }
 
-// approve ignores a signal that comes too early, so that nobody approves a canary that they cannot have seen.
+// approve ignores a signal that comes before the canary is done, so that nobody approves a canary unseen.
 func (c *coordinator) approve(ctx workflow.Context) (accepted bool) {
 	if !c.status.AwaitingApproval {
 		workflow.GetLogger(ctx).Warn("Ignored approve, because the upgrade is not awaiting approval.")
@@ -192,8 +195,8 @@ func (c *coordinator) approve(ctx workflow.Context) (accepted bool) {
 	return c.changeControl(func(next *control) { next.Approved = true })
 }
 
-// forwardNodeDone passes the signal on to the node's workflow. It ignores a signal that is not clearly for an awaited
-// node, so that a mistake cannot skip the upgrade of a machine.
+// forwardNodeDone passes the node-done signal on to the node's workflow. It ignores a signal that is not clearly for an
+// awaited node, so that a mistake cannot skip the upgrade of a machine.
 func (c *coordinator) forwardNodeDone(ctx workflow.Context, argument any) (accepted bool) {
 	fields, _ := argument.(map[string]any)
 	hasOnlySender := len(fields) == 1 && fields["by"] != nil

@@ -3,11 +3,11 @@ package workflows
 import (
 	"cmp"
 	"errors"
-	"slices"
 
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -21,31 +21,25 @@ func ignoreGaveUp(err error) error {
 	return err
 }
 
-// errorAbandoned is the type of a failure after which nothing may be undone, because a child ended without rolling back
-// and the state of its brokers is unknown.
-const errorAbandoned = activities.ErrorEnded
-
-// abandon returns an error of the type errorAbandoned, which ends the upgrade and leaves everything for `decant cleanup`.
-func abandon(upgradeID, subject string, cause error) error {
+// failWithoutRollback returns the error for a subject, such as a node, that could not be rolled back. The state of its brokers is
+// unknown, so the upgrade ends without undoing anything more, and leaves the rest to `decant cleanup`.
+func failWithoutRollback(upgradeID, subject string, cause error) error {
 	message := subject + " ended without rolling back, so its cordons, surge brokers and locks are left in place. " +
 		"Run `decant cleanup " + upgrade.ShellWord(upgradeID) + "` to undo them. The cause: " + causeOf(cause)
-	return temporal.NewNonRetryableApplicationError(message, errorAbandoned, nil)
+	return temporal.NewNonRetryableApplicationError(message, activities.ErrorEnded, nil)
 }
 
-func isAbandoned(err error) bool {
+func endedWithoutRollback(err error) bool {
 	failure, ok := errors.AsType[*temporal.ApplicationError](err)
-	return ok && failure.Type() == errorAbandoned
+	return ok && failure.Type() == activities.ErrorEnded
 }
 
-// mostSevere returns the error that decides how the upgrade ends: an abandonment, or else a failure, or else a cancellation.
+// mostSevere returns the error that decides how the upgrade ends. An end without a rollback outranks any other failure,
+// and a failure outranks a cancellation.
 func mostSevere(errs ...error) error {
-	if i := slices.IndexFunc(errs, isAbandoned); i >= 0 {
-		return errs[i]
-	}
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil && !temporal.IsCanceledError(err) }); i >= 0 {
-		return errs[i]
-	}
-	return cmp.Or(errs...)
+	withoutRollback, _ := lists.Find(errs, endedWithoutRollback)
+	failure, _ := lists.Find(errs, func(err error) bool { return err != nil && !temporal.IsCanceledError(err) })
+	return cmp.Or(withoutRollback, failure, cmp.Or(errs...))
 }
 
 // causeOf strips Temporal's wrappers from an error's message.

@@ -79,20 +79,20 @@ func callsOf(t *testing.T, script answers, part func(workflow.Context, *task) er
 	environment.RegisterWorkflow(RemoveEachGhost)
 	environment.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, mock.Anything, mock.Anything).Return(nil)
 	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-		link := newParentLink(ctx, ChildInput{TopWorkflow: "top", Request: upgrade.Request{}.WithDefaults()})
-		return part(ctx, link.newTask(ctx, taskEntry{Task: upgrade.Task{Name: "old-0"}}))
+		child := newChildWorkflow(ctx, ChildInput{TopWorkflowID: "top", Request: upgrade.Request{}.WithDefaults()})
+		return part(ctx, child.newTask(ctx, taskEntry{Task: upgrade.Task{Name: "old-0"}}))
 	})
 	require.NoError(t, environment.GetWorkflowError())
 	return strings.Join(calls, " ")
 }
 
 // callsOfTop is callsOf for part of a top workflow. It ignores the error of that part.
-func callsOfTop(t *testing.T, script answers, part func(workflow.Context, *upgradeRun) error) string {
+func callsOfTop(t *testing.T, script answers, part func(workflow.Context, *topWorkflow) error) string {
 	return callsOf(t, script, func(ctx workflow.Context, _ *task) error {
-		u := newUpgradeRun(ctx, activities.Owner{})
-		work, err := u.listen(ctx)
+		top := newTopWorkflow(ctx, activities.Owner{})
+		work, err := top.listen(ctx)
 		if err == nil {
-			_ = part(work, u)
+			_ = part(work, top)
 		}
 		return err
 	})

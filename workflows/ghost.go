@@ -17,52 +17,49 @@ import (
 )
 
 // RemoveGhosts locks one cluster and removes its proven ghost brokers. Its input is an upgrade.GhostRemoval, which it
-// takes as raw JSON for the same reason as UpgradeNodes.
+// takes as raw JSON so that it can refuse unknown fields and extra arguments.
 func RemoveGhosts(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
 	return runGhostRemoval(ctx, ownerOf(ctx), false, passedArguments(request, extra))
 }
 
-// runGhostRemoval is the body of both removal workflows. sharesLock is true if owner is another run that has the lock.
+// runGhostRemoval is the body of RemoveGhosts and RemoveGhostsUnderLock. sharesLock is true if owner is another run,
+// which already has the cluster's lock.
 func runGhostRemoval(ctx workflow.Context, owner activities.Owner, sharesLock bool, arguments []json.RawMessage) (upgrade.Status, error) {
-	u := newUpgradeRun(ctx, owner)
-	u.finalMessage = describeGhostRemoval
-	work, err := u.listen(ctx)
+	top := newTopWorkflow(ctx, owner)
+	top.finalMessage = describeGhostRemoval
+	work, err := top.listen(ctx)
 	if err == nil {
-		err = u.removeGhosts(work, sharesLock, arguments)
+		err = top.removeGhosts(work, sharesLock, arguments)
 	}
-	return u.finish(work, err)
+	return top.finish(work, err)
 }
 
-func (u *upgradeRun) removeGhosts(ctx workflow.Context, sharesLock bool, arguments []json.RawMessage) error {
-	u.announce(ctx, "looking for ghosts")
-	list, err := execute(ctx, u.runner, "find the ghosts", activities.FindGhosts, arguments)
-	u.status.Notes = list.Notes
+func (top *topWorkflow) removeGhosts(ctx workflow.Context, sharesLock bool, arguments []json.RawMessage) error {
+	top.showCurrentWork(ctx, "looking for ghosts")
+	list, err := execute(ctx, top.runner, "find the ghosts", activities.FindGhosts, arguments)
+	top.status.Notes = list.Notes
 	if err != nil || len(list.Ghosts) == 0 {
 		return err
 	}
 	if sharesLock && !list.HasLock {
-		message := fmt.Sprintf("%s does not have the lock of cluster %s; run `decant ghosts --remove`", u.runner.owner.Upgrade, list.Cluster)
+		message := fmt.Sprintf("%s does not have the lock of cluster %s; run `decant ghosts --remove`", top.runner.owner.Upgrade, list.Cluster)
 		return temporal.NewNonRetryableApplicationError(message, upgrade.ErrorBadInput, nil)
 	}
 	if sharesLock {
-		return u.removeEach(ctx, list)
+		return top.runGhostRemovalChild(ctx, list)
 	}
 	clusters := []model.ClusterRef{list.Cluster}
-	u.announce(ctx, "taking the lock")
-	if err = perform(ctx, u.runner, "lock the cluster", activities.AcquireLocks, activities.LockTargets{Clusters: clusters}); err == nil {
-		err = u.removeEach(ctx, list)
+	top.showCurrentWork(ctx, "taking the lock")
+	if err = perform(ctx, top.runner, "lock the cluster", activities.AcquireLocks, activities.LockTargets{Clusters: clusters}); err == nil {
+		err = top.runGhostRemovalChild(ctx, list)
 	}
-	return u.unlock(ctx, clusters, err)
+	return top.unlock(ctx, clusters, err)
 }
 
-func (u *upgradeRun) removeEach(ctx workflow.Context, list activities.GhostList) error {
-	u.announce(ctx, "removing the ghosts")
-	ctx, u.cancelChildren = workflow.WithCancel(ctx)
-	defer u.cancelChildren()
-	_, ended := startChild(ctx, u, RemoveEachGhost, "each", "Remove the ghosts of "+list.Cluster.String(),
-		func(a ChildInput) RemoveEachGhostInput { return RemoveEachGhostInput{a, list} })
-	awaitWithoutCancel(ctx, func() bool { return *ended })
-	return u.failure
+func (top *topWorkflow) runGhostRemovalChild(ctx workflow.Context, list activities.GhostList) error {
+	top.showCurrentWork(ctx, "removing the ghosts")
+	input := func(common ChildInput) RemoveEachGhostInput { return RemoveEachGhostInput{common, list} }
+	return runOnlyChild(ctx, top, RemoveEachGhost, "each", "Remove the ghosts of "+list.Cluster.String(), input)
 }
 
 func describeGhostRemoval(status upgrade.Status) string {
@@ -88,17 +85,18 @@ type RemoveEachGhostInput struct {
 // RemoveEachGhost removes the ghosts concurrently, because a replica may be moving from one ghost to another, and that
 // move ends only when the second ghost leaves too.
 func RemoveEachGhost(ctx workflow.Context, in RemoveEachGhostInput) (ChildResult, error) {
-	link := newParentLink(ctx, in.ChildInput)
+	child := newChildWorkflow(ctx, in.ChildInput)
 	var result ChildResult
 	err := inParallel(ctx, in.GhostList.Ghosts, func(ctx workflow.Context, ghost upgrade.Ghost) error {
-		t := link.newTask(ctx, taskEntry{Task: upgrade.Task{Name: ghostbroker.Name(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, IsClusterTask: true})
+		row := upgrade.Task{Name: ghostbroker.Name(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}
+		t := child.newTask(ctx, taskEntry{Task: row, IsClusterTask: true})
 		target := activities.GhostTarget{Cluster: in.GhostList.Cluster, Ghost: ghost}
 		err := t.removeGhost(ctx, activities.GhostRecommission{GhostTarget: target, SharesLock: in.GhostList.HasLock})
 		t.end(ctx, err)
 		result.Abort = combineAbortOutcomes(result.Abort, t.result.Abort)
 		return err
 	})
-	return link.finish(ctx, result, err)
+	return child.finish(ctx, result, err)
 }
 
 // removeGhost decommissions and unregisters one ghost. If the broker runs again, or the removal is aborted or fails, it
@@ -108,7 +106,7 @@ func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission
 	verdict, unanswered, err := executeAndReportUnanswered(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name,
 		activities.DecommissionGhost, in.GhostTarget)
 	if err != nil && len(t.Task.Blockers) > 0 && !unanswered {
-		return err // the activity was blocked before it wrote, so any decommission is somebody else's
+		return err // the activity wrote nothing, so a decommission of this broker is not Decant's to cancel
 	}
 	t.recordProof(ctx, verdict.Proof)
 	if err == nil && !verdict.Returned {
@@ -155,36 +153,37 @@ func RemoveGhostsUnderLock(ctx workflow.Context, in RemoveGhostsUnderLockInput) 
 
 // handleRemoveGhosts starts RemoveGhostsUnderLock on the remove-ghosts signal. It ignores the signal while the run is
 // making progress, or while another removal runs.
-func (u *upgradeRun) handleRemoveGhosts(ctx workflow.Context) {
+func (top *topWorkflow) handleRemoveGhosts(ctx workflow.Context) {
 	options := workflow.SignalChannelOptions{
 		Description: `While blocked or paused, remove the proven ghosts of a cluster that this run has locked. Takes {"cluster": "NAMESPACE/NAME"}.`,
 	}
 	onSignal(ctx, upgrade.SignalRemoveGhosts, options, func(request json.RawMessage) {
-		if u.removingGhosts || u.status.Phase == upgrade.PhaseRunning {
+		if top.removingGhosts || top.status.Phase == upgrade.PhaseRunning {
 			workflow.GetLogger(ctx).Warn("Ignored remove-ghosts, because this run is neither blocked nor paused, or is already removing ghosts.")
 			return
 		}
-		u.removingGhosts = true
+		top.removingGhosts = true
 		workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
 			var argument any
 			//workflowcheck:ignore the same bytes decode the same way every time
-			_ = json.Unmarshal(request, &argument) // the child refuses what is malformed
-			u.recordAction(ctx, upgrade.SignalRemoveGhosts, senderOf(argument))
+			_ = json.Unmarshal(request, &argument) // the child workflow refuses a malformed request
+			top.recordAction(ctx, upgrade.SignalRemoveGhosts, senderOf(argument))
 			ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
-				WorkflowID: upgrade.GhostsUnder(u.status.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
+				WorkflowID: upgrade.GhostsUnder(top.status.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
 				StaticSummary: "Remove ghosts", Memo: map[string]any{upgrade.MemoStartedBy: senderOf(argument)},
 			})
+			in := RemoveGhostsUnderLockInput{top.runner.owner, request}
 			// The removal has its own status, and its failure does not fail this run.
-			_ = workflow.ExecuteChildWorkflow(ctx, upgrade.HeldGhostsWorkflowName, RemoveGhostsUnderLockInput{u.runner.owner, request}).Get(ctx, nil)
-			u.removingGhosts = false
+			_ = workflow.ExecuteChildWorkflow(ctx, upgrade.HeldGhostsWorkflowName, in).Get(ctx, nil)
+			top.removingGhosts = false
 		})
 	})
 }
 
 // awaitGhostRemoval waits for any removal that acts under this run's locks, so that the locks are not released early.
-func (u *upgradeRun) awaitGhostRemoval(ctx workflow.Context) {
-	if u.removingGhosts {
-		u.announce(ctx, "waiting for "+upgrade.GhostsUnder(u.status.ID)+" to end")
-		awaitWithoutCancel(ctx, func() bool { return !u.removingGhosts })
+func (top *topWorkflow) awaitGhostRemoval(ctx workflow.Context) {
+	if top.removingGhosts {
+		top.showCurrentWork(ctx, "waiting for "+upgrade.GhostsUnder(top.status.ID)+" to end")
+		awaitWithoutCancel(ctx, func() bool { return !top.removingGhosts })
 	}
 }

@@ -44,8 +44,8 @@ func TestNoGhostIsRemovedWithoutTheLock(t *testing.T) {
 		"its parent has the lock":      {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one, HasLock: true}}}, "FindGhosts DecommissionGhost ForgetGhost"},
 		"its parent has another lock":  {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts"},
 	} {
-		assert.Equal(t, c.want, callsOfTop(t, c.script, func(ctx workflow.Context, u *upgradeRun) error {
-			return u.removeGhosts(ctx, c.sharesLock, nil)
+		assert.Equal(t, c.want, callsOfTop(t, c.script, func(ctx workflow.Context, top *topWorkflow) error {
+			return top.removeGhosts(ctx, c.sharesLock, nil)
 		}), name)
 	}
 }

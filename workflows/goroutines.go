@@ -10,10 +10,20 @@ func withoutCancel(ctx workflow.Context) workflow.Context {
 
 // awaitWithoutCancel waits for a condition, even if the upgrade is aborted.
 func awaitWithoutCancel(ctx workflow.Context, condition func() bool) {
-	_ = workflow.Await(withoutCancel(ctx), condition) // it fails only if its context is cancelled
+	_ = workflow.Await(withoutCancel(ctx), condition) // Await fails only if its context is cancelled
 }
 
-// inParallel runs step for all the items concurrently. It waits for every one, and returns the most severe error.
+// inSequence runs the steps one after another, until a step fails.
+func inSequence(ctx workflow.Context, steps ...func(workflow.Context) error) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inParallel runs step for all the items concurrently, waits for all of them, and returns the most severe error.
 func inParallel[T any](ctx workflow.Context, items []T, step func(workflow.Context, T) error) error {
 	errs, left := make([]error, len(items)), len(items)
 	for i, item := range items {

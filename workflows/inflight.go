@@ -14,10 +14,10 @@ import (
 // workflow therefore records the unanswered writes of every activity. Before it starts another activity, and before it
 // ends, it waits until those writes have either arrived or been dropped.
 
-// neverDelayed are the activities that do not wait for in-flight writes. They run while a member is down or a cloud's
-// deadline is approaching, and they change no broker cluster's configuration, so a late write cannot affect them.
-// Their own writes have preconditions or idempotency keys, so only the end of the task waits for those. A rollback
-// can therefore fence an unanswered deletion of a PVC at once.
+// neverDelayed are the activities that start without waiting for in-flight writes. They run while a member is down or a
+// cloud's deadline is approaching, and they change no broker cluster's configuration, so a late write cannot affect
+// them. Their own writes have preconditions or idempotency keys, so only the end of the task waits for such a write.
+// After an unanswered deletion of a PVC, a rollback can therefore act at once to keep that deletion from taking effect.
 var neverDelayed = []string{
 	activities.AwaitStopped.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name,
 	activities.RecordLosses.Name, activities.Drain.Name, activities.DeleteLostPVCs.Name,
@@ -33,22 +33,22 @@ var neverDelayed = []string{
 
 // inFlightWrites is a workflow's record of its unanswered writes.
 type inFlightWrites struct {
-	// lastUnanswered is when a write was last left without an answer.
-	lastUnanswered time.Time
-	// lastDelaying is the same for the activities that are not in neverDelayed.
-	lastDelaying time.Time
-	// waitedFor is the latest such time for which the wait is over.
-	waitedFor time.Time
+	// lastUnansweredAt is when a write was last left without an answer.
+	lastUnansweredAt time.Time
+	// lastDelayingAt is like lastUnansweredAt, but leaves out the activities in neverDelayed.
+	lastDelayingAt time.Time
+	// waitedThrough is the time of the last unanswered write that the workflow has finished waiting for.
+	waitedThrough time.Time
 }
 
 // awaitInFlightWrites returns once no write of this workflow can still arrive. An abort does not interrupt it.
 func (r *runner) awaitInFlightWrites(ctx workflow.Context) error {
-	for r.lastUnanswered.After(r.waitedFor) && waitsForEveryWrite(ctx) {
-		last := r.lastUnanswered
+	for r.lastUnansweredAt.After(r.waitedThrough) && hasChange(ctx, changeWaitForEveryWrite) {
+		last := r.lastUnansweredAt
 		if err := r.awaitWriteOf(ctx, last); err != nil {
 			return err
 		}
-		r.waitedFor = latest(r.waitedFor, last)
+		r.waitedThrough = latest(r.waitedThrough, last)
 	}
 	return nil
 }
@@ -67,9 +67,10 @@ func latest(a, b time.Time) time.Time {
 	return a
 }
 
-// unansweredIn reads, from the error of an activity that failed or was cancelled, when it last left a write unanswered.
-// If the activity reported nothing, its worker may have died in the middle of a write.
-func unansweredIn(ctx workflow.Context, err error) time.Time {
+// unansweredAtOf reads, from the error of a failed or cancelled activity, when the activity last left a write
+// unanswered. If the activity reported nothing, its worker may have died in the middle of a write, so the result is the
+// present time.
+func unansweredAtOf(ctx workflow.Context, err error) time.Time {
 	var last activities.Outcome[activities.Nothing]
 	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() {
 		_ = failure.Details(&last) // there are no details if every write was answered

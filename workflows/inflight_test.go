@@ -15,24 +15,24 @@ import (
 func TestAnUnansweredLeadershipTransferIsAwaitedOnlyOnceItsBrokerIsBack(t *testing.T) {
 	calls := callsOf(t, answers{"StopMembers": {unansweredWrite}}, func(ctx workflow.Context, task *task) error {
 		n := &nodeRun{task: task, decision: model.NodeDecision{Members: []model.Member{{DiskAction: upgrade.FateKeep}}}}
-		return mostSevere(n.stopKeepingDisks(ctx), n.awaitMembers(ctx, n.keepingDisks(), false))
+		return mostSevere(n.stopMembersThatKeepDisks(ctx), n.awaitMembers(ctx, n.membersKeepingDisks(), false))
 	})
 	assert.Equal(t, "StopMembers StopMembers AwaitStopped AwaitReturn AwaitCatchUp Outwait StepUp", calls)
 }
 
 func TestTheStatusShowsTheWaitForAnUnansweredLockWrite(t *testing.T) {
-	var run *upgradeRun
+	var run *topWorkflow
 	var shown upgrade.Status
 	readStatus := func(json.RawMessage) any {
 		shown = run.status
 		return nil
 	}
 	script := answers{"Lock": {unansweredWrite, failure}, "Outwait": {upgrade.Wait{WaitingFor: "a write"}, readStatus}}
-	callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
-		run = u
-		u.announce(ctx, "taking the locks")
-		_ = perform(ctx, u.runner, "lock", activities.AcquireLocks, activities.LockTargets{})
-		return u.unlock(ctx, nil, nil)
+	callsOfTop(t, script, func(ctx workflow.Context, top *topWorkflow) error {
+		run = top
+		top.showCurrentWork(ctx, "taking the locks")
+		_ = perform(ctx, top.runner, "lock", activities.AcquireLocks, activities.LockTargets{})
+		return top.unlock(ctx, nil, nil)
 	})
 	assert.Equal(t, "releasing the locks: waiting for a write", shown.Message)
 	assert.Empty(t, shown.Blockers)

@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
@@ -17,8 +18,8 @@ import (
 // recordLosses records the PVCs that are lost with the node. It does nothing unless the request allows a loss, because
 // otherwise any such data blocks the drain.
 func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activities.DrainTarget) error {
-	in := activities.LossInspection{Provider: n.parent.Request.Provider, DrainTarget: target}
-	if !n.namesLosses || !in.Allow.AnyData() {
+	in := activities.LossInspection{Provider: n.workflow.Request.Provider, DrainTarget: target}
+	if !n.tracksDataLoss || !in.Allow.AnyData() {
 		return nil
 	}
 	loss, err := execute(ctx, r, "record the data that is lost with "+n.Task.Name, activities.RecordLosses, in)
@@ -32,9 +33,9 @@ func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activitie
 // deletion continues through an abort unless it is blocked.
 func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	in := activities.LostPVCs{
-		Provider: n.parent.Request.Provider, Machine: n.decision.Machine,
-		RemovalRequested: n.operation.accepted && n.decision.Action == model.MachineReplace,
-		PVCs:             slices.DeleteFunc(slices.Clone(n.lostPVCs), func(pvc model.LostPVC) bool { return !pvc.Delete }),
+		Provider: n.workflow.Request.Provider, Machine: n.decision.Machine,
+		RemovalRequested: n.removalOrReboot.accepted && n.decision.Action == model.MachineReplace,
+		PVCs:             lists.Filter(n.lostPVCs, func(pvc model.LostPVC) bool { return pvc.Delete }),
 		WasDown:          n.decision.Down || n.decision.Machine.UID == "",
 	}
 	if len(in.PVCs) == 0 {

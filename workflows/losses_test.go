@@ -34,7 +34,7 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 		want   string
 	}{
 		"the machine is removed":                         {nil, nil, removal + " DeleteLostPVCs"},
-		"before a lazy replacement, which may take long": {func(n *nodeRun) { n.decision.GetsNewMachine, n.parent.Request.Strategy = true, upgrade.StrategyLazy }, nil, removal + " DeleteLostPVCs AddMachine AwaitMachine"},
+		"before a lazy replacement, which may take long": {func(n *nodeRun) { n.decision.GetsNewMachine, n.workflow.Request.Strategy = true, upgrade.StrategyLazy }, nil, removal + " DeleteLostPVCs AddMachine AwaitMachine"},
 		"it is rebooted":                                 {by(model.MachineReboot), nil, drain + "GiveUpMachine AwaitRestart"},
 		"somebody else reboots it":                       {by(model.MachineExternal), nil, offer},
 		"somebody else removes it":                       {by(model.MachineExternal), answers{"AwaitRestart": {activities.RestartResult{Gone: true}}}, offer + " DeleteLostPVCs"},
@@ -47,8 +47,8 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 		"otherwise a blocked deletion is waited for":     {nil, answers{"DeleteLostPVCs": {blocked}}, removal + " DeleteLostPVCs DeleteLostPVCs"},
 		"the PVC may be on the network":                  {nil, answers{"PinLosses": {model.AllowedLoss{PVCs: []model.LostPVC{{UID: "db"}}}}}, removal},
 		"the other pods are drained first":               {drainsFirst, nil, drain + removal + " DeleteLostPVCs"},
-		"nothing is allowed":                             {func(n *nodeRun) { n.parent.Request.AllowLocalDataLoss = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
-		"a worker of format 1 began the run":             {func(n *nodeRun) { n.namesLosses = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
+		"nothing is allowed":                             {func(n *nodeRun) { n.workflow.Request.AllowLocalDataLoss = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
+		"a worker of format 1 began the run":             {func(n *nodeRun) { n.tracksDataLoss = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			script := answers{"PinLosses": {model.AllowedLoss{PVCs: []model.LostPVC{{UID: "db", Delete: true}}}}}
@@ -56,7 +56,7 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 				script[activity] = values
 			}
 			assert.Equal(t, c.want, callsOf(t, script, func(ctx workflow.Context, t *task) error {
-				t.Task.Ahead, t.namesLosses, t.parent.Request.AllowLocalDataLoss = []upgrade.Step{upgrade.StepDrain, upgrade.StepUpgradeMachine}, true, true
+				t.Task.Ahead, t.tracksDataLoss, t.workflow.Request.AllowLocalDataLoss = []upgrade.Step{upgrade.StepDrain, upgrade.StepUpgradeMachine}, true, true
 				n := &nodeRun{task: t, decision: model.NodeDecision{Action: model.MachineReplace}, hasTurn: true}
 				if c.change != nil {
 					c.change(n)

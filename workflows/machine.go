@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// This file has the steps that ask a provider to add, remove or reboot a machine.
+
 // machineOperation is the state of the request to remove or reboot the node's machine.
 type machineOperation struct {
 	// earlierTries counts the requests that came before this one.
@@ -19,22 +22,22 @@ type machineOperation struct {
 	// bootID is the node's boot id at the time of the request.
 	bootID                 string
 	sent, accepted, failed bool
-	// offered is true once the machine has been left for somebody else to upgrade, under the external provider.
+	// offered is true once Decant waits for somebody else to upgrade the machine, under the external provider.
 	offered bool
 }
 
 // operationFor builds a request to the provider. Its idempotency key stays the same through retries and replays, and
 // differs for each new try. Because purpose is part of the key, its values must not change between releases.
-func (a ChildInput) operationFor(purpose string, tries int, target activities.DrainTarget) activities.MachineOperation {
-	key := fmt.Sprintf("%s/%s/%s", a.Owner.Run, target.Machine.Node, purpose)
+func (in ChildInput) operationFor(purpose string, tries int, target activities.DrainTarget) activities.MachineOperation {
+	key := fmt.Sprintf("%s/%s/%s", in.Owner.Run, target.Machine.Node, purpose)
 	if tries > 0 {
 		key += fmt.Sprintf("-try-%d", tries+1)
 	}
-	return activities.MachineOperation{Provider: a.Request.Provider, Key: key, DrainTarget: target}
+	return activities.MachineOperation{Provider: in.Request.Provider, Key: key, DrainTarget: target}
 }
 
-// providerRunner returns the runner for a wait on a provider. In a rollback, it gives up as soon as the wait is
-// blocked, because the wait might never end.
+// providerRunner returns the runner for a wait on a provider. In a rollback, that runner gives up as soon as the wait
+// is blocked, because the wait might never end.
 func (n *nodeRun) providerRunner() *runner {
 	if !n.rollingBack {
 		return n.runner
@@ -74,30 +77,31 @@ func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
 	return n.verifyNode(ctx)
 }
 
-// verifiesAfterRejoin reports whether verifyNode must wait until the members are back, because their data is needed.
-// Otherwise the check comes before the uncordon, so that a node which is not as expected stays cordoned.
+// verifiesAfterRejoin reports whether verifyNode must wait until the members are back, because their clusters lack a
+// copy of the data until then. Otherwise verifyNode comes before the uncordon, so that a node which fails it stays
+// cordoned.
 func (n *nodeRun) verifiesAfterRejoin() bool {
-	return len(n.keepingDisks()) > 0 || n.decision.Action != model.MachineReplace && slices.ContainsFunc(n.wiped, model.Member.RebuildsBroker)
+	return len(n.membersKeepingDisks()) > 0 || n.decision.Action != model.MachineReplace && slices.ContainsFunc(n.wiped, model.Member.RebuildsBroker)
 }
 
 // verifyNode waits until the upgraded node matches the request's expect field.
 func (n *nodeRun) verifyNode(ctx workflow.Context) error {
-	if n.parent.Request.Expect == nil || n.rollingBack {
+	if n.workflow.Request.Expect == nil || n.rollingBack {
 		return nil
 	}
-	in := activities.NewMachine{Name: n.Task.Name, Expect: n.parent.Request.Expect}
+	in := activities.NewMachine{Name: n.Task.Name, Expect: n.workflow.Request.Expect}
 	return perform(ctx, n.runner, "check that "+n.Task.Name+" is as expected", activities.VerifyNode, in)
 }
 
 // sendOperation asks the provider to remove or reboot the machine, unless the provider has accepted that already.
 func (n *nodeRun) sendOperation(ctx workflow.Context, verb string) (operation activities.MachineOperation, err error) {
-	operation = n.parent.operationFor(verb, n.operation.earlierTries, n.drainTarget())
-	if !n.operation.accepted {
-		n.operation.sent = true
-		n.operation.bootID, err = n.removeOrReboot(ctx, n.gated(), verb+" machine "+n.Task.Name, operation)
-		n.operation.accepted = err == nil
+	operation = n.workflow.operationFor(verb, n.removalOrReboot.earlierTries, n.drainTarget())
+	if !n.removalOrReboot.accepted {
+		n.removalOrReboot.sent = true
+		n.removalOrReboot.bootID, err = n.removeOrReboot(ctx, n.gatedRunner(), verb+" machine "+n.Task.Name, operation)
+		n.removalOrReboot.accepted = err == nil
 	}
-	operation.BootID = n.operation.bootID
+	operation.BootID = n.removalOrReboot.bootID
 	return operation, err
 }
 
@@ -109,7 +113,7 @@ func (n *nodeRun) replaceMachine(ctx workflow.Context) error {
 	if err == nil {
 		err = n.deleteLostPVCs(ctx)
 	}
-	if err == nil && n.parent.Request.Strategy == upgrade.StrategyLazy {
+	if err == nil && n.workflow.Request.Strategy == upgrade.StrategyLazy {
 		err = n.addMachines(ctx)
 	}
 	return err
@@ -139,10 +143,11 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 			return skipError(model.SkipNodeGone)
 		}
 		if !failed || n.rollingBack {
-			n.operation.failed = failed
+			n.removalOrReboot.failed = failed
 			return err
 		}
-		n.operation.earlierTries, n.operation.accepted = n.operation.earlierTries+1, false
+		n.removalOrReboot.earlierTries++
+		n.removalOrReboot.accepted = false
 		n.setWait(ctx, upgrade.Wait{})
 	}
 }
@@ -150,20 +155,20 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 // awaitExternalUpgrade offers the drained machine to somebody else. It waits until the machine has rebooted or gone, or
 // until somebody sends node-done.
 func (n *nodeRun) awaitExternalUpgrade(ctx workflow.Context) error {
-	release, err := execute(ctx, n.gated(), "prove that "+n.Task.Name+" is safe to upgrade", activities.OfferMachine, n.drainTarget())
+	release, err := execute(ctx, n.gatedRunner(), "prove that "+n.Task.Name+" is safe to upgrade", activities.OfferMachine, n.drainTarget())
 	if err != nil {
 		return err
 	}
 	n.recordProof(ctx, release.Proof)
-	n.Task.Awaited, n.operation.offered = true, true
-	n.parent.publish(ctx, n.task, urgentChange)
-	earlier := len(n.parent.nodesDone) // a signal that came before the offer does not count
-	signalledDone := func(upgrade.Wait) bool { return slices.Contains(n.parent.nodesDone[earlier:], n.Task.Name) }
+	n.Task.Awaited, n.removalOrReboot.offered = true, true
+	n.workflow.publish(ctx, n.task, urgentChange)
+	earlier := len(n.workflow.nodesDone) // a signal that came before the offer does not count
+	signalledDone := func(upgrade.Wait) bool { return slices.Contains(n.workflow.nodesDone[earlier:], n.Task.Name) }
 	target := activities.DrainTarget{Machine: n.decision.Machine}
 	operation := activities.MachineOperation{Provider: upgrade.ProviderExternal, DrainTarget: target, BootID: release.BootID}
 	result, err := execute(ctx, n.givingUpWhen(signalledDone), "wait for somebody to upgrade "+n.Task.Name, activities.AwaitRestart, operation)
 	n.Task.Awaited = false
-	n.parent.publish(ctx, n.task, routineChange)
+	n.workflow.publish(ctx, n.task, routineChange)
 	if result.Gone || errors.Is(err, errGaveUp) { // no reboot was seen, so the machine may have been replaced
 		return n.deleteLostPVCs(ctx)
 	}
@@ -178,4 +183,138 @@ func (t *task) removeOrReboot(ctx workflow.Context, r *runner, summary string, o
 
 func awaitRemoval(ctx workflow.Context, r *runner, operation activities.MachineOperation) error {
 	return perform(ctx, r, "wait for machine "+operation.Machine.Node+" to be removed", activities.AwaitRemoval, operation)
+}
+
+// addMachines adds the node's replacement machine, if that is due, and the node's share of the machines for surge
+// brokers. It then waits until each machine is usable.
+func (n *nodeRun) addMachines(ctx workflow.Context) error {
+	type wanted struct {
+		purpose string
+		name    *string
+	}
+	var machines []wanted
+	replacementIsDue := n.removalOrReboot.accepted || n.workflow.Request.Strategy == upgrade.StrategyEager
+	if n.decision.GetsNewMachine && replacementIsDue {
+		machines = append(machines, wanted{"add-replacement", &n.Task.NewMachine})
+	}
+	surplus := make([]string, n.surgeMachineCount)
+	defer func() {
+		n.result.SurplusMachines = append(n.result.SurplusMachines, slices.DeleteFunc(surplus, func(name string) bool { return name == "" })...)
+	}()
+	for i := range surplus {
+		machines = append(machines, wanted{fmt.Sprintf("add-surge-%d", n.Revision+i), &surplus[i]})
+	}
+	for _, machine := range machines {
+		if err := n.addMachine(ctx, machine.purpose, 0, machine.name); err != nil {
+			return err
+		}
+	}
+	for _, machine := range machines {
+		if err := n.awaitUsableMachine(ctx, machine.purpose, machine.name); err != nil {
+			return err
+		}
+	}
+	if n.removalOrReboot.accepted || n.rebuilding {
+		return nil
+	}
+	// The machines may have taken a long time, and the node is still untouched, so check maxUnavailable again.
+	return n.dispatcher.awaitMaxUnavailable(ctx, n.runner, n.decision.PoolNode())
+}
+
+// addMachine asks the provider for a machine and stores its name in *name, unless *name is set already.
+func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, tries int, name *string) (err error) {
+	if *name != "" || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	operation := n.workflow.operationFor(purpose, tries, activities.DrainTarget{Machine: n.decision.Machine})
+	*name, err = execute(ctx, n.providerRunner(), "add a machine like "+n.Task.Name, activities.AddMachine, operation)
+	rollbackAsksAgain := n.removalOrReboot.accepted && !n.rollingBack // because the old machine is being removed
+	if err != nil && !rollbackAsksAgain {
+		n.addNote(ctx, fmt.Sprintf("Provider %s had not confirmed the request %s for a new machine. If a machine arrives, remove it yourself.",
+			operation.Provider, operation.Key))
+	}
+	return err
+}
+
+// awaitUsableMachine waits until a new machine is usable. If the machine disappears, or a person sends resume while it
+// is unusable, the machine is removed and another is added.
+func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name *string) error {
+	const maxAutomaticRetries = 2 // an image that kills its machines must not be retried for ever
+	for tries := 1; ; tries++ {
+		var delivered activities.NewMachineStatus
+		err := n.waitUnlessResumed(upgrade.ReasonMachine, func(r *runner) (err error) {
+			machine := activities.NewMachine{Name: *name, Like: n.decision.Machine, Expect: n.workflow.Request.Expect}
+			if !n.removalOrReboot.accepted && !n.rollingBack {
+				needsNoRoom := func(m model.Member) bool { return m.VoterOnly || m.DiskAction == upgrade.FateRetire }
+				machine.Brokers = slices.DeleteFunc(n.notYetWiped(n.decision.Members), needsNoRoom)
+			}
+			if tries <= maxAutomaticRetries && !n.rollingBack {
+				machine.Provider = n.workflow.Request.Provider
+			}
+			delivered, err = execute(ctx, r, "wait for "+*name+" to be usable", activities.AwaitMachine, machine)
+			return err
+		})
+		needsAnother := errors.Is(err, errGaveUp) || delivered.Gone
+		if !needsAnother || n.rollingBack {
+			return err
+		}
+		n.setWait(ctx, upgrade.Wait{})
+		if err := n.removeUnusableMachine(withoutCancel(ctx), purpose, tries-1, *name); err != nil {
+			return err
+		}
+		*name = ""
+		if err := n.addMachine(ctx, purpose, tries, name); err != nil {
+			return err
+		}
+	}
+}
+
+// removeUnusableMachine removes the machine that one call of addMachine added.
+func (n *nodeRun) removeUnusableMachine(ctx workflow.Context, purpose string, tries int, name string) error {
+	_, err := n.removeAddedMachine(ctx, fmt.Sprintf("%s-%s-%d", n.Task.Name, purpose, tries+1), name)
+	return err
+}
+
+// removeAddedMachine removes the first of the named machines that is not in use, and returns its name. If all are in
+// use, it adds a note and returns "".
+//
+// A provider may reuse a name, so the idempotency key also includes the Node's UID. A machine that never joined has no
+// UID, so its key includes origin instead. The values of origin must therefore not change between releases.
+func (t *task) removeAddedMachine(ctx workflow.Context, origin, first string, others ...string) (string, error) {
+	r := *t.runner
+	r.surplusAllowances = model.SurplusMachineAllowances(t.workflow.Request)
+	surplus, err := execute(ctx, &r, "check that "+first+" is not needed", activities.ChooseSurplusMachine, append([]string{first}, others...))
+	if err != nil {
+		return "", err
+	}
+	if surplus.KeepReason != "" {
+		t.addNote(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", first, surplus.KeepReason))
+		return "", nil
+	}
+	name, target := surplus.Machine.Node, activities.DrainTarget{Machine: surplus.Machine, Allow: r.surplusAllowances, Clusters: t.workflow.Clusters}
+	if surplus.Joined {
+		if _, err := execute(ctx, t.runner, "cordon "+name, activities.Cordon, surplus.Machine); err != nil {
+			return "", err
+		}
+		if _, err := execute(ctx, t.runner, "drain "+name, activities.Drain, target); err != nil {
+			return "", err
+		}
+	}
+	operation := t.workflow.operationFor("return-"+cmp.Or(string(surplus.Machine.UID), origin), 0, target)
+	if _, err := t.removeOrReboot(ctx, t.runner, "remove machine "+name, operation); err != nil {
+		return "", err
+	}
+	return name, awaitRemoval(ctx, t.runner, operation)
+}
+
+// removeOwnSurplusMachines removes the unneeded machines that were added for a node of a batch or a repair. For any
+// other node, the group removes them. It returns err unless a removal fails.
+func (n *nodeRun) removeOwnSurplusMachines(ctx workflow.Context, err error) error {
+	for _, name := range n.result.SurplusMachines {
+		n.beginStep(withoutCancel(ctx), upgrade.StepReturnMachines)
+		if _, removeErr := n.removeAddedMachine(withoutCancel(ctx), n.Task.Name+"-spare", name); removeErr != nil {
+			err = failWithoutRollback(n.owner.Upgrade, n.Task.Name, removeErr)
+		}
+	}
+	return err
 }

@@ -75,8 +75,8 @@ func TestNoMemberIsAllowedBackOntoAMachineThatMayBeRemoved(t *testing.T) {
 	for sent, want := range map[bool]string{false: "Cordon", true: ""} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			n := nodeWithBroker(task, upgrade.FateKeep)
-			n.operation.sent = sent
-			return n.allowBackOnNode(ctx)
+			n.removalOrReboot.sent = sent
+			return n.allowMembersBack(ctx)
 		}))
 	}
 }

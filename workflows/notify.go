@@ -22,7 +22,7 @@ type Notification struct {
 	Receivers []string      `json:"receivers"`
 }
 
-// Notify delivers one event to every receiver. It outlives its upgrade, so an upgrade never waits for a receiver.
+// Notify delivers one event to every receiver. It may outlive its upgrade, so an upgrade never waits for a receiver.
 func Notify(ctx workflow.Context, in Notification) error {
 	return inParallel(ctx, in.Receivers, func(ctx workflow.Context, receiver string) error {
 		ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
@@ -36,11 +36,11 @@ func Notify(ctx workflow.Context, in Notification) error {
 const (
 	// quietPeriod keeps a blocker that comes and goes from paging somebody each time.
 	quietPeriod = 10 * time.Minute
-	// After maxImmediateEvents, each event waits eventSpacing longer than the one before, and waiting events of the
-	// same kind are merged. This limits the size of the history.
+	// After maxImmediateEvents, each event waits eventSpacing longer than the previous event did, and waiting events of
+	// the same kind are merged. This limits the size of the history.
 	maxImmediateEvents = 200
 	eventSpacing       = 5 * time.Second
-	maxListed          = 20
+	maxItemsPerEvent   = 20
 )
 
 // notifier turns the changes of the status into events, and starts a Notify workflow for each event. It does nothing
@@ -52,9 +52,9 @@ type notifier struct {
 	sent, starting int
 	closing        bool
 
-	last upgrade.Status
-	// notified lists the blockers, by reason and subject, that have not cleared since their last event.
-	notified []string
+	lastStatus upgrade.Status
+	// notifiedBlockers lists, by reason and subject, the blockers that have caused an event and have not cleared since.
+	notifiedBlockers []string
 	// notifiedAt says when each blocker last caused an event.
 	notifiedAt map[string]time.Time
 	// recheckAt is when the quiet period of a current blocker ends, or zero.
@@ -71,45 +71,45 @@ func (n *notifier) open(ctx workflow.Context, receivers []string, status upgrade
 	workflow.Go(withoutCancel(ctx), n.recheckLoop)
 }
 
-// observe compares the status with the previous one, and queues an event for each change that matters.
+// observe compares the status with the previous status, and queues an event for each change that people must know of.
 func (n *notifier) observe(ctx workflow.Context, status upgrade.Status) {
 	if n.receivers == nil || status.Phase.Ended() {
 		return
 	}
-	for _, alarm := range status.Alarms[len(n.last.Alarms):] {
+	for _, alarm := range status.Alarms[len(n.lastStatus.Alarms):] {
 		n.enqueue(ctx, status, upgrade.Event{Kind: upgrade.EventAlarm, Alarm: &alarm})
 	}
 	if n.trackBlockers(workflow.Now(ctx), status.Blockers) {
-		n.enqueue(ctx, status, upgrade.Event{Kind: upgrade.EventBlocked, Blockers: status.Blockers[:min(len(status.Blockers), maxListed)]})
+		n.enqueue(ctx, status, upgrade.Event{Kind: upgrade.EventBlocked, Blockers: status.Blockers[:min(len(status.Blockers), maxItemsPerEvent)]})
 	}
-	if status.AwaitingApproval && !n.last.AwaitingApproval {
+	if status.AwaitingApproval && !n.lastStatus.AwaitingApproval {
 		n.enqueue(ctx, status, upgrade.Event{Kind: upgrade.EventAwaitingApproval})
 	}
-	wasAwaited := func(node string) bool { return slices.Contains(n.last.AwaitingNodes, node) }
+	wasAwaited := func(node string) bool { return slices.Contains(n.lastStatus.AwaitingNodes, node) }
 	if ready := slices.DeleteFunc(slices.Clone(status.AwaitingNodes), wasAwaited); len(ready) > 0 {
 		n.enqueue(ctx, status, upgrade.Event{Kind: upgrade.EventMachineReady, Nodes: ready})
 	}
-	n.last = status
+	n.lastStatus = status
 }
 
 // trackBlockers records the current blockers, and reports whether any of them calls for an event. A blocker that
-// returns within its quiet period counts only when that period ends, if it is still there.
+// returns within its quiet period causes an event only if it is still present when that period ends.
 func (n *notifier) trackBlockers(now time.Time, blockers []upgrade.Blocker) (hasNew bool) {
 	var notified []string
 	n.recheckAt = time.Time{}
 	for _, blocker := range blockers {
-		kind := string(blocker.Reason) + " " + blocker.Subject
-		switch quietUntil := n.notifiedAt[kind].Add(quietPeriod); {
+		key := string(blocker.Reason) + " " + blocker.Subject
+		switch quietUntil := n.notifiedAt[key].Add(quietPeriod); {
 		case blocker.Reason == upgrade.ReasonHoldLost: // the alarm has its own event
-		case slices.Contains(n.notified, kind):
-			notified = append(notified, kind)
+		case slices.Contains(n.notifiedBlockers, key):
+			notified = append(notified, key)
 		case now.Before(quietUntil):
 			n.recheckAt = quietUntil
 		default:
-			n.notifiedAt[kind], notified, hasNew = now, append(notified, kind), true
+			n.notifiedAt[key], notified, hasNew = now, append(notified, key), true
 		}
 	}
-	n.notified = notified
+	n.notifiedBlockers = notified
 	return hasNew
 }
 
@@ -119,11 +119,11 @@ func (n *notifier) recheckLoop(ctx workflow.Context) {
 		if workflow.Sleep(ctx, max(time.Second, n.recheckAt.Sub(workflow.Now(ctx)))) != nil || n.closing {
 			return
 		}
-		n.observe(ctx, n.last)
+		n.observe(ctx, n.lastStatus)
 	}
 }
 
-// enqueue completes an event and queues it. The event replaces a queued event of the same kind, unless it is an alarm.
+// enqueue completes an event and queues it. Any event but an alarm replaces a queued event of the same kind.
 func (n *notifier) enqueue(ctx workflow.Context, status upgrade.Status, event upgrade.Event) {
 	event.At, event.Upgrade, event.Targets = workflow.Now(ctx), status.ID, status.Request.Targets()
 	event.Phase, event.Message = status.Phase, status.Message
@@ -153,7 +153,8 @@ func (n *notifier) sendLoop(ctx workflow.Context) {
 }
 
 func (n *notifier) send(ctx workflow.Context, event upgrade.Event) {
-	n.sent, n.starting = n.sent+1, n.starting+1
+	n.sent++
+	n.starting++
 	event.Sequence, event.ID = n.sent, fmt.Sprintf("%s-%d", workflow.GetInfo(ctx).OriginalRunID, n.sent)
 	child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
 		WorkflowID: event.Upgrade + ".notify." + event.ID, StaticSummary: "Notify: " + string(event.Kind),
@@ -172,7 +173,7 @@ func (n *notifier) close(ctx workflow.Context, status upgrade.Status) {
 	if n.receivers == nil {
 		return
 	}
-	n.enqueue(ctx, status, upgrade.Event{Kind: upgrade.EventEnded, Notes: status.Notes[:min(len(status.Notes), maxListed)]})
+	n.enqueue(ctx, status, upgrade.Event{Kind: upgrade.EventEnded, Notes: status.Notes[:min(len(status.Notes), maxItemsPerEvent)]})
 	n.closing = true
 	awaitWithoutCancel(ctx, func() bool { return len(n.queue)+n.starting == 0 })
 }

@@ -35,7 +35,7 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 			return mostSevere(err, g.repairFailure)
 		}
 		// Inspect: decide the next wave from the live state, and record the identities of its members.
-		wave, nodes, err := g.inspect(ctx, rack)
+		wave, nodes, err := g.inspectWave(ctx, rack)
 		if errors.Is(err, errGaveUp) {
 			continue
 		}
@@ -86,13 +86,13 @@ func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 		{upgrade.StepMove, n.awaitMovement},
 	}
 	// From here on the node is out of service, so the next step first waits until maxUnavailable allows that.
-	if n.decision.DrainsFirst && preparesPods(ctx) {
+	if n.decision.DrainsFirst && hasChange(ctx, changePreparePods) {
 		steps = append(steps, step{upgrade.StepDrain, n.drainBeforeWipe})
 	}
 	return append(steps, []step{
 		{upgrade.StepDeleteClaims, n.deleteDisks}, // the point of no return
 		{upgrade.StepDrain, n.drain},
-		{upgrade.StepStop, n.stopKeepingDisks}, // the members that keep their disks
+		{upgrade.StepStop, n.stopMembersThatKeepDisks}, // the members that keep their disks
 		{upgrade.StepUpgradeMachine, n.upgradeMachine},
 		{upgrade.StepUncordon, n.uncordon},
 		{upgrade.StepWaitHealthy, n.awaitHealth},
@@ -100,7 +100,7 @@ func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 }
 
 // runRemainingSteps runs the steps that the node still has ahead, unless the node is skipped or set aside on the way.
-// It includes firstSteps, because the plan of a rebuild can bring those back.
+// It includes firstSteps, because a node that switches to a rebuild may need a new machine after all.
 func (n *nodeRun) runRemainingSteps(ctx workflow.Context) error {
 	err := n.runSteps(ctx, append(n.firstSteps(), n.remainingSteps(ctx)...)...)
 	if err == nil && n.decision.NodeDeleted {
@@ -109,7 +109,7 @@ func (n *nodeRun) runRemainingSteps(ctx workflow.Context) error {
 	return n.handleSkipOrSetAside(ctx, err)
 }
 
-// runSteps runs, in order, those of the given steps that the node's plan still has ahead.
+// runSteps runs the given steps in order. It leaves out each step that is not ahead in the node's plan.
 func (n *nodeRun) runSteps(ctx workflow.Context, steps ...step) error {
 	for _, s := range steps {
 		if !slices.Contains(n.Task.Ahead, s.name) {
@@ -148,7 +148,7 @@ func (n *nodeRun) awaitTurn(ctx workflow.Context) error {
 }
 
 func (n *nodeRun) cordon(ctx workflow.Context) error {
-	r := n.withGate(activities.Gate{}) // only a pause blocks: the windows and alerts were checked a moment ago
+	r := n.withGate(activities.Gate{}) // the gate is empty, because the windows and alerts were just checked; a pause still blocks
 	if err := n.dispatcher.cordonPool(ctx, r); err != nil {
 		return err
 	}
@@ -162,7 +162,7 @@ func (n *nodeRun) cordon(ctx workflow.Context) error {
 func (n *nodeRun) decommission(ctx workflow.Context) error {
 	for _, member := range n.decision.MovingBrokers() {
 		n.moveBegun = true
-		if err := startMove(ctx, n.withRehearsal(n.gated()), n.moveInput(member)); err != nil {
+		if err := startMove(ctx, n.withRehearsal(n.gatedRunner()), n.moveInput(member)); err != nil {
 			return err
 		}
 	}
@@ -178,8 +178,8 @@ func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
 	return nil
 }
 
-// drainBeforeWipe evicts the other pods while the node's members still run. Once the members stop, separation taints
-// close the other members' nodes, and those nodes could no longer take the evicted pods.
+// drainBeforeWipe evicts the other workloads' pods while the node's members still run. Once the members stop, the other
+// members' nodes have separation taints, and could no longer take the evicted pods.
 func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 	otherPods := func() activities.DrainTarget {
 		target := n.drainTarget()
@@ -189,18 +189,18 @@ func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 	if err := n.recordLosses(ctx, n.runner, otherPods()); err != nil {
 		return err
 	}
-	_, err := execute(ctx, n.gated(), "drain "+n.Task.Name+", except for its brokers and voters", activities.Drain, otherPods())
+	_, err := execute(ctx, n.gatedRunner(), "drain "+n.Task.Name+", except for its brokers and voters", activities.Drain, otherPods())
 	return err
 }
 
 // drain evicts every pod except the members that keep their disks. Those members stop after the drain, so that they are
-// down for as short a time as possible. A node that has gone is skipped, unless its wiped members still need the
-// replacement machine.
+// down for as short a time as possible. A node that has gone is skipped, unless the members whose disks were deleted
+// still need the replacement machine.
 func (n *nodeRun) drain(ctx workflow.Context) error {
-	if err := n.recordLosses(ctx, n.givingUpIfNodeBlocks(n.runner), n.drainTarget()); err != nil {
+	if err := n.recordLosses(ctx, n.givingUpOnNodeBlocker(n.runner), n.drainTarget()); err != nil {
 		return n.setAsideIfGaveUp(err)
 	}
-	exists, err := execute(ctx, n.givingUpIfNodeBlocks(n.gated()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
+	exists, err := execute(ctx, n.givingUpOnNodeBlocker(n.gatedRunner()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
 	wipedMembersNeedMachine := len(n.wiped) > 0 && n.decision.GetsNewMachine
 	switch {
 	case err != nil:
@@ -220,7 +220,7 @@ func (n *nodeRun) awaitHealth(ctx workflow.Context) error {
 	if err := n.awaitMembers(ctx, n.decision.Members, false); err != nil {
 		return err
 	}
-	check := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), For: *n.parent.Request.Settle, Node: n.Task.Name}
+	check := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), For: *n.workflow.Request.Settle, Node: n.Task.Name}
 	summary := fmt.Sprintf("wait until the cluster has been healthy for %s", check.For)
 	if err := perform(ctx, n.runner, summary, activities.AwaitHealthy, check); err != nil {
 		return err

@@ -9,12 +9,14 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // This file handles a rebuild: a person's request to delete the disks of a node's members without emptying them first,
-// and to re-replicate their data from the other members. repair.go does this for a node that is not in progress.
+// and to re-replicate their data from the other members. A node that is in progress switches to the rebuild. For any
+// other node, the group runs the rebuild, which is called a repair.
 
 // withRebuildInterrupt runs work, and watches for a request to rebuild the node. The work continues until nothing
 // blocks the rebuild, so a node that recovers in time loses nothing. The work is then cancelled, and run again with the
@@ -51,13 +53,13 @@ func (n *nodeRun) withRebuildInterrupt(ctx workflow.Context, work func(workflow.
 func (n *nodeRun) inspectRebuild(ctx workflow.Context, in model.RebuildTarget) *model.Wave {
 	name := in.Machine.Node
 	entry := taskEntry{IsClusterTask: true, RebuildNumber: len(n.control.Rebuilds.Requests), Task: upgrade.Task{Name: "rebuild of " + name}}
-	inspection := n.parent.newTask(ctx, entry)
-	// The task ends when the rebuild begins, so it is shown under a name that cannot be mistaken for the rebuild. Its
-	// activity ids keep the first name, which histories record.
-	inspection.Task.Name, inspection.waveMembers, in.Clusters = "check before rebuilding "+name, n.waveMembers, n.parent.Clusters
+	inspection := n.workflow.newTask(ctx, entry)
+	// This task ends when the rebuild begins, so the status shows it under a name that cannot be mistaken for the
+	// rebuild itself. Its activity ids keep the prefix "rebuild of", which histories record.
+	inspection.Task.Name, inspection.waveMembers, in.Clusters = "check before rebuilding "+name, n.waveMembers, n.workflow.Clusters
 	inspection.beginStep(ctx, upgrade.StepInspect)
 	wave, err := execute(ctx, inspection.runner, "inspect "+name+" for a rebuild", activities.InspectRebuild,
-		activities.RebuildInspection{Request: n.parent.Request, RebuildTarget: in})
+		activities.RebuildInspection{Request: n.workflow.Request, RebuildTarget: in})
 	if temporal.IsCanceledError(err) {
 		wave.Skipped, err = []model.NodeDecision{{Skip: "the work on the node ended first"}}, nil
 	}
@@ -86,7 +88,7 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 	inNewDecision := func(name string) bool {
 		return slices.ContainsFunc(decision.Members, func(m model.Member) bool { return m.String() == name })
 	}
-	n.rejoined = slices.DeleteFunc(n.rejoined, inNewDecision)
+	n.rejoinedMembers = slices.DeleteFunc(n.rejoinedMembers, inNewDecision)
 	n.wiped = slices.DeleteFunc(n.wiped, func(m model.Member) bool { return inNewDecision(m.String()) })
 	onThisNode := func(other model.WaveMember) bool { return other.Node == n.Task.Name }
 	n.waveMembers = append(slices.DeleteFunc(slices.Clone(n.waveMembers), onThisNode), decision.WaveMembers()...)
@@ -94,13 +96,13 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 		decision.Members, n.waveMembers = append(decision.Members, member), append(n.waveMembers, member.AsWaveMember())
 	}
 	if n.Task.Upgraded { // the node has gone down again since its upgrade
-		n.Task.Upgraded, n.operation = false, machineOperation{earlierTries: n.operation.earlierTries + 1}
+		n.Task.Upgraded, n.removalOrReboot = false, machineOperation{earlierTries: n.removalOrReboot.earlierTries + 1}
 	}
 	if n.wave.Peers == nil {
 		n.wave.Peers = wave.Peers
 	}
 	decision.Rack = cmp.Or(n.decision.Rack, decision.Rack)
-	n.decision, n.keepScheduled, n.rebuilding = decision, nodeLocalPodsOf(decision.Members), true
+	n.decision, n.podsToKeepScheduled, n.rebuilding = decision, nodeLocalPodsOf(decision.Members), true
 	n.Task.Ahead = slices.DeleteFunc(slices.Clone(decision.Plan.Steps), func(step upgrade.Step) bool {
 		return step == upgrade.StepInspect || step == upgrade.StepCordon
 	})
@@ -114,7 +116,7 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 func (n *nodeRun) rebuildInBackground(ctx workflow.Context) (stop func()) {
 	r := n.inBackground("refill of " + n.Task.Name)
 	return goUntilStopped(ctx, func(ctx workflow.Context) {
-		for _, member := range slices.DeleteFunc(slices.Clone(n.wiped), func(m model.Member) bool { return !m.RebuildsBroker() }) {
+		for _, member := range lists.Filter(n.wiped, model.Member.RebuildsBroker) {
 			if rejoined, err := n.awaitRejoin(ctx, r, member, false); err == nil && !rejoined.ScaledDown {
 				_ = n.decommissionOldID(ctx, r, member, rejoined.ID)
 			}
@@ -160,18 +162,20 @@ func (n *nodeRun) awaitRebuild(ctx workflow.Context, member model.Member, newID 
 	return nil
 }
 
-// repairs is a group's state for rebuilds of nodes that are not in progress. A repair runs beside the group's current
-// step, because that step may be waiting for the dead node: a move, the restoring of the placement, or a rollback.
+// repairs is a group's state for its repairs: the rebuilds of nodes that are not in progress. A repair runs beside the
+// group's current step, because that step may be waiting for the dead node: a move, the restoring of the placement, or
+// a rollback.
 type repairs struct {
-	// reserved are the nodes that have their own workflow or a repair. Both of those handle rebuild requests themselves.
-	reserved []string
-	// repairsRequested counts the unfinished repairs, and repairsBegun counts those that have passed their inspection.
-	repairsRequested, repairsBegun int
-	repairFailure                  error
+	// reservedNodes have their own workflow or a repair, which handles any rebuild request for the node.
+	reservedNodes []string
+	// repairsPastInspection counts those of the unfinished repairs that have begun to change their nodes.
+	unfinishedRepairs, repairsPastInspection int
+	repairFailure                            error
 }
 
-// handleRebuilds starts a repair for each new rebuild request. The function that it returns stops that, and waits for
-// the repairs that have begun. rollingBack reports whether the group is only undoing: after an abort, or throughout a cleanup.
+// handleRebuilds starts a repair for each new rebuild request. The function that it returns stops new repairs, and
+// waits for the repairs that have begun. rollingBack reports whether the group is rolling back, as it does after an
+// abort and throughout a cleanup.
 func (g *groupRun) handleRebuilds(work workflow.Context, rollingBack func() bool) (end func() error) {
 	accepting, stopAccepting := workflow.WithCancel(withoutCancel(work))
 	handled := len(g.control.Rebuilds.Requests)
@@ -180,7 +184,7 @@ func (g *groupRun) handleRebuilds(work workflow.Context, rollingBack func() bool
 			name, wasRollingBack := g.control.Rebuilds.Requests[handled].Node, rollingBack()
 			cancelled := func() bool { return rollingBack() && !wasRollingBack }
 			workflow.Go(accepting, func(accepting workflow.Context) {
-				if workflow.Await(accepting, func() bool { return !slices.Contains(g.reserved, name) }) == nil && !cancelled() {
+				if workflow.Await(accepting, func() bool { return !slices.Contains(g.reservedNodes, name) }) == nil && !cancelled() {
 					err := g.repair(accepting, name, wasRollingBack, cancelled)
 					g.repairFailure = mostSevere(g.repairFailure, err)
 				}
@@ -189,26 +193,28 @@ func (g *groupRun) handleRebuilds(work workflow.Context, rollingBack func() bool
 	})
 	return func() error {
 		stopAccepting()
-		awaitWithoutCancel(work, func() bool { return g.repairsRequested == 0 })
+		awaitWithoutCancel(work, func() bool { return g.unfinishedRepairs == 0 })
 		return g.repairFailure
 	}
 }
 
 // reserveNode keeps repairs from starting on a node, until the function that it returns is called.
 func (g *groupRun) reserveNode(name string) (release func()) {
-	g.reserved = append(g.reserved, name)
-	return func() { g.reserved = slices.DeleteFunc(g.reserved, func(other string) bool { return other == name }) }
+	g.reservedNodes = append(g.reservedNodes, name)
+	return func() {
+		g.reservedNodes = slices.DeleteFunc(g.reservedNodes, func(other string) bool { return other == name })
+	}
 }
 
 // repair rebuilds one node. An abort cancels a repair that was requested before the abort. For a repair that is
 // requested during a rollback, disksOnly is true: the disks are replaced, and the machine is not upgraded.
 func (g *groupRun) repair(accepting workflow.Context, name string, disksOnly bool, cancelled func() bool) error {
 	defer g.reserveNode(name)()
-	g.repairsRequested++
-	defer func() { g.repairsRequested-- }()
+	g.unfinishedRepairs++
+	defer func() { g.unfinishedRepairs-- }()
 	ctx, stop := workflow.WithCancel(withoutCancel(accepting))
 	defer stop()
-	n := &nodeRun{task: &task{runner: g.inBackground(name), parent: g.parent}, rollingBack: disksOnly}
+	n := &nodeRun{task: &task{runner: g.inBackground(name), workflow: g.workflow}, rollingBack: disksOnly}
 	n.waveMembers = slices.Concat(g.waveMembers, g.currentWave)
 	begun := false
 	workflow.Go(ctx, func(ctx workflow.Context) {
@@ -220,8 +226,8 @@ func (g *groupRun) repair(accepting workflow.Context, name string, disksOnly boo
 		return nil
 	}
 	begun = true
-	g.repairsBegun++
-	defer func() { g.repairsBegun-- }()
+	g.repairsPastInspection++
+	defer func() { g.repairsPastInspection-- }()
 	g.assignRepairTask(ctx, n, name)
 	err := n.switchToRebuild(ctx, *wave)
 	if err == nil && disksOnly {
@@ -240,23 +246,25 @@ func (g *groupRun) repair(accepting workflow.Context, name string, disksOnly boo
 
 // assignRepairTask gives a repair the node's own task if the node has not begun, and otherwise an additional task.
 func (g *groupRun) assignRepairTask(ctx workflow.Context, n *nodeRun, name string) {
-	awaitWithoutCancel(ctx, func() bool { return !slices.Contains(g.preparing, name) })
-	entry, waveMembers := taskEntry{RebuildNumber: len(g.control.Rebuilds.Requests), Task: upgrade.Task{Name: name}}, n.waveMembers
-	if i := slices.IndexFunc(g.remaining, func(node taskEntry) bool { return node.Task.Name == name }); i >= 0 {
-		entry, g.remaining = g.remaining[i], slices.Delete(slices.Clone(g.remaining), i, i+1)
+	awaitWithoutCancel(ctx, func() bool { return !slices.Contains(g.preparingNodes, name) })
+	entry := taskEntry{RebuildNumber: len(g.control.Rebuilds.Requests), Task: upgrade.Task{Name: name}}
+	if i := slices.IndexFunc(g.remainingNodes, func(node taskEntry) bool { return node.Task.Name == name }); i >= 0 {
+		entry, g.remainingNodes = g.remainingNodes[i], slices.Delete(slices.Clone(g.remainingNodes), i, i+1)
 	}
-	n.task = g.parent.newTask(ctx, entry)
-	n.waveMembers = waveMembers
+	assigned := g.workflow.newTask(ctx, entry)
+	assigned.waveMembers = n.waveMembers
+	n.task = assigned
 }
 
-// recordRepair adds the outcome of a repair to the group. A new machine takes over the role of the machine that it
-// replaced, so it is surplus if that machine was.
+// recordRepair adds the outcome of a repair to the group. If the repair replaced a surplus machine, the new machine is
+// surplus too.
 func (g *groupRun) recordRepair(ctx workflow.Context, n *nodeRun) {
 	g.result.Abort = combineAbortOutcomes(g.result.Abort, n.result.Abort)
-	if n.Task.Upgraded {
-		g.dispatcher.canaryUsed++
+	if !n.Task.Upgraded {
+		return
 	}
-	if n.Task.NewMachine == "" || !n.Task.Upgraded {
+	g.dispatcher.canaryNodesUsed++
+	if n.Task.NewMachine == "" {
 		return
 	}
 	g.replacedByRepair = append(g.replacedByRepair, n.Task.Name)
@@ -276,7 +284,7 @@ func (g *groupRun) cancelOnRebuild(ctx workflow.Context, prepare func(workflow.C
 	defer stop()
 	rebuildRequested := func() bool {
 		newRequests := g.control.Rebuilds.Requests[g.rebuildsAtInspection:]
-		return slices.ContainsFunc(newRequests, func(request model.Rebuild) bool { return slices.Contains(g.preparing, request.Node) })
+		return slices.ContainsFunc(newRequests, func(request model.Rebuild) bool { return slices.Contains(g.preparingNodes, request.Node) })
 	}
 	workflow.Go(preparing, func(preparing workflow.Context) {
 		_ = workflow.Await(preparing, rebuildRequested) // an error means that the preparation has ended

@@ -59,7 +59,7 @@ func TestHowFarARepairGoes(t *testing.T) {
 func TestAWaveIsDroppedIfARebuildOfOneOfItsNodesIsRequested(t *testing.T) {
 	for node, want := range map[string]error{"a": skipError("a rebuild was asked for"), "another": nil} {
 		callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			g := &groupRun{task: task, preparing: []string{"a"}}
+			g := &groupRun{task: task, preparingNodes: []string{"a"}}
 			assert.Equal(t, want, g.cancelOnRebuild(ctx, func(workflow.Context) error {
 				g.requestRebuild(node)
 				return nil

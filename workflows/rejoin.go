@@ -14,13 +14,13 @@ import (
 // for a broker to catch up, and accepts a broker that has lost its disk.
 func (n *nodeRun) awaitMembers(ctx workflow.Context, members []model.Member, rollingBack bool) error {
 	for _, member := range members {
-		if slices.Contains(n.rejoined, member.String()) {
+		if slices.Contains(n.rejoinedMembers, member.String()) {
 			continue
 		}
 		if err := n.awaitMember(ctx, member, rollingBack); err != nil {
 			return err
 		}
-		n.rejoined = append(n.rejoined, member.String())
+		n.rejoinedMembers = append(n.rejoinedMembers, member.String())
 	}
 	return nil
 }
@@ -66,8 +66,9 @@ func (n *nodeRun) restoreLeadership(ctx workflow.Context, member model.Member) e
 	return perform(ctx, n.runner, "restore the leadership of "+member.Pod, activities.RestoreLeadership, member)
 }
 
-// recordReplacement unregisters the id of a wiped broker unless that id is in use again. It records which broker took
-// the replicas and which took the broker's place, so that the group can restore the placement.
+// recordReplacement unregisters the id of a wiped broker, unless the replacement has the same id. It records which
+// broker received the replicas and which broker is the replacement, so that the group can restore the placement. newID
+// is nil if the broker has no replacement.
 func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, newID *int32) error {
 	if newID == nil || *newID != member.ID {
 		if err := unregister(ctx, n.runner, member); err != nil {

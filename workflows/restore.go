@@ -12,25 +12,25 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// restoreWork is what the group must put right after the nodes of one rack.
+// restoreWork is what the group must restore or remove after the nodes of one rack.
 type restoreWork struct {
 	// movedClusters are the clusters in which replicas may have moved.
 	movedClusters   []model.ClusterRef
 	replacedBrokers []ClusterReplacement
 	// surgeHosts are the nodes of the surge brokers.
 	surgeHosts []string
-	// surplusMachines are to be removed. If the scheduler has put a permanent broker on one of them, one of the
-	// replacementMachines is removed instead.
+	// surplusMachines are to be removed. If the scheduler has put a permanent broker on a surplus machine, an unused
+	// machine from replacementMachines is removed instead.
 	surplusMachines, replacementMachines []string
-	// replacedByNode are the added machines that were lost, and for which their nodes added another. replacedByRepair
-	// are the nodes whose machines a repair replaced.
+	// replacedByNode are the added machines that were lost, and that a node's workflow then replaced. replacedByRepair
+	// are the machines that a repair replaced.
 	replacedByNode, replacedByRepair []string
 }
 
-// restore ends a rack: it restores the replica placement, and removes the surge brokers and the surplus machines. Each
+// restoreAfterRack ends a rack: it restores the replica placement, and removes the surge brokers and the surplus machines. Each
 // step waits at the gate unless the upgrade is aborted, and an abort does not interrupt a step that has begun.
-func (g *groupRun) restore(ctx workflow.Context, interrupted bool) error {
-	for _, node := range g.remaining {
+func (g *groupRun) restoreAfterRack(ctx workflow.Context, interrupted bool) error {
+	for _, node := range g.remainingNodes {
 		if name := node.Task.NewMachine; name != "" && interrupted {
 			g.surplusMachines = append(g.surplusMachines, name)
 		}
@@ -45,13 +45,13 @@ func (g *groupRun) restore(ctx workflow.Context, interrupted bool) error {
 		steps = append(steps, step{upgrade.StepReturnMachines, g.removeSurplusMachines})
 	}
 	for _, s := range steps {
-		awaitWithoutCancel(ctx, func() bool { return g.repairsBegun == 0 })
+		awaitWithoutCancel(ctx, func() bool { return g.repairsPastInspection == 0 })
 		err := g.awaitGate(ctx, s.name)
 		if err == nil || temporal.IsCanceledError(err) {
 			err = s.run(withoutCancel(ctx))
 		}
 		if err != nil {
-			return abandon(g.owner.Upgrade, g.group.Name, err)
+			return failWithoutRollback(g.owner.Upgrade, g.group.Name, err)
 		}
 	}
 	clusters := g.movedClusters
@@ -60,7 +60,7 @@ func (g *groupRun) restore(ctx workflow.Context, interrupted bool) error {
 }
 
 func (g *groupRun) awaitGate(ctx workflow.Context, name upgrade.Step) error {
-	gate := g.parent.gate()
+	gate := g.workflow.gate()
 	if !g.control.Paused && len(gate.Windows)+len(gate.Alerts) == 0 {
 		return nil
 	}
@@ -70,13 +70,13 @@ func (g *groupRun) awaitGate(ctx workflow.Context, name upgrade.Step) error {
 
 func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterRef) error {
 	g.beginStep(ctx, upgrade.StepHandBack)
-	// A cleanup has no node workflows, which would otherwise have brought these brokers back.
+	// In an upgrade, each node's workflow brings its brokers back. A cleanup has no nodes, so it does that here.
 	if len(g.group.Nodes) == 0 {
 		if err := perform(ctx, g.runner, "bring back the brokers that still have their disks", activities.RestorePoolMembers, cluster); err != nil {
 			return err
 		}
 	}
-	restore := activities.PlacementRestore{Cluster: cluster, Throttle: g.parent.Request.Throttle}
+	restore := activities.PlacementRestore{Cluster: cluster, Throttle: g.workflow.Request.Throttle}
 	for _, replacement := range g.replacedBrokers {
 		if replacement.Cluster == cluster {
 			restore.Replacements = append(restore.Replacements, replacement.Replacement)
@@ -95,7 +95,7 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 
 // wasReplacedTwice reports whether a lost machine was replaced both by a repair and by the node for which it was added.
 func (g *groupRun) wasReplacedTwice(ctx workflow.Context, lost string) bool {
-	return slices.Contains(g.replacedByNode, lost) && slices.Contains(g.replacedByRepair, lost) && returnsDuplicateMachine(ctx)
+	return slices.Contains(g.replacedByNode, lost) && slices.Contains(g.replacedByRepair, lost) && hasChange(ctx, changeRemoveDuplicateMachine)
 }
 
 func (g *groupRun) removeSurplusMachines(ctx workflow.Context) error {
@@ -120,7 +120,7 @@ func (g *groupRun) confirmHealth(ctx workflow.Context, clusters []model.ClusterR
 	g.beginStep(ctx, upgrade.StepWaitHealthy)
 	check := activities.HealthCheck{Clusters: clusters}
 	if g.group.IsCanary {
-		check.For = *g.parent.Request.Settle
+		check.For = *g.workflow.Request.Settle
 	}
 	return perform(ctx, g.runner, "wait until the cluster is healthy", activities.AwaitHealthy, check)
 }

@@ -22,23 +22,18 @@ import (
 // The node's group then restores the replica placement and removes the surge brokers, as it does after a success
 // (restore.go). The top workflow releases the locks last. cleanup.go does all this for a run that was terminated.
 
-// finishOrRollBack takes the result of a node's steps, and rolls the node back if they failed or were aborted. Either
-// way, it removes the node's separation taints.
+// finishOrRollBack takes the result of a node's steps, and rolls the node back if the steps failed or were aborted.
+// Either way, it removes the node's separation taints. It returns err unless the rollback fails.
 func (n *nodeRun) finishOrRollBack(ctx workflow.Context, err error) error {
 	if err != nil {
-		err = n.rollBack(ctx, err)
+		n.rebuildsSeen = n.control.Rebuilds.Count(n.Task.Name)
+		n.rebuilding = n.rebuilding && n.rollingBack // an abort cancels a rebuild that was requested before the abort
+		// Only a new rebuild request can interrupt the rollback.
+		if undoErr := n.withRebuildInterrupt(withoutCancel(ctx), n.undo); undoErr != nil {
+			err = failWithoutRollback(n.owner.Upgrade, n.Task.Name, undoErr)
+		}
 	}
 	n.endSeparations(ctx)
-	return err
-}
-
-// rollBack runs undo, which only a new rebuild request can interrupt, and returns the error that caused the rollback.
-func (n *nodeRun) rollBack(ctx workflow.Context, err error) error {
-	n.rebuildsSeen = n.control.Rebuilds.Count(n.Task.Name)
-	n.rebuilding = n.rebuilding && n.rollingBack // an abort cancels a rebuild that was requested before the abort
-	if undoErr := n.withRebuildInterrupt(withoutCancel(ctx), n.undo); undoErr != nil {
-		return abandon(n.owner.Upgrade, n.Task.Name, undoErr)
-	}
 	return err
 }
 
@@ -48,62 +43,62 @@ func (n *nodeRun) undo(ctx workflow.Context) error {
 	n.endStep(ctx, true)
 	n.Task.Ahead, n.rollingBack = nil, true
 
-	if err := n.recommissionOrFinish(ctx); err != nil {
+	if err := n.recommissionOrWipe(ctx); err != nil {
 		return err
 	}
-	usable, err := n.finishMachineOperation(ctx)
+	mayUncordon, err := n.finishMachineOperation(ctx)
 	if err != nil {
 		return err
 	}
 	n.result.Abort = upgrade.AbortRolledBack
-	machineChanged := n.Task.Upgraded || n.operation.accepted && !n.operation.failed
+	machineChanged := n.Task.Upgraded || n.removalOrReboot.accepted && !n.removalOrReboot.failed
 	if len(n.wiped) > 0 || machineChanged {
 		n.result.Abort = upgrade.AbortRolledForward
 	}
-	if !usable {
+	if !mayUncordon {
 		return n.awaitMembersUnlessBlocked(ctx)
 	}
 	n.beginStep(ctx, upgrade.StepUncordon)
 	if err := n.uncordon(ctx); err != nil {
 		return err
 	}
-	if err := n.deletePVCsIfReplaced(ctx); err != nil || len(n.possiblyStopped()) == 0 {
+	if err := n.deletePVCsIfReplaced(ctx); err != nil || len(n.possiblyStoppedMembers()) == 0 {
 		return err
 	}
 	n.beginStep(ctx, upgrade.StepWaitHealthy)
 	if err := n.undoScaleDown(ctx); err != nil {
 		return err
 	}
-	return n.awaitMembers(ctx, n.possiblyStopped(), true)
+	return n.awaitMembers(ctx, n.possiblyStoppedMembers(), true)
 }
 
-// possiblyStopped returns the members that Decant may have stopped.
-func (n *nodeRun) possiblyStopped() []model.Member {
+// possiblyStoppedMembers returns the members that Decant may have stopped.
+func (n *nodeRun) possiblyStoppedMembers() []model.Member {
 	var members []model.Member
 	if n.wipeBegun || n.stopBegun { // a member stopped under disk: keep may since have been switched to rebuild
-		members = n.toWipe()
+		members = n.membersToWipe()
 	}
 	if n.stopBegun {
-		members = append(members, n.keepingDisks()...)
+		members = append(members, n.membersKeepingDisks()...)
 	}
 	return members
 }
 
-// recommissionOrFinish cancels the move of each member. For a member that is past the point of no return, it finishes
+// recommissionOrWipe cancels the move of each member. For a member that is past the point of no return, it finishes
 // deleting the disk instead. The group restores the throttles later, after it has restored the replica placement.
-func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
+func (n *nodeRun) recommissionOrWipe(ctx workflow.Context) error {
 	if n.rebuilding { // the rebuild was requested during the rollback, which cannot end without it
-		if err := n.deleteDisks(ctx); err != nil || len(n.keepingDisks()) == 0 || !n.decision.Down {
+		if err := n.deleteDisks(ctx); err != nil || len(n.membersKeepingDisks()) == 0 || !n.decision.Down {
 			return err
 		}
-		return n.stopKeepingDisks(ctx)
+		return n.stopMembersThatKeepDisks(ctx)
 	}
 	if !n.moveBegun && !n.wipeBegun {
 		return nil
 	}
-	if n.wipeBegun && slices.ContainsFunc(n.notYetWiped(n.toWipe()), stopsWithData) {
+	if n.wipeBegun && slices.ContainsFunc(n.notYetWiped(n.membersToWipe()), stopsWithData) {
 		// The cluster may be unable to answer until this member, which still has its data, is back.
-		if err := n.allowBackOnNode(ctx); err != nil {
+		if err := n.allowMembersBack(ctx); err != nil {
 			return err
 		}
 	}
@@ -114,49 +109,54 @@ func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
 			n.decision.Members[i].DiskAction = upgrade.FateMove
 		}
 	}
-	for _, member := range n.notYetWiped(n.toWipe()) {
+	for _, member := range n.notYetWiped(n.membersToWipe()) {
 		n.beginStep(ctx, upgrade.StepRecall)
 		in := activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun}
 		pastNoReturn, err := execute(ctx, n.runner, "cancel the move of "+member.Pod, activities.Recommission, in)
+		if err == nil && pastNoReturn {
+			err = n.finishWipe(ctx, member)
+		}
 		if err != nil {
 			return err
-		}
-		for pastNoReturn && !n.isWiped(member) {
-			n.beginStep(ctx, upgrade.StepDeleteClaims)
-			if err = n.tryWipe(ctx, n.runner, []model.Member{member}); err == nil && !n.isWiped(member) {
-				err = n.backOffAfterFailedProof(ctx)
-			}
-			if err != nil {
-				return err
-			}
 		}
 	}
 	return nil
 }
 
+// finishWipe deletes the disks of members that are past the point of no return. It tries again after a failed proof.
+func (n *nodeRun) finishWipe(ctx workflow.Context, members ...model.Member) (err error) {
+	for err == nil && len(n.notYetWiped(members)) > 0 {
+		n.beginStep(ctx, upgrade.StepDeleteClaims)
+		err = n.tryWipe(ctx, n.runner, n.notYetWiped(members))
+		if err == nil && len(n.notYetWiped(members)) > 0 {
+			err = n.backOffAfterFailedProof(ctx)
+		}
+	}
+	return err
+}
+
 // finishMachineOperation waits for a removal or reboot that the provider has accepted, unless that wait is blocked. It
-// sends no new request. A request whose outcome is unknown may still destroy the machine, so the node then stays
-// cordoned and usable is false.
-func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (usable bool, err error) {
-	if n.operation.accepted && !n.Task.Upgraded {
+// sends no new request. A request whose outcome is unknown may still destroy the machine, so mayUncordon is then false.
+func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (mayUncordon bool, err error) {
+	if n.removalOrReboot.accepted && !n.Task.Upgraded {
 		n.beginStep(ctx, upgrade.StepUpgradeMachine)
 		if err := n.upgradeMachine(ctx); !errors.Is(err, errGaveUp) {
 			return true, err
 		}
-		if n.operation.failed {
+		if n.removalOrReboot.failed {
 			return true, nil
 		}
 	}
-	if n.operation.sent && !n.Task.Upgraded {
+	if n.removalOrReboot.sent && !n.Task.Upgraded {
 		name := n.Task.Name
 		staysCordoned, err := execute(ctx, n.runner, "leave "+name+" cordoned if its machine may still go down", activities.LeaveCordon, name)
 		if staysCordoned {
-			n.addNote(ctx, staysCordonedNote(name, "provider "+n.parent.Request.Provider))
+			n.addNote(ctx, staysCordonedNote(name, "provider "+n.workflow.Request.Provider))
 		}
-		if n.operation.accepted && !staysCordoned && n.Task.NewMachine != "" {
+		if n.removalOrReboot.accepted && !staysCordoned && n.Task.NewMachine != "" {
 			n.addNote(ctx, fmt.Sprintf("Machine %s, which replaces %s, has not been confirmed to be usable.", n.Task.NewMachine, name))
 		}
-		if staysCordoned || n.operation.accepted {
+		if staysCordoned || n.removalOrReboot.accepted {
 			return false, err
 		}
 	}
@@ -171,15 +171,15 @@ func staysCordonedNote(node, provider string) string {
 		"Once you know that the machine is safe, run `kubectl uncordon %[1]s`.", node, provider)
 }
 
-// awaitMembersUnlessBlocked waits for the stopped members of a node that is not usable. It gives up on a member that is
-// blocked, because the member may need this node, or a machine that never arrives. It does keep waiting for a wiped
-// member that has nowhere to be scheduled if the member's partitions lack a copy, or if only Decant's taints keep the
-// member off another member's machine.
+// awaitMembersUnlessBlocked waits for the stopped members of a node that is not uncordoned. It gives up on a member
+// that is blocked, because the member may need this node, or a machine that never arrives. In two cases it keeps
+// waiting for a wiped member that cannot be scheduled: if the member's partitions lack a copy, and if only Decant's
+// taints keep the member off another member's machine.
 func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 	original := n.runner
 	defer func() { n.runner = original }()
-	for _, member := range n.possiblyStopped() {
-		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) && rollbackAwaitsNode(ctx)
+	for _, member := range n.possiblyStoppedMembers() {
+		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) && hasChange(ctx, changeRollbackAwaitsNode)
 		n.runner = original.givingUpWhen(func(last upgrade.Wait) bool {
 			return len(last.Blockers) > 0 && (!needsNode || !hasBlocker(last, upgrade.ReasonNowhereToSchedule))
 		})
@@ -207,21 +207,21 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 // deletePVCsIfReplaced handles an abort under the external provider, where somebody may just have replaced the drained
 // machine. It deletes the other workloads' PVCs on that machine, but only with proof that the machine is gone.
 func (n *nodeRun) deletePVCsIfReplaced(ctx workflow.Context) error {
-	if !n.operation.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 || !rollbackDeletesLostPVCs(ctx) {
+	if !n.removalOrReboot.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 || !hasChange(ctx, changeRollbackDeletesPVCs) {
 		return nil
 	}
 	return n.deleteLostPVCs(ctx)
 }
 
-// postpone returns the nodes of a wave that did not start to the group's remaining nodes.
-func (g *groupRun) postpone(ctx workflow.Context, nodes []*nodeRun) error {
+// requeueNodes makes the nodes of a wave that did not start pending again.
+func (g *groupRun) requeueNodes(ctx workflow.Context, nodes []*nodeRun) error {
 	for _, n := range nodes {
-		in := activities.Postponement{Node: n.Task.Name, KeepCordon: g.parent.EarlyCordon}
+		in := activities.Postponement{Node: n.Task.Name, KeepCordon: g.workflow.EarlyCordon}
 		if err := perform(ctx, n.runner, "postpone "+n.Task.Name, activities.Postpone, in); err != nil {
-			return abandon(n.owner.Upgrade, n.Task.Name, err)
+			return failWithoutRollback(n.owner.Upgrade, n.Task.Name, err)
 		}
 		n.resetToPending(ctx)
-		g.remaining = append(g.remaining, n.taskEntry)
+		g.remainingNodes = append(g.remainingNodes, n.taskEntry)
 	}
 	return nil
 }

@@ -25,12 +25,12 @@ type sharedState struct {
 	unpausedActivities int
 	// activityCount numbers the activity ids.
 	activityCount int
-	// namesLosses is false in every workflow of an upgrade that a worker of format 1 began: see versions.go.
-	namesLosses bool
-	// lineage lists this workflow and its ancestors. Its activities write only while all those workflows run.
+	// tracksDataLoss is true if the run records the data that other workloads lose: see changeTrackDataLoss.
+	tracksDataLoss bool
+	// lineage lists this workflow and its ancestors. An activity writes only while all those workflows run.
 	lineage []activities.Execution
 	inFlightWrites
-	// format1StopUnanswered is used only in versions.go.
+	// format1StopUnanswered is when StopMembers last left a write unanswered. Only versions.go uses it.
 	format1StopUnanswered time.Time
 }
 
@@ -40,8 +40,8 @@ type runner struct {
 	owner activities.Owner
 	// name is the prefix of the activity ids, so a replay depends on it.
 	name string
-	// keepScheduled are the node-local pods that every activity keeps running on their cordoned nodes.
-	keepScheduled []model.NodeLocalPod
+	// podsToKeepScheduled are the node-local pods that every activity keeps running on their cordoned nodes.
+	podsToKeepScheduled []model.NodeLocalPod
 	// waveMembers are the members of the wave in progress, which the activities expect to be down.
 	waveMembers []model.WaveMember
 	// onWait is called when an activity reports what it is waiting for.
@@ -98,15 +98,15 @@ func executeAndReportUnanswered[In, Out any](
 	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
 ) (value Out, unanswered bool, err error) {
 	mayBeDelayed := !slices.Contains(neverDelayed, activity.Name)
-	if ctx.Err() == nil && mayBeDelayed && r.lastDelaying.After(r.waitedFor) {
+	if ctx.Err() == nil && mayBeDelayed && r.lastDelayingAt.After(r.waitedThrough) {
 		if err := r.awaitInFlightWrites(ctx); err != nil {
 			return value, false, err
 		}
 	}
 	value, unansweredAt, err := repeatUntilDone(ctx, r, summary, activity, input)
-	r.lastUnanswered = latest(r.lastUnanswered, unansweredAt)
+	r.lastUnansweredAt = latest(r.lastUnansweredAt, unansweredAt)
 	if mayBeDelayed {
-		r.lastDelaying = latest(r.lastDelaying, unansweredAt)
+		r.lastDelayingAt = latest(r.lastDelayingAt, unansweredAt)
 	}
 	return value, !unansweredAt.IsZero(), mostSevere(err, r.awaitWritesAsFormat1(ctx, activity.Name, unansweredAt))
 }
@@ -117,7 +117,7 @@ func repeatUntilDone[In, Out any](
 	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
 ) (value Out, unansweredAt time.Time, _ error) {
 	call := activities.Call{
-		Owner: r.owner, KeepScheduled: r.keepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.namesLosses,
+		Owner: r.owner, KeepScheduled: r.podsToKeepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.tracksDataLoss,
 		SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal,
 	}
 	for ctx.Err() == nil {
@@ -127,7 +127,7 @@ func repeatUntilDone[In, Out any](
 		var outcome activities.Outcome[Out]
 		cancelled, err := r.scheduleOnce(ctx, summary, activity.Name, call, input, &outcome)
 		if err != nil {
-			unansweredAt = cmp.Or(unansweredIn(ctx, err), unansweredAt)
+			unansweredAt = cmp.Or(unansweredAtOf(ctx, err), unansweredAt)
 			if cancelled {
 				continue
 			}
@@ -146,7 +146,7 @@ func repeatUntilDone[In, Out any](
 }
 
 // scheduleOnce runs an activity once. It cancels the activity if the runner is to give up, or if a pause, a resume or a
-// rebuild request has made the activity's input outdated. A cancelled activity may have finished all the same.
+// rebuild request has made the activity's input outdated. An activity can succeed although it was cancelled.
 func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, call activities.Call, input, outcome any) (cancelled bool, err error) {
 	r.activityCount++
 	running, cancel := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{

@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// activeSeparation is a model.Separation whose taints may be on nodes.
+// activeSeparation tracks one separation: the taints that keep a member's new pod off the other members' nodes.
 type activeSeparation struct {
 	name   string
 	cancel func()
@@ -20,7 +20,7 @@ type activeSeparation struct {
 // pods are scheduled or endSeparations is called.
 func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separation) error {
 	alreadyActive := slices.ContainsFunc(t.separations, func(s *activeSeparation) bool { return s.name == in.String() && !s.ended })
-	if !preparesPods(ctx) || alreadyActive {
+	if !hasChange(ctx, changePreparePods) || alreadyActive {
 		return nil
 	}
 	_, unanswered, err := executeAndReportUnanswered(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
@@ -29,11 +29,12 @@ func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separat
 	active := &activeSeparation{name: in.String(), cancel: cancel}
 	t.separations = append(t.separations, active)
 	background := t.inBackground("placement of " + in.Pods[0])
-	background.keepScheduled, background.giveUpCondition = nil, nil
+	background.podsToKeepScheduled, background.giveUpCondition = nil, nil
 	workflow.Go(waiting, func(ctx workflow.Context) {
 		if err == nil {
 			// The wait fails only when it is cancelled.
-			_, laterUnanswered, _ := executeAndReportUnanswered(ctx, background, "wait for "+in.Pods[0]+" to be scheduled", activities.AwaitScheduled, in)
+			_, laterUnanswered, _ := executeAndReportUnanswered(ctx, background, "wait for "+in.Pods[0]+" to be scheduled",
+				activities.AwaitScheduled, in)
 			unanswered = unanswered || laterUnanswered
 		}
 		ctx = withoutCancel(ctx)
@@ -60,7 +61,7 @@ func (t *task) endSeparations(ctx workflow.Context) {
 // those pods are created at once.
 func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []model.Member) error {
 	reservations := model.Reservations(members, n.decision.Members)
-	if len(reservations) > 0 && !reservesNodes(ctx) {
+	if len(reservations) > 0 && !hasChange(ctx, changeReserveNodes) {
 		reservations = nil // a worker of format 1 ignored reservations
 	}
 	for _, in := range slices.Concat(model.Separations(members, n.decision.Members), reservations) {

@@ -45,16 +45,17 @@ func hasBlocker(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
 	return slices.ContainsFunc(wait.Blockers, func(b upgrade.Blocker) bool { return slices.Contains(reasons, b.Reason) })
 }
 
-// givingUpIfNodeBlocks returns a runner that gives up on a blocker of this node, so that the node can be set aside.
-// That is not possible if a wiped member needs this machine back, or needs a machine that is added only after this one has gone.
-func (n *nodeRun) givingUpIfNodeBlocks(r *runner) *runner {
+// givingUpOnNodeBlocker returns a runner that gives up on a blocker that concerns only this node, so that the node can
+// be set aside. The node cannot be set aside while a wiped member has no new machine to run on.
+func (n *nodeRun) givingUpOnNodeBlocker(r *runner) *runner {
 	needsMachine := slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.DiskAction != upgrade.FateRetire })
-	if n.parent.NoSetAside || n.decision.Down || needsMachine && n.Task.NewMachine == "" {
+	if n.workflow.NoSetAside || n.decision.Down || needsMachine && n.Task.NewMachine == "" {
 		return r
 	}
 	return r.givingUpWhen(func(last upgrade.Wait) bool {
-		// Setting the node aside does not help if it is down, because its members would still block the other nodes.
-		blocksEveryNode := len(n.keepingDisks()) > 0 && hasBlocker(last, upgrade.ReasonNodeDown)
+		// Setting the node aside does not help if the node is down, because its members would still block the other
+		// nodes.
+		blocksEveryNode := len(n.membersKeepingDisks()) > 0 && hasBlocker(last, upgrade.ReasonNodeDown)
 		return hasBlocker(last, nodeSpecificReasons...) && !blocksEveryNode
 	})
 }
@@ -85,8 +86,8 @@ func (n *nodeRun) skip(ctx workflow.Context, why string) error {
 	return n.uncordon(ctx)
 }
 
-// setAside postpones the node. The node is uncordoned, unless the whole pool is cordoned, or the node has a wiped
-// member that must not be scheduled there again.
+// setAside postpones the node until the end of the upgrade. The node is uncordoned, unless the whole pool is cordoned,
+// or a wiped member must not be scheduled onto the node again.
 func (n *nodeRun) setAside(ctx workflow.Context, why string) error {
 	n.endStep(ctx, true)
 	if len(n.wiped) > 0 {
@@ -102,7 +103,7 @@ func (n *nodeRun) setAside(ctx workflow.Context, why string) error {
 	}
 	n.addNote(ctx, note)
 	n.Task.Why, n.endState = why, upgrade.TaskSetAside
-	in := activities.Postponement{Node: n.Task.Name, KeepCordon: n.parent.EarlyCordon || len(n.wiped) > 0}
+	in := activities.Postponement{Node: n.Task.Name, KeepCordon: n.workflow.EarlyCordon || len(n.wiped) > 0}
 	return perform(ctx, n.runner, "set "+n.Task.Name+" aside", activities.Postpone, in)
 }
 
@@ -111,6 +112,6 @@ func (n *nodeRun) resetToPending(ctx workflow.Context) {
 	if n.Task.State == upgrade.TaskRunning {
 		n.endStep(ctx, true)
 		n.Task.State = upgrade.TaskPending
-		n.parent.publish(ctx, n.task, urgentChange)
+		n.workflow.publish(ctx, n.task, urgentChange)
 	}
 }

@@ -20,8 +20,8 @@ import (
 
 // These limit what the record of people's actions adds to the status.
 const (
-	maxActions    = 100
-	maxNameLength = 200
+	maxActions      = 100
+	maxSenderLength = 200
 )
 
 // statusTracker keeps the status of a top workflow, and everything derived from it: the web UI, the memo and the notifications.
@@ -30,9 +30,10 @@ type statusTracker struct {
 	// currentWork is what the top workflow itself is doing, and ownWait is what that work is waiting for.
 	currentWork string
 	ownWait     upgrade.Wait
-	// revisions and indexes map a task's key to its latest revision, and to its index in status.Nodes or status.Clusters.
-	revisions map[string]int
-	indexes   map[string]int
+	// taskRevisions and taskIndexes map a task's key to its latest revision, and to its index in status.Nodes or
+	// status.Clusters.
+	taskRevisions map[string]int
+	taskIndexes   map[string]int
 	// headline and memo are the values that the history last recorded.
 	headline string
 	memo     upgrade.Summary
@@ -47,9 +48,10 @@ type statusTracker struct {
 func newStatusTracker(ctx workflow.Context) *statusTracker {
 	info := workflow.GetInfo(ctx)
 	s := &statusTracker{
-		status:    upgrade.Status{ID: info.WorkflowExecution.ID, Phase: upgrade.PhaseRunning, StartedAt: info.WorkflowStartTime, Nodes: []upgrade.Task{}},
-		revisions: map[string]int{}, indexes: map[string]int{},
+		status:        upgrade.Status{ID: info.WorkflowExecution.ID, Phase: upgrade.PhaseRunning, StartedAt: info.WorkflowStartTime},
+		taskRevisions: map[string]int{}, taskIndexes: map[string]int{},
 	}
+	s.status.Nodes = []upgrade.Task{} // so that the JSON has a list, and not null
 	s.status.Actions = []upgrade.Action{{Action: upgrade.ActionStart, By: startedBy(info), At: info.WorkflowStartTime}}
 	s.status.TraceID, s.trace = tracing.TraceID(ctx), tracing.NewTaskRecorder(ctx, "", upgrade.Task{Name: "upgrade"}, false)
 	tracing.RecordUpgradeEvent(ctx, "Began the upgrade.", "by", startedBy(info))
@@ -61,7 +63,7 @@ func startedBy(info *workflow.Info) (by string) {
 		//workflowcheck:ignore a string decodes the same way every time
 		_ = json.Unmarshal(memo.GetData(), &by) // anything but a string leaves the name empty
 	}
-	return fmt.Sprintf("%.*s", maxNameLength, by)
+	return fmt.Sprintf("%.*s", maxSenderLength, by)
 }
 
 // recordAction adds a person's action to the status. When the list is full, it drops the oldest action other than the
@@ -77,7 +79,7 @@ func (s *statusTracker) recordAction(ctx workflow.Context, action, by string) {
 		oldest = max(oldest, 1)
 		actions = slices.Delete(actions, oldest, oldest+1)
 	}
-	by = fmt.Sprintf("%.*s", maxNameLength, by)
+	by = fmt.Sprintf("%.*s", maxSenderLength, by)
 	s.status.Actions = append(actions, upgrade.Action{Action: action, By: by, At: workflow.Now(ctx)})
 	tracing.RecordUpgradeEvent(ctx, "Took a signal.", "signal", action, "by", by)
 }
@@ -86,7 +88,7 @@ func (s *statusTracker) recordAction(ctx workflow.Context, action, by string) {
 func (s *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Plan) {
 	s.status.Nodes = []upgrade.Task{}
 	add := func(task upgrade.Task) {
-		s.indexes[task.Name] = len(s.status.Nodes)
+		s.taskIndexes[task.Name] = len(s.status.Nodes)
 		s.status.Nodes = append(s.status.Nodes, task)
 	}
 	_, s.plannedFirstNode = plan.SplitFingerprint(s.status.Request.PlanFingerprint)
@@ -106,8 +108,8 @@ func (s *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Pl
 	s.refresh(ctx)
 }
 
-// announce shows what the top workflow itself is doing.
-func (s *statusTracker) announce(ctx workflow.Context, doing string) {
+// showCurrentWork shows what the top workflow itself is doing.
+func (s *statusTracker) showCurrentWork(ctx workflow.Context, doing string) {
 	s.currentWork = doing
 	s.setWait(ctx, upgrade.Wait{})
 }
@@ -118,7 +120,7 @@ func (s *statusTracker) setWait(ctx workflow.Context, wait upgrade.Wait) {
 	s.refresh(ctx)
 }
 
-// raiseAlarm adds an alarm to the status, unless it has an alarm of that kind already.
+// raiseAlarm adds an alarm to the status, unless the status has an alarm of that kind already.
 func (s *statusTracker) raiseAlarm(ctx workflow.Context, kind upgrade.AlarmKind, message string) {
 	if slices.ContainsFunc(s.status.Alarms, func(alarm upgrade.Alarm) bool { return alarm.Kind == kind }) {
 		return
@@ -131,18 +133,18 @@ func (s *statusTracker) raiseAlarm(ctx workflow.Context, kind upgrade.AlarmKind,
 // applyEntry puts a reported task in the status, unless a later revision of the task has arrived first.
 func (s *statusTracker) applyEntry(e taskEntry) (accepted bool) {
 	hasNothingToShow := e.IsClusterTask && len(e.Task.Steps)+len(e.Task.Notes) == 0
-	if e.Revision <= s.revisions[e.key()] || hasNothingToShow {
+	if e.Revision <= s.taskRevisions[e.key()] || hasNothingToShow {
 		return false
 	}
-	s.revisions[e.key()] = e.Revision
+	s.taskRevisions[e.key()] = e.Revision
 	tasks := &s.status.Nodes
 	if e.IsClusterTask {
 		tasks = &s.status.Clusters
 	}
-	if index, known := s.indexes[e.key()]; known {
+	if index, known := s.taskIndexes[e.key()]; known {
 		(*tasks)[index] = e.Task
 	} else {
-		s.indexes[e.key()], *tasks = len(*tasks), append(*tasks, e.Task)
+		s.taskIndexes[e.key()], *tasks = len(*tasks), append(*tasks, e.Task)
 	}
 	if s.plannedFirstNode != "" && len(e.Task.Members) > 0 && e.Task.State == upgrade.TaskRunning {
 		if e.Task.Name != s.plannedFirstNode {
@@ -155,15 +157,8 @@ func (s *statusTracker) applyEntry(e taskEntry) (accepted bool) {
 	return true
 }
 
-// nodesIn lists the nodes in one of the given states.
 func (s *statusTracker) nodesIn(states ...upgrade.TaskState) []upgrade.Task {
-	var tasks []upgrade.Task
-	for _, task := range s.status.Nodes {
-		if slices.Contains(states, task.State) {
-			tasks = append(tasks, task)
-		}
-	}
-	return tasks
+	return lists.Filter(s.status.Nodes, func(node upgrade.Task) bool { return slices.Contains(states, node.State) })
 }
 
 // refresh updates the status, the notifications, the web UI and the memo.
@@ -194,18 +189,14 @@ func (s *statusTracker) refresh(ctx workflow.Context) {
 	}
 }
 
-// blockedSince returns, for each reason that blocks the upgrade now, the time since when it has done so.
+// blockedSince returns, for each reason that blocks the upgrade now, the time at which that reason began to block it.
 func blockedSince(status upgrade.Status, now time.Time) map[upgrade.Reason]time.Time {
 	if len(status.Blockers) == 0 || status.Phase.Ended() {
 		return nil
 	}
 	times := map[upgrade.Reason]time.Time{}
 	for _, blocker := range status.Blockers {
-		since, known := status.BlockedSince[blocker.Reason]
-		if !known {
-			since = now
-		}
-		times[blocker.Reason] = since
+		times[blocker.Reason] = cmp.Or(status.BlockedSince[blocker.Reason], now)
 	}
 	return times
 }
@@ -213,8 +204,9 @@ func blockedSince(status upgrade.Status, now time.Time) map[upgrade.Reason]time.
 // finish ends the top workflow. The final status is the workflow's result, or else the details of its error.
 func (s *statusTracker) finish(work workflow.Context, err error) (upgrade.Status, error) {
 	status := &s.status
-	status.FinishedAt, status.Aborting, status.Blockers, status.Progress, status.AwaitingNodes = workflow.Now(work), false, nil, nil, nil
-	status.Pausing, status.Paused, status.AwaitingApproval, status.BlockedSince = false, false, false, nil
+	status.Phase, status.FinishedAt = upgrade.PhaseSucceeded, workflow.Now(work)
+	status.Aborting, status.Pausing, status.Paused, status.AwaitingApproval = false, false, false, false
+	status.Blockers, status.BlockedSince, status.Progress, status.AwaitingNodes = nil, nil, nil, nil
 	done, total := status.Summary().NodesDone, status.Summary().NodesTotal
 	switch {
 	case temporal.IsCanceledError(err):
@@ -227,13 +219,13 @@ func (s *statusTracker) finish(work workflow.Context, err error) (upgrade.Status
 		status.Phase, status.Message = upgrade.PhaseFailed, causeOf(err)
 		err = temporal.NewNonRetryableApplicationError(status.Message, failureType(err), nil, *status)
 	case status.Plan != nil && status.Plan.Blocked():
-		status.Phase, status.Blockers, status.Message = upgrade.PhaseSucceeded, status.Plan.Blockers, "dry run: the plan is blocked; nothing was changed"
+		status.Blockers, status.Message = status.Plan.Blockers, "dry run: the plan is blocked; nothing was changed"
 	case status.Plan != nil:
-		status.Phase, status.Message = upgrade.PhaseSucceeded, "dry run: nothing was changed"
+		status.Message = "dry run: nothing was changed"
 	case len(status.Nodes) == 0:
-		status.Phase, status.Message = upgrade.PhaseSucceeded, "cleaned up"
+		status.Message = "cleaned up"
 	default:
-		status.Phase, status.Message = upgrade.PhaseSucceeded, fmt.Sprintf("%d of %d nodes upgraded", done, total)
+		status.Message = fmt.Sprintf("%d of %d nodes upgraded", done, total)
 		if skipped := len(status.Nodes) - total; skipped > 0 {
 			status.Message += fmt.Sprintf(", and %d skipped", skipped)
 		}

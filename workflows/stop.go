@@ -15,7 +15,7 @@ import (
 // This file has the steps that stop a node's members, and either delete or keep their disks.
 
 func (n *nodeRun) stopInput(members []model.Member) activities.MemberStop {
-	return activities.MemberStop{Machine: n.decision.Machine, Members: members, AllowOutage: n.parent.Request.AllowOutage}
+	return activities.MemberStop{Machine: n.decision.Machine, Members: members, AllowOutage: n.workflow.Request.AllowOutage}
 }
 
 // deleteDisks stops the members that lose their disks, and deletes their PVCs. Brokers that have successors go first,
@@ -24,7 +24,7 @@ func (n *nodeRun) deleteDisks(ctx workflow.Context) error {
 	if err := n.deleteDisksOf(ctx, n.decision.MembersWith(upgrade.FateReplace)); err != nil {
 		return err
 	}
-	return n.deleteDisksOf(ctx, n.toWipe())
+	return n.deleteDisksOf(ctx, n.membersToWipe())
 }
 
 // deleteDisksOf repeats tryWipe until the members are wiped. If a proof fails at the last moment, for example because a
@@ -32,31 +32,31 @@ func (n *nodeRun) deleteDisks(ctx workflow.Context) error {
 func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) error {
 	for len(n.notYetWiped(members)) > 0 {
 		n.beginStep(ctx, upgrade.StepDeleteClaims)
-		if err := n.tryWipe(ctx, n.gated(), n.notYetWiped(members)); err != nil || len(n.notYetWiped(members)) == 0 {
+		if err := n.tryWipe(ctx, n.gatedRunner(), n.notYetWiped(members)); err != nil || len(n.notYetWiped(members)) == 0 {
 			return err
 		}
 		if len(n.decision.MovingBrokers()) > 0 {
 			n.beginStep(ctx, upgrade.StepMove)
 		}
-		if err := n.restartStopped(ctx); err != nil {
+		// Let the members run on their old disks again.
+		if err := inSequence(ctx, n.undoScaleDown, n.allowMembersBack); err != nil {
 			return err
 		}
 		// The move comes last, so that it includes the topics that were created during the back-off.
-		steps := []func(workflow.Context) error{n.backOffAfterFailedProof, n.awaitMovement}
-		if !backsOffBeforeMoving(ctx) {
-			slices.Reverse(steps)
+		first, second := n.backOffAfterFailedProof, n.awaitMovement
+		if !hasChange(ctx, changeBackOffBeforeMove) {
+			first, second = second, first
 		}
-		for _, step := range steps {
-			if err := step(ctx); err != nil {
-				return err
-			}
+		if err := inSequence(ctx, first, second); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
 // tryWipe makes one attempt to stop the members and delete their PVCs. A failed proof is not an error: the members
-// whose proofs passed are in n.wiped afterwards. The gate of r applies only until the first member has stopped.
+// whose proofs passed are in n.wiped afterwards. tryWipe uses r only until the first member has stopped, so that no
+// pause or gate can keep a stopped member down.
 func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Member) error {
 	if err := n.separateMembers(ctx, r, members); err != nil {
 		return err
@@ -88,19 +88,11 @@ func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Membe
 	return nil
 }
 
-// restartStopped lets the members run on their old disks again after a failed proof.
-func (n *nodeRun) restartStopped(ctx workflow.Context) error {
-	if err := n.undoScaleDown(ctx); err != nil {
-		return err
-	}
-	return n.allowBackOnNode(ctx)
-}
-
-// allowBackOnNode lets the stopped members be scheduled onto their cordoned node again. The Cordon activity resets the
-// node's stage, and every later activity then keeps their pods scheduled. No member is allowed back onto a machine that
-// the provider may be about to remove or reboot.
-func (n *nodeRun) allowBackOnNode(ctx workflow.Context) error {
-	if n.operation.sent {
+// allowMembersBack lets the stopped members be scheduled onto their cordoned node again. The Cordon activity resets the
+// node's stage, and every later activity then keeps the members' pods scheduled. No member is allowed back onto a
+// machine that the provider may be about to remove or reboot.
+func (n *nodeRun) allowMembersBack(ctx workflow.Context) error {
+	if n.removalOrReboot.sent {
 		return nil
 	}
 	_, err := execute(ctx, n.runner, "allow members back onto "+n.Task.Name, activities.Cordon, n.decision.Machine)
@@ -116,10 +108,10 @@ func (n *nodeRun) undoScaleDown(ctx workflow.Context) error {
 	return nil
 }
 
-// stopKeepingDisks transfers leadership away from the members that keep their disks, and stops them all together. Their
+// stopMembersThatKeepDisks transfers leadership away from the members that keep their disks, and stops them all together. Their
 // new pods stay Pending until the node is uncordoned.
-func (n *nodeRun) stopKeepingDisks(ctx workflow.Context) error {
-	r, stop := n.gated(), n.stopInput(n.keepingDisks())
+func (n *nodeRun) stopMembersThatKeepDisks(ctx workflow.Context) error {
+	r, stop := n.gatedRunner(), n.stopInput(n.membersKeepingDisks())
 	if err := n.separateMembers(ctx, r, stop.Members); err != nil {
 		return err
 	}
@@ -137,14 +129,14 @@ func (n *nodeRun) stopKeepingDisks(ctx workflow.Context) error {
 	return nil
 }
 
-// This file has the steps that empty and remove one broker. They serve both the brokers of old nodes and surge brokers.
+// The functions below empty and remove one broker. They serve both the brokers of old nodes and surge brokers.
 
 func startMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
 	return perform(ctx, r, fmt.Sprintf("decommission broker %d (%s)", in.Member.ID, in.Member.Pod), activities.Decommission, in)
 }
 
-// awaitMove waits until the broker is empty, and then restores its throttle, which is possible only while the broker
-// runs. If other brokers are leaving too, their throttles stay.
+// awaitMove waits until the broker is empty, and then removes Decant's throttle, which is possible only while the
+// broker runs. If other brokers are leaving too, their throttles stay.
 func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
 	err := perform(ctx, r, fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), activities.AwaitEmpty, in)
 	if err != nil || in.Throttle == 0 {
@@ -192,7 +184,8 @@ func (t *task) deletePVCs(ctx workflow.Context, r *runner, member model.Member) 
 }
 
 // backOffAfterFailedProof waits twice as long after each failure, so that a proof which keeps failing cannot fill the
-// history. It runs an activity beside the timer, because activities keep the node's pods scheduled.
+// history. It runs an activity beside the timer, because the node's pods are kept scheduled only while an activity
+// runs.
 func (t *task) backOffAfterFailedProof(ctx workflow.Context) error {
 	const maxDoublings = 10
 	delay := time.Second << min(t.failedProofs, maxDoublings)

@@ -18,15 +18,16 @@ import (
 // status shows its waits under the wave's first node.
 func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (map[string]model.Route, error) {
 	r := *nodes[0].runner
-	r.keepScheduled = nil
+	r.podsToKeepScheduled = nil
 	for _, n := range nodes {
 		n.beginStep(ctx, upgrade.StepMakeRoom)
-		r.keepScheduled = append(r.keepScheduled, n.keepScheduled...)
+		r.podsToKeepScheduled = append(r.podsToKeepScheduled, n.podsToKeepScheduled...)
 	}
 	clusters := clustersOf(nodes[0].decision.MovingBrokers())
 	g.movedClusters = lists.AppendNew(g.movedClusters, clusters...)
 	steer := func(only ...string) error {
-		// Each call replaces the list of nodes to avoid. The first cluster goes last, so its list is the one that stays.
+		// Each call of SteerNewPods replaces the list of nodes that new pods avoid. The loop runs backwards so that the
+		// first cluster's list is the list that stays.
 		for _, cluster := range slices.Backward(clusters) {
 			steering := activities.Steering{Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), RackLabel: wave.RackLabel, Only: only}
 			if err := perform(ctx, &r, "steer new pods to the right nodes", activities.SteerNewPods, steering); err != nil {
@@ -39,7 +40,7 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 	for _, n := range nodes {
 		// After a lifecycle hook, the provider may have added its own replacement machine. Keep the surge brokers off
 		// that machine, because Decant must not remove it afterwards.
-		if g.parent.Request.Trigger == upgrade.TriggerHold {
+		if g.workflow.Request.Trigger == upgrade.TriggerHold {
 			surgeMachines = append(surgeMachines, n.result.SurplusMachines...)
 		}
 	}
@@ -57,8 +58,8 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 		}
 	}
 	if len(wave.Surges)+len(wave.Successors) > 0 {
-		// Steer again, now that the new brokers have nodes. A voter that was scheduled beside a surge broker would keep
-		// that machine from being removed, and a successor's node must be protected from scale-down.
+		// Update the list again, because the new brokers have nodes by now. A voter that was scheduled beside a surge
+		// broker would keep that machine from being removed, and a successor's node must be protected from scale-down.
 		if err := steer(); err != nil {
 			return nil, err
 		}
@@ -76,8 +77,8 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 }
 
 func (g *groupRun) addSurge(ctx workflow.Context, r *runner, surge model.Surge, peers []model.Peer) error {
-	gated := r.withGate(g.parent.gate())
-	if surge.NeedsObjects() && preparesPods(ctx) {
+	gated := r.withGate(g.workflow.gate())
+	if surge.NeedsObjects() && hasChange(ctx, changePreparePods) {
 		if err := perform(ctx, gated, "create what the surge brokers need", activities.PrepareSurge, surge); err != nil {
 			return err
 		}
@@ -97,7 +98,7 @@ func (g *groupRun) addSurge(ctx workflow.Context, r *runner, surge model.Surge, 
 }
 
 func (g *groupRun) addSuccessors(ctx workflow.Context, r *runner, successors model.Successors, peers []model.Peer) error {
-	gated := r.withGate(g.parent.gate())
+	gated := r.withGate(g.workflow.gate())
 	if successors.Separation != nil {
 		if err := g.startSeparation(ctx, gated, *successors.Separation); err != nil {
 			return err
@@ -125,14 +126,14 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 			if surge.KeepReason != "" {
 				g.addNote(ctx, fmt.Sprintf("The surge broker stays, and you must remove it yourself: %s.", surge.KeepReason))
 			}
-			err := perform(ctx, g.runner, "remove the surge annotation", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool, PoolKind: surge.PoolKind})
-			if err != nil || surge.Pool == "" {
+			in := activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool, PoolKind: surge.PoolKind}
+			if err := perform(ctx, g.runner, "remove the surge annotation", activities.EndSurge, in); err != nil || surge.Pool == "" {
 				return err
 			}
 			continue // the cluster may have other pools
 		}
 		g.beginStep(ctx, upgrade.StepRemoveSurge)
-		if err := g.emptySurge(ctx, surge.Members); errors.Is(err, errGaveUp) {
+		if err := g.emptySurgeBrokers(ctx, surge.Members); errors.Is(err, errGaveUp) {
 			g.setWait(ctx, upgrade.Wait{})
 			continue
 		} else if err != nil {
@@ -144,20 +145,15 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 	}
 }
 
-// emptySurge empties the surge brokers together, so that none of them receives the replicas of another. It returns
-// errGaveUp if a new topic needs one of them, which must then stay.
-func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) error {
-	move := activities.BrokerMove{Throttle: g.parent.Request.Throttle, Final: true}
-	g.waveMembers = nil
-	for _, member := range members {
-		g.waveMembers = append(g.waveMembers, member.AsWaveMember())
-	}
+// emptySurgeBrokers empties the surge brokers together, so that no surge broker receives the replicas of another. It
+// returns errGaveUp if a new topic needs a surge broker, which must then stay.
+func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Member) error {
+	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Final: true}
+	g.waveMembers = lists.Map(members, model.Member.AsWaveMember)
 	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.IDUnknown })
-	for _, member := range members {
-		move.Route.Leaving = append(move.Route.Leaving, member.ID)
-	}
+	move.Route.Leaving = lists.Map(members, func(member model.Member) int32 { return member.ID })
 	starting := g.runner
-	if keepsNeededSurge(ctx) {
+	if hasChange(ctx, changeKeepNeededSurge) {
 		starting = g.givingUpWhen(func(last upgrade.Wait) bool {
 			return hasBlocker(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
 		})
@@ -178,8 +174,8 @@ func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) erro
 	return nil
 }
 
-// scaleDownSurge scales the empty surge brokers down, and deletes their PVCs. If a proof fails, it keeps or brings back
-// that broker and those with lower ordinals, and backs off so that removeSurge can try again.
+// scaleDownSurge scales the empty surge brokers down, and deletes their PVCs. If a broker's proof fails, that broker
+// and the brokers with lower ordinals stay or are brought back. removeSurge then tries again.
 func (g *groupRun) scaleDownSurge(ctx workflow.Context, members []model.Member) error {
 	for i, member := range members {
 		verdict, err := scaleDown(ctx, g.runner, member)

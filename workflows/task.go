@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// taskEntry is a task in the form in which it is reported to the top workflow.
+// taskEntry is a task in the form in which it is reported to the top workflow. Stored histories use the JSON names.
 type taskEntry struct {
 	Task upgrade.Task `json:"task"`
 	// IsClusterTask is true if the status lists the task under Clusters, and false if under Nodes.
@@ -36,9 +36,9 @@ func (e taskEntry) key() string {
 type task struct {
 	*runner
 	taskEntry
-	parent *parentLink
-	trace  *tracing.TaskRecorder
-	result ChildResult
+	workflow *childWorkflow
+	trace    *tracing.TaskRecorder
+	result   ChildResult
 	// endState is the final state of a task that is skipped or set aside.
 	endState upgrade.TaskState
 	// failedProofs counts the proofs that have failed, and lastProofFailure says why the last one failed.
@@ -47,7 +47,8 @@ type task struct {
 	separations      []*activeSeparation
 }
 
-// beginStep ends the current step and starts the given one. It does nothing after an abort, or if that step is current.
+// beginStep ends the current step and starts the given step. It does nothing after an abort, or if that step is
+// current.
 func (t *task) beginStep(ctx workflow.Context, step upgrade.Step) {
 	if ctx.Err() != nil || t.Task.Current() == step {
 		return
@@ -57,7 +58,7 @@ func (t *task) beginStep(ctx workflow.Context, step upgrade.Step) {
 	if i := slices.Index(t.Task.Ahead, step); i >= 0 {
 		t.Task.Ahead = t.Task.Ahead[i+1:]
 	}
-	t.parent.publish(ctx, t, routineChange)
+	t.workflow.publish(ctx, t, routineChange)
 }
 
 func (t *task) endStep(ctx workflow.Context, interrupted bool) {
@@ -75,7 +76,7 @@ func (t *task) setWait(ctx workflow.Context, wait upgrade.Wait) {
 		kind = urgentChange
 	}
 	t.Task.Wait = wait
-	t.parent.publish(ctx, t, kind)
+	t.workflow.publish(ctx, t, kind)
 }
 
 // shownWhileWaiting returns a runner whose activity appears as the given step only if the activity has to wait.
@@ -105,20 +106,20 @@ func (t *task) recordProof(ctx workflow.Context, proof *upgrade.Proof) {
 // addNote tells people at once about something that Decant leaves for them to do.
 func (t *task) addNote(ctx workflow.Context, text string) {
 	t.Task.Notes = append(t.Task.Notes, text)
-	t.parent.publish(ctx, t, urgentChange)
+	t.workflow.publish(ctx, t, urgentChange)
 }
 
-// endCurrentStep ends the current step, if there is one, without starting another.
+// endCurrentStep ends the current step, if any, and reports that change.
 func (t *task) endCurrentStep(ctx workflow.Context) {
 	if t.Task.Current() != "" {
 		t.endStep(ctx, ctx.Err() != nil)
-		t.parent.publish(ctx, t, routineChange)
+		t.workflow.publish(ctx, t, routineChange)
 	}
 }
 
 // end gives the task its final state.
 func (t *task) end(ctx workflow.Context, err error) {
-	if !isAbandoned(err) {
+	if !endedWithoutRollback(err) {
 		// The locks are released after the last task, and no write may arrive after that. The wait fails only if the upgrade has ended.
 		_ = t.awaitInFlightWrites(ctx)
 	}
@@ -133,7 +134,7 @@ func (t *task) end(ctx workflow.Context, err error) {
 		t.Task.State = cmp.Or(t.endState, upgrade.TaskDone)
 	}
 	t.result.Upgraded = t.Task.Upgraded
-	t.parent.publish(ctx, t, finalChange)
+	t.workflow.publish(ctx, t, finalChange)
 }
 
 // recordStepDuration records the metric of a step that ran to its end. A metric is not a command, and the SDK drops it

@@ -18,31 +18,33 @@ import (
 // triggeredRun is an upgrade that was started by somebody else's drain, or by a cloud's lifecycle hook. The node is
 // already on its way out of service, and may have a deadline.
 type triggeredRun struct {
-	*upgradeRun
+	*topWorkflow
 	activities.TriggerNode
-	// emptiedProof is set if another upgrade has emptied the node first.
+	// emptiedProof is set if another upgrade has emptied the node first. stopQueuing then ends this upgrade's wait for
+	// the locks.
 	emptiedProof *upgrade.Proof
 	stopQueuing  func()
-	// dryRunEstimate is how long the move should take. A dry run provides it, because the real plan waits for its blockers.
+	// dryRunEstimate is how long the move should take. It comes from a dry run, which does not wait for blockers to
+	// clear.
 	dryRunEstimate upgrade.Duration
 }
 
 // runTriggered waits for any other upgrade that has the locks, and then upgrades the node. From before the plan until
 // the end of any rollback, goroutines follow the drain or renew the lifecycle hook, and watch the deadline.
-func (u *upgradeRun) runTriggered(ctx workflow.Context) (err error) {
-	t := &triggeredRun{upgradeRun: u}
-	trigger := activities.Trigger{Node: u.status.Request.Nodes[0], Began: u.status.StartedAt}
-	if t.TriggerNode, err = execute(ctx, u.runner, "record the identity of "+trigger.Node, activities.RecordTriggerNode, trigger); err != nil {
+func (top *topWorkflow) runTriggered(ctx workflow.Context) (err error) {
+	t := &triggeredRun{topWorkflow: top}
+	trigger := activities.Trigger{Node: top.status.Request.Nodes[0], Began: top.status.StartedAt}
+	if t.TriggerNode, err = execute(ctx, top.runner, "record the identity of "+trigger.Node, activities.RecordTriggerNode, trigger); err != nil {
 		return err
 	}
 	// The plan may be made hours later, when another machine could have the same name.
-	u.status.Request.PlanFingerprint = cmp.Or(u.status.Request.PlanFingerprint, t.Fingerprint)
+	top.status.Request.PlanFingerprint = cmp.Or(top.status.Request.PlanFingerprint, t.Fingerprint)
 	background, stop := workflow.WithCancel(withoutCancel(ctx))
 	defer stop()
 	queuing, stopQueuing := workflow.WithCancel(ctx)
 	defer stopQueuing()
 	t.stopQueuing = stopQueuing
-	if u.status.Request.Trigger == upgrade.TriggerDrain {
+	if top.status.Request.Trigger == upgrade.TriggerDrain {
 		workflow.Go(background, t.watchForUncordon)
 	} else {
 		workflow.Go(background, t.renewLifecycleHook)
@@ -50,10 +52,10 @@ func (u *upgradeRun) runTriggered(ctx workflow.Context) (err error) {
 	}
 	workflow.Go(background, t.watchDeadline)
 
-	err = u.planAndUpgrade(queuing)
+	err = top.planAndUpgrade(queuing)
 	for failureType(err) == upgrade.ErrorInProgress { // another upgrade took a lock after the plan was made
-		u.announce(ctx, "planning")
-		err = u.planAndUpgrade(queuing)
+		top.showCurrentWork(ctx, "planning")
+		err = top.planAndUpgrade(queuing)
 	}
 	return t.succeedIfNodeGone(ctx, err)
 }
@@ -76,36 +78,37 @@ func (t *triggeredRun) succeedIfNodeGone(ctx workflow.Context, err error) error 
 	return nil
 }
 
-func (t *triggeredRun) node() upgrade.Task {
+func (t *triggeredRun) nodeTask() upgrade.Task {
 	if len(t.status.Nodes) == 0 {
 		return upgrade.Task{}
 	}
 	return t.status.Nodes[0]
 }
 
-func (t *triggeredRun) hasBegun(step upgrade.Step) bool {
-	return slices.ContainsFunc(t.node().Steps, func(record upgrade.StepRecord) bool { return record.Step == step })
+func (t *triggeredRun) hasBegunStep(step upgrade.Step) bool {
+	return slices.ContainsFunc(t.nodeTask().Steps, func(record upgrade.StepRecord) bool { return record.Step == step })
 }
 
-// watchForUncordon waits for the drain's cordon to be lifted. Once the machine has been offered, an uncordon counts as
-// node-done. Before that, it counts as an abort.
+// watchForUncordon waits for the drain's cordon to be lifted. Once Decant waits for somebody else to upgrade the
+// machine, an uncordon counts as node-done. Before that, an uncordon counts as an abort.
 func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
 	const offerReportDelay = 5 * time.Second
 	t.status.Deadline = t.DrainDeadline
-	uncordoned, err := execute(ctx, t.runner.inBackground("drain"), "watch for an uncordon of "+t.Machine.Node, activities.AwaitUncordon, t.TriggerNode)
+	r := t.runner.inBackground("drain")
+	uncordoned, err := execute(ctx, r, "watch for an uncordon of "+t.Machine.Node, activities.AwaitUncordon, t.TriggerNode)
 	switch {
 	case err != nil:
 		return
 	case !uncordoned:
 		t.alarmIfDataAtRisk(ctx, "")
 		return
-	case t.hasBegun(upgrade.StepUpgradeMachine):
-		_, _ = workflow.AwaitWithTimeout(ctx, offerReportDelay, func() bool { return t.node().HandedOver() }) // the switch below reads the result
+	case t.hasBegunStep(upgrade.StepUpgradeMachine):
+		_, _ = workflow.AwaitWithTimeout(ctx, offerReportDelay, func() bool { return t.nodeTask().HandedOver() }) // a timeout is no error
 	}
 	t.status.Deadline = nil
 	switch {
-	case ctx.Err() != nil || t.status.Aborting || t.node().Upgraded:
-	case t.node().Awaited:
+	case ctx.Err() != nil || t.status.Aborting || t.nodeTask().Upgraded:
+	case t.nodeTask().Awaited:
 		t.recordAction(ctx, upgrade.SignalNodeDone, upgrade.ByUncordon)
 		t.forwardNodeDone(ctx, t.Machine.Node)
 	default:
@@ -125,7 +128,7 @@ func (t *triggeredRun) hookedMachine() activities.HookedMachine {
 func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 	r := t.runner.inBackground("hold")
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
-		if len(wait.Blockers) > 0 && !t.hasBegun(upgrade.StepUpgradeMachine) {
+		if len(wait.Blockers) > 0 && !t.hasBegunStep(upgrade.StepUpgradeMachine) {
 			t.raiseAlarm(ctx, upgrade.AlarmHoldFailing, fmt.Sprintf("the lifecycle hook of %s cannot be renewed, "+
 				"and the machine is removed if the hook times out: %s", t.Machine.Node, wait.Blockers[0]))
 		}
@@ -145,14 +148,15 @@ func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 
 // releaseIfEmptied releases the lifecycle hook if another upgrade empties the node before this upgrade begins with it.
 func (t *triggeredRun) releaseIfEmptied(ctx workflow.Context) {
-	r := t.runner.inBackground("queue").givingUpWhen(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
+	r := t.runner.inBackground("queue").givingUpWhen(func(upgrade.Wait) bool { return len(t.nodeTask().Steps) > 0 })
 	t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine())
 	if t.emptiedProof != nil {
 		t.stopQueuing()
 	}
 }
 
-// alarmIfDataAtRisk raises an alarm if there is data on a machine that has gone, or that is about to go for the given cause.
+// alarmIfDataAtRisk raises an alarm if the machine has data, and has gone or is about to go. cause says why the machine
+// is about to go, and is "" if it is not.
 func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, cause string) activities.DataAtRisk {
 	atRisk, err := execute(ctx, t.runner.inBackground("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadDataAtRisk, t.Machine)
 	if atRisk.Gone {
@@ -172,7 +176,7 @@ func (t *triggeredRun) watchDeadline(ctx workflow.Context) {
 		return
 	}
 	workflow.Go(ctx, t.estimateMove)
-	noLongerMatters := func() bool { return t.status.Deadline == nil || t.hasBegun(upgrade.StepUpgradeMachine) }
+	noLongerMatters := func() bool { return t.status.Deadline == nil || t.hasBegunStep(upgrade.StepUpgradeMachine) }
 	left := func() time.Duration { return t.status.Deadline.At.Sub(workflow.Now(ctx)) }
 	woken, err := workflow.AwaitWithTimeout(ctx, max(time.Second, left()*4/5), func() bool { return noLongerMatters() || t.moveTimeLeft() > left() })
 	if err != nil || noLongerMatters() {
@@ -195,10 +199,10 @@ func (t *triggeredRun) estimateMove(ctx workflow.Context) {
 
 // moveTimeLeft returns the move's own estimate of its remaining time, or the plan's estimate until the move has begun.
 func (t *triggeredRun) moveTimeLeft() time.Duration {
-	switch progress := t.node().Progress; {
+	switch progress := t.nodeTask().Progress; {
 	case progress != nil && progress.TimeRemaining != nil:
 		return time.Duration(*progress.TimeRemaining)
-	case t.hasBegun(upgrade.StepMove):
+	case t.hasBegunStep(upgrade.StepMove):
 		return 0
 	}
 	return time.Duration(cmp.Or(t.decision.MoveEstimate, t.dryRunEstimate))

@@ -27,7 +27,7 @@ func TestATriggeredUpgradeWithoutAPlanSucceedsOnlyIfItsNodeIsGoneWithNoData(t *t
 		"somebody aborted":               {workflow.ErrCanceled, activities.DataAtRisk{Gone: true}, false},
 	} {
 		callsOf(t, answers{"ReadAftermath": {c.atRisk}}, func(ctx workflow.Context, _ *task) error {
-			run := &triggeredRun{upgradeRun: newUpgradeRun(ctx, activities.Owner{})}
+			run := &triggeredRun{topWorkflow: newTopWorkflow(ctx, activities.Owner{})}
 			assert.Equal(t, c.succeeds, run.succeedIfNodeGone(ctx, c.cause) == nil, name)
 			return nil
 		})
@@ -41,9 +41,9 @@ func TestATriggeredUpgradePlansOnlyForTheMachineThatTriggeredIt(t *testing.T) {
 		return noSuchNode
 	}
 	callsOf(t, answers{"PinTaken": {activities.TriggerNode{Fingerprint: "recorded"}}, "Plan": {record}}, func(ctx workflow.Context, _ *task) error {
-		u := newUpgradeRun(ctx, activities.Owner{})
-		u.status.Request = upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}
-		assert.Error(t, u.runTriggered(ctx))
+		top := newTopWorkflow(ctx, activities.Owner{})
+		top.status.Request = upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}
+		assert.Error(t, top.runTriggered(ctx))
 		return nil
 	})
 	assert.Equal(t, "recorded", planned.PlanFingerprint)

@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
@@ -17,14 +18,14 @@ import (
 // It takes raw JSON, and a second argument that must be absent, because Temporal's decoding silently drops unknown
 // fields and extra arguments. Either could be a caller's attempt to ask for a dry run.
 func UpgradeNodes(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
-	u := newUpgradeRun(ctx, ownerOf(ctx))
-	u.namesLosses = namesLosses(ctx)
-	u.handleRemoveGhosts(ctx)
-	work, err := u.listen(ctx)
+	top := newTopWorkflow(ctx, ownerOf(ctx))
+	top.tracksDataLoss = hasChange(ctx, changeTrackDataLoss)
+	top.handleRemoveGhosts(ctx)
+	work, err := top.listen(ctx)
 	if err == nil {
-		err = u.run(work, passedArguments(request, extra))
+		err = top.run(work, passedArguments(request, extra))
 	}
-	return u.finish(work, err)
+	return top.finish(work, err)
 }
 
 // ownerOf returns the identity under which this run takes locks and sets annotations. A workflow reset does not change it.
@@ -48,17 +49,16 @@ func passedArguments(arguments ...json.RawMessage) []json.RawMessage {
 	return slices.DeleteFunc(arguments, func(argument json.RawMessage) bool { return argument == nil })
 }
 
-// upgradeRun is the state of a top workflow: an upgrade, a cleanup or a removal of ghost brokers.
-type upgradeRun struct {
+// topWorkflow is the state of a workflow that a person starts: an upgrade, a cleanup or a removal of ghost brokers.
+type topWorkflow struct {
 	*coordinator
-	runner   *runner
-	decision model.Decision
-	// namesReports is passed on to the children as ChildInput.NamesReports.
-	namesReports bool
+	runner           *runner
+	decision         model.Decision
+	usesNamedReports bool
 	// runningChildren counts the children that startChild has started and that have not ended.
 	runningChildren int
-	// batches counts the batches that have been started.
-	batches int
+	// batchCount numbers the batches.
+	batchCount int
 	// failure is the most severe error of any child. The first error cancels the other children.
 	failure        error
 	cancelChildren func()
@@ -66,98 +66,96 @@ type upgradeRun struct {
 	removingGhosts bool
 }
 
-func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
-	u := &upgradeRun{coordinator: &coordinator{statusTracker: newStatusTracker(ctx)}}
-	u.lineage, u.namesReports = lineageOf(ctx, nil), acceptNamedReports(ctx)
-	u.runner = &runner{sharedState: &u.sharedState, owner: owner, name: "upgrade", onWait: u.setWait}
-	return u
+func newTopWorkflow(ctx workflow.Context, owner activities.Owner) *topWorkflow {
+	top := &topWorkflow{coordinator: &coordinator{statusTracker: newStatusTracker(ctx)}}
+	top.lineage, top.usesNamedReports = lineageOf(ctx, nil), acceptNamedReports(ctx)
+	top.runner = &runner{sharedState: &top.sharedState, owner: owner, name: "upgrade", onWait: top.setWait}
+	return top
 }
 
-func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) error {
-	u.announce(ctx, "planning")
-	parsed, err := execute(ctx, u.runner, "read the request", activities.ReadRequest, arguments)
+func (top *topWorkflow) run(ctx workflow.Context, arguments []json.RawMessage) error {
+	top.showCurrentWork(ctx, "planning")
+	parsed, err := execute(ctx, top.runner, "read the request", activities.ReadRequest, arguments)
 	if err != nil {
 		return err
 	}
-	u.setRequest(parsed.Request)
+	top.setRequest(parsed.Request)
 	if parsed.Request.DryRun {
-		if u.decision, err = execute(ctx, u.runner, "plan", activities.Plan, parsed.Request); err == nil {
-			u.status.Plan = &u.decision.Plan
+		if top.decision, err = execute(ctx, top.runner, "plan", activities.Plan, parsed.Request); err == nil {
+			top.status.Plan = &top.decision.Plan
 		}
 		return err
 	}
-	u.notifier.open(ctx, parsed.Receivers, u.status)
+	top.notifier.open(ctx, parsed.Receivers, top.status)
 	if parsed.Request.Trigger != "" {
-		return u.runTriggered(ctx)
+		return top.runTriggered(ctx)
 	}
-	return u.planAndUpgrade(ctx)
+	return top.planAndUpgrade(ctx)
 }
 
 // setRequest stores the request. It keeps any rebuild signals that arrived before the request was read.
-func (u *upgradeRun) setRequest(request upgrade.Request) {
-	early := u.control.Rebuilds.Requests
-	u.status.Request, u.control.Rebuilds = request, model.RebuildsOf(request, u.status.StartedAt)
-	if len(early) > 0 {
-		u.control.Rebuilds.Provider, u.control.Rebuilds.Requests = request.Provider, append(u.control.Rebuilds.Requests, early...)
+func (top *topWorkflow) setRequest(request upgrade.Request) {
+	earlier := top.control.Rebuilds.Requests
+	top.status.Request, top.control.Rebuilds = request, model.RebuildsOf(request, top.status.StartedAt)
+	if len(earlier) > 0 {
+		top.control.Rebuilds.Provider, top.control.Rebuilds.Requests = request.Provider, append(top.control.Rebuilds.Requests, earlier...)
 	}
 }
 
-func (u *upgradeRun) planAndUpgrade(ctx workflow.Context) (err error) {
-	if u.decision, err = execute(ctx, u.runner, "plan", activities.Plan, u.status.Request); err != nil {
+func (top *topWorkflow) planAndUpgrade(ctx workflow.Context) (err error) {
+	if top.decision, err = execute(ctx, top.runner, "plan", activities.Plan, top.status.Request); err != nil {
 		return err
 	}
-	targets := activities.LockTargets{Clusters: u.decision.Clusters, Skipped: u.decision.Plan.Skipped, Conflicts: u.decision.Conflicts}
-	for _, node := range u.decision.Plan.Nodes {
-		targets.Nodes = append(targets.Nodes, node.Name)
+	targets := activities.LockTargets{Clusters: top.decision.Clusters, Skipped: top.decision.Plan.Skipped, Conflicts: top.decision.Conflicts}
+	targets.Nodes = lists.Map(top.decision.Plan.Nodes, func(node upgrade.NodePlan) string { return node.Name })
+	top.setPlannedNodes(ctx, top.decision.Plan)
+	top.showCurrentWork(ctx, "taking the locks")
+	if err = perform(ctx, top.runner, "lock the nodes and clusters", activities.AcquireLocks, targets); err == nil {
+		err = top.upgradeWithAutoscalingSuspended(ctx, targets.Nodes)
 	}
-	u.setPlannedNodes(ctx, u.decision.Plan)
-	u.announce(ctx, "taking the locks")
-	if err = perform(ctx, u.runner, "lock the nodes and clusters", activities.AcquireLocks, targets); err == nil {
-		err = u.withAutoscalingSuspended(ctx, targets.Nodes, u.upgradePool)
-	}
-	return u.unlock(ctx, targets.Clusters, err)
+	return top.unlock(ctx, targets.Clusters, err)
 }
 
-// withAutoscalingSuspended runs work while the provider is kept from removing machines of its own accord.
-func (u *upgradeRun) withAutoscalingSuspended(ctx workflow.Context, nodes []string, work func(workflow.Context) error) error {
-	if !u.decision.SuspendsAutoscaling {
-		return work(ctx)
+// upgradeWithAutoscalingSuspended upgrades the pool while the provider is kept from removing machines by itself.
+func (top *topWorkflow) upgradeWithAutoscalingSuspended(ctx workflow.Context, nodes []string) error {
+	if !top.decision.SuspendsAutoscaling {
+		return top.upgradePool(ctx)
 	}
-	name := u.status.Request.Provider
+	name := top.status.Request.Provider
 	suspending, stop := workflow.WithCancel(ctx)
 	defer stop()
 	var err error
 	var ended bool
 	workflow.Go(suspending, func(ctx workflow.Context) {
 		in := activities.AutoscalingSuspension{Provider: name, Nodes: nodes}
-		err = perform(ctx, u.runner, "suspend the autoscaling of provider "+name, activities.SuspendAutoscaling, in)
+		err = perform(ctx, top.runner, "suspend the autoscaling of provider "+name, activities.SuspendAutoscaling, in)
 		ended = true
 	})
 	// A machine in a lifecycle hook will be removed in any case, so it is emptied even while the suspension is blocked.
 	// The provider itself refuses any operation that is unsafe without the suspension.
 	awaitWithoutCancel(ctx, func() bool {
-		return ended || u.status.Request.Trigger == upgrade.TriggerHold && len(u.ownWait.Blockers) > 0
+		return ended || top.status.Request.Trigger == upgrade.TriggerHold && len(top.ownWait.Blockers) > 0
 	})
 	if err == nil {
-		workErr := work(ctx)
+		upgradeErr := top.upgradePool(ctx)
 		stop()
 		awaitWithoutCancel(ctx, func() bool { return ended })
-		err = workErr
+		err = upgradeErr // any error of the suspension no longer matters
 	}
-	if isAbandoned(err) {
+	if endedWithoutRollback(err) {
 		return err
 	}
-	return cmp.Or(err, perform(withoutCancel(ctx), u.runner, "resume the autoscaling of provider "+name, activities.ResumeAutoscaling, name))
+	return cmp.Or(err, perform(withoutCancel(ctx), top.runner, "resume the autoscaling of provider "+name, activities.ResumeAutoscaling, name))
 }
 
-// unlock releases the locks and passes err on. After an abandoned child, it leaves the locks for `decant cleanup`.
-func (u *upgradeRun) unlock(ctx workflow.Context, clusters []model.ClusterRef, err error) error {
-	if isAbandoned(err) {
+// unlock releases the locks and passes err on. If a child did not roll back, the locks stay for `decant cleanup`.
+func (top *topWorkflow) unlock(ctx workflow.Context, clusters []model.ClusterRef, err error) error {
+	if endedWithoutRollback(err) {
 		return err
 	}
-	u.awaitGhostRemoval(ctx)
-	u.announce(ctx, "releasing the locks")
-	notes, unlockErr := execute(withoutCancel(ctx), u.runner, "release the locks", activities.ReleaseLocks, clusters)
-	u.status.Notes = append(u.status.Notes, notes...)
+	top.awaitGhostRemoval(ctx)
+	top.showCurrentWork(ctx, "releasing the locks")
+	notes, unlockErr := execute(withoutCancel(ctx), top.runner, "release the locks", activities.ReleaseLocks, clusters)
+	top.status.Notes = append(top.status.Notes, notes...)
 	return cmp.Or(err, unlockErr)
 }

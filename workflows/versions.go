@@ -10,58 +10,44 @@ import (
 )
 
 // This file has everything that exists only for format 1, the oldest format of history that Decant supports. It lets
-// such histories replay, and lets this worker finish the upgrades that a worker of format 1 began. Each function that
-// calls hasChange returns false in such a history. When no supported release writes format 1, this file and the
-// branches that it guards can be deleted.
+// such histories replay, and lets this worker finish the upgrades that a worker of format 1 began. When no supported
+// release writes format 1, this file and the branches that it guards can be deleted.
 
-func hasChange(ctx workflow.Context, id string) bool {
-	return workflow.GetVersion(ctx, id, workflow.DefaultVersion, 1) != workflow.DefaultVersion
+// changeID names a change that was made to the workflows after format 1. Histories record the ids.
+type changeID string
+
+const (
+	changeTrackDataLoss          changeID = "name-losses"           // the plan and the run record the data that other workloads lose
+	changeBackOffBeforeMove      changeID = "pause-before-emptying" // after a failed proof, the back-off comes before the new move
+	changeRollbackAwaitsNode     changeID = "abort-awaits-node"     // a rollback waits until a member with a new disk has a node
+	changeRollbackDeletesPVCs    changeID = "clear-if-taken"        // a rollback deletes the PVCs of a machine that somebody replaced
+	changeKeepNeededSurge        changeID = "surge-needed-again"    // a surge broker stays if a new topic needs it
+	changeRemoveDuplicateMachine changeID = "replaced-twice"        // if a lost machine was replaced twice, one new machine is removed
+	changeNamedReports           changeID = "named-reports"         // a report signal is named after its content
+	changeWaitForEveryWrite      changeID = "wait-for-every-write"  // the unanswered writes of every activity are waited for
+
+	// A workflow checks for these changes only when an activity's result calls for them. A worker of format 1 ignores
+	// those parts of the result.
+	changePreparePods    changeID = "prepare-pods" // a surge's objects and the separation taints are created before a new pod
+	changeReserveNodes   changeID = "reservations" // taints keep a new pod in its rack
+	changeUpgradeInParts changeID = "parts"        // a canary, and each part of a large group, gets its own child workflow
+)
+
+// hasChange reports whether this run has the change. It is false while a history of format 1 is replayed.
+func hasChange(ctx workflow.Context, id changeID) bool {
+	return workflow.GetVersion(ctx, string(id), workflow.DefaultVersion, 1) != workflow.DefaultVersion
 }
 
-// namesLosses reports whether the plan names other workloads' data. It is the first thing that an upgrade records.
-func namesLosses(ctx workflow.Context) bool { return hasChange(ctx, "name-losses") }
-
-// preparesPods reports whether the steps run that come before a new pod is created: a surge's objects, and separation
-// taints. It is asked only when an activity's result calls for such a step, which a worker of format 1 ignores.
-func preparesPods(ctx workflow.Context) bool { return hasChange(ctx, "prepare-pods") }
-
-// reservesNodes is like preparesPods, for the taints that keep a new pod in its rack.
-func reservesNodes(ctx workflow.Context) bool { return hasChange(ctx, "reservations") }
-
-// upgradesInParts is like preparesPods, for a canary and for the parts of a large group.
-func upgradesInParts(ctx workflow.Context) bool { return hasChange(ctx, "parts") }
-
-// backsOffBeforeMoving reports whether the pause after a failed proof comes before the broker is emptied again.
-func backsOffBeforeMoving(ctx workflow.Context) bool { return hasChange(ctx, "pause-before-emptying") }
-
-// rollbackAwaitsNode reports whether a rollback waits until a member with a new disk has a node.
-func rollbackAwaitsNode(ctx workflow.Context) bool { return hasChange(ctx, "abort-awaits-node") }
-
-// rollbackDeletesLostPVCs reports whether a rollback deletes the PVCs of a machine that somebody else has replaced.
-func rollbackDeletesLostPVCs(ctx workflow.Context) bool { return hasChange(ctx, "clear-if-taken") }
-
-// keepsNeededSurge reports whether the removal of a surge broker stops when a new topic needs that broker.
-func keepsNeededSurge(ctx workflow.Context) bool { return hasChange(ctx, "surge-needed-again") }
-
-// returnsDuplicateMachine reports whether a lost machine that was replaced twice has one replacement returned.
-func returnsDuplicateMachine(ctx workflow.Context) bool { return hasChange(ctx, "replaced-twice") }
-
-// namesReports reports whether a child's reports are named after their content.
-func namesReports(ctx workflow.Context) bool { return hasChange(ctx, "named-reports") }
-
-// acceptNamedReports is like namesReports, but for a top workflow. A worker of format 1 would drop named reports, so
-// the workflow records a marker that such a worker does not expect. That worker's replay then fails, and Temporal gives
-// the task to another worker.
+// acceptNamedReports reports whether the children of this top workflow may name their reports. A worker of format 1
+// would drop named reports, so the workflow records a marker that such a worker does not expect. That worker's replay
+// then fails, and Temporal gives the task to another worker.
 func acceptNamedReports(ctx workflow.Context) bool {
-	if !namesReports(ctx) {
+	if !hasChange(ctx, changeNamedReports) {
 		return false
 	}
 	workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: "started"}, func(workflow.Context) any { return true })
 	return true
 }
-
-// waitsForEveryWrite reports whether the workflow waits for the unanswered writes of all its activities.
-func waitsForEveryWrite(ctx workflow.Context) bool { return hasChange(ctx, "wait-for-every-write") }
 
 // format1WaitsAfter are the activities right after which format 1 waited for an unanswered write.
 var format1WaitsAfter = []string{
@@ -76,7 +62,7 @@ var format1WaitsAfter = []string{
 // postponed the wait until the members were back, and awaitStopWritesAsFormat1 does the same.
 func (r *runner) awaitWritesAsFormat1(ctx workflow.Context, activity string, unansweredAt time.Time) error {
 	switch {
-	case unansweredAt.IsZero() || waitsForEveryWrite(ctx):
+	case unansweredAt.IsZero() || hasChange(ctx, changeWaitForEveryWrite):
 	case activity == activities.StopMembers.Name:
 		r.format1StopUnanswered = unansweredAt
 	case slices.Contains(format1WaitsAfter, activity):

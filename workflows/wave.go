@@ -5,16 +5,15 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // upgradeWave prepares the nodes of a wave together, and then gives each node its own workflow.
 func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) error {
-	for _, n := range nodes {
-		g.preparing = append(g.preparing, n.Task.Name)
-	}
-	defer func() { g.preparing, g.currentWave = nil, nil }()
+	g.preparingNodes = lists.Map(nodes, func(n *nodeRun) string { return n.Task.Name })
+	defer func() { g.preparingNodes, g.currentWave = nil, nil }()
 	var info WaveInfo
 	err := g.cancelOnRebuild(ctx, func(ctx workflow.Context) (err error) {
 		info, err = g.prepareWave(ctx, wave, nodes)
@@ -24,13 +23,14 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 		g.surplusMachines, n.result.SurplusMachines = append(g.surplusMachines, n.result.SurplusMachines...), nil
 	}
 	if err != nil {
-		return mostSevere(g.postpone(withoutCancel(ctx), nodes), err)
+		return mostSevere(g.requeueNodes(withoutCancel(ctx), nodes), err)
 	}
 	if err := g.runNodes(ctx, info, nodes); err != nil {
 		return err
 	}
+	// Brokers that left together have not restored their cluster's throttles: see awaitMove.
 	for _, cluster := range g.movedClusters {
-		if len(wave.Leaving(cluster)) > 1 && g.parent.Request.Throttle != 0 {
+		if len(wave.Leaving(cluster)) > 1 && g.workflow.Request.Throttle != 0 {
 			if err := unthrottle(ctx, g.runner, cluster); err != nil {
 				return err
 			}
@@ -46,8 +46,8 @@ func (g *groupRun) runNodes(ctx workflow.Context, info WaveInfo, nodes []*nodeRu
 	defer stop()
 	var ended []string
 	var failure error
-	g.awaitingTurn, g.dispatcher.canaryUsed = nil, g.dispatcher.canaryUsed+len(nodes)
-	g.preparing, g.currentWave = nil, info.Members
+	g.dispatcher.canaryNodesUsed += len(nodes)
+	g.nodesAwaitingTurn, g.preparingNodes, g.currentWave = nil, nil, info.Members
 	for _, n := range nodes {
 		release := g.reserveNode(n.Task.Name)
 		workflow.Go(work, func(work workflow.Context) {
@@ -71,12 +71,12 @@ func (g *groupRun) runNodes(ctx workflow.Context, info WaveInfo, nodes []*nodeRu
 // runNode runs UpgradeNode for one node, and adds its result to the group's restoreWork.
 func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) error {
 	if ctx.Err() != nil {
-		return mostSevere(g.postpone(withoutCancel(ctx), []*nodeRun{n}), ctx.Err())
+		return mostSevere(g.requeueNodes(withoutCancel(ctx), []*nodeRun{n}), ctx.Err())
 	}
 	// Report the new workflow before it starts, so that the top workflow knows that a pause must reach it too.
-	n.Task.WorkflowID, n.Task.RunID = g.parent.TopWorkflow+".node."+n.Task.Name, ""
-	g.parent.publish(ctx, n.task, urgentChange)
-	input := NodeInput{ChildInput: g.parent.ChildInput, Entry: n.taskEntry, Decision: n.decision, Wave: info}
+	n.Task.WorkflowID, n.Task.RunID = g.workflow.TopWorkflowID+".node."+n.Task.Name, ""
+	g.workflow.publish(ctx, n.task, urgentChange)
+	input := NodeInput{ChildInput: g.workflow.ChildInput, Entry: n.taskEntry, Decision: n.decision, Wave: info}
 	input.Ancestors, input.Control = g.lineage, g.control
 	input.RebuildsSeen = model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.rebuildsAtInspection]}.Count(n.Task.Name)
 	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
@@ -95,23 +95,24 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 		}
 	}
 	if !result.Upgraded {
-		g.dispatcher.canaryUsed--
+		g.dispatcher.canaryNodesUsed--
 	}
 	return err
 }
 
-// grantTurns sends the turn signal to whichever node is ready first, within maxUnavailable. Retiring nodes go one at a
-// time and in order, because a StatefulSet shrinks only from its end. Nodes whose members need a separation also go one
-// at a time, because two new pods could otherwise be scheduled onto one machine.
+// grantTurns lets the nodes go out of service, within maxUnavailable: it sends the turn signal to whichever node is
+// ready first. Retiring nodes go one at a time and in order, because a StatefulSet shrinks only from its end. Nodes
+// whose members need separation taints also go one at a time, because two new pods could otherwise be scheduled onto
+// one machine.
 func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]string) error {
 	inOrder := len(nodes[0].decision.MembersWith(upgrade.FateRetire)) > 0
 	needsSeparation := slices.ContainsFunc(nodes, func(n *nodeRun) bool { return len(n.decision.Separations()) > 0 })
-	oneByOne := inOrder || needsSeparation && preparesPods(ctx)
+	oneByOne := inOrder || needsSeparation && hasChange(ctx, changePreparePods)
 	for waiting := slices.Clone(nodes); len(waiting) > 0; {
 		next := -1
 		err := workflow.Await(ctx, func() bool {
 			next = slices.IndexFunc(waiting, func(n *nodeRun) bool {
-				return slices.Contains(g.awaitingTurn, n.Task.Name) || slices.Contains(*ended, n.Task.Name)
+				return slices.Contains(g.nodesAwaitingTurn, n.Task.Name) || slices.Contains(*ended, n.Task.Name)
 			})
 			return next >= 0 && (!inOrder || next == 0) && (!oneByOne || len(g.dispatcher.unavailable) == 0)
 		})
@@ -138,7 +139,7 @@ func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]s
 func assignSurgeMachines(wave model.Wave, nodes []*nodeRun) {
 	for i := range wave.Machines {
 		n := nodes[i%len(nodes)]
-		n.surgeMachines++
+		n.surgeMachineCount++
 		if !slices.Contains(n.Task.Ahead, upgrade.StepAddMachine) {
 			n.Task.Ahead = append([]upgrade.Step{upgrade.StepAddMachine}, n.Task.Ahead...)
 		}

@@ -13,9 +13,9 @@ import (
 
 // groupWithWave returns a group, and for each name a node with one broker.
 func groupWithWave(ctx workflow.Context, task *task, diskAction upgrade.Fate, names ...string) (g *groupRun, nodes []*nodeRun) {
-	g = &groupRun{task: task, dispatcher: &dispatcher{parentLink: task.parent}}
+	g = &groupRun{task: task, dispatcher: &dispatcher{childWorkflow: task.workflow}}
 	for _, name := range names {
-		n := nodeWithBroker(task.parent.newTask(ctx, taskEntry{Task: upgrade.Task{Name: name}}), diskAction)
+		n := nodeWithBroker(task.workflow.newTask(ctx, taskEntry{Task: upgrade.Task{Name: name}}), diskAction)
 		n.dispatcher, n.decision.Plan.Name, nodes = g.dispatcher, name, append(nodes, n)
 	}
 	return g, nodes
@@ -34,12 +34,12 @@ func TestTheOrderOfTurnsWhenTheLastNodeOfAWaveIsReadyFirst(t *testing.T) {
 	} {
 		var out [3]string
 		callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			task.parent.MaxUnavailable = model.MaxUnavailable{Nodes: c.maxUnavailable}
+			task.workflow.MaxUnavailable = model.MaxUnavailable{Nodes: c.maxUnavailable}
 			g, nodes := groupWithWave(ctx, task, c.diskAction, "a", "b")
 			workflow.Go(ctx, func(ctx workflow.Context) { _ = g.grantTurns(ctx, nodes, new([]string)) })
 			for i, event := range []func(){
-				func() { g.awaitingTurn = append(g.awaitingTurn, "b") },
-				func() { g.awaitingTurn = append(g.awaitingTurn, "a") },
+				func() { g.nodesAwaitingTurn = append(g.nodesAwaitingTurn, "b") },
+				func() { g.nodesAwaitingTurn = append(g.nodesAwaitingTurn, "a") },
 				func() { g.dispatcher.markAvailable(g.dispatcher.unavailable[0].Name) },
 			} {
 				event()
@@ -65,7 +65,7 @@ func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
 func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 	for failing, want := range map[string]string{"AddMachine": "AddMachine", "Cordon": "AddMachine AwaitMachine Admit Cordon"} {
 		assert.Equal(t, want, callsOf(t, answers{failing: {failure}}, func(ctx workflow.Context, task *task) error {
-			task.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
+			task.workflow.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
 			g, nodes := groupWithWave(ctx, task, upgrade.FateMove, "a")
 			nodes[0].Task.Ahead = []upgrade.Step{upgrade.StepCordon}
 			_, err := g.prepareWave(ctx, model.Wave{Machines: 1}, nodes)
@@ -79,16 +79,16 @@ func TestAWaveThatHasWaitedIsDecidedAgain(t *testing.T) {
 	wave := model.Wave{Nodes: []model.NodeDecision{{Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepInspect}}}}}
 	for waits, begun := range map[bool]int{false: 1, true: 0} {
 		callsOf(t, answers{"InspectWave": {wave}}, func(ctx workflow.Context, task *task) error {
-			task.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
+			task.workflow.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
 			g, _ := groupWithWave(ctx, task, upgrade.FateMove)
-			if g.remaining = []taskEntry{{Task: upgrade.Task{Name: "a"}}}; waits {
+			if g.remainingNodes = []taskEntry{{Task: upgrade.Task{Name: "a"}}}; waits {
 				g.dispatcher.markUnavailable(model.PoolNode{Name: "earlier"})
 				workflow.Go(ctx, func(ctx workflow.Context) {
 					letOthersRun(ctx)
 					g.dispatcher.markAvailable("earlier")
 				})
 			}
-			_, nodes, err := g.inspect(ctx, nil)
+			_, nodes, err := g.inspectWave(ctx, nil)
 			assert.Len(t, nodes, begun)
 			return err
 		})

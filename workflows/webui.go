@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -19,8 +20,8 @@ import (
 
 // These limits keep the page of a large pool within the size that the UI accepts.
 const (
-	maxRows        = 40
-	maxDetailBytes = 12_000
+	maxPageRows  = 40
+	maxPageBytes = 12_000
 )
 
 // maxHeadlineLength is the length of a label that the UI accepts, allowing for characters of several bytes.
@@ -55,7 +56,7 @@ func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
 		page += "> **ALARM:** " + escapeMarkdown(alarm.Message) + "\n\n"
 	}
 	page += describeBlockers(status.Blockers)
-	for _, note := range status.Notes[:min(len(status.Notes), maxRows/4)] {
+	for _, note := range status.Notes[:min(len(status.Notes), maxPageRows/4)] {
 		page += "**Note:** " + escapeMarkdown(note) + "\n\n"
 	}
 	var rows []string
@@ -63,11 +64,11 @@ func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
 		for _, task := range tasks {
 			if task.State == upgrade.TaskRunning && task.Current() != "" {
 				task.Blockers = nil // the blockers are listed at the top of the page
-				if len(page) < maxDetailBytes {
+				if len(page) < maxPageBytes {
 					page += describeTask(ctx, task)
 				}
 			}
-			if len(rows) < maxRows {
+			if len(rows) < maxPageRows {
 				rows = append(rows, fmt.Sprintf("- %s: %s\n", task.Name, task.State))
 			}
 		}
@@ -114,7 +115,7 @@ func describeWait(ctx workflow.Context, task upgrade.Task) string {
 
 func describeBlockers(blockers []upgrade.Blocker) string {
 	text := ""
-	for _, blocker := range blockers[:min(len(blockers), maxRows/2)] {
+	for _, blocker := range blockers[:min(len(blockers), maxPageRows/2)] {
 		text += fmt.Sprintf("> **Blocked by %s** (%s): %s\n>\n> **What to do:** %s\n\n",
 			escapeMarkdown(blocker.Subject), blocker.Reason, escapeMarkdown(blocker.Message), escapeMarkdown(blocker.Fix))
 	}
@@ -133,20 +134,18 @@ func escapeMarkdown(text string) string {
 	return escaped.String()
 }
 
-// This file names the report signals, because the timeline of the Temporal web UI shows only the name of a signal.
-
-// signalName describes a report by its most notable entry. It uses only names, step values and blocker reasons,
-// which never change, because a replay compares the name with the recorded one.
+// signalName describes a report by its most notable entry, because the timeline shows only the name of a signal. A
+// replay compares that name with the recorded name, so it is built only from values that never change between releases.
 func (r report) signalName() string {
-	if len(r.Entries) == 0 {
-		return model.ReportSignalName(r.From, r.workflowState())
+	switch {
+	case len(r.Entries) == 0 && r.Ended:
+		return model.ReportSignalName(r.From, "ended")
+	case len(r.Entries) == 0:
+		return model.ReportSignalName(r.From, "running")
 	}
 	blocked := slices.IndexFunc(r.Entries, func(e taskEntry) bool { return len(e.Task.Blockers) > 0 })
 	task := r.Entries[max(0, blocked)].Task
-	content := string(task.State)
-	if step := task.Current(); step != "" {
-		content = string(step)
-	}
+	content := cmp.Or(string(task.Current()), string(task.State))
 	if task.Progress != nil {
 		content += fmt.Sprintf(" %d%%", task.Progress.Percent())
 	}
@@ -159,15 +158,9 @@ func (r report) signalName() string {
 	return model.ReportSignalName(task.Name, content)
 }
 
-func (r report) workflowState() string {
-	if r.Ended {
-		return "ended"
-	}
-	return "running"
-}
-
-// Interceptor delivers every report to one signal channel, whatever its name. A worker that runs these workflows,
-// or replays them, needs it. One channel keeps the reports in order, and out of the web UI's list of signals to send.
+// Interceptor delivers every report signal to one channel, whatever the signal's name. One channel keeps the reports in
+// order, and out of the web UI's list of signals to send. Any worker that runs or replays these workflows needs the
+// interceptor.
 func Interceptor() interceptor.WorkerInterceptor { return &reportInterceptor{} }
 
 type reportInterceptor struct {

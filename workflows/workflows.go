@@ -20,7 +20,7 @@
 //
 // People signal only the top workflow (coordinator.go). The abort signal cancels the children, which roll back before they
 // end. Pause, resume, approve and rebuild reach the children in the internal control signal, and node-done is forwarded
-// to the node's workflow. Each child sends its progress to the top workflow in report signals (parentlink.go), from
+// to the node's workflow. Each child sends its progress to the top workflow in report signals (reporting.go), from
 // which the top workflow builds the status (coordinator.go, status.go). Before a node of a wave goes out of service, it
 // sends the ready signal to its group, and waits for the turn signal.
 //
@@ -38,8 +38,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ByName returns the function of every workflow by its registered name. Histories record these
-// names, so a name never changes once it is released, although its function may be renamed.
+// ByName returns the function of every workflow by its registered name. Histories record these names, so a name never
+// changes once it is released, although its function may be renamed.
 func ByName() map[string]any {
 	return map[string]any{
 		upgrade.WorkflowName:           UpgradeNodes,
@@ -56,7 +56,8 @@ func ByName() map[string]any {
 	}
 }
 
-// Register adds the workflows to a worker. The SDK then starts a child that is given as a function under that function's registered name.
+// Register adds the workflows to a worker. The SDK then knows the registered name of a child that is started by its
+// function.
 func Register(registry worker.WorkflowRegistry) {
 	for name, function := range ByName() {
 		registry.RegisterWorkflowWithOptions(function, workflow.RegisterOptions{Name: name})

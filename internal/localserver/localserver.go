@@ -53,7 +53,7 @@ type Addresses struct {
 type Server struct {
 	Addresses
 	Client client.Client
-	// process is nil if another command started the server.
+	// process is nil if another decant command started the server.
 	process *os.Process
 	exited  chan struct{}
 	lock    *os.File
@@ -72,7 +72,7 @@ func Open(ctx context.Context, dir string, logger *slog.Logger) (*Server, error)
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		// The lock is tried on every iteration, because the server that has it may be about to exit.
+		// The lock is tried on every iteration, because the server that has the lock may be about to exit.
 		if !s.OwnsProcess() && syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
 			if err := s.start(dir); err != nil {
 				s.Close()
@@ -112,14 +112,13 @@ func (s *Server) connect(ctx context.Context, dir string, logger *slog.Logger) e
 
 // findProgram finds the temporal executable beside Decant's own, or else on PATH.
 func findProgram() (string, error) {
-	candidates := []string{"temporal"}
 	if self, err := os.Executable(); err == nil {
-		candidates = []string{filepath.Join(filepath.Dir(self), "temporal"), "temporal"}
-	}
-	for _, candidate := range candidates {
-		if program, err := exec.LookPath(candidate); err == nil {
+		if program, err := exec.LookPath(filepath.Join(filepath.Dir(self), "temporal")); err == nil {
 			return program, nil
 		}
+	}
+	if program, err := exec.LookPath("temporal"); err == nil {
+		return program, nil
 	}
 	return "", errors.New("--local runs the `temporal` program, which is neither beside decant nor on PATH; " +
 		"install Temporal's command line (conda-forge: temporalio-cli)")
@@ -154,7 +153,8 @@ func (s *Server) start(dir string) error {
 	command.ExtraFiles = []*os.File{s.lock}
 	started := make(chan error)
 	go func() {
-		// On Linux the child dies with the thread that started it.
+		// On Linux the server is killed when the thread that started it exits, so this goroutine keeps that thread
+		// alive.
 		runtime.LockOSThread()
 		err := command.Start()
 		started <- err

@@ -30,7 +30,7 @@ func (s *Settings) Explain(err error) Diagnosis {
 func (s *Settings) diagnose(err error) (diagnosis Diagnosis, known bool) {
 	if _, missing := errors.AsType[*serviceerror.NamespaceNotFound](err); missing {
 		return Diagnosis{"Temporal has no namespace " + s.Options.Namespace,
-			fmt.Sprintf("Correct TEMPORAL_NAMESPACE, or run `temporal operator namespace create --namespace %s --retention 30d`.", s.Options.Namespace)}, true
+			"Correct TEMPORAL_NAMESPACE, or run `temporal operator namespace create --namespace " + s.Options.Namespace + " --retention 30d`."}, true
 	}
 	switch grpcStatus := serviceerror.ToStatus(err); grpcStatus.Code() {
 	case codes.PermissionDenied, codes.Unauthenticated:
@@ -48,7 +48,8 @@ func (s *Settings) diagnoseRefusal() Diagnosis {
 	const rights = " has write permission on TEMPORAL_NAMESPACE, which on Temporal Cloud ends in the account's id."
 	switch {
 	case s.apiKey != "":
-		return Diagnosis{"Temporal refuses the API key for namespace " + namespace, "Check that TEMPORAL_API_KEY has not expired, and that its owner" + rights}
+		return Diagnosis{"Temporal refuses the API key for namespace " + namespace,
+			"Check that TEMPORAL_API_KEY has not expired, and that its owner" + rights}
 	case s.clientLeaf() != nil:
 		return Diagnosis{"Temporal refuses the client certificate for namespace " + namespace, "Check that the certificate's subject" + rights}
 	}
@@ -63,14 +64,15 @@ var (
 	notTLS    = regexp.MustCompile(`first record does not look like a TLS handshake`)
 	wrongName = regexp.MustCompile(`x509: (certificate is (not )?valid for|cannot validate certificate for)`)
 	wrongCA   = regexp.MustCompile(`x509: (certificate signed by unknown authority|.* is not trusted)`)
-	// closedEarly matches a connection that the server accepted, and then closed before it sent any gRPC frame.
-	closedEarly = regexp.MustCompile(`remote error: tls|(server|client) preface|initial settings frame|write: (broken pipe|connection reset)`)
+	// closedBeforeGRPC matches a connection that the server accepted, and then closed before it sent any gRPC frame.
+	closedBeforeGRPC = regexp.MustCompile(`remote error: tls|(server|client) preface|initial settings frame|write: (broken pipe|connection reset)`)
 )
 
 func (s *Settings) diagnoseConnection(message string) (diagnosis Diagnosis, known bool) {
 	switch leaf := s.clientLeaf(); {
 	case notGRPC.MatchString(message):
-		return Diagnosis{"the address answers in HTTP/1.1, as Temporal's web UI does", "Give TEMPORAL_ADDRESS the frontend's gRPC port, usually 7233."}, true
+		return Diagnosis{"the address answers in HTTP/1.1, as Temporal's web UI does",
+			"Give TEMPORAL_ADDRESS the frontend's gRPC port, usually 7233."}, true
 	case notTLS.MatchString(message):
 		return Diagnosis{"the address does not speak TLS, which an API key or any TEMPORAL_TLS_* variable turns on",
 			"Check TEMPORAL_ADDRESS, or set TEMPORAL_TLS=false."}, true
@@ -79,7 +81,7 @@ func (s *Settings) diagnoseConnection(message string) (diagnosis Diagnosis, know
 	case wrongCA.MatchString(message):
 		return Diagnosis{"Temporal's certificate is from an authority that is not trusted",
 			"Set TEMPORAL_TLS_SERVER_CA_CERT_PATH to the CA that signed it, or unset it for a public CA such as Temporal Cloud's."}, true
-	case !closedEarly.MatchString(message): // the cases below all explain a connection that the server closed
+	case !closedBeforeGRPC.MatchString(message): // the cases below all explain a connection that the server closed
 	case leaf == nil && s.anyCallSucceeded.Load(): // the same settings worked before, so Temporal is restarting
 	case s.tlsConfig() == nil:
 		return Diagnosis{"the server hung up on a connection without TLS",
@@ -102,7 +104,9 @@ const namespaceHeader = "temporal-namespace"
 
 // intercept is a gRPC interceptor that adds the cause and fix to every error that it can diagnose, including the errors
 // of a worker's polls. It keeps the error's code and details, which the SDK uses to decide on retries.
-func (s *Settings) intercept(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+func (s *Settings) intercept(
+	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
 	// The SDK sets the header only if the request has a namespace field. Its first call and its health check have none.
 	if headers, _ := metadata.FromOutgoingContext(ctx); len(headers.Get(namespaceHeader)) == 0 {
 		ctx = metadata.AppendToOutgoingContext(ctx, namespaceHeader, s.Options.Namespace)

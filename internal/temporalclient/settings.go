@@ -38,8 +38,8 @@ type Settings struct {
 	anyCallSucceeded     atomic.Bool
 }
 
-// Load reads the variables, and Temporal's own configuration file if there is one. Its errors are upgrade.InputErrors,
-// and never quote a key.
+// Load reads the TEMPORAL_* variables, and Temporal's own configuration file if that exists. Its errors are
+// upgrade.InputErrors, and never quote a secret key.
 func Load(logger *slog.Logger) (*Settings, error) {
 	s, err := load(logger)
 	if err != nil {
@@ -51,7 +51,8 @@ func Load(logger *slog.Logger) (*Settings, error) {
 func load(logger *slog.Logger) (*Settings, error) {
 	profile, err := envconfig.LoadClientConfigProfile(envconfig.LoadClientConfigProfileOptions{})
 	if err != nil && strings.HasPrefix(err.Error(), "failed parsing config") { // the parser's error may quote a key
-		return nil, fmt.Errorf("%s is not a Temporal configuration in TOML", cmp.Or(os.Getenv("TEMPORAL_CONFIG_FILE"), envconfig.DefaultConfigFilePath()))
+		path := cmp.Or(os.Getenv("TEMPORAL_CONFIG_FILE"), envconfig.DefaultConfigFilePath())
+		return nil, fmt.Errorf("%s is not a Temporal configuration in TOML", path)
 	}
 	if err != nil {
 		return nil, err
@@ -97,8 +98,8 @@ func checkProfile(profile envconfig.ClientConfigProfile) error {
 }
 
 // configureClientCertificate makes each handshake reload the certificate files, which envconfig reads only once. It
-// also sends the certificate if Temporal does not list its issuer. Go would then send none, and the server's log would
-// show the wrong cause.
+// also makes the client send its certificate even if Temporal does not list the issuer as acceptable. By default, Go
+// would send no certificate in that case, and the server's log would show the wrong cause.
 func (s *Settings) configureClientCertificate(config *tls.Config, source *envconfig.ClientConfigTLS, logger *slog.Logger) error {
 	if fixed := config.Certificates; len(fixed) > 0 {
 		s.certificate = func() *tls.Certificate { return &fixed[0] }
@@ -127,7 +128,8 @@ func (s *Settings) clientLeaf() *x509.Certificate { return s.certificate().Leaf 
 func (s *Settings) DescribeCredentials() string {
 	var credentials []string
 	if leaf := s.clientLeaf(); leaf != nil {
-		credentials = append(credentials, fmt.Sprintf("the client certificate %s (valid until %s)", leaf.Subject, leaf.NotAfter.UTC().Format(time.RFC3339)))
+		expiry := leaf.NotAfter.UTC().Format(time.RFC3339)
+		credentials = append(credentials, fmt.Sprintf("the client certificate %s (valid until %s)", leaf.Subject, expiry))
 	}
 	if s.apiKey != "" {
 		credentials = append(credentials, "an API key")

@@ -2,6 +2,7 @@
 package window
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"time"
 	_ "time/tzdata" // the worker's image may have no zone database
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Schedule is a set of weekly windows in one time zone. The zero value is always open.
@@ -86,10 +89,7 @@ func (s Schedule) String() string {
 	if len(s.windows) == 0 {
 		return "always"
 	}
-	var texts []string
-	for _, w := range s.windows {
-		texts = append(texts, w.text)
-	}
+	texts := lists.Map(s.windows, func(w window) string { return w.text })
 	return fmt.Sprintf("%s (%s)", strings.Join(texts, "; "), s.zone)
 }
 
@@ -124,14 +124,11 @@ func parseWindow(text string) (window, error) {
 	if len(times) != 2 {
 		return w, errors.New("it needs one start and one end, with a hyphen between them")
 	}
-	var err error
-	if w.days, err = parseDays(w.text[:digit]); err != nil {
-		return w, err
-	}
-	if w.start, err = parseTimeOfDay(times[0]); err != nil {
-		return w, err
-	}
-	if w.end, err = parseTimeOfDay(times[1]); err != nil {
+	var daysErr, startErr, endErr error
+	w.days, daysErr = parseDays(w.text[:digit])
+	w.start, startErr = parseTimeOfDay(times[0])
+	w.end, endErr = parseTimeOfDay(times[1])
+	if err := cmp.Or(daysErr, startErr, endErr); err != nil {
 		return w, err
 	}
 	switch w.start {
@@ -158,10 +155,7 @@ func parseTimeOfDay(text string) (int, error) {
 }
 
 func parseDays(text string) (days [daysPerWeek]bool, err error) {
-	if text == "" {
-		text = "Mon-Sun"
-	}
-	for item := range strings.SplitSeq(text, ",") {
+	for item := range strings.SplitSeq(cmp.Or(text, "Mon-Sun"), ",") {
 		from, to, isRange := strings.Cut(item, "-")
 		first, err := parseDay(from)
 		if err != nil {
