@@ -42,12 +42,13 @@ type Activities struct {
 	StallAfter time.Duration
 	// LateWriteLimit is how long a write that got no answer may still take effect.
 	LateWriteLimit time.Duration
+	// MinFreePercent is the share of a broker's disk that a move must leave free.
 	MinFreePercent int
 	ClassKinds     map[string]inventory.VolumeKind
 	Estimates      observed.Estimates
 	// DrainLimit, unless zero, overrides the built-in limits on how long each cloud waits for a drain.
 	DrainLimit time.Duration
-	// Finalizers are the finalizers that, according to the configuration, are removed without anybody's help.
+	// Finalizers are finalizers that, according to the configuration, their controllers remove by themselves.
 	Finalizers []string
 
 	runningWorkflows runningCache
@@ -56,19 +57,20 @@ type Activities struct {
 // Owner is the upgrade on whose behalf an activity acts.
 type Owner = kube.Owner
 
-// Call is the context that a workflow passes to every activity in addition to its input.
+// Call is what a workflow passes to every activity, in addition to the activity's own input.
 type Call struct {
 	Owner Owner `json:"owner"`
-	// KeepScheduled are the pods on cordoned nodes that must be let back if they are recreated during the activity.
-	KeepScheduled []model.NodeLocalPod `json:"tend,omitempty"`
+	// KeepScheduled are the pods that must be let back onto their cordoned nodes if they are recreated meanwhile.
+	KeepScheduled []model.NodeLocalPod `json:"tend,omitempty"` // stored histories use this JSON name
 	// WaveMembers are the members of the wave in progress.
-	WaveMembers []model.WaveMember `json:"mates,omitempty"`
-	// Rebuilds are the nodes that may be rebuilt. Only on these may pods be force-deleted, once the machine is dead.
+	WaveMembers []model.WaveMember `json:"mates,omitempty"` // stored histories use this JSON name
+	// Rebuilds are the nodes that may be rebuilt. Pods are force-deleted only from these nodes, and only if they are
+	// dead.
 	Rebuilds model.Rebuilds `json:"rebuilds,omitzero"`
-	// NamesLosses is false in a run that a worker of format 1 began: see observed.Snapshot.Format1Defaults.
+	// NamesLosses is false in a run that began before plans named other workloads' data: see Snapshot.Format1Defaults.
 	NamesLosses bool `json:"namesLosses,omitempty"`
 	// SurplusAllowances is the data that may be lost when a surplus machine is removed.
-	SurplusAllowances model.Allowances `json:"onSpares,omitzero"`
+	SurplusAllowances model.Allowances `json:"onSpares,omitzero"` // stored histories use this JSON name
 	// Lineage lists the workflows from the root down to the calling workflow.
 	Lineage []Execution `json:"lineage,omitempty"`
 	// Rehearsal, unless nil, must find no blocker before a member is decommissioned, stopped or wiped.
@@ -76,8 +78,8 @@ type Call struct {
 	// Gate must be open before the activity disrupts anything.
 	Gate Gate `json:"gate,omitzero"`
 	// LastReport is the wait that this step last reported to the workflow. ReportCount is how many it has reported.
-	LastReport  upgrade.Wait `json:"seen,omitzero"`
-	ReportCount int          `json:"round,omitempty"`
+	LastReport  upgrade.Wait `json:"seen,omitzero"`   // stored histories use this JSON name
+	ReportCount int          `json:"round,omitempty"` // stored histories use this JSON name
 }
 
 // Outcome is the result of an activity. A workflow cannot see heartbeats, so an activity that has news returns before
@@ -87,7 +89,7 @@ type Outcome[T any] struct {
 	Value T            `json:"value,omitzero"`
 	Wait  upgrade.Wait `json:"wait,omitzero"`
 	// UnansweredAt is when a write last got no answer. A cancelled activity puts its Outcome in the error's details.
-	UnansweredAt time.Time `json:"doubtedAt,omitzero"`
+	UnansweredAt time.Time `json:"doubtedAt,omitzero"` // stored histories use this JSON name
 }
 
 // Nothing is the input or the value of an activity that has none.
@@ -96,10 +98,10 @@ type Nothing struct{}
 // ancestors lists the workflows above the calling workflow, starting with the root.
 func (c Call) ancestors() []Execution { return c.Lineage[:max(0, len(c.Lineage)-1)] }
 
-// provider returns the named provider, or a blocker if the worker has none of that name.
+// provider returns the named provider, or a blockerError if the worker has no provider of that name.
 func (a *Activities) provider(name string) (provider.Provider, error) {
-	if found, ok := a.Providers[name]; ok {
-		return found, nil
+	if configured, ok := a.Providers[name]; ok {
+		return configured, nil
 	}
 	return nil, providerError(name, errors.New("this provider is not in this worker's configuration"))
 }

@@ -16,23 +16,22 @@ import (
 )
 
 // FindLeftovers lists the locks, annotations and taints that an ended run has left, and deletes the run's Jobs. It
-// fails if Temporal reports that the run is still running, and it first waits for any writes that the run had in
-// flight.
+// first waits for any writes that the run had in flight. It fails if the run is still running.
 func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Leftovers], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (kube.Leftovers, error) {
-		ended, err := terminateRun(ctx, call.Owner)
+		endedAt, err := terminateOrphans(ctx, call.Owner)
 		if err != nil {
 			return kube.Leftovers{}, err
 		}
-		if a.Clock.Since(ended) < a.LateWriteLimit {
+		if a.Clock.Since(endedAt) < a.LateWriteLimit {
 			return kube.Leftovers{}, a.awaitingInFlightWrite()
 		}
-		all, err := a.Kube.Leftovers(ctx)
+		ofAllRuns, err := a.Kube.Leftovers(ctx)
 		if err != nil {
 			return kube.Leftovers{}, err
 		}
-		leftovers, found := lists.Find(all, func(leftovers *kube.Leftovers) bool { return Owner(leftovers.Run) == call.Owner })
-		if !found {
+		leftovers, _ := lists.Find(ofAllRuns, func(leftovers *kube.Leftovers) bool { return Owner(leftovers.Run) == call.Owner })
+		if leftovers == nil {
 			const nothingLeft = "upgrade %q, run %q, has left nothing to clean up; `decant cleanup` lists the upgrades that have left something"
 			return kube.Leftovers{}, upgrade.BadInput(nothingLeft, call.Owner.Upgrade, call.Owner.Run)
 		}
@@ -41,8 +40,8 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 			node := cmp.Or(objects.Node(machine.Node), machine.AsNode())
 			leftovers.NodeLocalPods = append(leftovers.NodeLocalPods, objects.NodeLocalPodsOn(node)...)
 		}
-		for name, machines := range a.Providers {
-			if tracker, tracks := machines.(provider.OperationTracker); tracks {
+		for name, machineProvider := range a.Providers {
+			if tracker, isTracker := machineProvider.(provider.OperationTracker); isTracker {
 				err = errors.Join(err, writeToProvider(ctx, name, func() error { return tracker.CleanUpRun(ctx, call.Owner.Run) }))
 			}
 		}
@@ -50,29 +49,27 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 	})
 }
 
-// terminateRun terminates the child workflows that have outlived a run, and fails if the run itself has not ended. It
-// returns when the run's last workflow ended, or a time long ago if Temporal does not know the run.
-func terminateRun(ctx context.Context, owner Owner) (last time.Time, _ error) {
+// terminateOrphans terminates the child workflows that have outlived a run, and fails if the run itself has not ended.
+// It returns when the run's last workflow ended, or a time long ago if Temporal does not know the run.
+func terminateOrphans(ctx context.Context, owner Owner) (lastEndedAt time.Time, _ error) {
 	runs := []string{owner.Run}
 	latest, err := describeWorkflow(ctx, owner.Upgrade, "")
 	if err != nil {
-		return last, err
+		return lastEndedAt, err
 	}
 	if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == owner.Run { // a workflow that was reset keeps its first run's id
 		if isRunning(latest) {
 			holder := owner.Upgrade + ", which still runs; run `decant abort " + upgrade.ShellWord(owner.Upgrade) + "` instead"
-			return last, &kube.LockedError{Subject: "everything that the cleanup would undo", Holder: holder}
+			return lastEndedAt, &kube.LockedError{Subject: "everything that the cleanup would undo", Holder: holder}
 		}
 		runs = append(runs, info.GetExecution().GetRunId())
 	}
 	for _, run := range slices.Compact(runs) {
-		ended, endErr := terminateChildren(ctx, owner.Upgrade, run)
+		endedAt, endErr := terminateChildren(ctx, owner.Upgrade, run)
 		err = cmp.Or(err, endErr)
-		if ended.After(last) {
-			last = ended
-		}
+		lastEndedAt = later(lastEndedAt, endedAt)
 	}
-	return last, err
+	return lastEndedAt, err
 }
 
 // MoveCancellation is a cluster, and the nodes that were in progress when its upgrade ended.
@@ -82,16 +79,17 @@ type MoveCancellation struct {
 }
 
 // CancelMoves recommissions the brokers on the given nodes, and fences any PVC deletion that is still in flight. Its
-// value is the members for which that is too late: their cluster has removed them, but they still have their old disks.
+// value is the members that still have their old disks, but that cannot be recommissioned because their cluster has
+// removed them.
 func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancellation) (Outcome[[]model.Member], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) ([]model.Member, error) {
-		snapshot, found, err := s.observe(ctx)
+		snapshot, discovered, err := s.observe(ctx)
 		if err != nil {
 			return nil, err
 		}
 		var removedMembers []model.Member
-		for _, member := range membership.RecordOnNodes(snapshot, found, in.Nodes) {
-			removed := member.IDUnknown && found.State.Rules().DecommissionRemovesBroker() && !member.VoterOnly
+		for _, member := range membership.RecordOnNodes(snapshot, discovered, in.Nodes) {
+			removed := member.IDUnknown && discovered.State.Rules().DecommissionRemovesBroker() && !member.VoterOnly
 			if _, err = a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err == nil && !member.IDUnknown {
 				removed, err = s.cancelMove(ctx, member.ID)
 			}

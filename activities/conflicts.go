@@ -26,8 +26,7 @@ func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters [
 	return a.protectFromScaleDown(ctx, owner, clusters, conflicting.ProtectedNodes)
 }
 
-// protectFromScaleDown checks only the first cluster's lock, because an upgrade takes and releases all its locks
-// together.
+// protectFromScaleDown checks only the first cluster's lock, because an upgrade takes all its locks together.
 func (a *Activities) protectFromScaleDown(ctx context.Context, owner Owner, clusters []model.ClusterRef, nodes []string) error {
 	if len(clusters) == 0 {
 		return nil
@@ -41,13 +40,13 @@ func (a *Activities) protectBrokerNodes(ctx context.Context, owner Owner, cluste
 	if err != nil {
 		return err
 	}
-	var hosts []string
+	var nodes []string
 	for i := range pods {
 		if a.Catalog.IsBroker(cluster, &pods[i]) {
-			hosts = append(hosts, pods[i].Spec.NodeName)
+			nodes = append(nodes, pods[i].Spec.NodeName)
 		}
 	}
-	return a.Kube.ProtectFromScaleDown(ctx, owner, cluster, hosts)
+	return a.Kube.ProtectFromScaleDown(ctx, owner, cluster, nodes)
 }
 
 // requirePaused returns an error until every operator that Decant has paused shows that it has stopped reconciling.
@@ -69,8 +68,8 @@ func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ..
 	return nil
 }
 
-// resumeOperator resumes a cluster's operators. If an operator would act on a change that the upgrade has left behind,
-// it stays paused, and a note says so.
+// resumeOperator resumes a cluster's operators. An operator stays paused, with a note, if it would act on a change that
+// the upgrade has left behind.
 func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, addNote func(string)) error {
 	pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
 	if err != nil || len(pauses) == 0 {
@@ -81,12 +80,12 @@ func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster mo
 		return err
 	}
 	for _, pause := range pauses {
-		left, err := conflicts.Resume(ctx, a.Kube, owner, pause, conflicts.ReasonsToStayPaused(objects, pause))
+		whyStillPaused, err := conflicts.Resume(ctx, a.Kube, owner, pause, conflicts.ReasonsToStayPaused(objects, pause))
 		if err != nil {
 			return err
 		}
-		if left != "" {
-			addNote(fmt.Sprintf("The operator stays paused for %s: %s", pause, left))
+		if whyStillPaused != "" {
+			addNote(fmt.Sprintf("The operator stays paused for %s: %s", pause, whyStillPaused))
 		}
 	}
 	return nil
@@ -101,9 +100,9 @@ type AutoscalingSuspension struct {
 // SuspendAutoscaling stops a provider from removing the nodes' machines by itself.
 func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in AutoscalingSuspension) (Outcome[Nothing], error) {
 	return a.pollWrite(ctx, call, func(ctx context.Context) error {
-		found, err := a.provider(in.Provider)
-		suspender, suspends := found.(provider.AutoscalingSuspender)
-		if !suspends {
+		machineProvider, err := a.provider(in.Provider)
+		suspender, canSuspend := machineProvider.(provider.AutoscalingSuspender)
+		if !canSuspend {
 			return err
 		}
 		nodes, err := a.Kube.Nodes(ctx)
@@ -113,7 +112,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 		objects := inventory.Objects{Nodes: nodes}
 		var machines []model.Machine
 		for _, name := range in.Nodes {
-			// Only nodes that the upgrade has locked count, so that a stale attempt changes nothing.
+			// Skip the nodes that the upgrade has not locked, so that a stale attempt changes nothing.
 			if node := objects.Node(name); call.Owner.StageOf(node) != "" {
 				machines = append(machines, model.MachineOf(node))
 			}
@@ -123,13 +122,13 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 }
 
 // ResumeAutoscaling undoes SuspendAutoscaling at the named provider, or at all providers if the name is empty.
-func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, only string) (Outcome[Nothing], error) {
+func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, onlyProvider string) (Outcome[Nothing], error) {
 	return a.pollWrite(ctx, call, func(ctx context.Context) error {
-		if _, err := a.provider(only); only != "" && err != nil {
+		if _, err := a.provider(onlyProvider); onlyProvider != "" && err != nil {
 			return err
 		}
 		for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
-			if suspender, suspends := a.Providers[name].(provider.AutoscalingSuspender); suspends && (only == "" || only == name) {
+			if suspender, canSuspend := a.Providers[name].(provider.AutoscalingSuspender); canSuspend && (onlyProvider == "" || onlyProvider == name) {
 				if err := writeToProvider(ctx, name, func() error { return suspender.ResumeAutoscaling(ctx, call.Owner.Run) }); err != nil {
 					return err
 				}

@@ -57,8 +57,8 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 	})
 }
 
-// awaitScaleDown is AwaitFenced while the workload still has the member. It refuses if the broker has received a
-// replica in the meantime, because an operator would then never remove the broker.
+// awaitScaleDown is the part of AwaitFenced for a member that its workload has not removed yet. It refuses if the
+// broker has received a replica in the meantime, because an operator would then never remove the broker.
 func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait workload.Wait) (Verdict, error) {
 	switch proof, err := safety.ProveDiskDeletable(ctx, s, member); {
 	case err != nil:
@@ -69,7 +69,8 @@ func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait w
 	return Verdict{}, s.a.requireWorkloadDone(member, wait, nil)
 }
 
-// awaitPodOnNode is AwaitFenced while the member's pod is still on its node. down is nil if that node is Ready.
+// awaitPodOnNode is the part of AwaitFenced for a pod that is still on its node. down is that node, or nil if it is
+// Ready.
 func (s session) awaitPodOnNode(ctx context.Context, call Call, member model.Member, pod *corev1.Pod, down *corev1.Node) (Verdict, error) {
 	switch {
 	case down != nil && member.IsScaledDown():
@@ -90,23 +91,23 @@ func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Mem
 		grace: electionGrace{a: a, member: member, waveMembers: call.WaveMembers},
 	}
 	outcome, err := pollCluster(ctx, a, call, member.Cluster, d.poll)
-	if outcome.Value.Refusal != "" && d.deletedSome {
+	if outcome.Value.Refusal != "" && d.hasDeletedSome {
 		outcome.Value.Proof = d.proof
 	}
 	return outcome, err
 }
 
-// pvcDeleter is the state of DeletePVCs. It outlasts a poll that loses the reply to a deletion, or that fails between
-// two deletions.
+// pvcDeleter is the state that DeletePVCs keeps between polls. A poll may lose the reply to a deletion, or fail between
+// two deletions, and the proof must still be reported.
 type pvcDeleter struct {
 	call      Call
 	member    model.Member
 	rehearsal rehearser
 	grace     electionGrace
-	// proof is the proof on which a deletion was last requested, and provenPVCs are the PVCs that it names.
-	proof       *upgrade.Proof
-	provenPVCs  []string
-	deletedSome bool
+	// proof is the proof behind the latest request to delete, and provenPVCs are the PVCs that the proof names.
+	proof          *upgrade.Proof
+	provenPVCs     []string
+	hasDeletedSome bool
 }
 
 func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
@@ -120,30 +121,31 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 		return Verdict{}, err
 	}
 	pvcs := objects.UndeletedPVCs(member)
-	d.deletedSome = len(pvcs) < len(d.provenPVCs)
+	d.hasDeletedSome = len(pvcs) < len(d.provenPVCs)
 	if len(pvcs) == 0 {
 		return Verdict{Proof: d.proof}, nil
 	}
-	c := s.memberCase(d.call, member)
-	c.Snapshot.Objects, c.Rehearsal = objects, rehearsalBlockers
-	c.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
-	// These checks come first, so that a member which must run again does so even if the taints cannot be updated.
-	if objection, err := safety.MemberStaysStopped.Run(ctx, c); err != nil || objection != nil {
-		return a.objectionResult(member.String(), objection, err)
+	input := s.newCheckInput(d.call, member)
+	input.Snapshot.Objects, input.RehearsalBlockers = objects, rehearsalBlockers
+	input.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
+	// MayDeletePVCs repeats these checks. They also run here, so that a member which must run again gets its refusal
+	// even if the taints cannot be updated.
+	if objection, err := safety.MemberStaysStopped.Run(ctx, input); err != nil || objection != nil {
+		return a.objectionAsVerdict(member.String(), objection, err)
 	}
 	// The deletion frees the pod to go to any node, and another member may have moved since the taints were last set.
 	if _, err := a.refreshSeparations(ctx, d.call, []model.Member{member}); err != nil {
 		return Verdict{}, err
 	}
-	switch objection, err := safety.MayDeletePVCs.Run(ctx, c); {
+	switch objection, err := safety.MayDeletePVCs.Run(ctx, input); {
 	case err != nil:
 		return d.grace.refuseOrWait("", err)
 	case objection != nil && objection.MayBeElection:
 		return d.grace.refuseOrWait(objection.Refusal, nil)
 	case objection != nil:
-		return a.objectionResult(member.String(), objection, nil)
+		return a.objectionAsVerdict(member.String(), objection, nil)
 	}
-	return d.deleteOnProof(ctx, a, objects, pvcs, c.Proof.Evidence)
+	return d.deleteOnProof(ctx, a, objects, pvcs, input.Proof.Evidence)
 }
 
 // deleteOnProof records the proof, and then deletes the PVCs.
@@ -177,7 +179,7 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 			return err
 		}
 		if blockers := membership.DeletedDiskBlockers(objects, member); len(blockers) > 0 {
-			// Without the cordon, the member's next pod would land on the node too.
+			// Without the cordon, the member's next pod would be scheduled onto the old node too.
 			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable {
 				change := "somebody uncordoned the node, and pod " + member.String() + " started again on a PVC that is being deleted"
 				fix := "Cordon it again with `kubectl cordon " + node.Name + "`."
@@ -219,9 +221,11 @@ func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inve
 	return a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member)
 }
 
-// awaitingPVC is the wait for a PVC that is Terminating. It evicts the finished pods that still mount the PVC, as the
-// drain would do later. If there are none, it names whatever else keeps the PVC from going.
-func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects, member model.Member, pvc *corev1.PersistentVolumeClaim) (waitError, error) {
+// awaitingPVC returns the wait for a PVC that is Terminating. It evicts the finished pods that still mount the PVC, as
+// the drain would do later. If there are no such pods, the wait names whatever else delays the deletion.
+func (a *Activities) awaitingPVC(
+	ctx context.Context, objects inventory.Objects, member model.Member, pvc *corev1.PersistentVolumeClaim,
+) (waitError, error) {
 	var finished []*corev1.Pod
 	what := fmt.Sprintf("PVC %s to be deleted; it has the finalizers %s", pvc.Name, wording.Enumerate(pvc.Finalizers))
 	for _, pod := range objects.PodsMounting(pvc.Namespace, pvc.Name) {
@@ -235,8 +239,8 @@ func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects,
 		return a.evict(ctx, finished)
 	}
 	reason := a.expecting(member.String(), "%s", what)
-	reason.blockers[0].Fix = fmt.Sprintf("Find out what blocks the deletion with `kubectl -n %s describe pvc %s`. Decant continues once the PVC has gone.",
-		pvc.Namespace, pvc.Name)
+	reason.blockers[0].Fix = fmt.Sprintf("Find out what blocks the deletion with `kubectl -n %s describe pvc %s`. "+
+		"Decant continues once the PVC has gone.", pvc.Namespace, pvc.Name)
 	return reason, nil
 }
 

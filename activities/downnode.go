@@ -16,19 +16,18 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/safety"
-	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// This file stops pods on a node that is down. No kubelet there can confirm that a pod has stopped, so pods are
+// This file stops pods on a node that is down. That node's kubelet cannot confirm that a pod has stopped, so pods are
 // force-deleted, and only on proof that the machine is dead.
 
 // machineState asks the providers whether the machine of a down node is dead. A node that the request names, or that
 // the upgrade has locked, is assumed to belong to the request's provider. For any other node, only a provider that
 // recognizes the machine is trusted.
-func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.Node, requested bool) (state observed.MachineState) {
+func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.Node, isInRequest bool) (state observed.MachineState) {
 	var requestProvider string
-	if requested || call.Owner.HasLocked(node) {
+	if isInRequest || call.Owner.HasLocked(node) {
 		requestProvider = call.Rebuilds.Provider
 	}
 	if node.UID != "" {
@@ -40,8 +39,8 @@ func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.N
 	return state
 }
 
-// proveDead returns the evidence that a node's machine is dead, or blockers if there is none or no rebuild is
-// requested.
+// proveDead returns the evidence that a node's machine is dead. It returns blockers instead if there is no such
+// evidence, or if nobody has requested the node's rebuild.
 func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node) (evidence string, blockers []upgrade.Blocker) {
 	if !health.RebuildApplies(call.Rebuilds, node) {
 		return "", []upgrade.Blocker{health.NodeDownBlocker(node.Name)}
@@ -53,8 +52,8 @@ func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node
 	return "", []upgrade.Blocker{health.NotProvenDeadBlocker(node.Name, state)}
 }
 
-// downNode returns the named node if it is not Ready, a placeholder without a UID if it is gone, and nil if it is
-// Ready.
+// downNode returns the named node if it is not Ready, nil if it is Ready, and a placeholder without a UID if it is
+// gone.
 func downNode(objects inventory.Objects, name string) *corev1.Node {
 	if node := cmp.Or(objects.Node(name), model.Machine{Node: name}.AsNode()); !inventory.NodeReady(node) {
 		return node
@@ -62,30 +61,31 @@ func downNode(objects inventory.Objects, name string) *corev1.Node {
 	return nil
 }
 
-// forceDeleteMembers is like StopMembers, but for a node that is down. It force-deletes the members' pods only on proof
-// that the machine is dead, and that the clusters can do without the members.
-func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *sessions, objects inventory.Objects, in MemberStop) (Verdict, error) {
-	node := downNode(objects, in.Machine.Node)
+// forceDeleteMembers is the part of StopMembers for a node that is down. It force-deletes the members' pods only on
+// proof that the machine is dead, and that the clusters can do without the members.
+func (m *memberStopper) forceDeleteMembers(ctx context.Context, conns *connections, objects inventory.Objects) (Verdict, error) {
+	a, call := m.a, m.call
+	node := downNode(objects, m.Machine.Node)
 	isNodeDeleted := node.UID == ""
-	toForce := lists.Map(lists.Filter(in.Members, objects.IsOnRecordedNode), objects.PodOf)
-	if isNodeDeleted && len(toForce) == 0 && !slices.ContainsFunc(in.Members, model.Member.RebuildsBroker) {
+	toForceDelete := lists.Map(lists.Filter(m.Members, objects.IsOnRecordedNode), objects.PodOf)
+	if isNodeDeleted && len(toForceDelete) == 0 && !slices.ContainsFunc(m.Members, model.Member.RebuildsBroker) {
 		return Verdict{}, nil // the pods have gone with their Node, and the steps that follow have their own proofs
 	}
 	evidence, blockers := a.proveDead(ctx, call, node)
-	needsNoProof := len(toForce) == 0 && health.RebuildApplies(call.Rebuilds, node)
+	needsNoProof := len(toForceDelete) == 0 && health.RebuildApplies(call.Rebuilds, node)
 	if len(blockers) > 0 && !needsNoProof {
 		return Verdict{}, a.blockedBy(blockers...)
 	}
-	for _, member := range in.Members {
+	for _, member := range m.Members {
 		isOnNode := objects.IsOnRecordedNode(member)
 		if member.DiskAction == upgrade.FateKeep && !isOnNode {
 			continue // the member has a network disk, and may already run on another node
 		}
-		objection, err := withSession(ctx, all, member.Cluster, func(s session) (*safety.Objection, error) {
-			return safety.MayForceDelete.Run(ctx, s.memberCase(call, member))
+		objection, err := withSession(ctx, conns, member.Cluster, func(s session) (*safety.Objection, error) {
+			return safety.MayForceDelete.Run(ctx, s.newCheckInput(call, member))
 		})
 		if err != nil || objection != nil {
-			return a.objectionResult(member.String(), objection, err)
+			return a.objectionAsVerdict(member.String(), objection, err)
 		}
 		if isOnNode && !objects.IsOnRecordedDisk(member, objects.PodOf(member)) {
 			return Verdict{}, diskChangedError(member)
@@ -95,11 +95,11 @@ func (a *Activities) forceDeleteMembers(ctx context.Context, call Call, all *ses
 		return Verdict{}, err
 	}
 	if !isNodeDeleted {
-		if err := a.beginStop(ctx, call, in.Machine, in.Members); err != nil {
+		if err := a.beginStop(ctx, call, m.Machine, m.Members); err != nil {
 			return Verdict{}, err
 		}
 	}
-	proof, err := a.forceDeletePods(ctx, toForce, evidence)
+	proof, err := a.forceDeletePods(ctx, toForceDelete, evidence)
 	return Verdict{Proof: proof}, err
 }
 
@@ -110,15 +110,15 @@ func (s session) forceDeleteScaledDownPod(ctx context.Context, call Call, member
 	if len(blockers) > 0 {
 		return Verdict{}, s.a.blockedBy(blockers...)
 	}
-	if objection, err := safety.MayForceDelete.Run(ctx, s.memberCase(call, member)); err != nil || objection != nil {
-		return s.a.objectionResult(member.String(), objection, err)
+	if objection, err := safety.MayForceDelete.Run(ctx, s.newCheckInput(call, member)); err != nil || objection != nil {
+		return s.a.objectionAsVerdict(member.String(), objection, err)
 	}
 	_, err := s.a.forceDeletePods(ctx, []*corev1.Pod{pod}, evidence)
 	return Verdict{}, waitOrError(s.a.awaitingStop(pod), err)
 }
 
 // forceDeletePods force-deletes pods of one node, and returns the proof, which is nil if there are no pods. It first
-// reads the node once more, because the node may have come back while the other proofs were read.
+// reads the node once more, because the node may have come back while the safety checks ran.
 func (a *Activities) forceDeletePods(ctx context.Context, pods []*corev1.Pod, evidence string) (*upgrade.Proof, error) {
 	if len(pods) == 0 {
 		return nil, nil
@@ -126,25 +126,22 @@ func (a *Activities) forceDeletePods(ctx context.Context, pods []*corev1.Pod, ev
 	if node, err := a.Kube.Node(ctx, pods[0].Spec.NodeName); err != nil || inventory.NodeReady(node) {
 		return nil, cmp.Or(err, errors.New("node "+pods[0].Spec.NodeName+" has just come back"))
 	}
-	var names []string
 	for _, pod := range pods {
 		if err := a.Kube.ForceDeletePod(ctx, pod); err != nil {
 			return nil, err
 		}
-		names = append(names, inventory.NameOf(pod))
 	}
-	return a.newProof("pod "+wording.Enumerate(names)+", deleted by force", evidence), nil
+	return a.newProof("pod "+podNames(pods)+", deleted by force", evidence), nil
 }
 
-// drainDownNode evicts pods within their PodDisruptionBudgets as usual, and force-deletes the pods that stay
-// Terminating.
+// drainDownNode evicts pods as usual, and force-deletes the pods that stay Terminating.
 func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (bool, error) {
 	evidence, blockers := a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
 		return false, a.blockedBy(blockers...)
 	}
-	toForce := lists.Filter(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-	_, forceErr := a.forceDeletePods(ctx, toForce, evidence)
+	toForceDelete := lists.Filter(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	_, forceErr := a.forceDeletePods(ctx, toForceDelete, evidence)
 	if forceErr != nil && !apierrors.IsForbidden(forceErr) { // without that permission, the other pods can still be evicted
 		return false, forceErr
 	}
@@ -152,15 +149,15 @@ func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.
 	return false, waitOrError(reason, cmp.Or(err, forceErr))
 }
 
-// addDownNodeBlockers adds blockers to a move if the broker's node is down. The move may continue from the other
+// addDownNodeBlockers adds blockers to a move's wait if the broker's node is down. The move may continue from the other
 // replicas, but a person must know about the node.
 func (s session) addDownNodeBlockers(ctx context.Context, reason waitError, member model.Member) (waitError, error) {
 	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || inventory.NodeReady(node) {
 		return reason, err
 	}
-	snapshot, found, err := s.a.discover(ctx, s.ref)
+	snapshot, discovered, err := s.a.discover(ctx, s.ref)
 	if err == nil {
-		reason.blockers = append(health.DownNodeBlockers(snapshot, found), reason.blockers...)
+		reason.blockers = append(health.DownNodeBlockers(snapshot, discovered), reason.blockers...)
 	}
 	return reason, err
 }

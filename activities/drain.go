@@ -24,8 +24,7 @@ type DrainTarget struct {
 	Allow   model.Allowances `json:"allow,omitzero"`
 	// Kept are the members that keep their disks. They stop after the other pods have been evicted.
 	Kept []model.Member `json:"kept,omitempty"`
-	// Clusters are the clusters that lose a disk with the machine. The machine stays while several of their brokers are
-	// down.
+	// Clusters lose a disk with the machine. The machine is not removed while several of their brokers are down.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 }
 
@@ -48,9 +47,9 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		snapshot.Format1Defaults = !call.NamesLosses
 		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.Kept), in.Allow)
 		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.Kept), drainPlan.Blockers...); len(blockers) > 0 {
-			// The real cause may be a Pending member whose disk is on the node, which the node's own pods do not show.
-			around, err := a.snapshotAround(ctx, kube.Scope{Node: node.Name})
-			if unplanned := membership.CheckExpectedMembers(around, node, in.Kept); len(unplanned) > 0 {
+			// The real cause may be a Pending member whose disk is on the node. A snapshot of one node lacks that pod.
+			widerSnapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: node.Name})
+			if unplanned := membership.CheckExpectedMembers(widerSnapshot, node, in.Kept); len(unplanned) > 0 {
 				blockers = unplanned
 			}
 			return false, waitOrError(a.blockedBy(blockers...), err)
@@ -86,20 +85,18 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitError, 
 		return a.awaitingEvictions(refusals), nil
 	}
 	var reason waitError
-	var names []string
-	for _, pod := range pods {
-		names = append(names, inventory.NameOf(pod))
+	for _, pod := range pods { // prefer a pod whose wait can become a blocker
 		if len(reason.blockers) == 0 {
 			reason = a.awaitingStop(pod)
 		}
 	}
 	if len(pods) > 1 {
-		reason.waitingFor = wording.Enumerate(names) + " to stop"
+		reason.waitingFor = podNames(pods) + " to stop"
 	}
 	return reason, err
 }
 
-// awaitingEvictions is the wait for refused evictions. It blocks sooner if a refusal will not end by itself.
+// awaitingEvictions returns the wait for refused evictions. It becomes a blocker sooner if a refusal is permanent.
 func (a *Activities) awaitingEvictions(refusals drain.Refusals) waitError {
 	first := refusals.Blockers[0]
 	waitingFor := fmt.Sprintf("permission to evict %s (%s)", first.Subject, first.Message)
@@ -108,4 +105,8 @@ func (a *Activities) awaitingEvictions(refusals drain.Refusals) waitError {
 		reason.gracePeriod = a.shortGracePeriod()
 	}
 	return reason
+}
+
+func podNames(pods []*corev1.Pod) string {
+	return wording.Enumerate(lists.Map(pods, func(pod *corev1.Pod) string { return inventory.NameOf(pod) }))
 }

@@ -22,7 +22,7 @@ import (
 
 // AwaitInFlightWrites waits until a write that got no answer at the given time must have arrived or been dropped.
 func (a *Activities) AwaitInFlightWrites(ctx context.Context, call Call, unansweredAt time.Time) (Outcome[Nothing], error) {
-	// unansweredAt may come from another machine, whose clock may be ahead.
+	// unansweredAt may come from another worker, whose clock may be ahead.
 	deadline := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(unansweredAt)))
 	return poll(ctx, a, call, func(context.Context) (Nothing, error) {
 		if a.Clock.Now().Before(deadline) {
@@ -37,21 +37,21 @@ func (a *Activities) awaitingInFlightWrite() waitError {
 	return waitError{waitingFor: waitingFor, alwaysReported: true}
 }
 
-// newFence gives an attempt its fence. Before every write, Temporal must then confirm that this attempt is the current
-// one, and that all the parent workflows are still running.
+// newFence creates the fence of an attempt. Before every write, Temporal must then confirm that no later attempt has
+// taken over, and that all the parent workflows are still running.
 func (a *Activities) newFence(ctx context.Context, call Call, heartbeats *heartbeater) (context.Context, *fence.Fence) {
-	ctx, writes := fence.New(ctx, a.Clock.Now)
+	ctx, attemptFence := fence.New(ctx, a.Clock.Now)
 	fence.Require(ctx, "running workflows", func(ctx context.Context) error { return requireRunning(ctx, call, call.ancestors()...) })
 	fence.Require(ctx, "current attempt", func(ctx context.Context) error { return requireCurrentAttempt(ctx, heartbeats.current()) })
 	if activity.GetInfo(ctx).Attempt > 1 {
 		// On a retry, assume that the previous attempt left a write in flight.
 		fence.RecordUnanswered(ctx)
 	}
-	return ctx, writes
+	return ctx, attemptFence
 }
 
 // requireCurrentAttempt sends a heartbeat and waits for the answer, which the SDK's own heartbeats do not do. An
-// attempt that is being cancelled is still the current one, because its workflow waits for it to stop.
+// attempt that is being cancelled still counts as current, because its workflow waits for it to stop.
 func requireCurrentAttempt(ctx context.Context, wait upgrade.Wait) error {
 	err := activity.GetClient(ctx).RecordActivityHeartbeat(ctx, activity.GetInfo(ctx).TaskToken, wait)
 	if err == nil || temporal.IsCanceledError(err) {
@@ -75,22 +75,21 @@ func writeToProvider(ctx context.Context, name string, write func() error) error
 // withUnansweredWrite adds the time of the last unanswered write to an error that ends the activity, because Temporal
 // drops the Outcome of an activity that fails.
 func withUnansweredWrite(err error, unansweredAt time.Time) error {
-	last := Outcome[Nothing]{UnansweredAt: unansweredAt}
+	details := Outcome[Nothing]{UnansweredAt: unansweredAt}
 	if errors.Is(err, context.Canceled) {
-		return temporal.NewCanceledError(last)
+		return temporal.NewCanceledError(details)
 	}
 	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() && !unansweredAt.IsZero() {
-		return temporal.NewNonRetryableApplicationError(failure.Message(), failure.Type(), nil, last)
+		return temporal.NewNonRetryableApplicationError(failure.Message(), failure.Type(), nil, details)
 	}
 	return err
 }
 
-// This file makes sure that an upgrade which has ended destroys nothing. Temporal does not guarantee that. A reset
-// leaves the earlier run's children running, and repeats steps although the cluster has changed since. And a child
-// workflow learns late that its parent has ended.
+// The rest of this file makes sure that an upgrade which has ended destroys nothing, which Temporal does not guarantee.
+// A reset leaves the earlier run's children running, and repeats steps although the cluster has changed since. A child
+// workflow also learns late that its parent has ended.
 
-// ErrorEnded is the error type of an activity whose upgrade has ended. The workflow must not do or undo anything after
-// it.
+// ErrorEnded is the error type of an activity whose upgrade has ended. The workflow must then do and undo nothing.
 const ErrorEnded = "Abandoned"
 
 var errEnded = errors.New("the upgrade has ended")
@@ -141,8 +140,8 @@ func (a *Activities) failIfUpgradeEnded(ctx context.Context, call Call) error {
 		if a.runningWorkflows.has(ancestor, a.Clock.Now()) {
 			continue
 		}
-		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
-		err := requireRunning(bounded, call, ancestor)
+		shortCtx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		err := requireRunning(shortCtx, call, ancestor)
 		cancel()
 		if errors.Is(err, errEnded) {
 			return err
@@ -174,8 +173,8 @@ func endedError(call Call, why string) error {
 // describeWorkflow describes a run, or the workflow's latest run if runID is empty. It returns nil for an unknown run.
 func describeWorkflow(ctx context.Context, id, runID string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
 	described, err := activity.GetClient(ctx).DescribeWorkflow(ctx, id, runID)
-	_, unknown := errors.AsType[*serviceerror.NotFound](err)
-	if _, malformed := errors.AsType[*serviceerror.InvalidArgument](err); unknown || malformed {
+	_, isUnknown := errors.AsType[*serviceerror.NotFound](err)
+	if _, isMalformed := errors.AsType[*serviceerror.InvalidArgument](err); isUnknown || isMalformed {
 		return nil, nil
 	}
 	if err != nil {
@@ -190,12 +189,12 @@ func isRunning(described *workflowservice.DescribeWorkflowExecutionResponse) boo
 
 // terminateChildren terminates the workflows that still run below a closed run, and returns when the last workflow of
 // that tree ended. It leaves the notification workflows running, so that they can finish their deliveries.
-func terminateChildren(ctx context.Context, id, runID string) (last time.Time, _ error) {
+func terminateChildren(ctx context.Context, id, runID string) (lastEndedAt time.Time, _ error) {
 	parent, err := describeWorkflow(ctx, id, runID)
 	if err != nil {
-		return last, err
+		return lastEndedAt, err
 	}
-	last = parent.GetWorkflowExecutionInfo().GetCloseTime().AsTime()
+	lastEndedAt = parent.GetWorkflowExecutionInfo().GetCloseTime().AsTime()
 	for _, child := range parent.GetPendingChildren() {
 		if child.ParentClosePolicy == enumspb.PARENT_CLOSE_POLICY_ABANDON || child.RunId == "" {
 			continue
@@ -209,15 +208,15 @@ func terminateChildren(ctx context.Context, id, runID string) (last time.Time, _
 			}
 		}
 		for _, run := range runs {
-			ended, endErr := terminateChildren(ctx, child.WorkflowId, run)
+			endedAt, endErr := terminateChildren(ctx, child.WorkflowId, run)
 			err = cmp.Or(err, endErr)
-			if ended.After(last) {
-				last = ended
-			}
+			lastEndedAt = later(lastEndedAt, endedAt)
 		}
 		if err != nil {
-			return last, temporalError(fmt.Sprintf("cannot terminate workflow %s: %v", child.WorkflowId, err))
+			return lastEndedAt, temporalError(fmt.Sprintf("cannot terminate workflow %s: %v", child.WorkflowId, err))
 		}
 	}
-	return last, nil
+	return lastEndedAt, nil
 }
+
+func later(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }

@@ -13,13 +13,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Gate is the conditions under which a step may disrupt something. The zero value is open. The activity checks the gate
-// itself, just before it acts, because the step may first have waited for hours for something else.
+// Gate is the conditions under which a step may disrupt something: no pause, an open window, and no firing alert. The
+// zero value is open. An activity checks its Gate just before it acts, because it may first have waited for hours.
 type Gate struct {
 	Paused   bool     `json:"paused,omitempty"`
 	Windows  []string `json:"windows,omitempty"`
 	TimeZone string   `json:"timeZone,omitempty"`
-	// Alerts name gates in the worker's configuration.
+	// Alerts name the gates, in the worker's configuration, whose alerts must not be firing.
 	Alerts []string `json:"alerts,omitempty"`
 }
 
@@ -47,7 +47,7 @@ func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 		})
 	}
 	for _, name := range gate.Alerts {
-		if blocker, closed := a.checkAlerts(ctx, name); closed {
+		if blocker, isClosed := a.checkAlerts(ctx, name); isClosed {
 			return gateClosedBy(blocker)
 		}
 	}
@@ -68,11 +68,11 @@ func (a *Activities) checkAlerts(ctx context.Context, name string) (upgrade.Bloc
 	firing, err := gate.Firing(ctx)
 	if err != nil {
 		blocker.Message = "Decant cannot tell whether any alert is firing: " + err.Error()
-	} else {
-		blocker.Message = "alerts are firing: " + strings.Join(firing, ", ")
-		blocker.Fix = "Resolve the alerts. The upgrade continues once none is firing."
+		return blocker, true
 	}
-	return blocker, err != nil || len(firing) > 0
+	blocker.Message = "alerts are firing: " + strings.Join(firing, ", ")
+	blocker.Fix = "Resolve the alerts. The upgrade continues once none is firing."
+	return blocker, len(firing) > 0
 }
 
 // AwaitGate waits until the gate is open. It comes before a step that must not be interrupted once it has begun.
@@ -90,7 +90,7 @@ func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []s
 			schedule, schedule.NextOpen(a.Clock.Now()).Format(time.RFC1123)))
 	}
 	for _, name := range request.Gates {
-		if blocker, closed := a.checkAlerts(ctx, name); closed {
+		if blocker, isClosed := a.checkAlerts(ctx, name); isClosed {
 			notes = append(notes, fmt.Sprintf("The upgrade would wait at %s.", blocker))
 		}
 	}
@@ -99,10 +99,10 @@ func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []s
 
 // UnavailableCheck asks whether one more node may go out of service.
 type UnavailableCheck struct {
-	MaxUnavailable model.MaxUnavailable `json:"budget"`
+	MaxUnavailable model.MaxUnavailable `json:"budget"` // stored histories use this JSON name
 	Next           model.PoolNode       `json:"next"`
 	// OutOfService are the nodes that the upgrade itself has taken out of service.
-	OutOfService []model.PoolNode `json:"out,omitempty"`
+	OutOfService []model.PoolNode `json:"out,omitempty"` // stored histories use this JSON name
 }
 
 // AwaitMaxUnavailable waits until the gate is open and maxUnavailable allows the next node, counting both the nodes in

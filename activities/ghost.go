@@ -24,11 +24,10 @@ type GhostList struct {
 	// Notes say which ghost brokers are not removed, and why.
 	Notes []string `json:"notes,omitempty"`
 	// HasLock is true if the caller already has the cluster's lock.
-	HasLock bool `json:"held,omitempty"`
+	HasLock bool `json:"held,omitempty"` // stored histories use this JSON name
 }
 
-// FindGhosts parses a request to remove ghost brokers, and records the cluster's id and its proven ghosts. If the
-// cluster cannot be read, it waits.
+// FindGhosts parses a request to remove ghost brokers, and records the cluster's id and its proven ghosts.
 func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[GhostList], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (GhostList, error) {
 		if len(arguments) != 1 {
@@ -43,17 +42,17 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		if err != nil {
 			return GhostList{}, err
 		}
-		found := snapshot.Clusters[0]
-		ghosts, err := a.readGhosts(ctx, snapshot, found)
+		discovered := snapshot.Clusters[0]
+		ghosts, err := a.readGhosts(ctx, snapshot, discovered)
 		if err != nil {
-			return GhostList{}, a.attributeToCluster(found.Ref, err)
+			return GhostList{}, a.attributeToCluster(discovered.Ref, err)
 		}
-		if blockers := membership.UnidentifiedPodBlockers(found); len(blockers) > 0 {
+		if blockers := membership.UnidentifiedPodBlockers(discovered); len(blockers) > 0 {
 			return GhostList{}, a.blockedBy(blockers...)
 		}
-		list := GhostList{Cluster: found.Ref}
-		if list.Ghosts, list.Notes, err = ghostbroker.Choose(found, ghosts, removal.Brokers); err == nil {
-			list.HasLock, err = a.Kube.HasClusterLock(ctx, call.Owner, found.Ref)
+		list := GhostList{Cluster: discovered.Ref}
+		if list.Ghosts, list.Notes, err = ghostbroker.Choose(discovered, ghosts, removal.Brokers); err == nil {
+			list.HasLock, err = a.Kube.HasClusterLock(ctx, call.Owner, discovered.Ref)
 		}
 		return list, err
 	})
@@ -62,7 +61,8 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 // GhostTarget is one ghost broker that is to be removed.
 type GhostTarget struct {
 	Cluster model.ClusterRef `json:"cluster"`
-	// Ghost is the ghost as FindGhosts proved it. The broker that now runs in its pod receives its replicas.
+	// Ghost is the ghost as FindGhosts recorded it. The ghost's successor, which runs in the same pod, gets its
+	// replicas.
 	Ghost upgrade.Ghost `json:"ghost"`
 }
 
@@ -87,7 +87,7 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostT
 				return err
 			}
 			// Only one broker can be in maintenance at a time, and other brokers need their turn long before this move
-			// ends. Old releases also refuse to decommission a broker that is in maintenance.
+			// ends. Old Redpanda releases also refuse to decommission a broker that is in maintenance.
 			if ghost.InMaintenance {
 				if _, err := s.ClearStaleMaintenance(ctx); err != nil {
 					return err
@@ -109,13 +109,13 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 		if broker, _ := state.Broker(id); err != nil || broker.Alive {
 			return GhostVerdict{Returned: true}, err
 		}
-		movement, err := s.Evacuate(ctx, id, in.moveOptions(s))
+		status, err := s.Evacuate(ctx, id, in.moveOptions(s))
 		if err != nil {
 			return GhostVerdict{}, err
 		}
-		if !movement.Done {
+		if !status.Done {
 			waitingFor := fmt.Sprintf("the replicas of broker %d to be re-created on other brokers", id)
-			return GhostVerdict{}, a.awaitingMove(meter, name, waitingFor, movement)
+			return GhostVerdict{}, a.awaitingMove(meter, name, waitingFor, status)
 		}
 		if state.IsRegistered(id) || state.WhyFencedUnknown != "" {
 			verdict, err := s.actOnProvenGhost(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
@@ -133,22 +133,22 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 }
 
 // actOnProvenGhost calls act only if fresh state proves that the broker is a ghost, and nothing blocks its removal. If
-// the broker is no longer listed as a ghost, it is done without calling act.
+// the broker is no longer listed as a ghost, actOnProvenGhost succeeds without calling act.
 func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, act func(observed.Broker) error) (GhostVerdict, error) {
-	snapshot, found, err := s.observe(ctx)
+	snapshot, discovered, err := s.observe(ctx)
 	if err != nil {
 		return GhostVerdict{}, err
 	}
-	ghosts, err := examineGhosts(ctx, s.Connection, snapshot, found)
+	ghosts, err := examineGhosts(ctx, s.Connection, snapshot, discovered)
 	if err != nil {
 		return GhostVerdict{}, err
 	}
-	broker, _ := found.State.Broker(recorded.ID)
+	broker, _ := discovered.State.Broker(recorded.ID)
 	broker.ID = recorded.ID
 	ghost, isListed := lists.Find(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == recorded.ID })
 	switch {
-	case !isListed && !broker.Alive && found.State.WhyFencedUnknown != "":
-		return GhostVerdict{}, s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, found.State.WhyFencedUnknown))
+	case !isListed && !broker.Alive && discovered.State.WhyFencedUnknown != "":
+		return GhostVerdict{}, s.a.blockedBy(ghostbroker.UnprovenBlocker(recorded, discovered.State.WhyFencedUnknown))
 	case !isListed:
 		return GhostVerdict{Returned: broker.Alive}, nil
 	case !ghost.Proven():
@@ -163,11 +163,10 @@ func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, a
 type GhostRecommission struct {
 	GhostTarget
 	// SharesLock is true if the removal runs under the lock of an upgrade, which may have its own moves in progress.
-	SharesLock bool `json:"shared,omitempty"`
+	SharesLock bool `json:"shared,omitempty"` // stored histories use this JSON name
 }
 
-// RecommissionGhost cancels the decommission of a ghost broker. Its value is true if the cluster has already removed
-// it.
+// RecommissionGhost cancels the decommission of a ghost broker. Its value is true if the ghost is already removed.
 func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostRecommission) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (bool, error) {
 		state, err := s.Observe(ctx)
@@ -192,69 +191,71 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 		return nil, err
 	}
 	reports := []upgrade.GhostReport{}
-	for _, found := range snapshot.Clusters {
-		if found.HasOnlyControllers() && name == "" {
+	for _, discovered := range snapshot.Clusters {
+		if discovered.HasOnlyControllers() && name == "" {
 			continue
 		}
-		report := upgrade.GhostReport{Cluster: found.Ref.String(), System: found.Ref.System, Ghosts: []upgrade.Ghost{}}
-		if ghosts, err := a.readGhosts(ctx, snapshot, found); err != nil {
+		report := upgrade.GhostReport{Cluster: discovered.Ref.String(), System: discovered.Ref.System, Ghosts: []upgrade.Ghost{}}
+		if ghosts, err := a.readGhosts(ctx, snapshot, discovered); err != nil {
 			report.Error = err.Error()
-		} else if report.HeldBy, err = a.Kube.OtherClusterLockHolder(ctx, Owner{}, found.Ref); err != nil {
+		} else if report.HeldBy, err = a.Kube.OtherClusterLockHolder(ctx, Owner{}, discovered.Ref); err != nil {
 			return nil, err
 		} else {
-			report.Ghosts, report.Limit = ghosts, found.State.WhyFencedUnknown
+			report.Ghosts, report.Limit = ghosts, discovered.State.WhyFencedUnknown
 		}
-		if onlyVoters := report.Error == "" && len(found.State.Brokers) == 0; !onlyVoters || name != "" {
+		if hasOnlyVoters := report.Error == "" && len(discovered.State.Brokers) == 0; !hasOnlyVoters || name != "" {
 			reports = append(reports, report)
 		}
 	}
 	return reports, nil
 }
 
-// ghostsForPlan lists the ghost brokers of the clusters that a plan has read. If a cluster does not answer this time,
-// its suspected ghosts are listed as unproven.
+// ghostsForPlan lists the ghost brokers of the clusters that a plan has read. It asks each cluster again, and lists the
+// suspected ghosts as unproven if the cluster does not answer.
 func (a *Activities) ghostsForPlan(ctx context.Context, snapshot observed.Snapshot) []upgrade.Ghost {
-	var all []upgrade.Ghost
-	for _, found := range snapshot.Clusters {
-		if found.Err != nil || len(found.State.SuspectedGhosts()) == 0 {
+	var allGhosts []upgrade.Ghost
+	for _, discovered := range snapshot.Clusters {
+		if discovered.Err != nil || len(discovered.State.SuspectedGhosts()) == 0 {
 			continue
 		}
-		ghosts, err := a.readGhosts(ctx, snapshot, &observed.DiscoveredCluster{Ref: found.Ref, Pods: found.Pods})
+		ghosts, err := a.readGhosts(ctx, snapshot, &observed.DiscoveredCluster{Ref: discovered.Ref, Pods: discovered.Pods})
 		if err != nil {
-			ghosts = ghostbroker.ListUnproven(found, err)
+			ghosts = ghostbroker.ListUnproven(discovered, err)
 		}
-		all = append(all, ghosts...)
+		allGhosts = append(allGhosts, ghosts...)
 	}
-	return all
+	return allGhosts
 }
 
-// readGhosts connects to a cluster, records its id in found, and examines its ghost brokers.
-func (a *Activities) readGhosts(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
+// readGhosts connects to a cluster, stores its state and its id in discovered, and examines its ghost brokers.
+func (a *Activities) readGhosts(ctx context.Context, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	cluster, err := a.Catalog.Connect(ctx, found.Ref)
+	cluster, err := a.Catalog.Connect(ctx, discovered.Ref)
 	if err != nil {
 		return nil, err
 	}
 	defer cluster.Close()
-	if found.State, err = cluster.Observe(ctx); err != nil {
+	if discovered.State, err = cluster.Observe(ctx); err != nil {
 		return nil, err
 	}
-	found.Ref.ID = found.State.ID
-	return examineGhosts(ctx, cluster, snapshot, found)
+	discovered.Ref.ID = discovered.State.ID
+	return examineGhosts(ctx, cluster, snapshot, discovered)
 }
 
 // examineGhosts finds the ghost brokers of a cluster that has been observed. It asks every pod for its broker id, and
 // asks the cluster which other brokers have copies of each ghost's partitions.
-func examineGhosts(ctx context.Context, cluster system.Connection, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
-	if len(found.State.SuspectedGhosts()) == 0 {
+func examineGhosts(
+	ctx context.Context, cluster system.Connection, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster,
+) ([]upgrade.Ghost, error) {
+	if len(discovered.State.SuspectedGhosts()) == 0 {
 		return []upgrade.Ghost{}, nil
 	}
-	queryCluster(ctx, cluster, found, snapshot.Objects, found.Pods)
-	if found.Err != nil {
-		return nil, found.Err
+	queryCluster(ctx, cluster, discovered, snapshot.Objects, discovered.Pods)
+	if discovered.Err != nil {
+		return nil, discovered.Err
 	}
-	ghosts := ghostbroker.Find(snapshot, found)
+	ghosts := ghostbroker.Find(snapshot, discovered)
 	for i := range ghosts {
 		ghost := &ghosts[i]
 		if !ghost.Proven() {
@@ -262,10 +263,10 @@ func examineGhosts(ctx context.Context, cluster system.Connection, snapshot obse
 		}
 		copies, err := cluster.Copies(ctx, ghost.ID)
 		if err != nil {
-			ghost.Blockers = append(ghost.Blockers, observed.UnreachableBlocker(found.Ref, err))
+			ghost.Blockers = append(ghost.Blockers, observed.UnreachableBlocker(discovered.Ref, err))
 			continue
 		}
-		ghost.Blockers = append(ghost.Blockers, ghostbroker.CopyBlockers(found.State, *ghost, copies)...)
+		ghost.Blockers = append(ghost.Blockers, ghostbroker.CopyBlockers(discovered.State, *ghost, copies)...)
 		if ghost.Removable() {
 			ghost.Why += "; " + safety.CopyEvidence(copies, ghost.ID)
 		}

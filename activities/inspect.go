@@ -16,17 +16,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Inspection asks for the decision on one node without brokers.
+// Inspection is the input of Inspect: one node that is expected to have no brokers.
 type Inspection struct {
 	Request upgrade.Request `json:"request"`
 	Node    string          `json:"node"`
 }
 
-// Inspect decides how to upgrade a node from fresh state, records the node's identity, and waits until nothing blocks
-// it. If the node turns out to host members, Inspect returns at once, even with blockers.
+// Inspect decides from fresh state how to upgrade a node, records the node's identity, and waits until nothing blocks
+// the node. If the node turns out to host members, Inspect returns at once, even with blockers.
 func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Outcome[model.NodeDecision], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (model.NodeDecision, error) {
-		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
+		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
 		if err == nil {
 			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Node}, nil)
 		}
@@ -41,10 +41,10 @@ func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Out
 	})
 }
 
-// WaveInspection asks which nodes go next.
+// WaveInspection is the input of InspectWave.
 type WaveInspection struct {
 	Request   upgrade.Request      `json:"request"`
-	Remaining model.RemainingNodes `json:"agenda"`
+	Remaining model.RemainingNodes `json:"agenda"` // stored histories use this JSON name
 	// Clusters are all the clusters that the upgrade has locked.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 	Retiring []string           `json:"retiring,omitempty"`
@@ -52,7 +52,7 @@ type WaveInspection struct {
 
 // InspectWave decides the next wave from fresh state, records its identities, and waits until nothing blocks it.
 func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspection) (Outcome[model.Wave], error) {
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (model.Wave, error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (model.Wave, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 		if err == nil {
 			snapshot.Rebuilds = call.Rebuilds
@@ -84,13 +84,12 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 		if len(wave.Blockers) == 0 {
 			return wave, nil
 		}
-		return model.Wave{}, waitOrError(a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, all, in.Clusters, wave.Blockers))
+		return model.Wave{}, waitOrError(a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, conns, in.Clusters, wave.Blockers))
 	})
 }
 
-// clearStaleMaintenance ends a broker's maintenance that blocks the wave, if that broker is proven to have been
-// replaced.
-func clearStaleMaintenance(ctx context.Context, all *sessions, clusters []model.ClusterRef, blockers []upgrade.Blocker) error {
+// clearStaleMaintenance ends the maintenance mode that blocks a wave, if the broker is proven to have been replaced.
+func clearStaleMaintenance(ctx context.Context, conns *connections, clusters []model.ClusterRef, blockers []upgrade.Blocker) error {
 	for _, ref := range clusters {
 		isMaintenance := func(b upgrade.Blocker) bool {
 			return b.Reason == upgrade.ReasonMaintenance && b.Subject == ref.String()
@@ -98,7 +97,7 @@ func clearStaleMaintenance(ctx context.Context, all *sessions, clusters []model.
 		if !slices.ContainsFunc(blockers, isMaintenance) {
 			continue
 		}
-		evidence, err := withSession(ctx, all, ref, func(s session) (string, error) {
+		evidence, err := withSession(ctx, conns, ref, func(s session) (string, error) {
 			evidence, _ := s.ClearStaleMaintenance(ctx) // a failed request proves nothing, so the blocker stays
 			return evidence, nil
 		})
@@ -112,7 +111,7 @@ func clearStaleMaintenance(ctx context.Context, all *sessions, clusters []model.
 	return nil
 }
 
-// RebuildInspection asks for the decision on a node that a person wants rebuilt.
+// RebuildInspection is the input of InspectRebuild: a node that a person wants rebuilt.
 type RebuildInspection struct {
 	Request upgrade.Request `json:"request"`
 	model.RebuildTarget
@@ -121,7 +120,7 @@ type RebuildInspection struct {
 // InspectRebuild decides how to rebuild a node, and records its identities. It waits until nothing blocks the rebuild,
 // or the rebuild is no longer needed.
 func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[model.Wave], error) {
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (model.Wave, error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (model.Wave, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 		if err == nil {
 			snapshot.Rebuilds, snapshot.Rebuilding = call.Rebuilds, &in.RebuildTarget
@@ -134,16 +133,16 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 		wave := plan.DecideRebuild(in.Request, in.RebuildTarget, call.WaveMembers, snapshot)
 		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
 			// Try the real proof now, so that no move is cancelled for a rebuild that would then be refused.
-			wave.Blockers, err = copyBlockers(ctx, all, wave.Nodes[0].Members)
+			wave.Blockers, err = missingCopyBlockers(ctx, conns, wave.Nodes[0].Members)
 		}
 		return wave, a.requireNoBlockers(wave.Blockers, err)
 	})
 }
 
-// copyBlockers returns the blockers of the first broker to be rebuilt whose partitions lack copies on other brokers.
-func copyBlockers(ctx context.Context, all *sessions, members []model.Member) ([]upgrade.Blocker, error) {
+// missingCopyBlockers returns the blockers of the first broker to be rebuilt whose partitions lack copies on other brokers.
+func missingCopyBlockers(ctx context.Context, conns *connections, members []model.Member) ([]upgrade.Blocker, error) {
 	for _, member := range lists.Filter(members, model.Member.RebuildsBroker) {
-		blockers, err := withSession(ctx, all, member.Cluster, func(s session) ([]upgrade.Blocker, error) {
+		blockers, err := withSession(ctx, conns, member.Cluster, func(s session) ([]upgrade.Blocker, error) {
 			_, blockers, err := safety.ProveNoPartitionLost(ctx, s, member)
 			return blockers, err
 		})

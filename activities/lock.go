@@ -17,7 +17,7 @@ type LockTargets struct {
 	// Skipped are nodes that need no upgrade, but count against maxUnavailable if they go down.
 	Skipped []string `json:"skipped,omitempty"`
 	// Conflicts are the controllers to pause, and the nodes to protect from them, until the locks are released.
-	Conflicts model.Conflicts `json:"rivals,omitzero"`
+	Conflicts model.Conflicts `json:"rivals,omitzero"` // stored histories use this JSON name
 }
 
 // AcquireLocks locks every cluster and node, and waits until the conflicting controllers are paused. If another upgrade
@@ -63,13 +63,13 @@ func (a *Activities) releaseLocks(ctx context.Context, owner Owner, clusters []m
 		if err := a.Kube.RemoveSurgeRecords(ctx, owner, cluster.Namespace); err != nil {
 			return err
 		}
-		kept, err := workload.RemoveSurgeObjects(ctx, a.workloadAccess(owner), cluster)
+		keptObjects, err := workload.RemoveSurgeObjects(ctx, a.workloadAccess(owner), cluster)
 		if err != nil {
 			return err
 		}
-		if len(kept) > 0 {
+		if len(keptObjects) > 0 {
 			addNote(fmt.Sprintf("A surge broker of %s stays, and so does what Decant added for it in %s. "+
-				"Add those changes to the cluster's manifests, or remove them together with the broker.", cluster, wording.Enumerate(kept)))
+				"Add those changes to the cluster's manifests, or remove them together with the broker.", cluster, wording.Enumerate(keptObjects)))
 		}
 		if err := a.resumeOperator(ctx, owner, cluster, addNote); err != nil {
 			return err

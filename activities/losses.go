@@ -30,12 +30,12 @@ type LossInspection struct {
 }
 
 // RecordLosses waits until nothing blocks a node's drain, and then records the data and the PVCs that are lost with the
-// node. It changes nothing. It runs after the cordon, because the plan may be days old and no new PVC can be bound to a
-// cordoned node.
+// node. It changes nothing. It runs after the cordon, when no new PVC can be bound to the node, because the plan may be
+// days old.
 func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspection) (Outcome[model.AllowedLoss], error) {
 	name := in.Machine.Node
 	return poll(ctx, a, call, func(ctx context.Context) (model.AllowedLoss, error) {
-		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: name})
+		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: name})
 		if err != nil {
 			return model.AllowedLoss{}, err
 		}
@@ -60,12 +60,12 @@ type LostPVCs struct {
 	Machine  model.Machine   `json:"machine"`
 	PVCs     []model.LostPVC `json:"pvcs"`
 	// RemovalRequested is true if the provider has accepted Decant's request to remove the machine.
-	RemovalRequested bool `json:"removed,omitempty"`
+	RemovalRequested bool `json:"removed,omitempty"` // stored histories use this JSON name
 	// WasDown is true if the node was down when its rebuild was decided.
-	WasDown bool `json:"dead,omitempty"`
+	WasDown bool `json:"dead,omitempty"` // stored histories use this JSON name
 }
 
-func (l LostPVCs) subject() string {
+func (l LostPVCs) proofSubject() string {
 	names := lists.Map(l.PVCs, func(pvc model.LostPVC) string { return fmt.Sprintf("%s (%s)", pvc, pvc.UID) })
 	return "PVC " + strings.Join(names, ", ")
 }
@@ -73,8 +73,7 @@ func (l LostPVCs) subject() string {
 // PVCDeletions is the result of DeleteLostPVCs.
 type PVCDeletions struct {
 	Deleted []model.LostPVC `json:"deleted,omitempty"`
-	// Proof shows that the machine is gone. It is nil if that was not proven, or if an earlier attempt deleted all the
-	// PVCs.
+	// Proof shows that the machine is gone. It is nil if that was not proven, or if no PVC was left to delete.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
 	// Notes say what a person must do.
 	Notes []string `json:"notes,omitempty"`
@@ -98,15 +97,15 @@ func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs)
 				return PVCDeletions{}, err
 			}
 			if machine.Gone {
-				proof, isOverdue = a.newProof(in.subject(), machine.Evidence), false
+				proof, isOverdue = a.newProof(in.proofSubject(), machine.Evidence), false
 			}
 		}
 		if machine.Gone {
-			if err := a.takePVCSteps(ctx, steps); err != nil {
+			if err := a.executePVCSteps(ctx, steps); err != nil {
 				return PVCDeletions{}, err
 			}
 		}
-		summary := drain.Summarize(in.PVCs, steps, in.Machine.Node, machine, isOverdue)
+		summary := drain.SummarizePVCSteps(in.PVCs, steps, in.Machine.Node, machine, isOverdue)
 		if len(summary.Awaited) > 0 {
 			return PVCDeletions{}, waitFor("PVC %s to be deleted with machine %s", wording.Enumerate(summary.Awaited), in.Machine.Node)
 		}
@@ -118,20 +117,20 @@ func (a *Activities) readPVCSteps(ctx context.Context, in LostPVCs) ([]drain.PVC
 	snapshots := map[string]observed.Snapshot{}
 	steps := make([]drain.PVCStep, len(in.PVCs))
 	for i, recorded := range in.PVCs {
-		snapshot, read := snapshots[recorded.Namespace]
-		if !read {
+		snapshot, isCached := snapshots[recorded.Namespace]
+		if !isCached {
 			var err error
 			if snapshot, err = a.snapshot(ctx, kube.Scope{Namespace: recorded.Namespace}); err != nil {
 				return nil, err
 			}
 			snapshots[recorded.Namespace] = snapshot
 		}
-		steps[i] = drain.StepFor(snapshot, recorded, in.Machine)
+		steps[i] = drain.NextPVCStep(snapshot, recorded, in.Machine)
 	}
 	return steps, nil
 }
 
-func (a *Activities) takePVCSteps(ctx context.Context, steps []drain.PVCStep) error {
+func (a *Activities) executePVCSteps(ctx context.Context, steps []drain.PVCStep) error {
 	for _, step := range steps {
 		if step.Delete != nil {
 			if err := a.Kube.DeletePVC(ctx, step.Delete); err != nil {
@@ -174,8 +173,8 @@ func (a *Activities) readMachineStatus(ctx context.Context, call Call, in LostPV
 	return status, nil
 }
 
-// askProviders asks for the machine's state. If a provider was asked to remove the machine, only that provider answers.
-// Otherwise the request's provider does, and every provider that can recognize its own machines.
+// askProviders asks for the machine's state. If a provider was asked to remove the machine, only that provider is
+// asked. Otherwise the request's provider is asked, and so is every provider that can recognize its own machines.
 func (a *Activities) askProviders(ctx context.Context, in LostPVCs) (map[string]health.ProviderAnswer, error) {
 	if in.Machine.UID == "" {
 		return nil, nil // only the node's name is known
@@ -183,11 +182,11 @@ func (a *Activities) askProviders(ctx context.Context, in LostPVCs) (map[string]
 	if !in.RemovalRequested {
 		return provider.QueryProviders(ctx, a.Providers, in.Provider, in.Machine), nil
 	}
-	machines, err := a.provider(in.Provider)
+	machineProvider, err := a.provider(in.Provider)
 	if err != nil {
 		return nil, err
 	}
-	state, err := machines.State(ctx, in.Machine)
+	state, err := machineProvider.State(ctx, in.Machine)
 	answer := health.ProviderAnswer{State: string(state), Stopped: state == provider.Gone}
 	return map[string]health.ProviderAnswer{in.Provider: answer}, providerError(in.Provider, err)
 }

@@ -34,7 +34,7 @@ type MachineOperation struct {
 type MachineHandover struct {
 	// Proof is nil if the machine had already been rebooted or replaced.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// BootID is read at the handover and not at the drain, so that a reboot during a long pause is not taken for the
+	// BootID is read at the handover, so that a reboot during a long pause after the drain does not count as the
 	// upgrade.
 	BootID string `json:"bootID,omitempty"`
 }
@@ -43,7 +43,7 @@ type MachineHandover struct {
 // nothing of value is on the machine.
 func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[MachineHandover], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (MachineHandover, error) {
-		machines, err := a.provider(in.Provider)
+		machineProvider, err := a.provider(in.Provider)
 		if err != nil {
 			return MachineHandover{}, err
 		}
@@ -51,7 +51,7 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 		if err != nil {
 			return MachineHandover{}, err
 		}
-		isReboot := machines.Action() == model.MachineReboot
+		isReboot := machineProvider.Action() == model.MachineReboot
 		bootID, requestedBefore := call.Owner.BootIDAtRemovalRequest(node)
 		hasRebooted := requestedBefore && isReboot && node.Status.NodeInfo.BootID != bootID
 		if hasRebooted || in.Machine.IsReplacedBy(node) {
@@ -62,13 +62,13 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 			return MachineHandover{}, err
 		}
 		// A stale attempt may have used the key for a reboot after the request was withdrawn, and the provider would
-		// ignore a repeat of that key. The later polls of this attempt keep the new key.
+		// ignore a repeat of that key. So the key changes, for this poll and for the later polls of this attempt.
 		if isReboot && kube.RebootedSinceRequest(node) {
 			in.Key += "/" + node.Status.NodeInfo.BootID
 		}
-		refused, err := requestRemovalOrReboot(ctx, machines, in)
+		refused, err := requestRemovalOrReboot(ctx, machineProvider, in)
 		if refused && isReboot && !inventory.NodeReady(node) {
-			if state, _ := machines.State(ctx, in.Machine); state == provider.Gone {
+			if state, _ := machineProvider.State(ctx, in.Machine); state == provider.Gone {
 				return handover, nil // a machine that is gone cannot be rebooted, and AwaitRestart will report it as gone
 			}
 		}
@@ -99,10 +99,10 @@ func (a *Activities) prepareHandover(ctx context.Context, call Call, in DrainTar
 }
 
 // requestRemovalOrReboot sends the request. refused is true if the provider answered that it will not act.
-func requestRemovalOrReboot(ctx context.Context, machines provider.Provider, in MachineOperation) (refused bool, err error) {
-	request := machines.Remove
-	if machines.Action() == model.MachineReboot {
-		request = machines.Reboot
+func requestRemovalOrReboot(ctx context.Context, machineProvider provider.Provider, in MachineOperation) (refused bool, err error) {
+	request := machineProvider.Remove
+	if machineProvider.Action() == model.MachineReboot {
+		request = machineProvider.Reboot
 	}
 	err = writeToProvider(ctx, in.Provider, func() error {
 		err := request(ctx, in.Key, in.Machine)
@@ -128,22 +128,21 @@ func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget
 	})
 }
 
-// proveMachineEmpty checks the gate, and proves that a machine may be removed or rebooted. It also returns the snapshot
-// that it read.
+// proveMachineEmpty checks the gate, proves that a machine may be removed or rebooted, and returns what it has read.
 func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainTarget) (MachineHandover, observed.Snapshot, error) {
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
-	c := &safety.MachineInput{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
+	input := &safety.MachineInput{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
 	for _, ref := range in.Clusters {
-		snapshot, found, err := a.discover(ctx, ref)
+		snapshot, discovered, err := a.discover(ctx, ref)
 		if err != nil {
 			return MachineHandover{}, observed.Snapshot{}, err
 		}
-		snapshot.Clusters = []*observed.DiscoveredCluster{found}
-		c.Clusters = append(c.Clusters, snapshot)
+		snapshot.Clusters = []*observed.DiscoveredCluster{discovered}
+		input.Clusters = append(input.Clusters, snapshot)
 	}
-	snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
+	snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Machine.Node})
 	if err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
@@ -156,8 +155,8 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
 	snapshot.Format1Defaults = !call.NamesLosses
-	c.Node, c.Snapshot = node, snapshot
-	if err := a.requireMachineChecks(ctx, c); err != nil {
+	input.Node, input.Snapshot = node, snapshot
+	if err := a.requireMachineChecks(ctx, input); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
 	contents := "has no broker, no broker's PVC and no pod left to evict"
@@ -172,14 +171,14 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 // been proven empty, so any lifecycle hook that delays its removal is released.
 func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
-		machines, err := a.provider(in.Provider)
+		machineProvider, err := a.provider(in.Provider)
 		if err != nil {
 			return Nothing{}, err
 		}
 		if node, err := a.Kube.Node(ctx, in.Machine.Node); err != nil || in.Machine.IsReplacedBy(node) {
 			return Nothing{}, err
 		}
-		state, err := machines.State(ctx, in.Machine)
+		state, err := machineProvider.State(ctx, in.Machine)
 		if err != nil {
 			return Nothing{}, providerError(in.Provider, err)
 		}
@@ -194,39 +193,39 @@ func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOper
 // RestartResult is the result of AwaitRestart.
 type RestartResult struct {
 	Gone bool `json:"gone,omitempty"`
-	// NeedsCleanup is true if the provider's operation has left something, such as a Job, for CleanUpOperation to
-	// remove.
-	NeedsCleanup bool `json:"untidy,omitempty"`
+	// NeedsCleanup is true if the provider's operation has left something for CleanUpOperation to remove, such as a
+	// Job.
+	NeedsCleanup bool `json:"untidy,omitempty"` // stored histories use this JSON name
 }
 
 // AwaitRestart waits until the machine is Ready with a new boot id, or is gone.
 func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOperation) (Outcome[RestartResult], error) {
 	name := in.Machine.Node
-	tracker, tracked := a.Providers[in.Provider].(provider.OperationTracker)
+	tracker, isTracker := a.Providers[in.Provider].(provider.OperationTracker)
 	return pollWatching(ctx, a, call, a.Kube.WatchNode, name, func(ctx context.Context) (RestartResult, error) {
 		node, err := a.Kube.Node(ctx, name)
 		if err != nil {
 			return RestartResult{}, err
 		}
-		rebooted := node != nil && node.Status.NodeInfo.BootID != "" && node.Status.NodeInfo.BootID != in.BootID
+		hasRebooted := node != nil && node.Status.NodeInfo.BootID != "" && node.Status.NodeInfo.BootID != in.BootID
 		switch {
-		case rebooted && inventory.NodeReady(node):
-			return RestartResult{NeedsCleanup: tracked}, nil
+		case hasRebooted && inventory.NodeReady(node):
+			return RestartResult{NeedsCleanup: isTracker}, nil
 		case in.Provider == upgrade.ProviderExternal && (node == nil || node.UID != in.Machine.UID):
-			return RestartResult{Gone: true, NeedsCleanup: tracked}, nil
+			return RestartResult{Gone: true, NeedsCleanup: isTracker}, nil
 		case in.Provider == upgrade.ProviderExternal:
 			return RestartResult{}, waitFor("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)
 		}
-		machines, err := a.provider(in.Provider)
+		machineProvider, err := a.provider(in.Provider)
 		if err != nil {
 			return RestartResult{}, err
 		}
 		if node == nil {
-			if state, err := machines.State(ctx, in.Machine); err == nil && state == provider.Gone {
-				return RestartResult{Gone: true, NeedsCleanup: tracked}, nil
+			if state, err := machineProvider.State(ctx, in.Machine); err == nil && state == provider.Gone {
+				return RestartResult{Gone: true, NeedsCleanup: isTracker}, nil
 			}
-		} else if tracked && !rebooted && inventory.NodeReady(node) {
-			if refusal, failed := errors.AsType[*provider.Refusal](tracker.Check(ctx, in.Key)); failed {
+		} else if isTracker && !hasRebooted && inventory.NodeReady(node) {
+			if refusal, hasFailed := errors.AsType[*provider.Refusal](tracker.Check(ctx, in.Key)); hasFailed {
 				return RestartResult{}, a.awaitingFailedReboot(name, refusal)
 			}
 		}
@@ -238,21 +237,23 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOper
 	})
 }
 
-// awaitingFailedReboot is the wait after the provider has reported that a reboot failed. A successful reboot also kills
-// its Job, so the blocker is delayed for as long as a machine that is shutting down can still look Ready.
+// awaitingFailedReboot returns the wait after the provider has reported that a reboot failed. A successful reboot can
+// look like a failure, because it kills its own Job. So the blocker is delayed for as long as a machine that is
+// shutting down can look Ready.
 func (a *Activities) awaitingFailedReboot(node string, refusal *provider.Refusal) waitError {
 	const readyDuringShutdown = 90 * time.Second
 	return waitError{waitingFor: "node " + node + " to reboot", gracePeriod: min(readyDuringShutdown, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
-		Fix: "Fix the cause and run `decant resume " + wording.ThisUpgrade + "`, which sends the request again. Or upgrade and reboot the machine yourself.",
+		Fix: "Fix the cause and run `decant resume " + wording.ThisUpgrade + "`, which sends the request again. " +
+			"Or upgrade and reboot the machine yourself.",
 	}}}
 }
 
 // CleanUpOperation removes what a request to a provider has left behind, so that the request cannot take effect later.
 func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
-		machines, err := a.provider(in.Provider)
-		if tracker, tracks := machines.(provider.OperationTracker); tracks {
+		machineProvider, err := a.provider(in.Provider)
+		if tracker, isTracker := machineProvider.(provider.OperationTracker); isTracker {
 			err = writeToProvider(ctx, in.Provider, func() error { return tracker.CleanUp(ctx, in.Key) })
 		}
 		if err == nil {
@@ -264,8 +265,8 @@ func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in Machine
 
 // requireMachineChecks returns an error unless the machine may be removed. It also checks the fence: offering a machine
 // to a person is not a write, but an upgrade that has ended must not do it.
-func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.MachineInput) error {
-	switch objection, err := safety.MayRemoveMachine.Run(ctx, c); {
+func (a *Activities) requireMachineChecks(ctx context.Context, input *safety.MachineInput) error {
+	switch objection, err := safety.MayRemoveMachine.Run(ctx, input); {
 	case err != nil:
 		return err
 	case objection == nil:
@@ -273,7 +274,7 @@ func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.Machine
 	case len(objection.Blockers) > 0:
 		return &blockerError{Blocker: objection.Blockers[0], isDefinite: true}
 	default:
-		reason := a.waitReasonForObjection(c.Node.Name, objection)
+		reason := a.objectionAsWait(input.Node.Name, objection)
 		reason.alwaysReported = true
 		return reason
 	}

@@ -24,7 +24,7 @@ type BrokerMove struct {
 	Member   model.Member `json:"member"`
 	Route    model.Route  `json:"route"`
 	Throttle upgrade.Rate `json:"throttle,omitempty"`
-	// Final is true for a surge broker, whose replicas do not come back.
+	// Final is true if the replicas will not move back, as with a surge broker.
 	Final bool `json:"final,omitempty"`
 }
 
@@ -42,8 +42,8 @@ func (in BrokerMove) moveOptions(s session) system.MoveOptions {
 type LeavingBrokers struct {
 	Cluster model.ClusterRef `json:"cluster"`
 	Brokers []int32          `json:"brokers"`
-	// Successors are the new, permanent brokers that take over from Brokers. Stored histories fix the JSON name.
-	Successors []model.Successors `json:"successions,omitempty"`
+	// Successors are the new, permanent brokers that take over from Brokers.
+	Successors []model.Successors `json:"successions,omitempty"` // stored histories use this JSON name
 }
 
 // ChooseTargets pairs the leaving brokers with the empty brokers that receive their replicas.
@@ -77,16 +77,16 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 		if err != nil {
 			return Nothing{}, err
 		}
-		begunEarlier := discovered.State.Rules().DecommissionBegun(discovered.State, in.Member.ID)
+		hasBegun := discovered.State.Rules().DecommissionBegun(discovered.State, in.Member.ID)
 		discovered.ExpectDown(lists.Filter(call.WaveMembers, func(other model.WaveMember) bool { return other.Pod != in.Member.Pod }))
-		if !begunEarlier {
-			check := &safety.MemberInput{Member: in.Member, Snapshot: snapshot, Discovered: discovered, Route: in.Route}
-			objection, err := safety.MayDecommission.Run(ctx, check)
+		if !hasBegun {
+			input := &safety.MemberInput{Member: in.Member, Snapshot: snapshot, Discovered: discovered, Route: in.Route}
+			objection, err := safety.MayDecommission.Run(ctx, input)
 			if err != nil {
 				return Nothing{}, err
 			}
 			if objection != nil {
-				reason := a.waitReasonForObjection(in.Member.String(), objection)
+				reason := a.objectionAsWait(in.Member.String(), objection)
 				reason.blockers = append(reason.blockers, rehearsalBlockers...)
 				return Nothing{}, reason
 			}
@@ -105,31 +105,30 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
-		movement, err := s.Evacuate(ctx, in.Member.ID, in.moveOptions(s))
-		if err != nil || movement.Done {
+		status, err := s.Evacuate(ctx, in.Member.ID, in.moveOptions(s))
+		if err != nil || status.Done {
 			return Nothing{}, err
 		}
-		reason := a.awaitingMove(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement)
+		reason := a.awaitingMove(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), status)
 		return Nothing{}, waitOrError(s.addDownNodeBlockers(ctx, reason, in.Member))
 	})
 }
 
-// PlacementRestore is the input of RestorePlacement. Stored histories fix its JSON names.
+// PlacementRestore is the input of RestorePlacement.
 type PlacementRestore struct {
 	Cluster      model.ClusterRef    `json:"cluster"`
-	Replacements []model.Replacement `json:"bequests,omitempty"`
+	Replacements []model.Replacement `json:"bequests,omitempty"` // stored histories use this JSON name
 	Throttle     upgrade.Rate        `json:"throttle,omitempty"`
 }
 
-// RestorePlacement moves replicas and leadership back to where they were. Its value names the topics that could not
-// move back.
+// RestorePlacement moves replicas and leadership back. Its value names the topics that could not move back.
 func (a *Activities) RestorePlacement(ctx context.Context, call Call, in PlacementRestore) (Outcome[string], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (string, error) {
 		options := s.moveOptions(in.Throttle)
-		movement, err := s.RestorePlacement(ctx, in.Replacements, options)
-		if err == nil && !movement.Done && len(movement.Stranded) > 0 {
-			// Give up on those topics only in a healthy cluster. A broker may be down for just a moment.
+		status, err := s.RestorePlacement(ctx, in.Replacements, options)
+		if err == nil && !status.Done && len(status.Stranded) > 0 {
+			// Give up on the stranded topics only in a healthy cluster, because a broker may be down for just a moment.
 			snapshot, discovered, observeErr := s.observe(ctx)
 			if observeErr != nil {
 				return "", observeErr
@@ -138,44 +137,44 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 				return "", a.awaitingRecovery(blockers)
 			}
 			options.Final = true
-			movement, err = s.RestorePlacement(ctx, in.Replacements, options)
+			status, err = s.RestorePlacement(ctx, in.Replacements, options)
 		}
-		if balancer, balances := s.Cluster.(system.Balancer); balances && err == nil {
-			movement, err = s.rebalance(ctx, call.Owner, balancer, in.Replacements)
+		if balancer, isBalancer := s.Cluster.(system.Balancer); isBalancer && err == nil {
+			status, err = s.rebalance(ctx, balancer, in.Replacements)
 		}
-		if err != nil || movement.Done {
-			return wording.Enumerate(movement.Stranded), err
+		if err != nil || status.Done {
+			return wording.Enumerate(status.Stranded), err
 		}
-		return "", a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", movement)
+		return "", a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", status)
 	})
 }
 
 // rebalance asks the cluster to move replicas onto the replacement brokers. It skips this if there are surge brokers,
-// because those are about to be emptied onto the replacements.
-func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Balancer, replaced []model.Replacement) (system.MoveStatus, error) {
-	var replacements []int32
-	for _, replacement := range replaced {
+// because the surge brokers are about to be emptied onto the replacements.
+func (s session) rebalance(ctx context.Context, balancer system.Balancer, replacements []model.Replacement) (system.MoveStatus, error) {
+	var ids []int32
+	for _, replacement := range replacements {
 		if replacement.Successor != nil {
-			replacements = append(replacements, *replacement.Successor)
+			ids = append(ids, *replacement.Successor)
 		}
 	}
-	if len(replacements) == 0 {
+	if len(ids) == 0 {
 		return system.MoveStatus{Done: true}, nil
 	}
 	objects, err := s.a.objects(ctx, kube.Scope{Namespace: s.ref.Namespace})
-	if err != nil || s.a.findSurgeWorkload(objects, owner, s.ref) != nil {
+	if err != nil || s.a.findSurgeWorkload(objects, s.owner, s.ref) != nil {
 		return system.MoveStatus{Done: err == nil}, err
 	}
-	return balancer.Rebalance(ctx, replacements)
+	return balancer.Rebalance(ctx, ids)
 }
 
-// awaitingMove builds the waitError for a move, with its progress. It adds a blocker if the move has made no progress
-// for StallAfter, or for a shorter time if the cluster names a cause.
-func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, movement system.MoveStatus) waitError {
-	current := meter.Update(a.Clock.Now(), movement.ReplicasLeft, upgrade.Bytes(movement.BytesLeft))
+// awaitingMove returns the wait for a move, with its progress. It adds a blocker if the move has made no progress for
+// StallAfter, or for a shorter time if the cluster names a cause.
+func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, status system.MoveStatus) waitError {
+	current := meter.Update(a.Clock.Now(), status.ReplicasLeft, upgrade.Bytes(status.BytesLeft))
 	limit, cause := a.StallAfter, "the cluster names no cause"
-	if len(movement.Obstacles) > 0 {
-		limit, cause = min(limit, errorGracePeriod), strings.Join(movement.Obstacles, "; ")
+	if len(status.Obstacles) > 0 {
+		limit, cause = min(limit, errorGracePeriod), strings.Join(status.Obstacles, "; ")
 	}
 	reason := waitError{waitingFor: waitingFor, progress: &current}
 	if a.Clock.Since(current.AdvancedAt) >= limit {
@@ -190,8 +189,7 @@ func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor str
 	return reason
 }
 
-// Unthrottle restores the replication limits that the request's throttle replaced. If in.Brokers is empty, it applies
-// to every broker.
+// Unthrottle restores the replication limits that the throttle replaced, on in.Brokers or else on every broker.
 func (a *Activities) Unthrottle(ctx context.Context, call Call, in LeavingBrokers) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		return Nothing{}, s.Unthrottle(ctx, s.lock, in.Brokers...)
@@ -205,9 +203,8 @@ type RecommissionInput struct {
 	MayBeDeleting bool `json:"mayBeDeleting,omitempty"`
 }
 
-// Recommission cancels the decommission of a broker. Its value is true if the point of no return has been passed. If
-// the deletion of the PVCs was interrupted, the workflow cannot know whether it took effect, so Recommission checks the
-// PVCs.
+// Recommission cancels the decommission of a broker. Its value is true if the point of no return has been passed. The
+// workflow cannot know whether an interrupted deletion of the PVCs took effect, so Recommission checks the PVCs.
 func (a *Activities) Recommission(ctx context.Context, call Call, in RecommissionInput) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (bool, error) {
 		if in.MayBeDeleting {
@@ -237,19 +234,18 @@ func (a *Activities) UnregisterBroker(ctx context.Context, call Call, member mod
 	})
 }
 
-// DecommissionOldID decommissions the old id of a broker whose disk was deleted, and whose pod has rejoined with a new
-// id.
+// DecommissionOldID decommissions the old id of a broker that lost its disk and has rejoined with a new id.
 func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		state, err := s.Observe(ctx)
 		if err != nil {
 			return Nothing{}, err
 		}
-		broker, listed := state.Broker(in.Member.ID)
+		broker, isListed := state.Broker(in.Member.ID)
 		if broker.Alive {
 			return Nothing{}, a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID)
 		}
-		if listed && !broker.Leaving {
+		if isListed && !broker.Leaving {
 			if err := a.requireNoBlockers(safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers)); err != nil {
 				return Nothing{}, err
 			}
@@ -258,8 +254,7 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 	})
 }
 
-// AwaitRebuild waits, for as long as it takes, until a broker that started on an empty disk has all its replicas in
-// sync.
+// AwaitRebuild waits, without a limit, until a broker that started on an empty disk has all its replicas in sync.
 func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Nothing, error) {

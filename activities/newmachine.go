@@ -22,13 +22,13 @@ import (
 // AddMachine asks the provider for a machine like the given one. Its value is the new node's name.
 func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[string], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (string, error) {
-		machines, err := a.provider(in.Provider)
+		machineProvider, err := a.provider(in.Provider)
 		if err != nil {
 			return "", err
 		}
 		var name string
 		err = writeToProvider(ctx, in.Provider, func() (err error) {
-			name, err = machines.Add(ctx, in.Key, in.Machine)
+			name, err = machineProvider.Add(ctx, in.Key, in.Machine)
 			return err
 		})
 		if err == nil && name == "" {
@@ -45,7 +45,7 @@ type NewMachine struct {
 	Expect *upgrade.Expect `json:"expect,omitempty"`
 	// Provider, if set, is asked whether a machine that has no Node is gone.
 	Provider string `json:"provider,omitempty"`
-	// Brokers must each be able to run on the machine.
+	// Brokers are the brokers that the machine is meant for. Each of them must be able to run on it.
 	Brokers []model.Member `json:"brokers,omitempty"`
 }
 
@@ -67,7 +67,7 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine)
 			return NewMachineStatus{}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded)
 		case node != nil:
 			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining)
-		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // do not ask about a machine that is just starting
+		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // without a blocker, the machine may just be starting
 			if state, _ := a.Providers[in.Provider].State(ctx, model.Machine{Node: in.Name}); state == provider.Gone {
 				return NewMachineStatus{Gone: true}, nil
 			}
@@ -89,8 +89,11 @@ func awaitingUsableMachine(in NewMachine, node *corev1.Node, problem string, gra
 	}}}
 }
 
-// checkNewMachine returns why a new machine is not usable, or "" if it is, and how long that may last before it blocks.
-func (a *Activities) checkNewMachine(ctx context.Context, call Call, in NewMachine) (node *corev1.Node, problem string, grace time.Duration, err error) {
+// checkNewMachine returns why a new machine is not usable, or "" if it is usable. grace is how long that problem may
+// last before it becomes a blocker.
+func (a *Activities) checkNewMachine(
+	ctx context.Context, call Call, in NewMachine,
+) (node *corev1.Node, problem string, grace time.Duration, err error) {
 	objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
 	node, problem = objects.Node(in.Name), plan.WhyUnusable(objects, in.Name, in.Like)
 	if err != nil || problem != "" {
@@ -126,11 +129,11 @@ type SurplusMachine struct {
 	Machine model.Machine `json:"machine"`
 	Joined  bool          `json:"joined"`
 	// KeepReason is set if none of the machines can be removed. It says why the first of them must stay.
-	KeepReason string `json:"keep,omitempty"`
+	KeepReason string `json:"keep,omitempty"` // stored histories use this JSON name
 }
 
-// ChooseSurplusMachine locks the first of the named machines that has only pods that may be evicted. Decant added all
-// of them, but the scheduler decided which of them the surge brokers use.
+// ChooseSurplusMachine locks the first of the named machines that runs only pods that may be evicted. Decant added all
+// these machines, but cannot know in advance which will be left over, because the scheduler places the surge brokers.
 func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names []string) (Outcome[SurplusMachine], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (SurplusMachine, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})

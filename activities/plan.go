@@ -27,12 +27,12 @@ import (
 // Plan fails, except that an upgrade which a drain or a lifecycle hook triggered waits for the lock.
 func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[model.Decision], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (model.Decision, error) {
-		decision, err := a.decide(ctx, call, request)
+		decision, err := a.decideUpgrade(ctx, call, request)
 		if err != nil || request.DryRun || !decision.Plan.Blocked() {
 			return decision, err
 		}
 		for _, blocker := range decision.Plan.Blockers {
-			isGhostRemoval := blocker.Upgrade == upgrade.GhostsID(blocker.Subject) // a blocker of this plan may have asked for it
+			isGhostRemoval := blocker.Upgrade == upgrade.GhostsID(blocker.Subject) // this plan's own blocker may have advised that removal
 			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && !isGhostRemoval {
 				return model.Decision{}, &kube.LockedError{Subject: blocker.Subject, Holder: blocker.Upgrade}
 			}
@@ -43,10 +43,10 @@ func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Reques
 
 // Decide reads the live state and plans a valid request. It changes nothing and does not need Temporal.
 func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Request) (model.Decision, error) {
-	return a.decide(ctx, Call{Owner: owner, NamesLosses: true, Rebuilds: model.RebuildsOf(request, a.Clock.Now())}, request)
+	return a.decideUpgrade(ctx, Call{Owner: owner, NamesLosses: true, Rebuilds: model.RebuildsOf(request, a.Clock.Now())}, request)
 }
 
-func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Request) (model.Decision, error) {
+func (a *Activities) decideUpgrade(ctx context.Context, call Call, request upgrade.Request) (model.Decision, error) {
 	if err := a.checkConfiguredNames(request); err != nil {
 		return model.Decision{}, err
 	}
@@ -71,7 +71,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if err != nil {
 		return model.Decision{}, err
 	}
-	blockers, err := a.kubernetesBlockers(ctx, a.addDecisionNeeds(needs, decision, snapshot, nodes))
+	blockers, err := a.kubernetesBlockers(ctx, a.addPermissionsForDecision(needs, decision, snapshot, nodes))
 	if err != nil {
 		return model.Decision{}, err
 	}
@@ -100,8 +100,8 @@ func (a *Activities) readRequestedNodes(ctx context.Context, call Call, request 
 	return nodes, nil
 }
 
-// addDecisionNeeds adds the permissions that depend on what the plan has decided.
-func (a *Activities) addDecisionNeeds(needs kube.Needs, decision model.Decision, snapshot observed.Snapshot, nodes []string) kube.Needs {
+// addPermissionsForDecision adds to needs the permissions that depend on what the plan has decided.
+func (a *Activities) addPermissionsForDecision(needs kube.Needs, decision model.Decision, snapshot observed.Snapshot, nodes []string) kube.Needs {
 	needs.Objects, needs.RemovesNodes = snapshot.Objects, snapshot.MachineAction == model.MachineReplace
 	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses))
 	for _, surge := range decision.Surges {
@@ -111,9 +111,9 @@ func (a *Activities) addDecisionNeeds(needs kube.Needs, decision model.Decision,
 	for _, localPod := range decision.NodeLocalPods {
 		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
 	}
-	for _, found := range snapshot.Clusters {
-		if snapshot.MayHaveMembersOn(found, nodes) {
-			needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
+	for _, discovered := range snapshot.Clusters {
+		if snapshot.MayHaveMembersOn(discovered, nodes) {
+			needs.Namespaces = append(needs.Namespaces, discovered.Ref.Namespace)
 		}
 	}
 	return needs
@@ -153,18 +153,18 @@ func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Requ
 		return
 	}
 	_, decision.SuspendsAutoscaling = a.Providers[request.Provider].(provider.AutoscalingSuspender)
-	reviewer, reviews := a.Providers[request.Provider].(provider.PlanReviewer)
-	if !reviews {
+	reviewer, isReviewer := a.Providers[request.Provider].(provider.PlanReviewer)
+	if !isReviewer {
 		return
 	}
 	machines := lists.Map(decision.Plan.Nodes, func(node upgrade.NodePlan) model.Machine { return model.MachineOf(snapshot.Node(node.Name)) })
 	notes, err := reviewer.Review(ctx, machines)
 	decision.Plan.Notes = append(decision.Plan.Notes, notes...)
-	failure, failed := errors.AsType[*blockerError](providerError(request.Provider, err))
+	failure, hasFailed := errors.AsType[*blockerError](providerError(request.Provider, err))
 	switch {
-	case failed && request.Trigger == upgrade.TriggerHold: // the machine is already being removed, and moving its brokers may not need the provider
+	case hasFailed && request.Trigger == upgrade.TriggerHold: // the machine is already being removed, and moving its brokers may not need the provider
 		decision.Plan.Notes = append(decision.Plan.Notes, failure.String()+".")
-	case failed:
+	case hasFailed:
 		decision.Plan.Blockers = append(decision.Plan.Blockers, failure.Blocker)
 	}
 }
@@ -176,8 +176,8 @@ type ParsedRequest struct {
 	Receivers []string `json:"receivers,omitempty"`
 }
 
-// ReadRequest parses the workflow's arguments. It is an activity so that the history
-// records the result, and a later, stricter parser cannot break a replay.
+// ReadRequest parses the workflow's arguments. It is an activity so that the history records the result, and a later,
+// stricter parser cannot break a replay.
 func (a *Activities) ReadRequest(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[ParsedRequest], error) {
 	return poll(ctx, a, call, func(context.Context) (ParsedRequest, error) {
 		if len(arguments) != 1 {

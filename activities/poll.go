@@ -3,12 +3,16 @@ package activities
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
@@ -17,28 +21,28 @@ import (
 const (
 	// pollTimeout limits one poll. Heartbeats continue in the background, so Temporal would not notice a poll that hangs.
 	pollTimeout = 2 * time.Minute
-	// handOverDelay delays the retry after a worker stops, so that the stopping worker is not given the retry.
-	handOverDelay = 500 * time.Millisecond
-	shortestPause = 100 * time.Millisecond
+	// workerStopRetryDelay delays the retry of an activity whose worker is stopping, so that another worker gets it.
+	workerStopRetryDelay = 500 * time.Millisecond
+	shortestPause        = 100 * time.Millisecond
 )
 
 // pollFunc is one poll: it reads the live state, and does whatever is still to be done. A nil error means that the step
 // is done. A poll that has to wait returns a waitError. The value that comes with any error is ignored.
 type pollFunc[T any] func(ctx context.Context) (T, error)
 
-// poll is the body of every activity. It calls once until the step is done, or there is news to report to the workflow.
-// It has no deadline: a long wait is reported as a blocker, and an error is a reason to poll again.
-func poll[T any](ctx context.Context, a *Activities, call Call, once pollFunc[T]) (Outcome[T], error) {
-	return pollBehindFence(ctx, a, call, nil, once)
+// poll is the body of every activity. It repeats onePoll until the step is done, or there is news to report to the
+// workflow. It has no deadline: a long wait is reported as a blocker, and an error is a reason to poll again.
+func poll[T any](ctx context.Context, a *Activities, call Call, onePoll pollFunc[T]) (Outcome[T], error) {
+	return pollLoop(ctx, a, call, nil, onePoll)
 }
 
 // pollWatching is like poll, but with a watch on a node. Each event of the watch cuts the pause between two polls short.
 func pollWatching[T any](
-	ctx context.Context, a *Activities, call Call, watch func(context.Context, string) <-chan struct{}, node string, once pollFunc[T],
+	ctx context.Context, a *Activities, call Call, watch func(context.Context, string) <-chan struct{}, node string, onePoll pollFunc[T],
 ) (Outcome[T], error) {
-	watching, stop := context.WithCancel(ctx)
+	watchCtx, stop := context.WithCancel(ctx)
 	defer stop()
-	return pollBehindFence(ctx, a, call, watch(watching, node), once)
+	return pollLoop(ctx, a, call, watch(watchCtx, node), onePoll)
 }
 
 // pollWrite is like poll, but for a step that makes one change as soon as the gate is open.
@@ -51,37 +55,35 @@ func (a *Activities) pollWrite(ctx context.Context, call Call, change func(conte
 	})
 }
 
-// pollBehindFence runs the loop with a fence on its writes, and reports the last write that got no answer.
-func pollBehindFence[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once pollFunc[T]) (Outcome[T], error) {
+// pollLoop repeats onePoll with a fence on its writes, and adds to the result when a write last got no answer.
+func pollLoop[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, onePoll pollFunc[T]) (outcome Outcome[T], err error) {
 	heartbeats := &heartbeater{wait: lastWait(ctx, call)}
-	ctx, writes := a.newFence(ctx, call, heartbeats)
-	outcome, err := pollLoop(ctx, a, call, heartbeats, wake, once)
-	outcome.UnansweredAt = writes.LastUnanswered()
-	return outcome, withUnansweredWrite(err, outcome.UnansweredAt)
-}
-
-func pollLoop[T any](ctx context.Context, a *Activities, call Call, heartbeats *heartbeater, wake <-chan struct{}, once pollFunc[T]) (Outcome[T], error) {
+	ctx, attemptFence := a.newFence(ctx, call, heartbeats)
+	defer func() {
+		outcome.UnansweredAt = attemptFence.LastUnanswered()
+		err = withUnansweredWrite(err, outcome.UnansweredAt)
+	}()
 	started := a.Clock.Now()
 	events := eventQuoter{a: a}
-	working, stop := heartbeats.start(ctx)
+	workCtx, stop := heartbeats.start(ctx)
 	defer stop()
 	for {
 		polledAt := a.Clock.Now()
-		value, err := pollOnce(working, a, call, once)
-		switch {
-		case err == nil:
+		value, err := pollOnce(workCtx, a, call, onePoll)
+		if err == nil {
 			return Outcome[T]{Done: true, Value: value}, nil
-		case working.Err() != nil:
+		}
+		if workCtx.Err() != nil {
 			return Outcome[T]{}, interruptionError(ctx)
 		}
-		reason, err := a.waitReasonForError(err)
+		reason, err := a.errorAsWait(err)
 		if err != nil {
 			return Outcome[T]{}, err
 		}
 
 		mayBeBlocked := a.Clock.Since(started) >= a.shortGracePeriod() || len(call.LastReport.Blockers) > 0
 		if mayBeBlocked {
-			reason = events.addEvents(working, reason)
+			reason = events.addEvents(workCtx, reason)
 		}
 		reason.blockers = wording.WithID(reason.blockers, call.Owner.Upgrade)
 		wait := heartbeats.update(a.Clock.Now(), reason)
@@ -91,14 +93,14 @@ func pollLoop[T any](ctx context.Context, a *Activities, call Call, heartbeats *
 		}
 
 		pollTook := a.Clock.Since(polledAt)
-		if !a.sleep(working, wake, a.pauseBetweenPolls(a.Clock.Since(started), wait.Progress), pollTook) {
+		if !a.sleep(workCtx, wake, a.pauseBetweenPolls(a.Clock.Since(started), wait.Progress), pollTook) {
 			return Outcome[T]{}, interruptionError(ctx)
 		}
 	}
 }
 
 // sleep pauses between two polls, and returns false if ctx ends first. A slow poll suggests a large cluster, so the
-// pause lasts at least twice as long as the poll took, or once as long after a wake-up.
+// pause lasts at least 2*pollTook. After an event on wake, the rest of the pause is replaced by pollTook.
 func (a *Activities) sleep(ctx context.Context, wake <-chan struct{}, pause, pollTook time.Duration) bool {
 	select {
 	case <-a.Clock.After(max(pause, 2*pollTook)):
@@ -127,12 +129,12 @@ func (a *Activities) pauseBetweenPolls(waited time.Duration, progress *upgrade.P
 
 // pollOnce runs one poll in its own span. Before the step's own work, it checks that the upgrade is still running, and
 // lets the node-local pods back onto their nodes.
-func pollOnce[T any](working context.Context, a *Activities, call Call, once pollFunc[T]) (value T, err error) {
-	ctx, cancel := context.WithTimeout(working, pollTimeout)
+func pollOnce[T any](workCtx context.Context, a *Activities, call Call, onePoll pollFunc[T]) (value T, err error) {
+	ctx, cancel := context.WithTimeout(workCtx, pollTimeout)
 	defer cancel()
 	end := telemetry.BeginPoll(ctx)
 	defer func() {
-		if wait, isWait := errors.AsType[waitError](err); isWait || working.Err() != nil { // a cancellation is not a failure
+		if wait, isWait := errors.AsType[waitError](err); isWait || workCtx.Err() != nil { // a cancellation is not a failure
 			end(wait.waitingFor, nil)
 		} else {
 			end("", err)
@@ -141,11 +143,11 @@ func pollOnce[T any](working context.Context, a *Activities, call Call, once pol
 	if err := a.failIfUpgradeEnded(ctx, call); err != nil {
 		return value, err
 	}
-	// A node that is done may still have somebody else's cordon.
+	// StageDone is included because a node that is done may still have somebody else's cordon.
 	if err := a.keepScheduled(ctx, call.Owner, call.KeepScheduled, kube.StageWorking, kube.StageDone); err != nil {
 		return value, err
 	}
-	return once(ctx)
+	return onePoll(ctx)
 }
 
 // interruptionError is the error of an activity that was cancelled, or whose worker is stopping.
@@ -154,5 +156,125 @@ func interruptionError(ctx context.Context) error {
 		return ctx.Err()
 	}
 	return temporal.NewApplicationErrorWithOptions("the worker stopped; the next worker continues this step", "WorkerStopped",
-		temporal.ApplicationErrorOptions{NextRetryDelay: handOverDelay, Category: temporal.ApplicationErrorCategoryBenign})
+		temporal.ApplicationErrorOptions{NextRetryDelay: workerStopRetryDelay, Category: temporal.ApplicationErrorCategoryBenign})
+}
+
+const (
+	// HeartbeatTimeout is how soon Temporal gives a dead worker's activity to another worker.
+	HeartbeatTimeout = 15 * time.Second
+	// HeartbeatInterval is the time between heartbeats, and so also how soon an abort reaches an activity.
+	HeartbeatInterval = time.Second
+)
+
+// heartbeater sends an activity's current wait as its heartbeat, and decides when that wait counts as blocked.
+type heartbeater struct {
+	mutex sync.Mutex
+	wait  upgrade.Wait
+	// blockerKey identifies the blockers that the latest poll found, and since is when they first appeared.
+	blockerKey string
+	since      time.Time
+}
+
+// update records the result of a poll. New blockers become part of the wait only after their grace period. Until then
+// the old blockers are cleared, unless the poll failed and so cannot show that the old blockers have gone.
+func (h *heartbeater) update(now time.Time, reason waitError) upgrade.Wait {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	key := keyOfBlockers(reason.blockers)
+	if key != h.blockerKey || h.since.IsZero() {
+		h.blockerKey, h.since = key, now
+	}
+	h.wait.WaitingFor = reason.waitingFor
+	if reason.progress != nil {
+		h.wait.Progress = reason.progress
+	}
+	switch {
+	case key == keyOfBlockers(h.wait.Blockers) || now.Sub(h.since) >= reason.gracePeriod:
+		h.wait.Blockers = reason.blockers
+	case !reason.pollFailed:
+		h.wait.Blockers = nil
+	}
+	return h.wait
+}
+
+// start sends heartbeats in the background. The context that it returns also ends when the worker stops.
+func (h *heartbeater) start(ctx context.Context) (context.Context, func()) {
+	workCtx, cancel := context.WithCancelCause(ctx)
+	var sender sync.WaitGroup
+	sender.Go(func() {
+		ticker := time.NewTicker(HeartbeatInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				activity.RecordHeartbeat(ctx, h.current())
+			case <-activity.GetWorkerStopChannel(ctx):
+				cancel(errors.New("the worker is stopping"))
+				return
+			case <-workCtx.Done():
+				return
+			}
+		}
+	})
+	return workCtx, func() {
+		cancel(nil)
+		sender.Wait()
+	}
+}
+
+func (h *heartbeater) current() upgrade.Wait {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return h.wait
+}
+
+// lastWait returns the last heartbeat of an earlier attempt, or else the last wait that was reported to the workflow.
+func lastWait(ctx context.Context, call Call) upgrade.Wait {
+	var wait upgrade.Wait
+	if activity.HasHeartbeatDetails(ctx) && activity.GetHeartbeatDetails(ctx, &wait) == nil {
+		return wait
+	}
+	return call.LastReport
+}
+
+// The rest of this file decides when an unfinished activity reports to its workflow. Each report grows the history.
+
+const (
+	// reportsBeforeSpacing is how many times a step may report before its reports are spaced out.
+	reportsBeforeSpacing = 30
+	// newMessageDelay is how long a step waits before it reports a blocker of which only the message has changed. Some
+	// messages contain a figure that never stops changing, so such reports end at half of reportsBeforeSpacing.
+	newMessageDelay = 5 * time.Minute
+)
+
+// shouldReport decides whether an unfinished activity returns to its workflow with the current wait. elapsed is how
+// long the activity has run.
+func shouldReport(call Call, wait upgrade.Wait, alwaysReported bool, elapsed time.Duration) bool {
+	last := call.LastReport
+	hasNewWait := alwaysReported && wait.WaitingFor != last.WaitingFor
+	isReworded := elapsed >= newMessageDelay && call.ReportCount < reportsBeforeSpacing/2 && !slices.Equal(last.Blockers, wait.Blockers)
+	return (hasNewWait || isReworded || hasChangedEnough(last, wait)) && elapsed >= minReportInterval(call.ReportCount)
+}
+
+// hasChangedEnough reports whether the set of blockers has changed, or a move has advanced by another tenth.
+func hasChangedEnough(last, now upgrade.Wait) bool {
+	tenths := func(p *upgrade.Progress) int {
+		if p == nil {
+			return -1
+		}
+		return min(9, p.Percent()/10)
+	}
+	return keyOfBlockers(last.Blockers) != keyOfBlockers(now.Blockers) || tenths(now.Progress) > tenths(last.Progress)
+}
+
+// minReportInterval keeps a step that flaps for days from filling the history. Heartbeats still show the current wait.
+func minReportInterval(reportCount int) time.Duration {
+	return min(time.Hour, time.Duration(max(0, reportCount-reportsBeforeSpacing))*time.Minute)
+}
+
+// keyOfBlockers identifies a set of blockers by their reasons and subjects, and ignores their wording.
+func keyOfBlockers(blockers []upgrade.Blocker) string {
+	keys := lists.Map(blockers, func(blocker upgrade.Blocker) string { return string(blocker.Reason) + " " + blocker.Subject })
+	slices.Sort(keys)
+	return strings.Join(keys, ",")
 }

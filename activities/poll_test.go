@@ -94,17 +94,17 @@ func TestABlockerWhoseMessageChangesIsReportedALimitedNumberOfTimes(t *testing.T
 	seen := upgrade.Wait{Blockers: []upgrade.Blocker{blocker}}
 	blocker.Message = "the node is cordoned"
 	changed := func(a *Activities, lasted time.Duration) (Nothing, error) {
-		if lasted < 2*rewordAfter {
+		if lasted < 2*newMessageDelay {
 			return Nothing{}, a.blockedBy(blocker)
 		}
 		return Nothing{}, nil
 	}
 	outcome, lasted, err := runWait(t, Call{LastReport: seen, ReportCount: 1}, changed)
 	require.NoError(t, err)
-	assert.Equal(t, rewordAfter, lasted)
+	assert.Equal(t, newMessageDelay, lasted)
 	assert.Equal(t, []upgrade.Blocker{blocker}, outcome.Wait.Blockers)
 
-	outcome, _, err = runWait(t, Call{LastReport: seen, ReportCount: freeReports / 2}, changed)
+	outcome, _, err = runWait(t, Call{LastReport: seen, ReportCount: reportsBeforeSpacing / 2}, changed)
 	require.NoError(t, err)
 	assert.True(t, outcome.Done)
 }
@@ -123,7 +123,7 @@ func TestAFailedPollDoesNotClearABlocker(t *testing.T) {
 }
 
 func TestAStepThatFlapsReportsLessOften(t *testing.T) {
-	_, lasted, err := runWait(t, Call{ReportCount: freeReports + 10}, func(*Activities, time.Duration) (Nothing, error) {
+	_, lasted, err := runWait(t, Call{ReportCount: reportsBeforeSpacing + 10}, func(*Activities, time.Duration) (Nothing, error) {
 		return Nothing{}, &kube.InterferenceError{}
 	})
 	require.NoError(t, err)

@@ -21,8 +21,7 @@ func (a *Activities) rehearsalEnvironment(call Call, snapshot observed.Snapshot)
 	return preflight.Environment{API: a.Kube, Snapshot: snapshot, Now: a.Clock.Now(), AsWorker: call.Owner.Run != "", Finalizers: a.Finalizers}
 }
 
-// rehearser repeats the rehearsal for a step that may poll for hours. A rehearsal that has passed is valid for a
-// minute.
+// rehearser repeats the rehearsal for a step that may poll for hours. A pass stays valid for a minute.
 type rehearser struct {
 	a        *Activities
 	call     Call
@@ -52,8 +51,8 @@ func noSurgeNote(cause upgrade.Blocker) string {
 	return "Some replicas move twice, because no surge broker can be added: " + cause.String() + "."
 }
 
-// decideAndRehearse is plan.Decide with the rehearsal's findings. If the rehearsal blocks a plan with an optional
-// surge, and the plan without a surge is not blocked, it returns the plan without.
+// decideAndRehearse runs plan.Decide, and adds the rehearsal's findings. If the rehearsal blocks a plan that has an
+// optional surge, it plans again without the surge, and returns that second plan unless it is blocked too.
 func (a *Activities) decideAndRehearse(
 	ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot observed.Snapshot,
 ) (model.Decision, error) {
@@ -61,9 +60,9 @@ func (a *Activities) decideAndRehearse(
 	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: decision.Nodes, Surges: decision.Surges})
 	if err == nil && len(findings.Blockers) > 0 && len(decision.Surges) > 0 && request.Surge == upgrade.Auto {
 		request.Surge = upgrade.Never
-		if without, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot); err != nil || !without.Plan.Blocked() {
-			without.AddFindings(nil, []string{noSurgeNote(findings.Blockers[0])})
-			return without, err
+		if withoutSurge, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot); err != nil || !withoutSurge.Plan.Blocked() {
+			withoutSurge.AddFindings(nil, []string{noSurgeNote(findings.Blockers[0])})
+			return withoutSurge, err
 		}
 	}
 	decision.AddFindings(findings.Blockers, findings.Notes)
@@ -71,8 +70,7 @@ func (a *Activities) decideAndRehearse(
 	return decision, err
 }
 
-// decideAndRehearseWave is plan.NextWave with the rehearsal's blockers. It drops an optional surge as decideAndRehearse
-// does.
+// decideAndRehearseWave is like decideAndRehearse, but for plan.NextWave.
 func (a *Activities) decideAndRehearseWave(
 	ctx context.Context, call Call, request upgrade.Request, remaining model.RemainingNodes, snapshot observed.Snapshot,
 ) (model.Wave, error) {
@@ -83,8 +81,8 @@ func (a *Activities) decideAndRehearseWave(
 	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: wave.Nodes, Surges: wave.Surges})
 	if err == nil && len(findings.Blockers) > 0 && len(wave.Surges) > 0 && request.Surge == upgrade.Auto {
 		request.Surge = upgrade.Never
-		if without, err := a.decideAndRehearseWave(ctx, call, request, remaining, snapshot); err != nil || len(without.Blockers) == 0 {
-			return without, err
+		if withoutSurge, err := a.decideAndRehearseWave(ctx, call, request, remaining, snapshot); err != nil || len(withoutSurge.Blockers) == 0 {
+			return withoutSurge, err
 		}
 	}
 	wave.Blockers = findings.Blockers

@@ -29,7 +29,7 @@ type Rejoin struct {
 type RejoinResult struct {
 	ID int32 `json:"id"`
 	// ScaledDown is true of a surge broker that was rebuilt while it was being removed, and so does not rejoin.
-	ScaledDown bool `json:"scaledAway,omitempty"`
+	ScaledDown bool `json:"scaledAway,omitempty"` // stored histories use this JSON name
 	// DiskLost is the evidence that a disk which should have been kept is lost.
 	DiskLost string `json:"diskLost,omitempty"`
 }
@@ -42,8 +42,8 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 			return RejoinResult{}, err
 		}
 		in.Member = member
-		snapshot, found, err := s.observe(ctx, member.Pod)
-		if found != nil && in.Replaced {
+		snapshot, discovered, err := s.observe(ctx, member.Pod)
+		if discovered != nil && in.Replaced {
 			_, deleteErr := a.deleteStuckPod(ctx, snapshot.Objects, member)
 			err = cmp.Or(deleteErr, err)
 		}
@@ -53,7 +53,7 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 		if in.Replaced && member.RebuildsBroker() && a.scalerOf(member.Workload()).HasDropped(snapshot.Objects, member) {
 			return RejoinResult{ScaledDown: true}, nil
 		}
-		status := membership.RejoinStatusOf(snapshot, found, member, in.Replaced, in.Peers)
+		status := membership.RejoinStatusOf(snapshot, discovered, member, in.Replaced, in.Peers)
 		if in.AnyDisk && len(status.Blockers) > 0 && status.Blockers[0].Reason == upgrade.ReasonDiskLost {
 			return RejoinResult{DiskLost: status.Blockers[0].String()}, nil
 		}
@@ -62,11 +62,11 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 				reason.blockers = append(reason.blockers, antiaffinity.NoNodeBlockers(snapshot, member)...)
 			}
 			if member.VoterOnly { // only the cluster's own answer shows that a voter's pod is a member
-				reason.blockers = append(reason.blockers, health.DownNodeBlockers(snapshot, found)...)
+				reason.blockers = append(reason.blockers, health.DownNodeBlockers(snapshot, discovered)...)
 			}
 			return RejoinResult{}, reason
 		}
-		if !member.VoterOnly { // the broker must be able to receive replicas, and its cordon outlasts its disk
+		if !member.VoterOnly { // a Kafka cordon outlasts the broker's disk, and would keep replicas from returning
 			readiness, err := s.Uncordon(ctx, s.lock, status.ID)
 			if err := a.requireReady(s.ref, readiness, err); err != nil {
 				return RejoinResult{}, err
@@ -79,7 +79,7 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 	})
 }
 
-// awaitingJoin is the wait for a pod to join its cluster. waiting is false if the pod has joined.
+// awaitingJoin returns the wait for a pod to join its cluster. waiting is false if the pod has joined.
 func (a *Activities) awaitingJoin(subject string, status membership.JoinStatus) (reason waitError, waiting bool) {
 	switch {
 	case len(status.Blockers) > 0:
@@ -122,7 +122,7 @@ func (a *Activities) requireReady(subject fmt.Stringer, readiness system.Readine
 	return a.expecting(subject.String(), "%s", readiness.Pending)
 }
 
-// HealthCheck is a wait for clusters to stay healthy.
+// HealthCheck is the input of AwaitHealthy: the clusters, and for how long they must stay healthy.
 type HealthCheck struct {
 	Clusters []model.ClusterRef `json:"clusters"`
 	For      upgrade.Duration   `json:"for"`
@@ -134,18 +134,18 @@ type HealthCheck struct {
 func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck) (Outcome[Nothing], error) {
 	var healthySince time.Time
 	others := lists.Filter(call.WaveMembers, func(other model.WaveMember) bool { return other.Node != in.Node })
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (Nothing, error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (Nothing, error) {
 		since := healthySince
 		healthySince = time.Time{} // any error or blocker restarts the count
 		var blockers []upgrade.Blocker
 		for _, ref := range in.Clusters {
-			problems, err := withSession(ctx, all, ref, func(s session) ([]upgrade.Blocker, error) {
-				snapshot, found, err := s.observe(ctx)
+			problems, err := withSession(ctx, conns, ref, func(s session) ([]upgrade.Blocker, error) {
+				snapshot, discovered, err := s.observe(ctx)
 				if err != nil {
 					return nil, err
 				}
-				found.ExpectDown(others)
-				return health.ClusterBlockers(snapshot, found), nil
+				discovered.ExpectDown(others)
+				return health.ClusterBlockers(snapshot, discovered), nil
 			})
 			if err != nil {
 				return Nothing{}, err
@@ -163,7 +163,7 @@ func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck
 	})
 }
 
-// awaitingRecovery is the wait for a cluster that is expected to be unhealthy for a while.
+// awaitingRecovery returns the wait for a cluster that is expected to be unhealthy for a while.
 func (a *Activities) awaitingRecovery(blockers []upgrade.Blocker) waitError {
 	reason := a.blockedBy(blockers...)
 	reason.gracePeriod = a.StallAfter

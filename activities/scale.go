@@ -56,31 +56,31 @@ func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (O
 			return nil, a.requireWorkloadDone(in.Cluster, wait, err)
 		}
 		var nodes []string
-		snapshot, found, err := s.observe(ctx, pods...)
+		snapshot, discovered, err := s.observe(ctx, pods...)
 		if err != nil {
 			return nil, err
 		}
 		for _, pod := range pods {
-			if reason, waiting := a.awaitingJoin(in.Cluster.Namespace+"/"+pod, membership.JoinStatusOf(snapshot, found, pod, in.Peers)); waiting {
+			if reason, waiting := a.awaitingJoin(in.Cluster.Namespace+"/"+pod, membership.JoinStatusOf(snapshot, discovered, pod, in.Peers)); waiting {
 				return nil, reason
 			}
 			nodes = append(nodes, snapshot.Pod(in.Cluster.Namespace, pod).Spec.NodeName)
 		}
-		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
+		if blockers := health.ClusterBlockers(snapshot, discovered); len(blockers) > 0 {
 			return nil, a.awaitingRecovery(blockers)
 		}
 		return nodes, nil
 	})
 }
 
-// SurgeBrokers are the surge brokers of one StatefulSet or pool that can be removed, starting with the highest ordinal.
+// SurgeBrokers are the surge brokers of one workload that can be removed, starting with the highest ordinal.
 type SurgeBrokers struct {
 	Members []model.Member `json:"members,omitempty"`
 	// Bytes is the size of each broker's data, by the name of its pod. Only the report reads it.
 	Bytes map[string]upgrade.Bytes `json:"bytes,omitempty"`
-	// KeepReason says why the other surge brokers must stay.
-	KeepReason string `json:"keep,omitempty"`
-	// Pool names the pool, whose annotations must be removed even if no broker has to be.
+	// KeepReason says why any surge broker that is not in Members must stay.
+	KeepReason string `json:"keep,omitempty"` // stored histories use this JSON name
+	// Pool names the operator's pool, if there is one. Its annotations must be removed even if Members is empty.
 	Pool     string `json:"pool,omitempty"`
 	PoolKind string `json:"poolKind,omitempty"`
 }
@@ -89,7 +89,7 @@ type SurgeBrokers struct {
 func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[SurgeBrokers], error) {
 	started := a.Clock.Now()
 	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (SurgeBrokers, error) {
-		// A surge broker that an earlier try began to decommission may have to stay after all.
+		// Uncordon the brokers, because a surge broker that an earlier try began to decommission may have to stay.
 		mayWait := a.Clock.Since(started) < a.StallAfter
 		if readiness, err := s.Uncordon(ctx, s.lock); err != nil || readiness.Pending != "" && mayWait {
 			return SurgeBrokers{}, a.requireReady(s.ref, readiness, err)
@@ -120,11 +120,11 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	if surplus.KeepReason != "" {
 		return surge, nil
 	}
-	snapshot, found, err := s.observe(ctx, surplus.Pods...)
+	snapshot, discovered, err := s.observe(ctx, surplus.Pods...)
 	if err != nil {
 		return SurgeBrokers{}, err
 	}
-	removal := plan.DecideSurgeRemoval(snapshot, found, surplus, mayWait)
+	removal := plan.DecideSurgeRemoval(snapshot, discovered, surplus, mayWait)
 	switch {
 	case removal.WaitingFor != "":
 		return SurgeBrokers{}, s.a.expecting(surplus.Subject, "%s", removal.WaitingFor)
@@ -133,20 +133,20 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	}
 	surge.Members, surge.Bytes, surge.KeepReason = removal.Members, map[string]upgrade.Bytes{}, removal.KeepReason
 	for _, member := range surge.Members {
-		if _, bytes := found.State.Load(member.ID); !member.IDUnknown {
+		if _, bytes := discovered.State.Load(member.ID); !member.IDUnknown {
 			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)
 		}
 	}
 	return surge, nil
 }
 
-// ScaleDown removes the last pod of a StatefulSet, or any pod of a pool, once its broker is proven empty.
+// ScaleDown removes the last pod of a StatefulSet, or any pod of an operator's pool, once its broker is proven empty.
 func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
 	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Verdict, error) {
 		scaler := a.scalerOf(member.Workload())
-		requested, wait, err := scaler.CheckRemove(ctx, a.workloadAccess(call.Owner), member)
-		if err != nil || requested {
+		alreadyRequested, wait, err := scaler.CheckRemove(ctx, a.workloadAccess(call.Owner), member)
+		if err != nil || alreadyRequested {
 			return Verdict{}, err
 		}
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Done() {
@@ -155,22 +155,22 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 		if err := a.requireNoBlockers(rehearsal.blockers(ctx)); err != nil {
 			return Verdict{}, err
 		}
-		// Only a running broker can be uncordoned, and its cordon would otherwise apply to the next broker with its id.
-		// A broker that stays down for StallAfter is removed with its cordon.
+		// Lift the broker's Kafka cordon, which would otherwise apply to the next broker with this id. Only a running
+		// broker can be uncordoned, so a broker that stays down for StallAfter is removed with its cordon.
 		if member.HasID() {
 			if readiness, err := s.Uncordon(ctx, s.lock, member.ID); err != nil || readiness.Pending != "" && a.Clock.Since(started) < a.StallAfter {
 				return Verdict{}, a.requireReady(s.ref, readiness, err)
 			}
 		}
-		c := s.memberCase(call, member)
-		if c.Snapshot.Objects, err = a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace}); err != nil {
+		input := s.newCheckInput(call, member)
+		if input.Snapshot.Objects, err = a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace}); err != nil {
 			return Verdict{}, err
 		}
-		if objection, err := safety.MayScaleDown.Run(ctx, c); err != nil || objection != nil {
-			return a.objectionResult(member.String(), objection, err)
+		if objection, err := safety.MayScaleDown.Run(ctx, input); err != nil || objection != nil {
+			return a.objectionAsVerdict(member.String(), objection, err)
 		}
-		if c.Snapshot.ScaleDownErases(member) {
-			proofs[member.String()] = a.newProof("the disk of "+member.String(), c.Proof.Evidence)
+		if input.Snapshot.ScaleDownErases(member) {
+			proofs[member.String()] = a.newProof("the disk of "+member.String(), input.Proof.Evidence)
 		}
 		wait, err = scaler.RemoveMember(ctx, a.workloadAccess(call.Owner), member)
 		return Verdict{}, a.requireWorkloadDone(member, wait, err)
@@ -189,15 +189,14 @@ func (a *Activities) UndoScaleDown(ctx context.Context, call Call, member model.
 	})
 }
 
-// SurgeEnd names a cluster's pool, or the cluster's StatefulSet if Pool is empty.
+// SurgeEnd names the workload that had a surge: an operator's pool, or the cluster's StatefulSet if Pool is empty.
 type SurgeEnd struct {
 	Cluster  model.ClusterRef `json:"cluster"`
 	Pool     string           `json:"pool,omitempty"`
 	PoolKind string           `json:"poolKind,omitempty"`
 }
 
-// EndSurge removes the upgrade's annotations from the workload. Any surge broker that stays then counts as a regular
-// broker.
+// EndSurge removes the upgrade's annotations from the workload. A surge broker that stays becomes a regular broker.
 func (a *Activities) EndSurge(ctx context.Context, call Call, in SurgeEnd) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		wait, err := a.scalerOf(model.NameWorkload(in.Cluster, "", in.Pool, in.PoolKind)).Release(ctx, a.workloadAccess(call.Owner), in.Cluster, in.Pool)
@@ -205,9 +204,7 @@ func (a *Activities) EndSurge(ctx context.Context, call Call, in SurgeEnd) (Outc
 	})
 }
 
-// This file has the steps for a workload.SuccessorScaler, in which a new broker permanently replaces an old broker.
-
-// AddSuccessors asks a pool for the brokers that replace the leaving brokers.
+// AddSuccessors asks an operator's pool for new brokers that permanently take over from the leaving brokers.
 func (a *Activities) AddSuccessors(ctx context.Context, call Call, in model.Successors) (Outcome[Nothing], error) {
 	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
 		return workload.KindOf[workload.SuccessorScaler](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.workloadAccess(call.Owner), in)
@@ -221,8 +218,8 @@ type SuccessorJoin struct {
 	Peers []model.Peer `json:"peers,omitempty"`
 }
 
-// AwaitSuccessors waits until the pool has exactly the requested ids, and each new broker has joined with its id, in
-// the rack of the broker that it replaces.
+// AwaitSuccessors waits until the operator's pool has exactly the requested ids, and each successor has joined with its
+// id, in the rack of the broker that it takes over from.
 func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in SuccessorJoin) (Outcome[Nothing], error) {
 	namespace, ids := in.Cluster.Namespace, slices.Sorted(maps.Values(in.NewIDs))
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (Nothing, error) {
@@ -231,14 +228,14 @@ func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in Successo
 		if err != nil || !wait.Done() {
 			return Nothing{}, a.requireWorkloadDone(in.Cluster, wait, err)
 		}
-		snapshot, found, err := s.observe(ctx, pods...)
+		snapshot, discovered, err := s.observe(ctx, pods...)
 		if err != nil {
 			return Nothing{}, err
 		}
 		for i, pod := range pods {
 			// A successor that an earlier try added is itself among the peers.
 			peers := lists.Filter(in.Peers, func(peer model.Peer) bool { return peer.Pod != pod })
-			status := membership.JoinStatusOf(snapshot, found, pod, peers)
+			status := membership.JoinStatusOf(snapshot, discovered, pod, peers)
 			if reason, waiting := a.awaitingJoin(namespace+"/"+pod, status); waiting {
 				return Nothing{}, reason
 			}
@@ -249,12 +246,12 @@ func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in Successo
 				}
 			}
 		}
-		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
+		if blockers := health.ClusterBlockers(snapshot, discovered); len(blockers) > 0 {
 			return Nothing{}, a.awaitingRecovery(blockers)
 		}
-		if id, how := plan.SuccessorInWrongRack(in.Successors, found.State); how != "" {
+		if id, problem := plan.SuccessorInWrongRack(in.Successors, discovered.State); problem != "" {
 			return Nothing{}, &kube.InterferenceError{
-				Subject: namespace + "/" + pods[slices.Index(ids, id)], Change: how,
+				Subject: namespace + "/" + pods[slices.Index(ids, id)], Change: problem,
 				Fix: "Abort, which removes the new broker. Start again once the old broker's rack has a free node that the scheduler will choose.",
 			}
 		}
@@ -262,8 +259,8 @@ func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in Successo
 	})
 }
 
-// RestorePoolMembers brings back the brokers that an interrupted upgrade had removed from their pools, unless one of
-// their PVCs has been deleted.
+// RestorePoolMembers brings back each broker that an interrupted upgrade had removed from an operator's pool, unless
+// one of that broker's PVCs has been deleted.
 func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[Nothing], error) {
 	return a.pollUnderLock(ctx, call, cluster, func(ctx context.Context) error {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
@@ -287,8 +284,7 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 	})
 }
 
-// growWorkload is like poll, but for a step that adds brokers or what they need. It needs the cluster's lock and an
-// open gate.
+// growWorkload is like pollUnderLock, but for a step that adds brokers or what they need. It waits for an open gate.
 func (a *Activities) growWorkload(
 	ctx context.Context, call Call, cluster model.ClusterRef, grow func(context.Context) (workload.Wait, error),
 ) (Outcome[Nothing], error) {

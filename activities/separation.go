@@ -22,11 +22,11 @@ func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return err
 		}
-		snapshot, found, err := a.discover(ctx, in.Cluster)
+		snapshot, discovered, err := a.discover(ctx, in.Cluster)
 		if err != nil {
 			return err
 		}
-		return a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found))
+		return a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, discovered))
 	})
 }
 
@@ -35,24 +35,24 @@ func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model
 func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
 	mayPatch := map[string]bool{in.Cluster.Namespace: true}
 	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
-		snapshot, found, err := a.discover(ctx, in.Cluster)
+		snapshot, discovered, err := a.discover(ctx, in.Cluster)
 		if err != nil || antiaffinity.AllScheduled(snapshot.Objects, in) {
 			return err
 		}
 		if err := a.untaintScheduled(ctx, call, snapshot, in.Cluster); err != nil {
 			return err
 		}
-		nodes, exempt, err := a.protectOtherPods(ctx, snapshot.Objects, in, antiaffinity.NodesToAvoid(snapshot, in, found), mayPatch)
+		nodes, toExempt, err := a.avoidBlockingOtherPods(ctx, snapshot.Objects, in, antiaffinity.NodesToAvoid(snapshot, in, discovered), mayPatch)
 		if err != nil {
 			return err
 		}
 		if err := a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes); err != nil {
 			return err
 		}
-		for _, pod := range exempt {
-			if len(nodes) == 0 {
-				break
-			}
+		if len(nodes) == 0 {
+			toExempt = nil // no node is tainted, so no pod needs a toleration
+		}
+		for _, pod := range toExempt {
 			if err := a.Kube.ExemptFromSeparation(ctx, call.Owner, in, pod); err != nil {
 				return err
 			}
@@ -61,12 +61,13 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 	})
 }
 
-// protectOtherPods keeps the taints on the given nodes from blocking unrelated pods. It returns the unscheduled pods
-// that must be made to tolerate the taints, and the nodes to taint. A reservation leaves out a node that is needed by a
-// pod that Decant may not patch. mayPatch caches that permission by namespace.
-func (a *Activities) protectOtherPods(
+// avoidBlockingOtherPods keeps the separation taints from blocking unrelated pods. It returns the nodes to taint, and
+// the unscheduled pods that must be made to tolerate the taints. If the separation is only a reservation, a node is
+// left untainted when a pod that Decant may not patch needs that node. mayPatch caches the permission to patch pods, by
+// namespace.
+func (a *Activities) avoidBlockingOtherPods(
 	ctx context.Context, objects inventory.Objects, in model.Separation, nodes []string, mayPatch map[string]bool,
-) (toTaint []string, exempt []*corev1.Pod, _ error) {
+) (toTaint []string, toExempt []*corev1.Pod, _ error) {
 	pods, err := a.Kube.UnscheduledPods(ctx, "")
 	if err != nil {
 		return nil, nil, err
@@ -81,19 +82,19 @@ func (a *Activities) protectOtherPods(
 			mayPatch[pod.Namespace] = allowed
 		}
 		if allowed && !in.IsFor(pod) {
-			exempt = append(exempt, pod)
+			toExempt = append(toExempt, pod)
 		} else if !allowed && in.IsReservation {
 			nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WouldFitWithoutTaints(objects, pod, node) })
 		}
 	}
-	return nodes, exempt, nil
+	return nodes, toExempt, nil
 }
 
 // untaintScheduled removes the taints for added brokers that are already scheduled. A stale attempt may have set those
 // taints again, and they would block the next new pod.
 func (a *Activities) untaintScheduled(ctx context.Context, call Call, snapshot observed.Snapshot, cluster model.ClusterRef) error {
-	all, err := a.Kube.Separations(ctx, call.Owner, cluster)
-	for _, other := range all {
+	separations, err := a.Kube.Separations(ctx, call.Owner, cluster)
+	for _, other := range separations {
 		if err == nil && other.Replaces == nil && antiaffinity.AllScheduled(snapshot.Objects, other) {
 			err = a.Kube.RemoveSeparationTaints(ctx, call.Owner, other)
 		}
@@ -111,19 +112,19 @@ func (a *Activities) RemoveSeparationTaints(ctx context.Context, call Call, in m
 // a dead node is rebuilt during a move.
 func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []model.Member) (wait *safety.Objection, _ error) {
 	for _, own := range model.Separations(members, members) {
-		all, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
+		separations, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
 		if err != nil {
 			return nil, err
 		}
-		snapshot, found, err := a.discover(ctx, own.Cluster)
+		snapshot, discovered, err := a.discover(ctx, own.Cluster)
 		if err != nil {
 			return nil, err
 		}
-		for _, other := range all {
+		for _, other := range separations {
 			switch pod := antiaffinity.UnscheduledPod(snapshot.Objects, other); {
 			case other.IsReservation:
 			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
-				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, found)); err != nil {
+				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, discovered)); err != nil {
 					return nil, err
 				}
 			case pod != "" && !antiaffinity.MayOvertake(snapshot.Objects, other, own):

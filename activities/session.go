@@ -25,8 +25,8 @@ type session struct {
 	owner Owner
 }
 
-// sessions are the connections of one activity, which stay open between polls.
-type sessions struct {
+// connections are one activity's connections to broker clusters, which stay open between polls.
+type connections struct {
 	a     *Activities
 	owner Owner
 	open  map[model.ClusterRef]system.Connection
@@ -36,62 +36,62 @@ type sessions struct {
 
 // withSession checks that the upgrade still has the cluster's lock, and then calls use. An error closes the connection,
 // so that the next poll connects again with the current pods and credentials.
-func withSession[T any](ctx context.Context, all *sessions, ref model.ClusterRef, use func(session) (T, error)) (result T, err error) {
-	lock, err := all.a.Kube.RequireLock(ctx, all.owner, ref)
+func withSession[T any](ctx context.Context, conns *connections, ref model.ClusterRef, use func(session) (T, error)) (result T, err error) {
+	lock, err := conns.a.Kube.RequireLock(ctx, conns.owner, ref)
 	if err != nil {
 		return result, err
 	}
-	all.used = lists.AppendNew(all.used, ref)
-	if _, open := all.open[ref]; !open {
-		cluster, err := all.a.Catalog.Connect(ctx, ref)
+	conns.used = lists.AppendNew(conns.used, ref)
+	if _, isOpen := conns.open[ref]; !isOpen {
+		cluster, err := conns.a.Catalog.Connect(ctx, ref)
 		if err != nil {
-			return result, all.a.attributeToCluster(ref, err)
+			return result, conns.a.attributeToCluster(ref, err)
 		}
-		all.open[ref] = cluster
+		conns.open[ref] = cluster
 	}
-	result, err = use(session{Connection: all.open[ref], a: all.a, ref: ref, lock: lock, owner: all.owner})
+	result, err = use(session{Connection: conns.open[ref], a: conns.a, ref: ref, lock: lock, owner: conns.owner})
 	if _, isWait := errors.AsType[waitError](err); err == nil || isWait {
 		return result, err
 	}
-	all.open[ref].Close()
-	delete(all.open, ref)
-	return result, all.a.attributeToCluster(ref, err)
+	conns.open[ref].Close()
+	delete(conns.open, ref)
+	return result, conns.a.attributeToCluster(ref, err)
 }
 
 // pollClusters is like poll, but for a step that talks to any number of broker clusters.
-func pollClusters[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (T, error)) (Outcome[T], error) {
-	all := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
+func pollClusters[T any](ctx context.Context, a *Activities, call Call, onePoll func(context.Context, *connections) (T, error)) (Outcome[T], error) {
+	conns := &connections{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
 	defer func() {
-		for _, cluster := range all.open {
+		for _, cluster := range conns.open {
 			cluster.Close()
 		}
 	}()
 	return poll(ctx, a, call, func(ctx context.Context) (T, error) {
-		value, err := once(ctx, all)
+		value, err := onePoll(ctx, conns)
 		wasBlocked := len(call.LastReport.Blockers) > 0
 		if err == nil || !wasBlocked {
 			return value, err
 		}
-		reason, fatal := a.waitReasonForError(err)
+		reason, fatal := a.errorAsWait(err)
 		if fatal != nil {
 			return value, err
 		}
-		return value, all.addStrandedMembers(ctx, reason)
+		return value, conns.addStrandedMembers(ctx, reason)
 	})
 }
 
 // addStrandedMembers adds a blocker for each member that cannot get back to its disk. It is for a step that is already
 // blocked, because such a member may be the real cause, whatever the step is waiting for.
-func (s *sessions) addStrandedMembers(ctx context.Context, reason waitError) waitError {
+func (s *connections) addStrandedMembers(ctx context.Context, reason waitError) waitError {
 	for _, ref := range s.used {
-		snapshot, found, err := s.a.discover(ctx, ref)
+		snapshot, discovered, err := s.a.discover(ctx, ref)
 		if err != nil {
 			reason.pollFailed = true
 			continue
 		}
-		for _, down := range health.StrandedMemberBlockers(snapshot, found) {
-			if len(reason.blockers) > 0 && !slices.Contains(reason.blockers, down) {
-				reason.blockers, reason.gracePeriod = append(slices.Clip(reason.blockers), down), 0
+		for _, stranded := range health.StrandedMemberBlockers(snapshot, discovered) {
+			if len(reason.blockers) > 0 && !slices.Contains(reason.blockers, stranded) {
+				reason.blockers, reason.gracePeriod = append(slices.Clip(reason.blockers), stranded), 0
 			}
 		}
 	}
@@ -100,30 +100,30 @@ func (s *sessions) addStrandedMembers(ctx context.Context, reason waitError) wai
 
 // pollCluster is like poll, but for a step that talks to one broker cluster.
 func pollCluster[T any](
-	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once func(context.Context, session) (T, error),
+	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, onePoll func(context.Context, session) (T, error),
 ) (Outcome[T], error) {
-	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (T, error) {
-		return withSession(ctx, all, ref, func(s session) (T, error) { return once(ctx, s) })
+	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (T, error) {
+		return withSession(ctx, conns, ref, func(s session) (T, error) { return onePoll(ctx, s) })
 	})
 }
 
-// pollUnderLock is like poll, but for a step that has no value, needs a cluster's lock, and does not talk to the cluster.
-func (a *Activities) pollUnderLock(ctx context.Context, call Call, ref model.ClusterRef, once func(context.Context) error) (Outcome[Nothing], error) {
+// pollUnderLock is like poll, but for a step that has no value and needs a cluster's lock, though no connection.
+func (a *Activities) pollUnderLock(ctx context.Context, call Call, ref model.ClusterRef, do func(context.Context) error) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		if _, err := a.Kube.RequireLock(ctx, call.Owner, ref); err != nil {
 			return Nothing{}, err
 		}
-		return Nothing{}, once(ctx)
+		return Nothing{}, do(ctx)
 	})
 }
 
 // attributeToCluster describes an error as a blocker on the broker cluster, unless the error already names its source.
 func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
-	_, interference := errors.AsType[*kube.InterferenceError](err)
-	_, fromKubernetes := errors.AsType[*apierrors.StatusError](err)
-	_, described := errors.AsType[*blockerError](err)
+	_, isInterference := errors.AsType[*kube.InterferenceError](err)
+	_, isFromKubernetes := errors.AsType[*apierrors.StatusError](err)
+	_, isBlocker := errors.AsType[*blockerError](err)
 	switch {
-	case interference || fromKubernetes || described || errors.Is(err, errEnded):
+	case isInterference || isFromKubernetes || isBlocker || errors.Is(err, errEnded):
 		return err
 	case errors.Is(err, system.ErrRecommissioned):
 		return &blockerError{Blocker: upgrade.Blocker{
@@ -135,7 +135,7 @@ func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 
 // ObserveWithPods is like observe, but with the nodes' locks and stages. With it, a session implements safety.Cluster.
 func (s session) ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
-	snapshot, found, err := s.observe(ctx)
+	snapshot, discovered, err := s.observe(ctx)
 	addLocksAndStages(&snapshot, s.owner)
-	return snapshot, found, err
+	return snapshot, discovered, err
 }

@@ -2,7 +2,6 @@ package activities
 
 import (
 	"context"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -55,9 +54,9 @@ func addLocksAndStages(snapshot *observed.Snapshot, owner Owner) {
 	}
 }
 
-// snapshotAround reads one node. It reads all the other nodes too only if a member may live on that node, or a pod that
-// must fail over to another. The cost of a node without brokers therefore does not grow with the size of the pool.
-func (a *Activities) snapshotAround(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
+// snapshotForNode reads one node. It reads the other nodes too only if that node may host a member, or a pod that must
+// fail over to another node. The cost of a node without brokers therefore does not grow with the size of the pool.
+func (a *Activities) snapshotForNode(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, scope)
 	if err != nil {
 		return snapshot, err
@@ -75,50 +74,50 @@ func (a *Activities) discover(ctx context.Context, ref model.ClusterRef) (observ
 	if err != nil {
 		return snapshot, nil, err
 	}
-	found, hasPods := lists.Find(snapshot.Clusters, func(cluster *observed.DiscoveredCluster) bool { return cluster.Ref.Is(ref) })
+	discovered, hasPods := lists.Find(snapshot.Clusters, func(cluster *observed.DiscoveredCluster) bool { return cluster.Ref.Is(ref) })
 	if !hasPods {
-		found = &observed.DiscoveredCluster{}
+		discovered = &observed.DiscoveredCluster{}
 	}
-	found.Ref = ref
-	return snapshot, found, nil
+	discovered.Ref = ref
+	return snapshot, discovered, nil
 }
 
 // observe reads the cluster's namespace, the cluster's state, and the identities of the named pods.
 func (s session) observe(ctx context.Context, pods ...string) (observed.Snapshot, *observed.DiscoveredCluster, error) {
-	snapshot, found, err := s.a.discover(ctx, s.ref)
+	snapshot, discovered, err := s.a.discover(ctx, s.ref)
 	if err != nil {
 		return snapshot, nil, err
 	}
-	queryCluster(ctx, s.Connection, found, snapshot.Objects, pods)
-	return snapshot, found, found.Err
+	queryCluster(ctx, s.Connection, discovered, snapshot.Objects, pods)
+	return snapshot, discovered, discovered.Err
 }
 
-// queryCluster stores the cluster's state and the identities of the named pods in found. An error goes into found.Err.
-func queryCluster(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
-	if found.State, found.Err = cluster.Observe(ctx); found.Err != nil {
+// queryCluster stores the cluster's state and the identities of the named pods in discovered, or else sets its Err.
+func queryCluster(ctx context.Context, cluster system.Connection, discovered *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+	if discovered.State, discovered.Err = cluster.Observe(ctx); discovered.Err != nil {
 		return
 	}
-	found.Identities = map[string]observed.IdentityResult{}
-	identifyPods(ctx, cluster, found, objects, pods)
+	discovered.Identities = map[string]observed.IdentityResult{}
+	identifyPods(ctx, cluster, discovered, objects, pods)
 }
 
-func identifyPods(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+func identifyPods(ctx context.Context, cluster system.Connection, discovered *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	for _, name := range pods {
-		pod := objects.Pod(found.Ref.Namespace, name)
-		if pod == nil || !system.IsRunning(pod) || !found.IsBroker(name) {
+		pod := objects.Pod(discovered.Ref.Namespace, name)
+		if pod == nil || !system.IsRunning(pod) || !discovered.IsBroker(name) {
 			continue
 		}
-		// A pod on a node that is down is still shown as running.
+		// Skip a pod on a node that is down. Kubernetes still shows it as running, but it would not answer.
 		if node := objects.Node(pod.Spec.NodeName); node == nil || inventory.NodeReady(node) {
 			identity, err := cluster.Identify(ctx, pod)
-			found.Identities[name] = observed.IdentityResult{Identity: identity, Err: err}
+			discovered.Identities[name] = observed.IdentityResult{Identity: identity, Err: err}
 		}
 	}
 }
 
 // completeSnapshot adds what is needed to decide about the given nodes: the locks and stages, the provider's action,
-// the state of the machines that may be dead, and the state of each cluster that may have members there. recorded are
-// the clusters whose ids are already known.
+// the state of the machines that may be dead, and the state of each cluster that may have members on those nodes.
+// recorded lists the clusters whose ids are already known.
 func (a *Activities) completeSnapshot(
 	ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, recorded []model.ClusterRef,
 ) error {
@@ -127,11 +126,11 @@ func (a *Activities) completeSnapshot(
 	snapshot.Format1Defaults, snapshot.HasStateReader = !call.NamesLosses, provider.HasStateReader(a.Providers)
 	snapshot.MachineAction = model.MachineExternal
 	if providerName != upgrade.ProviderExternal {
-		machines, err := a.provider(providerName)
+		machineProvider, err := a.provider(providerName)
 		if err != nil {
 			return err
 		}
-		snapshot.MachineAction = machines.Action()
+		snapshot.MachineAction = machineProvider.Action()
 	}
 	var localMembers []observed.LocalMember
 	for _, name := range nodes {
@@ -150,61 +149,63 @@ func (a *Activities) completeSnapshot(
 func (a *Activities) addClusterStates(
 	ctx context.Context, snapshot *observed.Snapshot, owner Owner, nodes []string, recorded []model.ClusterRef, localMembers []observed.LocalMember,
 ) error {
-	for _, found := range snapshot.Clusters {
-		if !snapshot.MayHaveMembersOn(found, nodes) {
+	for _, discovered := range snapshot.Clusters {
+		if !snapshot.MayHaveMembersOn(discovered, nodes) {
 			continue
 		}
-		if i := slices.IndexFunc(recorded, found.Ref.Is); i >= 0 {
-			found.Ref = recorded[i]
+		if ref, isRecorded := lists.Find(recorded, discovered.Ref.Is); isRecorded {
+			discovered.Ref = ref
 		}
-		a.observeCluster(ctx, found, snapshot.Objects, localMembers)
-		if found.Err != nil {
-			found.Err = a.Catalog.WrapRefusal(found.Ref, found.Err)
-			found.Err = a.Catalog.Advise(ctx, *snapshot, found)
+		a.observeCluster(ctx, discovered, snapshot.Objects, localMembers)
+		if discovered.Err != nil {
+			discovered.Err = a.Catalog.WrapRefusal(discovered.Ref, discovered.Err)
+			discovered.Err = a.Catalog.Advise(ctx, *snapshot, discovered)
 			continue
 		}
-		found.Ref.ID = found.State.ID
-		if sets := observed.BrokerStatefulSets(snapshot.Objects, found); len(sets) > 0 {
-			found.PodSetup = statefulset.ReadSetup(ctx, a.Kube, found.Ref.Namespace, sets)
+		discovered.Ref.ID = discovered.State.ID
+		if statefulSets := observed.BrokerStatefulSets(snapshot.Objects, discovered); len(statefulSets) > 0 {
+			discovered.PodSetup = statefulset.ReadSetup(ctx, a.Kube, discovered.Ref.Namespace, statefulSets)
 		}
-		holder, err := a.Kube.OtherClusterLockHolder(ctx, owner, found.Ref)
+		holder, err := a.Kube.OtherClusterLockHolder(ctx, owner, discovered.Ref)
 		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission
 			return err
 		}
 		if holder != "" {
-			snapshot.Locks[found.Ref.String()] = holder
+			snapshot.Locks[discovered.Ref.String()] = holder
 		}
 	}
 	return nil
 }
 
-func (a *Activities) observeCluster(ctx context.Context, found *observed.DiscoveredCluster, objects inventory.Objects, localMembers []observed.LocalMember) {
-	cluster, err := a.Catalog.Connect(ctx, found.Ref)
+func (a *Activities) observeCluster(
+	ctx context.Context, discovered *observed.DiscoveredCluster, objects inventory.Objects, localMembers []observed.LocalMember,
+) {
+	cluster, err := a.Catalog.Connect(ctx, discovered.Ref)
 	if err != nil {
-		found.Err = err
+		discovered.Err = err
 		return
 	}
 	defer cluster.Close()
-	if found.Err = cluster.CheckRights(ctx); found.Err != nil {
+	if discovered.Err = cluster.CheckRights(ctx); discovered.Err != nil {
 		return
 	}
 	var pods []string
 	for _, local := range localMembers {
-		if local.Cluster == found {
+		if local.Cluster == discovered {
 			pods = append(pods, local.Pod.Name)
 		}
 	}
-	queryCluster(ctx, cluster, found, objects, pods)
-	identifyPods(ctx, cluster, found, objects, statefulset.PodsToCompare(objects, found))
+	queryCluster(ctx, cluster, discovered, objects, pods)
+	identifyPods(ctx, cluster, discovered, objects, statefulset.PodsToCompare(objects, discovered))
 }
 
-// snapshotOfCluster is a snapshot with only the cluster of the given namespace/name, or with all if the name is empty.
+// snapshotOfCluster reads a snapshot with only the cluster of that namespace/name. An empty name keeps all clusters.
 func (a *Activities) snapshotOfCluster(ctx context.Context, name string) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, kube.Scope{})
 	if err != nil || name == "" {
 		return snapshot, err
 	}
-	snapshot.Clusters = slices.DeleteFunc(snapshot.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref.String() != name })
+	snapshot.Clusters = lists.Filter(snapshot.Clusters, func(cluster *observed.DiscoveredCluster) bool { return cluster.Ref.String() == name })
 	if len(snapshot.Clusters) == 0 {
 		return snapshot, upgrade.BadInput("no pod is a broker of a cluster named %q; `decant ghosts` lists the clusters, as namespace/name", name)
 	}

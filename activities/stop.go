@@ -17,8 +17,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// MemberStop is the members of one node that stop together. Either all of them keep their disks, or all of them lose
-// them.
+// MemberStop is the members of one node that stop together. Either all of them keep their disks, or none does.
 type MemberStop struct {
 	Machine     model.Machine  `json:"machine"`
 	Members     []model.Member `json:"members"`
@@ -42,7 +41,7 @@ type memberStopper struct {
 	grace     electionGrace
 }
 
-func (m *memberStopper) poll(ctx context.Context, all *sessions) (Verdict, error) {
+func (m *memberStopper) poll(ctx context.Context, conns *connections) (Verdict, error) {
 	a, call := m.a, m.call
 	rehearsalBlockers, err := m.rehearsal.blockers(ctx)
 	if err != nil {
@@ -64,7 +63,7 @@ func (m *memberStopper) poll(ctx context.Context, all *sessions) (Verdict, error
 	}
 	if !someHaveStopped {
 		if objection, err := a.refreshSeparations(ctx, call, m.Members); err != nil || objection != nil {
-			return a.objectionResult(m.Members[0].String(), objection, err)
+			return a.objectionAsVerdict(m.Members[0].String(), objection, err)
 		}
 	}
 	allHaveLeft := someHaveStopped && !someAreOnNode
@@ -73,7 +72,7 @@ func (m *memberStopper) poll(ctx context.Context, all *sessions) (Verdict, error
 		if startsRebuild && len(rehearsalBlockers) > 0 {
 			return Verdict{}, a.blockedBy(rehearsalBlockers...)
 		}
-		return a.forceDeleteMembers(ctx, call, all, objects, m.MemberStop)
+		return m.forceDeleteMembers(ctx, conns, objects)
 	}
 	if err := kube.RequireCordon(call.Owner, m.Machine, node); err != nil {
 		return Verdict{}, err
@@ -85,13 +84,16 @@ func (m *memberStopper) poll(ctx context.Context, all *sessions) (Verdict, error
 	} else if len(running) == 0 {
 		return Verdict{}, nil
 	}
-	return m.checkAndStop(ctx, all, objects, someHaveStopped)
+	return m.checkAndStop(ctx, conns, objects, someHaveStopped)
 }
 
 // requireReadyForFirstStop makes the checks that apply only while no member has stopped.
-func (m *memberStopper) requireReadyForFirstStop(ctx context.Context, objects inventory.Objects, node *corev1.Node, rehearsalBlockers []upgrade.Blocker) error {
+func (m *memberStopper) requireReadyForFirstStop(
+	ctx context.Context, objects inventory.Objects, node *corev1.Node, rehearsalBlockers []upgrade.Blocker,
+) error {
 	a := m.a
-	// The wait may be long, and only at the stage "working" is a member that restarts let back onto its node.
+	// Go back to the stage "working" for what may be a long wait. Only at that stage is a member whose pod restarts let
+	// back onto its node.
 	if m.call.Owner.StageOf(node) == kube.StageStopping {
 		if err := a.Kube.CancelStop(ctx, node); err != nil {
 			return err
@@ -111,7 +113,8 @@ func (m *memberStopper) requireReadyForFirstStop(ctx context.Context, objects in
 			}
 		}
 	}
-	// Wait for a member that is absent by accident, so that it is checked like the others. Without a PVC it cannot return.
+	// Wait for a member that is absent by accident, so that it is checked like the others. A member without a PVC
+	// cannot return, so it is not awaited.
 	if member, found := lists.Find(absent, objects.HasUndeletedPVC); found {
 		return a.expecting(member.String(), "pod %s to run again", member.Pod)
 	}
@@ -119,11 +122,11 @@ func (m *memberStopper) requireReadyForFirstStop(ctx context.Context, objects in
 }
 
 // checkAndStop runs the safety checks of each running member, and stops the members if all of them pass.
-func (m *memberStopper) checkAndStop(ctx context.Context, all *sessions, objects inventory.Objects, someHaveStopped bool) (Verdict, error) {
+func (m *memberStopper) checkAndStop(ctx context.Context, conns *connections, objects inventory.Objects, someHaveStopped bool) (Verdict, error) {
 	running, absent := objects.SplitByRunning(m.Members)
-	pods := drain.MemberPods{Begun: someHaveStopped}
+	pods := drain.MemberPods{SomeHaveStopped: someHaveStopped}
 	for _, member := range running {
-		objection, err := withSession(ctx, all, member.Cluster, func(s session) (*safety.Objection, error) {
+		objection, err := withSession(ctx, conns, member.Cluster, func(s session) (*safety.Objection, error) {
 			if member.DiskAction == upgrade.FateKeep {
 				return s.prepareRestart(ctx, m.call, member, m.AllowOutage)
 			}
@@ -132,9 +135,9 @@ func (m *memberStopper) checkAndStop(ctx context.Context, all *sessions, objects
 		if err == nil && objection == nil {
 			continue
 		}
-		verdict, err := m.a.objectionResult(member.String(), objection, err)
+		verdict, err := m.a.objectionAsVerdict(member.String(), objection, err)
 		if stopped, found := lists.Find(absent, objects.AwaitsWipe); someHaveStopped && found && err != nil {
-			// The cluster may be missing the member that has already stopped, so do not wait for long without it.
+			// The check may be failing only because the cluster needs the member that has stopped, so limit this wait.
 			m.grace.member = stopped
 			if wait, isWait := errors.AsType[waitError](err); isWait {
 				return m.grace.refuseOrWait(wait.waitingFor, nil)
@@ -151,13 +154,13 @@ func (s session) prepareRestart(ctx context.Context, call Call, member model.Mem
 	if _, err := s.ClearStaleMaintenance(ctx); err != nil {
 		return nil, err
 	}
-	c := s.memberCase(call, member)
-	if c.Snapshot, c.Discovered, err = s.observe(ctx, member.Pod); err != nil {
+	input := s.newCheckInput(call, member)
+	if input.Snapshot, input.Discovered, err = s.observe(ctx, member.Pod); err != nil {
 		return nil, err
 	}
-	c.Discovered.ExpectDown(call.WaveMembers)
-	c.AllowOutage = allowOutage
-	if objection, err := safety.MayStopAndKeepDisk.Run(ctx, c); err != nil || objection != nil || member.VoterOnly {
+	input.Discovered.ExpectDown(call.WaveMembers)
+	input.AllowOutage = allowOutage
+	if objection, err := safety.MayStopAndKeepDisk.Run(ctx, input); err != nil || objection != nil || member.VoterOnly {
 		return objection, err
 	}
 	if err := s.DelayRecovery(ctx, member.ID, s.lock); err != nil {
@@ -168,30 +171,32 @@ func (s session) prepareRestart(ctx context.Context, call Call, member model.Mem
 
 // prepareDiskLoss checks that a member may stop and lose its disk, and records what the proof showed.
 // A broker that is being rebuilt still leads partitions, so its leadership is then moved away.
-func (s session) prepareDiskLoss(ctx context.Context, call Call, member model.Member, proofs PodProofs, pods *drain.MemberPods) (*safety.Objection, error) {
-	c := s.memberCase(call, member)
-	if objection, err := safety.MayStopAndLoseDisk.Run(ctx, c); err != nil || objection != nil {
+func (s session) prepareDiskLoss(
+	ctx context.Context, call Call, member model.Member, proofs PodProofs, pods *drain.MemberPods,
+) (*safety.Objection, error) {
+	input := s.newCheckInput(call, member)
+	if objection, err := safety.MayStopAndLoseDisk.Run(ctx, input); err != nil || objection != nil {
 		return objection, err
 	}
-	if c.Proof.OutOfService && !member.IsVoter() {
+	if input.Proof.OutOfService && !member.IsVoter() {
 		pods.Fenced = append(pods.Fenced, member.String())
 	}
 	if member.Storage == model.StorageEmptyDir {
-		proofs[member.String()] = s.a.newProof("the emptyDir of "+member.String(), c.Proof.Evidence)
+		proofs[member.String()] = s.a.newProof("the emptyDir of "+member.String(), input.Proof.Evidence)
 	}
 	if !member.RebuildsBroker() {
 		return nil, nil
 	}
 	// A move that was in progress when the rebuild was requested may have removed the broker since.
 	state, err := s.Observe(ctx)
-	if _, listed := state.Broker(member.ID); err != nil || !listed || member.IDUnknown {
+	if _, isListed := state.Broker(member.ID); err != nil || !isListed || member.IDUnknown {
 		return nil, err
 	}
 	return s.transferLeadership(ctx, member, member.AllowOutage)
 }
 
-// transferLeadership moves leadership off a broker, and returns the system's own objection to stopping it. It comes
-// after the safety checks, so that the system's answer is as fresh as possible.
+// transferLeadership moves leadership off a broker, and returns the cluster's own objection to stopping the broker. It
+// comes after the safety checks, so that the cluster's answer is as fresh as possible.
 func (s session) transferLeadership(ctx context.Context, member model.Member, allowOutage []string) (*safety.Objection, error) {
 	readiness, err := s.TransferLeadership(ctx, member.ID, s.lock)
 	return safety.SystemObjection(readiness, member, allowOutage), err
@@ -225,8 +230,8 @@ func diskChangedError(member model.Member) error {
 	}
 }
 
-// beginStop is the last write before members stop. After it they are no longer let back onto the node, and a taint
-// keeps them off any PVC that is to be deleted.
+// beginStop is the last write before members stop. After that write, their pods are no longer let back onto the node,
+// and a taint keeps them off any PVC that is to be deleted.
 func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Machine, members []model.Member) error {
 	if slices.ContainsFunc(members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep && len(m.PVCs) > 0 }) {
 		return a.Kube.BeginWipe(ctx, call.Owner, machine)

@@ -24,7 +24,7 @@ type TriggerNode struct {
 	Machine model.Machine `json:"machine"`
 	// Fingerprint is the fingerprint of a plan for exactly this node.
 	Fingerprint string `json:"fingerprint"`
-	// Taints are the keys of the other party's taints that keep the node's stateful pods off the node.
+	// Taints are the keys of the taints with which somebody else keeps the node's stateful pods off the node.
 	Taints []string `json:"taints,omitempty"`
 	// DrainDeadline is nil if no time limit on the drain is known.
 	DrainDeadline *upgrade.Deadline `json:"drainDeadline,omitempty"`
@@ -36,8 +36,7 @@ type Trigger struct {
 	Began time.Time `json:"began"`
 }
 
-// RecordTriggerNode records the identity of a triggered upgrade's node. It comes before the plan, which may have to
-// wait.
+// RecordTriggerNode records the identity of a triggered upgrade's node. It precedes the plan, which may have to wait.
 func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigger) (Outcome[TriggerNode], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (TriggerNode, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Node: in.Node})
@@ -48,10 +47,10 @@ func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigge
 			return TriggerNode{}, err
 		}
 		node := snapshot.Node(in.Node)
-		stateful := lists.Filter(snapshot.PodsOn(in.Node), snapshot.IsStatefulOrMember)
+		statefulPods := lists.Filter(snapshot.PodsOn(in.Node), snapshot.IsStatefulOrMember)
 		return TriggerNode{
 			Machine: model.MachineOf(node), Fingerprint: plan.Fingerprint(snapshot.Objects, []string{in.Node}),
-			Taints: kube.ExternalCordon(node).TaintsAgainst(stateful...), DrainDeadline: provider.DrainDeadline(node, in.Began, a.DrainLimit),
+			Taints: kube.ExternalCordon(node).TaintsAgainst(statefulPods...), DrainDeadline: provider.DrainDeadline(node, in.Began, a.DrainLimit),
 		}, nil
 	})
 }
@@ -73,7 +72,7 @@ func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNod
 }
 
 // keepScheduledWhileQueued lets evicted node-local pods back onto a drained node that no upgrade has locked yet. Left
-// Pending, those pods would keep the cluster unhealthy, which would block both this upgrade and the one ahead of it.
+// Pending, those pods would keep the cluster unhealthy, and block both this upgrade and any upgrade that it waits for.
 func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.Node) error {
 	if holder, _ := kube.LockHolder(node); holder != "" {
 		return nil
@@ -102,7 +101,7 @@ func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.
 type DataAtRisk struct {
 	Gone bool `json:"gone,omitempty"`
 	// Pods are the stateful pods that run on the node, or have their disks there.
-	Pods []string `json:"endangered,omitempty"`
+	Pods []string `json:"endangered,omitempty"` // stored histories use this JSON name
 }
 
 // ReadDataAtRisk reads whether a machine is gone, and whose data is lost with it.
@@ -128,7 +127,7 @@ type HookedMachine struct {
 
 // HookUpdate reports that a lifecycle hook has ended, or has a new deadline.
 type HookUpdate struct {
-	Ended    bool              `json:"over,omitempty"`
+	Ended    bool              `json:"over,omitempty"` // stored histories use this JSON name
 	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
 }
 
@@ -161,19 +160,20 @@ type hookRenewer struct {
 	seenAt, listedAt, renewedAt time.Time
 }
 
-// keepAlive renews the hook when that is due, and reports whether the hook has ended. It trusts the provider's answer
-// to a renewal. A hook that needs no renewal has ended once it has been missing from the listings for a while.
+// keepAlive renews the hook when a renewal is due, and reports whether the hook has ended. A hook that needs renewals
+// has ended once the provider refuses to renew it as lost. Any other hook has ended once the listings have lacked it
+// for a while.
 func (r *hookRenewer) keepAlive(ctx context.Context) (ended bool, err error) {
-	lost, renewErr := r.renewIfDue(ctx)
-	if !lost && r.a.Clock.Since(r.listedAt) < pollsPerListing*r.a.PollInterval {
+	isHookLost, renewErr := r.renewIfDue(ctx)
+	if !isHookLost && r.a.Clock.Since(r.listedAt) < pollsPerListing*r.a.PollInterval {
 		return false, renewErr
 	}
 	listed, err := r.a.lifecycleHookOn(ctx, r.Provider, r.Machine)
-	isParked := listed != nil && listed.RenewEvery <= 0 // the provider keeps the machine without renewals
+	lastsWithoutRenewal := listed != nil && listed.RenewEvery <= 0
 	switch {
 	case err != nil:
 		return false, err
-	case lost && !isParked:
+	case isHookLost && !lastsWithoutRenewal:
 		return true, nil
 	case listed != nil:
 		r.hook, r.seenAt = listed, r.a.Clock.Now()
@@ -189,13 +189,13 @@ func (r *hookRenewer) keepAlive(ctx context.Context) (ended bool, err error) {
 
 func (r *hookRenewer) needsRenewal() bool { return r.hook != nil && r.hook.RenewEvery != 0 }
 
-func (r *hookRenewer) renewIfDue(ctx context.Context) (lost bool, err error) {
+func (r *hookRenewer) renewIfDue(ctx context.Context) (isHookLost bool, err error) {
 	if !r.needsRenewal() || r.a.Clock.Since(r.renewedAt) < r.hook.RenewEvery {
 		return false, nil
 	}
-	asked := r.a.Clock.Now()
+	requestedAt := r.a.Clock.Now()
 	if err = r.a.Providers[r.Provider].(provider.LifecycleHookManager).Renew(ctx, *r.hook); err == nil {
-		r.renewedAt = asked
+		r.renewedAt = requestedAt
 	}
 	if errors.Is(err, provider.ErrHookLost) {
 		return true, nil
@@ -220,7 +220,7 @@ func withinAMinute(a, b *upgrade.Deadline) bool {
 func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (*upgrade.Proof, error) {
 		waiting := waitFor("another upgrade to empty %s", in.Machine.Node)
-		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
+		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Machine.Node})
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil || node.UID != in.Machine.UID {
 			return nil, waitOrError(waiting, err)

@@ -13,18 +13,17 @@ import (
 // Verdict is the result of a step that needs proof that the cluster can do without a member.
 type Verdict struct {
 	// Refusal says why the proof failed. The member must then run again, and be emptied again.
-	Refusal string `json:"refused,omitempty"`
+	Refusal string `json:"refused,omitempty"` // stored histories use this JSON name
 	// Proof is nil if there was nothing left to do. With a Refusal, it covers the PVCs that had already been deleted.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
 	// PodProofs has the proofs for the members whose disks are erased together with their pods.
-	PodProofs PodProofs `json:"withPod,omitempty"`
+	PodProofs PodProofs `json:"withPod,omitempty"` // stored histories use this JSON name
 }
 
 // PodProofs are proofs by the member's namespace/name.
 type PodProofs map[string]*upgrade.Proof
 
-// attach adds the proofs of all of an activity's polls to its result, because the poll that acted may have lost its
-// reply.
+// attach adds the proofs of all polls to an activity's result, because the poll that acted may have lost its reply.
 func (p PodProofs) attach(outcome Outcome[Verdict], err error) (Outcome[Verdict], error) {
 	if outcome.Done && outcome.Value.Refusal == "" && len(p) > 0 {
 		outcome.Value.PodProofs = p
@@ -36,25 +35,25 @@ func (a *Activities) newProof(subject, evidence string) *upgrade.Proof {
 	return &upgrade.Proof{Subject: subject, Evidence: evidence, ReadAt: a.Clock.Now().UTC()}
 }
 
-// memberCase begins the case for a list of safety checks. The caller adds what that list needs.
-func (s session) memberCase(call Call, member model.Member) *safety.MemberInput {
+// newCheckInput returns the input that all the safety checks of a member share. The caller adds what its checks need.
+func (s session) newCheckInput(call Call, member model.Member) *safety.MemberInput {
 	return &safety.MemberInput{Member: member, Cluster: s, WaveMembers: call.WaveMembers}
 }
 
-// objectionResult ends a poll whose safety checks have objected or failed. subject is what the checks were about.
-func (a *Activities) objectionResult(subject string, objection *safety.Objection, err error) (Verdict, error) {
+// objectionAsVerdict ends a poll whose safety checks have objected or failed. subject is what the checks were about.
+func (a *Activities) objectionAsVerdict(subject string, objection *safety.Objection, err error) (Verdict, error) {
 	switch {
 	case err != nil:
 		return Verdict{}, err
 	case len(objection.Blockers) > 0 || objection.Pending != "":
-		return Verdict{}, a.waitReasonForObjection(subject, objection)
+		return Verdict{}, a.objectionAsWait(subject, objection)
 	}
 	// A proof can fail with no evidence, and a Verdict without a reason would read as a pass.
 	return Verdict{Refusal: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")}, nil
 }
 
-// waitReasonForObjection is the wait for an objection. A step that cannot send a member back waits on a refusal too.
-func (a *Activities) waitReasonForObjection(subject string, objection *safety.Objection) waitError {
+// objectionAsWait returns the wait for an objection. A refusal becomes a wait too, for the steps that have no Verdict.
+func (a *Activities) objectionAsWait(subject string, objection *safety.Objection) waitError {
 	if len(objection.Blockers) > 0 {
 		return a.blockedBy(objection.Blockers...)
 	}
@@ -65,7 +64,7 @@ func (a *Activities) waitReasonForObjection(subject string, objection *safety.Ob
 }
 
 // electionGrace tolerates a failing proof during the leader elections that follow a member's stop. After that time it
-// refuses, even if the cluster does not answer, so that the node's members restart: the cluster may be missing them.
+// refuses, even if the cluster does not answer. The refusal restarts the node's members, which the cluster may need.
 type electionGrace struct {
 	a            *Activities
 	member       model.Member

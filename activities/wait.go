@@ -20,15 +20,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// errorGracePeriod is how long an error may last before it blocks. A leader election or a restart should not be
-// reported.
+// errorGracePeriod is how long an error may last before it is a blocker. It outlasts a leader election or a restart.
 const errorGracePeriod = 15 * time.Second
 
 // shortGracePeriod is errorGracePeriod, unless the worker's StallAfter is even shorter.
 func (a *Activities) shortGracePeriod() time.Duration { return min(errorGracePeriod, a.StallAfter) }
 
-// waitError says why a step is not done yet. It is an error so that any helper can end a poll with it, but it is not a
-// failure.
+// waitError says why a step is not done yet. It is no failure, but an error so that any helper can end a poll with it.
 type waitError struct {
 	waitingFor string
 	progress   *upgrade.Progress
@@ -51,7 +49,7 @@ func waitFor(format string, args ...any) waitError {
 	return waitError{waitingFor: fmt.Sprintf(format, args...)}
 }
 
-// expecting is the wait for something that should happen by itself. It blocks only after StallAfter.
+// expecting returns the wait for something that should happen by itself. It becomes a blocker only after StallAfter.
 func (a *Activities) expecting(subject, format string, args ...any) waitError {
 	what := fmt.Sprintf(format, args...)
 	return waitError{waitingFor: what, gracePeriod: a.StallAfter, blockers: []upgrade.Blocker{{
@@ -61,8 +59,8 @@ func (a *Activities) expecting(subject, format string, args ...any) waitError {
 	}}}
 }
 
-// awaitingStop is the wait for a pod that is being deleted, or is about to be. It never blocks within the pod's grace
-// period.
+// awaitingStop returns the wait for a pod that is being deleted, or is about to be. It never becomes a blocker within
+// the pod's termination grace period.
 func (a *Activities) awaitingStop(pod *corev1.Pod) waitError {
 	if deadline := pod.DeletionTimestamp; deadline != nil && a.Clock.Now().Before(deadline.Time) {
 		return waitFor("pod %s to stop, within its grace period, which ends at %s", pod.Name, deadline.UTC().Format(time.TimeOnly+" MST"))
@@ -70,7 +68,7 @@ func (a *Activities) awaitingStop(pod *corev1.Pod) waitError {
 	return a.expecting(inventory.NameOf(pod), "pod %s to stop", pod.Name)
 }
 
-// blockedBy is the wait for blockers to clear. They are reported unless they clear within a short grace period.
+// blockedBy returns the wait for blockers to clear. They are reported unless they clear within a short grace period.
 func (a *Activities) blockedBy(blockers ...upgrade.Blocker) waitError {
 	return waitError{waitingFor: "this to clear: " + blockers[0].String(), blockers: blockers, gracePeriod: a.shortGracePeriod()}
 }
@@ -86,16 +84,15 @@ func (a *Activities) requireNoBlockers(blockers []upgrade.Blocker, err error) er
 // blockerError is an error that is already worded as a blocker.
 type blockerError struct {
 	upgrade.Blocker
-	// isDefinite is true if the error is an answer, such as a refusal, and not the lack of an answer. It blocks at
-	// once.
+	// isDefinite is true of an answer, such as a refusal, and false of a missing answer. An answer is reported at once.
 	isDefinite bool
 }
 
 func (e *blockerError) Error() string { return e.String() }
 
-// waitReasonForError turns the error of a poll into a reason to wait. Only three kinds of error fail the activity
-// instead: a bad request, a lock that another upgrade has, and the end of the activity's own upgrade.
-func (a *Activities) waitReasonForError(err error) (waitError, error) {
+// errorAsWait turns the error of a poll into a wait. Only three kinds of error fail the activity instead: a bad
+// request, a lock that another upgrade has, and the end of the activity's own upgrade.
+func (a *Activities) errorAsWait(err error) (waitError, error) {
 	if input, ok := errors.AsType[*upgrade.InputError](err); ok {
 		return waitError{}, temporal.NewNonRetryableApplicationError(input.Reason, upgrade.ErrorBadInput, nil)
 	}
@@ -151,8 +148,8 @@ func providerError(name string, err error) error {
 // eventQuoter adds Kubernetes' Warning Events to the blockers of a wait that is overdue.
 type eventQuoter struct {
 	a *Activities
-	// warnings caches the Events by the blocker's subject, which is a pod or a node. readAt is when the cache was
-	// begun.
+	// warnings caches the Events by the blocker's subject, which is a pod or a node. readAt is when it was last
+	// emptied.
 	warnings map[string]kube.Warnings
 	readAt   time.Time
 }
@@ -186,8 +183,8 @@ func (q *eventQuoter) addEvents(ctx context.Context, reason waitError) waitError
 
 // warningsAbout ignores errors, because the blocker makes sense without the Events.
 func (q *eventQuoter) warningsAbout(ctx context.Context, namespace, name string) kube.Warnings {
-	warnings, read := q.warnings[namespace+"/"+name]
-	if !read {
+	warnings, isCached := q.warnings[namespace+"/"+name]
+	if !isCached {
 		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)
 		defer cancel()
 		warnings, _ = q.a.Kube.WarningsAbout(ctx, namespace, name)

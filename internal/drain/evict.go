@@ -8,6 +8,7 @@ import (
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -28,10 +29,10 @@ type Refusals struct {
 
 // Evict asks once for the eviction of each pod that is not already terminating. It does not wait for any pod to stop.
 func Evict(ctx context.Context, api Evictor, pods []*corev1.Pod) (Refusals, error) {
-	return askForEach(ctx, pods, api.Evict)
+	return requestEvictions(ctx, pods, api.Evict)
 }
 
-func askForEach(ctx context.Context, pods []*corev1.Pod, ask func(context.Context, *corev1.Pod) (*kube.Refusal, error)) (Refusals, error) {
+func requestEvictions(ctx context.Context, pods []*corev1.Pod, ask func(context.Context, *corev1.Pod) (*kube.Refusal, error)) (Refusals, error) {
 	var refusals Refusals
 	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {
@@ -59,14 +60,14 @@ type MemberPods struct {
 	Evict, Delete []*corev1.Pod
 	// Fenced names, as namespace/name, the pods whose brokers their cluster has already fenced or removed.
 	Fenced []string
-	// Begun is true if one of the node's members has been stopped already.
-	Begun bool
+	// SomeHaveStopped is true if one of the node's members has been stopped already.
+	SomeHaveStopped bool
 }
 
 // Stop stops the pods, and does not wait for them to end. It first makes dry runs of the evictions, so that no member
-// stops while another would be refused. If those pass, it calls beforeFirst before it stops the first pod.
-func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() error) (Refusals, error) {
-	refusals, err := askForEach(ctx, m.podsForDryRun(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
+// stops while another would be refused. If the dry runs pass, it calls beforeFirstStop and then stops the pods.
+func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirstStop func() error) (Refusals, error) {
+	refusals, err := requestEvictions(ctx, m.podsForDryRun(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := api.TryEvict(ctx, pod)
 		switch {
 		case refusal == nil || m.isRefusalOfFencedPod(refusal, pod):
@@ -81,10 +82,10 @@ func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() er
 	if err != nil || len(refusals.Blockers) > 0 {
 		return refusals, err
 	}
-	if err := beforeFirst(); err != nil {
+	if err := beforeFirstStop(); err != nil {
 		return Refusals{}, err
 	}
-	refusals, err = askForEach(ctx, m.Evict, func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
+	refusals, err = requestEvictions(ctx, m.Evict, func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := api.Evict(ctx, pod)
 		if m.isRefusalOfFencedPod(refusal, pod) {
 			return nil, api.DeletePod(ctx, pod)
@@ -102,20 +103,18 @@ func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() er
 	return Refusals{}, nil
 }
 
-// podsForDryRun picks the pods for the dry runs. A pod whose eviction an operator may intercept is never evicted without one,
-// because the operator would answer a real eviction by restarting the pod at a time of its own choosing.
+// podsForDryRun picks the pods whose eviction is tried as a dry run. A pod whose eviction an operator may intercept
+// always gets a dry run, because the operator would answer a real eviction by restarting the pod at a time of its own
+// choosing.
 func (m MemberPods) podsForDryRun(api Evictor) []*corev1.Pod {
-	intercepted := func(pods []*corev1.Pod) []*corev1.Pod {
-		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !api.EvictionMayBeIntercepted(pod) })
+	if m.SomeHaveStopped {
+		return lists.Filter(m.Evict, api.EvictionMayBeIntercepted)
 	}
-	if m.Begun {
-		return intercepted(m.Evict)
-	}
-	return slices.Concat(m.Evict, intercepted(m.Delete))
+	return slices.Concat(m.Evict, lists.Filter(m.Delete, api.EvictionMayBeIntercepted))
 }
 
-// deleteFirst moves a pod from Evict to the front of Delete. If the pod were stopped later and that had to be retried,
-// the other pods would have used up its PodDisruptionBudget by then.
+// deleteFirst moves a pod from Evict to the front of Delete. The pod must stop before the others in Delete: if its stop
+// had to be retried after theirs, they would have used up the PodDisruptionBudget that the retry needs.
 func (m *MemberPods) deleteFirst(pod *corev1.Pod) {
 	if i := slices.Index(m.Evict, pod); i >= 0 {
 		m.Evict, m.Delete = slices.Delete(m.Evict, i, i+1), slices.Insert(m.Delete, 0, pod)

@@ -19,15 +19,15 @@ import (
 
 // lossesOf lists the volumes that a pod loses by its eviction and, unless the disks survive, with the machine.
 func lossesOf(s observed.Snapshot, pod *corev1.Pod, node *corev1.Node, diskSurvives bool) []model.Loss {
-	daemon := inventory.IsDaemon(pod)
-	if daemon && diskSurvives || s.Format1Defaults && (daemon || inventory.PodFinished(pod)) {
+	isDaemon := inventory.IsDaemon(pod)
+	if isDaemon && diskSurvives || s.Format1Defaults && (isDaemon || inventory.PodFinished(pod)) {
 		return nil
 	}
 	var losses []model.Loss
 	for _, volume := range pod.Spec.Volumes {
 		if loss, lost := lossOf(s, pod, volume, node, diskSurvives); lost {
-			loss.Workload, loss.OfDaemon = inventory.WorkloadNameOf(pod), daemon
-			loss.Evicted = !daemon && (loss.Evicted || volume.EmptyDir != nil || volume.Ephemeral != nil)
+			loss.Workload, loss.OfDaemon = inventory.WorkloadNameOf(pod), isDaemon
+			loss.Evicted = !isDaemon && (loss.Evicted || volume.EmptyDir != nil || volume.Ephemeral != nil)
 			losses = append(losses, loss)
 		}
 	}
@@ -43,25 +43,25 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 		if s.Format1Defaults {
 			return loss, !diskSurvives && inventory.KeepsDataOnNode(pod, volume)
 		}
-		return loss, !diskSurvives && hostPathHoldsData(pod, volume, func(dir string) bool { return containsPVs(s.Objects, dir) })
+		return loss, !diskSurvives && hostPathContainsData(pod, volume, func(dir string) bool { return containsPVs(s.Objects, dir) })
 	case inventory.PodFinished(pod): // a finished pod's PVCs count as unmounted, and PlanFor handles those
 		return loss, false
 	case volume.EmptyDir != nil:
-		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !emptyDirHoldsData(pod, volume.Name)
+		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !emptyDirContainsData(pod, volume.Name)
 		return loss, volume.EmptyDir.Medium == corev1.StorageMediumDefault
 	case volume.Ephemeral != nil && !s.Format1Defaults:
-		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEphemeral, volume.Name, !emptyDirHoldsData(pod, volume.Name)
+		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEphemeral, volume.Name, !emptyDirContainsData(pod, volume.Name)
 		return loss, true
 	case name == "":
 		return loss, false
 	}
 	pvc := s.PVC(pod.Namespace, name)
-	bound := s.VolumeOf(pvc)
+	pv := s.VolumeOf(pvc)
 	loss = pvcLoss(s, inventory.WorkloadNameOf(pod), name, pvc, node)
 	// The eviction itself loses the data if it lets a pending deletion of the PVC finish, makes a driver delete the
 	// PVC, or makes a driver give the pod an empty disk.
-	isTerminating, mayBeLocal := pvc != nil && pvc.DeletionTimestamp != nil, s.KindOf(bound) != inventory.VolumeNetwork
-	lostAtEviction := isTerminating || s.WhatDeletesPVCOnEviction(pod, pvc) != "" && mayBeLocal || inventory.MayRestartOnEmptyDisk(pod, bound)
+	isTerminating, mayBeLocal := pvc != nil && pvc.DeletionTimestamp != nil, s.KindOf(pv) != inventory.VolumeNetwork
+	lostAtEviction := isTerminating || s.WhatDeletesPVCOnEviction(pod, pvc) != "" && mayBeLocal || inventory.MayRestartOnEmptyDisk(pod, pv)
 	if lostAtEviction && !s.Format1Defaults {
 		loss.Evicted, loss.Deleted, loss.Deletable = true, false, false
 		return loss, true
@@ -69,24 +69,23 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 	return loss, mayBeLocal && !diskSurvives
 }
 
-// pvcLoss describes the loss of a PVC. It promises the PVC's deletion only if Decant will be able to prove that the
-// machine is gone.
+// pvcLoss describes the loss of a PVC. It sets Deleted only if Decant will be able to prove that the machine is gone.
 func pvcLoss(s observed.Snapshot, workload model.WorkloadName, name string, pvc *corev1.PersistentVolumeClaim, node *corev1.Node) model.Loss {
-	bound := s.VolumeOf(pvc)
+	pv := s.VolumeOf(pvc)
 	declaredDead := !s.Rebuilds.DeclaredDeadAt(node.Name).IsZero()
-	provable := s.MachineAction == model.MachineReplace || s.MachineAction == model.MachineExternal && (s.HasStateReader || declaredDead)
-	lost := slices.Contains(s.DeletedNodes, node.Name)
-	if lost && node.UID == "" { // only the node's name is known, so no provider can be asked
-		provable = declaredDead
+	canProveGone := s.MachineAction == model.MachineReplace || s.MachineAction == model.MachineExternal && (s.HasStateReader || declaredDead)
+	isNodeDeleted := slices.Contains(s.DeletedNodes, node.Name)
+	if isNodeDeleted && node.UID == "" { // only the node's name is known, so no provider can be asked
+		canProveGone = declaredDead
 	}
-	deletable := !s.Format1Defaults && (s.MachineAction != model.MachineReboot || lost && declaredDead) && isOnlyOn(s.Objects, bound, node)
+	deletable := !s.Format1Defaults && (s.MachineAction != model.MachineReboot || isNodeDeleted && declaredDead) && isVolumeOnlyOn(s.Objects, pv, node)
 	return model.Loss{Workload: workload, PVC: pvc, Deletable: deletable, LostVolume: upgrade.LostVolume{
-		Type: upgrade.VolumePVC, Name: name, Uncertain: s.KindOf(bound) == inventory.VolumeUnknown, Deleted: deletable && provable,
+		Type: upgrade.VolumePVC, Name: name, Uncertain: s.KindOf(pv) == inventory.VolumeUnknown, Deleted: deletable && canProveGone,
 	}}
 }
 
-// isOnlyOn reports whether a volume is local, and can be mounted on this node and no other.
-func isOnlyOn(o inventory.Objects, volume *corev1.PersistentVolume, node *corev1.Node) bool {
+// isVolumeOnlyOn reports whether a volume is local, and can be mounted on this node and no other.
+func isVolumeOnlyOn(o inventory.Objects, volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	return o.KindOf(volume) == inventory.VolumeLocal && inventory.SelectsOneNode(inventory.AffinityTerms(volume)) && inventory.IsTiedTo(volume, node)
 }
 
@@ -106,32 +105,33 @@ func containsPVs(o inventory.Objects, dir string) bool {
 func GroupByWorkload(losses []model.Loss) []upgrade.WorkloadData {
 	const shownNodes = 3
 	var list []upgrade.WorkloadData
-	var last model.Loss
+	var previous model.Loss
 	for _, loss := range selectAndSort(losses, false) {
-		if loss.Workload != last.Workload {
+		if loss.Workload != previous.Workload {
 			list = append(list, upgrade.WorkloadData{Workload: loss.Workload.String(), Kind: loss.Workload.Kind})
 		}
 		data := &list[len(list)-1]
 		switch i := len(data.Volumes) - 1; {
-		case loss.Workload != last.Workload || loss.Type != last.Type || loss.Name != last.Name:
+		case loss.Workload != previous.Workload || loss.Type != previous.Type || loss.Name != previous.Name:
 			data.Volumes = append(data.Volumes, loss.LostVolume)
-		case loss.Nodes[0] == last.Nodes[0]: // the same volume again
+		case loss.Nodes[0] == previous.Nodes[0]: // the same volume again
 		case len(data.Volumes[i].Nodes) < shownNodes:
 			data.Volumes[i].Nodes = append(slices.Clip(data.Volumes[i].Nodes), loss.Nodes[0])
 		default:
 			data.Volumes[i].MoreNodes++
 		}
-		last = loss
+		previous = loss
 	}
 	return list
 }
 
 func groupScratchByWorkload(losses []model.Loss) []upgrade.WorkloadScratch {
 	var list []upgrade.WorkloadScratch
-	var last model.WorkloadName
+	var previous model.WorkloadName
 	for _, loss := range selectAndSort(losses, true) {
-		if loss.Workload != last {
-			list, last = append(list, upgrade.WorkloadScratch{Workload: loss.Workload.String(), Kind: loss.Workload.Kind}), loss.Workload
+		if loss.Workload != previous {
+			list = append(list, upgrade.WorkloadScratch{Workload: loss.Workload.String(), Kind: loss.Workload.Kind})
+			previous = loss.Workload
 		}
 		list[len(list)-1].Volumes = lists.AppendNew(list[len(list)-1].Volumes, loss.Name)
 	}
@@ -140,7 +140,7 @@ func groupScratchByWorkload(losses []model.Loss) []upgrade.WorkloadScratch {
 
 // selectAndSort returns, in a stable order, either the losses that are scratch space or those that are data.
 func selectAndSort(losses []model.Loss, scratch bool) []model.Loss {
-	picked := slices.DeleteFunc(slices.Clone(losses), func(loss model.Loss) bool { return loss.Scratch != scratch })
+	picked := lists.Filter(losses, func(loss model.Loss) bool { return loss.Scratch == scratch })
 	slices.SortFunc(picked, func(a, b model.Loss) int {
 		return cmp.Or(
 			cmp.Compare(a.Workload.Namespace, b.Workload.Namespace), cmp.Compare(a.Workload.Name, b.Workload.Name),
@@ -153,7 +153,7 @@ func selectAndSort(losses []model.Loss, scratch bool) []model.Loss {
 // lossBlockers returns one blocker for each workload that would lose data without the request's permission.
 func lossBlockers(losses []model.Loss) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
-	for _, data := range GroupByWorkload(slices.DeleteFunc(slices.Clone(losses), func(loss model.Loss) bool { return loss.Allowed })) {
+	for _, data := range GroupByWorkload(lists.Filter(losses, func(loss model.Loss) bool { return !loss.Allowed })) {
 		var volumes []string
 		setting, uncertainty := "allowEmptyDirLoss", ""
 		for _, volume := range data.Volumes {
@@ -182,8 +182,8 @@ func RecordLosses(decision *model.Decision, request upgrade.Request, nodes []mod
 	var all, blocking []model.Loss
 	for i, node := range nodes {
 		all = append(all, node.Losses...)
-		own := lossBlockers(node.Losses)
-		nodes[i].Blockers = slices.DeleteFunc(slices.Clone(node.Blockers), func(b upgrade.Blocker) bool { return slices.Contains(own, b) })
+		dataLossBlockers := lossBlockers(node.Losses)
+		nodes[i].Blockers = slices.DeleteFunc(slices.Clone(node.Blockers), func(b upgrade.Blocker) bool { return slices.Contains(dataLossBlockers, b) })
 		if len(nodes[i].Blockers) < len(node.Blockers) {
 			blocking = append(blocking, node.Losses...)
 		}
@@ -230,16 +230,16 @@ func workloadOfPVC(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) model
 	workload := model.WorkloadName{Kind: "PersistentVolumeClaim", Namespace: pvc.Namespace, Name: pvc.Name}
 	if set, _ := o.StatefulSetOfPVC(pvc); set != nil {
 		workload.Kind, workload.Name = "StatefulSet", set.Name
-	} else if users := o.PodsMounting(pvc.Namespace, pvc.Name); len(users) > 0 {
-		workload = inventory.WorkloadNameOf(users[0])
+	} else if mountingPods := o.PodsMounting(pvc.Namespace, pvc.Name); len(mountingPods) > 0 {
+		workload = inventory.WorkloadNameOf(mountingPods[0])
 	} else if owner := metav1.GetControllerOf(pvc); owner != nil {
 		workload.Kind, workload.Name = owner.Kind, owner.Name
 	}
 	return workload
 }
 
-// isOwnedByPod reports whether a PVC belongs to an ephemeral volume. Its loss is counted with its pod, which it
-// outlasts only by a moment.
+// isOwnedByPod reports whether a PVC belongs to an ephemeral volume. The loss of such a PVC is counted with its pod,
+// because the PVC is deleted a moment after the pod.
 func isOwnedByPod(pvc *corev1.PersistentVolumeClaim) bool {
 	owner := metav1.GetControllerOf(pvc)
 	return owner != nil && owner.Kind == "Pod"

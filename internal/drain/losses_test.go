@@ -307,7 +307,7 @@ func TestTheNextStepForALostPVC(t *testing.T) {
 			for _, arrange := range c.arrange {
 				arrange(w)
 			}
-			step := drain.StepFor(w.Snapshot, recorded.PVCs[0], machine)
+			step := drain.NextPVCStep(w.Snapshot, recorded.PVCs[0], machine)
 			require.Equal(t, [4]bool{c.delete, c.recreate, c.gone, c.note != ""}, [4]bool{step.Delete != nil, len(step.Recreate) > 0, step.Gone, step.Note != ""})
 			require.Contains(t, step.Note, c.note)
 		})

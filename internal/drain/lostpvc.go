@@ -15,9 +15,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AllowedLossOn records the data and the PVCs that the request allows to be lost with a node. The result is valid only
-// if there are no blockers. Data that is not allowed blocks only while the node exists, because afterwards it is
-// already lost.
+// AllowedLossOn lists the data and the PVCs that the request allows to be lost with a node. The result is valid only if
+// there are no blockers. Other data is a blocker only while the node exists, because afterwards that data is already
+// lost.
 func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, allow model.Allowances) (model.AllowedLoss, []upgrade.Blocker) {
 	members := s.PodsOfMembers(kept)
 	for _, local := range s.LocalMembersOn(node) {
@@ -28,18 +28,19 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 	if !slices.Contains(s.DeletedNodes, node.Name) {
 		blockers = append(membership.CheckExpectedMembers(s, node, kept), plan.Blockers...)
 	}
-	allowed := slices.DeleteFunc(plan.Losses, func(loss model.Loss) bool { return !loss.Allowed })
+	allowed := lists.Filter(plan.Losses, func(loss model.Loss) bool { return loss.Allowed })
 	recorded := model.AllowedLoss{Data: GroupByWorkload(allowed)}
 	for _, loss := range allowed {
 		if loss.PVC == nil {
 			continue
 		}
-		recorded.PVCs = lists.AppendNew(recorded.PVCs, model.LostPVC{Namespace: loss.PVC.Namespace, Name: loss.PVC.Name, UID: loss.PVC.UID, Delete: loss.Deletable})
-		// A StatefulSet's PVC beside a cluster may be a voter's. Only the cluster can rule that out, and only while the
-		// PVC has a pod.
+		lostPVC := model.LostPVC{Namespace: loss.PVC.Namespace, Name: loss.PVC.Name, UID: loss.PVC.UID, Delete: loss.Deletable}
+		recorded.PVCs = lists.AppendNew(recorded.PVCs, lostPVC)
+		// In a cluster's namespace, a StatefulSet's PVC may be a voter's disk. Only the cluster can rule that out, and
+		// only while the PVC has a pod.
 		if s.HasClusterIn(loss.PVC.Namespace) && s.PVCCreator(loss.PVC) != "" && !slices.Contains(allow.PVCs, loss.PVC.UID) {
-			isOfOtherPVC := func(b upgrade.Blocker) bool { return b.Subject != inventory.NameOf(loss.PVC) }
-			awaitingPod := slices.DeleteFunc(membership.PVCAwaitingPodBlockers(s, node), isOfOtherPVC)
+			isAboutPVC := func(b upgrade.Blocker) bool { return b.Subject == inventory.NameOf(loss.PVC) }
+			awaitingPod := lists.Filter(membership.PVCAwaitingPodBlockers(s, node), isAboutPVC)
 			blockers = lists.AppendNew(blockers, append(membership.UnknownMemberBlockers(s, node.Name), awaitingPod...)...)
 		}
 	}
@@ -50,8 +51,7 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 type PVCStep struct {
 	// Delete is the PVC, if it is still to be deleted.
 	Delete *corev1.PersistentVolumeClaim
-	// Recreate are the pods to delete. They have never started, and cannot start until their controller creates them
-	// again.
+	// Recreate are the pods to delete. They have never started, and only a new pod from their controller can start.
 	Recreate []*corev1.Pod
 	// Gone is true once the recorded PVC no longer exists.
 	Gone bool
@@ -59,30 +59,30 @@ type PVCStep struct {
 	Note string
 }
 
-// StepFor decides the next step for a PVC, from the objects of its namespace. It never deletes a pod that has started.
-func StepFor(s observed.Snapshot, recorded model.LostPVC, machine model.Machine) PVCStep {
-	pvc, users := s.PVC(recorded.Namespace, recorded.Name), s.PodsMounting(recorded.Namespace, recorded.Name)
+// NextPVCStep decides the next step for a PVC, from the objects of its namespace. It never deletes a pod that has started.
+func NextPVCStep(s observed.Snapshot, recorded model.LostPVC, machine model.Machine) PVCStep {
+	pvc, mountingPods := s.PVC(recorded.Namespace, recorded.Name), s.PodsMounting(recorded.Namespace, recorded.Name)
 	if pvc == nil || pvc.UID != recorded.UID {
-		return stepAfterDeletion(recorded, pvc != nil, users, machine)
+		return stepAfterDeletion(recorded, pvc != nil, mountingPods, machine)
 	}
 	// If a new machine has the old machine's name, the pod is scheduled there, and finds an empty disk or none.
-	onOtherMachines := slices.DeleteFunc(slices.Clone(users), func(pod *corev1.Pod) bool {
+	onOtherMachines := lists.Filter(mountingPods, func(pod *corev1.Pod) bool {
 		node := s.Node(pod.Spec.NodeName)
-		return node == nil || node.UID == machine.UID
+		return node != nil && node.UID != machine.UID
 	})
 	volume, sameNameNode := s.VolumeOf(pvc), s.Node(machine.Node)
 	leaveAlone := func(why string) PVCStep {
 		return PVCStep{Note: fmt.Sprintf("PVC %s lost its data with %s, and Decant leaves it alone: %s.", recorded, machine.Node, why)}
 	}
-	switch i := slices.IndexFunc(onOtherMachines, hasStarted); {
-	case i >= 0:
-		return leaveAlone(fmt.Sprintf("pod %s has since started with it on %s", onOtherMachines[i].Name, onOtherMachines[i].Spec.NodeName))
+	switch started, _ := lists.Find(onOtherMachines, hasStarted); {
+	case started != nil:
+		return leaveAlone(fmt.Sprintf("pod %s has since started with it on %s", started.Name, started.Spec.NodeName))
 	case pvc.DeletionTimestamp != nil:
 		isBareOrTerminating := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil || pod.DeletionTimestamp != nil }
 		return PVCStep{Recreate: slices.DeleteFunc(onOtherMachines, isBareOrTerminating)}
-	case volume != nil && !isOnlyOn(s.Objects, volume, machine.AsNode()):
+	case volume != nil && !isVolumeOnlyOn(s.Objects, volume, machine.AsNode()):
 		return leaveAlone("its volume is no longer tied to that node alone")
-	case sameNameNode != nil && sameNameNode.UID != machine.UID && len(users) == 0:
+	case sameNameNode != nil && sameNameNode.UID != machine.UID && len(mountingPods) == 0:
 		return leaveAlone("another machine has taken that name, and may have been written to")
 	case s.MemberPVCOwner(pvc) != "":
 		return leaveAlone("it may be a broker's or a voter's disk")
@@ -90,20 +90,19 @@ func StepFor(s observed.Snapshot, recorded model.LostPVC, machine model.Machine)
 	return PVCStep{Delete: pvc}
 }
 
-// stepAfterDeletion is StepFor once the recorded PVC has gone. It recreates a pod whose controller creates a PVC only
-// together with a new pod, and a pod that a webhook has tied to the old node. replaced is true if a new PVC has the
-// name.
-func stepAfterDeletion(recorded model.LostPVC, replaced bool, users []*corev1.Pod, machine model.Machine) PVCStep {
+// stepAfterDeletion is the part of NextPVCStep for a recorded PVC that has gone. It recreates a pod whose controller
+// creates a PVC only together with a new pod, and a pod that a webhook has tied to the old node.
+func stepAfterDeletion(recorded model.LostPVC, hasNewPVC bool, mountingPods []*corev1.Pod, machine model.Machine) PVCStep {
 	step := PVCStep{Gone: true}
-	for _, pod := range users {
-		controlled := metav1.GetControllerOf(pod) != nil
-		ownsPVC := controlled && !inventory.IsInterchangeable(pod) && !inventory.IsDaemon(pod)
+	for _, pod := range mountingPods {
+		hasController := metav1.GetControllerOf(pod) != nil
+		createsOwnPVC := hasController && !inventory.IsInterchangeable(pod) && !inventory.IsDaemon(pod)
 		switch {
 		case pod.Spec.NodeName != "":
-		case ownsPVC && !replaced, controlled && inventory.RequiresNode(pod, machine.Node):
+		case createsOwnPVC && !hasNewPVC, hasController && inventory.RequiresNode(pod, machine.Node):
 			step.Recreate = append(step.Recreate, pod)
 		}
-		if !ownsPVC && !replaced && !inventory.PodFinished(pod) {
+		if !createsOwnPVC && !hasNewPVC && !inventory.PodFinished(pod) {
 			workload := inventory.WorkloadNameOf(pod)
 			step.Note = fmt.Sprintf("PVC %s lost its data with %s, and has been deleted. "+
 				"Apply its manifest again: %s %s does not create its own PVCs, and its pod is Pending until then.",
@@ -131,8 +130,8 @@ type MachineStatus struct {
 	InService bool
 }
 
-// Summary is the state of a machine's lost PVCs after one round of steps.
-type Summary struct {
+// PVCSummary is the state of a machine's lost PVCs after one poll.
+type PVCSummary struct {
 	Deleted []model.LostPVC
 	// Awaited names the PVCs that are still worth waiting for.
 	Awaited []string
@@ -140,9 +139,9 @@ type Summary struct {
 	Notes []string
 }
 
-// Summarize sorts the PVCs by their steps, where steps[i] belongs to pvcs[i]. Once the wait is overdue, no PVC is
-// awaited any longer, and a note takes the place of the wait.
-func Summarize(pvcs []model.LostPVC, steps []PVCStep, node string, machine MachineStatus, isOverdue bool) (summary Summary) {
+// SummarizePVCSteps says which PVCs are deleted and which are awaited, where steps[i] belongs to pvcs[i]. Once the wait
+// is overdue, no PVC is awaited any longer, and a note takes the place of the wait.
+func SummarizePVCSteps(pvcs []model.LostPVC, steps []PVCStep, node string, machine MachineStatus, isOverdue bool) (summary PVCSummary) {
 	for i, step := range steps {
 		pvc, note := pvcs[i], step.Note
 		switch {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
@@ -42,14 +43,15 @@ func NeverEvictableBlockers(o inventory.Objects, pod *corev1.Pod) []upgrade.Bloc
 		return nil
 	}
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod)}
-	policy, lifted := pdbs[0].Spec.UnhealthyPodEvictionPolicy, pdbLiftedAtCordon(o, pod)
+	evictsUnready := ptr.Deref(pdbs[0].Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow
+	operator := operatorPDBOf(o, pod)
 	switch allowed, known := maxDisruptions(pdbs[0]); {
 	case len(pdbs) > 1:
 		blocker.Message = fmt.Sprintf("this pod can never be evicted, because two PodDisruptionBudgets select it: %s and %s", pdbs[0].Name, pdbs[1].Name)
 		blocker.Fix = "Narrow the selector of one of the PodDisruptionBudgets, or delete one."
-	case !known || allowed > 0 || !inventory.PodReady(pod) && policy != nil && *policy == policyv1.AlwaysAllow:
+	case !known || allowed > 0 || !inventory.PodReady(pod) && evictsUnready:
 		return nil
-	case lifted != nil && hasPeer(o, pod, lifted.peerLabel):
+	case operator != nil && hasFailoverPod(o, pod, operator.failoverLabel):
 		return nil
 	default:
 		blocker.Message = fmt.Sprintf("this pod can never be evicted, because PodDisruptionBudget %s requires all its %d pod(s) to be available",
@@ -109,8 +111,7 @@ func ExhaustedPDB(o inventory.Objects, pod *corev1.Pod) string {
 	return ""
 }
 
-// WhyRefusalIsPermanent says why a PDB will keep refusing a pod's eviction, or returns "" if the refusal may end by
-// itself.
+// WhyRefusalIsPermanent says why a PDB will keep refusing a pod's eviction, or returns "" if the refusal may end.
 func WhyRefusalIsPermanent(o inventory.Objects, pod *corev1.Pod, now time.Time) string {
 	for _, pdb := range PDBsOf(o, pod) {
 		for other := range o.AllPods {
@@ -130,7 +131,8 @@ func WhyRefusalIsPermanent(o inventory.Objects, pod *corev1.Pod, now time.Time) 
 func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
 	const slowestStart = 10 * time.Minute
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := container.State.Waiting; waiting != nil && (strings.HasSuffix(waiting.Reason, "BackOff") || strings.HasSuffix(waiting.Reason, "Error")) {
+		waiting := container.State.Waiting
+		if waiting != nil && (strings.HasSuffix(waiting.Reason, "BackOff") || strings.HasSuffix(waiting.Reason, "Error")) {
 			return "is in " + waiting.Reason
 		}
 		if ended := container.State.Terminated; ended != nil && ended.ExitCode != 0 && container.RestartCount > 0 {
@@ -149,15 +151,12 @@ func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
 	return ""
 }
 
-// FindStuckEviction finds a pod that would stall a node's drain, or returns nil. Its PDB allows its eviction only after
-// another evicted pod is running again, but no other node has room for such a pod.
+// FindStuckEviction finds a pod that would stall a node's drain, or returns nil. The pod's PDB allows its eviction only
+// after an earlier evicted pod is running again, but no other node has room for that earlier pod.
 func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod, pdbName string) {
 	disruptions := map[*policyv1.PodDisruptionBudget]int{}
-	for _, pod := range evicted {
+	for _, pod := range lists.Filter(evicted, inventory.PodReady) {
 		for _, pdb := range PDBsOf(o, pod) {
-			if !inventory.PodReady(pod) {
-				continue
-			}
 			disruptions[pdb]++
 			fitsElsewhere := func(node corev1.Node) bool {
 				nextPod := scheduling.WithPVCs(o, pod, func(string) bool { return false })
@@ -175,18 +174,18 @@ func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev
 }
 
 // operatorPDB describes a PodDisruptionBudget that allows no eviction, and that its operator lifts once the pod's node
-// is cordoned. Other operators, such as Strimzi, never lift theirs, so each of these operators is listed by name.
+// is cordoned. Only the operators in operatorPDBs do that. Others, such as Strimzi, never lift their PDBs.
 type operatorPDB struct {
 	// actionAtCordon is a clause for the plan's note that says what the operator does.
 	actionAtCordon string
 	matches        func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool
-	// peerLabel is shared by the pods that could take over. The operator lifts the PDB only if there is such a pod.
-	peerLabel string
+	// failoverLabel is shared by the pods that could take over. The operator lifts the PDB only if there is such a pod.
+	failoverLabel string
 }
 
 var operatorPDBs = []operatorPDB{
 	{
-		actionAtCordon: "CloudNativePG switches over to a replica", peerLabel: "cnpg.io/cluster",
+		actionAtCordon: "CloudNativePG switches over to a replica", failoverLabel: "cnpg.io/cluster",
 		matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
 			owner := metav1.GetControllerOf(pdb)
 			return owner != nil && owner.Kind == "Cluster" && owner.Name == pod.Labels["cnpg.io/cluster"] && pod.Labels["cnpg.io/instanceRole"] == "primary"
@@ -194,53 +193,49 @@ var operatorPDBs = []operatorPDB{
 	},
 	{
 		actionAtCordon: "Longhorn removes the PodDisruptionBudget when the node's volumes are detached and have replicas elsewhere",
-		peerLabel:      "longhorn.io/component",
+		failoverLabel:  "longhorn.io/component",
 		matches: func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool {
 			return pod.Labels["longhorn.io/component"] == "instance-manager" && pdb.Name == pod.Name
 		},
 	},
 }
 
-// pdbLiftedAtCordon finds the operator that lifts a pod's only PodDisruptionBudget, or returns nil.
-func pdbLiftedAtCordon(o inventory.Objects, pod *corev1.Pod) *operatorPDB {
+// operatorPDBOf finds the operator that lifts a pod's only PodDisruptionBudget, or returns nil.
+func operatorPDBOf(o inventory.Objects, pod *corev1.Pod) *operatorPDB {
 	pdbs := PDBsOf(o, pod)
-	if i := slices.IndexFunc(operatorPDBs, func(kind operatorPDB) bool { return len(pdbs) == 1 && kind.matches(pod, pdbs[0]) }); i >= 0 {
+	if i := slices.IndexFunc(operatorPDBs, func(operator operatorPDB) bool { return len(pdbs) == 1 && operator.matches(pod, pdbs[0]) }); i >= 0 {
 		return &operatorPDBs[i]
 	}
 	return nil
 }
 
-// hasPeer reports whether another pod could take over. A database's Jobs and connection poolers have the same label, so
-// the peer must also have the same kind of owner.
-func hasPeer(o inventory.Objects, pod *corev1.Pod, label string) bool {
-	kindOf := func(pod *corev1.Pod) string {
-		if owner := metav1.GetControllerOf(pod); owner != nil {
-			return owner.Kind
-		}
-		return ""
+// hasFailoverPod reports whether another pod with the same label could take over. A database's Jobs and connection
+// poolers have that label too, so the other pod must also have the same kind of owner.
+func hasFailoverPod(o inventory.Objects, pod *corev1.Pod, label string) bool {
+	ownerKind := func(pod *corev1.Pod) string {
+		return ptr.Deref(metav1.GetControllerOf(pod), metav1.OwnerReference{}).Kind
 	}
 	for i := range o.Pods {
 		other := &o.Pods[i]
 		hasSameLabel := other.Namespace == pod.Namespace && other.Labels[label] == pod.Labels[label]
-		if hasSameLabel && other.Name != pod.Name && kindOf(other) == kindOf(pod) {
+		if hasSameLabel && other.Name != pod.Name && ownerKind(other) == ownerKind(pod) {
 			return true
 		}
 	}
 	return false
 }
 
-// AwaitsOperator reports whether a pod on the node can be evicted only after its operator has failed over to another
-// pod.
+// AwaitsOperator reports whether a pod on the node can be evicted only after its operator has made a failover.
 func AwaitsOperator(o inventory.Objects, node string) bool {
-	return slices.ContainsFunc(o.PodsOn(node), func(pod *corev1.Pod) bool { return pdbLiftedAtCordon(o, pod) != nil })
+	return slices.ContainsFunc(o.PodsOn(node), func(pod *corev1.Pod) bool { return operatorPDBOf(o, pod) != nil })
 }
 
 // OperatorPDBNotes returns a plan's notes about the PDBs that an operator lifts after the cordon.
 func OperatorPDBNotes(o inventory.Objects, evicted []*corev1.Pod) (notes []string) {
 	for _, pod := range evicted {
-		if kind := pdbLiftedAtCordon(o, pod); kind != nil && hasPeer(o, pod, kind.peerLabel) {
+		if operator := operatorPDBOf(o, pod); operator != nil && hasFailoverPod(o, pod, operator.failoverLabel) {
 			notes = lists.AppendNew(notes, fmt.Sprintf("A PodDisruptionBudget in namespace %s allows no eviction until the pod's node is cordoned. "+
-				"%s, and the drain waits for that.", pod.Namespace, kind.actionAtCordon))
+				"%s, and the drain waits for that.", pod.Namespace, operator.actionAtCordon))
 		}
 	}
 	return notes

@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// allows reports whether the allowances cover a loss.
-func allows(allow model.Allowances, loss model.Loss) bool {
+// allowsLoss reports whether the allowances cover a loss.
+func allowsLoss(allow model.Allowances, loss model.Loss) bool {
 	if allow.OnlyDaemons && !loss.OfDaemon {
 		return false
 	}
@@ -40,9 +40,8 @@ type Plan struct {
 	Losses []model.Loss
 }
 
-// PlanFor decides what happens to every pod and local PVC on a node. It skips the given broker pods, which are stopped
-// separately.
-func PlanFor(s observed.Snapshot, node *corev1.Node, brokers []*corev1.Pod, allow model.Allowances) Plan {
+// PlanFor decides what happens to every pod and local PVC on a node. It skips memberPods, which are stopped separately.
+func PlanFor(s observed.Snapshot, node *corev1.Node, memberPods []*corev1.Pod, allow model.Allowances) Plan {
 	var plan Plan
 	if allow.ExternalDrain {
 		return plan
@@ -53,17 +52,17 @@ func PlanFor(s observed.Snapshot, node *corev1.Node, brokers []*corev1.Pod, allo
 			mounted[pod.Namespace+"/"+pvc] = true
 		}
 	}
-	for _, broker := range brokers {
-		markMounted(broker)
+	for _, member := range memberPods {
+		markMounted(member)
 	}
 	for _, pod := range s.PodsOn(node.Name) {
-		if slices.Contains(brokers, pod) {
+		if slices.Contains(memberPods, pod) {
 			continue
 		}
 		if !inventory.PodFinished(pod) {
 			markMounted(pod)
 		}
-		judgePod(s, &plan, node, pod, allow)
+		addPodToPlan(s, &plan, node, pod, allow)
 	}
 	for _, pvc := range s.PVCsOn(node) {
 		if mounted[inventory.NameOf(pvc)] || allow.DiskSurvives {
@@ -77,15 +76,15 @@ func PlanFor(s observed.Snapshot, node *corev1.Node, brokers []*corev1.Pod, allo
 	}
 	for i := range plan.Losses {
 		loss := &plan.Losses[i]
-		loss.Nodes, loss.Allowed = []string{node.Name}, allows(allow, *loss)
+		loss.Nodes, loss.Allowed = []string{node.Name}, allowsLoss(allow, *loss)
 		loss.Deleted = loss.Deleted && loss.Allowed
 	}
 	plan.Blockers = append(plan.Blockers, lossBlockers(plan.Losses)...)
 	return plan
 }
 
-// judgePod adds one pod to the plan: whether it is evicted, whether it blocks the drain, and which data it loses.
-func judgePod(s observed.Snapshot, plan *Plan, node *corev1.Node, pod *corev1.Pod, allow model.Allowances) {
+// addPodToPlan adds one pod to the plan: whether it is evicted, whether it blocks the drain, and which data it loses.
+func addPodToPlan(s observed.Snapshot, plan *Plan, node *corev1.Node, pod *corev1.Pod, allow model.Allowances) {
 	switch labels := s.Kinds.LabelsOf(pod); {
 	case pod.Labels[JobLabel] != "":
 		return

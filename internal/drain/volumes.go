@@ -8,8 +8,10 @@ import (
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 )
 
 // mount is a place at which a long-running container can write to a volume.
@@ -46,14 +48,13 @@ func writableMounts(pod *corev1.Pod, volume string) []mount {
 }
 
 func isNativeSidecar(container *corev1.Container) bool {
-	return container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways
+	return ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
 }
 
 var (
 	// dataEndings are the endings of a word that suggests data, as in pgdata.
 	dataEndings = []string{"data", "datadir", "datalog", "storage"}
-	// databaseEndings suggest data only in the last word, as in Prometheus' prometheus-k8s-db but not in
-	// mongodb-config.
+	// databaseEndings suggest data only in the last word, as in prometheus-k8s-db but not in mongodb-config.
 	databaseEndings = []string{"db", "database"}
 	// databaseNames are the databases that keep their data in /var/lib/NAME, whatever the volume is called.
 	databaseNames = []string{"cassandra", "clickhouse", "elasticsearch", "etcd", "mysql", "pgsql", "postgresql", "rabbitmq", "redis"}
@@ -68,33 +69,31 @@ var (
 	proxyNames = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar", "envoy"}
 )
 
-// emptyDirHoldsData guesses whether an emptyDir or an ephemeral volume contains data, and not just scratch files.
-func emptyDirHoldsData(pod *corev1.Pod, volume string) bool {
-	all := writableMounts(pod, volume)
-	mounts := slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return slices.Contains(proxyNames, m.container.Name) })
+// emptyDirContainsData guesses whether an emptyDir or an ephemeral volume contains data, and not just scratch files.
+func emptyDirContainsData(pod *corev1.Pod, volume string) bool {
+	mountsWithProxies := writableMounts(pod, volume)
+	mounts := lists.Filter(mountsWithProxies, func(m mount) bool { return !slices.Contains(proxyNames, m.container.Name) })
 	anyMount := func(is func(path string) bool) bool {
 		return slices.ContainsFunc(mounts, func(m mount) bool { return is(m.MountPath) })
 	}
-	onlySidecars := len(all) > 0 && !slices.ContainsFunc(mounts, func(m mount) bool { return !isSidecar(m.container) })
+	onlySidecarsWrite := len(mountsWithProxies) > 0 && lists.All(mounts, func(m mount) bool { return isSidecar(m.container) })
 	switch {
-	case isGKEMetricsCollector(pod) || len(all) > 0 && len(mounts) == 0:
+	case isGKEMetricsCollector(pod) || len(mountsWithProxies) > 0 && len(mounts) == 0:
 		return false
 	case suggestsData(volume) && !hasWord(volume, temporaryWords), anyMount(suggestsData):
 		return true
-	case hasPVC(pod) || onlySidecars:
+	case hasPVC(pod) || onlySidecarsWrite:
 		return false
 	case anyMount(isDatabaseDir), inventory.WorkloadNameOf(pod).Kind == inventory.KindBarePod: // no new pod will fill a bare pod's volume again
 		return true
 	case inventory.IsInterchangeable(pod) || inventory.IsDaemon(pod):
 		return false
 	}
-	// A pod with a stable identity and no PVC must keep its state somewhere, so anything but known scratch space is
-	// data.
+	// A pod with a stable identity and no PVC must keep its state somewhere, so all but known scratch space is data.
 	return !hasWord(volume, scratchWords) && anyMount(func(path string) bool { return !isScratchPath(path) })
 }
 
-// isGKEMetricsCollector recognizes the collector that GKE runs on every node. Its volume "storage" is only a send
-// buffer.
+// isGKEMetricsCollector recognizes GKE's collector on every node, whose volume "storage" is only a send buffer.
 func isGKEMetricsCollector(pod *corev1.Pod) bool {
 	return inventory.IsDaemon(pod) && strings.HasSuffix(pod.Namespace, "gmp-system")
 }
@@ -167,14 +166,10 @@ var (
 	blockDevice = regexp.MustCompile(`^/dev/((sd|vd|xvd|nvme|md|dm-)\w+|(mapper|md|disk/by-\w+)/.+)$`)
 )
 
-// hostPathHoldsData guesses whether a pod keeps its own data in a hostPath volume. A path counts as data unless it is
-// known to be something else. containsPVs recognizes the directories of PersistentVolumes, whose loss is counted by
-// their PVCs.
-func hostPathHoldsData(pod *corev1.Pod, volume corev1.Volume, holdsVolumes func(dir string) bool) bool {
-	dir, kind := path.Clean(volume.HostPath.Path), corev1.HostPathUnset
-	if volume.HostPath.Type != nil {
-		kind = *volume.HostPath.Type
-	}
+// hostPathContainsData guesses whether a pod keeps its own data in a hostPath volume. A path counts as data unless it
+// is known to be something else, such as a directory of PersistentVolumes, whose loss is counted by their PVCs.
+func hostPathContainsData(pod *corev1.Pod, volume corev1.Volume, containsPVs func(dir string) bool) bool {
+	dir, kind := path.Clean(volume.HostPath.Path), ptr.Deref(volume.HostPath.Type, corev1.HostPathUnset)
 	switch mounts := writableMounts(pod, volume.Name); {
 	case len(mounts) == 0 || kind == corev1.HostPathSocket || kind == corev1.HostPathCharDev:
 		return false
@@ -185,7 +180,7 @@ func hostPathHoldsData(pod *corev1.Pod, volume corev1.Volume, holdsVolumes func(
 	case !inventory.IsDaemon(pod) && !inventory.PodFinished(pod): // `kubectl debug` leaves finished pods that mount /
 		return true
 	default:
-		return !isLogPath(dir) && !isSystemPath(dir) && !isProvisionerDir(mounts) && !holdsVolumes(dir)
+		return !isLogPath(dir) && !isSystemPath(dir) && !isProvisionerDir(mounts) && !containsPVs(dir)
 	}
 }
 
@@ -197,16 +192,16 @@ func isSystemPath(dir string) bool {
 	if hasSegment(dir, agentNames) && isUnder(dir, "/var", "/opt") {
 		return true
 	}
-	whole := slices.Contains([]string{"/", "/opt", "/var", "/var/lib"}, dir)
-	return whole || (isUnder(dir, systemDirs...) || hasSegment(dir, systemNames)) && !hasSegment(dir, dataNames)
+	containsSystemDirs := slices.Contains([]string{"/", "/opt", "/var", "/var/lib"}, dir)
+	return containsSystemDirs || (isUnder(dir, systemDirs...) || hasSegment(dir, systemNames)) && !hasSegment(dir, dataNames)
 }
 
 // isProvisionerDir reports whether the mounts are those of a static provisioner that watches a directory for disks,
 // even if it has found none yet.
 func isProvisionerDir(mounts []mount) bool {
-	return !slices.ContainsFunc(mounts, func(m mount) bool {
-		watches := m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationHostToContainer
-		return !watches || !hasWord(m.container.Name, []string{"provisioner"})
+	return lists.All(mounts, func(m mount) bool {
+		seesNewMounts := ptr.Deref(m.MountPropagation, "") == corev1.MountPropagationHostToContainer
+		return seesNewMounts && hasWord(m.container.Name, []string{"provisioner"})
 	})
 }
 

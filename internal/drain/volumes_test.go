@@ -93,7 +93,7 @@ func TestWhichEmptyDirsHoldData(t *testing.T) {
 		if c.arrange != nil {
 			c.arrange(pod)
 		}
-		assert.Equal(t, c.data, emptyDirHoldsData(pod, c.volume), name)
+		assert.Equal(t, c.data, emptyDirContainsData(pod, c.volume), name)
 	}
 }
 
@@ -103,7 +103,7 @@ func holdsData(pod *corev1.Pod, dir string, change ...func(*corev1.Volume, *core
 		one(&volume, &mount)
 	}
 	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{mount}
-	return hostPathHoldsData(pod, volume, func(dir string) bool { return dir == "/mnt/with-volumes" })
+	return hostPathContainsData(pod, volume, func(dir string) bool { return dir == "/mnt/with-volumes" })
 }
 
 // Each line has the paths to which a real daemon can write.

@@ -1,9 +1,9 @@
-// Package fence is the one guard on the writes that an activity sends to Kubernetes, a broker or a provider.
+// Package fence checks every write that an activity sends to Kubernetes, a broker or a provider.
 //
-// Temporal can give a step to a second worker while the first still runs, and a write that timed out can still
-// arrive. So before each write, the fence checks that the attempt is the current one and that the upgrade has its
-// locks. After the write, it records a missing answer, and the workflow then waits until that write has arrived or
-// been dropped. Every activity has a fence in its context. Outside an activity, every check passes.
+// Temporal can give a step to a second worker while the first still runs, and a write that timed out can still arrive.
+// So before each write, the fence checks that no later attempt has taken over and that the upgrade has its locks. After
+// the write, it records a missing answer, and the workflow then waits until that write has arrived or been dropped.
+// Every activity has a fence in its context. Outside an activity, every check passes.
 package fence
 
 import (
@@ -16,12 +16,12 @@ import (
 	"time"
 )
 
-// Fence guards the writes of one attempt of an activity.
+// Fence checks the writes of one attempt of an activity.
 type Fence struct {
-	now        func() time.Time
-	mutex      sync.Mutex
-	checks     []namedCheck
-	unanswered time.Time
+	now          func() time.Time
+	mutex        sync.Mutex
+	checks       []namedCheck
+	unansweredAt time.Time
 }
 
 type namedCheck struct {
@@ -34,15 +34,16 @@ type (
 	checkedKey struct{}
 )
 
-// New returns a context whose writes are guarded by a new fence. Require gives the fence its checks.
+// New returns a context whose writes must pass a new fence. Require gives the fence its checks.
 func New(ctx context.Context, now func() time.Time) (context.Context, *Fence) {
 	fence := &Fence{now: now}
 	return context.WithValue(ctx, fenceKey{}, fence), fence
 }
 
-// Require adds a check that must pass before every later write of the attempt. A second check with the same name is ignored.
+// Require adds a check that must pass before every later write of the attempt, unless the fence has a check of that
+// name.
 func Require(ctx context.Context, name string, check func(context.Context) error) {
-	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {
+	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
 		fence.mutex.Lock()
 		defer fence.mutex.Unlock()
 		if !slices.ContainsFunc(fence.checks, func(c namedCheck) bool { return c.name == name }) {
@@ -53,7 +54,7 @@ func Require(ctx context.Context, name string, check func(context.Context) error
 
 // Drop removes the check of that name, if Require has added it.
 func Drop(ctx context.Context, name string) {
-	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {
+	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
 		fence.mutex.Lock()
 		defer fence.mutex.Unlock()
 		fence.checks = slices.DeleteFunc(slices.Clone(fence.checks), func(c namedCheck) bool { return c.name == name })
@@ -62,8 +63,8 @@ func Drop(ctx context.Context, name string) {
 
 // Check returns an error unless the attempt may write now.
 func Check(ctx context.Context) error {
-	fence, guarded := ctx.Value(fenceKey{}).(*Fence)
-	if !guarded || ctx.Value(checkedKey{}) != nil {
+	fence, hasFence := ctx.Value(fenceKey{}).(*Fence)
+	if !hasFence || ctx.Value(checkedKey{}) != nil {
 		return nil
 	}
 	fence.mutex.Lock()
@@ -88,10 +89,10 @@ func DryRun(ctx context.Context) context.Context { return context.WithValue(ctx,
 
 // RecordUnanswered records that a write may still take effect. The record stays even if a retry then succeeds.
 func RecordUnanswered(ctx context.Context) {
-	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {
+	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
 		fence.mutex.Lock()
 		defer fence.mutex.Unlock()
-		fence.unanswered = fence.now()
+		fence.unansweredAt = fence.now()
 	}
 }
 
@@ -99,7 +100,7 @@ func RecordUnanswered(ctx context.Context) {
 func (f *Fence) LastUnanswered() time.Time {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	return f.unanswered
+	return f.unansweredAt
 }
 
 // Transport puts the fence around the writes of an HTTP client. It sees each retry and each redirect separately.

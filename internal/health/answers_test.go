@@ -11,8 +11,8 @@ import (
 )
 
 func TestAllProvidersMustReportThatTheMachineHasStopped(t *testing.T) {
-	off, gone := health.ProviderAnswer{State: "off", Stopped: true}, health.ProviderAnswer{State: "gone", Stopped: true}
-	state, whyUnproven := health.CombineAnswers(map[string]health.ProviderAnswer{"a": off, "b": gone})
+	off, goneState := health.ProviderAnswer{State: "off", Stopped: true}, health.ProviderAnswer{State: "gone", Stopped: true}
+	state, whyUnproven := health.CombineAnswers(map[string]health.ProviderAnswer{"a": off, "b": goneState})
 	assert.Equal(t, observed.MachineState{Provider: "a", State: "off"}, state)
 	assert.Empty(t, whyUnproven)
 	for want, answers := range map[string]map[string]health.ProviderAnswer{

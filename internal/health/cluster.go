@@ -20,7 +20,7 @@ func ClusterBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredClu
 		return append([]upgrade.Blocker{observed.UnreachableBlocker(cluster.Ref, cluster.Err)}, StrandedMemberBlockers(snapshot, cluster)...)
 	}
 	var blockers []upgrade.Blocker
-	if problems := slices.Concat(cluster.State.Unhealthy, PodProblems(snapshot, cluster), memberProblems(cluster)); len(problems) > 0 {
+	if problems := slices.Concat(cluster.State.Unhealthy, PodProblems(snapshot, cluster), brokerAndVoterProblems(cluster)); len(problems) > 0 {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonUnhealthy, Subject: cluster.Ref.String(),
 			Message: "the cluster is not healthy: " + strings.Join(problems, "; "),
@@ -37,8 +37,8 @@ func ClusterBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredClu
 }
 
 // restartAdvice returns a sentence for the fix if a running broker is missing from its cluster, and otherwise "". The
-// broker may have been unregistered while it ran. Unless the system removes brokers permanently, a restart registers it
-// again.
+// broker may have been unregistered while it ran. A restart registers it again, unless its system removes brokers
+// permanently.
 func restartAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) string {
 	if cluster.State.Rules().DecommissionRemovesBroker() {
 		return ""
@@ -52,8 +52,7 @@ func restartAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredClust
 	return ""
 }
 
-// PodProblems describes the cluster's pods that are not Ready, are not live members, or mount a PVC that is being
-// deleted.
+// PodProblems describes the cluster's pods that are not Ready, are not live members, or mount a Terminating PVC.
 func PodProblems(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []string {
 	var problems []string
 	for _, name := range cluster.Pods {
@@ -76,7 +75,7 @@ func PodProblems(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster
 	return problems
 }
 
-func memberProblems(cluster *observed.DiscoveredCluster) []string {
+func brokerAndVoterProblems(cluster *observed.DiscoveredCluster) []string {
 	var problems []string
 	for _, broker := range cluster.State.Brokers {
 		if broker.Leaving && !cluster.ExpectsBrokerDown(broker.ID) {
@@ -92,19 +91,19 @@ func memberProblems(cluster *observed.DiscoveredCluster) []string {
 }
 
 func maintenanceBlocker(cluster model.ClusterRef, broker observed.Broker) upgrade.Blocker {
-	subject := fmt.Sprintf("broker %d", broker.ID)
+	description := fmt.Sprintf("broker %d", broker.ID)
 	fix := "Decant did not put this broker in maintenance mode. If its pod has restarted, the Helm chart's hook did, and failed to end the mode. " +
 		"Unless somebody is working on the broker, run `" + broker.EndMaintenanceCommand + "`."
 	if broker.Pod != "" {
-		subject += " at the address of " + broker.Pod
+		description += " at the address of " + broker.Pod
 	}
 	if !broker.Alive {
-		subject += ", which is down,"
+		description += ", which is down,"
 		fix = fmt.Sprintf("Bring the broker back and end its maintenance mode, or decommission broker %d if it is permanently gone.", broker.ID)
 	}
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonMaintenance, Subject: cluster.String(),
-		Message: subject + " is in maintenance mode, and only one broker at a time can be in that mode", Fix: fix,
+		Message: description + " is in maintenance mode, and only one broker at a time can be in that mode", Fix: fix,
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 )
@@ -18,8 +19,7 @@ import (
 const NodeDetectionDelay = time.Minute
 
 // ProvenDead returns the evidence that nothing runs on a node's machine any more. NotReady alone is no evidence,
-// because the machine may only be cut off from the network. A person's declaration counts for one outage, and not for a
-// later outage.
+// because the machine may only be cut off from the network. A person's declaration does not count for a later outage.
 func ProvenDead(node *corev1.Node, state observed.MachineState) (evidence string, proven bool) {
 	switch {
 	case inventory.NodeReady(node):
@@ -36,12 +36,8 @@ func ProvenDead(node *corev1.Node, state observed.MachineState) (evidence string
 
 // readinessChangedAt returns when a node's Ready condition last changed, or zero if the node has never reported.
 func readinessChangedAt(node *corev1.Node) time.Time {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition.LastTransitionTime.Time
-		}
-	}
-	return time.Time{}
+	ready, _ := lists.Find(node.Status.Conditions, func(condition corev1.NodeCondition) bool { return condition.Type == corev1.NodeReady })
+	return ready.LastTransitionTime.Time
 }
 
 // ProviderAnswer is what one provider reports about a machine that it manages, or may manage.
@@ -75,12 +71,12 @@ func CombineAnswers(answers map[string]ProviderAnswer) (state observed.MachineSt
 	return observed.MachineState{Provider: names[0], State: answers[names[0]].State}, ""
 }
 
-// AllSayGone reports whether every provider reports the state gone, which proves that the machine's disks no longer
-// exist. A machine that is only off may come back with its disks. Without that proof, evidence says what is missing.
-func AllSayGone(answers map[string]ProviderAnswer, gone string) (evidence string, proven bool) {
+// AllSayGone reports whether every provider reports goneState, which proves that the machine's disks no longer exist. A
+// machine that is only off may come back with its disks. Without that proof, evidence says what is missing.
+func AllSayGone(answers map[string]ProviderAnswer, goneState string) (evidence string, proven bool) {
 	state, uncertainty := CombineAnswers(answers)
 	for name, answer := range answers {
-		if uncertainty == "" && answer.State != gone {
+		if uncertainty == "" && answer.State != goneState {
 			uncertainty = describeAnswer(name, answer.State)
 		}
 	}
@@ -97,11 +93,11 @@ func describeAnswer(provider, state string) string {
 // RebuildApplies reports whether a node is to be rebuilt. A request that names the node lapses if the node becomes
 // Ready afterwards, because the machine was not dead after all. The request does not cover a later outage either.
 func RebuildApplies(rebuilds model.Rebuilds, node *corev1.Node) bool {
-	changed := readinessChangedAt(node)
+	changedAt := readinessChangedAt(node)
 	if !inventory.NodeReady(node) {
-		changed = changed.Add(-NodeDetectionDelay)
+		changedAt = changedAt.Add(-NodeDetectionDelay)
 	}
 	return rebuilds.All || slices.ContainsFunc(rebuilds.Requests, func(request model.Rebuild) bool {
-		return request.Node == node.Name && !changed.After(request.At)
+		return request.Node == node.Name && !changedAt.After(request.At)
 	})
 }

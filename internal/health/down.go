@@ -48,8 +48,7 @@ func NotProvenDeadBlocker(node string, state observed.MachineState) upgrade.Bloc
 	}
 }
 
-// DownNodeBlockers returns a blocker for each node that is down and has a pod or a disk of one of the cluster's
-// members.
+// DownNodeBlockers returns a blocker for each node that is down and has the pod or the disk of a cluster's member.
 func DownNodeBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, name := range cluster.MemberPodNames() {
@@ -103,8 +102,7 @@ func unschedulableMemberBlockers(snapshot observed.Snapshot, cluster *observed.D
 	return blockers
 }
 
-// downNodeOf names the node that a pod runs on or has its disk on, if that node is down or deleted. Otherwise it
-// returns "".
+// downNodeOf names the node that a pod runs on or has its disk on, if that node is down or deleted, or returns "".
 func downNodeOf(objects inventory.Objects, pod *corev1.Pod) string {
 	if pod == nil {
 		return ""
@@ -116,8 +114,8 @@ func downNodeOf(objects inventory.Objects, pod *corev1.Pod) string {
 	return host
 }
 
-// evictsFromDownNode reports whether a taint is one by which Kubernetes evicts pods from a node that is down. Such a
-// taint stays for some seconds after the node is Ready again, and pods may still be deleted in that time.
+// evictsFromDownNode reports whether Kubernetes uses the taint to evict pods from a node that is down. Such a taint
+// stays for some seconds after the node is Ready again, and pods may still be deleted in that time.
 func evictsFromDownNode(taint corev1.Taint) bool {
 	return taint.Effect == corev1.TaintEffectNoExecute && (taint.Key == corev1.TaintNodeUnreachable || taint.Key == corev1.TaintNodeNotReady)
 }
@@ -127,26 +125,24 @@ func evictsFromDownNode(taint corev1.Taint) bool {
 // can be trusted.
 func OtherBrokerDownBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, node string) []upgrade.Blocker {
 	var down []string
-	notYetStopped := func(other model.WaveMember) bool { return other.Node != node && !snapshot.Stopped[other.Node] }
-	stopped := observed.DiscoveredCluster{ExpectedDown: slices.DeleteFunc(slices.Clone(cluster.ExpectedDown), notYetStopped)}
+	wasStopped := func(member model.WaveMember) bool { return member.Node == node || snapshot.Stopped[member.Node] }
+	stopped := observed.DiscoveredCluster{ExpectedDown: lists.Filter(cluster.ExpectedDown, wasStopped)}
 	for _, broker := range cluster.State.Brokers {
 		if !broker.Alive && !stopped.ExpectsBrokerDown(broker.ID) {
 			down = append(down, fmt.Sprintf("broker %d", broker.ID))
 		}
 	}
-	hosts := downBrokerNodes(snapshot.Objects, cluster, node)
-	if len(down)+len(hosts) == 0 {
-		return nil
-	}
-	for _, host := range hosts {
+	for _, host := range downBrokerNodes(snapshot.Objects, cluster, node) {
 		down = append(down, "node "+host)
 	}
-	elsewhere := slices.DeleteFunc(DownNodeBlockers(snapshot, cluster), func(b upgrade.Blocker) bool { return b.Subject == node })
+	if len(down) == 0 {
+		return nil
+	}
+	elsewhere := lists.Filter(DownNodeBlockers(snapshot, cluster), func(b upgrade.Blocker) bool { return b.Subject != node })
 	return lists.AppendNew([]upgrade.Blocker{SeveralDownBlocker(cluster.Ref, down)}, elsewhere...)
 }
 
-// SeveralNodesDownBlockers blocks the removal or reboot of an emptied machine while the nodes of several other brokers
-// are down.
+// SeveralNodesDownBlockers blocks the removal or reboot of a machine while several other brokers' nodes are down.
 func SeveralNodesDownBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, node string) []upgrade.Blocker {
 	if hosts := downBrokerNodes(snapshot.Objects, cluster, node); len(hosts) > 1 {
 		return []upgrade.Blocker{SeveralDownBlocker(cluster.Ref, []string{"the nodes " + wording.Enumerate(hosts)})}

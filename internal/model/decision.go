@@ -19,21 +19,21 @@ import (
 // Decision is the result of planning: the plan that people see, and what the workflows need to carry it out.
 type Decision struct {
 	Plan           upgrade.Plan   `json:"plan"`
-	MaxUnavailable MaxUnavailable `json:"budget"`
-	// WithoutBrokers are the nodes without members. They are upgraded first, so they never wait for a replica move, and
-	// a broker that is later scheduled onto one of them does not have to move again.
-	WithoutBrokers []PoolNode `json:"plain,omitempty"`
+	MaxUnavailable MaxUnavailable `json:"budget"` // stored histories use this JSON name
+	// WithoutBrokers are the nodes without members. They are upgraded first, so that they never wait for a replica
+	// move, and a broker that is later scheduled onto such a node does not have to move again.
+	WithoutBrokers []PoolNode `json:"plain,omitempty"` // stored histories use this JSON name
 	Groups         []Group    `json:"groups,omitempty"`
 	// Clusters are all the clusters to lock.
 	Clusters []ClusterRef `json:"clusters,omitempty"`
 	// Retiring names the StatefulSets that shrink as their nodes are upgraded, as namespace/name.
 	Retiring []string `json:"retiring,omitempty"`
 	// NodeLocalPods are the pods to keep running while their cordoned nodes wait for their turn.
-	NodeLocalPods []NodeLocalPod `json:"anchors,omitempty"`
+	NodeLocalPods []NodeLocalPod `json:"anchors,omitempty"` // stored histories use this JSON name
 	// MoveEstimate is the part of the estimated time that is spent moving replicas off the nodes.
-	MoveEstimate upgrade.Duration `json:"emptying,omitempty"`
-	Conflicts    Conflicts        `json:"rivals,omitzero"`
-	// Canary is set if the canary includes nodes with members. Those members serve their replicas before the approval.
+	MoveEstimate upgrade.Duration `json:"emptying,omitempty"` // stored histories use this JSON name
+	Conflicts    Conflicts        `json:"rivals,omitzero"`    // stored histories use this JSON name
+	// Canary is set if the canary includes nodes with members. Their replicas are restored before the approval.
 	Canary *Canary `json:"canary,omitempty"`
 	// PartSize is set if a group has more than this many nodes, and so is upgraded in several parts.
 	PartSize int `json:"partSize,omitempty"`
@@ -42,7 +42,7 @@ type Decision struct {
 	Nodes  []NodeDecision `json:"-"`
 	Surges []Surge        `json:"-"`
 	// SuspendsAutoscaling is true if the provider has its own autoscaling, which must be suspended during the upgrade.
-	SuspendsAutoscaling bool `json:"restrains,omitempty"`
+	SuspendsAutoscaling bool `json:"restrains,omitempty"` // stored histories use this JSON name
 }
 
 // AddFindings adds blockers and notes to the plan, without duplicates.
@@ -50,10 +50,10 @@ func (d *Decision) AddFindings(blockers []upgrade.Blocker, notes []string) {
 	d.Plan.Blockers, d.Plan.Notes = lists.AppendNew(d.Plan.Blockers, blockers...), lists.AppendNew(d.Plan.Notes, notes...)
 }
 
-// Canary says which nodes are upgraded before the approval: the first WithoutBrokers nodes without members, and then as
-// many nodes from the groups as the request still asks for.
+// Canary says which nodes are upgraded before the approval. WithoutBrokers is how many of them have no members. The
+// rest, up to the number in the request, come from the groups.
 type Canary struct {
-	WithoutBrokers int `json:"plain"`
+	WithoutBrokers int `json:"plain"` // stored histories use this JSON name
 }
 
 // Group is the nodes of one broker cluster, or of several clusters that share nodes.
@@ -62,10 +62,10 @@ type Group struct {
 	Nodes    []string     `json:"nodes"`
 }
 
-// Conflicts says how an upgrade keeps other controllers, such as autoscalers and operators, from acting on its nodes and brokers.
+// Conflicts says how an upgrade keeps autoscalers and operators from acting on its nodes and brokers.
 type Conflicts struct {
 	// ProtectedNodes are the nodes outside the pool that must also be protected from scale-down.
-	ProtectedNodes []string        `json:"shield,omitempty"`
+	ProtectedNodes []string        `json:"shield,omitempty"` // stored histories use this JSON name
 	Pauses         []OperatorPause `json:"pauses,omitempty"`
 }
 
@@ -96,14 +96,14 @@ type NodeDecision struct {
 	Members []Member      `json:"members,omitempty"`
 	Action  MachineAction `json:"action"`
 	// GetsNewMachine is true if the provider adds a machine to replace the node.
-	GetsNewMachine bool `json:"replaced,omitempty"`
-	// Down is true of a node that is rebuilt although it is not Ready. NodeDeleted is true if its Node object is gone too.
+	GetsNewMachine bool `json:"replaced,omitempty"` // stored histories use this JSON name
+	// Down is true of a node that is rebuilt although it is not Ready. NodeDeleted is true if its Node is gone too.
 	Down        bool `json:"down,omitempty"`
-	NodeDeleted bool `json:"lost,omitempty"`
+	NodeDeleted bool `json:"lost,omitempty"` // stored histories use this JSON name
 	// DrainsFirst is true if the other pods are evicted before the members lose their disks.
 	DrainsFirst bool `json:"drainsFirst,omitempty"`
-	// WithoutPDB is as in PoolNode.
-	WithoutPDB []string `json:"unguarded,omitempty"`
+	// WithoutPDB are the stateful workloads on the node that have no PodDisruptionBudget: see PoolNode.
+	WithoutPDB []string `json:"unguarded,omitempty"` // stored histories use this JSON name
 	// Skip, if set, says why the node needs no work.
 	Skip     string            `json:"skip,omitempty"`
 	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
@@ -140,13 +140,7 @@ func (d NodeDecision) MovingBrokers() []Member {
 }
 
 // WaveMembers returns the node's members as wave members.
-func (d NodeDecision) WaveMembers() []WaveMember {
-	members := make([]WaveMember, len(d.Members))
-	for i, member := range d.Members {
-		members[i] = member.AsWaveMember()
-	}
-	return members
-}
+func (d NodeDecision) WaveMembers() []WaveMember { return lists.Map(d.Members, Member.AsWaveMember) }
 
 // RemainingNodes are the nodes of a group that have not begun, and the limits on their next wave.
 type RemainingNodes struct {
@@ -154,10 +148,10 @@ type RemainingNodes struct {
 	// Rack is the rack in progress, or nil. One rack is finished before the next begins, because a surge broker can
 	// take the replicas only of brokers in its own rack.
 	Rack           *string        `json:"rack,omitempty"`
-	MaxUnavailable MaxUnavailable `json:"budget"`
+	MaxUnavailable MaxUnavailable `json:"budget"` // stored histories use this JSON name
 	// MaxNodes, unless zero, limits the size of the wave.
-	MaxNodes int `json:"most,omitempty"`
-	// Canary puts the nodes with brokers first.
+	MaxNodes int `json:"most,omitempty"` // stored histories use this JSON name
+	// Canary is true if the wave belongs to the canary. The nodes with brokers then come first.
 	Canary bool `json:"canary,omitempty"`
 }
 
@@ -174,11 +168,11 @@ type Wave struct {
 	Surges   []Surge `json:"surges,omitempty"`
 	Machines int     `json:"machines,omitempty"`
 	// Successors are the permanent brokers to add first.
-	Successors []Successors `json:"successions,omitempty"`
+	Successors []Successors `json:"successions,omitempty"` // stored histories use this JSON name
 	// Avoid are the free nodes of other racks, from which new pods are steered away.
 	Avoid []string `json:"avoid,omitempty"`
 	// RackLabel is the label of the rack's nodes. It shows whether a node that joins later is in the rack.
-	RackLabel map[string]string `json:"within,omitempty"`
+	RackLabel map[string]string `json:"within,omitempty"` // stored histories use this JSON name
 	// Peers maps each cluster's namespace/name to its brokers.
 	Peers map[string][]Peer `json:"peers,omitempty"`
 
@@ -217,10 +211,10 @@ type PoolNode struct {
 	Rack string `json:"rack,omitempty"`
 	// WithoutPDB are the stateful workloads on the node that have no PodDisruptionBudget. Two nodes that share such a
 	// workload are never out of service together.
-	WithoutPDB []string `json:"unguarded,omitempty"`
+	WithoutPDB []string `json:"unguarded,omitempty"` // stored histories use this JSON name
 }
 
-// SameNodes reports whether two lists name the same nodes in the same order.
+// SameNodes reports whether two lists have the same names and racks, in the same order.
 func SameNodes(a, b []PoolNode) bool {
 	return slices.EqualFunc(a, b, func(x, y PoolNode) bool { return x.Name == y.Name && x.Rack == y.Rack })
 }
@@ -250,11 +244,7 @@ func (m MaxUnavailable) Allows(next PoolNode, unavailable []PoolNode) bool {
 
 // NamesOf returns the names of the nodes.
 func NamesOf(nodes []PoolNode) []string {
-	names := make([]string, len(nodes))
-	for i, node := range nodes {
-		names[i] = node.Name
-	}
-	return names
+	return lists.Map(nodes, func(node PoolNode) string { return node.Name })
 }
 
 // WithoutNode returns a copy of the list without the named node.

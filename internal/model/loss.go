@@ -21,7 +21,7 @@ type Loss struct {
 	Scratch bool
 	// OfDaemon is true if the volume belongs to a DaemonSet pod or a static pod.
 	OfDaemon bool
-	// Deletable is true of a PVC that is useless without this machine.
+	// Deletable is true of a PVC that is useless without this machine, and so may be deleted once the machine is gone.
 	Deletable bool
 	// PVC is nil unless the volume is an existing PVC.
 	PVC *corev1.PersistentVolumeClaim
@@ -35,14 +35,15 @@ type Allowances struct {
 	LocalData bool `json:"localData,omitempty"`
 	// Workloads may lose all their data. Each is written as namespace/name or namespace/*.
 	Workloads []string `json:"workloads,omitempty"`
-	// PVCs were found to be allowed before the drain. After its pod is evicted, a PVC may no longer show its workload.
+	// PVCs are the UIDs of the PVCs whose loss was found to be allowed before the drain. They are recorded because a
+	// PVC may no longer show its workload once its pod has been evicted.
 	PVCs []types.UID `json:"pvcs,omitempty"`
 	// OnlyDaemons limits the other allowances to the data of DaemonSet pods and static pods.
 	OnlyDaemons bool `json:"onlyDaemons,omitempty"`
 	// DiskSurvives is true if the node's disks are kept, so only the data that is deleted with an evicted pod is lost.
 	DiskSurvives bool `json:"diskSurvives,omitempty"`
 	// ExternalDrain is true if somebody else is draining the node. Decant then evicts only the members.
-	ExternalDrain bool `json:"theirDrain,omitempty"`
+	ExternalDrain bool `json:"theirDrain,omitempty"` // stored histories use this JSON name
 }
 
 // AllowancesOf derives the allowances from a request and from what its provider does to a machine.

@@ -4,6 +4,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Machine is the recorded identity of a node.
@@ -13,7 +15,7 @@ type Machine struct {
 	ProviderID string            `json:"providerID,omitempty"`
 	Zone       string            `json:"zone,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
-	// Taints are the keys of the node's taints, which a replacement machine may have too.
+	// Taints are the keys of the node's taints. A new machine counts as usable even if it has these taints too.
 	Taints []string `json:"taints,omitempty"`
 }
 
@@ -30,27 +32,21 @@ func (m Machine) IsReplacedBy(node *corev1.Node) bool {
 
 // MachineOf records the identity of a node.
 func MachineOf(node *corev1.Node) Machine {
-	machine := Machine{
+	return Machine{
 		Node: node.Name, UID: node.UID, ProviderID: node.Spec.ProviderID, Zone: node.Labels[corev1.LabelTopologyZone], Labels: node.Labels,
+		Taints: lists.Map(node.Spec.Taints, func(taint corev1.Taint) string { return taint.Key }),
 	}
-	for _, taint := range node.Spec.Taints {
-		machine.Taints = append(machine.Taints, taint.Key)
-	}
-	return machine
 }
 
-// MachineNamed returns a machine of which only the name is known. It has the hostname label, which most local volumes select.
+// MachineNamed returns a machine of which only the name is known. It gets the hostname label, for local volumes to
+// match.
 func MachineNamed(node string) Machine {
 	return Machine{Node: node, Labels: map[string]string{corev1.LabelHostname: node}}
 }
 
 // MachinesNamed returns machines that have only names, and no labels.
 func MachinesNamed(nodes ...string) []Machine {
-	machines := make([]Machine, len(nodes))
-	for i, name := range nodes {
-		machines[i].Node = name
-	}
-	return machines
+	return lists.Map(nodes, func(name string) Machine { return Machine{Node: name} })
 }
 
 // MachineAction is what a provider does to a drained machine.

@@ -13,7 +13,8 @@ import (
 // Member is the recorded identity of a broker, a voter, or a pod that is both, and what the upgrade does to it.
 type Member struct {
 	Cluster ClusterRef `json:"cluster"`
-	// Either StatefulSet or Pool, an operator's resource, creates the pod. Both are empty if an operator creates the pod directly.
+	// Either StatefulSet or Pool creates the pod. Pool is an operator's resource, such as a KafkaNodePool, and not the
+	// upgrade's pool of nodes. Both are empty if an operator creates the pod directly.
 	StatefulSet string `json:"statefulSet,omitempty"`
 	Pool        string `json:"pool,omitempty"`
 	// PoolKind is the kind of Pool, unless that is DefaultPoolKind.
@@ -21,37 +22,37 @@ type Member struct {
 	Pod      string `json:"pod"`
 	// GeneratedName is true if the name of the member's next pod will have another random suffix.
 	GeneratedName bool `json:"generatedName,omitempty"`
-	// PodUID identifies the data only if that is on an emptyDir. A pod with a PVC may be recreated without losing data.
+	// PodUID identifies the member's data only on an emptyDir. A pod with a PVC may be recreated without losing data.
 	PodUID     types.UID    `json:"podUID"`
 	ID         int32        `json:"id"`
 	Node       string       `json:"node"`
 	NodeUID    types.UID    `json:"nodeUID"`
 	Storage    Storage      `json:"storage"`
-	DiskAction upgrade.Fate `json:"fate,omitempty"`
+	DiskAction upgrade.Fate `json:"fate,omitempty"` // stored histories use this JSON name
 	// Position is the pod's index in its StatefulSet, which is also the number of replicas after the pod is scaled
-	// down. In a pool, it is the pod's node id.
+	// down. In an operator's pool, Position is the pod's Kafka node id.
 	Position int32  `json:"position,omitempty"`
 	DiskID   string `json:"diskID,omitempty"`
 	// Voter is set if the member is part of the metadata quorum.
 	Voter *Voter `json:"voter,omitempty"`
 	// VoterOnly is true of a member that stores only metadata, and so has no broker ID.
-	VoterOnly bool `json:"noBroker,omitempty"`
+	VoterOnly bool `json:"noBroker,omitempty"` // stored histories use this JSON name
 	// BypassesPDB is true if the pod is deleted instead of evicted, because it shares a PodDisruptionBudget with a
 	// member that stops first, and that PDB can never allow both evictions.
-	BypassesPDB bool `json:"pastBudget,omitempty"`
-	// PVCs are the PVCs that are bound to the node, or all the PVCs of a broker that is scaled down. They are deleted
-	// unless the disk is kept.
-	PVCs []PVC `json:"claims,omitempty"`
+	BypassesPDB bool `json:"pastBudget,omitempty"` // stored histories use this JSON name
+	// PVCs are the member's PVCs that are bound to the node, or all its PVCs if the member is scaled down. They are
+	// deleted unless the disk is kept.
+	PVCs []PVC `json:"claims,omitempty"` // stored histories use this JSON name
 	// AllowOutage names the topics that a rebuild of the member may leave with too few replicas.
 	AllowOutage []string `json:"allowOutage,omitempty"`
 	// IDUnknown is true if the cluster did not list this broker when it was recorded, so that ID is not valid.
-	IDUnknown bool `json:"unjoined,omitempty"`
+	IDUnknown bool `json:"unjoined,omitempty"` // stored histories use this JSON name
 	// LacksAntiAffinity is true if no required anti-affinity keeps the pod off the machines of the other brokers or,
 	// for a voter, off the machines of OtherVoters.
-	LacksAntiAffinity bool     `json:"mayCrowd,omitempty"`
+	LacksAntiAffinity bool     `json:"mayCrowd,omitempty"` // stored histories use this JSON name
 	OtherVoters       []string `json:"otherVoters,omitempty"`
 	// RackLabel is the label of the nodes in the broker's rack, if the broker takes its rack from its node.
-	RackLabel map[string]string `json:"within,omitempty"`
+	RackLabel map[string]string `json:"within,omitempty"` // stored histories use this JSON name
 	// MayLeaveRack is true if the member's node is down, because its whole rack may be down too. The member then stays
 	// in its rack only if the rack has a free node.
 	MayLeaveRack bool `json:"mayLeaveRack,omitempty"`
@@ -71,7 +72,7 @@ func (m Member) MovesReplicas() bool { return m.DiskAction == upgrade.FateMove |
 // RebuildsBroker reports whether the member is a broker whose disk is deleted with its replicas still on it.
 func (m Member) RebuildsBroker() bool { return m.DiskAction == upgrade.FateRebuild && !m.VoterOnly }
 
-// IsScaledDown reports whether the member is permanently removed from its StatefulSet or pool, instead of being evicted.
+// IsScaledDown reports whether the member is permanently removed from its workload, instead of being evicted.
 func (m Member) IsScaledDown() bool {
 	return m.DiskAction == upgrade.FateRetire || m.DiskAction == upgrade.FateReplace
 }
@@ -122,11 +123,11 @@ type WaveMember struct {
 	Node       string `json:"node"`
 	Pod        string `json:"pod"`
 	ID         int32  `json:"id"`
-	NoBrokerID bool   `json:"noBroker,omitempty"`
+	NoBrokerID bool   `json:"noBroker,omitempty"` // stored histories use this JSON name
 	// KeepsDisk is true if the member stops with its replicas still on its disk.
-	KeepsDisk bool `json:"keeps,omitempty"`
-	IsVoter   bool `json:"votes,omitempty"`
-	// GeneratedName is as in Member.
+	KeepsDisk bool `json:"keeps,omitempty"` // stored histories use this JSON name
+	IsVoter   bool `json:"votes,omitempty"` // stored histories use this JSON name
+	// GeneratedName is true if the name of the member's next pod will have another random suffix.
 	GeneratedName bool `json:"generatedName,omitempty"`
 }
 
@@ -144,8 +145,8 @@ type NodeLocalPod struct {
 	Pod       string    `json:"pod"`
 	Node      string    `json:"node"`
 	NodeUID   types.UID `json:"nodeUID"`
-	PVCs      []PVC     `json:"claims"`
-	// GeneratedName is true if the name of the pod's replacement will have another random suffix.
+	PVCs      []PVC     `json:"claims"` // stored histories use this JSON name
+	// GeneratedName is true if the pod gets another random suffix in its name when it is recreated.
 	GeneratedName bool `json:"generatedName,omitempty"`
 }
 
@@ -170,7 +171,7 @@ func IsPod(recorded string, generatedName bool, name string) bool {
 // IsPod reports whether the named pod, in the member's namespace, belongs to the member.
 func (m Member) IsPod(name string) bool { return IsPod(m.Pod, m.GeneratedName, name) }
 
-// IsPod reports whether the named pod, in the same namespace, is this pod or its replacement.
+// IsPod reports whether the named pod, in the same namespace, is this pod or a later pod of the same member.
 func (p NodeLocalPod) IsPod(name string) bool { return IsPod(p.Pod, p.GeneratedName, name) }
 
 // ClusterRef names a broker cluster.

@@ -1,9 +1,9 @@
 package model
 
 import (
-	"slices"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -13,7 +13,7 @@ type Rebuilds struct {
 	All bool `json:"all,omitempty"`
 	// Provider is the provider to ask whether a machine is dead.
 	Provider string    `json:"provider,omitempty"`
-	Requests []Rebuild `json:"asked,omitempty"`
+	Requests []Rebuild `json:"asked,omitempty"` // stored histories use this JSON name
 }
 
 // Rebuild is one request to rebuild a node, and the time at which it was made.
@@ -27,16 +27,13 @@ func RebuildsOf(request upgrade.Request, now time.Time) Rebuilds {
 	if request.Disk != upgrade.DiskRebuild {
 		return Rebuilds{}
 	}
-	rebuilds := Rebuilds{All: true, Provider: request.Provider}
-	for _, node := range request.Dead {
-		rebuilds.Requests = append(rebuilds.Requests, Rebuild{upgrade.Rebuild{Node: node, Dead: true}, now})
-	}
-	return rebuilds
+	declareDead := func(node string) Rebuild { return Rebuild{upgrade.Rebuild{Node: node, Dead: true}, now} }
+	return Rebuilds{All: true, Provider: request.Provider, Requests: lists.Map(request.Dead, declareDead)}
 }
 
 // Count returns the number of requests for a node.
 func (r Rebuilds) Count(node string) int {
-	return len(slices.DeleteFunc(slices.Clone(r.Requests), func(request Rebuild) bool { return request.Node != node }))
+	return len(lists.Filter(r.Requests, func(request Rebuild) bool { return request.Node == node }))
 }
 
 // DeclaredDeadAt returns when a person last declared a node's machine dead, or zero if nobody has.
@@ -54,8 +51,8 @@ type RebuildTarget struct {
 	Machine Machine `json:"machine"`
 	// InProgress is true if the node's upgrade has begun. Members then has the identities that were recorded at that
 	// time, because the members may no longer answer.
-	InProgress bool     `json:"inWork,omitempty"`
-	Members    []Member `json:"pinned,omitempty"`
+	InProgress bool     `json:"inWork,omitempty"` // stored histories use this JSON name
+	Members    []Member `json:"pinned,omitempty"` // stored histories use this JSON name
 	// Clusters are the clusters that the upgrade has locked.
 	Clusters []ClusterRef `json:"clusters,omitempty"`
 }

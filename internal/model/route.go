@@ -8,7 +8,7 @@ type Route struct {
 	// Leaving are the brokers that are emptied together, so that a partition on several of them is reassigned only once.
 	Leaving []int32 `json:"leaving"`
 	// Targets maps a leaving broker to the empty broker that takes all of its replicas.
-	Targets map[int32]int32 `json:"heirs,omitempty"`
+	Targets map[int32]int32 `json:"heirs,omitempty"` // stored histories use this JSON name
 	// Pending are the brokers that are still to be upgraded. A replica placed on one of them would have to move again.
 	Pending []int32 `json:"pending,omitempty"`
 }
@@ -32,7 +32,7 @@ type Replacement struct {
 	From int32  `json:"from"`
 	Rack string `json:"rack,omitempty"`
 	// Target is the broker that took all the replicas, if a single broker did.
-	Target *int32 `json:"heir,omitempty"`
-	// Successor is the id of the broker that replaced it, which may equal From. A retired broker has no successor.
+	Target *int32 `json:"heir,omitempty"` // stored histories use this JSON name
+	// Successor is the id of the replacement broker, which may equal From. It is nil if the broker was retired.
 	Successor *int32 `json:"successor,omitempty"`
 }

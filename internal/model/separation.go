@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Separation keeps new pods off the machines of a cluster's other members, where no required anti-affinity does that.
@@ -12,16 +14,16 @@ type Separation struct {
 	Cluster ClusterRef `json:"cluster"`
 	// Pods are the new pods. They may share a machine with each other, and with the pods in MayShareWith.
 	Pods         []string `json:"pods"`
-	MayShareWith []string `json:"beside,omitempty"`
-	// AvoidBrokers is true if the new pods must avoid the cluster's brokers. Voters names the voters' pods that they
-	// must avoid.
-	AvoidBrokers bool     `json:"brokers,omitempty"`
+	MayShareWith []string `json:"beside,omitempty"` // stored histories use this JSON name
+	// AvoidBrokers is true if the new pods must avoid the cluster's brokers. Voters names the voters' pods to avoid.
+	AvoidBrokers bool     `json:"brokers,omitempty"` // stored histories use this JSON name
 	Voters       []string `json:"voters,omitempty"`
 	// Replaces is the member whose pod is recreated. It is nil for a broker that is added.
 	Replaces *Member `json:"replaces,omitempty"`
 	// IsReservation is true if anti-affinity does keep the pods apart. The taints then only keep the new pod in its
-	// rack, and stop it from taking the node of a member whose pod restarts. They are lifted from a node that another pod needs.
-	IsReservation bool `json:"reserves,omitempty"`
+	// rack, and stop it from taking the node of a member whose pod restarts. A node that another pod needs is not
+	// tainted.
+	IsReservation bool `json:"reserves,omitempty"` // stored histories use this JSON name
 }
 
 func (s Separation) String() string { return s.Cluster.Namespace + "/" + s.Pods[0] }
@@ -37,7 +39,7 @@ func Separations(members, onNode []Member) []Separation {
 	return separationsOf(members, onNode, func(member Member) bool { return member.LacksAntiAffinity })
 }
 
-// Reservations is like Separations, for the members whose next pods could displace another member or start in another rack.
+// Reservations is like Separations, but for the members whose next pods could displace a member or change racks.
 func Reservations(members, onNode []Member) []Separation {
 	return separationsOf(members, onNode, func(member Member) bool {
 		mayChangeRack := !member.LacksAntiAffinity && member.RackLabel != nil && member.Storage != StorageNetwork
@@ -48,17 +50,13 @@ func Reservations(members, onNode []Member) []Separation {
 func separationsOf(members, onNode []Member, needsSeparation func(Member) bool) []Separation {
 	var separations []Separation
 	for _, member := range members {
-		if !needsSeparation(member) || !member.ChangesMachine() {
-			continue
+		if needsSeparation(member) && member.ChangesMachine() {
+			separations = append(separations, Separation{
+				Cluster: member.Cluster, Pods: []string{member.Pod}, AvoidBrokers: !member.VoterOnly, Voters: member.OtherVoters,
+				Replaces: &member, IsReservation: !member.LacksAntiAffinity,
+				MayShareWith: lists.Map(onNode, func(other Member) string { return other.Pod }),
+			})
 		}
-		separation := Separation{
-			Cluster: member.Cluster, Pods: []string{member.Pod}, AvoidBrokers: !member.VoterOnly, Voters: member.OtherVoters,
-			Replaces: &member, IsReservation: !member.LacksAntiAffinity,
-		}
-		for _, other := range onNode {
-			separation.MayShareWith = append(separation.MayShareWith, other.Pod)
-		}
-		separations = append(separations, separation)
 	}
 	return separations
 }

@@ -2,32 +2,34 @@ package model
 
 import (
 	"cmp"
-	"slices"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Surge describes the temporary brokers that are added before a wave.
 type Surge struct {
 	Cluster ClusterRef `json:"cluster"`
-	// Either StatefulSet or Pool creates the pods, as in Member. If CopyOf is set, Decant first creates that
-	// StatefulSet or pool as a copy of the one that CopyOf names.
+	// Either StatefulSet or Pool creates the pods, as in Member. If CopyOf is set, Decant first creates that workload
+	// as a copy of the workload that CopyOf names.
 	StatefulSet string `json:"statefulSet"`
 	Pool        string `json:"pool,omitempty"`
 	PoolKind    string `json:"poolKind,omitempty"`
 	CopyOf      string `json:"copyOf,omitempty"`
-	// ModelPod names an existing pod that the new pods resemble, and ModelNode a node that their machines must resemble.
-	ModelPod  string `json:"like,omitempty"`
-	ModelNode string `json:"beside,omitempty"`
-	// Pods are the names of the new pods, and IDs are their node ids in a pool.
+	// ModelPod names an existing pod that the new pods resemble, and ModelNode a node that their machines must
+	// resemble.
+	ModelPod  string `json:"like,omitempty"`   // stored histories use this JSON name
+	ModelNode string `json:"beside,omitempty"` // stored histories use this JSON name
+	// Pods are the names of the new pods. In an operator's pool, IDs are their Kafka node ids.
 	Pods []string `json:"pods,omitempty"`
 	IDs  []int32  `json:"ids,omitempty"`
 	// Services names the per-broker Services of the new brokers.
 	Services []string `json:"services,omitempty"`
 	// ScriptSecret names a Secret whose start-up script needs the addresses of the new brokers.
-	ScriptSecret string `json:"script,omitempty"`
+	ScriptSecret string `json:"script,omitempty"` // stored histories use this JSON name
 	// Separation is set if nothing else keeps the new pods off the other brokers' machines.
-	Separation *Separation `json:"apart,omitempty"`
+	Separation *Separation `json:"apart,omitempty"` // stored histories use this JSON name
 	// ReplicasBefore is the StatefulSet's number of replicas before the surge.
-	ReplicasBefore int32 `json:"from"`
+	ReplicasBefore int32 `json:"from"` // stored histories use this JSON name
 	Brokers        int   `json:"brokers"`
 	// Hosts is how many machines the new brokers need, and Machines is how many of those must still be added.
 	Hosts    int `json:"hosts"`
@@ -41,36 +43,34 @@ func (s Surge) NeedsObjects() bool {
 
 // SurgeOf returns the first surge of a cluster, or the zero Surge.
 func SurgeOf(surges []Surge, cluster ClusterRef) Surge {
-	if i := slices.IndexFunc(surges, func(surge Surge) bool { return surge.Cluster.Is(cluster) }); i >= 0 {
-		return surges[i]
-	}
-	return Surge{}
+	surge, _ := lists.Find(surges, func(surge Surge) bool { return surge.Cluster.Is(cluster) })
+	return surge
 }
 
 // CopyOfLabel is the label of a temporary, broker-only StatefulSet or pool. Its value names the original.
 const CopyOfLabel = "decant/copy-of"
 
-// Successors describes the permanent brokers that are added to one pool before a wave. A pool can remove any
-// of its ids, whereas a StatefulSet shrinks only from its end. A pool's broker therefore needs no surge: it moves its
-// replicas to a new broker, where they stay.
+// Successors describes the permanent brokers that are added to an operator's pool before a wave. Such a pool can remove
+// any of its ids, whereas a StatefulSet shrinks only from its end. A broker in such a pool therefore needs no surge:
+// its replicas move to a successor, and stay there.
 type Successors struct {
 	Cluster  ClusterRef `json:"cluster"`
 	Pool     string     `json:"pool"`
 	PoolKind string     `json:"poolKind,omitempty"`
 	// NewIDs maps the id of each leaving broker to the id of its successor.
-	NewIDs map[int32]int32 `json:"successors"`
+	NewIDs map[int32]int32 `json:"successors"` // stored histories use this JSON name
 	// Separation is set if nothing else keeps the new pods off the other brokers' machines. Its pods are in the order
 	// of the leaving ids.
-	Separation *Separation `json:"apart,omitempty"`
+	Separation *Separation `json:"apart,omitempty"` // stored histories use this JSON name
 }
 
-// The kinds of workload that histories do not spell out.
+// The kinds of workload that a history implies, and does not record by name.
 const (
 	StatefulSetKind = "StatefulSet"
 	DefaultPoolKind = "KafkaNodePool"
 )
 
-// NameWorkload reads the fields in which a history names a workload.
+// NameWorkload builds a WorkloadName from the separate fields in which a history records a workload.
 func NameWorkload(cluster ClusterRef, statefulSet, pool, poolKind string) WorkloadName {
 	if pool == "" {
 		return WorkloadName{Kind: StatefulSetKind, Namespace: cluster.Namespace, Name: statefulSet}

@@ -10,8 +10,8 @@ import (
 const (
 	// rateWindow is long enough to smooth a throttle's bursts.
 	rateWindow = 2 * time.Minute
-	// minRateWindow is the shortest span from which to measure a rate. Until the readings span it, as after a restart,
-	// the rate is the average of the whole move.
+	// minRateWindow is the shortest time over which to measure a rate. Until the readings cover that time, as after a
+	// restart, the rate is the average of the whole move.
 	minRateWindow = 10 * time.Second
 	// MaxSeconds caps an estimate, so that a very slow move cannot overflow a time.Duration.
 	MaxSeconds = 10 * 365 * 24 * 60 * 60
@@ -23,7 +23,7 @@ type Meter struct {
 	// lowestBytes is the fewest bytes left since the number of replicas last changed. Only a reading below it counts as
 	// progress, because the bytes left go up and down when clients write faster than the copy.
 	lowestBytes upgrade.Bytes
-	window      []reading
+	readings    []reading
 }
 
 type reading struct {
@@ -51,15 +51,15 @@ func (m *Meter) Update(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes)
 	if replicasLeft > p.ReplicasLeft {
 		p.ReplicasTotal += replicasLeft - p.ReplicasLeft
 		p.BytesTotal += max(0, bytesLeft-p.BytesLeft)
-		m.window = nil
+		m.readings = nil
 	}
 	p.ReplicasLeft, p.BytesLeft, p.BytesTotal = replicasLeft, bytesLeft, max(p.BytesTotal, bytesLeft)
 
-	m.window = append(m.window, reading{now, bytesLeft})
-	for len(m.window) > 2 && now.Sub(m.window[0].at) > rateWindow {
-		m.window = m.window[1:]
+	m.readings = append(m.readings, reading{now, bytesLeft})
+	for len(m.readings) > 2 && now.Sub(m.readings[0].at) > rateWindow {
+		m.readings = m.readings[1:]
 	}
-	oldest := m.window[0]
+	oldest := m.readings[0]
 	if now.Sub(oldest.at) < minRateWindow {
 		oldest = reading{p.StartedAt, p.BytesTotal}
 	}

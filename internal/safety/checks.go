@@ -1,8 +1,9 @@
 // Package safety decides whether a member may stop, a disk may be deleted, or a machine may be removed.
 //
-// This file lists every check by name. An activity fills in a case, runs one list just before it acts, and acts only
-// if no check objects. Checks read, and never write. To add a rule, write a function in this package and add it to a
-// list here. The plan calls the pure functions behind these checks too, so that it finds the same blockers early.
+// This file lists every check by name. An activity fills in a MemberInput or a MachineInput, runs one list just before
+// it acts, and acts only if no check objects. Checks read, and never write. To add a rule, write a function in this
+// package and add it to a list here. The plan calls the pure functions behind these checks too, so that it finds the
+// same blockers early.
 package safety
 
 import (
@@ -27,7 +28,7 @@ var MayStopAndKeepDisk = Checks[*MemberInput]{
 	{"other-brokers-in-sync", otherBrokersAreInSync},
 }
 
-// MayStopAndLoseDisk comes before a member stops whose disk is then deleted.
+// MayStopAndLoseDisk comes before Decant stops a member in order to delete its disk.
 var MayStopAndLoseDisk = Checks[*MemberInput]{
 	{"data-is-elsewhere", dataIsElsewhere},
 	{"quorum-can-lose-voter", quorumCanLoseVoter},
@@ -42,8 +43,7 @@ var MayScaleDown = Checks[*MemberInput]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 }
 
-// MayForceDelete comes before a member's pod is force-deleted from a machine that health.ProvenDead has shown to be
-// dead.
+// MayForceDelete comes before a member's pod is force-deleted from a machine that has passed health.ProvenDead.
 var MayForceDelete = Checks[*MemberInput]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 	{"data-is-elsewhere", dataIsElsewhere},
@@ -78,17 +78,17 @@ var MayRemoveMachine = slices.Concat(
 	Checks[*MachineInput]{{"volumes-detached", volumesAreDetached}},
 )
 
-// Checks is a list of named checks on one kind of case. They run in order, and each may rely on the checks before it.
-type Checks[Case any] []struct {
+// Checks is a list of named checks on one type of input. They run in order, and each may rely on the checks before it.
+type Checks[Input any] []struct {
 	Name string
-	// Object returns nil if the case passes.
-	Object func(context.Context, Case) (*Objection, error)
+	// Evaluate returns nil if the input passes the check.
+	Evaluate func(context.Context, Input) (*Objection, error)
 }
 
 // Run returns the first objection or the first error. The step may go ahead only if it returns neither.
-func (checks Checks[Case]) Run(ctx context.Context, c Case) (*Objection, error) {
+func (checks Checks[Input]) Run(ctx context.Context, in Input) (*Objection, error) {
 	for _, check := range checks {
-		objection, err := check.Object(ctx, c)
+		objection, err := check.Evaluate(ctx, in)
 		if err != nil {
 			return nil, err
 		}
@@ -106,8 +106,8 @@ type Objection struct {
 	Check string
 	// Blockers make the step wait until they have cleared.
 	Blockers []upgrade.Blocker
-	// Pending makes the step wait for something that happens by itself. It is a phrase that follows "waiting for".
-	// If it takes too long, the blocker gets the Detail and the Fix, where those are set.
+	// Pending makes the step wait for something that happens by itself. It is a phrase that follows "waiting for". If
+	// the wait takes too long, it becomes a blocker, whose message ends in Detail and whose fix is Fix.
 	Pending, Detail, Fix string
 	// Refusal ends the step. The member must run again, and be emptied again, before the step is tried once more.
 	Refusal string
@@ -123,8 +123,8 @@ func blockOn(blockers ...upgrade.Blocker) (*Objection, error) {
 	return &Objection{Blockers: blockers}, nil
 }
 
-func refuseIf(failed bool, why string) (*Objection, error) {
-	if !failed {
+func refuseIf(hasFailed bool, why string) (*Objection, error) {
+	if !hasFailed {
 		return nil, nil
 	}
 	return &Objection{Refusal: why}, nil

@@ -15,7 +15,7 @@ import (
 func TestTheFirstObjectionEndsAListAndNamesItsCheck(t *testing.T) {
 	var ran []string
 	check := func(name string, objection *safety.Objection, err error) safety.Checks[int] {
-		return safety.Checks[int]{{Name: name, Object: func(context.Context, int) (*safety.Objection, error) {
+		return safety.Checks[int]{{Name: name, Evaluate: func(context.Context, int) (*safety.Objection, error) {
 			ran = append(ran, name)
 			return objection, err
 		}}}

@@ -3,7 +3,6 @@ package safety
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -34,25 +33,25 @@ type MachineInput struct {
 }
 
 // fewBrokersAreDown objects to removing even an empty machine while the nodes of several other brokers are down.
-func fewBrokersAreDown(_ context.Context, c *MachineInput) (*Objection, error) {
-	for _, snapshot := range c.Clusters {
-		if blockers := health.SeveralNodesDownBlockers(snapshot, snapshot.Clusters[0], c.Node.Name); len(blockers) > 0 {
+func fewBrokersAreDown(_ context.Context, in *MachineInput) (*Objection, error) {
+	for _, snapshot := range in.Clusters {
+		if blockers := health.SeveralNodesDownBlockers(snapshot, snapshot.Clusters[0], in.Node.Name); len(blockers) > 0 {
 			return blockOn(blockers...)
 		}
 	}
 	return nil, nil
 }
 
-func keptMembersAreStopped(_ context.Context, c *MachineInput) (*Objection, error) {
-	for _, member := range c.Snapshot.WithCurrentPods(c.Kept) {
-		switch pod := c.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
-		case pod == nil || pod.Spec.NodeName != c.Node.Name:
-		case !inventory.NodeReady(c.Node): // deleting the pod would not stop it there
-			return blockOn(health.NodeDownBlocker(c.Node.Name))
+func keptMembersAreStopped(_ context.Context, in *MachineInput) (*Objection, error) {
+	for _, member := range in.Snapshot.WithCurrentPods(in.Kept) {
+		switch pod := in.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
+		case pod == nil || pod.Spec.NodeName != in.Node.Name:
+		case !inventory.NodeReady(in.Node): // deleting the pod would not stop it there
+			return blockOn(health.NodeDownBlocker(in.Node.Name))
 		default:
 			return blockOn(upgrade.Blocker{
 				Reason: upgrade.ReasonInterference, Subject: member.String(),
-				Message: "this pod runs on " + c.Node.Name + " again, after Decant had stopped it",
+				Message: "this pod runs on " + in.Node.Name + " again, after Decant had stopped it",
 				Fix:     "Check that the cluster can do without this member, and then delete the pod, or abort.",
 			})
 		}
@@ -61,23 +60,23 @@ func keptMembersAreStopped(_ context.Context, c *MachineInput) (*Objection, erro
 }
 
 // noUnexpectedMember allows a member's disk on the node only if that member was stopped and the disk survives.
-func noUnexpectedMember(_ context.Context, c *MachineInput) (*Objection, error) {
+func noUnexpectedMember(_ context.Context, in *MachineInput) (*Objection, error) {
 	var expected []model.Member
-	if c.Allow.DiskSurvives {
-		expected = c.Kept
+	if in.Allow.DiskSurvives {
+		expected = in.Kept
 	}
-	return blockOn(membership.CheckExpectedMembers(c.Snapshot, c.Node, expected)...)
+	return blockOn(membership.CheckExpectedMembers(in.Snapshot, in.Node, expected)...)
 }
 
 // nodeIsDrained objects to data that may not be lost, and to any pod that the drain should have evicted.
-func nodeIsDrained(_ context.Context, c *MachineInput) (*Objection, error) {
-	remaining := drain.PlanFor(c.Snapshot, c.Node, nil, c.Allow)
+func nodeIsDrained(_ context.Context, in *MachineInput) (*Objection, error) {
+	remaining := drain.PlanFor(in.Snapshot, in.Node, nil, in.Allow)
 	for _, pod := range remaining.Evict {
 		// A pod that tolerates the cordon comes back however often it is evicted.
 		if !inventory.Tolerates(&pod.Spec, inventory.CordonTaint) {
 			remaining.Blockers = append(remaining.Blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonInterference, Subject: inventory.NameOf(pod),
-				Message: "this pod arrived on " + c.Node.Name + " after the drain",
+				Message: "this pod arrived on " + in.Node.Name + " after the drain",
 				Fix:     fmt.Sprintf("Delete the pod with `kubectl -n %s delete pod %s`.", pod.Namespace, pod.Name),
 			})
 		}
@@ -87,17 +86,17 @@ func nodeIsDrained(_ context.Context, c *MachineInput) (*Objection, error) {
 
 // volumesAreDetached waits until no volume is attached to the node. A node that is down passes, because its kubelet
 // will never confirm that it has unmounted anything.
-func volumesAreDetached(ctx context.Context, c *MachineInput) (*Objection, error) {
-	if !inventory.NodeReady(c.Node) {
+func volumesAreDetached(ctx context.Context, in *MachineInput) (*Objection, error) {
+	if !inventory.NodeReady(in.Node) {
 		return nil, nil
 	}
-	attachments, err := c.Attachments(ctx)
-	volume, detachError := c.Snapshot.VolumeStillAttached(c.Node, attachments)
+	attachments, err := in.Attachments(ctx)
+	volume, detachError := in.Snapshot.VolumeStillAttached(in.Node, attachments)
 	if err != nil || volume == "" {
 		return nil, err
 	}
 	objection := &Objection{
-		Pending: fmt.Sprintf("volume %s to be detached from %s", volume, c.Node.Name),
+		Pending: fmt.Sprintf("volume %s to be detached from %s", volume, in.Node.Name),
 		Fix:     "Check `kubectl get volumeattachments` and the log of the volume's CSI driver. The machine stays until the volume is detached.",
 	}
 	if detachError != "" {
@@ -112,8 +111,7 @@ func WhyMachineIsInUse(s observed.Snapshot, node *corev1.Node, allow model.Allow
 		return "it hosts " + inventory.NameOf(locals[0].Pod)
 	}
 	for _, pod := range s.PodsOn(node.Name) {
-		nearBrokers := slices.ContainsFunc(s.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref.Namespace == pod.Namespace })
-		if nearBrokers && s.StatefulWorkloadOf(pod) != nil {
+		if s.HasClusterIn(pod.Namespace) && s.StatefulWorkloadOf(pod) != nil {
 			return "it hosts " + inventory.NameOf(pod) + ", which may be a voter"
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/wording"
@@ -16,9 +17,9 @@ const everyTopic = "*"
 // BrokersKeepingDisks returns the ids of the wave's brokers that stop with their replicas still on their disks.
 func BrokersKeepingDisks(waveMembers []model.WaveMember) []int32 {
 	var ids []int32
-	for _, other := range waveMembers {
-		if other.KeepsDisk && !other.NoBrokerID {
-			ids = append(ids, other.ID)
+	for _, member := range waveMembers {
+		if member.KeepsDisk && !member.NoBrokerID {
+			ids = append(ids, member.ID)
 		}
 	}
 	return ids
@@ -54,24 +55,23 @@ func problemsApartFrom(cluster observed.Cluster, stopping []int32) []string {
 }
 
 // OutageBlockers returns blockers if stopping the members would leave a partition unable to take writes, or a quorum
-// without its majority. It counts assigned replicas, so its result is valid only while all the other replicas are in
-// sync.
+// without its majority. It counts assigned replicas, so it assumes that all the other replicas are in sync.
 func OutageBlockers(cluster observed.Cluster, stopping []model.WaveMember, subject string, allowOutage []string) []upgrade.Blocker {
 	brokers := BrokersKeepingDisks(stopping)
 	var tooFewReplicas, moving []string
 	for _, partition := range cluster.Partitions {
 		inSync := len(partition.Replicas) - len(partition.Observers)
-		left := inSync
+		inSyncAfterStop := inSync
 		for _, id := range brokers {
 			if slices.Contains(partition.Replicas, id) && !slices.Contains(partition.Observers, id) {
-				left--
+				inSyncAfterStop--
 			}
 		}
-		losesReplica := left < inSync
+		losesReplica := inSyncAfterStop < inSync
 		switch {
 		case partition.Moving && (losesReplica || cluster.Rules().StopMayDisturbMoves(brokers)):
 			moving = append(moving, partition.Topic)
-		case losesReplica && left < max(1, partition.MinInSync):
+		case losesReplica && inSyncAfterStop < max(1, partition.MinInSync):
 			tooFewReplicas = append(tooFewReplicas, partition.Topic)
 		}
 	}
@@ -83,19 +83,20 @@ func OutageBlockers(cluster observed.Cluster, stopping []model.WaveMember, subje
 			Fix:     "Wait for those moves to finish.",
 		})
 	}
-	if size := len(cluster.Rules().VotingBrokers(cluster.Brokers)); size > 0 && len(brokers) > 0 && !KeepsMajority(size, len(brokers)) {
-		blockers = append(blockers, LostMajorityBlocker(subject, size, len(brokers)))
+	quorumSize := len(cluster.Rules().VotingBrokers(cluster.Brokers))
+	if quorumSize > 0 && len(brokers) > 0 && !KeepsMajority(quorumSize, len(brokers)) {
+		blockers = append(blockers, LostMajorityBlocker(subject, quorumSize, len(brokers)))
 	}
-	voters := len(slices.DeleteFunc(slices.Clone(stopping), func(other model.WaveMember) bool { return cluster.VoterIn(other.Pod) == nil }))
-	if voters > 0 && !KeepsMajority(len(cluster.Voters), voters) {
-		blockers = append(blockers, LostMajorityBlocker(subject, len(cluster.Voters), voters))
+	stoppingVoters := len(lists.Filter(stopping, func(member model.WaveMember) bool { return cluster.VoterIn(member.Pod) != nil }))
+	if stoppingVoters > 0 && !KeepsMajority(len(cluster.Voters), stoppingVoters) {
+		blockers = append(blockers, LostMajorityBlocker(subject, len(cluster.Voters), stoppingVoters))
 	}
 	return blockers
 }
 
 // topicOutageBlockers returns a blocker for the topics at risk whose outage the request does not accept.
 func topicOutageBlockers(topics []string, subject string, allowOutage []string) []upgrade.Blocker {
-	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return allowsOutage(allowOutage, topic) })
+	topics = lists.Filter(topics, func(topic string) bool { return !allowsOutage(allowOutage, topic) })
 	if len(topics) == 0 {
 		return nil
 	}
@@ -124,10 +125,10 @@ func LostMajorityBlocker(subject string, members, stopping int) upgrade.Blocker 
 
 // CanLoseVoter is the proof on which a voter's disk is deleted: the other voters are a majority, and all of them are
 // caught up. If the proof fails, the evidence says why.
-func CanLoseVoter(c observed.Cluster, pod string) (evidence string, proven bool) {
+func CanLoseVoter(cluster observed.Cluster, pod string) (evidence string, proven bool) {
 	var others []int32
 	hasLeader := false
-	for _, voter := range c.Voters {
+	for _, voter := range cluster.Voters {
 		hasLeader = hasLeader || voter.Leader
 		if voter.Pod == pod {
 			continue
@@ -137,10 +138,10 @@ func CanLoseVoter(c observed.Cluster, pod string) (evidence string, proven bool)
 		}
 		others = append(others, voter.ID)
 	}
-	if !hasLeader || !KeepsMajority(len(c.Voters), len(c.Voters)-len(others)) {
+	if !hasLeader || !KeepsMajority(len(cluster.Voters), len(cluster.Voters)-len(others)) {
 		return fmt.Sprintf("the quorum has no leader, or no majority without %s", pod), false
 	}
-	return fmt.Sprintf("voters %v of %s, a majority of its %d voters, are caught up with the leader", others, c.ID, len(c.Voters)), true
+	return fmt.Sprintf("voters %v of %s, a majority of its %d voters, are caught up with the leader", others, cluster.ID, len(cluster.Voters)), true
 }
 
 // VoterNeededBlocker is the blocker for a voter that fails CanLoseVoter.

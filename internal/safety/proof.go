@@ -80,9 +80,9 @@ func proveCopies(ctx context.Context, cluster Cluster, member model.Member) (sys
 
 // CopyBlockers returns blockers for the partitions that cannot do without a broker's disk. A request may accept an
 // outage, but never the loss of a partition's only copy.
-func CopyBlockers(c observed.Copies, subject string, allowOutage []string) []upgrade.Blocker {
+func CopyBlockers(copies observed.Copies, subject string, allowOutage []string) []upgrade.Blocker {
 	var onlyCopies, tooFewReplicas []string
-	for _, partition := range c.Partitions {
+	for _, partition := range copies.Partitions {
 		switch {
 		case len(partition.InSync) == 0:
 			onlyCopies = append(onlyCopies, partition.String())
@@ -110,15 +110,16 @@ func CopyBlockers(c observed.Copies, subject string, allowOutage []string) []upg
 	return blockers
 }
 
-// CopyEvidence describes the proof, for copies for which CopyBlockers returns nothing.
-func CopyEvidence(c observed.Copies, id int32) string {
-	if len(c.Partitions) == 0 {
-		return fmt.Sprintf("according to %s, broker %d has no replica", c.ReportedBy, id)
+// CopyEvidence describes the copies that prove a broker's disk can be deleted. Call it only if CopyBlockers finds
+// nothing.
+func CopyEvidence(copies observed.Copies, id int32) string {
+	if len(copies.Partitions) == 0 {
+		return fmt.Sprintf("according to %s, broker %d has no replica", copies.ReportedBy, id)
 	}
-	fewest := len(c.Partitions[0].InSync)
-	for _, partition := range c.Partitions {
+	fewest := len(copies.Partitions[0].InSync)
+	for _, partition := range copies.Partitions {
 		fewest = min(fewest, len(partition.InSync))
 	}
 	return fmt.Sprintf("according to %s, each of the %d partitions on broker %d has at least %d replica(s) in sync elsewhere",
-		c.ReportedBy, len(c.Partitions), id, fewest)
+		copies.ReportedBy, len(copies.Partitions), id, fewest)
 }
