@@ -108,7 +108,7 @@ func TestDesiredTolerations(t *testing.T) {
 		}
 		return corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: &seconds}
 	}
-	shortened := tolerationChanges{key: {Was: 300, Set: 120}}
+	shortened := tolerationChanges{key: {Before: 300, After: 120}}
 	for name, c := range map[string]struct {
 		key           string
 		current       int64

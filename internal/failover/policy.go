@@ -39,7 +39,8 @@ type Policy struct {
 	Seconds  int64
 	Warnings []Warning
 
-	// workload is the pod's outermost owner. Warnings are about the workload, so that a thousand pods raise only one.
+	// workload is the pod's outermost owner. Warnings are about the workload, so that all its pods raise a single
+	// Event.
 	workload corev1.ObjectReference
 }
 
@@ -61,12 +62,13 @@ func PolicyOf(pod *corev1.Pod, owners []PodOwner) Policy {
 	case value == "true":
 		policy.Seconds = defaultSeconds
 	case err != nil || duration < time.Second:
-		policy.addWarning("FailoverUnreadable", "The annotation %s is %.40q, and is ignored. Set it to true, false, or a duration of at least 1s such as 150s",
-			Annotation, value)
+		policy.addWarning("FailoverUnreadable",
+			"The annotation %s is %.40q, and is ignored. Set it to true, false, or a duration of at least 1s such as 150s", Annotation, value)
 	default:
 		policy.Seconds = int64(math.Ceil(duration.Seconds()))
 		if policy.Seconds < defaultSeconds {
-			policy.addWarning("FailoverTooShort", "%s is %s: below %d s, a mere restart of a kubelet can evict the pods", Annotation, value, defaultSeconds)
+			policy.addWarning("FailoverTooShort", "%s is %s: below %d s, a mere restart of a kubelet can evict the pods",
+				Annotation, value, defaultSeconds)
 		}
 	}
 	return policy
@@ -97,19 +99,20 @@ func ExcludeLocalDisks(objects inventory.Objects, policy Policy, pod *corev1.Pod
 	return policy
 }
 
-// mayHaveLocalData reports whether a pod has data on its node, or is not known to have none, and says why. For an
-// unbound PVC the reason is empty: every PVC starts out unbound, so that deserves no warning.
+// mayHaveLocalData reports whether a pod may have data on its node, and says why. For an unbound PVC it returns true
+// without a reason: every PVC starts out unbound, so that deserves no warning.
 func mayHaveLocalData(objects inventory.Objects, pod *corev1.Pod, isMember bool) (why string, local bool) {
 	hasPVC := slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.PersistentVolumeClaim != nil })
 	for _, volume := range pod.Spec.Volumes {
 		if name := inventory.PVCName(pod, volume); name != "" {
-			switch bound := objects.VolumeBehind(pod, name); {
-			case bound == nil:
+			switch boundVolume := objects.VolumeBehind(pod, name); {
+			case boundVolume == nil:
 				local = true
-			case objects.KindOf(bound) == inventory.VolumeLocal:
+			case objects.KindOf(boundVolume) == inventory.VolumeLocal:
 				return "volume " + volume.Name + " is a local disk", true
-			case objects.KindOf(bound) == inventory.VolumeUnknown:
-				return "volume " + volume.Name + " may be a local disk. Declare the kind of its StorageClass under storageClasses in the worker's configuration", true
+			case objects.KindOf(boundVolume) == inventory.VolumeUnknown:
+				return "volume " + volume.Name + " may be a local disk. " +
+					"Declare the kind of its StorageClass under storageClasses in the worker's configuration", true
 			}
 		}
 		// Any StatefulSet may run a quorum's voters, so its emptyDir or ephemeral volume counts as scratch space only

@@ -19,10 +19,11 @@ const kubernetesDefaultSeconds = 300
 // tolerationChanges records which of a pod's tolerations Decant has changed, by taint key.
 type tolerationChanges map[string]tolerationChange
 
-// tolerationChange has one toleration's seconds before and after Decant changed them.
+// tolerationChange has one toleration's seconds before and after Decant changed them. Stored annotations use these
+// tags.
 type tolerationChange struct {
-	Was int64 `json:"was"`
-	Set int64 `json:"set"`
+	Before int64 `json:"was"`
+	After  int64 `json:"set"`
 }
 
 // desiredTolerations returns the tolerations that a pod should have, and the changes to record with them. If seconds is
@@ -33,8 +34,8 @@ func desiredTolerations(pod *corev1.Pod, recorded tolerationChanges, seconds int
 	}
 	tolerations, changes := slices.Clone(pod.Spec.Tolerations), tolerationChanges{}
 	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-		// Kubernetes uses the first toleration that matches. A toleration without a key also covers other taints, so it
-		// stays.
+		// Kubernetes uses the first toleration that matches. One without a key also covers other taints, so it is not
+		// changed.
 		taint := &corev1.Taint{Key: key, Effect: corev1.TaintEffectNoExecute}
 		i := slices.IndexFunc(tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), taint, false) })
 		if i < 0 || tolerations[i].Key != key || tolerations[i].TolerationSeconds == nil {
@@ -42,9 +43,9 @@ func desiredTolerations(pod *corev1.Pod, recorded tolerationChanges, seconds int
 		}
 		original := *tolerations[i].TolerationSeconds
 		switch change, found := recorded[key]; {
-		case found && original == change.Set:
-			original = change.Was
-		case found && original != change.Was: // Somebody else has changed the toleration since. Keep the record, so that their value stays.
+		case found && original == change.After:
+			original = change.Before
+		case found && original != change.Before: // Somebody else has changed the toleration since. The record is kept, so that later polls leave their value too.
 			if seconds > 0 {
 				changes[key] = change
 			}
@@ -54,7 +55,7 @@ func desiredTolerations(pod *corev1.Pod, recorded tolerationChanges, seconds int
 		}
 		tolerations[i].TolerationSeconds = &original
 		if seconds > 0 && seconds != original {
-			tolerations[i].TolerationSeconds, changes[key] = &seconds, tolerationChange{Was: original, Set: seconds}
+			tolerations[i].TolerationSeconds, changes[key] = &seconds, tolerationChange{Before: original, After: seconds}
 		}
 	}
 	return tolerations, changes
@@ -83,7 +84,7 @@ func TolerationsNeedUpdate(pod *corev1.Pod, seconds int64) bool {
 }
 
 // UpdateTolerations sets how long a pod tolerates a failed node, or restores the original time if seconds is zero. It
-// records the change in an annotation of the pod, so that one write saves both.
+// records the change in an annotation of the pod, so that one write saves the tolerations and their record.
 func UpdateTolerations(pod *corev1.Pod, seconds int64) error {
 	var changes tolerationChanges
 	pod.Spec.Tolerations, changes = desiredTolerations(pod, recordedChanges(pod), seconds)

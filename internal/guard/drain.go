@@ -51,7 +51,7 @@ func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, nod
 		return refuseWithoutUpgrade(e, fmt.Sprintf("%s also handles this pod's evictions, and would restart the pod during the move. "+
 			"Exclude namespace %s from the webhook of %[1]s", refusal.Interceptor, e.namespace)), nil
 	}
-	err = g.startUpgrade(ctx, "the guard, at an eviction by "+e.by, DrainRequest(g.Settings, node.Name, opted.disk))
+	err = g.startUpgrade(ctx, "the guard, at an eviction by "+e.user, DrainRequest(g.Settings, node.Name, opted.disk))
 	return refuse("upgrade %s has begun with disk: %s, and will let this drain finish once that is safe. Follow it with `decant watch %[1]s`. "+
 		"To cancel it, run `kubectl uncordon %[3]s` or remove the drain's taint", id, opted.disk, node.Name), err
 }
@@ -70,11 +70,12 @@ func (g *Guard) judgeWithoutOptIn(ctx context.Context, e eviction, id string, op
 
 // readOptIn reads the objects around a node, and returns the opt-in that applies to the pod's eviction.
 //
-// It asks a cluster that has not opted in for its voters only if the answer so far is "move", which would delete those
-// voters' disks. Otherwise an outage of that cluster would block a drain that does not concern Decant.
+// It first asks the clusters that have opted in for their voters. It asks the other clusters only if the opt-in is then
+// "move", which would delete their voters' disks too. Otherwise their outage would block a drain that does not concern
+// Decant.
 func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Node, cordon inventory.ExternalCordon) (optIn, error) {
-	// ReadAround silently skips the operator resources that Decant may not read, and would miss an opt-in on them.
-	// A read of the pod's own namespace returns the error.
+	// ReadAround silently skips the operator resources that Decant may not read, and would miss an opt-in on them. So
+	// read the pod's own namespace first, which fails if Decant lacks that permission.
 	if g.Kube.Kinds().LabelsOf(pod).IsMember {
 		if _, err := g.Kube.Read(ctx, kube.Scope{Namespace: pod.Namespace}); err != nil {
 			return optIn{}, err
@@ -85,24 +86,24 @@ func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Nod
 		return optIn{}, err
 	}
 	snapshot, now := g.snapshotOf(objects), g.Clock.Now()
-	var opted optIn
-	for _, optedIn := range []bool{true, false} {
+	afterAskingClusters := func(optedIn bool) (optIn, error) {
 		for _, cluster := range snapshot.Clusters {
-			if snapshot.MayHaveMembersOn(cluster, []string{node.Name}) && clusterOptIn(snapshot.Objects, cluster, cordon, now).guardsMembers() == optedIn {
+			mayBeOnNode := snapshot.MayHaveMembersOn(cluster, []string{node.Name})
+			if mayBeOnNode && clusterOptIn(snapshot.Objects, cluster, cordon, now).guardsMembers() == optedIn {
 				if err := g.fillInVoters(ctx, cluster); err != nil {
 					return optIn{}, err
 				}
 			}
 		}
-		opted = nodeOptIn(snapshot, pod, node, cordon, now)
-		if opted.disk != upgrade.DiskMove {
-			break
-		}
+		return nodeOptIn(snapshot, pod, node, cordon, now), nil
 	}
-	return opted, nil
+	if opted, err := afterAskingClusters(true); err != nil || opted.disk != upgrade.DiskMove {
+		return opted, err
+	}
+	return afterAskingClusters(false)
 }
 
-// whyNotRestart says why no new upgrade may follow a node's ended upgrade yet, or returns "" if one may.
+// whyNotRestart says why a node whose upgrade has ended may not get a new upgrade yet, or returns "" if it may.
 func whyNotRestart(ended upgrade.Status, cordon inventory.ExternalCordon, now time.Time) string {
 	abortedBy, _ := ended.Sender(upgrade.SignalAbort)
 	cordonedAgain := cordon.Since.Add(time.Second).After(ended.FinishedAt) // A taint's time is truncated to the second.

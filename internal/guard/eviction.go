@@ -26,8 +26,8 @@ const rejudgeInterval = 200 * time.Millisecond
 // eviction is a request to evict a pod, from somebody other than Decant.
 type eviction struct {
 	namespace, pod string
-	// by is the name of the Kubernetes user who asks.
-	by     string
+	// user is the Kubernetes user who requests the eviction.
+	user   string
 	dryRun bool
 }
 
@@ -83,7 +83,8 @@ func (g *Guard) judge(ctx context.Context, e eviction) (verdict, error) {
 	}
 	nodeHolder, stage := kube.LockHolder(node)
 	draining := kube.ExternalCordon(node).Excludes(pod)
-	// A node can be finished and still have its drain's cordon. While that drain's upgrade has the node, no new one starts.
+	// A node that an upgrade has finished can still have the drain's cordon. No new upgrade starts while the drain's
+	// own upgrade has the node's lock.
 	if draining && !stage.Unfinished() && nodeHolder != upgradeID(upgrade.TriggerDrain, node.Name) {
 		if v, err := g.judgeDrain(ctx, e, pod, node); err != nil || v.code != http.StatusOK || lockHolder == "" {
 			return v, err
@@ -102,8 +103,8 @@ func (g *Guard) mayBeMember(pod *corev1.Pod) bool {
 
 // judgeAbsentPod judges the eviction of a pod that runs on no node, or that does not exist and is nil.
 //
-// Allowing that eviction would end the drain, and the machine may be removed next. So it is refused until the drain's
-// upgrade has handed the node over, which takes only a moment if that upgrade has stopped the pod.
+// Allowing that eviction would end the drain, and the machine may be removed next. So the eviction is refused until the
+// drain's upgrade has made the node safe to remove. That takes only a moment if the upgrade itself has stopped the pod.
 func (g *Guard) judgeAbsentPod(ctx context.Context, e eviction, pod *corev1.Pod) (verdict, error) {
 	holderByCluster, err := g.Kube.ClusterLockHolders(ctx, e.namespace)
 	switch {
@@ -132,7 +133,8 @@ func (g *Guard) judgeAbsentPod(ctx context.Context, e eviction, pod *corev1.Pod)
 		if status == nil || status.Phase.Ended() && !lockHolders.Has(id) {
 			continue
 		}
-		// An upgrade lists no node before it has a plan, or if it ended without a rollback. It may then concern any pod.
+		// An upgrade lists no node before it has a plan, or if it ended without a rollback. Any pod may then be its
+		// member.
 		if task := taskOfMember(*status, e); len(status.Nodes) > 0 && (task == nil || task.HandedOver()) {
 			continue
 		}
@@ -167,15 +169,15 @@ func (g *Guard) judgeLockedCluster(ctx context.Context, e eviction, node *corev1
 		return refuse("the cluster of pod %s is locked by upgrade %s. Run `decant status %[2]s`", e, lockHolder)
 	}
 	isActiveDrain := status.Request.Trigger == upgrade.TriggerDrain && !status.Aborting && !status.Phase.Ended()
-	if drained := taskOfMember(status, e); isActiveDrain && drained != nil && drained.HandedOver() && drained.Name != node.Name && !draining {
+	if drainedNode := taskOfMember(status, e); isActiveDrain && drainedNode != nil && drainedNode.HandedOver() && drainedNode.Name != node.Name && !draining {
 		// A drain evicts by name, and would evict the replacement pod next. A 404 ends the drain and stops no pod.
-		message := fmt.Sprintf("pod %s has left %s, and the pod of that name on %s is its replacement", e, drained.Name, node.Name)
+		message := fmt.Sprintf("pod %s has left %s, and the pod of that name on %s is its replacement", e, drainedNode.Name, node.Name)
 		return verdict{code: http.StatusNotFound, message: message}
 	}
 	return refuseForUpgrade(e, lockHolder, status)
 }
 
-// taskOfMember returns the task of a drain upgrade's one node if the evicted pod is a member there, and otherwise nil.
+// taskOfMember returns the status of a drain upgrade's only node if the evicted pod is a member on that node, or nil.
 func taskOfMember(status upgrade.Status, e eviction) *upgrade.Task {
 	if len(status.Nodes) == 0 || !slices.Contains(status.Nodes[0].Members, e.String()) {
 		return nil

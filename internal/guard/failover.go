@@ -16,8 +16,9 @@ import (
 // pollsPerRetry is the number of polls before something that has failed is tried again: a minute at the default interval.
 const pollsPerRetry = 30
 
-// RunFasterFailover sets the tolerations of the pods that have opted in to faster failover, and force-deletes them from
-// dead machines, until ctx ends. Several workers can run it, because every write is conditional and the same from each.
+// RunFasterFailover sets the tolerations of the pods that have opted in to faster failover, and force-deletes those
+// pods from dead machines, until ctx ends. Several workers can run it, because they all make the same conditional
+// writes.
 func (g *Guard) RunFasterFailover(ctx context.Context, interval time.Duration) {
 	if !g.awaitPermissions(ctx, pollsPerRetry*interval) {
 		return
@@ -38,8 +39,8 @@ func (g *Guard) RunFasterFailover(ctx context.Context, interval time.Duration) {
 	loops.Go(func() { g.pollEvery(ctx, pollsPerMachineCheck*interval, deleter.poll) })
 }
 
-// awaitPermissions waits until Decant has every permission for faster failover, and returns false if ctx ends first.
-// It logs all the missing permissions once, where each informer would log its own error endlessly.
+// awaitPermissions waits until Decant has every permission for faster failover, and returns false if ctx ends first. It
+// logs the missing permissions once. Without this wait, each informer would log its own error endlessly.
 func (g *Guard) awaitPermissions(ctx context.Context, interval time.Duration) bool {
 	var lastProblem string
 	for {

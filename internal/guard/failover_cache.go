@@ -2,7 +2,6 @@ package guard
 
 import (
 	"context"
-	"iter"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -67,8 +66,8 @@ func newObjectCache(ctx context.Context, client *kube.Client, namespaces []strin
 	return c, nil
 }
 
-// dropUnusedFields saves memory by clearing fields that nothing reads. It keeps all annotations, because a patch that
-// removes the last cached annotation would clear all of the pod's annotations.
+// dropUnusedFields saves memory by clearing fields that nothing reads. It keeps all annotations. If the cache had only
+// Decant's annotation, the patch that removes it would set a pod's annotations to null, and so remove the others too.
 func dropUnusedFields(object any) (any, error) {
 	switch object := object.(type) {
 	case *corev1.Pod:
@@ -89,10 +88,10 @@ func dropUnusedFields(object any) (any, error) {
 }
 
 // pods yields every cached pod. A pod's status has only the phase.
-func (c *objectCache) pods() iter.Seq[*corev1.Pod] {
-	return func(yield func(*corev1.Pod) bool) {
-		for _, namespace := range c.namespaces {
-			if slices.ContainsFunc(namespace.pods.List(), func(pod any) bool { return !yield(pod.(*corev1.Pod)) }) {
+func (c *objectCache) pods(yield func(*corev1.Pod) bool) {
+	for _, namespace := range c.namespaces {
+		for _, pod := range namespace.pods.List() {
+			if !yield(pod.(*corev1.Pod)) {
 				return
 			}
 		}
@@ -106,7 +105,8 @@ func (c *objectCache) node(name string) *corev1.Node { return lookUp[*corev1.Nod
 // is not in the cache.
 func (c *objectCache) ownersOf(pod *corev1.Pod) (owners []failover.PodOwner) {
 	for ref := metav1.GetControllerOfNoCopy(pod); ref != nil && len(owners) < maxOwnerDepth; {
-		owner := failover.PodOwner{Ref: corev1.ObjectReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name, UID: ref.UID}}
+		var owner failover.PodOwner
+		owner.Ref = corev1.ObjectReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name, UID: ref.UID}
 		item := lookUp[metav1.Object](c.storesOf(pod).workloads[ref.Kind], pod.Namespace, ref.Name)
 		if item == nil || item.GetUID() != ref.UID {
 			return append(owners, owner)

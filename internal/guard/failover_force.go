@@ -19,8 +19,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// These protect a cloud's rate limit when a whole zone fails. At the default interval, a worker asks about at most ten
-// machines every 10 s.
+// These limits protect a cloud's rate limit when a whole zone fails. At the default interval, a worker asks about at
+// most ten machines every 10 s.
 const (
 	pollsPerMachineCheck = 5
 	maxMachineChecks     = 10
@@ -37,10 +37,11 @@ type forceDeleter struct {
 	failedNodes map[string]*failedNode // by name
 }
 
-// failedNode is a NotReady node with Terminating pods that have opted in. It stores no proof: each check reads its own.
+// failedNode is a NotReady node with Terminating pods that have opted in. Each check proves the machine's death again.
 type failedNode struct {
 	name string
-	// pods were already Terminating before the providers are asked, so a machine that boots later will not start them.
+	// pods are collected before the providers are asked. They were Terminating by then, so a later boot cannot start
+	// them.
 	pods      []*corev1.Pod
 	nextCheck time.Time
 	backoff   time.Duration
@@ -55,7 +56,8 @@ func (n *failedNode) recordMessage(subject, message string) (changed bool) {
 	return changed
 }
 
-// poll checks the failed nodes that are due, longest overdue first. Each check of a node doubles the time to its next.
+// poll checks the failed nodes that are due, longest overdue first. Each check doubles the node's backoff, up to a
+// limit.
 func (d *forceDeleter) poll(ctx context.Context) {
 	d.updateFailedNodes()
 	now := d.Clock.Now()
@@ -67,7 +69,7 @@ func (d *forceDeleter) poll(ctx context.Context) {
 		failed.backoff = min(max(pollsPerMachineCheck*d.interval, 2*failed.backoff), pollsPerRetry*d.interval)
 		failed.nextCheck = now.Add(failed.backoff)
 		checks.Go(func() {
-			if err := d.check(ctx, failed); err != nil && ctx.Err() == nil && failed.recordMessage("", err.Error()) {
+			if err := d.checkNode(ctx, failed); err != nil && ctx.Err() == nil && failed.recordMessage("", err.Error()) {
 				d.Logger.Error("Cannot check or force-delete the Terminating pods of a NotReady node.", "node", failed.name, "error", err)
 			}
 		})
@@ -77,7 +79,7 @@ func (d *forceDeleter) poll(ctx context.Context) {
 // updateFailedNodes finds the failed nodes in the cache. A node that was already failed keeps its backoff and messages.
 func (d *forceDeleter) updateFailedNodes() {
 	failed := map[string]*failedNode{}
-	for pod := range d.cache.pods() {
+	for pod := range d.cache.pods {
 		if !failover.AwaitsKubelet(pod) {
 			continue
 		}
@@ -95,8 +97,8 @@ func (d *forceDeleter) updateFailedNodes() {
 	d.failedNodes = failed
 }
 
-// check force-deletes a failed node's pods if its machine is proven dead. It decides from live reads, not the cache.
-func (d *forceDeleter) check(ctx context.Context, failed *failedNode) error {
+// checkNode force-deletes a failed node's pods if its machine is proven dead. It decides from live reads, not the cache.
+func (d *forceDeleter) checkNode(ctx context.Context, failed *failedNode) error {
 	ctx, cancel := context.WithTimeout(ctx, machineCheckTimeout)
 	defer cancel()
 	node, err := d.Kube.Node(ctx, failed.name)
@@ -110,7 +112,8 @@ func (d *forceDeleter) check(ctx context.Context, failed *failedNode) error {
 		if whyUnproven != "" {
 			if failed.recordMessage("", whyUnproven) {
 				d.Logger.Warn(fmt.Sprintf("Pods stay Terminating, because their machine is not proven dead. If you know that it is off, "+
-					"run `kubectl taint node %s %s=nodeshutdown:NoExecute`.", node.Name, corev1.TaintNodeOutOfService), "node", node.Name, "why", whyUnproven)
+					"run `kubectl taint node %s %s=nodeshutdown:NoExecute`.", node.Name, corev1.TaintNodeOutOfService),
+					"node", node.Name, "why", whyUnproven)
 			}
 			return nil
 		}

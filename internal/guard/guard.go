@@ -38,10 +38,12 @@ type Upgrades interface {
 	Abort(ctx context.Context, id, by string) error
 }
 
-// Guard has what the package's three jobs share. Their entry points are ServeHTTP, WatchHooks and RunFasterFailover.
+// Guard has what the package's three jobs share. The jobs' entry points are ServeHTTP, WatchHooks and
+// RunFasterFailover.
 type Guard struct {
-	Kube       *kube.Client
-	Catalog    *system.Catalog
+	Kube    *kube.Client
+	Catalog *system.Catalog
+	// ClassKinds says which StorageClasses the worker's configuration declares to be local or network storage.
 	ClassKinds map[string]inventory.VolumeKind
 	Providers  map[string]provider.Provider
 	Upgrades   Upgrades

@@ -3,6 +3,7 @@ package guard
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -36,19 +37,16 @@ type hookWatcher struct {
 	providerName string
 	hooks        provider.LifecycleHookManager
 	// lastError is the error of the previous poll, so that an error that persists is logged only once.
-	lastError string
+	lastError error
 	renewedAt sync.Map // a machine's provider id to time.Time
 }
 
 func (w *hookWatcher) poll(ctx context.Context) {
-	text := ""
-	if err := w.handleHooks(ctx); err != nil {
-		text = err.Error()
+	err := w.handleHooks(ctx)
+	if err != nil && fmt.Sprint(err) != fmt.Sprint(w.lastError) && ctx.Err() == nil {
+		w.Logger.Error("Cannot list or renew the lifecycle hooks, or start their upgrades.", "provider", w.providerName, "error", err.Error())
 	}
-	if text != "" && text != w.lastError && ctx.Err() == nil {
-		w.Logger.Error("Cannot list or renew the lifecycle hooks, or start their upgrades.", "provider", w.providerName, "error", text)
-	}
-	w.lastError = text
+	w.lastError = err
 }
 
 // handleHooks renews the hook of each waiting node, and makes sure that the node has an upgrade. The upgrade renews the
@@ -109,7 +107,7 @@ func (w *hookWatcher) ensureUpgrade(ctx context.Context, hook provider.Lifecycle
 	ctx, span := telemetry.Begin(ctx, "answer a hook") // The trace is kept only if an upgrade is started or aborted.
 	defer func() { span.End(err) }()
 	if _, stage := kube.LockHolder(node); stage == kube.StageRemovalRequested {
-		return nil // An upgrade has asked for this removal and will release the hook, or has asked for a reboot that ends first.
+		return nil // An upgrade requested this removal and will release the hook itself, or it requested a reboot and must end first.
 	}
 	latest, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerHold, node.Name))
 	switch {

@@ -29,7 +29,7 @@ type optIn struct {
 	invalidBecause string
 }
 
-// guardsMembers reports whether the evictions of the members are refused.
+// guardsMembers reports whether the guard refuses the evictions of the cluster's members.
 func (o optIn) guardsMembers() bool { return o.disk != "" || o.invalidBecause != "" }
 
 func ignoredOptIn(format string, args ...any) optIn {
@@ -51,7 +51,8 @@ func parseOptIn(workload string, annotations map[string]string, cordon inventory
 	case disk != upgrade.DiskMove && disk != upgrade.DiskKeep:
 		return invalidOptIn("the annotation %s on %s is %q. Set it to move or keep", onDrainAnnotation, workload, mode)
 	case expires && err != nil:
-		return invalidOptIn("the annotation %s on %s is %q. Set it to a time such as 2030-01-31T18:00:00Z", onDrainUntilAnnotation, workload, untilText)
+		return invalidOptIn("the annotation %s on %s is %q. Set it to a time such as 2030-01-31T18:00:00Z",
+			onDrainUntilAnnotation, workload, untilText)
 	case expires && !now.Before(until):
 		return ignoredOptIn("the annotation %s on %s expired at %s", onDrainAnnotation, workload, untilText)
 	case disk == upgrade.DiskMove && !expires && cordon.RemovalTaint == "":
@@ -67,13 +68,14 @@ func clusterOptIn(objects inventory.Objects, cluster *observed.DiscoveredCluster
 	var combined optIn
 	for _, name := range cluster.Pods {
 		workload, annotations := objects.WorkloadAnnotations(objects.Pod(cluster.Ref.Namespace, name))
-		switch next := parseOptIn(workload, annotations, cordon, now); {
-		case next.invalidBecause != "":
-			return next
-		case next.disk != "" && combined.disk != "" && next.disk != combined.disk:
-			return invalidOptIn("the workloads of cluster %s differ in the annotation %s. Set all of them to move, or all to keep", cluster.Ref, onDrainAnnotation)
-		case next.disk != "" || combined.disk == "" && next.ignoredBecause != "":
-			combined = next
+		switch current := parseOptIn(workload, annotations, cordon, now); {
+		case current.invalidBecause != "":
+			return current
+		case current.disk != "" && combined.disk != "" && current.disk != combined.disk:
+			return invalidOptIn("the workloads of cluster %s differ in the annotation %s. Set all of them to move, or all to keep",
+				cluster.Ref, onDrainAnnotation)
+		case current.disk != "" || combined.disk == "" && current.ignoredBecause != "":
+			combined = current
 		}
 	}
 	return combined
@@ -90,26 +92,27 @@ func nodeOptIn(snapshot observed.Snapshot, pod *corev1.Pod, node *corev1.Node, c
 	var combined optIn
 	var clusterWithoutOptIn, ignoredBecause string
 	for _, member := range members {
-		switch next := clusterOptIn(snapshot.Objects, member.Cluster, cordon, now); {
-		case next.invalidBecause != "":
-			return next
-		case next.disk == "":
-			clusterWithoutOptIn, ignoredBecause = member.Cluster.Ref.String(), cmp.Or(next.ignoredBecause, ignoredBecause)
-		case combined.disk != "" && next.disk != combined.disk:
-			return invalidOptIn("the clusters on node %s differ in the annotation %s. Set all of them to move, or all to keep", node.Name, onDrainAnnotation)
+		switch current := clusterOptIn(snapshot.Objects, member.Cluster, cordon, now); {
+		case current.invalidBecause != "":
+			return current
+		case current.disk == "":
+			clusterWithoutOptIn, ignoredBecause = member.Cluster.Ref.String(), cmp.Or(current.ignoredBecause, ignoredBecause)
+		case combined.disk != "" && current.disk != combined.disk:
+			return invalidOptIn("the clusters on node %s differ in the annotation %s. Set all of them to move, or all to keep",
+				node.Name, onDrainAnnotation)
 		default:
-			combined = next
+			combined = current
 		}
 	}
 	switch {
 	case combined.disk == "":
 		return optIn{ignoredBecause: ignoredBecause}
 	case combined.disk == upgrade.DiskMove && clusterWithoutOptIn != "":
-		return invalidOptIn("emptying node %s would also delete a disk of %s, which has not opted in. To allow that, give that cluster %s=move and a future %s",
-			node.Name, clusterWithoutOptIn, onDrainAnnotation, onDrainUntilAnnotation)
+		return invalidOptIn("emptying node %s would also delete a disk of %s, which has not opted in. "+
+			"To allow that, give that cluster %s=move and a future %s", node.Name, clusterWithoutOptIn, onDrainAnnotation, onDrainUntilAnnotation)
 	case combined.disk == upgrade.DiskKeep && cordon.RemovalTaint != "" && len(snapshot.PVCsOn(node)) > 0:
-		return invalidOptIn("the annotation %s is keep, but the taint %s shows that node %s is being removed with its disks. To move the data off, set it to move",
-			onDrainAnnotation, cordon.RemovalTaint, node.Name)
+		return invalidOptIn("the annotation %s is keep, but the taint %s shows that node %s is being removed with its disks. "+
+			"To move the data off, set it to move", onDrainAnnotation, cordon.RemovalTaint, node.Name)
 	}
 	return combined
 }

@@ -18,7 +18,7 @@ const (
 )
 
 // voterCache remembers which pods are the voters of each cluster. No label identifies a voter, so the cluster must be
-// asked, and a large cluster answers more slowly than the webhook has to.
+// asked, and a large cluster can take longer to answer than the webhook's timeout.
 type voterCache struct {
 	queries singleflight.Group
 	entries sync.Map // model.ClusterRef to cachedVoters
@@ -34,7 +34,8 @@ type cachedVoters struct {
 func (g *Guard) fillInVoters(ctx context.Context, cluster *observed.DiscoveredCluster) error {
 	entry, cached := g.voters.entries.Load(cluster.Ref)
 	if !cached || g.Clock.Since(entry.(cachedVoters).readAt) >= voterCacheTTL {
-		query := g.voters.queries.DoChan(cluster.Ref.String(), func() (any, error) { return g.refreshVoters(context.WithoutCancel(ctx), cluster.Ref) })
+		refresh := func() (any, error) { return g.refreshVoters(context.WithoutCancel(ctx), cluster.Ref) }
+		query := g.voters.queries.DoChan(cluster.Ref.String(), refresh)
 		if !cached {
 			select {
 			case <-ctx.Done():

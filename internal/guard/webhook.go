@@ -27,11 +27,12 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodGet {
 		return
 	}
-	// Answer well within the API server's timeout. It treats a late answer as a failure, which can let the eviction through.
+	// Answer well before the API server's timeout. A timeout counts as a failed webhook, which can let the eviction
+	// through.
 	ctx, cancel := context.WithTimeout(r.Context(), timeoutOf(r)*4/5)
 	defer cancel()
 	deadline, _ := ctx.Deadline()
-	_ = http.NewResponseController(w).SetReadDeadline(deadline.Add(time.Second)) // A test's recorder has no deadlines.
+	_ = http.NewResponseController(w).SetReadDeadline(deadline.Add(time.Second)) // Only a test's ResponseWriter refuses.
 
 	var review admissionv1.AdmissionReview
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReviewBytes)).Decode(&review); err != nil || review.Request == nil {
@@ -40,7 +41,8 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	v := allow()
 	if !g.isAuthenticated(r) {
-		// The caller may be the API server, just after the secret has changed. An HTTP error could let its eviction through.
+		// Refuse in a review, because an HTTP error could let the eviction through. The caller may be the API server,
+		// just after the secret has changed.
 		v = refuse("the request does not have the guard's secret. Set the webhook's path to /evictions/SECRET, with the secret from guard.secretFile")
 	} else if review.Request.Resource.Resource == "pods" && review.Request.SubResource == "eviction" {
 		recordDecision := g.Metrics.Guard.StartReview(timeoutOf(r))
@@ -86,21 +88,19 @@ func (g *Guard) review(ctx context.Context, request *admissionv1.AdmissionReques
 	}
 	// kubectl asks for a dry run in the Eviction's delete options, and request.DryRun does not reflect those.
 	dryRun := request.DryRun != nil && *request.DryRun || body.DeleteOptions != nil && len(body.DeleteOptions.DryRun) > 0
-	return g.decide(ctx, eviction{namespace: request.Namespace, pod: request.Name, by: request.UserInfo.Username, dryRun: dryRun})
+	return g.decide(ctx, eviction{namespace: request.Namespace, pod: request.Name, user: request.UserInfo.Username, dryRun: dryRun})
 }
 
 // responseOf converts a verdict to an admission response. It sets no Retry-After, because client-go would then retry
 // silently, and kubectl would not print the refusals.
 func responseOf(v verdict) *admissionv1.AdmissionResponse {
-	if v.code == http.StatusOK {
-		response := &admissionv1.AdmissionResponse{Allowed: true}
-		if v.message != "" {
-			response.Warnings = []string{"Decant: " + v.message}
-		}
-		return response
-	}
 	reason := metav1.StatusReasonTooManyRequests
-	if v.code == http.StatusNotFound {
+	switch {
+	case v.code == http.StatusOK && v.message == "":
+		return &admissionv1.AdmissionResponse{Allowed: true}
+	case v.code == http.StatusOK:
+		return &admissionv1.AdmissionResponse{Allowed: true, Warnings: []string{"Decant: " + v.message}}
+	case v.code == http.StatusNotFound:
 		reason = metav1.StatusReasonNotFound
 	}
 	return &admissionv1.AdmissionResponse{Result: &metav1.Status{Status: metav1.StatusFailure, Code: v.code, Reason: reason, Message: v.message}}

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// This file has the changes that are made to many nodes at once.
+// This file has the changes that are made to many nodes at once, and the nodes' protection from scale-down.
 
 // maxParallelRequests is how many requests one call sends to the API server at a time.
 const maxParallelRequests = 8
@@ -26,13 +26,13 @@ func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxParallelRequests)
-	afterList, err := fence.CheckOnce(ctx)
+	fenceChecked, err := fence.CheckOnce(ctx)
 	if err != nil {
 		return err
 	}
 	for i := range listed {
 		group.Go(func() error {
-			err := patchIfUnchanged(afterList, nodes, &listed[i], change)
+			err := patchIfUnchanged(fenceChecked, nodes, &listed[i], change)
 			if apierrors.IsConflict(err) {
 				err = Edit(ctx, nodes, listed[i].Name, change)
 			}
@@ -54,12 +54,12 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 		stages[name] = StageWaiting
 	}
 	lock := func(node *corev1.Node) error {
-		if stage, named := stages[node.Name]; named && !owner.HasLocked(node) {
+		if stage, isNamed := stages[node.Name]; isNamed && !owner.HasLocked(node) {
 			return c.lockAtStage(owner, node, stage)
 		}
 		return nil
 	}
-	// Every upgrade locks the same node first, so that when two upgrades race for a pool, one of them wins.
+	// Every upgrade locks the same node first. Otherwise two upgrades that race for a pool could each lock half of it.
 	if len(waiting) > 0 {
 		if err := Edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), lock); IgnoreNotFound(err) != nil {
 			return err
@@ -82,8 +82,8 @@ func (c *Client) CordonWaiting(ctx context.Context, owner Owner, cordoned bool) 
 	})
 }
 
-// SetAvoidTaints makes the scheduler avoid the nodes in avoid and in otherRacks, and the nodes that the owner has yet
-// to upgrade. It removes the owner's PreferNoSchedule taints from every other node.
+// SetAvoidTaints makes the scheduler avoid the nodes in avoid, the nodes in otherRacks, and the nodes that the owner
+// has yet to upgrade. It removes the owner's PreferNoSchedule taints from every other node.
 func (c *Client) SetAvoidTaints(ctx context.Context, owner Owner, avoid []string, otherRacks ...string) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		inOtherRack := slices.Contains(otherRacks, node.Name)
@@ -95,9 +95,11 @@ func (c *Client) SetAvoidTaints(ctx context.Context, owner Owner, avoid []string
 
 // ReleaseNodes removes the owner's cordons, taints, scale-down protection and locks from every node.
 func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
+	isSeparation := func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, separationPrefix(owner)) }
 	return c.editNodes(ctx, func(node *corev1.Node) error {
-		removeAvoidTaints(node, owner)
-		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, separationPrefix(owner)) })
+		setTaint(node, avoidTaint(owner), false)
+		setTaint(node, rackTaint(owner), false)
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isSeparation)
 		c.scaleDownProtection.Release(&node.ObjectMeta, owner)
 		delete(node.Annotations, fenceAnnotation)
 		if owner.HasLocked(node) {

@@ -7,17 +7,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// The keys of the annotations and taints that Decant sets during an upgrade. docs/design/safety.md lists them for
-// users.
+// The keys of the annotations and taints that Decant sets during an upgrade. docs/design/safety.md lists them too.
 const (
 	upgradeAnnotation      = "decant/upgrade"      // the id of the upgrade that has locked the object
-	runAnnotation          = "decant/run"          // distinguishes upgrades that have the same id
+	runAnnotation          = "decant/run"          // distinguishes the runs that have the same upgrade id
 	clusterAnnotation      = "decant/cluster"      // on a lock: the cluster's namespace/name
 	systemAnnotation       = "decant/system"       // on a lock: the cluster's broker system
 	clusterIDAnnotation    = "decant/cluster-id"   // on a lock: the cluster's own id
 	stageAnnotation        = "decant/stage"        // on a node: its Stage
 	bootIDAnnotation       = "decant/boot"         // on a node: its boot id when its removal or reboot was requested
-	cordonedAnnotation     = "decant/cordoned"     // on a node: the cordon is Decant's
+	cordonedAnnotation     = "decant/cordoned"     // on a node: Decant cordoned it, and may uncordon it
 	surgeAnnotation        = "decant/surge"        // on a StatefulSet: a SurgeRecord
 	fenceAnnotation        = "decant/spared"       // on a PVC or a StatefulSet: set briefly to change its resource version
 	rebuildAnnotation      = "decant/rebuild"      // on a PVC that is deleted with replicas on it: the upgrade's id
@@ -41,7 +40,7 @@ func ownerOf(object metav1.Object) (Owner, bool) {
 	return Owner{Upgrade: annotations[upgradeAnnotation], Run: annotations[runAnnotation]}, annotations[upgradeAnnotation] != ""
 }
 
-// OtherLockHolder returns the id of the upgrade that has locked the object, and whether that is a different upgrade.
+// OtherLockHolder returns the id of the upgrade that has locked the object, and whether that holder differs from o.
 func (o Owner) OtherLockHolder(object metav1.Object) (string, bool) {
 	holder, locked := ownerOf(object)
 	return holder.Upgrade, locked && holder != o

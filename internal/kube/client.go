@@ -1,11 +1,11 @@
 // Package kube reads, patches and locks Kubernetes objects, and dials pods. It knows no broker system, operator or
 // cloud.
 //
-// Every change is conditional on a UID or a resource version, so a request is safe to repeat, and safe if it arrives
-// late.
+// Every change is conditional on a UID or a resource version, so a request is safe to repeat, and to arrive late.
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/inventory"
@@ -24,6 +25,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
@@ -34,26 +36,32 @@ type Client struct {
 	config *rest.Config
 	reach  Reach
 	kinds  inventory.WorkloadKinds
-	nodes  nodeCache
 	// scaleDownProtection keeps autoscalers from removing a node. It is set by the same write that locks the node.
 	scaleDownProtection Override
-	// lifetime is the context of the node cache, which runs until Close.
-	lifetime context.Context
-	cancel   func()
+	// nodeCache starts a watch of the nodes at its first call. maxUnavailable is checked before each node's upgrade,
+	// and listing every node for each check would cost the square of the pool's size.
+	nodeCache     func() cache.SharedIndexInformer
+	stopNodeCache func()
 }
 
-// New wraps a clientset. The configuration is needed only for port-forwarding.
-// kinds are all the kinds of workload, and noScaleDown are the annotations that protect a node from scale-down.
+// New wraps a clientset. config is needed only by the methods that open their own connections, such as Dial. kinds are
+// all the kinds of workload, and noScaleDown are the annotations that protect a node from scale-down.
 func New(api *clientset.Clientset, config *rest.Config, reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]string) *Client {
 	lifetime, cancel := context.WithCancel(context.Background())
-	return &Client{
+	c := &Client{
 		api: api, config: config, reach: reach, kinds: kinds.All(),
-		scaleDownProtection: Override{protectionAnnotation, noScaleDown}, lifetime: lifetime, cancel: cancel,
+		scaleDownProtection: Override{protectionAnnotation, noScaleDown}, stopNodeCache: cancel,
 	}
+	c.nodeCache = sync.OnceValue(func() cache.SharedIndexInformer {
+		informer := NewInformer(c, &corev1.Node{}, api.CoreV1().Nodes(), keepOnlyConditions)
+		go informer.RunWithContext(lifetime)
+		return informer
+	})
+	return c
 }
 
 // Close ends the client's watch of the nodes.
-func (c *Client) Close() { c.cancel() }
+func (c *Client) Close() { c.stopNodeCache() }
 
 // WithCustom gives the client a dynamic client, which it needs to read custom resources.
 func (c *Client) WithCustom(custom dynamic.Interface) *Client {
@@ -75,8 +83,9 @@ func Load(reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]str
 	config.UserAgent, config.QPS, config.Burst = "decant", 200, 400
 	Trace(config, "kubernetes")
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return fence.Transport{Next: next, IsWrite: isWrite} })
-	api, err := clientset.New(config)
-	if err != nil {
+	api, apiErr := clientset.New(config)
+	custom, customErr := dynamic.NewForConfig(config)
+	if err := cmp.Or(apiErr, customErr); err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig; check KUBECONFIG: %w", err)
 	}
 	if reach == "" || reach == ReachAuto {
@@ -84,10 +93,6 @@ func Load(reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]str
 		if inside, err := rest.InClusterConfig(); err == nil && inside.Host == config.Host && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
 			reach = ReachDirect
 		}
-	}
-	custom, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use the kubeconfig; check KUBECONFIG: %w", err)
 	}
 	return New(api, config, reach, kinds, noScaleDown).WithCustom(custom), nil
 }
@@ -193,14 +198,14 @@ func (c *Client) NodeLabels(ctx context.Context) (map[string]map[string]string, 
 	return labels, nil
 }
 
-// Trace adds tracing to every client that is later built from config. The spans carry the given system name.
+// Trace adds tracing to every client that is later built from config. system names the server in the spans.
 func Trace(config *rest.Config, system string) {
 	describe := func(request *http.Request) telemetry.Request {
-		prefix := len([]string{"api", "v1"})
+		prefixSegments := 2 // /api/VERSION
 		if strings.Contains(request.URL.Path, "/apis/") {
-			prefix++
+			prefixSegments = 3 // /apis/GROUP/VERSION
 		}
-		described := telemetry.DescribeREST(system, request, prefix)
+		described := telemetry.DescribeREST(system, request, prefixSegments)
 		described.Writes = isWrite(request)
 		return described
 	}
@@ -209,8 +214,7 @@ func Trace(config *rest.Config, system string) {
 	})
 }
 
-// isWrite reports whether a request changes an object. Reviews, dry runs and port-forwards are POSTs that change
-// nothing.
+// isWrite reports whether a request changes an object. Reviews, dry runs and port-forwards change nothing.
 func isWrite(request *http.Request) bool {
 	path := request.URL.Path
 	isReview := strings.HasSuffix(path, "reviews") && strings.Contains(path, ".k8s.io/") && !strings.Contains(path, "/namespaces/")

@@ -20,7 +20,7 @@ import (
 // and embeds metav1.ObjectMeta.
 type CustomResource[T any] struct {
 	Group, Name string
-	// Versions are tried in order, until one finds the object.
+	// Versions are the API versions to try, in order.
 	Versions []string
 }
 
@@ -82,7 +82,8 @@ func (r CustomResource[T]) Get(ctx context.Context, api dynamic.Interface, names
 }
 
 // With reads one object, and passes it to use together with a client for the version that is served.
-func (r CustomResource[T]) With(ctx context.Context, api dynamic.Interface, namespace, name string, use func(dynamic.ResourceInterface, *T) error) error {
+func (r CustomResource[T]) With(ctx context.Context, api dynamic.Interface, namespace, name string,
+	use func(dynamic.ResourceInterface, *T) error) error {
 	return r.Request(api, namespace, func(client dynamic.ResourceInterface) error {
 		raw, err := client.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -96,10 +97,10 @@ func (r CustomResource[T]) With(ctx context.Context, api dynamic.Interface, name
 	})
 }
 
-// Edit reads an object and lets change alter its annotations. If the annotations changed, Edit writes them in one
-// patch, together with the spec fields that change returns. The patch is conditional on the resource version that was
-// read.
-func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, namespace, name string, change func(*T) (spec map[string]any, _ error)) error {
+// Edit reads an object and lets change alter its annotations. Only if the annotations changed, Edit patches them
+// together with the spec fields that change returns. The patch is conditional on the resource version that was read.
+func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, namespace, name string,
+	change func(*T) (spec map[string]any, _ error)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		return r.With(ctx, api, namespace, name, func(client dynamic.ResourceInterface, object *T) error {
 			meta := any(object).(metav1.Object)
@@ -108,7 +109,8 @@ func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, name
 			if err != nil || maps.Equal(before, meta.GetAnnotations()) {
 				return err
 			}
-			_, err = client.Patch(ctx, name, types.MergePatchType, annotationPatch(meta.GetResourceVersion(), before, meta.GetAnnotations(), spec), patchOptions)
+			patch := annotationPatch(meta.GetResourceVersion(), before, meta.GetAnnotations(), spec)
+			_, err = client.Patch(ctx, name, types.MergePatchType, patch, patchOptions)
 			return err
 		})
 	})

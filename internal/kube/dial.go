@@ -38,6 +38,9 @@ func (c *Client) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn,
 
 	pending := telemetry.Request{System: "kubernetes", Operation: "port-forward", Target: inventory.NameOf(pod)}.Start(ctx)
 	conn, err := c.portForwardWithContext(ctx, pod, port)
+	if err != nil {
+		err = fmt.Errorf("port-forward to %s: %w", inventory.NameOf(pod), err)
+	}
 	pending.End(0, err)
 	return conn, err
 }
@@ -48,11 +51,11 @@ func (c *Client) portForwardWithContext(ctx context.Context, pod *corev1.Pod, po
 		conn net.Conn
 		err  error
 	}
-	result := make(chan dialled)
+	results := make(chan dialled)
 	go func() {
 		conn, err := c.portForward(pod, port)
 		select {
-		case result <- dialled{conn, err}:
+		case results <- dialled{conn, err}:
 		case <-ctx.Done():
 			if err == nil {
 				_ = conn.Close()
@@ -60,13 +63,10 @@ func (c *Client) portForwardWithContext(ctx context.Context, pod *corev1.Pod, po
 		}
 	}()
 	select {
-	case r := <-result:
-		if r.err != nil {
-			return nil, fmt.Errorf("port-forward to %s: %w", inventory.NameOf(pod), r.err)
-		}
-		return r.conn, nil
+	case result := <-results:
+		return result.conn, result.err
 	case <-ctx.Done():
-		return nil, fmt.Errorf("port-forward to %s: %w", inventory.NameOf(pod), ctx.Err())
+		return nil, ctx.Err()
 	}
 }
 
@@ -90,7 +90,7 @@ func (c *Client) portForward(pod *corev1.Pod, port int) (net.Conn, error) {
 		return nil, err
 	}
 
-	open := func(streamType string) (httpstream.Stream, error) {
+	openStream := func(streamType string) (httpstream.Stream, error) {
 		headers := http.Header{}
 		headers.Set(corev1.StreamType, streamType)
 		headers.Set(corev1.PortHeader, strconv.Itoa(port))
@@ -101,20 +101,19 @@ func (c *Client) portForward(pod *corev1.Pod, port int) (net.Conn, error) {
 		}
 		return stream, err
 	}
-	failures, err := open(corev1.StreamTypeError)
+	errorStream, err := openStream(corev1.StreamTypeError)
 	if err != nil {
 		return nil, err
 	}
-	data, err := open(corev1.StreamTypeData)
+	data, err := openStream(corev1.StreamTypeData)
 	if err != nil {
 		return nil, err
 	}
-	return splice(tunnel, data, failures), nil
+	return splice(tunnel, data, errorStream), nil
 }
 
-// splice connects a tunnel to a net.Pipe and returns the pipe's other end. A pipe supports deadlines, and a stream does
-// not.
-func splice(tunnel httpstream.Connection, data, failures httpstream.Stream) net.Conn {
+// splice connects a tunnel to a net.Pipe and returns the pipe's other end, because a tunnel's stream has no deadlines.
+func splice(tunnel httpstream.Connection, data, errorStream httpstream.Stream) net.Conn {
 	callerEnd, tunnelEnd := net.Pipe()
 	go func() {
 		_, _ = io.Copy(data, tunnelEnd)
@@ -126,7 +125,7 @@ func splice(tunnel httpstream.Connection, data, failures httpstream.Stream) net.
 		_ = tunnelEnd.Close()
 	}()
 	go func() {
-		if message, _ := io.ReadAll(failures); len(message) > 0 {
+		if message, _ := io.ReadAll(errorStream); len(message) > 0 {
 			_ = tunnelEnd.Close()
 		}
 	}()

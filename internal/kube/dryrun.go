@@ -7,39 +7,36 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/kube/clientset"
 )
 
-// This file has the dry runs: requests that pass through admission control and change nothing.
+// This file asks admission control what it would do, through dry runs that change nothing, and classifies its denials.
 
 var dryRunAll = []string{metav1.DryRunAll}
 
-// dryRunSuffix is appended to the name in a dry run, so that it does not collide with a real object.
-const dryRunSuffix = "-dry-run"
-
 // TryCreatePod creates a pod in a dry run. It returns the pod as admission control changed it, with its original name.
 func (c *Client) TryCreatePod(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
-	renamed := pod.DeepCopy()
-	renamed.Name += dryRunSuffix
-	for i := range renamed.OwnerReferences {
-		renamed.OwnerReferences[i].BlockOwnerDeletion = nil // setting this field can require a permission on the owner
+	pod = pod.DeepCopy()
+	for i := range pod.OwnerReferences {
+		pod.OwnerReferences[i].BlockOwnerDeletion = nil // setting this field can require a permission on the owner
 	}
-	admitted, err := c.api.CoreV1().Pods(pod.Namespace).Create(ctx, renamed, metav1.CreateOptions{DryRun: dryRunAll})
-	if err != nil {
-		return nil, err
-	}
-	admitted.Name = pod.Name
-	return admitted, nil
+	return tryCreate(ctx, c.api.CoreV1().Pods(pod.Namespace), pod)
 }
 
-// TryCreatePVC creates a PVC in a dry run. It returns the PVC as admission control changed it, with its original name.
+// TryCreatePVC is like TryCreatePod, but for a PVC.
 func (c *Client) TryCreatePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
-	renamed := pvc.DeepCopy()
-	renamed.Name += dryRunSuffix
-	admitted, err := c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Create(ctx, renamed, metav1.CreateOptions{DryRun: dryRunAll})
+	return tryCreate(ctx, c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace), pvc.DeepCopy())
+}
+
+// tryCreate creates an object in a dry run. It first renames the object, so that it does not collide with a real one.
+func tryCreate[T object](ctx context.Context, api clientset.Creator[T], candidate T) (none T, _ error) {
+	name := candidate.GetName()
+	candidate.SetName(name + "-dry-run")
+	admitted, err := api.Create(ctx, candidate, metav1.CreateOptions{DryRun: dryRunAll})
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	admitted.Name = pvc.Name
+	admitted.SetName(name)
 	return admitted, nil
 }
 

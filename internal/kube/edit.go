@@ -57,7 +57,7 @@ func patchIfUnchanged[T object](ctx context.Context, objects editable[T], before
 	if err := change(after); err != nil || equality.Semantic.DeepEqual(before, after) {
 		return err
 	}
-	before.SetResourceVersion("") // The version then differs, so it enters the patch and acts as a precondition.
+	before.SetResourceVersion("") // The two versions then differ, so the patch has the version as a precondition.
 	patch, err := mergePatch(before, after)
 	if err != nil {
 		return fmt.Errorf("building a patch for %s: %w", before.GetName(), err)
@@ -76,7 +76,7 @@ func mergePatch(before, after any) ([]byte, error) {
 }
 
 // annotationPatch builds a JSON merge patch of annotations and spec fields, with the given resource version as its
-// precondition. Custom resources need this, because they do not accept strategic merge patches.
+// precondition. Custom resources need this kind of patch, because they do not accept strategic merge patches.
 func annotationPatch(version string, before, after map[string]string, spec map[string]any) []byte {
 	changes := map[string]any{}
 	for key := range before {

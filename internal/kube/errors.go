@@ -43,8 +43,8 @@ func IgnoreNotFound(err error) error {
 	return err
 }
 
-// ignoreGone is like IgnoreNotFound, but also ignores a conflict. A failed UID precondition is a conflict, and means that
-// the intended object no longer exists.
+// ignoreGone is like IgnoreNotFound, but also ignores a conflict. A failed precondition is a conflict, and means that
+// the object that the caller read has been replaced or changed.
 func ignoreGone(err error) error {
 	if apierrors.IsConflict(err) {
 		return nil
@@ -59,8 +59,7 @@ func orNil[T any](object *T, err error) (*T, error) {
 	return object, err
 }
 
-// Denial is the reason why the API server rejected a request. An outage, a conflict or a missing object is not a
-// denial.
+// Denial is why the API server rejected a request. An outage, a conflict or a missing object is not a denial.
 type Denial int
 
 // The denials.
@@ -93,15 +92,16 @@ func DenialOf(err error) Denial {
 		return DeniedByQuota
 	case strings.Contains(message, "does not support dry run"):
 		return DeniedAsDryRun
-	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), strings.Contains(message, "admission webhook"), strings.Contains(message, "failed calling webhook"):
+	case apierrors.IsForbidden(err), apierrors.IsInvalid(err),
+		strings.Contains(message, "admission webhook"), strings.Contains(message, "failed calling webhook"):
 		return DeniedByAdmission
 	}
 	return NotDenied
 }
 
 // DependsOnCaller reports whether a denial may be specific to Decant's user, so that a controller making the same
-// request could succeed. That is so if the message names the caller, if it comes from an OpenShift security context
-// constraint, or if it comes from a ValidatingAdmissionPolicy that inspects the caller.
+// request could succeed. That is so if the denial's message names the caller, or if the denial comes from an OpenShift
+// security context constraint or from a ValidatingAdmissionPolicy that inspects the caller.
 func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, error) {
 	if strings.Contains(message, "security context constraint") || strings.Contains(message, "system:serviceaccount:") {
 		return true, nil
@@ -113,12 +113,12 @@ func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, err
 	if err == nil && regexp.MustCompile(`(?i)\buser(name)?:? ["']?`+regexp.QuoteMeta(review.Status.UserInfo.Username)+`\b`).MatchString(message) {
 		return true, nil
 	}
-	named := policyDenial.FindStringSubmatch(message)
-	if named == nil {
+	policyMatch := policyDenial.FindStringSubmatch(message)
+	if policyMatch == nil {
 		return false, nil
 	}
-	policy, err := c.api.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, named[1], metav1.GetOptions{})
-	if apierrors.IsForbidden(err) || err != nil && IgnoreNotFound(err) == nil {
+	policy, err := c.api.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, policyMatch[1], metav1.GetOptions{})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return false, nil
 	}
 	return err == nil && inspectsCaller(policy.Spec, message), err

@@ -37,15 +37,15 @@ type NodeEvents struct {
 	api    clientset.Creator[*corev1.Event]
 	logger *slog.Logger
 	queue  chan telemetry.Event
-	// dropped counts the Events that were dropped since one was last recorded.
+	// dropped counts the Events that were dropped since the last Event that was recorded.
 	dropped atomic.Int64
 	closing chan struct{}
 	stop    func()
-	sending sync.WaitGroup
+	senders sync.WaitGroup
 }
 
-// NodeEvents starts a recorder. The recorder has its own clientset, so that Events do not count against the rate limit
-// of the upgrade's requests. It uses client-go's logger.
+// NodeEvents starts a recorder, which logs to the klog logger in ctx. The recorder has its own clientset, so that
+// Events do not count against the rate limit of the upgrade's requests.
 func (c *Client) NodeEvents(ctx context.Context) (*NodeEvents, error) {
 	api, err := clientset.New(c.config)
 	if err != nil {
@@ -58,7 +58,7 @@ func newNodeEvents(api clientset.Creator[*corev1.Event], logger *slog.Logger) *N
 	ctx, stop := context.WithCancel(context.Background())
 	n := &NodeEvents{api: api, logger: logger, queue: make(chan telemetry.Event, eventQueueSize), closing: make(chan struct{}), stop: stop}
 	for range eventSenders {
-		n.sending.Go(func() { n.sendUntilClosed(ctx) })
+		n.senders.Go(func() { n.sendUntilClosed(ctx) })
 	}
 	return n
 }
@@ -76,7 +76,7 @@ func (n *NodeEvents) Record(event telemetry.Event) {
 func (n *NodeEvents) Close() {
 	close(n.closing)
 	defer time.AfterFunc(eventFlushTimeout, n.stop).Stop()
-	n.sending.Wait()
+	n.senders.Wait()
 	n.stop()
 }
 

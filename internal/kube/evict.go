@@ -22,7 +22,7 @@ type Refusal struct {
 	Temporary bool
 	// ByPDB is true if a PodDisruptionBudget refused.
 	ByPDB bool
-	// Interceptor names the operator's webhook that refused, if nothing else would refuse. Only TryEvict sets it.
+	// Interceptor names the EvictionInterceptor's webhook that refused, if nothing else would. Only TryEvict sets it.
 	Interceptor string
 	// Status is the API server's answer.
 	Status metav1.Status
@@ -31,7 +31,7 @@ type Refusal struct {
 }
 
 // Evict makes one request to evict a pod. The caller must have just read the pod, because an eviction with a stale UID
-// counts against the PodDisruptionBudget even though it fails.
+// counts against the PodDisruptionBudget even though that eviction fails.
 func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 	return c.requestEviction(ctx, pod, nil)
 }
@@ -42,7 +42,8 @@ type EvictionInterceptor interface {
 	// MayInterceptEviction reports whether the webhook, if it is installed, would handle the pod's eviction.
 	MayInterceptEviction(pod *corev1.Pod) bool
 	// ExplainRefusal is called when a dry-run eviction of such a pod is refused. If the webhook refused, ExplainRefusal
-	// returns any other refusal that the webhook's hides. If there is none, it sets Refusal.Interceptor.
+	// returns the refusal that the eviction would meet without the webhook. If there is none, it returns the webhook's
+	// refusal with Interceptor set.
 	ExplainRefusal(ctx context.Context, c *Client, pod *corev1.Pod, refusal *Refusal) (*Refusal, error)
 }
 
@@ -73,12 +74,11 @@ func (c *Client) DryRunEviction(ctx context.Context, pod *corev1.Pod) (*Refusal,
 	return c.requestEviction(fence.DryRun(ctx), pod, dryRunAll)
 }
 
-// guardSecret matches the secret in the guard's webhook URL. The API server quotes that URL when it cannot reach the
-// guard.
+// guardSecret matches the secret in the guard's webhook URL, which the API server quotes if it cannot reach the guard.
 var guardSecret = regexp.MustCompile(`/evictions/\w+`)
 
 func (c *Client) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun []string) (*Refusal, error) {
-	err := ignoreGone(c.sendEviction(ctx, &policyv1.Eviction{
+	err := ignoreGone(c.api.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Annotations: map[string]string{evictionAnnotation: "true"}},
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
 	}))
@@ -93,8 +93,8 @@ func (c *Client) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun []
 		}
 	}
 	return &Refusal{
-		Message: guardSecret.ReplaceAllString(strings.Join(messages, " "), "/evictions/…"), Temporary: apierrors.IsTooManyRequests(err), Denial: DenialOf(err),
-		ByPDB: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), Status: status.ErrStatus,
+		Message: guardSecret.ReplaceAllString(strings.Join(messages, " "), "/evictions/…"), Status: status.ErrStatus,
+		Temporary: apierrors.IsTooManyRequests(err), ByPDB: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), Denial: DenialOf(err),
 	}, nil
 }
 
@@ -102,20 +102,4 @@ func (c *Client) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun []
 // worker may run with a person's credentials.
 func IsOwnEviction(eviction *policyv1.Eviction) bool {
 	return metav1.HasAnnotation(eviction.ObjectMeta, evictionAnnotation)
-}
-
-// sendEviction sends the request with client-go's retries turned off. They would sleep for the whole Retry-After of a
-// 429, whereas the drain can be woken sooner by a watch.
-func (c *Client) sendEviction(ctx context.Context, eviction *policyv1.Eviction) error {
-	if c.config == nil {
-		return c.api.PolicyV1().Evictions(eviction.Namespace).Evict(ctx, eviction)
-	}
-	request := c.api.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(eviction.Namespace).
-		Resource("pods").Name(eviction.Name).SubResource("eviction").MaxRetries(0).Body(eviction)
-	// Webhooks learn of a dry run only from the query string. They would treat a dry run that is only in the body as
-	// real.
-	for _, dryRun := range eviction.DeleteOptions.DryRun {
-		request.Param("dryRun", dryRun)
-	}
-	return request.Do(ctx).Error()
 }

@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,12 +16,15 @@ import (
 
 // NewInformer returns an informer for objects of the example's type. It takes the place of client-go's informer factory,
 // which would link the clients of every API group.
-func NewInformer[T, L runtime.Object](c *Client, example T, client clientset.Resource[T, L], transform cache.TransformFunc) cache.SharedIndexInformer {
+func NewInformer[T, L runtime.Object](c *Client, example T, api clientset.Resource[T, L], transform cache.TransformFunc) cache.SharedIndexInformer {
 	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return client.List(ctx, options)
+		return api.List(ctx, options)
 	}
-	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: client.Watch}, c.api)
-	informer := cache.NewSharedIndexInformer(source, example, 0, nil)
+	return c.newInformer(example, &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: api.Watch}, transform)
+}
+
+func (c *Client) newInformer(example runtime.Object, source *cache.ListWatch, transform cache.TransformFunc) cache.SharedIndexInformer {
+	informer := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(source, c.api), example, 0, nil)
 	_ = informer.SetTransform(transform) // SetTransform fails only once the informer runs.
 	return informer
 }
@@ -41,52 +43,31 @@ func (c *Client) PodInformer(namespace string, transform cache.TransformFunc) ca
 		}
 		return page, err
 	}
-	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: listPage, WatchFuncWithContext: pods.Watch}, c.api)
-	informer := cache.NewSharedIndexInformer(source, &corev1.Pod{}, 0, nil)
-	previous := &corev1.Pod{}
-	// A server that can stream the first list sends the pods one by one. SetTransform fails only once the informer runs.
-	_ = informer.SetTransform(func(object any) (any, error) {
+	source, previous := &cache.ListWatch{ListWithContextFunc: listPage, WatchFuncWithContext: pods.Watch}, &corev1.Pod{}
+	// An API server that can stream the first list sends the pods one by one, so they never pass through listPage.
+	return c.newInformer(&corev1.Pod{}, source, func(object any) (any, error) {
 		if pod, isPod := object.(*corev1.Pod); isPod && pod != previous {
 			shareEqualParts(pod, previous)
 			previous = pod
 		}
 		return transform(object)
 	})
-	return informer
 }
 
-// nodeCache is a watched copy of the nodes. maxUnavailable is checked before each node's upgrade, and listing every
-// node each time would cost the square of the pool's size.
-type nodeCache struct {
-	start    sync.Once
-	informer cache.SharedIndexInformer
-}
-
-func (n *nodeCache) notReadyNames() []string {
+// NotReadyNodes lists the owner's nodes that are not Ready, sorted by name. Its first call starts the node cache.
+func (c *Client) NotReadyNodes(ctx context.Context, owner Owner) ([]model.PoolNode, error) {
+	informer := c.nodeCache()
+	if !informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
+		return nil, ctx.Err()
+	}
 	var names []string
-	for _, item := range n.informer.GetStore().List() {
-		if node := item.(*corev1.Node); !inventory.NodeReady(node) {
+	for _, cached := range informer.GetStore().List() {
+		if node := cached.(*corev1.Node); !inventory.NodeReady(node) {
 			names = append(names, node.Name)
 		}
 	}
-	slices.Sort(names)
-	return names
-}
-
-func (c *Client) startNodeCache() {
-	c.nodes.informer = NewInformer(c, &corev1.Node{}, c.api.CoreV1().Nodes(), keepOnlyConditions)
-	go c.nodes.informer.RunWithContext(c.lifetime)
-}
-
-// NotReadyNodes lists the owner's nodes that are not Ready, sorted by name. The first call starts a watch that runs
-// until Close.
-func (c *Client) NotReadyNodes(ctx context.Context, owner Owner) ([]model.PoolNode, error) {
-	c.nodes.start.Do(c.startNodeCache)
-	if !c.nodes.informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), c.nodes.informer.HasSynced) {
-		return nil, ctx.Err()
-	}
 	var down []model.PoolNode
-	for _, name := range c.nodes.notReadyNames() {
+	for _, name := range slices.Sorted(slices.Values(names)) {
 		// Read the node itself: the cache has no annotations, and may not show yet that the node is Ready again.
 		node, err := c.Node(ctx, name)
 		if err != nil {

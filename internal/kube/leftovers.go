@@ -16,7 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Leftovers is what one run has left in Kubernetes, as read from the annotations on nodes, workloads and locks.
+// Leftovers is what one run has left in Kubernetes, as read from the annotations on nodes, workloads and locks. The
+// JSON tags that differ from their fields' names are those in stored histories.
 type Leftovers struct {
 	upgrade.Leftovers
 	Locks []model.ClusterRef `json:"locks,omitempty"`
@@ -25,7 +26,7 @@ type Leftovers struct {
 	InProgress       []model.Machine `json:"inWork,omitempty"`
 	RemovalRequested []string        `json:"givenUp,omitempty"`
 	// Stopping names the nodes whose members were being stopped. NodeLocalPods are the pods that have their disks on a
-	// node in InProgress.
+	// node in InProgress. Added names the nodes that a provider added.
 	Stopping      []string             `json:"stopping,omitempty"`
 	NodeLocalPods []model.NodeLocalPod `json:"anchors,omitempty"`
 	Added         []string             `json:"added,omitempty"`
@@ -35,12 +36,11 @@ type Leftovers struct {
 
 // Leftovers lists the leftovers of every run that has any, sorted by upgrade id.
 func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
-	all := metav1.ListOptions{}
 	nodes, err := c.Nodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	sets, err := listAll[appsv1.StatefulSet](ctx, c.api.AppsV1().StatefulSets("").List, all)
+	sets, err := listAll[appsv1.StatefulSet](ctx, c.api.AppsV1().StatefulSets("").List, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 type leftoversByRun []*Leftovers
 
 // forOwnerOf returns the entry of the run that has locked an object, and adds the entry if it is new. For an object
-// that is not locked, it returns an entry that is not in the list.
+// that is not locked, it returns a throwaway entry, so that callers need no check.
 func (runs *leftoversByRun) forOwnerOf(object metav1.Object) *Leftovers {
 	owner, locked := ownerOf(object)
 	if at := slices.IndexFunc(*runs, func(r *Leftovers) bool { return Owner(r.Run) == owner }); at >= 0 {

@@ -16,8 +16,11 @@ import (
 // pageSize limits the memory that one list response takes, in the API server and in the worker.
 const pageSize = 500
 
+// listFunc is the List method of a client whose lists have type L.
+type listFunc[L any] func(context.Context, metav1.ListOptions) (L, error)
+
 // listAll reads every page of a list. All pages have the same resource version, so the result is consistent.
-func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) ([]T, error) {
+func listAll[T any, L runtime.Object](ctx context.Context, list listFunc[L], options metav1.ListOptions) ([]T, error) {
 	var pages [][]T
 	for options.Limit = pageSize; ; {
 		page, err := list(ctx, options)
@@ -25,27 +28,27 @@ func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Con
 			return nil, err
 		}
 		items, itemsErr := meta.GetItemsPtr(page)
-		position, positionErr := meta.ListAccessor(page)
-		if err := cmp.Or(itemsErr, positionErr); err != nil {
+		listMeta, metaErr := meta.ListAccessor(page)
+		if err := cmp.Or(itemsErr, metaErr); err != nil {
 			return nil, err
 		}
 		pages = append(pages, *items.(*[]T))
 		if pods, arePods := items.(*[]corev1.Pod); arePods {
-			shrinkPods(*pods, position.GetContinue() != "")
+			shrinkPods(*pods, listMeta.GetContinue() != "")
 		}
-		options.Continue = position.GetContinue()
+		options.Continue = listMeta.GetContinue()
 		if options.Continue == "" {
 			break
 		}
 	}
 	if len(pages) == 1 {
-		return pages[0], nil
+		return pages[0], nil // Concat would copy the page
 	}
 	return slices.Concat(pages...), nil
 }
 
-// shrinkPods reduces the memory that a page of pods takes, because a plan keeps every pod of the cluster in memory. In
-// a list of several pages, neighbouring pods, which are usually replicas of one workload, are made to share their equal
+// shrinkPods reduces the memory that a page of pods takes, because a plan keeps every pod of the cluster in memory. If
+// more pages follow, neighbouring pods, which are usually replicas of one workload, are made to share their equal
 // parts. Callers must therefore copy a listed pod before they change it.
 func shrinkPods(pods []corev1.Pod, morePages bool) {
 	for i := range pods {
@@ -57,12 +60,12 @@ func shrinkPods(pods []corev1.Pod, morePages bool) {
 }
 
 func shareEqualParts(pod, previous *corev1.Pod) {
-	share(&pod.Labels, previous.Labels)
-	share(&pod.Annotations, previous.Annotations)
-	share(&pod.Spec.Affinity, previous.Spec.Affinity)
-	share(&pod.Spec.Tolerations, previous.Spec.Tolerations)
+	shareIfEqual(&pod.Labels, previous.Labels)
+	shareIfEqual(&pod.Annotations, previous.Annotations)
+	shareIfEqual(&pod.Spec.Affinity, previous.Spec.Affinity)
+	shareIfEqual(&pod.Spec.Tolerations, previous.Spec.Tolerations)
 	for i := range min(len(pod.Spec.Volumes), len(previous.Spec.Volumes)) {
-		share(&pod.Spec.Volumes[i].Projected, previous.Spec.Volumes[i].Projected)
+		shareIfEqual(&pod.Spec.Volumes[i].Projected, previous.Spec.Volumes[i].Projected)
 	}
 	shareContainers(pod.Spec.InitContainers, previous.Spec.InitContainers)
 	shareContainers(pod.Spec.Containers, previous.Spec.Containers)
@@ -72,21 +75,20 @@ func shareEqualParts(pod, previous *corev1.Pod) {
 // token under a different name.
 func shareContainers(containers, previous []corev1.Container) {
 	for i := range min(len(containers), len(previous)) {
-		share(&containers[i].Command, previous[i].Command)
-		share(&containers[i].Args, previous[i].Args)
-		share(&containers[i].Env, previous[i].Env)
-		share(&containers[i].Resources, previous[i].Resources)
+		shareIfEqual(&containers[i].Command, previous[i].Command)
+		shareIfEqual(&containers[i].Args, previous[i].Args)
+		shareIfEqual(&containers[i].Env, previous[i].Env)
+		shareIfEqual(&containers[i].Resources, previous[i].Resources)
 	}
 }
 
-func share[T any](own *T, other T) {
+func shareIfEqual[T any](own *T, other T) {
 	if reflect.DeepEqual(*own, other) {
 		*own = other
 	}
 }
 
-// onlyNodeName replaces the managed fields of a pod whose creator set spec.nodeName. Decant reads nothing else from
-// them.
+// onlyNodeName replaces the managed fields of a pod whose creator set spec.nodeName. Decant needs only that fact.
 var onlyNodeName = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
 
 // trimPod drops the parts of a listed pod that take the most memory, and that Decant never reads.
@@ -100,7 +102,8 @@ func trimPod(pod *corev1.Pod) {
 		if slices.ContainsFunc(*statuses, func(status corev1.ContainerStatus) bool { return status.ImageID != "" }) {
 			trimmed := make([]corev1.ContainerStatus, len(*statuses))
 			for i, status := range *statuses {
-				trimmed[i] = corev1.ContainerStatus{Name: status.Name, State: status.State, Ready: status.Ready, RestartCount: status.RestartCount, Started: status.Started}
+				trimmed[i] = corev1.ContainerStatus{Name: status.Name, State: status.State,
+					Ready: status.Ready, RestartCount: status.RestartCount, Started: status.Started}
 			}
 			*statuses = trimmed
 		}

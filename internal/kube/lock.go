@@ -22,10 +22,9 @@ const managedByLabel = "app.kubernetes.io/managed-by"
 // Lock is the ConfigMap that gives one upgrade exclusive use of a broker cluster. It never expires. It also stores the
 // undo log: the earlier values of the settings that Decant has changed inside the cluster.
 type Lock struct {
-	client *Client
-	object *corev1.ConfigMap
-	// compressed is the whole undo log, gzipped.
-	compressed []byte
+	client         *Client
+	object         *corev1.ConfigMap
+	gzippedUndoLog []byte
 }
 
 // lockName is derived from the cluster's own id, so that workers with different configurations use the same lock.
@@ -87,7 +86,7 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.Clu
 		Annotations: map[string]string{clusterAnnotation: cluster.String(), systemAnnotation: cluster.System, clusterIDAnnotation: cluster.ID},
 	}}
 	owner.Annotate(&object.ObjectMeta)
-	fence.Drop(ctx, lockName(cluster)) // an earlier poll may have had the lock, which somebody has since deleted
+	fence.Drop(ctx, lockName(cluster)) // the fence may still require an earlier lock, which somebody has since deleted
 	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }
@@ -101,8 +100,8 @@ func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster model.C
 	return ignoreGone(c.api.CoreV1().ConfigMaps(cluster.Namespace).Delete(ctx, object.Name, *metav1.NewPreconditionDeleteOptions(string(object.UID))))
 }
 
-// RequireLock reads a cluster's lock, and fails if the owner no longer has it. It also registers the same check with
-// the fence in ctx, which repeats it before every later write.
+// RequireLock reads a cluster's lock with its undo log, and fails if the owner no longer has the lock. It also
+// registers the same check with the fence in ctx, which repeats the check before every later write.
 func (c *Client) RequireLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*Lock, error) {
 	read := func(ctx context.Context) (*corev1.ConfigMap, error) {
 		object, err := c.ownLock(ctx, owner, cluster)

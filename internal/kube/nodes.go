@@ -23,7 +23,7 @@ const (
 	StageRemovalRequested Stage = "given-up" // a provider may have been asked to remove or reboot the machine
 	StageDone             Stage = "done"     // the node stays locked, to count against maxUnavailable if it goes down
 	StageAdded            Stage = "added"    // like StageDone, for a node that a provider added
-	StageJoining          Stage = "joining"  // a provider added the node, which does not count until it is usable
+	StageJoining          Stage = "joining"  // a provider added the node, which is not usable yet and does not count as down
 )
 
 // StageOf returns a node's stage, or "" if the node is nil or the owner has not locked it.
@@ -80,8 +80,8 @@ func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node
 }
 
 // Cordon cordons a locked node and sets StageWorking. That begins the node's upgrade, or resumes it after a stop of its
-// members was abandoned. An existing cordon is not recorded as Decant's, so Decant will not remove it. Cordon returns
-// false if the node was deleted or replaced.
+// members was abandoned. If somebody else has already cordoned the node, Decant will not uncordon it later. Cordon
+// returns false if the node was deleted or replaced.
 func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine) (exists bool, err error) {
 	err = Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		exists = node.UID == machine.UID
@@ -123,7 +123,7 @@ func cordon(node *corev1.Node) {
 }
 
 func uncordon(node *corev1.Node) {
-	if _, ours := node.Annotations[cordonedAnnotation]; ours {
+	if metav1.HasAnnotation(node.ObjectMeta, cordonedAnnotation) {
 		node.Spec.Unschedulable = false
 	}
 	delete(node.Annotations, cordonedAnnotation)
@@ -134,15 +134,13 @@ func ExternalCordon(node *corev1.Node) inventory.ExternalCordon {
 	return inventory.ExternalCordonOf(node, metav1.HasAnnotation(node.ObjectMeta, cordonedAnnotation))
 }
 
-// LockHolder returns the id of the upgrade that has locked a node, and the node's stage. Both are "" if it is not
-// locked.
+// LockHolder returns the id of the upgrade that has locked a node, and the node's stage, or "" for both.
 func LockHolder(node *corev1.Node) (upgrade string, stage Stage) {
 	owner, _ := ownerOf(node)
 	return owner.Upgrade, owner.StageOf(node)
 }
 
-// RequireCordon returns an InterferenceError unless the node has the recorded UID, the owner has it in progress, and it
-// is cordoned.
+// RequireCordon returns an InterferenceError unless the node has the machine's UID, is in progress and is cordoned.
 func RequireCordon(owner Owner, machine model.Machine, node *corev1.Node) error {
 	switch {
 	case node == nil || node.UID != machine.UID:
@@ -151,7 +149,8 @@ func RequireCordon(owner Owner, machine model.Machine, node *corev1.Node) error 
 	case !owner.StageOf(node).InProgress():
 		return lockLostError(machine.Node)
 	case !node.Spec.Unschedulable:
-		return &InterferenceError{machine.Node, "somebody uncordoned the node", "Cordon it again with `kubectl cordon " + machine.Node + "`, or abort."}
+		return &InterferenceError{machine.Node, "somebody uncordoned the node",
+			"Cordon it again with `kubectl cordon " + machine.Node + "`, or abort."}
 	}
 	return nil
 }
@@ -181,13 +180,13 @@ func (c *Client) CancelStop(ctx context.Context, asRead *corev1.Node) error {
 	})
 }
 
-// BeginWipe sets StageStopping and wipeTaint, for members that will lose their disks. EndWipe, or any other stage,
-// removes the taint.
+// BeginWipe sets StageStopping and wipeTaint, for members that will lose their disks. The taint stays until EndWipe is
+// called or the node moves to another stage.
 func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine model.Machine) error {
 	return c.SetStage(ctx, owner, machine, StageStopping, wipeTaint)
 }
 
-// EndWipe removes wipeTaint. Unlike a cordon, that taint also keeps DaemonSet pods off the node.
+// EndWipe removes wipeTaint, because that taint, unlike a cordon, also keeps DaemonSet pods off the node.
 func (c *Client) EndWipe(ctx context.Context, owner Owner, name string) error {
 	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) { setTaint(node, wipeTaint, false) })
 }
@@ -222,8 +221,7 @@ func RebootedSinceRequest(node *corev1.Node) bool {
 	return node != nil && node.Annotations[bootIDAnnotation] != "" && node.Annotations[bootIDAnnotation] != node.Status.NodeInfo.BootID
 }
 
-// ClearRemovalRequested undoes MarkRemovalRequested. Call it only once no request to the provider can still take
-// effect.
+// ClearRemovalRequested undoes MarkRemovalRequested. Call it only when no request to the provider is still in flight.
 func (c *Client) ClearRemovalRequested(ctx context.Context, owner Owner, name string) error {
 	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
 		if owner.StageOf(node) == StageRemovalRequested {
@@ -256,8 +254,8 @@ func (c *Client) Uncordon(ctx context.Context, owner Owner, name string) error {
 	})
 }
 
-// KeepCordonIfRemovalRequested prepares a node for a rollback. If its removal was requested, the cordon stops being
-// Decant's, so that the node stays cordoned after it is released. Any other node moves to StageDone, so that a late
+// KeepCordonIfRemovalRequested prepares a node for a rollback. If the node's removal was requested, it removes
+// cordonedAnnotation, so that ReleaseNodes leaves the node cordoned. Any other node moves to StageDone, so that a late
 // attempt can no longer request its removal.
 func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, name string) (kept bool, err error) {
 	err = c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
@@ -271,8 +269,8 @@ func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, 
 	return kept, err
 }
 
-// DisownCordon makes a node's cordon no longer Decant's. A machine that is about to be terminated then stays cordoned,
-// even if the upgrade that cordoned it is aborted.
+// DisownCordon removes a node's cordonedAnnotation, so that no upgrade uncordons the node. A machine that is about to
+// be terminated then stays cordoned, even if the upgrade that cordoned it is aborted.
 func (c *Client) DisownCordon(ctx context.Context, machine model.Machine) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID || !node.Spec.Unschedulable {
@@ -308,15 +306,9 @@ func avoidTaint(owner Owner) corev1.Taint {
 	return corev1.Taint{Key: avoidTaintPrefix + Digest(owner.Run), Effect: corev1.TaintEffectPreferNoSchedule}
 }
 
-// rackTaint makes the scheduler avoid the nodes outside a new broker's rack. Unlike avoidTaint, Uncordon does not
-// remove it.
+// rackTaint makes the scheduler avoid the nodes outside a new broker's rack. Uncordon leaves this taint in place.
 func rackTaint(owner Owner) corev1.Taint {
 	return corev1.Taint{Key: avoidTaint(owner).Key + "-rack", Effect: corev1.TaintEffectPreferNoSchedule}
-}
-
-func removeAvoidTaints(node *corev1.Node, owner Owner) {
-	setTaint(node, avoidTaint(owner), false)
-	setTaint(node, rackTaint(owner), false)
 }
 
 func setTaint(node *corev1.Node, taint corev1.Taint, wanted bool) {

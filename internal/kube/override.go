@@ -19,29 +19,28 @@ type Override struct {
 // overrideRecord lists the upgrades that want an override, and the values to restore.
 type overrideRecord struct {
 	By []Owner `json:"by"`
-	// Before has the earlier value of each annotation that Decant changed. The value is null if the annotation was
-	// absent.
+	// Before has the earlier value of each annotation that Decant changed, or nil if the annotation was absent.
 	Before map[string]*string `json:"before,omitempty"`
 }
 
-func (o Override) read(meta *metav1.ObjectMeta) overrideRecord {
-	var state overrideRecord
-	if json.Unmarshal([]byte(meta.Annotations[o.Annotation]), &state) != nil || state.Before == nil {
-		state.Before = map[string]*string{}
+func (o Override) readRecord(meta *metav1.ObjectMeta) overrideRecord {
+	var record overrideRecord
+	if json.Unmarshal([]byte(meta.Annotations[o.Annotation]), &record) != nil || record.Before == nil {
+		record.Before = map[string]*string{}
 	}
-	return state
+	return record
 }
 
-func (o Override) save(meta *metav1.ObjectMeta, state overrideRecord) {
-	encoded, _ := json.Marshal(state) // strings always encode
+func (o Override) saveRecord(meta *metav1.ObjectMeta, record overrideRecord) {
+	encoded, _ := json.Marshal(record) // strings always encode
 	metav1.SetMetaDataAnnotation(meta, o.Annotation, string(encoded))
 }
 
 // Set applies the override for an owner. A second call does nothing, so that Decant does not overwrite a value that a
 // person has changed since.
 func (o Override) Set(meta *metav1.ObjectMeta, owner Owner) {
-	state := o.read(meta)
-	if slices.Contains(state.By, owner) {
+	record := o.readRecord(meta)
+	if slices.Contains(record.By, owner) {
 		return
 	}
 	for key, wanted := range o.Values {
@@ -49,36 +48,36 @@ func (o Override) Set(meta *metav1.ObjectMeta, owner Owner) {
 		if value == wanted {
 			continue
 		}
-		state.Before[key] = nil
+		record.Before[key] = nil
 		if present {
-			state.Before[key] = &value
+			record.Before[key] = &value
 		}
 		metav1.SetMetaDataAnnotation(meta, key, wanted)
 	}
-	state.By = append(state.By, owner)
-	o.save(meta, state)
+	record.By = append(record.By, owner)
+	o.saveRecord(meta, record)
 }
 
-// Release removes the owner from the record. If no other owner remains, it calls restore and returns its result.
+// Release removes the owner from the record. If no other owner remains, it restores the annotations, except those in
+// keep. It returns the keys in keep that still have Decant's value.
 func (o Override) Release(meta *metav1.ObjectMeta, owner Owner, keep ...string) (kept []string) {
-	state := o.read(meta)
+	record := o.readRecord(meta)
 	switch {
-	case !slices.Contains(state.By, owner):
+	case !slices.Contains(record.By, owner):
 		return nil
-	case len(state.By) == 1:
+	case len(record.By) == 1:
 		return o.restore(meta, keep...)
 	}
-	state.By = slices.DeleteFunc(state.By, func(other Owner) bool { return other == owner })
-	o.save(meta, state)
+	record.By = slices.DeleteFunc(record.By, func(other Owner) bool { return other == owner })
+	o.saveRecord(meta, record)
 	return nil
 }
 
-// restore resets each annotation that still has Decant's value, and removes the record. Annotations that are listed in
-// keep are not reset, and their keys are returned.
+// restore is like Release, but ignores the owners. It resets only the annotations that still have Decant's value.
 func (o Override) restore(meta *metav1.ObjectMeta, keep ...string) (kept []string) {
-	state := o.read(meta)
+	record := o.readRecord(meta)
 	for _, key := range slices.Sorted(maps.Keys(o.Values)) {
-		switch before, changed := state.Before[key]; {
+		switch before, changed := record.Before[key]; {
 		case !changed || meta.Annotations[key] != o.Values[key]:
 		case slices.Contains(keep, key):
 			kept = append(kept, key)

@@ -33,7 +33,7 @@ type Needs struct {
 	// Namespaces are the namespaces of the upgrade's broker clusters.
 	Namespaces []string
 	MovesData  bool
-	// KeptScheduled are the namespaces of the pods that may be given a toleration for the cordon.
+	// KeptScheduled are the namespaces of the pods that may get a toleration for the cordon, to return to their disks.
 	KeptScheduled []string
 	// Objects are used to find the namespaces in which an operator runs a cluster.
 	Objects inventory.Objects
@@ -55,7 +55,8 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 		Permissions("", "policy", "poddisruptionbudgets", "list", "watch"),
 	)
 	if needs.LocalCSI {
-		list = slices.Concat(list, Permissions("", "storage.k8s.io", "csinodes", "list"), Permissions("", "storage.k8s.io", "csistoragecapacities", "list"))
+		list = slices.Concat(list, Permissions("", "storage.k8s.io", "csinodes", "list"),
+			Permissions("", "storage.k8s.io", "csistoragecapacities", "list"))
 	}
 	if needs.RemovesNodes {
 		list = append(list, Permissions("", "", "nodes", "delete")...)
@@ -83,13 +84,13 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 		}
 	}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needs.Namespaces, needs.KeptScheduled)))) {
-		list = slices.Concat(list, Permissions(namespace, "", "pods", "get", "patch"), Permissions(namespace, "", "persistentvolumeclaims", "get", "patch"))
+		list = slices.Concat(list, Permissions(namespace, "", "pods", "get", "patch"),
+			Permissions(namespace, "", "persistentvolumeclaims", "get", "patch"))
 	}
 	return list
 }
 
-// PVCDeletionNeeds returns the permissions to delete other workloads' PVCs in the given namespaces, and the Pending
-// pods that use those PVCs.
+// PVCDeletionNeeds returns the permissions to delete other workloads' PVCs, and the Pending pods that use them.
 func PVCDeletionNeeds(namespaces []string) (list []Permission) {
 	for _, namespace := range namespaces {
 		list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "", "pods", "delete"))
@@ -97,8 +98,7 @@ func PVCDeletionNeeds(namespaces []string) (list []Permission) {
 	return list
 }
 
-// MissingPermissions asks the API server about each permission that is needed, and describes each one that Decant
-// lacks.
+// MissingPermissions asks the API server about each needed permission, and describes those that Decant lacks.
 func (c *Client) MissingPermissions(ctx context.Context, needs Needs) ([]string, error) {
 	return c.MissingPermissionsAmong(ctx, c.permissionsFor(needs))
 }

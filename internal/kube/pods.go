@@ -36,11 +36,15 @@ func (c *Client) TolerateCordon(ctx context.Context, pod *corev1.Pod, taints ...
 		for _, taint := range append([]corev1.Taint{inventory.CordonTaint}, taints...) {
 			if live.UID == pod.UID && taint.Effect == corev1.TaintEffectNoSchedule && !inventory.Tolerates(&live.Spec, taint) {
 				metav1.SetMetaDataAnnotation(&live.ObjectMeta, model.ToleratesCordonAnnotation, "true")
-				live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
+				live.Spec.Tolerations = append(live.Spec.Tolerations, tolerationOf(taint))
 			}
 		}
 		return nil
 	}))
+}
+
+func tolerationOf(taint corev1.Taint) corev1.Toleration {
+	return corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect}
 }
 
 // ToleratesCordon reports whether TolerateCordon has changed the pod.

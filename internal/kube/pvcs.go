@@ -2,18 +2,18 @@ package kube
 
 import (
 	"context"
-	"maps"
 
-	"github.com/decant/decant/internal/model"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/internal/model"
 )
 
-// To fence a write is to make sure that it cannot take effect any more. Decant's writes are conditional on a resource
-// version, so it is enough to change that version, by setting fenceAnnotation and removing it again.
+// A write that is still in flight is fenced by making its precondition fail. Decant's writes are conditional on a
+// resource version, so it is enough to change that version, by setting fenceAnnotation and removing it again.
 
 // FencePVCDeletion changes the resource version of a pod's PVCs, so that any deletion still in flight fails. It returns
 // false if one of the PVCs has already been deleted or replaced, or is terminating.
@@ -40,8 +40,8 @@ func (c *Client) FencePVCDeletion(ctx context.Context, pod model.NodeLocalPod) (
 	return true, nil
 }
 
-// RemoveFenceAnnotations removes any fenceAnnotation that an interrupted fence has left behind. Any upgrade may do
-// this, because the fence took effect when the annotation was set.
+// RemoveFenceAnnotations removes any fenceAnnotation that an interrupted FencePVCDeletion or FenceScaling has left
+// behind. Any upgrade may remove it, because setting the annotation has already changed the resource version.
 func (c *Client) RemoveFenceAnnotations(ctx context.Context) error {
 	pvcs, err := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims("").List, metav1.ListOptions{})
 	if err != nil {
@@ -88,12 +88,9 @@ func (c *Client) DeletePVC(ctx context.Context, pvc *corev1.PersistentVolumeClai
 // DeletePVCWithData is like DeletePVC, but for a rebuild. It first annotates the PVC with the upgrade's id, so that an
 // audit can see why a disk with data was deleted.
 func (c *Client) DeletePVCWithData(ctx context.Context, owner Owner, pvc *corev1.PersistentVolumeClaim) error {
-	annotations := maps.Clone(pvc.Annotations)
-	if annotations == nil {
-		annotations = map[string]string{}
-	}
-	annotations[rebuildAnnotation] = owner.Upgrade
-	patch := annotationPatch(pvc.ResourceVersion, pvc.Annotations, annotations, nil)
+	annotated := pvc.ObjectMeta.DeepCopy()
+	metav1.SetMetaDataAnnotation(annotated, rebuildAnnotation, owner.Upgrade)
+	patch := annotationPatch(pvc.ResourceVersion, pvc.Annotations, annotated.Annotations, nil)
 	pvc, err := c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Patch(ctx, pvc.Name, types.StrategicMergePatchType, patch, patchOptions)
 	if err != nil {
 		return IgnoreNotFound(err)

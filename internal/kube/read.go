@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -15,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/internal/inventory"
@@ -24,7 +24,7 @@ import (
 type Scope struct {
 	// Namespace limits the pods, PVCs and StatefulSets.
 	Namespace string
-	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if that node needs
+	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if the node needs
 	// them.
 	Node string
 	// ForPlanning adds the PodDisruptionBudgets. Without Node, it also adds the capacity of local CSI drivers, the
@@ -67,7 +67,7 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 			readInto(ctx, &group, &objects.CSINodes, storage.CSINodes().List, all)
 			readInto(ctx, &group, &objects.Capacities, storage.CSIStorageCapacities("").List, all)
 		}
-		group.Go(func() error { return c.readOwners(ctx, scope.Namespace, &objects) })
+		group.Go(func() error { return c.readAutoscalersAndDeclaredPods(ctx, scope.Namespace, &objects) })
 		if err := group.Wait(); err != nil {
 			return objects, err
 		}
@@ -76,10 +76,11 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 	return objects, err
 }
 
-// ReadAround is like Read, but for one node. It also lists every pod in extraNamespaces, and in each namespace that has
-// a PVC or a stateful pod on the node. The node's remaining pods come from the API server's cache, which is indexed by
-// node, because a consistent list may have to scan every pod in etcd.
-func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, extraNamespaces ...string) (inventory.Objects, error) {
+// ReadAround is like Read, but for one node. It lists every pod in extraNamespaces, and in each namespace that has a
+// PVC on the node or a pod there for which hasState is true. The node's remaining pods come from the API server's
+// cache, which is indexed by node, because a consistent list may have to scan every pod in etcd.
+func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool,
+	extraNamespaces ...string) (inventory.Objects, error) {
 	objects, scope, all := inventory.Objects{Kinds: c.kinds, Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
 	var group errgroup.Group
 	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, fromCache(scope.nodeFilter("spec.nodeName")))
@@ -88,20 +89,17 @@ func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState fun
 	if err := group.Wait(); err != nil {
 		return objects, err
 	}
-	namespaces := map[string]bool{}
-	for _, namespace := range extraNamespaces {
-		namespaces[namespace] = true
-	}
+	namespaces := sets.New(extraNamespaces...)
 	for _, pvc := range objects.PVCsOn(node) {
-		namespaces[pvc.Namespace] = true
+		namespaces.Insert(pvc.Namespace)
 	}
 	for _, pod := range objects.PodsOn(node.Name) {
 		if hasState(pod) {
-			namespaces[pod.Namespace] = true
+			namespaces.Insert(pod.Namespace)
 		}
 	}
-	objects.Pods = slices.DeleteFunc(objects.Pods, func(pod corev1.Pod) bool { return namespaces[pod.Namespace] })
-	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
+	objects.Pods = slices.DeleteFunc(objects.Pods, func(pod corev1.Pod) bool { return namespaces.Has(pod.Namespace) })
+	for _, namespace := range sets.List(namespaces) {
 		pods, err := c.Pods(ctx, namespace)
 		if err != nil {
 			return objects, err
@@ -112,7 +110,7 @@ func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState fun
 	return objects, err
 }
 
-// readStorage reads the PVCs, their classes, and the StatefulSets that create them.
+// readStorage starts, in group, the reads of the PVCs, their classes, and the StatefulSets that create them.
 func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespace string, objects *inventory.Objects) {
 	all := metav1.ListOptions{}
 	readInto(ctx, group, &objects.PVCs, c.api.CoreV1().PersistentVolumeClaims(namespace).List, all)
@@ -120,17 +118,15 @@ func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespa
 	readInto(ctx, group, &objects.StatefulSets, c.api.AppsV1().StatefulSets(namespace).List, all)
 }
 
-func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Group, into *[]T,
-	list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) {
+func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Group, into *[]T, list listFunc[L], options metav1.ListOptions) {
 	group.Go(func() (err error) {
 		*into, err = listAll[T](ctx, list, options)
 		return err
 	})
 }
 
-// readOwners reads the HorizontalPodAutoscalers, and the pods that operators have declared. A missing permission is
-// recorded in objects, and is not an error.
-func (c *Client) readOwners(ctx context.Context, namespace string, objects *inventory.Objects) (err error) {
+// readAutoscalersAndDeclaredPods records a missing permission in objects, and does not treat it as an error.
+func (c *Client) readAutoscalersAndDeclaredPods(ctx context.Context, namespace string, objects *inventory.Objects) (err error) {
 	unlessForbidden := func(permission string, err error) error {
 		if apierrors.IsForbidden(err) {
 			objects.MissingPermissions = append(objects.MissingPermissions, permission)
@@ -138,7 +134,8 @@ func (c *Client) readOwners(ctx context.Context, namespace string, objects *inve
 		}
 		return err
 	}
-	objects.Autoscalers, err = listAll[autoscalingv2.HorizontalPodAutoscaler](ctx, c.api.AutoscalingV2().HorizontalPodAutoscalers(namespace).List, metav1.ListOptions{})
+	autoscalers := c.api.AutoscalingV2().HorizontalPodAutoscalers(namespace)
+	objects.Autoscalers, err = listAll[autoscalingv2.HorizontalPodAutoscaler](ctx, autoscalers.List, metav1.ListOptions{})
 	err = unlessForbidden("list horizontalpodautoscalers", err)
 	for _, installed := range c.installationsIn(*objects) {
 		pods, resource, podsErr := installed.DeclaredPods(ctx, c.custom, installed.namespace)
@@ -169,19 +166,18 @@ type CustomKind interface {
 	inventory.WorkloadKind
 	// Resources returns the resources to list into Objects.Custom. A resource that is not served counts as empty.
 	Resources() []Listable
-	// DeclaredPods lists the pods whose full spec the operator has stored in a custom resource, and names that
-	// resource.
+	// DeclaredPods lists the pods whose full spec the operator has stored in a custom resource, and names the resource.
 	DeclaredPods(ctx context.Context, api dynamic.Interface, namespace string) (_ []corev1.Pod, resource string, _ error)
 	// Needs returns the permissions that an upgrade needs on the resources.
 	Needs(namespace string, movesData bool) []Permission
-	// PodSelector returns a label selector that matches at least the kind's members. A cleanup uses it to find their
-	// namespaces.
+	// PodSelector returns a label selector that matches at least the kind's members. Leftovers finds their namespaces
+	// by it.
 	PodSelector() string
-	// SurgePods names the pods that the owner has added through one of Objects.Custom, and has yet to remove.
+	// SurgePods names the pods that the owner has added by editing a custom object, and has yet to remove.
 	SurgePods(owner Owner, object metav1.Object) []string
 }
 
-// installation is a namespace that has the members of a CustomKind.
+// installation is a CustomKind together with one namespace that has members of that kind.
 type installation struct {
 	CustomKind
 	namespace string
@@ -189,10 +185,11 @@ type installation struct {
 
 func (c *Client) installationsIn(objects inventory.Objects) (found []installation) {
 	for _, kind := range inventory.OfType[CustomKind](c.kinds) {
-		var namespaces []string
+		seen := sets.New[string]()
 		add := func(object metav1.Object) {
-			if kind.LabelsOf(object).IsMember && !slices.Contains(namespaces, object.GetNamespace()) {
-				namespaces, found = append(namespaces, object.GetNamespace()), append(found, installation{kind, object.GetNamespace()})
+			if namespace := object.GetNamespace(); kind.LabelsOf(object).IsMember && !seen.Has(namespace) {
+				seen.Insert(namespace)
+				found = append(found, installation{kind, namespace})
 			}
 		}
 		for i := range objects.Pods {

@@ -14,6 +14,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
+// A separation keeps a member's new pod off the nodes of the other members, with a temporary taint on those nodes.
 // separationPrefix starts the keys of the owner's separation taints, and of the lock's annotations that describe them.
 func separationPrefix(owner Owner) string { return separationKeyPrefix + Digest(owner.Run) + "-" }
 
@@ -28,11 +29,11 @@ func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation
 	if err := c.RecordInLock(ctx, owner, separation.Cluster, taint.Key, separation); err != nil {
 		return err
 	}
-	return c.taintOnly(ctx, taint, nodes)
+	return c.taintExactly(ctx, taint, nodes)
 }
 
-// taintOnly puts a taint on the named nodes, and takes it off all others.
-func (c *Client) taintOnly(ctx context.Context, taint corev1.Taint, nodes []string) error {
+// taintExactly puts a taint on the named nodes, and takes it off all others.
+func (c *Client) taintExactly(ctx context.Context, taint corev1.Taint, nodes []string) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		setTaint(node, taint, slices.Contains(nodes, node.Name))
 		return nil
@@ -42,19 +43,18 @@ func (c *Client) taintOnly(ctx context.Context, taint corev1.Taint, nodes []stri
 // RemoveSeparationTaints undoes TaintForSeparation.
 func (c *Client) RemoveSeparationTaints(ctx context.Context, owner Owner, separation model.Separation) error {
 	taint := separationTaint(owner, separation)
-	if err := c.taintOnly(ctx, taint, nil); err != nil {
+	if err := c.taintExactly(ctx, taint, nil); err != nil {
 		return err
 	}
 	return c.annotateLock(ctx, owner, separation.Cluster, taint.Key, "")
 }
 
-// ExemptFromSeparation gives an unscheduled pod a toleration for the separation's taint. The pod's template is not
-// changed.
+// ExemptFromSeparation gives one unscheduled pod, and not its template, a toleration for the separation's taint.
 func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separation model.Separation, pod *corev1.Pod) error {
 	taint := separationTaint(owner, separation)
 	return IgnoreNotFound(editListed(ctx, c.api.CoreV1().Pods(pod.Namespace), pod, func(live *corev1.Pod) error {
 		if live.UID == pod.UID && !inventory.Tolerates(&live.Spec, taint) {
-			live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
+			live.Spec.Tolerations = append(live.Spec.Tolerations, tolerationOf(taint))
 		}
 		return nil
 	}))
@@ -75,11 +75,11 @@ func (c *Client) Separations(ctx context.Context, owner Owner, cluster model.Clu
 	return separationsIn(lock.ObjectMeta), nil
 }
 
-func separationsIn(lock metav1.ObjectMeta) []model.Separation {
-	var separations []model.Separation
+func separationsIn(lock metav1.ObjectMeta) (separations []model.Separation) {
 	for _, key := range slices.Sorted(maps.Keys(lock.Annotations)) {
 		var separation model.Separation
-		if strings.HasPrefix(key, separationKeyPrefix) && json.Unmarshal([]byte(lock.Annotations[key]), &separation) == nil && len(separation.Pods) > 0 {
+		isSeparation := strings.HasPrefix(key, separationKeyPrefix) && json.Unmarshal([]byte(lock.Annotations[key]), &separation) == nil
+		if isSeparation && len(separation.Pods) > 0 {
 			separations = append(separations, separation)
 		}
 	}

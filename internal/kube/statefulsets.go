@@ -12,7 +12,8 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// SurgeRecord is a StatefulSet's replica count before Decant changed it, and the count that Decant last set.
+// SurgeRecord is a StatefulSet's replica count before Decant changed it, and the count that Decant last set. Stored
+// annotations have Current under the key "set".
 type SurgeRecord struct {
 	Before  int32 `json:"before"`
 	Current int32 `json:"set"`
@@ -60,8 +61,7 @@ func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name str
 	return c.Scale(ctx, owner, namespace, name, record.Current, position+1)
 }
 
-// RemoveSurgeRecords removes the owner's annotations from the named StatefulSets. With no names, it removes them from
-// every StatefulSet in the namespace.
+// RemoveSurgeRecords removes the owner's annotations from the named StatefulSets, or from all if none is named.
 func (c *Client) RemoveSurgeRecords(ctx context.Context, owner Owner, namespace string, names ...string) error {
 	sets := c.api.AppsV1().StatefulSets(namespace)
 	list, err := sets.List(ctx, metav1.ListOptions{})

@@ -28,25 +28,26 @@ func (l *Lock) partNames() []string {
 	return strings.Fields(l.object.Annotations[undoLogPartsAnnotation])
 }
 
-// readUndoLog joins the parts of the undo log. It fails if another attempt has replaced them since the lock was read.
+// readUndoLog joins the parts of the undo log. It fails if another attempt has replaced the parts since the lock was
+// read.
 func (l *Lock) readUndoLog(ctx context.Context) error {
-	l.compressed = slices.Clip(l.object.BinaryData[undoLogKey])
+	l.gzippedUndoLog = slices.Clip(l.object.BinaryData[undoLogKey])
 	for _, name := range l.partNames() {
 		part, err := l.client.api.CoreV1().ConfigMaps(l.object.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return fmt.Errorf("reading the undo log: %w", err)
 		}
-		l.compressed = append(l.compressed, part.BinaryData[undoLogKey]...)
+		l.gzippedUndoLog = append(l.gzippedUndoLog, part.BinaryData[undoLogKey]...)
 	}
 	return nil
 }
 
 // Load decodes the undo log into entries. If no undo log was saved, it leaves entries unchanged.
 func (l *Lock) Load(entries any) error {
-	if len(l.compressed) == 0 {
+	if len(l.gzippedUndoLog) == 0 {
 		return nil
 	}
-	reader, err := gzip.NewReader(bytes.NewReader(l.compressed))
+	reader, err := gzip.NewReader(bytes.NewReader(l.gzippedUndoLog))
 	if err == nil {
 		err = json.NewDecoder(reader).Decode(entries)
 	}
@@ -75,12 +76,11 @@ func (l *Lock) Save(ctx context.Context, entries any) error {
 		object.Annotations[undoLogPartsAnnotation] = strings.Join(names, " ")
 	}
 	if object, err = l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{}); err != nil {
-		// Keep the new parts. Even after a conflict the write may have taken effect, because the client may have resent
-		// it.
+		// Keep the new parts. Even after a conflict the write may have taken effect, if the client has resent it.
 		return fmt.Errorf("saving the undo log: %w", err)
 	}
 	l.deleteParts(ctx, l.partNames())
-	l.object, l.compressed = object, compressed.Bytes()
+	l.object, l.gzippedUndoLog = object, compressed.Bytes()
 	return nil
 }
 

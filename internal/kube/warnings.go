@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"k8s.io/apimachinery/pkg/types"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,7 @@ import (
 
 // Warnings are the problems that Kubernetes reports about a pod or a node.
 type Warnings struct {
+	// Quotes are the problems in Kubernetes' own words, each with the object that it is about.
 	Quotes []string
 	// CreationFailing is true if the pod's controller is failing to create the pod.
 	CreationFailing bool
@@ -29,7 +31,8 @@ type Warnings struct {
 func (c *Client) WarningsAbout(ctx context.Context, namespace, name string) (Warnings, error) {
 	var warnings Warnings
 	if namespace == "" {
-		return warnings, c.quoteNewestEvent(ctx, &warnings, metav1.NamespaceDefault, name, func(event corev1.Event) bool { return event.Source.Component != "decant" })
+		isNotDecants := func(event corev1.Event) bool { return event.Source.Component != "decant" }
+		return warnings, c.quoteNewestEvent(ctx, &warnings, metav1.NamespaceDefault, name, isNotDecants)
 	}
 	// Use List, not Get: Decant may list pods and PVCs everywhere, but may get them only in some namespaces.
 	named := func(name string) metav1.ListOptions {
@@ -51,11 +54,11 @@ func (c *Client) WarningsAbout(ctx context.Context, namespace, name string) (War
 	if pod.DeletionTimestamp != nil && len(pod.Finalizers) > 0 {
 		warnings.Quotes = append(warnings.Quotes, "the pod has the finalizers "+strings.Join(pod.Finalizers, ", "))
 	}
-	err = c.quoteNewestEvent(ctx, &warnings, namespace, name, func(event corev1.Event) bool { return event.InvolvedObject.UID == pod.UID })
+	err = c.quoteNewestEvent(ctx, &warnings, namespace, name, isAbout(pod.UID))
 	for _, pvcName := range inventory.PVCNames(pod) {
 		pvcs, _ := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims(namespace).List, named(pvcName))
 		if len(pvcs) > 0 && pvcs[0].Status.Phase == corev1.ClaimPending {
-			err = cmp.Or(err, c.quoteNewestEvent(ctx, &warnings, namespace, pvcName, func(event corev1.Event) bool { return event.InvolvedObject.UID == pvcs[0].UID }))
+			err = cmp.Or(err, c.quoteNewestEvent(ctx, &warnings, namespace, pvcName, isAbout(pvcs[0].UID)))
 		}
 	}
 	return warnings, err
@@ -73,6 +76,10 @@ func (c *Client) quoteNewestEvent(ctx context.Context, warnings *Warnings, names
 		warnings.Quotes = append(warnings.Quotes, fmt.Sprintf("%s %s: %s: %.700s", newest.InvolvedObject.Kind, name, newest.Reason, newest.Message))
 	}
 	return err
+}
+
+func isAbout(uid types.UID) func(corev1.Event) bool {
+	return func(event corev1.Event) bool { return event.InvolvedObject.UID == uid }
 }
 
 func lastSeen(event corev1.Event) time.Time {

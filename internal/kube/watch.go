@@ -34,8 +34,7 @@ func fromCache(options metav1.ListOptions) metav1.ListOptions {
 	return options
 }
 
-// mergeWatches merges watches into one signal. It ignores errors: the caller also polls, so a failed watch only slows
-// it down.
+// mergeWatches merges watches into one signal. It ignores errors, because the caller also polls.
 func mergeWatches(ctx context.Context, watches ...func() (watch.Interface, error)) <-chan struct{} {
 	changed := make(chan struct{}, 1)
 	for _, start := range watches {
@@ -60,7 +59,7 @@ func mergeWatches(ctx context.Context, watches ...func() (watch.Interface, error
 	return changed
 }
 
-// isWorthWaking is false for the changes that cannot unblock a drain.
+// isWorthWaking is false for the changes to pods and PodDisruptionBudgets that cannot unblock a drain.
 func isWorthWaking(event watch.Event) bool {
 	if event.Type == watch.Deleted {
 		return true

@@ -17,8 +17,8 @@ const (
 	addedByAnnotation = "decant/added-by"      // on an object that was created for a surge broker: the upgrade's id
 )
 
-// SurgeObject is an object that Decant creates or extends for surge brokers. It is recorded in the cluster's lock
-// before it is written, and the write is undone when the lock is released.
+// SurgeObject is an object that Decant creates or extends for surge brokers. Decant records the object in the cluster's
+// lock before writing it, and undoes the write before releasing the lock.
 type SurgeObject struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
@@ -61,8 +61,7 @@ type Creator[T any] interface {
 	Create(ctx context.Context, object T, options metav1.CreateOptions) (T, error)
 }
 
-// CreateSurgeObject creates an object for a surge broker. It accepts an existing object of that name only if Decant
-// created it.
+// CreateSurgeObject creates an object for a surge broker. If the object exists already, Decant must have created it.
 func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T], owner kube.Owner, object T) error {
 	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {

@@ -36,14 +36,16 @@ type Kind interface {
 // Scaler is a Kind that can add surge brokers, remove a member, and give a member new PVCs.
 type Scaler interface {
 	Kind
-	// Name is the Kind in a model.WorkloadName. A new kind stores it in PoolKind, and the name of its object in Pool.
+	// Name is the Kind in a model.WorkloadName. A new kind's members have it in PoolKind, and their workload's name in
+	// Pool.
 	Name() string
 
 	// SurgeTemplate returns the workload that the surge brokers' pods are modelled on, and one of its pods.
 	SurgeTemplate(move Move) (inventory.Workload, *corev1.Pod)
-	// PlanSurge fills in the workload and the pods of surge.Brokers brokers. It returns that workload, which may not exist yet.
+	// PlanSurge fills in the surge's workload and pods, given surge.Brokers. It returns that workload, which may not
+	// exist yet.
 	PlanSurge(move Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker)
-	// CountSurge counts the surge brokers that s.Run has in a cluster.
+	// CountSurge counts the surge brokers that the snapshot's run has added to a cluster, and has yet to remove.
 	CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) int
 	// SurgeNeeds returns the permissions that PrepareMembers and RemoveSurgeObject need.
 	SurgeNeeds(surge model.Surge) []kube.Permission
@@ -62,8 +64,7 @@ type Scaler interface {
 	// RemoveSurgeObject undoes one AddSurgeObject, unless a broker that stays still needs the object.
 	RemoveSurgeObject(ctx context.Context, a Access, namespace string, object SurgeObject) (stays bool, _ error)
 
-	// CheckRemove reports whether the member's removal has been requested already. If not, it returns what blocks the
-	// removal.
+	// CheckRemove reports whether the member's removal has been requested already. If not, it returns any blockers.
 	CheckRemove(ctx context.Context, a Access, member model.Member) (asked bool, _ Wait, _ error)
 	// RemoveMember permanently removes a member that is proven empty. It does not delete the member's PVCs.
 	RemoveMember(ctx context.Context, a Access, member model.Member) (Wait, error)
@@ -76,8 +77,7 @@ type Scaler interface {
 	// RestoreMember undoes RemoveMember, unless the member has lost a PVC.
 	RestoreMember(ctx context.Context, a Access, member model.Member) (Wait, error)
 
-	// CheckDiskDeletion returns blockers if the member would not get new PVCs. It is called before the member is
-	// stopped.
+	// CheckDiskDeletion returns blockers if the member would not get new PVCs. It is called before the member stops.
 	CheckDiskDeletion(o inventory.Objects, member model.Member) []upgrade.Blocker
 	// AfterDiskDeleted makes the workload create new PVCs for a member that will start again.
 	AfterDiskDeleted(ctx context.Context, a Access, member model.Member) error
@@ -89,11 +89,9 @@ type Scaler interface {
 // its replicas to a permanent successor, so that no data is copied twice.
 type SuccessorScaler interface {
 	Scaler
-	// PlanSuccessor picks the id of a member's successor, and names its pod. cluster includes the successors picked so
-	// far.
+	// PlanSuccessor picks the id of a member's successor, and names its pod. cluster includes the earlier successors.
 	PlanSuccessor(s observed.Snapshot, cluster observed.Cluster, member model.Member) (id int32, pod string)
-	// CheckSuccessors returns the successors' pods in the order of the old brokers' ids, a note for the plan, and any
-	// blockers.
+	// CheckSuccessors returns the successors' pods in the order of the old brokers' ids, a plan note, and any blockers.
 	CheckSuccessors(s observed.Snapshot, in model.Successors) (pods []string, note string, _ []upgrade.Blocker)
 	// AddSuccessors requests the successors' pods. AddedPods then names those pods, given their ids.
 	AddSuccessors(ctx context.Context, a Access, in model.Successors) (Wait, error)
@@ -101,7 +99,7 @@ type SuccessorScaler interface {
 	RestoreRemoved(ctx context.Context, a Access, o inventory.Objects, cluster model.ClusterRef) (Wait, error)
 }
 
-// KindOf finds the kind of a named workload. It returns nil if that kind is not a T.
+// KindOf finds the kind of a named workload. It returns nil if that kind does not implement T.
 func KindOf[T Scaler](kinds inventory.WorkloadKinds, name model.WorkloadName) (none T) {
 	for _, kind := range inventory.OfType[T](kinds.All()) {
 		if kind.Name() == name.Kind {
@@ -126,8 +124,7 @@ type Surplus struct {
 	Workload inventory.Workload
 	// Subject is the namespace/name of the object that was changed. Pool and PoolKind are as in model.Member.
 	Subject, Pool, PoolKind string
-	// Pods are in the order in which they can be removed. OneAtATime is true if the workload accepts one change at a
-	// time.
+	// Pods are in the order in which they can be removed. OneAtATime is true if they cannot be removed together.
 	Pods       []string
 	OneAtATime bool
 	// Removed are the pods that the upgrade has removed already. Their PVCs may remain after an interruption.
@@ -162,8 +159,8 @@ type Resolver interface {
 	LookupHost(ctx context.Context, host string) ([]string, error)
 }
 
-// LeavesItsMachine reports whether the upgrade is what makes a member lose its machine's address. It is false if the
-// machine is dead, or will be terminated whatever Decant does, because the address is then lost in any case.
+// LeavesItsMachine reports whether a member changes machine only because of the upgrade. It is false if the machine is
+// dead, or will be terminated whatever Decant does, because the member then loses the machine's address in any case.
 func LeavesItsMachine(s observed.Snapshot, request upgrade.Request, member model.Member) bool {
 	return member.ChangesMachine() && request.Trigger != upgrade.TriggerHold && inventory.NodeReady(cmp.Or(s.Node(member.Node), &corev1.Node{}))
 }

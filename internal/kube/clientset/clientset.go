@@ -1,16 +1,16 @@
-// Package clientset has typed Kubernetes clients for only the resources that Decant uses. They are called in the same way
-// as those of client-go's clientset, and are built on the same generic client. To use another resource, add a field to
-// its group in this file, and set the field in New.
+// Package clientset has typed Kubernetes clients for only the resources that Decant uses. They are called in the same
+// way as those of client-go's clientset, and are built on the same generic client. To use another resource, add a field
+// to its group's struct, and set the field in New.
 //
 // Product code must not import client-go's kubernetes, kubernetes/typed, informers or discovery packages, directly or
-// through a library. Each of them registers every API group of Kubernetes, which adds 15 MB or more to the program. Tests
-// may import them, and can adapt a fake clientset with clientsettest.Wrap.
+// through a library. Each of them registers every API group of Kubernetes, which adds 15 MB or more to the program.
+// Tests may import them, and can adapt a fake clientset with clientsettest.Wrap.
 package clientset
 
 import (
 	"context"
 
-	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -49,7 +49,7 @@ func (c *Clientset) IsWatchListSemanticsUnSupported() bool { return c.NoWatchLis
 
 // AdmissionregistrationV1 has the clients of admissionregistration/v1.
 type AdmissionregistrationV1 struct {
-	ValidatingAdmissionPolicies func() Resource[*admissionregistrationv1.ValidatingAdmissionPolicy, *admissionregistrationv1.ValidatingAdmissionPolicyList]
+	ValidatingAdmissionPolicies func() Resource[*admissionv1.ValidatingAdmissionPolicy, *admissionv1.ValidatingAdmissionPolicyList]
 }
 
 // AppsV1 has the clients of apps/v1.
@@ -100,7 +100,6 @@ type CoreV1 struct {
 type PolicyV1 struct {
 	PodDisruptionBudgets func(namespace string) Resource[*policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudgetList]
 	Evictions            func(namespace string) Evictor
-	RESTClient           func() rest.Interface
 }
 
 // StorageV1 has the clients of storage/v1.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"reflect"
 
-	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -37,7 +37,7 @@ func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
 	groups := runtime.NewSchemeBuilder(
-		admissionregistrationv1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, authorizationv1.AddToScheme,
+		admissionv1.AddToScheme, appsv1.AddToScheme, authenticationv1.AddToScheme, authorizationv1.AddToScheme,
 		autoscalingv2.AddToScheme, batchv1.AddToScheme, corev1.AddToScheme, policyv1.AddToScheme, storagev1.AddToScheme,
 	)
 	utilruntime.Must(groups.AddToScheme(scheme))
@@ -67,7 +67,7 @@ func New(config *rest.Config) (*Clientset, error) {
 		return client
 	}
 	var (
-		admissionregistration = restClient(admissionregistrationv1.SchemeGroupVersion)
+		admissionregistration = restClient(admissionv1.SchemeGroupVersion)
 		apps                  = restClient(appsv1.SchemeGroupVersion)
 		authentication        = restClient(authenticationv1.SchemeGroupVersion)
 		authorization         = restClient(authorizationv1.SchemeGroupVersion)
@@ -82,7 +82,8 @@ func New(config *rest.Config) (*Clientset, error) {
 	}
 	return &Clientset{
 		AdmissionregistrationV1: constant(AdmissionregistrationV1{
-			ValidatingAdmissionPolicies: clusterScoped[*admissionregistrationv1.ValidatingAdmissionPolicy, *admissionregistrationv1.ValidatingAdmissionPolicyList](admissionregistration, "validatingadmissionpolicies"),
+			ValidatingAdmissionPolicies: clusterScoped[*admissionv1.ValidatingAdmissionPolicy, *admissionv1.ValidatingAdmissionPolicyList](
+				admissionregistration, "validatingadmissionpolicies"),
 		}),
 		AppsV1: constant(AppsV1{
 			Deployments:  namespaced[*appsv1.Deployment, *appsv1.DeploymentList](apps, "deployments"),
@@ -90,15 +91,16 @@ func New(config *rest.Config) (*Clientset, error) {
 			StatefulSets: namespaced[*appsv1.StatefulSet, *appsv1.StatefulSetList](apps, "statefulsets"),
 		}),
 		AuthenticationV1: constant(AuthenticationV1{
-			SelfSubjectReviews: review[*authenticationv1.SelfSubjectReview](authentication, "selfsubjectreviews"),
-			TokenReviews:       review[*authenticationv1.TokenReview](authentication, "tokenreviews"),
+			SelfSubjectReviews: createOnly[*authenticationv1.SelfSubjectReview](authentication, "selfsubjectreviews"),
+			TokenReviews:       createOnly[*authenticationv1.TokenReview](authentication, "tokenreviews"),
 		}),
 		AuthorizationV1: constant(AuthorizationV1{
-			SelfSubjectAccessReviews: review[*authorizationv1.SelfSubjectAccessReview](authorization, "selfsubjectaccessreviews"),
-			SubjectAccessReviews:     review[*authorizationv1.SubjectAccessReview](authorization, "subjectaccessreviews"),
+			SelfSubjectAccessReviews: createOnly[*authorizationv1.SelfSubjectAccessReview](authorization, "selfsubjectaccessreviews"),
+			SubjectAccessReviews:     createOnly[*authorizationv1.SubjectAccessReview](authorization, "subjectaccessreviews"),
 		}),
 		AutoscalingV2: constant(AutoscalingV2{
-			HorizontalPodAutoscalers: namespaced[*autoscalingv2.HorizontalPodAutoscaler, *autoscalingv2.HorizontalPodAutoscalerList](autoscaling, "horizontalpodautoscalers"),
+			HorizontalPodAutoscalers: namespaced[*autoscalingv2.HorizontalPodAutoscaler, *autoscalingv2.HorizontalPodAutoscalerList](
+				autoscaling, "horizontalpodautoscalers"),
 		}),
 		BatchV1: constant(BatchV1{
 			CronJobs: namespaced[*batchv1.CronJob, *batchv1.CronJobList](batch, "cronjobs"),
@@ -119,7 +121,6 @@ func New(config *rest.Config) (*Clientset, error) {
 		PolicyV1: constant(PolicyV1{
 			PodDisruptionBudgets: namespaced[*policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudgetList](policy, "poddisruptionbudgets"),
 			Evictions:            func(string) Evictor { return evictor{policy} },
-			RESTClient:           constant(policy),
 		}),
 		StorageV1: constant(StorageV1{
 			CSINodes:             clusterScoped[*storagev1.CSINode, *storagev1.CSINodeList](storage, "csinodes"),
@@ -139,7 +140,7 @@ type object interface {
 
 func namespaced[T object, L runtime.Object](client rest.Interface, resource string) func(string) Resource[T, L] {
 	return func(namespace string) Resource[T, L] {
-		return gentype.NewClientWithList(resource, client, parameterCodec, namespace, empty[T], empty[L], gentype.PrefersProtobuf[T]())
+		return gentype.NewClientWithList(resource, client, parameterCodec, namespace, newObject[T], newObject[L], gentype.PrefersProtobuf[T]())
 	}
 }
 
@@ -147,20 +148,27 @@ func clusterScoped[T object, L runtime.Object](client rest.Interface, resource s
 	return constant(namespaced[T, L](client, resource)(metav1.NamespaceNone))
 }
 
-func review[T object](client rest.Interface, resource string) func() Creator[T] {
-	return constant[Creator[T]](gentype.NewClient(resource, client, parameterCodec, metav1.NamespaceNone, empty[T], gentype.PrefersProtobuf[T]()))
+func createOnly[T object](client rest.Interface, resource string) func() Creator[T] {
+	return constant[Creator[T]](gentype.NewClient(resource, client, parameterCodec, metav1.NamespaceNone, newObject[T], gentype.PrefersProtobuf[T]()))
 }
 
-// empty returns a pointer, of type P, to a new zero value.
-func empty[P any]() P { return reflect.New(reflect.TypeFor[P]().Elem()).Interface().(P) }
+// newObject returns a pointer, of type P, to a new zero value.
+func newObject[P any]() P { return reflect.New(reflect.TypeFor[P]().Elem()).Interface().(P) }
 
 func constant[T any](value T) func() T { return func() T { return value } }
 
 type evictor struct{ client rest.Interface }
 
+// Evict differs from client-go's in two ways. It never retries, because client-go would sleep for the whole Retry-After of
+// a 429, whereas a watch can wake the drain sooner. And it repeats a dry run in the query string, because webhooks would
+// treat a dry run that is only in the body as real.
 func (e evictor) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
-	return e.client.Post().AbsPath("/api/v1").Namespace(eviction.Namespace).Resource("pods").Name(eviction.Name).
-		SubResource("eviction").Body(eviction).Do(ctx).Error()
+	request := e.client.Post().AbsPath("/api/v1").Namespace(eviction.Namespace).
+		Resource("pods").Name(eviction.Name).SubResource("eviction").MaxRetries(0).Body(eviction)
+	for _, dryRun := range cmp.Or(eviction.DeleteOptions, &metav1.DeleteOptions{}).DryRun {
+		request.Param("dryRun", dryRun)
+	}
+	return request.Do(ctx).Error()
 }
 
 type discovery struct{ client rest.Interface }

@@ -5,6 +5,7 @@ package address
 import (
 	"cmp"
 	"fmt"
+	appsv1 "k8s.io/api/apps/v1"
 	"net"
 	"regexp"
 	"slices"
@@ -45,17 +46,16 @@ type Set struct {
 	// Services are all the Services in the namespace.
 	Services []corev1.Service
 	// Configuration is the text from which a pod takes its settings: its variables, commands and scripts. An address
-	// that appears literally in this text does not follow a pod that moves, and a new pod does not get one.
+	// that appears literally in this text stays the same when its pod moves, and the text has no address for a new pod.
 	Configuration string
 	// SecretKeys has the sorted keys of each Secret that the pods mount.
 	SecretKeys map[string][]string
 }
 
-// Gap is something that a broker needs in order to be reachable, and that only the user can supply.
-type Gap struct {
+// Problem is a reason why clients could not reach a broker, and that only the user can fix.
+type Problem struct {
 	Message, Fix string
-	// PreventsStart is true if the pod cannot start until the gap is filled. ReachableAnnotation cannot waive such a
-	// gap.
+	// PreventsStart is true if the pod cannot even start. ReachableAnnotation cannot waive such a problem.
 	PreventsStart bool
 }
 
@@ -73,15 +73,14 @@ func isClusterName(host, name, namespace string) bool {
 	return host == name || host == name+"."+namespace || strings.HasPrefix(host+".", name+"."+namespace+".svc.")
 }
 
-// externalListeners lists the broker's listeners that clients outside the Kubernetes network may use. It leaves out a
+// outsideListeners lists the broker's listeners that clients outside the Kubernetes network may use. It leaves out a
 // listener that advertises a bare pod name, which no DNS server resolves.
-func (b Broker) externalListeners() []Listener {
+func (b Broker) outsideListeners() []Listener {
 	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return isInternal(b.Object, l.Host) || l.Host == b.Name })
 }
 
 // UnusedListeners names the broker's listeners that advertise a bare pod name, which no client can resolve.
-func (b Broker) UnusedListeners() []string {
-	var names []string
+func (b Broker) UnusedListeners() (names []string) {
 	for _, listener := range b.Advertised {
 		if listener.Host == b.Name {
 			names = append(names, listener.Name)
@@ -99,15 +98,14 @@ func selects(service *corev1.Service, pod *corev1.Pod) bool {
 	return len(service.Spec.Selector) > 0 && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))
 }
 
-// servicesOf lists the Services that select the broker and no other.
-func (s Set) servicesOf(broker Broker) []*corev1.Service {
-	var own []*corev1.Service
+// perPodServicesOf lists the Services that select the broker and no other broker.
+func (s Set) perPodServicesOf(broker Broker) (own []*corev1.Service) {
 	for i := range s.Services {
 		service := &s.Services[i]
 		shared := slices.ContainsFunc(s.Brokers, func(other Broker) bool { return other.Name != broker.Name && selects(service, other.Object) })
 		// With a single broker, only the selector distinguishes a per-pod Service from a shared one.
-		byName := len(s.Brokers) > 1 || service.Spec.Selector[podNameLabel] != ""
-		if selects(service, broker.Object) && !shared && byName {
+		mayBePerPod := len(s.Brokers) > 1 || service.Spec.Selector[appsv1.StatefulSetPodNameLabel] != ""
+		if selects(service, broker.Object) && !shared && mayBePerPod {
 			own = append(own, service)
 		}
 	}
@@ -121,17 +119,15 @@ func isAddressOf(host string, service *corev1.Service) bool {
 }
 
 // Ingress lists the addresses and host names of a Service's load balancer.
-func Ingress(service *corev1.Service) []string {
-	var addresses []string
+func Ingress(service *corev1.Service) (addresses []string) {
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		addresses = append(addresses, cmp.Or(ingress.IP, ingress.Hostname))
 	}
 	return addresses
 }
 
-// DNSNames lists the records that external-dns keeps for a Service.
-func DNSNames(service *corev1.Service) []string {
-	var names []string
+// DNSNames lists the names of the DNS records that external-dns manages for a Service.
+func DNSNames(service *corev1.Service) (names []string) {
 	for _, key := range []string{"external-dns.alpha.kubernetes.io/hostname", "external-dns.kubernetes.io/hostname"} {
 		for _, name := range strings.FieldsFunc(service.Annotations[key], func(r rune) bool { return r == ',' || r == ' ' }) {
 			names = append(names, strings.TrimSuffix(name, "."))
@@ -161,5 +157,6 @@ func confirmations(object metav1.Object) []string {
 // ConfirmCommand returns the kubectl command that adds the pods to the object's ReachableAnnotation.
 func ConfirmCommand(kind string, object metav1.Object, pods ...string) string {
 	pods = lists.AppendNew(confirmations(object), pods...)
-	return fmt.Sprintf("kubectl -n %s annotate --overwrite %s %s %s=%s", object.GetNamespace(), kind, object.GetName(), ReachableAnnotation, strings.Join(pods, ","))
+	return fmt.Sprintf("kubectl -n %s annotate --overwrite %s %s %s=%s",
+		object.GetNamespace(), kind, object.GetName(), ReachableAnnotation, strings.Join(pods, ","))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -47,7 +48,7 @@ func (in installation) set(t *testing.T) Set {
 		broker := Broker{
 			Pod: Pod{name, int32(i)},
 			Object: &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name, Labels: map[string]string{"app": "broker", podNameLabel: name}},
+				ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name, Labels: map[string]string{"app": "broker", appsv1.StatefulSetPodNameLabel: name}},
 				Spec:       corev1.PodSpec{Subdomain: "headless", Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: in.hostPort}}}}},
 			},
 			Node:       &corev1.Node{Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Address: fmt.Sprintf("10.0.0.%d", i)}}}},
@@ -129,12 +130,12 @@ func TestAddressGapsOfASurgeBrokerAndAMovedBroker(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := c.set(t)
-			services, gaps := set.ServicesFor(surge)
-			for expected, gaps := range map[*string][]Gap{&c.surge: append(gaps, set.CheckNew(surge, services)...), &c.move: set.CheckMove("broker-1")} {
+			services, problems := set.ServicesFor(surge)
+			for expected, problems := range map[*string][]Problem{&c.surge: append(problems, set.CheckNewBroker(surge, services)...), &c.move: set.CheckMachineChange("broker-1")} {
 				if *expected == "" {
-					assert.Empty(t, gaps)
-				} else if assert.Len(t, gaps, 1) {
-					assert.Contains(t, gaps[0].Message+gaps[0].Fix, *expected)
+					assert.Empty(t, problems)
+				} else if assert.Len(t, problems, 1) {
+					assert.Contains(t, problems[0].Message+problems[0].Fix, *expected)
 				}
 			}
 		})
@@ -161,8 +162,8 @@ func TestTheServiceOfASurgeBroker(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			services, gaps := installation{ownService: c.existing, sharedService: oneNodePort}.set(t).ServicesFor(surge)
-			require.Empty(t, gaps)
+			services, problems := installation{ownService: c.existing, sharedService: oneNodePort}.set(t).ServicesFor(surge)
+			require.Empty(t, problems)
 			require.Len(t, services, 1)
 			expected, _ := json.Marshal(serviceFrom(t, c.expected))
 			actual, _ := json.Marshal(services[0])
@@ -174,27 +175,27 @@ func TestTheServiceOfASurgeBroker(t *testing.T) {
 func TestAPodOfAnotherStatefulSetGetsItsOwnName(t *testing.T) {
 	services, _ := installation{ownService: nodePorts}.set(t).ServicesFor(Pod{Name: "surge-broker-3", Ordinal: 3})
 	assert.Equal(t, "surge-broker-3-external", services[0].Name)
-	assert.Equal(t, "surge-broker-3", services[0].Spec.Selector[podNameLabel])
+	assert.Equal(t, "surge-broker-3", services[0].Spec.Selector[appsv1.StatefulSetPodNameLabel])
 }
 
 func TestAServiceForOneBrokerOnlyIsNotCopied(t *testing.T) {
-	services, gaps := installation{sharedService: expand(loadBalancer, 0)}.set(t).ServicesFor(surge)
+	services, problems := installation{sharedService: expand(loadBalancer, 0)}.set(t).ServicesFor(surge)
 	assert.Empty(t, services)
-	assert.Empty(t, gaps)
+	assert.Empty(t, problems)
 }
 
 func TestTheCommandInAFixCreatesAServiceThatIsThenUsed(t *testing.T) {
 	set := installation{ownService: perPodService(`name: lb-#, annotations: {note: "it's ours"}`, `type: LoadBalancer, loadBalancerIP: 203.0.113.#`)}.set(t)
-	_, gaps := set.ServicesFor(surge)
-	require.Len(t, gaps, 1)
-	manifest, err := exec.Command("bash", "-c", "kubectl() { cat; }; "+strings.Split(gaps[0].Fix, "`")[1]).Output()
+	_, problems := set.ServicesFor(surge)
+	require.Len(t, problems, 1)
+	manifest, err := exec.Command("bash", "-c", "kubectl() { cat; }; "+strings.Split(problems[0].Fix, "`")[1]).Output()
 	require.NoError(t, err)
 	created := serviceFrom(t, string(manifest))
 	assert.Equal(t, "it's ours", created.Annotations["note"])
 
 	created.Spec.LoadBalancerIP = "203.0.113.77"
 	set.Services = append(set.Services, created)
-	services, gaps := set.ServicesFor(surge)
-	assert.Empty(t, gaps)
+	services, problems := set.ServicesFor(surge)
+	assert.Empty(t, problems)
 	assert.Equal(t, []corev1.Service{created}, services)
 }

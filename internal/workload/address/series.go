@@ -21,9 +21,9 @@ var (
 	ipAddress     = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|[0-9a-f]*::[0-9a-f]+`)
 )
 
-// extrapolate predicts another pod's value from the samples, and reports whether they follow a pattern. The values may
-// differ by the pod's name, and by numbers that rise with the ordinal. Different IP addresses never count as a pattern,
-// because the next address may belong to anybody.
+// extrapolate predicts another pod's value from the samples, and reports whether the samples follow a pattern. The
+// values may differ by the pod's name, and by numbers that rise with the ordinal. Different IP addresses never count as
+// a pattern, because the next address may belong to anybody.
 func extrapolate(samples []sample, pod Pod) (string, bool) {
 	first := samples[0]
 	var parts [][]string
@@ -31,7 +31,7 @@ func extrapolate(samples []sample, pod Pod) (string, bool) {
 		if ipAddress.MatchString(s.value) && s.value != first.value {
 			return "", false
 		}
-		parts = append(parts, digitsOrOther.FindAllString(withoutPod(s.value, s.Name), -1))
+		parts = append(parts, digitsOrOther.FindAllString(withPodPlaceholder(s.value, s.Name), -1))
 	}
 	if slices.ContainsFunc(parts, func(p []string) bool { return len(p) != len(parts[0]) }) {
 		return "", false
@@ -43,19 +43,19 @@ func extrapolate(samples []sample, pod Pod) (string, bool) {
 			continue
 		}
 		base, _ := strconv.Atoi(part) // the loop below rejects a part that is not a number
-		at := func(ordinal int32) string { return fmt.Sprintf("%0*d", len(part), base+int(ordinal-first.Ordinal)) }
+		numberFor := func(ordinal int32) string { return fmt.Sprintf("%0*d", len(part), base+int(ordinal-first.Ordinal)) }
 		for j, s := range samples {
-			if parts[j][i] != at(s.Ordinal) {
+			if parts[j][i] != numberFor(s.Ordinal) {
 				return "", false
 			}
 		}
-		value.WriteString(at(pod.Ordinal))
+		value.WriteString(numberFor(pod.Ordinal))
 	}
 	return strings.ReplaceAll(value.String(), podPlaceholder, pod.Name), true
 }
 
-// withoutPod replaces the pod's name with podPlaceholder. It matches whole ordinals: broker-1 does not match broker-10.
-func withoutPod(value, pod string) string {
+// withPodPlaceholder replaces the pod's name in a value. It matches whole ordinals: broker-1 does not match broker-10.
+func withPodPlaceholder(value, pod string) string {
 	return regexp.MustCompile(regexp.QuoteMeta(pod)+`(\D|$)`).ReplaceAllString(value, podPlaceholder+"$1")
 }
 

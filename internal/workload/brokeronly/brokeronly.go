@@ -27,14 +27,15 @@ const maxNameLength = 52
 // copyName returns the name of a StatefulSet's copy. It keeps the last word of the original's name, because Bitnami's
 // start-up script derives the name of the headless Service from that word.
 func copyName(original string) string {
-	last := strings.LastIndex(original, "-") + 1
-	return original[:last] + "surge-" + original[last:]
+	lastWordAt := strings.LastIndex(original, "-") + 1
+	return original[:lastWordAt] + "surge-" + original[lastWordAt:]
 }
 
 // Copy returns a broker-only copy of a StatefulSet, with zero replicas, and the rewritten ConfigMaps that the copy
 // uses. configMaps has the data of the ConfigMaps that the original's pods use, by name.
 func Copy(original *appsv1.StatefulSet, configMaps map[string]map[string]string) (*appsv1.StatefulSet, []corev1.ConfigMap, error) {
-	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: original.Namespace, Name: copyName(original.Name)}, Spec: *original.Spec.DeepCopy()}
+	set := &appsv1.StatefulSet{Spec: *original.Spec.DeepCopy()}
+	set.Namespace, set.Name = original.Namespace, copyName(original.Name)
 	if len(set.Name) > maxNameLength {
 		return nil, nil, fmt.Errorf("the name %s would be too long", set.Name)
 	}
@@ -51,13 +52,17 @@ func Copy(original *appsv1.StatefulSet, configMaps map[string]map[string]string)
 	for _, name := range ConfigMapsOf(pod) {
 		if data := rewriter.rewriteConfigMap(configMaps[name]); !maps.Equal(data, configMaps[name]) {
 			copies = append(copies, corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name + "-surge"}, Data: data})
-			renameConfigMap(pod, name, name+"-surge")
+			for _, reference := range configMapReferences(pod) {
+				if reference.Name == name {
+					reference.Name += "-surge"
+				}
+			}
 		}
 	}
 	for _, container := range containersOf(pod) {
 		rewriter.rewriteContainer(container)
 	}
-	if err := rewriter.check(); err != nil {
+	if err := rewriter.checkBrokerOnly(); err != nil {
 		return nil, nil, err
 	}
 	for _, container := range containersOf(pod) {
@@ -75,16 +80,7 @@ func ConfigMapsOf(pod *corev1.PodSpec) []string {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-func renameConfigMap(pod *corev1.PodSpec, from, to string) {
-	for _, reference := range configMapReferences(pod) {
-		if reference.Name == from {
-			reference.Name = to
-		}
-	}
-}
-
-func configMapReferences(pod *corev1.PodSpec) []*corev1.LocalObjectReference {
-	var references []*corev1.LocalObjectReference
+func configMapReferences(pod *corev1.PodSpec) (references []*corev1.LocalObjectReference) {
 	for _, volume := range pod.Volumes {
 		if volume.ConfigMap != nil {
 			references = append(references, &volume.ConfigMap.LocalObjectReference)
@@ -100,8 +96,7 @@ func configMapReferences(pod *corev1.PodSpec) []*corev1.LocalObjectReference {
 	return references
 }
 
-func containersOf(pod *corev1.PodSpec) []*corev1.Container {
-	var containers []*corev1.Container
+func containersOf(pod *corev1.PodSpec) (containers []*corev1.Container) {
 	for _, list := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
 		for i := range list {
 			containers = append(containers, &list[i])
@@ -121,8 +116,9 @@ func removeControllerPorts(container *corev1.Container, controllerPorts []int32,
 		return slices.Contains(controllerPorts, port.ContainerPort)
 	})
 	for _, probe := range []*corev1.Probe{container.StartupProbe, container.ReadinessProbe, container.LivenessProbe} {
-		if probe != nil && probe.TCPSocket != nil && (slices.Contains(removedNames, probe.TCPSocket.Port) || slices.Contains(controllerPorts, probe.TCPSocket.Port.IntVal)) {
-			probe.TCPSocket.Port = intstr.FromInt32(brokerPort)
+		socket := cmp.Or(probe, &corev1.Probe{}).TCPSocket
+		if socket != nil && (slices.Contains(removedNames, socket.Port) || slices.Contains(controllerPorts, socket.Port.IntVal)) {
+			socket.Port = intstr.FromInt32(brokerPort)
 		}
 	}
 }

@@ -12,9 +12,10 @@ import (
 )
 
 var (
-	property = regexp.MustCompile(`(?m)^([ \t]*)([a-z.]+)([ \t]*[=:][ \t]*)(.*?)([ \t\r]*)$`)
-	// variable matches the images' spellings of a setting: KAFKA_PROCESS_ROLES, and Bitnami's KAFKA_CFG_PROCESS_ROLES.
-	variable = regexp.MustCompile(`^KAFKA_(?:CFG_)?([A-Z_]+)$`)
+	propertyLine = regexp.MustCompile(`(?m)^([ \t]*)([a-z.]+)([ \t]*[=:][ \t]*)(.*?)([ \t\r]*)$`)
+	// settingVariable matches the variables that stand for a setting: KAFKA_PROCESS_ROLES, or Bitnami's
+	// KAFKA_CFG_PROCESS_ROLES.
+	settingVariable = regexp.MustCompile(`^KAFKA_(?:CFG_)?([A-Z_]+)$`)
 	// setsRoles matches a script that could override process.roles.
 	setsRoles = regexp.MustCompile(`process\.roles|PROCESS_ROLES=`)
 	// joinsQuorum matches the variables that make Bitnami's image format the disk for a controller.
@@ -24,15 +25,15 @@ var (
 // rewriter removes the controller role from Kafka's settings, in environment variables and in properties files.
 type rewriter struct {
 	controllerListeners []string
-	// changed has the keys of the settings that were rewritten.
-	changed           map[string]bool
+	// rewritten has the names of the settings that were changed.
+	rewritten         map[string]bool
 	rolesSetElsewhere bool
 	controllerPorts   []int32
 	brokerPort        int32
 }
 
 func newRewriter(pod *corev1.PodSpec, configMaps map[string]map[string]string) *rewriter {
-	r := &rewriter{changed: map[string]bool{}}
+	r := &rewriter{rewritten: map[string]bool{}}
 	collect := func(key, value string) string {
 		if key == "controller.listener.names" {
 			r.controllerListeners = append(r.controllerListeners, strings.Split(strings.ReplaceAll(value, " ", ""), ",")...)
@@ -44,15 +45,15 @@ func newRewriter(pod *corev1.PodSpec, configMaps map[string]map[string]string) *
 	}
 	for _, container := range containersOf(pod) {
 		for _, env := range container.Env {
-			collect(keyOf(env.Name), env.Value)
+			collect(settingOfVariable(env.Name), env.Value)
 		}
 	}
 	return r
 }
 
-// keyOf returns the Kafka setting that an environment variable stands for, or "".
-func keyOf(name string) string {
-	if match := variable.FindStringSubmatch(name); match != nil {
+// settingOfVariable returns the Kafka setting that an environment variable stands for, or "".
+func settingOfVariable(name string) string {
+	if match := settingVariable.FindStringSubmatch(name); match != nil {
 		return strings.ToLower(strings.ReplaceAll(match[1], "_", "."))
 	}
 	return ""
@@ -65,11 +66,11 @@ func mapSettings(data map[string]string, change func(key, value string) string) 
 	changed := maps.Clone(data)
 	for _, name := range slices.Sorted(maps.Keys(data)) {
 		if !isProperties(name) {
-			changed[name] = change(keyOf(name), data[name])
+			changed[name] = change(settingOfVariable(name), data[name])
 			continue
 		}
-		changed[name] = property.ReplaceAllStringFunc(data[name], func(line string) string {
-			part := property.FindStringSubmatch(line)
+		changed[name] = propertyLine.ReplaceAllStringFunc(data[name], func(line string) string {
+			part := propertyLine.FindStringSubmatch(line)
 			return part[1] + part[2] + part[3] + change(part[2], part[4]) + part[5]
 		})
 	}
@@ -88,8 +89,8 @@ func (r *rewriter) rewriteContainer(container *corev1.Container) {
 	container.Env = slices.DeleteFunc(container.Env, func(env corev1.EnvVar) bool { return joinsQuorum.MatchString(env.Name) })
 	for i, env := range container.Env {
 		if env.ValueFrom == nil {
-			container.Env[i].Value = r.rewriteSetting(keyOf(env.Name), env.Value)
-		} else if keyOf(env.Name) == "process.roles" {
+			container.Env[i].Value = r.rewriteSetting(settingOfVariable(env.Name), env.Value)
+		} else if settingOfVariable(env.Name) == "process.roles" {
 			r.rolesSetElsewhere = true
 		}
 	}
@@ -98,7 +99,7 @@ func (r *rewriter) rewriteContainer(container *corev1.Container) {
 func (r *rewriter) rewriteSetting(key, value string) string {
 	switch key {
 	case "process.roles":
-		r.changed[key] = true
+		r.rewritten[key] = true
 		return "broker"
 	case "listeners", "advertised.listeners":
 		var kept []string
@@ -106,7 +107,7 @@ func (r *rewriter) rewriteSetting(key, value string) string {
 			name, _, _ := strings.Cut(strings.TrimSpace(listener), "://")
 			port, _ := strconv.ParseInt(strings.TrimSpace(listener[strings.LastIndex(listener, ":")+1:]), 10, 32)
 			if slices.Contains(r.controllerListeners, name) {
-				r.changed[key], r.controllerPorts = true, append(r.controllerPorts, int32(port))
+				r.rewritten[key], r.controllerPorts = true, append(r.controllerPorts, int32(port))
 				continue
 			}
 			kept = append(kept, listener)
@@ -119,14 +120,15 @@ func (r *rewriter) rewriteSetting(key, value string) string {
 	return value
 }
 
-// check fails unless the pods are sure to start as brokers only.
-func (r *rewriter) check() error {
+// checkBrokerOnly fails unless the pods are sure to start as brokers only. Its errors complete a sentence about the
+// StatefulSet.
+func (r *rewriter) checkBrokerOnly() error {
 	switch {
 	case r.rolesSetElsewhere:
 		return errors.New("a script or another object sets process.roles")
-	case !r.changed["process.roles"]:
+	case !r.rewritten["process.roles"]:
 		return errors.New("process.roles is set in none of its variables and ConfigMaps")
-	case !r.changed["listeners"] || r.brokerPort == 0:
+	case !r.rewritten["listeners"] || r.brokerPort == 0:
 		return errors.New("its variables and ConfigMaps do not list the broker's and the controller's listeners")
 	}
 	return nil

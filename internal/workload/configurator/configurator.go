@@ -26,8 +26,8 @@ var (
 	beginsList = regexp.MustCompile(`^(ADVERTISED_[A-Z]+_ADDRESSES)=\(\)$`)
 	addsEntry  = regexp.MustCompile(`^(ADVERTISED_[A-Z]+_ADDRESSES)\+=\(("\{.*\}")\)$`)
 	takesEntry = regexp.MustCompile(`^rpk .* "\$\{(ADVERTISED_[A-Z]+_ADDRESSES)\[\$POD_ORDINAL\]\}"$`)
-	// dependsOnReplicas matches any other use of those lists, and any other choice by ordinal.
-	dependsOnReplicas = regexp.MustCompile(`ADVERTISED_[A-Z]+_ADDRESSES|(\[|\bcase\s+)"?\$?\{?(POD_ORDINAL|BROKER_INDEX)\b`)
+	// otherUseOfOrdinal matches any other use of those lists, and any other choice by ordinal.
+	otherUseOfOrdinal = regexp.MustCompile(`ADVERTISED_[A-Z]+_ADDRESSES|(\[|\bcase\s+)"?\$?\{?(POD_ORDINAL|BROKER_INDEX)\b`)
 )
 
 // ErrPerBrokerAddresses means that the chart's values give each broker its own address or port, so that Decant cannot
@@ -56,36 +56,36 @@ func SecretOf(pod *corev1.PodSpec) string {
 type addressList struct {
 	name    string
 	entries []string
-	// last is the index of the line that adds the last entry.
-	last int
+	// lastEntryLine is an index into the script's lines.
+	lastEntryLine int
 }
 
-// Extend returns the script with at least pods entries in every list. It only adds lines.
-func Extend(script string, pods int) (string, error) {
+// Extend returns the script with at least podCount entries in every address list. It only adds lines.
+func Extend(script string, podCount int) (string, error) {
 	lines := strings.Split(script, "\n")
-	lists, err := parse(lines)
+	lists, err := parseAddressLists(lines)
 	if err != nil {
 		return "", err
 	}
 	for _, list := range slices.Backward(lists) {
-		missing := pods - len(list.entries)
+		missing := podCount - len(list.entries)
 		if missing <= 0 {
 			continue
 		}
-		// When the address is built from a variable, such as the pod's name, the chart repeats one entry for every
+		// If the address is built from a variable, such as the pod's name, the chart repeats one entry for every
 		// replica.
 		entry := list.entries[0]
 		if len(slices.Compact(slices.Clone(list.entries))) > 1 || !strings.Contains(entry, "$") {
 			return "", ErrPerBrokerAddresses
 		}
 		added := fmt.Sprintf("%s+=(%s)%s", list.name, entry, addedByDecant)
-		lines = slices.Insert(lines, list.last+1, slices.Repeat([]string{added}, missing)...)
+		lines = slices.Insert(lines, list.lastEntryLine+1, slices.Repeat([]string{added}, missing)...)
 	}
 	return strings.Join(lines, "\n"), nil
 }
 
-// Restore removes the entries that Extend added, except for the ordinals below pods, which are still in use.
-func Restore(script string, pods int) string {
+// Restore removes the entries that Extend added, except those of the first podCount pods, which are still in use.
+func Restore(script string, podCount int) string {
 	var kept []string
 	entries := 0
 	for line := range strings.SplitSeq(script, "\n") {
@@ -94,7 +94,7 @@ func Restore(script string, pods int) string {
 			entries = 0
 		case addsEntry.MatchString(statement):
 			entries++
-			if entries > pods && strings.HasSuffix(line, addedByDecant) {
+			if entries > podCount && strings.HasSuffix(line, addedByDecant) {
 				continue
 			}
 		}
@@ -107,8 +107,8 @@ func statementOf(line string) string {
 	return strings.TrimSpace(strings.TrimSuffix(line, addedByDecant))
 }
 
-// parse finds the script's address lists. Its errors never quote a line, because the script is stored in a Secret.
-func parse(lines []string) ([]addressList, error) {
+// parseAddressLists finds the script's address lists. Its errors never quote a line, because the script is stored in a Secret.
+func parseAddressLists(lines []string) ([]addressList, error) {
 	if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, "advertised_kafka_api") }) {
 		return nil, errors.New("it does not set advertised_kafka_api")
 	}
@@ -116,16 +116,17 @@ func parse(lines []string) ([]addressList, error) {
 	var open *addressList
 	for i, line := range lines {
 		statement := statementOf(line)
-		begun, added, taken := beginsList.FindStringSubmatch(statement), addsEntry.FindStringSubmatch(statement), takesEntry.FindStringSubmatch(statement)
+		begun, added := beginsList.FindStringSubmatch(statement), addsEntry.FindStringSubmatch(statement)
+		taken := takesEntry.FindStringSubmatch(statement)
 		switch {
 		case strings.HasPrefix(statement, "#"):
 		case begun != nil && open == nil:
 			open = &addressList{name: begun[1]}
 		case added != nil && open != nil && added[1] == open.name:
-			open.entries, open.last = append(open.entries, added[2]), i
+			open.entries, open.lastEntryLine = append(open.entries, added[2]), i
 		case taken != nil && open != nil && taken[1] == open.name && len(open.entries) > 0:
 			lists, open = append(lists, *open), nil
-		case dependsOnReplicas.MatchString(statement):
+		case otherUseOfOrdinal.MatchString(statement):
 			return nil, fmt.Errorf("its line %d picks a value by the pod's ordinal in a way that the Redpanda chart does not", i+1)
 		}
 	}

@@ -29,7 +29,7 @@ func (Kind) Workloads(inventory.Objects) []inventory.Workload { return nil }
 // recreate that pod.
 func (Kind) WorkloadOf(_ inventory.Objects, pod *corev1.Pod) inventory.Workload {
 	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && (ref.Kind != "StatefulSet" || ref.APIVersion != "apps/v1") {
-		return owner{kind: ref.Kind, namespace: pod.Namespace, name: ref.Name}
+		return controller{kind: ref.Kind, namespace: pod.Namespace, name: ref.Name}
 	}
 	return nil
 }
@@ -40,8 +40,8 @@ func (Kind) Check(s observed.Snapshot, _ upgrade.Request, member model.Member, p
 		if other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !inventory.PodFinished(other) {
 			return []upgrade.Blocker{{
 				Reason: upgrade.ReasonLayout, Subject: member.String(),
-				Message: fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, so Decant could not tell which member comes back",
-					s.WorkloadOf(pod), other.Name),
+				Message: fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, "+
+					"so Decant could not tell which member comes back", s.WorkloadOf(pod), other.Name),
 				Fix: "Run the members in a StatefulSet, or upgrade the node with their operator's own tools.",
 			}}
 		}
@@ -49,15 +49,16 @@ func (Kind) Check(s observed.Snapshot, _ upgrade.Request, member model.Member, p
 	return nil
 }
 
-type owner struct{ kind, namespace, name string }
+// controller adapts a pod's controller to inventory.Workload.
+type controller struct{ kind, namespace, name string }
 
-func (w owner) String() string                           { return w.kind + " " + w.namespace + "/" + w.name }
-func (w owner) Namespace() string                        { return w.namespace }
-func (w owner) Annotations() (string, map[string]string) { return w.String(), nil }
-func (owner) WantedPods() []string                       { return nil }
-func (owner) PVCNames(string) []string                   { return nil }
-func (owner) NextPod(pod *corev1.Pod) *corev1.Pod        { return inventory.AsRecreated(pod) }
+func (w controller) String() string                           { return w.kind + " " + w.namespace + "/" + w.name }
+func (w controller) Namespace() string                        { return w.namespace }
+func (w controller) Annotations() (string, map[string]string) { return w.String(), nil }
+func (controller) WantedPods() []string                       { return nil }
+func (controller) PVCNames(string) []string                   { return nil }
+func (controller) NextPod(pod *corev1.Pod) *corev1.Pod        { return inventory.AsRecreated(pod) }
 
-func (owner) Place(member *model.Member, pod *corev1.Pod) {
+func (controller) Place(member *model.Member, pod *corev1.Pod) {
 	member.GeneratedName = pod.GenerateName != "" && len(pod.Name) == len(pod.GenerateName)+model.GeneratedSuffixLength
 }

@@ -22,18 +22,23 @@ import (
 // addressesOf describes how clients reach the brokers of a StatefulSet. identities has the listeners of the brokers
 // that Decant has asked.
 func addressesOf(o inventory.Objects, set *appsv1.StatefulSet, setup observed.PodSetup, identities map[string]observed.IdentityResult) address.Set {
-	addresses := address.Set{Services: setup.Services, SecretKeys: map[string][]string{}, Configuration: configurationOf(&set.Spec.Template.Spec, setup)}
-	for _, secret := range mountedSecrets(&set.Spec.Template.Spec) {
+	template := &set.Spec.Template.Spec
+	addresses := address.Set{Services: setup.Services, SecretKeys: map[string][]string{}, Configuration: configurationOf(template, setup)}
+	for _, secret := range mountedSecrets(template) {
 		addresses.SecretKeys[secret] = setup.SecretKeys[secret]
 	}
 	for _, name := range (setWorkload{set}).WantedPods() {
 		if pod := o.Pod(set.Namespace, name); pod != nil {
 			addresses.Brokers = append(addresses.Brokers, address.Broker{
-				Pod: address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}, Object: pod, Node: o.Node(pod.Spec.NodeName), Advertised: identities[name].Identity.Advertised,
+				Pod: podNamed(name), Object: pod, Node: o.Node(pod.Spec.NodeName), Advertised: identities[name].Identity.Advertised,
 			})
 		}
 	}
 	return addresses
+}
+
+func podNamed(name string) address.Pod {
+	return address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}
 }
 
 // mountedSecrets names the Secrets in a pod's volumes.
@@ -54,7 +59,7 @@ func mountedSecrets(pod *corev1.PodSpec) (names []string) {
 // configurationOf returns the text in which a pod's addresses could appear literally. With the Redpanda chart, that is
 // only the start-up script.
 func configurationOf(pod *corev1.PodSpec, setup observed.PodSetup) string {
-	if script, cluster := setup.Scripts[configurator.SecretOf(pod)]; cluster {
+	if script, hasScript := setup.Scripts[configurator.SecretOf(pod)]; hasScript {
 		return script
 	}
 	var texts []string
@@ -78,25 +83,27 @@ func unreadableSetupBlockers(cluster *observed.DiscoveredCluster) []upgrade.Bloc
 	}}
 }
 
-// addressBlockers turns the gaps in a pod's addresses into blockers. It skips the gaps that a person has waived with
-// address.ReachableAnnotation. The command in each fix confirms all of podsToConfirm.
-func addressBlockers(set *appsv1.StatefulSet, pod string, gaps []address.Gap, podsToConfirm ...string) []upgrade.Blocker {
-	var blockers []upgrade.Blocker
-	for _, gap := range gaps {
-		if gap.PreventsStart {
-			blockers = append(blockers, upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + pod, Message: gap.Message, Fix: gap.Fix})
+func addressBlocker(set *appsv1.StatefulSet, pod string, problem address.Problem) upgrade.Blocker {
+	return upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + pod, Message: problem.Message, Fix: problem.Fix}
+}
+
+// unconfirmedBlockers turns the problems with a pod's addresses into blockers. If a person has listed the pod in
+// address.ReachableAnnotation, only the problems that keep the pod from starting block. The command in each fix adds all
+// of podsToConfirm to that annotation.
+func unconfirmedBlockers(set *appsv1.StatefulSet, pod string, problems []address.Problem, podsToConfirm []string) (blockers []upgrade.Blocker) {
+	for _, problem := range problems {
+		if !problem.PreventsStart {
+			if address.IsConfirmed(set, pod) {
+				continue
+			}
+			if configurator.SecretOf(&set.Spec.Template.Spec) != "" {
+				problem.Fix += " With the chart's values external.type=LoadBalancer and external.externalDns.enabled=true, " +
+					"external-dns keeps such records."
+			}
+			problem.Fix += " When that is done, or if no client uses the listener, confirm it with `" +
+				address.ConfirmCommand("statefulset", set, podsToConfirm...) + "`."
 		}
-		if gap.PreventsStart || address.IsConfirmed(set, pod) {
-			continue
-		}
-		if configurator.SecretOf(&set.Spec.Template.Spec) != "" {
-			gap.Fix += " With the chart's values external.type=LoadBalancer and external.externalDns.enabled=true, external-dns keeps such records."
-		}
-		blockers = append(blockers, upgrade.Blocker{
-			Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + pod, Message: gap.Message,
-			Fix: fmt.Sprintf("%s When that is done, or if no client uses the listener, confirm it with `%s`.",
-				gap.Fix, address.ConfirmCommand("statefulset", set, podsToConfirm...)),
-		})
+		blockers = append(blockers, addressBlocker(set, pod, problem))
 	}
 	return blockers
 }
@@ -111,23 +118,22 @@ func (Kind) Check(s observed.Snapshot, request upgrade.Request, member model.Mem
 	case cluster.PodSetup.ReadErr != nil:
 		return unreadableSetupBlockers(cluster)
 	}
-	return addressBlockers(set, member.Pod, addresses.CheckMove(member.Pod), setWorkload{set}.WantedPods()...)
+	return unconfirmedBlockers(set, member.Pod, addresses.CheckMachineChange(member.Pod), setWorkload{set}.WantedPods())
 }
 
-// PodsToCompare names the brokers that Decant still has to ask for their listeners, in order to see the pattern of
-// their outside addresses. Three pods of each StatefulSet are enough. It names none if no broker has an outside
-// listener.
+// PodsToCompare names the brokers that Decant has yet to ask for their listeners, to see the pattern of their outside
+// addresses. Three pods of each StatefulSet are enough. It names none if no broker has an outside listener.
 func PodsToCompare(o inventory.Objects, cluster *observed.DiscoveredCluster) []string {
 	const podsPerSet = 3
 	var pods []string
-	outside := false
+	hasOutsideListener := false
 	for _, set := range observed.BrokerStatefulSets(o, cluster) {
-		outside = outside || addressesOf(o, set, observed.PodSetup{}, cluster.Identities).HasOutsideListener()
+		hasOutsideListener = hasOutsideListener || addressesOf(o, set, observed.PodSetup{}, cluster.Identities).HasOutsideListener()
 		names := setWorkload{set}.WantedPods()
 		pods = append(pods, names[:min(podsPerSet, len(names))]...)
 	}
 	return slices.DeleteFunc(pods, func(name string) bool {
 		_, asked := cluster.Identities[name]
-		return asked || !outside
+		return asked || !hasOutsideListener
 	})
 }

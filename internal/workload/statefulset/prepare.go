@@ -26,25 +26,27 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The kinds of surge object, apart from the temporary StatefulSet.
+// The values of workload.SurgeObject.Kind. The temporary StatefulSet has model.StatefulSetKind.
 const (
 	kindService   = "Service"
 	kindConfigMap = "ConfigMap"
 	kindSecret    = "Secret"
 )
 
-// PrepareMembers derives the surge objects from the live objects, not from the plan, so that no script or configuration
-// is stored in a workflow history.
+// PrepareMembers creates the Services, the script entries and the broker-only StatefulSet that a surge needs. It
+// derives them from the live objects, not from the plan, so that no script or configuration is stored in a workflow
+// history.
 func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
 	namespace := surge.Cluster.Namespace
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: namespace})
 	if err != nil {
 		return workload.Wait{}, err
 	}
-	modelName := cmp.Or(surge.CopyOf, surge.StatefulSet)
-	original := objects.StatefulSet(namespace, modelName)
+	templateName := cmp.Or(surge.CopyOf, surge.StatefulSet)
+	original := objects.StatefulSet(namespace, templateName)
 	if original == nil {
-		return workload.Wait{}, &kube.InterferenceError{Subject: namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Restore it, or abort."}
+		return workload.Wait{}, &kube.InterferenceError{Subject: namespace + "/" + templateName,
+			Change: "this StatefulSet is gone", Fix: "Restore it, or abort."}
 	}
 	setup := ReadSetup(ctx, a.Kube, namespace, []*appsv1.StatefulSet{original})
 	if setup.ReadErr != nil {
@@ -56,34 +58,36 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 		}
 	}
 	if surge.ScriptSecret != "" {
-		pods := int(inventory.OrdinalOf(surge.Pods[len(surge.Pods)-1])) + 1
-		if err := extendScript(ctx, a, surge, pods); err != nil {
+		podCount := int(inventory.OrdinalOf(surge.Pods[len(surge.Pods)-1])) + 1
+		if err := extendScript(ctx, a, surge, podCount); err != nil {
 			return workload.Wait{}, err
 		}
 	}
 	// All the Services are created before any is waited for, since a load balancer can take minutes.
-	var first workload.Wait
+	var firstWait workload.Wait
 	addresses := addressesOf(objects, original, setup, nil)
 	for i, pod := range surge.Pods {
-		services, gaps := addresses.ServicesFor(address.Pod{Name: pod, Ordinal: inventory.OrdinalOf(pod)})
-		if len(gaps) > 0 {
-			return workload.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonAddress, Subject: namespace + "/" + pod, Message: gaps[0].Message, Fix: gaps[0].Fix}}}, nil
+		services, problems := addresses.ServicesFor(podNamed(pod))
+		if len(problems) > 0 {
+			return workload.Wait{Blockers: []upgrade.Blocker{addressBlocker(original, pod, problems[0])}}, nil
 		}
 		for _, service := range services {
 			if service.UID == "" {
-				entry := workload.SurgeObject{Kind: kindService, Name: service.Name, StatefulSet: surge.StatefulSet, Position: surge.ReplicasBefore + int32(i)}
+				entry := workload.SurgeObject{Kind: kindService, Name: service.Name, StatefulSet: surge.StatefulSet,
+					Position: surge.ReplicasBefore + int32(i)}
 				if err := createRecorded(ctx, a, surge.Cluster, entry, a.Kube.API().CoreV1().Services(namespace), &service); err != nil {
 					return workload.Wait{}, err
 				}
 			}
-			if first.Done() {
-				first = awaitReachable(ctx, a.DNS, original, &service)
+			if firstWait.Done() {
+				firstWait = awaitReachable(ctx, a.DNS, original, &service)
 			}
 		}
 	}
-	return first, nil
+	return firstWait, nil
 }
 
+// createCopy creates a broker-only copy of a StatefulSet, and the ConfigMaps that the copy uses.
 func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef, original *appsv1.StatefulSet, setup observed.PodSetup) error {
 	set, configMaps, err := brokeronly.Copy(original, setup.ConfigMaps)
 	if err != nil {
@@ -103,16 +107,19 @@ func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef
 	return createRecorded(ctx, a, cluster, entry, a.Kube.API().AppsV1().StatefulSets(cluster.Namespace), set)
 }
 
-func createRecorded[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject, client workload.Creator[T], object T) error {
+// createRecorded records an object in the cluster's lock, and then creates the object.
+func createRecorded[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject,
+	client workload.Creator[T], object T) error {
 	return workload.AddSurgeObject(ctx, a, cluster, entry, func() error { return workload.CreateSurgeObject(ctx, client, a.Owner, object) })
 }
 
-// extendScript gives the Redpanda chart's start-up script an address for each ordinal below pods.
-func extendScript(ctx context.Context, a workload.Access, surge model.Surge, pods int) error {
+// extendScript gives the Redpanda chart's start-up script an address for each of the first podCount pods.
+func extendScript(ctx context.Context, a workload.Access, surge model.Surge, podCount int) error {
 	namespace, name := surge.Cluster.Namespace, surge.ScriptSecret
-	return workload.AddSurgeObject(ctx, a, surge.Cluster, workload.SurgeObject{Kind: kindSecret, Name: name, StatefulSet: surge.StatefulSet}, func() error {
+	entry := workload.SurgeObject{Kind: kindSecret, Name: name, StatefulSet: surge.StatefulSet}
+	return workload.AddSurgeObject(ctx, a, surge.Cluster, entry, func() error {
 		return editScript(ctx, a.Kube, namespace, name, func(script string) (string, error) {
-			extended, err := configurator.Extend(script, pods)
+			extended, err := configurator.Extend(script, podCount)
 			if err != nil {
 				return "", &kube.InterferenceError{Subject: namespace + "/" + name,
 					Change: "the start-up script in this Secret has changed, and Decant cannot extend it: " + err.Error(),
@@ -144,25 +151,26 @@ func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace 
 	}
 	switch core := a.Kube.API().CoreV1(); {
 	case entry.Kind == kindSecret:
-		pods := int(inventory.OrdinalOf(inventory.PodName(set, *set.Spec.Replicas)))
+		podCount := int(inventory.OrdinalOf(inventory.PodName(set, *set.Spec.Replicas)))
 		err = editScript(ctx, a.Kube, namespace, entry.Name, func(script string) (string, error) {
-			stays = configurator.Restore(script, pods) != configurator.Restore(script, 0)
-			return configurator.Restore(script, pods), nil
+			restored := configurator.Restore(script, podCount)
+			stays = restored != configurator.Restore(script, 0)
+			return restored, nil
 		})
 		return stays, kube.IgnoreNotFound(err)
 	case *set.Spec.Replicas > entry.Position:
 		return true, nil
 	case entry.Kind == kindService:
-		return false, deleteNamed(ctx, core.Services(namespace), entry.Name)
+		return false, deleteSurgeObjectNamed(ctx, core.Services(namespace), entry.Name)
 	case entry.Kind == kindConfigMap:
-		return false, deleteNamed(ctx, core.ConfigMaps(namespace), entry.Name)
-	case set.Name == "":
+		return false, deleteSurgeObjectNamed(ctx, core.ConfigMaps(namespace), entry.Name)
+	case set.Name == "": // The entry is the temporary StatefulSet, which is already gone.
 		return false, nil
 	}
 	return false, workload.DeleteSurgeObject(ctx, a.Kube.API().AppsV1().StatefulSets(namespace).Delete, set)
 }
 
-func deleteNamed[T metav1.Object, L any](ctx context.Context, client clientset.Resource[T, L], name string) error {
+func deleteSurgeObjectNamed[T metav1.Object, L any](ctx context.Context, client clientset.Resource[T, L], name string) error {
 	object, err := client.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return kube.IgnoreNotFound(err)
@@ -184,10 +192,11 @@ func (Kind) SurgeNeeds(surge model.Surge) (needs []kube.Permission) {
 	return needs
 }
 
-// awaitReachable waits for a Service's load balancer, and then for each of its DNS records to point there.
-// A broker leads partitions as soon as it joins, so clients must be able to find it by then.
+// awaitReachable is pending until a Service has its load balancer, and each of its DNS records points to that load
+// balancer. A broker leads partitions as soon as it joins, so clients must be able to find it by then.
 func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.StatefulSet, service *corev1.Service) workload.Wait {
-	// The confirmation includes the UID, so that one from an earlier upgrade does not apply to a new load balancer.
+	// The confirmation includes the UID, so that a confirmation from an earlier upgrade does not cover a new load
+	// balancer.
 	confirmation := fmt.Sprintf("%s@%.8s", service.Name, service.UID)
 	switch {
 	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || address.IsConfirmed(set, confirmation):
@@ -195,19 +204,19 @@ func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.Stat
 	case service.UID == "":
 		return workload.Wait{Pending: fmt.Sprintf("Service %s to be created", service.Name)}
 	}
-	otherwise := "Or check it yourself, and confirm it with `" + address.ConfirmCommand("statefulset", set, confirmation) + "`."
+	manualFix := "Or check it yourself, and confirm it with `" + address.ConfirmCommand("statefulset", set, confirmation) + "`."
 	ingress := address.Ingress(service)
 	if len(ingress) == 0 {
 		return workload.Wait{
 			Pending: fmt.Sprintf("Service %s to get its load balancer", service.Name),
-			Fix:     fmt.Sprintf("See why with `kubectl -n %s describe service %s`. %s", set.Namespace, service.Name, otherwise),
+			Fix:     fmt.Sprintf("See why with `kubectl -n %s describe service %s`. %s", set.Namespace, service.Name, manualFix),
 		}
 	}
 	for _, name := range address.DNSNames(service) {
 		if !resolvesTo(ctx, dns, name, ingress) {
 			return workload.Wait{
 				Pending: fmt.Sprintf("the DNS record %s to point to %s", name, ingress[0]),
-				Fix:     "Check external-dns. If the worker's DNS server does not have that zone, set nameserver in its configuration. " + otherwise,
+				Fix:     "Check external-dns. If the worker's DNS server does not have that zone, set nameserver in its configuration. " + manualFix,
 			}
 		}
 	}
@@ -217,13 +226,13 @@ func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.Stat
 // resolvesTo reports whether a DNS name points to the load balancer, whose ingress may itself be a name. A failed
 // lookup counts as a record that does not exist yet.
 func resolvesTo(ctx context.Context, dns workload.Resolver, name string, ingress []string) bool {
-	cluster, _ := dns.LookupHost(ctx, name+".")
-	return len(cluster) > 0 && slices.ContainsFunc(ingress, func(host string) bool {
+	resolved, _ := dns.LookupHost(ctx, name+".")
+	return len(resolved) > 0 && slices.ContainsFunc(ingress, func(host string) bool {
 		addresses := []string{host}
 		if net.ParseIP(host) == nil {
 			addresses, _ = dns.LookupHost(ctx, host+".")
 		}
-		return slices.ContainsFunc(addresses, func(a string) bool { return slices.Contains(cluster, a) })
+		return slices.ContainsFunc(addresses, func(a string) bool { return slices.Contains(resolved, a) })
 	})
 }
 
@@ -234,7 +243,8 @@ func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*ap
 	if err != nil {
 		return observed.PodSetup{ReadErr: err}
 	}
-	setup := observed.PodSetup{Services: services, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
+	setup := observed.PodSetup{Services: services,
+		ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
 	var configMaps []string
 	for _, set := range sets {
 		configMaps = append(configMaps, brokeronly.ConfigMapsOf(&set.Spec.Template.Spec)...)

@@ -21,8 +21,8 @@ type Retirement struct {
 	Notes    []string
 }
 
-// DecideRetirement decides which StatefulSets retire. Call it only once per upgrade, because the other StatefulSet no
-// longer looks empty once it has received replicas.
+// DecideRetirement decides which StatefulSets retire. Call it only once per upgrade, because the target brokers no
+// longer look empty once they have received replicas.
 func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	var r Retirement
 	if _, surges := request.Surge.Count(); surges || request.Retire == upgrade.False || request.Disk != upgrade.DiskMove {
@@ -30,12 +30,12 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	}
 	for _, cluster := range s.Clusters {
 		for _, set := range observed.StatefulSetsOf(s.Objects, cluster) {
-			old, next := oldAndNewBrokers(s, cluster, set)
-			if len(old) == 0 || len(next) == 0 {
+			old, targets := oldAndTargetBrokers(s, cluster, set)
+			if len(old) == 0 || len(targets) == 0 {
 				continue
 			}
-			obstacle := retirementObstacle(s, cluster, set, old)
-			if obstacle == "" && request.Retire == upgrade.Auto && !hasEmptyTargets(cluster.State, old, next) {
+			obstacle := whyNotRetire(s, cluster, set, old)
+			if obstacle == "" && request.Retire == upgrade.Auto && !hasEmptyTargets(cluster.State, old, targets) {
 				obstacle = "the brokers of the other StatefulSet are too few, or already have data, so they may be a permanent second pool; " +
 					"set retire to true if they are meant to take over"
 			}
@@ -43,8 +43,8 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 			case obstacle == "":
 				r.Sets = append(r.Sets, inventory.NameOf(set))
 				r.Blockers = append(r.Blockers, checkScaling(s.Objects, request, set, cluster.State.Rules())...)
-				r.Notes = append(r.Notes, fmt.Sprintf("StatefulSet %s is scaled down to %d permanently. Change its replicas wherever they are declared.",
-					inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
+				r.Notes = append(r.Notes, fmt.Sprintf("StatefulSet %s is scaled down to %d permanently. "+
+					"Change its replicas wherever they are declared.", inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
 			case request.Retire == upgrade.True:
 				r.Blockers = append(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set),
 					Message: "its brokers cannot retire: " + obstacle, Fix: "Fix that, or set retire to false."})
@@ -63,27 +63,27 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	return r
 }
 
-// oldAndNewBrokers lists a StatefulSet's brokers on the nodes to upgrade, and the brokers of the cluster's other
-// StatefulSets on other nodes.
-func oldAndNewBrokers(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet) (old, next []observed.Broker) {
+// oldAndTargetBrokers lists a StatefulSet's brokers on the nodes to upgrade, and the brokers that could take their
+// replicas: those of the cluster's other StatefulSets, on other nodes.
+func oldAndTargetBrokers(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet) (old, targets []observed.Broker) {
 	for _, broker := range cluster.State.Brokers {
 		pod := s.Pod(cluster.Ref.Namespace, broker.Pod)
 		switch own := s.StatefulSetOf(pod); {
 		case own == set && s.Unfinished.Has(pod.Spec.NodeName):
 			old = append(old, broker)
 		case own != nil && own != set && !s.Unfinished.Has(pod.Spec.NodeName):
-			next = append(next, broker)
+			targets = append(targets, broker)
 		}
 	}
-	return old, next
+	return old, targets
 }
 
-// retirementObstacle says why the old brokers cannot retire, or returns "".
-func retirementObstacle(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet, old []observed.Broker) string {
+// whyNotRetire says why the old brokers cannot retire, or returns "".
+func whyNotRetire(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet, old []observed.Broker) string {
 	for _, broker := range old {
 		pod := s.Pod(set.Namespace, broker.Pod)
 		member, _ := membership.Record(s, cluster, pod)
-		neighbours := slices.DeleteFunc(slices.Clone(old), func(b observed.Broker) bool { return s.Pod(set.Namespace, b.Pod).Spec.NodeName != pod.Spec.NodeName })
+		isElsewhere := func(b observed.Broker) bool { return s.Pod(set.Namespace, b.Pod).Spec.NodeName != pod.Spec.NodeName }
 		switch {
 		case member.Voter != nil:
 			return broker.Pod + " is also a KRaft controller"
@@ -91,7 +91,7 @@ func retirementObstacle(s observed.Snapshot, cluster *observed.DiscoveredCluster
 			return broker.Pod + " has a network disk, which is always kept"
 		case int(*set.Spec.Replicas-inventory.PositionOf(set, broker.Pod)) > len(old):
 			return "a StatefulSet shrinks only from its end, and its last pods are not all on these nodes"
-		case len(neighbours) > 1:
+		case len(slices.DeleteFunc(slices.Clone(old), isElsewhere)) > 1:
 			return "several of its brokers share node " + pod.Spec.NodeName
 		}
 	}
@@ -100,22 +100,22 @@ func retirementObstacle(s observed.Snapshot, cluster *observed.DiscoveredCluster
 
 // hasEmptyTargets reports whether each old broker has its own nearly empty target broker in the same rack. It is false
 // if the old brokers are empty too, because the other StatefulSet could then be a permanent second pool.
-func hasEmptyTargets(cluster observed.Cluster, old, next []observed.Broker) bool {
+func hasEmptyTargets(cluster observed.Cluster, old, targets []observed.Broker) bool {
 	const factor = 10 // nearly empty is at most a tenth as full
-	counts, bytes, waiting := cluster.ReplicaCounts(), map[int32]int64{}, slices.Clone(next)
+	counts, bytes, unmatched := cluster.ReplicaCounts(), map[int32]int64{}, slices.Clone(targets)
 	for _, partition := range cluster.Partitions {
 		for _, id := range partition.Replicas {
 			bytes[id] += partition.Bytes
 		}
 	}
 	for _, broker := range old {
-		i := slices.IndexFunc(waiting, func(b observed.Broker) bool {
+		i := slices.IndexFunc(unmatched, func(b observed.Broker) bool {
 			return b.Rack == broker.Rack && factor*counts[b.ID] <= counts[broker.ID] && factor*bytes[b.ID] <= bytes[broker.ID]
 		})
 		if i < 0 {
 			return false
 		}
-		waiting = slices.Delete(waiting, i, i+1)
+		unmatched = slices.Delete(unmatched, i, i+1)
 	}
 	return slices.ContainsFunc(old, func(b observed.Broker) bool { return counts[b.ID] > 0 })
 }

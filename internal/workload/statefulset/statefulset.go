@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"k8s.io/utils/ptr"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -60,54 +61,54 @@ func (w setWorkload) Place(member *model.Member, pod *corev1.Pod) {
 }
 
 func (w setWorkload) WantedPods() []string {
-	var names []string
-	for position := int32(0); w.set.Spec.Replicas != nil && position < *w.set.Spec.Replicas; position++ {
-		names = append(names, inventory.PodName(w.set, position))
+	return podNames(w.set, 0, ptr.Deref(w.set.Spec.Replicas, 0))
+}
+
+// podNames names count pods of a StatefulSet, starting with the pod at firstPosition.
+func podNames(set *appsv1.StatefulSet, firstPosition, count int32) (names []string) {
+	for i := range count {
+		names = append(names, inventory.PodName(set, firstPosition+i))
 	}
 	return names
 }
 
-func (w setWorkload) PVCNames(pod string) []string {
-	var names []string
+func (w setWorkload) PVCNames(pod string) (names []string) {
 	for _, template := range w.set.Spec.VolumeClaimTemplates {
 		names = append(names, template.Name+"-"+pod)
 	}
 	return names
 }
 
-// NextPod builds the pod from the template. Below the partition of a rolling update it uses the live pod instead,
-// because the controller keeps the earlier template there.
+// NextPod builds the pod from the template. For a position below the partition of a rolling update it uses the live pod
+// instead, because the controller recreates such a pod from the earlier template.
 func (w setWorkload) NextPod(pod *corev1.Pod) *corev1.Pod {
-	if rolling := w.set.Spec.UpdateStrategy.RollingUpdate; rolling != nil && rolling.Partition != nil && inventory.PositionOf(w.set, pod.Name) < *rolling.Partition {
+	rolling := w.set.Spec.UpdateStrategy.RollingUpdate
+	if rolling != nil && rolling.Partition != nil && inventory.PositionOf(w.set, pod.Name) < *rolling.Partition {
 		return inventory.AsRecreated(pod)
 	}
 	return inventory.PodOfStatefulSet(w.set, pod.Name)
 }
 
-func (w setWorkload) Annotations() (string, map[string]string) {
-	return w.String(), w.set.Annotations
-}
+func (w setWorkload) Annotations() (string, map[string]string) { return w.String(), w.set.Annotations }
 
 func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
-	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, surge.Cluster.Namespace, surge.StatefulSet, surge.ReplicasBefore, surge.ReplicasBefore+int32(surge.Brokers))
+	from, to := surge.ReplicasBefore, surge.ReplicasBefore+int32(surge.Brokers)
+	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, surge.Cluster.Namespace, surge.StatefulSet, from, to)
 }
 
 func (Kind) FenceAddMembers(ctx context.Context, a workload.Access, surge model.Surge) error {
 	return a.Kube.FenceScaling(ctx, surge.Cluster.Namespace, surge.StatefulSet)
 }
 
-func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge) (pods []string, _ workload.Wait, _ error) {
+func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge) ([]string, workload.Wait, error) {
 	set, err := a.Kube.StatefulSet(ctx, surge.Cluster.Namespace, surge.StatefulSet)
 	if err != nil {
 		return nil, workload.Wait{}, err
 	}
-	for i := range int32(surge.Brokers) {
-		pods = append(pods, inventory.PodName(set, surge.ReplicasBefore+i))
-	}
-	return pods, workload.Wait{}, nil
+	return podNames(set, surge.ReplicasBefore, int32(surge.Brokers)), workload.Wait{}, nil
 }
 
-// FindSurplus lists the surge brokers from the last to the first.
+// FindSurplus lists the surge brokers from the highest ordinal to the lowest, the order in which they can be removed.
 func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
 	set, record := findScaledUp(o, a, cluster)
 	if set == nil {
@@ -117,9 +118,8 @@ func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.Cl
 	if *set.Spec.Replicas != record.Current {
 		surplus.KeepReason = fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)
 	}
-	for position := record.Current - 1; position >= record.Before; position-- {
-		surplus.Pods = append(surplus.Pods, inventory.PodName(set, position))
-	}
+	surplus.Pods = podNames(set, record.Before, record.Current-record.Before)
+	slices.Reverse(surplus.Pods)
 	return surplus
 }
 
@@ -127,15 +127,15 @@ func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.Cl
 func findScaledUp(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeRecord) {
 	for i := range objects.StatefulSets {
 		set := &objects.StatefulSets[i]
-		first := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
-		if record, ours := kube.SurgeRecordOf(a.Owner, set); ours && record.Current > record.Before && a.IsBroker(cluster, first) {
+		firstPod := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
+		if record, ours := kube.SurgeRecordOf(a.Owner, set); ours && record.Current > record.Before && a.IsBroker(cluster, firstPod) {
 			return set, record
 		}
 	}
 	return nil, kube.SurgeRecord{}
 }
 
-// Release finds the StatefulSet by its annotations, because the pool name is empty for a StatefulSet.
+// Release ignores the pool, which is empty for a StatefulSet, and finds the StatefulSet by its SurgeRecord.
 func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, _ string) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: cluster.Namespace})
 	if set, _ := findScaledUp(objects, a, cluster); err == nil && set != nil {
@@ -169,7 +169,7 @@ func (Kind) HasDropped(o inventory.Objects, member model.Member) bool {
 	return set != nil && member.Position >= *set.Spec.Replicas
 }
 
-// RestoreMember also brings back the members with lower ordinals.
+// RestoreMember scales the StatefulSet back up, which also brings back any removed members with lower ordinals.
 func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	return workload.Wait{}, a.Kube.ScaleBack(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position)
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/workload"
-	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/internal/workload/brokeronly"
 	"github.com/decant/decant/internal/workload/configurator"
 	"github.com/decant/decant/upgrade"
@@ -26,13 +25,13 @@ import (
 const surgeRolesAnnotation = "decant/surge-roles"
 
 // pickSurgeTemplate picks the StatefulSet that the surge brokers are modelled on, and reports whether its new pods
-// would be brokers only. It prefers the leaving broker's own StatefulSet. If new pods of that StatefulSet would be
-// voters, it picks a broker-only StatefulSet, if the cluster has one.
+// would be brokers only. It prefers the StatefulSet of the broker to be emptied. If new pods of that StatefulSet would
+// be voters, it picks a broker-only StatefulSet, if the cluster has one.
 func pickSurgeTemplate(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
 	own := move.StatefulSet(move.Cluster.Ref.Namespace, move.Member.StatefulSet)
 	for _, set := range append([]*appsv1.StatefulSet{own}, observed.StatefulSetsOf(move.Objects, move.Cluster)...) {
-		last := inventory.PodName(set, *set.Spec.Replicas-1)
-		if set.Labels[model.CopyOfLabel] == "" && (move.Projected.VoterIn(last) == nil || set.Annotations[surgeRolesAnnotation] == "broker") {
+		lastPod := inventory.PodName(set, *set.Spec.Replicas-1)
+		if set.Labels[model.CopyOfLabel] == "" && (move.Projected.VoterIn(lastPod) == nil || set.Annotations[surgeRolesAnnotation] == "broker") {
 			return set, true
 		}
 	}
@@ -61,7 +60,8 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 				Message: "this StatefulSet's pods are both brokers and KRaft controllers, but a surge broker must be only a broker, " +
 					"and Decant cannot make a broker-only copy of the StatefulSet: " + err.Error(),
 				Fix: fmt.Sprintf("If additional pods would start with process.roles=broker, run `kubectl -n %s annotate statefulset %s %s=broker`. "+
-					"Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.", template.Namespace, template.Name, surgeRolesAnnotation),
+					"Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.",
+					template.Namespace, template.Name, surgeRolesAnnotation),
 			})
 		} else {
 			surge.CopyOf = template.Name
@@ -72,9 +72,7 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 		}
 	}
 	surge.StatefulSet, surge.ReplicasBefore = set.Name, *set.Spec.Replicas
-	for i := range int32(surge.Brokers) {
-		surge.Pods = append(surge.Pods, inventory.PodName(set, surge.ReplicasBefore+i))
-	}
+	surge.Pods = append(surge.Pods, podNames(set, surge.ReplicasBefore, int32(surge.Brokers))...)
 	blockers = append(blockers, checkScaling(move.Objects, move.Request, set, move.Projected.Rules())...)
 	if setup.ReadErr != nil {
 		return setWorkload{set}, append(blockers, unreadableSetupBlockers(move.Cluster)...)
@@ -92,22 +90,24 @@ func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet)
 	if secret == "" {
 		return nil
 	}
-	script, last := move.Cluster.PodSetup.Scripts[secret], surge.Pods[len(surge.Pods)-1]
-	extended, err := configurator.Extend(script, int(inventory.OrdinalOf(last))+1)
+	script, lastPod := move.Cluster.PodSetup.Scripts[secret], surge.Pods[len(surge.Pods)-1]
+	extended, err := configurator.Extend(script, int(inventory.OrdinalOf(lastPod))+1)
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + secret}
 	switch replicas := int(surge.ReplicasBefore) + surge.Brokers; {
 	case errors.Is(err, configurator.ErrPerBrokerAddresses):
-		blocker.Message = fmt.Sprintf("%v, and have none for the surge broker %s", err, last)
+		blocker.Message = fmt.Sprintf("%v, and have none for the surge broker %s", err, lastPod)
 		blocker.Fix = fmt.Sprintf("Add the broker through the chart: set statefulset.replicas to %d, and list %[1]d entries in "+
 			"external.addresses and in each advertisedPorts that has more than one. "+
-			"Once `rpk cluster info` lists %s at its address, the plan needs no surge broker.", replicas, last)
+			"Once `rpk cluster info` lists %s at its address, the plan needs no surge broker.", replicas, lastPod)
 	case err != nil:
-		blocker.Message = fmt.Sprintf("Decant does not know the start-up script in this Secret, so it cannot give the surge broker %s an address: %v", last, err)
-		blocker.Fix = fmt.Sprintf("Add the broker through the chart, by setting statefulset.replicas to %d. The plan then needs no surge broker.", replicas)
-	case extended != script:
-		surge.ScriptSecret = secret
-		fallthrough
+		blocker.Message = fmt.Sprintf("Decant does not know the start-up script in this Secret, "+
+			"so it cannot give the surge broker %s an address: %v", lastPod, err)
+		blocker.Fix = fmt.Sprintf("Add the broker through the chart, by setting statefulset.replicas to %d. "+
+			"The plan then needs no surge broker.", replicas)
 	default:
+		if extended != script {
+			surge.ScriptSecret = secret
+		}
 		return nil
 	}
 	return []upgrade.Blocker{blocker}
@@ -118,16 +118,15 @@ func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet)
 func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
 	addresses := addressesOf(move.Objects, set, move.Cluster.PodSetup, move.Cluster.Identities)
 	for _, name := range surge.Pods {
-		pod := address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}
-		services, gaps := addresses.ServicesFor(pod)
+		services, problems := addresses.ServicesFor(podNamed(name))
 		for _, service := range services {
 			surge.Services = append(surge.Services, service.Name)
 		}
-		for _, gap := range gaps {
-			blockers = append(blockers, upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + name, Message: gap.Message, Fix: gap.Fix})
+		for _, problem := range problems {
+			blockers = append(blockers, addressBlocker(set, name, problem))
 		}
-		if len(gaps) == 0 {
-			blockers = append(blockers, addressBlockers(set, name, addresses.CheckNew(pod, services), surge.Pods...)...)
+		if len(problems) == 0 {
+			blockers = append(blockers, unconfirmedBlockers(set, name, addresses.CheckNewBroker(podNamed(name), services), surge.Pods)...)
 		}
 	}
 	surge.Services = slices.Compact(surge.Services)

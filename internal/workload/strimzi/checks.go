@@ -30,8 +30,8 @@ func (k Kind) Check(s observed.Snapshot, request upgrade.Request, member model.M
 	return blockers
 }
 
-// checkDiskReplacement checks what must be true before the disk of a Strimzi pod is deleted. Only the operator can
-// create a new one.
+// checkDiskReplacement checks what must be true before a Strimzi pod's disk is deleted. Only the operator can create a
+// new disk.
 func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	block := func(reason upgrade.Reason, message, fix string) []upgrade.Blocker {
 		return []upgrade.Blocker{{Reason: reason, Subject: member.String(), Message: message, Fix: fix}}
@@ -56,26 +56,21 @@ func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request,
 		return k.CheckDiskDeletion(s.Objects, member)
 	}
 	if member.ID != member.Position || !slices.Contains(pool.Status.NodeIDs, member.ID) {
-		return []upgrade.Blocker{membership.IdentityBlocker(member.String(), fmt.Errorf("it says that it is broker %d, which is not its node id in %s", member.ID, pool))}
+		err := fmt.Errorf("it says that it is broker %d, which is not its node id in %s", member.ID, pool)
+		return []upgrade.Blocker{membership.IdentityBlocker(member.String(), err)}
 	}
 	if member.DiskAction == upgrade.FateMove { // the broker is also a controller, so it comes back under its own id
 		return k.CheckDiskDeletion(s.Objects, member)
 	}
-	return slices.Concat(checkResize(s.Objects, member.Cluster.Namespace, member.Pool), checkNotScaling(pool),
-		conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool"))
-}
-
-// checkNotScaling blocks a pool that somebody is scaling, because the operator would apply Decant's node ids to that
-// change.
-func checkNotScaling(pool *NodePool) []upgrade.Blocker {
-	if pool.Spec.Replicas == len(pool.Status.NodeIDs) {
-		return nil
+	blockers := checkResize(s.Objects, member.Cluster.Namespace, member.Pool)
+	if ids := pool.Status.NodeIDs; pool.Spec.Replicas != len(ids) { // the operator would apply Decant's node ids to somebody else's change
+		blockers = append(blockers, upgrade.Blocker{
+			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(pool),
+			Message: fmt.Sprintf("this KafkaNodePool is being scaled: it wants %d replicas and has the node ids %v", pool.Spec.Replicas, ids),
+			Fix:     "Let the operator finish, or set the replicas back.",
+		})
 	}
-	return []upgrade.Blocker{{
-		Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(pool),
-		Message: fmt.Sprintf("this KafkaNodePool is being scaled: it wants %d replicas and has the node ids %v", pool.Spec.Replicas, pool.Status.NodeIDs),
-		Fix:     "Let the operator finish, or set the replicas back.",
-	}}
+	return append(blockers, conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool")...)
 }
 
 // CheckDiskDeletion blocks while the operator would not reconcile the cluster.
@@ -94,7 +89,7 @@ func checkReconciled(o inventory.Objects, namespace, name string) (*NodePool, *K
 		}}
 	}
 	kafka := kafkaOf(o, pool)
-	if isTrue(kafka, pausedAnnotation) {
+	if isAnnotationTrue(kafka, pausedAnnotation) {
 		return pool, kafka, []upgrade.Blocker{{
 			Reason: upgrade.ReasonRival, Subject: inventory.NameOf(kafka),
 			Message: "the reconciliation of this Kafka is paused, so the operator would neither scale a pool nor create a PVC",
@@ -127,16 +122,16 @@ func checkClusterAllowsResize(o inventory.Objects, pool *NodePool) []upgrade.Blo
 	if kafka == nil {
 		return blockers
 	}
-	block := func(reason upgrade.Reason, subject, message, fix string) {
-		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: subject, Message: message, Fix: fix})
+	block := func(reason upgrade.Reason, message, fix string) {
+		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: inventory.NameOf(kafka), Message: message, Fix: fix})
 	}
-	if isTrue(kafka, skipCheckAnnotation) {
-		block(upgrade.ReasonSurge, inventory.NameOf(kafka),
+	if isAnnotationTrue(kafka, skipCheckAnnotation) {
+		block(upgrade.ReasonSurge,
 			"the operator is set not to check a scale-down, so it would stop a broker that has received a replica since Decant proved it empty",
 			fmt.Sprintf("Remove the annotation with `kubectl -n %s annotate kafka %s %s-`.", kafka.Namespace, kafka.Name, skipCheckAnnotation))
 	}
 	if kafka.RebalancesWhenScaled() {
-		block(upgrade.ReasonRival, inventory.NameOf(kafka), "Cruise Control rebalances whenever a pool is scaled, and would move the same replicas as Decant",
+		block(upgrade.ReasonRival, "Cruise Control rebalances whenever a pool is scaled, and would move the same replicas as Decant",
 			"Remove spec.cruiseControl.autoRebalance until the upgrade ends.")
 	}
 	return blockers
@@ -147,15 +142,15 @@ func checkClusterAllowsResize(o inventory.Objects, pool *NodePool) []upgrade.Blo
 func deletesPVCsWhenScaled(o inventory.Objects, pool *NodePool) bool {
 	for _, id := range pool.Status.NodeIDs {
 		for _, name := range pool.PVCNames(pool.PodName(id)) {
-			if pvc := o.PVC(pool.Namespace, name); pvc != nil && isTrue(pvc, deleteClaimAnnotation) {
+			if pvc := o.PVC(pool.Namespace, name); pvc != nil && isAnnotationTrue(pvc, deleteClaimAnnotation) {
 				return true
 			}
 		}
 	}
-	return pool.Spec.Storage.DeleteClaim || slices.ContainsFunc(pool.Spec.Storage.Volumes, func(volume PoolStorage) bool { return volume.DeleteClaim })
+	return pool.Spec.Storage.DeleteClaim || slices.ContainsFunc(pool.Spec.Storage.Volumes, func(v PoolStorage) bool { return v.DeleteClaim })
 }
 
-// checkNodePorts blocks a broker that keeps its id but changes machine, if a nodeport listener gives that id a fixed
+// checkNodePorts blocks a broker that keeps its id but changes machine, if a nodeport listener gives the id a fixed
 // host.
 func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.Member, kafka *Kafka) (blockers []upgrade.Blocker) {
 	if kafka == nil || member.VoterOnly || !workload.LeavesItsMachine(s, request, member) || address.IsConfirmed(kafka, member.Pod) {
@@ -166,11 +161,10 @@ func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.M
 			if listener.Type == "nodeport" && override.Broker == member.ID && override.AdvertisedHost != "" {
 				blockers = append(blockers, upgrade.Blocker{
 					Reason: upgrade.ReasonAddress, Subject: member.String(),
-					Message: fmt.Sprintf("the broker advertises %s on the node port of listener %s, which may work only on the machine that it is leaving",
-						override.AdvertisedHost, listener.Name),
+					Message: fmt.Sprintf("the broker advertises %s on the node port of listener %s, "+
+						"which may work only on the machine that it is leaving", override.AdvertisedHost, listener.Name),
 					Fix: fmt.Sprintf("Remove that advertisedHost, so that Strimzi uses the address of the pod's node. "+
-						"If the host works on whichever node the pod runs, confirm it with `%s`.",
-						address.ConfirmCommand("kafka", kafka, member.Pod)),
+						"If the host works on whichever node the pod runs, confirm it with `%s`.", address.ConfirmCommand("kafka", kafka, member.Pod)),
 				})
 			}
 		}
@@ -178,9 +172,8 @@ func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.M
 	return blockers
 }
 
-// checkListeners blocks a successor if a listener has per-broker settings for the old broker's id, but none for the new
-// id.
-func checkListeners(o inventory.Objects, pool *NodePool, old, next int32) []upgrade.Blocker {
+// checkListeners blocks if a listener has per-broker settings for the old broker's id, but none for its successor's id.
+func checkListeners(o inventory.Objects, pool *NodePool, old, successor int32) []upgrade.Blocker {
 	kafka := kafkaOf(o, pool)
 	if kafka == nil {
 		return nil // checkReconciled blocks on this
@@ -190,12 +183,12 @@ func checkListeners(o inventory.Objects, pool *NodePool, old, next int32) []upgr
 		hasOverride := func(id int32) bool {
 			return slices.ContainsFunc(listener.Configuration.Brokers, func(override BrokerOverride) bool { return override.Broker == id })
 		}
-		if hasOverride(old) && !hasOverride(next) {
+		if hasOverride(old) && !hasOverride(successor) {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(kafka),
 				Message: fmt.Sprintf("listener %s has settings for broker %d and none for its successor, broker %d, which clients might then not reach",
-					listener.Name, old, next),
-				Fix: fmt.Sprintf("Add broker %d to the listener's configuration.brokers.", next),
+					listener.Name, old, successor),
+				Fix: fmt.Sprintf("Add broker %d to the listener's configuration.brokers.", successor),
 			})
 		}
 	}

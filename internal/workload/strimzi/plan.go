@@ -39,11 +39,12 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 	}
 	surge.Pool, surge.CopyOf = pool.Name, template.Name
 	cluster := move.Projected
-	// Leave out the empty brokers of the forecast, whose ids are made up.
+	// Leave out the brokers that exist only in the projected state, because their ids are made up.
 	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.IsRegistered(b.ID) })
 	for range surge.Brokers {
 		id := successorID(move.Snapshot, cluster, pool, move.Member.ID)
-		surge.IDs, surge.Pods, cluster.Brokers = append(surge.IDs, id), append(surge.Pods, pool.PodName(id)), append(cluster.Brokers, observed.Broker{ID: id})
+		surge.IDs, surge.Pods = append(surge.IDs, id), append(surge.Pods, pool.PodName(id))
+		cluster.Brokers = append(cluster.Brokers, observed.Broker{ID: id})
 		blockers = append(blockers, checkListeners(move.Objects, template, move.Member.ID, id)...)
 	}
 	return podSetOf(move.Objects, pool), blockers
@@ -53,7 +54,7 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
 	for _, change := range changedPools(s.Objects, kube.Owner(s.Run), cluster.Ref) {
 		if len(change.Surge) > 0 {
-			brokers += len(change.surplus())
+			brokers += len(change.surplusIDs())
 		}
 	}
 	return brokers
@@ -70,7 +71,7 @@ func (Kind) SurgePods(owner kube.Owner, object metav1.Object) []string {
 		return nil
 	}
 	change, _ := changeOf(owner, pool)
-	return pool.podNames(change.surplus())
+	return pool.podNames(change.surplusIDs())
 }
 
 // FindSurplus counts as surplus both the surge brokers and the successors whose old brokers are still in the pool.
@@ -78,7 +79,7 @@ func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.Cl
 	for pool, change := range changedPools(o, a.Owner, cluster) {
 		surplus := &workload.Surplus{
 			Workload: podSetOf(o, pool), Subject: inventory.NameOf(pool), Pool: pool.Name,
-			Pods: pool.podNames(change.surplus()), OneAtATime: true, Removed: pool.podNames(change.removed()),
+			Pods: pool.podNames(change.surplusIDs()), OneAtATime: true, Removed: pool.podNames(change.removedIDs()),
 		}
 		if mismatch := pool.compareWith(change).Mismatch; mismatch != "" {
 			surplus.KeepReason = fmt.Sprintf("%s is not as Decant left it: %s", pool, mismatch)
@@ -97,23 +98,23 @@ func (Kind) PlanSuccessor(s observed.Snapshot, cluster observed.Cluster, member 
 func (Kind) CheckSuccessors(s observed.Snapshot, request model.Successors) (pods []string, note string, blockers []upgrade.Blocker) {
 	pool := findPool(s.Objects, request.Cluster.Namespace, request.Pool)
 	for _, old := range slices.Sorted(maps.Keys(request.NewIDs)) {
-		pods, blockers = append(pods, pool.PodName(request.NewIDs[old])), append(blockers, checkListeners(s.Objects, pool, old, request.NewIDs[old])...)
+		pods = append(pods, pool.PodName(request.NewIDs[old]))
+		blockers = append(blockers, checkListeners(s.Objects, pool, old, request.NewIDs[old])...)
 	}
 	change, _ := changeOf(kube.Owner(s.Run), pool)
 	return pods, fmt.Sprintf("Each broker of %s moves its replicas to a new broker, and is then removed permanently. "+
-		"The pool ends with its %d replicas, under new node ids.",
-		pool, pool.Spec.Replicas-len(change.surplus())), blockers
+		"The pool ends with its %d replicas, under new node ids.", pool, pool.Spec.Replicas-len(change.surplusIDs())), blockers
 }
 
 // successorID picks the node id of a broker's successor. It reuses the id of a successor that an earlier attempt added.
-// Otherwise it picks an id that no broker, controller or leftover PVC has. It prefers an id within the pool's own
-// next-node-ids, and above the pool's current ids.
+// Otherwise it picks an id that no broker, controller or leftover PVC has. It prefers an id that the user has listed in
+// the pool's next-node-ids annotation, and that is above the pool's current ids.
 func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, old int32) int32 {
 	change, _ := changeOf(kube.Owner(s.Run), pool)
-	if id, added := change.Successors[old]; added && change.wants(id) {
+	if id, added := change.Successors[old]; added && change.wantsID(id) {
 		return id
 	}
-	taken := change.removed()
+	taken := change.removedIDs()
 	for _, broker := range cluster.Brokers {
 		taken = append(taken, broker.ID)
 	}
@@ -126,12 +127,13 @@ func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, 
 		}
 	}
 	for i := range s.PVCs {
-		if pvc := &s.PVCs[i]; pvc.Namespace == pool.Namespace && slices.Contains(pool.PVCNames(pool.PodName(inventory.OrdinalOf(pvc.Name))), pvc.Name) {
-			taken = append(taken, inventory.OrdinalOf(pvc.Name))
+		pvc := &s.PVCs[i]
+		if id := inventory.OrdinalOf(pvc.Name); pvc.Namespace == pool.Namespace && slices.Contains(pool.PVCNames(pool.PodName(id)), pvc.Name) {
+			taken = append(taken, id)
 		}
 	}
 	for _, lowest := range []int32{slices.Max(append([]int32{old}, pool.Status.NodeIDs...)), 0} {
-		for _, span := range parseIDs(pool.declaredNextIDs(change)) {
+		for _, span := range parseIDRanges(pool.declaredNextIDs(change)) {
 			for id := max(lowest, span[0]); id <= span[1] && id < math.MaxInt32; id++ {
 				if !slices.Contains(taken, id) {
 					return id
@@ -142,9 +144,9 @@ func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, 
 	return slices.Max(taken) + 1
 }
 
-// parseIDs parses a list such as [3, 10-19] into ranges of lowest and highest id. Like the operator, it ignores a
+// parseIDRanges parses a list such as [3, 10-19] into pairs of lowest and highest id. Like the operator, it ignores a
 // malformed list.
-func parseIDs(list string) [][2]int32 {
+func parseIDRanges(list string) [][2]int32 {
 	list, opened := strings.CutPrefix(strings.TrimSpace(list), "[")
 	list, closed := strings.CutSuffix(list, "]")
 	var spans [][2]int32

@@ -25,7 +25,7 @@ import (
 // addSuccessor adds broker 13 on the free node, as an upgrade of old-0 would.
 func addSuccessor(w *plantest.World) {
 	plantest.AddNodePoolBroker(w, 13, "new-0", "")
-	w.BrokerPool().Annotations[nextNodeIDs] = "[13]"
+	w.BrokerPool().Annotations[nextNodeIDsAnnotation] = "[13]"
 	recordChange(w, `"ids":[0,1,2,13],"successors":{"0":13},"changed":[13]`)
 }
 
@@ -93,7 +93,7 @@ func TestAWaveHasAsManySuccessorsAsThereAreMachines(t *testing.T) {
 
 func TestWhichIDASuccessorGets(t *testing.T) {
 	declare := func(ids string) func(*plantest.World) {
-		return func(w *plantest.World) { w.BrokerPool().Annotations[nextNodeIDs] = ids }
+		return func(w *plantest.World) { w.BrokerPool().Annotations[nextNodeIDsAnnotation] = ids }
 	}
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World)

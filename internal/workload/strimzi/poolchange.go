@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
@@ -20,34 +21,34 @@ const changeAnnotation = "decant/node-ids"
 
 // poolChange is what an upgrade has asked of a KafkaNodePool. It is written together with each change of the pool's replicas.
 type poolChange struct {
-	// Cluster is namespace/name.
+	// Cluster is the namespace/name of the pool's cluster.
 	Cluster string `json:"cluster"`
 	// IDs are the node ids that the pool is to have.
 	IDs []int32 `json:"ids"`
-	// Successors maps each old broker to the one that was added in its place.
+	// Successors maps the id of each old broker to the id of the broker that was added in its place.
 	Successors map[int32]int32 `json:"successors,omitempty"`
 	// Surge are the brokers that were added to a temporary pool. They replace no broker.
 	Surge []int32 `json:"surge,omitempty"`
-	// Annotation is the Strimzi annotation that the latest change used: nextNodeIDs or removeNodeIDs. Changed are the
-	// ids that it was set to, and Earlier is its value before that, if it had one.
-	Annotation string  `json:"annotation,omitempty"`
-	Changed    []int32 `json:"changed,omitempty"`
-	Earlier    *string `json:"earlier,omitempty"`
+	// Annotation is the Strimzi annotation that the latest resize set, AnnotatedIDs are the ids that it was set to, and
+	// EarlierValue is its value before that, if it had one. Stored annotations use the JSON tags.
+	Annotation   string  `json:"annotation,omitempty"`
+	AnnotatedIDs []int32 `json:"changed,omitempty"`
+	EarlierValue *string `json:"earlier,omitempty"`
 }
 
 // annotationValue is the value that Decant gave to c.Annotation.
 func (c poolChange) annotationValue() string {
-	return strings.ReplaceAll(fmt.Sprint(c.Changed), " ", ",")
+	return strings.ReplaceAll(fmt.Sprint(c.AnnotatedIDs), " ", ",")
 }
 
-// wants reports whether the pool is meant to have an id.
-func (c poolChange) wants(id int32) bool { return slices.Contains(c.IDs, id) }
+// wantsID reports whether the pool is meant to have an id.
+func (c poolChange) wantsID(id int32) bool { return slices.Contains(c.IDs, id) }
 
-// surplus lists the surge brokers, and the successors whose old brokers are still in the pool.
-func (c poolChange) surplus() []int32 {
-	ids := slices.DeleteFunc(slices.Clone(c.Surge), func(id int32) bool { return !c.wants(id) })
+// surplusIDs lists the surge brokers, and the successors whose old brokers are still in the pool.
+func (c poolChange) surplusIDs() []int32 {
+	ids := slices.DeleteFunc(slices.Clone(c.Surge), func(id int32) bool { return !c.wantsID(id) })
 	for old, next := range c.Successors {
-		if c.wants(old) && c.wants(next) {
+		if c.wantsID(old) && c.wantsID(next) {
 			ids = append(ids, next)
 		}
 	}
@@ -55,48 +56,46 @@ func (c poolChange) surplus() []int32 {
 	return ids
 }
 
-// removed lists the brokers, old and new, that the upgrade has taken out of the pool.
-func (c poolChange) removed() []int32 {
+// removedIDs lists the brokers, old and new, that the upgrade has taken out of the pool.
+func (c poolChange) removedIDs() []int32 {
 	ids := slices.Concat(c.Surge, slices.Collect(maps.Keys(c.Successors)), slices.Collect(maps.Values(c.Successors)))
 	slices.Sort(ids)
-	return slices.DeleteFunc(slices.Compact(ids), c.wants)
+	return slices.DeleteFunc(slices.Compact(ids), c.wantsID)
 }
 
-// poolStatus is how a pool compares with its poolChange. The zero value means that they match.
-type poolStatus struct {
+// poolComparison is how a pool compares with its poolChange. The zero value means that they match.
+type poolComparison struct {
 	// Pending says what the operator has yet to do, as a phrase that follows "waiting for". Mismatch describes a
 	// difference that waiting will not fix.
 	Pending, Mismatch string
 }
 
-// compareWith checks that the operator has done what Decant asked, because it silently picks other ids if it cannot use
-// the requested ones. Even the right ids count only once the operator has observed the latest generation, because it
-// may still be acting on an earlier change.
-func (p *NodePool) compareWith(change poolChange) poolStatus {
-	ids, seen := p.Status.NodeIDs, p.Status.ObservedGeneration >= p.Generation
+// compareWith checks that the operator has done what Decant asked, because the operator silently picks other ids if it
+// cannot use the requested ones. Even the right ids count only once the operator has observed the pool's latest
+// generation, because until then it may still be acting on an earlier change.
+func (p *NodePool) compareWith(change poolChange) poolComparison {
+	ids, operatorIsCurrent := p.Status.NodeIDs, p.Status.ObservedGeneration >= p.Generation
+	idsMatch := sets.New(ids...).Equal(sets.New(change.IDs...))
 	switch {
 	case p.Spec.Replicas != len(change.IDs):
-		return poolStatus{Mismatch: fmt.Sprintf("the pool's replicas are %d where Decant expected %d", p.Spec.Replicas, len(change.IDs))}
-	case sets.New(ids...).Equal(sets.New(change.IDs...)) && seen:
-		return poolStatus{}
-	case !sets.New(ids...).Equal(sets.New(change.IDs...)) && p.Annotations[change.Annotation] != change.annotationValue():
-		return poolStatus{Mismatch: fmt.Sprintf("the pool's annotation %s is no longer %s, so the operator may pick other brokers",
+		return poolComparison{Mismatch: fmt.Sprintf("the pool's replicas are %d where Decant expected %d", p.Spec.Replicas, len(change.IDs))}
+	case idsMatch && operatorIsCurrent:
+		return poolComparison{}
+	case !idsMatch && p.Annotations[change.Annotation] != change.annotationValue():
+		return poolComparison{Mismatch: fmt.Sprintf("the pool's annotation %s is no longer %s, so the operator may pick other brokers",
 			change.Annotation, change.annotationValue())}
-	case !seen || len(ids) != len(change.IDs):
-		return poolStatus{Pending: fmt.Sprintf("the Strimzi operator to give %s the node ids %v", p, change.IDs)}
+	case !operatorIsCurrent || len(ids) != len(change.IDs):
+		return poolComparison{Pending: fmt.Sprintf("the Strimzi operator to give %s the node ids %v", p, change.IDs)}
 	}
-	return poolStatus{Mismatch: fmt.Sprintf("the operator gave the pool the node ids %v where Decant asked for %v", ids, change.IDs)}
+	return poolComparison{Mismatch: fmt.Sprintf("the operator gave the pool the node ids %v where Decant asked for %v", ids, change.IDs)}
 }
 
 // declaredNextIDs returns the pool's next-node-ids as the user set it, before any change by Decant.
 func (p *NodePool) declaredNextIDs(change poolChange) string {
-	switch {
-	case change.Annotation != nextNodeIDs || p.Annotations[nextNodeIDs] != change.annotationValue():
-		return p.Annotations[nextNodeIDs]
-	case change.Earlier == nil:
-		return ""
+	if change.Annotation == nextNodeIDsAnnotation && p.Annotations[nextNodeIDsAnnotation] == change.annotationValue() {
+		return ptr.Deref(change.EarlierValue, "")
 	}
-	return *change.Earlier
+	return p.Annotations[nextNodeIDsAnnotation]
 }
 
 // changeOf reads the owner's poolChange from a pool, and reports whether there is one. If there is none, it returns a
@@ -110,49 +109,49 @@ func changeOf(owner kube.Owner, pool *NodePool) (poolChange, bool) {
 }
 
 // interferenceError is the error for a pool that does not match its poolChange.
-func interferenceError(pool *NodePool, status poolStatus) error {
-	return &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: status.Mismatch,
+func interferenceError(pool *NodePool, mismatch string) error {
+	return &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: mismatch,
 		Fix: "Find out who else changes this KafkaNodePool. Undo their change, or abort. " +
 			"If undoing it removes brokers, first make sure that they have no data."}
 }
 
 // resize sets a pool's replicas together with the annotation that names the ids to add or remove. If the operator saw
-// one without the other, it would pick the ids itself. For the same reason, a change waits until the previous change is
-// done, unless it exactly reverses that change.
+// new replicas without the annotation, it would pick the ids itself. For the same reason, a resize is pending until the
+// previous resize is done, unless it exactly reverses that one.
 func resize(owner kube.Owner, pool *NodePool, change poolChange, annotation string, ids []int32) (pending string, err error) {
-	switch status := pool.compareWith(change); {
+	switch comparison := pool.compareWith(change); {
 	case len(ids) == 0:
 		return "", nil
-	case status.Mismatch != "":
-		return "", interferenceError(pool, status)
-	case status.Pending != "" && !slices.Equal(ids, change.Changed):
-		return status.Pending, nil
+	case comparison.Mismatch != "":
+		return "", interferenceError(pool, comparison.Mismatch)
+	case comparison.Pending != "" && !slices.Equal(ids, change.AnnotatedIDs):
+		return comparison.Pending, nil
 	}
-	if annotation == nextNodeIDs {
+	if annotation == nextNodeIDsAnnotation {
 		change.IDs = slices.Sorted(slices.Values(slices.Concat(change.IDs, ids)))
 	} else {
 		change.IDs = slices.DeleteFunc(change.IDs, func(id int32) bool { return slices.Contains(ids, id) })
 	}
 	owner.Annotate(&pool.ObjectMeta)
-	restoreAnnotation(pool, change)
-	change.Annotation, change.Changed, change.Earlier = annotation, ids, nil
+	restoreIDsAnnotation(pool, change)
+	change.Annotation, change.AnnotatedIDs, change.EarlierValue = annotation, ids, nil
 	if earlier, had := pool.Annotations[annotation]; had {
-		change.Earlier = &earlier
+		change.EarlierValue = &earlier
 	}
 	encoded, err := json.Marshal(change)
 	pool.Annotations[annotation], pool.Annotations[changeAnnotation], pool.Spec.Replicas = change.annotationValue(), string(encoded), len(change.IDs)
 	return "", err
 }
 
-// restoreAnnotation restores the Strimzi annotation that the latest change set, unless somebody else has changed it
+// restoreIDsAnnotation restores the Strimzi annotation that the latest resize set, unless somebody has changed it
 // since.
-func restoreAnnotation(pool *NodePool, change poolChange) {
+func restoreIDsAnnotation(pool *NodePool, change poolChange) {
 	switch {
 	case pool.Annotations[change.Annotation] != change.annotationValue():
-	case change.Earlier == nil:
+	case change.EarlierValue == nil:
 		delete(pool.Annotations, change.Annotation)
 	default:
-		pool.Annotations[change.Annotation] = *change.Earlier
+		pool.Annotations[change.Annotation] = *change.EarlierValue
 	}
 }
 

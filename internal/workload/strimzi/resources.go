@@ -38,8 +38,8 @@ const (
 
 // The annotations that tell the operator which ids to add or remove when a pool's replicas change.
 const (
-	nextNodeIDs   = "strimzi.io/next-node-ids"
-	removeNodeIDs = "strimzi.io/remove-node-ids"
+	nextNodeIDsAnnotation   = "strimzi.io/next-node-ids"
+	removeNodeIDsAnnotation = "strimzi.io/remove-node-ids"
 )
 
 // Kafka is Strimzi's Kafka resource, which describes a cluster.
@@ -192,19 +192,20 @@ func (p *NodePool) PVCNames(pod string) []string {
 	return names
 }
 
-// isTrue parses a boolean annotation in the same way as the operator.
-func isTrue(object metav1.Object, annotation string) bool {
+// isAnnotationTrue parses a boolean annotation in the same way as the operator.
+func isAnnotationTrue(object metav1.Object, annotation string) bool {
 	return strings.EqualFold(object.GetAnnotations()[annotation], "true")
 }
 
-// isOutOfPool reports whether the operator has dropped a member's id, and so will not start it again.
+// isOutOfPool reports whether the operator has dropped a member's id, and so will not start the member again.
 func isOutOfPool(o inventory.Objects, member model.Member) bool {
 	pool := findPool(o, member.Cluster.Namespace, member.Pool)
 	if pool == nil {
 		return false
 	}
-	// A list with fewer ids than replicas proves nothing, because the operator may still add this very id. Nor does an
-	// empty list prove anything before the operator has written the status.
+	// An empty list of ids proves nothing before the operator has written the status. Nor does a list with fewer ids
+	// than replicas, because the operator may still add the member's id.
 	ids := pool.Status.NodeIDs
-	return (len(ids) > 0 || pool.Status.ObservedGeneration >= max(1, pool.Generation)) && len(ids) >= pool.Spec.Replicas && !slices.Contains(ids, member.Position)
+	hasStatus := len(ids) > 0 || pool.Status.ObservedGeneration >= max(1, pool.Generation)
+	return hasStatus && len(ids) >= pool.Spec.Replicas && !slices.Contains(ids, member.Position)
 }

@@ -20,9 +20,12 @@ import (
 // reconcileAnnotation is set briefly on a KafkaNodePool, to trigger a reconciliation of its cluster.
 const reconcileAnnotation = "decant/prompt"
 
-// editPool lets edit alter a pool's annotations and replicas, and writes both in one conditional patch. If edit has to
-// wait for the operator, it alters nothing and returns what is pending.
-func editPool(ctx context.Context, a workload.Access, name model.WorkloadName, edit func(*NodePool, poolChange) (pending string, _ error)) (wait workload.Wait, err error) {
+// poolEdit alters a pool's annotations and replicas. If it has to wait for the operator, it alters nothing and returns
+// what is pending.
+type poolEdit func(*NodePool, poolChange) (pending string, _ error)
+
+// editPool applies edit to a pool, and writes the annotations and the replicas in one conditional patch.
+func editPool(ctx context.Context, a workload.Access, name model.WorkloadName, edit poolEdit) (wait workload.Wait, err error) {
 	err = nodePools.Edit(ctx, a.Kube.Custom(), name.Namespace, name.Name, func(pool *NodePool) (spec map[string]any, err error) {
 		replicas := pool.Spec.Replicas
 		change, _ := changeOf(a.Owner, pool)
@@ -36,7 +39,7 @@ func editPool(ctx context.Context, a workload.Access, name model.WorkloadName, e
 }
 
 // growPool calls editPool, unless checkResize blocks.
-func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, edit func(*NodePool, poolChange) (string, error)) (workload.Wait, error) {
+func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, edit poolEdit) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: name.Namespace})
 	if err != nil {
 		return workload.Wait{}, err
@@ -47,18 +50,17 @@ func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, e
 	return editPool(ctx, a, name, edit)
 }
 
-// AddMembers adds the surge's node ids to the temporary pool. It never adds an id twice, even if that id has since been
+// AddMembers adds the surge's node ids to the temporary pool. It never adds an id again, even one that has been
 // removed.
 func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
 	return growPool(ctx, a, surge.Workload(), func(pool *NodePool, change poolChange) (string, error) {
 		added := slices.DeleteFunc(slices.Clone(surge.IDs), func(id int32) bool { return slices.Contains(change.Surge, id) })
 		change.Cluster, change.Surge = surge.Cluster.String(), append(change.Surge, added...)
-		return resize(a.Owner, pool, change, nextNodeIDs, added)
+		return resize(a.Owner, pool, change, nextNodeIDsAnnotation, added)
 	})
 }
 
-// AddSuccessors adds the successors' node ids to the pool. It never adds a successor twice, even if it has since been
-// removed.
+// AddSuccessors adds the successors' node ids to the pool. It never adds an id again, even one that has been removed.
 func (Kind) AddSuccessors(ctx context.Context, a workload.Access, request model.Successors) (workload.Wait, error) {
 	return growPool(ctx, a, request.Workload(), func(pool *NodePool, change poolChange) (string, error) {
 		successors := map[int32]int32{}
@@ -68,15 +70,15 @@ func (Kind) AddSuccessors(ctx context.Context, a workload.Access, request model.
 			if known, has := successors[old]; has && known == next {
 				continue
 			}
-			if !change.wants(old) || change.wants(next) {
+			if !change.wantsID(old) || change.wantsID(next) {
 				mismatch := fmt.Sprintf("the pool's node ids have become %v, so broker %d cannot replace broker %d", change.IDs, next, old)
-				return "", interferenceError(pool, poolStatus{Mismatch: mismatch})
+				return "", interferenceError(pool, mismatch)
 			}
 			successors[old], added = next, append(added, next)
 		}
 		slices.Sort(added)
 		change.Cluster, change.Successors = request.Cluster.String(), successors
-		return resize(a.Owner, pool, change, nextNodeIDs, added)
+		return resize(a.Owner, pool, change, nextNodeIDsAnnotation, added)
 	})
 }
 
@@ -105,11 +107,11 @@ func awaitOperator(o inventory.Objects, owner kube.Owner, name model.WorkloadNam
 		return workload.Wait{}, &kube.InterferenceError{Subject: name.String(), Change: "this KafkaNodePool is gone", Fix: "Restore it, or abort."}
 	}
 	change, _ := changeOf(owner, pool)
-	status := pool.compareWith(change)
-	if status.Mismatch != "" {
-		return workload.Wait{}, interferenceError(pool, status)
+	comparison := pool.compareWith(change)
+	if comparison.Mismatch != "" {
+		return workload.Wait{}, interferenceError(pool, comparison.Mismatch)
 	}
-	return workload.Wait{Pending: status.Pending}, nil
+	return workload.Wait{Pending: comparison.Pending}, nil
 }
 
 // CheckRemove reports whether the poolChange has removed the member already. If not, it returns checkResize's blockers.
@@ -119,7 +121,7 @@ func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Mem
 		return false, workload.Wait{}, err
 	}
 	if pool := findPool(objects, member.Cluster.Namespace, member.Pool); pool != nil {
-		if change, _ := changeOf(a.Owner, pool); slices.Contains(change.removed(), member.Position) {
+		if change, _ := changeOf(a.Owner, pool); slices.Contains(change.removedIDs(), member.Position) {
 			return true, workload.Wait{}, nil
 		}
 	}
@@ -130,14 +132,14 @@ func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Mem
 func (Kind) RemoveMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	id := member.Position
 	return editPool(ctx, a, member.Workload(), func(pool *NodePool, change poolChange) (string, error) {
-		next, succeeded := change.Successors[id]
+		next, hasSuccessor := change.Successors[id]
 		switch {
-		case slices.Contains(change.removed(), id):
+		case slices.Contains(change.removedIDs(), id):
 			return "", nil
-		case succeeded && change.wants(next), slices.Contains(change.surplus(), id):
-			return resize(a.Owner, pool, change, removeNodeIDs, []int32{id})
+		case hasSuccessor && change.wantsID(next), slices.Contains(change.surplusIDs(), id):
+			return resize(a.Owner, pool, change, removeNodeIDsAnnotation, []int32{id})
 		}
-		return "", interferenceError(pool, poolStatus{Mismatch: fmt.Sprintf("Decant's annotations on the pool name no successor for broker %d", id)})
+		return "", interferenceError(pool, fmt.Sprintf("Decant's annotations on the pool name no successor for broker %d", id))
 	})
 }
 
@@ -148,7 +150,8 @@ func (Kind) AwaitRemove(o inventory.Objects, owner kube.Owner, member model.Memb
 }
 
 // MayReturn is true until the pool's status has dropped the member's node id.
-func (Kind) MayReturn(o inventory.Objects, member model.Member) bool  { return !isOutOfPool(o, member) }
+func (Kind) MayReturn(o inventory.Objects, member model.Member) bool { return !isOutOfPool(o, member) }
+
 func (Kind) HasDropped(o inventory.Objects, member model.Member) bool { return isOutOfPool(o, member) }
 
 // RestoreMember asks for the member's node id again.
@@ -175,22 +178,22 @@ func isUnrestorable(o inventory.Objects, member model.Member) bool {
 func returnToPool(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	id := member.Position
 	return editPool(ctx, a, member.Workload(), func(pool *NodePool, change poolChange) (pending string, err error) {
-		// Somebody else may have raised the replicas first.
-		kept := slices.Contains(pool.Status.NodeIDs, id) && pool.Spec.Replicas >= len(pool.Status.NodeIDs)
-		switch status := pool.compareWith(change); {
-		case status.Mismatch != "" && kept:
+		// Somebody else may have raised the replicas before the operator acted on RemoveMember.
+		staysInPool := slices.Contains(pool.Status.NodeIDs, id) && pool.Spec.Replicas >= len(pool.Status.NodeIDs)
+		switch comparison := pool.compareWith(change); {
+		case comparison.Mismatch != "" && staysInPool:
 		case pool.Spec.Replicas != len(change.IDs):
-			err = &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: status.Mismatch, Fix: fmt.Sprintf(
+			err = &kube.InterferenceError{Subject: inventory.NameOf(pool), Change: comparison.Mismatch, Fix: fmt.Sprintf(
 				"Set its replicas to %d. If that removes brokers, first make sure that they have no data. "+
 					"An abort waits for this change too, because broker %d has to come back.", len(change.IDs), id)}
-		case slices.Contains(change.removed(), id):
-			if _, err = resize(a.Owner, pool, change, nextNodeIDs, []int32{id}); err == nil {
+		case slices.Contains(change.removedIDs(), id):
+			if _, err = resize(a.Owner, pool, change, nextNodeIDsAnnotation, []int32{id}); err == nil {
 				pending = fmt.Sprintf("the Strimzi operator to give %s its node id %d back", pool, id)
 			}
-		case status.Mismatch != "":
-			err = interferenceError(pool, status)
-		case slices.Contains(change.Changed, id):
-			pending = status.Pending
+		case comparison.Mismatch != "":
+			err = interferenceError(pool, comparison.Mismatch)
+		case slices.Contains(change.AnnotatedIDs, id):
+			pending = comparison.Pending
 		}
 		return pending, err
 	})
@@ -205,9 +208,10 @@ func (Kind) RestoreRemoved(ctx context.Context, a workload.Access, o inventory.O
 	return workload.Wait{}, nil
 }
 
-func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Objects, cluster model.ClusterRef, pool *NodePool, change poolChange) (workload.Wait, error) {
-	status := pool.compareWith(change)
-	if status.Mismatch != "" {
+func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Objects, cluster model.ClusterRef,
+	pool *NodePool, change poolChange) (workload.Wait, error) {
+	comparison := pool.compareWith(change)
+	if comparison.Mismatch != "" {
 		return workload.Wait{}, nil // somebody else has changed the pool, so Decant leaves it alone and reports a note
 	}
 	for _, member := range removedFromPool(o, cluster, pool, change) {
@@ -219,23 +223,23 @@ func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Obje
 			return returnToPool(ctx, a, member)
 		}
 	}
-	// Wait for the pods. The health check covers only pods that exist, and restoring replica placement relies on that
-	// check.
+	// Wait for the old brokers' pods. Restoring replica placement relies on the health check, which sees only existing
+	// pods.
 	for _, old := range slices.Sorted(maps.Keys(change.Successors)) {
-		if pod := o.Pod(pool.Namespace, pool.PodName(old)); change.wants(old) && (pod == nil || pod.DeletionTimestamp != nil) {
+		if pod := o.Pod(pool.Namespace, pool.PodName(old)); change.wantsID(old) && (pod == nil || pod.DeletionTimestamp != nil) {
 			return workload.Wait{Pending: fmt.Sprintf("pod %s to be created", pool.PodName(old))}, nil
 		}
 	}
-	return workload.Wait{Pending: status.Pending}, nil
+	return workload.Wait{Pending: comparison.Pending}, nil
 }
 
 // removedFromPool lists the brokers that an upgrade took out of a pool, and that still have all their PVCs.
 func removedFromPool(o inventory.Objects, cluster model.ClusterRef, pool *NodePool, change poolChange) []model.Member {
 	var members []model.Member
-	for _, id := range change.removed() {
+	for _, id := range change.removedIDs() {
 		pod := pool.PodName(id)
 		member := model.Member{Cluster: cluster, Pool: pool.Name, Pod: pod, Position: id, PVCs: o.PVCsCreatedFor(podSetOf(o, pool), pod)}
-		if intact := len(o.UndeletedPVCs(member)); intact > 0 && intact == len(pool.PVCNames(pod)) {
+		if undeleted := len(o.UndeletedPVCs(member)); undeleted > 0 && undeleted == len(pool.PVCNames(pod)) {
 			members = append(members, member)
 		}
 	}
@@ -251,7 +255,7 @@ func (Kind) Release(ctx context.Context, a workload.Access, cluster model.Cluste
 		}
 		pending := pool.compareWith(change).Pending
 		if pending == "" {
-			restoreAnnotation(pool, change)
+			restoreIDsAnnotation(pool, change)
 			delete(pool.Annotations, changeAnnotation)
 			kube.RemoveOwnerAnnotations(&pool.ObjectMeta)
 		}
@@ -337,8 +341,8 @@ func (o customObjects) Get(ctx context.Context, name string, options metav1.GetO
 	return o.client.Get(ctx, name, options)
 }
 
-func (o customObjects) Create(ctx context.Context, object *unstructured.Unstructured, options metav1.CreateOptions) (*unstructured.Unstructured, error) {
-	return o.client.Create(ctx, object, options)
+func (o customObjects) Create(ctx context.Context, item *unstructured.Unstructured, options metav1.CreateOptions) (*unstructured.Unstructured, error) {
+	return o.client.Create(ctx, item, options)
 }
 
 func (o customObjects) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {

@@ -27,8 +27,8 @@ import (
 )
 
 const (
-	nextNodeIDs   = "strimzi.io/next-node-ids"
-	removeNodeIDs = "strimzi.io/remove-node-ids"
+	nextNodeIDsAnnotation   = "strimzi.io/next-node-ids"
+	removeNodeIDsAnnotation = "strimzi.io/remove-node-ids"
 )
 
 const namespace = "streaming"
@@ -80,7 +80,7 @@ func newPoolFixtureWith(t *testing.T, version string, objects ...runtime.Object)
 		"status": map[string]any{"nodeIds": []any{int64(0), int64(1), int64(2)}},
 		"metadata": map[string]any{
 			"namespace": namespace, "name": "brokers", "resourceVersion": "41",
-			"labels": map[string]any{"strimzi.io/cluster": "events"}, "annotations": map[string]any{nextNodeIDs: "[0-9]"},
+			"labels": map[string]any{"strimzi.io/cluster": "events"}, "annotations": map[string]any{nextNodeIDsAnnotation: "[0-9]"},
 		},
 	}}, &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": group.String(), "kind": "Kafka", "metadata": map[string]any{"namespace": namespace, "name": "events"},
@@ -117,7 +117,7 @@ func (r poolFixture) requireSpec(replicas int64, next, remove string) {
 	r.t.Helper()
 	pool := r.read()
 	got, _, _ := unstructured.NestedInt64(pool.Object, "spec", "replicas")
-	require.Equal(r.t, []any{replicas, next, remove}, []any{got, pool.GetAnnotations()[nextNodeIDs], pool.GetAnnotations()[removeNodeIDs]})
+	require.Equal(r.t, []any{replicas, next, remove}, []any{got, pool.GetAnnotations()[nextNodeIDsAnnotation], pool.GetAnnotations()[removeNodeIDsAnnotation]})
 }
 
 func (r poolFixture) requireDone(wait workload.Wait, err error) {
@@ -182,7 +182,7 @@ func TestAReplacementIsSafeToRepeatAndRestoresTheAnnotations(t *testing.T) {
 		r.requireDone(kind.Release(t.Context(), r.as(sameID), cluster, "brokers"))
 		r.requireSpec(3, "[0-9]", "[0]")
 		r.requireDone(r.release())
-		assert.Equal(t, map[string]string{nextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
+		assert.Equal(t, map[string]string{nextNodeIDsAnnotation: "[0-9]"}, r.read().GetAnnotations())
 		r.requireInterference(r.add())
 	}
 }
@@ -247,7 +247,7 @@ func TestAPoolThatSomebodyElseChangedIsLeftToThem(t *testing.T) {
 		next      string
 	}{
 		"the replicas changed":          {func(r poolFixture) { r.set(int64(5), "spec", "replicas") }, 5, "[0-9]"},
-		"the annotation changed":        {func(r poolFixture) { r.set("[8]", "metadata", "annotations", nextNodeIDs) }, 4, "[8]"},
+		"the annotation changed":        {func(r poolFixture) { r.set("[8]", "metadata", "annotations", nextNodeIDsAnnotation) }, 4, "[8]"},
 		"the operator chose another id": {func(r poolFixture) { r.setStatusIDs(0, 1, 2, 4) }, 4, "[0-9]"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -283,7 +283,7 @@ func TestTriggeringAReconciliationLeavesNoAnnotation(t *testing.T) {
 	r := newPoolFixture(t, "v1")
 	require.NoError(t, kind.AfterDiskDeleted(t.Context(), r.as(us), member(0)))
 	assert.Contains(t, string(r.custom.Actions()[1].(clienttesting.PatchAction).GetPatch()), "decant/prompt")
-	assert.Equal(t, map[string]string{nextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
+	assert.Equal(t, map[string]string{nextNodeIDsAnnotation: "[0-9]"}, r.read().GetAnnotations())
 }
 
 func TestStrimzisResourcesAreReadOnlyBesideItsPods(t *testing.T) {

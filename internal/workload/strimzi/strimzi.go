@@ -21,7 +21,7 @@ import (
 	"github.com/decant/decant/internal/workload"
 )
 
-// Kind implements every optional interface.
+// Kind implements workload.Kind, and every optional interface that package workload lists.
 type Kind struct{}
 
 var (
@@ -94,8 +94,9 @@ func (Kind) Needs(namespace string, movesData bool) []kube.Permission {
 // MayInterceptEviction is true for brokers and controllers, because Strimzi's Drain Cleaner denies all their evictions.
 func (Kind) MayInterceptEviction(pod *corev1.Pod) bool { return ClusterOf(pod) != "" }
 
-// isFromDrainCleaner matches the message text. The status code is not enough, because a failing webhook, or a pod with
-// two PodDisruptionBudgets, also gives a 500. The webhook's name differs between installations.
+// isFromDrainCleaner matches the refusal's text. The status code is not enough, because a failing webhook, or a pod
+// with two PodDisruptionBudgets, also gives a 500. The webhook's name is of no use, because it differs between
+// installations.
 func isFromDrainCleaner(refusal *kube.Refusal) bool {
 	return refusal.Status.Code == http.StatusInternalServerError &&
 		strings.HasSuffix(refusal.Status.Message, "denied the request: The pod will be rolled by the Strimzi Cluster Operator")
@@ -103,21 +104,23 @@ func isFromDrainCleaner(refusal *kube.Refusal) bool {
 
 // ExplainRefusal finds any refusal that Drain Cleaner's denial hides. The API server reports only one webhook's denial,
 // and then skips the PodDisruptionBudget. So ExplainRefusal repeats the dry run with a different UID. Drain Cleaner
-// ignores that eviction, which meets the other webhooks and the PodDisruptionBudget before it fails its precondition.
+// ignores that eviction, and the API server checks the other webhooks and the PodDisruptionBudget before it checks the
+// UID.
 func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod, denial *kube.Refusal) (*kube.Refusal, error) {
 	if !isFromDrainCleaner(denial) {
 		return denial, nil
 	}
 	denial.Interceptor = "Strimzi's Drain Cleaner"
-	other := pod.DeepCopy()
-	other.UID = "00000000-0000-0000-0000-000000000000"
-	switch refusal, err := c.DryRunEviction(ctx, other); {
+	withOtherUID := pod.DeepCopy()
+	withOtherUID.UID = "00000000-0000-0000-0000-000000000000"
+	switch refusal, err := c.DryRunEviction(ctx, withOtherUID); {
 	case err != nil || refusal != nil && !isFromDrainCleaner(refusal):
 		return refusal, err
 	case refusal == nil:
 		return denial, nil
 	}
-	// This release of Drain Cleaner does not compare UIDs.
+	// Drain Cleaner denied that eviction too, so this release of it does not compare UIDs. Check the
+	// PodDisruptionBudgets here.
 	pdbs, err := c.PDBs(ctx, pod.Namespace)
 	if err != nil {
 		return nil, err
@@ -131,8 +134,7 @@ func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod,
 // podSet adapts a StrimziPodSet to inventory.Workload.
 type podSet struct {
 	namespace, name string
-	// pool and kafka are the resources that the StrimziPodSet is made from. Each is nil if it is missing or Decant may
-	// not read it.
+	// pool and kafka are the resources that the StrimziPodSet is made from. Each is nil if it is missing or unreadable.
 	pool  *NodePool
 	kafka *Kafka
 }
@@ -167,15 +169,15 @@ func (w podSet) NextPod(pod *corev1.Pod) *corev1.Pod {
 }
 
 // Annotations merges the annotations of the Kafka resource and the pool. The pool's take precedence.
-func (w podSet) Annotations() (of string, annotations map[string]string) {
+func (w podSet) Annotations() (source string, annotations map[string]string) {
 	annotations = map[string]string{}
 	if w.kafka != nil {
-		of = "Kafka " + inventory.NameOf(w.kafka)
+		source = "Kafka " + inventory.NameOf(w.kafka)
 		maps.Copy(annotations, w.kafka.Annotations)
 	}
 	if w.pool != nil {
-		of = w.pool.String()
+		source = w.pool.String()
 		maps.Copy(annotations, w.pool.Annotations)
 	}
-	return of, annotations
+	return source, annotations
 }
