@@ -71,8 +71,7 @@ func (g *Guard) judgeWithoutOptIn(ctx context.Context, e eviction, id string, op
 // readOptIn reads the objects around a node, and returns the opt-in that applies to the pod's eviction.
 //
 // It first asks the clusters that have opted in for their voters. It asks the other clusters only if the opt-in is then
-// "move", which would delete their voters' disks too. Otherwise their outage would block a drain that does not concern
-// Decant.
+// "move", which would delete their voters' disks too. That way their outage blocks no drain that leaves them alone.
 func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Node, cordon inventory.ExternalCordon) (optIn, error) {
 	// ReadAround silently skips the operator resources that Decant may not read, and would miss an opt-in on them. So
 	// read the pod's own namespace first, which fails if Decant lacks that permission.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
@@ -133,8 +134,7 @@ func (g *Guard) judgeAbsentPod(ctx context.Context, e eviction, pod *corev1.Pod)
 		if status == nil || status.Phase.Ended() && !lockHolders.Has(id) {
 			continue
 		}
-		// An upgrade lists no node before it has a plan, or if it ended without a rollback. Any pod may then be its
-		// member.
+		// An upgrade lists no node before it has a plan, or if it ended without a rollback. The pod may be its member.
 		if task := taskOfMember(*status, e); len(status.Nodes) > 0 && (task == nil || task.HandedOver()) {
 			continue
 		}
@@ -169,7 +169,8 @@ func (g *Guard) judgeLockedCluster(ctx context.Context, e eviction, node *corev1
 		return refuse("the cluster of pod %s is locked by upgrade %s. Run `decant status %[2]s`", e, lockHolder)
 	}
 	isActiveDrain := status.Request.Trigger == upgrade.TriggerDrain && !status.Aborting && !status.Phase.Ended()
-	if drainedNode := taskOfMember(status, e); isActiveDrain && drainedNode != nil && drainedNode.HandedOver() && drainedNode.Name != node.Name && !draining {
+	drainedNode := taskOfMember(status, e)
+	if isActiveDrain && drainedNode != nil && drainedNode.HandedOver() && drainedNode.Name != node.Name && !draining {
 		// A drain evicts by name, and would evict the replacement pod next. A 404 ends the drain and stops no pod.
 		message := fmt.Sprintf("pod %s has left %s, and the pod of that name on %s is its replacement", e, drainedNode.Name, node.Name)
 		return verdict{code: http.StatusNotFound, message: message}
@@ -183,4 +184,73 @@ func taskOfMember(status upgrade.Status, e eviction) *upgrade.Task {
 		return nil
 	}
 	return &status.Nodes[0]
+}
+
+// verdict is the answer to one eviction.
+type verdict struct {
+	// code is an HTTP status code. 200 allows the eviction.
+	code int32
+	// message is the reason for a refusal, or a warning if the eviction is allowed.
+	message string
+	// changesSoon is true if the verdict may change within moments, so that it is worth judging again before answering.
+	changesSoon bool
+	// undecided is true if the eviction is refused because an error prevented judging it.
+	undecided bool
+}
+
+// decision returns the verdict's label in the metrics.
+func (v verdict) decision() metrics.Decision {
+	switch {
+	case v.undecided:
+		return metrics.Undecided
+	case v.code == http.StatusNotFound:
+		return metrics.Replaced
+	case v.code != http.StatusOK:
+		return metrics.Refused
+	case v.message != "":
+		return metrics.Warned
+	}
+	return metrics.Allowed
+}
+
+func allow() verdict { return verdict{code: http.StatusOK} }
+
+// warn allows an eviction with a warning.
+func warn(format string, args ...any) verdict {
+	return verdict{code: http.StatusOK, message: fmt.Sprintf(format, args...)}
+}
+
+// refuse refuses an eviction with a 429, which is the only refusal after which a drain asks again.
+func refuse(format string, args ...any) verdict {
+	return verdict{code: http.StatusTooManyRequests, message: fmt.Sprintf(format, args...)}
+}
+
+func refuseWithoutUpgrade(e eviction, reason string) verdict {
+	return refuse("pod %s is not evicted, and no upgrade was started: %s", e, reason)
+}
+
+// refuseForUpgrade refuses an eviction because of an upgrade that is running, or that ended and left its lock behind.
+func refuseForUpgrade(e eviction, id string, status upgrade.Status) verdict {
+	if status.Phase.Ended() {
+		return refuse("upgrade %s ended without releasing its lock, so it may be unsafe to evict pod %s. Run `decant cleanup %[1]s`", id, e)
+	}
+	return refuseWithProgress(status)
+}
+
+// refuseWithProgress refuses an eviction with one line that gives a running upgrade's alarms, and then its progress.
+func refuseWithProgress(status upgrade.Status) verdict {
+	var parts []string
+	for _, alarm := range status.Alarms {
+		parts = append(parts, "ALARM: "+alarm.Message)
+	}
+	progress := fmt.Sprintf("upgrade %s is %s (%s)", status.ID, status.Phase, status.Message)
+	switch {
+	case len(status.Nodes) == 0 && len(status.Blockers) > 0 && status.Blockers[0].Reason == upgrade.ReasonInProgress:
+		progress = fmt.Sprintf("upgrade %s is queued behind upgrade %s", status.ID, status.Blockers[0].Upgrade)
+	case len(status.Blockers) > 0:
+		progress += fmt.Sprintf(". Blocked by %s. %s", status.Blockers[0], strings.TrimSuffix(status.Blockers[0].Fix, "."))
+	case status.Progress != nil:
+		progress += ": " + status.Progress.String()
+	}
+	return refuse("%s. Follow the upgrade with `decant watch %s`", strings.Join(append(parts, progress), ". "), status.ID)
 }

@@ -40,8 +40,7 @@ type forceDeleter struct {
 // failedNode is a NotReady node with Terminating pods that have opted in. Each check proves the machine's death again.
 type failedNode struct {
 	name string
-	// pods are collected before the providers are asked. They were Terminating by then, so a later boot cannot start
-	// them.
+	// pods were Terminating before the providers are asked, so a machine that boots later will not start them.
 	pods      []*corev1.Pod
 	nextCheck time.Time
 	backoff   time.Duration
@@ -56,8 +55,7 @@ func (n *failedNode) recordMessage(subject, message string) (changed bool) {
 	return changed
 }
 
-// poll checks the failed nodes that are due, longest overdue first. Each check doubles the node's backoff, up to a
-// limit.
+// poll checks the failed nodes that are due, longest overdue first. Each check doubles that node's backoff.
 func (d *forceDeleter) poll(ctx context.Context) {
 	d.updateFailedNodes()
 	now := d.Clock.Now()

@@ -38,8 +38,7 @@ type Upgrades interface {
 	Abort(ctx context.Context, id, by string) error
 }
 
-// Guard has what the package's three jobs share. The jobs' entry points are ServeHTTP, WatchHooks and
-// RunFasterFailover.
+// Guard has what the package's three jobs share. They begin at ServeHTTP, WatchHooks and RunFasterFailover.
 type Guard struct {
 	Kube    *kube.Client
 	Catalog *system.Catalog
@@ -98,4 +97,32 @@ func (g *Guard) readNamespace(ctx context.Context, namespace string) (observed.S
 func (g *Guard) snapshotOf(objects inventory.Objects) observed.Snapshot {
 	objects.ClassKinds = g.ClassKinds
 	return observed.Snapshot{Objects: objects, Clusters: g.Catalog.Find(objects.Pods)}
+}
+
+// callTimeout limits one call to Kubernetes, Temporal or a provider. It is well below the shortest heartbeat timeout
+// that a lifecycle hook can have.
+const callTimeout = 10 * time.Second
+
+func withCallTimeout[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return call(ctx)
+}
+
+// pollEvery calls poll at once, and again after each interval, until ctx ends.
+func (g *Guard) pollEvery(ctx context.Context, interval time.Duration, poll func(context.Context)) {
+	poll(ctx)
+	for g.sleep(ctx, interval) {
+		poll(ctx)
+	}
+}
+
+// sleep waits for the duration, and returns false if ctx ends first.
+func (g *Guard) sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-g.Clock.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

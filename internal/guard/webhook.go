@@ -27,8 +27,7 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodGet {
 		return
 	}
-	// Answer well before the API server's timeout. A timeout counts as a failed webhook, which can let the eviction
-	// through.
+	// Answer well before the API server's timeout, because a webhook that times out can let the eviction through.
 	ctx, cancel := context.WithTimeout(r.Context(), timeoutOf(r)*4/5)
 	defer cancel()
 	deadline, _ := ctx.Deadline()

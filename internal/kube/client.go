@@ -1,7 +1,6 @@
 // Package kube reads, patches and locks Kubernetes objects, and dials pods. It knows no broker system, operator or
-// cloud.
-//
-// Every change is conditional on a UID or a resource version, so a request is safe to repeat, and to arrive late.
+// cloud. Every change is conditional on a UID or a resource version, so a request is safe to repeat, and safe if it
+// arrives late.
 package kube
 
 import (

@@ -6,14 +6,18 @@ import (
 	"fmt"
 	"maps"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/decant/decant/internal/inventory"
 )
 
 // CustomResource reads and edits one kind of custom object. T is a struct with the fields that the caller needs,
@@ -119,6 +123,62 @@ func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, name
 func decode(raw *unstructured.Unstructured, into any) error {
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, into); err != nil {
 		return fmt.Errorf("reading a %s: %w", raw.GetKind(), err)
+	}
+	return nil
+}
+
+// CustomKind is a kind of workload that has custom resources. The client reads them only in the namespaces that have a
+// pod or a PVC with the kind's member labels.
+type CustomKind interface {
+	inventory.WorkloadKind
+	// Resources returns the resources to list into Objects.Custom. A resource that is not served counts as empty.
+	Resources() []Listable
+	// DeclaredPods lists the pods whose full spec the operator has stored in a custom resource, and names the resource.
+	DeclaredPods(ctx context.Context, api dynamic.Interface, namespace string) (_ []corev1.Pod, resource string, _ error)
+	// Needs returns the permissions that an upgrade needs on the resources.
+	Needs(namespace string, movesData bool) []Permission
+	// PodSelector returns a label selector that matches at least the kind's members, for finding their namespaces.
+	PodSelector() string
+	// SurgePods names the pods that the owner has added by editing a custom object, and has yet to remove.
+	SurgePods(owner Owner, object metav1.Object) []string
+}
+
+// installation is a CustomKind together with one namespace that has members of that kind.
+type installation struct {
+	CustomKind
+	namespace string
+}
+
+func (c *Client) installationsIn(objects inventory.Objects) (found []installation) {
+	for _, kind := range inventory.OfType[CustomKind](c.kinds) {
+		seen := sets.New[string]()
+		add := func(object metav1.Object) {
+			if namespace := object.GetNamespace(); kind.LabelsOf(object).IsMember && !seen.Has(namespace) {
+				seen.Insert(namespace)
+				found = append(found, installation{kind, namespace})
+			}
+		}
+		for i := range objects.Pods {
+			add(&objects.Pods[i])
+		}
+		for i := range objects.PVCs {
+			add(&objects.PVCs[i])
+		}
+	}
+	return found
+}
+
+// readCustom lists the custom resources of each installation. Unless the scope names a namespace, it skips the
+// namespaces that Decant may not read, so that an unrelated cluster does not stop the upgrade of other nodes.
+func (c *Client) readCustom(ctx context.Context, scope Scope, objects *inventory.Objects) error {
+	for _, installed := range c.installationsIn(*objects) {
+		for _, resource := range installed.Resources() {
+			listed, err := resource.listObjects(ctx, c.custom, installed.namespace)
+			if IgnoreNotFound(err) != nil && (!apierrors.IsForbidden(err) || scope.Namespace != "") {
+				return err
+			}
+			objects.Custom = append(objects.Custom, listed...)
+		}
 	}
 	return nil
 }

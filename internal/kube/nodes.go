@@ -42,8 +42,7 @@ func (s Stage) InProgress() bool {
 // Unfinished reports whether the node is waiting or in progress.
 func (s Stage) Unfinished() bool { return s == StageWaiting || s.InProgress() }
 
-// wipeTaint keeps a stopped member from restarting on PVCs that are about to be deleted, even if somebody uncordons its
-// node.
+// wipeTaint keeps a stopped member from restarting on PVCs that are about to be deleted, even after an uncordon.
 var wipeTaint = corev1.Taint{Key: wipeTaintKey, Effect: corev1.TaintEffectNoSchedule}
 
 func setStage(node *corev1.Node, stage Stage) {
@@ -300,8 +299,7 @@ func (c *Client) DeleteNode(ctx context.Context, machine model.Machine) error {
 	return ignoreGone(c.api.CoreV1().Nodes().Delete(ctx, machine.Node, *metav1.NewPreconditionDeleteOptions(string(machine.UID))))
 }
 
-// avoidTaint makes the scheduler prefer other nodes. Each owner has its own key, because several upgrades may avoid the
-// same node.
+// avoidTaint makes the scheduler prefer other nodes. Each owner has its own key, as upgrades may avoid the same node.
 func avoidTaint(owner Owner) corev1.Taint {
 	return corev1.Taint{Key: avoidTaintPrefix + Digest(owner.Run), Effect: corev1.TaintEffectPreferNoSchedule}
 }

@@ -2,10 +2,16 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"regexp"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 )
@@ -56,4 +62,93 @@ func ToleratesCordon(pod *corev1.Pod) bool {
 // it and decide again.
 func (c *Client) PatchPod(ctx context.Context, pod *corev1.Pod, change func(*corev1.Pod) error) error {
 	return ignoreGone(patchIfUnchanged(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.DeepCopy(), change))
+}
+
+// Refusal is why an eviction was not granted.
+type Refusal struct {
+	Message string
+	// Temporary is true if a PodDisruptionBudget or a rate limit refused, so that waiting may help.
+	Temporary bool
+	// ByPDB is true if a PodDisruptionBudget refused.
+	ByPDB bool
+	// Interceptor names the EvictionInterceptor's webhook that refused, if nothing else would. Only TryEvict sets it.
+	Interceptor string
+	// Status is the API server's answer.
+	Status metav1.Status
+	// Denial is NotDenied if the refusal is temporary, or if the API server itself failed.
+	Denial Denial
+}
+
+// Evict makes one request to evict a pod. The caller must have just read the pod, because an eviction with a stale UID
+// counts against the PodDisruptionBudget even though that eviction fails.
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	return c.requestEviction(ctx, pod, nil)
+}
+
+// EvictionInterceptor is a kind of workload whose operator may have an eviction webhook. Such a webhook denies every
+// eviction of a member, and after a real eviction request the operator restarts the pod whenever it chooses.
+type EvictionInterceptor interface {
+	// MayInterceptEviction reports whether the webhook, if it is installed, would handle the pod's eviction.
+	MayInterceptEviction(pod *corev1.Pod) bool
+	// ExplainRefusal is called when a dry-run eviction of such a pod is refused. If the webhook refused, ExplainRefusal
+	// returns the refusal that the eviction would meet without the webhook. If there is none, it returns the webhook's
+	// refusal with Interceptor set.
+	ExplainRefusal(ctx context.Context, c *Client, pod *corev1.Pod, refusal *Refusal) (*Refusal, error)
+}
+
+// EvictionMayBeIntercepted reports whether an operator may react to an eviction request by restarting the pod. Never
+// evict such a pod until TryEvict has shown that no interceptor refuses.
+func (c *Client) EvictionMayBeIntercepted(pod *corev1.Pod) bool { return c.interceptorOf(pod) != nil }
+
+func (c *Client) interceptorOf(pod *corev1.Pod) EvictionInterceptor {
+	for _, kind := range inventory.OfType[EvictionInterceptor](c.kinds) {
+		if kind.MayInterceptEviction(pod) {
+			return kind
+		}
+	}
+	return nil
+}
+
+// TryEvict evicts a pod in a dry run, which does not count against the PodDisruptionBudget.
+func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	refusal, err := c.DryRunEviction(ctx, pod)
+	if kind := c.interceptorOf(pod); refusal != nil && kind != nil {
+		return kind.ExplainRefusal(ctx, c, pod, refusal)
+	}
+	return refusal, err
+}
+
+// DryRunEviction is like TryEvict, but does not call ExplainRefusal.
+func (c *Client) DryRunEviction(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	return c.requestEviction(fence.DryRun(ctx), pod, dryRunAll)
+}
+
+// guardSecret matches the secret in the guard's webhook URL, which the API server quotes if it cannot reach the guard.
+var guardSecret = regexp.MustCompile(`/evictions/\w+`)
+
+func (c *Client) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun []string) (*Refusal, error) {
+	err := ignoreGone(c.api.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Annotations: map[string]string{evictionAnnotation: "true"}},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
+	}))
+	status, refused := errors.AsType[*apierrors.StatusError](err)
+	if !refused {
+		return nil, err
+	}
+	messages := []string{status.ErrStatus.Message}
+	if details := status.ErrStatus.Details; details != nil {
+		for _, cause := range details.Causes {
+			messages = append(messages, cause.Message)
+		}
+	}
+	return &Refusal{
+		Message: guardSecret.ReplaceAllString(strings.Join(messages, " "), "/evictions/…"), Status: status.ErrStatus,
+		Temporary: apierrors.IsTooManyRequests(err), ByPDB: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), Denial: DenialOf(err),
+	}, nil
+}
+
+// IsOwnEviction reports whether Decant requested an eviction. The requesting user does not show this, because the
+// worker may run with a person's credentials.
+func IsOwnEviction(eviction *policyv1.Eviction) bool {
+	return metav1.HasAnnotation(eviction.ObjectMeta, evictionAnnotation)
 }

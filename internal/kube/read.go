@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -11,11 +12,11 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/internal/inventory"
 )
@@ -24,8 +25,7 @@ import (
 type Scope struct {
 	// Namespace limits the pods, PVCs and StatefulSets.
 	Namespace string
-	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if the node needs
-	// them.
+	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if needed.
 	Node string
 	// ForPlanning adds the PodDisruptionBudgets. Without Node, it also adds the capacity of local CSI drivers, the
 	// HorizontalPodAutoscalers, and the pods that operators have declared.
@@ -160,59 +160,99 @@ func (c *Client) VolumeAttachments(ctx context.Context) ([]storagev1.VolumeAttac
 	return attachments, err
 }
 
-// CustomKind is a kind of workload that has custom resources. The client reads them only in the namespaces that have a
-// pod or a PVC with the kind's member labels.
-type CustomKind interface {
-	inventory.WorkloadKind
-	// Resources returns the resources to list into Objects.Custom. A resource that is not served counts as empty.
-	Resources() []Listable
-	// DeclaredPods lists the pods whose full spec the operator has stored in a custom resource, and names the resource.
-	DeclaredPods(ctx context.Context, api dynamic.Interface, namespace string) (_ []corev1.Pod, resource string, _ error)
-	// Needs returns the permissions that an upgrade needs on the resources.
-	Needs(namespace string, movesData bool) []Permission
-	// PodSelector returns a label selector that matches at least the kind's members. Leftovers finds their namespaces
-	// by it.
-	PodSelector() string
-	// SurgePods names the pods that the owner has added by editing a custom object, and has yet to remove.
-	SurgePods(owner Owner, object metav1.Object) []string
-}
+// pageSize limits the memory that one list response takes, in the API server and in the worker.
+const pageSize = 500
 
-// installation is a CustomKind together with one namespace that has members of that kind.
-type installation struct {
-	CustomKind
-	namespace string
-}
+// listFunc is the List method of a client whose lists have type L.
+type listFunc[L any] func(context.Context, metav1.ListOptions) (L, error)
 
-func (c *Client) installationsIn(objects inventory.Objects) (found []installation) {
-	for _, kind := range inventory.OfType[CustomKind](c.kinds) {
-		seen := sets.New[string]()
-		add := func(object metav1.Object) {
-			if namespace := object.GetNamespace(); kind.LabelsOf(object).IsMember && !seen.Has(namespace) {
-				seen.Insert(namespace)
-				found = append(found, installation{kind, namespace})
-			}
+// listAll reads every page of a list. All pages have the same resource version, so the result is consistent.
+func listAll[T any, L runtime.Object](ctx context.Context, list listFunc[L], options metav1.ListOptions) ([]T, error) {
+	var pages [][]T
+	for options.Limit = pageSize; ; {
+		page, err := list(ctx, options)
+		if err != nil {
+			return nil, err
 		}
-		for i := range objects.Pods {
-			add(&objects.Pods[i])
+		items, itemsErr := meta.GetItemsPtr(page)
+		listMeta, metaErr := meta.ListAccessor(page)
+		if err := cmp.Or(itemsErr, metaErr); err != nil {
+			return nil, err
 		}
-		for i := range objects.PVCs {
-			add(&objects.PVCs[i])
+		pages = append(pages, *items.(*[]T))
+		if pods, arePods := items.(*[]corev1.Pod); arePods {
+			shrinkPods(*pods, listMeta.GetContinue() != "")
+		}
+		options.Continue = listMeta.GetContinue()
+		if options.Continue == "" {
+			break
 		}
 	}
-	return found
+	if len(pages) == 1 {
+		return pages[0], nil // Concat would copy the page
+	}
+	return slices.Concat(pages...), nil
 }
 
-// readCustom lists the custom resources of each installation. Unless the scope names a namespace, it skips the
-// namespaces that Decant may not read, so that an unrelated cluster does not stop the upgrade of other nodes.
-func (c *Client) readCustom(ctx context.Context, scope Scope, objects *inventory.Objects) error {
-	for _, installed := range c.installationsIn(*objects) {
-		for _, resource := range installed.Resources() {
-			listed, err := resource.listObjects(ctx, c.custom, installed.namespace)
-			if IgnoreNotFound(err) != nil && (!apierrors.IsForbidden(err) || scope.Namespace != "") {
-				return err
-			}
-			objects.Custom = append(objects.Custom, listed...)
+// shrinkPods reduces the memory that a page of pods takes, because a plan keeps every pod of the cluster in memory. If
+// more pages follow, neighbouring pods, which are usually replicas of one workload, are made to share their equal
+// parts. Callers must therefore copy a listed pod before they change it.
+func shrinkPods(pods []corev1.Pod, morePages bool) {
+	for i := range pods {
+		trimPod(&pods[i])
+		if i > 0 && morePages {
+			shareEqualParts(&pods[i], &pods[i-1])
 		}
 	}
-	return nil
+}
+
+func shareEqualParts(pod, previous *corev1.Pod) {
+	shareIfEqual(&pod.Labels, previous.Labels)
+	shareIfEqual(&pod.Annotations, previous.Annotations)
+	shareIfEqual(&pod.Spec.Affinity, previous.Spec.Affinity)
+	shareIfEqual(&pod.Spec.Tolerations, previous.Spec.Tolerations)
+	for i := range min(len(pod.Spec.Volumes), len(previous.Spec.Volumes)) {
+		shareIfEqual(&pod.Spec.Volumes[i].Projected, previous.Spec.Volumes[i].Projected)
+	}
+	shareContainers(pod.Spec.InitContainers, previous.Spec.InitContainers)
+	shareContainers(pod.Spec.Containers, previous.Spec.Containers)
+}
+
+// shareContainers shares single fields. Whole containers are never equal, because each pod mounts its ServiceAccount
+// token under a different name.
+func shareContainers(containers, previous []corev1.Container) {
+	for i := range min(len(containers), len(previous)) {
+		shareIfEqual(&containers[i].Command, previous[i].Command)
+		shareIfEqual(&containers[i].Args, previous[i].Args)
+		shareIfEqual(&containers[i].Env, previous[i].Env)
+		shareIfEqual(&containers[i].Resources, previous[i].Resources)
+	}
+}
+
+func shareIfEqual[T any](own *T, other T) {
+	if reflect.DeepEqual(*own, other) {
+		*own = other
+	}
+}
+
+// onlyNodeName replaces the managed fields of a pod whose creator set spec.nodeName. Decant needs only that fact.
+var onlyNodeName = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
+
+// trimPod drops the parts of a listed pod that take the most memory, and that Decant never reads.
+func trimPod(pod *corev1.Pod) {
+	if slices.ContainsFunc(pod.ManagedFields, inventory.SetsNodeName) {
+		pod.ManagedFields = onlyNodeName
+	} else {
+		pod.ManagedFields = nil
+	}
+	for _, statuses := range []*[]corev1.ContainerStatus{&pod.Status.InitContainerStatuses, &pod.Status.ContainerStatuses} {
+		if slices.ContainsFunc(*statuses, func(status corev1.ContainerStatus) bool { return status.ImageID != "" }) {
+			trimmed := make([]corev1.ContainerStatus, len(*statuses))
+			for i, status := range *statuses {
+				trimmed[i] = corev1.ContainerStatus{Name: status.Name, State: status.State,
+					Ready: status.Ready, RestartCount: status.RestartCount, Started: status.Started}
+			}
+			*statuses = trimmed
+		}
+	}
 }

@@ -7,7 +7,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube/clientset"
+	"github.com/decant/decant/internal/model"
 )
 
 // WatchDrain signals whenever a pod on the node changes, or a PodDisruptionBudget allows a disruption, until ctx ends.
@@ -72,4 +78,81 @@ func isWorthWaking(event watch.Event) bool {
 		return event.Type == watch.Modified && object.DeletionTimestamp == nil && !evicted
 	}
 	return true
+}
+
+// NewInformer returns an informer for objects of the example's type. It takes the place of client-go's informer factory,
+// which would link the clients of every API group.
+func NewInformer[T, L runtime.Object](c *Client, example T, api clientset.Resource[T, L], transform cache.TransformFunc) cache.SharedIndexInformer {
+	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return api.List(ctx, options)
+	}
+	return c.newInformer(example, &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: api.Watch}, transform)
+}
+
+func (c *Client) newInformer(example runtime.Object, source *cache.ListWatch, transform cache.TransformFunc) cache.SharedIndexInformer {
+	informer := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(source, c.api), example, 0, nil)
+	_ = informer.SetTransform(transform) // SetTransform fails only once the informer runs.
+	return informer
+}
+
+// PodInformer is like NewInformer, but for pods. It lists the pods in pages, and shrinks each page as it arrives. The
+// usual informer asks for every pod in one response, which takes far more memory.
+func (c *Client) PodInformer(namespace string, transform cache.TransformFunc) cache.SharedIndexInformer {
+	pods := c.api.CoreV1().Pods(namespace)
+	listPage := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		if options.ResourceVersion == "0" { // the API server ignores the page size for version "0"
+			options.ResourceVersion = ""
+		}
+		page, err := pods.List(ctx, options)
+		if err == nil {
+			shrinkPods(page.Items, page.Continue != "")
+		}
+		return page, err
+	}
+	source, previous := &cache.ListWatch{ListWithContextFunc: listPage, WatchFuncWithContext: pods.Watch}, &corev1.Pod{}
+	// An API server that can stream the first list sends the pods one by one, so they never pass through listPage.
+	return c.newInformer(&corev1.Pod{}, source, func(object any) (any, error) {
+		if pod, isPod := object.(*corev1.Pod); isPod && pod != previous {
+			shareEqualParts(pod, previous)
+			previous = pod
+		}
+		return transform(object)
+	})
+}
+
+// NotReadyNodes lists the owner's nodes that are not Ready, sorted by name. Its first call starts the node cache.
+func (c *Client) NotReadyNodes(ctx context.Context, owner Owner) ([]model.PoolNode, error) {
+	informer := c.nodeCache()
+	if !informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
+		return nil, ctx.Err()
+	}
+	var names []string
+	for _, cached := range informer.GetStore().List() {
+		if node := cached.(*corev1.Node); !inventory.NodeReady(node) {
+			names = append(names, node.Name)
+		}
+	}
+	var down []model.PoolNode
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		// Read the node itself: the cache has no annotations, and may not show yet that the node is Ready again.
+		node, err := c.Node(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if stage := owner.StageOf(node); stage != "" && stage != StageJoining && !inventory.NodeReady(node) {
+			down = append(down, model.PoolNode{Name: node.Name, Rack: model.MachineOf(node).Zone})
+		}
+	}
+	return down, nil
+}
+
+// keepOnlyConditions reduces a node to what is needed to know whether it is Ready.
+func keepOnlyConditions(item any) (any, error) {
+	if node, ok := item.(*corev1.Node); ok {
+		return &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion},
+			Status:     corev1.NodeStatus{Conditions: node.Status.Conditions},
+		}, nil
+	}
+	return item, nil
 }

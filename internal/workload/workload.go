@@ -36,14 +36,12 @@ type Kind interface {
 // Scaler is a Kind that can add surge brokers, remove a member, and give a member new PVCs.
 type Scaler interface {
 	Kind
-	// Name is the Kind in a model.WorkloadName. A new kind's members have it in PoolKind, and their workload's name in
-	// Pool.
+	// Name is the Kind in a model.WorkloadName. A new kind sets Member.PoolKind to it, and Member.Pool to the workload.
 	Name() string
 
 	// SurgeTemplate returns the workload that the surge brokers' pods are modelled on, and one of its pods.
 	SurgeTemplate(move Move) (inventory.Workload, *corev1.Pod)
-	// PlanSurge fills in the surge's workload and pods, given surge.Brokers. It returns that workload, which may not
-	// exist yet.
+	// PlanSurge fills in the surge's workload and pods. It returns that workload, which may not exist yet.
 	PlanSurge(move Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker)
 	// CountSurge counts the surge brokers that the snapshot's run has added to a cluster, and has yet to remove.
 	CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) int

@@ -46,8 +46,7 @@ func (s Set) CheckNewBroker(pod Pod, services []corev1.Service) []Problem {
 	return problems
 }
 
-// checkListener predicts a new pod's address from the endpoints of one listener. It returns nil if that address would
-// work.
+// checkListener predicts a new pod's address on one listener, and returns nil if that address would work.
 func (s Set) checkListener(endpoints []endpoint, pod Pod, services []corev1.Service) *Problem {
 	var hosts, ports []sample
 	for _, e := range endpoints {

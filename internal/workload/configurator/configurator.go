@@ -72,8 +72,7 @@ func Extend(script string, podCount int) (string, error) {
 		if missing <= 0 {
 			continue
 		}
-		// If the address is built from a variable, such as the pod's name, the chart repeats one entry for every
-		// replica.
+		// If the address uses a variable, such as the pod's name, the chart repeats one entry for every replica.
 		entry := list.entries[0]
 		if len(slices.Compact(slices.Clone(list.entries))) > 1 || !strings.Contains(entry, "$") {
 			return "", ErrPerBrokerAddresses

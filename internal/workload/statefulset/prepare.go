@@ -34,8 +34,7 @@ const (
 )
 
 // PrepareMembers creates the Services, the script entries and the broker-only StatefulSet that a surge needs. It
-// derives them from the live objects, not from the plan, so that no script or configuration is stored in a workflow
-// history.
+// derives them from the live objects, not from the plan, to keep scripts and configuration out of workflow histories.
 func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
 	namespace := surge.Cluster.Namespace
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: namespace})
@@ -195,8 +194,7 @@ func (Kind) SurgeNeeds(surge model.Surge) (needs []kube.Permission) {
 // awaitReachable is pending until a Service has its load balancer, and each of its DNS records points to that load
 // balancer. A broker leads partitions as soon as it joins, so clients must be able to find it by then.
 func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.StatefulSet, service *corev1.Service) workload.Wait {
-	// The confirmation includes the UID, so that a confirmation from an earlier upgrade does not cover a new load
-	// balancer.
+	// The confirmation includes the UID, so that an earlier upgrade's confirmation does not cover a new Service.
 	confirmation := fmt.Sprintf("%s@%.8s", service.Name, service.UID)
 	switch {
 	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || address.IsConfirmed(set, confirmation):

@@ -30,8 +30,7 @@ func (k Kind) Check(s observed.Snapshot, request upgrade.Request, member model.M
 	return blockers
 }
 
-// checkDiskReplacement checks what must be true before a Strimzi pod's disk is deleted. Only the operator can create a
-// new disk.
+// checkDiskReplacement checks that the operator would replace a pod's disk, which only the operator can do.
 func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	block := func(reason upgrade.Reason, message, fix string) []upgrade.Blocker {
 		return []upgrade.Blocker{{Reason: reason, Subject: member.String(), Message: message, Fix: fix}}
@@ -150,8 +149,7 @@ func deletesPVCsWhenScaled(o inventory.Objects, pool *NodePool) bool {
 	return pool.Spec.Storage.DeleteClaim || slices.ContainsFunc(pool.Spec.Storage.Volumes, func(v PoolStorage) bool { return v.DeleteClaim })
 }
 
-// checkNodePorts blocks a broker that keeps its id but changes machine, if a nodeport listener gives the id a fixed
-// host.
+// checkNodePorts blocks a broker that changes machine, if a nodeport listener gives the broker's id a fixed host.
 func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.Member, kafka *Kafka) (blockers []upgrade.Blocker) {
 	if kafka == nil || member.VoterOnly || !workload.LeavesItsMachine(s, request, member) || address.IsConfirmed(kafka, member.Pod) {
 		return nil
@@ -164,7 +162,8 @@ func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.M
 					Message: fmt.Sprintf("the broker advertises %s on the node port of listener %s, "+
 						"which may work only on the machine that it is leaving", override.AdvertisedHost, listener.Name),
 					Fix: fmt.Sprintf("Remove that advertisedHost, so that Strimzi uses the address of the pod's node. "+
-						"If the host works on whichever node the pod runs, confirm it with `%s`.", address.ConfirmCommand("kafka", kafka, member.Pod)),
+						"If the host works on whichever node the pod runs, confirm it with `%s`.",
+						address.ConfirmCommand("kafka", kafka, member.Pod)),
 				})
 			}
 		}
@@ -186,8 +185,8 @@ func checkListeners(o inventory.Objects, pool *NodePool, old, successor int32) [
 		if hasOverride(old) && !hasOverride(successor) {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(kafka),
-				Message: fmt.Sprintf("listener %s has settings for broker %d and none for its successor, broker %d, which clients might then not reach",
-					listener.Name, old, successor),
+				Message: fmt.Sprintf("listener %s has settings for broker %d and none for its successor, broker %d, "+
+					"which clients might then not reach", listener.Name, old, successor),
 				Fix: fmt.Sprintf("Add broker %d to the listener's configuration.brokers.", successor),
 			})
 		}

@@ -143,8 +143,7 @@ func resize(owner kube.Owner, pool *NodePool, change poolChange, annotation stri
 	return "", err
 }
 
-// restoreIDsAnnotation restores the Strimzi annotation that the latest resize set, unless somebody has changed it
-// since.
+// restoreIDsAnnotation restores the Strimzi annotation that the latest resize set, if it still has Decant's value.
 func restoreIDsAnnotation(pool *NodePool, change poolChange) {
 	switch {
 	case pool.Annotations[change.Annotation] != change.annotationValue():

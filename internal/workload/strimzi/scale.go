@@ -50,8 +50,7 @@ func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, e
 	return editPool(ctx, a, name, edit)
 }
 
-// AddMembers adds the surge's node ids to the temporary pool. It never adds an id again, even one that has been
-// removed.
+// AddMembers adds the surge's node ids to the temporary pool. It never adds an id twice, even after its removal.
 func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
 	return growPool(ctx, a, surge.Workload(), func(pool *NodePool, change poolChange) (string, error) {
 		added := slices.DeleteFunc(slices.Clone(surge.IDs), func(id int32) bool { return slices.Contains(change.Surge, id) })
@@ -60,7 +59,7 @@ func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge
 	})
 }
 
-// AddSuccessors adds the successors' node ids to the pool. It never adds an id again, even one that has been removed.
+// AddSuccessors adds the successors' node ids to the pool. It never adds an id twice, even after its removal.
 func (Kind) AddSuccessors(ctx context.Context, a workload.Access, request model.Successors) (workload.Wait, error) {
 	return growPool(ctx, a, request.Workload(), func(pool *NodePool, change poolChange) (string, error) {
 		successors := map[int32]int32{}
@@ -223,8 +222,7 @@ func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Obje
 			return returnToPool(ctx, a, member)
 		}
 	}
-	// Wait for the old brokers' pods. Restoring replica placement relies on the health check, which sees only existing
-	// pods.
+	// Wait for the old brokers' pods, because the health check before restoring placement sees only existing pods.
 	for _, old := range slices.Sorted(maps.Keys(change.Successors)) {
 		if pod := o.Pod(pool.Namespace, pool.PodName(old)); change.wantsID(old) && (pod == nil || pod.DeletionTimestamp != nil) {
 			return workload.Wait{Pending: fmt.Sprintf("pod %s to be created", pool.PodName(old))}, nil
@@ -341,8 +339,8 @@ func (o customObjects) Get(ctx context.Context, name string, options metav1.GetO
 	return o.client.Get(ctx, name, options)
 }
 
-func (o customObjects) Create(ctx context.Context, item *unstructured.Unstructured, options metav1.CreateOptions) (*unstructured.Unstructured, error) {
-	return o.client.Create(ctx, item, options)
+func (o customObjects) Create(ctx context.Context, item *unstructured.Unstructured, opts metav1.CreateOptions) (*unstructured.Unstructured, error) {
+	return o.client.Create(ctx, item, opts)
 }
 
 func (o customObjects) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {

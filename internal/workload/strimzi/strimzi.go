@@ -94,9 +94,8 @@ func (Kind) Needs(namespace string, movesData bool) []kube.Permission {
 // MayInterceptEviction is true for brokers and controllers, because Strimzi's Drain Cleaner denies all their evictions.
 func (Kind) MayInterceptEviction(pod *corev1.Pod) bool { return ClusterOf(pod) != "" }
 
-// isFromDrainCleaner matches the refusal's text. The status code is not enough, because a failing webhook, or a pod
-// with two PodDisruptionBudgets, also gives a 500. The webhook's name is of no use, because it differs between
-// installations.
+// isFromDrainCleaner matches the refusal's text, because the webhook's name differs between installations. The status
+// code is not enough: a failing webhook, or a pod with two PodDisruptionBudgets, also gives a 500.
 func isFromDrainCleaner(refusal *kube.Refusal) bool {
 	return refusal.Status.Code == http.StatusInternalServerError &&
 		strings.HasSuffix(refusal.Status.Message, "denied the request: The pod will be rolled by the Strimzi Cluster Operator")
@@ -104,8 +103,7 @@ func isFromDrainCleaner(refusal *kube.Refusal) bool {
 
 // ExplainRefusal finds any refusal that Drain Cleaner's denial hides. The API server reports only one webhook's denial,
 // and then skips the PodDisruptionBudget. So ExplainRefusal repeats the dry run with a different UID. Drain Cleaner
-// ignores that eviction, and the API server checks the other webhooks and the PodDisruptionBudget before it checks the
-// UID.
+// ignores that eviction, and the API server checks the UID only after the other webhooks and the PodDisruptionBudget.
 func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod, denial *kube.Refusal) (*kube.Refusal, error) {
 	if !isFromDrainCleaner(denial) {
 		return denial, nil
@@ -119,8 +117,7 @@ func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod,
 	case refusal == nil:
 		return denial, nil
 	}
-	// Drain Cleaner denied that eviction too, so this release of it does not compare UIDs. Check the
-	// PodDisruptionBudgets here.
+	// This release of Drain Cleaner does not compare UIDs, so read the PodDisruptionBudgets directly.
 	pdbs, err := c.PDBs(ctx, pod.Namespace)
 	if err != nil {
 		return nil, err
