@@ -42,7 +42,7 @@ func ScaleDownProtection() map[string]string {
 	return annotations
 }
 
-// Read adds what the autoscalers' own resources say to a plan's snapshot.
+// Read adds to a plan's snapshot what the autoscalers' custom resources say about the nodes.
 func Read(ctx context.Context, client *kube.Client, s *observed.Snapshot) {
 	for _, known := range autoscalers {
 		if known.Read != nil {
@@ -51,15 +51,20 @@ func Read(ctx context.Context, client *kube.Client, s *observed.Snapshot) {
 	}
 }
 
-// AddToDecision adds the conflicting controllers, and their blockers and notes, to a plan. Call it after the forecast,
-// which determines the clusters that are scaled.
+// AddToDecision adds the conflicting controllers, and their blockers and notes, to a plan. Call it after the plan's
+// waves have been added, because their surges determine which clusters are scaled.
 func AddToDecision(d *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) {
 	if len(nodes) == 0 {
 		return
 	}
 	d.Conflicts.ProtectedNodes = NodesToProtect(s, request, d.Clusters)
 	checkAutoscalers(d, request, s)
-	for _, r := range reviewClusters(s, request, nodes, func(cluster model.ClusterRef) bool { return addsSurgeBrokers(d, cluster) }) {
+	hasSurge := func(cluster model.ClusterRef) bool {
+		return slices.ContainsFunc(d.Plan.Nodes, func(node upgrade.NodePlan) bool {
+			return slices.ContainsFunc(node.Members(), func(m upgrade.BrokerPlan) bool { return m.Cluster == cluster.String() && m.SurgeBrokers > 0 })
+		})
+	}
+	for _, r := range reviewClusters(s, request, nodes, hasSurge) {
 		d.Plan.Rivals, d.Conflicts.Pauses = append(d.Plan.Rivals, r.Controllers...), append(d.Conflicts.Pauses, r.Pauses...)
 		d.AddFindings(r.Blockers, r.Notes)
 	}
@@ -67,35 +72,32 @@ func AddToDecision(d *model.Decision, request upgrade.Request, nodes []model.Nod
 
 // BlockersFor checks one wave for conflicts just before it runs. A controller may have been started since the plan was
 // made, or the wave may differ from the planned one.
-func BlockersFor(s observed.Snapshot, request upgrade.Request, wave model.Wave) []upgrade.Blocker {
-	var blockers []upgrade.Blocker
-	for _, r := range reviewClusters(s, request, wave.Nodes, func(cluster model.ClusterRef) bool { return model.SurgeOf(wave.Surges, cluster).Brokers > 0 }) {
+func BlockersFor(s observed.Snapshot, request upgrade.Request, wave model.Wave) (blockers []upgrade.Blocker) {
+	hasSurge := func(cluster model.ClusterRef) bool { return model.SurgeOf(wave.Surges, cluster).Brokers > 0 }
+	for _, r := range reviewClusters(s, request, wave.Nodes, hasSurge) {
 		blockers = append(blockers, r.Blockers...)
 	}
 	return blockers
 }
 
-func addsSurgeBrokers(d *model.Decision, cluster model.ClusterRef) bool {
-	return slices.ContainsFunc(d.Plan.Nodes, func(node upgrade.NodePlan) bool {
-		return slices.ContainsFunc(node.Members(), func(m upgrade.BrokerPlan) bool { return m.Cluster == cluster.String() && m.SurgeBrokers > 0 })
-	})
-}
-
 // reviewClusters runs the checks on each cluster that has a member on the nodes.
-func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.NodeDecision, surges func(model.ClusterRef) bool) (reviews []*controller.Review) {
+func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.NodeDecision,
+	hasSurge func(model.ClusterRef) bool,
+) (reviews []*controller.Review) {
 	for _, cluster := range s.Clusters {
 		if !slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return slices.Contains(node.Clusters, cluster.Ref) }) {
 			continue
 		}
-		r := &controller.Review{Snapshot: s, Request: request, Cluster: cluster, Scaled: surges(cluster.Ref)}
+		r := &controller.Review{Snapshot: s, Request: request, Cluster: cluster, IsScaled: hasSurge(cluster.Ref)}
 		for _, node := range nodes {
 			for _, member := range node.Members {
 				if !member.Cluster.Is(cluster.Ref) {
 					continue
 				}
-				r.Scaled = r.Scaled || member.DiskAction == upgrade.FateRetire
+				r.IsScaled = r.IsScaled || member.DiskAction == upgrade.FateRetire
 				if member.MovesReplicas() {
-					r.Emptied, r.EmptyBrokerJoins = append(r.Emptied, member), r.EmptyBrokerJoins || member.DiskAction != upgrade.FateRetire
+					r.EmptiedBrokers = append(r.EmptiedBrokers, member)
+					r.EmptyBrokerJoins = r.EmptyBrokerJoins || member.DiskAction != upgrade.FateRetire
 				}
 				if member.Storage == model.StorageLocalPVC {
 					r.PendingPods = append(r.PendingPods, s.Pod(cluster.Ref.Namespace, member.Pod))
@@ -113,7 +115,7 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 // noteCordonedBrokers adds a note for each broker whose log directories somebody has cordoned. The broker's replacement
 // has the same id, and so inherits the cordon.
 func noteCordonedBrokers(r *controller.Review) {
-	for _, member := range r.Emptied {
+	for _, member := range r.EmptiedBrokers {
 		if broker, _ := r.Cluster.State.Broker(member.ID); broker.Cordoned && member.DiskAction == upgrade.FateMove {
 			r.Notes = append(r.Notes, fmt.Sprintf("The log directories of broker %d (%s) are cordoned, and its replacement inherits the cordon. "+
 				"Its replicas will therefore not be moved back, and may stay on a surge broker. To have them moved back, remove the cordon with `%s`.",
@@ -122,26 +124,24 @@ func noteCordonedBrokers(r *controller.Review) {
 	}
 }
 
-// checkAutoscalers reports the autoscalers that it detects, and blocks if one is already removing a node. Nodes are
-// protected even if it detects none, because a cloud's managed autoscaler has no visible pod.
+// checkAutoscalers adds the autoscalers that it detects to the plan, and blocks if an autoscaler is already removing a
+// node. The upgrade protects its nodes from scale-down even if no autoscaler is detected, because a cloud's managed
+// autoscaler has no visible pod.
 func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Snapshot) {
-	var nodes []*corev1.Node
-	for i := range s.Nodes {
-		node := &s.Nodes[i]
-		if !s.Unfinished.Has(node.Name) && !slices.Contains(d.Conflicts.ProtectedNodes, node.Name) {
-			continue
-		}
-		nodes = append(nodes, node)
+	nodes := s.NodesWhere(func(node *corev1.Node) bool {
+		return s.Unfinished.Has(node.Name) || slices.Contains(d.Conflicts.ProtectedNodes, node.Name)
+	})
+	for _, node := range nodes {
 		taint := inventory.ExternalCordonOf(node, false).RemovalTaint
-		switch remover := slices.IndexFunc(autoscalers, func(known controller.Autoscaler) bool { return known.IsRemoving(node, taint) }); {
-		case remover < 0:
+		switch remover, found := lists.Find(autoscalers, func(known controller.Autoscaler) bool { return known.IsRemoving(node, taint) }); {
+		case !found:
 		case request.Trigger != "":
-			note := fmt.Sprintf("Node %s is already being removed by %s, and Decant cannot cancel that.", node.Name, autoscalers[remover].Name)
+			note := fmt.Sprintf("Node %s is already being removed by %s, and Decant cannot cancel that.", node.Name, remover.Name)
 			d.AddFindings(nil, []string{note})
 		default:
 			d.AddFindings([]upgrade.Blocker{{
 				Reason: upgrade.ReasonRival, Subject: node.Name,
-				Message: autoscalers[remover].Name + " is already removing this node, and Decant cannot cancel that",
+				Message: remover.Name + " is already removing this node, and Decant cannot cancel that",
 				Fix: "Wait until the node is gone, or the autoscaler has stopped removing it. " +
 					"To empty a broker on the node first, upgrade that node alone with trigger: drain.",
 			}}, nil)
@@ -159,7 +159,7 @@ func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Sna
 }
 
 // NodesToProtect lists the nodes outside the upgrade that must not be scaled down: the nodes that host a member of the
-// clusters, and some free nodes that could host one.
+// clusters, and some free nodes that could host a member.
 func NodesToProtect(s observed.Snapshot, request upgrade.Request, clusters []model.ClusterRef) []string {
 	var names []string
 	for _, cluster := range s.Clusters {
@@ -174,7 +174,7 @@ func NodesToProtect(s observed.Snapshot, request upgrade.Request, clusters []mod
 				names = lists.AppendNew(names, host)
 			}
 		}
-		if observedState := cluster.State.ID != ""; observedState && request.Disk != upgrade.DiskKeep {
+		if wasRead := cluster.State.ID != ""; wasRead && request.Disk != upgrade.DiskKeep {
 			names = lists.AppendNew(names, freeNodesFor(s, leaving, observed.RackLabel(cluster, s))...)
 		}
 	}

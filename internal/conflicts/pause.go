@@ -13,6 +13,7 @@ import (
 	"github.com/decant/decant/internal/conflicts/controller"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/upgrade"
@@ -24,46 +25,38 @@ const (
 	pausesAnnotation     = "decant/pauses"      // on a lock: the operators' resources to restore
 )
 
-func newPause(cluster model.ClusterRef, owner *metav1.OwnerReference) model.OperatorPause {
-	return model.OperatorPause{Cluster: cluster, APIVersion: owner.APIVersion, Kind: strings.TrimPrefix(owner.Kind, model.DefaultPauseKind),
-		Name: owner.Name, Replicas: map[string]int32{}}
-}
-
-// describeAnnotations formats the annotations that a pause sets, for a message.
-func describeAnnotations(p model.OperatorPause) string {
-	var pairs []string
-	for _, key := range slices.Sorted(maps.Keys(operatorOf(p).Annotations)) {
-		pairs = append(pairs, key+"="+operatorOf(p).Annotations[key])
-	}
-	return strings.Join(pairs, " and ")
-}
-
 func operatorOf(pause model.OperatorPause) controller.Operator {
 	return controller.OperatorOf(operators, pause)
 }
 
-// pausedByDecant reports whether Decant knows how to pause the operator that owns a StatefulSet.
-func pausedByDecant(owner *metav1.OwnerReference) bool {
+// canPause reports whether Decant knows how to pause the operator that owns a StatefulSet.
+func canPause(owner *metav1.OwnerReference) bool {
 	return operatorOf(model.OperatorPause{APIVersion: owner.APIVersion, Kind: owner.Kind}).Kind != ""
 }
 
-// planPauses plans a pause of each known operator that owns one of the cluster's StatefulSets, even if nothing is
-// scaled. An operator also restarts pods of an old revision, resets throttles, and ends the maintenance mode of a
-// broker that has been down for a while.
+// planPauses plans a pause of each known operator that owns one of the cluster's StatefulSets. The pause is needed even
+// if nothing is scaled, because an operator also restarts pods of an old revision, resets throttles, and ends the
+// maintenance mode of a broker that has been down for a while.
 func planPauses(r *controller.Review) {
 	for _, set := range observed.StatefulSetsOf(r.Snapshot.Objects, r.Cluster) {
 		owner := metav1.GetControllerOf(set)
-		if owner == nil || !pausedByDecant(owner) {
+		if owner == nil || !canPause(owner) {
 			continue
 		}
 		if r.PauseOf(owner.Name) == nil {
-			r.Pauses = append(r.Pauses, newPause(r.Cluster.Ref, owner))
+			r.Pauses = append(r.Pauses, model.OperatorPause{
+				Cluster: r.Cluster.Ref, APIVersion: owner.APIVersion, Name: owner.Name, Replicas: map[string]int32{},
+				Kind: strings.TrimPrefix(owner.Kind, model.DefaultPauseKind), // a pause stores the default kind as ""
+			})
 		}
 		r.PauseOf(owner.Name).Replicas[set.Name] = *set.Spec.Replicas
 	}
 	for _, pause := range r.Pauses {
-		r.Report(operatorOf(pause).ReportedAs, pause.String(), upgrade.RivalHeldOff, "it is annotated "+describeAnnotations(pause)+" while the cluster is locked")
-		if r.Scaled {
+		operator := operatorOf(pause)
+		pairs := lists.Map(slices.Sorted(maps.Keys(operator.Annotations)), func(key string) string { return key + "=" + operator.Annotations[key] })
+		r.Report(operator.ReportedAs, pause.String(), upgrade.RivalHeldOff,
+			"it is annotated "+strings.Join(pairs, " and ")+" while the cluster is locked")
+		if r.IsScaled {
 			r.Notes = append(r.Notes, fmt.Sprintf("If a StatefulSet of %s ends with a different number of replicas, because it retires or "+
 				"keeps a surge broker, the operator would undo that, so Decant leaves it paused. In that case, declare the new replica count, "+
 				"and then remove the annotations that the upgrade's status names.", pause))
@@ -71,8 +64,8 @@ func planPauses(r *controller.Review) {
 	}
 }
 
-// ReasonsToStayPaused maps each annotation that is not safe to restore to a reason: what the operator would then do,
-// and what a person must fix first.
+// ReasonsToStayPaused finds the pause annotations that are not safe to restore. It maps each such annotation to a
+// reason, which says what the resumed operator would do, and what a person must fix first.
 func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[string]string {
 	operator, reasons := operatorOf(pause), map[string]string{}
 	for i := range o.StatefulSets {
@@ -90,7 +83,7 @@ func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[str
 	return reasons
 }
 
-// PauseNeeds returns the permissions that the pauses need.
+// PauseNeeds returns the permissions that Decant needs to pause the operators.
 func PauseNeeds(pauses []model.OperatorPause) (needs []kube.Permission) {
 	for _, pause := range pauses {
 		for _, need := range resourceOf(pause).Permissions(pause.Cluster.Namespace, "get", "patch") {
@@ -151,19 +144,21 @@ func CheckPaused(ctx context.Context, client *kube.Client, pause model.OperatorP
 }
 
 // Resume ends a pause by restoring the resource's annotations. Any annotation that is a key of reasons stays, for a
-// person to restore. Resume explains that in another annotation, and returns the same text.
-func Resume(ctx context.Context, client *kube.Client, owner kube.Owner, pause model.OperatorPause, reasons map[string]string) (left string, err error) {
+// person to restore. Resume writes the explanation of that into leftPausedAnnotation, and also returns it.
+func Resume(ctx context.Context, client *kube.Client, owner kube.Owner, pause model.OperatorPause,
+	reasons map[string]string,
+) (explanation string, err error) {
 	err = editPauseAnnotations(ctx, client, pause, func(paused kube.Override, meta *metav1.ObjectMeta) {
 		var sentences []string
 		for _, key := range paused.Release(meta, owner, slices.Collect(maps.Keys(reasons))...) {
 			sentences = append(sentences, fmt.Sprintf("Upgrade %s left %s set: %s, then remove that annotation and this one.", owner.Upgrade, key, reasons[key]))
 		}
-		left = strings.Join(sentences, " ")
-		if left != "" {
-			metav1.SetMetaDataAnnotation(meta, leftPausedAnnotation, left)
+		explanation = strings.Join(sentences, " ")
+		if explanation != "" {
+			metav1.SetMetaDataAnnotation(meta, leftPausedAnnotation, explanation)
 		}
 	})
-	return left, kube.IgnoreNotFound(err)
+	return explanation, kube.IgnoreNotFound(err)
 }
 
 func resourceOf(pause model.OperatorPause) kube.CustomResource[metav1.PartialObjectMetadata] {

@@ -13,8 +13,8 @@ import (
 
 // This file finds the other controllers that set the replicas of a StatefulSet or a KafkaNodePool.
 
-// gitOpsManagers maps field managers to GitOps tools. A field manager identifies a tool however its tracking is
-// configured.
+// gitOpsManagers maps field managers to GitOps tools. The field manager reveals a tool even if the tool is configured
+// to set no tracking label or annotation.
 var gitOpsManagers = map[string]string{
 	"argocd-controller": "Argo CD", "argocd-application-controller": "Argo CD",
 	"kustomize-controller": "Flux", "helm-controller": "Flux", "fleetagent": "Rancher Fleet",
@@ -22,13 +22,14 @@ var gitOpsManagers = map[string]string{
 
 // replicasOwner names the operator or the GitOps tool that would revert a change of the replicas, or returns "".
 func replicasOwner(object metav1.Object) string {
-	if owner := metav1.GetControllerOf(object); owner != nil {
-		if pausedByDecant(owner) {
-			return ""
-		}
+	switch owner := metav1.GetControllerOf(object); {
+	case owner == nil:
+		return GitOpsTool(object)
+	case canPause(owner):
+		return ""
+	default:
 		return owner.Kind + " " + owner.Name
 	}
-	return GitOpsTool(object)
 }
 
 // GitOpsTool names the tool that applies an object from Git, or returns "".
@@ -47,18 +48,20 @@ func GitOpsTool(object metav1.Object) string {
 	return ""
 }
 
-// HPAOf finds the HorizontalPodAutoscaler that scales an object, or returns nil. This covers KEDA, which creates one.
+// HPAOf finds the HorizontalPodAutoscaler that scales an object, or returns nil. This also detects KEDA, which works
+// through a HorizontalPodAutoscaler.
 func HPAOf(o inventory.Objects, object metav1.Object, kind string) *autoscalingv2.HorizontalPodAutoscaler {
 	for i := range o.Autoscalers {
-		if hpa := &o.Autoscalers[i]; hpa.Namespace == object.GetNamespace() && hpa.Spec.ScaleTargetRef.Kind == kind && hpa.Spec.ScaleTargetRef.Name == object.GetName() {
+		hpa := &o.Autoscalers[i]
+		if hpa.Namespace == object.GetNamespace() && hpa.Spec.ScaleTargetRef.Kind == kind && hpa.Spec.ScaleTargetRef.Name == object.GetName() {
 			return hpa
 		}
 	}
 	return nil
 }
 
-// CheckReplicasOwner returns blockers if another controller would undo the scaling of a workload. replicasOwnerPaused
-// does not cover a HorizontalPodAutoscaler, which cannot be paused.
+// CheckReplicasOwner returns blockers if another controller would undo the scaling of a workload. The request's
+// replicasOwnerPaused does not clear the blocker of a HorizontalPodAutoscaler, which cannot be paused.
 func CheckReplicasOwner(o inventory.Objects, request upgrade.Request, object metav1.Object, kind string) (blockers []upgrade.Blocker) {
 	block := func(owner, fix string) {
 		blockers = append(blockers, upgrade.Blocker{

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
@@ -54,8 +55,8 @@ func Find(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upg
 // successorOf returns the id of the live broker that has replaced a suspected ghost. If the replacement is not proven,
 // the error says why.
 func successorOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, suspect observed.Broker) (int32, error) {
-	if i := slices.IndexFunc(cluster.Pods, func(pod string) bool { return cluster.AnswersAs(pod, suspect.ID) }); i >= 0 {
-		return 0, fmt.Errorf("pod %s still answers as this broker", cluster.Pods[i])
+	if pod, answers := lists.Find(cluster.Pods, func(pod string) bool { return cluster.AnswersAs(pod, suspect.ID) }); answers {
+		return 0, fmt.Errorf("pod %s still answers as this broker", pod)
 	}
 	switch {
 	case suspect.Host == "":
@@ -92,11 +93,11 @@ func liveBrokerIn(snapshot observed.Snapshot, cluster *observed.DiscoveredCluste
 	case answer.Identity.ClusterID != cluster.State.ID:
 		return observed.Broker{}, fmt.Errorf("pod %s belongs to cluster %s, not to %s", name, answer.Identity.ClusterID, cluster.State.ID)
 	}
-	member, _ := cluster.State.Broker(answer.Identity.BrokerID)
-	if !member.Alive || member.Pod != name {
+	broker, _ := cluster.State.Broker(answer.Identity.BrokerID)
+	if !broker.Alive || broker.Pod != name {
 		return observed.Broker{}, fmt.Errorf("pod %s answers as broker %d, which the cluster does not list there as live", name, answer.Identity.BrokerID)
 	}
-	return member, nil
+	return broker, nil
 }
 
 // otherBrokerDownBlockers blocks every removal while a real broker is down, or a pod is missing or unidentified,
@@ -115,7 +116,7 @@ func otherBrokerDownBlockers(snapshot observed.Snapshot, cluster *observed.Disco
 		}
 	}
 	for _, set := range observed.StatefulSetsOf(snapshot.Objects, cluster) {
-		pods := slices.DeleteFunc(observed.PodsOf(snapshot.Objects, cluster), func(pod *corev1.Pod) bool { return snapshot.StatefulSetOf(pod) != set })
+		pods := lists.Filter(observed.PodsOf(snapshot.Objects, cluster), func(pod *corev1.Pod) bool { return snapshot.StatefulSetOf(pod) == set })
 		if len(pods) < int(*set.Spec.Replicas) {
 			problems = append(problems, fmt.Sprintf("StatefulSet %s has %d of its %d pods", set.Name, len(pods), *set.Spec.Replicas))
 		}
@@ -135,8 +136,8 @@ func Name(ghost upgrade.Ghost) string {
 	return fmt.Sprintf("broker %d of %s", ghost.ID, ghost.Cluster)
 }
 
-// Route returns the route that sends a proven ghost's replicas to its successor, for a system in which Decant places
-// the replicas.
+// Route says that a proven ghost is emptied, and that its replicas go to its successor. The target matters only in a
+// system in which Decant places the replicas.
 func Route(ghost upgrade.Ghost) model.Route {
 	return model.Route{Leaving: []int32{ghost.ID}, Targets: map[int32]int32{ghost.ID: *ghost.Successor}}
 }
@@ -145,8 +146,8 @@ func Route(ghost upgrade.Ghost) model.Route {
 // removal.
 func removalBlockers(state observed.Cluster, ghost upgrade.Ghost) []upgrade.Blocker {
 	_, shortfall := placement.Evacuate(state, Route(ghost), 0)
-	// Racks and free disk space do not block, because the ghost's partitions are already a replica short. If they stall
-	// the move, the move reports them.
+	// Racks and free disk space do not block, because the ghost's partitions are already a replica short. If racks or
+	// disk space stall the move, the move itself reports that.
 	blockers := placement.Shortfall{TooFewBrokers: shortfall.TooFewBrokers}.
 		Blockers(Name(ghost), "Add a broker, or lower the replication factor of these topics.")
 	if !state.LacksDiskReports() {
@@ -159,7 +160,7 @@ func removalBlockers(state observed.Cluster, ghost upgrade.Ghost) []upgrade.Bloc
 		})
 	}
 	voting := state.Rules().VotingBrokers(state.Brokers)
-	down := slices.DeleteFunc(slices.Clone(voting), func(b observed.Broker) bool { return b.Alive })
+	down := lists.Filter(voting, func(b observed.Broker) bool { return !b.Alive })
 	if len(voting) > 0 && 2*len(down) >= len(voting) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonOutage, Subject: ghost.Cluster,
@@ -202,8 +203,8 @@ func CopyBlockers(state observed.Cluster, ghost upgrade.Ghost, copies observed.C
 	return blockers
 }
 
-// recoverFix returns the fix for data that only the ghost's old disk has. otherwise says what to do if that disk is
-// lost.
+// recoverFix returns the fix for data that only the ghost's old disk has. The text in otherwise says what to do if that
+// disk is lost.
 func recoverFix(ghost upgrade.Ghost, otherwise string) string {
 	disk := "its old disk"
 	if len(ghost.Volumes) > 0 {
@@ -229,4 +230,50 @@ func formerVolumes(objects inventory.Objects, namespace, name string) []string {
 		}
 	}
 	return names
+}
+
+// Choose picks the ghost brokers to remove: the ghosts with the given ids or, if there are no ids, all proven ghosts.
+// The notes explain which brokers stay. It returns an upgrade.InputError if a given id is not a proven ghost.
+func Choose(cluster *observed.DiscoveredCluster, ghosts []upgrade.Ghost, ids []int32) (chosen []upgrade.Ghost, notes []string, err error) {
+	for _, id := range ids {
+		switch ghost, suspected := lists.Find(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == id }); {
+		case !suspected:
+			return nil, nil, upgrade.BadInput("broker %d is not a ghost: cluster %s lists it as live, or does not list it", id, cluster.Ref)
+		case !ghost.Proven():
+			return nil, nil, upgrade.BadInput("%s is not proven to be a ghost: %s", Name(ghost), ghost.Why)
+		}
+	}
+	for _, ghost := range ghosts {
+		switch {
+		case !ghost.Proven():
+			notes = append(notes, fmt.Sprintf("Broker %d stays, because it is not proven to be a ghost: %s.", ghost.ID, ghost.Why))
+		case len(ids) == 0 || slices.Contains(ids, ghost.ID):
+			chosen = append(chosen, ghost)
+		}
+	}
+	if cluster.State.WhyFencedUnknown != "" {
+		notes = append(notes, cluster.State.WhyFencedUnknown+".")
+	}
+	return chosen, notes, nil
+}
+
+// ListUnproven is the substitute for Find if the cluster has stopped answering, with the error err. It lists the
+// brokers that were down as unproven ghosts.
+func ListUnproven(cluster *observed.DiscoveredCluster, err error) []upgrade.Ghost {
+	var ghosts []upgrade.Ghost
+	why := observed.UnreachableBlocker(cluster.Ref, err).Message
+	for _, suspect := range cluster.State.SuspectedGhosts() {
+		if replicas, _ := cluster.State.Load(suspect.ID); !suspect.Alive {
+			ghosts = append(ghosts, upgrade.Ghost{Cluster: cluster.Ref.String(), ID: suspect.ID, Pod: suspect.Pod, Replicas: replicas, Why: why})
+		}
+	}
+	return ghosts
+}
+
+// UnprovenBlocker is the blocker for a removal that has begun, and whose broker is no longer proven to be a ghost.
+func UnprovenBlocker(ghost upgrade.Ghost, why string) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonIdentity, Subject: Name(ghost), Message: "this broker is no longer proven to be a ghost: " + why,
+		Fix: "Get the pod at the broker's address running and answering, or abort.",
+	}
 }

@@ -12,9 +12,9 @@ import (
 
 // This file has what Decant knows about particular storage drivers.
 
-// networkDrivers are the CSI drivers whose volumes outlive any node, unless their affinity selects one node, as that of
-// vSphere's host-local volumes does. With any other driver, a missing affinity proves nothing: some drivers record the
-// node elsewhere, and Longhorn keeps its replicas on the nodes.
+// networkDrivers are the CSI drivers whose volumes outlive any node. The exception is a volume whose affinity selects
+// one node, such as a host-local volume of vSphere. With any other driver, a missing affinity proves nothing: some
+// drivers record the node elsewhere, and Longhorn keeps its replicas on the nodes.
 var networkDrivers = []string{
 	"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "efs.csi.aws.com", "pd.csi.storage.gke.io", "filestore.csi.storage.gke.io",
 	"disk.csi.azure.com", "file.csi.azure.com", "nfs.csi.k8s.io", "cinder.csi.openstack.org", "csi.vsphere.vmware.com",
@@ -59,8 +59,8 @@ func azureWebhookTerm(volume *corev1.PersistentVolume) *corev1.NodeSelectorTerm 
 }
 
 // MayRestartOnEmptyDisk reports whether a pod could be recreated on another node, with an empty disk under the same
-// PVC. Azure's webhook makes its term required only in the failover mode "durability". Even then, any term that the pod
-// already has is an alternative to the webhook's term.
+// PVC. Azure's webhook makes its affinity term required only in the failover mode "durability". Even then the pod can
+// leave its node if it has a required term of its own, because a node has to match only one of the terms.
 func MayRestartOnEmptyDisk(pod *corev1.Pod, volume *corev1.PersistentVolume) bool {
 	return azureWebhookTerm(volume) != nil &&
 		(volume.Spec.CSI.VolumeAttributes[AzureFailoverMode] != "durability" || !SelectsOneNode(RequiredTerms(pod)))
@@ -78,11 +78,11 @@ func (o Objects) WithoutWebhookAffinity(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// RequiresNode reports whether a pod's required affinity admits only the named node. A webhook adds such an affinity
-// for a local volume, and the pod keeps it after the volume is deleted.
+// RequiresNode reports whether a pod's required affinity admits only the named node. A storage driver's webhook can add
+// such an affinity for a local volume, and the pod keeps the affinity after the volume is deleted.
 func RequiresNode(pod *corev1.Pod, node string) bool {
 	terms := RequiredTerms(pod)
-	return SelectsOneNode(terms) && nodesNamedBy(terms)[0] == node
+	return SelectsOneNode(terms) && nodesNamedBy(terms...)[0] == node
 }
 
 // RequiredTerms returns the terms of a pod's required node affinity.

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
@@ -25,9 +26,9 @@ func (o Objects) IsOnRecordedDisk(member model.Member, pod *corev1.Pod) bool {
 
 // Mounts reports whether a pod mounts all the recorded PVCs. A newer PVC of the same name does not count.
 func (o Objects) Mounts(pod *corev1.Pod, pvcs []model.PVC) bool {
-	return !slices.ContainsFunc(pvcs, func(recorded model.PVC) bool {
+	return lists.All(pvcs, func(recorded model.PVC) bool {
 		pvc := o.PVC(pod.Namespace, recorded.Name)
-		return pvc == nil || pvc.UID != recorded.UID || !slices.Contains(PVCNames(pod), recorded.Name)
+		return pvc != nil && pvc.UID == recorded.UID && slices.Contains(PVCNames(pod), recorded.Name)
 	})
 }
 
@@ -42,12 +43,13 @@ func (o Objects) UndeletedPVCs(member model.Member) []model.PVC {
 // HasUndeletedPVC reports whether any recorded PVC of the member still exists and is not being deleted.
 func (o Objects) HasUndeletedPVC(member model.Member) bool { return len(o.UndeletedPVCs(member)) > 0 }
 
-// DisksAreDeleted reports whether each member has recorded PVCs, and all of those are deleted or being deleted.
+// DisksAreDeleted reports whether each member has recorded PVCs, and all of those PVCs are deleted or being deleted.
 func (o Objects) DisksAreDeleted(members ...model.Member) bool {
-	return !slices.ContainsFunc(members, func(m model.Member) bool { return len(m.PVCs) == 0 || o.HasUndeletedPVC(m) })
+	return lists.All(members, func(m model.Member) bool { return len(m.PVCs) > 0 && !o.HasUndeletedPVC(m) })
 }
 
-// AwaitsWipe reports whether the member still has a disk that is to be deleted with replicas or a voter's log on it.
+// AwaitsWipe reports whether the member's disk has yet to be deleted, and will still contain replicas or a voter's log
+// when it is deleted.
 func (o Objects) AwaitsWipe(member model.Member) bool {
 	return member.DiskAction != upgrade.FateKeep && (member.RebuildsBroker() || member.IsVoter()) && o.HasUndeletedPVC(member)
 }
@@ -88,35 +90,31 @@ func (o Objects) PodOnDeletedDisk(member model.Member) *corev1.Pod {
 	return pod
 }
 
-// VolumesOf lists the PersistentVolumes of a member's recorded PVCs.
-func (o Objects) VolumesOf(member model.Member) (volumes []*corev1.PersistentVolume) {
+// VolumesDeletedWith lists the PersistentVolumes that a member's upgrade deletes: those of its recorded PVCs, unless it
+// keeps its disk, and those behind its pod's generic ephemeral volumes, which are always deleted with the pod.
+func (o Objects) VolumesDeletedWith(member model.Member) (volumes []*corev1.PersistentVolume) {
 	for _, recorded := range member.PVCs {
-		if volume := Find(o.Volumes, "", recorded.Volume); volume != nil {
+		if volume := Find(o.Volumes, "", recorded.Volume); volume != nil && member.DiskAction != upgrade.FateKeep {
 			volumes = append(volumes, volume)
 		}
 	}
-	return volumes
-}
-
-// EphemeralVolumesOf lists the PersistentVolumes behind the generic ephemeral volumes of a member's pod.
-func (o Objects) EphemeralVolumesOf(member model.Member) (volumes []*corev1.PersistentVolume) {
 	pod := cmp.Or(o.PodOf(member), &corev1.Pod{})
 	for _, source := range pod.Spec.Volumes {
 		if volume := o.VolumeBehind(pod, PVCName(pod, source)); source.Ephemeral != nil && volume != nil {
-			volumes = append(volumes, volume)
+			volumes = lists.AppendNew(volumes, volume)
 		}
 	}
 	return volumes
 }
 
-// WithCurrentPod returns the member with the name that its pod has now, which differs only if pod names are generated.
-// The recorded name is kept for as long as the recorded pod exists.
+// WithCurrentPod returns the member with the name that its pod has now. That differs from the recorded name only if the
+// workload generates pod names, and the recorded pod no longer exists.
 func (o Objects) WithCurrentPod(member model.Member) model.Member {
 	if !member.GeneratedName || o.PodOf(member) != nil {
 		return member
 	}
-	for i := range o.Pods {
-		if pod := &o.Pods[i]; pod.Namespace == member.Cluster.Namespace && member.IsPod(pod.Name) && !PodFinished(pod) {
+	for pod := range o.AllPods {
+		if pod.Namespace == member.Cluster.Namespace && member.IsPod(pod.Name) && !PodFinished(pod) {
 			member.Pod = pod.Name
 		}
 	}
@@ -125,22 +123,12 @@ func (o Objects) WithCurrentPod(member model.Member) model.Member {
 
 // WithCurrentPods applies WithCurrentPod to each member.
 func (o Objects) WithCurrentPods(members []model.Member) []model.Member {
-	current := make([]model.Member, len(members))
-	for i, member := range members {
-		current[i] = o.WithCurrentPod(member)
-	}
-	return current
+	return lists.Map(members, o.WithCurrentPod)
 }
 
 // PodsOfMembers lists the members' current pods, and leaves out a member that has none.
 func (o Objects) PodsOfMembers(members []model.Member) []*corev1.Pod {
-	var pods []*corev1.Pod
-	for _, member := range o.WithCurrentPods(members) {
-		if pod := o.PodOf(member); pod != nil {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
+	return lists.Filter(lists.Map(o.WithCurrentPods(members), o.PodOf), func(pod *corev1.Pod) bool { return pod != nil })
 }
 
 // HasAddress reports whether host is the pod's IP address, or a DNS name that begins with the pod's name or hostname. A

@@ -1,13 +1,18 @@
 package inventory
 
 import (
+	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/decant/decant/internal/model"
 )
+
+// This file finds the pods, the PVCs and the volumes that are tied to a node.
 
 // HostOf names the node that a pod runs on or, for a pod that is not scheduled, the node that has its local volume. It
 // returns "" if there is neither.
@@ -40,20 +45,14 @@ func (o Objects) nodeOf(volume *corev1.PersistentVolume) string {
 
 // PodsTiedTo lists the pods that run on the node, and the pods that mount a PVC whose data is on the node.
 func (o Objects) PodsTiedTo(node *corev1.Node) []*corev1.Pod {
-	var pods []*corev1.Pod
 	pvcs := o.PVCsOn(node)
 	if len(pvcs) == 0 {
 		return o.PodsOn(node.Name)
 	}
-	for pod := range o.AllPods {
-		hasDiskHere := slices.ContainsFunc(pvcs, func(pvc *corev1.PersistentVolumeClaim) bool {
-			return pvc.Namespace == pod.Namespace && slices.Contains(PVCNames(pod), pvc.Name)
-		})
-		if pod.Spec.NodeName == node.Name || hasDiskHere {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
+	return o.PodsWhere(func(pod *corev1.Pod) bool {
+		isMounted := func(pvc *corev1.PersistentVolumeClaim) bool { return mountsPVC(pod, pvc.Namespace, pvc.Name) }
+		return pod.Spec.NodeName == node.Name || slices.ContainsFunc(pvcs, isMounted)
+	})
 }
 
 // NodeLocalPodsOn records the stateful pods, brokers or not, that have a local PVC on the node. If such a pod were
@@ -82,4 +81,65 @@ func (o Objects) HasDiskOn(node string, localPods []model.NodeLocalPod) bool {
 	return slices.ContainsFunc(localPods, func(pod model.NodeLocalPod) bool {
 		return pod.Node == node && o.HasUndeletedPVC(model.Member{Cluster: model.ClusterRef{Namespace: pod.Namespace}, PVCs: pod.PVCs})
 	})
+}
+
+// PVCsOn lists the PVCs whose data is, or may be, on the node, whether or not a pod mounts them.
+func (o Objects) PVCsOn(node *corev1.Node) []*corev1.PersistentVolumeClaim {
+	var pvcs []*corev1.PersistentVolumeClaim
+	for i := range o.Volumes {
+		volume := &o.Volumes[i]
+		if ref := volume.Spec.ClaimRef; ref != nil && IsTiedTo(volume, node) && o.KindOf(volume) != VolumeNetwork {
+			if pvc := o.PVC(ref.Namespace, ref.Name); pvc != nil && (ref.UID == "" || ref.UID == pvc.UID) {
+				pvcs = append(pvcs, pvc)
+			}
+		}
+	}
+	return pvcs
+}
+
+// UsesStorage reports whether the named node has a volume tied to it, or a pod with a PVC. It reports true if the Node
+// does not exist, because its volumes cannot then be matched.
+func (o Objects) UsesStorage(name string) bool {
+	node := o.Node(name)
+	return node == nil || slices.ContainsFunc(o.PodsOn(name), func(pod *corev1.Pod) bool { return len(PVCNames(pod)) > 0 }) ||
+		slices.ContainsFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
+			return o.KindOf(&volume) != VolumeNetwork && IsTiedTo(&volume, node)
+		})
+}
+
+// VolumeStillAttached names a network volume that is attached to a node although no pod there mounts it, and returns
+// any error from detaching it. Once the machine is gone, a cloud can take minutes to free such a volume, and the
+// volume's pod cannot start until then.
+func (o Objects) VolumeStillAttached(node *corev1.Node, attachments []storagev1.VolumeAttachment) (volume, detachError string) {
+	inUse := map[string]bool{}
+	for _, pod := range o.PodsOn(node.Name) {
+		for _, name := range PVCNames(pod) {
+			if pvc := o.PVC(pod.Namespace, name); pvc != nil && !PodFinished(pod) {
+				inUse[pvc.Spec.VolumeName] = true
+			}
+		}
+	}
+	for _, attachment := range attachments {
+		name := attachment.Spec.Source.PersistentVolumeName
+		if attachment.Spec.NodeName != node.Name || name == nil || inUse[*name] || o.KindOf(Find(o.Volumes, "", *name)) == VolumeLocal {
+			continue
+		}
+		if failure := attachment.Status.DetachError; failure != nil {
+			detachError = failure.Message
+		}
+		return fmt.Sprintf("%s (VolumeAttachment %s)", *name, attachment.Name), detachError
+	}
+	for _, attached := range node.Status.VolumesAttached {
+		_, handle, _ := strings.Cut(string(attached.Name), "^")
+		i := slices.IndexFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
+			return volume.Spec.CSI != nil && volume.Spec.CSI.VolumeHandle == handle
+		})
+		switch {
+		case i >= 0 && !inUse[o.Volumes[i].Name] && o.KindOf(&o.Volumes[i]) != VolumeLocal:
+			return o.Volumes[i].Name, ""
+		case i < 0 && len(inUse) == 0:
+			return string(attached.Name), ""
+		}
+	}
+	return "", ""
 }

@@ -16,6 +16,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Objects are the Kubernetes objects that were read for a decision.
@@ -27,16 +29,15 @@ type Objects struct {
 	StorageClasses []storagev1.StorageClass
 	StatefulSets   []appsv1.StatefulSet
 	PDBs           []policyv1.PodDisruptionBudget
-	// CSINodes and Capacities are read only for a decision about the whole pool, and only if HasLocalCSIVolumes is
-	// true.
+	// CSINodes and Capacities are only read if the decision is about the whole pool and HasLocalCSIVolumes is true.
 	CSINodes   []storagev1.CSINode
 	Capacities []storagev1.CSIStorageCapacity
-	// Kinds recognize the workloads. Custom are the custom resources that the kinds need, from the namespaces that have
-	// their pods or PVCs.
+	// Kinds recognize the workloads. Custom has the custom resources that describe those workloads, such as Strimzi's,
+	// from the namespaces in which such a workload has a pod or a PVC.
 	Kinds  WorkloadKinds
 	Custom []metav1.Object
-	// Autoscalers and DeclaredPods are read only for a decision about the whole pool. DeclaredPods are the pods that an
-	// operator has written out in full in a custom resource.
+	// Autoscalers and DeclaredPods are only read if the decision is about the whole pool. DeclaredPods are the pods
+	// that an operator has written out in full in a custom resource.
 	Autoscalers  []autoscalingv2.HorizontalPodAutoscaler
 	DeclaredPods []corev1.Pod
 	// MissingPermissions names the permissions that Decant lacked to read Autoscalers or DeclaredPods.
@@ -57,8 +58,7 @@ func (o Objects) Indexed() Objects {
 		o.nodesByName[o.Nodes[i].Name] = &o.Nodes[i]
 	}
 	o.PodsByNode = make(map[string][]*corev1.Pod, len(o.Nodes))
-	for i := range o.Pods {
-		pod := &o.Pods[i]
+	for pod := range o.AllPods {
 		o.PodsByNode[pod.Spec.NodeName] = append(o.PodsByNode[pod.Spec.NodeName], pod)
 	}
 	return o
@@ -85,18 +85,42 @@ func (o Objects) StatefulSet(namespace, name string) *appsv1.StatefulSet {
 	return Find(o.StatefulSets, namespace, name)
 }
 
+// StorageClass finds a StorageClass.
+func (o Objects) StorageClass(name string) *storagev1.StorageClass {
+	return Find(o.StorageClasses, "", name)
+}
+
 // PodsOn lists the pods scheduled to a node.
 func (o Objects) PodsOn(node string) []*corev1.Pod {
 	if o.PodsByNode != nil {
 		return o.PodsByNode[node]
 	}
-	var pods []*corev1.Pod
-	for i := range o.Pods {
-		if o.Pods[i].Spec.NodeName == node {
-			pods = append(pods, &o.Pods[i])
+	return o.PodsWhere(func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node })
+}
+
+// PodsWhere lists the pods that match.
+func (o Objects) PodsWhere(matches func(*corev1.Pod) bool) []*corev1.Pod {
+	return where(o.Pods, matches)
+}
+
+// NodesWhere lists the nodes that match.
+func (o Objects) NodesWhere(matches func(*corev1.Node) bool) []*corev1.Node {
+	return where(o.Nodes, matches)
+}
+
+// NodeNamesWhere names the nodes that match.
+func (o Objects) NodeNamesWhere(matches func(*corev1.Node) bool) []string {
+	return lists.Map(o.NodesWhere(matches), (*corev1.Node).GetName)
+}
+
+// where is like lists.Filter, but returns pointers into the slice, because Kubernetes objects are costly to copy.
+func where[T any](objects []T, matches func(*T) bool) (matching []*T) {
+	for i := range objects {
+		if matches(&objects[i]) {
+			matching = append(matching, &objects[i])
 		}
 	}
-	return pods
+	return matching
 }
 
 // VolumeOf returns the PersistentVolume that a PVC is bound to, or nil if the PVC is nil or unbound.
@@ -137,13 +161,9 @@ func Find[T any, P interface {
 }
 
 // FindCustom finds a custom resource of type T, or returns the zero value.
-func FindCustom[T metav1.Object](objects Objects, namespace, name string) (none T) {
-	for _, object := range OfType[T](objects.Custom) {
-		if object.GetNamespace() == namespace && object.GetName() == name {
-			return object
-		}
-	}
-	return none
+func FindCustom[T metav1.Object](objects Objects, namespace, name string) T {
+	object, _ := lists.Find(OfType[T](objects.Custom), func(object T) bool { return object.GetNamespace() == namespace && object.GetName() == name })
+	return object
 }
 
 // OfType lists the items of type T, such as the custom resources of one type, or the workload kinds that implement an
@@ -165,22 +185,14 @@ func NodeReady(node *corev1.Node) bool {
 	if node == nil {
 		return false
 	}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition.Status == corev1.ConditionTrue
-		}
-	}
-	return false
+	ready, _ := lists.Find(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+	return ready.Status == corev1.ConditionTrue
 }
 
 // PodReady reports whether a pod is Ready and is not terminating.
 func PodReady(pod *corev1.Pod) bool {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			return condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
-		}
-	}
-	return false
+	ready, _ := lists.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+	return ready.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
 }
 
 // PodFinished reports whether a pod has succeeded or failed, so that none of its containers will run again.

@@ -48,18 +48,20 @@ func isStaticPod(pod *corev1.Pod) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
 }
 
+// HasControllerKind reports whether a pod's controller is of one of the given kinds.
+func HasControllerKind(pod *corev1.Pod, kinds ...string) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && slices.Contains(kinds, owner.Kind)
+}
+
 // IsDaemon reports whether a pod is a DaemonSet's pod or a static pod. A drain leaves these alone, because they would
 // come straight back.
-func IsDaemon(pod *corev1.Pod) bool {
-	owner := metav1.GetControllerOf(pod)
-	return isStaticPod(pod) || owner != nil && owner.Kind == "DaemonSet"
-}
+func IsDaemon(pod *corev1.Pod) bool { return isStaticPod(pod) || HasControllerKind(pod, "DaemonSet") }
 
 // IsInterchangeable reports whether a pod belongs to a ReplicaSet, a ReplicationController or a Job. Such a pod has no
 // identity and no PVCs of its own.
 func IsInterchangeable(pod *corev1.Pod) bool {
-	owner := metav1.GetControllerOf(pod)
-	return owner != nil && slices.Contains([]string{"ReplicaSet", "ReplicationController", "Job"}, owner.Kind)
+	return HasControllerKind(pod, "ReplicaSet", "ReplicationController", "Job")
 }
 
 var volumeNameSuffix = regexp.MustCompile(`-pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
@@ -74,9 +76,7 @@ func IsVolumeHelper(pod *corev1.Pod) bool {
 // same node even if the node is cordoned. Only Kubernetes' own controllers count, because an operator that chooses
 // nodes itself, such as Longhorn's, may respect a cordon.
 func BypassesScheduler(pod *corev1.Pod) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && slices.Contains([]string{"ReplicaSet", "ReplicationController", "StatefulSet", "Job"}, owner.Kind) &&
-		slices.ContainsFunc(pod.ManagedFields, SetsNodeName)
+	return (IsInterchangeable(pod) || HasControllerKind(pod, "StatefulSet")) && slices.ContainsFunc(pod.ManagedFields, SetsNodeName)
 }
 
 // SetsNodeName reports whether a field manager set spec.nodeName. The scheduler's binding is recorded under no manager.
@@ -87,37 +87,6 @@ func SetsNodeName(entry metav1.ManagedFieldsEntry) bool {
 	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:nodeName"`)) &&
 		json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec["f:nodeName"] != nil
 }
-
-// Flags maps the name of each of a container's --flags to its values. A flag without a value has the value "".
-type Flags map[string][]string
-
-// FlagsOf parses a container's command and arguments. It accepts both --name=value and --name value.
-func FlagsOf(container corev1.Container) Flags {
-	flags, args := Flags{}, slices.Concat(container.Command, container.Args)
-	for i, arg := range args {
-		flag, isFlag := strings.CutPrefix(arg, "--")
-		if !isFlag {
-			continue
-		}
-		name, value, joined := strings.Cut(flag, "=")
-		if !joined && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
-			value = args[i+1]
-		}
-		flags[name] = append(flags[name], value)
-	}
-	return flags
-}
-
-// Last returns the last value of a flag, or "".
-func (f Flags) Last(name string) string {
-	if values := f[name]; len(values) > 0 {
-		return values[len(values)-1]
-	}
-	return ""
-}
-
-// IsOn reports whether a boolean flag is given and is not "false".
-func (f Flags) IsOn(name string) bool { return len(f[name]) > 0 && f.Last(name) != "false" }
 
 // ImageOf returns the last path segment and the tag of a container's image. It leaves out the registry, which may be a
 // mirror.

@@ -117,7 +117,7 @@ func (o Objects) IsLeftByScaleDown(pvc *corev1.PersistentVolumeClaim) bool {
 	return set != nil && pod == PodName(set, PositionOf(set, pod)) && PositionOf(set, pod) >= *set.Spec.Replicas
 }
 
-// IsStillWanted reports whether a pod is within its StatefulSet's replica count. It is true of a pod without a
+// IsStillWanted reports whether a pod is within its StatefulSet's replica count. It reports true for a pod without a
 // StatefulSet.
 func (o Objects) IsStillWanted(pod *corev1.Pod) bool {
 	set := o.StatefulSetOf(pod)

@@ -18,6 +18,11 @@ func Tolerates(pod *corev1.PodSpec, taint corev1.Taint) bool {
 	return schedulinghelpers.TolerationsTolerateTaint(klog.Background(), pod.Tolerations, &taint, true)
 }
 
+// HasTaint reports whether a node has a taint whose key begins with keyPrefix.
+func HasTaint(node *corev1.Node, keyPrefix string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, keyPrefix) })
+}
+
 // WithoutTaints returns a shallow copy of a node without the taints whose keys begin with keyPrefix.
 func WithoutTaints(node *corev1.Node, keyPrefix string) *corev1.Node {
 	copied := *node
@@ -62,8 +67,8 @@ var removalTaints = []string{
 	"aws-node-termination-handler/asg-lifecycle-termination", "aws-node-termination-handler/spot-itn",
 }
 
-// ExternalCordonOf returns a node's external cordon. It reads the cordon from spec.unschedulable, because Kubernetes
-// adds CordonTaint only some time later.
+// ExternalCordonOf returns a node's external cordon. cordonIsDecants says that Decant itself cordoned the node. The
+// cordon is read from spec.unschedulable, because Kubernetes adds CordonTaint only some time later.
 func ExternalCordonOf(node *corev1.Node, cordonIsDecants bool) ExternalCordon {
 	cordon := ExternalCordon{Cordoned: node.Spec.Unschedulable && !cordonIsDecants}
 	for _, taint := range node.Spec.Taints {
@@ -83,8 +88,9 @@ func ExternalCordonOf(node *corev1.Node, cordonIsDecants bool) ExternalCordon {
 	return cordon
 }
 
-// TaintsAgainst lists the keys of the removal taint and of the taints that any of the pods does not tolerate. Any other
-// taint is no sign of a drain: a taint that all the pods tolerate is how a pool is reserved for brokers.
+// TaintsAgainst lists the keys of the taints that suggest a drain: the removal taint, and the taints that any of the
+// pods does not tolerate. A taint that all the pods tolerate is no sign of a drain, because such taints reserve nodes
+// for brokers.
 func (c ExternalCordon) TaintsAgainst(pods ...*corev1.Pod) []string {
 	var keys []string
 	for _, taint := range c.Taints {

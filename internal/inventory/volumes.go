@@ -1,15 +1,13 @@
 package inventory
 
 import (
-	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
@@ -32,8 +30,9 @@ var (
 	perZoneKeys = []string{"zone", "region"}
 )
 
-// KindOf classifies a volume as local or network. A nil volume, as of an unbound PVC, is unknown. The configured
-// ClassKinds override what the affinity suggests, but never make a network volume of a volume whose source is local.
+// KindOf classifies a volume as local or network. A nil volume, such as that of an unbound PVC, is unknown. The
+// configured ClassKinds override what the affinity suggests. A volume whose source is local is always local, whatever
+// the configuration says.
 func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 	if volume == nil {
 		return VolumeUnknown
@@ -48,9 +47,9 @@ func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 	switch {
 	case SelectsOneNode(terms):
 		return VolumeLocal
-	case len(nodesNamedBy(terms)) > 0: // storage that is replicated between nodes
+	case len(nodesNamedBy(terms...)) > 0: // storage that is replicated between nodes
 		return VolumeUnknown
-	case isRemote(source), len(terms) > 0 && !slices.ContainsFunc(terms, namesMoreThanZones):
+	case isRemote(source), len(terms) > 0 && lists.All(terms, selectsOnlyByZone):
 		return VolumeNetwork
 	}
 	return VolumeUnknown
@@ -59,29 +58,22 @@ func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 // SelectsOneNode reports whether the terms admit exactly one node. Terms are alternatives, so every term must name that
 // node.
 func SelectsOneNode(terms []corev1.NodeSelectorTerm) bool {
-	namesNone := func(term corev1.NodeSelectorTerm) bool {
-		return len(nodesNamedBy([]corev1.NodeSelectorTerm{term})) == 0
-	}
-	return len(nodesNamedBy(terms)) == 1 && !slices.ContainsFunc(terms, namesNone)
+	return len(nodesNamedBy(terms...)) == 1 && lists.All(terms, func(term corev1.NodeSelectorTerm) bool { return len(nodesNamedBy(term)) > 0 })
 }
 
-func nodesNamedBy(terms []corev1.NodeSelectorTerm) []string {
-	var nodes []string
+func nodesNamedBy(terms ...corev1.NodeSelectorTerm) (nodes []string) {
 	for _, term := range terms {
-		requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
-		i := slices.IndexFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
+		byName, _ := lists.Find(slices.Concat(term.MatchExpressions, term.MatchFields), func(r corev1.NodeSelectorRequirement) bool {
 			return r.Operator == corev1.NodeSelectorOpIn && slices.Contains(perNodeKeys, path.Base(r.Key))
 		})
-		if i >= 0 {
-			nodes = lists.AppendNew(nodes, requirements[i].Values...)
-		}
+		nodes = lists.AppendNew(nodes, byName.Values...)
 	}
 	return nodes
 }
 
-func namesMoreThanZones(term corev1.NodeSelectorTerm) bool {
-	namesNoZone := func(r corev1.NodeSelectorRequirement) bool { return !slices.Contains(perZoneKeys, path.Base(r.Key)) }
-	return len(term.MatchExpressions) == 0 || len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, namesNoZone)
+func selectsOnlyByZone(term corev1.NodeSelectorTerm) bool {
+	namesZone := func(r corev1.NodeSelectorRequirement) bool { return slices.Contains(perZoneKeys, path.Base(r.Key)) }
+	return len(term.MatchExpressions) > 0 && len(term.MatchFields) == 0 && lists.All(term.MatchExpressions, namesZone)
 }
 
 // AffinityTerms returns the terms of a volume's node affinity. For a local Azure volume without an affinity, it returns
@@ -113,30 +105,6 @@ func IsTiedTo(volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	return matches && err == nil
 }
 
-// PVCsOn lists the PVCs whose data is, or may be, on the node, whether or not a pod mounts them.
-func (o Objects) PVCsOn(node *corev1.Node) []*corev1.PersistentVolumeClaim {
-	var pvcs []*corev1.PersistentVolumeClaim
-	for i := range o.Volumes {
-		volume := &o.Volumes[i]
-		if ref := volume.Spec.ClaimRef; ref != nil && IsTiedTo(volume, node) && o.KindOf(volume) != VolumeNetwork {
-			if pvc := o.PVC(ref.Namespace, ref.Name); pvc != nil && (ref.UID == "" || ref.UID == pvc.UID) {
-				pvcs = append(pvcs, pvc)
-			}
-		}
-	}
-	return pvcs
-}
-
-// UsesStorage reports whether the named node has a volume tied to it, or a pod with a PVC. It is true of a node that
-// does not exist, because nothing rules that out.
-func (o Objects) UsesStorage(name string) bool {
-	node := o.Node(name)
-	return node == nil || slices.ContainsFunc(o.PodsOn(name), func(pod *corev1.Pod) bool { return len(PVCNames(pod)) > 0 }) ||
-		slices.ContainsFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
-			return o.KindOf(&volume) != VolumeNetwork && IsTiedTo(&volume, node)
-		})
-}
-
 // PVCName names the PVC behind one of a pod's volumes, or returns "" if the volume is of another type.
 func PVCName(pod *corev1.Pod, volume corev1.Volume) string {
 	switch {
@@ -166,11 +134,8 @@ func KeepsDataOnNode(pod *corev1.Pod, volume corev1.Volume) bool {
 	if volume.EmptyDir != nil {
 		return volume.EmptyDir.Medium == corev1.StorageMediumDefault
 	}
-	if volume.HostPath == nil {
-		return false
-	}
 	devices := []corev1.HostPathType{corev1.HostPathSocket, corev1.HostPathCharDev}
-	if volume.HostPath.Type != nil && slices.Contains(devices, *volume.HostPath.Type) {
+	if volume.HostPath == nil || slices.Contains(devices, ptr.Deref(volume.HostPath.Type, "")) {
 		return false
 	}
 	return slices.ContainsFunc(MountsOf(pod), func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly })
@@ -198,13 +163,12 @@ func (o Objects) VolumeUIDs(pod *corev1.Pod) []types.UID {
 
 // PodsMounting lists the pods that refer to a PVC. Kubernetes keeps a deleted PVC for as long as any of these pods is
 // scheduled to a node, even if the pod has finished.
-func (o Objects) PodsMounting(namespace, pvc string) (pods []*corev1.Pod) {
-	for pod := range o.AllPods {
-		if pod.Namespace == namespace && slices.Contains(PVCNames(pod), pvc) {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
+func (o Objects) PodsMounting(namespace, pvc string) []*corev1.Pod {
+	return o.PodsWhere(func(pod *corev1.Pod) bool { return mountsPVC(pod, namespace, pvc) })
+}
+
+func mountsPVC(pod *corev1.Pod, namespace, pvc string) bool {
+	return pod.Namespace == namespace && slices.Contains(PVCNames(pod), pvc)
 }
 
 // RecordPVC records the identity of a PVC and of its volume, which may be nil.
@@ -223,41 +187,4 @@ func (o Objects) HasLocalCSIVolumes() bool {
 	return slices.ContainsFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
 		return volume.Spec.CSI != nil && SelectsOneNode(AffinityTerms(&volume))
 	})
-}
-
-// VolumeStillAttached names a network volume that is attached to a node although no pod there mounts it, and returns
-// any error from detaching it. Once the machine is gone, a cloud can take minutes to free such a volume, and the
-// volume's pod cannot start until then.
-func (o Objects) VolumeStillAttached(node *corev1.Node, attachments []storagev1.VolumeAttachment) (volume, detachError string) {
-	inUse := map[string]bool{}
-	for _, pod := range o.PodsOn(node.Name) {
-		for _, name := range PVCNames(pod) {
-			if pvc := o.PVC(pod.Namespace, name); pvc != nil && !PodFinished(pod) {
-				inUse[pvc.Spec.VolumeName] = true
-			}
-		}
-	}
-	for _, attachment := range attachments {
-		name := attachment.Spec.Source.PersistentVolumeName
-		if attachment.Spec.NodeName != node.Name || name == nil || inUse[*name] || o.KindOf(Find(o.Volumes, "", *name)) == VolumeLocal {
-			continue
-		}
-		if failure := attachment.Status.DetachError; failure != nil {
-			detachError = failure.Message
-		}
-		return fmt.Sprintf("%s (VolumeAttachment %s)", *name, attachment.Name), detachError
-	}
-	for _, attached := range node.Status.VolumesAttached {
-		_, handle, _ := strings.Cut(string(attached.Name), "^")
-		i := slices.IndexFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
-			return volume.Spec.CSI != nil && volume.Spec.CSI.VolumeHandle == handle
-		})
-		switch {
-		case i >= 0 && !inUse[o.Volumes[i].Name] && o.KindOf(&o.Volumes[i]) != VolumeLocal:
-			return o.Volumes[i].Name, ""
-		case i < 0 && len(inUse) == 0:
-			return string(attached.Name), ""
-		}
-	}
-	return "", ""
 }

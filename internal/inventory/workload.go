@@ -52,8 +52,8 @@ type OperatorLabels struct {
 	IsMember, IsVoter bool
 }
 
-// WorkloadKinds are all the kinds that Decant knows. Every kube.Client has this list, and puts it in the Objects that
-// it reads.
+// WorkloadKinds are all the kinds of workload that Decant knows. Every kube.Client has this list, and puts the list in
+// the Objects that it reads.
 type WorkloadKinds []WorkloadKind
 
 // All returns the kinds. It panics if there are none, because a broker would then be mistaken for an ordinary pod.
@@ -129,8 +129,8 @@ func (o Objects) PVCCreator(pvc *corev1.PersistentVolumeClaim) string {
 	if labels := o.Kinds.LabelsOf(pvc); labels.Operator != "" {
 		return labels.Operator + " cluster " + labels.Cluster
 	}
-	if workload, _ := o.StatefulSetOfPVC(pvc); workload != nil {
-		return "StatefulSet " + workload.Name
+	if set, _ := o.StatefulSetOfPVC(pvc); set != nil {
+		return "StatefulSet " + set.Name
 	}
 	return ""
 }

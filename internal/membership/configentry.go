@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
@@ -43,8 +44,8 @@ func FormatEntry(entry any) string {
 	return "`clusters: " + strings.TrimSpace(string(text)) + "`"
 }
 
-// unquote removes JSON's quotes, so that the encoder quotes only the strings that need it. Values of up to three
-// characters keep their quotes, because Helm would read a bare y or no as a boolean.
+// unquote removes JSON's quotes, so that the YAML encoder quotes only the strings that need quotes. Values of up to
+// three characters keep their quotes, because Helm would read a bare y or no as a boolean.
 func unquote(node *yaml.Node) {
 	if node.Kind == yaml.ScalarNode && len(node.Value) > len("yes") {
 		node.Style = 0
@@ -65,26 +66,25 @@ const clusterLabel = "decant/cluster"
 func NoBrokerAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, names []string) string {
 	pods, advice := observed.PodsNamed(snapshot.Objects, cluster, names), "use"
 	entry, selector := Entry{Name: cluster.Ref.Name, Namespace: cluster.Ref.Namespace, System: NoSystem}, selectorFor(pods)
-	matchesOtherPod := func(pod *corev1.Pod) bool { return !slices.Contains(pods, pod) && selector.matches(pod) }
+	matchesOtherPod := func(pod *corev1.Pod) bool {
+		return !slices.Contains(pods, pod) && selector.Matches(labels.Set(pod.Labels))
+	}
 	overlaps := slices.ContainsFunc(snapshot.Clusters, func(other *observed.DiscoveredCluster) bool {
 		return other.Ref.Namespace == entry.Namespace &&
 			slices.ContainsFunc(observed.PodsNamed(snapshot.Objects, other, slices.Concat(other.Pods, other.Controllers)), matchesOtherPod)
 	})
-	if len(selector) > 0 && !overlaps {
+	if !selector.Empty() && !overlaps {
 		entry.Selector = selector.String()
 	} else if len(pods) < len(cluster.Pods)+len(cluster.Controllers) {
 		entry.Selector = clusterLabel + "=" + NoSystem
 		advice = "give such pods the label " + entry.Selector + " and use"
 	}
-	return fmt.Sprintf("Only if %s neither a broker nor a voter, %s %s instead. Decant then drains such pods like ordinary pods.",
-		podsAre(names), advice, FormatEntry(entry))
-}
-
-func podsAre(pods []string) string {
-	if len(pods) == 1 {
-		return "pod " + pods[0] + " is"
+	subject := "each of the pods "
+	if len(names) == 1 {
+		subject = "pod "
 	}
-	return "each of the pods " + wording.Enumerate(pods) + " is"
+	return fmt.Sprintf("Only if %s is neither a broker nor a voter, %s %s instead. Decant then drains such pods like ordinary pods.",
+		subject+wording.Enumerate(names), advice, FormatEntry(entry))
 }
 
 // BrokersAdvice returns the second half of a sentence that says how to declare that exactly the named pods are a
@@ -93,18 +93,15 @@ func BrokersAdvice(objects inventory.Objects, cluster model.ClusterRef, names []
 	selector, advice := selectorFor(observed.PodsNamed(objects, &observed.DiscoveredCluster{Ref: cluster}, names)), "add"
 	brokers := Entry{Name: cluster.Name, Namespace: cluster.Namespace, System: cluster.System, Selector: selector.String()}
 	overlaps := slices.ContainsFunc(objects.Pods, func(pod corev1.Pod) bool {
-		return pod.Namespace == cluster.Namespace && !slices.Contains(names, pod.Name) && selector.matches(&pod)
+		return pod.Namespace == cluster.Namespace && !slices.Contains(names, pod.Name) && selector.Matches(labels.Set(pod.Labels))
 	})
-	if overlaps || len(selector) == 0 {
+	if overlaps || selector.Empty() {
 		brokers.Selector = clusterLabel + "=" + cluster.Name
 		advice = "give the brokers' pods the label " + brokers.Selector + " and add"
 	}
 	return fmt.Sprintf("%s %s to the configuration. If these pods already have an entry, replace it, but keep its port, tls and auth.",
 		advice, FormatEntry(brokers))
 }
-
-// labelSelector maps each label key to the values that match.
-type labelSelector map[string][]string
 
 // unstableLabels differ from pod to pod, or change with a rollout.
 var unstableLabels = []string{
@@ -113,41 +110,26 @@ var unstableLabels = []string{
 	corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
 }
 
-// selectorFor builds the narrowest selector that matches the pods and would also match their replacements.
-func selectorFor(pods []*corev1.Pod) labelSelector {
-	selector := labelSelector{}
+// selectorFor builds the narrowest selector that matches the pods and would also match their replacements. It
+// leaves out a label whose value differs between the pods of one controller.
+func selectorFor(pods []*corev1.Pod) labels.Selector {
+	selector := labels.NewSelector()
 	for key := range pods[0].Labels {
 		var values []string
-		byOwner, stable := map[string]string{}, !slices.Contains(unstableLabels, key)
+		byOwner, isStable := map[string]string{}, !slices.Contains(unstableLabels, key)
 		for _, pod := range pods {
 			value, owner := pod.Labels[key], cmp.Or(metav1.GetControllerOfNoCopy(pod), &metav1.OwnerReference{Name: pod.Name}).Name
-			stable = stable && value != "" && cmp.Or(byOwner[owner], value) == value
+			isStable = isStable && value != "" && cmp.Or(byOwner[owner], value) == value
 			values, byOwner[owner] = lists.AppendNew(values, value), value
 		}
-		if stable {
-			selector[key] = slices.Sorted(slices.Values(values))
+		operator := selection.Equals
+		if len(values) > 1 {
+			operator = selection.In
+		}
+		if isStable {
+			requirement, _ := labels.NewRequirement(key, operator, values) // the API server has validated the labels
+			selector = selector.Add(*requirement)
 		}
 	}
 	return selector
-}
-
-func (selector labelSelector) matches(pod *corev1.Pod) bool {
-	for key, values := range selector {
-		if !slices.Contains(values, pod.Labels[key]) {
-			return false
-		}
-	}
-	return true
-}
-
-func (selector labelSelector) String() string {
-	var terms []string
-	for _, key := range slices.Sorted(maps.Keys(selector)) {
-		if values := selector[key]; len(values) == 1 {
-			terms = append(terms, key+"="+values[0])
-		} else {
-			terms = append(terms, key+" in ("+strings.Join(values, ",")+")")
-		}
-	}
-	return strings.Join(terms, ",")
 }

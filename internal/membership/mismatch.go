@@ -29,7 +29,7 @@ func UncountedBrokerBlockers(snapshot observed.Snapshot, cluster *observed.Disco
 		return nil
 	}
 	var names []string
-	pods, kept := slices.Clone(cluster.Pods), cluster
+	pods, clusterToKeep := slices.Clone(cluster.Pods), cluster
 	for _, pod := range uncounted {
 		names, pods = append(names, inventory.NameOf(pod)), append(pods, pod.Name)
 	}
@@ -44,46 +44,44 @@ func UncountedBrokerBlockers(snapshot observed.Snapshot, cluster *observed.Disco
 	// A cluster that was discovered under two names gets two blockers. Both must offer the same entry, so that it is
 	// pasted only once.
 	for _, other := range snapshot.Clusters {
-		preferred := cmp.Or(lists.FalseFirst(!other.Configured, !kept.Configured), strings.Compare(other.Ref.Name, kept.Ref.Name)) < 0
+		configuredFirst := lists.FalseFirst(!other.Configured, !clusterToKeep.Configured)
+		preferred := cmp.Or(configuredFirst, strings.Compare(other.Ref.Name, clusterToKeep.Ref.Name)) < 0
 		if preferred && slices.ContainsFunc(uncounted, other.IsBrokerPod) {
-			kept = other
+			clusterToKeep = other
 		}
 	}
-	blocker.Fix = "To make them one cluster, " + BrokersAdvice(snapshot.Objects, kept.Ref, pods)
+	blocker.Fix = "To make them one cluster, " + BrokersAdvice(snapshot.Objects, clusterToKeep.Ref, pods)
 	return []upgrade.Blocker{blocker}
 }
 
 // uncountedBrokers lists the pods that belong to the cluster and are not among its Pods. These are the pods of another
-// discovered cluster that reports the same id, and any pod at the address of one of the cluster's brokers, together
-// with the other pods of that pod's cluster or owner.
+// discovered cluster that reports the same id, and any pod at the address of one of the cluster's brokers. A pod that
+// is found by its address brings with it the other pods of its discovered cluster, or else of its controller.
 func uncountedBrokers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) (uncounted []*corev1.Pod) {
-	var listed []*corev1.Pod
+	var atBrokerAddress []*corev1.Pod
 	for _, broker := range cluster.State.Brokers {
-		if broker.Pod != "" || !broker.Alive {
-			continue
-		}
-		for pod := range snapshot.AllPods {
-			if !cluster.IsBrokerPod(pod) && !inventory.PodFinished(pod) && hasAddressInAnyNamespace(pod, cluster.Ref.Namespace, broker.Host) {
-				listed = append(listed, pod)
-			}
+		if broker.Pod == "" && broker.Alive {
+			atBrokerAddress = append(atBrokerAddress, snapshot.PodsWhere(func(pod *corev1.Pod) bool {
+				return !cluster.IsBrokerPod(pod) && !inventory.PodFinished(pod) && hasAddressInAnyNamespace(pod, cluster.Ref.Namespace, broker.Host)
+			})...)
 		}
 	}
 	for _, other := range snapshot.Clusters {
 		// Clusters in two namespaces often share an id that was copied from an example, so across namespaces only an
 		// address counts.
 		sameID := cluster.State.ID != "" && other.Err == nil && other.State.ID == cluster.State.ID && other.Ref.Namespace == cluster.Ref.Namespace
-		if !other.Ref.Is(cluster.Ref) && (sameID || slices.ContainsFunc(listed, other.IsBrokerPod)) {
+		if !other.Ref.Is(cluster.Ref) && (sameID || slices.ContainsFunc(atBrokerAddress, other.IsBrokerPod)) {
 			uncounted = lists.AppendNew(uncounted, observed.PodsNamed(snapshot.Objects, other, other.Pods)...)
 		}
 	}
-	for _, listedPod := range listed {
-		owner := metav1.GetControllerOfNoCopy(listedPod)
-		if slices.Contains(uncounted, listedPod) {
+	for _, brokerPod := range atBrokerAddress {
+		owner := metav1.GetControllerOfNoCopy(brokerPod)
+		if slices.Contains(uncounted, brokerPod) {
 			continue
 		}
 		for pod := range snapshot.AllPods {
 			sameOwner := owner != nil && metav1.IsControlledBy(pod, &metav1.ObjectMeta{UID: owner.UID})
-			if pod == listedPod || sameOwner && !cluster.MayHaveMember(snapshot.Objects, pod) {
+			if pod == brokerPod || sameOwner && !cluster.MayHaveMember(snapshot.Objects, pod) {
 				uncounted = lists.AppendNew(uncounted, pod)
 			}
 		}
@@ -91,9 +89,9 @@ func uncountedBrokers(snapshot observed.Snapshot, cluster *observed.DiscoveredCl
 	return uncounted
 }
 
-// hasAddressInAnyNamespace is inventory.HasAddress for a pod that may be outside the cluster's namespace. The host must
-// then name the pod's namespace too. The IP address of a pod on the host network does not count, because many pods
-// share it.
+// hasAddressInAnyNamespace is inventory.HasAddress for a pod that may be outside the cluster's namespace. If the pod is
+// outside, the host must name the pod's namespace too. The IP address of a pod on the host network does not count,
+// because many pods share that address.
 func hasAddressInAnyNamespace(pod *corev1.Pod, namespace, host string) bool {
 	if host == pod.Status.PodIP {
 		return host != "" && !pod.Spec.HostNetwork
@@ -136,8 +134,9 @@ func unmountedMemberPVCBlockers(snapshot observed.Snapshot, node *corev1.Node) [
 	return blockers
 }
 
-// UnknownMemberBlockers blocks the named node while it is not known which members are on it: a cluster that may have a
-// member there cannot be read, or its members do not match the discovered pods and PVCs.
+// UnknownMemberBlockers blocks the named node while Decant cannot know which members are on it. That happens if a
+// cluster that may have a member on the node cannot be read, or if its members do not match the discovered pods and
+// PVCs.
 func UnknownMemberBlockers(snapshot observed.Snapshot, name string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, cluster := range snapshot.Clusters {
@@ -159,7 +158,7 @@ func UnknownMemberBlockers(snapshot observed.Snapshot, name string) []upgrade.Bl
 }
 
 // PVCAwaitingPodBlockers returns a blocker for each PVC on the node whose pod is about to be recreated and may turn out
-// to be a member. In a namespace that has a cluster, the pod of any StatefulSet may, because a voter may be
+// to be a member. In a namespace that has a cluster, the pod of any StatefulSet may be a member, because a voter may be
 // recognizable only by its address in the quorum.
 func PVCAwaitingPodBlockers(snapshot observed.Snapshot, node *corev1.Node) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
@@ -168,10 +167,8 @@ func PVCAwaitingPodBlockers(snapshot observed.Snapshot, node *corev1.Node) []upg
 		if workload == "" || snapshot.IsLeftByScaleDown(pvc) || len(snapshot.PodsMounting(pvc.Namespace, pvc.Name)) > 0 {
 			continue
 		}
-		if owner := snapshot.MemberPVCOwner(pvc); owner != "" {
-			blockers = append(blockers, UnmountedPVCBlocker(pvc, owner, node))
-		} else if snapshot.HasClusterIn(pvc.Namespace) {
-			blockers = append(blockers, UnmountedPVCBlocker(pvc, workload, node))
+		if owner := snapshot.MemberPVCOwner(pvc); owner != "" || snapshot.HasClusterIn(pvc.Namespace) {
+			blockers = append(blockers, UnmountedPVCBlocker(pvc, cmp.Or(owner, workload), node))
 		}
 	}
 	return blockers
@@ -187,8 +184,8 @@ func UnmountedPVCBlocker(pvc *corev1.PersistentVolumeClaim, owner string, node *
 	}
 }
 
-// CheckExpectedMembers blocks the drain of a node that has any member other than kept, the members that are to stop and
-// keep their disks.
+// CheckExpectedMembers blocks the drain of a node that has a member which is not in kept. The members in kept are to
+// stop and keep their disks.
 func CheckExpectedMembers(snapshot observed.Snapshot, node *corev1.Node, kept []model.Member) []upgrade.Blocker {
 	kept = snapshot.WithCurrentPods(kept)
 	for _, local := range snapshot.LocalMembersOn(node) {

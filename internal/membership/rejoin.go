@@ -9,6 +9,7 @@ import (
 
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/upgrade"
@@ -24,12 +25,16 @@ type JoinStatus struct {
 	Blockers []upgrade.Blocker
 }
 
+func pending(format string, args ...any) JoinStatus {
+	return JoinStatus{Pending: fmt.Sprintf(format, args...)}
+}
+
 // JoinStatusOf checks that the named pod runs a live broker of the recorded cluster, and that this broker has taken
 // neither the disk nor the id of one of the peers.
 func JoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, name string, peers []model.Peer) JoinStatus {
 	pod := snapshot.Pod(cluster.Ref.Namespace, name)
 	if pod == nil || pod.DeletionTimestamp != nil {
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to be created", name)}
+		return pending("pod %s to be created", name)
 	}
 	blocked := func(format string, args ...any) JoinStatus {
 		return JoinStatus{Blockers: []upgrade.Blocker{{
@@ -47,43 +52,45 @@ func JoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluste
 	answer, asked := cluster.Identities[name]
 	switch {
 	case !asked:
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to start%s", name, inventory.WhyNotRunning(pod))}
+		return pending("pod %s to start%s", name, inventory.WhyNotRunning(pod))
 	case answer.Err != nil:
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to say which broker it is (%v)", name, answer.Err)}
+		return pending("pod %s to say which broker it is (%v)", name, answer.Err)
 	case answer.Identity.ClusterID != cluster.Ref.ID:
 		return blocked("the broker in this pod belongs to cluster %s, not to %s", answer.Identity.ClusterID, cluster.Ref.ID)
 	}
 	id := answer.Identity.BrokerID
-	if i := slices.IndexFunc(peers, func(peer model.Peer) bool { return peer.ID == id }); i >= 0 {
-		return blocked("this pod started as broker %d, which was %s, so it has that broker's disk", id, peers[i].Pod)
+	if peer, taken := lists.Find(peers, func(peer model.Peer) bool { return peer.ID == id }); taken {
+		return blocked("this pod started as broker %d, which was %s, so it has that broker's disk", id, peer.Pod)
 	}
 	if cluster.Err != nil {
 		return JoinStatus{Pending: observed.UnreachableBlocker(cluster.Ref, cluster.Err).Message}
 	}
 	if err := cluster.State.ConfirmIdentity(name, answer.Identity); err != nil {
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to join the cluster (%v)", name, err)}
+		return pending("pod %s to join the cluster (%v)", name, err)
 	}
 	if broker, _ := cluster.State.Broker(id); !broker.Alive {
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to join the cluster (broker %d is listed as down)", name, id)}
+		return pending("pod %s to join the cluster (broker %d is listed as down)", name, id)
 	}
 	return JoinStatus{ID: id}
 }
 
-// RejoinStatusOf is like JoinStatusOf, but for a member that was replaced or restarted. A replacement must not come
-// back as the removed broker, and a broker that kept its disk must keep its id.
+// RejoinStatusOf is like JoinStatusOf, but for a member that was replaced or restarted. previous is the member as it
+// was recorded before it stopped. A replacement must not come back as the removed broker, and a broker that kept its
+// disk must keep its id.
 func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, previous model.Member,
 	replaced bool, peers []model.Peer,
 ) JoinStatus {
 	if replaced && snapshot.PodOnDeletedDisk(previous) != nil {
-		pending := fmt.Sprintf("pod %s to release its deleted PVC", previous.Pod)
-		return JoinStatus{Blockers: DeletedDiskBlockers(snapshot.Objects, previous), Pending: pending}
+		status := pending("pod %s to release its deleted PVC", previous.Pod)
+		status.Blockers = DeletedDiskBlockers(snapshot.Objects, previous)
+		return status
 	}
 	if previous.VoterOnly {
 		return voterRejoinStatus(snapshot, previous)
 	}
 	if replaced && cluster.State.Rules().DecommissionRemovesBroker() && cluster.Err == nil && !previous.IDUnknown {
-		// The cluster refuses a removed broker permanently. Compare ids and not volumes, because the same volume may
-		// have been wiped and reused.
+		// The cluster permanently refuses a removed broker, so treat the old id as taken. The old volume is not treated
+		// as taken, because it may have been wiped and reused.
 		peers = append(slices.Clone(peers), model.Peer{Pod: previous.Pod + " before it was decommissioned", ID: previous.ID})
 	}
 	if replaced && previous.RebuildsBroker() {
@@ -97,8 +104,8 @@ func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 	if replaced || status.Blockers != nil {
 		return status
 	}
-	// The pod's own answer reveals an empty disk, even while a ghost broker at its address keeps the cluster from
-	// confirming the pod's identity.
+	// Check the pod's own answer even if the join is still pending. The answer reveals an empty disk while a ghost
+	// broker at the pod's address keeps the cluster from confirming the pod's identity.
 	if answer, asked := cluster.Identities[previous.Pod]; asked && answer.Err == nil {
 		switch identity := answer.Identity; {
 		case identity.BrokerID != previous.ID:
@@ -106,7 +113,7 @@ func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 		case previous.DiskID != "" && identity.DiskID != "" && identity.DiskID != previous.DiskID:
 			return diskLostStatus(previous, fmt.Sprintf("its data directory is now %s, not %s", identity.DiskID, previous.DiskID))
 		case previous.DiskID != "" && identity.DiskID == "":
-			return JoinStatus{Pending: fmt.Sprintf("pod %s to say which disk it has", previous.Pod)}
+			return pending("pod %s to say which disk it has", previous.Pod)
 		}
 	}
 	return status
@@ -124,12 +131,11 @@ func diskLostStatus(previous model.Member, evidence string) JoinStatus {
 // voterRejoinStatus waits only for the voter's pod to run. The cluster's health check covers whether the voter has
 // caught up.
 func voterRejoinStatus(snapshot observed.Snapshot, previous model.Member) JoinStatus {
-	pod := snapshot.Pod(previous.Cluster.Namespace, previous.Pod)
-	switch {
+	switch pod := snapshot.PodOf(previous); {
 	case pod == nil:
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to be created", previous.Pod)}
+		return pending("pod %s to be created", previous.Pod)
 	case pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil:
-		return JoinStatus{Pending: fmt.Sprintf("pod %s to start%s", previous.Pod, inventory.WhyNotRunning(pod))}
+		return pending("pod %s to start%s", previous.Pod, inventory.WhyNotRunning(pod))
 	}
 	return JoinStatus{}
 }

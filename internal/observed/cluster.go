@@ -1,6 +1,7 @@
 package observed
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/upgrade"
@@ -21,8 +23,9 @@ type Cluster struct {
 	ID         string
 	Brokers    []Broker
 	Partitions []Partition
-	// Fenced are the brokers that are down but still registered, for a system whose Brokers lack the addresses of such
-	// brokers and omit the empty ones. WhyFencedUnknown explains why the cluster cannot list them, or is empty.
+	// Fenced are the brokers that are down but still registered. It is set for Kafka, whose list of Brokers has no
+	// address for such a broker, and omits such a broker if it is empty. WhyFencedUnknown explains why the cluster
+	// cannot list its fenced brokers, or is empty.
 	Fenced           []Broker
 	WhyFencedUnknown string
 	// Voters are the members of the metadata quorum. Unlike a replica, a vote cannot be moved to another member.
@@ -32,7 +35,7 @@ type Cluster struct {
 	// Unhealthy lists the problems of the brokers and partitions. It omits lagging voters and maintenance mode, which
 	// have fields of their own.
 	Unhealthy []string
-	// SystemRules is nil for a cluster without brokers. Read it through Rules.
+	// SystemRules is nil for a cluster without brokers. Read it through the method Rules.
 	SystemRules Rules
 	// Limits describes the limits of a cluster that places replicas itself.
 	Limits Limits
@@ -114,20 +117,16 @@ type Identity struct {
 
 // Broker returns the broker with the given id.
 func (c Cluster) Broker(id int32) (Broker, bool) {
-	if i := slices.IndexFunc(c.Brokers, func(b Broker) bool { return b.ID == id }); i >= 0 {
-		return c.Brokers[i], true
-	}
-	return Broker{}, false
+	return lists.Find(c.Brokers, func(b Broker) bool { return b.ID == id })
 }
 
 // LiveBrokerIDs returns the ids of the brokers that are alive.
-func (c Cluster) LiveBrokerIDs() (ids []int32) {
-	for _, broker := range c.Brokers {
-		if broker.Alive {
-			ids = append(ids, broker.ID)
-		}
-	}
-	return ids
+func (c Cluster) LiveBrokerIDs() []int32 {
+	return idsWhere(c.Brokers, func(b Broker) bool { return b.Alive })
+}
+
+func idsWhere(brokers []Broker, matches func(Broker) bool) []int32 {
+	return lists.Map(lists.Filter(brokers, matches), func(b Broker) int32 { return b.ID })
 }
 
 // IsLiveIn reports whether a live broker has the pod's address.
@@ -158,23 +157,15 @@ func (c Cluster) Load(id int32) (replicas int, bytes int64) {
 // pod.
 func (c Cluster) EmptyFencedBrokersAt(member model.Member) []int32 {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: member.Cluster.Namespace, Name: member.Pod}}
-	var ids []int32
-	for _, broker := range c.Fenced {
-		if replicas, _ := c.Load(broker.ID); replicas == 0 && inventory.HasAddress(pod, broker.Host) {
-			ids = append(ids, broker.ID)
-		}
-	}
-	return ids
+	return idsWhere(c.Fenced, func(b Broker) bool {
+		replicas, _ := c.Load(b.ID)
+		return replicas == 0 && inventory.HasAddress(pod, b.Host)
+	})
 }
 
 // LaggingReplicas counts a broker's replicas that are out of sync.
-func (c Cluster) LaggingReplicas(id int32) (replicas int) {
-	for _, partition := range c.Partitions {
-		if slices.Contains(partition.Lagging, id) {
-			replicas++
-		}
-	}
-	return replicas
+func (c Cluster) LaggingReplicas(id int32) int {
+	return len(lists.Filter(c.Partitions, func(p Partition) bool { return slices.Contains(p.Lagging, id) }))
 }
 
 // ConfirmIdentity checks the identity that a pod reports. The cluster id must match, and the cluster must list this
@@ -183,13 +174,7 @@ func (c Cluster) ConfirmIdentity(pod string, identity Identity) error {
 	if identity.ClusterID != c.ID {
 		return fmt.Errorf("the broker belongs to cluster %s, not to %s", identity.ClusterID, c.ID)
 	}
-	var atAddress []int32
-	for _, broker := range c.Brokers {
-		if broker.Pod == pod {
-			atAddress = append(atAddress, broker.ID)
-		}
-	}
-	switch {
+	switch atAddress := idsWhere(c.Brokers, func(b Broker) bool { return b.Pod == pod }); {
 	case len(atAddress) > 1:
 		return fmt.Errorf("the cluster lists several brokers at the pod's address, %v, so some of them are ghosts", atAddress)
 	case !slices.Contains(atAddress, identity.BrokerID):
@@ -218,8 +203,8 @@ func (c Cluster) LacksDiskReports() bool {
 	return slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.Alive && b.Disk == nil })
 }
 
-// AllBrokersLiveOutside reports whether every broker, including every broker that has a replica, is live in another pod
-// than the given one. That proves the given pod empty even if its broker id is unknown.
+// AllBrokersLiveOutside reports whether every broker is live and runs in some other pod than the given pod, and every
+// replica is on such a broker. That proves that the given pod has no replica, even if its broker id is unknown.
 func (c Cluster) AllBrokersLiveOutside(pod string) bool {
 	for _, partition := range c.Partitions {
 		for _, id := range partition.Replicas {
@@ -228,7 +213,7 @@ func (c Cluster) AllBrokersLiveOutside(pod string) bool {
 			}
 		}
 	}
-	return len(c.Brokers) > 0 && !slices.ContainsFunc(c.Brokers, func(b Broker) bool { return !b.Alive || b.Pod == "" || b.Pod == pod })
+	return len(c.Brokers) > 0 && lists.All(c.Brokers, func(b Broker) bool { return b.Alive && b.Pod != "" && b.Pod != pod })
 }
 
 // Balancer is an external controller that can move a cluster's replicas, and that Decant cannot pause.
@@ -246,19 +231,9 @@ type Balancer struct {
 	NeedsConfirmation bool
 }
 
-// allRegistered lists every registered broker, live or fenced, each with the address at which it last ran.
-func (c Cluster) allRegistered() []Broker {
-	brokers := slices.DeleteFunc(slices.Clone(c.Brokers), func(b Broker) bool {
-		return slices.ContainsFunc(c.Fenced, func(fenced Broker) bool { return fenced.ID == b.ID })
-	})
-	brokers = append(brokers, c.Fenced...)
-	slices.SortFunc(brokers, func(a, b Broker) int { return int(a.ID) - int(b.ID) })
-	return brokers
-}
-
 // IsRegistered reports whether the cluster still lists a broker, live or not.
 func (c Cluster) IsRegistered(id int32) bool {
-	return slices.ContainsFunc(c.allRegistered(), func(b Broker) bool { return b.ID == id })
+	return slices.ContainsFunc(slices.Concat(c.Brokers, c.Fenced), func(b Broker) bool { return b.ID == id })
 }
 
 // SameHost reports whether two host names are the same. It compares whole names, because a broker cluster that spans
@@ -268,23 +243,28 @@ func SameHost(a, b string) bool {
 }
 
 // IsAddressTaken reports whether another live broker has the given broker's address.
-func (c Cluster) IsAddressTaken(member Broker) bool {
-	return member.Pod != "" && slices.ContainsFunc(c.Brokers, func(b Broker) bool {
-		return b.Alive && b.ID != member.ID && SameHost(b.Host, member.Host)
+func (c Cluster) IsAddressTaken(broker Broker) bool {
+	return broker.Pod != "" && slices.ContainsFunc(c.Brokers, func(other Broker) bool {
+		return other.Alive && other.ID != broker.ID && SameHost(other.Host, broker.Host)
 	})
 }
 
-// SuspectedGhosts lists the brokers that are down, or whose address another live broker has. Only asking the pods can
-// show whether they are ghost brokers.
+// SuspectedGhosts lists the registered brokers that are down, or whose address another live broker has. Only asking the
+// pods can show whether they are ghost brokers.
 func (c Cluster) SuspectedGhosts() []Broker {
-	return slices.DeleteFunc(c.allRegistered(), func(b Broker) bool { return b.Alive && !c.IsAddressTaken(b) })
+	// A broker that is in both lists is taken from Fenced, which has the address at which the broker last ran.
+	registered := slices.Concat(c.Fenced, lists.Filter(c.Brokers, func(b Broker) bool {
+		return !slices.ContainsFunc(c.Fenced, func(fenced Broker) bool { return fenced.ID == b.ID })
+	}))
+	slices.SortFunc(registered, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+	return lists.Filter(registered, func(b Broker) bool { return !b.Alive || c.IsAddressTaken(b) })
 }
 
 // Disk is a broker's storage. The replicas that are being moved to the broker are already deducted from Free and Room.
 type Disk struct {
 	Free, Total int64
 	// Limit is the most bytes that a cluster which places replicas itself puts on the disk, or zero if there is no
-	// limit. Room is what is left of Limit.
+	// limit. Room is how many of those bytes are still unused.
 	Limit, Room int64
 }
 
@@ -302,16 +282,17 @@ func (d Disk) AfterAdding(bytes int64) *Disk {
 	return &d
 }
 
-// Limits has the texts for the blockers that Disk.Limit, Broker.MaxReplicas and Partition.Disabled cause.
+// Limits has the texts for the blockers that Disk.Limit, Broker.MaxReplicas and Partition.Disabled cause, in that
+// order.
 type Limits struct{ Disk, Replicas, Disabled Limit }
 
 // Limit describes a limit and the settings behind it, and says how to raise it.
 type Limit struct{ Cause, Fix string }
 
 // WithEmptyBrokers returns the cluster with count more empty brokers. Each has the rack and the capacity of the broker
-// whose id is modelID.
-func (c Cluster) WithEmptyBrokers(modelID int32, count int) Cluster {
-	template, _ := c.Broker(modelID)
+// whose id is templateID.
+func (c Cluster) WithEmptyBrokers(templateID int32, count int) Cluster {
+	template, _ := c.Broker(templateID)
 	c.Brokers = slices.Clone(c.Brokers)
 	for range count {
 		added := Broker{ID: math.MaxInt32 - int32(len(c.Brokers)), Rack: template.Rack, Alive: true, MaxReplicas: template.MaxReplicas}
@@ -321,4 +302,43 @@ func (c Cluster) WithEmptyBrokers(modelID int32, count int) Cluster {
 		c.Brokers = append(c.Brokers, added)
 	}
 	return c
+}
+
+// Copies lists which other brokers have a broker's partitions. It is the evidence for deleting a disk that is not
+// empty.
+type Copies struct {
+	// Partitions are all the partitions with a replica on the broker, including a replica that a move is adding or
+	// removing.
+	Partitions []Copy
+	// BrokerDown means that every other broker shows this broker as fenced or down, so that no more writes can reach
+	// its disk.
+	BrokerDown bool
+	// ReportedBy describes the brokers that answered, such as "brokers [1 2] of cluster x".
+	ReportedBy string
+}
+
+// Copy says which other brokers have one of the broker's partitions.
+type Copy struct {
+	PartitionID
+	// InSync are the other brokers that are live and are known to have every acknowledged write.
+	InSync []int32
+	// Needed is how many in-sync replicas the partition needs to take writes.
+	Needed int
+}
+
+// CopiesElsewhere estimates a broker's Copies from the observed state. That is enough for a plan, but is no proof: not
+// every system reports lagging replicas, and moving partitions are left out because they show only their target.
+func (c Cluster) CopiesElsewhere(id int32) Copies {
+	var copies Copies
+	for _, partition := range c.Partitions {
+		if partition.Moving || !slices.Contains(partition.Replicas, id) {
+			continue
+		}
+		inSync := slices.DeleteFunc(slices.Clone(partition.Replicas), func(other int32) bool {
+			broker, _ := c.Broker(other)
+			return other == id || !broker.Alive || slices.Contains(partition.Lagging, other) || slices.Contains(partition.Observers, other)
+		})
+		copies.Partitions = append(copies.Partitions, Copy{PartitionID: partition.PartitionID, InSync: inSync, Needed: partition.MinInSync})
+	}
+	return copies
 }

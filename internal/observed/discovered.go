@@ -2,6 +2,7 @@ package observed
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/upgrade"
 )
 
 // MemberOfAnnotation makes a pod a broker of a cluster in the pod's own namespace, whatever its labels say. Its value
@@ -21,7 +23,8 @@ const MemberOfAnnotation = "decant/member-of"
 // and, once the cluster has been asked, the state that it reported.
 type DiscoveredCluster struct {
 	Ref model.ClusterRef
-	// Pods names the cluster's pods. It is empty if only KRaft controllers were found under this name.
+	// Pods names the pods of the cluster's brokers, or of a ZooKeeper ensemble's members. It is empty if only KRaft
+	// controllers were found under this name.
 	Pods []string
 	// Controllers names the pods that look like KRaft controllers and are not brokers. Only the quorum can confirm that
 	// they are voters.
@@ -51,7 +54,8 @@ func (d *DiscoveredCluster) HasOnlyControllers() bool {
 	return len(d.Pods) == 0 && len(d.Controllers) > 0
 }
 
-// IsBrokerPod reports whether a pod is one of the cluster's Pods.
+// IsBrokerPod reports whether a pod is one of the cluster's Pods. Unlike IsBroker, it needs no reported state, and is
+// also true of a ZooKeeper member.
 func (d *DiscoveredCluster) IsBrokerPod(pod *corev1.Pod) bool {
 	return pod.Namespace == d.Ref.Namespace && slices.Contains(d.Pods, pod.Name)
 }
@@ -107,22 +111,12 @@ func (d *DiscoveredCluster) AnswersAs(pod string, id int32) bool {
 
 // PodsOf lists the pods of a cluster's brokers and, once the cluster has been asked, of its voters.
 func PodsOf(objects inventory.Objects, cluster *DiscoveredCluster) []*corev1.Pod {
-	var pods []*corev1.Pod
-	for i := range objects.Pods {
-		if pod := &objects.Pods[i]; cluster.ListsPod(pod) {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
+	return objects.PodsWhere(cluster.ListsPod)
 }
 
 // PodsNamed looks up the named pods in the cluster's namespace. A pod that does not exist is nil in the result.
 func PodsNamed(objects inventory.Objects, cluster *DiscoveredCluster, names []string) []*corev1.Pod {
-	var pods []*corev1.Pod
-	for _, name := range names {
-		pods = append(pods, objects.Pod(cluster.Ref.Namespace, name))
-	}
-	return pods
+	return lists.Map(names, func(name string) *corev1.Pod { return objects.Pod(cluster.Ref.Namespace, name) })
 }
 
 // PodSetup has the Services, ConfigMaps and Secrets that determine how a cluster's pods start and how clients reach them.
@@ -167,16 +161,16 @@ func AbsentBrokers(objects inventory.Objects, cluster *DiscoveredCluster) []stri
 		exists := func(name string) bool { return objects.Pod(workload.Namespace(), name) != nil }
 		isBroker := func(name string) bool { return slices.Contains(cluster.Pods, name) }
 		if slices.ContainsFunc(names, isBroker) || !slices.ContainsFunc(names, exists) {
-			absent = append(absent, slices.DeleteFunc(names, func(name string) bool {
-				return exists(name) || len(objects.PVCsCreatedFor(workload, name)) == 0
+			absent = append(absent, lists.Filter(names, func(name string) bool {
+				return !exists(name) && len(objects.PVCsCreatedFor(workload, name)) > 0
 			})...)
 		}
 	}
 	return absent
 }
 
-// RackLabel finds the node label whose value matches every broker's rack. It prefers the zone label, and also returns
-// that if no label matches. It returns "" for a cluster with one rack.
+// RackLabel finds the key of the node label whose value matches every broker's rack. It prefers the zone label, and
+// falls back to the zone label if no label matches. It returns "" for a cluster with one rack.
 func RackLabel(cluster *DiscoveredCluster, snapshot Snapshot) string {
 	racks, matches, scheduled := map[string]bool{}, map[string]int{}, 0
 	for _, broker := range cluster.State.Brokers {
@@ -205,11 +199,12 @@ func RackLabel(cluster *DiscoveredCluster, snapshot Snapshot) string {
 
 // ExpectDown sets ExpectedDown to the wave members that belong to this cluster.
 func (d *DiscoveredCluster) ExpectDown(waveMembers []model.WaveMember) {
-	d.ExpectedDown = slices.DeleteFunc(slices.Clone(waveMembers), func(other model.WaveMember) bool { return other.Cluster != d.Ref.String() })
+	d.ExpectedDown = lists.Filter(waveMembers, func(other model.WaveMember) bool { return other.Cluster == d.Ref.String() })
 }
 
-// ExpectDownWith is like ExpectDown, but for a step that takes the given member down as well. If the brokers are also
-// voters, a rebuild costs the quorum a voter, so only the members on the same node may then be down.
+// ExpectDownWith is like ExpectDown, but for a step that takes the given member down as well. If the brokers also vote
+// on the metadata, rebuilding a broker costs the quorum a vote, so only the members on that broker's node may then be
+// down.
 func (d *DiscoveredCluster) ExpectDownWith(member model.Member, waveMembers []model.WaveMember) {
 	d.ExpectDown(append(slices.Clone(waveMembers), member.AsWaveMember()))
 	if len(d.State.Rules().VotingBrokers(d.State.Brokers)) > 0 && member.RebuildsBroker() {
@@ -225,4 +220,53 @@ func (d *DiscoveredCluster) ExpectsPodDown(name string) bool {
 // ExpectsBrokerDown reports whether a broker is in ExpectedDown.
 func (d *DiscoveredCluster) ExpectsBrokerDown(id int32) bool {
 	return slices.ContainsFunc(d.ExpectedDown, func(other model.WaveMember) bool { return !other.NoBrokerID && other.ID == id })
+}
+
+// AdvisedError is a failure to read a cluster, together with the fix to show in the blocker.
+type AdvisedError struct {
+	Err error
+	Fix string
+}
+
+func (e *AdvisedError) Error() string { return e.Err.Error() }
+
+func (e *AdvisedError) Unwrap() error { return e.Err }
+
+// RefusedError is an error that a broker returned and would return again, such as a rejected login.
+type RefusedError struct{ Err error }
+
+func (e RefusedError) Error() string { return e.Err.Error() }
+
+func (e RefusedError) Unwrap() error { return e.Err }
+
+// UnsupportedError means that a cluster's release is too old. It is an error so that nothing acts on the incomplete
+// state that such a cluster reports.
+type UnsupportedError struct{ System, Version, Minimum string }
+
+func (e *UnsupportedError) Error() string {
+	return fmt.Sprintf("a broker runs %s %s, and Decant needs %s or later", e.System, e.Version, e.Minimum)
+}
+
+// UnreachableBlocker is the blocker for a cluster that could not be read. The type of the error decides the reason and
+// the fix.
+func UnreachableBlocker(cluster model.ClusterRef, err error) upgrade.Blocker {
+	blocker := upgrade.Blocker{
+		Reason: upgrade.ReasonUnreachable, Subject: cluster.String(),
+		Message: fmt.Sprintf("cannot read the %s cluster: %v", cluster.System, err),
+		Fix: "Check that the brokers are running, and that Decant may port-forward to their pods or can reach them directly. " +
+			"Then check the port, TLS and credentials under clusters in the worker's configuration.",
+	}
+	if _, refused := errors.AsType[RefusedError](err); refused {
+		blocker.Reason, blocker.Message = upgrade.ReasonRefused, fmt.Sprintf("the %s cluster refuses Decant: %v", cluster.System, err)
+		blocker.Fix = "Fix what the broker's error names: the login in the worker's configuration, that login's permissions, " +
+			"or the cluster's setting or policy. Decant keeps retrying."
+	}
+	if advised, ok := errors.AsType[*AdvisedError](err); ok {
+		blocker.Fix = advised.Fix
+	}
+	if unsupported, ok := errors.AsType[*UnsupportedError](err); ok {
+		blocker.Reason, blocker.Message = upgrade.ReasonUnsupportedVersion, unsupported.Error()
+		blocker.Fix = fmt.Sprintf("Upgrade every broker to %s %s or later first.", unsupported.System, unsupported.Minimum)
+	}
+	return blocker
 }

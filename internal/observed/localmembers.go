@@ -1,12 +1,17 @@
 package observed
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 )
+
+// This file finds which pods and PVCs on a node belong to brokers and voters, or may do so.
 
 // LocalMember is a broker or a voter whose pod runs on a node, or whose disk is on the node.
 type LocalMember struct {
@@ -14,8 +19,8 @@ type LocalMember struct {
 	Pod     *corev1.Pod
 }
 
-// LocalMembersOn lists the members that run on the node, or that are down and have their disk on it. A controller whose
-// pod shows no sign of Kafka is listed only after its cluster has been asked.
+// LocalMembersOn lists the members that run on the node, or that are down and have their disk on it. A KRaft controller
+// whose pod shows no sign of Kafka is listed only after its cluster has reported it as a voter.
 func (s Snapshot) LocalMembersOn(node *corev1.Node) []LocalMember {
 	var locals []LocalMember
 	tiedPods := s.PodsTiedTo(node)
@@ -33,8 +38,9 @@ func (s Snapshot) LocalMembersOn(node *corev1.Node) []LocalMember {
 }
 
 // OwnerOfControllers returns the cluster whose blockers cover the given cluster's controllers. That is normally the
-// given cluster. Controllers that were found without brokers most likely belong to an unreadable cluster in the same
-// namespace, so that cluster is returned: a second blocker for the controllers would only mislead.
+// given cluster. But controllers that were found without brokers most likely belong to an unreadable cluster in the
+// same namespace. If there is such a cluster, it is returned, because a second blocker for the controllers would only
+// mislead.
 func (s Snapshot) OwnerOfControllers(cluster *DiscoveredCluster) *DiscoveredCluster {
 	for _, other := range s.Clusters {
 		if cluster.HasOnlyControllers() && other.Err != nil && other.mayOwnControllersOf(cluster) {
@@ -62,8 +68,8 @@ func (s Snapshot) MayHostMembers(node *corev1.Node) bool {
 	return stateful || len(s.LocalMembersOn(node)) > 0 || len(s.PVCsOn(node)) > 0
 }
 
-// MayHaveMembersOn reports whether a cluster must be asked before any of the nodes is changed. That is so if the
-// cluster has a member on one of the nodes, or if a controller or a stateful pod there may turn out to be its member.
+// MayHaveMembersOn reports whether a cluster must be read before any of the nodes is changed. It must be read if it has
+// a member on one of the nodes, or if a controller or a stateful pod on one of the nodes may turn out to be its member.
 func (s Snapshot) MayHaveMembersOn(cluster *DiscoveredCluster, nodes []string) bool {
 	for _, name := range nodes {
 		node := s.Node(name)
@@ -98,16 +104,55 @@ func (s Snapshot) IsStatefulOrMember(pod *corev1.Pod) bool {
 
 // StatefulPodsOn names the stateful pods and the members that run on a node, or that are down and have their disks on it.
 func (s Snapshot) StatefulPodsOn(node *corev1.Node) []string {
-	var names []string
-	for _, pod := range s.PodsTiedTo(node) {
-		if s.IsStatefulOrMember(pod) {
-			names = append(names, inventory.NameOf(pod))
-		}
-	}
-	return names
+	return lists.Map(lists.Filter(s.PodsTiedTo(node), s.IsStatefulOrMember), func(pod *corev1.Pod) string { return inventory.NameOf(pod) })
 }
 
 // mayOwnControllersOf reports whether another cluster's controllers could turn out to be this cluster's voters.
 func (d *DiscoveredCluster) mayOwnControllersOf(other *DiscoveredCluster) bool {
 	return !d.HasOnlyControllers() && d.Ref.Namespace == other.Ref.Namespace && d.Ref.System == other.Ref.System
+}
+
+// MemberPVCOwner names the owner of a PVC that may belong to a broker or a voter, and returns "" for any other PVC. No
+// allow… setting of a request permits the loss of a member's PVC.
+func (s Snapshot) MemberPVCOwner(pvc *corev1.PersistentVolumeClaim) string {
+	owner := s.PVCCreator(pvc)
+	if owner != "" && (s.Format1Defaults || s.LooksLikeMember == nil || s.Kinds.LabelsOf(pvc).Operator != "") {
+		return owner
+	}
+	if set, pod := s.StatefulSetOfPVC(pvc); set != nil && s.LooksLikeMember(inventory.PodFromTemplate(set, pod)) {
+		return owner
+	}
+	if cluster := s.LikelyOwnerOf(pvc); cluster != "" {
+		return cmp.Or(owner, "cluster "+cluster)
+	}
+	return ""
+}
+
+// HasClusterIn reports whether a cluster was discovered in the namespace.
+func (s Snapshot) HasClusterIn(namespace string) bool {
+	return slices.ContainsFunc(s.Clusters, func(cluster *DiscoveredCluster) bool { return cluster.Ref.Namespace == namespace })
+}
+
+// LikelyOwnerOf names the cluster whose members' PVCs resemble the given PVC, or returns "". PVCs resemble each other
+// if they have the same controller, or names that differ only in the number at the end.
+func (s Snapshot) LikelyOwnerOf(pvc *corev1.PersistentVolumeClaim) string {
+	if cluster := pvc.Labels["kafka_cr"]; cluster != "" {
+		return pvc.Namespace + "/" + cluster // Koperator's label names the cluster even when no pod is left
+	}
+	owner := metav1.GetControllerOfNoCopy(pvc)
+	for _, cluster := range s.Clusters {
+		if cluster.Ref.Namespace != pvc.Namespace {
+			continue
+		}
+		for _, pod := range append(PodsOf(s.Objects, cluster), PodsNamed(s.Objects, cluster, cluster.Controllers)...) {
+			for _, name := range inventory.PVCNames(pod) {
+				other := s.PVC(pvc.Namespace, name)
+				sameOwner := owner != nil && other != nil && metav1.IsControlledBy(other, &metav1.ObjectMeta{UID: owner.UID})
+				if sameOwner || inventory.WithoutOrdinal(name) == inventory.WithoutOrdinal(pvc.Name) {
+					return cluster.Ref.String()
+				}
+			}
+		}
+	}
+	return ""
 }

@@ -14,8 +14,8 @@ type Rules interface {
 
 	// VotingBrokers returns those of the brokers that vote on the metadata without being listed in Cluster.Voters.
 	VotingBrokers(brokers []Broker) []Broker
-	// BrokersOfUnknownLag returns those of the brokers whose lagging replicas would not show in Partition.Lagging.
-	// Only such a broker itself can report that it is in sync, so it never stops together with another node's broker.
+	// BrokersOfUnknownLag returns those of the brokers whose lagging replicas would not show in Partition.Lagging. Only
+	// such a broker itself can report that it is in sync, so Decant never stops it together with another node's broker.
 	BrokersOfUnknownLag(brokers []int32) []int32
 	// StopMayDisturbMoves reports whether stopping the brokers must wait for every move, even one whose target names
 	// none of them. A moving partition shows only its target, so a stopping broker may be the source of the move.

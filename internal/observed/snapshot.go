@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
@@ -39,7 +40,7 @@ type Snapshot struct {
 	MachineStates map[string]MachineState
 	// DeletedNodes names the entries of Nodes that are placeholders for deleted Nodes.
 	DeletedNodes []string
-	// Rebuilding is set while a node is decided for a rebuild request, outside the order of the waves.
+	// Rebuilding is set while a node is being decided on because of a rebuild request, and not as part of a wave.
 	Rebuilding *model.RebuildTarget
 	// NodeLimits has the limits that an autoscaler has set, by the node's name. It is valid only if NodeLimitsErr is
 	// nil.
@@ -54,8 +55,9 @@ type Snapshot struct {
 	// LooksLikeMember reports whether a pod is, or looks like, a broker or a voter. If it is nil, the pod of any
 	// StatefulSet counts as a possible member.
 	LooksLikeMember func(*corev1.Pod) bool
-	// Format1Defaults is true in a run that began before plans named other workloads' data. In such a run, every
-	// emptyDir on disk blocks, the data of DaemonSet and static pods does not, and no other workload's PVC is deleted.
+	// Format1Defaults is true in a run that was begun by an older worker (history format 1), whose plans did not name
+	// other workloads' data. In such a run, every emptyDir on disk blocks, the data of DaemonSet and static pods does
+	// not block, and no other workload's PVC is deleted.
 	Format1Defaults bool
 }
 
@@ -76,18 +78,15 @@ func (s Snapshot) ClusterOf(ref model.ClusterRef) *DiscoveredCluster {
 
 // ClustersOn lists the clusters that have a member on a node. The node must have been decided from this snapshot.
 func (s Snapshot) ClustersOn(node model.NodeDecision) []*DiscoveredCluster {
-	clusters := make([]*DiscoveredCluster, len(node.Clusters))
-	for i, ref := range node.Clusters {
-		clusters[i] = s.ClusterOf(ref)
-	}
-	return clusters
+	return lists.Map(node.Clusters, s.ClusterOf)
 }
 
 // AddDeletedNodes adds a placeholder Node for each of the machines whose Node was deleted while a PVC is still tied to
 // it, so that its members can be rebuilt.
 //
-// It does so only under disk: rebuild, or while a rebuild request is being decided. An earlier request that names the
-// node is not enough, because nothing shows when the Node was deleted, so that request may be about another outage.
+// Placeholders are added only under disk: rebuild, or while a rebuild request is being decided. An earlier rebuild
+// request that names the node is not enough: nothing shows when the Node was deleted, so that request may be about
+// another outage.
 func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
 	if !s.Rebuilds.All && s.Rebuilding == nil {
 		return
@@ -104,13 +103,10 @@ func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
 
 // BrokersLeftToUpgrade lists the ids of a cluster's brokers on the nodes that the upgrade has yet to finish.
 func (s Snapshot) BrokersLeftToUpgrade(cluster *DiscoveredCluster) []int32 {
-	var ids []int32
-	for _, broker := range cluster.State.Brokers {
-		if pod := s.Pod(cluster.Ref.Namespace, broker.Pod); pod != nil && s.Unfinished.Has(pod.Spec.NodeName) {
-			ids = append(ids, broker.ID)
-		}
-	}
-	return ids
+	return idsWhere(cluster.State.Brokers, func(b Broker) bool {
+		pod := s.Pod(cluster.Ref.Namespace, b.Pod)
+		return pod != nil && s.Unfinished.Has(pod.Spec.NodeName)
+	})
 }
 
 // Estimates has the figures that a plan's time estimate assumes where the request gives none.

@@ -1,3 +1,14 @@
+// Package plan decides what an upgrade does and in which order: what happens to each node, which nodes form a wave, how
+// many brokers to add, and how long it takes. Its functions are pure functions of an [observed.Snapshot], and a dry run
+// and a real run call the same ones. The checks just before each dangerous step are in package safety.
+//
+// # Where to start
+//
+//   - [Decide] plans a whole upgrade. It decides on every node, and then simulates the waves (forecast.go).
+//   - [DecideNode] decides what happens to one node and its members, and finds what blocks it.
+//   - [NextWave] chooses the next nodes and the brokers to add for them. A real run calls it before each wave.
+//
+// In this package, "the pool" means the nodes to upgrade, and not a Strimzi KafkaNodePool.
 package plan
 
 import (
@@ -21,8 +32,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// maxPartSize is how many nodes one child workflow upgrades before it restores replica placement and ends. The limit
-// bounds the history and the undo log. Each further part costs one more copy of one broker's data.
+// maxPartSize is the most nodes in a part. A part is the share of a group's nodes that one child workflow upgrades
+// before it restores replica placement and ends. The limit bounds that workflow's history and the undo log. Each
+// further part costs one more copy of one broker's data.
 const maxPartSize = 40
 
 // maxBlockers keeps the plan readable when every node of a large pool has the same problem.
@@ -47,19 +59,12 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 	snapshot.Retiring, decision.Retiring = retirement.Sets, retirement.Sets
 	decision.AddFindings(retirement.Blockers, retirement.Notes)
 
-	var all, withoutBrokers []model.NodeDecision
-	for _, name := range nodes {
-		if snapshot.Unfinished.Has(name) {
-			all = append(all, DecideNode(request, name, snapshot))
-		}
-	}
-	checkDownNodes(decision, all, nodes, snapshot)
-	losses := drain.RecordLosses(decision, request, all, snapshot)
-	for _, node := range all {
+	toUpgrade := lists.Filter(nodes, snapshot.Unfinished.Has)
+	decided := lists.Map(toUpgrade, func(name string) model.NodeDecision { return DecideNode(request, name, snapshot) })
+	checkDownNodes(decision, decided, nodes, snapshot)
+	lossBlockers := drain.RecordLosses(decision, request, decided, snapshot)
+	for _, node := range decided {
 		decision.AddFindings(node.Blockers, node.Notes)
-		if len(node.Clusters) == 0 {
-			withoutBrokers = append(withoutBrokers, node)
-		}
 		if decision.MaxUnavailable.OneRack && node.Rack == "" {
 			decision.AddFindings([]upgrade.Blocker{{
 				Reason: upgrade.ReasonRacks, Subject: node.Plan.Name, Message: "maxUnavailable is rack, but this node has no rack",
@@ -69,14 +74,15 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 	}
 
 	forecast := forecast{planner: newPlanner(request, decision.MaxUnavailable, snapshot), decision: decision, machinesToAdd: map[string]int{}}
-	// Nodes that are down come first, because they count against maxUnavailable until their turn.
+	withoutBrokers := lists.Filter(decided, func(node model.NodeDecision) bool { return len(node.Clusters) == 0 })
+	// Nodes that are down come first, because they count against maxUnavailable until they have been upgraded.
 	slices.SortStableFunc(withoutBrokers, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.Down, !b.Down) })
-	forecast.addAllNodes(withoutBrokers, groupsOf(all))
+	forecast.addAllNodes(withoutBrokers, groupsOf(decided))
 	forecast.summarize()
-	decision.Nodes = all
-	decideCordon(decision, request, all, snapshot)
-	conflicts.AddToDecision(decision, request, all, snapshot)
-	decision.AddFindings(losses, nil) // last, so that TruncateBlockers drops these first
+	decision.Nodes = decided
+	decideCordon(decision, request, decided, snapshot)
+	conflicts.AddToDecision(decision, request, decided, snapshot)
+	decision.AddFindings(lossBlockers, nil) // added last, so that TruncateBlockers drops these blockers first
 	return *decision
 }
 
@@ -88,9 +94,10 @@ func TruncateBlockers(decision *model.Decision) {
 	}
 }
 
-// checkDownNodes counts the nodes that are not Ready against maxUnavailable, and adds a blocker if no node could begin.
-// If some node can begin, a node without brokers that is down no longer blocks the plan.
-func checkDownNodes(decision *model.Decision, all []model.NodeDecision, pool []string, snapshot observed.Snapshot) {
+// checkDownNodes counts the nodes that are not Ready against maxUnavailable, and adds a blocker if that leaves no node
+// whose upgrade could begin. Otherwise it removes the NotReady blockers of the nodes without brokers, because the
+// upgrade can continue around those nodes.
+func checkDownNodes(decision *model.Decision, decided []model.NodeDecision, pool []string, snapshot observed.Snapshot) {
 	var down []model.PoolNode
 	for _, name := range pool {
 		if node := snapshot.Node(name); !inventory.NodeReady(node) {
@@ -104,9 +111,9 @@ func checkDownNodes(decision *model.Decision, all []model.NodeDecision, pool []s
 	canBegin := func(node model.NodeDecision) bool {
 		return (node.Down || isUp(node)) && decision.MaxUnavailable.Allows(node.PoolNode(), down)
 	}
-	if !slices.ContainsFunc(all, canBegin) {
-		// If the only node to upgrade is itself down, it already has a blocker that says so.
-		if len(all) > 1 || len(all) == 1 && isUp(all[0]) {
+	if !slices.ContainsFunc(decided, canBegin) {
+		// If the only node to upgrade is itself down, that node already has a blocker that says so.
+		if len(decided) > 1 || len(decided) == 1 && isUp(decided[0]) {
 			decision.AddFindings([]upgrade.Blocker{MaxUnavailableBlocker(down)}, nil)
 		}
 		return
@@ -115,26 +122,10 @@ func checkDownNodes(decision *model.Decision, all []model.NodeDecision, pool []s
 		decision.AddFindings(nil, []string{fmt.Sprintf("These nodes are not Ready: %s. Until they are repaired, they count against "+
 			"maxUnavailable and are not drained.", wording.Enumerate(model.NamesOf(down)))})
 	}
-	for i, node := range all {
+	for i, node := range decided {
 		if len(node.Clusters) == 0 {
-			all[i].Blockers = slices.DeleteFunc(node.Blockers, func(b upgrade.Blocker) bool { return b == health.NotReadyBlocker(node.Plan.Name) })
-		}
-	}
-}
-
-// decideCordon decides on the early cordon, and lists the node-local pods that must keep running behind a cordon.
-func decideCordon(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, snapshot observed.Snapshot) {
-	early, notes := shouldCordonEarly(snapshot, request, nodes)
-	decision.Plan.EarlyCordon = early
-	decision.AddFindings(nil, notes)
-	for _, node := range nodes {
-		if early || len(node.Clusters) > 0 {
-			decision.NodeLocalPods = append(decision.NodeLocalPods, snapshot.NodeLocalPodsOn(snapshot.Node(node.Plan.Name))...)
-		}
-		for _, member := range node.Members {
-			if member.Storage == model.StorageLocalPVC && snapshot.StatefulWorkloadOf(snapshot.Pod(member.Cluster.Namespace, member.Pod)) == nil {
-				decision.NodeLocalPods = append(decision.NodeLocalPods, member.AsNodeLocalPod())
-			}
+			notReady := health.NotReadyBlocker(node.Plan.Name)
+			decided[i].Blockers = slices.DeleteFunc(node.Blockers, func(b upgrade.Blocker) bool { return b == notReady })
 		}
 	}
 }
@@ -162,11 +153,8 @@ func groupsOf(nodes []model.NodeDecision) [][]model.NodeDecision {
 			groups[root(node.Clusters[0])] = append(groups[root(node.Clusters[0])], node)
 		}
 	}
-	var ordered [][]model.NodeDecision
-	for _, cluster := range slices.SortedFunc(maps.Keys(groups), func(a, b model.ClusterRef) int { return cmp.Compare(a.String(), b.String()) }) {
-		ordered = append(ordered, groups[cluster])
-	}
-	return ordered
+	roots := slices.SortedFunc(maps.Keys(groups), func(a, b model.ClusterRef) int { return cmp.Compare(a.String(), b.String()) })
+	return lists.Map(roots, func(cluster model.ClusterRef) []model.NodeDecision { return groups[cluster] })
 }
 
 // MaxUnavailableOf converts a validated maxUnavailable to a number of nodes. A percentage rounds down, to at least 1.

@@ -13,6 +13,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// decideCordon decides on the early cordon. It also lists the pods with local disks that must still be able to restart
+// on their node once that node is cordoned.
+func decideCordon(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, snapshot observed.Snapshot) {
+	early, notes := shouldCordonEarly(snapshot, request, nodes)
+	decision.Plan.EarlyCordon = early
+	decision.AddFindings(nil, notes)
+	for _, node := range nodes {
+		if early || len(node.Clusters) > 0 {
+			decision.NodeLocalPods = append(decision.NodeLocalPods, snapshot.NodeLocalPodsOn(snapshot.Node(node.Plan.Name))...)
+		}
+		for _, member := range node.Members {
+			if member.Storage == model.StorageLocalPVC && snapshot.StatefulWorkloadOf(snapshot.PodOf(member)) == nil {
+				decision.NodeLocalPods = append(decision.NodeLocalPods, member.AsNodeLocalPod())
+			}
+		}
+	}
+}
+
 // shouldCordonEarly decides whether all the nodes to upgrade are cordoned before the first one is drained. That keeps
 // evicted pods off nodes that are drained later, but needs room for the pods elsewhere.
 func shouldCordonEarly(snapshot observed.Snapshot, request upgrade.Request, nodes []model.NodeDecision) (early bool, notes []string) {
@@ -31,7 +49,7 @@ func shouldCordonEarly(snapshot observed.Snapshot, request upgrade.Request, node
 		}
 		return true, notes
 	}
-	// An operator fails over only to a pod on a node that is not cordoned.
+	// Some drains wait for an operator to fail over, and an operator fails over only to a pod on an uncordoned node.
 	awaitsOperator := func(node model.NodeDecision) bool { return drain.AwaitsOperator(snapshot.Objects, node.Plan.Name) }
 	if len(nodes) <= 1 || slices.ContainsFunc(nodes, hasNetworkDiskMember) || slices.ContainsFunc(nodes, awaitsOperator) {
 		return false, nil
@@ -39,25 +57,21 @@ func shouldCordonEarly(snapshot observed.Snapshot, request upgrade.Request, node
 	return replacementComesFirst || snapshot.MachineAction != model.MachineReboot && podsFitOutsidePool(snapshot, nodes), nil
 }
 
-// hasNetworkDiskMember reports whether a member on the node has a network disk. If such a pod restarts after the
-// cordon, Decant cannot let it back onto just one node. With every node of its zone cordoned, it would stay Pending.
+// hasNetworkDiskMember reports whether a member on the node has a network disk. Decant lets a pod tolerate a cordon
+// only if a local disk ties the pod to one node. A pod with a network disk that restarted while every node of its zone
+// was cordoned would therefore stay Pending.
 func hasNetworkDiskMember(node model.NodeDecision) bool {
 	return slices.ContainsFunc(node.Members, func(m model.Member) bool { return m.Storage == model.StorageNetwork })
 }
 
 // podsFitOutsidePool reports whether every pod that leaves the nodes to upgrade can be scheduled on the other nodes.
 func podsFitOutsidePool(snapshot observed.Snapshot, nodes []model.NodeDecision) bool {
-	var outside []*corev1.Node
-	for i := range snapshot.Nodes {
-		if !snapshot.Unfinished.Has(snapshot.Nodes[i].Name) {
-			outside = append(outside, &snapshot.Nodes[i])
-		}
-	}
+	outside := snapshot.NodesWhere(func(node *corev1.Node) bool { return !snapshot.Unfinished.Has(node.Name) })
 	// Leave out the pods that move, so that a pod's anti-affinity does not match the pod itself.
-	after := snapshot.Objects
-	after.Pods = slices.DeleteFunc(slices.Clone(snapshot.Pods), func(pod corev1.Pod) bool { return snapshot.Unfinished.Has(pod.Spec.NodeName) })
-	after = after.Indexed()
-	next := 0
+	afterMoves := snapshot.Objects
+	afterMoves.Pods = slices.DeleteFunc(slices.Clone(snapshot.Pods), func(pod corev1.Pod) bool { return snapshot.Unfinished.Has(pod.Spec.NodeName) })
+	afterMoves = afterMoves.Indexed()
+	nextNode := 0
 	for _, node := range nodes {
 		for _, pod := range snapshot.PodsOn(node.Plan.Name) {
 			needsNoOtherNode := slices.ContainsFunc(node.Members, func(m model.Member) bool {
@@ -68,17 +82,17 @@ func podsFitOutsidePool(snapshot observed.Snapshot, nodes []model.NodeDecision) 
 				continue
 			}
 			tried := 0
-			for ; tried < len(outside) && !scheduling.Fits(after, outside[next], pod); tried++ {
-				next = (next + 1) % len(outside)
+			for ; tried < len(outside) && !scheduling.Fits(afterMoves, outside[nextNode], pod); tried++ {
+				nextNode = (nextNode + 1) % len(outside)
 			}
 			if tried == len(outside) {
 				return false
 			}
-			host := outside[next].Name
+			host := outside[nextNode].Name
 			moved := *pod
 			moved.Spec.NodeName = host
-			after.Pods, after.PodsByNode[host] = append(after.Pods, moved), append(after.PodsByNode[host], &moved)
-			next = (next + 1) % len(outside) // spread the pods, as the scheduler does
+			afterMoves.Pods, afterMoves.PodsByNode[host] = append(afterMoves.Pods, moved), append(afterMoves.PodsByNode[host], &moved)
+			nextNode = (nextNode + 1) % len(outside) // spread the pods, as the scheduler does
 		}
 	}
 	return len(outside) > 0

@@ -22,11 +22,12 @@ type forecast struct {
 	decision *model.Decision
 	// machinesToAdd maps each rack to the number of machines that must be added for its surge brokers.
 	machinesToAdd map[string]int
-	// surges and replacements are those of the rack in progress.
+	// surges and replacements are the surge brokers and the replacement brokers of the rack in progress.
 	surges       []model.Surge
 	replacements map[*observed.DiscoveredCluster][]model.Replacement
 }
 
+// addNodesWithoutBrokers adds the nodes as one wave, or as one wave for each rack under maxUnavailable: rack.
 func (f *forecast) addNodesWithoutBrokers(nodes []model.NodeDecision) {
 	if f.maxUnavailable.OneRack {
 		slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int { return cmp.Compare(a.Rack, b.Rack) })
@@ -35,11 +36,9 @@ func (f *forecast) addNodesWithoutBrokers(nodes []model.NodeDecision) {
 		wave, size := upgrade.Wave{}, len(nodes)
 		if f.maxUnavailable.OneRack {
 			wave.Rack = nodes[0].Rack
-			size = len(slices.DeleteFunc(slices.Clone(nodes), func(node model.NodeDecision) bool { return node.Rack != wave.Rack }))
+			size = len(lists.Filter(nodes, func(node model.NodeDecision) bool { return node.Rack == wave.Rack }))
 		}
-		for _, node := range nodes[:size] {
-			f.decision.WithoutBrokers = append(f.decision.WithoutBrokers, node.PoolNode())
-		}
+		f.decision.WithoutBrokers = append(f.decision.WithoutBrokers, lists.Map(nodes[:size], model.NodeDecision.PoolNode)...)
 		f.appendWave(wave, nodes[:size], 0, 0)
 		nodes = nodes[size:]
 	}
@@ -80,6 +79,7 @@ func (f *forecast) addAllNodes(withoutBrokers []model.NodeDecision, groups [][]m
 	}
 }
 
+// addGroup records a group's nodes and clusters in the decision. addPart adds the group's waves.
 func (f *forecast) addGroup(nodes []model.NodeDecision) {
 	var group model.Group
 	for _, node := range nodes {
@@ -92,7 +92,8 @@ func (f *forecast) addGroup(nodes []model.NodeDecision) {
 	}
 }
 
-// addPart adds the waves for at most maxNodes of a group's nodes, rack by rack, and returns the remaining nodes.
+// addPart adds the waves of one part (see maxPartSize), which has at most maxNodes of a group's nodes. It goes rack by
+// rack, and returns the nodes that are left.
 func (f *forecast) addPart(nodes []model.NodeDecision, maxNodes int) []model.NodeDecision {
 	for f.remaining = nodes; len(f.remaining) > 0 && maxNodes > 0; {
 		rack, queue := f.nextRack(nil)
@@ -123,15 +124,15 @@ func (f *forecast) simulateWave(wave model.Wave) {
 	}
 	var maxReceived int64
 	for _, cluster := range clusters {
-		ids := wave.Leaving(cluster.Ref)
-		if len(ids) == 0 {
+		leaving := wave.Leaving(cluster.Ref)
+		if len(leaving) == 0 {
 			continue
 		}
 		surge := model.SurgeOf(wave.Surges, cluster.Ref)
 		f.projected[cluster].Cluster, _ = f.withSuccessors(cluster, wave.Nodes)
-		f.addSurge(cluster, surge, ids[0], wave.Nodes[0])
+		f.addSurge(cluster, surge, leaving[0], wave.Nodes[0])
 		planned.SurgeBrokers += surge.Brokers
-		for _, bytes := range f.emptyBrokers(cluster, ids, wave) {
+		for _, bytes := range f.simulateEmptying(cluster, leaving, wave) {
 			planned.Bytes, maxReceived = planned.Bytes+upgrade.Bytes(bytes), max(maxReceived, bytes)
 		}
 	}
@@ -143,40 +144,39 @@ func (f *forecast) simulateWave(wave model.Wave) {
 	f.appendWave(planned, wave.Nodes, maxReceived, *f.request.Settle)
 }
 
-func (f *forecast) addSurge(cluster *observed.DiscoveredCluster, surge model.Surge, modelBroker int32, firstNode model.NodeDecision) {
+// addSurge adds the surge brokers to the projected state and to the plan. They are copies of broker templateID.
+func (f *forecast) addSurge(cluster *observed.DiscoveredCluster, surge model.Surge, templateID int32, firstNode model.NodeDecision) {
 	if surge.Brokers == 0 {
 		return
 	}
 	projected := f.projected[cluster]
-	projected.Cluster = projected.WithEmptyBrokers(modelBroker, surge.Brokers)
+	projected.Cluster = projected.WithEmptyBrokers(templateID, surge.Brokers)
 	for i := range surge.Brokers {
-		projected.Brokers[len(projected.Brokers)-surge.Brokers+i].Pod = surgePodName(surge, projected.surgeBrokers+i)
+		projected.Brokers[len(projected.Brokers)-surge.Brokers+i].Pod = surgePodName(surge, projected.surgeCount+i)
 	}
-	projected.surgeBrokers += surge.Brokers
+	projected.surgeCount += surge.Brokers
 	f.surges, f.decision.Surges = append(f.surges, surge), append(f.decision.Surges, surge)
-	if brokerPlan := brokerPlanOf(firstNode, cluster, modelBroker); brokerPlan != nil {
+	if brokerPlan := brokerPlanOf(firstNode, cluster, templateID); brokerPlan != nil {
 		brokerPlan.SurgeBrokers, brokerPlan.SurgeMachines = surge.Brokers, surge.Machines
 	}
 }
 
-// emptyBrokers moves the replicas off the given brokers in the projected state, and records their replacements. It
-// returns the bytes that each other broker received.
-func (f *forecast) emptyBrokers(cluster *observed.DiscoveredCluster, ids []int32, wave model.Wave) map[int32]int64 {
+// simulateEmptying moves the replicas off the leaving brokers in the projected state, and records their replacements.
+// It returns the bytes that each other broker received.
+func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving []int32, wave model.Wave) map[int32]int64 {
 	projected := f.projected[cluster]
-	// A cluster that places replicas itself also fills the empty broker first.
-	route := placement.RouteToEmptyBrokers(projected.Cluster, ids, projected.pending).WithSuccessors(cluster.Ref, wave.Successors)
+	// Assume that the replicas go to the empty brokers. That is also true of a cluster that places replicas itself,
+	// because such a cluster fills its emptiest broker first.
+	route := placement.RouteToEmptyBrokers(projected.Cluster, leaving, projected.brokersToUpgrade).WithSuccessors(cluster.Ref, wave.Successors)
 	moves, _ := placement.Evacuate(projected.Cluster, route, f.snapshot.MinFreePercent)
 	var received map[int32]int64
 	projected.Cluster, received = applyMoves(projected.Cluster, moves)
-	projected.pending = slices.DeleteFunc(projected.pending, func(id int32) bool { return slices.Contains(ids, id) })
+	projected.brokersToUpgrade = slices.DeleteFunc(projected.brokersToUpgrade, func(id int32) bool { return slices.Contains(leaving, id) })
 
 	for _, node := range wave.Nodes {
-		for _, member := range node.MovingBrokers() {
-			if !member.Cluster.Is(cluster.Ref) {
-				continue
-			}
+		for _, member := range membersOf(cluster, node.MovingBrokers()) {
 			replacement := model.Replacement{From: member.ID, Successor: &member.ID}
-			if target, named := route.Targets[member.ID]; named {
+			if target, hasTarget := route.Targets[member.ID]; hasTarget {
 				replacement.Target = &target
 				if broker, _ := projected.Broker(target); !projected.Rules().PlacesReplicas() {
 					brokerPlanOf(node, cluster, member.ID).Heir = broker.Pod
@@ -210,9 +210,9 @@ func applyMoves(state observed.Cluster, moves []placement.Move) (observed.Cluste
 				received[id] += partition.Bytes
 				state.CachedReplicaCounts[id]++
 			}
-			if was := partition.Replicas[position]; !slices.Contains(to, was) {
-				freed[was] += partition.Bytes
-				state.CachedReplicaCounts[was]--
+			if from := partition.Replicas[position]; !slices.Contains(to, from) {
+				freed[from] += partition.Bytes
+				state.CachedReplicaCounts[from]--
 			}
 		}
 		state.Partitions[i].Replicas = to
@@ -225,18 +225,17 @@ func applyMoves(state observed.Cluster, moves []placement.Move) (observed.Cluste
 	return state, received
 }
 
-// brokerPlanOf returns the plan's entry for a broker, or nil. All copies of the node's decision share that entry.
+// brokerPlanOf returns the plan's entry for a broker, or nil. A change to the entry shows in every copy of the node's
+// decision.
 func brokerPlanOf(node model.NodeDecision, cluster *observed.DiscoveredCluster, id int32) *upgrade.BrokerPlan {
 	brokerPlans := []*upgrade.BrokerPlan{node.Plan.Broker}
 	for i := range node.Plan.Others {
 		brokerPlans = append(brokerPlans, &node.Plan.Others[i])
 	}
-	for _, brokerPlan := range brokerPlans {
-		if brokerPlan != nil && brokerPlan.Cluster == cluster.Ref.String() && brokerPlan.ID != nil && *brokerPlan.ID == id {
-			return brokerPlan
-		}
-	}
-	return nil
+	brokerPlan, _ := lists.Find(brokerPlans, func(b *upgrade.BrokerPlan) bool {
+		return b != nil && b.Cluster == cluster.Ref.String() && b.ID != nil && *b.ID == id
+	})
+	return brokerPlan
 }
 
 // restorePlacement adds the wave that ends a rack by restoring replica placement and removing the surge brokers. The
@@ -247,13 +246,14 @@ func (f *forecast) restorePlacement(rack string) {
 	for cluster, replaced := range f.replacements {
 		final := placement.FinalBrokersOf(f.projected[cluster].Cluster, replaced)
 		for _, replacement := range replaced {
-			if finalBroker, moves := final.ByOldBroker[replacement.From]; moves && (replacement.Target == nil || *replacement.Target != finalBroker) {
+			finalBroker, hasFinalBroker := final.ByOldBroker[replacement.From]
+			if hasFinalBroker && (replacement.Target == nil || *replacement.Target != finalBroker) {
 				_, bytes := cluster.State.Load(replacement.From)
 				wave.Bytes, maxReceived = wave.Bytes+upgrade.Bytes(bytes), max(maxReceived, bytes)
 			}
 		}
 		if len(final.Retired) == 0 {
-			f.projected[cluster].Cluster, f.projected[cluster].surgeBrokers = cluster.State, 0
+			f.projected[cluster].Cluster, f.projected[cluster].surgeCount = cluster.State, 0
 		}
 	}
 	machines := &f.decision.Plan.Machines
@@ -275,7 +275,8 @@ func (f *forecast) restorePlacement(rack string) {
 	}
 }
 
-// appendWave adds a wave to the plan. maxReceived, the most bytes that one broker receives, sets the copying time.
+// appendWave adds a wave to the plan, and estimates its duration. maxReceived is the most bytes that one broker
+// receives, which determines how long the copying takes.
 func (f *forecast) appendWave(wave upgrade.Wave, nodes []model.NodeDecision, maxReceived int64, settle upgrade.Duration) {
 	plan := &f.decision.Plan
 	atOnce := f.maxUnavailable.Nodes
@@ -283,17 +284,18 @@ func (f *forecast) appendWave(wave upgrade.Wave, nodes []model.NodeDecision, max
 		atOnce = 1
 		f.decision.AddFindings(nil, []string{separationNote})
 	}
-	if len(nodes) > 1 && !slices.ContainsFunc(nodes[1:], func(node model.NodeDecision) bool {
+	mayGoWithFirst := func(node model.NodeDecision) bool {
 		return f.maxUnavailable.Allows(node.PoolNode(), []model.PoolNode{nodes[0].PoolNode()})
-	}) {
+	}
+	if len(nodes) > 1 && !slices.ContainsFunc(nodes[1:], mayGoWithFirst) {
 		atOnce = 1
 	}
 	wave.AtOnce = min(len(nodes), atOnce)
 	rounds := (len(nodes) + atOnce - 1) / atOnce
-	copying := time.Duration(min(float64(maxReceived)/float64(max(1, f.copyRate())), float64(progress.MaxSeconds))) * time.Second
-	wave.Estimate = upgrade.Duration(copying) + upgrade.Duration(rounds)*(f.snapshot.Estimates.MachineTime+settle)
+	copyTime := time.Duration(min(float64(maxReceived)/float64(max(1, f.copyRate())), float64(progress.MaxSeconds))) * time.Second
+	wave.Estimate = upgrade.Duration(copyTime) + upgrade.Duration(rounds)*(f.snapshot.Estimates.MachineTime+settle)
 	if len(nodes) > 0 {
-		f.decision.MoveEstimate += upgrade.Duration(copying)
+		f.decision.MoveEstimate += upgrade.Duration(copyTime)
 	}
 	for _, node := range nodes {
 		wave.Nodes, plan.Nodes = append(wave.Nodes, node.Plan.Name), append(plan.Nodes, node.Plan)
@@ -337,10 +339,9 @@ func (f *forecast) summarize() {
 	if plan.Bytes > 0 {
 		plan.Assumes = fmt.Sprintf("%s for each broker, and %s", f.copyRate(), plan.Assumes)
 	}
-	if first := slices.IndexFunc(plan.Nodes, func(node upgrade.NodePlan) bool { return len(node.Members()) > 0 }); first >= 0 {
-		plan.Fingerprint += fingerprintSeparator + plan.Nodes[first].Name
+	if first, found := lists.Find(plan.Nodes, func(node upgrade.NodePlan) bool { return len(node.Members()) > 0 }); found {
+		plan.Fingerprint += fingerprintSeparator + first.Name
 	}
-	none := "none, because no broker's disk is deleted"
 	hasUnrecordedMember := func(node upgrade.NodePlan) bool {
 		return slices.ContainsFunc(node.Members(), func(member upgrade.BrokerPlan) bool { return member.Fate == "" })
 	}
@@ -348,6 +349,7 @@ func (f *forecast) summarize() {
 		plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn,
 			"unknown until the blockers have cleared; the disks of brokers and voters would then be deleted")
 	}
+	none := "none, because no broker's disk is deleted"
 	if plan.Machines.Replacements > 0 {
 		none += ", but an abort does not bring back a terminated machine"
 	}

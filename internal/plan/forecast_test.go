@@ -165,7 +165,7 @@ func (r *modelRun) replace(node model.NodeDecision, route model.Route) {
 	member := node.Members[0]
 	r.requireEmpty(member.ID)
 	replacement := model.Replacement{From: member.ID, Rack: node.Rack, Successor: new(member.ID)}
-	if target, named := route.Targets[member.ID]; named {
+	if target, hasTarget := route.Targets[member.ID]; hasTarget {
 		replacement.Target = &target
 	}
 	if r.newIDs {

@@ -19,22 +19,22 @@ import (
 
 // DecideNode decides what happens to one node and to each member on it. NextWave decides where their replicas go.
 //
-// A person may have asked to rebuild a node that is Ready. If that rebuild is blocked, the node is upgraded as the
-// request says instead, because the person cannot withdraw the signal.
+// A person may have asked to rebuild a node that is Ready. If that rebuild is blocked, the node is upgraded with the
+// request's own disk mode instead, because a rebuild request cannot be withdrawn.
 func DecideNode(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
-	decision := decideNode(request, name, snapshot)
+	decision := decideNodeAndMembers(request, name, snapshot)
 	awaitsRequestedRebuild := !snapshot.Rebuilds.All && snapshot.Rebuilding == nil && snapshot.Rebuilds.Count(name) > 0
 	if awaitsRequestedRebuild && !decision.Down && len(decision.Blockers) > 0 {
 		snapshot.Rebuilds = model.Rebuilds{}
-		return decideNode(request, name, snapshot)
+		return decideNodeAndMembers(request, name, snapshot)
 	}
 	return decision
 }
 
-func decideNode(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
+func decideNodeAndMembers(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
 	decision := model.NodeDecision{Plan: upgrade.NodePlan{Name: name}, Action: snapshot.MachineAction}
 	node := snapshot.Node(name)
-	// If no upgrade has the node's lock, the node may be a new machine that reuses the name.
+	// A node that no upgrade has locked is not the planned node, but may be a new machine that reuses the name.
 	if node == nil || !snapshot.Unfinished.Has(name) && snapshot.Locks[name] == "" && !slices.Contains(snapshot.DeletedNodes, name) {
 		decision.Skip = model.SkipNodeGone
 		return decision
@@ -47,7 +47,7 @@ func decideNode(request upgrade.Request, name string, snapshot observed.Snapshot
 		decision.Skip = model.SkipUpgraded
 		return decision
 	}
-	allow := model.AllowancesOf(request, snapshot.MachineAction)
+	allowances := model.AllowancesOf(request, snapshot.MachineAction)
 	if health.RebuildApplies(snapshot.Rebuilds, node) {
 		request.Disk = upgrade.DiskRebuild
 	}
@@ -64,26 +64,29 @@ func decideNode(request upgrade.Request, name string, snapshot observed.Snapshot
 	}
 	checkMembersTogether(&decision, request, snapshot)
 
-	toDrain := drain.PlanFor(snapshot, node, memberPods, allow)
-	decision.Plan.Evictions, decision.Losses = len(toDrain.Evict), toDrain.Losses
-	decision.Notes = append(decision.Notes, drain.OperatorPDBNotes(snapshot.Objects, toDrain.Evict)...)
-	// If the machine is being removed anyway, is gone or is being rebuilt, nothing that blocks its drain may delay the
-	// work on its brokers.
+	drainPlan := drain.PlanFor(snapshot, node, memberPods, allowances)
+	decision.Plan.Evictions, decision.Losses = len(drainPlan.Evict), drainPlan.Losses
+	decision.Notes = append(decision.Notes, drain.OperatorPDBNotes(snapshot.Objects, drainPlan.Evict)...)
+	// If the machine is being removed anyway, is gone or is being rebuilt, leave out the drain's blockers. They would
+	// only delay the work on the node's brokers.
 	providerIsRemoving := request.Trigger == upgrade.TriggerHold
 	if !providerIsRemoving && !decision.NodeDeleted && snapshot.Rebuilding == nil {
-		decision.Blockers = lists.AppendNew(decision.Blockers, toDrain.Blockers...)
-		for _, pod := range toDrain.Evict {
+		decision.Blockers = lists.AppendNew(decision.Blockers, drainPlan.Blockers...)
+		for _, pod := range drainPlan.Evict {
 			decision.Blockers = append(decision.Blockers, drain.NeverEvictableBlockers(snapshot.Objects, pod)...)
 		}
 	}
 	decision.Blockers = lists.AppendNew(decision.Blockers, membership.PVCAwaitingPodBlockers(snapshot, node)...)
-	noteUnknownStatefulPods(&decision, request, node, toDrain.Evict, snapshot)
+	if allowances.DiskSurvives {
+		noteUnknownStatefulPods(&decision, node, drainPlan.Evict, snapshot)
+	}
 	allRetire := len(decision.Members) > 0 && len(decision.MembersWith(upgrade.FateRetire)) == len(decision.Members)
 	decision.GetsNewMachine = decision.Action == model.MachineReplace && !providerIsRemoving && !decision.NodeDeleted && !allRetire
 	wiped := decision.MembersWith(upgrade.FateMove, upgrade.FateRebuild)
+	mayWaitForNode := !decision.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
 	for i, member := range decision.Members {
-		mayWait := !decision.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
-		decision.Members[i].MayDisplace = mayWait && !member.LacksAntiAffinity && member.Storage == model.StorageLocalPVC && member.ChangesMachine()
+		decision.Members[i].MayDisplace = mayWaitForNode && !member.LacksAntiAffinity &&
+			member.Storage == model.StorageLocalPVC && member.ChangesMachine()
 	}
 	decision.DrainsFirst = len(model.Separations(wiped, decision.Members)) > 0 && decision.Plan.Evictions > 0 && !providerIsRemoving && !decision.Down
 	decision.Plan.Steps = stepsOf(&decision, request)
@@ -97,7 +100,7 @@ func decideMember(decision *model.NodeDecision, request upgrade.Request, local o
 	if set := snapshot.StatefulSetOf(pod); set != nil && slices.Contains(snapshot.Retiring, inventory.NameOf(set)) {
 		decision.RetiresAt = max(decision.RetiresAt, inventory.PositionOf(set, pod.Name)+1)
 	}
-	planned := upgrade.BrokerPlan{Cluster: cluster.Ref.String(), System: cluster.Ref.System, Pod: pod.Name}
+	brokerPlan := upgrade.BrokerPlan{Cluster: cluster.Ref.String(), System: cluster.Ref.System, Pod: pod.Name}
 	if member, recorded := recordMember(decision, local, snapshot); recorded {
 		member.DiskAction = diskActionOf(snapshot, request, member)
 		if member.RebuildsBroker() && cluster.State.Rules().RecoversDuringOutage() {
@@ -107,27 +110,29 @@ func decideMember(decision *model.NodeDecision, request upgrade.Request, local o
 			member.PVCs = snapshot.PVCsCreatedFor(snapshot.StatefulWorkloadOf(pod), pod.Name)
 		}
 		checkMember(decision, request, local, member, snapshot)
-		// Plan no surge for a workload that Decant cannot scale. workloadBlockers has blocked its member.
+		// Leave out a member that must move although Decant cannot scale its workload, so that no surge is planned for
+		// it. workloadBlockers has already added a blocker for such a member.
 		if member.DiskAction != upgrade.FateMove ||
 			member.Workload().Name != "" && workload.KindOf[workload.Scaler](snapshot.Kinds, member.Workload()) != nil {
 			decision.Members = append(decision.Members, member)
 		}
-		fillBrokerPlan(&planned, member, cluster.State)
+		fillBrokerPlan(&brokerPlan, member, cluster.State)
 	}
 	onlyVotes := cluster.Err == nil && !cluster.IsBroker(pod.Name) || slices.Contains(cluster.Controllers, pod.Name)
-	planned.Voter = onlyVotes || cluster.State.VoterIn(pod.Name) != nil
+	brokerPlan.Voter = onlyVotes || cluster.State.VoterIn(pod.Name) != nil
 	if decision.Plan.Broker != nil || onlyVotes {
-		decision.Plan.Others = append(decision.Plan.Others, planned)
+		decision.Plan.Others = append(decision.Plan.Others, brokerPlan)
 		return
 	}
-	decision.Plan.Broker, decision.Rack = &planned, cmp.Or(planned.Rack, decision.Rack)
+	decision.Plan.Broker, decision.Rack = &brokerPlan, cmp.Or(brokerPlan.Rack, decision.Rack)
 }
 
 // recordMember records a member's identity. If it cannot, it adds the blockers that say why and reports false.
 func recordMember(decision *model.NodeDecision, local observed.LocalMember, snapshot observed.Snapshot) (model.Member, bool) {
 	cluster := local.Cluster
 	if holder, locked := snapshot.Locks[cluster.Ref.String()]; locked {
-		// The other upgrade explains whatever else looks wrong with the cluster.
+		// Check nothing else, because the other upgrade is the likely cause of anything that looks wrong with the
+		// cluster.
 		decision.Blockers = lists.AppendNew(decision.Blockers, observed.InProgressBlocker(cluster.Ref.String(), holder))
 		return model.Member{}, false
 	}
@@ -147,6 +152,7 @@ func recordMember(decision *model.NodeDecision, local observed.LocalMember, snap
 	return member, len(blockers) == 0
 }
 
+// diskActionOf decides what happens to a member's disk. The API's name for a disk action is Fate.
 func diskActionOf(snapshot observed.Snapshot, request upgrade.Request, member model.Member) upgrade.Fate {
 	switch {
 	case request.Disk == upgrade.DiskKeep || member.Storage == model.StorageNetwork:
@@ -161,29 +167,32 @@ func diskActionOf(snapshot observed.Snapshot, request upgrade.Request, member mo
 	return upgrade.FateMove
 }
 
-func fillBrokerPlan(planned *upgrade.BrokerPlan, member model.Member, state observed.Cluster) {
-	planned.Fate, planned.KeepsDisk = member.DiskAction, member.DiskAction == upgrade.FateKeep
+func fillBrokerPlan(brokerPlan *upgrade.BrokerPlan, member model.Member, state observed.Cluster) {
+	brokerPlan.Fate, brokerPlan.KeepsDisk = member.DiskAction, member.DiskAction == upgrade.FateKeep
 	if member.HasID() {
 		broker, _ := state.Broker(member.ID)
-		planned.ID, planned.Rack = &member.ID, broker.Rack
+		brokerPlan.ID, brokerPlan.Rack = &member.ID, broker.Rack
 	}
 	if member.MovesReplicas() || member.RebuildsBroker() && !member.IDUnknown {
 		replicas, bytes := state.Load(member.ID)
-		planned.Replicas, planned.Bytes = replicas, upgrade.Bytes(bytes)
+		brokerPlan.Replicas, brokerPlan.Bytes = replicas, upgrade.Bytes(bytes)
 	}
-	for _, pvc := range member.PVCs {
-		if !planned.KeepsDisk {
-			planned.DeletesClaims = append(planned.DeletesClaims, pvc.Name)
-		}
+	if !brokerPlan.KeepsDisk {
+		brokerPlan.DeletesClaims = lists.Map(member.PVCs, func(pvc model.PVC) string { return pvc.Name })
 	}
+}
+
+// membersOf returns those of the members that belong to the cluster.
+func membersOf(cluster *observed.DiscoveredCluster, members []model.Member) []model.Member {
+	return lists.Filter(members, func(m model.Member) bool { return m.Cluster.Is(cluster.Ref) })
 }
 
 // stepsOf lists the steps that the plan shows for a node.
 func stepsOf(decision *model.NodeDecision, request upgrade.Request) []upgrade.Step {
-	moves := len(decision.MovingBrokers()) > 0
+	movesReplicas := len(decision.MovingBrokers()) > 0
 	steps := []upgrade.Step{upgrade.StepInspect}
-	add := func(due bool, more ...upgrade.Step) {
-		if due {
+	add := func(applies bool, more ...upgrade.Step) {
+		if applies {
 			steps = append(steps, more...)
 		}
 	}
@@ -193,9 +202,9 @@ func stepsOf(decision *model.NodeDecision, request upgrade.Request) []upgrade.St
 	}
 	add(decision.GetsNewMachine && request.Strategy == upgrade.StrategyEager, upgrade.StepAddMachine)
 	add(true, upgrade.StepCordon)
-	add(moves, upgrade.StepMakeRoom, upgrade.StepDecommission, upgrade.StepMove)
+	add(movesReplicas, upgrade.StepMakeRoom, upgrade.StepDecommission, upgrade.StepMove)
 	add(decision.DrainsFirst, upgrade.StepDrain)
-	add(moves || len(decision.MembersWith(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims)
+	add(movesReplicas || len(decision.MembersWith(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims)
 	add(true, upgrade.StepDrain)
 	add(len(decision.MembersWith(upgrade.FateKeep)) > 0, upgrade.StepStop)
 	add(true, upgrade.StepUpgradeMachine)

@@ -22,6 +22,7 @@ import (
 
 // This file finds what blocks the disk actions of the members on a node.
 
+// checkMember adds the blockers and the notes for one member's disk action to the node's decision.
 func checkMember(decision *model.NodeDecision, request upgrade.Request, local observed.LocalMember, member model.Member, snapshot observed.Snapshot) {
 	subject, owner := member.String(), snapshot.WorkloadOf(local.Pod)
 	decision.Blockers = lists.AppendNew(decision.Blockers, workloadBlockers(snapshot, request, member, local.Pod)...)
@@ -43,7 +44,7 @@ func checkMember(decision *model.NodeDecision, request upgrade.Request, local ob
 		addBlocker(decision, upgrade.ReasonFoundsNewCluster, subject,
 			"this broker has no seed server but itself, so on an empty disk it would start a new cluster",
 			"List the other brokers in seed_servers, set empty_seed_starts_cluster to false, and restart the broker.")
-	case member.DiskAction != upgrade.FateKeep || member.Storage == model.StorageNetwork: // the remaining cases keep a local disk
+	case member.DiskAction != upgrade.FateKeep || member.Storage == model.StorageNetwork: // every case below is about keeping a disk on the node
 	case member.Storage == model.StorageEmptyDir:
 		addBlocker(decision, upgrade.ReasonVolume, subject, "the pod's data volume is deleted with the pod, so there is no disk to keep",
 			"Use disk: move.")
@@ -72,7 +73,7 @@ func checkMembersTogether(decision *model.NodeDecision, request upgrade.Request,
 				decision.Blockers = append(decision.Blockers, safety.OutageBlockers(cluster.State, withNodeDown.ExpectedDown, subject, request.AllowOutage)...)
 			}
 			checkVoterDisks(decision, cluster)
-			checkBrokerRebuild(decision, cluster, snapshot)
+			checkRebuilds(decision, cluster, snapshot)
 		}
 	}
 	decision.Notes = append(decision.Notes, drain.MarkSharedPDBs(snapshot.Objects, decision.Members)...)
@@ -80,27 +81,23 @@ func checkMembersTogether(decision *model.NodeDecision, request upgrade.Request,
 
 // checkVoterDisks blocks a node on which several voters of one quorum would lose their disks.
 func checkVoterDisks(decision *model.NodeDecision, cluster *observed.DiscoveredCluster) {
-	var rebuilt []string
-	for _, member := range decision.Members {
-		if member.Cluster.Is(cluster.Ref) && member.Voter != nil && member.DiskAction != upgrade.FateKeep {
-			rebuilt = append(rebuilt, member.Pod)
+	var losingDisks []string
+	for _, member := range membersOf(cluster, decision.Members) {
+		if member.Voter != nil && member.DiskAction != upgrade.FateKeep {
+			losingDisks = append(losingDisks, member.Pod)
 		}
 	}
-	if len(rebuilt) > 1 {
+	if len(losingDisks) > 1 {
 		addBlocker(decision, upgrade.ReasonVoter, decision.Plan.Name,
-			fmt.Sprintf("the node has the disks of several voters (%s), and Decant rebuilds voters only one at a time", wording.Enumerate(rebuilt)),
+			"the node has the disks of several voters ("+wording.Enumerate(losingDisks)+"), and Decant rebuilds voters only one at a time",
 			"Move all but one of these voters to other nodes first.")
 	}
 }
 
-// noteUnknownStatefulPods adds a note for each evicted pod with a local disk, in an upgrade in which disks survive.
-// Such a pod does not block, but it may be a broker that Decant did not recognize.
-func noteUnknownStatefulPods(
-	decision *model.NodeDecision, request upgrade.Request, node *corev1.Node, evicted []*corev1.Pod, snapshot observed.Snapshot,
-) {
-	if !model.AllowancesOf(request, snapshot.MachineAction).DiskSurvives {
-		return
-	}
+// noteUnknownStatefulPods adds a note for each evicted pod with a local disk, and records the workloads of such pods
+// that have no PDB. Such a pod does not block an upgrade in which disks survive, but it may be a broker that Decant did
+// not recognize.
+func noteUnknownStatefulPods(decision *model.NodeDecision, node *corev1.Node, evicted []*corev1.Pod, snapshot observed.Snapshot) {
 	for _, localPod := range snapshot.NodeLocalPodsOn(node) {
 		pod := snapshot.Pod(localPod.Namespace, localPod.Pod)
 		if !slices.Contains(evicted, pod) {
@@ -173,7 +170,7 @@ func immediateBindingBlockers(objects inventory.Objects, pod *corev1.Pod) []upgr
 			continue
 		}
 		className, known := scheduling.EffectiveClass(objects, cmp.Or(scheduling.NextPVC(objects, pod, name), objects.PVC(pod.Namespace, name)))
-		class := inventory.Find(objects.StorageClasses, "", className)
+		class := objects.StorageClass(className)
 		if !known || class != nil && scheduling.WaitsForFirstConsumer(class) {
 			continue
 		}

@@ -42,7 +42,8 @@ func DecideRebuild(request upgrade.Request, target model.RebuildTarget, waveMemb
 		return skip(skipNotDown)
 	}
 	locals := snapshot.LocalMembersOn(node)
-	// A member that has been scaled down does not count: it is empty, and must not come back.
+	// Skip the rebuild if the node has no member of the upgrade's clusters. A member that has been scaled down does not
+	// count, because it is empty and must not come back.
 	if !slices.ContainsFunc(locals, func(local observed.LocalMember) bool {
 		return slices.Contains(target.Clusters, local.Cluster.Ref) && snapshot.IsStillWanted(local.Pod)
 	}) {
@@ -53,7 +54,7 @@ func DecideRebuild(request upgrade.Request, target model.RebuildTarget, waveMemb
 		return skip(skipNoMembers)
 	}
 	for _, cluster := range snapshot.Clusters {
-		cluster.ExpectDown(slices.DeleteFunc(slices.Clone(waveMembers), func(other model.WaveMember) bool { return other.Node == name }))
+		cluster.ExpectDown(lists.Filter(waveMembers, func(other model.WaveMember) bool { return other.Node != name }))
 	}
 	request.Expect, snapshot.Unfinished, snapshot.Rebuilding = nil, sets.New(name), &target
 	decision := DecideNode(request, name, snapshot)
@@ -89,10 +90,10 @@ func decideDownNode(decision *model.NodeDecision, node *corev1.Node, hostsMember
 	}
 }
 
-// checkBrokerRebuild blocks the rebuild of a member that its cluster cannot do without.
-func checkBrokerRebuild(decision *model.NodeDecision, cluster *observed.DiscoveredCluster, snapshot observed.Snapshot) {
-	members := slices.DeleteFunc(slices.Clone(decision.Members), func(m model.Member) bool { return !m.Cluster.Is(cluster.Ref) })
-	brokers := slices.DeleteFunc(slices.Clone(members), func(m model.Member) bool { return !m.RebuildsBroker() })
+// checkRebuilds blocks the rebuild of the node's members if their cluster cannot do without them.
+func checkRebuilds(decision *model.NodeDecision, cluster *observed.DiscoveredCluster, snapshot observed.Snapshot) {
+	members := membersOf(cluster, decision.Members)
+	brokers := lists.Filter(members, model.Member.RebuildsBroker)
 	if len(brokers) > 1 {
 		addBlocker(decision, upgrade.ReasonBrokersDown, decision.Plan.Name,
 			"the node has several brokers of "+cluster.Ref.String()+", and a rebuild would stop them all at once",
@@ -121,8 +122,4 @@ func checkBrokerRebuild(decision *model.NodeDecision, cluster *observed.Discover
 		decision.Notes = append(decision.Notes, fmt.Sprintf("The partitions of %s have one replica fewer until the broker is rebuilt. "+
 			"The copying begins only when its new pod has a node.", member))
 	}
-}
-
-func rebuildsBroker(node model.NodeDecision) bool {
-	return slices.ContainsFunc(node.Members, model.Member.RebuildsBroker)
 }

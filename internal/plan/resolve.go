@@ -3,18 +3,32 @@ package plan
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// maxNodesPerUpgrade is the largest number of nodes that Kubernetes supports in one cluster.
-const maxNodesPerUpgrade = 5000
+// This file decides which nodes a request covers, and whether one upgrade can take them all.
+
+const (
+	// maxNodesPerUpgrade is the largest number of nodes that Kubernetes supports in one cluster.
+	maxNodesPerUpgrade = 5000
+	// Temporal accepts at most 10,000 signals for a workflow. The child workflows of nodes with members, and of nodes
+	// that a person upgrades, send many status signals to the root workflow.
+	maxMemberNodes   = 250
+	maxExternalNodes = 2000
+	// maxPlanBytes is Temporal's limit of 2 MiB on a payload, less room for the status that contains a dry run's plan.
+	maxPlanBytes = 1900 << 10
+)
 
 // ResolveNodes returns the names of the nodes that a request lists or selects, or an InputError.
 func ResolveNodes(objects inventory.Objects, request upgrade.Request) ([]string, error) {
@@ -27,7 +41,7 @@ func ResolveNodes(objects inventory.Objects, request upgrade.Request) ([]string,
 
 func matchNodes(objects inventory.Objects, request upgrade.Request) ([]string, error) {
 	if len(request.Nodes) > 0 {
-		unknown := slices.DeleteFunc(slices.Clone(request.Nodes), func(name string) bool { return objects.Node(name) != nil })
+		unknown := lists.Filter(request.Nodes, func(name string) bool { return objects.Node(name) == nil })
 		if len(unknown) > 0 {
 			return nil, upgrade.BadInput("unknown node %s: this Kubernetes cluster has no node of that name", wording.Enumerate(unknown))
 		}
@@ -37,12 +51,7 @@ func matchNodes(objects inventory.Objects, request upgrade.Request) ([]string, e
 	if err != nil {
 		return nil, upgrade.BadInput("selector %q: %v", request.Selector, err)
 	}
-	var names []string
-	for _, node := range objects.Nodes {
-		if selector.Matches(labels.Set(node.Labels)) {
-			names = append(names, node.Name)
-		}
-	}
+	names := objects.NodeNamesWhere(func(node *corev1.Node) bool { return selector.Matches(labels.Set(node.Labels)) })
 	if len(names) == 0 {
 		return nil, upgrade.BadInput("selector %q matches no node", request.Selector)
 	}
@@ -52,10 +61,7 @@ func matchNodes(objects inventory.Objects, request upgrade.Request) ([]string, e
 
 // Fingerprint hashes the UIDs of the nodes, so it changes if a node is replaced by another of the same name.
 func Fingerprint(objects inventory.Objects, nodes []string) string {
-	uids := make([]string, len(nodes))
-	for i, name := range nodes {
-		uids[i] = string(objects.Node(name).UID)
-	}
+	uids := lists.Map(nodes, func(name string) string { return string(objects.Node(name).UID) })
 	slices.Sort(uids)
 	sum := sha256.Sum256([]byte(strings.Join(uids, " ")))
 	return hex.EncodeToString(sum[:8])
@@ -68,4 +74,26 @@ const fingerprintSeparator = "/"
 func SplitFingerprint(fingerprint string) (nodes, firstNode string) {
 	nodes, firstNode, _ = strings.Cut(fingerprint, fingerprintSeparator)
 	return nodes, firstNode
+}
+
+// CheckDecision rejects a decision that is not for the nodes that the request approves, or is too large for Temporal.
+func CheckDecision(request upgrade.Request, decision model.Decision) error {
+	nodes := len(decision.Plan.Nodes)
+	memberNodes := nodes - len(decision.WithoutBrokers)
+	approved, _ := SplitFingerprint(request.PlanFingerprint)
+	switch planned, _ := SplitFingerprint(decision.Plan.Fingerprint); {
+	case request.PlanFingerprint != "" && approved != planned:
+		return upgrade.BadInput("these are not the nodes that the plan was made for: they have changed, or the worker uses another Kubernetes cluster")
+	case memberNodes > maxMemberNodes:
+		return upgrade.BadInput("the request covers %d nodes with brokers or voters, and one upgrade takes at most %d", memberNodes, maxMemberNodes)
+	case nodes > maxExternalNodes && request.Provider == upgrade.ProviderExternal:
+		return upgrade.BadInput("the request covers %d nodes, and one upgrade with the provider external takes at most %d", nodes, maxExternalNodes)
+	}
+	// The list of losses is never shortened to fit, because data that the plan does not name must not be destroyed.
+	encoded, err := json.Marshal(decision)
+	if len(encoded) > maxPlanBytes {
+		return upgrade.BadInput("the plan for these %d nodes and all their volumes takes %s, but Temporal stores at most %s; upgrade fewer nodes at a time",
+			nodes, upgrade.Bytes(len(encoded)), upgrade.Bytes(maxPlanBytes))
+	}
+	return err
 }

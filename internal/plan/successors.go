@@ -29,10 +29,7 @@ func (p *planner) withSuccessors(cluster *observed.DiscoveredCluster, nodes []mo
 	state := p.projected[cluster].Cluster
 	var byWorkload []model.Successors
 	for _, node := range nodes {
-		for _, member := range node.MembersWith(upgrade.FateReplace) {
-			if !member.Cluster.Is(cluster.Ref) {
-				continue
-			}
+		for _, member := range membersOf(cluster, node.MembersWith(upgrade.FateReplace)) {
 			id, pod := workload.KindOf[workload.SuccessorScaler](p.snapshot.Kinds, member.Workload()).PlanSuccessor(p.snapshot, state, member)
 			if _, joined := state.Broker(id); !joined {
 				state = state.WithEmptyBrokers(member.ID, 1)
@@ -51,20 +48,21 @@ func (p *planner) withSuccessors(cluster *observed.DiscoveredCluster, nodes []mo
 }
 
 // checkRoomForSuccessors adds blockers to the wave if its first node's successors have no room, and returns how many
-// nodes the wave can have. A successor needs no temporary machine. It runs on the new machine if the node gets one in
-// advance. Otherwise it takes a free node, and the old node becomes free once it has been upgraded.
+// nodes the wave can have. A successor needs no temporary machine. If the old node's new machine is added in advance,
+// the successor runs on that machine. Otherwise the successor takes a free node, and the old node becomes free once it
+// has been upgraded.
 func (p surgePlanner) checkRoomForSuccessors() (maxNodes int) {
 	node, brokerPool := p.wave.Nodes[0], p.firstBroker.Workload()
 	block := func(reason upgrade.Reason, message, fix string) {
 		p.wave.Blockers = append(p.wave.Blockers, upgrade.Blocker{Reason: reason, Subject: brokerPool.String(), Message: message, Fix: fix})
 	}
-	expanded, byWorkload := p.withSuccessors(p.discovered, p.wave.Nodes)
-	shortfall := p.shortfall(p.discovered, expanded, p.leaving, byWorkload)
+	withNewBrokers, byWorkload := p.withSuccessors(p.discovered, p.wave.Nodes)
+	shortfall := p.shortfallOfEmptying(p.discovered, withNewBrokers, p.leaving, byWorkload)
 	const fix = "Start any broker that is down, free some disk space, or give the pool larger volumes."
 	p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
 
 	maxNodes = p.maxUnavailable.Nodes
-	if allowed, fixed := p.request.Surge.Count(); fixed || p.request.Surge == upgrade.Never {
+	if allowed, isFixed := p.request.Surge.Count(); isFixed || p.request.Surge == upgrade.Never {
 		maxNodes = min(maxNodes, allowed/len(p.leaving))
 		if maxNodes == 0 {
 			block(upgrade.ReasonSurge, "a broker of a "+brokerPool.Kind+" is replaced by adding a new broker first, and the surge setting does not allow that",
@@ -73,7 +71,7 @@ func (p surgePlanner) checkRoomForSuccessors() (maxNodes int) {
 	}
 	pod := p.snapshot.Pod(brokerPool.Namespace, p.firstBroker.Pod)
 	freeNodes := p.countFreeNodes(p.snapshot.WorkloadOf(pod), pod)
-	if len(expanded.Brokers) == len(p.Brokers) {
+	if len(withNewBrokers.Brokers) == len(p.Brokers) {
 		freeNodes++ // the successor has already joined, so it has a node
 	}
 	if node.GetsNewMachine && p.request.Strategy == upgrade.StrategyEager {

@@ -32,31 +32,27 @@ func surgePodName(surge model.Surge, offset int) string {
 	return fmt.Sprint(first[:strings.LastIndex(first, "-")+1], int(inventory.OrdinalOf(first))+offset)
 }
 
-// planSurge adds to the wave the surge brokers that the first node of the queue needs. It returns the wave's width: how
-// many nodes can be emptied at once.
+// planSurge adds to the wave the surge brokers that the first node of the queue needs. It returns how many nodes can be
+// emptied at once.
 func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
-	width := math.MaxInt
+	maxWaveSize := math.MaxInt
 	for _, cluster := range p.snapshot.ClustersOn(queue[0]) {
-		members := slices.DeleteFunc(queue[0].MovingBrokers(), func(m model.Member) bool { return !m.Cluster.Is(cluster.Ref) })
+		members := membersOf(cluster, queue[0].MovingBrokers())
 		if len(members) == 0 {
 			continue
 		}
-		surges := surgePlanner{
+		ofCluster := surgePlanner{
 			planner: p, projectedState: p.projected[cluster], wave: wave, discovered: cluster,
 			firstBroker: members[0], leaving: model.LeavingBrokers(queue[:1], cluster.Ref),
+			nodesLeft: len(lists.Filter(queue, func(node model.NodeDecision) bool { return canShareSurge(queue[0], node) })),
 		}
-		for _, node := range queue {
-			if movesSameBrokers(queue[0], node) {
-				surges.nodesLeft++
-			}
-		}
-		if surges.firstBroker.DiskAction == upgrade.FateReplace {
-			width = min(width, surges.checkRoomForSuccessors())
+		if ofCluster.firstBroker.DiskAction == upgrade.FateReplace {
+			maxWaveSize = min(maxWaveSize, ofCluster.checkRoomForSuccessors())
 		} else {
-			width = min(width, surges.decideSurge())
+			maxWaveSize = min(maxWaveSize, ofCluster.decideSurge())
 		}
 	}
-	return width
+	return maxWaveSize
 }
 
 // surgePlanner finds where the replicas of one cluster's leaving brokers can go.
@@ -78,10 +74,11 @@ func (p surgePlanner) scalerAndMove() (workload.Scaler, workload.Move) {
 	return workload.KindOf[workload.Scaler](p.snapshot.Kinds, p.firstBroker.Workload()), move
 }
 
-// decideSurge adds the surge or its blockers to the wave, and returns how many nodes can be emptied at once.
-func (p surgePlanner) decideSurge() (width int) {
-	needed, shortfall, impossible := p.requiredSurge()
-	allowed, fixed := p.request.Surge.Count()
+// decideSurge adds the surge or its blockers to the wave, and returns how many nodes can be emptied at once. It plans
+// the surge that is required, or a larger surge if that is useful and has no blockers.
+func (p surgePlanner) decideSurge() (maxWaveSize int) {
+	needed, shortfall, isImpossible := p.requiredSurge()
+	allowed, isFixed := p.request.Surge.Count()
 	block := func(fix string) int {
 		p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
 		return 1
@@ -91,24 +88,24 @@ func (p surgePlanner) decideSurge() (width int) {
 		return block("Add brokers to the second StatefulSet, in the same racks and with disks at least as large.")
 	case p.firstBroker.DiskAction == upgrade.FateRetire:
 		return p.maxUnavailable.Nodes
-	case impossible:
+	case isImpossible:
 		return block("Surge brokers would not help. Start any broker that is down, free some disk space, or add larger brokers.")
 	case needed > 0 && p.request.Surge == upgrade.Never:
 		return block("Set surge to auto, so that Decant adds a temporary broker, or add a broker yourself.")
-	case fixed && needed > allowed-p.surgeBrokers:
-		return block(fmt.Sprintf("Raise surge to %d.", needed+p.surgeBrokers))
-	case fixed:
-		needed = allowed - p.surgeBrokers
+	case isFixed && needed > allowed-p.surgeCount:
+		return block(fmt.Sprintf("Raise surge to %d.", needed+p.surgeCount))
+	case isFixed:
+		needed = allowed - p.surgeCount
 	}
 
-	kind, move := p.scalerAndMove()
-	perNode, freeNodes := len(p.leaving), p.countFreeNodes(kind.SurgeTemplate(move))
+	scaler, move := p.scalerAndMove()
+	perNode, freeNodes := len(p.leaving), p.countFreeNodes(scaler.SurgeTemplate(move))
 	if p.request.Trigger == upgrade.TriggerHold {
-		freeNodes = max(0, freeNodes-1) // one may be the provider's replacement, which the broker needs later
+		freeNodes = max(0, freeNodes-1) // one free node may be the provider's new machine, which the broker needs later
 	}
-	idle := max(p.surgeBrokers, len(placement.EmptyBrokersInRack(p.Cluster, p.firstBroker.ID, p.ReplicaCounts(), sets.New(p.pending...))))
+	emptyBrokers := max(p.surgeCount, len(placement.EmptyBrokersInRack(p.Cluster, p.firstBroker.ID, p.ReplicaCounts(), sets.New(p.brokersToUpgrade...))))
 	surge, blockers := p.buildSurge(needed, freeNodes)
-	for wanted := p.usefulWidth(freeNodes)*perNode - idle; wanted > needed; wanted -= perNode {
+	for wanted := p.usefulWaveSize(freeNodes)*perNode - emptyBrokers; wanted > needed; wanted -= perNode {
 		larger, largerBlockers := p.buildSurge(wanted, freeNodes)
 		if len(largerBlockers) == 0 {
 			surge = larger
@@ -123,26 +120,27 @@ func (p surgePlanner) decideSurge() (width int) {
 		p.wave.Surges, p.wave.Machines = append(p.wave.Surges, surge), max(p.wave.Machines, surge.Machines)
 		p.wave.Notes = append(p.wave.Notes, surgeNotes(surge)...)
 	}
-	if freeNodes <= surge.Hosts && p.surgeBrokers == 0 && p.snapshot.MachineAction == model.MachineExternal {
+	if freeNodes <= surge.Hosts && p.surgeCount == 0 && p.snapshot.MachineAction == model.MachineExternal {
 		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or "+
 			"1 new machine arrives. The same goes for each later node with a broker.", p.firstBroker.Node, p.firstBroker.Pod))
 	}
-	return max(1, min((idle+surge.Brokers)/perNode, max(p.maxUnavailable.Nodes, allowed/perNode)))
+	return max(1, min((emptyBrokers+surge.Brokers)/perNode, max(p.maxUnavailable.Nodes, allowed/perNode)))
 }
 
 // requiredSurge counts the empty brokers that must be added so that every replica has somewhere to go, and returns the
-// shortfall without them. If no number is enough, it reports impossible and returns the shortfall that remains.
-func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall, impossible bool) {
-	var without placement.Shortfall
+// shortfall without those brokers. If no number is enough, it sets isImpossible and returns the shortfall that remains.
+func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall, isImpossible bool) {
+	var withoutSurge placement.Shortfall
 	for ; count <= len(p.leaving)+maxExtraSurge; count++ {
-		shortfall = p.shortfall(p.discovered, p.WithEmptyBrokers(p.firstBroker.ID, count), p.leaving, nil)
+		shortfall = p.shortfallOfEmptying(p.discovered, p.WithEmptyBrokers(p.firstBroker.ID, count), p.leaving, nil)
 		if !shortfall.Any() {
-			return count, without, false
+			return count, withoutSurge, false
 		}
 		if count == 0 {
-			without = shortfall
+			withoutSurge = shortfall
 		}
-		// More surge brokers could take the replicas, but the cluster's limits would keep them from ever moving back.
+		// Further surge brokers could take the replicas, but the cluster's limits would keep the replicas from ever
+		// moving back.
 		if count >= len(p.leaving) && shortfall.FromClusterLimits().Any() {
 			break
 		}
@@ -150,11 +148,11 @@ func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall,
 	return count, shortfall, true
 }
 
-// usefulWidth returns how many nodes surge: auto should empty at once, or 0 if it should add no optional broker. An
-// optional broker saves nothing for a single node. Beyond half the rack it costs more copying than it saves time,
-// because every surge broker must be emptied again.
-func (p surgePlanner) usefulWidth(freeNodes int) int {
-	if p.request.Surge != upgrade.Auto || p.surgeBrokers > 0 || p.nodesLeft < 2 {
+// usefulWaveSize returns how many nodes should be emptied at once under surge: auto, or 0 if only the required surge
+// brokers should be added. A further surge broker saves nothing if a single node is left. Beyond half the rack it costs
+// more copying than it saves time, because every surge broker must be emptied again.
+func (p surgePlanner) usefulWaveSize(freeNodes int) int {
+	if p.request.Surge != upgrade.Auto || p.surgeCount > 0 || p.nodesLeft < 2 {
 		return 0
 	}
 	nodes := min(p.maxUnavailable.Nodes, max(2, (p.nodesLeft+1)/2))
@@ -172,8 +170,8 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 	}
 	surge := model.Surge{Cluster: p.discovered.Ref, Brokers: brokers, Hosts: (brokers + len(p.leaving) - 1) / len(p.leaving)}
 	surge.Machines = max(0, surge.Hosts-freeNodes)
-	kind, move := p.scalerAndMove()
-	host, blockers := kind.PlanSurge(move, &surge)
+	scaler, move := p.scalerAndMove()
+	surgeWorkload, blockers := scaler.PlanSurge(move, &surge)
 	block := func(reason upgrade.Reason, subject, message, fix string) {
 		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: p.discovered.Ref.Namespace + "/" + subject, Message: message, Fix: fix})
 	}
@@ -184,21 +182,21 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 			"Add nodes that can run the broker's pod and have no other broker of the cluster, or name a provider that replaces machines.")
 	}
 	for _, pod := range surge.Pods {
-		for _, pvc := range p.snapshot.PVCsCreatedFor(host, pod) {
+		for _, pvc := range p.snapshot.PVCsCreatedFor(surgeWorkload, pod) {
 			block(upgrade.ReasonSurge, pvc.Name, "this PVC is left over from an earlier broker, and the surge broker would start on its data",
 				"Check that its data is not needed, and run `kubectl -n "+p.discovered.Ref.Namespace+" delete pvc "+pvc.Name+"`.")
 		}
 	}
-	modelOwner, template := kind.SurgeTemplate(move)
+	templateWorkload, template := scaler.SurgeTemplate(move)
 	surge.ModelPod, surge.ModelNode = template.Name, p.firstBroker.Node
-	// Check topology spread if the surge brokers will share a zone: because they have a rack, or because a provider
-	// adds their machines beside the old one. A constraint over hostnames is ignored, since each machine is its own
-	// domain.
+	// Check topology spread if the surge brokers will share a zone, either because they must stay in a rack or because
+	// a provider adds their machines in the old machine's zone. A constraint over hostnames is ignored, because each
+	// new machine is its own domain.
 	if observed.RackLabel(p.discovered, p.snapshot) != "" || freeNodes == 0 && p.snapshot.MachineAction == model.MachineReplace {
 		machine, changes := scheduling.NewMachineLike(p.snapshot.Objects, p.snapshot.Node(p.firstBroker.Node))
-		pod := modelOwner.NextPod(template)
-		overHosts := func(spread corev1.TopologySpreadConstraint) bool { return spread.TopologyKey == corev1.LabelHostname }
-		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), overHosts)
+		pod := templateWorkload.NextPod(template)
+		isByHostname := func(spread corev1.TopologySpreadConstraint) bool { return spread.TopologyKey == corev1.LabelHostname }
+		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), isByHostname)
 		if room, constraint := scheduling.TopologySpreadRoom(p.snapshot.Objects, machine, pod, changes); room < brokers {
 			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
 				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", wording.Count(brokers, "surge broker"), p.inRackText(), constraint, room),
@@ -213,8 +211,8 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 
 // surgeNotes describes what Decant creates or changes for the surge, besides its pods.
 func surgeNotes(surge model.Surge) (notes []string) {
-	add := func(due bool, format string, args ...any) {
-		if due {
+	add := func(applies bool, format string, args ...any) {
+		if applies {
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
@@ -244,7 +242,9 @@ func (p surgePlanner) countFreeNodes(owner inventory.Workload, template *corev1.
 	if rackKey != "" {
 		p.wave.RackLabel = map[string]string{rackKey: p.snapshot.Node(p.firstBroker.Node).Labels[rackKey]}
 	}
-	taken := p.brokerNodes()
+	// The nodes of the cluster's brokers are not free even if the scheduler would use them, because one machine could
+	// then have two replicas of a partition.
+	brokerNodes := lists.Map(p.snapshot.PodsWhere(p.discovered.IsBrokerPod), func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	for i := range p.snapshot.Nodes {
 		node := &p.snapshot.Nodes[i]
 		_, locked := p.snapshot.Locks[node.Name]
@@ -253,23 +253,11 @@ func (p surgePlanner) countFreeNodes(owner inventory.Workload, template *corev1.
 		case !locked && !inRack && antiaffinity.IsTemporarilyUnschedulable(node):
 			p.wave.Avoid = lists.AppendNew(p.wave.Avoid, node.Name)
 		case locked || p.snapshot.Unfinished.Has(node.Name) || !scheduling.Fits(p.snapshot.Objects, node, newPod):
-		case !taken[node.Name] && inRack:
+		case inRack && !slices.Contains(brokerNodes, node.Name):
 			freeNodes++
 		default:
 			p.wave.Avoid = lists.AppendNew(p.wave.Avoid, node.Name)
 		}
 	}
 	return freeNodes
-}
-
-// brokerNodes returns the nodes that run the cluster's brokers. They do not count as free even if the scheduler would
-// use them, because one machine could then have two replicas of a partition.
-func (p surgePlanner) brokerNodes() map[string]bool {
-	hosts := map[string]bool{}
-	for _, name := range p.discovered.Pods {
-		if pod := p.snapshot.Pod(p.discovered.Ref.Namespace, name); pod != nil {
-			hosts[pod.Spec.NodeName] = true
-		}
-	}
-	return hosts
 }

@@ -19,9 +19,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// SurgeRemoval says which surge brokers can be removed, now that they are no longer needed.
+// SurgeRemoval says which of the surge brokers that are no longer needed can be removed.
 type SurgeRemoval struct {
-	// Members are the brokers that can be removed together. KeepReason says why the others must stay.
+	// Members are the brokers that can be removed together. KeepReason says why the other surge brokers must stay.
 	Members    []model.Member
 	KeepReason string
 	// WaitingFor or HealthBlockers is set if it is too early to decide. The caller should poll again.
@@ -29,16 +29,16 @@ type SurgeRemoval struct {
 	HealthBlockers []upgrade.Blocker
 }
 
-// DecideSurgeRemoval decides which of a workload's surplus brokers can be removed. If an interrupted removal has left
-// PVCs behind, that broker comes first. With waitForJoin, a broker that is still starting is given time to join the
-// cluster, so that it can be decommissioned properly.
+// DecideSurgeRemoval decides which of a workload's surge brokers can be removed. A broker whose interrupted removal has
+// left PVCs behind comes first. With waitForJoin, a broker that is still starting is given time to join the cluster, so
+// that it can be decommissioned properly.
 func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, surplus workload.Surplus, waitForJoin bool) SurgeRemoval {
 	for _, pod := range surplus.Removed {
 		if len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) > 0 {
-			return decideRemoval(snapshot, cluster, surplus.Workload, []string{pod}, false)
+			return decideRemovalOfPods(snapshot, cluster, surplus.Workload, []string{pod}, false)
 		}
 	}
-	removal := decideRemoval(snapshot, cluster, surplus.Workload, surplus.Pods, waitForJoin)
+	removal := decideRemovalOfPods(snapshot, cluster, surplus.Workload, surplus.Pods, waitForJoin)
 	if surplus.OneAtATime && len(removal.Members) > 0 {
 		// A broker that never joined is removed first, because it keeps the cluster from being healthy.
 		first := max(0, slices.IndexFunc(removal.Members, func(m model.Member) bool { return m.IDUnknown }))
@@ -47,7 +47,8 @@ func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.Discovered
 	return removal
 }
 
-func decideRemoval(
+// decideRemovalOfPods checks the named pods in order, and stops at the first broker that must stay.
+func decideRemovalOfPods(
 	snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, owner inventory.Workload, pods []string, waitForJoin bool,
 ) SurgeRemoval {
 	var members []model.Member
@@ -60,8 +61,8 @@ func decideRemoval(
 		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace(), Name: name}})
 		member := membership.RecordUnplanned(snapshot, cluster, owner, pod)
 		member.DiskAction = upgrade.FateRetire
-		starting := waitForJoin && pod.Spec.NodeName != ""
-		if member.IDUnknown && (starting || !cluster.State.AllBrokersLiveOutside(name)) {
+		isStarting := waitForJoin && pod.Spec.NodeName != ""
+		if member.IDUnknown && (isStarting || !cluster.State.AllBrokersLiveOutside(name)) {
 			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to join the cluster", name)}
 		}
 		members = append(members, member)

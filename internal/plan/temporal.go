@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/decant/decant/internal/inventory"
@@ -29,22 +28,22 @@ var (
 func temporalNotes(objects inventory.Objects, nodes sets.Set[string]) []string {
 	var namespaces, servers, ephemeralServers []string
 	for pod := range objects.AllPods {
-		development := isDevelopmentServer(pod)
-		if inventory.PodFinished(pod) || !development && !isTemporalServer(pod) {
+		isDevelopment := isDevelopmentServer(pod)
+		if inventory.PodFinished(pod) || !isDevelopment && !isTemporalServer(pod) {
 			continue
 		}
-		if !development {
+		if !isDevelopment {
 			namespaces = lists.AppendNew(namespaces, pod.Namespace)
 		}
 		switch {
 		case !nodes.Has(pod.Spec.NodeName):
-		case development && (!savesToFile(pod) || !onNetworkDisks(objects, pod)):
+		case isDevelopment && (!savesStateToFile(pod) || !hasOnlyNetworkPVCs(objects, pod)):
 			ephemeralServers = append(ephemeralServers, podAndNode(pod))
 		default:
 			servers = append(servers, podAndNode(pod))
 		}
 	}
-	onNetworkDisk, onNode := likelyTemporalDatabases(objects, namespaces, nodes)
+	onNetworkDisk, onLocalDisk := likelyTemporalDatabases(objects, namespaces, nodes)
 
 	var notes []string
 	note := func(pods []string, format string) {
@@ -54,7 +53,7 @@ func temporalNotes(objects inventory.Objects, nodes sets.Set[string]) []string {
 	}
 	note(ephemeralServers, "Temporal's development server runs on these nodes, with its state in memory or on the node: %s. "+
 		"If that server runs this upgrade, evicting it ends the upgrade halfway. Move it to another node before you start, or use --local.")
-	note(onNode, "A database that may be Temporal's keeps its data on these nodes: %s. If that Temporal runs this upgrade and no database "+
+	note(onLocalDisk, "A database that may be Temporal's keeps its data on these nodes: %s. If that Temporal runs this upgrade and no database "+
 		"replica takes over, the eviction stops the upgrade, the node stays cordoned, and the upgrade's history is lost with the disk. "+
 		"Move the database first, or use --local.")
 	note(servers, "Temporal itself runs on these nodes: %s. If that Temporal runs this upgrade, the upgrade stalls while one of its services "+
@@ -67,23 +66,23 @@ func temporalNotes(objects inventory.Objects, nodes sets.Set[string]) []string {
 // likelyTemporalDatabases lists the database pods on the nodes that may be Temporal's, by where their data is. It has
 // to guess, because the database's address is in a file that Decant does not read. A database counts if it is in the
 // namespace of a Temporal server, or has "temporal" in its name or namespace.
-func likelyTemporalDatabases(objects inventory.Objects, namespaces []string, nodes sets.Set[string]) (onNetworkDisk, onNode []string) {
+func likelyTemporalDatabases(objects inventory.Objects, namespaces []string, nodes sets.Set[string]) (onNetworkDisk, onLocalDisk []string) {
 	for pod := range objects.AllPods {
-		related := slices.Contains(namespaces, pod.Namespace) || len(namespaces) > 0 && strings.Contains(inventory.NameOf(pod), "temporal")
+		mayBeTemporals := slices.Contains(namespaces, pod.Namespace) || len(namespaces) > 0 && strings.Contains(inventory.NameOf(pod), "temporal")
 		switch {
-		case !nodes.Has(pod.Spec.NodeName) || !related || !isDatabase(pod):
-		case onNetworkDisks(objects, pod):
+		case !nodes.Has(pod.Spec.NodeName) || !mayBeTemporals || !isDatabase(pod):
+		case hasOnlyNetworkPVCs(objects, pod):
 			onNetworkDisk = append(onNetworkDisk, podAndNode(pod))
 		default:
-			onNode = append(onNode, podAndNode(pod))
+			onLocalDisk = append(onLocalDisk, podAndNode(pod))
 		}
 	}
-	return onNetworkDisk, onNode
+	return onNetworkDisk, onLocalDisk
 }
 
 // isTemporalServer recognizes a server pod by its image, or by the labels of the official chart and the
-// temporal-operator. Those also name the component in SERVICES, which the web UI, the tools and an application's
-// workers do not.
+// temporal-operator. The web UI, the tools and an application's workers can have those labels too, so the pod must also
+// name its component in the variable SERVICES, which only a server does.
 func isTemporalServer(pod *corev1.Pod) bool {
 	services := corev1.EnvVar{Name: "SERVICES", Value: pod.Labels["app.kubernetes.io/component"]}
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
@@ -91,7 +90,8 @@ func isTemporalServer(pod *corev1.Pod) bool {
 	})
 }
 
-// isDevelopmentServer checks the command, because the same image also serves as Temporal's command-line tool.
+// isDevelopmentServer reports whether the pod runs `temporal server start-dev`. The image does not show that, because
+// the same image also serves as Temporal's command-line tool.
 func isDevelopmentServer(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 		line := strings.Join(commandWords(c), " ")
@@ -99,15 +99,16 @@ func isDevelopmentServer(pod *corev1.Pod) bool {
 	})
 }
 
-func savesToFile(pod *corev1.Pod) bool {
+func savesStateToFile(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 		return slices.ContainsFunc(commandWords(c), func(word string) bool { return word == "-f" || strings.HasPrefix(word, "--db-filename") })
 	})
 }
 
-// isDatabase reports whether the pod runs a database. A Job uses the same images, but for backups and schemas.
+// isDatabase reports whether the pod runs a database. A Job does not count, because Jobs use the same images for
+// backups and schema changes.
 func isDatabase(pod *corev1.Pod) bool {
-	if owner := metav1.GetControllerOf(pod); inventory.PodFinished(pod) || owner != nil && owner.Kind == "Job" {
+	if inventory.PodFinished(pod) || inventory.HasControllerKind(pod, "Job") {
 		return false
 	}
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
@@ -115,11 +116,11 @@ func isDatabase(pod *corev1.Pod) bool {
 	})
 }
 
-// onNetworkDisks reports whether the pod has PVCs, and can take all of them to another node.
-func onNetworkDisks(objects inventory.Objects, pod *corev1.Pod) bool {
+// hasOnlyNetworkPVCs reports whether the pod has PVCs, and can take all of them to another node.
+func hasOnlyNetworkPVCs(objects inventory.Objects, pod *corev1.Pod) bool {
 	pvcs := inventory.PVCNames(pod)
-	return len(pvcs) > 0 && !slices.ContainsFunc(pvcs, func(name string) bool {
-		return objects.KindOf(objects.VolumeBehind(pod, name)) != inventory.VolumeNetwork
+	return len(pvcs) > 0 && lists.All(pvcs, func(name string) bool {
+		return objects.KindOf(objects.VolumeBehind(pod, name)) == inventory.VolumeNetwork
 	})
 }
 

@@ -36,8 +36,8 @@ func addTemporalService(w *plantest.World, service, node string) *corev1.Pod {
 func TestThePlanWarnsWhereTemporalItselfRuns(t *testing.T) {
 	const (
 		server        = "Temporal itself runs on these nodes: "
-		development   = "development server runs on these nodes, with its state in memory or on the node: streaming/dev on old-0."
-		onNode        = "database that may be Temporal's keeps its data on these nodes: "
+		isDevelopment = "development server runs on these nodes, with its state in memory or on the node: streaming/dev on old-0."
+		onLocalDisk   = "database that may be Temporal's keeps its data on these nodes: "
 		onNetworkDisk = "database that may be Temporal's runs on these nodes, on a network disk: streaming/db on old-0."
 	)
 	image := func(image string, arguments ...string) func(*plantest.World) {
@@ -79,17 +79,17 @@ func TestThePlanWarnsWhereTemporalItselfRuns(t *testing.T) {
 		"Temporal's command line":                 {image("temporalio/temporal", "workflow", "list"), ""},
 		"another program's start-dev":             {image("keycloak/keycloak", "start-dev"), ""},
 
-		"the development server":              {image("temporalio/temporal", "server", "start-dev", "--ip", "0.0.0.0"), development},
-		"the same in a script":                {image("temporalio/admin-tools", "sh", "-c", "exec temporal server start-dev"), development},
-		"the same with a file on the node":    {developmentOn(plantest.LocalVolume("old-0"), "-f", "/data/db"), development},
-		"the same with a disk but no file":    {developmentOn(plantest.NetworkVolume()), development},
+		"the development server":              {image("temporalio/temporal", "server", "start-dev", "--ip", "0.0.0.0"), isDevelopment},
+		"the same in a script":                {image("temporalio/admin-tools", "sh", "-c", "exec temporal server start-dev"), isDevelopment},
+		"the same with a file on the node":    {developmentOn(plantest.LocalVolume("old-0"), "-f", "/data/db"), isDevelopment},
+		"the same with a disk but no file":    {developmentOn(plantest.NetworkVolume()), isDevelopment},
 		"the same with a file on the network": {developmentOn(plantest.NetworkVolume(), "--db-filename=/data/db"), server},
 
-		"a database on a local disk":            {database("postgres:16", on(plantest.LocalVolume("old-0"))), onNode + "streaming/db on old-0."},
-		"a database on an unknown kind of disk": {database("ghcr.io/zalando/spilo-17:4.0", on(plantest.CSIVolume("other"))), onNode},
-		"a database with no PVC":                {database("cassandra:3.11.3", func(_ *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", plantest.EmptyDir) }), onNode},
+		"a database on a local disk":            {database("postgres:16", on(plantest.LocalVolume("old-0"))), onLocalDisk + "streaming/db on old-0."},
+		"a database on an unknown kind of disk": {database("ghcr.io/zalando/spilo-17:4.0", on(plantest.CSIVolume("other"))), onLocalDisk},
+		"a database with no PVC":                {database("cassandra:3.11.3", func(_ *plantest.World, pod *corev1.Pod) { plantest.Mount(pod, "data", plantest.EmptyDir) }), onLocalDisk},
 		"a database on a network disk":          {database("ghcr.io/cloudnative-pg/postgresql:17", on(plantest.NetworkVolume())), onNetworkDisk},
-		"a database elsewhere, by name":         {database("mysql:8", func(_ *plantest.World, pod *corev1.Pod) { pod.Namespace, pod.Name = "data", "temporal-0" }), onNode + "data/temporal-0"},
+		"a database elsewhere, by name":         {database("mysql:8", func(_ *plantest.World, pod *corev1.Pod) { pod.Namespace, pod.Name = "data", "temporal-0" }), onLocalDisk + "data/temporal-0"},
 		"somebody else's database":              {database("mysql:8", func(_ *plantest.World, pod *corev1.Pod) { pod.Namespace = "shop" }), ""},
 		"a database on another node":            {database("mysql:8", func(_ *plantest.World, pod *corev1.Pod) { pod.Spec.NodeName = "new-0" }), ""},
 		"a database's backup":                   {database("postgres:16", func(_ *plantest.World, pod *corev1.Pod) { pod.OwnerReferences[0].Kind = "Job" }), ""},

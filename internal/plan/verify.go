@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
@@ -59,7 +58,7 @@ func WhyUnusable(objects inventory.Objects, name string, old model.Machine) stri
 		}
 	}
 	for _, pod := range objects.PodsOn(name) {
-		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" && !inventory.PodReady(pod) {
+		if inventory.HasControllerKind(pod, "DaemonSet") && !inventory.PodReady(pod) {
 			return fmt.Sprintf("the node's DaemonSet pod %s is not Ready%s", inventory.NameOf(pod), inventory.WhyNotRunning(pod))
 		}
 	}

@@ -39,46 +39,43 @@ func (r *rehearsal) checkAdmission(ctx context.Context) error {
 	})
 }
 
-// handleCreationError turns the denial of a dry run into a blocker or a note, and returns any other error. Not every
-// denial blocks, because the real request comes from a controller, and only after the old pod has freed its quota.
-func (r *rehearsal) handleCreationError(ctx context.Context, pod *newPod, what, resource string, err error) error {
+// handleCreationError turns the denial of a dry run into a blocker or a note, and returns any other error. object
+// describes the denied object, and resource is its type in the API. Not every denial blocks, because the real request
+// comes from a controller, and only after the old pod has freed its quota.
+func (r *rehearsal) handleCreationError(ctx context.Context, pod *newPod, object, resource string, err error) error {
 	namespace := pod.Pod.Namespace
 	switch kube.DenialOf(err) {
 	case kube.NotDenied:
 		return err
 	case kube.DeniedByRBAC:
 		r.noteMissingPermission("create " + resource + " in " + namespace + ", which it would only do as a dry run")
-		return nil
 	case kube.DeniedAsDryRun:
 		r.note("A webhook does not support dry runs, so the admission of %s in %s is not rehearsed.", resource, namespace)
-		return nil
 	case kube.DeniedByQuota:
-		if pod.added > 0 {
-			r.block(upgrade.ReasonAdmission, pod.subject, "Kubernetes would not admit "+what+": "+err.Error(), quotaFix)
+		if pod.addedCount > 0 {
+			r.block(upgrade.ReasonAdmission, pod.subject, "Kubernetes would not admit "+object+": "+err.Error(), quotaFix)
 		} else {
 			r.note("A ResourceQuota in %s is too full for a dry run of %s, so Decant computes the new quota usage itself.", namespace, resource)
 		}
-		return nil
 	case kube.DeniedByAdmission:
+		dependsOnCaller, askErr := r.API.DependsOnCaller(ctx, err.Error())
+		if dependsOnCaller {
+			r.note("A dry run of %s in %s was refused in a way that depends on who asks, so their controller may still be able to create them: %s",
+				resource, namespace, objectNamePrefix.ReplaceAllString(err.Error(), ""))
+		} else {
+			r.block(upgrade.ReasonAdmission, pod.subject, "Kubernetes would not admit "+object+": "+err.Error(), admissionFix)
+		}
+		return askErr
 	}
-	dependsOnCaller, askErr := r.API.DependsOnCaller(ctx, err.Error())
-	if dependsOnCaller {
-		r.note("A dry run of %s in %s was refused in a way that depends on who asks, so their controller may still be able to create them: %s",
-			resource, namespace, withoutName(err.Error()))
-	} else {
-		r.block(upgrade.ReasonAdmission, pod.subject, "Kubernetes would not admit "+what+": "+err.Error(), admissionFix)
-	}
-	return askErr
+	return nil
 }
 
-var denialPrefix = regexp.MustCompile(`^\w+ "[^"]*" is \w+: `)
-
-// withoutName removes the object's name from a denial, so that one note covers all the objects that a policy refuses
-// for the same reason.
-func withoutName(denial string) string { return denialPrefix.ReplaceAllString(denial, "") }
+// objectNamePrefix matches the start of a denial, which names the object. A note leaves that out, so that one note
+// covers all the objects that a policy refuses for the same reason.
+var objectNamePrefix = regexp.MustCompile(`^\w+ "[^"]*" is \w+: `)
 
 // checkReferences blocks if a new pod needs a Secret or a ConfigMap that is missing. The old pod keeps running without
-// it, so nothing else would reveal the problem.
+// that object, so nothing else would reveal the problem.
 func (r *rehearsal) checkReferences(ctx context.Context) error {
 	firstUser := map[reference]*newPod{}
 	var references []reference

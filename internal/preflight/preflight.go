@@ -17,8 +17,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/scheduling"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -35,7 +37,7 @@ var checks = []struct {
 	{"PVC deletion", (*rehearsal).checkPVCDeletion},
 	{"eviction", (*rehearsal).checkEviction},
 	{"drain", (*rehearsal).checkDrain},
-	{"replicas", (*rehearsal).checkReplicas},
+	{"replicas", (*rehearsal).checkReplicaCounts},
 }
 
 // API is the part of the Kubernetes API that the checks use. kube.Client implements it. The Try methods make dry runs.
@@ -98,23 +100,21 @@ type rehearsal struct {
 func Run(ctx context.Context, work Work, environment Environment) (Findings, error) {
 	environment.Snapshot.Objects = environment.Snapshot.Indexed()
 	r := &rehearsal{Work: work, Environment: environment}
-	r.Nodes = slices.DeleteFunc(slices.Clone(r.Nodes), func(node model.NodeDecision) bool { return node.Skip != "" })
+	r.Nodes = lists.Filter(r.Nodes, func(node model.NodeDecision) bool { return node.Skip == "" })
 	r.newPods = r.listNewPods()
-	for _, node := range r.Nodes {
-		r.evicted = append(r.evicted, r.evictedFrom(node))
-	}
+	r.evicted = lists.Map(r.Nodes, r.evictedFrom)
 	for _, check := range checks {
 		r.currentCheck = check.name
 		if err := check.run(r, ctx); err != nil {
 			return Findings{}, fmt.Errorf("rehearsing, at the %s check: %w", check.name, err)
 		}
 	}
-	return r.findings(), nil
+	return r.finalFindings(), nil
 }
 
-// findings sorts and deduplicates the results, which parallel checks added in any order. If somebody else is already
+// finalFindings sorts and deduplicates the results, which parallel checks added in any order. If somebody else is already
 // removing the machine, the blockers become notes, because the data is lost unless the node is emptied.
-func (r *rehearsal) findings() Findings {
+func (r *rehearsal) finalFindings() Findings {
 	slices.SortFunc(r.Blockers, func(a, b upgrade.Blocker) int { return cmp.Compare(a.String(), b.String()) })
 	r.Blockers = slices.Compact(r.Blockers)
 	if r.Request.Trigger != "" && r.Request.Disk != upgrade.DiskKeep {
@@ -156,4 +156,53 @@ func inParallel[T any](ctx context.Context, items []T, try func(context.Context,
 		group.Go(func() error { return try(ctx, item) })
 	}
 	return group.Wait()
+}
+
+// newPod is a pod that the upgrade needs Kubernetes to create: a member's next pod, a successor or a surge broker.
+type newPod struct {
+	// NextPod includes the changes of admission once checkAdmission has run.
+	scheduling.NextPod
+	// subject is the namespace/name that the pod's blockers show, and description is how their messages refer to the
+	// pod.
+	subject, description string
+	// member is the member that the pod replaces. If addedCount is above zero, it is the member that the pod is
+	// modelled on.
+	member model.Member
+	// addedCount is how many such pods are added while the member's pod still runs. It is zero for a member's next pod.
+	addedCount int
+	// node is the decision for the member's node. getsMachine is true if a provider has yet to add a machine for the
+	// pod.
+	node        model.NodeDecision
+	getsMachine bool
+}
+
+func (r *rehearsal) listNewPods() (pods []*newPod) {
+	for _, node := range r.Nodes {
+		getsMachine := node.GetsNewMachine && (r.Request.Strategy == upgrade.StrategyLazy || !r.MachinesAdded)
+		for _, member := range node.Members {
+			pod := &newPod{subject: member.String(), description: "the next pod of this member", member: member, node: node, getsMachine: getsMachine}
+			var known bool
+			switch {
+			case !member.IsScaledDown():
+				pod.NextPod, known = scheduling.ReplacementPod(r.Snapshot.Objects, member)
+			case member.DiskAction == upgrade.FateReplace && !r.MachinesAdded:
+				pod.description, pod.addedCount = "the successor of this broker", 1
+				pod.NextPod, known = scheduling.AdditionalPod(r.Snapshot.Objects, member.Cluster.Namespace, member.Pod)
+			}
+			if known {
+				pods = append(pods, pod)
+			}
+		}
+	}
+	for _, surge := range r.Surges {
+		next, known := scheduling.AdditionalPod(r.Snapshot.Objects, surge.Cluster.Namespace, surge.ModelPod)
+		node, found := lists.Find(r.Nodes, func(node model.NodeDecision) bool { return node.Machine.Node == surge.ModelNode })
+		if known && found {
+			pods = append(pods, &newPod{
+				NextPod: next, subject: surge.Cluster.Namespace + "/" + surge.Pods[0], description: "this surge broker", addedCount: surge.Brokers,
+				member: model.Member{Cluster: surge.Cluster, Pod: surge.ModelPod}, node: node, getsMachine: surge.Machines > 0,
+			})
+		}
+	}
+	return pods
 }

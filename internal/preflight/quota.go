@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelpers "k8s.io/component-helpers/resource"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/scheduling"
 	"github.com/decant/decant/upgrade"
 )
@@ -45,10 +46,10 @@ func (r *rehearsal) checkQuota(ctx context.Context) error {
 // quotaExcess describes the first limit of a quota that a new pod would exceed, or returns "".
 func (r *rehearsal) quotaExcess(quota corev1.ResourceQuota, pod *newPod) string {
 	requested, freed := corev1.ResourceList{}, corev1.ResourceList{}
-	for range max(1, pod.added) {
+	for range max(1, pod.addedCount) {
 		addUsage(requested, quota, pod.Pod, pod.NewPVCs)
 	}
-	if pod.added == 0 {
+	if pod.addedCount == 0 {
 		var deleted []*corev1.PersistentVolumeClaim
 		for _, pvc := range pod.NewPVCs {
 			if old := r.Snapshot.PVC(pvc.Namespace, pvc.Name); old != nil {
@@ -79,7 +80,7 @@ func addUsage(usage corev1.ResourceList, quota corev1.ResourceQuota, pod *corev1
 			usage[corev1.ResourceName(name)] = sum
 		}
 	}
-	if pod != nil && inScope(quota, pod) {
+	if pod != nil && quotaAppliesTo(quota, pod) {
 		add(one, "pods", "count/pods")
 		for name, amount := range resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{}) {
 			add(amount, string(name), "requests."+string(name))
@@ -108,12 +109,12 @@ func scopesOf(quota corev1.ResourceQuota) (scopes []corev1.ScopedResourceSelecto
 	return scopes
 }
 
-// inScope reports whether a quota applies to a pod. It returns false for an unknown scope, because a wrong true could
-// block an upgrade that would succeed.
-func inScope(quota corev1.ResourceQuota, pod *corev1.Pod) bool {
+// quotaAppliesTo reports whether a pod is within all of a quota's scopes. It reports false for an unknown scope,
+// because wrongly applying a quota could block an upgrade that would succeed.
+func quotaAppliesTo(quota corev1.ResourceQuota, pod *corev1.Pod) bool {
 	bestEffort := len(resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{})) == 0
 	terminating, class := pod.Spec.ActiveDeadlineSeconds != nil, pod.Spec.PriorityClassName
-	return !slices.ContainsFunc(scopesOf(quota), func(scope corev1.ScopedResourceSelectorRequirement) bool {
+	return lists.All(scopesOf(quota), func(scope corev1.ScopedResourceSelectorRequirement) bool {
 		classMatches := map[corev1.ScopeSelectorOperator]bool{
 			corev1.ScopeSelectorOpExists: class != "", corev1.ScopeSelectorOpDoesNotExist: class == "",
 			corev1.ScopeSelectorOpIn: slices.Contains(scope.Values, class), corev1.ScopeSelectorOpNotIn: !slices.Contains(scope.Values, class),
@@ -123,6 +124,6 @@ func inScope(quota corev1.ResourceQuota, pod *corev1.Pod) bool {
 			corev1.ResourceQuotaScopeBestEffort: bestEffort, corev1.ResourceQuotaScopeNotBestEffort: !bestEffort,
 			corev1.ResourceQuotaScopePriorityClass: classMatches[scope.Operator],
 		}
-		return !scopeMatches[scope.ScopeName]
+		return scopeMatches[scope.ScopeName]
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/decant/decant/internal/antiaffinity"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/scheduling"
 	"github.com/decant/decant/internal/wording"
@@ -37,7 +38,7 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 		if oldNode != nil && pod.node.Down {
 			r.checkSelectors(pod, oldNode)
 		}
-		if oldNode == nil || pod.node.Down || r.checkCordonBypass(pod) {
+		if oldNode == nil || pod.node.Down || r.blockIfCordonIsBypassed(pod) {
 			continue
 		}
 		for _, pvc := range pod.NewPVCs {
@@ -47,16 +48,16 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 					"Install the provisioner, and let it provision one volume. Or name another StorageClass in the template.")
 			}
 		}
-		var neighbours []*corev1.Pod
-		if pod.added == 0 {
-			neighbours = placed[oldNode.Name]
+		var placedEarlier []*corev1.Pod
+		if pod.addedCount == 0 {
+			placedEarlier = placed[oldNode.Name]
 		}
-		if host, reasons := r.place(pod, oldNode, neighbours); host == "" {
+		if host, reasons := r.findNode(pod, oldNode, placedEarlier); host == "" {
 			r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.description+" would fit no machine. "+strings.Join(reasons, ". "), fitFix)
-		} else if pod.added == 0 {
+		} else if pod.addedCount == 0 {
 			scheduled := *pod.Pod
 			scheduled.Spec.NodeName = host
-			placed[oldNode.Name] = append(neighbours, &scheduled)
+			placed[oldNode.Name] = append(placedEarlier, &scheduled)
 		}
 		labels := slices.Sorted(maps.Keys(pod.Pod.Spec.NodeSelector))
 		if pod.getsMachine && r.Request.Strategy == upgrade.StrategyLazy && len(labels) > 0 {
@@ -71,19 +72,22 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 // the Pending pod may be what makes an autoscaler add a machine. But if the next pod would not even select a machine
 // like the old one, the check blocks, so that the member's disk is not deleted.
 func (r *rehearsal) checkSelectors(pod *newPod, oldNode *corev1.Node) {
-	if why := scheduling.WhyNoNodeSelected(r.Snapshot.Objects, oldNode, pod.NextPod); why != "" {
+	isSelected := func(node *corev1.Node) bool {
+		return scheduling.WhyNotSelected(r.Snapshot.Objects, node, pod.Pod) == ""
+	}
+	if why := scheduling.WhyNotSelected(r.Snapshot.Objects, oldNode, pod.Pod); why != "" && len(r.Snapshot.NodesWhere(isSelected)) == 0 {
 		r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.description+" would fit no machine. On "+oldNode.Name+": "+why, fitFix)
 	}
 }
 
-// checkCordonBypass blocks, and returns true, if a cordon would not keep a new pod off the node that is being emptied.
+// blockIfCordonIsBypassed blocks, and returns true, if a cordon would not keep a new pod off the node that is being emptied.
 // It checks the pod after admission, because a webhook may add the toleration.
-func (r *rehearsal) checkCordonBypass(pod *newPod) bool {
+func (r *rehearsal) blockIfCordonIsBypassed(pod *newPod) (blocked bool) {
 	switch {
 	case pod.Pod.Spec.NodeName != "":
 		r.block(upgrade.ReasonLayout, pod.subject, "the template of "+pod.description+" sets nodeName, so the pod bypasses the scheduler and any cordon",
 			"Remove nodeName from the pod template.")
-	case pod.added == 0 && inventory.Tolerates(&pod.Pod.Spec, inventory.CordonTaint):
+	case pod.addedCount == 0 && inventory.Tolerates(&pod.Pod.Spec, inventory.CordonTaint):
 		r.block(upgrade.ReasonLayout, pod.subject, pod.description+" would tolerate a cordon, so it could start again on the node that is being emptied",
 			"Narrow the tolerations in the pod template, or in the webhook that adds them.")
 	default:
@@ -92,13 +96,11 @@ func (r *rehearsal) checkCordonBypass(pod *newPod) bool {
 	return true
 }
 
-// place names the first candidate that a pod fits. If there is none, it returns the reasons for the first few
-// candidates.
-func (r *rehearsal) place(pod *newPod, oldNode *corev1.Node, neighbours []*corev1.Pod) (host string, reasons []string) {
-	const maxShown = 3
-	others := 0
+// findNode names the first candidate that a pod fits. If there is none, it returns why the pod does not fit the first
+// few candidates. placedEarlier are the next pods of the old node's other members, which compete for room.
+func (r *rehearsal) findNode(pod *newPod, oldNode *corev1.Node, placedEarlier []*corev1.Pod) (host string, reasons []string) {
 	for machine := range r.candidates(pod, oldNode) {
-		machine.changes.Arriving, machine.changes.AllowPreemption = slices.Concat(machine.changes.Arriving, neighbours), true
+		machine.changes.Arriving, machine.changes.AllowPreemption = slices.Concat(machine.changes.Arriving, placedEarlier), true
 		why := scheduling.WhyUnschedulable(r.Snapshot.Objects, machine.node, pod.NextPod, machine.changes)
 		if why == "" {
 			room, constraint := scheduling.TopologySpreadRoom(r.Snapshot.Objects, machine.node, pod.Pod, machine.changes)
@@ -107,14 +109,11 @@ func (r *rehearsal) place(pod *newPod, oldNode *corev1.Node, neighbours []*corev
 			}
 			why = constraint + ", has no room for it"
 		}
-		if len(reasons) < maxShown {
-			reasons = append(reasons, "On "+machine.node.Name+": "+why)
-		} else {
-			others++
-		}
+		reasons = append(reasons, "On "+machine.node.Name+": "+why)
 	}
-	if others > 0 {
-		reasons = append(reasons, fmt.Sprintf("It fits none of %s either", wording.Count(others, "more node")))
+	const maxShown = 3
+	if len(reasons) > maxShown {
+		reasons = append(reasons[:maxShown], fmt.Sprintf("It fits none of %s either", wording.Count(len(reasons)-maxShown, "more node")))
 	}
 	if len(reasons) == 0 {
 		reasons = []string{"Every other node is cordoned or locked, is in another rack, or runs a broker of its cluster"}
@@ -125,10 +124,10 @@ func (r *rehearsal) place(pod *newPod, oldNode *corev1.Node, neighbours []*corev
 // candidates yields the upgraded machine first, and then the existing nodes.
 func (r *rehearsal) candidates(pod *newPod, oldNode *corev1.Node) iter.Seq[candidate] {
 	var changes scheduling.Changes
-	if pod.added == 0 {
+	if pod.addedCount == 0 {
 		changes.Leaving = func(other *corev1.Pod) bool { return other.Spec.NodeName == oldNode.Name && !inventory.IsDaemon(other) }
 	}
-	keepsLocalDisk := pod.added == 0 && !pod.member.ChangesMachine()
+	keepsLocalDisk := pod.addedCount == 0 && !pod.member.ChangesMachine()
 	return func(yield func(candidate) bool) {
 		if upgraded, expected := r.upgradedMachine(pod, oldNode, changes); expected && !yield(upgraded) {
 			return
@@ -136,12 +135,12 @@ func (r *rehearsal) candidates(pod *newPod, oldNode *corev1.Node) iter.Seq[candi
 		if keepsLocalDisk {
 			return
 		}
-		taken := antiaffinity.NodesOfPeers(r.Snapshot, pod.member)
+		peerNodes := antiaffinity.NodesOfPeers(r.Snapshot, pod.member)
 		for i := range r.Snapshot.Nodes {
 			node := &r.Snapshot.Nodes[i]
 			// Skip cordoned nodes, which include those that wait under the early cordon. Skip another upgrade's nodes
 			// too, because that upgrade may cordon them at any moment.
-			if node == oldNode || taken[node.Name] || !pod.member.InRack(node) || node.Spec.Unschedulable || r.Snapshot.Locks[node.Name] != "" {
+			if node == oldNode || peerNodes[node.Name] || !pod.member.InRack(node) || node.Spec.Unschedulable || r.Snapshot.Locks[node.Name] != "" {
 				continue
 			}
 			if !yield(candidate{inventory.WithoutTaints(node, "decant/"), changes}) {
@@ -154,45 +153,36 @@ func (r *rehearsal) candidates(pod *newPod, oldNode *corev1.Node) iter.Seq[candi
 // upgradedMachine predicts the machine that will take the place of the pod's old node, if such a machine is still
 // expected. A new machine is assumed to be like the old one.
 func (r *rehearsal) upgradedMachine(pod *newPod, oldNode *corev1.Node, changes scheduling.Changes) (machine candidate, expected bool) {
-	reboots, survives := pod.node.Action == model.MachineReboot, model.AllowancesOf(r.Request, pod.node.Action).DiskSurvives
+	reboots, diskSurvives := pod.node.Action == model.MachineReboot, model.AllowancesOf(r.Request, pod.node.Action).DiskSurvives
 	switch {
 	case pod.getsMachine:
 		machine.node, machine.changes = scheduling.NewMachineLike(r.Snapshot.Objects, oldNode)
 		machine.changes.Leaving = changes.Leaving
-	case pod.added > 0 || pod.node.Action == model.MachineReplace:
+	case pod.addedCount > 0 || pod.node.Action == model.MachineReplace:
 		return machine, false
 	default:
 		machine = candidate{inventory.AsSchedulable(oldNode), changes}
-		// Decant lifts only its own cordon, and lets a pod tolerate a cordon only to reach its own disk.
+		// Somebody else's cordon outlasts a reboot, because Decant lifts only its own cordon. It does not keep out a
+		// pod that returns to its own disk, because Decant lets such a pod tolerate the cordon.
 		machine.node.Spec.Unschedulable = reboots && pod.member.ChangesMachine() && kube.ExternalCordon(oldNode).Cordoned
 	}
 	live := r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod)
-	if !reboots && !survives || r.Request.Trigger != "" {
-		// A taint that the live pod does not tolerate was added later, by a person or a drain. It disappears with the
-		// old machine or with that drain.
+	if !reboots && !diskSurvives || r.Request.Trigger != "" {
+		// A taint that the live pod does not tolerate was added after the pod was scheduled, by a person or by somebody
+		// else's drain. Such a taint disappears with the old machine, or when that drain ends.
 		machine.node.Spec.Taints = slices.DeleteFunc(machine.node.Spec.Taints, func(taint corev1.Taint) bool {
 			return live == nil || !inventory.Tolerates(&live.Spec, taint)
 		})
 	}
-	for _, member := range pod.node.Members {
-		for _, volume := range r.Snapshot.VolumesOf(member) {
-			if member.DiskAction != upgrade.FateKeep && r.offersCapacityAgain(volume, pod) {
-				machine.changes.FreedVolumes = append(machine.changes.FreedVolumes, volume)
-			}
-		}
-		for _, volume := range r.Snapshot.EphemeralVolumesOf(member) { // these are deleted with the pod, under any disk mode
-			if r.offersCapacityAgain(volume, pod) && !slices.Contains(machine.changes.FreedVolumes, volume) {
-				machine.changes.FreedVolumes = append(machine.changes.FreedVolumes, volume)
-			}
-		}
-	}
+	deleted := slices.Concat(lists.Map(pod.node.Members, r.Snapshot.VolumesDeletedWith)...)
+	machine.changes.FreedVolumes = lists.Filter(deleted, func(volume *corev1.PersistentVolume) bool { return r.willHaveFreeVolumeFor(volume, pod) })
 	return machine, true
 }
 
-// offersCapacityAgain reports whether the upgraded machine will have a free volume in place of an old volume. A volume
-// that was created by hand counts only if a person upgrades the machine, or under the eager strategy, which checks the
-// new machine before any disk is deleted.
-func (r *rehearsal) offersCapacityAgain(volume *corev1.PersistentVolume, pod *newPod) bool {
+// willHaveFreeVolumeFor reports whether the upgraded machine will have a free volume in place of an old volume. A
+// volume that was created by hand counts only if a person upgrades the machine, or under the eager strategy, which
+// checks the new machine before any disk is deleted.
+func (r *rehearsal) willHaveFreeVolumeFor(volume *corev1.PersistentVolume, pod *newPod) bool {
 	provisioned := metav1.HasAnnotation(volume.ObjectMeta, "pv.kubernetes.io/provisioned-by")
 	switch pod.node.Action {
 	case model.MachineReboot:

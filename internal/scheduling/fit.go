@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Changes describes what will have changed by the time that a pod is scheduled. The zero value means nothing.
+// Changes describes what will have changed by the time that a pod is scheduled. The zero value means no change.
 type Changes struct {
 	// Leaving, unless nil, selects the pods that will be gone. Arriving are pods that will have been scheduled.
 	Leaving  func(*corev1.Pod) bool
@@ -32,8 +32,8 @@ type Changes struct {
 	AllowPreemption bool
 }
 
-// running yields those of the given pods that will still be on their nodes, and then the arriving pods.
-func (c Changes) running(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod] {
+// podsAfterwards yields those of the given pods that will still be on their nodes, and then the arriving pods.
+func (c Changes) podsAfterwards(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod] {
 	return func(yield func(*corev1.Pod) bool) {
 		for pod := range pods {
 			if pod.Spec.NodeName != "" && !inventory.PodFinished(pod) && (c.Leaving == nil || !c.Leaving(pod)) && !yield(pod) {
@@ -47,35 +47,29 @@ func (c Changes) running(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod] {
 // WhyUnschedulable says why the scheduler would not put a pod on a node, or returns "". It applies the scheduler's hard
 // rules except for topology spread, which TopologySpreadRoom checks.
 func WhyUnschedulable(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
-	rules := []func(inventory.Objects, *corev1.Node, NextPod, Changes) string{
-		WhyNotSelected, WhyNotAccepting, whyFull, whyNoStorage, whyAntiAffinity, whyAffinity,
+	if why := cmp.Or(WhyNotSelected(objects, node, next.Pod), WhyNotAccepting(node, next.Pod)); why != "" {
+		return why
 	}
-	for _, rule := range rules {
-		if why := rule(objects, node, next, changes); why != "" {
-			return why
-		}
+	if why := whyNodeIsFull(objects, node, next.Pod, changes); why != "" {
+		return why
 	}
-	return ""
+	if why := whyNoStorage(objects, node, next, changes); why != "" {
+		return why
+	}
+	if other := AntiAffinityConflict(objects, node, next.Pod, changes); other != nil {
+		return "required anti-affinity keeps the pod away from pod " + inventory.NameOf(other)
+	}
+	return whyAffinityIsUnmet(objects, node, next.Pod, changes)
 }
 
 // Fits reports whether one more pod like the given one could be scheduled on the node now. It ignores topology spread.
 func Fits(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod) bool {
-	return WhyUnschedulable(objects, node, WithPVCs(objects, pod, func(string) bool { return true }), Changes{}) == ""
-}
-
-// WhyNoNodeSelected returns WhyNotSelected for the given node if the pod selects no node at all, and otherwise "".
-func WhyNoNodeSelected(objects inventory.Objects, node *corev1.Node, next NextPod) string {
-	for i := range objects.Nodes {
-		if WhyNotSelected(objects, &objects.Nodes[i], next, Changes{}) == "" {
-			return ""
-		}
-	}
-	return WhyNotSelected(objects, node, next, Changes{})
+	return WhyUnschedulable(objects, node, withAllNewPVCs(objects, pod), Changes{}) == ""
 }
 
 // WhyNotSelected says why the pod's nodeSelector or required node affinity rules out the node, or returns "".
-func WhyNotSelected(objects inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
-	pod := objects.WithoutWebhookAffinity(next.Pod)
+func WhyNotSelected(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod) string {
+	pod = objects.WithoutWebhookAffinity(pod)
 	for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
 		if value, labelled := node.Labels[key]; !labelled || value != pod.Spec.NodeSelector[key] {
 			return fmt.Sprintf("the node lacks the label %s=%s, which the pod selects", key, pod.Spec.NodeSelector[key])
@@ -97,7 +91,7 @@ func WhyNotSelected(objects inventory.Objects, node *corev1.Node, next NextPod, 
 }
 
 // WhyNotAccepting says that the node is not Ready, is cordoned or has an untolerated taint, or returns "".
-func WhyNotAccepting(_ inventory.Objects, node *corev1.Node, next NextPod, _ Changes) string {
+func WhyNotAccepting(node *corev1.Node, pod *corev1.Pod) string {
 	switch {
 	case !inventory.NodeReady(node):
 		return "the node is not Ready"
@@ -105,22 +99,22 @@ func WhyNotAccepting(_ inventory.Objects, node *corev1.Node, next NextPod, _ Cha
 		return "the node is cordoned"
 	}
 	for _, taint := range node.Spec.Taints {
-		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !inventory.Tolerates(&next.Pod.Spec, taint) {
+		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !inventory.Tolerates(&pod.Spec, taint) {
 			return fmt.Sprintf("the node has the taint %s, which the pod does not tolerate", taint.ToString())
 		}
 	}
 	return ""
 }
 
-// whyFull says which resource or host port the node's other pods have used up, or returns "".
-func whyFull(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
-	wanted, ports := resourcehelpers.PodRequests(next.Pod, resourcehelpers.PodResourcesOptions{}), hostPorts(next.Pod)
-	free, pods := node.Status.Allocatable.DeepCopy(), int64(1)
-	for other := range changes.running(slices.Values(objects.PodsOn(node.Name))) {
-		if other.Spec.NodeName != node.Name || changes.AllowPreemption && canPreempt(next.Pod, other) {
+// whyNodeIsFull says which resource or host port the node's other pods have used up, or returns "".
+func whyNodeIsFull(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod, changes Changes) string {
+	wanted, ports := resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{}), hostPorts(pod)
+	free, podCount := node.Status.Allocatable.DeepCopy(), int64(1)
+	for other := range changes.podsAfterwards(slices.Values(objects.PodsOn(node.Name))) {
+		if other.Spec.NodeName != node.Name || changes.AllowPreemption && canPreempt(pod, other) {
 			continue
 		}
-		pods++
+		podCount++
 		for name, amount := range resourcehelpers.PodRequests(other, resourcehelpers.PodResourcesOptions{}) {
 			if left, offered := free[name]; offered {
 				left.Sub(amount)
@@ -138,7 +132,7 @@ func whyFull(objects inventory.Objects, node *corev1.Node, next NextPod, changes
 			return fmt.Sprintf("the pod requests %s of %s, and %s is free there", &amount, name, &left)
 		}
 	}
-	if slots, limited := node.Status.Allocatable[corev1.ResourcePods]; limited && pods > slots.Value() {
+	if slots, limited := node.Status.Allocatable[corev1.ResourcePods]; limited && podCount > slots.Value() {
 		return fmt.Sprintf("the node runs its limit of %d pods", slots.Value())
 	}
 	return ""

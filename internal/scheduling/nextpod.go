@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
@@ -36,11 +37,14 @@ func ReplacementPod(objects inventory.Objects, member model.Member) (NextPod, bo
 
 // AdditionalPod returns one more pod like the named one, with new PVCs. It reports false if the named pod is unknown.
 func AdditionalPod(objects inventory.Objects, namespace, name string) (NextPod, bool) {
-	pod := nextPodNamed(objects, namespace, name, "")
-	if pod == nil {
-		return NextPod{}, false
+	if pod := nextPodNamed(objects, namespace, name, ""); pod != nil {
+		return withAllNewPVCs(objects, pod), true
 	}
-	return WithPVCs(objects, pod, func(string) bool { return true }), true
+	return NextPod{}, false
+}
+
+func withAllNewPVCs(objects inventory.Objects, pod *corev1.Pod) NextPod {
+	return WithPVCs(objects, pod, func(string) bool { return true })
 }
 
 func nextPodNamed(objects inventory.Objects, namespace, name, statefulSet string) *corev1.Pod {
@@ -98,13 +102,11 @@ func WithPVCs(objects inventory.Objects, pod *corev1.Pod, isNew func(name string
 func NextPVC(objects inventory.Objects, pod *corev1.Pod, name string) *corev1.PersistentVolumeClaim {
 	template := objects.PVC(pod.Namespace, name)
 	if set := objects.StatefulSetOf(pod); set != nil {
-		i := slices.IndexFunc(set.Spec.VolumeClaimTemplates, func(template corev1.PersistentVolumeClaim) bool {
-			return template.Name+"-"+pod.Name == name
-		})
-		if i < 0 {
+		inSet, found := lists.Find(set.Spec.VolumeClaimTemplates, func(t corev1.PersistentVolumeClaim) bool { return t.Name+"-"+pod.Name == name })
+		if !found {
 			return nil
 		}
-		template = set.Spec.VolumeClaimTemplates[i].DeepCopy()
+		template = inSet.DeepCopy()
 		if set.Spec.Selector != nil {
 			for key, value := range set.Spec.Selector.MatchLabels {
 				metav1.SetMetaDataLabel(&template.ObjectMeta, key, value)

@@ -9,15 +9,41 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 )
+
+// This file predicts whether a pod's PVCs could be bound on a node. Some of these rules are also in
+// k8s.io/component-helpers/storage/volume, but that package would link every API group of Kubernetes into the program.
+
+const (
+	noProvisioner           = "kubernetes.io/no-provisioner"
+	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
+	selectedNodeAnnotation  = "volume.kubernetes.io/selected-node"
+)
+
+// RequestedClass returns the StorageClass that a PVC names, and whether it names one. A PVC that names the class ""
+// asks for a volume without a class.
+func RequestedClass(pvc *corev1.PersistentVolumeClaim) (name string, named bool) {
+	if name, named := pvc.Annotations[corev1.BetaStorageClassAnnotation]; named {
+		return name, true
+	}
+	return ptr.Deref(pvc.Spec.StorageClassName, ""), pvc.Spec.StorageClassName != nil
+}
+
+// modesMatch reports whether a volume has the volume mode and all the access modes that a PVC asks for.
+func modesMatch(pvc *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) bool {
+	const defaultMode = corev1.PersistentVolumeFilesystem
+	return ptr.Deref(pvc.Spec.VolumeMode, defaultMode) == ptr.Deref(volume.Spec.VolumeMode, defaultMode) &&
+		sets.New(volume.Spec.AccessModes...).HasAll(pvc.Spec.AccessModes...)
+}
 
 // WaitsForFirstConsumer reports whether the class binds a volume only after its pod has been scheduled.
 func WaitsForFirstConsumer(class *storagev1.StorageClass) bool {
-	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+	return ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
 // EffectiveClass returns the StorageClass that a new PVC would get: the class that it names, or else the newest default
@@ -26,18 +52,13 @@ func EffectiveClass(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim
 	if name, named := RequestedClass(pvc); named {
 		return name, true
 	}
-	var newest *storagev1.StorageClass
-	for i := range objects.StorageClasses {
-		class := &objects.StorageClasses[i]
-		isDefault := class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true"
-		if isDefault && (newest == nil || newest.CreationTimestamp.Before(&class.CreationTimestamp)) {
-			newest = class
-		}
-	}
-	if newest == nil {
+	defaults := lists.Filter(objects.StorageClasses, func(class storagev1.StorageClass) bool {
+		return class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true"
+	})
+	if len(defaults) == 0 {
 		return "", false
 	}
-	return newest.Name, true
+	return slices.MaxFunc(defaults, func(a, b storagev1.StorageClass) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, true
 }
 
 // whyNoStorage says why the node could not mount one of the pod's PVCs or bind a new PVC, or returns "".
@@ -80,11 +101,11 @@ func canMount(node *corev1.Node, volume *corev1.PersistentVolume) bool {
 func freeVolumeFor(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim, className string, node *corev1.Node,
 	freed []*corev1.PersistentVolume, taken map[string]bool,
 ) string {
-	class := inventory.Find(objects.StorageClasses, "", className)
-	static := class == nil || class.Provisioner == noProvisioner
+	class := objects.StorageClass(className)
+	isStaticClass := class == nil || class.Provisioner == noProvisioner
 	for i := range objects.Volumes {
 		volume := &objects.Volumes[i]
-		free := volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.ClaimRef == nil || static && slices.Contains(freed, volume)
+		free := volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.ClaimRef == nil || isStaticClass && slices.Contains(freed, volume)
 		if !free || taken[volume.Name] || volume.Spec.StorageClassName != className || !canMount(node, volume) {
 			continue
 		}
@@ -96,8 +117,9 @@ func freeVolumeFor(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim,
 	return ""
 }
 
+// whyNotProvisionable says why the class could not create volumes of the given sizes on the node, or returns "".
 func whyNotProvisionable(objects inventory.Objects, node *corev1.Node, className string, sizes []resource.Quantity, freed []*corev1.PersistentVolume) string {
-	switch class := inventory.Find(objects.StorageClasses, "", className); {
+	switch class := objects.StorageClass(className); {
 	case class == nil:
 		return fmt.Sprintf("there is no StorageClass %q, and no free volume of that class", className)
 	case class.Provisioner == noProvisioner:
@@ -116,7 +138,7 @@ func whyNotProvisionable(objects inventory.Objects, node *corev1.Node, className
 // driver, and it has created no volume. Otherwise it returns "".
 func UnprovenProvisioner(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim) string {
 	name, _ := EffectiveClass(objects, pvc)
-	class := inventory.Find(objects.StorageClasses, "", name)
+	class := objects.StorageClass(name)
 	if class == nil || class.Provisioner == noProvisioner || slices.ContainsFunc(objects.CSINodes, hasDriver(class.Provisioner)) {
 		return ""
 	}
@@ -138,14 +160,14 @@ func hasDriver(driver string) func(storagev1.CSINode) bool {
 
 func inAllowedTopology(node *corev1.Node, class *storagev1.StorageClass) bool {
 	return len(class.AllowedTopologies) == 0 || slices.ContainsFunc(class.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-		return !slices.ContainsFunc(term.MatchLabelExpressions, func(label corev1.TopologySelectorLabelRequirement) bool {
-			return !slices.Contains(label.Values, node.Labels[label.Key])
+		return lists.All(term.MatchLabelExpressions, func(label corev1.TopologySelectorLabelRequirement) bool {
+			return slices.Contains(label.Values, node.Labels[label.Key])
 		})
 	})
 }
 
-// runsDriver reports whether the provisioner is registered on the node. It is also true of a provisioner that is
-// registered on no node, because that is not a CSI driver.
+// runsDriver reports whether the provisioner is registered on the node. It also reports true for a provisioner that is
+// registered on no node, because such a provisioner is not a CSI driver.
 func runsDriver(objects inventory.Objects, node *corev1.Node, provisioner string) bool {
 	registered := hasDriver(provisioner)
 	own := inventory.Find(objects.CSINodes, "", node.Name)
@@ -175,7 +197,7 @@ func hasCapacity(objects inventory.Objects, node *corev1.Node, class *storagev1.
 		published = true
 		free, maxSize := capacity.Capacity, capacity.MaximumVolumeSize
 		fits := (free != nil || maxSize != nil) && (free == nil || free.Cmp(total) >= 0) && (maxSize == nil || maxSize.Cmp(largest) >= 0)
-		if topology, err := metav1.LabelSelectorAsSelector(capacity.NodeTopology); fits && err == nil && topology.Matches(labels.Set(node.Labels)) {
+		if fits && inventory.LabelsMatch(capacity.NodeTopology, node) {
 			return true
 		}
 	}

@@ -1,7 +1,6 @@
 package scheduling
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -9,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/inventory"
 )
@@ -46,42 +46,32 @@ func sharesDomain(objects inventory.Objects, node *corev1.Node, key string, pod 
 // AntiAffinityConflict returns a pod that keeps the given pod off the node, by the required anti-affinity of either
 // pod. It returns nil if there is none.
 func AntiAffinityConflict(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod, changes Changes) *corev1.Pod {
-	_, own := requiredAffinityTerms(pod)
-	for other := range changes.running(objects.AllPods) {
-		_, theirs := requiredAffinityTerms(other)
-		for _, term := range own {
-			if sharesDomain(objects, node, term.TopologyKey, other) && termSelects(term, pod, other) {
-				return other
-			}
+	for other := range changes.podsAfterwards(objects.AllPods) {
+		repels := func(owner, target *corev1.Pod) bool {
+			_, terms := requiredAffinityTerms(owner)
+			return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
+				return sharesDomain(objects, node, term.TopologyKey, other) && termSelects(term, owner, target)
+			})
 		}
-		for _, term := range theirs {
-			if sharesDomain(objects, node, term.TopologyKey, other) && termSelects(term, other, pod) {
-				return other
-			}
+		if repels(pod, other) || repels(other, pod) {
+			return other
 		}
 	}
 	return nil
 }
 
-func whyAntiAffinity(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
-	if other := AntiAffinityConflict(objects, node, next.Pod, changes); other != nil {
-		return "required anti-affinity keeps the pod away from pod " + inventory.NameOf(other)
-	}
-	return ""
-}
-
-// whyAffinity says which required pod affinity the node does not meet, or returns "". Like the scheduler, it accepts
+// whyAffinityIsUnmet says which required pod affinity the node does not meet, or returns "". Like the scheduler, it accepts
 // the first pod of a group whose affinity selects the group itself.
-func whyAffinity(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
-	terms, _ := requiredAffinityTerms(next.Pod)
+func whyAffinityIsUnmet(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod, changes Changes) string {
+	terms, _ := requiredAffinityTerms(pod)
 	for _, term := range terms {
-		near, anywhere := false, false
-		for other := range changes.running(objects.AllPods) {
-			if termSelects(term, next.Pod, other) {
-				anywhere, near = true, near || sharesDomain(objects, node, term.TopologyKey, other)
+		inDomain, anywhere := false, false
+		for other := range changes.podsAfterwards(objects.AllPods) {
+			if termSelects(term, pod, other) {
+				anywhere, inDomain = true, inDomain || sharesDomain(objects, node, term.TopologyKey, other)
 			}
 		}
-		if !near && (anywhere || !termSelects(term, next.Pod, next.Pod)) {
+		if !inDomain && (anywhere || !termSelects(term, pod, pod)) {
 			return fmt.Sprintf("the pod's required affinity finds no pod with %s in its %s", metav1.FormatLabelSelector(term.LabelSelector), term.TopologyKey)
 		}
 	}
@@ -104,6 +94,8 @@ func TopologySpreadRoom(objects inventory.Objects, node *corev1.Node, pod *corev
 	return room, constraint
 }
 
+// roomUnderConstraint counts how many more pods one constraint allows in the node's domain. The result is negative if
+// the domain already has too many.
 func roomUnderConstraint(objects inventory.Objects, spread corev1.TopologySpreadConstraint, node *corev1.Node, pod *corev1.Pod, changes Changes) int {
 	domain, inDomain := node.Labels[spread.TopologyKey]
 	if !inDomain {
@@ -115,36 +107,34 @@ func roomUnderConstraint(objects inventory.Objects, spread corev1.TopologySpread
 			counts[other], domainOf[objects.Nodes[i].Name] = 0, other
 		}
 	}
-	for other := range changes.running(objects.AllPods) {
+	for other := range changes.podsAfterwards(objects.AllPods) {
 		differs := func(key string) bool { return pod.Labels[key] != "" && other.Labels[key] != pod.Labels[key] }
-		if at, counted := domainOf[other.Spec.NodeName]; counted && other.Namespace == pod.Namespace && other.DeletionTimestamp == nil &&
+		if podDomain, counted := domainOf[other.Spec.NodeName]; counted && other.Namespace == pod.Namespace && other.DeletionTimestamp == nil &&
 			inventory.LabelsMatch(spread.LabelSelector, other) && !slices.ContainsFunc(spread.MatchLabelKeys, differs) {
-			counts[at]++
+			counts[podDomain]++
 		}
 	}
-	here, domains := counts[domain], len(counts)
+	podsInDomain, domains := counts[domain], len(counts)
 	delete(counts, domain)
-	least := 0
+	fewestElsewhere := 0
 	if spread.MinDomains == nil || domains >= int(*spread.MinDomains) {
 		if len(counts) == 0 {
 			return math.MaxInt
 		}
-		least = slices.Min(slices.Collect(maps.Values(counts)))
+		fewestElsewhere = slices.Min(slices.Collect(maps.Values(counts)))
 	}
-	room := least + int(spread.MaxSkew) - here
+	room := fewestElsewhere + int(spread.MaxSkew) - podsInDomain
 	if room >= 0 && !inventory.LabelsMatch(spread.LabelSelector, pod) {
 		return math.MaxInt // the pod adds nothing to the count
 	}
 	return room
 }
 
+// countsTowardsSpread reports whether a constraint's node inclusion policies include the node.
 func countsTowardsSpread(objects inventory.Objects, spread corev1.TopologySpreadConstraint, node *corev1.Node, pod *corev1.Pod) bool {
-	honours := func(policy *corev1.NodeInclusionPolicy, byDefault corev1.NodeInclusionPolicy) bool {
-		return *cmp.Or(policy, &byDefault) == corev1.NodeInclusionPolicyHonor
-	}
-	next := NextPod{Pod: pod}
-	return (!honours(spread.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) || WhyNotSelected(objects, node, next, Changes{}) == "") &&
-		(!honours(spread.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) || WhyNotAccepting(objects, node, next, Changes{}) == "")
+	const honor, ignore = corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore
+	return (ptr.Deref(spread.NodeAffinityPolicy, honor) != honor || WhyNotSelected(objects, node, pod) == "") &&
+		(ptr.Deref(spread.NodeTaintsPolicy, ignore) != honor || WhyNotAccepting(node, pod) == "")
 }
 
 // NewMachineLike returns the node that a provider would add to replace the given one. The Changes give the new node the

@@ -27,7 +27,7 @@ func Check(r *controller.Review) {
 		harmless := func(detail string) { r.Report(b.Kind, b.Subject, upgrade.RivalHarmless, detail) }
 		why := fmt.Sprintf("%s %s, so it could conflict with Decant's replica moves", b.Name, b.AutomaticAction)
 		switch {
-		case len(r.Emptied) == 0:
+		case len(r.EmptiedBrokers) == 0:
 			harmless("this upgrade moves no replica")
 		case resource != nil && resource.RebalancesWhenScaled(): // the workload's own check adds the blocker
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
@@ -37,8 +37,8 @@ func Check(r *controller.Review) {
 			harmless("it acts only when an empty broker joins, and none does")
 		case b.NeedsConfirmation && r.Request.BalancerPaused:
 			harmless("the request says that it is paused")
-		// Only warn in these two cases. With a trigger, the machine is removed whether or not Decant blocks. A format 1
-		// request has no balancerPaused field with which to clear a blocker.
+		// Only warn in these two cases. With a trigger, the machine is removed whether or not Decant blocks. In a run
+		// that an older worker began, the request has no balancerPaused field with which to clear a blocker.
 		case r.Request.Trigger != "" || r.Snapshot.Format1Defaults:
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, why)
 			r.Notes = append(r.Notes, fmt.Sprintf("In %s, %s. %s", b.Subject, why, b.Fix))

@@ -41,7 +41,8 @@ type Operator struct {
 	// Resource is the kind's plural name in the API.
 	Group, Kind, Resource string
 	Annotations           map[string]string
-	// Finalizer is optional. The operator removes it once it has seen the pause, and adds it back before it acts again.
+	// Finalizer is optional. The operator removes this finalizer from the resource once it has seen the pause, and adds
+	// the finalizer back before it acts again.
 	Finalizer string
 	// AdjustReasons is optional. It edits the result of conflicts.ReasonsToStayPaused, which maps each annotation that
 	// must stay after the upgrade to the reason why.
@@ -51,23 +52,21 @@ type Operator struct {
 // OperatorOf finds the operator that a pause is for. It returns the zero value if the list has none.
 func OperatorOf(operators []Operator, pause model.OperatorPause) Operator {
 	kind := schema.FromAPIVersionAndKind(pause.APIVersion, cmp.Or(pause.Kind, model.DefaultPauseKind))
-	if i := slices.IndexFunc(operators, func(o Operator) bool { return o.Group == kind.Group && o.Kind == kind.Kind }); i >= 0 {
-		return operators[i]
-	}
-	return Operator{}
+	operator, _ := lists.Find(operators, func(o Operator) bool { return o.Group == kind.Group && o.Kind == kind.Kind })
+	return operator
 }
 
-// Review is the input and the output of the checks on one cluster. The first fields describe what the upgrade does to
-// the cluster. The checks fill in the last four.
+// Review is the input and the output of the checks on one cluster. The fields up to PendingPods describe what the
+// upgrade does to the cluster. The checks fill in Controllers, Pauses, Blockers and Notes.
 type Review struct {
 	Snapshot observed.Snapshot
 	Request  upgrade.Request
 	Cluster  *observed.DiscoveredCluster
-	// Scaled is true if a StatefulSet's replicas change.
-	Scaled bool
-	// Emptied are the brokers whose replicas are moved away. EmptyBrokerJoins is true if an empty broker joins for any
-	// of them.
-	Emptied          []model.Member
+	// IsScaled is true if the upgrade changes the replica count of one of the cluster's workloads.
+	IsScaled bool
+	// EmptiedBrokers are the brokers whose replicas are moved away. EmptyBrokerJoins is true if an empty broker joins
+	// the cluster in place of any of these brokers.
+	EmptiedBrokers   []model.Member
 	EmptyBrokerJoins bool
 	// PendingPods are the pods that will be Pending, because their PVCs are on a cordoned node.
 	PendingPods []*corev1.Pod
@@ -80,13 +79,15 @@ type Review struct {
 
 // Report adds a controller to the plan's list of conflicting controllers.
 func (r *Review) Report(kind upgrade.RivalKind, subject string, handling upgrade.RivalHandling, detail string) {
-	r.Controllers = lists.AppendNew(r.Controllers, upgrade.Rival{Kind: kind, Subject: subject, Cluster: r.Cluster.Ref.String(), Handling: handling, Detail: detail})
+	reported := upgrade.Rival{Kind: kind, Subject: subject, Cluster: r.Cluster.Ref.String(), Handling: handling, Detail: detail}
+	r.Controllers = lists.AppendNew(r.Controllers, reported)
 }
 
 // Block reports a controller that cannot be paused, and blocks the upgrade.
 func (r *Review) Block(kind upgrade.RivalKind, subject, why, fix string) {
 	r.Report(kind, subject, upgrade.RivalBlocks, why)
-	r.Blockers = lists.AppendNew(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonRival, Subject: r.Cluster.Ref.String(), Message: "in " + subject + ", " + why, Fix: fix})
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonRival, Subject: r.Cluster.Ref.String(), Message: "in " + subject + ", " + why, Fix: fix}
+	r.Blockers = lists.AppendNew(r.Blockers, blocker)
 }
 
 // PauseOf finds the pause of the named resource, or returns nil.

@@ -1,5 +1,5 @@
-// Package karpenter detects Karpenter, and warns of the ways in which it removes nodes in spite of its annotation.
-// Package provider/karpenter is the one that asks Karpenter for machines.
+// Package karpenter detects Karpenter, and warns of the ways in which Karpenter removes nodes in spite of the
+// annotation DoNotDisrupt. The provider that asks Karpenter for machines is in package provider/karpenter.
 package karpenter
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/decant/decant/internal/conflicts/controller"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
@@ -90,7 +91,7 @@ func detect(s observed.Snapshot, nodes []*corev1.Node) (subject string, notes []
 	if len(names) == 0 {
 		return "", nil
 	}
-	notes = limitNotes(s, names)
+	notes = nodeLimitNotes(s, names)
 	if pod := podWithNodeRepair(s.Objects); pod != "" {
 		notes = append(notes, fmt.Sprintf("Karpenter's node repair is on, in pod %s. It ignores %s, and terminates a node that stays NotReady "+
 			"for some minutes. If a reboot hangs, the node's local disks are lost.", pod, DoNotDisrupt))
@@ -100,13 +101,13 @@ func detect(s observed.Snapshot, nodes []*corev1.Node) (subject string, notes []
 
 // podWithNodeRepair names a Karpenter pod that has the feature gate NodeRepair on, or returns "".
 func podWithNodeRepair(o inventory.Objects) string {
+	enablesRepair := func(text string) bool { return strings.Contains(text, "NodeRepair=true") }
+	isRepairGate := func(variable corev1.EnvVar) bool {
+		return variable.Name == "FEATURE_GATES" && enablesRepair(variable.Value)
+	}
 	for pod := range o.AllPods {
-		for i := range pod.Spec.Containers {
-			container := &pod.Spec.Containers[i]
-			enablesRepair := func(variable corev1.EnvVar) bool {
-				return variable.Name == "FEATURE_GATES" && strings.Contains(variable.Value, "NodeRepair=true")
-			}
-			if slices.ContainsFunc(container.Env, enablesRepair) || slices.ContainsFunc(container.Args, func(arg string) bool { return strings.Contains(arg, "NodeRepair=true") }) {
+		for _, container := range pod.Spec.Containers {
+			if slices.ContainsFunc(container.Env, isRepairGate) || slices.ContainsFunc(container.Args, enablesRepair) {
 				return inventory.NameOf(pod)
 			}
 		}
@@ -114,25 +115,19 @@ func podWithNodeRepair(o inventory.Objects) string {
 	return ""
 }
 
-func limitNotes(s observed.Snapshot, nodes []string) []string {
+func nodeLimitNotes(s observed.Snapshot, nodes []string) []string {
 	if s.NodeLimitsErr != nil {
 		return []string{fmt.Sprintf("Decant cannot tell whether expireAfter or terminationGracePeriod lets Karpenter remove nodes "+
 			"in spite of %s: %v.", DoNotDisrupt, s.NodeLimitsErr)}
 	}
-	var notes, expiring, withGracePeriod []string
-	for _, name := range nodes {
-		if !s.NodeLimits[name].Expires.IsZero() {
-			expiring = append(expiring, name)
-		}
-		if s.NodeLimits[name].GracePeriod > 0 {
-			withGracePeriod = append(withGracePeriod, name)
-		}
-	}
+	var notes []string
+	expiring := lists.Filter(nodes, func(name string) bool { return !s.NodeLimits[name].Expires.IsZero() })
+	withGracePeriod := lists.Filter(nodes, func(name string) bool { return s.NodeLimits[name].GracePeriod > 0 })
 	if len(expiring) > 0 {
-		first := slices.MinFunc(expiring, func(a, b string) int { return s.NodeLimits[a].Expires.Compare(s.NodeLimits[b].Expires) })
+		firstToExpire := slices.MinFunc(expiring, func(a, b string) int { return s.NodeLimits[a].Expires.Compare(s.NodeLimits[b].Expires) })
 		notes = append(notes, fmt.Sprintf("Karpenter's expireAfter is set for %s, and no annotation prevents expiry. "+
 			"The first to expire is %s, at %s. The upgrade must have finished with that node by then.",
-			wording.Enumerate(expiring), first, s.NodeLimits[first].Expires.UTC().Format(time.RFC3339)))
+			wording.Enumerate(expiring), firstToExpire, s.NodeLimits[firstToExpire].Expires.UTC().Format(time.RFC3339)))
 	}
 	if len(withGracePeriod) > 0 {
 		notes = append(notes, fmt.Sprintf("Karpenter's terminationGracePeriod is set for %s. Once such a node expires or is deleted, "+

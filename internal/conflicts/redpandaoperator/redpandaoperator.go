@@ -9,12 +9,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/decant/decant/internal/conflicts/controller"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/upgrade"
@@ -37,7 +38,7 @@ var Operators = []controller.Operator{{
 }}
 
 // keepUnbinderPaused leaves the PVC unbinder paused only while a pod with a bound PVC is unscheduled. A changed replica
-// count is no reason, because the unbinder does not react to it.
+// count is no reason to leave it paused, because the unbinder does not react to replica counts.
 func keepUnbinderPaused(o inventory.Objects, pause model.OperatorPause, reasons map[string]string) {
 	delete(reasons, pauseUnbinderAnnotation)
 	for pod := range o.AllPods {
@@ -60,6 +61,7 @@ var (
 	firstToIgnoreHelmClusters = version.MustParseSemantic("26.2.1")
 )
 
+// pausesUnbinderFor reports whether Decant pauses the unbinder on the resource that the pod belongs to.
 func pausesUnbinderFor(r *controller.Review, pod *corev1.Pod) bool {
 	pause := r.PauseOf(pod.Labels["app.kubernetes.io/instance"])
 	return pause != nil && controller.OperatorOf(Operators, *pause).Annotations[pauseUnbinderAnnotation] != ""
@@ -76,14 +78,14 @@ func CheckSidecars(r *controller.Review) {
 		containers = append(containers, set.Spec.Template.Spec.Containers...)
 	}
 	runs := func(flag string) bool {
-		return slices.ContainsFunc(containers, func(container corev1.Container) bool { return inventory.FlagsOf(container).IsOn(flag) })
+		return slices.ContainsFunc(containers, func(container corev1.Container) bool { return flagsOf(container).isOn(flag) })
 	}
 	subject := "the sidecars of " + r.Cluster.Ref.String()
 	if runs("run-decommissioner") {
 		checkDecommissioner(r, subject, "Set statefulset.sideCars.brokerDecommissioner.enabled to false, and let the pods restart.")
 	}
-	// A sidecar cannot read the Redpanda resource, because it does not know that type. It treats the error as "not
-	// paused".
+	// A sidecar does not know the type of the Redpanda resource, so it fails to read the pause, and treats that failure
+	// as "not paused".
 	if runs("run-pvc-unbinder") {
 		checkUnbinder(r, subject, "in a sidecar it cannot be paused",
 			"Set statefulset.sideCars.pvcUnbinder.enabled to false, and let the pods restart.")
@@ -102,31 +104,32 @@ func CheckOperatorPods(r *controller.Review) {
 	}
 }
 
-func checkOperatorPod(r *controller.Review, o operatorPod) {
-	controllers := strings.Split(strings.Join(o.flags["additional-controllers"], ","), ",")
-	legacy := slices.Contains(controllers, "legacy-decommission")
-	current := slices.ContainsFunc(controllers, func(name string) bool { return name == "all" || name == "decommission" || name == "decommissionV2" })
-	if r.Cluster.Ref.System == "redpanda" && (legacy || current && (len(r.Pauses) > 0 || !o.isAtLeast(firstToIgnoreHelmClusters))) {
-		checkDecommissioner(r, o.subject, "Remove the decommission controller, and the value \"all\", from the operator's --additional-controllers.")
+func checkOperatorPod(r *controller.Review, operator operatorPod) {
+	controllers := sets.New(strings.Split(strings.Join(operator.flags["additional-controllers"], ","), ",")...)
+	runsLegacy := controllers.Has("legacy-decommission")
+	runsCurrent := controllers.HasAny("all", "decommission", "decommissionV2")
+	if r.Cluster.Ref.System == "redpanda" && (runsLegacy || runsCurrent && (len(r.Pauses) > 0 || !operator.isAtLeast(firstToIgnoreHelmClusters))) {
+		checkDecommissioner(r, operator.subject,
+			"Remove the decommission controller, and the value \"all\", from the operator's --additional-controllers.")
 	}
 
 	// The unbinder acts on the pods of any StatefulSet. It looks for the pause on the resource that the pod's instance
 	// label names.
 	const fix = "Remove --unbind-pvcs-after from the operator's flags, or exclude this cluster's pods with --unbinder-label-selector."
-	pods := slices.DeleteFunc(slices.Clone(r.PendingPods), func(pod *corev1.Pod) bool { return !o.mayUnbind(pod) })
+	pods := lists.Filter(r.PendingPods, operator.mayUnbind)
 	switch {
 	case len(pods) == 0:
 	case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !pausesUnbinderFor(r, pod) }):
-		checkUnbinder(r, o.subject, "this cluster has no Redpanda resource on which to pause it", fix)
-	case !o.isAtLeast(firstWithUnbinderPause):
-		checkUnbinder(r, o.subject, fmt.Sprintf("it can be paused only from v26.2.1 on, but its image has the tag %q", o.tag), fix)
+		checkUnbinder(r, operator.subject, "this cluster has no Redpanda resource on which to pause it", fix)
+	case !operator.isAtLeast(firstWithUnbinderPause):
+		checkUnbinder(r, operator.subject, fmt.Sprintf("it can be paused only from v26.2.1 on, but its image has the tag %q", operator.tag), fix)
 	default:
-		r.Report(upgrade.RivalPVCUnbinder, o.subject, upgrade.RivalHeldOff, "it obeys the pause on "+r.Pauses[0].String())
+		r.Report(upgrade.RivalPVCUnbinder, operator.subject, upgrade.RivalHeldOff, "it obeys the pause on "+r.Pauses[0].String())
 	}
 }
 
 func checkDecommissioner(r *controller.Review, subject, fix string) {
-	if !r.Scaled {
+	if !r.IsScaled {
 		r.Report(upgrade.RivalDecommissioner, subject, upgrade.RivalHarmless, "it acts only when a StatefulSet is scaled down, and this upgrade scales none")
 		return
 	}
@@ -149,7 +152,7 @@ func checkUnbinder(r *controller.Review, subject, whyNotPausable, fix string) {
 type operatorPod struct {
 	subject string
 	tag     string
-	flags   inventory.Flags
+	flags   flagValues
 }
 
 func operatorPodsWatching(o inventory.Objects, namespace string) []operatorPod {
@@ -162,8 +165,8 @@ func operatorPodsWatching(o inventory.Objects, namespace string) []operatorPod {
 			if inventory.PodFinished(pod) || !fromChart && (name != "redpanda-operator" || slices.Contains(container.Args, "sidecar")) {
 				continue
 			}
-			found := operatorPod{subject: "pod " + inventory.NameOf(pod), tag: tag, flags: inventory.FlagsOf(container)}
-			if scope := found.flags.Last("namespace"); scope == "" || scope == namespace || strings.Contains(scope, "$(") {
+			found := operatorPod{subject: "pod " + inventory.NameOf(pod), tag: tag, flags: flagsOf(container)}
+			if scope := found.flags.last("namespace"); scope == "" || scope == namespace || strings.Contains(scope, "$(") {
 				operators = append(operators, found)
 			}
 		}
@@ -172,18 +175,48 @@ func operatorPodsWatching(o inventory.Objects, namespace string) []operatorPod {
 }
 
 // isAtLeast reports whether the image has at least the given version. It is false if the tag is not a version.
-func (o operatorPod) isAtLeast(first *version.Version) bool {
-	own, err := version.ParseSemantic(o.tag)
-	return err == nil && own.AtLeast(first)
+func (p operatorPod) isAtLeast(oldest *version.Version) bool {
+	own, err := version.ParseSemantic(p.tag)
+	return err == nil && own.AtLeast(oldest)
 }
 
-// mayUnbind reports whether this operator's unbinder could act on the pod. If a flag cannot be parsed, it assumes so.
-func (o operatorPod) mayUnbind(pod *corev1.Pod) bool {
-	after := o.flags.Last("unbind-pvcs-after")
+// mayUnbind reports whether this operator's unbinder could act on the pod. It reports true if a flag cannot be parsed.
+func (p operatorPod) mayUnbind(pod *corev1.Pod) bool {
+	after := p.flags.last("unbind-pvcs-after")
 	if wait, err := time.ParseDuration(after); after == "" || err == nil && wait <= 0 {
 		return false
 	}
-	owner := metav1.GetControllerOf(pod)
-	selector, err := labels.Parse(o.flags.Last("unbinder-label-selector"))
-	return owner != nil && owner.Kind == "StatefulSet" && (err != nil || selector.Matches(labels.Set(pod.Labels)))
+	selector, err := labels.Parse(p.flags.last("unbinder-label-selector"))
+	return inventory.HasControllerKind(pod, "StatefulSet") && (err != nil || selector.Matches(labels.Set(pod.Labels)))
 }
+
+// flagValues maps the name of each of a container's --flags to its values. A flag without a value has the value "".
+type flagValues map[string][]string
+
+// flagsOf parses a container's command and arguments. It accepts both --name=value and --name value.
+func flagsOf(container corev1.Container) flagValues {
+	flags, args := flagValues{}, slices.Concat(container.Command, container.Args)
+	for i, arg := range args {
+		flag, isFlag := strings.CutPrefix(arg, "--")
+		if !isFlag {
+			continue
+		}
+		name, value, joined := strings.Cut(flag, "=")
+		if !joined && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+			value = args[i+1]
+		}
+		flags[name] = append(flags[name], value)
+	}
+	return flags
+}
+
+// last returns the last value of a flag, or "".
+func (f flagValues) last(name string) string {
+	if values := f[name]; len(values) > 0 {
+		return values[len(values)-1]
+	}
+	return ""
+}
+
+// isOn reports whether a boolean flag is given and is not "false".
+func (f flagValues) isOn(name string) bool { return len(f[name]) > 0 && f.last(name) != "false" }
