@@ -75,8 +75,9 @@ func (c *capacity) checkMove(target, leaving int32, replicas []int32, bytes int6
 		return alreadyHasReplica
 	}
 	if c.racks[target] != c.racks[leaving] {
-		after := substitute(replicas, leaving, target)
-		if c.rackCount(after) < c.rackCount(replicas) || c.maxInOneRack(after) > c.maxInOneRack(replicas) {
+		racksBefore, maxInOneRackBefore := c.rackSpread(replicas)
+		racksAfter, maxInOneRackAfter := c.rackSpread(substitute(replicas, leaving, target))
+		if racksAfter < racksBefore || maxInOneRackAfter > maxInOneRackBefore {
 			return wrongRack
 		}
 	}
@@ -128,22 +129,17 @@ func (c *capacity) reserve(id int32, bytes int64) {
 	}
 }
 
-// rackCount counts the racks that the replicas are in.
-func (c *capacity) rackCount(replicas []int32) int {
-	racks := make([]string, len(replicas))
-	for i, id := range replicas {
-		racks[i] = c.racks[id]
-	}
-	slices.Sort(racks)
-	return len(slices.Compact(racks))
-}
-
-// maxInOneRack returns the largest number of the replicas that are in one rack.
-func (c *capacity) maxInOneRack(replicas []int32) int {
-	counts, largest := map[string]int{}, 0
+// rackSpread returns the number of racks that the replicas are in, and the largest number of them in one rack.
+func (c *capacity) rackSpread(replicas []int32) (racks, maxInOneRack int) {
+	counts := map[string]int{}
 	for _, id := range replicas {
 		counts[c.racks[id]]++
-		largest = max(largest, counts[c.racks[id]])
+		maxInOneRack = max(maxInOneRack, counts[c.racks[id]])
 	}
-	return largest
+	return len(counts), maxInOneRack
+}
+
+func (c *capacity) rackCount(replicas []int32) int {
+	racks, _ := c.rackSpread(replicas)
+	return racks
 }

@@ -48,7 +48,7 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			continue
 		}
 		if cordoned := room.cordonedAmong(partition.Replicas, route.Leaving...); len(cordoned) > 0 {
-			shortfall.addCordoned(partition.Topic, cordoned...)
+			shortfall.add(brokerCordoned, partition.Topic, cordoned...)
 			continue
 		}
 		to := partition.Replicas
@@ -60,11 +60,8 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			if !hasTarget || !slices.Contains(room.available, chosen) || room.checkMove(chosen, leaving, to, partition.Bytes) != accepted {
 				var cause unfitReason
 				chosen, cause = room.bestBroker(leaving, to, partition.Bytes, pending)
-				if cause == brokerCordoned {
-					shortfall.addCordoned(partition.Topic, room.cordoned[chosen])
-					continue
-				} else if cause != accepted {
-					shortfall.add(cause, partition.Topic)
+				if cause != accepted {
+					shortfall.add(cause, partition.Topic, room.cordoned[chosen])
 					continue
 				}
 			}
@@ -80,12 +77,8 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 
 // largestFirst returns the brokers' partitions, with the largest first because they are the hardest to place.
 func largestFirst(partitions []observed.Partition, brokers []int32) []observed.Partition {
-	var hosted []observed.Partition
-	for _, partition := range partitions {
-		if slices.ContainsFunc(partition.Replicas, func(id int32) bool { return slices.Contains(brokers, id) }) {
-			hosted = append(hosted, partition)
-		}
-	}
+	isListed := sets.New(brokers...).Has
+	hosted := lists.Filter(partitions, func(p observed.Partition) bool { return slices.ContainsFunc(p.Replicas, isListed) })
 	slices.SortFunc(hosted, func(a, b observed.Partition) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
 	})

@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 )
@@ -106,8 +107,8 @@ func Restore(
 			continue
 		}
 		gaining := slices.DeleteFunc(slices.Clone(restored), func(id int32) bool { return slices.Contains(partition.Replicas, id) })
-		refused := slices.ContainsFunc(gaining, func(id int32) bool { return !slices.Contains(room.available, id) || !room.fits(id, partition.Bytes) })
-		if refused || len(room.cordonedAmong(restored)) > 0 || room.rackCount(restored) < room.rackCount(partition.Replicas) {
+		allHaveRoom := lists.All(gaining, func(id int32) bool { return slices.Contains(room.available, id) && room.fits(id, partition.Bytes) })
+		if !allHaveRoom || len(room.cordonedAmong(restored)) > 0 || room.rackCount(restored) < room.rackCount(partition.Replicas) {
 			unrestored = append(unrestored, partition.Topic)
 			continue
 		}

@@ -48,10 +48,8 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 	add(upgrade.ReasonReplicationFactor, s.TooFewBrokers, "their replication factor exceeds the number of live brokers that would remain", fix)
 	add(upgrade.ReasonRacks, s.NoSuitableRack, "any move would leave them in fewer racks, or put more of them in one rack", fix)
 	add(upgrade.ReasonDiskSpace, s.NoFreeDisk, "no broker that could take them reports enough free disk", fix)
-	var ids, commands []string
-	for _, broker := range s.cordonedBrokers {
-		ids, commands = append(ids, fmt.Sprint(broker.ID)), append(commands, "`"+broker.UncordonCommand+"`")
-	}
+	ids := lists.Map(s.cordonedBrokers, func(b observed.Broker) string { return fmt.Sprint(b.ID) })
+	commands := lists.Map(s.cordonedBrokers, func(b observed.Broker) string { return "`" + b.UncordonCommand + "`" })
 	add(upgrade.ReasonCordoned, s.Cordoned, "any move would put or keep them on a broker whose log directories are cordoned: "+wording.Enumerate(ids),
 		"Decant does not remove a cordon that somebody else set. If the cordon is no longer needed, run "+wording.Enumerate(commands)+".")
 	add(upgrade.ReasonLayout, s.HasObservers, "they have observers, which Decant cannot reassign", "Use disk: keep or disk: rebuild.")
@@ -61,16 +59,16 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 	return blockers
 }
 
-func (s *Shortfall) add(cause unfitReason, topic string) {
+// add lists a topic under a cause. The brokers are recorded only if the cause is that they are cordoned.
+func (s *Shortfall) add(cause unfitReason, topic string, brokers ...observed.Broker) {
 	topics := map[unfitReason]*[]string{
 		alreadyHasReplica: &s.TooFewBrokers, wrongRack: &s.NoSuitableRack, tooFull: &s.NoFreeDisk,
-		overReplicaLimit: &s.OverReplicaLimit, overDiskLimit: &s.OverDiskLimit,
+		overReplicaLimit: &s.OverReplicaLimit, overDiskLimit: &s.OverDiskLimit, brokerCordoned: &s.Cordoned,
 	}[cause]
 	*topics = append(*topics, topic)
-}
-
-func (s *Shortfall) addCordoned(topic string, brokers ...observed.Broker) {
-	s.Cordoned, s.cordonedBrokers = append(s.Cordoned, topic), lists.AppendNew(s.cordonedBrokers, brokers...)
+	if cause == brokerCordoned {
+		s.cordonedBrokers = lists.AppendNew(s.cordonedBrokers, brokers...)
+	}
 }
 
 // RebuildBlockers blocks the deletion of a broker's disk if a cluster that places replicas itself could not

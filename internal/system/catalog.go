@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
@@ -59,10 +60,7 @@ func (c *Catalog) validate(s Settings) (configEntry, error) {
 		return entry, err
 	case s.System == membership.NoSystem:
 	case c.systemNamed(s.System) == nil:
-		var names []string
-		for _, system := range c.systems {
-			names = append(names, system.Name())
-		}
+		names := lists.Map(c.systems, System.Name)
 		return entry, fmt.Errorf("system %q is not one of %s, %s", s.System, strings.Join(names, ", "), membership.NoSystem)
 	case c.settingsOf(s.ref()).Name != "":
 		return entry, fmt.Errorf("cluster %s is configured twice", s.ref())
@@ -172,7 +170,8 @@ func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 		}
 		at := slices.IndexFunc(clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref == ref })
 		if at < 0 {
-			at, clusters = len(clusters), append(clusters, &observed.DiscoveredCluster{Ref: ref, Configured: c.settingsOf(ref).Name != ""})
+			at = len(clusters)
+			clusters = append(clusters, &observed.DiscoveredCluster{Ref: ref, Configured: c.settingsOf(ref).Name != ""})
 		}
 		if found := clusters[at]; podRole == roleBroker {
 			found.Pods = append(found.Pods, pods[i].Name)
@@ -181,7 +180,7 @@ func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 		}
 	}
 	slices.SortStableFunc(clusters, func(a, b *observed.DiscoveredCluster) int {
-		return scoreIf(a.HasOnlyControllers(), 1) - scoreIf(b.HasOnlyControllers(), 1)
+		return lists.FalseFirst(a.HasOnlyControllers(), b.HasOnlyControllers())
 	})
 	return clusters
 }
@@ -207,17 +206,13 @@ func (c *Catalog) connectConfig(ref model.ClusterRef) ConnectConfig {
 }
 
 func (c *Catalog) systemNamed(name string) System {
-	if i := slices.IndexFunc(c.systems, func(s System) bool { return s.Name() == name }); i >= 0 {
-		return c.systems[i]
-	}
-	return nil
+	system, _ := lists.Find(c.systems, func(s System) bool { return s.Name() == name })
+	return system
 }
 
 func (c *Catalog) settingsOf(ref model.ClusterRef) Settings {
-	if i := slices.IndexFunc(c.entries, func(entry configEntry) bool { return entry.ref().Is(ref) }); i >= 0 {
-		return c.entries[i].Settings
-	}
-	return Settings{}
+	entry, _ := lists.Find(c.entries, func(entry configEntry) bool { return entry.ref().Is(ref) })
+	return entry.Settings
 }
 
 // RefusalClassifier is a System that can distinguish a broker's refusal of a request from an outage.

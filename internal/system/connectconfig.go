@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 )
 
@@ -46,8 +47,7 @@ func (c ConnectConfig) BrokerPods(ctx context.Context) ([]corev1.Pod, error) {
 	pods, err := c.Kube.Pods(ctx, c.Ref.Namespace)
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !c.IsBroker(&pod) })
 	// A pod on a dead node still has the phase Running, and trying it first would cost a timeout on every call.
-	ready := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !inventory.PodReady(&pod) })
-	pods = append(ready, slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return inventory.PodReady(&pod) })...)
+	slices.SortStableFunc(pods, func(a, b corev1.Pod) int { return lists.FalseFirst(!inventory.PodReady(&a), !inventory.PodReady(&b)) })
 	if err == nil && len(pods) == 0 {
 		err = errors.New("the cluster has no broker pod")
 	}
@@ -60,6 +60,12 @@ func PodAt(pods []corev1.Pod, host string) *corev1.Pod {
 		return &pods[i]
 	}
 	return nil
+}
+
+// PodNameAt returns the name of the pod that has the address, or "".
+func PodNameAt(pods []corev1.Pod, host string) string {
+	pod, _ := lists.Find(pods, func(pod corev1.Pod) bool { return inventory.HasAddress(&pod, host) })
+	return pod.Name
 }
 
 // ForeignAddressError means that a broker advertised an address that belongs to none of the cluster's pods.

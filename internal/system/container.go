@@ -1,6 +1,7 @@
 package system
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Container reads a container's files and environment from the Secrets and ConfigMaps that they come from. It finds
@@ -77,9 +81,7 @@ func (c Container) value(ctx context.Context, from objectRef, key string) (strin
 func (c Container) Variables(ctx context.Context) (names []string, firstErr error) {
 	for _, source := range c.EnvFrom {
 		data, err := c.readEnvFrom(ctx, source)
-		if firstErr == nil {
-			firstErr = err
-		}
+		firstErr = cmp.Or(firstErr, err)
 		for _, key := range slices.Sorted(maps.Keys(data)) {
 			names = append(names, source.Prefix+key)
 		}
@@ -103,7 +105,7 @@ func (c Container) readEnvFrom(ctx context.Context, source corev1.EnvFromSource)
 }
 
 func ignoreOptionalNotFound(err error, optional *bool) error {
-	if optional != nil && *optional && apierrors.IsNotFound(err) {
+	if ptr.Deref(optional, false) && apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err
@@ -175,7 +177,7 @@ func (c Container) mountOf(file string) (found corev1.VolumeMount) {
 
 // IsMounted reports whether a path is in a volume that is made of Secrets or ConfigMaps.
 func (c Container) IsMounted(file string) bool {
-	return len(projections(volumeNamed(c.Pod, c.mountOf(file).Name))) > 0
+	return len(projections(c.Pod, c.mountOf(file).Name)) > 0
 }
 
 // File reads a file. Its error wraps ErrNotMounted if no Secret or ConfigMap provides the file.
@@ -196,7 +198,7 @@ func (c Container) Files(ctx context.Context, under string) (map[string][]byte, 
 		file := path.Join(mount.MountPath, rest)
 		return file, mounted && strings.HasPrefix(file+"/", path.Clean(under)+"/")
 	}
-	for _, source := range projections(volumeNamed(c.Pod, mount.Name)) {
+	for _, source := range projections(c.Pod, mount.Name) {
 		wanted := func(item corev1.KeyToPath) bool { _, ok := pathInContainer(item.Path); return ok }
 		if len(source.items) > 0 && !slices.ContainsFunc(source.items, wanted) {
 			continue
@@ -222,15 +224,8 @@ func (c Container) Files(ctx context.Context, under string) (map[string][]byte, 
 
 // IsConfigMapMount reports whether a mount's volume is made of ConfigMaps only.
 func (c Container) IsConfigMapMount(mount corev1.VolumeMount) bool {
-	sources := projections(volumeNamed(c.Pod, mount.Name))
+	sources := projections(c.Pod, mount.Name)
 	return len(sources) > 0 && !slices.ContainsFunc(sources, func(source projection) bool { return source.kind == "Secret" })
-}
-
-func volumeNamed(pod *corev1.Pod, name string) corev1.Volume {
-	if i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }); i >= 0 {
-		return pod.Spec.Volumes[i]
-	}
-	return corev1.Volume{}
 }
 
 // projection is a Secret or a ConfigMap in a volume.
@@ -240,18 +235,16 @@ type projection struct {
 	optional *bool
 }
 
-// projections lists the sources of a Secret volume, a ConfigMap volume or a projected volume.
-func projections(volume corev1.Volume) (all []projection) {
+// projections lists the Secrets and ConfigMaps that make up a pod's volume.
+func projections(pod *corev1.Pod, volumeName string) (all []projection) {
+	volume, _ := lists.Find(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == volumeName })
 	if secret := volume.Secret; secret != nil {
 		all = append(all, projection{objectRef{"Secret", secret.SecretName}, secret.Items, secret.Optional})
 	}
 	if configMap := volume.ConfigMap; configMap != nil {
 		all = append(all, projection{objectRef{"ConfigMap", configMap.Name}, configMap.Items, configMap.Optional})
 	}
-	if volume.Projected == nil {
-		return all
-	}
-	for _, source := range volume.Projected.Sources {
+	for _, source := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
 		if secret := source.Secret; secret != nil {
 			all = append(all, projection{objectRef{"Secret", secret.Name}, secret.Items, secret.Optional})
 		}

@@ -112,7 +112,7 @@ func (f Fingerprint) mountsData(pod *corev1.Pod, container *corev1.Container) bo
 		named := slices.ContainsFunc(strings.Split(mount.MountPath, "/"), func(part string) bool {
 			return part == f.Name || part == f.Name+"-logs" || part == f.Name+"-data"
 		})
-		return named && len(projections(volumeNamed(pod, mount.Name))) == 0
+		return named && len(projections(pod, mount.Name)) == 0
 	})
 }
 

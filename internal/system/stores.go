@@ -7,10 +7,11 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
 	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // CertificateStore is a key store or a trust store in PKCS12, JKS or PEM. The format is detected from the content,
@@ -95,7 +96,7 @@ func (s CertificateStore) keyPairOfJKS() (chain, key []byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	aliases := slices.DeleteFunc(store.Aliases(), func(alias string) bool { return !store.IsPrivateKeyEntry(alias) })
+	aliases := lists.Filter(store.Aliases(), store.IsPrivateKeyEntry)
 	if len(aliases) != 1 {
 		return nil, nil, fmt.Errorf("%s contains %d private keys, and Decant needs exactly one", s.Name, len(aliases))
 	}
@@ -121,18 +122,12 @@ func (s CertificateStore) explainPKCS12Error(err error) error {
 	return fmt.Errorf("%s is not a valid PKCS12, JKS or PEM store: %.120s", s.Name, err.Error())
 }
 
-func derOfJKS(certificates []keystore.Certificate) (all [][]byte) {
-	for _, certificate := range certificates {
-		all = append(all, certificate.Content)
-	}
-	return all
+func derOfJKS(certificates []keystore.Certificate) [][]byte {
+	return lists.Map(certificates, func(certificate keystore.Certificate) []byte { return certificate.Content })
 }
 
-func derOf(certificates []*x509.Certificate) (all [][]byte) {
-	for _, certificate := range certificates {
-		all = append(all, certificate.Raw)
-	}
-	return all
+func derOf(certificates []*x509.Certificate) [][]byte {
+	return lists.Map(certificates, func(certificate *x509.Certificate) []byte { return certificate.Raw })
 }
 
 func encodePEM(kind string, blocks ...[]byte) (text []byte) {

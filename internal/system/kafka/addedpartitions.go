@@ -15,14 +15,14 @@ import (
 
 // recordPartitionCounts records how many partitions each topic has when Decant first moves one of them.
 func (p movePass) recordPartitionCounts(moves []placement.Move) {
-	first := map[string]bool{}
+	isFirstMove := map[string]bool{}
 	for _, move := range moves {
 		if id := p.byID[move.PartitionID].topicID; p.undo.PartitionCounts[id] == 0 {
-			first[id] = true
+			isFirstMove[id] = true
 		}
 	}
 	for _, partition := range p.partitions {
-		if first[partition.topicID] {
+		if isFirstMove[partition.topicID] {
 			p.undo.PartitionCounts[partition.topicID] = max(p.undo.PartitionCounts[partition.topicID], partition.Index+1)
 		}
 	}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -12,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 )
 
@@ -53,7 +55,8 @@ func (d *addressBook) podHostFor(ctx context.Context, address string) string {
 			continue
 		}
 		if own := d.advertisedBy(ctx, &pod); own != "" {
-			if d.advertised.Store(pod.UID, own); own == address {
+			d.advertised.Store(pod.UID, own)
+			if own == address {
 				return seedHost(&pod)
 			}
 		}
@@ -91,7 +94,7 @@ func (d *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string 
 	if err != nil {
 		return ""
 	}
-	own := slices.DeleteFunc(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode != 0 })
+	own := lists.Filter(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode == 0 })
 	// If several brokers share an address, a request for one of them could be answered by another.
 	if len(own) != 1 || brokersAt[addresses[own[0].ResourceName]] != 1 {
 		return ""
@@ -113,11 +116,8 @@ func (b podNameResolver) Request(ctx context.Context, request kmsg.Request) (kms
 		return answer, err
 	}
 	rename := func(host *string, port int32) {
-		if system.PodAt(b.addressBook.seeds, *host) != nil {
-			return
-		}
-		if own := b.addressBook.podHostFor(ctx, addressOf(*host, port)); own != "" {
-			*host = own
+		if system.PodAt(b.addressBook.seeds, *host) == nil {
+			*host = cmp.Or(b.addressBook.podHostFor(ctx, addressOf(*host, port)), *host)
 		}
 	}
 	switch answer := answer.(type) {

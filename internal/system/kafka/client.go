@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 )
 
@@ -43,10 +44,7 @@ func newSocketClient(ctx context.Context, config system.ConnectConfig, endpoint 
 }
 
 func (c *socketClient) seededBy(pods ...corev1.Pod) (*kgo.Client, error) {
-	var addresses []string
-	for _, pod := range pods {
-		addresses = append(addresses, net.JoinHostPort(seedHost(&pod), strconv.Itoa(c.endpoint.port)))
-	}
+	addresses := lists.Map(pods, func(pod corev1.Pod) string { return net.JoinHostPort(seedHost(&pod), strconv.Itoa(c.endpoint.port)) })
 	return kgo.NewClient(append(slices.Clone(c.options), kgo.SeedBrokers(addresses...))...)
 }
 

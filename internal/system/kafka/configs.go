@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,12 +8,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"k8s.io/utils/ptr"
 )
 
 // configValues has some of the settings of a topic or a broker, by key.
 type configValues map[string]kmsg.DescribeConfigsResponseResourceConfig
 
-func (c configValues) value(key string) string { return *cmp.Or(c[key].Value, new("")) }
+func (c configValues) value(key string) string { return ptr.Deref(c[key].Value, "") }
 
 // overridden reports whether the key is set dynamically on this topic or broker, and not inherited.
 func (c configValues) overridden(key string) bool {

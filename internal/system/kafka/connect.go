@@ -6,13 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 )
 
@@ -80,7 +81,7 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 	if err != nil {
 		return nil, err
 	}
-	running := slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !system.IsRunning(&pod) })
+	running := lists.Filter(pods, func(pod corev1.Pod) bool { return system.IsRunning(&pod) })
 	if len(running) == 0 {
 		return nil, errors.New("none of the cluster's broker pods is running")
 	}
@@ -113,7 +114,7 @@ func (p retryingRequestor) Request(ctx context.Context, request kmsg.Request) (k
 // errorOf converts an answer's error code and message to an error, or to nil.
 func errorOf(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)
-	if err != nil && message != nil && *message != "" {
+	if err != nil && ptr.Deref(message, "") != "" {
 		return fmt.Errorf("%w (%s)", err, *message)
 	}
 	return err

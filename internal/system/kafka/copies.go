@@ -19,12 +19,8 @@ type peerViews map[int32]*view
 // Copies counts a replica only if every other live broker agrees that it is in sync. Eligible leader replicas do not
 // count: they have left the ISR, and nothing shows that their logs are still complete.
 func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
-	return c.copies(ctx, id, c.anyBroker(), c.client.Broker)
-}
-
-// copies uses the seed only to find the other brokers, because the seed may be broker id itself.
-func (c *cluster) copies(ctx context.Context, id int32, seed kmsg.Requestor, broker func(int32) kmsg.Requestor) (observed.Copies, error) {
-	first, err := c.metadata(ctx, seed)
+	// The first answer is used only to find the other brokers, because it may come from the broker in question.
+	first, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {
 		return observed.Copies{}, err
 	}
@@ -34,7 +30,7 @@ func (c *cluster) copies(ctx context.Context, id int32, seed kmsg.Requestor, bro
 		if peer == id || views[peer] != nil {
 			continue
 		}
-		own, minimums, err := c.readBrokerView(ctx, peer, broker(peer))
+		own, minimums, err := c.readBrokerView(ctx, peer, c.client.Broker(peer))
 		if err != nil {
 			return observed.Copies{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
@@ -60,7 +56,7 @@ func (c *cluster) readBrokerView(ctx context.Context, peer int32, from kmsg.Requ
 	}
 	dropDeletedTopics(ctx, from, stored, own)
 	own.disks = map[int32]disk{peer: stored}
-	if err := cmp.Or(own.checkAllTopicsVisible(), c.checkTopicsVisibleAt(ctx, from)); err != nil {
+	if err := cmp.Or(own.checkAllTopicsVisible(), c.checkTopicsVisible(ctx, from)); err != nil {
 		return nil, nil, err
 	}
 	minimums, err := readMinInSync(ctx, from, own)
@@ -76,14 +72,11 @@ func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observ
 	var hosted []*partition
 	versions, found := map[observed.PartitionID]map[int32]*partition{}, map[observed.PartitionID]bool{}
 	for _, peer := range peers {
-		if _, live := views[peer].live[id]; live {
+		if views[peer].isLive(id) {
 			copies.BrokerDown = false
 		}
 		for _, p := range views[peer].partitions {
-			if versions[p.PartitionID] == nil {
-				versions[p.PartitionID] = map[int32]*partition{}
-			}
-			versions[p.PartitionID][peer] = p
+			putNested(versions, p.PartitionID, peer, p)
 			// On ZooKeeper, a broker can learn of a death before it learns of the new leaders and their ISRs.
 			copies.BrokerDown = copies.BrokerDown && p.leader != id
 			if slices.Contains(p.replicas, id) && !found[p.PartitionID] {
@@ -111,9 +104,8 @@ func (views peerViews) agreeInSync(replica int32, p *partition, versions map[int
 		if seen == nil || seen.topicID != p.topicID {
 			return false
 		}
-		_, hasLeader := v.live[seen.leader]
-		_, live := v.live[replica]
-		if !hasLeader || !live || !slices.Contains(seen.replicas, replica) || !slices.Contains(seen.inSync, replica) || slices.Contains(seen.offline, replica) {
+		isInSync := slices.Contains(seen.replicas, replica) && slices.Contains(seen.inSync, replica) && !slices.Contains(seen.offline, replica)
+		if !v.isLive(seen.leader) || !v.isLive(replica) || !isInSync {
 			return false
 		}
 	}

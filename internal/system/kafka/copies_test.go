@@ -93,8 +93,22 @@ func recordedCluster() *cluster {
 // copiesOfZero asks about broker 0, which would refuse any request.
 func copiesOfZero(ctx context.Context, one, two *scriptedBroker) (observed.Copies, error) {
 	brokers := map[int32]*scriptedBroker{1: one, 2: two}
-	return recordedCluster().copies(ctx, 0, one, func(id int32) kmsg.Requestor { return brokers[id] })
+	c := recordedCluster()
+	c.client = scriptedClient{brokers: brokers}
+	return c.Copies(ctx, 0)
 }
+
+// scriptedClient sends a request for any broker to broker 1.
+type scriptedClient struct {
+	Client
+	brokers map[int32]*scriptedBroker
+}
+
+func (c scriptedClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	return c.brokers[1].Request(ctx, request)
+}
+
+func (c scriptedClient) Broker(id int32) kmsg.Requestor { return c.brokers[id] }
 
 func TestACopyCountsOnlyIfEveryBrokerAgrees(t *testing.T) {
 	for name, c := range map[string]struct {

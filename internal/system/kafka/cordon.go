@@ -13,7 +13,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system"
@@ -105,7 +107,7 @@ func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 		if !change.Restored {
 			return false
 		}
-	case !slices.ContainsFunc(strings.Split(dirs, ","), func(dir string) bool { return !cordonCovers(settings.value(cordonKey), dir) }):
+	case lists.All(strings.Split(dirs, ","), func(dir string) bool { return cordonCovers(settings.value(cordonKey), dir) }):
 		return false // somebody else has cordoned every directory
 	default:
 		change.Before = current
@@ -122,10 +124,7 @@ func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...
 	if err != nil || len(ids) == 0 {
 		return system.Readiness{}, err
 	}
-	registry, err := describeCluster(ctx, c.anyBroker())
-	if err == nil {
-		err = c.config.CheckID(registry.ClusterID)
-	}
+	registry, err := c.registeredBrokers(ctx)
 	if err != nil {
 		return system.Readiness{}, err
 	}
@@ -183,14 +182,12 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 func (c *cluster) strimziCordons(
 	ctx context.Context, v *view, assignments map[observed.PartitionID]placement.TemporaryAssignment,
 ) (obstacles []string, _ error) {
-	originalBrokers := map[int32]bool{}
+	originalBrokers := sets.New[int32]()
 	for _, assignment := range assignments {
-		for _, id := range without(assignment.Original, assignment.To) {
-			originalBrokers[id] = true
-		}
+		originalBrokers.Insert(without(assignment.Original, assignment.To)...)
 	}
 	for _, id := range v.liveIDs() {
-		if originalBrokers[id] && v.disks[id].isCordoned() {
+		if originalBrokers.Has(id) && v.disks[id].isCordoned() {
 			obstacles = append(obstacles, fmt.Sprintf("Strimzi has yet to lift its cordon of the log directories of broker %d", id))
 		}
 	}

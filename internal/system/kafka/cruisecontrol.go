@@ -86,9 +86,8 @@ func operatorResourceOf(pod *corev1.Pod) string {
 // cruiseControlIn returns the container that runs Cruise Control, or nil. A Pending pod counts too, because a drain may
 // have just evicted its predecessor.
 func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
-	ended := inventory.PodFinished(pod)
 	for i, container := range pod.Spec.Containers {
-		if !ended && mentionsCruiseControl(container.Name+" "+container.Image+" "+system.CommandLine(&container)) {
+		if !inventory.PodFinished(pod) && mentionsCruiseControl(container.Name+" "+container.Image+" "+system.CommandLine(&container)) {
 			return &pod.Spec.Containers[i]
 		}
 	}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 )
 
@@ -23,7 +23,7 @@ type disk struct {
 
 // isCordoned reports whether every directory is cordoned, so that Kafka places no new replica on the broker.
 func (d disk) isCordoned() bool {
-	return len(d.dirs) > 0 && !slices.ContainsFunc(d.dirs, func(dir logDir) bool { return !dir.cordoned })
+	return len(d.dirs) > 0 && lists.All(d.dirs, func(dir logDir) bool { return dir.cordoned })
 }
 
 func (c *cluster) readDisks(ctx context.Context, v *view) {

@@ -21,7 +21,7 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	if err := cmp.Or(v.checkAllTopicsVisible(), c.checkTopicsVisible(ctx)); err != nil {
+	if err := cmp.Or(v.checkAllTopicsVisible(), c.checkTopicsVisible(ctx, c.anyBroker())); err != nil {
 		return system.EmptyCheck{}, err
 	}
 	peers := without(v.liveIDs(), []int32{id})
@@ -47,9 +47,7 @@ func checkEmptyIn(id int32, peers []int32, views []*view) system.EmptyCheck {
 				return system.EmptyCheck{Evidence: fmt.Sprintf("%s is assigned to broker %d", p, id)}
 			}
 		}
-		if _, live := v.live[id]; live {
-			fenced = false
-		}
+		fenced = fenced && !v.isLive(id)
 	}
 	evidence := fmt.Sprintf("brokers %v of cluster %s each list none of the %d partitions on broker %d",
 		peers, views[0].clusterID, len(views[0].partitions), id)

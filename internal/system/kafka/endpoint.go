@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload/strimzi"
 )
@@ -70,15 +71,16 @@ func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.
 
 // candidateListeners returns the listeners that match the settings.
 func candidateListeners(all []listener, settings system.Settings, guessedPort int) []listener {
-	fitting := slices.DeleteFunc(slices.Clone(all), func(l listener) bool {
+	fitting := lists.Filter(all, func(l listener) bool {
 		if settings.Port != 0 {
-			return l.port != settings.Port
+			return l.port == settings.Port
 		}
-		return settings.Auth != nil && !l.sasl || settings.TLS != nil && !l.tls
+		return (settings.Auth == nil || l.sasl) && (settings.TLS == nil || l.tls)
 	})
 	// Credentials without a port are meant for the usual port.
-	if at := slices.IndexFunc(fitting, func(l listener) bool { return l.port == guessedPort }); at >= 0 && (settings.TLS != nil || settings.Auth != nil) {
-		return fitting[at : at+1]
+	usual, hasUsual := lists.Find(fitting, func(l listener) bool { return l.port == guessedPort })
+	if hasUsual && (settings.TLS != nil || settings.Auth != nil) {
+		return []listener{usual}
 	}
 	return fitting
 }
@@ -97,10 +99,7 @@ const (
 // explains each one.
 func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Settings, given endpoint) (best endpoint, reasons error) {
 	all, highest := c.listeners(ctx), rightsLevel(-1)
-	var interBroker listener
-	if at := slices.IndexFunc(all, func(l listener) bool { return l.interBroker }); at >= 0 {
-		interBroker = all[at]
-	}
+	interBroker, _ := lists.Find(all, func(l listener) bool { return l.interBroker })
 	for _, l := range candidateListeners(all, settings, given.port) {
 		candidate, rights, err := c.completeEndpoint(ctx, l, interBroker, given)
 		switch {

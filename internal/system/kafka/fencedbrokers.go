@@ -1,13 +1,13 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
@@ -23,15 +23,11 @@ func (c *cluster) addFenced(ctx context.Context, state *observed.Cluster, pods [
 			"so Decant cannot prove that another broker has replaced it"
 		return nil
 	}
-	answer, err := describeCluster(ctx, c.anyBroker())
-	if err != nil {
-		return err
+	answer, err := c.registeredBrokers(ctx)
+	if err == nil {
+		addFencedFrom(state, answer, pods)
 	}
-	if err := c.config.CheckID(answer.ClusterID); err != nil {
-		return err
-	}
-	addFencedFrom(state, answer, pods)
-	return nil
+	return err
 }
 
 func addFencedFrom(state *observed.Cluster, answer *kmsg.DescribeClusterResponse, pods []corev1.Pod) {
@@ -45,12 +41,19 @@ func addFencedFrom(state *observed.Cluster, answer *kmsg.DescribeClusterResponse
 		if listed, _ := state.Broker(registered.NodeID); !registered.IsFenced || listed.Alive {
 			continue
 		}
-		fenced := observed.Broker{ID: registered.NodeID, Host: registered.Host, Rack: *cmp.Or(registered.Rack, new(""))}
-		if pod := system.PodAt(pods, fenced.Host); pod != nil {
-			fenced.Pod = pod.Name
-		}
-		state.Fenced = append(state.Fenced, fenced)
+		state.Fenced = append(state.Fenced, observed.Broker{
+			ID: registered.NodeID, Host: registered.Host, Rack: ptr.Deref(registered.Rack, ""), Pod: system.PodNameAt(pods, registered.Host),
+		})
 	}
+}
+
+// registeredBrokers calls describeCluster on any broker, and checks that the answer is from this cluster.
+func (c *cluster) registeredBrokers(ctx context.Context) (*kmsg.DescribeClusterResponse, error) {
+	answer, err := describeCluster(ctx, c.anyBroker())
+	if err != nil {
+		return nil, err
+	}
+	return answer, c.config.CheckID(answer.ClusterID)
 }
 
 // describeCluster lists the registered brokers. From Kafka 4.0 on, that includes the fenced brokers.

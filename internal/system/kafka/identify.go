@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload/address"
@@ -32,11 +33,11 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	if err != nil {
 		return observed.Identity{}, fmt.Errorf("asking %s: %w", pod.Name, err)
 	}
-	i := slices.IndexFunc(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return inventory.HasAddress(pod, b.Host) })
-	if i < 0 || answer.ClusterID == nil {
+	registered, isRegistered := lists.Find(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return inventory.HasAddress(pod, b.Host) })
+	if !isRegistered || answer.ClusterID == nil {
 		return observed.Identity{}, fmt.Errorf("no unfenced broker advertises the DNS name or the IP address of %s on the listener that Decant uses", pod.Name)
 	}
-	id := answer.Brokers[i].NodeID
+	id := registered.NodeID
 	keys := []string{"node.id", "broker.id", "log.dirs", "log.dir", listenersKey, advertisedKey, "controller.listener.names"}
 	settings, err := describeBroker(ctx, self, id, append(keys, modeKeys...)...)
 	if err != nil {

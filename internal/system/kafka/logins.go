@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -52,9 +51,9 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 			add(brokerOptions["username"], brokerOptions["password"], true)
 		}
 		users, usersErr := c.plainUsers(ctx, options)
-		for _, user := range slices.Sorted(maps.Keys(users)) {
+		for user, password := range sortedByKey(users) {
 			if mechanism == system.Plain {
-				add(user, users[user], user == brokerOptions["username"])
+				add(user, password, user == brokerOptions["username"])
 			}
 		}
 		add(options["username"], options["password"], false)
@@ -66,30 +65,27 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 // placeholder matches a password that Bitnami's init container replaces, or a variable that only a script can expand.
 var placeholder = regexp.MustCompile(`-placeholder(-\d+)?$|^\$[{(].*[})]$`)
 
+// addBitnamiLogins calls add for each login that Bitnami's variables give for the listener.
 func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add func(user, password string, isBrokerLogin bool)) error {
-	read := func(users, passwords string, isBrokerLogin bool) error {
-		names, err := c.bitnamiVariable(ctx, users)
-		if err != nil || names == "" {
-			return err
-		}
-		list, err := c.bitnamiVariable(ctx, passwords)
-		if isBrokerLogin {
-			add(names, list, isBrokerLogin)
-			return err
-		}
-		separator := func(r rune) bool { return r == ',' || r == ';' || r == ' ' }
-		secrets := strings.FieldsFunc(list, separator)
-		for i, name := range strings.FieldsFunc(names, separator) {
-			if i < len(secrets) {
-				add(name, secrets[i], isBrokerLogin)
-			}
-		}
+	usersVariable, passwordsVariable := "KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS"
+	if l.interBroker {
+		usersVariable, passwordsVariable = "KAFKA_INTER_BROKER_USER", "KAFKA_INTER_BROKER_PASSWORD"
+	}
+	users, err := c.bitnamiVariable(ctx, usersVariable)
+	if err != nil || users == "" {
 		return err
 	}
-	if l.interBroker {
-		return read("KAFKA_INTER_BROKER_USER", "KAFKA_INTER_BROKER_PASSWORD", true)
+	passwords, err := c.bitnamiVariable(ctx, passwordsVariable)
+	if l.interBroker { // a single login, and not a list
+		add(users, passwords, true)
+		return err
 	}
-	return read("KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS", false)
+	isSeparator := func(r rune) bool { return r == ',' || r == ';' || r == ' ' }
+	userList, passwordList := strings.FieldsFunc(users, isSeparator), strings.FieldsFunc(passwords, isSeparator)
+	for i := range min(len(userList), len(passwordList)) {
+		add(userList[i], passwordList[i], false)
+	}
+	return err
 }
 
 // usersFile is the option that names the file of users for Confluent's login module.

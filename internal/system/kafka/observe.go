@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
@@ -20,7 +20,7 @@ const minInSyncKey = "min.insync.replicas"
 func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	v, err := c.readView(ctx)
 	if err == nil {
-		err = cmp.Or(c.checkReleases(v), c.checkTopicsVisible(ctx))
+		err = cmp.Or(c.checkReleases(v), c.checkTopicsVisible(ctx, c.anyBroker()))
 	}
 	if err != nil {
 		return observed.Cluster{}, err
@@ -34,10 +34,8 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 		return observed.Cluster{}, err
 	}
 	for i, broker := range state.Brokers {
-		state.Brokers[i].Host = v.live[broker.ID].Host
-		if pod := system.PodAt(pods, v.live[broker.ID].Host); pod != nil {
-			state.Brokers[i].Pod = pod.Name
-		}
+		host := v.live[broker.ID].Host
+		state.Brokers[i].Host, state.Brokers[i].Pod = host, system.PodNameAt(pods, host)
 	}
 	minInSync, err := readMinInSync(ctx, c.anyBroker(), v)
 	if err != nil {
@@ -60,11 +58,7 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 }
 
 func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[string]int, error) {
-	var topics []string
-	for _, p := range v.partitions {
-		topics = append(topics, p.Topic)
-	}
-	configs, err := describeTopics(ctx, from, slices.Compact(topics), minInSyncKey)
+	configs, err := describeTopics(ctx, from, topicsOf(v.partitions), minInSyncKey)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +74,7 @@ func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[strin
 // state converts the view to an observed.Cluster.
 func (v *view) state() observed.Cluster {
 	state := observed.Cluster{ID: v.clusterID, SystemRules: Rules{}}
-	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
+	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, sets.KeySet(v.live)
 	for _, p := range v.partitions {
 		state.Partitions = append(state.Partitions, observed.Partition{
 			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Observers: p.observers, Moving: p.reassigning, Bytes: p.bytes,
@@ -91,16 +85,11 @@ func (v *view) state() observed.Cluster {
 		for _, id := range p.lagging() {
 			behind[id] += v.bytesToCopy(p, id)
 		}
-		for _, id := range p.replicas {
-			ids[id] = true // a fenced broker appears only in assignments
-		}
+		ids.Insert(p.replicas...) // a fenced broker appears only in assignments
 	}
-	for id := range v.live {
-		ids[id] = true
-	}
-	for _, id := range slices.Sorted(maps.Keys(ids)) {
+	for _, id := range sets.List(ids) {
 		listed, alive := v.live[id]
-		broker := observed.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: *cmp.Or(listed.Rack, new(""))}
+		broker := observed.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: ptr.Deref(listed.Rack, "")}
 		broker.Cordoned = v.disks[id].isCordoned()
 		if broker.Cordoned {
 			broker.UncordonCommand = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]",
@@ -119,7 +108,7 @@ func (v *view) problems() []string {
 	var down, leaderless, lagging []string
 	for _, p := range v.partitions {
 		for _, id := range p.replicas {
-			if _, alive := v.live[id]; !alive {
+			if !v.isLive(id) {
 				down = append(down, fmt.Sprint(id))
 			}
 		}

@@ -3,9 +3,10 @@ package kafka
 import (
 	"context"
 	"encoding/json"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Confluent Server's observers are replicas that stay out of the ISR by design. They come last in a partition's
@@ -16,13 +17,8 @@ const placementKey = "confluent.placement.constraints"
 // markObservers finds each partition's observers. It asks only about topics with a replica out of sync, which includes
 // every topic with observers.
 func markObservers(ctx context.Context, from kmsg.Requestor, v *view) error {
-	var topics []string
-	for _, p := range v.partitions {
-		if len(p.lagging()) > 0 {
-			topics = append(topics, p.Topic)
-		}
-	}
-	configs, err := describeTopics(ctx, from, slices.Compact(topics), placementKey)
+	outOfSync := lists.Filter(v.partitions, func(p *partition) bool { return len(p.lagging()) > 0 })
+	configs, err := describeTopics(ctx, from, topicsOf(outOfSync), placementKey)
 	for _, p := range v.partitions {
 		if constraints := configs[p.Topic].value(placementKey); constraints != "" {
 			p.observers = observersAmong(p.replicas, constraints)

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 const (
@@ -77,10 +79,7 @@ func describeQuorum(ctx context.Context, from kmsg.Requestor) (quorumState, erro
 func (q quorumState) replicas() []replica { return slices.Concat(q.CurrentVoters, q.Observers) }
 
 func (q quorumState) voter(id int32) (replica, bool) {
-	if i := slices.IndexFunc(q.CurrentVoters, func(r replica) bool { return r.ReplicaID == id }); i >= 0 {
-		return q.CurrentVoters[i], true
-	}
-	return replica{}, false
+	return lists.Find(q.CurrentVoters, func(r replica) bool { return r.ReplicaID == id })
 }
 
 // isRecent compares a timestamp with the leader's own timestamp, which is the leader's clock at the time of the answer.
@@ -95,7 +94,7 @@ func (q quorumState) diskOf(id int32) (string, error) {
 	if !q.hasDirectories {
 		return "", nil
 	}
-	if entries := slices.DeleteFunc(q.replicas(), func(r replica) bool { return r.ReplicaID != id }); len(entries) > 0 {
+	if entries := lists.Filter(q.replicas(), func(r replica) bool { return r.ReplicaID == id }); len(entries) > 0 {
 		last := slices.MaxFunc(entries, func(a, b replica) int { return cmp.Compare(a.LastFetchTimestamp, b.LastFetchTimestamp) })
 		if q.isRecent(last.LastFetchTimestamp) {
 			return keyOf(last).directory.String(), nil
@@ -123,9 +122,8 @@ func (s quorumSamples) isCaughtUp(key replicaKey) bool {
 	var seen []replica
 	for _, quorum := range s {
 		// Take one entry from each sample. Otherwise a replica that is listed twice would seem to be fetching.
-		listed := quorum.replicas()
-		if i := slices.IndexFunc(listed, func(r replica) bool { return keyOf(r) == key }); i >= 0 {
-			seen = append(seen, listed[i])
+		if entry, ok := lists.Find(quorum.replicas(), func(r replica) bool { return keyOf(r) == key }); ok {
+			seen = append(seen, entry)
 		}
 	}
 	if len(seen) == 0 {
@@ -157,7 +155,7 @@ func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) 
 			s = nil
 		}
 		s = append(s, quorum)
-		watched := slices.DeleteFunc(slices.Clone(quorum.Observers), func(r replica) bool { return !slices.Contains(observers, r.ReplicaID) })
+		watched := lists.Filter(quorum.Observers, func(r replica) bool { return slices.Contains(observers, r.ReplicaID) })
 		if taken == maxSamples || !slices.ContainsFunc(append(watched, quorum.CurrentVoters...), s.needsMoreSamples) {
 			return s, nil
 		}

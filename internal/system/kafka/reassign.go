@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
@@ -94,8 +95,8 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 	state := p.state()
 	moves, shortfall := placement.Evacuate(state, options.Route, options.MinFreePercent)
 	movement.Obstacles = append(movement.Obstacles, state.Unhealthy...)
-	for _, blocker := range shortfall.Blockers("", "") {
-		if !droppingExtras {
+	if !droppingExtras {
+		for _, blocker := range shortfall.Blockers("", "") {
 			movement.Obstacles = append(movement.Obstacles, blocker.Message)
 		}
 	}
@@ -234,13 +235,13 @@ func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.
 // brokersAgreeOn reports whether every broker shows the assignments that the moves start from. A broker that has not
 // seen the end of somebody else's move shows too many replicas, and a new move would keep them all.
 func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement.Move) (bool, error) {
-	from := map[observed.PartitionID][]int32{}
-	var topics []string
+	from, topics := map[observed.PartitionID][]int32{}, sets.New[string]()
 	for _, move := range moves {
-		from[move.PartitionID], topics = move.From, append(topics, move.Topic)
+		from[move.PartitionID] = move.From
+		topics.Insert(move.Topic)
 	}
 	for _, id := range v.liveIDs() {
-		own, err := c.metadata(ctx, c.client.Broker(id), slices.Compact(slices.Sorted(slices.Values(topics)))...)
+		own, err := c.metadata(ctx, c.client.Broker(id), sets.List(topics)...)
 		if err != nil {
 			return false, err
 		}
@@ -266,7 +267,8 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 	for _, move := range moves {
 		at := slices.IndexFunc(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool { return t.Topic == move.Topic })
 		if at < 0 {
-			at, request.Topics = len(request.Topics), append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: move.Topic})
+			at = len(request.Topics)
+			request.Topics = append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: move.Topic})
 		}
 		request.Topics[at].Partitions = append(request.Topics[at].Partitions,
 			kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: move.Index, Replicas: move.To})

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/internal/workload/strimzi"
@@ -111,7 +112,7 @@ func isControllerOnly(pod *corev1.Pod) bool {
 	if len(ports) == 0 {
 		return strings.Contains(pod.Name, "controller") || strings.Contains(pod.Labels[system.ComponentLabel], "controller")
 	}
-	return !slices.ContainsFunc(ports, func(port corev1.ContainerPort) bool { return !isControllerPort(port) })
+	return lists.All(ports, isControllerPort)
 }
 
 const managedByLabel = "app.kubernetes.io/managed-by"

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 )
@@ -30,8 +30,8 @@ func (s quorumSamples) voterChange(old model.Voter) voterChange {
 		return voterChange{}
 	}
 	// Once the voter is removed, any disk is acceptable, even the old one if it has come back.
-	i := slices.IndexFunc(quorum.Observers, func(r replica) bool { return r.ReplicaID == old.ID && s.isCaughtUp(keyOf(r)) })
-	if i < 0 {
+	observer, isReady := lists.Find(quorum.Observers, func(r replica) bool { return r.ReplicaID == old.ID && s.isCaughtUp(keyOf(r)) })
+	if !isReady {
 		return voterChange{waitFor: fmt.Sprintf("controller %d to start on its new disk and catch up", old.ID)}
 	}
 	for _, other := range quorum.CurrentVoters {
@@ -39,7 +39,7 @@ func (s quorumSamples) voterChange(old model.Voter) voterChange {
 			return voterChange{waitFor: fmt.Sprintf("voter %d to catch up, before voter %d is replaced", other.ReplicaID, old.ID)}
 		}
 	}
-	next := voterChange{add: new(keyOf(quorum.Observers[i]))}
+	next := voterChange{add: new(keyOf(observer))}
 	if isVoter {
 		next.remove = new(keyOf(current))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/wording"
@@ -22,7 +23,7 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.Und
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	if _, live := v.live[id]; !live {
+	if !v.isLive(id) {
 		return system.Readiness{}, nil
 	}
 	settings, err := describeBroker(ctx, c.client.Broker(id), id, controlledShutdownKey)
@@ -45,10 +46,10 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	if _, live := v.live[id]; !live {
+	if !v.isLive(id) {
 		return system.Readiness{Pending: pendingCatchUp(id, v)}, nil
 	}
-	if err := c.checkTopicsVisible(ctx); err != nil {
+	if err := c.checkTopicsVisible(ctx, c.anyBroker()); err != nil {
 		return system.Readiness{}, err
 	}
 	moves, err := c.reassignments(ctx)
@@ -75,7 +76,7 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 
 // pendingCatchUp describes what a broker has yet to do according to one view, or returns "".
 func pendingCatchUp(id int32, v *view) string {
-	if _, live := v.live[id]; !live {
+	if !v.isLive(id) {
 		return fmt.Sprintf("broker %d to rejoin", id)
 	}
 	var offline, lagging []string
@@ -113,19 +114,15 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.Undo
 	if err != nil && !errors.Is(err, kerr.PreferredLeaderNotAvailable) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return system.Readiness{}, err
 	}
-	var topics []string
-	for _, partition := range partitions {
-		topics = append(topics, partition.Topic)
-	}
+	topics := lists.Map(partitions, func(p observed.PartitionID) string { return p.Topic })
 	return system.Pendingf("broker %d to lead its partitions of %s again", id, wording.Enumerate(topics)), nil
 }
 
 // partitionsToLead returns the partitions that a broker is the preferred leader of and could lead, but does not lead.
 func (v *view) partitionsToLead(id int32) []observed.PartitionID {
 	var partitions []observed.PartitionID
-	_, live := v.live[id]
 	for _, p := range v.partitions {
-		if live && p.replicas[0] == id && p.leader != id && slices.Contains(p.inSync, id) && !slices.Contains(p.offline, id) {
+		if v.isLive(id) && p.replicas[0] == id && p.leader != id && slices.Contains(p.inSync, id) && !slices.Contains(p.offline, id) {
 			partitions = append(partitions, p.PartitionID)
 		}
 	}

@@ -94,9 +94,9 @@ func (c *serverConfig) readFiles(ctx context.Context, command string) (texts []s
 		}
 	}
 	for _, name := range names {
-		for _, file := range slices.Sorted(maps.Keys(files)) {
+		for file, content := range sortedByKey(files) {
 			if path.Base(file) == name {
-				texts = append(texts, system.TrimText(string(files[file])))
+				texts = append(texts, system.TrimText(string(content)))
 			}
 		}
 	}

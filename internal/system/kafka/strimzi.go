@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -138,9 +137,9 @@ func readAuthorities(ctx context.Context, config system.ConnectConfig, trust *sy
 	}
 	data, err := config.Kube.Secret(ctx, config.Ref.Namespace, secret)
 	var bundle []byte
-	for _, key := range slices.Sorted(maps.Keys(data)) {
+	for key, content := range sortedByKey(data) {
 		if strings.HasSuffix(key, ".crt") {
-			bundle = append(append(bundle, data[key]...), '\n')
+			bundle = append(append(bundle, content...), '\n')
 		}
 	}
 	if err == nil && len(bundle) == 0 {

@@ -53,7 +53,10 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	}
 	entry.TLS, entry.Auth = cmp.Or(entry.TLS, needed), suggestAuth(entry.Auth, mechanisms)
 	if entry.Auth != nil && entry.Auth.Mechanism == system.OAuthBearer && config.Settings.Auth == nil {
-		entry.Auth.TokenURL = tokenURL(ctx, server)
+		// The broker's token endpoint is only suggested. Decant never sends a secret to an address that it read from a pod.
+		if address := server.getOptional(ctx, "sasl.oauthbearer.token.endpoint.url"); system.IsTokenURL(address) {
+			entry.Auth.TokenURL = address
+		}
 	}
 	return entry
 }
@@ -71,16 +74,6 @@ func suggestAuth(configured *system.AuthSettings, enabled []string) *system.Auth
 		}
 	}
 	return configured
-}
-
-// tokenURL returns the broker's token endpoint, for a suggestion only. Decant never sends a secret to an address that
-// it read from a pod.
-func tokenURL(ctx context.Context, server *serverConfig) string {
-	address := server.getOptional(ctx, "sasl.oauthbearer.token.endpoint.url")
-	if !system.IsTokenURL(address) {
-		return ""
-	}
-	return address
 }
 
 // probe finds out whether a port needs TLS, and which SASL mechanisms it has. It tries plaintext first, because a

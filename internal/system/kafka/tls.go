@@ -39,18 +39,17 @@ func (c *serverConfig) discoverTLS(ctx context.Context, l listener) (*tls.Config
 		return nil, err
 	}
 	authorities, err := trusted.Certificates()
-	if err != nil || !c.requiresClientCertificate(ctx, l) {
-		return tlsUnless(err, authorities, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	if !c.requiresClientCertificate(ctx, l) {
+		return system.NewTLS(authorities, nil, nil)
 	}
 	own, err := c.store(ctx, l, "keystore")
 	if err != nil {
 		return nil, err
 	}
 	chain, key, err := own.KeyPair()
-	return tlsUnless(err, authorities, chain, key)
-}
-
-func tlsUnless(err error, authorities, chain, key []byte) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 )
 
@@ -62,10 +63,6 @@ func metadataLevel(ctx context.Context, from kmsg.Requestor) (int16, error) {
 	if err != nil {
 		return 0, err
 	}
-	for _, feature := range answer.FinalizedFeatures {
-		if feature.Name == "metadata.version" {
-			return feature.MaxVersionLevel, nil
-		}
-	}
-	return 0, nil
+	feature, _ := lists.Find(answer.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool { return f.Name == "metadata.version" })
+	return feature.MaxVersionLevel, nil
 }

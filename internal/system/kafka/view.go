@@ -11,7 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"k8s.io/utils/ptr"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 )
 
@@ -51,10 +53,8 @@ func (p *partition) target() []int32 { return without(p.replicas, p.removing) }
 // lagging returns the replicas that are out of sync. It omits observers and the replicas that a move is still adding,
 // because those are extra copies.
 func (p *partition) lagging() []int32 {
-	if ids := without(p.replicas, slices.Concat(p.adding, p.observers, p.inSync)); len(ids) > 0 {
-		return ids
-	}
-	return nil
+	notLagging := slices.Concat(p.inSync, p.adding, p.observers)
+	return lists.Filter(p.replicas, func(id int32) bool { return !slices.Contains(notLagging, id) })
 }
 
 func metadataRequest(topics []string) *kmsg.MetadataRequest {
@@ -73,7 +73,7 @@ func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...s
 	if err != nil {
 		return nil, fmt.Errorf("reading metadata: %w", err)
 	}
-	v := &view{clusterID: *cmp.Or(answer.ClusterID, new("")), live: map[int32]kmsg.MetadataResponseBroker{}}
+	v := &view{clusterID: ptr.Deref(answer.ClusterID, ""), live: map[int32]kmsg.MetadataResponseBroker{}}
 	if err := c.config.CheckID(v.clusterID); err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...s
 		v.live[broker.NodeID] = broker
 	}
 	for _, topic := range answer.Topics {
-		name := *cmp.Or(topic.Topic, new(""))
+		name := ptr.Deref(topic.Topic, "")
 		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil || len(topic.Partitions) == 0 {
 			return nil, fmt.Errorf("the metadata of topic %q is incomplete: %w", name, cmp.Or(err, errors.New("no partition")))
 		}
@@ -158,6 +158,16 @@ func (c *cluster) reassignments(ctx context.Context) (map[observed.PartitionID]k
 }
 
 func (v *view) liveIDs() []int32 { return slices.Sorted(maps.Keys(v.live)) }
+
+func (v *view) isLive(id int32) bool {
+	_, isLive := v.live[id]
+	return isLive
+}
+
+// topicsOf returns the topics of partitions that are sorted by topic, without duplicates.
+func topicsOf(partitions []*partition) []string {
+	return slices.Compact(lists.Map(partitions, func(p *partition) string { return p.Topic }))
+}
 
 func without(ids, unwanted []int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(unwanted, id) })

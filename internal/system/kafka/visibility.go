@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/wording"
@@ -36,15 +38,11 @@ func (v *view) checkAllTopicsVisible() error {
 
 // unlistedTopics returns the sorted names of the topics on a disk that the metadata omits.
 func (v *view) unlistedTopics(d disk) []string {
-	topics := map[string]bool{}
+	topics := sets.New[string]()
 	for id := range d.logs {
-		topics[id.Topic] = true
+		topics.Insert(id.Topic)
 	}
-	delete(topics, metadataTopic)
-	for _, p := range v.partitions {
-		delete(topics, p.Topic)
-	}
-	return slices.Sorted(maps.Keys(topics))
+	return sets.List(topics.Delete(metadataTopic).Delete(topicsOf(v.partitions)...))
 }
 
 // dropDeletedTopics removes from d the logs of topics that no longer exist. On ZooKeeper, a broker that missed a
@@ -62,18 +60,14 @@ func dropDeletedTopics(ctx context.Context, owner kmsg.Requestor, d disk, v *vie
 	}
 	gone := map[string]bool{}
 	for _, topic := range answer.Topics {
-		gone[*cmp.Or(topic.Topic, new(""))] = topic.ErrorCode == kerr.UnknownTopicOrPartition.Code
+		gone[ptr.Deref(topic.Topic, "")] = topic.ErrorCode == kerr.UnknownTopicOrPartition.Code
 	}
 	maps.DeleteFunc(d.logs, func(id observed.PartitionID, _ int64) bool { return gone[id.Topic] })
 }
 
 // checkTopicsVisible fails unless Decant may describe every topic, even one that only a stopped broker has. It asks for
 // a random name, because Kafka reports a topic as unknown only to a user who may describe it.
-func (c *cluster) checkTopicsVisible(ctx context.Context) error {
-	return c.checkTopicsVisibleAt(ctx, c.anyBroker())
-}
-
-func (c *cluster) checkTopicsVisibleAt(ctx context.Context, from kmsg.Requestor) error {
+func (c *cluster) checkTopicsVisible(ctx context.Context, from kmsg.Requestor) error {
 	_, err := c.metadata(ctx, from, rand.Text())
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 )
@@ -58,7 +60,7 @@ func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error
 		}
 		voters = append(voters, voter)
 	}
-	slices.SortFunc(voters, func(a, b model.Voter) int { return int(a.ID) - int(b.ID) })
+	slices.SortFunc(voters, func(a, b model.Voter) int { return cmp.Compare(a.ID, b.ID) })
 	return voters, nil
 }
 
@@ -69,35 +71,21 @@ func (c *cluster) findVoterPods(ctx context.Context, via forwarder, voters []mod
 	if err != nil {
 		return err
 	}
-	var brokers map[int32]string
+	var registry *kmsg.DescribeClusterResponse // read only if it is needed
 	for i, voter := range voters {
-		pod := system.PodAt(pods, voter.Host)
-		if pod == nil && brokers == nil {
-			if brokers, err = registeredHosts(ctx, via); err != nil {
+		voters[i].Pod = system.PodNameAt(pods, voter.Host)
+		if voters[i].Pod != "" {
+			continue
+		}
+		if registry == nil {
+			if registry, err = describeCluster(ctx, via); err != nil {
 				return err
 			}
 		}
-		if pod == nil {
-			pod = system.PodAt(pods, brokers[voter.ID])
-		}
-		if pod != nil {
-			voters[i].Pod = pod.Name
-		}
+		broker, _ := lists.Find(registry.Brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == voter.ID })
+		voters[i].Pod = system.PodNameAt(pods, broker.Host)
 	}
 	return nil
-}
-
-// registeredHosts returns each broker's host. From Kafka 4.0 on, that includes the fenced brokers.
-func registeredHosts(ctx context.Context, from kmsg.Requestor) (map[int32]string, error) {
-	answer, err := describeCluster(ctx, from)
-	if err != nil {
-		return nil, err
-	}
-	hosts := map[int32]string{}
-	for _, broker := range answer.Brokers {
-		hosts[broker.NodeID] = broker.Host
-	}
-	return hosts, nil
 }
 
 // parseVoters reads a list of id@host:port.

@@ -158,10 +158,6 @@ func (a *adminClient) put(ctx context.Context, pod *corev1.Pod, path string, bod
 	return a.call(ctx, pod, http.MethodPut, path, body, nil)
 }
 
-func (a *adminClient) delete(ctx context.Context, pod *corev1.Pod, path string) error {
-	return a.call(ctx, pod, http.MethodDelete, path, nil, nil)
-}
-
 func (a *adminClient) call(ctx context.Context, pod *corev1.Pod, method, path string, body, reply any) error {
 	content, err := a.send(ctx, pod, method, path, body)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {

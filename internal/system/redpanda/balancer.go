@@ -98,13 +98,13 @@ func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.MoveSta
 
 // missingReplicas returns how far the brokers are from half the average number of replicas, plus the moves in flight.
 func (l layout) missingReplicas(joined []int32, members []member) system.MoveStatus {
-	assigned, all, lacking := l.assigned(), 0, 0
-	for _, replicas := range assigned {
-		all += replicas
+	assigned, totalReplicas, lacking := l.assigned(), 0, 0
+	for _, count := range assigned {
+		totalReplicas += count
 	}
 	for _, m := range members {
 		if slices.Contains(joined, *m.ID) && m.isActive() {
-			lacking += max(0, (all/len(members)+1)/2-assigned[*m.ID])
+			lacking += max(0, (totalReplicas/len(members)+1)/2-assigned[*m.ID])
 		}
 	}
 	if lacking == 0 {

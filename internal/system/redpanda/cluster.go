@@ -5,12 +5,12 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
 	outside "github.com/decant/decant/internal/workload/address"
@@ -71,17 +71,14 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	if answer.UUID == "" {
 		return observed.Identity{}, fmt.Errorf("%s knows no cluster yet", pod.Name)
 	}
-	var seeds []string
-	for _, seed := range node.SeedServers {
-		seeds = append(seeds, seed.host())
-	}
+	seeds := lists.Map(node.SeedServers, address.host)
 	var advertised []outside.Listener
 	for _, listener := range node.KafkaAddresses {
 		advertised = append(advertised, outside.Listener{Name: listener.Name, Host: listener.Address, Port: listener.Port})
 	}
 	return observed.Identity{
 		ClusterID: answer.UUID, BrokerID: *node.ID, DataDirs: []string{node.dataDirectory()}, Seeds: seeds, Advertised: advertised,
-		FoundsNewCluster: !slices.ContainsFunc(seeds, func(seed string) bool { return !inventory.HasAddress(pod, seed) }),
+		FoundsNewCluster: lists.All(seeds, func(seed string) bool { return inventory.HasAddress(pod, seed) }),
 	}, nil
 }
 
@@ -100,9 +97,7 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	state := observed.Cluster{ID: view.clusterID, SystemRules: Rules{}, Unhealthy: overview.problems()}
 	for _, m := range view.members {
 		broker := observed.Broker{ID: *m.ID, Host: m.Address, Rack: m.Rack, Alive: m.isAlive(), Leaving: !m.isActive(), InMaintenance: m.Maintenance.Draining}
-		if pod := system.PodAt(view.pods, m.Address); pod != nil {
-			broker.Pod = pod.Name
-		}
+		broker.Pod = system.PodNameAt(view.pods, m.Address)
 		if broker.InMaintenance {
 			broker.EndMaintenanceCommand = fmt.Sprintf("rpk cluster maintenance disable %d", *m.ID)
 		}

@@ -138,7 +138,7 @@ func (b *brokerPod) readConfig(ctx context.Context) error {
 	for _, name := range configFiles {
 		for _, container := range b.WithInitContainers() {
 			switch content, err := container.File(ctx, name); {
-			case errors.Is(err, system.ErrNotMounted):
+			case errors.Is(err, system.ErrNotMounted): // try the next place
 			case err != nil:
 				return err
 			case yaml.Unmarshal(content, &b.config) != nil:

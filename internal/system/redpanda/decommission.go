@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 )
@@ -61,9 +61,11 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) 
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	movement := system.MoveStatus{
-		Done: isRemoved(view, id, status), ReplicasLeft: *status.ReplicasLeft,
-		BytesLeft: status.bytesLeft(func() int64 { return c.bytesOn(ctx, view, id, *status.ReplicasLeft) }), Obstacles: status.obstacles(),
+	movement := system.MoveStatus{Done: isRemoved(view, id, status), ReplicasLeft: *status.ReplicasLeft, Obstacles: status.obstacles()}
+	if len(status.Moving) > 0 {
+		movement.BytesLeft = status.bytesLeft()
+	} else if *status.ReplicasLeft != 0 {
+		movement.BytesLeft = c.bytesOn(ctx, view, id, *status.ReplicasLeft)
 	}
 	stuck := len(movement.Obstacles) > 0
 	if len(status.AllocationFailures) > 0 {
@@ -98,11 +100,11 @@ func (c *cluster) bytesOn(ctx context.Context, view brokerView, id int32, replic
 // itself gives no reason.
 func (c *cluster) limitsInForce(ctx context.Context, view brokerView) []string {
 	s, err := c.settings(ctx, view)
-	i := slices.IndexFunc(view.members, func(m member) bool { return len(m.Disks) > 0 })
-	if err != nil || i < 0 {
+	m, hasDisk := lists.Find(view.members, func(m member) bool { return len(m.Disks) > 0 })
+	if err != nil || !hasDisk {
 		return nil
 	}
-	limits := s.limits(view.members[i].Disks[0].Total)
+	limits := s.limits(m.Disks[0].Total)
 	return []string{limits.Disk.Cause, limits.Replicas.Cause}
 }
 
@@ -143,10 +145,7 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	if !isRemoved(view, id, status) {
 		return system.EmptyCheck{Evidence: fmt.Sprintf("%s still has broker %d as a member", view.pod.Name, id)}, nil
 	}
-	var ids []int32
-	for _, m := range view.members {
-		ids = append(ids, *m.ID)
-	}
+	ids := lists.Map(view.members, func(m member) int32 { return *m.ID })
 	evidence := fmt.Sprintf("%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v",
 		view.pod.Name, view.clusterID, id, ids)
 	return system.EmptyCheck{Empty: true, OutOfService: true, Evidence: evidence}, nil

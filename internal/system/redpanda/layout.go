@@ -60,11 +60,11 @@ func (l layout) loads() map[int32]load {
 	for _, move := range l.moves {
 		for _, id := range move.Current.without(move.Previous) {
 			was := loads[id]
-			loads[id] = load{was.complete - 1, was.leaving, was.received + move.Size - move.BytesLeft}
+			loads[id] = load{complete: was.complete - 1, leaving: was.leaving, received: was.received + move.Size - move.BytesLeft}
 		}
 		for _, id := range move.Previous.without(move.Current) {
 			was := loads[id]
-			loads[id] = load{was.complete + 1, was.leaving + 1, was.received}
+			loads[id] = load{complete: was.complete + 1, leaving: was.leaving + 1, received: was.received}
 		}
 	}
 	return loads
@@ -106,7 +106,7 @@ func (l layout) observedPartitions(average averageSizes) []observed.Partition {
 			replicas = p.Replicas
 		}
 		partitions[i] = observed.Partition{
-			PartitionID: id, Replicas: p.Replicas.without(nil), Moving: moving, Disabled: p.Disabled,
+			PartitionID: id, Replicas: p.Replicas.ids(), Moving: moving, Disabled: p.Disabled,
 			Bytes: average.of(replicas), MinInSync: len(p.Replicas)/2 + 1,
 		}
 	}

@@ -7,16 +7,14 @@ import (
 	"slices"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 )
 
 // memberInMaintenance returns the member that is in maintenance mode. Redpanda allows only one at a time, even if that
 // member is dead.
 func (view brokerView) memberInMaintenance() (member, bool) {
-	if i := slices.IndexFunc(view.members, func(m member) bool { return m.Maintenance.Draining }); i >= 0 {
-		return view.members[i], true
-	}
-	return member{}, false
+	return lists.Find(view.members, func(m member) bool { return m.Maintenance.Draining })
 }
 
 func (view brokerView) describe(m member) string {
@@ -117,7 +115,7 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, undoLog syste
 }
 
 func (c *cluster) leaveMaintenance(ctx context.Context, view brokerView, id int32) error {
-	err := c.admin.delete(ctx, view.pod, brokerPath(id, "maintenance"))
+	err := c.admin.call(ctx, view.pod, http.MethodDelete, brokerPath(id, "maintenance"), nil, nil)
 	if hasStatus(err, http.StatusNotFound) { // a removed member has no flag
 		return nil
 	}
@@ -148,8 +146,8 @@ func (c *cluster) ClearStaleMaintenance(ctx context.Context) (string, error) {
 // replacementOf returns the live member that now runs in the pod at a dead member's address. The pod itself must
 // confirm that, so a pod that does not answer proves nothing.
 func (c *cluster) replacementOf(ctx context.Context, view brokerView, dead member) (member, bool) {
-	pod := system.PodAt(view.pods, dead.Address)
-	if pod == nil || !system.IsRunning(pod) {
+	pod, err := view.runningPod(dead)
+	if err != nil {
 		return member{}, false
 	}
 	identity, err := c.Identify(ctx, pod)

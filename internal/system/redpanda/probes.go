@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/wording"
 )
@@ -77,10 +78,10 @@ func (c *cluster) catchUpByHealth(ctx context.Context, pod *corev1.Pod, id int32
 		return system.Pendingf("broker %d to catch up on %s", id, wording.Enumerate(slices.Concat(overview.Leaderless, overview.UnderReplicated))), nil
 	}
 	// The empty lists are trusted only if the cluster is unhealthy for reasons that do not make the lists incomplete.
-	unexplained := len(overview.Reasons) == 0 || slices.ContainsFunc(overview.Reasons, func(reason string) bool {
-		return reason != "nodes_down" && reason != "high_disk_usage_nodes"
+	listsAreComplete := len(overview.Reasons) > 0 && lists.All(overview.Reasons, func(reason string) bool {
+		return reason == "nodes_down" || reason == "high_disk_usage_nodes"
 	})
-	if unexplained || slices.Contains(overview.NodesDown, id) {
+	if !listsAreComplete || slices.Contains(overview.NodesDown, id) {
 		return system.Pendingf("broker %d to rejoin: %s", id, overview.problems()[0]), nil
 	}
 	return system.Readiness{}, nil

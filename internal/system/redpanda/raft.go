@@ -1,6 +1,10 @@
 package redpanda
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/decant/decant/internal/lists"
+)
 
 // raftGroup is the current Raft state of each replica of a partition. Redpanda silently omits the replicas that it
 // could not reach.
@@ -33,11 +37,11 @@ type raftFollower struct {
 }
 
 func (g raftGroup) isComplete() bool {
-	return !slices.ContainsFunc(g.Replicas, func(r raftReplica) bool {
+	return lists.All(g.Replicas, func(r raftReplica) bool {
 		s := r.State
-		return s.ID == nil || s.Term == nil || s.Leader == nil || s.Committed == nil || s.Replicated == nil ||
-			slices.ContainsFunc(s.Followers, func(f raftFollower) bool {
-				return f.ID == nil || f.Matched == nil || f.Learner == nil || f.Recovering == nil
+		return s.ID != nil && s.Term != nil && s.Leader != nil && s.Committed != nil && s.Replicated != nil &&
+			lists.All(s.Followers, func(f raftFollower) bool {
+				return f.ID != nil && f.Matched != nil && f.Learner != nil && f.Recovering != nil
 			})
 	})
 }

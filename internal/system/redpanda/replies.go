@@ -1,11 +1,13 @@
 package redpanda
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/wording"
 )
 
@@ -37,13 +39,6 @@ func (m member) isAlive() bool { return m.Alive != nil && *m.Alive }
 
 // isDead is not the opposite of isAlive: both are false if the answer lacks is_alive.
 func (m member) isDead() bool { return m.Alive != nil && !*m.Alive }
-
-func (m member) usedBytes() int64 {
-	if len(m.Disks) == 0 {
-		return 0
-	}
-	return m.Disks[0].Total - m.Disks[0].Free
-}
 
 type address struct {
 	Address string `json:"address"`
@@ -79,10 +74,7 @@ func (c nodeConfig) dataDirectory() string {
 	if json.Unmarshal(c.DataDirectory, &nested.Path) != nil {
 		_ = json.Unmarshal(c.DataDirectory, &nested)
 	}
-	if nested.Path == "" {
-		return dataDirectory
-	}
-	return nested.Path
+	return cmp.Or(nested.Path, dataDirectory)
 }
 
 type health struct {
@@ -168,15 +160,9 @@ type decommissionStatus struct {
 	} `json:"reallocation_failure_details"`
 }
 
-// bytesLeft estimates the bytes left to move. It assumes that the waiting replicas are as large, on average, as those
-// in flight. With no move in flight, it returns bytesOnBroker.
-func (s decommissionStatus) bytesLeft(bytesOnBroker func() int64) int64 {
-	if len(s.Moving) == 0 {
-		if *s.ReplicasLeft == 0 {
-			return 0
-		}
-		return bytesOnBroker()
-	}
+// bytesLeft estimates the bytes left to move, and needs at least one move in flight. It assumes that the waiting
+// replicas are as large, on average, as the replicas in flight.
+func (s decommissionStatus) bytesLeft() int64 {
 	var left, sizes int64
 	for _, move := range s.Moving {
 		left += move.BytesLeft
@@ -203,37 +189,21 @@ func (s decommissionStatus) obstacles() []string {
 	return causes
 }
 
-type replicaSet []struct {
+type replicaEntry struct {
 	ID *int32 `json:"node_id"`
 }
 
+type replicaSet []replicaEntry
+
 func (s replicaSet) isComplete() bool {
-	for _, replica := range s {
-		if replica.ID == nil {
-			return false
-		}
-	}
-	return len(s) > 0
+	return len(s) > 0 && lists.All(s, func(r replicaEntry) bool { return r.ID != nil })
 }
 
-func (s replicaSet) has(id int32) bool {
-	for _, replica := range s {
-		if *replica.ID == id {
-			return true
-		}
-	}
-	return false
-}
+func (s replicaSet) ids() []int32 { return lists.Map(s, func(r replicaEntry) int32 { return *r.ID }) }
 
-func (s replicaSet) without(other replicaSet) []int32 {
-	ids := make([]int32, 0, len(s))
-	for _, replica := range s {
-		if !other.has(*replica.ID) {
-			ids = append(ids, *replica.ID)
-		}
-	}
-	return ids
-}
+func (s replicaSet) has(id int32) bool { return slices.Contains(s.ids(), id) }
+
+func (s replicaSet) without(other replicaSet) []int32 { return slices.DeleteFunc(s.ids(), other.has) }
 
 // partitionEntry is an entry of the partition list or of the list of moves. Each list fills one group of fields.
 type partitionEntry struct {

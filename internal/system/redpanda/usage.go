@@ -62,10 +62,9 @@ func (c *cluster) usages(ctx context.Context, view brokerView, s settings, loads
 			usages[i] = last
 		default:
 			reads.Go(func() {
-				var u usage
-				u, errs[i] = c.usage(ctx, pod, m, s)
+				usages[i], errs[i] = c.usage(ctx, pod, m, s)
 				if errs[i] == nil {
-					u.readAt, u.replicas, usages[i] = time.Now(), replicas, &u
+					usages[i].readAt, usages[i].replicas = time.Now(), replicas
 				}
 			})
 		}
@@ -81,7 +80,7 @@ func (c *cluster) usages(ctx context.Context, view brokerView, s settings, loads
 	return usages, problems
 }
 
-func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settings) (usage, error) {
+func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settings) (*usage, error) {
 	var stored struct {
 		Data       *int64 `json:"data"`
 		Index      int64  `json:"index"`
@@ -93,9 +92,9 @@ func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settin
 	scanCtx, cancel := context.WithTimeout(ctx, usageTimeout/2)
 	defer cancel()
 	if err := c.admin.get(scanCtx, pod, "/v1/debug/local_storage_usage", &stored); err != nil && scanCtx.Err() == nil && !hasStatus(err, http.StatusNotFound) {
-		return usage{}, err
+		return nil, err
 	}
-	u := usage{logs: m.usedBytes()}
+	u := &usage{logs: m.Disks[0].Total - m.Disks[0].Free}
 	if stored.Data != nil {
 		u.logs, u.reclaimable = *stored.Data+stored.Index+stored.Compaction, stored.Expired
 	}
@@ -104,12 +103,12 @@ func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settin
 	}
 	metrics, err := c.admin.send(ctx, pod, http.MethodGet, spaceMetrics, nil)
 	if err != nil {
-		return usage{}, err
+		return nil, err
 	}
 	measured, _ := gauge(metrics, "disk_usage_bytes")
 	reclaimable, reported := gauge(metrics, "available_reclaimable_bytes")
 	if reported && measured == 0 && u.logs > 0 {
-		return usage{}, errors.New("it has not measured its logs since it started")
+		return nil, errors.New("it has not measured its logs since it started")
 	}
 	u.reclaimable, u.reclaimableUnknown = max(u.reclaimable, reclaimable), !reported
 	return u, nil

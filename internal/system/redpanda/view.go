@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 )
 
@@ -21,10 +22,16 @@ type brokerView struct {
 }
 
 func (view brokerView) member(id int32) (member, bool) {
-	if i := slices.IndexFunc(view.members, func(m member) bool { return *m.ID == id }); i >= 0 {
-		return view.members[i], true
+	return lists.Find(view.members, func(m member) bool { return *m.ID == id })
+}
+
+// runningPod returns the pod that runs at a member's address.
+func (view brokerView) runningPod(m member) (*corev1.Pod, error) {
+	pod := system.PodAt(view.pods, m.Address)
+	if pod == nil || !system.IsRunning(pod) {
+		return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
 	}
-	return member{}, false
+	return pod, nil
 }
 
 // readView returns the view of a started, active member of the cluster, other than the excluded broker. It checks the
@@ -48,14 +55,9 @@ func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, err
 			c.lastViewPod = view.pod.Name
 			return view, nil
 		}
-		if firstErr == nil {
-			firstErr = err
-		}
+		firstErr = cmp.Or(firstErr, err)
 	}
-	if firstErr == nil {
-		firstErr = errors.New("no other active broker is running")
-	}
-	return brokerView{}, firstErr
+	return brokerView{}, cmp.Or(firstErr, errors.New("no other active broker is running"))
 }
 
 // fillView reads the view of the broker in view.pod, and reports whether that view can be trusted.
@@ -94,9 +96,9 @@ func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]b
 		if *m.ID == excluded || m.isDead() || !m.isActive() {
 			continue
 		}
-		view := brokerView{pod: system.PodAt(first.pods, m.Address), pods: first.pods}
-		if view.pod == nil || !system.IsRunning(view.pod) {
-			return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
+		view := brokerView{pods: first.pods}
+		if view.pod, err = first.runningPod(m); err != nil {
+			return nil, err
 		}
 		if usable, err := c.fillView(ctx, &view, excluded); !usable {
 			return nil, cmp.Or(err, fmt.Errorf("%s is not a started, active member", view.pod.Name))
@@ -125,9 +127,9 @@ func (c *cluster) findMember(ctx context.Context, id int32) (brokerView, member,
 
 // confirmedPod returns the pod at a member's address, after the pod has confirmed that it runs this member.
 func (c *cluster) confirmedPod(ctx context.Context, view brokerView, m member) (*corev1.Pod, error) {
-	pod := system.PodAt(view.pods, m.Address)
-	if pod == nil || !system.IsRunning(pod) {
-		return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
+	pod, err := view.runningPod(m)
+	if err != nil {
+		return nil, err
 	}
 	identity, err := c.Identify(ctx, pod)
 	if err == nil && (identity.ClusterID != view.clusterID || identity.BrokerID != *m.ID) {

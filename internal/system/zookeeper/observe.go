@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
 )
 
@@ -32,10 +33,7 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 		return observed.Cluster{}, err
 	}
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	var s ensembleState
-	for i := range pods {
-		s.members = append(s.members, &member{pod: &pods[i]})
-	}
+	s := ensembleState{members: lists.Map(pods, func(pod corev1.Pod) *member { return &member{pod: &pod} })}
 	e.readStatuses(ctx, s.members)
 	if leader := s.leader(); leader != nil {
 		for range maxRereads {
@@ -85,7 +83,8 @@ func (e *ensemble) wantedPods(ctx context.Context, pods []corev1.Pod) (total int
 		if err != nil {
 			return 0, err
 		}
-		counted[owner.Name], total = true, total+int(ptr.Deref(set.Spec.Replicas, 1))
+		counted[owner.Name] = true
+		total += int(ptr.Deref(set.Spec.Replicas, 1))
 	}
 	return total, nil
 }

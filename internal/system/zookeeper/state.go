@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/wording"
@@ -33,7 +34,7 @@ type ensembleState struct {
 }
 
 func (s ensembleState) inMode(mode string) []*member {
-	return slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return m.mode != mode })
+	return lists.Filter(s.members, func(m *member) bool { return m.mode == mode })
 }
 
 // leader returns nil unless exactly one member leads.
@@ -172,9 +173,5 @@ func (s ensembleState) missingPods() []string {
 }
 
 func podNames(members []*member) string {
-	var pods []string
-	for _, m := range members {
-		pods = append(pods, m.pod.Name)
-	}
-	return wording.Enumerate(pods)
+	return wording.Enumerate(lists.Map(members, func(m *member) string { return m.pod.Name }))
 }
