@@ -12,28 +12,30 @@ import (
 
 // capacity tracks what each broker can still take while replicas are placed one after another.
 type capacity struct {
-	available   []int32
-	racks       map[int32]string
-	replicas    map[int32]int
-	usableBytes map[int32]int64
-	cordoned    map[int32]observed.Broker
-	// bytesUnderLimit and maxReplicas come from the cluster's own limits, for the brokers that have such limits.
+	// candidates are the brokers that are alive and not leaving.
+	candidates      []int32
+	racks           map[int32]string
+	replicaCounts   map[int32]int
+	usableBytes     map[int32]int64
+	cordonedBrokers map[int32]observed.Broker
+	// bytesUnderLimit is how many more bytes the cluster's own disk limit allows on a broker, and maxReplicas is the
+	// cluster's own limit on a broker's replicas. Only some systems have such limits.
 	bytesUnderLimit map[int32]int64
 	maxReplicas     map[int32]int
 }
 
 func newCapacity(cluster observed.Cluster, minFreePercent int) *capacity {
 	c := &capacity{
-		racks: map[int32]string{}, replicas: cluster.ReplicaCounts(), usableBytes: map[int32]int64{}, cordoned: map[int32]observed.Broker{},
+		racks: map[int32]string{}, replicaCounts: cluster.ReplicaCounts(), usableBytes: map[int32]int64{}, cordonedBrokers: map[int32]observed.Broker{},
 		bytesUnderLimit: map[int32]int64{}, maxReplicas: map[int32]int{},
 	}
 	for _, broker := range cluster.Brokers {
 		c.racks[broker.ID], c.maxReplicas[broker.ID] = broker.Rack, broker.MaxReplicas
 		if broker.Alive && !broker.Leaving {
-			c.available = append(c.available, broker.ID)
+			c.candidates = append(c.candidates, broker.ID)
 		}
 		if broker.Cordoned {
-			c.cordoned[broker.ID] = broker
+			c.cordonedBrokers[broker.ID] = broker
 		}
 		if broker.Disk != nil {
 			c.usableBytes[broker.ID] = broker.Disk.Free - broker.Disk.Total/100*int64(minFreePercent)
@@ -45,7 +47,8 @@ func newCapacity(cluster observed.Cluster, minFreePercent int) *capacity {
 	return c
 }
 
-// unfitReason is the reason why a broker cannot take a replica. A higher value is closer to acceptance.
+// unfitReason is the reason why a broker cannot take a replica. A broker with a higher value is closer to being able to
+// take it.
 type unfitReason int
 
 const (
@@ -55,76 +58,77 @@ const (
 	overReplicaLimit
 	overDiskLimit
 	brokerCordoned
-	accepted
+	canTakeReplica
 )
 
 // cordonedAmong returns the cordoned brokers of an assignment. Kafka 4.4 refuses an assignment that names a cordoned
 // broker, even if that broker already has the replica.
 func (c *capacity) cordonedAmong(replicas []int32, except ...int32) (brokers []observed.Broker) {
 	for _, id := range replicas {
-		if broker, cordoned := c.cordoned[id]; cordoned && !slices.Contains(except, id) {
+		if broker, cordoned := c.cordonedBrokers[id]; cordoned && !slices.Contains(except, id) {
 			brokers = append(brokers, broker)
 		}
 	}
 	return brokers
 }
 
-// checkMove says whether the target broker can take the leaving broker's replica of a partition.
-func (c *capacity) checkMove(target, leaving int32, replicas []int32, bytes int64) unfitReason {
+// whyUnfit returns why the target broker cannot take the leaving broker's replica of a partition, or canTakeReplica.
+func (c *capacity) whyUnfit(target, leaving int32, replicas []int32, bytes int64) unfitReason {
 	if slices.Contains(replicas, target) {
 		return alreadyHasReplica
 	}
 	if c.racks[target] != c.racks[leaving] {
 		racksBefore, maxInOneRackBefore := c.rackSpread(replicas)
-		racksAfter, maxInOneRackAfter := c.rackSpread(substitute(replicas, leaving, target))
+		racksAfter, maxInOneRackAfter := c.rackSpread(replaceReplica(replicas, leaving, target))
 		if racksAfter < racksBefore || maxInOneRackAfter > maxInOneRackBefore {
 			return wrongRack
 		}
 	}
-	if allowed, limited := c.bytesUnderLimit[target]; limited && allowed < bytes {
+	if allowed, hasLimit := c.bytesUnderLimit[target]; hasLimit && allowed < bytes {
 		return overDiskLimit
 	}
-	if limit := c.maxReplicas[target]; limit > 0 && c.replicas[target] >= limit {
+	if limit := c.maxReplicas[target]; limit > 0 && c.replicaCounts[target] >= limit {
 		return overReplicaLimit
 	}
-	if c.cordoned[target].Cordoned {
+	if c.cordonedBrokers[target].Cordoned {
 		return brokerCordoned
 	}
-	if !c.fits(target, bytes) {
+	if !c.hasFreeDisk(target, bytes) {
 		return tooFull
 	}
-	return accepted
+	return canTakeReplica
 }
 
-// bestBroker picks the preferred broker among those that can take a replica. If none can, it returns the broker that
-// came closest and the reason.
-func (c *capacity) bestBroker(leaving int32, replicas []int32, bytes int64, pending sets.Set[int32]) (int32, unfitReason) {
-	best, nearest := int32(0), alreadyHasReplica
-	for _, id := range c.available {
-		if nearest == accepted && c.prefers(best, id, pending) {
+// bestBroker picks the preferred broker among those that can take a replica. If no broker can, it returns the broker
+// that came closest, and the reason why that broker cannot.
+func (c *capacity) bestBroker(leaving int32, replicas []int32, bytes int64, notUpgraded sets.Set[int32]) (int32, unfitReason) {
+	best, bestReason := int32(0), alreadyHasReplica
+	for _, id := range c.candidates {
+		if bestReason == canTakeReplica && c.isPreferred(best, id, notUpgraded) {
 			continue
 		}
-		if verdict := c.checkMove(id, leaving, replicas, bytes); verdict >= nearest {
-			best, nearest = id, verdict
+		if reason := c.whyUnfit(id, leaving, replicas, bytes); reason >= bestReason {
+			best, bestReason = id, reason
 		}
 	}
-	return best, nearest
+	return best, bestReason
 }
 
-// prefers reports whether a is the better broker: upgraded rather than pending, and then with fewer replicas.
-func (c *capacity) prefers(a, b int32, pending sets.Set[int32]) bool {
-	return cmp.Or(lists.FalseFirst(pending.Has(a), pending.Has(b)), cmp.Compare(c.replicas[a], c.replicas[b]), cmp.Compare(a, b)) < 0
+// isPreferred reports whether broker a is a better target than broker b. An upgraded broker is better, and then the
+// broker with fewer replicas.
+func (c *capacity) isPreferred(a, b int32, notUpgraded sets.Set[int32]) bool {
+	return cmp.Or(lists.FalseFirst(notUpgraded.Has(a), notUpgraded.Has(b)), cmp.Compare(c.replicaCounts[a], c.replicaCounts[b]), cmp.Compare(a, b)) < 0
 }
 
-func (c *capacity) fits(id int32, bytes int64) bool {
+func (c *capacity) hasFreeDisk(id int32, bytes int64) bool {
 	usable, known := c.usableBytes[id]
 	return known && usable >= bytes
 }
 
 func (c *capacity) reserve(id int32, bytes int64) {
 	c.usableBytes[id] -= bytes
-	c.replicas[id]++
-	if _, limited := c.bytesUnderLimit[id]; limited {
+	c.replicaCounts[id]++
+	if _, hasLimit := c.bytesUnderLimit[id]; hasLimit {
 		c.bytesUnderLimit[id] -= bytes
 	}
 }

@@ -19,26 +19,26 @@ type Move struct {
 	From, To []int32
 }
 
-// Evacuate returns the moves that empty the route's leaving brokers, and the shortfall of replicas that cannot move.
+// Evacuate returns the moves that empty the brokers in route.Leaving, and the topics whose replicas cannot move.
 //
-// A replica goes to its broker's target, or else to an upgraded broker, or as a last resort to a pending broker. The
-// new replica takes the old one's position in the list, so that preferred leadership moves with it. No move leaves a
-// partition in fewer racks or with more replicas in one rack. No move leaves a disk with less than minFreePercent free,
-// or exceeds the cluster's own limits.
+// A replica goes to its broker's target broker, or else to an upgraded broker, or as a last resort to a broker that is
+// not upgraded yet. The new replica takes the old replica's position in the list, so that preferred leadership moves
+// too. No move leaves a partition in fewer racks or with more replicas in one rack. No move leaves a disk with less
+// than minFreePercent free, or exceeds the cluster's own limits.
 func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) ([]Move, Shortfall) {
-	room := newCapacity(cluster, minFreePercent)
-	room.available = slices.DeleteFunc(room.available, func(id int32) bool { return slices.Contains(route.Leaving, id) })
+	capacities := newCapacity(cluster, minFreePercent)
+	capacities.candidates = slices.DeleteFunc(capacities.candidates, func(id int32) bool { return slices.Contains(route.Leaving, id) })
 	for leaving, target := range route.Targets {
-		// A cluster may not report the rack of a broker that is down. Assume its target's rack, or else every move off
-		// the broker could seem to lose a rack.
+		// A cluster might not report the rack of a broker that is down. Assume the target broker's rack, or else every
+		// move off the leaving broker could seem to lose a rack.
 		if broker, _ := cluster.Broker(leaving); !broker.Alive && broker.Rack == "" {
-			room.racks[leaving] = room.racks[target]
+			capacities.racks[leaving] = capacities.racks[target]
 		}
 	}
-	pending := sets.New(route.Pending...)
+	notUpgraded := sets.New(route.Pending...)
 	var moves []Move
 	shortfall := Shortfall{limits: cluster.Limits}
-	for _, partition := range largestFirst(cluster.Partitions, route.Leaving) {
+	for _, partition := range partitionsLargestFirst(cluster.Partitions, route.Leaving) {
 		if partition.Disabled {
 			shortfall.HasDisabledPartition = append(shortfall.HasDisabledPartition, partition.Topic)
 			continue
@@ -47,7 +47,7 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			shortfall.HasObservers = append(shortfall.HasObservers, partition.Topic)
 			continue
 		}
-		if cordoned := room.cordonedAmong(partition.Replicas, route.Leaving...); len(cordoned) > 0 {
+		if cordoned := capacities.cordonedAmong(partition.Replicas, route.Leaving...); len(cordoned) > 0 {
 			shortfall.add(brokerCordoned, partition.Topic, cordoned...)
 			continue
 		}
@@ -57,16 +57,16 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 				continue
 			}
 			chosen, hasTarget := route.Targets[leaving]
-			if !hasTarget || !slices.Contains(room.available, chosen) || room.checkMove(chosen, leaving, to, partition.Bytes) != accepted {
+			if !hasTarget || !slices.Contains(capacities.candidates, chosen) || capacities.whyUnfit(chosen, leaving, to, partition.Bytes) != canTakeReplica {
 				var cause unfitReason
-				chosen, cause = room.bestBroker(leaving, to, partition.Bytes, pending)
-				if cause != accepted {
-					shortfall.add(cause, partition.Topic, room.cordoned[chosen])
+				chosen, cause = capacities.bestBroker(leaving, to, partition.Bytes, notUpgraded)
+				if cause != canTakeReplica {
+					shortfall.add(cause, partition.Topic, capacities.cordonedBrokers[chosen])
 					continue
 				}
 			}
-			room.reserve(chosen, partition.Bytes)
-			to = substitute(to, leaving, chosen)
+			capacities.reserve(chosen, partition.Bytes)
+			to = replaceReplica(to, leaving, chosen)
 		}
 		if !slices.Equal(to, partition.Replicas) {
 			moves = append(moves, Move{partition.PartitionID, partition.Replicas, to})
@@ -75,8 +75,9 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 	return moves, shortfall
 }
 
-// largestFirst returns the brokers' partitions, with the largest first because they are the hardest to place.
-func largestFirst(partitions []observed.Partition, brokers []int32) []observed.Partition {
+// partitionsLargestFirst returns the brokers' partitions. The largest come first, because they are the hardest to
+// place.
+func partitionsLargestFirst(partitions []observed.Partition, brokers []int32) []observed.Partition {
 	isListed := sets.New(brokers...).Has
 	hosted := lists.Filter(partitions, func(p observed.Partition) bool { return slices.ContainsFunc(p.Replicas, isListed) })
 	slices.SortFunc(hosted, func(a, b observed.Partition) int {
@@ -85,7 +86,7 @@ func largestFirst(partitions []observed.Partition, brokers []int32) []observed.P
 	return hosted
 }
 
-func substitute(replicas []int32, from, to int32) []int32 {
+func replaceReplica(replicas []int32, from, to int32) []int32 {
 	result := slices.Clone(replicas)
 	result[slices.Index(result, from)] = to
 	return result
@@ -95,17 +96,56 @@ func substitute(replicas []int32, from, to int32) []int32 {
 // Among equal choices it drops first a lagging replica, then a replica on a leaving broker, and then the last in the
 // list.
 func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor int, leaving []int32) []int32 {
-	room, replicas := newCapacity(cluster, 0), slices.Clone(partition.Replicas)
+	capacities, replicas := newCapacity(cluster, 0), slices.Clone(partition.Replicas)
 	without := func(id int32) []int32 {
 		return slices.DeleteFunc(slices.Clone(replicas), func(other int32) bool { return other == id })
 	}
 	for len(replicas) > factor {
 		replicas = without(slices.MaxFunc(replicas, func(a, b int32) int {
-			return cmp.Or(cmp.Compare(room.rackCount(without(a)), room.rackCount(without(b))),
+			return cmp.Or(cmp.Compare(capacities.rackCount(without(a)), capacities.rackCount(without(b))),
 				lists.FalseFirst(slices.Contains(partition.Lagging, a), slices.Contains(partition.Lagging, b)),
 				lists.FalseFirst(slices.Contains(leaving, a), slices.Contains(leaving, b)),
 				cmp.Compare(slices.Index(replicas, a), slices.Index(replicas, b)))
 		}))
 	}
 	return replicas
+}
+
+// RouteOf chooses the target brokers for the leaving brokers. It chooses none if the cluster places replicas itself.
+func RouteOf(cluster observed.Cluster, leaving, notUpgraded []int32) model.Route {
+	if cluster.Rules().PlacesReplicas() {
+		return model.Route{Leaving: leaving, Pending: notUpgraded}
+	}
+	return RouteToEmptyBrokers(cluster, leaving, notUpgraded)
+}
+
+// RouteToEmptyBrokers gives each leaving broker a target: an empty, upgraded broker in the same rack, if there is one
+// that no other leaving broker has been given.
+func RouteToEmptyBrokers(cluster observed.Cluster, leaving, notUpgraded []int32) model.Route {
+	route := model.Route{Leaving: leaving, Pending: notUpgraded, Targets: map[int32]int32{}}
+	counts, excluded := cluster.ReplicaCounts(), sets.New(slices.Concat(leaving, notUpgraded)...)
+	for _, id := range leaving {
+		if empty := EmptyBrokersInRack(cluster, id, counts, excluded); len(empty) > 0 {
+			route.Targets[id] = empty[0]
+			excluded.Insert(empty[0])
+		}
+	}
+	return route
+}
+
+// EmptyBrokersInRack lists the empty brokers in the same rack as the broker with the given id, emptiest first. New
+// topics land on every broker, so a broker counts as empty if it has fewer than half as many replicas as the given
+// broker.
+func EmptyBrokersInRack(cluster observed.Cluster, id int32, counts map[int32]int, excluded sets.Set[int32]) []int32 {
+	leaving, _ := cluster.Broker(id)
+	var empty []int32
+	for _, broker := range cluster.Brokers {
+		isNearlyEmpty := counts[broker.ID] == 0 || 2*counts[broker.ID] < counts[id]
+		takesReplicas := broker.Alive && !broker.Leaving && !broker.Cordoned
+		if isNearlyEmpty && takesReplicas && broker.ID != id && broker.Rack == leaving.Rack && !excluded.Has(broker.ID) {
+			empty = append(empty, broker.ID)
+		}
+	}
+	slices.SortFunc(empty, func(a, b int32) int { return cmp.Or(cmp.Compare(counts[a], counts[b]), cmp.Compare(a, b)) })
+	return empty
 }

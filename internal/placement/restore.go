@@ -30,7 +30,8 @@ func (a TemporaryAssignment) IsHalfApplied(replicas []int32) bool {
 	return len(replicas) > len(a.To) && sets.New(replicas...).Equal(sets.New(a.From...).Insert(a.To...))
 }
 
-// FinalBrokers says where each emptied broker's replicas belong in the end. Other replicas belong where they began.
+// FinalBrokers says which broker should have each emptied broker's replicas at the end of the upgrade. All other
+// replicas return to their original brokers.
 type FinalBrokers struct {
 	ByOldBroker map[int32]int32
 	// Retired are the brokers that have no replacement. Their replicas stay wherever they have been moved.
@@ -38,13 +39,13 @@ type FinalBrokers struct {
 }
 
 // FinalBrokersOf assigns each emptied broker's replicas to one of the replacement brokers. It prefers the broker that
-// already has them, and then a broker in the same rack.
+// already has those replicas, and then a broker in the same rack.
 func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) FinalBrokers {
 	final := FinalBrokers{ByOldBroker: map[int32]int32{}}
-	var unassigned []int32
+	var unusedReplacements []int32
 	for _, replacement := range replaced {
 		if replacement.Successor != nil {
-			unassigned = append(unassigned, *replacement.Successor)
+			unusedReplacements = append(unusedReplacements, *replacement.Successor)
 		} else {
 			final.Retired = append(final.Retired, replacement.From)
 		}
@@ -57,21 +58,21 @@ func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) Fina
 		},
 		func(model.Replacement, int32) bool { return true },
 	}
-	for _, suits := range preferences {
+	for _, isSuitable := range preferences {
 		for _, replacement := range replaced {
 			_, assigned := final.ByOldBroker[replacement.From]
-			i := slices.IndexFunc(unassigned, func(id int32) bool { return suits(replacement, id) })
+			i := slices.IndexFunc(unusedReplacements, func(id int32) bool { return isSuitable(replacement, id) })
 			if i >= 0 && !assigned && replacement.Successor != nil {
-				final.ByOldBroker[replacement.From] = unassigned[i]
-				unassigned = slices.Delete(unassigned, i, i+1)
+				final.ByOldBroker[replacement.From] = unusedReplacements[i]
+				unusedReplacements = slices.Delete(unusedReplacements, i, i+1)
 			}
 		}
 	}
 	return final
 }
 
-// replicasOf returns the final assignment of a moved partition, or nil if that would put two replicas on one broker.
-func (f FinalBrokers) replicasOf(assignment TemporaryAssignment, replicas []int32) []int32 {
+// finalReplicas returns the final assignment of a moved partition, or nil if that would put two replicas on one broker.
+func (f FinalBrokers) finalReplicas(assignment TemporaryAssignment, replicas []int32) []int32 {
 	current := assignment.From
 	if sets.New(replicas...).Equal(sets.New(assignment.To...)) {
 		current = assignment.To
@@ -96,24 +97,26 @@ func (f FinalBrokers) replicasOf(assignment TemporaryAssignment, replicas []int3
 func Restore(
 	cluster observed.Cluster, assignments map[observed.PartitionID]TemporaryAssignment, final FinalBrokers, minFreePercent int,
 ) (moves []Move, unrestored []string) {
-	room := newCapacity(cluster, minFreePercent)
+	capacities := newCapacity(cluster, minFreePercent)
 	for _, partition := range cluster.Partitions {
 		assignment := assignments[partition.PartitionID]
 		if len(assignment.Original) == 0 || !assignment.Matches(partition.Replicas) {
 			continue
 		}
-		restored := final.replicasOf(assignment, partition.Replicas)
+		restored := final.finalReplicas(assignment, partition.Replicas)
 		if restored == nil || slices.Equal(restored, partition.Replicas) {
 			continue
 		}
-		gaining := slices.DeleteFunc(slices.Clone(restored), func(id int32) bool { return slices.Contains(partition.Replicas, id) })
-		allHaveRoom := lists.All(gaining, func(id int32) bool { return slices.Contains(room.available, id) && room.fits(id, partition.Bytes) })
-		if !allHaveRoom || len(room.cordonedAmong(restored)) > 0 || room.rackCount(restored) < room.rackCount(partition.Replicas) {
+		receivers := slices.DeleteFunc(slices.Clone(restored), func(id int32) bool { return slices.Contains(partition.Replicas, id) })
+		allHaveRoom := lists.All(receivers, func(id int32) bool {
+			return slices.Contains(capacities.candidates, id) && capacities.hasFreeDisk(id, partition.Bytes)
+		})
+		if !allHaveRoom || len(capacities.cordonedAmong(restored)) > 0 || capacities.rackCount(restored) < capacities.rackCount(partition.Replicas) {
 			unrestored = append(unrestored, partition.Topic)
 			continue
 		}
-		for _, id := range gaining {
-			room.reserve(id, partition.Bytes)
+		for _, id := range receivers {
+			capacities.reserve(id, partition.Bytes)
 		}
 		moves = append(moves, Move{partition.PartitionID, partition.Replicas, restored})
 	}

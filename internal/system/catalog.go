@@ -18,7 +18,7 @@ import (
 // ControllerRecognizer is a System whose voters can run in pods of their own.
 type ControllerRecognizer interface {
 	// RecognizeController returns the name of the cluster in which the pod seems to be a voter but not a broker. The
-	// name is a guess: the pod belongs to whichever cluster lists it as a voter.
+	// name is only a guess: the pod really belongs to whichever cluster lists the pod as a voter.
 	RecognizeController(pod *corev1.Pod) (cluster string, ok bool)
 }
 
@@ -100,12 +100,12 @@ const (
 	roleController
 )
 
-// unselectedSuffix forms the cluster name for pods that look like a cluster's brokers but that its selector leaves out.
-// They must be treated neither as brokers of that cluster nor as ordinary pods.
+// unselectedSuffix forms the cluster name for pods that look like a cluster's brokers but that the cluster's selector
+// leaves out. Such pods must be treated neither as brokers of that cluster nor as ordinary pods.
 const unselectedSuffix = "-unselected"
 
 // classify finds a pod's cluster and role. Decant's own annotation takes precedence, then the configuration, and then
-// what the systems recognize. An entry that selects a pod as a broker overrides an entry with the system none.
+// what the systems recognize. An entry that selects a pod as a broker overrides an entry with "system: none".
 func (c *Catalog) classify(pod *corev1.Pod) (model.ClusterRef, role) {
 	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOfAnnotation], "/"); name != "" && c.systemNamed(system) != nil {
 		return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system}, roleBroker
@@ -120,8 +120,8 @@ func (c *Catalog) classify(pod *corev1.Pod) (model.ClusterRef, role) {
 		ref.Name += unselectedSuffix
 	}
 	for _, entry := range c.entries {
-		named := entry.selector == nil && entry.Namespace == ref.Namespace && entry.Name == ref.Name
-		if entry.System == membership.NoSystem && (named || entry.selects(pod)) {
+		isNamed := entry.selector == nil && entry.Namespace == ref.Namespace && entry.Name == ref.Name
+		if entry.System == membership.NoSystem && (isNamed || entry.selects(pod)) {
 			return model.ClusterRef{}, roleNone
 		}
 	}
@@ -160,7 +160,7 @@ func (c *Catalog) IsMember(pod *corev1.Pod) bool {
 }
 
 // Find groups the pods of brokers and controllers by cluster, without connecting to them. Clusters that have only
-// controllers come last, so that the clusters with brokers can claim those controllers as their voters first.
+// controllers come last, so that a cluster with brokers is read first and can list those controllers as its voters.
 func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 	var clusters []*observed.DiscoveredCluster
 	for i := range pods {
@@ -168,15 +168,15 @@ func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 		if podRole == roleNone {
 			continue
 		}
-		at := slices.IndexFunc(clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref == ref })
-		if at < 0 {
-			at = len(clusters)
+		index := slices.IndexFunc(clusters, func(discovered *observed.DiscoveredCluster) bool { return discovered.Ref == ref })
+		if index < 0 {
+			index = len(clusters)
 			clusters = append(clusters, &observed.DiscoveredCluster{Ref: ref, Configured: c.settingsOf(ref).Name != ""})
 		}
-		if found := clusters[at]; podRole == roleBroker {
-			found.Pods = append(found.Pods, pods[i].Name)
+		if discovered := clusters[index]; podRole == roleBroker {
+			discovered.Pods = append(discovered.Pods, pods[i].Name)
 		} else {
-			found.Controllers = append(found.Controllers, pods[i].Name)
+			discovered.Controllers = append(discovered.Controllers, pods[i].Name)
 		}
 	}
 	slices.SortStableFunc(clusters, func(a, b *observed.DiscoveredCluster) int {

@@ -42,7 +42,7 @@ func IsRunning(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodRunning && pod.Status.PodIP != ""
 }
 
-// BrokerPods lists the cluster's current broker pods, with the Ready pods first. It fails if there is none.
+// BrokerPods lists the cluster's current broker pods, with the Ready pods first. It fails if there are no broker pods.
 func (c ConnectConfig) BrokerPods(ctx context.Context) ([]corev1.Pod, error) {
 	pods, err := c.Kube.Pods(ctx, c.Ref.Namespace)
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !c.IsBroker(&pod) })

@@ -11,9 +11,9 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// Connection is how the rest of Decant calls an adapter. Each method calls the optional interface that documents it.
-// If the adapter lacks that interface, a proof or a change to a broker fails with errors.ErrUnsupported. Only a step
-// that such a system does not need succeeds, by doing nothing.
+// Connection is how the rest of Decant calls an adapter. Each method calls the method of the same name in one of the
+// optional interfaces, where it is documented. If the adapter lacks that interface, a proof or a change to a broker
+// fails with errors.ErrUnsupported, and a step that such a system does not need succeeds by doing nothing.
 type Connection struct {
 	Cluster
 	Ref model.ClusterRef
@@ -95,8 +95,8 @@ func (c Connection) Recommission(ctx context.Context, broker int32, undoLog Undo
 	return false, c.unsupported("recommission a broker")
 }
 
-// Unregister requires a Decommissioner. It does nothing without an Unregisterer, since the decommission has then
-// removed the broker.
+// Unregister requires a Decommissioner. It does nothing if the adapter is not also an Unregisterer, because the
+// decommission has then removed the broker.
 func (c Connection) Unregister(ctx context.Context, broker int32) error {
 	switch cluster := c.Cluster.(type) {
 	case Unregisterer:

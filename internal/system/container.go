@@ -35,7 +35,8 @@ func (c ConnectConfig) Container(pod *corev1.Pod, container corev1.Container) Co
 	return Container{Container: container, Pod: pod, kube: c.Kube, cache: map[objectRef]map[string][]byte{}}
 }
 
-// WithInitContainers returns the container, followed by its pod's init containers, which often write its configuration.
+// WithInitContainers returns the container, followed by the pod's init containers, which often write the container's
+// configuration.
 func (c Container) WithInitContainers() []Container {
 	all := []Container{c}
 	for _, container := range c.Pod.Spec.InitContainers {
@@ -47,31 +48,31 @@ func (c Container) WithInitContainers() []Container {
 // ErrNotMounted is wrapped by the error for a file that does not come from a Secret or a ConfigMap.
 var ErrNotMounted = errors.New("comes from no Secret or ConfigMap")
 
-func (c Container) read(ctx context.Context, from objectRef) (data map[string][]byte, err error) {
-	if data, known := c.cache[from]; known {
+func (c Container) readObject(ctx context.Context, object objectRef) (data map[string][]byte, err error) {
+	if data, isCached := c.cache[object]; isCached {
 		return data, nil
 	}
-	if from.kind == "Secret" {
-		data, err = c.kube.Secret(ctx, c.Pod.Namespace, from.name)
+	if object.kind == "Secret" {
+		data, err = c.kube.Secret(ctx, c.Pod.Namespace, object.name)
 	} else {
 		var texts map[string]string
-		texts, err = c.kube.ConfigMap(ctx, c.Pod.Namespace, from.name)
+		texts, err = c.kube.ConfigMap(ctx, c.Pod.Namespace, object.name)
 		data = map[string][]byte{}
 		for key, text := range texts {
 			data[key] = []byte(text)
 		}
 	}
 	if err == nil {
-		c.cache[from] = data
+		c.cache[object] = data
 	}
 	return data, err
 }
 
-func (c Container) value(ctx context.Context, from objectRef, key string) (string, error) {
-	data, err := c.read(ctx, from)
+func (c Container) readKey(ctx context.Context, object objectRef, key string) (string, error) {
+	data, err := c.readObject(ctx, object)
 	value, has := data[key]
 	if err == nil && !has {
-		err = fmt.Errorf("key %s is missing from %s %s/%s", key, from.kind, c.Pod.Namespace, from.name)
+		err = fmt.Errorf("key %s is missing from %s %s/%s", key, object.kind, c.Pod.Namespace, object.name)
 	}
 	return string(value), err
 }
@@ -95,10 +96,10 @@ func (c Container) Variables(ctx context.Context) (names []string, firstErr erro
 func (c Container) readEnvFrom(ctx context.Context, source corev1.EnvFromSource) (data map[string][]byte, err error) {
 	var optional *bool
 	if ref := source.SecretRef; ref != nil {
-		data, err = c.read(ctx, objectRef{"Secret", ref.Name})
+		data, err = c.readObject(ctx, objectRef{"Secret", ref.Name})
 		optional = ref.Optional
 	} else if ref := source.ConfigMapRef; ref != nil {
-		data, err = c.read(ctx, objectRef{"ConfigMap", ref.Name})
+		data, err = c.readObject(ctx, objectRef{"ConfigMap", ref.Name})
 		optional = ref.Optional
 	}
 	return data, ignoreOptionalNotFound(err, optional)
@@ -129,15 +130,15 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 	for _, source := range slices.Backward(c.EnvFrom) {
 		// The error is ignored here, because Variables reports a source that cannot be read.
 		data, _ := c.readEnvFrom(ctx, source)
-		if key, prefixed := strings.CutPrefix(name, source.Prefix); prefixed && data[key] != nil {
+		if key, hasPrefix := strings.CutPrefix(name, source.Prefix); hasPrefix && data[key] != nil {
 			return string(data[key]), nil
 		}
 	}
 	return "", nil
 }
 
-// Expand replaces each reference to a variable that is set with its value. The pattern must match a dollar sign and a
-// name, with or without brackets.
+// Expand replaces the references to environment variables in a text with their values, and leaves a reference to an
+// unset variable as it is. The pattern must match a dollar sign and a name, with or without brackets.
 func (c Container) Expand(ctx context.Context, text string, pattern *regexp.Regexp) (_ string, err error) {
 	text = pattern.ReplaceAllStringFunc(text, func(match string) string {
 		value, failure := c.Variable(ctx, strings.Trim(match, "$(){}"))
@@ -150,32 +151,32 @@ func (c Container) Expand(ctx context.Context, text string, pattern *regexp.Rege
 	return text, err
 }
 
-func (c Container) valueFrom(ctx context.Context, from *corev1.EnvVarSource) (string, error) {
+func (c Container) valueFrom(ctx context.Context, source *corev1.EnvVarSource) (string, error) {
 	switch {
-	case from.SecretKeyRef != nil:
-		value, err := c.value(ctx, objectRef{"Secret", from.SecretKeyRef.Name}, from.SecretKeyRef.Key)
-		return value, ignoreOptionalNotFound(err, from.SecretKeyRef.Optional)
-	case from.ConfigMapKeyRef != nil:
-		value, err := c.value(ctx, objectRef{"ConfigMap", from.ConfigMapKeyRef.Name}, from.ConfigMapKeyRef.Key)
-		return value, ignoreOptionalNotFound(err, from.ConfigMapKeyRef.Optional)
-	case from.FieldRef != nil:
+	case source.SecretKeyRef != nil:
+		value, err := c.readKey(ctx, objectRef{"Secret", source.SecretKeyRef.Name}, source.SecretKeyRef.Key)
+		return value, ignoreOptionalNotFound(err, source.SecretKeyRef.Optional)
+	case source.ConfigMapKeyRef != nil:
+		value, err := c.readKey(ctx, objectRef{"ConfigMap", source.ConfigMapKeyRef.Name}, source.ConfigMapKeyRef.Key)
+		return value, ignoreOptionalNotFound(err, source.ConfigMapKeyRef.Optional)
+	case source.FieldRef != nil:
 		fields := map[string]string{"metadata.name": c.Pod.Name, "metadata.namespace": c.Pod.Namespace, "status.podIP": c.Pod.Status.PodIP}
-		return fields[from.FieldRef.FieldPath], nil
+		return fields[source.FieldRef.FieldPath], nil
 	}
 	return "", nil
 }
 
 // mountOf returns the deepest mount that contains a path.
-func (c Container) mountOf(file string) (found corev1.VolumeMount) {
+func (c Container) mountOf(file string) (deepest corev1.VolumeMount) {
 	for _, mount := range c.VolumeMounts {
-		if strings.HasPrefix(file+"/", path.Clean(mount.MountPath)+"/") && len(mount.MountPath) > len(found.MountPath) {
-			found = mount
+		if strings.HasPrefix(file+"/", path.Clean(mount.MountPath)+"/") && len(mount.MountPath) > len(deepest.MountPath) {
+			deepest = mount
 		}
 	}
-	return found
+	return deepest
 }
 
-// IsMounted reports whether a path is in a volume that is made of Secrets or ConfigMaps.
+// IsMounted reports whether a path is in a volume whose files come from Secrets or ConfigMaps.
 func (c Container) IsMounted(file string) bool {
 	return len(projections(c.Pod, c.mountOf(file).Name)) > 0
 }
@@ -190,20 +191,21 @@ func (c Container) File(ctx context.Context, name string) ([]byte, error) {
 	return files[name], err
 }
 
-// Files reads the files at or below a path, from the volume that contains the path. The keys are absolute paths.
-func (c Container) Files(ctx context.Context, under string) (map[string][]byte, error) {
-	mount, files := c.mountOf(under), map[string][]byte{}
+// Files reads the files at or below the path root, from the volume that contains that path. The keys are absolute
+// paths.
+func (c Container) Files(ctx context.Context, root string) (map[string][]byte, error) {
+	mount, files := c.mountOf(root), map[string][]byte{}
 	pathInContainer := func(inVolume string) (string, bool) {
-		rest, mounted := strings.CutPrefix("/"+inVolume+"/", strings.TrimSuffix(path.Join("/", mount.SubPath), "/")+"/")
+		rest, isInMount := strings.CutPrefix("/"+inVolume+"/", strings.TrimSuffix(path.Join("/", mount.SubPath), "/")+"/")
 		file := path.Join(mount.MountPath, rest)
-		return file, mounted && strings.HasPrefix(file+"/", path.Clean(under)+"/")
+		return file, isInMount && strings.HasPrefix(file+"/", path.Clean(root)+"/")
 	}
 	for _, source := range projections(c.Pod, mount.Name) {
-		wanted := func(item corev1.KeyToPath) bool { _, ok := pathInContainer(item.Path); return ok }
-		if len(source.items) > 0 && !slices.ContainsFunc(source.items, wanted) {
+		isUnderRoot := func(item corev1.KeyToPath) bool { _, ok := pathInContainer(item.Path); return ok }
+		if len(source.items) > 0 && !slices.ContainsFunc(source.items, isUnderRoot) {
 			continue
 		}
-		data, err := c.read(ctx, source.objectRef)
+		data, err := c.readObject(ctx, source.objectRef)
 		if err := ignoreOptionalNotFound(err, source.optional); err != nil {
 			return nil, err
 		}

@@ -7,9 +7,16 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/magiconair/properties"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -25,9 +32,9 @@ func (c ConnectConfig) SecretValue(ctx context.Context, name, key string) ([]byt
 	return data[key], nil
 }
 
-// secretText reads a user name, a password or a token. A key of the form FILE:PROPERTY selects one property of a
-// properties file, as it does in Kafka.
-func (c ConnectConfig) secretText(ctx context.Context, name, key string) (string, error) {
+// secretLine reads a one-line value from a Secret: a user name, a password or a token. A key of the form FILE:PROPERTY
+// selects one property of a properties file, as it does in Kafka.
+func (c ConnectConfig) secretLine(ctx context.Context, name, key string) (string, error) {
 	file, property, inFile := strings.Cut(key, ":")
 	value, err := c.SecretValue(ctx, name, file)
 	if err != nil {
@@ -41,7 +48,8 @@ func (c ConnectConfig) secretText(ctx context.Context, name, key string) (string
 	case text == "":
 		return "", fmt.Errorf("key %s of Secret %s/%s has no value", key, c.Ref.Namespace, name)
 	case strings.ContainsAny(text, "\r\n"):
-		return "", fmt.Errorf("key %[1]s of Secret %[2]s/%[3]s has several lines; for one property of a file, write %[1]s:PROPERTY", key, c.Ref.Namespace, name)
+		return "", fmt.Errorf("key %[1]s of Secret %[2]s/%[3]s has several lines; for one property of a file, write %[1]s:PROPERTY",
+			key, c.Ref.Namespace, name)
 	}
 	return text, nil
 }
@@ -51,8 +59,8 @@ func TrimText(value string) string {
 	return strings.TrimRight(strings.TrimPrefix(value, "\ufeff"), "\r\n")
 }
 
-// ParseProperties parses a Java properties file. For an invalid file it returns nil and no error, because the parser's
-// message could quote a password.
+// ParseProperties parses a Java properties file, and returns nil if the file is invalid. It drops the parser's error,
+// which could quote a password.
 func ParseProperties(text string) map[string]string {
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
 	parsed, err := loader.LoadBytes([]byte(text))
@@ -85,18 +93,18 @@ func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 	case auth.Mechanism == OAuthBearer:
 		// The token is read again for each connection, because another controller may rotate it.
 		login.Token = func(ctx context.Context) (string, error) {
-			return c.secretText(ctx, auth.Secret, cmp.Or(auth.TokenKey, "token"))
+			return c.secretLine(ctx, auth.Secret, cmp.Or(auth.TokenKey, "token"))
 		}
 		_, err := login.Token(ctx)
 		return login, err
 	}
 	var err error
 	if login.User == "" {
-		if login.User, err = c.secretText(ctx, auth.Secret, cmp.Or(auth.UsernameKey, userKey)); err != nil {
+		if login.User, err = c.secretLine(ctx, auth.Secret, cmp.Or(auth.UsernameKey, userKey)); err != nil {
 			return nil, err
 		}
 	}
-	login.Password, err = c.secretText(ctx, auth.Secret, cmp.Or(auth.PasswordKey, passwordKey))
+	login.Password, err = c.secretLine(ctx, auth.Secret, cmp.Or(auth.PasswordKey, passwordKey))
 	if err != nil || auth.TokenURL == "" {
 		return login, err
 	}
@@ -110,7 +118,7 @@ func (c ConnectConfig) ConfiguredTLS(ctx context.Context) (*tls.Config, error) {
 	if settings == nil {
 		return nil, nil
 	}
-	authorities, err := c.ConfiguredAuthorities(ctx)
+	caCertificates, err := c.ConfiguredCAs(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -118,16 +126,16 @@ func (c ConnectConfig) ConfiguredTLS(ctx context.Context) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	tlsConfig, err := NewTLS(authorities, certificate, key)
+	tlsConfig, err := NewTLS(caCertificates, certificate, key)
 	if err == nil {
 		tlsConfig.ServerName = settings.ServerName
 	}
 	return tlsConfig, err
 }
 
-// ConfiguredAuthorities returns the CA certificates that Settings.TLS names, as PEM. It returns nil if the operating
+// ConfiguredCAs returns the CA certificates that Settings.TLS names, as PEM. It returns nil if the operating
 // system's CAs are to be trusted.
-func (c ConnectConfig) ConfiguredAuthorities(ctx context.Context) ([]byte, error) {
+func (c ConnectConfig) ConfiguredCAs(ctx context.Context) ([]byte, error) {
 	switch settings := c.Settings.TLS; {
 	case settings.TrustStore != nil:
 		store, err := c.readStore(ctx, settings.TrustStore)
@@ -163,20 +171,20 @@ func (c ConnectConfig) readStore(ctx context.Context, settings *StoreSettings) (
 	passwords := cmp.Or(settings.PasswordSecret, settings.Secret)
 	store.Content, err = c.SecretValue(ctx, settings.Secret, settings.Key)
 	if err == nil && settings.PasswordSecret+settings.PasswordKey != "" {
-		store.Password, err = c.secretText(ctx, passwords, cmp.Or(settings.PasswordKey, "password"))
+		store.Password, err = c.secretLine(ctx, passwords, cmp.Or(settings.PasswordKey, "password"))
 	}
 	if err == nil && settings.KeyPasswordKey != "" {
-		store.KeyPassword, err = c.secretText(ctx, passwords, settings.KeyPasswordKey)
+		store.KeyPassword, err = c.secretLine(ctx, passwords, settings.KeyPasswordKey)
 	}
 	return store, err
 }
 
-// NewTLS builds a client's TLS configuration from PEM. If authority is empty, it trusts the operating system's CAs.
-func NewTLS(authority, certificate, key []byte) (*tls.Config, error) {
+// NewTLS builds a client's TLS configuration from PEM. If caPEM is empty, the client trusts the operating system's CAs.
+func NewTLS(caPEM, certificate, key []byte) (*tls.Config, error) {
 	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
-	if len(authority) > 0 {
+	if len(caPEM) > 0 {
 		tlsConfig.RootCAs = x509.NewCertPool()
-		if !tlsConfig.RootCAs.AppendCertsFromPEM([]byte(TrimText(string(authority)))) {
+		if !tlsConfig.RootCAs.AppendCertsFromPEM([]byte(TrimText(string(caPEM)))) {
 			return nil, errors.New("the CA file contains no PEM certificate")
 		}
 	}
@@ -188,4 +196,55 @@ func NewTLS(authority, certificate, key []byte) (*tls.Config, error) {
 		tlsConfig.Certificates = []tls.Certificate{pair}
 	}
 	return tlsConfig, nil
+}
+
+const tokenTimeout = 10 * time.Second
+
+// tokenSource returns a function that fetches a token with a client's id and secret, and caches the token until it
+// expires. It fetches the first token at once, so that the token endpoint's refusal is not mistaken for a broker's.
+func (c ConnectConfig) tokenSource(ctx context.Context, id, secret string) (func(context.Context) (string, error), error) {
+	auth := c.Settings.Auth
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	if auth.TokenCASecret != "" {
+		caPEM, err := c.SecretValue(ctx, auth.TokenCASecret, "ca.crt")
+		if err != nil {
+			return nil, err
+		}
+		if transport.TLSClientConfig, err = NewTLS(caPEM, nil, nil); err != nil {
+			return nil, fmt.Errorf("auth.tokenCASecret: %w", err)
+		}
+	}
+	client := &http.Client{Transport: transport, Timeout: tokenTimeout}
+	// A redirect would carry the client's secret to another host.
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	grant := clientcredentials.Config{ClientID: id, ClientSecret: secret, TokenURL: auth.TokenURL, Scopes: strings.Fields(auth.Scope)}
+	var mutex sync.Mutex
+	var token *oauth2.Token
+	currentToken := func(ctx context.Context) (_ string, err error) {
+		mutex.Lock()
+		defer mutex.Unlock()
+		if !token.Valid() {
+			if token, err = grant.Token(context.WithValue(ctx, oauth2.HTTPClient, client)); err != nil {
+				return "", fmt.Errorf("getting a token for client %s: %w", id, redactTokenError(err))
+			}
+		}
+		return token.AccessToken, nil
+	}
+	_, err := currentToken(ctx)
+	return currentToken, err
+}
+
+// oauthErrorCode matches the error codes of RFC 6749, such as invalid_client.
+var oauthErrorCode = regexp.MustCompile(`^(invalid|unauthorized|unsupported|access)_[a-z_]+$`)
+
+// redactTokenError removes the endpoint's response from an error, because the response may repeat the client's secret.
+func redactTokenError(err error) error {
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		code := oauthErrorCode.FindString(refusal.ErrorCode)
+		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, code)))
+	}
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("cannot reach the token endpoint: %w", failure.Err)
+	}
+	return errors.New("the token endpoint's answer contains no token")
 }

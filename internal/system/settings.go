@@ -12,13 +12,14 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Settings is an entry under clusters in the configuration. A cluster needs one only if its pods alone do not show how
-// to find it or how to connect to it.
+// Settings is an entry under clusters in the configuration. A cluster needs an entry only if its pods alone do not show
+// how to find the cluster or how to connect to it.
 type Settings struct {
 	Name      string `json:"name"`
 	Namespace string `json:"namespace"`
 	System    string `json:"system"`
-	// Selector selects the broker pods. Without it, the brokers are the pods that are recognized under this name.
+	// Selector selects the broker pods. Without a selector, the brokers are the pods whose detected cluster name equals
+	// Name.
 	Selector string        `json:"selector,omitempty"`
 	Port     int           `json:"port,omitempty"`
 	TLS      *TLSSettings  `json:"tls,omitempty"`
@@ -27,7 +28,7 @@ type Settings struct {
 	KafkaUser string `json:"kafkaUser,omitempty"`
 }
 
-// TLSSettings name Secrets in the cluster's namespace, and their keys.
+// TLSSettings give the names and keys of the Secrets for TLS, which are in the cluster's namespace.
 type TLSSettings struct {
 	CASecret      string `json:"caSecret,omitempty"`
 	CAKey         string `json:"caKey,omitempty"`
@@ -40,7 +41,7 @@ type TLSSettings struct {
 	ServerName string         `json:"serverName,omitempty"`
 }
 
-// StoreSettings name a PKCS12 or JKS store, and its passwords.
+// StoreSettings say which Secrets contain a PKCS12 or JKS store and the store's passwords.
 type StoreSettings struct {
 	Secret string `json:"secret"`
 	Key    string `json:"key"`
@@ -51,12 +52,12 @@ type StoreSettings struct {
 	KeyPasswordKey string `json:"keyPasswordKey,omitempty"`
 }
 
-// AuthSettings name a Secret with a login, and its keys.
+// AuthSettings give the name and keys of a Secret that contains a login.
 type AuthSettings struct {
 	Secret    string `json:"secret"`
 	Mechanism string `json:"mechanism,omitempty"`
-	// Username gives the user name directly, for a Secret that lacks it. With TokenURL, the user name and the password
-	// are an OAuth client's id and secret.
+	// Username gives the user name directly, for a Secret that has only the password. With TokenURL, the user name and
+	// the password are an OAuth client's id and secret.
 	Username    string `json:"username,omitempty"`
 	UsernameKey string `json:"usernameKey,omitempty"`
 	PasswordKey string `json:"passwordKey,omitempty"`

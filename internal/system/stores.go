@@ -41,7 +41,8 @@ func (s CertificateStore) Certificates() ([]byte, error) {
 		return s.Content, nil
 	case s.isJKS():
 		store, err := s.openJKS()
-		// As in Java, a trust store needs its password only to check that it is intact.
+		// As in Java, a trust store can be read without its password, which serves only to check that the store is
+		// intact.
 		if err != nil && s.Password != "" {
 			return nil, err
 		}
@@ -87,8 +88,8 @@ func (s CertificateStore) KeyPair() (chain, key []byte, err error) {
 }
 
 func (s CertificateStore) decodeChain() (any, []*x509.Certificate, error) {
-	key, leaf, authorities, err := pkcs12.DecodeChain(s.Content, s.Password)
-	return key, append([]*x509.Certificate{leaf}, authorities...), err
+	key, leaf, caCertificates, err := pkcs12.DecodeChain(s.Content, s.Password)
+	return key, append([]*x509.Certificate{leaf}, caCertificates...), err
 }
 
 func (s CertificateStore) keyPairOfJKS() (chain, key []byte, err error) {

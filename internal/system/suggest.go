@@ -20,7 +20,7 @@ type Suggester interface {
 	Suggest(ctx context.Context, config ConnectConfig, failure error) Settings
 }
 
-// These placeholders stand in a suggested entry for the Secrets whose names only the user knows.
+// A suggested entry uses these placeholders for the names of Secrets, which only the user knows.
 const (
 	PlaceholderLoginSecret  = "YOUR-LOGIN-SECRET"
 	PlaceholderCASecret     = "YOUR-CA-SECRET"
@@ -39,7 +39,7 @@ func (c ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) 
 	}
 	defer conn.Close()
 	var suggested *TLSSettings
-	_ = tls.Client(conn, &tls.Config{ // the callbacks show how far the handshake got
+	_ = tls.Client(conn, &tls.Config{ // the error is ignored, because the callbacks show how far the handshake got
 		InsecureSkipVerify: true,
 		VerifyConnection: func(tls.ConnectionState) error {
 			suggested = &TLSSettings{CASecret: PlaceholderCASecret}
@@ -54,39 +54,39 @@ func (c ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) 
 }
 
 // Advise adds a fix, usually a configuration entry to paste, to the error of a cluster that could not be read. It adds
-// none if an upgrade has recorded the cluster's id, because the configuration has then worked before.
-func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster) error {
-	if _, advised := errors.AsType[*observed.AdvisedError](found.Err); advised || found.Err == nil || found.Ref.ID != "" {
-		return found.Err
+// no fix if an upgrade has recorded the cluster's id, because the configuration has then worked before.
+func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster) error {
+	if _, hasAdvice := errors.AsType[*observed.AdvisedError](discovered.Err); hasAdvice || discovered.Err == nil || discovered.Ref.ID != "" {
+		return discovered.Err
 	}
-	if unlisted := snapshot.UnlistedControllers(found); found.HasOnlyControllers() && len(unlisted) > 0 {
+	if unlisted := snapshot.UnlistedControllers(discovered); discovered.HasOnlyControllers() && len(unlisted) > 0 {
 		return &observed.AdvisedError{
 			Err: fmt.Errorf("no broker in its namespace lists these KRaft controllers as voters: %s", wording.Enumerate(unlisted)),
 			Fix: "Get their brokers running, because Decant asks the brokers about the controllers. " +
 				"If these pods are brokers themselves, " +
-				membership.BrokersAdvice(snapshot.Objects, found.Ref, unlisted) + " " + membership.NoBrokerAdvice(snapshot, found, unlisted),
+				membership.BrokersAdvice(snapshot.Objects, discovered.Ref, unlisted) + " " + membership.NoBrokerAdvice(snapshot, discovered, unlisted),
 		}
 	}
-	if foreign, ok := errors.AsType[*ForeignAddressError](found.Err); ok {
-		partial := &observed.DiscoveredCluster{Ref: found.Ref, Pods: found.Pods, Configured: found.Configured}
-		partial.State.Brokers = []observed.Broker{{Host: foreign.Host, Alive: true}}
-		if blockers := membership.UncountedBrokerBlockers(snapshot, partial); len(blockers) > 0 {
+	if foreignAddress, ok := errors.AsType[*ForeignAddressError](discovered.Err); ok {
+		withForeignBroker := &observed.DiscoveredCluster{Ref: discovered.Ref, Pods: discovered.Pods, Configured: discovered.Configured}
+		withForeignBroker.State.Brokers = []observed.Broker{{Host: foreignAddress.Host, Alive: true}}
+		if blockers := membership.UncountedBrokerBlockers(snapshot, withForeignBroker); len(blockers) > 0 {
 			return &observed.AdvisedError{Err: errors.New(blockers[0].Message), Fix: blockers[0].Fix}
 		}
 	}
-	config := c.connectConfig(found.Ref)
-	config.Settings.Name, config.Settings.Namespace, config.Settings.System = found.Ref.Name, found.Ref.Namespace, found.Ref.System
+	config := c.connectConfig(discovered.Ref)
+	config.Settings.Name, config.Settings.Namespace, config.Settings.System = discovered.Ref.Name, discovered.Ref.Namespace, discovered.Ref.System
 	entry := config.Settings
-	if suggester, ok := c.systemNamed(found.Ref.System).(Suggester); ok {
+	if suggester, ok := c.systemNamed(discovered.Ref.System).(Suggester); ok {
 		ctx, cancel := context.WithTimeout(ctx, suggestTimeout)
 		defer cancel()
-		entry = suggester.Suggest(ctx, config, found.Err)
+		entry = suggester.Suggest(ctx, config, discovered.Err)
 	}
 	fix := "Check that the cluster's pods run, and that Decant may port-forward to them or reach them directly. "
-	if found.Configured || len(found.Pods) == 0 {
+	if discovered.Configured || len(discovered.Pods) == 0 {
 		fix += "Check the port, TLS and credentials in the cluster's entry in the configuration, which should look like "
-		return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.FormatEntry(entry) + "."}
+		return &observed.AdvisedError{Err: discovered.Err, Fix: fix + membership.FormatEntry(entry) + "."}
 	}
 	fix += "To give its port, TLS and credentials, complete " + membership.FormatEntry(entry) + " and add it to the configuration. "
-	return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, found, found.Pods)}
+	return &observed.AdvisedError{Err: discovered.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, discovered, discovered.Pods)}
 }

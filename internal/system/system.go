@@ -39,8 +39,8 @@ type Cluster interface {
 	Close()
 }
 
-// BrokerCluster is a Cluster whose members hold partitions. It has what Decant needs to stop a broker and to bring it
-// back, on its own disk or on an empty one. Its Observe must set observed.Cluster.SystemRules.
+// BrokerCluster is a Cluster whose members store partitions. It has what Decant needs to stop a broker and to bring the
+// broker back, on its old disk or on an empty one. Its Observe must set observed.Cluster.SystemRules.
 type BrokerCluster interface {
 	// Identify asks the broker in a pod for its identity.
 	Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error)
@@ -50,8 +50,8 @@ type BrokerCluster interface {
 	CatchUp(ctx context.Context, broker int32) (Readiness, error)
 	// RestoreLeadership gives a broker its leadership back. It undoes TransferLeadership, and nobody else's changes.
 	RestoreLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
-	// Copies asks the other brokers which of them have in-sync copies of a broker's partitions. It is the proof for
-	// deleting a disk that is not empty. The broker may be running, stopped or removed.
+	// Copies asks the other brokers which of them have in-sync copies of a broker's partitions. The answer is the proof
+	// for deleting a disk that is not empty. The broker may be running, stopped or removed.
 	Copies(ctx context.Context, broker int32) (observed.Copies, error)
 }
 
@@ -61,14 +61,15 @@ type Decommissioner interface {
 	Decommission(ctx context.Context, broker int32, options MoveOptions) error
 	// Evacuate continues a decommission, and returns what is left to move.
 	Evacuate(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error)
-	// CheckEmpty asks the other brokers whether a broker has no replica. It is the proof for deleting an emptied disk.
+	// CheckEmpty asks the other brokers whether a broker has no replica. The answer is the proof for deleting an
+	// emptied disk.
 	CheckEmpty(ctx context.Context, broker int32) (EmptyCheck, error)
 	// Recommission cancels a decommission. removed is true if that is too late, because the broker has been removed.
 	Recommission(ctx context.Context, broker int32, undoLog UndoLog) (removed bool, err error)
-	// RestorePlacement moves replicas and leadership back to where they were, or to the brokers that replaced those.
+	// RestorePlacement moves replicas and leadership back to their original brokers, or to those brokers' replacements.
 	RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (MoveStatus, error)
-	// Unthrottle restores the limits that MoveOptions.Throttle replaced. If brokers are given, it restores only the
-	// limits that belong to those brokers alone.
+	// Unthrottle restores the limits that MoveOptions.Throttle replaced. If only lists brokers, it restores just the
+	// limits that are set on those brokers, and leaves the limits on topics or on the whole cluster.
 	Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error
 }
 
@@ -80,7 +81,7 @@ type Unregisterer interface {
 
 // Cordoner is a Decommissioner whose Evacuate also cordons the broker, so that no new replica is placed on it.
 type Cordoner interface {
-	// Uncordon lifts Decant's cordons, and nobody else's. If brokers are given, it lifts only their cordons.
+	// Uncordon lifts Decant's cordons, and nobody else's. If only lists brokers, it lifts just those brokers' cordons.
 	Uncordon(ctx context.Context, undoLog UndoLog, only ...int32) (Readiness, error)
 }
 
@@ -93,16 +94,16 @@ type Balancer interface {
 	Rebalance(ctx context.Context, joined []int32) (MoveStatus, error)
 }
 
-// MaintenanceClearer is a Cluster that has a maintenance mode, in which a dead broker can be left behind.
+// MaintenanceClearer is a Cluster that has a maintenance mode, in which a dead broker can remain stuck.
 type MaintenanceClearer interface {
 	// ClearStaleMaintenance takes a dead broker out of maintenance mode if that broker is proven to have been replaced.
-	// It describes what it did, or returns "".
+	// It returns a description of the change, or "" if it changed nothing.
 	ClearStaleMaintenance(ctx context.Context) (string, error)
 }
 
-// VoterReplacer is a Cluster that does not accept a voter on an empty disk by itself.
+// VoterReplacer is a Cluster that does not automatically accept a voter that returns on an empty disk.
 type VoterReplacer interface {
-	// ReplaceVoter replaces a voter in the quorum with the same voter on its new disk, once that one has caught up.
+	// ReplaceVoter removes a voter's old disk from the quorum and adds its new disk, once the new disk has caught up.
 	ReplaceVoter(ctx context.Context, old model.Voter) (Readiness, error)
 }
 
@@ -128,21 +129,22 @@ func Pendingf(format string, args ...any) Readiness {
 // ErrRecommissioned is wrapped by the error for a decommission that somebody else has cancelled.
 var ErrRecommissioned = errors.New("somebody recommissioned it")
 
-// MoveOptions control a movement of replicas.
+// MoveOptions control a move of replicas.
 type MoveOptions struct {
 	// Throttle limits the rate of copying. Zero leaves the cluster's own limit in force.
 	Throttle upgrade.Rate
 	// MinFreePercent is the share of a target broker's disk that must stay free.
 	MinFreePercent int
-	// Final is true if this move is the last one for its replicas. Evacuate then does not record how to move them back,
-	// and RestorePlacement leaves the topics in MoveStatus.Stranded where they are.
+	// Final is true if the replicas are to stay where this call leaves them. Evacuate then does not record how to move
+	// them back, and RestorePlacement gives up on the topics in MoveStatus.Stranded.
 	Final bool
 	// Route names the leaving brokers and their target brokers, for a system in which Decant places the replicas.
 	Route   model.Route
 	UndoLog UndoLog
 }
 
-// UndoLog stores the earlier values of what an adapter changes. The adapter saves a value before it changes the value.
+// UndoLog stores the earlier values of what an adapter changes. The adapter saves each earlier value before it makes
+// the change.
 type UndoLog interface {
 	Load(entries any) error
 	Save(ctx context.Context, entries any) error
@@ -150,14 +152,14 @@ type UndoLog interface {
 
 // MoveStatus reports how much of a move of replicas remains.
 type MoveStatus struct {
-	// Done is true if the system confirms that the movement has finished. ReplicasLeft can be zero before that.
+	// Done is true if the system confirms that the move has finished. ReplicasLeft can be zero before that.
 	Done         bool
 	ReplicasLeft int
 	BytesLeft    int64
-	// Obstacles are the causes to report if the movement stalls.
+	// Obstacles are the causes to report if the move stalls.
 	Obstacles []string
-	// Stranded names the topics that RestorePlacement cannot move back. While there are any, the movement is Done only
-	// with MoveOptions.Final.
+	// Stranded names the topics that RestorePlacement cannot move back. While any topic is stranded, Done becomes true
+	// only with MoveOptions.Final.
 	Stranded []string
 }
 

@@ -13,8 +13,8 @@ import (
 // that is the old and the new replicas together. A partition that is added during a move therefore has too many
 // replicas, and would keep them permanently.
 
-// recordPartitionCounts records how many partitions each topic has when Decant first moves one of them.
-func (p movePass) recordPartitionCounts(moves []placement.Move) {
+// recordPartitionCounts records how many partitions each topic has when Decant first moves a partition of that topic.
+func (p moveState) recordPartitionCounts(moves []placement.Move) {
 	isFirstMove := map[string]bool{}
 	for _, move := range moves {
 		if id := p.byID[move.PartitionID].topicID; p.undo.PartitionCounts[id] == 0 {
@@ -31,26 +31,26 @@ func (p movePass) recordPartitionCounts(moves []placement.Move) {
 // dropExtraReplicas removes the extra replicas from partitions that were added during Decant's moves, and counts
 // those partitions as left to move. It takes the replication factor from the current state of the topic's earlier
 // partitions, because a user may have changed the factor meanwhile.
-func (c *cluster) dropExtraReplicas(ctx context.Context, p movePass, leaving []int32, movement *system.MoveStatus) error {
+func (c *cluster) dropExtraReplicas(ctx context.Context, p moveState, leaving []int32, progress *system.MoveStatus) error {
 	factors := map[string]int{}
 	for _, partition := range p.partitions {
 		if partition.Index < p.undo.PartitionCounts[partition.topicID] {
-			factors[partition.topicID] = max(factors[partition.topicID], len(partition.target()))
+			factors[partition.topicID] = max(factors[partition.topicID], len(partition.finalReplicas()))
 		}
 	}
 	var trims []placement.Move
-	state := sync.OnceValue(p.state)
+	state := sync.OnceValue(p.toObserved)
 	for _, partition := range p.partitions {
 		factor := factors[partition.topicID]
-		if factor == 0 || len(partition.target()) <= factor {
+		if factor == 0 || len(partition.finalReplicas()) <= factor {
 			continue
 		}
 		to := placement.TrimReplicas(state(), observed.Partition{Replicas: partition.replicas, Lagging: partition.lagging()}, factor, leaving)
-		if !partition.reassigning && len(without(to, partition.inSync)) == 0 {
+		if !partition.isReassigning && len(without(to, partition.inSync)) == 0 {
 			trims = append(trims, placement.Move{PartitionID: partition.PartitionID, From: partition.replicas, To: to})
 		}
-		partition.reassigning = true
-		movement.ReplicasLeft++
+		partition.isReassigning = true
+		progress.ReplicasLeft++
 	}
 	if len(trims) == 0 {
 		return nil
@@ -59,6 +59,6 @@ func (c *cluster) dropExtraReplicas(ctx context.Context, p movePass, leaving []i
 		return err
 	}
 	refusals, err := c.reassign(ctx, trims)
-	movement.Obstacles = append(movement.Obstacles, refusals...)
+	progress.Obstacles = append(progress.Obstacles, refusals...)
 	return err
 }

@@ -24,10 +24,10 @@ const lookupTimeout = 3 * time.Second
 // node or a load balancer. It asks each of the cluster's pods which broker it runs, so Decant never connects to such an
 // address and needs no DNS.
 type addressBook struct {
-	config system.ConnectConfig
-	toPod  func(*corev1.Pod) (kmsg.Requestor, func(), error)
-	// seeds are the pods that were running when the connection was made. Their addresses need no lookup.
-	seeds []corev1.Pod
+	config  system.ConnectConfig
+	openPod func(*corev1.Pod) (kmsg.Requestor, func(), error)
+	// initialPods are the pods that were running when the connection was made. Their addresses need no lookup.
+	initialPods []corev1.Pod
 	// advertised caches the address that each pod advertises, by the pod's UID.
 	advertised sync.Map
 }
@@ -37,27 +37,27 @@ type lookupKey struct{}
 
 // podHostFor returns the DNS name of the pod that advertises an address. It returns "" if no pod does, or if the
 // address is already a pod's own.
-func (d *addressBook) podHostFor(ctx context.Context, address string) string {
+func (book *addressBook) podHostFor(ctx context.Context, address string) string {
 	host, _, _ := net.SplitHostPort(address)
 	if ctx.Value(lookupKey{}) != nil {
 		return ""
 	}
-	pods, _ := d.config.BrokerPods(ctx) // after an error no pod matches, so the address is refused
+	pods, _ := book.config.BrokerPods(ctx) // after an error no pod matches, so the address is refused
 	if system.PodAt(pods, host) != nil {
 		return ""
 	}
-	known := func(uid types.UID) any { own, _ := d.advertised.Load(uid); return own }
-	if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return known(pod.UID) == address }); at >= 0 {
-		return seedHost(&pods[at])
+	cachedAddress := func(uid types.UID) any { advertised, _ := book.advertised.Load(uid); return advertised }
+	if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return cachedAddress(pod.UID) == address }); at >= 0 {
+		return podHost(&pods[at])
 	}
 	for _, pod := range pods {
-		if known(pod.UID) != nil || !system.IsRunning(&pod) {
+		if cachedAddress(pod.UID) != nil || !system.IsRunning(&pod) {
 			continue
 		}
-		if own := d.advertisedBy(ctx, &pod); own != "" {
-			d.advertised.Store(pod.UID, own)
-			if own == address {
-				return seedHost(&pod)
+		if advertised := book.advertisedBy(ctx, &pod); advertised != "" {
+			book.advertised.Store(pod.UID, advertised)
+			if advertised == address {
+				return podHost(&pod)
 			}
 		}
 	}
@@ -65,11 +65,11 @@ func (d *addressBook) podHostFor(ctx context.Context, address string) string {
 }
 
 // advertisedBy returns the address that a pod advertises, or "". It asks the pod for every broker's configuration. A
-// broker describes only its own configuration, which reveals its id.
-func (d *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string {
+// broker describes only its own configuration, so the one successful answer reveals which broker the pod runs.
+func (book *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, lookupKey{}, true), lookupTimeout)
 	defer cancel()
-	self, done, err := d.toPod(pod)
+	self, done, err := book.openPod(pod)
 	if err != nil {
 		return ""
 	}
@@ -94,12 +94,12 @@ func (d *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string 
 	if err != nil {
 		return ""
 	}
-	own := lists.Filter(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode == 0 })
+	described := lists.Filter(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode == 0 })
 	// If several brokers share an address, a request for one of them could be answered by another.
-	if len(own) != 1 || brokersAt[addresses[own[0].ResourceName]] != 1 {
+	if len(described) != 1 || brokersAt[addresses[described[0].ResourceName]] != 1 {
 		return ""
 	}
-	return addresses[own[0].ResourceName]
+	return addresses[described[0].ResourceName]
 }
 
 func addressOf(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
@@ -110,14 +110,14 @@ type podNameResolver struct {
 	addressBook *addressBook
 }
 
-func (b podNameResolver) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
-	answer, err := b.Requestor.Request(ctx, request)
+func (resolver podNameResolver) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	answer, err := resolver.Requestor.Request(ctx, request)
 	if err != nil {
 		return answer, err
 	}
 	rename := func(host *string, port int32) {
-		if system.PodAt(b.addressBook.seeds, *host) == nil {
-			*host = cmp.Or(b.addressBook.podHostFor(ctx, addressOf(*host, port)), *host)
+		if system.PodAt(resolver.addressBook.initialPods, *host) == nil {
+			*host = cmp.Or(resolver.addressBook.podHostFor(ctx, addressOf(*host, port)), *host)
 		}
 	}
 	switch answer := answer.(type) {

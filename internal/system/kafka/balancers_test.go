@@ -73,7 +73,7 @@ func TestBalancersAreFoundAndDescribed(t *testing.T) {
 			broker: overrides{selfBalancingKey: "true"}, reacts: "every empty broker",
 			fix: "kafka-configs --bootstrap-server events-0:9071 --entity-type brokers --entity-default --alter --add-config confluent.balancer.enable=false",
 		},
-		"self-balancing at any time": {broker: overrides{selfBalancingKey: "true", triggerKey: "ANY_UNEVEN_LOAD"}, reacts: "whenever"},
+		"self-balancing at any time": {broker: overrides{selfBalancingKey: "true", balancerTriggerKey: "ANY_UNEVEN_LOAD"}, reacts: "whenever"},
 
 		"only the reporter":               {broker: reporter, reacts: "metric.reporters"},
 		"only a topic":                    {topic: "__KafkaCruiseControlModelTrainingSamples", bytes: 1, reacts: "topic __KafkaCruise"},
@@ -103,7 +103,7 @@ func TestBalancersAreFoundAndDescribed(t *testing.T) {
 			}}
 			v := viewOf(nil, &partition{PartitionID: observed.PartitionID{Topic: c.topic}, bytes: c.bytes})
 			v.live[0] = kmsg.MetadataResponseBroker{Host: "events-0", Port: 9071}
-			found, err := kafka.balancers(t.Context(), forwarder{settings: c.broker.ofBroker()}, v, &koperators("events")[0])
+			found, err := kafka.findBalancers(t.Context(), forwardingBroker{settings: c.broker.ofBroker()}, v, &koperators("events")[0])
 			require.NoError(t, err)
 			if c.reacts == none {
 				require.Empty(t, found)

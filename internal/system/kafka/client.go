@@ -16,6 +16,7 @@ import (
 
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const dialTimeout = 10 * time.Second
@@ -31,7 +32,7 @@ type socketClient struct {
 
 func newSocketClient(ctx context.Context, config system.ConnectConfig, endpoint endpoint, seeds []corev1.Pod) (c *socketClient, err error) {
 	c = &socketClient{config: config, endpoint: endpoint}
-	c.addressBook = &addressBook{config: config, seeds: seeds, toPod: c.toPod}
+	c.addressBook = &addressBook{config: config, initialPods: seeds, openPod: c.openPod}
 	c.options = []kgo.Opt{
 		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(),
 		kgo.WithHooks(tracingHook{ctx}, unansweredHook{ctx}), kgo.Dialer(c.dial),
@@ -39,12 +40,12 @@ func newSocketClient(ctx context.Context, config system.ConnectConfig, endpoint 
 	if mechanism := endpoint.mechanism(); mechanism != nil {
 		c.options = append(c.options, kgo.SASL(mechanism))
 	}
-	c.client, err = c.seededBy(seeds...)
+	c.client, err = c.newKgoClient(seeds...)
 	return c, err
 }
 
-func (c *socketClient) seededBy(pods ...corev1.Pod) (*kgo.Client, error) {
-	addresses := lists.Map(pods, func(pod corev1.Pod) string { return net.JoinHostPort(seedHost(&pod), strconv.Itoa(c.endpoint.port)) })
+func (c *socketClient) newKgoClient(pods ...corev1.Pod) (*kgo.Client, error) {
+	addresses := lists.Map(pods, func(pod corev1.Pod) string { return net.JoinHostPort(podHost(&pod), strconv.Itoa(c.endpoint.port)) })
 	return kgo.NewClient(append(slices.Clone(c.options), kgo.SeedBrokers(addresses...))...)
 }
 
@@ -57,12 +58,12 @@ func (c *socketClient) Broker(id int32) kmsg.Requestor {
 }
 
 func (c *socketClient) Pod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
-	broker, done, err := c.toPod(pod)
+	broker, done, err := c.openPod(pod)
 	return podNameResolver{broker, c.addressBook}, done, err
 }
 
-func (c *socketClient) toPod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
-	own, err := c.seededBy(*pod)
+func (c *socketClient) openPod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
+	own, err := c.newKgoClient(*pod)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -79,9 +80,9 @@ func (c *socketClient) dial(ctx context.Context, _, address string) (net.Conn, e
 		return nil, err
 	}
 	conn, err := c.config.Dial(ctx, host, c.endpoint.port)
-	if _, foreign := errors.AsType[*system.ForeignAddressError](err); foreign {
-		if own := c.addressBook.podHostFor(ctx, address); own != "" {
-			host = own
+	if _, isForeign := errors.AsType[*system.ForeignAddressError](err); isForeign {
+		if hostOfPod := c.addressBook.podHostFor(ctx, address); hostOfPod != "" {
+			host = hostOfPod
 			conn, err = c.config.Dial(ctx, host, c.endpoint.port)
 		}
 	}
@@ -94,4 +95,29 @@ func (c *socketClient) dial(ctx context.Context, _, address string) (net.Conn, e
 		return nil, fmt.Errorf("TLS with %s: %w", host, err)
 	}
 	return secured, nil
+}
+
+// tracingHook creates a span for each request, including the client's own requests. A hook is given no context, so it
+// keeps the context of Connect, through which it finds the activity's current poll.
+type tracingHook struct{ ctx context.Context }
+
+var _ interface {
+	kgo.HookBrokerE2E
+	kgo.HookBrokerConnect
+} = tracingHook{}
+
+func (t tracingHook) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
+	t.record(broker, telemetry.Request{Operation: kmsg.NameForKey(key), Writes: isWrite(key)}, trip.DurationE2E(), trip.Err())
+}
+
+// OnBrokerConnect records a failed connection, for which no request is recorded.
+func (t tracingHook) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration, _ net.Conn, err error) {
+	if err != nil {
+		t.record(broker, telemetry.Request{Operation: "connect"}, took, err)
+	}
+}
+
+func (t tracingHook) record(broker kgo.BrokerMetadata, request telemetry.Request, took time.Duration, err error) {
+	request.System, request.Server, request.Began = "kafka", broker.Host, time.Now().Add(-took)
+	request.Start(t.ctx).End(0, err)
 }

@@ -16,14 +16,14 @@ type configValues map[string]kmsg.DescribeConfigsResponseResourceConfig
 
 func (c configValues) value(key string) string { return ptr.Deref(c[key].Value, "") }
 
-// overridden reports whether the key is set dynamically on this topic or broker, and not inherited.
-func (c configValues) overridden(key string) bool {
+// isOverridden reports whether the key is set dynamically on this topic or broker, and not inherited.
+func (c configValues) isOverridden(key string) bool {
 	return c[key].Source == kmsg.ConfigSourceDynamicTopicConfig || c[key].Source == kmsg.ConfigSourceDynamicBrokerConfig
 }
 
 // override returns the value that is set dynamically on this topic or broker, or "".
 func (c configValues) override(key string) string {
-	if !c.overridden(key) {
+	if !c.isOverridden(key) {
 		return ""
 	}
 	return c.value(key)
@@ -99,7 +99,7 @@ func (c *cluster) alterTopic(ctx context.Context, topic string, changes []config
 	return nil
 }
 
-// alterConfigs changes the settings of a topic or a broker. A topic that has been deleted is no error.
+// alterConfigs changes the settings of a topic or a broker. It returns no error for a topic that has been deleted.
 func (c *cluster) alterConfigs(ctx context.Context, kind kmsg.ConfigResourceType, name string, changes []configChange) error {
 	if len(changes) == 0 {
 		return nil

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// retryTimeout is short because the activity retries too, and can report the error between its attempts.
-	retryTimeout = 2 * time.Second
-	maxAttempts  = 4
+	// retryTimeout is short because the Temporal activity retries too, and can report the error between its attempts.
+	retryTimeout    = 2 * time.Second
+	maxReadAttempts = 4
 )
 
 // System is the system.System for Apache Kafka.
@@ -68,7 +68,7 @@ var (
 // Open connects through the given client. The same answers always lead to the same requests, so that a simulated run is
 // repeatable.
 func Open(config system.ConnectConfig, client Client) system.Cluster {
-	return &cluster{config: config, client: fencedClient{client}}
+	return &cluster{config: config, client: fenceCheckingClient{client}}
 }
 
 // Connect prepares a client. It makes no request to a broker yet.
@@ -97,15 +97,15 @@ func (c *cluster) Close() { c.client.Close() }
 // anyBroker is for reads that any broker can answer.
 func (c *cluster) anyBroker() kmsg.Requestor { return retryingRequestor{c.client} }
 
-// retryingRequestor repeats a read that fails quickly, so that the client tries another broker. The client does not do
-// that by itself when a port-forward hides a refused connection.
+// retryingRequestor repeats a read that has failed quickly, so that the client tries another broker. The client does
+// not retry by itself when a port-forward hides a refused connection.
 type retryingRequestor struct{ kmsg.Requestor }
 
 func (p retryingRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	began := time.Now()
 	for attempt := 1; ; attempt++ {
 		answer, err := p.Requestor.Request(ctx, request)
-		if err == nil || ctx.Err() != nil || attempt == maxAttempts || time.Since(began) > retryTimeout {
+		if err == nil || ctx.Err() != nil || attempt == maxReadAttempts || time.Since(began) > retryTimeout {
 			return answer, err
 		}
 	}

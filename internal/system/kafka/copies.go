@@ -16,11 +16,12 @@ import (
 // peerViews are the views of the other live brokers, by id. Each view includes only that broker's own disk.
 type peerViews map[int32]*view
 
-// Copies counts a replica only if every other live broker agrees that it is in sync. Eligible leader replicas do not
-// count: they have left the ISR, and nothing shows that their logs are still complete.
+// Copies lists the in-sync copies of a broker's partitions. It counts a replica only if every other live broker agrees
+// that the replica is in sync. Eligible leader replicas do not count: they have left the ISR, and nothing shows that
+// their logs are still complete.
 func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
 	// The first answer is used only to find the other brokers, because it may come from the broker in question.
-	first, err := c.metadata(ctx, c.anyBroker())
+	first, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return observed.Copies{}, err
 	}
@@ -30,14 +31,14 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 		if peer == id || views[peer] != nil {
 			continue
 		}
-		own, minimums, err := c.readBrokerView(ctx, peer, c.client.Broker(peer))
+		peerView, minimums, err := c.readBrokerView(ctx, peer, c.client.Broker(peer))
 		if err != nil {
 			return observed.Copies{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
 		for topic, minimum := range minimums {
 			minInSync[topic] = max(minInSync[topic], minimum)
 		}
-		views[peer], queue = own, append(queue, own.liveIDs()...)
+		views[peer], queue = peerView, append(queue, peerView.liveIDs()...)
 	}
 	return views.copiesWithout(id, minInSync)
 }
@@ -46,21 +47,21 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 // may be hidden from Decant.
 func (c *cluster) readBrokerView(ctx context.Context, peer int32, from kmsg.Requestor) (*view, map[string]int, error) {
 	// The disk is read before the metadata. Otherwise a topic created between the two reads would seem hidden.
-	stored, err := readDisk(ctx, from)
+	peerDisk, err := readDisk(ctx, from)
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading the log directories: %w", err)
 	}
-	own, err := c.metadata(ctx, from)
+	peerView, err := c.readMetadata(ctx, from)
 	if err != nil {
 		return nil, nil, err
 	}
-	dropDeletedTopics(ctx, from, stored, own)
-	own.disks = map[int32]disk{peer: stored}
-	if err := cmp.Or(own.checkAllTopicsVisible(), c.checkTopicsVisible(ctx, from)); err != nil {
+	dropDeletedTopics(ctx, from, peerDisk, peerView)
+	peerView.disks = map[int32]disk{peer: peerDisk}
+	if err := cmp.Or(peerView.checkStoredTopicsAreListed(), c.checkMayDescribeAnyTopic(ctx, from)); err != nil {
 		return nil, nil, err
 	}
-	minimums, err := readMinInSync(ctx, from, own)
-	return own, minimums, err
+	minimums, err := readMinInSync(ctx, from, peerView)
+	return peerView, minimums, err
 }
 
 func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observed.Copies, error) {
@@ -70,17 +71,18 @@ func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observ
 	}
 	copies := observed.Copies{BrokerDown: true, ReportedBy: fmt.Sprintf("brokers %v of cluster %s", peers, views[peers[0]].clusterID)}
 	var hosted []*partition
-	versions, found := map[observed.PartitionID]map[int32]*partition{}, map[observed.PartitionID]bool{}
+	partitionByPeer, isHosted := map[observed.PartitionID]map[int32]*partition{}, map[observed.PartitionID]bool{}
 	for _, peer := range peers {
 		if views[peer].isLive(id) {
 			copies.BrokerDown = false
 		}
 		for _, p := range views[peer].partitions {
-			putNested(versions, p.PartitionID, peer, p)
-			// On ZooKeeper, a broker can learn of a death before it learns of the new leaders and their ISRs.
+			putNested(partitionByPeer, p.PartitionID, peer, p)
+			// On ZooKeeper, a peer can learn that the broker is down before it learns of the new leaders and their
+			// ISRs.
 			copies.BrokerDown = copies.BrokerDown && p.leader != id
-			if slices.Contains(p.replicas, id) && !found[p.PartitionID] {
-				hosted, found[p.PartitionID] = append(hosted, p), true
+			if slices.Contains(p.replicas, id) && !isHosted[p.PartitionID] {
+				hosted, isHosted[p.PartitionID] = append(hosted, p), true
 			}
 		}
 	}
@@ -90,17 +92,18 @@ func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observ
 		}
 		copies.Partitions = append(copies.Partitions, observed.Copy{
 			PartitionID: p.PartitionID, Needed: min(minInSync[p.Topic], len(p.replicas)),
-			InSync: slices.DeleteFunc(slices.Clone(peers), func(other int32) bool { return !views.agreeInSync(other, p, versions[p.PartitionID]) }),
+			InSync: slices.DeleteFunc(slices.Clone(peers), func(other int32) bool { return !views.agreeInSync(other, p, partitionByPeer[p.PartitionID]) }),
 		})
 	}
 	return copies, nil
 }
 
-// agreeInSync reports whether a replica is on its broker's disk, and every view shows it in sync under a live leader.
-// Without a leader the ISR proves nothing: its last member stays listed, even after losing its disk.
-func (views peerViews) agreeInSync(replica int32, p *partition, versions map[int32]*partition) bool {
+// agreeInSync reports whether a replica is on its broker's disk, and every view shows the replica in sync under a live
+// leader. Without a leader the ISR proves nothing, because the last broker in an ISR stays listed even after losing its
+// disk.
+func (views peerViews) agreeInSync(replica int32, p *partition, partitionByPeer map[int32]*partition) bool {
 	for peer, v := range views {
-		seen := versions[peer]
+		seen := partitionByPeer[peer]
 		if seen == nil || seen.topicID != p.topicID {
 			return false
 		}
@@ -109,6 +112,6 @@ func (views peerViews) agreeInSync(replica int32, p *partition, versions map[int
 			return false
 		}
 	}
-	_, stored := views[replica].disks[replica].logs[p.PartitionID]
-	return stored
+	_, isOnDisk := views[replica].disks[replica].logs[p.PartitionID]
+	return isOnDisk
 }

@@ -22,16 +22,16 @@ import (
 	"github.com/decant/decant/internal/workload/strimzi"
 )
 
-// A cordon (KIP-1066) keeps new partitions off a broker's log directories. It is a dynamic setting of the broker's id,
-// so it survives the loss of the disk and of the registration. Only that broker can change it, and only while it runs.
-// No proof relies on a cordon.
+// A cordon (KIP-1066) keeps new partitions off a broker's log directories. It is a dynamic setting that belongs to the
+// broker's id, so it survives the loss of the disk and of the broker's registration. Only that broker can change the
+// setting, and only while it runs. No proof relies on a cordon.
 
 const (
 	cordonKey = "cordoned.log.dirs"
-	// firstLogDirsWithCordons is the version of DescribeLogDirs in Kafka 4.3.
-	firstLogDirsWithCordons = 5
-	// firstMetadataWithCordons is the level of metadata.version 4.3-IV0.
-	firstMetadataWithCordons = 30
+	// minLogDirsVersionForCordons is the version of DescribeLogDirs in Kafka 4.3.
+	minLogDirsVersionForCordons = 5
+	// minMetadataLevelForCordons is the level of metadata.version 4.3-IV0.
+	minMetadataLevelForCordons = 30
 )
 
 // replicationFactorKeys are the settings for the replication factors of topics that Kafka may create at any moment.
@@ -40,12 +40,12 @@ var replicationFactorKeys = []string{
 	"transaction.state.log.replication.factor", "share.coordinator.state.topic.replication.factor",
 }
 
-// readCordons marks the cordoned directories of a disk. It reads the setting, because DescribeLogDirs flags a directory
-// only if the setting changed while the broker was running.
+// readCordons sets isCordoned on a disk's directories. It reads cordoned.log.dirs, because DescribeLogDirs reports a
+// cordon only if the setting changed while the broker was running.
 func (c *cluster) readCordons(ctx context.Context, id int32, d disk) error {
 	settings, err := describeBroker(ctx, c.client.Broker(id), id, cordonKey)
 	for i, dir := range d.dirs {
-		d.dirs[i].cordoned = cordonCovers(settings.value(cordonKey), dir.path)
+		d.dirs[i].isCordoned = cordonCovers(settings.value(cordonKey), dir.path)
 	}
 	return err
 }
@@ -55,14 +55,15 @@ func cordonCovers(value, dir string) bool {
 	return slices.ContainsFunc(strings.Split(value, ","), func(entry string) bool { return entry == "*" || path.Clean(entry) == path.Clean(dir) })
 }
 
-// cordon keeps a leaving broker cordoned for as long as the other brokers are enough for any topic. It sets a missing
-// cordon again, because each reconciliation by Strimzi removes the settings that Strimzi did not make.
-func (c *cluster) cordon(ctx context.Context, p movePass, id int32, leaving []int32) error {
-	if p.disks[id].version < firstLogDirsWithCordons {
+// cordon keeps a leaving broker cordoned, as long as enough other brokers remain for every topic's replication factor.
+// It sets the cordon again if it is gone, because each reconciliation by Strimzi removes the settings that Strimzi did
+// not make.
+func (c *cluster) cordon(ctx context.Context, p moveState, id int32, leaving []int32) error {
+	if p.disks[id].version < minLogDirsVersionForCordons {
 		return nil
 	}
 	broker := c.client.Broker(id)
-	if level, err := metadataLevel(ctx, broker); err != nil || level < firstMetadataWithCordons {
+	if level, err := metadataLevel(ctx, broker); err != nil || level < minMetadataLevelForCordons {
 		return err
 	}
 	settings, err := describeBroker(ctx, broker, id, append([]string{cordonKey, "log.dirs", "log.dir"}, replicationFactorKeys...)...)
@@ -79,7 +80,7 @@ func (c *cluster) cordon(ctx context.Context, p movePass, id int32, leaving []in
 	if err := p.undo.save(ctx); err != nil {
 		return err
 	}
-	return ignoreCordonRefusal(c.alterBroker(ctx, id, setCordon(p.undo.Cordons[id].Set)))
+	return ignoreCordonRefusal(c.alterBroker(ctx, id, cordonChanges(p.undo.Cordons[id].Set)))
 }
 
 // hasEnoughBrokersWithout reports whether enough live, uncordoned brokers would remain for the largest replication
@@ -91,10 +92,10 @@ func (v *view) hasEnoughBrokersWithout(leaving []int32, defaults configValues) b
 		needed = max(needed, factor)
 	}
 	for _, p := range v.partitions {
-		needed = max(needed, len(p.target()))
+		needed = max(needed, len(p.finalReplicas()))
 	}
-	open := slices.DeleteFunc(without(v.liveIDs(), leaving), func(id int32) bool { return v.diskErrs[id] != nil || v.disks[id].isCordoned() })
-	return len(open) >= needed
+	uncordoned := slices.DeleteFunc(without(v.liveIDs(), leaving), func(id int32) bool { return v.diskErrs[id] != nil || v.disks[id].isCordoned() })
+	return len(uncordoned) >= needed
 }
 
 // recordCordon records a cordon and the setting's earlier value. It returns false if no cordon needs to be set.
@@ -116,8 +117,8 @@ func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 	return true
 }
 
-// Uncordon is pending until the brokers show that the cordons are gone. It skips an id that is no longer registered,
-// because that id's settings cannot be changed.
+// Uncordon lifts Decant's cordons, and reports Pending until the brokers show that the cordons are gone. It skips a
+// broker that is no longer registered, because that broker's settings cannot be changed.
 func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...int32) (system.Readiness, error) {
 	undo, err := loadUndoEntries(undoLog)
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(undo.Cordons)), func(id int32) bool { return len(only) > 0 && !slices.Contains(only, id) })
@@ -164,9 +165,9 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 	}
 	switch {
 	case stillShown:
-		err = c.alterBroker(ctx, id, setCordon(change.Before))
+		err = c.alterBroker(ctx, id, cordonChanges(change.Before))
 	case current == change.Before: // the read may be stale, or the cluster may have refused the cordon
-		err = ignoreCordonRefusal(c.alterBroker(ctx, id, setCordon(change.Before)))
+		err = ignoreCordonRefusal(c.alterBroker(ctx, id, cordonChanges(change.Before)))
 	}
 	if err != nil {
 		return stillShown, fmt.Errorf("lifting the cordon of the log directories of broker %d: %w", id, err)
@@ -176,10 +177,10 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 	return stillShown, undo.save(ctx)
 }
 
-// strimziCordons returns an obstacle for each broker that replicas cannot return to until Strimzi lifts its cordon.
+// strimziCordonObstacles returns an obstacle for each broker that replicas cannot return to until Strimzi lifts its cordon.
 // Strimzi cordons a broker whose removal it has refused, and lifts the cordon one reconciliation after the removal is
 // cancelled.
-func (c *cluster) strimziCordons(
+func (c *cluster) strimziCordonObstacles(
 	ctx context.Context, v *view, assignments map[observed.PartitionID]placement.TemporaryAssignment,
 ) (obstacles []string, _ error) {
 	originalBrokers := sets.New[int32]()
@@ -201,8 +202,8 @@ func (c *cluster) strimziCordons(
 	return obstacles, nil
 }
 
-// setCordon returns the change that sets cordoned.log.dirs, or that removes it if the value is empty.
-func setCordon(value string) []configChange {
+// cordonChanges returns the change that sets cordoned.log.dirs, or that removes it if the value is empty.
+func cordonChanges(value string) []configChange {
 	if value == "" {
 		return []configChange{{Op: kmsg.IncrementalAlterConfigOpDelete, Name: cordonKey}}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -23,7 +24,7 @@ type disk struct {
 
 // isCordoned reports whether every directory is cordoned, so that Kafka places no new replica on the broker.
 func (d disk) isCordoned() bool {
-	return len(d.dirs) > 0 && lists.All(d.dirs, func(dir logDir) bool { return dir.cordoned })
+	return len(d.dirs) > 0 && lists.All(d.dirs, func(dir logDir) bool { return dir.isCordoned })
 }
 
 func (c *cluster) readDisks(ctx context.Context, v *view) {
@@ -32,12 +33,12 @@ func (c *cluster) readDisks(ctx context.Context, v *view) {
 	var group sync.WaitGroup
 	for id := range v.live {
 		group.Go(func() {
-			read, err := readDisk(ctx, c.client.Broker(id))
-			if err == nil && read.version >= firstLogDirsWithCordons {
-				err = c.readCordons(ctx, id, read)
+			result, err := readDisk(ctx, c.client.Broker(id))
+			if err == nil && result.version >= minLogDirsVersionForCordons {
+				err = c.readCordons(ctx, id, result)
 			}
 			if err == nil {
-				dropDeletedTopics(ctx, c.client.Broker(id), read, v)
+				dropDeletedTopics(ctx, c.client.Broker(id), result, v)
 			}
 			mutex.Lock()
 			defer mutex.Unlock()
@@ -45,7 +46,7 @@ func (c *cluster) readDisks(ctx context.Context, v *view) {
 				v.diskErrs[id] = fmt.Errorf("reading the log directories of broker %d: %w", id, err)
 				return
 			}
-			v.disks[id] = read
+			v.disks[id] = result
 		})
 	}
 	group.Wait()
@@ -62,7 +63,7 @@ func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
 	if len(answer.Dirs) == 0 {
 		return disk{}, errors.New("the broker lists no log directory")
 	}
-	read := disk{logs: map[observed.PartitionID]int64{}, version: answer.Version}
+	result := disk{logs: map[observed.PartitionID]int64{}, version: answer.Version}
 	for _, dir := range answer.Dirs {
 		if err := kerr.ErrorForCode(dir.ErrorCode); err != nil {
 			return disk{}, fmt.Errorf("%s: %w", dir.Dir, err)
@@ -71,16 +72,72 @@ func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
 		for _, topic := range dir.Topics {
 			for _, log := range topic.Partitions {
 				id := observed.PartitionID{Topic: topic.Topic, Index: log.Partition}
-				read.logs[id] = max(read.logs[id], log.Size)
-				described.stored += log.Size
+				result.logs[id] = max(result.logs[id], log.Size)
+				described.logBytes += log.Size
 			}
 		}
-		read.dirs = append(read.dirs, described)
+		result.dirs = append(result.dirs, described)
 	}
-	return read, nil
+	return result, nil
 }
 
 // bytesToCopy returns how much of a partition a broker has yet to copy.
 func (v *view) bytesToCopy(p *partition, id int32) int64 {
 	return max(0, p.bytes-v.disks[id].logs[p.PartitionID])
+}
+
+// logDir is one of a broker's log directories. Kafka reports the size and the free space of its whole file system.
+type logDir struct {
+	path        string
+	total, free int64
+	// logBytes is the total size of the logs in the directory.
+	logBytes   int64
+	isCordoned bool
+}
+
+// isSeparateFrom reports whether the figures prove that two directories are on different file systems.
+func (d logDir) isSeparateFrom(other logDir) bool {
+	// Kafka measures the directories one after the other while it writes, so small differences prove nothing.
+	slack := d.total / 1000
+	return d.total != other.total || max(d.free-other.free, other.free-d.free) > slack || d.logBytes+other.logBytes > d.total-d.free+slack
+}
+
+// usableSpace returns a broker's usable capacity, or nil if the broker does not report it. Kafka places a new replica
+// in the uncordoned directory with the fewest logs, whatever that directory's size. Each directory therefore gets an
+// equal share of the data, and the broker is full when the first file system is full.
+func (v *view) usableSpace(id int32) *observed.Disk {
+	dirs := v.disks[id].dirs
+	if len(dirs) == 0 || slices.ContainsFunc(dirs, func(d logDir) bool { return d.total <= 0 }) {
+		return nil
+	}
+	var usableDirs []int
+	for i, dir := range dirs {
+		if !dir.isCordoned || v.disks[id].isCordoned() {
+			usableDirs = append(usableDirs, i)
+		}
+	}
+	var space *observed.Disk
+	for _, i := range usableDirs {
+		onSameFileSystem := slices.DeleteFunc(slices.Clone(usableDirs), func(j int) bool { return j != i && v.areOnSeparateFileSystems(dirs, i, j) })
+		scale := func(bytes int64) int64 {
+			return int64(min(float64(bytes)*float64(len(usableDirs))/float64(len(onSameFileSystem)), 1<<62))
+		}
+		if total, free := scale(dirs[i].total), scale(dirs[i].free); space == nil {
+			space = &observed.Disk{Total: total, Free: free}
+		} else {
+			space.Total, space.Free = min(space.Total, total), min(space.Free, free)
+		}
+	}
+	return space
+}
+
+// areOnSeparateFileSystems reports whether dirs[i] and dirs[j] are on different file systems. Two identical empty disks
+// look like one file system, so it also accepts proof from any other broker whose directories have the same sizes.
+func (v *view) areOnSeparateFileSystems(dirs []logDir, i, j int) bool {
+	for _, peer := range sortedByKey(v.disks) {
+		if slices.EqualFunc(peer.dirs, dirs, func(a, b logDir) bool { return a.total == b.total }) && peer.dirs[i].isSeparateFrom(peer.dirs[j]) {
+			return true
+		}
+	}
+	return false
 }

@@ -13,15 +13,15 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// CheckEmpty needs every other live broker to agree. A broker that shows the given broker as fenced has read the
-// metadata log up to the fencing. The same answer therefore lists every partition that could have been written to the
-// fenced broker's disk.
+// CheckEmpty reports a broker as empty only if every other live broker agrees. A peer that shows the broker as fenced
+// has read the metadata log up to the fencing. That peer's answer therefore lists every partition that could have been
+// written to the fenced broker's disk.
 func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, error) {
 	v, err := c.readView(ctx)
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	if err := cmp.Or(v.checkAllTopicsVisible(), c.checkTopicsVisible(ctx, c.anyBroker())); err != nil {
+	if err := cmp.Or(v.checkStoredTopicsAreListed(), c.checkMayDescribeAnyTopic(ctx, c.anyBroker())); err != nil {
 		return system.EmptyCheck{}, err
 	}
 	peers := without(v.liveIDs(), []int32{id})
@@ -30,35 +30,35 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	}
 	views := []*view{v}
 	for _, peer := range peers {
-		own, err := c.metadata(ctx, c.client.Broker(peer))
+		peerView, err := c.readMetadata(ctx, c.client.Broker(peer))
 		if err != nil {
 			return system.EmptyCheck{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
-		views = append(views, own)
+		views = append(views, peerView)
 	}
 	return checkEmptyIn(id, peers, views), nil
 }
 
 func checkEmptyIn(id int32, peers []int32, views []*view) system.EmptyCheck {
-	fenced := true
+	isFenced := true
 	for _, v := range views {
 		for _, p := range v.partitions {
 			if slices.Contains(p.replicas, id) {
 				return system.EmptyCheck{Evidence: fmt.Sprintf("%s is assigned to broker %d", p, id)}
 			}
 		}
-		fenced = fenced && !v.isLive(id)
+		isFenced = isFenced && !v.isLive(id)
 	}
 	evidence := fmt.Sprintf("brokers %v of cluster %s each list none of the %d partitions on broker %d",
 		peers, views[0].clusterID, len(views[0].partitions), id)
-	if fenced {
+	if isFenced {
 		evidence += ", and show it fenced"
 	}
-	return system.EmptyCheck{Empty: true, OutOfService: fenced, Evidence: evidence}
+	return system.EmptyCheck{Empty: true, OutOfService: isFenced, Evidence: evidence}
 }
 
-// Unregister keeps Kafka from placing new partitions on a broker that is gone. It proves the broker empty and fenced
-// first, because Kafka itself checks nothing.
+// Unregister removes the registration of a broker that is gone, so that Kafka places no new partitions on it. It first
+// proves the broker empty and fenced, because Kafka itself checks nothing.
 func (c *cluster) Unregister(ctx context.Context, id int32) error {
 	result, err := c.CheckEmpty(ctx, id)
 	if err != nil {
@@ -67,12 +67,12 @@ func (c *cluster) Unregister(ctx context.Context, id int32) error {
 	if !result.Empty || !result.OutOfService {
 		return fmt.Errorf("broker %d cannot be unregistered, because it is running or has replicas: %s", id, result.Evidence)
 	}
-	v, err := c.metadata(ctx, c.anyBroker())
+	v, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return err
 	}
 	// A registration in ZooKeeper ends with the broker's session.
-	if via, err := c.findForwarder(ctx, v); err != nil || !via.kraft {
+	if forwarder, err := c.findForwarder(ctx, v); err != nil || !forwarder.usesKRaft {
 		return err
 	}
 	request := kmsg.NewPtrUnregisterBrokerRequest()

@@ -6,7 +6,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -16,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload/strimzi"
@@ -37,52 +40,52 @@ func hasExplicitIdentity(settings system.Settings) bool {
 
 // findEndpoint uses what the settings give, and takes the rest from Strimzi's resources or from the broker's own
 // configuration.
-func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) (given endpoint, err error) {
+func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) (configured endpoint, err error) {
 	settings, strimziCluster := config.Settings, strimzi.ClusterOf(pod)
 	switch {
 	case strimziCluster != "" && !hasExplicitIdentity(settings):
 		return strimziEndpoint(ctx, config, strimziCluster)
 	case settings.KafkaUser != "":
-		return given, errors.New("the cluster's entry in the configuration names a kafkaUser, but Strimzi does not run its pods")
+		return configured, errors.New("the cluster's entry in the configuration names a kafkaUser, but Strimzi does not run its pods")
 	}
-	given.port = cmp.Or(settings.Port, guessPort(pod))
-	given.tls, err = config.ConfiguredTLS(ctx)
+	configured.port = cmp.Or(settings.Port, guessClientPort(pod))
+	configured.tls, err = config.ConfiguredTLS(ctx)
 	if err == nil {
-		given.login, err = config.ConfiguredLogin(ctx)
+		configured.login, err = config.ConfiguredLogin(ctx)
 	}
 	if err != nil || strimziCluster != "" {
-		return given, err
+		return configured, err
 	}
 	server := readServerConfig(ctx, config, pod)
-	// A missing or forbidden file will stay unreadable. Any other error may pass, and that file may show the only
-	// usable listener.
+	// A missing or forbidden file will stay unreadable, so go on without it. Any other error may be temporary, and the
+	// unread file may describe the only usable listener, so fail.
 	if err := server.readErr; err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
-		return given, err
+		return configured, err
 	}
-	switch best, err := server.bestEndpoint(ctx, settings, given); {
+	switch best, err := server.bestEndpoint(ctx, settings, configured); {
 	case best.port != 0:
 		return best, nil
 	case settings.Port != 0 || settings.TLS != nil || settings.Auth != nil:
-		return given, nil // the settings may be right although the pod does not confirm them
+		return configured, nil // the settings may be right although the pod does not confirm them
 	default:
-		return given, err
+		return configured, err
 	}
 }
 
 // candidateListeners returns the listeners that match the settings.
 func candidateListeners(all []listener, settings system.Settings, guessedPort int) []listener {
-	fitting := lists.Filter(all, func(l listener) bool {
+	matching := lists.Filter(all, func(l listener) bool {
 		if settings.Port != 0 {
 			return l.port == settings.Port
 		}
-		return (settings.Auth == nil || l.sasl) && (settings.TLS == nil || l.tls)
+		return (settings.Auth == nil || l.usesSASL) && (settings.TLS == nil || l.usesTLS)
 	})
-	// Credentials without a port are meant for the usual port.
-	usual, hasUsual := lists.Find(fitting, func(l listener) bool { return l.port == guessedPort })
+	// Settings that give credentials but no port are meant for the guessed port, if a listener has that port.
+	usual, hasUsual := lists.Find(matching, func(l listener) bool { return l.port == guessedPort })
 	if hasUsual && (settings.TLS != nil || settings.Auth != nil) {
 		return []listener{usual}
 	}
-	return fitting
+	return matching
 }
 
 // rightsLevel ranks identities by how likely they are to have the rights that Decant needs.
@@ -95,13 +98,13 @@ const (
 	allRights
 )
 
-// bestEndpoint returns the first usable listener with the highest rightsLevel. If no listener is usable, reasons
-// explains each one.
-func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Settings, given endpoint) (best endpoint, reasons error) {
+// bestEndpoint returns the first usable listener with the highest rightsLevel. If no listener is usable, the error
+// gives the reason for each listener.
+func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Settings, configured endpoint) (best endpoint, reasons error) {
 	all, highest := c.listeners(ctx), rightsLevel(-1)
-	interBroker, _ := lists.Find(all, func(l listener) bool { return l.interBroker })
-	for _, l := range candidateListeners(all, settings, given.port) {
-		candidate, rights, err := c.completeEndpoint(ctx, l, interBroker, given)
+	interBroker, _ := lists.Find(all, func(l listener) bool { return l.isInterBroker })
+	for _, l := range candidateListeners(all, settings, configured.port) {
+		candidate, rights, err := c.completeEndpoint(ctx, l, interBroker, configured)
 		switch {
 		case err != nil && reasons == nil:
 			reasons = fmt.Errorf("the broker pods show no listener that Decant can use: %s on port %d %w", l.name, l.port, err)
@@ -120,7 +123,7 @@ func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Setting
 // lacks. Its error is a phrase that follows the listener's name.
 func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker listener, result endpoint) (_ endpoint, rights rightsLevel, err error) {
 	result.port, rights = l.port, c.rightsOf(ctx, "ANONYMOUS")
-	if l.tls && result.tls == nil {
+	if l.usesTLS && result.tls == nil {
 		if result.tls, err = c.discoverTLS(ctx, l); err != nil {
 			return result, rights, fmt.Errorf("needs TLS, and %w", err)
 		}
@@ -129,7 +132,7 @@ func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker list
 			rights = max(c.rightsOf(ctx, result.tls.Certificates[0].Leaf.Subject.String()), brokerRights)
 		}
 	}
-	if !l.sasl || result.login != nil {
+	if !l.usesSASL || result.login != nil {
 		return result, rights, nil
 	}
 	logins, err := c.logins(ctx, l, interBroker)
@@ -150,8 +153,8 @@ func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker list
 }
 
 func (c *serverConfig) rightsOf(ctx context.Context, user string) rightsLevel {
-	supers := strings.Split(c.getOptional(ctx, "super.users"), ";")
-	isSuper := slices.ContainsFunc(supers, func(principal string) bool { return strings.TrimSpace(principal) == "User:"+user })
+	superUsers := strings.Split(c.getOptional(ctx, "super.users"), ";")
+	isSuper := slices.ContainsFunc(superUsers, func(principal string) bool { return strings.TrimSpace(principal) == "User:"+user })
 	if isSuper || c.getOptional(ctx, "authorizer.class.name") == "" {
 		return allRights
 	}
@@ -178,11 +181,95 @@ func (e endpoint) mechanism() sasl.Mechanism {
 	return auth.AsSha512Mechanism()
 }
 
-// seedHost returns the name under which the client first dials a pod. The pod's certificate must have that name.
-func seedHost(pod *corev1.Pod) string {
+// podHost returns the DNS name under which the client dials a pod. The pod's certificate must have that name.
+func podHost(pod *corev1.Pod) string {
 	host := system.DNSName(pod)
 	if strimzi.IsBroker(pod) {
 		return strings.TrimSuffix(host, ".cluster.local") // Strimzi's certificates have this name in every cluster domain
 	}
 	return host
+}
+
+// listener is a listener for clients or for other brokers.
+type listener struct {
+	name              string
+	port              int
+	usesTLS, usesSASL bool
+	// isInterBroker is true of the listener that the brokers use. isExternal is true of a listener for clients outside
+	// Kubernetes.
+	isInterBroker, isExternal bool
+}
+
+// keys returns the keys that can configure a setting for this listener, the most specific first.
+func (l listener) keys(key string) []string { return []string{l.ownKey(key), key} }
+
+func (l listener) ownKey(key string) string {
+	return normalizeKey("listener.name." + l.name + "." + key)
+}
+
+// listenerPattern matches NAME://HOST:PORT. It does not match a port that a script computes.
+var listenerPattern = regexp.MustCompile(`(\w+)://([^,]*):(\d+)\s*(?:,|$)`)
+
+// listeners returns the listeners in order of preference: those for clients inside Kubernetes, the inter-broker
+// listener, and then the external ones.
+func (c *serverConfig) listeners(ctx context.Context) (all []listener) {
+	advertised := c.getOptional(ctx, advertisedKey)
+	interBroker := cmp.Or(c.getOptional(ctx, interBrokerKey), c.getOptional(ctx, "security.inter.broker.protocol"), "PLAINTEXT")
+	controllerListeners := c.getOptional(ctx, "controller.listener.names") + "," + c.getOptional(ctx, "control.plane.listener.name")
+	protocols, hosts := map[string]string{}, map[string]string{}
+	for _, pair := range splitList(strings.ToUpper(c.getOptional(ctx, protocolsKey))) {
+		name, protocol, _ := strings.Cut(pair, ":")
+		protocols[name] = protocol
+	}
+	for _, match := range listenerPattern.FindAllStringSubmatch(advertised, -1) {
+		hosts[strings.ToUpper(match[1])] = match[2]
+	}
+	// Confluent's images listen on the advertised ports unless listeners is set.
+	for _, match := range listenerPattern.FindAllStringSubmatch(cmp.Or(c.getOptional(ctx, listenersKey), advertised), -1) {
+		name := strings.ToUpper(match[1])
+		if slices.Contains(splitList(strings.ToUpper(controllerListeners)), name) || name == "CONTROLLER" {
+			continue
+		}
+		protocol := cmp.Or(protocols[name], name)
+		port, _ := strconv.Atoi(match[3]) // the pattern matches only digits
+		all = append(all, listener{
+			name: name, port: port, usesTLS: protocol == "SSL" || protocol == "SASL_SSL", usesSASL: strings.HasPrefix(protocol, "SASL_"),
+			isInterBroker: strings.EqualFold(name, interBroker), isExternal: isExternal(name, hosts[name], c.containers[0].Pod),
+		})
+	}
+	slices.SortStableFunc(all, func(a, b listener) int { return a.rank() - b.rank() })
+	return all
+}
+
+func (l listener) rank() int {
+	switch {
+	case l.isExternal:
+		return 2
+	case l.isInterBroker:
+		return 1
+	}
+	return 0
+}
+
+func isExternal(name, host string, pod *corev1.Pod) bool {
+	isLiteralHost := host != "" && !strings.Contains(host, "$") && !strings.Contains(host, "placeholder")
+	return strings.Contains(name, "EXTERNAL") || strings.Contains(name, "OUTSIDE") || isLiteralHost && !inventory.HasAddress(pod, host)
+}
+
+// guessClientPort returns the most likely client port of a pod that shows no listeners. Confluent for Kubernetes uses 9092
+// for external clients, so there the internal port is preferred.
+func guessClientPort(pod *corev1.Pod) int {
+	ports := slices.DeleteFunc(slices.Clone(fingerprint.ServerContainer(pod).Ports), func(port corev1.ContainerPort) bool {
+		return system.IsHTTPPort(port) || isControllerPort(port)
+	})
+	internal := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return strings.HasSuffix(port.Name, "internal") })
+	switch usual := usualClientPort(pod); {
+	case internal >= 0 && (usual == 0 || pod.Labels[system.ConfluentTypeLabel] != ""):
+		return int(ports[internal].ContainerPort)
+	case usual != 0:
+		return usual
+	case len(ports) > 0:
+		return int(ports[0].ContainerPort)
+	}
+	return defaultPort
 }

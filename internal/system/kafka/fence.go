@@ -3,6 +3,8 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -11,20 +13,20 @@ import (
 	"github.com/decant/decant/internal/fence"
 )
 
-// unansweredHook records each attempt at a write that got no answer, which the client's own retries would hide. A hook
-// is given no context, so it keeps the context of Connect.
+// unansweredHook records each attempt at a write that got no answer, which the client's own retries would hide. kgo
+// gives a hook no context, so the hook keeps the context of Connect.
 type unansweredHook struct{ ctx context.Context }
 
 var _ kgo.HookBrokerE2E = unansweredHook{}
 
-func (d unansweredHook) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
+func (hook unansweredHook) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
 	if isWrite(key) && trip.BytesWritten > 0 && trip.Err() != nil {
-		fence.RecordUnanswered(d.ctx)
+		fence.RecordUnanswered(hook.ctx)
 	}
 }
 
-// recordUnansweredOnTimeout records a write that the caller or the controller stopped waiting for. unansweredHook
-// cannot see those cases. It returns err unchanged.
+// recordUnansweredOnTimeout records a write as unanswered if the caller or Kafka's controller stopped waiting for it,
+// which unansweredHook cannot see. It returns err unchanged.
 func recordUnansweredOnTimeout(ctx context.Context, err error) error {
 	if errors.Is(err, kerr.RequestTimedOut) || err != nil && ctx.Err() != nil {
 		fence.RecordUnanswered(ctx)
@@ -32,22 +34,31 @@ func recordUnansweredOnTimeout(ctx context.Context, err error) error {
 	return err
 }
 
-// fencedClient checks the fence before each request that changes the cluster.
-type fencedClient struct{ Client }
+// fenceCheckingClient calls fence.Check before each request that changes the cluster.
+type fenceCheckingClient struct{ Client }
 
-func (c fencedClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
-	return fencedRequestor{c.Client}.Request(ctx, request)
+func (c fenceCheckingClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	return fenceCheckingRequestor{c.Client}.Request(ctx, request)
 }
 
-func (c fencedClient) Broker(id int32) kmsg.Requestor { return fencedRequestor{c.Client.Broker(id)} }
+func (c fenceCheckingClient) Broker(id int32) kmsg.Requestor {
+	return fenceCheckingRequestor{c.Client.Broker(id)}
+}
 
-type fencedRequestor struct{ next kmsg.Requestor }
+type fenceCheckingRequestor struct{ next kmsg.Requestor }
 
-func (r fencedRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+func (r fenceCheckingRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	if isWrite(request.Key()) {
 		if err := fence.Check(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return r.next.Request(ctx, request)
+}
+
+// readPrefixes are the prefixes of the names of the requests that change nothing.
+var readPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
+
+func isWrite(key int16) bool {
+	return !slices.ContainsFunc(readPrefixes, func(prefix string) bool { return strings.HasPrefix(kmsg.NameForKey(key), prefix) })
 }

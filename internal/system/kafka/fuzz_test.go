@@ -154,14 +154,14 @@ func (l frozenLeader) Request(context.Context, kmsg.Request) (kmsg.Response, err
 // FuzzQuorumReplies repeats one answer, as a leader does whose followers have all stopped. Whatever the answer is, no
 // follower may count as caught up.
 func FuzzQuorumReplies(f *testing.F) {
-	level := func(id int32, fetched int64) replica {
-		return replica{ReplicaID: id, LogEndOffset: 100, LastFetchTimestamp: fetched, LastCaughtUpTimestamp: fetched}
+	level := func(id int32, fetched int64) quorumReplica {
+		return quorumReplica{ReplicaID: id, LogEndOffset: 100, LastFetchTimestamp: fetched, LastCaughtUpTimestamp: fetched}
 	}
 	var answers [][]byte
-	for _, observer := range []replica{level(0, 9000), level(2, 9000)} {
+	for _, observer := range []quorumReplica{level(0, 9000), level(2, 9000)} {
 		answers = append(answers, encodeResponse(&kmsg.DescribeQuorumResponse{Topics: []kmsg.DescribeQuorumResponseTopic{{
 			Topic: metadataTopic, Partitions: []kmsg.DescribeQuorumResponseTopicPartition{{
-				LeaderID: 1, HighWatermark: 100, CurrentVoters: []replica{level(1, 9900), level(2, 9800), level(3, 9700)}, Observers: []replica{observer},
+				LeaderID: 1, HighWatermark: 100, CurrentVoters: []quorumReplica{level(1, 9900), level(2, 9800), level(3, 9700)}, Observers: []quorumReplica{observer},
 			}},
 		}}}, quorumVersion))
 	}

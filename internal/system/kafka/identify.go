@@ -35,7 +35,8 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	}
 	registered, isRegistered := lists.Find(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return inventory.HasAddress(pod, b.Host) })
 	if !isRegistered || answer.ClusterID == nil {
-		return observed.Identity{}, fmt.Errorf("no unfenced broker advertises the DNS name or the IP address of %s on the listener that Decant uses", pod.Name)
+		return observed.Identity{}, fmt.Errorf(
+			"no unfenced broker advertises the DNS name or the IP address of %s on the listener that Decant uses", pod.Name)
 	}
 	id := registered.NodeID
 	keys := []string{"node.id", "broker.id", "log.dirs", "log.dir", listenersKey, advertisedKey, "controller.listener.names"}
@@ -43,28 +44,28 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	if err != nil {
 		return observed.Identity{}, err
 	}
-	kraft, err := usesKRaft(settings)
+	isKRaft, err := usesKRaft(settings)
 	if err != nil {
 		return observed.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)
 	}
 	key := "broker.id"
-	if kraft {
+	if isKRaft {
 		key = "node.id"
 	}
 	// If ZooKeeper generated the id, broker.id is -1.
-	if own := settings.value(key); own != fmt.Sprint(id) && (kraft || own != "-1") {
-		return observed.Identity{}, fmt.Errorf("broker %d is registered at the address of %s, whose %s is %q", id, pod.Name, key, own)
+	if configuredID := settings.value(key); configuredID != fmt.Sprint(id) && (isKRaft || configuredID != "-1") {
+		return observed.Identity{}, fmt.Errorf("broker %d is registered at the address of %s, whose %s is %q", id, pod.Name, key, configuredID)
 	}
 	identity := observed.Identity{ClusterID: *answer.ClusterID, BrokerID: id}
 	identity.DataDirs = splitList(cmp.Or(settings.value("log.dirs"), settings.value("log.dir")))
 	listeners := cmp.Or(settings.value(advertisedKey), settings.value(listenersKey))
 	identity.Advertised = advertisedToClients(listeners, settings.value("controller.listener.names"))
-	if !kraft || hasFixedDirectoryID(pod) {
+	if !isKRaft || hasFixedDirectoryID(pod) {
 		return identity, nil
 	}
 	quorum, err := describeQuorum(ctx, self)
 	if err == nil {
-		identity.DiskID, err = quorum.diskOf(id)
+		identity.DiskID, err = quorum.directoryIDOf(id)
 	}
 	if err != nil {
 		return observed.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)

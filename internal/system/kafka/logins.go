@@ -13,8 +13,8 @@ import (
 
 // This file finds logins in a broker's own configuration.
 
-// passwordMechanisms has PLAIN first, because the configuration has the current PLAIN passwords. A SCRAM user keeps the
-// password that it was created with.
+// passwordMechanisms lists PLAIN first, because a broker's configuration always has the current PLAIN passwords. A
+// SCRAM user keeps the password that it was created with, which may differ from the configured one.
 var passwordMechanisms = []string{system.Plain, system.ScramSHA512, system.ScramSHA256}
 
 // mechanisms returns the SASL mechanisms that the listener has enabled. By default, Bitnami's image enables every
@@ -40,14 +40,15 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 			continue
 		}
 		add := func(user, password string, isBrokerLogin bool) {
-			if user != "" && password != "" && !placeholder.MatchString(password) {
+			if user != "" && password != "" && !passwordPlaceholder.MatchString(password) {
 				all = append(all, discoveredLogin{system.Login{User: user, Password: password, Mechanism: mechanism}, isBrokerLogin})
 			}
 		}
 		options, err := c.jaasOptions(ctx, l, mechanism)
 		brokerOptions, _ := c.jaasOptions(ctx, interBroker, mechanism) // an error is reported when that listener is tried
-		// SCRAM users belong to the cluster, and PLAIN users to a listener.
-		if l.interBroker || mechanism != system.Plain || options[usersFile] != "" && options[usersFile] == brokerOptions[usersFile] {
+		// The brokers' own login works on another listener only if the two listeners share their users. SCRAM users
+		// belong to the whole cluster, but PLAIN users belong to a listener or to a file of users.
+		if l.isInterBroker || mechanism != system.Plain || options[usersFileOption] != "" && options[usersFileOption] == brokerOptions[usersFileOption] {
 			add(brokerOptions["username"], brokerOptions["password"], true)
 		}
 		users, usersErr := c.plainUsers(ctx, options)
@@ -62,13 +63,13 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 	return all, firstErr
 }
 
-// placeholder matches a password that Bitnami's init container replaces, or a variable that only a script can expand.
-var placeholder = regexp.MustCompile(`-placeholder(-\d+)?$|^\$[{(].*[})]$`)
+// passwordPlaceholder matches a password that Bitnami's init container replaces, or a variable that only a script can expand.
+var passwordPlaceholder = regexp.MustCompile(`-placeholder(-\d+)?$|^\$[{(].*[})]$`)
 
 // addBitnamiLogins calls add for each login that Bitnami's variables give for the listener.
 func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add func(user, password string, isBrokerLogin bool)) error {
 	usersVariable, passwordsVariable := "KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS"
-	if l.interBroker {
+	if l.isInterBroker {
 		usersVariable, passwordsVariable = "KAFKA_INTER_BROKER_USER", "KAFKA_INTER_BROKER_PASSWORD"
 	}
 	users, err := c.bitnamiVariable(ctx, usersVariable)
@@ -76,7 +77,7 @@ func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add fun
 		return err
 	}
 	passwords, err := c.bitnamiVariable(ctx, passwordsVariable)
-	if l.interBroker { // a single login, and not a list
+	if l.isInterBroker { // a single login, and not a list
 		add(users, passwords, true)
 		return err
 	}
@@ -88,8 +89,8 @@ func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add fun
 	return err
 }
 
-// usersFile is the option that names the file of users for Confluent's login module.
-const usersFile = "config_path"
+// usersFileOption is the option that names the file of users for Confluent's login module.
+const usersFileOption = "config_path"
 
 // plainUsers maps the names of the users that a listener's login module accepts to their passwords.
 func (c *serverConfig) plainUsers(ctx context.Context, options map[string]string) (map[string]string, error) {
@@ -99,10 +100,10 @@ func (c *serverConfig) plainUsers(ctx context.Context, options map[string]string
 			users[user] = password
 		}
 	}
-	if options[usersFile] == "" {
+	if options[usersFileOption] == "" {
 		return users, nil
 	}
-	content, err := c.file(ctx, options[usersFile])
+	content, err := c.readFile(ctx, options[usersFileOption])
 	var file struct {
 		Keys map[string]struct {
 			Secret string `json:"hashed_secret"`
@@ -143,7 +144,7 @@ func (c *serverConfig) jaasFromFile(ctx context.Context, l listener, mechanism s
 	if flag == nil || !c.containers[0].IsMounted(flag[1]) {
 		return "", nil
 	}
-	text, err := c.text(ctx, flag[1])
+	text, err := c.readText(ctx, flag[1])
 	sections := map[string]string{}
 	for _, match := range jaasSection.FindAllStringSubmatch(text, -1) {
 		sections[match[1]] = match[2]

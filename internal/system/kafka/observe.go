@@ -3,10 +3,12 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
@@ -20,13 +22,13 @@ const minInSyncKey = "min.insync.replicas"
 func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	v, err := c.readView(ctx)
 	if err == nil {
-		err = cmp.Or(c.checkReleases(v), c.checkTopicsVisible(ctx, c.anyBroker()))
+		err = cmp.Or(c.checkReleaseOfEachBroker(v), c.checkMayDescribeAnyTopic(ctx, c.anyBroker()))
 	}
 	if err != nil {
 		return observed.Cluster{}, err
 	}
-	state := v.state()
-	if err := v.checkAllTopicsVisible(); err != nil {
+	state := v.toObserved()
+	if err := v.checkStoredTopicsAreListed(); err != nil {
 		state.Unhealthy = append(state.Unhealthy, err.Error())
 	}
 	pods, err := c.config.BrokerPods(ctx)
@@ -44,15 +46,15 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	for i, p := range state.Partitions {
 		state.Partitions[i].MinInSync = minInSync[p.Topic]
 	}
-	via, err := c.findForwarder(ctx, v)
+	forwarder, err := c.findForwarder(ctx, v)
 	if err == nil {
-		state.Balancers, err = c.balancers(ctx, via, v, &pods[0])
+		state.Balancers, err = c.findBalancers(ctx, forwarder, v, &pods[0])
 	}
 	if err == nil {
-		state.Voters, err = c.voters(ctx, via)
+		state.Voters, err = c.readVoters(ctx, forwarder)
 	}
 	if err == nil {
-		err = c.addFenced(ctx, &state, pods)
+		err = c.addFencedBrokers(ctx, &state, pods)
 	}
 	return state, err
 }
@@ -71,13 +73,12 @@ func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[strin
 	return minimums, nil
 }
 
-// state converts the view to an observed.Cluster.
-func (v *view) state() observed.Cluster {
+func (v *view) toObserved() observed.Cluster {
 	state := observed.Cluster{ID: v.clusterID, SystemRules: Rules{}}
 	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, sets.KeySet(v.live)
 	for _, p := range v.partitions {
 		state.Partitions = append(state.Partitions, observed.Partition{
-			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Observers: p.observers, Moving: p.reassigning, Bytes: p.bytes,
+			PartitionID: p.PartitionID, Replicas: p.finalReplicas(), Lagging: p.lagging(), Observers: p.observers, Moving: p.isReassigning, Bytes: p.bytes,
 		})
 		for _, id := range p.adding {
 			incoming[id] += v.bytesToCopy(p, id)
@@ -95,7 +96,7 @@ func (v *view) state() observed.Cluster {
 			broker.UncordonCommand = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]",
 				bootstrapServer(v), id, cordonKey)
 		}
-		if space := v.space(id); space != nil {
+		if space := v.usableSpace(id); space != nil {
 			broker.Disk = &observed.Disk{Free: space.Free - incoming[id], Total: space.Total}
 		}
 		state.Brokers = append(state.Brokers, broker)
@@ -128,4 +129,66 @@ func (v *view) problems() []string {
 	add("no leader for ", leaderless)
 	add("under-replicated: ", lagging)
 	return problems
+}
+
+// minDescribeClusterVersionForFenced is the version of DescribeCluster in Kafka 4.0.
+const minDescribeClusterVersionForFenced = 2
+
+// addFencedBrokers adds the fenced brokers, which Metadata omits, to the state. If the cluster cannot list fenced
+// brokers, it adds the reason instead.
+func (c *cluster) addFencedBrokers(ctx context.Context, state *observed.Cluster, pods []corev1.Pod) error {
+	if len(state.Voters) == 0 {
+		state.WhyFencedUnknown = "Kafka on ZooKeeper forgets the address of a broker that stops, " +
+			"so Decant cannot prove that another broker has replaced it"
+		return nil
+	}
+	answer, err := c.registeredBrokers(ctx)
+	if err == nil {
+		addFencedBrokersFrom(state, answer, pods)
+	}
+	return err
+}
+
+func addFencedBrokersFrom(state *observed.Cluster, answer *kmsg.DescribeClusterResponse, pods []corev1.Pod) {
+	if answer.Version < minDescribeClusterVersionForFenced {
+		state.WhyFencedUnknown = "Kafka before 4.0 does not list fenced brokers, " +
+			"so Decant cannot prove that one has been replaced, and does not see one that has no replica"
+		return
+	}
+	for _, registered := range answer.Brokers {
+		// The answers to Metadata and DescribeCluster may differ in age. A broker counts as live if either shows it
+		// live.
+		if listed, _ := state.Broker(registered.NodeID); !registered.IsFenced || listed.Alive {
+			continue
+		}
+		state.Fenced = append(state.Fenced, observed.Broker{
+			ID: registered.NodeID, Host: registered.Host, Rack: ptr.Deref(registered.Rack, ""), Pod: system.PodNameAt(pods, registered.Host),
+		})
+	}
+}
+
+// registeredBrokers calls describeCluster on any broker, and checks that the answer is from this cluster.
+func (c *cluster) registeredBrokers(ctx context.Context) (*kmsg.DescribeClusterResponse, error) {
+	answer, err := describeCluster(ctx, c.anyBroker())
+	if err != nil {
+		return nil, err
+	}
+	return answer, c.config.CheckID(answer.ClusterID)
+}
+
+// describeCluster lists the registered brokers. From Kafka 4.0 on, that includes the fenced brokers.
+func describeCluster(ctx context.Context, from kmsg.Requestor) (*kmsg.DescribeClusterResponse, error) {
+	request := kmsg.NewPtrDescribeClusterRequest()
+	request.IncludeFencedBrokers = true
+	answer, err := request.RequestWith(ctx, from)
+	if err == nil {
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err == nil && len(answer.Brokers) == 0 {
+		err = errors.New("the answer lists no broker")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listing the registered brokers: %w", err)
+	}
+	return answer, nil
 }

@@ -73,7 +73,7 @@ func (peers *fakePeers) connect(t *testing.T) *cluster {
 	t.Cleanup(client.Close)
 	pods := &addressBook{}
 	for host := range peers.byHost {
-		pods.seeds = append(pods.seeds, corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: host}})
+		pods.initialPods = append(pods.initialPods, corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: host}})
 	}
 	c.client = &socketClient{client: client, endpoint: endpoint{port: defaultPort}, options: options, addressBook: pods}
 	return c
@@ -204,7 +204,7 @@ func TestFencedBrokersAreReadOnlyFromTheRecordedCluster(t *testing.T) {
 	for registry, fenced := range map[string]int{"recorded": 1, "other": 0} {
 		peers, state := newFakePeers(), observed.Cluster{Voters: []model.Voter{{ID: 100}}}
 		peers.registry = registry
-		err := peers.connect(t).addFenced(t.Context(), &state, nil)
+		err := peers.connect(t).addFencedBrokers(t.Context(), &state, nil)
 		assert.Equal(t, fenced == 0, err != nil, err)
 		assert.Len(t, state.Fenced, fenced)
 	}

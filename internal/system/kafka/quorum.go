@@ -18,21 +18,21 @@ const (
 	metadataTopic = "__cluster_metadata"
 	// quorumTimeout limits a request, which a broker leaves unanswered while the controllers have no leader.
 	quorumTimeout = 8 * time.Second
-	// staleMillis is the silence after which a replica counts as down. A healthy replica fetches at least twice a
-	// second.
+	// staleMillis is how long a replica may go without fetching before it counts as down. A healthy replica fetches at
+	// least twice a second.
 	staleMillis = 5000
 	maxSamples  = 40
 	samplePause = 60 * time.Millisecond
 )
 
-type replica = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
+type quorumReplica = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
 
-// directory identifies a disk. It is zero for the voters of a static quorum, and before Kafka 3.9.
-type directory [16]byte
+// directoryID identifies a disk. It is zero for the voters of a static quorum, and before Kafka 3.9.
+type directoryID [16]byte
 
 // String returns the id as it appears in meta.properties, or "" for the zero id.
-func (d directory) String() string {
-	if d == (directory{}) {
+func (d directoryID) String() string {
+	if d == (directoryID{}) {
 		return ""
 	}
 	return base64.RawURLEncoding.EncodeToString(d[:])
@@ -40,18 +40,18 @@ func (d directory) String() string {
 
 type replicaKey struct {
 	id        int32
-	directory directory
+	directory directoryID
 }
 
-func keyOf(r replica) replicaKey { return replicaKey{r.ReplicaID, r.ReplicaDirectoryID} }
+func keyOf(r quorumReplica) replicaKey { return replicaKey{r.ReplicaID, r.ReplicaDirectoryID} }
 
 // quorumState is what the leader of the KRaft quorum knows about each replica's last fetch.
 type quorumState struct {
 	kmsg.DescribeQuorumResponseTopicPartition
 	// nodes are the voters' addresses, from Kafka 3.9 on.
 	nodes []kmsg.DescribeQuorumResponseNode
-	// hasDirectories is false before Kafka 3.9.
-	hasDirectories bool
+	// hasDirectoryIDs is false before Kafka 3.9.
+	hasDirectoryIDs bool
 }
 
 func describeQuorum(ctx context.Context, from kmsg.Requestor) (quorumState, error) {
@@ -76,26 +76,27 @@ func describeQuorum(ctx context.Context, from kmsg.Requestor) (quorumState, erro
 	return quorum, nil
 }
 
-func (q quorumState) replicas() []replica { return slices.Concat(q.CurrentVoters, q.Observers) }
+func (q quorumState) replicas() []quorumReplica { return slices.Concat(q.CurrentVoters, q.Observers) }
 
-func (q quorumState) voter(id int32) (replica, bool) {
-	return lists.Find(q.CurrentVoters, func(r replica) bool { return r.ReplicaID == id })
+func (q quorumState) voter(id int32) (quorumReplica, bool) {
+	return lists.Find(q.CurrentVoters, func(r quorumReplica) bool { return r.ReplicaID == id })
 }
 
-// isRecent compares a timestamp with the leader's own timestamp, which is the leader's clock at the time of the answer.
+// isRecent reports whether a timestamp is less than staleMillis old. It measures against the leader's own timestamp,
+// which is the leader's clock at the time of the answer.
 func (q quorumState) isRecent(timestamp int64) bool {
 	leader, hasLeader := q.voter(q.LeaderID)
 	return hasLeader && timestamp > 0 && leader.LastCaughtUpTimestamp-timestamp < staleMillis
 }
 
-// diskOf returns the directory id with which a running broker fetches. It takes the latest fetch, because the entry for
+// directoryIDOf returns the directory id with which a running broker fetches. It takes the latest fetch, because the entry for
 // the broker's previous disk stays listed for minutes.
-func (q quorumState) diskOf(id int32) (string, error) {
-	if !q.hasDirectories {
+func (q quorumState) directoryIDOf(id int32) (string, error) {
+	if !q.hasDirectoryIDs {
 		return "", nil
 	}
-	if entries := lists.Filter(q.replicas(), func(r replica) bool { return r.ReplicaID == id }); len(entries) > 0 {
-		last := slices.MaxFunc(entries, func(a, b replica) int { return cmp.Compare(a.LastFetchTimestamp, b.LastFetchTimestamp) })
+	if entries := lists.Filter(q.replicas(), func(r quorumReplica) bool { return r.ReplicaID == id }); len(entries) > 0 {
+		last := slices.MaxFunc(entries, func(a, b quorumReplica) int { return cmp.Compare(a.LastFetchTimestamp, b.LastFetchTimestamp) })
 		if q.isRecent(last.LastFetchTimestamp) {
 			return keyOf(last).directory.String(), nil
 		}
@@ -119,10 +120,10 @@ func (s quorumSamples) isCaughtUp(key replicaKey) bool {
 	if key == keyOf(leader) {
 		return true
 	}
-	var seen []replica
+	var seen []quorumReplica
 	for _, quorum := range s {
 		// Take one entry from each sample. Otherwise a replica that is listed twice would seem to be fetching.
-		if entry, ok := lists.Find(quorum.replicas(), func(r replica) bool { return keyOf(r) == key }); ok {
+		if entry, ok := lists.Find(quorum.replicas(), func(r quorumReplica) bool { return keyOf(r) == key }); ok {
 			seen = append(seen, entry)
 		}
 	}
@@ -132,18 +133,18 @@ func (s quorumSamples) isCaughtUp(key replicaKey) bool {
 	first, last := seen[0], seen[len(seen)-1]
 	// A fetch that was waiting at the leader updates the timestamp once more even if its sender has died, so two
 	// fetches are needed.
-	fetches := len(slices.CompactFunc(seen, func(a, b replica) bool { return a.LastFetchTimestamp == b.LastFetchTimestamp })) - 1
+	fetches := len(slices.CompactFunc(seen, func(a, b quorumReplica) bool { return a.LastFetchTimestamp == b.LastFetchTimestamp })) - 1
 	isFetching := last.LogEndOffset > first.LogEndOffset || fetches >= 2
 	return isFetching && last.LogEndOffset >= leader.LogEndOffset && s.last().isRecent(last.LastCaughtUpTimestamp)
 }
 
 // needsMoreSamples reports whether a replica looks healthy but is not yet proven to be caught up.
-func (s quorumSamples) needsMoreSamples(r replica) bool {
+func (s quorumSamples) needsMoreSamples(r quorumReplica) bool {
 	return s.last().isRecent(r.LastCaughtUpTimestamp) && !s.isCaughtUp(keyOf(r))
 }
 
-// sampleQuorum reads the quorum until no voter, and none of the given observers, needs more samples. A healthy replica
-// fetches at least twice a second, so that is quick unless a replica has just stopped.
+// sampleQuorum reads the quorum until no voter, and none of the given KRaft observers, needs more samples. A healthy
+// replica fetches at least twice a second, so this is quick unless a replica has just stopped.
 func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) (quorumSamples, error) {
 	var s quorumSamples
 	for taken := 1; ; taken++ {
@@ -155,7 +156,7 @@ func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) 
 			s = nil
 		}
 		s = append(s, quorum)
-		watched := lists.Filter(quorum.Observers, func(r replica) bool { return slices.Contains(observers, r.ReplicaID) })
+		watched := lists.Filter(quorum.Observers, func(r quorumReplica) bool { return slices.Contains(observers, r.ReplicaID) })
 		if taken == maxSamples || !slices.ContainsFunc(append(watched, quorum.CurrentVoters...), s.needsMoreSamples) {
 			return s, nil
 		}

@@ -12,34 +12,34 @@ import (
 // now is the leader's clock.
 const now = 1_000_000
 
-func fetched(id int32, disk byte, offset, at int64) replica {
-	return replica{ReplicaID: id, ReplicaDirectoryID: directory{disk}, LogEndOffset: offset, LastFetchTimestamp: at, LastCaughtUpTimestamp: at}
+func fetched(id int32, disk byte, offset, at int64) quorumReplica {
+	return quorumReplica{ReplicaID: id, ReplicaDirectoryID: directoryID{disk}, LogEndOffset: offset, LastFetchTimestamp: at, LastCaughtUpTimestamp: at}
 }
 
 // quorumOf returns a quorum that its first voter leads.
-func quorumOf(voters ...replica) quorumState {
-	log := quorumState{hasDirectories: true}
+func quorumOf(voters ...quorumReplica) quorumState {
+	log := quorumState{hasDirectoryIDs: true}
 	log.LeaderID, log.HighWatermark, log.CurrentVoters = voters[0].ReplicaID, voters[0].LogEndOffset, voters
 	return log
 }
 
 // In each case the leader is at offset 100 in the first sample, and further on in the others.
 func TestCaughtUp(t *testing.T) {
-	at := func(offset, time int64) replica { return fetched(1, 0, offset, time) }
+	at := func(offset, time int64) quorumReplica { return fetched(1, 0, offset, time) }
 	for name, c := range map[string]struct {
-		history  []replica
+		history  []quorumReplica
 		caughtUp bool
 	}{
-		"it fetches on":                        {[]replica{at(100, now-400), at(101, now+50)}, true},
-		"a moment behind a busy leader":        {[]replica{at(99, now-5), at(100, now+50)}, true},
-		"it polls an idle leader":              {[]replica{at(100, now-400), at(100, now+100), at(100, now+600)}, true},
-		"one sample":                           {[]replica{at(100, now)}, false},
-		"it has just stopped":                  {[]replica{at(100, now-5), at(100, now-5), at(100, now-5)}, false},
-		"its waiting fetch ends after it died": {[]replica{at(100, now-5), at(100, now+50), at(100, now+50)}, false},
-		"it restarted on an empty disk":        {[]replica{at(100, now-900), at(0, now+10), at(40, now+50)}, false},
-		"it is still copying":                  {[]replica{at(10, now-5), at(99, now+50)}, false},
-		"it has long trailed a busy leader":    {[]replica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - staleMillis}}, false},
-		"this leader has never heard of it":    {[]replica{at(-1, -1), at(-1, -1)}, false},
+		"it fetches on":                        {[]quorumReplica{at(100, now-400), at(101, now+50)}, true},
+		"a moment behind a busy leader":        {[]quorumReplica{at(99, now-5), at(100, now+50)}, true},
+		"it polls an idle leader":              {[]quorumReplica{at(100, now-400), at(100, now+100), at(100, now+600)}, true},
+		"one sample":                           {[]quorumReplica{at(100, now)}, false},
+		"it has just stopped":                  {[]quorumReplica{at(100, now-5), at(100, now-5), at(100, now-5)}, false},
+		"its waiting fetch ends after it died": {[]quorumReplica{at(100, now-5), at(100, now+50), at(100, now+50)}, false},
+		"it restarted on an empty disk":        {[]quorumReplica{at(100, now-900), at(0, now+10), at(40, now+50)}, false},
+		"it is still copying":                  {[]quorumReplica{at(10, now-5), at(99, now+50)}, false},
+		"it has long trailed a busy leader":    {[]quorumReplica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - staleMillis}}, false},
+		"this leader has never heard of it":    {[]quorumReplica{at(-1, -1), at(-1, -1)}, false},
 	} {
 		var s quorumSamples
 		for i, follower := range c.history {
@@ -90,25 +90,25 @@ func TestSamplingEndsOnceEveryVotersStateIsKnown(t *testing.T) {
 func TestDiskOf(t *testing.T) {
 	const unknown = "error"
 	for name, c := range map[string]struct {
-		voters, observers []replica
+		voters, observers []quorumReplica
 		disk              string
 	}{
-		"a broker":                          {nil, []replica{fetched(1, 1, 100, now)}, directory{1}.String()},
-		"its previous disk is still listed": {nil, []replica{fetched(1, 2, 5, now), fetched(1, 1, 100, now-900)}, directory{2}.String()},
-		"a voter that is to be replaced":    {[]replica{fetched(1, 1, -1, -1)}, []replica{fetched(1, 2, 100, now)}, directory{2}.String()},
-		"a static voter":                    {[]replica{fetched(1, 0, 100, now)}, nil, ""},
-		"only a stale entry":                {nil, []replica{fetched(1, 1, 100, now-staleMillis)}, unknown},
+		"a broker":                          {nil, []quorumReplica{fetched(1, 1, 100, now)}, directoryID{1}.String()},
+		"its previous disk is still listed": {nil, []quorumReplica{fetched(1, 2, 5, now), fetched(1, 1, 100, now-900)}, directoryID{2}.String()},
+		"a voter that is to be replaced":    {[]quorumReplica{fetched(1, 1, -1, -1)}, []quorumReplica{fetched(1, 2, 100, now)}, directoryID{2}.String()},
+		"a static voter":                    {[]quorumReplica{fetched(1, 0, 100, now)}, nil, ""},
+		"only a stale entry":                {nil, []quorumReplica{fetched(1, 1, 100, now-staleMillis)}, unknown},
 		"just after an election":            {nil, nil, unknown},
 	} {
-		log := quorumOf(append([]replica{fetched(9, 0, 100, now)}, c.voters...)...)
+		log := quorumOf(append([]quorumReplica{fetched(9, 0, 100, now)}, c.voters...)...)
 		log.Observers = c.observers
-		disk, err := log.diskOf(1)
+		disk, err := log.directoryIDOf(1)
 		if err != nil {
 			disk = unknown
 		}
 		assert.Equal(t, c.disk, disk, name)
 	}
-	disk, err := quorumState{}.diskOf(1)
+	disk, err := quorumState{}.directoryIDOf(1)
 	require.NoError(t, err, "before Kafka 3.9")
 	assert.Empty(t, disk)
 }

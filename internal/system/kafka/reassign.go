@@ -21,41 +21,41 @@ import (
 // wastes little copying.
 const maxMovesInFlight = 50
 
-// movePass is the state that one call reads before it moves replicas: the cluster's view and the undo log.
-type movePass struct {
+// moveState is what one call reads before it moves replicas: the view of the cluster, and the undo log.
+type moveState struct {
 	*view
 	undo *undoEntries
 	byID map[observed.PartitionID]*partition
 }
 
-func (c *cluster) beginPass(ctx context.Context, undoLog system.UndoLog) (movePass, error) {
+func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (moveState, error) {
 	undo, err := loadUndoEntries(undoLog)
 	if err != nil {
-		return movePass{}, err
+		return moveState{}, err
 	}
 	v, err := c.readView(ctx)
 	if err != nil {
-		return movePass{}, err
+		return moveState{}, err
 	}
-	p := movePass{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
+	p := moveState{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
 	for _, partition := range v.partitions {
 		p.byID[partition.PartitionID] = partition
-		// A stale broker may still show a move that the controller has finished.
+		// A stale broker may still list both the old and the new replicas of a move that the controller has finished.
 		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.IsHalfApplied(partition.replicas) {
-			partition.reassigning, partition.removing = true, without(assignment.From, assignment.To)
+			partition.isReassigning, partition.removing = true, without(assignment.From, assignment.To)
 		}
 	}
 	return p, nil
 }
 
 // addRemaining counts a partition as left to move.
-func (p movePass) addRemaining(movement *system.MoveStatus, partition *partition) {
-	movement.ReplicasLeft++
+func (p moveState) addRemaining(progress *system.MoveStatus, partition *partition) {
+	progress.ReplicasLeft++
 	if len(partition.adding) == 0 && len(partition.removing) == 0 {
-		movement.BytesLeft += partition.bytes
+		progress.BytesLeft += partition.bytes
 	}
 	for _, id := range partition.adding {
-		movement.BytesLeft += p.bytesToCopy(partition, id)
+		progress.BytesLeft += p.bytesToCopy(partition, id)
 	}
 }
 
@@ -68,55 +68,55 @@ func (c *cluster) Decommission(ctx context.Context, id int32, options system.Mov
 // id. It examines every partition on each call, because Kafka keeps placing new partitions on a broker that is not
 // cordoned.
 func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.MoveStatus, error) {
-	p, err := c.beginPass(ctx, options.UndoLog)
+	p, err := c.readMoveState(ctx, options.UndoLog)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
 	if err := c.cordon(ctx, p, id, options.Route.Leaving); err != nil {
 		return system.MoveStatus{}, err
 	}
-	var movement system.MoveStatus
-	if err := c.dropExtraReplicas(ctx, p, options.Route.Leaving, &movement); err != nil {
-		return movement, err
+	var progress system.MoveStatus
+	if err := c.dropExtraReplicas(ctx, p, options.Route.Leaving, &progress); err != nil {
+		return progress, err
 	}
-	droppingExtras, inFlight := movement.ReplicasLeft > 0, 0
+	isDroppingExtraReplicas, inFlight := progress.ReplicasLeft > 0, 0
 	for _, partition := range p.partitions {
 		if slices.Contains(partition.replicas, id) {
-			p.addRemaining(&movement, partition)
+			p.addRemaining(&progress, partition)
 		}
 		if overlaps(partition.removing, options.Route.Leaving) {
 			inFlight++
 		}
 	}
-	if movement.ReplicasLeft == 0 {
-		err := p.checkAllTopicsVisible()
+	if progress.ReplicasLeft == 0 {
+		err := p.checkStoredTopicsAreListed()
 		return system.MoveStatus{Done: err == nil}, err
 	}
-	state := p.state()
+	state := p.toObserved()
 	moves, shortfall := placement.Evacuate(state, options.Route, options.MinFreePercent)
-	movement.Obstacles = append(movement.Obstacles, state.Unhealthy...)
-	if !droppingExtras {
+	progress.Obstacles = append(progress.Obstacles, state.Unhealthy...)
+	if !isDroppingExtraReplicas {
 		for _, blocker := range shortfall.Blockers("", "") {
-			movement.Obstacles = append(movement.Obstacles, blocker.Message)
+			progress.Obstacles = append(progress.Obstacles, blocker.Message)
 		}
 	}
 	refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
-	movement.Obstacles = append(movement.Obstacles, refusals...)
-	return movement, err
+	progress.Obstacles = append(progress.Obstacles, refusals...)
+	return progress, err
 }
 
 func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Replacement, options system.MoveOptions) (system.MoveStatus, error) {
-	if uncordoning, err := c.Uncordon(ctx, options.UndoLog); err != nil || uncordoning.Pending != "" {
-		return system.MoveStatus{Obstacles: []string{"the move waits for " + uncordoning.Pending}}, err
+	if readiness, err := c.Uncordon(ctx, options.UndoLog); err != nil || readiness.Pending != "" {
+		return system.MoveStatus{Obstacles: []string{"the move waits for " + readiness.Pending}}, err
 	}
-	p, err := c.beginPass(ctx, options.UndoLog)
+	p, err := c.readMoveState(ctx, options.UndoLog)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	state := p.state()
-	movement := system.MoveStatus{Obstacles: state.Unhealthy}
-	if err := c.dropExtraReplicas(ctx, p, nil, &movement); err != nil {
-		return movement, err
+	state := p.toObserved()
+	progress := system.MoveStatus{Obstacles: state.Unhealthy}
+	if err := c.dropExtraReplicas(ctx, p, nil, &progress); err != nil {
+		return progress, err
 	}
 	assignments := map[observed.PartitionID]placement.TemporaryAssignment{}
 	var wrongLeader []observed.PartitionID
@@ -124,8 +124,8 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 		assignment, _ := p.undo.assignment(partition)
 		switch {
 		case len(assignment.Original) == 0:
-		case partition.reassigning:
-			p.addRemaining(&movement, partition)
+		case partition.isReassigning:
+			p.addRemaining(&progress, partition)
 		case assignment.Matches(partition.replicas):
 			assignments[partition.PartitionID] = assignment
 			if preferred := partition.replicas[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
@@ -133,29 +133,29 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 			}
 		}
 	}
-	inFlight := movement.ReplicasLeft
+	inFlight := progress.ReplicasLeft
 	moves, stranded := placement.Restore(state, assignments, placement.FinalBrokersOf(state, replacements), options.MinFreePercent)
 	for _, move := range moves {
-		p.addRemaining(&movement, p.byID[move.PartitionID])
+		p.addRemaining(&progress, p.byID[move.PartitionID])
 	}
 	switch {
-	case movement.ReplicasLeft > 0:
+	case progress.ReplicasLeft > 0:
 		options.Final = false // keep these moves in the undo log, so the next call can check them and restore their leaders
 		refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
-		movement.Obstacles = append(movement.Obstacles, refusals...)
-		return movement, err
+		progress.Obstacles = append(progress.Obstacles, refusals...)
+		return progress, err
 	case len(stranded) > 0 && !options.Final:
-		obstacles, err := c.strimziCordons(ctx, p.view, assignments)
-		movement.Obstacles = append(movement.Obstacles, obstacles...)
+		obstacles, err := c.strimziCordonObstacles(ctx, p.view, assignments)
+		progress.Obstacles = append(progress.Obstacles, obstacles...)
 		if len(obstacles) == 0 {
-			movement.Stranded = stranded
+			progress.Stranded = stranded
 		}
-		return movement, err
+		return progress, err
 	case len(wrongLeader) > 0:
-		return movement, c.electPreferred(ctx, wrongLeader)
+		return progress, c.electPreferred(ctx, wrongLeader)
 	}
-	if err := p.checkAllTopicsVisible(); err != nil {
-		return movement, err
+	if err := p.checkStoredTopicsAreListed(); err != nil {
+		return progress, err
 	}
 	clear(p.undo.Assignments)
 	clear(p.undo.PartitionCounts)
@@ -166,17 +166,17 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 // reverses the moves that have finished. Recommission also lifts the broker's cordon if the broker is up, and otherwise
 // leaves that to RestorePlacement. It always returns false, because moving replicas never removes a Kafka broker.
 func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.UndoLog) (bool, error) {
-	p, err := c.beginPass(ctx, undoLog)
+	p, err := c.readMoveState(ctx, undoLog)
 	if err != nil {
 		return false, err
 	}
 	var cancels []placement.Move
 	for _, partition := range p.partitions {
 		assignment, recorded := p.undo.assignment(partition)
-		ours := recorded && len(partition.removing) > 0 && slices.Equal(assignment.To, partition.target())
+		isDecantsMove := recorded && len(partition.removing) > 0 && slices.Equal(assignment.To, partition.finalReplicas())
 		// Cancelling drops the new replicas. That is unsafe if a new replica is in sync while an old one is not.
 		safeToCancel := len(without(assignment.From, partition.inSync)) == 0 || !overlaps(partition.adding, partition.inSync)
-		if ours && safeToCancel {
+		if isDecantsMove && safeToCancel {
 			cancels = append(cancels, placement.Move{PartitionID: partition.PartitionID})
 		}
 	}
@@ -192,10 +192,10 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 
 // startMoves starts as many of the moves as the limits allow, and returns any obstacles. It saves the undo log before
 // it changes anything in Kafka.
-func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
-	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].reassigning })
-	room := maxMovesInFlight*max(1, len(options.Route.Leaving)) - inFlight
-	moves = moves[:min(len(moves), max(0, room))]
+func (c *cluster) startMoves(ctx context.Context, p moveState, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
+	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].isReassigning })
+	freeSlots := maxMovesInFlight*max(1, len(options.Route.Leaving)) - inFlight
+	moves = moves[:min(len(moves), max(0, freeSlots))]
 	if len(moves) == 0 {
 		return nil, nil
 	}
@@ -241,11 +241,11 @@ func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement
 		topics.Insert(move.Topic)
 	}
 	for _, id := range v.liveIDs() {
-		own, err := c.metadata(ctx, c.client.Broker(id), sets.List(topics)...)
+		brokerView, err := c.readMetadata(ctx, c.client.Broker(id), sets.List(topics)...)
 		if err != nil {
 			return false, err
 		}
-		for _, p := range own.partitions {
+		for _, p := range brokerView.partitions {
 			if replicas, moving := from[p.PartitionID]; moving && !slices.Equal(replicas, p.replicas) {
 				return false, nil
 			}
@@ -254,8 +254,8 @@ func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement
 	return true, nil
 }
 
-// reassign submits the moves, and returns Kafka's refusals. A move without a target cancels the partition's
-// reassignment.
+// reassign submits the moves, and returns the first few of Kafka's refusals. A move with an empty To cancels the
+// partition's reassignment.
 func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]string, error) {
 	if len(moves) == 0 {
 		return nil, nil
@@ -284,8 +284,8 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 	for _, topic := range answer.Topics {
 		for _, partition := range topic.Partitions {
 			err := recordUnansweredOnTimeout(ctx, errorOf(partition.ErrorCode, partition.ErrorMessage))
-			obsolete := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
-			if err != nil && !obsolete && len(refusals) < 3 {
+			isObsolete := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
+			if err != nil && !isObsolete && len(refusals) < 3 {
 				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))
 			}
 		}

@@ -84,20 +84,20 @@ func TestRecommissionCancelsOnlyDecantsMovesAndDropsNoNeededReplica(t *testing.T
 func TestAMoveStartsOnlyFromAStableAssignmentAndAfterItIsRecorded(t *testing.T) {
 	move := placement.Move{PartitionID: ordersZero, From: []int32{1, 2}, To: []int32{1, 3}}
 	for name, c := range map[string]struct {
-		change func(*fakePeers, movePass)
+		change func(*fakePeers, moveState)
 		store  fakeUndoLog
 		starts bool
 	}{
 		"nothing is in the way":        {starts: true},
-		"the assignment is changing":   {change: func(_ *fakePeers, p movePass) { p.byID[ordersZero].reassigning = true }},
-		"a broker shows another":       {change: func(peers *fakePeers, _ movePass) { peers.byHost["two"].orders().Replicas = []int32{1, 2, 4} }},
+		"the assignment is changing":   {change: func(_ *fakePeers, p moveState) { p.byID[ordersZero].isReassigning = true }},
+		"a broker shows another":       {change: func(peers *fakePeers, _ moveState) { peers.byHost["two"].orders().Replicas = []int32{1, 2, 4} }},
 		"the undo log cannot be saved": {store: fakeUndoLog{saveErr: errors.New("the lock is gone")}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			undo, err := loadUndoEntries(c.store)
 			require.NoError(t, err)
 			peers, orders := newFakePeers(), stablePartition(1, 2)
-			p := movePass{view: viewOf([]int32{1, 2}, orders), undo: undo, byID: map[observed.PartitionID]*partition{ordersZero: orders}}
+			p := moveState{view: viewOf([]int32{1, 2}, orders), undo: undo, byID: map[observed.PartitionID]*partition{ordersZero: orders}}
 			if c.change != nil {
 				c.change(peers, p)
 			}
@@ -118,8 +118,8 @@ func TestAMoveThatALaggingBrokerStillShowsCountsAsChanging(t *testing.T) {
 	peers := newFakePeers()
 	peers.each(func(b *scriptedBroker) { b.orders().Replicas = []int32{1, 3, 2} })
 	for assignment, changing := range map[*placement.TemporaryAssignment]bool{{From: []int32{1, 2}, To: []int32{1, 3}}: true, nil: false} {
-		p, err := peers.connect(t).beginPass(t.Context(), fakeUndoLog{assignment: assignment})
+		p, err := peers.connect(t).readMoveState(t.Context(), fakeUndoLog{assignment: assignment})
 		require.NoError(t, err)
-		assert.Equal(t, changing, p.byID[ordersZero].reassigning)
+		assert.Equal(t, changing, p.byID[ordersZero].isReassigning)
 	}
 }

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,19 +38,19 @@ var fingerprint = system.Fingerprint{
 // serverKeys are settings that only a server has.
 var serverKeys = []string{
 	rolesKey, "node.id", "broker.id", "log.dirs", listenersKey, advertisedKey, protocolsKey, interBrokerKey,
-	votersKey, bootstrapKey, "kraft.cluster.id",
+	votersKey, quorumBootstrapKey, "kraft.cluster.id",
 }
 
 // These settings say where a server listens.
 const (
-	listenersKey   = "listeners"
-	advertisedKey  = "advertised.listeners"
-	protocolsKey   = "listener.security.protocol.map"
-	interBrokerKey = "inter.broker.listener.name"
-	bootstrapKey   = "controller.quorum.bootstrap.servers"
+	listenersKey       = "listeners"
+	advertisedKey      = "advertised.listeners"
+	protocolsKey       = "listener.security.protocol.map"
+	interBrokerKey     = "inter.broker.listener.name"
+	quorumBootstrapKey = "controller.quorum.bootstrap.servers"
 )
 
-var underscores = strings.NewReplacer("___", "-", "__", "_", "_", ".")
+var variableToKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 
 // keyOfVariable returns the setting that the images of Apache, Confluent and Bitnami derive from an environment
 // variable.
@@ -58,7 +59,7 @@ func keyOfVariable(name string) (string, bool) {
 	if !ok {
 		return "", false
 	}
-	return strings.ToLower(underscores.Replace(strings.TrimPrefix(rest, "CFG_"))), true
+	return strings.ToLower(variableToKey.Replace(strings.TrimPrefix(rest, "CFG_"))), true
 }
 
 // Recognize returns the name of a broker's cluster. A pod that is both a broker and a controller counts as a broker.
@@ -77,8 +78,8 @@ func (System) RecognizeController(pod *corev1.Pod) (string, bool) {
 	return clusterOf(pod), true
 }
 
-// isServer reports whether a pod runs a broker or a controller. It trusts the labels of an operator that labels each of
-// its components.
+// isServer reports whether a pod runs a broker or a controller. For Strimzi and Confluent for Kubernetes, which label
+// each of their components, the labels alone decide.
 func isServer(pod *corev1.Pod) bool {
 	if pod.Labels[strimzi.KindLabel] != "" {
 		return strimzi.ClusterOf(pod) != ""
@@ -86,12 +87,12 @@ func isServer(pod *corev1.Pod) bool {
 	if component := pod.Labels[system.ConfluentTypeLabel]; component != "" {
 		return component == "kafka" || component == "kraftcontroller"
 	}
-	koperator := pod.Labels["kafka_cr"] != "" && pod.Labels["brokerId"] != ""
-	return koperator || pod.Labels[system.NameLabel] == "kafka" && usualPort(pod) != 0 || fingerprint.Matches(pod)
+	isKoperatorBroker := pod.Labels["kafka_cr"] != "" && pod.Labels["brokerId"] != ""
+	return isKoperatorBroker || pod.Labels[system.NameLabel] == "kafka" && usualClientPort(pod) != 0 || fingerprint.Matches(pod)
 }
 
-// isControllerOnly reports whether a server is a controller and not a broker. It uses the roles that the pod declares,
-// or else its ports and its name.
+// isControllerOnly reports whether a pod runs a controller that is not a broker. It uses the roles that the pod
+// declares, or else the pod's ports and name.
 func isControllerOnly(pod *corev1.Pod) bool {
 	server := fingerprint.ServerContainer(pod)
 	switch roles := literalSetting(server, rolesKey); {
@@ -105,7 +106,7 @@ func isControllerOnly(pod *corev1.Pod) bool {
 		return pod.Labels[system.ComponentLabel] == "controller" // Stackable's controllers also declare the brokers' port
 	case roles != "":
 		return !strings.Contains(roles, "broker")
-	case usualPort(pod) != 0 || slices.ContainsFunc(server.Ports, isClientPort):
+	case usualClientPort(pod) != 0 || slices.ContainsFunc(server.Ports, isClientPort):
 		return false
 	}
 	ports := slices.DeleteFunc(slices.Clone(server.Ports), system.IsHTTPPort)
@@ -134,7 +135,7 @@ func clusterOf(pod *corev1.Pod) string {
 
 // nameFromVoters names a cluster after the StatefulSet of its first voter, which is the same in all the cluster's pods.
 func nameFromVoters(server corev1.Container) string {
-	first, _, _ := strings.Cut(cmp.Or(literalSetting(server, votersKey), literalSetting(server, bootstrapKey)), ",")
+	first, _, _ := strings.Cut(cmp.Or(literalSetting(server, votersKey), literalSetting(server, quorumBootstrapKey)), ",")
 	pod, _, inService := strings.Cut(first[strings.Index(first, "@")+1:], ".")
 	set := strings.TrimRight(pod, "0123456789")
 	if set, numbered := strings.CutSuffix(set, "-"); numbered && inService {
@@ -146,7 +147,7 @@ func nameFromVoters(server corev1.Container) string {
 // literalSetting returns a setting's value if the container's own env has it as a literal, or else "".
 func literalSetting(container corev1.Container, key string) string {
 	for _, variable := range slices.Backward(container.Env) {
-		if own, _ := keyOfVariable(variable.Name); own == key && !strings.HasPrefix(variable.Value, "$") {
+		if variableKey, _ := keyOfVariable(variable.Name); variableKey == key && !strings.HasPrefix(variable.Value, "$") {
 			return variable.Value
 		}
 	}
@@ -158,19 +159,21 @@ func isClientPort(port corev1.ContainerPort) bool {
 	return slices.Contains(names, port.Name) || port.ContainerPort == defaultPort && !system.IsHTTPPort(port) && !isControllerPort(port)
 }
 
+var controllerPortName = regexp.MustCompile(`controller|ctrl|ctlr|raft`)
+
 // isControllerPort reports whether a port is a controller's. Port 9093 counts only if it has no other name, because
 // brokers also use 9093 for TLS.
 func isControllerPort(port corev1.ContainerPort) bool {
-	named := slices.ContainsFunc([]string{"controller", "ctrl", "ctlr", "raft"}, func(part string) bool { return strings.Contains(port.Name, part) })
-	return named || port.Name == "" && port.ContainerPort == controllerPort
+	return controllerPortName.MatchString(port.Name) || port.Name == "" && port.ContainerPort == controllerPort
 }
 
-// usualPort returns the first port that is 9092 or has a usual name of a client listener, or zero.
-func usualPort(pod *corev1.Pod) int {
+// usualClientPort returns the first port that is 9092 or has a usual name of a client listener, or zero.
+func usualClientPort(pod *corev1.Pod) int {
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
-			named := slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name)
-			if (named || port.ContainerPort == defaultPort && port.Name != "controller") && (kinds.All.IsStateful(pod) || !system.IsAuxiliary(&container)) {
+			hasKnownName := slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name)
+			isUsual := hasKnownName || port.ContainerPort == defaultPort && port.Name != "controller"
+			if isUsual && (kinds.All.IsStateful(pod) || !system.IsAuxiliary(&container)) {
 				return int(port.ContainerPort)
 			}
 		}

@@ -19,7 +19,7 @@ const controlledShutdownKey = "controlled.shutdown.enable"
 // TransferLeadership changes nothing. It checks that controlled shutdown is on, with which a broker transfers its
 // leadership by itself when it stops.
 func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
-	v, err := c.metadata(ctx, c.anyBroker())
+	v, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return system.Readiness{}, err
 	}
@@ -39,35 +39,35 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.Und
 	return system.Readiness{}, fmt.Errorf("broker %d does not report %s", id, controlledShutdownKey)
 }
 
-// CatchUp asks every live broker, including this one, because the other brokers still show a broker in sync for some
-// seconds after it crashes.
+// CatchUp reports whether a broker's replicas are in sync. It asks every live broker, including the given one, because
+// the other brokers still show a broker as in sync for some seconds after it crashes.
 func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, error) {
-	v, err := c.metadata(ctx, c.anyBroker())
+	v, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return system.Readiness{}, err
 	}
 	if !v.isLive(id) {
 		return system.Readiness{Pending: pendingCatchUp(id, v)}, nil
 	}
-	if err := c.checkTopicsVisible(ctx, c.anyBroker()); err != nil {
+	if err := c.checkMayDescribeAnyTopic(ctx, c.anyBroker()); err != nil {
 		return system.Readiness{}, err
 	}
-	moves, err := c.reassignments(ctx)
+	moves, err := c.listReassignments(ctx)
 	if err != nil {
 		return system.Readiness{}, err
 	}
 	for _, peer := range v.liveIDs() {
-		own, err := c.metadata(ctx, c.client.Broker(peer))
+		peerView, err := c.readMetadata(ctx, c.client.Broker(peer))
 		if err != nil {
 			return system.Readiness{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
-		for _, p := range own.partitions {
+		for _, p := range peerView.partitions {
 			p.adding = moves[p.PartitionID].AddingReplicas
 		}
-		if err := markObservers(ctx, c.client.Broker(peer), own); err != nil {
+		if err := markObservers(ctx, c.client.Broker(peer), peerView); err != nil {
 			return system.Readiness{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
-		if waitFor := pendingCatchUp(id, own); waitFor != "" {
+		if waitFor := pendingCatchUp(id, peerView); waitFor != "" {
 			return system.Readiness{Pending: waitFor}, nil
 		}
 	}
@@ -101,7 +101,7 @@ func pendingCatchUp(id int32, v *view) string {
 // RestoreLeadership elects the broker as leader of its preferred partitions at once. Kafka's own rebalancing would take
 // up to five minutes.
 func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
-	v, err := c.metadata(ctx, c.anyBroker())
+	v, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return system.Readiness{}, err
 	}
@@ -118,7 +118,8 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.Undo
 	return system.Pendingf("broker %d to lead its partitions of %s again", id, wording.Enumerate(topics)), nil
 }
 
-// partitionsToLead returns the partitions that a broker is the preferred leader of and could lead, but does not lead.
+// partitionsToLead returns the partitions whose preferred leader is the given broker, and which that broker could lead
+// but does not.
 func (v *view) partitionsToLead(id int32) []observed.PartitionID {
 	var partitions []observed.PartitionID
 	for _, p := range v.partitions {

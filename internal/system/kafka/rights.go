@@ -1,12 +1,20 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/wording"
@@ -15,7 +23,7 @@ import (
 // These are the rights that Decant's user needs. docs/tasks/connect-to-brokers.md lists them.
 var (
 	clusterRights = []right{{"Describe", kmsg.ACLOperationDescribe}, {"Alter", kmsg.ACLOperationAlter}, describeConfigsRight, alterConfigsRight}
-	topicRights   = []right{describeConfigsRight, alterConfigsRight} // visibility.go checks Describe, without which a topic is not listed
+	topicRights   = []right{describeConfigsRight, alterConfigsRight} // checkMayDescribeAnyTopic checks Describe, without which a topic is not listed
 
 	describeConfigsRight = right{"DescribeConfigs", kmsg.ACLOperationDescribeConfigs}
 	alterConfigsRight    = right{"AlterConfigs", kmsg.ACLOperationAlterConfigs}
@@ -32,10 +40,10 @@ func (r right) isGranted(operations int32) bool {
 	return operations == math.MinInt32 || operations&(1<<r.operation) != 0
 }
 
-// CheckRights asks Kafka what Decant's user may do. A plan only reads, so a missing right to write would otherwise show
-// only after a node has been cordoned.
+// CheckRights asks Kafka what Decant's user may do. A plan only reads, so without this check a missing right to write
+// would be noticed only after a node has been cordoned.
 func (c *cluster) CheckRights(ctx context.Context) error {
-	if err := c.checkRelease(ctx); err != nil {
+	if err := c.checkReleaseOfAnyBroker(ctx); err != nil {
 		return err
 	}
 	ofCluster := kmsg.NewPtrDescribeClusterRequest()
@@ -84,4 +92,65 @@ func missingRights(onCluster int32, topics []kmsg.MetadataResponseTopic) (missin
 		}
 	}
 	return missing
+}
+
+// A topic that is hidden from Decant's user could make a broker look empty. The checks below rule that out.
+
+// checkStoredTopicsAreListed fails unless every disk was read and has only topics that the metadata lists. Metadata silently
+// omits the topics that Decant may not describe.
+func (v *view) checkStoredTopicsAreListed() error {
+	if ids := slices.Sorted(maps.Keys(v.diskErrs)); len(ids) > 0 {
+		return v.diskErrs[ids[0]]
+	}
+	var hidden []string
+	for _, d := range v.disks {
+		hidden = append(hidden, v.unlistedTopics(d)...)
+	}
+	if len(hidden) > 0 {
+		return fmt.Errorf("brokers store %s, which the metadata does not list; Decant's user needs Describe on every topic", wording.Enumerate(hidden))
+	}
+	return nil
+}
+
+// unlistedTopics returns the sorted names of the topics on a disk that the metadata omits.
+func (v *view) unlistedTopics(d disk) []string {
+	topics := sets.New[string]()
+	for id := range d.logs {
+		topics.Insert(id.Topic)
+	}
+	return sets.List(topics.Delete(metadataTopic).Delete(topicsOf(v.partitions)...))
+}
+
+// dropDeletedTopics removes from d the logs of topics that no longer exist. On ZooKeeper, a broker that missed a
+// deletion keeps such logs permanently. The function asks the disk's broker for each topic by name, because Kafka
+// reports a topic as unknown only to a user who may describe it. Without an answer the logs stay, and
+// checkStoredTopicsAreListed fails.
+func dropDeletedTopics(ctx context.Context, diskOwner kmsg.Requestor, d disk, v *view) {
+	topics := v.unlistedTopics(d)
+	// A broker on ZooKeeper that has not received any metadata yet reports every topic as unknown.
+	if len(topics) == 0 || len(v.partitions) == 0 {
+		return
+	}
+	answer, err := metadataRequest(topics).RequestWith(ctx, diskOwner)
+	if err != nil {
+		return
+	}
+	isDeleted := map[string]bool{}
+	for _, topic := range answer.Topics {
+		isDeleted[ptr.Deref(topic.Topic, "")] = topic.ErrorCode == kerr.UnknownTopicOrPartition.Code
+	}
+	maps.DeleteFunc(d.logs, func(id observed.PartitionID, _ int64) bool { return isDeleted[id.Topic] })
+}
+
+// checkMayDescribeAnyTopic fails unless Decant may describe every topic, even one that only a stopped broker has. It asks for
+// a random name, because Kafka reports a topic as unknown only to a user who may describe it.
+func (c *cluster) checkMayDescribeAnyTopic(ctx context.Context, from kmsg.Requestor) error {
+	_, err := c.readMetadata(ctx, from, rand.Text())
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return nil
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		return errors.New("some topics may be hidden; Decant's user needs Describe on every topic")
+	}
+	return cmp.Or(err, errors.New("the metadata describes a topic that cannot exist"))
 }

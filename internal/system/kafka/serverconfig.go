@@ -46,7 +46,7 @@ func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *cor
 	expanded := func(value string) func(context.Context) (string, error) {
 		return func(ctx context.Context) (string, error) { return server.Expand(ctx, value, shellVariable) }
 	}
-	for _, text := range c.readFiles(ctx, command) {
+	for _, text := range c.readPropertiesFiles(ctx, command) {
 		for key, value := range system.ParseProperties(text) {
 			c.settings[normalizeKey(key)] = expanded(value)
 		}
@@ -70,13 +70,13 @@ func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *cor
 	return c
 }
 
-// normalizeKey replaces underscores with dots. In a variable for a listener such as SASL_SSL, both are written as an
-// underscore.
+// normalizeKey replaces a key's underscores with dots. An environment variable writes both as an underscore, so the
+// underscore in a listener's name, such as SASL_SSL, cannot be told from a dot.
 func normalizeKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", ".") }
 
-// readFiles returns the properties files. It searches every mounted ConfigMap, but only those Secrets whose mounts are
+// readPropertiesFiles returns the properties files. It searches every mounted ConfigMap, but only those Secrets whose mounts are
 // named like configuration.
-func (c *serverConfig) readFiles(ctx context.Context, command string) (texts []string) {
+func (c *serverConfig) readPropertiesFiles(ctx context.Context, command string) (texts []string) {
 	names := propertiesFiles
 	if match := startCommand.FindStringSubmatch(command); match != nil {
 		names = append(slices.Clone(names), path.Base(match[1]))
@@ -84,8 +84,8 @@ func (c *serverConfig) readFiles(ctx context.Context, command string) (texts []s
 	files := map[string][]byte{}
 	for _, container := range c.containers {
 		for _, mount := range container.VolumeMounts {
-			named := strings.Contains(mount.Name, "config") || strings.HasSuffix(mount.MountPath, ".properties")
-			if strings.HasPrefix(mount.MountPath, "/var/run/secrets/") || !named && !container.IsConfigMapMount(mount) {
+			looksLikeConfig := strings.Contains(mount.Name, "config") || strings.HasSuffix(mount.MountPath, ".properties")
+			if strings.HasPrefix(mount.MountPath, "/var/run/secrets/") || !looksLikeConfig && !container.IsConfigMapMount(mount) {
 				continue
 			}
 			mounted, err := container.Files(ctx, mount.MountPath)
@@ -131,7 +131,7 @@ func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) 
 
 func (c *serverConfig) has(key string) bool { return c.settings[key] != nil }
 
-// getOptional is like get, but without the error, for a setting that Decant can do without.
+// getOptional is like get, but ignores errors. It is for settings that Decant can work without.
 func (c *serverConfig) getOptional(ctx context.Context, keys ...string) string {
 	value, _ := c.get(ctx, keys...)
 	return value
@@ -142,20 +142,20 @@ func (c *serverConfig) resolveProvider(ctx context.Context, provider, location, 
 	case "env":
 		return c.containers[0].Variable(ctx, key)
 	case "file":
-		text, err := c.text(ctx, location)
+		text, err := c.readText(ctx, location)
 		return system.ParseProperties(text)[key], err
 	}
-	return c.text(ctx, path.Join(location, key))
+	return c.readText(ctx, path.Join(location, key))
 }
 
-// file reads a file from the first container that mounts a Secret or a ConfigMap at that path.
-func (c *serverConfig) file(ctx context.Context, name string) ([]byte, error) {
+// readFile reads a file from the first container that mounts a Secret or a ConfigMap at that path.
+func (c *serverConfig) readFile(ctx context.Context, name string) ([]byte, error) {
 	at := slices.IndexFunc(c.containers, func(container system.Container) bool { return container.IsMounted(name) })
 	return c.containers[max(0, at)].File(ctx, name)
 }
 
-func (c *serverConfig) text(ctx context.Context, name string) (string, error) {
-	content, err := c.file(ctx, name)
+func (c *serverConfig) readText(ctx context.Context, name string) (string, error) {
+	content, err := c.readFile(ctx, name)
 	return system.TrimText(string(content)), err
 }
 
@@ -164,7 +164,7 @@ func (c *serverConfig) text(ctx context.Context, name string) (string, error) {
 func (c *serverConfig) bitnamiVariable(ctx context.Context, name string) (string, error) {
 	for _, container := range c.containers {
 		if file, _ := container.Variable(ctx, name+"_FILE"); file != "" { // a path is not stored in a Secret, so reading it cannot fail
-			return c.text(ctx, file)
+			return c.readText(ctx, file)
 		}
 		if value, err := container.Variable(ctx, name); err != nil || value != "" {
 			return system.TrimText(value), err

@@ -19,8 +19,9 @@ const (
 	authSCRAM = "scram-sha-512"
 )
 
-// strimziEndpoint uses only a listener that the Kafka resource declares for clients, and only the KafkaUser that the
-// settings name. It never uses the operator's own ports or the operator's certificate.
+// strimziEndpoint finds the endpoint of a cluster that Strimzi runs. It uses only a listener that the Kafka resource
+// declares for clients, and only the KafkaUser that the settings name. It never uses the operator's own ports or
+// certificate.
 func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name string) (endpoint, error) {
 	kafkas, err := strimzi.Kafkas.List(ctx, config.Kube.Custom(), config.Ref.Namespace)
 	if kube.IgnoreNotFound(err) != nil {
@@ -67,7 +68,7 @@ func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name stri
 	return result, err
 }
 
-// readUser returns the zero value if the settings name no user.
+// readUser reads the KafkaUser that the settings name, or returns the zero value if they name none.
 func readUser(ctx context.Context, config system.ConnectConfig, cluster string) (user strimzi.KafkaUser, err error) {
 	name := config.Settings.KafkaUser
 	if name == "" {
@@ -87,7 +88,8 @@ func readUser(ctx context.Context, config system.ConnectConfig, cluster string) 
 	return user, nil
 }
 
-// chooseListener returns a usable listener, preferring one with TLS. If none is usable, the error explains each one.
+// chooseListener returns a usable listener, preferring one with TLS. If no listener is usable, the error gives the
+// reason for each listener.
 func chooseListener(listeners []strimzi.KafkaListener, user strimzi.KafkaUser, settings system.Settings) (strimzi.KafkaListener, error) {
 	var usable []strimzi.KafkaListener
 	var reasons []string
@@ -111,29 +113,29 @@ func chooseListener(listeners []strimzi.KafkaListener, user strimzi.KafkaUser, s
 }
 
 func whyUnusable(listener strimzi.KafkaListener, user strimzi.KafkaUser, settings system.Settings) string {
-	configuration, wanted, offered := listener.Configuration, listener.Authentication.Type, user.Spec.Authentication.Type
-	renamed := slices.ContainsFunc(configuration.Brokers, func(b strimzi.BrokerOverride) bool { return b.AdvertisedHost != "" })
+	configuration, listenerAuth, userAuth := listener.Configuration, listener.Authentication.Type, user.Spec.Authentication.Type
+	overridesHost := slices.ContainsFunc(configuration.Brokers, func(b strimzi.BrokerOverride) bool { return b.AdvertisedHost != "" })
 	switch {
-	case listener.Type != "internal" || renamed || configuration.AdvertisedHostTemplate != "":
+	case listener.Type != "internal" || overridesHost || configuration.AdvertisedHostTemplate != "":
 		return "does not advertise the pods' own names, as a plain listener of type internal does"
-	case wanted != "" && wanted != authTLS && wanted != authSCRAM:
-		return "takes " + wanted + " authentication, for which this cluster's configuration must give the port, tls and auth"
-	case wanted == "" && offered != "":
+	case listenerAuth != "" && listenerAuth != authTLS && listenerAuth != authSCRAM:
+		return "takes " + listenerAuth + " authentication, for which this cluster's configuration must give the port, tls and auth"
+	case listenerAuth == "" && userAuth != "":
 		return "would not authenticate KafkaUser " + user.Name
-	case wanted != offered:
-		return "needs a KafkaUser with " + wanted + " authentication, named as kafkaUser in this cluster's configuration"
+	case listenerAuth != userAuth:
+		return "needs a KafkaUser with " + listenerAuth + " authentication, named as kafkaUser in this cluster's configuration"
 	case listener.TLS && configuration.OwnCertificate != nil && settings.TLS == nil:
 		return "has a custom certificate, so tls.caSecret must name that certificate's CA"
 	}
 	return ""
 }
 
-// readAuthorities reads every certificate in the CA's Secret, because brokers still use the old CA while it is being
-// replaced.
+// readAuthorities reads every certificate in the CA's Secret, because brokers still use the old CA while Strimzi
+// replaces it.
 func readAuthorities(ctx context.Context, config system.ConnectConfig, trust *system.TLSSettings) ([]byte, error) {
 	secret := trust.CASecret
 	if secret == "" || trust.CAKey != "" {
-		return config.ConfiguredAuthorities(ctx)
+		return config.ConfiguredCAs(ctx)
 	}
 	data, err := config.Kube.Secret(ctx, config.Ref.Namespace, secret)
 	var bundle []byte

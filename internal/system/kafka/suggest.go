@@ -34,24 +34,24 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	}
 	server := readServerConfig(ctx, config, pod)
 	var mechanisms []string
-	var needed *system.TLSSettings
-	if listeners := candidateListeners(server.listeners(ctx), entry, guessPort(pod)); len(listeners) > 0 {
+	var neededTLS *system.TLSSettings
+	if listeners := candidateListeners(server.listeners(ctx), entry, guessClientPort(pod)); len(listeners) > 0 {
 		l := listeners[0]
 		entry.Port = l.port
-		if l.sasl {
+		if l.usesSASL {
 			mechanisms = server.mechanisms(ctx, l)
 		}
-		if l.tls {
-			needed = &system.TLSSettings{CASecret: system.PlaceholderCASecret}
+		if l.usesTLS {
+			neededTLS = &system.TLSSettings{CASecret: system.PlaceholderCASecret}
 		}
 		if server.requiresClientCertificate(ctx, l) {
-			needed.ClientSecret = system.PlaceholderClientSecret
+			neededTLS.ClientSecret = system.PlaceholderClientSecret
 		}
 	} else {
-		entry.Port = cmp.Or(entry.Port, guessPort(pod))
-		needed, mechanisms = probe(ctx, config, pod, entry.Port)
+		entry.Port = cmp.Or(entry.Port, guessClientPort(pod))
+		neededTLS, mechanisms = probeListener(ctx, config, pod, entry.Port)
 	}
-	entry.TLS, entry.Auth = cmp.Or(entry.TLS, needed), suggestAuth(entry.Auth, mechanisms)
+	entry.TLS, entry.Auth = cmp.Or(entry.TLS, neededTLS), suggestAuth(entry.Auth, mechanisms)
 	if entry.Auth != nil && entry.Auth.Mechanism == system.OAuthBearer && config.Settings.Auth == nil {
 		// The broker's token endpoint is only suggested. Decant never sends a secret to an address that it read from a pod.
 		if address := server.getOptional(ctx, "sasl.oauthbearer.token.endpoint.url"); system.IsTokenURL(address) {
@@ -76,13 +76,13 @@ func suggestAuth(configured *system.AuthSettings, enabled []string) *system.Auth
 	return configured
 }
 
-// probe finds out whether a port needs TLS, and which SASL mechanisms it has. It tries plaintext first, because a
+// probeListener finds out whether a port needs TLS, and which SASL mechanisms it has. It tries plaintext first, because a
 // plaintext listener mistakes the start of a TLS handshake for the size of a huge request.
-func probe(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod, port int) (needed *system.TLSSettings, mechanisms []string) {
+func probeListener(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod, port int) (neededTLS *system.TLSSettings, mechanisms []string) {
 	ask := func(wrap func(net.Conn) net.Conn) (answered bool) {
 		conn, err := config.Kube.Dial(ctx, pod, port)
 		if err != nil {
-			return true // a TLS connection would fail too
+			return true // true, so that TLS is not tried: that dial would fail too
 		}
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -92,18 +92,18 @@ func probe(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod, po
 	if ask(func(conn net.Conn) net.Conn { return conn }) {
 		return nil, mechanisms
 	}
-	needed = config.ProbeTLS(ctx, pod, port)
-	if needed != nil {
+	neededTLS = config.ProbeTLS(ctx, pod, port)
+	if neededTLS != nil {
 		// Skipping verification is safe here: no secret is sent, and the answer only goes into a suggestion.
 		ask(func(conn net.Conn) net.Conn { return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) })
 	}
-	return needed, mechanisms
+	return neededTLS, mechanisms
 }
 
-// askMechanisms requests a SASL mechanism that does not exist. A listener with SASL answers with the mechanisms that it
-// has.
+// askMechanisms finds a listener's SASL mechanisms. It requests a mechanism that does not exist, and a listener with
+// SASL then answers with the mechanisms that it has.
 func askMechanisms(conn net.Conn) (mechanisms []string, answered bool) {
-	const sizeAndCorrelationID, longest = 8, 1 << 10
+	const sizeAndCorrelationID, maxAnswerBytes = 8, 1 << 10
 	request, answer := kmsg.NewPtrSASLHandshakeRequest(), kmsg.NewPtrSASLHandshakeResponse()
 	request.Version, answer.Version, request.Mechanism = 1, 1, "DECANT-PROBE"
 	header := make([]byte, sizeAndCorrelationID)
@@ -114,7 +114,7 @@ func askMechanisms(conn net.Conn) (mechanisms []string, answered bool) {
 		return nil, false
 	}
 	size := binary.BigEndian.Uint32(header)
-	if size < 4 || size > longest {
+	if size < 4 || size > maxAnswerBytes {
 		return nil, false
 	}
 	body := make([]byte, size-4)

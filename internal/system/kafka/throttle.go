@@ -7,15 +7,19 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
-// A replica is throttled only if its broker has a rate and its topic lists it.
+// Kafka throttles a replica only if the replica's broker has a rate, and the topic's list of throttled replicas
+// includes the replica.
 const (
 	leaderRateKey   = "leader.replication.throttled.rate"
 	followerRateKey = "follower.replication.throttled.rate"
@@ -35,10 +39,10 @@ func newThrottleChanges() throttleChanges {
 
 // planRates computes the changes that limit the moves' brokers to the rate, and records the earlier values in the undo
 // log.
-func (c *cluster) planRates(ctx context.Context, p movePass, moves []placement.Move, rate upgrade.Rate, changes throttleChanges) error {
+func (c *cluster) planRates(ctx context.Context, p moveState, moves []placement.Move, rate upgrade.Rate, changes throttleChanges) error {
 	for _, id := range p.liveIDs() {
-		// Leave the other brokers alone. An emptied broker may stop at any moment, and its rate could then not be
-		// restored.
+		// Skip the brokers that take no part in the moves. An emptied broker may stop at any moment, and its rate could
+		// then not be restored.
 		if !slices.ContainsFunc(moves, func(move placement.Move) bool { return slices.Contains(move.From, id) || slices.Contains(move.To, id) }) {
 			continue
 		}
@@ -57,7 +61,7 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 		override := current.override(key)
 		change, recorded := u.Rates[id][key]
 		switch {
-		case current.overridden(key) && override == "":
+		case current.isOverridden(key) && override == "":
 			continue // Kafka hides the value, so it could not be restored
 		case !recorded:
 			if restored := u.RestoredRates[id][key]; override != "" && override == restored.Set {
@@ -93,7 +97,7 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 	if err != nil || len(undo.Rates)+len(undo.ThrottleLists) == 0 {
 		return err
 	}
-	if _, err := c.metadata(ctx, c.client); err != nil {
+	if _, err := c.readMetadata(ctx, c.client); err != nil {
 		return err
 	}
 	changes := newThrottleChanges()
@@ -108,7 +112,7 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 			unreachableErr = fmt.Errorf("restoring the throttle of broker %d: %w", id, err)
 			continue
 		}
-		changes.brokers[id] = restoreRates(rates, current)
+		changes.brokers[id] = planRateRestore(rates, current)
 		undo.markRatesRestored(id)
 	}
 	lists := undo.ThrottleLists
@@ -120,7 +124,7 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 		return err
 	}
 	for topic, current := range configs {
-		changes.topics[topic] = restoreLists(undo.ThrottleLists[topic], current)
+		changes.topics[topic] = planListRestore(undo.ThrottleLists[topic], current)
 	}
 	if err := c.applyThrottle(ctx, changes); err != nil {
 		return err
@@ -134,15 +138,15 @@ func (u *undoEntries) markRatesRestored(id int32) {
 	delete(u.Rates, id)
 }
 
-func restoreRates(rates map[string]rateChange, current configValues) []configChange {
+func planRateRestore(rates map[string]rateChange, current configValues) []configChange {
 	var changes []configChange
 	for key, change := range sortedByKey(rates) {
 		switch now := current.value(key); {
-		case current.overridden(key) && now != "" && now != change.Set && now != change.Before:
+		case current.isOverridden(key) && now != "" && now != change.Set && now != change.Before:
 			// A user has changed the rate, so it stays. A rate that equals the earlier value may only be a stale read.
 		case change.Before == "":
 			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
-		case current.overridden(key):
+		case current.isOverridden(key):
 			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpSet, Name: key, Value: &change.Before})
 		}
 	}
@@ -158,4 +162,141 @@ func sortedByKey[K cmp.Ordered, V any](table map[K]V) iter.Seq2[K, V] {
 			}
 		}
 	}
+}
+
+// maxValueLength is the longest value that Kafka accepts for a setting.
+const maxValueLength = 32767
+
+var listKeys = []string{followerListKey, leaderListKey}
+
+// planThrottledReplicas computes the changes that add the moving replicas to their topics' lists of throttled replicas,
+// and that remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists
+// are full.
+func (c *cluster) planThrottledReplicas(
+	ctx context.Context, p moveState, moves []placement.Move, changes throttleChanges,
+) (fitting []placement.Move, topicsWithFullLists []string, err error) {
+	byTopic := map[string][]placement.Move{}
+	for _, move := range moves {
+		byTopic[move.Topic] = append(byTopic[move.Topic], move)
+	}
+	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(byTopic)), leaderListKey, followerListKey)
+	fitsInLists := map[observed.PartitionID]bool{}
+	for topic, current := range sortedByKey(configs) {
+		var count int
+		changes.topics[topic], count = p.undo.planTopicLists(topic, current, byTopic[topic], p.hasMoveEnded)
+		for _, move := range byTopic[topic][:count] {
+			fitsInLists[move.PartitionID] = true
+		}
+		if count == 0 {
+			topicsWithFullLists = append(topicsWithFullLists, topic)
+		}
+	}
+	return slices.DeleteFunc(moves, func(move placement.Move) bool { return !fitsInLists[move.PartitionID] }), topicsWithFullLists, err
+}
+
+// hasMoveEnded reports whether a partition's move is over. It is false for a move that another activity has recorded
+// and is about to start.
+func (p moveState) hasMoveEnded(id observed.PartitionID) bool {
+	partition := p.byID[id]
+	if partition == nil {
+		return true
+	}
+	assignment, recorded := p.undo.assignment(partition)
+	return !partition.isReassigning && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
+}
+
+// planTopicLists computes the changes to one topic's lists of throttled replicas. It covers as many moves as fit in the
+// lists, and returns that count. An entry that it removes from a list stays in the undo log, because the write that
+// added the entry may be delivered again.
+func (u *undoEntries) planTopicLists(
+	topic string, current configValues, moves []placement.Move, hasMoveEnded func(observed.PartitionID) bool,
+) (changes []configChange, count int) {
+	listed, stale := map[string][]string{}, map[string][]string{}
+	count = len(moves)
+	for _, key := range listKeys {
+		listed[key] = splitList(current.value(key))
+		if slices.Contains(listed[key], "*") {
+			continue
+		}
+		length := -1 // the first entry needs no comma
+		for _, entry := range listed[key] {
+			if u.ThrottleLists[topic][key].hasAdded(entry) && hasMoveEnded(observed.PartitionID{Topic: topic, Index: partitionOfEntry(entry)}) {
+				stale[key] = append(stale[key], entry)
+			} else {
+				length += len(entry) + 1
+			}
+		}
+		for i, move := range moves[:count] {
+			length += len(strings.Join(throttleListEntries(key, move), ",")) + 1
+			if length > maxValueLength {
+				count = i
+				break
+			}
+		}
+	}
+	for _, key := range listKeys {
+		change, recorded := u.ThrottleLists[topic][key]
+		// An entry of Decant's is added again even if the list shows it, because a stale read may show an entry that
+		// has been removed.
+		toAdd := slices.DeleteFunc(throttleListEntries(key, moves[:count]...), func(entry string) bool {
+			return slices.Contains(listed[key], entry) && !change.hasAdded(entry)
+		})
+		changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpSubtract, key, stale[key])...)
+		if len(toAdd) == 0 || slices.Contains(listed[key], "*") {
+			continue
+		}
+		if !recorded {
+			change.WasSet = current.isOverridden(key)
+		}
+		change.Added = slices.Compact(slices.Sorted(slices.Values(append(change.Added, toAdd...))))
+		putNested(u.ThrottleLists, topic, key, change)
+		changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpAppend, key, toAdd)...)
+	}
+	return changes, count
+}
+
+// throttleListEntries returns the list entries, as partition:broker, for the sending replicas or for the receiving replicas,
+// depending on the key.
+func throttleListEntries(key string, moves ...placement.Move) (entries []string) {
+	for _, move := range moves {
+		ids := move.From
+		if key == followerListKey {
+			ids = without(move.To, move.From)
+		}
+		for _, id := range ids {
+			entries = append(entries, fmt.Sprintf("%d:%d", move.Index, id))
+		}
+	}
+	return entries
+}
+
+func partitionOfEntry(entry string) int32 {
+	number, _, _ := strings.Cut(entry, ":")
+	index, _ := strconv.ParseInt(number, 10, 32) // throttleListEntries wrote the entry, so it is valid
+	return int32(index)
+}
+
+func planListRestore(lists map[string]listChange, current configValues) []configChange {
+	var changes []configChange
+	for key, change := range sortedByKey(lists) {
+		if othersEntries := slices.DeleteFunc(splitList(current.value(key)), change.hasAdded); len(othersEntries) == 0 && !change.WasSet {
+			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
+		} else {
+			changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpSubtract, key, change.Added)...)
+		}
+	}
+	return changes
+}
+
+// listChanges appends or subtracts entries, split into as many changes as maxValueLength requires.
+func listChanges(op kmsg.IncrementalAlterConfigOp, key string, entries []string) (changes []configChange) {
+	const longestEntry = len("2147483647:2147483647,")
+	for chunk := range slices.Chunk(entries, maxValueLength/longestEntry) {
+		changes = append(changes, configChange{Op: op, Name: key, Value: new(strings.Join(chunk, ","))})
+	}
+	return changes
+}
+
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 }

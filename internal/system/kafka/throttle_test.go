@@ -1,12 +1,16 @@
 package kafka
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
 )
 
 // overrides are the dynamic settings of one broker or topic. They apply changes as Kafka does.
@@ -58,7 +62,7 @@ func TestRatesAreRestoredUnlessAUserHasChangedThem(t *testing.T) {
 		c.user(c.broker)
 		c.broker.apply(undo.planBrokerRates(0, c.broker.ofBroker(), "100"))
 		for range 2 {
-			c.broker.apply(restoreRates(undo.Rates[0], c.broker.ofBroker()))
+			c.broker.apply(planRateRestore(undo.Rates[0], c.broker.ofBroker()))
 			assert.Equal(t, c.after, c.broker, name)
 		}
 	}
@@ -68,7 +72,7 @@ func TestClusterDefaultRateIsNotCopiedToTheBroker(t *testing.T) {
 	undo, broker := newUndoEntries(), overrides{}
 	broker.apply(undo.planBrokerRates(0, overrides{leaderRateKey: "7"}.described(kmsg.ConfigSourceDynamicDefaultBrokerConfig), "100"))
 	assert.Len(t, broker, 2)
-	broker.apply(restoreRates(undo.Rates[0], broker.ofBroker()))
+	broker.apply(planRateRestore(undo.Rates[0], broker.ofBroker()))
 	assert.Empty(t, broker)
 }
 
@@ -77,7 +81,7 @@ func TestWhereKafkaHidesRatesOnlyDecantsOwnIsRemoved(t *testing.T) {
 	undo, broker := newUndoEntries(), overrides{leaderRateKey: "7"}
 	broker.apply(undo.planBrokerRates(0, configValues{leaderRateKey: hidden}, "100"))
 	assert.Equal(t, overrides{leaderRateKey: "7", followerRateKey: "100"}, broker)
-	broker.apply(restoreRates(undo.Rates[0], configValues{leaderRateKey: hidden, followerRateKey: hidden}))
+	broker.apply(planRateRestore(undo.Rates[0], configValues{leaderRateKey: hidden, followerRateKey: hidden}))
 	assert.Equal(t, overrides{leaderRateKey: "7"}, broker)
 }
 
@@ -86,6 +90,81 @@ func TestAStaleReadOfDecantsRateIsNotMistakenForAUsersRate(t *testing.T) {
 	broker.apply(undo.planBrokerRates(0, broker.ofBroker(), "100"))
 	undo.markRatesRestored(0)
 	broker.apply(undo.planBrokerRates(0, broker.ofBroker(), "100"))
-	broker.apply(restoreRates(undo.Rates[0], broker.ofBroker()))
+	broker.apply(planRateRestore(undo.Rates[0], broker.ofBroker()))
 	assert.Equal(t, overrides{leaderRateKey: "7"}, broker)
+}
+
+// offBrokerOne moves the only replica of each partition from broker 1 to broker 2.
+func offBrokerOne(partitions ...int32) (moves []placement.Move) {
+	for _, index := range partitions {
+		moves = append(moves, placement.Move{PartitionID: observed.PartitionID{Topic: "orders", Index: index}, From: []int32{1}, To: []int32{2}})
+	}
+	return moves
+}
+
+// list plans a topic's lists from the given read, applies the changes, and returns how many moves fit.
+func (o overrides) list(undo *undoEntries, read configValues, moves []placement.Move, ended ...int32) int {
+	changes, count := undo.planTopicLists("orders", read, moves, func(id observed.PartitionID) bool { return slices.Contains(ended, id.Index) })
+	o.apply(changes)
+	return count
+}
+
+func TestOnlyDecantsListEntriesAreRemoved(t *testing.T) {
+	for name, c := range map[string]struct {
+		topic                overrides
+		during, pruned, user string
+		after                overrides
+	}{
+		"none before":               {overrides{}, "0:1,1:1", "1:1,2:1", "", overrides{}},
+		"an empty list before":      {overrides{leaderListKey: ""}, "0:1,1:1", "1:1,2:1", "", overrides{leaderListKey: ""}},
+		"the same entry before":     {overrides{leaderListKey: "0:1,5:5"}, "0:1,5:5,1:1", "0:1,5:5,1:1,2:1", "", overrides{leaderListKey: "0:1,5:5"}},
+		"every replica before":      {overrides{leaderListKey: "*"}, "*", "*", "", overrides{leaderListKey: "*"}},
+		"a user adds one meanwhile": {overrides{}, "0:1,1:1", "1:1,2:1", ",5:5", overrides{leaderListKey: "5:5"}},
+		"a pruned one arrives late": {overrides{}, "0:1,1:1", "1:1,2:1", ",0:1", overrides{}},
+	} {
+		undo := newUndoEntries()
+		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(0))
+		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(0, 1))
+		assert.Equal(t, overrides{leaderListKey: c.during, followerListKey: "0:2,1:2"}, c.topic, name)
+		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(2), 0, 5)
+		assert.Equal(t, overrides{leaderListKey: c.pruned, followerListKey: "1:2,2:2"}, c.topic, name)
+
+		c.topic[leaderListKey] += c.user
+		for range 2 {
+			c.topic.apply(planListRestore(undo.ThrottleLists["orders"], c.topic.ofTopic()))
+			assert.Equal(t, c.after, c.topic, name)
+		}
+	}
+}
+
+func TestAStaleReadOfAPrunedEntryLeavesNoMoveUnthrottled(t *testing.T) {
+	undo, topic := newUndoEntries(), overrides{}
+	topic.list(undo, topic.ofTopic(), offBrokerOne(0))
+	lagging := topic.ofTopic()
+	topic.list(undo, topic.ofTopic(), offBrokerOne(1), 0)
+	topic.list(undo, lagging, offBrokerOne(0))
+	assert.Equal(t, "1:1,0:1", topic[leaderListKey])
+}
+
+func TestOnlyAsManyMovesStartAsTheListsHaveRoomFor(t *testing.T) {
+	for room, fit := range map[int]int{0: 0, 3: 0, 4: 1, 11: 2, 12: 3} {
+		topic := overrides{followerListKey: "9:" + strings.Repeat("9", maxValueLength-room-2)}
+		assert.Equal(t, fit, topic.list(newUndoEntries(), topic.ofTopic(), offBrokerOne(0, 1, 2)), room)
+		assert.Len(t, splitList(topic[leaderListKey]), fit)
+		assert.LessOrEqual(t, len(topic[followerListKey]), maxValueLength)
+	}
+}
+
+func TestEntriesThatExceedOneValueAreRemovedInParts(t *testing.T) {
+	change := listChange{WasSet: true}
+	for index := range 6000 {
+		change.Added = append(change.Added, fmt.Sprint(index, ":100"))
+	}
+	slices.Sort(change.Added)
+	var removed []string
+	for _, part := range planListRestore(map[string]listChange{leaderListKey: change}, configValues{}) {
+		assert.LessOrEqual(t, len(*part.Value), maxValueLength)
+		removed = append(removed, splitList(*part.Value)...)
+	}
+	assert.Equal(t, change.Added, removed)
 }

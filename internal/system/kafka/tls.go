@@ -22,55 +22,56 @@ const confluentSecrets = "/etc/kafka/secrets"
 // only the listener's own setting counts.
 func (c *serverConfig) requiresClientCertificate(ctx context.Context, l listener) bool {
 	keys := []string{l.ownKey("ssl.client.auth"), "ssl.client.auth", "tls.client.auth"}
-	if l.sasl {
+	if l.usesSASL {
 		keys = keys[:1]
 	}
-	return l.tls && c.getOptional(ctx, keys...) == "required"
+	return l.usesTLS && c.getOptional(ctx, keys...) == "required"
 }
 
 // discoverTLS builds a configuration that trusts the CAs that the broker trusts. If the listener requires a client
 // certificate, it presents the broker's certificate, as the other brokers do.
 func (c *serverConfig) discoverTLS(ctx context.Context, l listener) (*tls.Config, error) {
-	trusted, err := c.store(ctx, l, "truststore")
+	trustStore, err := c.findStore(ctx, l, "truststore")
 	if errors.Is(err, errNoStore) { // without a trust store, trust the broker's own chain
-		trusted, err = c.store(ctx, l, "keystore")
+		trustStore, err = c.findStore(ctx, l, "keystore")
 	}
 	if err != nil {
 		return nil, err
 	}
-	authorities, err := trusted.Certificates()
+	caCertificates, err := trustStore.Certificates()
 	if err != nil {
 		return nil, err
 	}
 	if !c.requiresClientCertificate(ctx, l) {
-		return system.NewTLS(authorities, nil, nil)
+		return system.NewTLS(caCertificates, nil, nil)
 	}
-	own, err := c.store(ctx, l, "keystore")
+	keyStore, err := c.findStore(ctx, l, "keystore")
 	if err != nil {
 		return nil, err
 	}
-	chain, key, err := own.KeyPair()
+	chain, key, err := keyStore.KeyPair()
 	if err != nil {
 		return nil, err
 	}
-	return system.NewTLS(authorities, chain, key)
+	return system.NewTLS(caCertificates, chain, key)
 }
 
 var errNoStore = errors.New("no Secret or ConfigMap of the pod has its certificates")
 
-// store finds a listener's truststore or keystore. It looks in the settings, at the configured location, and where
-// Bitnami's scripts copy the store from.
-func (c *serverConfig) store(ctx context.Context, l listener, kind string) (store system.CertificateStore, err error) {
-	setting := func(key string) string {
+// findStore finds a listener's truststore or keystore. It looks in the settings, at the configured location, and in the
+// places that Bitnami's scripts copy the store from.
+func (c *serverConfig) findStore(ctx context.Context, l listener, kind string) (store system.CertificateStore, err error) {
+	readSetting := func(key string) string {
 		value, failure := c.get(ctx, l.keys("ssl."+key)...)
 		err = cmp.Or(err, failure)
 		return value
 	}
-	if inline := setting(kind+".certificates") + setting(kind+".certificate.chain") + "\n" + setting(kind+".key"); strings.Contains(inline, "-----BEGIN") {
+	inline := readSetting(kind+".certificates") + readSetting(kind+".certificate.chain") + "\n" + readSetting(kind+".key")
+	if strings.Contains(inline, "-----BEGIN") {
 		return system.CertificateStore{Name: "the " + kind + " in the settings", Content: []byte(inline)}, err
 	}
-	candidates := [][]string{{setting(kind + ".location")}}
-	if name := setting(kind + ".filename"); name != "" {
+	candidates := [][]string{{readSetting(kind + ".location")}}
+	if name := readSetting(kind + ".filename"); name != "" {
 		candidates = append(candidates, []string{path.Join(confluentSecrets, name)})
 	}
 	if err != nil {
@@ -95,18 +96,18 @@ func (c *serverConfig) store(ctx context.Context, l listener, kind string) (stor
 
 // readStoreFiles reads a store that is either one file, or a PEM certificate and its key.
 func (c *serverConfig) readStoreFiles(ctx context.Context, files []string) ([]byte, error) {
-	content, err := c.file(ctx, files[0])
+	content, err := c.readFile(ctx, files[0])
 	if err != nil || len(files) == 1 {
 		return content, err
 	}
-	key, err := c.file(ctx, files[1])
+	key, err := c.readFile(ctx, files[1])
 	return fmt.Appendf(nil, "%s\n%s", content, key), err
 }
 
 func (c *serverConfig) storePassword(ctx context.Context, l listener, kind string, variables ...string) (string, error) {
 	password, err := c.get(ctx, l.keys("ssl."+kind+".password")...)
 	if file := c.getOptional(ctx, "ssl."+kind+".credentials"); password == "" && file != "" {
-		return c.text(ctx, path.Join(confluentSecrets, file))
+		return c.readText(ctx, path.Join(confluentSecrets, file))
 	}
 	for _, name := range variables {
 		if password == "" && err == nil {
@@ -121,25 +122,25 @@ func (c *serverConfig) storePassword(ctx context.Context, l listener, kind strin
 func (c *serverConfig) bitnamiStorePaths(ctx context.Context, kind string) [][]string {
 	parts := strings.Split("-"+c.containers[0].Pod.Name, "-")
 	role, id := parts[len(parts)-2], parts[len(parts)-1]
-	var chosen string
+	var fromVariable string
 	for _, container := range c.containers {
 		file, _ := container.Variable(ctx, "KAFKA_TLS_"+strings.ToUpper(kind)+"_FILE") // a path is not stored in a Secret, so reading it cannot fail
-		chosen = cmp.Or(chosen, file)
+		fromVariable = cmp.Or(fromVariable, file)
 	}
-	mounted, own := "/mounted-certs/", "/certs-"+id+"/"
+	mounted, podCerts := "/mounted-certs/", "/certs-"+id+"/"
 	if kind == "truststore" {
 		const jks = "kafka.truststore.jks"
 		return [][]string{
-			{chosen}, {mounted + "kafka-ca.crt"}, {mounted + "ca.crt"}, {mounted + jks},
-			{"/truststore/" + jks}, {own + "ca.crt"}, {own + jks}, {"/certs/kafka.truststore.pem"}, {"/certs/" + jks},
+			{fromVariable}, {mounted + "kafka-ca.crt"}, {mounted + "ca.crt"}, {mounted + jks},
+			{"/truststore/" + jks}, {podCerts + "ca.crt"}, {podCerts + jks}, {"/certs/kafka.truststore.pem"}, {"/certs/" + jks},
 		}
 	}
 	const jks = ".keystore.jks"
 	pair := func(stem string) []string { return []string{stem + ".crt", stem + ".key"} }
 	named, numbered := mounted+"kafka-"+role+"-"+id, "/certs/kafka-"+id
 	return [][]string{
-		{named + jks}, {chosen}, pair(named), pair(mounted + "kafka"), pair(mounted + "tls"), {mounted + "kafka" + jks},
-		pair(own + "tls"), {own + "kafka" + jks}, {numbered + ".keystore.pem", numbered + ".keystore.key"}, {numbered + jks},
+		{named + jks}, {fromVariable}, pair(named), pair(mounted + "kafka"), pair(mounted + "tls"), {mounted + "kafka" + jks},
+		pair(podCerts + "tls"), {podCerts + "kafka" + jks}, {numbered + ".keystore.pem", numbered + ".keystore.key"}, {numbered + jks},
 	}
 }
 

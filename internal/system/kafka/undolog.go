@@ -9,12 +9,13 @@ import (
 )
 
 // undoEntries is what this adapter stores in the undo log. Kafka itself records neither where a replica used to be, nor
-// who set a throttle or a cordon. Running upgrades have stored these JSON keys, so the keys must not change.
+// who set a throttle or a cordon. Some JSON keys here and in the nested types differ from their fields' names. Stored
+// undo logs use those keys, so they must not change.
 type undoEntries struct {
 	// Assignments are keyed by topic id and partition, so that they do not apply to a topic that is recreated under the
 	// same name.
 	Assignments map[string]map[int32]placement.TemporaryAssignment `json:"loans"`
-	// PartitionCounts has, by topic id, how many partitions a topic had before Decant first moved one.
+	// PartitionCounts has, by topic id, how many partitions a topic had when Decant first moved one of its partitions.
 	PartitionCounts map[string]int32 `json:"partitions,omitempty"`
 	// Rates are keyed by broker and setting.
 	Rates map[int32]map[string]rateChange `json:"rates"`
@@ -72,7 +73,8 @@ func (u *undoEntries) assignment(p *partition) (placement.TemporaryAssignment, b
 	return assignment, recorded
 }
 
-// recordMove records a move. If somebody else moved the partition last, their assignment becomes the one to restore.
+// recordMove records a move. If somebody else has moved the partition since Decant last did, the assignment that they
+// made becomes the one to restore.
 func (u *undoEntries) recordMove(p *partition, move placement.Move, final bool) {
 	assignment, _ := u.assignment(p)
 	if len(assignment.Original) == 0 || !assignment.Matches(move.From) {

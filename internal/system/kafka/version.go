@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -12,31 +14,31 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// firstLogDirsWithSpace is the version of DescribeLogDirs in Kafka 3.3. Earlier versions report no free space, so no
+// minLogDirsVersionForSpace is the version of DescribeLogDirs in Kafka 3.3. Earlier versions report no free space, so no
 // move could be checked against a disk.
-const firstLogDirsWithSpace = 4
+const minLogDirsVersionForSpace = 4
 
 // errTooOld names no exact release, because a broker reports only the request versions that it supports.
 var errTooOld = &observed.UnsupportedError{System: "Kafka", Version: "3.2 or earlier", Minimum: "3.3"}
 
-// checkRelease checks the release of any one broker, before Decant sends a request that an old broker would not
-// understand.
-func (c *cluster) checkRelease(ctx context.Context) error {
+// checkReleaseOfAnyBroker fails if the broker that answers is too old. It runs before any request that an old broker
+// would not understand.
+func (c *cluster) checkReleaseOfAnyBroker(ctx context.Context) error {
 	answer, err := apiVersions(ctx, c.anyBroker())
 	if err != nil {
 		return err
 	}
-	if newest, _ := kversion.FromApiVersionsResponse(answer).LookupMaxKeyVersion(kmsg.DescribeLogDirs.Int16()); newest < firstLogDirsWithSpace {
+	if newest, _ := kversion.FromApiVersionsResponse(answer).LookupMaxKeyVersion(kmsg.DescribeLogDirs.Int16()); newest < minLogDirsVersionForSpace {
 		return errTooOld
 	}
 	return nil
 }
 
-// checkReleases checks the release of every broker. It does not stop an upgrade that has already recorded the cluster's
+// checkReleaseOfEachBroker fails if any broker is too old, unless a running upgrade has already recorded the cluster's
 // id.
-func (c *cluster) checkReleases(v *view) error {
+func (c *cluster) checkReleaseOfEachBroker(v *view) error {
 	for _, d := range v.disks {
-		if d.version < firstLogDirsWithSpace && c.config.Ref.ID == "" {
+		if d.version < minLogDirsVersionForSpace && c.config.Ref.ID == "" {
 			return errTooOld
 		}
 	}
@@ -65,4 +67,55 @@ func metadataLevel(ctx context.Context, from kmsg.Requestor) (int16, error) {
 	}
 	feature, _ := lists.Find(answer.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool { return f.Name == "metadata.version" })
 	return feature.MaxVersionLevel, nil
+}
+
+const (
+	rolesKey     = "process.roles"
+	zooKeeperKey = "zookeeper.connect"
+	migrationKey = "zookeeper.metadata.migration.enable"
+	votersKey    = "controller.quorum.voters"
+)
+
+var modeKeys = []string{rolesKey, zooKeeperKey, migrationKey}
+
+// usesKRaft reports whether a broker runs on KRaft. The broker's configuration must show the mode, which is never
+// inferred from a failed request.
+func usesKRaft(settings configValues) (bool, error) {
+	switch {
+	case settings.value(rolesKey) != "":
+		return true, nil
+	case settings.value(zooKeeperKey) == "":
+		return false, fmt.Errorf("the broker's configuration has neither %s nor %s", rolesKey, zooKeeperKey)
+	case settings.value(migrationKey) == "true":
+		return false, errors.New("the cluster is migrating from ZooKeeper to KRaft, and cannot describe its controllers until that is done")
+	}
+	return false, nil
+}
+
+// forwardingBroker is a broker that has just answered, and that can forward requests to the controllers.
+type forwardingBroker struct {
+	kmsg.Requestor
+	usesKRaft bool
+	// settings has the broker's settings for the mode, the voters and the balancers.
+	settings configValues
+}
+
+// findForwarder returns the first live broker that answers. It may need several tries, because a broker that has just
+// crashed is still listed as live.
+func (c *cluster) findForwarder(ctx context.Context, v *view) (forwardingBroker, error) {
+	var firstErr error
+	for _, id := range v.liveIDs() {
+		broker := c.client.Broker(id)
+		settings, err := describeBroker(ctx, broker, id, append([]string{votersKey, reportersKey, selfBalancingKey, balancerTriggerKey}, modeKeys...)...)
+		if err != nil {
+			firstErr = cmp.Or(firstErr, err)
+			continue
+		}
+		kraft, err := usesKRaft(settings)
+		if err != nil {
+			return forwardingBroker{}, fmt.Errorf("broker %d: %w", id, err)
+		}
+		return forwardingBroker{Requestor: broker, usesKRaft: kraft, settings: settings}, nil
+	}
+	return forwardingBroker{}, firstErr
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,8 +18,8 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// The adapter sends raw requests, because kadm caches metadata, and lists the reassignments only of partitions that it
-// is asked about.
+// The adapter sends raw requests instead of using kadm, because kadm caches metadata, and lists reassignments only for
+// partitions that are named in the call.
 
 // view is the state of the cluster at one moment.
 type view struct {
@@ -43,12 +44,14 @@ type partition struct {
 	removing []int32
 	// observers are Confluent's observers. Only markObservers sets them.
 	observers []int32
-	// reassigning is true while the assignment is changing. No new move may be based on such an assignment.
-	reassigning bool
-	bytes       int64
+	// isReassigning is true while the assignment is changing. No new move may be based on such an assignment.
+	isReassigning bool
+	bytes         int64
 }
 
-func (p *partition) target() []int32 { return without(p.replicas, p.removing) }
+// finalReplicas returns the assignment that the partition will have once its current reassignment, if any, has
+// finished.
+func (p *partition) finalReplicas() []int32 { return without(p.replicas, p.removing) }
 
 // lagging returns the replicas that are out of sync. It omits observers and the replicas that a move is still adding,
 // because those are extra copies.
@@ -66,9 +69,9 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	return request
 }
 
-// metadata reads the assignments from one broker's copy of the metadata, which may be stale. If no topics are given, it
+// readMetadata reads the assignments from one broker's copy of the metadata, which may be stale. If no topics are given, it
 // reads all topics.
-func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...string) (*view, error) {
+func (c *cluster) readMetadata(ctx context.Context, from kmsg.Requestor, topics ...string) (*view, error) {
 	answer, err := metadataRequest(topics).RequestWith(ctx, from)
 	if err != nil {
 		return nil, fmt.Errorf("reading metadata: %w", err)
@@ -107,18 +110,18 @@ func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...s
 }
 
 // readView reads the assignments, the moves and the disks. The moves come from the controller and the assignments from
-// a broker, so it reads the assignments both before and after the moves, and flags those that differ as reassigning.
+// a broker, so it reads the assignments both before and after the moves, and sets isReassigning where they differ.
 // Otherwise the old and new replicas of a move that has just ended could be mistaken for a larger replication factor.
 func (c *cluster) readView(ctx context.Context) (*view, error) {
-	before, err := c.metadata(ctx, c.anyBroker())
+	before, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return nil, err
 	}
-	moves, err := c.reassignments(ctx)
+	moves, err := c.listReassignments(ctx)
 	if err != nil {
 		return nil, err
 	}
-	v, err := c.metadata(ctx, c.anyBroker())
+	v, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +132,7 @@ func (c *cluster) readView(ctx context.Context) (*view, error) {
 	c.readDisks(ctx, v)
 	for _, p := range v.partitions {
 		move, moving := moves[p.PartitionID]
-		p.reassigning = moving || !slices.Equal(earlier[p.PartitionID], p.replicas)
+		p.isReassigning = moving || !slices.Equal(earlier[p.PartitionID], p.replicas)
 		if moving {
 			p.replicas, p.adding, p.removing = move.Replicas, move.AddingReplicas, move.RemovingReplicas
 		}
@@ -140,7 +143,7 @@ func (c *cluster) readView(ctx context.Context) (*view, error) {
 	return v, markObservers(ctx, c.anyBroker(), v)
 }
 
-func (c *cluster) reassignments(ctx context.Context) (map[observed.PartitionID]kmsg.ListPartitionReassignmentsResponseTopicPartition, error) {
+func (c *cluster) listReassignments(ctx context.Context) (map[observed.PartitionID]kmsg.ListPartitionReassignmentsResponseTopicPartition, error) {
 	answer, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c.anyBroker())
 	if err == nil {
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
@@ -175,4 +178,42 @@ func without(ids, unwanted []int32) []int32 {
 
 func overlaps(a, b []int32) bool {
 	return slices.ContainsFunc(a, func(id int32) bool { return slices.Contains(b, id) })
+}
+
+// Confluent Server's observers are replicas that stay out of the ISR by design. They come last in a partition's
+// assignment.
+
+const placementKey = "confluent.placement.constraints"
+
+// markObservers finds each partition's observers. It reads the settings only of topics with a replica out of sync,
+// because a topic with observers always has such a replica.
+func markObservers(ctx context.Context, from kmsg.Requestor, v *view) error {
+	outOfSync := lists.Filter(v.partitions, func(p *partition) bool { return len(p.lagging()) > 0 })
+	configs, err := describeTopics(ctx, from, topicsOf(outOfSync), placementKey)
+	for _, p := range v.partitions {
+		if constraints := configs[p.Topic].value(placementKey); constraints != "" {
+			p.observers = observersAmong(p.replicas, constraints)
+		}
+	}
+	return err
+}
+
+// observersAmong returns the observers in an assignment. It returns none if the assignment does not match the
+// constraints, as after the constraints have changed.
+func observersAmong(replicas []int32, constraints string) []int32 {
+	var placement struct{ Replicas, Observers []struct{ Count int } }
+	if json.Unmarshal([]byte(constraints), &placement) != nil {
+		return nil
+	}
+	total := func(groups []struct{ Count int }) (count int) {
+		for _, group := range groups {
+			count += group.Count
+		}
+		return count
+	}
+	synchronous, observers := total(placement.Replicas), total(placement.Observers)
+	if synchronous < 1 || observers < 1 || synchronous+observers != len(replicas) {
+		return nil
+	}
+	return replicas[synchronous:]
 }

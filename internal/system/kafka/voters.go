@@ -3,12 +3,14 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/decant/decant/internal/lists"
@@ -16,24 +18,24 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// voters returns the KRaft controllers. A cluster on ZooKeeper has none.
-func (c *cluster) voters(ctx context.Context, via forwarder) ([]model.Voter, error) {
-	if !via.kraft {
+// readVoters returns the KRaft controllers. A cluster on ZooKeeper has none.
+func (c *cluster) readVoters(ctx context.Context, forwarder forwardingBroker) ([]model.Voter, error) {
+	if !forwarder.usesKRaft {
 		return nil, nil
 	}
-	s, err := sampleQuorum(ctx, via)
+	s, err := sampleQuorum(ctx, forwarder)
 	if err != nil {
 		return nil, err
 	}
-	voters, err := s.voters(parseVoters(via.settings.value(votersKey)))
+	voters, err := s.voters(parseVoters(forwarder.settings.value(votersKey)))
 	if err != nil {
 		return nil, err
 	}
-	return voters, c.findVoterPods(ctx, via, voters)
+	return voters, c.findVoterPods(ctx, forwarder, voters)
 }
 
-// voters converts the samples to voters. It takes an address from the configuration if the leader reports none, as
-// before Kafka 3.9.
+// voters converts the samples to voters. If the leader reports no address for a voter, as before Kafka 3.9, it uses the
+// configured address.
 func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error) {
 	quorum := s.last()
 	listeners := map[int32][]model.Listener{}
@@ -64,9 +66,9 @@ func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error
 	return voters, nil
 }
 
-// findVoterPods sets each voter's Pod. If a voter's address belongs to no pod, for example because it is a Service's,
-// the voter may also be a broker, and is then found by the broker's address.
-func (c *cluster) findVoterPods(ctx context.Context, via forwarder, voters []model.Voter) error {
+// findVoterPods sets each voter's Pod. A voter's address may belong to no pod, for example because it is a Service's
+// address. If that voter is also a broker, its pod is then found by the broker's address.
+func (c *cluster) findVoterPods(ctx context.Context, forwarder forwardingBroker, voters []model.Voter) error {
 	pods, err := c.config.Kube.Pods(ctx, c.config.Ref.Namespace)
 	if err != nil {
 		return err
@@ -78,7 +80,7 @@ func (c *cluster) findVoterPods(ctx context.Context, via forwarder, voters []mod
 			continue
 		}
 		if registry == nil {
-			if registry, err = describeCluster(ctx, via); err != nil {
+			if registry, err = describeCluster(ctx, forwarder); err != nil {
 				return err
 			}
 		}
@@ -99,4 +101,109 @@ func parseVoters(list string) map[int32]string {
 		}
 	}
 	return hosts
+}
+
+// addVoterMillis is how long the leader may take to check a new voter and commit it.
+const addVoterMillis = 5000
+
+// nextVoterChange is the next step in replacing a voter. The zero value means that nothing is left to do.
+type voterChange struct {
+	waitFor     string
+	remove, add *replicaKey
+}
+
+func (s quorumSamples) nextVoterChange(old model.Voter) voterChange {
+	quorum := s.last()
+	current, isVoter := quorum.voter(old.ID)
+	// Nothing is left to do if the voter has a new directory, or is caught up on its old one and so has kept its disk.
+	if isVoter && (keyOf(current).directory.String() != old.Directory || s.isCaughtUp(keyOf(current))) {
+		return voterChange{}
+	}
+	// Any caught-up disk with the voter's id can be added. That includes the old disk, if it came back after the voter
+	// was removed.
+	observer, isReady := lists.Find(quorum.Observers, func(r quorumReplica) bool { return r.ReplicaID == old.ID && s.isCaughtUp(keyOf(r)) })
+	if !isReady {
+		return voterChange{waitFor: fmt.Sprintf("controller %d to start on its new disk and catch up", old.ID)}
+	}
+	for _, other := range quorum.CurrentVoters {
+		if other.ReplicaID != old.ID && !s.isCaughtUp(keyOf(other)) {
+			return voterChange{waitFor: fmt.Sprintf("voter %d to catch up, before voter %d is replaced", other.ReplicaID, old.ID)}
+		}
+	}
+	next := voterChange{add: new(keyOf(observer))}
+	if isVoter {
+		next.remove = new(keyOf(current))
+	}
+	return next
+}
+
+// ReplaceVoter removes a voter's old disk from a dynamic quorum, and adds its new disk. Such a quorum identifies a
+// voter by its disk, and treats a controller on an empty disk as an observer.
+func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Readiness, error) {
+	if old.Directory == "" {
+		return system.Readiness{}, nil
+	}
+	if len(old.Listeners) == 0 {
+		return system.Readiness{}, fmt.Errorf("no listener of voter %d was recorded, so the voter cannot be added to the quorum again", old.ID)
+	}
+	v, err := c.readMetadata(ctx, c.anyBroker())
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	forwarder, err := c.findForwarder(ctx, v)
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	s, err := sampleQuorum(ctx, forwarder, old.ID)
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	next := s.nextVoterChange(old)
+	if next.add == nil {
+		return system.Readiness{Pending: next.waitFor}, nil
+	}
+	if next.remove != nil {
+		err = removeVoter(ctx, forwarder, v.clusterID, *next.remove)
+	}
+	if err == nil {
+		err = addVoter(ctx, forwarder, v.clusterID, *next.add, old.Listeners)
+	}
+	// The leader times out while another change is in progress, or while it cannot reach the new voter.
+	if errors.Is(err, kerr.RequestTimedOut) {
+		return system.Pendingf("the quorum to accept controller %d (%v)", old.ID, err), nil
+	}
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	return system.Pendingf("the quorum to list controller %d as a voter", old.ID), nil
+}
+
+// removeVoter names the old directory, so that a late repeat of the request cannot remove the new voter.
+func removeVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key replicaKey) error {
+	request := kmsg.NewPtrRemoveRaftVoterRequest()
+	request.ClusterID, request.VoterID, request.VoterDirectoryID = &clusterID, key.id, key.directory
+	answer, err := request.RequestWith(ctx, from)
+	if err == nil {
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err != nil && !errors.Is(err, kerr.VoterNotFound) {
+		return fmt.Errorf("removing voter %d with directory %s: %w", key.id, key.directory, err)
+	}
+	return nil
+}
+
+func addVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key replicaKey, listeners []model.Listener) error {
+	request := kmsg.NewPtrAddRaftVoterRequest()
+	request.ClusterID, request.VoterID, request.VoterDirectoryID, request.TimeoutMillis = &clusterID, key.id, key.directory, addVoterMillis
+	for _, l := range listeners {
+		request.Listeners = append(request.Listeners, kmsg.AddRaftVoterRequestListener{Name: l.Name, Host: l.Host, Port: l.Port})
+	}
+	answer, err := request.RequestWith(ctx, from)
+	if err == nil {
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err != nil && !errors.Is(err, kerr.DuplicateVoter) {
+		return fmt.Errorf("adding voter %d with directory %s: %w", key.id, key.directory, err)
+	}
+	return nil
 }

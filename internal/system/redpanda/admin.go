@@ -26,13 +26,13 @@ import (
 
 const (
 	maxRedirects = 5
-	// maxPause limits the wait for a Retry-After header, which no timeout of the client covers.
-	maxPause = time.Second
+	// maxRetryPause limits the wait for a Retry-After header, which no timeout of the client covers.
+	maxRetryPause = time.Second
 	// maxReplyBytes is enough for the partition list of a very large cluster.
 	maxReplyBytes = 256 << 20
 )
 
-// endpoint is the address of the Admin API, and the credentials for it.
+// endpoint is the address of the Admin API, and the credentials for that API.
 type endpoint struct {
 	port   int
 	domain string
@@ -70,14 +70,14 @@ func hasStatus(err error, status int) bool {
 
 var errRedirectRefused = errors.New("redirect not followed")
 
-func newAdmin(config system.ConnectConfig, found endpoint) *adminClient {
-	a := &adminClient{endpoint: found, config: config}
+func newAdmin(config system.ConnectConfig, target endpoint) *adminClient {
+	a := &adminClient{endpoint: target, config: config}
 	return a.useTransport(a.socketTransport())
 }
 
 func (a *adminClient) useTransport(transport http.RoundTripper) *adminClient {
 	a.client = &retryablehttp.Client{ErrorHandler: retryablehttp.PassthroughErrorHandler}
-	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, maxPause
+	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, maxRetryPause
 	a.client.Backoff = func(minWait, maxWait time.Duration, attempt int, response *http.Response) time.Duration {
 		return min(maxWait, retryablehttp.DefaultBackoff(minWait, maxWait, attempt, response))
 	}
@@ -124,10 +124,11 @@ func (a *adminClient) redirect(next *http.Request, via []*http.Request) error {
 	}
 	next.URL.Host, next.Host = a.address(pod), ""
 	a.authorize(next)
-	// Go's client ignores Retry-After on a redirect, but brokers send it to get time to elect a leader.
+	// Go's client ignores Retry-After on a redirect, but brokers send that header when they need time to elect a
+	// leader.
 	seconds, _ := strconv.Atoi(next.Response.Header.Get("Retry-After"))
 	select {
-	case <-time.After(min(maxPause, time.Duration(seconds)*time.Second)):
+	case <-time.After(min(maxRetryPause, time.Duration(seconds)*time.Second)):
 		return nil
 	case <-next.Context().Done():
 		return next.Context().Err()
@@ -210,4 +211,69 @@ func (System) IsRefusal(err error) bool {
 	answer, answered := errors.AsType[*apiError](err)
 	refusals := []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusUnprocessableEntity}
 	return answered && slices.Contains(refusals, answer.status)
+}
+
+// silenceTimeout is longer than the 5 s in which a broker forwards a write to the controller, and than the 10 s for
+// which a dead machine can delay a broker's health report.
+const silenceTimeout = 15 * time.Second
+
+var errSilent = fmt.Errorf("the broker sent nothing for %s", silenceTimeout)
+
+// socketTransport connects only to the broker pods that requests have been addressed to. It keeps an idle connection
+// for each concurrent read, because a port-forward is slow to open.
+func (a *adminClient) socketTransport() *http.Transport {
+	return &http.Transport{
+		TLSClientConfig:     a.tls,
+		IdleConnTimeout:     time.Minute,
+		MaxIdleConnsPerHost: maxConcurrentReads,
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			known, _ := a.pods.Load(address)
+			pod, ok := known.(*corev1.Pod)
+			if !ok || !a.config.IsBroker(pod) {
+				return nil, fmt.Errorf("%s is not the address of any of the cluster's pods", address)
+			}
+			return a.config.Kube.Dial(ctx, pod, a.port)
+		},
+	}
+}
+
+// silenceTimeoutTransport cancels a request once the broker has sent nothing for silenceTimeout. A timeout for the
+// whole request would cut off the partition list of a large cluster on a slow link.
+type silenceTimeoutTransport struct{ next http.RoundTripper }
+
+func (t silenceTimeoutTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(request.Context())
+	body := &silenceTimeoutBody{cancel: cancel, timer: time.AfterFunc(silenceTimeout, func() { cancel(errSilent) })}
+	response, err := t.next.RoundTrip(request.WithContext(ctx))
+	if err != nil {
+		body.stop()
+		return nil, err
+	}
+	body.ReadCloser, response.Body = response.Body, body
+	return response, nil
+}
+
+func (t silenceTimeoutTransport) CloseIdleConnections() {
+	(&http.Client{Transport: t.next}).CloseIdleConnections()
+}
+
+type silenceTimeoutBody struct {
+	io.ReadCloser
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+}
+
+func (b *silenceTimeoutBody) Read(buffer []byte) (int, error) {
+	b.timer.Reset(silenceTimeout)
+	return b.ReadCloser.Read(buffer)
+}
+
+func (b *silenceTimeoutBody) Close() error {
+	defer b.stop()
+	return b.ReadCloser.Close()
+}
+
+func (b *silenceTimeoutBody) stop() {
+	b.timer.Stop()
+	b.cancel(nil)
 }

@@ -19,9 +19,9 @@ const (
 	recoveryDelay = int64(6 * time.Hour / time.Second)
 )
 
-// DelayRecovery raises the time after which the balancer empties a broker that is down. It matters only in the mode
-// continuous, in which the balancer empties such a broker after 15 minutes, even in maintenance mode, and never fills
-// it again. The mode itself is left alone, because setting it back needs a valid licence.
+// DelayRecovery raises the time after which the balancer empties a broker that is down. That matters only if the
+// balancer's mode is "continuous": the balancer then empties such a broker after 15 minutes, even in maintenance mode,
+// and never fills it again. Decant does not change the balancer's mode, because setting it back needs a valid licence.
 func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.UndoLog) error {
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil {
@@ -31,10 +31,10 @@ func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.Un
 	if err != nil {
 		return err
 	}
-	s, err := c.settings(ctx, view)
+	s, err := c.readBalancerSettings(ctx, view)
 	entry := &entries.AvailabilityTimeout
-	longEnough := s.AvailabilityTimeout >= recoveryDelay && s.AvailabilityTimeout != cmp.Or(entry.Set, entry.Restored)
-	if err != nil || s.Mode != "continuous" || longEnough {
+	isAlreadyLongEnough := s.AvailabilityTimeout >= recoveryDelay && s.AvailabilityTimeout != cmp.Or(entry.Set, entry.Restored)
+	if err != nil || s.Mode != "continuous" || isAlreadyLongEnough {
 		return err
 	}
 	save := func() error { return undoLog.Save(ctx, entries) }
@@ -46,12 +46,12 @@ func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.Un
 	}
 	err = c.overrideProperty(ctx, view, timeoutProperty, recoveryDelay, entry, save)
 	if hasStatus(err, http.StatusBadRequest) {
-		return nil // another setting forbids the value, and the stop is safe without it
+		return nil // another property forbids the value, and stopping the broker is safe without the delay
 	}
 	return err
 }
 
-// resumeRecovery undoes DelayRecovery.
+// resumeRecovery undoes DelayRecovery for one broker. It restores the timeout once no stopped broker needs the delay.
 func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *undoEntries, undoLog system.UndoLog) error {
 	if !slices.Contains(entries.Stopped, id) {
 		return nil
@@ -65,24 +65,24 @@ func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *undoEnt
 	return undoLog.Save(ctx, entries)
 }
 
-// Rebalance starts a rebalance if the balancer's mode is off, in which a broker that joins stays empty. It is done once
-// each broker has been assigned half its share, or the balancer finds nothing more to move. Redpanda then finishes by
-// itself.
+// Rebalance starts a rebalance if the balancer's mode is "off", in which a broker that joins stays empty. It reports
+// Done once each joined broker has been assigned half the average number of replicas, or the balancer finds nothing
+// more to move. Redpanda then finishes the rebalance by itself.
 func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.MoveStatus, error) {
 	view, err := c.readView(ctx, noBroker)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	if s, err := c.settings(ctx, view); err != nil || s.Mode != "off" {
+	if s, err := c.readBalancerSettings(ctx, view); err != nil || s.Mode != "off" {
 		return system.MoveStatus{Done: err == nil}, err
 	}
-	layout, err := c.layout(ctx, view)
+	layout, err := c.readLayout(ctx, view)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	movement := layout.missingReplicas(joined, view.members)
+	progress := layout.rebalanceStatus(joined, view.members)
 	switch {
-	case movement.Done:
+	case progress.Done:
 	case len(layout.moves) > 0:
 		c.rebalanceAskedAt = time.Time{} // a new controller leader loses the request, so ask again if these moves are not enough
 	case c.rebalanceAskedAt.IsZero():
@@ -91,30 +91,31 @@ func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.MoveSta
 			c.rebalanceAskedAt, err = time.Now(), nil
 		}
 	default:
-		movement.Done, err = c.isBalancerIdleSince(ctx, view, c.rebalanceAskedAt)
+		progress.Done, err = c.isBalancerIdleSince(ctx, view, c.rebalanceAskedAt)
 	}
-	return movement, err
+	return progress, err
 }
 
-// missingReplicas returns how far the brokers are from half the average number of replicas, plus the moves in flight.
-func (l layout) missingReplicas(joined []int32, members []member) system.MoveStatus {
-	assigned, totalReplicas, lacking := l.assigned(), 0, 0
+// rebalanceStatus counts as left to move the replicas that the joined brokers need to reach half the average, plus the
+// moves in flight.
+func (l layout) rebalanceStatus(joined []int32, members []member) system.MoveStatus {
+	assigned, totalReplicas, missingReplicas := l.assignedCounts(), 0, 0
 	for _, count := range assigned {
 		totalReplicas += count
 	}
 	for _, m := range members {
 		if slices.Contains(joined, *m.ID) && m.isActive() {
-			lacking += max(0, (totalReplicas/len(members)+1)/2-assigned[*m.ID])
+			missingReplicas += max(0, (totalReplicas/len(members)+1)/2-assigned[*m.ID])
 		}
 	}
-	if lacking == 0 {
+	if missingReplicas == 0 {
 		return system.MoveStatus{Done: true}
 	}
-	movement := system.MoveStatus{ReplicasLeft: lacking + len(l.moves)}
+	progress := system.MoveStatus{ReplicasLeft: missingReplicas + len(l.moves)}
 	for _, move := range l.moves {
-		movement.BytesLeft += move.BytesLeft + move.Size*int64(lacking)/int64(len(l.moves))
+		progress.BytesLeft += move.BytesLeft + move.Size*int64(missingReplicas)/int64(len(l.moves))
 	}
-	return movement
+	return progress
 }
 
 // isBalancerIdleSince reports whether the balancer has run since the given time and found nothing to move.
@@ -125,6 +126,6 @@ func (c *cluster) isBalancerIdleSince(ctx context.Context, view brokerView, mome
 	}
 	waited := time.Since(moment)
 	err := c.admin.get(ctx, view.pod, "/v1/cluster/partition_balancer/status", &balancer)
-	idle := balancer.Status == "ready" || balancer.Status == "stalled"
-	return err == nil && idle && balancer.Age != nil && time.Duration(*balancer.Age+1)*time.Second < waited, err
+	isIdle := balancer.Status == "ready" || balancer.Status == "stalled"
+	return err == nil && isIdle && balancer.Age != nil && time.Duration(*balancer.Age+1)*time.Second < waited, err
 }

@@ -2,17 +2,26 @@ package redpanda
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
 )
 
-// This file computes how much data Redpanda's balancer places on a broker. By default it stops at 57% of the disk.
+// This file computes how much data Redpanda's balancer places on a broker. By default the balancer fills 57% of a disk.
 
 // targetSize returns the size to which space management lets a disk's logs grow, or zero if there is no target. The
 // balancer treats that size as the broker's capacity, even without tiered storage.
-func (s settings) targetSize(diskBytes int64) int64 {
+func (s balancerSettings) targetSize(diskBytes int64) int64 {
 	if !s.SpaceManagement {
 		return 0
 	}
@@ -24,25 +33,26 @@ func (s settings) targetSize(diskBytes int64) int64 {
 	return int64(min(byPercent, byBytes))
 }
 
-// diskOf returns a broker's disk as the balancer would see it once the moves in flight have added growth bytes.
-func (s settings) diskOf(m member, u usage, growth int64) *observed.Disk {
-	total, free := m.Disks[0].Total, m.Disks[0].Free+u.reclaimable-growth
+// diskOf returns a broker's disk as the balancer will see it after the moves in flight. growth is how many bytes those
+// moves will add.
+func (s balancerSettings) diskOf(m member, u diskUsage, growth int64) *observed.Disk {
+	total, free := m.Disks[0].Total, m.Disks[0].Free+u.reclaimableBytes-growth
 	disk := &observed.Disk{Total: total, Free: min(total, free)}
-	capacity, left := total, free
+	capacity, freeUnderTarget := total, free
 	if target := s.targetSize(total); target > 0 {
-		capacity, left = target, min(free, target-u.retained()-growth)
+		capacity, freeUnderTarget = target, min(free, target-u.retainedBytes()-growth)
 	}
 	reserved := int64(float64(capacity) * s.FreePercent / 100)
-	disk.Limit, disk.Room = capacity-reserved, left-reserved
+	disk.Limit, disk.Room = capacity-reserved, freeUnderTarget-reserved
 	return disk
 }
 
-func (s settings) maxReplicas(m member) int {
+func (s balancerSettings) maxReplicas(m member) int {
 	return max(0, m.Cores*s.ReplicasPerCore-s.ReservedReplicas)
 }
 
 // limits describes the balancer's limits for a disk of the given size.
-func (s settings) limits(diskBytes int64) observed.Limits {
+func (s balancerSettings) limits(diskBytes int64) observed.Limits {
 	const live = " in the cluster's configuration, which needs no restart."
 	limits := observed.Limits{
 		Disk: observed.Limit{
@@ -75,35 +85,35 @@ func (s settings) limits(diskBytes int64) observed.Limits {
 	return limits
 }
 
-// addCapacity fills in the brokers' disks and the partitions with their sizes. state.Brokers must be in the order of
-// view.members.
+// addCapacity adds to the state the brokers' disks, the partitions with their sizes, and the balancer's limits.
+// state.Brokers must be in the order of view.members.
 func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view brokerView, l layout) error {
-	s, err := c.settings(ctx, view)
+	s, err := c.readBalancerSettings(ctx, view)
 	if err != nil {
 		return err
 	}
-	loads := l.loads()
-	// An unknown disk makes the cluster unhealthy. Otherwise that broker would seem full, and the plan would add a
-	// needless surge broker.
-	usages, problems := c.usages(ctx, view, s, loads)
+	onDiskByBroker := l.replicasByBroker()
+	// A broker whose disk usage is unknown makes the cluster unhealthy. Otherwise that broker would seem full, and the
+	// plan would add a needless surge broker.
+	usages, problems := c.readUsages(ctx, view, s, onDiskByBroker)
 	state.Unhealthy = append(state.Unhealthy, problems...)
-	// Tiered storage keeps a disk at its target size. If the reclaimable share is unknown, every disk would seem full,
-	// so no limit is reported.
-	reclaimableUnknown := slices.ContainsFunc(usages, func(u *usage) bool { return u != nil && u.reclaimableUnknown })
+	// Tiered storage keeps a disk filled to its target size. Without knowing how much of that is reclaimable, every
+	// disk would seem full, so no limit is reported.
+	reclaimableUnknown := slices.ContainsFunc(usages, func(u *diskUsage) bool { return u != nil && u.reclaimableUnknown })
 	average := averageSizes{}
 	for i, m := range view.members {
-		if load := loads[*m.ID]; usages[i] != nil && load.complete > 0 {
-			average[*m.ID] = max(0, usages[i].retained()-load.received) / int64(load.complete)
+		if onDisk := onDiskByBroker[*m.ID]; usages[i] != nil && onDisk.complete > 0 {
+			average[*m.ID] = max(0, usages[i].retainedBytes()-onDisk.receivedBytes) / int64(onDisk.complete)
 		}
 	}
-	arriving, diskBytes := l.arriving(average), int64(0)
+	arriving, diskBytes := l.arrivingBytes(average), int64(0)
 	for i, m := range view.members {
-		broker, load := &state.Brokers[i], loads[*m.ID]
+		broker, onDisk := &state.Brokers[i], onDiskByBroker[*m.ID]
 		broker.MaxReplicas = s.maxReplicas(m)
 		if usages[i] == nil {
 			continue
 		}
-		growth := arriving[*m.ID] - min(load.received, usages[i].retained()) - int64(load.leaving)*average[*m.ID]
+		growth := arriving[*m.ID] - min(onDisk.receivedBytes, usages[i].retainedBytes()) - int64(onDisk.leaving)*average[*m.ID]
 		broker.Disk = s.diskOf(m, *usages[i], growth)
 		if reclaimableUnknown {
 			broker.Disk.Limit, broker.Disk.Room = 0, 0
@@ -112,4 +122,117 @@ func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view
 	}
 	state.Partitions, state.Limits = l.observedPartitions(average), s.limits(diskBytes)
 	return nil
+}
+
+const (
+	// usageMaxAge is how long a diskUsage is cached. Measuring scans every segment, and Redpanda itself measures at
+	// this interval.
+	usageMaxAge = 30 * time.Second
+	// usageTimeout keeps a broker that has just become unreachable from delaying the poll.
+	usageTimeout = 10 * time.Second
+
+	// spaceMetrics exists from Redpanda 24.1 on. No route of the Admin API reports how much has been uploaded to tiered
+	// storage.
+	spaceMetrics = "/metrics?__name__=space_management_*"
+)
+
+// diskUsage is the disk space that a broker's logs use. Other data on the disk, such as the cache of tiered storage, never
+// moves.
+type diskUsage struct {
+	// reclaimableBytes is the part of logBytes that is past retention or has been uploaded to tiered storage. That part
+	// counts as free space.
+	logBytes, reclaimableBytes int64
+	// reclaimableUnknown is true if tiered storage is on and the broker does not report how much it has uploaded.
+	reclaimableUnknown bool
+
+	readAt time.Time
+	// replicas is how many complete replicas the broker had at readAt.
+	replicas int
+}
+
+func (u diskUsage) retainedBytes() int64 { return max(0, u.logBytes-u.reclaimableBytes) }
+
+// readUsages returns each member's disk usage, in the order of view.members, with nil if the usage is unknown. problems
+// explains each unknown usage of a member that is not dead.
+func (c *cluster) readUsages(
+	ctx context.Context, view brokerView, s balancerSettings, onDiskByBroker map[int32]replicasOnDisk,
+) (usages []*diskUsage, problems []string) {
+	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
+	defer cancel()
+	usages, errs := make([]*diskUsage, len(view.members)), make([]error, len(view.members))
+	var reads sync.WaitGroup
+	for i, m := range view.members {
+		pod, cached := system.PodAt(view.pods, m.Address), c.lastUsage[*m.ID]
+		switch replicas := onDiskByBroker[*m.ID].complete; {
+		case m.isDead():
+		case len(m.Disks) == 0:
+			errs[i] = errors.New("it has sent no health report yet")
+		case pod == nil || !system.IsRunning(pod):
+			errs[i] = errors.New("no pod runs at its address")
+		case cached != nil && cached.replicas == replicas && time.Since(cached.readAt) < usageMaxAge:
+			usages[i] = cached
+		default:
+			reads.Go(func() {
+				usages[i], errs[i] = c.readUsage(ctx, pod, m, s)
+				if errs[i] == nil {
+					usages[i].readAt, usages[i].replicas = time.Now(), replicas
+				}
+			})
+		}
+	}
+	reads.Wait()
+	c.lastUsage = map[int32]*diskUsage{}
+	for i, m := range view.members {
+		c.lastUsage[*m.ID] = usages[i]
+		if errs[i] != nil {
+			problems = append(problems, fmt.Sprintf("the disk of broker %d is unknown (%v)", *m.ID, errs[i]))
+		}
+	}
+	return usages, problems
+}
+
+func (c *cluster) readUsage(ctx context.Context, pod *corev1.Pod, m member, s balancerSettings) (*diskUsage, error) {
+	var stored struct {
+		Data       *int64 `json:"data"`
+		Index      int64  `json:"index"`
+		Compaction int64  `json:"compaction"`
+		Expired    int64  `json:"reclaimable_by_retention"`
+	}
+	// A broker with many segments is slow to measure them. After a timeout, all used space counts as logs, which errs
+	// on the safe side.
+	scanCtx, cancel := context.WithTimeout(ctx, usageTimeout/2)
+	defer cancel()
+	err := c.admin.get(scanCtx, pod, "/v1/debug/local_storage_usage", &stored)
+	if err != nil && scanCtx.Err() == nil && !hasStatus(err, http.StatusNotFound) {
+		return nil, err
+	}
+	u := &diskUsage{logBytes: m.Disks[0].Total - m.Disks[0].Free}
+	if stored.Data != nil {
+		u.logBytes, u.reclaimableBytes = *stored.Data+stored.Index+stored.Compaction, stored.Expired
+	}
+	if !s.Tiered || s.targetSize(m.Disks[0].Total) == 0 {
+		return u, nil
+	}
+	metrics, err := c.admin.send(ctx, pod, http.MethodGet, spaceMetrics, nil)
+	if err != nil {
+		return nil, err
+	}
+	measured, _ := spaceMetricValue(metrics, "disk_usage_bytes")
+	reclaimable, reported := spaceMetricValue(metrics, "available_reclaimable_bytes")
+	if reported && measured == 0 && u.logBytes > 0 {
+		return nil, errors.New("it has not measured its logs since it started")
+	}
+	u.reclaimableBytes, u.reclaimableUnknown = max(u.reclaimableBytes, reclaimable), !reported
+	return u, nil
+}
+
+// spaceMetricValue returns the value of a metric of space management. Each of those metrics has a single series.
+func spaceMetricValue(metrics []byte, name string) (value int64, found bool) {
+	for line := range strings.Lines(string(metrics)) {
+		if fields := strings.Fields(line); len(fields) > 1 && strings.HasPrefix(line, "vectorized_space_management_"+name) {
+			number, err := strconv.ParseFloat(fields[len(fields)-1], 64)
+			return int64(number), err == nil
+		}
+	}
+	return 0, false
 }

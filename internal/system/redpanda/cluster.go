@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
@@ -22,11 +23,11 @@ const noBroker = -1
 type cluster struct {
 	config system.ConnectConfig
 	admin  *adminClient
-	// lastViewPod is the pod that answered the last readView. It is tried first, so that a broker that hangs does not
-	// delay every call.
+	// lastViewPod is the pod that answered the last readView. That pod is tried first, so that a broker that hangs does
+	// not delay every call.
 	lastViewPod string
 	// lastUsage caches each broker's usage, by broker id.
-	lastUsage map[int32]*usage
+	lastUsage map[int32]*diskUsage
 	// rebalanceAskedAt is when Rebalance requested a rebalance that has moved nothing yet, or zero.
 	rebalanceAskedAt time.Time
 }
@@ -50,7 +51,8 @@ func Open(config system.ConnectConfig, transport http.RoundTripper) system.Clust
 
 func (c *cluster) Close() { c.admin.client.HTTPClient.CloseIdleConnections() }
 
-// Identify leaves DiskID empty, because a broker that starts on an empty disk gets a new broker id anyway.
+// Identify asks the broker in a pod for its identity. It leaves DiskID empty, because a broker that starts on an empty
+// disk gets a new broker id anyway.
 func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
 	var node nodeConfig
 	if err := c.admin.get(ctx, pod, "/v1/node_config", &node); err != nil {
@@ -90,7 +92,7 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	if err != nil {
 		return observed.Cluster{}, err
 	}
-	var overview health
+	var overview healthOverview
 	if err := c.admin.get(ctx, view.pod, "/v1/cluster/health_overview", &overview); err != nil {
 		return observed.Cluster{}, err
 	}
@@ -101,14 +103,28 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 		if broker.InMaintenance {
 			broker.EndMaintenanceCommand = fmt.Sprintf("rpk cluster maintenance disable %d", *m.ID)
 		}
-		if m.Recovery {
+		if m.InRecoveryMode {
 			state.Unhealthy = append(state.Unhealthy, fmt.Sprintf("broker %d is in recovery mode", *m.ID))
 		}
 		state.Brokers = append(state.Brokers, broker)
 	}
-	layout, err := c.layout(ctx, view)
+	layout, err := c.readLayout(ctx, view)
 	if err == nil {
 		err = c.addCapacity(ctx, &state, view, layout)
 	}
 	return state, err
+}
+
+// oldestVersion is the first release that can list all partitions.
+var oldestVersion = version.MustParseGeneric("23.3.1")
+
+// checkVersion fails if a broker is too old. It skips a broker that reports no version, such as one that is down, and a
+// development build.
+func checkVersion(members []member) error {
+	for _, m := range members {
+		if running, err := version.ParseGeneric(m.Version); err == nil && running.Major() > 0 && running.LessThan(oldestVersion) {
+			return &observed.UnsupportedError{System: "Redpanda", Version: running.String(), Minimum: oldestVersion.String()}
+		}
+	}
+	return nil
 }

@@ -36,42 +36,42 @@ type System struct{}
 // Name returns the name that the configuration uses.
 func (System) Name() string { return "redpanda" }
 
-// Connect takes the port, TLS and login from the settings. For those that are not set, it uses what rpk uses in a
-// broker's pod.
+// Connect takes the port, TLS and login from the settings. Whatever the settings omit is taken from rpk's configuration
+// in a broker's pod.
 func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
-	broker, err := readBroker(ctx, config)
+	broker, err := readBrokerPod(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	found := endpoint{port: broker.port, domain: broker.domain()}
-	found.tls, err = config.ConfiguredTLS(ctx)
-	if err == nil && found.tls == nil {
-		found.tls, err = broker.tls(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	found.login, err = config.ConfiguredLogin(ctx)
-	if err == nil && found.login == nil {
-		found.login, err = broker.login(ctx)
+	discovered := endpoint{port: broker.port, domain: broker.domain()}
+	discovered.tls, err = config.ConfiguredTLS(ctx)
+	if err == nil && discovered.tls == nil {
+		discovered.tls, err = broker.discoverTLS(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{config: config, admin: newAdmin(config, found)}, nil
+	discovered.login, err = config.ConfiguredLogin(ctx)
+	if err == nil && discovered.login == nil {
+		discovered.login, err = broker.discoverLogin(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &cluster{config: config, admin: newAdmin(config, discovered)}, nil
 }
 
 // Suggest fills in the port, and the TLS settings or the login if the broker needs them.
 func (System) Suggest(ctx context.Context, config system.ConnectConfig, failure error) system.Settings {
 	entry := config.Settings
-	broker, _ := readBroker(ctx, config) // a file that cannot be read leaves the defaults
+	broker, _ := readBrokerPod(ctx, config) // a file that cannot be read leaves the defaults
 	if broker.Pod == nil {
 		return entry
 	}
 	entry.Port = broker.port
 	if hasStatus(failure, http.StatusUnauthorized) || hasStatus(failure, http.StatusForbidden) {
 		entry.Auth = cmp.Or(entry.Auth, &system.AuthSettings{Secret: system.PlaceholderLoginSecret})
-	} else if found, _ := broker.tls(ctx); found == nil && entry.TLS == nil {
+	} else if discovered, _ := broker.discoverTLS(ctx); discovered == nil && entry.TLS == nil {
 		entry.TLS = config.ProbeTLS(ctx, broker.Pod, broker.port)
 	}
 	return entry
@@ -123,7 +123,7 @@ type tlsFiles struct {
 	KeyFile        string `json:"key_file"`
 }
 
-func readBroker(ctx context.Context, config system.ConnectConfig) (brokerPod, error) {
+func readBrokerPod(ctx context.Context, config system.ConnectConfig) (brokerPod, error) {
 	pods, err := config.BrokerPods(ctx)
 	if err != nil {
 		return brokerPod{}, err
@@ -183,9 +183,9 @@ func (b brokerPod) domain() string {
 	return domain
 }
 
-// clientFiles returns the TLS files that rpk uses, or nil without TLS. The operator's Cluster resource does not
+// clientTLSFiles returns the TLS files that rpk uses, or nil without TLS. The operator's Cluster resource does not
 // configure rpk, but it mounts the client's files beside the listener's files.
-func (b brokerPod) clientFiles() *tlsFiles {
+func (b brokerPod) clientTLSFiles() *tlsFiles {
 	if files := b.config.RPK.AdminAPI.TLS; files != nil {
 		return files
 	}
@@ -208,8 +208,8 @@ func (b brokerPod) clientFiles() *tlsFiles {
 	return nil
 }
 
-func (b brokerPod) tls(ctx context.Context) (*tls.Config, error) {
-	files := b.clientFiles()
+func (b brokerPod) discoverTLS(ctx context.Context) (*tls.Config, error) {
+	files := b.clientTLSFiles()
 	if files == nil {
 		return nil, nil
 	}
@@ -229,15 +229,15 @@ func (b brokerPod) tls(ctx context.Context) (*tls.Config, error) {
 	return system.NewTLS(pems[0], pems[1], pems[2])
 }
 
-// login returns the chart's bootstrap user, which exists when SASL is on. Older charts and the operator's Cluster
-// resource have no bootstrap user, so it then looks for another superuser.
-func (b brokerPod) login(ctx context.Context) (*system.Login, error) {
-	if login, err := loginIn(ctx, b.Container, "RPK_USER", "RPK_PASS"); login != nil || err != nil {
+// discoverLogin returns the chart's bootstrap user, which exists when SASL is on. Older charts and the operator's
+// Cluster resource have no bootstrap user, so it then looks for another superuser.
+func (b brokerPod) discoverLogin(ctx context.Context) (*system.Login, error) {
+	if login, err := loginFromVariables(ctx, b.Container, "RPK_USER", "RPK_PASS"); login != nil || err != nil {
 		return login, err
 	}
 	login, err := b.otherSuperuser(ctx)
 	if apierrors.IsForbidden(err) {
-		return nil, nil // the Admin API may need no login, and answers 401 if it does need one
+		return nil, nil // the Admin API might need no login, and answers 401 if it does
 	}
 	return login, err
 }
@@ -246,7 +246,7 @@ func (b brokerPod) login(ctx context.Context) (*system.Login, error) {
 // All users in that list are superusers.
 func (b brokerPod) otherSuperuser(ctx context.Context) (*system.Login, error) {
 	for _, container := range b.WithInitContainers() {
-		if login, err := loginIn(ctx, container, "KAFKA_RPK_USERNAME", "KAFKA_RPK_PASSWORD"); login != nil || err != nil {
+		if login, err := loginFromVariables(ctx, container, "KAFKA_RPK_USERNAME", "KAFKA_RPK_PASSWORD"); login != nil || err != nil {
 			return login, err
 		}
 	}
@@ -261,7 +261,7 @@ func (b brokerPod) otherSuperuser(ctx context.Context) (*system.Login, error) {
 	return nil, err
 }
 
-func loginIn(ctx context.Context, container system.Container, userVariable, passwordVariable string) (*system.Login, error) {
+func loginFromVariables(ctx context.Context, container system.Container, userVariable, passwordVariable string) (*system.Login, error) {
 	user, err := container.Variable(ctx, userVariable)
 	if err != nil || user == "" {
 		return nil, err

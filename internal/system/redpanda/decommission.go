@@ -12,15 +12,15 @@ import (
 
 func brokerPath(id int32, action string) string { return fmt.Sprintf("/v1/brokers/%d/%s", id, action) }
 
-// Decommission judges success by the broker's state, and not by the response to the request. Redpanda answers a
-// repeated request with 400 while the broker drains, and with 404 once the broker is removed.
+// Decommission asks Redpanda to drain a broker. It judges success by the broker's state, and not by the response:
+// Redpanda answers a repeated request with 400 while the broker drains, and with 404 once the broker is removed.
 func (c *cluster) Decommission(ctx context.Context, id int32, options system.MoveOptions) error {
 	view, err := c.readView(ctx, id)
 	if err != nil {
 		return err
 	}
 	if m, listed := view.member(id); listed && m.isActive() {
-		if err := c.throttle(ctx, view, options); err != nil {
+		if err := c.applyThrottle(ctx, view, options); err != nil {
 			return err
 		}
 		err := c.admin.put(ctx, view.pod, brokerPath(id, "decommission"), nil)
@@ -29,11 +29,11 @@ func (c *cluster) Decommission(ctx context.Context, id int32, options system.Mov
 		}
 	}
 	// Only a draining or removed broker has a status.
-	_, err = c.decommissionStatus(ctx, view, id)
+	_, err = c.readDecommissionStatus(ctx, view, id)
 	return err
 }
 
-func (c *cluster) decommissionStatus(ctx context.Context, view brokerView, id int32) (decommissionStatus, error) {
+func (c *cluster) readDecommissionStatus(ctx context.Context, view brokerView, id int32) (decommissionStatus, error) {
 	var status decommissionStatus
 	err := c.admin.get(ctx, view.pod, brokerPath(id, "decommission"), &status)
 	if err == nil && (status.Finished == nil || status.ReplicasLeft == nil) {
@@ -54,52 +54,52 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) 
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	status, err := c.decommissionStatus(ctx, view, id)
+	status, err := c.readDecommissionStatus(ctx, view, id)
 	if hasStatus(err, http.StatusBadRequest) {
 		err = fmt.Errorf("broker %d is active again: %w", id, system.ErrRecommissioned)
 	}
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	movement := system.MoveStatus{Done: isRemoved(view, id, status), ReplicasLeft: *status.ReplicasLeft, Obstacles: status.obstacles()}
+	progress := system.MoveStatus{Done: isRemoved(view, id, status), ReplicasLeft: *status.ReplicasLeft, Obstacles: status.obstacles()}
 	if len(status.Moving) > 0 {
-		movement.BytesLeft = status.bytesLeft()
+		progress.BytesLeft = status.bytesLeft()
 	} else if *status.ReplicasLeft != 0 {
-		movement.BytesLeft = c.bytesOn(ctx, view, id, *status.ReplicasLeft)
+		progress.BytesLeft = c.bytesToMoveOff(ctx, view, id, *status.ReplicasLeft)
 	}
-	stuck := len(movement.Obstacles) > 0
+	isStuck := len(progress.Obstacles) > 0
 	if len(status.AllocationFailures) > 0 {
-		movement.Obstacles = append(movement.Obstacles, c.limitsInForce(ctx, view)...)
+		progress.Obstacles = append(progress.Obstacles, c.describeLimits(ctx, view)...)
 	}
 	for _, m := range view.members {
-		if stuck && !m.isActive() && *m.ID != id {
-			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is being decommissioned too", *m.ID))
+		if isStuck && !m.isActive() && *m.ID != id {
+			progress.Obstacles = append(progress.Obstacles, fmt.Sprintf("broker %d is being decommissioned too", *m.ID))
 		}
 		if !m.isAlive() {
-			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is down", *m.ID))
+			progress.Obstacles = append(progress.Obstacles, fmt.Sprintf("broker %d is down", *m.ID))
 		}
 	}
-	return movement, nil
+	return progress, nil
 }
 
-// bytesOn returns the size of the data that must move off a broker, or zero if the broker does not report it.
-func (c *cluster) bytesOn(ctx context.Context, view brokerView, id int32, replicas int) int64 {
+// bytesToMoveOff returns the size of the data that must move off a broker, or zero if the broker does not report it.
+func (c *cluster) bytesToMoveOff(ctx context.Context, view brokerView, id int32, replicas int) int64 {
 	leaving, listed := view.member(id)
-	s, err := c.settings(ctx, view)
+	s, err := c.readBalancerSettings(ctx, view)
 	if err != nil || !listed {
 		return 0
 	}
 	view.members = []member{leaving}
-	if usages, _ := c.usages(ctx, view, s, map[int32]load{id: {complete: replicas}}); usages[0] != nil {
-		return usages[0].retained()
+	if usages, _ := c.readUsages(ctx, view, s, map[int32]replicasOnDisk{id: {complete: replicas}}); usages[0] != nil {
+		return usages[0].retainedBytes()
 	}
 	return 0
 }
 
-// limitsInForce describes the limits that may explain why the balancer finds no broker for a replica. The balancer
+// describeLimits describes the limits that may explain why the balancer finds no broker for a replica. The balancer
 // itself gives no reason.
-func (c *cluster) limitsInForce(ctx context.Context, view brokerView) []string {
-	s, err := c.settings(ctx, view)
+func (c *cluster) describeLimits(ctx context.Context, view brokerView) []string {
+	s, err := c.readBalancerSettings(ctx, view)
 	m, hasDisk := lists.Find(view.members, func(m member) bool { return len(m.Disks) > 0 })
 	if err != nil || !hasDisk {
 		return nil
@@ -108,8 +108,8 @@ func (c *cluster) limitsInForce(ctx context.Context, view brokerView) []string {
 	return []string{limits.Disk.Cause, limits.Replicas.Cause}
 }
 
-// Recommission sends the request before it reads the broker's state, because the request goes to the controller, while
-// a read may not show the decommission yet.
+// Recommission cancels a decommission. It sends the request whatever the broker's state seems to be, because the
+// request goes to the controller, while a read might not show the decommission yet.
 func (c *cluster) Recommission(ctx context.Context, id int32, _ system.UndoLog) (bool, error) {
 	view, err := c.readView(ctx, id)
 	if err != nil {
@@ -122,7 +122,7 @@ func (c *cluster) Recommission(ctx context.Context, id int32, _ system.UndoLog) 
 	if view, err = c.readView(ctx, id); err != nil {
 		return false, err
 	}
-	status, err := c.decommissionStatus(ctx, view, id)
+	status, err := c.readDecommissionStatus(ctx, view, id)
 	m, _ := view.member(id)
 	switch {
 	case hasStatus(err, http.StatusBadRequest) && m.isActive():
@@ -138,7 +138,7 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	status, err := c.decommissionStatus(ctx, view, id)
+	status, err := c.readDecommissionStatus(ctx, view, id)
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
@@ -151,8 +151,8 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	return system.EmptyCheck{Empty: true, OutOfService: true, Evidence: evidence}, nil
 }
 
-// RestorePlacement moves nothing, because Redpanda rebalances when a broker joins, or on Rebalance. It undoes every
-// remaining DelayRecovery, because a cleanup does not know which brokers a terminated run had stopped.
+// RestorePlacement moves nothing, because Redpanda rebalances when a broker joins or when Rebalance asks. It undoes
+// every remaining DelayRecovery, because a cleanup does not know which brokers a terminated run had stopped.
 func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, options system.MoveOptions) (system.MoveStatus, error) {
 	var entries undoEntries
 	err := options.UndoLog.Load(&entries)

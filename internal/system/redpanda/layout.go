@@ -13,7 +13,7 @@ type layout struct {
 	partitions, moves []partitionEntry
 }
 
-func (c *cluster) layout(ctx context.Context, view brokerView) (l layout, err error) {
+func (c *cluster) readLayout(ctx context.Context, view brokerView) (l layout, err error) {
 	if err := c.admin.get(ctx, view.pod, "/v1/cluster/partitions?with_internal=true", &l.partitions); err != nil {
 		return l, err
 	}
@@ -33,8 +33,8 @@ func (c *cluster) layout(ctx context.Context, view brokerView) (l layout, err er
 	return l, nil
 }
 
-// assigned counts each broker's replicas as they will be once the moves have ended.
-func (l layout) assigned() map[int32]int {
+// assignedCounts counts each broker's replicas as they will be once the moves have ended.
+func (l layout) assignedCounts() map[int32]int {
 	counts := map[int32]int{}
 	for _, p := range l.partitions {
 		for _, replica := range p.Replicas {
@@ -44,50 +44,54 @@ func (l layout) assigned() map[int32]int {
 	return counts
 }
 
-// load is the part of a layout that is on one broker's disk.
-type load struct {
+// replicasOnDisk counts the replicas on one broker's disk.
+type replicasOnDisk struct {
 	// complete counts the replicas that are fully on the disk. leaving counts those of them that are moving away.
 	complete, leaving int
-	// received is the bytes that have arrived of the replicas that are moving to the broker.
-	received int64
+	// receivedBytes is how much has arrived of the replicas that are moving to the broker.
+	receivedBytes int64
 }
 
-func (l layout) loads() map[int32]load {
-	loads := map[int32]load{}
-	for id, replicas := range l.assigned() {
-		loads[id] = load{complete: replicas}
+func (l layout) replicasByBroker() map[int32]replicasOnDisk {
+	byBroker := map[int32]replicasOnDisk{}
+	for id, replicas := range l.assignedCounts() {
+		byBroker[id] = replicasOnDisk{complete: replicas}
 	}
 	for _, move := range l.moves {
 		for _, id := range move.Current.without(move.Previous) {
-			was := loads[id]
-			loads[id] = load{complete: was.complete - 1, leaving: was.leaving, received: was.received + move.Size - move.BytesLeft}
+			receiver := byBroker[id]
+			receiver.complete--
+			receiver.receivedBytes += move.Size - move.BytesLeft
+			byBroker[id] = receiver
 		}
 		for _, id := range move.Previous.without(move.Current) {
-			was := loads[id]
-			loads[id] = load{complete: was.complete + 1, leaving: was.leaving + 1, received: was.received}
+			sender := byBroker[id]
+			sender.complete++
+			sender.leaving++
+			byBroker[id] = sender
 		}
 	}
-	return loads
+	return byBroker
 }
 
-// averageSizes has the average size of a replica on each broker. It stands in for sizes, which the partition list
-// lacks.
+// averageSizes has the average size of a replica on each broker. It is used to estimate the partitions' sizes, which
+// the partition list lacks.
 type averageSizes map[int32]int64
 
-// of estimates a partition's size as the largest average size among its brokers.
-func (s averageSizes) of(replicas replicaSet) (bytes int64) {
+// estimateSize estimates a partition's size as the largest average size among its brokers.
+func (s averageSizes) estimateSize(replicas replicaSet) (bytes int64) {
 	for _, replica := range replicas {
 		bytes = max(bytes, s[*replica.ID])
 	}
 	return bytes
 }
 
-// arriving estimates the total size of the replicas that are moving to each broker.
-func (l layout) arriving(average averageSizes) map[int32]int64 {
+// arrivingBytes estimates the total size of the replicas that are moving to each broker.
+func (l layout) arrivingBytes(average averageSizes) map[int32]int64 {
 	bytes := map[int32]int64{}
 	for _, move := range l.moves {
 		for _, id := range move.Current.without(move.Previous) {
-			bytes[id] += average.of(move.Previous)
+			bytes[id] += average.estimateSize(move.Previous)
 		}
 	}
 	return bytes
@@ -107,7 +111,7 @@ func (l layout) observedPartitions(average averageSizes) []observed.Partition {
 		}
 		partitions[i] = observed.Partition{
 			PartitionID: id, Replicas: p.Replicas.ids(), Moving: moving, Disabled: p.Disabled,
-			Bytes: average.of(replicas), MinInSync: len(p.Replicas)/2 + 1,
+			Bytes: average.estimateSize(replicas), MinInSync: len(p.Replicas)/2 + 1,
 		}
 	}
 	return partitions

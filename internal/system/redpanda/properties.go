@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+
+	"github.com/decant/decant/internal/system"
 )
 
-// settings are the cluster properties that control the balancer. A null property is read as zero, which is how Redpanda
-// treats it.
-type settings struct {
+// balancerSettings are the cluster properties that control the balancer. A null property is read as zero, which is how
+// Redpanda treats it.
+type balancerSettings struct {
 	Mode                string  `json:"partition_autobalancing_mode"`
 	AvailabilityTimeout int64   `json:"partition_autobalancing_node_availability_timeout_sec"`
 	SpaceManagement     bool    `json:"space_management_enable"`
@@ -21,7 +23,7 @@ type settings struct {
 	Tiered              bool    `json:"cloud_storage_enabled"`
 }
 
-func (c *cluster) settings(ctx context.Context, view brokerView) (s settings, err error) {
+func (c *cluster) readBalancerSettings(ctx context.Context, view brokerView) (s balancerSettings, err error) {
 	err = c.admin.get(ctx, view.pod, "/v1/cluster_config", &s)
 	return s, err
 }
@@ -33,14 +35,15 @@ type property struct {
 	override *int64
 }
 
-func (p property) is(override *int64) bool {
+// matches reports whether the property has the given value, or is at its default if the given value is nil.
+func (p property) matches(override *int64) bool {
 	if override == nil {
 		return p.override == nil
 	}
 	return p.inForce == *override
 }
 
-func (c *cluster) property(ctx context.Context, view brokerView, name string) (p property, err error) {
+func (c *cluster) readProperty(ctx context.Context, view brokerView, name string) (p property, err error) {
 	var all, overrides map[string]json.RawMessage
 	if err := c.admin.get(ctx, view.pod, "/v1/cluster_config", &all); err != nil {
 		return p, err
@@ -57,8 +60,8 @@ func (c *cluster) property(ctx context.Context, view brokerView, name string) (p
 	return p, err
 }
 
-// setProperty sets a property, or removes it if value is nil. A removed property follows the default of whichever
-// release runs.
+// setProperty sets a property, or removes it if value is nil. A removed property takes the default of whichever release
+// of Redpanda is running.
 func (c *cluster) setProperty(ctx context.Context, view brokerView, name string, value *int64) error {
 	upsert, remove := map[string]int64{}, []string{}
 	if value == nil {
@@ -69,9 +72,10 @@ func (c *cluster) setProperty(ctx context.Context, view brokerView, name string,
 	return c.admin.put(ctx, view.pod, "/v1/cluster_config", map[string]any{"upsert": upsert, "remove": remove})
 }
 
-// overrideProperty sets a property after save has stored its earlier value in the undo log.
+// overrideProperty sets a property. It first puts the earlier value in the entry, and calls save to store the entry in
+// the undo log.
 func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name string, value int64, entry *propertyChange, save func() error) error {
-	current, err := c.property(ctx, view, name)
+	current, err := c.readProperty(ctx, view, name)
 	if err != nil {
 		return err
 	}
@@ -83,7 +87,7 @@ func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name st
 		if err := save(); err != nil {
 			return err
 		}
-	} else if !current.is(entry.Before) {
+	} else if !current.matches(entry.Before) {
 		return nil // Decant has set the value already, or a user has changed it since
 	}
 	return c.setProperty(ctx, view, name, &entry.Set)
@@ -96,16 +100,46 @@ func (c *cluster) restoreProperty(ctx context.Context, name string, entry *prope
 	if err != nil {
 		return err
 	}
-	current, err := c.property(ctx, view, name)
+	current, err := c.readProperty(ctx, view, name)
 	if err != nil {
 		return err
 	}
 	// A broker that shows the earlier value may be stale, and writing that value again does no harm.
-	if current.inForce == entry.Set || current.is(entry.Before) {
+	if current.inForce == entry.Set || current.matches(entry.Before) {
 		if err := c.setProperty(ctx, view, name, entry.Before); err != nil {
 			return err
 		}
 	}
 	entry.Set, entry.Restored = 0, entry.Set
 	return nil
+}
+
+// rateProperty limits what each leader sends to new replicas.
+const rateProperty = "raft_learner_recovery_rate"
+
+func (c *cluster) applyThrottle(ctx context.Context, view brokerView, options system.MoveOptions) error {
+	if options.Throttle == 0 {
+		return nil
+	}
+	var entries undoEntries
+	if err := options.UndoLog.Load(&entries); err != nil {
+		return err
+	}
+	save := func() error { return options.UndoLog.Save(ctx, entries) }
+	return c.overrideProperty(ctx, view, rateProperty, int64(options.Throttle), entries.rate(), save)
+}
+
+// Unthrottle restores the cluster's recovery rate, unless somebody has changed the rate since Decant set it.
+func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only ...int32) error {
+	if len(only) > 0 {
+		return nil // the limit applies to the whole cluster
+	}
+	var entries undoEntries
+	if err := undoLog.Load(&entries); err != nil || entries.rate().Set == 0 {
+		return err
+	}
+	if err := c.restoreProperty(ctx, rateProperty, entries.rate()); err != nil {
+		return err
+	}
+	return undoLog.Save(ctx, entries)
 }

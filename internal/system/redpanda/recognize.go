@@ -27,13 +27,13 @@ var fingerprint = system.Fingerprint{
 	},
 }
 
-// Recognize returns the name of a broker's cluster. That is the name of its Helm release or its operator's resource, if
-// it has one.
+// Recognize returns the name of a broker's cluster, which is the name of the pod's Helm release or operator resource,
+// or else of its workload.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	// Older charts lack the broker label.
-	labelled := pod.Labels["cluster.redpanda.com/broker"] == "true" || strings.HasSuffix(pod.Labels[system.ComponentLabel], "-statefulset")
-	charted := labelled && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == containerName })
-	if !charted && !fingerprint.Matches(pod) {
+	hasBrokerLabel := pod.Labels["cluster.redpanda.com/broker"] == "true" || strings.HasSuffix(pod.Labels[system.ComponentLabel], "-statefulset")
+	isChartBroker := hasBrokerLabel && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == containerName })
+	if !isChartBroker && !fingerprint.Matches(pod) {
 		return "", false
 	}
 	return cmp.Or(system.ReleaseOf(pod), system.WorkloadOf(pod)), true

@@ -15,14 +15,14 @@ import (
 // absence could be mistaken for an answer.
 
 type member struct {
-	ID         *int32 `json:"node_id"`
-	Address    string `json:"internal_rpc_address"`
-	Rack       string `json:"rack"`
-	Membership string `json:"membership_status"`
-	Alive      *bool  `json:"is_alive"`
-	Version    string `json:"version"`
-	Cores      int    `json:"num_cores"`
-	Recovery   bool   `json:"recovery_mode_enabled"`
+	ID             *int32 `json:"node_id"`
+	Address        string `json:"internal_rpc_address"`
+	Rack           string `json:"rack"`
+	Membership     string `json:"membership_status"`
+	Alive          *bool  `json:"is_alive"`
+	Version        string `json:"version"`
+	Cores          int    `json:"num_cores"`
+	InRecoveryMode bool   `json:"recovery_mode_enabled"`
 	// Disks has the data disk first. It is absent until the broker has sent a health report.
 	Disks []struct {
 		Free  int64 `json:"free"`
@@ -77,7 +77,7 @@ func (c nodeConfig) dataDirectory() string {
 	return cmp.Or(nested.Path, dataDirectory)
 }
 
-type health struct {
+type healthOverview struct {
 	Healthy         *bool    `json:"is_healthy"`
 	Reasons         []string `json:"unhealthy_reasons"`
 	NodesDown       []int32  `json:"nodes_down"`
@@ -85,7 +85,7 @@ type health struct {
 	UnderReplicated []string `json:"under_replicated_partitions"`
 }
 
-func (h health) problems() []string {
+func (h healthOverview) problems() []string {
 	if h.Healthy != nil && *h.Healthy {
 		return nil
 	}
@@ -205,7 +205,8 @@ func (s replicaSet) has(id int32) bool { return slices.Contains(s.ids(), id) }
 
 func (s replicaSet) without(other replicaSet) []int32 { return slices.DeleteFunc(s.ids(), other.has) }
 
-// partitionEntry is an entry of the partition list or of the list of moves. Each list fills one group of fields.
+// partitionEntry is an entry of the partition list, which fills the first group of fields, or of the list of moves,
+// which fills the second.
 type partitionEntry struct {
 	partitionName
 	PartitionID *int32     `json:"partition_id"`

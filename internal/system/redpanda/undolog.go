@@ -2,12 +2,12 @@ package redpanda
 
 import "slices"
 
-// undoEntries is what this adapter stores in the undo log. Running upgrades have stored these JSON keys, so the keys
-// must not change.
+// undoEntries is what this adapter stores in the undo log. Some JSON keys differ from their fields' names. Stored undo
+// logs use those keys, so they must not change.
 type undoEntries struct {
 	rateChange
-	// InMaintenance are the brokers whose maintenance flag Decant must clear. Either Decant sets the flag, or the
-	// chart's preStop hook sets it when Decant stops the broker.
+	// InMaintenance are the brokers that Decant must take out of maintenance mode. Either Decant puts a broker into
+	// that mode, or the chart's preStop hook does when Decant stops the broker.
 	InMaintenance []int32 `json:"steppedDown,omitempty"`
 	// AvailabilityTimeout stays raised until RestoreLeadership has been called for every broker in Stopped.
 	AvailabilityTimeout propertyChange `json:"availabilityTimeout,omitzero"`
@@ -20,8 +20,8 @@ type propertyChange struct {
 	Set int64 `json:"set,omitempty"`
 	// Before is nil if the property was at its default.
 	Before *int64 `json:"before,omitempty"`
-	// Restored is the last value of Decant's that has been undone. A stale read may still show that value, which must
-	// not be mistaken for a user's value.
+	// Restored is the last value that Decant set and has since undone. A stale read may still show that value, which
+	// must not be mistaken for a user's value.
 	Restored int64 `json:"lifted,omitempty"`
 }
 

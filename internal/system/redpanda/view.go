@@ -34,8 +34,8 @@ func (view brokerView) runningPod(m member) (*corev1.Pod, error) {
 	return pod, nil
 }
 
-// readView returns the view of a started, active member of the cluster, other than the excluded broker. It checks the
-// membership because a removed broker keeps answering from stale state.
+// readView returns the view of a started, active member of the cluster, other than the excluded broker. The broker must
+// be a member, because a removed broker keeps answering from stale state.
 func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, error) {
 	pods, err := c.config.BrokerPods(ctx)
 	if err != nil {
@@ -50,8 +50,8 @@ func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, err
 			continue
 		}
 		view := brokerView{pod: &pods[i], pods: pods}
-		usable, err := c.fillView(ctx, &view, excluded)
-		if usable {
+		isTrusted, err := c.fillView(ctx, &view, excluded)
+		if isTrusted {
 			c.lastViewPod = view.pod.Name
 			return view, nil
 		}
@@ -100,7 +100,7 @@ func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]b
 		if view.pod, err = first.runningPod(m); err != nil {
 			return nil, err
 		}
-		if usable, err := c.fillView(ctx, &view, excluded); !usable {
+		if isTrusted, err := c.fillView(ctx, &view, excluded); !isTrusted {
 			return nil, cmp.Or(err, fmt.Errorf("%s is not a started, active member", view.pod.Name))
 		}
 		all[*m.ID] = view
@@ -111,8 +111,8 @@ func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]b
 	return all, nil
 }
 
-// findMember returns a member and the view that lists it. That may be the member's own view, as it must be in a cluster
-// of one.
+// findMember returns a member and a view that lists the member. The view may be the member's own, as it must be in a
+// cluster with one broker.
 func (c *cluster) findMember(ctx context.Context, id int32) (brokerView, member, error) {
 	view, err := c.readView(ctx, noBroker)
 	if err != nil {

@@ -43,17 +43,17 @@ var fingerprint = system.Fingerprint{
 // Recognize returns the name of a member's ensemble. The name ends in "zookeeper", so that it differs from the name of
 // the Kafka cluster in the same release.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
-	labelled := pod.Labels[system.NameLabel] == systemName
+	hasNameLabel := pod.Labels[system.NameLabel] == systemName
 	server := fingerprint.ServerContainer(pod)
 	// A chart's clients and exporters carry its labels too.
-	declared := labelled && kinds.All.IsStateful(pod) && !system.IsAuxiliary(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
-	if !declared && !fingerprint.Matches(pod) {
+	isMemberByLabel := hasNameLabel && kinds.All.IsStateful(pod) && !system.IsAuxiliary(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
+	if !isMemberByLabel && !fingerprint.Matches(pod) {
 		return "", false
 	}
 	// No cluster id ties an ensemble's StatefulSets together, so the name comes from the label that they most likely
 	// share.
 	name := cmp.Or(system.ReleaseOf(pod), pod.Labels["app"], pod.Labels[system.NameLabel], system.WorkloadOf(pod))
-	if labelled {
+	if hasNameLabel {
 		name = cmp.Or(pod.Labels[system.InstanceLabel], systemName)
 	}
 	if !strings.HasSuffix(name, systemName) {

@@ -1,9 +1,15 @@
 package zookeeper
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -14,6 +20,8 @@ import (
 
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 // A healthy follower applies a transaction a moment after its leader does, so a lagging follower is read again.
@@ -51,18 +59,19 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 		answer, err := e.send(ctx, leader.pod, "mntr")
 		s.counts = parseLeaderCounts(answer)
 		if err != nil || strings.Contains(answer, "not currently serving") {
-			leader.status, leader.err = status{}, err
+			leader.memberStatus, leader.err = memberStatus{}, err
 		}
 	}
 	if err := ctx.Err(); err != nil {
 		return observed.Cluster{}, err
 	}
-	// If Decant has never reached this ensemble, silence more likely means a wrong port or TLS setting than an outage.
-	if e.config.Ref.ID == "" && !slices.ContainsFunc(s.members, func(m *member) bool { return m.answered }) {
+	// If Decant has never reached this ensemble and no member answers, a wrong port or TLS setting is more likely than
+	// an outage.
+	if e.config.Ref.ID == "" && !slices.ContainsFunc(s.members, func(m *member) bool { return m.hasAnswered }) {
 		return observed.Cluster{}, fmt.Errorf("no member answers (%s: %w)", s.members[0].pod.Name, s.members[0].err)
 	}
 	if s.counts.voters == nil {
-		if s.wantedPods, err = e.wantedPods(ctx, pods); err != nil {
+		if s.desiredPods, err = e.countDesiredPods(ctx, pods); err != nil {
 			return observed.Cluster{}, err
 		}
 	}
@@ -70,9 +79,9 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 	return observed.Cluster{ID: id, Voters: voters, Unhealthy: s.problems(voters)}, nil
 }
 
-// wantedPods returns how many pods the members' StatefulSets should have. Without mntr, nothing else shows that the
-// last two pods are missing.
-func (e *ensemble) wantedPods(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
+// countDesiredPods returns how many pods the members' StatefulSets should have. Without mntr, this count is the only
+// way to notice that an even number of the highest-numbered pods are missing, such as two of five.
+func (e *ensemble) countDesiredPods(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
 	counted := map[string]bool{}
 	for i := range pods {
 		owner := metav1.GetControllerOf(&pods[i])
@@ -94,13 +103,109 @@ func (e *ensemble) readStatuses(ctx context.Context, members []*member) {
 	for _, m := range members {
 		group.Go(func() {
 			var answer string
-			m.status = status{}
+			m.memberStatus = memberStatus{}
 			answer, m.err = e.send(ctx, m.pod, "srvr")
 			if m.err == nil {
-				m.answered = true
-				m.status, m.err = parseStatus(answer)
+				m.hasAnswered = true
+				m.memberStatus, m.err = parseStatus(answer)
 			}
 		})
 	}
 	group.Wait()
+}
+
+const (
+	commandTimeout = 5 * time.Second
+	// maxReplyBytes is large because mntr lists several figures for each top-level path.
+	maxReplyBytes = 16 << 20
+)
+
+// These are the modes of a member that serves requests. A read-only member is cut off from the others, and has none of
+// these modes.
+const (
+	modeLeader     = "leader"
+	modeFollower   = "follower"
+	modeObserver   = "observer"
+	modeStandalone = "standalone"
+)
+
+// send sends a four-letter command, and returns the complete lines of the answer.
+func (e *ensemble) send(ctx context.Context, pod *corev1.Pod, command string) (_ string, err error) {
+	if !system.IsRunning(pod) {
+		return "", errors.New("the pod is not running")
+	}
+	span := telemetry.Request{System: "zookeeper", Operation: command, Server: pod.Name}.Start(ctx)
+	defer func() { span.End(0, err) }()
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	raw, err := e.config.Kube.Dial(ctx, pod, e.port(pod))
+	if err != nil {
+		return "", err
+	}
+	defer raw.Close()
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+	conn := raw
+	if e.tls != nil {
+		tlsConfig := e.tls.Clone()
+		tlsConfig.ServerName = cmp.Or(tlsConfig.ServerName, system.DNSName(pod))
+		conn = tls.Client(raw, tlsConfig)
+	}
+	if _, err := io.WriteString(conn, command); err != nil {
+		return "", cmp.Or(ctx.Err(), err)
+	}
+	// The server may end even a complete answer with a connection reset, so a read error matters only if no line
+	// arrived.
+	content, err := io.ReadAll(io.LimitReader(conn, maxReplyBytes))
+	if lines := string(content[:strings.LastIndexByte(string(content), '\n')+1]); lines != "" {
+		return lines, nil
+	}
+	return "", cmp.Or(ctx.Err(), err, errors.New("the answer is empty, so the port may expect TLS"))
+}
+
+func parseFields(answer, separator string) map[string]string {
+	values := map[string]string{}
+	for line := range strings.Lines(answer) {
+		if key, value, ok := strings.Cut(line, separator); ok {
+			values[key] = strings.TrimSpace(value)
+		}
+	}
+	return values
+}
+
+// memberStatus is a member's answer to srvr.
+type memberStatus struct {
+	mode string
+	// zxid is the last transaction applied: an epoch in the upper half, a counter in the lower.
+	zxid uint64
+}
+
+func parseStatus(answer string) (memberStatus, error) {
+	values := parseFields(answer, ":")
+	digits, isHexadecimal := strings.CutPrefix(values["Zxid"], "0x")
+	zxid, err := strconv.ParseUint(digits, 16, 64)
+	if err != nil || !isHexadecimal || values["Mode"] == "" {
+		firstLine, _, _ := strings.Cut(answer, "\n")
+		return memberStatus{}, fmt.Errorf("the member answers %.80q", firstLine)
+	}
+	return memberStatus{mode: values["Mode"], zxid: zxid}, nil
+}
+
+// leaderCounts has figures from the leader's answer to mntr. A figure is nil if it is missing or invalid, or if the
+// leader refuses mntr.
+type leaderCounts struct {
+	syncedFollowers *int
+	// voters is reported from ZooKeeper 3.6 on.
+	voters *int
+}
+
+func parseLeaderCounts(answer string) leaderCounts {
+	values := parseFields(answer, "\t")
+	parseCount := func(key string, minimum float64) *int {
+		// The Prometheus metrics provider writes every figure as a decimal.
+		if value, err := strconv.ParseFloat(values[key], 64); err == nil && value >= minimum && value <= math.MaxInt16 && value == math.Trunc(value) {
+			return new(int(value))
+		}
+		return nil
+	}
+	return leaderCounts{syncedFollowers: parseCount("zk_synced_followers", 0), voters: parseCount("zk_quorum_size", 1)}
 }

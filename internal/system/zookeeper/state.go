@@ -19,49 +19,48 @@ import (
 // member is a pod and its answer to srvr. Its mode is empty if it does not serve requests.
 type member struct {
 	pod *corev1.Pod
-	status
-	answered bool
-	err      error
+	memberStatus
+	hasAnswered bool
+	err         error
 }
 
 // ensembleState is the state of the ensemble at one moment.
 type ensembleState struct {
 	members []*member
 	counts  leaderCounts
-	// wantedPods is how many pods there should be. It is zero if that is unknown, or if the leader reports the number
-	// of voters.
-	wantedPods int
+	// desiredPods is how many pods the StatefulSets should have. It is zero if that is unknown, or is not needed
+	// because the leader reports the number of voters.
+	desiredPods int
 }
 
-func (s ensembleState) inMode(mode string) []*member {
+func (s ensembleState) membersInMode(mode string) []*member {
 	return lists.Filter(s.members, func(m *member) bool { return m.mode == mode })
 }
 
 // leader returns nil unless exactly one member leads.
 func (s ensembleState) leader() *member {
-	if leaders := s.inMode(modeLeader); len(leaders) == 1 {
+	if leaders := s.membersInMode(modeLeader); len(leaders) == 1 {
 		return leaders[0]
 	}
 	return nil
 }
 
-// laggingFollowers returns the followers that are behind the leader.
 func (s ensembleState) laggingFollowers() []*member {
 	if s.leader() == nil {
 		return nil
 	}
-	return slices.DeleteFunc(s.inMode(modeFollower), s.hasReachedLeader)
+	return slices.DeleteFunc(s.membersInMode(modeFollower), s.hasReachedLeader)
 }
 
 // hasReachedLeader reports whether a follower has applied every transaction that the leader had.
 func (s ensembleState) hasReachedLeader(m *member) bool {
-	target := s.leader().zxid
-	if m.zxid >= target || uint32(target) != 0 {
-		return m.zxid >= target
+	leaderZxid := s.leader().zxid
+	if m.zxid >= leaderZxid || uint32(leaderZxid) != 0 {
+		return m.zxid >= leaderZxid
 	}
 	// Until its first write, a new leader reports a zxid that no transaction has, while its followers report the last
 	// zxid of an earlier epoch. The followers can then only be compared with each other.
-	return !slices.ContainsFunc(s.inMode(modeFollower), func(other *member) bool { return m.zxid < other.zxid && other.zxid < target })
+	return !slices.ContainsFunc(s.membersInMode(modeFollower), func(other *member) bool { return m.zxid < other.zxid && other.zxid < leaderZxid })
 }
 
 func (s ensembleState) isCaughtUp(m *member) bool {
@@ -71,23 +70,23 @@ func (s ensembleState) isCaughtUp(m *member) bool {
 	case s.leader() == nil:
 		return false
 	case m.mode == modeFollower:
-		// If the leader counts fewer followers than claim to follow, one of them follows a former leader, and nothing
-		// shows which one.
-		counted := s.counts.syncedFollowers == nil || *s.counts.syncedFollowers >= len(s.inMode(modeFollower))
-		return counted && s.hasReachedLeader(m)
+		// If the leader counts fewer followers than claim to follow, some follower still follows a former leader.
+		// Nothing shows which follower that is, so none counts as caught up.
+		leaderCountsAll := s.counts.syncedFollowers == nil || *s.counts.syncedFollowers >= len(s.membersInMode(modeFollower))
+		return leaderCountsAll && s.hasReachedLeader(m)
 	}
 	return m.mode == modeLeader
 }
 
-// voters lists every member that is not an observer. A pod that does not serve counts as a voter, because nothing shows
-// it to be an observer.
+// voters lists every member that is not an observer. A pod that serves no requests counts as a voter, because nothing
+// shows it to be an observer.
 func (s ensembleState) voters() []model.Voter {
 	var voters []model.Voter
 	for _, m := range s.members {
 		if m.mode != modeObserver {
 			caughtUp := s.isCaughtUp(m)
 			voters = append(voters, model.Voter{
-				ID: s.id(m), Host: system.DNSName(m.pod), Pod: m.pod.Name,
+				ID: s.voterID(m), Host: system.DNSName(m.pod), Pod: m.pod.Name,
 				Leader: caughtUp && m.mode != modeFollower, CaughtUp: caughtUp,
 			})
 		}
@@ -95,27 +94,27 @@ func (s ensembleState) voters() []model.Voter {
 	return voters
 }
 
-// id returns the pod's ordinal, or a hash of its name if the ordinals are not unique.
-func (s ensembleState) id(m *member) int32 {
-	set, number := splitOrdinal(m.pod.Name)
-	mixed := slices.ContainsFunc(s.members, func(other *member) bool {
-		otherSet, _ := splitOrdinal(other.pod.Name)
-		return otherSet != set
+// voterID returns the pod's ordinal, or a hash of its name if the ordinals are not unique.
+func (s ensembleState) voterID(m *member) int32 {
+	prefix, ordinal := splitOrdinal(m.pod.Name)
+	hasSeveralPrefixes := slices.ContainsFunc(s.members, func(other *member) bool {
+		otherPrefix, _ := splitOrdinal(other.pod.Name)
+		return otherPrefix != prefix
 	})
-	if number >= 0 && !mixed {
-		return int32(number)
+	if ordinal >= 0 && !hasSeveralPrefixes {
+		return int32(ordinal)
 	}
 	return int32(crc32.ChecksumIEEE([]byte(m.pod.Name)) & math.MaxInt32)
 }
 
-// splitOrdinal splits the name of a StatefulSet's pod after the last dash. For any other name, number is -1.
-func splitOrdinal(pod string) (set string, number int) {
-	set = pod[:strings.LastIndexByte(pod, '-')+1]
-	parsed, err := strconv.ParseUint(pod[len(set):], 10, 8)
+// splitOrdinal splits the name of a StatefulSet's pod after the last dash. For any other name, the ordinal is -1.
+func splitOrdinal(pod string) (prefix string, ordinal int) {
+	prefix = pod[:strings.LastIndexByte(pod, '-')+1]
+	parsed, err := strconv.ParseUint(pod[len(prefix):], 10, 8)
 	if err != nil {
-		return set, -1
+		return prefix, -1
 	}
-	return set, int(parsed)
+	return prefix, int(parsed)
 }
 
 // problems lists what is wrong with the ensemble, beyond what the list of voters shows.
@@ -124,19 +123,19 @@ func (s ensembleState) problems(voters []model.Voter) []string {
 	if !slices.ContainsFunc(s.members, func(m *member) bool { return m.err == nil }) {
 		problems = append(problems, fmt.Sprintf("no member serves requests (%s: %v)", s.members[0].pod.Name, s.members[0].err))
 	}
-	if leaders := s.inMode(modeLeader); len(leaders) > 1 {
+	if leaders := s.membersInMode(modeLeader); len(leaders) > 1 {
 		problems = append(problems, "several members claim to lead: "+podNames(leaders))
 	}
-	if alone := s.inMode(modeStandalone); len(alone) > 0 && len(s.members) > 1 {
-		problems = append(problems, fmt.Sprintf("of %d pods, these run standalone and share no data: %s", len(s.members), podNames(alone)))
-	} else if missing := s.missingVoters(len(voters)); missing != "" {
+	if standalone := s.membersInMode(modeStandalone); len(standalone) > 0 && len(s.members) > 1 {
+		problems = append(problems, fmt.Sprintf("of %d pods, these run standalone and share no data: %s", len(s.members), podNames(standalone)))
+	} else if missing := s.describeMissingVoters(len(voters)); missing != "" {
 		problems = append(problems, missing)
 	}
 	return problems
 }
 
-// missingVoters describes the evidence that a voter has no pod, or returns "".
-func (s ensembleState) missingVoters(voters int) string {
+// describeMissingVoters describes the evidence that a voter has no pod, or returns "".
+func (s ensembleState) describeMissingVoters(voters int) string {
 	if size := s.counts.voters; size != nil {
 		if *size > voters {
 			return fmt.Sprintf("the ensemble has %d voters, and only %d have a pod", *size, voters)
@@ -146,8 +145,8 @@ func (s ensembleState) missingVoters(voters int) string {
 	switch missing, synced := s.missingPods(), s.counts.syncedFollowers; {
 	case len(missing) > 0:
 		return "members have no pod: " + wording.Enumerate(missing)
-	case s.wantedPods > len(s.members):
-		return fmt.Sprintf("the ensemble should have %d pods, and has %d", s.wantedPods, len(s.members))
+	case s.desiredPods > len(s.members):
+		return fmt.Sprintf("the ensemble should have %d pods, and has %d", s.desiredPods, len(s.members))
 	case synced != nil && *synced >= voters:
 		return fmt.Sprintf("the ensemble has at least %d voters, and only %d have a pod", *synced+1, voters)
 	case voters%2 == 0:
@@ -161,9 +160,9 @@ func (s ensembleState) missingVoters(voters int) string {
 func (s ensembleState) missingPods() []string {
 	var missing []string
 	for _, m := range s.members {
-		set, number := splitOrdinal(m.pod.Name)
-		for lower := range number {
-			name := set + strconv.Itoa(lower)
+		prefix, ordinal := splitOrdinal(m.pod.Name)
+		for lower := range ordinal {
+			name := prefix + strconv.Itoa(lower)
 			if !slices.ContainsFunc(s.members, func(other *member) bool { return other.pod.Name == name }) {
 				missing = append(missing, name)
 			}

@@ -15,7 +15,7 @@ func TestFencedBrokersAreListedFromKafka4(t *testing.T) {
 	pods := []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: "broker-0"}}}
 	read := func(version int16) observed.Cluster {
 		state := observed.Cluster{Brokers: []observed.Broker{{ID: 0}, {ID: 1, Alive: true}, {ID: 2}}}
-		addFencedFrom(&state, &kmsg.DescribeClusterResponse{Version: version, Brokers: []kmsg.DescribeClusterResponseBroker{
+		addFencedBrokersFrom(&state, &kmsg.DescribeClusterResponse{Version: version, Brokers: []kmsg.DescribeClusterResponseBroker{
 			{NodeID: 0, Host: "broker-0.broker", IsFenced: true},
 			{NodeID: 1, Host: "broker-1.broker", IsFenced: true}, // live by the other answer
 			{NodeID: 2, Host: "broker-2.broker"},                 // live by this one
@@ -31,6 +31,6 @@ func TestFencedBrokersAreListedFromKafka4(t *testing.T) {
 
 func TestZooKeeperCannotProveAGhost(t *testing.T) {
 	var state observed.Cluster
-	assert.NoError(t, new(cluster).addFenced(t.Context(), &state, nil))
+	assert.NoError(t, new(cluster).addFencedBrokers(t.Context(), &state, nil))
 	assert.Contains(t, state.WhyFencedUnknown, "ZooKeeper")
 }

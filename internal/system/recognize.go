@@ -1,6 +1,7 @@
 package system
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,8 +14,8 @@ import (
 )
 
 // Fingerprint describes the containers that run a system's server, whatever their pods' labels and their images' names.
-// Each feature that a container has adds to its score. No single port, variable or mount is enough for a match, because
-// clients and other programs have each of them too.
+// Each feature that a container has adds to the container's score. No single port, variable or mount is enough for a
+// match, because clients and other programs can have any one of those too.
 type Fingerprint struct {
 	// Name is the system's name, as it appears in labels and in the names of images and directories.
 	Name string
@@ -30,7 +31,8 @@ type Fingerprint struct {
 	IsServerPort func(corev1.ContainerPort) bool
 }
 
-// A feature adds weakScore or strongScore. A container matches if its total reaches matchScore.
+// A feature adds weakScore or strongScore, and a command that starts the server adds certainScore. A container matches
+// if its total reaches matchScore.
 const (
 	weakScore    = 1
 	strongScore  = 2
@@ -71,8 +73,8 @@ func (f Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
 	}
 	isOfficialImage, hasPVC := slices.Contains(f.Images, image), len(inventory.PVCNames(pod)) > 0
 	score := variableScore + scoreIf(hasPort, strongScore) + scoreIf(f.mountsData(pod, container), strongScore)
-	// A chart's tests and tools have its labels and its image too, so the label counts only with a variable, a port or
-	// a mount.
+	// A chart's tests and tools also have the chart's labels and image, so the label counts only together with a
+	// variable, a port or a mount.
 	score += scoreIf(score > 0 && f.hasNameLabel(pod), weakScore) + scoreIf(hasPVC || kinds.All.IsStateful(pod), weakScore) +
 		scoreIf(isOfficialImage, strongScore) + scoreIf(!isOfficialImage && slices.Contains(splitWords(image), f.Name), weakScore)
 	switch {
@@ -91,8 +93,8 @@ func (f Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
 	return score
 }
 
-func scoreIf(present bool, score int) int {
-	if present {
+func scoreIf(hasFeature bool, score int) int {
+	if hasFeature {
 		return score
 	}
 	return 0
@@ -109,15 +111,15 @@ func (f Fingerprint) mountsData(pod *corev1.Pod, container *corev1.Container) bo
 		if !strings.Contains(mount.MountPath, f.Name) || mount.ReadOnly || strings.HasPrefix(mount.MountPath, "/etc/") {
 			return false
 		}
-		named := slices.ContainsFunc(strings.Split(mount.MountPath, "/"), func(part string) bool {
+		isNamedAfterSystem := slices.ContainsFunc(strings.Split(mount.MountPath, "/"), func(part string) bool {
 			return part == f.Name || part == f.Name+"-logs" || part == f.Name+"-data"
 		})
-		return named && len(projections(pod, mount.Name)) == 0
+		return isNamedAfterSystem && len(projections(pod, mount.Name)) == 0
 	})
 }
 
 // idleCommand matches the command of a pod that exists only for kubectl exec. A broker in a chart's diagnostic mode has
-// such a command too, but it also has a PVC.
+// such a command too, but that broker also has a PVC.
 var idleCommand = regexp.MustCompile(`^(\S*sh -\w+ )?(exec )?(\S*sleep \S+|tail -f /dev/null)\s*$`)
 
 // auxiliaryImageWords occur in the image names of programs that run beside brokers and share their labels or ports.
@@ -133,7 +135,9 @@ func IsAuxiliary(container *corev1.Container) bool {
 }
 
 // clientCommands are fragments of the command lines of client tools, and of scripts that only wait.
-var clientCommands = []string{"--bootstrap-server", "kafka-console-", "kafka-topics", "perf-test", "zkCli", "zookeeper-shell", "rpk ", "sleep ", "tail -f"}
+var clientCommands = []string{
+	"--bootstrap-server", "kafka-console-", "kafka-topics", "perf-test", "zkCli", "zookeeper-shell", "rpk ", "sleep ", "tail -f",
+}
 
 const kafkaConnectPort = 8083
 
@@ -149,14 +153,14 @@ func IsHTTPPort(port corev1.ContainerPort) bool {
 }
 
 // isTransient reports whether a pod belongs to a Job, or has finished and will not run again with the same data. Such a
-// pod is never a member.
+// pod is never a member of a cluster.
 func isTransient(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	ended := inventory.PodFinished(pod)
+	hasFinished := inventory.PodFinished(pod)
 	if owner == nil {
-		return ended && len(inventory.PVCNames(pod)) == 0
+		return hasFinished && len(inventory.PVCNames(pod)) == 0
 	}
-	return owner.Kind == "Job" || owner.Kind == "ReplicaSet" && ended
+	return owner.Kind == "Job" || owner.Kind == "ReplicaSet" && hasFinished
 }
 
 // CommandLine is a container's command and arguments, joined by spaces.
@@ -170,4 +174,38 @@ func splitWords(name string) []string {
 
 func containsAny(text string, parts []string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+// The adapters derive a cluster's name from each pod alone, so that the name stays the same whichever other pods are
+// missing.
+
+// Kubernetes' recommended labels.
+const (
+	NameLabel      = "app.kubernetes.io/name"
+	InstanceLabel  = "app.kubernetes.io/instance"
+	ComponentLabel = "app.kubernetes.io/component"
+)
+
+// ConfluentTypeLabel says which component of Confluent for Kubernetes a pod runs.
+const ConfluentTypeLabel = "platform.confluent.io/type"
+
+// ReleaseOf returns the name of the Helm release or the operator's resource that a pod belongs to, or "".
+func ReleaseOf(pod *corev1.Pod) string {
+	if pod.Labels[ConfluentTypeLabel] != "" {
+		return pod.Labels["app"]
+	}
+	return cmp.Or(pod.Labels["kafka_cr"], pod.Labels[InstanceLabel], pod.Labels["release"])
+}
+
+// WorkloadOf returns the name of a pod's workload. It prefers the name of the headless Service, because StatefulSets
+// that share a Service form one cluster.
+func WorkloadOf(pod *corev1.Pod) string {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	switch {
+	case pod.Spec.Subdomain != "":
+		return strings.TrimSuffix(pod.Spec.Subdomain, "-headless")
+	case owner == nil:
+		return cmp.Or(pod.Labels["app"], pod.Name)
+	}
+	return strings.TrimSuffix(owner.Name, "-"+pod.Labels["pod-template-hash"])
 }
