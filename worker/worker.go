@@ -164,6 +164,6 @@ func DoctorSetup() doctor.Setup {
 	setup.Gates, gatesErr = config.gates()
 	setup.ConfigErr = errors.Join(catalogErr, providersErr, gatesErr)
 	setup.Clusters, setup.ProviderNeeds, setup.Receivers = config.Clusters, config.providerNeeds(), slices.Sorted(maps.Keys(config.Notifications))
-	setup.API, setup.Guard, setup.GuardNamespaces = config.API != serve.Settings{}, config.Guard.CertFile != "", config.Guard.Namespaces
+	setup.HasAPI, setup.HasGuard, setup.GuardNamespaces = config.API != serve.Settings{}, config.Guard.CertFile != "", config.Guard.Namespaces
 	return setup
 }

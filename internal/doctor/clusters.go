@@ -11,100 +11,96 @@ import (
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 )
 
-type clusterFindings struct {
-	checks []Check
-	// needs are the permissions that the discovered clusters require.
-	needs kube.Needs
-}
-
-func (s Setup) checkClusters(ctx context.Context) clusterFindings {
-	only := func(check Check) clusterFindings { return clusterFindings{checks: []Check{check}} }
-	all := Check{Name: "cluster"}
+// checkClusters checks every cluster that Decant discovers or that the configuration lists. It also returns the
+// permissions that the discovered clusters require.
+func (s Setup) checkClusters(ctx context.Context) (checks []Check, needs kube.Needs) {
+	general := Check{Name: "cluster"}
 	switch {
 	case s.ConfigErr != nil:
-		return only(all.skip(noConfiguration))
+		return []Check{general.skip(skippedForConfiguration)}, needs
 	case s.Kube == nil:
-		return only(all.skip(noKubernetes))
+		return []Check{general.skip(skippedForKubernetes)}, needs
 	}
 	objects, err := withTimeout(ctx, func(ctx context.Context) (inventory.Objects, error) { return s.Kube.Read(ctx, kube.Scope{}) })
 	if err != nil {
-		return only(all.fail("cannot look for clusters: "+err.Error(), "Grant any missing permissions, or check the API server."))
+		return []Check{general.fail("cannot look for clusters: "+err.Error(), "Grant any missing permissions, or check the API server.")}, needs
 	}
 	snapshot := observed.Snapshot{Objects: objects, Clusters: s.Catalog.Find(objects.Pods)}
-	findings := clusterFindings{checks: s.checkDiscovered(ctx, snapshot)}
-	findings.needs = needsOf(snapshot)
+	checks = s.checkDiscovered(ctx, snapshot)
 	for _, settings := range s.Clusters {
 		if settings.System == membership.NoSystem {
 			continue
 		}
 		ref := model.ClusterRef{Namespace: settings.Namespace, Name: settings.Name, System: settings.System}
-		if !slices.ContainsFunc(snapshot.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref.Is(ref) }) {
-			findings.checks = append(findings.checks, Check{Name: "cluster", Subject: ref.String()}.fail(
+		if !slices.ContainsFunc(snapshot.Clusters, func(discovered *observed.DiscoveredCluster) bool { return discovered.Ref.Is(ref) }) {
+			checks = append(checks, Check{Name: "cluster", Subject: ref.String()}.fail(
 				"the configuration lists this cluster, but no "+ref.System+" broker pod matches it",
-				"Correct the entry's namespace, system and selector. Without a selector, the entry's name must be the name under which Decant finds the cluster."))
+				"Correct the entry's namespace, system and selector. "+
+					"Without a selector, the entry's name must be the name under which Decant finds the cluster."))
 		}
 	}
-	if len(findings.checks) == 0 {
-		return only(all.warn("no broker cluster was found, so Decant would drain nodes without moving any data",
-			"If there are brokers, add their namespace and a selector under clusters in the configuration."))
+	if len(checks) == 0 {
+		return []Check{general.warn("no broker cluster was found, so Decant would drain nodes without moving any data",
+			"If there are brokers, add their namespace and a selector under clusters in the configuration.")}, needs
 	}
-	return findings
+	return checks, permissionNeedsOf(snapshot)
 }
 
-// needsOf returns the permissions that the clusters require. It includes Secrets only for a cluster that could not be
-// read. A cluster that could be read already has the Secrets it needs, which may be none, or may be granted by name.
-func needsOf(snapshot observed.Snapshot) kube.Needs {
+// permissionNeedsOf returns the permissions that the clusters require. It includes Secrets only for a cluster that
+// could not be read. A cluster that could be read already has the Secrets that it needs, which may be none, or may be
+// granted by name.
+func permissionNeedsOf(snapshot observed.Snapshot) kube.Needs {
 	needs := kube.Needs{Objects: snapshot.Objects}
-	for _, found := range snapshot.Clusters {
-		needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
-		secrets := kube.Permission{Verb: "get", Resource: "secrets", Namespace: found.Ref.Namespace}
-		if found.Err != nil && !slices.Contains(needs.Extra, secrets) {
-			needs.Extra = append(needs.Extra, secrets)
+	for _, discovered := range snapshot.Clusters {
+		needs.Namespaces = append(needs.Namespaces, discovered.Ref.Namespace)
+		if discovered.Err != nil {
+			needs.Extra = lists.AppendNew(needs.Extra, kube.Permission{Verb: "get", Resource: "secrets", Namespace: discovered.Ref.Namespace})
 		}
 	}
 	return needs
 }
 
-// checkDiscovered queries all the clusters before it checks any of them, because one cluster's answer can account for
-// the pods of another cluster. It stores the answers in the snapshot.
+// checkDiscovered queries all the clusters before it checks any of them, because one cluster may list the controller
+// pods of another as its own voters. It stores the answers in the snapshot.
 func (s Setup) checkDiscovered(ctx context.Context, snapshot observed.Snapshot) []Check {
-	answers := checkEach(snapshot.Clusters, func(found *observed.DiscoveredCluster) clusterAnswer {
-		beforeQuery := *found
+	answers := inParallel(snapshot.Clusters, func(discovered *observed.DiscoveredCluster) clusterAnswer {
+		beforeQuery := *discovered
 		answer, err := withTimeout(ctx, func(ctx context.Context) (clusterAnswer, error) {
 			return s.queryCluster(ctx, snapshot.Objects, beforeQuery)
 		})
-		found.State, found.Err = answer.state, err
+		discovered.State, discovered.Err = answer.state, err
 		return answer
 	})
 	var checks []Check
-	for i, found := range snapshot.Clusters {
-		if found.HasOnlyControllers() && (len(snapshot.UnlistedControllers(found)) == 0 || snapshot.OwnerOfControllers(found) != found) {
-			found.Err = nil
+	for i, discovered := range snapshot.Clusters {
+		if discovered.HasOnlyControllers() && (len(snapshot.UnlistedControllers(discovered)) == 0 || snapshot.OwnerOfControllers(discovered) != discovered) {
+			discovered.Err = nil // These pods are controllers that belong to another cluster, and get no check of their own.
 		} else {
-			checks = append(checks, s.checkCluster(ctx, snapshot, found, answers[i]))
+			checks = append(checks, s.checkCluster(ctx, snapshot, discovered, answers[i]))
 		}
 	}
 	return checks
 }
 
-func (s Setup) checkCluster(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster, answer clusterAnswer) Check {
-	check, err := Check{Name: "cluster", Subject: found.Ref.String()}, found.Err
+func (s Setup) checkCluster(ctx context.Context, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster, answer clusterAnswer) Check {
+	check, err := Check{Name: "cluster", Subject: discovered.Ref.String()}, discovered.Err
 	if apierrors.IsForbidden(err) {
 		return check.fail("cannot connect to the cluster: "+err.Error(),
-			"Grant that permission. With the Helm chart, add "+found.Ref.Namespace+" to brokerNamespaces.")
+			"Grant that permission. With the Helm chart, add "+discovered.Ref.Namespace+" to brokerNamespaces.")
 	}
-	found.Err = s.Catalog.Advise(ctx, snapshot, found)
-	blockers := append(membership.UncountedBrokerBlockers(snapshot, found), health.ClusterBlockers(snapshot, found)...)
+	discovered.Err = s.Catalog.Advise(ctx, snapshot, discovered)
+	blockers := append(membership.UncountedBrokerBlockers(snapshot, discovered), health.ClusterBlockers(snapshot, discovered)...)
 	if len(blockers) == 0 && answer.identifyErr != nil {
-		blockers = append(blockers, observed.UnreachableBlocker(found.Ref, answer.identifyErr))
+		blockers = append(blockers, observed.UnreachableBlocker(discovered.Ref, answer.identifyErr))
 	}
 	if len(blockers) == 0 {
-		return check.ok(fmt.Sprintf("%s in %d pods: reachable, accepts the login, and is healthy", found.Ref.System, len(found.Pods)))
+		return check.ok(fmt.Sprintf("%s in %d pods: reachable, accepts the login, and is healthy", discovered.Ref.System, len(discovered.Pods)))
 	}
 	var messages, fixes []string
 	for _, blocker := range blockers {
@@ -128,8 +124,8 @@ type clusterAnswer struct {
 
 // queryCluster reads the cluster's state, and asks each broker for its identity. The state alone is not enough, because
 // one broker can answer for the cluster while another broker is unreachable.
-func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, found observed.DiscoveredCluster) (answer clusterAnswer, _ error) {
-	cluster, err := s.Catalog.Connect(ctx, found.Ref)
+func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, discovered observed.DiscoveredCluster) (answer clusterAnswer, _ error) {
+	cluster, err := s.Catalog.Connect(ctx, discovered.Ref)
 	if err != nil {
 		return answer, err
 	}
@@ -137,18 +133,20 @@ func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, foun
 	if err := cluster.CheckRights(ctx); err != nil {
 		return answer, err
 	}
-	if found.State, err = cluster.Observe(ctx); err != nil {
+	if discovered.State, err = cluster.Observe(ctx); err != nil {
 		return answer, err
 	}
-	answer.state, found.Ref.ID = found.State, found.State.ID
-	answer.lockHolder, _ = s.Kube.OtherClusterLockHolder(ctx, kube.Owner{}, found.Ref) // the holder only turns a failure into a warning, so an error can be ignored
-	for _, name := range found.Pods {
-		pod := objects.Pod(found.Ref.Namespace, name)
-		if answer.identifyErr != nil || !found.IsBroker(name) || !inventory.PodReady(pod) {
+	answer.state, discovered.Ref.ID = discovered.State, discovered.State.ID
+	// The lock's holder only turns a failure into a warning, so an error can be ignored.
+	answer.lockHolder, _ = s.Kube.OtherClusterLockHolder(ctx, kube.Owner{}, discovered.Ref)
+	for _, name := range discovered.Pods {
+		pod := objects.Pod(discovered.Ref.Namespace, name)
+		if !discovered.IsBroker(name) || !inventory.PodReady(pod) {
 			continue
 		}
 		if _, err := cluster.Identify(ctx, pod); err != nil {
 			answer.identifyErr = fmt.Errorf("pod %s: %w", name, err)
+			break
 		}
 	}
 	return answer, nil

@@ -3,7 +3,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,14 +17,14 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// checkTimeout is longer than the timeouts for brokers and gates, so that their more specific errors come first.
+// checkTimeout is longer than the timeouts for brokers and gates, so that a check reports their more specific errors.
 const checkTimeout = 40 * time.Second
 
-// The reasons why a check could not be made.
+// The messages of a check that was skipped because an earlier check failed.
 const (
-	noConfiguration = "skipped, because the configuration is invalid"
-	noKubernetes    = "skipped, because the Kubernetes check failed"
-	noTemporal      = "skipped, because an earlier Temporal check failed"
+	skippedForConfiguration = "skipped, because the configuration is invalid"
+	skippedForKubernetes    = "skipped, because the Kubernetes check failed"
+	skippedForTemporal      = "skipped, because an earlier Temporal check failed"
 )
 
 // Setup has the clients and settings that a worker would use, and the errors for any that could not be set up.
@@ -37,67 +36,55 @@ type Setup struct {
 	// Kube is nil if KubeErr is set.
 	Kube    *kube.Client
 	KubeErr error
-	// Local is the client of the --local server, and LocalErr is why that server did not start. If either is set, the
-	// TEMPORAL_* variables are not used.
+	// Local is the client of the Temporal server that --local starts, and LocalErr says why that server did not start.
+	// If either is set, the TEMPORAL_* variables are not used.
 	Local    client.Client
 	LocalErr error
 
-	Catalog       *system.Catalog
-	Clusters      []system.Settings
-	Providers     map[string]provider.Provider
+	Catalog   *system.Catalog
+	Clusters  []system.Settings
+	Providers map[string]provider.Provider
+	// ProviderNeeds has the Kubernetes permissions that each provider needs, by the provider's name.
 	ProviderNeeds map[string][]kube.Permission
 	Gates         map[string]gate.Gate
 	Receivers     []string
-	// API and Guard are true if the configuration sets up the HTTP API and the guard.
-	API, Guard      bool
-	GuardNamespaces []string
+	// HasAPI and HasGuard are true if the configuration sets up the HTTP API and the guard.
+	HasAPI, HasGuard bool
+	GuardNamespaces  []string
 }
 
 // Run makes every check that it can. Checks that do not depend on each other run concurrently.
 func Run(ctx context.Context, setup Setup) Report {
 	var (
 		temporal                                           temporalFindings
-		kubernetes                                         kubernetesFindings
+		kubernetes                                         Check
+		user                                               string
 		clusters, permissions, providers, gates, leftovers []Check
-		stage                                              sync.WaitGroup
+		running                                            sync.WaitGroup
 	)
-	stage.Go(func() { temporal = setup.checkTemporal(ctx) })
-	stage.Go(func() { kubernetes = setup.checkKubernetes(ctx) })
-	stage.Go(func() { gates = setup.checkGates(ctx) })
-	stage.Wait()
+	running.Go(func() { temporal = setup.checkTemporal(ctx) })
+	running.Go(func() { kubernetes, user = setup.checkKubernetes(ctx) })
+	running.Go(func() { gates = setup.checkGates(ctx) })
+	running.Wait()
 	defer temporal.close()
-	if kubernetes.check.Status == Failed {
+	if kubernetes.Status == Failed {
 		setup.Kube = nil
 	}
 
-	stage.Go(func() {
-		found := setup.checkClusters(ctx)
-		clusters, permissions = found.checks, setup.checkPermissions(ctx, found.needs)
+	running.Go(func() {
+		var needs kube.Needs
+		clusters, needs = setup.checkClusters(ctx)
+		permissions = setup.checkPermissions(ctx, needs)
 	})
-	stage.Go(func() { providers = setup.checkProviders(ctx) })
-	stage.Go(func() { leftovers = setup.checkLeftovers(ctx, temporal.upgrades) })
-	stage.Wait()
+	running.Go(func() { providers = setup.checkProviders(ctx) })
+	running.Go(func() { leftovers = setup.checkLeftovers(ctx, temporal.upgrades) })
+	running.Wait()
 
 	return Report{
-		User: kubernetes.user, BadInput: setup.ConfigErr != nil || temporal.badInput,
-		Checks: slices.Concat([]Check{setup.checkConfiguration()}, temporal.checks, []Check{kubernetes.check},
+		User: user, BadInput: setup.ConfigErr != nil || temporal.badInput,
+		Checks: slices.Concat([]Check{setup.checkConfiguration()}, temporal.checks, []Check{kubernetes},
 			permissions, clusters, providers, gates, setup.checkReceivers(), leftovers),
 	}
-}
-
-func (s Setup) checkConfiguration() Check {
-	check := Check{Name: "configuration"}
-	if s.ConfigErr != nil {
-		return check.fail(s.ConfigErr.Error(),
-			"Correct the file that DECANT_CONFIG names, or config in the Helm chart's values. A worker does not start with an invalid configuration.")
-	}
-	return check.ok(cmp.Or(s.ConfigPath, "DECANT_CONFIG is not set, so the defaults apply"))
-}
-
-func (s Setup) checkReceivers() []Check {
-	return checkEach(s.Receivers, func(name string) Check {
-		return Check{Name: "receiver", Subject: name}.skip("testing the receiver would send a notification")
-	})
 }
 
 // withTimeout calls read, and returns an error after checkTimeout. It returns even if read ignores its context, as a
@@ -122,8 +109,9 @@ func withTimeout[T any](ctx context.Context, read func(context.Context) (T, erro
 	}
 }
 
-// checkEach checks the subjects concurrently, so that a check that hangs delays no other check.
-func checkEach[T, R any](subjects []T, check func(T) R) []R {
+// inParallel checks the subjects concurrently, so that a check that hangs delays no other check. The results are in the
+// subjects' order.
+func inParallel[T, R any](subjects []T, check func(T) R) []R {
 	checks := make([]R, len(subjects))
 	var all sync.WaitGroup
 	for i, subject := range subjects {

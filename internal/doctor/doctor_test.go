@@ -99,11 +99,11 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		}},
 		"permissions that cannot be asked about": {arrange: func(f *fixture) {
 			f.refuse("create", "selfsubjectaccessreviews", errors.New("no"))
-			f.API, f.Guard = false, false
+			f.HasAPI, f.HasGuard = false, false
 		}, want: []string{"failed permissions upgrades: cannot ask", "failed permissions events: cannot ask", "failed permissions dead nodes: cannot ask"}},
 		"nodes that cannot be listed": {arrange: func(f *fixture) {
 			f.refuse("list", "nodes", forbidden("nodes"))
-			f.denied, f.Guard = []string{"list nodes"}, false
+			f.denied, f.HasGuard = []string{"list nodes"}, false
 		}, want: []string{"failed permissions upgrades: Decant may not list nodes", "failed cluster: cannot look for clusters", "not-checked leftovers: cannot look"}},
 		"Secrets that are not needed": {arrange: func(f *fixture) { f.denied = []string{"get secrets"} }},
 		"Secrets that are needed": {arrange: func(f *fixture) { f.denied, f.brokers.connectErr = []string{"get secrets"}, forbidden("secrets") },

@@ -75,7 +75,7 @@ func newFixture(t *testing.T) *fixture {
 	f.brokers.state = observed.Cluster{ID: "id", Brokers: []observed.Broker{{ID: 0, Pod: "broker-0", Alive: true}, {ID: 1, Pod: "broker-1", Alive: true}}}
 	f.Providers, f.Gates = map[string]provider.Provider{"cloud": &f.cloud}, map[string]gate.Gate{"alerts": &f.alerts}
 	f.ProviderNeeds = map[string][]kube.Permission{"cloud": {{Verb: "patch", Resource: "machines", Namespace: "fleet"}}}
-	f.API, f.Guard = true, true
+	f.HasAPI, f.HasGuard = true, true
 	f.temporal = fakeTemporal{retention: 30 * 24 * time.Hour, state: enumspb.NAMESPACE_STATE_REGISTERED, polled: time.Now()}
 	f.serveTemporal()
 	return f

@@ -9,9 +9,9 @@ import (
 
 func (s Setup) checkGates(ctx context.Context) []Check {
 	if s.ConfigErr != nil {
-		return []Check{Check{Name: "gate"}.skip(noConfiguration)}
+		return []Check{Check{Name: "gate"}.skip(skippedForConfiguration)}
 	}
-	return checkEach(slices.Sorted(maps.Keys(s.Gates)), func(name string) Check {
+	return inParallel(slices.Sorted(maps.Keys(s.Gates)), func(name string) Check {
 		check := Check{Name: "gate", Subject: name}
 		switch firing, err := withTimeout(ctx, s.Gates[name].Firing); {
 		case err != nil:
@@ -20,5 +20,11 @@ func (s Setup) checkGates(ctx context.Context) []Check {
 			return check.warn("alerts are firing: "+strings.Join(firing, ", "), "Resolve the alerts. Until then, an upgrade that uses this gate waits.")
 		}
 		return check.ok("no alert is firing")
+	})
+}
+
+func (s Setup) checkReceivers() []Check {
+	return inParallel(s.Receivers, func(name string) Check {
+		return Check{Name: "receiver", Subject: name}.skip("testing the receiver would send a notification")
 	})
 }

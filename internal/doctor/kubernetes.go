@@ -8,22 +8,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-type kubernetesFindings struct {
-	check Check
-	user  string
-}
-
-func (s Setup) checkKubernetes(ctx context.Context) kubernetesFindings {
-	check := Check{Name: "kubernetes"}
+// checkKubernetes checks that the API server answers. It also returns the name under which the server knows Decant.
+func (s Setup) checkKubernetes(ctx context.Context) (check Check, user string) {
+	check = Check{Name: "kubernetes"}
 	if s.KubeErr != nil {
-		return kubernetesFindings{check: check.fail(s.KubeErr.Error(), "Point KUBECONFIG at the cluster, or run `decant doctor` in the worker's pod.")}
+		return check.fail(s.KubeErr.Error(), "Point KUBECONFIG at the cluster, or run `decant doctor` in the worker's pod."), ""
 	}
 	check.Subject = s.Kube.Host()
 	user, err := withTimeout(ctx, func(ctx context.Context) (string, error) {
 		if err := s.Kube.Ping(ctx); err != nil {
 			return "", err
 		}
-		return s.user(ctx), nil
+		return s.userName(ctx), nil
 	})
 	switch {
 	case apierrors.IsUnauthorized(err):
@@ -35,12 +31,12 @@ func (s Setup) checkKubernetes(ctx context.Context) kubernetesFindings {
 	default:
 		check = check.ok("reached as " + user)
 	}
-	return kubernetesFindings{check, user}
+	return check, user
 }
 
-// user returns the name under which Kubernetes knows the caller. It returns "" if the API server does not report the
+// userName returns the name under which Kubernetes knows the caller. It returns "" if the API server does not report the
 // name, as before version 1.28.
-func (s Setup) user(ctx context.Context) string {
+func (s Setup) userName(ctx context.Context) string {
 	review, err := s.Kube.API().AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
 		return ""

@@ -9,24 +9,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// checkLeftovers looks for the locks and cordons of upgrades that have ended. upgrades is nil if Temporal cannot be
-// used.
+// checkLeftovers looks for the locks, cordons and annotations that ended upgrades have left behind. upgrades is nil if
+// Temporal cannot be used.
 func (s Setup) checkLeftovers(ctx context.Context, upgrades *starter.Client) []Check {
-	all := Check{Name: "leftovers"}
+	general := Check{Name: "leftovers"}
 	if s.Kube == nil {
-		return []Check{all.skip(noKubernetes)}
+		return []Check{general.skip(skippedForKubernetes)}
 	}
 	leftovers, err := withTimeout(ctx, s.Kube.Leftovers)
 	switch {
 	case err != nil:
-		return []Check{all.skip("cannot look for leftovers: " + err.Error())}
+		return []Check{general.skip("cannot look for leftovers: " + err.Error())}
 	case len(leftovers) == 0:
-		return []Check{all.ok("no upgrade has locks, cordons or annotations on Kubernetes objects")}
+		return []Check{general.ok("no upgrade has locks, cordons or annotations on Kubernetes objects")}
 	}
-	return checkEach(leftovers, func(left *kube.Leftovers) Check { return checkRun(ctx, upgrades, left.Run) })
+	return inParallel(leftovers, func(left *kube.Leftovers) Check { return checkLeftoversOf(ctx, upgrades, left.Run) })
 }
 
-func checkRun(ctx context.Context, upgrades *starter.Client, run upgrade.Run) Check {
+func checkLeftoversOf(ctx context.Context, upgrades *starter.Client, run upgrade.Run) Check {
 	check := Check{Name: "leftovers", Subject: run.Upgrade}
 	const cannotTell = "the upgrade has locks or annotations on Kubernetes objects, and Temporal cannot tell whether it is still running"
 	if upgrades == nil {

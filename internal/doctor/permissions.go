@@ -20,27 +20,27 @@ const grantFix = "Grant these permissions to the user or ServiceAccount that the
 
 // feature is a part of Decant that needs Kubernetes permissions.
 type feature struct {
-	name   string
-	denied func(context.Context) ([]string, error)
+	name       string
+	listDenied func(context.Context) ([]string, error)
 	// consequence says what does not work without the permissions. It is empty if upgrades cannot run without them.
-	consequence string
-	granted     string
+	consequence      string
+	messageIfGranted string
 }
 
 func (s Setup) checkPermissions(ctx context.Context, needs kube.Needs) []Check {
 	if s.Kube == nil {
-		return []Check{Check{Name: "permissions"}.skip(noKubernetes)}
+		return []Check{Check{Name: "permissions"}.skip(skippedForKubernetes)}
 	}
-	return checkEach(s.features(needs), func(f feature) Check {
+	return inParallel(s.features(needs), func(f feature) Check {
 		check := Check{Name: "permissions", Subject: f.name}
-		denied, err := withTimeout(ctx, f.denied)
+		denied, err := withTimeout(ctx, f.listDenied)
 		missing := "Decant may not " + strings.Join(denied, ", ")
 		switch {
 		case err != nil:
 			return check.fail("cannot ask Kubernetes which permissions are granted: "+err.Error(),
 				"Allow the user to create selfsubjectaccessreviews. `decant plan` needs that permission too.")
 		case len(denied) == 0:
-			return check.ok(f.granted)
+			return check.ok(f.messageIfGranted)
 		case f.consequence != "":
 			return check.warn(missing+", so "+f.consequence, grantFix)
 		}
@@ -48,19 +48,19 @@ func (s Setup) checkPermissions(ctx context.Context, needs kube.Needs) []Check {
 	})
 }
 
-// features lists the features whose permissions are checked. The first is upgrades, with the permissions that moving
-// every broker would need under any of the providers.
+// features lists the features whose permissions are checked. The first feature is upgrades, which gets the permissions
+// to move every broker with any of the providers.
 func (s Setup) features(needs kube.Needs) []feature {
 	needs.MovesData = true
 	for _, name := range slices.Sorted(maps.Keys(s.Providers)) {
 		needs.Extra = append(needs.Extra, s.ProviderNeeds[name]...)
 		needs.RemovesNodes = needs.RemovesNodes || s.Providers[name].Action() == model.MachineReplace
 	}
-	upgrades := feature{name: "upgrades", granted: "granted for nodes and drains; no brokers were found, so no namespace was checked"}
+	upgrades := feature{name: "upgrades", messageIfGranted: "granted for nodes and drains; no brokers were found, so no namespace was checked"}
 	if len(needs.Namespaces) > 0 {
-		upgrades.granted = "granted for nodes and drains, and for the brokers in " + wording.Enumerate(needs.Namespaces)
+		upgrades.messageIfGranted = "granted for nodes and drains, and for the brokers in " + wording.Enumerate(needs.Namespaces)
 	}
-	upgrades.denied = func(ctx context.Context) ([]string, error) { return s.Kube.MissingPermissions(ctx, needs) }
+	upgrades.listDenied = func(ctx context.Context) ([]string, error) { return s.Kube.MissingPermissions(ctx, needs) }
 
 	deniedAmong := func(needed ...kube.Permission) func(context.Context) ([]string, error) {
 		return func(ctx context.Context) ([]string, error) { return s.Kube.MissingPermissionsAmong(ctx, needed) }
@@ -72,13 +72,13 @@ func (s Setup) features(needs kube.Needs) []feature {
 		{"events", deniedAmong(events), "`kubectl describe node` does not show the steps", "granted"},
 		{"dead nodes", deniedAmong(forceDelete), "the drain of a dead node waits until you force-delete its pods", "granted"},
 	}
-	if s.API {
+	if s.HasAPI {
 		features = append(features, feature{"api", deniedAmong(
 			kube.Permission{Verb: "create", Group: authenticationv1.GroupName, Resource: "tokenreviews"},
 			kube.Permission{Verb: "create", Group: authorizationv1.GroupName, Resource: "subjectaccessreviews"},
 		), "the API cannot check Kubernetes tokens", "granted"})
 	}
-	if s.Guard {
+	if s.HasGuard {
 		features = append(features, feature{"failover", deniedAmong(guard.FailoverPermissions(s.GuardNamespaces)...), "Decant cannot speed up failover", "granted"})
 	}
 	return features

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,23 +10,32 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
+func (s Setup) checkConfiguration() Check {
+	check := Check{Name: "configuration"}
+	if s.ConfigErr != nil {
+		return check.fail(s.ConfigErr.Error(),
+			"Correct the file that DECANT_CONFIG names, or config in the Helm chart's values. A worker does not start with an invalid configuration.")
+	}
+	return check.ok(cmp.Or(s.ConfigPath, "DECANT_CONFIG is not set, so the defaults apply"))
+}
+
 func (s Setup) checkProviders(ctx context.Context) []Check {
 	if s.ConfigErr != nil {
-		return []Check{Check{Name: "provider"}.skip(noConfiguration)}
+		return []Check{Check{Name: "provider"}.skip(skippedForConfiguration)}
 	}
-	return checkEach(slices.Sorted(maps.Keys(s.Providers)), func(name string) Check { return s.checkProvider(ctx, name) })
+	return inParallel(slices.Sorted(maps.Keys(s.Providers)), func(name string) Check { return s.checkProvider(ctx, name) })
 }
 
 func (s Setup) checkProvider(ctx context.Context, name string) Check {
 	check := Check{Name: "provider", Subject: name}
-	prober, probes := s.Providers[name].(provider.AccessProber)
+	prober, canProbe := s.Providers[name].(provider.AccessProber)
 	switch {
-	case !probes:
+	case !canProbe:
 		return check.skip("this kind of provider has no read-only check")
 	case s.Kube == nil && len(s.ProviderNeeds[name]) > 0:
-		return check.skip(noKubernetes)
+		return check.skip(skippedForKubernetes)
 	}
-	findings, err := withTimeout(ctx, prober.Probe)
+	result, err := withTimeout(ctx, prober.Probe)
 	entry := "providers." + name + " in the configuration"
 	if provider.IsRefusal(err) {
 		return check.fail(err.Error(), "The provider refused the request. Check Decant's credentials for it, their permissions, and "+entry+".")
@@ -33,9 +43,9 @@ func (s Setup) checkProvider(ctx context.Context, name string) Check {
 	if err != nil {
 		return check.fail(err.Error(), "Check the network path to the provider, Decant's credentials for it, and "+entry+".")
 	}
-	message := findings.Checked + "; not tried: " + findings.NotChecked
-	if len(findings.Warnings) > 0 {
-		return check.warn(message+". "+strings.Join(findings.Warnings, " "), "If that is not intended, correct it at the provider, or under "+entry+".")
+	message := result.Checked + "; not tried: " + result.NotChecked
+	if len(result.Warnings) > 0 {
+		return check.warn(message+". "+strings.Join(result.Warnings, " "), "If that is not intended, correct it at the provider, or under "+entry+".")
 	}
 	return check.ok(message)
 }

@@ -24,6 +24,7 @@ type temporalFindings struct {
 	checks []Check
 	// upgrades is nil unless the namespace can be used.
 	upgrades *starter.Client
+	// badInput is true if the TEMPORAL_* variables are invalid.
 	badInput bool
 	close    func()
 }
@@ -33,25 +34,25 @@ type temporalServer struct {
 	client.Client
 	namespace string
 	explain   func(error) temporalclient.Diagnosis
-	local     bool
+	isLocal   bool
 }
 
 func (s Setup) checkTemporal(ctx context.Context) temporalFindings {
 	findings := temporalFindings{close: func() {}}
-	reach := Check{Name: "temporal"}
+	connection := Check{Name: "temporal"}
 	var server *temporalServer
 	if s.Local != nil || s.LocalErr != nil {
-		server, reach = s.local(reach)
+		server, connection = s.useLocalServer(connection)
 	} else if settings, err := temporalclient.Load(slog.New(slog.DiscardHandler)); err != nil {
-		reach, findings.badInput = reach.fail(err.Error(), "Correct the TEMPORAL_* variables. See docs/reference/configuration.md."), true
+		connection, findings.badInput = connection.fail(err.Error(), "Correct the TEMPORAL_* variables. See docs/reference/configuration.md."), true
 	} else {
-		server, reach = dial(ctx, reach, settings)
+		server, connection = dialTemporal(ctx, connection, settings)
 		if server != nil {
 			findings.close = server.Close
 		}
 	}
 
-	namespace, worker := Check{Name: "namespace"}.skip(noTemporal), Check{Name: "worker"}.skip(noTemporal)
+	namespace, worker := Check{Name: "namespace"}.skip(skippedForTemporal), Check{Name: "worker"}.skip(skippedForTemporal)
 	if server != nil {
 		namespace = server.checkNamespace(ctx, namespace)
 		if namespace.Status != Failed {
@@ -59,11 +60,11 @@ func (s Setup) checkTemporal(ctx context.Context) temporalFindings {
 			worker = server.checkWorker(ctx, worker)
 		}
 	}
-	findings.checks = []Check{reach, namespace, worker}
+	findings.checks = []Check{connection, namespace, worker}
 	return findings
 }
 
-func (s Setup) local(check Check) (*temporalServer, Check) {
+func (s Setup) useLocalServer(check Check) (*temporalServer, Check) {
 	explain := func(err error) temporalclient.Diagnosis {
 		return temporalclient.Diagnosis{
 			Cause: err.Error(),
@@ -73,10 +74,10 @@ func (s Setup) local(check Check) (*temporalServer, Check) {
 	if s.LocalErr != nil {
 		return nil, check.failWith(explain(s.LocalErr))
 	}
-	return &temporalServer{Client: s.Local, namespace: client.DefaultNamespace, explain: explain, local: true}, check.ok("the local server answers")
+	return &temporalServer{Client: s.Local, namespace: client.DefaultNamespace, explain: explain, isLocal: true}, check.ok("the local server answers")
 }
 
-func dial(ctx context.Context, check Check, settings *temporalclient.Settings) (*temporalServer, Check) {
+func dialTemporal(ctx context.Context, check Check, settings *temporalclient.Settings) (*temporalServer, Check) {
 	check.Subject = settings.Options.HostPort
 	temporal, err := withTimeout(ctx, func(ctx context.Context) (client.Client, error) { return client.DialContext(ctx, settings.Options) })
 	if err != nil {
@@ -103,7 +104,7 @@ func (t *temporalServer) checkNamespace(ctx context.Context, check Check) Check 
 		return check.failWith(t.explain(err))
 	}
 	state, retention := described.GetNamespaceInfo().GetState(), described.GetConfig().GetWorkflowExecutionRetentionTtl().AsDuration()
-	kept := fmt.Sprintf("the namespace retains ended workflows for %.0f h", retention.Hours())
+	retentionMessage := fmt.Sprintf("the namespace retains ended workflows for %.0f h", retention.Hours())
 	const lost = ", after which `decant report` can no longer show their details"
 	switch {
 	case state == enumspb.NAMESPACE_STATE_DEPRECATED || state == enumspb.NAMESPACE_STATE_DELETED:
@@ -111,16 +112,16 @@ func (t *temporalServer) checkNamespace(ctx context.Context, check Check) Check 
 	case retention == 0:
 		return check.skip("the namespace exists, but Temporal does not report its retention")
 	case retention >= minRetention:
-		return check.ok(kept)
-	case t.local:
-		return check.warn(kept+lost, "Save each report within that time, with `decant report ID --local --html FILE`.")
+		return check.ok(retentionMessage)
+	case t.isLocal:
+		return check.warn(retentionMessage+lost, "Save each report within that time, with `decant report ID --local --html FILE`.")
 	}
-	return check.warn(kept+lost, fmt.Sprintf("Raise the retention to at least 7 days. "+
+	return check.warn(retentionMessage+lost, fmt.Sprintf("Raise the retention to at least 7 days. "+
 		"Run `temporal operator namespace update --namespace %s --retention 30d`, or use the namespace's page in Temporal Cloud.", t.namespace))
 }
 
 func (t *temporalServer) checkWorker(ctx context.Context, check Check) Check {
-	if t.local {
+	if t.isLocal {
 		return check.skip("with --local, each command runs its own worker")
 	}
 	switch err := starter.New(t.Client).CheckWorker(ctx); { // CheckWorker has its own timeout

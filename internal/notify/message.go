@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	maxListed    = 5
-	maxNameRunes = 100
-	maxLineRunes = 400
+	maxListedItems = 5
+	maxNameRunes   = 100
+	maxLineRunes   = 400
 )
 
 // message is the body of a notification. Event is for programs. The other fields are for Slack, and turn off its
@@ -30,7 +30,7 @@ func newMessage(event upgrade.Event) message {
 }
 
 // markupEscaper escapes Slack's three control characters. It also breaks up mentions and URLs with a zero-width space,
-// for chat services that accept Slack's format but ignore its settings.
+// for chat services that accept Slack's format but ignore the fields that turn formatting off.
 var markupEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "://", ":\u200b//")
 
 func messageLines(event upgrade.Event) []string {
@@ -85,14 +85,14 @@ func headline(event upgrade.Event) string {
 	}
 }
 
-func listedItems[T any](items []T) []T { return items[:min(len(items), maxListed)] }
+func listedItems[T any](items []T) []T { return items[:min(len(items), maxListedItems)] }
 
 // omittedCount returns the number of items that listedItems leaves out, or "" if there are none.
 func omittedCount[T any](items []T) string {
-	if len(items) <= maxListed {
+	if len(items) <= maxListedItems {
 		return ""
 	}
-	return fmt.Sprint(len(items) - maxListed)
+	return fmt.Sprint(len(items) - maxListedItems)
 }
 
 // toShortLine turns untrusted text into one short line of printable characters, so that the text can neither fake a

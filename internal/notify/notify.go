@@ -49,7 +49,7 @@ func New(settings Settings) (Receiver, error) {
 }
 
 func (w webhook) Send(ctx context.Context, event upgrade.Event) error {
-	if !w.settings.wants(event.Kind) {
+	if !w.settings.wantsEvent(event.Kind) {
 		return nil
 	}
 	request, err := w.newRequest(ctx, event)
@@ -58,7 +58,7 @@ func (w webhook) Send(ctx context.Context, event upgrade.Event) error {
 	}
 	response, err := w.client.Do(request)
 	if err != nil {
-		return fmt.Errorf("sending the notification: %w", withoutAddress(err))
+		return fmt.Errorf("sending the notification: %w", withoutURL(err))
 	}
 	// The body is not read, since it may echo the URL.
 	response.Body.Close()
@@ -66,7 +66,7 @@ func (w webhook) Send(ctx context.Context, event upgrade.Event) error {
 }
 
 func (w webhook) newRequest(ctx context.Context, event upgrade.Event) (*http.Request, error) {
-	address, err := w.settings.address()
+	address, err := w.settings.resolveURL()
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (w webhook) newRequest(ctx context.Context, event upgrade.Event) (*http.Req
 }
 
 // retryableStatuses are the 4xx statuses that may clear by themselves, or once a rotated URL or secret has reached both
-// sides.
+// Decant and the receiver.
 var retryableStatuses = []int{
 	http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout, http.StatusTooManyRequests,
 }
@@ -106,9 +106,9 @@ func statusError(status int) error {
 	}
 }
 
-// withoutAddress reduces an error to the kind of failure. The errors of net/http quote the URL, its host, or a
-// malformed reply.
-func withoutAddress(err error) error {
+// withoutURL reduces an error to the kind of failure, because the URL may be secret. The errors of net/http quote the
+// URL, its host, or a malformed reply.
+func withoutURL(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return context.Canceled
 	}

@@ -138,8 +138,8 @@ func TestFailuresNameNeitherHostNorPath(t *testing.T) {
 	err := newReceiver(t, Settings{URL: "http://" + silent.Listener.Addr().String() + secretPath}).Send(ctx, startedEvent)
 	require.EqualError(t, err, "sending the notification: the receiver did not answer in time")
 
-	require.EqualError(t, withoutAddress(&net.OpError{Op: "dial", Addr: silent.Listener.Addr(), Err: syscall.ECONNREFUSED}), "connection refused")
-	require.EqualError(t, withoutAddress(&net.DNSError{Name: "hush.example"}), "the receiver's name does not resolve")
+	require.EqualError(t, withoutURL(&net.OpError{Op: "dial", Addr: silent.Listener.Addr(), Err: syscall.ECONNREFUSED}), "connection refused")
+	require.EqualError(t, withoutURL(&net.DNSError{Name: "hush.example"}), "the receiver's name does not resolve")
 }
 
 func TestNothingIsSentWhileAFileIsBad(t *testing.T) {

@@ -50,11 +50,11 @@ func (s Settings) validate() error {
 	return nil
 }
 
-func (s Settings) wants(kind upgrade.EventKind) bool {
+func (s Settings) wantsEvent(kind upgrade.EventKind) bool {
 	return s.Events == nil || kind == upgrade.EventAlarm || slices.Contains(s.Events, kind)
 }
 
-func (s Settings) address() (string, error) {
+func (s Settings) resolveURL() (string, error) {
 	if s.URLFile == "" {
 		return s.URL, nil
 	}

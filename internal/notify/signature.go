@@ -42,8 +42,8 @@ func readKeys(path string) ([][]byte, error) {
 	return keys, nil
 }
 
-// messageID returns the Webhook-Id. It is a hash because users choose part of an event's id, and a full stop in the id
-// would make the signed text ambiguous.
+// messageID returns the Webhook-Id. It is a hash because users choose part of an event's id. The signed text separates
+// its parts with full stops, so a full stop in the id would make that text ambiguous.
 func messageID(event upgrade.Event) string {
 	digest := sha256.Sum256([]byte(event.ID))
 	return fmt.Sprintf("msg_%x", digest[:16])

@@ -31,8 +31,8 @@ type LifecycleHook struct {
 	Description string
 	// Handle is an opaque value with which the provider finds the hook again.
 	Handle string
-	// RenewEvery is the interval between renewals, short enough that a few of them can fail. It is zero if the hook
-	// needs no renewal.
+	// RenewEvery is the interval between renewals. It is short enough for the hook to survive a few failed renewals. It
+	// is zero if the hook needs no renewal.
 	RenewEvery time.Duration
 	// ExpiresAt is when the hook ends even if it is renewed. It is zero if the hook never expires.
 	ExpiresAt time.Time

@@ -19,7 +19,8 @@ import (
 type Provider interface {
 	// Action reports whether the provider upgrades a machine by replacing it or by rebooting it.
 	Action() model.MachineAction
-	// Add starts a machine like the given one. It returns the new node's name, or "" until the name is known.
+	// Add starts a machine that resembles like, for example in its zone. It returns the new node's name. Until the name
+	// is known it returns "", and Decant calls it again with the same key.
 	Add(ctx context.Context, key string, like model.Machine) (string, error)
 	// Remove asks for the machine to be destroyed. A machine that never joined the cluster is identified only by the
 	// name that Add returned, both here and in State.
@@ -30,9 +31,24 @@ type Provider interface {
 	State(ctx context.Context, machine model.Machine) (State, error)
 }
 
+// ReplaceOnly implements Action and Reboot for a Provider that can only replace machines.
+type ReplaceOnly struct {
+	// Kind names the provider in messages, such as "gke".
+	Kind string
+}
+
+// Action returns MachineReplace.
+func (ReplaceOnly) Action() model.MachineAction { return model.MachineReplace }
+
+// Reboot always refuses.
+func (r ReplaceOnly) Reboot(context.Context, string, model.Machine) error {
+	return Refusef("the %s provider replaces machines, and does not reboot them", r.Kind)
+}
+
 // OperationTracker is a Provider whose operations can fail after they were accepted, and can leave objects behind.
 type OperationTracker interface {
-	// Check returns a Refusal if the operation has failed. A reboot can make a successful operation look failed.
+	// Check returns a Refusal if the operation has failed. An operation that succeeded can look failed too, if the
+	// reboot interrupted it.
 	Check(ctx context.Context, key string) error
 	// CleanUp deletes the objects that the operation left behind.
 	CleanUp(ctx context.Context, key string) error
@@ -45,6 +61,16 @@ type PlanReviewer interface {
 	// Review returns notes for the reader of the plan, or a Refusal if the provider could not upgrade these machines.
 	// It changes nothing.
 	Review(ctx context.Context, machines []model.Machine) (notes []string, err error)
+}
+
+// Notes collects the notes that Review returns.
+type Notes []string
+
+// AddIf adds a formatted note if the note applies.
+func (n *Notes) AddIf(applies bool, format string, args ...any) {
+	if applies {
+		*n = append(*n, fmt.Sprintf(format, args...))
+	}
 }
 
 // AutoscalingSuspender is a Provider whose cloud may remove machines by itself unless that is suspended. A provider

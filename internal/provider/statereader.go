@@ -29,11 +29,11 @@ func HasStateReader(providers map[string]Provider) bool {
 	})
 }
 
-// queryTimeout keeps a provider that hangs from delaying the others indefinitely.
+// queryTimeout keeps a provider that hangs from delaying the other providers indefinitely.
 const queryTimeout = 30 * time.Second
 
 // QueryProviders asks every StateReader for a machine's state. It returns the answers by provider name, and leaves out
-// those that are Foreign.
+// the answer Foreign.
 //
 // knownProvider, if it is not empty, names the provider that is known to own the machine. If that provider is not a
 // StateReader, or answers Foreign, its State method is used instead.

@@ -32,8 +32,8 @@ var (
 	errNotPrometheus = errors.New("the answer is not from Prometheus' API: check url, and any login in front of it")
 )
 
-// client is the HTTP layer under the Prometheus library. It replaces the library's own, which follows redirects, reads
-// without a limit, quotes the URL in its errors, and accepts an answer that is empty or has warnings.
+// client is the HTTP layer under the Prometheus library. It replaces the library's default client, which follows
+// redirects, reads without a limit, quotes the URL in its errors, and accepts an answer that is empty or has warnings.
 type client struct {
 	base      *url.URL
 	tokenFile string
@@ -72,7 +72,8 @@ func describeRequest(request *http.Request) telemetry.Request {
 	return telemetry.Request{System: "prometheus", Operation: path.Base(request.URL.Path), Server: request.URL.Host}
 }
 
-// URL leaves out the configured user and query, so that the library can neither re-encode nor quote them. Do adds them.
+// URL returns an endpoint's URL without the configured user and query, so that the library can neither re-encode nor
+// quote those parts. The method Do adds them again.
 func (c *client) URL(endpoint string, _ map[string]string) *url.URL {
 	target := c.base.JoinPath(endpoint)
 	target.User, target.RawQuery = nil, ""
@@ -116,7 +117,7 @@ func (c *client) checkResponse(request *http.Request, code int, body []byte) err
 		Warnings      []string
 		Data          *struct{}
 	}
-	malformed := json.Unmarshal(body, &envelope)
+	decodeErr := json.Unmarshal(body, &envelope)
 	switch {
 	case code == http.StatusNotFound:
 		return errNotFound
@@ -130,7 +131,7 @@ func (c *client) checkResponse(request *http.Request, code int, body []byte) err
 		return fmt.Errorf("the answer is longer than %d MiB", maxResponseBytes>>20)
 	case len(envelope.Warnings) > 0:
 		return fmt.Errorf("the answer may be partial: %s", c.redact(envelope.Warnings[0], request))
-	case malformed != nil || envelope.Status != "success" || envelope.Data == nil:
+	case decodeErr != nil || envelope.Status != "success" || envelope.Data == nil:
 		return errNotPrometheus
 	}
 	return nil

@@ -3,14 +3,15 @@ package prometheus
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/prometheus/common/model"
+
+	"github.com/decant/decant/internal/lists"
 )
 
-// matchers select the alerts that satisfy all of them.
+// matchers select an alert if it satisfies every one of them.
 type matchers []matcher
 
 type matcher struct {
@@ -21,7 +22,7 @@ type matcher struct {
 
 const quotedString = `"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|` + "`[^`]*`"
 
-var firstMatcher = regexp.MustCompile(`^([a-zA-Z_]\w*|` + quotedString + `)\s*(=~|!~|!=|=)\s*(` + quotedString + `)\s*(?:,\s*|$)`)
+var leadingMatcherPattern = regexp.MustCompile(`^([a-zA-Z_]\w*|` + quotedString + `)\s*(=~|!~|!=|=)\s*(` + quotedString + `)\s*(?:,\s*|$)`)
 
 // parseMatchers parses the label matchers of a PromQL selector. The braces around them are optional.
 func parseMatchers(text string) (matchers, error) {
@@ -31,7 +32,7 @@ func parseMatchers(text string) (matchers, error) {
 	}
 	var all matchers
 	for rest != "" {
-		parts := firstMatcher.FindStringSubmatch(rest)
+		parts := leadingMatcherPattern.FindStringSubmatch(rest)
 		if parts == nil {
 			return nil, fmt.Errorf("expected a label, one of = != =~ !~, a quoted value and then a comma or the end, at: %s", rest)
 		}
@@ -58,7 +59,8 @@ func newMatcher(label, operator, value string) (matcher, error) {
 	if !strings.HasSuffix(operator, "~") {
 		value = regexp.QuoteMeta(value)
 	}
-	// The pattern is first compiled without anchors, because their parentheses would make "x)(y" valid.
+	// The pattern is first compiled alone, because the parentheses that are added with the anchors would make "x)(y"
+	// valid.
 	pattern, err := regexp.Compile(value)
 	if err == nil {
 		pattern, err = regexp.Compile("^(?s:" + value + ")$")
@@ -91,20 +93,20 @@ func unquote(text string) (string, error) {
 	return value.String(), nil
 }
 
-func (m matcher) rejects(value model.LabelValue) bool {
-	return m.pattern.MatchString(string(value)) == m.negated
+func (m matcher) accepts(value model.LabelValue) bool {
+	return m.pattern.MatchString(string(value)) != m.negated
 }
 
 // matches reports whether an alert's labels satisfy every matcher. As in PromQL, a missing label counts as empty.
 func (all matchers) matches(labels model.LabelSet) bool {
-	return !slices.ContainsFunc(all, func(m matcher) bool { return m.rejects(labels[m.label]) })
+	return lists.All(all, func(m matcher) bool { return m.accepts(labels[m.label]) })
 }
 
 // mayMatch reports whether an alert with the known labels could satisfy every matcher, if its other labels can have any
 // value.
 func (all matchers) mayMatch(known model.LabelSet) bool {
-	return !slices.ContainsFunc(all, func(m matcher) bool {
+	return lists.All(all, func(m matcher) bool {
 		value, isKnown := known[m.label]
-		return isKnown && m.rejects(value)
+		return !isKnown || m.accepts(value)
 	})
 }

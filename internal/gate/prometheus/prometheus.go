@@ -46,24 +46,24 @@ func New(settings Settings) (*Gate, error) {
 	return &Gate{api: api, match: match}, nil
 }
 
-// Firing describes the matching alerts that are firing. If there are none, it returns an error unless every matching
-// rule is in a state in which it could have fired.
+// Firing describes the matching alerts that are firing. If no alert is firing, it returns an error unless every
+// matching rule is in a state in which the rule could have fired.
 func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	all, err := g.api.Rules(ctx, nil)
+	result, err := g.api.Rules(ctx, nil)
 	if err != nil {
 		return nil, requestError("rules", err)
 	}
-	rules, err := matchingRules(all.Groups, g.match)
+	rules, err := matchingRules(result.Groups, g.match)
 	if err != nil {
 		return nil, err
 	}
 	if alerts := describeFiring(rules); len(alerts) > 0 {
 		return gate.Summarize(alerts), nil
 	}
-	// The start time is read after the rules, so that a restart between the two requests keeps the gate closed.
-	// It stays zero for a server that implements Prometheus' rules API but not its status pages.
+	// The start time is read after the rules, so that a restart between the two requests keeps the gate closed. The
+	// start time stays zero for a server that implements Prometheus' rules API but not its status pages.
 	runtime, err := g.api.Runtimeinfo(ctx)
 	if err != nil && !errors.Is(err, errNotFound) {
 		return nil, requestError("status/runtimeinfo", err)

@@ -21,7 +21,7 @@ type rule struct {
 // matchingRules returns the alerting rules that could raise a matching alert. Each rule keeps only its matching alerts.
 func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 	var rules []rule
-	alerting := 0
+	alertingRules := 0
 	for _, group := range groups {
 		for _, anyRule := range group.Rules {
 			r, isAlerting := anyRule.(v1.AlertingRule)
@@ -31,7 +31,7 @@ func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 			if slices.Contains(r.Alerts, nil) {
 				return nil, requestError("rules", errNotPrometheus)
 			}
-			alerting++
+			alertingRules++
 			r.Alerts = slices.DeleteFunc(r.Alerts, func(a *v1.Alert) bool { return !match.matches(a.Labels) })
 			if len(r.Alerts) > 0 || match.mayMatch(fixedLabels(r)) {
 				rules = append(rules, rule{r, time.Duration(group.Interval * float64(time.Second))})
@@ -39,7 +39,7 @@ func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 		}
 	}
 	switch {
-	case alerting == 0:
+	case alertingRules == 0:
 		return nil, errors.New("the Prometheus server has no alerting rules, so nothing could fire: point url at the server that evaluates them")
 	case len(rules) == 0:
 		return nil, errors.New("no alerting rule in Prometheus can raise an alert that fits match: check its spelling")
@@ -55,25 +55,26 @@ func fixedLabels(r v1.AlertingRule) model.LabelSet {
 	return fixed
 }
 
-// checkCanFire returns an error if the rule might be quiet even though its condition is true. started is when the
-// server started, or zero if that is unknown.
-func (r rule) checkCanFire(started time.Time) error {
+// checkCanFire returns an error if the rule might not be firing even though its condition is true. serverStart is zero
+// if the server's start time is unknown.
+func (r rule) checkCanFire(serverStart time.Time) error {
 	// Scrapes are assumed to be about as frequent as evaluations, and at most a minute apart.
-	scrape := min(r.interval, time.Minute)
+	scrapeInterval := min(r.interval, time.Minute)
 	switch {
 	case r.Health == v1.RuleHealthBad:
 		return fmt.Errorf("the rule %.100q fails in Prometheus, so it cannot fire: repair it, or exclude it with match", r.Name)
 	case r.Health != v1.RuleHealthGood:
 		return fmt.Errorf("the rule %.100q has not been evaluated since Prometheus loaded it", r.Name)
-	case !started.IsZero() && r.LastEvaluation.Before(started.Add(2*scrape)):
+	case !serverStart.IsZero() && r.LastEvaluation.Before(serverStart.Add(2*scrapeInterval)):
 		return fmt.Errorf("the Prometheus server has just started, and the rule %.100q may not have seen fresh data yet", r.Name)
 	}
 	for _, a := range r.Alerts {
 		switch {
 		case a.State != v1.AlertStatePending && a.State != v1.AlertStateInactive:
 			return fmt.Errorf("an alert of the rule %.100q is in a state that Decant does not know", r.Name)
-		// A restart turns firing alerts into pending ones. The margin covers reading the write-ahead log.
-		case a.State == v1.AlertStatePending && !started.IsZero() && a.ActiveAt.Before(started.Add(r.interval+10*scrape)):
+		// A restart turns firing alerts into pending ones, so an alert that became pending soon after the start may
+		// have been firing before. The margin allows for the time in which Prometheus replays its write-ahead log.
+		case a.State == v1.AlertStatePending && !serverStart.IsZero() && a.ActiveAt.Before(serverStart.Add(r.interval+10*scrapeInterval)):
 			return fmt.Errorf("the alert %.100q has been pending since Prometheus started, and may have been firing before", r.Name)
 		}
 	}

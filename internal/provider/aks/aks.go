@@ -14,6 +14,7 @@ import (
 
 // AKS replaces the machines of one AKS cluster.
 type AKS struct {
+	provider.ReplaceOnly
 	settings Settings
 	api      *api
 	now      func() time.Time
@@ -32,25 +33,17 @@ func New(settings Settings) (*AKS, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
-	return &AKS{settings: settings, api: newAPI(settings), now: time.Now}, nil
+	return &AKS{ReplaceOnly: provider.ReplaceOnly{Kind: "aks"}, settings: settings, api: newAPI(settings), now: time.Now}, nil
 }
 
-// Action returns MachineReplace.
-func (*AKS) Action() model.MachineAction { return model.MachineReplace }
-
-// Reboot always refuses, because a node's version is determined by its pool.
-func (*AKS) Reboot(context.Context, string, model.Machine) error {
-	return provider.Refusef("the aks provider replaces machines, and does not reboot them")
-}
-
-// Add advances the key's scale-up by one step. Scale-ups of the same pool take turns, because AKS runs only one
-// operation on a pool at a time.
+// Add takes the next step of the scale-up that the idempotency key identifies. Scale-ups of the same pool run one after
+// another, because AKS runs only one operation on a pool at a time.
 func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
-	name, err := a.settings.newPoolFor(like)
+	poolName, err := a.settings.newPoolFor(like)
 	if err != nil {
 		return "", err
 	}
-	pool, err := a.api.pool(ctx, name)
+	pool, err := a.api.readPool(ctx, poolName)
 	if err != nil {
 		return "", err
 	}
@@ -61,7 +54,7 @@ func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, 
 	if mustWait, err := records.mustWait(pool, a.now()); mustWait {
 		return "", err
 	}
-	vms, err := a.api.poolVMs(ctx, name)
+	vms, err := a.api.listPoolVMs(ctx, poolName)
 	if err != nil {
 		return "", err
 	}
@@ -72,7 +65,7 @@ func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, 
 	if err := pool.checkCanAdd(like.Zone); err != nil {
 		return "", err
 	}
-	if err := a.api.putPool(ctx, pool, step.count, step.records.tags(pool)); err != nil && !isConflict(err) {
+	if err := a.api.putPool(ctx, pool, step.count, step.records.mergeIntoTags(pool)); err != nil && !isConflict(err) {
 		return "", err
 	}
 	return "", step.err
@@ -98,8 +91,8 @@ func (a *AKS) ResumeAutoscaling(ctx context.Context, run string) error {
 	return nil
 }
 
-func (a *AKS) removeRunTags(ctx context.Context, name, run string) error {
-	pool, err := a.api.pool(ctx, name)
+func (a *AKS) removeRunTags(ctx context.Context, poolName, run string) error {
+	pool, err := a.api.readPool(ctx, poolName)
 	if notFoundCode(err) == "NotFound" {
 		return nil
 	}
@@ -117,13 +110,13 @@ func (a *AKS) removeRunTags(ctx context.Context, name, run string) error {
 		return nil
 	case pool.isBusy():
 		return fmt.Errorf("node pool %s is in the state %s, so Decant cannot remove its tags until that operation has ended",
-			name, pool.ProvisioningState)
+			poolName, pool.ProvisioningState)
 	case pool.ProvisioningState != succeeded || pool.isUpgrading():
-		return nil // A PUT would retry the failed operation, and the next scale-up needs the open record.
+		return nil // Keep the tags. A PUT would resume the unfinished operation, and the next scale-up needs the open record.
 	}
-	machines, err := a.api.machineNames(ctx, name)
+	machines, err := a.api.listMachineNames(ctx, poolName)
 	if err != nil {
 		return err
 	}
-	return a.api.putPool(ctx, pool, max(pool.Count, len(machines)), records.tags(pool))
+	return a.api.putPool(ctx, pool, max(pool.Count, len(machines)), records.mergeIntoTags(pool))
 }

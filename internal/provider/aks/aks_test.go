@@ -59,7 +59,7 @@ func TestAddSurvivesALostReply(t *testing.T) {
 func TestAWriteFromAStaleReadIsAConflict(t *testing.T) {
 	f := newFixture(t)
 	a := f.provider()
-	stale, err := a.api.pool(t.Context(), new1)
+	stale, err := a.api.readPool(t.Context(), new1)
 	require.NoError(t, err)
 	f.add("run/a")
 	assert.True(t, isConflict(a.api.putPool(t.Context(), stale, 0, nil)))

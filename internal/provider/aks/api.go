@@ -93,11 +93,12 @@ func (tracingPolicy) Do(request *policy.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (a *api) send(ctx context.Context, throttle *backoff.Backoff, action string, request func() error) error {
+// send makes a request, and repeats it while it is throttled. The action describes the request in errors.
+func (a *api) send(ctx context.Context, requestBackoff *backoff.Backoff, action string, request func() error) error {
 	if err := a.connect(); err != nil {
 		return err
 	}
-	return throttle.Do(ctx, func() error { return wrapError(action, request()) })
+	return requestBackoff.Do(ctx, func() error { return wrapError(action, request()) })
 }
 
 // call sends one request to AKS. The target is a path, or a link from an earlier response.
@@ -144,7 +145,7 @@ type cluster struct {
 	AutoUpgradeProfile struct{ UpgradeChannel, NodeOSUpgradeChannel string }
 }
 
-func (a *api) cluster(ctx context.Context) (cluster, error) {
+func (a *api) readCluster(ctx context.Context) (cluster, error) {
 	var reply struct{ Properties cluster }
 	action := "reading cluster " + a.settings.Cluster
 	if err := a.get(ctx, action, a.settings.clusterPath(), &reply); err != nil {
@@ -156,7 +157,7 @@ func (a *api) cluster(ctx context.Context) (cluster, error) {
 	return reply.Properties, nil
 }
 
-func (a *api) pool(ctx context.Context, name string) (pool, error) {
+func (a *api) readPool(ctx context.Context, name string) (pool, error) {
 	var reply struct{ Properties pool }
 	if err := a.get(ctx, "reading node pool "+name, a.settings.poolPath(name), &reply); err != nil {
 		return pool{}, err
@@ -169,7 +170,8 @@ func (a *api) pool(ctx context.Context, name string) (pool, error) {
 }
 
 // putPool updates a pool's count and tags, unless the pool has changed since it was read. It does not wait for the
-// operation, because another worker may make the next poll. The pool's state shows how the operation ended.
+// operation, because the next call of Add may run on another worker. The pool's provisioning state shows how the
+// operation ended.
 func (a *api) putPool(ctx context.Context, p pool, count int, tags map[string]string) error {
 	return a.send(ctx, a.poolBackoffs[p.Name], "changing node pool "+p.Name, func() error {
 		response, err := a.call(ctx, http.MethodPut, a.settings.poolPath(p.Name), p.ETag, p.updateBody(count, tags))
@@ -180,8 +182,7 @@ func (a *api) putPool(ctx context.Context, p pool, count int, tags map[string]st
 	})
 }
 
-// machineNames returns the names of a pool's machines.
-func (a *api) machineNames(ctx context.Context, pool string) (map[vmID]string, error) {
+func (a *api) listMachineNames(ctx context.Context, pool string) (map[vmID]string, error) {
 	names := map[vmID]string{}
 	for target := a.settings.poolPath(pool) + "/machines"; target != ""; {
 		var page struct {

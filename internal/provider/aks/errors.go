@@ -32,14 +32,11 @@ type responseError struct {
 }
 
 func (r *responseError) Error() string {
-	return fmt.Sprintf("%s: %d %.*s", r.action, r.status, provider.MaxQuoteLength, cmp.Or(r.describe(), http.StatusText(r.status)))
-}
-
-func (f azureError) describe() string {
-	if f.Code == "" {
-		return ""
+	detail := http.StatusText(r.status)
+	if r.Code != "" {
+		detail = r.Code + ": " + r.Message
 	}
-	return f.Code + ": " + f.Message
+	return fmt.Sprintf("%s: %d %.*s", r.action, r.status, provider.MaxQuoteLength, detail)
 }
 
 // Unwrap returns a Refusal if Azure rejected the request.
@@ -88,20 +85,20 @@ func isThrottled(err error) (time.Duration, bool) {
 	return 0, false
 }
 
-// isThrottledOrRefused makes writes to a pool back off after a refusal too. AKS allows a burst of 20 such writes, and
-// then only one a minute.
+// isThrottledOrRefused makes writes to a pool back off after a refusal too. AKS allows a burst of 20 writes to a pool,
+// and then only one a minute.
 func isThrottledOrRefused(err error) (time.Duration, bool) {
 	retryAfter, throttled := isThrottled(err)
 	return retryAfter, throttled || provider.IsRefusal(err) && !isConflict(err)
 }
 
-var inProgress = regexp.MustCompile(`in[- ]progress`)
+var inProgressPattern = regexp.MustCompile(`in[- ]progress`)
 
-// isConflict reports whether a write failed because another operation came first. It checks the message because an
-// exceeded quota can have the same status and code.
+// isConflict reports whether a write failed because another operation changed the pool first or is still running. It
+// checks the message too, because an exceeded quota can have the same status and code.
 func isConflict(err error) bool {
 	r, ok := errors.AsType[*responseError](err)
-	return ok && (r.status == http.StatusPreconditionFailed || r.status == http.StatusConflict && inProgress.MatchString(r.Message))
+	return ok && (r.status == http.StatusPreconditionFailed || r.status == http.StatusConflict && inProgressPattern.MatchString(r.Message))
 }
 
 // notFoundCode returns Azure's error code if err is a 404 from Azure, and "" otherwise.

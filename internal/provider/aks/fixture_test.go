@@ -114,7 +114,7 @@ func (f *fixture) state(machine model.Machine) provider.State {
 func (f *fixture) awaitOperations() {
 	f.t.Helper()
 	for a := f.provider(); ; {
-		cluster, err := a.api.cluster(f.t.Context())
+		cluster, err := a.api.readCluster(f.t.Context())
 		require.NoError(f.t, err)
 		if !slices.ContainsFunc(cluster.AgentPoolProfiles, pool.isBusy) {
 			return

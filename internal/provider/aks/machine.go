@@ -33,7 +33,7 @@ func (a *AKS) Remove(ctx context.Context, _ string, machine model.Machine) error
 		pools = []string{label}
 	}
 	for _, pool := range pools {
-		names, err := a.api.machineNames(ctx, pool)
+		names, err := a.api.listMachineNames(ctx, pool)
 		if err != nil {
 			return err
 		}
@@ -90,29 +90,30 @@ func (a *AKS) State(ctx context.Context, machine model.Machine) (provider.State,
 		return "", err
 	case gone:
 		return provider.Gone, nil
-	case found.power == "stopped", found.power == "deallocated":
+	case found.powerState == "stopped", found.powerState == "deallocated":
 		return provider.Off, nil
-	case found.power == "starting", found.power == "" && found.provisioningState == creating:
+	case found.powerState == "starting", found.powerState == "" && found.provisioningState == creating:
 		return provider.Pending, nil
-	case slices.Contains([]string{"running", "stopping", "deallocating"}, found.power), found.provisioningState == deleting:
+	case slices.Contains([]string{"running", "stopping", "deallocating"}, found.powerState), found.provisioningState == deleting:
 		return provider.Running, nil
 	}
-	return "", fmt.Errorf("VM %s is in the provisioning state %q, with the unknown power state %q", id, found.provisioningState, found.power)
+	return "", fmt.Errorf("VM %s is in the provisioning state %q, with the unknown power state %q", id, found.provisioningState, found.powerState)
 }
 
 // findVM reads a VM. It reports the VM as gone only if a second request confirms it, because Azure's 404 does not say
 // which resource is missing.
 func (a *AKS) findVM(ctx context.Context, id vmID, machine model.Machine) (_ vm, gone bool, _ error) {
-	found, err := a.api.vm(ctx, id)
+	found, err := a.api.readVM(ctx, id)
 	switch notFoundCode(err) {
 	case "NotFound":
 		vms, err := a.api.listScaleSet(ctx, id)
 		listed, exists := vms[id.instance]
 		return listed, err == nil && !exists, err
 	case "ResourceNotFound", "ParentResourceNotFound": // The scale set is missing. It is deleted together with its pool.
-		label := machine.Labels[poolLabel]
-		cluster, clusterErr := a.api.cluster(ctx)
-		if _, exists := cluster.pool(label); clusterErr == nil && label != "" && !exists && strings.EqualFold(cluster.NodeResourceGroup, id.group) {
+		poolName := machine.Labels[poolLabel]
+		cluster, clusterErr := a.api.readCluster(ctx)
+		_, poolExists := cluster.pool(poolName)
+		if clusterErr == nil && poolName != "" && !poolExists && strings.EqualFold(cluster.NodeResourceGroup, id.resourceGroup) {
 			return vm{}, true, nil
 		}
 	}
@@ -123,7 +124,7 @@ func (a *AKS) resolveVMID(ctx context.Context, machine model.Machine) (vmID, err
 	if machine.ProviderID != "" {
 		return a.settings.vmIDOf(machine)
 	}
-	cluster, err := a.api.cluster(ctx)
+	cluster, err := a.api.readCluster(ctx)
 	if err != nil {
 		return vmID{}, err
 	}

@@ -58,8 +58,8 @@ func (p pool) isBusy() bool {
 	return !slices.Contains([]string{succeeded, failed, canceled}, p.ProvisioningState)
 }
 
-// isUpgrading reports whether a version upgrade has begun and not finished. Any PUT would resume that upgrade,
-// including its drains.
+// isUpgrading reports whether AKS has begun a version upgrade of the pool and has not finished it. Any PUT would resume
+// that upgrade, including its drains.
 func (p pool) isUpgrading() bool {
 	return p.OrchestratorVersion != "" && !strings.HasPrefix(p.CurrentOrchestratorVersion+".", p.OrchestratorVersion+".")
 }

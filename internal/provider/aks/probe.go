@@ -12,7 +12,7 @@ import (
 
 // Probe reads the cluster, and lists the machines of each new pool.
 func (a *AKS) Probe(ctx context.Context) (provider.ProbeResult, error) {
-	cluster, err := a.api.cluster(ctx)
+	cluster, err := a.api.readCluster(ctx)
 	if err != nil {
 		return provider.ProbeResult{}, err
 	}
@@ -20,7 +20,7 @@ func (a *AKS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 		if err := cluster.checkCanAdd(a.settings.NewPools[zone], zone); err != nil {
 			return provider.ProbeResult{}, err
 		}
-		if _, err := a.api.machineNames(ctx, a.settings.NewPools[zone]); err != nil {
+		if _, err := a.api.listMachineNames(ctx, a.settings.NewPools[zone]); err != nil {
 			return provider.ProbeResult{}, err
 		}
 	}

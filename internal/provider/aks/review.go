@@ -2,11 +2,11 @@ package aks
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
@@ -14,50 +14,47 @@ import (
 // Review checks that each machine is in the cluster and has a suitable new pool. It reads the cluster once, and lists
 // the machines of each affected pool once.
 func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
-	cluster, err := a.api.cluster(ctx)
+	cluster, err := a.api.readCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	listed, removalsByPool := map[string]map[vmID]string{}, map[string]int{}
+	machinesByPool, removalsByPool := map[string]map[vmID]string{}, map[string]int{}
 	growing := map[string]bool{}
 	for _, machine := range machines {
 		id, err := a.settings.vmIDOf(machine)
 		if err != nil {
 			return nil, err
 		}
-		name := machine.Labels[poolLabel]
-		if _, exists := cluster.pool(name); exists && listed[name] == nil {
-			if listed[name], err = a.api.machineNames(ctx, name); err != nil {
+		oldPool := machine.Labels[poolLabel]
+		if _, exists := cluster.pool(oldPool); exists && machinesByPool[oldPool] == nil {
+			if machinesByPool[oldPool], err = a.api.listMachineNames(ctx, oldPool); err != nil {
 				return nil, err
 			}
 		}
-		if listed[name][id] == "" {
+		if machinesByPool[oldPool][id] == "" {
 			return nil, a.settings.notInClusterError(machine)
 		}
-		target, err := a.settings.newPoolFor(machine)
+		newPool, err := a.settings.newPoolFor(machine)
 		if err == nil {
-			err = cluster.checkCanAdd(target, machine.Zone)
+			err = cluster.checkCanAdd(newPool, machine.Zone)
 		}
 		if err != nil {
 			return nil, err
 		}
-		removalsByPool[name]++
-		growing[target] = true
+		removalsByPool[oldPool]++
+		growing[newPool] = true
 	}
-	for _, name := range slices.Sorted(maps.Keys(removalsByPool)) {
-		if pool, _ := cluster.pool(name); pool.Mode == "System" && removalsByPool[name] == len(listed[name]) && !growing[name] {
+	for _, oldPool := range slices.Sorted(maps.Keys(removalsByPool)) {
+		if pool, _ := cluster.pool(oldPool); pool.Mode == "System" && removalsByPool[oldPool] == len(machinesByPool[oldPool]) && !growing[oldPool] {
 			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot be removed: make another pool a system pool, and make this one a user pool",
-				name)
+				oldPool)
 		}
 	}
-	return cluster.notes(growing, removalsByPool), nil
+	return cluster.reviewNotes(growing, removalsByPool), nil
 }
 
 func (c cluster) pool(name string) (pool, bool) {
-	if i := slices.IndexFunc(c.AgentPoolProfiles, func(p pool) bool { return p.Name == name }); i >= 0 {
-		return c.AgentPoolProfiles[i], true
-	}
-	return pool{}, false
+	return lists.Find(c.AgentPoolProfiles, func(p pool) bool { return p.Name == name })
 }
 
 func (c cluster) checkCanAdd(name, zone string) error {
@@ -75,27 +72,22 @@ func (c cluster) checkCanAdd(name, zone string) error {
 	return pool.checkCanAdd(zone)
 }
 
-func (c cluster) notes(growing map[string]bool, removalsByPool map[string]int) []string {
-	var notes []string
-	note := func(applies bool, format string, args ...any) {
-		if applies {
-			notes = append(notes, fmt.Sprintf(format, args...))
-		}
-	}
+// reviewNotes says where new machines will come from, and how AKS may change the affected pools by itself.
+func (c cluster) reviewNotes(growing map[string]bool, removalsByPool map[string]int) (notes provider.Notes) {
 	for _, p := range c.AgentPoolProfiles {
 		shrinking := removalsByPool[p.Name] > 0
-		note(growing[p.Name], "New machines join AKS node pool %s, on version %s.", p.Name, p.CurrentOrchestratorVersion)
-		note(growing[p.Name] && shrinking, "Some of the nodes are in node pool %s already, and would be replaced with machines from the same pool.",
-			p.Name)
-		note(shrinking && p.EnableAutoScaling, "Node pool %s has the autoscaler on, which may add machines to it again.", p.Name)
-		note(shrinking && p.Mode == "System", "Node pool %s is a system pool, and AKS refuses to take it below its minimum size.", p.Name)
-		note(shrinking && p.isBusy(), "Node pool %s is in the state %s right now. If AKS is upgrading it, abort that upgrade, because AKS limits how long a drain may take.",
-			p.Name, p.ProvisioningState)
+		notes.AddIf(growing[p.Name], "New machines join AKS node pool %s, on version %s.", p.Name, p.CurrentOrchestratorVersion)
+		notes.AddIf(growing[p.Name] && shrinking,
+			"Some of the nodes are in node pool %s already, and would be replaced with machines from the same pool.", p.Name)
+		notes.AddIf(shrinking && p.EnableAutoScaling, "Node pool %s has the autoscaler on, which may add machines to it again.", p.Name)
+		notes.AddIf(shrinking && p.Mode == "System", "Node pool %s is a system pool, and AKS refuses to take it below its minimum size.", p.Name)
+		notes.AddIf(shrinking && p.isBusy(), "Node pool %s is in the state %s right now. "+
+			"If AKS is upgrading it, abort that upgrade, because AKS limits how long a drain may take.", p.Name, p.ProvisioningState)
 	}
 	channel, osChannel := c.AutoUpgradeProfile.UpgradeChannel, c.AutoUpgradeProfile.NodeOSUpgradeChannel
-	note(channel != "" && !strings.EqualFold(channel, "none"), "The cluster's auto-upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.",
-		channel)
-	note(osChannel == "NodeImage" || osChannel == "SecurityPatch", "The cluster's node OS upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.",
-		osChannel)
+	notes.AddIf(channel != "" && !strings.EqualFold(channel, "none"),
+		"The cluster's auto-upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.", channel)
+	notes.AddIf(osChannel == "NodeImage" || osChannel == "SecurityPatch",
+		"The cluster's node OS upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.", osChannel)
 	return notes
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -64,9 +65,9 @@ func scaleUpsOf(p pool) (scaleUps, error) {
 	return records, nil
 }
 
-// tags returns the pool's other tags together with the newest records. The result is never nil, because AKS treats nil
-// as "no change".
-func (records scaleUps) tags(p pool) map[string]string {
+// mergeIntoTags returns the pool's tags, with Decant's tags replaced by the newest of these records. The result is
+// never nil, because AKS treats nil as "no change".
+func (records scaleUps) mergeIntoTags(p pool) map[string]string {
 	tags := map[string]string{}
 	maps.Copy(tags, p.Tags)
 	maps.DeleteFunc(tags, func(tag, _ string) bool { return strings.HasPrefix(tag, tagPrefix) })
@@ -88,8 +89,8 @@ func (records scaleUps) openTag() string {
 	return ""
 }
 
-// mustWait reports whether the pool is busy, or a retry is not due yet. It also returns a Refusal if the wait follows a
-// failed attempt.
+// mustWait reports whether Add must wait because the pool is busy, or because the retry of a failed scale-up is not due
+// yet. It also returns a Refusal if the wait follows a failed attempt.
 func (records scaleUps) mustWait(p pool, now time.Time) (bool, error) {
 	open, exists := records[records.openTag()]
 	switch {
@@ -105,7 +106,8 @@ func failureCode(p pool) string {
 	return fmt.Sprintf("%.60s", cmp.Or(p.Status.ProvisioningError.Code, "no reason given"))
 }
 
-// addStep is what Add does next with an idle pool. It has both a write and an error when a failed scale-up is retried.
+// addStep is what Add does next with an idle pool: it returns node, or writes records and count to the pool. When a
+// failed scale-up is retried, the step has both a write and an error.
 type addStep struct {
 	node string
 	// records is nil if the pool needs no write.
@@ -114,32 +116,33 @@ type addStep struct {
 	err     error
 }
 
-// nextStep decides what Add does next for one key. It never lowers the count, because AKS would then choose a node and
-// drain it.
+// nextStep decides what Add does next for one idempotency key. It never lowers the count, because AKS would then choose
+// a node and drain it.
 func (records scaleUps) nextStep(key string, p pool, vms []vm, now time.Time) addStep {
 	records = maps.Clone(records)
-	current, tag := scaleUp{Run: digest(provider.RunOf(key)), At: now.UTC().Truncate(time.Millisecond)}, records.openTag()
-	open, noMachine := records[tag], false
-	if tag != "" {
+	current := scaleUp{Run: digest(provider.RunOf(key)), At: now.UTC().Truncate(time.Millisecond)}
+	openTag := records.openTag()
+	open, openGotNoMachine := records[openTag], false
+	if openTag != "" {
 		// Ignore a VM that a failed allocation left behind. It never ran, and the next attempt replaces it.
 		vms = slices.DeleteFunc(slices.Clone(vms), func(v vm) bool {
 			return p.ProvisioningState != succeeded && (v.provisioningState == failed || v.provisioningState == creating) && v.created.After(open.After)
 		})
-		node := firstCreatedAfter(open.After, vms)
-		if node != "" && tag == tagOf(key) {
+		node := firstNodeCreatedAfter(open.After, vms)
+		if node != "" && openTag == tagOf(key) {
 			return addStep{node: node}
 		}
-		// An open scale-up that got no machine is replaced by this one. If its machine is still needed, Add is called
-		// with its key again.
-		noMachine = node == ""
-		if noMachine {
-			delete(records, tag)
+		// If the open scale-up got no machine, the current scale-up replaces its record. If Decant still needs a
+		// machine for the replaced record, it calls Add with that record's key again.
+		openGotNoMachine = node == ""
+		if openGotNoMachine {
+			delete(records, openTag)
 		} else {
-			records[tag] = scaleUp{Run: open.Run, At: open.At, Node: node}
+			records[openTag] = scaleUp{Run: open.Run, At: open.At, Node: node}
 		}
 	}
 	switch {
-	case p.ProvisioningState == failed && noMachine:
+	case p.ProvisioningState == failed && openGotNoMachine:
 		current.Failures, current.Cause = open.Failures+1, failureCode(p)
 	case p.ProvisioningState != succeeded:
 		return addStep{err: unfinishedOperationError(p)}
@@ -149,7 +152,7 @@ func (records scaleUps) nextStep(key string, p pool, vms []vm, now time.Time) ad
 			current.After = v.created
 		}
 	}
-	// Keep the records in sequence even if the workers' clocks disagree.
+	// Make the current record the newest, even if the workers' clocks disagree.
 	for _, r := range records {
 		if !current.At.After(r.At) {
 			current.At = r.At.Add(time.Millisecond)
@@ -159,16 +162,16 @@ func (records scaleUps) nextStep(key string, p pool, vms []vm, now time.Time) ad
 	return addStep{records: records, count: max(p.Count, len(vms)+1), err: current.failureRefusal(p)}
 }
 
-func firstCreatedAfter(after time.Time, vms []vm) string {
-	later := slices.DeleteFunc(slices.Clone(vms), func(v vm) bool { return !v.created.After(after) })
+func firstNodeCreatedAfter(after time.Time, vms []vm) string {
+	later := lists.Filter(vms, func(v vm) bool { return v.created.After(after) })
 	if len(later) == 0 {
 		return ""
 	}
 	return slices.MinFunc(later, func(a, b vm) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.node, b.node)) }).node
 }
 
-// failureRefusal returns a Refusal if an earlier attempt failed. It does so during a retry too, so that the upgrade
-// does not alternate between blocked and running.
+// failureRefusal returns a Refusal if an earlier attempt failed. It returns the Refusal while a retry is running too,
+// so that the upgrade does not alternate between blocked and running.
 func (r scaleUp) failureRefusal(p pool) error {
 	if r.Cause == "" {
 		return nil

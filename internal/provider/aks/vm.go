@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"k8s.io/utils/ptr"
 )
 
 var (
@@ -19,7 +20,7 @@ var (
 
 // vmID identifies a VM in a scale set. Its fields are in lower case, because Azure's services disagree about the case
 // of resource ids.
-type vmID struct{ subscription, group, scaleSet, instance string }
+type vmID struct{ subscription, resourceGroup, scaleSet, instance string }
 
 func parseVMID(resourceID string) (vmID, bool) {
 	parts := vmPathPattern.FindStringSubmatch(strings.ToLower(resourceID))
@@ -29,47 +30,42 @@ func parseVMID(resourceID string) (vmID, bool) {
 	return vmID{parts[1], parts[2], parts[3], parts[4]}, true
 }
 
-func vmIDOfName(subscription, group, name string) (vmID, bool) {
+func vmIDOfName(subscription, resourceGroup, name string) (vmID, bool) {
 	parts := vmNamePattern.FindStringSubmatch(name)
 	if parts == nil {
 		return vmID{}, false
 	}
 	instance, err := strconv.ParseUint(parts[2], 36, 64)
-	return vmID{strings.ToLower(subscription), strings.ToLower(group), parts[1], strconv.FormatUint(instance, 10)}, err == nil
+	return vmID{strings.ToLower(subscription), strings.ToLower(resourceGroup), parts[1], strconv.FormatUint(instance, 10)}, err == nil
 }
 
 func (id vmID) String() string { return id.scaleSet + "_" + id.instance }
 
 // vm has the properties of a scale set's VM that Decant reads.
 type vm struct {
-	// node is set only by api.poolVMs, and power only by api.vm.
-	node, power       string
+	// Only listPoolVMs sets node, and only readVM sets powerState.
+	node, powerState  string
 	provisioningState string
 	created           time.Time
 }
 
-func vmOf(found armcompute.VirtualMachineScaleSetVM) (v vm) {
+func vmOf(found armcompute.VirtualMachineScaleSetVM) vm {
 	properties := valueOf(found.Properties)
-	v.provisioningState, v.created = valueOf(properties.ProvisioningState), valueOf(properties.TimeCreated)
+	v := vm{provisioningState: valueOf(properties.ProvisioningState), created: valueOf(properties.TimeCreated)}
 	for _, status := range valueOf(properties.InstanceView).Statuses {
 		if power, ok := strings.CutPrefix(valueOf(valueOf(status).Code), "PowerState/"); ok {
-			v.power = power
+			v.powerState = power
 		}
 	}
 	return v
 }
 
-func valueOf[T any](pointer *T) (value T) {
-	if pointer != nil {
-		value = *pointer
-	}
-	return value
-}
+func valueOf[T any](pointer *T) T { return ptr.Deref(pointer, *new(T)) }
 
-func (a *api) vm(ctx context.Context, id vmID) (found vm, err error) {
+func (a *api) readVM(ctx context.Context, id vmID) (found vm, err error) {
 	err = a.send(ctx, a.backoff, "reading VM "+id.String(), func() error {
 		options := &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: new(armcompute.InstanceViewTypesInstanceView)}
-		reply, err := a.vms.Get(ctx, id.group, id.scaleSet, id.instance, options)
+		reply, err := a.vms.Get(ctx, id.resourceGroup, id.scaleSet, id.instance, options)
 		found = vmOf(reply.VirtualMachineScaleSetVM)
 		return err
 	})
@@ -80,7 +76,7 @@ func (a *api) vm(ctx context.Context, id vmID) (found vm, err error) {
 func (a *api) listScaleSet(ctx context.Context, id vmID) (map[string]vm, error) {
 	vms := map[string]vm{}
 	err := a.send(ctx, a.backoff, "listing scale set "+id.scaleSet, func() error {
-		for pager := a.vms.NewListPager(id.group, id.scaleSet, nil); pager.More(); {
+		for pager := a.vms.NewListPager(id.resourceGroup, id.scaleSet, nil); pager.More(); {
 			page, err := pager.NextPage(ctx)
 			if err != nil {
 				return err
@@ -94,14 +90,14 @@ func (a *api) listScaleSet(ctx context.Context, id vmID) (map[string]vm, error) 
 	return vms, err
 }
 
-// poolVMs returns a pool's VMs. It combines two lists, because only AKS has the node names and only Compute has the
+// listPoolVMs returns a pool's VMs. It combines two lists, because only AKS has the node names and only Compute has the
 // creation times.
-func (a *api) poolVMs(ctx context.Context, pool string) ([]vm, error) {
-	names, err := a.machineNames(ctx, pool)
+func (a *api) listPoolVMs(ctx context.Context, pool string) ([]vm, error) {
+	names, err := a.listMachineNames(ctx, pool)
 	if err != nil {
 		return nil, err
 	}
-	var inventory []vm
+	var vms []vm
 	var scaleSet map[string]vm
 	for id, name := range names {
 		if scaleSet == nil {
@@ -114,7 +110,7 @@ func (a *api) poolVMs(ctx context.Context, pool string) ([]vm, error) {
 		if found.created.IsZero() {
 			return nil, fmt.Errorf("scale set %s does not say when machine %s was created", id.scaleSet, name)
 		}
-		inventory = append(inventory, found)
+		vms = append(vms, found)
 		delete(scaleSet, id.instance)
 	}
 	for instance, unlisted := range scaleSet {
@@ -122,5 +118,5 @@ func (a *api) poolVMs(ctx context.Context, pool string) ([]vm, error) {
 			return nil, fmt.Errorf("node pool %s does not list instance %s of its scale set", pool, instance)
 		}
 	}
-	return inventory, nil
+	return vms, nil
 }

@@ -18,9 +18,9 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// tagFailedLaunches, followed by a key's digest, is a group tag that counts the key's failed launches. The count is
-// part of the client token, because AWS may answer a repeated token with the same failure. The count rises only after a
-// definite failure, and never after a lost reply.
+// tagFailedLaunches, followed by the digest of an idempotency key, is a group tag that counts the failed launches for
+// that key. The count is part of the client token, because AWS may answer a repeated token with the same failure. The
+// count rises only after a definite failure, and never after a lost reply.
 const tagFailedLaunches = "decant/failed-launches/"
 
 // launchFailures are the reasons for which EC2 terminates an instance that never ran.
@@ -33,37 +33,37 @@ func (i *instance) failedToStart() bool {
 	return i.isTerminating() && slices.Contains(launchFailures, sdk.ToString(i.reason.Code))
 }
 
-// Add launches one instance in the machine's zone, and returns its node name once it has started. A client token
-// prevents a second launch until the instance is tagged with the key. From then on the tag prevents it, because tokens
-// expire.
+// Add launches one instance in the machine's zone, and returns its node name once it has started. At first, a client
+// token keeps a repeated call from launching a second instance. Client tokens expire, so Add also tags the instance
+// with the key, and later calls find the instance by that tag.
 func (a *AWS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	keyDigest := digest(key)
 	if refusal, recent := a.addRefusals.get(keyDigest); recent {
 		return "", refusal
 	}
-	name, err := a.add(ctx, keyDigest, like)
+	name, err := a.advanceLaunch(ctx, keyDigest, like)
 	if provider.IsRefusal(err) {
 		a.addRefusals.put(keyDigest, err)
 	}
 	return name, err
 }
 
-func (a *AWS) add(ctx context.Context, keyDigest string, like model.Machine) (string, error) {
-	tagged, err := a.instances(ctx, "tag:"+tagAddKey, keyDigest)
+func (a *AWS) advanceLaunch(ctx context.Context, keyDigest string, like model.Machine) (string, error) {
+	tagged, err := a.listInstances(ctx, "tag:"+tagAddKey, keyDigest)
 	if err != nil {
 		return "", err
 	}
-	launched := first(tagged, func(i *instance) bool { return !i.failedToStart() })
+	launched := firstOrNil(tagged, func(i *instance) bool { return !i.failedToStart() })
 	if launched != nil && launched.state == ec2types.InstanceStateNamePending {
 		return "", nil
 	}
-	groups, err := a.groups(ctx)
+	groups, err := a.readGroups(ctx)
 	if err != nil {
 		return "", err
 	}
 	if launched != nil {
 		// Delete the count of failed launches, because a group can have only 50 tags.
-		if g := first(groups, func(g *group) bool { return g.tags[tagFailedLaunches+keyDigest] != "" }); g != nil {
+		if g := firstOrNil(groups, func(g *group) bool { return g.tags[tagFailedLaunches+keyDigest] != "" }); g != nil {
 			err = a.untagGroup(ctx, g.name, tagFailedLaunches+keyDigest)
 		}
 		return launched.tags[tagNode], errorAfterLaunch(launched.id, err)
@@ -72,7 +72,7 @@ func (a *AWS) add(ctx context.Context, keyDigest string, like model.Machine) (st
 	if err != nil {
 		return "", err
 	}
-	if err := cmp.Or(g.checkLaunch(like), g.checkRebalanceSuspended()); err != nil {
+	if err := cmp.Or(g.checkCanLaunch(like), g.checkRebalanceSuspended()); err != nil {
 		return "", err
 	}
 	id, err := a.launch(ctx, g, keyDigest, like.Zone)
@@ -83,16 +83,16 @@ func (a *AWS) add(ctx context.Context, keyDigest string, like model.Machine) (st
 }
 
 // launchGroupFor returns the group in which to launch a machine like the given one. With the lazy strategy the old
-// instance has already left its group, so the groups' scaling activities are searched too.
+// instance has already left its group, so launchGroupFor also searches the groups' scaling activities.
 func (a *AWS) launchGroupFor(ctx context.Context, groups []*group, like model.Machine) (*group, error) {
-	if g, err := a.settings.destination(groups); g != nil || err != nil {
+	if g, err := a.settings.destinationGroup(groups); g != nil || err != nil {
 		return g, err
 	}
 	id := instanceID(like)
 	if g := groupContaining(groups, id); g != nil {
 		return g, nil
 	}
-	g, err := a.terminatedBy(ctx, groups, id)
+	g, err := a.groupThatTerminated(ctx, groups, id)
 	if g == nil {
 		return nil, cmp.Or(err, a.settings.notInGroupsError(like))
 	}
@@ -104,7 +104,7 @@ func (s Settings) notInGroupsError(machine model.Machine) error {
 		machine.Node, machine.ProviderID, s.Region)
 }
 
-func (g *group) checkLaunch(like model.Machine) error {
+func (g *group) checkCanLaunch(like model.Machine) error {
 	switch {
 	case g.LaunchConfigurationName != nil:
 		return provider.Refusef("%s has a launch configuration, from which AWS cannot launch into a chosen zone: give it a launch template", g)
@@ -124,8 +124,8 @@ func (g *group) failedLaunches(keyDigest string) int {
 	return count
 }
 
-// launch launches one instance. It leaves the check of the maximum size to AWS, because the instance that fills the
-// group may come from an earlier attempt with this key.
+// launch launches one instance. It leaves the check of the maximum size to AWS, because a full group may already
+// contain the instance that an earlier attempt with this key launched.
 func (a *AWS) launch(ctx context.Context, g *group, keyDigest, zone string) (id string, _ error) {
 	input := &autoscaling.LaunchInstancesInput{
 		AutoScalingGroupName: &g.name, RequestedCapacity: new(int32(1)),
@@ -159,7 +159,7 @@ func (a *AWS) launch(ctx context.Context, g *group, keyDigest, zone string) (id 
 // tagLaunchedInstance tags a new instance with the key and its node name, once EC2 lists the instance with a name. If
 // the instance failed to start, it is removed from the group and the failure is recorded.
 func (a *AWS) tagLaunchedInstance(ctx context.Context, g *group, keyDigest, id string) error {
-	launched, err := a.instance(ctx, id)
+	launched, err := a.readInstance(ctx, id)
 	if launched == nil {
 		return errorAfterLaunch(id, err)
 	}

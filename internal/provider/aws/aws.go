@@ -6,26 +6,27 @@
 package aws
 
 import (
-	"context"
 	"time"
 
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
-	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // AWS replaces the instances of the configured Auto Scaling groups.
 type AWS struct {
+	provider.ReplaceOnly
 	settings Settings
 	api      *connection
 
-	nodeGroups        *cache[*ekstypes.Nodegroup]    // By name. The value is nil if the node group does not exist.
-	hookConfigs       *cache[*hookConfig]            // By group name. The value is nil if the group lacks Decant's hook.
-	activeHooks       *cache[provider.LifecycleHook] // by instance
-	completedHooks    *cache[struct{}]               // The lifecycle actions that Decant has just completed, by instance.
-	terminatedByGroup *cache[string]                 // By instance id: the group that terminated the instance, or "".
-	addRefusals       *cache[error]                  // Recent refusals of Add, by a hash of its idempotency key.
+	nodeGroups  *cache[*ekstypes.Nodegroup] // By name. The value is nil if the node group does not exist.
+	hookConfigs *cache[*hookConfig]         // By group name. The value is nil if the group lacks Decant's hook.
+	// By instance id and lifecycle state.
+	activeHooks *cache[provider.LifecycleHook] // by instance
+	// The lifecycle actions that Decant has just completed. Release makes the keys.
+	completedHooks    *cache[struct{}] // The lifecycle actions that Decant has just completed, by instance.
+	terminatedByGroup *cache[string]   // By instance id: the group that terminated the instance, or "".
+	addRefusals       *cache[error]    // Recent refusals of Add, by a hash of its idempotency key.
 }
 
 var (
@@ -45,8 +46,9 @@ func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
 		return nil, err
 	}
 	return &AWS{
+		ReplaceOnly:       provider.ReplaceOnly{Kind: "AWS"},
 		settings:          settings,
-		api:               &connection{region: settings.Region, endpoint: settings.Endpoint, throttled: newCache[error](now, coolDown)},
+		api:               &connection{region: settings.Region, endpoint: settings.Endpoint, throttlingErrors: newCache[error](now, coolDown)},
 		nodeGroups:        newCache[*ekstypes.Nodegroup](now, time.Minute),
 		hookConfigs:       newCache[*hookConfig](now, 10*time.Second),
 		activeHooks:       newCache[provider.LifecycleHook](now, time.Minute),
@@ -54,12 +56,4 @@ func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
 		terminatedByGroup: newCache[string](now, 30*time.Second),
 		addRefusals:       newCache[error](now, coolDown),
 	}, nil
-}
-
-// Action returns MachineReplace.
-func (*AWS) Action() model.MachineAction { return model.MachineReplace }
-
-// Reboot always refuses.
-func (*AWS) Reboot(context.Context, string, model.Machine) error {
-	return provider.Refusef("the AWS provider replaces machines, and does not reboot them")
 }

@@ -39,7 +39,7 @@ var busyCodes = []string{
 // connection creates the SDK's clients at the first request, and remembers throttling.
 type connection struct {
 	region, endpoint string
-	throttled        *cache[error] // By action, so that throttled reads do not delay a heartbeat.
+	throttlingErrors *cache[error] // By action, so that throttled reads do not delay a heartbeat.
 
 	mu      sync.Mutex
 	clients *clients
@@ -74,14 +74,14 @@ func retryOnlyWhenBusy() sdk.Retryer {
 }
 
 func isBusy(err error) bool {
-	answer, answered := errors.AsType[smithy.APIError](err)
-	return answered && slices.Contains(busyCodes, answer.ErrorCode())
+	apiErr, isAPIError := errors.AsType[smithy.APIError](err)
+	return isAPIError && slices.Contains(busyCodes, apiErr.ErrorCode())
 }
 
 // call sends one request, with a timeout and a span. The action is the request's name in IAM, which the user needs if
 // the request is denied.
 func call[T any](ctx context.Context, c *connection, action string, send func(context.Context, *clients) (T, error)) (reply T, err error) {
-	if err, coolingDown := c.throttled.get(action); coolingDown {
+	if err, coolingDown := c.throttlingErrors.get(action); coolingDown {
 		return reply, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -98,7 +98,7 @@ func call[T any](ctx context.Context, c *connection, action string, send func(co
 	}
 	explained := wrapError(action, err)
 	if isBusy(err) {
-		c.throttled.put(action, explained)
+		c.throttlingErrors.put(action, explained)
 	}
 	return reply, explained
 }
@@ -113,8 +113,8 @@ func (r *rejection) Error() string { return r.refusal.Message }
 func (r *rejection) Unwrap() error { return r.refusal }
 
 func isRejectedWith(err error, code, text string) bool {
-	rejected, is := errors.AsType[*rejection](err)
-	return is && rejected.code == code && strings.Contains(rejected.Error(), text)
+	rejected, ok := errors.AsType[*rejection](err)
+	return ok && rejected.code == code && strings.Contains(rejected.Error(), text)
 }
 
 // wrapError adds the action to an error and removes text that may contain credentials. The result is a Refusal if AWS
@@ -123,24 +123,24 @@ func wrapError(action string, err error) error {
 	if _, quotesOutput := errors.AsType[*processcreds.ProviderError](err); quotesOutput {
 		return fmt.Errorf("%s: the profile's credential_process gave no credentials", action)
 	}
-	answer, answered := errors.AsType[smithy.APIError](err)
-	if !answered {
+	apiErr, isAPIError := errors.AsType[smithy.APIError](err)
+	if !isAPIError {
 		return fmt.Errorf("%s: %w", action, err)
 	}
 	status := statusOf(err)
-	if answer.ErrorCode() == "" || answer.ErrorCode() == "UnknownError" {
+	if apiErr.ErrorCode() == "" || apiErr.ErrorCode() == "UnknownError" {
 		return fmt.Errorf("%s: status %d, with a body that is not an AWS error", action, status)
 	}
-	message := fmt.Sprintf("%s: %s: %s", action, answer.ErrorCode(), firstLine(answer.ErrorMessage()))
+	message := fmt.Sprintf("%s: %s: %s", action, apiErr.ErrorCode(), firstLine(apiErr.ErrorMessage()))
 	if isBusy(err) || status < http.StatusBadRequest || status >= http.StatusInternalServerError {
 		return errors.New(message)
 	}
-	return &rejection{answer.ErrorCode(), &provider.Refusal{Message: message}}
+	return &rejection{apiErr.ErrorCode(), &provider.Refusal{Message: message}}
 }
 
 // statusOf returns the HTTP status of the response that caused an error, or 0 if there was no response.
 func statusOf(err error) int {
-	if response, is := errors.AsType[*awshttp.ResponseError](err); is {
+	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
 		return response.HTTPStatusCode()
 	}
 	return 0

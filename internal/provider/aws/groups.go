@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -23,8 +24,9 @@ type group struct {
 	name              string
 	min, desired, max int
 	tags              map[string]string
-	states            map[string]types.LifecycleState // by instance
-	// nodeGroup is the EKS managed node group that owns the group. It is nil unless the settings name that node group.
+	// By instance id.
+	states map[string]types.LifecycleState // by instance
+	// readNodeGroup is the EKS managed node group that owns the group. It is nil unless the settings name that node group.
 	nodeGroup *ekstypes.Nodegroup
 }
 
@@ -52,7 +54,7 @@ func (g *group) String() string {
 }
 
 func (g *group) tagsWithPrefix(prefix string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(g.tags)), func(key string) bool { return !strings.HasPrefix(key, prefix) })
+	return lists.Filter(slices.Sorted(maps.Keys(g.tags)), func(key string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 func isTerminating(state types.LifecycleState) bool {
@@ -67,28 +69,29 @@ func countsTowardsCapacity(state types.LifecycleState) bool {
 
 // groupContaining returns the group that lists the instance, or nil.
 func groupContaining(groups []*group, id string) *group {
-	return first(groups, func(g *group) bool { return g.states[id] != "" })
+	return firstOrNil(groups, func(g *group) bool { return g.states[id] != "" })
 }
 
-func first[T any](all []*T, matches func(*T) bool) *T {
-	if i := slices.IndexFunc(all, matches); i >= 0 {
-		return all[i]
-	}
-	return nil
+// firstOrNil returns the first item that matches, or nil.
+func firstOrNil[T any](all []*T, matches func(*T) bool) *T {
+	item, _ := lists.Find(all, matches)
+	return item
 }
 
-// groups reads the groups that the settings name. It skips groups that do not exist, because users usually delete a
+// readGroups reads the groups that the settings name. It skips groups that do not exist, because users usually delete a
 // group once it is empty.
-func (a *AWS) groups(ctx context.Context) ([]*group, error) { return a.groupsUsing(ctx, a.nodeGroup) }
+func (a *AWS) readGroups(ctx context.Context) ([]*group, error) {
+	return a.readGroupsWith(ctx, a.readNodeGroup)
+}
 
-// groupsUsing is like groups, but looks up managed node groups with the given function.
-func (a *AWS) groupsUsing(ctx context.Context, nodeGroup func(context.Context, string) (*ekstypes.Nodegroup, error)) ([]*group, error) {
+// readGroupsWith is like readGroups, but looks up managed node groups with the given function.
+func (a *AWS) readGroupsWith(ctx context.Context, readNodeGroup func(context.Context, string) (*ekstypes.Nodegroup, error)) ([]*group, error) {
 	nodeGroupByGroup := map[string]*ekstypes.Nodegroup{}
-	for _, name := range a.settings.groups() {
+	for _, name := range a.settings.groupNames() {
 		nodeGroupByGroup[name] = nil
 	}
-	for _, name := range a.settings.nodeGroups() {
-		managed, err := nodeGroup(ctx, name)
+	for _, name := range a.settings.nodeGroupNames() {
+		managed, err := readNodeGroup(ctx, name)
 		if err != nil {
 			return nil, err
 		}
@@ -100,11 +103,11 @@ func (a *AWS) groupsUsing(ctx context.Context, nodeGroup func(context.Context, s
 	}
 	var groups []*group
 	for names := range slices.Chunk(slices.Sorted(maps.Keys(nodeGroupByGroup)), maxGroupsPerRequest) {
-		some, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: names})
+		chunk, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: names})
 		if err != nil {
 			return nil, err
 		}
-		groups = append(groups, some...)
+		groups = append(groups, chunk...)
 	}
 	for _, g := range groups {
 		g.nodeGroup = nodeGroupByGroup[g.name]
@@ -115,7 +118,7 @@ func (a *AWS) groupsUsing(ctx context.Context, nodeGroup func(context.Context, s
 // readGroup reads one group. It returns nil if the group does not exist.
 func (a *AWS) readGroup(ctx context.Context, name string) (*group, error) {
 	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}})
-	return first(groups, func(g *group) bool { return g.name == name }), err
+	return firstOrNil(groups, func(g *group) bool { return g.name == name }), err
 }
 
 func (a *AWS) describeGroups(ctx context.Context, input autoscaling.DescribeAutoScalingGroupsInput) ([]*group, error) {
@@ -133,12 +136,12 @@ func (a *AWS) describeGroups(ctx context.Context, input autoscaling.DescribeAuto
 	})
 }
 
-// destination returns the group that addTo names, or nil if addTo is not set.
-func (s Settings) destination(groups []*group) (*group, error) {
+// destinationGroup returns the group that addTo names, or nil if addTo is not set.
+func (s Settings) destinationGroup(groups []*group) (*group, error) {
 	if s.AddTo == (Destination{}) {
 		return nil, nil
 	}
-	found := first(groups, func(g *group) bool {
+	found := firstOrNil(groups, func(g *group) bool {
 		return g.name == s.AddTo.Group || g.nodeGroup != nil && sdk.ToString(g.nodeGroup.NodegroupName) == s.AddTo.NodeGroup
 	})
 	if found == nil {
@@ -148,12 +151,12 @@ func (s Settings) destination(groups []*group) (*group, error) {
 	return found, nil
 }
 
-func groupTag(name, key string) types.Tag {
-	return types.Tag{ResourceType: new("auto-scaling-group"), ResourceId: &name, Key: &key}
+func groupTag(groupName, key string) types.Tag {
+	return types.Tag{ResourceType: new("auto-scaling-group"), ResourceId: &groupName, Key: &key}
 }
 
-func (a *AWS) tagGroup(ctx context.Context, name, key, value string) error {
-	tag := groupTag(name, key)
+func (a *AWS) tagGroup(ctx context.Context, groupName, key, value string) error {
+	tag := groupTag(groupName, key)
 	tag.Value, tag.PropagateAtLaunch = &value, new(false)
 	_, err := call(ctx, a.api, "autoscaling:CreateOrUpdateTags", func(ctx context.Context, api *clients) (any, error) {
 		return api.CreateOrUpdateTags(ctx, &autoscaling.CreateOrUpdateTagsInput{Tags: []types.Tag{tag}})
@@ -161,14 +164,11 @@ func (a *AWS) tagGroup(ctx context.Context, name, key, value string) error {
 	return err
 }
 
-func (a *AWS) untagGroup(ctx context.Context, name string, keys ...string) error {
+func (a *AWS) untagGroup(ctx context.Context, groupName string, keys ...string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	var tags []types.Tag
-	for _, key := range keys {
-		tags = append(tags, groupTag(name, key))
-	}
+	tags := lists.Map(keys, func(key string) types.Tag { return groupTag(groupName, key) })
 	_, err := call(ctx, a.api, "autoscaling:DeleteTags", func(ctx context.Context, api *clients) (any, error) {
 		return api.DeleteTags(ctx, &autoscaling.DeleteTagsInput{Tags: tags})
 	})

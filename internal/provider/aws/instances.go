@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"regexp"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
@@ -45,10 +45,7 @@ func instanceID(machine model.Machine) string {
 }
 
 // digest shortens a key so that it fits into a tag or a client token.
-func digest(key string) string {
-	sum := sha256.Sum256([]byte(key))
-	return hex.EncodeToString(sum[:16])
-}
+func digest(key string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(key))) }
 
 // instance has the properties of an EC2 instance that Decant reads.
 type instance struct {
@@ -59,12 +56,9 @@ type instance struct {
 }
 
 func instanceOf(described types.Instance) *instance {
-	i := &instance{id: sdk.ToString(described.InstanceId), dnsName: sdk.ToString(described.PrivateDnsName), tags: map[string]string{}}
-	if described.State != nil {
-		i.state = described.State.Name
-	}
-	if described.StateReason != nil {
-		i.reason = *described.StateReason
+	i := &instance{
+		id: sdk.ToString(described.InstanceId), dnsName: sdk.ToString(described.PrivateDnsName), tags: map[string]string{},
+		state: ptr.Deref(described.State, types.InstanceState{}).Name, reason: ptr.Deref(described.StateReason, types.StateReason{}),
 	}
 	for _, tag := range described.Tags {
 		i.tags[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
@@ -76,17 +70,18 @@ func (i *instance) isTerminating() bool {
 	return i.state == types.InstanceStateNameShuttingDown || i.state == types.InstanceStateNameTerminated
 }
 
-// nodeName returns the name of the instance's Node. A DNS name is "" until the instance has an address.
-func (i *instance) nodeName(nameBy naming) string {
+// nodeName returns the name of the instance's Node. If Nodes are named after DNS names, it returns "" until the
+// instance has an address.
+func (i *instance) nodeName(nameBy nodeNaming) string {
 	if nameBy == nameByInstanceID {
 		return i.id
 	}
 	return cmp.Or(i.tags[tagNode], i.dnsName)
 }
 
-// instances lists the instances that match a filter. A filter is used for ids too, so that an unknown id gives an empty
+// listInstances lists the instances that match a filter. A filter is used for ids too, so that an unknown id gives an empty
 // list and not an error.
-func (a *AWS) instances(ctx context.Context, filter, value string) ([]*instance, error) {
+func (a *AWS) listInstances(ctx context.Context, filter, value string) ([]*instance, error) {
 	input := &ec2.DescribeInstancesInput{Filters: []types.Filter{{Name: &filter, Values: []string{value}}}, MaxResults: new(int32(1000))}
 	return call(ctx, a.api, "ec2:DescribeInstances", func(ctx context.Context, api *clients) (found []*instance, _ error) {
 		for pages := ec2.NewDescribeInstancesPaginator(api, input); pages.HasMorePages(); {
@@ -104,20 +99,20 @@ func (a *AWS) instances(ctx context.Context, filter, value string) ([]*instance,
 	})
 }
 
-// instance reads one instance. It returns nil if EC2 does not list the instance, which can mean that the instance is
+// readInstance reads one instance. It returns nil if EC2 does not list the instance, which can mean that the instance is
 // very new, long terminated, or in another account or region.
-func (a *AWS) instance(ctx context.Context, id string) (*instance, error) {
-	found, err := a.instances(ctx, "instance-id", id)
-	return first(found, func(i *instance) bool { return i.id == id }), err
+func (a *AWS) readInstance(ctx context.Context, id string) (*instance, error) {
+	found, err := a.listInstances(ctx, "instance-id", id)
+	return firstOrNil(found, func(i *instance) bool { return i.id == id }), err
 }
 
-// instancesNamed lists the instances for which Add returned the machine's name. It is for a machine that has no
-// instance id.
-func (a *AWS) instancesNamed(ctx context.Context, machine model.Machine) ([]*instance, error) {
+// listInstancesNamed lists the instances for which Add returned the machine's name. It identifies a machine whose
+// instance id is unknown.
+func (a *AWS) listInstancesNamed(ctx context.Context, machine model.Machine) ([]*instance, error) {
 	if machine.ProviderID != "" {
 		return nil, provider.Refusef("%s is not an EC2 instance: its provider id is %s", machine.Node, machine.ProviderID)
 	}
-	found, err := a.instances(ctx, "tag:"+tagNode, machine.Node)
+	found, err := a.listInstances(ctx, "tag:"+tagNode, machine.Node)
 	if err == nil && len(found) == 0 {
 		err = provider.Refusef("%s has no provider id, and EC2 lists no instance with the tag %s=%[1]s", machine.Node, tagNode)
 	}
@@ -127,8 +122,8 @@ func (a *AWS) instancesNamed(ctx context.Context, machine model.Machine) ([]*ins
 // preferLive chooses among instances that have had the same name. It prefers a live instance, and then one that is
 // still shutting down.
 func preferLive(sameName []*instance) *instance {
-	return cmp.Or(first(sameName, func(i *instance) bool { return !i.isTerminating() }),
-		first(sameName, func(i *instance) bool { return i.state != types.InstanceStateNameTerminated }), sameName[0])
+	return cmp.Or(firstOrNil(sameName, func(i *instance) bool { return !i.isTerminating() }),
+		firstOrNil(sameName, func(i *instance) bool { return i.state != types.InstanceStateNameTerminated }), sameName[0])
 }
 
 func (a *AWS) tagInstance(ctx context.Context, id string, tags map[string]string) error {
@@ -145,25 +140,25 @@ func (a *AWS) tagInstance(ctx context.Context, id string, tags map[string]string
 func (a *AWS) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	id := instanceID(machine)
 	if id == "" {
-		sameName, err := a.instancesNamed(ctx, machine)
+		sameName, err := a.listInstancesNamed(ctx, machine)
 		if err != nil {
 			return "", err
 		}
 		return preferLive(sameName).machineState()
 	}
-	found, err := a.instance(ctx, id)
+	found, err := a.readInstance(ctx, id)
 	if err != nil {
 		return "", err
 	}
 	if found != nil {
 		return found.machineState()
 	}
-	groups, err := a.groups(ctx)
+	groups, err := a.readGroups(ctx)
 	if err != nil {
 		return "", err
 	}
-	last, err := a.terminatedBy(ctx, groups, id)
-	if last == nil {
+	formerGroup, err := a.groupThatTerminated(ctx, groups, id)
+	if formerGroup == nil {
 		return "", cmp.Or(err, fmt.Errorf("EC2 does not list %s in %s, and none of the groups has a record of its termination",
 			id, a.settings.Region))
 	}

@@ -19,22 +19,22 @@ const (
 	maxRenewalInterval = time.Minute
 )
 
-// hookConfig is the configuration of Decant's termination hook on a group.
+// readHookConfig is the configuration of Decant's termination hook on a group.
 type hookConfig struct {
 	heartbeatTimeout, globalTimeout time.Duration
-	abandons                        bool // The hook's default result is ABANDON.
+	abandonsOnTimeout               bool // The hook's default result is ABANDON.
 }
 
-// hookConfig reads Decant's hook on a group. It returns nil if the settings name no hook, or if the group lacks the
+// readHookConfig reads Decant's hook on a group. It returns nil if the settings name no hook, or if the group lacks the
 // hook.
-func (a *AWS) hookConfig(ctx context.Context, name string) (*hookConfig, error) {
+func (a *AWS) readHookConfig(ctx context.Context, groupName string) (*hookConfig, error) {
 	if a.settings.LifecycleHook == "" {
 		return nil, nil
 	}
-	return a.hookConfigs.getOrRead(name, func() (*hookConfig, error) {
+	return a.hookConfigs.getOrRead(groupName, func() (*hookConfig, error) {
 		reply, err := call(ctx, a.api, "autoscaling:DescribeLifecycleHooks",
 			func(ctx context.Context, api *clients) (*autoscaling.DescribeLifecycleHooksOutput, error) {
-				return api.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &name})
+				return api.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &groupName})
 			})
 		if err != nil {
 			return nil, err
@@ -44,113 +44,113 @@ func (a *AWS) hookConfig(ctx context.Context, name string) (*hookConfig, error) 
 				continue
 			}
 			if sdk.ToInt32(found.HeartbeatTimeout) <= 0 || sdk.ToInt32(found.GlobalTimeout) <= 0 {
-				return nil, fmt.Errorf("AWS gives no timeouts for the hook %s of group %s", a.settings.LifecycleHook, name)
+				return nil, fmt.Errorf("AWS gives no timeouts for the hook %s of group %s", a.settings.LifecycleHook, groupName)
 			}
 			return &hookConfig{
-				heartbeatTimeout: time.Duration(*found.HeartbeatTimeout) * time.Second,
-				globalTimeout:    time.Duration(*found.GlobalTimeout) * time.Second,
-				abandons:         sdk.ToString(found.DefaultResult) == "ABANDON",
+				heartbeatTimeout:  time.Duration(*found.HeartbeatTimeout) * time.Second,
+				globalTimeout:     time.Duration(*found.GlobalTimeout) * time.Second,
+				abandonsOnTimeout: sdk.ToString(found.DefaultResult) == "ABANDON",
 			}, nil
 		}
 		return nil, nil
 	})
 }
 
-// ActiveHooks lists the waiting and the retained instances of the groups that have Decant's hook. While there are none,
-// it makes only one request. AWS does not say at which hook an instance waits, so an instance that Decant has released
-// stays in the list as long as it waits at another hook.
+// ActiveHooks lists the instances that wait at a hook, or that were retained after a hook timed out, in the groups that
+// have Decant's hook. While there is no such instance, it makes only one request. AWS does not say at which hook an
+// instance waits, so an instance that Decant has released stays in the list as long as it waits at another hook.
 func (a *AWS) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, error) {
 	if a.settings.LifecycleHook == "" {
 		return nil, nil
 	}
-	groups, err := a.groupsWithEKSFallback(ctx)
+	groups, err := a.readGroupsWithEKSFallback(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var hooks []provider.LifecycleHook
 	for _, g := range groups {
-		for _, member := range g.Instances {
-			if member.LifecycleState != types.LifecycleStateTerminatingWait && member.LifecycleState != types.LifecycleStateTerminatingRetained {
+		for _, waiting := range g.Instances {
+			if waiting.LifecycleState != types.LifecycleStateTerminatingWait && waiting.LifecycleState != types.LifecycleStateTerminatingRetained {
 				continue
 			}
-			config, err := a.hookConfig(ctx, g.name)
+			config, err := a.readHookConfig(ctx, g.name)
 			if err != nil {
 				return nil, err
 			}
 			if config != nil {
-				hooks = append(hooks, a.activeHookOn(ctx, g, config, member))
+				hooks = append(hooks, a.activeHookOn(ctx, g, config, waiting))
 			}
 		}
 	}
 	return hooks, nil
 }
 
-// activeHookOn describes the hook at which an instance waits. It omits details that it cannot read, and tries again in
-// the next call, because a hook that is not listed is not renewed.
-func (a *AWS) activeHookOn(ctx context.Context, g *group, config *hookConfig, member types.Instance) provider.LifecycleHook {
-	id := sdk.ToString(member.InstanceId)
-	key := id + " " + string(member.LifecycleState)
+// activeHookOn describes the hook at which an instance waits. If it cannot read a detail, it omits the detail and does
+// not fail, because Decant renews only the hooks that are listed. The next call reads the detail again.
+func (a *AWS) activeHookOn(ctx context.Context, g *group, config *hookConfig, waiting types.Instance) provider.LifecycleHook {
+	id := sdk.ToString(waiting.InstanceId)
+	key := id + " " + string(waiting.LifecycleState)
 	if hook, known := a.activeHooks.get(key); known {
 		return hook
 	}
 	hook := provider.LifecycleHook{
-		ProviderID:  fmt.Sprintf("aws:///%s/%s", sdk.ToString(member.AvailabilityZone), id),
+		ProviderID:  fmt.Sprintf("aws:///%s/%s", sdk.ToString(waiting.AvailabilityZone), id),
 		Description: fmt.Sprintf("lifecycle hook %s of %s", a.settings.LifecycleHook, g),
 		Handle:      id + "/" + g.name,
 	}
-	found, _ := a.instance(ctx, id)
-	complete := found != nil
-	if complete {
+	found, _ := a.readInstance(ctx, id)
+	hasAllDetails := found != nil
+	if hasAllDetails {
 		hook.Node = found.nodeName(a.settings.NodeName)
 	}
-	if member.LifecycleState == types.LifecycleStateTerminatingWait {
+	if waiting.LifecycleState == types.LifecycleStateTerminatingWait {
 		hook.RenewEvery = min(config.heartbeatTimeout/4, maxRenewalInterval)
 		if activity, _ := a.terminationActivity(ctx, g.name, id); activity != nil && activity.StartTime != nil {
 			hook.ExpiresAt = activity.StartTime.Add(config.globalTimeout)
 		} else {
-			hook.ExpiresAt, complete = time.Now().Add(config.globalTimeout), false
+			hook.ExpiresAt, hasAllDetails = time.Now().Add(config.globalTimeout), false
 		}
 	}
-	if complete {
+	if hasAllDetails {
 		a.activeHooks.put(key, hook)
 	}
 	return hook
 }
 
-func (a *AWS) parseHandle(hook provider.LifecycleHook) (id, name string, _ error) {
-	id, name, _ = strings.Cut(hook.Handle, "/")
-	if name == "" || a.settings.LifecycleHook == "" {
+func (a *AWS) parseHandle(hook provider.LifecycleHook) (id, groupName string, _ error) {
+	id, groupName, _ = strings.Cut(hook.Handle, "/")
+	if groupName == "" || a.settings.LifecycleHook == "" {
 		return "", "", provider.Refusef("%q does not identify a lifecycle hook of this provider: check the provider's lifecycleHook", hook.Handle)
 	}
-	return id, name, nil
+	return id, groupName, nil
 }
 
-func isActionEnded(err error) bool {
+func isLifecycleActionEnded(err error) bool {
 	return isRejectedWith(err, "ValidationError", "No active Lifecycle Action found")
 }
 
 // isRetained reports whether the group has retained the instance after a hook timed out.
-func (a *AWS) isRetained(ctx context.Context, name, id string) (bool, error) {
-	g, err := a.readGroup(ctx, name)
+func (a *AWS) isRetained(ctx context.Context, groupName, id string) (bool, error) {
+	g, err := a.readGroup(ctx, groupName)
 	return g != nil && g.states[id] == types.LifecycleStateTerminatingRetained, err
 }
 
 // Renew sends a heartbeat. If the group has retained the instance, the hook does not count as lost, although its
 // lifecycle action has ended.
 func (a *AWS) Renew(ctx context.Context, hook provider.LifecycleHook) error {
-	id, name, err := a.parseHandle(hook)
+	id, groupName, err := a.parseHandle(hook)
 	if err != nil {
 		return err
 	}
 	_, err = call(ctx, a.api, "autoscaling:RecordLifecycleActionHeartbeat", func(ctx context.Context, api *clients) (any, error) {
 		return api.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
-			AutoScalingGroupName: &name, LifecycleHookName: &a.settings.LifecycleHook, InstanceId: &id,
+			AutoScalingGroupName: &groupName, LifecycleHookName: &a.settings.LifecycleHook, InstanceId: &id,
 		})
 	})
-	if !isActionEnded(err) {
+	if !isLifecycleActionEnded(err) {
 		return err
 	}
-	if retained, err := a.isRetained(ctx, name, id); retained || err != nil {
+	if retained, err := a.isRetained(ctx, groupName, id); retained || err != nil {
 		return err
 	}
 	return provider.ErrHookLost
@@ -159,26 +159,27 @@ func (a *AWS) Renew(ctx context.Context, hook provider.LifecycleHook) error {
 // Release completes the lifecycle action with CONTINUE, which lets other hooks continue. If the instance is retained,
 // Release terminates it.
 func (a *AWS) Release(ctx context.Context, hook provider.LifecycleHook) error {
-	id, name, err := a.parseHandle(hook)
+	id, groupName, err := a.parseHandle(hook)
 	if err != nil {
 		return err
 	}
-	// The cache key tells a waiting instance from a retained one, which needs no renewal. An instance that was released
-	// while it waited can be retained later, and must then be released again.
-	_, err = a.completedHooks.getOrRead(fmt.Sprint(id, hook.RenewEvery > 0), func() (struct{}, error) { return struct{}{}, a.release(ctx, name, id) })
+	// The cache key differs between a waiting instance, whose hook needs renewal, and a retained instance, whose hook
+	// does not. An instance that was released while it waited can be retained later, and must then be released again.
+	cacheKey := fmt.Sprint(id, hook.RenewEvery > 0)
+	_, err = a.completedHooks.getOrRead(cacheKey, func() (struct{}, error) { return struct{}{}, a.completeOrTerminate(ctx, groupName, id) })
 	return err
 }
 
-func (a *AWS) release(ctx context.Context, name, id string) error {
+func (a *AWS) completeOrTerminate(ctx context.Context, groupName, id string) error {
 	_, err := call(ctx, a.api, "autoscaling:CompleteLifecycleAction", func(ctx context.Context, api *clients) (any, error) {
 		return api.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
-			AutoScalingGroupName: &name, LifecycleHookName: &a.settings.LifecycleHook, InstanceId: &id, LifecycleActionResult: new("CONTINUE"),
+			AutoScalingGroupName: &groupName, LifecycleHookName: &a.settings.LifecycleHook, InstanceId: &id, LifecycleActionResult: new("CONTINUE"),
 		})
 	})
-	if !isActionEnded(err) {
+	if !isLifecycleActionEnded(err) {
 		return err
 	}
-	if retained, err := a.isRetained(ctx, name, id); !retained {
+	if retained, err := a.isRetained(ctx, groupName, id); !retained {
 		return err
 	}
 	return a.terminate(ctx, id, false) // A retained instance no longer counts towards the desired capacity.

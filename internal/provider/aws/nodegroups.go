@@ -13,8 +13,8 @@ import (
 // eksTimeout leaves ActiveHooks enough time to find the groups without EKS.
 const eksTimeout = 3 * time.Second
 
-// nodeGroup reads a managed node group. It returns nil if the node group does not exist.
-func (a *AWS) nodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
+// readNodeGroup reads a managed node group. It returns nil if the node group does not exist.
+func (a *AWS) readNodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
 	return a.nodeGroups.getOrRead(name, func() (*ekstypes.Nodegroup, error) {
 		reply, err := call(ctx, a.api, "eks:DescribeNodegroup", func(ctx context.Context, api *clients) (*eks.DescribeNodegroupOutput, error) {
 			return api.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &a.settings.Cluster, NodegroupName: &name})
@@ -43,13 +43,13 @@ func (a *AWS) nodeGroupFromTags(ctx context.Context, name string) (*ekstypes.Nod
 	return &ekstypes.Nodegroup{NodegroupName: &name, Resources: resources}, err
 }
 
-// groupsWithEKSFallback is like groups, but also works while EKS fails. Otherwise a failure of EKS would hide a
+// readGroupsWithEKSFallback is like readGroups, but also works while EKS fails. Otherwise a failure of EKS would hide a
 // lifecycle hook, and the hook would time out.
-func (a *AWS) groupsWithEKSFallback(ctx context.Context) ([]*group, error) {
+func (a *AWS) readGroupsWithEKSFallback(ctx context.Context) ([]*group, error) {
 	eksCtx, cancel := context.WithTimeout(ctx, eksTimeout)
 	defer cancel()
-	return a.groupsUsing(ctx, func(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-		if managed, err := a.nodeGroup(eksCtx, name); err == nil {
+	return a.readGroupsWith(ctx, func(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
+		if managed, err := a.readNodeGroup(eksCtx, name); err == nil {
 			return managed, nil
 		}
 		return a.nodeGroupFromTags(ctx, name)

@@ -44,12 +44,13 @@ func (g *group) isRebalanceSuspended() bool {
 	return slices.ContainsFunc(g.SuspendedProcesses, func(p types.SuspendedProcess) bool { return sdk.ToString(p.ProcessName) == azRebalance })
 }
 
+// needsSuspension reports whether any run still needs AZRebalance to stay suspended.
 func (g *group) needsSuspension() bool {
 	return slices.ContainsFunc(g.tagsWithPrefix(tagRun), func(key string) bool { return g.tags[key] != runEnding })
 }
 
-// skew returns the difference in instances between the largest zone and the smallest.
-func (g *group) skew() int {
+// zoneSkew returns the difference in instances between the largest zone and the smallest.
+func (g *group) zoneSkew() int {
 	counts := map[string]int{}
 	for _, zone := range g.AvailabilityZones {
 		counts[zone] = 0
@@ -65,17 +66,18 @@ func (g *group) skew() int {
 	return 0
 }
 
-// becameUnbalanced reports whether changes during Decant's suspension would make the group rebalance.
+// becameUnbalanced reports whether the zones' sizes differ by more than one instance, and by more than they did when
+// Decant suspended AZRebalance. The group would then rebalance.
 func (g *group) becameUnbalanced() bool {
 	tolerated := 1
 	for _, key := range g.tagsWithPrefix(tagSuspendedBy) {
 		before, _ := strconv.Atoi(g.tags[key]) // An invalid value counts as zero.
 		tolerated = max(tolerated, before)
 	}
-	return g.skew() > tolerated
+	return g.zoneSkew() > tolerated
 }
 
-// checkRebalanceSuspended is called before every change of size, because somebody may have resumed the process.
+// checkRebalanceSuspended is called before every change of size, because somebody may have resumed AZRebalance.
 func (g *group) checkRebalanceSuspended() error {
 	if g.canRebalance() {
 		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`",
@@ -89,14 +91,14 @@ func (a *AWS) SuspendAutoscaling(ctx context.Context, run string, machines []mod
 	if len(machines) == 0 {
 		return nil
 	}
-	groups, err := a.groups(ctx)
+	groups, err := a.readGroups(ctx)
 	if err != nil {
 		return err
 	}
-	destination, _ := a.settings.destination(groups) // Add reports a missing group. An upgrade that a lifecycle hook started may never call Add.
-	members, _ := machinesByGroup(groups, machines)
+	destination, _ := a.settings.destinationGroup(groups) // Add reports a missing group. An upgrade that a lifecycle hook started may never call Add.
+	machinesIn, _ := machinesByGroup(groups, machines)
 	for _, g := range groups {
-		if len(members[g]) == 0 && g != destination {
+		if len(machinesIn[g]) == 0 && g != destination {
 			continue
 		}
 		if err := a.tagGroup(ctx, g.name, tagRun+run, runActive); err != nil {
@@ -139,17 +141,17 @@ func (a *AWS) ResumeAutoscaling(ctx context.Context, run string) error {
 
 // reconcileSuspension suspends or resumes AZRebalance until it agrees with the group's tags, and returns the group's
 // final state. It fails if the run's tag does not show wantTag yet.
-func (a *AWS) reconcileSuspension(ctx context.Context, name, run, wantTag string) (*group, error) {
+func (a *AWS) reconcileSuspension(ctx context.Context, groupName, run, wantTag string) (*group, error) {
 	for range maxReconcileRounds {
-		g, err := a.readGroup(ctx, name)
+		g, err := a.readGroup(ctx, groupName)
 		switch {
 		case err != nil:
 		case g == nil || g.tags[tagRun+run] != wantTag:
-			err = fmt.Errorf("group %s does not show the tag %s yet", name, tagRun+run)
+			err = fmt.Errorf("group %s does not show the tag %s yet", groupName, tagRun+run)
 		case g.needsSuspension() && g.canRebalance():
-			err = a.suspend(ctx, g, run)
+			err = a.suspendRebalance(ctx, g, run)
 		case !g.needsSuspension() && len(g.tagsWithPrefix(tagSuspendedBy)) > 0:
-			err = a.resume(ctx, g)
+			err = a.resumeRebalance(ctx, g)
 		default:
 			return g, nil
 		}
@@ -157,11 +159,11 @@ func (a *AWS) reconcileSuspension(ctx context.Context, name, run, wantTag string
 			return nil, err
 		}
 	}
-	return nil, fmt.Errorf("something else keeps suspending or resuming %s in group %s, or changing its tags", azRebalance, name)
+	return nil, fmt.Errorf("something else keeps suspending or resuming %s in group %s, or changing its tags", azRebalance, groupName)
 }
 
-func (a *AWS) suspend(ctx context.Context, g *group, run string) error {
-	if err := a.tagGroup(ctx, g.name, tagSuspendedBy+run, strconv.Itoa(g.skew())); err != nil {
+func (a *AWS) suspendRebalance(ctx context.Context, g *group, run string) error {
+	if err := a.tagGroup(ctx, g.name, tagSuspendedBy+run, strconv.Itoa(g.zoneSkew())); err != nil {
 		return err
 	}
 	_, err := call(ctx, a.api, "autoscaling:SuspendProcesses", func(ctx context.Context, api *clients) (any, error) {
@@ -170,18 +172,18 @@ func (a *AWS) suspend(ctx context.Context, g *group, run string) error {
 	return err
 }
 
-// resume resumes AZRebalance. It refuses if the group would then terminate an instance, and so destroy its disk,
+// resumeRebalance resumes AZRebalance. It refuses if the group would then terminate an instance, and so destroy its disk,
 // without waiting at Decant's hook.
-func (a *AWS) resume(ctx context.Context, g *group) error {
+func (a *AWS) resumeRebalance(ctx context.Context, g *group) error {
 	suspensionTags := g.tagsWithPrefix(tagSuspendedBy)
 	if g.isRebalanceSuspended() && g.becameUnbalanced() {
-		config, err := a.hookConfig(ctx, g.name)
+		config, err := a.readHookConfig(ctx, g.name)
 		if err != nil {
 			return err
 		}
 		if config == nil {
 			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate an instance: balance the zones, or resume the process yourself, or delete the group's tag %s to leave the process suspended",
-				g, g.skew(), azRebalance, suspensionTags[0])
+				g, g.zoneSkew(), azRebalance, suspensionTags[0])
 		}
 	}
 	_, err := call(ctx, a.api, "autoscaling:ResumeProcesses", func(ctx context.Context, api *clients) (any, error) {

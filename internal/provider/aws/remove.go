@@ -19,7 +19,7 @@ func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (er
 			return err
 		}
 	}
-	groups, err := a.groups(ctx)
+	groups, err := a.readGroups(ctx)
 	if err != nil {
 		return err
 	}
@@ -44,11 +44,11 @@ func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (er
 // resolveByName finds the instance that has the machine's name, and tags it with the key. The tag keeps a repeated call
 // from terminating a later instance that got the same name.
 func (a *AWS) resolveByName(ctx context.Context, keyDigest string, machine model.Machine) (id string, _ error) {
-	sameName, err := a.instancesNamed(ctx, machine)
+	sameName, err := a.listInstancesNamed(ctx, machine)
 	if err != nil {
 		return "", err
 	}
-	if recorded := first(sameName, func(i *instance) bool { return i.tags[tagRemoveKey] == keyDigest }); recorded != nil {
+	if recorded := firstOrNil(sameName, func(i *instance) bool { return i.tags[tagRemoveKey] == keyDigest }); recorded != nil {
 		return recorded.id, nil
 	}
 	chosen := preferLive(sameName)
@@ -58,27 +58,27 @@ func (a *AWS) resolveByName(ctx context.Context, keyDigest string, machine model
 	return chosen.id, a.tagInstance(ctx, chosen.id, map[string]string{tagRemoveKey: keyDigest})
 }
 
-// requireTerminated is for an instance that is in none of the groups. It returns nil if the instance was terminated,
+// requireTerminated checks an instance that is in none of the groups. It returns nil if the instance was terminated,
 // and a Refusal if the instance was detached or was never in a group.
 func (a *AWS) requireTerminated(ctx context.Context, groups []*group, id string, machine model.Machine) error {
-	found, err := a.instance(ctx, id)
+	found, err := a.readInstance(ctx, id)
 	if err != nil || found != nil && found.isTerminating() {
 		return err
 	}
 	if found != nil {
 		return a.settings.notInGroupsError(machine)
 	}
-	last, err := a.terminatedBy(ctx, groups, id)
-	if last == nil {
+	formerGroup, err := a.groupThatTerminated(ctx, groups, id)
+	if formerGroup == nil {
 		return cmp.Or(err, a.settings.notInGroupsError(machine))
 	}
 	return nil
 }
 
-func (a *AWS) terminate(ctx context.Context, id string, shrink bool) error {
+func (a *AWS) terminate(ctx context.Context, id string, lowerCapacity bool) error {
 	_, err := call(ctx, a.api, "autoscaling:TerminateInstanceInAutoScalingGroup", func(ctx context.Context, api *clients) (any, error) {
 		return api.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
-			InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink,
+			InstanceId: &id, ShouldDecrementDesiredCapacity: &lowerCapacity,
 		})
 	})
 	return err

@@ -72,8 +72,8 @@ func TestAMachineThatNeverJoinedIsRemovedByName(t *testing.T) {
 
 func TestState(t *testing.T) {
 	a := newAccount(t, fake.Options{})
-	for is, want := range map[cloud.State]provider.State{cloud.Pending: provider.Pending, cloud.Running: provider.Running, cloud.Off: provider.Off} {
-		a.states.Store("old-0", is)
+	for ok, want := range map[cloud.State]provider.State{cloud.Pending: provider.Pending, cloud.Running: provider.Running, cloud.Off: provider.Off} {
+		a.states.Store("old-0", ok)
 		a.requireState(a.old[0], want)
 	}
 	a.requireState(a.boot("web-0", "a", cloud.PlainRole), provider.Running)

@@ -23,60 +23,62 @@ const (
 
 // Review checks that the machines can be replaced within their groups' limits. It reads only the groups, their hooks
 // and one instance, however many machines there are.
-func (a *AWS) Review(ctx context.Context, machines []model.Machine) (notes []string, _ error) {
-	groups, err := a.groups(ctx)
+func (a *AWS) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
+	groups, err := a.readGroups(ctx)
 	if err != nil || len(machines) == 0 {
 		return nil, err
 	}
-	members, outside := machinesByGroup(groups, machines)
+	machinesIn, outside := machinesByGroup(groups, machines)
 	if len(outside) > 0 {
 		return nil, a.settings.notInGroupsError(outside[0])
 	}
-	destination, err := a.settings.destination(groups)
+	destination, err := a.settings.destinationGroup(groups)
 	if err != nil {
 		return nil, err
 	}
+	var notes provider.Notes
 	for _, g := range groups {
-		if len(members[g]) == 0 && g != destination {
+		if len(machinesIn[g]) == 0 && g != destination {
 			continue
 		}
-		config, err := a.hookConfig(ctx, g.name)
+		config, err := a.readHookConfig(ctx, g.name)
 		if err != nil {
 			return nil, err
 		}
-		notes = slices.Concat(notes, g.notes(), g.hookNotes(a.settings.LifecycleHook, config))
-		if destination == nil || g == destination {
-			notes = append(notes, g.sizeNotes()...)
-		}
+		notes = slices.Concat(notes, g.automationNotes(), g.hookNotes(a.settings.LifecycleHook, config))
+		willGrow := destination == nil || g == destination
+		notes.AddIf(willGrow && g.desired >= g.max, "AWS %s is at its maximum size of %d. "+
+			"Raise the maximum, or AWS will refuse any machine that has to be added before an old one is removed.", g, g.max)
 	}
-	sample, err := a.instance(ctx, instanceID(machines[0]))
-	if sample != nil && !sample.isTerminating() && sample.nodeName(a.settings.NodeName) != machines[0].Node {
-		notes = append(notes, fmt.Sprintf("Node %s would be named %s under the provider's nodeName setting. Unless new nodes are named in that way, Decant will not see them join.",
-			machines[0].Node, sample.nodeName(a.settings.NodeName)))
+	sample, err := a.readInstance(ctx, instanceID(machines[0]))
+	if sample != nil && !sample.isTerminating() {
+		expectedName := sample.nodeName(a.settings.NodeName)
+		notes.AddIf(expectedName != machines[0].Node, "Node %s would be named %s under the provider's nodeName setting. "+
+			"Unless new nodes are named in that way, Decant will not see them join.", machines[0].Node, expectedName)
 	}
-	return notes, cmp.Or(err, checkSizeLimits(groups, members, destination))
+	return notes, cmp.Or(err, checkSizeLimits(groups, machinesIn, destination))
 }
 
-func machinesByGroup(groups []*group, machines []model.Machine) (members map[*group][]model.Machine, outside []model.Machine) {
-	members = map[*group][]model.Machine{}
+func machinesByGroup(groups []*group, machines []model.Machine) (machinesIn map[*group][]model.Machine, outside []model.Machine) {
+	machinesIn = map[*group][]model.Machine{}
 	for _, machine := range machines {
 		if g := groupContaining(groups, instanceID(machine)); g != nil {
-			members[g] = append(members[g], machine)
+			machinesIn[g] = append(machinesIn[g], machine)
 		} else {
 			outside = append(outside, machine)
 		}
 	}
-	return members, outside
+	return machinesIn, outside
 }
 
-// checkSizeLimits refuses a plan that the groups' settings would prevent under any strategy. It does not know the
-// number of surge machines, so Add refuses those if they do not fit.
-func checkSizeLimits(groups []*group, members map[*group][]model.Machine, destination *group) error {
+// checkSizeLimits refuses a plan that the groups' settings would prevent under any strategy. It does not know how many
+// machines the surge brokers will need, so Add refuses such a machine if the group is full.
+func checkSizeLimits(groups []*group, machinesIn map[*group][]model.Machine, destination *group) error {
 	arriving := 0
 	for _, g := range groups {
 		target, leaving := cmp.Or(destination, g), 0
-		for _, machine := range members[g] {
-			if err := target.checkLaunch(machine); err != nil {
+		for _, machine := range machinesIn[g] {
+			if err := target.checkCanLaunch(machine); err != nil {
 				return err
 			}
 			if !isTerminating(g.states[instanceID(machine)]) {
@@ -100,45 +102,33 @@ func checkSizeLimits(groups []*group, members map[*group][]model.Machine, destin
 	return nil
 }
 
-func (g *group) sizeNotes() []string {
-	if g.desired < g.max {
-		return nil
-	}
-	return []string{fmt.Sprintf("AWS %s is at its maximum size of %d. Raise the maximum, or AWS will refuse any machine that has to be added before an old one is removed.",
-		g, g.max)}
-}
-
-// notes lists the group's settings that can remove an instance during the upgrade.
-func (g *group) notes() (notes []string) {
-	note := func(applies bool, format string, arguments ...any) {
-		if applies {
-			notes = append(notes, fmt.Sprintf("AWS %s %s.", g, fmt.Sprintf(format, arguments...)))
-		}
-	}
+// automationNotes lists the group's settings that can remove an instance during the upgrade.
+func (g *group) automationNotes() (notes provider.Notes) {
 	_, autoscaled := g.tags[tagAutoscaler]
 	lifetime := time.Duration(sdk.ToInt32(g.MaxInstanceLifetime)) * time.Second
-	note(g.canRebalance(), "will have %s suspended during the upgrade", azRebalance)
-	note(autoscaled, "is tagged for the cluster autoscaler, which may change its size")
-	note(lifetime > 0, "replaces instances by itself when they are %s old", lifetime)
-	note(sdk.ToBool(g.CapacityRebalance), "has Capacity Rebalancing on, and replaces Spot instances by itself")
+	notes.AddIf(g.canRebalance(), "AWS %s will have %s suspended during the upgrade.", g, azRebalance)
+	notes.AddIf(autoscaled, "AWS %s is tagged for the cluster autoscaler, which may change its size.", g)
+	notes.AddIf(lifetime > 0, "AWS %s replaces instances by itself when they are %s old.", g, lifetime)
+	notes.AddIf(sdk.ToBool(g.CapacityRebalance), "AWS %s has Capacity Rebalancing on, and replaces Spot instances by itself.", g)
 	if g.nodeGroup != nil {
-		repair := g.nodeGroup.NodeRepairConfig
-		note(repair != nil && sdk.ToBool(repair.Enabled), "has node auto repair on, and replaces unhealthy nodes by itself")
-		note(g.nodeGroup.Status == ekstypes.NodegroupStatusUpdating, "is being updated by EKS, which drains nodes without waiting for Decant")
+		repair, isUpdating := g.nodeGroup.NodeRepairConfig, g.nodeGroup.Status == ekstypes.NodegroupStatusUpdating
+		notes.AddIf(repair != nil && sdk.ToBool(repair.Enabled), "AWS %s has node auto repair on, and replaces unhealthy nodes by itself.", g)
+		notes.AddIf(isUpdating, "AWS %s is being updated by EKS, which drains nodes without waiting for Decant.", g)
 	}
 	return notes
 }
 
-func (g *group) hookNotes(name string, config *hookConfig) []string {
+// hookNotes warns if the group lacks the hook that the settings name, or if the hook ends earlier than AWS would allow.
+func (g *group) hookNotes(hookName string, config *hookConfig) []string {
 	policy := g.InstanceLifecyclePolicy
 	retains := policy != nil && policy.RetentionTriggers != nil && policy.RetentionTriggers.TerminateHookAbandon == types.RetentionActionRetain
 	switch {
-	case name == "":
+	case hookName == "":
 	case config == nil:
-		return []string{fmt.Sprintf("AWS %s has no termination hook %s, so an instance that it terminates does not wait for Decant.", g, name)}
-	case config.globalTimeout < maxHookTimeout && (!retains || !config.abandons):
+		return []string{fmt.Sprintf("AWS %s has no termination hook %s, so an instance that it terminates does not wait for Decant.", g, hookName)}
+	case config.globalTimeout < maxHookTimeout && (!retains || !config.abandonsOnTimeout):
 		return []string{fmt.Sprintf("The hook %s of AWS %s lets an instance wait for at most %s. A HeartbeatTimeout of 1728 s or more gives 48 hours.",
-			name, g, config.globalTimeout)}
+			hookName, g, config.globalTimeout)}
 	}
 	return nil
 }

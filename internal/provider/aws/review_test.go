@@ -54,7 +54,7 @@ func TestReviewNotesAutomaticReplacements(t *testing.T) {
 	g := groupOf(types.AutoScalingGroup{MaxInstanceLifetime: new(int32(86400)), CapacityRebalance: new(true)})
 	g.nodeGroup = &ekstypes.Nodegroup{Status: ekstypes.NodegroupStatusUpdating, NodeRepairConfig: &ekstypes.NodeRepairConfig{Enabled: new(true)}}
 	for _, want := range []string{"24h0m0s old", "Capacity Rebalancing", "auto repair", "being updated"} {
-		assert.Contains(t, strings.Join(g.notes(), "\n"), want)
+		assert.Contains(t, strings.Join(g.automationNotes(), "\n"), want)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Settings is the provider's section of the worker's configuration. Credentials come from the SDK's default chain.
@@ -18,7 +20,7 @@ type Settings struct {
 	NodeGroups []string `json:"nodeGroups"`
 	// AddTo is the group in which new machines start. By default a new machine starts in the old machine's group.
 	AddTo    Destination `json:"addTo"`
-	NodeName naming      `json:"nodeName"`
+	NodeName nodeNaming  `json:"nodeName"`
 	// LifecycleHook names the termination hook at which instances wait for Decant.
 	LifecycleHook string `json:"lifecycleHook"`
 	// Endpoint overrides the endpoints of Auto Scaling, EC2 and EKS.
@@ -31,13 +33,13 @@ type Destination struct {
 	NodeGroup string `json:"nodeGroup"`
 }
 
-// naming says what an instance's Node is named after.
-type naming string
+// nodeNaming says what an instance's Node is named after.
+type nodeNaming string
 
 // The values of naming. The first is the default.
 const (
-	nameByPrivateDNS naming = "privateDNSName"
-	nameByInstanceID naming = "instanceID"
+	nameByPrivateDNS nodeNaming = "privateDNSName"
+	nameByInstanceID nodeNaming = "instanceID"
 )
 
 var (
@@ -55,9 +57,9 @@ func (s Settings) validate() error {
 		return errors.New("groups and nodeGroups must not contain an empty name")
 	case s.AddTo.Group != "" && s.AddTo.NodeGroup != "":
 		return errors.New("addTo takes a group or a nodeGroup, not both")
-	case s.Cluster == "" && len(s.nodeGroups()) > 0:
+	case s.Cluster == "" && len(s.nodeGroupNames()) > 0:
 		return errors.New("cluster must name the EKS cluster of the node groups")
-	case s.Cluster != "" && len(s.nodeGroups()) == 0:
+	case s.Cluster != "" && len(s.nodeGroupNames()) == 0:
 		return errors.New("cluster has no effect without nodeGroups")
 	case s.NodeName != "" && s.NodeName != nameByPrivateDNS && s.NodeName != nameByInstanceID:
 		return fmt.Errorf("nodeName must be %s or %s", nameByPrivateDNS, nameByInstanceID)
@@ -76,12 +78,12 @@ func isPlainURL(text string) bool {
 	return err == nil && parsed.Host != "" && (parsed.Scheme == "http" || parsed.Scheme == "https") && parsed.User == nil && parsed.RawQuery == ""
 }
 
-func (s Settings) groups() []string     { return including(s.Groups, s.AddTo.Group) }
-func (s Settings) nodeGroups() []string { return including(s.NodeGroups, s.AddTo.NodeGroup) }
+func (s Settings) groupNames() []string     { return withOptionalName(s.Groups, s.AddTo.Group) }
+func (s Settings) nodeGroupNames() []string { return withOptionalName(s.NodeGroups, s.AddTo.NodeGroup) }
 
-func including(names []string, name string) []string {
-	if name == "" || slices.Contains(names, name) {
+func withOptionalName(names []string, name string) []string {
+	if name == "" {
 		return names
 	}
-	return append(slices.Clone(names), name)
+	return lists.AppendNew(slices.Clone(names), name)
 }

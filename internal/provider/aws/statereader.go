@@ -14,7 +14,7 @@ func (a *AWS) MachineState(ctx context.Context, machine model.Machine) (provider
 	if id == "" {
 		return provider.Foreign, nil
 	}
-	found, err := a.instance(ctx, id)
+	found, err := a.readInstance(ctx, id)
 	switch {
 	case err != nil:
 		return "", err

@@ -12,8 +12,8 @@ import (
 
 // terminationActivity returns a group's latest attempt to terminate an instance, or nil if there is none. AWS keeps
 // scaling activities for six weeks.
-func (a *AWS) terminationActivity(ctx context.Context, name, id string) (*types.Activity, error) {
-	input := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &name}
+func (a *AWS) terminationActivity(ctx context.Context, groupName, id string) (*types.Activity, error) {
+	input := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &groupName}
 	return call(ctx, a.api, "autoscaling:DescribeScalingActivities", func(ctx context.Context, api *clients) (*types.Activity, error) {
 		for pages := autoscaling.NewDescribeScalingActivitiesPaginator(api, input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
@@ -31,10 +31,10 @@ func (a *AWS) terminationActivity(ctx context.Context, name, id string) (*types.
 	})
 }
 
-// terminatedBy returns the group whose scaling activities show that it terminated the instance, or nil. The activities
+// groupThatTerminated returns the group whose scaling activities show that it terminated the instance, or nil. The activities
 // are kept much longer than EC2's record of a terminated instance, which disappears after an hour.
-func (a *AWS) terminatedBy(ctx context.Context, groups []*group, id string) (*group, error) {
-	name, err := a.terminatedByGroup.getOrRead(id, func() (string, error) {
+func (a *AWS) groupThatTerminated(ctx context.Context, groups []*group, id string) (*group, error) {
+	groupName, err := a.terminatedByGroup.getOrRead(id, func() (string, error) {
 		for _, g := range groups {
 			activity, err := a.terminationActivity(ctx, g.name, id)
 			if err != nil || activity != nil && activity.StatusCode == types.ScalingActivityStatusCodeSuccessful {
@@ -46,5 +46,5 @@ func (a *AWS) terminatedBy(ctx context.Context, groups []*group, id string) (*gr
 	if err != nil {
 		return nil, err
 	}
-	return first(groups, func(g *group) bool { return g.name == name }), nil
+	return firstOrNil(groups, func(g *group) bool { return g.name == groupName }), nil
 }

@@ -23,10 +23,10 @@ type Backoff struct {
 	// cloud asked for, or zero.
 	IsThrottled func(error) (retryAfter time.Duration, throttled bool)
 
-	mu      sync.Mutex
-	pause   time.Duration
-	until   time.Time
-	lastErr error
+	mu          sync.Mutex
+	pause       time.Duration
+	pausedUntil time.Time
+	lastErr     error
 }
 
 // Do sends a request, and repeats it while it is throttled. If the next attempt is not due within maxWaitPerCall, Do
@@ -45,7 +45,7 @@ func (b *Backoff) Do(ctx context.Context, request func() error) error {
 
 func (b *Backoff) wait(ctx context.Context, deadline time.Time) error {
 	b.mu.Lock()
-	until, lastErr := b.until, b.lastErr
+	until, lastErr := b.pausedUntil, b.lastErr
 	b.mu.Unlock()
 	if until.After(deadline) {
 		return lastErr
@@ -58,21 +58,21 @@ func (b *Backoff) wait(ctx context.Context, deadline time.Time) error {
 	}
 }
 
-// record starts the next pause if err is a throttling error.
+// record reports whether err is a throttling error, and if so starts the next pause.
 func (b *Backoff) record(err error) (throttled bool) {
 	retryAfter, throttled := b.IsThrottled(err)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch now := time.Now(); {
-	case now.Before(b.until): // This request was already in flight when another one was throttled.
+	case now.Before(b.pausedUntil): // This request was already in flight when another one was throttled.
 	case throttled:
-		// Only a quiet period resets the pause. A success does not, because reads may succeed while writes are
-		// throttled.
-		if now.Sub(b.until) > maxPause {
+		// Only a period without throttling resets the pause. A success does not, because reads may succeed while writes
+		// are throttled.
+		if now.Sub(b.pausedUntil) > maxPause {
 			b.pause = 0
 		}
 		b.pause = min(max(initialPause, 2*b.pause), maxPause)
-		b.until, b.lastErr = now.Add(max(min(retryAfter, maxRetryAfter), b.pause+rand.N(b.pause/4))), err
+		b.pausedUntil, b.lastErr = now.Add(max(min(retryAfter, maxRetryAfter), b.pause+rand.N(b.pause/4))), err
 	}
 	return throttled
 }

@@ -14,17 +14,17 @@ import (
 // another. It spaces out the attempts if every Machine fails.
 const replaceFailedAfter = time.Minute
 
-// Add raises a MachineDeployment's replicas by one, once for each key. It returns the node's name only after the node
-// has joined.
+// Add raises a MachineDeployment's replicas by one, once for each idempotency key. It returns the node's name only
+// after the node has joined.
 func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (node string, err error) {
-	err = p.retry(ctx, func() (err error) {
-		node, err = p.add(ctx, key, like)
+	err = p.retryWhileWaiting(ctx, func() (err error) {
+		node, err = p.advanceScaleUp(ctx, key, like)
 		return err
 	})
 	return node, refuseIfDenied(err)
 }
 
-func (p *Provider) add(ctx context.Context, key string, like model.Machine) (string, error) {
+func (p *Provider) advanceScaleUp(ctx context.Context, key string, like model.Machine) (string, error) {
 	deployments, err := list[deployment](ctx, p.management, machineDeployments, "")
 	if err != nil {
 		return "", err
@@ -46,12 +46,12 @@ func (p *Provider) add(ctx context.Context, key string, like model.Machine) (str
 	return "", p.startScaleUp(ctx, toGrow, key)
 }
 
-// deploymentToGrow chooses the MachineDeployment in addTo for a node's zone. A MachineDeployment without a failure
-// domain is used if no other one matches the zone.
+// deploymentToGrow chooses the MachineDeployment in addTo for a node's zone. If no failure domain matches the zone, it
+// chooses a MachineDeployment that has no failure domain.
 func (s Settings) deploymentToGrow(like model.Machine, deployments []deployment) (deployment, error) {
 	var inZone, anywhere []deployment
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(s.AddTo))) {
-		d := find(deployments, func(d deployment) bool { return d.Name == name })
+		d := firstOrNil(deployments, func(d deployment) bool { return d.Name == name })
 		if d == nil {
 			return deployment{}, s.missingDeploymentError(name)
 		}
@@ -85,8 +85,9 @@ func (p *Provider) startScaleUp(ctx context.Context, d deployment, key string) e
 	if err != nil {
 		return err
 	}
-	// The new replica would only account for the Machine that waits at the hook, and that Machine waits for a new one.
-	if waiting := find(existing, machine.isAtPreDrainHook); waiting != nil && len(existing) > d.Spec.Replicas && !d.isRollingOut(existing) {
+	// After a scale-down, one more replica would only cover the Machine that waits at the hook, and no new Machine
+	// would start. Decant would then wait for a new Machine, and never release the hook.
+	if waiting := firstOrNil(existing, machine.isAtPreDrainHook); waiting != nil && len(existing) > d.Spec.Replicas && !d.isRollingOut(existing) {
 		return provider.Refusef("MachineDeployment %s was scaled down and still counts Machine %s, which waits at the pre-drain hook, so one more replica would start no machine; raise its replicas or add a node yourself",
 			d.Name, waiting.Name)
 	}
@@ -96,16 +97,16 @@ func (p *Provider) startScaleUp(ctx context.Context, d deployment, key string) e
 	}
 	records.assignMachines(existing)
 	records = append(records, newScaleUp(key, existing))
-	_, err = p.management.apply(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), new(d.Spec.Replicas + 1)})
+	_, err = p.management.patch(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), new(d.Spec.Replicas + 1)})
 	return err
 }
 
 func (p *Provider) requireScalable(ctx context.Context, d deployment) error {
-	owner, err := p.management.cluster(ctx)
+	capiCluster, err := p.management.readCluster(ctx)
 	if err != nil {
 		return err
 	}
-	return owner.requireScalable(d)
+	return capiCluster.requireScalable(d)
 }
 
 func (c cluster) requireScalable(d deployment) error {
@@ -126,20 +127,20 @@ func (p *Provider) checkScaleUp(ctx context.Context, d deployment, records scale
 		return "", err
 	}
 	if records.assignMachines(existing) {
-		if _, err := p.management.apply(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), nil}); err != nil {
+		if _, err := p.management.patch(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), nil}); err != nil {
 			return "", err
 		}
 	}
-	own := find(existing, func(m machine) bool { return m.Name == records.forKey(key).Machine })
-	if own == nil || own.node() != "" {
+	newMachine := firstOrNil(existing, func(m machine) bool { return m.Name == records.forKey(key).Machine })
+	if newMachine == nil || newMachine.nodeName() != "" {
 		return records.forKey(key).Node, nil
 	}
-	message, terminal := own.failure()
+	message, terminal := newMachine.failure()
 	if message == "" {
 		return "", nil
 	}
-	if terminal && !own.isDeleting() && time.Since(own.CreationTimestamp.Time) > replaceFailedAfter {
-		if err := p.management.deleteMachine(ctx, *own); err != nil {
+	if terminal && !newMachine.isDeleting() && time.Since(newMachine.CreationTimestamp.Time) > replaceFailedAfter {
+		if err := p.management.deleteMachine(ctx, *newMachine); err != nil {
 			return "", err
 		}
 	}

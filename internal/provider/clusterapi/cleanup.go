@@ -15,13 +15,13 @@ func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) er
 // ResumeAutoscaling removes the Machines that the run added and that never joined. It then finishes all removals, and
 // deletes the run's scale-up records.
 func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
-	if err := p.retry(ctx, func() error { return p.cleanUpMachines(ctx, run) }); err != nil {
+	if err := p.retryWhileWaiting(ctx, func() error { return p.cleanUpMachines(ctx, run) }); err != nil {
 		return err
 	}
 	if err := p.finishAllRemovals(ctx); err != nil {
 		return err
 	}
-	return p.retry(ctx, func() error { return p.removeScaleUpRecords(ctx, run) })
+	return p.retryWhileWaiting(ctx, func() error { return p.removeScaleUpRecords(ctx, run) })
 }
 
 func (p *Provider) cleanUpMachines(ctx context.Context, run string) error {
@@ -39,13 +39,15 @@ func (p *Provider) cleanUpMachines(ctx context.Context, run string) error {
 			return err
 		}
 		for _, m := range d.ownMachines(all) {
-			addedByRun := slices.ContainsFunc(records, func(o scaleUp) bool { return provider.RunOf(o.Key) == run && o.Machine == m.Name && o.Node == "" })
+			addedByRun := slices.ContainsFunc(records, func(r scaleUp) bool {
+				return provider.RunOf(r.Key) == run && r.Machine == m.Name && r.Node == ""
+			})
 			switch {
 			case m.isDeleting():
-			case addedByRun && m.node() == "":
+			case addedByRun && m.nodeName() == "":
 				err = p.beginRemoval(ctx, run, m)
 			case m.Annotations[removalHook] == run: // The run ended after it set the hook, and before it deleted the Machine.
-				_, err = p.management.apply(ctx, *m.releaseRemovalHook())
+				_, err = p.management.patch(ctx, *m.removalHookRelease())
 			}
 			if err != nil {
 				return err
@@ -66,7 +68,7 @@ func (p *Provider) removeScaleUpRecords(ctx context.Context, run string) error {
 			return err
 		}
 		if kept := records.withoutRun(run); len(kept) < len(records) {
-			if _, err := p.management.apply(ctx, objectPatch{machineDeployments, d.ObjectMeta, kept.asAnnotation(), nil}); err != nil {
+			if _, err := p.management.patch(ctx, objectPatch{machineDeployments, d.ObjectMeta, kept.asAnnotation(), nil}); err != nil {
 				return err
 			}
 		}

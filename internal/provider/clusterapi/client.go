@@ -115,7 +115,7 @@ func list[T any](ctx context.Context, c *managementClient, resource, ofDeploymen
 	return objects, err
 }
 
-func (c *managementClient) cluster(ctx context.Context) (cluster, error) {
+func (c *managementClient) readCluster(ctx context.Context) (cluster, error) {
 	return get[cluster](ctx, c, clusters, c.settings.Cluster)
 }
 
@@ -130,13 +130,13 @@ type objectPatch struct {
 // annotationPatch has the annotations to set. A nil value removes an annotation.
 type annotationPatch map[string]any
 
-// apply sends a patch, and returns the object's new resource version.
-func (c *managementClient) apply(ctx context.Context, update objectPatch) (version string, err error) {
-	patch := map[string]any{"metadata": map[string]any{"resourceVersion": update.object.ResourceVersion, "annotations": update.annotations}}
+// patch sends a patch, and returns the object's new resource version.
+func (c *managementClient) patch(ctx context.Context, update objectPatch) (version string, err error) {
+	body := map[string]any{"metadata": map[string]any{"resourceVersion": update.object.ResourceVersion, "annotations": update.annotations}}
 	if update.replicas != nil {
-		patch["spec"] = map[string]any{"replicas": *update.replicas}
+		body["spec"] = map[string]any{"replicas": *update.replicas}
 	}
-	encoded, err := json.Marshal(patch)
+	encoded, err := json.Marshal(body)
 	if err != nil {
 		return "", err
 	}
@@ -156,7 +156,8 @@ func (c *managementClient) deleteMachine(ctx context.Context, m machine) error {
 	})
 }
 
-// refuseIfDenied turns a Forbidden error into a Refusal. It may be used only while the call has changed nothing.
+// refuseIfDenied turns a Forbidden error into a Refusal. A Refusal promises that the provider's call had no effect, so
+// it may be used only before the call's first successful write.
 func refuseIfDenied(err error) error {
 	if apierrors.IsForbidden(err) {
 		return provider.Refusef("%v", err)

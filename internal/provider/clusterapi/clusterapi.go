@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,18 +13,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // Provider replaces the Machines of one Cluster. It keeps all its state in annotations on Cluster API's objects.
 type Provider struct {
+	provider.ReplaceOnly
 	settings   Settings
 	management *managementClient
 	// workload is the cluster whose nodes are upgraded.
 	workload dynamic.Interface
-	// maxWait is how long one call waits for Cluster API's controllers. The call polls every pollInterval.
-	maxWait, pollInterval time.Duration
+	// maxWait is how long one call waits for Cluster API's controllers.
+	maxWait time.Duration
 }
 
 var (
@@ -42,21 +43,13 @@ func New(settings Settings, workload dynamic.Interface) (*Provider, error) {
 		return nil, err
 	}
 	p := &Provider{
-		settings: settings, management: &managementClient{settings: settings}, workload: workload,
-		maxWait: 10 * time.Second, pollInterval: 250 * time.Millisecond,
+		ReplaceOnly: provider.ReplaceOnly{Kind: "Cluster API"},
+		settings:    settings, management: &managementClient{settings: settings}, workload: workload, maxWait: 10 * time.Second,
 	}
 	if settings.Kubeconfig == "" {
 		p.management.api = workload
 	}
 	return p, nil
-}
-
-// Action returns MachineReplace.
-func (*Provider) Action() model.MachineAction { return model.MachineReplace }
-
-// Reboot always refuses.
-func (*Provider) Reboot(context.Context, string, model.Machine) error {
-	return provider.Refusef("Cluster API cannot reboot a machine")
 }
 
 // State returns the machine's state. It never returns Off, because a Machine has no power state.
@@ -67,7 +60,7 @@ func (p *Provider) State(ctx context.Context, target model.Machine) (provider.St
 		return "", refuseIfDenied(err)
 	case found == nil:
 		return provider.Gone, nil
-	case found.node() == "":
+	case found.nodeName() == "":
 		return provider.Pending, nil
 	default:
 		return provider.Running, nil
@@ -82,14 +75,14 @@ func (p *Provider) machineOf(ctx context.Context, target model.Machine) (*machin
 	if err != nil {
 		return nil, err
 	}
-	matching := slices.DeleteFunc(all, func(m machine) bool { return !m.matches(target) })
+	matching := lists.Filter(all, func(m machine) bool { return m.matches(target) })
 	if len(matching) > 1 {
 		return nil, fmt.Errorf("both Machine %s and Machine %s refer to node %s", matching[0].Name, matching[1].Name, target.Node)
 	}
 	if len(matching) == 1 {
 		return &matching[0], nil
 	}
-	if _, err := p.management.cluster(ctx); err != nil {
+	if _, err := p.management.readCluster(ctx); err != nil {
 		return nil, err
 	}
 	node, err := p.workload.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).Get(ctx, target.Node, metav1.GetOptions{})
@@ -106,17 +99,19 @@ func (p *Provider) noMachineMessage(target model.Machine) string {
 	return fmt.Sprintf("node %s has no Machine in Cluster %s/%s", target.Node, p.settings.Namespace, p.settings.Cluster)
 }
 
-// retry repeats an attempt for up to maxWait while it returns a conflict or a waitError.
-func (p *Provider) retry(ctx context.Context, attempt func() error) error {
+// retryWhileWaiting repeats an attempt for up to maxWait while it returns a conflict or a waitError.
+func (p *Provider) retryWhileWaiting(ctx context.Context, attempt func() error) error {
+	const pollInterval = 250 * time.Millisecond
 	for deadline := time.Now().Add(p.maxWait); ; {
 		err := attempt()
-		if _, waits := errors.AsType[waitError](err); !waits && !apierrors.IsConflict(err) || time.Now().After(deadline) {
+		_, mustWait := errors.AsType[waitError](err)
+		if retryable := mustWait || apierrors.IsConflict(err); !retryable || time.Now().After(deadline) {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(p.pollInterval):
+		case <-time.After(pollInterval):
 		}
 	}
 }
@@ -124,4 +119,4 @@ func (p *Provider) retry(ctx context.Context, attempt func() error) error {
 // waitError says what an attempt is waiting for.
 type waitError string
 
-func (n waitError) Error() string { return "waiting for " + string(n) }
+func (e waitError) Error() string { return "waiting for " + string(e) }

@@ -97,8 +97,8 @@ func machineFor(node string) model.Machine {
 	return model.Machine{Node: node, Zone: zone, ProviderID: "cloud://" + node}
 }
 
-func (w *fixture) patch(kind, name, patch string) {
-	_, err := w.admin.Resource(resourceOf(kind)).Patch(w.t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+func (w *fixture) patch(kind, name, body string) {
+	_, err := w.admin.Resource(resourceOf(kind)).Patch(w.t.Context(), name, types.MergePatchType, []byte(body), metav1.PatchOptions{})
 	require.NoError(w.t, err)
 }
 

@@ -20,7 +20,7 @@ func (m machine) hasPreDrainHook() bool {
 // isAtPreDrainHook reports whether the Machine's deletion is waiting for Decant. Cluster API skips the pre-drain hooks
 // of a Machine that has no Node.
 func (m machine) isAtPreDrainHook() bool {
-	return m.isDeleting() && m.hasPreDrainHook() && m.node() != ""
+	return m.isDeleting() && m.hasPreDrainHook() && m.nodeName() != ""
 }
 
 // ActiveHooks lists the Machines that wait at the pre-drain hook. These hooks need no renewal, and never expire.
@@ -36,7 +36,7 @@ func (p *Provider) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, e
 	for _, m := range all {
 		if m.isAtPreDrainHook() {
 			hooks = append(hooks, provider.LifecycleHook{
-				ProviderID: m.Spec.ProviderID, Node: m.node(), Description: "the pre-drain hook of Machine " + m.Name, Handle: m.Name + "/" + string(m.UID),
+				ProviderID: m.Spec.ProviderID, Node: m.nodeName(), Description: "the pre-drain hook of Machine " + m.Name, Handle: m.Name + "/" + string(m.UID),
 			})
 		}
 	}
@@ -54,10 +54,10 @@ func (p *Provider) Renew(ctx context.Context, hook provider.LifecycleHook) error
 
 // Release removes Decant's pre-drain annotation, and keeps any other hooks.
 func (p *Provider) Release(ctx context.Context, hook provider.LifecycleHook) error {
-	return refuseIfDenied(p.retry(ctx, func() error {
+	return refuseIfDenied(p.retryWhileWaiting(ctx, func() error {
 		waiting, err := p.machineAtHook(ctx, hook)
 		if waiting != nil {
-			_, err = p.management.apply(ctx, objectPatch{machines, waiting.ObjectMeta, annotationPatch{preDrainHook: nil}, nil})
+			_, err = p.management.patch(ctx, objectPatch{machines, waiting.ObjectMeta, annotationPatch{preDrainHook: nil}, nil})
 		}
 		return err
 	}))
@@ -68,7 +68,7 @@ func (p *Provider) machineAtHook(ctx context.Context, hook provider.LifecycleHoo
 	name, uid, _ := strings.Cut(hook.Handle, "/")
 	m, err := get[machine](ctx, p.management, machines, name)
 	if apierrors.IsNotFound(err) {
-		_, err = p.management.cluster(ctx) // A server without Cluster API also answers 404.
+		_, err = p.management.readCluster(ctx) // A server without Cluster API also answers 404.
 		return nil, err
 	}
 	if err != nil || string(m.UID) != uid || !m.isAtPreDrainHook() {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 )
 
@@ -141,9 +142,9 @@ func (d deployment) replicasManagedBy() string {
 	if json.Unmarshal([]byte(d.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) == nil && applied.Spec.Replicas != nil {
 		return conflicts.GitOpsTool(&d.ObjectMeta)
 	}
-	writers := slices.DeleteFunc(slices.Clone(d.ManagedFields), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Subresource != "" || entry.FieldsV1 == nil ||
-			entry.Operation != metav1.ManagedFieldsOperationApply || !strings.Contains(entry.FieldsV1.String(), "f:replicas")
+	writers := lists.Filter(d.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Subresource == "" && entry.FieldsV1 != nil &&
+			entry.Operation == metav1.ManagedFieldsOperationApply && strings.Contains(entry.FieldsV1.String(), "f:replicas")
 	})
 	return conflicts.GitOpsTool(&metav1.ObjectMeta{ManagedFields: writers})
 }
@@ -162,18 +163,18 @@ func (d deployment) isPauseObserved() bool {
 
 // isRollingOut reports whether Cluster API is replacing the MachineDeployment's Machines in a rolling update.
 func (d deployment) isRollingOut(all []machine) bool {
-	own := d.ownMachines(all)
+	ownMachines := d.ownMachines(all)
 	return cmp.Or(d.Spec.Rollout.Strategy.Type, d.Spec.V1Beta1Strategy.Type) != "OnDelete" &&
-		slices.ContainsFunc(own, func(m machine) bool { return m.setName() != own[0].setName() })
+		slices.ContainsFunc(ownMachines, func(m machine) bool { return m.setName() != ownMachines[0].setName() })
 }
 
 func (d deployment) ownMachines(all []machine) []machine {
-	return slices.DeleteFunc(slices.Clone(all), func(m machine) bool { return m.deploymentName() != d.Name })
+	return lists.Filter(all, func(m machine) bool { return m.deploymentName() == d.Name })
 }
 
 func (m machine) deploymentName() string { return m.Labels[deploymentLabel] }
 
-func (m machine) node() string { return m.Status.NodeRef.Name }
+func (m machine) nodeName() string { return m.Status.NodeRef.Name }
 
 func (m machine) isDeleting() bool { return m.DeletionTimestamp != nil }
 
@@ -190,7 +191,7 @@ func (m machine) matches(target model.Machine) bool {
 	if target.ProviderID != "" {
 		return m.Spec.ProviderID == target.ProviderID
 	}
-	return m.node() == target.Node
+	return m.nodeName() == target.Node
 }
 
 // These patterns recognize a failure in the InfrastructureReady condition. Infrastructure providers have no common set
@@ -213,8 +214,8 @@ func (m machine) failure() (message string, terminal bool) {
 	return "", false
 }
 
-// find returns the first item that matches, or nil.
-func find[T any](items []T, matches func(T) bool) *T {
+// firstOrNil returns the first item that matches, or nil.
+func firstOrNil[T any](items []T, matches func(T) bool) *T {
 	if i := slices.IndexFunc(items, matches); i >= 0 {
 		return &items[i]
 	}

@@ -10,9 +10,9 @@ import (
 
 // Probe reviews the MachineDeployments that addTo names.
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
-	notes, err := p.review(ctx, func(deployments []deployment, _ []machine) ([]string, error) {
+	notes, err := p.reviewDeployments(ctx, func(deployments []deployment, _ []machine) ([]string, error) {
 		for _, name := range p.settings.AddTo {
-			if find(deployments, func(d deployment) bool { return d.Name == name }) == nil {
+			if firstOrNil(deployments, func(d deployment) bool { return d.Name == name }) == nil {
 				return nil, p.settings.missingDeploymentError(name)
 			}
 		}

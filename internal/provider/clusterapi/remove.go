@@ -12,11 +12,12 @@ import (
 )
 
 // Remove deletes the Machine, and lowers the replicas of its MachineSet and MachineDeployment. If somebody else has
-// deleted the Machine, Remove does not lower the replicas for it. shrink.go explains the steps.
+// deleted the Machine, Remove does not lower the replicas.
 func (p *Provider) Remove(ctx context.Context, key string, target model.Machine) error {
 	var found *machine
-	err := p.retry(ctx, func() (err error) {
-		if found, err = p.machineOf(ctx, target); err != nil || found == nil || found.isDeleting() {
+	err := p.retryWhileWaiting(ctx, func() (err error) {
+		found, err = p.machineOf(ctx, target)
+		if err != nil || found == nil || found.isDeleting() {
 			return refuseIfDenied(err)
 		}
 		return p.beginRemoval(ctx, provider.RunOf(key), *found)
@@ -38,7 +39,7 @@ func (p *Provider) beginRemoval(ctx context.Context, run string, m machine) (err
 		if err := p.requireRemovable(ctx, m); err != nil {
 			return refuseIfDenied(err)
 		}
-		if m.ResourceVersion, err = p.management.apply(ctx, objectPatch{machines, m.ObjectMeta, annotationPatch{removalHook: run}, nil}); err != nil {
+		if m.ResourceVersion, err = p.management.patch(ctx, objectPatch{machines, m.ObjectMeta, annotationPatch{removalHook: run}, nil}); err != nil {
 			return refuseIfDenied(err)
 		}
 	}
@@ -58,17 +59,17 @@ func (p *Provider) requireRemovable(ctx context.Context, m machine) error {
 
 func (m machine) requireDeployment() error {
 	if m.deploymentName() == "" || m.setName() == "" {
-		return provider.Refusef("Machine %s of node %s belongs to no MachineDeployment", m.Name, m.node())
+		return provider.Refusef("Machine %s of node %s belongs to no MachineDeployment", m.Name, m.nodeName())
 	}
 	return nil
 }
 
-// finishRemovals completes every removal that has begun in a MachineDeployment, including those of other runs. That is
-// safe because their Machines are already deleted, and only the replicas remain to be lowered.
-func (p *Provider) finishRemovals(ctx context.Context, name string) error {
-	return p.retry(ctx, func() error {
+// finishRemovals completes every removal that has begun in a MachineDeployment, including the removals of other runs.
+// That is safe because the Machines are already deleted, and only the replicas remain to be lowered.
+func (p *Provider) finishRemovals(ctx context.Context, deploymentName string) error {
+	return p.retryWhileWaiting(ctx, func() error {
 		for {
-			snapshot, err := p.readSnapshot(ctx, name)
+			snapshot, err := p.readSnapshot(ctx, deploymentName)
 			if err != nil {
 				return err
 			}
@@ -76,7 +77,7 @@ func (p *Provider) finishRemovals(ctx context.Context, name string) error {
 			if step == nil {
 				return err
 			}
-			if _, err := p.management.apply(ctx, *step); err != nil {
+			if _, err := p.management.patch(ctx, *step); err != nil {
 				return err
 			}
 		}
@@ -94,11 +95,11 @@ func (p *Provider) readSnapshot(ctx context.Context, name string) (snapshot depl
 	if snapshot.sets, err = list[machineSet](ctx, p.management, machineSets, name); err != nil {
 		return snapshot, err
 	}
-	again, err := get[deployment](ctx, p.management, machineDeployments, name)
+	reread, err := get[deployment](ctx, p.management, machineDeployments, name)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return snapshot, err
 	}
-	if again.ResourceVersion != snapshot.ResourceVersion {
+	if reread.ResourceVersion != snapshot.ResourceVersion {
 		return snapshot, waitError(fmt.Sprintf("MachineDeployment %s to stop changing", name))
 	}
 	return snapshot, nil
@@ -118,10 +119,10 @@ func (p *Provider) finishAllRemovals(ctx context.Context) error {
 		return err
 	}
 	for _, d := range deployments {
-		lowered := slices.ContainsFunc(sets, func(s machineSet) bool {
+		hasLoweredSet := slices.ContainsFunc(sets, func(s machineSet) bool {
 			return s.Labels[deploymentLabel] == d.Name && s.Annotations[loweredAnnotation] != ""
 		})
-		if lowered || d.Annotations[removingAnnotation] != "" || slices.ContainsFunc(d.ownMachines(all), machine.isBeingRemoved) {
+		if hasLoweredSet || d.Annotations[removingAnnotation] != "" || slices.ContainsFunc(d.ownMachines(all), machine.isBeingRemoved) {
 			if err := p.finishRemovals(ctx, d.Name); err != nil {
 				return err
 			}

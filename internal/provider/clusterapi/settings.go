@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/decant/decant/internal/kube"
 )
 
 // Settings is the provider's section of the worker's configuration.
@@ -16,7 +18,8 @@ type Settings struct {
 	Cluster   string `json:"cluster"`
 	// AddTo names the MachineDeployments that new machines come from, one for each zone.
 	AddTo []string `json:"addTo"`
-	Hook  bool     `json:"hook"`
+	// Hook is true if this provider handles the Machines that wait at Decant's pre-drain hook.
+	Hook bool `json:"hook"`
 	// Kubeconfig is the path of the management cluster's kubeconfig. It is empty if the worker's own cluster is the
 	// management cluster.
 	Kubeconfig string `json:"kubeconfig"`
@@ -53,18 +56,14 @@ func (s Settings) resource(name string) schema.GroupVersionResource {
 }
 
 // Permissions lists the permissions that the provider needs in the worker's own cluster.
-func (s Settings) Permissions() []authorizationv1.ResourceAttributes {
+func (s Settings) Permissions() []kube.Permission {
 	if s.Kubeconfig != "" {
 		return nil
 	}
-	list := []authorizationv1.ResourceAttributes{{Namespace: s.Namespace, Group: group, Resource: clusters, Name: s.Cluster, Verb: "get"}}
-	need := func(resource string, verbs ...string) {
-		for _, verb := range verbs {
-			list = append(list, authorizationv1.ResourceAttributes{Namespace: s.Namespace, Group: group, Resource: resource, Verb: verb})
-		}
-	}
-	need(machineDeployments, "get", "list", "patch")
-	need(machineSets, "list", "patch")
-	need(machines, "get", "list", "patch", "delete")
-	return list
+	return slices.Concat(
+		[]kube.Permission{{Namespace: s.Namespace, Group: group, Resource: clusters, Name: s.Cluster, Verb: "get"}},
+		kube.Permissions(s.Namespace, group, machineDeployments, "get", "list", "patch"),
+		kube.Permissions(s.Namespace, group, machineSets, "list", "patch"),
+		kube.Permissions(s.Namespace, group, machines, "get", "list", "patch", "delete"),
+	)
 }

@@ -19,11 +19,12 @@ const (
 	// its MachineSets.
 	removingAnnotation = "decant/removing"
 	loweredAnnotation  = "decant/lowered-for"
-	pausedByDecant     = "decant"
+	// pausedByDecant is the value of pausedAnnotation with which Decant recognizes its own pause.
+	pausedByDecant = "decant"
 )
 
-// deploymentSnapshot is a MachineDeployment with its Machines and MachineSets. All were read while the
-// MachineDeployment had this resource version, and the MachineSets were read last.
+// deploymentSnapshot is a MachineDeployment with its Machines and MachineSets. The MachineDeployment did not change
+// while the others were read, and the MachineSets were read after the Machines.
 type deploymentSnapshot struct {
 	deployment
 	machines []machine
@@ -33,26 +34,27 @@ type deploymentSnapshot struct {
 func (m machine) hasRemovalHook() bool { return m.Annotations[removalHook] != "" }
 func (m machine) isBeingRemoved() bool { return m.hasRemovalHook() && m.isDeleting() }
 
-func (m machine) releaseRemovalHook() *objectPatch {
+// removalHookRelease returns the patch that releases the removal hook.
+func (m machine) removalHookRelease() *objectPatch {
 	return &objectPatch{machines, m.ObjectMeta, annotationPatch{removalHook: nil}, nil}
 }
 
 // nextPatch returns the next write of the removals in progress, or a waitError if a controller has to catch up first.
-// It returns neither once all removals are complete.
+// It returns nil and no error once all removals are complete.
 func (snapshot deploymentSnapshot) nextPatch() (*objectPatch, error) {
 	if uid := snapshot.Annotations[removingAnnotation]; uid != "" {
 		return snapshot.continueRemoval(uid)
 	}
-	if annotated := find(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] != "" }); annotated != nil {
+	if annotated := firstOrNil(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] != "" }); annotated != nil {
 		return &objectPatch{machineSets, annotated.ObjectMeta, annotationPatch{loweredAnnotation: nil}, nil}, nil
 	}
-	leaving := find(snapshot.machines, machine.isBeingRemoved)
-	own, _ := snapshot.planShrink(leaving, snapshot.Spec.Replicas-1)
+	leaving := firstOrNil(snapshot.machines, machine.isBeingRemoved)
+	ownSet, _ := snapshot.planShrink(leaving, snapshot.Spec.Replicas-1)
 	switch {
 	case leaving == nil:
 		return nil, nil
-	case snapshot.Spec.Replicas == 0 || own == nil:
-		return leaving.releaseRemovalHook(), nil
+	case snapshot.Spec.Replicas == 0 || ownSet == nil:
+		return leaving.removalHookRelease(), nil
 	case leaving.Status.Phase != "Deleting": // The controllers share a cache, so the MachineSet's controller has then seen the deletion too.
 		return nil, waitError("Cluster API to notice the deletion of Machine " + leaving.Name)
 	case snapshot.isPausedByOthers():
@@ -66,60 +68,60 @@ func (snapshot deploymentSnapshot) nextPatch() (*objectPatch, error) {
 // continueRemoval returns the next write of the removal for which the MachineDeployment was paused and its replicas
 // were lowered.
 func (snapshot deploymentSnapshot) continueRemoval(uid string) (*objectPatch, error) {
-	leaving := find(snapshot.machines, func(m machine) bool { return string(m.UID) == uid && m.isBeingRemoved() })
-	lowered := find(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] == uid })
+	leaving := firstOrNil(snapshot.machines, func(m machine) bool { return string(m.UID) == uid && m.isBeingRemoved() })
+	loweredSet := firstOrNil(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] == uid })
 	// If somebody has removed the pause, the controller shrinks a MachineSet, and Decant must not shrink a second one.
-	if _, paused := snapshot.Annotations[pausedAnnotation]; paused && lowered == nil {
-		own, replicas := snapshot.planShrink(leaving, snapshot.Spec.Replicas)
+	if _, paused := snapshot.Annotations[pausedAnnotation]; paused && loweredSet == nil {
+		ownSet, replicas := snapshot.planShrink(leaving, snapshot.Spec.Replicas)
 		switch {
-		case own == nil: // The Machine is no longer counted, so the lower replicas would delete another Machine.
-			return snapshot.unpause(snapshot.Spec.Replicas + 1), nil
+		case ownSet == nil: // The Machine is no longer counted, so the lower replicas would delete another Machine.
+			return snapshot.unpausePatch(snapshot.Spec.Replicas + 1), nil
 		case !snapshot.isPauseObserved():
 			return nil, waitError("Cluster API to pause MachineDeployment " + snapshot.Name)
 		default:
-			return &objectPatch{machineSets, own.ObjectMeta, annotationPatch{loweredAnnotation: uid}, &replicas}, nil
+			return &objectPatch{machineSets, ownSet.ObjectMeta, annotationPatch{loweredAnnotation: uid}, &replicas}, nil
 		}
 	}
 	switch {
-	case lowered != nil && lowered.Status.ObservedGeneration < lowered.Generation:
-		return nil, waitError("Cluster API to notice the lower replicas of MachineSet " + lowered.Name)
+	case loweredSet != nil && loweredSet.Status.ObservedGeneration < loweredSet.Generation:
+		return nil, waitError("Cluster API to notice the lower replicas of MachineSet " + loweredSet.Name)
 	case leaving != nil:
-		return leaving.releaseRemovalHook(), nil
+		return leaving.removalHookRelease(), nil
 	default:
-		return snapshot.unpause(snapshot.Spec.Replicas), nil
+		return snapshot.unpausePatch(snapshot.Spec.Replicas), nil
 	}
 }
 
 // planShrink returns the Machine's MachineSet, and the replicas that the set should have without the Machine. It
-// returns nil if lowering the MachineDeployment's replicas to wanted would delete another Machine.
+// returns nil if lowering the MachineDeployment's replicas to deploymentReplicas would delete another Machine.
 //
-// The MachineSet may have shrunk already. That happens after a scale-down, and up to Cluster API 1.11 an old set under
-// OnDelete shrinks as soon as one of its Machines is deleted.
-func (snapshot deploymentSnapshot) planShrink(m *machine, wanted int) (own *machineSet, replicas int) {
-	own = find(snapshot.sets, func(s machineSet) bool { return m != nil && s.Name == m.setName() })
-	if own == nil {
+// The MachineSet may have shrunk already. That happens after a scale-down. Up to Cluster API 1.11, an old MachineSet
+// under the OnDelete strategy also shrinks as soon as one of its Machines is deleted.
+func (snapshot deploymentSnapshot) planShrink(m *machine, deploymentReplicas int) (ownSet *machineSet, replicas int) {
+	ownSet = firstOrNil(snapshot.sets, func(s machineSet) bool { return m != nil && s.Name == m.setName() })
+	if ownSet == nil {
 		return nil, 0
 	}
-	staying, total := 0, 0
+	liveMachines, replicasOfAllSets := 0, 0
 	for _, other := range snapshot.machines {
-		if other.setName() == own.Name && !other.isDeleting() {
-			staying++
+		if other.setName() == ownSet.Name && !other.isDeleting() {
+			liveMachines++
 		}
 	}
 	for _, s := range snapshot.sets {
-		total += s.Spec.Replicas
+		replicasOfAllSets += s.Spec.Replicas
 	}
 	switch {
-	case own.Spec.Replicas > staying:
-		return own, own.Spec.Replicas - 1
-	case total <= wanted:
-		return own, own.Spec.Replicas
+	case ownSet.Spec.Replicas > liveMachines:
+		return ownSet, ownSet.Spec.Replicas - 1
+	case replicasOfAllSets <= deploymentReplicas:
+		return ownSet, ownSet.Spec.Replicas
 	default:
 		return nil, 0
 	}
 }
 
-func (snapshot deploymentSnapshot) unpause(replicas int) *objectPatch {
+func (snapshot deploymentSnapshot) unpausePatch(replicas int) *objectPatch {
 	annotations := annotationPatch{removingAnnotation: nil}
 	if snapshot.Annotations[pausedAnnotation] == pausedByDecant {
 		annotations[pausedAnnotation] = nil

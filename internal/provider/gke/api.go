@@ -31,6 +31,10 @@ type api struct {
 	clients *clients
 }
 
+func newAPI(settings Settings) *api {
+	return &api{settings: settings, backoff: backoff.Backoff{IsThrottled: isThrottled}}
+}
+
 // connect finds the credentials and creates the clients, unless an earlier call has done so.
 func (a *api) connect(ctx context.Context) error {
 	a.mu.Lock()
@@ -51,8 +55,8 @@ func (a *api) connect(ctx context.Context) error {
 	return err
 }
 
-// describeRequest describes a request for tracing. In both APIs, the path alternates between collections and names from
-// "projects" on. Some list requests use POST, and are not writes.
+// describeRequest describes a request for tracing. In the paths of both Compute Engine and GKE, collections and names
+// alternate from "projects" on. Some list requests use POST, and are not writes.
 func describeRequest(request *http.Request) telemetry.Request {
 	before, _, _ := strings.Cut(request.URL.Path, "/projects/")
 	described := telemetry.DescribeREST("gke", request, strings.Count(before, "/"))
@@ -60,6 +64,7 @@ func describeRequest(request *http.Request) telemetry.Request {
 	return described
 }
 
+// send makes a request, and repeats it while it is throttled. The action describes the request in errors.
 func send[T any](ctx context.Context, a *api, action string, request func() (*T, error)) (reply *T, err error) {
 	if err := a.connect(ctx); err != nil {
 		return nil, err
@@ -71,7 +76,7 @@ func send[T any](ctx context.Context, a *api, action string, request func() (*T,
 	return reply, wrapError(action, err)
 }
 
-func (a *api) cluster(ctx context.Context) (cluster, error) {
+func (a *api) readCluster(ctx context.Context) (cluster, error) {
 	found, err := send(ctx, a, "reading cluster "+a.settings.Cluster, func() (*container.Cluster, error) {
 		return a.clients.getCluster(ctx)
 	})
@@ -81,8 +86,8 @@ func (a *api) cluster(ctx context.Context) (cluster, error) {
 	return clusterOf(found, a.settings)
 }
 
-// baseName returns the prefix of the names of a group's instances.
-func (a *api) baseName(ctx context.Context, g group) (string, error) {
+// readBaseName returns the prefix of the names of a group's instances.
+func (a *api) readBaseName(ctx context.Context, g group) (string, error) {
 	manager, err := send(ctx, a, "reading instance group "+g.name, func() (*compute.InstanceGroupManager, error) {
 		return a.clients.getGroup(ctx, g)
 	})
@@ -95,8 +100,8 @@ func (a *api) baseName(ctx context.Context, g group) (string, error) {
 	return manager.BaseInstanceName, nil
 }
 
-// managedInstances returns a group's instances by name, including those that the group has not created yet.
-func (a *api) managedInstances(ctx context.Context, g group) (map[string]*compute.ManagedInstance, error) {
+// listManagedInstances returns a group's instances by name, including those that the group has not created yet.
+func (a *api) listManagedInstances(ctx context.Context, g group) (map[string]*compute.ManagedInstance, error) {
 	instances := map[string]*compute.ManagedInstance{}
 	for token := ""; ; {
 		page, err := send(ctx, a, "listing instance group "+g.name, func() (*compute.InstanceGroupManagersListManagedInstancesResponse, error) {
@@ -115,8 +120,8 @@ func (a *api) managedInstances(ctx context.Context, g group) (map[string]*comput
 	}
 }
 
-// instance reads a VM. It returns nil only if Compute Engine says that this exact instance does not exist.
-func (a *api) instance(ctx context.Context, zone, name string) (*compute.Instance, error) {
+// readInstance reads a VM. It returns nil only if Compute Engine says that this exact instance does not exist.
+func (a *api) readInstance(ctx context.Context, zone, name string) (*compute.Instance, error) {
 	return send(ctx, a, "reading instance "+name, func() (*compute.Instance, error) {
 		found, err := a.clients.getInstance(ctx, zone, name)
 		// A missing project or zone has the same status and reason. Only the message tells them apart.
@@ -129,17 +134,12 @@ func (a *api) instance(ctx context.Context, zone, name string) (*compute.Instanc
 }
 
 func (a *api) createInstance(ctx context.Context, g group, name string) (*compute.Operation, error) {
-	return a.runOperation(ctx, g, "creating instance "+name, func() (*compute.Operation, error) {
-		body := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: []*compute.PerInstanceConfig{{Name: name}}}
-		return a.clients.createInstances(ctx, g, body)
-	})
+	return a.runOperation(ctx, g, "creating instance "+name, func() (*compute.Operation, error) { return a.clients.createInstance(ctx, g, name) })
 }
 
 func (a *api) deleteInstance(ctx context.Context, g group, name, requestID string) (*compute.Operation, error) {
 	return a.runOperation(ctx, g, "deleting instance "+name, func() (*compute.Operation, error) {
-		// Without the flag, an instance that is already being deleted fails the operation.
-		body := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: []string{instancePath(g.zone, name)}, SkipInstancesOnValidationError: true}
-		return a.clients.deleteInstances(ctx, g, body, requestID)
+		return a.clients.deleteInstance(ctx, g, name, requestID)
 	})
 }
 

@@ -18,8 +18,8 @@ type clients struct {
 	getGroup         func(ctx context.Context, g group) (*compute.InstanceGroupManager, error)
 	listInstances    func(ctx context.Context, g group, pageToken string) (*compute.InstanceGroupManagersListManagedInstancesResponse, error)
 	getInstance      func(ctx context.Context, zone, name string) (*compute.Instance, error)
-	createInstances  func(ctx context.Context, g group, body *compute.InstanceGroupManagersCreateInstancesRequest) (*compute.Operation, error)
-	deleteInstances  func(ctx context.Context, g group, body *compute.InstanceGroupManagersDeleteInstancesRequest, requestID string) (*compute.Operation, error)
+	createInstance   func(ctx context.Context, g group, name string) (*compute.Operation, error)
+	deleteInstance   func(ctx context.Context, g group, name, requestID string) (*compute.Operation, error)
 	waitForOperation func(ctx context.Context, zone, name string) (*compute.Operation, error)
 }
 
@@ -52,10 +52,13 @@ func newClients(ctx context.Context, settings Settings, httpClient *http.Client)
 		getInstance: func(ctx context.Context, zone, name string) (*compute.Instance, error) {
 			return computeService.Instances.Get(project, zone, name).Context(ctx).Do()
 		},
-		createInstances: func(ctx context.Context, g group, body *compute.InstanceGroupManagersCreateInstancesRequest) (*compute.Operation, error) {
+		createInstance: func(ctx context.Context, g group, name string) (*compute.Operation, error) {
+			body := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: []*compute.PerInstanceConfig{{Name: name}}}
 			return groups.CreateInstances(project, g.zone, g.name, body).Context(ctx).Do()
 		},
-		deleteInstances: func(ctx context.Context, g group, body *compute.InstanceGroupManagersDeleteInstancesRequest, requestID string) (*compute.Operation, error) {
+		deleteInstance: func(ctx context.Context, g group, name, requestID string) (*compute.Operation, error) {
+			body := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: []string{instancePath(g.zone, name)}}
+			body.SkipInstancesOnValidationError = true // Otherwise an instance that is already being deleted fails the operation.
 			return groups.DeleteInstances(project, g.zone, g.name, body).RequestId(requestID).Context(ctx).Do()
 		},
 		waitForOperation: func(ctx context.Context, zone, name string) (*compute.Operation, error) {

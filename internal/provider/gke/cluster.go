@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/api/container/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
@@ -46,15 +47,13 @@ func clusterOf(found *container.Cluster, settings Settings) (cluster, error) {
 }
 
 func (c cluster) pool(name string) *container.NodePool {
-	if i := slices.IndexFunc(c.NodePools, func(pool *container.NodePool) bool { return pool.Name == name }); i >= 0 {
-		return c.NodePools[i]
-	}
-	return nil
+	found, _ := lists.Find(c.NodePools, func(pool *container.NodePool) bool { return pool.Name == name })
+	return found
 }
 
 // groupsOf returns the groups of a pool in a zone. An empty pool or zone matches all.
 func (c cluster) groupsOf(pool, zone string) []group {
-	return slices.DeleteFunc(slices.Clone(c.groups), func(g group) bool { return pool != "" && g.pool != pool || zone != "" && g.zone != zone })
+	return lists.Filter(c.groups, func(g group) bool { return (pool == "" || g.pool == pool) && (zone == "" || g.zone == zone) })
 }
 
 // groupToGrow returns the new pool's group in the machine's zone, or a Refusal if no machine can be added there.

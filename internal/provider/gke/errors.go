@@ -14,6 +14,7 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -62,10 +63,7 @@ func operationError(action string, operation *compute.Operation) error {
 	if operation.Error == nil {
 		return nil
 	}
-	var causes []string
-	for _, cause := range operation.Error.Errors {
-		causes = append(causes, cause.Code+": "+cause.Message)
-	}
+	causes := lists.Map(operation.Error.Errors, func(cause *compute.OperationErrorErrors) string { return cause.Code + ": " + cause.Message })
 	message := fmt.Sprintf("%s: %.*s", action, provider.MaxQuoteLength, strings.Join(causes, "; "))
 	if isInconclusive(operation) {
 		return errors.New(message)
@@ -75,5 +73,5 @@ func operationError(action string, operation *compute.Operation) error {
 
 // isInconclusive reports whether a failed operation may have taken effect anyway.
 func isInconclusive(failed *compute.Operation) bool {
-	return slices.ContainsFunc(failed.Error.Errors, func(cause *compute.OperationErrorErrors) bool { return strings.Contains(cause.Code, "INTERNAL_ERROR") })
+	return slices.ContainsFunc(failed.Error.Errors, func(e *compute.OperationErrorErrors) bool { return strings.Contains(e.Code, "INTERNAL_ERROR") })
 }

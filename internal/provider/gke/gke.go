@@ -18,11 +18,11 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/provider/backoff"
 )
 
 // GKE replaces the machines of one GKE cluster.
 type GKE struct {
+	provider.ReplaceOnly
 	settings Settings
 	api      *api
 }
@@ -39,21 +39,14 @@ func New(settings Settings) (*GKE, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
-	return &GKE{settings: settings, api: &api{settings: settings, backoff: backoff.Backoff{IsThrottled: isThrottled}}}, nil
+	return &GKE{ReplaceOnly: provider.ReplaceOnly{Kind: "gke"}, settings: settings, api: newAPI(settings)}, nil
 }
 
-// Action returns MachineReplace.
-func (*GKE) Action() model.MachineAction { return model.MachineReplace }
-
-// Reboot always refuses, because a node's version is determined by its pool.
-func (*GKE) Reboot(context.Context, string, model.Machine) error {
-	return provider.Refusef("the gke provider replaces machines, and does not reboot them")
-}
-
-// Add creates an instance whose name is derived from the key. It needs no request id, because a group accepts each name
-// only once. It returns the name only when the VM runs, because a lack of capacity shows up while the VM is starting.
+// Add creates an instance whose name is derived from the idempotency key. A repeated call needs no request id, because
+// a group accepts each name only once. Add returns the name only when the VM runs, because a lack of capacity shows up
+// while the VM is starting.
 func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, error) {
-	cluster, err := g.api.cluster(ctx)
+	cluster, err := g.api.readCluster(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -61,12 +54,12 @@ func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, 
 	if err != nil {
 		return "", err
 	}
-	base, err := g.api.baseName(ctx, group)
+	base, err := g.api.readBaseName(ctx, group)
 	if err != nil {
 		return "", err
 	}
 	name := instanceName(base, key)
-	instances, err := g.api.managedInstances(ctx, group)
+	instances, err := g.api.listManagedInstances(ctx, group)
 	if err != nil {
 		return "", err
 	}
@@ -79,7 +72,7 @@ func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, 
 	}
 	if err != nil {
 		// The instance may exist anyway, if another attempt was faster or the response was lost.
-		if instances, _ := g.api.managedInstances(ctx, group); instances[name] != nil {
+		if instances, _ := g.api.listManagedInstances(ctx, group); instances[name] != nil {
 			return nameIfStarted(instances[name])
 		}
 	}
@@ -116,8 +109,8 @@ func nameIfStarted(managed *compute.ManagedInstance) (string, error) {
 func isDeleting(managed *compute.ManagedInstance) bool { return managed.CurrentAction == "DELETING" }
 
 // Remove deletes the machine's VM from its group. The API identifies a VM only by its name, which a newer VM may have
-// taken. The request id is therefore derived only from the key: Compute Engine answers a repeated id with the first
-// operation, and deletes nothing more.
+// taken. The request id is therefore derived only from the idempotency key: Compute Engine answers a repeated id with
+// the first operation, and deletes nothing more.
 func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) error {
 	found, err := g.findInstance(ctx, machine)
 	switch {
@@ -128,28 +121,30 @@ func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) err
 	case found.managed == nil || isDeleting(found.managed):
 		return nil
 	}
-	first, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewSHA1(uuid.NameSpaceURL, []byte("decant:"+key)).String())
-	if err != nil || first.Error == nil {
+	requestID := uuid.NewSHA1(uuid.NameSpaceURL, []byte("decant:"+key)).String()
+	firstAttempt, err := g.api.deleteInstance(ctx, found.group, found.name, requestID)
+	if err != nil || firstAttempt.Error == nil {
 		return err
 	}
-	if err = g.retryRemoval(ctx, found, first); err != nil && isInconclusive(first) {
+	if err = g.retryRemoval(ctx, found, firstAttempt); err != nil && isInconclusive(firstAttempt) {
 		return errors.New(err.Error()) // Not wrapped: the first operation may have taken effect, so this must not be a Refusal.
 	}
 	return err
 }
 
 // retryRemoval repeats a failed deletion with a new request id, because the first id would always return the same
-// failure. A new id does not protect a newer VM of the same name, so the VM must not be newer than the first operation.
-func (g *GKE) retryRemoval(ctx context.Context, found instanceView, first *compute.Operation) error {
-	if found.instance != nil && !isNotAfter(found.instance.CreationTimestamp, first.InsertTime) {
+// failure. A new id could delete a newer VM of the same name, so retryRemoval refuses a VM that was created after the
+// first attempt.
+func (g *GKE) retryRemoval(ctx context.Context, found instanceView, firstAttempt *compute.Operation) error {
+	if found.instance != nil && !isNotAfter(found.instance.CreationTimestamp, firstAttempt.InsertTime) {
 		return provider.Refusef("instance %s may be a newer VM than the one that Decant first tried to delete: check that it has no data that you need, and delete it from group %s yourself",
 			found.name, found.group.name)
 	}
-	again, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewString())
+	secondAttempt, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewString())
 	if err != nil {
 		return err
 	}
-	return operationError("deleting instance "+found.name, again)
+	return operationError("deleting instance "+found.name, secondAttempt)
 }
 
 // isNotAfter compares two RFC 3339 times. It returns false if either time is invalid.
@@ -183,8 +178,8 @@ func (g *GKE) State(ctx context.Context, machine model.Machine) (provider.State,
 	}
 }
 
-// instanceView is a machine as its instance group and Compute Engine report it. Either can list the machine while the
-// other does not.
+// instanceView is a machine as its instance group (managed) and Compute Engine (instance) report it. Either field can
+// be nil while the other is not.
 type instanceView struct {
 	name     string
 	group    group
@@ -197,13 +192,13 @@ func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instance
 	if err != nil {
 		return instanceView{}, err
 	}
-	cluster, err := g.api.cluster(ctx)
+	cluster, err := g.api.readCluster(ctx)
 	if err != nil {
 		return instanceView{}, err
 	}
 	found, zones := instanceView{name: where.name}, []string{where.zone}
 	for _, group := range cluster.groupsOf(where.pool, where.zone) {
-		instances, err := g.api.managedInstances(ctx, group)
+		instances, err := g.api.listManagedInstances(ctx, group)
 		if err != nil {
 			return instanceView{}, err
 		}
@@ -219,7 +214,7 @@ func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instance
 		return instanceView{}, provider.Refusef("cluster %s has no node pool %s in which to look for %s", cluster.Name, where.pool, where.name)
 	}
 	for _, zone := range zones {
-		if found.instance, err = g.api.instance(ctx, zone, where.name); err != nil || found.instance != nil {
+		if found.instance, err = g.api.readInstance(ctx, zone, where.name); err != nil || found.instance != nil {
 			break
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // Probe reads the cluster from GKE, and one group of the new pool from Compute Engine.
 func (g *GKE) Probe(ctx context.Context) (provider.ProbeResult, error) {
-	cluster, err := g.api.cluster(ctx)
+	cluster, err := g.api.readCluster(ctx)
 	if err != nil {
 		return provider.ProbeResult{}, err
 	}
@@ -20,7 +20,7 @@ func (g *GKE) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	}
 	group, err := cluster.groupToGrow(like)
 	if err == nil {
-		_, err = g.api.managedInstances(ctx, group)
+		_, err = g.api.listManagedInstances(ctx, group)
 	}
 	return provider.ProbeResult{
 		Checked:    fmt.Sprintf("read cluster %s and its node pool %s", cluster.Name, g.settings.NewPool),

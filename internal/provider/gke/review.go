@@ -16,11 +16,11 @@ import (
 // Review checks that each machine is in the cluster, and that the new pool can add a machine in its zone. It reads the
 // cluster once, and lists each affected group once.
 func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
-	cluster, err := g.api.cluster(ctx)
+	cluster, err := g.api.readCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	listed, pools := map[group]map[string]*compute.ManagedInstance{}, map[string]bool{}
+	instancesByGroup, shrinking := map[group]map[string]*compute.ManagedInstance{}, map[string]bool{}
 	for _, machine := range machines {
 		where, err := g.settings.locationOf(machine)
 		if err != nil {
@@ -31,24 +31,24 @@ func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, e
 		}
 		pool := ""
 		for _, group := range cluster.groupsOf(where.pool, where.zone) {
-			if listed[group] == nil {
-				if listed[group], err = g.api.managedInstances(ctx, group); err != nil {
+			if instancesByGroup[group] == nil {
+				if instancesByGroup[group], err = g.api.listManagedInstances(ctx, group); err != nil {
 					return nil, err
 				}
 			}
-			if listed[group][where.name] != nil {
+			if instancesByGroup[group][where.name] != nil {
 				pool = group.pool
 			}
 		}
 		if pool == "" {
 			return nil, provider.Refusef("node %s is in no node pool of cluster %s", machine.Node, cluster.Name)
 		}
-		pools[pool] = true
+		shrinking[pool] = true
 	}
-	return cluster.notes(pools), nil
+	return cluster.reviewNotes(shrinking), nil
 }
 
-func (c cluster) notes(shrinking map[string]bool) []string {
+func (c cluster) reviewNotes(shrinking map[string]bool) []string {
 	var notes []string
 	if newPool := c.pool(c.settings.NewPool); newPool != nil {
 		notes = append(notes, fmt.Sprintf("New machines join GKE node pool %s, on version %s.", newPool.Name, newPool.Version))
@@ -66,19 +66,14 @@ func (c cluster) notes(shrinking map[string]bool) []string {
 }
 
 // automationNotes lists the ways in which GKE may change a pool by itself.
-func automationNotes(pool *container.NodePool) []string {
-	var notes []string
-	note := func(applies bool, text string) {
-		if applies {
-			notes = append(notes, fmt.Sprintf("Node pool %s %s.", pool.Name, text))
-		}
-	}
-	note(pool.Status == "RECONCILING",
-		"is being changed by GKE right now. If GKE is upgrading it, cancel that upgrade, because GKE limits how long a drain may take")
-	note(pool.Management != nil && pool.Management.AutoUpgrade,
-		"has auto-upgrade on, so GKE may drain its nodes meanwhile. A maintenance exclusion prevents that")
-	note(pool.Management != nil && pool.Management.AutoRepair,
-		"has auto-repair on, so GKE recreates a node that stays NotReady, and its local disks are lost")
-	note(pool.Autoscaling != nil && pool.Autoscaling.Enabled, "has the autoscaler on, which may add machines to it and remove idle ones")
+func automationNotes(pool *container.NodePool) (notes provider.Notes) {
+	notes.AddIf(pool.Status == "RECONCILING", "Node pool %s is being changed by GKE right now. "+
+		"If GKE is upgrading it, cancel that upgrade, because GKE limits how long a drain may take.", pool.Name)
+	notes.AddIf(pool.Management != nil && pool.Management.AutoUpgrade,
+		"Node pool %s has auto-upgrade on, so GKE may drain its nodes meanwhile. A maintenance exclusion prevents that.", pool.Name)
+	notes.AddIf(pool.Management != nil && pool.Management.AutoRepair,
+		"Node pool %s has auto-repair on, so GKE recreates a node that stays NotReady, and its local disks are lost.", pool.Name)
+	notes.AddIf(pool.Autoscaling != nil && pool.Autoscaling.Enabled,
+		"Node pool %s has the autoscaler on, which may add machines to it and remove idle ones.", pool.Name)
 	return notes
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// MachineState identifies a machine only by a provider id in this project. State would search for any other node by its
-// name, and report it as Gone.
+// MachineState identifies a machine only by a provider id in this project. Given a node without a provider id, State
+// would search for the node's name, and report the machine as Gone.
 func (g *GKE) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
 	if _, err := g.settings.locationOf(machine); err == nil && machine.ProviderID != "" {
 		return g.State(ctx, machine)

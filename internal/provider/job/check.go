@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -20,10 +21,10 @@ var stuckReasons = []string{
 	"RegistryUnavailable", "SignatureValidationFailed", "CreateContainerConfigError", "CreateContainerError",
 }
 
-// Check returns a Refusal if the key's Job has failed, is gone or cannot start. Kubernetes keeps retrying a Job that
-// cannot start, so that Job may still run until CleanUp deletes it.
+// Check returns a Refusal if the Job for the idempotency key has failed, is gone or cannot start. Kubernetes keeps
+// retrying a Job that cannot start, so that Job may still run until CleanUp deletes it.
 func (p *Provider) Check(ctx context.Context, key string) error {
-	job, err := p.find(ctx, key)
+	job, err := p.findJob(ctx, key)
 	switch {
 	case err != nil:
 		return err
@@ -32,7 +33,7 @@ func (p *Provider) Check(ctx context.Context, key string) error {
 	case trueCondition(job, batchv1.JobComplete) != nil:
 		return nil
 	}
-	pods, err := p.pods(ctx, job)
+	pods, err := p.listPods(ctx, job)
 	if err != nil {
 		return err
 	}
@@ -47,23 +48,23 @@ func (p *Provider) Check(ctx context.Context, key string) error {
 		return refuse("%s failed: %s", p.describeJob(key), strings.Join(causes, "; "))
 	}
 	if len(pods) == 0 && job.Status.Active+job.Status.Succeeded == 0 {
-		return p.checkCreation(ctx, key, job)
+		return p.checkPodCreation(ctx, key, job)
 	}
 	return nil
 }
 
-// pods lists a Job's pods. It skips the pods of an earlier Job for the same key, which remain while their node is down.
-func (p *Provider) pods(ctx context.Context, job *batchv1.Job) ([]corev1.Pod, error) {
+// listPods lists a Job's pods. It skips the pods of an earlier Job for the same key, which remain while their node is down.
+func (p *Provider) listPods(ctx context.Context, job *batchv1.Job) ([]corev1.Pod, error) {
 	pods, err := p.client.CoreV1().Pods(p.namespace).List(ctx, metav1.ListOptions{LabelSelector: keyLabel + "=" + job.Labels[keyLabel]})
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods of Job %s/%s: %w", p.namespace, job.Name, err)
 	}
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !metav1.IsControlledBy(&pod, job) }), nil
+	return lists.Filter(pods.Items, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, job) }), nil
 }
 
-// checkCreation returns a Refusal if admission control or a quota has rejected the Job's pod. Kubernetes reports that
+// checkPodCreation returns a Refusal if admission control or a quota has rejected the Job's pod. Kubernetes reports that
 // only in Events.
-func (p *Provider) checkCreation(ctx context.Context, key string, job *batchv1.Job) error {
+func (p *Provider) checkPodCreation(ctx context.Context, key string, job *batchv1.Job) error {
 	selector := fields.Set{"involvedObject.uid": string(job.UID), "reason": "FailedCreate"}
 	events, err := p.client.CoreV1().Events(p.namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {

@@ -58,7 +58,8 @@ func (p *Provider) State(context.Context, model.Machine) (provider.State, error)
 	return "", errors.New("a Job provider cannot tell whether a machine is off")
 }
 
-// Reboot creates the key's Job, unless the Job exists. The key must start with the run's id and a slash.
+// Reboot creates the Job for the idempotency key, unless the Job exists. The key must start with the run's id and a
+// slash.
 func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine) error {
 	run := provider.RunOf(key)
 	if run == key || run == "" {
@@ -66,7 +67,7 @@ func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine
 	}
 	job, err := p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		job, err = p.create(ctx, run, key, machine)
+		job, err = p.createJob(ctx, run, key, machine)
 	}
 	switch {
 	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err):
@@ -81,7 +82,7 @@ func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine
 	return nil
 }
 
-func (p *Provider) create(ctx context.Context, run, key string, machine model.Machine) (*batchv1.Job, error) {
+func (p *Provider) createJob(ctx context.Context, run, key string, machine model.Machine) (*batchv1.Job, error) {
 	// A pod is bound to its node only by name, and a delayed call must not reboot a newer node of the same name.
 	node, err := p.client.CoreV1().Nodes().Get(ctx, machine.Node, metav1.GetOptions{})
 	if err != nil {
@@ -99,11 +100,11 @@ func (p *Provider) create(ctx context.Context, run, key string, machine model.Ma
 
 // CleanUp deletes the key's Job and its pod.
 func (p *Provider) CleanUp(ctx context.Context, key string) error {
-	job, err := p.find(ctx, key)
+	job, err := p.findJob(ctx, key)
 	if job == nil {
 		return err
 	}
-	return p.delete(ctx, job)
+	return p.deleteJob(ctx, job)
 }
 
 // CleanUpRun deletes every Job of a run, whether or not the Job has finished.
@@ -114,13 +115,13 @@ func (p *Provider) CleanUpRun(ctx context.Context, run string) error {
 	}
 	var failures []error
 	for _, job := range jobs.Items {
-		failures = append(failures, p.delete(ctx, &job))
+		failures = append(failures, p.deleteJob(ctx, &job))
 	}
 	return errors.Join(failures...)
 }
 
-// find returns the key's Job, or nil if there is none.
-func (p *Provider) find(ctx context.Context, key string) (*batchv1.Job, error) {
+// findJob returns the key's Job, or nil if there is none.
+func (p *Provider) findJob(ctx context.Context, key string) (*batchv1.Job, error) {
 	job, err := p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("reading %s: %w", p.describeJob(key), err)
@@ -131,7 +132,7 @@ func (p *Provider) find(ctx context.Context, key string) (*batchv1.Job, error) {
 	return job, nil
 }
 
-func (p *Provider) delete(ctx context.Context, job *batchv1.Job) error {
+func (p *Provider) deleteJob(ctx context.Context, job *batchv1.Job) error {
 	err := p.jobs().Delete(ctx, job.Name, metav1.DeleteOptions{
 		Preconditions:     &metav1.Preconditions{UID: &job.UID},
 		PropagationPolicy: new(metav1.DeletePropagationBackground), // By default a Job's pods outlive it.

@@ -2,7 +2,7 @@ package job
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
+	"fmt"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,7 +25,7 @@ func (p *Provider) manifest(run, key, node string) *batchv1.Job {
 	spec := p.template.DeepCopy()
 	spec.NodeName, spec.RestartPolicy = node, corev1.RestartPolicyNever
 	// Tolerate every taint. Besides the taints of a cordoned, not-ready or unreachable node, a broker's node often has
-	// its own. The pod can run only on this node, so no taint may keep it away or evict it during the patch.
+	// custom taints. The pod can run only on this node, so no taint may keep the pod away or evict it during the patch.
 	spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
@@ -41,7 +41,7 @@ func (p *Provider) manifest(run, key, node string) *batchv1.Job {
 			Annotations: map[string]string{keyAnnotation: key, nodeAnnotation: node},
 		},
 		Spec: batchv1.JobSpec{
-			// The reboot may kill the pod, and a second one would reboot the machine again.
+			// The reboot may kill the pod, and a second pod would reboot the machine again.
 			BackoffLimit: new(int32(0)),
 			Template:     corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{keyLabel: digest(key)}}, Spec: *spec},
 		},
@@ -61,7 +61,4 @@ func runLabelValue(run string) string {
 	return run
 }
 
-func digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:10])
-}
+func digest(text string) string { return fmt.Sprintf("%.10x", sha256.Sum256([]byte(text))) }

@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	strictjson "sigs.k8s.io/json"
+
+	"github.com/decant/decant/internal/kube"
 )
 
 // Settings is the provider's section of the worker's configuration.
@@ -22,16 +23,12 @@ type Settings struct {
 }
 
 // Permissions lists the Kubernetes permissions that the provider needs.
-func (s Settings) Permissions() []authorizationv1.ResourceAttributes {
-	needed := []authorizationv1.ResourceAttributes{
+func (s Settings) Permissions() []kube.Permission {
+	return append([]kube.Permission{
 		{Verb: "get", Resource: "nodes"},
 		{Verb: "list", Resource: "pods", Namespace: s.Namespace},
 		{Verb: "list", Resource: "events", Namespace: s.Namespace},
-	}
-	for _, verb := range []string{"create", "get", "list", "delete"} {
-		needed = append(needed, authorizationv1.ResourceAttributes{Verb: verb, Group: batchv1.GroupName, Resource: "jobs", Namespace: s.Namespace})
-	}
-	return needed
+	}, kube.Permissions(s.Namespace, batchv1.GroupName, "jobs", "create", "get", "list", "delete")...)
 }
 
 func (s Settings) podSpec() (*corev1.PodSpec, error) {

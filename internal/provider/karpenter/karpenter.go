@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/wording"
@@ -29,6 +30,7 @@ import (
 
 // Provider replaces Karpenter's machines. It keeps all its state on the NodeClaims.
 type Provider struct {
+	provider.ReplaceOnly
 	settings Settings
 	api      dynamic.Interface
 }
@@ -45,27 +47,19 @@ func New(settings Settings, api dynamic.Interface) (*Provider, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
-	return &Provider{settings: settings, api: api}, nil
+	return &Provider{ReplaceOnly: provider.ReplaceOnly{Kind: "Karpenter"}, settings: settings, api: api}, nil
 }
 
-// Action returns MachineReplace.
-func (*Provider) Action() model.MachineAction { return model.MachineReplace }
-
-// Reboot always refuses.
-func (*Provider) Reboot(context.Context, string, model.Machine) error {
-	return provider.Refusef("Karpenter cannot reboot a machine")
-}
-
-// Add creates the key's NodeClaim, unless it exists. If the cloud has no capacity, Karpenter deletes the NodeClaim, and
-// a later call creates it again.
+// Add creates the NodeClaim for the idempotency key, unless the NodeClaim exists. If the cloud has no capacity,
+// Karpenter deletes the NodeClaim, and a later call creates it again.
 func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	name := fmt.Sprintf("decant-%.5x", sha256.Sum256([]byte(key)))
-	claim, err := typed[nodeClaim](nodeClaims).Get(ctx, p.api, "", name)
+	claim, err := typedResource[nodeClaim](nodeClaims).Get(ctx, p.api, "", name)
 	if apierrors.IsNotFound(err) {
-		if err := p.recentFailure(ctx, name); err != nil {
+		if err := p.checkNoRecentFailure(ctx, name); err != nil {
 			return "", err
 		}
-		return "", refuseIfDenied(p.create(ctx, name, provider.RunOf(key), like))
+		return "", refuseIfDenied(p.createNodeClaim(ctx, name, provider.RunOf(key), like))
 	}
 	if err != nil {
 		return "", refuseIfDenied(err)
@@ -78,11 +72,11 @@ func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (str
 	return claim.Status.NodeName, nil
 }
 
-// recentFailure returns a Refusal if the NodeClaim had a warning Event in the last minute. Only that Event says why
+// checkNoRecentFailure returns a Refusal if the NodeClaim had a warning Event in the last minute. Only that Event says why
 // Karpenter deleted the NodeClaim. The Refusal also delays the next attempt.
-func (p *Provider) recentFailure(ctx context.Context, claim string) error {
+func (p *Provider) checkNoRecentFailure(ctx context.Context, claimName string) error {
 	const retryAfter = time.Minute
-	selector := fields.Set{"involvedObject.kind": "NodeClaim", "involvedObject.name": claim, "type": corev1.EventTypeWarning}
+	selector := fields.Set{"involvedObject.kind": "NodeClaim", "involvedObject.name": claimName, "type": corev1.EventTypeWarning}
 	list, err := p.api.Resource(events).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {
 		return refuseIfDenied(err)
@@ -93,13 +87,13 @@ func (p *Provider) recentFailure(ctx context.Context, claim string) error {
 			return err
 		}
 		if time.Since(event.LastTimestamp.Time) < retryAfter {
-			return provider.Refusef("Karpenter could not launch NodeClaim %s: %s: %.*s", claim, event.Reason, provider.MaxQuoteLength, event.Message)
+			return provider.Refusef("Karpenter could not launch NodeClaim %s: %s: %.*s", claimName, event.Reason, provider.MaxQuoteLength, event.Message)
 		}
 	}
 	return nil
 }
 
-func (p *Provider) create(ctx context.Context, name, run string, like model.Machine) error {
+func (p *Provider) createNodeClaim(ctx context.Context, name, run string, like model.Machine) error {
 	pool, err := p.poolFor(ctx, like)
 	if err != nil {
 		return err
@@ -129,13 +123,13 @@ func (p *Provider) create(ctx context.Context, name, run string, like model.Mach
 func (p *Provider) poolFor(ctx context.Context, like model.Machine) (nodePool, error) {
 	name := cmp.Or(p.settings.NodePool, like.Labels[nodePoolLabel])
 	if name == "" {
-		return nodePool{}, notKarpentersError(like)
+		return nodePool{}, noNodeClaimError(like)
 	}
-	return p.pool(ctx, name)
+	return p.readUsablePool(ctx, name)
 }
 
-func (p *Provider) pool(ctx context.Context, name string) (nodePool, error) {
-	pool, err := typed[nodePool](nodePools).Get(ctx, p.api, "", name)
+func (p *Provider) readUsablePool(ctx context.Context, name string) (nodePool, error) {
+	pool, err := typedResource[nodePool](nodePools).Get(ctx, p.api, "", name)
 	switch {
 	case apierrors.IsNotFound(err):
 		return pool, provider.Refusef("there is no NodePool %s; set the provider's nodePool to the NodePool for new machines", name)
@@ -152,12 +146,12 @@ func (p *Provider) pool(ctx context.Context, name string) (nodePool, error) {
 func (p *Provider) Remove(ctx context.Context, _ string, machine model.Machine) error {
 	claim, err := p.nodeClaimOf(ctx, machine)
 	if err == nil && claim != nil {
-		err = p.delete(ctx, *claim)
+		err = p.deleteNodeClaim(ctx, *claim)
 	}
 	return refuseIfDenied(err)
 }
 
-func (p *Provider) delete(ctx context.Context, claim nodeClaim) error {
+func (p *Provider) deleteNodeClaim(ctx context.Context, claim nodeClaim) error {
 	err := p.api.Resource(nodeClaims).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &claim.UID}})
 	return kube.IgnoreNotFound(err)
 }
@@ -183,41 +177,41 @@ func (p *Provider) nodeClaimOf(ctx context.Context, machine model.Machine) (*nod
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(claims, func(claim nodeClaim) bool { return claim.matches(machine) }); i >= 0 {
-		return &claims[i], nil
+	if claim, found := lists.Find(claims, func(claim nodeClaim) bool { return claim.matches(machine) }); found {
+		return &claim, nil
 	}
 	node, err := p.api.Resource(nodes).Get(ctx, machine.Node, metav1.GetOptions{})
 	if err != nil || machine.UID != "" && node.GetUID() != machine.UID {
 		return nil, kube.IgnoreNotFound(err)
 	}
-	return nil, notKarpentersError(machine)
+	return nil, noNodeClaimError(machine)
 }
 
-func notKarpentersError(machine model.Machine) error {
+func noNodeClaimError(machine model.Machine) error {
 	return provider.Refusef("node %s has no NodeClaim, so it is not Karpenter's", machine.Node)
 }
 
 // Review refuses a machine that Karpenter could not remove or could not replace with a similar one.
-func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes []string, _ error) {
+func (p *Provider) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
-	pools := map[string]nodePool{}
+	var notes provider.Notes
+	pools := map[string]nodePool{} // By the name of the old machine's NodePool.
 	for _, machine := range machines {
 		if !slices.ContainsFunc(claims, func(claim nodeClaim) bool { return claim.matches(machine) }) {
-			return nil, notKarpentersError(machine)
+			return nil, noNodeClaimError(machine)
 		}
-		pool, read := pools[machine.Labels[nodePoolLabel]]
-		if !read {
+		pool, alreadyRead := pools[machine.Labels[nodePoolLabel]]
+		if !alreadyRead {
 			if pool, err = p.poolFor(ctx, machine); err != nil {
 				return nil, refuseIfDenied(err)
 			}
 			pools[machine.Labels[nodePoolLabel]] = pool
-			if limit := pool.reachedLimit(); limit != "" {
-				notes = append(notes, fmt.Sprintf("NodePool %s has reached its limit of %s, so no machine can be added until the limit is raised or a node is removed.",
-					pool.Name, limit))
-			}
+			limit := pool.reachedLimit()
+			notes.AddIf(limit != "", "NodePool %s has reached its limit of %s, "+
+				"so no machine can be added until the limit is raised or a node is removed.", pool.Name, limit)
 		}
 		if _, err := p.settings.newNodeClaim(pool, machine); err != nil {
 			return nil, err
@@ -230,7 +224,7 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes 
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err == nil && p.settings.NodePool != "" {
-		_, err = p.pool(ctx, p.settings.NodePool)
+		_, err = p.readUsablePool(ctx, p.settings.NodePool)
 	}
 	return provider.ProbeResult{
 		Checked:    "listed " + wording.Count(len(claims), "NodeClaim"),
@@ -243,7 +237,7 @@ func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
 // ResumeAutoscaling deletes the run's NodeClaims whose nodes never joined. It removes Decant's annotations from the
-// others, so that Karpenter can disrupt them as usual.
+// run's other NodeClaims, so that Karpenter can disrupt their nodes as usual.
 func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
@@ -254,7 +248,7 @@ func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
 			continue
 		}
 		if claim.Status.NodeName == "" {
-			err = p.delete(ctx, claim)
+			err = p.deleteNodeClaim(ctx, claim)
 		} else {
 			err = p.removeAnnotations(ctx, claim)
 		}
@@ -265,7 +259,8 @@ func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
 	return nil
 }
 
-// removeAnnotations patches the Node before the NodeClaim, because a retry finds the Node by the NodeClaim's annotation.
+// removeAnnotations patches the Node before the NodeClaim, because a retry finds the Node only while the NodeClaim
+// still has Decant's annotation.
 func (p *Provider) removeAnnotations(ctx context.Context, claim nodeClaim) error {
 	annotations := map[string]any{createdByAnnotation: nil}
 	if claim.Annotations[setDoNotDisruptAnnotation] != "" {

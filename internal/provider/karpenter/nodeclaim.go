@@ -26,8 +26,8 @@ type templateSpec struct {
 }
 
 // newNodeClaim builds an unnamed NodeClaim from the NodePool's current template, restricted to the machine's zone and
-// size. The NodeClaim has the labels, the owner and the hash with which Karpenter counts it as part of the NodePool and
-// later detects drift.
+// instance type. The NodeClaim has the labels, the owner and the hash that Karpenter needs to count it as part of the
+// NodePool, and later to detect drift.
 func (s Settings) newNodeClaim(pool nodePool, like model.Machine) (*unstructured.Unstructured, error) {
 	var template templateSpec
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(pool.Spec.Template.Spec, &template); err != nil {
@@ -65,16 +65,16 @@ func (s Settings) newNodeClaim(pool nodePool, like model.Machine) (*unstructured
 	}
 
 	claim := &unstructured.Unstructured{Object: map[string]any{"spec": spec}}
-	claim.SetGroupVersionKind(version.WithKind("NodeClaim"))
+	claim.SetGroupVersionKind(groupVersion.WithKind("NodeClaim"))
 	claim.SetLabels(labels)
 	claim.SetAnnotations(annotations)
-	claim.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: version.String(), Kind: "NodePool", Name: pool.Name, UID: pool.UID}})
+	claim.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: groupVersion.String(), Kind: "NodePool", Name: pool.Name, UID: pool.UID}})
 	return claim, nil
 }
 
 // narrowRequirements requires the old machine's zone, capacity type, instance type and user-defined labels, as far as
-// the NodePool still allows them. Otherwise Karpenter would launch the cheapest machine in any zone, because no pod
-// tells it what is needed.
+// the NodePool still allows them. Otherwise Karpenter would launch the cheapest machine in any zone, because it has no
+// pod from which to derive the requirements.
 func (s Settings) narrowRequirements(pool string, requirements []corev1.NodeSelectorRequirement, like model.Machine) ([]corev1.NodeSelectorRequirement, error) {
 	anyUnmet := func(applies func(key string) bool) bool {
 		return slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return applies(r.Key) && !meetsRequirement(like, r) })
@@ -85,11 +85,11 @@ func (s Settings) narrowRequirements(pool string, requirements []corev1.NodeSele
 		narrowed = append(narrowed, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values})
 	}
 	for _, key := range slices.Sorted(maps.Keys(like.Labels)) {
-		required := slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return r.Key == key })
+		poolHasRequirement := slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return r.Key == key })
 		switch excluded := anyUnmet(func(other string) bool { return other == key }); {
 		case key == corev1.LabelTopologyZone && excluded:
 			return nil, provider.Refusef("NodePool %s does not allow the zone %s of node %s", pool, like.Zone, like.Node)
-		case !excluded && (key == corev1.LabelTopologyZone || key == capacityTypeLabel || required && isUserLabel(key)):
+		case !excluded && (key == corev1.LabelTopologyZone || key == capacityTypeLabel || poolHasRequirement && isUserLabel(key)):
 			require(key, like.Labels[key])
 		}
 	}
@@ -118,7 +118,8 @@ func meetsRequirement(machine model.Machine, requirement corev1.NodeSelectorRequ
 	if operators == nil {
 		operators = append(operators, requirement.Operator)
 	}
-	for _, requirement.Operator = range operators {
+	for _, operator := range operators { // The machine has to match only one of the terms.
+		requirement.Operator = operator
 		terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}})
 	}
 	// A malformed requirement matches nothing.

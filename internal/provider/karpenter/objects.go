@@ -18,11 +18,11 @@ import (
 )
 
 var (
-	version    = schema.GroupVersion{Group: "karpenter.sh", Version: "v1"}
-	nodeClaims = version.WithResource("nodeclaims")
-	nodePools  = version.WithResource("nodepools")
-	nodes      = corev1.SchemeGroupVersion.WithResource("nodes")
-	events     = corev1.SchemeGroupVersion.WithResource("events")
+	groupVersion = schema.GroupVersion{Group: "karpenter.sh", Version: "v1"}
+	nodeClaims   = groupVersion.WithResource("nodeclaims")
+	nodePools    = groupVersion.WithResource("nodepools")
+	nodes        = corev1.SchemeGroupVersion.WithResource("nodes")
+	events       = corev1.SchemeGroupVersion.WithResource("events")
 )
 
 const (
@@ -81,20 +81,20 @@ func (p nodePool) reachedLimit() string {
 	return ""
 }
 
-func typed[T any](resource schema.GroupVersionResource) kube.CustomResource[T] {
+func typedResource[T any](resource schema.GroupVersionResource) kube.CustomResource[T] {
 	return kube.CustomResource[T]{Group: resource.Group, Name: resource.Resource, Versions: []string{resource.Version}}
 }
 
 func listNodeClaims(ctx context.Context, api dynamic.Interface) ([]nodeClaim, error) {
-	claims, err := typed[nodeClaim](nodeClaims).List(ctx, api, "")
+	claims, err := typedResource[nodeClaim](nodeClaims).List(ctx, api, "")
 	if apierrors.IsNotFound(err) {
 		return nil, provider.Refusef("this cluster does not serve %s, which Karpenter 1.0 and later have", nodeClaims.GroupResource())
 	}
 	return claims, err
 }
 
-// refuseIfDenied turns a Forbidden or Invalid error into a Refusal. It may be used only while the call has changed
-// nothing.
+// refuseIfDenied turns a Forbidden or Invalid error into a Refusal. A Refusal promises that the provider's call had no
+// effect, so it may be used only before the call's first successful write.
 func refuseIfDenied(err error) error {
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		return provider.Refusef("%v", err)

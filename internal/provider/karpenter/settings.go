@@ -3,8 +3,9 @@ package karpenter
 import (
 	"fmt"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/decant/decant/internal/kube"
 )
 
 // Settings is the provider's section of the worker's configuration. All fields are optional.
@@ -29,13 +30,9 @@ func (s Settings) validate() error {
 
 // Permissions lists the Kubernetes permissions that the provider needs in addition to the worker's permissions on
 // nodes.
-func Permissions() []authorizationv1.ResourceAttributes {
-	list := []authorizationv1.ResourceAttributes{
+func Permissions() []kube.Permission {
+	return append([]kube.Permission{
 		{Group: nodePools.Group, Resource: nodePools.Resource, Verb: "get"},
 		{Resource: events.Resource, Verb: "list"},
-	}
-	for _, verb := range []string{"get", "list", "create", "patch", "delete"} {
-		list = append(list, authorizationv1.ResourceAttributes{Group: nodeClaims.Group, Resource: nodeClaims.Resource, Verb: verb})
-	}
-	return list
+	}, kube.Permissions("", nodeClaims.Group, nodeClaims.Resource, "get", "list", "create", "patch", "delete")...)
 }

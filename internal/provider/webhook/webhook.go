@@ -43,10 +43,10 @@ type Settings struct {
 // Webhook passes each call to the user's service. Its errors never contain the URL or the token, because either may be
 // secret.
 type Webhook struct {
-	settings Settings
-	base     *url.URL
-	nodes    labels.Selector
-	client   *retryablehttp.Client
+	settings     Settings
+	base         *url.URL
+	nodeSelector labels.Selector
+	client       *retryablehttp.Client
 }
 
 var (
@@ -79,7 +79,7 @@ func New(settings Settings) (*Webhook, error) {
 	client.HTTPClient.Timeout = callTimeout
 	client.HTTPClient.Transport = &telemetry.Transport{Next: client.HTTPClient.Transport, Describe: describeRequest, Propagate: true}
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Webhook{settings: settings, base: base, nodes: nodes, client: client}, nil
+	return &Webhook{settings: settings, base: base, nodeSelector: nodes, client: client}, nil
 }
 
 // describeRequest describes a request for tracing. It includes only the host and the last part of the path, because the
@@ -128,8 +128,8 @@ func (w *Webhook) Reboot(ctx context.Context, key string, machine model.Machine)
 	return err
 }
 
-// State asks for the machine's state. Only the explicit answer "gone" counts as Gone, because a 404 may come from any
-// proxy on the way.
+// State asks for the machine's state. Only the explicit answer "gone" counts as Gone, because a 404 may come from a
+// proxy and not from the service.
 func (w *Webhook) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	answer, err := w.call(ctx, "state", "", request{Machine: &machine})
 	if err != nil {
@@ -142,7 +142,7 @@ func (w *Webhook) State(ctx context.Context, machine model.Machine) (provider.St
 }
 
 func (w *Webhook) call(ctx context.Context, verb, key string, body request) (reply, error) {
-	token, err := w.token()
+	token, err := w.readToken()
 	if err != nil {
 		return reply{}, err
 	}
@@ -184,18 +184,18 @@ func (w *Webhook) post(ctx context.Context, verb, key, token string, body reques
 	if err != nil {
 		return reply{}, err
 	}
-	call, err := retryablehttp.NewRequestWithContext(ctx, http.MethodPost, w.base.JoinPath(verb).String(), encoded)
+	httpRequest, err := retryablehttp.NewRequestWithContext(ctx, http.MethodPost, w.base.JoinPath(verb).String(), encoded)
 	if err != nil {
 		return reply{}, err
 	}
-	call.Header.Set("Content-Type", "application/json")
+	httpRequest.Header.Set("Content-Type", "application/json")
 	if key != "" {
-		call.Header.Set("Idempotency-Key", key)
+		httpRequest.Header.Set("Idempotency-Key", key)
 	}
 	if token != "" {
-		call.Header.Set("Authorization", "Bearer "+token)
+		httpRequest.Header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := w.client.Do(call)
+	response, err := w.client.Do(httpRequest)
 	if response == nil {
 		return reply{}, err
 	}
@@ -206,8 +206,8 @@ func (w *Webhook) post(ctx context.Context, verb, key, token string, body reques
 	return answer, nil
 }
 
-// token reads the token file. It is read for each call, so that the token can be rotated during an upgrade.
-func (w *Webhook) token() (string, error) {
+// readToken reads the token file. It is read for each call, so that the token can be rotated during an upgrade.
+func (w *Webhook) readToken() (string, error) {
 	if w.settings.TokenFile == "" {
 		return "", nil
 	}
