@@ -63,7 +63,8 @@ func newAPI(settings Settings) (v1.API, error) {
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	return v1.NewAPI(&client{base: base, tokenFile: settings.TokenFile, transport: &telemetry.Transport{Next: transport, Describe: describeRequest}}), nil
+	traced := &telemetry.Transport{Next: transport, Describe: describeRequest}
+	return v1.NewAPI(&client{base: base, tokenFile: settings.TokenFile, transport: traced}), nil
 }
 
 // describeRequest describes a request for its span. It leaves out the configured path and query, which may contain a

@@ -8,9 +8,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	v1 "github.com/prometheus/client_golang/api/prometheus/v1"
+	"github.com/prometheus/common/model"
 
 	"github.com/decant/decant/internal/gate"
 )
@@ -74,4 +78,98 @@ func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 		}
 	}
 	return nil, nil
+}
+
+// rule is an alerting rule with the evaluation interval of its group.
+type rule struct {
+	v1.AlertingRule
+	interval time.Duration
+}
+
+// matchingRules returns the alerting rules that could raise a matching alert. Each rule keeps only its matching alerts.
+func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
+	var rules []rule
+	alertingRules := 0
+	for _, group := range groups {
+		for _, anyRule := range group.Rules {
+			r, isAlerting := anyRule.(v1.AlertingRule)
+			if !isAlerting {
+				continue
+			}
+			if slices.Contains(r.Alerts, nil) {
+				return nil, requestError("rules", errNotPrometheus)
+			}
+			alertingRules++
+			r.Alerts = slices.DeleteFunc(r.Alerts, func(a *v1.Alert) bool { return !match.matches(a.Labels) })
+			if len(r.Alerts) > 0 || match.mayMatch(fixedLabels(r)) {
+				rules = append(rules, rule{r, time.Duration(group.Interval * float64(time.Second))})
+			}
+		}
+	}
+	switch {
+	case alertingRules == 0:
+		return nil, errors.New("the Prometheus server has no alerting rules, so nothing could fire: point url at the server that evaluates them")
+	case len(rules) == 0:
+		return nil, errors.New("no alerting rule in Prometheus can raise an alert that fits match: check its spelling")
+	}
+	return rules, nil
+}
+
+// fixedLabels returns the labels that every alert of the rule has. An alert's other labels come from series and templates.
+func fixedLabels(r v1.AlertingRule) model.LabelSet {
+	fixed := r.Labels.Clone()
+	maps.DeleteFunc(fixed, func(_ model.LabelName, value model.LabelValue) bool { return strings.Contains(string(value), "{{") })
+	fixed[model.AlertNameLabel] = model.LabelValue(r.Name)
+	return fixed
+}
+
+// checkCanFire returns an error if the rule might not be firing even though its condition is true. serverStart is zero
+// if the server's start time is unknown.
+func (r rule) checkCanFire(serverStart time.Time) error {
+	// Scrapes are assumed to be about as frequent as evaluations, and at most a minute apart.
+	scrapeInterval := min(r.interval, time.Minute)
+	switch {
+	case r.Health == v1.RuleHealthBad:
+		return fmt.Errorf("the rule %.100q fails in Prometheus, so it cannot fire: repair it, or exclude it with match", r.Name)
+	case r.Health != v1.RuleHealthGood:
+		return fmt.Errorf("the rule %.100q has not been evaluated since Prometheus loaded it", r.Name)
+	case !serverStart.IsZero() && r.LastEvaluation.Before(serverStart.Add(2*scrapeInterval)):
+		return fmt.Errorf("the Prometheus server has just started, and the rule %.100q may not have seen fresh data yet", r.Name)
+	}
+	for _, a := range r.Alerts {
+		switch {
+		case a.State != v1.AlertStatePending && a.State != v1.AlertStateInactive:
+			return fmt.Errorf("an alert of the rule %.100q is in a state that Decant does not know", r.Name)
+		// A restart turns firing alerts into pending ones, so an alert that became pending soon after the start may
+		// have been firing before. The margin allows for the time in which Prometheus replays its write-ahead log.
+		case a.State == v1.AlertStatePending && !serverStart.IsZero() && a.ActiveAt.Before(serverStart.Add(r.interval+10*scrapeInterval)):
+			return fmt.Errorf("the alert %.100q has been pending since Prometheus started, and may have been firing before", r.Name)
+		}
+	}
+	return nil
+}
+
+func describeFiring(rules []rule) []string {
+	var descriptions []string
+	for _, r := range rules {
+		for _, a := range r.Alerts {
+			if a.State == v1.AlertStateFiring {
+				descriptions = append(descriptions, describeAlert(r.Name, a.Labels))
+			}
+		}
+	}
+	return descriptions
+}
+
+func describeAlert(name string, labels model.LabelSet) string {
+	var pairs []string
+	for _, label := range slices.Sorted(maps.Keys(labels)) {
+		if label != model.AlertNameLabel {
+			pairs = append(pairs, fmt.Sprintf("%s=%q", label, labels[label]))
+		}
+	}
+	if len(pairs) == 0 {
+		return name
+	}
+	return name + "{" + strings.Join(pairs, ",") + "}"
 }

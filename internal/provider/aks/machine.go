@@ -144,3 +144,11 @@ func (s Settings) vmIDOf(machine model.Machine) (vmID, error) {
 	}
 	return id, nil
 }
+
+// MachineState identifies a machine only by a provider id in this subscription, and never by the machine's name.
+func (a *AKS) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
+	if _, err := a.settings.vmIDOf(machine); err == nil {
+		return a.State(ctx, machine)
+	}
+	return provider.Foreign, nil
+}

@@ -83,8 +83,8 @@ func (p pool) checkCanAdd(zoneLabel string) error {
 		return provider.Refusef("node pool %s has the autoscaler on, so Decant cannot set its count: turn the autoscaler off until the upgrade has ended",
 			p.Name)
 	case p.ScaleDownMode == "Deallocate":
-		return provider.Refusef("node pool %s has the scale-down mode Deallocate, in which a higher count may start an old machine: set the mode to Delete",
-			p.Name)
+		return provider.Refusef("node pool %s has the scale-down mode Deallocate, in which a higher count may start an old machine: "+
+			"set the mode to Delete", p.Name)
 	case p.PowerState.Code == "Stopped":
 		return provider.Refusef("node pool %s is stopped: start it", p.Name)
 	case p.isUpgrading():

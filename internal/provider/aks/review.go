@@ -2,6 +2,7 @@ package aks
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 )
 
 // Review checks that each machine is in the cluster and has a suitable new pool. It reads the cluster once, and lists
@@ -46,8 +48,8 @@ func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, e
 	}
 	for _, oldPool := range slices.Sorted(maps.Keys(removalsByPool)) {
 		if pool, _ := cluster.pool(oldPool); pool.Mode == "System" && removalsByPool[oldPool] == len(machinesByPool[oldPool]) && !growing[oldPool] {
-			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot be removed: make another pool a system pool, and make this one a user pool",
-				oldPool)
+			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot be removed: "+
+				"make another pool a system pool, and make this one a user pool", oldPool)
 		}
 	}
 	return cluster.reviewNotes(growing, removalsByPool), nil
@@ -90,4 +92,24 @@ func (c cluster) reviewNotes(growing map[string]bool, removalsByPool map[string]
 	notes.AddIf(osChannel == "NodeImage" || osChannel == "SecurityPatch",
 		"The cluster's node OS upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.", osChannel)
 	return notes
+}
+
+// Probe reads the cluster, and lists the machines of each new pool.
+func (a *AKS) Probe(ctx context.Context) (provider.ProbeResult, error) {
+	cluster, err := a.api.readCluster(ctx)
+	if err != nil {
+		return provider.ProbeResult{}, err
+	}
+	for _, zone := range slices.Sorted(maps.Keys(a.settings.NewPools)) {
+		if err := cluster.checkCanAdd(a.settings.NewPools[zone], zone); err != nil {
+			return provider.ProbeResult{}, err
+		}
+		if _, err := a.api.listMachineNames(ctx, a.settings.NewPools[zone]); err != nil {
+			return provider.ProbeResult{}, err
+		}
+	}
+	return provider.ProbeResult{
+		Checked:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, wording.Enumerate(a.settings.newPools())),
+		NotChecked: "the permissions to read scale sets, change pools and delete machines",
+	}, nil
 }

@@ -176,11 +176,11 @@ func (r scaleUp) failureRefusal(p pool) error {
 	if r.Cause == "" {
 		return nil
 	}
-	return provider.Refusef("node pool %s could not get another machine (%s), and Decant keeps trying; see the cluster's activity log in Azure for details",
-		p.Name, r.Cause)
+	return provider.Refusef("node pool %s could not get another machine (%s), and Decant keeps trying; "+
+		"see the cluster's activity log in Azure for details", p.Name, r.Cause)
 }
 
 func unfinishedOperationError(p pool) error {
-	return provider.Refusef("node pool %s is in the state %s, and changing it would resume its unfinished operation, which may drain its nodes: finish or fix that operation in AKS first",
-		p.Name, p.ProvisioningState)
+	return provider.Refusef("node pool %s is in the state %s, and changing it would resume its unfinished operation, which may drain its nodes: "+
+		"finish or fix that operation in AKS first", p.Name, p.ProvisioningState)
 }

@@ -109,8 +109,8 @@ func (g *group) checkCanLaunch(like model.Machine) error {
 	case g.LaunchConfigurationName != nil:
 		return provider.Refusef("%s has a launch configuration, from which AWS cannot launch into a chosen zone: give it a launch template", g)
 	case g.mixesPurchaseTypes():
-		return provider.Refusef("%s mixes On-Demand and Spot instances, and AWS launches into a chosen zone only from a group that is all one or all the other: "+
-			"set its OnDemandPercentageAboveBaseCapacity to 100", g)
+		return provider.Refusef("%s mixes On-Demand and Spot instances, and AWS launches into a chosen zone only from a group "+
+			"that is all one or all the other: set its OnDemandPercentageAboveBaseCapacity to 100", g)
 	case like.Zone == "" && len(g.AvailabilityZones) > 1:
 		return provider.Refusef("%s has no zone label, and %s spans several zones: label the node with topology.kubernetes.io/zone", like.Node, g)
 	case like.Zone != "" && !slices.Contains(g.AvailabilityZones, like.Zone):

@@ -18,9 +18,9 @@ import (
 // The AZRebalance process balances a group's zones by terminating instances of its own choice. Decant therefore
 // suspends the process while any run works on the group.
 //
-// Tags have no compare-and-swap. So a run first writes a tag that says what it needs. It then repeatedly reads and
-// changes the group until the suspension agrees with the tags of all runs. The last run to change the group is also the
-// last to read it, and so corrects the result of any race.
+// Tags have no compare-and-swap. So a run first writes a tag that says whether the run needs the suspension. The run
+// then repeatedly reads and changes the group until the suspension agrees with the tags of all runs. The last run to
+// change the group is also the last to read the group, and so corrects the result of any race.
 
 const (
 	azRebalance = "AZRebalance"
@@ -80,8 +80,8 @@ func (g *group) becameUnbalanced() bool {
 // checkRebalanceSuspended is called before every change of size, because somebody may have resumed AZRebalance.
 func (g *group) checkRebalanceSuspended() error {
 	if g.canRebalance() {
-		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`",
-			g, g.name, azRebalance)
+		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: "+
+			"run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`", g, g.name, azRebalance)
 	}
 	return nil
 }
@@ -182,7 +182,8 @@ func (a *AWS) resumeRebalance(ctx context.Context, g *group) error {
 			return err
 		}
 		if config == nil {
-			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate an instance: balance the zones, or resume the process yourself, or delete the group's tag %s to leave the process suspended",
+			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate an instance: "+
+				"balance the zones, or resume the process yourself, or delete the group's tag %s to leave the process suspended",
 				g, g.zoneSkew(), azRebalance, suspensionTags[0])
 		}
 	}

@@ -2,6 +2,7 @@ package clusterapi
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -9,6 +10,7 @@ import (
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 )
 
 // Review checks that the affected MachineDeployments can be scaled. It makes three requests, however many machines
@@ -84,4 +86,21 @@ func (s Settings) notesOn(d deployment, ownMachines []machine) (notes provider.N
 	notes.AddIf(!s.Hook && slices.ContainsFunc(liveAndTemplate, machine.hasPreDrainHook),
 		"MachineDeployment %s has Decant's pre-drain hook, which blocks every removal unless a provider has hook: true.", d.Name)
 	return notes
+}
+
+// Probe reviews the MachineDeployments that addTo names.
+func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
+	notes, err := p.reviewDeployments(ctx, func(deployments []deployment, _ []machine) ([]string, error) {
+		for _, name := range p.settings.AddTo {
+			if firstOrNil(deployments, func(d deployment) bool { return d.Name == name }) == nil {
+				return nil, p.settings.missingDeploymentError(name)
+			}
+		}
+		return p.settings.AddTo, nil
+	})
+	return provider.ProbeResult{
+		Checked: fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s",
+			p.settings.Namespace, p.settings.Cluster, wording.Enumerate(p.settings.AddTo)),
+		NotChecked: "scaling them, and deleting Machines", Warnings: notes,
+	}, err
 }

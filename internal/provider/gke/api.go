@@ -1,10 +1,13 @@
 package gke
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -14,7 +17,9 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/container/v1"
 	"google.golang.org/api/googleapi"
+	"google.golang.org/api/option"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/backoff"
 	"github.com/decant/decant/internal/telemetry"
@@ -163,3 +168,118 @@ func (a *api) runOperation(ctx context.Context, g group, action string, start fu
 }
 
 func instancePath(zone, name string) string { return "zones/" + zone + "/instances/" + name }
+
+// clients has a function for each request that Decant sends to Google. The functions capture the SDK's services, which
+// must never be stored in a field or an interface: the linker keeps every method of a type that reflection can reach, and
+// the methods of compute.Service would add over 10 MB to the program.
+type clients struct {
+	getCluster       func(ctx context.Context) (*container.Cluster, error)
+	getGroup         func(ctx context.Context, g group) (*compute.InstanceGroupManager, error)
+	listInstances    func(ctx context.Context, g group, pageToken string) (*compute.InstanceGroupManagersListManagedInstancesResponse, error)
+	getInstance      func(ctx context.Context, zone, name string) (*compute.Instance, error)
+	createInstance   func(ctx context.Context, g group, name string) (*compute.Operation, error)
+	deleteInstance   func(ctx context.Context, g group, name, requestID string) (*compute.Operation, error)
+	waitForOperation func(ctx context.Context, zone, name string) (*compute.Operation, error)
+}
+
+func newClients(ctx context.Context, settings Settings, httpClient *http.Client) (*clients, error) {
+	computeService, err := compute.NewService(ctx, option.WithHTTPClient(httpClient),
+		option.WithEndpoint(cmp.Or(settings.ComputeEndpoint, "https://compute.googleapis.com")+"/compute/v1/"))
+	if err != nil {
+		return nil, err
+	}
+	containerService, err := container.NewService(ctx, option.WithHTTPClient(httpClient),
+		option.WithEndpoint(cmp.Or(settings.ContainerEndpoint, "https://container.googleapis.com")+"/"))
+	if err != nil {
+		return nil, err
+	}
+	project, groups := settings.Project, computeService.InstanceGroupManagers
+	return &clients{
+		getCluster: func(ctx context.Context) (*container.Cluster, error) {
+			return containerService.Projects.Locations.Clusters.Get(settings.clusterPath()).Context(ctx).Do()
+		},
+		getGroup: func(ctx context.Context, g group) (*compute.InstanceGroupManager, error) {
+			return groups.Get(project, g.zone, g.name).Context(ctx).Do()
+		},
+		listInstances: func(ctx context.Context, g group, pageToken string) (*compute.InstanceGroupManagersListManagedInstancesResponse, error) {
+			list := groups.ListManagedInstances(project, g.zone, g.name).Context(ctx)
+			if pageToken != "" {
+				list.PageToken(pageToken)
+			}
+			return list.Do()
+		},
+		getInstance: func(ctx context.Context, zone, name string) (*compute.Instance, error) {
+			return computeService.Instances.Get(project, zone, name).Context(ctx).Do()
+		},
+		createInstance: func(ctx context.Context, g group, name string) (*compute.Operation, error) {
+			body := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: []*compute.PerInstanceConfig{{Name: name}}}
+			return groups.CreateInstances(project, g.zone, g.name, body).Context(ctx).Do()
+		},
+		deleteInstance: func(ctx context.Context, g group, name, requestID string) (*compute.Operation, error) {
+			body := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: []string{instancePath(g.zone, name)}}
+			body.SkipInstancesOnValidationError = true // Otherwise an instance that is already being deleted fails the operation.
+			return groups.DeleteInstances(project, g.zone, g.name, body).RequestId(requestID).Context(ctx).Do()
+		},
+		waitForOperation: func(ctx context.Context, zone, name string) (*compute.Operation, error) {
+			return computeService.ZoneOperations.Wait(project, zone, name).Context(ctx).Do()
+		},
+	}, nil
+}
+
+// wrapError adds the action to an error. The result is a Refusal if Google rejected the request. The body of a response
+// that did not come from Google is left out, because a proxy may echo the request and its token.
+func wrapError(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if denied, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		status := denied.Response.StatusCode
+		if status == http.StatusBadRequest || status == http.StatusUnauthorized {
+			return provider.Refusef("%s: Google does not accept the worker's credentials", action)
+		}
+		return fmt.Errorf("%s: the request for a token was answered with %d", action, status)
+	}
+	response, ok := errors.AsType[*googleapi.Error](err)
+	if !ok {
+		return fmt.Errorf("%s: %w", action, err)
+	}
+	message := fmt.Sprintf("%s: %d %.*s", action, response.Code, provider.MaxQuoteLength, cmp.Or(response.Message, http.StatusText(response.Code)))
+	if _, throttled := isThrottled(err); throttled || response.Message == "" || response.Code/100 != 4 || hasReason(response, "resourceNotReady") {
+		return errors.New(message)
+	}
+	return &provider.Refusal{Message: message}
+}
+
+// isThrottled reports whether a request was throttled. It checks the reason too, because Compute Engine throttles with
+// status 403.
+func isThrottled(err error) (time.Duration, bool) {
+	response, ok := errors.AsType[*googleapi.Error](err)
+	if !ok {
+		return 0, false
+	}
+	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After")) // The header is usually missing.
+	throttled := response.Code == http.StatusTooManyRequests || hasReason(response, "rateLimitExceeded", "userRateLimitExceeded")
+	return time.Duration(seconds) * time.Second, throttled
+}
+
+func hasReason(response *googleapi.Error, reasons ...string) bool {
+	return slices.ContainsFunc(response.Errors, func(item googleapi.ErrorItem) bool { return slices.Contains(reasons, item.Reason) })
+}
+
+// operationError returns the error of a finished operation, or nil if the operation succeeded.
+func operationError(action string, operation *compute.Operation) error {
+	if operation.Error == nil {
+		return nil
+	}
+	causes := lists.Map(operation.Error.Errors, func(cause *compute.OperationErrorErrors) string { return cause.Code + ": " + cause.Message })
+	message := fmt.Sprintf("%s: %.*s", action, provider.MaxQuoteLength, strings.Join(causes, "; "))
+	if isInconclusive(operation) {
+		return errors.New(message)
+	}
+	return &provider.Refusal{Message: message}
+}
+
+// isInconclusive reports whether a failed operation may have taken effect anyway.
+func isInconclusive(failed *compute.Operation) bool {
+	return slices.ContainsFunc(failed.Error.Errors, func(e *compute.OperationErrorErrors) bool { return strings.Contains(e.Code, "INTERNAL_ERROR") })
+}

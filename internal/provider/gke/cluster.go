@@ -73,8 +73,8 @@ func (c cluster) groupToGrow(like model.Machine) (group, error) {
 		return group{}, provider.Refusef("node pool %s is not in zone %s, where %s is: add that zone to its node locations",
 			name, like.Zone, like.Node)
 	case len(groups) > 1:
-		return group{}, provider.Refusef("node pool %s has %d instance groups in zone %s, as it does during a blue-green upgrade: let that upgrade finish first",
-			name, len(groups), like.Zone)
+		return group{}, provider.Refusef("node pool %s has %d instance groups in zone %s, as it does during a blue-green upgrade: "+
+			"let that upgrade finish first", name, len(groups), like.Zone)
 	}
 	return groups[0], nil
 }

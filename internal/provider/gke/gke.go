@@ -4,11 +4,14 @@
 package gke
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base32"
 	"errors"
 	"fmt"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -137,8 +140,8 @@ func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) err
 // first attempt.
 func (g *GKE) retryRemoval(ctx context.Context, found instanceView, firstAttempt *compute.Operation) error {
 	if found.instance != nil && !isNotAfter(found.instance.CreationTimestamp, firstAttempt.InsertTime) {
-		return provider.Refusef("instance %s may be a newer VM than the one that Decant first tried to delete: check that it has no data that you need, and delete it from group %s yourself",
-			found.name, found.group.name)
+		return provider.Refusef("instance %s may be a newer VM than the one that Decant first tried to delete: "+
+			"check that it has no data that you need, and delete it from group %s yourself", found.name, found.group.name)
 	}
 	secondAttempt, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewString())
 	if err != nil {
@@ -219,4 +222,61 @@ func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instance
 		}
 	}
 	return found, err
+}
+
+// MachineState identifies a machine only by a provider id in this project. Given a node without a provider id, State
+// would search for the node's name, and report the machine as Gone.
+func (g *GKE) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
+	if _, err := g.settings.locationOf(machine); err == nil && machine.ProviderID != "" {
+		return g.State(ctx, machine)
+	}
+	return provider.Foreign, nil
+}
+
+// Settings is the provider's section of the worker's configuration.
+type Settings struct {
+	Project string `json:"project"`
+	// Location is the cluster's region or zone.
+	Location string `json:"location"`
+	Cluster  string `json:"cluster"`
+	// NewPool is the node pool to which machines are added.
+	NewPool string `json:"newPool"`
+	// The endpoints override https://compute.googleapis.com and https://container.googleapis.com.
+	ComputeEndpoint   string `json:"computeEndpoint"`
+	ContainerEndpoint string `json:"containerEndpoint"`
+}
+
+var (
+	namePattern = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)
+	// Old projects have a domain in their id.
+	projectPattern = regexp.MustCompile(`^([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]*$`)
+)
+
+func (s Settings) validate() error {
+	if !projectPattern.MatchString(s.Project) {
+		return fmt.Errorf("project must be a project's id, not its name or number; it is %q", s.Project)
+	}
+	return cmp.Or(
+		validateName("location", s.Location), validateName("cluster", s.Cluster), validateName("newPool", s.NewPool),
+		validateEndpoint("computeEndpoint", s.ComputeEndpoint), validateEndpoint("containerEndpoint", s.ContainerEndpoint),
+	)
+}
+
+func validateName(field, name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%s must be a name of lowercase letters, digits and hyphens; it is %q", field, name)
+	}
+	return nil
+}
+
+func validateEndpoint(field, endpoint string) error {
+	u, err := url.Parse(endpoint)
+	if endpoint == "" || err == nil && u.Host != "" && (endpoint == "https://"+u.Host || endpoint == "http://"+u.Host) {
+		return nil
+	}
+	return fmt.Errorf("%s must be a scheme and a host, such as https://host, with nothing after it", field)
+}
+
+func (s Settings) clusterPath() string {
+	return fmt.Sprintf("projects/%s/locations/%s/clusters/%s", s.Project, s.Location, s.Cluster)
 }

@@ -246,3 +246,15 @@ func TestCleanUpRunKeepsTheJobsOfOtherRuns(t *testing.T) {
 	require.Len(t, f.jobs(), 1)
 	require.Equal(t, "run-10", f.jobs()[0].Labels["decant/run"])
 }
+
+func TestAProbeOnlyListsJobs(t *testing.T) {
+	f := newFixture(t)
+	_, err := f.Probe(t.Context())
+	require.NoError(t, err)
+	require.Len(t, f.client.Actions(), 1)
+	require.True(t, f.client.Actions()[0].Matches("list", "jobs"))
+
+	f.client.PrependReactor("list", "jobs", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("forbidden") })
+	_, err = f.Probe(t.Context())
+	require.EqualError(t, err, "listing the Jobs in namespace ops: forbidden")
+}

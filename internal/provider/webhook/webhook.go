@@ -217,3 +217,36 @@ func (w *Webhook) readToken() (string, error) {
 	}
 	return strings.TrimSpace(string(token)), nil
 }
+
+// MachineState trusts the answer "gone" only for a node that a configured nodeSelector matches, because a service also
+// answers "gone" for a machine that it never managed.
+func (w *Webhook) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
+	if !w.nodeSelector.Matches(labels.Set(machine.Labels)) {
+		return provider.Foreign, nil
+	}
+	state, err := w.State(ctx, machine)
+	if state == provider.Gone && w.nodeSelector.Empty() {
+		return provider.Foreign, nil
+	}
+	return state, err
+}
+
+// placeholderMachine does not exist, so even a service that treats every call as a command has nothing to act on.
+var placeholderMachine = model.Machine{Node: "decant-doctor-no-such-node"}
+
+// Probe calls /state, which is the protocol's only read.
+func (w *Webhook) Probe(ctx context.Context) (provider.ProbeResult, error) {
+	state, err := w.State(ctx, placeholderMachine)
+	if err != nil {
+		return provider.ProbeResult{}, err
+	}
+	result := provider.ProbeResult{Checked: "the webhook answers /state", NotChecked: "/add and /remove"}
+	if w.Action() == model.MachineReboot {
+		result.NotChecked = "/reboot"
+	}
+	if state != provider.Gone {
+		result.Warnings = []string{fmt.Sprintf("The webhook reports the nonexistent machine %s as %s, but the protocol requires gone.",
+			placeholderMachine.Node, state)}
+	}
+	return result, nil
+}

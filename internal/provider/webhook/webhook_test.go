@@ -165,3 +165,47 @@ func TestNoCallIsMadeWithoutTheConfiguredToken(t *testing.T) {
 	require.ErrorContains(t, hook.Remove(t.Context(), "k", machine), "reading the webhook's token")
 	require.Empty(t, service.received())
 }
+
+func TestGoneIsTrustedOnlyForNodesThatMatchTheSelector(t *testing.T) {
+	for _, c := range []struct {
+		selector   string
+		says, want provider.State
+		calls      int
+	}{
+		{"", provider.Off, provider.Off, 1},
+		{"", provider.Gone, provider.Foreign, 1},
+		{"pool=old", provider.Gone, provider.Gone, 1},
+		{"pool=other", provider.Off, provider.Foreign, 0},
+	} {
+		webhook, service := serve(t, answer{http.StatusOK, `{"state":"` + string(c.says) + `"}`})
+		webhook.settings.NodeSelector = c.selector
+		var reader provider.StateReader
+		reader, err := New(webhook.settings)
+		require.NoError(t, err)
+		state, err := reader.MachineState(t.Context(), machine)
+		require.NoError(t, err)
+		require.Equal(t, c.want, state, "%+v", c)
+		require.Len(t, service.received(), c.calls)
+	}
+	_, err := New(Settings{URL: "http://127.0.0.1:1", Action: "reboot", NodeSelector: "pool in"})
+	require.ErrorContains(t, err, "nodeSelector")
+}
+
+func TestAProbeOnlyAsksForTheStateOfAPlaceholderMachine(t *testing.T) {
+	hook, service := serve(t, answer{200, `{"state":"gone"}`}, answer{200, `{"state":"running"}`}, answer{401, `{"message":"bad secret-token"}`})
+	result, err := hook.Probe(t.Context())
+	require.NoError(t, err)
+	require.Empty(t, result.Warnings)
+	require.Len(t, service.received(), 1)
+	require.Equal(t, "POST /secret-path/state?code=secret-query", service.received()[0].route)
+	require.Contains(t, service.received()[0].body, "no-such-node")
+
+	result, err = hook.Probe(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, result.Warnings[0], "running, but the protocol requires gone")
+
+	_, err = hook.Probe(t.Context())
+	require.True(t, provider.IsRefusal(err))
+	require.ErrorContains(t, err, "401")
+	require.NotContains(t, err.Error(), "secret")
+}
