@@ -125,7 +125,8 @@ type clusterAnswer struct {
 
 // queryCluster reads the cluster's state, and asks each broker for its identity. The state alone is not enough, because
 // one broker can answer for the cluster while another broker is unreachable.
-func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, discovered observed.DiscoveredCluster) (answer clusterAnswer, _ error) {
+func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, discovered observed.DiscoveredCluster) (clusterAnswer, error) {
+	var answer clusterAnswer
 	cluster, err := s.Catalog.Connect(ctx, discovered.Ref)
 	if err != nil {
 		return answer, err

@@ -18,7 +18,7 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// AKS replaces the machines of one AKS cluster.
+// AKS replaces the machines of one AKS cluster. A reboot would not upgrade a node, whose pool determines its version.
 type AKS struct {
 	provider.ReplaceOnly
 	settings Settings

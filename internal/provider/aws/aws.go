@@ -25,14 +25,12 @@ type AWS struct {
 	settings Settings
 	api      *connection
 
-	nodeGroups  *cache[*ekstypes.Nodegroup] // By name. The value is nil if the node group does not exist.
-	hookConfigs *cache[*hookConfig]         // By group name. The value is nil if the group lacks Decant's hook.
-	// By instance id and lifecycle state.
-	activeHooks *cache[provider.LifecycleHook] // by instance
-	// The lifecycle actions that Decant has just completed. Release makes the keys.
-	completedHooks    *cache[struct{}] // The lifecycle actions that Decant has just completed, by instance.
-	terminatedByGroup *cache[string]   // By instance id: the group that terminated the instance, or "".
-	addRefusals       *cache[error]    // Recent refusals of Add, by a hash of its idempotency key.
+	nodeGroups        *cache[*ekstypes.Nodegroup]    // By name. The value is nil if the node group does not exist.
+	hookConfigs       *cache[*hookConfig]            // By group name. The value is nil if the group lacks Decant's hook.
+	activeHooks       *cache[provider.LifecycleHook] // By instance id and lifecycle state.
+	completedHooks    *cache[struct{}]               // The lifecycle actions that Decant has just completed.
+	terminatedByGroup *cache[string]                 // By instance id: the group that terminated the instance, or "".
+	addRefusals       *cache[error]                  // Recent refusals of Add, by a hash of its idempotency key.
 }
 
 var (
@@ -90,7 +88,7 @@ type Destination struct {
 // nodeNaming says what an instance's Node is named after.
 type nodeNaming string
 
-// The values of naming. The first is the default.
+// The values of nodeNaming. The default is nameByPrivateDNS.
 const (
 	nameByPrivateDNS nodeNaming = "privateDNSName"
 	nameByInstanceID nodeNaming = "instanceID"

@@ -26,9 +26,8 @@ type group struct {
 	name              string
 	min, desired, max int
 	tags              map[string]string
-	// By instance id.
-	states map[string]types.LifecycleState // by instance
-	// readNodeGroup is the EKS managed node group that owns the group. It is nil unless the settings name that node group.
+	states            map[string]types.LifecycleState // By instance id.
+	// nodeGroup is the EKS managed node group that owns the group. It is nil unless the settings name that node group.
 	nodeGroup *ekstypes.Nodegroup
 }
 

@@ -19,7 +19,7 @@ const (
 	maxRenewalInterval = time.Minute
 )
 
-// readHookConfig is the configuration of Decant's termination hook on a group.
+// hookConfig is the configuration of Decant's termination hook on a group.
 type hookConfig struct {
 	heartbeatTimeout, globalTimeout time.Duration
 	abandonsOnTimeout               bool // The hook's default result is ABANDON.

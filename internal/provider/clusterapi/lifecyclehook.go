@@ -36,7 +36,8 @@ func (p *Provider) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, e
 	for _, m := range all {
 		if m.isAtPreDrainHook() {
 			hooks = append(hooks, provider.LifecycleHook{
-				ProviderID: m.Spec.ProviderID, Node: m.nodeName(), Description: "the pre-drain hook of Machine " + m.Name, Handle: m.Name + "/" + string(m.UID),
+				ProviderID: m.Spec.ProviderID, Node: m.nodeName(),
+				Description: "the pre-drain hook of Machine " + m.Name, Handle: m.Name + "/" + string(m.UID),
 			})
 		}
 	}

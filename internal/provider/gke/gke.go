@@ -23,7 +23,7 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// GKE replaces the machines of one GKE cluster.
+// GKE replaces the machines of one GKE cluster. A reboot would not upgrade a node, whose pool determines its version.
 type GKE struct {
 	provider.ReplaceOnly
 	settings Settings
