@@ -64,8 +64,7 @@ type Call struct {
 	KeepScheduled []model.NodeLocalPod `json:"tend,omitempty"` // stored histories use this JSON name
 	// WaveMembers are the members of the wave in progress.
 	WaveMembers []model.WaveMember `json:"mates,omitempty"` // stored histories use this JSON name
-	// Rebuilds are the nodes that may be rebuilt. Pods are force-deleted only from these nodes, and only if they are
-	// dead.
+	// Rebuilds are the nodes that may be rebuilt. Only such a node, once proven dead, has its pods force-deleted.
 	Rebuilds model.Rebuilds `json:"rebuilds,omitzero"`
 	// NamesLosses is false in a run that began before plans named other workloads' data: see Snapshot.Format1Defaults.
 	NamesLosses bool `json:"namesLosses,omitempty"`

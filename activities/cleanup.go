@@ -79,8 +79,7 @@ type MoveCancellation struct {
 }
 
 // CancelMoves recommissions the brokers on the given nodes, and fences any PVC deletion that is still in flight. Its
-// value is the members that still have their old disks, but that cannot be recommissioned because their cluster has
-// removed them.
+// value is the members that still have their old disks, but that their cluster has already removed.
 func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancellation) (Outcome[[]model.Member], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) ([]model.Member, error) {
 		snapshot, discovered, err := s.observe(ctx)

@@ -150,9 +150,8 @@ func (a *Activities) keepScheduled(ctx context.Context, owner Owner, localPods [
 	return nil
 }
 
-// tolerateCordon lets one unscheduled pod back onto its node, but only if the pod mounts the recorded PVCs. Decant
-// changes a node's stage before it stops a pod. The stage is read after the pod, so a pod that Decant stopped is never
-// let back.
+// tolerateCordon lets one unscheduled pod back onto its node, but only if the pod mounts the recorded PVCs. It never
+// lets back a pod that Decant stopped: a stop first changes the node's stage, and the stage is read after the pod.
 func (a *Activities) tolerateCordon(ctx context.Context, owner Owner, localPod model.NodeLocalPod, pod *corev1.Pod, stages []kube.Stage) error {
 	objects, err := a.objects(ctx, kube.Scope{Namespace: localPod.Namespace, Node: localPod.Node})
 	if err != nil {

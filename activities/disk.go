@@ -69,8 +69,7 @@ func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait w
 	return Verdict{}, s.a.requireWorkloadDone(member, wait, nil)
 }
 
-// awaitPodOnNode is the part of AwaitFenced for a pod that is still on its node. down is that node, or nil if it is
-// Ready.
+// awaitPodOnNode is the part of AwaitFenced for a pod that is still on its node. down is nil if that node is Ready.
 func (s session) awaitPodOnNode(ctx context.Context, call Call, member model.Member, pod *corev1.Pod, down *corev1.Node) (Verdict, error) {
 	switch {
 	case down != nil && member.IsScaledDown():

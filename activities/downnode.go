@@ -52,8 +52,7 @@ func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node
 	return "", []upgrade.Blocker{health.NotProvenDeadBlocker(node.Name, state)}
 }
 
-// downNode returns the named node if it is not Ready, nil if it is Ready, and a placeholder without a UID if it is
-// gone.
+// downNode returns nil if the named node is Ready, a placeholder without a UID if it is gone, and otherwise the node.
 func downNode(objects inventory.Objects, name string) *corev1.Node {
 	if node := cmp.Or(objects.Node(name), model.Machine{Node: name}.AsNode()); !inventory.NodeReady(node) {
 		return node

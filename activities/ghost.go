@@ -61,8 +61,7 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 // GhostTarget is one ghost broker that is to be removed.
 type GhostTarget struct {
 	Cluster model.ClusterRef `json:"cluster"`
-	// Ghost is the ghost as FindGhosts recorded it. The ghost's successor, which runs in the same pod, gets its
-	// replicas.
+	// Ghost is the ghost as FindGhosts recorded it. Its successor, which runs in the same pod, gets its replicas.
 	Ghost upgrade.Ghost `json:"ghost"`
 }
 

@@ -30,8 +30,8 @@ type LossInspection struct {
 }
 
 // RecordLosses waits until nothing blocks a node's drain, and then records the data and the PVCs that are lost with the
-// node. It changes nothing. It runs after the cordon, when no new PVC can be bound to the node, because the plan may be
-// days old.
+// node. The plan may be days old, so RecordLosses reads them again after the cordon, when no new PVC can be bound to
+// the node. It changes nothing.
 func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspection) (Outcome[model.AllowedLoss], error) {
 	name := in.Machine.Node
 	return poll(ctx, a, call, func(ctx context.Context) (model.AllowedLoss, error) {

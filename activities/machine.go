@@ -34,8 +34,7 @@ type MachineOperation struct {
 type MachineHandover struct {
 	// Proof is nil if the machine had already been rebooted or replaced.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// BootID is read at the handover, so that a reboot during a long pause after the drain does not count as the
-	// upgrade.
+	// BootID is read at the handover and not at the drain, so that a reboot in between does not count as the upgrade.
 	BootID string `json:"bootID,omitempty"`
 }
 
@@ -193,8 +192,7 @@ func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOper
 // RestartResult is the result of AwaitRestart.
 type RestartResult struct {
 	Gone bool `json:"gone,omitempty"`
-	// NeedsCleanup is true if the provider's operation has left something for CleanUpOperation to remove, such as a
-	// Job.
+	// NeedsCleanup is true if the provider has left something for CleanUpOperation to remove, such as a Job.
 	NeedsCleanup bool `json:"untidy,omitempty"` // stored histories use this JSON name
 }
 

@@ -28,14 +28,8 @@ type BrokerMove struct {
 	Final bool `json:"final,omitempty"`
 }
 
-func (s session) moveOptions(throttle upgrade.Rate) system.MoveOptions {
-	return system.MoveOptions{Throttle: throttle, MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock}
-}
-
 func (in BrokerMove) moveOptions(s session) system.MoveOptions {
-	options := s.moveOptions(in.Throttle)
-	options.Route, options.Final = in.Route, in.Final
-	return options
+	return system.MoveOptions{Route: in.Route, Final: in.Final, Throttle: in.Throttle, MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock}
 }
 
 // LeavingBrokers are the brokers of one cluster that a wave empties.
@@ -125,7 +119,7 @@ type PlacementRestore struct {
 func (a *Activities) RestorePlacement(ctx context.Context, call Call, in PlacementRestore) (Outcome[string], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (string, error) {
-		options := s.moveOptions(in.Throttle)
+		options := BrokerMove{Throttle: in.Throttle}.moveOptions(s)
 		status, err := s.RestorePlacement(ctx, in.Replacements, options)
 		if err == nil && !status.Done && len(status.Stranded) > 0 {
 			// Give up on the stranded topics only in a healthy cluster, because a broker may be down for just a moment.

@@ -17,8 +17,7 @@ type Delivery struct {
 	Event    upgrade.Event `json:"event"`
 }
 
-// Deliver makes one attempt to send an event. Unlike the steps of an upgrade it may give up, so it uses Temporal's
-// retries.
+// Deliver makes one attempt to send an event. Unlike the other activities it may give up, so Temporal retries it.
 func (a *Activities) Deliver(ctx context.Context, in Delivery) error {
 	receiver, known := a.Receivers[in.Receiver]
 	if !known {

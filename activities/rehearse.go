@@ -46,11 +46,6 @@ func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 	return findings.Blockers, err
 }
 
-// noSurgeNote is the note for an optional surge that the rehearsal has ruled out.
-func noSurgeNote(cause upgrade.Blocker) string {
-	return "Some replicas move twice, because no surge broker can be added: " + cause.String() + "."
-}
-
 // decideAndRehearse runs plan.Decide, and adds the rehearsal's findings. If the rehearsal blocks a plan that has an
 // optional surge, it plans again without the surge, and returns that second plan unless it is blocked too.
 func (a *Activities) decideAndRehearse(
@@ -61,7 +56,8 @@ func (a *Activities) decideAndRehearse(
 	if err == nil && len(findings.Blockers) > 0 && len(decision.Surges) > 0 && request.Surge == upgrade.Auto {
 		request.Surge = upgrade.Never
 		if withoutSurge, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot); err != nil || !withoutSurge.Plan.Blocked() {
-			withoutSurge.AddFindings(nil, []string{noSurgeNote(findings.Blockers[0])})
+			note := "Some replicas move twice, because no surge broker can be added: " + findings.Blockers[0].String() + "."
+			withoutSurge.AddFindings(nil, []string{note})
 			return withoutSurge, err
 		}
 	}

@@ -19,8 +19,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// PrepareSurge creates what the surge brokers need before they start: their addresses, their Services, and any
-// temporary workload.
+// PrepareSurge creates what the surge brokers need to start: their addresses, Services, and any temporary workload.
 func (a *Activities) PrepareSurge(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
 		return a.scalerOf(in.Workload()).PrepareMembers(ctx, a.workloadAccess(call.Owner), in)

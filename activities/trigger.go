@@ -161,8 +161,8 @@ type hookRenewer struct {
 }
 
 // keepAlive renews the hook when a renewal is due, and reports whether the hook has ended. A hook that needs renewals
-// has ended once the provider refuses to renew it as lost. Any other hook has ended once the listings have lacked it
-// for a while.
+// has ended once the provider answers a renewal with ErrHookLost. Any other hook has ended once it has been missing
+// from the listings for errorGracePeriod.
 func (r *hookRenewer) keepAlive(ctx context.Context) (ended bool, err error) {
 	isHookLost, renewErr := r.renewIfDue(ctx)
 	if !isHookLost && r.a.Clock.Since(r.listedAt) < pollsPerListing*r.a.PollInterval {

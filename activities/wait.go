@@ -148,8 +148,7 @@ func providerError(name string, err error) error {
 // eventQuoter adds Kubernetes' Warning Events to the blockers of a wait that is overdue.
 type eventQuoter struct {
 	a *Activities
-	// warnings caches the Events by the blocker's subject, which is a pod or a node. readAt is when it was last
-	// emptied.
+	// warnings caches the Events by the blocker's subject, a pod or a node. readAt is when the cache was last emptied.
 	warnings map[string]kube.Warnings
 	readAt   time.Time
 }

@@ -103,9 +103,8 @@ func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirstStop func(
 	return Refusals{}, nil
 }
 
-// podsForDryRun picks the pods whose eviction is tried as a dry run. A pod whose eviction an operator may intercept
-// always gets a dry run, because the operator would answer a real eviction by restarting the pod at a time of its own
-// choosing.
+// podsForDryRun picks the pods whose eviction is first tried as a dry run. That includes every pod whose eviction an
+// operator may intercept, because the operator would answer a real eviction by restarting the pod whenever it likes.
 func (m MemberPods) podsForDryRun(api Evictor) []*corev1.Pod {
 	if m.SomeHaveStopped {
 		return lists.Filter(m.Evict, api.EvictionMayBeIntercepted)

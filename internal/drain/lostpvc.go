@@ -16,8 +16,7 @@ import (
 )
 
 // AllowedLossOn lists the data and the PVCs that the request allows to be lost with a node. The result is valid only if
-// there are no blockers. Other data is a blocker only while the node exists, because afterwards that data is already
-// lost.
+// there are no blockers. Other data is a blocker only while the node exists, since it is lost with the node.
 func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, allow model.Allowances) (model.AllowedLoss, []upgrade.Blocker) {
 	members := s.PodsOfMembers(kept)
 	for _, local := range s.LocalMembersOn(node) {

@@ -40,8 +40,7 @@ func New(ctx context.Context, now func() time.Time) (context.Context, *Fence) {
 	return context.WithValue(ctx, fenceKey{}, fence), fence
 }
 
-// Require adds a check that must pass before every later write of the attempt, unless the fence has a check of that
-// name.
+// Require adds a check that must pass before every later write of the attempt. It ignores a name that it already has.
 func Require(ctx context.Context, name string, check func(context.Context) error) {
 	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
 		fence.mutex.Lock()

@@ -85,8 +85,7 @@ func StrandedMemberBlockers(snapshot observed.Snapshot, cluster *observed.Discov
 	return blockers
 }
 
-// unschedulableMemberBlockers returns a blocker for each member that no disk ties to a node, and that the scheduler
-// cannot place.
+// unschedulableMemberBlockers returns a blocker for each member that has no local disk yet, and fits on no node.
 func unschedulableMemberBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, name := range cluster.Pods {

@@ -38,8 +38,8 @@ func MachineOf(node *corev1.Node) Machine {
 	}
 }
 
-// MachineNamed returns a machine of which only the name is known. It gets the hostname label, for local volumes to
-// match.
+// MachineNamed returns a machine of which only the name is known, with the hostname label that most local volumes
+// select.
 func MachineNamed(node string) Machine {
 	return Machine{Node: node, Labels: map[string]string{corev1.LabelHostname: node}}
 }

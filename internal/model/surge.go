@@ -15,8 +15,7 @@ type Surge struct {
 	Pool        string `json:"pool,omitempty"`
 	PoolKind    string `json:"poolKind,omitempty"`
 	CopyOf      string `json:"copyOf,omitempty"`
-	// ModelPod names an existing pod that the new pods resemble, and ModelNode a node that their machines must
-	// resemble.
+	// The new pods resemble the existing pod ModelPod, and their machines must resemble the node ModelNode.
 	ModelPod  string `json:"like,omitempty"`   // stored histories use this JSON name
 	ModelNode string `json:"beside,omitempty"` // stored histories use this JSON name
 	// Pods are the names of the new pods. In an operator's pool, IDs are their Kafka node ids.

@@ -110,8 +110,7 @@ func CopyBlockers(copies observed.Copies, subject string, allowOutage []string) 
 	return blockers
 }
 
-// CopyEvidence describes the copies that prove a broker's disk can be deleted. Call it only if CopyBlockers finds
-// nothing.
+// CopyEvidence describes the other copies of a broker's partitions. It is a proof only if CopyBlockers finds nothing.
 func CopyEvidence(copies observed.Copies, id int32) string {
 	if len(copies.Partitions) == 0 {
 		return fmt.Sprintf("according to %s, broker %d has no replica", copies.ReportedBy, id)
