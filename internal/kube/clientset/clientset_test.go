@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -110,6 +111,24 @@ func TestEveryCallSendsTheSameRequestAsClientGo(t *testing.T) {
 	require.Len(t, gotRequests, len(gotErrors), "every call reaches the server")
 	require.Equal(t, wantRequests, gotRequests)
 	require.Equal(t, wantErrors, gotErrors)
+}
+
+func TestAnEvictionIsSentOnceWithItsDryRunInTheQuery(t *testing.T) {
+	requests := make(chan string, 100)
+	clients, err := clientset.New(serve(t, func(w http.ResponseWriter, r *http.Request) {
+		requests <- r.URL.String()
+		w.Header().Set("Retry-After", "0")
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	require.NoError(t, err)
+
+	err = clients.PolicyV1().Evictions("streaming").Evict(t.Context(), &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: "streaming", Name: "kafka-0"},
+		DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}},
+	})
+	require.True(t, apierrors.IsTooManyRequests(err))
+	require.Len(t, requests, 1)
+	require.Equal(t, "/proxy-prefix/api/v1/namespaces/streaming/pods/kafka-0/eviction?dryRun=All", <-requests)
 }
 
 func TestResponsesAreDecoded(t *testing.T) {
