@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,11 +14,6 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-type cleanupOptions struct {
-	id          string
-	yes, dryRun bool
-}
-
 func (a *app) cleanupCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "cleanup [ID]", Args: cobra.MaximumNArgs(1),
@@ -26,21 +22,18 @@ func (a *app) cleanupCommand() *cobra.Command {
 confirmation, and undo them. An upgrade that is still running is left alone; use "decant abort" for that.`,
 		Example: "  decant cleanup --dry-run\n  decant cleanup upgrade-20300131-120000-abcd",
 	}
-	var options cleanupOptions
-	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "clean up without asking for confirmation")
-	command.Flags().BoolVar(&options.dryRun, "dry-run", false, "show what was left behind, and change nothing")
+	command.Flags().BoolVarP(&a.skipConfirmation, "yes", "y", false, "clean up without asking for confirmation")
+	dryRun := command.Flags().Bool("dry-run", false, "show what was left behind, and change nothing")
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
-		if len(arguments) > 0 {
-			options.id = arguments[0]
-			if options.id == "" {
-				return upgrade.BadInput("the upgrade id is empty; give an id, or leave the argument out to clean up after every upgrade")
-			}
+		if slices.Contains(arguments, "") {
+			return upgrade.BadInput("the upgrade id is empty; give an id, or leave the argument out to clean up after every upgrade")
 		}
-		return a.cleanup(ctx, temporal, options)
+		return a.cleanup(ctx, temporal, cmp.Or(arguments...), *dryRun)
 	})
 }
 
-func (a *app) cleanup(ctx context.Context, temporal *connection, options cleanupOptions) error {
+// cleanup cleans up after the upgrade namedID, or after every upgrade if namedID is empty.
+func (a *app) cleanup(ctx context.Context, temporal *connection, namedID string, dryRun bool) error {
 	decant, err := newWorker(ctx)
 	if err != nil {
 		return err
@@ -49,24 +42,22 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, options cleanup
 	if err != nil {
 		return err
 	}
-	all = slices.DeleteFunc(all, func(left upgrade.Leftovers) bool { return options.id != "" && left.Upgrade != options.id })
-	selected, text, err := selectRunsToClean(ctx, temporal, all, options.id)
+	all = slices.DeleteFunc(all, func(left upgrade.Leftovers) bool { return namedID != "" && left.Upgrade != namedID })
+	selected, text, err := selectRunsToClean(ctx, temporal, all, namedID)
 	switch {
 	case err != nil:
 		return err
-	case len(selected) == 0 && len(all) > 0 && options.id != "" && !options.dryRun:
-		return fmt.Errorf("upgrade %[1]s is still running; to end it, run `decant abort %[1]s`", options.id)
-	case len(selected) == 0 || options.dryRun:
+	case len(selected) == 0 && len(all) > 0 && namedID != "" && !dryRun:
+		return fmt.Errorf("upgrade %[1]s is still running; to end it, run `decant abort %[1]s`", namedID)
+	case len(selected) == 0 || dryRun:
 		return a.print(all, text)
 	}
 	fmt.Fprintln(a.messages(), text)
 	if err := temporal.requireWorker(ctx); err != nil {
 		return err
 	}
-	if !options.yes {
-		if err := a.confirm(ctx, "Clean this up?"); err != nil {
-			return err
-		}
+	if err := a.confirm(ctx, "Clean this up?"); err != nil {
+		return err
 	}
 	if temporal.ownsServer() {
 		ctx = temporal.startWorker(ctx, decant)

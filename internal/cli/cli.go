@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,18 +12,22 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel/propagation"
 	"k8s.io/klog/v2"
 
+	"github.com/decant/decant/internal/telemetry"
+	"github.com/decant/decant/internal/telemetry/export"
+	"github.com/decant/decant/internal/version"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
 
-// The exit codes.
+// The exit codes of a command that did not succeed.
 const (
-	exitDone        = 0
 	exitFailed      = 1
 	exitBadInput    = 2
 	exitBlocked     = 3
@@ -39,6 +44,8 @@ type app struct {
 	in          io.Reader
 	out, errOut io.Writer
 	output      string
+	// skipConfirmation is the flag --yes of the commands that have it.
+	skipConfirmation bool
 	// parsed is true once the command line has been parsed. Any error before that is bad input.
 	parsed bool
 	// flushSpans exports the remaining trace spans.
@@ -52,13 +59,11 @@ func Main(arguments []string, in io.Reader, out, errOut io.Writer) int {
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 
-	a := &app{in: in, out: out, errOut: errOut}
+	a := &app{in: in, out: out, errOut: errOut, flushSpans: func() {}}
 	root := a.rootCommand()
 	root.SetArgs(arguments)
 	err := root.ExecuteContext(ctx)
-	if a.flushSpans != nil {
-		defer a.flushSpans()
-	}
+	defer a.flushSpans()
 	if code, explained := errors.AsType[exitError](err); explained || err == nil {
 		return int(code)
 	}
@@ -132,4 +137,94 @@ func (a *app) messages() io.Writer {
 		return a.errOut
 	}
 	return a.out
+}
+
+// logger returns a logger that writes to stderr, in the format of --output.
+func (a *app) logger() *slog.Logger {
+	if a.wantsJSON() {
+		return slog.New(slog.NewJSONHandler(a.errOut, nil))
+	}
+	return slog.New(slog.NewTextHandler(a.errOut, nil))
+}
+
+// takesArguments checks the number of a command's arguments, of which the first must be an upgrade id.
+func takesArguments(minimum, maximum int) cobra.PositionalArgs {
+	return func(command *cobra.Command, arguments []string) error {
+		if len(arguments) < minimum || len(arguments) > maximum || arguments[0] == "" {
+			return fmt.Errorf("usage: decant %s; run `decant list` to see the ids", command.Use)
+		}
+		return nil
+	}
+}
+
+// confirm asks a question, unless --yes was given, and returns an error unless the answer is yes.
+func (a *app) confirm(ctx context.Context, question string) error {
+	if a.skipConfirmation {
+		return nil
+	}
+	fmt.Fprint(a.messages(), question+" [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.in).ReadString('\n')
+		answers <- line
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case line := <-answers:
+		switch answer := strings.ToLower(strings.TrimSpace(line)); {
+		case line == "":
+			fmt.Fprintln(a.messages())
+			return upgrade.BadInput("no confirmation could be read from standard input, so nothing was started; pass --yes to start without asking")
+		case answer != "y" && answer != "yes":
+			fmt.Fprintln(a.messages(), "Nothing was started.")
+			return exitError(exitFailed)
+		}
+		return nil
+	}
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Show Decant's version", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			info := version.Get()
+			return a.print(info, renderVersion(info))
+		},
+	}
+}
+
+func renderVersion(info version.Info) string {
+	commit := ""
+	if info.Commit != "" {
+		commit = fmt.Sprintf("commit %.12s, ", info.Commit)
+	}
+	return fmt.Sprintf("decant %s (%s%s, %s)\n", info.Version, commit, info.Go, info.Platform)
+}
+
+// startTracing gives the command's context a tracer, if the OTEL_* variables ask for one.
+func (a *app) startTracing(command *cobra.Command) error {
+	ctx, flush, err := export.Start(command.Context(), a.logger())
+	if err == nil {
+		command.SetContext(ctx)
+		a.flushSpans = flush
+	}
+	return err
+}
+
+// traceCommand begins the command's span, and returns the function that ends the span. If a pipeline has set TRACEPARENT, the span joins the pipeline's trace.
+func traceCommand(ctx context.Context, name string) (_ context.Context, end func(error)) {
+	if telemetry.Tracer(ctx) == nil {
+		return ctx, func(error) {}
+	}
+	pipeline := propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT"), "tracestate": os.Getenv("TRACESTATE")}
+	ctx = propagation.TraceContext{}.Extract(ctx, pipeline)
+	ctx, work := telemetry.Begin(ctx, name)
+	telemetry.Keep(ctx)
+	return ctx, func(err error) {
+		if _, explained := errors.AsType[exitError](err); explained {
+			err = nil // an exitError reports an outcome, and not a fault of the command
+		}
+		work.End(err)
+	}
 }

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -9,7 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
+	"github.com/decant/decant/worker"
 )
 
 // completionTimeout is how long a completion may block the shell.
@@ -57,8 +62,8 @@ func addCompletion(root *cobra.Command) {
 	completeFlags(root, root.PersistentFlags())
 	for _, command := range root.Commands() {
 		completeFlags(command, command.Flags())
-		if completers := argumentCompleters[command.Name()]; completers != nil {
-			command.ValidArgsFunction = completeArguments(completers)
+		if argumentCompleters[command.Name()] != nil {
+			command.ValidArgsFunction = completeArgument
 		}
 		if command.HasSubCommands() {
 			// Cobra validates arguments only for a runnable command. Otherwise an unknown shell would print the help
@@ -83,13 +88,11 @@ func completeFlags(command *cobra.Command, flags *pflag.FlagSet) {
 	})
 }
 
-func completeArguments(completers []completer) cobra.CompletionFunc {
-	return func(command *cobra.Command, arguments []string, typed string) ([]string, cobra.ShellCompDirective) {
-		if len(arguments) >= len(completers) {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
+func completeArgument(command *cobra.Command, arguments []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if completers := argumentCompleters[command.Name()]; len(arguments) < len(completers) {
 		return completers[len(arguments)].complete(command, arguments, typed)
 	}
+	return nil, cobra.ShellCompDirectiveNoFileComp
 }
 
 // complete returns the candidates that begin with the typed text. After a comma, it completes the next item of the
@@ -131,4 +134,117 @@ func allowRepeatedFlags(root *cobra.Command) {
 			}
 		})
 	}
+}
+
+// maxCompletedIDs limits how many upgrades completion lists. Running upgrades come first.
+const maxCompletedIDs = 100
+
+var (
+	anyUpgrade     = upgradeIDs(func(upgrade.Phase) bool { return true })
+	endedUpgrade   = upgradeIDs(upgrade.Phase.Ended)
+	runningUpgrade = upgradeIDs(func(phase upgrade.Phase) bool { return !phase.Ended() })
+
+	awaitedNodes = fromStatus(func(status upgrade.Status) []string { return status.AwaitingNodes })
+	upgradeNodes = fromStatus(nodeNamesInStatus)
+)
+
+func fixedWords[Word ~string](fixed ...Word) completer {
+	return func(context.Context, *cobra.Command, []string) ([]string, error) {
+		return lists.Map(fixed, func(word Word) string { return string(word) }), nil
+	}
+}
+
+func configuredProviders(context.Context, *cobra.Command, []string) ([]string, error) {
+	config, err := worker.LoadConfig()
+	return append(slices.Sorted(maps.Keys(config.Providers)), upgrade.ProviderExternal), err
+}
+
+func configuredGates(context.Context, *cobra.Command, []string) ([]string, error) {
+	config, err := worker.LoadConfig()
+	return slices.Sorted(maps.Keys(config.Gates)), err
+}
+
+func nodeNames(ctx context.Context, _ *cobra.Command, _ []string) ([]string, error) {
+	nodes, err := readNodeLabels(ctx)
+	return slices.Sorted(maps.Keys(nodes)), err
+}
+
+func nodeLabels(ctx context.Context, _ *cobra.Command, _ []string) ([]string, error) {
+	nodes, err := readNodeLabels(ctx)
+	pairs := map[string]bool{}
+	for _, labels := range nodes {
+		for key, value := range labels {
+			pairs[key+"="+value] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(pairs)), err
+}
+
+func readNodeLabels(ctx context.Context) (map[string]map[string]string, error) {
+	kubernetes, err := worker.LoadKubernetes(kube.ReachAuto)
+	if err != nil {
+		return nil, err
+	}
+	defer kubernetes.Close()
+	return kubernetes.NodeLabels(ctx)
+}
+
+// upgradeIDs returns a completer for the ids of the upgrades whose phase is wanted.
+func upgradeIDs(wanted func(upgrade.Phase) bool) completer {
+	return func(ctx context.Context, command *cobra.Command, _ []string) (ids []string, _ error) {
+		flags := temporalFlagsOf(command)
+		if flags.local {
+			return flags.unfinishedID()
+		}
+		temporal, err := flags.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer temporal.close()
+		summaries, err := temporal.List(ctx, maxCompletedIDs)
+		for _, summary := range summaries {
+			if wanted(summary.Phase) {
+				ids = append(ids, cobra.CompletionWithDesc(summary.ID, fmt.Sprint(summary.Phase, " ", summary.Targets)))
+			}
+		}
+		return ids, err
+	}
+}
+
+// fromStatus returns a completer that picks its candidates from the status of the upgrade that the first argument
+// names.
+func fromStatus(pick func(upgrade.Status) []string) completer {
+	return func(ctx context.Context, command *cobra.Command, arguments []string) ([]string, error) {
+		flags := temporalFlagsOf(command)
+		if flags.local {
+			return nodeNames(ctx, command, arguments)
+		}
+		temporal, err := flags.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer temporal.close()
+		status, err := temporal.Status(ctx, arguments[0])
+		return pick(status), err
+	}
+}
+
+func temporalFlagsOf(command *cobra.Command) *temporalFlags {
+	local, _ := command.Flags().GetBool("local")
+	stateDir, _ := command.Flags().GetString("state-dir")
+	return &temporalFlags{local: local, stateDir: stateDir}
+}
+
+// unfinishedID returns the id of the unfinished --local upgrade. No other id is known without starting the local
+// server, which completion must not do.
+func (f *temporalFlags) unfinishedID() ([]string, error) {
+	dir, err := f.dir()
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := readUnfinished(dir)
+	if earlier == nil {
+		return nil, err
+	}
+	return []string{earlier.ID}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -108,8 +109,8 @@ func localUser() string {
 }
 
 func (c *connection) close() {
-	for i := len(c.closers) - 1; i >= 0; i-- {
-		c.closers[i]()
+	for _, closer := range slices.Backward(c.closers) {
+		closer()
 	}
 }
 
@@ -128,7 +129,7 @@ func (c *connection) startWorker(ctx context.Context, decant *worker.Worker) con
 // requireWorker returns an error if no worker is running. Commands call it before they ask for a confirmation, so that
 // nobody confirms work that would not start.
 func (c *connection) requireWorker(ctx context.Context) error {
-	if c.server != nil {
+	if c.isLocal() {
 		return nil
 	}
 	// A worker that was started just before this command may not be polling yet.
@@ -144,9 +145,11 @@ func (c *connection) requireWorker(ctx context.Context) error {
 	return nil
 }
 
+func (c *connection) isLocal() bool { return c.server != nil }
+
 // ownsServer reports whether this command started the local server. In that case no other command runs a worker for the
 // server.
-func (c *connection) ownsServer() bool { return c.server != nil && c.server.OwnsProcess() }
+func (c *connection) ownsServer() bool { return c.isLocal() && c.server.OwnsProcess() }
 
 // withConnection adds the Temporal flags to a command, and makes the command call run with an open connection.
 func withConnection(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,14 +9,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
 )
 
 type ghostOptions struct {
-	remove, yes, detach bool
-	temporal            *temporalFlags
+	remove, detach bool
+	temporal       *temporalFlags
 }
 
 func (a *app) ghostsCommand() *cobra.Command {
@@ -29,22 +31,23 @@ keeps the cluster unhealthy, which blocks upgrades. Nothing is changed without -
 	}
 	options := ghostOptions{temporal: addTemporalFlags(command.Flags())}
 	command.Flags().BoolVar(&options.remove, "remove", false, "remove each ghost that another broker is proven to have replaced")
-	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "remove without asking for confirmation")
+	command.Flags().BoolVarP(&a.skipConfirmation, "yes", "y", false, "remove without asking for confirmation")
 	command.Flags().BoolVar(&options.detach, "detach", false, "print the ids of the removals and exit, without waiting for them to end")
 	command.RunE = func(command *cobra.Command, arguments []string) error {
 		switch {
 		case slices.Contains(arguments, ""):
 			return upgrade.BadInput("the cluster name is empty; give NAMESPACE/NAME, or leave the argument out to check every cluster")
-		case !options.remove && (options.yes || options.detach):
+		case !options.remove && (a.skipConfirmation || options.detach):
 			return upgrade.BadInput("--yes and --detach require --remove")
 		case options.detach && options.temporal.local:
 			return errDetachedLocal
 		}
-		return a.ghosts(command.Context(), append(arguments, "")[0], options)
+		return a.ghosts(command.Context(), cmp.Or(arguments...), options)
 	}
 	return command
 }
 
+// ghosts lists or removes the ghost brokers of one cluster, or of every cluster if cluster is empty.
 func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) error {
 	decant, err := newWorker(ctx)
 	if err != nil {
@@ -61,10 +64,7 @@ func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) 
 		fmt.Fprintln(a.messages(), renderGhostReports(reports))
 		err = a.removeGhosts(ctx, decant, selected, options)
 	}
-	if err != nil {
-		return err
-	}
-	return finalErr
+	return cmp.Or(err, finalErr)
 }
 
 // selectGhostRemovals returns the clusters in which to remove ghosts, and the error with which the command ends if
@@ -79,7 +79,7 @@ func selectGhostRemovals(reports []upgrade.GhostReport, remove bool) (selected [
 		if remove && (slices.ContainsFunc(report.Ghosts, upgrade.Ghost.Removable) || report.HeldBy == upgrade.GhostsID(report.Cluster)) {
 			selected = append(selected, report)
 		}
-		if remove && slices.ContainsFunc(report.Ghosts, func(ghost upgrade.Ghost) bool { return !ghost.Removable() }) {
+		if remove && !lists.All(report.Ghosts, upgrade.Ghost.Removable) {
 			finalErr = exitError(exitBlocked)
 		}
 	}
@@ -95,23 +95,16 @@ func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, selected 
 	if err := temporal.requireWorker(ctx); err != nil {
 		return err
 	}
-	if !options.yes {
-		if err := a.confirm(ctx, "Permanently remove the ghost brokers that are marked removable?"); err != nil {
-			return err
-		}
+	if err := a.confirm(ctx, "Permanently remove the ghost brokers that are marked removable?"); err != nil {
+		return err
 	}
 	if temporal.ownsServer() {
 		ctx = temporal.startWorker(ctx, decant)
 	}
 	var ids []string
 	for _, report := range selected {
-		removal := upgrade.GhostRemoval{Cluster: report.Cluster}
-		for _, ghost := range report.Ghosts {
-			if ghost.Removable() {
-				removal.Brokers = append(removal.Brokers, ghost.ID)
-			}
-		}
-		id, err := temporal.RemoveGhosts(ctx, removal, report.HeldBy)
+		brokers := lists.Map(lists.Filter(report.Ghosts, upgrade.Ghost.Removable), func(ghost upgrade.Ghost) int32 { return ghost.ID })
+		id, err := temporal.RemoveGhosts(ctx, upgrade.GhostRemoval{Cluster: report.Cluster, Brokers: brokers}, report.HeldBy)
 		if err != nil {
 			return err
 		}

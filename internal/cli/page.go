@@ -118,11 +118,3 @@ func ranges(names []string) (entries []string) {
 	}
 	return entries
 }
-
-func mapSlice[T, R any](items []T, convert func(T) R) []R {
-	results := make([]R, len(items))
-	for i, item := range items {
-		results[i] = convert(item)
-	}
-	return results
-}

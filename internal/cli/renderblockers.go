@@ -35,12 +35,8 @@ func (m mention) mask(text string) string {
 
 // firstName returns the first word of the text that is one of the names, or "".
 func firstName(text string, names []string) string {
-	for _, word := range objectName.FindAllString(text, -1) {
-		if slices.Contains(names, word) {
-			return word
-		}
-	}
-	return ""
+	name, _ := lists.Find(objectName.FindAllString(text, -1), func(word string) bool { return slices.Contains(names, word) })
+	return name
 }
 
 // blockers writes each blocker and its fix. It merges similar blockers, and writes a shared fix only once.
@@ -58,7 +54,7 @@ func (p *page) blockers(indent string, blockers []upgrade.Blocker, nodes []strin
 	for _, sameFix := range groupBy(merged, func(similar []upgrade.Blocker) string { return similar[0].Fix }) {
 		for _, similar := range sameFix {
 			p.line(indent+"! ", fmt.Sprintf("%s [%s]", similar[0], similar[0].Reason))
-			p.otherMentions(indent+"  ", mapSlice(similar[1:], mentionOf))
+			p.otherMentions(indent+"  ", lists.Map(similar[1:], mentionOf))
 		}
 		switch fix := sameFix[0][0].Fix; {
 		case fix == "":
@@ -85,7 +81,7 @@ func (p *page) notes(notes, pods, nodes []string) {
 	p.heading("Notes:")
 	for _, similar := range groupBy(lists.AppendNew(nil, notes...), func(note string) string { return mentionOf(note).mask(note) }) {
 		p.line("  - ", similar[0])
-		p.otherMentions("    ", mapSlice(similar[1:], mentionOf))
+		p.otherMentions("    ", lists.Map(similar[1:], mentionOf))
 	}
 }
 

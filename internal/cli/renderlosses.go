@@ -108,7 +108,7 @@ func workloadLosses(volumes []upgrade.LostVolume) (losses []loss) {
 			where = listSome(nodes, 3)
 		}
 		verb, remark := howLost(group[0])
-		names := mapSlice(group, func(volume upgrade.LostVolume) string { return volume.Name })
+		names := lists.Map(group, func(volume upgrade.LostVolume) string { return volume.Name })
 		losses = append(losses, loss{verb, describeNames(string(group[0].Type), names, " on "+where+remark)})
 	}
 	return losses
@@ -136,7 +136,7 @@ func (p *page) scratch(scratch []upgrade.WorkloadScratch) {
 		p.line("  ", "Scratch space, which is erased when its pods are evicted")
 	}
 	for _, group := range groupBy(scratch, func(s upgrade.WorkloadScratch) string { return fmt.Sprint(s.Kind, s.Volumes) }) {
-		workloads := mapSlice(group, func(s upgrade.WorkloadScratch) string { return s.Workload })
+		workloads := lists.Map(group, func(s upgrade.WorkloadScratch) string { return s.Workload })
 		p.line("    - ", fmt.Sprintf("%s (%s): %s", listAll(workloads), group[0].Kind, strings.Join(group[0].Volumes, ", ")))
 	}
 }

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -25,9 +27,14 @@ func renderPlan(plan upgrade.Plan, apiServer string, width int) string {
 	p.waves(plan)
 	p.steps(plan.Nodes)
 	p.conflictingControllers(plan)
-	p.plannedGhosts(plan.Ghosts)
+	if len(plan.Ghosts) > 0 {
+		p.heading("Ghost brokers (run `decant ghosts` for details):")
+	}
+	for _, ghost := range plan.Ghosts {
+		p.ghost(ghost) // without the blockers of its removal, which could be mistaken for blockers of the plan
+	}
 	nodes := nodeNamesOf(plan.Nodes)
-	p.notes(plan.Notes, mapSlice(membersOf(plan), func(member upgrade.BrokerPlan) string { return member.Pod }), nodes)
+	p.notes(plan.Notes, lists.Map(membersOf(plan), func(member upgrade.BrokerPlan) string { return member.Pod }), nodes)
 	if plan.Blocked() {
 		p.heading("Blockers, which must be fixed before the upgrade can start:")
 		p.blockers("  ", plan.Blockers, nodes)
@@ -43,7 +50,7 @@ func membersOf(plan upgrade.Plan) (members []upgrade.BrokerPlan) {
 }
 
 func nodeNamesOf(nodes []upgrade.NodePlan) []string {
-	return mapSlice(nodes, func(node upgrade.NodePlan) string { return node.Name })
+	return lists.Map(nodes, func(node upgrade.NodePlan) string { return node.Name })
 }
 
 func clusterOf(member upgrade.BrokerPlan) string { return member.System + " cluster " + member.Cluster }
@@ -55,7 +62,7 @@ func isVoterOnly(member upgrade.BrokerPlan) bool { return member.ID == nil && me
 func summaryRows(plan upgrade.Plan) [][]string {
 	rows := [][]string{{"Status", "not blocked"}}
 	if plan.Blocked() {
-		reasons := mapSlice(plan.Blockers, func(b upgrade.Blocker) string { return string(b.Reason) })
+		reasons := lists.Map(plan.Blockers, func(b upgrade.Blocker) string { return string(b.Reason) })
 		rows[0][1] = fmt.Sprintf("BLOCKED by %s (%s), listed at the end", wording.Count(len(plan.Blockers), "blocker"), wording.Enumerate(reasons))
 	}
 	if len(plan.Skipped) > 0 {
@@ -89,13 +96,13 @@ func describeMembers(members []upgrade.BrokerPlan) string {
 	if len(members) == 0 {
 		return "none on these nodes"
 	}
-	return strings.Join(mapSlice(groupBy(members, clusterOf), func(inCluster []upgrade.BrokerPlan) string {
+	return strings.Join(lists.Map(groupBy(members, clusterOf), func(inCluster []upgrade.BrokerPlan) string {
 		var counts []string
-		brokers := len(slices.DeleteFunc(slices.Clone(inCluster), isVoterOnly))
-		if brokers > 0 {
+		voters := len(lists.Filter(inCluster, isVoterOnly))
+		if brokers := len(inCluster) - voters; brokers > 0 {
 			counts = append(counts, wording.Count(brokers, "broker"))
 		}
-		if voters := len(inCluster) - brokers; voters > 0 {
+		if voters > 0 {
 			counts = append(counts, wording.Count(voters, "voter"))
 		}
 		return strings.Join(counts, " and ") + " of " + clusterOf(inCluster[0])
@@ -111,28 +118,25 @@ func describeMachines(machines upgrade.Machines) string {
 		existing := machines.Surge - machines.SurgeToAdd
 		parts = append(parts, fmt.Sprintf("%d for surge brokers (%d already there, %d to add)", machines.Surge, existing, machines.SurgeToAdd))
 	}
-	if len(parts) == 0 {
-		return "none to add"
-	}
-	return strings.Join(parts, ", and ")
+	return cmp.Or(strings.Join(parts, ", and "), "none to add")
 }
 
 // steps writes each distinct sequence of steps once.
 func (p *page) steps(nodes []upgrade.NodePlan) {
 	sequence := func(node upgrade.NodePlan) string {
-		return strings.Join(mapSlice(node.Steps, upgrade.Step.Label), " → ")
+		return strings.Join(lists.Map(node.Steps, upgrade.Step.Label), " → ")
 	}
-	switch groups := groupBy(nodes, sequence); len(groups) {
-	case 0:
-	case 1:
+	groups := groupBy(nodes, sequence)
+	if len(groups) > 0 {
 		p.heading("Steps for each node:")
-		p.line("  ", sequence(nodes[0]))
-	default:
-		p.heading("Steps for each node:")
-		for _, group := range groups {
-			p.line("  ", listSome(nodeNamesOf(group), 3)+":")
-			p.line("    ", sequence(group[0]))
+	}
+	for _, group := range groups {
+		indent := "  "
+		if len(groups) > 1 {
+			p.line(indent, listSome(nodeNamesOf(group), 3)+":")
+			indent += "  "
 		}
+		p.line(indent, sequence(group[0]))
 	}
 }
 
@@ -141,12 +145,12 @@ func (p *page) conflictingControllers(plan upgrade.Plan) {
 		return
 	}
 	p.heading("Other controllers that act on these nodes or brokers:")
-	lines := mapSlice(plan.Rivals, func(controller upgrade.Rival) string {
+	lines := lists.Map(plan.Rivals, func(controller upgrade.Rival) string {
 		detail := controller.Detail
 		repeats := func(text string) bool {
 			return controller.Handling == upgrade.RivalBlocks && strings.Contains(text, controller.Detail)
 		}
-		if slices.ContainsFunc(mapSlice(plan.Blockers, upgrade.Blocker.String), repeats) {
+		if slices.ContainsFunc(lists.Map(plan.Blockers, upgrade.Blocker.String), repeats) {
 			detail = "see the blockers below"
 		} else if slices.ContainsFunc(plan.Notes, repeats) {
 			detail = "see the notes below"
@@ -159,20 +163,118 @@ func (p *page) conflictingControllers(plan upgrade.Plan) {
 	}
 }
 
-// plannedGhosts leaves out what blocks the removal of each ghost, which could be mistaken for blockers of the plan.
-func (p *page) plannedGhosts(ghosts []upgrade.Ghost) {
-	if len(ghosts) > 0 {
-		p.heading("Ghost brokers (run `decant ghosts` for details):")
-	}
-	for _, ghost := range ghosts {
-		p.ghost(ghost)
-	}
-}
-
 // roundEstimate drops the seconds from an estimate of a minute or more, because no estimate is that precise.
 func roundEstimate(estimate upgrade.Duration) string {
 	if d := time.Duration(estimate); d >= time.Minute {
 		return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
 	}
 	return estimate.String()
+}
+
+// waves writes a table with one row for each broker or voter. What consecutive waves share is in a subheading.
+func (p *page) waves(plan upgrade.Plan) {
+	if len(plan.Waves) == 0 {
+		return
+	}
+	nodes := map[string]upgrade.NodePlan{}
+	for _, node := range plan.Nodes {
+		nodes[node.Name] = node
+	}
+	members := membersOf(plan)
+	manyNamespaces := len(groupBy(members, namespaceOf)) > 1
+	rows := [][]string{{"WAVE", "TIME", "NODE", "POD", "ID", "ACTION"}}
+	if len(members) == 0 {
+		rows[0] = rows[0][:3]
+	}
+	var subheading upgrade.Wave
+	for i, wave := range plan.Waves {
+		// A wave that has fewer nodes than the subheading allows needs no subheading of its own.
+		if len(wave.Nodes) > 0 && (wave.Rack != subheading.Rack || wave.AtOnce != min(subheading.AtOnce, len(wave.Nodes))) {
+			subheading = wave
+			rows = append(rows, []string{describeWaveLimits(wave)})
+		}
+		numberAndTime := []string{fmt.Sprint(i + 1), roundEstimate(wave.Estimate)}
+		for _, row := range waveRows(wave, nodes, manyNamespaces) {
+			rows = append(rows, slices.Concat(numberAndTime, row))
+			numberAndTime = []string{"", ""}
+		}
+	}
+	p.heading("Waves, in order:")
+	p.table("  ", rows)
+}
+
+func namespaceOf(member upgrade.BrokerPlan) string { return path.Dir(member.Cluster) }
+
+func describeWaveLimits(wave upgrade.Wave) string {
+	limit := wording.Count(wave.AtOnce, "node") + " out of service at a time:"
+	if wave.Rack == "" {
+		return "At most " + limit
+	}
+	return fmt.Sprintf("In rack %s, at most %s", wave.Rack, limit)
+}
+
+// waveRows returns the cells of a wave's rows, from the column NODE on.
+func waveRows(wave upgrade.Wave, nodes map[string]upgrade.NodePlan, showNamespace bool) (rows [][]string) {
+	if len(wave.Nodes) == 0 {
+		text := fmt.Sprintf("%s (copies %s)", upgrade.StepHandBack.Label(), wave.Bytes)
+		if wave.SurgeBrokers > 0 {
+			text += ", then remove " + wording.Count(wave.SurgeBrokers, "surge broker")
+		}
+		return [][]string{{text}}
+	}
+	var surges [][]string
+	var withoutBrokers []string
+	for _, name := range wave.Nodes {
+		if len(nodes[name].Members()) == 0 {
+			withoutBrokers = append(withoutBrokers, name)
+		}
+		for _, member := range nodes[name].Members() {
+			pod := member.Pod
+			if showNamespace {
+				pod = namespaceOf(member) + "/" + pod
+			}
+			rows = append(rows, []string{name, pod, describeID(member), describeAction(member)})
+			if member.SurgeBrokers > 0 {
+				surges = append(surges, []string{describeSurge(member)})
+			}
+		}
+	}
+	if len(withoutBrokers) > 0 {
+		rows = append(rows, []string{wording.Count(len(withoutBrokers), "node") + " without brokers: " + listSome(withoutBrokers, maxListed)})
+	}
+	return append(surges, rows...)
+}
+
+func describeSurge(member upgrade.BrokerPlan) string {
+	text := fmt.Sprintf("add %s to %s", wording.Count(member.SurgeBrokers, "temporary surge broker"), member.Cluster)
+	if member.SurgeMachines > 0 {
+		text += ", which needs " + wording.Count(member.SurgeMachines, "new machine")
+	}
+	return text
+}
+
+func describeID(member upgrade.BrokerPlan) string {
+	switch {
+	case isVoterOnly(member):
+		return "voter"
+	case member.ID == nil:
+		return "?"
+	case member.Voter:
+		return fmt.Sprint(*member.ID, " (voter)")
+	}
+	return fmt.Sprint(*member.ID)
+}
+
+func describeAction(member upgrade.BrokerPlan) string {
+	switch {
+	case member.Fate == "":
+		return "not known yet"
+	case member.Fate == upgrade.FateKeep:
+		return "restart on the same disk"
+	case member.Fate == upgrade.FateRebuild && isVoterOnly(member):
+		return "rebuild from other voters"
+	case member.Fate == upgrade.FateRebuild:
+		return fmt.Sprintf("REBUILD %s from other replicas", member.Bytes)
+	}
+	return fmt.Sprintf("move %s to %s", member.Bytes, cmp.Or(member.Heir, "other brokers"))
 }

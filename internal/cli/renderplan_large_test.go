@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan/plantest"
@@ -116,7 +117,7 @@ func pvcsOf(plan upgrade.Plan) (pvcs []string) {
 		pvcs = append(pvcs, member.DeletesClaims...)
 	}
 	for _, data := range plan.Losses {
-		pvcs = append(pvcs, mapSlice(data.Volumes, func(volume upgrade.LostVolume) string { return volume.Name })...)
+		pvcs = append(pvcs, lists.Map(data.Volumes, func(volume upgrade.LostVolume) string { return volume.Name })...)
 	}
 	return pvcs
 }

@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
@@ -18,23 +19,22 @@ const (
 	maxListed = 20
 )
 
-// renderActions shows who started, approved or aborted the upgrade. The JSON output lists the other actions too.
-func renderActions(actions []upgrade.Action) string {
-	var text strings.Builder
-	verbs := map[string]string{upgrade.ActionStart: "Started", upgrade.SignalApprove: "Approved", upgrade.SignalAbort: "Aborted"}
-	for _, action := range actions {
-		if verb := verbs[action.Action]; verb != "" && action.By != "" {
-			fmt.Fprintf(&text, "%s by %s at %s\n", verb, strings.Trim(strconv.Quote(action.By), `"`), action.At.Local().Format(time.DateTime))
-		}
-	}
-	return text.String()
+// shownActions are the actions that the text of a status shows, each with its verb. The JSON output lists every action.
+var shownActions = map[string]string{upgrade.ActionStart: "Started", upgrade.SignalApprove: "Approved", upgrade.SignalAbort: "Aborted"}
+
+func nodeNamesInStatus(status upgrade.Status) []string {
+	return lists.Map(status.Nodes, func(task upgrade.Task) string { return task.Name })
 }
 
 func renderStatus(status upgrade.Status, now time.Time) string {
 	p := &page{}
-	nodes := mapSlice(status.Nodes, func(task upgrade.Task) string { return task.Name })
+	nodes := nodeNamesInStatus(status)
 	fmt.Fprintf(p, "Upgrade %s: %s (%s)\n%s\n", status.ID, status.Phase, elapsed(status.StartedAt, status.FinishedAt, now), status.Message)
-	p.WriteString(renderActions(status.Actions))
+	for _, action := range status.Actions {
+		if verb := shownActions[action.Action]; verb != "" && action.By != "" {
+			fmt.Fprintf(p, "%s by %s at %s\n", verb, strings.Trim(strconv.Quote(action.By), `"`), action.At.Local().Format(time.DateTime))
+		}
+	}
 	if deadline := status.Deadline; deadline != nil && !status.Phase.Ended() {
 		fmt.Fprintf(p, "Deadline: %s, set by %s\n", deadline.At.Local().Format(time.DateTime), deadline.Of)
 	}
@@ -51,16 +51,16 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 	if status.AwaitingApproval {
 		fmt.Fprintf(p, "\n%s\n", awaitingApprovalMessage(status.ID))
 	}
-	p.WriteString("\n" + renderTasks(status, now))
+	p.WriteString("\n")
+	p.tasks(status, now)
 	p.notes(status.Notes, nil, nodes)
 	return p.String()
 }
 
-// renderTasks lists the tasks, and shows the steps of those that are in progress or have gone wrong. If the upgrade has
+// tasks lists the tasks, and shows the steps of those that are in progress or have gone wrong. If the upgrade has
 // only one node, it also shows the steps of a task that is done. In a large pool, the nodes that need no attention are
 // only counted.
-func renderTasks(status upgrade.Status, now time.Time) string {
-	var text strings.Builder
+func (p *page) tasks(status upgrade.Status, now time.Time) {
 	uneventful := []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
 	counted := map[upgrade.TaskState]int{}
 	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
@@ -69,17 +69,16 @@ func renderTasks(status upgrade.Status, now time.Time) string {
 			counted[task.State]++
 			continue
 		}
-		fmt.Fprintf(&text, "%s\n", strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", task.Title(), task.State, task.Why), ": "))
+		fmt.Fprintf(p, "%s\n", strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", task.Title(), task.State, task.Why), ": "))
 		if !slices.Contains(uneventful, task.State) || task.State == upgrade.TaskDone && len(status.Nodes) == 1 {
-			text.WriteString(renderSteps(task, now))
+			p.taskSteps(task, now)
 		}
 	}
 	for _, state := range uneventful {
 		if counted[state] > 0 {
-			fmt.Fprintf(&text, "%s: %s\n", wording.Count(counted[state], "node"), state)
+			fmt.Fprintf(p, "%s: %s\n", wording.Count(counted[state], "node"), state)
 		}
 	}
-	return text.String()
 }
 
 func awaitingNodeMessage(id, node string) string {
@@ -91,8 +90,7 @@ func awaitingApprovalMessage(id string) string {
 	return fmt.Sprintf("The canary is upgraded. Check it, and then run `decant approve %[1]s` to continue, or `decant abort %[1]s` to stop.", id)
 }
 
-func renderSteps(task upgrade.Task, now time.Time) string {
-	var text strings.Builder
+func (p *page) taskSteps(task upgrade.Task, now time.Time) {
 	for _, record := range task.Steps {
 		symbol := "✓"
 		if record.Interrupted {
@@ -100,18 +98,17 @@ func renderSteps(task upgrade.Task, now time.Time) string {
 		} else if record.FinishedAt.IsZero() {
 			symbol = "▶"
 		}
-		fmt.Fprintf(&text, "  %s %-28s %s\n", symbol, record.Step.Label(), elapsed(record.StartedAt, record.FinishedAt, now))
+		fmt.Fprintf(p, "  %s %-28s %s\n", symbol, record.Step.Label(), elapsed(record.StartedAt, record.FinishedAt, now))
 	}
 	if task.Progress != nil {
 		filled := barWidth * task.Progress.Percent() / 100
-		fmt.Fprintf(&text, "    [%s%s] %s\n", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), task.Progress)
+		fmt.Fprintf(p, "    [%s%s] %s\n", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), task.Progress)
 	} else if task.WaitingFor != "" && len(task.Blockers) == 0 && !task.Awaited {
-		fmt.Fprintf(&text, "    waiting for %s\n", task.WaitingFor)
+		fmt.Fprintf(p, "    waiting for %s\n", task.WaitingFor)
 	}
 	for _, step := range task.Ahead {
-		fmt.Fprintf(&text, "  · %s\n", step.Label())
+		fmt.Fprintf(p, "  · %s\n", step.Label())
 	}
-	return text.String()
 }
 
 func renderList(summaries []upgrade.Summary) string {

@@ -15,7 +15,7 @@ import (
 
 func (a *app) reportCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "report ID", Args: takesID(0),
+		Use: "report ID", Args: takesArguments(1, 1),
 		Short: "Explain what happened in an upgrade, with the proof for each deleted disk",
 		Long: `Explain what happened in an upgrade, a cleanup or a ghost removal: the steps, the data copied, the
 blockers, who did what, and the proof for each disk and machine. The report comes from Temporal's

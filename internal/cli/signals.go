@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +17,11 @@ import (
 // signalTimeout is how long a command waits for its signal to show in the status.
 const signalTimeout = 30 * time.Second
 
+const signalTooLate = "upgrade %s ended, or began to abort, before the signal took effect: %s"
+
 func (a *app) pauseCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "pause ID", Args: takesID(0),
+		Use: "pause ID", Args: takesArguments(1, 1),
 		Short: "Pause an upgrade; replica moves that have begun continue",
 	}
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
@@ -33,7 +36,7 @@ func (a *app) pauseCommand() *cobra.Command {
 
 func (a *app) resumeCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "resume ID", Args: takesID(0),
+		Use: "resume ID", Args: takesArguments(1, 1),
 		Short: "Resume a paused upgrade, or retry a failed machine or Job",
 		Long: `Resume a paused upgrade. If the upgrade is blocked by a new machine that never became usable, or by a
 Job that failed, this also requests another machine or runs the Job again.`,
@@ -55,7 +58,7 @@ Job that failed, this also requests another machine or runs the Job again.`,
 
 func (a *app) approveCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "approve ID", Args: takesID(0),
+		Use: "approve ID", Args: takesArguments(1, 1),
 		Short: "Let an upgrade continue after its canary",
 	}
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
@@ -67,22 +70,9 @@ func (a *app) approveCommand() *cobra.Command {
 	})
 }
 
-// printWhenEffective waits until a signal has taken effect, and then says so. It returns an error if the upgrade ends
-// or is aborted first.
-func (a *app) printWhenEffective(ctx context.Context, temporal *connection, id, effect string, tookEffect func(upgrade.Status) bool) error {
-	status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return tookEffect(status) || status.Aborting })
-	switch {
-	case err != nil:
-		return err
-	case status.Aborting || !tookEffect(status):
-		return fmt.Errorf("upgrade %s ended, or began to abort, before the signal took effect: %s", id, status.Message)
-	}
-	return a.print(status, fmt.Sprintf("Upgrade %s %s.\n", id, effect))
-}
-
 func (a *app) abortCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "abort ID", Args: takesID(0),
+		Use: "abort ID", Args: takesArguments(1, 1),
 		Short: "End an upgrade safely, and roll back Decant's changes",
 		Long: `End an upgrade safely. Before the point of no return, the broker in progress keeps its disk. After that
 point, Decant first brings up the broker's replacement. Nodes that are already upgraded stay upgraded.
@@ -115,14 +105,14 @@ Always use this instead of terminating the workflow in Temporal, which undoes no
 
 func (a *app) nodeDoneCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "node-done ID [NODE]", Args: takesID(1),
+		Use: "node-done ID [NODE]", Args: takesArguments(1, 2),
 		Short: "Tell an upgrade that you have upgraded a drained node's machine",
 		Long: `Tell an upgrade that you have upgraded the machine of a node that it has drained. Name the node if the
 upgrade is waiting for more than one. Decant notices by itself if the node reboots or is deleted.`,
 	}
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
-		id, node := arguments[0], append(arguments, "")[1]
-		node, err := temporal.NodeDone(ctx, id, node)
+		id := arguments[0]
+		node, err := temporal.NodeDone(ctx, id, cmp.Or(arguments[1:]...))
 		if err != nil {
 			return err
 		}
@@ -136,17 +126,11 @@ upgrade is waiting for more than one. Decant notices by itself if the node reboo
 
 func (a *app) rebuildCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "rebuild ID NODE",
+		Use: "rebuild ID NODE", Args: takesArguments(2, 2),
 		Short: "DELETE the disks of a node's brokers, and re-replicate their data",
 		Long: `DELETE the disks of one node's brokers, and re-replicate their data from the other brokers. Use this for a
 node that has died, or whose replicas have no room to move. Decant first proves that every partition
 has enough other replicas.`,
-	}
-	command.Args = func(command *cobra.Command, arguments []string) error {
-		if len(arguments) != 2 {
-			arguments = nil
-		}
-		return takesID(1)(command, arguments)
 	}
 	dead := command.Flags().Bool("dead", false, "confirm that the machine is permanently off; needed only if no provider can confirm that")
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
@@ -160,7 +144,7 @@ has enough other replicas.`,
 		case err != nil:
 			return err
 		case len(status.Rebuilds) < rebuilds:
-			return fmt.Errorf("upgrade %s ended, or began to abort, before the signal took effect: %s", id, status.Message)
+			return fmt.Errorf(signalTooLate, id, status.Message)
 		}
 		return a.print(status, fmt.Sprintf("Upgrade %[1]s will rebuild the brokers of %[2]s once it has proof that no data is lost. "+
 			"Follow it with `decant watch %[1]s`.\n", id, node))
@@ -177,4 +161,17 @@ func awaitEffect(ctx context.Context, temporal *connection, id string, tookEffec
 		err = fmt.Errorf("the signal is recorded in Temporal, but the upgrade has not acted on it yet: %w", lastErr)
 	}
 	return status, err
+}
+
+// printWhenEffective waits until a signal has taken effect, and then says so. It returns an error if the upgrade ends
+// or is aborted first.
+func (a *app) printWhenEffective(ctx context.Context, temporal *connection, id, effect string, tookEffect func(upgrade.Status) bool) error {
+	status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return tookEffect(status) || status.Aborting })
+	switch {
+	case err != nil:
+		return err
+	case status.Aborting || !tookEffect(status):
+		return fmt.Errorf(signalTooLate, id, status.Message)
+	}
+	return a.print(status, fmt.Sprintf("Upgrade %s %s.\n", id, effect))
 }

@@ -13,19 +13,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// takesID checks that a command has an upgrade id, followed by at most the given number of optional arguments.
-func takesID(optional int) cobra.PositionalArgs {
-	return func(command *cobra.Command, arguments []string) error {
-		if len(arguments) == 0 || arguments[0] == "" || len(arguments) > 1+optional {
-			return fmt.Errorf("usage: decant %s; run `decant list` to see the ids", command.Use)
-		}
-		return nil
-	}
-}
-
 func (a *app) statusCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "status ID", Args: takesID(0),
+		Use: "status ID", Args: takesArguments(1, 1),
 		Short: "Show an upgrade's steps, progress and blockers",
 	}
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
@@ -52,7 +42,7 @@ func (a *app) showLastKnown(ctx context.Context, temporal *connection, id string
 
 func (a *app) watchCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "watch ID", Args: takesID(0),
+		Use: "watch ID", Args: takesArguments(1, 1),
 		Short: "Show an upgrade's progress until it ends",
 	}
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
@@ -97,7 +87,7 @@ func (a *app) showUntilEnd(ctx context.Context, temporal *connection, id string,
 		return false
 	}, screen.showError)
 	switch {
-	case ctx.Err() != nil && temporal.server != nil:
+	case ctx.Err() != nil && temporal.isLocal():
 		fmt.Fprintf(a.errOut, "\nInterrupted. Replica moves that have begun continue, but nothing else happens until you run the same command again.\n"+
 			"To end the upgrade instead, run `decant abort --local %s`.\n", id)
 		return status, context.Cause(ctx)

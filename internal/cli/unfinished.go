@@ -40,7 +40,7 @@ func readUnfinished(dir string) (*unfinished, error) {
 
 // findUnfinished returns the recorded upgrade, or nil if there is nothing to resume.
 func (c *connection) findUnfinished(ctx context.Context) (*unfinished, error) {
-	if c.server == nil {
+	if !c.isLocal() {
 		return nil, nil
 	}
 	earlier, err := readUnfinished(c.dir)
@@ -59,7 +59,7 @@ func (c *connection) findUnfinished(ctx context.Context) (*unfinished, error) {
 }
 
 func (c *connection) recordUnfinished(started unfinished) error {
-	if c.server == nil {
+	if !c.isLocal() {
 		return nil
 	}
 	data, err := json.Marshal(started)

@@ -1,25 +1,81 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
 )
 
+func (a *app) planCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "plan", Args: cobra.NoArgs,
+		Short: "Show what an upgrade would do, without changing anything",
+		Long: `Show what an upgrade would do: how long it would take, which data it would destroy, and what blocks it.
+This changes nothing, and needs no Temporal. The exit code is 3 if the plan is blocked.`,
+		Example: "  decant plan --selector pool=old",
+	}
+	flags := addRequestFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		request, err := flags.read(a.in)
+		if err != nil {
+			return err
+		}
+		return a.plan(command.Context(), request)
+	}
+	return command
+}
+
+func (a *app) plan(ctx context.Context, request upgrade.Request) error {
+	decant, err := newWorker(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, endSpan := traceCommand(ctx, "decant plan")
+	plan, err := decant.Plan(ctx, request)
+	endSpan(err)
+	if err != nil {
+		return err
+	}
+	return a.printPlan(plan, decant)
+}
+
+func (a *app) printPlan(plan upgrade.Plan, decant *worker.Worker) error {
+	if err := a.print(plan, a.planText(plan, decant)); err != nil || !plan.Blocked() {
+		return err
+	}
+	return exitError(exitBlocked)
+}
+
+// planText renders the plan at planWidth, or at the width of the terminal if that is narrower.
+func (a *app) planText(plan upgrade.Plan, decant *worker.Worker) string {
+	width := planWidth
+	if file, isFile := a.messages().(*os.File); isFile {
+		if columns, _, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
+			width = min(width, columns)
+		}
+	}
+	return renderPlan(plan, decant.KubernetesHost(), width)
+}
+
 var errDetachedLocal = upgrade.BadInput("--detach cannot be combined with --local, because the local worker stops when this command exits")
 
 type upgradeOptions struct {
-	id          string
-	yes, detach bool
-	temporal    *temporalFlags
+	id       string
+	detach   bool
+	temporal *temporalFlags
 }
 
 func (a *app) upgradeCommand() *cobra.Command {
@@ -34,7 +90,7 @@ so Ctrl-C interrupts the upgrade; run the same command again to resume it.`,
 	}
 	flags := addRequestFlags(command.Flags())
 	options := upgradeOptions{temporal: addTemporalFlags(command.Flags())}
-	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "start without asking for confirmation")
+	command.Flags().BoolVarP(&a.skipConfirmation, "yes", "y", false, "start without asking for confirmation")
 	command.Flags().BoolVar(&options.detach, "detach", false, "print the upgrade's id and exit, without waiting for the upgrade to end")
 	command.Flags().StringVar(&options.id, "id", "", "id for the upgrade (default: generated from the current time)")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -72,7 +128,7 @@ func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgr
 		return err
 	case options.detach:
 		return a.print(map[string]string{"id": id}, fmt.Sprintf("Follow it with `decant watch %s`.\n", id))
-	case temporal.server != nil:
+	case temporal.isLocal():
 		fmt.Fprintf(a.messages(), "Temporal web UI: %s\n", temporal.server.UI)
 		ctx = temporal.startWorker(ctx, decant)
 	}
@@ -100,20 +156,18 @@ func (a *app) resume(ctx context.Context, temporal *connection, request upgrade.
 func (a *app) start(
 	ctx context.Context, temporal *connection, decant *worker.Worker, request upgrade.Request, options upgradeOptions,
 ) (_ string, err error) {
-	ctx, work := traceCommand(ctx, "decant upgrade")
-	defer func() { endCommand(work, err) }()
+	ctx, endSpan := traceCommand(ctx, "decant upgrade")
+	defer func() { endSpan(err) }()
 	plan, err := decant.Plan(ctx, request)
 	if err != nil {
 		return "", err
 	}
-	if temporal.server == nil && len(plan.Nodes) > 0 {
+	if !temporal.isLocal() && len(plan.Nodes) > 0 {
 		// The worker's permissions matter, not this user's, and the worker checks them itself.
 		plan.Blockers = slices.DeleteFunc(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonPermission })
 	}
-	for _, blocker := range plan.Blockers {
-		if blocker.Reason == upgrade.ReasonInProgress {
-			return "", fmt.Errorf("%s. %s", blocker, blocker.Fix)
-		}
+	if blocker, found := lists.Find(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonInProgress }); found {
+		return "", fmt.Errorf("%s. %s", blocker, blocker.Fix)
 	}
 	if plan.Blocked() {
 		return "", a.printPlan(plan, decant)
@@ -122,16 +176,11 @@ func (a *app) start(
 		return "", err
 	}
 	fmt.Fprintln(a.messages(), a.planText(plan, decant))
-	if !options.yes {
-		if err := a.confirm(ctx, "Start this upgrade?"); err != nil {
-			return "", err
-		}
+	if err := a.confirm(ctx, "Start this upgrade?"); err != nil {
+		return "", err
 	}
 
-	id := options.id
-	if id == "" {
-		id = starter.NewID(time.Now())
-	}
+	id := cmp.Or(options.id, starter.NewID(time.Now()))
 	if err := temporal.recordUnfinished(unfinished{ID: id, Request: request}); err != nil {
 		return "", err
 	}
@@ -139,6 +188,10 @@ func (a *app) start(
 	if err := temporal.Start(ctx, id, request); err != nil {
 		return "", err
 	}
-	a.printStarted(ctx, id)
+	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
+	fmt.Fprintf(a.messages(), "Started upgrade %s.\n", id)
+	if traceID := telemetry.TraceID(ctx); traceID != "" {
+		fmt.Fprintf(a.messages(), "Its trace id is %s.\n", traceID)
+	}
 	return id, nil
 }

@@ -155,9 +155,8 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 		return err
 	}
 	var temporal client.Client
-	run := decant.Run
-	if slices.ContainsFunc(bound, func(s boundService) bool { return s.probed }) {
-		run = restartOnFailure(run, logger)
+	waitsForTemporal := slices.ContainsFunc(bound, func(s boundService) bool { return s.probed })
+	if waitsForTemporal {
 		temporal, err = starter.DialLazily(ctx, logger, decant.Metrics().Steps.Handler())
 	} else {
 		temporal, err = starter.Dial(ctx, logger)
@@ -176,7 +175,17 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return run(ctx, temporal) })
+	group.Go(func() error {
+		if !waitsForTemporal {
+			return decant.Run(ctx, temporal)
+		}
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			if err := decant.Run(ctx, temporal); err != nil && ctx.Err() == nil {
+				logger.Error("Waiting for Temporal.", "error", err)
+			}
+		}, restartAfter)
+		return nil
+	})
 	group.Go(func() error {
 		decant.WatchHooks(ctx, parts.upgrades, logger)
 		return nil
@@ -192,18 +201,6 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 		}
 	}
 	return group.Wait()
-}
-
-// restartOnFailure wraps run so that the worker is started again whenever it fails, until ctx ends.
-func restartOnFailure(run func(context.Context, client.Client) error, logger *slog.Logger) func(context.Context, client.Client) error {
-	return func(ctx context.Context, temporal client.Client) error {
-		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			if err := run(ctx, temporal); err != nil && ctx.Err() == nil {
-				logger.Error("Waiting for Temporal.", "error", err)
-			}
-		}, restartAfter)
-		return nil
-	}
 }
 
 func newWorker(ctx context.Context) (*worker.Worker, error) {

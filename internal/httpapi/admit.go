@@ -14,6 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	authenticationv1 "k8s.io/api/authentication/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/strictyaml"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
@@ -124,12 +125,8 @@ func checkQuery(raw string, operation *huma.Operation) error {
 	if err != nil {
 		return upgrade.BadInput("bad query: %v", err)
 	}
-	var known []string
-	for _, parameter := range operation.Parameters {
-		if parameter.In == "query" {
-			known = append(known, parameter.Name)
-		}
-	}
+	parameters := lists.Filter(operation.Parameters, func(p *huma.Param) bool { return p.In == "query" })
+	known := lists.Map(parameters, func(p *huma.Param) string { return p.Name })
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		switch {
 		case len(known) == 0:

@@ -13,9 +13,13 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/decant/decant/internal/kube/clientset"
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -69,7 +73,9 @@ func (s *server) registerRoutes() {
 	register(s, route{
 		name: "start", method: http.MethodPost, path: "/v1/upgrades", permission: permission{verb: "create", resource: "upgrades"},
 		summary: "Start an upgrade", body: upgrade.Request{},
-		successCodes: map[int]string{http.StatusCreated: "The upgrade was started", http.StatusOK: "An earlier call with this Idempotency-Key started the upgrade"},
+		successCodes: map[int]string{
+			http.StatusCreated: "The upgrade was started", http.StatusOK: "An earlier call with this Idempotency-Key started the upgrade",
+		},
 	}, s.start)
 	register(s, route{
 		name: "list", method: http.MethodGet, path: "/v1/upgrades", permission: permission{verb: "list", resource: "upgrades", allowReaders: true},
@@ -123,7 +129,8 @@ func register[In, Out any](s *server, r route, handle func(context.Context, call
 			writeProblem(w, request, err)
 			return
 		}
-		keepCallSpan(traced, request, admitted)
+		// Only an admitted request's span is exported, so that a caller without a token cannot flood the collector.
+		telemetry.Keep(traced, telemetry.Attributes("decant.by", admitted.callerName, string(telemetry.UpgradeKey), request.PathValue("id"))...)
 		next(huma.WithValue(huma.WithContext(ctx, traced), callKey{}, admitted))
 	}
 	huma.Register(s.huma, huma.Operation{
@@ -170,4 +177,27 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	}
 	allow := strings.Join(allowed, ", ")
 	writeProblem(w, r, newProblem(http.StatusMethodNotAllowed, "this path takes only %s", allow).withHeader("Allow", allow))
+}
+
+// beginCallSpan starts a span that continues the caller's trace. A GET gets no span, because a pipeline polls with GETs
+// for the whole upgrade.
+func beginCallSpan(request *http.Request, r route) (context.Context, *telemetry.Work) {
+	ctx := request.Context()
+	if r.method == http.MethodGet || telemetry.Tracer(ctx) == nil {
+		return ctx, nil
+	}
+	ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(request.Header))
+	return telemetry.Begin(ctx, r.method+" "+r.path, trace.WithSpanKind(trace.SpanKindServer),
+		trace.WithAttributes(attribute.String("http.request.method", r.method), attribute.String("http.route", r.path)))
+}
+
+// recordProblem records the problem's status on the call's span. It leaves out the detail of a 4xx, which may quote
+// what the caller sent.
+func recordProblem(ctx context.Context, p *problem) *problem {
+	span := trace.SpanFromContext(ctx)
+	span.SetAttributes(attribute.Int("http.response.status_code", p.Status))
+	if p.Status >= http.StatusInternalServerError {
+		telemetry.SetError(span, p)
+	}
+	return p
 }

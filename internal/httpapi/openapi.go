@@ -62,14 +62,10 @@ func (choiceSchema) Schema(huma.Registry) *huma.Schema {
 }
 
 func (phaseSchema) Schema(huma.Registry) *huma.Schema {
-	schema := &huma.Schema{Type: huma.TypeString}
-	for _, phase := range []upgrade.Phase{
+	return &huma.Schema{Type: huma.TypeString, Enum: []any{
 		upgrade.PhaseRunning, upgrade.PhaseBlocked, upgrade.PhasePaused, upgrade.PhaseAwaitingApproval,
 		upgrade.PhaseSucceeded, upgrade.PhaseFailed, upgrade.PhaseAborted,
-	} {
-		schema.Enum = append(schema.Enum, string(phase))
-	}
-	return schema
+	}}
 }
 
 func (pageSize) Schema(huma.Registry) *huma.Schema {

@@ -6,18 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"strconv"
-	"time"
 
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
 
-const (
-	problemContentType = "application/problem+json"
-	// outageRetryAfter is the Retry-After while Temporal or Kubernetes does not answer.
-	outageRetryAfter = 2 * time.Second
-)
+const problemContentType = "application/problem+json"
 
 // problem is an error in the form of RFC 9457.
 type problem struct {
@@ -33,22 +27,19 @@ func newProblem(status int, format string, args ...any) *problem {
 	return &problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...), headers: http.Header{}}
 }
 
+// unavailable returns a 503, for an outage of Temporal or Kubernetes. It asks for a retry after two seconds.
 func unavailable(format string, args ...any) *problem {
-	return newProblem(http.StatusServiceUnavailable, format, args...).withRetryAfter(outageRetryAfter)
+	return newProblem(http.StatusServiceUnavailable, format, args...).withHeader("Retry-After", "2")
 }
 
 // tooManyRequests returns a 429. It asks for a retry after one second, by when every rate limit allows another call.
 func tooManyRequests(format string, args ...any) *problem {
-	return newProblem(http.StatusTooManyRequests, format, args...).withRetryAfter(time.Second)
+	return newProblem(http.StatusTooManyRequests, format, args...).withHeader("Retry-After", "1")
 }
 
 func (p *problem) withHeader(header, value string) *problem {
 	p.headers.Set(header, value)
 	return p
-}
-
-func (p *problem) withRetryAfter(wait time.Duration) *problem {
-	return p.withHeader("Retry-After", strconv.Itoa(int(wait.Seconds())))
 }
 
 func (p *problem) withUpgrade(other string) *problem {

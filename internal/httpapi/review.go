@@ -45,7 +45,9 @@ type reviewer struct {
 
 func newReviewer(kubernetes *clientset.Clientset, logger *slog.Logger) *reviewer {
 	return &reviewer{
-		kubernetes: kubernetes, logger: logger, users: newReviewCache[*authenticationv1.UserInfo](), permissions: newReviewCache[bool](),
+		kubernetes: kubernetes, logger: logger,
+		users:       &reviewCache[*authenticationv1.UserInfo]{results: cache.NewLRUExpireCache(cacheSize)},
+		permissions: &reviewCache[bool]{results: cache.NewLRUExpireCache(cacheSize)},
 		knownTokens: lru.New(cacheSize), sourceLimits: newRateLimiters(sourceRate, sourceBurst),
 		unknownTokenLimit: rate.NewLimiter(unknownTokenRate, unknownTokenBurst),
 	}
@@ -117,10 +119,6 @@ type reviewCache[T any] struct {
 type reviewResult[T any] struct {
 	value T
 	err   error
-}
-
-func newReviewCache[T any]() *reviewCache[T] {
-	return &reviewCache[T]{results: cache.NewLRUExpireCache(cacheSize)}
 }
 
 func (v *reviewCache[T]) get(ctx context.Context, question digest, ask func(context.Context) (T, error)) (T, error) {

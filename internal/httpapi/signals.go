@@ -37,7 +37,7 @@ func (s *server) registerSignal(signal, summary string, body any, send signalSen
 			return nil, err
 		}
 		telemetry.Logger(ctx, s.Logger).Info("Sent a signal.", "signal", signal, "upgrade", in.ID, "by", c.callerName)
-		status, inTime, err := awaitBriefly(ctx, c.upgrades, in.ID, tookEffect)
+		status, inTime, err := awaitBriefly(ctx, c, in.ID, tookEffect)
 		switch {
 		case !inTime:
 			return newStatusOutput(http.StatusAccepted, status), err

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
@@ -58,7 +59,7 @@ func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutp
 	}
 	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
 	if !started {
-		status, _, err := awaitBriefly(ctx, c.upgrades, id, func(upgrade.Status) bool { return true })
+		status, _, err := awaitBriefly(ctx, c, id, func(upgrade.Status) bool { return true })
 		status.Request = request
 		return newStatusOutput(http.StatusOK, status), err
 	}
@@ -93,10 +94,8 @@ func (s *server) checkCanStart(ctx context.Context, request upgrade.Request) err
 	if err != nil || request.DryRun || request.Trigger != "" {
 		return err
 	}
-	for _, blocker := range plan.Blockers {
-		if blocker.Reason == upgrade.ReasonInProgress {
-			return newProblem(http.StatusConflict, "%s. %s", blocker, blocker.Fix).withUpgrade(blocker.Upgrade)
-		}
+	if blocker, found := lists.Find(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonInProgress }); found {
+		return newProblem(http.StatusConflict, "%s. %s", blocker, blocker.Fix).withUpgrade(blocker.Upgrade)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -46,10 +47,7 @@ func newStatusOutput(code int, status upgrade.Status) *statusOutput {
 // stateDigest hashes the parts of a status that a pipeline may act on. It leaves out steps, progress and messages,
 // which change all the time.
 func stateDigest(status upgrade.Status) string {
-	var blockers []string
-	for _, blocker := range status.Blockers {
-		blockers = append(blockers, string(blocker.Reason)+" "+blocker.Subject)
-	}
+	blockers := lists.Map(status.Blockers, func(b upgrade.Blocker) string { return string(b.Reason) + " " + b.Subject })
 	slices.Sort(blockers)
 	state := sha256.Sum256(fmt.Appendln(nil, status.Phase, status.AwaitingNodes, status.AwaitingApproval, status.Aborting,
 		slices.Compact(blockers), len(status.Alarms), status.Summary().NodesDone))
@@ -106,17 +104,17 @@ func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, w
 
 // awaitBriefly waits for up to briefWaitTimeout until reached is true of the status, or the upgrade ends. If no worker
 // answers, it returns the little that Temporal knows without one.
-func awaitBriefly(ctx context.Context, upgrades *starter.Client, id string, reached func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
+func awaitBriefly(ctx context.Context, c call, id string, reached func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
 	waiting, cancel := context.WithTimeout(ctx, briefWaitTimeout)
 	defer cancel()
-	_, err = upgrades.Await(waiting, id, func(status upgrade.Status) bool {
+	_, err = c.upgrades.Await(waiting, id, func(status upgrade.Status) bool {
 		last = status
 		return reached(status)
 	}, func(error) {})
 	if last.ID != "" {
 		return last, err == nil, nil
 	}
-	summary, err := upgrades.Summary(ctx, id)
+	summary, err := c.upgrades.Summary(ctx, id)
 	return upgrade.Status{
 		ID: id, Phase: summary.Phase, StartedAt: summary.StartedAt, Nodes: []upgrade.Task{},
 		Message: "no worker answered in time, so only the phase is known",

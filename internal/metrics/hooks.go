@@ -45,9 +45,6 @@ func (h *Hooks) Record(provider string, poll HookPoll) { h.put(provider, &poll) 
 func (h *Hooks) put(provider string, poll *HookPoll) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	if h.lastPolls == nil {
-		h.lastPolls = map[string]*HookPoll{}
-	}
 	h.lastPolls[provider] = poll
 }
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/version"
+	"github.com/decant/decant/upgrade"
 )
 
 // Metrics are all the metrics of one worker process.
@@ -30,8 +31,8 @@ type Metrics struct {
 // New registers the metrics. They have no data yet.
 func New(clock clock.WithDelayedExecution) *Metrics {
 	m := &Metrics{
-		Upgrades: &Upgrades{clock: clock}, Steps: newSteps(), Hooks: &Hooks{clock: clock}, Guard: newGuard(clock),
-		registry: prometheus.NewRegistry(),
+		Upgrades: &Upgrades{clock: clock}, Steps: newSteps(), Hooks: &Hooks{clock: clock, lastPolls: map[string]*HookPoll{}},
+		Guard: newGuard(clock), registry: prometheus.NewRegistry(),
 	}
 	m.registry.MustRegister(
 		gaugeCollector(reportBuild), gaugeCollector(m.Upgrades.report), m.Steps.durations, gaugeCollector(m.Hooks.report),
@@ -60,3 +61,57 @@ func (m *Metrics) Handler() http.Handler {
 var buildInfo = newGauge("decant_build_info", "Always 1. The label is the version of this worker.", "version")
 
 func reportBuild(set gaugeSetter) { set(buildInfo, 1, version.Get().Version) }
+
+func newGauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+// gaugeSetter sets a gauge's value for one scrape.
+type gaugeSetter func(gauge *prometheus.Desc, value float64, labels ...string)
+
+// gaugeCollector is a collector whose series exist only in the scrapes in which it sets them.
+type gaugeCollector func(gaugeSetter)
+
+// Describe sends nothing, which makes this an unchecked collector: its set of series varies.
+func (gaugeCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (g gaugeCollector) Collect(out chan<- prometheus.Metric) {
+	g(func(gauge *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, value, labels...)
+	})
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// These are all the values that each label can have. Any other value, such as one from a newer worker, gets no series.
+var (
+	phases = []upgrade.Phase{
+		upgrade.PhaseRunning, upgrade.PhaseBlocked, upgrade.PhasePaused, upgrade.PhaseAwaitingApproval, upgrade.PhaseSucceeded,
+		upgrade.PhaseFailed, upgrade.PhaseAborted,
+	}
+	steps = []upgrade.Step{
+		upgrade.StepInspect, upgrade.StepAddMachine, upgrade.StepCordon, upgrade.StepMakeRoom, upgrade.StepDecommission,
+		upgrade.StepMove, upgrade.StepTurn, upgrade.StepDeleteClaims, upgrade.StepDrain, upgrade.StepStop, upgrade.StepUpgradeMachine,
+		upgrade.StepUncordon, upgrade.StepWaitHealthy, upgrade.StepHandBack, upgrade.StepRemoveSurge, upgrade.StepReturnMachines,
+		upgrade.StepRecall,
+	}
+	reasons = []upgrade.Reason{
+		upgrade.ReasonInProgress, upgrade.ReasonUnreachable, upgrade.ReasonRefused, upgrade.ReasonAdmission, upgrade.ReasonUnhealthy,
+		upgrade.ReasonIdentity, upgrade.ReasonVoter, upgrade.ReasonFoundsNewCluster, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks,
+		upgrade.ReasonDiskSpace, upgrade.ReasonNowhereToSchedule, upgrade.ReasonSurge, upgrade.ReasonVolume, upgrade.ReasonLayout,
+		upgrade.ReasonBarePod, upgrade.ReasonLocalData, upgrade.ReasonStalled, upgrade.ReasonEviction, upgrade.ReasonProvider,
+		upgrade.ReasonInterference, upgrade.ReasonPermission, upgrade.ReasonBudget, upgrade.ReasonOutage, upgrade.ReasonMaintenance,
+		upgrade.ReasonDiskLost, upgrade.ReasonMachine, upgrade.ReasonWindow, upgrade.ReasonGate, upgrade.ReasonRival,
+		upgrade.ReasonHoldLost, upgrade.ReasonNodeDown, upgrade.ReasonBrokersDown, upgrade.ReasonDisplaced, upgrade.ReasonOnlyCopy,
+		upgrade.ReasonOverdue, upgrade.ReasonAddress, upgrade.ReasonReplicaLimit, upgrade.ReasonDisabledPartition, upgrade.ReasonCordoned,
+		upgrade.ReasonUnsupportedVersion,
+	}
+	alarmKinds = []upgrade.AlarmKind{upgrade.AlarmDeadline, upgrade.AlarmHoldFailing, upgrade.AlarmHoldLost}
+	triggers   = []upgrade.Trigger{upgrade.TriggerDrain, upgrade.TriggerHold}
+	decisions  = []Decision{Allowed, Warned, Refused, Replaced, Undecided, tooLate}
+)

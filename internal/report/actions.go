@@ -8,9 +8,9 @@ import (
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
-	enumspb "go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -151,9 +151,12 @@ func signalEffectsOf(run history, waits []Wait) *signalEffects {
 
 // classify marks the action as unread or ignored, where that applies. The first event of since is the action's signal.
 func (e *signalEffects) classify(action *Action, since history) {
-	task := nextWorkflowTask(since)
+	// The workflow reads the signal in the first workflow task that starts after it.
+	task, completed := lists.Find(since, func(event *historypb.HistoryEvent) bool {
+		return event.GetWorkflowTaskCompletedEventAttributes().GetStartedEventId() > since[0].GetEventId()
+	})
 	switch {
-	case task == nil:
+	case !completed:
 		action.Unread = true
 	case action.Action == upgrade.SignalApprove:
 		awaited := slices.ContainsFunc(e.waits, func(wait Wait) bool {
@@ -168,15 +171,4 @@ func (e *signalEffects) classify(action *Action, since history) {
 		}
 		action.Ignored = !slices.Contains(nodes, action.Node)
 	}
-}
-
-// nextWorkflowTask returns the completion event of the first workflow task that started after the event since[0].
-func nextWorkflowTask(since history) *historypb.HistoryEvent {
-	for _, event := range since {
-		if event.GetEventType() == enumspb.EVENT_TYPE_WORKFLOW_TASK_COMPLETED &&
-			event.GetWorkflowTaskCompletedEventAttributes().GetStartedEventId() > since[0].GetEventId() {
-			return event
-		}
-	}
-	return nil
 }

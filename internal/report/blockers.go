@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -27,19 +28,12 @@ func (b BlockerRecord) IsActive() bool {
 	return slices.ContainsFunc(b.Periods, func(period BlockedPeriod) bool { return period.Open })
 }
 
-func (b BlockerRecord) spans() (spans []Span) {
-	for _, period := range b.Periods {
-		spans = append(spans, period.Span)
-	}
-	return spans
+func (b BlockerRecord) spans() []Span {
+	return lists.Map(b.Periods, func(period BlockedPeriod) Span { return period.Span })
 }
 
 func blockedTime(blockers []BlockerRecord) upgrade.Duration {
-	var spans []Span
-	for _, blocker := range blockers {
-		spans = append(spans, blocker.spans()...)
-	}
-	return totalDuration(spans)
+	return totalDuration(slices.Concat(lists.Map(blockers, BlockerRecord.spans)...))
 }
 
 // blockersOf lists the run's blockers, the longest first. The list is complete even for a large pool, because a child

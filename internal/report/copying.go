@@ -7,8 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/ghostbroker"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
@@ -183,17 +186,15 @@ func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall, mi
 			copying.add(move)
 		}
 	}
-	for _, t := range left {
-		if t.member != "" {
-			copying.add(t.move())
-		}
+	for _, unplanned := range lists.Filter(left, func(t *transfer) bool { return t.member != "" }) {
+		copying.add(unplanned.move())
 	}
-	copying.addFinalMoves(planned, slices.DeleteFunc(left, func(t *transfer) bool { return t.member != "" }), missing)
+	copying.addFinalMoves(planned, lists.Filter(left, func(t *transfer) bool { return t.member == "" }), missing)
 	return copying
 }
 
 func membersToCopy(node upgrade.NodePlan) []upgrade.BrokerPlan {
-	return slices.DeleteFunc(slices.Clone(node.Members()), func(m upgrade.BrokerPlan) bool { return m.KeepsDisk || m.ID == nil })
+	return lists.Filter(node.Members(), func(m upgrade.BrokerPlan) bool { return !m.KeepsDisk && m.ID != nil })
 }
 
 // plannedBytesByMember divides each wave's bytes among its members, in proportion to their sizes. A member's own size
@@ -265,7 +266,7 @@ func (c *Copying) addFinalMoves(planned upgrade.Plan, transfers []*transfer, mis
 		if move.Copied == nil {
 			c.Partial = true
 		} else {
-			all.Copied = new(*cmp.Or(all.Copied, new(upgrade.Bytes)) + *move.Copied)
+			all.Copied = new(ptr.Deref(all.Copied, 0) + *move.Copied)
 		}
 	}
 	all.Took = totalDuration(spans)

@@ -1,14 +1,19 @@
 package report
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/upgrade"
 )
 
 // history is the list of events of one workflow run. It is never empty.
@@ -61,4 +66,90 @@ func (h history) span(now time.Time) Span {
 		return Span{From: timeOf(h[0]), Until: timeOf(h.last())}
 	}
 	return Span{From: timeOf(h[0]), Until: now, Open: true}
+}
+
+// activityCall is one execution of an activity. A long wait consists of many calls, because the activity returns
+// whenever it has something new to report.
+type activityCall struct {
+	activity, summary string
+	// task is the node or cluster that the call works on. The calls of the root workflow use task names of their own.
+	task   string
+	inRoot bool
+	Span
+	// round counts the earlier calls of the same step, and previousWait is what the last of those calls reported.
+	round        int
+	previousWait upgrade.Wait
+	// done is true if the step has had its effect. Otherwise wait says what the step waits for, provided that the call
+	// has returned.
+	done bool
+	wait upgrade.Wait
+
+	payloads      *decoder
+	input, result *commonpb.Payload
+}
+
+// isRootStep reports whether the call is a step of the root workflow, as opposed to one of its background watches.
+func (c *activityCall) isRootStep() bool { return c.inRoot && c.task == "upgrade" }
+
+func inputOf[T any](c *activityCall) T {
+	return decode[T](c.payloads, "the input of "+c.activity, c.input)
+}
+
+func valueOf[T any](c *activityCall) T {
+	return decode[activities.Outcome[T]](c.payloads, "the result of "+c.activity, c.result).Value
+}
+
+// readActivityCalls lists the activity calls of all the histories, in the order in which they were made.
+func readActivityCalls(h Histories, payloads *decoder, now time.Time) (calls []*activityCall) {
+	for i, run := range slices.Concat(h.root, h.children) {
+		byEvent, historyEnd := map[int64]*activityCall{}, run.span(now).Until
+		for _, event := range run {
+			if event.GetEventType() == enumspb.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
+				c := scheduledBy(event, payloads)
+				c.inRoot, c.Until = i < len(h.root), historyEnd
+				calls, byEvent[event.GetEventId()] = append(calls, c), c
+			} else if c := byEvent[callEndedBy(event)]; c != nil {
+				c.end(event)
+			}
+		}
+	}
+	slices.SortStableFunc(calls, func(a, b *activityCall) int { return a.From.Compare(b.From) })
+	return calls
+}
+
+func scheduledBy(event *historypb.HistoryEvent, payloads *decoder) *activityCall {
+	scheduled := event.GetActivityTaskScheduledEventAttributes()
+	c := &activityCall{
+		activity: scheduled.GetActivityType().GetName(), Span: Span{From: timeOf(event), Open: true},
+		payloads: payloads, input: payloadAt(scheduled.GetInput(), 1),
+	}
+	c.task, _, _ = strings.Cut(scheduled.GetActivityId(), "#")
+	c.summary = cmp.Or(decode[string](payloads, "the summary of "+c.activity, event.GetUserMetadata().GetSummary()), c.activity)
+	callInfo := decode[activities.Call](payloads, "the call of "+c.activity, payloadAt(scheduled.GetInput(), 0))
+	c.round, c.previousWait = callInfo.ReportCount, callInfo.LastReport
+	return c
+}
+
+// callEndedBy returns the id of the event that scheduled the call which this event ends. It returns 0 if the event ends
+// no call.
+func callEndedBy(event *historypb.HistoryEvent) int64 {
+	return cmp.Or(
+		event.GetActivityTaskCompletedEventAttributes().GetScheduledEventId(), event.GetActivityTaskCanceledEventAttributes().GetScheduledEventId(),
+		event.GetActivityTaskFailedEventAttributes().GetScheduledEventId(), event.GetActivityTaskTimedOutEventAttributes().GetScheduledEventId())
+}
+
+func (c *activityCall) end(event *historypb.HistoryEvent) {
+	c.Until, c.Open, c.result = timeOf(event), false, payloadAt(event.GetActivityTaskCompletedEventAttributes().GetResult(), 0)
+	outcome := decode[activities.Outcome[json.RawMessage]](c.payloads, "the result of "+c.activity, c.result)
+	c.done, c.wait = outcome.Done, outcome.Wait
+}
+
+// lastRootResult returns the result of the root workflow's last completed call of an activity.
+func lastRootResult[T any](calls []*activityCall, activity string) (value T) {
+	for _, c := range slices.Backward(calls) {
+		if c.isRootStep() && c.done && c.activity == activity {
+			return valueOf[T](c)
+		}
+	}
+	return value
 }

@@ -2,7 +2,7 @@ package report
 
 import (
 	"cmp"
-	"embed"
+	_ "embed"
 	"fmt"
 	"html/template"
 	"io"
@@ -11,34 +11,34 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-//go:embed page.html page.css
-var files embed.FS
+//go:embed page.html
+var pageTemplate string
+
+//go:embed page.css
+var pageStyle string
 
 // HTML writes the report as a single page, which has no script and loads no other resource.
 func (r Report) HTML(w io.Writer) error {
-	style, err := files.ReadFile("page.css")
-	if err != nil {
-		return err
-	}
 	request, err := yaml.Marshal(r.Request)
 	if err != nil {
 		return err
 	}
-	page, err := template.New("page.html").Funcs(pageFuncs).ParseFS(files, "page.html")
+	page, err := template.New("page.html").Funcs(pageFuncs).Parse(pageTemplate)
 	if err != nil {
 		return err
 	}
 	shown := min(len(r.Blockers), maxBlockers)
 	return page.Execute(w, map[string]any{
-		"R": r, "Style": template.CSS(style), "Title": r.title(), "Outcome": r.describeOutcome(), "OutcomeStyle": r.outcomeStyle(),
+		"R": r, "Style": template.CSS(pageStyle), "Title": r.title(), "Outcome": r.describeOutcome(), "OutcomeStyle": r.outcomeStyle(),
 		"Figures": r.figures(), "Timeline": r.timeline(), "Request": strings.TrimPrefix(string(request), "{}\n"),
 		"EstimateSign": r.Copying.estimateSign(), "CopyingFootnotes": r.Copying.footnotes(), "LargestMove": r.Copying.largestMove(),
 		"Blockers": r.Blockers[:shown], "MoreBlockers": r.Blockers[shown:], "SenderFootnote": senderFootnote,
-		"ManyMachines": len(r.Machines) > maxLanes, "UnverifiedMachines": r.unverifiedMachines(),
+		"ManyMachines": len(r.Machines) > maxLanes, "UnverifiedMachines": lists.Filter(r.Machines, Loss.isUnverified),
 	})
 }
 

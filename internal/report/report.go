@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -101,10 +103,11 @@ func Build(histories Histories, now time.Time) (Report, error) {
 	}
 	root := readRoot(histories.root, payloads, now)
 	calls := readActivityCalls(histories, payloads, now)
-	planned := planOf(calls)
+	planned := lastRootResult[model.Decision](calls, activities.Plan.Name).Plan
+	request := lastRootResult[activities.ParsedRequest](calls, activities.ReadRequest.Name).Request
 	blockers := blockersOf(root, calls)
 	r := Report{
-		ID: root.id, RunID: root.runID, Workflow: root.workflow, Outcome: root.outcome, Message: root.message(blockers), Request: requestOf(calls),
+		ID: root.id, RunID: root.runID, Workflow: root.workflow, Outcome: root.outcome, Message: root.message(blockers), Request: request,
 		Span: root.span, Estimate: planned.Estimate, NodesDone: root.summary.NodesDone, NodesTotal: root.summary.NodesTotal,
 		Lanes: lanesOf(root, planned, calls), Copying: copyingOf(root, planned, calls, histories.missing),
 		Blockers: blockers, Blocked: blockedTime(blockers), Waits: root.waits, Actions: actionsOf(histories, root),

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
-	"slices"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
@@ -105,7 +104,7 @@ func (r *rootRecord) readTaskUpdates(run int, event *historypb.HistoryEvent) {
 
 // tasks returns the last update of each task, in the order in which those updates arrived.
 func (r *rootRecord) tasks() []taskUpdate {
-	return slices.DeleteFunc(slices.Clone(r.updates), func(update taskUpdate) bool { return update.Serial != r.latest[update.key].Serial })
+	return lists.Filter(r.updates, func(update taskUpdate) bool { return update.Serial == r.latest[update.key].Serial })
 }
 
 func (r *rootRecord) addNotes(notes ...string) { r.notes = lists.AppendNew(r.notes, notes...) }
@@ -170,15 +169,15 @@ func (r *rootRecord) readEnd(end *historypb.HistoryEvent, payloads *decoder) {
 }
 
 func (r *rootRecord) message(blockers []BlockerRecord) string {
-	switch active := slices.IndexFunc(blockers, BlockerRecord.IsActive); {
+	switch blocker, isActive := lists.Find(blockers, BlockerRecord.IsActive); {
 	case r.status != nil:
 		return r.status.Message
 	case r.ending != "":
 		return r.ending + " and could not roll back, so it may have left cordons, surge brokers and locks for `decant cleanup`"
 	case r.summary.Phase == "":
 		return "no worker has started the run yet"
-	case r.outcome == upgrade.PhaseBlocked && active >= 0:
-		return "the run continues once this blocker clears: " + blockers[active].Subject + ": " + blockers[active].Message
+	case r.outcome == upgrade.PhaseBlocked && isActive:
+		return "the run continues once this blocker clears: " + blocker.Subject + ": " + blocker.Message
 	}
 	return "the run has not ended, so this report shows only what has happened so far"
 }

@@ -1,13 +1,17 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 	"unicode"
 
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
 )
 
@@ -42,7 +46,7 @@ func (r Report) Text() string {
 	w.losses("Data of other workloads", r.LostVolumes)
 	w.losses("Members removed", r.RemovedMembers)
 	if len(r.Machines) > maxLanes {
-		w.losses("Machines with no proof or no result on record", r.unverifiedMachines())
+		w.losses("Machines with no proof or no result on record", lists.Filter(r.Machines, Loss.isUnverified))
 		w.heading("To see the proof for every machine, add --html FILE or -o json.")
 	} else {
 		w.losses("Machines", r.Machines)
@@ -51,12 +55,10 @@ func (r Report) Text() string {
 		w.heading("Note: " + note)
 	}
 	_ = w.Flush() // writing to memory cannot fail
-	var trimmed strings.Builder
-	for line := range strings.Lines(text.String()) {
-		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
-	return trimmed.String()
+	return trailingSpaces.ReplaceAllString(text.String(), "")
 }
+
+var trailingSpaces = regexp.MustCompile(`(?m) +$`)
 
 type textWriter struct{ *tabwriter.Writer }
 
@@ -92,7 +94,7 @@ func (w textWriter) lanes(r Report) {
 			w.row("", l.Name, r.describeState(l), "", "", l.Why)
 			continue
 		}
-		step, which := slices.MaxFunc(l.Steps, func(a, b Step) int { return int(a.Length() - b.Length()) }), "longest step"
+		step, which := slices.MaxFunc(l.Steps, func(a, b Step) int { return cmp.Compare(a.Length(), b.Length()) }), "longest step"
 		if l.span().Open {
 			step, which = l.Steps[len(l.Steps)-1], "current step"
 		}
@@ -134,10 +136,6 @@ func (w textWriter) losses(heading string, list []Loss) {
 		w.heading(heading)
 	}
 	for _, loss := range list {
-		var pvcs []string
-		for _, pvc := range loss.PVCs {
-			pvcs = append(pvcs, pvc.Name)
-		}
 		subject := loss.Subject
 		if loss.BrokerID != nil {
 			subject += fmt.Sprintf(", id %d,", *loss.BrokerID)
@@ -145,7 +143,7 @@ func (w textWriter) losses(heading string, list []Loss) {
 		if loss.Node != "" {
 			subject += " on " + loss.Node
 		}
-		if len(pvcs) > 0 {
+		if pvcs := lists.Map(loss.PVCs, func(pvc model.PVC) string { return pvc.Name }); len(pvcs) > 0 {
 			subject += " (" + wording.Enumerate(pvcs) + ")"
 		}
 		w.row("", formatDayAndTime(loss.At), subject+": "+loss.Result.describe())

@@ -5,19 +5,17 @@
 package strictyaml
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
-	"go.yaml.in/yaml/v3"
+	"github.com/agnivade/levenshtein"
 )
 
 // Unmarshal decodes one YAML or JSON document into the struct that target points to, using the struct's json tags. A
@@ -33,71 +31,6 @@ func Unmarshal(data []byte, target any) error {
 	return err
 }
 
-// ErrEmpty is returned if the input contains no document.
-var ErrEmpty = errors.New("it is empty")
-
-// parseDocument parses the input's single document into maps, slices and scalars.
-func parseDocument(data []byte) (any, error) {
-	if countEntries(data) > maxEntries {
-		return nil, fmt.Errorf("it has over %d lines, fields and list items", maxEntries)
-	}
-	if document, isJSON, err := readJSON(data); isJSON {
-		return document, err
-	}
-	// The parser copies a %TAG directive's text into every value that uses it, which can exhaust memory. The zero bytes
-	// are removed so that the directive is also found in UTF-16.
-	if bytes.Contains(bytes.ReplaceAll(data, []byte{0}, nil), []byte("%TAG")) {
-		return nil, errors.New("it contains a %TAG directive, which Decant does not support")
-	}
-	var documents []any
-	decoder, allowance := yaml.NewDecoder(bytes.NewReader(data)), sizeAllowance(len(data)+maxAliasExpansion)
-	for {
-		var node yaml.Node
-		var document any
-		err := decoder.Decode(&node)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return nil, syntaxError(data, err)
-		}
-		if document, err = allowance.convert(&node); err != nil {
-			return nil, err
-		}
-		if document != nil {
-			documents = append(documents, document)
-		}
-	}
-	switch len(documents) {
-	case 0:
-		return nil, ErrEmpty
-	case 1:
-		return documents[0], nil
-	default:
-		return nil, fmt.Errorf("it contains %d documents separated by ---, and only one is read", len(documents))
-	}
-}
-
-// syntaxError adds a hint to the parser's error for the common mistakes that are hard to see.
-func syntaxError(data []byte, err error) error {
-	cause := strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")
-	switch {
-	case bytes.Contains(data, []byte("```")):
-		cause += "; remove the Markdown fence"
-	case bytes.Contains(data, []byte("\u00a0")):
-		cause += "; replace the non-breaking spaces with plain ones"
-	case bytes.Contains(data, []byte("\n\t")) && strings.Contains(cause, "cannot start any token"):
-		cause += "; indent YAML with spaces, not tabs"
-	case slashComment.Match(data):
-		cause += "; a comment starts with #, not with // or /*"
-	}
-	return fmt.Errorf("it is not valid YAML or JSON: %s", cause)
-}
-
-var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
-
-var unmarshalerType = reflect.TypeFor[json.Unmarshaler]()
-
 // decode stores a parsed value in target. path names the value in errors, as in "clusters[0].port".
 func decode(path string, value any, target reflect.Value) error {
 	if value == nil {
@@ -107,8 +40,8 @@ func decode(path string, value any, target reflect.Value) error {
 		target.Set(reflect.New(target.Type().Elem()))
 		target = target.Elem()
 	}
-	switch {
-	case target.Addr().Type().Implements(unmarshalerType):
+	switch _, decodesItself := reflect.TypeAssert[json.Unmarshaler](target.Addr()); {
+	case decodesItself:
 		return decodeScalar(path, value, target)
 	case target.Kind() == reflect.Struct:
 		return decodeStruct(path, value, target)
@@ -127,10 +60,9 @@ func decodeStruct(path string, value any, target reflect.Value) error {
 		return wrongKindError(path, "fields of the form name: value", value)
 	}
 	fields := map[string]reflect.Value{}
-	for i := range target.NumField() {
-		name, _, _ := strings.Cut(target.Type().Field(i).Tag.Get("json"), ",")
-		if name != "" && name != "-" {
-			fields[name] = target.Field(i)
+	for declaration, field := range target.Fields() {
+		if name, _, _ := strings.Cut(declaration.Tag.Get("json"), ","); name != "" && name != "-" {
+			fields[name] = field
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
@@ -190,11 +122,8 @@ func decodeScalar(path string, value any, target reflect.Value) error {
 	}
 	err = json.Unmarshal(encoded, target.Addr().Interface())
 	if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); mismatch {
-		expected := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.Int: "a whole number", reflect.Int32: "a whole number"}[target.Kind()]
-		if expected == "" {
-			expected = "text"
-		}
-		return wrongKindError(path, expected, value)
+		expected := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.Int: "a whole number", reflect.Int32: "a whole number"}
+		return wrongKindError(path, cmp.Or(expected[target.Kind()], "text"), value)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -226,10 +155,7 @@ func wrongKindError(path, expected string, value any) error {
 	case map[string]any:
 		got = "a set of fields"
 	}
-	if path == "" {
-		path = "it"
-	}
-	return fmt.Errorf("%s must be %s, not %s", path, expected, got)
+	return fmt.Errorf("%s must be %s, not %s", cmp.Or(path, "it"), expected, got)
 }
 
 func joinPath(path, name string) string {
@@ -237,4 +163,32 @@ func joinPath(path, name string) string {
 		return name
 	}
 	return path + "." + name
+}
+
+// Suggest returns a hint for a misspelt word: the closest known word, or the list of all of them if none is close.
+func Suggest(word string, known []string) string {
+	const maxEdits = 2
+	best, bestEdits := "", maxEdits+1
+	for _, candidate := range known {
+		if len(word) > len(candidate)+maxEdits {
+			continue
+		}
+		if edits := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); edits < bestEdits {
+			best, bestEdits = candidate, edits
+		}
+	}
+	if best == "" {
+		return "choose from " + strings.Join(known, ", ")
+	}
+	return fmt.Sprintf("did you mean %q?", best)
+}
+
+// Shorten cuts the middle out of a long error message. It keeps the start, which names the field, and the end, which
+// names the cause.
+func Shorten(message string) string {
+	const head, tail = 300, 500
+	if len(message) <= head+tail {
+		return message
+	}
+	return strings.ToValidUTF8(message[:head], "") + " … " + strings.ToValidUTF8(message[len(message)-tail:], "")
 }

@@ -6,8 +6,12 @@ package telemetry
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"log/slog"
+	"slices"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -68,4 +72,56 @@ func SetError(span trace.Span, err error) {
 	if err != nil {
 		span.SetStatus(codes.Error, CleanText(err.Error()))
 	}
+}
+
+// Attributes turns key-value pairs into a span's attributes. It cleans each value, and leaves out the empty values.
+func Attributes(pairs ...string) (attributes []attribute.KeyValue) {
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] != "" {
+			attributes = append(attributes, attribute.String(pair[0], CleanText(pair[1])))
+		}
+	}
+	return attributes
+}
+
+// Event is a Kubernetes Event on a node, as `kubectl describe node` shows it.
+type Event struct {
+	Node string
+	// ID is deterministic, so that an Event that is recorded twice, even by different workers, is created once. The ids
+	// of a node's Events sort in the order in which they happened.
+	ID              string
+	At              time.Time
+	Warning         bool
+	Reason, Message string
+	// Upgrade and TraceID link the Event to its upgrade and trace. TraceID is empty if the upgrade is not traced.
+	Upgrade, TraceID string
+}
+
+type seedKey struct{}
+
+// WithIDSeed makes a span that is started under the returned context derive its ids from the seed. Every worker that
+// replays a workflow then computes the same ids.
+func WithIDSeed(ctx context.Context, seed string) context.Context {
+	return context.WithValue(ctx, seedKey{}, seed)
+}
+
+// IDGenerator is the OpenTelemetry id generator that implements WithIDSeed. Without a seed, its ids are random.
+type IDGenerator struct{}
+
+// NewIDs returns the ids of a root span.
+func (IDGenerator) NewIDs(ctx context.Context) (traceID trace.TraceID, spanID trace.SpanID) {
+	seed, seeded := ctx.Value(seedKey{}).(string)
+	if !seeded {
+		seed = rand.Text()
+	}
+	digest := sha256.Sum256([]byte(seed))
+	copy(traceID[:], digest[:])
+	copy(spanID[:], digest[len(traceID):])
+	return traceID, spanID
+}
+
+// NewSpanID returns the id of a span that has a parent.
+func (ids IDGenerator) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
+	_, spanID := ids.NewIDs(ctx)
+	return spanID
 }

@@ -143,14 +143,13 @@ func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
 	work.ifOpen(func(w *Work) {
 		w.polls++
 		w.poll, poll.keep = poll, shouldTrace(w.polls, firstRepeats)
-		_, poll.span = w.tracer.Start(w.parent, "look", trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.polls)))
+		_, poll.span = w.tracer.Start(w.parent, "look",
+			trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.polls)))
 	})
 	return func(waitingFor string, err error) {
 		work.ifOpen(func(w *Work) {
 			w.poll, w.lastSkippedPoll, poll.endedAt = nil, poll, time.Now()
-			if waitingFor != "" {
-				poll.span.SetAttributes(attribute.String("decant.waiting_for", CleanText(waitingFor)))
-			}
+			poll.span.SetAttributes(Attributes("decant.waiting_for", waitingFor)...)
 			SetError(poll.span, err)
 			if err != nil && shouldTrace(w.countRepeat("error"), firstRepeats) {
 				poll.keep = true

@@ -64,15 +64,8 @@ type location struct {
 	Step    string `json:"step,omitempty"`
 }
 
-func (p location) attributes() []attribute.KeyValue {
-	attributes := []attribute.KeyValue{telemetry.UpgradeKey.String(p.Upgrade)}
-	if p.Node != "" {
-		attributes = append(attributes, telemetry.NodeKey.String(p.Node))
-	}
-	if p.Step != "" {
-		attributes = append(attributes, attribute.String("decant.step", p.Step))
-	}
-	return attributes
+func (l location) attributes() []attribute.KeyValue {
+	return telemetry.Attributes(string(telemetry.UpgradeKey), l.Upgrade, string(telemetry.NodeKey), l.Node, "decant.step", l.Step)
 }
 
 // logFields converts key-value pairs for a logger, and leaves out the pairs whose value is empty.
@@ -88,18 +81,14 @@ func logFields(pairs ...string) (kept []any) {
 type header map[string]*commonpb.Payload
 
 func (h header) write(at location, span trace.SpanContext) {
-	h.put(locationHeader, at)
+	encoder := converter.NewJSONPayloadConverter() // it cannot fail here, because the values contain only strings
+	h[locationHeader], _ = encoder.ToPayload(at)
 	if span.IsValid() {
 		carrier := propagation.MapCarrier{}
 		span = span.WithTraceState(trace.TraceState{}) // the caller's tracestate would be stored in every activity's header
 		propagation.TraceContext{}.Inject(trace.ContextWithSpanContext(context.Background(), span), carrier)
-		h.put(traceHeader, carrier)
+		h[traceHeader], _ = encoder.ToPayload(carrier)
 	}
-}
-
-func (h header) put(name string, value any) {
-	data, _ := json.Marshal(value) // the values contain only strings
-	h[name] = &commonpb.Payload{Metadata: map[string][]byte{converter.MetadataEncoding: []byte(converter.MetadataEncodingJSON)}, Data: data}
 }
 
 // read decodes the headers. It treats a malformed header as missing, because tracing must never stop an upgrade.

@@ -87,7 +87,9 @@ func (wf *workflowInterceptor) ExecuteWorkflow(ctx workflow.Context, in *interce
 
 // startSpan starts a span, even during a replay. The span's id is derived from name, key and at, which together must be
 // unique in the workflow.
-func (wf *workflowInterceptor) startSpan(ctx workflow.Context, parent trace.SpanContext, name, key string, at time.Time, attributes ...attribute.KeyValue) trace.Span {
+func (wf *workflowInterceptor) startSpan(
+	ctx workflow.Context, parent trace.SpanContext, name, key string, at time.Time, attributes ...attribute.KeyValue,
+) trace.Span {
 	if wf.worker.tracer == nil {
 		return noop.Span{}
 	}

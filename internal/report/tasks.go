@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -93,10 +94,7 @@ func lanesOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall) []La
 		return &lanes[index[name]]
 	}
 	for _, node := range planned.Nodes {
-		l := lane(node.Name, LaneNode)
-		for _, member := range node.Members() {
-			l.Members = append(l.Members, member.Pod)
-		}
+		lane(node.Name, LaneNode).Members = lists.Map(node.Members(), func(member upgrade.BrokerPlan) string { return member.Pod })
 	}
 	for _, update := range root.tasks() {
 		kind := LaneNode

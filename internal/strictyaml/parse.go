@@ -1,14 +1,82 @@
 package strictyaml
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	k8sjson "sigs.k8s.io/json"
 )
+
+// ErrEmpty is returned if the input contains no document.
+var ErrEmpty = errors.New("it is empty")
+
+// parseDocument parses the input's single document into maps, slices and scalars.
+func parseDocument(data []byte) (any, error) {
+	if countEntries(data) > maxEntries {
+		return nil, fmt.Errorf("it has over %d lines, fields and list items", maxEntries)
+	}
+	if document, isJSON, err := readJSON(data); isJSON {
+		return document, err
+	}
+	// The parser copies a %TAG directive's text into every value that uses it, which can exhaust memory. The zero bytes
+	// are removed so that the directive is also found in UTF-16.
+	if bytes.Contains(bytes.ReplaceAll(data, []byte{0}, nil), []byte("%TAG")) {
+		return nil, errors.New("it contains a %TAG directive, which Decant does not support")
+	}
+	var documents []any
+	decoder, allowance := yaml.NewDecoder(bytes.NewReader(data)), sizeAllowance(len(data)+maxAliasExpansion)
+	for {
+		var node yaml.Node
+		err := decoder.Decode(&node)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, syntaxError(data, err)
+		}
+		document, err := allowance.convert(&node)
+		if err != nil {
+			return nil, err
+		}
+		if document != nil {
+			documents = append(documents, document)
+		}
+	}
+	switch len(documents) {
+	case 0:
+		return nil, ErrEmpty
+	case 1:
+		return documents[0], nil
+	}
+	return nil, fmt.Errorf("it contains %d documents separated by ---, and only one is read", len(documents))
+}
+
+// syntaxError adds a hint to the parser's error for the common mistakes that are hard to see.
+func syntaxError(data []byte, err error) error {
+	cause := strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")
+	switch {
+	case bytes.Contains(data, []byte("```")):
+		cause += "; remove the Markdown fence"
+	case bytes.Contains(data, []byte("\u00a0")):
+		cause += "; replace the non-breaking spaces with plain ones"
+	case bytes.Contains(data, []byte("\n\t")) && strings.Contains(cause, "cannot start any token"):
+		cause += "; indent YAML with spaces, not tabs"
+	case slashComment.Match(data):
+		cause += "; a comment starts with #, not with // or /*"
+	}
+	return fmt.Errorf("it is not valid YAML or JSON: %s", cause)
+}
+
+var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
 
 // maxEntries limits the number of values in a document. A limit on size is not enough, because the parser allocates
 // some hundred bytes for each value. A request with 5,000 nodes, one on each line, has 15,000 entries.
@@ -124,12 +192,52 @@ func (allowance *sizeAllowance) convertMapping(node *yaml.Node) (any, error) {
 	return fields, nil
 }
 
-// Shorten cuts the middle out of a long error message. It keeps the start, which names the field, and the end, which
-// names the cause.
-func Shorten(message string) string {
-	const head, tail = 300, 500
-	if len(message) <= head+tail {
-		return message
+// readJSON parses the input if it is valid JSON. The YAML parser cannot be used for that, because it rejects tabs
+// between tokens, escaped slashes, and the escapes for characters beyond U+FFFF.
+func readJSON(data []byte) (document any, isJSON bool, err error) {
+	text := bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !utf8.Valid(text) || !json.Valid(text) {
+		return nil, false, nil
 	}
-	return strings.ToValidUTF8(message[:head], "") + " … " + strings.ToValidUTF8(message[len(message)-tail:], "")
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	if err := checkRepeatedFields(decoder, text); err != nil {
+		return nil, true, err
+	}
+	err = k8sjson.UnmarshalCaseSensitivePreserveInts(text, &document)
+	if overflow, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, true, fmt.Errorf("line %d: a number is too large", lineAt(text, overflow.Offset))
+	}
+	if err == nil && document == nil {
+		err = ErrEmpty
+	}
+	return document, true, err
+}
+
+// checkRepeatedFields reads the decoder's next value, and fails at the first field that an object has twice.
+// The library's own check builds the full path of every repeat, which can take gigabytes for one request.
+func checkRepeatedFields(decoder *json.Decoder, text []byte) error {
+	opening, err := decoder.Token()
+	if opening != json.Delim('{') && opening != json.Delim('[') {
+		return err
+	}
+	seen := map[json.Token]bool{}
+	for decoder.More() {
+		if opening == json.Delim('{') {
+			name, _ := decoder.Token() // the text is known to be valid
+			if seen[name] {
+				return fmt.Errorf("line %d: field %q already defined", lineAt(text, decoder.InputOffset()), name)
+			}
+			seen[name] = true
+		}
+		if err := checkRepeatedFields(decoder, text); err != nil {
+			return err
+		}
+	}
+	_, err = decoder.Token() // the closing bracket
+	return err
+}
+
+func lineAt(text []byte, offset int64) int {
+	return 1 + bytes.Count(text[:min(int(offset), len(text))], []byte("\n"))
 }
