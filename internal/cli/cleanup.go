@@ -34,25 +34,25 @@ confirmation, and undo them. An upgrade that is still running is left alone; use
 
 // cleanup cleans up after the upgrade namedID, or after every upgrade if namedID is empty.
 func (a *app) cleanup(ctx context.Context, temporal *connection, namedID string, dryRun bool) error {
-	decant, err := newWorker(ctx)
+	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
-	all, err := decant.Leftovers(ctx)
+	allLeftovers, err := decantWorker.Leftovers(ctx)
 	if err != nil {
 		return err
 	}
-	all = slices.DeleteFunc(all, func(left upgrade.Leftovers) bool { return namedID != "" && left.Upgrade != namedID })
-	selected, text, err := selectRunsToClean(ctx, temporal, all, namedID)
+	allLeftovers = slices.DeleteFunc(allLeftovers, func(leftovers upgrade.Leftovers) bool { return namedID != "" && leftovers.Upgrade != namedID })
+	selected, text, err := selectRunsToClean(ctx, temporal, allLeftovers, namedID)
 	switch {
 	case err != nil:
 		return err
-	case len(selected) == 0 && len(all) > 0 && namedID != "" && !dryRun:
+	case len(selected) == 0 && len(allLeftovers) > 0 && namedID != "" && !dryRun:
 		return fmt.Errorf("upgrade %[1]s is still running; to end it, run `decant abort %[1]s`", namedID)
 	case len(selected) == 0 || dryRun:
-		return a.print(all, text)
+		return a.print(allLeftovers, text)
 	}
-	fmt.Fprintln(a.messages(), text)
+	fmt.Fprintln(a.messageStream(), text)
 	if err := temporal.requireWorker(ctx); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, namedID string,
 		return err
 	}
 	if temporal.ownsServer() {
-		ctx = temporal.startWorker(ctx, decant)
+		ctx = temporal.startWorker(ctx, decantWorker)
 	}
 	for _, run := range selected {
 		id, err := temporal.StartCleanup(ctx, run)
@@ -76,46 +76,46 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, namedID string,
 
 // selectRunsToClean returns the runs to clean up, and a description of every run. A run that this Temporal server does
 // not know may still be running on another server, so it is selected only if the user named its id.
-func selectRunsToClean(ctx context.Context, temporal *connection, all []upgrade.Leftovers, namedID string) ([]upgrade.Run, string, error) {
-	if len(all) == 0 {
+func selectRunsToClean(ctx context.Context, temporal *connection, allLeftovers []upgrade.Leftovers, namedID string) ([]upgrade.Run, string, error) {
+	if len(allLeftovers) == 0 {
 		return nil, "Nothing is left to clean up.\n", nil
 	}
 	var selected []upgrade.Run
 	var text string
-	for i, left := range all {
-		known, running, err := temporal.Knows(ctx, left.Run)
+	for i, leftovers := range allLeftovers {
+		known, running, err := temporal.Knows(ctx, leftovers.Run)
 		if err != nil {
 			return nil, "", err
 		}
-		all[i].Running = running
+		allLeftovers[i].Running = running
 		if running {
-			text += fmt.Sprintf("Upgrade %s is still running, so it is left alone.\n", left.Upgrade)
+			text += fmt.Sprintf("Upgrade %s is still running, so it is left alone.\n", leftovers.Upgrade)
 			continue
 		}
-		text += renderLeftovers(left)
+		text += renderLeftovers(leftovers)
 		if !known {
 			text += fmt.Sprintf("  This Temporal server does not know the upgrade. "+
-				"Make sure that no other server is running it, and then run `decant cleanup %s`.\n", left.Upgrade)
+				"Make sure that no other server is running it, and then run `decant cleanup %s`.\n", leftovers.Upgrade)
 		}
 		if known || namedID != "" {
-			selected = append(selected, left.Run)
+			selected = append(selected, leftovers.Run)
 		}
 	}
 	return selected, text, nil
 }
 
-func renderLeftovers(left upgrade.Leftovers) string {
+func renderLeftovers(leftovers upgrade.Leftovers) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "Upgrade %s left behind:\n", left.Upgrade)
+	fmt.Fprintf(&text, "Upgrade %s left behind:\n", leftovers.Upgrade)
 	line := func(what string, names []string, action string) {
 		if len(names) > 0 {
 			fmt.Fprintf(&text, "  %-15s%s\n  %-15s→ %s\n", what, listSome(names, maxListed), "", action)
 		}
 	}
-	line("cluster locks", left.Clusters, "Cancel replica moves, restore replica placement, and undo throttles and maintenance mode.\n"+
+	line("cluster locks", leftovers.Clusters, "Cancel replica moves, restore replica placement, and undo throttles and maintenance mode.\n"+
 		strings.Repeat(" ", 19)+"If the cluster has already removed a broker, DELETE its PVCs so that it can join again.")
-	line("surge brokers", left.SurgeBrokers, "Empty them, scale them down, and DELETE their PVCs.")
-	line("cordons", left.Cordoned, "Uncordon each node, unless a provider may be about to remove or reboot its machine.")
-	line("node locks", left.Nodes, "Release the locks, and remove Decant's taints.")
+	line("surge brokers", leftovers.SurgeBrokers, "Empty them, scale them down, and DELETE their PVCs.")
+	line("cordons", leftovers.Cordoned, "Uncordon each node, unless a provider may be about to remove or reboot its machine.")
+	line("node locks", leftovers.Nodes, "Release the locks, and remove Decant's taints.")
 	return text.String()
 }

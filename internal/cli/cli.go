@@ -41,14 +41,14 @@ func (e exitError) Error() string { return fmt.Sprintf("exit status %d", int(e))
 
 // app has the streams and global flags that all commands share.
 type app struct {
-	in          io.Reader
-	out, errOut io.Writer
-	output      string
-	// skipConfirmation is the flag --yes of the commands that have it.
+	in           io.Reader
+	out, errOut  io.Writer
+	outputFormat string
+	// skipConfirmation is true if --yes was given.
 	skipConfirmation bool
-	// parsed is true once the command line has been parsed. Any error before that is bad input.
-	parsed bool
-	// flushSpans exports the remaining trace spans.
+	// flagsParsed is true once the command line has been parsed. Any error before that point is bad input.
+	flagsParsed bool
+	// flushSpans exports the trace spans that are still queued.
 	flushSpans func()
 }
 
@@ -64,20 +64,20 @@ func Main(arguments []string, in io.Reader, out, errOut io.Writer) int {
 	root.SetArgs(arguments)
 	err := root.ExecuteContext(ctx)
 	defer a.flushSpans()
-	if code, explained := errors.AsType[exitError](err); explained || err == nil {
+	if code, isExitError := errors.AsType[exitError](err); isExitError || err == nil {
 		return int(code)
 	}
 	if ctx.Err() != nil {
 		return exitInterrupted
 	}
 	fmt.Fprintln(errOut, "decant:", err)
-	if _, bad := errors.AsType[*upgrade.InputError](err); bad || !a.parsed || errors.Is(err, starter.ErrNotFound) {
+	if _, isBadInput := errors.AsType[*upgrade.InputError](err); isBadInput || !a.flagsParsed || errors.Is(err, starter.ErrNotFound) {
 		return exitBadInput
 	}
 	return exitFailed
 }
 
-// Command returns the command tree, for a program that documents or checks command lines. Use Main to run a command.
+// Command returns the command tree, so that tests can check the manual's command lines against it.
 func Command() *cobra.Command {
 	return (&app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}).rootCommand()
 }
@@ -98,16 +98,16 @@ Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
 			if command.Name() == cobra.ShellCompRequestCmd {
 				allowRepeatedFlags(command.Root())
 			}
-			if a.output != "text" && a.output != "json" {
-				return fmt.Errorf("--output: %q is neither text nor json", a.output)
+			if a.outputFormat != "text" && a.outputFormat != "json" {
+				return fmt.Errorf("--output: %q is neither text nor json", a.outputFormat)
 			}
-			a.parsed = true
+			a.flagsParsed = true
 			return a.startTracing(command)
 		},
 	}
 	root.SetOut(a.out)
 	root.SetErr(a.errOut)
-	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "output format: text or json")
+	root.PersistentFlags().StringVarP(&a.outputFormat, "output", "o", "text", "output format: text or json")
 	root.AddCommand(
 		a.planCommand(), a.upgradeCommand(), a.statusCommand(), a.watchCommand(), a.listCommand(), a.reportCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.approveCommand(), a.abortCommand(), a.nodeDoneCommand(), a.rebuildCommand(),
@@ -117,7 +117,7 @@ Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
 	return root
 }
 
-func (a *app) wantsJSON() bool { return a.output == "json" }
+func (a *app) wantsJSON() bool { return a.outputFormat == "json" }
 
 // print writes a command's result: the value if the output format is JSON, and otherwise the text.
 func (a *app) print(value any, text string) error {
@@ -130,9 +130,9 @@ func (a *app) print(value any, text string) error {
 	return encoder.Encode(value)
 }
 
-// messages returns the stream for prompts and progress. With JSON output that is stderr, so that stdout contains only
-// JSON.
-func (a *app) messages() io.Writer {
+// messageStream returns the stream for prompts and progress. With JSON output the stream is stderr, so that stdout has
+// only JSON.
+func (a *app) messageStream() io.Writer {
 	if a.wantsJSON() {
 		return a.errOut
 	}
@@ -162,7 +162,7 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	if a.skipConfirmation {
 		return nil
 	}
-	fmt.Fprint(a.messages(), question+" [y/N] ")
+	fmt.Fprint(a.messageStream(), question+" [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(a.in).ReadString('\n')
@@ -174,10 +174,10 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	case line := <-answers:
 		switch answer := strings.ToLower(strings.TrimSpace(line)); {
 		case line == "":
-			fmt.Fprintln(a.messages())
+			fmt.Fprintln(a.messageStream())
 			return upgrade.BadInput("no confirmation could be read from standard input, so nothing was started; pass --yes to start without asking")
 		case answer != "y" && answer != "yes":
-			fmt.Fprintln(a.messages(), "Nothing was started.")
+			fmt.Fprintln(a.messageStream(), "Nothing was started.")
 			return exitError(exitFailed)
 		}
 		return nil
@@ -202,7 +202,7 @@ func renderVersion(info version.Info) string {
 	return fmt.Sprintf("decant %s (%s%s, %s)\n", info.Version, commit, info.Go, info.Platform)
 }
 
-// startTracing gives the command's context a tracer, if the OTEL_* variables ask for one.
+// startTracing adds a tracer to the command's context, if the OTEL_* variables turn tracing on.
 func (a *app) startTracing(command *cobra.Command) error {
 	ctx, flush, err := export.Start(command.Context(), a.logger())
 	if err == nil {
@@ -212,7 +212,8 @@ func (a *app) startTracing(command *cobra.Command) error {
 	return err
 }
 
-// traceCommand begins the command's span, and returns the function that ends the span. If a pipeline has set TRACEPARENT, the span joins the pipeline's trace.
+// traceCommand begins the command's span, and returns the function that ends the span. If a CI pipeline has set
+// TRACEPARENT, the span joins the pipeline's trace.
 func traceCommand(ctx context.Context, name string) (_ context.Context, end func(error)) {
 	if telemetry.Tracer(ctx) == nil {
 		return ctx, func(error) {}
@@ -222,7 +223,7 @@ func traceCommand(ctx context.Context, name string) (_ context.Context, end func
 	ctx, work := telemetry.Begin(ctx, name)
 	telemetry.Keep(ctx)
 	return ctx, func(err error) {
-		if _, explained := errors.AsType[exitError](err); explained {
+		if _, isExitError := errors.AsType[exitError](err); isExitError {
 			err = nil // an exitError reports an outcome, and not a fault of the command
 		}
 		work.End(err)

@@ -48,19 +48,19 @@ func runMain(arguments ...string) (code int, out, errOut string) {
 // No server is reachable, so exit code 2 also shows that the input was validated before any connection.
 func TestBadInputExitsWith2AndNamesItsCause(t *testing.T) {
 	isolate(t)
-	misspelt := writeFile(t, "nodes: [old-0]\ndryrun: true\n")
+	isBadAddress := writeFile(t, "nodes: [old-0]\ndryrun: true\n")
 	for name, c := range map[string]struct {
 		arguments []string
 		want      string
 	}{
 		"unknown command":          {[]string{"upgrad3"}, `unknown command "upgrad3"`},
 		"misspelt flag":            {[]string{"upgrade", "-y", "--nodes=old-0", "--dryrun"}, "unknown flag: --dryrun"},
-		"misspelt field in a file": {[]string{"upgrade", "-y", "-f", misspelt}, `did you mean "dryRun"?`},
-		"missing file":             {[]string{"plan", "-f", misspelt + ".absent"}, "cannot read the request"},
+		"misspelt field in a file": {[]string{"upgrade", "-y", "-f", isBadAddress}, `did you mean "dryRun"?`},
+		"missing file":             {[]string{"plan", "-f", isBadAddress + ".absent"}, "cannot read the request"},
 		"empty standard input":     {[]string{"plan", "-f", "-"}, "it is empty"},
 		"no targets":               {[]string{"upgrade", "-y"}, "nodes and selector are both empty"},
 		"empty selector":           {[]string{"upgrade", "-y", "--selector="}, `--selector" flag: the value is empty`},
-		"two files":                {[]string{"upgrade", "-y", "-f", misspelt, "-f", misspelt}, "given twice"},
+		"two files":                {[]string{"upgrade", "-y", "-f", isBadAddress, "-f", isBadAddress}, "given twice"},
 		"nodes without a comma":    {[]string{"plan", "--nodes", "old-0", "old-1"}, `"old-1"`},
 		"bare number for settle":   {[]string{"plan", "--nodes=old-0", "--settle=30"}, "30 has no unit"},
 		"bare number for throttle": {[]string{"plan", "--nodes=old-0", "--throttle=100"}, "with a unit"},

@@ -39,17 +39,18 @@ var flagCompleters = map[string]completer{
 	"selector":        nodeLabels,
 }
 
+// argumentCompleters has, for each command, one completer for each of its arguments.
 var argumentCompleters = map[string][]completer{
-	"status":    {anyUpgrade},
-	"watch":     {anyUpgrade},
-	"report":    {anyUpgrade},
-	"cleanup":   {endedUpgrade},
-	"pause":     {runningUpgrade},
-	"resume":    {runningUpgrade},
-	"approve":   {runningUpgrade},
-	"abort":     {runningUpgrade},
-	"node-done": {runningUpgrade, awaitedNodes},
-	"rebuild":   {runningUpgrade, upgradeNodes},
+	"status":    {allUpgradeIDs},
+	"watch":     {allUpgradeIDs},
+	"report":    {allUpgradeIDs},
+	"cleanup":   {endedUpgradeIDs},
+	"pause":     {runningUpgradeIDs},
+	"resume":    {runningUpgradeIDs},
+	"approve":   {runningUpgradeIDs},
+	"abort":     {runningUpgradeIDs},
+	"node-done": {runningUpgradeIDs, awaitedNodes},
+	"rebuild":   {runningUpgradeIDs, upgradeNodes},
 }
 
 // fileFlags are the only flags that complete to file names, each with the extensions to offer.
@@ -77,13 +78,13 @@ func addCompletion(root *cobra.Command) {
 // does not exist or is already registered.
 func completeFlags(command *cobra.Command, flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) {
-		switch find := flagCompleters[flag.Name]; {
+		switch flagCompleter := flagCompleters[flag.Name]; {
 		case flag.Name == "state-dir":
 			_ = command.MarkFlagDirname(flag.Name)
 		case fileFlags[flag.Name] != nil:
 			_ = command.MarkFlagFilename(flag.Name, fileFlags[flag.Name]...)
-		case find != nil && flag.Value.Type() != "bool":
-			_ = command.RegisterFlagCompletionFunc(flag.Name, find.complete)
+		case flagCompleter != nil && flag.Value.Type() != "bool":
+			_ = command.RegisterFlagCompletionFunc(flag.Name, flagCompleter.complete)
 		}
 	})
 }
@@ -97,24 +98,24 @@ func completeArgument(command *cobra.Command, arguments []string, typed string) 
 
 // complete returns the candidates that begin with the typed text. After a comma, it completes the next item of the
 // list.
-func (find completer) complete(command *cobra.Command, arguments []string, typed string) (candidates []string, _ cobra.ShellCompDirective) {
-	listed := typed[:strings.LastIndex(typed, ",")+1]
-	for _, word := range find.withTimeout(command, arguments) {
-		if strings.HasPrefix(listed+word, typed) && !slices.Contains(strings.Split(listed, ","), word) {
-			candidates = append(candidates, listed+word)
+func (c completer) complete(command *cobra.Command, arguments []string, typed string) (candidates []string, _ cobra.ShellCompDirective) {
+	earlierItems := typed[:strings.LastIndex(typed, ",")+1]
+	for _, word := range c.candidatesWithinTimeout(command, arguments) {
+		if strings.HasPrefix(earlierItems+word, typed) && !slices.Contains(strings.Split(earlierItems, ","), word) {
+			candidates = append(candidates, earlierItems+word)
 		}
 	}
 	return candidates, cobra.ShellCompDirectiveNoFileComp
 }
 
-// withTimeout returns the candidates, or none if the completer is too slow. It does not wait for the completer to stop,
-// because a kubeconfig's login plugin ignores the context.
-func (find completer) withTimeout(command *cobra.Command, arguments []string) []string {
+// candidatesWithinTimeout returns the candidates, or none if the completer is too slow. It does not wait for the
+// completer to stop, because a kubeconfig's login plugin ignores the context.
+func (c completer) candidatesWithinTimeout(command *cobra.Command, arguments []string) []string {
 	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
 	defer cancel()
 	found := make(chan []string, 1)
 	go func() {
-		words, _ := find(ctx, command, arguments) // the command itself reports the error when it runs
+		words, _ := c(ctx, command, arguments) // the user sees the same error when the command runs
 		found <- words
 	}()
 	select {
@@ -129,23 +130,23 @@ func (find completer) withTimeout(command *cobra.Command, arguments []string) []
 func allowRepeatedFlags(root *cobra.Command) {
 	for _, command := range root.Commands() {
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			if single, is := flag.Value.(*singleValue); is {
+			if single, isSingle := flag.Value.(*singleValue); isSingle {
 				flag.Value = single.Value
 			}
 		})
 	}
 }
 
-// maxCompletedIDs limits how many upgrades completion lists. Running upgrades come first.
+// maxCompletedIDs limits how many upgrade ids are offered. Running upgrades come first.
 const maxCompletedIDs = 100
 
 var (
-	anyUpgrade     = upgradeIDs(func(upgrade.Phase) bool { return true })
-	endedUpgrade   = upgradeIDs(upgrade.Phase.Ended)
-	runningUpgrade = upgradeIDs(func(phase upgrade.Phase) bool { return !phase.Ended() })
+	allUpgradeIDs     = upgradeIDs(func(upgrade.Phase) bool { return true })
+	endedUpgradeIDs   = upgradeIDs(upgrade.Phase.Ended)
+	runningUpgradeIDs = upgradeIDs(func(phase upgrade.Phase) bool { return !phase.Ended() })
 
-	awaitedNodes = fromStatus(func(status upgrade.Status) []string { return status.AwaitingNodes })
-	upgradeNodes = fromStatus(nodeNamesInStatus)
+	awaitedNodes = namesFromStatus(func(status upgrade.Status) []string { return status.AwaitingNodes })
+	upgradeNodes = namesFromStatus(nodeNamesInStatus)
 )
 
 func fixedWords[Word ~string](fixed ...Word) completer {
@@ -211,9 +212,9 @@ func upgradeIDs(wanted func(upgrade.Phase) bool) completer {
 	}
 }
 
-// fromStatus returns a completer that picks its candidates from the status of the upgrade that the first argument
+// namesFromStatus returns a completer that picks its candidates from the status of the upgrade that the first argument
 // names.
-func fromStatus(pick func(upgrade.Status) []string) completer {
+func namesFromStatus(pick func(upgrade.Status) []string) completer {
 	return func(ctx context.Context, command *cobra.Command, arguments []string) ([]string, error) {
 		flags := temporalFlagsOf(command)
 		if flags.local {
@@ -235,16 +236,16 @@ func temporalFlagsOf(command *cobra.Command) *temporalFlags {
 	return &temporalFlags{local: local, stateDir: stateDir}
 }
 
-// unfinishedID returns the id of the unfinished --local upgrade. No other id is known without starting the local
-// server, which completion must not do.
+// unfinishedID returns the id of the unfinished --local upgrade. Only the local Temporal server knows the other ids,
+// and completion must not start that server.
 func (f *temporalFlags) unfinishedID() ([]string, error) {
-	dir, err := f.dir()
+	dir, err := f.resolveStateDir()
 	if err != nil {
 		return nil, err
 	}
-	earlier, err := readUnfinished(dir)
-	if earlier == nil {
+	recorded, err := readUnfinished(dir)
+	if recorded == nil {
 		return nil, err
 	}
-	return []string{earlier.ID}, nil
+	return []string{recorded.ID}, nil
 }

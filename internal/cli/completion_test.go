@@ -124,7 +124,7 @@ func TestCompletionDoesNotWaitForACompleterThatHangs(t *testing.T) {
 		<-t.Context().Done()
 		return []string{"late"}, nil
 	})
-	require.Empty(t, hanging.withTimeout(command, nil))
+	require.Empty(t, hanging.candidatesWithinTimeout(command, nil))
 }
 
 func TestALocalIDCompletesWithoutAServer(t *testing.T) {
@@ -133,7 +133,7 @@ func TestALocalIDCompletesWithoutAServer(t *testing.T) {
 	line := "watch --local --state-dir " + dir + " "
 	requireCompletions(t, map[string]string{line: ""})
 
-	recorded, err := json.Marshal(unfinished{ID: "pool-1", Request: upgrade.Request{Selector: "pool=old"}})
+	recorded, err := json.Marshal(unfinishedUpgrade{ID: "pool-1", Request: upgrade.Request{Selector: "pool=old"}})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(unfinishedPath(dir), recorded, 0o600))
 	requireCompletions(t, map[string]string{line: "pool-1"})

@@ -40,12 +40,12 @@ func addTemporalFlags(set *pflag.FlagSet) *temporalFlags {
 // connection is a command's connection to Temporal.
 type connection struct {
 	*starter.Client
-	temporal client.Client
-	// server and dir are set only with --local.
-	server  *localserver.Server
-	dir     string
-	logger  *slog.Logger
-	closers []func()
+	sdkClient client.Client
+	// localServer, stateDir and logger are set only with --local.
+	localServer *localserver.Server
+	stateDir    string
+	logger      *slog.Logger
+	closers     []func()
 }
 
 func (f *temporalFlags) connect(ctx context.Context) (*connection, error) {
@@ -59,11 +59,11 @@ func (f *temporalFlags) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &connection{Client: starter.New(temporal).As(localUser()), temporal: temporal, closers: []func(){temporal.Close}}, nil
+	return &connection{Client: starter.New(temporal).As(localUser()), sdkClient: temporal, closers: []func(){temporal.Close}}, nil
 }
 
-// dir returns the directory in which --local keeps its state.
-func (f *temporalFlags) dir() (string, error) {
+// resolveStateDir returns the directory in which --local keeps its state.
+func (f *temporalFlags) resolveStateDir() (string, error) {
 	if f.stateDir != "" {
 		return f.stateDir, nil
 	}
@@ -75,7 +75,7 @@ func (f *temporalFlags) dir() (string, error) {
 }
 
 func (f *temporalFlags) connectLocal(ctx context.Context) (*connection, error) {
-	dir, err := f.dir()
+	dir, err := f.resolveStateDir()
 	if err != nil {
 		return nil, err
 	}
@@ -93,13 +93,13 @@ func (f *temporalFlags) connectLocal(ctx context.Context) (*connection, error) {
 	}
 	closers := []func(){func() { _ = log.Close() }, server.Close}
 	return &connection{
-		Client: starter.New(server.Client).As(localUser()), temporal: server.Client,
-		server: server, dir: dir, logger: logger, closers: closers,
+		Client: starter.New(server.Client).As(localUser()), sdkClient: server.Client,
+		localServer: server, stateDir: dir, logger: logger, closers: closers,
 	}, nil
 }
 
-// localUser returns the name that the command records as the sender of starts and signals. The suffix shows that nobody
-// has verified the name.
+// localUser returns the name that is recorded as the sender of this command's starts and signals. The suffix tells a
+// reader that nobody has verified the name.
 func localUser() string {
 	name := fmt.Sprint("uid ", os.Getuid()) // a container's user often has no name
 	if current, err := user.Current(); err == nil {
@@ -115,10 +115,10 @@ func (c *connection) close() {
 }
 
 // startWorker runs a worker until the connection is closed. The returned context is cancelled if the worker fails.
-func (c *connection) startWorker(ctx context.Context, decant *worker.Worker) context.Context {
+func (c *connection) startWorker(ctx context.Context, decantWorker *worker.Worker) context.Context {
 	ctx, stop := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { stop(decant.Run(logr.NewContextWithSlogLogger(ctx, c.logger), c.temporal)) })
+	running.Go(func() { stop(decantWorker.Run(logr.NewContextWithSlogLogger(ctx, c.logger), c.sdkClient)) })
 	c.closers = append(c.closers, func() {
 		stop(nil)
 		running.Wait()
@@ -133,9 +133,9 @@ func (c *connection) requireWorker(ctx context.Context) error {
 		return nil
 	}
 	// A worker that was started just before this command may not be polling yet.
-	const workerStart = 10 * time.Second
+	const workerStartTimeout = 10 * time.Second
 	err := c.CheckWorker(ctx)
-	for began := time.Now(); errors.Is(err, starter.ErrNoWorker) && time.Since(began) < workerStart; {
+	for began := time.Now(); errors.Is(err, starter.ErrNoWorker) && time.Since(began) < workerStartTimeout; {
 		time.Sleep(200 * time.Millisecond)
 		err = c.CheckWorker(ctx)
 	}
@@ -145,11 +145,11 @@ func (c *connection) requireWorker(ctx context.Context) error {
 	return nil
 }
 
-func (c *connection) isLocal() bool { return c.server != nil }
+func (c *connection) isLocal() bool { return c.localServer != nil }
 
-// ownsServer reports whether this command started the local server. In that case no other command runs a worker for the
-// server.
-func (c *connection) ownsServer() bool { return c.isLocal() && c.server.OwnsProcess() }
+// ownsServer reports whether this command started the local Temporal server, as opposed to finding it running. If so,
+// no other command runs a worker for that server.
+func (c *connection) ownsServer() bool { return c.isLocal() && c.localServer.OwnsProcess() }
 
 // withConnection adds the Temporal flags to a command, and makes the command call run with an open connection.
 func withConnection(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {
@@ -174,9 +174,9 @@ func startWorkerIfLocal(ctx context.Context, temporal *connection) (context.Cont
 	if !temporal.ownsServer() {
 		return ctx, nil
 	}
-	decant, err := newWorker(ctx)
+	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return ctx, err
 	}
-	return temporal.startWorker(ctx, decant), nil
+	return temporal.startWorker(ctx, decantWorker), nil
 }

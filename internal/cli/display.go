@@ -19,7 +19,7 @@ import (
 // display shows the progress of a running upgrade.
 type display interface {
 	update(status upgrade.Status, now time.Time)
-	// showError shows that the status could not be read. The caller keeps polling.
+	// showError shows that the status could not be read. Polling continues after such an error.
 	showError(err error)
 }
 
@@ -27,27 +27,29 @@ func newDisplay(out io.Writer) display {
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
 		return &screenDisplay{out: out, size: func() (int, int, error) { return term.GetSize(int(file.Fd())) }}
 	}
-	return &lineDisplay{out: out, written: map[timedLine]bool{}}
+	return &lineDisplay{out: out, writtenLines: map[timedLine]bool{}}
 }
 
 // screenDisplay redraws the status in place.
 type screenDisplay struct {
-	out       io.Writer
-	size      func() (width, height int, err error)
-	last      string
-	rowsDrawn int
+	out            io.Writer
+	size           func() (width, height int, err error)
+	lastStatusText string
+	rowsDrawn      int
 }
 
 func (d *screenDisplay) update(status upgrade.Status, now time.Time) {
-	d.last = renderStatus(status, now)
-	d.draw(d.last, status.Phase.Ended())
+	d.lastStatusText = renderStatus(status, now)
+	d.draw(d.lastStatusText, status.Phase.Ended())
 }
 
-func (d *screenDisplay) showError(err error) { d.draw(fmt.Sprintf("! %v\n\n%s", err, d.last), false) }
+func (d *screenDisplay) showError(err error) {
+	d.draw(fmt.Sprintf("! %v\n\n%s", err, d.lastStatusText), false)
+}
 
 // draw replaces the previous frame. It wraps long lines itself, because it must know how many rows to move the cursor
 // up for the next frame.
-func (d *screenDisplay) draw(text string, final bool) {
+func (d *screenDisplay) draw(text string, isLastFrame bool) {
 	width, height, err := d.size()
 	if err != nil || width < 2 || height < 2 {
 		width, height = 80, 24
@@ -67,28 +69,29 @@ func (d *screenDisplay) draw(text string, final bool) {
 		}
 		rows = append(rows, string(runes))
 	}
-	if !final {
+	if !isLastFrame {
 		rows = rows[:min(len(rows), height-1)]
 	}
-	up := ""
+	cursorUp := ""
 	if d.rowsDrawn > 0 {
-		up = fmt.Sprintf("\x1b[%dA", d.rowsDrawn)
+		cursorUp = fmt.Sprintf("\x1b[%dA", d.rowsDrawn)
 	}
-	fmt.Fprintf(d.out, "%s\r\x1b[J%s\n", up, strings.Join(rows, "\n"))
+	fmt.Fprintf(d.out, "%s\r\x1b[J%s\n", cursorUp, strings.Join(rows, "\n"))
 	d.rowsDrawn = len(rows)
 }
 
 // lineDisplay writes one plain line for each change, for pipes and logs.
 type lineDisplay struct {
-	out        io.Writer
-	written    map[timedLine]bool
-	previous   upgrade.Status
-	progressAt time.Time
-	percent    int
-	lastError  string
+	out               io.Writer
+	writtenLines      map[timedLine]bool
+	previous          upgrade.Status
+	progressWrittenAt time.Time
+	percentWritten    int
+	lastError         string
 }
 
-// A move's progress is printed after every 10%, and at least once per progressInterval.
+// progressInterval is the longest gap between two lines about a move's progress. A line is also written after every
+// 10%.
 const progressInterval = time.Minute
 
 func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
@@ -96,19 +99,19 @@ func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
 		d.write(now, "the status can be read again")
 		d.lastError = ""
 	}
-	for _, line := range d.newSteps(status, now) {
+	for _, line := range d.newStepLines(status, now) {
 		d.write(line.at, line.text)
 	}
-	if p := status.Progress; p != nil && (p.Percent()/10 != d.percent/10 || now.Sub(d.progressAt) >= progressInterval) {
+	if p := status.Progress; p != nil && (p.Percent()/10 != d.percentWritten/10 || now.Sub(d.progressWrittenAt) >= progressInterval) {
 		d.write(now, status.Message+": "+p.String())
-		d.percent, d.progressAt = p.Percent(), now
+		d.percentWritten, d.progressWrittenAt = p.Percent(), now
 	}
 	for _, alarm := range status.Alarms[min(len(status.Alarms), len(d.previous.Alarms)):] {
 		d.write(now, "ALARM: "+alarm.Message)
 	}
 	for _, blocker := range status.Blockers {
-		same := func(b upgrade.Blocker) bool { return b.Reason == blocker.Reason && b.Subject == blocker.Subject }
-		if !slices.ContainsFunc(d.previous.Blockers, same) {
+		isSameBlocker := func(b upgrade.Blocker) bool { return b.Reason == blocker.Reason && b.Subject == blocker.Subject }
+		if !slices.ContainsFunc(d.previous.Blockers, isSameBlocker) {
 			d.write(now, fmt.Sprintf("blocked: %s [%s] Fix: %s", blocker, blocker.Reason, blocker.Fix))
 		}
 	}
@@ -148,18 +151,18 @@ type timedLine struct {
 	text string
 }
 
-func (d *lineDisplay) newSteps(status upgrade.Status, now time.Time) []timedLine {
+func (d *lineDisplay) newStepLines(status upgrade.Status, now time.Time) []timedLine {
 	var lines []timedLine
 	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
-		// Steps are recognised by name and start time, not by index, because a large pool's status has only each node's
-		// latest step.
+		// A step is recognised by its name and start time. Its index would not do, because a large pool's status has
+		// only each node's latest step.
 		for _, record := range task.Steps {
-			if line := (timedLine{record.StartedAt.UTC(), task.Name + ": " + record.Step.Label()}); !d.written[line] {
-				lines, d.written[line] = append(lines, line), true
+			if line := (timedLine{record.StartedAt.UTC(), task.Name + ": " + record.Step.Label()}); !d.writtenLines[line] {
+				lines, d.writtenLines[line] = append(lines, line), true
 			}
 		}
-		if line := (timedLine{text: task.Name + ": skipped because " + task.Why}); task.State == upgrade.TaskSkipped && !d.written[line] {
-			lines, d.written[line] = append(lines, timedLine{cmp.Or(status.FinishedAt, now), line.text}), true
+		if line := (timedLine{text: task.Name + ": skipped because " + task.Why}); task.State == upgrade.TaskSkipped && !d.writtenLines[line] {
+			lines, d.writtenLines[line] = append(lines, timedLine{cmp.Or(status.FinishedAt, now), line.text}), true
 		}
 	}
 	slices.SortStableFunc(lines, func(a, b timedLine) int { return a.at.Compare(b.at) })

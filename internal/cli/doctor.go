@@ -49,7 +49,7 @@ func runDoctor(ctx context.Context, flags *temporalFlags) doctor.Report {
 		setup.LocalErr = err
 		if err == nil {
 			defer local.close()
-			setup.Local = local.temporal
+			setup.Local = local.sdkClient
 		}
 	}
 	return doctor.Run(ctx, setup)

@@ -49,27 +49,27 @@ keeps the cluster unhealthy, which blocks upgrades. Nothing is changed without -
 
 // ghosts lists or removes the ghost brokers of one cluster, or of every cluster if cluster is empty.
 func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) error {
-	decant, err := newWorker(ctx)
+	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
-	reports, err := decant.GhostReports(ctx, cluster)
+	reports, err := decantWorker.GhostReports(ctx, cluster)
 	if err != nil {
 		return err
 	}
-	selected, finalErr := selectGhostRemovals(reports, options.remove)
+	selected, errAfterRemovals := selectGhostRemovals(reports, options.remove)
 	if len(selected) == 0 {
 		err = a.print(reports, renderGhostReports(reports))
 	} else {
-		fmt.Fprintln(a.messages(), renderGhostReports(reports))
-		err = a.removeGhosts(ctx, decant, selected, options)
+		fmt.Fprintln(a.messageStream(), renderGhostReports(reports))
+		err = a.removeGhosts(ctx, decantWorker, selected, options)
 	}
-	return cmp.Or(err, finalErr)
+	return cmp.Or(err, errAfterRemovals)
 }
 
-// selectGhostRemovals returns the clusters in which to remove ghosts, and the error with which the command ends if
-// those removals succeed.
-func selectGhostRemovals(reports []upgrade.GhostReport, remove bool) (selected []upgrade.GhostReport, finalErr error) {
+// selectGhostRemovals returns the clusters in which to remove ghosts. It also returns the error with which the command
+// must end even if every removal succeeds.
+func selectGhostRemovals(reports []upgrade.GhostReport, remove bool) (selected []upgrade.GhostReport, errAfterRemovals error) {
 	for _, report := range reports {
 		if report.Error != "" {
 			return nil, fmt.Errorf("cluster %s could not be read, so its ghosts are unknown and nothing was changed; "+
@@ -80,13 +80,13 @@ func selectGhostRemovals(reports []upgrade.GhostReport, remove bool) (selected [
 			selected = append(selected, report)
 		}
 		if remove && !lists.All(report.Ghosts, upgrade.Ghost.Removable) {
-			finalErr = exitError(exitBlocked)
+			errAfterRemovals = exitError(exitBlocked)
 		}
 	}
-	return selected, finalErr
+	return selected, errAfterRemovals
 }
 
-func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, selected []upgrade.GhostReport, options ghostOptions) error {
+func (a *app) removeGhosts(ctx context.Context, decantWorker *worker.Worker, selected []upgrade.GhostReport, options ghostOptions) error {
 	temporal, err := options.temporal.connect(ctx)
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, selected 
 		return err
 	}
 	if temporal.ownsServer() {
-		ctx = temporal.startWorker(ctx, decant)
+		ctx = temporal.startWorker(ctx, decantWorker)
 	}
 	var ids []string
 	for _, report := range selected {
@@ -109,7 +109,7 @@ func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, selected 
 			return err
 		}
 		ids = append(ids, id)
-		fmt.Fprintf(a.messages(), "Removing the ghost brokers of %s. The id of the removal is %s.\n", report.Cluster, id)
+		fmt.Fprintf(a.messageStream(), "Removing the ghost brokers of %s. The id of the removal is %s.\n", report.Cluster, id)
 		if !options.detach {
 			if err := a.follow(ctx, temporal, id, false); err != nil {
 				return err
@@ -135,31 +135,31 @@ func renderGhostReports(reports []upgrade.GhostReport) string {
 		case len(report.Ghosts) == 0:
 			title += " no ghost broker was found"
 		}
-		p.line("", title)
+		p.writeLine("", title)
 		for _, ghost := range report.Ghosts {
-			p.ghost(ghost)
-			p.blockers("    ", ghost.Blockers, nil)
+			p.writeGhost(ghost)
+			p.writeBlockers("    ", ghost.Blockers, nil)
 		}
 		if report.Limit != "" {
-			p.line("  ", report.Limit+".")
+			p.writeLine("  ", report.Limit+".")
 		}
 		if report.HeldBy != "" {
-			p.line("  ", "The cluster is locked by "+report.HeldBy+".")
+			p.writeLine("  ", "The cluster is locked by "+report.HeldBy+".")
 		}
 	}
 	return p.String()
 }
 
-func (p *page) ghost(ghost upgrade.Ghost) {
+func (p *page) writeGhost(ghost upgrade.Ghost) {
 	verdict := "not proven to be a ghost, and may only be down"
 	if ghost.Removable() {
 		verdict = fmt.Sprintf("replaced by broker %d, removable", *ghost.Successor)
 	} else if ghost.Proven() {
 		verdict = fmt.Sprintf("replaced by broker %d, but its removal is blocked", *ghost.Successor)
 	}
-	p.line("  ", fmt.Sprintf("broker %d of %s, with %s: %s", ghost.ID, ghost.Cluster, wording.Count(ghost.Replicas, "replica"), verdict))
-	p.line("    ", ghost.Why)
+	p.writeLine("  ", fmt.Sprintf("broker %d of %s, with %s: %s", ghost.ID, ghost.Cluster, wording.Count(ghost.Replicas, "replica"), verdict))
+	p.writeLine("    ", ghost.Why)
 	if len(ghost.Volumes) > 0 {
-		p.line("    ", "its data may still be on the released PersistentVolume "+listSome(ghost.Volumes, maxListed))
+		p.writeLine("    ", "its data may still be on the released PersistentVolume "+listSome(ghost.Volumes, maxListed))
 	}
 }

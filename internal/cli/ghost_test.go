@@ -57,12 +57,12 @@ func TestSelectGhostRemovals(t *testing.T) {
 		"a look-up failed":       {[]upgrade.GhostReport{of(removableGhost), {Cluster: "a/off", Error: "timeout"}}, true, 0, "a/off could not be read"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			selected, finalErr := selectGhostRemovals(c.reports, c.remove)
+			selected, errAfterRemovals := selectGhostRemovals(c.reports, c.remove)
 			assert.Len(t, selected, c.selected)
 			if c.finalErr == "" {
-				assert.NoError(t, finalErr)
+				assert.NoError(t, errAfterRemovals)
 			} else {
-				assert.ErrorContains(t, finalErr, c.finalErr)
+				assert.ErrorContains(t, errAfterRemovals, c.finalErr)
 			}
 		})
 	}

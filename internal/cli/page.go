@@ -18,18 +18,18 @@ type page struct {
 	width int
 }
 
-// minWrappedWidth is the narrowest column that is worth wrapping. Text with less room overflows instead.
+// minWrappedWidth is the fewest columns into which a text is wrapped. With less room, the text stays on one line.
 const minWrappedWidth = 30
 
-// unbreakable matches a word. Text in backticks counts as one word, so that wrapping never splits a command to paste.
-var unbreakable = regexp.MustCompile("(?:`[^`]*`|[^ ])+")
+// unbreakableWord matches a word. Text in backticks counts as one word, so that wrapping never splits a command to paste.
+var unbreakableWord = regexp.MustCompile("(?:`[^`]*`|[^ ])+")
 
-func (p *page) heading(text string) { p.WriteString("\n" + text + "\n") }
+func (p *page) writeHeading(text string) { p.WriteString("\n" + text + "\n") }
 
-// line writes a prefix and a text. If the text wraps, the following lines are indented to where the text began.
-func (p *page) line(prefix, text string) {
+// writeLine writes a prefix and a text. If the text wraps, the following lines are indented to where the text began.
+func (p *page) writeLine(prefix, text string) {
 	current, indent := prefix, utf8.RuneCountInString(prefix)
-	for i, word := range unbreakable.FindAllString(text, -1) {
+	for i, word := range unbreakableWord.FindAllString(text, -1) {
 		switch {
 		case i == 0:
 			current += word
@@ -43,8 +43,8 @@ func (p *page) line(prefix, text string) {
 	p.WriteString(strings.TrimRight(current, " ") + "\n")
 }
 
-// table writes rows in aligned columns. The last cell of a row extends over all the remaining columns, and wraps.
-func (p *page) table(indent string, rows [][]string) {
+// writeTable writes rows in aligned columns. The last cell of a row extends over all the remaining columns, and wraps.
+func (p *page) writeTable(indent string, rows [][]string) {
 	widths := map[int]int{}
 	for _, row := range rows {
 		for column, cell := range row[:len(row)-1] {
@@ -56,7 +56,7 @@ func (p *page) table(indent string, rows [][]string) {
 		for column, cell := range row[:len(row)-1] {
 			prefix += fmt.Sprintf("%-*s  ", widths[column], cell)
 		}
-		p.line(prefix, row[len(row)-1])
+		p.writeLine(prefix, row[len(row)-1])
 	}
 }
 
@@ -75,28 +75,29 @@ func groupBy[T any, K comparable](items []T, key func(T) K) (groups [][]T) {
 }
 
 // listAll lists names without leaving any out. It writes consecutive names as a range, as in "old-0 to old-49".
-func listAll(names []string) string { return strings.Join(ranges(names), ", ") }
+func listAll(names []string) string { return strings.Join(joinIntoRanges(names), ", ") }
 
-// listSome is like listAll, but if there would be more than limit entries, it lists the first names and counts the rest.
+// listSome is like listAll, but if the list would have more than limit entries, it gives the first names and counts the
+// rest.
 func listSome(names []string, limit int) string {
-	if entries := ranges(names); len(entries) <= limit {
+	if entries := joinIntoRanges(names); len(entries) <= limit {
 		return strings.Join(entries, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }
 
-// trailingNumber splits the number off the end of a name. Leading zeros stay in the prefix, so a range never hides them.
+// trailingNumber splits the number off the end of a name. Leading zeros stay in the prefix, so that a range keeps them.
 var trailingNumber = regexp.MustCompile(`^(.*?)(0|[1-9]\d{0,8})$`)
 
-// ranges sorts names by prefix and number, and joins each run of three or more consecutive numbers into one entry.
-func ranges(names []string) (entries []string) {
+// joinIntoRanges sorts names by prefix and number, and joins each run of three or more consecutive numbers into one entry.
+func joinIntoRanges(names []string) (entries []string) {
 	type numbered struct {
 		name, prefix string
 		number       int
 	}
 	sorted := make([]numbered, len(names))
 	for i, name := range names {
-		sorted[i] = numbered{name, name, math.MinInt32} // a name without a number is next to no other name
+		sorted[i] = numbered{name, name, math.MinInt32} // a name without a number never joins a range
 		if match := trailingNumber.FindStringSubmatch(name); match != nil {
 			sorted[i].prefix = match[1]
 			sorted[i].number, _ = strconv.Atoi(match[2]) // the pattern allows only numbers that fit
@@ -106,14 +107,14 @@ func ranges(names []string) (entries []string) {
 		return cmp.Or(cmp.Compare(a.prefix, b.prefix), cmp.Compare(a.number, b.number))
 	})
 	for len(sorted) > 0 {
-		first, run := sorted[0], 1
-		for run < len(sorted) && sorted[run].prefix == first.prefix && sorted[run].number == first.number+run {
-			run++
+		first, runLength := sorted[0], 1
+		for runLength < len(sorted) && sorted[runLength].prefix == first.prefix && sorted[runLength].number == first.number+runLength {
+			runLength++
 		}
-		if run < 3 {
+		if runLength < 3 {
 			entries, sorted = append(entries, first.name), sorted[1:]
 		} else {
-			entries, sorted = append(entries, first.name+" to "+sorted[run-1].name), sorted[run:]
+			entries, sorted = append(entries, first.name+" to "+sorted[runLength-1].name), sorted[runLength:]
 		}
 	}
 	return entries

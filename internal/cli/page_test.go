@@ -59,6 +59,6 @@ func TestListSomeCountsTheNamesThatItLeavesOut(t *testing.T) {
 
 func TestWrappingNeverSplitsACommand(t *testing.T) {
 	p := &page{width: 34}
-	p.line("  - ", "To repair the node, first run `kubectl uncordon old-0 --context  production`, and then wait.")
+	p.writeLine("  - ", "To repair the node, first run `kubectl uncordon old-0 --context  production`, and then wait.")
 	assert.Equal(t, "  - To repair the node, first run\n    `kubectl uncordon old-0 --context  production`,\n    and then wait.\n", p.String())
 }

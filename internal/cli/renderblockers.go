@@ -10,14 +10,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A large pool often has the same blocker or note for each of its nodes. Texts that differ only in the object and the
-// node that they name are merged: the first text is printed as it is, so that its commands can be pasted, and is followed
-// by all the names from the other texts. Any other difference, such as a number, keeps two texts apart.
+// A large pool often has the same blocker or note for each of its nodes. Texts that differ only in the names of their
+// subject and their node are merged. The first text is printed in full, so that its commands can be pasted, and the
+// names from the other texts follow it. Texts that differ in any other way, as in a number, are not merged.
 
 // objectName matches a word that could be the name of a Kubernetes object.
 var objectName = regexp.MustCompile(`\w(?:[\w.-]*\w)?`)
 
-// mention is what a blocker or a note is about. node is empty if the text names no node other than its subject.
+// mention has the names that a blocker or a note is about. node is empty if the text names no node other than its
+// subject.
 type mention struct{ subject, node string }
 
 // mask replaces the mention's names with placeholders, wherever they are whole words of the text.
@@ -33,19 +34,19 @@ func (m mention) mask(text string) string {
 	})
 }
 
-// firstName returns the first word of the text that is one of the names, or "".
-func firstName(text string, names []string) string {
+// firstNameIn returns the first word of the text that is one of the names, or "".
+func firstNameIn(text string, names []string) string {
 	name, _ := lists.Find(objectName.FindAllString(text, -1), func(word string) bool { return slices.Contains(names, word) })
 	return name
 }
 
-// blockers writes each blocker and its fix. It merges similar blockers, and writes a shared fix only once.
-func (p *page) blockers(indent string, blockers []upgrade.Blocker, nodes []string) {
+// writeBlockers writes each blocker and its fix. It merges similar blockers, and writes a shared fix only once.
+func (p *page) writeBlockers(indent string, blockers []upgrade.Blocker, nodes []string) {
 	mentionOf := func(b upgrade.Blocker) mention {
 		if slices.Contains(nodes, b.Subject) {
 			return mention{subject: b.Subject}
 		}
-		return mention{b.Subject, firstName(b.Message, nodes)}
+		return mention{b.Subject, firstNameIn(b.Message, nodes)}
 	}
 	merged := groupBy(lists.AppendNew(nil, blockers...), func(b upgrade.Blocker) upgrade.Blocker {
 		m := mentionOf(b)
@@ -53,39 +54,39 @@ func (p *page) blockers(indent string, blockers []upgrade.Blocker, nodes []strin
 	})
 	for _, sameFix := range groupBy(merged, func(similar []upgrade.Blocker) string { return similar[0].Fix }) {
 		for _, similar := range sameFix {
-			p.line(indent+"! ", fmt.Sprintf("%s [%s]", similar[0], similar[0].Reason))
-			p.otherMentions(indent+"  ", lists.Map(similar[1:], mentionOf))
+			p.writeLine(indent+"! ", fmt.Sprintf("%s [%s]", similar[0], similar[0].Reason))
+			p.writeOtherMentions(indent+"  ", lists.Map(similar[1:], mentionOf))
 		}
 		switch fix := sameFix[0][0].Fix; {
 		case fix == "":
 		case len(sameFix) > 1:
-			p.line(indent+"  ", fmt.Sprintf("Fix for the %d entries above: %s", len(sameFix), fix))
+			p.writeLine(indent+"  ", fmt.Sprintf("Fix for the %d entries above: %s", len(sameFix), fix))
 		default:
-			p.line(indent+"  ", "Fix: "+fix)
+			p.writeLine(indent+"  ", "Fix: "+fix)
 		}
 	}
 }
 
-// notes writes the notes under a heading, and merges similar notes. A note has no subject, so it is taken to be about
-// the first of the pods that it names, or else about the first of the nodes.
-func (p *page) notes(notes, pods, nodes []string) {
+// writeNotes writes the notes under a heading, and merges similar notes. A note has no subject field, so the first pod
+// that it names counts as its subject. If it names no pod, the first node counts.
+func (p *page) writeNotes(notes, pods, nodes []string) {
 	if len(notes) == 0 {
 		return
 	}
 	mentionOf := func(note string) mention {
-		if pod := firstName(note, pods); pod != "" {
-			return mention{pod, firstName(note, nodes)}
+		if pod := firstNameIn(note, pods); pod != "" {
+			return mention{pod, firstNameIn(note, nodes)}
 		}
-		return mention{subject: firstName(note, nodes)}
+		return mention{subject: firstNameIn(note, nodes)}
 	}
-	p.heading("Notes:")
+	p.writeHeading("Notes:")
 	for _, similar := range groupBy(lists.AppendNew(nil, notes...), func(note string) string { return mentionOf(note).mask(note) }) {
-		p.line("  - ", similar[0])
-		p.otherMentions("    ", lists.Map(similar[1:], mentionOf))
+		p.writeLine("  - ", similar[0])
+		p.writeOtherMentions("    ", lists.Map(similar[1:], mentionOf))
 	}
 }
 
-func (p *page) otherMentions(indent string, mentions []mention) {
+func (p *page) writeOtherMentions(indent string, mentions []mention) {
 	if len(mentions) == 0 {
 		return
 	}
@@ -94,8 +95,8 @@ func (p *page) otherMentions(indent string, mentions []mention) {
 		subjects, nodes = lists.AppendNew(subjects, m.subject), lists.AppendNew(nodes, m.node)
 	}
 	text := fmt.Sprintf("The same applies to %d more: %s", len(mentions), listAll(subjects))
-	if nodes[0] != "" { // merged texts either all name a node, or none does
+	if nodes[0] != "" { // either every merged text names a node, or none does
 		text += " (with " + listAll(nodes) + ")"
 	}
-	p.line(indent, text)
+	p.writeLine(indent, text)
 }

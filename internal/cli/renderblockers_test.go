@@ -20,7 +20,7 @@ func TestBlockersAreMergedOnlyIfTheyDifferInNothingButNames(t *testing.T) {
 		return upgrade.Blocker{Reason: upgrade.ReasonDiskSpace, Subject: broker, Message: message, Fix: "Free some disk."}
 	}
 	p := &page{}
-	p.blockers("", []upgrade.Blocker{
+	p.writeBlockers("", []upgrade.Blocker{
 		cordoned("old-0"), full("broker 1", "1 GiB is missing"), cordoned("old-1"), cordoned("old-2"), cordoned("old-3"), cordoned("old-0"),
 		full("broker 2", "2 GiB is missing"), barePod("shop", "debug", "old-0"), barePod("shop", "shell", "old-1"), barePod("ops", "debug", "old-0"),
 	}, []string{"old-0", "old-1", "old-2", "old-3"})
@@ -39,7 +39,7 @@ func TestBlockersAreMergedOnlyIfTheyDifferInNothingButNames(t *testing.T) {
 
 func TestNotesAreMergedOnlyIfTheyDifferInNothingButNames(t *testing.T) {
 	p := &page{}
-	p.notes([]string{
+	p.writeNotes([]string{
 		"Node old-1 is slow.", "Node old-10 is slow.", "Node old-1 is slow.", "Node other is slow.",
 		"After old-1, broker-1 waits.", "After old-10, broker-10 waits.",
 		"Keep broker-1 apart from broker-2.", "Keep broker-10 apart from broker-1.",

@@ -10,36 +10,36 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// destroyedData names every PVC, volume and directory that the upgrade would destroy. A person confirms the upgrade on
-// the strength of this section, so it may shorten a list of names with ranges, but must never leave a name out.
-func (p *page) destroyedData(plan upgrade.Plan) {
-	p.heading("Data that will be destroyed:")
+// writeDestroyedData names every PVC, volume and directory that the upgrade would destroy. A person relies on this
+// section to confirm the upgrade, so it may shorten a list of names with ranges, but must never leave a name out.
+func (p *page) writeDestroyedData(plan upgrade.Plan) {
+	p.writeHeading("Data that will be destroyed:")
 	start := p.Len()
 	for _, members := range groupBy(membersOf(plan), clusterOf) {
-		p.losses(clusterOf(members[0]), memberLosses(members))
+		p.writeLosses(clusterOf(members[0]), memberLosses(members))
 	}
 	for _, data := range plan.Losses {
-		p.losses(fmt.Sprintf("%s (%s)", data.Workload, data.Kind), workloadLosses(data.Volumes))
+		p.writeLosses(fmt.Sprintf("%s (%s)", data.Workload, data.Kind), workloadLosses(data.Volumes))
 	}
-	p.scratch(plan.Scratch)
+	p.writeScratchSpace(plan.Scratch)
 	switch {
 	case p.Len() > start:
 	case plan.Blocked():
-		p.line("  ", "None was found. Check again once the blockers have cleared.")
+		p.writeLine("  ", "None was found. Check again once the blockers have cleared.")
 	default:
-		p.line("  ", "None.")
+		p.writeLine("  ", "None.")
 	}
 }
 
-// loss is one entry under an owner of data. The verb is in capitals, so that it stands out.
+// loss is one line in the list of what a cluster or a workload loses. The verb is in capitals, so that it stands out.
 type loss struct{ verb, text string }
 
-func (p *page) losses(owner string, losses []loss) {
+func (p *page) writeLosses(owner string, losses []loss) {
 	if len(losses) > 0 {
-		p.line("  ", owner)
+		p.writeLine("  ", owner)
 	}
 	for _, l := range losses {
-		p.line(fmt.Sprintf("    %-8s ", l.verb), l.text)
+		p.writeLine(fmt.Sprintf("    %-8s ", l.verb), l.text)
 	}
 }
 
@@ -95,7 +95,7 @@ func memberLosses(members []upgrade.BrokerPlan) (losses []loss) {
 func workloadLosses(volumes []upgrade.LostVolume) (losses []loss) {
 	for _, group := range groupBy(volumes, func(volume upgrade.LostVolume) string {
 		if volume.Type == upgrade.VolumePVC {
-			return fmt.Sprint(howLost(volume))
+			return fmt.Sprint(describeHowLost(volume))
 		}
 		return volume.String()
 	}) {
@@ -107,14 +107,14 @@ func workloadLosses(volumes []upgrade.LostVolume) (losses []loss) {
 			}
 			where = listSome(nodes, 3)
 		}
-		verb, remark := howLost(group[0])
+		verb, remark := describeHowLost(group[0])
 		names := lists.Map(group, func(volume upgrade.LostVolume) string { return volume.Name })
 		losses = append(losses, loss{verb, describeNames(string(group[0].Type), names, " on "+where+remark)})
 	}
 	return losses
 }
 
-func howLost(volume upgrade.LostVolume) (verb, remark string) {
+func describeHowLost(volume upgrade.LostVolume) (verb, remark string) {
 	switch {
 	case !volume.Allowed:
 		return "BLOCKED", ", whose loss the request does not allow"
@@ -130,13 +130,14 @@ func howLost(volume upgrade.LostVolume) (verb, remark string) {
 	return "LOSES", ""
 }
 
-// scratch lists the workloads that have the same scratch volumes together, as all the workloads of a service mesh do.
-func (p *page) scratch(scratch []upgrade.WorkloadScratch) {
+// writeScratchSpace lists the scratch volumes. Workloads with the same volumes, such as those of a service mesh, share
+// a line.
+func (p *page) writeScratchSpace(scratch []upgrade.WorkloadScratch) {
 	if len(scratch) > 0 {
-		p.line("  ", "Scratch space, which is erased when its pods are evicted")
+		p.writeLine("  ", "Scratch space, which is erased when its pods are evicted")
 	}
 	for _, group := range groupBy(scratch, func(s upgrade.WorkloadScratch) string { return fmt.Sprint(s.Kind, s.Volumes) }) {
 		workloads := lists.Map(group, func(s upgrade.WorkloadScratch) string { return s.Workload })
-		p.line("    - ", fmt.Sprintf("%s (%s): %s", listAll(workloads), group[0].Kind, strings.Join(group[0].Volumes, ", ")))
+		p.writeLine("    - ", fmt.Sprintf("%s (%s): %s", listAll(workloads), group[0].Kind, strings.Join(group[0].Volumes, ", ")))
 	}
 }

@@ -16,28 +16,28 @@ import (
 // planWidth is the column at which a plan wraps, unless the terminal is narrower.
 const planWidth = 100
 
-// renderPlan puts the summary and the data that will be destroyed first. It puts the blockers last, where they stay on
-// the screen.
+// renderPlan formats a plan. The summary and the data that will be destroyed come first. The blockers come last, so
+// that they do not scroll off the screen.
 func renderPlan(plan upgrade.Plan, apiServer string, width int) string {
 	p := &page{width: width}
-	p.line("", fmt.Sprintf("Plan for %s on %s", wording.Count(len(plan.Nodes), "node"), apiServer))
-	p.heading("Summary:")
-	p.table("  ", summaryRows(plan))
-	p.destroyedData(plan)
-	p.waves(plan)
-	p.steps(plan.Nodes)
-	p.conflictingControllers(plan)
+	p.writeLine("", fmt.Sprintf("Plan for %s on %s", wording.Count(len(plan.Nodes), "node"), apiServer))
+	p.writeHeading("Summary:")
+	p.writeTable("  ", summaryRows(plan))
+	p.writeDestroyedData(plan)
+	p.writeWaves(plan)
+	p.writePlannedSteps(plan.Nodes)
+	p.writeConflictingControllers(plan)
 	if len(plan.Ghosts) > 0 {
-		p.heading("Ghost brokers (run `decant ghosts` for details):")
+		p.writeHeading("Ghost brokers (run `decant ghosts` for details):")
 	}
 	for _, ghost := range plan.Ghosts {
-		p.ghost(ghost) // without the blockers of its removal, which could be mistaken for blockers of the plan
+		p.writeGhost(ghost) // without the blockers of its removal, which could be mistaken for blockers of the plan
 	}
 	nodes := nodeNamesOf(plan.Nodes)
-	p.notes(plan.Notes, lists.Map(membersOf(plan), func(member upgrade.BrokerPlan) string { return member.Pod }), nodes)
+	p.writeNotes(plan.Notes, lists.Map(membersOf(plan), func(member upgrade.BrokerPlan) string { return member.Pod }), nodes)
 	if plan.Blocked() {
-		p.heading("Blockers, which must be fixed before the upgrade can start:")
-		p.blockers("  ", plan.Blockers, nodes)
+		p.writeHeading("Blockers, which must be fixed before the upgrade can start:")
+		p.writeBlockers("  ", plan.Blockers, nodes)
 	}
 	return p.String()
 }
@@ -56,7 +56,7 @@ func nodeNamesOf(nodes []upgrade.NodePlan) []string {
 func clusterOf(member upgrade.BrokerPlan) string { return member.System + " cluster " + member.Cluster }
 
 // isVoterOnly reports whether a member is known to be a voter that is not a broker. A member that Decant could not
-// identify has neither an id nor a fate.
+// identify has no broker id either, but its disk action (Fate) is empty.
 func isVoterOnly(member upgrade.BrokerPlan) bool { return member.ID == nil && member.Fate != "" }
 
 func summaryRows(plan upgrade.Plan) [][]string {
@@ -121,45 +121,45 @@ func describeMachines(machines upgrade.Machines) string {
 	return cmp.Or(strings.Join(parts, ", and "), "none to add")
 }
 
-// steps writes each distinct sequence of steps once.
-func (p *page) steps(nodes []upgrade.NodePlan) {
+// writePlannedSteps writes each distinct sequence of steps once.
+func (p *page) writePlannedSteps(nodes []upgrade.NodePlan) {
 	sequence := func(node upgrade.NodePlan) string {
 		return strings.Join(lists.Map(node.Steps, upgrade.Step.Label), " → ")
 	}
 	groups := groupBy(nodes, sequence)
 	if len(groups) > 0 {
-		p.heading("Steps for each node:")
+		p.writeHeading("Steps for each node:")
 	}
 	for _, group := range groups {
 		indent := "  "
 		if len(groups) > 1 {
-			p.line(indent, listSome(nodeNamesOf(group), 3)+":")
+			p.writeLine(indent, listSome(nodeNamesOf(group), 3)+":")
 			indent += "  "
 		}
-		p.line(indent, sequence(group[0]))
+		p.writeLine(indent, sequence(group[0]))
 	}
 }
 
-func (p *page) conflictingControllers(plan upgrade.Plan) {
+func (p *page) writeConflictingControllers(plan upgrade.Plan) {
 	if len(plan.Rivals) == 0 {
 		return
 	}
-	p.heading("Other controllers that act on these nodes or brokers:")
+	p.writeHeading("Other controllers that act on these nodes or brokers:")
 	lines := lists.Map(plan.Rivals, func(controller upgrade.Rival) string {
 		detail := controller.Detail
-		repeats := func(text string) bool {
+		repeatsDetail := func(text string) bool {
 			return controller.Handling == upgrade.RivalBlocks && strings.Contains(text, controller.Detail)
 		}
-		if slices.ContainsFunc(lists.Map(plan.Blockers, upgrade.Blocker.String), repeats) {
+		if slices.ContainsFunc(lists.Map(plan.Blockers, upgrade.Blocker.String), repeatsDetail) {
 			detail = "see the blockers below"
-		} else if slices.ContainsFunc(plan.Notes, repeats) {
+		} else if slices.ContainsFunc(plan.Notes, repeatsDetail) {
 			detail = "see the notes below"
 		}
 		return fmt.Sprintf("%s (%s) %s: %s", controller.Kind, controller.Subject, controller.Handling, detail)
 	})
 	// A controller that acts on several clusters is in the plan once for each cluster.
 	for _, line := range lists.AppendNew(nil, lines...) {
-		p.line("  - ", line)
+		p.writeLine("  - ", line)
 	}
 }
 
@@ -171,8 +171,9 @@ func roundEstimate(estimate upgrade.Duration) string {
 	return estimate.String()
 }
 
-// waves writes a table with one row for each broker or voter. What consecutive waves share is in a subheading.
-func (p *page) waves(plan upgrade.Plan) {
+// writeWaves writes a table with one row for each broker or voter. A subheading gives the rack and the limit on
+// unavailable nodes, which consecutive waves often share.
+func (p *page) writeWaves(plan upgrade.Plan) {
 	if len(plan.Waves) == 0 {
 		return
 	}
@@ -199,8 +200,8 @@ func (p *page) waves(plan upgrade.Plan) {
 			numberAndTime = []string{"", ""}
 		}
 	}
-	p.heading("Waves, in order:")
-	p.table("  ", rows)
+	p.writeHeading("Waves, in order:")
+	p.writeTable("  ", rows)
 }
 
 func namespaceOf(member upgrade.BrokerPlan) string { return path.Dir(member.Cluster) }
@@ -213,7 +214,7 @@ func describeWaveLimits(wave upgrade.Wave) string {
 	return fmt.Sprintf("In rack %s, at most %s", wave.Rack, limit)
 }
 
-// waveRows returns the cells of a wave's rows, from the column NODE on.
+// waveRows returns a wave's rows, without their first two columns, WAVE and TIME.
 func waveRows(wave upgrade.Wave, nodes map[string]upgrade.NodePlan, showNamespace bool) (rows [][]string) {
 	if len(wave.Nodes) == 0 {
 		text := fmt.Sprintf("%s (copies %s)", upgrade.StepHandBack.Label(), wave.Bytes)

@@ -15,7 +15,7 @@ import (
 
 const (
 	barWidth = 24
-	// maxListed is how many names a list shows before it only counts them.
+	// maxListed is how many names a list shows. Any further names are only counted.
 	maxListed = 20
 )
 
@@ -42,8 +42,8 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 		fmt.Fprintf(p, "\nALARM: %s\n", alarm.Message)
 	}
 	if len(status.Blockers) > 0 {
-		p.heading("Blockers:")
-		p.blockers("  ", status.Blockers, nodes)
+		p.writeHeading("Blockers:")
+		p.writeBlockers("  ", status.Blockers, nodes)
 	}
 	for _, node := range status.AwaitingNodes {
 		fmt.Fprintf(p, "\n%s\n", awaitingNodeMessage(status.ID, node))
@@ -52,29 +52,29 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 		fmt.Fprintf(p, "\n%s\n", awaitingApprovalMessage(status.ID))
 	}
 	p.WriteString("\n")
-	p.tasks(status, now)
-	p.notes(status.Notes, nil, nodes)
+	p.writeTasks(status, now)
+	p.writeNotes(status.Notes, nil, nodes)
 	return p.String()
 }
 
-// tasks lists the tasks, and shows the steps of those that are in progress or have gone wrong. If the upgrade has
-// only one node, it also shows the steps of a task that is done. In a large pool, the nodes that need no attention are
-// only counted.
-func (p *page) tasks(status upgrade.Status, now time.Time) {
-	uneventful := []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
+// writeTasks lists the tasks, with the steps of each task that is in progress or has gone wrong. If the upgrade has
+// only one node, finished tasks show their steps too. In a large pool, the nodes that need no attention are only
+// counted.
+func (p *page) writeTasks(status upgrade.Status, now time.Time) {
+	uneventfulStates := []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
 	counted := map[upgrade.TaskState]int{}
 	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
 		isCluster := slices.ContainsFunc(status.Clusters, func(t upgrade.Task) bool { return t.Name == task.Name })
-		if len(status.Nodes) > maxListed && slices.Contains(uneventful, task.State) && !isCluster {
+		if len(status.Nodes) > maxListed && slices.Contains(uneventfulStates, task.State) && !isCluster {
 			counted[task.State]++
 			continue
 		}
 		fmt.Fprintf(p, "%s\n", strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", task.Title(), task.State, task.Why), ": "))
-		if !slices.Contains(uneventful, task.State) || task.State == upgrade.TaskDone && len(status.Nodes) == 1 {
-			p.taskSteps(task, now)
+		if !slices.Contains(uneventfulStates, task.State) || task.State == upgrade.TaskDone && len(status.Nodes) == 1 {
+			p.writeTaskSteps(task, now)
 		}
 	}
-	for _, state := range uneventful {
+	for _, state := range uneventfulStates {
 		if counted[state] > 0 {
 			fmt.Fprintf(p, "%s: %s\n", wording.Count(counted[state], "node"), state)
 		}
@@ -90,7 +90,7 @@ func awaitingApprovalMessage(id string) string {
 	return fmt.Sprintf("The canary is upgraded. Check it, and then run `decant approve %[1]s` to continue, or `decant abort %[1]s` to stop.", id)
 }
 
-func (p *page) taskSteps(task upgrade.Task, now time.Time) {
+func (p *page) writeTaskSteps(task upgrade.Task, now time.Time) {
 	for _, record := range task.Steps {
 		symbol := "✓"
 		if record.Interrupted {

@@ -26,7 +26,7 @@ history, so it needs no worker.`,
 		if command.Flags().Changed("html") && *path == "" {
 			return upgrade.BadInput("--html needs a file name")
 		}
-		histories, err := report.Collect(ctx, report.TemporalSource(temporal.temporal), arguments[0])
+		histories, err := report.Collect(ctx, report.TemporalSource(temporal.sdkClient), arguments[0])
 		if err != nil {
 			return err
 		}

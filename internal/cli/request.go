@@ -12,15 +12,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// requestFlags has one flag for each field of the request, and the name of the file whose values those flags override.
+// requestFlags has one flag for each field of the request, and the path of the request file. The flags override the
+// file.
 type requestFlags struct {
-	set  *pflag.FlagSet
-	file string
+	fields *pflag.FlagSet
+	file   string
 }
 
 func addRequestFlags(set *pflag.FlagSet) *requestFlags {
-	flags := &requestFlags{set: pflag.NewFlagSet("request", pflag.ContinueOnError)}
-	fields := flags.set
+	flags := &requestFlags{fields: pflag.NewFlagSet("request", pflag.ContinueOnError)}
+	fields := flags.fields
 	fields.SortFlags, set.SortFlags = false, false
 	fields.StringSlice("nodes", nil, "names of the nodes to upgrade")
 	fields.StringP("selector", "l", "", "label selector for the nodes to upgrade, such as pool=old")
@@ -64,22 +65,22 @@ func addRequestFlags(set *pflag.FlagSet) *requestFlags {
 	return flags
 }
 
-// singleValue rejects a flag that is repeated, because all but the last value would be silently dropped. It also
-// rejects an empty value, which usually comes from an unset shell variable.
+// singleValue is a flag's value that may be set only once, because pflag would silently keep the last of several. It
+// also rejects an empty value, which usually comes from an unset shell variable.
 type singleValue struct {
 	pflag.Value
-	given bool
+	isGiven bool
 }
 
-func (o *singleValue) Set(text string) error {
+func (v *singleValue) Set(text string) error {
 	switch {
-	case o.given:
+	case v.isGiven:
 		return errors.New("the flag is given twice")
 	case text == "":
 		return errors.New("the value is empty")
 	}
-	o.given = true
-	return o.Value.Set(text)
+	v.isGiven = true
+	return v.Value.Set(text)
 }
 
 // read builds the request from the file and the flags. It converts the flags to JSON and decodes that like a file, so
@@ -90,9 +91,9 @@ func (f *requestFlags) read(stdin io.Reader) (upgrade.Request, error) {
 		return request, err
 	}
 	given := map[string]any{}
-	f.set.VisitAll(func(flag *pflag.Flag) {
+	f.fields.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed {
-			given[camelCase(flag.Name)] = valueOf(flag)
+			given[camelCase(flag.Name)] = jsonValueOf(flag)
 		}
 	})
 	for name, value := range given {
@@ -100,14 +101,14 @@ func (f *requestFlags) read(stdin io.Reader) (upgrade.Request, error) {
 			return request, upgrade.BadInput("the flag for %s is empty; give it a value, or leave it out", name)
 		}
 	}
-	if pairs, set := given["expect"].([]string); set {
+	if pairs, isGiven := given["expect"].([]string); isGiven {
 		request.Expect = nil // the flag replaces the file's value, and is not merged with it
 		given["expect"], err = parseExpect(pairs)
 		if err != nil {
 			return request, err
 		}
 	}
-	if _, set := given["dryRun"]; request.DryRun && set {
+	if _, isGiven := given["dryRun"]; request.DryRun && isGiven {
 		given["dryRun"] = true // no flag may turn a file's dry run into a real run
 	}
 	encoded, err := json.Marshal(given)
@@ -127,13 +128,13 @@ func (f *requestFlags) read(stdin io.Reader) (upgrade.Request, error) {
 func parseExpect(pairs []string) (map[string]any, error) {
 	fields, labels := map[string]any{}, map[string]any{}
 	for _, pair := range pairs {
-		key, value, paired := strings.Cut(pair, "=")
+		key, value, isPair := strings.Cut(pair, "=")
 		into := fields
 		if label, isLabel := strings.CutPrefix(key, "labels."); isLabel {
 			key, into = label, labels
 			fields["labels"] = labels
 		}
-		if _, repeated := into[key]; !paired || repeated {
+		if _, repeated := into[key]; !isPair || repeated {
 			return nil, upgrade.BadInput("--expect: %q is repeated, or is not a KEY=VALUE pair such as kubeletVersion=v1.35 or labels.pool=new", pair)
 		}
 		into[key] = value
@@ -158,7 +159,7 @@ func (f *requestFlags) readFile(stdin io.Reader) (upgrade.Request, error) {
 	return upgrade.DecodeRequest(data)
 }
 
-func valueOf(flag *pflag.Flag) any {
+func jsonValueOf(flag *pflag.Flag) any {
 	if list, ok := flag.Value.(pflag.SliceValue); ok {
 		return append([]string{}, list.GetSlice()...)
 	}

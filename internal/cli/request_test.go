@@ -17,7 +17,7 @@ func TestEveryRequestFieldHasAFlagWithTheSameName(t *testing.T) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		fields = append(fields, name)
 	}
-	addRequestFlags(pflag.NewFlagSet("", pflag.ContinueOnError)).set.VisitAll(func(flag *pflag.Flag) {
+	addRequestFlags(pflag.NewFlagSet("", pflag.ContinueOnError)).fields.VisitAll(func(flag *pflag.Flag) {
 		flags = append(flags, camelCase(flag.Name))
 	})
 	require.ElementsMatch(t, fields, flags)

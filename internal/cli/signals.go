@@ -163,8 +163,8 @@ func awaitEffect(ctx context.Context, temporal *connection, id string, tookEffec
 	return status, err
 }
 
-// printWhenEffective waits until a signal has taken effect, and then says so. It returns an error if the upgrade ends
-// or is aborted first.
+// printWhenEffective waits until a signal has taken effect, and then prints "Upgrade ID" followed by effect. It returns
+// an error if the upgrade ends or is aborted first.
 func (a *app) printWhenEffective(ctx context.Context, temporal *connection, id, effect string, tookEffect func(upgrade.Status) bool) error {
 	status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return tookEffect(status) || status.Aborting })
 	switch {

@@ -21,7 +21,7 @@ func (a *app) statusCommand() *cobra.Command {
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		status, err := temporal.Status(ctx, arguments[0])
 		if errors.Is(err, starter.ErrNoWorker) {
-			a.showLastKnown(ctx, temporal, arguments[0])
+			a.showLastKnownState(ctx, temporal, arguments[0])
 		}
 		if err != nil {
 			return err
@@ -30,11 +30,11 @@ func (a *app) statusCommand() *cobra.Command {
 	})
 }
 
-// showLastKnown prints what Temporal knows of an upgrade while no worker is running. The caller reports the missing
+// showLastKnownState prints what Temporal knows of an upgrade while no worker is running. The caller reports the missing
 // worker as an error.
-func (a *app) showLastKnown(ctx context.Context, temporal *connection, id string) {
+func (a *app) showLastKnownState(ctx context.Context, temporal *connection, id string) {
 	if s, err := temporal.Summary(ctx, id); err == nil {
-		fmt.Fprintf(a.messages(), "Upgrade %s is waiting for a worker. It was last %s, with %d of %d nodes upgraded (%s).\n"+
+		fmt.Fprintf(a.messageStream(), "Upgrade %s is waiting for a worker. It was last %s, with %d of %d nodes upgraded (%s).\n"+
 			"Replica moves that have begun continue. Nothing else happens until a worker runs, and the upgrade then resumes by itself.\n",
 			id, s.Phase, s.NodesDone, s.NodesTotal, s.Targets)
 	}
@@ -66,26 +66,26 @@ func (a *app) listCommand() *cobra.Command {
 	})
 }
 
-// follow shows an upgrade until it ends, and turns its outcome into the exit code.
-func (a *app) follow(ctx context.Context, temporal *connection, id string, stream bool) error {
-	status, err := a.showUntilEnd(ctx, temporal, id, stream)
+// follow shows an upgrade's progress until it ends, and turns its outcome into the exit code.
+func (a *app) follow(ctx context.Context, temporal *connection, id string, streamJSON bool) error {
+	status, err := a.showUntilEnd(ctx, temporal, id, streamJSON)
 	if err == nil && status.Phase != upgrade.PhaseSucceeded {
 		return exitError(exitFailed)
 	}
 	return err
 }
 
-// showUntilEnd shows an upgrade until it ends. With JSON output it prints the final status, or, if stream is true, one
-// line for every change.
-func (a *app) showUntilEnd(ctx context.Context, temporal *connection, id string, stream bool) (upgrade.Status, error) {
-	screen := newDisplay(a.messages())
-	if a.wantsJSON() && stream {
-		screen = &jsonDisplay{encoder: json.NewEncoder(a.out), errOut: a.errOut}
+// showUntilEnd shows an upgrade's progress until it ends. With JSON output it prints only the final status, unless
+// streamJSON asks for one line for every change.
+func (a *app) showUntilEnd(ctx context.Context, temporal *connection, id string, streamJSON bool) (upgrade.Status, error) {
+	progress := newDisplay(a.messageStream())
+	if a.wantsJSON() && streamJSON {
+		progress = &jsonDisplay{encoder: json.NewEncoder(a.out), errOut: a.errOut}
 	}
 	status, err := temporal.Await(ctx, id, func(status upgrade.Status) bool {
-		screen.update(status, time.Now())
+		progress.update(status, time.Now())
 		return false
-	}, screen.showError)
+	}, progress.showError)
 	switch {
 	case ctx.Err() != nil && temporal.isLocal():
 		fmt.Fprintf(a.errOut, "\nInterrupted. Replica moves that have begun continue, but nothing else happens until you run the same command again.\n"+
@@ -93,7 +93,7 @@ func (a *app) showUntilEnd(ctx context.Context, temporal *connection, id string,
 		return status, context.Cause(ctx)
 	case ctx.Err() != nil:
 		fmt.Fprintf(a.errOut, "\nThe upgrade is still running. To follow it, run `decant watch %[1]s`. To end it, run `decant abort %[1]s`.\n", id)
-	case err == nil && a.wantsJSON() && !stream:
+	case err == nil && a.wantsJSON() && !streamJSON:
 		err = a.print(status, "")
 	}
 	if err != nil {

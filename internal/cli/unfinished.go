@@ -13,9 +13,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// unfinished records an upgrade that a --local command started and has not seen end, so that the same command can
-// resume the upgrade.
-type unfinished struct {
+// unfinishedUpgrade is an upgrade that a --local command started, and whose end no command has shown yet. It is stored
+// in the state directory, so that running the same command again resumes the upgrade.
+type unfinishedUpgrade struct {
 	ID      string          `json:"id"`
 	Request upgrade.Request `json:"request"`
 }
@@ -23,60 +23,60 @@ type unfinished struct {
 func unfinishedPath(dir string) string { return filepath.Join(dir, "unfinished.json") }
 
 // readUnfinished returns nil if no unfinished upgrade is recorded.
-func readUnfinished(dir string) (*unfinished, error) {
+func readUnfinished(dir string) (*unfinishedUpgrade, error) {
 	data, err := os.ReadFile(unfinishedPath(dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var earlier unfinished
+	var recorded unfinishedUpgrade
 	if err == nil {
-		err = json.Unmarshal(data, &earlier)
+		err = json.Unmarshal(data, &recorded)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", unfinishedPath(dir), err)
 	}
-	return &earlier, nil
+	return &recorded, nil
 }
 
 // findUnfinished returns the recorded upgrade, or nil if there is nothing to resume.
-func (c *connection) findUnfinished(ctx context.Context) (*unfinished, error) {
+func (c *connection) findUnfinished(ctx context.Context) (*unfinishedUpgrade, error) {
 	if !c.isLocal() {
 		return nil, nil
 	}
-	earlier, err := readUnfinished(c.dir)
-	if earlier == nil {
+	recorded, err := readUnfinished(c.stateDir)
+	if recorded == nil {
 		return nil, err
 	}
-	if running, err := c.Running(ctx, earlier.ID); err != nil || running {
-		return earlier, err
+	if running, err := c.Running(ctx, recorded.ID); err != nil || running {
+		return recorded, err
 	}
-	// An upgrade that ended while nobody was watching is returned, so that its outcome is shown and it does not run
-	// again. An upgrade that never started is ignored.
-	if _, err = c.Status(ctx, earlier.ID); errors.Is(err, starter.ErrNotFound) {
+	// An upgrade that ended while no command was watching is returned too, so that the caller shows its outcome instead
+	// of starting the same request again. An upgrade that was recorded but never started is ignored.
+	if _, err = c.Status(ctx, recorded.ID); errors.Is(err, starter.ErrNotFound) {
 		return nil, nil
 	}
-	return earlier, err
+	return recorded, err
 }
 
-func (c *connection) recordUnfinished(started unfinished) error {
+func (c *connection) recordUnfinished(started unfinishedUpgrade) error {
 	if !c.isLocal() {
 		return nil
 	}
 	data, err := json.Marshal(started)
 	if err == nil {
-		err = os.WriteFile(unfinishedPath(c.dir)+".new", data, 0o600)
+		err = os.WriteFile(unfinishedPath(c.stateDir)+".new", data, 0o600)
 	}
 	if err != nil {
 		return err
 	}
-	return os.Rename(unfinishedPath(c.dir)+".new", unfinishedPath(c.dir))
+	return os.Rename(unfinishedPath(c.stateDir)+".new", unfinishedPath(c.stateDir))
 }
 
 func (c *connection) clearUnfinished(ctx context.Context, id string) error {
-	if earlier, err := c.findUnfinished(ctx); err != nil || earlier == nil || earlier.ID != id {
+	if recorded, err := c.findUnfinished(ctx); err != nil || recorded == nil || recorded.ID != id {
 		return err
 	}
-	if err := os.Remove(unfinishedPath(c.dir)); !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(unfinishedPath(c.stateDir)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -39,35 +39,35 @@ This changes nothing, and needs no Temporal. The exit code is 3 if the plan is b
 }
 
 func (a *app) plan(ctx context.Context, request upgrade.Request) error {
-	decant, err := newWorker(ctx)
+	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
 	ctx, endSpan := traceCommand(ctx, "decant plan")
-	plan, err := decant.Plan(ctx, request)
+	plan, err := decantWorker.Plan(ctx, request)
 	endSpan(err)
 	if err != nil {
 		return err
 	}
-	return a.printPlan(plan, decant)
+	return a.printPlan(plan, decantWorker)
 }
 
-func (a *app) printPlan(plan upgrade.Plan, decant *worker.Worker) error {
-	if err := a.print(plan, a.planText(plan, decant)); err != nil || !plan.Blocked() {
+func (a *app) printPlan(plan upgrade.Plan, decantWorker *worker.Worker) error {
+	if err := a.print(plan, a.planText(plan, decantWorker)); err != nil || !plan.Blocked() {
 		return err
 	}
 	return exitError(exitBlocked)
 }
 
 // planText renders the plan at planWidth, or at the width of the terminal if that is narrower.
-func (a *app) planText(plan upgrade.Plan, decant *worker.Worker) string {
+func (a *app) planText(plan upgrade.Plan, decantWorker *worker.Worker) string {
 	width := planWidth
-	if file, isFile := a.messages().(*os.File); isFile {
+	if file, isFile := a.messageStream().(*os.File); isFile {
 		if columns, _, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
 			width = min(width, columns)
 		}
 	}
-	return renderPlan(plan, decant.KubernetesHost(), width)
+	return renderPlan(plan, decantWorker.KubernetesHost(), width)
 }
 
 var errDetachedLocal = upgrade.BadInput("--detach cannot be combined with --local, because the local worker stops when this command exits")
@@ -109,7 +109,7 @@ so Ctrl-C interrupts the upgrade; run the same command again to resume it.`,
 }
 
 func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgradeOptions) error {
-	decant, err := newWorker(ctx)
+	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
@@ -119,9 +119,9 @@ func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgr
 	}
 	defer temporal.close()
 
-	id, err := a.resume(ctx, temporal, request)
+	id, err := a.findResumableUpgrade(ctx, temporal, request)
 	if err == nil && id == "" {
-		id, err = a.start(ctx, temporal, decant, request, options)
+		id, err = a.planAndStart(ctx, temporal, decantWorker, request, options)
 	}
 	switch {
 	case err != nil:
@@ -129,59 +129,60 @@ func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgr
 	case options.detach:
 		return a.print(map[string]string{"id": id}, fmt.Sprintf("Follow it with `decant watch %s`.\n", id))
 	case temporal.isLocal():
-		fmt.Fprintf(a.messages(), "Temporal web UI: %s\n", temporal.server.UI)
-		ctx = temporal.startWorker(ctx, decant)
+		fmt.Fprintf(a.messageStream(), "Temporal web UI: %s\n", temporal.localServer.UI)
+		ctx = temporal.startWorker(ctx, decantWorker)
 	}
 	return a.follow(ctx, temporal, id, false)
 }
 
-// resume returns the id of the unfinished local upgrade if that upgrade has the same request, and otherwise "".
-func (a *app) resume(ctx context.Context, temporal *connection, request upgrade.Request) (string, error) {
-	earlier, err := temporal.findUnfinished(ctx)
-	if err != nil || earlier == nil {
+// findResumableUpgrade returns the id of the unfinished local upgrade if that upgrade has the same request, and otherwise "".
+func (a *app) findResumableUpgrade(ctx context.Context, temporal *connection, request upgrade.Request) (string, error) {
+	recorded, err := temporal.findUnfinished(ctx)
+	if err != nil || recorded == nil {
 		return "", err
 	}
-	if reflect.DeepEqual(earlier.Request, request) {
-		fmt.Fprintf(a.messages(), "Resuming upgrade %s.\n", earlier.ID)
-		return earlier.ID, nil
+	if reflect.DeepEqual(recorded.Request, request) {
+		fmt.Fprintf(a.messageStream(), "Resuming upgrade %s.\n", recorded.ID)
+		return recorded.ID, nil
 	}
-	if running, err := temporal.Running(ctx, earlier.ID); err != nil || !running {
+	if running, err := temporal.Running(ctx, recorded.ID); err != nil || !running {
 		return "", err
 	}
 	return "", fmt.Errorf("upgrade %[1]s of %[2]s is unfinished; "+
-		"resume it with `decant watch --local %[1]s`, or end it with `decant abort --local %[1]s`", earlier.ID, earlier.Request.Targets())
+		"resume it with `decant watch --local %[1]s`, or end it with `decant abort --local %[1]s`", recorded.ID, recorded.Request.Targets())
 }
 
-// start makes the plan, asks for confirmation and starts the upgrade. It returns the id of the upgrade.
-func (a *app) start(
-	ctx context.Context, temporal *connection, decant *worker.Worker, request upgrade.Request, options upgradeOptions,
+// planAndStart makes the plan, asks for confirmation, starts the upgrade and returns its id.
+func (a *app) planAndStart(
+	ctx context.Context, temporal *connection, decantWorker *worker.Worker, request upgrade.Request, options upgradeOptions,
 ) (_ string, err error) {
 	ctx, endSpan := traceCommand(ctx, "decant upgrade")
 	defer func() { endSpan(err) }()
-	plan, err := decant.Plan(ctx, request)
+	plan, err := decantWorker.Plan(ctx, request)
 	if err != nil {
 		return "", err
 	}
 	if !temporal.isLocal() && len(plan.Nodes) > 0 {
-		// The worker's permissions matter, not this user's, and the worker checks them itself.
+		// The plan was made with this user's permissions. The upgrade runs with the worker's, which the worker checks
+		// itself.
 		plan.Blockers = slices.DeleteFunc(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonPermission })
 	}
 	if blocker, found := lists.Find(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonInProgress }); found {
 		return "", fmt.Errorf("%s. %s", blocker, blocker.Fix)
 	}
 	if plan.Blocked() {
-		return "", a.printPlan(plan, decant)
+		return "", a.printPlan(plan, decantWorker)
 	}
 	if err := temporal.requireWorker(ctx); err != nil {
 		return "", err
 	}
-	fmt.Fprintln(a.messages(), a.planText(plan, decant))
+	fmt.Fprintln(a.messageStream(), a.planText(plan, decantWorker))
 	if err := a.confirm(ctx, "Start this upgrade?"); err != nil {
 		return "", err
 	}
 
 	id := cmp.Or(options.id, starter.NewID(time.Now()))
-	if err := temporal.recordUnfinished(unfinished{ID: id, Request: request}); err != nil {
+	if err := temporal.recordUnfinished(unfinishedUpgrade{ID: id, Request: request}); err != nil {
 		return "", err
 	}
 	request.PlanFingerprint = plan.Fingerprint
@@ -189,9 +190,9 @@ func (a *app) start(
 		return "", err
 	}
 	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
-	fmt.Fprintf(a.messages(), "Started upgrade %s.\n", id)
+	fmt.Fprintf(a.messageStream(), "Started upgrade %s.\n", id)
 	if traceID := telemetry.TraceID(ctx); traceID != "" {
-		fmt.Fprintf(a.messages(), "Its trace id is %s.\n", traceID)
+		fmt.Fprintf(a.messageStream(), "Its trace id is %s.\n", traceID)
 	}
 	return id, nil
 }

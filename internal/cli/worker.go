@@ -25,44 +25,43 @@ import (
 )
 
 const (
-	restartAfter = 3 * time.Second
+	workerRestartDelay = 3 * time.Second
 	// pollsPerMetricsRefresh is how many poll intervals pass between two refreshes of the metrics: 10 s by default.
 	pollsPerMetricsRefresh = 5
 )
 
-// service is an HTTP server that a flag adds to the worker. The flag and the service's section of the configuration
-// both have the service's name.
+// service is an HTTP server that a flag of `decant worker` turns on. The flag and the service's section of the
+// configuration are both named after the service.
 type service struct {
 	name, usage string
 	needsTLS    bool
 	settings    func(worker.Config) serve.Settings
-	// probed is true if Kubernetes probes the worker on this service. The worker then waits for Temporal instead of
-	// exiting, because a restart would fix nothing and would take the guard and the metrics down too.
-	probed     bool
-	handler    func(workerParts) (http.Handler, error)
-	background []backgroundTask
+	// servesProbes is true if the service answers Kubernetes' health probes. With such a service, the worker does not
+	// exit when Temporal is down: a restart would fix nothing, and would take the guard and the metrics down too.
+	servesProbes bool
+	handler      func(serviceDependencies) (http.Handler, error)
+	background   []backgroundTask
 }
 
-// backgroundTask runs for as long as its service's server does.
-type backgroundTask func(context.Context, workerParts, *serve.Server)
+// backgroundTask runs alongside a service's server, until the worker stops.
+type backgroundTask func(context.Context, serviceDependencies, *serve.Server)
 
-// workerParts are the dependencies that the services of one worker share.
-type workerParts struct {
-	decant   *worker.Worker
+type serviceDependencies struct {
+	worker   *worker.Worker
 	upgrades *starter.Client
 	logger   *slog.Logger
 }
 
-func (p workerParts) metricsInterval() time.Duration {
-	return pollsPerMetricsRefresh * time.Duration(p.decant.Config().PollInterval)
+func (p serviceDependencies) metricsInterval() time.Duration {
+	return pollsPerMetricsRefresh * time.Duration(p.worker.Config().PollInterval)
 }
 
 var services = []service{{
 	name: "api", usage: "serve the HTTP API at this `address`, such as :8443",
 	settings: func(config worker.Config) serve.Settings { return config.API },
-	handler: func(p workerParts) (http.Handler, error) {
+	handler: func(p serviceDependencies) (http.Handler, error) {
 		return httpapi.New(httpapi.Options{
-			Upgrades: p.upgrades, Plan: p.decant.Plan, Kubernetes: p.decant.KubernetesAPI(),
+			Upgrades: p.upgrades, Plan: p.worker.Plan, Kubernetes: p.worker.KubernetesAPI(),
 			TokenFile: os.Getenv(httpapi.TokenFileVariable), Logger: p.logger,
 		})
 	},
@@ -72,28 +71,29 @@ var services = []service{{
 	settings: func(config worker.Config) serve.Settings {
 		return serve.Settings{CertFile: config.Guard.CertFile, KeyFile: config.Guard.KeyFile}
 	},
-	handler: func(p workerParts) (http.Handler, error) {
-		p.decant.Metrics().Guard.Enable()
-		return p.decant.Guard(p.upgrades, p.logger)
+	handler: func(p serviceDependencies) (http.Handler, error) {
+		p.worker.Metrics().Guard.Enable()
+		return p.worker.Guard(p.upgrades, p.logger)
 	},
 	background: []backgroundTask{
-		func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.RunFasterFailover(ctx, p.logger) },
-		func(ctx context.Context, p workerParts, server *serve.Server) {
-			p.decant.Metrics().Guard.Watch(ctx, server.URL(), p.metricsInterval(), p.logger)
+		func(ctx context.Context, p serviceDependencies, _ *serve.Server) {
+			p.worker.RunFasterFailover(ctx, p.logger)
+		},
+		func(ctx context.Context, p serviceDependencies, server *serve.Server) {
+			p.worker.Metrics().Guard.Watch(ctx, server.URL(), p.metricsInterval(), p.logger)
 		},
 	},
 }, {
 	name: "metrics", usage: "serve /metrics, /healthz and /readyz at this `address`, such as :9090, and keep running while Temporal is down",
-	probed:   true,
-	settings: func(worker.Config) serve.Settings { return serve.Settings{Plaintext: true} },
-	handler:  func(p workerParts) (http.Handler, error) { return p.decant.Metrics().Handler(), nil },
-	background: []backgroundTask{func(ctx context.Context, p workerParts, _ *serve.Server) {
-		p.decant.Metrics().Upgrades.Watch(ctx, p.upgrades, p.metricsInterval(), p.logger)
+	servesProbes: true,
+	settings:     func(worker.Config) serve.Settings { return serve.Settings{Plaintext: true} },
+	handler:      func(p serviceDependencies) (http.Handler, error) { return p.worker.Metrics().Handler(), nil },
+	background: []backgroundTask{func(ctx context.Context, p serviceDependencies, _ *serve.Server) {
+		p.worker.Metrics().Upgrades.Watch(ctx, p.upgrades, p.metricsInterval(), p.logger)
 	}},
 }}
 
-// boundService is a service that is listening on its address.
-type boundService struct {
+type listeningService struct {
 	service
 	server *serve.Server
 }
@@ -110,8 +110,8 @@ func (a *app) workerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// Listen first, so that a worker that cannot serve never runs a step.
-		var bound []boundService
+		// Listen first, so that a worker that cannot bind an address exits before it runs any step of an upgrade.
+		var listening []listeningService
 		for _, s := range services {
 			if flag := command.Flag(s.name); flag.Changed {
 				server, err := s.listen(flag.Value.String(), config, logger)
@@ -119,10 +119,10 @@ func (a *app) workerCommand() *cobra.Command {
 					return err
 				}
 				defer server.Close()
-				bound = append(bound, boundService{s, server})
+				listening = append(listening, listeningService{s, server})
 			}
 		}
-		return runWorker(command.Context(), config, bound, logger)
+		return runWorker(command.Context(), config, listening, logger)
 	}
 	return command
 }
@@ -136,10 +136,10 @@ func (s service) listen(address string, config worker.Config, logger *slog.Logge
 			"because Kubernetes calls a webhook only over TLS", s.name)
 	}
 	server, err := serve.Listen(address, s.settings(config), logger)
-	if _, refused := errors.AsType[*os.SyscallError](err); refused {
+	if _, cannotBind := errors.AsType[*os.SyscallError](err); cannotBind {
 		return nil, fmt.Errorf("--%s: %w", s.name, err)
 	}
-	if _, misspelt := errors.AsType[*net.OpError](err); misspelt {
+	if _, isBadAddress := errors.AsType[*net.OpError](err); isBadAddress {
 		return nil, upgrade.BadInput("--%s: %v; give an address such as :8443", s.name, err)
 	}
 	if err != nil {
@@ -149,15 +149,15 @@ func (s service) listen(address string, config worker.Config, logger *slog.Logge
 }
 
 // runWorker runs the worker and its servers until ctx ends. If any of them fails, runWorker stops the others.
-func runWorker(ctx context.Context, config worker.Config, bound []boundService, logger *slog.Logger) error {
-	decant, err := worker.New(ctx, config)
+func runWorker(ctx context.Context, config worker.Config, listening []listeningService, logger *slog.Logger) error {
+	decantWorker, err := worker.New(ctx, config)
 	if err != nil {
 		return err
 	}
 	var temporal client.Client
-	waitsForTemporal := slices.ContainsFunc(bound, func(s boundService) bool { return s.probed })
+	waitsForTemporal := slices.ContainsFunc(listening, func(s listeningService) bool { return s.servesProbes })
 	if waitsForTemporal {
-		temporal, err = starter.DialLazily(ctx, logger, decant.Metrics().Steps.Handler())
+		temporal, err = starter.DialLazily(ctx, logger, decantWorker.Metrics().Steps.Handler())
 	} else {
 		temporal, err = starter.Dial(ctx, logger)
 	}
@@ -165,37 +165,37 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 		return err
 	}
 	defer temporal.Close()
-	logger.Info("Connected", "Kubernetes", decant.KubernetesHost())
+	logger.Info("Connected", "Kubernetes", decantWorker.KubernetesHost())
 
-	parts := workerParts{decant: decant, upgrades: starter.New(temporal), logger: logger}
-	handlers := make([]http.Handler, len(bound))
-	for i, s := range bound {
-		if handlers[i], err = s.handler(parts); err != nil {
+	dependencies := serviceDependencies{worker: decantWorker, upgrades: starter.New(temporal), logger: logger}
+	handlers := make([]http.Handler, len(listening))
+	for i, s := range listening {
+		if handlers[i], err = s.handler(dependencies); err != nil {
 			return err
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		if !waitsForTemporal {
-			return decant.Run(ctx, temporal)
+			return decantWorker.Run(ctx, temporal)
 		}
 		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			if err := decant.Run(ctx, temporal); err != nil && ctx.Err() == nil {
+			if err := decantWorker.Run(ctx, temporal); err != nil && ctx.Err() == nil {
 				logger.Error("Waiting for Temporal.", "error", err)
 			}
-		}, restartAfter)
+		}, workerRestartDelay)
 		return nil
 	})
 	group.Go(func() error {
-		decant.WatchHooks(ctx, parts.upgrades, logger)
+		decantWorker.WatchHooks(ctx, dependencies.upgrades, logger)
 		return nil
 	})
-	for i, s := range bound {
+	for i, s := range listening {
 		logger.Info("Serving", s.name, s.server.URL())
 		group.Go(func() error { return s.server.Run(ctx, handlers[i]) })
 		for _, task := range s.background {
 			group.Go(func() error {
-				task(ctx, parts, s.server)
+				task(ctx, dependencies, s.server)
 				return nil
 			})
 		}

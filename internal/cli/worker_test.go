@@ -76,7 +76,7 @@ func TestOnlyAProbedWorkerWaitsForTemporal(t *testing.T) {
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
-	go func() { ended <- runWorker(ctx, config, []boundService{{metrics, server}}, logger) }()
+	go func() { ended <- runWorker(ctx, config, []listeningService{{metrics, server}}, logger) }()
 	require.Eventually(t, func() bool { return attempts.lines.Load() > 1 }, time.Minute, 50*time.Millisecond)
 	for path, want := range map[string]string{"/healthz": "ok", "/readyz": "ok", "/metrics": "decant_build_info"} {
 		response, err := http.Get(server.URL() + path)

@@ -26,8 +26,8 @@ const (
 	maxIDLength = 1000
 )
 
-// call is a request that has been authenticated and authorized, with its body.
-type call struct {
+// admittedCall is an HTTP request that has been authenticated and authorized, with its body.
+type admittedCall struct {
 	// callerName is recorded in the upgrade as the author of each start and signal.
 	callerName string
 	upgrades   *starter.Client
@@ -42,8 +42,8 @@ type caller struct {
 	user *authenticationv1.UserInfo
 }
 
-// permission is what a route requires of its caller. A Kubernetes user needs the verb on the resource. A static token
-// needs the role operator, or any role if allowReaders is set.
+// permission is what a route requires of its caller. A Kubernetes user needs RBAC permission for the verb on the
+// resource. A static token needs the role "operator", or else the role "reader" if allowReaders is set.
 type permission struct {
 	verb, resource, subresource string
 	allowReaders                bool
@@ -53,24 +53,24 @@ func (p permission) String() string {
 	return strings.TrimSuffix(p.verb+" "+p.resource+"/"+p.subresource, "/")
 }
 
-// admit authenticates and authorizes a request, and checks its query. Only then does it read the body.
-func (s *server) admit(w http.ResponseWriter, r *http.Request, required permission, operation *huma.Operation) (call, error) {
+// admit authenticates and authorizes a request, and checks its query. It reads the body only after those checks pass.
+func (s *server) admit(w http.ResponseWriter, r *http.Request, required permission, operation *huma.Operation) (admittedCall, error) {
 	identity, err := s.authenticate(r)
 	if err != nil {
-		return call{}, err
+		return admittedCall{}, err
 	}
 	id := r.PathValue("id")
 	if len(id) > maxIDLength || !utf8.ValidString(id) {
-		return call{}, starter.ErrNotFound
+		return admittedCall{}, starter.ErrNotFound
 	}
 	if err := s.authorize(r, identity, required, id); err != nil {
-		return call{}, err
+		return admittedCall{}, err
 	}
 	if err := checkQuery(r.URL.RawQuery, operation); err != nil {
-		return call{}, err
+		return admittedCall{}, err
 	}
 	body, err := readBody(w, r)
-	return call{callerName: identity.name, upgrades: s.Upgrades.As(identity.name), header: r.Header, body: body}, err
+	return admittedCall{callerName: identity.name, upgrades: s.Upgrades.As(identity.name), header: r.Header, body: body}, err
 }
 
 // authenticate identifies the caller, and counts the request against the caller's rate limit.
@@ -119,7 +119,8 @@ func (s *server) authorize(r *http.Request, identity caller, required permission
 	return err
 }
 
-// checkQuery rejects unknown and repeated query parameters. Ignoring ?dryRun=true would start a real upgrade.
+// checkQuery rejects unknown and repeated query parameters. If they were ignored, ?dryRun=true would start a real
+// upgrade.
 func checkQuery(raw string, operation *huma.Operation) error {
 	query, err := url.ParseQuery(raw)
 	if err != nil {
@@ -146,9 +147,9 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 		return nil, tooLarge
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-	_, over := errors.AsType[*http.MaxBytesError](err)
+	_, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case over:
+	case isTooLarge:
 		return nil, tooLarge
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, newProblem(http.StatusRequestTimeout, "the body took too long to arrive")

@@ -41,7 +41,7 @@ type server struct {
 
 	tokens    *tokenFile
 	reviewer  *reviewer
-	readiness readiness
+	readiness readinessCache
 
 	callerLimits *rateLimiters
 	longPolls    longPollLimiter
@@ -110,15 +110,15 @@ type route struct {
 	// body is a value of the request body's type, or nil if the route takes no body.
 	body         any
 	bodyOptional bool
-	// successCodes describe the status codes of a route that has more than one for success.
+	// successCodes has a description of each status code that means success, if the route has more than one such code.
 	successCodes map[int]string
 }
 
 // register adds a route whose handler runs only after admit has accepted the request.
 //
-// huma does the routing, fills in the parameters and writes the responses. Its validation is turned off, so that bad
-// input gets the same messages as on the command line.
-func register[In, Out any](s *server, r route, handle func(context.Context, call, *In) (*Out, error)) {
+// The library huma routes the request, fills in the parameters and writes the response. Its validation is turned off,
+// so that bad input gets the same messages as on the command line.
+func register[In, Out any](s *server, r route, handle func(context.Context, admittedCall, *In) (*Out, error)) {
 	type callKey struct{}
 	admit := func(ctx huma.Context, next func(huma.Context)) {
 		request, w := humago.Unwrap(ctx)
@@ -137,7 +137,7 @@ func register[In, Out any](s *server, r route, handle func(context.Context, call
 		OperationID: r.name, Method: r.method, Path: r.path, Summary: r.summary,
 		SkipValidateParams: true, Middlewares: huma.Middlewares{admit},
 	}, func(ctx context.Context, in *In) (*Out, error) {
-		out, err := handle(ctx, ctx.Value(callKey{}).(call), in)
+		out, err := handle(ctx, ctx.Value(callKey{}).(admittedCall), in)
 		if err != nil {
 			return nil, recordProblem(ctx, toProblem(err))
 		}
@@ -147,8 +147,8 @@ func register[In, Out any](s *server, r route, handle func(context.Context, call
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// The deadline frees the connection of a caller who never reads the response. Setting it fails only if there is no
-	// connection.
+	// The deadline frees the connection of a caller who never reads the response. Setting the deadline fails only if
+	// the writer has no connection.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(maxWait + time.Minute))
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -157,7 +157,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 const catchAllPattern = "/"
 
-// noRoute answers 404 or 405 as a problem. The mux's own answers are plain text.
+// noRoute answers 404 or 405 in the JSON form of a problem, because the mux's own answers are plain text.
 func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	if strings.HasPrefix(r.URL.Path, "/v1/") {
 		if _, err := s.authenticate(r); err != nil {
@@ -179,8 +179,8 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	writeProblem(w, r, newProblem(http.StatusMethodNotAllowed, "this path takes only %s", allow).withHeader("Allow", allow))
 }
 
-// beginCallSpan starts a span that continues the caller's trace. A GET gets no span, because a pipeline polls with GETs
-// for the whole upgrade.
+// beginCallSpan starts a span that continues the caller's trace. A GET gets no span, because a CI pipeline polls with
+// GETs throughout the upgrade.
 func beginCallSpan(request *http.Request, r route) (context.Context, *telemetry.Work) {
 	ctx := request.Context()
 	if r.method == http.MethodGet || telemetry.Tracer(ctx) == nil {

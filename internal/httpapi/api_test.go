@@ -94,9 +94,9 @@ func TestOpenAPISchemasMatchRequestsAndResponses(t *testing.T) {
 	const full = `{"selector": "pool=old", "maxUnavailable": "25%", "earlyCordon": false, "surge": 2, "throttle": "1GB", "settle": "1m", "expect": {"labels": {"a": "b"}}}`
 	tookEffect := plans.RequestBody.Content["application/json"]
 	assert.Empty(t, violations(tookEffect, full))
-	for _, bad := range []string{`{"selector": "a", "settle": 30}`, `{"selector": "a", "throttle": 100}`, `{"selector": "a", "colour": "red"}`} {
-		assert.NotEmpty(t, violations(tookEffect, bad), bad)
-		assert.Empty(t, violations(plans.Responses["default"].Content[problemContentType], f.send("POST /v1/plans", bad).requireStatus(400).Body.String()))
+	for _, isBadInput := range []string{`{"selector": "a", "settle": 30}`, `{"selector": "a", "throttle": 100}`, `{"selector": "a", "colour": "red"}`} {
+		assert.NotEmpty(t, violations(tookEffect, isBadInput), isBadInput)
+		assert.Empty(t, violations(plans.Responses["default"].Content[problemContentType], f.send("POST /v1/plans", isBadInput).requireStatus(400).Body.String()))
 	}
 
 	request, err := upgrade.ParseRequest([]byte(full))

@@ -28,8 +28,8 @@ func (s *server) health(context.Context, *struct{}) (*healthOutput, error) {
 	return &healthOutput{health{Status: "ok"}}, nil
 }
 
-// readiness caches the result of the last probe.
-type readiness struct {
+// readinessCache has the result of the last check that Temporal and Kubernetes answer.
+type readinessCache struct {
 	mutex       sync.Mutex
 	probedAt    time.Time
 	unreachable []string
@@ -40,7 +40,7 @@ func (s *server) ready(ctx context.Context, in *struct{}) (*healthOutput, error)
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	if time.Since(r.probedAt) >= probeCacheTTL {
-		r.unreachable = s.probe(context.WithoutCancel(ctx))
+		r.unreachable = s.unreachableSystems(context.WithoutCancel(ctx))
 		r.probedAt = time.Now()
 	}
 	if len(r.unreachable) > 0 {
@@ -49,8 +49,7 @@ func (s *server) ready(ctx context.Context, in *struct{}) (*healthOutput, error)
 	return s.health(ctx, in)
 }
 
-// probe returns the names of the systems that do not answer.
-func (s *server) probe(ctx context.Context) (unreachable []string) {
+func (s *server) unreachableSystems(ctx context.Context) (unreachable []string) {
 	check := func(system string, ask func(context.Context) error) {
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()

@@ -16,7 +16,8 @@ const (
 	maxIdempotencyKeyLength = 255
 
 	callerRate, callerBurst = 20, 60
-	// These two pairs limit the TokenReviews of tokens not known to be valid: for each source address, and in total.
+	// These limit the TokenReviews of tokens that are not known to be valid. The first pair applies to each source
+	// address, and the second pair to all addresses together.
 	sourceRate, sourceBurst             = 5, 20
 	unknownTokenRate, unknownTokenBurst = 25, 100
 
@@ -56,8 +57,8 @@ func (r *rateLimiters) allow(name string) bool {
 	return limiter.(*rate.Limiter).Allow()
 }
 
-// sourceAddress returns the peer's IP address. For IPv6 it returns the /64, since one host may own all of it. It trusts
-// no forwarding header.
+// sourceAddress returns the peer's IP address. For IPv6 it returns the /64 network, because one host may own all of
+// that network. It ignores forwarding headers, which a caller could forge.
 func sourceAddress(r *http.Request) string {
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // all peers without an IP address share the zero address
 	address := peer.Addr().Unmap()
@@ -67,7 +68,7 @@ func sourceAddress(r *http.Request) string {
 	return address.String()
 }
 
-// longPollLimiter limits the number of open long polls, for each caller and in total.
+// longPollLimiter limits the number of status calls that wait for a change, for each caller and in total.
 type longPollLimiter struct {
 	mutex    sync.Mutex
 	total    int

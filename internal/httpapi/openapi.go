@@ -12,10 +12,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-const bearer = "bearer"
+const bearerScheme = "bearer"
 
-// humaConfig replaces huma's default configuration, which serves a docs page that loads third-party scripts, and adds
-// $schema to every response.
+// humaConfig is used instead of huma's default configuration. The default would add $schema to every response, and
+// serve a documentation page that loads third-party scripts.
 func humaConfig() huma.Config {
 	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
 	documentAs[upgrade.Duration, durationSchema](schemas)
@@ -27,7 +27,7 @@ func humaConfig() huma.Config {
 		OpenAPI: &huma.OpenAPI{
 			Info: &huma.Info{Title: "Decant", Version: "1"},
 			Components: &huma.Components{Schemas: schemas, SecuritySchemes: map[string]*huma.SecurityScheme{
-				bearer: {Type: "http", Scheme: bearer, Description: "A Kubernetes token, or one from the worker's token file"},
+				bearerScheme: {Type: "http", Scheme: bearerScheme, Description: "A Kubernetes token, or one from the worker's token file"},
 			}},
 		},
 		Formats: huma.DefaultFormats,
@@ -72,15 +72,15 @@ func (pageSize) Schema(huma.Registry) *huma.Schema {
 	return &huma.Schema{Type: huma.TypeInteger, Minimum: new(1.0), Maximum: new(float64(maxPageSize)), Default: defaultPageSize}
 }
 
-// documentRoute adds a route's security, request body and success codes to the OpenAPI document. It runs after the
-// route is registered, because huma would parse a body that it knew about.
+// documentRoute adds a route's security, request body and success codes to the OpenAPI document. It must run after the
+// route is registered: if huma knew of the body at registration, it would parse the body itself.
 func (s *server) documentRoute(r route) {
 	document := s.huma.OpenAPI()
 	operation := document.Paths[r.path].Get
 	if r.method == http.MethodPost {
 		operation = document.Paths[r.path].Post
 	}
-	operation.Security = []map[string][]string{{bearer: {}}}
+	operation.Security = []map[string][]string{{bearerScheme: {}}}
 	operation.Description = fmt.Sprintf("A Kubernetes user needs permission to %s in the API group %s.", r.permission, apiGroup)
 	if r.body != nil {
 		media := &huma.MediaType{Schema: document.Components.Schemas.Schema(reflect.TypeOf(r.body), true, "")}

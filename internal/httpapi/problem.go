@@ -13,7 +13,7 @@ import (
 
 const problemContentType = "application/problem+json"
 
-// problem is an error in the form of RFC 9457.
+// problem is an error response in the JSON form of RFC 9457, "Problem Details for HTTP APIs".
 type problem struct {
 	Title   string `json:"title"`
 	Status  int    `json:"status"`
@@ -32,7 +32,8 @@ func unavailable(format string, args ...any) *problem {
 	return newProblem(http.StatusServiceUnavailable, format, args...).withHeader("Retry-After", "2")
 }
 
-// tooManyRequests returns a 429. It asks for a retry after one second, by when every rate limit allows another call.
+// tooManyRequests returns a 429. It asks for a retry after one second, because every rate limit allows another call by
+// then.
 func tooManyRequests(format string, args ...any) *problem {
 	return newProblem(http.StatusTooManyRequests, format, args...).withHeader("Retry-After", "1")
 }
@@ -42,8 +43,8 @@ func (p *problem) withHeader(header, value string) *problem {
 	return p
 }
 
-func (p *problem) withUpgrade(other string) *problem {
-	p.Upgrade = other
+func (p *problem) withUpgrade(id string) *problem {
+	p.Upgrade = id
 	return p
 }
 
@@ -60,7 +61,7 @@ func toProblem(err error) *problem {
 	if p, ok := errors.AsType[*problem](err); ok {
 		return p
 	}
-	if _, bad := errors.AsType[*upgrade.InputError](err); bad {
+	if _, isBadInput := errors.AsType[*upgrade.InputError](err); isBadInput {
 		return newProblem(http.StatusBadRequest, "%v", err)
 	}
 	if reused, ok := errors.AsType[*starter.ReusedError](err); ok {

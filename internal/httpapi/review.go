@@ -36,8 +36,8 @@ type reviewer struct {
 	users       *reviewCache[*authenticationv1.UserInfo]
 	permissions *reviewCache[bool]
 
-	// knownTokens were valid at their last review. They are exempt from the two limits below, so that a flood of bad
-	// tokens cannot lock their owners out.
+	// knownTokens has the digests of the tokens that were valid at their last review. Those tokens are exempt from the
+	// two limits below, so that a flood of bad tokens cannot lock out their owners.
 	knownTokens       *lru.Cache
 	sourceLimits      *rateLimiters
 	unknownTokenLimit *rate.Limiter
@@ -74,8 +74,8 @@ func (r *reviewer) identify(ctx context.Context, token, source string) (*authent
 	})
 }
 
-// allows reports whether the user has the permission. If id is set, it asks about that upgrade, so that a rule's
-// resourceNames apply.
+// allows reports whether the user has the permission. A non-empty id is sent as the resource's name, so that an RBAC
+// rule can restrict a user to some upgrades with resourceNames.
 func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, required permission, id string) (bool, error) {
 	spec := authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
@@ -103,14 +103,15 @@ func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, r
 	})
 }
 
-// reviewError logs why a review failed, and returns an error without the cause, since the caller may be
+// reviewError logs why a review failed. The error that it returns leaves out the cause, because the HTTP caller may be
 // unauthenticated.
 func (r *reviewer) reviewError(kind, cause string) error {
 	r.logger.Warn("A review failed. The worker needs permission to create tokenreviews and subjectaccessreviews.", "kind", kind, "error", cause)
 	return unavailable("the %s in Kubernetes failed; the worker's log says why", kind)
 }
 
-// reviewCache keeps the results of reviews for a short time, and merges concurrent reviews of the same question.
+// reviewCache keeps the results of reviews for a short time. Concurrent calls that need the same review share one
+// request.
 type reviewCache[T any] struct {
 	results  *cache.LRUExpireCache
 	inFlight singleflight.Group
@@ -121,9 +122,9 @@ type reviewResult[T any] struct {
 	err   error
 }
 
-func (v *reviewCache[T]) get(ctx context.Context, question digest, ask func(context.Context) (T, error)) (T, error) {
-	found, _, _ := v.inFlight.Do(string(question[:]), func() (any, error) {
-		if known, ok := v.results.Get(question); ok {
+func (c *reviewCache[T]) get(ctx context.Context, question digest, ask func(context.Context) (T, error)) (T, error) {
+	result, _, _ := c.inFlight.Do(string(question[:]), func() (any, error) {
+		if known, ok := c.results.Get(question); ok {
 			return known, nil
 		}
 		// Other calls may be waiting for this review, so it is not cancelled with the call that began it.
@@ -134,9 +135,9 @@ func (v *reviewCache[T]) get(ctx context.Context, question digest, ask func(cont
 		if err != nil {
 			ttl = failureCacheTTL
 		}
-		v.results.Add(question, reviewResult[T]{value, err}, ttl)
+		c.results.Add(question, reviewResult[T]{value, err}, ttl)
 		return reviewResult[T]{value, err}, nil
 	})
-	answer := found.(reviewResult[T])
+	answer := result.(reviewResult[T])
 	return answer.value, answer.err
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // signalSender sends one signal. It returns a function that reports whether a status shows the signal's effect.
-type signalSender func(ctx context.Context, c call, id string) (tookEffect func(upgrade.Status) bool, err error)
+type signalSender func(ctx context.Context, c admittedCall, id string) (tookEffect func(upgrade.Status) bool, err error)
 
 type signalInput struct {
 	ID string `path:"id"`
@@ -28,7 +28,7 @@ func (s *server) registerSignal(signal, summary string, body any, send signalSen
 		body: body, bodyOptional: signal != upgrade.SignalRebuild,
 		permission:   permission{verb: "create", resource: "upgrades", subresource: signal},
 		successCodes: map[int]string{http.StatusOK: "The signal has taken effect", http.StatusAccepted: "The signal is recorded, but has not taken effect yet"},
-	}, func(ctx context.Context, c call, in *signalInput) (*statusOutput, error) {
+	}, func(ctx context.Context, c admittedCall, in *signalInput) (*statusOutput, error) {
 		if body == nil && decodeOptional(c.body, &struct{}{}) != nil {
 			return nil, upgrade.BadInput("%s takes no body", signal)
 		}
@@ -48,11 +48,11 @@ func (s *server) registerSignal(signal, summary string, body any, send signalSen
 	})
 }
 
-func pause(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+func pause(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	return func(status upgrade.Status) bool { return status.Paused }, c.upgrades.Pause(ctx, id)
 }
 
-func resume(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+func resume(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	before, err := c.upgrades.Status(ctx, id)
 	if err != nil && !errors.Is(err, starter.ErrNoWorker) {
 		return nil, err
@@ -60,7 +60,7 @@ func resume(ctx context.Context, c call, id string) (func(upgrade.Status) bool, 
 	return func(status upgrade.Status) bool { return status.Resumes > before.Resumes && !status.Paused }, c.upgrades.Resume(ctx, id)
 }
 
-func approve(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+func approve(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	before, err := c.upgrades.Status(ctx, id)
 	switch {
 	case err != nil:
@@ -71,7 +71,7 @@ func approve(ctx context.Context, c call, id string) (func(upgrade.Status) bool,
 	return func(status upgrade.Status) bool { return status.Approved }, inputErrorToConflict(c.upgrades.Approve(ctx, id))
 }
 
-func abort(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+func abort(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	return func(status upgrade.Status) bool { return status.Aborting || status.Phase == upgrade.PhaseAborted }, c.upgrades.Abort(ctx, id)
 }
 
@@ -79,12 +79,12 @@ type doneNode struct {
 	Node *string `json:"node,omitempty" doc:"The name of the node. Required if several nodes are awaited"`
 }
 
-func nodeDone(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+func nodeDone(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	var body doneNode
 	if err := decodeOptional(c.body, &body); err != nil {
 		return nil, err
 	}
-	// An empty name more likely comes from an unset shell variable than means "whichever node is awaited".
+	// An empty name is more likely an unset shell variable than a request for whichever node is awaited.
 	if body.Node != nil && *body.Node == "" {
 		return nil, upgrade.BadInput("node is empty: name the node, or leave it out")
 	}
@@ -92,7 +92,7 @@ func nodeDone(ctx context.Context, c call, id string) (func(upgrade.Status) bool
 	return func(status upgrade.Status) bool { return !slices.Contains(status.AwaitingNodes, node) }, inputErrorToConflict(err)
 }
 
-func rebuild(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+func rebuild(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	var body upgrade.Rebuild
 	if err := decodeOptional(c.body, &body); err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func rebuild(ctx context.Context, c call, id string) (func(upgrade.Status) bool,
 // inputErrorToConflict turns an InputError into a 409: the signal is well formed, but the upgrade is not waiting for
 // it.
 func inputErrorToConflict(err error) error {
-	if _, refused := errors.AsType[*upgrade.InputError](err); refused {
+	if _, isBadInput := errors.AsType[*upgrade.InputError](err); isBadInput {
 		return newProblem(http.StatusConflict, "%v", err)
 	}
 	return err

@@ -17,7 +17,7 @@ type planOutput struct {
 	Body    upgrade.Plan
 }
 
-func (s *server) plan(ctx context.Context, c call, _ *struct{}) (*planOutput, error) {
+func (s *server) plan(ctx context.Context, c admittedCall, _ *struct{}) (*planOutput, error) {
 	request, err := upgrade.ParseRequest(c.body)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ type startInput struct {
 	Key string `header:"Idempotency-Key" maxLength:"255" doc:"A retry with the same key returns the upgrade that the first call started"`
 }
 
-func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutput, error) {
+func (s *server) start(ctx context.Context, c admittedCall, in *startInput) (*statusOutput, error) {
 	keys := c.header.Values(idempotencyKeyHeader)
 	if len(keys) > 1 || len(keys) == 1 && (in.Key == "" || len(in.Key) > maxIdempotencyKeyLength) {
 		return nil, upgrade.BadInput("give one %s of 1 to %d characters, or none", idempotencyKeyHeader, maxIdempotencyKeyLength)
@@ -71,15 +71,15 @@ func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutp
 	}), nil
 }
 
-// startOnce starts the upgrade unless an earlier call with the same id has. It checks for that call before it plans,
-// because the earlier upgrade may already have replaced the nodes that the request names.
-func (s *server) startOnce(ctx context.Context, c call, id string, request upgrade.Request) (started bool, err error) {
-	if earlier, err := c.upgrades.Started(ctx, id, request); earlier || err != nil {
+// startOnce starts the upgrade, unless an earlier call with the same id has started it. It looks for the earlier call
+// before it plans, because that call's upgrade may already have replaced the nodes that the request names.
+func (s *server) startOnce(ctx context.Context, c admittedCall, id string, request upgrade.Request) (started bool, err error) {
+	if alreadyStarted, err := c.upgrades.Started(ctx, id, request); alreadyStarted || err != nil {
 		return false, err
 	}
 	if refusal := s.checkCanStart(ctx, request); refusal != nil {
-		// The conflicting upgrade may be this one, started by a concurrent retry of the same call.
-		if earlier, err := c.upgrades.Started(ctx, id, request); earlier || err != nil {
+		// The conflicting upgrade may be the requested upgrade itself, started by a concurrent retry of this call.
+		if alreadyStarted, err := c.upgrades.Started(ctx, id, request); alreadyStarted || err != nil {
 			return false, err
 		}
 		return false, refusal
@@ -87,8 +87,8 @@ func (s *server) startOnce(ctx context.Context, c call, id string, request upgra
 	return c.upgrades.StartOnce(ctx, id, request)
 }
 
-// checkCanStart rejects a request on which the workflow would fail at once. The workflow waits for any other blocker to
-// clear.
+// checkCanStart rejects a request on which the workflow would fail at once: the request cannot be planned, or another
+// upgrade is in progress. Any other blocker only makes the workflow wait.
 func (s *server) checkCanStart(ctx context.Context, request upgrade.Request) error {
 	plan, err := s.planWithLimit(ctx, request)
 	if err != nil || request.DryRun || request.Trigger != "" {

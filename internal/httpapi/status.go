@@ -20,14 +20,14 @@ import (
 )
 
 const (
-	// briefWaitTimeout is how long a call waits for the upgrade's status after it has done its work.
+	// briefWaitTimeout is how long a call that has sent a signal, or repeated a start, waits for the upgrade's status.
 	briefWaitTimeout = 3 * time.Second
 	// maxNodesInHeader keeps a header small enough for proxies.
 	maxNodesInHeader = 10
 )
 
-// statusOutput is a response with an upgrade's status. Its headers repeat the fields that a pipeline acts on, so that a
-// script needs no JSON parser.
+// statusOutput is a response with an upgrade's status. Its headers repeat the fields that a CI pipeline acts on, so
+// that a script needs no JSON parser.
 type statusOutput struct {
 	Status   int
 	Location string        `header:"Location" doc:"The upgrade's path"`
@@ -60,7 +60,7 @@ type statusInput struct {
 	After string `query:"after" doc:"The Decant-State of the previous response. The wait ends once the state differs from it"`
 }
 
-func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOutput, error) {
+func (s *server) status(ctx context.Context, c admittedCall, in *statusInput) (*statusOutput, error) {
 	wait, err := upgrade.ParseDuration(cmp.Or(in.Wait, "0s"))
 	switch {
 	case err != nil:
@@ -80,19 +80,19 @@ func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOu
 	return newStatusOutput(http.StatusOK, status), err
 }
 
-// longPoll waits until the status's digest differs from after, the upgrade ends, or the wait is over. If after is
-// empty, it returns at once if a node or an approval is awaited, and otherwise at the first change.
+// longPoll waits until the status's stateDigest differs from after, the upgrade ends, or the wait is over. If after is
+// empty, longPoll waits for the first change, but returns at once if the upgrade is waiting for a node or an approval.
 func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, wait time.Duration) (upgrade.Status, error) {
-	waiting, cancel := context.WithTimeout(ctx, wait)
+	waitCtx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	last, readErr := upgrades.Status(ctx, id) // not bound by the wait, so that even a very short one returns a status
+	last, readErr := upgrades.Status(ctx, id) // without waitCtx, so that even a very short wait returns a status
 	if after == "" && len(last.AwaitingNodes) == 0 && !last.AwaitingApproval {
 		after = stateDigest(last)
 	}
 	if readErr != nil || last.Phase.Ended() || stateDigest(last) != after {
 		return last, readErr
 	}
-	_, err := upgrades.Await(waiting, id, func(status upgrade.Status) bool {
+	_, err := upgrades.Await(waitCtx, id, func(status upgrade.Status) bool {
 		last, readErr = status, nil
 		return stateDigest(status) != after
 	}, func(err error) { readErr = err })
@@ -102,14 +102,14 @@ func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, w
 	return last, readErr
 }
 
-// awaitBriefly waits for up to briefWaitTimeout until reached is true of the status, or the upgrade ends. If no worker
-// answers, it returns the little that Temporal knows without one.
-func awaitBriefly(ctx context.Context, c call, id string, reached func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
-	waiting, cancel := context.WithTimeout(ctx, briefWaitTimeout)
+// awaitBriefly waits for up to briefWaitTimeout, until isAwaited accepts the status or the upgrade ends. If no worker
+// answers, it returns a status with only the phase and the start time, which Temporal knows by itself.
+func awaitBriefly(ctx context.Context, c admittedCall, id string, isAwaited func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
+	waitCtx, cancel := context.WithTimeout(ctx, briefWaitTimeout)
 	defer cancel()
-	_, err = c.upgrades.Await(waiting, id, func(status upgrade.Status) bool {
+	_, err = c.upgrades.Await(waitCtx, id, func(status upgrade.Status) bool {
 		last = status
-		return reached(status)
+		return isAwaited(status)
 	}, func(error) {})
 	if last.ID != "" {
 		return last, err == nil, nil
@@ -126,14 +126,14 @@ type listInput struct {
 	PageToken string   `query:"pageToken" doc:"The nextPageToken of the previous page"`
 }
 
-// pageSize is a number kept as a string, so that list parses it and huma does not.
+// pageSize is a number that is kept as a string, so that server.list reports a bad value in its own words.
 type pageSize string
 
 type listOutput struct {
 	Body starter.Page
 }
 
-func (s *server) list(ctx context.Context, c call, in *listInput) (*listOutput, error) {
+func (s *server) list(ctx context.Context, c admittedCall, in *listInput) (*listOutput, error) {
 	size, err := strconv.Atoi(cmp.Or(string(in.Limit), strconv.Itoa(defaultPageSize)))
 	if err != nil || size < 1 || size > maxPageSize {
 		return nil, upgrade.BadInput("limit: %q is not a number from 1 to %d", in.Limit, maxPageSize)

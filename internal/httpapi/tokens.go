@@ -34,16 +34,16 @@ type staticToken struct {
 
 // tokenFile is the file of static tokens. It is read at every call, so that deleting a line revokes its token at once.
 type tokenFile struct {
-	path    string
-	logger  *slog.Logger
-	failing atomic.Bool
+	path           string
+	logger         *slog.Logger
+	lastReadFailed atomic.Bool
 }
 
-// find returns the owner of a static token. While the file is unusable it finds no token, because the edit that broke
-// the file may have been a revocation.
+// find returns the owner of a static token. While the file is unusable, find accepts no token, because the edit that
+// broke the file may have been meant to revoke a token.
 func (f *tokenFile) find(token string) (owner caller, found bool, err error) {
 	tokens, err := f.read()
-	wasFailing := f.failing.Swap(err != nil)
+	wasFailing := f.lastReadFailed.Swap(err != nil)
 	if err != nil && !wasFailing {
 		f.logger.Error("The token file is unusable. No static token works until it is fixed.", "error", err)
 	}

@@ -11,16 +11,16 @@ import (
 	"sync"
 )
 
-// Files is a certificate file and its key file. They are read again at each handshake, since a mounted Secret changes
-// without notice.
+// Files is a certificate file and its key file. They are read again at each TLS handshake, because the kubelet replaces
+// the files of a mounted Secret without notice.
 type Files struct {
 	certFile, keyFile string
 	logger            *slog.Logger
 
-	mutex     sync.Mutex
-	cert, key []byte
-	parsed    *tls.Certificate
-	failing   bool
+	mutex            sync.Mutex
+	cert, key        []byte
+	parsed           *tls.Certificate
+	lastReloadFailed bool
 }
 
 // Open loads the certificate and key, and fails if they are unusable.
@@ -32,16 +32,16 @@ func Open(certFile, keyFile string, logger *slog.Logger) (*Files, error) {
 	return files, nil
 }
 
-// Current reloads the files and returns the certificate. While the files are unusable, as when only one of them has
-// been replaced yet, it returns the last good certificate.
+// Current reloads the files and returns the certificate. While the files are unusable, for example because only one of
+// them has been replaced so far, it returns the last good certificate.
 func (f *Files) Current() *tls.Certificate {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	err := f.reload()
-	if err != nil && !f.failing {
+	if err != nil && !f.lastReloadFailed {
 		f.logger.Warn("Cannot reload the certificate. The last good one stays in use.", "error", err)
 	}
-	f.failing = err != nil
+	f.lastReloadFailed = err != nil
 	return f.parsed
 }
 

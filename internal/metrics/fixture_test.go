@@ -88,7 +88,7 @@ func timeStep(m *Metrics, step upgrade.Step, took time.Duration) {
 // that no label may take.
 func metricsWithEverySeries(t *testing.T) *Metrics {
 	m, _ := newMetrics()
-	m.Upgrades.read(t.Context(), &fakeTemporal{statuses: []upgrade.Status{
+	m.Upgrades.refresh(t.Context(), &fakeTemporal{statuses: []upgrade.Status{
 		movingStatus("a", 100), blockedStatus("b", upgrade.ReasonStalled, time.Hour), blockedStatus("c", "of-a-later-version", time.Hour),
 		statusWithDeadline("hold-old-0", upgrade.TriggerHold, time.Hour, upgrade.AlarmDeadline), statusWithDeadline("d", "new-trigger", time.Hour, "new-alarm"), {ID: "e", Phase: "new-phase"},
 	}}, discardLogger)
@@ -96,7 +96,7 @@ func metricsWithEverySeries(t *testing.T) *Metrics {
 	timeStep(m, "a new step", time.Hour)
 	m.Hooks.Record("aws", HookPoll{Listed: true, Waiting: []provider.LifecycleHook{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
 	m.Guard.Enable()
-	m.Guard.recordProbe(probeResult{answered: true, expiry: now.Add(time.Hour)}, discardLogger)
+	m.Guard.recordProbe(probeResult{answered: true, certificateExpiry: now.Add(time.Hour)}, discardLogger)
 	return m
 }
 

@@ -72,8 +72,8 @@ func (g *Guard) Enable() {
 	g.enabled = true
 }
 
-// StartReview starts timing an admission review, and returns the function that records its decision. A review that
-// exceeds the API server's timeout is counted as late at that moment, since it may never end.
+// StartReview starts timing an admission review, and returns the function that records its decision. A review is
+// counted as late as soon as it exceeds the API server's timeout, because the review may never end.
 func (g *Guard) StartReview(timeout time.Duration) (decided func(Decision)) {
 	count := func(decision Decision) { g.decisions.WithLabelValues(string(decision)).Inc() }
 	began := g.clock.Now()
@@ -93,13 +93,14 @@ func (g *Guard) state() (enabled bool, last *probeResult) {
 }
 
 // isUnresponsive reports whether the guard is enabled but has not answered its last probe. An invalid certificate does
-// not count: all replicas share it, so they would all become unready and take the HTTP API down.
+// not count as unresponsive: all worker pods share the certificate, so they would all become unready and take the HTTP
+// API down.
 func (g *Guard) isUnresponsive() bool {
 	enabled, last := g.state()
 	return enabled && (last == nil || !last.answered)
 }
 
-func (g *Guard) report(set gaugeSetter) {
+func (g *Guard) setGauges(set gaugeSetter) {
 	enabled, last := g.state()
 	set(guardEnabled, oneIf(enabled))
 	if last == nil {
@@ -107,7 +108,7 @@ func (g *Guard) report(set gaugeSetter) {
 	}
 	set(guardUp, oneIf(last.err == nil))
 	if last.answered {
-		set(certificateExpiry, float64(last.expiry.Unix()))
+		set(certificateExpiry, float64(last.certificateExpiry.Unix()))
 	}
 }
 
@@ -118,38 +119,38 @@ const (
 	probeReview = `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "probe"}}`
 )
 
-// probeClient opens a new connection for each probe, so that it tests the handshake and sees the current certificate.
-// It skips verification because it knows neither the Service's name nor the CA. That is safe, since it calls its own
-// process and sends no secret.
+// probeClient opens a new connection for each probe, so that each probe tests the handshake and sees the current
+// certificate. It does not verify the certificate, because it knows neither the Service's name nor the CA. That is
+// safe, because the probe calls its own process and sends no secret.
 var probeClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 
 // probeResult is the result of calling the guard as the API server would.
 type probeResult struct {
-	answered bool
-	expiry   time.Time
-	// err is why the API server would get no answer, or would not trust it.
+	answered          bool
+	certificateExpiry time.Time
+	// err is why the API server would get no answer from the guard, or would not trust the guard's certificate.
 	err error
 }
 
 // Watch probes the guard's own listener at each interval, until ctx ends.
 func (g *Guard) Watch(ctx context.Context, url string, interval time.Duration, logger *slog.Logger) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		probing, cancel := context.WithTimeout(ctx, probeTimeout)
+		probeCtx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
-		found := probeGuard(probing, url, g.clock.Now())
+		result := probeGuard(probeCtx, url, g.clock.Now())
 		if ctx.Err() == nil {
-			g.recordProbe(found, logger)
+			g.recordProbe(result, logger)
 		}
 	}, interval)
 }
 
-func (g *Guard) recordProbe(found probeResult, logger *slog.Logger) {
+func (g *Guard) recordProbe(result probeResult, logger *slog.Logger) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	if found.err != nil && (g.lastProbe == nil || g.lastProbe.err == nil) {
-		logger.Error("The guard is down.", "error", found.err)
+	if result.err != nil && (g.lastProbe == nil || g.lastProbe.err == nil) {
+		logger.Error("The guard is down.", "error", result.err)
 	}
-	g.lastProbe = &found
+	g.lastProbe = &result
 }
 
 func probeGuard(ctx context.Context, url string, now time.Time) probeResult {
@@ -167,10 +168,10 @@ func probeGuard(ctx context.Context, url string, now time.Time) probeResult {
 		return probeResult{err: fmt.Errorf("the guard answered %s, without an admission review", response.Status)}
 	}
 	certificate := response.TLS.PeerCertificates[0]
-	found := probeResult{answered: true, expiry: certificate.NotAfter}
+	result := probeResult{answered: true, certificateExpiry: certificate.NotAfter}
 	if now.Before(certificate.NotBefore) || now.After(certificate.NotAfter) {
-		found.err = fmt.Errorf("the guard's certificate is valid only from %s to %s",
+		result.err = fmt.Errorf("the guard's certificate is valid only from %s to %s",
 			certificate.NotBefore.Format(time.RFC3339), certificate.NotAfter.Format(time.RFC3339))
 	}
-	return found
+	return result
 }

@@ -25,7 +25,7 @@ type HookPoll struct {
 	RenewalFailed bool
 }
 
-// Hooks has the gauges about lifecycle hooks. They come from the providers, so they keep working while Temporal is
+// Hooks has the gauges about lifecycle hooks. Their values come from the providers, so they work while Temporal is
 // down.
 type Hooks struct {
 	clock clock.PassiveClock
@@ -37,18 +37,18 @@ type Hooks struct {
 
 // AddProvider registers a provider that has lifecycle hooks. The gauges are left out until every such provider has been
 // polled.
-func (h *Hooks) AddProvider(provider string) { h.put(provider, nil) }
+func (h *Hooks) AddProvider(provider string) { h.storePoll(provider, nil) }
 
 // Record stores the result of a poll.
-func (h *Hooks) Record(provider string, poll HookPoll) { h.put(provider, &poll) }
+func (h *Hooks) Record(provider string, poll HookPoll) { h.storePoll(provider, &poll) }
 
-func (h *Hooks) put(provider string, poll *HookPoll) {
+func (h *Hooks) storePoll(provider string, poll *HookPoll) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	h.lastPolls[provider] = poll
 }
 
-func (h *Hooks) report(set gaugeSetter) {
+func (h *Hooks) setGauges(set gaugeSetter) {
 	h.mutex.Lock()
 	polls := slices.Collect(maps.Values(h.lastPolls))
 	h.mutex.Unlock()
@@ -56,21 +56,21 @@ func (h *Hooks) report(set gaugeSetter) {
 		return
 	}
 	var waiting, failing float64
-	var soonest time.Time
-	complete := true
+	var firstExpiry time.Time
+	allListed := true
 	for _, poll := range polls {
-		complete = complete && poll.Listed
+		allListed = allListed && poll.Listed
 		failing += oneIf(!poll.Listed || poll.RenewalFailed)
 		for _, hook := range poll.Waiting {
 			waiting++
-			soonest = earlier(soonest, hook.ExpiresAt)
+			firstExpiry = earlier(firstExpiry, hook.ExpiresAt)
 		}
 	}
 	set(hooksFailing, failing)
-	if complete {
+	if allListed {
 		set(waitingMachines, waiting)
 	}
-	if complete || !soonest.IsZero() {
-		set(hookTimeLeft, secondsUntil(soonest, h.clock.Now()))
+	if allListed || !firstExpiry.IsZero() {
+		set(hookTimeLeft, secondsUntil(firstExpiry, h.clock.Now()))
 	}
 }

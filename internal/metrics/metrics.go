@@ -28,15 +28,15 @@ type Metrics struct {
 	registry *prometheus.Registry
 }
 
-// New registers the metrics. They have no data yet.
+// New creates and registers the metrics.
 func New(clock clock.WithDelayedExecution) *Metrics {
 	m := &Metrics{
 		Upgrades: &Upgrades{clock: clock}, Steps: newSteps(), Hooks: &Hooks{clock: clock, lastPolls: map[string]*HookPoll{}},
 		Guard: newGuard(clock), registry: prometheus.NewRegistry(),
 	}
 	m.registry.MustRegister(
-		gaugeCollector(reportBuild), gaugeCollector(m.Upgrades.report), m.Steps.durations, gaugeCollector(m.Hooks.report),
-		gaugeCollector(m.Guard.report), m.Guard.decisions, m.Guard.latency,
+		gaugeCollector(setBuildGauge), gaugeCollector(m.Upgrades.setGauges), m.Steps.durations, gaugeCollector(m.Hooks.setGauges),
+		gaugeCollector(m.Guard.setGauges), m.Guard.decisions, m.Guard.latency,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	return m
@@ -60,7 +60,7 @@ func (m *Metrics) Handler() http.Handler {
 
 var buildInfo = newGauge("decant_build_info", "Always 1. The label is the version of this worker.", "version")
 
-func reportBuild(set gaugeSetter) { set(buildInfo, 1, version.Get().Version) }
+func setBuildGauge(set gaugeSetter) { set(buildInfo, 1, version.Get().Version) }
 
 func newGauge(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, labels, nil)
@@ -69,10 +69,11 @@ func newGauge(name, help string, labels ...string) *prometheus.Desc {
 // gaugeSetter sets a gauge's value for one scrape.
 type gaugeSetter func(gauge *prometheus.Desc, value float64, labels ...string)
 
-// gaugeCollector is a collector whose series exist only in the scrapes in which it sets them.
+// gaugeCollector is called at each scrape. A series that it does not set is absent from that scrape.
 type gaugeCollector func(gaugeSetter)
 
-// Describe sends nothing, which makes this an unchecked collector: its set of series varies.
+// Describe sends nothing, which tells the registry not to check the collector's series. They vary from scrape to
+// scrape.
 func (gaugeCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (g gaugeCollector) Collect(out chan<- prometheus.Metric) {

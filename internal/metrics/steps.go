@@ -13,8 +13,8 @@ import (
 // stepBuckets range from one second, for a cordon, to two days, for a large move.
 var stepBuckets = []float64{1, 5, 15, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600, 24 * 3600, 48 * 3600}
 
-// Steps is the histogram of the step durations that workflows record. The SDK drops metrics during a replay, so only
-// one worker counts each step.
+// Steps is the histogram of the step durations that workflows record. Temporal's SDK drops metrics during a replay, so
+// only one worker counts each step.
 type Steps struct{ durations *prometheus.HistogramVec }
 
 func newSteps() *Steps {
@@ -49,9 +49,9 @@ func (h stepHandler) Timer(name string) client.MetricsTimer {
 	if name != upgrade.MetricStepDuration || !slices.Contains(steps, h.step) {
 		return h.MetricsHandler.Timer(name)
 	}
-	return timer{h.durations.WithLabelValues(string(h.step))}
+	return stepTimer{h.durations.WithLabelValues(string(h.step))}
 }
 
-type timer struct{ prometheus.Observer }
+type stepTimer struct{ prometheus.Observer }
 
-func (t timer) Record(took time.Duration) { t.Observe(took.Seconds()) }
+func (t stepTimer) Record(took time.Duration) { t.Observe(took.Seconds()) }

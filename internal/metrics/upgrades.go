@@ -41,59 +41,59 @@ const lostHookAlarmDuration = time.Hour
 type Upgrades struct {
 	clock clock.PassiveClock
 
-	mutex    sync.Mutex
-	last     snapshot
-	listedAt time.Time
-	failing  bool
+	mutex             sync.Mutex
+	lastSnapshot      snapshot
+	listedAt          time.Time
+	lastRefreshFailed bool
 }
 
 // Watch takes a snapshot at each interval, until ctx ends.
 func (u *Upgrades) Watch(ctx context.Context, source Source, interval time.Duration, logger *slog.Logger) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) { u.read(ctx, source, logger) }, interval)
+	wait.UntilWithContext(ctx, func(ctx context.Context) { u.refresh(ctx, source, logger) }, interval)
 }
 
-func (u *Upgrades) read(ctx context.Context, source Source, logger *slog.Logger) {
-	found, err := takeSnapshot(ctx, source)
+func (u *Upgrades) refresh(ctx context.Context, source Source, logger *slog.Logger) {
+	latest, err := takeSnapshot(ctx, source)
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
-	if err != nil && !u.failing && ctx.Err() == nil {
+	if err != nil && !u.lastRefreshFailed && ctx.Err() == nil {
 		logger.Warn("Cannot read all the upgrades for the metrics.", "error", err)
 	}
-	u.last, u.failing = found, err != nil
-	if found.listed {
+	u.lastSnapshot, u.lastRefreshFailed = latest, err != nil
+	if latest.upgradesListed {
 		u.listedAt = u.clock.Now()
 	}
 }
 
-func (u *Upgrades) report(set gaugeSetter) {
+func (u *Upgrades) setGauges(set gaugeSetter) {
 	u.mutex.Lock()
-	s, listedAt := u.last, u.listedAt
+	s, listedAt := u.lastSnapshot, u.listedAt
 	u.mutex.Unlock()
 	if !listedAt.IsZero() {
 		set(upgradesReadAt, float64(listedAt.UnixMilli())/1000)
 	}
-	if s.reached {
+	if s.temporalAnswered {
 		set(workerPolling, oneIf(s.workerPolling))
 	}
-	if !s.listed {
+	if !s.upgradesListed {
 		return
 	}
 	for _, phase := range phases {
 		set(upgradesByPhase, float64(s.phases[phase]), string(phase))
 	}
-	set(upgradesUnread, float64(s.unread))
-	if s.unread == 0 {
-		reportRemainingWork(set, s.open)
+	set(upgradesUnread, float64(s.unreadCount))
+	if s.unreadCount == 0 {
+		setRemainingWorkGauges(set, s.openStatuses)
 	} else {
-		set = onlyUnhealthyValues(set)
+		set = withoutHealthyValues(set)
 	}
-	reportBlockers(set, s.open, u.clock.Now())
-	reportDeadlinesAndAlarms(set, s, u.clock.Now())
+	setBlockerGauges(set, s.openStatuses, u.clock.Now())
+	setDeadlineAndAlarmGauges(set, s, u.clock.Now())
 }
 
-// onlyUnhealthyValues drops the values that mean all is well. It is used when some upgrades could not be read: the
-// others can show that something is wrong, but not that nothing is.
-func onlyUnhealthyValues(set gaugeSetter) gaugeSetter {
+// withoutHealthyValues drops the values that mean that all is well. It is used when some upgrades could not be read,
+// because those upgrades may have problems that the readable upgrades do not have.
+func withoutHealthyValues(set gaugeSetter) gaugeSetter {
 	return func(gauge *prometheus.Desc, value float64, labels ...string) {
 		healthy := 0.0
 		if gauge == deadlineLeft {
@@ -105,7 +105,7 @@ func onlyUnhealthyValues(set gaugeSetter) gaugeSetter {
 	}
 }
 
-func reportRemainingWork(set gaugeSetter, open []upgrade.Status) {
+func setRemainingWorkGauges(set gaugeSetter, open []upgrade.Status) {
 	var bytes, replicas, nodes float64
 	sizeKnown := true
 	for _, status := range open {
@@ -124,7 +124,7 @@ func reportRemainingWork(set gaugeSetter, open []upgrade.Status) {
 	set(nodesLeft, nodes)
 }
 
-func reportBlockers(set gaugeSetter, open []upgrade.Status, now time.Time) {
+func setBlockerGauges(set gaugeSetter, open []upgrade.Status, now time.Time) {
 	for _, reason := range reasons {
 		var count, longest float64
 		for _, status := range open {
@@ -141,30 +141,30 @@ func reportBlockers(set gaugeSetter, open []upgrade.Status, now time.Time) {
 	}
 }
 
-// reportDeadlinesAndAlarms sets the gauges of deadlines and alarms. It skips an upgrade whose machine is already safe
-// to remove, even though its status keeps the deadline and the alarms.
-func reportDeadlinesAndAlarms(set gaugeSetter, s snapshot, now time.Time) {
-	soonest, raised := map[upgrade.Trigger]time.Time{}, map[upgrade.AlarmKind]float64{}
+// setDeadlineAndAlarmGauges skips an upgrade whose machine is already safe to remove, although the status of such an
+// upgrade still has its deadline and its alarms.
+func setDeadlineAndAlarmGauges(set gaugeSetter, s snapshot, now time.Time) {
+	firstDeadlines, alarmCounts := map[upgrade.Trigger]time.Time{}, map[upgrade.AlarmKind]float64{}
 	for _, at := range s.hooksLostAt {
-		raised[upgrade.AlarmHoldLost] += oneIf(now.Sub(at) < lostHookAlarmDuration)
+		alarmCounts[upgrade.AlarmHoldLost] += oneIf(now.Sub(at) < lostHookAlarmDuration)
 	}
-	for _, status := range s.open {
+	for _, status := range s.openStatuses {
 		if len(status.Nodes) > 0 && status.Nodes[0].HandedOver() {
 			continue
 		}
 		if status.Deadline != nil {
 			trigger := status.Request.Trigger
-			soonest[trigger] = earlier(soonest[trigger], status.Deadline.At)
+			firstDeadlines[trigger] = earlier(firstDeadlines[trigger], status.Deadline.At)
 		}
 		for _, alarm := range status.Alarms {
-			raised[alarm.Kind]++
+			alarmCounts[alarm.Kind]++
 		}
 	}
 	for _, trigger := range triggers {
-		set(deadlineLeft, secondsUntil(soonest[trigger], now), string(trigger))
+		set(deadlineLeft, secondsUntil(firstDeadlines[trigger], now), string(trigger))
 	}
 	for _, kind := range alarmKinds {
-		set(alarms, raised[kind], string(kind))
+		set(alarms, alarmCounts[kind], string(kind))
 	}
 }
 
@@ -185,13 +185,13 @@ func secondsUntil(end, now time.Time) float64 {
 
 // These limit the load that one snapshot puts on Temporal, and how stale its figures can be.
 const (
-	maxListed            = 500
-	maxQueried           = 100
+	maxListedUpgrades    = 500
+	maxQueriedUpgrades   = 100
 	maxConcurrentQueries = 8
 	snapshotTimeout      = 30 * time.Second
 )
 
-// Source is the part of the starter client from which snapshots are read.
+// Source has the methods of starter.Client that the metrics use.
 type Source interface {
 	CheckWorker(ctx context.Context) error
 	// List returns the open upgrades first.
@@ -201,14 +201,14 @@ type Source interface {
 
 // snapshot is the state of the upgrades, as read from Temporal at one time.
 type snapshot struct {
-	// reached is true if Temporal answered, and listed if it also listed the upgrades.
-	reached, listed bool
-	workerPolling   bool
-	phases          map[upgrade.Phase]int
-	// open has the statuses of the upgrades that have not ended. unread counts the open upgrades whose status could not
-	// be read.
-	open   []upgrade.Status
-	unread int
+	// temporalAnswered is true if Temporal answered at all. If upgradesListed is false, only workerPolling is known.
+	temporalAnswered, upgradesListed bool
+	workerPolling                    bool
+	phases                           map[upgrade.Phase]int
+	// openStatuses belong to the upgrades that have not ended. unreadCount counts the open upgrades whose status could
+	// not be read.
+	openStatuses []upgrade.Status
+	unreadCount  int
 	// hooksLostAt has the time of the hold-lost alarm for each failed or aborted upgrade that raised it.
 	hooksLostAt []time.Time
 }
@@ -221,18 +221,18 @@ func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
 	if workerErr != nil && !errors.Is(workerErr, starter.ErrNoWorker) {
 		return s, workerErr
 	}
-	s.reached, s.workerPolling = true, workerErr == nil
-	listed, err := source.List(ctx, maxListed)
+	s.temporalAnswered, s.workerPolling = true, workerErr == nil
+	summaries, err := source.List(ctx, maxListedUpgrades)
 	if err != nil {
 		return s, err
 	}
-	listed = slices.DeleteFunc(listed, func(summary upgrade.Summary) bool { return summary.Kind == upgrade.KindCleanup })
-	s.listed, s.phases = true, map[upgrade.Phase]int{}
+	summaries = slices.DeleteFunc(summaries, func(summary upgrade.Summary) bool { return summary.Kind == upgrade.KindCleanup })
+	s.upgradesListed, s.phases = true, map[upgrade.Phase]int{}
 
-	statuses := make([]*upgrade.Status, len(listed))
+	statuses := make([]*upgrade.Status, len(summaries))
 	var queries errgroup.Group
 	queries.SetLimit(maxConcurrentQueries)
-	for i, summary := range listed[:min(len(listed), maxQueried)] {
+	for i, summary := range summaries[:min(len(summaries), maxQueriedUpgrades)] {
 		if s.workerPolling && !summary.Phase.Ended() { // only a worker can answer a query
 			queries.Go(func() error {
 				status, err := source.Status(ctx, summary.ID)
@@ -244,13 +244,14 @@ func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
 		}
 	}
 	err = queries.Wait()
-	for i, summary := range listed {
+	for i, summary := range summaries {
 		s.add(summary, statuses[i])
 	}
 	return s, cmp.Or(workerErr, err)
 }
 
-// add counts one upgrade. It prefers the status, if there is one, because Temporal's listing lags behind.
+// add counts one upgrade. If status is not nil, add uses it instead of the summary, because Temporal's listing lags
+// behind.
 func (s *snapshot) add(summary upgrade.Summary, status *upgrade.Status) {
 	if status != nil {
 		summary = status.Summary()
@@ -258,9 +259,9 @@ func (s *snapshot) add(summary upgrade.Summary, status *upgrade.Status) {
 	s.phases[summary.Phase]++
 	switch ended := summary.Phase.Ended(); {
 	case !ended && status == nil:
-		s.unread++
+		s.unreadCount++
 	case !ended:
-		s.open = append(s.open, *status)
+		s.openStatuses = append(s.openStatuses, *status)
 	case summary.Phase != upgrade.PhaseSucceeded && !summary.HoldLostAt.IsZero():
 		s.hooksLostAt = append(s.hooksLostAt, summary.HoldLostAt)
 	}

@@ -67,7 +67,7 @@ func TestGaugesOfUpgrades(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, _ := newMetrics()
-			m.Upgrades.read(t.Context(), c.temporal, discardLogger)
+			m.Upgrades.refresh(t.Context(), c.temporal, discardLogger)
 			requireSeries(t, m, c.want, c.absent...)
 		})
 	}
@@ -77,25 +77,25 @@ func TestAnOutageLeavesOnlyTheTimeOfTheLastReading(t *testing.T) {
 	m, clock := newMetrics()
 	requireSeries(t, m, series{}, "decant_upgrades", "decant_worker_polling")
 	source := &fakeTemporal{statuses: []upgrade.Status{blockedStatus("a", upgrade.ReasonStalled, time.Hour)}}
-	m.Upgrades.read(t.Context(), source, discardLogger)
+	m.Upgrades.refresh(t.Context(), source, discardLogger)
 	clock.Step(time.Second)
 	requireSeries(t, m, series{`decant_blocked_seconds{reason="stalled"}`: 3601})
 	assert.EqualValues(t, 1, source.queries.Load(), "a scrape asks nothing")
 
 	source.checkErr = errOutage
-	m.Upgrades.read(t.Context(), source, discardLogger)
+	m.Upgrades.refresh(t.Context(), source, discardLogger)
 	requireSeries(t, m, series{"decant_upgrades_read_timestamp_seconds": float64(now.Unix())}, "decant_upgrades{", "decant_blocked_seconds", "decant_worker_polling")
 }
 
 func TestASnapshotMakesABoundedNumberOfQueries(t *testing.T) {
 	source := &fakeTemporal{}
-	for i := range 2 * maxListed {
+	for i := range 2 * maxListedUpgrades {
 		source.statuses = append(source.statuses, movingStatus(fmt.Sprint(i), 1))
 	}
 	m, _ := newMetrics()
-	m.Upgrades.read(t.Context(), source, discardLogger)
-	assert.EqualValues(t, maxQueried, source.queries.Load())
-	requireSeries(t, m, series{"decant_upgrades_unread": maxListed - maxQueried}, "decant_move_left_bytes")
+	m.Upgrades.refresh(t.Context(), source, discardLogger)
+	assert.EqualValues(t, maxQueriedUpgrades, source.queries.Load())
+	requireSeries(t, m, series{"decant_upgrades_unread": maxListedUpgrades - maxQueriedUpgrades}, "decant_move_left_bytes")
 }
 
 func TestOnlyStepsAreTimed(t *testing.T) {

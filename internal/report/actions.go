@@ -21,19 +21,19 @@ type Action struct {
 	At     time.Time `json:"at"`
 	// By is the name that the sender gave. If the sender gave none, it is the identity of the sender's Temporal client.
 	By string `json:"by,omitempty"`
-	// Checked is true if the name came from one of the run's workers, on behalf of an HTTP API caller, the guard or a
-	// lifecycle hook.
-	Checked bool `json:"checked"`
+	// Verified is true if one of the run's workers recorded the name, on behalf of an HTTP API caller, the guard or a
+	// lifecycle hook. Here and in Unprocessed, the JSON name is the released name.
+	Verified bool `json:"checked"`
 	// Node is the node that a node-done or rebuild signal names. Dead is true if the sender declared that the node's
 	// machine is permanently off.
 	Node string `json:"node,omitempty"`
 	Dead bool   `json:"dead,omitempty"`
 	// Reason is the reason that the sender gave for cancelling or terminating the workflow.
 	Reason string `json:"reason,omitempty"`
-	// Ignored is true for an approve or node-done signal that the run was not waiting for. Unread is true if no worker
-	// has processed the signal yet.
-	Ignored bool `json:"ignored,omitempty"`
-	Unread  bool `json:"unread,omitempty"`
+	// Ignored is true for an approve or node-done signal that the run was not waiting for. Unprocessed is true if no
+	// worker has processed the signal yet.
+	Ignored     bool `json:"ignored,omitempty"`
+	Unprocessed bool `json:"unread,omitempty"`
 }
 
 // The actions that Temporal carries out itself, as opposed to signals.
@@ -47,8 +47,8 @@ var userSignals = []string{
 	upgrade.SignalNodeDone, upgrade.SignalRebuild, upgrade.SignalRemoveGhosts,
 }
 
-// commandLineSuffix ends the names that the decant command records. These names are never verified, although with
-// --local the command shares its Temporal identity with a worker.
+// commandLineSuffix ends the names that the decant command records. Such a name never counts as verified, even though a
+// command with --local has the same Temporal identity as its worker.
 const commandLineSuffix = " (command line)"
 
 // actionsOf lists what people and programs did to the run. It reads the history events, because the status keeps only a
@@ -56,7 +56,7 @@ const commandLineSuffix = " (command line)"
 func actionsOf(h Histories, root *rootRecord) []Action {
 	workers := workerIdentities(h)
 	withSender := func(action Action, name, identity string) Action {
-		action.By, action.Checked = cmp.Or(name, identity), name != "" && workers[identity] && !strings.HasSuffix(name, commandLineSuffix)
+		action.By, action.Verified = cmp.Or(name, identity), name != "" && workers[identity] && !strings.HasSuffix(name, commandLineSuffix)
 		return action
 	}
 	start := h.root[0].start()
@@ -77,9 +77,9 @@ func actionsOf(h Histories, root *rootRecord) []Action {
 		}
 	}
 	for _, action := range cmp.Or(root.status, &upgrade.Status{}).Actions {
-		sent := func(a Action) bool { return a.Action == action.Action && a.By == action.By }
-		// If the workflow noticed an uncordon itself, no signal records it.
-		if action.By == upgrade.ByUncordon && !slices.ContainsFunc(actions, sent) {
+		isSameAction := func(a Action) bool { return a.Action == action.Action && a.By == action.By }
+		// An uncordon that the workflow noticed by itself has no signal in the history, so it is taken from the status.
+		if action.By == upgrade.ByUncordon && !slices.ContainsFunc(actions, isSameAction) {
 			actions = append(actions, Action{Action: action.Action, At: action.At.UTC(), By: action.By})
 		}
 	}
@@ -122,14 +122,15 @@ func readSignal(event *historypb.HistoryEvent) (action Action, sender string) {
 	return action, sender
 }
 
-// signalEffects works out whether a signal took effect, from the signals that the workflow then sent to its children.
+// signalEffects works out whether a user's signal took effect, by looking at the signals that the root workflow then
+// sent to its children.
 type signalEffects struct {
 	waits []Wait
 	// approvalTask is the workflow task that first forwarded an approval to a child. doneNodesByTask lists, for each
 	// workflow task, the nodes for which it forwarded node-done.
 	approvalTask    int64
 	doneNodesByTask map[int64][]string
-	approved        bool
+	sawApproval     bool
 }
 
 func signalEffectsOf(run history, waits []Wait) *signalEffects {
@@ -149,21 +150,22 @@ func signalEffectsOf(run history, waits []Wait) *signalEffects {
 	return e
 }
 
-// classify marks the action as unread or ignored, where that applies. The first event of since is the action's signal.
-func (e *signalEffects) classify(action *Action, since history) {
-	// The workflow reads the signal in the first workflow task that starts after it.
-	task, completed := lists.Find(since, func(event *historypb.HistoryEvent) bool {
-		return event.GetWorkflowTaskCompletedEventAttributes().GetStartedEventId() > since[0].GetEventId()
+// classify marks the action as unprocessed or ignored, where that applies. eventsFromSignal begins with the action's
+// signal.
+func (e *signalEffects) classify(action *Action, eventsFromSignal history) {
+	// The workflow reads a signal in the first workflow task that starts after the signal has arrived.
+	task, completed := lists.Find(eventsFromSignal, func(event *historypb.HistoryEvent) bool {
+		return event.GetWorkflowTaskCompletedEventAttributes().GetStartedEventId() > eventsFromSignal[0].GetEventId()
 	})
 	switch {
 	case !completed:
-		action.Unread = true
+		action.Unprocessed = true
 	case action.Action == upgrade.SignalApprove:
 		awaited := slices.ContainsFunc(e.waits, func(wait Wait) bool {
 			return wait.Phase == upgrade.PhaseAwaitingApproval && wait.From.Before(action.At) && !wait.Until.Before(action.At)
 		})
-		action.Ignored = e.approved || !awaited && e.approvalTask != task.GetEventId()
-		e.approved = e.approved || !action.Ignored
+		action.Ignored = e.sawApproval || !awaited && e.approvalTask != task.GetEventId()
+		e.sawApproval = e.sawApproval || !action.Ignored
 	case action.Action == upgrade.SignalNodeDone:
 		nodes := e.doneNodesByTask[task.GetEventId()]
 		if action.Node == "" && len(nodes) > 0 {

@@ -55,7 +55,7 @@ func TestOnlyANameThatAWorkerGaveIsChecked(t *testing.T) {
 		}).report()
 		abort := actionsNamed(report, upgrade.SignalAbort)[0]
 		assert.Equal(t, test.shown, abort.By)
-		assert.Equal(t, test.checked, abort.Checked, "%q from %s", test.by, test.identity)
+		assert.Equal(t, test.checked, abort.Verified, "%q from %s", test.by, test.identity)
 	}
 }
 

@@ -9,17 +9,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// BlockerRecord describes one blocker and all the periods in which it was active. It has the blocker's latest wording.
+// BlockerRecord describes one blocker, in its latest wording, and all the periods in which it was active.
 type BlockerRecord struct {
 	upgrade.Blocker
-	// Duration is the total time during which the blocker was active in at least one lane.
+	// Duration is the total time during which at least one task had the blocker. The JSON names are the released names.
 	Duration upgrade.Duration `json:"lasted"`
 	Periods  []BlockedPeriod  `json:"episodes"`
 }
 
-// BlockedPeriod is a period in which the status showed a blocker in one lane.
+// BlockedPeriod is a period in which one task had a blocker. "lane" is the released JSON name for a task.
 type BlockedPeriod struct {
-	Lane string `json:"lane"`
+	Task string `json:"lane"`
 	Span
 }
 
@@ -37,7 +37,7 @@ func blockedTime(blockers []BlockerRecord) upgrade.Duration {
 }
 
 // blockersOf lists the run's blockers, the longest first. The list is complete even for a large pool, because a child
-// workflow reports every change of its blockers at once.
+// workflow reports each change of its blockers immediately.
 func blockersOf(root *rootRecord, calls []*activityCall) []BlockerRecord {
 	log := &blockerLog{end: root.span.Until, index: map[blockerKey]int{}, active: map[string]map[blockerKey]int{}, records: []BlockerRecord{}}
 	for _, update := range root.updates {
@@ -45,9 +45,9 @@ func blockersOf(root *rootRecord, calls []*activityCall) []BlockerRecord {
 	}
 	for _, c := range calls {
 		if c.isRootStep() {
-			log.observe(rootLane, rootLane, c.From, c.previousWait.Blockers)
+			log.observe(rootTask, rootTask, c.From, c.previousWait.Blockers)
 			if !c.Open {
-				log.observe(rootLane, rootLane, c.Until, c.wait.Blockers)
+				log.observe(rootTask, rootTask, c.Until, c.wait.Blockers)
 			}
 		}
 	}
@@ -67,17 +67,17 @@ type blockerKey struct {
 type blockerLog struct {
 	records []BlockerRecord
 	index   map[blockerKey]int
-	// active maps each task's active blockers to the index of their open period.
+	// active has, for each task, its active blockers and the index of each blocker's open period.
 	active map[string]map[blockerKey]int
 	end    time.Time
 }
 
 // observe records the complete list of a task's blockers from the given time on.
-func (l *blockerLog) observe(task, lane string, at time.Time, blockers []upgrade.Blocker) {
-	before, now := l.active[task], map[blockerKey]int{}
+func (l *blockerLog) observe(taskKey, task string, at time.Time, blockers []upgrade.Blocker) {
+	before, current := l.active[taskKey], map[blockerKey]int{}
 	for _, blocker := range blockers {
 		key := blockerKey{blocker.Reason, blocker.Subject}
-		if _, twice := now[key]; twice {
+		if _, isDuplicate := current[key]; isDuplicate {
 			continue
 		}
 		if _, known := l.index[key]; !known {
@@ -87,15 +87,15 @@ func (l *blockerLog) observe(task, lane string, at time.Time, blockers []upgrade
 		period, stillActive := before[key]
 		if !stillActive {
 			period = len(record.Periods)
-			record.Periods = append(record.Periods, BlockedPeriod{lane, Span{From: at, Until: l.end, Open: true}})
+			record.Periods = append(record.Periods, BlockedPeriod{task, Span{From: at, Until: l.end, Open: true}})
 		}
-		record.Blocker, now[key] = blocker, period
+		record.Blocker, current[key] = blocker, period
 	}
 	for key, i := range before {
-		if _, stillActive := now[key]; !stillActive {
+		if _, stillActive := current[key]; !stillActive {
 			period := &l.records[l.index[key]].Periods[i]
 			period.Until, period.Open = at, false
 		}
 	}
-	l.active[task] = now
+	l.active[taskKey] = current
 }

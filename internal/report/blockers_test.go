@@ -36,7 +36,7 @@ func TestEveryBlockerThatAStepReturnedIsInTheReport(t *testing.T) {
 		for _, c := range readActivityCalls(r.collect(), &decoder{}, midnight) {
 			// A blocker that a step is rescheduled with has lasted for a while. The background watches block nothing.
 			for _, blocker := range c.previousWait.Blockers {
-				if c.isRootStep() || slices.ContainsFunc(report.Lanes, func(l Lane) bool { return l.Name == c.task }) {
+				if c.isRootStep() || slices.ContainsFunc(report.Tasks, func(l TaskRecord) bool { return l.Name == c.task }) {
 					found++
 					assert.True(t, slices.ContainsFunc(report.Blockers, func(b BlockerRecord) bool { return b.Reason == blocker.Reason && b.Subject == blocker.Subject }), blocker)
 				}

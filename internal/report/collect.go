@@ -45,10 +45,10 @@ func TemporalSource(temporal client.Client) Source {
 
 // Histories contains the histories of one root workflow and of all the child workflows that did its work.
 type Histories struct {
-	// root has the runs of the root workflow, the oldest first.
+	// root has the Temporal runs of the root workflow, the oldest first.
 	root, children []history
-	// missing has the ids of the workflows for which Temporal no longer has the history of some run.
-	missing []string
+	// missingIDs are the ids of the workflows that have lost a history, because it expired or was deleted.
+	missingIDs []string
 }
 
 // Collect reads the latest run of a workflow, the earlier runs that it continues or retries, and the children of all
@@ -67,7 +67,7 @@ func Collect(ctx context.Context, source Source, id string) (Histories, error) {
 		}
 		run, err = source(ctx, id, earlier)
 		if len(run) == 0 {
-			h.missing = append(h.missing, id)
+			h.missingIDs = append(h.missingIDs, id)
 			break
 		}
 	}
@@ -108,7 +108,7 @@ func (h *Histories) collectChildren(ctx context.Context, source Source, parent h
 				return err
 			}
 			if len(run) == 0 {
-				h.missing = append(h.missing, id)
+				h.missingIDs = append(h.missingIDs, id)
 				break
 			}
 			h.children, runID = append(h.children, run), run.nextRunID()
@@ -135,10 +135,10 @@ func readChildRun(ctx context.Context, source Source, id, runID string) (history
 }
 
 func gapsOf(h Histories) (gaps []string) {
-	if len(h.missing) > 0 {
+	if len(h.missingIDs) > 0 {
 		gaps = append(gaps, fmt.Sprintf("Temporal no longer has the history of %s, because it expired or was deleted. "+
 			"This report shows only what the status recorded of that work, so steps, bytes, disks and machines may be missing.",
-			wording.Enumerate(h.missing)))
+			wording.Enumerate(h.missingIDs)))
 	}
 	for _, run := range slices.Concat(h.root, h.children) {
 		for _, event := range run {

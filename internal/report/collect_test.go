@@ -59,7 +59,7 @@ func TestAnExpiredChildIsReportedFromTheStatus(t *testing.T) {
 		assert.ElementsMatch(t, proofsOf(whole.DeletedDisks), proofsOf(report.DeletedDisks))
 		assert.ElementsMatch(t, proofsOf(whole.Machines), proofsOf(report.Machines))
 		assert.True(t, report.DeletedDisks[0].FromStatus)
-		assert.Equal(t, laneOf(t, whole, "old-0").Steps, laneOf(t, report, "old-0").Steps)
+		assert.Equal(t, taskOf(t, whole, "old-0").Steps, taskOf(t, report, "old-0").Steps)
 		assert.True(t, report.Copying.Partial)
 		assert.False(t, slices.ContainsFunc(report.Copying.Moves, func(m Move) bool { return m.State == MoveNotBegun }))
 	}

@@ -71,7 +71,7 @@ func (l Loss) remarks() (lines []string) {
 	case l.Result == ResultUnknown && l.PartialProof != nil:
 	case l.Result == ResultUnknown:
 		lines = append(lines, "The history has no result for this operation, so it may or may not have taken effect. Check the cluster.")
-	case l.Result == ResultKept && l.Refusals == 0:
+	case l.Result == ResultKept && l.ProofFailures == 0:
 		lines = append(lines, "The operation was cancelled.")
 	case l.Result == ResultKept:
 	case proof == nil && l.EmptyDir:
@@ -89,8 +89,9 @@ func (l Loss) remarks() (lines []string) {
 		lines = append(lines, fmt.Sprintf("Some of the PVCs were deleted, on the proof read at %s: %s.",
 			formatTime(l.PartialProof.ReadAt), l.PartialProof.Evidence))
 	}
-	if l.Refusals > 0 {
-		lines = append(lines, fmt.Sprintf("The proof failed %s. The last reason was: %s.", wording.Count(l.Refusals, "time"), l.Refusal))
+	if l.ProofFailures > 0 {
+		lines = append(lines, fmt.Sprintf("The proof failed %s. The last reason was: %s.",
+			wording.Count(l.ProofFailures, "time"), l.LastProofFailure))
 	}
 	if l.FromStatus {
 		lines = append(lines, "This entry comes from the status, because Temporal no longer has the history of the step.")
@@ -120,7 +121,7 @@ func (a Action) describe() string {
 	switch {
 	case a.Ignored:
 		return "sent " + strings.TrimSpace(a.Action+" "+a.Node) + ", which was ignored because the run was not waiting for it"
-	case a.Unread:
+	case a.Unprocessed:
 		return text + " (no worker has processed this signal)"
 	}
 	return text
@@ -132,28 +133,28 @@ const senderFootnote = "A name is verified if one of this run's workers recorded
 func (a Action) sender() string { return cmp.Or(a.By, "unknown sender") }
 
 func (a Action) verification() string {
-	if a.Checked {
+	if a.Verified {
 		return "verified"
 	}
 	return "not verified"
 }
 
-// describeState returns the state of a lane. A lane that was still running when its run ended is shown as interrupted.
-func (r Report) describeState(l Lane) string {
+// describeState returns the state of a task. A task that was still running when the run ended is shown as interrupted.
+func (r Report) describeState(task TaskRecord) string {
 	switch {
-	case l.State == upgrade.TaskRunning && !r.Open:
+	case task.State == upgrade.TaskRunning && !r.Open:
 		return "interrupted"
-	case l.State == upgrade.TaskPending:
+	case task.State == upgrade.TaskPending:
 		return "not begun"
 	}
-	return withSpaces(l.State)
+	return withSpaces(task.State)
 }
 
-func (r Report) countStates(lanes []Lane) string {
+func (r Report) countStates(tasks []TaskRecord) string {
 	var parts []string
 	for _, state := range uneventfulStates {
-		if n := len(lists.Filter(lanes, func(l Lane) bool { return l.State == state })); n > 0 {
-			parts = append(parts, fmt.Sprint(n, " ", r.describeState(Lane{State: state})))
+		if n := len(lists.Filter(tasks, func(task TaskRecord) bool { return task.State == state })); n > 0 {
+			parts = append(parts, fmt.Sprint(n, " ", r.describeState(TaskRecord{State: state})))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -187,8 +188,8 @@ func (b BlockerRecord) describePeriods() string {
 	return text
 }
 
-func (b BlockerRecord) blockedLanes() string {
-	return wording.Enumerate(lists.Map(b.Periods, func(period BlockedPeriod) string { return period.Lane }))
+func (b BlockerRecord) blockedTasks() string {
+	return wording.Enumerate(lists.Map(b.Periods, func(period BlockedPeriod) string { return period.Task }))
 }
 
 func withSpaces[T ~string](name T) string { return strings.ReplaceAll(string(name), "-", " ") }
@@ -229,7 +230,7 @@ func (r Report) figures() []figure {
 		machines := countLosses(r.Machines)
 		figures = append(figures, figure{
 			Label: "Nodes upgraded", Value: fmt.Sprintf("%d of %d", r.NodesDone, r.NodesTotal), NeedsAttention: machines.needsAttention(),
-			Detail: wording.Count(machines.done, "machine") + " removed, rebooted or handed over" + machines.caveats(),
+			Detail: wording.Count(machines.tookEffect, "machine") + " removed, rebooted or handed over" + machines.caveats(),
 		})
 	}
 	took := figure{Label: "Took", Value: formatDuration(r.Length())}
@@ -276,20 +277,20 @@ func (c Copying) figure() figure {
 
 func (r Report) diskFigure() figure {
 	counts := countLosses(r.DeletedDisks)
-	f := figure{Label: "Disks deleted", Value: fmt.Sprint(counts.done), Detail: strings.TrimPrefix(counts.caveats(), "; ")}
+	f := figure{Label: "Disks deleted", Value: fmt.Sprint(counts.tookEffect), Detail: strings.TrimPrefix(counts.caveats(), "; ")}
 	f.NeedsAttention = counts.needsAttention() || len(r.Gaps) > 0
 	switch {
 	case len(r.Gaps) > 0:
 		f.Detail = "according to the remaining histories" + counts.caveats()
-	case counts.done > 0 && !counts.needsAttention():
+	case counts.tookEffect > 0 && !counts.needsAttention():
 		f.Detail = "each with its proof"
 	}
 	return f
 }
 
-// lossCounts counts the losses that took effect, how many of those have no proof on record, and the losses whose result
-// is unknown.
-type lossCounts struct{ done, unproven, unknown int }
+// lossCounts counts the losses that took effect, and the losses whose result is unknown. unproven counts the losses
+// that took effect with no proof on record.
+type lossCounts struct{ tookEffect, unproven, unknown int }
 
 func countLosses(list []Loss) (counts lossCounts) {
 	for _, loss := range list {
@@ -297,7 +298,7 @@ func countLosses(list []Loss) (counts lossCounts) {
 		case loss.Result == ResultUnknown:
 			counts.unknown++
 		case loss.tookEffect():
-			counts.done++
+			counts.tookEffect++
 			if loss.isUnverified() {
 				counts.unproven++
 			}

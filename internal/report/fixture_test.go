@@ -173,9 +173,9 @@ func pageOf(t *testing.T, r Report) string {
 	return page.String()
 }
 
-func laneOf(t *testing.T, r Report, name string) Lane {
+func taskOf(t *testing.T, r Report, name string) TaskRecord {
 	t.Helper()
-	i := slices.IndexFunc(r.Lanes, func(l Lane) bool { return l.Name == name })
-	require.GreaterOrEqual(t, i, 0, "no lane %s", name)
-	return r.Lanes[i]
+	i := slices.IndexFunc(r.Tasks, func(l TaskRecord) bool { return l.Name == name })
+	require.GreaterOrEqual(t, i, 0, "no task %s", name)
+	return r.Tasks[i]
 }

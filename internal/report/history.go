@@ -29,11 +29,12 @@ func (h history) last() *historypb.HistoryEvent { return h[len(h)-1] }
 func (h history) nextRunID() string {
 	end := h.last()
 	return end.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId() +
-		end.GetWorkflowExecutionFailedEventAttributes().GetNewExecutionRunId() + end.GetWorkflowExecutionTimedOutEventAttributes().GetNewExecutionRunId()
+		end.GetWorkflowExecutionFailedEventAttributes().GetNewExecutionRunId() +
+		end.GetWorkflowExecutionTimedOutEventAttributes().GetNewExecutionRunId()
 }
 
-// decoder remembers the first payload that could not be decoded. Build then fails, because a skipped payload could hide
-// a deletion.
+// decoder remembers the first payload that could not be decoded. Build then fails, because a report that skipped a
+// payload could leave out a deletion.
 type decoder struct{ failure error }
 
 // decode decodes a JSON payload. It returns the zero value for a missing payload.
@@ -58,7 +59,8 @@ func timeOf(event *historypb.HistoryEvent) time.Time { return event.GetEventTime
 // closingEvents are the types of event that end a run.
 var closingEvents = []enumspb.EventType{
 	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
-	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW,
+	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT,
+	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW,
 }
 
 func (h history) span(now time.Time) Span {
@@ -73,14 +75,15 @@ func (h history) span(now time.Time) Span {
 type activityCall struct {
 	activity, summary string
 	// task is the node or cluster that the call works on. The calls of the root workflow use task names of their own.
-	task   string
-	inRoot bool
+	task             string
+	isInRootWorkflow bool
 	Span
-	// round counts the earlier calls of the same step, and previousWait is what the last of those calls reported.
-	round        int
+	// earlierCalls counts the earlier calls of the same step, and previousWait is what the last of those calls
+	// reported.
+	earlierCalls int
 	previousWait upgrade.Wait
-	// done is true if the step has had its effect. Otherwise wait says what the step waits for, provided that the call
-	// has returned.
+	// done is true if the call finished its step. If the call returned without finishing, wait says what the step waits
+	// for.
 	done bool
 	wait upgrade.Wait
 
@@ -88,14 +91,15 @@ type activityCall struct {
 	input, result *commonpb.Payload
 }
 
-// isRootStep reports whether the call is a step of the root workflow, as opposed to one of its background watches.
-func (c *activityCall) isRootStep() bool { return c.inRoot && c.task == "upgrade" }
+// isRootStep reports whether the call is a step of the root workflow, and not an activity that the root workflow runs
+// in the background.
+func (c *activityCall) isRootStep() bool { return c.isInRootWorkflow && c.task == "upgrade" }
 
 func inputOf[T any](c *activityCall) T {
 	return decode[T](c.payloads, "the input of "+c.activity, c.input)
 }
 
-func valueOf[T any](c *activityCall) T {
+func resultOf[T any](c *activityCall) T {
 	return decode[activities.Outcome[T]](c.payloads, "the result of "+c.activity, c.result).Value
 }
 
@@ -105,11 +109,11 @@ func readActivityCalls(h Histories, payloads *decoder, now time.Time) (calls []*
 		byEvent, historyEnd := map[int64]*activityCall{}, run.span(now).Until
 		for _, event := range run {
 			if event.GetEventType() == enumspb.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
-				c := scheduledBy(event, payloads)
-				c.inRoot, c.Until = i < len(h.root), historyEnd
+				c := callScheduledBy(event, payloads)
+				c.isInRootWorkflow, c.Until = i < len(h.root), historyEnd
 				calls, byEvent[event.GetEventId()] = append(calls, c), c
 			} else if c := byEvent[callEndedBy(event)]; c != nil {
-				c.end(event)
+				c.recordEnd(event)
 			}
 		}
 	}
@@ -117,7 +121,7 @@ func readActivityCalls(h Histories, payloads *decoder, now time.Time) (calls []*
 	return calls
 }
 
-func scheduledBy(event *historypb.HistoryEvent, payloads *decoder) *activityCall {
+func callScheduledBy(event *historypb.HistoryEvent, payloads *decoder) *activityCall {
 	scheduled := event.GetActivityTaskScheduledEventAttributes()
 	c := &activityCall{
 		activity: scheduled.GetActivityType().GetName(), Span: Span{From: timeOf(event), Open: true},
@@ -126,19 +130,18 @@ func scheduledBy(event *historypb.HistoryEvent, payloads *decoder) *activityCall
 	c.task, _, _ = strings.Cut(scheduled.GetActivityId(), "#")
 	c.summary = cmp.Or(decode[string](payloads, "the summary of "+c.activity, event.GetUserMetadata().GetSummary()), c.activity)
 	callInfo := decode[activities.Call](payloads, "the call of "+c.activity, payloadAt(scheduled.GetInput(), 0))
-	c.round, c.previousWait = callInfo.ReportCount, callInfo.LastReport
+	c.earlierCalls, c.previousWait = callInfo.ReportCount, callInfo.LastReport
 	return c
 }
 
-// callEndedBy returns the id of the event that scheduled the call which this event ends. It returns 0 if the event ends
-// no call.
+// callEndedBy returns the id of the scheduling event of the call that this event ends, or 0 if the event ends no call.
 func callEndedBy(event *historypb.HistoryEvent) int64 {
 	return cmp.Or(
 		event.GetActivityTaskCompletedEventAttributes().GetScheduledEventId(), event.GetActivityTaskCanceledEventAttributes().GetScheduledEventId(),
 		event.GetActivityTaskFailedEventAttributes().GetScheduledEventId(), event.GetActivityTaskTimedOutEventAttributes().GetScheduledEventId())
 }
 
-func (c *activityCall) end(event *historypb.HistoryEvent) {
+func (c *activityCall) recordEnd(event *historypb.HistoryEvent) {
 	c.Until, c.Open, c.result = timeOf(event), false, payloadAt(event.GetActivityTaskCompletedEventAttributes().GetResult(), 0)
 	outcome := decode[activities.Outcome[json.RawMessage]](c.payloads, "the result of "+c.activity, c.result)
 	c.done, c.wait = outcome.Done, outcome.Wait
@@ -148,7 +151,7 @@ func (c *activityCall) end(event *historypb.HistoryEvent) {
 func lastRootResult[T any](calls []*activityCall, activity string) (value T) {
 	for _, c := range slices.Backward(calls) {
 		if c.isRootStep() && c.done && c.activity == activity {
-			return valueOf[T](c)
+			return resultOf[T](c)
 		}
 	}
 	return value

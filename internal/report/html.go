@@ -38,7 +38,7 @@ func (r Report) HTML(w io.Writer) error {
 		"Figures": r.figures(), "Timeline": r.timeline(), "Request": strings.TrimPrefix(string(request), "{}\n"),
 		"EstimateSign": r.Copying.estimateSign(), "CopyingFootnotes": r.Copying.footnotes(), "LargestMove": r.Copying.largestMove(),
 		"Blockers": r.Blockers[:shown], "MoreBlockers": r.Blockers[shown:], "SenderFootnote": senderFootnote,
-		"ManyMachines": len(r.Machines) > maxLanes, "UnverifiedMachines": lists.Filter(r.Machines, Loss.isUnverified),
+		"ManyMachines": len(r.Machines) > maxRows, "UnverifiedMachines": lists.Filter(r.Machines, Loss.isUnverified),
 	})
 }
 
@@ -56,7 +56,7 @@ var pageFuncs = template.FuncMap{
 		return strings.TrimSpace(first + " " + rest)
 	},
 	"copied": Move.describeCopied, "planned": describePlanned,
-	"periods": BlockerRecord.describePeriods, "blockedLanes": BlockerRecord.blockedLanes,
+	"periods": BlockerRecord.describePeriods, "blockedTasks": BlockerRecord.blockedTasks,
 	"sender": Action.sender, "verification": Action.verification, "describeAction": Action.describe,
 	"describeResult": Result.describe, "remarks": Loss.remarks, "isUnverified": Loss.isUnverified,
 }

@@ -14,8 +14,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Loss is a disk, machine, member or volume that the run destroyed or tried to destroy, with the proof that this was
-// safe. A machine that was rebooted or left to somebody else is listed as a Loss too.
+// Loss is a disk, machine, member or volume that the run deliberately destroyed, or tried to destroy, with the proof
+// that this was safe. A machine that was rebooted, or left for somebody else to upgrade, is listed as a Loss too. A
+// JSON name that differs from its field is the released name.
 type Loss struct {
 	// Subject is a pod as namespace/name, a machine, a ghost broker or a volume.
 	Subject string `json:"subject"`
@@ -30,16 +31,18 @@ type Loss struct {
 	Result   Result      `json:"fate"`
 	// At is when the history recorded the result. If the result is unknown, At is the time of the last attempt.
 	At time.Time `json:"at"`
-	// Proof was read by the activity that acted. It is nil if the result of the attempt that acted was lost.
+	// Proof was read by the activity that did the deletion or removal. It is nil if that attempt's result never reached
+	// Temporal.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
 	// ProofAfterStop is the proof that was read after the disk's pod had stopped. For an emptyDir, it takes the place
 	// of a missing Proof.
 	ProofAfterStop *upgrade.Proof `json:"stopped,omitempty"`
-	// PartialProof is the proof on which some of the disk's PVCs were deleted, before the proof failed for the others.
+	// PartialProof is set if only some of the disk's PVCs were deleted. The proof passed for those PVCs, and then
+	// failed for the others.
 	PartialProof *upgrade.Proof `json:"partly,omitempty"`
-	// Refusals counts how often the proof failed, and Refusal is the reason for the last failure.
-	Refusals int    `json:"refusals,omitempty"`
-	Refusal  string `json:"refusal,omitempty"`
+	// ProofFailures counts how often the proof failed, and LastProofFailure is the reason for the last failure.
+	ProofFailures    int    `json:"refusals,omitempty"`
+	LastProofFailure string `json:"refusal,omitempty"`
 	// FromStatus is true if the activity's history is missing, so that only the status's copy of the proof is left.
 	FromStatus bool `json:"fromStatus,omitempty"`
 }
@@ -64,7 +67,8 @@ func (l Loss) tookEffect() bool {
 	return l.Result != "" && l.Result != ResultUnknown && l.Result != ResultKept
 }
 
-// lossList is one of the report's lists of losses, indexed so that a later call can update its entry.
+// lossList is one of the report's lists of losses. Its index lets a later activity call update the entry of an earlier
+// call.
 type lossList struct {
 	list  []Loss
 	index map[string]int
@@ -79,9 +83,9 @@ func (l *lossList) find(key string) *Loss {
 	return nil
 }
 
-func (l *lossList) findOrAdd(key string, first Loss) *Loss {
+func (l *lossList) findOrAdd(key string, initial Loss) *Loss {
 	if l.find(key) == nil {
-		l.index[key], l.list = len(l.list), append(l.list, first)
+		l.index[key], l.list = len(l.list), append(l.list, initial)
 	}
 	return l.find(key)
 }
@@ -99,14 +103,14 @@ func (l *Loss) recordAttempt(c *activityCall, result Result, proof *upgrade.Proo
 
 type lossLog struct{ disks, machines, members lossList }
 
-func lossesOf(root *rootRecord, calls []*activityCall, missing []string) (disks, machines, members []Loss) {
+func lossesOf(root *rootRecord, calls []*activityCall, missingIDs []string) (disks, machines, members []Loss) {
 	log := &lossLog{newLossList(), newLossList(), newLossList()}
 	for _, c := range calls {
 		log.addDiskCall(c)
 		log.addMachineCall(c)
 		log.addMemberCall(c)
 	}
-	if len(missing) > 0 {
+	if len(missingIDs) > 0 {
 		log.addFromStatus(root)
 	}
 	// A disk gets its entry when its pod stops. Drop the entry if nothing else happened to the disk.
@@ -134,7 +138,7 @@ func (l *lossLog) disk(member model.Member) *Loss {
 	return l.disks.findOrAdd(diskKey(member), disk)
 }
 
-func keepsDisks(stop *activityCall) bool {
+func stopKeepsDisks(stop *activityCall) bool {
 	return lists.All(inputOf[activities.MemberStop](stop).Members, func(m model.Member) bool { return m.DiskAction == upgrade.FateKeep })
 }
 
@@ -142,26 +146,27 @@ func (l *lossLog) addDiskCall(c *activityCall) {
 	var members []model.Member
 	switch c.activity {
 	case activities.StopMembers.Name:
-		if !keepsDisks(c) {
+		if !stopKeepsDisks(c) {
 			members = inputOf[activities.MemberStop](c).Members
 		}
 	case activities.ScaleDown.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name:
 		members = []model.Member{inputOf[model.Member](c)}
 	case activities.Recommission.Name:
-		// Recommission fences any deletion that is still in flight, and returns true if it came too late for that.
-		in := inputOf[activities.RecommissionInput](c)
-		if disk := l.disks.find(diskKey(in.Member)); disk != nil && disk.Result == ResultUnknown && len(disk.PVCs) > 0 && c.done && !valueOf[bool](c) {
+		// Recommission keeps a PVC deletion that is still in flight from taking effect. It returns true if the deletion
+		// had already happened.
+		disk := l.disks.find(diskKey(inputOf[activities.RecommissionInput](c).Member))
+		if disk != nil && disk.Result == ResultUnknown && len(disk.PVCs) > 0 && c.done && !resultOf[bool](c) {
 			disk.recordAttempt(c, ResultKept, nil)
 		}
 	}
 	for _, member := range members {
-		disk, verdict := l.disk(member), valueOf[activities.Verdict](c)
-		switch withPod := verdict.PodProofs[member.String()]; {
+		disk, verdict := l.disk(member), resultOf[activities.Verdict](c)
+		switch podProof := verdict.PodProofs[member.String()]; {
 		case verdict.Refusal != "":
 			if verdict.Proof != nil && c.activity == activities.DeletePVCs.Name {
 				disk.Result, disk.At, disk.PartialProof = ResultUnknown, c.Until, verdict.Proof
 			}
-			disk.Refusals, disk.Refusal = disk.Refusals+1, verdict.Refusal
+			disk.ProofFailures, disk.LastProofFailure = disk.ProofFailures+1, verdict.Refusal
 			if disk.Result != ResultUnknown { // an earlier attempt may still take effect
 				disk.recordAttempt(c, ResultKept, nil)
 			}
@@ -170,9 +175,9 @@ func (l *lossLog) addDiskCall(c *activityCall) {
 		case c.activity == activities.DeletePVCs.Name && len(member.PVCs) > 0:
 			disk.recordAttempt(c, ResultDeleted, cmp.Or(verdict.Proof, disk.Proof))
 		case disk.EmptyDir:
-			disk.recordAttempt(c, ResultDeleted, withPod)
-		case withPod != nil: // the StatefulSet deletes the PVCs, unless DeletePVCs gets there first
-			disk.Result, disk.At, disk.Proof = ResultUnknown, c.Until, withPod
+			disk.recordAttempt(c, ResultDeleted, podProof)
+		case podProof != nil: // the StatefulSet controller deletes the PVCs with the pod, unless DeletePVCs deletes them first
+			disk.Result, disk.At, disk.Proof = ResultUnknown, c.Until, podProof
 		}
 	}
 }
@@ -187,19 +192,19 @@ func (l *lossLog) addMachineCall(c *activityCall) {
 	}
 	switch c.activity {
 	case activities.RemoveOrRebootMachine.Name:
-		attempt(inputOf[activities.MachineOperation](c).Machine, ResultRequested, valueOf[activities.MachineHandover](c).Proof)
+		attempt(inputOf[activities.MachineOperation](c).Machine, ResultRequested, resultOf[activities.MachineHandover](c).Proof)
 	case activities.OfferMachine.Name:
 		if c.done {
-			attempt(inputOf[activities.DrainTarget](c).Machine, ResultOffered, valueOf[activities.MachineHandover](c).Proof)
+			attempt(inputOf[activities.DrainTarget](c).Machine, ResultOffered, resultOf[activities.MachineHandover](c).Proof)
 		}
 	case activities.ReleaseIfEmptied.Name:
 		if c.done {
-			attempt(inputOf[activities.HookedMachine](c).Machine, ResultReleased, valueOf[*upgrade.Proof](c))
+			attempt(inputOf[activities.HookedMachine](c).Machine, ResultReleased, resultOf[*upgrade.Proof](c))
 		}
 	case activities.AwaitRemoval.Name, activities.AwaitRestart.Name:
 		if machine := l.machines.find(key(inputOf[activities.MachineOperation](c).Machine)); machine != nil && c.done {
 			machine.Result, machine.At = ResultRemoved, c.Until
-			if c.activity == activities.AwaitRestart.Name && !valueOf[activities.RestartResult](c).Gone {
+			if c.activity == activities.AwaitRestart.Name && !resultOf[activities.RestartResult](c).Gone {
 				machine.Result = ResultRebooted
 			}
 		}
@@ -209,12 +214,12 @@ func (l *lossLog) addMachineCall(c *activityCall) {
 func (l *lossLog) addMemberCall(c *activityCall) {
 	switch c.activity {
 	case activities.StopMembers.Name:
-		if proof := valueOf[activities.Verdict](c).Proof; proof != nil {
+		if proof := resultOf[activities.Verdict](c).Proof; proof != nil {
 			node := inputOf[activities.MemberStop](c).Machine.Node
 			l.members.list = append(l.members.list, Loss{Subject: proof.Subject, Node: node, Result: ResultDeleted, At: c.Until, Proof: proof})
 		}
 	case activities.DecommissionGhost.Name, activities.UnregisterGhost.Name:
-		name, verdict := ghostbroker.Name(inputOf[activities.GhostTarget](c).Ghost), valueOf[activities.GhostVerdict](c)
+		name, verdict := ghostbroker.Name(inputOf[activities.GhostTarget](c).Ghost), resultOf[activities.GhostVerdict](c)
 		ghost := l.members.findOrAdd(name, Loss{Subject: name})
 		ghost.Result, ghost.At, ghost.Proof = ResultUnknown, c.From, cmp.Or(ghost.Proof, verdict.Proof)
 		if verdict.Returned {
@@ -226,7 +231,7 @@ func (l *lossLog) addMemberCall(c *activityCall) {
 		in := inputOf[activities.GhostRecommission](c)
 		switch ghost := l.members.find(ghostbroker.Name(in.Ghost)); {
 		case ghost == nil || !c.done:
-		case valueOf[bool](c):
+		case resultOf[bool](c):
 			ghost.recordAttempt(c, ResultRemoved, ghost.Proof)
 		case !in.Ghost.Leaving && !in.SharesLock: // otherwise the decommission may not have been cancelled
 			ghost.recordAttempt(c, ResultKept, nil)
@@ -263,7 +268,7 @@ func (l *lossLog) addFromStatus(root *rootRecord) {
 	}
 }
 
-// evidence returns the proof to show for the loss, or nil.
+// evidence returns the proof to show for the loss, or nil if no proof is on record.
 func (l Loss) evidence() *upgrade.Proof {
 	if l.EmptyDir {
 		return cmp.Or(l.Proof, l.ProofAfterStop)
@@ -286,7 +291,7 @@ func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
 		switch c.activity {
 		case activities.RecordLosses.Name:
 			node := inputOf[activities.LossInspection](c).Machine.Node
-			for _, data := range valueOf[model.AllowedLoss](c).Data {
+			for _, data := range resultOf[model.AllowedLoss](c).Data {
 				for _, volume := range data.Volumes {
 					key, subject := volumeKey(node, data, volume), fmt.Sprintf("%s of %s %s", volume, data.Kind, data.Workload)
 					proof := &upgrade.Proof{Subject: subject, Evidence: "the request allows its loss", ReadAt: c.Until}
@@ -301,7 +306,7 @@ func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
 				log.find(key).recordAttempt(c, ResultDeleted, log.find(key).Proof)
 			}
 		case activities.DeleteLostPVCs.Name:
-			result := valueOf[activities.PVCDeletions](c)
+			result := resultOf[activities.PVCDeletions](c)
 			for _, pvc := range inputOf[activities.LostPVCs](c).PVCs {
 				if loss := log.find(pvc.String()); loss != nil && (!c.done || slices.Contains(result.Deleted, pvc)) {
 					loss.recordAttempt(c, ResultDeleted, result.Proof)
@@ -309,13 +314,14 @@ func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
 			}
 		}
 	}
-	last := map[string]Loss{}
+	lastMachineByNode := map[string]Loss{}
 	for _, machine := range machines {
-		last[machine.Subject] = machine
+		lastMachineByNode[machine.Subject] = machine
 	}
 	for i := range log.list {
 		if loss := &log.list[i]; loss.Result == "" {
-			loss.Result, loss.At, loss.Proof = last[loss.Node].Result, last[loss.Node].At, last[loss.Node].Proof
+			machine := lastMachineByNode[loss.Node]
+			loss.Result, loss.At, loss.Proof = machine.Result, machine.At, machine.Proof
 		}
 	}
 	return slices.DeleteFunc(log.list, func(loss Loss) bool { return loss.Result == "" })

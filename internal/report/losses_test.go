@@ -110,7 +110,7 @@ func TestDiskResults(t *testing.T) {
 	ephemeral := model.Member{Pod: "broker-0", DiskAction: upgrade.FateMove, Storage: model.StorageEmptyDir, PodUID: "2"}
 	proven, refused := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty", ReadAt: time.Now()}}, activities.Verdict{Refusal: "it has a new topic"}
 	stop := activities.MemberStop{Members: []model.Member{ephemeral}}
-	withPod := activities.Verdict{PodProofs: activities.PodProofs{withPVC.String(): {Evidence: "it was empty before"}}}
+	podProof := activities.Verdict{PodProofs: activities.PodProofs{withPVC.String(): {Evidence: "it was empty before"}}}
 	unanswered := fakeCall(t, "DeleteClaims", withPVC, nil)
 	for name, test := range map[string]struct {
 		calls  []*activityCall
@@ -124,9 +124,9 @@ func TestDiskResults(t *testing.T) {
 		"unanswered, and fenced too late": {[]*activityCall{unanswered, fakeCall(t, "Recall", activities.RecommissionInput{Member: withPVC, MayBeDeleting: true}, true)}, ResultUnknown, "no result"},
 		"deleted, and asked for again":    {[]*activityCall{fakeCall(t, "DeleteClaims", withPVC, proven), unanswered}, ResultDeleted, "it is empty"},
 		"an emptyDir that may be gone":    {[]*activityCall{fakeCall(t, "StopMembers", stop, nil)}, ResultUnknown, "no result"},
-		"an emptyDir with its own proof":  {[]*activityCall{fakeCall(t, "StopMembers", stop, withPod), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it was empty before"},
-		"left to its StatefulSet":         {[]*activityCall{fakeCall(t, "ScaleAway", withPVC, withPod)}, ResultUnknown, "no result"},
-		"deleted by its StatefulSet":      {[]*activityCall{fakeCall(t, "ScaleAway", withPVC, withPod), fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{})}, ResultDeleted, "it was empty before"},
+		"an emptyDir with its own proof":  {[]*activityCall{fakeCall(t, "StopMembers", stop, podProof), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it was empty before"},
+		"left to its StatefulSet":         {[]*activityCall{fakeCall(t, "ScaleAway", withPVC, podProof)}, ResultUnknown, "no result"},
+		"deleted by its StatefulSet":      {[]*activityCall{fakeCall(t, "ScaleAway", withPVC, podProof), fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{})}, ResultDeleted, "it was empty before"},
 		"refused between two PVCs":        {[]*activityCall{fakeCall(t, "DeleteClaims", withPVC, activities.Verdict{Refusal: "late", Proof: proven.Proof})}, ResultUnknown, "Some of the PVCs"},
 		"an emptyDir":                     {[]*activityCall{fakeCall(t, "StopMembers", stop, activities.Verdict{}), fakeCall(t, "AwaitOut", ephemeral, proven)}, ResultDeleted, "it is empty"},
 	} {

@@ -15,10 +15,10 @@ import (
 
 func TestEveryStringIsEscaped(t *testing.T) {
 	const hostile = "\"'><b id=odd>\x1b[2J\u202e"
-	loss := []Loss{{Subject: hostile, Node: hostile, PVCs: []model.PVC{{Name: hostile, UID: hostile}}, Result: ResultDeleted, Proof: &upgrade.Proof{Evidence: hostile}, Refusals: 1, Refusal: hostile}}
+	loss := []Loss{{Subject: hostile, Node: hostile, PVCs: []model.PVC{{Name: hostile, UID: hostile}}, Result: ResultDeleted, Proof: &upgrade.Proof{Evidence: hostile}, ProofFailures: 1, LastProofFailure: hostile}}
 	r := Report{
 		ID: hostile, RunID: hostile, Outcome: hostile, Message: hostile, Request: upgrade.Request{Selector: hostile}, Span: during(0, 9),
-		Lanes:        []Lane{{Name: hostile, Kind: LaneNode, State: hostile, Why: hostile, Members: []string{hostile}, NewMachine: hostile, Steps: []Step{{Name: hostile, Span: during(0, 9)}}}},
+		Tasks:        []TaskRecord{{Name: hostile, Kind: KindNode, State: hostile, Why: hostile, Members: []string{hostile}, NewMachine: hostile, Steps: []Step{{Name: hostile, Span: during(0, 9)}}}},
 		Copying:      Copying{Moves: []Move{{What: hostile, Node: hostile}}},
 		Blockers:     []BlockerRecord{{Blocker: upgrade.Blocker{Reason: hostile, Subject: hostile, Message: hostile, Fix: hostile}, Periods: []BlockedPeriod{{hostile, Span{Open: true}}}}},
 		Actions:      []Action{{Action: upgrade.SignalRebuild, By: hostile, Node: hostile, Reason: hostile}},
@@ -52,11 +52,11 @@ func TestALargePoolIsCollapsed(t *testing.T) {
 func TestLongWaitsLeaveRoomForShortSteps(t *testing.T) {
 	r, now := Report{}, 0
 	for range 3 {
-		lane := Lane{Kind: LaneNode}
+		task := TaskRecord{Kind: KindNode}
 		for _, seconds := range []int{1, 180, 1, 20 * 3600, 20, 300, 1, 60} {
-			lane.Steps, now = append(lane.Steps, Step{Span: during(now, now+seconds)}), now+seconds
+			task.Steps, now = append(task.Steps, Step{Span: during(now, now+seconds)}), now+seconds
 		}
-		r.Lanes = append(r.Lanes, lane)
+		r.Tasks = append(r.Tasks, task)
 	}
 	r.Span = during(0, now)
 	drawn := r.timeline()

@@ -1,5 +1,5 @@
-// Package report explains what happened in an upgrade, a cleanup or a ghost removal. It reads only Temporal's workflow
-// histories, so it needs no worker and no Kubernetes cluster.
+// Package report explains what happened in a run, which here means an upgrade, a cleanup or a ghost removal. It reads
+// only Temporal's workflow histories, so it needs no worker and no Kubernetes cluster.
 //
 // Collect fetches the histories, Build turns them into a Report, and the Text and HTML methods render the Report. A
 // report states only what the histories support, and lists what they lack under Gaps.
@@ -19,7 +19,7 @@ import (
 type Report struct {
 	ID    string `json:"id"`
 	RunID string `json:"runId"`
-	// Workflow is the workflow type, which tells an upgrade from a cleanup and from a ghost removal.
+	// Workflow is the workflow type, which shows whether the run is an upgrade, a cleanup or a ghost removal.
 	Workflow string `json:"workflow"`
 	// Outcome is the run's phase, or Terminated or TimedOut.
 	Outcome upgrade.Phase   `json:"outcome"`
@@ -32,10 +32,9 @@ type Report struct {
 	NodesDone  int              `json:"nodesDone"`
 	NodesTotal int              `json:"nodesTotal"`
 
-	// Lanes are the rows of the timeline.
-	Lanes   []Lane  `json:"lanes"`
-	Copying Copying `json:"copying"`
-	// Blockers keeps the JSON name that the report was released with.
+	// Tasks are the rows of the timeline. Here and below, a JSON name that differs from its field is the released name.
+	Tasks    []TaskRecord    `json:"lanes"`
+	Copying  Copying         `json:"copying"`
 	Blockers []BlockerRecord `json:"blocks"`
 	// Blocked is the total time during which at least one blocker was active.
 	Blocked upgrade.Duration `json:"blocked"`
@@ -80,10 +79,10 @@ func (s Span) Length() time.Duration { return max(0, s.Until.Sub(s.From)) }
 // totalDuration returns the time that the spans cover. Time in which spans overlap counts once.
 func totalDuration(spans []Span) upgrade.Duration {
 	var total time.Duration
-	var reached time.Time
+	var countedUntil time.Time
 	for _, span := range slices.SortedFunc(slices.Values(spans), func(a, b Span) int { return a.From.Compare(b.From) }) {
-		span.From = later(span.From, reached)
-		total, reached = total+span.Length(), later(reached, span.Until)
+		span.From = later(span.From, countedUntil)
+		total, countedUntil = total+span.Length(), later(countedUntil, span.Until)
 	}
 	return upgrade.Duration(total)
 }
@@ -109,11 +108,11 @@ func Build(histories Histories, now time.Time) (Report, error) {
 	r := Report{
 		ID: root.id, RunID: root.runID, Workflow: root.workflow, Outcome: root.outcome, Message: root.message(blockers), Request: request,
 		Span: root.span, Estimate: planned.Estimate, NodesDone: root.summary.NodesDone, NodesTotal: root.summary.NodesTotal,
-		Lanes: lanesOf(root, planned, calls), Copying: copyingOf(root, planned, calls, histories.missing),
+		Tasks: tasksOf(root, planned, calls), Copying: copyingOf(root, planned, calls, histories.missingIDs),
 		Blockers: blockers, Blocked: blockedTime(blockers), Waits: root.waits, Actions: actionsOf(histories, root),
 		Alarms: root.alarms, Notes: root.notes, Gaps: gapsOf(histories),
 	}
-	r.DeletedDisks, r.Machines, r.RemovedMembers = lossesOf(root, calls, histories.missing)
+	r.DeletedDisks, r.Machines, r.RemovedMembers = lossesOf(root, calls, histories.missingIDs)
 	r.LostVolumes = workloadLossesOf(calls, r.Machines)
 	if payloads.failure != nil {
 		return Report{}, fmt.Errorf("cannot read the history of %s, which may have been written by a newer version of Decant: %w", r.ID, payloads.failure)

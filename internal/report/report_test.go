@@ -42,7 +42,7 @@ func TestAReportAgreesWithTheLastStatus(t *testing.T) {
 			last[node.Name] = node.State
 		}
 		for name, state := range last {
-			assert.Equal(t, state, laneOf(t, report, name).State, name)
+			assert.Equal(t, state, taskOf(t, report, name).State, name)
 		}
 		var recorded, effective []string
 		for _, action := range status.Actions {
@@ -67,7 +67,7 @@ func TestAnyMomentOfAnyRunHasAReport(t *testing.T) {
 			report := r.until(moment).reportAt(moment)
 			require.True(t, report.Open)
 			assert.False(t, report.Outcome.Ended())
-			assert.LessOrEqual(t, countLosses(report.DeletedDisks).done, countLosses(whole.DeletedDisks).done)
+			assert.LessOrEqual(t, countLosses(report.DeletedDisks).tookEffect, countLosses(whole.DeletedDisks).tookEffect)
 			assert.LessOrEqual(t, time.Duration(report.Blocked), report.Length())
 			assert.Contains(t, report.Text(), "Running for")
 			assert.Contains(t, pageOf(t, report), "when this report was made")
@@ -93,7 +93,7 @@ func TestATerminatedOrTimedOutRun(t *testing.T) {
 		assert.Equal(t, outcome, report.Outcome)
 		assert.Contains(t, report.Message, "decant cleanup")
 		assert.Equal(t, Span{From: timeOf(r.rootHistory()[0]), Until: moving.From}, report.Span)
-		assert.Equal(t, "interrupted", report.describeState(laneOf(t, report, moving.task)))
+		assert.Equal(t, "interrupted", report.describeState(taskOf(t, report, moving.task)))
 		assert.Equal(t, MoveUnfinished, report.Copying.Moves[0].State)
 		assert.True(t, report.Copying.Partial)
 	}

@@ -23,8 +23,8 @@ type Wait struct {
 }
 
 // taskUpdate is the state of one task, as a child workflow reported it to the root workflow. The type is not shared
-// with the workflows, because it must decode the histories of every release. The tests check it against the saved
-// histories.
+// with the workflows, because it must decode the histories of every release. Its JSON names are those in stored
+// histories, and the tests check the type against the saved histories.
 type taskUpdate struct {
 	Task          upgrade.Task `json:"task"`
 	IsClusterTask bool         `json:"ofGroup"`
@@ -36,31 +36,31 @@ type taskUpdate struct {
 	at  time.Time
 }
 
-// rootRecord is what the history of the root workflow records. That history is the last to expire, so this information
-// is always available.
+// rootRecord is what the history of the root workflow records. That history expires after the children's histories, so
+// this information is always available.
 type rootRecord struct {
 	id, runID, workflow string
 	span                Span
 	outcome             upgrade.Phase
-	// status is the run's final status, or nil if the run has not ended in an orderly way. If the run was ended without
-	// a status, ending says how.
-	status *upgrade.Status
-	ending string
+	// status is the run's final status. It is nil if the run has not ended, or ended without a status. In the second
+	// case, endDescription says how the run ended.
+	status         *upgrade.Status
+	endDescription string
 	// summary is the latest summary in the workflow's memo.
 	summary upgrade.Summary
 	// updates are the children's task updates, in order. latest has the last update of each task.
-	updates []taskUpdate
-	latest  map[string]taskUpdate
-	waits   []Wait
-	alarms  []upgrade.Alarm
-	notes   []string
+	updates     []taskUpdate
+	latestByKey map[string]taskUpdate
+	waits       []Wait
+	alarms      []upgrade.Alarm
+	notes       []string
 }
 
 func readRoot(runs []history, payloads *decoder, now time.Time) *rootRecord {
 	last := runs[len(runs)-1]
 	r := &rootRecord{
 		id: last.start().GetWorkflowId(), runID: last.start().GetOriginalExecutionRunId(), workflow: last.start().GetWorkflowType().GetName(),
-		span: last.span(now), latest: map[string]taskUpdate{}, waits: []Wait{},
+		span: last.span(now), latestByKey: map[string]taskUpdate{}, waits: []Wait{},
 	}
 	r.span.From = timeOf(runs[0][0])
 	for i, run := range runs {
@@ -87,24 +87,24 @@ func readRoot(runs []history, payloads *decoder, now time.Time) *rootRecord {
 
 // readTaskUpdates records the task updates in a signal from a child workflow. Like the workflow, it ignores a malformed
 // signal, and an update that arrives after a newer update of the same task.
-func (r *rootRecord) readTaskUpdates(run int, event *historypb.HistoryEvent) {
+func (r *rootRecord) readTaskUpdates(runIndex int, event *historypb.HistoryEvent) {
 	signal := event.GetWorkflowExecutionSignaledEventAttributes()
-	var news struct{ Entries []taskUpdate }
-	if !model.IsReportSignal(signal.GetSignalName()) || json.Unmarshal(payloadAt(signal.GetInput(), 0).GetData(), &news) != nil {
+	var batch struct{ Entries []taskUpdate }
+	if !model.IsReportSignal(signal.GetSignalName()) || json.Unmarshal(payloadAt(signal.GetInput(), 0).GetData(), &batch) != nil {
 		return
 	}
-	for _, update := range news.Entries {
-		update.key, update.at = fmt.Sprint(run, " ", update.Occurrence, " ", update.Task.Name), timeOf(event)
-		if update.Serial > r.latest[update.key].Serial {
-			r.updates, r.latest[update.key] = append(r.updates, update), update
+	for _, update := range batch.Entries {
+		update.key, update.at = fmt.Sprint(runIndex, " ", update.Occurrence, " ", update.Task.Name), timeOf(event)
+		if update.Serial > r.latestByKey[update.key].Serial {
+			r.updates, r.latestByKey[update.key] = append(r.updates, update), update
 			r.addNotes(update.Task.Notes...)
 		}
 	}
 }
 
-// tasks returns the last update of each task, in the order in which those updates arrived.
-func (r *rootRecord) tasks() []taskUpdate {
-	return lists.Filter(r.updates, func(update taskUpdate) bool { return update.Serial == r.latest[update.key].Serial })
+// latestUpdates returns the last update of each task, in the order in which those updates arrived.
+func (r *rootRecord) latestUpdates() []taskUpdate {
+	return lists.Filter(r.updates, func(update taskUpdate) bool { return update.Serial == r.latestByKey[update.key].Serial })
 }
 
 func (r *rootRecord) addNotes(notes ...string) { r.notes = lists.AppendNew(r.notes, notes...) }
@@ -148,16 +148,16 @@ func (r *rootRecord) readEnd(end *historypb.HistoryEvent, payloads *decoder) {
 	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
 		r.outcome, status = upgrade.PhaseSucceeded, end.GetWorkflowExecutionCompletedEventAttributes().GetResult()
 	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED:
-		r.outcome, r.ending = upgrade.PhaseAborted, "the workflow was cancelled"
+		r.outcome, r.endDescription = upgrade.PhaseAborted, "the workflow was cancelled"
 		status = end.GetWorkflowExecutionCanceledEventAttributes().GetDetails()
 	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
 		failure := end.GetWorkflowExecutionFailedEventAttributes().GetFailure()
-		r.outcome, r.ending = upgrade.PhaseFailed, "the workflow failed ("+failure.GetMessage()+")"
+		r.outcome, r.endDescription = upgrade.PhaseFailed, "the workflow failed ("+failure.GetMessage()+")"
 		status = failure.GetApplicationFailureInfo().GetDetails()
 	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED:
-		r.outcome, r.ending = Terminated, "the workflow was terminated"
+		r.outcome, r.endDescription = Terminated, "the workflow was terminated"
 	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT:
-		r.outcome, r.ending = TimedOut, "the workflow reached its timeout"
+		r.outcome, r.endDescription = TimedOut, "the workflow reached its timeout"
 	default:
 		r.outcome = cmp.Or(r.summary.Phase, upgrade.PhaseRunning)
 	}
@@ -172,8 +172,8 @@ func (r *rootRecord) message(blockers []BlockerRecord) string {
 	switch blocker, isActive := lists.Find(blockers, BlockerRecord.IsActive); {
 	case r.status != nil:
 		return r.status.Message
-	case r.ending != "":
-		return r.ending + " and could not roll back, so it may have left cordons, surge brokers and locks for `decant cleanup`"
+	case r.endDescription != "":
+		return r.endDescription + " and could not roll back, so it may have left cordons, surge brokers and locks for `decant cleanup`"
 	case r.summary.Phase == "":
 		return "no worker has started the run yet"
 	case r.outcome == upgrade.PhaseBlocked && isActive:

@@ -9,10 +9,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Lane is one row of the timeline.
-type Lane struct {
+// TaskRecord is the recorded work on one node, on one cluster, or of the root workflow. It is one row of the timeline.
+type TaskRecord struct {
 	Name string   `json:"name"`
-	Kind LaneKind `json:"kind"`
+	Kind TaskKind `json:"kind"`
 	// State is the last recorded state, so it can be "running" in a run that was terminated.
 	State upgrade.TaskState `json:"state,omitempty"`
 	// Why says why the node was skipped or set aside.
@@ -23,18 +23,18 @@ type Lane struct {
 	Steps      []Step   `json:"steps,omitempty"`
 }
 
-// LaneKind says what the steps in a lane work on.
-type LaneKind string
+// TaskKind says what a task works on.
+type TaskKind string
 
-// The kinds of lane.
+// The kinds of task.
 const (
-	LaneRun     LaneKind = "run"     // planning and locking
-	LaneNode    LaneKind = "node"    // one node
-	LaneCluster LaneKind = "cluster" // steps that belong to no single node, such as restoring replica placement
+	KindRun     TaskKind = "run"     // planning and locking
+	KindNode    TaskKind = "node"    // one node
+	KindCluster TaskKind = "cluster" // steps that belong to no single node, such as restoring replica placement
 )
 
-// rootLane names the lane of the root workflow. The space in it keeps it from being a node's name.
-const rootLane = "the run"
+// rootTask names the task of the root workflow. No node can have this name, because it contains a space.
+const rootTask = "the run"
 
 // Step is one step of the procedure, and the period in which it ran.
 type Step struct {
@@ -83,74 +83,75 @@ func init() {
 	}
 }
 
-// lanesOf returns the root workflow's lane, then the nodes in the plan's order, and then the other lanes in the order
-// in which they were reported.
-func lanesOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall) []Lane {
-	lanes, index := []Lane{{Name: rootLane, Kind: LaneRun}}, map[string]int{}
-	lane := func(name string, kind LaneKind) *Lane {
+// tasksOf returns the root workflow's task, then the nodes' tasks in the plan's order, and then the other tasks in the
+// order in which they were reported.
+func tasksOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall) []TaskRecord {
+	tasks, index := []TaskRecord{{Name: rootTask, Kind: KindRun}}, map[string]int{}
+	findOrAdd := func(name string, kind TaskKind) *TaskRecord {
 		if _, found := index[name]; !found {
-			index[name], lanes = len(lanes), append(lanes, Lane{Name: name, Kind: kind, State: upgrade.TaskPending})
+			index[name], tasks = len(tasks), append(tasks, TaskRecord{Name: name, Kind: kind, State: upgrade.TaskPending})
 		}
-		return &lanes[index[name]]
+		return &tasks[index[name]]
 	}
 	for _, node := range planned.Nodes {
-		lane(node.Name, LaneNode).Members = lists.Map(node.Members(), func(member upgrade.BrokerPlan) string { return member.Pod })
+		findOrAdd(node.Name, KindNode).Members = lists.Map(node.Members(), func(member upgrade.BrokerPlan) string { return member.Pod })
 	}
-	for _, update := range root.tasks() {
-		kind := LaneNode
+	for _, update := range root.latestUpdates() {
+		kind := KindNode
 		if update.IsClusterTask {
-			kind = LaneCluster
+			kind = KindCluster
 		}
 		if !update.IsClusterTask || len(update.Task.Steps) > 0 {
-			lane(update.Task.Name, kind).addTask(update.Task, root.span)
+			findOrAdd(update.Task.Name, kind).addReportedState(update.Task, root.span)
 		}
 	}
 	for _, name := range planned.Skipped {
-		lane(name, LaneNode).State = upgrade.TaskSkipped
+		findOrAdd(name, KindNode).State = upgrade.TaskSkipped
 	}
 	if root.status != nil {
 		for _, node := range root.status.Nodes {
-			if l := lane(node.Name, LaneNode); node.State == upgrade.TaskSkipped {
-				l.State, l.Why = node.State, node.Why // no child workflow reports on a node that the root workflow skips
+			if task := findOrAdd(node.Name, KindNode); node.State == upgrade.TaskSkipped {
+				task.State, task.Why = node.State, node.Why // no child workflow reports on a node that the root workflow skips
 			}
 		}
 	}
 	byTask := map[string][]*activityCall{}
 	for _, c := range calls {
 		if c.isRootStep() {
-			lanes[0].Steps = appendCall(lanes[0].Steps, upgrade.Step(c.summary), c)
-		} else if !c.inRoot {
+			tasks[0].Steps = appendCall(tasks[0].Steps, upgrade.Step(c.summary), c)
+		} else if !c.isInRootWorkflow {
 			byTask[c.task] = append(byTask[c.task], c)
 		}
 	}
-	for i := range lanes {
-		if lanes[i].Kind == LaneNode {
-			lanes[i].addUnreportedSteps(stepsOf(byTask[lanes[i].Name]))
+	for i := range tasks {
+		if tasks[i].Kind == KindNode {
+			tasks[i].addUnreportedSteps(stepsOf(byTask[tasks[i].Name]))
 		}
 	}
-	return lanes
+	return tasks
 }
 
-func (l *Lane) addTask(task upgrade.Task, run Span) {
-	l.State, l.Why, l.NewMachine = task.State, task.Why, cmp.Or(task.NewMachine, l.NewMachine)
-	for _, record := range task.Steps {
+func (task *TaskRecord) addReportedState(reported upgrade.Task, run Span) {
+	task.State, task.Why, task.NewMachine = reported.State, reported.Why, cmp.Or(reported.NewMachine, task.NewMachine)
+	for _, record := range reported.Steps {
 		span := Span{From: record.StartedAt.UTC(), Until: cmp.Or(record.FinishedAt, run.Until).UTC(), Open: record.FinishedAt.IsZero()}
-		l.Steps = append(l.Steps, Step{Name: record.Step, Span: span, Interrupted: record.Interrupted})
+		task.Steps = append(task.Steps, Step{Name: record.Step, Span: span, Interrupted: record.Interrupted})
 	}
-	slices.SortStableFunc(l.Steps, func(a, b Step) int { return a.From.Compare(b.From) })
+	slices.SortStableFunc(task.Steps, func(a, b Step) int { return a.From.Compare(b.From) })
 }
 
-// addUnreportedSteps adds the steps that only the activity calls show. In a large pool, a node reports at most its
-// current step. A node that was set aside reports only its second attempt in full.
-func (l *Lane) addUnreportedSteps(steps []Step) {
-	if len(l.Steps) > 1 {
-		steps = slices.DeleteFunc(steps, func(step Step) bool { return !step.From.Before(l.Steps[0].From) })
-		l.Steps = append(steps, l.Steps...)
+// addUnreportedSteps adds the steps that only the activity calls show. The child workflows' updates lack steps in two
+// cases. In a large pool, they have at most a node's current step. For a node that was set aside, they have only the
+// second attempt in full.
+func (task *TaskRecord) addUnreportedSteps(steps []Step) {
+	if len(task.Steps) > 1 {
+		steps = slices.DeleteFunc(steps, func(step Step) bool { return !step.From.Before(task.Steps[0].From) })
+		task.Steps = append(steps, task.Steps...)
 	} else if len(steps) > 0 {
-		l.Steps = steps
+		task.Steps = steps
 	}
-	if n := len(l.Steps); l.State == upgrade.TaskPending && n > 0 && !l.Steps[n-1].Interrupted {
-		l.State = upgrade.TaskRunning
+	if n := len(task.Steps); task.State == upgrade.TaskPending && n > 0 && !task.Steps[n-1].Interrupted {
+		task.State = upgrade.TaskRunning
 	}
 }
 
@@ -160,11 +161,12 @@ func stepsOf(calls []*activityCall) (steps []Step) {
 	for _, c := range calls {
 		next := stepOfActivity[c.activity]
 		switch {
-		case c.activity == activities.AwaitMaxUnavailable.Name && (step == "" || step == upgrade.StepTurn) && c.round > 0:
+		case c.activity == activities.AwaitMaxUnavailable.Name && (step == "" || step == upgrade.StepTurn) && c.earlierCalls > 0:
 			next = upgrade.StepTurn // as in the status, the wait counts as a step only if the node really had to wait
-		case c.activity == activities.StopMembers.Name && keepsDisks(c):
+		case c.activity == activities.StopMembers.Name && stopKeepsDisks(c):
 			next = upgrade.StepStop
-		case step == upgrade.StepReturnMachines && c.activity != activities.AddMachine.Name, step == upgrade.StepWaitHealthy && next == upgrade.StepMove:
+		case step == upgrade.StepReturnMachines && c.activity != activities.AddMachine.Name,
+			step == upgrade.StepWaitHealthy && next == upgrade.StepMove:
 			next = step
 		}
 		step = cmp.Or(next, step)
@@ -182,38 +184,41 @@ func appendCall(steps []Step, name upgrade.Step, c *activityCall) []Step {
 	}
 	last := &steps[len(steps)-1]
 	last.Until, last.Open = c.Until, c.Open
-	// AwaitRestart and Idle are cancelled when the awaited event arrives as a signal, which is no interruption.
+	// The workflow cancels AwaitRestart and Idle when a signal reports the awaited event, so their cancellation is no
+	// interruption.
 	last.Interrupted = !c.Open && !c.done && c.activity != activities.AwaitRestart.Name && c.activity != activities.Idle.Name
 	return steps
 }
 
-func (l Lane) span() Span {
-	if len(l.Steps) == 0 {
+func (task TaskRecord) span() Span {
+	if len(task.Steps) == 0 {
 		return Span{}
 	}
-	last := l.Steps[len(l.Steps)-1]
-	return Span{From: l.Steps[0].From, Until: last.Until, Open: last.Open}
+	last := task.Steps[len(task.Steps)-1]
+	return Span{From: task.Steps[0].From, Until: last.Until, Open: last.Open}
 }
 
-// maxLanes is the number of lanes above which the uneventful nodes are collapsed into one row.
-const maxLanes = 20
+// maxRows is the number of tasks above which the nodes that need no attention are collapsed into one row. It also
+// limits the machines that are listed in full.
+const maxRows = 20
 
 var uneventfulStates = []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
 
-// splitLanes separates the lanes that get a row of their own from the lanes that are collapsed into one row.
-func (r Report) splitLanes() (single, collapsed []Lane) {
+// splitTasks separates the tasks that get a row of their own from the tasks that are collapsed into one row.
+func (r Report) splitTasks() (withOwnRow, collapsed []TaskRecord) {
 	blocked := map[string]bool{}
 	for _, blocker := range r.Blockers {
 		for _, period := range blocker.Periods {
-			blocked[period.Lane] = true
+			blocked[period.Task] = true
 		}
 	}
-	for _, l := range r.Lanes {
-		if len(r.Lanes) > maxLanes && l.Kind == LaneNode && len(l.Members) == 0 && slices.Contains(uneventfulStates, l.State) && !blocked[l.Name] {
-			collapsed = append(collapsed, l)
+	for _, task := range r.Tasks {
+		isNodeWithoutBrokers := task.Kind == KindNode && len(task.Members) == 0
+		if len(r.Tasks) > maxRows && isNodeWithoutBrokers && slices.Contains(uneventfulStates, task.State) && !blocked[task.Name] {
+			collapsed = append(collapsed, task)
 		} else {
-			single = append(single, l)
+			withOwnRow = append(withOwnRow, task)
 		}
 	}
-	return single, collapsed
+	return withOwnRow, collapsed
 }

@@ -23,9 +23,9 @@ func TestEveryNodeOfALargePoolHasItsStepsAndItsProof(t *testing.T) {
 	require.Greater(t, len(status.Nodes), upgrade.LargePool)
 	require.Empty(t, status.Nodes[0].Steps, "the status has dropped them")
 	for _, node := range status.Nodes {
-		assert.Subset(t, namesOf(laneOf(t, report, node.Name).Steps), []upgrade.Step{upgrade.StepInspect, upgrade.StepCordon, upgrade.StepDrain, upgrade.StepUpgradeMachine}, node.Name)
+		assert.Subset(t, namesOf(taskOf(t, report, node.Name).Steps), []upgrade.Step{upgrade.StepInspect, upgrade.StepCordon, upgrade.StepDrain, upgrade.StepUpgradeMachine}, node.Name)
 	}
-	assert.Equal(t, lossCounts{done: len(status.Nodes)}, countLosses(report.Machines))
+	assert.Equal(t, lossCounts{tookEffect: len(status.Nodes)}, countLosses(report.Machines))
 }
 
 // A small pool has both the reported steps and the activity calls, so it can verify the derivation that a large pool
@@ -51,11 +51,11 @@ func TestStepsDerivedFromCallsMatchTheReportedSteps(t *testing.T) {
 func TestStepsLieWithinTheRunAndInOrder(t *testing.T) {
 	forEachRun(t, func(t *testing.T, r recording) {
 		report := r.report()
-		for _, lane := range report.Lanes {
-			assert.True(t, slices.IsSortedFunc(lane.Steps, func(a, b Step) int { return a.From.Compare(b.From) }), lane.Name)
-			for _, step := range lane.Steps {
-				assert.WithinRange(t, step.From, report.From, report.Until, "%s %s", lane.Name, step.Name)
-				assert.False(t, step.Open && report.Outcome.Ended(), "%s %s", lane.Name, step.Name)
+		for _, task := range report.Tasks {
+			assert.True(t, slices.IsSortedFunc(task.Steps, func(a, b Step) int { return a.From.Compare(b.From) }), task.Name)
+			for _, step := range task.Steps {
+				assert.WithinRange(t, step.From, report.From, report.Until, "%s %s", task.Name, step.Name)
+				assert.False(t, step.Open && report.Outcome.Ended(), "%s %s", task.Name, step.Name)
 			}
 		}
 	})

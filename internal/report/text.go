@@ -15,7 +15,8 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// maxBlockers is how many blockers are shown in full. The others are only counted.
+// maxBlockers is how many blockers are shown in full. Any further blockers are counted, and the HTML page shows them on
+// a click.
 const maxBlockers = 10
 
 // Text renders the report for a terminal.
@@ -35,7 +36,7 @@ func (r Report) Text() string {
 	for _, gap := range r.Gaps {
 		w.heading("This report is incomplete. " + gap)
 	}
-	w.lanes(r)
+	w.tasks(r)
 	w.copying(r.Copying)
 	w.blockers(r.Blockers)
 	w.heading("Who did what")
@@ -45,7 +46,7 @@ func (r Report) Text() string {
 	w.losses("Disks", r.DeletedDisks)
 	w.losses("Data of other workloads", r.LostVolumes)
 	w.losses("Members removed", r.RemovedMembers)
-	if len(r.Machines) > maxLanes {
+	if len(r.Machines) > maxRows {
 		w.losses("Machines with no proof or no result on record", lists.Filter(r.Machines, Loss.isUnverified))
 		w.heading("To see the proof for every machine, add --html FILE or -o json.")
 	} else {
@@ -81,25 +82,25 @@ func (w textWriter) heading(text string) {
 	w.row(text)
 }
 
-func (w textWriter) lanes(r Report) {
-	single, collapsed := r.splitLanes()
-	if len(r.Lanes) > 1 {
+func (w textWriter) tasks(r Report) {
+	withOwnRow, collapsed := r.splitTasks()
+	if len(r.Tasks) > 1 {
 		w.heading("Timeline")
 	}
-	for _, l := range single {
-		if l.Kind == LaneRun {
+	for _, task := range withOwnRow {
+		if task.Kind == KindRun {
 			continue
 		}
-		if len(l.Steps) == 0 {
-			w.row("", l.Name, r.describeState(l), "", "", l.Why)
+		if len(task.Steps) == 0 {
+			w.row("", task.Name, r.describeState(task), "", "", task.Why)
 			continue
 		}
-		step, which := slices.MaxFunc(l.Steps, func(a, b Step) int { return cmp.Compare(a.Length(), b.Length()) }), "longest step"
-		if l.span().Open {
-			step, which = l.Steps[len(l.Steps)-1], "current step"
+		step, label := slices.MaxFunc(task.Steps, func(a, b Step) int { return cmp.Compare(a.Length(), b.Length()) }), "longest step"
+		if task.span().Open {
+			step, label = task.Steps[len(task.Steps)-1], "current step"
 		}
-		w.row("", l.Name, r.describeState(l), formatDayAndTime(l.span().From), formatDuration(l.span().Length()),
-			fmt.Sprintf("%s: %s, %s", which, step.Name.Label(), formatDuration(step.Length())))
+		w.row("", task.Name, r.describeState(task), formatDayAndTime(task.span().From), formatDuration(task.span().Length()),
+			fmt.Sprintf("%s: %s, %s", label, step.Name.Label(), formatDuration(step.Length())))
 	}
 	if len(collapsed) > 0 {
 		w.row("", wording.Count(len(collapsed), "other node")+": "+r.countStates(collapsed))

@@ -11,24 +11,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// minBarWidth is the least width of a bar, in percent. The bar of a shorter step takes the missing width from its
+// minBarWidth is the least width of a bar, in percent. The bar of a very short step is widened at the expense of its
 // neighbours.
 const minBarWidth = 0.45
 
-// timeline is the layout of the lanes on the time axis.
+// timeline is the layout of the tasks on the HTML page's time axis.
 type timeline struct {
 	Ticks []tick
 	Folds []bar
 	Rows  []row
-	// Collapsed are the nodes that share one row. Packed has a bar for each of those nodes, in as many lines as there
-	// were nodes in progress at once.
+	// Collapsed are the nodes that share one row. Packed is that row: it has a bar for each of those nodes, and one
+	// line of bars for each node that was in progress at the same time.
 	Collapsed       []row
 	CollapsedStates string
 	Packed          [][]bar
 }
 
 type row struct {
-	Lane
+	TaskRecord
 	Detail, Status, Took string
 	Bars, BlockerBars    []bar
 }
@@ -58,14 +58,14 @@ func (r Report) timeline() timeline {
 	a := newAxis(r.Span, r.eventTimes())
 	for _, blocker := range r.Blockers {
 		for _, period := range blocker.Periods {
-			blockers[period.Lane] = append(blockers[period.Lane], a.bar(period.Span, appearance{class: "blocked"}, "blocked by "+blocker.String()))
+			blockers[period.Task] = append(blockers[period.Task], a.bar(period.Span, appearance{class: "blocked"}, "blocked by "+blocker.String()))
 		}
 	}
-	rowOf := func(l Lane) row { return r.row(a, l, blockers[l.Name]) }
-	single, collapsed := r.splitLanes()
+	rowOf := func(task TaskRecord) row { return r.row(a, task, blockers[task.Name]) }
+	withOwnRow, collapsed := r.splitTasks()
 	t := timeline{
-		Ticks: a.ticks(), Rows: lists.Map(single, rowOf),
-		Collapsed: lists.Map(collapsed, rowOf), CollapsedStates: r.countStates(collapsed), Packed: packLanes(a, collapsed),
+		Ticks: a.ticks(), Rows: lists.Map(withOwnRow, rowOf),
+		Collapsed: lists.Map(collapsed, rowOf), CollapsedStates: r.countStates(collapsed), Packed: packTasks(a, collapsed),
 	}
 	for _, fold := range a.folds {
 		t.Folds = append(t.Folds, a.bar(fold, appearance{label: formatDuration(fold.Length())}, "drawn shorter"))
@@ -77,8 +77,8 @@ func (r Report) timeline() timeline {
 }
 
 func (r Report) eventTimes() (moments []time.Time) {
-	for _, l := range r.Lanes {
-		for _, step := range l.Steps {
+	for _, task := range r.Tasks {
+		for _, step := range task.Steps {
 			moments = append(moments, step.From, step.Until)
 		}
 	}
@@ -101,19 +101,19 @@ func (a axis) bar(span Span, drawn appearance, title string) bar {
 	}
 }
 
-func (r Report) row(a axis, l Lane, blockers []bar) row {
-	drawn := row{Lane: l, Detail: strings.Join(l.Members, ", "), Status: r.describeState(l), BlockerBars: blockers}
-	if len(l.Steps) > 0 && l.Kind == LaneNode {
-		drawn.Took = formatDuration(l.span().Length())
+func (r Report) row(a axis, task TaskRecord, blockers []bar) row {
+	drawn := row{TaskRecord: task, Detail: strings.Join(task.Members, ", "), Status: r.describeState(task), BlockerBars: blockers}
+	if len(task.Steps) > 0 && task.Kind == KindNode {
+		drawn.Took = formatDuration(task.span().Length())
 	}
-	for _, step := range l.Steps {
+	for _, step := range task.Steps {
 		drawn.Bars = append(drawn.Bars, a.bar(step.Span, cmp.Or(appearances[step.Name], appearance{"prepare", step.Name.Label()}), step.Name.Label()))
 	}
 	separateBars(drawn.Bars)
 	return drawn
 }
 
-// separateBars keeps the bars of a lane from overlapping. It pushes bars to the right, and then pushes back the bars
+// separateBars keeps the bars of a row from overlapping. It pushes bars to the right, and then pushes back the bars
 // that overflow the right edge.
 func separateBars(bars []bar) {
 	edge := 0.0
@@ -133,28 +133,29 @@ func separateBars(bars []bar) {
 	}
 }
 
-// packLanes draws each lane as one bar, on the first line that is free when the lane begins.
-func packLanes(a axis, lanes []Lane) (lines [][]bar) {
-	lanes = lists.Filter(lanes, func(l Lane) bool { return len(l.Steps) > 0 })
-	slices.SortStableFunc(lanes, func(a, b Lane) int { return a.span().From.Compare(b.span().From) })
+// packTasks draws each task as one bar, on the first line that is free when the task begins.
+func packTasks(a axis, tasks []TaskRecord) (lines [][]bar) {
+	tasks = lists.Filter(tasks, func(task TaskRecord) bool { return len(task.Steps) > 0 })
+	slices.SortStableFunc(tasks, func(a, b TaskRecord) int { return a.span().From.Compare(b.span().From) })
 	var freeAt []time.Time
-	for _, l := range lanes {
-		line := slices.IndexFunc(freeAt, func(t time.Time) bool { return !t.After(l.span().From) })
+	for _, task := range tasks {
+		line := slices.IndexFunc(freeAt, func(t time.Time) bool { return !t.After(task.span().From) })
 		if line < 0 {
 			line, lines, freeAt = len(lines), append(lines, nil), append(freeAt, time.Time{})
 		}
-		lines[line], freeAt[line] = append(lines[line], a.bar(l.span(), appearance{class: "machine"}, l.Name)), l.span().Until
+		lines[line], freeAt[line] = append(lines[line], a.bar(task.span(), appearance{class: "machine"}, task.Name)), task.span().Until
 	}
 	return lines
 }
 
 const (
-	// A period in which nothing begins or ends is folded if it would take more than this share of the unfolded width.
-	foldAbove    = 0.25
-	shortestFold = time.Minute
+	// A period in which nothing begins or ends is folded if it lasts at least minFoldDuration, and would take more than
+	// minFoldShare of the width that is not folded.
+	minFoldShare    = 0.25
+	minFoldDuration = time.Minute
 	// The following widths are in percent of the whole axis.
-	foldWidth, allFoldsWidth = 9.0, 45.0
-	tickSpacing              = 11.0
+	foldWidth, maxTotalFoldWidth = 9.0, 45.0
+	tickSpacing                  = 11.0
 )
 
 // axis maps the time of a run onto a width of 100. It is linear except for its folds, which are long uneventful periods
@@ -162,8 +163,8 @@ const (
 type axis struct {
 	Span
 	folds []Span
-	// perFold is the width of one fold, and perSecond is the width of one second outside the folds.
-	perFold, perSecond float64
+	// widthPerFold is the width of one fold, and widthPerSecond is the width of one second outside the folds.
+	widthPerFold, widthPerSecond float64
 }
 
 // newAxis builds the axis for a run, given the times at which anything began or ended.
@@ -171,21 +172,21 @@ func newAxis(whole Span, moments []time.Time) axis {
 	moments = append(moments, whole.From, whole.Until)
 	moments = slices.DeleteFunc(moments, func(t time.Time) bool { return t.Before(whole.From) || t.After(whole.Until) })
 	slices.SortFunc(moments, time.Time.Compare)
-	var stretches []Span
+	var periods []Span
 	for i := 1; i < len(moments); i++ {
-		stretches = append(stretches, Span{From: moments[i-1], Until: moments[i]})
+		periods = append(periods, Span{From: moments[i-1], Until: moments[i]})
 	}
-	slices.SortStableFunc(stretches, func(a, b Span) int { return cmp.Compare(b.Length(), a.Length()) })
+	slices.SortStableFunc(periods, func(a, b Span) int { return cmp.Compare(b.Length(), a.Length()) })
 	a, unfolded := axis{Span: whole}, whole.Length()
-	for _, stretch := range stretches {
-		if stretch.Length() < shortestFold || stretch.Length() == unfolded || stretch.Length().Seconds() <= foldAbove*unfolded.Seconds() {
+	for _, period := range periods {
+		if period.Length() < minFoldDuration || period.Length() == unfolded || period.Length().Seconds() <= minFoldShare*unfolded.Seconds() {
 			break
 		}
-		a.folds, unfolded = append(a.folds, stretch), unfolded-stretch.Length()
+		a.folds, unfolded = append(a.folds, period), unfolded-period.Length()
 	}
 	slices.SortFunc(a.folds, func(a, b Span) int { return a.From.Compare(b.From) })
-	a.perFold = min(foldWidth, allFoldsWidth/float64(max(1, len(a.folds))))
-	a.perSecond = (100 - a.perFold*float64(len(a.folds))) / max(unfolded, time.Millisecond).Seconds()
+	a.widthPerFold = min(foldWidth, maxTotalFoldWidth/float64(max(1, len(a.folds))))
+	a.widthPerSecond = (100 - a.widthPerFold*float64(len(a.folds))) / max(unfolded, time.Millisecond).Seconds()
 	return a
 }
 
@@ -194,9 +195,9 @@ func (a axis) position(t time.Time) float64 {
 	x, unfolded := 0.0, t.Sub(a.From)
 	for _, fold := range a.folds {
 		within := min(fold.Length(), max(0, t.Sub(fold.From)))
-		x, unfolded = x+a.perFold*within.Seconds()/fold.Length().Seconds(), unfolded-within
+		x, unfolded = x+a.widthPerFold*within.Seconds()/fold.Length().Seconds(), unfolded-within
 	}
-	return min(100, max(0, x+a.perSecond*unfolded.Seconds()))
+	return min(100, max(0, x+a.widthPerSecond*unfolded.Seconds()))
 }
 
 type tick struct {
@@ -213,7 +214,7 @@ var tickSteps = []time.Duration{
 // ticks returns labels at round times outside the folds. The first tick of each day also shows the date.
 func (a axis) ticks() (ticks []tick) {
 	step, layout := tickSteps[len(tickSteps)-1], "15:04"
-	if i := slices.IndexFunc(tickSteps, func(step time.Duration) bool { return step.Seconds()*a.perSecond >= tickSpacing }); i >= 0 {
+	if i := slices.IndexFunc(tickSteps, func(step time.Duration) bool { return step.Seconds()*a.widthPerSecond >= tickSpacing }); i >= 0 {
 		step = tickSteps[i]
 	}
 	if step < time.Minute {

@@ -30,8 +30,8 @@ type Settings struct {
 	Plaintext bool `json:"plaintext"`
 }
 
-// exposesPlaintext reports whether a server on the address would serve plain HTTP to the network without Plaintext
-// being set.
+// exposesPlaintext reports whether a server on the address would serve plain HTTP to the network, although Plaintext
+// does not allow that.
 func (s Settings) exposesPlaintext(address *net.TCPAddr) bool {
 	return s.CertFile == "" && !s.Plaintext && !address.IP.IsLoopback()
 }
@@ -57,7 +57,8 @@ func Listen(address string, settings Settings, logger *slog.Logger) (*Server, er
 		if err != nil {
 			return nil, err
 		}
-		s.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return files.Current(), nil }}
+		current := func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return files.Current(), nil }
+		s.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: current}
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
@@ -103,9 +104,9 @@ func (s *Server) Run(ctx context.Context, handler http.Handler) error {
 		return fmt.Errorf("serving %s: %w", s.URL(), err)
 	case <-ctx.Done():
 	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	shutdownCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer cancel()
-	if server.Shutdown(grace) != nil {
+	if server.Shutdown(shutdownCtx) != nil {
 		return server.Close()
 	}
 	return nil

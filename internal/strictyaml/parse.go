@@ -78,8 +78,8 @@ func syntaxError(data []byte, err error) error {
 
 var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
 
-// maxEntries limits the number of values in a document. A limit on size is not enough, because the parser allocates
-// some hundred bytes for each value. A request with 5,000 nodes, one on each line, has 15,000 entries.
+// maxEntries limits what countEntries counts. A limit on the size of the text is not enough, because the parser
+// allocates several hundred bytes for each value. A request with 5,000 nodes, one on each line, has 15,000 entries.
 const maxEntries = 30_000
 
 // countEntries counts the characters at which YAML or JSON could begin another value or a comment.
@@ -98,20 +98,21 @@ func countEntries(data []byte) (entries int) {
 	return entries
 }
 
-// sizeAllowance is how many more bytes a document may expand to. An alias repeats its anchor's value, so a small document
-// can expand to a huge one.
+// sizeAllowance is the number of bytes by which the parsed document may still grow. A YAML alias repeats its anchor's
+// value, so a small text can expand to a huge document.
 type sizeAllowance int
 
 const (
 	maxAliasExpansion = 1 << 20
-	// valueCost is charged for every value. It also limits the recursion of an alias that refers to itself.
+	// valueCost is subtracted from the allowance for every value. That also ends the recursion of an alias that refers
+	// to itself.
 	valueCost = 16
 )
 
 var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
 // convert turns a YAML node into maps, slices and scalars. The library's Decode is not used, because its check for
-// repeated fields is quadratic and reports every pair.
+// repeated fields takes quadratic time and reports every pair of repeats.
 func (allowance *sizeAllowance) convert(node *yaml.Node) (any, error) {
 	*allowance -= sizeAllowance(len(node.Value) + valueCost)
 	if *allowance < 0 {
@@ -214,8 +215,8 @@ func readJSON(data []byte) (document any, isJSON bool, err error) {
 	return document, true, err
 }
 
-// checkRepeatedFields reads the decoder's next value, and fails at the first field that an object has twice.
-// The library's own check builds the full path of every repeat, which can take gigabytes for one request.
+// checkRepeatedFields reads the decoder's next value, and fails at the first field that an object has twice. The check
+// in sigs.k8s.io/json builds the full path of every repeat, which can take gigabytes for one request.
 func checkRepeatedFields(decoder *json.Decoder, text []byte) error {
 	opening, err := decoder.Token()
 	if opening != json.Delim('{') && opening != json.Delim('[') {

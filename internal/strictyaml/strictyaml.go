@@ -1,7 +1,7 @@
 // Package strictyaml decodes hand-written YAML or JSON, and rejects whatever a lenient decoder would drop or guess at.
 //
-// Libraries parse the text. This package fills in the structs itself, so that an error can name the field's path,
-// suggest a spelling, and leave out a value that may be a secret.
+// Libraries parse the text and convert the single values. This package walks the structs, maps and lists itself, so
+// that an error can name the field's path, suggest a spelling, and leave out a value that may be a secret.
 package strictyaml
 
 import (

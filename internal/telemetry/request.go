@@ -18,8 +18,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// Request describes an outgoing request for its span. The client that sends the request fills it in, because only that
-// client knows which parts of an address are secret.
+// Request describes an outgoing request for its span. The client that sends the request fills in the description,
+// because only that client knows which parts of an address are secret.
 type Request struct {
 	// System and Operation form the span's name, as in "kubernetes" and "PATCH nodes".
 	System, Operation string
@@ -37,14 +37,14 @@ type RequestSpan struct {
 	span   trace.Span
 	// writeKey is the same for repeats of one write. It is empty for a read.
 	writeKey string
-	// willExport is true if the span will be exported however the request ends.
+	// willExport is true if the span is certain to be exported, whether the request succeeds or fails.
 	willExport bool
 }
 
 // Start begins the request's span under the context's Work. It returns nil if the request is not traced.
-func (r Request) Start(ctx context.Context) (pending *RequestSpan) {
-	workFrom(ctx).ifOpen(func(w *Work) {
-		parent := cmp.Or(w.poll, w.own)
+func (r Request) Start(ctx context.Context) (requestSpan *RequestSpan) {
+	workFrom(ctx).unlessEnded(func(w *Work) {
+		parent := cmp.Or(w.currentPoll, w.ownSpans)
 		if !r.Writes {
 			parent.reads++
 			if parent.reads > maxReadsPerPoll {
@@ -53,15 +53,15 @@ func (r Request) Start(ctx context.Context) (pending *RequestSpan) {
 		}
 		attributes := []attribute.KeyValue{attribute.String("peer.service", r.System), attribute.Bool("decant.writes", r.Writes)}
 		attributes = append(attributes, Attributes("server.address", r.Server, "decant.target", r.Target)...)
-		pending = &RequestSpan{work: w, parent: parent}
-		_, pending.span = w.tracer.Start(trace.ContextWithSpan(w.parent, parent.span), CleanText(r.System+" "+r.Operation),
+		requestSpan = &RequestSpan{work: w, parent: parent}
+		_, requestSpan.span = w.tracer.Start(trace.ContextWithSpan(w.parent, parent.span), CleanText(r.System+" "+r.Operation),
 			trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(r.Began), trace.WithAttributes(attributes...))
 		if r.Writes {
-			pending.writeKey = r.System + " " + r.Operation + " " + r.Server + " " + r.Target
-			pending.willExport = w.countRepeat(pending.writeKey) <= firstRepeats && w.isAttempt && !w.muted
+			requestSpan.writeKey = r.System + " " + r.Operation + " " + r.Server + " " + r.Target
+			requestSpan.willExport = w.countRepeat(requestSpan.writeKey) <= alwaysTracedRepeats && w.isAttempt && !w.dropIfFailed
 		}
 	})
-	return pending
+	return requestSpan
 }
 
 // End records the HTTP status, or 0 if there is none, and the kind of error. It leaves out the error's text, which may
@@ -79,13 +79,13 @@ func (p *RequestSpan) End(status int, err error) {
 		p.span.SetAttributes(attribute.String("error.type", failure))
 		p.span.SetStatus(codes.Error, failure)
 	}
-	p.work.ifOpen(func(w *Work) {
+	p.work.unlessEnded(func(w *Work) {
 		p.parent.requests = append(p.parent.requests, finishedSpan{p.span, time.Now()})
-		first := firstWrites
+		alwaysTraced := alwaysTracedWrites
 		if failure != "" {
-			first = firstRepeats
+			alwaysTraced = alwaysTracedRepeats
 		}
-		if p.writeKey != "" && shouldTrace(w.countRepeat(p.writeKey+": "+failure), first) && p.parent != w.own {
+		if p.writeKey != "" && shouldTrace(w.countRepeat(p.writeKey+": "+failure), alwaysTraced) && p.parent != w.ownSpans {
 			p.parent.keep = true
 		}
 	})
@@ -139,15 +139,15 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if workFrom(ctx) == nil {
 		return t.Next.RoundTrip(request)
 	}
-	pending := t.Describe(request).Start(ctx)
-	if t.Propagate && pending != nil && pending.willExport {
+	requestSpan := t.Describe(request).Start(ctx)
+	if t.Propagate && requestSpan != nil && requestSpan.willExport {
 		request = request.Clone(ctx)
 		// The tracestate is not forwarded: it comes from whoever started the upgrade, and may contain anything.
-		span := pending.span.SpanContext().WithTraceState(trace.TraceState{})
+		span := requestSpan.span.SpanContext().WithTraceState(trace.TraceState{})
 		propagation.TraceContext{}.Inject(trace.ContextWithSpanContext(ctx, span), propagation.HeaderCarrier(request.Header))
 	}
 	response, err := t.Next.RoundTrip(request)
-	pending.EndWithResponse(response, err)
+	requestSpan.EndWithResponse(response, err)
 	return response, err
 }
 
@@ -159,14 +159,14 @@ func (t *Transport) CloseIdleConnections() {
 // WrappedRoundTripper gives client-go access to the wrapped transport.
 func (t *Transport) WrappedRoundTripper() http.RoundTripper { return t.Next }
 
-// DescribeREST describes a request to a REST API whose paths contain no secret. After the first prefix segments, a path
-// must alternate between collections and names. The operation is the method and the last collection or verb, as in
-// "POST eviction". The query is left out.
-func DescribeREST(system string, request *http.Request, prefix int) Request {
+// DescribeREST describes a request to a REST API whose paths contain no secret. After its first prefixSegments
+// segments, a path must alternate between collections and names, as in pods/NAME/eviction. The operation is the method
+// and the last collection or verb, as in "POST eviction". The query is left out.
+func DescribeREST(system string, request *http.Request, prefixSegments int) Request {
 	path := request.URL.EscapedPath()
 	operation := request.Method
-	if segments := strings.Split(strings.Trim(path, "/"), "/"); len(segments) > prefix {
-		operation += " " + segments[prefix+(len(segments)-prefix-1)/2*2]
+	if segments := strings.Split(strings.Trim(path, "/"), "/"); len(segments) > prefixSegments {
+		operation += " " + segments[prefixSegments+(len(segments)-prefixSegments-1)/2*2]
 	}
 	return Request{System: system, Operation: operation, Server: request.URL.Host, Target: path, Writes: request.Method != http.MethodGet}
 }

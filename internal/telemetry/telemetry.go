@@ -61,8 +61,8 @@ func Logger(ctx context.Context, logger *slog.Logger) *slog.Logger {
 	return logger
 }
 
-// CleanText truncates a message for a span or an Event, and removes invalid UTF-8, for which a collector would reject
-// the whole batch.
+// CleanText truncates a message for a span or an Event. It also removes invalid UTF-8, which would make a collector
+// reject the whole batch of spans.
 func CleanText(message string) string {
 	return strings.ToValidUTF8(message[:min(len(message), maxTextBytes)], "")
 }

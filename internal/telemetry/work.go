@@ -10,22 +10,23 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// These limit the size of a trace. When something repeats, its first few occurrences are exported, and after them only
-// the 16th, the 64th and so on.
+// These limit the size of a trace. When something repeats, its first few occurrences are always traced. After those,
+// only the 16th, the 64th, the 256th and so on are traced.
 const (
-	// firstRepeats applies to polls, to the same rejected write, and to errors.
-	firstRepeats = 4
-	// firstWrites applies to the same accepted write. It is higher because each may be a different batch of partitions.
-	firstWrites   = 32
-	firstAttempts = 16
+	// alwaysTracedRepeats applies to polls, to repeats of a rejected write, and to errors.
+	alwaysTracedRepeats = 4
+	// alwaysTracedWrites applies to repeats of an accepted write. It is higher, because writes that look the same may
+	// each be for a different batch of partitions.
+	alwaysTracedWrites   = 32
+	alwaysTracedAttempts = 16
 	// maxReadsPerPoll is needed because a poll of a large cluster may ask about every partition.
 	maxReadsPerPoll = 100
 )
 
-// shouldTrace reports whether the nth occurrence of something is traced: it is if n is at most first, or a power of
-// four.
-func shouldTrace(n, first int) bool {
-	return n <= first || bits.OnesCount(uint(n)) == 1 && bits.TrailingZeros(uint(n))%2 == 0
+// shouldTrace reports whether the nth occurrence of something is traced, which is so if n is at most alwaysTraced, or
+// is a power of four.
+func shouldTrace(n, alwaysTraced int) bool {
+	return n <= alwaysTraced || bits.OnesCount(uint(n)) == 1 && bits.TrailingZeros(uint(n))%2 == 0
 }
 
 // Work collects the spans of one unit of work: an API call, a command, the review of an eviction, or an attempt of an
@@ -35,16 +36,18 @@ func shouldTrace(n, first int) bool {
 // its children, so that a killed worker leaves no request span without its parent.
 type Work struct {
 	tracer trace.Tracer
-	// parent is the parent of the polls' spans. attributes are set on those spans and on the work's own.
+	// parent has the parent span of the polls' spans. attributes are set on the polls' spans and on the work's own
+	// span.
 	parent     context.Context
 	attributes []attribute.KeyValue
-	// muted is true for an attempt that shouldTrace skips. Such an attempt is exported only if it succeeds.
-	muted, isAttempt bool
+	// dropIfFailed is true for an attempt whose number shouldTrace rejects. Such an attempt is exported only if it
+	// succeeds.
+	dropIfFailed, isAttempt bool
 
 	mutex sync.Mutex
-	// own is the work's own span, with the requests made outside any poll. It is nil once the work has ended. poll is
-	// the poll in progress, or nil.
-	own, poll *spanGroup
+	// ownSpans has the work's own span, and the requests made outside any poll. It is nil once the work has ended.
+	// currentPoll is nil between polls.
+	ownSpans, currentPoll *spanGroup
 	// lastSkippedPoll is the most recent poll, if it was not exported.
 	lastSkippedPoll      *spanGroup
 	polls, exportedPolls int
@@ -65,12 +68,12 @@ type finishedSpan struct {
 	endedAt time.Time
 }
 
-func (p *spanGroup) export() {
-	if p.reads > maxReadsPerPoll {
-		p.span.SetAttributes(attribute.Int("decant.reads.untraced", p.reads-maxReadsPerPoll))
+func (g *spanGroup) export() {
+	if g.reads > maxReadsPerPoll {
+		g.span.SetAttributes(attribute.Int("decant.reads.untraced", g.reads-maxReadsPerPoll))
 	}
-	p.span.End(trace.WithTimestamp(p.endedAt))
-	for _, request := range p.requests {
+	g.span.End(trace.WithTimestamp(g.endedAt))
+	for _, request := range g.requests {
 		request.span.End(trace.WithTimestamp(request.endedAt))
 	}
 }
@@ -82,19 +85,19 @@ func workFrom(ctx context.Context) *Work {
 	return work
 }
 
-// Begin starts a unit of work. Its span is exported only if Keep is called, since most API calls and reviews change
-// nothing and repeat often.
+// Begin starts a unit of work. Its span is exported only if Keep is called, because most API calls and most reviews of
+// evictions change nothing and repeat often.
 func Begin(ctx context.Context, name string, options ...trace.SpanStartOption) (context.Context, *Work) {
 	tracer := Tracer(ctx)
 	if tracer == nil {
 		return ctx, nil
 	}
-	inside, span := tracer.Start(ctx, name, options...)
+	spanCtx, span := tracer.Start(ctx, name, options...)
 	if !span.IsRecording() {
-		return inside, nil
+		return spanCtx, nil
 	}
-	work := &Work{tracer: tracer, parent: ctx, own: &spanGroup{finishedSpan: finishedSpan{span: span}}, repeats: map[string]int{}}
-	return context.WithValue(inside, workKey{}, work), work
+	work := &Work{tracer: tracer, parent: ctx, ownSpans: &spanGroup{finishedSpan: finishedSpan{span: span}}, repeats: map[string]int{}}
+	return context.WithValue(spanCtx, workKey{}, work), work
 }
 
 // BeginAttempt is like Begin, but for an attempt of the activity whose span is in the context. The attempt's polls are
@@ -104,26 +107,26 @@ func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyVa
 	attributes = append(attributes, attribute.Int("decant.attempt", number))
 	ctx, work := Begin(ctx, "attempt", trace.WithAttributes(attributes...))
 	if work != nil {
-		work.attributes, work.isAttempt, work.muted = attributes, true, !shouldTrace(number, firstAttempts)
+		work.attributes, work.isAttempt, work.dropIfFailed = attributes, true, !shouldTrace(number, alwaysTracedAttempts)
 	}
 	return ctx, work
 }
 
 // Keep marks the context's work for export, and adds the attributes to its span.
 func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
-	workFrom(ctx).ifOpen(func(w *Work) {
-		w.own.keep = true
-		w.own.span.SetAttributes(attributes...)
+	workFrom(ctx).unlessEnded(func(w *Work) {
+		w.ownSpans.keep = true
+		w.ownSpans.span.SetAttributes(attributes...)
 	})
 }
 
-// End exports the spans that are to be kept. They include an attempt's last poll, which has the reads that the
-// attempt's result is based on.
+// End ends the work, and exports the spans that are to be kept. An attempt's last poll is among them, because it has
+// the reads that the attempt's result is based on.
 func (w *Work) End(err error) {
-	w.ifOpen(func(w *Work) {
-		own := w.own
-		w.own, own.endedAt = nil, time.Now()
-		if w.muted && err != nil {
+	w.unlessEnded(func(w *Work) {
+		own := w.ownSpans
+		w.ownSpans, own.endedAt = nil, time.Now()
+		if w.dropIfFailed && err != nil {
 			return
 		}
 		if w.lastSkippedPoll != nil {
@@ -136,25 +139,25 @@ func (w *Work) End(err error) {
 	})
 }
 
-// BeginPoll starts one poll of the context's activity, and returns the function that ends it. In a trace, a poll's span
-// is named "look".
+// BeginPoll starts one poll of the context's activity, and returns the function that ends the poll. The poll's span has
+// the released name "look".
 func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
 	work, poll := workFrom(ctx), &spanGroup{}
-	work.ifOpen(func(w *Work) {
+	work.unlessEnded(func(w *Work) {
 		w.polls++
-		w.poll, poll.keep = poll, shouldTrace(w.polls, firstRepeats)
+		w.currentPoll, poll.keep = poll, shouldTrace(w.polls, alwaysTracedRepeats)
 		_, poll.span = w.tracer.Start(w.parent, "look",
 			trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.polls)))
 	})
 	return func(waitingFor string, err error) {
-		work.ifOpen(func(w *Work) {
-			w.poll, w.lastSkippedPoll, poll.endedAt = nil, poll, time.Now()
+		work.unlessEnded(func(w *Work) {
+			w.currentPoll, w.lastSkippedPoll, poll.endedAt = nil, poll, time.Now()
 			poll.span.SetAttributes(Attributes("decant.waiting_for", waitingFor)...)
 			SetError(poll.span, err)
-			if err != nil && shouldTrace(w.countRepeat("error"), firstRepeats) {
+			if err != nil && shouldTrace(w.countRepeat("error"), alwaysTracedRepeats) {
 				poll.keep = true
 			}
-			if poll.keep && !w.muted {
+			if poll.keep && !w.dropIfFailed {
 				w.exportPoll(poll)
 			}
 		})
@@ -173,15 +176,15 @@ func (w *Work) countRepeat(what string) int {
 	return w.repeats[what]
 }
 
-// ifOpen calls do with the lock taken. It does nothing if the work is nil or has ended, which a goroutine that outlives
-// the work can find.
-func (w *Work) ifOpen(do func(*Work)) {
+// unlessEnded calls do with the mutex locked. It does nothing if the work is nil or has ended. A goroutine can outlive
+// the work that started it.
+func (w *Work) unlessEnded(do func(*Work)) {
 	if w == nil {
 		return
 	}
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	if w.own != nil {
+	if w.ownSpans != nil {
 		do(w)
 	}
 }

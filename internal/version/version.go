@@ -9,8 +9,8 @@ import (
 
 const (
 	module = "github.com/decant/decant"
-	// unknown is the version of a build with neither version control information nor a stamp.
-	unknown = "unknown"
+	// unknownVersion is the version of a build that has neither version control information nor a stamp.
+	unknownVersion = "unknown"
 )
 
 // stamp is a version set with the linker's -X flag, for builds from a source tree without a repository.
@@ -51,6 +51,6 @@ func describe(build *debug.BuildInfo, stamp string) Info {
 	if info.Version == "(devel)" {
 		info.Version = ""
 	}
-	info.Version = cmp.Or(stamp, info.Version, unknown)
+	info.Version = cmp.Or(stamp, info.Version, unknownVersion)
 	return info
 }

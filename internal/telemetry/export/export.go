@@ -30,11 +30,11 @@ const (
 // Start returns a context with a tracer, and a function that sends the remaining spans. If the variables do not enable
 // tracing, it returns ctx itself. A variable with a bad value is an upgrade.InputError.
 func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, flush func(), err error) {
-	on, err := enabled()
+	enabled, err := isTracingEnabled()
 	if err != nil {
 		return nil, nil, upgrade.BadInput("%v", err)
 	}
-	if !on {
+	if !enabled {
 		return ctx, func() {}, nil
 	}
 	service, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(),
@@ -65,7 +65,7 @@ func newClient() otlptrace.Client {
 	return otlptracehttp.NewClient()
 }
 
-// newProcessor queues spans, and drops them rather than wait for room.
+// newProcessor returns a processor that queues spans, and drops them if the queue is full.
 func newProcessor(exporter sdktrace.SpanExporter) sdktrace.SpanProcessor {
 	var options []sdktrace.BatchSpanProcessorOption
 	if getenv(queueVariable) == "" {
@@ -76,23 +76,23 @@ func newProcessor(exporter sdktrace.SpanExporter) sdktrace.SpanProcessor {
 		return batcher
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	p := &eagerProcessor{SpanProcessor: batcher, waiting: make(chan struct{}, 1), stop: stop}
+	p := &eagerProcessor{SpanProcessor: batcher, spansQueued: make(chan struct{}, 1), stop: stop}
 	go p.run(ctx)
 	return p
 }
 
-// eagerProcessor sends a batch as soon as the previous one has been sent. The SDK would wait five seconds, and a worker
-// killed in that time would lose the parents of spans that are already exported.
+// eagerProcessor sends a batch of spans as soon as the previous batch has been sent. The SDK would wait five seconds,
+// and a worker that is killed in that time would lose the parents of spans that are already exported.
 type eagerProcessor struct {
 	sdktrace.SpanProcessor
-	waiting chan struct{}
-	stop    func()
+	spansQueued chan struct{}
+	stop        func()
 }
 
 func (p *eagerProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	p.SpanProcessor.OnEnd(span)
 	select {
-	case p.waiting <- struct{}{}:
+	case p.spansQueued <- struct{}{}:
 	default:
 	}
 }
@@ -100,7 +100,7 @@ func (p *eagerProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 func (p *eagerProcessor) run(ctx context.Context) {
 	for {
 		select {
-		case <-p.waiting:
+		case <-p.spansQueued:
 			_ = p.ForceFlush(ctx) // outageLoggingExporter logs the failure
 		case <-ctx.Done():
 			return
@@ -108,7 +108,7 @@ func (p *eagerProcessor) run(ctx context.Context) {
 	}
 }
 
-// Shutdown stops the background sending last, so that it does not cancel a batch in flight.
+// Shutdown stops the goroutine of run only after the batcher has shut down, so that a batch in flight is not cancelled.
 func (p *eagerProcessor) Shutdown(ctx context.Context) error {
 	defer p.stop()
 	return p.SpanProcessor.Shutdown(ctx)
@@ -118,20 +118,20 @@ func (p *eagerProcessor) Shutdown(ctx context.Context) error {
 // failed batch.
 type outageLoggingExporter struct {
 	sdktrace.SpanExporter
-	logger *slog.Logger
-	lost   atomic.Int64
+	logger    *slog.Logger
+	lostSpans atomic.Int64
 }
 
 func (o *outageLoggingExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
 	err := o.SpanExporter.ExportSpans(ctx, spans)
 	if err == nil {
-		if lost := o.lost.Swap(0); lost > 0 {
+		if lost := o.lostSpans.Swap(0); lost > 0 {
 			o.logger.Info("The trace collector accepts spans again.", "lost", lost)
 		}
 		return nil
 	}
 	count := int64(len(spans))
-	if o.lost.Add(count) == count { // this is the first failed batch of an outage
+	if o.lostSpans.Add(count) == count { // this is the first failed batch of an outage
 		message := err.Error()
 		for _, secret := range secrets() {
 			message = strings.ReplaceAll(message, secret, "[secret]")

@@ -71,7 +71,7 @@ func TestWhichVariablesEnableTracing(t *testing.T) {
 	} {
 		for _, variables := range cases {
 			setOnly(t, variables...)
-			on, err := enabled()
+			on, err := isTracingEnabled()
 			require.NoError(t, err, variables)
 			assert.Equal(t, want, on, variables)
 		}

@@ -23,8 +23,8 @@ const (
 	queueVariable    = "OTEL_BSP_MAX_QUEUE_SIZE"
 )
 
-// exporterVariables returns the two variables for an exporter setting: the one for traces, which takes precedence, and
-// the one for all signals.
+// exporterVariables returns the two variables for an exporter setting. The first is only for traces, and takes
+// precedence. The second is for traces, metrics and logs alike.
 func exporterVariables(setting string) []string {
 	return []string{"OTEL_EXPORTER_OTLP_TRACES_" + setting, "OTEL_EXPORTER_OTLP_" + setting}
 }
@@ -36,16 +36,18 @@ func exporterSetting(setting string) string {
 	return cmp.Or(getenv(names[0]), getenv(names[1]))
 }
 
-// rule is a check on the values of some variables.
+// rule is a check that each of the named environment variables must pass, if it is set.
 type rule struct {
 	names []string
 	check func(value string) error
 }
 
-// enabled reports whether the variables turn tracing on, and validates them. The SDK itself would replace a bad value
-// with a default and print the value, which may be a key. No error here quotes a value that could be a key.
-func enabled() (bool, error) {
-	if err := checkRules(rule{[]string{disabledVariable}, oneOf("true", "false")}); err != nil || strings.EqualFold(getenv(disabledVariable), "true") {
+// isTracingEnabled reports whether the variables turn tracing on, and validates them. The SDK itself would replace a
+// bad value with a default and print the bad value, which may be a secret. No error here quotes a value that could be a
+// secret.
+func isTracingEnabled() (bool, error) {
+	err := checkRules(rule{[]string{disabledVariable}, oneOf("true", "false")})
+	if err != nil || strings.EqualFold(getenv(disabledVariable), "true") {
 		return false, err
 	}
 	if err := checkRules(rule{[]string{exporterVariable}, oneOf("otlp", "none")}); err != nil {
@@ -55,7 +57,7 @@ func enabled() (bool, error) {
 	if strings.EqualFold(exporter, "none") || exporter == "" && exporterSetting("ENDPOINT") == "" {
 		return false, nil
 	}
-	err := checkRules(
+	err = checkRules(
 		rule{exporterVariables("ENDPOINT"), checkEndpoint},
 		rule{exporterVariables("HEADERS"), checkPairs(httpguts.ValidHeaderFieldName)},
 		rule{exporterVariables("COMPRESSION"), oneOf("gzip", "none")},
@@ -94,7 +96,8 @@ func oneOf(choices ...string) func(string) error {
 	}
 }
 
-// checkProtocol ignores a value that the traces' own variable overrides, since it applies only to other signals.
+// checkProtocol accepts any value that OTEL_EXPORTER_OTLP_TRACES_PROTOCOL overrides, because such a value applies only
+// to metrics and logs.
 func checkProtocol(value string) error {
 	if value != exporterSetting("PROTOCOL") {
 		return nil
@@ -179,7 +182,7 @@ func secrets() (found []string) {
 	}
 	for pair := range strings.SplitSeq(exporterSetting("HEADERS"), ",") {
 		_, encoded, _ := strings.Cut(pair, "=")
-		value, _ := url.PathUnescape(encoded) // enabled has validated it
+		value, _ := url.PathUnescape(encoded) // isTracingEnabled has validated the value
 		found = append(found, strings.Fields(value)...)
 	}
 	const minLength = 6 // redacting a short value, such as a tenant's number, would garble the message

@@ -31,9 +31,9 @@ type activityInterceptor struct {
 	interceptor.ActivityOutboundInterceptorBase
 	worker *workerInterceptor
 	location
-	traceID   string
-	scheduled time.Time
-	reminders atomic.Int64
+	traceID      string
+	scheduledAt  time.Time
+	lastReminder atomic.Int64
 }
 
 func (a *activityInterceptor) Init(outbound interceptor.ActivityOutboundInterceptor) error {
@@ -43,15 +43,15 @@ func (a *activityInterceptor) Init(outbound interceptor.ActivityOutboundIntercep
 
 func (a *activityInterceptor) ExecuteActivity(ctx context.Context, in *interceptor.ExecuteActivityInput) (any, error) {
 	info := activity.GetInfo(ctx)
-	at, parent := header(interceptor.Header(ctx)).read()
-	a.location, a.scheduled = at, info.ScheduledTime
+	loc, parent := header(interceptor.Header(ctx)).read()
+	a.location, a.scheduledAt = loc, info.ScheduledTime
 	// Without a parent span, each poll would be a trace of its own.
 	if a.worker.tracer == nil || !parent.IsValid() {
 		return a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	}
 	a.traceID = telemetry.TraceIDOf(parent)
 	ctx = telemetry.WithTracer(trace.ContextWithSpanContext(ctx, parent), a.worker.tracer)
-	ctx, work := telemetry.BeginAttempt(ctx, int(info.Attempt), at.attributes()...)
+	ctx, work := telemetry.BeginAttempt(ctx, int(info.Attempt), loc.attributes()...)
 	result, err := a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	if ctx.Err() != nil {
 		work.End(nil) // a cancellation is not a failure, and the activity's own span records it
@@ -74,9 +74,9 @@ func (a *activityInterceptor) RecordHeartbeat(ctx context.Context, details ...an
 		return
 	}
 	wait, _ := details[0].(upgrade.Wait)
-	due := int64(time.Since(a.scheduled) / reminderInterval)
-	if due > 0 && a.reminders.Swap(due) != due {
-		at := a.scheduled.Add(time.Duration(due) * reminderInterval)
+	intervals := int64(time.Since(a.scheduledAt) / reminderInterval)
+	if intervals > 0 && a.lastReminder.Swap(intervals) != intervals {
+		at := a.scheduledAt.Add(time.Duration(intervals) * reminderInterval)
 		reminder := reminderChange(a.Step, wait)
 		a.worker.recordEvent(reminder.event(a.location, a.traceID, fmt.Sprint("still-", at.Unix()), at))
 	}

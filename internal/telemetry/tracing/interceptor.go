@@ -21,7 +21,7 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// These are the Temporal headers of an activity or a workflow. All of Temporal's SDKs use the first.
+// These name the Temporal headers of an activity or a workflow. All of Temporal's SDKs use the same traceHeader.
 const (
 	traceHeader    = "_tracer-data"
 	locationHeader = "decant"
@@ -78,11 +78,12 @@ func logFields(pairs ...string) (kept []any) {
 	return kept
 }
 
+// header is the Temporal header of an activity or a workflow. It carries the location and the parent span.
 type header map[string]*commonpb.Payload
 
-func (h header) write(at location, span trace.SpanContext) {
+func (h header) write(loc location, span trace.SpanContext) {
 	encoder := converter.NewJSONPayloadConverter() // it cannot fail here, because the values contain only strings
-	h[locationHeader], _ = encoder.ToPayload(at)
+	h[locationHeader], _ = encoder.ToPayload(loc)
 	if span.IsValid() {
 		carrier := propagation.MapCarrier{}
 		span = span.WithTraceState(trace.TraceState{}) // the caller's tracestate would be stored in every activity's header
@@ -92,9 +93,9 @@ func (h header) write(at location, span trace.SpanContext) {
 }
 
 // read decodes the headers. It treats a malformed header as missing, because tracing must never stop an upgrade.
-func (h header) read() (at location, parent trace.SpanContext) {
+func (h header) read() (loc location, parent trace.SpanContext) {
 	carrier := propagation.MapCarrier{}
-	_ = json.Unmarshal(h[locationHeader].GetData(), &at)
+	_ = json.Unmarshal(h[locationHeader].GetData(), &loc)
 	_ = json.Unmarshal(h[traceHeader].GetData(), &carrier)
-	return at, trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), carrier))
+	return loc, trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), carrier))
 }

@@ -24,7 +24,8 @@ type TaskRecorder struct {
 	recorded  upgrade.Task
 	// stepSpan is the span of the step in progress, or nil.
 	stepSpan trace.Span
-	// serial is the task's latest serial number, and eventCount is the number of Events recorded under it.
+	// serial is the number of the task's latest update, and eventCount is the number of Events recorded for that
+	// update.
 	serial, eventCount int
 }
 
@@ -66,26 +67,26 @@ func (t *TaskRecorder) RecordChanges(ctx workflow.Context, task upgrade.Task, se
 	if serial != t.serial {
 		t.serial, t.eventCount = serial, 0
 	}
-	changes, handedOver := taskChanges(t.recorded, task), task.WorkflowID != t.recorded.WorkflowID
+	changes, movedToOtherWorkflow := taskChanges(t.recorded, task), task.WorkflowID != t.recorded.WorkflowID
 	t.remember(task)
 	for _, c := range changes {
 		t.trace(ctx, c)
 		t.log(ctx, c)
 		t.emitEvent(ctx, c)
 	}
-	// Another workflow has taken over the task, and will not end this workflow's span.
-	if handedOver && t.stepSpan != nil {
+	// Another workflow has taken over the task. That workflow cannot end the step's span, so the span ends here.
+	if movedToOtherWorkflow && t.stepSpan != nil {
 		t.workflow.endSpan(ctx, t.stepSpan, workflow.Now(ctx))
 		t.stepSpan = nil
 	}
 }
 
-func (t *TaskRecorder) trace(ctx workflow.Context, c change) {
+func (t *TaskRecorder) trace(ctx workflow.Context, c taskChange) {
 	switch wf := t.workflow; {
 	case c.startedStep != nil:
-		at := location{Upgrade: wf.upgradeID, Node: t.node, Step: string(c.startedStep.Step)}
-		name, key := t.recorded.Name+": "+at.Step, fmt.Sprint(t.key, t.serial)
-		t.stepSpan = wf.startSpan(ctx, wf.span.SpanContext(), name, key, c.startedStep.StartedAt, at.attributes()...)
+		loc := location{Upgrade: wf.upgradeID, Node: t.node, Step: string(c.startedStep.Step)}
+		name, key := t.recorded.Name+": "+loc.Step, fmt.Sprint(t.key, t.serial)
+		t.stepSpan = wf.startSpan(ctx, wf.span.SpanContext(), name, key, c.startedStep.StartedAt, loc.attributes()...)
 	case c.endedStep == nil && t.stepSpan == nil:
 		addSpanEvent(ctx, wf.span, c.logMessage, append([]string{"task", t.recorded.Name}, c.details...))
 	case c.endedStep == nil:
@@ -96,7 +97,7 @@ func (t *TaskRecorder) trace(ctx workflow.Context, c change) {
 	}
 }
 
-func (t *TaskRecorder) log(ctx workflow.Context, c change) {
+func (t *TaskRecorder) log(ctx workflow.Context, c taskChange) {
 	fields := logFields("node", t.node)
 	if t.node == "" {
 		fields = logFields("task", t.recorded.Name)
@@ -112,7 +113,7 @@ func (t *TaskRecorder) log(ctx workflow.Context, c change) {
 	}
 }
 
-func (t *TaskRecorder) emitEvent(ctx workflow.Context, c change) {
+func (t *TaskRecorder) emitEvent(ctx workflow.Context, c taskChange) {
 	if t.node == "" || c.reason == "" {
 		return
 	}
@@ -141,8 +142,8 @@ func addSpanEvent(ctx workflow.Context, span trace.Span, message string, details
 	span.AddEvent(message, trace.WithTimestamp(workflow.Now(ctx)), trace.WithAttributes(telemetry.Attributes(details...)...))
 }
 
-// change is one change in a task's state, described for the log, the trace and the node's Events.
-type change struct {
+// taskChange is one change in a task's state, described for the log, the trace and the node's Events.
+type taskChange struct {
 	// logMessage and details are for the log and the trace. details are key-value pairs.
 	logMessage string
 	details    []string
@@ -153,23 +154,23 @@ type change struct {
 	startedStep, endedStep *upgrade.StepRecord
 }
 
-func (c change) event(where location, traceID, id string, at time.Time) telemetry.Event {
+func (c taskChange) event(loc location, traceID, id string, at time.Time) telemetry.Event {
 	return telemetry.Event{
-		Node: where.Node, ID: id, At: at, Warning: c.warning, Reason: c.reason,
-		Message: fmt.Sprintf("%s (upgrade %.100s)", telemetry.CleanText(c.message), where.Upgrade), Upgrade: where.Upgrade, TraceID: traceID,
+		Node: loc.Node, ID: id, At: at, Warning: c.warning, Reason: c.reason,
+		Message: fmt.Sprintf("%s (upgrade %.100s)", telemetry.CleanText(c.message), loc.Upgrade), Upgrade: loc.Upgrade, TraceID: traceID,
 	}
 }
 
 // taskChanges lists, in order, the changes between two states of a task.
-func taskChanges(before, after upgrade.Task) (changes []change) {
+func taskChanges(before, after upgrade.Task) (changes []taskChange) {
 	for _, proof := range after.Proofs[min(len(before.Proofs), len(after.Proofs)):] {
-		changes = append(changes, change{
+		changes = append(changes, taskChange{
 			logMessage: "Recorded a safety proof.", details: []string{"subject", proof.Subject, "evidence", proof.Evidence},
 			reason: "ProvenSafe", message: "Proof for " + proof.Subject + ": " + proof.Evidence,
 		})
 	}
 	for _, blocker := range blockersNotIn(before.Blockers, after.Blockers) {
-		changes = append(changes, change{
+		changes = append(changes, taskChange{
 			logMessage: "No longer blocked.", details: []string{"reason", string(blocker.Reason), "subject", blocker.Subject},
 			reason: "Unblocked", message: fmt.Sprintf("No longer blocked by %s [%s]", blocker.Subject, blocker.Reason),
 		})
@@ -179,16 +180,18 @@ func taskChanges(before, after upgrade.Task) (changes []change) {
 		changes = append(changes, blockedChange(blocker))
 	}
 	// Progress is recorded only when it passes another 10%.
-	if now := after.Progress; now != nil && (before.Progress == nil || now.Percent()/10 > before.Progress.Percent()/10) {
-		changes = append(changes, change{logMessage: "Moving replicas.", details: []string{"progress", now.String()}, reason: "Moving", message: now.String()})
+	if progress := after.Progress; progress != nil && (before.Progress == nil || progress.Percent()/10 > before.Progress.Percent()/10) {
+		changes = append(changes, taskChange{
+			logMessage: "Moving replicas.", details: []string{"progress", progress.String()}, reason: "Moving", message: progress.String(),
+		})
 	}
 	if after.Awaited && !before.Awaited {
-		changes = append(changes, change{
+		changes = append(changes, taskChange{
 			logMessage: "The machine is ready for you to upgrade.", reason: "AwaitingMachine", message: "The machine is ready for you to upgrade",
 		})
 	}
 	for _, note := range after.Notes[min(len(before.Notes), len(after.Notes)):] {
-		changes = append(changes, change{
+		changes = append(changes, taskChange{
 			logMessage: "Something needs manual attention.", details: []string{"note", note}, warning: true, reason: "NeedsAttention", message: note,
 		})
 	}
@@ -202,7 +205,7 @@ func taskChanges(before, after upgrade.Task) (changes []change) {
 	return changes
 }
 
-var finalStateChanges = map[upgrade.TaskState]change{
+var finalStateChanges = map[upgrade.TaskState]taskChange{
 	upgrade.TaskDone:     {reason: "UpgradeDone", message: "The work on the node is done"},
 	upgrade.TaskSkipped:  {reason: "UpgradeSkipped", message: "The node is skipped"},
 	upgrade.TaskSetAside: {reason: "UpgradeSetAside", message: "The node is set aside, to be tried again at the end", warning: true},
@@ -210,11 +213,11 @@ var finalStateChanges = map[upgrade.TaskState]change{
 	upgrade.TaskFailed:   {reason: "UpgradeFailed", message: "The work on the node failed; `decant status` says why", warning: true},
 }
 
-func stepChanges(before, after upgrade.Task) (changes []change) {
+func stepChanges(before, after upgrade.Task) (changes []taskChange) {
 	for i, record := range after.Steps {
 		step, known := string(record.Step), i < len(before.Steps)
 		if !known {
-			changes = append(changes, change{
+			changes = append(changes, taskChange{
 				logMessage: "Began a step.", details: []string{"step", step}, startedStep: &record,
 				reason: "UpgradeStep", message: "Step: " + record.Step.Label(),
 			})
@@ -223,7 +226,7 @@ func stepChanges(before, after upgrade.Task) (changes []change) {
 			continue
 		}
 		took := record.FinishedAt.Sub(record.StartedAt).Round(time.Millisecond)
-		end := change{logMessage: "Ended a step.", details: []string{"step", step, "took", took.String()}, endedStep: &record}
+		end := taskChange{logMessage: "Ended a step.", details: []string{"step", step, "took", took.String()}, endedStep: &record}
 		if record.Interrupted {
 			end.logMessage = "Interrupted a step."
 		}
@@ -240,20 +243,21 @@ func blockersNotIn(blockers, others []upgrade.Blocker) []upgrade.Blocker {
 	})
 }
 
-func blockedChange(b upgrade.Blocker) change {
-	return change{
+func blockedChange(b upgrade.Blocker) taskChange {
+	return taskChange{
 		logMessage: "Blocked.", details: []string{"reason", string(b.Reason), "subject", b.Subject, "why", b.Message, "fix", b.Fix}, warning: true,
 		reason: "Blocked", message: fmt.Sprintf("%s [%s]. %s", b, b.Reason, b.Fix),
 	}
 }
 
 // reminderChange describes the current state of a long step.
-func reminderChange(step string, wait upgrade.Wait) change {
+func reminderChange(step string, wait upgrade.Wait) taskChange {
 	switch {
 	case len(wait.Blockers) > 0:
 		return blockedChange(wait.Blockers[0])
 	case wait.Progress != nil:
-		return change{reason: "Moving", message: wait.Progress.String()}
+		return taskChange{reason: "Moving", message: wait.Progress.String()}
 	}
-	return change{reason: "StillWaiting", message: "Step: " + upgrade.Step(step).Label() + ", waiting for " + cmp.Or(wait.WaitingFor, "an answer")}
+	message := fmt.Sprintf("Step: %s, waiting for %s", upgrade.Step(step).Label(), cmp.Or(wait.WaitingFor, "an answer"))
+	return taskChange{reason: "StillWaiting", message: message}
 }

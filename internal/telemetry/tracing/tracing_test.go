@@ -166,7 +166,7 @@ func (*heartbeatDiscarder) RecordHeartbeat(context.Context, ...any) {}
 func TestALongStepGetsANewEventBeforeItsLastOneExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var events []telemetry.Event
-		a := &activityInterceptor{worker: &workerInterceptor{recordEvent: func(e telemetry.Event) { events = append(events, e) }}, location: location{"pool", "old-0", "drain"}, scheduled: time.Now()}
+		a := &activityInterceptor{worker: &workerInterceptor{recordEvent: func(e telemetry.Event) { events = append(events, e) }}, location: location{"pool", "old-0", "drain"}, scheduledAt: time.Now()}
 		a.ActivityOutboundInterceptorBase.Next = &heartbeatDiscarder{}
 		for range 24 * 60 {
 			time.Sleep(time.Minute)

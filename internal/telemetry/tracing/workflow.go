@@ -19,8 +19,8 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// eventResendWindow is how far back a worker that takes over a workflow records its Events again. The previous worker
-// may have stopped with those Events still in its queue.
+// eventResendWindow applies when a worker takes over a workflow: it records the Events of this last period again,
+// because the previous worker may have stopped with those Events still in its queue.
 const eventResendWindow = time.Minute
 
 func (w *workerInterceptor) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
@@ -71,8 +71,8 @@ func (wf *workflowInterceptor) Init(outbound interceptor.WorkflowOutboundInterce
 // workflow is evicted from the worker's cache.
 func (wf *workflowInterceptor) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
 	info := workflow.GetInfo(ctx)
-	at, parent := header(interceptor.WorkflowHeader(ctx)).read()
-	wf.upgradeID = cmp.Or(at.Upgrade, info.WorkflowExecution.ID)
+	loc, parent := header(interceptor.WorkflowHeader(ctx)).read()
+	wf.upgradeID = cmp.Or(loc.Upgrade, info.WorkflowExecution.ID)
 	wf.span = wf.startSpan(ctx, parent, "RunWorkflow:"+info.WorkflowType.Name, "", info.WorkflowStartTime, telemetry.UpgradeKey.String(wf.upgradeID),
 		attribute.String("temporalWorkflowID", info.WorkflowExecution.ID), attribute.String("temporalRunID", info.WorkflowExecution.RunID))
 
@@ -104,8 +104,8 @@ func (wf *workflowInterceptor) startSpan(
 	return span
 }
 
-// endSpan ends a span, which exports it. During a replay it only drops the span, which the original worker has already
-// exported.
+// endSpan ends a span, which exports it. During a replay, endSpan only drops the span, because the worker that first
+// ran this part of the workflow has exported it.
 func (wf *workflowInterceptor) endSpan(ctx workflow.Context, span trace.Span, at time.Time) {
 	if !span.IsRecording() {
 		return
@@ -131,14 +131,14 @@ func recordOutcome(span trace.Span, err error) {
 func (wf *workflowInterceptor) ExecuteActivity(ctx workflow.Context, name string, arguments ...any) workflow.Future {
 	wf.flushEvents(ctx)
 	options := workflow.GetActivityOptions(ctx)
-	at, parent := location{Upgrade: wf.upgradeID}, wf.span
+	loc, parent := location{Upgrade: wf.upgradeID}, wf.span
 	idPrefix := options.ActivityID[:strings.LastIndexByte(options.ActivityID, '#')+1]
 	if task := wf.tasks[idPrefix]; task != nil {
-		at, parent = task.location(), cmp.Or(task.stepSpan, parent)
+		loc, parent = task.location(), cmp.Or(task.stepSpan, parent)
 	}
 	span := wf.startSpan(ctx, parent.SpanContext(), "RunActivity:"+name, cmp.Or(options.ActivityID, options.Summary), workflow.Now(ctx),
-		append(at.attributes(), attribute.String("decant.summary", options.Summary), attribute.String("temporalActivityID", options.ActivityID))...)
-	header(interceptor.WorkflowHeader(ctx)).write(at, span.SpanContext())
+		append(loc.attributes(), attribute.String("decant.summary", options.Summary), attribute.String("temporalActivityID", options.ActivityID))...)
+	header(interceptor.WorkflowHeader(ctx)).write(loc, span.SpanContext())
 	future := wf.WorkflowOutboundInterceptorBase.ExecuteActivity(ctx, name, arguments...)
 	if span.IsRecording() {
 		workflow.Go(ctx, func(ctx workflow.Context) {
@@ -158,7 +158,8 @@ func (wf *workflowInterceptor) GetLogger(ctx workflow.Context) log.Logger {
 	return log.With(wf.WorkflowOutboundInterceptorBase.GetLogger(ctx), logFields("upgrade", wf.upgradeID, telemetry.TraceField, wf.traceID())...)
 }
 
-// queueEvent records an Event. During a replay it only queues the Event, because the replay may be just for a query.
+// queueEvent records an Event. During a replay it only queues the Event until the replay ends, because a replay that
+// merely answers a query must record nothing.
 func (wf *workflowInterceptor) queueEvent(ctx workflow.Context, event telemetry.Event) {
 	since := workflow.Now(ctx).Add(-eventResendWindow)
 	if workflow.IsReplaying(ctx) {
