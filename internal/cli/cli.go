@@ -26,8 +26,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The exit codes of a command that did not succeed.
+// The exit codes.
 const (
+	exitDone        = 0
 	exitFailed      = 1
 	exitBadInput    = 2
 	exitBlocked     = 3
@@ -64,7 +65,10 @@ func Main(arguments []string, in io.Reader, out, errOut io.Writer) int {
 	root.SetArgs(arguments)
 	err := root.ExecuteContext(ctx)
 	defer a.flushSpans()
-	if code, isExitError := errors.AsType[exitError](err); isExitError || err == nil {
+	if err == nil {
+		return exitDone
+	}
+	if code, isExitError := errors.AsType[exitError](err); isExitError {
 		return int(code)
 	}
 	if ctx.Err() != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -62,10 +63,11 @@ func (choiceSchema) Schema(huma.Registry) *huma.Schema {
 }
 
 func (phaseSchema) Schema(huma.Registry) *huma.Schema {
-	return &huma.Schema{Type: huma.TypeString, Enum: []any{
+	phases := []upgrade.Phase{
 		upgrade.PhaseRunning, upgrade.PhaseBlocked, upgrade.PhasePaused, upgrade.PhaseAwaitingApproval,
 		upgrade.PhaseSucceeded, upgrade.PhaseFailed, upgrade.PhaseAborted,
-	}}
+	}
+	return &huma.Schema{Type: huma.TypeString, Enum: lists.Map(phases, func(phase upgrade.Phase) any { return string(phase) })}
 }
 
 func (pageSize) Schema(huma.Registry) *huma.Schema {

@@ -67,22 +67,22 @@ type moveRecord struct {
 	spans    []Span
 }
 
-func (t *moveRecord) update(c *activityCall) {
-	t.progress = cmp.Or(c.wait.Progress, c.previousWait.Progress, t.progress)
-	t.finished = t.finished || c.done
-	t.spans = append(t.spans, c.Span)
+func (record *moveRecord) update(c *activityCall) {
+	record.progress = cmp.Or(c.wait.Progress, c.previousWait.Progress, record.progress)
+	record.finished = record.finished || c.done
+	record.spans = append(record.spans, c.Span)
 }
 
-func (t *moveRecord) toMove() Move {
-	move := Move{What: t.what, Node: t.node, State: MoveUnfinished, Took: totalDuration(t.spans)}
-	size := t.size
-	if size == nil && t.progress != nil {
-		size = &t.progress.BytesTotal
+func (record *moveRecord) toMove() Move {
+	move := Move{What: record.what, Node: record.node, State: MoveUnfinished, Took: totalDuration(record.spans)}
+	size := record.size
+	if size == nil && record.progress != nil {
+		size = &record.progress.BytesTotal
 	}
-	if t.finished {
+	if record.finished {
 		move.State, move.Copied = MoveFinished, size
-	} else if t.progress != nil {
-		move.Copied = new(max(0, *size-t.progress.BytesLeft))
+	} else if record.progress != nil {
+		move.Copied = new(max(0, *size-record.progress.BytesLeft))
 	}
 	return move
 }
@@ -126,9 +126,9 @@ func (l *moveLog) add(c *activityCall) {
 	case activities.UnregisterGhost.Name:
 		in := inputOf[activities.GhostTarget](c)
 		name := ghostbroker.Name(in.Ghost)
-		t := l.findOrAdd(name, in.Cluster, moveRecord{what: "Re-replicate the partitions of " + name, member: name})
-		t.update(c)
-		t.finished = t.finished && !resultOf[activities.GhostVerdict](c).Returned
+		record := l.findOrAdd(name, in.Cluster, moveRecord{what: "Re-replicate the partitions of " + name, member: name})
+		record.update(c)
+		record.finished = record.finished && !resultOf[activities.GhostVerdict](c).Returned
 	case activities.RestorePlacement.Name:
 		cluster := inputOf[activities.PlacementRestore](c).Cluster
 		if c.done && c.previousWait.Progress == nil && l.byKey[cluster.String()] == nil {
@@ -141,9 +141,9 @@ func (l *moveLog) add(c *activityCall) {
 	}
 }
 
-func (l *moveLog) findOrAdd(key string, cluster model.ClusterRef, t moveRecord) *moveRecord {
+func (l *moveLog) findOrAdd(key string, cluster model.ClusterRef, record moveRecord) *moveRecord {
 	if l.byKey[key] == nil {
-		l.byKey[key], l.all = &t, append(l.all, &t)
+		l.byKey[key], l.all = &record, append(l.all, &record)
 		l.estimated = l.estimated || cluster.System != systemWithSizes
 	}
 	return l.byKey[key]
@@ -153,11 +153,11 @@ func (l *moveLog) findOrAdd(key string, cluster model.ClusterRef, t moveRecord) 
 // that turns into a rebuild counts as two moves.
 func (l *moveLog) moveOf(member model.Member, isPermanent bool) *moveRecord {
 	name := memberKey(member.Cluster.String(), member.Pod)
-	t := moveRecord{what: describeMove(member.DiskAction, member.Pod), node: member.Node, member: name, size: l.sizes[name]}
+	record := moveRecord{what: describeMove(member.DiskAction, member.Pod), node: member.Node, member: name, size: l.sizes[name]}
 	if isPermanent && !member.RebuildsBroker() {
-		t.member = "" // a surge broker
+		record.member = "" // a surge broker
 	}
-	return l.findOrAdd(fmt.Sprint(name, member.PodUID, member.RebuildsBroker()), member.Cluster, t)
+	return l.findOrAdd(fmt.Sprint(name, member.PodUID, member.RebuildsBroker()), member.Cluster, record)
 }
 
 func describeMove(action upgrade.Fate, pod string) string {
@@ -167,6 +167,7 @@ func describeMove(action upgrade.Fate, pod string) string {
 	return "Empty " + pod
 }
 
+// copyingOf matches the recorded moves to the planned moves, and then adds the moves that were not planned.
 func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall, missingIDs []string) Copying {
 	log := &moveLog{byKey: map[string]*moveRecord{}, sizes: map[string]*upgrade.Bytes{}}
 	for _, c := range calls {
@@ -178,7 +179,7 @@ func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall, mi
 		for _, member := range membersToCopy(node) {
 			name := memberKey(member.Cluster, member.Pod)
 			move := Move{What: describeMove(member.Fate, member.Pod), Node: node.Name, State: MoveNotBegun}
-			if i := slices.IndexFunc(unmatched, func(t *moveRecord) bool { return t.member == name }); i >= 0 {
+			if i := slices.IndexFunc(unmatched, func(record *moveRecord) bool { return record.member == name }); i >= 0 {
 				move, unmatched = unmatched[i].toMove(), slices.Delete(unmatched, i, i+1)
 			} else if len(missingIDs) > 0 {
 				move.fillFromStatus(root, log.sizes[name])
@@ -187,10 +188,10 @@ func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall, mi
 			copying.add(move)
 		}
 	}
-	for _, unplanned := range lists.Filter(unmatched, func(t *moveRecord) bool { return t.member != "" }) {
+	for _, unplanned := range lists.Filter(unmatched, func(record *moveRecord) bool { return record.member != "" }) {
 		copying.add(unplanned.toMove())
 	}
-	copying.addMovesAfterNodes(planned, lists.Filter(unmatched, func(t *moveRecord) bool { return t.member == "" }), missingIDs)
+	copying.addMovesAfterNodes(planned, lists.Filter(unmatched, func(record *moveRecord) bool { return record.member == "" }), missingIDs)
 	return copying
 }
 
@@ -248,7 +249,7 @@ func (c *Copying) add(move Move) {
 func (c *Copying) addMovesAfterNodes(planned upgrade.Plan, records []*moveRecord, missingIDs []string) {
 	combined := Move{What: "Restore placement, empty surge brokers", State: MoveNotBegun}
 	for _, wave := range planned.Waves {
-		if len(wave.Nodes) == 0 {
+		if len(wave.Nodes) == 0 { // a wave without nodes is the plan's entry for this copying
 			combined.Planned += wave.Bytes
 		}
 	}
@@ -258,10 +259,10 @@ func (c *Copying) addMovesAfterNodes(planned upgrade.Plan, records []*moveRecord
 		combined.State = MoveUnknown
 	}
 	var spans []Span
-	for _, t := range records {
-		move := t.toMove()
-		spans = append(spans, t.spans...)
-		if !t.finished {
+	for _, record := range records {
+		move := record.toMove()
+		spans = append(spans, record.spans...)
+		if !record.finished {
 			combined.State = MoveUnfinished
 		}
 		if move.Copied == nil {
