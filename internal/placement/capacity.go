@@ -26,8 +26,8 @@ type capacity struct {
 
 func newCapacity(cluster observed.Cluster, minFreePercent int) *capacity {
 	c := &capacity{
-		racks: map[int32]string{}, replicaCounts: cluster.ReplicaCounts(), usableBytes: map[int32]int64{}, cordonedBrokers: map[int32]observed.Broker{},
-		bytesUnderLimit: map[int32]int64{}, maxReplicas: map[int32]int{},
+		racks: map[int32]string{}, replicaCounts: cluster.ReplicaCounts(), usableBytes: map[int32]int64{},
+		cordonedBrokers: map[int32]observed.Broker{}, bytesUnderLimit: map[int32]int64{}, maxReplicas: map[int32]int{},
 	}
 	for _, broker := range cluster.Brokers {
 		c.racks[broker.ID], c.maxReplicas[broker.ID] = broker.Rack, broker.MaxReplicas
@@ -121,8 +121,8 @@ func (c *capacity) isPreferred(a, b int32, notUpgraded sets.Set[int32]) bool {
 }
 
 func (c *capacity) hasFreeDisk(id int32, bytes int64) bool {
-	usable, known := c.usableBytes[id]
-	return known && usable >= bytes
+	usable, isKnown := c.usableBytes[id]
+	return isKnown && usable >= bytes
 }
 
 func (c *capacity) reserve(id int32, bytes int64) {

@@ -14,16 +14,16 @@ import (
 // replicas, and would keep them permanently.
 
 // recordPartitionCounts records how many partitions each topic has when Decant first moves a partition of that topic.
-func (p moveState) recordPartitionCounts(moves []placement.Move) {
+func (m moveState) recordPartitionCounts(moves []placement.Move) {
 	isFirstMove := map[string]bool{}
 	for _, move := range moves {
-		if id := p.byID[move.PartitionID].topicID; p.undo.PartitionCounts[id] == 0 {
+		if id := m.byID[move.PartitionID].topicID; m.undo.PartitionCounts[id] == 0 {
 			isFirstMove[id] = true
 		}
 	}
-	for _, partition := range p.partitions {
+	for _, partition := range m.partitions {
 		if isFirstMove[partition.topicID] {
-			p.undo.PartitionCounts[partition.topicID] = max(p.undo.PartitionCounts[partition.topicID], partition.Index+1)
+			m.undo.PartitionCounts[partition.topicID] = max(m.undo.PartitionCounts[partition.topicID], partition.Index+1)
 		}
 	}
 }
@@ -31,16 +31,16 @@ func (p moveState) recordPartitionCounts(moves []placement.Move) {
 // dropExtraReplicas removes the extra replicas from partitions that were added during Decant's moves, and counts
 // those partitions as left to move. It takes the replication factor from the current state of the topic's earlier
 // partitions, because a user may have changed the factor meanwhile.
-func (c *cluster) dropExtraReplicas(ctx context.Context, p moveState, leaving []int32, progress *system.MoveStatus) error {
+func (c *cluster) dropExtraReplicas(ctx context.Context, m moveState, leaving []int32, progress *system.MoveStatus) error {
 	factors := map[string]int{}
-	for _, partition := range p.partitions {
-		if partition.Index < p.undo.PartitionCounts[partition.topicID] {
+	for _, partition := range m.partitions {
+		if partition.Index < m.undo.PartitionCounts[partition.topicID] {
 			factors[partition.topicID] = max(factors[partition.topicID], len(partition.finalReplicas()))
 		}
 	}
 	var trims []placement.Move
-	state := sync.OnceValue(p.toObserved)
-	for _, partition := range p.partitions {
+	state := sync.OnceValue(m.toObserved)
+	for _, partition := range m.partitions {
 		factor := factors[partition.topicID]
 		if factor == 0 || len(partition.finalReplicas()) <= factor {
 			continue
@@ -55,7 +55,7 @@ func (c *cluster) dropExtraReplicas(ctx context.Context, p moveState, leaving []
 	if len(trims) == 0 {
 		return nil
 	}
-	if agreed, err := c.brokersAgreeOn(ctx, p.view, trims); err != nil || !agreed {
+	if agreed, err := c.brokersAgreeOn(ctx, m.view, trims); err != nil || !agreed {
 		return err
 	}
 	refusals, err := c.reassign(ctx, trims)

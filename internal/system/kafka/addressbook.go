@@ -47,8 +47,8 @@ func (book *addressBook) podHostFor(ctx context.Context, address string) string 
 		return ""
 	}
 	cachedAddress := func(uid types.UID) any { advertised, _ := book.advertised.Load(uid); return advertised }
-	if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return cachedAddress(pod.UID) == address }); at >= 0 {
-		return podHost(&pods[at])
+	if pod, isCached := lists.Find(pods, func(pod corev1.Pod) bool { return cachedAddress(pod.UID) == address }); isCached {
+		return podHost(&pod)
 	}
 	for _, pod := range pods {
 		if cachedAddress(pod.UID) != nil || !system.IsRunning(&pod) {
@@ -75,7 +75,7 @@ func (book *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) stri
 	}
 	defer done()
 	list := kmsg.NewPtrMetadataRequest()
-	list.Topics = []kmsg.MetadataRequestTopic{}
+	list.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all topics
 	metadata, err := list.RequestWith(ctx, self)
 	if err != nil {
 		return ""

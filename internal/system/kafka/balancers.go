@@ -145,7 +145,8 @@ func readCruiseControl(ctx context.Context, server system.Container) map[string]
 func withSelfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[string]string) observed.Balancer {
 	healedAnomalies := slices.DeleteFunc(slices.Clone(conflictingAnomalies), func(anomaly string) bool {
 		value := cmp.Or(settings["self.healing."+strings.ReplaceAll(anomaly, "_", ".")+".enabled"], settings["self.healing.enabled"], "false")
-		return strings.EqualFold(strings.TrimSpace(value), "false") // any other value, such as a variable that only Cruise Control can expand, may mean true
+		// Any other value may mean true, such as a variable that only Cruise Control can expand.
+		return strings.EqualFold(strings.TrimSpace(value), "false")
 	})
 	if notifier := settings["anomaly.notifier.class"]; len(healedAnomalies) == 0 || notifier == "" || strings.Contains(notifier, "NoopNotifier") {
 		return balancer

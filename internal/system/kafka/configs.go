@@ -83,15 +83,15 @@ func (c *cluster) alterBroker(ctx context.Context, id int32, changes []configCha
 // only once.
 func (c *cluster) alterTopic(ctx context.Context, topic string, changes []configChange) error {
 	for len(changes) > 0 {
-		var now, later []configChange
+		var thisRequest, later []configChange
 		for _, change := range changes {
-			if slices.ContainsFunc(now, func(other configChange) bool { return other.Name == change.Name }) {
+			if slices.ContainsFunc(thisRequest, func(other configChange) bool { return other.Name == change.Name }) {
 				later = append(later, change)
 			} else {
-				now = append(now, change)
+				thisRequest = append(thisRequest, change)
 			}
 		}
-		if err := c.alterConfigs(ctx, kmsg.ConfigResourceTypeTopic, topic, now); err != nil {
+		if err := c.alterConfigs(ctx, kmsg.ConfigResourceTypeTopic, topic, thisRequest); err != nil {
 			return err
 		}
 		changes = later

@@ -101,10 +101,10 @@ func (c *cluster) anyBroker() kmsg.Requestor { return retryingRequestor{c.client
 // not retry by itself when a port-forward hides a refused connection.
 type retryingRequestor struct{ kmsg.Requestor }
 
-func (p retryingRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+func (r retryingRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	began := time.Now()
 	for attempt := 1; ; attempt++ {
-		answer, err := p.Requestor.Request(ctx, request)
+		answer, err := r.Requestor.Request(ctx, request)
 		if err == nil || ctx.Err() != nil || attempt == maxReadAttempts || time.Since(began) > retryTimeout {
 			return answer, err
 		}

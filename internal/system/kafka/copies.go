@@ -90,10 +90,9 @@ func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observ
 		if minInSync[p.Topic] < 1 {
 			return observed.Copies{}, fmt.Errorf("topic %s reports no %s", p.Topic, minInSyncKey)
 		}
-		copies.Partitions = append(copies.Partitions, observed.Copy{
-			PartitionID: p.PartitionID, Needed: min(minInSync[p.Topic], len(p.replicas)),
-			InSync: slices.DeleteFunc(slices.Clone(peers), func(other int32) bool { return !views.agreeInSync(other, p, partitionByPeer[p.PartitionID]) }),
-		})
+		inSync := slices.DeleteFunc(slices.Clone(peers), func(peer int32) bool { return !views.agreeInSync(peer, p, partitionByPeer[p.PartitionID]) })
+		needed := min(minInSync[p.Topic], len(p.replicas))
+		copies.Partitions = append(copies.Partitions, observed.Copy{PartitionID: p.PartitionID, InSync: inSync, Needed: needed})
 	}
 	return copies, nil
 }

@@ -58,8 +58,8 @@ func cordonCovers(value, dir string) bool {
 // cordon keeps a leaving broker cordoned, as long as enough other brokers remain for every topic's replication factor.
 // It sets the cordon again if it is gone, because each reconciliation by Strimzi removes the settings that Strimzi did
 // not make.
-func (c *cluster) cordon(ctx context.Context, p moveState, id int32, leaving []int32) error {
-	if p.disks[id].version < minLogDirsVersionForCordons {
+func (c *cluster) cordon(ctx context.Context, m moveState, id int32, leaving []int32) error {
+	if m.disks[id].version < minLogDirsVersionForCordons {
 		return nil
 	}
 	broker := c.client.Broker(id)
@@ -70,17 +70,17 @@ func (c *cluster) cordon(ctx context.Context, p moveState, id int32, leaving []i
 	if err != nil {
 		return err
 	}
-	if !p.hasEnoughBrokersWithout(append([]int32{id}, leaving...), settings) {
-		_, err := c.uncordon(ctx, p.undo, id)
+	if !m.hasEnoughBrokersWithout(append([]int32{id}, leaving...), settings) {
+		_, err := c.uncordon(ctx, m.undo, id)
 		return err
 	}
-	if !p.undo.recordCordon(id, settings) {
+	if !m.undo.recordCordon(id, settings) {
 		return nil
 	}
-	if err := p.undo.save(ctx); err != nil {
+	if err := m.undo.save(ctx); err != nil {
 		return err
 	}
-	return ignoreCordonRefusal(c.alterBroker(ctx, id, cordonChanges(p.undo.Cordons[id].Set)))
+	return ignoreCordonRefusal(c.alterBroker(ctx, id, cordonChanges(m.undo.Cordons[id].Set)))
 }
 
 // hasEnoughBrokersWithout reports whether enough live, uncordoned brokers would remain for the largest replication

@@ -28,7 +28,7 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	}
 	defer done()
 	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{}
+	request.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all topics
 	answer, err := request.RequestWith(ctx, self)
 	if err != nil {
 		return observed.Identity{}, fmt.Errorf("asking %s: %w", pod.Name, err)

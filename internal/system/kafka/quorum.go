@@ -146,19 +146,19 @@ func (s quorumSamples) needsMoreSamples(r quorumReplica) bool {
 // sampleQuorum reads the quorum until no voter, and none of the given KRaft observers, needs more samples. A healthy
 // replica fetches at least twice a second, so this is quick unless a replica has just stopped.
 func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) (quorumSamples, error) {
-	var s quorumSamples
+	var samples quorumSamples
 	for taken := 1; ; taken++ {
 		quorum, err := describeQuorum(ctx, from)
 		if err != nil {
 			return nil, err
 		}
-		if len(s) > 0 && s[0].LeaderEpoch != quorum.LeaderEpoch {
-			s = nil
+		if len(samples) > 0 && samples[0].LeaderEpoch != quorum.LeaderEpoch {
+			samples = nil
 		}
-		s = append(s, quorum)
+		samples = append(samples, quorum)
 		watched := lists.Filter(quorum.Observers, func(r quorumReplica) bool { return slices.Contains(observers, r.ReplicaID) })
-		if taken == maxSamples || !slices.ContainsFunc(append(watched, quorum.CurrentVoters...), s.needsMoreSamples) {
-			return s, nil
+		if taken == maxSamples || !slices.ContainsFunc(append(watched, quorum.CurrentVoters...), samples.needsMoreSamples) {
+			return samples, nil
 		}
 		select {
 		case <-time.After(samplePause):

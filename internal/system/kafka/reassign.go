@@ -37,25 +37,25 @@ func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (mo
 	if err != nil {
 		return moveState{}, err
 	}
-	p := moveState{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
+	m := moveState{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
 	for _, partition := range v.partitions {
-		p.byID[partition.PartitionID] = partition
+		m.byID[partition.PartitionID] = partition
 		// A stale broker may still list both the old and the new replicas of a move that the controller has finished.
 		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.IsHalfApplied(partition.replicas) {
 			partition.isReassigning, partition.removing = true, without(assignment.From, assignment.To)
 		}
 	}
-	return p, nil
+	return m, nil
 }
 
 // addRemaining counts a partition as left to move.
-func (p moveState) addRemaining(progress *system.MoveStatus, partition *partition) {
+func (m moveState) addRemaining(progress *system.MoveStatus, partition *partition) {
 	progress.ReplicasLeft++
 	if len(partition.adding) == 0 && len(partition.removing) == 0 {
 		progress.BytesLeft += partition.bytes
 	}
 	for _, id := range partition.adding {
-		progress.BytesLeft += p.bytesToCopy(partition, id)
+		progress.BytesLeft += m.bytesToCopy(partition, id)
 	}
 }
 
@@ -68,31 +68,31 @@ func (c *cluster) Decommission(ctx context.Context, id int32, options system.Mov
 // id. It examines every partition on each call, because Kafka keeps placing new partitions on a broker that is not
 // cordoned.
 func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.MoveStatus, error) {
-	p, err := c.readMoveState(ctx, options.UndoLog)
+	m, err := c.readMoveState(ctx, options.UndoLog)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	if err := c.cordon(ctx, p, id, options.Route.Leaving); err != nil {
+	if err := c.cordon(ctx, m, id, options.Route.Leaving); err != nil {
 		return system.MoveStatus{}, err
 	}
 	var progress system.MoveStatus
-	if err := c.dropExtraReplicas(ctx, p, options.Route.Leaving, &progress); err != nil {
+	if err := c.dropExtraReplicas(ctx, m, options.Route.Leaving, &progress); err != nil {
 		return progress, err
 	}
 	isDroppingExtraReplicas, inFlight := progress.ReplicasLeft > 0, 0
-	for _, partition := range p.partitions {
+	for _, partition := range m.partitions {
 		if slices.Contains(partition.replicas, id) {
-			p.addRemaining(&progress, partition)
+			m.addRemaining(&progress, partition)
 		}
 		if overlaps(partition.removing, options.Route.Leaving) {
 			inFlight++
 		}
 	}
 	if progress.ReplicasLeft == 0 {
-		err := p.checkStoredTopicsAreListed()
+		err := m.checkStoredTopicsAreListed()
 		return system.MoveStatus{Done: err == nil}, err
 	}
-	state := p.toObserved()
+	state := m.toObserved()
 	moves, shortfall := placement.Evacuate(state, options.Route, options.MinFreePercent)
 	progress.Obstacles = append(progress.Obstacles, state.Unhealthy...)
 	if !isDroppingExtraReplicas {
@@ -100,7 +100,7 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 			progress.Obstacles = append(progress.Obstacles, blocker.Message)
 		}
 	}
-	refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
+	refusals, err := c.startMoves(ctx, m, moves, inFlight, options)
 	progress.Obstacles = append(progress.Obstacles, refusals...)
 	return progress, err
 }
@@ -109,23 +109,23 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	if readiness, err := c.Uncordon(ctx, options.UndoLog); err != nil || readiness.Pending != "" {
 		return system.MoveStatus{Obstacles: []string{"the move waits for " + readiness.Pending}}, err
 	}
-	p, err := c.readMoveState(ctx, options.UndoLog)
+	m, err := c.readMoveState(ctx, options.UndoLog)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	state := p.toObserved()
+	state := m.toObserved()
 	progress := system.MoveStatus{Obstacles: state.Unhealthy}
-	if err := c.dropExtraReplicas(ctx, p, nil, &progress); err != nil {
+	if err := c.dropExtraReplicas(ctx, m, nil, &progress); err != nil {
 		return progress, err
 	}
 	assignments := map[observed.PartitionID]placement.TemporaryAssignment{}
 	var wrongLeader []observed.PartitionID
-	for _, partition := range p.partitions {
-		assignment, _ := p.undo.assignment(partition)
+	for _, partition := range m.partitions {
+		assignment, _ := m.undo.assignment(partition)
 		switch {
 		case len(assignment.Original) == 0:
 		case partition.isReassigning:
-			p.addRemaining(&progress, partition)
+			m.addRemaining(&progress, partition)
 		case assignment.Matches(partition.replicas):
 			assignments[partition.PartitionID] = assignment
 			if preferred := partition.replicas[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
@@ -136,16 +136,16 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	inFlight := progress.ReplicasLeft
 	moves, stranded := placement.Restore(state, assignments, placement.FinalBrokersOf(state, replacements), options.MinFreePercent)
 	for _, move := range moves {
-		p.addRemaining(&progress, p.byID[move.PartitionID])
+		m.addRemaining(&progress, m.byID[move.PartitionID])
 	}
 	switch {
 	case progress.ReplicasLeft > 0:
 		options.Final = false // keep these moves in the undo log, so the next call can check them and restore their leaders
-		refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
+		refusals, err := c.startMoves(ctx, m, moves, inFlight, options)
 		progress.Obstacles = append(progress.Obstacles, refusals...)
 		return progress, err
 	case len(stranded) > 0 && !options.Final:
-		obstacles, err := c.strimziCordonObstacles(ctx, p.view, assignments)
+		obstacles, err := c.strimziCordonObstacles(ctx, m.view, assignments)
 		progress.Obstacles = append(progress.Obstacles, obstacles...)
 		if len(obstacles) == 0 {
 			progress.Stranded = stranded
@@ -154,25 +154,25 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	case len(wrongLeader) > 0:
 		return progress, c.electPreferred(ctx, wrongLeader)
 	}
-	if err := p.checkStoredTopicsAreListed(); err != nil {
+	if err := m.checkStoredTopicsAreListed(); err != nil {
 		return progress, err
 	}
-	clear(p.undo.Assignments)
-	clear(p.undo.PartitionCounts)
-	return system.MoveStatus{Done: true, Stranded: stranded}, p.undo.save(ctx)
+	clear(m.undo.Assignments)
+	clear(m.undo.PartitionCounts)
+	return system.MoveStatus{Done: true, Stranded: stranded}, m.undo.save(ctx)
 }
 
 // Recommission cancels all of Decant's moves, because the moves of a wave are planned together. RestorePlacement later
 // reverses the moves that have finished. Recommission also lifts the broker's cordon if the broker is up, and otherwise
 // leaves that to RestorePlacement. It always returns false, because moving replicas never removes a Kafka broker.
 func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.UndoLog) (bool, error) {
-	p, err := c.readMoveState(ctx, undoLog)
+	m, err := c.readMoveState(ctx, undoLog)
 	if err != nil {
 		return false, err
 	}
 	var cancels []placement.Move
-	for _, partition := range p.partitions {
-		assignment, recorded := p.undo.assignment(partition)
+	for _, partition := range m.partitions {
+		assignment, recorded := m.undo.assignment(partition)
 		isDecantsMove := recorded && len(partition.removing) > 0 && slices.Equal(assignment.To, partition.finalReplicas())
 		// Cancelling drops the new replicas. That is unsafe if a new replica is in sync while an old one is not.
 		safeToCancel := len(without(assignment.From, partition.inSync)) == 0 || !overlaps(partition.adding, partition.inSync)
@@ -184,31 +184,31 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 	if err == nil && len(refusals) > 0 {
 		err = errors.New(refusals[0])
 	}
-	if _, reachable := p.disks[id]; err == nil && reachable {
-		_, err = c.uncordon(ctx, p.undo, id)
+	if _, reachable := m.disks[id]; err == nil && reachable {
+		_, err = c.uncordon(ctx, m.undo, id)
 	}
 	return false, err
 }
 
 // startMoves starts as many of the moves as the limits allow, and returns any obstacles. It saves the undo log before
 // it changes anything in Kafka.
-func (c *cluster) startMoves(ctx context.Context, p moveState, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
-	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].isReassigning })
+func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
+	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return m.byID[move.PartitionID].isReassigning })
 	freeSlots := maxMovesInFlight*max(1, len(options.Route.Leaving)) - inFlight
 	moves = moves[:min(len(moves), max(0, freeSlots))]
 	if len(moves) == 0 {
 		return nil, nil
 	}
-	agreed, err := c.brokersAgreeOn(ctx, p.view, moves)
+	agreed, err := c.brokersAgreeOn(ctx, m.view, moves)
 	if err != nil || !agreed {
 		return nil, err
 	}
 	throttle, obstacles := newThrottleChanges(), []string(nil)
 	if options.Throttle != 0 {
 		var topicsWithFullLists []string
-		moves, topicsWithFullLists, err = c.planThrottledReplicas(ctx, p, moves, throttle)
+		moves, topicsWithFullLists, err = c.planThrottledReplicas(ctx, m, moves, throttle)
 		if err == nil {
-			err = c.planRates(ctx, p, moves, options.Throttle, throttle)
+			err = c.planRates(ctx, m, moves, options.Throttle, throttle)
 		}
 		if err != nil {
 			return nil, err
@@ -218,11 +218,11 @@ func (c *cluster) startMoves(ctx context.Context, p moveState, moves []placement
 				wording.Enumerate(topicsWithFullLists), leaderListKey, followerListKey)}
 		}
 	}
-	p.recordPartitionCounts(moves)
+	m.recordPartitionCounts(moves)
 	for _, move := range moves {
-		p.undo.recordMove(p.byID[move.PartitionID], move, options.Final)
+		m.undo.recordMove(m.byID[move.PartitionID], move, options.Final)
 	}
-	if err := p.undo.save(ctx); err != nil {
+	if err := m.undo.save(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.applyThrottle(ctx, throttle); err != nil {
@@ -246,7 +246,7 @@ func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement
 			return false, err
 		}
 		for _, p := range brokerView.partitions {
-			if replicas, moving := from[p.PartitionID]; moving && !slices.Equal(replicas, p.replicas) {
+			if replicas, isToMove := from[p.PartitionID]; isToMove && !slices.Equal(replicas, p.replicas) {
 				return false, nil
 			}
 		}

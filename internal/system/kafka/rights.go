@@ -46,18 +46,18 @@ func (c *cluster) CheckRights(ctx context.Context) error {
 	if err := c.checkReleaseOfAnyBroker(ctx); err != nil {
 		return err
 	}
-	ofCluster := kmsg.NewPtrDescribeClusterRequest()
-	ofCluster.IncludeClusterAuthorizedOperations = true
-	described, err := ofCluster.RequestWith(ctx, c.anyBroker())
+	clusterRequest := kmsg.NewPtrDescribeClusterRequest()
+	clusterRequest.IncludeClusterAuthorizedOperations = true
+	described, err := clusterRequest.RequestWith(ctx, c.anyBroker())
 	if err == nil {
 		err = errorOf(described.ErrorCode, described.ErrorMessage)
 	}
 	if err != nil {
 		return fmt.Errorf("describing the cluster: %w", err)
 	}
-	ofTopics := kmsg.NewPtrMetadataRequest()
-	ofTopics.IncludeTopicAuthorizedOperations = true
-	metadata, err := ofTopics.RequestWith(ctx, c.anyBroker())
+	topicsRequest := kmsg.NewPtrMetadataRequest()
+	topicsRequest.IncludeTopicAuthorizedOperations = true
+	metadata, err := topicsRequest.RequestWith(ctx, c.anyBroker())
 	if err != nil {
 		return fmt.Errorf("reading the metadata: %w", err)
 	}

@@ -39,8 +39,8 @@ func newThrottleChanges() throttleChanges {
 
 // planRates computes the changes that limit the moves' brokers to the rate, and records the earlier values in the undo
 // log.
-func (c *cluster) planRates(ctx context.Context, p moveState, moves []placement.Move, rate upgrade.Rate, changes throttleChanges) error {
-	for _, id := range p.liveIDs() {
+func (c *cluster) planRates(ctx context.Context, m moveState, moves []placement.Move, rate upgrade.Rate, changes throttleChanges) error {
+	for _, id := range m.liveIDs() {
 		// Skip the brokers that take no part in the moves. An emptied broker may stop at any moment, and its rate could
 		// then not be restored.
 		if !slices.ContainsFunc(moves, func(move placement.Move) bool { return slices.Contains(move.From, id) || slices.Contains(move.To, id) }) {
@@ -50,7 +50,7 @@ func (c *cluster) planRates(ctx context.Context, p moveState, moves []placement.
 		if err != nil {
 			return err
 		}
-		changes.brokers[id] = p.undo.planBrokerRates(id, current, fmt.Sprint(int64(rate)))
+		changes.brokers[id] = m.undo.planBrokerRates(id, current, fmt.Sprint(int64(rate)))
 	}
 	return nil
 }
@@ -141,8 +141,8 @@ func (u *undoEntries) markRatesRestored(id int32) {
 func planRateRestore(rates map[string]rateChange, current configValues) []configChange {
 	var changes []configChange
 	for key, change := range sortedByKey(rates) {
-		switch now := current.value(key); {
-		case current.isOverridden(key) && now != "" && now != change.Set && now != change.Before:
+		switch currentRate := current.value(key); {
+		case current.isOverridden(key) && currentRate != "" && currentRate != change.Set && currentRate != change.Before:
 			// A user has changed the rate, so it stays. A rate that equals the earlier value may only be a stale read.
 		case change.Before == "":
 			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
@@ -173,7 +173,7 @@ var listKeys = []string{followerListKey, leaderListKey}
 // and that remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists
 // are full.
 func (c *cluster) planThrottledReplicas(
-	ctx context.Context, p moveState, moves []placement.Move, changes throttleChanges,
+	ctx context.Context, m moveState, moves []placement.Move, changes throttleChanges,
 ) (fitting []placement.Move, topicsWithFullLists []string, err error) {
 	byTopic := map[string][]placement.Move{}
 	for _, move := range moves {
@@ -183,7 +183,7 @@ func (c *cluster) planThrottledReplicas(
 	fitsInLists := map[observed.PartitionID]bool{}
 	for topic, current := range sortedByKey(configs) {
 		var count int
-		changes.topics[topic], count = p.undo.planTopicLists(topic, current, byTopic[topic], p.hasMoveEnded)
+		changes.topics[topic], count = m.undo.planTopicLists(topic, current, byTopic[topic], m.hasMoveEnded)
 		for _, move := range byTopic[topic][:count] {
 			fitsInLists[move.PartitionID] = true
 		}
@@ -196,12 +196,12 @@ func (c *cluster) planThrottledReplicas(
 
 // hasMoveEnded reports whether a partition's move is over. It is false for a move that another activity has recorded
 // and is about to start.
-func (p moveState) hasMoveEnded(id observed.PartitionID) bool {
-	partition := p.byID[id]
+func (m moveState) hasMoveEnded(id observed.PartitionID) bool {
+	partition := m.byID[id]
 	if partition == nil {
 		return true
 	}
-	assignment, recorded := p.undo.assignment(partition)
+	assignment, recorded := m.undo.assignment(partition)
 	return !partition.isReassigning && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
 }
 

@@ -23,11 +23,11 @@ func (c *cluster) readVoters(ctx context.Context, forwarder forwardingBroker) ([
 	if !forwarder.usesKRaft {
 		return nil, nil
 	}
-	s, err := sampleQuorum(ctx, forwarder)
+	samples, err := sampleQuorum(ctx, forwarder)
 	if err != nil {
 		return nil, err
 	}
-	voters, err := s.voters(parseVoters(forwarder.settings.value(votersKey)))
+	voters, err := samples.voters(parseVoters(forwarder.settings.value(votersKey)))
 	if err != nil {
 		return nil, err
 	}
@@ -154,11 +154,11 @@ func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Rea
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	s, err := sampleQuorum(ctx, forwarder, old.ID)
+	samples, err := sampleQuorum(ctx, forwarder, old.ID)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	next := s.nextVoterChange(old)
+	next := samples.nextVoterChange(old)
 	if next.add == nil {
 		return system.Readiness{Pending: next.waitFor}, nil
 	}

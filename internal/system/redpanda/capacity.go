@@ -27,7 +27,7 @@ func (s balancerSettings) targetSize(diskBytes int64) int64 {
 	}
 	unreserved := float64(diskBytes) * (100 - s.ReservedPercent) / 100
 	byPercent, byBytes := unreserved*s.TargetPercent/100, min(s.TargetBytes, unreserved)
-	if byPercent == 0 || byBytes == 0 {
+	if byPercent == 0 || byBytes == 0 { // zero means that the property is not set
 		return int64(byPercent + byBytes)
 	}
 	return int64(min(byPercent, byBytes))
@@ -53,7 +53,7 @@ func (s balancerSettings) maxReplicas(m member) int {
 
 // limits describes the balancer's limits for a disk of the given size.
 func (s balancerSettings) limits(diskBytes int64) observed.Limits {
-	const live = " in the cluster's configuration, which needs no restart."
+	const inConfiguration = " in the cluster's configuration, which needs no restart."
 	limits := observed.Limits{
 		Disk: observed.Limit{
 			Cause: fmt.Sprintf("Redpanda fills a disk only to %g%%, as storage_space_alert_free_threshold_percent is %g", 100-s.FreePercent, s.FreePercent),
@@ -61,7 +61,7 @@ func (s balancerSettings) limits(diskBytes int64) observed.Limits {
 		},
 		Replicas: observed.Limit{
 			Cause: fmt.Sprintf("Redpanda gives a broker at most %d replicas for each core", s.ReplicasPerCore),
-			Fix:   "Raise topic_partitions_per_shard" + live,
+			Fix:   "Raise topic_partitions_per_shard" + inConfiguration,
 		},
 		Disabled: observed.Limit{
 			Cause: "some of their partitions are disabled, and Redpanda moves no disabled partition",
@@ -72,15 +72,15 @@ func (s balancerSettings) limits(diskBytes int64) observed.Limits {
 	if target == 0 {
 		return limits
 	}
-	source, fix := fmt.Sprintf("retention_local_target_capacity_percent (%g) and disk_reservation_percent (%g)", s.TargetPercent, s.ReservedPercent),
-		"Raise retention_local_target_capacity_percent or lower disk_reservation_percent"
+	source := fmt.Sprintf("retention_local_target_capacity_percent (%g) and disk_reservation_percent (%g)", s.TargetPercent, s.ReservedPercent)
+	fix := "Raise retention_local_target_capacity_percent or lower disk_reservation_percent"
 	if target == int64(s.TargetBytes) {
 		source, fix = "retention_local_target_capacity_bytes", "Raise retention_local_target_capacity_bytes"
 	}
 	limits.Disk = observed.Limit{
 		Cause: fmt.Sprintf("Redpanda fills a disk only to %.0f%%, which is %g%% of the target size that follows from %s",
 			float64(target)*(100-s.FreePercent)/float64(diskBytes), 100-s.FreePercent, source),
-		Fix: fix + live + " Or shorten the topics' retention.",
+		Fix: fix + inConfiguration + " Or shorten the topics' retention.",
 	}
 	return limits
 }

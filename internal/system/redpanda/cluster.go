@@ -98,8 +98,10 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	}
 	state := observed.Cluster{ID: view.clusterID, SystemRules: Rules{}, Unhealthy: overview.problems()}
 	for _, m := range view.members {
-		broker := observed.Broker{ID: *m.ID, Host: m.Address, Rack: m.Rack, Alive: m.isAlive(), Leaving: !m.isActive(), InMaintenance: m.Maintenance.Draining}
-		broker.Pod = system.PodNameAt(view.pods, m.Address)
+		broker := observed.Broker{
+			ID: *m.ID, Host: m.Address, Pod: system.PodNameAt(view.pods, m.Address), Rack: m.Rack,
+			Alive: m.isAlive(), Leaving: !m.isActive(), InMaintenance: m.Maintenance.Draining,
+		}
 		if broker.InMaintenance {
 			broker.EndMaintenanceCommand = fmt.Sprintf("rpk cluster maintenance disable %d", *m.ID)
 		}
