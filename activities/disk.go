@@ -38,7 +38,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		}
 		switch pod := objects.PodOf(member); {
 		case objects.IsOnRecordedNode(member):
-			return s.awaitPodOnNode(ctx, call, member, pod, downNode(objects, member.Node))
+			return s.awaitPodOnNode(ctx, call, member, objects, pod, downNode(objects, member.Node))
 		case pod != nil && member.IsScaledDown():
 			return Verdict{}, a.awaitingStop(pod)
 		case objects.DisksAreDeleted(member):
@@ -70,10 +70,12 @@ func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait w
 }
 
 // awaitPodOnNode is the part of AwaitFenced for a pod that is still on its node. down is nil if that node is Ready.
-func (s session) awaitPodOnNode(ctx context.Context, call Call, member model.Member, pod *corev1.Pod, down *corev1.Node) (Verdict, error) {
+func (s session) awaitPodOnNode(
+	ctx context.Context, call Call, member model.Member, objects inventory.Objects, pod *corev1.Pod, down *corev1.Node,
+) (Verdict, error) {
 	switch {
 	case down != nil && member.IsScaledDown():
-		return s.forceDeleteScaledDownPod(ctx, call, member, down, pod)
+		return s.forceDeleteScaledDownPod(ctx, call, member, objects, down, pod)
 	case down != nil:
 		return Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"}, nil
 	case member.IsScaledDown() || pod.DeletionTimestamp != nil:
@@ -124,8 +126,8 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	if len(pvcs) == 0 {
 		return Verdict{Proof: d.proof}, nil
 	}
-	input := s.newCheckInput(d.call, member)
-	input.Snapshot.Objects, input.RehearsalBlockers = objects, rehearsalBlockers
+	input := s.newCheckInput(d.call, member, objects)
+	input.RehearsalBlockers = rehearsalBlockers
 	input.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
 	// MayDeletePVCs repeats these checks. They also run here, so that a member which must run again gets its refusal
 	// even if the taints cannot be updated.

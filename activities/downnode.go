@@ -81,7 +81,7 @@ func (m *memberStopper) forceDeleteMembers(ctx context.Context, conns *connectio
 			continue // the member has a network disk, and may already run on another node
 		}
 		objection, err := withSession(ctx, conns, member.Cluster, func(s session) (*safety.Objection, error) {
-			return safety.MayForceDelete.Run(ctx, s.newCheckInput(call, member))
+			return safety.MayForceDelete.Run(ctx, s.newCheckInput(call, member, objects))
 		})
 		if err != nil || objection != nil {
 			return a.objectionAsVerdict(member.String(), objection, err)
@@ -104,12 +104,14 @@ func (m *memberStopper) forceDeleteMembers(ctx context.Context, conns *connectio
 
 // forceDeleteScaledDownPod force-deletes the pod of an emptied broker that was scaled down, and whose node went down
 // before the pod had stopped.
-func (s session) forceDeleteScaledDownPod(ctx context.Context, call Call, member model.Member, node *corev1.Node, pod *corev1.Pod) (Verdict, error) {
+func (s session) forceDeleteScaledDownPod(
+	ctx context.Context, call Call, member model.Member, objects inventory.Objects, node *corev1.Node, pod *corev1.Pod,
+) (Verdict, error) {
 	evidence, blockers := s.a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
 		return Verdict{}, s.a.blockedBy(blockers...)
 	}
-	if objection, err := safety.MayForceDelete.Run(ctx, s.newCheckInput(call, member)); err != nil || objection != nil {
+	if objection, err := safety.MayForceDelete.Run(ctx, s.newCheckInput(call, member, objects)); err != nil || objection != nil {
 		return s.a.objectionAsVerdict(member.String(), objection, err)
 	}
 	_, err := s.a.forceDeletePods(ctx, []*corev1.Pod{pod}, evidence)

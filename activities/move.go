@@ -74,7 +74,8 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 		hasBegun := discovered.State.Rules().DecommissionBegun(discovered.State, in.Member.ID)
 		discovered.ExpectDown(lists.Filter(call.WaveMembers, func(other model.WaveMember) bool { return other.Pod != in.Member.Pod }))
 		if !hasBegun {
-			input := &safety.MemberInput{Member: in.Member, Snapshot: snapshot, Discovered: discovered, Route: in.Route}
+			input := s.newCheckInput(call, in.Member, snapshot.Objects)
+			input.Snapshot, input.Discovered, input.Route = snapshot, discovered, in.Route
 			objection, err := safety.MayDecommission.Run(ctx, input)
 			if err != nil {
 				return Nothing{}, err

@@ -161,10 +161,11 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 				return Verdict{}, a.requireReady(s.ref, readiness, err)
 			}
 		}
-		input := s.newCheckInput(call, member)
-		if input.Snapshot.Objects, err = a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace}); err != nil {
+		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
+		if err != nil {
 			return Verdict{}, err
 		}
+		input := s.newCheckInput(call, member, objects)
 		if objection, err := safety.MayScaleDown.Run(ctx, input); err != nil || objection != nil {
 			return a.objectionAsVerdict(member.String(), objection, err)
 		}

@@ -130,7 +130,7 @@ func (m *memberStopper) checkAndStop(ctx context.Context, conns *connections, ob
 			if member.DiskAction == upgrade.FateKeep {
 				return s.prepareRestart(ctx, m.call, member, m.AllowOutage)
 			}
-			return s.prepareDiskLoss(ctx, m.call, member, m.proofs, &pods)
+			return s.prepareDiskLoss(ctx, m.call, member, objects, m.proofs, &pods)
 		})
 		if err == nil && objection == nil {
 			continue
@@ -150,16 +150,17 @@ func (m *memberStopper) checkAndStop(ctx context.Context, conns *connections, ob
 }
 
 // prepareRestart checks that a member may stop and keep its disk, and then moves its leadership away.
-func (s session) prepareRestart(ctx context.Context, call Call, member model.Member, allowOutage []string) (_ *safety.Objection, err error) {
+func (s session) prepareRestart(ctx context.Context, call Call, member model.Member, allowOutage []string) (*safety.Objection, error) {
 	if _, err := s.ClearStaleMaintenance(ctx); err != nil {
 		return nil, err
 	}
-	input := s.newCheckInput(call, member)
-	if input.Snapshot, input.Discovered, err = s.observe(ctx, member.Pod); err != nil {
+	snapshot, discovered, err := s.observe(ctx, member.Pod)
+	if err != nil {
 		return nil, err
 	}
-	input.Discovered.ExpectDown(call.WaveMembers)
-	input.AllowOutage = allowOutage
+	discovered.ExpectDown(call.WaveMembers)
+	input := s.newCheckInput(call, member, snapshot.Objects)
+	input.Snapshot, input.Discovered, input.AllowOutage = snapshot, discovered, allowOutage
 	if objection, err := safety.MayStopAndKeepDisk.Run(ctx, input); err != nil || objection != nil || member.VoterOnly {
 		return objection, err
 	}
@@ -172,9 +173,9 @@ func (s session) prepareRestart(ctx context.Context, call Call, member model.Mem
 // prepareDiskLoss checks that a member may stop and lose its disk, and records what the proof showed.
 // A broker that is being rebuilt still leads partitions, so its leadership is then moved away.
 func (s session) prepareDiskLoss(
-	ctx context.Context, call Call, member model.Member, proofs PodProofs, pods *drain.MemberPods,
+	ctx context.Context, call Call, member model.Member, objects inventory.Objects, proofs PodProofs, pods *drain.MemberPods,
 ) (*safety.Objection, error) {
-	input := s.newCheckInput(call, member)
+	input := s.newCheckInput(call, member, objects)
 	if objection, err := safety.MayStopAndLoseDisk.Run(ctx, input); err != nil || objection != nil {
 		return objection, err
 	}

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
@@ -36,8 +38,8 @@ func (a *Activities) newProof(subject, evidence string) *upgrade.Proof {
 }
 
 // newCheckInput returns the input that all the safety checks of a member share. The caller adds what its checks need.
-func (s session) newCheckInput(call Call, member model.Member) *safety.MemberInput {
-	return &safety.MemberInput{Member: member, Cluster: s, WaveMembers: call.WaveMembers}
+func (s session) newCheckInput(call Call, member model.Member, objects inventory.Objects) *safety.MemberInput {
+	return &safety.MemberInput{Member: member, Cluster: s, WaveMembers: call.WaveMembers, Snapshot: observed.Snapshot{Objects: objects}}
 }
 
 // objectionAsVerdict ends a poll whose safety checks have objected or failed. subject is what the checks were about.

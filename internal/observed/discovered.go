@@ -34,6 +34,9 @@ type DiscoveredCluster struct {
 	// State is valid only if Err is nil.
 	State Cluster
 	Err   error
+	// CannotReplaceBrokers and CannotReplaceVoters are true if the system's adapter lacks the interface that brings
+	// such a member back on an empty disk. Those members can be upgraded only if they keep their disks.
+	CannotReplaceBrokers, CannotReplaceVoters bool
 	// Identities has the answer of each pod that was asked for its identity, by the pod's name.
 	Identities map[string]IdentityResult
 	// PodSetup is read only for a cluster whose brokers run in StatefulSets.

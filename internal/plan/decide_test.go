@@ -120,6 +120,19 @@ func TestAVoterBlocksItsNodeUnlessTheQuorumCanDoWithoutIt(t *testing.T) {
 	})
 }
 
+func TestAMemberThatItsSystemCannotReplaceMustKeepItsDisk(t *testing.T) {
+	const want = "back on an empty disk"
+	brokers := func(w *plantest.World) { w.Cluster.CannotReplaceBrokers = true }
+	voters := func(w *plantest.World) { w.Cluster.CannotReplaceVoters = true }
+	controllers := func(w *plantest.World) { w.AddControllers("old-0", "old-1", "old-2") }
+	plantest.CheckPlans(t, map[string]plantest.Case{
+		"a broker":             {Arrange: brokers, WantReason: upgrade.ReasonLayout, WantText: want},
+		"a voter":              {Arrange: func(w *plantest.World) { voters(w); controllers(w) }, WantReason: upgrade.ReasonLayout, WantText: want},
+		"no voter on the node": {Arrange: voters},
+		"the disks are kept":   {Arrange: func(w *plantest.World) { brokers(w); voters(w); controllers(w); w.KeepDisks() }},
+	})
+}
+
 func TestAPossibleVoterBlocksItsNodeWhileItsClusterIsUnreachable(t *testing.T) {
 	for _, runsOn := range []string{"new-0", ""} {
 		w := plantest.ThreeBrokers()

@@ -28,6 +28,11 @@ func checkMember(decision *model.NodeDecision, request upgrade.Request, local ob
 	decision.Blockers = lists.AppendNew(decision.Blockers, workloadBlockers(snapshot, request, member, local.Pod)...)
 	decision.Notes = lists.AppendNew(decision.Notes, unusedListenerNotes(local.Cluster, member)...)
 	decision.Blockers = lists.AppendNew(decision.Blockers, volumeBlockers(snapshot.Objects, member, local.Pod)...)
+	cannotReplace := !member.VoterOnly && local.Cluster.CannotReplaceBrokers || member.IsVoter() && local.Cluster.CannotReplaceVoters
+	if cannotReplace && member.DiskAction != upgrade.FateKeep {
+		addBlocker(decision, upgrade.ReasonLayout, subject,
+			"Decant cannot bring this member of a "+member.Cluster.System+" cluster back on an empty disk", "Use disk: keep.")
+	}
 	if member.IsScaledDown() {
 		return // its pod is not evicted and does not come back
 	}

@@ -33,7 +33,7 @@ type MemberInput struct {
 	Cluster Cluster
 	// WaveMembers are the members of the current wave, which are expected to be down.
 	WaveMembers []model.WaveMember
-	// Snapshot has the objects of the member's namespace, for the checks that read pods and PVCs.
+	// Snapshot always has the Kubernetes objects, including the member's pod, PVCs and node if they exist.
 	Snapshot observed.Snapshot
 
 	// Discovered is the cluster as it was observed with the Snapshot, for MayDecommission and MayStopAndKeepDisk.

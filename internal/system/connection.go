@@ -23,6 +23,18 @@ func (c Connection) unsupported(action string) error {
 	return fmt.Errorf("the system %s cannot %s: %w", c.Ref.System, action, errors.ErrUnsupported)
 }
 
+// ReplacesBrokers reports whether the adapter is a Decommissioner, without which no broker's disk may be deleted.
+func (c Connection) ReplacesBrokers() bool {
+	_, ok := c.Cluster.(Decommissioner)
+	return ok
+}
+
+// ReplacesVoters reports whether the adapter is a VoterReplacer, without which no voter's disk may be deleted.
+func (c Connection) ReplacesVoters() bool {
+	_, ok := c.Cluster.(VoterReplacer)
+	return ok
+}
+
 // Identify requires a BrokerCluster.
 func (c Connection) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
 	if brokers, ok := c.Cluster.(BrokerCluster); ok {
@@ -147,12 +159,12 @@ func (c Connection) ClearStaleMaintenance(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-// ReplaceVoter does nothing without a VoterReplacer.
+// ReplaceVoter requires a VoterReplacer.
 func (c Connection) ReplaceVoter(ctx context.Context, old model.Voter) (Readiness, error) {
 	if replacer, ok := c.Cluster.(VoterReplacer); ok {
 		return replacer.ReplaceVoter(ctx, old)
 	}
-	return Readiness{}, nil
+	return Readiness{}, c.unsupported("replace a voter")
 }
 
 // CheckRights does nothing without a RightsChecker. It also does nothing once an upgrade has recorded the cluster's

@@ -28,6 +28,9 @@ func TestAMissingOptionalInterfaceNeverPassesAProof(t *testing.T) {
 	unsupported(c.CheckEmpty(ctx, 0))
 	unsupported(c.Recommission(ctx, 0, nil))
 	unsupported(nil, c.Unregister(ctx, 0))
+	unsupported(c.ReplaceVoter(ctx, model.Voter{}))
+	assert.False(t, c.ReplacesBrokers())
+	assert.False(t, c.ReplacesVoters())
 }
 
 func TestAStepThatASystemDoesNotNeedDoesNothing(t *testing.T) {
@@ -41,7 +44,6 @@ func TestAStepThatASystemDoesNotNeedDoesNothing(t *testing.T) {
 	nothing(c.Uncordon(ctx, nil))
 	nothing(nil, c.DelayRecovery(ctx, 0, nil))
 	nothing(c.ClearStaleMaintenance(ctx))
-	nothing(c.ReplaceVoter(ctx, model.Voter{}))
 	nothing(nil, c.CheckRights(ctx))
 	movement, err := c.RestorePlacement(ctx, nil, system.MoveOptions{})
 	assert.NoError(t, err)

@@ -25,9 +25,9 @@ type Fingerprint struct {
 	OtherCommands []string
 	// Images are the names of the images that start the server unless they are given a command.
 	Images []string
-	// IsServerVariable reports whether an environment variable is one that only the server has.
+	// IsServerVariable reports whether an environment variable is one that only the server has. It is required.
 	IsServerVariable func(name string) bool
-	// IsServerPort reports whether the server usually listens on a port.
+	// IsServerPort reports whether the server usually listens on a port. It is required.
 	IsServerPort func(corev1.ContainerPort) bool
 }
 

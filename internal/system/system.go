@@ -101,9 +101,9 @@ type MaintenanceClearer interface {
 	ClearStaleMaintenance(ctx context.Context) (string, error)
 }
 
-// VoterReplacer is a Cluster that does not automatically accept a voter that returns on an empty disk.
+// VoterReplacer is a Cluster whose voters can return on an empty disk.
 type VoterReplacer interface {
-	// ReplaceVoter removes a voter's old disk from the quorum and adds its new disk, once the new disk has caught up.
+	// ReplaceVoter makes the quorum accept a voter's new disk in place of its old one, once the new disk has caught up.
 	ReplaceVoter(ctx context.Context, old model.Voter) (Readiness, error)
 }
 

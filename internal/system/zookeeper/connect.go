@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload/kinds"
 )
@@ -79,7 +80,16 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 // Close has nothing to release, because each command uses a connection of its own.
 func (*ensemble) Close() {}
 
-var _ system.Suggester = System{}
+// ReplaceVoter has nothing to change. An ensemble identifies a member by its myid and not by its disk, and the leader
+// sends a snapshot to a member that returns empty.
+func (*ensemble) ReplaceVoter(context.Context, model.Voter) (system.Readiness, error) {
+	return system.Readiness{}, nil
+}
+
+var (
+	_ system.VoterReplacer = (*ensemble)(nil)
+	_ system.Suggester     = System{}
+)
 
 // Suggest fills in the port, and the TLS settings if a member uses TLS.
 func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error) system.Settings {
