@@ -8,7 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -42,10 +42,9 @@ type Guard struct {
 	decisions *prometheus.CounterVec
 	latency   prometheus.Histogram
 
-	mutex   sync.Mutex
-	enabled bool
+	enabled atomic.Bool
 	// lastProbe is nil until the first probe has ended.
-	lastProbe *probeResult
+	lastProbe atomic.Pointer[probeResult]
 }
 
 func newGuard(clock clock.WithDelayedExecution) *Guard {
@@ -66,11 +65,7 @@ func newGuard(clock clock.WithDelayedExecution) *Guard {
 }
 
 // Enable records that this worker runs the guard. The worker is then not ready until the guard has answered a probe.
-func (g *Guard) Enable() {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	g.enabled = true
-}
+func (g *Guard) Enable() { g.enabled.Store(true) }
 
 // StartReview starts timing an admission review, and returns the function that records its decision. A review is
 // counted as late as soon as it exceeds the API server's timeout, because the review may never end.
@@ -86,23 +81,17 @@ func (g *Guard) StartReview(timeout time.Duration) (decided func(Decision)) {
 	}
 }
 
-func (g *Guard) state() (enabled bool, last *probeResult) {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	return g.enabled, g.lastProbe
-}
-
 // isUnresponsive reports whether the guard is enabled but has not answered its last probe. An invalid certificate does
 // not count as unresponsive: all worker pods share the certificate, so they would all become unready and take the HTTP
 // API down.
 func (g *Guard) isUnresponsive() bool {
-	enabled, last := g.state()
-	return enabled && (last == nil || !last.answered)
+	last := g.lastProbe.Load()
+	return g.enabled.Load() && (last == nil || !last.answered)
 }
 
 func (g *Guard) setGauges(set gaugeSetter) {
-	enabled, last := g.state()
-	set(guardEnabled, oneIf(enabled))
+	set(guardEnabled, oneIf(g.enabled.Load()))
+	last := g.lastProbe.Load()
 	if last == nil {
 		return
 	}
@@ -145,12 +134,10 @@ func (g *Guard) Watch(ctx context.Context, url string, interval time.Duration, l
 }
 
 func (g *Guard) recordProbe(result probeResult, logger *slog.Logger) {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	if result.err != nil && (g.lastProbe == nil || g.lastProbe.err == nil) {
+	previous := g.lastProbe.Swap(&result)
+	if result.err != nil && (previous == nil || previous.err == nil) {
 		logger.Error("The guard is down.", "error", result.err)
 	}
-	g.lastProbe = &result
 }
 
 func probeGuard(ctx context.Context, url string, now time.Time) probeResult {
