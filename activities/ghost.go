@@ -66,7 +66,7 @@ type GhostTarget struct {
 }
 
 func (in GhostTarget) moveOptions(s session) system.MoveOptions {
-	return BrokerMove{Route: ghostbroker.Route(in.Ghost), Final: true}.moveOptions(s)
+	return BrokerMove{Evacuation: ghostbroker.Evacuation(in.Ghost), Final: true}.moveOptions(s)
 }
 
 // GhostVerdict is the result of a step in a ghost's removal.

@@ -21,15 +21,15 @@ import (
 
 // BrokerMove is the move of all replicas off one broker.
 type BrokerMove struct {
-	Member   model.Member `json:"member"`
-	Route    model.Route  `json:"route"`
-	Throttle upgrade.Rate `json:"throttle,omitempty"`
+	Member     model.Member     `json:"member"`
+	Evacuation model.Evacuation `json:"route"` // stored histories use this JSON name
+	Throttle   upgrade.Rate     `json:"throttle,omitempty"`
 	// Final is true if the replicas will not move back, as with a surge broker.
 	Final bool `json:"final,omitempty"`
 }
 
 func (in BrokerMove) moveOptions(s session) system.MoveOptions {
-	return system.MoveOptions{Route: in.Route, Final: in.Final, Throttle: in.Throttle, MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock}
+	return system.MoveOptions{Evacuation: in.Evacuation, Final: in.Final, Throttle: in.Throttle, MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock}
 }
 
 // LeavingBrokers are the brokers of one cluster that a wave empties.
@@ -41,17 +41,18 @@ type LeavingBrokers struct {
 }
 
 // ChooseTargets pairs the leaving brokers with the empty brokers that receive their replicas.
-func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBrokers) (Outcome[model.Route], error) {
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (model.Route, error) {
+func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBrokers) (Outcome[model.Evacuation], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (model.Evacuation, error) {
 		snapshot, discovered, err := s.observe(ctx)
 		if err != nil {
-			return model.Route{}, err
+			return model.Evacuation{}, err
 		}
 		if blockers := health.ClusterBlockers(snapshot, discovered); len(blockers) > 0 {
-			return model.Route{}, a.blockedBy(blockers...)
+			return model.Evacuation{}, a.blockedBy(blockers...)
 		}
 		addLocksAndStages(&snapshot, call.Owner)
-		return placement.RouteOf(discovered.State, in.Brokers, snapshot.BrokersLeftToUpgrade(discovered)).WithSuccessors(in.Cluster, in.Successors), nil
+		evacuation := placement.ChooseTargets(discovered.State, in.Brokers, snapshot.BrokersLeftToUpgrade(discovered))
+		return evacuation.WithSuccessors(in.Cluster, in.Successors), nil
 	})
 }
 
@@ -75,7 +76,7 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 		discovered.ExpectDown(lists.Filter(call.WaveMembers, func(other model.WaveMember) bool { return other.Pod != in.Member.Pod }))
 		if !hasBegun {
 			input := s.newCheckInput(call, in.Member, snapshot.Objects)
-			input.Snapshot, input.Discovered, input.Route = snapshot, discovered, in.Route
+			input.Snapshot, input.Discovered, input.Evacuation = snapshot, discovered, in.Evacuation
 			objection, err := safety.MayDecommission.Run(ctx, input)
 			if err != nil {
 				return Nothing{}, err

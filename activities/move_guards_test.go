@@ -26,7 +26,7 @@ func TestADecommissionBeginsOnlyForTheRecordedBrokerOfAHealthyCluster(t *testing
 }
 
 func (f *fixture) brokerMove() BrokerMove {
-	return BrokerMove{Member: f.member, Route: model.Route{Leaving: []int32{f.member.ID}}}
+	return BrokerMove{Member: f.member, Evacuation: model.Evacuation{Leaving: []int32{f.member.ID}}}
 }
 
 func TestAMoveEndsOnlyWhenTheClusterReportsItDone(t *testing.T) {

@@ -26,9 +26,9 @@ type NodeInput struct {
 
 // WaveInfo is what a node must know about its wave. The keys of the maps are the clusters' namespace/name.
 type WaveInfo struct {
-	Members []model.WaveMember      `json:"mates,omitempty"`
-	Peers   map[string][]model.Peer `json:"peers,omitempty"`
-	Routes  map[string]model.Route  `json:"routes,omitempty"`
+	Members     []model.WaveMember          `json:"mates,omitempty"`
+	Peers       map[string][]model.Peer     `json:"peers,omitempty"`
+	Evacuations map[string]model.Evacuation `json:"routes,omitempty"` // stored histories use this JSON name
 }
 
 // UpgradeNode takes one node through the remaining steps in procedure.go. If it is aborted or fails, it still leaves
@@ -105,7 +105,7 @@ func (n *nodeRun) withRehearsal(r *runner) *runner {
 }
 
 func (n *nodeRun) moveInput(member model.Member) activities.BrokerMove {
-	return activities.BrokerMove{Member: member, Route: n.wave.Routes[member.Cluster.String()], Throttle: n.workflow.Request.Throttle}
+	return activities.BrokerMove{Member: member, Evacuation: n.wave.Evacuations[member.Cluster.String()], Throttle: n.workflow.Request.Throttle}
 }
 
 func (n *nodeRun) drainTarget() activities.DrainTarget {

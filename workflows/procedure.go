@@ -66,7 +66,7 @@ func (g *groupRun) prepareWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	var err error
 	if len(nodes[0].decision.MovingBrokers()) > 0 {
 		// Make room: add the surge brokers, and choose a target broker for each broker that leaves.
-		info.Routes, err = g.makeRoom(ctx, wave, nodes)
+		info.Evacuations, err = g.makeRoom(ctx, wave, nodes)
 	}
 	return info, err
 }

@@ -129,8 +129,8 @@ func (n *nodeRun) decommissionOldID(ctx workflow.Context, r *runner, member mode
 	if member.IDUnknown || newID == member.ID {
 		return nil
 	}
-	route := model.Route{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: newID}}
-	in := activities.BrokerMove{Member: member, Route: route, Final: true}
+	evacuation := model.Evacuation{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: newID}}
+	in := activities.BrokerMove{Member: member, Evacuation: evacuation, Final: true}
 	summary := fmt.Sprintf("decommission broker %d, which broker %d replaces", member.ID, newID)
 	if err := perform(ctx, r, summary, activities.DecommissionOldID, in); err != nil {
 		return err

@@ -76,7 +76,7 @@ func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, n
 		}
 	}
 	replacement := model.Replacement{From: member.ID, Rack: n.decision.Rack, Successor: newID}
-	if target, named := n.wave.Routes[member.Cluster.String()].Targets[member.ID]; named {
+	if target, named := n.wave.Evacuations[member.Cluster.String()].Targets[member.ID]; named {
 		replacement.Target = &target
 	}
 	n.result.Replacements = append(n.result.Replacements, ClusterReplacement{replacement, member.Cluster})

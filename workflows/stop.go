@@ -142,7 +142,7 @@ func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error 
 	if err != nil || in.Throttle == 0 {
 		return err
 	}
-	if len(in.Route.Leaving) > 1 {
+	if len(in.Evacuation.Leaving) > 1 {
 		return unthrottle(ctx, r, in.Member.Cluster, in.Member.ID)
 	}
 	return unthrottle(ctx, r, in.Member.Cluster)

@@ -16,7 +16,7 @@ import (
 
 // makeRoom adds the wave's surge brokers or successors, and chooses a target broker for each broker that leaves. The
 // status shows its waits under the wave's first node.
-func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (map[string]model.Route, error) {
+func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (map[string]model.Evacuation, error) {
 	r := *nodes[0].runner
 	r.podsToKeepScheduled = nil
 	for _, n := range nodes {
@@ -64,16 +64,16 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 			return nil, err
 		}
 	}
-	routes := map[string]model.Route{}
+	evacuations := map[string]model.Evacuation{}
 	for _, cluster := range clusters {
 		in := activities.LeavingBrokers{Cluster: cluster, Brokers: wave.Leaving(cluster), Successors: wave.Successors}
-		route, err := execute(ctx, &r, "choose the target brokers", activities.ChooseTargets, in)
+		evacuation, err := execute(ctx, &r, "choose the target brokers", activities.ChooseTargets, in)
 		if err != nil {
 			return nil, err
 		}
-		routes[cluster.String()] = route
+		evacuations[cluster.String()] = evacuation
 	}
-	return routes, nil
+	return evacuations, nil
 }
 
 func (g *groupRun) addSurge(ctx workflow.Context, r *runner, surge model.Surge, peers []model.Peer) error {
@@ -151,7 +151,7 @@ func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Membe
 	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Final: true}
 	g.waveMembers = lists.Map(members, model.Member.AsWaveMember)
 	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.IDUnknown })
-	move.Route.Leaving = lists.Map(members, func(member model.Member) int32 { return member.ID })
+	move.Evacuation.Leaving = lists.Map(members, func(member model.Member) int32 { return member.ID })
 	starting := g.runner
 	if hasChange(ctx, changeKeepNeededSurge) {
 		starting = g.givingUpWhen(func(last upgrade.Wait) bool {

@@ -136,16 +136,16 @@ func Name(ghost upgrade.Ghost) string {
 	return fmt.Sprintf("broker %d of %s", ghost.ID, ghost.Cluster)
 }
 
-// Route says that a proven ghost is emptied, and that its replicas go to its successor. The target matters only in a
+// Evacuation says that a proven ghost is emptied, and that its replicas go to its successor. The target matters only in a
 // system in which Decant places the replicas.
-func Route(ghost upgrade.Ghost) model.Route {
-	return model.Route{Leaving: []int32{ghost.ID}, Targets: map[int32]int32{ghost.ID: *ghost.Successor}}
+func Evacuation(ghost upgrade.Ghost) model.Evacuation {
+	return model.Evacuation{Leaving: []int32{ghost.ID}, Targets: map[int32]int32{ghost.ID: *ghost.Successor}}
 }
 
 // removalBlockers checks that a proven ghost's replicas have somewhere to go, and that the metadata quorum allows its
 // removal.
 func removalBlockers(state observed.Cluster, ghost upgrade.Ghost) []upgrade.Blocker {
-	_, shortfall := placement.Evacuate(state, Route(ghost), 0)
+	_, shortfall := placement.Evacuate(state, Evacuation(ghost), 0)
 	// Racks and free disk space do not block, because the ghost's partitions are already a replica short. If racks or
 	// disk space stall the move, the move itself reports that.
 	blockers := placement.Shortfall{TooFewBrokers: shortfall.TooFewBrokers}.

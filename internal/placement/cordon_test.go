@@ -25,8 +25,9 @@ func TestNoReplicaGoesToACordonedBroker(t *testing.T) {
 		"the cordoned broker is the one that leaves": {brokers: []observed.Broker{plantest.Cordoned(plantest.Broker(0, "", 900)), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900)}, want: []int32{2, 1}},
 	} {
 		cluster := observed.Cluster{Brokers: c.brokers, Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1)}, SystemRules: kafka.Rules{}}
-		for _, route := range []model.Route{placement.RouteOf(cluster, []int32{0}, nil), {Leaving: []int32{0}, Targets: map[int32]int32{0: 2}}} {
-			moves, shortfall := placement.Evacuate(cluster, route, 10)
+		evacuations := []model.Evacuation{placement.ChooseTargets(cluster, []int32{0}, nil), {Leaving: []int32{0}, Targets: map[int32]int32{0: 2}}}
+		for _, evacuation := range evacuations {
+			moves, shortfall := placement.Evacuate(cluster, evacuation, 10)
 			if c.want != nil {
 				assert.Equal(t, []placement.Move{{observed.PartitionID{Topic: "orders"}, []int32{0, 1}, c.want}}, moves, name)
 				continue
@@ -47,6 +48,6 @@ func TestACordonedBrokerIsNeitherATargetNorRestoredTo(t *testing.T) {
 		moves, unrestored := placement.Restore(cluster, assignments, placement.FinalBrokers{}, 10)
 		assert.Equal(t, id == 2, len(moves) == 1, "only a move off the cordoned broker is possible")
 		assert.Equal(t, id != 2, len(unrestored) == 1)
-		assert.Equal(t, id != 0, len(placement.RouteOf(cluster, []int32{1}, nil).Targets) == 1)
+		assert.Equal(t, id != 0, len(placement.ChooseTargets(cluster, []int32{1}, nil).Targets) == 1)
 	}
 }

@@ -19,26 +19,26 @@ type Move struct {
 	From, To []int32
 }
 
-// Evacuate returns the moves that empty the brokers in route.Leaving, and the topics whose replicas cannot move.
+// Evacuate returns the moves that empty the brokers in evacuation.Leaving, and the topics whose replicas cannot move.
 //
 // A replica goes to its broker's target broker, or else to an upgraded broker, or as a last resort to a broker that is
 // not upgraded yet. The new replica takes the old replica's position in the list, so that preferred leadership moves
 // too. No move leaves a partition in fewer racks or with more replicas in one rack. No move leaves a disk with less
 // than minFreePercent free, or exceeds the cluster's own limits.
-func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) ([]Move, Shortfall) {
+func Evacuate(cluster observed.Cluster, evacuation model.Evacuation, minFreePercent int) ([]Move, Shortfall) {
 	capacities := newCapacity(cluster, minFreePercent)
-	capacities.candidates = slices.DeleteFunc(capacities.candidates, func(id int32) bool { return slices.Contains(route.Leaving, id) })
-	for leaving, target := range route.Targets {
+	capacities.candidates = slices.DeleteFunc(capacities.candidates, func(id int32) bool { return slices.Contains(evacuation.Leaving, id) })
+	for leaving, target := range evacuation.Targets {
 		// A cluster might not report the rack of a broker that is down. Assume the target broker's rack, or else every
 		// move off the leaving broker could seem to lose a rack.
 		if broker, _ := cluster.Broker(leaving); !broker.Alive && broker.Rack == "" {
 			capacities.racks[leaving] = capacities.racks[target]
 		}
 	}
-	notUpgraded := sets.New(route.Pending...)
+	notUpgraded := sets.New(evacuation.Pending...)
 	var moves []Move
 	shortfall := Shortfall{limits: cluster.Limits}
-	for _, partition := range partitionsLargestFirst(cluster.Partitions, route.Leaving) {
+	for _, partition := range partitionsLargestFirst(cluster.Partitions, evacuation.Leaving) {
 		if partition.Disabled {
 			shortfall.HasDisabledPartition = append(shortfall.HasDisabledPartition, partition.Topic)
 			continue
@@ -47,16 +47,16 @@ func Evacuate(cluster observed.Cluster, route model.Route, minFreePercent int) (
 			shortfall.HasObservers = append(shortfall.HasObservers, partition.Topic)
 			continue
 		}
-		if cordoned := capacities.cordonedAmong(partition.Replicas, route.Leaving...); len(cordoned) > 0 {
+		if cordoned := capacities.cordonedAmong(partition.Replicas, evacuation.Leaving...); len(cordoned) > 0 {
 			shortfall.add(brokerCordoned, partition.Topic, cordoned...)
 			continue
 		}
 		to := partition.Replicas
 		for _, leaving := range partition.Replicas {
-			if !slices.Contains(route.Leaving, leaving) {
+			if !slices.Contains(evacuation.Leaving, leaving) {
 				continue
 			}
-			chosen, hasTarget := route.Targets[leaving]
+			chosen, hasTarget := evacuation.Targets[leaving]
 			if !hasTarget || !slices.Contains(capacities.candidates, chosen) || capacities.whyUnfit(chosen, leaving, to, partition.Bytes) != canTakeReplica {
 				var cause unfitReason
 				chosen, cause = capacities.bestBroker(leaving, to, partition.Bytes, notUpgraded)
@@ -111,26 +111,26 @@ func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor
 	return replicas
 }
 
-// RouteOf chooses the target brokers for the leaving brokers. It chooses none if the cluster places replicas itself.
-func RouteOf(cluster observed.Cluster, leaving, notUpgraded []int32) model.Route {
+// ChooseTargets pairs the leaving brokers with target brokers, unless the cluster places replicas itself.
+func ChooseTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model.Evacuation {
 	if cluster.Rules().PlacesReplicas() {
-		return model.Route{Leaving: leaving, Pending: notUpgraded}
+		return model.Evacuation{Leaving: leaving, Pending: notUpgraded}
 	}
-	return RouteToEmptyBrokers(cluster, leaving, notUpgraded)
+	return ChooseEmptyTargets(cluster, leaving, notUpgraded)
 }
 
-// RouteToEmptyBrokers gives each leaving broker a target: an empty, upgraded broker in the same rack, if there is one
+// ChooseEmptyTargets gives each leaving broker a target: an empty, upgraded broker in the same rack, if there is one
 // that no other leaving broker has been given.
-func RouteToEmptyBrokers(cluster observed.Cluster, leaving, notUpgraded []int32) model.Route {
-	route := model.Route{Leaving: leaving, Pending: notUpgraded, Targets: map[int32]int32{}}
+func ChooseEmptyTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model.Evacuation {
+	evacuation := model.Evacuation{Leaving: leaving, Pending: notUpgraded, Targets: map[int32]int32{}}
 	counts, excluded := cluster.ReplicaCounts(), sets.New(slices.Concat(leaving, notUpgraded)...)
 	for _, id := range leaving {
 		if empty := EmptyBrokersInRack(cluster, id, counts, excluded); len(empty) > 0 {
-			route.Targets[id] = empty[0]
+			evacuation.Targets[id] = empty[0]
 			excluded.Insert(empty[0])
 		}
 	}
-	return route
+	return evacuation
 }
 
 // EmptyBrokersInRack lists the empty brokers in the same rack as the broker with the given id, emptiest first. New

@@ -41,7 +41,7 @@ func TestEvacuatingBroker0(t *testing.T) {
 				Brokers:    append([]observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "b", 900), plantest.Broker(2, "c", 900)}, c.others...),
 				Partitions: []observed.Partition{plantest.Partition("orders", 100, 1, 0, 2)},
 			}
-			moves, shortfall := placement.Evacuate(cluster, plantest.RouteLeaving(0), 10)
+			moves, shortfall := placement.Evacuate(cluster, plantest.EvacuationOf(0), 10)
 			require.Equal(t, c.shortfall, shortfall)
 			if c.want != nil {
 				require.Equal(t, []placement.Move{{observed.PartitionID{Topic: "orders"}, []int32{1, 0, 2}, c.want}}, moves)
@@ -55,7 +55,7 @@ func TestAnEmptyBrokerTakesEverythingSoThatEachByteMovesOnce(t *testing.T) {
 		Brokers:    []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900), plantest.Broker(3, "", 1000)},
 		Partitions: []observed.Partition{plantest.Partition("a", 1, 0, 1), plantest.Partition("b", 1, 2, 0), plantest.Partition("c", 1, 1, 2)},
 	}
-	moves, _ := placement.Evacuate(cluster, plantest.RouteLeaving(0), 10)
+	moves, _ := placement.Evacuate(cluster, plantest.EvacuationOf(0), 10)
 	require.Equal(t, map[string][]int32{"a": {3, 1}, "b": {2, 3}, "c": {1, 2}}, layout(plantest.ApplyMoves(cluster, moves)))
 }
 
@@ -64,7 +64,7 @@ func TestAMoveNeverGivesOneRackAMajorityThatItLacked(t *testing.T) {
 		Brokers:    []observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "a", 900), plantest.Broker(2, "b", 900), plantest.Broker(3, "b", 900), plantest.Broker(4, "c", 900), plantest.Broker(5, "b", 900)},
 		Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1, 2, 3, 4)},
 	}
-	_, shortfall := placement.Evacuate(cluster, plantest.RouteLeaving(0), 10)
+	_, shortfall := placement.Evacuate(cluster, plantest.EvacuationOf(0), 10)
 	require.Equal(t, placement.Shortfall{NoSuitableRack: []string{"orders"}}, shortfall)
 }
 
@@ -74,10 +74,10 @@ func TestEvacuationPreservesReplicationRacksAndFreeSpace(t *testing.T) {
 		for i := range cluster.Brokers {
 			cluster.Brokers[i].Alive = rapid.IntRange(0, 9).Draw(t, "health") < 9
 		}
-		route := drawRoute(t, cluster)
-		moves, shortfall := placement.Evacuate(cluster, route, 10)
+		evacuation := drawEvacuation(t, cluster)
+		moves, shortfall := placement.Evacuate(cluster, evacuation, 10)
 		named := slices.Concat(shortfall.TooFewBrokers, shortfall.NoSuitableRack, shortfall.NoFreeDisk)
-		leaves := func(id int32) bool { return slices.Contains(route.Leaving, id) }
+		leaves := func(id int32) bool { return slices.Contains(evacuation.Leaving, id) }
 
 		gained := map[int32]int64{}
 		for i, after := range plantest.ApplyMoves(cluster, moves).Partitions {
@@ -109,18 +109,18 @@ func TestAReplicaGoesToItsTargetOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testin
 		for i := range cluster.Brokers {
 			cluster.Brokers[i].Rack, cluster.Brokers[i].Disk = "", plantest.LargeDisk()
 		}
-		route := drawRoute(t, cluster)
-		moves, _ := placement.Evacuate(cluster, route, 10)
+		evacuation := drawEvacuation(t, cluster)
+		moves, _ := placement.Evacuate(cluster, evacuation, 10)
 		for _, move := range moves {
 			for position, chosen := range move.To {
 				was := move.From[position]
 				if was == chosen {
 					continue
 				}
-				target, named := route.Targets[was]
+				target, named := evacuation.Targets[was]
 				for _, broker := range cluster.Brokers {
-					if id := broker.ID; !slices.Contains(slices.Concat(move.To, route.Leaving, route.Pending), id) {
-						require.NotContains(t, route.Pending, chosen, "broker %d is upgraded and has room", id)
+					if id := broker.ID; !slices.Contains(slices.Concat(move.To, evacuation.Leaving, evacuation.Pending), id) {
+						require.NotContains(t, evacuation.Pending, chosen, "broker %d is upgraded and has room", id)
 						require.False(t, named && target == id, "the target has room")
 					}
 				}
@@ -137,22 +137,22 @@ func TestATargetIsAnEmptyUpgradedBrokerOfTheSameRack(t *testing.T) {
 		Brokers:     []observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "a", 900), plantest.Broker(2, "a", 900), plantest.Broker(3, "b", 900), plantest.Broker(4, "a", 900), dead, plantest.Broker(6, "a", 900)},
 		Partitions:  []observed.Partition{plantest.Partition("orders", 1, 0, 1, 2)},
 	}
-	require.Equal(t, map[int32]int32{0: 6}, placement.RouteOf(cluster, []int32{0, 1}, []int32{4}).Targets)
+	require.Equal(t, map[int32]int32{0: 6}, placement.ChooseTargets(cluster, []int32{0, 1}, []int32{4}).Targets)
 	cluster.SystemRules = redpanda.Rules{}
-	require.Empty(t, placement.RouteOf(cluster, []int32{0}, nil).Targets, "the cluster places replicas itself")
+	require.Empty(t, placement.ChooseTargets(cluster, []int32{0}, nil).Targets, "the cluster places replicas itself")
 }
 
-// drawRoute may name a target that is dead, full, in another rack or leaving, as can happen in a route that is hours
+// drawEvacuation may name a target that is dead, full, in another rack or leaving, as can happen in an evacuation that is hours
 // old.
-func drawRoute(t *rapid.T, cluster observed.Cluster) model.Route {
+func drawEvacuation(t *rapid.T, cluster observed.Cluster) model.Evacuation {
 	anyBroker := rapid.Int32Range(0, int32(len(cluster.Brokers)-1))
-	route := model.Route{
+	evacuation := model.Evacuation{
 		Leaving: rapid.SliceOfNDistinct(anyBroker, 1, 3, rapid.ID).Draw(t, "leaving"),
 		Pending: rapid.SliceOfDistinct(anyBroker, rapid.ID).Draw(t, "pending"),
 		Targets: rapid.MapOf(anyBroker, anyBroker).Draw(t, "targets"),
 	}
-	maps.DeleteFunc(route.Targets, func(_, target int32) bool { return slices.Contains(route.Pending, target) })
-	return route
+	maps.DeleteFunc(evacuation.Targets, func(_, target int32) bool { return slices.Contains(evacuation.Pending, target) })
+	return evacuation
 }
 
 func TestRestoreUndoesOnlyDecantsOwnMoves(t *testing.T) {
@@ -160,7 +160,7 @@ func TestRestoreUndoesOnlyDecantsOwnMoves(t *testing.T) {
 		const otherBroker = 99
 		original := drawCluster(t)
 		successor := int32(len(original.Brokers))
-		moves, _ := placement.Evacuate(original, plantest.RouteLeaving(0), 10)
+		moves, _ := placement.Evacuate(original, plantest.EvacuationOf(0), 10)
 		cluster := plantest.ApplyMoves(original, moves)
 		cluster.Brokers = append(slices.Clone(cluster.Brokers), plantest.Broker(successor, cluster.Brokers[0].Rack, 1<<20))
 

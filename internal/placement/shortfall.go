@@ -83,6 +83,6 @@ func RebuildBlockers(cluster observed.Cluster, member model.Member) []upgrade.Bl
 	if i := slices.IndexFunc(cluster.Brokers, func(b observed.Broker) bool { return b.Disk != nil }); empty.Disk == nil && i >= 0 {
 		empty.Disk = cluster.Brokers[i].Disk.Emptied()
 	}
-	_, shortfall := Evacuate(expanded, model.Route{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: empty.ID}}, 0)
+	_, shortfall := Evacuate(expanded, model.Evacuation{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: empty.ID}}, 0)
 	return shortfall.FromClusterLimits().Blockers(member.String(), "")
 }

@@ -167,8 +167,8 @@ func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving
 	projected := f.projected[cluster]
 	// Assume that the replicas go to the empty brokers. That is also true of a cluster that places replicas itself,
 	// because such a cluster fills its emptiest broker first.
-	route := placement.RouteToEmptyBrokers(projected.Cluster, leaving, projected.brokersToUpgrade).WithSuccessors(cluster.Ref, wave.Successors)
-	moves, _ := placement.Evacuate(projected.Cluster, route, f.snapshot.MinFreePercent)
+	evacuation := placement.ChooseEmptyTargets(projected.Cluster, leaving, projected.brokersToUpgrade).WithSuccessors(cluster.Ref, wave.Successors)
+	moves, _ := placement.Evacuate(projected.Cluster, evacuation, f.snapshot.MinFreePercent)
 	var received map[int32]int64
 	projected.Cluster, received = applyMoves(projected.Cluster, moves)
 	projected.brokersToUpgrade = slices.DeleteFunc(projected.brokersToUpgrade, func(id int32) bool { return slices.Contains(leaving, id) })
@@ -176,7 +176,7 @@ func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving
 	for _, node := range wave.Nodes {
 		for _, member := range membersOf(cluster, node.MovingBrokers()) {
 			replacement := model.Replacement{From: member.ID, Successor: &member.ID}
-			if target, hasTarget := route.Targets[member.ID]; hasTarget {
+			if target, hasTarget := evacuation.Targets[member.ID]; hasTarget {
 				replacement.Target = &target
 				if broker, _ := projected.Broker(target); !projected.Rules().PlacesReplicas() {
 					brokerPlanOf(node, cluster, member.ID).Heir = broker.Pod

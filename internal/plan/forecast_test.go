@@ -99,8 +99,8 @@ func (r *modelRun) run(abortIn int) {
 		require.Empty(r.t, wave.Blockers, "the plan had none")
 		require.NotEmpty(r.t, wave.Nodes)
 		r.addSurge(model.SurgeOf(wave.Surges, r.Cluster.Ref).Brokers, wave.Rack)
-		route := placement.RouteOf(r.Cluster.State, wave.Leaving(r.Cluster.Ref), r.BrokersLeftToUpgrade(r.Cluster))
-		r.evacuate(route)
+		evacuation := placement.ChooseTargets(r.Cluster.State, wave.Leaving(r.Cluster.Ref), r.BrokersLeftToUpgrade(r.Cluster))
+		r.evacuate(evacuation)
 		if number == abortIn {
 			r.endRack()
 			return
@@ -108,7 +108,7 @@ func (r *modelRun) run(abortIn int) {
 		names := ""
 		for _, node := range wave.Nodes {
 			require.Equal(r.t, wave.Rack, node.Rack)
-			r.replace(node, route)
+			r.replace(node, evacuation)
 			remaining.Nodes = slices.DeleteFunc(remaining.Nodes, func(name string) bool { return name == node.Plan.Name })
 			names += " " + node.Plan.Name
 		}
@@ -133,8 +133,8 @@ func (r *modelRun) addSurge(count int, rack string) {
 	r.maxSurge = max(r.maxSurge, len(r.surges))
 }
 
-func (r *modelRun) evacuate(route model.Route) {
-	moves, shortfall := placement.Evacuate(r.Cluster.State, route, r.MinFreePercent)
+func (r *modelRun) evacuate(evacuation model.Evacuation) {
+	moves, shortfall := placement.Evacuate(r.Cluster.State, evacuation, r.MinFreePercent)
 	require.Zero(r.t, shortfall)
 	r.applyMoves(moves)
 }
@@ -161,11 +161,11 @@ func (r *modelRun) requireEmpty(id int32) {
 	require.Zero(r.t, replicas, "the disk of broker %d is deleted", id)
 }
 
-func (r *modelRun) replace(node model.NodeDecision, route model.Route) {
+func (r *modelRun) replace(node model.NodeDecision, evacuation model.Evacuation) {
 	member := node.Members[0]
 	r.requireEmpty(member.ID)
 	replacement := model.Replacement{From: member.ID, Rack: node.Rack, Successor: new(member.ID)}
-	if target, hasTarget := route.Targets[member.ID]; hasTarget {
+	if target, hasTarget := evacuation.Targets[member.ID]; hasTarget {
 		replacement.Target = &target
 	}
 	if r.newIDs {
@@ -185,12 +185,12 @@ func (r *modelRun) endRack() {
 	slices.Reverse(r.surges)
 	removal := plan.DecideSurgeRemoval(r.Snapshot, r.Cluster, workload.Surplus{Workload: r.WorkloadsIn(plantest.Namespace)[0], Pods: r.surges}, true)
 	require.Len(r.t, removal.Members, len(r.surges), "%+v", removal)
-	var route model.Route
+	var evacuation model.Evacuation
 	for _, member := range removal.Members {
-		route.Leaving = append(route.Leaving, member.ID)
+		evacuation.Leaving = append(evacuation.Leaving, member.ID)
 	}
 	if len(unrestored) > 0 {
-		r.evacuate(route)
+		r.evacuate(evacuation)
 	}
 	for _, member := range removal.Members {
 		r.requireEmpty(member.ID)

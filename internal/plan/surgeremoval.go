@@ -73,7 +73,7 @@ func decideRemovalOfPods(
 	if problems := cluster.State.Unhealthy; len(cluster.ExpectedDown) > 0 && len(problems) > 0 {
 		return SurgeRemoval{WaitingFor: fmt.Sprintf("the cluster to be healthy (%s)", strings.Join(problems, "; "))}
 	}
-	var route model.Route
+	var evacuation model.Evacuation
 	for i, member := range members {
 		if cluster.State.VoterIn(member.Pod) != nil {
 			return SurgeRemoval{Members: members[:i], KeepReason: member.String() + " has become a KRaft voter"}
@@ -84,8 +84,8 @@ func decideRemovalOfPods(
 		if blockers := health.ClusterBlockers(snapshot, cluster); len(blockers) > 0 {
 			return SurgeRemoval{HealthBlockers: blockers}
 		}
-		route.Leaving = append(route.Leaving, member.ID)
-		switch _, shortfall := placement.Evacuate(cluster.State, route, snapshot.MinFreePercent); {
+		evacuation.Leaving = append(evacuation.Leaving, member.ID)
+		switch _, shortfall := placement.Evacuate(cluster.State, evacuation, snapshot.MinFreePercent); {
 		case !shortfall.Any():
 		case slices.ContainsFunc(cluster.State.Brokers, func(b observed.Broker) bool { return b.Disk == nil }):
 			return SurgeRemoval{WaitingFor: "every broker to report its free disk"}

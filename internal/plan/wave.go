@@ -222,8 +222,8 @@ func (p *planner) canFormWave(nodes []model.NodeDecision, surges []model.Surge) 
 func (p *planner) shortfallOfEmptying(cluster *observed.DiscoveredCluster, state observed.Cluster, leaving []int32,
 	successors []model.Successors,
 ) placement.Shortfall {
-	route := placement.RouteOf(state, leaving, p.projected[cluster].brokersToUpgrade).WithSuccessors(cluster.Ref, successors)
-	_, shortfall := placement.Evacuate(state, route, p.snapshot.MinFreePercent)
+	evacuation := placement.ChooseTargets(state, leaving, p.projected[cluster].brokersToUpgrade).WithSuccessors(cluster.Ref, successors)
+	_, shortfall := placement.Evacuate(state, evacuation, p.snapshot.MinFreePercent)
 	return shortfall
 }
 

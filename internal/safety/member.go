@@ -38,8 +38,8 @@ type MemberInput struct {
 
 	// Discovered is the cluster as it was observed with the Snapshot, for MayDecommission and MayStopAndKeepDisk.
 	Discovered *observed.DiscoveredCluster
-	// Route is for MayDecommission.
-	Route model.Route
+	// Evacuation is for MayDecommission.
+	Evacuation model.Evacuation
 	// AllowOutage is for MayStopAndKeepDisk. It names the topics that the request allows to be unavailable.
 	AllowOutage []string
 	// RehearsalBlockers is for MayDeletePVCs. It has the blockers that the latest rehearsal found.
@@ -72,7 +72,7 @@ func brokerIsUnchanged(_ context.Context, in *MemberInput) (*Objection, error) {
 
 // replicasHaveRoom keeps a decommission from starting if it could never finish.
 func replicasHaveRoom(_ context.Context, in *MemberInput) (*Objection, error) {
-	_, shortfall := placement.Evacuate(in.Discovered.State, in.Route, in.Snapshot.MinFreePercent)
+	_, shortfall := placement.Evacuate(in.Discovered.State, in.Evacuation, in.Snapshot.MinFreePercent)
 	return blockOn(shortfall.Blockers(in.Member.String(), "Add a broker in the same rack or free some disk space, or abort and start again.")...)
 }
 

@@ -38,7 +38,7 @@ func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 			w := plantest.NewWorld("", "", "", "")
 			member := w.RecordFirstMember(t)
 			s.Arrange(w)
-			s.Check(t, plantest.DecommissionBlockers(w.Snapshot, w.Cluster, member, plantest.RouteLeaving(member.ID)))
+			s.Check(t, plantest.DecommissionBlockers(w.Snapshot, w.Cluster, member, plantest.EvacuationOf(member.ID)))
 		})
 	}
 }

@@ -138,9 +138,9 @@ type MoveOptions struct {
 	// Final is true if the replicas are to stay where this call leaves them. Evacuate then does not record how to move
 	// them back, and RestorePlacement gives up on the topics in MoveStatus.Stranded.
 	Final bool
-	// Route names the leaving brokers and their target brokers, for a system in which Decant places the replicas.
-	Route   model.Route
-	UndoLog UndoLog
+	// Evacuation names the leaving brokers and their target brokers, for a system in which Decant places the replicas.
+	Evacuation model.Evacuation
+	UndoLog    UndoLog
 }
 
 // UndoLog stores the earlier values of what an adapter changes. The adapter saves each earlier value before it makes

@@ -274,8 +274,10 @@ func MachineBlockers(snapshot observed.Snapshot, node *corev1.Node, allow model.
 }
 
 // DecommissionBlockers runs the checks that come before a decommission.
-func DecommissionBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, member model.Member, route model.Route) []upgrade.Blocker {
-	return blockersOf(safety.MayDecommission, &safety.MemberInput{Member: member, Snapshot: snapshot, Discovered: cluster, Route: route})
+func DecommissionBlockers(
+	snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, member model.Member, evacuation model.Evacuation,
+) []upgrade.Blocker {
+	return blockersOf(safety.MayDecommission, &safety.MemberInput{Member: member, Snapshot: snapshot, Discovered: cluster, Evacuation: evacuation})
 }
 
 // RestartBlockers runs the checks that come before a member stops and keeps its disk. Every broker reports that it is

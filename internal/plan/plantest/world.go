@@ -284,7 +284,7 @@ func WavesOf(plan upgrade.Plan) []string {
 	return waves
 }
 
-func RouteLeaving(ids ...int32) model.Route { return model.Route{Leaving: ids} }
+func EvacuationOf(ids ...int32) model.Evacuation { return model.Evacuation{Leaving: ids} }
 
 func defaultClass() []storagev1.StorageClass {
 	return []storagev1.StorageClass{{

@@ -72,11 +72,11 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	if err := c.cordon(ctx, m, id, options.Route.Leaving); err != nil {
+	if err := c.cordon(ctx, m, id, options.Evacuation.Leaving); err != nil {
 		return system.MoveStatus{}, err
 	}
 	var progress system.MoveStatus
-	if err := c.dropExtraReplicas(ctx, m, options.Route.Leaving, &progress); err != nil {
+	if err := c.dropExtraReplicas(ctx, m, options.Evacuation.Leaving, &progress); err != nil {
 		return progress, err
 	}
 	isDroppingExtraReplicas, inFlight := progress.ReplicasLeft > 0, 0
@@ -84,7 +84,7 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 		if slices.Contains(partition.replicas, id) {
 			m.addRemaining(&progress, partition)
 		}
-		if overlaps(partition.removing, options.Route.Leaving) {
+		if overlaps(partition.removing, options.Evacuation.Leaving) {
 			inFlight++
 		}
 	}
@@ -93,7 +93,7 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 		return system.MoveStatus{Done: err == nil}, err
 	}
 	state := m.toObserved()
-	moves, shortfall := placement.Evacuate(state, options.Route, options.MinFreePercent)
+	moves, shortfall := placement.Evacuate(state, options.Evacuation, options.MinFreePercent)
 	progress.Obstacles = append(progress.Obstacles, state.Unhealthy...)
 	if !isDroppingExtraReplicas {
 		for _, blocker := range shortfall.Blockers("", "") {
@@ -194,7 +194,7 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 // it changes anything in Kafka.
 func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
 	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return m.byID[move.PartitionID].isReassigning })
-	freeSlots := maxMovesInFlight*max(1, len(options.Route.Leaving)) - inFlight
+	freeSlots := maxMovesInFlight*max(1, len(options.Evacuation.Leaving)) - inFlight
 	moves = moves[:min(len(moves), max(0, freeSlots))]
 	if len(moves) == 0 {
 		return nil, nil

@@ -141,7 +141,7 @@ func (e *env) await(call func(*env) bool) {
 
 // moveOptions empty member 0 under a throttle.
 func (e *env) moveOptions() system.MoveOptions {
-	return system.MoveOptions{Throttle: 50 << 20, Route: model.Route{Leaving: []int32{0}}, UndoLog: e.undoLog}
+	return system.MoveOptions{Throttle: 50 << 20, Evacuation: model.Evacuation{Leaving: []int32{0}}, UndoLog: e.undoLog}
 }
 
 // UndoLog is a system.UndoLog in memory.

@@ -18,7 +18,7 @@ var newKafka = brokers.Options{Kind: brokers.Kafka, NewKafka: true}
 // evacuate calls Evacuate once for each broker, and returns the brokers that the controller then sees as cordoned.
 func (c *client) evacuate(t *testing.T, leaving ...int32) []int32 {
 	for _, id := range leaving {
-		must(c.Evacuate(t.Context(), id, system.MoveOptions{Route: model.Route{Leaving: leaving}, UndoLog: c}))
+		must(c.Evacuate(t.Context(), id, system.MoveOptions{Evacuation: model.Evacuation{Leaving: leaving}, UndoLog: c}))
 	}
 	c.fixture.Advance(time.Second)
 	return c.fixture.Kafka.Cordoned()
@@ -88,7 +88,7 @@ func TestCordonSetByAPersonIsKept(t *testing.T) {
 			}
 			require.NoError(t, f.Kafka.Cordon(0, true))
 			f.AdvanceUntil(func() bool {
-				return must(c.Evacuate(t.Context(), 0, system.MoveOptions{Route: c.moveOptions(0).Route, UndoLog: c})).Done
+				return must(c.Evacuate(t.Context(), 0, system.MoveOptions{Evacuation: c.moveOptions(0).Evacuation, UndoLog: c})).Done
 			})
 			must(c.Recommission(t.Context(), 0, c))
 			assert.Empty(t, c.uncordon(t))

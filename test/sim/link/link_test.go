@@ -76,7 +76,7 @@ func (c *client) Save(_ context.Context, entries any) (err error) {
 }
 
 func (c *client) moveOptions(leaving int32) system.MoveOptions {
-	return system.MoveOptions{Throttle: 50 << 20, Route: model.Route{Leaving: []int32{leaving}}, UndoLog: c}
+	return system.MoveOptions{Throttle: 50 << 20, Evacuation: model.Evacuation{Leaving: []int32{leaving}}, UndoLog: c}
 }
 
 func must[T any](value T, err error) T {

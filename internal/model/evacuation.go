@@ -2,26 +2,25 @@ package model
 
 import "maps"
 
-// Route is the plan for emptying brokers: which brokers are being emptied, and which brokers should take their
-// replicas.
-type Route struct {
+// Evacuation says which brokers are being emptied, and which brokers should take their replicas.
+type Evacuation struct {
 	// Leaving are the brokers that are emptied together, so that a partition on several of them is reassigned only once.
 	Leaving []int32 `json:"leaving"`
 	// Targets maps a leaving broker to the empty broker that takes all of its replicas.
 	Targets map[int32]int32 `json:"heirs,omitempty"` // stored histories use this JSON name
-	// Pending are the brokers that are still to be upgraded. A replica placed on one of them would have to move again.
+	// Pending are the brokers that are still to be upgraded. A replica placed on such a broker would move again.
 	Pending []int32 `json:"pending,omitempty"`
 }
 
-// WithSuccessors returns the route with each leaving broker's successor as its target.
-func (r Route) WithSuccessors(cluster ClusterRef, added []Successors) Route {
-	r.Targets = maps.Clone(r.Targets)
+// WithSuccessors returns the evacuation with each leaving broker's successor as its target.
+func (e Evacuation) WithSuccessors(cluster ClusterRef, added []Successors) Evacuation {
+	e.Targets = maps.Clone(e.Targets)
 	for _, successors := range added {
 		if successors.Cluster.Is(cluster) {
-			maps.Copy(r.Targets, successors.NewIDs)
+			maps.Copy(e.Targets, successors.NewIDs)
 		}
 	}
-	return r
+	return e
 }
 
 // Replacement records that a broker was emptied and its disk was deleted, so that the placement can be restored.
