@@ -77,7 +77,7 @@ func decideNodeAndMembers(request upgrade.Request, name string, snapshot observe
 		}
 	}
 	decision.Blockers = lists.AppendNew(decision.Blockers, membership.PVCAwaitingPodBlockers(snapshot, node)...)
-	if allowances.DiskSurvives {
+	if model.AllowancesOf(request, snapshot.MachineAction).DiskSurvives { // false if this node is rebuilt
 		noteUnknownStatefulPods(&decision, node, drainPlan.Evict, snapshot)
 	}
 	allRetire := len(decision.Members) > 0 && len(decision.MembersWith(upgrade.FateRetire)) == len(decision.Members)
