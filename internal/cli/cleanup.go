@@ -32,7 +32,7 @@ confirmation, and undo them. An upgrade that is still running is left alone; use
 	})
 }
 
-// cleanup cleans up after the upgrade namedID, or after every upgrade if namedID is empty.
+// cleanup cleans up after the upgrade whose id is namedID, or after every upgrade if namedID is empty.
 func (a *app) cleanup(ctx context.Context, temporal *connection, namedID string, dryRun bool) error {
 	decantWorker, err := newWorker(ctx)
 	if err != nil {
@@ -59,7 +59,7 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, namedID string,
 	if err := a.confirm(ctx, "Clean this up?"); err != nil {
 		return err
 	}
-	if temporal.ownsServer() {
+	if temporal.ownsLocalServer() {
 		ctx = temporal.startWorker(ctx, decantWorker)
 	}
 	for _, run := range selected {
@@ -74,8 +74,9 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, namedID string,
 	return nil
 }
 
-// selectRunsToClean returns the runs to clean up, and a description of every run. A run that this Temporal server does
-// not know may still be running on another server, so it is selected only if the user named its id.
+// selectRunsToClean returns the runs to clean up, and a text for the user that covers every run in allLeftovers. It
+// also sets Running in each entry of allLeftovers. A run that this Temporal server does not know may still be running
+// on another server, so it is selected only if the user named its id.
 func selectRunsToClean(ctx context.Context, temporal *connection, allLeftovers []upgrade.Leftovers, namedID string) ([]upgrade.Run, string, error) {
 	if len(allLeftovers) == 0 {
 		return nil, "Nothing is left to clean up.\n", nil
@@ -109,7 +110,7 @@ func renderLeftovers(leftovers upgrade.Leftovers) string {
 	fmt.Fprintf(&text, "Upgrade %s left behind:\n", leftovers.Upgrade)
 	line := func(what string, names []string, action string) {
 		if len(names) > 0 {
-			fmt.Fprintf(&text, "  %-15s%s\n  %-15s→ %s\n", what, listSome(names, maxListed), "", action)
+			fmt.Fprintf(&text, "  %-15s%s\n  %-15s→ %s\n", what, listSome(names, maxListedNames), "", action)
 		}
 	}
 	line("cluster locks", leftovers.Clusters, "Cancel replica moves, restore replica placement, and undo throttles and maintenance mode.\n"+

@@ -40,7 +40,7 @@ type exitError int
 
 func (e exitError) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// app has the streams and global flags that all commands share.
+// app contains the input and output streams, and the flag values, that the commands share.
 type app struct {
 	in           io.Reader
 	out, errOut  io.Writer
@@ -151,7 +151,8 @@ func (a *app) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(a.errOut, nil))
 }
 
-// takesArguments checks the number of a command's arguments, of which the first must be an upgrade id.
+// takesArguments returns a validator for a command whose first argument is an upgrade id. The validator rejects an
+// empty id, and a number of arguments outside the given range.
 func takesArguments(minimum, maximum int) cobra.PositionalArgs {
 	return func(command *cobra.Command, arguments []string) error {
 		if len(arguments) < minimum || len(arguments) > maximum || arguments[0] == "" {
@@ -161,7 +162,8 @@ func takesArguments(minimum, maximum int) cobra.PositionalArgs {
 	}
 }
 
-// confirm asks a question, unless --yes was given, and returns an error unless the answer is yes.
+// confirm asks the user a question, and returns nil only if the answer is yes. With --yes, it returns nil without
+// asking.
 func (a *app) confirm(ctx context.Context, question string) error {
 	if a.skipConfirmation {
 		return nil
@@ -222,14 +224,14 @@ func traceCommand(ctx context.Context, name string) (_ context.Context, end func
 	if telemetry.Tracer(ctx) == nil {
 		return ctx, func(error) {}
 	}
-	pipeline := propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT"), "tracestate": os.Getenv("TRACESTATE")}
-	ctx = propagation.TraceContext{}.Extract(ctx, pipeline)
-	ctx, work := telemetry.Begin(ctx, name)
+	pipelineTrace := propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT"), "tracestate": os.Getenv("TRACESTATE")}
+	ctx = propagation.TraceContext{}.Extract(ctx, pipelineTrace)
+	ctx, commandSpans := telemetry.Begin(ctx, name)
 	telemetry.Keep(ctx)
 	return ctx, func(err error) {
 		if _, isExitError := errors.AsType[exitError](err); isExitError {
 			err = nil // an exitError reports an outcome, and not a fault of the command
 		}
-		work.End(err)
+		commandSpans.End(err)
 	}
 }

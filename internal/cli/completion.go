@@ -50,33 +50,33 @@ var argumentCompleters = map[string][]completer{
 	"approve":   {runningUpgradeIDs},
 	"abort":     {runningUpgradeIDs},
 	"node-done": {runningUpgradeIDs, awaitedNodes},
-	"rebuild":   {runningUpgradeIDs, upgradeNodes},
+	"rebuild":   {runningUpgradeIDs, nodesOfUpgrade},
 }
 
-// fileFlags are the only flags that complete to file names, each with the extensions to offer.
+// fileFlags lists the flags that complete to file names, with the file extensions that each flag suggests.
 var fileFlags = map[string][]string{"file": {"yaml", "yml", "json"}, "html": {"html"}}
 
 // addCompletion adds `decant completion`, and registers the completers for all flags and arguments.
 func addCompletion(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.InitDefaultCompletionCmd()
-	completeFlags(root, root.PersistentFlags())
+	registerFlagCompleters(root, root.PersistentFlags())
 	for _, command := range root.Commands() {
-		completeFlags(command, command.Flags())
+		registerFlagCompleters(command, command.Flags())
 		if argumentCompleters[command.Name()] != nil {
 			command.ValidArgsFunction = completeArgument
 		}
 		if command.HasSubCommands() {
-			// Cobra validates arguments only for a runnable command. Otherwise an unknown shell would print the help
-			// and exit with 0.
+			// This is `decant completion`. Cobra validates arguments only if a command has a run function. Without this
+			// function, an unknown shell name would print the help and exit with 0.
 			command.RunE = func(command *cobra.Command, _ []string) error { return command.Help() }
 		}
 	}
 }
 
-// completeFlags registers the completers for a set of flags. It ignores cobra's errors, which only report a flag that
-// does not exist or is already registered.
-func completeFlags(command *cobra.Command, flags *pflag.FlagSet) {
+// registerFlagCompleters registers the completers for a set of flags. It ignores cobra's errors, which only report a
+// flag that does not exist or is already registered.
+func registerFlagCompleters(command *cobra.Command, flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		switch flagCompleter := flagCompleters[flag.Name]; {
 		case flag.Name == "state-dir":
@@ -96,8 +96,8 @@ func completeArgument(command *cobra.Command, arguments []string, typed string) 
 	return nil, cobra.ShellCompDirectiveNoFileComp
 }
 
-// complete returns the candidates that begin with the typed text. After a comma, it completes the next item of the
-// list.
+// complete returns the candidates that begin with the typed text. If the text is a comma-separated list, complete works
+// on its last item.
 func (c completer) complete(command *cobra.Command, arguments []string, typed string) (candidates []string, _ cobra.ShellCompDirective) {
 	earlierItems := typed[:strings.LastIndex(typed, ",")+1]
 	for _, word := range c.candidatesWithinTimeout(command, arguments) {
@@ -108,8 +108,8 @@ func (c completer) complete(command *cobra.Command, arguments []string, typed st
 	return candidates, cobra.ShellCompDirectiveNoFileComp
 }
 
-// candidatesWithinTimeout returns the candidates, or none if the completer is too slow. It does not wait for the
-// completer to stop, because a kubeconfig's login plugin ignores the context.
+// candidatesWithinTimeout returns the candidates, or none if the completer takes longer than completionTimeout. The
+// completer runs in a goroutine that is then abandoned, because a kubeconfig's login plugin ignores cancellation.
 func (c completer) candidatesWithinTimeout(command *cobra.Command, arguments []string) []string {
 	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
 	defer cancel()
@@ -126,27 +126,28 @@ func (c completer) candidatesWithinTimeout(command *cobra.Command, arguments []s
 	}
 }
 
-// allowRepeatedFlags turns off the check for repeated flags, because cobra parses the flags twice during completion.
+// allowRepeatedFlags turns off the check that rejects a flag that is given twice. During completion cobra parses the
+// command line twice, so every flag would be rejected.
 func allowRepeatedFlags(root *cobra.Command) {
 	for _, command := range root.Commands() {
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			if single, isSingle := flag.Value.(*singleValue); isSingle {
-				flag.Value = single.Value
+			if setOnce, isSetOnce := flag.Value.(*setOnceValue); isSetOnce {
+				flag.Value = setOnce.Value
 			}
 		})
 	}
 }
 
-// maxCompletedIDs limits how many upgrade ids are offered. Running upgrades come first.
+// maxCompletedIDs limits how many upgrade ids a completion suggests. Running upgrades come first.
 const maxCompletedIDs = 100
 
 var (
-	allUpgradeIDs     = upgradeIDs(func(upgrade.Phase) bool { return true })
-	endedUpgradeIDs   = upgradeIDs(upgrade.Phase.Ended)
-	runningUpgradeIDs = upgradeIDs(func(phase upgrade.Phase) bool { return !phase.Ended() })
+	allUpgradeIDs     = upgradeIDsInPhase(func(upgrade.Phase) bool { return true })
+	endedUpgradeIDs   = upgradeIDsInPhase(upgrade.Phase.Ended)
+	runningUpgradeIDs = upgradeIDsInPhase(func(phase upgrade.Phase) bool { return !phase.Ended() })
 
-	awaitedNodes = namesFromStatus(func(status upgrade.Status) []string { return status.AwaitingNodes })
-	upgradeNodes = namesFromStatus(nodeNamesInStatus)
+	awaitedNodes   = nodesFromStatus(func(status upgrade.Status) []string { return status.AwaitingNodes })
+	nodesOfUpgrade = nodesFromStatus(nodeNamesInStatus)
 )
 
 func fixedWords[Word ~string](fixed ...Word) completer {
@@ -190,8 +191,8 @@ func readNodeLabels(ctx context.Context) (map[string]map[string]string, error) {
 	return kubernetes.NodeLabels(ctx)
 }
 
-// upgradeIDs returns a completer for the ids of the upgrades whose phase is wanted.
-func upgradeIDs(wanted func(upgrade.Phase) bool) completer {
+// upgradeIDsInPhase returns a completer for the ids of the upgrades whose phase satisfies wanted.
+func upgradeIDsInPhase(wanted func(upgrade.Phase) bool) completer {
 	return func(ctx context.Context, command *cobra.Command, _ []string) (ids []string, _ error) {
 		flags := temporalFlagsOf(command)
 		if flags.local {
@@ -212,9 +213,9 @@ func upgradeIDs(wanted func(upgrade.Phase) bool) completer {
 	}
 }
 
-// namesFromStatus returns a completer that picks its candidates from the status of the upgrade that the first argument
-// names.
-func namesFromStatus(pick func(upgrade.Status) []string) completer {
+// nodesFromStatus returns a completer for node names. The completer reads the status of the upgrade whose id is the
+// command's first argument, and passes that status to pick. With --local, it suggests all nodes instead.
+func nodesFromStatus(pick func(upgrade.Status) []string) completer {
 	return func(ctx context.Context, command *cobra.Command, arguments []string) ([]string, error) {
 		flags := temporalFlagsOf(command)
 		if flags.local {
@@ -236,8 +237,8 @@ func temporalFlagsOf(command *cobra.Command) *temporalFlags {
 	return &temporalFlags{local: local, stateDir: stateDir}
 }
 
-// unfinishedID returns the id of the unfinished --local upgrade. Only the local Temporal server knows the other ids,
-// and completion must not start that server.
+// unfinishedID returns the id of the unfinished --local upgrade, which is recorded in a file. The ids of other --local
+// upgrades are known only to the local Temporal server, and completion must not start that server.
 func (f *temporalFlags) unfinishedID() ([]string, error) {
 	dir, err := f.resolveStateDir()
 	if err != nil {

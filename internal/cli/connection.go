@@ -24,7 +24,8 @@ import (
 	"github.com/decant/decant/worker"
 )
 
-// temporalFlags choose between the Temporal server of the TEMPORAL_* variables and a local server.
+// temporalFlags choose the Temporal server: by default the server that the TEMPORAL_* environment variables name, and
+// with --local a server that the command runs on this computer.
 type temporalFlags struct {
 	local    bool
 	stateDir string
@@ -98,8 +99,8 @@ func (f *temporalFlags) connectLocal(ctx context.Context) (*connection, error) {
 	}, nil
 }
 
-// localUser returns the name that is recorded as the sender of this command's starts and signals. The suffix tells a
-// reader that nobody has verified the name.
+// localUser returns the user name that is recorded when this command starts an upgrade or sends a signal. The suffix
+// "(command line)" shows that nobody has verified the name.
 func localUser() string {
 	name := fmt.Sprint("uid ", os.Getuid()) // a container's user often has no name
 	if current, err := user.Current(); err == nil {
@@ -126,8 +127,9 @@ func (c *connection) startWorker(ctx context.Context, decantWorker *worker.Worke
 	return ctx
 }
 
-// requireWorker returns an error if no worker is running. Commands call it before they ask for a confirmation, so that
-// nobody confirms work that would not start.
+// requireWorker waits briefly for a worker, and returns an error if none is running. Commands call it before they ask
+// for a confirmation, so that nobody confirms work that would not start. With --local it checks nothing, because the
+// worker starts later.
 func (c *connection) requireWorker(ctx context.Context) error {
 	if c.isLocal() {
 		return nil
@@ -147,9 +149,9 @@ func (c *connection) requireWorker(ctx context.Context) error {
 
 func (c *connection) isLocal() bool { return c.localServer != nil }
 
-// ownsServer reports whether this command started the local Temporal server, as opposed to finding it running. If so,
-// no other command runs a worker for that server.
-func (c *connection) ownsServer() bool { return c.isLocal() && c.localServer.OwnsProcess() }
+// ownsLocalServer reports whether this command started the local Temporal server, and did not find it already running.
+// Such a server has no worker unless this command runs one.
+func (c *connection) ownsLocalServer() bool { return c.isLocal() && c.localServer.OwnsProcess() }
 
 // withConnection adds the Temporal flags to a command, and makes the command call run with an open connection.
 func withConnection(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {
@@ -161,7 +163,7 @@ func withConnection(command *cobra.Command, run func(ctx context.Context, tempor
 		}
 		defer temporal.close()
 		err = run(command.Context(), temporal, arguments)
-		if errors.Is(err, starter.ErrNoWorker) && temporal.ownsServer() && len(arguments) > 0 {
+		if errors.Is(err, starter.ErrNoWorker) && temporal.ownsLocalServer() && len(arguments) > 0 {
 			return fmt.Errorf("upgrade %[1]s was interrupted; to resume it, run `decant watch --local %[1]s`", arguments[0])
 		}
 		return err
@@ -169,9 +171,10 @@ func withConnection(command *cobra.Command, run func(ctx context.Context, tempor
 	return command
 }
 
-// startWorkerIfLocal runs a worker if this command started the local server, which would otherwise have no worker.
-func startWorkerIfLocal(ctx context.Context, temporal *connection) (context.Context, error) {
-	if !temporal.ownsServer() {
+// startWorkerIfOwnsServer runs a worker if this command started the local Temporal server, which would otherwise have
+// no worker.
+func startWorkerIfOwnsServer(ctx context.Context, temporal *connection) (context.Context, error) {
+	if !temporal.ownsLocalServer() {
 		return ctx, nil
 	}
 	decantWorker, err := newWorker(ctx)

@@ -19,7 +19,8 @@ import (
 // display shows the progress of a running upgrade.
 type display interface {
 	update(status upgrade.Status, now time.Time)
-	// showError shows that the status could not be read. Polling continues after such an error.
+	// showError shows that the status could not be read. The command keeps trying to read the status after such an
+	// error.
 	showError(err error)
 }
 
@@ -90,8 +91,8 @@ type lineDisplay struct {
 	lastError         string
 }
 
-// progressInterval is the longest gap between two lines about a move's progress. A line is also written after every
-// 10%.
+// progressInterval is the longest gap between two lines about the progress of a replica move. A line is also written
+// each time the move passes a multiple of 10%.
 const progressInterval = time.Minute
 
 func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
@@ -99,7 +100,7 @@ func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
 		d.write(now, "the status can be read again")
 		d.lastError = ""
 	}
-	for _, line := range d.newStepLines(status, now) {
+	for _, line := range d.takeNewStepLines(status, now) {
 		d.write(line.at, line.text)
 	}
 	if p := status.Progress; p != nil && (p.Percent()/10 != d.percentWritten/10 || now.Sub(d.progressWrittenAt) >= progressInterval) {
@@ -151,11 +152,13 @@ type timedLine struct {
 	text string
 }
 
-func (d *lineDisplay) newStepLines(status upgrade.Status, now time.Time) []timedLine {
+// takeNewStepLines returns a line for each step that has begun, and for each skipped node, unless the line was returned
+// before. It adds the lines to writtenLines.
+func (d *lineDisplay) takeNewStepLines(status upgrade.Status, now time.Time) []timedLine {
 	var lines []timedLine
 	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
-		// A step is recognised by its name and start time. Its index would not do, because a large pool's status has
-		// only each node's latest step.
+		// A step is identified by its name and start time, and not by its index in task.Steps. In an upgrade of many
+		// nodes, task.Steps has only the latest step.
 		for _, record := range task.Steps {
 			if line := (timedLine{record.StartedAt.UTC(), task.Name + ": " + record.Step.Label()}); !d.writtenLines[line] {
 				lines, d.writtenLines[line] = append(lines, line), true
@@ -190,7 +193,7 @@ type jsonDisplay struct {
 func (d *jsonDisplay) update(status upgrade.Status, _ time.Time) {
 	if !reflect.DeepEqual(status, d.last) {
 		d.last = status
-		_ = d.encoder.Encode(status) // a closed pipe ends the process with SIGPIPE
+		_ = d.encoder.Encode(status) // the error needs no handling, because a closed pipe ends the process with SIGPIPE
 	}
 }
 

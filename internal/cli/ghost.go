@@ -40,15 +40,15 @@ keeps the cluster unhealthy, which blocks upgrades. Nothing is changed without -
 		case !options.remove && (a.skipConfirmation || options.detach):
 			return upgrade.BadInput("--yes and --detach require --remove")
 		case options.detach && options.temporal.local:
-			return errDetachedLocal
+			return errDetachWithLocal
 		}
-		return a.ghosts(command.Context(), cmp.Or(arguments...), options)
+		return a.listOrRemoveGhosts(command.Context(), cmp.Or(arguments...), options)
 	}
 	return command
 }
 
-// ghosts lists or removes the ghost brokers of one cluster, or of every cluster if cluster is empty.
-func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) error {
+// listOrRemoveGhosts works on the ghost brokers of one cluster, or of every cluster if cluster is empty.
+func (a *app) listOrRemoveGhosts(ctx context.Context, cluster string, options ghostOptions) error {
 	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return err
@@ -67,15 +67,17 @@ func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) 
 	return cmp.Or(err, errAfterRemovals)
 }
 
-// selectGhostRemovals returns the clusters in which to remove ghosts. It also returns the error with which the command
-// must end even if every removal succeeds.
+// selectGhostRemovals returns the reports of the clusters in which to remove ghosts. errAfterRemovals is set if a
+// cluster cannot be read, or if a ghost that should be removed is not removable. The command must end with that error
+// even if every selected removal succeeds.
 func selectGhostRemovals(reports []upgrade.GhostReport, remove bool) (selected []upgrade.GhostReport, errAfterRemovals error) {
 	for _, report := range reports {
 		if report.Error != "" {
 			return nil, fmt.Errorf("cluster %s could not be read, so its ghosts are unknown and nothing was changed; "+
 				"to work on another cluster only, run `decant ghosts NAMESPACE/NAME`", report.Cluster)
 		}
-		// A removal that was interrupted after its last ghost must run again to release the cluster's lock.
+		// A cluster without removable ghosts is selected too if a ghost removal still has its lock. That removal was
+		// interrupted after it removed the last ghost, and must run again to release the lock.
 		if remove && (slices.ContainsFunc(report.Ghosts, upgrade.Ghost.Removable) || report.HeldBy == upgrade.GhostsID(report.Cluster)) {
 			selected = append(selected, report)
 		}
@@ -98,7 +100,7 @@ func (a *app) removeGhosts(ctx context.Context, decantWorker *worker.Worker, sel
 	if err := a.confirm(ctx, "Permanently remove the ghost brokers that are marked removable?"); err != nil {
 		return err
 	}
-	if temporal.ownsServer() {
+	if temporal.ownsLocalServer() {
 		ctx = temporal.startWorker(ctx, decantWorker)
 	}
 	var ids []string
@@ -160,6 +162,6 @@ func (p *page) writeGhost(ghost upgrade.Ghost) {
 	p.writeLine("  ", fmt.Sprintf("broker %d of %s, with %s: %s", ghost.ID, ghost.Cluster, wording.Count(ghost.Replicas, "replica"), verdict))
 	p.writeLine("    ", ghost.Why)
 	if len(ghost.Volumes) > 0 {
-		p.writeLine("    ", "its data may still be on the released PersistentVolume "+listSome(ghost.Volumes, maxListed))
+		p.writeLine("    ", "its data may still be on the released PersistentVolume "+listSome(ghost.Volumes, maxListedNames))
 	}
 }

@@ -18,7 +18,8 @@ type page struct {
 	width int
 }
 
-// minWrappedWidth is the fewest columns into which a text is wrapped. With less room, the text stays on one line.
+// minWrappedWidth is the least number of columns that wrapping needs. If the indentation leaves fewer columns, the text
+// stays on one long line.
 const minWrappedWidth = 30
 
 // unbreakableWord matches a word. Text in backticks counts as one word, so that wrapping never splits a command to paste.
@@ -77,8 +78,8 @@ func groupBy[T any, K comparable](items []T, key func(T) K) (groups [][]T) {
 // listAll lists names without leaving any out. It writes consecutive names as a range, as in "old-0 to old-49".
 func listAll(names []string) string { return strings.Join(joinIntoRanges(names), ", ") }
 
-// listSome is like listAll, but if the list would have more than limit entries, it gives the first names and counts the
-// rest.
+// listSome is like listAll, but has at most limit entries, where a range counts as one entry. A longer list is cut
+// short, as in "a, b, c and 7 more".
 func listSome(names []string, limit int) string {
 	if entries := joinIntoRanges(names); len(entries) <= limit {
 		return strings.Join(entries, ", ")
@@ -86,10 +87,12 @@ func listSome(names []string, limit int) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }
 
-// trailingNumber splits the number off the end of a name. Leading zeros stay in the prefix, so that a range keeps them.
+// trailingNumber splits a name into a prefix and the number at its end. The number's leading zeros count as part of the
+// prefix, so that only names with the same padding form a range.
 var trailingNumber = regexp.MustCompile(`^(.*?)(0|[1-9]\d{0,8})$`)
 
-// joinIntoRanges sorts names by prefix and number, and joins each run of three or more consecutive numbers into one entry.
+// joinIntoRanges sorts names by prefix and number. It joins three or more names with consecutive numbers into one
+// entry.
 func joinIntoRanges(names []string) (entries []string) {
 	type numbered struct {
 		name, prefix string
@@ -107,14 +110,14 @@ func joinIntoRanges(names []string) (entries []string) {
 		return cmp.Or(cmp.Compare(a.prefix, b.prefix), cmp.Compare(a.number, b.number))
 	})
 	for len(sorted) > 0 {
-		first, runLength := sorted[0], 1
-		for runLength < len(sorted) && sorted[runLength].prefix == first.prefix && sorted[runLength].number == first.number+runLength {
-			runLength++
+		first, rangeLength := sorted[0], 1
+		for rangeLength < len(sorted) && sorted[rangeLength].prefix == first.prefix && sorted[rangeLength].number == first.number+rangeLength {
+			rangeLength++
 		}
-		if runLength < 3 {
+		if rangeLength < 3 {
 			entries, sorted = append(entries, first.name), sorted[1:]
 		} else {
-			entries, sorted = append(entries, first.name+" to "+sorted[runLength-1].name), sorted[runLength:]
+			entries, sorted = append(entries, first.name+" to "+sorted[rangeLength-1].name), sorted[rangeLength:]
 		}
 	}
 	return entries

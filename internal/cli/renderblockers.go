@@ -10,24 +10,26 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A large pool often has the same blocker or note for each of its nodes. Texts that differ only in the names of their
-// subject and their node are merged. The first text is printed in full, so that its commands can be pasted, and the
-// names from the other texts follow it. Texts that differ in any other way, as in a number, are not merged.
+// An upgrade of many nodes often has the same blocker or note for each node. This file merges texts that differ only in
+// the name of their subject and the name of their node. The first text is printed in full, so that its commands can be
+// pasted, and the names from the other texts follow it. Any other difference, such as a different number, keeps two
+// texts separate.
 
 // objectName matches a word that could be the name of a Kubernetes object.
 var objectName = regexp.MustCompile(`\w(?:[\w.-]*\w)?`)
 
-// mention has the names that a blocker or a note is about. node is empty if the text names no node other than its
-// subject.
-type mention struct{ subject, node string }
+// subjectAndNode contains the two names that may differ between merged texts: the object that a blocker or a note is
+// about, and the node that its text names. node is empty if the subject is itself a node, or if the text names no node.
+type subjectAndNode struct{ subject, node string }
 
-// mask replaces the mention's names with placeholders, wherever they are whole words of the text.
-func (m mention) mask(text string) string {
+// mask replaces the subject's name and the node's name with placeholders, wherever they are whole words of the text.
+// Two texts are similar, and are merged, if they are equal after masking.
+func (names subjectAndNode) mask(text string) string {
 	return objectName.ReplaceAllStringFunc(text, func(word string) string {
 		switch word {
-		case path.Base(m.subject): // a command names a pod without its namespace
+		case path.Base(names.subject): // the subject may be namespace/name, but a command in the text has only the name
 			return "\x00"
-		case m.node:
+		case names.node:
 			return "\x01"
 		}
 		return word
@@ -42,20 +44,20 @@ func firstNameIn(text string, names []string) string {
 
 // writeBlockers writes each blocker and its fix. It merges similar blockers, and writes a shared fix only once.
 func (p *page) writeBlockers(indent string, blockers []upgrade.Blocker, nodes []string) {
-	mentionOf := func(b upgrade.Blocker) mention {
+	namesOf := func(b upgrade.Blocker) subjectAndNode {
 		if slices.Contains(nodes, b.Subject) {
-			return mention{subject: b.Subject}
+			return subjectAndNode{subject: b.Subject}
 		}
-		return mention{b.Subject, firstNameIn(b.Message, nodes)}
+		return subjectAndNode{b.Subject, firstNameIn(b.Message, nodes)}
 	}
 	merged := groupBy(lists.AppendNew(nil, blockers...), func(b upgrade.Blocker) upgrade.Blocker {
-		m := mentionOf(b)
-		return upgrade.Blocker{Reason: b.Reason, Message: m.mask(b.Message), Fix: m.mask(b.Fix)}
+		names := namesOf(b)
+		return upgrade.Blocker{Reason: b.Reason, Message: names.mask(b.Message), Fix: names.mask(b.Fix)}
 	})
 	for _, sameFix := range groupBy(merged, func(similar []upgrade.Blocker) string { return similar[0].Fix }) {
 		for _, similar := range sameFix {
 			p.writeLine(indent+"! ", fmt.Sprintf("%s [%s]", similar[0], similar[0].Reason))
-			p.writeOtherMentions(indent+"  ", lists.Map(similar[1:], mentionOf))
+			p.writeOtherSubjects(indent+"  ", lists.Map(similar[1:], namesOf))
 		}
 		switch fix := sameFix[0][0].Fix; {
 		case fix == "":
@@ -67,34 +69,34 @@ func (p *page) writeBlockers(indent string, blockers []upgrade.Blocker, nodes []
 	}
 }
 
-// writeNotes writes the notes under a heading, and merges similar notes. A note has no subject field, so the first pod
-// that it names counts as its subject. If it names no pod, the first node counts.
+// writeNotes writes the notes under a heading, and merges similar notes. Unlike a blocker, a note has no subject field.
+// Its subject is taken to be the first pod that it names, or the first node if it names no pod.
 func (p *page) writeNotes(notes, pods, nodes []string) {
 	if len(notes) == 0 {
 		return
 	}
-	mentionOf := func(note string) mention {
+	namesOf := func(note string) subjectAndNode {
 		if pod := firstNameIn(note, pods); pod != "" {
-			return mention{pod, firstNameIn(note, nodes)}
+			return subjectAndNode{pod, firstNameIn(note, nodes)}
 		}
-		return mention{subject: firstNameIn(note, nodes)}
+		return subjectAndNode{subject: firstNameIn(note, nodes)}
 	}
 	p.writeHeading("Notes:")
-	for _, similar := range groupBy(lists.AppendNew(nil, notes...), func(note string) string { return mentionOf(note).mask(note) }) {
+	for _, similar := range groupBy(lists.AppendNew(nil, notes...), func(note string) string { return namesOf(note).mask(note) }) {
 		p.writeLine("  - ", similar[0])
-		p.writeOtherMentions("    ", lists.Map(similar[1:], mentionOf))
+		p.writeOtherSubjects("    ", lists.Map(similar[1:], namesOf))
 	}
 }
 
-func (p *page) writeOtherMentions(indent string, mentions []mention) {
-	if len(mentions) == 0 {
+func (p *page) writeOtherSubjects(indent string, others []subjectAndNode) {
+	if len(others) == 0 {
 		return
 	}
 	var subjects, nodes []string
-	for _, m := range mentions {
-		subjects, nodes = lists.AppendNew(subjects, m.subject), lists.AppendNew(nodes, m.node)
+	for _, names := range others {
+		subjects, nodes = lists.AppendNew(subjects, names.subject), lists.AppendNew(nodes, names.node)
 	}
-	text := fmt.Sprintf("The same applies to %d more: %s", len(mentions), listAll(subjects))
+	text := fmt.Sprintf("The same applies to %d more: %s", len(others), listAll(subjects))
 	if nodes[0] != "" { // either every merged text names a node, or none does
 		text += " (with " + listAll(nodes) + ")"
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// writeDestroyedData names every PVC, volume and directory that the upgrade would destroy. A person relies on this
-// section to confirm the upgrade, so it may shorten a list of names with ranges, but must never leave a name out.
+// writeDestroyedData names every PVC, volume and directory that the upgrade would destroy. A person reads this section
+// before confirming the upgrade, so the section must never leave a name out. It may write consecutive names as a range.
 func (p *page) writeDestroyedData(plan upgrade.Plan) {
 	p.writeHeading("Data that will be destroyed:")
 	start := p.Len()
@@ -31,10 +31,11 @@ func (p *page) writeDestroyedData(plan upgrade.Plan) {
 	}
 }
 
-// loss is one line in the list of what a cluster or a workload loses. The verb is in capitals, so that it stands out.
-type loss struct{ verb, text string }
+// lossLine is one line in the list of the data that a cluster or a workload loses. The verb is in capitals, such as
+// DELETES, so that it stands out.
+type lossLine struct{ verb, text string }
 
-func (p *page) writeLosses(owner string, losses []loss) {
+func (p *page) writeLosses(owner string, losses []lossLine) {
 	if len(losses) > 0 {
 		p.writeLine("  ", owner)
 	}
@@ -43,7 +44,7 @@ func (p *page) writeLosses(owner string, losses []loss) {
 	}
 }
 
-// describeNames names one object, as in "PVC a, remark", or several, as in "2 PVCs, remark: a, b".
+// describeNames returns "PVC a<remark>" for one name, and "2 PVCs<remark>: a, b" for several, if the noun is "PVC".
 func describeNames(noun string, names []string, remark string) string {
 	if len(names) == 1 {
 		return noun + " " + names[0] + remark
@@ -51,8 +52,8 @@ func describeNames(noun string, names []string, remark string) string {
 	return wording.Count(len(names), noun) + remark + ": " + listAll(names)
 }
 
-// memberLosses describes what the brokers and voters of one cluster lose.
-func memberLosses(members []upgrade.BrokerPlan) (losses []loss) {
+// memberLosses describes the data that the brokers and voters of one cluster lose.
+func memberLosses(members []upgrade.BrokerPlan) (losses []lossLine) {
 	for _, group := range groupBy(members, func(m upgrade.BrokerPlan) string { return fmt.Sprint(m.Fate, isVoterOnly(m)) }) {
 		var pods, pvcs, podsWithoutPVC []string
 		for _, member := range group {
@@ -61,38 +62,38 @@ func memberLosses(members []upgrade.BrokerPlan) (losses []loss) {
 				podsWithoutPVC = append(podsWithoutPVC, member.Pod)
 			}
 		}
-		condition := ", once the broker is proven empty"
+		whenLost := ", once the broker is proven empty"
 		switch first := group[0]; first.Fate {
 		case upgrade.FateKeep:
 			continue
 		case "":
-			losses = append(losses, loss{"UNKNOWN", "the disks of " + describeNames("pod", pods, ", until the blockers have cleared")})
+			losses = append(losses, lossLine{"UNKNOWN", "the disks of " + describeNames("pod", pods, ", until the blockers have cleared")})
 			continue
 		case upgrade.FateRebuild:
-			condition = ", once every partition is proven to have enough other in-sync replicas"
+			whenLost = ", once every partition is proven to have enough other in-sync replicas"
 			if isVoterOnly(first) {
-				condition = ", once the other voters are all caught up"
+				whenLost = ", once the other voters are all caught up"
 			}
 		case upgrade.FateRetire:
-			losses = append(losses, loss{"RETIRES", describeNames("broker", pods, " permanently, by scaling the StatefulSet down")})
+			losses = append(losses, lossLine{"RETIRES", describeNames("broker", pods, " permanently, by scaling the StatefulSet down")})
 		case upgrade.FateReplace:
-			losses = append(losses, loss{"REPLACES", describeNames("broker", pods, " permanently, with a new broker in the KafkaNodePool")})
+			losses = append(losses, lossLine{"REPLACES", describeNames("broker", pods, " permanently, with a new broker in the KafkaNodePool")})
 		}
 		if len(pvcs) > 0 {
-			losses = append(losses, loss{"DELETES", describeNames("PVC", pvcs, condition)})
+			losses = append(losses, lossLine{"DELETES", describeNames("PVC", pvcs, whenLost)})
 		}
 		if len(podsWithoutPVC) > 0 {
-			losses = append(losses, loss{"ERASES", "the local data of " + describeNames("pod", podsWithoutPVC, condition)})
+			losses = append(losses, lossLine{"ERASES", "the local data of " + describeNames("pod", podsWithoutPVC, whenLost)})
 		}
 	}
 	if slices.ContainsFunc(members, func(m upgrade.BrokerPlan) bool { return m.SurgeBrokers > 0 }) {
-		losses = append(losses, loss{"DELETES", "the disks of the temporary surge brokers, once they are proven empty"})
+		losses = append(losses, lossLine{"DELETES", "the disks of the temporary surge brokers, once they are proven empty"})
 	}
 	return losses
 }
 
-// workloadLosses describes what one workload loses. PVCs that are lost in the same way share an entry.
-func workloadLosses(volumes []upgrade.LostVolume) (losses []loss) {
+// workloadLosses describes the data that one workload loses. PVCs that are lost in the same way share a line.
+func workloadLosses(volumes []upgrade.LostVolume) (losses []lossLine) {
 	for _, group := range groupBy(volumes, func(volume upgrade.LostVolume) string {
 		if volume.Type == upgrade.VolumePVC {
 			return fmt.Sprint(describeHowLost(volume))
@@ -109,7 +110,7 @@ func workloadLosses(volumes []upgrade.LostVolume) (losses []loss) {
 		}
 		verb, remark := describeHowLost(group[0])
 		names := lists.Map(group, func(volume upgrade.LostVolume) string { return volume.Name })
-		losses = append(losses, loss{verb, describeNames(string(group[0].Type), names, " on "+where+remark)})
+		losses = append(losses, lossLine{verb, describeNames(string(group[0].Type), names, " on "+where+remark)})
 	}
 	return losses
 }
@@ -130,8 +131,8 @@ func describeHowLost(volume upgrade.LostVolume) (verb, remark string) {
 	return "LOSES", ""
 }
 
-// writeScratchSpace lists the scratch volumes. Workloads with the same volumes, such as those of a service mesh, share
-// a line.
+// writeScratchSpace lists the scratch volumes. Workloads whose scratch volumes have the same names share a line,
+// because a service mesh, for example, adds the same volumes to every workload.
 func (p *page) writeScratchSpace(scratch []upgrade.WorkloadScratch) {
 	if len(scratch) > 0 {
 		p.writeLine("  ", "Scratch space, which is erased when its pods are evicted")

@@ -31,7 +31,7 @@ func renderPlan(plan upgrade.Plan, apiServer string, width int) string {
 		p.writeHeading("Ghost brokers (run `decant ghosts` for details):")
 	}
 	for _, ghost := range plan.Ghosts {
-		p.writeGhost(ghost) // without the blockers of its removal, which could be mistaken for blockers of the plan
+		p.writeGhost(ghost) // A ghost's own blockers are left out, because they would look like blockers of the plan.
 	}
 	nodes := nodeNamesOf(plan.Nodes)
 	p.writeNotes(plan.Notes, lists.Map(membersOf(plan), func(member upgrade.BrokerPlan) string { return member.Pod }), nodes)
@@ -55,8 +55,9 @@ func nodeNamesOf(nodes []upgrade.NodePlan) []string {
 
 func clusterOf(member upgrade.BrokerPlan) string { return member.System + " cluster " + member.Cluster }
 
-// isVoterOnly reports whether a member is known to be a voter that is not a broker. A member that Decant could not
-// identify has no broker id either, but its disk action (Fate) is empty.
+// isVoterOnly reports whether a member is known to be a voter that is not a broker. Such a member has no broker id. The
+// test of Fate, which says what happens to the member's disk, excludes a member that Decant could not identify: that
+// member has neither an id nor a Fate.
 func isVoterOnly(member upgrade.BrokerPlan) bool { return member.ID == nil && member.Fate != "" }
 
 func summaryRows(plan upgrade.Plan) [][]string {
@@ -66,7 +67,7 @@ func summaryRows(plan upgrade.Plan) [][]string {
 		rows[0][1] = fmt.Sprintf("BLOCKED by %s (%s), listed at the end", wording.Count(len(plan.Blockers), "blocker"), wording.Enumerate(reasons))
 	}
 	if len(plan.Skipped) > 0 {
-		skipped := wording.Count(len(plan.Skipped), "node") + ", already matching expect: " + listSome(plan.Skipped, maxListed)
+		skipped := wording.Count(len(plan.Skipped), "node") + ", already matching expect: " + listSome(plan.Skipped, maxListedNames)
 		rows = append(rows, []string{"Skipped", skipped})
 	}
 	if len(plan.Waves) == 0 {
@@ -171,8 +172,8 @@ func roundEstimate(estimate upgrade.Duration) string {
 	return estimate.String()
 }
 
-// writeWaves writes a table with one row for each broker or voter. A subheading gives the rack and the limit on
-// unavailable nodes, which consecutive waves often share.
+// writeWaves writes a table of the waves, with one row for each broker or voter. A subheading gives the rack, and how
+// many nodes may be out of service at a time. Consecutive waves often share one subheading.
 func (p *page) writeWaves(plan upgrade.Plan) {
 	if len(plan.Waves) == 0 {
 		return
@@ -182,20 +183,21 @@ func (p *page) writeWaves(plan upgrade.Plan) {
 		nodes[node.Name] = node
 	}
 	members := membersOf(plan)
-	manyNamespaces := len(groupBy(members, namespaceOf)) > 1
+	hasSeveralNamespaces := len(groupBy(members, namespaceOf)) > 1
 	rows := [][]string{{"WAVE", "TIME", "NODE", "POD", "ID", "ACTION"}}
 	if len(members) == 0 {
 		rows[0] = rows[0][:3]
 	}
-	var subheading upgrade.Wave
+	var waveOfSubheading upgrade.Wave
 	for i, wave := range plan.Waves {
-		// A wave that has fewer nodes than the subheading allows needs no subheading of its own.
-		if len(wave.Nodes) > 0 && (wave.Rack != subheading.Rack || wave.AtOnce != min(subheading.AtOnce, len(wave.Nodes))) {
-			subheading = wave
+		// Write a new subheading if the rack or the limit changes. A limit that is lower only because the wave has
+		// fewer nodes does not count as a change.
+		if len(wave.Nodes) > 0 && (wave.Rack != waveOfSubheading.Rack || wave.AtOnce != min(waveOfSubheading.AtOnce, len(wave.Nodes))) {
+			waveOfSubheading = wave
 			rows = append(rows, []string{describeWaveLimits(wave)})
 		}
 		numberAndTime := []string{fmt.Sprint(i + 1), roundEstimate(wave.Estimate)}
-		for _, row := range waveRows(wave, nodes, manyNamespaces) {
+		for _, row := range waveRows(wave, nodes, hasSeveralNamespaces) {
 			rows = append(rows, slices.Concat(numberAndTime, row))
 			numberAndTime = []string{"", ""}
 		}
@@ -214,7 +216,8 @@ func describeWaveLimits(wave upgrade.Wave) string {
 	return fmt.Sprintf("In rack %s, at most %s", wave.Rack, limit)
 }
 
-// waveRows returns a wave's rows, without their first two columns, WAVE and TIME.
+// waveRows returns a wave's rows, without their first two columns, WAVE and TIME. A wave without nodes stands for
+// restoring replica placement after a rack.
 func waveRows(wave upgrade.Wave, nodes map[string]upgrade.NodePlan, showNamespace bool) (rows [][]string) {
 	if len(wave.Nodes) == 0 {
 		text := fmt.Sprintf("%s (copies %s)", upgrade.StepHandBack.Label(), wave.Bytes)
@@ -223,7 +226,7 @@ func waveRows(wave upgrade.Wave, nodes map[string]upgrade.NodePlan, showNamespac
 		}
 		return [][]string{{text}}
 	}
-	var surges [][]string
+	var surgeRows [][]string
 	var withoutBrokers []string
 	for _, name := range wave.Nodes {
 		if len(nodes[name].Members()) == 0 {
@@ -236,14 +239,14 @@ func waveRows(wave upgrade.Wave, nodes map[string]upgrade.NodePlan, showNamespac
 			}
 			rows = append(rows, []string{name, pod, describeID(member), describeAction(member)})
 			if member.SurgeBrokers > 0 {
-				surges = append(surges, []string{describeSurge(member)})
+				surgeRows = append(surgeRows, []string{describeSurge(member)})
 			}
 		}
 	}
 	if len(withoutBrokers) > 0 {
-		rows = append(rows, []string{wording.Count(len(withoutBrokers), "node") + " without brokers: " + listSome(withoutBrokers, maxListed)})
+		rows = append(rows, []string{wording.Count(len(withoutBrokers), "node") + " without brokers: " + listSome(withoutBrokers, maxListedNames)})
 	}
-	return append(surges, rows...)
+	return append(surgeRows, rows...)
 }
 
 func describeSurge(member upgrade.BrokerPlan) string {

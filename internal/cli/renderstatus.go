@@ -14,13 +14,14 @@ import (
 )
 
 const (
-	barWidth = 24
-	// maxListed is how many names a list shows. Any further names are only counted.
-	maxListed = 20
+	progressBarWidth = 24
+	// maxListedNames is how many names a list shows. Any further names are only counted.
+	maxListedNames = 20
 )
 
-// shownActions are the actions that the text of a status shows, each with its verb. The JSON output lists every action.
-var shownActions = map[string]string{upgrade.ActionStart: "Started", upgrade.SignalApprove: "Approved", upgrade.SignalAbort: "Aborted"}
+// shownActionVerbs has a verb for each user action that the text form of a status shows, as in "Approved by NAME". The
+// other actions appear only in the JSON output.
+var shownActionVerbs = map[string]string{upgrade.ActionStart: "Started", upgrade.SignalApprove: "Approved", upgrade.SignalAbort: "Aborted"}
 
 func nodeNamesInStatus(status upgrade.Status) []string {
 	return lists.Map(status.Nodes, func(task upgrade.Task) string { return task.Name })
@@ -31,7 +32,7 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 	nodes := nodeNamesInStatus(status)
 	fmt.Fprintf(p, "Upgrade %s: %s (%s)\n%s\n", status.ID, status.Phase, elapsed(status.StartedAt, status.FinishedAt, now), status.Message)
 	for _, action := range status.Actions {
-		if verb := shownActions[action.Action]; verb != "" && action.By != "" {
+		if verb := shownActionVerbs[action.Action]; verb != "" && action.By != "" {
 			fmt.Fprintf(p, "%s by %s at %s\n", verb, strings.Trim(strconv.Quote(action.By), `"`), action.At.Local().Format(time.DateTime))
 		}
 	}
@@ -57,15 +58,16 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 	return p.String()
 }
 
-// writeTasks lists the tasks, with the steps of each task that is in progress or has gone wrong. If the upgrade has
-// only one node, finished tasks show their steps too. In a large pool, the nodes that need no attention are only
+// writeTasks lists the status's tasks, each of which is the work on one node or on a cluster as a whole. It shows the
+// steps of a task that is in progress or has gone wrong. If the upgrade has only one node, it also shows the steps of a
+// finished task. If the upgrade has more than maxListedNames nodes, those that are done, skipped or pending are only
 // counted.
 func (p *page) writeTasks(status upgrade.Status, now time.Time) {
 	uneventfulStates := []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
 	counted := map[upgrade.TaskState]int{}
 	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
 		isCluster := slices.ContainsFunc(status.Clusters, func(t upgrade.Task) bool { return t.Name == task.Name })
-		if len(status.Nodes) > maxListed && slices.Contains(uneventfulStates, task.State) && !isCluster {
+		if len(status.Nodes) > maxListedNames && slices.Contains(uneventfulStates, task.State) && !isCluster {
 			counted[task.State]++
 			continue
 		}
@@ -101,8 +103,8 @@ func (p *page) writeTaskSteps(task upgrade.Task, now time.Time) {
 		fmt.Fprintf(p, "  %s %-28s %s\n", symbol, record.Step.Label(), elapsed(record.StartedAt, record.FinishedAt, now))
 	}
 	if task.Progress != nil {
-		filled := barWidth * task.Progress.Percent() / 100
-		fmt.Fprintf(p, "    [%s%s] %s\n", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), task.Progress)
+		filled := progressBarWidth * task.Progress.Percent() / 100
+		fmt.Fprintf(p, "    [%s%s] %s\n", strings.Repeat("█", filled), strings.Repeat("░", progressBarWidth-filled), task.Progress)
 	} else if task.WaitingFor != "" && len(task.Blockers) == 0 && !task.Awaited {
 		fmt.Fprintf(p, "    waiting for %s\n", task.WaitingFor)
 	}

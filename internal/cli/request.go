@@ -59,20 +59,20 @@ func addRequestFlags(set *pflag.FlagSet) *requestFlags {
 	set.AddFlagSet(fields)
 	set.VisitAll(func(flag *pflag.Flag) {
 		if _, list := flag.Value.(pflag.SliceValue); !list {
-			flag.Value = &singleValue{Value: flag.Value}
+			flag.Value = &setOnceValue{Value: flag.Value}
 		}
 	})
 	return flags
 }
 
-// singleValue is a flag's value that may be set only once, because pflag would silently keep the last of several. It
-// also rejects an empty value, which usually comes from an unset shell variable.
-type singleValue struct {
+// setOnceValue wraps a flag's value, and rejects the flag if it is given twice. pflag would silently use the last
+// value. setOnceValue also rejects an empty value, which usually comes from an unset shell variable.
+type setOnceValue struct {
 	pflag.Value
 	isGiven bool
 }
 
-func (v *singleValue) Set(text string) error {
+func (v *setOnceValue) Set(text string) error {
 	switch {
 	case v.isGiven:
 		return errors.New("the flag is given twice")

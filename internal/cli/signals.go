@@ -17,7 +17,7 @@ import (
 // signalTimeout is how long a command waits for its signal to show in the status.
 const signalTimeout = 30 * time.Second
 
-const signalTooLate = "upgrade %s ended, or began to abort, before the signal took effect: %s"
+const signalTooLateFormat = "upgrade %s ended, or began to abort, before the signal took effect: %s"
 
 func (a *app) pauseCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -29,8 +29,8 @@ func (a *app) pauseCommand() *cobra.Command {
 		if err := temporal.Pause(ctx, id); err != nil {
 			return err
 		}
-		effect := fmt.Sprintf("is paused. Replica moves that have begun continue, but nothing new starts until you run `decant resume %s`", id)
-		return a.printWhenEffective(ctx, temporal, id, effect, func(status upgrade.Status) bool { return status.Paused })
+		effectText := fmt.Sprintf("is paused. Replica moves that have begun continue, but nothing new starts until you run `decant resume %s`", id)
+		return a.printWhenEffective(ctx, temporal, id, effectText, func(status upgrade.Status) bool { return status.Paused })
 	})
 }
 
@@ -84,14 +84,14 @@ Always use this instead of terminating the workflow in Temporal, which undoes no
 		if err := temporal.Abort(ctx, id); err != nil {
 			return err
 		}
-		if !*wait && !temporal.ownsServer() {
+		if !*wait && !temporal.ownsLocalServer() {
 			status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return status.Aborting })
 			if err != nil {
 				return err
 			}
 			return a.print(status, fmt.Sprintf("Upgrade %[1]s: %[2]s. Follow it with `decant watch %[1]s`.\n", id, status.Message))
 		}
-		ctx, err := startWorkerIfLocal(ctx, temporal)
+		ctx, err := startWorkerIfOwnsServer(ctx, temporal)
 		if err != nil {
 			return err
 		}
@@ -135,16 +135,16 @@ has enough other replicas.`,
 	dead := command.Flags().Bool("dead", false, "confirm that the machine is permanently off; needed only if no provider can confirm that")
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		id, node := arguments[0], arguments[1]
-		rebuilds, err := temporal.Rebuild(ctx, id, upgrade.Rebuild{Node: node, Dead: *dead})
+		expectedRebuildCount, err := temporal.Rebuild(ctx, id, upgrade.Rebuild{Node: node, Dead: *dead})
 		if err != nil {
 			return err
 		}
-		status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return len(status.Rebuilds) >= rebuilds })
+		status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return len(status.Rebuilds) >= expectedRebuildCount })
 		switch {
 		case err != nil:
 			return err
-		case len(status.Rebuilds) < rebuilds:
-			return fmt.Errorf(signalTooLate, id, status.Message)
+		case len(status.Rebuilds) < expectedRebuildCount:
+			return fmt.Errorf(signalTooLateFormat, id, status.Message)
 		}
 		return a.print(status, fmt.Sprintf("Upgrade %[1]s will rebuild the brokers of %[2]s once it has proof that no data is lost. "+
 			"Follow it with `decant watch %[1]s`.\n", id, node))
@@ -163,15 +163,15 @@ func awaitEffect(ctx context.Context, temporal *connection, id string, tookEffec
 	return status, err
 }
 
-// printWhenEffective waits until a signal has taken effect, and then prints "Upgrade ID" followed by effect. It returns
-// an error if the upgrade ends or is aborted first.
-func (a *app) printWhenEffective(ctx context.Context, temporal *connection, id, effect string, tookEffect func(upgrade.Status) bool) error {
+// printWhenEffective waits until a signal has taken effect, and then prints "Upgrade <id> <effectText>." It returns an
+// error if the upgrade ends or is aborted first.
+func (a *app) printWhenEffective(ctx context.Context, temporal *connection, id, effectText string, tookEffect func(upgrade.Status) bool) error {
 	status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return tookEffect(status) || status.Aborting })
 	switch {
 	case err != nil:
 		return err
 	case status.Aborting || !tookEffect(status):
-		return fmt.Errorf(signalTooLate, id, status.Message)
+		return fmt.Errorf(signalTooLateFormat, id, status.Message)
 	}
-	return a.print(status, fmt.Sprintf("Upgrade %s %s.\n", id, effect))
+	return a.print(status, fmt.Sprintf("Upgrade %s %s.\n", id, effectText))
 }

@@ -46,7 +46,7 @@ func (a *app) watchCommand() *cobra.Command {
 		Short: "Show an upgrade's progress until it ends",
 	}
 	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
-		ctx, err := startWorkerIfLocal(ctx, temporal)
+		ctx, err := startWorkerIfOwnsServer(ctx, temporal)
 		if err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (a *app) listCommand() *cobra.Command {
 	})
 }
 
-// follow shows an upgrade's progress until it ends, and turns its outcome into the exit code.
+// follow shows an upgrade's progress until the upgrade ends. It returns an exitError if the upgrade did not succeed.
 func (a *app) follow(ctx context.Context, temporal *connection, id string, streamJSON bool) error {
 	status, err := a.showUntilEnd(ctx, temporal, id, streamJSON)
 	if err == nil && status.Phase != upgrade.PhaseSucceeded {
@@ -75,8 +75,11 @@ func (a *app) follow(ctx context.Context, temporal *connection, id string, strea
 	return err
 }
 
-// showUntilEnd shows an upgrade's progress until it ends. With JSON output it prints only the final status, unless
-// streamJSON asks for one line for every change.
+// showUntilEnd shows an upgrade's progress until the upgrade ends. With --local, it then deletes the record that marks
+// the upgrade as unfinished.
+//
+// With JSON output, stdout gets one line for each change of the status if streamJSON is true, and otherwise only the
+// final status.
 func (a *app) showUntilEnd(ctx context.Context, temporal *connection, id string, streamJSON bool) (upgrade.Status, error) {
 	progress := newDisplay(a.messageStream())
 	if a.wantsJSON() && streamJSON {

@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// unfinishedUpgrade is an upgrade that a --local command started, and whose end no command has shown yet. It is stored
-// in the state directory, so that running the same command again resumes the upgrade.
+// unfinishedUpgrade records an upgrade that was started with --local, until a command has shown the upgrade's outcome.
+// The record is a file in the state directory, so that running the same command again resumes the upgrade.
 type unfinishedUpgrade struct {
 	ID      string          `json:"id"`
 	Request upgrade.Request `json:"request"`
@@ -38,7 +38,7 @@ func readUnfinished(dir string) (*unfinishedUpgrade, error) {
 	return &recorded, nil
 }
 
-// findUnfinished returns the recorded upgrade, or nil if there is nothing to resume.
+// findUnfinished returns the upgrade that is recorded as unfinished, or nil if there is nothing to resume.
 func (c *connection) findUnfinished(ctx context.Context) (*unfinishedUpgrade, error) {
 	if !c.isLocal() {
 		return nil, nil
@@ -72,6 +72,7 @@ func (c *connection) recordUnfinished(started unfinishedUpgrade) error {
 	return os.Rename(unfinishedPath(c.stateDir)+".new", unfinishedPath(c.stateDir))
 }
 
+// clearUnfinished deletes the record of the unfinished upgrade, if that upgrade has the given id.
 func (c *connection) clearUnfinished(ctx context.Context, id string) error {
 	if recorded, err := c.findUnfinished(ctx); err != nil || recorded == nil || recorded.ID != id {
 		return err

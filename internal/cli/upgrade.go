@@ -33,12 +33,12 @@ This changes nothing, and needs no Temporal. The exit code is 3 if the plan is b
 		if err != nil {
 			return err
 		}
-		return a.plan(command.Context(), request)
+		return a.makeAndPrintPlan(command.Context(), request)
 	}
 	return command
 }
 
-func (a *app) plan(ctx context.Context, request upgrade.Request) error {
+func (a *app) makeAndPrintPlan(ctx context.Context, request upgrade.Request) error {
 	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return err
@@ -52,6 +52,7 @@ func (a *app) plan(ctx context.Context, request upgrade.Request) error {
 	return a.printPlan(plan, decantWorker)
 }
 
+// printPlan prints the plan. If the plan is blocked, it returns an exitError, which ends the command.
 func (a *app) printPlan(plan upgrade.Plan, decantWorker *worker.Worker) error {
 	if err := a.print(plan, a.planText(plan, decantWorker)); err != nil || !plan.Blocked() {
 		return err
@@ -70,7 +71,7 @@ func (a *app) planText(plan upgrade.Plan, decantWorker *worker.Worker) string {
 	return renderPlan(plan, decantWorker.KubernetesHost(), width)
 }
 
-var errDetachedLocal = upgrade.BadInput("--detach cannot be combined with --local, because the local worker stops when this command exits")
+var errDetachWithLocal = upgrade.BadInput("--detach cannot be combined with --local, because the local worker stops when this command exits")
 
 type upgradeOptions struct {
 	id       string
@@ -99,16 +100,16 @@ so Ctrl-C interrupts the upgrade; run the same command again to resume it.`,
 		case err != nil:
 			return err
 		case request.DryRun:
-			return a.plan(command.Context(), request)
+			return a.makeAndPrintPlan(command.Context(), request)
 		case options.detach && options.temporal.local:
-			return errDetachedLocal
+			return errDetachWithLocal
 		}
-		return a.upgrade(command.Context(), request, options)
+		return a.startOrResumeUpgrade(command.Context(), request, options)
 	}
 	return command
 }
 
-func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgradeOptions) error {
+func (a *app) startOrResumeUpgrade(ctx context.Context, request upgrade.Request, options upgradeOptions) error {
 	decantWorker, err := newWorker(ctx)
 	if err != nil {
 		return err
@@ -135,7 +136,9 @@ func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgr
 	return a.follow(ctx, temporal, id, false)
 }
 
-// findResumableUpgrade returns the id of the unfinished local upgrade if that upgrade has the same request, and otherwise "".
+// findResumableUpgrade returns the id of the unfinished --local upgrade that has the same request, and tells the user
+// that the upgrade resumes. It returns "" if there is no such upgrade, and an error if an unfinished upgrade with a
+// different request is still running.
 func (a *app) findResumableUpgrade(ctx context.Context, temporal *connection, request upgrade.Request) (string, error) {
 	recorded, err := temporal.findUnfinished(ctx)
 	if err != nil || recorded == nil {
@@ -163,8 +166,8 @@ func (a *app) planAndStart(
 		return "", err
 	}
 	if !temporal.isLocal() && len(plan.Nodes) > 0 {
-		// The plan was made with this user's permissions. The upgrade runs with the worker's, which the worker checks
-		// itself.
+		// Ignore missing Kubernetes permissions. The plan checked this user's permissions, but the upgrade runs with
+		// the worker's permissions, and the worker checks those itself.
 		plan.Blockers = slices.DeleteFunc(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonPermission })
 	}
 	if blocker, found := lists.Find(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonInProgress }); found {

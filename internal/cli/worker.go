@@ -26,21 +26,23 @@ import (
 
 const (
 	workerRestartDelay = 3 * time.Second
-	// pollsPerMetricsRefresh is how many poll intervals pass between two refreshes of the metrics: 10 s by default.
-	pollsPerMetricsRefresh = 5
+	// pollIntervalsPerMetricsRefresh is the time between two refreshes of the metrics, as a multiple of the
+	// configuration's pollInterval. With the default pollInterval, that time is 10 s.
+	pollIntervalsPerMetricsRefresh = 5
 )
 
-// service is an HTTP server that a flag of `decant worker` turns on. The flag and the service's section of the
-// configuration are both named after the service.
-type service struct {
+// httpService is an HTTP server that `decant worker` can run: the API, the guard or the metrics. Its name is also the
+// name of the flag that turns it on, and of its section in the configuration, if it has a section.
+type httpService struct {
 	name, usage string
 	needsTLS    bool
 	settings    func(worker.Config) serve.Settings
-	// servesProbes is true if the service answers Kubernetes' health probes. With such a service, the worker does not
-	// exit when Temporal is down: a restart would fix nothing, and would take the guard and the metrics down too.
-	servesProbes bool
-	handler      func(serviceDependencies) (http.Handler, error)
-	background   []backgroundTask
+	// servesProbes is true if the service answers Kubernetes' health probes. A worker that runs such a service waits
+	// for Temporal to come back, and does not exit. A restart would fix nothing, and would interrupt the guard and the
+	// metrics.
+	servesProbes    bool
+	handler         func(serviceDependencies) (http.Handler, error)
+	backgroundTasks []backgroundTask
 }
 
 // backgroundTask runs alongside a service's server, until the worker stops.
@@ -52,17 +54,17 @@ type serviceDependencies struct {
 	logger   *slog.Logger
 }
 
-func (p serviceDependencies) metricsInterval() time.Duration {
-	return pollsPerMetricsRefresh * time.Duration(p.worker.Config().PollInterval)
+func (deps serviceDependencies) metricsInterval() time.Duration {
+	return pollIntervalsPerMetricsRefresh * time.Duration(deps.worker.Config().PollInterval)
 }
 
-var services = []service{{
+var httpServices = []httpService{{
 	name: "api", usage: "serve the HTTP API at this `address`, such as :8443",
 	settings: func(config worker.Config) serve.Settings { return config.API },
-	handler: func(p serviceDependencies) (http.Handler, error) {
+	handler: func(deps serviceDependencies) (http.Handler, error) {
 		return httpapi.New(httpapi.Options{
-			Upgrades: p.upgrades, Plan: p.worker.Plan, Kubernetes: p.worker.KubernetesAPI(),
-			TokenFile: os.Getenv(httpapi.TokenFileVariable), Logger: p.logger,
+			Upgrades: deps.upgrades, Plan: deps.worker.Plan, Kubernetes: deps.worker.KubernetesAPI(),
+			TokenFile: os.Getenv(httpapi.TokenFileVariable), Logger: deps.logger,
 		})
 	},
 }, {
@@ -71,36 +73,36 @@ var services = []service{{
 	settings: func(config worker.Config) serve.Settings {
 		return serve.Settings{CertFile: config.Guard.CertFile, KeyFile: config.Guard.KeyFile}
 	},
-	handler: func(p serviceDependencies) (http.Handler, error) {
-		p.worker.Metrics().Guard.Enable()
-		return p.worker.Guard(p.upgrades, p.logger)
+	handler: func(deps serviceDependencies) (http.Handler, error) {
+		deps.worker.Metrics().Guard.Enable()
+		return deps.worker.Guard(deps.upgrades, deps.logger)
 	},
-	background: []backgroundTask{
-		func(ctx context.Context, p serviceDependencies, _ *serve.Server) {
-			p.worker.RunFasterFailover(ctx, p.logger)
+	backgroundTasks: []backgroundTask{
+		func(ctx context.Context, deps serviceDependencies, _ *serve.Server) {
+			deps.worker.RunFasterFailover(ctx, deps.logger)
 		},
-		func(ctx context.Context, p serviceDependencies, server *serve.Server) {
-			p.worker.Metrics().Guard.Watch(ctx, server.URL(), p.metricsInterval(), p.logger)
+		func(ctx context.Context, deps serviceDependencies, server *serve.Server) {
+			deps.worker.Metrics().Guard.Watch(ctx, server.URL(), deps.metricsInterval(), deps.logger)
 		},
 	},
 }, {
 	name: "metrics", usage: "serve /metrics, /healthz and /readyz at this `address`, such as :9090, and keep running while Temporal is down",
 	servesProbes: true,
 	settings:     func(worker.Config) serve.Settings { return serve.Settings{Plaintext: true} },
-	handler:      func(p serviceDependencies) (http.Handler, error) { return p.worker.Metrics().Handler(), nil },
-	background: []backgroundTask{func(ctx context.Context, p serviceDependencies, _ *serve.Server) {
-		p.worker.Metrics().Upgrades.Watch(ctx, p.upgrades, p.metricsInterval(), p.logger)
+	handler:      func(deps serviceDependencies) (http.Handler, error) { return deps.worker.Metrics().Handler(), nil },
+	backgroundTasks: []backgroundTask{func(ctx context.Context, deps serviceDependencies, _ *serve.Server) {
+		deps.worker.Metrics().Upgrades.Watch(ctx, deps.upgrades, deps.metricsInterval(), deps.logger)
 	}},
 }}
 
 type listeningService struct {
-	service
+	httpService
 	server *serve.Server
 }
 
 func (a *app) workerCommand() *cobra.Command {
 	command := &cobra.Command{Use: "worker", Short: "Run the Temporal worker that performs upgrades", Args: cobra.NoArgs}
-	for _, s := range services {
+	for _, s := range httpServices {
 		command.Flags().String(s.name, "", s.usage)
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -112,7 +114,7 @@ func (a *app) workerCommand() *cobra.Command {
 		}
 		// Listen first, so that a worker that cannot bind an address exits before it runs any step of an upgrade.
 		var listening []listeningService
-		for _, s := range services {
+		for _, s := range httpServices {
 			if flag := command.Flag(s.name); flag.Changed {
 				server, err := s.listen(flag.Value.String(), config, logger)
 				if err != nil {
@@ -127,7 +129,7 @@ func (a *app) workerCommand() *cobra.Command {
 	return command
 }
 
-func (s service) listen(address string, config worker.Config, logger *slog.Logger) (*serve.Server, error) {
+func (s httpService) listen(address string, config worker.Config, logger *slog.Logger) (*serve.Server, error) {
 	if address == "" {
 		return nil, upgrade.BadInput("--%s is empty: give an address such as :8443", s.name)
 	}
@@ -193,7 +195,7 @@ func runWorker(ctx context.Context, config worker.Config, listening []listeningS
 	for i, s := range listening {
 		logger.Info("Serving", s.name, s.server.URL())
 		group.Go(func() error { return s.server.Run(ctx, handlers[i]) })
-		for _, task := range s.background {
+		for _, task := range s.backgroundTasks {
 			group.Go(func() error {
 				task(ctx, dependencies, s.server)
 				return nil
@@ -203,6 +205,8 @@ func runWorker(ctx context.Context, config worker.Config, listening []listeningS
 	return group.Wait()
 }
 
+// newWorker loads the configuration and builds a worker, without running it. Commands also use such a worker directly,
+// for example to make a plan.
 func newWorker(ctx context.Context) (*worker.Worker, error) {
 	config, err := worker.LoadConfig()
 	if err != nil {

@@ -71,7 +71,7 @@ func TestOnlyAProbedWorkerWaitsForTemporal(t *testing.T) {
 	logger := slog.New(slog.NewTextHandler(attempts, nil))
 	require.ErrorContains(t, runWorker(t.Context(), config, nil, logger), "cannot reach Temporal")
 
-	metrics := services[len(services)-1]
+	metrics := httpServices[len(httpServices)-1]
 	server, err := metrics.listen("127.0.0.1:0", config, logger)
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())

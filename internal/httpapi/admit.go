@@ -35,7 +35,8 @@ type admittedCall struct {
 	body       []byte
 }
 
-// caller is the owner of a token. A token from the token file has a role. Any other token belongs to a Kubernetes user.
+// caller is the owner of a token. role is set if the token is a static token, from the token file. user is set if
+// Kubernetes authenticated the token.
 type caller struct {
 	name string
 	role role
@@ -43,7 +44,8 @@ type caller struct {
 }
 
 // permission is what a route requires of its caller. A Kubernetes user needs RBAC permission for the verb on the
-// resource. A static token needs the role "operator", or else the role "reader" if allowReaders is set.
+// resource. A static token with the role "operator" may call every route. A static token with the role "reader" may
+// call a route only if allowReaders is set.
 type permission struct {
 	verb, resource, subresource string
 	allowReaders                bool
@@ -119,8 +121,8 @@ func (s *server) authorize(r *http.Request, identity caller, required permission
 	return err
 }
 
-// checkQuery rejects unknown and repeated query parameters. If they were ignored, ?dryRun=true would start a real
-// upgrade.
+// checkQuery rejects unknown and repeated query parameters. Ignoring an unknown parameter would be dangerous: a call
+// with ?dryRun=true would start a real upgrade.
 func checkQuery(raw string, operation *huma.Operation) error {
 	query, err := url.ParseQuery(raw)
 	if err != nil {

@@ -28,7 +28,7 @@ import (
 type Options struct {
 	Upgrades *starter.Client
 	Plan     func(context.Context, upgrade.Request) (upgrade.Plan, error)
-	// Kubernetes reviews the tokens that are not in TokenFile.
+	// Kubernetes authenticates and authorizes the callers whose tokens are not in TokenFile.
 	Kubernetes *clientset.Clientset
 	TokenFile  string
 	Logger     *slog.Logger
@@ -43,26 +43,26 @@ type server struct {
 	reviewer  *reviewer
 	readiness readinessCache
 
-	callerLimits *rateLimiters
-	longPolls    longPollLimiter
-	planSlots    *semaphore.Weighted
+	callerLimits    *rateLimiters
+	longPolls       longPollLimiter
+	concurrentPlans *semaphore.Weighted
 }
 
-// New returns the API's handler. An unusable token file is an upgrade.InputError. The server that runs the handler must
-// set a read timeout.
+// New returns the API's handler. It returns an upgrade.InputError if the token file is unusable. The http.Server that
+// runs the handler must set a read timeout.
 func New(options Options) (http.Handler, error) {
 	s := &server{
 		Options: options, mux: http.NewServeMux(),
 		tokens: &tokenFile{path: options.TokenFile, logger: options.Logger}, reviewer: newReviewer(options.Kubernetes, options.Logger),
 		callerLimits: newRateLimiters(callerRate, callerBurst),
-		longPolls:    longPollLimiter{byCaller: map[string]int{}}, planSlots: semaphore.NewWeighted(maxConcurrentPlans),
+		longPolls:    longPollLimiter{byCaller: map[string]int{}}, concurrentPlans: semaphore.NewWeighted(maxConcurrentPlans),
 	}
 	if _, err := s.tokens.read(); err != nil {
 		return nil, upgrade.BadInput("%v", err)
 	}
 	s.huma = humago.New(s.mux, humaConfig())
 	s.registerRoutes()
-	return s, s.serveOpenAPI()
+	return s, s.registerOpenAPIRoute()
 }
 
 func (s *server) registerRoutes() {
@@ -86,13 +86,13 @@ func (s *server) registerRoutes() {
 		summary: "Read an upgrade's status, or wait for a change in it",
 	}, s.status)
 
-	s.registerSignal(upgrade.SignalPause, "Pause the upgrade. Replica moves in progress continue", nil, pause)
-	s.registerSignal(upgrade.SignalResume, "Resume a paused upgrade, and retry a blocked machine operation or Job", nil, resume)
-	s.registerSignal(upgrade.SignalApprove, "Approve the canary, and continue with the other nodes", nil, approve)
-	s.registerSignal(upgrade.SignalAbort, "Abort the upgrade safely", nil, abort)
-	s.registerSignal(upgrade.SignalNodeDone, "Report that the machine of an awaited node has been upgraded", doneNode{}, nodeDone)
+	s.registerSignal(upgrade.SignalPause, "Pause the upgrade. Replica moves in progress continue", nil, sendPause)
+	s.registerSignal(upgrade.SignalResume, "Resume a paused upgrade, and retry a blocked machine operation or Job", nil, sendResume)
+	s.registerSignal(upgrade.SignalApprove, "Approve the canary, and continue with the other nodes", nil, sendApprove)
+	s.registerSignal(upgrade.SignalAbort, "Abort the upgrade safely", nil, sendAbort)
+	s.registerSignal(upgrade.SignalNodeDone, "Report that the machine of an awaited node has been upgraded", doneNode{}, sendNodeDone)
 	s.registerSignal(upgrade.SignalRebuild, "Delete the disks of a node's brokers, after proof that other copies exist, and re-replicate their data",
-		upgrade.Rebuild{}, rebuild)
+		upgrade.Rebuild{}, sendRebuild)
 
 	huma.Register(s.huma, huma.Operation{
 		OperationID: "health", Method: http.MethodGet, Path: "/healthz", Summary: "Check that the process is running",
@@ -114,24 +114,25 @@ type route struct {
 	successCodes map[int]string
 }
 
-// register adds a route whose handler runs only after admit has accepted the request.
+// register adds a route whose handler runs only after server.admit has authenticated and authorized the request.
 //
 // The library huma routes the request, fills in the parameters and writes the response. Its validation is turned off,
-// so that bad input gets the same messages as on the command line.
+// so that Decant's own validation gives the same messages as on the command line.
 func register[In, Out any](s *server, r route, handle func(context.Context, admittedCall, *In) (*Out, error)) {
 	type callKey struct{}
 	admit := func(ctx huma.Context, next func(huma.Context)) {
 		request, w := humago.Unwrap(ctx)
-		traced, work := beginCallSpan(request, r)
-		defer work.End(nil)
-		admitted, err := s.admit(w, request.WithContext(traced), r.permission, ctx.Operation())
+		tracedCtx, callSpans := beginCallSpan(request, r)
+		defer callSpans.End(nil)
+		admitted, err := s.admit(w, request.WithContext(tracedCtx), r.permission, ctx.Operation())
 		if err != nil {
 			writeProblem(w, request, err)
 			return
 		}
-		// Only an admitted request's span is exported, so that a caller without a token cannot flood the collector.
-		telemetry.Keep(traced, telemetry.Attributes("decant.by", admitted.callerName, string(telemetry.UpgradeKey), request.PathValue("id"))...)
-		next(huma.WithValue(huma.WithContext(ctx, traced), callKey{}, admitted))
+		// Keep marks the span for export. That happens only after admit has succeeded, so that a caller without a token
+		// cannot flood the trace collector.
+		telemetry.Keep(tracedCtx, telemetry.Attributes("decant.by", admitted.callerName, string(telemetry.UpgradeKey), request.PathValue("id"))...)
+		next(huma.WithValue(huma.WithContext(ctx, tracedCtx), callKey{}, admitted))
 	}
 	huma.Register(s.huma, huma.Operation{
 		OperationID: r.name, Method: r.method, Path: r.path, Summary: r.summary,
@@ -139,7 +140,7 @@ func register[In, Out any](s *server, r route, handle func(context.Context, admi
 	}, func(ctx context.Context, in *In) (*Out, error) {
 		out, err := handle(ctx, ctx.Value(callKey{}).(admittedCall), in)
 		if err != nil {
-			return nil, recordProblem(ctx, toProblem(err))
+			return nil, recordProblemOnSpan(ctx, toProblem(err))
 		}
 		return out, nil
 	})
@@ -149,7 +150,7 @@ func register[In, Out any](s *server, r route, handle func(context.Context, admi
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// The deadline frees the connection of a caller who never reads the response. Setting the deadline fails only if
 	// the writer has no connection.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(maxWait + time.Minute))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(maxLongPollWait + time.Minute))
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	s.mux.ServeHTTP(w, r)
@@ -157,7 +158,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 const catchAllPattern = "/"
 
-// noRoute answers 404 or 405 in the JSON form of a problem, because the mux's own answers are plain text.
+// noRoute handles a request that matches no route. It answers 404 or 405 with a JSON error (RFC 9457), where the mux
+// would answer in plain text.
 func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	if strings.HasPrefix(r.URL.Path, "/v1/") {
 		if _, err := s.authenticate(r); err != nil {
@@ -179,8 +181,8 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	writeProblem(w, r, newProblem(http.StatusMethodNotAllowed, "this path takes only %s", allow).withHeader("Allow", allow))
 }
 
-// beginCallSpan starts a span that continues the caller's trace. A GET gets no span, because a CI pipeline polls with
-// GETs throughout the upgrade.
+// beginCallSpan starts a span that continues the caller's trace. A GET gets no span, because a CI pipeline repeats its
+// GETs throughout the upgrade, and their spans would flood the trace.
 func beginCallSpan(request *http.Request, r route) (context.Context, *telemetry.Work) {
 	ctx := request.Context()
 	if r.method == http.MethodGet || telemetry.Tracer(ctx) == nil {
@@ -191,9 +193,9 @@ func beginCallSpan(request *http.Request, r route) (context.Context, *telemetry.
 		trace.WithAttributes(attribute.String("http.request.method", r.method), attribute.String("http.route", r.path)))
 }
 
-// recordProblem records the problem's status on the call's span. It leaves out the detail of a 4xx, which may quote
-// what the caller sent.
-func recordProblem(ctx context.Context, p *problem) *problem {
+// recordProblemOnSpan records the HTTP status of an error response on the call's span. It records the error's text only
+// for a 5xx, because the text of a 4xx may quote what the caller sent.
+func recordProblemOnSpan(ctx context.Context, p *problem) *problem {
 	span := trace.SpanFromContext(ctx)
 	span.SetAttributes(attribute.Int("http.response.status_code", p.Status))
 	if p.Status >= http.StatusInternalServerError {

@@ -12,7 +12,8 @@ import (
 
 const (
 	probeTimeout = 2 * time.Second
-	// probeCacheTTL limits the load that /readyz, which needs no token, can put on Temporal and Kubernetes.
+	// probeCacheTTL is how long /readyz reuses its last result. Anybody can call /readyz without a token, so the cache
+	// limits the load that callers can put on Temporal and Kubernetes.
 	probeCacheTTL = 2 * time.Second
 )
 

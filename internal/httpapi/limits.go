@@ -16,15 +16,17 @@ const (
 	maxIdempotencyKeyLength = 255
 
 	callerRate, callerBurst = 20, 60
-	// These limit the TokenReviews of tokens that are not known to be valid. The first pair applies to each source
-	// address, and the second pair to all addresses together.
+	// The next two pairs limit how often Decant asks Kubernetes, with a TokenReview, about a token that is not yet
+	// known to be valid. The first pair applies to each source IP address, and the second pair to all addresses
+	// together.
 	sourceRate, sourceBurst             = 5, 20
 	unknownTokenRate, unknownTokenBurst = 25, 100
 
-	maxWait                             = 5 * time.Minute
+	maxLongPollWait                     = 5 * time.Minute
 	maxLongPolls, maxLongPollsPerCaller = 64, 32
 
-	// maxConcurrentPlans limits memory, since each plan keeps a snapshot of the cluster.
+	// maxConcurrentPlans limits memory use, since each plan that is being made has its own snapshot of the Kubernetes
+	// cluster.
 	maxConcurrentPlans = 4
 	planTimeout        = time.Minute
 

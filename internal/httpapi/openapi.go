@@ -15,8 +15,9 @@ import (
 
 const bearerScheme = "bearer"
 
-// humaConfig is used instead of huma's default configuration. The default would add $schema to every response, and
-// serve a documentation page that loads third-party scripts.
+// humaConfig returns the configuration of huma, the library that routes requests and generates the OpenAPI document.
+// huma's default configuration would add $schema to every response, and serve a documentation page that loads
+// third-party scripts.
 func humaConfig() huma.Config {
 	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
 	documentAs[upgrade.Duration, durationSchema](schemas)
@@ -35,7 +36,8 @@ func humaConfig() huma.Config {
 	}
 }
 
-// documentAs gives type T the schema of type As, so that package upgrade need not import huma.
+// documentAs makes the OpenAPI document describe type T with the schema of type As. The alternative, a Schema method on
+// T, would make package upgrade import huma.
 func documentAs[T, As any](schemas huma.Registry) {
 	schemas.RegisterTypeAlias(reflect.TypeFor[T](), reflect.TypeFor[As]())
 }
@@ -96,11 +98,12 @@ func (s *server) documentRoute(r route) {
 	}
 }
 
-func (s *server) serveOpenAPI() error {
+// registerOpenAPIRoute adds the route /openapi.json. The document describes the routes that are already registered.
+func (s *server) registerOpenAPIRoute() error {
 	document, err := json.Marshal(s.huma.OpenAPI())
 	s.mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(document) // the caller may have disconnected
+		_, _ = w.Write(document) // a failure means that the caller has disconnected
 	})
 	return err
 }

@@ -76,14 +76,14 @@ func toProblem(err error) *problem {
 	return unavailable("%v", err)
 }
 
-// writeProblem answers a request that is rejected before it reaches a handler.
+// writeProblem writes an error response for a request that is rejected before it reaches a handler.
 func writeProblem(w http.ResponseWriter, r *http.Request, err error) {
 	p := toProblem(err)
 	maps.Copy(w.Header(), p.headers.Clone())
 	w.Header().Set("Content-Type", problemContentType)
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
-		w.Header().Set("Connection", "close") // otherwise the response would wait for the rest of the body
+		w.Header().Set("Connection", "close") // otherwise net/http would read the rest of the request body before it responds
 	}
 	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p) // the caller may have disconnected
+	_ = json.NewEncoder(w).Encode(p) // a failure means that the caller has disconnected
 }

@@ -19,13 +19,15 @@ import (
 )
 
 const (
-	// apiGroup is the group of the API's resources, which exist only in RBAC rules.
+	// apiGroup is the Kubernetes API group that RBAC rules name to grant access to this API. Its resources, such as
+	// "upgrades", have no CRD.
 	apiGroup = "decant"
 
 	reviewTimeout = 5 * time.Second
 	// reviewCacheTTL is how long a revoked token or permission may keep working.
 	reviewCacheTTL = 10 * time.Second
-	// failureCacheTTL keeps callers from adding load to an API server that is failing.
+	// failureCacheTTL is how long an error from a review is cached, so that callers do not add load to a Kubernetes API
+	// server that is failing.
 	failureCacheTTL = time.Second
 )
 
@@ -36,9 +38,9 @@ type reviewer struct {
 	users       *reviewCache[*authenticationv1.UserInfo]
 	permissions *reviewCache[bool]
 
-	// knownTokens has the digests of the tokens that were valid at their last review. Those tokens are exempt from the
-	// two limits below, so that a flood of bad tokens cannot lock out their owners.
-	knownTokens       *lru.Cache
+	// validTokens has the digests of the tokens that were valid at their last review. Those tokens are exempt from the
+	// two limits below, so that a flood of bad tokens cannot lock out the callers who have valid tokens.
+	validTokens       *lru.Cache
 	sourceLimits      *rateLimiters
 	unknownTokenLimit *rate.Limiter
 }
@@ -48,7 +50,7 @@ func newReviewer(kubernetes *clientset.Clientset, logger *slog.Logger) *reviewer
 		kubernetes: kubernetes, logger: logger,
 		users:       &reviewCache[*authenticationv1.UserInfo]{results: cache.NewLRUExpireCache(cacheSize)},
 		permissions: &reviewCache[bool]{results: cache.NewLRUExpireCache(cacheSize)},
-		knownTokens: lru.New(cacheSize), sourceLimits: newRateLimiters(sourceRate, sourceBurst),
+		validTokens: lru.New(cacheSize), sourceLimits: newRateLimiters(sourceRate, sourceBurst),
 		unknownTokenLimit: rate.NewLimiter(unknownTokenRate, unknownTokenBurst),
 	}
 }
@@ -57,19 +59,19 @@ func newReviewer(kubernetes *clientset.Clientset, logger *slog.Logger) *reviewer
 func (r *reviewer) identify(ctx context.Context, token, source string) (*authenticationv1.UserInfo, error) {
 	key := digestOf(token)
 	return r.users.get(ctx, key, func(ctx context.Context) (*authenticationv1.UserInfo, error) {
-		if _, known := r.knownTokens.Get(key); !known && (!r.sourceLimits.allow(source) || !r.unknownTokenLimit.Allow()) {
+		if _, known := r.validTokens.Get(key); !known && (!r.sourceLimits.allow(source) || !r.unknownTokenLimit.Allow()) {
 			return nil, tooManyRequests("the worker has received too many unknown tokens, and cannot check this token now; try again")
 		}
 		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
 		review, err := r.kubernetes.AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{})
 		if err != nil {
-			return nil, r.reviewError("TokenReview", strings.ReplaceAll(err.Error(), token, "[token]")) // an error may quote the request
+			return nil, r.reviewError("TokenReview", strings.ReplaceAll(err.Error(), token, "[token]")) // the error may quote the token
 		}
 		if !review.Status.Authenticated || review.Status.User.Username == "" {
-			r.knownTokens.Remove(key)
+			r.validTokens.Remove(key)
 			return nil, nil
 		}
-		r.knownTokens.Add(key, nil)
+		r.validTokens.Add(key, nil)
 		return &review.Status.User, nil
 	})
 }
@@ -86,11 +88,11 @@ func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, r
 	for name, values := range user.Extra {
 		spec.Extra[name] = authorizationv1.ExtraValue(values)
 	}
-	question, err := json.Marshal(spec)
+	reviewKey, err := json.Marshal(spec)
 	if err != nil {
 		return false, err
 	}
-	return r.permissions.get(ctx, digestOf(string(question)), func(ctx context.Context) (bool, error) {
+	return r.permissions.get(ctx, digestOf(string(reviewKey)), func(ctx context.Context) (bool, error) {
 		review := &authorizationv1.SubjectAccessReview{Spec: spec}
 		review, err := r.kubernetes.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 		switch {
@@ -111,7 +113,7 @@ func (r *reviewer) reviewError(kind, cause string) error {
 }
 
 // reviewCache keeps the results of reviews for a short time. Concurrent calls that need the same review share one
-// request.
+// request to Kubernetes.
 type reviewCache[T any] struct {
 	results  *cache.LRUExpireCache
 	inFlight singleflight.Group
@@ -122,12 +124,13 @@ type reviewResult[T any] struct {
 	err   error
 }
 
-func (c *reviewCache[T]) get(ctx context.Context, question digest, ask func(context.Context) (T, error)) (T, error) {
-	result, _, _ := c.inFlight.Do(string(question[:]), func() (any, error) {
-		if known, ok := c.results.Get(question); ok {
+func (c *reviewCache[T]) get(ctx context.Context, reviewKey digest, ask func(context.Context) (T, error)) (T, error) {
+	result, _, _ := c.inFlight.Do(string(reviewKey[:]), func() (any, error) {
+		if known, ok := c.results.Get(reviewKey); ok {
 			return known, nil
 		}
-		// Other calls may be waiting for this review, so it is not cancelled with the call that began it.
+		// The review continues even if the call that began it is cancelled, because other calls may be waiting for the
+		// result.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewTimeout)
 		defer cancel()
 		value, err := ask(ctx)
@@ -135,7 +138,7 @@ func (c *reviewCache[T]) get(ctx context.Context, question digest, ask func(cont
 		if err != nil {
 			ttl = failureCacheTTL
 		}
-		c.results.Add(question, reviewResult[T]{value, err}, ttl)
+		c.results.Add(reviewKey, reviewResult[T]{value, err}, ttl)
 		return reviewResult[T]{value, err}, nil
 	})
 	answer := result.(reviewResult[T])

@@ -29,7 +29,7 @@ func (s *server) registerSignal(signal, summary string, body any, send signalSen
 		permission:   permission{verb: "create", resource: "upgrades", subresource: signal},
 		successCodes: map[int]string{http.StatusOK: "The signal has taken effect", http.StatusAccepted: "The signal is recorded, but has not taken effect yet"},
 	}, func(ctx context.Context, c admittedCall, in *signalInput) (*statusOutput, error) {
-		if body == nil && decodeOptional(c.body, &struct{}{}) != nil {
+		if body == nil && decodeOptionalBody(c.body, &struct{}{}) != nil {
 			return nil, upgrade.BadInput("%s takes no body", signal)
 		}
 		tookEffect, err := send(ctx, c, in.ID)
@@ -48,11 +48,11 @@ func (s *server) registerSignal(signal, summary string, body any, send signalSen
 	})
 }
 
-func pause(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
+func sendPause(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	return func(status upgrade.Status) bool { return status.Paused }, c.upgrades.Pause(ctx, id)
 }
 
-func resume(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
+func sendResume(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	before, err := c.upgrades.Status(ctx, id)
 	if err != nil && !errors.Is(err, starter.ErrNoWorker) {
 		return nil, err
@@ -60,7 +60,7 @@ func resume(ctx context.Context, c admittedCall, id string) (func(upgrade.Status
 	return func(status upgrade.Status) bool { return status.Resumes > before.Resumes && !status.Paused }, c.upgrades.Resume(ctx, id)
 }
 
-func approve(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
+func sendApprove(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	before, err := c.upgrades.Status(ctx, id)
 	switch {
 	case err != nil:
@@ -71,20 +71,22 @@ func approve(ctx context.Context, c admittedCall, id string) (func(upgrade.Statu
 	return func(status upgrade.Status) bool { return status.Approved }, inputErrorToConflict(c.upgrades.Approve(ctx, id))
 }
 
-func abort(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
+func sendAbort(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	return func(status upgrade.Status) bool { return status.Aborting || status.Phase == upgrade.PhaseAborted }, c.upgrades.Abort(ctx, id)
 }
 
+// doneNode is the request body of the signal node-done.
 type doneNode struct {
 	Node *string `json:"node,omitempty" doc:"The name of the node. Required if several nodes are awaited"`
 }
 
-func nodeDone(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
+func sendNodeDone(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	var body doneNode
-	if err := decodeOptional(c.body, &body); err != nil {
+	if err := decodeOptionalBody(c.body, &body); err != nil {
 		return nil, err
 	}
-	// An empty name is more likely an unset shell variable than a request for whichever node is awaited.
+	// Leaving the name out means "the only awaited node". An empty name is rejected, because it probably comes from an
+	// unset shell variable.
 	if body.Node != nil && *body.Node == "" {
 		return nil, upgrade.BadInput("node is empty: name the node, or leave it out")
 	}
@@ -92,20 +94,20 @@ func nodeDone(ctx context.Context, c admittedCall, id string) (func(upgrade.Stat
 	return func(status upgrade.Status) bool { return !slices.Contains(status.AwaitingNodes, node) }, inputErrorToConflict(err)
 }
 
-func rebuild(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
+func sendRebuild(ctx context.Context, c admittedCall, id string) (func(upgrade.Status) bool, error) {
 	var body upgrade.Rebuild
-	if err := decodeOptional(c.body, &body); err != nil {
+	if err := decodeOptionalBody(c.body, &body); err != nil {
 		return nil, err
 	}
 	if body.Node == "" {
 		return nil, upgrade.BadInput(`node is required, as in {"node":"old-0"}`)
 	}
-	count, err := c.upgrades.Rebuild(ctx, id, body)
-	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= count }, inputErrorToConflict(err)
+	expectedRebuildCount, err := c.upgrades.Rebuild(ctx, id, body)
+	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= expectedRebuildCount }, inputErrorToConflict(err)
 }
 
-// inputErrorToConflict turns an InputError into a 409: the signal is well formed, but the upgrade is not waiting for
-// it.
+// inputErrorToConflict turns an InputError from sending a signal into a 409, where it would otherwise become a 400.
+// Such an error means that the signal is well formed, but that the upgrade is not waiting for the signal.
 func inputErrorToConflict(err error) error {
 	if _, isBadInput := errors.AsType[*upgrade.InputError](err); isBadInput {
 		return newProblem(http.StatusConflict, "%v", err)
@@ -113,7 +115,8 @@ func inputErrorToConflict(err error) error {
 	return err
 }
 
-func decodeOptional(body []byte, target any) error {
+// decodeOptionalBody decodes a JSON or YAML request body into target. An empty body leaves target unchanged.
+func decodeOptionalBody(body []byte, target any) error {
 	if err := strictyaml.Unmarshal(body, target); err != nil && !errors.Is(err, strictyaml.ErrEmpty) {
 		return upgrade.BadInput("bad body: %v", err)
 	}

@@ -12,7 +12,8 @@ import (
 	"sync/atomic"
 )
 
-// TokenFileVariable is the environment variable that gives the path of the file of static tokens.
+// TokenFileVariable is the environment variable that has the path of the token file. That file lists the static tokens,
+// which the API accepts without asking Kubernetes.
 const TokenFileVariable = "DECANT_API_TOKEN_FILE"
 
 type role string
@@ -22,7 +23,7 @@ const (
 	roleOperator role = "operator"
 )
 
-// digest is a token's hash. Tokens are stored and compared only in this form.
+// digest is a SHA-256 hash. Tokens are stored and compared only in this form.
 type digest [sha256.Size]byte
 
 func digestOf(token string) digest { return sha256.Sum256([]byte(token)) }
@@ -32,15 +33,16 @@ type staticToken struct {
 	owner  caller
 }
 
-// tokenFile is the file of static tokens. It is read at every call, so that deleting a line revokes its token at once.
+// tokenFile is the file of static tokens. It is read again for every HTTP request, so that deleting a line revokes its
+// token at once.
 type tokenFile struct {
 	path           string
 	logger         *slog.Logger
 	lastReadFailed atomic.Bool
 }
 
-// find returns the owner of a static token. While the file is unusable, find accepts no token, because the edit that
-// broke the file may have been meant to revoke a token.
+// find returns the owner of a static token. While the file cannot be read or parsed, find accepts no token. It does not
+// fall back on the file's earlier contents, because the edit that broke the file may have been meant to revoke a token.
 func (f *tokenFile) find(token string) (owner caller, found bool, err error) {
 	tokens, err := f.read()
 	wasFailing := f.lastReadFailed.Swap(err != nil)
@@ -83,7 +85,8 @@ func parseTokens(text string) ([]staticToken, error) {
 		if len(fields) == 1 {
 			fields = append(fields, fmt.Sprint("line ", number), string(roleOperator))
 		}
-		// A name must come with a role. Otherwise the line "TOKEN readonly" would create an operator named readonly.
+		// A line with two fields is an error. If the role were optional after a name, the line "TOKEN readonly" would
+		// give the operator role to a caller named "readonly".
 		if len(fields) != 3 {
 			return nil, fmt.Errorf("line %d is neither TOKEN nor TOKEN NAME ROLE", number)
 		}

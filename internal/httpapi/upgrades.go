@@ -30,17 +30,19 @@ func (s *server) plan(ctx context.Context, c admittedCall, _ *struct{}) (*planOu
 	if err != nil {
 		return nil, err
 	}
-	plan, err := s.planWithLimit(ctx, request)
+	plan, err := s.planWithLimits(ctx, request)
 	return &planOutput{Blocked: plan.Blocked(), Body: plan}, err
 }
 
-func (s *server) planWithLimit(ctx context.Context, request upgrade.Request) (upgrade.Plan, error) {
+// planWithLimits makes a plan within planTimeout. It first waits until fewer than maxConcurrentPlans plans are being
+// made.
+func (s *server) planWithLimits(ctx context.Context, request upgrade.Request) (upgrade.Plan, error) {
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
-	if err := s.planSlots.Acquire(ctx, 1); err != nil {
+	if err := s.concurrentPlans.Acquire(ctx, 1); err != nil {
 		return upgrade.Plan{}, fmt.Errorf("waiting for other plans to finish: %w", err)
 	}
-	defer s.planSlots.Release(1)
+	defer s.concurrentPlans.Release(1)
 	return s.Plan(ctx, request)
 }
 
@@ -79,14 +81,16 @@ func (s *server) start(ctx context.Context, c admittedCall, in *startInput) (*st
 	}), nil
 }
 
-// startOnce starts the upgrade, unless an earlier call with the same id has started it. It looks for the earlier call
-// before it plans, because that call's upgrade may already have replaced the nodes that the request names.
+// startOnce starts the upgrade, unless an earlier call with the same id has started it. It looks for that earlier
+// upgrade before checkCanStart makes a plan. The plan could fail, because the earlier upgrade may already have replaced
+// the nodes that the request names.
 func (s *server) startOnce(ctx context.Context, c admittedCall, id string, request upgrade.Request) (started bool, err error) {
 	if alreadyStarted, err := c.upgrades.Started(ctx, id, request); alreadyStarted || err != nil {
 		return false, err
 	}
 	if refusal := s.checkCanStart(ctx, request); refusal != nil {
-		// The conflicting upgrade may be the requested upgrade itself, started by a concurrent retry of this call.
+		// Look again. The refusal may be that an upgrade is in progress, and that upgrade may be the requested one,
+		// which a concurrent retry of this call has just started.
 		if alreadyStarted, err := c.upgrades.Started(ctx, id, request); alreadyStarted || err != nil {
 			return false, err
 		}
@@ -95,10 +99,10 @@ func (s *server) startOnce(ctx context.Context, c admittedCall, id string, reque
 	return c.upgrades.StartOnce(ctx, id, request)
 }
 
-// checkCanStart rejects a request on which the workflow would fail at once: the request cannot be planned, or another
-// upgrade is in progress. Any other blocker only makes the workflow wait.
+// checkCanStart returns an error if the workflow would fail at once, because the request cannot be planned or because
+// another upgrade is in progress. It accepts every other blocker, because the workflow waits for those to clear.
 func (s *server) checkCanStart(ctx context.Context, request upgrade.Request) error {
-	plan, err := s.planWithLimit(ctx, request)
+	plan, err := s.planWithLimits(ctx, request)
 	if err != nil || request.DryRun || request.Trigger != "" {
 		return err
 	}
@@ -111,7 +115,7 @@ func (s *server) checkCanStart(ctx context.Context, request upgrade.Request) err
 const (
 	// briefWaitTimeout is how long a call that has sent a signal, or repeated a start, waits for the upgrade's status.
 	briefWaitTimeout = 3 * time.Second
-	// maxNodesInHeader keeps a header small enough for proxies.
+	// maxNodesInHeader limits the node names in the header Decant-Awaiting-Nodes, because proxies reject large headers.
 	maxNodesInHeader = 10
 )
 
@@ -165,25 +169,28 @@ func (s *server) status(ctx context.Context, c admittedCall, in *statusInput) (*
 		return nil, err
 	}
 	defer release()
-	status, err := longPoll(ctx, c.upgrades, in.ID, in.After, min(time.Duration(wait), maxWait))
+	status, err := longPoll(ctx, c.upgrades, in.ID, in.After, min(time.Duration(wait), maxLongPollWait))
 	return newStatusOutput(http.StatusOK, status), err
 }
 
-// longPoll waits until the status's stateDigest differs from after, the upgrade ends, or the wait is over. If after is
-// empty, longPoll waits for the first change, but returns at once if the upgrade is waiting for a node or an approval.
-func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, wait time.Duration) (upgrade.Status, error) {
+// longPoll waits until the stateDigest of the status differs from previousDigest, the upgrade ends, or the wait is
+// over.
+//
+// If previousDigest is empty, longPoll compares with the first status that it reads. But if that status has an awaited
+// node or awaits approval, longPoll returns at once, because the caller must act.
+func longPoll(ctx context.Context, upgrades *starter.Client, id, previousDigest string, wait time.Duration) (upgrade.Status, error) {
 	waitCtx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	last, readErr := upgrades.Status(ctx, id) // without waitCtx, so that even a very short wait returns a status
-	if after == "" && len(last.AwaitingNodes) == 0 && !last.AwaitingApproval {
-		after = stateDigest(last)
+	if previousDigest == "" && len(last.AwaitingNodes) == 0 && !last.AwaitingApproval {
+		previousDigest = stateDigest(last)
 	}
-	if readErr != nil || last.Phase.Ended() || stateDigest(last) != after {
+	if readErr != nil || last.Phase.Ended() || stateDigest(last) != previousDigest {
 		return last, readErr
 	}
 	_, err := upgrades.Await(waitCtx, id, func(status upgrade.Status) bool {
 		last, readErr = status, nil
-		return stateDigest(status) != after
+		return stateDigest(status) != previousDigest
 	}, func(err error) { readErr = err })
 	if errors.Is(err, starter.ErrNotFound) {
 		return last, err
@@ -191,14 +198,17 @@ func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, w
 	return last, readErr
 }
 
-// awaitBriefly waits for up to briefWaitTimeout, until isAwaited accepts the status or the upgrade ends. If no worker
-// answers, it returns a status with only the phase and the start time, which Temporal knows by itself.
-func awaitBriefly(ctx context.Context, c admittedCall, id string, isAwaited func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
+// awaitBriefly waits for up to briefWaitTimeout, until isReached returns true or the upgrade ends. inTime is true if
+// either happened. If no worker answers, the returned status has only the phase and the start time, which Temporal
+// knows without a worker.
+func awaitBriefly(
+	ctx context.Context, c admittedCall, id string, isReached func(upgrade.Status) bool,
+) (last upgrade.Status, inTime bool, err error) {
 	waitCtx, cancel := context.WithTimeout(ctx, briefWaitTimeout)
 	defer cancel()
 	_, err = c.upgrades.Await(waitCtx, id, func(status upgrade.Status) bool {
 		last = status
-		return isAwaited(status)
+		return isReached(status)
 	}, func(error) {})
 	if last.ID != "" {
 		return last, err == nil, nil
@@ -215,7 +225,8 @@ type listInput struct {
 	PageToken string   `query:"pageToken" doc:"The nextPageToken of the previous page"`
 }
 
-// pageSize is a number that is kept as a string, so that server.list reports a bad value in its own words.
+// pageSize is the query parameter "limit". It is a string, and not an int, so that the error message for a bad value
+// comes from server.list and not from the library huma.
 type pageSize string
 
 type listOutput struct {

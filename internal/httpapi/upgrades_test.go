@@ -201,7 +201,7 @@ func TestAChangeBetweenTwoPollsIsNotMissedAndAWaitIsBounded(t *testing.T) {
 		state := f.send("GET /v1/upgrades/u?wait=24h", "").requireStatus(200).Header().Get("Decant-State")
 		f.temporal.set("u", inPhase(upgrade.PhasePaused))
 		assert.Equal(t, "paused", f.send("GET /v1/upgrades/u?wait=1m&after="+state, "").requireStatus(200).Header().Get("Decant-Phase"))
-		assert.Equal(t, maxWait, time.Since(began))
+		assert.Equal(t, maxLongPollWait, time.Since(began))
 	})
 }
 

@@ -14,15 +14,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Action is something that a person or a program did to the run.
+// Action is something that a person or a program did to the run. Some JSON names differ from their fields' names,
+// because the JSON names are already released and must not change.
 type Action struct {
 	// Action is upgrade.ActionStart, ActionCancel, ActionTerminate, or the name of a signal.
 	Action string    `json:"action"`
 	At     time.Time `json:"at"`
 	// By is the name that the sender gave. If the sender gave none, it is the identity of the sender's Temporal client.
 	By string `json:"by,omitempty"`
-	// Verified is true if one of the run's workers recorded the name, on behalf of an HTTP API caller, the guard or a
-	// lifecycle hook. Here and in Unprocessed, the JSON name is the released name.
+	// Verified is true if the name in By can be trusted, because one of the run's workers recorded it. A worker does so
+	// on behalf of an HTTP API caller, the guard or a lifecycle hook.
 	Verified bool `json:"checked"`
 	// Node is the node that a node-done or rebuild signal names. Dead is true if the sender declared that the node's
 	// machine is permanently off.
@@ -47,8 +48,9 @@ var userSignals = []string{
 	upgrade.SignalNodeDone, upgrade.SignalRebuild, upgrade.SignalRemoveGhosts,
 }
 
-// commandLineSuffix ends the names that the decant command records. Such a name never counts as verified, even though a
-// command with --local has the same Temporal identity as its worker.
+// commandLineSuffix is at the end of every user name that the decant command records. Such a name never counts as
+// verified. The suffix must be checked because a command with --local runs its own worker, and so has a worker's
+// Temporal identity.
 const commandLineSuffix = " (command line)"
 
 // actionsOf lists what people and programs did to the run. It reads the history events, because the status keeps only a
@@ -60,8 +62,8 @@ func actionsOf(h Histories, root *rootRecord) []Action {
 		return action
 	}
 	start := h.root[0].start()
-	starter, _ := decodeUserInput(start.GetMemo().GetFields()[upgrade.MemoStartedBy]).(string)
-	actions := []Action{withSender(Action{Action: upgrade.ActionStart, At: root.span.From}, starter, start.GetIdentity())}
+	startedBy, _ := decodeUserInput(start.GetMemo().GetFields()[upgrade.MemoStartedBy]).(string)
+	actions := []Action{withSender(Action{Action: upgrade.ActionStart, At: root.span.From}, startedBy, start.GetIdentity())}
 	for _, run := range h.root {
 		effects := signalEffectsOf(run, root.waits)
 		for i, event := range run {
@@ -78,7 +80,8 @@ func actionsOf(h Histories, root *rootRecord) []Action {
 	}
 	for _, action := range cmp.Or(root.status, &upgrade.Status{}).Actions {
 		isSameAction := func(a Action) bool { return a.Action == action.Action && a.By == action.By }
-		// An uncordon that the workflow noticed by itself has no signal in the history, so it is taken from the status.
+		// In an upgrade that a drain triggered, uncordoning the node acts like a signal. If the workflow noticed the
+		// uncordon by itself, the history has no signal, so the action is taken from the status.
 		if action.By == upgrade.ByUncordon && !slices.ContainsFunc(actions, isSameAction) {
 			actions = append(actions, Action{Action: action.Action, At: action.At.UTC(), By: action.By})
 		}
@@ -122,39 +125,40 @@ func readSignal(event *historypb.HistoryEvent) (action Action, sender string) {
 	return action, sender
 }
 
-// signalEffects works out whether a user's signal took effect, by looking at the signals that the root workflow then
-// sent to its children.
+// signalEffects works out whether a user's approve or node-done signal took effect. Its evidence is the signals that
+// the root workflow then sent to its children, and the periods in which the run awaited approval.
 type signalEffects struct {
 	waits []Wait
-	// approvalTask is the workflow task that first forwarded an approval to a child. doneNodesByTask lists, for each
-	// workflow task, the nodes for which it forwarded node-done.
-	approvalTask    int64
-	doneNodesByTask map[int64][]string
-	sawApproval     bool
+	// approvalWorkflowTask is the Temporal workflow task that first forwarded an approval to a child.
+	// doneNodesByWorkflowTask lists the nodes for which each workflow task forwarded node-done. Both identify a
+	// workflow task by the id of its WorkflowTaskCompleted event.
+	approvalWorkflowTask    int64
+	doneNodesByWorkflowTask map[int64][]string
+	isAlreadyApproved       bool
 }
 
 func signalEffectsOf(run history, waits []Wait) *signalEffects {
-	e := &signalEffects{waits: waits, doneNodesByTask: map[int64][]string{}}
+	e := &signalEffects{waits: waits, doneNodesByWorkflowTask: map[int64][]string{}}
 	for _, event := range run {
 		sent := event.GetSignalExternalWorkflowExecutionInitiatedEventAttributes()
-		task := sent.GetWorkflowTaskCompletedEventId()
+		workflowTask := sent.GetWorkflowTaskCompletedEventId()
 		switch argument := decodeUserInput(payloadAt(sent.GetInput(), 0)).(type) {
 		case string:
-			e.doneNodesByTask[task] = append(e.doneNodesByTask[task], argument)
+			e.doneNodesByWorkflowTask[workflowTask] = append(e.doneNodesByWorkflowTask[workflowTask], argument)
 		case map[string]any:
 			if argument["approved"] == true {
-				e.approvalTask = cmp.Or(e.approvalTask, task)
+				e.approvalWorkflowTask = cmp.Or(e.approvalWorkflowTask, workflowTask)
 			}
 		}
 	}
 	return e
 }
 
-// classify marks the action as unprocessed or ignored, where that applies. eventsFromSignal begins with the action's
-// signal.
+// classify sets the action's Unprocessed or Ignored, if either applies. For a node-done signal that named no node, it
+// also fills in the node. eventsFromSignal is the rest of the history, beginning with the action's signal.
 func (e *signalEffects) classify(action *Action, eventsFromSignal history) {
 	// The workflow reads a signal in the first workflow task that starts after the signal has arrived.
-	task, completed := lists.Find(eventsFromSignal, func(event *historypb.HistoryEvent) bool {
+	workflowTask, completed := lists.Find(eventsFromSignal, func(event *historypb.HistoryEvent) bool {
 		return event.GetWorkflowTaskCompletedEventAttributes().GetStartedEventId() > eventsFromSignal[0].GetEventId()
 	})
 	switch {
@@ -164,10 +168,10 @@ func (e *signalEffects) classify(action *Action, eventsFromSignal history) {
 		awaited := slices.ContainsFunc(e.waits, func(wait Wait) bool {
 			return wait.Phase == upgrade.PhaseAwaitingApproval && wait.From.Before(action.At) && !wait.Until.Before(action.At)
 		})
-		action.Ignored = e.sawApproval || !awaited && e.approvalTask != task.GetEventId()
-		e.sawApproval = e.sawApproval || !action.Ignored
+		action.Ignored = e.isAlreadyApproved || !awaited && e.approvalWorkflowTask != workflowTask.GetEventId()
+		e.isAlreadyApproved = e.isAlreadyApproved || !action.Ignored
 	case action.Action == upgrade.SignalNodeDone:
-		nodes := e.doneNodesByTask[task.GetEventId()]
+		nodes := e.doneNodesByWorkflowTask[workflowTask.GetEventId()]
 		if action.Node == "" && len(nodes) > 0 {
 			action.Node = nodes[0]
 		}

@@ -9,15 +9,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// BlockerRecord describes one blocker, in its latest wording, and all the periods in which it was active.
+// BlockerRecord describes one blocker, with its latest message, and all the periods in which it was active. The JSON
+// names differ from the fields' names, because the JSON names are already released and must not change.
 type BlockerRecord struct {
 	upgrade.Blocker
-	// Duration is the total time during which at least one task had the blocker. The JSON names are the released names.
+	// Duration is the total time during which the blocker was active on at least one node or cluster, or in the root
+	// workflow.
 	Duration upgrade.Duration `json:"lasted"`
 	Periods  []BlockedPeriod  `json:"episodes"`
 }
 
-// BlockedPeriod is a period in which one task had a blocker. "lane" is the released JSON name for a task.
+// BlockedPeriod is a period in which a blocker was active in one task. A task is the work on one node or cluster, or
+// the root workflow's own work. The released JSON calls a task a "lane".
 type BlockedPeriod struct {
 	Task string `json:"lane"`
 	Span
@@ -36,44 +39,48 @@ func blockedTime(blockers []BlockerRecord) upgrade.Duration {
 	return totalDuration(slices.Concat(lists.Map(blockers, BlockerRecord.spans)...))
 }
 
-// blockersOf lists the run's blockers, the longest first. The list is complete even for a large pool, because a child
-// workflow reports each change of its blockers immediately.
+// blockersOf lists the run's blockers, the longest-lasting first. No blocker is missed: in an upgrade of many nodes a
+// child workflow delays its other updates, but it reports each change of its blockers immediately.
 func blockersOf(root *rootRecord, calls []*activityCall) []BlockerRecord {
-	log := &blockerLog{end: root.span.Until, index: map[blockerKey]int{}, active: map[string]map[blockerKey]int{}, records: []BlockerRecord{}}
+	collector := &blockerCollector{
+		runEnd: root.span.Until, index: map[blockerKey]int{}, active: map[string]map[blockerKey]int{}, records: []BlockerRecord{},
+	}
 	for _, update := range root.updates {
-		log.observe(update.key, update.Task.Name, update.at, update.Task.Blockers)
+		collector.observe(update.key, update.Task.Name, update.at, update.Task.Blockers)
 	}
 	for _, c := range calls {
 		if c.isRootStep() {
-			log.observe(rootTask, rootTask, c.From, c.previousWait.Blockers)
+			collector.observe(rootTaskName, rootTaskName, c.From, c.previousWait.Blockers)
 			if !c.Open {
-				log.observe(rootTask, rootTask, c.Until, c.wait.Blockers)
+				collector.observe(rootTaskName, rootTaskName, c.Until, c.wait.Blockers)
 			}
 		}
 	}
-	for i := range log.records {
-		log.records[i].Duration = totalDuration(log.records[i].spans())
+	for i := range collector.records {
+		collector.records[i].Duration = totalDuration(collector.records[i].spans())
 	}
-	slices.SortStableFunc(log.records, func(a, b BlockerRecord) int { return cmp.Compare(b.Duration, a.Duration) })
-	return log.records
+	slices.SortStableFunc(collector.records, func(a, b BlockerRecord) int { return cmp.Compare(b.Duration, a.Duration) })
+	return collector.records
 }
 
-// blockerKey identifies a blocker regardless of its wording.
+// blockerKey identifies a blocker, even if its message changes.
 type blockerKey struct {
 	reason  upgrade.Reason
 	subject string
 }
 
-type blockerLog struct {
+type blockerCollector struct {
 	records []BlockerRecord
 	index   map[blockerKey]int
-	// active has, for each task, its active blockers and the index of each blocker's open period.
+	// active maps a task's key to the task's active blockers, and each of those blockers to the index of its open
+	// period in BlockerRecord.Periods.
 	active map[string]map[blockerKey]int
-	end    time.Time
+	runEnd time.Time
 }
 
-// observe records the complete list of a task's blockers from the given time on.
-func (l *blockerLog) observe(taskKey, task string, at time.Time, blockers []upgrade.Blocker) {
+// observe records that, from the time at, the task has exactly these blockers. It opens a period for each new blocker,
+// and closes the period of each blocker that has cleared.
+func (l *blockerCollector) observe(taskKey, task string, at time.Time, blockers []upgrade.Blocker) {
 	before, current := l.active[taskKey], map[blockerKey]int{}
 	for _, blocker := range blockers {
 		key := blockerKey{blocker.Reason, blocker.Subject}
@@ -87,7 +94,7 @@ func (l *blockerLog) observe(taskKey, task string, at time.Time, blockers []upgr
 		period, stillActive := before[key]
 		if !stillActive {
 			period = len(record.Periods)
-			record.Periods = append(record.Periods, BlockedPeriod{task, Span{From: at, Until: l.end, Open: true}})
+			record.Periods = append(record.Periods, BlockedPeriod{task, Span{From: at, Until: l.runEnd, Open: true}})
 		}
 		record.Blocker, current[key] = blocker, period
 	}

@@ -45,14 +45,15 @@ func TemporalSource(temporal client.Client) Source {
 
 // Histories contains the histories of one root workflow and of all the child workflows that did its work.
 type Histories struct {
-	// root has the Temporal runs of the root workflow, the oldest first.
+	// root has the histories of the root workflow's Temporal runs, the oldest first. children has the histories of all
+	// its descendants.
 	root, children []history
-	// missingIDs are the ids of the workflows that have lost a history, because it expired or was deleted.
+	// missingIDs are the ids of the workflows for which a history is missing, because it expired or was deleted.
 	missingIDs []string
 }
 
-// Collect reads the latest run of a workflow, the earlier runs that it continues or retries, and the children of all
-// those runs.
+// Collect reads the history of a workflow's latest Temporal run. It also reads the earlier runs that led to that run
+// through continue-as-new or a retry, and the child workflows of all those runs.
 func Collect(ctx context.Context, source Source, id string) (Histories, error) {
 	var h Histories
 	latest, err := source(ctx, id, "")
@@ -93,8 +94,8 @@ func checkReportable(id string, latest history) error {
 	return fmt.Errorf("%w: %s is a workflow of type %s; run `decant list` to see the ids", starter.ErrNotFound, id, start.GetWorkflowType().GetName())
 }
 
-// collectChildren reads the histories of a run's children, recursively. It asks for each child by run id, because a
-// later upgrade with the same id has children with the same workflow ids.
+// collectChildren reads the histories of a Temporal run's child workflows, recursively. It asks for each child by run
+// id, because a later upgrade may reuse this upgrade's id, and its children then have the same workflow ids.
 func (h *Histories) collectChildren(ctx context.Context, source Source, parent history) error {
 	for _, event := range parent {
 		child := event.GetChildWorkflowExecutionStartedEventAttributes()
@@ -120,8 +121,8 @@ func (h *Histories) collectChildren(ctx context.Context, source Source, parent h
 	return nil
 }
 
-// readChildRun reads a run of a child workflow. If the child was reset, it returns the run that the reset created,
-// which the parent's history does not name.
+// readChildRun reads a Temporal run of a child workflow. If the child was reset, it returns the run that the reset
+// created, and not the terminated run that the parent's history names.
 func readChildRun(ctx context.Context, source Source, id, runID string) (history, error) {
 	run, err := source(ctx, id, runID)
 	if len(run) == 0 || history(run).last().GetEventType() != enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED {
@@ -134,6 +135,7 @@ func readChildRun(ctx context.Context, source Source, id, runID string) (history
 	return run, err
 }
 
+// gapsOf returns sentences that say what the report lacks, because a history is missing or a workflow was reset.
 func gapsOf(h Histories) (gaps []string) {
 	if len(h.missingIDs) > 0 {
 		gaps = append(gaps, fmt.Sprintf("Temporal no longer has the history of %s, because it expired or was deleted. "+

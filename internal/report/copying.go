@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Copying compares the bytes that were copied with the bytes that were planned. Network traffic is not measured: a
-// finished move counts as the size that its replicas had just before the move.
+// Copying compares the bytes of replica data that the run copied with the bytes that the plan expected. Network traffic
+// is not measured: a finished move counts as the size that its replicas had just before the move.
 type Copying struct {
 	Planned upgrade.Bytes `json:"planned"`
 	Copied  upgrade.Bytes `json:"copied"`
@@ -28,14 +28,15 @@ type Copying struct {
 	Moves   []Move `json:"moves"`
 }
 
-// Move is the copying of one broker's replicas. After the nodes are upgraded, Decant restores replica placement and
-// empties the surge brokers. All of that copying counts as a single Move.
+// Move is the copying of one broker's replicas, to empty the broker or to rebuild it. One further Move combines all the
+// copying that follows the nodes' upgrades: restoring replica placement, and emptying the surge brokers.
 type Move struct {
 	What    string        `json:"what"`
 	Node    string        `json:"node,omitempty"`
 	State   MoveState     `json:"state"`
 	Planned upgrade.Bytes `json:"planned"`
-	// Copied is nil if the histories have no figure. For an unfinished move it is the last measurement.
+	// Copied is nil if the histories do not show how much was copied. For an unfinished move it is the last
+	// measurement.
 	Copied *upgrade.Bytes   `json:"copied,omitempty"`
 	Took   upgrade.Duration `json:"took"`
 }
@@ -51,14 +52,15 @@ const (
 	MoveUnknown    MoveState = "unknown" // Temporal no longer has the history of the move
 )
 
-// systemWithSizes is the only system whose brokers report the size of each replica.
-const systemWithSizes = "kafka"
+// systemWithReplicaSizes is the only broker software from which Decant reads the size of each replica. For Redpanda,
+// the sizes are estimated from disk usage.
+const systemWithReplicaSizes = "kafka"
 
 // moveRecord accumulates what the activity calls show of one move.
 type moveRecord struct {
 	what, node string
-	// member is the broker whose replicas are copied, as cluster/pod. It is empty for the copying that restores replica
-	// placement or empties a surge broker.
+	// member is the broker whose replicas are copied, as cluster/pod. It is empty if the move restores replica
+	// placement or empties a surge broker, because the report combines those moves.
 	member string
 	// size was measured before the move began, and progress is the latest measurement since then.
 	size     *upgrade.Bytes
@@ -87,18 +89,18 @@ func (record *moveRecord) toMove() Move {
 	return move
 }
 
-// moveLog collects the moves from the activity calls.
-type moveLog struct {
+// moveCollector collects the moves from the activity calls.
+type moveCollector struct {
 	all   []*moveRecord
 	byKey map[string]*moveRecord
-	// sizes has the latest measured size of each member.
+	// sizes has the latest measured size of each member's data, by memberKey.
 	sizes     map[string]*upgrade.Bytes
 	estimated bool
 }
 
 func memberKey(cluster, pod string) string { return cluster + "/" + pod }
 
-func (l *moveLog) add(c *activityCall) {
+func (l *moveCollector) add(c *activityCall) {
 	switch c.activity {
 	case activities.InspectWave.Name, activities.InspectRebuild.Name:
 		for _, node := range resultOf[model.Wave](c).Nodes {
@@ -112,17 +114,17 @@ func (l *moveLog) add(c *activityCall) {
 		}
 	case activities.Decommission.Name:
 		if in := inputOf[activities.BrokerMove](c); c.done {
-			l.moveOf(in.Member, in.Final)
+			l.findOrAddMove(in.Member, in.Final)
 		}
 	case activities.DeletePVCs.Name:
 		if member := inputOf[model.Member](c); member.RebuildsBroker() && !member.IDUnknown && resultOf[activities.Verdict](c).Proof != nil {
-			l.moveOf(member, false)
+			l.findOrAddMove(member, false)
 		}
 	case activities.AwaitEmpty.Name:
 		in := inputOf[activities.BrokerMove](c)
-		l.moveOf(in.Member, in.Final).update(c)
+		l.findOrAddMove(in.Member, in.Final).update(c)
 	case activities.AwaitRebuild.Name:
-		l.moveOf(inputOf[model.Member](c), false).update(c)
+		l.findOrAddMove(inputOf[model.Member](c), false).update(c)
 	case activities.UnregisterGhost.Name:
 		in := inputOf[activities.GhostTarget](c)
 		name := ghostbroker.Name(in.Ghost)
@@ -136,26 +138,26 @@ func (l *moveLog) add(c *activityCall) {
 		}
 		l.findOrAdd(cluster.String(), cluster, moveRecord{}).update(c)
 		if c.done {
-			delete(l.byKey, cluster.String()) // the next rack gets a record of its own
+			delete(l.byKey, cluster.String()) // placement is restored after each rack, and each time gets a new record
 		}
 	}
 }
 
-func (l *moveLog) findOrAdd(key string, cluster model.ClusterRef, record moveRecord) *moveRecord {
+func (l *moveCollector) findOrAdd(key string, cluster model.ClusterRef, record moveRecord) *moveRecord {
 	if l.byKey[key] == nil {
 		l.byKey[key], l.all = &record, append(l.all, &record)
-		l.estimated = l.estimated || cluster.System != systemWithSizes
+		l.estimated = l.estimated || cluster.System != systemWithReplicaSizes
 	}
 	return l.byKey[key]
 }
 
-// moveOf finds or adds the move of a member's replicas. isPermanent is true if the broker does not come back. A move
-// that turns into a rebuild counts as two moves.
-func (l *moveLog) moveOf(member model.Member, isPermanent bool) *moveRecord {
+// findOrAddMove returns the record of the move of a member's replicas. isFinal is true if the replicas will not move
+// back to the broker. If a broker is first being emptied and is then rebuilt, it gets two records.
+func (l *moveCollector) findOrAddMove(member model.Member, isFinal bool) *moveRecord {
 	name := memberKey(member.Cluster.String(), member.Pod)
 	record := moveRecord{what: describeMove(member.DiskAction, member.Pod), node: member.Node, member: name, size: l.sizes[name]}
-	if isPermanent && !member.RebuildsBroker() {
-		record.member = "" // a surge broker
+	if isFinal && !member.RebuildsBroker() {
+		record.member = "" // a final move that is not a rebuild empties a surge broker
 	}
 	return l.findOrAdd(fmt.Sprint(name, member.PodUID, member.RebuildsBroker()), member.Cluster, record)
 }
@@ -169,12 +171,12 @@ func describeMove(action upgrade.Fate, pod string) string {
 
 // copyingOf matches the recorded moves to the planned moves, and then adds the moves that were not planned.
 func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall, missingIDs []string) Copying {
-	log := &moveLog{byKey: map[string]*moveRecord{}, sizes: map[string]*upgrade.Bytes{}}
+	collector := &moveCollector{byKey: map[string]*moveRecord{}, sizes: map[string]*upgrade.Bytes{}}
 	for _, c := range calls {
-		log.add(c)
+		collector.add(c)
 	}
-	copying := Copying{Planned: planned.Bytes, Estimated: log.estimated, Partial: len(missingIDs) > 0, Moves: []Move{}}
-	unmatched, plannedBytes := slices.Clone(log.all), plannedBytesByMember(planned)
+	copying := Copying{Planned: planned.Bytes, Estimated: collector.estimated, Partial: len(missingIDs) > 0, Moves: []Move{}}
+	unmatched, plannedBytes := slices.Clone(collector.all), plannedBytesByMember(planned)
 	for _, node := range planned.Nodes {
 		for _, member := range membersToCopy(node) {
 			name := memberKey(member.Cluster, member.Pod)
@@ -182,9 +184,9 @@ func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall, mi
 			if i := slices.IndexFunc(unmatched, func(record *moveRecord) bool { return record.member == name }); i >= 0 {
 				move, unmatched = unmatched[i].toMove(), slices.Delete(unmatched, i, i+1)
 			} else if len(missingIDs) > 0 {
-				move.fillFromStatus(root, log.sizes[name])
+				move.fillFromStatus(root, collector.sizes[name])
 			}
-			move.Planned, copying.Estimated = plannedBytes[name], copying.Estimated || member.System != systemWithSizes
+			move.Planned, copying.Estimated = plannedBytes[name], copying.Estimated || member.System != systemWithReplicaSizes
 			copying.add(move)
 		}
 	}
@@ -199,8 +201,9 @@ func membersToCopy(node upgrade.NodePlan) []upgrade.BrokerPlan {
 	return lists.Filter(node.Members(), func(m upgrade.BrokerPlan) bool { return !m.KeepsDisk && m.ID != nil })
 }
 
-// plannedBytesByMember divides each wave's planned bytes among its members, in proportion to their sizes. A member's
-// size alone would be too small, because earlier waves may move more replicas onto the member.
+// plannedBytesByMember returns how many bytes the plan expected to copy for each member. It divides each wave's planned
+// bytes among the wave's members, in proportion to their sizes. A member's size in the plan would be too low an
+// estimate, because earlier waves may move more replicas onto the member.
 func plannedBytesByMember(planned upgrade.Plan) map[string]upgrade.Bytes {
 	members := map[string][]upgrade.BrokerPlan{}
 	for _, node := range planned.Nodes {
@@ -223,7 +226,8 @@ func plannedBytesByMember(planned upgrade.Plan) map[string]upgrade.Bytes {
 	return plannedBytes
 }
 
-// fillFromStatus derives the state of a move from the status, for a move whose calls may be in a missing history.
+// fillFromStatus sets the move's state from the last reported state of its node. It is for a move that no activity call
+// shows, when the calls may be in a missing history.
 func (m *Move) fillFromStatus(root *rootRecord, size *upgrade.Bytes) {
 	for _, update := range root.latestUpdates() {
 		switch {

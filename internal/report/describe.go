@@ -33,7 +33,7 @@ func (r Report) describeOutcome() string {
 	return withSpaces(r.Outcome)
 }
 
-// estimateSign returns the sign that precedes an estimated figure, or "" if the figures were measured.
+// estimateSign returns the prefix for a byte count: "~" if the counts are estimated, and "" if they were measured.
 func (c Copying) estimateSign() string {
 	if c.Estimated {
 		return "~"
@@ -41,7 +41,7 @@ func (c Copying) estimateSign() string {
 	return ""
 }
 
-// footnotes explains how the figures were obtained.
+// footnotes returns the sentences that explain how the byte counts were obtained.
 func (c Copying) footnotes() []string {
 	sentences := []string{"Each move counts as the size that its replicas had when it began. Data written during the move is not counted."}
 	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.State == MoveUnfinished }) {
@@ -57,7 +57,7 @@ func (r Result) describe() string {
 	switch r {
 	case ResultRequested:
 		return "removal or reboot requested"
-	case ResultOffered:
+	case ResultHandedOver:
 		return "handed over for upgrade"
 	case ResultReleased:
 		return "lifecycle hook released"
@@ -65,9 +65,10 @@ func (r Result) describe() string {
 	return string(r)
 }
 
-// remarks returns the proof, or the reason why there is none, followed by anything else that the reader must know.
+// remarks returns the sentences that are shown under a loss. They give its proof, or say why it has no proof, and then
+// mention any earlier, partial or failed proofs.
 func (l Loss) remarks() (lines []string) {
-	switch proof := l.evidence(); {
+	switch proof := l.proofToShow(); {
 	case l.Result == ResultUnknown && l.PartialProof != nil:
 	case l.Result == ResultUnknown:
 		lines = append(lines, "The history has no result for this operation, so it may or may not have taken effect. Check the cluster.")
@@ -81,7 +82,7 @@ func (l Loss) remarks() (lines []string) {
 	default:
 		lines = append(lines, fmt.Sprintf("Proof, read at %s: %s.", formatTime(proof.ReadAt), proof.Evidence))
 	}
-	if l.ProofAfterStop != nil && l.evidence() == nil && l.Result != ResultKept {
+	if l.ProofAfterStop != nil && l.proofToShow() == nil && l.Result != ResultKept {
 		lines = append(lines, fmt.Sprintf("An earlier proof was read at %s, after the pod had stopped: %s.",
 			formatTime(l.ProofAfterStop.ReadAt), l.ProofAfterStop.Evidence))
 	}
@@ -139,7 +140,8 @@ func (a Action) verification() string {
 	return "not verified"
 }
 
-// describeState returns the state of a task. A task that was still running when the run ended is shown as interrupted.
+// describeState returns the state of a task, in words. A task that was still running when the run ended is shown as
+// interrupted.
 func (r Report) describeState(task TaskRecord) string {
 	switch {
 	case task.State == upgrade.TaskRunning && !r.Open:
@@ -150,7 +152,7 @@ func (r Report) describeState(task TaskRecord) string {
 	return withSpaces(task.State)
 }
 
-func (r Report) countStates(tasks []TaskRecord) string {
+func (r Report) describeStateCounts(tasks []TaskRecord) string {
 	var parts []string
 	for _, state := range uneventfulStates {
 		if n := len(lists.Filter(tasks, func(task TaskRecord) bool { return task.State == state })); n > 0 {
@@ -217,7 +219,7 @@ func formatDuration(d time.Duration) string {
 	return fmt.Sprintf("%dd %dh", hours/day, hours%day/time.Hour)
 }
 
-// figure is one of the headline numbers at the top of a report.
+// figure is one of the headline numbers at the top of a report, such as "Disks deleted".
 type figure struct {
 	Label, Value, Detail string
 	// NeedsAttention is true if the reader should look into the figure.
@@ -288,8 +290,8 @@ func (r Report) diskFigure() figure {
 	return f
 }
 
-// lossCounts counts the losses that took effect, and the losses whose result is unknown. unproven counts the losses
-// that took effect with no proof on record.
+// lossCounts summarizes a list of losses. tookEffect counts those that are known to have happened, and unproven counts
+// those among them that have no proof on record. unknown counts the losses with no recorded result.
 type lossCounts struct{ tookEffect, unproven, unknown int }
 
 func countLosses(list []Loss) (counts lossCounts) {
@@ -299,7 +301,7 @@ func countLosses(list []Loss) (counts lossCounts) {
 			counts.unknown++
 		case loss.tookEffect():
 			counts.tookEffect++
-			if loss.isUnverified() {
+			if loss.lacksResultOrProof() {
 				counts.unproven++
 			}
 		}

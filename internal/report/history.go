@@ -16,7 +16,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// history is the list of events of one workflow run. It is never empty.
+// history is the list of events of one Temporal run of a workflow. It is never empty.
 type history []*historypb.HistoryEvent
 
 func (h history) start() *historypb.WorkflowExecutionStartedEventAttributes {
@@ -33,8 +33,8 @@ func (h history) nextRunID() string {
 		end.GetWorkflowExecutionTimedOutEventAttributes().GetNewExecutionRunId()
 }
 
-// decoder remembers the first payload that could not be decoded. Build then fails, because a report that skipped a
-// payload could leave out a deletion.
+// decoder remembers the first error in decoding a payload. Build fails if there is such an error, because a report that
+// skipped a payload could leave out the deletion of a disk.
 type decoder struct{ failure error }
 
 // decode decodes a JSON payload. It returns the zero value for a missing payload.
@@ -70,20 +70,21 @@ func (h history) span(now time.Time) Span {
 	return Span{From: timeOf(h[0]), Until: now, Open: true}
 }
 
-// activityCall is one execution of an activity. A long wait consists of many calls, because the activity returns
-// whenever it has something new to report.
+// activityCall is one execution of an activity. An activity that waits returns whenever it has something new to report,
+// and the workflow then calls it again. One long wait therefore consists of many calls.
 type activityCall struct {
 	activity, summary string
-	// task is the node or cluster that the call works on. The calls of the root workflow use task names of their own.
+	// task is the name of the node or cluster that the call works on. In the root workflow, it is "upgrade" for a step
+	// of the run, and another name for background work.
 	task             string
 	isInRootWorkflow bool
 	Span
-	// earlierCalls counts the earlier calls of the same step, and previousWait is what the last of those calls
+	// earlierCalls counts the earlier calls that belong to the same wait. previousWait is what the last of those calls
 	// reported.
 	earlierCalls int
 	previousWait upgrade.Wait
-	// done is true if the call finished its step. If the call returned without finishing, wait says what the step waits
-	// for.
+	// done is true if the activity finished its work in this call. If the activity returned without finishing, wait
+	// says what it is waiting for.
 	done bool
 	wait upgrade.Wait
 
@@ -112,7 +113,7 @@ func readActivityCalls(h Histories, payloads *decoder, now time.Time) (calls []*
 				c := callScheduledBy(event, payloads)
 				c.isInRootWorkflow, c.Until = i < len(h.root), historyEnd
 				calls, byEvent[event.GetEventId()] = append(calls, c), c
-			} else if c := byEvent[callEndedBy(event)]; c != nil {
+			} else if c := byEvent[scheduledEventIDOf(event)]; c != nil {
 				c.recordEnd(event)
 			}
 		}
@@ -134,8 +135,9 @@ func callScheduledBy(event *historypb.HistoryEvent, payloads *decoder) *activity
 	return c
 }
 
-// callEndedBy returns the id of the scheduling event of the call that this event ends, or 0 if the event ends no call.
-func callEndedBy(event *historypb.HistoryEvent) int64 {
+// scheduledEventIDOf returns, for an event that ends an activity call, the id of the event that scheduled the call. It
+// returns 0 for any other event.
+func scheduledEventIDOf(event *historypb.HistoryEvent) int64 {
 	return cmp.Or(
 		event.GetActivityTaskCompletedEventAttributes().GetScheduledEventId(), event.GetActivityTaskCanceledEventAttributes().GetScheduledEventId(),
 		event.GetActivityTaskFailedEventAttributes().GetScheduledEventId(), event.GetActivityTaskTimedOutEventAttributes().GetScheduledEventId())

@@ -32,13 +32,13 @@ func (r Report) HTML(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	shown := min(len(r.Blockers), maxBlockers)
+	shown := min(len(r.Blockers), maxShownBlockers)
 	return page.Execute(w, map[string]any{
 		"R": r, "Style": template.CSS(pageStyle), "Title": r.title(), "Outcome": r.describeOutcome(), "OutcomeStyle": r.outcomeStyle(),
 		"Figures": r.figures(), "Timeline": r.timeline(), "Request": strings.TrimPrefix(string(request), "{}\n"),
 		"EstimateSign": r.Copying.estimateSign(), "CopyingFootnotes": r.Copying.footnotes(), "LargestMove": r.Copying.largestMove(),
 		"Blockers": r.Blockers[:shown], "MoreBlockers": r.Blockers[shown:], "SenderFootnote": senderFootnote,
-		"ManyMachines": len(r.Machines) > maxRows, "UnverifiedMachines": lists.Filter(r.Machines, Loss.isUnverified),
+		"ManyMachines": len(r.Machines) > maxRows, "UnverifiedMachines": lists.Filter(r.Machines, Loss.lacksResultOrProof),
 	})
 }
 
@@ -50,7 +50,7 @@ var pageFuncs = template.FuncMap{
 	"share":      func(part, whole upgrade.Bytes) float64 { return 100 * float64(part) / float64(max(1, whole)) },
 	"sentence": func(text string) string {
 		first, rest, _ := strings.Cut(text, " ")
-		if strings.Trim(first, "abcdefghijklmnopqrstuvwxyz;:") == "" && first != "" { // a plain word, and not a name whose case matters
+		if strings.Trim(first, "abcdefghijklmnopqrstuvwxyz;:") == "" && first != "" { // capitalize only a plain word, and not a name such as broker-0
 			first = strings.ToUpper(first[:1]) + first[1:]
 		}
 		return strings.TrimSpace(first + " " + rest)
@@ -58,10 +58,11 @@ var pageFuncs = template.FuncMap{
 	"copied": Move.describeCopied, "planned": describePlanned,
 	"periods": BlockerRecord.describePeriods, "blockedTasks": BlockerRecord.blockedTasks,
 	"sender": Action.sender, "verification": Action.verification, "describeAction": Action.describe,
-	"describeResult": Result.describe, "remarks": Loss.remarks, "isUnverified": Loss.isUnverified,
+	"describeResult": Result.describe, "remarks": Loss.remarks, "isUnverified": Loss.lacksResultOrProof,
 }
 
-// outcomeStyle is the CSS class that colours the outcome, and a sign that conveys the same without colour.
+// outcomeStyle is how the page shows the run's outcome: a CSS class for its colour, and a symbol for readers who cannot
+// see the colour.
 type outcomeStyle struct{ Class, Sign string }
 
 func (r Report) outcomeStyle() outcomeStyle {

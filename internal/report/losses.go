@@ -15,8 +15,9 @@ import (
 )
 
 // Loss is a disk, machine, member or volume that the run deliberately destroyed, or tried to destroy, with the proof
-// that this was safe. A machine that was rebooted, or left for somebody else to upgrade, is listed as a Loss too. A
-// JSON name that differs from its field is the released name.
+// that this was safe. A machine that was rebooted, or left for somebody else to upgrade, is listed as a Loss too.
+//
+// Some JSON names differ from their fields' names, because the JSON names are already released and must not change.
 type Loss struct {
 	// Subject is a pod as namespace/name, a machine, a ghost broker or a volume.
 	Subject string `json:"subject"`
@@ -31,8 +32,8 @@ type Loss struct {
 	Result   Result      `json:"fate"`
 	// At is when the history recorded the result. If the result is unknown, At is the time of the last attempt.
 	At time.Time `json:"at"`
-	// Proof was read by the activity that did the deletion or removal. It is nil if that attempt's result never reached
-	// Temporal.
+	// Proof is the proof that the activity read just before the deletion or removal. It is nil if the result of that
+	// activity attempt never reached Temporal.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
 	// ProofAfterStop is the proof that was read after the disk's pod had stopped. For an emptyDir, it takes the place
 	// of a missing Proof.
@@ -43,7 +44,8 @@ type Loss struct {
 	// ProofFailures counts how often the proof failed, and LastProofFailure is the reason for the last failure.
 	ProofFailures    int    `json:"refusals,omitempty"`
 	LastProofFailure string `json:"refusal,omitempty"`
-	// FromStatus is true if the activity's history is missing, so that only the status's copy of the proof is left.
+	// FromStatus is true if the entry was made from the copy of the proof in the run's status, because the history that
+	// contains the activity is missing.
 	FromStatus bool `json:"fromStatus,omitempty"`
 }
 
@@ -52,14 +54,14 @@ type Result string
 
 // The results.
 const (
-	ResultUnknown   Result = "unknown" // the activity was scheduled, and has no recorded result
-	ResultKept      Result = "kept"    // the proof failed, or the deletion was cancelled
-	ResultDeleted   Result = "deleted"
-	ResultRequested Result = "given-up" // the provider was asked to remove or reboot the machine, and was not seen to do so
-	ResultOffered   Result = "offered"  // the machine was left for somebody else to upgrade
-	ResultReleased  Result = "released" // the machine's lifecycle hook was released
-	ResultRemoved   Result = "removed"
-	ResultRebooted  Result = "rebooted"
+	ResultUnknown    Result = "unknown" // the activity was scheduled, and has no recorded result
+	ResultKept       Result = "kept"    // the proof failed, or the deletion was cancelled
+	ResultDeleted    Result = "deleted"
+	ResultRequested  Result = "given-up" // the provider was asked to remove or reboot the machine; completion is not recorded
+	ResultHandedOver Result = "offered"  // the machine was left for somebody else to upgrade
+	ResultReleased   Result = "released" // the machine's lifecycle hook was released
+	ResultRemoved    Result = "removed"
+	ResultRebooted   Result = "rebooted"
 )
 
 // tookEffect reports whether the deletion, or the operation on the machine, is known to have taken place.
@@ -67,8 +69,8 @@ func (l Loss) tookEffect() bool {
 	return l.Result != "" && l.Result != ResultUnknown && l.Result != ResultKept
 }
 
-// lossList is one of the report's lists of losses. Its index lets a later activity call update the entry of an earlier
-// call.
+// lossList is one of the report's lists of losses. index maps a key to a position in list, so that a later activity
+// call can update the entry that an earlier call added.
 type lossList struct {
 	list  []Loss
 	index map[string]int
@@ -90,7 +92,8 @@ func (l *lossList) findOrAdd(key string, initial Loss) *Loss {
 	return l.find(key)
 }
 
-// recordAttempt records the result of a call, unless an earlier attempt is known to have taken effect.
+// recordAttempt sets the loss's result and proof if the call finished, and sets the result to ResultUnknown if it did
+// not. It changes nothing if an earlier attempt is known to have taken effect.
 func (l *Loss) recordAttempt(c *activityCall, result Result, proof *upgrade.Proof) {
 	switch {
 	case l.tookEffect():
@@ -101,27 +104,30 @@ func (l *Loss) recordAttempt(c *activityCall, result Result, proof *upgrade.Proo
 	}
 }
 
-type lossLog struct{ disks, machines, members lossList }
+// lossCollector builds the report's lists of disks, machines and members from the activity calls.
+type lossCollector struct{ disks, machines, members lossList }
 
 func lossesOf(root *rootRecord, calls []*activityCall, missingIDs []string) (disks, machines, members []Loss) {
-	log := &lossLog{newLossList(), newLossList(), newLossList()}
+	collector := &lossCollector{newLossList(), newLossList(), newLossList()}
 	for _, c := range calls {
-		log.addDiskCall(c)
-		log.addMachineCall(c)
-		log.addMemberCall(c)
+		collector.addDiskCall(c)
+		collector.addMachineCall(c)
+		collector.addMemberCall(c)
 	}
 	if len(missingIDs) > 0 {
-		log.addFromStatus(root)
+		collector.addFromStatus(root)
 	}
-	// A disk gets its entry when its pod stops. Drop the entry if nothing else happened to the disk.
-	disks = slices.DeleteFunc(log.disks.list, func(l Loss) bool { return l.Result == "" })
-	for _, list := range [][]Loss{disks, log.machines.list, log.members.list} {
+	// A disk is added to the list, without a result, as soon as Decant stops its pod. Drop the disks that never got a
+	// result.
+	disks = slices.DeleteFunc(collector.disks.list, func(l Loss) bool { return l.Result == "" })
+	for _, list := range [][]Loss{disks, collector.machines.list, collector.members.list} {
 		slices.SortStableFunc(list, func(a, b Loss) int { return a.At.Compare(b.At) })
 	}
-	return disks, log.machines.list, log.members.list
+	return disks, collector.machines.list, collector.members.list
 }
 
-// diskKey identifies a member's data by the UID of its first recorded PVC, or by the UID of its pod if it has no PVC.
+// diskKey identifies a member's disk by the UID of the member's first PVC. For a member without a PVC, it uses the UID
+// of the pod.
 func diskKey(member model.Member) string {
 	if len(member.PVCs) == 0 {
 		return string(member.PodUID)
@@ -129,7 +135,7 @@ func diskKey(member model.Member) string {
 	return string(member.PVCs[0].UID)
 }
 
-func (l *lossLog) disk(member model.Member) *Loss {
+func (l *lossCollector) findOrAddDisk(member model.Member) *Loss {
 	emptyDir := len(member.PVCs) == 0 && member.Storage == model.StorageEmptyDir
 	disk := Loss{Subject: member.String(), Node: member.Node, PVCs: member.PVCs, EmptyDir: emptyDir}
 	if member.HasID() {
@@ -142,7 +148,7 @@ func stopKeepsDisks(stop *activityCall) bool {
 	return lists.All(inputOf[activities.MemberStop](stop).Members, func(m model.Member) bool { return m.DiskAction == upgrade.FateKeep })
 }
 
-func (l *lossLog) addDiskCall(c *activityCall) {
+func (l *lossCollector) addDiskCall(c *activityCall) {
 	var members []model.Member
 	switch c.activity {
 	case activities.StopMembers.Name:
@@ -152,22 +158,22 @@ func (l *lossLog) addDiskCall(c *activityCall) {
 	case activities.ScaleDown.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name:
 		members = []model.Member{inputOf[model.Member](c)}
 	case activities.Recommission.Name:
-		// Recommission keeps a PVC deletion that is still in flight from taking effect. It returns true if the deletion
-		// had already happened.
+		// Recommission makes sure that a PVC deletion that is still in flight can no longer take effect. If it returns
+		// false, the point of no return had not been passed, so the disk was kept.
 		disk := l.disks.find(diskKey(inputOf[activities.RecommissionInput](c).Member))
 		if disk != nil && disk.Result == ResultUnknown && len(disk.PVCs) > 0 && c.done && !resultOf[bool](c) {
 			disk.recordAttempt(c, ResultKept, nil)
 		}
 	}
 	for _, member := range members {
-		disk, verdict := l.disk(member), resultOf[activities.Verdict](c)
+		disk, verdict := l.findOrAddDisk(member), resultOf[activities.Verdict](c)
 		switch podProof := verdict.PodProofs[member.String()]; {
 		case verdict.Refusal != "":
 			if verdict.Proof != nil && c.activity == activities.DeletePVCs.Name {
 				disk.Result, disk.At, disk.PartialProof = ResultUnknown, c.Until, verdict.Proof
 			}
 			disk.ProofFailures, disk.LastProofFailure = disk.ProofFailures+1, verdict.Refusal
-			if disk.Result != ResultUnknown { // an earlier attempt may still take effect
+			if disk.Result != ResultUnknown { // an unknown result stays unknown, because that deletion may still take effect
 				disk.recordAttempt(c, ResultKept, nil)
 			}
 		case c.activity == activities.AwaitFenced.Name:
@@ -176,30 +182,30 @@ func (l *lossLog) addDiskCall(c *activityCall) {
 			disk.recordAttempt(c, ResultDeleted, cmp.Or(verdict.Proof, disk.Proof))
 		case disk.EmptyDir:
 			disk.recordAttempt(c, ResultDeleted, podProof)
-		case podProof != nil: // the StatefulSet controller deletes the PVCs with the pod, unless DeletePVCs deletes them first
+		case podProof != nil: // these PVCs are deleted with their pod; a later DeletePVCs call settles the result
 			disk.Result, disk.At, disk.Proof = ResultUnknown, c.Until, podProof
 		}
 	}
 }
 
-func (l *lossLog) addMachineCall(c *activityCall) {
+func (l *lossCollector) addMachineCall(c *activityCall) {
 	key := func(machine model.Machine) string { return fmt.Sprint(machine.Node, machine.UID) }
-	attempt := func(machine model.Machine, result Result, proof *upgrade.Proof) {
+	recordOperation := func(machine model.Machine, result Result, proof *upgrade.Proof) {
 		if earlier := l.machines.find(key(machine)); earlier != nil && earlier.tookEffect() {
-			delete(l.machines.index, key(machine)) // this is a new operation, after a failed operation or a rebuild
+			delete(l.machines.index, key(machine)) // a further operation on the machine, after a failure or a rebuild, gets a new entry
 		}
 		l.machines.findOrAdd(key(machine), Loss{Subject: machine.Node}).recordAttempt(c, result, proof)
 	}
 	switch c.activity {
 	case activities.RemoveOrRebootMachine.Name:
-		attempt(inputOf[activities.MachineOperation](c).Machine, ResultRequested, resultOf[activities.MachineHandover](c).Proof)
+		recordOperation(inputOf[activities.MachineOperation](c).Machine, ResultRequested, resultOf[activities.MachineHandover](c).Proof)
 	case activities.OfferMachine.Name:
 		if c.done {
-			attempt(inputOf[activities.DrainTarget](c).Machine, ResultOffered, resultOf[activities.MachineHandover](c).Proof)
+			recordOperation(inputOf[activities.DrainTarget](c).Machine, ResultHandedOver, resultOf[activities.MachineHandover](c).Proof)
 		}
 	case activities.ReleaseIfEmptied.Name:
 		if c.done {
-			attempt(inputOf[activities.HookedMachine](c).Machine, ResultReleased, resultOf[*upgrade.Proof](c))
+			recordOperation(inputOf[activities.HookedMachine](c).Machine, ResultReleased, resultOf[*upgrade.Proof](c))
 		}
 	case activities.AwaitRemoval.Name, activities.AwaitRestart.Name:
 		if machine := l.machines.find(key(inputOf[activities.MachineOperation](c).Machine)); machine != nil && c.done {
@@ -211,7 +217,7 @@ func (l *lossLog) addMachineCall(c *activityCall) {
 	}
 }
 
-func (l *lossLog) addMemberCall(c *activityCall) {
+func (l *lossCollector) addMemberCall(c *activityCall) {
 	switch c.activity {
 	case activities.StopMembers.Name:
 		if proof := resultOf[activities.Verdict](c).Proof; proof != nil {
@@ -233,14 +239,15 @@ func (l *lossLog) addMemberCall(c *activityCall) {
 		case ghost == nil || !c.done:
 		case resultOf[bool](c):
 			ghost.recordAttempt(c, ResultRemoved, ghost.Proof)
-		case !in.Ghost.Leaving && !in.SharesLock: // otherwise the decommission may not have been cancelled
+		case !in.Ghost.Leaving && !in.SharesLock: // RecommissionGhost may do nothing if either is true
 			ghost.recordAttempt(c, ResultKept, nil)
 		}
 	}
 }
 
-// addFromStatus adds the proofs that the child workflows reported and that appear in none of the remaining histories.
-func (l *lossLog) addFromStatus(root *rootRecord) {
+// addFromStatus adds the losses whose histories are missing. It finds them through their proofs, which the child
+// workflows also reported to the root workflow for its status.
+func (l *lossCollector) addFromStatus(root *rootRecord) {
 	known := map[string]bool{}
 	key := func(proof *upgrade.Proof) string { return fmt.Sprint(proof.Subject, proof.ReadAt.UnixNano()) }
 	for _, loss := range slices.Concat(l.disks.list, l.machines.list, l.members.list) {
@@ -256,7 +263,8 @@ func (l *lossLog) addFromStatus(root *rootRecord) {
 			if !update.IsClusterTask {
 				loss.Node = update.Task.Name
 			}
-			// The first word of a proof's subject is recorded in histories, and says what kind of thing was destroyed.
+			// The first word of a proof's subject says what was destroyed: "claim" for a PVC, or "machine". Stored
+			// histories contain these words.
 			switch kind, name, _ := strings.Cut(proof.Subject, " "); kind {
 			case "claim":
 				l.disks.list = append(l.disks.list, loss)
@@ -268,23 +276,24 @@ func (l *lossLog) addFromStatus(root *rootRecord) {
 	}
 }
 
-// evidence returns the proof to show for the loss, or nil if no proof is on record.
-func (l Loss) evidence() *upgrade.Proof {
+// proofToShow returns the proof that the report shows for the loss, or nil if no proof is on record.
+func (l Loss) proofToShow() *upgrade.Proof {
 	if l.EmptyDir {
 		return cmp.Or(l.Proof, l.ProofAfterStop)
 	}
 	return l.Proof
 }
 
-// isUnverified reports whether the result is unknown, or the loss took effect with no proof on record.
-func (l Loss) isUnverified() bool {
-	return l.Result == ResultUnknown || l.tookEffect() && l.evidence() == nil
+// lacksResultOrProof reports whether the loss's result is unknown, or the loss took effect with no proof on record.
+func (l Loss) lacksResultOrProof() bool {
+	return l.Result == ResultUnknown || l.tookEffect() && l.proofToShow() == nil
 }
 
-// workloadLossesOf lists the volumes of other workloads that the run destroyed, as they were recorded just before each
-// drain. A volume that was lost with its machine gets the result and the proof of that machine.
+// workloadLossesOf lists the destroyed volumes of workloads other than brokers and voters. The activity RecordLosses
+// lists such volumes just before each drain. If a volume was lost with its machine, its entry copies the Result and the
+// Proof of the machine's entry.
 func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
-	log := newLossList()
+	volumes := newLossList()
 	// erasedByDrain has, for each node, the keys of the volumes that are erased when their pods are evicted.
 	erasedByDrain := map[string][]string{}
 	for _, c := range calls {
@@ -295,7 +304,7 @@ func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
 				for _, volume := range data.Volumes {
 					key, subject := volumeKey(node, data, volume), fmt.Sprintf("%s of %s %s", volume, data.Kind, data.Workload)
 					proof := &upgrade.Proof{Subject: subject, Evidence: "the request allows its loss", ReadAt: c.Until}
-					log.findOrAdd(key, Loss{Subject: subject, Node: node, Proof: proof})
+					volumes.findOrAdd(key, Loss{Subject: subject, Node: node, Proof: proof})
 					if volume.Evicted {
 						erasedByDrain[node] = append(erasedByDrain[node], key)
 					}
@@ -303,12 +312,12 @@ func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
 			}
 		case activities.Drain.Name:
 			for _, key := range erasedByDrain[inputOf[activities.DrainTarget](c).Machine.Node] {
-				log.find(key).recordAttempt(c, ResultDeleted, log.find(key).Proof)
+				volumes.find(key).recordAttempt(c, ResultDeleted, volumes.find(key).Proof)
 			}
 		case activities.DeleteLostPVCs.Name:
 			result := resultOf[activities.PVCDeletions](c)
 			for _, pvc := range inputOf[activities.LostPVCs](c).PVCs {
-				if loss := log.find(pvc.String()); loss != nil && (!c.done || slices.Contains(result.Deleted, pvc)) {
+				if loss := volumes.find(pvc.String()); loss != nil && (!c.done || slices.Contains(result.Deleted, pvc)) {
 					loss.recordAttempt(c, ResultDeleted, result.Proof)
 				}
 			}
@@ -318,13 +327,13 @@ func workloadLossesOf(calls []*activityCall, machines []Loss) []Loss {
 	for _, machine := range machines {
 		lastMachineByNode[machine.Subject] = machine
 	}
-	for i := range log.list {
-		if loss := &log.list[i]; loss.Result == "" {
+	for i := range volumes.list {
+		if loss := &volumes.list[i]; loss.Result == "" {
 			machine := lastMachineByNode[loss.Node]
 			loss.Result, loss.At, loss.Proof = machine.Result, machine.At, machine.Proof
 		}
 	}
-	return slices.DeleteFunc(log.list, func(loss Loss) bool { return loss.Result == "" })
+	return slices.DeleteFunc(volumes.list, func(loss Loss) bool { return loss.Result == "" })
 }
 
 // volumeKey identifies a volume. The key of a PVC is its namespace/name.

@@ -2,7 +2,7 @@
 // only Temporal's workflow histories, so it needs no worker and no Kubernetes cluster.
 //
 // Collect fetches the histories, Build turns them into a Report, and the Text and HTML methods render the Report. A
-// report states only what the histories support, and lists what they lack under Gaps.
+// report states only what the histories show. Report.Gaps says which parts of the histories are missing.
 package report
 
 import (
@@ -15,13 +15,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Report describes what happened in one run. Its times are in UTC.
+// Report describes what happened in one run. Its times are in UTC. Some JSON names differ from their fields' names,
+// because the JSON names are already released and must not change.
 type Report struct {
 	ID    string `json:"id"`
 	RunID string `json:"runId"`
 	// Workflow is the workflow type, which shows whether the run is an upgrade, a cleanup or a ghost removal.
 	Workflow string `json:"workflow"`
-	// Outcome is the run's phase, or Terminated or TimedOut.
+	// Outcome is the run's latest phase. It can also be Terminated or TimedOut, which a status never shows.
 	Outcome upgrade.Phase   `json:"outcome"`
 	Message string          `json:"message"`
 	Request upgrade.Request `json:"request,omitzero"`
@@ -32,13 +33,13 @@ type Report struct {
 	NodesDone  int              `json:"nodesDone"`
 	NodesTotal int              `json:"nodesTotal"`
 
-	// Tasks are the rows of the timeline. Here and below, a JSON name that differs from its field is the released name.
+	// Tasks are the rows of the timeline: the root workflow's own work, and the work on each node and cluster.
 	Tasks    []TaskRecord    `json:"lanes"`
 	Copying  Copying         `json:"copying"`
 	Blockers []BlockerRecord `json:"blocks"`
 	// Blocked is the total time during which at least one blocker was active.
 	Blocked upgrade.Duration `json:"blocked"`
-	// Waits are the pauses and the waits for approval.
+	// Waits are the periods in which the run was paused or awaited approval.
 	Waits   []Wait   `json:"waits"`
 	Actions []Action `json:"actions"`
 
@@ -64,7 +65,7 @@ const (
 	TimedOut   upgrade.Phase = "timed-out"
 )
 
-// Span is a period of time.
+// Span is a period of time. It is unrelated to the spans of a trace.
 type Span struct {
 	From  time.Time `json:"from"`
 	Until time.Time `json:"until"`
@@ -94,11 +95,11 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// Build makes the report from the histories. If the run has not ended, the report covers the time up to now.
+// Build makes the report from the histories. If the run has not ended, the report covers the period up to the time now.
 func Build(histories Histories, now time.Time) (Report, error) {
 	payloads := &decoder{}
-	for _, run := range slices.Concat(histories.root, histories.children) {
-		now = later(now.UTC(), timeOf(run.last())) // Temporal's clock may be ahead of the local clock
+	for _, runHistory := range slices.Concat(histories.root, histories.children) {
+		now = later(now.UTC(), timeOf(runHistory.last())) // Temporal's clock may be ahead of the local clock
 	}
 	root := readRoot(histories.root, payloads, now)
 	calls := readActivityCalls(histories, payloads, now)

@@ -22,33 +22,36 @@ type Wait struct {
 	Span
 }
 
-// taskUpdate is the state of one task, as a child workflow reported it to the root workflow. The type is not shared
-// with the workflows, because it must decode the histories of every release. Its JSON names are those in stored
-// histories, and the tests check the type against the saved histories.
+// taskUpdate is the state of one task, which is the work on one node or cluster, as a child workflow reported it to the
+// root workflow. Package workflows has its own type for this. This copy is separate because it must decode the
+// histories of every release. Its JSON names are those in stored histories, and the tests check it against saved
+// histories.
 type taskUpdate struct {
 	Task          upgrade.Task `json:"task"`
 	IsClusterTask bool         `json:"ofGroup"`
-	// Serial orders the updates of one task. Occurrence tells apart tasks that have the same name.
-	Serial     int `json:"serial"`
-	Occurrence int `json:"again"`
+	// Revision orders the updates of one task. RebuildNumber distinguishes the additional tasks that rebuilds create
+	// under the same name.
+	Revision      int `json:"serial"`
+	RebuildNumber int `json:"again"`
 
+	// key identifies the task across all its updates, and at is when the root workflow received this update.
 	key string
 	at  time.Time
 }
 
-// rootRecord is what the history of the root workflow records. That history expires after the children's histories, so
-// this information is always available.
+// rootRecord is what the history of the root workflow records. It is available even if the child workflows' histories
+// have expired, because the root workflow ends last, and so its history expires last.
 type rootRecord struct {
 	id, runID, workflow string
 	span                Span
 	outcome             upgrade.Phase
-	// status is the run's final status. It is nil if the run has not ended, or ended without a status. In the second
-	// case, endDescription says how the run ended.
+	// status is the run's final status. It is nil if the run has not ended. It is also nil if the run ended without a
+	// status, and endDescription then says how the run ended.
 	status         *upgrade.Status
 	endDescription string
 	// summary is the latest summary in the workflow's memo.
 	summary upgrade.Summary
-	// updates are the children's task updates, in order. latest has the last update of each task.
+	// updates are the task updates from the child workflows, in order. latestByKey has the last update of each task.
 	updates     []taskUpdate
 	latestByKey map[string]taskUpdate
 	waits       []Wait
@@ -85,8 +88,8 @@ func readRoot(runs []history, payloads *decoder, now time.Time) *rootRecord {
 	return r
 }
 
-// readTaskUpdates records the task updates in a signal from a child workflow. Like the workflow, it ignores a malformed
-// signal, and an update that arrives after a newer update of the same task.
+// readTaskUpdates records the task updates in a signal from a child workflow. As the root workflow does, it ignores
+// malformed signals, and ignores an update that arrives after a newer update of the same task.
 func (r *rootRecord) readTaskUpdates(runIndex int, event *historypb.HistoryEvent) {
 	signal := event.GetWorkflowExecutionSignaledEventAttributes()
 	var batch struct{ Entries []taskUpdate }
@@ -94,8 +97,8 @@ func (r *rootRecord) readTaskUpdates(runIndex int, event *historypb.HistoryEvent
 		return
 	}
 	for _, update := range batch.Entries {
-		update.key, update.at = fmt.Sprint(runIndex, " ", update.Occurrence, " ", update.Task.Name), timeOf(event)
-		if update.Serial > r.latestByKey[update.key].Serial {
+		update.key, update.at = fmt.Sprint(runIndex, " ", update.RebuildNumber, " ", update.Task.Name), timeOf(event)
+		if update.Revision > r.latestByKey[update.key].Revision {
 			r.updates, r.latestByKey[update.key] = append(r.updates, update), update
 			r.addNotes(update.Task.Notes...)
 		}
@@ -104,12 +107,13 @@ func (r *rootRecord) readTaskUpdates(runIndex int, event *historypb.HistoryEvent
 
 // latestUpdates returns the last update of each task, in the order in which those updates arrived.
 func (r *rootRecord) latestUpdates() []taskUpdate {
-	return lists.Filter(r.updates, func(update taskUpdate) bool { return update.Serial == r.latestByKey[update.key].Serial })
+	return lists.Filter(r.updates, func(update taskUpdate) bool { return update.Revision == r.latestByKey[update.key].Revision })
 }
 
 func (r *rootRecord) addNotes(notes ...string) { r.notes = lists.AppendNew(r.notes, notes...) }
 
-// readSummary records a change of the summary in the memo. The history has no other record of the changes of phase.
+// readSummary records a change of the summary in the workflow's memo. From the summary's phase it derives the periods
+// of pause and of waiting for approval, because the history has no other record of the phase.
 func (r *rootRecord) readSummary(event *historypb.HistoryEvent, payloads *decoder) {
 	memo := event.GetWorkflowPropertiesModifiedEventAttributes().GetUpsertedMemo().GetFields()[upgrade.MemoSummary]
 	if memo == nil {
@@ -128,12 +132,13 @@ func (r *rootRecord) readSummary(event *historypb.HistoryEvent, payloads *decode
 	}
 }
 
-var alarmHeadline = regexp.MustCompile(`^ALARM \(([a-z-]+)\)`)
+var alarmLabelPattern = regexp.MustCompile(`^ALARM \(([a-z-]+)\)`)
 
-// readAlarm looks for an alarm in the label of a marker on the web UI's timeline. Until a run has ended, its history
-// has no other trace of an alarm.
+// readAlarm records an alarm, if the event is a marker whose label announces one. The workflow writes such markers for
+// the timeline in Temporal's web UI. They are the only record of an alarm in the history until the run ends with a
+// final status.
 func (r *rootRecord) readAlarm(event *historypb.HistoryEvent, payloads *decoder) {
-	if match := alarmHeadline.FindStringSubmatch(decode[string](payloads, "a headline", event.GetUserMetadata().GetSummary())); match != nil {
+	if match := alarmLabelPattern.FindStringSubmatch(decode[string](payloads, "a headline", event.GetUserMetadata().GetSummary())); match != nil {
 		r.alarms = append(r.alarms, upgrade.Alarm{
 			Kind: upgrade.AlarmKind(match[1]), At: timeOf(event),
 			Message: "the history has no text for this alarm; while the run is in progress, `decant status` shows it",

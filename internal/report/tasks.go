@@ -9,7 +9,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// TaskRecord is the recorded work on one node, on one cluster, or of the root workflow. It is one row of the timeline.
+// TaskRecord is one row of the timeline. It records a task: the work on one node, the work on one cluster, or the root
+// workflow's own work. It is unrelated to Temporal's workflow tasks and activity tasks.
 type TaskRecord struct {
 	Name string   `json:"name"`
 	Kind TaskKind `json:"kind"`
@@ -28,15 +29,15 @@ type TaskKind string
 
 // The kinds of task.
 const (
-	KindRun     TaskKind = "run"     // planning and locking
+	KindRun     TaskKind = "run"     // the root workflow's own steps, such as planning and locking
 	KindNode    TaskKind = "node"    // one node
 	KindCluster TaskKind = "cluster" // steps that belong to no single node, such as restoring replica placement
 )
 
-// rootTask names the task of the root workflow. No node can have this name, because it contains a space.
-const rootTask = "the run"
+// rootTaskName is the name of the root workflow's task. No node can have this name, because it contains a space.
+const rootTaskName = "the run"
 
-// Step is one step of the procedure, and the period in which it ran.
+// Step is one step of a task, such as draining the node, and the period in which the step ran.
 type Step struct {
 	Name upgrade.Step `json:"name"`
 	Span
@@ -44,8 +45,8 @@ type Step struct {
 	Interrupted bool `json:"interrupted,omitempty"`
 }
 
-// stepOfActivity maps the name of an activity to the step that it belongs to. An activity that is not listed belongs to
-// the same step as the call before it.
+// stepOfActivity maps the name of an activity to the step that it belongs to. A call of an unlisted activity counts as
+// part of the step that is already in progress.
 var stepOfActivity = map[string]upgrade.Step{}
 
 func init() {
@@ -86,7 +87,7 @@ func init() {
 // tasksOf returns the root workflow's task, then the nodes' tasks in the plan's order, and then the other tasks in the
 // order in which they were reported.
 func tasksOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall) []TaskRecord {
-	tasks, index := []TaskRecord{{Name: rootTask, Kind: KindRun}}, map[string]int{}
+	tasks, index := []TaskRecord{{Name: rootTaskName, Kind: KindRun}}, map[string]int{}
 	findOrAdd := func(name string, kind TaskKind) *TaskRecord {
 		if _, found := index[name]; !found {
 			index[name], tasks = len(tasks), append(tasks, TaskRecord{Name: name, Kind: kind, State: upgrade.TaskPending})
@@ -111,7 +112,7 @@ func tasksOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall) []Ta
 	if root.status != nil {
 		for _, node := range root.status.Nodes {
 			if task := findOrAdd(node.Name, KindNode); node.State == upgrade.TaskSkipped {
-				task.State, task.Why = node.State, node.Why // no child workflow reports on a node that the root workflow skips
+				task.State, task.Why = node.State, node.Why // only the final status shows a node that the root workflow skipped
 			}
 		}
 	}
@@ -131,18 +132,19 @@ func tasksOf(root *rootRecord, planned upgrade.Plan, calls []*activityCall) []Ta
 	return tasks
 }
 
-func (task *TaskRecord) addReportedState(reported upgrade.Task, run Span) {
+func (task *TaskRecord) addReportedState(reported upgrade.Task, runSpan Span) {
 	task.State, task.Why, task.NewMachine = reported.State, reported.Why, cmp.Or(reported.NewMachine, task.NewMachine)
 	for _, record := range reported.Steps {
-		span := Span{From: record.StartedAt.UTC(), Until: cmp.Or(record.FinishedAt, run.Until).UTC(), Open: record.FinishedAt.IsZero()}
+		span := Span{From: record.StartedAt.UTC(), Until: cmp.Or(record.FinishedAt, runSpan.Until).UTC(), Open: record.FinishedAt.IsZero()}
 		task.Steps = append(task.Steps, Step{Name: record.Step, Span: span, Interrupted: record.Interrupted})
 	}
 	slices.SortStableFunc(task.Steps, func(a, b Step) int { return a.From.Compare(b.From) })
 }
 
-// addUnreportedSteps adds the steps that only the activity calls show. The child workflows' updates lack steps in two
-// cases. In a large pool, they have at most a node's current step. For a node that was set aside, they have only the
-// second attempt in full.
+// addUnreportedSteps takes the steps that were derived from a node's activity calls, and adds those that the child
+// workflows did not report. Their reports are incomplete in two cases:
+// - In an upgrade of many nodes, a report has at most the node's current step.
+// - If a node was set aside and tried again, the reports have all the steps of only the second attempt.
 func (task *TaskRecord) addUnreportedSteps(steps []Step) {
 	if len(task.Steps) > 1 {
 		steps = slices.DeleteFunc(steps, func(step Step) bool { return !step.From.Before(task.Steps[0].From) })
@@ -162,7 +164,7 @@ func stepsOf(calls []*activityCall) (steps []Step) {
 		next := stepOfActivity[c.activity]
 		switch {
 		case c.activity == activities.AwaitMaxUnavailable.Name && (step == "" || step == upgrade.StepTurn) && c.earlierCalls > 0:
-			next = upgrade.StepTurn // as in the status, the wait counts as a step only if the node really had to wait
+			next = upgrade.StepTurn // as in the status, waiting under maxUnavailable is a step only if the first call had to wait
 		case c.activity == activities.StopMembers.Name && stopKeepsDisks(c):
 			next = upgrade.StepStop
 		case step == upgrade.StepReturnMachines && c.activity != activities.AddMachine.Name,
@@ -177,15 +179,16 @@ func stepsOf(calls []*activityCall) (steps []Step) {
 	return steps
 }
 
-// appendCall extends the last step with the call. If the call belongs to a different step, it begins that step.
+// appendCall adds an activity call to the steps. It extends the last step if that step has the given name, and
+// otherwise appends a new step.
 func appendCall(steps []Step, name upgrade.Step, c *activityCall) []Step {
 	if len(steps) == 0 || steps[len(steps)-1].Name != name {
 		steps = append(steps, Step{Name: name, Span: c.Span})
 	}
 	last := &steps[len(steps)-1]
 	last.Until, last.Open = c.Until, c.Open
-	// The workflow cancels AwaitRestart and Idle when a signal reports the awaited event, so their cancellation is no
-	// interruption.
+	// A call that ended without finishing was interrupted. AwaitRestart and Idle are exceptions, because the workflow
+	// cancels them in the normal course, when a signal reports the event that they wait for.
 	last.Interrupted = !c.Open && !c.done && c.activity != activities.AwaitRestart.Name && c.activity != activities.Idle.Name
 	return steps
 }
@@ -198,14 +201,14 @@ func (task TaskRecord) span() Span {
 	return Span{From: task.Steps[0].From, Until: last.Until, Open: last.Open}
 }
 
-// maxRows is the number of tasks above which the nodes that need no attention are collapsed into one row. It also
-// limits the machines that are listed in full.
+// maxRows limits two lists. With more tasks than this, the uneventful nodes without brokers are collapsed into one row.
+// With more machines than this, only the machines that lack a proof or a result are listed in full.
 const maxRows = 20
 
 var uneventfulStates = []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
 
-// splitTasks separates the tasks that get a row of their own from the tasks that are collapsed into one row.
-func (r Report) splitTasks() (withOwnRow, collapsed []TaskRecord) {
+// splitCollapsedTasks separates the tasks that get a row of their own from the tasks that are collapsed into one row.
+func (r Report) splitCollapsedTasks() (withOwnRow, collapsed []TaskRecord) {
 	blocked := map[string]bool{}
 	for _, blocker := range r.Blockers {
 		for _, period := range blocker.Periods {

@@ -15,9 +15,9 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// maxBlockers is how many blockers are shown in full. Any further blockers are counted, and the HTML page shows them on
-// a click.
-const maxBlockers = 10
+// maxShownBlockers is how many blockers are shown in full. The text report only counts any further blockers, and the
+// HTML page puts them in a section that opens on a click.
+const maxShownBlockers = 10
 
 // Text renders the report for a terminal.
 func (r Report) Text() string {
@@ -47,7 +47,7 @@ func (r Report) Text() string {
 	w.losses("Data of other workloads", r.LostVolumes)
 	w.losses("Members removed", r.RemovedMembers)
 	if len(r.Machines) > maxRows {
-		w.losses("Machines with no proof or no result on record", lists.Filter(r.Machines, Loss.isUnverified))
+		w.losses("Machines with no proof or no result on record", lists.Filter(r.Machines, Loss.lacksResultOrProof))
 		w.heading("To see the proof for every machine, add --html FILE or -o json.")
 	} else {
 		w.losses("Machines", r.Machines)
@@ -83,7 +83,7 @@ func (w textWriter) heading(text string) {
 }
 
 func (w textWriter) tasks(r Report) {
-	withOwnRow, collapsed := r.splitTasks()
+	withOwnRow, collapsed := r.splitCollapsedTasks()
 	if len(r.Tasks) > 1 {
 		w.heading("Timeline")
 	}
@@ -103,7 +103,7 @@ func (w textWriter) tasks(r Report) {
 			fmt.Sprintf("%s: %s, %s", label, step.Name.Label(), formatDuration(step.Length())))
 	}
 	if len(collapsed) > 0 {
-		w.row("", wording.Count(len(collapsed), "other node")+": "+r.countStates(collapsed))
+		w.row("", wording.Count(len(collapsed), "other node")+": "+r.describeStateCounts(collapsed))
 	}
 }
 
@@ -124,11 +124,11 @@ func (w textWriter) blockers(blockers []BlockerRecord) {
 	if len(blockers) > 0 {
 		w.heading("Blockers")
 	}
-	for _, blocker := range blockers[:min(len(blockers), maxBlockers)] {
+	for _, blocker := range blockers[:min(len(blockers), maxShownBlockers)] {
 		w.row("", formatDuration(time.Duration(blocker.Duration)), fmt.Sprintf("%s [%s], %s", blocker.Blocker, blocker.Reason, blocker.describePeriods()))
 	}
-	if len(blockers) > maxBlockers {
-		w.row("", "", "and "+wording.Count(len(blockers)-maxBlockers, "shorter blocker"))
+	if len(blockers) > maxShownBlockers {
+		w.row("", "", "and "+wording.Count(len(blockers)-maxShownBlockers, "shorter blocker"))
 	}
 }
 

@@ -11,17 +11,20 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// minBarWidth is the least width of a bar, in percent. The bar of a very short step is widened at the expense of its
-// neighbours.
+// minBarWidth is the least width of a bar, in percent of the time axis. The bar of a very short step is widened at the
+// expense of its neighbours.
 const minBarWidth = 0.45
 
-// timeline is the layout of the tasks on the HTML page's time axis.
+// timeline is the layout of the HTML page's chart, which has a time axis, a row for each task (the work on a node or a
+// cluster), and a bar for each step.
 type timeline struct {
 	Ticks []tick
+	// Folds mark the long, uneventful periods that the axis draws shorter than their true length.
 	Folds []bar
 	Rows  []row
-	// Collapsed are the nodes that share one row. Packed is that row: it has a bar for each of those nodes, and one
-	// line of bars for each node that was in progress at the same time.
+	// Collapsed are the uneventful nodes without brokers, which share one summary row until the reader clicks it.
+	// CollapsedStates counts those nodes by state. Packed has the summary row's bars, one for each node. Nodes that
+	// were in progress at the same time are on different lines of Packed.
 	Collapsed       []row
 	CollapsedStates string
 	Packed          [][]bar
@@ -62,10 +65,10 @@ func (r Report) timeline() timeline {
 		}
 	}
 	rowOf := func(task TaskRecord) row { return r.row(a, task, blockers[task.Name]) }
-	withOwnRow, collapsed := r.splitTasks()
+	withOwnRow, collapsed := r.splitCollapsedTasks()
 	t := timeline{
 		Ticks: a.ticks(), Rows: lists.Map(withOwnRow, rowOf),
-		Collapsed: lists.Map(collapsed, rowOf), CollapsedStates: r.countStates(collapsed), Packed: packTasks(a, collapsed),
+		Collapsed: lists.Map(collapsed, rowOf), CollapsedStates: r.describeStateCounts(collapsed), Packed: packTasks(a, collapsed),
 	}
 	for _, fold := range a.folds {
 		t.Folds = append(t.Folds, a.bar(fold, appearance{label: formatDuration(fold.Length())}, "drawn shorter"))
@@ -149,8 +152,8 @@ func packTasks(a axis, tasks []TaskRecord) (lines [][]bar) {
 }
 
 const (
-	// A period in which nothing begins or ends is folded if it lasts at least minFoldDuration, and would take more than
-	// minFoldShare of the width that is not folded.
+	// A period in which nothing begins or ends is folded, that is, drawn shorter, if it meets two conditions. It lasts
+	// at least minFoldDuration, and it is more than minFoldShare of the run's time that is not yet folded.
 	minFoldShare    = 0.25
 	minFoldDuration = time.Minute
 	// The following widths are in percent of the whole axis.
@@ -158,8 +161,9 @@ const (
 	tickSpacing                  = 11.0
 )
 
-// axis maps the time of a run onto a width of 100. It is linear except for its folds, which are long uneventful periods
-// drawn at a fixed width. Without folds, a move that takes a day would leave no room for any other step.
+// axis maps the times of a run to positions from 0 to 100. It is linear except for its folds, which are long uneventful
+// periods drawn at a fixed width. Without folds, a replica move that takes a day would leave no room for any other
+// step.
 type axis struct {
 	Span
 	folds []Span
@@ -205,7 +209,7 @@ type tick struct {
 	Time, Day string
 }
 
-var tickSteps = []time.Duration{
+var tickIntervals = []time.Duration{
 	time.Second, 2 * time.Second, 5 * time.Second, 10 * time.Second, 15 * time.Second, 30 * time.Second,
 	time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
 	time.Hour, 2 * time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, 24 * time.Hour,
@@ -213,9 +217,9 @@ var tickSteps = []time.Duration{
 
 // ticks returns labels at round times outside the folds. The first tick of each day also shows the date.
 func (a axis) ticks() (ticks []tick) {
-	step, layout := tickSteps[len(tickSteps)-1], "15:04"
-	if i := slices.IndexFunc(tickSteps, func(step time.Duration) bool { return step.Seconds()*a.widthPerSecond >= tickSpacing }); i >= 0 {
-		step = tickSteps[i]
+	step, layout := tickIntervals[len(tickIntervals)-1], "15:04"
+	if i := slices.IndexFunc(tickIntervals, func(step time.Duration) bool { return step.Seconds()*a.widthPerSecond >= tickSpacing }); i >= 0 {
+		step = tickIntervals[i]
 	}
 	if step < time.Minute {
 		layout = time.TimeOnly
