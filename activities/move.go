@@ -150,8 +150,8 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 func (s session) rebalance(ctx context.Context, balancer system.Balancer, replacements []model.Replacement) (system.MoveStatus, error) {
 	var ids []int32
 	for _, replacement := range replacements {
-		if replacement.Successor != nil {
-			ids = append(ids, *replacement.Successor)
+		if replacement.NewID != nil {
+			ids = append(ids, *replacement.NewID)
 		}
 	}
 	if len(ids) == 0 {

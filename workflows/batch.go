@@ -25,7 +25,7 @@ func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildRe
 	for _, node := range batch.Nodes {
 		entry := taskEntry{Task: upgrade.Task{Name: node.Name, State: upgrade.TaskPending}}
 		n := &nodeRun{task: d.newTask(ctx, entry), dispatcher: d, hasTurn: true}
-		err := workflow.Await(work, func() bool { return d.canaryLeft() != 0 }) // for the approval, after a canary
+		err := workflow.Await(work, func() bool { return d.nodesLeftInCanary() != 0 }) // for the approval, after a canary
 		if err == nil {
 			err = d.awaitMaxUnavailable(work, n.shownWhileWaiting(upgrade.StepTurn), node)
 		}
@@ -69,10 +69,10 @@ func (n *nodeRun) upgradeWithoutBrokers(ctx workflow.Context) error {
 func (n *nodeRun) inspect(ctx workflow.Context) (err error) {
 	n.beginStep(ctx, upgrade.StepInspect)
 	in := activities.Inspection{Request: n.workflow.Request, Node: n.Task.Name}
-	n.decision, err = execute(ctx, n.givingUpOnNodeBlocker(n.runner), "inspect "+n.Task.Name, activities.Inspect, in)
+	n.decision, err = execute(ctx, n.waitingOnlyUntilNodeBlocker(n.runner), "inspect "+n.Task.Name, activities.Inspect, in)
 	switch {
 	case err != nil:
-		return n.setAsideIfGaveUp(err)
+		return n.setAsideIfStoppedWaiting(err)
 	case n.decision.Skip != "":
 		return skipError(n.decision.Skip)
 	case len(n.decision.Plan.Members()) > 0:

@@ -120,7 +120,7 @@ func startChild[In any](ctx workflow.Context, top *topWorkflow, child childFunc[
 	link.sentControl = top.controlFor(len(top.children) - 1)
 	input := ChildInput{
 		Owner: top.runner.owner, TopWorkflowID: top.status.ID, Request: top.status.Request.WithDefaults(), Clusters: top.decision.Clusters,
-		Control: link.sentControl, CanaryNodesLeft: max(0, top.canaryLeft()), MaxUnavailable: top.decision.MaxUnavailable,
+		Control: link.sentControl, CanaryNodesLeft: max(0, top.nodesLeftInCanary()), MaxUnavailable: top.decision.MaxUnavailable,
 		EarlyCordon: top.decision.Plan.EarlyCordon, NoSetAside: len(top.decision.Plan.Nodes) == 1,
 		Ancestors: top.lineage, TracksDataLoss: top.tracksDataLoss, UsesNamedReports: top.usesNamedReports,
 	}
@@ -137,7 +137,7 @@ func startChild[In any](ctx workflow.Context, top *topWorkflow, child childFunc[
 		top.removeChild(id)
 		top.runningChildren--
 		link.returned = true
-		top.update(ctx)
+		top.updateChildrenAndStatus(ctx)
 	})
 	return link
 }

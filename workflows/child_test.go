@@ -44,7 +44,7 @@ func TestAGroupUndoesNothingAfterANodeThatDidNotRollBack(t *testing.T) {
 	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": failWithoutRollback("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			g := &groupRun{task: task, dispatcher: &dispatcher{childWorkflow: task.workflow}, remainingNodes: []taskEntry{{}}}
-			g.group.Nodes, g.movedClusters, g.repairFailure = g.remainingNodes, []model.ClusterRef{{}}, cause
+			g.group.Nodes, g.clustersWithMoves, g.repairFailure = g.remainingNodes, []model.ClusterRef{{}}, cause
 			assert.Equal(t, cause, g.run(ctx))
 			return nil
 		}))

@@ -54,7 +54,7 @@ type UndoInput struct {
 // removes the surge brokers.
 func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 	g := newGroupRun(ctx, GroupInput{ChildInput: in.ChildInput, Name: "cleanup of " + in.Leftovers.Upgrade})
-	g.movedClusters = in.Leftovers.Locks
+	g.clustersWithMoves = in.Leftovers.Locks
 	endRepairs := g.handleRebuilds(ctx, func() bool { return true }) // a cleanup is a rollback throughout
 	err := g.allowMembersBack(ctx, in.Leftovers)
 	for _, separation := range in.Leftovers.Separations {
@@ -63,7 +63,7 @@ func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 		}
 	}
 	if err == nil {
-		err = g.cancelMoves(ctx, in.Leftovers)
+		err = g.cancelMovesOrDeleteDisks(ctx, in.Leftovers)
 	}
 	if err == nil {
 		err = g.uncordonNodesInProgress(ctx, in.Leftovers)
@@ -96,9 +96,9 @@ func (g *groupRun) allowMembersBack(ctx workflow.Context, leftovers kube.Leftove
 	return perform(ctx, g.runner, "uncordon the waiting nodes", activities.CordonWaiting, false)
 }
 
-// cancelMoves recommissions the brokers on the nodes that were in progress. A broker that its cluster has already
+// cancelMovesOrDeleteDisks recommissions the brokers on the nodes that were in progress. A broker that its cluster has already
 // removed can come back only on an empty disk, so its disk is deleted.
-func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) error {
+func (g *groupRun) cancelMovesOrDeleteDisks(ctx workflow.Context, leftovers kube.Leftovers) error {
 	for _, machine := range leftovers.InProgress {
 		for _, cluster := range leftovers.Locks {
 			in := activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}}

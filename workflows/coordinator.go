@@ -54,8 +54,8 @@ func (c *coordinator) receiveReports() {
 
 func (c *coordinator) handleReport(r report) {
 	for _, e := range r.Entries {
-		movesToNewChild := e.Task.State == upgrade.TaskRunning && e.Task.WorkflowID != r.From
-		if c.applyEntry(e) && movesToNewChild {
+		handedToAnotherChild := e.Task.State == upgrade.TaskRunning && e.Task.WorkflowID != r.From
+		if c.applyEntry(e) && handedToAnotherChild {
 			c.ensureChild(e.Task.WorkflowID)
 		}
 	}
@@ -84,9 +84,9 @@ func (c *coordinator) controlFor(index int) control {
 	return next
 }
 
-// update signals every child whose control payload has changed, and refreshes the status. The status shows a pause only
+// updateChildrenAndStatus signals every child whose control payload has changed, and refreshes the status. The status shows a pause only
 // once every child has confirmed the pause.
-func (c *coordinator) update(ctx workflow.Context) {
+func (c *coordinator) updateChildrenAndStatus(ctx workflow.Context) {
 	allApplied := true
 	for i, link := range c.children {
 		allApplied = allApplied && link.hasReported && link.AppliedRevision >= c.control.Revision
@@ -105,13 +105,13 @@ func (c *coordinator) update(ctx workflow.Context) {
 	status.Paused = c.control.Paused && (allApplied || status.Paused)
 	status.Pausing = c.control.Paused && !status.Paused
 	status.Resumes, status.Approved = c.control.Resumes, c.control.Approved
-	status.AwaitingApproval = c.canaryLeft() == 0 && !c.canaryRunning &&
+	status.AwaitingApproval = c.nodesLeftInCanary() == 0 && !c.canaryRunning &&
 		len(c.nodesIn(upgrade.TaskRunning)) == 0 && len(c.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
 	c.refresh(ctx)
 }
 
-// canaryLeft returns how many more nodes may be upgraded before the approval, or noCanaryLimit.
-func (c *coordinator) canaryLeft() int {
+// nodesLeftInCanary returns how many more nodes may be upgraded before the approval, or noCanaryLimit.
+func (c *coordinator) nodesLeftInCanary() int {
 	if c.status.Request.Canary == 0 || c.control.Approved {
 		return noCanaryLimit
 	}
@@ -162,7 +162,7 @@ func (c *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
 	workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
 		for {
 			selector.Select(ctx)
-			c.update(ctx)
+			c.updateChildrenAndStatus(ctx)
 		}
 	})
 	workflow.Go(work, func(work workflow.Context) {
@@ -235,14 +235,14 @@ func parseRebuild(argument any) (rebuild upgrade.Rebuild, understood bool) {
 	if !isObject {
 		fields = map[string]any{"node": argument}
 	}
-	known := 0
+	knownFields := 0
 	var hasNode, hasDead bool
 	rebuild.Node, hasNode = fields["node"].(string)
 	rebuild.Dead, hasDead = fields["dead"].(bool)
 	for _, present := range []bool{hasNode, hasDead, fields["by"] != nil} {
 		if present {
-			known++
+			knownFields++
 		}
 	}
-	return rebuild, rebuild.Node != "" && len(rebuild.Node) <= maxNodeNameLength && known == len(fields)
+	return rebuild, rebuild.Node != "" && len(rebuild.Node) <= maxNodeNameLength && knownFields == len(fields)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// noCanaryLimit is the result of canaryLeft if the request has no canary, or the canary has been approved.
+// noCanaryLimit is the result of nodesLeftInCanary if the request has no canary, or the canary has been approved.
 const noCanaryLimit = -1
 
 // dispatcher decides when the nodes of one batch or group may go out of service, within maxUnavailable and the canary.
@@ -24,8 +24,8 @@ type dispatcher struct {
 	cordoning, poolCordoned bool
 }
 
-// canaryLeft returns how many more nodes may begin before the approval, or noCanaryLimit.
-func (d *dispatcher) canaryLeft() int {
+// nodesLeftInCanary returns how many more nodes may begin before the approval, or noCanaryLimit.
+func (d *dispatcher) nodesLeftInCanary() int {
 	if !d.inCanary() {
 		return noCanaryLimit
 	}
@@ -50,12 +50,12 @@ func (d *dispatcher) awaitMaxUnavailable(ctx workflow.Context, r *runner, next m
 			return err
 		}
 		outOfService := d.unavailableBefore(next)
-		untilOutdated := r.withGate(d.gate()).givingUpWhen(func(last upgrade.Wait) bool {
-			return r.shouldGiveUp(last) || !model.SameNodes(outOfService, d.unavailableBefore(next))
+		untilOutdated := r.withGate(d.gate()).waitingOnlyUntil(func(last upgrade.Wait) bool {
+			return r.shouldStopWaiting(last) || !model.SameNodes(outOfService, d.unavailableBefore(next))
 		})
 		in := activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, OutOfService: outOfService}
 		err := perform(ctx, untilOutdated, "wait for room within maxUnavailable for "+next.Name, activities.AwaitMaxUnavailable, in)
-		if !errors.Is(err, errGaveUp) || r.shouldGiveUp(upgrade.Wait{}) {
+		if !errors.Is(err, errStoppedWaiting) || r.shouldStopWaiting(upgrade.Wait{}) {
 			return err
 		}
 	}

@@ -11,11 +11,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// errGaveUp is the error of an activity that was cancelled by the condition given to runner.givingUpWhen.
-var errGaveUp = errors.New("the wait was given up")
+// errStoppedWaiting is the error of an activity that was cancelled by the condition given to runner.waitingOnlyUntil.
+var errStoppedWaiting = errors.New("the wait was given up")
 
-func ignoreGaveUp(err error) error {
-	if errors.Is(err, errGaveUp) {
+func ignoreStoppedWaiting(err error) error {
+	if errors.Is(err, errStoppedWaiting) {
 		return nil
 	}
 	return err

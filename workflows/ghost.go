@@ -103,7 +103,7 @@ func RemoveEachGhost(ctx workflow.Context, in RemoveEachGhostInput) (ChildResult
 // recommissions the broker.
 func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission) error {
 	t.beginStep(ctx, upgrade.StepDecommission)
-	verdict, unanswered, err := executeAndReportUnanswered(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name,
+	verdict, unanswered, err := executeAndDetectUnanswered(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name,
 		activities.DecommissionGhost, in.GhostTarget)
 	if err != nil && len(t.Task.Blockers) > 0 && !unanswered {
 		return err // the activity wrote nothing, so a decommission of this broker is not Decant's to cancel

@@ -25,14 +25,14 @@ func inSequence(ctx workflow.Context, steps ...func(workflow.Context) error) err
 
 // inParallel runs step for all the items concurrently, waits for all of them, and returns the most severe error.
 func inParallel[T any](ctx workflow.Context, items []T, step func(workflow.Context, T) error) error {
-	errs, left := make([]error, len(items)), len(items)
+	errs, unfinished := make([]error, len(items)), len(items)
 	for i, item := range items {
 		workflow.Go(ctx, func(ctx workflow.Context) {
 			errs[i] = step(ctx, item)
-			left--
+			unfinished--
 		})
 	}
-	awaitWithoutCancel(ctx, func() bool { return left == 0 })
+	awaitWithoutCancel(ctx, func() bool { return unfinished == 0 })
 	return mostSevere(errs...)
 }
 

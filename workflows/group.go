@@ -77,10 +77,10 @@ func newGroupRun(ctx workflow.Context, group GroupInput) *groupRun {
 	return g
 }
 
-// nodesLeft counts the nodes that this workflow has yet to begin.
-func (g *groupRun) nodesLeft() int {
+// nodesLeftToBegin counts the nodes that this workflow has yet to begin.
+func (g *groupRun) nodesLeftToBegin() int {
 	switch {
-	case g.group.IsCanary && g.dispatcher.canaryLeft() == 0:
+	case g.group.IsCanary && g.dispatcher.nodesLeftInCanary() == 0:
 		return 0
 	case g.group.MaxNodes > 0:
 		forLaterParts := max(0, len(g.group.Nodes)-g.group.MaxNodes)
@@ -92,14 +92,14 @@ func (g *groupRun) nodesLeft() int {
 // mayStartWave reports whether upgradeRack can go on. It is false during a repair, and while the canary awaits
 // approval.
 func (g *groupRun) mayStartWave() bool {
-	needsApproval := g.dispatcher.canaryLeft() == 0 && g.nodesLeft() != 0
+	needsApproval := g.dispatcher.nodesLeftInCanary() == 0 && g.nodesLeftToBegin() != 0
 	return g.unfinishedRepairs == 0 && !needsApproval
 }
 
 // run upgrades one rack after another. After each rack it restores the replica placement, even after an abort or a
 // failure.
 func (g *groupRun) run(ctx workflow.Context) error {
-	for g.nodesLeft() > 0 {
+	for g.nodesLeftToBegin() > 0 {
 		err := g.upgradeRack(ctx)
 		if endedWithoutRollback(err) {
 			return err
@@ -122,14 +122,14 @@ func (g *groupRun) run(ctx workflow.Context) error {
 
 // inspectWave decides the next wave, skips the nodes that need no upgrade, and waits until the wave's first node may go
 // out of service. rack is the rack in progress, or nil if any rack may begin. If the wave has to be decided again,
-// inspectWave returns no nodes. If a rebuild request is the reason for that, it also returns errGaveUp.
+// inspectWave returns no nodes. If a rebuild request is the reason for that, it also returns errStoppedWaiting.
 func (g *groupRun) inspectWave(ctx workflow.Context, rack *string) (model.Wave, []*nodeRun, error) {
 	defer g.endCurrentStep(ctx)
 	in := activities.WaveInspection{
 		Request: g.workflow.Request, Clusters: g.workflow.Clusters, Retiring: g.group.RetiringSets,
-		Remaining: model.RemainingNodes{Rack: rack, MaxUnavailable: g.workflow.MaxUnavailable, MaxNodes: g.nodesLeft(), Canary: g.group.IsCanary},
+		Remaining: model.RemainingNodes{Rack: rack, MaxUnavailable: g.workflow.MaxUnavailable, MaxNodes: g.nodesLeftToBegin(), Canary: g.group.IsCanary},
 	}
-	if canary := g.dispatcher.canaryLeft(); canary > 0 {
+	if canary := g.dispatcher.nodesLeftInCanary(); canary > 0 {
 		in.Remaining.MaxNodes = min(in.Remaining.MaxNodes, canary)
 	}
 	in.Remaining.Nodes = lists.Map(g.remainingNodes, func(node taskEntry) string { return node.Task.Name })
@@ -138,22 +138,22 @@ func (g *groupRun) inspectWave(ctx workflow.Context, rack *string) (model.Wave, 
 	outdated := func(upgrade.Wait) bool {
 		return g.unfinishedRepairs > 0 || len(g.control.Rebuilds.Requests) > g.rebuildsAtInspection
 	}
-	r := g.shownWhileWaiting(upgrade.StepInspect).givingUpWhen(outdated)
+	r := g.shownWhileWaiting(upgrade.StepInspect).waitingOnlyUntil(outdated)
 	wave, err := execute(ctx, r, "inspect, and decide the next wave", activities.InspectWave, in)
 	if err != nil || outdated(upgrade.Wait{}) {
-		return wave, nil, cmp.Or(err, errGaveUp)
+		return wave, nil, cmp.Or(err, errStoppedWaiting)
 	}
 	if err := g.skipNodes(ctx, wave.Skipped); err != nil {
 		return wave, nil, err
 	}
 	if len(wave.Nodes) > 0 {
 		g.endCurrentStep(ctx)
-		decided := workflow.Now(ctx)
-		err := g.dispatcher.awaitMaxUnavailable(ctx, g.shownWhileWaiting(upgrade.StepTurn).givingUpWhen(outdated), wave.Nodes[0].PoolNode())
+		decidedAt := workflow.Now(ctx)
+		err := g.dispatcher.awaitMaxUnavailable(ctx, g.shownWhileWaiting(upgrade.StepTurn).waitingOnlyUntil(outdated), wave.Nodes[0].PoolNode())
 		if err == nil && outdated(upgrade.Wait{}) {
-			err = errGaveUp
+			err = errStoppedWaiting
 		}
-		waited := workflow.Now(ctx).Sub(decided)
+		waited := workflow.Now(ctx).Sub(decidedAt)
 		g.droppedLastWave = waited > maxRedecidedWaveAge || waited > maxWaveAge && !g.droppedLastWave
 		if g.droppedLastWave || err != nil {
 			return model.Wave{Rack: wave.Rack}, nil, err

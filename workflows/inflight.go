@@ -35,8 +35,8 @@ var neverDelayed = []string{
 type inFlightWrites struct {
 	// lastUnansweredAt is when a write was last left without an answer.
 	lastUnansweredAt time.Time
-	// lastDelayingAt is like lastUnansweredAt, but leaves out the activities in neverDelayed.
-	lastDelayingAt time.Time
+	// lastDelayingWriteAt is like lastUnansweredAt, but leaves out the activities in neverDelayed.
+	lastDelayingWriteAt time.Time
 	// waitedThrough is the time of the last unanswered write that the workflow has finished waiting for.
 	waitedThrough time.Time
 }
@@ -45,7 +45,7 @@ type inFlightWrites struct {
 func (r *runner) awaitInFlightWrites(ctx workflow.Context) error {
 	for r.lastUnansweredAt.After(r.waitedThrough) && hasChange(ctx, changeWaitForEveryWrite) {
 		last := r.lastUnansweredAt
-		if err := r.awaitWriteOf(ctx, last); err != nil {
+		if err := r.awaitUnansweredWrite(ctx, last); err != nil {
 			return err
 		}
 		r.waitedThrough = latest(r.waitedThrough, last)
@@ -53,9 +53,9 @@ func (r *runner) awaitInFlightWrites(ctx workflow.Context) error {
 	return nil
 }
 
-// awaitWriteOf waits for the write that was left unanswered at the given time.
-func (r runner) awaitWriteOf(ctx workflow.Context, unansweredAt time.Time) error {
-	r.gate, r.giveUpCondition = nil, nil
+// awaitUnansweredWrite waits for the write that was left unanswered at the given time.
+func (r runner) awaitUnansweredWrite(ctx workflow.Context, unansweredAt time.Time) error {
+	r.gate, r.stopCondition = nil, nil
 	_, _, err := repeatUntilDone(withoutCancel(ctx), &r, "wait for a write that got no answer", activities.AwaitInFlightWrites, unansweredAt)
 	return err
 }

@@ -19,7 +19,7 @@ import (
 // otherwise any such data blocks the drain.
 func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activities.DrainTarget) error {
 	in := activities.LossInspection{Provider: n.workflow.Request.Provider, DrainTarget: target}
-	if !n.tracksDataLoss || !in.Allow.AnyData() {
+	if !n.tracksDataLoss || !in.Allow.MayDestroyData() {
 		return nil
 	}
 	loss, err := execute(ctx, r, "record the data that is lost with "+n.Task.Name, activities.RecordLosses, in)
@@ -36,14 +36,14 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 		Provider: n.workflow.Request.Provider, Machine: n.decision.Machine,
 		RemovalRequested: n.removalOrReboot.accepted && n.decision.Action == model.MachineReplace,
 		PVCs:             lists.Filter(n.lostPVCs, func(pvc model.LostPVC) bool { return pvc.Delete }),
-		WasDown:          n.decision.Down || n.decision.Machine.UID == "",
+		WasDown:          n.decision.RebuiltWhileDown || n.decision.Machine.UID == "",
 	}
 	if len(in.PVCs) == 0 {
 		return nil
 	}
-	r := n.givingUpWhen(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 && (n.rollingBack || ctx.Err() != nil) })
+	r := n.waitingOnlyUntil(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 && (n.rollingBack || ctx.Err() != nil) })
 	result, err := execute(withoutCancel(ctx), r, "delete the PVCs that were lost with "+n.Task.Name, activities.DeleteLostPVCs, in)
-	if errors.Is(err, errGaveUp) {
+	if errors.Is(err, errStoppedWaiting) {
 		result.Notes = []string{fmt.Sprintf("The deletion of the PVCs %v was blocked, and Decant has stopped trying. "+
 			"Once machine %s is gone, delete these PVCs and their Pending pods.", in.PVCs, n.Task.Name)}
 	}
@@ -52,7 +52,7 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 		n.addNote(ctx, note)
 	}
 	n.lostPVCs = nil
-	return ignoreGaveUp(err)
+	return ignoreStoppedWaiting(err)
 }
 
 // deletePVCsOfGoneNode records and deletes the lost PVCs of a node that disappeared, and so may never have been drained.

@@ -28,10 +28,10 @@ type machineOperation struct {
 
 // operationFor builds a request to the provider. Its idempotency key stays the same through retries and replays, and
 // differs for each new try. Because purpose is part of the key, its values must not change between releases.
-func (in ChildInput) operationFor(purpose string, tries int, target activities.DrainTarget) activities.MachineOperation {
+func (in ChildInput) operationFor(purpose string, earlierTries int, target activities.DrainTarget) activities.MachineOperation {
 	key := fmt.Sprintf("%s/%s/%s", in.Owner.Run, target.Machine.Node, purpose)
-	if tries > 0 {
-		key += fmt.Sprintf("-try-%d", tries+1)
+	if earlierTries > 0 {
+		key += fmt.Sprintf("-try-%d", earlierTries+1)
 	}
 	return activities.MachineOperation{Provider: in.Request.Provider, Key: key, DrainTarget: target}
 }
@@ -42,30 +42,30 @@ func (n *nodeRun) providerRunner() *runner {
 	if !n.rollingBack {
 		return n.runner
 	}
-	return n.givingUpWhen(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 })
+	return n.waitingOnlyUntil(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 })
 }
 
-// waitUnlessResumed calls wait. It returns errGaveUp if a person sends resume while the wait is blocked for the given
-// reason, which is how a person asks for another try. In a rollback, it returns errGaveUp on any blocker.
+// waitUnlessResumed calls wait. It returns errStoppedWaiting if a person sends resume while the wait is blocked for the given
+// reason, which is how a person asks for another try. In a rollback, it returns errStoppedWaiting on any blocker.
 func (n *nodeRun) waitUnlessResumed(reason upgrade.Reason, wait func(*runner) error) error {
 	if n.rollingBack {
 		return wait(n.providerRunner())
 	}
 	for {
 		resumes := n.control.Resumes
-		err := wait(n.givingUpWhen(func(upgrade.Wait) bool { return n.control.Resumes > resumes }))
-		if !errors.Is(err, errGaveUp) || hasBlocker(n.Task.Wait, reason) {
+		err := wait(n.waitingOnlyUntil(func(upgrade.Wait) bool { return n.control.Resumes > resumes }))
+		if !errors.Is(err, errStoppedWaiting) || hasBlocker(n.Task.Wait, reason) {
 			return err
 		}
 	}
 }
 
 func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
-	upgradeBy := map[model.MachineAction]func(workflow.Context) error{
+	stepByAction := map[model.MachineAction]func(workflow.Context) error{
 		model.MachineExternal: n.awaitExternalUpgrade, model.MachineReplace: n.replaceMachine, model.MachineReboot: n.rebootMachine,
 	}
 	stopRebuild := n.rebuildInBackground(ctx)
-	err := upgradeBy[n.decision.Action](ctx)
+	err := stepByAction[n.decision.Action](ctx)
 	stopRebuild()
 	if err != nil {
 		return err
@@ -132,7 +132,7 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 			result, err = execute(ctx, r, "wait for "+n.Task.Name+" to come back", activities.AwaitRestart, operation)
 			return err
 		})
-		failed := errors.Is(err, errGaveUp) && hasBlocker(n.Task.Wait, upgrade.ReasonProvider)
+		failed := errors.Is(err, errStoppedWaiting) && hasBlocker(n.Task.Wait, upgrade.ReasonProvider)
 		if failed || result.NeedsCleanup {
 			err := perform(withoutCancel(ctx), n.runner, "clean up the reboot request for "+n.Task.Name, activities.CleanUpOperation, operation)
 			if err != nil {
@@ -155,30 +155,32 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 // awaitExternalUpgrade offers the drained machine to somebody else. It waits until the machine has rebooted or gone, or
 // until somebody sends node-done.
 func (n *nodeRun) awaitExternalUpgrade(ctx workflow.Context) error {
-	release, err := execute(ctx, n.gatedRunner(), "prove that "+n.Task.Name+" is safe to upgrade", activities.OfferMachine, n.drainTarget())
+	offer, err := execute(ctx, n.gatedRunner(), "prove that "+n.Task.Name+" is safe to upgrade", activities.OfferMachine, n.drainTarget())
 	if err != nil {
 		return err
 	}
-	n.recordProof(ctx, release.Proof)
+	n.recordProof(ctx, offer.Proof)
 	n.Task.Awaited, n.removalOrReboot.offered = true, true
 	n.workflow.publish(ctx, n.task, urgentChange)
-	earlier := len(n.workflow.nodesDone) // a signal that came before the offer does not count
-	signalledDone := func(upgrade.Wait) bool { return slices.Contains(n.workflow.nodesDone[earlier:], n.Task.Name) }
+	signalsBeforeOffer := len(n.workflow.nodeDoneSignals) // a signal that came before the offer does not count
+	signalledDone := func(upgrade.Wait) bool {
+		return slices.Contains(n.workflow.nodeDoneSignals[signalsBeforeOffer:], n.Task.Name)
+	}
 	target := activities.DrainTarget{Machine: n.decision.Machine}
-	operation := activities.MachineOperation{Provider: upgrade.ProviderExternal, DrainTarget: target, BootID: release.BootID}
-	result, err := execute(ctx, n.givingUpWhen(signalledDone), "wait for somebody to upgrade "+n.Task.Name, activities.AwaitRestart, operation)
+	operation := activities.MachineOperation{Provider: upgrade.ProviderExternal, DrainTarget: target, BootID: offer.BootID}
+	result, err := execute(ctx, n.waitingOnlyUntil(signalledDone), "wait for somebody to upgrade "+n.Task.Name, activities.AwaitRestart, operation)
 	n.Task.Awaited = false
 	n.workflow.publish(ctx, n.task, routineChange)
-	if result.Gone || errors.Is(err, errGaveUp) { // no reboot was seen, so the machine may have been replaced
+	if result.Gone || errors.Is(err, errStoppedWaiting) { // no reboot was seen, so the machine may have been replaced
 		return n.deleteLostPVCs(ctx)
 	}
 	return err
 }
 
 func (t *task) removeOrReboot(ctx workflow.Context, r *runner, summary string, operation activities.MachineOperation) (bootID string, err error) {
-	release, err := execute(ctx, r, summary, activities.RemoveOrRebootMachine, operation)
-	t.recordProof(ctx, release.Proof)
-	return release.BootID, err
+	result, err := execute(ctx, r, summary, activities.RemoveOrRebootMachine, operation)
+	t.recordProof(ctx, result.Proof)
+	return result.BootID, err
 }
 
 func awaitRemoval(ctx workflow.Context, r *runner, operation activities.MachineOperation) error {
@@ -222,11 +224,11 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 }
 
 // addMachine asks the provider for a machine and stores its name in *name, unless *name is set already.
-func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, tries int, name *string) (err error) {
+func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, earlierTries int, name *string) (err error) {
 	if *name != "" || ctx.Err() != nil {
 		return ctx.Err()
 	}
-	operation := n.workflow.operationFor(purpose, tries, activities.DrainTarget{Machine: n.decision.Machine})
+	operation := n.workflow.operationFor(purpose, earlierTries, activities.DrainTarget{Machine: n.decision.Machine})
 	*name, err = execute(ctx, n.providerRunner(), "add a machine like "+n.Task.Name, activities.AddMachine, operation)
 	rollbackAsksAgain := n.removalOrReboot.accepted && !n.rollingBack // because the old machine is being removed
 	if err != nil && !rollbackAsksAgain {
@@ -241,7 +243,7 @@ func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, tries int, na
 func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name *string) error {
 	const maxAutomaticRetries = 2 // an image that kills its machines must not be retried for ever
 	for tries := 1; ; tries++ {
-		var delivered activities.NewMachineStatus
+		var machineStatus activities.NewMachineStatus
 		err := n.waitUnlessResumed(upgrade.ReasonMachine, func(r *runner) (err error) {
 			machine := activities.NewMachine{Name: *name, Like: n.decision.Machine, Expect: n.workflow.Request.Expect}
 			if !n.removalOrReboot.accepted && !n.rollingBack {
@@ -251,10 +253,10 @@ func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name 
 			if tries <= maxAutomaticRetries && !n.rollingBack {
 				machine.Provider = n.workflow.Request.Provider
 			}
-			delivered, err = execute(ctx, r, "wait for "+*name+" to be usable", activities.AwaitMachine, machine)
+			machineStatus, err = execute(ctx, r, "wait for "+*name+" to be usable", activities.AwaitMachine, machine)
 			return err
 		})
-		needsAnother := errors.Is(err, errGaveUp) || delivered.Gone
+		needsAnother := errors.Is(err, errStoppedWaiting) || machineStatus.Gone
 		if !needsAnother || n.rollingBack {
 			return err
 		}
@@ -270,8 +272,8 @@ func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name 
 }
 
 // removeUnusableMachine removes the machine that one call of addMachine added.
-func (n *nodeRun) removeUnusableMachine(ctx workflow.Context, purpose string, tries int, name string) error {
-	_, err := n.removeAddedMachine(ctx, fmt.Sprintf("%s-%s-%d", n.Task.Name, purpose, tries+1), name)
+func (n *nodeRun) removeUnusableMachine(ctx workflow.Context, purpose string, earlierTries int, name string) error {
+	_, err := n.removeAddedMachine(ctx, fmt.Sprintf("%s-%s-%d", n.Task.Name, purpose, earlierTries+1), name)
 	return err
 }
 

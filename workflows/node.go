@@ -80,11 +80,11 @@ type nodeRun struct {
 // emptied broker has been wiped, because the absence of that broker may be what makes them fire.
 func (n *nodeRun) gatedRunner() *runner {
 	gate := n.workflow.gate()
-	dataIsOffline := n.stopBegun && !n.decision.Down || slices.ContainsFunc(n.wiped, stopsWithData)
+	dataIsOffline := n.stopBegun && !n.decision.RebuiltWhileDown || slices.ContainsFunc(n.wiped, stopsWithData)
 	switch {
 	case n.rollingBack || dataIsOffline:
 		return n.runner
-	case n.decision.Down: // the node is out of service already, and alerts will be firing
+	case n.decision.RebuiltWhileDown: // the node is out of service already, and alerts will be firing
 		gate = activities.Gate{}
 	case len(n.wiped) > 0:
 		gate.Alerts = nil

@@ -94,14 +94,14 @@ func (top *topWorkflow) upgradeGroupInParts(ctx workflow.Context, group model.Gr
 	inParts := canary || top.decision.PartSize > 0
 	for part := 1; part == 1 || inParts && ctx.Err() == nil; part++ {
 		pending := slices.DeleteFunc(slices.Clone(group.Nodes), hasBegun)
-		if len(pending) == 0 || canary && top.canaryLeft() <= 0 {
+		if len(pending) == 0 || canary && top.nodesLeftInCanary() <= 0 {
 			return
 		}
 		id := "cluster." + group.Clusters[0].Namespace + "." + group.Clusters[0].Name
 		next := GroupInput{Name: name, MaxNodes: top.decision.PartSize, IsCanary: canary}
 		if canary {
 			id, next.Name = "canary."+id, "canary of "+next.Name
-			next.MaxNodes = min(top.canaryLeft(), cmp.Or(next.MaxNodes, len(pending)))
+			next.MaxNodes = min(top.nodesLeftInCanary(), cmp.Or(next.MaxNodes, len(pending)))
 		}
 		if part > 1 {
 			id, next.Name = fmt.Sprintf("%s.part-%d", id, part), fmt.Sprintf("%s, part %d", next.Name, part)
@@ -137,7 +137,7 @@ func (top *topWorkflow) upgradeBatch(ctx workflow.Context, nodes []model.PoolNod
 		}
 		return BatchInput{ChildInput: common, Nodes: nodes}
 	})
-	awaitWithoutCancel(ctx, func() bool { return link.returned || link.AllNodesStarted && top.canaryLeft() == noCanaryLimit })
+	awaitWithoutCancel(ctx, func() bool { return link.returned || link.AllNodesStarted && top.nodesLeftInCanary() == noCanaryLimit })
 }
 
 // upgradeGroup runs UpgradeCluster for the named nodes, and waits for it to end.

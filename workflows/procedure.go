@@ -31,12 +31,12 @@ type step struct {
 func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	var rack *string
 	for {
-		if err := workflow.Await(ctx, g.mayStartWave); err != nil || g.repairFailure != nil || g.nodesLeft() == 0 {
+		if err := workflow.Await(ctx, g.mayStartWave); err != nil || g.repairFailure != nil || g.nodesLeftToBegin() == 0 {
 			return mostSevere(err, g.repairFailure)
 		}
 		// Inspect: decide the next wave from the live state, and record the identities of its members.
 		wave, nodes, err := g.inspectWave(ctx, rack)
-		if errors.Is(err, errGaveUp) {
+		if errors.Is(err, errStoppedWaiting) {
 			continue
 		}
 		if err == nil && len(nodes) > 0 {
@@ -143,8 +143,8 @@ func (n *nodeRun) awaitTurn(ctx workflow.Context) error {
 		return err
 	}
 	n.beginStep(ctx, upgrade.StepTurn)
-	r := n.givingUpWhen(func(upgrade.Wait) bool { return n.hasTurn })
-	return ignoreGaveUp(perform(ctx, r, "wait for the node's turn", activities.Idle, "room within maxUnavailable, and an open gate"))
+	r := n.waitingOnlyUntil(func(upgrade.Wait) bool { return n.hasTurn })
+	return ignoreStoppedWaiting(perform(ctx, r, "wait for the node's turn", activities.Idle, "room within maxUnavailable, and an open gate"))
 }
 
 func (n *nodeRun) cordon(ctx workflow.Context) error {
@@ -197,14 +197,14 @@ func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 // down for as short a time as possible. A node that has gone is skipped, unless the members whose disks were deleted
 // still need the replacement machine.
 func (n *nodeRun) drain(ctx workflow.Context) error {
-	if err := n.recordLosses(ctx, n.givingUpOnNodeBlocker(n.runner), n.drainTarget()); err != nil {
-		return n.setAsideIfGaveUp(err)
+	if err := n.recordLosses(ctx, n.waitingOnlyUntilNodeBlocker(n.runner), n.drainTarget()); err != nil {
+		return n.setAsideIfStoppedWaiting(err)
 	}
-	exists, err := execute(ctx, n.givingUpOnNodeBlocker(n.gatedRunner()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
+	exists, err := execute(ctx, n.waitingOnlyUntilNodeBlocker(n.gatedRunner()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
 	wipedMembersNeedMachine := len(n.wiped) > 0 && n.decision.GetsNewMachine
 	switch {
 	case err != nil:
-		return n.setAsideIfGaveUp(err)
+		return n.setAsideIfStoppedWaiting(err)
 	case !exists && !wipedMembersNeedMachine:
 		return skipError(model.SkipNodeGone)
 	}

@@ -22,7 +22,7 @@ import (
 // blocks the rebuild, so a node that recovers in time loses nothing. The work is then cancelled, and run again with the
 // decision for the rebuild.
 func (n *nodeRun) withRebuildInterrupt(ctx workflow.Context, work func(workflow.Context) error) error {
-	newRequest := func() bool { return n.control.Rebuilds.Count(n.Task.Name) > n.rebuildsSeen }
+	newRequest := func() bool { return n.control.Rebuilds.CountFor(n.Task.Name) > n.rebuildsSeen }
 	for {
 		running, stop := workflow.WithCancel(ctx)
 		var rebuild *model.Wave
@@ -67,7 +67,7 @@ func (n *nodeRun) inspectRebuild(ctx workflow.Context, in model.RebuildTarget) *
 		inspection.Task.Why, inspection.endState = wave.Skipped[0].Skip, upgrade.TaskSkipped
 	}
 	inspection.end(ctx, err)
-	n.rebuildsSeen = n.control.Rebuilds.Count(name)
+	n.rebuildsSeen = n.control.Rebuilds.CountFor(name)
 	if len(wave.Nodes) == 0 {
 		return nil
 	}
@@ -106,7 +106,7 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 	n.Task.Ahead = slices.DeleteFunc(slices.Clone(decision.Plan.Steps), func(step upgrade.Step) bool {
 		return step == upgrade.StepInspect || step == upgrade.StepCordon
 	})
-	n.hasTurn = n.hasTurn || decision.Down
+	n.hasTurn = n.hasTurn || decision.RebuiltWhileDown
 	n.showMembers()
 	return perform(ctx, n.runner, "cordon "+n.Task.Name, activities.ForceCordon, decision.Machine)
 }
@@ -166,8 +166,8 @@ func (n *nodeRun) awaitRebuild(ctx workflow.Context, member model.Member, newID 
 // group's current step, because that step may be waiting for the dead node: a move, the restoring of the placement, or
 // a rollback.
 type repairs struct {
-	// reservedNodes have their own workflow or a repair, which handles any rebuild request for the node.
-	reservedNodes []string
+	// busyNodes have their own workflow or a repair, which handles any rebuild request for the node.
+	busyNodes []string
 	// repairsPastInspection counts those of the unfinished repairs that have begun to change their nodes.
 	unfinishedRepairs, repairsPastInspection int
 	repairFailure                            error
@@ -177,15 +177,15 @@ type repairs struct {
 // waits for the repairs that have begun. rollingBack reports whether the group is rolling back, as it does after an
 // abort and throughout a cleanup.
 func (g *groupRun) handleRebuilds(work workflow.Context, rollingBack func() bool) (end func() error) {
-	accepting, stopAccepting := workflow.WithCancel(withoutCancel(work))
+	acceptCtx, stopAccepting := workflow.WithCancel(withoutCancel(work))
 	handled := len(g.control.Rebuilds.Requests)
-	workflow.Go(accepting, func(accepting workflow.Context) {
-		for ; workflow.Await(accepting, func() bool { return len(g.control.Rebuilds.Requests) > handled }) == nil; handled++ {
+	workflow.Go(acceptCtx, func(acceptCtx workflow.Context) {
+		for ; workflow.Await(acceptCtx, func() bool { return len(g.control.Rebuilds.Requests) > handled }) == nil; handled++ {
 			name, wasRollingBack := g.control.Rebuilds.Requests[handled].Node, rollingBack()
-			cancelled := func() bool { return rollingBack() && !wasRollingBack }
-			workflow.Go(accepting, func(accepting workflow.Context) {
-				if workflow.Await(accepting, func() bool { return !slices.Contains(g.reservedNodes, name) }) == nil && !cancelled() {
-					err := g.repair(accepting, name, wasRollingBack, cancelled)
+			abortedSinceRequest := func() bool { return rollingBack() && !wasRollingBack }
+			workflow.Go(acceptCtx, func(acceptCtx workflow.Context) {
+				if workflow.Await(acceptCtx, func() bool { return !slices.Contains(g.busyNodes, name) }) == nil && !abortedSinceRequest() {
+					err := g.repair(acceptCtx, name, wasRollingBack, abortedSinceRequest)
 					g.repairFailure = mostSevere(g.repairFailure, err)
 				}
 			})
@@ -198,27 +198,27 @@ func (g *groupRun) handleRebuilds(work workflow.Context, rollingBack func() bool
 	}
 }
 
-// reserveNode keeps repairs from starting on a node, until the function that it returns is called.
-func (g *groupRun) reserveNode(name string) (release func()) {
-	g.reservedNodes = append(g.reservedNodes, name)
+// markNodeBusy keeps repairs from starting on a node, until the function that it returns is called.
+func (g *groupRun) markNodeBusy(name string) (release func()) {
+	g.busyNodes = append(g.busyNodes, name)
 	return func() {
-		g.reservedNodes = slices.DeleteFunc(g.reservedNodes, func(other string) bool { return other == name })
+		g.busyNodes = slices.DeleteFunc(g.busyNodes, func(other string) bool { return other == name })
 	}
 }
 
 // repair rebuilds one node. An abort cancels a repair that was requested before the abort. For a repair that is
 // requested during a rollback, disksOnly is true: the disks are replaced, and the machine is not upgraded.
-func (g *groupRun) repair(accepting workflow.Context, name string, disksOnly bool, cancelled func() bool) error {
-	defer g.reserveNode(name)()
+func (g *groupRun) repair(acceptCtx workflow.Context, name string, disksOnly bool, abortedSinceRequest func() bool) error {
+	defer g.markNodeBusy(name)()
 	g.unfinishedRepairs++
 	defer func() { g.unfinishedRepairs-- }()
-	ctx, stop := workflow.WithCancel(withoutCancel(accepting))
+	ctx, stop := workflow.WithCancel(withoutCancel(acceptCtx))
 	defer stop()
 	n := &nodeRun{task: &task{runner: g.inBackground(name), workflow: g.workflow}, rollingBack: disksOnly}
 	n.waveMembers = slices.Concat(g.waveMembers, g.currentWave)
 	begun := false
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		_ = workflow.Await(ctx, func() bool { return cancelled() || !begun && accepting.Err() != nil }) // an error means that the repair has ended
+		_ = workflow.Await(ctx, func() bool { return abortedSinceRequest() || !begun && acceptCtx.Err() != nil }) // an error means that the repair has ended
 		stop()
 	})
 	wave := n.inspectRebuild(ctx, model.RebuildTarget{Machine: model.Machine{Node: name}})
@@ -267,7 +267,7 @@ func (g *groupRun) recordRepair(ctx workflow.Context, n *nodeRun) {
 	if n.Task.NewMachine == "" {
 		return
 	}
-	g.replacedByRepair = append(g.replacedByRepair, n.Task.Name)
+	g.machinesReplacedByRepair = append(g.machinesReplacedByRepair, n.Task.Name)
 	if i := slices.Index(g.surplusMachines, n.Task.Name); i >= 0 {
 		g.surplusMachines[i] = n.Task.NewMachine
 	} else if g.wasReplacedTwice(ctx, n.Task.Name) {

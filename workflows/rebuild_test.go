@@ -19,7 +19,7 @@ func (g *groupRun) requestRebuild(node string) {
 func TestHowFarARepairGoes(t *testing.T) {
 	const inspected, wiped, replaced = "InspectRebuild", "DeleteClaims", "GiveUpMachine"
 	rebuild := model.Wave{Nodes: []model.NodeDecision{{
-		Down: true, Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "a", DiskAction: upgrade.FateRebuild}},
+		RebuiltWhileDown: true, Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "a", DiskAction: upgrade.FateRebuild}},
 		Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepUpgradeMachine}},
 	}}}
 	for name, c := range map[string]struct {
@@ -42,7 +42,7 @@ func TestHowFarARepairGoes(t *testing.T) {
 				g, _ := groupWithWave(ctx, task, upgrade.FateMove)
 				end := g.handleRebuilds(ctx, aborted.Load)
 				if c.reserved {
-					g.reserveNode("a")
+					g.markNodeBusy("a")
 				}
 				g.requestRebuild("a")
 				letOthersRun(ctx)

@@ -75,7 +75,7 @@ func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, n
 			return err
 		}
 	}
-	replacement := model.Replacement{From: member.ID, Rack: n.decision.Rack, Successor: newID}
+	replacement := model.Replacement{OldID: member.ID, Rack: n.decision.Rack, NewID: newID}
 	if target, named := n.wave.Evacuations[member.Cluster.String()].Targets[member.ID]; named {
 		replacement.Target = &target
 	}

@@ -67,8 +67,8 @@ type childWorkflow struct {
 	nextReport     report
 	// reportDue makes reportLoop send a report. sending is true until Temporal has accepted that report.
 	reportDue, sending bool
-	// nodesDone lists the node-done signals that the top workflow has forwarded.
-	nodesDone []string
+	// nodeDoneSignals lists the node-done signals that the top workflow has forwarded.
+	nodeDoneSignals []string
 }
 
 func newChildWorkflow(ctx workflow.Context, input ChildInput) *childWorkflow {
@@ -81,7 +81,7 @@ func newChildWorkflow(ctx workflow.Context, input ChildInput) *childWorkflow {
 			c.control = next
 		}
 	})
-	onSignal(ctx, upgrade.SignalNodeDone, internalSignal, func(node string) { c.nodesDone = append(c.nodesDone, node) })
+	onSignal(ctx, upgrade.SignalNodeDone, internalSignal, func(node string) { c.nodeDoneSignals = append(c.nodeDoneSignals, node) })
 	workflow.Go(withoutCancel(ctx), c.reportLoop)
 	if err := workflow.SetQueryHandler(ctx, upgrade.QueryTasks, func() ([]upgrade.Task, error) { return c.runningTasks(), nil }); err != nil {
 		workflow.GetLogger(ctx).Warn("Cannot answer the tasks query.", "error", err)
@@ -138,18 +138,20 @@ func (c *childWorkflow) publish(ctx workflow.Context, t *task, kind changeKind) 
 
 func (c *childWorkflow) inCanary() bool { return c.Request.Canary > 0 && !c.control.Approved }
 
-// pauseInEffect is false only while a pause is requested and an activity that does not know of the pause is still
+// hasAppliedControl is false only while a pause is requested and an activity that does not know of the pause is still
 // running.
-func (c *childWorkflow) pauseInEffect() bool { return !c.control.Paused || c.unpausedActivities == 0 }
+func (c *childWorkflow) hasAppliedControl() bool {
+	return !c.control.Paused || c.unpausedActivities == 0
+}
 
 // reportLoop sends one report at a time, so that the reports arrive in order and a burst of changes needs few reports.
 func (c *childWorkflow) reportLoop(ctx workflow.Context) {
 	for {
 		awaitWithoutCancel(ctx, func() bool {
-			pauseUnconfirmed := c.control.Paused && c.pauseInEffect() && c.nextReport.AppliedRevision < c.control.Revision
+			pauseUnconfirmed := c.control.Paused && c.hasAppliedControl() && c.nextReport.AppliedRevision < c.control.Revision
 			return c.reportDue || pauseUnconfirmed
 		})
-		if c.pauseInEffect() {
+		if c.hasAppliedControl() {
 			c.nextReport.AppliedRevision = c.control.Revision
 		}
 		update := c.nextReport

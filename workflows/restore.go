@@ -14,17 +14,17 @@ import (
 
 // restoreWork is what the group must restore or remove after the nodes of one rack.
 type restoreWork struct {
-	// movedClusters are the clusters in which replicas may have moved.
-	movedClusters   []model.ClusterRef
-	replacedBrokers []ClusterReplacement
+	// clustersWithMoves are the clusters in which replicas may have moved.
+	clustersWithMoves []model.ClusterRef
+	replacedBrokers   []ClusterReplacement
 	// surgeHosts are the nodes of the surge brokers.
 	surgeHosts []string
 	// surplusMachines are to be removed. If the scheduler has put a permanent broker on a surplus machine, an unused
 	// machine from replacementMachines is removed instead.
 	surplusMachines, replacementMachines []string
-	// replacedByNode are the added machines that were lost, and that a node's workflow then replaced. replacedByRepair
+	// machinesReplacedByNode are the added machines that were lost, and that a node's workflow then replaced. machinesReplacedByRepair
 	// are the machines that a repair replaced.
-	replacedByNode, replacedByRepair []string
+	machinesReplacedByNode, machinesReplacedByRepair []string
 }
 
 // restoreAfterRack ends a rack: it restores the replica placement, and removes the surge brokers and the surplus machines. Each
@@ -36,7 +36,7 @@ func (g *groupRun) restoreAfterRack(ctx workflow.Context, interrupted bool) erro
 		}
 	}
 	var steps []step
-	for _, cluster := range g.movedClusters {
+	for _, cluster := range g.clustersWithMoves {
 		steps = append(steps,
 			step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }},
 			step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
@@ -54,7 +54,7 @@ func (g *groupRun) restoreAfterRack(ctx workflow.Context, interrupted bool) erro
 			return failWithoutRollback(g.owner.Upgrade, g.group.Name, err)
 		}
 	}
-	clusters := g.movedClusters
+	clusters := g.clustersWithMoves
 	g.restoreWork = restoreWork{}
 	return g.confirmHealth(ctx, clusters)
 }
@@ -82,20 +82,20 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 			restore.Replacements = append(restore.Replacements, replacement.Replacement)
 		}
 	}
-	stranded, err := execute(ctx, g.runner, "restore the placement of replicas and leaders", activities.RestorePlacement, restore)
+	notRestored, err := execute(ctx, g.runner, "restore the placement of replicas and leaders", activities.RestorePlacement, restore)
 	if err != nil {
 		return err
 	}
-	if stranded != "" {
+	if notRestored != "" {
 		g.addNote(ctx, fmt.Sprintf("Replicas of %s stay where they were moved to. "+
-			"Moving them back would need a broker that is gone, leave them in fewer racks, or overfill a disk.", stranded))
+			"Moving them back would need a broker that is gone, leave them in fewer racks, or overfill a disk.", notRestored))
 	}
 	return unthrottle(ctx, g.runner, cluster)
 }
 
 // wasReplacedTwice reports whether a lost machine was replaced both by a repair and by the node for which it was added.
 func (g *groupRun) wasReplacedTwice(ctx workflow.Context, lost string) bool {
-	return slices.Contains(g.replacedByNode, lost) && slices.Contains(g.replacedByRepair, lost) && hasChange(ctx, changeRemoveDuplicateMachine)
+	return slices.Contains(g.machinesReplacedByNode, lost) && slices.Contains(g.machinesReplacedByRepair, lost) && hasChange(ctx, changeRemoveDuplicateMachine)
 }
 
 func (g *groupRun) removeSurplusMachines(ctx workflow.Context) error {

@@ -26,7 +26,7 @@ import (
 // Either way, it removes the node's separation taints. It returns err unless the rollback fails.
 func (n *nodeRun) finishOrRollBack(ctx workflow.Context, err error) error {
 	if err != nil {
-		n.rebuildsSeen = n.control.Rebuilds.Count(n.Task.Name)
+		n.rebuildsSeen = n.control.Rebuilds.CountFor(n.Task.Name)
 		n.rebuilding = n.rebuilding && n.rollingBack // an abort cancels a rebuild that was requested before the abort
 		// Only a new rebuild request can interrupt the rollback.
 		if undoErr := n.withRebuildInterrupt(withoutCancel(ctx), n.undo); undoErr != nil {
@@ -88,7 +88,7 @@ func (n *nodeRun) possiblyStoppedMembers() []model.Member {
 // deleting the disk instead. The group restores the throttles later, after it has restored the replica placement.
 func (n *nodeRun) recommissionOrWipe(ctx workflow.Context) error {
 	if n.rebuilding { // the rebuild was requested during the rollback, which cannot end without it
-		if err := n.deleteDisks(ctx); err != nil || len(n.membersKeepingDisks()) == 0 || !n.decision.Down {
+		if err := n.deleteDisks(ctx); err != nil || len(n.membersKeepingDisks()) == 0 || !n.decision.RebuiltWhileDown {
 			return err
 		}
 		return n.stopMembersThatKeepDisks(ctx)
@@ -140,7 +140,7 @@ func (n *nodeRun) finishWipe(ctx workflow.Context, members ...model.Member) (err
 func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (mayUncordon bool, err error) {
 	if n.removalOrReboot.accepted && !n.Task.Upgraded {
 		n.beginStep(ctx, upgrade.StepUpgradeMachine)
-		if err := n.upgradeMachine(ctx); !errors.Is(err, errGaveUp) {
+		if err := n.upgradeMachine(ctx); !errors.Is(err, errStoppedWaiting) {
 			return true, err
 		}
 		if n.removalOrReboot.failed {
@@ -180,12 +180,12 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 	defer func() { n.runner = original }()
 	for _, member := range n.possiblyStoppedMembers() {
 		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) && hasChange(ctx, changeRollbackAwaitsNode)
-		n.runner = original.givingUpWhen(func(last upgrade.Wait) bool {
+		n.runner = original.waitingOnlyUntil(func(last upgrade.Wait) bool {
 			return len(last.Blockers) > 0 && (!needsNode || !hasBlocker(last, upgrade.ReasonNowhereToSchedule))
 		})
 		n.beginStep(ctx, upgrade.StepWaitHealthy)
 		err := n.awaitMembers(ctx, []model.Member{member}, true)
-		if errors.Is(err, errGaveUp) {
+		if errors.Is(err, errStoppedWaiting) {
 			note := fmt.Sprintf("%s has not come back. Once it has, run `decant ghosts` to see whether its old broker id is left behind.", member)
 			if slices.Contains(n.oldIDDecommissioned, member.String()) {
 				note = fmt.Sprintf("%s is back under a new id. The decommission of its old id, broker %d, has begun but has not finished. "+
@@ -194,7 +194,7 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 			n.addNote(ctx, note)
 			err = nil
 			if !member.MovesReplicas() && member.HasID() {
-				err = ignoreGaveUp(n.restoreLeadership(ctx, member))
+				err = ignoreStoppedWaiting(n.restoreLeadership(ctx, member))
 			}
 		}
 		if err != nil {

@@ -51,8 +51,8 @@ type runner struct {
 	// rehearsal, unless nil, is repeated before a member is decommissioned, stopped or wiped.
 	rehearsal *preflight.Work
 
-	gate            *activities.Gate
-	giveUpCondition func(last upgrade.Wait) bool
+	gate          *activities.Gate
+	stopCondition func(last upgrade.Wait) bool
 }
 
 // withGate returns a runner whose activities disrupt nothing during a pause, or while the gate is closed.
@@ -61,10 +61,10 @@ func (r runner) withGate(gate activities.Gate) *runner {
 	return &r
 }
 
-// givingUpWhen returns a runner that cancels its activity, and returns errGaveUp, once the condition is true. The
+// waitingOnlyUntil returns a runner that cancels its activity, and returns errStoppedWaiting, once the condition is true. The
 // condition receives the last wait that the activity reported.
-func (r runner) givingUpWhen(condition func(last upgrade.Wait) bool) *runner {
-	r.giveUpCondition = condition
+func (r runner) waitingOnlyUntil(condition func(last upgrade.Wait) bool) *runner {
+	r.stopCondition = condition
 	return &r
 }
 
@@ -74,8 +74,8 @@ func (r runner) inBackground(name string) *runner {
 	return &r
 }
 
-func (r *runner) shouldGiveUp(last upgrade.Wait) bool {
-	return r.giveUpCondition != nil && r.giveUpCondition(last)
+func (r *runner) shouldStopWaiting(last upgrade.Wait) bool {
+	return r.stopCondition != nil && r.stopCondition(last)
 }
 
 func (r *runner) isPaused() bool { return r.gate != nil && r.control.Paused }
@@ -83,7 +83,7 @@ func (r *runner) isPaused() bool { return r.gate != nil && r.control.Paused }
 // execute runs an activity until it is done, however long that takes, and reports its waits to the status. Even when it
 // is cancelled, it returns only after the activity has stopped, so a rollback never races with the step that it undoes.
 func execute[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (Out, error) {
-	value, _, err := executeAndReportUnanswered(ctx, r, summary, activity, input)
+	value, _, err := executeAndDetectUnanswered(ctx, r, summary, activity, input)
 	return value, err
 }
 
@@ -93,12 +93,12 @@ func perform[In any](ctx workflow.Context, r *runner, summary string, activity a
 	return err
 }
 
-// executeAndReportUnanswered is execute, but also reports whether the activity left a write unanswered.
-func executeAndReportUnanswered[In, Out any](
+// executeAndDetectUnanswered is execute, but also reports whether the activity left a write unanswered.
+func executeAndDetectUnanswered[In, Out any](
 	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
 ) (value Out, unanswered bool, err error) {
 	mayBeDelayed := !slices.Contains(neverDelayed, activity.Name)
-	if ctx.Err() == nil && mayBeDelayed && r.lastDelayingAt.After(r.waitedThrough) {
+	if ctx.Err() == nil && mayBeDelayed && r.lastDelayingWriteAt.After(r.waitedThrough) {
 		if err := r.awaitInFlightWrites(ctx); err != nil {
 			return value, false, err
 		}
@@ -106,7 +106,7 @@ func executeAndReportUnanswered[In, Out any](
 	value, unansweredAt, err := repeatUntilDone(ctx, r, summary, activity, input)
 	r.lastUnansweredAt = latest(r.lastUnansweredAt, unansweredAt)
 	if mayBeDelayed {
-		r.lastDelayingAt = latest(r.lastDelayingAt, unansweredAt)
+		r.lastDelayingWriteAt = latest(r.lastDelayingWriteAt, unansweredAt)
 	}
 	return value, !unansweredAt.IsZero(), mostSevere(err, r.awaitWritesAsFormat1(ctx, activity.Name, unansweredAt))
 }
@@ -121,8 +121,8 @@ func repeatUntilDone[In, Out any](
 		SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal,
 	}
 	for ctx.Err() == nil {
-		if r.shouldGiveUp(call.LastReport) {
-			return value, unansweredAt, errGaveUp
+		if r.shouldStopWaiting(call.LastReport) {
+			return value, unansweredAt, errStoppedWaiting
 		}
 		var outcome activities.Outcome[Out]
 		cancelled, err := r.scheduleOnce(ctx, summary, activity.Name, call, input, &outcome)
@@ -171,7 +171,7 @@ func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, ca
 	outdated := func() bool {
 		return r.isPaused() != call.Gate.Paused || len(r.control.Rebuilds.Requests) != len(call.Rebuilds.Requests)
 	}
-	awaitErr := workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.shouldGiveUp(call.LastReport) })
+	awaitErr := workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.shouldStopWaiting(call.LastReport) })
 	if awaitErr == nil && !future.IsReady() {
 		cancel()
 	}

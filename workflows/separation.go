@@ -23,17 +23,17 @@ func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separat
 	if !hasChange(ctx, changePreparePods) || alreadyActive {
 		return nil
 	}
-	_, unanswered, err := executeAndReportUnanswered(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
+	_, unanswered, err := executeAndDetectUnanswered(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
 
 	waiting, cancel := workflow.WithCancel(withoutCancel(ctx))
 	active := &activeSeparation{name: in.String(), cancel: cancel}
 	t.separations = append(t.separations, active)
 	background := t.inBackground("placement of " + in.Pods[0])
-	background.podsToKeepScheduled, background.giveUpCondition = nil, nil
+	background.podsToKeepScheduled, background.stopCondition = nil, nil
 	workflow.Go(waiting, func(ctx workflow.Context) {
 		if err == nil {
 			// The wait fails only when it is cancelled.
-			_, laterUnanswered, _ := executeAndReportUnanswered(ctx, background, "wait for "+in.Pods[0]+" to be scheduled",
+			_, laterUnanswered, _ := executeAndDetectUnanswered(ctx, background, "wait for "+in.Pods[0]+" to be scheduled",
 				activities.AwaitScheduled, in)
 			unanswered = unanswered || laterUnanswered
 		}

@@ -45,14 +45,14 @@ func hasBlocker(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
 	return slices.ContainsFunc(wait.Blockers, func(b upgrade.Blocker) bool { return slices.Contains(reasons, b.Reason) })
 }
 
-// givingUpOnNodeBlocker returns a runner that gives up on a blocker that concerns only this node, so that the node can
+// waitingOnlyUntilNodeBlocker returns a runner that gives up on a blocker that concerns only this node, so that the node can
 // be set aside. The node cannot be set aside while a wiped member has no new machine to run on.
-func (n *nodeRun) givingUpOnNodeBlocker(r *runner) *runner {
+func (n *nodeRun) waitingOnlyUntilNodeBlocker(r *runner) *runner {
 	needsMachine := slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.DiskAction != upgrade.FateRetire })
-	if n.workflow.NoSetAside || n.decision.Down || needsMachine && n.Task.NewMachine == "" {
+	if n.workflow.NoSetAside || n.decision.RebuiltWhileDown || needsMachine && n.Task.NewMachine == "" {
 		return r
 	}
-	return r.givingUpWhen(func(last upgrade.Wait) bool {
+	return r.waitingOnlyUntil(func(last upgrade.Wait) bool {
 		// Setting the node aside does not help if the node is down, because its members would still block the other
 		// nodes.
 		blocksEveryNode := len(n.membersKeepingDisks()) > 0 && hasBlocker(last, upgrade.ReasonNodeDown)
@@ -60,8 +60,8 @@ func (n *nodeRun) givingUpOnNodeBlocker(r *runner) *runner {
 	})
 }
 
-func (n *nodeRun) setAsideIfGaveUp(err error) error {
-	if errors.Is(err, errGaveUp) {
+func (n *nodeRun) setAsideIfStoppedWaiting(err error) error {
+	if errors.Is(err, errStoppedWaiting) {
 		return setAsideError(n.Task.Blockers[0].String())
 	}
 	return err

@@ -65,14 +65,14 @@ func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Membe
 	if evicted := slices.DeleteFunc(slices.Clone(members), model.Member.IsScaledDown); len(evicted) > 0 {
 		verdict, err := execute(ctx, n.withRehearsal(r), "prove that no data is lost, and stop "+podsOf(evicted),
 			activities.StopMembers, n.stopInput(evicted))
-		if err != nil || !n.proofPassed(ctx, verdict) {
+		if err != nil || !n.recordAndCheckProof(ctx, verdict) {
 			return err
 		}
 		r = n.runner
 	}
 	for _, member := range members {
 		if member.IsScaledDown() {
-			if verdict, err := scaleDown(ctx, n.withRehearsal(r), member); err != nil || !n.proofPassed(ctx, verdict) {
+			if verdict, err := scaleDown(ctx, n.withRehearsal(r), member); err != nil || !n.recordAndCheckProof(ctx, verdict) {
 				return err
 			}
 			r = n.runner
@@ -148,8 +148,8 @@ func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error 
 	return unthrottle(ctx, r, in.Member.Cluster)
 }
 
-func unthrottle(ctx workflow.Context, r *runner, cluster model.ClusterRef, only ...int32) error {
-	return perform(ctx, r, "restore the throttles", activities.Unthrottle, activities.LeavingBrokers{Cluster: cluster, Brokers: only})
+func unthrottle(ctx workflow.Context, r *runner, cluster model.ClusterRef, onlyBrokers ...int32) error {
+	return perform(ctx, r, "restore the throttles", activities.Unthrottle, activities.LeavingBrokers{Cluster: cluster, Brokers: onlyBrokers})
 }
 
 func scaleDown(ctx workflow.Context, r *runner, member model.Member) (activities.Verdict, error) {
@@ -167,11 +167,11 @@ func unregister(ctx workflow.Context, r *runner, member model.Member) error {
 // deletePVCs waits until a stopped member is out of its cluster, and deletes its PVCs. It returns false if a proof failed.
 func (t *task) deletePVCs(ctx workflow.Context, r *runner, member model.Member) (bool, error) {
 	verdict, err := execute(ctx, t.runner, "wait until "+member.Pod+" is fenced or removed", activities.AwaitFenced, member)
-	if err != nil || !t.proofPassed(ctx, verdict) {
+	if err != nil || !t.recordAndCheckProof(ctx, verdict) {
 		return false, err
 	}
 	verdict, err = execute(ctx, r, "prove again, and delete the PVC of "+member.Pod, activities.DeletePVCs, member)
-	if err != nil || !t.proofPassed(ctx, verdict) {
+	if err != nil || !t.recordAndCheckProof(ctx, verdict) {
 		return false, err
 	}
 	for _, pvc := range member.PVCs {
@@ -192,10 +192,10 @@ func (t *task) backOffAfterFailedProof(ctx workflow.Context) error {
 	timer := workflow.NewTimerWithOptions(ctx, delay, workflow.TimerOptions{Summary: "the proof failed; pause before the next try"})
 	t.failedProofs++
 	failures := activities.FailedProofs{Subject: t.Task.Name, Count: t.failedProofs, LastReason: t.lastProofFailure}
-	r := t.givingUpWhen(func(upgrade.Wait) bool { return timer.IsReady() })
+	r := t.waitingOnlyUntil(func(upgrade.Wait) bool { return timer.IsReady() })
 	err := perform(ctx, r, "wait for the next try", activities.BackOff, failures)
 	t.setWait(ctx, upgrade.Wait{})
-	return ignoreGaveUp(err)
+	return ignoreStoppedWaiting(err)
 }
 
 func (t *task) awaitPVCsGone(ctx workflow.Context, member model.Member) error {

@@ -24,12 +24,12 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 		r.podsToKeepScheduled = append(r.podsToKeepScheduled, n.podsToKeepScheduled...)
 	}
 	clusters := clustersOf(nodes[0].decision.MovingBrokers())
-	g.movedClusters = lists.AppendNew(g.movedClusters, clusters...)
-	steer := func(only ...string) error {
+	g.clustersWithMoves = lists.AppendNew(g.clustersWithMoves, clusters...)
+	steer := func(preferredNodes ...string) error {
 		// Each call of SteerNewPods replaces the list of nodes that new pods avoid. The loop runs backwards so that the
 		// first cluster's list is the list that stays.
 		for _, cluster := range slices.Backward(clusters) {
-			steering := activities.Steering{Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), RackLabel: wave.RackLabel, Only: only}
+			steering := activities.Steering{Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), RackLabel: wave.RackLabel, Only: preferredNodes}
 			if err := perform(ctx, &r, "steer new pods to the right nodes", activities.SteerNewPods, steering); err != nil {
 				return err
 			}
@@ -133,7 +133,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 			continue // the cluster may have other pools
 		}
 		g.beginStep(ctx, upgrade.StepRemoveSurge)
-		if err := g.emptySurgeBrokers(ctx, surge.Members); errors.Is(err, errGaveUp) {
+		if err := g.emptySurgeBrokers(ctx, surge.Members); errors.Is(err, errStoppedWaiting) {
 			g.setWait(ctx, upgrade.Wait{})
 			continue
 		} else if err != nil {
@@ -146,20 +146,20 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 }
 
 // emptySurgeBrokers empties the surge brokers together, so that no surge broker receives the replicas of another. It
-// returns errGaveUp if a new topic needs a surge broker, which must then stay.
+// returns errStoppedWaiting if a new topic needs a surge broker, which must then stay.
 func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Member) error {
 	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Final: true}
 	g.waveMembers = lists.Map(members, model.Member.AsWaveMember)
 	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.IDUnknown })
 	move.Evacuation.Leaving = lists.Map(members, func(member model.Member) int32 { return member.ID })
-	starting := g.runner
+	startRunner := g.runner
 	if hasChange(ctx, changeKeepNeededSurge) {
-		starting = g.givingUpWhen(func(last upgrade.Wait) bool {
+		startRunner = g.waitingOnlyUntil(func(last upgrade.Wait) bool {
 			return hasBlocker(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
 		})
 	}
 	for _, move.Member = range members {
-		if err := startMove(ctx, starting, move); err != nil {
+		if err := startMove(ctx, startRunner, move); err != nil {
 			return err
 		}
 	}
@@ -182,7 +182,7 @@ func (g *groupRun) scaleDownSurge(ctx workflow.Context, members []model.Member) 
 		if err != nil {
 			return err
 		}
-		if !g.proofPassed(ctx, verdict) {
+		if !g.recordAndCheckProof(ctx, verdict) {
 			members = members[:i]
 			break
 		}

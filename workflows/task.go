@@ -89,8 +89,8 @@ func (t *task) shownWhileWaiting(step upgrade.Step) *runner {
 	return &r
 }
 
-// proofPassed reports whether a proof passed. It records the proof, or the reason why it failed.
-func (t *task) proofPassed(ctx workflow.Context, verdict activities.Verdict) bool {
+// recordAndCheckProof reports whether a proof passed. It records the proof, or the reason why it failed.
+func (t *task) recordAndCheckProof(ctx workflow.Context, verdict activities.Verdict) bool {
 	t.recordProof(ctx, verdict.Proof)
 	t.lastProofFailure = cmp.Or(verdict.Refusal, t.lastProofFailure)
 	return verdict.Refusal == ""

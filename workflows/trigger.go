@@ -20,10 +20,10 @@ import (
 type triggeredRun struct {
 	*topWorkflow
 	activities.TriggerNode
-	// emptiedProof is set if another upgrade has emptied the node first. stopQueuing then ends this upgrade's wait for
+	// emptiedProof is set if another upgrade has emptied the node first. cancelUpgrade then ends this upgrade's wait for
 	// the locks.
-	emptiedProof *upgrade.Proof
-	stopQueuing  func()
+	emptiedProof  *upgrade.Proof
+	cancelUpgrade func()
 	// dryRunEstimate is how long the move should take. It comes from a dry run, which does not wait for blockers to
 	// clear.
 	dryRunEstimate upgrade.Duration
@@ -41,28 +41,28 @@ func (top *topWorkflow) runTriggered(ctx workflow.Context) (err error) {
 	top.status.Request.PlanFingerprint = cmp.Or(top.status.Request.PlanFingerprint, t.Fingerprint)
 	background, stop := workflow.WithCancel(withoutCancel(ctx))
 	defer stop()
-	queuing, stopQueuing := workflow.WithCancel(ctx)
-	defer stopQueuing()
-	t.stopQueuing = stopQueuing
+	upgradeCtx, cancelUpgrade := workflow.WithCancel(ctx)
+	defer cancelUpgrade()
+	t.cancelUpgrade = cancelUpgrade
 	if top.status.Request.Trigger == upgrade.TriggerDrain {
 		workflow.Go(background, t.watchForUncordon)
 	} else {
 		workflow.Go(background, t.renewLifecycleHook)
-		workflow.Go(background, t.releaseIfEmptied)
+		workflow.Go(background, t.releaseHookIfEmptied)
 	}
 	workflow.Go(background, t.watchDeadline)
 
-	err = top.planAndUpgrade(queuing)
+	err = top.planAndUpgrade(upgradeCtx)
 	for failureType(err) == upgrade.ErrorInProgress { // another upgrade took a lock after the plan was made
 		top.showCurrentWork(ctx, "planning")
-		err = top.planAndUpgrade(queuing)
+		err = top.planAndUpgrade(upgradeCtx)
 	}
-	return t.succeedIfNodeGone(ctx, err)
+	return t.succeedIfNothingLeftToDo(ctx, err)
 }
 
-// succeedIfNodeGone turns err into a success if, while this upgrade was queued, another upgrade emptied the node or the
+// succeedIfNothingLeftToDo turns err into a success if, while this upgrade was queued, another upgrade emptied the node or the
 // node went away with no data on it.
-func (t *triggeredRun) succeedIfNodeGone(ctx workflow.Context, err error) error {
+func (t *triggeredRun) succeedIfNothingLeftToDo(ctx workflow.Context, err error) error {
 	skipped := upgrade.Task{Name: t.Machine.Node, State: upgrade.TaskSkipped, Why: model.SkipNodeGone}
 	switch {
 	case t.emptiedProof != nil && temporal.IsCanceledError(err):
@@ -92,7 +92,7 @@ func (t *triggeredRun) hasBegunStep(step upgrade.Step) bool {
 // watchForUncordon waits for the drain's cordon to be lifted. Once Decant waits for somebody else to upgrade the
 // machine, an uncordon counts as node-done. Before that, an uncordon counts as an abort.
 func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
-	const offerReportDelay = 5 * time.Second
+	const statusUpdateTimeout = 5 * time.Second
 	t.status.Deadline = t.DrainDeadline
 	r := t.runner.inBackground("drain")
 	uncordoned, err := execute(ctx, r, "watch for an uncordon of "+t.Machine.Node, activities.AwaitUncordon, t.TriggerNode)
@@ -103,7 +103,7 @@ func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
 		t.alarmIfDataAtRisk(ctx, "")
 		return
 	case t.hasBegunStep(upgrade.StepUpgradeMachine):
-		_, _ = workflow.AwaitWithTimeout(ctx, offerReportDelay, func() bool { return t.nodeTask().HandedOver() }) // a timeout is no error
+		_, _ = workflow.AwaitWithTimeout(ctx, statusUpdateTimeout, func() bool { return t.nodeTask().HandedOver() }) // a timeout is no error
 	}
 	t.status.Deadline = nil
 	switch {
@@ -146,25 +146,25 @@ func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 	}
 }
 
-// releaseIfEmptied releases the lifecycle hook if another upgrade empties the node before this upgrade begins with it.
-func (t *triggeredRun) releaseIfEmptied(ctx workflow.Context) {
-	r := t.runner.inBackground("queue").givingUpWhen(func(upgrade.Wait) bool { return len(t.nodeTask().Steps) > 0 })
+// releaseHookIfEmptied releases the lifecycle hook if another upgrade empties the node before this upgrade begins with it.
+func (t *triggeredRun) releaseHookIfEmptied(ctx workflow.Context) {
+	r := t.runner.inBackground("queue").waitingOnlyUntil(func(upgrade.Wait) bool { return len(t.nodeTask().Steps) > 0 })
 	t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine())
 	if t.emptiedProof != nil {
-		t.stopQueuing()
+		t.cancelUpgrade()
 	}
 }
 
 // alarmIfDataAtRisk raises an alarm if the machine has data, and has gone or is about to go. cause says why the machine
 // is about to go, and is "" if it is not.
-func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, cause string) activities.DataAtRisk {
+func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, removalReason string) activities.DataAtRisk {
 	atRisk, err := execute(ctx, t.runner.inBackground("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadDataAtRisk, t.Machine)
 	if atRisk.Gone {
-		cause = cmp.Or(cause, "it has gone")
+		removalReason = cmp.Or(removalReason, "it has gone")
 	}
-	if err == nil && cause != "" && len(atRisk.Pods) > 0 {
+	if err == nil && removalReason != "" && len(atRisk.Pods) > 0 {
 		t.raiseAlarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s",
-			t.Machine.Node, wording.Enumerate(atRisk.Pods), cause))
+			t.Machine.Node, wording.Enumerate(atRisk.Pods), removalReason))
 	}
 	return atRisk
 }
@@ -177,17 +177,17 @@ func (t *triggeredRun) watchDeadline(ctx workflow.Context) {
 	}
 	workflow.Go(ctx, t.estimateMove)
 	noLongerMatters := func() bool { return t.status.Deadline == nil || t.hasBegunStep(upgrade.StepUpgradeMachine) }
-	left := func() time.Duration { return t.status.Deadline.At.Sub(workflow.Now(ctx)) }
-	woken, err := workflow.AwaitWithTimeout(ctx, max(time.Second, left()*4/5), func() bool { return noLongerMatters() || t.moveTimeLeft() > left() })
+	timeToDeadline := func() time.Duration { return t.status.Deadline.At.Sub(workflow.Now(ctx)) }
+	beforeTimeout, err := workflow.AwaitWithTimeout(ctx, max(time.Second, timeToDeadline()*4/5), func() bool { return noLongerMatters() || t.moveTimeLeft() > timeToDeadline() })
 	if err != nil || noLongerMatters() {
 		return
 	}
 	danger := fmt.Sprintf("%s is not empty yet", t.Machine.Node)
-	if woken && t.moveTimeLeft() > 0 {
+	if beforeTimeout && t.moveTimeLeft() > 0 {
 		danger = fmt.Sprintf("emptying %s takes about %s more", t.Machine.Node, t.moveTimeLeft().Round(time.Second))
 	}
 	t.raiseAlarm(ctx, upgrade.AlarmDeadline, fmt.Sprintf("%s, and %s runs out in %s, at %s; the machine may then be removed with its data",
-		danger, t.status.Deadline.Of, max(0, left()).Round(time.Second), t.status.Deadline.At.UTC().Format(time.RFC3339)))
+		danger, t.status.Deadline.Of, max(0, timeToDeadline()).Round(time.Second), t.status.Deadline.At.UTC().Format(time.RFC3339)))
 }
 
 func (t *triggeredRun) estimateMove(ctx workflow.Context) {

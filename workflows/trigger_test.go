@@ -28,7 +28,7 @@ func TestATriggeredUpgradeWithoutAPlanSucceedsOnlyIfItsNodeIsGoneWithNoData(t *t
 	} {
 		callsOf(t, answers{"ReadAftermath": {c.atRisk}}, func(ctx workflow.Context, _ *task) error {
 			run := &triggeredRun{topWorkflow: newTopWorkflow(ctx, activities.Owner{})}
-			assert.Equal(t, c.succeeds, run.succeedIfNodeGone(ctx, c.cause) == nil, name)
+			assert.Equal(t, c.succeeds, run.succeedIfNothingLeftToDo(ctx, c.cause) == nil, name)
 			return nil
 		})
 	}

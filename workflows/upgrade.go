@@ -68,7 +68,7 @@ type topWorkflow struct {
 
 func newTopWorkflow(ctx workflow.Context, owner activities.Owner) *topWorkflow {
 	top := &topWorkflow{coordinator: &coordinator{statusTracker: newStatusTracker(ctx)}}
-	top.lineage, top.usesNamedReports = lineageOf(ctx, nil), acceptNamedReports(ctx)
+	top.lineage, top.usesNamedReports = lineageOf(ctx, nil), enableNamedReports(ctx)
 	top.runner = &runner{sharedState: &top.sharedState, owner: owner, name: "upgrade", onWait: top.setWait}
 	return top
 }

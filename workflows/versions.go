@@ -38,10 +38,10 @@ func hasChange(ctx workflow.Context, id changeID) bool {
 	return workflow.GetVersion(ctx, string(id), workflow.DefaultVersion, 1) != workflow.DefaultVersion
 }
 
-// acceptNamedReports reports whether the children of this top workflow may name their reports. A worker of format 1
+// enableNamedReports reports whether the children of this top workflow may name their reports. A worker of format 1
 // would drop named reports, so the workflow records a marker that such a worker does not expect. That worker's replay
 // then fails, and Temporal gives the task to another worker.
-func acceptNamedReports(ctx workflow.Context) bool {
+func enableNamedReports(ctx workflow.Context) bool {
 	if !hasChange(ctx, changeNamedReports) {
 		return false
 	}
@@ -66,7 +66,7 @@ func (r *runner) awaitWritesAsFormat1(ctx workflow.Context, activity string, una
 	case activity == activities.StopMembers.Name:
 		r.format1StopUnanswered = unansweredAt
 	case slices.Contains(format1WaitsAfter, activity):
-		return r.awaitWriteOf(ctx, unansweredAt)
+		return r.awaitUnansweredWrite(ctx, unansweredAt)
 	}
 	return nil
 }
@@ -75,5 +75,5 @@ func (r *runner) awaitStopWritesAsFormat1(ctx workflow.Context) error {
 	if r.format1StopUnanswered.IsZero() {
 		return nil
 	}
-	return r.awaitWriteOf(ctx, r.format1StopUnanswered)
+	return r.awaitUnansweredWrite(ctx, r.format1StopUnanswered)
 }

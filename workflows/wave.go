@@ -29,7 +29,7 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 		return err
 	}
 	// Brokers that left together have not restored their cluster's throttles: see awaitMove.
-	for _, cluster := range g.movedClusters {
+	for _, cluster := range g.clustersWithMoves {
 		if len(wave.Leaving(cluster)) > 1 && g.workflow.Request.Throttle != 0 {
 			if err := unthrottle(ctx, g.runner, cluster); err != nil {
 				return err
@@ -49,7 +49,7 @@ func (g *groupRun) runNodes(ctx workflow.Context, info WaveInfo, nodes []*nodeRu
 	g.dispatcher.canaryNodesUsed += len(nodes)
 	g.nodesAwaitingTurn, g.preparingNodes, g.currentWave = nil, nil, info.Members
 	for _, n := range nodes {
-		release := g.reserveNode(n.Task.Name)
+		release := g.markNodeBusy(n.Task.Name)
 		workflow.Go(work, func(work workflow.Context) {
 			defer release()
 			if err := g.runNode(work, info, n); err != nil {
@@ -78,7 +78,7 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 	g.workflow.publish(ctx, n.task, urgentChange)
 	input := NodeInput{ChildInput: g.workflow.ChildInput, Entry: n.taskEntry, Decision: n.decision, Wave: info}
 	input.Ancestors, input.Control = g.lineage, g.control
-	input.RebuildsSeen = model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.rebuildsAtInspection]}.Count(n.Task.Name)
+	input.RebuildsSeen = model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.rebuildsAtInspection]}.CountFor(n.Task.Name)
 	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
 	g.surplusMachines = append(g.surplusMachines, result.SurplusMachines...)
@@ -89,7 +89,7 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 	}
 	// The machine that the group added for the node may have been lost, and the node may have added another.
 	if lost := n.Task.NewMachine; lost != "" && result.NewMachine != "" && result.NewMachine != lost && result.Upgraded {
-		g.replacedByNode = append(g.replacedByNode, lost)
+		g.machinesReplacedByNode = append(g.machinesReplacedByNode, lost)
 		if g.wasReplacedTwice(ctx, lost) {
 			g.surplusMachines = append(g.surplusMachines, result.NewMachine)
 		}
@@ -137,7 +137,7 @@ func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]s
 
 // assignSurgeMachines divides among the nodes the job of adding the machines for the wave's surge brokers.
 func assignSurgeMachines(wave model.Wave, nodes []*nodeRun) {
-	for i := range wave.Machines {
+	for i := range wave.MachinesToAdd {
 		n := nodes[i%len(nodes)]
 		n.surgeMachineCount++
 		if !slices.Contains(n.Task.Ahead, upgrade.StepAddMachine) {

@@ -68,7 +68,7 @@ func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 			task.workflow.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
 			g, nodes := groupWithWave(ctx, task, upgrade.FateMove, "a")
 			nodes[0].Task.Ahead = []upgrade.Step{upgrade.StepCordon}
-			_, err := g.prepareWave(ctx, model.Wave{Machines: 1}, nodes)
+			_, err := g.prepareWave(ctx, model.Wave{MachinesToAdd: 1}, nodes)
 			assert.Error(t, err)
 			return nil
 		}))

@@ -97,9 +97,9 @@ type NodeDecision struct {
 	Action  MachineAction `json:"action"`
 	// GetsNewMachine is true if the provider adds a machine to replace the node.
 	GetsNewMachine bool `json:"replaced,omitempty"` // stored histories use this JSON name
-	// Down is true of a node that is rebuilt although it is not Ready. NodeDeleted is true if its Node is gone too.
-	Down        bool `json:"down,omitempty"`
-	NodeDeleted bool `json:"lost,omitempty"` // stored histories use this JSON name
+	// RebuiltWhileDown is true of a node that is rebuilt although it is not Ready. NodeDeleted is true if its Node is gone too.
+	RebuiltWhileDown bool `json:"down,omitempty"`
+	NodeDeleted      bool `json:"lost,omitempty"` // stored histories use this JSON name
 	// DrainsFirst is true if the other pods are evicted before the members lose their disks.
 	DrainsFirst bool `json:"drainsFirst,omitempty"`
 	// WithoutPDB are the stateful workloads on the node that have no PodDisruptionBudget: see PoolNode.
@@ -111,9 +111,9 @@ type NodeDecision struct {
 
 	// Clusters are the clusters with a member on the node, even if that member's identity could not be recorded.
 	Clusters []ClusterRef `json:"-"`
-	// RetiresAt is the number of replicas that the StatefulSet has just before the node's highest retiring broker is
+	// ReplicasBeforeRetiring is the number of replicas that the StatefulSet has just before the node's highest retiring broker is
 	// scaled down. It is zero if no broker retires.
-	RetiresAt int32 `json:"-"`
+	ReplicasBeforeRetiring int32 `json:"-"`
 	// Losses are other workloads' volumes on the node.
 	Losses []Loss `json:"-"`
 }
@@ -165,8 +165,8 @@ type Wave struct {
 	Skipped []NodeDecision `json:"skipped,omitempty"`
 
 	// Surges are the temporary brokers to add first, and Machines is how many machines the provider must add for them.
-	Surges   []Surge `json:"surges,omitempty"`
-	Machines int     `json:"machines,omitempty"`
+	Surges        []Surge `json:"surges,omitempty"`
+	MachinesToAdd int     `json:"machines,omitempty"`
 	// Successors are the permanent brokers to add first.
 	Successors []Successors `json:"successions,omitempty"` // stored histories use this JSON name
 	// Avoid are the free nodes of other racks, from which new pods are steered away.

@@ -8,8 +8,8 @@ type Evacuation struct {
 	Leaving []int32 `json:"leaving"`
 	// Targets maps a leaving broker to the empty broker that takes all of its replicas.
 	Targets map[int32]int32 `json:"heirs,omitempty"` // stored histories use this JSON name
-	// Pending are the brokers that are still to be upgraded. A replica placed on such a broker would move again.
-	Pending []int32 `json:"pending,omitempty"`
+	// NotYetUpgraded are the brokers that are still to be upgraded. A replica placed on such a broker would move again.
+	NotYetUpgraded []int32 `json:"pending,omitempty"`
 }
 
 // WithSuccessors returns the evacuation with each leaving broker's successor as its target.
@@ -28,10 +28,10 @@ func (e Evacuation) WithSuccessors(cluster ClusterRef, added []Successors) Evacu
 // Replicas that moved to an upgraded broker stay there, so most data is copied once. Only the replicas that went to a
 // surge broker, or were spread over the cluster, move again, to the upgraded brokers that are still empty.
 type Replacement struct {
-	From int32  `json:"from"`
-	Rack string `json:"rack,omitempty"`
+	OldID int32  `json:"from"`
+	Rack  string `json:"rack,omitempty"`
 	// Target is the broker that took all the replicas, if a single broker did.
 	Target *int32 `json:"heir,omitempty"` // stored histories use this JSON name
-	// Successor is the id of the replacement broker, which may equal From. It is nil if the broker was retired.
-	Successor *int32 `json:"successor,omitempty"`
+	// NewID is the id of the replacement broker, which may equal From. It is nil if the broker was retired.
+	NewID *int32 `json:"successor,omitempty"`
 }

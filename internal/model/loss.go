@@ -61,12 +61,12 @@ func AllowancesOf(request upgrade.Request, action MachineAction) Allowances {
 // data keeps the machine from being removed.
 func SurplusMachineAllowances(request upgrade.Request) Allowances {
 	allow := Allowances{EmptyDirs: request.AllowEmptyDirLoss, LocalData: request.AllowLocalDataLoss, Workloads: request.AllowDataLossOf}
-	allow.OnlyDaemons = allow.AnyData()
+	allow.OnlyDaemons = allow.MayDestroyData()
 	return allow
 }
 
-// AnyData reports whether Decant may destroy any data of another workload.
-func (a Allowances) AnyData() bool {
+// MayDestroyData reports whether Decant may destroy any data of another workload.
+func (a Allowances) MayDestroyData() bool {
 	return !a.ExternalDrain && (a.EmptyDirs || a.LocalData || len(a.Workloads) > 0)
 }
 

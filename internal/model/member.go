@@ -80,8 +80,8 @@ func (m Member) IsScaledDown() bool {
 // IsVoter reports whether the member is part of a metadata quorum.
 func (m Member) IsVoter() bool { return m.Voter != nil || m.VoterOnly }
 
-// ChangesMachine reports whether the member's next pod is free to be scheduled on another machine.
-func (m Member) ChangesMachine() bool {
+// MayChangeMachine reports whether the member's next pod is free to be scheduled on another machine.
+func (m Member) MayChangeMachine() bool {
 	return !m.IsScaledDown() && (m.DiskAction != upgrade.FateKeep || m.Storage == StorageNetwork)
 }
 

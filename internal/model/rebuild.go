@@ -31,8 +31,8 @@ func RebuildsOf(request upgrade.Request, now time.Time) Rebuilds {
 	return Rebuilds{All: true, Provider: request.Provider, Requests: lists.Map(request.Dead, declareDead)}
 }
 
-// Count returns the number of requests for a node.
-func (r Rebuilds) Count(node string) int {
+// CountFor returns the number of requests for a node.
+func (r Rebuilds) CountFor(node string) int {
 	return len(lists.Filter(r.Requests, func(request Rebuild) bool { return request.Node == node }))
 }
 

@@ -50,7 +50,7 @@ func Reservations(members, onNode []Member) []Separation {
 func separationsOf(members, onNode []Member, needsSeparation func(Member) bool) []Separation {
 	var separations []Separation
 	for _, member := range members {
-		if needsSeparation(member) && member.ChangesMachine() {
+		if needsSeparation(member) && member.MayChangeMachine() {
 			separations = append(separations, Separation{
 				Cluster: member.Cluster, Pods: []string{member.Pod}, AvoidBrokers: !member.VoterOnly, Voters: member.OtherVoters,
 				Replaces: &member, IsReservation: !member.LacksAntiAffinity,

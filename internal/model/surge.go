@@ -30,9 +30,9 @@ type Surge struct {
 	// ReplicasBefore is the StatefulSet's number of replicas before the surge.
 	ReplicasBefore int32 `json:"from"` // stored histories use this JSON name
 	Brokers        int   `json:"brokers"`
-	// Hosts is how many machines the new brokers need, and Machines is how many of those must still be added.
-	Hosts    int `json:"hosts"`
-	Machines int `json:"machines"`
+	// MachinesNeeded is how many machines the new brokers need, and Machines is how many of those must still be added.
+	MachinesNeeded int `json:"hosts"`
+	MachinesToAdd  int `json:"machines"`
 }
 
 // NeedsObjects reports whether anything has to be created or changed before the brokers are added.

@@ -35,7 +35,7 @@ func Evacuate(cluster observed.Cluster, evacuation model.Evacuation, minFreePerc
 			capacities.racks[leaving] = capacities.racks[target]
 		}
 	}
-	notUpgraded := sets.New(evacuation.Pending...)
+	notUpgraded := sets.New(evacuation.NotYetUpgraded...)
 	var moves []Move
 	shortfall := Shortfall{limits: cluster.Limits}
 	for _, partition := range partitionsLargestFirst(cluster.Partitions, evacuation.Leaving) {
@@ -114,7 +114,7 @@ func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor
 // ChooseTargets pairs the leaving brokers with target brokers, unless the cluster places replicas itself.
 func ChooseTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model.Evacuation {
 	if cluster.Rules().PlacesReplicas() {
-		return model.Evacuation{Leaving: leaving, Pending: notUpgraded}
+		return model.Evacuation{Leaving: leaving, NotYetUpgraded: notUpgraded}
 	}
 	return ChooseEmptyTargets(cluster, leaving, notUpgraded)
 }
@@ -122,7 +122,7 @@ func ChooseTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model
 // ChooseEmptyTargets gives each leaving broker a target: an empty, upgraded broker in the same rack, if there is one
 // that no other leaving broker has been given.
 func ChooseEmptyTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model.Evacuation {
-	evacuation := model.Evacuation{Leaving: leaving, Pending: notUpgraded, Targets: map[int32]int32{}}
+	evacuation := model.Evacuation{Leaving: leaving, NotYetUpgraded: notUpgraded, Targets: map[int32]int32{}}
 	counts, excluded := cluster.ReplicaCounts(), sets.New(slices.Concat(leaving, notUpgraded)...)
 	for _, id := range leaving {
 		if empty := EmptyBrokersInRack(cluster, id, counts, excluded); len(empty) > 0 {

@@ -119,8 +119,8 @@ func TestAReplicaGoesToItsTargetOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testin
 				}
 				target, named := evacuation.Targets[was]
 				for _, broker := range cluster.Brokers {
-					if id := broker.ID; !slices.Contains(slices.Concat(move.To, evacuation.Leaving, evacuation.Pending), id) {
-						require.NotContains(t, evacuation.Pending, chosen, "broker %d is upgraded and has room", id)
+					if id := broker.ID; !slices.Contains(slices.Concat(move.To, evacuation.Leaving, evacuation.NotYetUpgraded), id) {
+						require.NotContains(t, evacuation.NotYetUpgraded, chosen, "broker %d is upgraded and has room", id)
 						require.False(t, named && target == id, "the target has room")
 					}
 				}
@@ -147,11 +147,11 @@ func TestATargetIsAnEmptyUpgradedBrokerOfTheSameRack(t *testing.T) {
 func drawEvacuation(t *rapid.T, cluster observed.Cluster) model.Evacuation {
 	anyBroker := rapid.Int32Range(0, int32(len(cluster.Brokers)-1))
 	evacuation := model.Evacuation{
-		Leaving: rapid.SliceOfNDistinct(anyBroker, 1, 3, rapid.ID).Draw(t, "leaving"),
-		Pending: rapid.SliceOfDistinct(anyBroker, rapid.ID).Draw(t, "pending"),
-		Targets: rapid.MapOf(anyBroker, anyBroker).Draw(t, "targets"),
+		Leaving:        rapid.SliceOfNDistinct(anyBroker, 1, 3, rapid.ID).Draw(t, "leaving"),
+		NotYetUpgraded: rapid.SliceOfDistinct(anyBroker, rapid.ID).Draw(t, "pending"),
+		Targets:        rapid.MapOf(anyBroker, anyBroker).Draw(t, "targets"),
 	}
-	maps.DeleteFunc(evacuation.Targets, func(_, target int32) bool { return slices.Contains(evacuation.Pending, target) })
+	maps.DeleteFunc(evacuation.Targets, func(_, target int32) bool { return slices.Contains(evacuation.NotYetUpgraded, target) })
 	return evacuation
 }
 

@@ -44,10 +44,10 @@ func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) Fina
 	final := FinalBrokers{ByOldBroker: map[int32]int32{}}
 	var unusedReplacements []int32
 	for _, replacement := range replaced {
-		if replacement.Successor != nil {
-			unusedReplacements = append(unusedReplacements, *replacement.Successor)
+		if replacement.NewID != nil {
+			unusedReplacements = append(unusedReplacements, *replacement.NewID)
 		} else {
-			final.Retired = append(final.Retired, replacement.From)
+			final.Retired = append(final.Retired, replacement.OldID)
 		}
 	}
 	preferences := []func(model.Replacement, int32) bool{
@@ -60,10 +60,10 @@ func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) Fina
 	}
 	for _, isSuitable := range preferences {
 		for _, replacement := range replaced {
-			_, assigned := final.ByOldBroker[replacement.From]
+			_, assigned := final.ByOldBroker[replacement.OldID]
 			i := slices.IndexFunc(unusedReplacements, func(id int32) bool { return isSuitable(replacement, id) })
-			if i >= 0 && !assigned && replacement.Successor != nil {
-				final.ByOldBroker[replacement.From] = unusedReplacements[i]
+			if i >= 0 && !assigned && replacement.NewID != nil {
+				final.ByOldBroker[replacement.OldID] = unusedReplacements[i]
 				unusedReplacements = slices.Delete(unusedReplacements, i, i+1)
 			}
 		}

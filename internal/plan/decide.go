@@ -76,7 +76,7 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 	forecast := forecast{planner: newPlanner(request, decision.MaxUnavailable, snapshot), decision: decision, machinesToAdd: map[string]int{}}
 	withoutBrokers := lists.Filter(decided, func(node model.NodeDecision) bool { return len(node.Clusters) == 0 })
 	// Nodes that are down come first, because they count against maxUnavailable until they have been upgraded.
-	slices.SortStableFunc(withoutBrokers, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.Down, !b.Down) })
+	slices.SortStableFunc(withoutBrokers, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.RebuiltWhileDown, !b.RebuiltWhileDown) })
 	forecast.addAllNodes(withoutBrokers, groupsOf(decided))
 	forecast.summarize()
 	decision.Nodes = decided
@@ -109,7 +109,7 @@ func checkDownNodes(decision *model.Decision, decided []model.NodeDecision, pool
 	}
 	isUp := func(node model.NodeDecision) bool { return !slices.Contains(model.NamesOf(down), node.Plan.Name) }
 	canBegin := func(node model.NodeDecision) bool {
-		return (node.Down || isUp(node)) && decision.MaxUnavailable.Allows(node.PoolNode(), down)
+		return (node.RebuiltWhileDown || isUp(node)) && decision.MaxUnavailable.Allows(node.PoolNode(), down)
 	}
 	if !slices.ContainsFunc(decided, canBegin) {
 		// If the only node to upgrade is itself down, that node already has a blocker that says so.

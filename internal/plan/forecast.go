@@ -157,7 +157,7 @@ func (f *forecast) addSurge(cluster *observed.DiscoveredCluster, surge model.Sur
 	projected.surgeCount += surge.Brokers
 	f.surges, f.decision.Surges = append(f.surges, surge), append(f.decision.Surges, surge)
 	if brokerPlan := brokerPlanOf(firstNode, cluster, templateID); brokerPlan != nil {
-		brokerPlan.SurgeBrokers, brokerPlan.SurgeMachines = surge.Brokers, surge.Machines
+		brokerPlan.SurgeBrokers, brokerPlan.SurgeMachines = surge.Brokers, surge.MachinesToAdd
 	}
 }
 
@@ -175,7 +175,7 @@ func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving
 
 	for _, node := range wave.Nodes {
 		for _, member := range membersOf(cluster, node.MovingBrokers()) {
-			replacement := model.Replacement{From: member.ID, Successor: &member.ID}
+			replacement := model.Replacement{OldID: member.ID, NewID: &member.ID}
 			if target, hasTarget := evacuation.Targets[member.ID]; hasTarget {
 				replacement.Target = &target
 				if broker, _ := projected.Broker(target); !projected.Rules().PlacesReplicas() {
@@ -183,7 +183,7 @@ func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving
 				}
 			}
 			if member.IsScaledDown() {
-				replacement.Successor = nil
+				replacement.NewID = nil
 				projected.Brokers[slices.IndexFunc(projected.Brokers, func(b observed.Broker) bool { return b.ID == member.ID })].Leaving = true
 			}
 			f.replacements[cluster] = append(f.replacements[cluster], replacement)
@@ -246,9 +246,9 @@ func (f *forecast) restorePlacement(rack string) {
 	for cluster, replaced := range f.replacements {
 		final := placement.FinalBrokersOf(f.projected[cluster].Cluster, replaced)
 		for _, replacement := range replaced {
-			finalBroker, hasFinalBroker := final.ByOldBroker[replacement.From]
+			finalBroker, hasFinalBroker := final.ByOldBroker[replacement.OldID]
 			if hasFinalBroker && (replacement.Target == nil || *replacement.Target != finalBroker) {
-				_, bytes := cluster.State.Load(replacement.From)
+				_, bytes := cluster.State.Load(replacement.OldID)
 				wave.Bytes, maxReceived = wave.Bytes+upgrade.Bytes(bytes), max(maxReceived, bytes)
 			}
 		}
@@ -259,7 +259,7 @@ func (f *forecast) restorePlacement(rack string) {
 	machines := &f.decision.Plan.Machines
 	for _, surge := range f.surges {
 		wave.SurgeBrokers += surge.Brokers
-		machines.Surge, f.machinesToAdd[rack] = max(machines.Surge, surge.Hosts), max(f.machinesToAdd[rack], surge.Machines)
+		machines.Surge, f.machinesToAdd[rack] = max(machines.Surge, surge.MachinesNeeded), max(f.machinesToAdd[rack], surge.MachinesToAdd)
 	}
 	// A provider removes its surge machines after each rack. A person has to add machines for every rack.
 	machines.SurgeToAdd = 0

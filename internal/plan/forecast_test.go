@@ -164,14 +164,14 @@ func (r *modelRun) requireEmpty(id int32) {
 func (r *modelRun) replace(node model.NodeDecision, evacuation model.Evacuation) {
 	member := node.Members[0]
 	r.requireEmpty(member.ID)
-	replacement := model.Replacement{From: member.ID, Rack: node.Rack, Successor: new(member.ID)}
+	replacement := model.Replacement{OldID: member.ID, Rack: node.Rack, NewID: new(member.ID)}
 	if target, hasTarget := evacuation.Targets[member.ID]; hasTarget {
 		replacement.Target = &target
 	}
 	if r.newIDs {
-		*replacement.Successor, r.nextID = r.nextID, r.nextID+1
-		r.Cluster.State.Brokers[slices.Index(r.Cluster.Pods, member.Pod)].ID = *replacement.Successor
-		r.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: r.Cluster.Ref.ID, BrokerID: *replacement.Successor}}
+		*replacement.NewID, r.nextID = r.nextID, r.nextID+1
+		r.Cluster.State.Brokers[slices.Index(r.Cluster.Pods, member.Pod)].ID = *replacement.NewID
+		r.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: r.Cluster.Ref.ID, BrokerID: *replacement.NewID}}
 	}
 	r.replacements = append(r.replacements, replacement)
 	delete(r.Unfinished, node.Plan.Name)

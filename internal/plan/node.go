@@ -23,8 +23,8 @@ import (
 // request's own disk mode instead, because a rebuild request cannot be withdrawn.
 func DecideNode(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
 	decision := decideNodeAndMembers(request, name, snapshot)
-	awaitsRequestedRebuild := !snapshot.Rebuilds.All && snapshot.Rebuilding == nil && snapshot.Rebuilds.Count(name) > 0
-	if awaitsRequestedRebuild && !decision.Down && len(decision.Blockers) > 0 {
+	awaitsRequestedRebuild := !snapshot.Rebuilds.All && snapshot.Rebuilding == nil && snapshot.Rebuilds.CountFor(name) > 0
+	if awaitsRequestedRebuild && !decision.RebuiltWhileDown && len(decision.Blockers) > 0 {
 		snapshot.Rebuilds = model.Rebuilds{}
 		return decideNodeAndMembers(request, name, snapshot)
 	}
@@ -86,9 +86,9 @@ func decideNodeAndMembers(request upgrade.Request, name string, snapshot observe
 	mayWaitForNode := !decision.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
 	for i, member := range decision.Members {
 		decision.Members[i].MayDisplace = mayWaitForNode && !member.LacksAntiAffinity &&
-			member.Storage == model.StorageLocalPVC && member.ChangesMachine()
+			member.Storage == model.StorageLocalPVC && member.MayChangeMachine()
 	}
-	decision.DrainsFirst = len(model.Separations(wiped, decision.Members)) > 0 && decision.Plan.Evictions > 0 && !providerIsRemoving && !decision.Down
+	decision.DrainsFirst = len(model.Separations(wiped, decision.Members)) > 0 && decision.Plan.Evictions > 0 && !providerIsRemoving && !decision.RebuiltWhileDown
 	decision.Plan.Steps = stepsOf(&decision, request)
 	return decision
 }
@@ -98,7 +98,7 @@ func decideMember(decision *model.NodeDecision, request upgrade.Request, local o
 	cluster, pod := local.Cluster, local.Pod
 	decision.Clusters = lists.AppendNew(decision.Clusters, cluster.Ref)
 	if set := snapshot.StatefulSetOf(pod); set != nil && slices.Contains(snapshot.Retiring, inventory.NameOf(set)) {
-		decision.RetiresAt = max(decision.RetiresAt, inventory.PositionOf(set, pod.Name)+1)
+		decision.ReplicasBeforeRetiring = max(decision.ReplicasBeforeRetiring, inventory.PositionOf(set, pod.Name)+1)
 	}
 	brokerPlan := upgrade.BrokerPlan{Cluster: cluster.Ref.String(), System: cluster.Ref.System, Pod: pod.Name}
 	if member, recorded := recordMember(decision, local, snapshot); recorded {
@@ -137,7 +137,7 @@ func recordMember(decision *model.NodeDecision, local observed.LocalMember, snap
 		return model.Member{}, false
 	}
 	// A cluster is not healthy while a node is down or a move is under way, so a rebuild has its own checks instead.
-	expectUnhealthy := decision.Down || snapshot.Rebuilding != nil
+	expectUnhealthy := decision.RebuiltWhileDown || snapshot.Rebuilding != nil
 	if !expectUnhealthy {
 		decision.Blockers = lists.AppendNew(decision.Blockers, health.ClusterBlockers(snapshot, cluster)...)
 	}

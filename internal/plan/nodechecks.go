@@ -36,7 +36,7 @@ func checkMember(decision *model.NodeDecision, request upgrade.Request, local ob
 	if member.IsScaledDown() {
 		return // its pod is not evicted and does not come back
 	}
-	if !decision.Down {
+	if !decision.RebuiltWhileDown {
 		decision.Blockers = append(decision.Blockers, drain.NeverEvictableBlockers(snapshot.Objects, local.Pod)...)
 	}
 	if inventory.Tolerates(&owner.NextPod(local.Pod).Spec, inventory.CordonTaint) {
@@ -74,7 +74,7 @@ func checkMembersTogether(decision *model.NodeDecision, request upgrade.Request,
 		withNodeDown.ExpectDown(decision.WaveMembers())
 		if len(withNodeDown.ExpectedDown) > 0 {
 			subject := cluster.Ref.Namespace + "/" + withNodeDown.ExpectedDown[0].Pod
-			if !decision.Down { // if the node is down, any outage has already begun
+			if !decision.RebuiltWhileDown { // if the node is down, any outage has already begun
 				decision.Blockers = append(decision.Blockers, safety.OutageBlockers(cluster.State, withNodeDown.ExpectedDown, subject, request.AllowOutage)...)
 			}
 			checkVoterDisks(decision, cluster)

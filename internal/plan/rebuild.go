@@ -74,14 +74,14 @@ func decideDownNode(decision *model.NodeDecision, node *corev1.Node, hostsMember
 		return
 	}
 	evidence, proven := health.ProvenDead(node, snapshot.MachineStates[node.Name])
-	decision.Down, decision.NodeDeleted = health.RebuildApplies(snapshot.Rebuilds, node), slices.Contains(snapshot.DeletedNodes, node.Name)
+	decision.RebuiltWhileDown, decision.NodeDeleted = health.RebuildApplies(snapshot.Rebuilds, node), slices.Contains(snapshot.DeletedNodes, node.Name)
 	switch {
 	case decision.NodeDeleted:
 		decision.Notes = append(decision.Notes, fmt.Sprintf("Node %s is gone from Kubernetes. Decant only cleans up after its disks, "+
 			"and does not remove or add a machine for it.", node.Name))
-	case decision.Down && proven:
+	case decision.RebuiltWhileDown && proven:
 		decision.Notes = append(decision.Notes, fmt.Sprintf("Node %s counts as dead, because %s. Its pods are force-deleted.", node.Name, evidence))
-	case decision.Down:
+	case decision.RebuiltWhileDown:
 		decision.Blockers = append(decision.Blockers, health.NotProvenDeadBlocker(node.Name, snapshot.MachineStates[node.Name]))
 	case hostsMembers:
 		decision.Blockers = append(decision.Blockers, health.NodeDownBlocker(node.Name))
@@ -100,13 +100,13 @@ func checkRebuilds(decision *model.NodeDecision, cluster *observed.DiscoveredClu
 			"Bring the node back if it is down, and use disk: move.")
 		return
 	}
-	if decision.Down || snapshot.Rebuilding != nil {
+	if decision.RebuiltWhileDown || snapshot.Rebuilding != nil {
 		withNodeDown := *cluster
 		withNodeDown.ExpectDown(slices.Concat(cluster.ExpectedDown, decision.WaveMembers()))
 		decision.Blockers = lists.AppendNew(decision.Blockers, health.OtherBrokerDownBlockers(snapshot, &withNodeDown, decision.Plan.Name)...)
 	}
 	for _, member := range members {
-		if evidence, proven := safety.CanLoseVoter(cluster.State, member.Pod); decision.Down && member.Voter != nil && !proven {
+		if evidence, proven := safety.CanLoseVoter(cluster.State, member.Pod); decision.RebuiltWhileDown && member.Voter != nil && !proven {
 			decision.Blockers = append(decision.Blockers, safety.VoterNeededBlocker(member, evidence))
 		}
 	}

@@ -105,7 +105,7 @@ func TestADeadBrokerIsIdentifiedAsTheOneThatItsClusterReportsDown(t *testing.T) 
 	decision := w.DecideFirstNode()
 	require.Len(t, decision.Members, 1)
 	assert.Equal(t, int32(10), decision.Members[0].ID, "the id is not the pod's ordinal")
-	assert.True(t, decision.Down && decision.Members[0].RebuildsBroker())
+	assert.True(t, decision.RebuiltWhileDown && decision.Members[0].RebuildsBroker())
 	assert.Equal(t, upgrade.Bytes(100), w.Plan("old-0").Bytes)
 
 	w.Cluster.State.Brokers, w.Cluster.State.Partitions = w.Cluster.State.Brokers[1:], nil

@@ -117,10 +117,10 @@ func (p surgePlanner) decideSurge() (maxWaveSize int) {
 	}
 	p.wave.Blockers = append(p.wave.Blockers, blockers...)
 	if surge.Brokers > 0 {
-		p.wave.Surges, p.wave.Machines = append(p.wave.Surges, surge), max(p.wave.Machines, surge.Machines)
+		p.wave.Surges, p.wave.MachinesToAdd = append(p.wave.Surges, surge), max(p.wave.MachinesToAdd, surge.MachinesToAdd)
 		p.wave.Notes = append(p.wave.Notes, surgeNotes(surge)...)
 	}
-	if freeNodes <= surge.Hosts && p.surgeCount == 0 && p.snapshot.MachineAction == model.MachineExternal {
+	if freeNodes <= surge.MachinesNeeded && p.surgeCount == 0 && p.snapshot.MachineAction == model.MachineExternal {
 		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or "+
 			"1 new machine arrives. The same goes for each later node with a broker.", p.firstBroker.Node, p.firstBroker.Pod))
 	}
@@ -168,17 +168,17 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 	if brokers == 0 {
 		return model.Surge{}, nil
 	}
-	surge := model.Surge{Cluster: p.discovered.Ref, Brokers: brokers, Hosts: (brokers + len(p.leaving) - 1) / len(p.leaving)}
-	surge.Machines = max(0, surge.Hosts-freeNodes)
+	surge := model.Surge{Cluster: p.discovered.Ref, Brokers: brokers, MachinesNeeded: (brokers + len(p.leaving) - 1) / len(p.leaving)}
+	surge.MachinesToAdd = max(0, surge.MachinesNeeded-freeNodes)
 	scaler, move := p.scalerAndMove()
 	surgeWorkload, blockers := scaler.PlanSurge(move, &surge)
 	block := func(reason upgrade.Reason, subject, message, fix string) {
 		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: p.discovered.Ref.Namespace + "/" + subject, Message: message, Fix: fix})
 	}
-	if surge.Machines > 0 && p.snapshot.MachineAction != model.MachineReplace {
+	if surge.MachinesToAdd > 0 && p.snapshot.MachineAction != model.MachineReplace {
 		block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
 			fmt.Sprintf("%s must be added%s for the surge brokers before %s can be upgraded",
-				wording.Count(surge.Machines, "more machine"), p.inRackText(), p.firstBroker.Node),
+				wording.Count(surge.MachinesToAdd, "more machine"), p.inRackText(), p.firstBroker.Node),
 			"Add nodes that can run the broker's pod and have no other broker of the cluster, or name a provider that replaces machines.")
 	}
 	for _, pod := range surge.Pods {

@@ -25,7 +25,7 @@ func TestHowMuchSurgeIsAdded(t *testing.T) {
 		"three brokers at factor 3":              {racks: []string{"", "", ""}, want: model.Surge{Brokers: 1, ReplicasBefore: 3}},
 		"a fourth broker has room":               {racks: []string{"", "", "", ""}, surge: upgrade.Never},
 		"the fourth is in another rack":          {racks: []string{"a", "b", "c", "b"}, want: model.Surge{Brokers: 1, ReplicasBefore: 4}},
-		"a count above the number of free nodes": {racks: []string{"", "", ""}, surge: "2", want: model.Surge{Brokers: 2, Machines: 1, ReplicasBefore: 3}},
+		"a count above the number of free nodes": {racks: []string{"", "", ""}, surge: "2", want: model.Surge{Brokers: 2, MachinesToAdd: 1, ReplicasBefore: 3}},
 		"the fourth is full": {
 			racks: []string{"", "", "", ""}, arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, want: model.Surge{Brokers: 1, ReplicasBefore: 4},
 		},
@@ -42,7 +42,7 @@ func TestHowMuchSurgeIsAdded(t *testing.T) {
 			wave := w.NextWave("old-0")
 			require.Empty(t, wave.Blockers)
 			surge := model.SurgeOf(wave.Surges, w.Cluster.Ref)
-			require.Equal(t, c.want, model.Surge{Brokers: surge.Brokers, Machines: surge.Machines, ReplicasBefore: surge.ReplicasBefore})
+			require.Equal(t, c.want, model.Surge{Brokers: surge.Brokers, MachinesToAdd: surge.MachinesToAdd, ReplicasBefore: surge.ReplicasBefore})
 		})
 	}
 }

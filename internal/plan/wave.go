@@ -91,15 +91,17 @@ func newPlanner(request upgrade.Request, limit model.MaxUnavailable, snapshot ob
 // shrinks only from its end.
 func (p *planner) nextRack(current *string) (string, []model.NodeDecision) {
 	nodes := slices.Clone(p.remaining)
-	if slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return node.RetiresAt > 0 }) {
-		slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int { return cmp.Compare(b.RetiresAt, a.RetiresAt) })
+	if slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return node.ReplicasBeforeRetiring > 0 }) {
+		slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int {
+			return cmp.Compare(b.ReplicasBeforeRetiring, a.ReplicasBeforeRetiring)
+		})
 		return "", nodes
 	}
 	hasLeader := map[string]bool{}
 	for _, node := range nodes {
 		hasLeader[node.Rack] = hasLeader[node.Rack] || hasQuorumLeader(node)
 	}
-	if down, found := lists.Find(nodes, func(node model.NodeDecision) bool { return node.Down }); found && current == nil {
+	if down, found := lists.Find(nodes, func(node model.NodeDecision) bool { return node.RebuiltWhileDown }); found && current == nil {
 		current = &down.Rack // the rack of a node that is down comes first
 	}
 	slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int {
@@ -127,7 +129,7 @@ func unblockedNodes(queue []model.NodeDecision) []model.NodeDecision {
 	for _, node := range queue {
 		if len(node.Blockers) == 0 {
 			unblocked = append(unblocked, node)
-		} else if node.RetiresAt > 0 {
+		} else if node.ReplicasBeforeRetiring > 0 {
 			break
 		}
 	}
@@ -151,7 +153,7 @@ func (p *planner) composeWave(queue []model.NodeDecision, maxNodes int) model.Wa
 			break
 		}
 		if sharesQuorum(wave.Nodes, node) || skippedVoter && hasQuorumLeader(node) {
-			if node.RetiresAt > 0 {
+			if node.ReplicasBeforeRetiring > 0 {
 				break // no later node may retire before this one
 			}
 			skippedVoter = true
@@ -189,7 +191,7 @@ func canShareSurge(a, b model.NodeDecision) bool {
 // node can.
 func (p *planner) canFormWave(nodes []model.NodeDecision, surges []model.Surge) bool {
 	goesAlone := func(node model.NodeDecision) bool {
-		return node.Down || slices.ContainsFunc(node.Members, model.Member.RebuildsBroker)
+		return node.RebuiltWhileDown || slices.ContainsFunc(node.Members, model.Member.RebuildsBroker)
 	}
 	if !drain.PDBsAllowStopping(p.snapshot.Objects, nodes) || slices.ContainsFunc(nodes, goesAlone) {
 		return false
@@ -260,7 +262,7 @@ func splitNewBrokersByMachine(wave *model.Wave) {
 			surges = append(surges, surge)
 			continue
 		}
-		size := (surge.Brokers + surge.Hosts - 1) / surge.Hosts
+		size := (surge.Brokers + surge.MachinesNeeded - 1) / surge.MachinesNeeded
 		for first := 0; first < surge.Brokers; first += size {
 			part, end := surge, min(first+size, surge.Brokers)
 			part.Brokers, part.Pods = end-first, surge.Pods[first:end]

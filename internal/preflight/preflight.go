@@ -200,7 +200,7 @@ func (r *rehearsal) listNewPods() (pods []*newPod) {
 		if known && found {
 			pods = append(pods, &newPod{
 				NextPod: next, subject: surge.Cluster.Namespace + "/" + surge.Pods[0], description: "this surge broker", addedCount: surge.Brokers,
-				member: model.Member{Cluster: surge.Cluster, Pod: surge.ModelPod}, node: node, getsMachine: surge.Machines > 0,
+				member: model.Member{Cluster: surge.Cluster, Pod: surge.ModelPod}, node: node, getsMachine: surge.MachinesToAdd > 0,
 			})
 		}
 	}

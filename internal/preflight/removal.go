@@ -43,7 +43,7 @@ func (r *rehearsal) checkEviction(ctx context.Context) error {
 			}
 		}
 		for _, pod := range r.Snapshot.PodsOfMembers(slices.DeleteFunc(slices.Clone(node.Members), model.Member.IsScaledDown)) {
-			if !node.Down && pod.Spec.NodeName == node.Machine.Node {
+			if !node.RebuiltWhileDown && pod.Spec.NodeName == node.Machine.Node {
 				evictions = append(evictions, eviction{pod: pod})
 			}
 		}

@@ -35,10 +35,10 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 	placed := map[string][]*corev1.Pod{}
 	for _, pod := range r.newPods {
 		oldNode := r.Snapshot.Node(pod.node.Machine.Node)
-		if oldNode != nil && pod.node.Down {
+		if oldNode != nil && pod.node.RebuiltWhileDown {
 			r.checkSelectors(pod, oldNode)
 		}
-		if oldNode == nil || pod.node.Down || r.blockIfCordonIsBypassed(pod) {
+		if oldNode == nil || pod.node.RebuiltWhileDown || r.blockIfCordonIsBypassed(pod) {
 			continue
 		}
 		for _, pvc := range pod.NewPVCs {
@@ -127,7 +127,7 @@ func (r *rehearsal) candidates(pod *newPod, oldNode *corev1.Node) iter.Seq[candi
 	if pod.addedCount == 0 {
 		changes.Leaving = func(other *corev1.Pod) bool { return other.Spec.NodeName == oldNode.Name && !inventory.IsDaemon(other) }
 	}
-	keepsLocalDisk := pod.addedCount == 0 && !pod.member.ChangesMachine()
+	keepsLocalDisk := pod.addedCount == 0 && !pod.member.MayChangeMachine()
 	return func(yield func(candidate) bool) {
 		if upgraded, expected := r.upgradedMachine(pod, oldNode, changes); expected && !yield(upgraded) {
 			return
@@ -164,7 +164,7 @@ func (r *rehearsal) upgradedMachine(pod *newPod, oldNode *corev1.Node, changes s
 		machine = candidate{inventory.AsSchedulable(oldNode), changes}
 		// Somebody else's cordon outlasts a reboot, because Decant lifts only its own cordon. It does not keep out a
 		// pod that returns to its own disk, because Decant lets such a pod tolerate the cordon.
-		machine.node.Spec.Unschedulable = reboots && pod.member.ChangesMachine() && kube.ExternalCordon(oldNode).Cordoned
+		machine.node.Spec.Unschedulable = reboots && pod.member.MayChangeMachine() && kube.ExternalCordon(oldNode).Cordoned
 	}
 	live := r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod)
 	if !reboots && !diskSurvives || r.Request.Trigger != "" {

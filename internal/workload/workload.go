@@ -160,7 +160,7 @@ type Resolver interface {
 // LeavesItsMachine reports whether a member changes machine only because of the upgrade. It is false if the machine is
 // dead, or will be terminated whatever Decant does, because the member then loses the machine's address in any case.
 func LeavesItsMachine(s observed.Snapshot, request upgrade.Request, member model.Member) bool {
-	return member.ChangesMachine() && request.Trigger != upgrade.TriggerHold && inventory.NodeReady(cmp.Or(s.Node(member.Node), &corev1.Node{}))
+	return member.MayChangeMachine() && request.Trigger != upgrade.TriggerHold && inventory.NodeReady(cmp.Or(s.Node(member.Node), &corev1.Node{}))
 }
 
 // NameTakenBlocker is the blocker for a surge whose temporary workload would have the name of somebody else's object.

@@ -174,7 +174,7 @@ func TestCombinedNodesGetABrokerOnlyCopyOfTheirStatefulSet(t *testing.T) {
 	require.Empty(t, w.Plan("old-0").Blockers)
 	assert.Equal(t, []model.Surge{{
 		Cluster: w.Cluster.Ref, StatefulSet: "surge-broker", CopyOf: "broker", ModelPod: "broker-0", ModelNode: "old-0",
-		Pods: []string{"surge-broker-3"}, Services: []string{"lb-surge-broker-3"}, Brokers: 1, Hosts: 1,
+		Pods: []string{"surge-broker-3"}, Services: []string{"lb-surge-broker-3"}, Brokers: 1, MachinesNeeded: 1,
 	}}, w.NextWave("old-0").Surges)
 
 	w.AddPVC("datadir-surge-broker-3", plantest.NetworkVolume())

@@ -87,7 +87,7 @@ func TestAWaveHasAsManySuccessorsAsThereAreMachines(t *testing.T) {
 		wave := w.NextWave("old-3", "old-4")
 		require.Empty(t, wave.Blockers, name)
 		require.Equal(t, []model.Successors{{Cluster: w.Cluster.Ref, Pool: "brokers", NewIDs: c.want}}, wave.Successors, name)
-		require.Zero(t, wave.Machines+len(wave.Surges), name)
+		require.Zero(t, wave.MachinesToAdd+len(wave.Surges), name)
 	}
 }
 
@@ -310,7 +310,7 @@ func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {
 	assert.Equal(t, upgrade.FateMove, wave.Nodes[0].Members[0].DiskAction)
 	assert.Equal(t, []model.Surge{{
 		Cluster: w.Cluster.Ref, Pool: "brokers-surge", CopyOf: "brokers", ModelPod: "events-brokers-0", ModelNode: "old-0",
-		Pods: []string{"events-brokers-surge-3"}, IDs: []int32{3}, Brokers: 1, Hosts: 1,
+		Pods: []string{"events-brokers-surge-3"}, IDs: []int32{3}, Brokers: 1, MachinesNeeded: 1,
 	}}, wave.Surges)
 
 	w.Kafka().Annotations = map[string]string{"strimzi.io/skip-broker-scaledown-check": "true"}

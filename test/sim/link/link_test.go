@@ -133,7 +133,7 @@ func TestKafkaBrokerIsEmptiedAndItsPlacementRestored(t *testing.T) {
 
 		f.Wipe("broker-0")
 		f.StartPod("broker-0")
-		replacements := []model.Replacement{{From: 0, Successor: new(int32(0))}}
+		replacements := []model.Replacement{{OldID: 0, NewID: new(int32(0))}}
 		f.AdvanceUntil(func() bool { return must(c.RestorePlacement(ctx, replacements, c.moveOptions(0))).Done })
 		for i, p := range before.Partitions {
 			require.Equal(t, p.Replicas, f.Partition(i).Replicas)
