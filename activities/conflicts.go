@@ -121,7 +121,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 	})
 }
 
-// ResumeAutoscaling undoes SuspendAutoscaling at the named provider, or at all providers if the name is empty.
+// EndRun undoes SuspendAutoscaling at the named provider, or at all providers if the name is empty.
 func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, onlyProvider string) (Outcome[Nothing], error) {
 	return a.pollWrite(ctx, call, func(ctx context.Context) error {
 		if _, err := a.provider(onlyProvider); onlyProvider != "" && err != nil {
@@ -129,7 +129,7 @@ func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, onlyProvi
 		}
 		for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
 			if suspender, canSuspend := a.Providers[name].(provider.AutoscalingSuspender); canSuspend && (onlyProvider == "" || onlyProvider == name) {
-				if err := writeToProvider(ctx, name, func() error { return suspender.ResumeAutoscaling(ctx, call.Owner.Run) }); err != nil {
+				if err := writeToProvider(ctx, name, func() error { return suspender.EndRun(ctx, call.Owner.Run) }); err != nil {
 					return err
 				}
 			}

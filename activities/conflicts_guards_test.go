@@ -61,7 +61,7 @@ func (r *fakeSuspender) SuspendAutoscaling(_ context.Context, _ string, machines
 	return r.firstAnswer
 }
 
-func (*fakeSuspender) ResumeAutoscaling(context.Context, string) error { return nil }
+func (*fakeSuspender) EndRun(context.Context, string) error { return nil }
 
 func TestAutoscalingIsSuspendedOnlyForLockedNodes(t *testing.T) {
 	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {

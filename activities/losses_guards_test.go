@@ -21,7 +21,7 @@ import (
 // stateReader is a provider that can be asked about a machine that somebody else has removed.
 type stateReader struct{ provider.Provider }
 
-func (w stateReader) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
+func (w stateReader) StateIfOwned(ctx context.Context, machine model.Machine) (provider.State, error) {
 	return w.State(ctx, machine)
 }
 

@@ -83,7 +83,7 @@ type fakeProvider struct {
 	queries atomic.Int64
 }
 
-func (f *fakeProvider) MachineState(context.Context, model.Machine) (provider.State, error) {
+func (f *fakeProvider) StateIfOwned(context.Context, model.Machine) (provider.State, error) {
 	f.queries.Add(1)
 	if f.onQuery != nil {
 		f.onQuery()

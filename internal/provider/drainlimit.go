@@ -9,7 +9,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// drainLimits are the clouds' default time limits on a drain. A node's cloud is recognized by its node pool label.
+// drainLimits says how long each cloud waits, by default, for a drain that the cloud has started itself. A node's cloud
+// is recognized by its node pool label.
 var drainLimits = []struct {
 	label, cloud string
 	limit        time.Duration
@@ -19,11 +20,11 @@ var drainLimits = []struct {
 	{"kubernetes.azure.com/agentpool", "AKS", 30 * time.Minute},
 }
 
-// DrainDeadline returns the deadline of a drain that began at the given time, or nil if no limit is known. A configured
-// limit takes precedence over the cloud's default.
-func DrainDeadline(node *corev1.Node, began time.Time, configured time.Duration) *upgrade.Deadline {
-	if configured > 0 {
-		return &upgrade.Deadline{At: began.Add(configured), Of: fmt.Sprintf("the configured limit of %s on a drain", configured)}
+// DrainDeadline returns the time by which somebody else's drain of the node must finish, or nil if no limit is known. A
+// configured limit takes precedence over the cloud's default.
+func DrainDeadline(node *corev1.Node, began time.Time, configuredLimit time.Duration) *upgrade.Deadline {
+	if configuredLimit > 0 {
+		return &upgrade.Deadline{At: began.Add(configuredLimit), Of: fmt.Sprintf("the configured limit of %s on a drain", configuredLimit)}
 	}
 	for _, known := range drainLimits {
 		if node.Labels[known.label] != "" {

@@ -14,21 +14,22 @@ import (
 
 // Provider adds, removes and reboots machines.
 //
-// The key of a call is an idempotency key for one operation: a call that is repeated with the same key, from any
-// worker, must not repeat its effect. Decant finds a provider's optional interfaces, such as PlanReviewer, by type
-// assertion.
+// The parameter key is an idempotency key that identifies one operation. If any worker repeats a call with the same
+// key, the call must not take effect a second time. Decant finds a provider's optional interfaces, such as
+// PlanReviewer, by type assertion.
 type Provider interface {
 	// Action reports whether the provider upgrades a machine by replacing it or by rebooting it.
 	Action() model.MachineAction
-	// Add starts a machine that resembles like, for example in its zone. It returns the new node's name. Until the name
-	// is known it returns "", and Decant calls it again with the same key.
-	Add(ctx context.Context, key string, like model.Machine) (string, error)
-	// Remove asks for the machine to be destroyed. A machine that never joined the cluster is identified only by the
-	// name that Add returned, both here and in State.
+	// Add starts a machine that resembles oldMachine, for example by being in the same zone. It returns the new node's
+	// name. Until the name is known, Add returns "", and Decant calls Add again with the same key.
+	Add(ctx context.Context, key string, oldMachine model.Machine) (string, error)
+	// Remove asks for the machine to be destroyed. If the machine never joined Kubernetes, it has no provider id, and
+	// Remove and State must identify it by the name that Add returned.
 	Remove(ctx context.Context, key string, machine model.Machine) error
 	// Reboot asks for the machine to be upgraded in place. The machine keeps its disks and gets a new boot id.
 	Reboot(ctx context.Context, key string, machine model.Machine) error
-	// State returns the machine's state. It returns Off or Gone only with proof, and an error if the state is unknown.
+	// State returns the machine's state, or an error if the state is unknown. It returns Off or Gone only if the
+	// provider is certain, because Decant then force-deletes pods and deletes Nodes.
 	State(ctx context.Context, machine model.Machine) (State, error)
 }
 
@@ -48,13 +49,13 @@ func (r ReplaceOnly) Reboot(context.Context, string, model.Machine) error {
 
 // OperationTracker is a Provider whose operations can fail after they were accepted, and can leave objects behind.
 type OperationTracker interface {
-	// Check returns a Refusal if the operation has failed. An operation that succeeded can look failed too, if the
-	// reboot interrupted it.
+	// Check returns a Refusal if the operation with this key has failed. It can also return a Refusal for a successful
+	// reboot, because the reboot may kill the process that carried it out.
 	Check(ctx context.Context, key string) error
 	// CleanUp deletes the objects that the operation left behind.
 	CleanUp(ctx context.Context, key string) error
 	// CleanUpRun deletes the objects that any operation of the run left behind.
-	CleanUpRun(ctx context.Context, run string) error
+	CleanUpRun(ctx context.Context, runID string) error
 }
 
 // PlanReviewer is a Provider that can check a plan before the upgrade starts.
@@ -74,14 +75,16 @@ func (n *Notes) AddIf(applies bool, format string, args ...any) {
 	}
 }
 
-// AutoscalingSuspender is a Provider whose cloud may remove machines by itself unless that is suspended. A provider
-// that only has to clean up when a run ends also implements it, and does that work in ResumeAutoscaling.
+// AutoscalingSuspender is a Provider that has work to do at the start or at the end of a run. The usual work is to keep
+// the cloud from removing machines by itself during the run. A provider that only has to clean up after a run
+// implements SuspendAutoscaling as a no-op.
 type AutoscalingSuspender interface {
-	// SuspendAutoscaling stops the cloud from removing the machines. It records at the cloud which run made each
-	// change, so that any worker can undo the change.
-	SuspendAutoscaling(ctx context.Context, run string, machines []model.Machine) error
-	// ResumeAutoscaling undoes only this run's changes, and keeps a suspension that another run still needs.
-	ResumeAutoscaling(ctx context.Context, run string) error
+	// SuspendAutoscaling stops the cloud from removing the machines by itself. It records in the cloud, for example in
+	// tags, which run made each change, so that any worker can undo the change.
+	SuspendAutoscaling(ctx context.Context, runID string, machines []model.Machine) error
+	// EndRun undoes the run's SuspendAutoscaling, and cleans up what the run's operations left behind. Autoscaling
+	// stays suspended if another run still needs the suspension.
+	EndRun(ctx context.Context, runID string) error
 }
 
 // State is the state of a machine, as its provider reports it.
@@ -100,6 +103,9 @@ const MaxQuoteLength = 500
 
 // Refusal is the error for a request that the provider definitely rejected, for example because a quota is exhausted.
 // It promises that the call had no effect. Any other error leaves open whether the call took effect.
+//
+// Add also returns a Refusal when a machine that was already requested fails to start. The provider or the cloud may
+// then still be trying to start a machine for that key.
 type Refusal struct{ Message string }
 
 func (r *Refusal) Error() string { return r.Message }
@@ -115,15 +121,16 @@ func IsRefusal(err error) bool {
 	return refused
 }
 
-// RunOf returns the id of the run that an operation's key belongs to. Every key begins with that id and a slash.
+// RunOf returns the id of the run that an idempotency key belongs to. Every key begins with that id and a slash.
 func RunOf(key string) string {
-	run, _, _ := strings.Cut(key, "/")
-	return run
+	runID, _, _ := strings.Cut(key, "/")
+	return runID
 }
 
 // AccessProber is a Provider that can test its credentials and settings without being given a machine.
 type AccessProber interface {
-	// Probe makes only read requests. It returns a Refusal if the cloud rejected a request or the settings cannot work.
+	// Probe makes only read requests. It returns a Refusal if the cloud rejected a request, or if the provider's
+	// settings cannot work.
 	Probe(ctx context.Context) (ProbeResult, error)
 }
 
@@ -149,12 +156,12 @@ type LifecycleHookManager interface {
 	Release(ctx context.Context, hook LifecycleHook) error
 }
 
-// LifecycleHook is a lifecycle hook at which the removal of one machine is waiting for Decant.
+// LifecycleHook describes one machine whose removal is waiting at a lifecycle hook until Decant releases the hook.
 type LifecycleHook struct {
 	// ProviderID is the spec.providerID of the machine's Node.
 	ProviderID string
-	// Node is the name that Add would return for the machine, which identifies a machine that never joined. It may be
-	// empty.
+	// Node is the name that Add would return for the machine, and may be empty. It is used to identify a machine that
+	// never joined Kubernetes.
 	Node string
 	// Description names the hook in messages.
 	Description string
@@ -175,5 +182,6 @@ func (h LifecycleHook) IsFor(machine model.Machine) bool {
 	return machine.UID == "" && h.Node == machine.Node
 }
 
-// ErrHookLost means that the cloud has continued a removal without Decant's permission.
+// ErrHookLost means that the cloud has continued to remove a machine although Decant had not released the lifecycle
+// hook.
 var ErrHookLost = errors.New("the machine no longer waits at the hook")

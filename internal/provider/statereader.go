@@ -10,21 +10,22 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Foreign is the state that a StateReader reports for a machine that it cannot identify as its own.
+// Foreign is the state that StateIfOwned returns for a machine that the provider cannot identify as its own.
 const Foreign State = "foreign"
 
-// StateReader is a Provider that can be asked about the machine of any node. Provider.State is not safe for that: it
-// assumes that the machine belongs to the provider, so it may report an unknown name as Gone.
-type StateReader interface {
-	// MachineState returns Off or Gone only for the exact machine behind the node, and Foreign for a machine that may
-	// belong to somebody else.
-	MachineState(ctx context.Context, machine model.Machine) (State, error)
+// OwnedStateReader is a Provider that checks whether it owns a machine before it reports the machine's state, and so
+// can be asked about any node. Provider.State assumes that the provider owns the machine, and may report another
+// provider's running machine as Gone.
+type OwnedStateReader interface {
+	// StateIfOwned returns the machine's state, or Foreign if the machine may belong to somebody else. It returns Off
+	// or Gone only if the provider has identified the machine as its own.
+	StateIfOwned(ctx context.Context, machine model.Machine) (State, error)
 }
 
-// HasStateReader reports whether any of the providers is a StateReader.
-func HasStateReader(providers map[string]Provider) bool {
+// HasOwnedStateReader reports whether any of the providers is an OwnedStateReader.
+func HasOwnedStateReader(providers map[string]Provider) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(providers)), func(p Provider) bool {
-		_, isReader := p.(StateReader)
+		_, isReader := p.(OwnedStateReader)
 		return isReader
 	})
 }
@@ -32,20 +33,20 @@ func HasStateReader(providers map[string]Provider) bool {
 // queryTimeout keeps a provider that hangs from delaying the other providers indefinitely.
 const queryTimeout = 30 * time.Second
 
-// QueryProviders asks every StateReader for a machine's state. It returns the answers by provider name, and leaves out
-// the answer Foreign.
+// QueryProviders asks every OwnedStateReader for a machine's state. It returns the answers by provider name, and leaves
+// out the providers that answer Foreign.
 //
-// knownProvider, if it is not empty, names the provider that is known to own the machine. If that provider is not a
-// StateReader, or answers Foreign, its State method is used instead.
-func QueryProviders(ctx context.Context, providers map[string]Provider, knownProvider string, machine model.Machine) map[string]health.ProviderAnswer {
+// knownOwner names the provider that is known to own the machine, and may be empty. If that provider answers Foreign or
+// is not an OwnedStateReader, QueryProviders calls its State method instead.
+func QueryProviders(ctx context.Context, providers map[string]Provider, knownOwner string, machine model.Machine) map[string]health.ProviderAnswer {
 	answers := map[string]health.ProviderAnswer{}
 	for _, name := range slices.Sorted(maps.Keys(providers)) {
 		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 		state, err := Foreign, error(nil)
-		if reader, isReader := providers[name].(StateReader); isReader {
-			state, err = reader.MachineState(ctx, machine)
+		if reader, isReader := providers[name].(OwnedStateReader); isReader {
+			state, err = reader.StateIfOwned(ctx, machine)
 		}
-		if err == nil && state == Foreign && name == knownProvider {
+		if err == nil && state == Foreign && name == knownOwner {
 			state, err = providers[name].State(ctx, machine)
 		}
 		cancel()

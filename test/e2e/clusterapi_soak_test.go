@@ -168,7 +168,7 @@ func (c capiCluster) remove(p *capi.Provider, key, node string) {
 // endRuns resumes autoscaling for the runs, and releases every Machine that waits at the hook.
 func (c capiCluster) endRuns(p *capi.Provider, runs ...string) {
 	for _, run := range runs {
-		c.retryUntilDone(func(ctx context.Context) error { return p.ResumeAutoscaling(ctx, run) })
+		c.retryUntilDone(func(ctx context.Context) error { return p.EndRun(ctx, run) })
 	}
 	hooks, err := p.ActiveHooks(c.ctx)
 	require.NoError(c.t, err)

@@ -18,7 +18,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// AKS replaces the machines of one AKS cluster. A reboot would not upgrade a node, whose pool determines its version.
+// AKS replaces the machines of one AKS cluster. It does not reboot them, because a node's version is determined by its
+// node pool.
 type AKS struct {
 	provider.ReplaceOnly
 	settings Settings
@@ -31,7 +32,7 @@ var (
 	_ provider.PlanReviewer         = (*AKS)(nil)
 	_ provider.AccessProber         = (*AKS)(nil)
 	_ provider.AutoscalingSuspender = (*AKS)(nil)
-	_ provider.StateReader          = (*AKS)(nil)
+	_ provider.OwnedStateReader     = (*AKS)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.
@@ -42,10 +43,11 @@ func New(settings Settings) (*AKS, error) {
 	return &AKS{ReplaceOnly: provider.ReplaceOnly{Kind: "aks"}, settings: settings, api: newAPI(settings), now: time.Now}, nil
 }
 
-// Add takes the next step of the scale-up that the idempotency key identifies. Scale-ups of the same pool run one after
-// another, because AKS runs only one operation on a pool at a time.
-func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
-	poolName, err := a.settings.newPoolFor(like)
+// Add adds a machine by scaling up a node pool. Each call takes the next step of the scale-up that the idempotency key
+// identifies. Scale-ups of the same node pool run one after another, because AKS runs only one operation on a node pool
+// at a time.
+func (a *AKS) Add(ctx context.Context, key string, oldMachine model.Machine) (string, error) {
+	poolName, err := a.settings.poolToGrow(oldMachine)
 	if err != nil {
 		return "", err
 	}
@@ -54,7 +56,7 @@ func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, 
 		return "", err
 	}
 	records, err := scaleUpsOf(pool)
-	if node := records[tagOf(key)].Node; err != nil || node != "" {
+	if node := records[recordTagFor(key)].Node; err != nil || node != "" {
 		return node, err
 	}
 	if mustWait, err := records.mustWait(pool, a.now()); mustWait {
@@ -68,7 +70,7 @@ func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, 
 	if step.records == nil {
 		return step.node, step.err
 	}
-	if err := pool.checkCanAdd(like.Zone); err != nil {
+	if err := pool.checkCanAdd(oldMachine.Zone); err != nil {
 		return "", err
 	}
 	if err := a.api.putPool(ctx, pool, step.count, step.records.mergeIntoTags(pool)); err != nil && !isConflict(err) {
@@ -77,27 +79,27 @@ func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, 
 	return "", step.err
 }
 
-func (s Settings) newPoolFor(like model.Machine) (string, error) {
-	if name := s.NewPools[like.Zone]; name != "" {
+func (s Settings) poolToGrow(oldMachine model.Machine) (string, error) {
+	if name := s.NewPools[oldMachine.Zone]; name != "" {
 		return name, nil
 	}
-	return "", provider.Refusef("newPools names no node pool for the zone %q, where %s is", like.Zone, like.Node)
+	return "", provider.Refusef("newPools names no node pool for the zone %q, where %s is", oldMachine.Zone, oldMachine.Node)
 }
 
-// SuspendAutoscaling does nothing. The provider needs only ResumeAutoscaling, to clean up when a run ends.
+// SuspendAutoscaling does nothing. It exists because Decant calls EndRun only on an AutoscalingSuspender.
 func (*AKS) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// ResumeAutoscaling removes the run's scale-up tags from the new pools.
-func (a *AKS) ResumeAutoscaling(ctx context.Context, run string) error {
-	for _, name := range a.settings.newPools() {
-		if err := a.removeRunTags(ctx, name, run); err != nil {
+// EndRun removes the tags that record the run's scale-ups from the node pools in Settings.NewPools.
+func (a *AKS) EndRun(ctx context.Context, runID string) error {
+	for _, name := range a.settings.poolsToGrow() {
+		if err := a.removeRunTags(ctx, name, runID); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a *AKS) removeRunTags(ctx context.Context, poolName, run string) error {
+func (a *AKS) removeRunTags(ctx context.Context, poolName, runID string) error {
 	pool, err := a.api.readPool(ctx, poolName)
 	if notFoundCode(err) == "NotFound" {
 		return nil
@@ -110,7 +112,7 @@ func (a *AKS) removeRunTags(ctx context.Context, poolName, run string) error {
 		return err
 	}
 	before := len(records)
-	maps.DeleteFunc(records, func(_ string, r scaleUp) bool { return r.Run == digest(run) })
+	maps.DeleteFunc(records, func(_ string, r scaleUp) bool { return r.RunDigest == digest(runID) })
 	switch {
 	case len(records) == before:
 		return nil
@@ -118,7 +120,9 @@ func (a *AKS) removeRunTags(ctx context.Context, poolName, run string) error {
 		return fmt.Errorf("node pool %s is in the state %s, so Decant cannot remove its tags until that operation has ended",
 			poolName, pool.ProvisioningState)
 	case pool.ProvisioningState != succeeded || pool.isUpgrading():
-		return nil // Keep the tags. A PUT would resume the unfinished operation, and the next scale-up needs the open record.
+		// Keep the tags, because any PUT would resume the pool's unfinished operation. The next scale-up also needs the
+		// record of a scale-up that has no node yet.
+		return nil
 	}
 	machines, err := a.api.listMachineNames(ctx, poolName)
 	if err != nil {
@@ -132,8 +136,8 @@ type Settings struct {
 	Subscription  string `json:"subscription"`
 	ResourceGroup string `json:"resourceGroup"`
 	Cluster       string `json:"cluster"`
-	// NewPools maps a zone label to the node pool that gets the new machines of that zone. Each zone needs its own
-	// pool, because AKS cannot be told in which zone to raise a count.
+	// NewPools maps a zone label to the node pool that gets the new machines of that zone. Each zone needs its own node
+	// pool, because AKS cannot be told in which zone to add a machine.
 	NewPools map[string]string `json:"newPools"`
 	// Endpoint overrides https://management.azure.com.
 	Endpoint string `json:"endpoint"`
@@ -167,7 +171,9 @@ func (s Settings) validate() error {
 	return nil
 }
 
-func (s Settings) newPools() []string { return slices.Compact(slices.Sorted(maps.Values(s.NewPools))) }
+func (s Settings) poolsToGrow() []string {
+	return slices.Compact(slices.Sorted(maps.Values(s.NewPools)))
+}
 
 func (s Settings) clusterPath() string {
 	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.ContainerService/managedClusters/%s",

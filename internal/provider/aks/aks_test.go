@@ -84,19 +84,19 @@ func TestScaleUpTagsAreLimitedAndRemovedWithoutChangingThePool(t *testing.T) {
 	}
 	other := f.add("other/a")
 	assert.Len(t, f.Properties(new1)["tags"], maxRecords+1)
-	assert.Contains(t, f.Properties(new1)["tags"], tagOf("run/3"))
-	assert.NotContains(t, f.Properties(new1)["tags"], tagOf("run/2"))
+	assert.Contains(t, f.Properties(new1)["tags"], recordTagFor("run/3"))
+	assert.NotContains(t, f.Properties(new1)["tags"], recordTagFor("run/2"))
 
-	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "run"))
+	require.NoError(t, f.provider().EndRun(t.Context(), "run"))
 	unfreeze := f.Freeze()
-	providertest.RequirePlainError(t, f.provider().ResumeAutoscaling(t.Context(), "other"), "in the state Updating")
+	providertest.RequirePlainError(t, f.provider().EndRun(t.Context(), "other"), "in the state Updating")
 	unfreeze()
 	assert.Equal(t, other, f.add("other/a"))
-	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "other"))
+	require.NoError(t, f.provider().EndRun(t.Context(), "other"))
 	f.awaitOperations()
 	f.DeletePool(new2)
 	writes := f.calls("agentPools.put")
-	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "run"))
+	require.NoError(t, f.provider().EndRun(t.Context(), "run"))
 	assert.Equal(t, writes, f.calls("agentPools.put"))
 
 	after := f.Properties(new1)
@@ -131,7 +131,7 @@ func TestAnAbandonedScaleUpIsTakenOver(t *testing.T) {
 	providertest.RequireRefusal(t, err, "ZonalAllocationFailed")
 	f.awaitOperations()
 	writes := f.calls("agentPools.put")
-	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "aborted"))
+	require.NoError(t, f.provider().EndRun(t.Context(), "aborted"))
 	assert.Equal(t, writes, f.calls("agentPools.put"), "a write would request the machine again")
 
 	restock()
@@ -140,12 +140,12 @@ func TestAnAbandonedScaleUpIsTakenOver(t *testing.T) {
 	f.awaitOperations()
 	f.add("run/a")
 	assert.Equal(t, 1, f.Size(new1))
-	assert.NotContains(t, f.Properties(new1)["tags"], tagOf("aborted/a"))
+	assert.NotContains(t, f.Properties(new1)["tags"], recordTagFor("aborted/a"))
 }
 
 func TestRetriesAreSpacedOut(t *testing.T) {
 	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	records, writes := scaleUps{tagOf("run/a"): {At: start}}, 0
+	records, writes := scaleUps{recordTagFor("run/a"): {StartedAt: start}}, 0
 	for now := start; now.Before(start.Add(10 * time.Minute)); now = now.Add(time.Second) {
 		stuck := pool{ProvisioningState: failed, Count: 1}
 		mustWait, err := records.mustWait(stuck, now)
@@ -185,7 +185,7 @@ func TestUnsuitableNewPoolsAreRefused(t *testing.T) {
 		"1.34.3 to 1.35":          {"orchestratorVersion", "1.35"},
 		"in the state Failed":     {"provisioningState", "Failed"},
 		"in the state Canceled":   {"provisioningState", "Canceled"},
-		"not as Decant wrote it:": {"tags", map[string]any{tagPrefix + "0": "{}"}},
+		"not as Decant wrote it:": {"tags", map[string]any{recordTagPrefix + "0": "{}"}},
 	} {
 		t.Run(text, func(t *testing.T) {
 			f := newFixture(t)

@@ -32,12 +32,13 @@ const (
 	callTimeout = 30 * time.Second
 )
 
-// api sends requests to Azure. Its errors are safe to show, and are a Refusal if Azure rejected the request.
+// api sends requests to Azure. Its errors contain no credentials. An error is a Refusal if Azure rejected the request.
 type api struct {
 	settings Settings
 	backoff  *backoff.Backoff
-	// poolBackoffs has a Backoff for the writes to each new pool, because AKS throttles each pool separately.
-	poolBackoffs map[string]*backoff.Backoff
+	// poolWriteBackoffs has a Backoff for each node pool in Settings.NewPools, because AKS throttles the writes to each
+	// node pool separately.
+	poolWriteBackoffs map[string]*backoff.Backoff
 	// rateLimit keeps polling within AKS's limit for the whole subscription: a burst of 60 requests, and then one a
 	// second.
 	rateLimit *rate.Limiter
@@ -49,13 +50,13 @@ type api struct {
 
 func newAPI(settings Settings) *api {
 	a := &api{
-		settings:     settings,
-		backoff:      &backoff.Backoff{IsThrottled: isThrottled},
-		poolBackoffs: map[string]*backoff.Backoff{},
-		rateLimit:    rate.NewLimiter(0.8, 50),
+		settings:          settings,
+		backoff:           &backoff.Backoff{IsThrottled: isThrottled},
+		poolWriteBackoffs: map[string]*backoff.Backoff{},
+		rateLimit:         rate.NewLimiter(0.8, 50),
 	}
 	for _, pool := range settings.NewPools {
-		a.poolBackoffs[pool] = &backoff.Backoff{IsThrottled: isThrottledOrRefused}
+		a.poolWriteBackoffs[pool] = &backoff.Backoff{IsThrottled: isThrottledOrRefused}
 	}
 	return a
 }
@@ -68,15 +69,16 @@ func (a *api) connect() error {
 		return nil
 	}
 	endpoint := a.settings.Endpoint
-	// Instance discovery contacts the public cloud, which may be unreachable from another Azure cloud.
+	// With a custom endpoint, turn off Microsoft Entra's instance discovery. It contacts Azure's public cloud, which
+	// may be unreachable from another Azure cloud.
 	credential, err := azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{DisableInstanceDiscovery: endpoint != ""})
 	if err != nil {
 		return provider.Refusef("finding Azure credentials: %v", err)
 	}
 	options := &arm.ClientOptions{DisableRPRegistration: true}
 	options.Telemetry.Disabled, options.PerRetryPolicies = true, []policy.Policy{tracingPolicy{}}
-	// The SDK must not retry. Azure could reject a repeated write because the first attempt succeeded, and that would
-	// look like a Refusal.
+	// Turn off the SDK's retries. Azure could reject a repeated write because the first attempt had succeeded. That
+	// rejection would become a Refusal, which promises that the write had no effect.
 	options.Retry.MaxRetries, options.Retry.TryTimeout = -1, callTimeout
 	if endpoint != "" {
 		options.Cloud.Services = map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: endpoint, Audience: endpoint}}
@@ -92,9 +94,9 @@ func (a *api) connect() error {
 type tracingPolicy struct{}
 
 func (tracingPolicy) Do(request *policy.Request) (*http.Response, error) {
-	pending := telemetry.DescribeREST("aks", request.Raw(), 0).Start(request.Raw().Context())
+	requestSpan := telemetry.DescribeREST("aks", request.Raw(), 0).Start(request.Raw().Context())
 	response, err := request.Next()
-	pending.EndWithResponse(response, err)
+	requestSpan.EndWithResponse(response, err)
 	return response, err
 }
 
@@ -106,15 +108,16 @@ func (a *api) send(ctx context.Context, requestBackoff *backoff.Backoff, action 
 	return requestBackoff.Do(ctx, func() error { return wrapError(action, request()) })
 }
 
-// call sends one request to AKS. The target is a path, or a link from an earlier response.
-func (a *api) call(ctx context.Context, method, target, eTag string, body any) (*http.Response, error) {
+// call sends one HTTP request to AKS, without backoff. pathOrURL is a resource's path, or a link from an earlier
+// response.
+func (a *api) call(ctx context.Context, method, pathOrURL, eTag string, body any) (*http.Response, error) {
 	if err := a.rateLimit.Wait(ctx); err != nil {
 		return nil, err
 	}
-	if strings.HasPrefix(target, "/") {
-		target = runtime.JoinPaths(a.arm.Endpoint(), target) + "?api-version=" + apiVersion
+	if strings.HasPrefix(pathOrURL, "/") {
+		pathOrURL = runtime.JoinPaths(a.arm.Endpoint(), pathOrURL) + "?api-version=" + apiVersion
 	}
-	request, err := runtime.NewRequest(ctx, method, target)
+	request, err := runtime.NewRequest(ctx, method, pathOrURL)
 	if err == nil && body != nil {
 		err = runtime.MarshalAsJSON(request, body)
 	}
@@ -132,9 +135,9 @@ func (a *api) call(ctx context.Context, method, target, eTag string, body any) (
 	return response, err
 }
 
-func (a *api) get(ctx context.Context, action, target string, reply any) error {
+func (a *api) get(ctx context.Context, action, pathOrURL string, reply any) error {
 	return a.send(ctx, a.backoff, action, func() error {
-		response, err := a.call(ctx, http.MethodGet, target, "", nil)
+		response, err := a.call(ctx, http.MethodGet, pathOrURL, "", nil)
 		if err != nil {
 			return err
 		}
@@ -174,11 +177,11 @@ func (a *api) readPool(ctx context.Context, name string) (pool, error) {
 	return reply.Properties, nil
 }
 
-// putPool updates a pool's count and tags, unless the pool has changed since it was read. It does not wait for the
-// operation, because the next call of Add may run on another worker. The pool's provisioning state shows how the
-// operation ended.
+// putPool updates a node pool's count and tags. It fails if the node pool has changed since it was read. It does not
+// wait for AKS to finish the operation. The next call of Add, which may run on another worker, reads the result from
+// the node pool's provisioning state.
 func (a *api) putPool(ctx context.Context, p pool, count int, tags map[string]string) error {
-	return a.send(ctx, a.poolBackoffs[p.Name], "changing node pool "+p.Name, func() error {
+	return a.send(ctx, a.poolWriteBackoffs[p.Name], "changing node pool "+p.Name, func() error {
 		response, err := a.call(ctx, http.MethodPut, a.settings.poolPath(p.Name), p.ETag, p.updateBody(count, tags))
 		if err != nil {
 			return err
@@ -189,7 +192,7 @@ func (a *api) putPool(ctx context.Context, p pool, count int, tags map[string]st
 
 func (a *api) listMachineNames(ctx context.Context, pool string) (map[vmID]string, error) {
 	names := map[vmID]string{}
-	for target := a.settings.poolPath(pool) + "/machines"; target != ""; {
+	for pathOrURL := a.settings.poolPath(pool) + "/machines"; pathOrURL != ""; {
 		var page struct {
 			Value []struct {
 				Name       string
@@ -197,7 +200,7 @@ func (a *api) listMachineNames(ctx context.Context, pool string) (map[vmID]strin
 			}
 			NextLink string
 		}
-		if err := a.get(ctx, "listing the machines of node pool "+pool, target, &page); err != nil {
+		if err := a.get(ctx, "listing the machines of node pool "+pool, pathOrURL, &page); err != nil {
 			return nil, err
 		}
 		for _, machine := range page.Value {
@@ -205,7 +208,7 @@ func (a *api) listMachineNames(ctx context.Context, pool string) (map[vmID]strin
 				names[id] = machine.Name
 			}
 		}
-		target = page.NextLink
+		pathOrURL = page.NextLink
 	}
 	return names, nil
 }
@@ -308,8 +311,9 @@ func isThrottled(err error) (time.Duration, bool) {
 	return 0, false
 }
 
-// isThrottledOrRefused makes writes to a pool back off after a refusal too. AKS allows a burst of 20 writes to a pool,
-// and then only one a minute.
+// isThrottledOrRefused reports whether a write to a node pool was throttled, or was refused for a reason other than a
+// conflict. Refused writes are slowed down too, because AKS allows a burst of only 20 writes to a node pool, and then
+// one a minute.
 func isThrottledOrRefused(err error) (time.Duration, bool) {
 	retryAfter, throttled := isThrottled(err)
 	return retryAfter, throttled || provider.IsRefusal(err) && !isConflict(err)
@@ -317,8 +321,8 @@ func isThrottledOrRefused(err error) (time.Duration, bool) {
 
 var inProgressPattern = regexp.MustCompile(`in[- ]progress`)
 
-// isConflict reports whether a write failed because another operation changed the pool first or is still running. It
-// checks the message too, because an exceeded quota can have the same status and code.
+// isConflict reports whether a write failed because another operation has changed the node pool, or is still running on
+// it. It checks the message too, because the error for an exceeded quota can have the same status and code.
 func isConflict(err error) bool {
 	r, ok := errors.AsType[*responseError](err)
 	return ok && (r.status == http.StatusPreconditionFailed || r.status == http.StatusConflict && inProgressPattern.MatchString(r.Message))

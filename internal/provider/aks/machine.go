@@ -18,17 +18,17 @@ const (
 	deletionPollInterval = 2 * time.Second
 )
 
-// Remove deletes the machine. It returns only once the VM is being deleted, because an operation that AKS has accepted
-// can still fail.
+// Remove deletes the machine. It waits until Azure has begun to delete the VM, because a deletion that AKS has only
+// accepted can still fail.
 func (a *AKS) Remove(ctx context.Context, _ string, machine model.Machine) error {
 	id, err := a.resolveVMID(ctx, machine)
 	if err != nil {
 		return err
 	}
-	if deleted, err := a.isDeletingOrGone(ctx, id, machine); err != nil || deleted {
+	if deletingOrGone, err := a.isDeletingOrGone(ctx, id, machine); err != nil || deletingOrGone {
 		return err
 	}
-	pools := a.settings.newPools()
+	pools := a.settings.poolsToGrow()
 	if label := machine.Labels[poolLabel]; label != "" {
 		pools = []string{label}
 	}
@@ -61,7 +61,7 @@ func (a *AKS) awaitDeletionStart(ctx context.Context, pollDeletion func() (bool,
 		if done, err := pollDeletion(); err != nil || done {
 			return err
 		}
-		if deleted, err := a.isDeletingOrGone(ctx, id, machine); err != nil || deleted {
+		if deletingOrGone, err := a.isDeletingOrGone(ctx, id, machine); err != nil || deletingOrGone {
 			return err
 		}
 		select {
@@ -109,7 +109,7 @@ func (a *AKS) findVM(ctx context.Context, id vmID, machine model.Machine) (_ vm,
 		vms, err := a.api.listScaleSet(ctx, id)
 		listed, exists := vms[id.instance]
 		return listed, err == nil && !exists, err
-	case "ResourceNotFound", "ParentResourceNotFound": // The scale set is missing. It is deleted together with its pool.
+	case "ResourceNotFound", "ParentResourceNotFound": // The scale set is missing, which is expected if its node pool was deleted.
 		poolName := machine.Labels[poolLabel]
 		cluster, clusterErr := a.api.readCluster(ctx)
 		_, poolExists := cluster.pool(poolName)
@@ -122,19 +122,19 @@ func (a *AKS) findVM(ctx context.Context, id vmID, machine model.Machine) (_ vm,
 
 func (a *AKS) resolveVMID(ctx context.Context, machine model.Machine) (vmID, error) {
 	if machine.ProviderID != "" {
-		return a.settings.vmIDOf(machine)
+		return a.settings.vmIDFromProviderID(machine)
 	}
 	cluster, err := a.api.readCluster(ctx)
 	if err != nil {
 		return vmID{}, err
 	}
-	if id, ok := vmIDOfName(a.settings.Subscription, cluster.NodeResourceGroup, machine.Node); ok {
+	if id, ok := vmIDFromName(a.settings.Subscription, cluster.NodeResourceGroup, machine.Node); ok {
 		return id, nil
 	}
 	return vmID{}, a.settings.notInClusterError(machine)
 }
 
-func (s Settings) vmIDOf(machine model.Machine) (vmID, error) {
+func (s Settings) vmIDFromProviderID(machine model.Machine) (vmID, error) {
 	id, ok := parseVMID(strings.TrimPrefix(machine.ProviderID, "azure://"))
 	switch {
 	case !ok:
@@ -145,9 +145,10 @@ func (s Settings) vmIDOf(machine model.Machine) (vmID, error) {
 	return id, nil
 }
 
-// MachineState identifies a machine only by a provider id in this subscription, and never by the machine's name.
-func (a *AKS) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
-	if _, err := a.settings.vmIDOf(machine); err == nil {
+// StateIfOwned returns Foreign unless the machine's provider id names a scale set's VM in this subscription. It never
+// identifies a machine by its name.
+func (a *AKS) StateIfOwned(ctx context.Context, machine model.Machine) (provider.State, error) {
+	if _, err := a.settings.vmIDFromProviderID(machine); err == nil {
 		return a.State(ctx, machine)
 	}
 	return provider.Foreign, nil

@@ -19,7 +19,7 @@ const (
 	canceled  = "Canceled"
 )
 
-// pool has the properties of an agent pool that Decant reads.
+// pool has the properties of an AKS node pool that Decant reads. Azure's API calls it an agent pool.
 type pool struct {
 	Name, ETag, Type, Mode, ScaleDownMode           string
 	ProvisioningState                               string
@@ -64,10 +64,11 @@ func (p pool) isUpgrading() bool {
 	return p.OrchestratorVersion != "" && !strings.HasPrefix(p.CurrentOrchestratorVersion+".", p.OrchestratorVersion+".")
 }
 
-// checkCanAdd returns a Refusal unless raising the count would add a new machine with this zone label, and have no
-// other effect.
+// checkCanAdd checks that raising the pool's count would do nothing but add a new machine with this zone label.
+// Otherwise it returns a Refusal.
 func (p pool) checkCanAdd(zoneLabel string) error {
-	// The label is REGION-ZONE, or only a fault domain if the pool has no zones.
+	// The label has the form "eastus-1", which means zone 1. In a pool without zones, it is a fault domain, such as
+	// "0".
 	var zones []string
 	if i := strings.LastIndex(zoneLabel, "-"); i >= 0 {
 		zones = []string{zoneLabel[i+1:]}

@@ -13,17 +13,17 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Review checks that each machine is in the cluster and has a suitable new pool. It reads the cluster once, and lists
-// the machines of each affected pool once.
+// Review checks that each machine is in the AKS cluster, and that Settings.NewPools has a suitable node pool for its
+// zone. It reads the cluster once, and lists the machines once for each node pool that would shrink.
 func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	cluster, err := a.api.readCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
 	machinesByPool, removalsByPool := map[string]map[vmID]string{}, map[string]int{}
-	growing := map[string]bool{}
+	growingPools := map[string]bool{}
 	for _, machine := range machines {
-		id, err := a.settings.vmIDOf(machine)
+		id, err := a.settings.vmIDFromProviderID(machine)
 		if err != nil {
 			return nil, err
 		}
@@ -36,7 +36,7 @@ func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, e
 		if machinesByPool[oldPool][id] == "" {
 			return nil, a.settings.notInClusterError(machine)
 		}
-		newPool, err := a.settings.newPoolFor(machine)
+		newPool, err := a.settings.poolToGrow(machine)
 		if err == nil {
 			err = cluster.checkCanAdd(newPool, machine.Zone)
 		}
@@ -44,15 +44,16 @@ func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, e
 			return nil, err
 		}
 		removalsByPool[oldPool]++
-		growing[newPool] = true
+		growingPools[newPool] = true
 	}
 	for _, oldPool := range slices.Sorted(maps.Keys(removalsByPool)) {
-		if pool, _ := cluster.pool(oldPool); pool.Mode == "System" && removalsByPool[oldPool] == len(machinesByPool[oldPool]) && !growing[oldPool] {
+		if pool, _ := cluster.pool(oldPool); pool.Mode == "System" &&
+			removalsByPool[oldPool] == len(machinesByPool[oldPool]) && !growingPools[oldPool] {
 			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot be removed: "+
 				"make another pool a system pool, and make this one a user pool", oldPool)
 		}
 	}
-	return cluster.reviewNotes(growing, removalsByPool), nil
+	return cluster.reviewNotes(growingPools, removalsByPool), nil
 }
 
 func (c cluster) pool(name string) (pool, bool) {
@@ -68,18 +69,18 @@ func (c cluster) checkCanAdd(name, zone string) error {
 	if err != nil {
 		return err
 	}
-	if pool.ProvisioningState == canceled || pool.ProvisioningState == failed && records.openTag() == "" {
+	if pool.ProvisioningState == canceled || pool.ProvisioningState == failed && records.openRecordTag() == "" {
 		return unfinishedOperationError(pool)
 	}
 	return pool.checkCanAdd(zone)
 }
 
-// reviewNotes says where new machines will come from, and how AKS may change the affected pools by itself.
-func (c cluster) reviewNotes(growing map[string]bool, removalsByPool map[string]int) (notes provider.Notes) {
+// reviewNotes says where new machines will come from, and how AKS may change the affected node pools by itself.
+func (c cluster) reviewNotes(growingPools map[string]bool, removalsByPool map[string]int) (notes provider.Notes) {
 	for _, p := range c.AgentPoolProfiles {
 		shrinking := removalsByPool[p.Name] > 0
-		notes.AddIf(growing[p.Name], "New machines join AKS node pool %s, on version %s.", p.Name, p.CurrentOrchestratorVersion)
-		notes.AddIf(growing[p.Name] && shrinking,
+		notes.AddIf(growingPools[p.Name], "New machines join AKS node pool %s, on version %s.", p.Name, p.CurrentOrchestratorVersion)
+		notes.AddIf(growingPools[p.Name] && shrinking,
 			"Some of the nodes are in node pool %s already, and would be replaced with machines from the same pool.", p.Name)
 		notes.AddIf(shrinking && p.EnableAutoScaling, "Node pool %s has the autoscaler on, which may add machines to it again.", p.Name)
 		notes.AddIf(shrinking && p.Mode == "System", "Node pool %s is a system pool, and AKS refuses to take it below its minimum size.", p.Name)
@@ -94,7 +95,7 @@ func (c cluster) reviewNotes(growing map[string]bool, removalsByPool map[string]
 	return notes
 }
 
-// Probe reads the cluster, and lists the machines of each new pool.
+// Probe reads the AKS cluster. It checks each node pool in Settings.NewPools, and lists that pool's machines.
 func (a *AKS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	cluster, err := a.api.readCluster(ctx)
 	if err != nil {
@@ -109,7 +110,7 @@ func (a *AKS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 		}
 	}
 	return provider.ProbeResult{
-		Checked:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, wording.Enumerate(a.settings.newPools())),
+		Checked:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, wording.Enumerate(a.settings.poolsToGrow())),
 		NotChecked: "the permissions to read scale sets, change pools and delete machines",
 	}, nil
 }

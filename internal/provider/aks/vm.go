@@ -30,7 +30,7 @@ func parseVMID(resourceID string) (vmID, bool) {
 	return vmID{parts[1], parts[2], parts[3], parts[4]}, true
 }
 
-func vmIDOfName(subscription, resourceGroup, name string) (vmID, bool) {
+func vmIDFromName(subscription, resourceGroup, name string) (vmID, bool) {
 	parts := vmNamePattern.FindStringSubmatch(name)
 	if parts == nil {
 		return vmID{}, false
@@ -72,7 +72,7 @@ func (a *api) readVM(ctx context.Context, id vmID) (found vm, err error) {
 	return found, err
 }
 
-// listScaleSet returns the VMs of the scale set that id refers to, by instance id.
+// listScaleSet returns all VMs in the same scale set as the given VM, by instance id.
 func (a *api) listScaleSet(ctx context.Context, id vmID) (map[string]vm, error) {
 	vms := map[string]vm{}
 	err := a.send(ctx, a.backoff, "listing scale set "+id.scaleSet, func() error {
@@ -90,8 +90,8 @@ func (a *api) listScaleSet(ctx context.Context, id vmID) (map[string]vm, error) 
 	return vms, err
 }
 
-// listPoolVMs returns a pool's VMs. It combines two lists, because only AKS has the node names and only Compute has the
-// creation times.
+// listPoolVMs returns a node pool's VMs. It combines two lists, because only the AKS API has the node names, and only
+// the Compute API has the creation times.
 func (a *api) listPoolVMs(ctx context.Context, pool string) ([]vm, error) {
 	names, err := a.listMachineNames(ctx, pool)
 	if err != nil {

@@ -92,7 +92,7 @@ func TestARefusedLaunchIsNotRepeatedAtOnce(t *testing.T) {
 	}
 	assert.Equal(t, 1, a.count("LaunchInstances"))
 
-	require.NoError(t, worker.ResumeAutoscaling(t.Context(), "run"))
+	require.NoError(t, worker.EndRun(t.Context(), "run"))
 	assert.Empty(t, a.Group(brokers).Tags, "an abandoned launch leaves no tag")
 }
 

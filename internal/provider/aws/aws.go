@@ -28,7 +28,7 @@ type AWS struct {
 	nodeGroups        *cache[*ekstypes.Nodegroup]    // By name. The value is nil if the node group does not exist.
 	hookConfigs       *cache[*hookConfig]            // By group name. The value is nil if the group lacks Decant's hook.
 	activeHooks       *cache[provider.LifecycleHook] // By instance id and lifecycle state.
-	completedHooks    *cache[struct{}]               // The lifecycle actions that Decant has just completed.
+	releasedHooks     *cache[struct{}]               // The hooks that Decant has just released.
 	terminatedByGroup *cache[string]                 // By instance id: the group that terminated the instance, or "".
 	addRefusals       *cache[error]                  // Recent refusals of Add, by a hash of its idempotency key.
 }
@@ -39,7 +39,7 @@ var (
 	_ provider.AccessProber         = (*AWS)(nil)
 	_ provider.AutoscalingSuspender = (*AWS)(nil)
 	_ provider.LifecycleHookManager = (*AWS)(nil)
-	_ provider.StateReader          = (*AWS)(nil)
+	_ provider.OwnedStateReader     = (*AWS)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.
@@ -56,7 +56,7 @@ func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
 		nodeGroups:        newCache[*ekstypes.Nodegroup](now, time.Minute),
 		hookConfigs:       newCache[*hookConfig](now, 10*time.Second),
 		activeHooks:       newCache[provider.LifecycleHook](now, time.Minute),
-		completedHooks:    newCache[struct{}](now, time.Minute),
+		releasedHooks:     newCache[struct{}](now, time.Minute),
 		terminatedByGroup: newCache[string](now, 30*time.Second),
 		addRefusals:       newCache[error](now, coolDown),
 	}, nil
@@ -73,7 +73,7 @@ type Settings struct {
 	// AddTo is the group in which new machines start. By default a new machine starts in the old machine's group.
 	AddTo    Destination `json:"addTo"`
 	NodeName nodeNaming  `json:"nodeName"`
-	// LifecycleHook names the termination hook at which instances wait for Decant.
+	// LifecycleHook names the termination lifecycle hook at which instances wait for Decant.
 	LifecycleHook string `json:"lifecycleHook"`
 	// Endpoint overrides the endpoints of Auto Scaling, EC2 and EKS.
 	Endpoint string `json:"endpoint"`
@@ -117,15 +117,15 @@ func (s Settings) validate() error {
 		return fmt.Errorf("nodeName must be %s or %s", nameByPrivateDNS, nameByInstanceID)
 	case !hookNamePattern.MatchString(s.LifecycleHook):
 		return errors.New("lifecycleHook must be the name of a hook: letters, digits, -, _ and /")
-	case s.Endpoint != "" && !isPlainURL(s.Endpoint):
+	case s.Endpoint != "" && !isSafeToShowURL(s.Endpoint):
 		return errors.New("endpoint must be an http or https URL with no user and no query")
 	}
 	return nil
 }
 
-// isPlainURL reports whether text is an HTTP URL with no user and no query. Those parts may be secret, and the SDK puts
-// the URL in its errors.
-func isPlainURL(text string) bool {
+// isSafeToShowURL reports whether text is an HTTP URL with no user and no query. Those parts may be secret, and the SDK
+// puts the URL in its errors.
+func isSafeToShowURL(text string) bool {
 	parsed, err := url.Parse(text)
 	return err == nil && parsed.Host != "" && (parsed.Scheme == "http" || parsed.Scheme == "https") && parsed.User == nil && parsed.RawQuery == ""
 }

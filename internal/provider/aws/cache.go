@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// cache keeps values for a fixed time. Decant calls the provider in polling loops, and AWS's rate limits apply to the
-// whole account.
+// cache keeps values for a fixed time. It saves requests, because Decant polls the provider, and AWS's rate limits are
+// shared by the whole account.
 type cache[V any] struct {
 	now func() time.Time
 	ttl time.Duration

@@ -28,8 +28,8 @@ import (
 const (
 	callTimeout = 30 * time.Second
 	maxBackoff  = time.Second
-	// coolDown is how long the provider waits before it repeats a request that stayed throttled, or a launch that was
-	// refused.
+	// coolDown is how long the provider waits before it tries again, after a launch was refused or after a request was
+	// throttled through all of the SDK's retries.
 	coolDown = 5 * time.Second
 )
 
@@ -42,33 +42,33 @@ var busyCodes = []string{
 // connection creates the SDK's clients at the first request, and remembers throttling.
 type connection struct {
 	region, endpoint string
-	throttlingErrors *cache[error] // By action, so that throttled reads do not delay a heartbeat.
+	throttlingErrors *cache[error] // By IAM action, so that throttled reads do not delay a hook's renewal.
 
 	mu      sync.Mutex
 	clients *clients
 }
 
-func (c *connection) open(ctx context.Context) (*clients, error) {
+func (c *connection) getOrCreateClients(ctx context.Context) (*clients, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.clients != nil {
 		return c.clients, nil
 	}
-	loaded, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.region))
+	sdkConfig, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.region))
 	if err != nil {
 		return nil, fmt.Errorf("loading the AWS configuration: %w", err)
 	}
-	loaded.Retryer = retryOnlyWhenBusy
+	sdkConfig.Retryer = retryOnlyWhenBusy
 	if c.endpoint != "" {
-		loaded.BaseEndpoint = &c.endpoint
+		sdkConfig.BaseEndpoint = &c.endpoint
 	}
-	c.clients = newClients(loaded)
+	c.clients = newClients(sdkConfig)
 	return c.clients, nil
 }
 
-// retryOnlyWhenBusy returns a retryer that repeats only requests that had no effect. The SDK's default also repeats a
-// request whose reply was lost. A termination has no client token, so it may be repeated only after the instance has
-// been read again.
+// retryOnlyWhenBusy returns a retryer that repeats only requests that had no effect. The SDK's default retryer also
+// repeats a request whose reply was lost. That is unsafe for a termination, which has no client token: Decant must read
+// the instance again before it repeats the request.
 func retryOnlyWhenBusy() sdk.Retryer {
 	return retry.NewStandard(func(options *retry.StandardOptions) {
 		options.MaxBackoff, options.Backoff, options.RateLimiter = maxBackoff, retry.NewExponentialJitterBackoff(maxBackoff), ratelimit.None
@@ -81,29 +81,29 @@ func isBusy(err error) bool {
 	return isAPIError && slices.Contains(busyCodes, apiErr.ErrorCode())
 }
 
-// call sends one request, with a timeout and a span. The action is the request's name in IAM, which the user needs if
-// the request is denied.
+// call sends one request, with a timeout and a span. The action is the request's name in IAM. Errors include the
+// action, so that the user knows which permission to grant.
 func call[T any](ctx context.Context, c *connection, action string, send func(context.Context, *clients) (T, error)) (reply T, err error) {
 	if err, coolingDown := c.throttlingErrors.get(action); coolingDown {
 		return reply, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	api, err := c.open(ctx)
+	api, err := c.getOrCreateClients(ctx)
 	if err != nil {
 		return reply, err
 	}
-	pending := telemetry.Request{System: "aws", Operation: action, Writes: !strings.Contains(action, ":Describe")}.Start(ctx)
+	requestSpan := telemetry.Request{System: "aws", Operation: action, Writes: !strings.Contains(action, ":Describe")}.Start(ctx)
 	reply, err = send(ctx, api)
-	pending.End(statusOf(err), err)
+	requestSpan.End(statusOf(err), err)
 	if err == nil {
 		return reply, nil
 	}
-	explained := wrapError(action, err)
+	wrapped := wrapError(action, err)
 	if isBusy(err) {
-		c.throttlingErrors.put(action, explained)
+		c.throttlingErrors.put(action, wrapped)
 	}
-	return reply, explained
+	return reply, wrapped
 }
 
 // rejection is a Refusal that came from AWS, with AWS's error code.
@@ -123,7 +123,7 @@ func isRejectedWith(err error, code, text string) bool {
 // wrapError adds the action to an error and removes text that may contain credentials. The result is a Refusal if AWS
 // rejected the request.
 func wrapError(action string, err error) error {
-	if _, quotesOutput := errors.AsType[*processcreds.ProviderError](err); quotesOutput {
+	if _, isProcessError := errors.AsType[*processcreds.ProviderError](err); isProcessError {
 		return fmt.Errorf("%s: the profile's credential_process gave no credentials", action)
 	}
 	apiErr, isAPIError := errors.AsType[smithy.APIError](err)
@@ -149,15 +149,16 @@ func statusOf(err error) int {
 	return 0
 }
 
-// firstLine returns the first line of a message from AWS. The later lines of a signature error quote the session token.
+// firstLine returns the first line of a message from AWS. The other lines are dropped, because in a signature error
+// they quote the session token.
 func firstLine(message string) string {
 	line, _, _ := strings.Cut(message, "\n")
 	return strings.ToValidUTF8(line[:min(len(line), provider.MaxQuoteLength)], "")
 }
 
-// clients has the methods of the SDK's clients that Decant calls, and not the clients themselves. The linker keeps every
-// method of a type that reflection can reach through a field or an interface, and the EC2 client's methods alone would
-// add tens of megabytes to the program.
+// clients has only those methods of the SDK's clients that Decant calls. Storing the clients themselves would make the
+// program much larger, because the linker keeps every method of a type that reflection can reach through a field or an
+// interface. The EC2 client's methods alone would add tens of megabytes.
 type clients struct {
 	CompleteLifecycleAction             autoscalingMethod[autoscaling.CompleteLifecycleActionInput, autoscaling.CompleteLifecycleActionOutput]
 	CreateOrUpdateTags                  autoscalingMethod[autoscaling.CreateOrUpdateTagsInput, autoscaling.CreateOrUpdateTagsOutput]

@@ -24,7 +24,7 @@ func TestAThrottledActionIsPausedAndOthersContinue(t *testing.T) {
 	a.Throttle("DescribeInstances", 4)
 	providertest.RequirePlainError(t, state(), "ec2:DescribeInstances: RequestLimitExceeded")
 	assert.Empty(t, a.requestsOf(func() { providertest.RequirePlainError(t, state(), "RequestLimitExceeded") }))
-	require.NoError(t, worker.ResumeAutoscaling(t.Context(), "run"), "other actions go on")
+	require.NoError(t, worker.EndRun(t.Context(), "run"), "other actions go on")
 
 	a.now = a.now.Add(coolDown)
 	assert.Len(t, a.requestsOf(func() { require.NoError(t, state()) }), 2)

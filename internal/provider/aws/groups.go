@@ -20,13 +20,13 @@ import (
 // maxGroupsPerRequest is AWS's limit on the group names in one request.
 const maxGroupsPerRequest = 50
 
-// group is a snapshot of an Auto Scaling group.
+// group is an Auto Scaling group, as it was when Decant read it.
 type group struct {
 	types.AutoScalingGroup
 	name              string
 	min, desired, max int
 	tags              map[string]string
-	states            map[string]types.LifecycleState // By instance id.
+	lifecycleStates   map[string]types.LifecycleState // By instance id.
 	// nodeGroup is the EKS managed node group that owns the group. It is nil unless the settings name that node group.
 	nodeGroup *ekstypes.Nodegroup
 }
@@ -35,18 +35,19 @@ func groupOf(described types.AutoScalingGroup) *group {
 	g := &group{
 		AutoScalingGroup: described, name: sdk.ToString(described.AutoScalingGroupName),
 		min: int(sdk.ToInt32(described.MinSize)), desired: int(sdk.ToInt32(described.DesiredCapacity)), max: int(sdk.ToInt32(described.MaxSize)),
-		tags: map[string]string{}, states: map[string]types.LifecycleState{},
+		tags: map[string]string{}, lifecycleStates: map[string]types.LifecycleState{},
 	}
 	for _, tag := range described.Tags {
 		g.tags[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
 	}
 	for _, instance := range described.Instances {
-		g.states[sdk.ToString(instance.InstanceId)] = instance.LifecycleState
+		g.lifecycleStates[sdk.ToString(instance.InstanceId)] = instance.LifecycleState
 	}
 	return g
 }
 
-// String names the group as the settings do, because the size of a managed node group must be changed through EKS.
+// String names the group for messages. If a managed node group owns the group, String names the node group instead,
+// because the user must change that group's size through EKS.
 func (g *group) String() string {
 	if g.nodeGroup != nil {
 		return "node group " + sdk.ToString(g.nodeGroup.NodegroupName)
@@ -70,7 +71,7 @@ func countsTowardsCapacity(state types.LifecycleState) bool {
 
 // groupContaining returns the group that lists the instance, or nil.
 func groupContaining(groups []*group, id string) *group {
-	return firstOrNil(groups, func(g *group) bool { return g.states[id] != "" })
+	return firstOrNil(groups, func(g *group) bool { return g.lifecycleStates[id] != "" })
 }
 
 // firstOrNil returns the first item that matches, or nil.
@@ -92,13 +93,13 @@ func (a *AWS) readGroupsWith(ctx context.Context, readNodeGroup func(context.Con
 		nodeGroupByGroup[name] = nil
 	}
 	for _, name := range a.settings.nodeGroupNames() {
-		managed, err := readNodeGroup(ctx, name)
+		nodeGroup, err := readNodeGroup(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		if managed != nil && managed.Resources != nil {
-			for _, backing := range managed.Resources.AutoScalingGroups {
-				nodeGroupByGroup[sdk.ToString(backing.Name)] = managed
+		if nodeGroup != nil && nodeGroup.Resources != nil {
+			for _, backing := range nodeGroup.Resources.AutoScalingGroups {
+				nodeGroupByGroup[sdk.ToString(backing.Name)] = nodeGroup
 			}
 		}
 	}
@@ -176,7 +177,8 @@ func (a *AWS) untagGroup(ctx context.Context, groupName string, keys ...string) 
 	return err
 }
 
-// eksTimeout leaves ActiveHooks enough time to find the groups without EKS.
+// eksTimeout limits how long readGroupsWithEKSFallback waits for EKS. It is short, so that there is still time to find
+// the groups by their tags.
 const eksTimeout = 3 * time.Second
 
 // readNodeGroup reads a managed node group. It returns nil if the node group does not exist.
@@ -195,11 +197,11 @@ func (a *AWS) readNodeGroup(ctx context.Context, name string) (*ekstypes.Nodegro
 	})
 }
 
-// nodeGroupFromTags finds a node group without calling EKS, by the tags that EKS puts on its Auto Scaling groups. The
-// result has only the names of the node group and of those groups.
+// nodeGroupFromTags finds a managed node group without calling EKS, by the tags that EKS puts on its Auto Scaling
+// groups. The result has only the node group's name and the names of its Auto Scaling groups.
 func (a *AWS) nodeGroupFromTags(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-	named := []types.Filter{{Name: new("tag:eks:nodegroup-name"), Values: []string{name}}}
-	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: named})
+	filters := []types.Filter{{Name: new("tag:eks:nodegroup-name"), Values: []string{name}}}
+	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: filters})
 	resources := &ekstypes.NodegroupResources{}
 	for _, g := range groups {
 		if g.tags["eks:cluster-name"] == a.settings.Cluster {
@@ -209,14 +211,14 @@ func (a *AWS) nodeGroupFromTags(ctx context.Context, name string) (*ekstypes.Nod
 	return &ekstypes.Nodegroup{NodegroupName: &name, Resources: resources}, err
 }
 
-// readGroupsWithEKSFallback is like readGroups, but also works while EKS fails. Otherwise a failure of EKS would hide a
-// lifecycle hook, and the hook would time out.
+// readGroupsWithEKSFallback is like readGroups, but finds a managed node group by tags if the request to EKS fails.
+// Without that, an outage of EKS would hide an instance that waits at a lifecycle hook, and the hook would time out.
 func (a *AWS) readGroupsWithEKSFallback(ctx context.Context) ([]*group, error) {
 	eksCtx, cancel := context.WithTimeout(ctx, eksTimeout)
 	defer cancel()
 	return a.readGroupsWith(ctx, func(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-		if managed, err := a.readNodeGroup(eksCtx, name); err == nil {
-			return managed, nil
+		if nodeGroup, err := a.readNodeGroup(eksCtx, name); err == nil {
+			return nodeGroup, nil
 		}
 		return a.nodeGroupFromTags(ctx, name)
 	})

@@ -18,12 +18,13 @@ import (
 
 // The tags on instances that Decant launched.
 const (
-	tagAddKey = "decant/order" // The digest of the key for which the instance was launched.
-	// tagNode is the node name that Add returned. It is stored because EC2 drops the DNS name of a terminated instance.
-	tagNode = "decant/node"
-	// tagRemoveKey is the digest of the key that removed the instance by its name. A later instance can get the same
-	// address, and with it the same name.
-	tagRemoveKey = "decant/removal"
+	addKeyTag = "decant/order" // The digest of the idempotency key of the Add that launched the instance.
+	// nodeNameTag is the node name that Add returned. It is stored because EC2 drops the DNS name of a terminated instance.
+	nodeNameTag = "decant/node"
+	// removeKeyTag is the digest of the idempotency key of a Remove that knew the instance only by its node name. A
+	// retry finds the instance by this tag, because a later instance can get the same address, and with it the same
+	// name.
+	removeKeyTag = "decant/removal"
 )
 
 var (
@@ -44,21 +45,21 @@ func instanceID(machine model.Machine) string {
 	return match[1]
 }
 
-// digest shortens a key so that it fits into a tag or a client token.
+// digest shortens an idempotency key so that it fits into a tag or a client token.
 func digest(key string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(key))) }
 
 // instance has the properties of an EC2 instance that Decant reads.
 type instance struct {
 	id, dnsName string
 	state       types.InstanceStateName
-	reason      types.StateReason
+	stateReason types.StateReason
 	tags        map[string]string
 }
 
 func instanceOf(described types.Instance) *instance {
 	i := &instance{
 		id: sdk.ToString(described.InstanceId), dnsName: sdk.ToString(described.PrivateDnsName), tags: map[string]string{},
-		state: ptr.Deref(described.State, types.InstanceState{}).Name, reason: ptr.Deref(described.StateReason, types.StateReason{}),
+		state: ptr.Deref(described.State, types.InstanceState{}).Name, stateReason: ptr.Deref(described.StateReason, types.StateReason{}),
 	}
 	for _, tag := range described.Tags {
 		i.tags[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
@@ -76,11 +77,11 @@ func (i *instance) nodeName(nameBy nodeNaming) string {
 	if nameBy == nameByInstanceID {
 		return i.id
 	}
-	return cmp.Or(i.tags[tagNode], i.dnsName)
+	return cmp.Or(i.tags[nodeNameTag], i.dnsName)
 }
 
-// listInstances lists the instances that match a filter. A filter is used for ids too, so that an unknown id gives an empty
-// list and not an error.
+// listInstances lists the instances that match a filter. Callers use a filter even to look up an id, because EC2 then
+// answers an unknown id with an empty list instead of an error.
 func (a *AWS) listInstances(ctx context.Context, filter, value string) ([]*instance, error) {
 	input := &ec2.DescribeInstancesInput{Filters: []types.Filter{{Name: &filter, Values: []string{value}}}, MaxResults: new(int32(1000))}
 	return call(ctx, a.api, "ec2:DescribeInstances", func(ctx context.Context, api *clients) (found []*instance, _ error) {
@@ -106,15 +107,15 @@ func (a *AWS) readInstance(ctx context.Context, id string) (*instance, error) {
 	return firstOrNil(found, func(i *instance) bool { return i.id == id }), err
 }
 
-// listInstancesNamed lists the instances for which Add returned the machine's name. It identifies a machine whose
-// instance id is unknown.
+// listInstancesNamed lists the instances that Add launched under the machine's node name. It is for a machine whose
+// instance id is unknown. It returns a Refusal if there is no such instance.
 func (a *AWS) listInstancesNamed(ctx context.Context, machine model.Machine) ([]*instance, error) {
 	if machine.ProviderID != "" {
 		return nil, provider.Refusef("%s is not an EC2 instance: its provider id is %s", machine.Node, machine.ProviderID)
 	}
-	found, err := a.listInstances(ctx, "tag:"+tagNode, machine.Node)
+	found, err := a.listInstances(ctx, "tag:"+nodeNameTag, machine.Node)
 	if err == nil && len(found) == 0 {
-		err = provider.Refusef("%s has no provider id, and EC2 lists no instance with the tag %s=%[1]s", machine.Node, tagNode)
+		err = provider.Refusef("%s has no provider id, and EC2 lists no instance with the tag %s=%[1]s", machine.Node, nodeNameTag)
 	}
 	return found, err
 }
@@ -135,8 +136,8 @@ func (a *AWS) tagInstance(ctx context.Context, id string, tags map[string]string
 	return err
 }
 
-// State returns the instance's state. It returns Gone only if EC2, or else a group's scaling activities, show that this
-// instance was terminated.
+// State returns the instance's state. It returns Gone only if EC2 lists the instance as terminated, or if an Auto
+// Scaling group's scaling activities record its termination.
 func (a *AWS) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	id := instanceID(machine)
 	if id == "" {
@@ -172,7 +173,7 @@ func (i *instance) machineState() (provider.State, error) {
 	case types.InstanceStateNameRunning, types.InstanceStateNameStopping, types.InstanceStateNameShuttingDown: // A broker may still be writing.
 		return provider.Running, nil
 	case types.InstanceStateNameStopped:
-		if sdk.ToString(i.reason.Code) == "Client.UserInitiatedHibernate" { // Its processes continue when it resumes.
+		if sdk.ToString(i.stateReason.Code) == "Client.UserInitiatedHibernate" { // Its processes continue when it resumes.
 			return provider.Running, nil
 		}
 		return provider.Off, nil
@@ -182,9 +183,9 @@ func (i *instance) machineState() (provider.State, error) {
 	return "", fmt.Errorf("EC2 gives %s the unknown state %q", i.id, i.state)
 }
 
-// MachineState identifies a machine only by an instance id that EC2 lists in this account and region. It never uses a
-// DNS name, because an address can pass from one instance to another.
-func (a *AWS) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
+// StateIfOwned returns Foreign unless EC2 lists the machine's instance id in this account and region. It never looks up
+// a DNS name, because another instance can later get the same address.
+func (a *AWS) StateIfOwned(ctx context.Context, machine model.Machine) (provider.State, error) {
 	id := instanceID(machine)
 	if id == "" {
 		return provider.Foreign, nil

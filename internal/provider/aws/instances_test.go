@@ -15,19 +15,19 @@ import (
 func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
 	a := newAccount(t, fake.Options{})
 	a.states.Store("old-0", cloud.Off)
-	var reader provider.StateReader = a.worker()
+	var reader provider.OwnedStateReader = a.worker()
 	for id, want := range map[string]provider.State{
 		a.old[0].ProviderID: provider.Off, a.old[1].ProviderID: provider.Running,
 		"": provider.Foreign, "gce://project/a/old-0": provider.Foreign, "aws:///a/i-0123456789abcdef0": provider.Foreign,
 	} {
-		state, err := reader.MachineState(t.Context(), model.Machine{Node: "old-0", ProviderID: id})
+		state, err := reader.StateIfOwned(t.Context(), model.Machine{Node: "old-0", ProviderID: id})
 		require.NoError(t, err)
 		require.Equal(t, want, state, id)
 	}
 }
 
 func TestAHibernatedInstanceIsNotOff(t *testing.T) {
-	hibernated := instance{state: types.InstanceStateNameStopped, reason: types.StateReason{Code: new("Client.UserInitiatedHibernate")}}
+	hibernated := instance{state: types.InstanceStateNameStopped, stateReason: types.StateReason{Code: new("Client.UserInitiatedHibernate")}}
 	state, err := hibernated.machineState()
 	require.NoError(t, err)
 	require.Equal(t, provider.Running, state)

@@ -15,11 +15,12 @@ import (
 
 const (
 	terminationTransition = "autoscaling:EC2_INSTANCE_TERMINATING"
-	// maxRenewalInterval also limits how long a lost hook goes unnoticed.
+	// maxRenewalInterval is the longest time between two heartbeats for a hook. It is short even if the hook's timeout
+	// is long, because only a heartbeat reveals that the hook has ended.
 	maxRenewalInterval = time.Minute
 )
 
-// hookConfig is the configuration of Decant's termination hook on a group.
+// hookConfig is the configuration of Decant's termination lifecycle hook on an Auto Scaling group.
 type hookConfig struct {
 	heartbeatTimeout, globalTimeout time.Duration
 	abandonsOnTimeout               bool // The hook's default result is ABANDON.
@@ -56,9 +57,12 @@ func (a *AWS) readHookConfig(ctx context.Context, groupName string) (*hookConfig
 	})
 }
 
-// ActiveHooks lists the instances that wait at a hook, or that were retained after a hook timed out, in the groups that
-// have Decant's hook. While there is no such instance, it makes only one request. AWS does not say at which hook an
-// instance waits, so an instance that Decant has released stays in the list as long as it waits at another hook.
+// ActiveHooks lists the instances that wait at a lifecycle hook, in the groups that have Decant's hook. It also lists
+// the retained instances, which a group keeps instead of terminating them when a hook times out. While there are no
+// such instances, ActiveHooks only reads the groups.
+//
+// AWS does not say at which hook an instance waits. An instance that Decant has released therefore stays in the list
+// for as long as it waits at another hook.
 func (a *AWS) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, error) {
 	if a.settings.LifecycleHook == "" {
 		return nil, nil
@@ -78,16 +82,17 @@ func (a *AWS) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, error)
 				return nil, err
 			}
 			if config != nil {
-				hooks = append(hooks, a.activeHookOn(ctx, g, config, waiting))
+				hooks = append(hooks, a.describeActiveHook(ctx, g, config, waiting))
 			}
 		}
 	}
 	return hooks, nil
 }
 
-// activeHookOn describes the hook at which an instance waits. If it cannot read a detail, it omits the detail and does
-// not fail, because Decant renews only the hooks that are listed. The next call reads the detail again.
-func (a *AWS) activeHookOn(ctx context.Context, g *group, config *hookConfig, waiting types.Instance) provider.LifecycleHook {
+// describeActiveHook describes the hook at which an instance waits. It never fails, because Decant would not renew a
+// hook that ActiveHooks left out. If the node name cannot be read, it is left empty, and if the start of the wait
+// cannot be read, the wait is assumed to begin now. The next call then tries those reads again.
+func (a *AWS) describeActiveHook(ctx context.Context, g *group, config *hookConfig, waiting types.Instance) provider.LifecycleHook {
 	id := sdk.ToString(waiting.InstanceId)
 	key := id + " " + string(waiting.LifecycleState)
 	if hook, known := a.activeHooks.get(key); known {
@@ -105,7 +110,7 @@ func (a *AWS) activeHookOn(ctx context.Context, g *group, config *hookConfig, wa
 	}
 	if waiting.LifecycleState == types.LifecycleStateTerminatingWait {
 		hook.RenewEvery = min(config.heartbeatTimeout/4, maxRenewalInterval)
-		if activity, _ := a.terminationActivity(ctx, g.name, id); activity != nil && activity.StartTime != nil {
+		if activity, _ := a.findTerminationActivity(ctx, g.name, id); activity != nil && activity.StartTime != nil {
 			hook.ExpiresAt = activity.StartTime.Add(config.globalTimeout)
 		} else {
 			hook.ExpiresAt, hasAllDetails = time.Now().Add(config.globalTimeout), false
@@ -132,11 +137,11 @@ func isLifecycleActionEnded(err error) bool {
 // isRetained reports whether the group has retained the instance after a hook timed out.
 func (a *AWS) isRetained(ctx context.Context, groupName, id string) (bool, error) {
 	g, err := a.readGroup(ctx, groupName)
-	return g != nil && g.states[id] == types.LifecycleStateTerminatingRetained, err
+	return g != nil && g.lifecycleStates[id] == types.LifecycleStateTerminatingRetained, err
 }
 
-// Renew sends a heartbeat. If the group has retained the instance, the hook does not count as lost, although its
-// lifecycle action has ended.
+// Renew sends a heartbeat for the instance's lifecycle action. If that action has ended, Renew returns ErrHookLost,
+// unless the group has retained the instance and so has kept its disks.
 func (a *AWS) Renew(ctx context.Context, hook provider.LifecycleHook) error {
 	id, groupName, err := a.parseHandle(hook)
 	if err != nil {
@@ -156,21 +161,22 @@ func (a *AWS) Renew(ctx context.Context, hook provider.LifecycleHook) error {
 	return provider.ErrHookLost
 }
 
-// Release completes the lifecycle action with CONTINUE, which lets other hooks continue. If the instance is retained,
-// Release terminates it.
+// Release completes the lifecycle action with CONTINUE, so that the group's other hooks still run. If the group has
+// retained the instance, Release terminates the instance.
 func (a *AWS) Release(ctx context.Context, hook provider.LifecycleHook) error {
 	id, groupName, err := a.parseHandle(hook)
 	if err != nil {
 		return err
 	}
-	// The cache key differs between a waiting instance, whose hook needs renewal, and a retained instance, whose hook
-	// does not. An instance that was released while it waited can be retained later, and must then be released again.
+	// The cache skips a release that has just been done. An instance that was released while it waited can be retained
+	// later, and must then be released again. So the key includes whether the hook needs renewal, which is true for a
+	// waiting instance and false for a retained one.
 	cacheKey := fmt.Sprint(id, hook.RenewEvery > 0)
-	_, err = a.completedHooks.getOrRead(cacheKey, func() (struct{}, error) { return struct{}{}, a.completeOrTerminate(ctx, groupName, id) })
+	_, err = a.releasedHooks.getOrRead(cacheKey, func() (struct{}, error) { return struct{}{}, a.completeHookOrTerminate(ctx, groupName, id) })
 	return err
 }
 
-func (a *AWS) completeOrTerminate(ctx context.Context, groupName, id string) error {
+func (a *AWS) completeHookOrTerminate(ctx context.Context, groupName, id string) error {
 	_, err := call(ctx, a.api, "autoscaling:CompleteLifecycleAction", func(ctx context.Context, api *clients) (any, error) {
 		return api.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
 			AutoScalingGroupName: &groupName, LifecycleHookName: &a.settings.LifecycleHook, InstanceId: &id, LifecycleActionResult: new("CONTINUE"),
@@ -182,5 +188,5 @@ func (a *AWS) completeOrTerminate(ctx context.Context, groupName, id string) err
 	if retained, err := a.isRetained(ctx, groupName, id); !retained {
 		return err
 	}
-	return a.terminate(ctx, id, false) // A retained instance no longer counts towards the desired capacity.
+	return a.terminate(ctx, id, false) // Keep the desired capacity, which no longer counts a retained instance.
 }

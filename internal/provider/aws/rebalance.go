@@ -15,28 +15,31 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// The AZRebalance process balances a group's zones by terminating instances of its own choice. Decant therefore
-// suspends the process while any run works on the group.
+// The AZRebalance process balances an Auto Scaling group's zones by terminating instances of its own choice. Decant
+// therefore suspends the process while any run works on the group.
 //
-// Tags have no compare-and-swap. So a run first writes a tag that says whether the run needs the suspension. The run
-// then repeatedly reads and changes the group until the suspension agrees with the tags of all runs. The last run to
-// change the group is also the last to read the group, and so corrects the result of any race.
+// Runs coordinate through the group's tags, which have no compare-and-swap. Each run first writes its own tag, which
+// says whether it needs the suspension. It then reads the group, suspends or resumes the process, and repeats that
+// until the process's state agrees with the tags of all runs. Every change is followed by a read, so the last run to
+// make a change sees and corrects the result of any race.
 
 const (
 	azRebalance = "AZRebalance"
 
-	// tagRun, followed by a run id, is a tag whose value says whether that run still needs the suspension.
-	tagRun    = "decant/run/"
-	runActive = "working"
-	runEnding = "leaving"
-	// tagSuspendedBy, followed by a run id, is a tag that says that Decant suspended the process. Its value is the
-	// group's skew at that time. The run id keeps the cleanup of an old suspension from deleting the tag of a new one.
-	tagSuspendedBy = "decant/suspended-by/"
+	// runTagPrefix, followed by a run id, is a tag whose value says whether that run still needs the suspension.
+	runTagPrefix = "decant/run/"
+	runActive    = "working"
+	runEnding    = "leaving"
+	// suspendedByTagPrefix, followed by a run id, is a tag that says that Decant suspended the process. Its value is
+	// the group's zoneSkew at that time. The tag's name includes the run id, so that a run that cleans up an old
+	// suspension cannot delete the tag of a newer suspension.
+	suspendedByTagPrefix = "decant/suspended-by/"
 
 	maxReconcileRounds = 5
 )
 
-func (g *group) canRebalance() bool {
+// isRebalanceActive reports whether the group has several zones, and AZRebalance is not suspended.
+func (g *group) isRebalanceActive() bool {
 	return len(g.AvailabilityZones) > 1 && !g.isRebalanceSuspended()
 }
 
@@ -46,10 +49,10 @@ func (g *group) isRebalanceSuspended() bool {
 
 // needsSuspension reports whether any run still needs AZRebalance to stay suspended.
 func (g *group) needsSuspension() bool {
-	return slices.ContainsFunc(g.tagsWithPrefix(tagRun), func(key string) bool { return g.tags[key] != runEnding })
+	return slices.ContainsFunc(g.tagsWithPrefix(runTagPrefix), func(key string) bool { return g.tags[key] != runEnding })
 }
 
-// zoneSkew returns the difference in instances between the largest zone and the smallest.
+// zoneSkew returns how many more instances the group has in its largest zone than in its smallest zone.
 func (g *group) zoneSkew() int {
 	counts := map[string]int{}
 	for _, zone := range g.AvailabilityZones {
@@ -66,28 +69,29 @@ func (g *group) zoneSkew() int {
 	return 0
 }
 
-// becameUnbalanced reports whether the zones' sizes differ by more than one instance, and by more than they did when
-// Decant suspended AZRebalance. The group would then rebalance.
+// becameUnbalanced reports whether zoneSkew is above one, and has grown since Decant suspended AZRebalance. Resuming
+// the process would then make the group rebalance.
 func (g *group) becameUnbalanced() bool {
-	tolerated := 1
-	for _, key := range g.tagsWithPrefix(tagSuspendedBy) {
-		before, _ := strconv.Atoi(g.tags[key]) // An invalid value counts as zero.
-		tolerated = max(tolerated, before)
+	toleratedSkew := 1
+	for _, key := range g.tagsWithPrefix(suspendedByTagPrefix) {
+		skewAtSuspension, _ := strconv.Atoi(g.tags[key]) // An invalid value counts as zero.
+		toleratedSkew = max(toleratedSkew, skewAtSuspension)
 	}
-	return g.zoneSkew() > tolerated
+	return g.zoneSkew() > toleratedSkew
 }
 
-// checkRebalanceSuspended is called before every change of size, because somebody may have resumed AZRebalance.
+// checkRebalanceSuspended returns a Refusal if the group could rebalance its zones. Add and Remove call it before they
+// change the group's size, because somebody may have resumed AZRebalance during the run.
 func (g *group) checkRebalanceSuspended() error {
-	if g.canRebalance() {
+	if g.isRebalanceActive() {
 		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: "+
 			"run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`", g, g.name, azRebalance)
 	}
 	return nil
 }
 
-// SuspendAutoscaling suspends AZRebalance in the machines' groups, and in the group that addTo names.
-func (a *AWS) SuspendAutoscaling(ctx context.Context, run string, machines []model.Machine) error {
+// SuspendAutoscaling suspends AZRebalance in the machines' groups, and in the group that the setting addTo names.
+func (a *AWS) SuspendAutoscaling(ctx context.Context, runID string, machines []model.Machine) error {
 	if len(machines) == 0 {
 		return nil
 	}
@@ -95,62 +99,65 @@ func (a *AWS) SuspendAutoscaling(ctx context.Context, run string, machines []mod
 	if err != nil {
 		return err
 	}
-	destination, _ := a.settings.destinationGroup(groups) // Add reports a missing group. An upgrade that a lifecycle hook started may never call Add.
+	// Leave it to Add to report that the addTo group is missing, because an upgrade that a lifecycle hook started may
+	// never add a machine.
+	destination, _ := a.settings.destinationGroup(groups)
 	machinesIn, _ := machinesByGroup(groups, machines)
 	for _, g := range groups {
 		if len(machinesIn[g]) == 0 && g != destination {
 			continue
 		}
-		if err := a.tagGroup(ctx, g.name, tagRun+run, runActive); err != nil {
+		if err := a.tagGroup(ctx, g.name, runTagPrefix+runID, runActive); err != nil {
 			return err
 		}
-		if _, err := a.reconcileSuspension(ctx, g.name, run, runActive); err != nil {
+		if _, err := a.reconcileSuspension(ctx, g.name, runID, runActive); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// ResumeAutoscaling removes the run's tags from every group that has them. The last run to finish resumes AZRebalance,
+// EndRun removes the run's tags from every group that has them. The last run to finish resumes AZRebalance,
 // if Decant suspended it.
-func (a *AWS) ResumeAutoscaling(ctx context.Context, run string) error {
-	tagged := []types.Filter{{Name: new("tag-key"), Values: []string{tagRun + run}}}
-	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: tagged})
+func (a *AWS) EndRun(ctx context.Context, runID string) error {
+	filters := []types.Filter{{Name: new("tag-key"), Values: []string{runTagPrefix + runID}}}
+	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: filters})
 	if err != nil {
 		return err
 	}
 	for _, g := range groups {
 		// The run's tag is deleted last, so that a retry finds the group again.
-		if err := a.tagGroup(ctx, g.name, tagRun+run, runEnding); err != nil {
+		if err := a.tagGroup(ctx, g.name, runTagPrefix+runID, runEnding); err != nil {
 			return err
 		}
-		reconciled, err := a.reconcileSuspension(ctx, g.name, run, runEnding)
+		reconciled, err := a.reconcileSuspension(ctx, g.name, runID, runEnding)
 		if err != nil {
 			return err
 		}
-		obsolete := []string{tagRun + run}
+		obsoleteTags := []string{runTagPrefix + runID}
 		if !reconciled.needsSuspension() {
-			obsolete = append(obsolete, reconciled.tagsWithPrefix(tagFailedLaunches)...)
+			obsoleteTags = append(obsoleteTags, reconciled.tagsWithPrefix(failedLaunchesTagPrefix)...)
 		}
-		if err := a.untagGroup(ctx, g.name, obsolete...); err != nil {
+		if err := a.untagGroup(ctx, g.name, obsoleteTags...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// reconcileSuspension suspends or resumes AZRebalance until it agrees with the group's tags, and returns the group's
-// final state. It fails if the run's tag does not show wantTag yet.
-func (a *AWS) reconcileSuspension(ctx context.Context, groupName, run, wantTag string) (*group, error) {
+// reconcileSuspension suspends or resumes AZRebalance until the process's state agrees with the group's tags. It
+// returns the group as last read. It fails if AWS does not show the caller's write of wantRunTagValue to the run's tag
+// yet.
+func (a *AWS) reconcileSuspension(ctx context.Context, groupName, runID, wantRunTagValue string) (*group, error) {
 	for range maxReconcileRounds {
 		g, err := a.readGroup(ctx, groupName)
 		switch {
 		case err != nil:
-		case g == nil || g.tags[tagRun+run] != wantTag:
-			err = fmt.Errorf("group %s does not show the tag %s yet", groupName, tagRun+run)
-		case g.needsSuspension() && g.canRebalance():
-			err = a.suspendRebalance(ctx, g, run)
-		case !g.needsSuspension() && len(g.tagsWithPrefix(tagSuspendedBy)) > 0:
+		case g == nil || g.tags[runTagPrefix+runID] != wantRunTagValue:
+			err = fmt.Errorf("group %s does not show the tag %s yet", groupName, runTagPrefix+runID)
+		case g.needsSuspension() && g.isRebalanceActive():
+			err = a.suspendRebalance(ctx, g, runID)
+		case !g.needsSuspension() && len(g.tagsWithPrefix(suspendedByTagPrefix)) > 0:
 			err = a.resumeRebalance(ctx, g)
 		default:
 			return g, nil
@@ -162,8 +169,8 @@ func (a *AWS) reconcileSuspension(ctx context.Context, groupName, run, wantTag s
 	return nil, fmt.Errorf("something else keeps suspending or resuming %s in group %s, or changing its tags", azRebalance, groupName)
 }
 
-func (a *AWS) suspendRebalance(ctx context.Context, g *group, run string) error {
-	if err := a.tagGroup(ctx, g.name, tagSuspendedBy+run, strconv.Itoa(g.zoneSkew())); err != nil {
+func (a *AWS) suspendRebalance(ctx context.Context, g *group, runID string) error {
+	if err := a.tagGroup(ctx, g.name, suspendedByTagPrefix+runID, strconv.Itoa(g.zoneSkew())); err != nil {
 		return err
 	}
 	_, err := call(ctx, a.api, "autoscaling:SuspendProcesses", func(ctx context.Context, api *clients) (any, error) {
@@ -172,10 +179,11 @@ func (a *AWS) suspendRebalance(ctx context.Context, g *group, run string) error 
 	return err
 }
 
-// resumeRebalance resumes AZRebalance. It refuses if the group would then terminate an instance, and so destroy its disk,
-// without waiting at Decant's hook.
+// resumeRebalance resumes AZRebalance. It returns a Refusal instead if the zones have become unbalanced and the group
+// lacks Decant's lifecycle hook. The group would then terminate an instance, and destroy its disk, without waiting for
+// Decant.
 func (a *AWS) resumeRebalance(ctx context.Context, g *group) error {
-	suspensionTags := g.tagsWithPrefix(tagSuspendedBy)
+	suspensionTags := g.tagsWithPrefix(suspendedByTagPrefix)
 	if g.isRebalanceSuspended() && g.becameUnbalanced() {
 		config, err := a.readHookConfig(ctx, g.name)
 		if err != nil {

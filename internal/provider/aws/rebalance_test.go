@@ -11,7 +11,7 @@ import (
 )
 
 func (a *account) resumeAutoscaling(run string) error {
-	return a.worker().ResumeAutoscaling(a.t.Context(), run)
+	return a.worker().EndRun(a.t.Context(), run)
 }
 
 func (a *account) requireSuspended() {
@@ -54,7 +54,7 @@ func TestSomebodyElsesSuspensionStays(t *testing.T) {
 	assert.Empty(t, a.Group(brokers).Tags)
 }
 
-// Each write in turn fails before or after it takes effect. In every case, the next worker's ResumeAutoscaling restores
+// Each write in turn fails before or after it takes effect. In every case, the next worker's EndRun restores
 // the group.
 func TestACrashAtAnyCallIsUndone(t *testing.T) {
 	crashes := map[string]func(*account, string) (fix func()){

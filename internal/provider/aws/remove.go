@@ -14,12 +14,12 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Remove terminates the machine's instance and lowers its group's desired capacity by one. It does nothing to an
-// instance that is already terminating, and it never completes a lifecycle hook.
+// Remove terminates the machine's instance, and lowers the desired capacity of its Auto Scaling group by one. It does
+// nothing to an instance that is already terminating, and it never releases a lifecycle hook.
 func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (err error) {
 	id := instanceID(machine)
 	if id == "" {
-		if id, err = a.resolveByName(ctx, digest(key), machine); err != nil {
+		if id, err = a.findAndTagByName(ctx, digest(key), machine); err != nil {
 			return err
 		}
 	}
@@ -31,11 +31,11 @@ func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (er
 	switch {
 	case g == nil:
 		return a.requireTerminated(ctx, groups, id, machine)
-	case isTerminating(g.states[id]):
+	case isTerminating(g.lifecycleStates[id]):
 		return nil
-	case !countsTowardsCapacity(g.states[id]):
+	case !countsTowardsCapacity(g.lifecycleStates[id]):
 		return provider.Refusef("%s is in the state %s and does not count in %s, so lowering the desired capacity would terminate another instance: "+
-			"put the instance back in service, or terminate it yourself", machine.Node, g.states[id], g)
+			"put the instance back in service, or terminate it yourself", machine.Node, g.lifecycleStates[id], g)
 	case g.desired <= g.min:
 		return provider.Refusef("%s is at its minimum size of %d: lower the minimum, so that %s can be removed", g, g.min, machine.Node)
 	}
@@ -45,21 +45,21 @@ func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (er
 	return a.terminate(ctx, id, true)
 }
 
-// resolveByName finds the instance that has the machine's name, and tags it with the key. The tag keeps a repeated call
-// from terminating a later instance that got the same name.
-func (a *AWS) resolveByName(ctx context.Context, keyDigest string, machine model.Machine) (id string, _ error) {
+// findAndTagByName finds the instance that has the machine's node name, and tags it with the digest of the idempotency
+// key. A repeated call finds the instance by that tag, and so never chooses a later instance that got the same name.
+func (a *AWS) findAndTagByName(ctx context.Context, keyDigest string, machine model.Machine) (id string, _ error) {
 	sameName, err := a.listInstancesNamed(ctx, machine)
 	if err != nil {
 		return "", err
 	}
-	if recorded := firstOrNil(sameName, func(i *instance) bool { return i.tags[tagRemoveKey] == keyDigest }); recorded != nil {
-		return recorded.id, nil
+	if alreadyTagged := firstOrNil(sameName, func(i *instance) bool { return i.tags[removeKeyTag] == keyDigest }); alreadyTagged != nil {
+		return alreadyTagged.id, nil
 	}
 	chosen := preferLive(sameName)
 	if chosen.isTerminating() {
 		return chosen.id, nil
 	}
-	return chosen.id, a.tagInstance(ctx, chosen.id, map[string]string{tagRemoveKey: keyDigest})
+	return chosen.id, a.tagInstance(ctx, chosen.id, map[string]string{removeKeyTag: keyDigest})
 }
 
 // requireTerminated checks an instance that is in none of the groups. It returns nil if the instance was terminated,
@@ -88,9 +88,9 @@ func (a *AWS) terminate(ctx context.Context, id string, lowerCapacity bool) erro
 	return err
 }
 
-// terminationActivity returns a group's latest attempt to terminate an instance, or nil if there is none. AWS keeps
-// scaling activities for six weeks.
-func (a *AWS) terminationActivity(ctx context.Context, groupName, id string) (*types.Activity, error) {
+// findTerminationActivity returns the scaling activity of a group's latest attempt to terminate an instance, or nil if
+// there is none. AWS keeps scaling activities for six weeks.
+func (a *AWS) findTerminationActivity(ctx context.Context, groupName, id string) (*types.Activity, error) {
 	input := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &groupName}
 	return call(ctx, a.api, "autoscaling:DescribeScalingActivities", func(ctx context.Context, api *clients) (*types.Activity, error) {
 		for pages := autoscaling.NewDescribeScalingActivitiesPaginator(api, input); pages.HasMorePages(); {
@@ -109,12 +109,12 @@ func (a *AWS) terminationActivity(ctx context.Context, groupName, id string) (*t
 	})
 }
 
-// groupThatTerminated returns the group whose scaling activities show that it terminated the instance, or nil. The activities
-// are kept much longer than EC2's record of a terminated instance, which disappears after an hour.
+// groupThatTerminated returns the group whose scaling activities show that it terminated the instance, or nil. It still
+// works after EC2 has stopped listing the terminated instance, which happens after an hour.
 func (a *AWS) groupThatTerminated(ctx context.Context, groups []*group, id string) (*group, error) {
 	groupName, err := a.terminatedByGroup.getOrRead(id, func() (string, error) {
 		for _, g := range groups {
-			activity, err := a.terminationActivity(ctx, g.name, id)
+			activity, err := a.findTerminationActivity(ctx, g.name, id)
 			if err != nil || activity != nil && activity.StatusCode == types.ScalingActivityStatusCodeSuccessful {
 				return g.name, err
 			}

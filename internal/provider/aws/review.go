@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	// maxHookTimeout is the longest that AWS lets an instance wait at a hook.
+	// maxHookTimeout is the longest that AWS lets an instance wait at a lifecycle hook.
 	maxHookTimeout = 48 * time.Hour
-	tagAutoscaler  = "k8s.io/cluster-autoscaler/enabled"
+	autoscalerTag  = "k8s.io/cluster-autoscaler/enabled"
 )
 
-// Review checks that the machines can be replaced within their groups' limits. It reads only the groups, their hooks
-// and one instance, however many machines there are.
+// Review checks that the machines can be replaced within the limits of their Auto Scaling groups. However many machines
+// there are, it reads only the groups, their lifecycle hooks and one instance.
 func (a *AWS) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	groups, err := a.readGroups(ctx)
 	if err != nil || len(machines) == 0 {
@@ -72,42 +72,43 @@ func machinesByGroup(groups []*group, machines []model.Machine) (machinesIn map[
 	return machinesIn, outside
 }
 
-// checkSizeLimits refuses a plan that the groups' settings would prevent under any strategy. It does not know how many
-// machines the surge brokers will need, so Add refuses such a machine if the group is full.
+// checkSizeLimits returns a Refusal if the groups' sizes or launch settings would stop the upgrade under both the eager
+// and the lazy strategy. It ignores the machines for surge brokers, whose number it does not know. If a group has no
+// room for such a machine, Add refuses later.
 func checkSizeLimits(groups []*group, machinesIn map[*group][]model.Machine, destination *group) error {
-	arriving := 0
+	addedToDestination := 0
 	for _, g := range groups {
-		target, leaving := cmp.Or(destination, g), 0
+		launchGroup, toRemove := cmp.Or(destination, g), 0
 		for _, machine := range machinesIn[g] {
-			if err := target.checkCanLaunch(machine); err != nil {
+			if err := launchGroup.checkCanLaunch(machine); err != nil {
 				return err
 			}
-			if !isTerminating(g.states[instanceID(machine)]) {
-				leaving++
+			if !isTerminating(g.lifecycleStates[instanceID(machine)]) {
+				toRemove++
 			}
 		}
 		switch {
-		case leaving == 0:
-		case target == g && g.min == g.max:
+		case toRemove == 0:
+		case launchGroup == g && g.min == g.max:
 			return provider.Refusef("%s has %d as its minimum and its maximum size: raise the maximum", g, g.max)
-		case target != g && g.desired-leaving < g.min:
-			return provider.Refusef("%s has a minimum size of %d: lower that to %d", g, g.min, g.desired-leaving)
-		case target != g:
-			arriving += leaving
+		case launchGroup != g && g.desired-toRemove < g.min:
+			return provider.Refusef("%s has a minimum size of %d: lower that to %d", g, g.min, g.desired-toRemove)
+		case launchGroup != g:
+			addedToDestination += toRemove
 		}
 	}
-	if arriving > 0 && destination.desired+arriving > destination.max {
+	if addedToDestination > 0 && destination.desired+addedToDestination > destination.max {
 		return provider.Refusef("%s has a maximum size of %d: raise that to %d, and by one more for each surge broker",
-			destination, destination.max, destination.desired+arriving)
+			destination, destination.max, destination.desired+addedToDestination)
 	}
 	return nil
 }
 
-// automationNotes lists the group's settings that can remove an instance during the upgrade.
+// automationNotes returns a note for each feature of the group that can remove an instance during the upgrade.
 func (g *group) automationNotes() (notes provider.Notes) {
-	_, autoscaled := g.tags[tagAutoscaler]
+	_, autoscaled := g.tags[autoscalerTag]
 	lifetime := time.Duration(sdk.ToInt32(g.MaxInstanceLifetime)) * time.Second
-	notes.AddIf(g.canRebalance(), "AWS %s will have %s suspended during the upgrade.", g, azRebalance)
+	notes.AddIf(g.isRebalanceActive(), "AWS %s will have %s suspended during the upgrade.", g, azRebalance)
 	notes.AddIf(autoscaled, "AWS %s is tagged for the cluster autoscaler, which may change its size.", g)
 	notes.AddIf(lifetime > 0, "AWS %s replaces instances by itself when they are %s old.", g, lifetime)
 	notes.AddIf(sdk.ToBool(g.CapacityRebalance), "AWS %s has Capacity Rebalancing on, and replaces Spot instances by itself.", g)
@@ -119,7 +120,8 @@ func (g *group) automationNotes() (notes provider.Notes) {
 	return notes
 }
 
-// hookNotes warns if the group lacks the hook that the settings name, or if the hook ends earlier than AWS would allow.
+// hookNotes warns if the group lacks the lifecycle hook that the settings name, or if the hook times out before
+// maxHookTimeout. A short timeout needs no warning if the group retains the instance after the timeout.
 func (g *group) hookNotes(hookName string, config *hookConfig) []string {
 	policy := g.InstanceLifecyclePolicy
 	retains := policy != nil && policy.RetentionTriggers != nil && policy.RetentionTriggers.TerminateHookAbandon == types.RetentionActionRetain

@@ -13,7 +13,8 @@ const (
 	maxPause     = time.Minute
 	// maxRetryAfter keeps an absurd Retry-After header from stopping a provider until the worker restarts.
 	maxRetryAfter = 10 * time.Minute
-	// maxWaitPerCall limits how long one call waits, because the upgrade can be shown as blocked only between calls.
+	// maxWaitPerCall limits how long one call of Do waits for a pause to end. The limit is short because the upgrade's
+	// status can show the throttling only after the call has returned.
 	maxWaitPerCall = 5 * time.Second
 )
 
@@ -23,29 +24,32 @@ type Backoff struct {
 	// cloud asked for, or zero.
 	IsThrottled func(error) (retryAfter time.Duration, throttled bool)
 
-	mu          sync.Mutex
-	pause       time.Duration
-	pausedUntil time.Time
-	lastErr     error
+	mu                sync.Mutex
+	pause             time.Duration
+	pausedUntil       time.Time
+	lastThrottlingErr error
 }
 
-// Do sends a request, and repeats it while it is throttled. If the next attempt is not due within maxWaitPerCall, Do
-// returns the last throttling error. That error may come from an earlier call, in which case Do has sent nothing.
+// Do sends a request, and repeats it while it is throttled. If the current pause would make the call last longer than
+// maxWaitPerCall, Do returns the last throttling error instead of waiting. If an earlier call started that pause, Do
+// may return the error without having sent the request at all.
 func (b *Backoff) Do(ctx context.Context, request func() error) error {
 	deadline := time.Now().Add(maxWaitPerCall)
 	for {
-		if err := b.wait(ctx, deadline); err != nil {
+		if err := b.waitForPauseToEnd(ctx, deadline); err != nil {
 			return err
 		}
-		if err := request(); !b.record(err) {
+		if err := request(); !b.pauseIfThrottled(err) {
 			return err
 		}
 	}
 }
 
-func (b *Backoff) wait(ctx context.Context, deadline time.Time) error {
+// waitForPauseToEnd sleeps until the current pause ends. If the pause lasts beyond the deadline, it returns the last
+// throttling error at once.
+func (b *Backoff) waitForPauseToEnd(ctx context.Context, deadline time.Time) error {
 	b.mu.Lock()
-	until, lastErr := b.pausedUntil, b.lastErr
+	until, lastErr := b.pausedUntil, b.lastThrottlingErr
 	b.mu.Unlock()
 	if until.After(deadline) {
 		return lastErr
@@ -58,21 +62,21 @@ func (b *Backoff) wait(ctx context.Context, deadline time.Time) error {
 	}
 }
 
-// record reports whether err is a throttling error, and if so starts the next pause.
-func (b *Backoff) record(err error) (throttled bool) {
+// pauseIfThrottled reports whether err is a throttling error, and if so starts the next pause.
+func (b *Backoff) pauseIfThrottled(err error) (throttled bool) {
 	retryAfter, throttled := b.IsThrottled(err)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch now := time.Now(); {
-	case now.Before(b.pausedUntil): // This request was already in flight when another one was throttled.
+	case now.Before(b.pausedUntil): // Another request started a pause while this one was in flight.
 	case throttled:
-		// Only a period without throttling resets the pause. A success does not, because reads may succeed while writes
-		// are throttled.
+		// The pause goes back to its initial length only after a period without throttling. A successful request does
+		// not reset the pause, because reads may succeed while writes are throttled.
 		if now.Sub(b.pausedUntil) > maxPause {
 			b.pause = 0
 		}
 		b.pause = min(max(initialPause, 2*b.pause), maxPause)
-		b.pausedUntil, b.lastErr = now.Add(max(min(retryAfter, maxRetryAfter), b.pause+rand.N(b.pause/4))), err
+		b.pausedUntil, b.lastThrottlingErr = now.Add(max(min(retryAfter, maxRetryAfter), b.pause+rand.N(b.pause/4))), err
 	}
 	return throttled
 }

@@ -12,46 +12,46 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// replaceFailedAfter is the age at which a permanently failed Machine is deleted so that Cluster API creates
-// another. It spaces out the attempts if every Machine fails.
-const replaceFailedAfter = time.Minute
+// minAgeToDeleteFailedMachine is the age at which Decant deletes a permanently failed Machine, so that Cluster API
+// creates another. The delay spaces out the attempts if every Machine fails.
+const minAgeToDeleteFailedMachine = time.Minute
 
-// Add raises a MachineDeployment's replicas by one, once for each idempotency key. It returns the node's name only
-// after the node has joined.
-func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (node string, err error) {
+// Add raises a MachineDeployment's replicas by one, once for each idempotency key. It returns "" until the new node has
+// joined Kubernetes, and then the node's name.
+func (p *Provider) Add(ctx context.Context, key string, oldMachine model.Machine) (node string, err error) {
 	err = p.retryWhileWaiting(ctx, func() (err error) {
-		node, err = p.advanceScaleUp(ctx, key, like)
+		node, err = p.startOrContinueScaleUp(ctx, key, oldMachine)
 		return err
 	})
 	return node, refuseIfDenied(err)
 }
 
-func (p *Provider) advanceScaleUp(ctx context.Context, key string, like model.Machine) (string, error) {
-	deployments, err := list[deployment](ctx, p.management, machineDeployments, "")
+func (p *Provider) startOrContinueScaleUp(ctx context.Context, key string, oldMachine model.Machine) (string, error) {
+	deployments, err := list[deployment](ctx, p.management, deploymentResource, "")
 	if err != nil {
 		return "", err
 	}
-	// Search every MachineDeployment, because addTo may have changed since the first call with this key.
+	// Search every MachineDeployment, because the setting addTo may have changed since the first call with this key.
 	for _, d := range deployments {
 		records, err := d.scaleUps()
 		if err != nil {
 			return "", err
 		}
 		if records.forKey(key) != nil {
-			return p.checkScaleUp(ctx, d, records, key)
+			return p.continueScaleUp(ctx, d, records, key)
 		}
 	}
-	toGrow, err := p.settings.deploymentToGrow(like, deployments)
+	toGrow, err := p.settings.deploymentToGrow(oldMachine, deployments)
 	if err != nil {
 		return "", err
 	}
 	return "", p.startScaleUp(ctx, toGrow, key)
 }
 
-// deploymentToGrow chooses the MachineDeployment in addTo for a node's zone. If no failure domain matches the zone, it
-// chooses a MachineDeployment that has no failure domain.
-func (s Settings) deploymentToGrow(like model.Machine, deployments []deployment) (deployment, error) {
-	var inZone, anywhere []deployment
+// deploymentToGrow chooses, among the MachineDeployments in the setting addTo, the one whose failure domain is the old
+// machine's zone. If there is none, it chooses the one that has no failure domain.
+func (s Settings) deploymentToGrow(oldMachine model.Machine, deployments []deployment) (deployment, error) {
+	var inZone, withoutDomain []deployment
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(s.AddTo))) {
 		d := firstOrNil(deployments, func(d deployment) bool { return d.Name == name })
 		if d == nil {
@@ -59,18 +59,18 @@ func (s Settings) deploymentToGrow(like model.Machine, deployments []deployment)
 		}
 		switch domain := d.Spec.Template.Spec.FailureDomain; {
 		case domain == "":
-			anywhere = append(anywhere, *d)
-		// On Azure, the failure domain 1 is a zone such as eastus-1.
-		case like.Zone == "" || like.Zone == domain || strings.HasSuffix(like.Zone, "-"+domain):
+			withoutDomain = append(withoutDomain, *d)
+		// On Azure, a failure domain such as "1" is the suffix of a zone such as "eastus-1".
+		case oldMachine.Zone == "" || oldMachine.Zone == domain || strings.HasSuffix(oldMachine.Zone, "-"+domain):
 			inZone = append(inZone, *d)
 		}
 	}
 	if len(inZone) == 0 {
-		inZone = anywhere
+		inZone = withoutDomain
 	}
 	if len(inZone) != 1 {
 		return deployment{}, provider.Refusef("%d of the MachineDeployments in addTo match the zone %q of node %s, but exactly one must match",
-			len(inZone), like.Zone, like.Node)
+			len(inZone), oldMachine.Zone, oldMachine.Node)
 	}
 	return inZone[0], nil
 }
@@ -83,12 +83,13 @@ func (p *Provider) startScaleUp(ctx context.Context, d deployment, key string) e
 	if err := p.requireScalable(ctx, d); err != nil {
 		return err
 	}
-	existing, err := list[machine](ctx, p.management, machines, d.Name)
+	existing, err := list[machine](ctx, p.management, machineResource, d.Name)
 	if err != nil {
 		return err
 	}
-	// After a scale-down, one more replica would only cover the Machine that waits at the hook, and no new Machine
-	// would start. Decant would then wait for a new Machine, and never release the hook.
+	// Refuse if somebody's scale-down has left a Machine waiting at the pre-drain hook. Cluster API still counts that
+	// Machine, so one more replica would start no new Machine. Decant would wait for the new Machine forever, and never
+	// release the hook.
 	if waiting := firstOrNil(existing, machine.isAtPreDrainHook); waiting != nil && len(existing) > d.Spec.Replicas && !d.isRollingOut(existing) {
 		return provider.Refusef("MachineDeployment %s was scaled down and still counts Machine %s, which waits at the pre-drain hook, "+
 			"so one more replica would start no machine; raise its replicas or add a node yourself", d.Name, waiting.Name)
@@ -99,7 +100,7 @@ func (p *Provider) startScaleUp(ctx context.Context, d deployment, key string) e
 	}
 	records.assignMachines(existing)
 	records = append(records, newScaleUp(key, existing))
-	_, err = p.management.patch(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), new(d.Spec.Replicas + 1)})
+	_, err = p.management.patch(ctx, objectPatch{deploymentResource, d.ObjectMeta, records.asAnnotation(), new(d.Spec.Replicas + 1)})
 	return err
 }
 
@@ -118,18 +119,19 @@ func (c cluster) requireScalable(d deployment) error {
 	return nil
 }
 
-// checkScaleUp returns the node of a scale-up that has started, or "" if the node has not joined yet. It returns a
-// Refusal if the new Machine is failing.
-func (p *Provider) checkScaleUp(ctx context.Context, d deployment, records scaleUps, key string) (string, error) {
+// continueScaleUp records which Machine belongs to a scale-up that has started. It returns the Machine's node name, or
+// "" if the node has not joined yet. If the Machine is failing, continueScaleUp returns a Refusal, and deletes the
+// Machine if the failure is permanent.
+func (p *Provider) continueScaleUp(ctx context.Context, d deployment, records scaleUps, key string) (string, error) {
 	if node := records.forKey(key).Node; node != "" {
 		return node, nil
 	}
-	existing, err := list[machine](ctx, p.management, machines, d.Name)
+	existing, err := list[machine](ctx, p.management, machineResource, d.Name)
 	if err != nil {
 		return "", err
 	}
 	if records.assignMachines(existing) {
-		if _, err := p.management.patch(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), nil}); err != nil {
+		if _, err := p.management.patch(ctx, objectPatch{deploymentResource, d.ObjectMeta, records.asAnnotation(), nil}); err != nil {
 			return "", err
 		}
 	}
@@ -141,7 +143,7 @@ func (p *Provider) checkScaleUp(ctx context.Context, d deployment, records scale
 	if message == "" {
 		return "", nil
 	}
-	if terminal && !newMachine.isDeleting() && time.Since(newMachine.CreationTimestamp.Time) > replaceFailedAfter {
+	if terminal && !newMachine.isDeleting() && time.Since(newMachine.CreationTimestamp.Time) > minAgeToDeleteFailedMachine {
 		if err := p.management.deleteMachine(ctx, *newMachine); err != nil {
 			return "", err
 		}
@@ -149,18 +151,18 @@ func (p *Provider) checkScaleUp(ctx context.Context, d deployment, records scale
 	return "", provider.Refusef("a new Machine of MachineDeployment %s fails: %.*s", d.Name, provider.MaxQuoteLength, message)
 }
 
-// scaleUpsAnnotation stores a MachineDeployment's scale-ups. Because the annotation is on the MachineDeployment, one
-// conditional write both raises the replicas and records the idempotency key, and two keys cannot be assigned the same
-// Machine.
+// scaleUpsAnnotation stores a MachineDeployment's scale-ups. The annotation is on the MachineDeployment itself, so that
+// one conditional write can both raise the replicas and record the idempotency key. Conditional writes also keep two
+// keys from being assigned the same Machine.
 const scaleUpsAnnotation = "decant/orders"
 
-// scaleUp is the record of one increase of the replicas. A record is open until it names its node.
+// scaleUp is the record of one increase of the replicas. A record is called open while its Node is empty.
 type scaleUp struct {
 	Key string `json:"key"`
-	// Since and Excluded identify the Machines that cannot belong to this scale-up: the Machines created before Since,
-	// by the API server's clock, and the Machines that Excluded names. Timestamps have only seconds, so Excluded starts
-	// with the existing Machines that were created at Since. A list of all existing Machines could be too large for an
-	// annotation.
+	// Since and Excluded identify the Machines that cannot belong to this scale-up: those created before Since, and
+	// those that Excluded names. Since is the creation time of the newest Machine that existed when the scale-up began.
+	// Excluded initially names the existing Machines with that creation time, because timestamps have only whole
+	// seconds. Naming all existing Machines instead could make the annotation too large.
 	Since    time.Time `json:"since,omitzero"`
 	Excluded []string  `json:"besides,omitempty"` // Stored annotations use this name.
 	Machine  string    `json:"machine,omitempty"`
@@ -200,7 +202,7 @@ func newScaleUp(key string, existing []machine) scaleUp {
 	return record
 }
 
-func (r scaleUp) startedBefore(m machine) bool {
+func (r scaleUp) couldHaveCreated(m machine) bool {
 	return !m.CreationTimestamp.Time.Before(r.Since) && !slices.Contains(r.Excluded, m.Name)
 }
 
@@ -210,40 +212,40 @@ func (records scaleUps) assignMachines(all []machine) (changed bool) {
 	live := slices.DeleteFunc(slices.Clone(all), machine.isDeleting)
 	// Assign the oldest Machines first, because a later scale-up can take only newer Machines.
 	slices.SortStableFunc(live, func(a, b machine) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	for i, open := range records {
-		if open.Node != "" {
+	for i, record := range records {
+		if record.Node != "" {
 			continue
 		}
-		assigned := firstOrNil(live, func(m machine) bool { return m.Name == open.Machine })
+		assigned := firstOrNil(live, func(m machine) bool { return m.Name == record.Machine })
 		if assigned == nil {
 			assigned = firstOrNil(live, func(m machine) bool {
-				return open.startedBefore(m) && !slices.ContainsFunc(records, func(other scaleUp) bool { return other.Machine == m.Name })
+				return record.couldHaveCreated(m) && !slices.ContainsFunc(records, func(other scaleUp) bool { return other.Machine == m.Name })
 			})
 		}
 		switch {
 		case assigned != nil && assigned.nodeName() != "":
-			records[i], changed = scaleUp{Key: open.Key, Machine: assigned.Name, Node: assigned.nodeName()}, true
-		case assigned != nil && assigned.Name != open.Machine:
+			records[i], changed = scaleUp{Key: record.Key, Machine: assigned.Name, Node: assigned.nodeName()}, true
+		case assigned != nil && assigned.Name != record.Machine:
 			records[i].Machine, changed = assigned.Name, true
 		}
 	}
 	return changed
 }
 
-// withoutRun returns the scale-ups of all other runs. It excludes the given run's Machines from the scale-ups that are
-// still open, which could otherwise be assigned those Machines.
-func (records scaleUps) withoutRun(run string) (kept scaleUps) {
-	var taken []string
+// withoutRun returns the scale-ups of all runs except the given run. It adds the given run's Machines to Excluded in
+// each open scale-up, because those Machines would otherwise look unassigned.
+func (records scaleUps) withoutRun(runID string) (kept scaleUps) {
+	var machinesOfRun []string
 	for _, record := range records {
-		if provider.RunOf(record.Key) != run {
+		if provider.RunOf(record.Key) != runID {
 			kept = append(kept, record)
 		} else if record.Machine != "" {
-			taken = append(taken, record.Machine)
+			machinesOfRun = append(machinesOfRun, record.Machine)
 		}
 	}
-	for i, open := range kept {
-		if open.Node == "" {
-			kept[i].Excluded = slices.Concat(open.Excluded, taken)
+	for i, record := range kept {
+		if record.Node == "" {
+			kept[i].Excluded = slices.Concat(record.Excluded, machinesOfRun)
 		}
 	}
 	return kept

@@ -65,13 +65,13 @@ func TestAKeyRaisesTheReplicasOnceAndKeepsItsName(t *testing.T) {
 	require.Empty(t, add()+add())
 	w.addMachine("brokers", "e")
 	require.Equal(t, "e", add())
-	delete(w.server.of(machines), "machine-e")
+	delete(w.server.of(machineResource), "machine-e")
 	require.Equal(t, "e", add())
-	require.EqualValues(t, 4, w.replicas(machineDeployments))
+	require.EqualValues(t, 4, w.replicas(deploymentResource))
 }
 
 func TestAPermanentlyFailedMachineIsReplacedAfterADelay(t *testing.T) {
-	for age, replaced := range map[time.Duration]bool{0: false, 2 * replaceFailedAfter: true} {
+	for age, replaced := range map[time.Duration]bool{0: false, 2 * minAgeToDeleteFailedMachine: true} {
 		w := newFixture(t)
 		_, err := w.provider().Add(t.Context(), "run/key", machineFor("a"))
 		require.NoError(t, err)
@@ -80,6 +80,6 @@ func TestAPermanentlyFailedMachineIsReplacedAfterADelay(t *testing.T) {
 		w.patch("Machine", "machine-e", `{"status":{"nodeRef":null,"failureMessage":"no instances to be had"}}`)
 		_, err = w.provider().Add(t.Context(), "run/key", machineFor("a"))
 		providertest.RequireRefusal(t, err, "no instances to be had")
-		require.Equal(t, replaced, w.server.of(machines)["machine-e"].GetDeletionTimestamp() != nil)
+		require.Equal(t, replaced, w.server.of(machineResource)["machine-e"].GetDeletionTimestamp() != nil)
 	}
 }

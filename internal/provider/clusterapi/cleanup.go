@@ -8,28 +8,28 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// SuspendAutoscaling does nothing, because the pre-drain hook already keeps Cluster API from removing a machine. The
-// provider needs only ResumeAutoscaling, to clean up when a run ends.
+// SuspendAutoscaling does nothing, because it is the pre-drain hook's job to make Cluster API wait before it removes a
+// machine. The method exists because Decant calls EndRun only on an AutoscalingSuspender.
 func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// ResumeAutoscaling removes the Machines that the run added and that never joined. It then finishes all removals, and
-// deletes the run's scale-up records.
-func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
-	if err := p.retryWhileWaiting(ctx, func() error { return p.cleanUpMachines(ctx, run) }); err != nil {
+// EndRun removes the Machines that the run added and whose nodes never joined. It then finishes every removal that any
+// run has begun, and deletes the run's scale-up records.
+func (p *Provider) EndRun(ctx context.Context, runID string) error {
+	if err := p.retryWhileWaiting(ctx, func() error { return p.cleanUpMachines(ctx, runID) }); err != nil {
 		return err
 	}
 	if err := p.finishAllRemovals(ctx); err != nil {
 		return err
 	}
-	return p.retryWhileWaiting(ctx, func() error { return p.removeScaleUpRecords(ctx, run) })
+	return p.retryWhileWaiting(ctx, func() error { return p.removeScaleUpRecords(ctx, runID) })
 }
 
-func (p *Provider) cleanUpMachines(ctx context.Context, run string) error {
-	deployments, err := list[deployment](ctx, p.management, machineDeployments, "")
+func (p *Provider) cleanUpMachines(ctx context.Context, runID string) error {
+	deployments, err := list[deployment](ctx, p.management, deploymentResource, "")
 	if err != nil {
 		return err
 	}
-	all, err := list[machine](ctx, p.management, machines, "")
+	all, err := list[machine](ctx, p.management, machineResource, "")
 	if err != nil {
 		return err
 	}
@@ -40,14 +40,14 @@ func (p *Provider) cleanUpMachines(ctx context.Context, run string) error {
 		}
 		for _, m := range d.ownMachines(all) {
 			addedByRun := slices.ContainsFunc(records, func(r scaleUp) bool {
-				return provider.RunOf(r.Key) == run && r.Machine == m.Name && r.Node == ""
+				return provider.RunOf(r.Key) == runID && r.Machine == m.Name && r.Node == ""
 			})
 			switch {
 			case m.isDeleting():
 			case addedByRun && m.nodeName() == "":
-				err = p.beginRemoval(ctx, run, m)
-			case m.Annotations[removalHook] == run: // The run ended after it set the hook, and before it deleted the Machine.
-				_, err = p.management.patch(ctx, *m.removalHookRelease())
+				err = p.beginRemoval(ctx, runID, m)
+			case m.Annotations[preTerminateHook] == runID: // The run set the hook, but never deleted the Machine.
+				_, err = p.management.patch(ctx, *m.patchToReleasePreTerminateHook())
 			}
 			if err != nil {
 				return err
@@ -57,8 +57,8 @@ func (p *Provider) cleanUpMachines(ctx context.Context, run string) error {
 	return nil
 }
 
-func (p *Provider) removeScaleUpRecords(ctx context.Context, run string) error {
-	deployments, err := list[deployment](ctx, p.management, machineDeployments, "")
+func (p *Provider) removeScaleUpRecords(ctx context.Context, runID string) error {
+	deployments, err := list[deployment](ctx, p.management, deploymentResource, "")
 	if err != nil {
 		return err
 	}
@@ -67,8 +67,8 @@ func (p *Provider) removeScaleUpRecords(ctx context.Context, run string) error {
 		if err != nil {
 			return err
 		}
-		if kept := records.withoutRun(run); len(kept) < len(records) {
-			if _, err := p.management.patch(ctx, objectPatch{machineDeployments, d.ObjectMeta, kept.asAnnotation(), nil}); err != nil {
+		if kept := records.withoutRun(runID); len(kept) < len(records) {
+			if _, err := p.management.patch(ctx, objectPatch{deploymentResource, d.ObjectMeta, kept.asAnnotation(), nil}); err != nil {
 				return err
 			}
 		}

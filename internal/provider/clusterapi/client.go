@@ -24,8 +24,8 @@ import (
 // requestTimeout includes the time that client-go waits when the server throttles it.
 const requestTimeout = 30 * time.Second
 
-// managementClient reads and writes the management cluster. Every write is conditional on the resource version that was
-// read.
+// managementClient reads and writes Cluster API's management cluster. Every write succeeds only if the object has not
+// changed since it was read.
 type managementClient struct {
 	settings Settings
 
@@ -46,7 +46,7 @@ func (c *managementClient) connect() (dynamic.Interface, error) {
 	if err != nil { // The parser's error is not shown, because it may quote a credential.
 		return nil, fmt.Errorf("%s cannot be read as a kubeconfig", c.settings.Kubeconfig)
 	}
-	// Unlike the default loader, this one never falls back to the cluster that the worker runs in.
+	// Unlike client-go's usual loading, NewDefaultClientConfig never falls back to the cluster that the worker runs in.
 	config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig %s: %w", c.settings.Kubeconfig, err)
@@ -68,15 +68,15 @@ func (c *managementClient) call(ctx context.Context, resource string, request fu
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	kind := c.settings.resource(resource)
-	err = request(ctx, api.Resource(kind).Namespace(c.settings.Namespace))
+	gvr := c.settings.resource(resource)
+	err = request(ctx, api.Resource(gvr).Namespace(c.settings.Namespace))
 	if apierrors.IsUnauthorized(err) && c.settings.Kubeconfig != "" {
 		c.mu.Lock()
 		c.api = nil // Load the kubeconfig again in the next call, because it may have a newer credential.
 		c.mu.Unlock()
 	}
 	if err != nil {
-		return fmt.Errorf("%s of %s in namespace %s: %w", resource, kind.GroupVersion(), c.settings.Namespace, err)
+		return fmt.Errorf("%s of %s in namespace %s: %w", resource, gvr.GroupVersion(), c.settings.Namespace, err)
 	}
 	return nil
 }
@@ -92,8 +92,8 @@ func get[T any](ctx context.Context, c *managementClient, resource, name string)
 	return object, err
 }
 
-// list returns the Cluster's objects of one resource. If ofDeployment is not empty, it returns only the objects of that
-// MachineDeployment.
+// list returns the objects of one resource that belong to the configured Cluster. If ofDeployment is not empty, it
+// returns only the objects of that MachineDeployment.
 func list[T any](ctx context.Context, c *managementClient, resource, ofDeployment string) (objects []T, err error) {
 	selector := labels.Set{clusterLabel: c.settings.Cluster}
 	if ofDeployment != "" {
@@ -116,7 +116,7 @@ func list[T any](ctx context.Context, c *managementClient, resource, ofDeploymen
 }
 
 func (c *managementClient) readCluster(ctx context.Context) (cluster, error) {
-	return get[cluster](ctx, c, clusters, c.settings.Cluster)
+	return get[cluster](ctx, c, clusterResource, c.settings.Cluster)
 }
 
 // objectPatch changes the annotations of one object and, unless replicas is nil, its replicas.
@@ -151,13 +151,13 @@ func (c *managementClient) patch(ctx context.Context, update objectPatch) (versi
 }
 
 func (c *managementClient) deleteMachine(ctx context.Context, m machine) error {
-	return c.call(ctx, machines, func(ctx context.Context, api dynamic.ResourceInterface) error {
+	return c.call(ctx, machineResource, func(ctx context.Context, api dynamic.ResourceInterface) error {
 		return api.Delete(ctx, m.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &m.UID, ResourceVersion: &m.ResourceVersion}})
 	})
 }
 
-// refuseIfDenied turns a Forbidden error into a Refusal. A Refusal promises that the provider's call had no effect, so
-// it may be used only before the call's first successful write.
+// refuseIfDenied turns a Forbidden error into a Refusal. A Refusal promises that the Provider method had no effect, so
+// a method must not call refuseIfDenied after one of its writes has succeeded.
 func refuseIfDenied(err error) error {
 	if apierrors.IsForbidden(err) {
 		return provider.Refusef("%v", err)

@@ -23,12 +23,13 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Provider replaces the Machines of one Cluster. It keeps all its state in annotations on Cluster API's objects.
+// Provider replaces the Machines of one Cluster API Cluster. It keeps all its state in annotations on Cluster API's
+// objects.
 type Provider struct {
 	provider.ReplaceOnly
 	settings   Settings
 	management *managementClient
-	// workload is the cluster whose nodes are upgraded.
+	// workload is the client of the workload cluster, which is the Kubernetes cluster whose nodes are upgraded.
 	workload dynamic.Interface
 	// maxWait is how long one call waits for Cluster API's controllers.
 	maxWait time.Duration
@@ -72,11 +73,11 @@ func (p *Provider) State(ctx context.Context, target model.Machine) (provider.St
 	}
 }
 
-// machineOf returns a node's Machine, or nil if the machine is gone. Cluster API deletes a Machine object only after it
-// has destroyed the machine and deleted the Node. A Node that exists without a Machine is therefore not this Cluster's,
-// and gives a Refusal.
+// machineOf returns a node's Machine, or nil if the machine is gone. It returns a Refusal if the Node exists without a
+// Machine. Such a Node is not this Cluster's, because Cluster API deletes a Machine object only after it has destroyed
+// the machine and deleted the Node.
 func (p *Provider) machineOf(ctx context.Context, target model.Machine) (*machine, error) {
-	all, err := list[machine](ctx, p.management, machines, "")
+	all, err := list[machine](ctx, p.management, machineResource, "")
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +105,8 @@ func (p *Provider) noMachineMessage(target model.Machine) string {
 	return fmt.Sprintf("node %s has no Machine in Cluster %s/%s", target.Node, p.settings.Namespace, p.settings.Cluster)
 }
 
-// retryWhileWaiting repeats an attempt for up to maxWait while it returns a conflict or a waitError.
+// retryWhileWaiting repeats an attempt for up to maxWait, as long as the attempt returns a Conflict error or a
+// waitError.
 func (p *Provider) retryWhileWaiting(ctx context.Context, attempt func() error) error {
 	const pollInterval = 250 * time.Millisecond
 	for deadline := time.Now().Add(p.maxWait); ; {
@@ -130,7 +132,7 @@ func (e waitError) Error() string { return "waiting for " + string(e) }
 type Settings struct {
 	Namespace string `json:"namespace"`
 	Cluster   string `json:"cluster"`
-	// AddTo names the MachineDeployments that new machines come from, one for each zone.
+	// AddTo names the MachineDeployments that Decant scales up to get new machines, one for each zone.
 	AddTo []string `json:"addTo"`
 	// Hook is true if this provider handles the Machines that wait at Decant's pre-drain hook.
 	Hook bool `json:"hook"`
@@ -141,9 +143,9 @@ type Settings struct {
 }
 
 const (
-	group   = "cluster.x-k8s.io"
-	v1beta1 = "v1beta1"
-	v1beta2 = "v1beta2"
+	apiGroup = "cluster.x-k8s.io"
+	v1beta1  = "v1beta1"
+	v1beta2  = "v1beta2"
 )
 
 func (s Settings) validate() error {
@@ -166,7 +168,7 @@ func (s Settings) validate() error {
 }
 
 func (s Settings) resource(name string) schema.GroupVersionResource {
-	return schema.GroupVersionResource{Group: group, Version: cmp.Or(s.Version, v1beta2), Resource: name}
+	return schema.GroupVersionResource{Group: apiGroup, Version: cmp.Or(s.Version, v1beta2), Resource: name}
 }
 
 // Permissions lists the permissions that the provider needs in the worker's own cluster.
@@ -175,9 +177,9 @@ func (s Settings) Permissions() []kube.Permission {
 		return nil
 	}
 	return slices.Concat(
-		[]kube.Permission{{Namespace: s.Namespace, Group: group, Resource: clusters, Name: s.Cluster, Verb: "get"}},
-		kube.Permissions(s.Namespace, group, machineDeployments, "get", "list", "patch"),
-		kube.Permissions(s.Namespace, group, machineSets, "list", "patch"),
-		kube.Permissions(s.Namespace, group, machines, "get", "list", "patch", "delete"),
+		[]kube.Permission{{Namespace: s.Namespace, Group: apiGroup, Resource: clusterResource, Name: s.Cluster, Verb: "get"}},
+		kube.Permissions(s.Namespace, apiGroup, deploymentResource, "get", "list", "patch"),
+		kube.Permissions(s.Namespace, apiGroup, machineSetResource, "list", "patch"),
+		kube.Permissions(s.Namespace, apiGroup, machineResource, "get", "list", "patch", "delete"),
 	)
 }

@@ -39,7 +39,7 @@ func TestThePermissionsAreThoseThatAreUsed(t *testing.T) {
 		return serve()
 	})
 	w.removeStepByStep(p, "a")
-	require.NoError(t, p.ResumeAutoscaling(t.Context(), "run"))
+	require.NoError(t, p.EndRun(t.Context(), "run"))
 	require.NoError(t, p.Release(t.Context(), w.onlyHook()))
 	for _, permission := range settings().Permissions() {
 		listed[permission.Verb+" "+permission.Resource] = true

@@ -120,7 +120,7 @@ func (w *fixture) replicas(resource string) int64 {
 
 func (w *fixture) requireNoDecantAnnotations() {
 	w.t.Helper()
-	for _, annotation := range []string{"decant/", pausedAnnotation, removalHook} {
+	for _, annotation := range []string{"decant/", pausedAnnotation, preTerminateHook} {
 		require.NotContains(w.t, w.server.String(), annotation)
 	}
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// preDrainHook is the annotation that users put in a Machine template.
+// preDrainHook is the annotation that makes Cluster API wait for Decant before it drains a deleted Machine's node.
+// Users put it in a MachineDeployment's template.
 const preDrainHook = "pre-drain.delete.hook.machine.cluster.x-k8s.io/decant"
 
 func (m machine) hasPreDrainHook() bool {
@@ -17,8 +18,8 @@ func (m machine) hasPreDrainHook() bool {
 	return has
 }
 
-// isAtPreDrainHook reports whether the Machine's deletion is waiting for Decant. Cluster API skips the pre-drain hooks
-// of a Machine that has no Node.
+// isAtPreDrainHook reports whether the Machine's deletion is waiting for Decant. A Machine without a Node never waits,
+// because Cluster API skips its pre-drain hooks.
 func (m machine) isAtPreDrainHook() bool {
 	return m.isDeleting() && m.hasPreDrainHook() && m.nodeName() != ""
 }
@@ -28,7 +29,7 @@ func (p *Provider) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, e
 	if !p.settings.Hook {
 		return nil, nil
 	}
-	all, err := list[machine](ctx, p.management, machines, "")
+	all, err := list[machine](ctx, p.management, machineResource, "")
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
@@ -44,7 +45,7 @@ func (p *Provider) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, e
 	return hooks, nil
 }
 
-// Renew only checks that the Machine is still waiting.
+// Renew only checks that the Machine is still waiting at the hook, because a pre-drain hook never times out.
 func (p *Provider) Renew(ctx context.Context, hook provider.LifecycleHook) error {
 	waiting, err := p.machineAtHook(ctx, hook)
 	if err == nil && waiting == nil {
@@ -58,7 +59,7 @@ func (p *Provider) Release(ctx context.Context, hook provider.LifecycleHook) err
 	return refuseIfDenied(p.retryWhileWaiting(ctx, func() error {
 		waiting, err := p.machineAtHook(ctx, hook)
 		if waiting != nil {
-			_, err = p.management.patch(ctx, objectPatch{machines, waiting.ObjectMeta, annotationPatch{preDrainHook: nil}, nil})
+			_, err = p.management.patch(ctx, objectPatch{machineResource, waiting.ObjectMeta, annotationPatch{preDrainHook: nil}, nil})
 		}
 		return err
 	}))
@@ -67,9 +68,9 @@ func (p *Provider) Release(ctx context.Context, hook provider.LifecycleHook) err
 // machineAtHook returns the Machine that waits at the hook, or nil if the hook has ended.
 func (p *Provider) machineAtHook(ctx context.Context, hook provider.LifecycleHook) (*machine, error) {
 	name, uid, _ := strings.Cut(hook.Handle, "/")
-	m, err := get[machine](ctx, p.management, machines, name)
+	m, err := get[machine](ctx, p.management, machineResource, name)
 	if apierrors.IsNotFound(err) {
-		_, err = p.management.readCluster(ctx) // A server without Cluster API also answers 404.
+		_, err = p.management.readCluster(ctx) // Make sure that the 404 does not mean that Cluster API is missing.
 		return nil, err
 	}
 	if err != nil || string(m.UID) != uid || !m.isAtPreDrainHook() {

@@ -34,10 +34,10 @@ func TestAMachineWaitsAtTheHookUntilItIsReleased(t *testing.T) {
 	require.Equal(t, before, w.server.version)
 
 	require.NoError(t, p.Release(t.Context(), hook))
-	require.Equal(t, map[string]string{othersHook: ""}, w.server.of(machines)[name].GetAnnotations())
+	require.Equal(t, map[string]string{othersHook: ""}, w.server.of(machineResource)[name].GetAnnotations())
 	require.ErrorIs(t, p.Renew(t.Context(), hook), provider.ErrHookLost)
 
-	delete(w.server.of(machines), name)
+	delete(w.server.of(machineResource), name)
 	require.ErrorIs(t, p.Renew(t.Context(), hook), provider.ErrHookLost)
 	require.NoError(t, p.Release(t.Context(), hook))
 }

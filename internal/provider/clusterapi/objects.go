@@ -20,10 +20,10 @@ import (
 // This file has the fields of Cluster API's objects that Decant reads, in both v1beta2 and v1beta1.
 
 const (
-	clusters           = "clusters"
-	machineDeployments = "machinedeployments"
-	machineSets        = "machinesets"
-	machines           = "machines"
+	clusterResource    = "clusters"
+	deploymentResource = "machinedeployments"
+	machineSetResource = "machinesets"
+	machineResource    = "machines"
 
 	clusterLabel         = "cluster.x-k8s.io/cluster-name"
 	deploymentLabel      = "cluster.x-k8s.io/deployment-name"
@@ -89,7 +89,8 @@ type status struct {
 	} `json:"nodeRef"`
 	Conditions []metav1.Condition `json:"conditions"`
 
-	// v1beta1 has FailureMessage, and keeps v1beta2's conditions under V1Beta2. v1beta2 keeps the failure message under
+	// The next fields cover the differences between the API versions. In v1beta1, the failure message is in
+	// FailureMessage, and the conditions that Decant reads are in V1Beta2. In v1beta2, the failure message is in
 	// Deprecated.
 	FailureMessage string  `json:"failureMessage"`
 	V1Beta2        *status `json:"v1beta2"`
@@ -117,8 +118,8 @@ func (c cluster) whyNotScalable(d deployment) string {
 		return "it is being deleted"
 	case d.isPausedByOthers():
 		return "it is paused"
-	case d.replicasManagedBy() != "":
-		return d.replicasManagedBy() + " sets its replicas, and reverting Decant's change would delete a Machine that Cluster API chooses; " +
+	case d.gitOpsToolForReplicas() != "":
+		return d.gitOpsToolForReplicas() + " sets its replicas, and reverting Decant's change would delete a Machine that Cluster API chooses; " +
 			"remove replicas from the MachineDeployment's manifest"
 	case d.Status.condition("Paused").Status == "":
 		return "it has no Paused condition, which Cluster API 1.9 and later set"
@@ -131,9 +132,9 @@ func (c cluster) whyNotScalable(d deployment) string {
 	return ""
 }
 
-// replicasManagedBy returns the name of a GitOps tool that sets the replicas, by client-side or server-side apply, or
-// "".
-func (d deployment) replicasManagedBy() string {
+// gitOpsToolForReplicas returns the name of the GitOps tool that sets the replicas, or "" if there is none. It
+// recognizes both client-side and server-side apply.
+func (d deployment) gitOpsToolForReplicas() string {
 	var applied struct {
 		Spec struct {
 			Replicas *int `json:"replicas"`
@@ -150,12 +151,12 @@ func (d deployment) replicasManagedBy() string {
 }
 
 func (d deployment) isPausedByOthers() bool {
-	by, paused := d.Annotations[pausedAnnotation]
-	return d.Spec.Paused || paused && by != pausedByDecant
+	pausedBy, paused := d.Annotations[pausedAnnotation]
+	return d.Spec.Paused || paused && pausedBy != pausedByDecant
 }
 
-// isPauseObserved reports whether the controller has seen the pause, and therefore has no write to a MachineSet in
-// flight.
+// isPauseObserved reports whether the MachineDeployment's controller has seen that the MachineDeployment is paused. If
+// so, none of the controller's writes to a MachineSet can still be in flight.
 func (d deployment) isPauseObserved() bool {
 	paused := d.Status.condition("Paused")
 	return paused.Status == metav1.ConditionTrue && paused.ObservedGeneration == d.Generation
@@ -185,8 +186,8 @@ func (m machine) setName() string {
 	return ""
 }
 
-// matches reports whether this is the target's Machine. It compares provider ids where it can, because a node's name
-// can pass to another machine.
+// matches reports whether this is the target's Machine. It compares provider ids if the target has one, because another
+// machine can later get the same node name.
 func (m machine) matches(target model.Machine) bool {
 	if target.ProviderID != "" {
 		return m.Spec.ProviderID == target.ProviderID
@@ -194,15 +195,16 @@ func (m machine) matches(target model.Machine) bool {
 	return m.nodeName() == target.Node
 }
 
-// These patterns recognize a failure in the InfrastructureReady condition. Infrastructure providers have no common set
-// of reasons, and the condition is also False during a healthy start.
+// These patterns recognize a failure in the InfrastructureReady condition. The condition's status is not enough,
+// because it is also False during a healthy start. Patterns are needed because each infrastructure provider has its own
+// reasons.
 var (
 	failingReason  = regexp.MustCompile(`(?i)fail|error`)
 	failingMessage = regexp.MustCompile(`(?i)quota|capacity|exhausted|limit ?exceeded`)
 )
 
-// failure returns the reason why the Machine's infrastructure is failing, or "". terminal is true if the infrastructure
-// provider has given up.
+// failure returns the reason why the Machine's infrastructure is failing, or "". terminal is true if the failure is
+// permanent, so that Cluster API's infrastructure provider no longer retries.
 func (m machine) failure() (message string, terminal bool) {
 	if message := cmp.Or(m.Status.FailureMessage, m.Status.Deprecated.V1Beta1.FailureMessage); message != "" {
 		return message, true

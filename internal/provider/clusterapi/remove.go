@@ -14,21 +14,22 @@ import (
 // When a MachineDeployment's replicas are lowered, Cluster API chooses a MachineSet to shrink, and then a Machine in
 // that set to delete. Decant must control both choices, so it removes a Machine in these steps:
 //
-//  1. Put removalHook on the Machine and delete the Machine. A MachineSet still counts a Machine that is being deleted,
-//     and chooses it before any other. The hook keeps the Machine from disappearing too early.
+//  1. Put preTerminateHook on the Machine and delete the Machine. A MachineSet still counts a Machine that is being
+//     deleted, and chooses that Machine first when it shrinks. The hook keeps the Machine from disappearing too early.
 //  2. Pause the MachineDeployment and lower its replicas. The pause keeps Cluster API from choosing a MachineSet.
 //  3. Lower the replicas of the Machine's own MachineSet.
 //  4. Release the hook, and unpause the MachineDeployment.
 
 const (
-	// removalHook keeps a deleted Machine in its MachineSet's count. Its value is the run id.
-	removalHook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/decant"
-	// removingAnnotation, on a MachineDeployment, and loweredAnnotation, on a MachineSet, have the UID of the Machine for
-	// which the replicas were lowered. They are two keys because Cluster API copies a MachineDeployment's annotations to
-	// its MachineSets.
-	removingAnnotation = "decant/removing"
-	loweredAnnotation  = "decant/lowered-for"
-	// pausedByDecant is the value of pausedAnnotation with which Decant recognizes its own pause.
+	// preTerminateHook is the annotation that keeps a deleted Machine from disappearing, so that its MachineSet still
+	// counts the Machine. Its value is the run id.
+	preTerminateHook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/decant"
+	// removingAnnotation and loweredForAnnotation have the UID of the Machine for which the replicas were lowered. The
+	// first is set on a MachineDeployment, and the second on a MachineSet. They need different names, because Cluster
+	// API copies a MachineDeployment's annotations to its MachineSets.
+	removingAnnotation   = "decant/removing"
+	loweredForAnnotation = "decant/lowered-for"
+	// pausedByDecant is the value that Decant gives pausedAnnotation, to tell its own pause from somebody else's.
 	pausedByDecant = "decant"
 )
 
@@ -46,7 +47,7 @@ func (p *Provider) Remove(ctx context.Context, key string, target model.Machine)
 	switch {
 	case err != nil:
 		return err
-	case found == nil: // An earlier call may have stopped just before its last writes.
+	case found == nil: // The Machine is gone, but an earlier call may have stopped before its last writes.
 		return p.finishAllRemovals(ctx)
 	case found.deploymentName() == "":
 		return nil
@@ -55,12 +56,14 @@ func (p *Provider) Remove(ctx context.Context, key string, target model.Machine)
 	}
 }
 
-func (p *Provider) beginRemoval(ctx context.Context, run string, m machine) (err error) {
-	if !m.hasRemovalHook() {
+// beginRemoval does step 1 of a removal: it sets the pre-terminate hook, and deletes the Machine.
+func (p *Provider) beginRemoval(ctx context.Context, runID string, m machine) (err error) {
+	if !m.hasPreTerminateHook() {
 		if err := p.requireRemovable(ctx, m); err != nil {
 			return refuseIfDenied(err)
 		}
-		if m.ResourceVersion, err = p.management.patch(ctx, objectPatch{machines, m.ObjectMeta, annotationPatch{removalHook: run}, nil}); err != nil {
+		if m.ResourceVersion, err = p.management.patch(ctx,
+			objectPatch{machineResource, m.ObjectMeta, annotationPatch{preTerminateHook: runID}, nil}); err != nil {
 			return refuseIfDenied(err)
 		}
 	}
@@ -71,7 +74,7 @@ func (p *Provider) requireRemovable(ctx context.Context, m machine) error {
 	if err := m.requireDeployment(); err != nil {
 		return err
 	}
-	d, err := get[deployment](ctx, p.management, machineDeployments, m.deploymentName())
+	d, err := get[deployment](ctx, p.management, deploymentResource, m.deploymentName())
 	if err != nil {
 		return err
 	}
@@ -85,8 +88,8 @@ func (m machine) requireDeployment() error {
 	return nil
 }
 
-// finishRemovals completes every removal that has begun in a MachineDeployment, including the removals of other runs.
-// That is safe because the Machines are already deleted, and only the replicas remain to be lowered.
+// finishRemovals completes every removal that has begun in a MachineDeployment. It is safe to complete other runs'
+// removals too, because their Machines are already deleted, and only the replicas remain to be lowered.
 func (p *Provider) finishRemovals(ctx context.Context, deploymentName string) error {
 	return p.retryWhileWaiting(ctx, func() error {
 		for {
@@ -94,11 +97,11 @@ func (p *Provider) finishRemovals(ctx context.Context, deploymentName string) er
 			if err != nil {
 				return err
 			}
-			step, err := snapshot.nextPatch()
-			if step == nil {
+			patch, err := snapshot.nextPatch()
+			if patch == nil {
 				return err
 			}
-			if _, err := p.management.patch(ctx, *step); err != nil {
+			if _, err := p.management.patch(ctx, *patch); err != nil {
 				return err
 			}
 		}
@@ -107,16 +110,16 @@ func (p *Provider) finishRemovals(ctx context.Context, deploymentName string) er
 
 func (p *Provider) readSnapshot(ctx context.Context, name string) (snapshot deploymentSnapshot, err error) {
 	// A deleted MachineDeployment is treated as having no replicas, so that the hooks on its Machines are released.
-	if snapshot.deployment, err = get[deployment](ctx, p.management, machineDeployments, name); err != nil && !apierrors.IsNotFound(err) {
+	if snapshot.deployment, err = get[deployment](ctx, p.management, deploymentResource, name); err != nil && !apierrors.IsNotFound(err) {
 		return snapshot, err
 	}
-	if snapshot.machines, err = list[machine](ctx, p.management, machines, name); err != nil {
+	if snapshot.machines, err = list[machine](ctx, p.management, machineResource, name); err != nil {
 		return snapshot, err
 	}
-	if snapshot.sets, err = list[machineSet](ctx, p.management, machineSets, name); err != nil {
+	if snapshot.sets, err = list[machineSet](ctx, p.management, machineSetResource, name); err != nil {
 		return snapshot, err
 	}
-	reread, err := get[deployment](ctx, p.management, machineDeployments, name)
+	reread, err := get[deployment](ctx, p.management, deploymentResource, name)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return snapshot, err
 	}
@@ -127,23 +130,23 @@ func (p *Provider) readSnapshot(ctx context.Context, name string) (snapshot depl
 }
 
 func (p *Provider) finishAllRemovals(ctx context.Context) error {
-	all, err := list[machine](ctx, p.management, machines, "")
+	all, err := list[machine](ctx, p.management, machineResource, "")
 	if err != nil {
 		return err
 	}
-	deployments, err := list[deployment](ctx, p.management, machineDeployments, "")
+	deployments, err := list[deployment](ctx, p.management, deploymentResource, "")
 	if err != nil {
 		return err
 	}
-	sets, err := list[machineSet](ctx, p.management, machineSets, "")
+	sets, err := list[machineSet](ctx, p.management, machineSetResource, "")
 	if err != nil {
 		return err
 	}
 	for _, d := range deployments {
 		hasLoweredSet := slices.ContainsFunc(sets, func(s machineSet) bool {
-			return s.Labels[deploymentLabel] == d.Name && s.Annotations[loweredAnnotation] != ""
+			return s.Labels[deploymentLabel] == d.Name && s.Annotations[loweredForAnnotation] != ""
 		})
-		if hasLoweredSet || d.Annotations[removingAnnotation] != "" || slices.ContainsFunc(d.ownMachines(all), machine.isBeingRemoved) {
+		if hasLoweredSet || d.Annotations[removingAnnotation] != "" || slices.ContainsFunc(d.ownMachines(all), machine.isBeingRemovedByDecant) {
 			if err := p.finishRemovals(ctx, d.Name); err != nil {
 				return err
 			}
@@ -152,81 +155,85 @@ func (p *Provider) finishAllRemovals(ctx context.Context) error {
 	return nil
 }
 
-// deploymentSnapshot is a MachineDeployment with its Machines and MachineSets. The MachineDeployment did not change
-// while the others were read, and the MachineSets were read after the Machines.
+// deploymentSnapshot is a MachineDeployment with its Machines and MachineSets. The Machines were read first, then the
+// MachineSets, and the MachineDeployment did not change during those reads.
 type deploymentSnapshot struct {
 	deployment
 	machines []machine
 	sets     []machineSet
 }
 
-func (m machine) hasRemovalHook() bool { return m.Annotations[removalHook] != "" }
-func (m machine) isBeingRemoved() bool { return m.hasRemovalHook() && m.isDeleting() }
+func (m machine) hasPreTerminateHook() bool    { return m.Annotations[preTerminateHook] != "" }
+func (m machine) isBeingRemovedByDecant() bool { return m.hasPreTerminateHook() && m.isDeleting() }
 
-// removalHookRelease returns the patch that releases the removal hook.
-func (m machine) removalHookRelease() *objectPatch {
-	return &objectPatch{machines, m.ObjectMeta, annotationPatch{removalHook: nil}, nil}
+func (m machine) patchToReleasePreTerminateHook() *objectPatch {
+	return &objectPatch{machineResource, m.ObjectMeta, annotationPatch{preTerminateHook: nil}, nil}
 }
 
 // nextPatch returns the next write of the removals in progress, or a waitError if a controller has to catch up first.
 // It returns nil and no error once all removals are complete.
 func (snapshot deploymentSnapshot) nextPatch() (*objectPatch, error) {
 	if uid := snapshot.Annotations[removingAnnotation]; uid != "" {
-		return snapshot.continueRemoval(uid)
+		return snapshot.nextPatchOfRemoval(uid)
 	}
-	if annotated := firstOrNil(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] != "" }); annotated != nil {
-		return &objectPatch{machineSets, annotated.ObjectMeta, annotationPatch{loweredAnnotation: nil}, nil}, nil
+	if annotated := firstOrNil(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredForAnnotation] != "" }); annotated != nil {
+		return &objectPatch{machineSetResource, annotated.ObjectMeta, annotationPatch{loweredForAnnotation: nil}, nil}, nil
 	}
-	leaving := firstOrNil(snapshot.machines, machine.isBeingRemoved)
-	ownSet, _ := snapshot.planShrink(leaving, snapshot.Spec.Replicas-1)
+	leaving := firstOrNil(snapshot.machines, machine.isBeingRemovedByDecant)
+	ownSet, _ := snapshot.setToShrink(leaving, snapshot.Spec.Replicas-1)
 	switch {
 	case leaving == nil:
 		return nil, nil
 	case snapshot.Spec.Replicas == 0 || ownSet == nil:
-		return leaving.removalHookRelease(), nil
-	case leaving.Status.Phase != "Deleting": // The controllers share a cache, so the MachineSet's controller has then seen the deletion too.
+		return leaving.patchToReleasePreTerminateHook(), nil
+	case leaving.Status.Phase != "Deleting":
+		// The phase Deleting shows that the Machine's controller has seen the deletion. The MachineSet's controller has
+		// then seen it too, because the two share a cache.
 		return nil, waitError("Cluster API to notice the deletion of Machine " + leaving.Name)
 	case snapshot.isPausedByOthers():
 		return nil, waitError(fmt.Sprintf("MachineDeployment %s to be unpaused", snapshot.Name))
 	default:
 		pause := annotationPatch{removingAnnotation: leaving.UID, pausedAnnotation: pausedByDecant}
-		return &objectPatch{machineDeployments, snapshot.ObjectMeta, pause, new(snapshot.Spec.Replicas - 1)}, nil
+		return &objectPatch{deploymentResource, snapshot.ObjectMeta, pause, new(snapshot.Spec.Replicas - 1)}, nil
 	}
 }
 
-// continueRemoval returns the next write of the removal for which the MachineDeployment was paused and its replicas
-// were lowered.
-func (snapshot deploymentSnapshot) continueRemoval(uid string) (*objectPatch, error) {
-	leaving := firstOrNil(snapshot.machines, func(m machine) bool { return string(m.UID) == uid && m.isBeingRemoved() })
-	loweredSet := firstOrNil(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] == uid })
-	// If somebody has removed the pause, the controller shrinks a MachineSet, and Decant must not shrink a second one.
+// nextPatchOfRemoval returns the next write for removing the Machine with this UID. Step 2 of that removal is done: the
+// MachineDeployment was paused, and its replicas were lowered.
+func (snapshot deploymentSnapshot) nextPatchOfRemoval(uid string) (*objectPatch, error) {
+	leaving := firstOrNil(snapshot.machines, func(m machine) bool { return string(m.UID) == uid && m.isBeingRemovedByDecant() })
+	loweredSet := firstOrNil(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredForAnnotation] == uid })
+	// Shrink the MachineSet only while the MachineDeployment is paused. If somebody has unpaused it, Cluster API
+	// shrinks a MachineSet by itself, and Decant must not shrink a second one.
 	if _, paused := snapshot.Annotations[pausedAnnotation]; paused && loweredSet == nil {
-		ownSet, replicas := snapshot.planShrink(leaving, snapshot.Spec.Replicas)
+		ownSet, replicas := snapshot.setToShrink(leaving, snapshot.Spec.Replicas)
 		switch {
-		case ownSet == nil: // The Machine is no longer counted, so the lower replicas would delete another Machine.
-			return snapshot.unpausePatch(snapshot.Spec.Replicas + 1), nil
+		case ownSet == nil: // Undo step 2: no MachineSet counts the Machine, so another Machine would be deleted.
+			return snapshot.patchToUnpause(snapshot.Spec.Replicas + 1), nil
 		case !snapshot.isPauseObserved():
 			return nil, waitError("Cluster API to pause MachineDeployment " + snapshot.Name)
 		default:
-			return &objectPatch{machineSets, ownSet.ObjectMeta, annotationPatch{loweredAnnotation: uid}, &replicas}, nil
+			return &objectPatch{machineSetResource, ownSet.ObjectMeta, annotationPatch{loweredForAnnotation: uid}, &replicas}, nil
 		}
 	}
 	switch {
 	case loweredSet != nil && loweredSet.Status.ObservedGeneration < loweredSet.Generation:
 		return nil, waitError("Cluster API to notice the lower replicas of MachineSet " + loweredSet.Name)
 	case leaving != nil:
-		return leaving.removalHookRelease(), nil
+		return leaving.patchToReleasePreTerminateHook(), nil
 	default:
-		return snapshot.unpausePatch(snapshot.Spec.Replicas), nil
+		return snapshot.patchToUnpause(snapshot.Spec.Replicas), nil
 	}
 }
 
-// planShrink returns the Machine's MachineSet, and the replicas that the set should have without the Machine. It
-// returns nil if lowering the MachineDeployment's replicas to deploymentReplicas would delete another Machine.
+// setToShrink returns the Machine's MachineSet, and the replicas that the set should have without the Machine. It
+// returns nil if there is no such set, or if lowering the MachineDeployment's replicas to deploymentReplicas would
+// delete another Machine.
 //
-// The MachineSet may have shrunk already. That happens after a scale-down. Up to Cluster API 1.11, an old MachineSet
-// under the OnDelete strategy also shrinks as soon as one of its Machines is deleted.
-func (snapshot deploymentSnapshot) planShrink(m *machine, deploymentReplicas int) (ownSet *machineSet, replicas int) {
+// If the MachineSet has shrunk already, its replicas are returned unchanged. That happens after a scale-down. Up to
+// Cluster API 1.11, it also happens under the OnDelete strategy, where an old MachineSet shrinks as soon as one of its
+// Machines is deleted.
+func (snapshot deploymentSnapshot) setToShrink(m *machine, deploymentReplicas int) (ownSet *machineSet, replicas int) {
 	ownSet = firstOrNil(snapshot.sets, func(s machineSet) bool { return m != nil && s.Name == m.setName() })
 	if ownSet == nil {
 		return nil, 0
@@ -250,10 +257,10 @@ func (snapshot deploymentSnapshot) planShrink(m *machine, deploymentReplicas int
 	}
 }
 
-func (snapshot deploymentSnapshot) unpausePatch(replicas int) *objectPatch {
+func (snapshot deploymentSnapshot) patchToUnpause(replicas int) *objectPatch {
 	annotations := annotationPatch{removingAnnotation: nil}
 	if snapshot.Annotations[pausedAnnotation] == pausedByDecant {
 		annotations[pausedAnnotation] = nil
 	}
-	return &objectPatch{machineDeployments, snapshot.ObjectMeta, annotations, &replicas}
+	return &objectPatch{deploymentResource, snapshot.ObjectMeta, annotations, &replicas}
 }

@@ -74,13 +74,13 @@ func TestGoneRequiresBothTheMachineAndTheNodeToBeDeleted(t *testing.T) {
 	w.deleteMachine("a")
 	require.Equal(t, provider.Running, state(machineFor("a")), "its Machine waits at the pre-drain hook")
 	require.Equal(t, provider.Running, state(model.Machine{Node: "b"}))
-	delete(w.server.of(machines), w.machineName("a"))
+	delete(w.server.of(machineResource), w.machineName("a"))
 	delete(w.server.of("nodes"), "a")
 	require.Equal(t, provider.Gone, state(machineFor("a")))
 
-	delete(w.server.of(machines), w.machineName("b"))
+	delete(w.server.of(machineResource), w.machineName("b"))
 	require.Empty(t, state(machineFor("b")), "its Node is still there")
-	delete(w.server.of(clusters), "lab")
+	delete(w.server.of(clusterResource), "lab")
 	require.Empty(t, state(machineFor("a")), "this is not the management cluster")
 }
 
@@ -94,7 +94,7 @@ func TestANodeThatMatchesTwoMachinesIsNotRemoved(t *testing.T) {
 func TestADeploymentThatChangesWhileItsMachinesAreReadIsReadAgain(t *testing.T) {
 	w := newFixture(t)
 	p := w.providerWith(func(action clienttesting.Action, serve func() error) error {
-		if action.Matches("list", machineSets) {
+		if action.Matches("list", machineSetResource) {
 			w.patch("MachineDeployment", "brokers", `{"spec":{"replicas":2}}`)
 		}
 		return serve()
@@ -117,14 +117,14 @@ func (w *fixture) removeStepByStep(p *Provider, node string) {
 }
 
 func (w *fixture) reportPause() {
-	generation := w.server.of(machineDeployments)["brokers"].GetGeneration()
+	generation := w.server.of(deploymentResource)["brokers"].GetGeneration()
 	w.patch("MachineDeployment", "brokers", fmt.Sprintf(`{"status":{"conditions":[{"type":"Paused","status":"True","observedGeneration":%d}]}}`, generation))
 }
 
 func TestEachStepOfARemovalWaitsForTheControllers(t *testing.T) {
 	w := newFixture(t)
 	w.removeStepByStep(w.provider(), "b")
-	require.Equal(t, []int64{2, 2}, []int64{w.replicas(machineDeployments), w.replicas(machineSets)})
+	require.Equal(t, []int64{2, 2}, []int64{w.replicas(deploymentResource), w.replicas(machineSetResource)})
 	w.requireNoDecantAnnotations()
 }
 
@@ -143,7 +143,7 @@ func TestReplicasThatWereAlreadyLoweredAreNotLoweredAgain(t *testing.T) {
 			w.reportPause()
 		}
 		require.NoError(t, remove())
-		require.Equal(t, []int64{2, 2}, []int64{w.replicas(machineDeployments), w.replicas(machineSets)})
+		require.Equal(t, []int64{2, 2}, []int64{w.replicas(deploymentResource), w.replicas(machineSetResource)})
 		w.requireNoDecantAnnotations()
 	}
 }

@@ -13,15 +13,16 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Review checks that the affected MachineDeployments can be scaled. It makes three requests, however many machines
-// there are.
+// Review checks that Decant can scale each MachineDeployment that the upgrade would shrink or grow. It makes three
+// requests, however many machines there are.
 func (p *Provider) Review(ctx context.Context, targets []model.Machine) ([]string, error) {
 	return p.reviewDeployments(ctx, func(deployments []deployment, all []machine) ([]string, error) {
 		return p.affectedDeployments(targets, deployments, all)
 	})
 }
 
-// reviewDeployments checks the MachineDeployments whose names selectAffected returns.
+// reviewDeployments checks that the MachineDeployments that selectAffected names can be scaled, and returns the notes
+// on them.
 func (p *Provider) reviewDeployments(ctx context.Context, selectAffected func([]deployment, []machine) ([]string, error)) ([]string, error) {
 	capiCluster, err := p.management.readCluster(ctx)
 	if apierrors.IsNotFound(err) {
@@ -30,11 +31,11 @@ func (p *Provider) reviewDeployments(ctx context.Context, selectAffected func([]
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
-	deployments, err := list[deployment](ctx, p.management, machineDeployments, "")
+	deployments, err := list[deployment](ctx, p.management, deploymentResource, "")
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
-	all, err := list[machine](ctx, p.management, machines, "")
+	all, err := list[machine](ctx, p.management, machineResource, "")
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
@@ -73,7 +74,8 @@ func (p *Provider) affectedDeployments(targets []model.Machine, deployments []de
 	return names, nil
 }
 
-// notesOn says what else acts on a MachineDeployment's Machines, and whether their pre-drain hooks agree with the settings.
+// notesOn warns if the autoscaler or a rolling update also acts on a MachineDeployment. It also warns if Decant's
+// pre-drain hook is missing although the setting hook is true, or is present although that setting is false.
 func (s Settings) notesOn(d deployment, ownMachines []machine) (notes provider.Notes) {
 	_, autoscaled := d.Annotations[autoscalerAnnotation]
 	notes.AddIf(autoscaled,
@@ -88,7 +90,7 @@ func (s Settings) notesOn(d deployment, ownMachines []machine) (notes provider.N
 	return notes
 }
 
-// Probe reviews the MachineDeployments that addTo names.
+// Probe reviews the MachineDeployments that the setting addTo names.
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	notes, err := p.reviewDeployments(ctx, func(deployments []deployment, _ []machine) ([]string, error) {
 		for _, name := range p.settings.AddTo {

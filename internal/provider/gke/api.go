@@ -27,7 +27,8 @@ import (
 
 const callTimeout = 30 * time.Second
 
-// api sends requests to Google. Its errors are safe to show, and are a Refusal if Google rejected the request.
+// api sends requests to Google. Its errors contain no credentials. An error is a Refusal if Google rejected the
+// request.
 type api struct {
 	settings Settings
 	backoff  backoff.Backoff
@@ -47,7 +48,7 @@ func (a *api) connect(ctx context.Context) error {
 	if a.clients != nil {
 		return nil
 	}
-	// The client uses this context to renew tokens, long after the current call has ended.
+	// Remove the cancellation, because the client uses this context to renew tokens long after this call has ended.
 	ctx = context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, &http.Client{Timeout: callTimeout})
 	client, err := google.DefaultClient(ctx, compute.CloudPlatformScope)
 	if err != nil {
@@ -60,8 +61,9 @@ func (a *api) connect(ctx context.Context) error {
 	return err
 }
 
-// describeRequest describes a request for tracing. In the paths of both Compute Engine and GKE, collections and names
-// alternate from "projects" on. Some list requests use POST, and are not writes.
+// describeRequest describes a request for tracing. It skips the part of the path before "projects", because from there
+// on both Compute Engine and GKE alternate collections and names. A list request does not count as a write, even if it
+// uses POST.
 func describeRequest(request *http.Request) telemetry.Request {
 	before, _, _ := strings.Cut(request.URL.Path, "/projects/")
 	described := telemetry.DescribeREST("gke", request, strings.Count(before, "/"))
@@ -91,8 +93,8 @@ func (a *api) readCluster(ctx context.Context) (cluster, error) {
 	return clusterOf(found, a.settings)
 }
 
-// readBaseName returns the prefix of the names of a group's instances.
-func (a *api) readBaseName(ctx context.Context, g group) (string, error) {
+// readBaseName returns the prefix with which the names of an instance group's instances begin.
+func (a *api) readBaseName(ctx context.Context, g instanceGroup) (string, error) {
 	manager, err := send(ctx, a, "reading instance group "+g.name, func() (*compute.InstanceGroupManager, error) {
 		return a.clients.getGroup(ctx, g)
 	})
@@ -106,7 +108,7 @@ func (a *api) readBaseName(ctx context.Context, g group) (string, error) {
 }
 
 // listManagedInstances returns a group's instances by name, including those that the group has not created yet.
-func (a *api) listManagedInstances(ctx context.Context, g group) (map[string]*compute.ManagedInstance, error) {
+func (a *api) listManagedInstances(ctx context.Context, g instanceGroup) (map[string]*compute.ManagedInstance, error) {
 	instances := map[string]*compute.ManagedInstance{}
 	for token := ""; ; {
 		page, err := send(ctx, a, "listing instance group "+g.name, func() (*compute.InstanceGroupManagersListManagedInstancesResponse, error) {
@@ -125,11 +127,11 @@ func (a *api) listManagedInstances(ctx context.Context, g group) (map[string]*co
 	}
 }
 
-// readInstance reads a VM. It returns nil only if Compute Engine says that this exact instance does not exist.
+// readInstance reads a VM. It returns nil and no error only if Compute Engine says that the VM itself does not exist.
 func (a *api) readInstance(ctx context.Context, zone, name string) (*compute.Instance, error) {
 	return send(ctx, a, "reading instance "+name, func() (*compute.Instance, error) {
 		found, err := a.clients.getInstance(ctx, zone, name)
-		// A missing project or zone has the same status and reason. Only the message tells them apart.
+		// Check that the message names the VM, because a missing project or zone gives the same status and reason.
 		if response, ok := errors.AsType[*googleapi.Error](err); ok && response.Code == http.StatusNotFound && hasReason(response, "notFound") &&
 			strings.Contains(response.Message, "/"+instancePath(zone, name)+"'") {
 			return nil, nil
@@ -138,19 +140,19 @@ func (a *api) readInstance(ctx context.Context, zone, name string) (*compute.Ins
 	})
 }
 
-func (a *api) createInstance(ctx context.Context, g group, name string) (*compute.Operation, error) {
+func (a *api) createInstance(ctx context.Context, g instanceGroup, name string) (*compute.Operation, error) {
 	return a.runOperation(ctx, g, "creating instance "+name, func() (*compute.Operation, error) { return a.clients.createInstance(ctx, g, name) })
 }
 
-func (a *api) deleteInstance(ctx context.Context, g group, name, requestID string) (*compute.Operation, error) {
+func (a *api) deleteInstance(ctx context.Context, g instanceGroup, name, requestID string) (*compute.Operation, error) {
 	return a.runOperation(ctx, g, "deleting instance "+name, func() (*compute.Operation, error) {
 		return a.clients.deleteInstance(ctx, g, name, requestID)
 	})
 }
 
-// runOperation starts an operation and waits until it is done. "Done" means only that the group has accepted or
-// rejected the work.
-func (a *api) runOperation(ctx context.Context, g group, action string, start func() (*compute.Operation, error)) (*compute.Operation, error) {
+// runOperation starts a Compute Engine operation, and waits until its status is DONE. That status means only that the
+// instance group has accepted or rejected the work, not that the VM has been created or deleted.
+func (a *api) runOperation(ctx context.Context, g instanceGroup, action string, start func() (*compute.Operation, error)) (*compute.Operation, error) {
 	operation, err := send(ctx, a, action, start)
 	if err != nil || operation.Status == "DONE" {
 		return operation, err
@@ -169,16 +171,16 @@ func (a *api) runOperation(ctx context.Context, g group, action string, start fu
 
 func instancePath(zone, name string) string { return "zones/" + zone + "/instances/" + name }
 
-// clients has a function for each request that Decant sends to Google. The functions capture the SDK's services, which
-// must never be stored in a field or an interface: the linker keeps every method of a type that reflection can reach, and
-// the methods of compute.Service would add over 10 MB to the program.
+// clients has a function for each request that Decant sends to Google. The functions capture the SDK's services. Never
+// store a service in a field or an interface, because the linker keeps every method of a type that reflection can
+// reach. The methods of compute.Service would add over 10 MB to the program.
 type clients struct {
 	getCluster       func(ctx context.Context) (*container.Cluster, error)
-	getGroup         func(ctx context.Context, g group) (*compute.InstanceGroupManager, error)
-	listInstances    func(ctx context.Context, g group, pageToken string) (*compute.InstanceGroupManagersListManagedInstancesResponse, error)
+	getGroup         func(ctx context.Context, g instanceGroup) (*compute.InstanceGroupManager, error)
+	listInstances    func(ctx context.Context, g instanceGroup, pageToken string) (*compute.InstanceGroupManagersListManagedInstancesResponse, error)
 	getInstance      func(ctx context.Context, zone, name string) (*compute.Instance, error)
-	createInstance   func(ctx context.Context, g group, name string) (*compute.Operation, error)
-	deleteInstance   func(ctx context.Context, g group, name, requestID string) (*compute.Operation, error)
+	createInstance   func(ctx context.Context, g instanceGroup, name string) (*compute.Operation, error)
+	deleteInstance   func(ctx context.Context, g instanceGroup, name, requestID string) (*compute.Operation, error)
 	waitForOperation func(ctx context.Context, zone, name string) (*compute.Operation, error)
 }
 
@@ -198,10 +200,10 @@ func newClients(ctx context.Context, settings Settings, httpClient *http.Client)
 		getCluster: func(ctx context.Context) (*container.Cluster, error) {
 			return containerService.Projects.Locations.Clusters.Get(settings.clusterPath()).Context(ctx).Do()
 		},
-		getGroup: func(ctx context.Context, g group) (*compute.InstanceGroupManager, error) {
+		getGroup: func(ctx context.Context, g instanceGroup) (*compute.InstanceGroupManager, error) {
 			return groups.Get(project, g.zone, g.name).Context(ctx).Do()
 		},
-		listInstances: func(ctx context.Context, g group, pageToken string) (*compute.InstanceGroupManagersListManagedInstancesResponse, error) {
+		listInstances: func(ctx context.Context, g instanceGroup, pageToken string) (*compute.InstanceGroupManagersListManagedInstancesResponse, error) {
 			list := groups.ListManagedInstances(project, g.zone, g.name).Context(ctx)
 			if pageToken != "" {
 				list.PageToken(pageToken)
@@ -211,11 +213,11 @@ func newClients(ctx context.Context, settings Settings, httpClient *http.Client)
 		getInstance: func(ctx context.Context, zone, name string) (*compute.Instance, error) {
 			return computeService.Instances.Get(project, zone, name).Context(ctx).Do()
 		},
-		createInstance: func(ctx context.Context, g group, name string) (*compute.Operation, error) {
+		createInstance: func(ctx context.Context, g instanceGroup, name string) (*compute.Operation, error) {
 			body := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: []*compute.PerInstanceConfig{{Name: name}}}
 			return groups.CreateInstances(project, g.zone, g.name, body).Context(ctx).Do()
 		},
-		deleteInstance: func(ctx context.Context, g group, name, requestID string) (*compute.Operation, error) {
+		deleteInstance: func(ctx context.Context, g instanceGroup, name, requestID string) (*compute.Operation, error) {
 			body := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: []string{instancePath(g.zone, name)}}
 			body.SkipInstancesOnValidationError = true // Otherwise an instance that is already being deleted fails the operation.
 			return groups.DeleteInstances(project, g.zone, g.name, body).RequestId(requestID).Context(ctx).Do()
@@ -273,13 +275,14 @@ func operationError(action string, operation *compute.Operation) error {
 	}
 	causes := lists.Map(operation.Error.Errors, func(cause *compute.OperationErrorErrors) string { return cause.Code + ": " + cause.Message })
 	message := fmt.Sprintf("%s: %.*s", action, provider.MaxQuoteLength, strings.Join(causes, "; "))
-	if isInconclusive(operation) {
+	if mayHaveTakenEffect(operation) {
 		return errors.New(message)
 	}
 	return &provider.Refusal{Message: message}
 }
 
-// isInconclusive reports whether a failed operation may have taken effect anyway.
-func isInconclusive(failed *compute.Operation) bool {
+// mayHaveTakenEffect reports whether a failed operation ended with an internal error, and so may have taken effect
+// anyway.
+func mayHaveTakenEffect(failed *compute.Operation) bool {
 	return slices.ContainsFunc(failed.Error.Errors, func(e *compute.OperationErrorErrors) bool { return strings.Contains(e.Code, "INTERNAL_ERROR") })
 }

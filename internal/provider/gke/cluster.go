@@ -19,14 +19,14 @@ var (
 	providerIDPattern = regexp.MustCompile(`^gce://([^/]+)/([^/]+)/([^/]+)$`)
 )
 
-// group is the managed instance group that has one pool's machines in one zone.
-type group struct{ pool, zone, name string }
+// instanceGroup is the managed instance group that has one node pool's machines in one zone.
+type instanceGroup struct{ pool, zone, name string }
 
-// cluster is GKE's description of a cluster, with the groups of all its pools.
+// cluster is GKE's description of a Kubernetes cluster, with the instance groups of all its node pools.
 type cluster struct {
 	*container.Cluster
 	settings Settings
-	groups   []group
+	groups   []instanceGroup
 }
 
 func clusterOf(found *container.Cluster, settings Settings) (cluster, error) {
@@ -40,7 +40,7 @@ func clusterOf(found *container.Cluster, settings Settings) (cluster, error) {
 			if parts == nil {
 				return cluster{}, fmt.Errorf("node pool %s has an instance group of an unknown kind: %s", pool.Name, url)
 			}
-			c.groups = append(c.groups, group{pool: pool.Name, zone: parts[1], name: parts[2]})
+			c.groups = append(c.groups, instanceGroup{pool: pool.Name, zone: parts[1], name: parts[2]})
 		}
 	}
 	return c, nil
@@ -51,48 +51,50 @@ func (c cluster) pool(name string) *container.NodePool {
 	return found
 }
 
-// groupsOf returns the groups of a pool in a zone. An empty pool or zone matches all.
-func (c cluster) groupsOf(pool, zone string) []group {
-	return lists.Filter(c.groups, func(g group) bool { return (pool == "" || g.pool == pool) && (zone == "" || g.zone == zone) })
+// groupsOf returns the instance groups of a node pool in a zone. Pass "" for any pool or any zone.
+func (c cluster) groupsOf(pool, zone string) []instanceGroup {
+	return lists.Filter(c.groups, func(g instanceGroup) bool { return (pool == "" || g.pool == pool) && (zone == "" || g.zone == zone) })
 }
 
-// groupToGrow returns the new pool's group in the machine's zone, or a Refusal if no machine can be added there.
-func (c cluster) groupToGrow(like model.Machine) (group, error) {
+// groupToGrow returns the instance group of Settings.NewPool in the old machine's zone. It returns a Refusal if no
+// machine can be added there.
+func (c cluster) groupToGrow(oldMachine model.Machine) (instanceGroup, error) {
 	name := c.settings.NewPool
-	pool, groups := c.pool(name), c.groupsOf(name, like.Zone)
+	pool, groups := c.pool(name), c.groupsOf(name, oldMachine.Zone)
 	switch {
 	case c.Autopilot != nil && c.Autopilot.Enabled:
-		return group{}, provider.Refusef("cluster %s is an Autopilot cluster, whose machines only GKE can add and remove", c.Name)
+		return instanceGroup{}, provider.Refusef("cluster %s is an Autopilot cluster, whose machines only GKE can add and remove", c.Name)
 	case pool == nil:
-		return group{}, provider.Refusef("cluster %s has no node pool %s: create it on the new version, with no nodes", c.Name, name)
+		return instanceGroup{}, provider.Refusef("cluster %s has no node pool %s: create it on the new version, with no nodes", c.Name, name)
 	case slices.Contains([]string{"PROVISIONING", "STOPPING", "ERROR"}, pool.Status):
-		return group{}, provider.Refusef("node pool %s is in the state %s", name, pool.Status)
-	case like.Zone == "":
-		return group{}, provider.Refusef("node %s has no zone label", like.Node)
+		return instanceGroup{}, provider.Refusef("node pool %s is in the state %s", name, pool.Status)
+	case oldMachine.Zone == "":
+		return instanceGroup{}, provider.Refusef("node %s has no zone label", oldMachine.Node)
 	case len(groups) == 0:
-		return group{}, provider.Refusef("node pool %s is not in zone %s, where %s is: add that zone to its node locations",
-			name, like.Zone, like.Node)
+		return instanceGroup{}, provider.Refusef("node pool %s is not in zone %s, where %s is: add that zone to its node locations",
+			name, oldMachine.Zone, oldMachine.Node)
 	case len(groups) > 1:
-		return group{}, provider.Refusef("node pool %s has %d instance groups in zone %s, as it does during a blue-green upgrade: "+
-			"let that upgrade finish first", name, len(groups), like.Zone)
+		return instanceGroup{}, provider.Refusef("node pool %s has %d instance groups in zone %s, as it does during a blue-green upgrade: "+
+			"let that upgrade finish first", name, len(groups), oldMachine.Zone)
 	}
 	return groups[0], nil
 }
 
-// location says where to search for a machine. The pool and the zone are empty if they are not known.
-type location struct{ pool, zone, name string }
+// instanceQuery has the name of a machine's instance, and says where to search for it. The pool and the zone are empty
+// if they are not known.
+type instanceQuery struct{ pool, zone, name string }
 
-func (s Settings) locationOf(machine model.Machine) (location, error) {
+func (s Settings) instanceQueryFor(machine model.Machine) (instanceQuery, error) {
 	if machine.ProviderID == "" {
-		// A machine without a provider id never joined, so it can only be one that Decant added to the new pool.
-		return location{pool: s.NewPool, zone: machine.Zone, name: machine.Node}, nil
+		// A machine without a provider id never joined Kubernetes, so it must be one that Decant added to NewPool.
+		return instanceQuery{pool: s.NewPool, zone: machine.Zone, name: machine.Node}, nil
 	}
 	parts := providerIDPattern.FindStringSubmatch(machine.ProviderID)
 	switch {
 	case parts == nil:
-		return location{}, provider.Refusef("node %s is not a Compute Engine machine: its provider id is %s", machine.Node, machine.ProviderID)
+		return instanceQuery{}, provider.Refusef("node %s is not a Compute Engine machine: its provider id is %s", machine.Node, machine.ProviderID)
 	case parts[1] != s.Project:
-		return location{}, provider.Refusef("node %s is in project %s, not in %s", machine.Node, parts[1], s.Project)
+		return instanceQuery{}, provider.Refusef("node %s is in project %s, not in %s", machine.Node, parts[1], s.Project)
 	}
-	return location{pool: machine.Labels[poolLabel], zone: parts[2], name: parts[3]}, nil
+	return instanceQuery{pool: machine.Labels[poolLabel], zone: parts[2], name: parts[3]}, nil
 }

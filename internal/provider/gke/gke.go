@@ -23,7 +23,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// GKE replaces the machines of one GKE cluster. A reboot would not upgrade a node, whose pool determines its version.
+// GKE replaces the machines of one GKE cluster. It does not reboot them, because a node's version is determined by its
+// node pool.
 type GKE struct {
 	provider.ReplaceOnly
 	settings Settings
@@ -31,10 +32,10 @@ type GKE struct {
 }
 
 var (
-	_ provider.Provider     = (*GKE)(nil)
-	_ provider.PlanReviewer = (*GKE)(nil)
-	_ provider.AccessProber = (*GKE)(nil)
-	_ provider.StateReader  = (*GKE)(nil)
+	_ provider.Provider         = (*GKE)(nil)
+	_ provider.PlanReviewer     = (*GKE)(nil)
+	_ provider.AccessProber     = (*GKE)(nil)
+	_ provider.OwnedStateReader = (*GKE)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.
@@ -45,15 +46,15 @@ func New(settings Settings) (*GKE, error) {
 	return &GKE{ReplaceOnly: provider.ReplaceOnly{Kind: "gke"}, settings: settings, api: newAPI(settings)}, nil
 }
 
-// Add creates an instance whose name is derived from the idempotency key. A repeated call needs no request id, because
-// a group accepts each name only once. Add returns the name only when the VM runs, because a lack of capacity shows up
-// while the VM is starting.
-func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, error) {
+// Add creates an instance whose name is derived from the idempotency key. A repeated call cannot create a second
+// instance, because an instance group accepts each name only once. Add returns "" until the VM has started, because a
+// lack of capacity shows up only while the VM is starting.
+func (g *GKE) Add(ctx context.Context, key string, oldMachine model.Machine) (string, error) {
 	cluster, err := g.api.readCluster(ctx)
 	if err != nil {
 		return "", err
 	}
-	group, err := cluster.groupToGrow(like)
+	group, err := cluster.groupToGrow(oldMachine)
 	if err != nil {
 		return "", err
 	}
@@ -82,12 +83,13 @@ func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, 
 	return "", err
 }
 
-// instanceName derives an instance's name from the key. It keeps the group's prefix, by which the cluster autoscaler
-// finds a machine's pool. The suffix is longer than GKE's own four characters, which would collide in a large pool.
-func instanceName(base, key string) string {
+// instanceName derives an instance's name from the idempotency key. The name begins with the instance group's base
+// name, by which the cluster autoscaler finds a machine's node pool. The suffix has ten characters, because with GKE's
+// usual four, two keys could get the same name in a large node pool.
+func instanceName(baseName, key string) string {
 	const maxNameLength, suffixLength = 63, 10
 	sum := sha256.Sum256([]byte(key))
-	return fmt.Sprintf("%.*s-%.*s", maxNameLength-suffixLength-1, base, suffixLength, strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])))
+	return fmt.Sprintf("%.*s-%.*s", maxNameLength-suffixLength-1, baseName, suffixLength, strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])))
 }
 
 // nameIfStarted returns the instance's name once it has started, and "" before that. It returns a Refusal if the
@@ -111,17 +113,17 @@ func nameIfStarted(managed *compute.ManagedInstance) (string, error) {
 
 func isDeleting(managed *compute.ManagedInstance) bool { return managed.CurrentAction == "DELETING" }
 
-// Remove deletes the machine's VM from its group. The API identifies a VM only by its name, which a newer VM may have
-// taken. The request id is therefore derived only from the idempotency key: Compute Engine answers a repeated id with
-// the first operation, and deletes nothing more.
+// Remove deletes the machine's VM from its instance group. The API identifies a VM only by its name, so a repeated call
+// could delete a newer VM of the same name. To prevent that, Remove derives the request id from the idempotency key.
+// Compute Engine answers a repeated request id with the first operation, and deletes nothing more.
 func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) error {
 	found, err := g.findInstance(ctx, machine)
 	switch {
 	case err != nil:
 		return err
-	case found.managed == nil && found.instance != nil:
+	case found.groupEntry == nil && found.vm != nil:
 		return provider.Refusef("instance %s is in no node pool of cluster %s", found.name, g.settings.Cluster)
-	case found.managed == nil || isDeleting(found.managed):
+	case found.groupEntry == nil || isDeleting(found.groupEntry):
 		return nil
 	}
 	requestID := uuid.NewSHA1(uuid.NameSpaceURL, []byte("decant:"+key)).String()
@@ -129,17 +131,17 @@ func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) err
 	if err != nil || firstAttempt.Error == nil {
 		return err
 	}
-	if err = g.retryRemoval(ctx, found, firstAttempt); err != nil && isInconclusive(firstAttempt) {
+	if err = g.retryRemoval(ctx, found, firstAttempt); err != nil && mayHaveTakenEffect(firstAttempt) {
 		return errors.New(err.Error()) // Not wrapped: the first operation may have taken effect, so this must not be a Refusal.
 	}
 	return err
 }
 
 // retryRemoval repeats a failed deletion with a new request id, because the first id would always return the same
-// failure. A new id could delete a newer VM of the same name, so retryRemoval refuses a VM that was created after the
-// first attempt.
+// failure. A request with a new id could delete a newer VM of the same name, so retryRemoval returns a Refusal if the
+// VM was created after the first attempt.
 func (g *GKE) retryRemoval(ctx context.Context, found instanceView, firstAttempt *compute.Operation) error {
-	if found.instance != nil && !isNotAfter(found.instance.CreationTimestamp, firstAttempt.InsertTime) {
+	if found.vm != nil && !isAtOrBefore(found.vm.CreationTimestamp, firstAttempt.InsertTime) {
 		return provider.Refusef("instance %s may be a newer VM than the one that Decant first tried to delete: "+
 			"check that it has no data that you need, and delete it from group %s yourself", found.name, found.group.name)
 	}
@@ -150,25 +152,27 @@ func (g *GKE) retryRemoval(ctx context.Context, found instanceView, firstAttempt
 	return operationError("deleting instance "+found.name, secondAttempt)
 }
 
-// isNotAfter compares two RFC 3339 times. It returns false if either time is invalid.
-func isNotAfter(earlier, later string) bool {
-	a, errA := time.Parse(time.RFC3339, earlier)
-	b, errB := time.Parse(time.RFC3339, later)
+// isAtOrBefore reports whether the first RFC 3339 time is at or before the second. It returns false if either time is
+// invalid.
+func isAtOrBefore(first, second string) bool {
+	a, errA := time.Parse(time.RFC3339, first)
+	b, errB := time.Parse(time.RFC3339, second)
 	return errA == nil && errB == nil && !a.After(b)
 }
 
-// State returns the VM's state. It returns Gone only if the VM does not exist and no group would create it again.
+// State returns the VM's state. It returns Gone only if the VM does not exist and no instance group lists it, because a
+// group would create a listed VM again.
 func (g *GKE) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	found, err := g.findInstance(ctx, machine)
 	switch {
 	case err != nil:
 		return "", err
-	case found.instance == nil && found.managed == nil:
+	case found.vm == nil && found.groupEntry == nil:
 		return provider.Gone, nil
-	case found.instance == nil:
+	case found.vm == nil:
 		return provider.Pending, nil
 	}
-	switch status := found.instance.Status; status {
+	switch status := found.vm.Status; status {
 	case "PENDING", "PROVISIONING", "STAGING":
 		return provider.Pending, nil
 	case "TERMINATED", "STOPPED":
@@ -181,17 +185,17 @@ func (g *GKE) State(ctx context.Context, machine model.Machine) (provider.State,
 	}
 }
 
-// instanceView is a machine as its instance group (managed) and Compute Engine (instance) report it. Either field can
-// be nil while the other is not.
+// instanceView is a machine as two APIs report it: groupEntry comes from its instance group, and vm from Compute
+// Engine's instances. Each of the two is nil if its API does not know the machine.
 type instanceView struct {
-	name     string
-	group    group
-	managed  *compute.ManagedInstance
-	instance *compute.Instance
+	name       string
+	group      instanceGroup
+	groupEntry *compute.ManagedInstance
+	vm         *compute.Instance
 }
 
 func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instanceView, error) {
-	where, err := g.settings.locationOf(machine)
+	query, err := g.settings.instanceQueryFor(machine)
 	if err != nil {
 		return instanceView{}, err
 	}
@@ -199,14 +203,14 @@ func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instance
 	if err != nil {
 		return instanceView{}, err
 	}
-	found, zones := instanceView{name: where.name}, []string{where.zone}
-	for _, group := range cluster.groupsOf(where.pool, where.zone) {
+	found, zones := instanceView{name: query.name}, []string{query.zone}
+	for _, group := range cluster.groupsOf(query.pool, query.zone) {
 		instances, err := g.api.listManagedInstances(ctx, group)
 		if err != nil {
 			return instanceView{}, err
 		}
-		found.managed = instances[where.name]
-		if found.managed != nil {
+		found.groupEntry = instances[query.name]
+		if found.groupEntry != nil {
 			found.group, zones = group, []string{group.zone}
 			break
 		}
@@ -214,20 +218,20 @@ func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instance
 	}
 	zones = slices.DeleteFunc(slices.Compact(zones), func(zone string) bool { return zone == "" })
 	if len(zones) == 0 {
-		return instanceView{}, provider.Refusef("cluster %s has no node pool %s in which to look for %s", cluster.Name, where.pool, where.name)
+		return instanceView{}, provider.Refusef("cluster %s has no node pool %s in which to look for %s", cluster.Name, query.pool, query.name)
 	}
 	for _, zone := range zones {
-		if found.instance, err = g.api.readInstance(ctx, zone, where.name); err != nil || found.instance != nil {
+		if found.vm, err = g.api.readInstance(ctx, zone, query.name); err != nil || found.vm != nil {
 			break
 		}
 	}
 	return found, err
 }
 
-// MachineState identifies a machine only by a provider id in this project. Given a node without a provider id, State
-// would search for the node's name, and report the machine as Gone.
-func (g *GKE) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
-	if _, err := g.settings.locationOf(machine); err == nil && machine.ProviderID != "" {
+// StateIfOwned returns Foreign unless the machine's provider id is in this project. A node without a provider id is
+// Foreign too, because State would search for the node's name and could wrongly report the machine as Gone.
+func (g *GKE) StateIfOwned(ctx context.Context, machine model.Machine) (provider.State, error) {
+	if _, err := g.settings.instanceQueryFor(machine); err == nil && machine.ProviderID != "" {
 		return g.State(ctx, machine)
 	}
 	return provider.Foreign, nil

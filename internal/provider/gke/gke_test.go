@@ -278,16 +278,16 @@ func TestSettings(t *testing.T) {
 func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
 	f := newFixture(t)
 	own := f.boot("old-0", fake.OldPool, zoneA)
-	var reader provider.StateReader = f.provider()
+	var reader provider.OwnedStateReader = f.provider()
 	for _, id := range []string{"", "aws:///a/i-0123456789abcdef0", strings.Replace(own.ProviderID, f.settings.Project, "other", 1)} {
-		state, err := reader.MachineState(t.Context(), model.Machine{Node: "on-premises", UID: "uid", ProviderID: id})
+		state, err := reader.StateIfOwned(t.Context(), model.Machine{Node: "on-premises", UID: "uid", ProviderID: id})
 		require.NoError(t, err)
 		require.Equal(t, provider.Foreign, state, id)
 	}
 	require.Empty(t, f.Requests())
 
 	f.SetStatus(own.Node, "TERMINATED")
-	state, err := reader.MachineState(t.Context(), own)
+	state, err := reader.StateIfOwned(t.Context(), own)
 	require.NoError(t, err)
 	require.Equal(t, provider.Off, state)
 }

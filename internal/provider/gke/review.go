@@ -13,16 +13,16 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Review checks that each machine is in the cluster, and that the new pool can add a machine in its zone. It reads the
-// cluster once, and lists each affected group once.
+// Review checks that each machine is in the GKE cluster, and that Settings.NewPool can get a new machine in the same
+// zone. It reads the cluster once, and lists each affected instance group once.
 func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	cluster, err := g.api.readCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	instancesByGroup, shrinking := map[group]map[string]*compute.ManagedInstance{}, map[string]bool{}
+	instancesByGroup, shrinkingPools := map[instanceGroup]map[string]*compute.ManagedInstance{}, map[string]bool{}
 	for _, machine := range machines {
-		where, err := g.settings.locationOf(machine)
+		query, err := g.settings.instanceQueryFor(machine)
 		if err != nil {
 			return nil, err
 		}
@@ -30,42 +30,42 @@ func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, e
 			return nil, err
 		}
 		pool := ""
-		for _, group := range cluster.groupsOf(where.pool, where.zone) {
+		for _, group := range cluster.groupsOf(query.pool, query.zone) {
 			if instancesByGroup[group] == nil {
 				if instancesByGroup[group], err = g.api.listManagedInstances(ctx, group); err != nil {
 					return nil, err
 				}
 			}
-			if instancesByGroup[group][where.name] != nil {
+			if instancesByGroup[group][query.name] != nil {
 				pool = group.pool
 			}
 		}
 		if pool == "" {
 			return nil, provider.Refusef("node %s is in no node pool of cluster %s", machine.Node, cluster.Name)
 		}
-		shrinking[pool] = true
+		shrinkingPools[pool] = true
 	}
-	return cluster.reviewNotes(shrinking), nil
+	return cluster.reviewNotes(shrinkingPools), nil
 }
 
-func (c cluster) reviewNotes(shrinking map[string]bool) []string {
+func (c cluster) reviewNotes(shrinkingPools map[string]bool) []string {
 	var notes []string
 	if newPool := c.pool(c.settings.NewPool); newPool != nil {
 		notes = append(notes, fmt.Sprintf("New machines join GKE node pool %s, on version %s.", newPool.Name, newPool.Version))
-		if shrinking[newPool.Name] {
+		if shrinkingPools[newPool.Name] {
 			notes = append(notes, fmt.Sprintf("Some of the nodes are in node pool %s already, and would be replaced with machines from the same pool.",
 				newPool.Name))
 		} else {
 			notes = append(notes, automationNotes(newPool)...)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(shrinking)) {
+	for _, name := range slices.Sorted(maps.Keys(shrinkingPools)) {
 		notes = append(notes, automationNotes(c.pool(name))...)
 	}
 	return notes
 }
 
-// automationNotes lists the ways in which GKE may change a pool by itself.
+// automationNotes lists the ways in which GKE may change a node pool by itself.
 func automationNotes(pool *container.NodePool) (notes provider.Notes) {
 	notes.AddIf(pool.Status == "RECONCILING", "Node pool %s is being changed by GKE right now. "+
 		"If GKE is upgrading it, cancel that upgrade, because GKE limits how long a drain may take.", pool.Name)
@@ -78,17 +78,17 @@ func automationNotes(pool *container.NodePool) (notes provider.Notes) {
 	return notes
 }
 
-// Probe reads the cluster from GKE, and one group of the new pool from Compute Engine.
+// Probe reads the cluster from GKE, and one instance group of Settings.NewPool from Compute Engine.
 func (g *GKE) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	cluster, err := g.api.readCluster(ctx)
 	if err != nil {
 		return provider.ProbeResult{}, err
 	}
-	like := model.Machine{Node: "the cluster", Zone: g.settings.Location}
+	placeholder := model.Machine{Node: "the cluster", Zone: g.settings.Location}
 	if groups := cluster.groupsOf(g.settings.NewPool, ""); len(groups) > 0 {
-		like.Zone = groups[0].zone
+		placeholder.Zone = groups[0].zone
 	}
-	group, err := cluster.groupToGrow(like)
+	group, err := cluster.groupToGrow(placeholder)
 	if err == nil {
 		_, err = g.api.listManagedInstances(ctx, group)
 	}

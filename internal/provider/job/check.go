@@ -22,7 +22,7 @@ var stuckReasons = []string{
 }
 
 // Check returns a Refusal if the Job for the idempotency key has failed, is gone or cannot start. Kubernetes keeps
-// retrying a Job that cannot start, so that Job may still run until CleanUp deletes it.
+// retrying a Job that cannot start, so such a Job may still run after the Refusal, unless CleanUp deletes the Job.
 func (p *Provider) Check(ctx context.Context, key string) error {
 	job, err := p.findJob(ctx, key)
 	switch {
@@ -30,7 +30,7 @@ func (p *Provider) Check(ctx context.Context, key string) error {
 		return err
 	case job == nil || job.DeletionTimestamp != nil:
 		return refuse("%s has disappeared", p.describeJob(key))
-	case trueCondition(job, batchv1.JobComplete) != nil:
+	case findTrueCondition(job, batchv1.JobComplete) != nil:
 		return nil
 	}
 	pods, err := p.listPods(ctx, job)
@@ -41,7 +41,7 @@ func (p *Provider) Check(ctx context.Context, key string) error {
 	for _, pod := range pods {
 		causes = append(causes, podFailures(&pod)...)
 	}
-	if failed := trueCondition(job, batchv1.JobFailed, batchv1.JobFailureTarget); failed != nil {
+	if failed := findTrueCondition(job, batchv1.JobFailed, batchv1.JobFailureTarget); failed != nil {
 		causes = append(causes, joinParts(failed.Reason, failed.Message))
 	}
 	if len(causes) > 0 {
@@ -53,7 +53,8 @@ func (p *Provider) Check(ctx context.Context, key string) error {
 	return nil
 }
 
-// listPods lists a Job's pods. It skips the pods of an earlier Job for the same key, which remain while their node is down.
+// listPods lists a Job's pods. It skips the pods of an earlier, deleted Job that had the same key. Such pods remain for
+// as long as their node is down.
 func (p *Provider) listPods(ctx context.Context, job *batchv1.Job) ([]corev1.Pod, error) {
 	pods, err := p.client.CoreV1().Pods(p.namespace).List(ctx, metav1.ListOptions{LabelSelector: keyLabel + "=" + job.Labels[keyLabel]})
 	if err != nil {
@@ -77,6 +78,7 @@ func (p *Provider) checkPodCreation(ctx context.Context, key string, job *batchv
 	return refuse("%s cannot create its pod: %s", p.describeJob(key), latest.Message)
 }
 
+// podFailures describes each reason for which the pod has failed or cannot start.
 func podFailures(pod *corev1.Pod) []string {
 	var causes []string
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -93,7 +95,7 @@ func podFailures(pod *corev1.Pod) []string {
 	return causes
 }
 
-func trueCondition(job *batchv1.Job, kinds ...batchv1.JobConditionType) *batchv1.JobCondition {
+func findTrueCondition(job *batchv1.Job, kinds ...batchv1.JobConditionType) *batchv1.JobCondition {
 	for _, c := range job.Status.Conditions {
 		if c.Status == corev1.ConditionTrue && slices.Contains(kinds, c.Type) {
 			return &c
@@ -108,7 +110,7 @@ func joinParts(parts ...string) string {
 	return strings.Join(strings.Fields(strings.Join(parts, ": ")), " ")
 }
 
-// tail keeps the end of a long message, because a message that comes from a log has the cause last.
+// tail shortens a long message by keeping its end, because a container's log usually has the cause of a failure last.
 func tail(message string) string {
 	if characters := []rune(message); len(characters) > provider.MaxQuoteLength {
 		return "…" + string(characters[len(characters)-provider.MaxQuoteLength:])

@@ -33,7 +33,7 @@ var (
 
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings, client *clientset.Clientset) (*Provider, error) {
-	template, err := settings.podSpec()
+	template, err := settings.parsePodSpec()
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,8 @@ func (p *Provider) Remove(context.Context, string, model.Machine) error {
 	return refuse("a Job provider cannot remove a machine")
 }
 
-// State always returns an error, because a node that does not respond may still be running.
+// State always returns an error. The provider sees only Kubernetes, and a node that does not respond may still be
+// running.
 func (p *Provider) State(context.Context, model.Machine) (provider.State, error) {
 	return "", errors.New("a Job provider cannot tell whether a machine is off")
 }
@@ -61,13 +62,13 @@ func (p *Provider) State(context.Context, model.Machine) (provider.State, error)
 // Reboot creates the Job for the idempotency key, unless the Job exists. The key must start with the run's id and a
 // slash.
 func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine) error {
-	run := provider.RunOf(key)
-	if run == key || run == "" {
+	runID := provider.RunOf(key)
+	if runID == key || runID == "" {
 		return refuse("the operation's key %q does not start with a run id and a slash", key)
 	}
 	job, err := p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		job, err = p.createJob(ctx, run, key, machine)
+		job, err = p.createJob(ctx, runID, key, machine)
 	}
 	switch {
 	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err):
@@ -82,8 +83,9 @@ func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine
 	return nil
 }
 
-func (p *Provider) createJob(ctx context.Context, run, key string, machine model.Machine) (*batchv1.Job, error) {
-	// A pod is bound to its node only by name, and a delayed call must not reboot a newer node of the same name.
+func (p *Provider) createJob(ctx context.Context, runID, key string, machine model.Machine) (*batchv1.Job, error) {
+	// Check that the node is still the same machine. The Job's pod refers to its node only by name, so a delayed call
+	// could otherwise reboot a newer node of the same name.
 	node, err := p.client.CoreV1().Nodes().Get(ctx, machine.Node, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
@@ -91,14 +93,14 @@ func (p *Provider) createJob(ctx context.Context, run, key string, machine model
 	if machine.UID != "" && node.UID != machine.UID {
 		return nil, refuse("node %s has been replaced by another of the same name", machine.Node)
 	}
-	job, err := p.jobs().Create(ctx, p.manifest(run, key, machine.Node), metav1.CreateOptions{})
+	job, err := p.jobs().Create(ctx, p.buildJob(runID, key, machine.Node), metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})
 	}
 	return job, err
 }
 
-// CleanUp deletes the key's Job and its pod.
+// CleanUp deletes the Job for the idempotency key, and the Job's pod.
 func (p *Provider) CleanUp(ctx context.Context, key string) error {
 	job, err := p.findJob(ctx, key)
 	if job == nil {
@@ -108,8 +110,8 @@ func (p *Provider) CleanUp(ctx context.Context, key string) error {
 }
 
 // CleanUpRun deletes every Job of a run, whether or not the Job has finished.
-func (p *Provider) CleanUpRun(ctx context.Context, run string) error {
-	jobs, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: keyLabel + "," + runLabel + "=" + runLabelValue(run)})
+func (p *Provider) CleanUpRun(ctx context.Context, runID string) error {
+	jobs, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: keyLabel + "," + runLabel + "=" + runLabelValue(runID)})
 	if err != nil {
 		return fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)
 	}
@@ -120,7 +122,7 @@ func (p *Provider) CleanUpRun(ctx context.Context, run string) error {
 	return errors.Join(failures...)
 }
 
-// findJob returns the key's Job, or nil if there is none.
+// findJob returns the Job for the idempotency key, or nil if there is none.
 func (p *Provider) findJob(ctx context.Context, key string) (*batchv1.Job, error) {
 	job, err := p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
@@ -137,7 +139,7 @@ func (p *Provider) deleteJob(ctx context.Context, job *batchv1.Job) error {
 		Preconditions:     &metav1.Preconditions{UID: &job.UID},
 		PropagationPolicy: new(metav1.DeletePropagationBackground), // By default a Job's pods outlive it.
 	})
-	// A conflict means that another Job has taken the name, so this Job is gone.
+	// A conflict means that another Job has taken the name, so the Job to be deleted is already gone.
 	if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	}
@@ -155,7 +157,8 @@ func refuse(format string, args ...any) error {
 	return provider.Refusef("%.*s", maxMessageLength, fmt.Sprintf(format, args...))
 }
 
-// Probe lists the Jobs. It cannot detect a missing namespace, for which Kubernetes returns an empty list.
+// Probe lists the Jobs in the configured namespace. It succeeds even if the namespace does not exist, because
+// Kubernetes then returns an empty list.
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	if _, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: keyLabel, Limit: 1}); err != nil {
 		return provider.ProbeResult{}, fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)

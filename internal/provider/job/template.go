@@ -20,8 +20,8 @@ import (
 // Settings is the provider's section of the worker's configuration.
 type Settings struct {
 	Namespace string `json:"namespace"`
-	// Template is a pod spec. It is kept as raw JSON so that Kubernetes' own decoder reads it, including its inline
-	// fields.
+	// Template is a pod spec. It is kept as raw JSON so that Kubernetes' own decoder can read it later, because that
+	// decoder handles a pod spec's inline fields.
 	Template json.RawMessage `json:"template"`
 }
 
@@ -34,7 +34,7 @@ func (s Settings) Permissions() []kube.Permission {
 	}, kube.Permissions(s.Namespace, batchv1.GroupName, "jobs", "create", "get", "list", "delete")...)
 }
 
-func (s Settings) podSpec() (*corev1.PodSpec, error) {
+func (s Settings) parsePodSpec() (*corev1.PodSpec, error) {
 	if len(validation.IsDNS1123Label(s.Namespace)) > 0 {
 		return nil, errors.New("namespace must name the namespace in which the Jobs run")
 	}
@@ -68,39 +68,39 @@ func checkPodSpec(spec *corev1.PodSpec) error {
 		case c.RestartPolicy != nil && *c.RestartPolicy != corev1.ContainerRestartPolicyNever || len(c.RestartPolicyRules) > 0:
 			return fmt.Errorf("template: container %s must not set restartPolicy or restartPolicyRules, or it could run again after the reboot",
 				c.Name)
-		case slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == nodeVariable }):
-			return fmt.Errorf("template: container %s must not set %s, because Decant sets it", c.Name, nodeVariable)
+		case slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == nodeEnvVar }):
+			return fmt.Errorf("template: container %s must not set %s, because Decant sets it", c.Name, nodeEnvVar)
 		}
 	}
 	return nil
 }
 
 const (
-	// keyLabel is on each Job and its pod. Its value is a digest of the operation's key.
+	// keyLabel is on each Job and its pod. Its value is a digest of the idempotency key.
 	keyLabel       = drain.JobLabel
 	runLabel       = "decant/run"
 	keyAnnotation  = "decant/order"
 	nodeAnnotation = "decant/node"
-	nodeVariable   = "DECANT_NODE"
+	nodeEnvVar     = "DECANT_NODE"
 )
 
-func (p *Provider) manifest(run, key, node string) *batchv1.Job {
+func (p *Provider) buildJob(runID, key, node string) *batchv1.Job {
 	spec := p.template.DeepCopy()
 	spec.NodeName, spec.RestartPolicy = node, corev1.RestartPolicyNever
-	// Tolerate every taint. Besides the taints of a cordoned, not-ready or unreachable node, a broker's node often has
-	// custom taints. The pod can run only on this node, so no taint may keep the pod away or evict it during the patch.
+	// Tolerate every taint, because the pod can run only on this node, and must not be evicted while it patches the
+	// machine. The node is cordoned, may become not-ready or unreachable, and often has custom taints too.
 	spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
 			// The variable comes first, so that the template's own variables can refer to it.
-			containers[i].Env = append([]corev1.EnvVar{{Name: nodeVariable, Value: node}}, containers[i].Env...)
+			containers[i].Env = append([]corev1.EnvVar{{Name: nodeEnvVar, Value: node}}, containers[i].Env...)
 		}
 	}
 	return &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        jobName(key),
 			Namespace:   p.namespace,
-			Labels:      map[string]string{keyLabel: digest(key), runLabel: runLabelValue(run)},
+			Labels:      map[string]string{keyLabel: digest(key), runLabel: runLabelValue(runID)},
 			Annotations: map[string]string{keyAnnotation: key, nodeAnnotation: node},
 		},
 		Spec: batchv1.JobSpec{
@@ -117,11 +117,11 @@ func isForKey(job *batchv1.Job, key string) bool {
 
 func jobName(key string) string { return "decant-" + digest(key) }
 
-func runLabelValue(run string) string {
-	if len(validation.IsValidLabelValue(run)) > 0 {
-		return digest(run)
+func runLabelValue(runID string) string {
+	if len(validation.IsValidLabelValue(runID)) > 0 {
+		return digest(runID)
 	}
-	return run
+	return runID
 }
 
 func digest(text string) string { return fmt.Sprintf("%.10x", sha256.Sum256([]byte(text))) }

@@ -1,6 +1,6 @@
-// Package karpenter is the provider that adds and removes machines through Karpenter's NodeClaims. It creates
-// NodeClaims itself, because Karpenter starts a machine only for a Pending pod, and Decant needs the machine before the
-// pod exists.
+// Package karpenter is the provider that adds and removes machines through Karpenter's NodeClaims. Karpenter starts a
+// machine only for a Pending pod, but Decant needs the machine before the pod exists. The provider therefore creates
+// the NodeClaims itself.
 package karpenter
 
 import (
@@ -53,14 +53,14 @@ func New(settings Settings, api dynamic.Interface) (*Provider, error) {
 
 // Add creates the NodeClaim for the idempotency key, unless the NodeClaim exists. If the cloud has no capacity,
 // Karpenter deletes the NodeClaim, and a later call creates it again.
-func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (string, error) {
+func (p *Provider) Add(ctx context.Context, key string, oldMachine model.Machine) (string, error) {
 	name := fmt.Sprintf("decant-%.5x", sha256.Sum256([]byte(key)))
 	claim, err := typedResource[nodeClaim](nodeClaims).Get(ctx, p.api, "", name)
 	if apierrors.IsNotFound(err) {
 		if err := p.checkNoRecentFailure(ctx, name); err != nil {
 			return "", err
 		}
-		return "", refuseIfDenied(p.createNodeClaim(ctx, name, provider.RunOf(key), like))
+		return "", refuseIfDenied(p.createNodeClaim(ctx, name, provider.RunOf(key), oldMachine))
 	}
 	if err != nil {
 		return "", refuseIfDenied(err)
@@ -73,8 +73,9 @@ func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (str
 	return claim.Status.NodeName, nil
 }
 
-// checkNoRecentFailure returns a Refusal if the NodeClaim had a warning Event in the last minute. Only that Event says why
-// Karpenter deleted the NodeClaim. The Refusal also delays the next attempt.
+// checkNoRecentFailure returns a Refusal if a NodeClaim of this name had a warning Event in the last minute. Once
+// Karpenter has deleted a NodeClaim that failed, only that Event says why. The Refusal also keeps Add from creating the
+// NodeClaim again at once.
 func (p *Provider) checkNoRecentFailure(ctx context.Context, claimName string) error {
 	const retryAfter = time.Minute
 	selector := fields.Set{"involvedObject.kind": "NodeClaim", "involvedObject.name": claimName, "type": corev1.EventTypeWarning}
@@ -94,15 +95,15 @@ func (p *Provider) checkNoRecentFailure(ctx context.Context, claimName string) e
 	return nil
 }
 
-func (p *Provider) createNodeClaim(ctx context.Context, name, run string, like model.Machine) error {
-	pool, err := p.poolFor(ctx, like)
+func (p *Provider) createNodeClaim(ctx context.Context, name, runID string, oldMachine model.Machine) error {
+	pool, err := p.nodePoolForNewMachine(ctx, oldMachine)
 	if err != nil {
 		return err
 	}
-	if limit := pool.reachedLimit(); limit != "" {
+	if limit := pool.describeReachedLimit(); limit != "" {
 		return provider.Refusef("NodePool %s has reached its limit of %s", pool.Name, limit)
 	}
-	claim, err := p.settings.newNodeClaim(pool, like)
+	claim, err := p.settings.newNodeClaim(pool, oldMachine)
 	if err != nil {
 		return err
 	}
@@ -110,9 +111,9 @@ func (p *Provider) createNodeClaim(ctx context.Context, name, run string, like m
 	// Karpenter copies these annotations to the Node when it registers. Without do-not-disrupt, Karpenter would
 	// consolidate the node while it is still empty.
 	annotations := claim.GetAnnotations()
-	annotations[createdByAnnotation] = run
+	annotations[createdByAnnotation] = runID
 	if annotations[doNotDisruptAnnotation] != "true" {
-		annotations[doNotDisruptAnnotation], annotations[setDoNotDisruptAnnotation] = "true", "true"
+		annotations[doNotDisruptAnnotation], annotations[doNotDisruptByDecantAnnotation] = "true", "true"
 	}
 	claim.SetAnnotations(annotations)
 	if _, err = p.api.Resource(nodeClaims).Create(ctx, claim, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
@@ -121,15 +122,15 @@ func (p *Provider) createNodeClaim(ctx context.Context, name, run string, like m
 	return err
 }
 
-func (p *Provider) poolFor(ctx context.Context, like model.Machine) (nodePool, error) {
-	name := cmp.Or(p.settings.NodePool, like.Labels[nodePoolLabel])
+func (p *Provider) nodePoolForNewMachine(ctx context.Context, oldMachine model.Machine) (nodePool, error) {
+	name := cmp.Or(p.settings.NodePool, oldMachine.Labels[nodePoolLabel])
 	if name == "" {
-		return nodePool{}, noNodeClaimError(like)
+		return nodePool{}, noNodeClaimError(oldMachine)
 	}
-	return p.readUsablePool(ctx, name)
+	return p.readAndCheckNodePool(ctx, name)
 }
 
-func (p *Provider) readUsablePool(ctx context.Context, name string) (nodePool, error) {
+func (p *Provider) readAndCheckNodePool(ctx context.Context, name string) (nodePool, error) {
 	pool, err := typedResource[nodePool](nodePools).Get(ctx, p.api, "", name)
 	switch {
 	case apierrors.IsNotFound(err):
@@ -171,8 +172,9 @@ func (p *Provider) State(ctx context.Context, machine model.Machine) (provider.S
 	}
 }
 
-// nodeClaimOf returns a machine's NodeClaim, or nil if the machine is gone. Karpenter deletes a NodeClaim only after
-// the machine and its Node. A Node that exists without a NodeClaim is therefore not Karpenter's, and gives a Refusal.
+// nodeClaimOf returns a machine's NodeClaim, or nil if the machine is gone. It returns a Refusal if the Node exists
+// without a NodeClaim. Such a Node is not Karpenter's, because Karpenter deletes a NodeClaim only after it has deleted
+// the machine and the Node.
 func (p *Provider) nodeClaimOf(ctx context.Context, machine model.Machine) (*nodeClaim, error) {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
@@ -192,7 +194,7 @@ func noNodeClaimError(machine model.Machine) error {
 	return provider.Refusef("node %s has no NodeClaim, so it is not Karpenter's", machine.Node)
 }
 
-// Review refuses a machine that Karpenter could not remove or could not replace with a similar one.
+// Review returns a Refusal if Karpenter could not remove one of the machines, or could not launch a similar machine.
 func (p *Provider) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
@@ -206,11 +208,11 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) ([]stri
 		}
 		pool, alreadyRead := pools[machine.Labels[nodePoolLabel]]
 		if !alreadyRead {
-			if pool, err = p.poolFor(ctx, machine); err != nil {
+			if pool, err = p.nodePoolForNewMachine(ctx, machine); err != nil {
 				return nil, refuseIfDenied(err)
 			}
 			pools[machine.Labels[nodePoolLabel]] = pool
-			limit := pool.reachedLimit()
+			limit := pool.describeReachedLimit()
 			notes.AddIf(limit != "", "NodePool %s has reached its limit of %s, "+
 				"so no machine can be added until the limit is raised or a node is removed.", pool.Name, limit)
 		}
@@ -225,7 +227,7 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) ([]stri
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err == nil && p.settings.NodePool != "" {
-		_, err = p.readUsablePool(ctx, p.settings.NodePool)
+		_, err = p.readAndCheckNodePool(ctx, p.settings.NodePool)
 	}
 	return provider.ProbeResult{
 		Checked:    "listed " + wording.Count(len(claims), "NodeClaim"),
@@ -233,25 +235,25 @@ func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	}, refuseIfDenied(err)
 }
 
-// SuspendAutoscaling does nothing, because an upgrade protects its nodes from Karpenter's disruption whichever provider
-// it uses. The provider needs only ResumeAutoscaling, to clean up when a run ends.
+// SuspendAutoscaling does nothing, because every upgrade already protects its nodes from Karpenter's disruption,
+// whichever provider the upgrade uses. The method exists because Decant calls EndRun only on an AutoscalingSuspender.
 func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// ResumeAutoscaling deletes the run's NodeClaims whose nodes never joined. It removes Decant's annotations from the
+// EndRun deletes the run's NodeClaims whose nodes never joined. It removes Decant's annotations from the
 // run's other NodeClaims, so that Karpenter can disrupt their nodes as usual.
-func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
+func (p *Provider) EndRun(ctx context.Context, runID string) error {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
 		return err
 	}
 	for _, claim := range claims {
-		if claim.Annotations[createdByAnnotation] != run {
+		if claim.Annotations[createdByAnnotation] != runID {
 			continue
 		}
 		if claim.Status.NodeName == "" {
 			err = p.deleteNodeClaim(ctx, claim)
 		} else {
-			err = p.removeAnnotations(ctx, claim)
+			err = p.removeDecantAnnotations(ctx, claim)
 		}
 		if err != nil {
 			return err
@@ -260,12 +262,12 @@ func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
 	return nil
 }
 
-// removeAnnotations patches the Node before the NodeClaim, because a retry finds the Node only while the NodeClaim
-// still has Decant's annotation.
-func (p *Provider) removeAnnotations(ctx context.Context, claim nodeClaim) error {
+// removeDecantAnnotations removes the annotations that Decant set, from the NodeClaim and from its Node. It patches the
+// NodeClaim last, because a retry of EndRun skips a NodeClaim that no longer has createdByAnnotation.
+func (p *Provider) removeDecantAnnotations(ctx context.Context, claim nodeClaim) error {
 	annotations := map[string]any{createdByAnnotation: nil}
-	if claim.Annotations[setDoNotDisruptAnnotation] != "" {
-		annotations[setDoNotDisruptAnnotation], annotations[doNotDisruptAnnotation] = nil, nil
+	if claim.Annotations[doNotDisruptByDecantAnnotation] != "" {
+		annotations[doNotDisruptByDecantAnnotation], annotations[doNotDisruptAnnotation] = nil, nil
 	}
 	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}}) // Plain values always encode.
 	_, err := p.api.Resource(nodes).Patch(ctx, claim.Status.NodeName, types.MergePatchType, patch, metav1.PatchOptions{})

@@ -47,7 +47,7 @@ func TestTheEndOfARunLeavesTheTemplatesOwnAnnotations(t *testing.T) {
 		_, err = claims.Update(t.Context(), &list.Items[0], metav1.UpdateOptions{})
 		require.NoError(t, err)
 
-		require.NoError(t, p.ResumeAutoscaling(t.Context(), "run"))
+		require.NoError(t, p.EndRun(t.Context(), "run"))
 		kept, err := listNodeClaims(t.Context(), p.api)
 		require.NoError(t, err)
 		require.Len(t, kept, 1)

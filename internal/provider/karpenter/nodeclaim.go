@@ -25,15 +25,15 @@ type templateSpec struct {
 	} `json:"nodeClassRef"`
 }
 
-// newNodeClaim builds an unnamed NodeClaim from the NodePool's current template, restricted to the machine's zone and
-// instance type. The NodeClaim has the labels, the owner and the hash that Karpenter needs to count it as part of the
-// NodePool, and later to detect drift.
-func (s Settings) newNodeClaim(pool nodePool, like model.Machine) (*unstructured.Unstructured, error) {
+// newNodeClaim builds an unnamed NodeClaim from the NodePool's current template, with requirements that make the new
+// machine resemble oldMachine. It sets the labels and the owner by which Karpenter counts the NodeClaim as part of the
+// NodePool, and the hash by which Karpenter detects drift.
+func (s Settings) newNodeClaim(pool nodePool, oldMachine model.Machine) (*unstructured.Unstructured, error) {
 	var template templateSpec
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(pool.Spec.Template.Spec, &template); err != nil {
 		return nil, err
 	}
-	narrowed, err := s.narrowRequirements(pool.Name, template.Requirements, like)
+	narrowed, err := s.narrowRequirements(pool.Name, template.Requirements, oldMachine)
 	if err != nil {
 		return nil, err
 	}
@@ -48,8 +48,8 @@ func (s Settings) newNodeClaim(pool nodePool, like model.Machine) (*unstructured
 	}
 	spec["requirements"] = requirements
 
-	class := template.NodeClassRef
-	labels := map[string]string{nodePoolLabel: pool.Name, class.Group + "/" + strings.ToLower(class.Kind): class.Name}
+	nodeClass := template.NodeClassRef
+	labels := map[string]string{nodePoolLabel: pool.Name, nodeClass.Group + "/" + strings.ToLower(nodeClass.Kind): nodeClass.Name}
 	for _, requirement := range narrowed {
 		if isUserLabel(requirement.Key) && requirement.Operator == corev1.NodeSelectorOpIn {
 			labels[requirement.Key] = requirement.Values[0]
@@ -72,38 +72,41 @@ func (s Settings) newNodeClaim(pool nodePool, like model.Machine) (*unstructured
 	return claim, nil
 }
 
-// narrowRequirements requires the old machine's zone, capacity type, instance type and user-defined labels, as far as
-// the NodePool still allows them. Otherwise Karpenter would launch the cheapest machine in any zone, because it has no
-// pod from which to derive the requirements.
-func (s Settings) narrowRequirements(pool string, requirements []corev1.NodeSelectorRequirement, like model.Machine) ([]corev1.NodeSelectorRequirement, error) {
-	anyUnmet := func(applies func(key string) bool) bool {
-		return slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return applies(r.Key) && !meetsRequirement(like, r) })
+// narrowRequirements returns the NodePool's requirements, narrowed to the old machine's zone, capacity type, instance
+// type and user-defined labels, as far as the NodePool still allows those values. Karpenter usually takes such
+// requirements from a Pending pod. Without them it would launch the cheapest machine, in any zone.
+func (s Settings) narrowRequirements(pool string, requirements []corev1.NodeSelectorRequirement,
+	oldMachine model.Machine) ([]corev1.NodeSelectorRequirement, error) {
+	failsRequirementOn := func(selectsLabel func(key string) bool) bool {
+		return slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
+			return selectsLabel(r.Key) && !meetsRequirement(oldMachine, r)
+		})
 	}
 	narrowed := slices.Clone(requirements)
-	require := func(key string, values ...string) {
+	setRequirement := func(key string, values ...string) {
 		narrowed = slices.DeleteFunc(narrowed, func(r corev1.NodeSelectorRequirement) bool { return r.Key == key })
 		narrowed = append(narrowed, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values})
 	}
-	for _, key := range slices.Sorted(maps.Keys(like.Labels)) {
+	for _, key := range slices.Sorted(maps.Keys(oldMachine.Labels)) {
 		poolHasRequirement := slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return r.Key == key })
-		switch excluded := anyUnmet(func(other string) bool { return other == key }); {
-		case key == corev1.LabelTopologyZone && excluded:
-			return nil, provider.Refusef("NodePool %s does not allow the zone %s of node %s", pool, like.Zone, like.Node)
-		case !excluded && (key == corev1.LabelTopologyZone || key == capacityTypeLabel || poolHasRequirement && isUserLabel(key)):
-			require(key, like.Labels[key])
+		switch valueNotAllowed := failsRequirementOn(func(other string) bool { return other == key }); {
+		case key == corev1.LabelTopologyZone && valueNotAllowed:
+			return nil, provider.Refusef("NodePool %s does not allow the zone %s of node %s", pool, oldMachine.Zone, oldMachine.Node)
+		case !valueNotAllowed && (key == corev1.LabelTopologyZone || key == capacityTypeLabel || poolHasRequirement && isUserLabel(key)):
+			setRequirement(key, oldMachine.Labels[key])
 		}
 	}
-	describesInstance := func(key string) bool { return !isUserLabel(key) && key != capacityTypeLabel }
-	switch oldType := like.Labels[corev1.LabelInstanceTypeStable]; {
+	isInstanceLabel := func(key string) bool { return !isUserLabel(key) && key != capacityTypeLabel }
+	switch oldType := oldMachine.Labels[corev1.LabelInstanceTypeStable]; {
 	case len(s.InstanceTypes) > 0:
-		require(corev1.LabelInstanceTypeStable, s.InstanceTypes...)
-	case oldType != "" && !anyUnmet(describesInstance):
-		require(corev1.LabelInstanceTypeStable, oldType)
+		setRequirement(corev1.LabelInstanceTypeStable, s.InstanceTypes...)
+	case oldType != "" && !failsRequirementOn(isInstanceLabel):
+		setRequirement(corev1.LabelInstanceTypeStable, oldType)
 	case !slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
 		return r.Key == corev1.LabelInstanceTypeStable && r.Operator == corev1.NodeSelectorOpIn
 	}):
 		return nil, provider.Refusef("NodePool %s does not allow the instance type %q of node %s, and lists no others; set the provider's instanceTypes",
-			pool, oldType, like.Node)
+			pool, oldType, oldMachine.Node)
 	}
 	return narrowed, nil
 }
@@ -118,7 +121,7 @@ func meetsRequirement(machine model.Machine, requirement corev1.NodeSelectorRequ
 	if operators == nil {
 		operators = append(operators, requirement.Operator)
 	}
-	for _, operator := range operators { // The machine has to match only one of the terms.
+	for _, operator := range operators { // Terms are alternatives, so Gte becomes "Gt or In", and Lte "Lt or In".
 		requirement.Operator = operator
 		terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}})
 	}
@@ -127,14 +130,14 @@ func meetsRequirement(machine model.Machine, requirement corev1.NodeSelectorRequ
 	return matches
 }
 
-// isUserLabel reports whether a label is user-defined, as opposed to one that the kubelet, Karpenter or the cloud
-// derives from the machine.
+// isUserLabel reports whether a label is user-defined. The other labels are derived from the machine by the kubelet,
+// Karpenter or the cloud.
 func isUserLabel(key string) bool {
-	domain, _, qualified := strings.Cut(key, "/")
-	if !qualified {
+	domain, _, hasDomain := strings.Cut(key, "/")
+	if !hasDomain {
 		return true
 	}
-	reserved := []string{"kubernetes.io", "k8s.io", "k8s.aws", "amazonaws.com", "azure.com"}
+	reservedDomains := []string{"kubernetes.io", "k8s.io", "k8s.aws", "amazonaws.com", "azure.com"}
 	return !strings.HasPrefix(domain, "karpenter.") &&
-		!slices.ContainsFunc(reserved, func(suffix string) bool { return strings.HasSuffix(domain, suffix) })
+		!slices.ContainsFunc(reservedDomains, func(suffix string) bool { return strings.HasSuffix(domain, suffix) })
 }

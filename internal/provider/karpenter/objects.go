@@ -31,8 +31,8 @@ const (
 	doNotDisruptAnnotation = "karpenter.sh/do-not-disrupt"
 	// createdByAnnotation has the id of the run that created a NodeClaim. It is removed when that run ends.
 	createdByAnnotation = "decant/ordered-by"
-	// setDoNotDisruptAnnotation records that Decant, and not the NodePool's template, set doNotDisruptAnnotation.
-	setDoNotDisruptAnnotation = "decant/set-do-not-disrupt"
+	// doNotDisruptByDecantAnnotation records that Decant, and not the NodePool's template, set doNotDisruptAnnotation.
+	doNotDisruptByDecantAnnotation = "decant/set-do-not-disrupt"
 )
 
 type nodeClaim struct {
@@ -44,8 +44,8 @@ type nodeClaim struct {
 	} `json:"status"`
 }
 
-// matches reports whether this is the machine's NodeClaim. It compares provider ids where it can, because a node's name
-// can pass to another machine.
+// matches reports whether this is the machine's NodeClaim. It compares provider ids if the machine has one, because
+// another machine can later get the same node name.
 func (c nodeClaim) matches(machine model.Machine) bool {
 	if machine.ProviderID != "" {
 		return c.Status.ProviderID == machine.ProviderID
@@ -70,9 +70,9 @@ type nodePool struct {
 	} `json:"status"`
 }
 
-// reachedLimit describes a limit that the NodePool has reached, or returns "". Decant has to check the limits, because
-// Karpenter checks them only for the NodeClaims that it creates itself.
-func (p nodePool) reachedLimit() string {
+// describeReachedLimit describes a limit that the NodePool has reached, or returns "". Decant has to check the
+// limits, because Karpenter checks them only for the NodeClaims that it creates itself.
+func (p nodePool) describeReachedLimit() string {
 	for _, name := range slices.Sorted(maps.Keys(p.Spec.Limits)) {
 		if limit, used := p.Spec.Limits[name], p.Status.Resources[name]; used.Cmp(limit) >= 0 && !used.IsZero() {
 			return fmt.Sprintf("%s %s", &limit, name)
@@ -93,8 +93,8 @@ func listNodeClaims(ctx context.Context, api dynamic.Interface) ([]nodeClaim, er
 	return claims, err
 }
 
-// refuseIfDenied turns a Forbidden or Invalid error into a Refusal. A Refusal promises that the provider's call had no
-// effect, so it may be used only before the call's first successful write.
+// refuseIfDenied turns a Forbidden or Invalid error into a Refusal. A Refusal promises that the Provider method had no
+// effect, so a method must not call refuseIfDenied after one of its writes has succeeded.
 func refuseIfDenied(err error) error {
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		return provider.Refusef("%v", err)

@@ -32,7 +32,7 @@ func SetEnv(t *testing.T, variables []string) {
 	}
 }
 
-// Count returns how many of a fake cloud's requests called the method.
+// Count returns how often an API method appears in a fake cloud's list of requests.
 func Count(requests []string, method string) (count int) {
 	for _, request := range requests {
 		if request == method {

@@ -1,5 +1,5 @@
-// Package webhook is the provider that calls an HTTP service that the user runs. docs/reference/providers.md defines the
-// protocol.
+// Package webhook is the provider that leaves the work on machines to the user's own HTTP service.
+// docs/reference/providers.md defines the protocol.
 package webhook
 
 import (
@@ -50,9 +50,9 @@ type Webhook struct {
 }
 
 var (
-	_ provider.Provider     = (*Webhook)(nil)
-	_ provider.AccessProber = (*Webhook)(nil)
-	_ provider.StateReader  = (*Webhook)(nil)
+	_ provider.Provider         = (*Webhook)(nil)
+	_ provider.AccessProber     = (*Webhook)(nil)
+	_ provider.OwnedStateReader = (*Webhook)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.
@@ -64,22 +64,22 @@ func New(settings Settings) (*Webhook, error) {
 	if settings.Action != model.MachineReplace && settings.Action != model.MachineReboot {
 		return nil, fmt.Errorf("action must be %s or %s", model.MachineReplace, model.MachineReboot)
 	}
-	nodes, err := labels.Parse(settings.NodeSelector)
+	nodeSelector, err := labels.Parse(settings.NodeSelector)
 	if err != nil {
 		return nil, fmt.Errorf("nodeSelector: %w", err)
 	}
 	client := retryablehttp.NewClient()
 	client.Logger, client.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
 	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = 2, 200*time.Millisecond, 2*time.Second
-	// Limit the wait. The default backoff obeys any Retry-After, and the upgrade cannot be shown as blocked while a
-	// call sleeps.
+	// Limit the wait between retries. The default backoff obeys a Retry-After of any length, and the upgrade's status
+	// can show the failure only after the call has returned.
 	client.Backoff = func(minWait, maxWait time.Duration, attempt int, response *http.Response) time.Duration {
 		return min(maxWait, retryablehttp.DefaultBackoff(minWait, maxWait, attempt, response))
 	}
 	client.HTTPClient.Timeout = callTimeout
 	client.HTTPClient.Transport = &telemetry.Transport{Next: client.HTTPClient.Transport, Describe: describeRequest, Propagate: true}
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Webhook{settings: settings, base: base, nodeSelector: nodes, client: client}, nil
+	return &Webhook{settings: settings, base: base, nodeSelector: nodeSelector, client: client}, nil
 }
 
 // describeRequest describes a request for tracing. It includes only the host and the last part of the path, because the
@@ -104,9 +104,9 @@ type reply struct {
 	status  int
 }
 
-// Add asks for a machine like the given one.
-func (w *Webhook) Add(ctx context.Context, key string, like model.Machine) (string, error) {
-	answer, err := w.call(ctx, "add", key, request{Like: &like})
+// Add asks for a new machine that resembles oldMachine.
+func (w *Webhook) Add(ctx context.Context, key string, oldMachine model.Machine) (string, error) {
+	answer, err := w.call(ctx, "add", key, request{Like: &oldMachine})
 	if err != nil || answer.status == http.StatusAccepted {
 		return "", err
 	}
@@ -128,8 +128,8 @@ func (w *Webhook) Reboot(ctx context.Context, key string, machine model.Machine)
 	return err
 }
 
-// State asks for the machine's state. Only the explicit answer "gone" counts as Gone, because a 404 may come from a
-// proxy and not from the service.
+// State asks for the machine's state. It returns Gone only if the service answers "gone". A 404 is an error, because it
+// may come from a proxy.
 func (w *Webhook) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	answer, err := w.call(ctx, "state", "", request{Machine: &machine})
 	if err != nil {
@@ -147,8 +147,8 @@ func (w *Webhook) call(ctx context.Context, verb, key string, body request) (rep
 		return reply{}, err
 	}
 	answer, err := w.post(ctx, verb, key, token, body)
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		err = withURL.Err
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		err = urlErr.Err
 	}
 	if err != nil {
 		return reply{}, fmt.Errorf("calling the webhook's /%s: %w", verb, err)
@@ -201,7 +201,7 @@ func (w *Webhook) post(ctx context.Context, verb, key, token string, body reques
 	}
 	defer response.Body.Close()
 	answer := reply{status: response.StatusCode}
-	// Most replies need no body. The callers that need a field check it.
+	// Ignore a decoding error, because most replies need no body. A caller that needs a field checks that field.
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(&answer)
 	return answer, nil
 }
@@ -218,9 +218,10 @@ func (w *Webhook) readToken() (string, error) {
 	return strings.TrimSpace(string(token)), nil
 }
 
-// MachineState trusts the answer "gone" only for a node that a configured nodeSelector matches, because a service also
-// answers "gone" for a machine that it never managed.
-func (w *Webhook) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
+// StateIfOwned returns the machine's state, or Foreign if nodeSelector does not match the node. If no nodeSelector is
+// configured, it also turns the answer "gone" into Foreign, because a service answers "gone" for a machine that it
+// never managed too.
+func (w *Webhook) StateIfOwned(ctx context.Context, machine model.Machine) (provider.State, error) {
 	if !w.nodeSelector.Matches(labels.Set(machine.Labels)) {
 		return provider.Foreign, nil
 	}
@@ -231,7 +232,8 @@ func (w *Webhook) MachineState(ctx context.Context, machine model.Machine) (prov
 	return state, err
 }
 
-// placeholderMachine does not exist, so even a service that treats every call as a command has nothing to act on.
+// placeholderMachine is the machine that Probe asks about. It does not exist, so the probe is harmless even if the
+// service mistakes /state for a command.
 var placeholderMachine = model.Machine{Node: "decant-doctor-no-such-node"}
 
 // Probe calls /state, which is the protocol's only read.

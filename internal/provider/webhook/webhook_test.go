@@ -179,10 +179,10 @@ func TestGoneIsTrustedOnlyForNodesThatMatchTheSelector(t *testing.T) {
 	} {
 		webhook, service := serve(t, answer{http.StatusOK, `{"state":"` + string(c.says) + `"}`})
 		webhook.settings.NodeSelector = c.selector
-		var reader provider.StateReader
+		var reader provider.OwnedStateReader
 		reader, err := New(webhook.settings)
 		require.NoError(t, err)
-		state, err := reader.MachineState(t.Context(), machine)
+		state, err := reader.StateIfOwned(t.Context(), machine)
 		require.NoError(t, err)
 		require.Equal(t, c.want, state, "%+v", c)
 		require.Len(t, service.received(), c.calls)
