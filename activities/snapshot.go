@@ -97,7 +97,7 @@ func queryCluster(ctx context.Context, cluster system.Connection, discovered *ob
 	if discovered.State, discovered.Err = cluster.Observe(ctx); discovered.Err != nil {
 		return
 	}
-	discovered.CannotReplaceBrokers, discovered.CannotReplaceVoters = !cluster.ReplacesBrokers(), !cluster.ReplacesVoters()
+	discovered.CannotReplaceBrokers, discovered.CannotReplaceVoters = !cluster.CanReplaceBrokers(), !cluster.CanReplaceVoters()
 	discovered.Identities = map[string]observed.IdentityResult{}
 	identifyPods(ctx, cluster, discovered, objects, pods)
 }

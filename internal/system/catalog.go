@@ -15,10 +15,11 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// ControllerRecognizer is a System whose voters can run in pods of their own.
+// ControllerRecognizer is a System that can have controllers: pods that are voters but not brokers, such as dedicated
+// KRaft controllers.
 type ControllerRecognizer interface {
-	// RecognizeController returns the name of the cluster in which the pod seems to be a voter but not a broker. The
-	// name is only a guess: the pod really belongs to whichever cluster lists the pod as a voter.
+	// RecognizeController returns the cluster's name if the pod seems to be a controller. The name is only a guess,
+	// because the pod really belongs to whichever cluster lists it as a voter.
 	RecognizeController(pod *corev1.Pod) (cluster string, ok bool)
 }
 
@@ -29,7 +30,7 @@ type Catalog struct {
 	entries []configEntry
 }
 
-// configEntry is one entry under clusters in the configuration.
+// configEntry is one item of the list "clusters" in the worker's configuration, with its selector parsed.
 type configEntry struct {
 	Settings
 	// selector is nil if the entry has no selector.
@@ -44,7 +45,7 @@ func (e configEntry) selects(pod *corev1.Pod) bool {
 func NewCatalog(kube Kubernetes, systems []System, settings []Settings) (*Catalog, error) {
 	catalog := &Catalog{kube: kube, systems: systems}
 	for i, s := range settings {
-		entry, err := catalog.validate(s)
+		entry, err := catalog.parseEntry(s)
 		if err != nil {
 			return nil, fmt.Errorf("clusters[%d]: %w", i, err)
 		}
@@ -53,7 +54,7 @@ func NewCatalog(kube Kubernetes, systems []System, settings []Settings) (*Catalo
 	return catalog, nil
 }
 
-func (c *Catalog) validate(s Settings) (configEntry, error) {
+func (c *Catalog) parseEntry(s Settings) (configEntry, error) {
 	entry := configEntry{Settings: s}
 	switch err := s.validate(); {
 	case err != nil:
@@ -65,7 +66,7 @@ func (c *Catalog) validate(s Settings) (configEntry, error) {
 	case c.settingsOf(s.ref()).Name != "":
 		return entry, fmt.Errorf("cluster %s is configured twice", s.ref())
 	}
-	if err := c.checkExtraSettings(s); err != nil || !s.hasSelector() {
+	if err := c.checkSystemSpecificSettings(s); err != nil || !s.hasSelector() {
 		return entry, err
 	}
 	var err error
@@ -75,17 +76,17 @@ func (c *Catalog) validate(s Settings) (configEntry, error) {
 	return entry, nil
 }
 
-// checkExtraSettings rejects a setting that the entry's system does not accept.
-func (c *Catalog) checkExtraSettings(s Settings) error {
-	for _, setting := range s.extraSettings() {
-		var accepting []string
+// checkSystemSpecificSettings rejects a setting that the entry's system does not accept.
+func (c *Catalog) checkSystemSpecificSettings(s Settings) error {
+	for _, setting := range s.systemSpecificSettings() {
+		var acceptingSystems []string
 		for _, system := range c.systems {
-			if extras, ok := system.(ExtraSettingsAccepter); ok && extras.AcceptsSetting(setting) {
-				accepting = append(accepting, system.Name())
+			if accepter, ok := system.(SettingAccepter); ok && accepter.AcceptsSetting(setting) {
+				acceptingSystems = append(acceptingSystems, system.Name())
 			}
 		}
-		if !slices.Contains(accepting, s.System) {
-			return fmt.Errorf("%s is only for the system %s", setting, strings.Join(accepting, " or "))
+		if !slices.Contains(acceptingSystems, s.System) {
+			return fmt.Errorf("%s is only for the system %s", setting, strings.Join(acceptingSystems, " or "))
 		}
 	}
 	return nil
@@ -100,12 +101,14 @@ const (
 	roleController
 )
 
-// unselectedSuffix forms the cluster name for pods that look like a cluster's brokers but that the cluster's selector
-// leaves out. Such pods must be treated neither as brokers of that cluster nor as ordinary pods.
+// unselectedSuffix is added to the cluster name of a pod that looks like one of the cluster's brokers, but that the
+// cluster's selector does not match. Such pods then form a separate cluster, because it is unsafe to treat them either
+// as brokers of the selected cluster or as ordinary pods.
 const unselectedSuffix = "-unselected"
 
-// classify finds a pod's cluster and role. Decant's own annotation takes precedence, then the configuration, and then
-// what the systems recognize. An entry that selects a pod as a broker overrides an entry with "system: none".
+// classify finds a pod's cluster and role. It tries Decant's own annotation, then the configuration's selectors, and
+// then each system's recognition. An entry with "system: none" declares that pods are not members, but it overrides
+// only the recognition.
 func (c *Catalog) classify(pod *corev1.Pod) (model.ClusterRef, role) {
 	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOfAnnotation], "/"); name != "" && c.systemNamed(system) != nil {
 		return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system}, roleBroker
@@ -120,8 +123,8 @@ func (c *Catalog) classify(pod *corev1.Pod) (model.ClusterRef, role) {
 		ref.Name += unselectedSuffix
 	}
 	for _, entry := range c.entries {
-		isNamed := entry.selector == nil && entry.Namespace == ref.Namespace && entry.Name == ref.Name
-		if entry.System == membership.NoSystem && (isNamed || entry.selects(pod)) {
+		namesPodsCluster := entry.selector == nil && entry.Namespace == ref.Namespace && entry.Name == ref.Name
+		if entry.System == membership.NoSystem && (namesPodsCluster || entry.selects(pod)) {
 			return model.ClusterRef{}, roleNone
 		}
 	}
@@ -145,7 +148,7 @@ func (c *Catalog) recognize(pod *corev1.Pod) (model.ClusterRef, role) {
 	return model.ClusterRef{}, roleNone
 }
 
-// Locate returns the cluster in which a pod is a broker.
+// Locate returns the pod's cluster. It returns false if the pod is not a broker.
 func (c *Catalog) Locate(pod *corev1.Pod) (model.ClusterRef, bool) {
 	if ref, podRole := c.classify(pod); podRole == roleBroker {
 		return ref, true
@@ -160,7 +163,8 @@ func (c *Catalog) IsMember(pod *corev1.Pod) bool {
 }
 
 // Find groups the pods of brokers and controllers by cluster, without connecting to them. Clusters that have only
-// controllers come last, so that a cluster with brokers is read first and can list those controllers as its voters.
+// controllers come last. The clusters with brokers are therefore read first, and may turn out to list those controllers
+// as their voters.
 func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 	var clusters []*observed.DiscoveredCluster
 	for i := range pods {
@@ -191,7 +195,7 @@ func (c *Catalog) IsBroker(ref model.ClusterRef, pod *corev1.Pod) bool {
 	return ok && located.Is(ref)
 }
 
-// Connect opens a connection with the current credentials. The caller must close it.
+// Connect reads the cluster's credentials afresh, and opens a connection. The caller must close the connection.
 func (c *Catalog) Connect(ctx context.Context, ref model.ClusterRef) (Connection, error) {
 	system := c.systemNamed(ref.System)
 	if system == nil {
@@ -220,7 +224,8 @@ type RefusalClassifier interface {
 	IsRefusal(err error) bool
 }
 
-// WrapRefusal wraps an error in an observed.RefusedError if the cluster's system classifies it as a refusal.
+// WrapRefusal wraps err in an observed.RefusedError if the cluster's system classifies err as a refusal. Otherwise it
+// returns err unchanged.
 func (c *Catalog) WrapRefusal(ref model.ClusterRef, err error) error {
 	if classifier, ok := c.systemNamed(ref.System).(RefusalClassifier); ok && classifier.IsRefusal(err) {
 		return observed.RefusedError{Err: err}

@@ -25,7 +25,7 @@ func (l labelSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels[l.name], pod.Labels[l.name] != ""
 }
 
-func (l labelSystem) AcceptsSetting(system.ExtraSetting) bool { return l.name == "kafka" }
+func (l labelSystem) AcceptsSetting(system.SystemSpecificSetting) bool { return l.name == "kafka" }
 
 var systems = []system.System{labelSystem{name: "kafka"}, labelSystem{name: "redpanda"}}
 

@@ -17,14 +17,14 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Kubernetes is the part of the Kubernetes API that an adapter may use.
+// Kubernetes is the part of the Kubernetes API that a system's adapter may use.
 type Kubernetes interface {
 	Pods(ctx context.Context, namespace string) ([]corev1.Pod, error)
 	Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error)
 	Secret(ctx context.Context, namespace, name string) (map[string][]byte, error)
 	ConfigMap(ctx context.Context, namespace, name string) (map[string]string, error)
 	StatefulSet(ctx context.Context, namespace, name string) (*appsv1.StatefulSet, error)
-	// Custom reads the resources of an operator that runs the cluster.
+	// Custom returns a client for custom resources, such as those of the operator that runs the cluster.
 	Custom() dynamic.Interface
 }
 
@@ -54,7 +54,7 @@ func (c ConnectConfig) BrokerPods(ctx context.Context) ([]corev1.Pod, error) {
 	return pods, err
 }
 
-// PodAt returns the pod that has the address, or nil.
+// PodAt returns the pod whose DNS name or IP address is host, or nil.
 func PodAt(pods []corev1.Pod, host string) *corev1.Pod {
 	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return inventory.HasAddress(&pod, host) }); i >= 0 {
 		return &pods[i]
@@ -62,7 +62,7 @@ func PodAt(pods []corev1.Pod, host string) *corev1.Pod {
 	return nil
 }
 
-// PodNameAt returns the name of the pod that has the address, or "".
+// PodNameAt returns the name of the pod whose DNS name or IP address is host, or "".
 func PodNameAt(pods []corev1.Pod, host string) string {
 	pod, _ := lists.Find(pods, func(pod corev1.Pod) bool { return inventory.HasAddress(&pod, host) })
 	return pod.Name
@@ -75,8 +75,8 @@ func (e *ForeignAddressError) Error() string {
 	return e.Host + " is not the address of any of the cluster's pods"
 }
 
-// Dial connects to the broker pod that has the address. It connects to nothing else, so a broker cannot make Decant
-// send credentials to another host by advertising that host.
+// Dial connects to the broker pod whose DNS name or IP address is host. It refuses any other host, so that a broker
+// cannot make Decant send credentials elsewhere by advertising a foreign address.
 func (c ConnectConfig) Dial(ctx context.Context, host string, port int) (net.Conn, error) {
 	pods, err := c.BrokerPods(ctx)
 	if err != nil {
@@ -89,8 +89,9 @@ func (c ConnectConfig) Dial(ctx context.Context, host string, port int) (net.Con
 	return c.Kube.Dial(ctx, pod, port)
 }
 
-// CheckID returns an error if an answer's cluster id is empty, or differs from the id that the upgrade has recorded.
-func (c ConnectConfig) CheckID(id string) error {
+// CheckClusterID checks the cluster id in a member's answer. It fails if the id is empty, or differs from the id that
+// the upgrade has recorded.
+func (c ConnectConfig) CheckClusterID(id string) error {
 	switch {
 	case id == "":
 		return errors.New("the broker gave no cluster id")

@@ -11,10 +11,10 @@ import (
 
 func TestAnAnswerMustHaveTheRecordedClusterID(t *testing.T) {
 	var unrecorded system.ConnectConfig
-	assert.NoError(t, unrecorded.CheckID("any"))
-	assert.ErrorContains(t, unrecorded.CheckID(""), "no cluster id")
+	assert.NoError(t, unrecorded.CheckClusterID("any"))
+	assert.ErrorContains(t, unrecorded.CheckClusterID(""), "no cluster id")
 
 	recorded := system.ConnectConfig{Ref: model.ClusterRef{ID: "recorded"}}
-	assert.NoError(t, recorded.CheckID("recorded"))
-	assert.ErrorContains(t, recorded.CheckID("other"), "belongs to cluster other")
+	assert.NoError(t, recorded.CheckClusterID("recorded"))
+	assert.ErrorContains(t, recorded.CheckClusterID("other"), "belongs to cluster other")
 }

@@ -11,9 +11,12 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// Connection is how the rest of Decant calls an adapter. Each method calls the method of the same name in one of the
-// optional interfaces, where it is documented. If the adapter lacks that interface, a proof or a change to a broker
-// fails with errors.ErrUnsupported, and a step that such a system does not need succeeds by doing nothing.
+// Connection is how the rest of Decant calls a system's adapter. Its methods call the methods of the same names in the
+// optional interfaces in system.go, where they are documented.
+//
+// If the adapter lacks the interface, a method that "requires" it fails with errors.ErrUnsupported. Those methods are
+// the proofs and the changes to members. The other methods succeed by doing nothing, because such a system does not
+// need them.
 type Connection struct {
 	Cluster
 	Ref model.ClusterRef
@@ -23,14 +26,15 @@ func (c Connection) unsupported(action string) error {
 	return fmt.Errorf("the system %s cannot %s: %w", c.Ref.System, action, errors.ErrUnsupported)
 }
 
-// ReplacesBrokers reports whether the adapter is a Decommissioner, without which no broker's disk may be deleted.
-func (c Connection) ReplacesBrokers() bool {
+// CanReplaceBrokers reports whether the adapter is a Decommissioner. If it is not, Decant must not delete a broker's
+// disk.
+func (c Connection) CanReplaceBrokers() bool {
 	_, ok := c.Cluster.(Decommissioner)
 	return ok
 }
 
-// ReplacesVoters reports whether the adapter is a VoterReplacer, without which no voter's disk may be deleted.
-func (c Connection) ReplacesVoters() bool {
+// CanReplaceVoters reports whether the adapter is a VoterReplacer. If it is not, Decant must not delete a voter's disk.
+func (c Connection) CanReplaceVoters() bool {
 	_, ok := c.Cluster.(VoterReplacer)
 	return ok
 }
@@ -107,8 +111,8 @@ func (c Connection) Recommission(ctx context.Context, broker int32, undoLog Undo
 	return false, c.unsupported("recommission a broker")
 }
 
-// Unregister requires a Decommissioner. It does nothing if the adapter is not also an Unregisterer, because the
-// decommission has then removed the broker.
+// Unregister requires a Decommissioner. It does nothing unless the adapter is also an Unregisterer, because in other
+// systems the decommission itself removes the broker.
 func (c Connection) Unregister(ctx context.Context, broker int32) error {
 	switch cluster := c.Cluster.(type) {
 	case Unregisterer:
@@ -128,17 +132,17 @@ func (c Connection) RestorePlacement(ctx context.Context, replacements []model.R
 }
 
 // Unthrottle does nothing without a Decommissioner.
-func (c Connection) Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error {
+func (c Connection) Unthrottle(ctx context.Context, undoLog UndoLog, onlyBrokers ...int32) error {
 	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
-		return decommissioner.Unthrottle(ctx, undoLog, only...)
+		return decommissioner.Unthrottle(ctx, undoLog, onlyBrokers...)
 	}
 	return nil
 }
 
 // Uncordon does nothing without a Cordoner.
-func (c Connection) Uncordon(ctx context.Context, undoLog UndoLog, only ...int32) (Readiness, error) {
+func (c Connection) Uncordon(ctx context.Context, undoLog UndoLog, onlyBrokers ...int32) (Readiness, error) {
 	if cordoner, ok := c.Cluster.(Cordoner); ok {
-		return cordoner.Uncordon(ctx, undoLog, only...)
+		return cordoner.Uncordon(ctx, undoLog, onlyBrokers...)
 	}
 	return Readiness{}, nil
 }
@@ -167,8 +171,8 @@ func (c Connection) ReplaceVoter(ctx context.Context, old model.Voter) (Readines
 	return Readiness{}, c.unsupported("replace a voter")
 }
 
-// CheckRights does nothing without a RightsChecker. It also does nothing once an upgrade has recorded the cluster's
-// id, because from then on a missing right is reported by the step that needs it.
+// CheckRights does nothing without a RightsChecker. It also does nothing once an upgrade has begun and has recorded the
+// cluster's id. From then on, a missing right is reported by the step that needs it.
 func (c Connection) CheckRights(ctx context.Context) error {
 	if checker, ok := c.Cluster.(RightsChecker); ok && c.Ref.ID == "" {
 		return checker.CheckRights(ctx)

@@ -29,8 +29,8 @@ func TestAMissingOptionalInterfaceNeverPassesAProof(t *testing.T) {
 	unsupported(c.Recommission(ctx, 0, nil))
 	unsupported(nil, c.Unregister(ctx, 0))
 	unsupported(c.ReplaceVoter(ctx, model.Voter{}))
-	assert.False(t, c.ReplacesBrokers())
-	assert.False(t, c.ReplacesVoters())
+	assert.False(t, c.CanReplaceBrokers())
+	assert.False(t, c.CanReplaceVoters())
 }
 
 func TestAStepThatASystemDoesNotNeedDoesNothing(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 	"github.com/decant/decant/internal/lists"
 )
 
-// Container reads a container's files and environment from the Secrets and ConfigMaps that they come from. It finds
-// credentials whatever a release names them, and reads only Secrets that the pod itself uses.
+// Container reads a container's files and environment from the Secrets and ConfigMaps that they come from. This lets
+// Decant find credentials without knowing the names of the Secrets. It reads only Secrets that the pod itself uses.
 type Container struct {
 	corev1.Container
 	Pod  *corev1.Pod
@@ -35,8 +35,8 @@ func (c ConnectConfig) Container(pod *corev1.Pod, container corev1.Container) Co
 	return Container{Container: container, Pod: pod, kube: c.Kube, cache: map[objectRef]map[string][]byte{}}
 }
 
-// WithInitContainers returns the container, followed by the pod's init containers, which often write the container's
-// configuration.
+// WithInitContainers returns c, followed by the pod's init containers. Init containers often write the configuration
+// that c uses.
 func (c Container) WithInitContainers() []Container {
 	all := []Container{c}
 	for _, container := range c.Pod.Spec.InitContainers {
@@ -77,9 +77,9 @@ func (c Container) readKey(ctx context.Context, object objectRef, key string) (s
 	return string(value), err
 }
 
-// Variables returns the names of the container's environment variables. It skips each envFrom source that cannot be
+// VariableNames returns the names of the container's environment variables. It skips each envFrom source that cannot be
 // read, and returns the first such error along with the names.
-func (c Container) Variables(ctx context.Context) (names []string, firstErr error) {
+func (c Container) VariableNames(ctx context.Context) (names []string, firstErr error) {
 	for _, source := range c.EnvFrom {
 		data, err := c.readEnvFrom(ctx, source)
 		firstErr = cmp.Or(firstErr, err)
@@ -128,7 +128,7 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 		return c.Expand(ctx, variable.Value, kubeletVariable)
 	}
 	for _, source := range slices.Backward(c.EnvFrom) {
-		// The error is ignored here, because Variables reports a source that cannot be read.
+		// The error is ignored here, because VariableNames reports a source that cannot be read.
 		data, _ := c.readEnvFrom(ctx, source)
 		if key, hasPrefix := strings.CutPrefix(name, source.Prefix); hasPrefix && data[key] != nil {
 			return string(data[key]), nil
@@ -137,12 +137,12 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 	return "", nil
 }
 
-// Expand replaces the references to environment variables in a text with their values, and leaves a reference to an
-// unset variable as it is. The pattern must match a dollar sign and a name, with or without brackets.
+// Expand replaces the references to environment variables in a text with their values. It leaves a reference to an
+// unset variable as it is. The pattern must match one whole reference, such as $NAME, ${NAME} or $(NAME).
 func (c Container) Expand(ctx context.Context, text string, pattern *regexp.Regexp) (_ string, err error) {
 	text = pattern.ReplaceAllStringFunc(text, func(match string) string {
-		value, failure := c.Variable(ctx, strings.Trim(match, "$(){}"))
-		err = errors.Join(err, failure)
+		value, readErr := c.Variable(ctx, strings.Trim(match, "$(){}"))
+		err = errors.Join(err, readErr)
 		if value == "" {
 			return match
 		}
@@ -191,8 +191,8 @@ func (c Container) File(ctx context.Context, name string) ([]byte, error) {
 	return files[name], err
 }
 
-// Files reads the files at or below the path root, from the volume that contains that path. The keys are absolute
-// paths.
+// Files reads the files at or below the path root, from the volume that contains root. It returns their contents by
+// absolute path.
 func (c Container) Files(ctx context.Context, root string) (map[string][]byte, error) {
 	mount, files := c.mountOf(root), map[string][]byte{}
 	pathInContainer := func(inVolume string) (string, bool) {

@@ -54,7 +54,8 @@ func (c ConnectConfig) secretLine(ctx context.Context, name, key string) (string
 	return text, nil
 }
 
-// TrimText removes the trailing line ending and the byte order mark that echo or an editor adds to a Secret's value.
+// TrimText removes a trailing line ending and a leading byte order mark, which echo or an editor may have added to a
+// Secret's value.
 func TrimText(value string) string {
 	return strings.TrimRight(strings.TrimPrefix(value, "\ufeff"), "\r\n")
 }
@@ -79,7 +80,7 @@ type Login struct {
 	Token func(context.Context) (string, error)
 }
 
-// ConfiguredLogin reads the login that the settings name, or returns nil if they name none.
+// ConfiguredLogin reads the login that Settings.Auth refers to. It returns nil if Settings.Auth is not set.
 func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 	auth := c.Settings.Auth
 	if auth == nil {
@@ -91,7 +92,7 @@ func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 	case auth.TokenURL != "":
 		userKey, passwordKey = "clientId", "clientSecret"
 	case auth.Mechanism == OAuthBearer:
-		// The token is read again for each connection, because another controller may rotate it.
+		// The token is read again for each connection, because the Secret may be updated with a new token.
 		login.Token = func(ctx context.Context) (string, error) {
 			return c.secretLine(ctx, auth.Secret, cmp.Or(auth.TokenKey, "token"))
 		}
@@ -112,7 +113,7 @@ func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 	return login, err
 }
 
-// ConfiguredTLS builds the TLS configuration that the settings describe, or returns nil if they describe none.
+// ConfiguredTLS builds the TLS configuration that Settings.TLS describes. It returns nil if Settings.TLS is not set.
 func (c ConnectConfig) ConfiguredTLS(ctx context.Context) (*tls.Config, error) {
 	settings := c.Settings.TLS
 	if settings == nil {
@@ -133,8 +134,8 @@ func (c ConnectConfig) ConfiguredTLS(ctx context.Context) (*tls.Config, error) {
 	return tlsConfig, err
 }
 
-// ConfiguredCAs returns the CA certificates that Settings.TLS names, as PEM. It returns nil if the operating
-// system's CAs are to be trusted.
+// ConfiguredCAs reads the CA certificates that Settings.TLS refers to, as PEM. It returns nil if there are none, which
+// means that the operating system's CAs are trusted.
 func (c ConnectConfig) ConfiguredCAs(ctx context.Context) ([]byte, error) {
 	switch settings := c.Settings.TLS; {
 	case settings.TrustStore != nil:
@@ -168,13 +169,13 @@ func (c ConnectConfig) configuredKeyPair(ctx context.Context) (certificate, key 
 
 func (c ConnectConfig) readStore(ctx context.Context, settings *StoreSettings) (store CertificateStore, err error) {
 	store.Name = fmt.Sprintf("key %s of Secret %s/%s", settings.Key, c.Ref.Namespace, settings.Secret)
-	passwords := cmp.Or(settings.PasswordSecret, settings.Secret)
+	passwordSecret := cmp.Or(settings.PasswordSecret, settings.Secret)
 	store.Content, err = c.SecretValue(ctx, settings.Secret, settings.Key)
 	if err == nil && settings.PasswordSecret+settings.PasswordKey != "" {
-		store.Password, err = c.secretLine(ctx, passwords, cmp.Or(settings.PasswordKey, "password"))
+		store.Password, err = c.secretLine(ctx, passwordSecret, cmp.Or(settings.PasswordKey, "password"))
 	}
 	if err == nil && settings.KeyPasswordKey != "" {
-		store.KeyPassword, err = c.secretLine(ctx, passwords, settings.KeyPasswordKey)
+		store.KeyPassword, err = c.secretLine(ctx, passwordSecret, settings.KeyPasswordKey)
 	}
 	return store, err
 }
@@ -200,8 +201,9 @@ func NewTLS(caPEM, certificate, key []byte) (*tls.Config, error) {
 
 const tokenTimeout = 10 * time.Second
 
-// tokenSource returns a function that fetches a token with a client's id and secret, and caches the token until it
-// expires. It fetches the first token at once, so that the token endpoint's refusal is not mistaken for a broker's.
+// tokenSource returns a function that fetches a token with an OAuth client's id and secret, and caches the token until
+// it expires. tokenSource fetches the first token at once, so that a refusal by the token endpoint is not later
+// mistaken for a refusal by a broker.
 func (c ConnectConfig) tokenSource(ctx context.Context, id, secret string) (func(context.Context) (string, error), error) {
 	auth := c.Settings.Auth
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
@@ -243,8 +245,8 @@ func redactTokenError(err error) error {
 		code := oauthErrorCode.FindString(refusal.ErrorCode)
 		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, code)))
 	}
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("cannot reach the token endpoint: %w", failure.Err)
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("cannot reach the token endpoint: %w", urlErr.Err)
 	}
 	return errors.New("the token endpoint's answer contains no token")
 }

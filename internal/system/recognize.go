@@ -13,18 +13,18 @@ import (
 	"github.com/decant/decant/internal/workload/kinds"
 )
 
-// Fingerprint describes the containers that run a system's server, whatever their pods' labels and their images' names.
-// Each feature that a container has adds to the container's score. No single port, variable or mount is enough for a
-// match, because clients and other programs can have any one of those too.
+// Fingerprint recognizes the containers that run a system's server, even if their labels and image names are unusual.
+// Each of the server's features that a container has adds to the container's score. No single port, variable or mount
+// is enough for a match, because a client or another program can have it too.
 type Fingerprint struct {
 	// Name is the system's name, as it appears in labels and in the names of images and directories.
 	Name string
 	// StartCommands are fragments of a command line that starts the server.
 	StartCommands []string
-	// OtherCommands are fragments of a command line that starts another program of the same image.
-	OtherCommands []string
-	// Images are the names of the images that start the server unless they are given a command.
-	Images []string
+	// NonServerCommands are fragments of a command line that starts another program from the server's image.
+	NonServerCommands []string
+	// ServerImages are the names of the images whose default command starts the server.
+	ServerImages []string
 	// IsServerVariable reports whether an environment variable is one that only the server has. It is required.
 	IsServerVariable func(name string) bool
 	// IsServerPort reports whether the server usually listens on a port. It is required.
@@ -32,18 +32,18 @@ type Fingerprint struct {
 }
 
 // A feature adds weakScore or strongScore, and a command that starts the server adds certainScore. A container matches
-// if its total reaches matchScore.
+// if its total reaches minMatchScore.
 const (
-	weakScore    = 1
-	strongScore  = 2
-	matchScore   = 3
-	certainScore = 100
+	weakScore     = 1
+	strongScore   = 2
+	minMatchScore = 3
+	certainScore  = 100
 )
 
 // Matches reports whether the pod runs the server.
 func (f Fingerprint) Matches(pod *corev1.Pod) bool {
 	_, score := f.bestContainer(pod)
-	return score >= matchScore
+	return score >= minMatchScore
 }
 
 // ServerContainer returns the container that most likely runs the server, or the zero value if the pod has no
@@ -71,22 +71,23 @@ func (f Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
 	for _, variable := range container.Env {
 		variableScore += scoreIf(f.IsServerVariable(variable.Name), strongScore)
 	}
-	isOfficialImage, hasPVC := slices.Contains(f.Images, image), len(inventory.PVCNames(pod)) > 0
+	isServerImage, hasPVC := slices.Contains(f.ServerImages, image), len(inventory.PVCNames(pod)) > 0
 	score := variableScore + scoreIf(hasPort, strongScore) + scoreIf(f.mountsData(pod, container), strongScore)
-	// A chart's tests and tools also have the chart's labels and image, so the label counts only together with a
-	// variable, a port or a mount.
+	// The name label counts only together with a variable, a port or a mount, because a chart's test and tool pods also
+	// have the chart's labels and image.
 	score += scoreIf(score > 0 && f.hasNameLabel(pod), weakScore) + scoreIf(hasPVC || kinds.All.IsStateful(pod), weakScore) +
-		scoreIf(isOfficialImage, strongScore) + scoreIf(!isOfficialImage && slices.Contains(splitWords(image), f.Name), weakScore)
+		scoreIf(isServerImage, strongScore) + scoreIf(!isServerImage && slices.Contains(splitWords(image), f.Name), weakScore)
 	switch {
-	case containsAny(command, f.StartCommands), isOfficialImage && command == "":
+	case containsAny(command, f.StartCommands), isServerImage && command == "":
 		return certainScore + score
-	case score < matchScore:
+	case score < minMatchScore:
 		return score
-	case containsAny(command, f.OtherCommands), !hasPVC && idleCommand.MatchString(command):
+	case containsAny(command, f.NonServerCommands), !hasPVC && idleCommand.MatchString(command):
 		return 0
-	case variableScore < matchScore && IsAuxiliary(container):
+	case variableScore < minMatchScore && IsAuxiliary(container):
 		return 0
-	case isOfficialImage && hasPVC && f.mountsData(pod, container): // a server, even if its command sleeps while it waits for ZooKeeper
+	case isServerImage && hasPVC && f.mountsData(pod, container):
+		// This is a server, even if its command looks like a client's because it sleeps while it waits for ZooKeeper.
 	case variableScore == 0 && !hasPort && actsAsClient(container, command):
 		return 0
 	}
@@ -119,7 +120,7 @@ func (f Fingerprint) mountsData(pod *corev1.Pod, container *corev1.Container) bo
 }
 
 // idleCommand matches the command of a pod that exists only for kubectl exec. A broker in a chart's diagnostic mode has
-// such a command too, but that broker also has a PVC.
+// such a command too, and is told apart by its PVC.
 var idleCommand = regexp.MustCompile(`^(\S*sh -\w+ )?(exec )?(\S*sleep \S+|tail -f /dev/null)\s*$`)
 
 // auxiliaryImageWords occur in the image names of programs that run beside brokers and share their labels or ports.
@@ -152,8 +153,8 @@ func IsHTTPPort(port corev1.ContainerPort) bool {
 	return containsAny(port.Name, []string{"http", "web", "grpc", "metrics", "prom", "jmx", "jolokia"})
 }
 
-// isTransient reports whether a pod belongs to a Job, or has finished and will not run again with the same data. Such a
-// pod is never a member of a cluster.
+// isTransient reports whether a pod belongs to a Job, or is a finished pod that will not run again with the same data.
+// A transient pod is never a member of a cluster.
 func isTransient(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	hasFinished := inventory.PodFinished(pod)
@@ -176,8 +177,8 @@ func containsAny(text string, parts []string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }
 
-// The adapters derive a cluster's name from each pod alone, so that the name stays the same whichever other pods are
-// missing.
+// The adapters use the labels and functions below to derive a cluster's name from a single pod. The name therefore does
+// not depend on which other pods exist.
 
 // Kubernetes' recommended labels.
 const (
@@ -189,7 +190,8 @@ const (
 // ConfluentTypeLabel says which component of Confluent for Kubernetes a pod runs.
 const ConfluentTypeLabel = "platform.confluent.io/type"
 
-// ReleaseOf returns the name of the Helm release or the operator's resource that a pod belongs to, or "".
+// ReleaseOf returns the name of the Helm release, or of the operator's custom resource, that a pod belongs to. It
+// returns "" if the pod's labels show neither.
 func ReleaseOf(pod *corev1.Pod) string {
 	if pod.Labels[ConfluentTypeLabel] != "" {
 		return pod.Labels["app"]

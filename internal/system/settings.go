@@ -12,14 +12,14 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Settings is an entry under clusters in the configuration. A cluster needs an entry only if its pods alone do not show
-// how to find the cluster or how to connect to it.
+// Settings is one item of the list "clusters" in the worker's configuration. A cluster needs such an entry only if
+// Decant cannot work out from the pods how to find the cluster and connect to it.
 type Settings struct {
 	Name      string `json:"name"`
 	Namespace string `json:"namespace"`
 	System    string `json:"system"`
-	// Selector selects the broker pods. Without a selector, the brokers are the pods whose detected cluster name equals
-	// Name.
+	// Selector selects the broker pods. Without a selector, Decant detects the brokers itself, and Name must equal the
+	// cluster name that it detects.
 	Selector string        `json:"selector,omitempty"`
 	Port     int           `json:"port,omitempty"`
 	TLS      *TLSSettings  `json:"tls,omitempty"`
@@ -48,7 +48,8 @@ type StoreSettings struct {
 	// PasswordSecret defaults to Secret.
 	PasswordSecret string `json:"passwordSecret,omitempty"`
 	PasswordKey    string `json:"passwordKey,omitempty"`
-	// KeyPasswordKey is for a JKS store whose private key has a password of its own.
+	// KeyPasswordKey is the key in PasswordSecret under which the private key's password is stored. It is only for a
+	// JKS store whose private key has a password of its own.
 	KeyPasswordKey string `json:"keyPasswordKey,omitempty"`
 }
 
@@ -77,21 +78,21 @@ const (
 	OAuthBearer = "OAUTHBEARER"
 )
 
-// ExtraSetting is a setting that only some systems accept.
-type ExtraSetting string
+// SystemSpecificSetting is a setting that only some systems accept.
+type SystemSpecificSetting string
 
-// The extra settings, as error messages name them.
+// Each value is the text by which error messages refer to the setting.
 const (
-	OAuthBearerSetting ExtraSetting = "auth.mechanism OAUTHBEARER"
-	KafkaUserSetting   ExtraSetting = "kafkaUser"
+	OAuthBearerSetting SystemSpecificSetting = "auth.mechanism OAUTHBEARER"
+	KafkaUserSetting   SystemSpecificSetting = "kafkaUser"
 )
 
-// ExtraSettingsAccepter is a System that accepts some of the extra settings.
-type ExtraSettingsAccepter interface {
-	AcceptsSetting(setting ExtraSetting) bool
+// SettingAccepter is a System that accepts some of the system-specific settings.
+type SettingAccepter interface {
+	AcceptsSetting(setting SystemSpecificSetting) bool
 }
 
-func (s Settings) extraSettings() (used []ExtraSetting) {
+func (s Settings) systemSpecificSettings() (used []SystemSpecificSetting) {
 	if s.Auth != nil && s.Auth.Mechanism == OAuthBearer {
 		used = append(used, OAuthBearerSetting)
 	}
@@ -101,7 +102,7 @@ func (s Settings) extraSettings() (used []ExtraSetting) {
 	return used
 }
 
-// HasClientCertificate reports whether the settings name a client certificate. The settings may be nil.
+// HasClientCertificate reports whether the settings refer to a client certificate. The receiver may be nil.
 func (t *TLSSettings) HasClientCertificate() bool {
 	return t != nil && (t.ClientSecret != "" || t.KeyStore != nil)
 }
@@ -112,7 +113,7 @@ func (s Settings) ref() model.ClusterRef {
 
 func (s Settings) hasSelector() bool { return strings.TrimSpace(s.Selector) != "" }
 
-// validate checks one entry on its own. Catalog.validate checks it against the systems and the other entries.
+// validate checks one entry on its own. Catalog.parseEntry also checks it against the systems and the other entries.
 func (s Settings) validate() error {
 	switch {
 	case s.System == membership.NoSystem && (s.Namespace == "" || s.Name == "" && !s.hasSelector()):

@@ -41,8 +41,8 @@ func (s CertificateStore) Certificates() ([]byte, error) {
 		return s.Content, nil
 	case s.isJKS():
 		store, err := s.openJKS()
-		// As in Java, a trust store can be read without its password, which serves only to check that the store is
-		// intact.
+		// The error is ignored if no password was given. As in Java, a trust store can be read without its password,
+		// which serves only to check that the store is intact.
 		if err != nil && s.Password != "" {
 			return nil, err
 		}
@@ -50,7 +50,7 @@ func (s CertificateStore) Certificates() ([]byte, error) {
 			if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
 				all = append(all, entry.Certificate.Content)
 			}
-			chain, _ := store.GetPrivateKeyEntryCertificateChain(alias) // fails for a trusted certificate, which was added above
+			chain, _ := store.GetPrivateKeyEntryCertificateChain(alias) // fails if the alias is a trusted certificate, which is handled above
 			all = append(all, derOfJKS(chain)...)
 		}
 	default:
@@ -77,9 +77,9 @@ func (s CertificateStore) KeyPair() (chain, key []byte, err error) {
 	if s.isJKS() {
 		return s.keyPairOfJKS()
 	}
-	private, certificates, err := s.decodeChain()
+	privateKey, certificates, err := s.decodeChain()
 	if err == nil {
-		key, err = x509.MarshalPKCS8PrivateKey(private)
+		key, err = x509.MarshalPKCS8PrivateKey(privateKey)
 	}
 	if err != nil {
 		return nil, nil, s.explainPKCS12Error(err)

@@ -16,7 +16,8 @@ import (
 
 // Suggester is a System that can suggest the settings for connecting to a cluster.
 type Suggester interface {
-	// Suggest completes config.Settings with what the pods and the failure reveal. It sends no credentials.
+	// Suggest returns config.Settings, completed with what it can learn from the pods and from failure, which is the
+	// error from reading the cluster. It sends no credentials.
 	Suggest(ctx context.Context, config ConnectConfig, failure error) Settings
 }
 
@@ -27,7 +28,7 @@ const (
 	PlaceholderClientSecret = "YOUR-CLIENT-SECRET"
 )
 
-// suggestTimeout limits the wait for a pod that has already failed to answer once.
+// suggestTimeout limits a call of Suggest. It is short because the cluster has already failed to answer once.
 const suggestTimeout = 3 * time.Second
 
 // ProbeTLS returns the TLS settings to suggest for a port, or nil if the port does not use TLS. It sends only a
@@ -53,8 +54,9 @@ func (c ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) 
 	return suggested
 }
 
-// Advise adds a fix, usually a configuration entry to paste, to the error of a cluster that could not be read. It adds
-// no fix if an upgrade has recorded the cluster's id, because the configuration has then worked before.
+// Advise returns discovered.Err, the error from reading a cluster, with a fix added. The fix is usually a configuration
+// entry to paste. Advise adds no fix if an upgrade has recorded the cluster's id, because that shows that the
+// configuration has worked before.
 func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster) error {
 	if _, hasAdvice := errors.AsType[*observed.AdvisedError](discovered.Err); hasAdvice || discovered.Err == nil || discovered.Ref.ID != "" {
 		return discovered.Err

@@ -26,13 +26,15 @@ import (
 type System interface {
 	// Name is the name by which the configuration and the locks refer to the system.
 	Name() string
-	// Recognize returns the name of the cluster that the pod is a member of. It looks only at the pod.
+	// Recognize returns the name of the cluster that the pod is a member of. It looks only at the pod object, and makes
+	// no request.
 	Recognize(pod *corev1.Pod) (cluster string, ok bool)
 	// Connect reads the current credentials and prepares a connection, which the caller must close.
 	Connect(ctx context.Context, config ConnectConfig) (Cluster, error)
 }
 
-// Cluster is a connection to one cluster. A system whose members are all voters needs nothing more.
+// Cluster is a connection to one cluster. A system that has only voters, such as ZooKeeper, needs none of the optional
+// interfaces below.
 type Cluster interface {
 	// Observe reads the cluster's members, partitions and health.
 	Observe(ctx context.Context) (observed.Cluster, error)
@@ -46,12 +48,13 @@ type BrokerCluster interface {
 	Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error)
 	// TransferLeadership moves leadership off a broker that is about to stop, and reports whether the broker may stop.
 	TransferLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
-	// CatchUp reports whether every replica on a broker is in sync.
+	// CatchUp reports whether every replica on a broker is in sync. It changes nothing.
 	CatchUp(ctx context.Context, broker int32) (Readiness, error)
-	// RestoreLeadership gives a broker its leadership back. It undoes TransferLeadership, and nobody else's changes.
+	// RestoreLeadership gives a broker its leadership back. It undoes what TransferLeadership did, and leaves other
+	// people's changes alone.
 	RestoreLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
-	// Copies asks the other brokers which of them have in-sync copies of a broker's partitions. The answer is the proof
-	// for deleting a disk that is not empty. The broker may be running, stopped or removed.
+	// Copies asks the other brokers which of them have in-sync copies of the given broker's partitions. The answer is
+	// the proof for deleting a disk that is not empty. The given broker may be running, stopped or removed.
 	Copies(ctx context.Context, broker int32) (observed.Copies, error)
 }
 
@@ -59,7 +62,8 @@ type BrokerCluster interface {
 type Decommissioner interface {
 	// Decommission starts to empty a broker. It returns nil once the cluster shows that the emptying has begun.
 	Decommission(ctx context.Context, broker int32, options MoveOptions) error
-	// Evacuate continues a decommission, and returns what is left to move.
+	// Evacuate continues a decommission that has begun, and returns what is left to move. The caller repeats it until
+	// the move is done.
 	Evacuate(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error)
 	// CheckEmpty asks the other brokers whether a broker has no replica. The answer is the proof for deleting an
 	// emptied disk.
@@ -68,33 +72,37 @@ type Decommissioner interface {
 	Recommission(ctx context.Context, broker int32, undoLog UndoLog) (removed bool, err error)
 	// RestorePlacement moves replicas and leadership back to their original brokers, or to those brokers' replacements.
 	RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (MoveStatus, error)
-	// Unthrottle restores the limits that MoveOptions.Throttle replaced. If only lists brokers, it restores just the
-	// limits that are set on those brokers, and leaves the limits on topics or on the whole cluster.
+	// Unthrottle restores the rate limits that were in force before MoveOptions.Throttle was applied. If onlyBrokers is
+	// not empty, it restores just the limits that are set on those brokers, and not the limits on topics or on the
+	// whole cluster.
 	Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error
 }
 
 // Unregisterer is a Decommissioner whose emptied brokers stay registered.
 type Unregisterer interface {
-	// Unregister removes a broker whose id will not return. It must first prove that the broker is empty and stopped.
+	// Unregister removes the registration of a broker whose id will not be used again. It must first prove that the
+	// broker is empty and stopped.
 	Unregister(ctx context.Context, broker int32) error
 }
 
-// Cordoner is a Decommissioner whose Evacuate also cordons the broker, so that no new replica is placed on it.
+// Cordoner is a Decommissioner whose Evacuate also cordons the broker, so that no new replica is placed on it. This is
+// Kafka's kind of cordon, and is unrelated to cordoning a node.
 type Cordoner interface {
-	// Uncordon lifts Decant's cordons, and nobody else's. If only lists brokers, it lifts just those brokers' cordons.
+	// Uncordon lifts the cordons that Decant set, and no others. If onlyBrokers is not empty, it lifts just those
+	// brokers' cordons.
 	Uncordon(ctx context.Context, undoLog UndoLog, only ...int32) (Readiness, error)
 }
 
 // Balancer is a Cluster that moves replicas by itself.
 type Balancer interface {
-	// DelayRecovery keeps the cluster from moving the replicas of a broker that is about to stop and keep its disk.
-	// RestoreLeadership undoes it.
+	// DelayRecovery keeps the cluster from moving a broker's replicas elsewhere while the broker is down. It is for a
+	// broker that is about to stop and will return with its disk. RestoreLeadership undoes it.
 	DelayRecovery(ctx context.Context, broker int32, undoLog UndoLog) error
 	// Rebalance gives replicas to brokers that joined empty, if the cluster would not do so by itself.
 	Rebalance(ctx context.Context, joined []int32) (MoveStatus, error)
 }
 
-// MaintenanceClearer is a Cluster that has a maintenance mode, in which a dead broker can remain stuck.
+// MaintenanceClearer is a Cluster whose brokers have a maintenance mode, in which a dead broker can remain stuck.
 type MaintenanceClearer interface {
 	// ClearStaleMaintenance takes a dead broker out of maintenance mode if that broker is proven to have been replaced.
 	// It returns a description of the change, or "" if it changed nothing.
@@ -103,7 +111,8 @@ type MaintenanceClearer interface {
 
 // VoterReplacer is a Cluster whose voters can return on an empty disk.
 type VoterReplacer interface {
-	// ReplaceVoter makes the quorum accept a voter's new disk in place of its old one, once the new disk has caught up.
+	// ReplaceVoter makes the quorum accept a voter's new disk in place of its old disk, once the voter has caught up on
+	// the new disk. old describes the voter as it was before its disk was deleted.
 	ReplaceVoter(ctx context.Context, old model.Voter) (Readiness, error)
 }
 
@@ -117,7 +126,7 @@ type RightsChecker interface {
 type Readiness struct {
 	// Pending describes what has yet to happen, as a phrase that follows "waiting for".
 	Pending string
-	// AtRisk names the topics that a stop would harm, according to the system itself.
+	// AtRisk names the topics that stopping the broker would harm, according to the cluster's own check.
 	AtRisk []string
 }
 
@@ -133,12 +142,13 @@ var ErrRecommissioned = errors.New("somebody recommissioned it")
 type MoveOptions struct {
 	// Throttle limits the rate of copying. Zero leaves the cluster's own limit in force.
 	Throttle upgrade.Rate
-	// MinFreePercent is the share of a target broker's disk that must stay free.
+	// MinFreePercent is the percentage of a disk that must stay free on each broker that receives replicas.
 	MinFreePercent int
-	// Final is true if the replicas are to stay where this call leaves them. Evacuate then does not record how to move
-	// them back, and RestorePlacement gives up on the topics in MoveStatus.Stranded.
+	// Final is true if the replicas will not be moved back later. Evacuate then does not record their original brokers,
+	// and RestorePlacement finishes even if some topics are in MoveStatus.Stranded.
 	Final bool
-	// Evacuation names the leaving brokers and their target brokers, for a system in which Decant places the replicas.
+	// Evacuation names the brokers that are being emptied, and their target brokers. It is for a system such as Kafka,
+	// in which Decant chooses where the replicas go.
 	Evacuation model.Evacuation
 	UndoLog    UndoLog
 }
@@ -156,18 +166,19 @@ type MoveStatus struct {
 	Done         bool
 	ReplicasLeft int
 	BytesLeft    int64
-	// Obstacles are the causes to report if the move stalls.
+	// Obstacles describe what may be slowing the move. Decant reports them if the move stalls.
 	Obstacles []string
 	// Stranded names the topics that RestorePlacement cannot move back. While any topic is stranded, Done becomes true
 	// only with MoveOptions.Final.
 	Stranded []string
 }
 
-// EmptyCheck is the evidence for deleting a member's disk. Both Empty and OutOfService must be true.
+// EmptyCheck is the evidence for deleting a member's disk. The disk may be deleted only if both Empty and OutOfService
+// are true.
 type EmptyCheck struct {
-	// Empty means that the disk has nothing that the cluster needs. From an adapter, it means that no replica is
-	// assigned to the broker. Package safety also sets it for a member that is being rebuilt, if the other members have
-	// enough copies of its data.
+	// Empty means that the disk has nothing that the cluster needs. An adapter sets it if no replica is assigned to the
+	// broker. Package safety also sets it for a member that is being rebuilt, if the other members have enough copies
+	// of that member's data.
 	Empty bool
 	// OutOfService means that no more partition data can reach the disk, as when the broker is fenced, removed or down.
 	OutOfService bool

@@ -9,11 +9,12 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// Kafka gives a topic's new partitions as many replicas as an existing partition has at that moment. During a move,
-// that is the old and the new replicas together. A partition that is added during a move therefore has too many
-// replicas, and would keep them permanently.
+// When partitions are added to a topic, Kafka gives them as many replicas as an existing partition has at that moment.
+// A partition that is being moved has both its old and its new replicas. A partition that is added during a move
+// therefore gets too many replicas, and would keep them permanently unless Decant removed them.
 
-// recordPartitionCounts records how many partitions each topic has when Decant first moves a partition of that topic.
+// recordPartitionCounts notes in the undo log how many partitions a topic has, the first time that Decant moves one of
+// them. A partition with a higher index must have been added later.
 func (m moveState) recordPartitionCounts(moves []placement.Move) {
 	isFirstMove := map[string]bool{}
 	for _, move := range moves {
@@ -28,20 +29,21 @@ func (m moveState) recordPartitionCounts(moves []placement.Move) {
 	}
 }
 
-// dropExtraReplicas removes the extra replicas from partitions that were added during Decant's moves, and counts
-// those partitions as left to move. It takes the replication factor from the current state of the topic's earlier
-// partitions, because a user may have changed the factor meanwhile.
+// dropExtraReplicas starts reassignments that remove the extra replicas from partitions that were added during Decant's
+// moves. It marks those partitions as reassigning, and adds them to progress.ReplicasLeft. It takes the correct
+// replication factor from the topic's older partitions as they are now, because a user may have changed the factor
+// during the upgrade.
 func (c *cluster) dropExtraReplicas(ctx context.Context, m moveState, leaving []int32, progress *system.MoveStatus) error {
-	factors := map[string]int{}
+	replicationFactors := map[string]int{}
 	for _, partition := range m.partitions {
 		if partition.Index < m.undo.PartitionCounts[partition.topicID] {
-			factors[partition.topicID] = max(factors[partition.topicID], len(partition.finalReplicas()))
+			replicationFactors[partition.topicID] = max(replicationFactors[partition.topicID], len(partition.finalReplicas()))
 		}
 	}
 	var trims []placement.Move
 	state := sync.OnceValue(m.toObserved)
 	for _, partition := range m.partitions {
-		factor := factors[partition.topicID]
+		factor := replicationFactors[partition.topicID]
 		if factor == 0 || len(partition.finalReplicas()) <= factor {
 			continue
 		}

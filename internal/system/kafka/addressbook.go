@@ -17,12 +17,12 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// lookupTimeout keeps one pod that hangs from using up the time allowed for a whole connection.
+// lookupTimeout limits the wait for one pod's answer, so that a pod that hangs cannot use up all of dialTimeout.
 const lookupTimeout = 3 * time.Second
 
-// addressBook finds the pod behind an advertised address that is not a pod's own, such as the address of a Service, a
-// node or a load balancer. It asks each of the cluster's pods which broker it runs, so Decant never connects to such an
-// address and needs no DNS.
+// addressBook finds the pod behind a broker's advertised address, when that is the address of a Service, a node or a
+// load balancer instead of the pod. It asks each of the cluster's pods which broker it runs. Decant can then connect to
+// the pod itself, and never resolves or dials the advertised address.
 type addressBook struct {
 	config  system.ConnectConfig
 	openPod func(*corev1.Pod) (kmsg.Requestor, func(), error)
@@ -64,39 +64,40 @@ func (book *addressBook) podHostFor(ctx context.Context, address string) string 
 	return ""
 }
 
-// advertisedBy returns the address that a pod advertises, or "". It asks the pod for every broker's configuration. A
-// broker describes only its own configuration, so the one successful answer reveals which broker the pod runs.
+// advertisedBy returns the address that a pod's broker advertises, or "" if that cannot be determined. It asks the pod
+// for every broker's configuration. A broker describes only its own configuration, so the one successful answer reveals
+// which broker the pod runs.
 func (book *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, lookupKey{}, true), lookupTimeout)
 	defer cancel()
-	self, done, err := book.openPod(pod)
+	podClient, done, err := book.openPod(pod)
 	if err != nil {
 		return ""
 	}
 	defer done()
-	list := kmsg.NewPtrMetadataRequest()
-	list.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all topics
-	metadata, err := list.RequestWith(ctx, self)
+	listBrokers := kmsg.NewPtrMetadataRequest()
+	listBrokers.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all topics
+	metadata, err := listBrokers.RequestWith(ctx, podClient)
 	if err != nil {
 		return ""
 	}
 	request, addresses := kmsg.NewPtrDescribeConfigsRequest(), map[string]string{}
-	brokersAt := map[string]int{}
+	brokerCountByAddress := map[string]int{}
 	for _, broker := range metadata.Brokers {
 		id := fmt.Sprint(broker.NodeID)
 		addresses[id] = addressOf(broker.Host, broker.Port)
-		brokersAt[addresses[id]]++
+		brokerCountByAddress[addresses[id]]++
 		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
 			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: id, ConfigNames: []string{"broker.id"},
 		})
 	}
-	answer, err := request.RequestWith(ctx, self)
+	answer, err := request.RequestWith(ctx, podClient)
 	if err != nil {
 		return ""
 	}
 	described := lists.Filter(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode == 0 })
 	// If several brokers share an address, a request for one of them could be answered by another.
-	if len(described) != 1 || brokersAt[addresses[described[0].ResourceName]] != 1 {
+	if len(described) != 1 || brokerCountByAddress[addresses[described[0].ResourceName]] != 1 {
 		return ""
 	}
 	return addresses[described[0].ResourceName]
@@ -104,35 +105,36 @@ func (book *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) stri
 
 func addressOf(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
 
-// podNameResolver rewrites the brokers' addresses in an answer to the DNS names of their pods.
-type podNameResolver struct {
+// addressRewriter is a Requestor that replaces the brokers' advertised hosts in an answer with the DNS names of their
+// pods.
+type addressRewriter struct {
 	kmsg.Requestor
 	addressBook *addressBook
 }
 
-func (resolver podNameResolver) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+func (resolver addressRewriter) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	answer, err := resolver.Requestor.Request(ctx, request)
 	if err != nil {
 		return answer, err
 	}
-	rename := func(host *string, port int32) {
+	rewriteHost := func(host *string, port int32) {
 		if system.PodAt(resolver.addressBook.initialPods, *host) == nil {
 			*host = cmp.Or(resolver.addressBook.podHostFor(ctx, addressOf(*host, port)), *host)
 		}
 	}
 	switch answer := answer.(type) {
 	case *kmsg.MetadataResponse:
-		renamed := *answer // the client may cache the original
-		renamed.Brokers = slices.Clone(answer.Brokers)
-		for i := range renamed.Brokers {
-			rename(&renamed.Brokers[i].Host, renamed.Brokers[i].Port)
+		rewritten := *answer // copy the answer, because the kgo client may have cached it
+		rewritten.Brokers = slices.Clone(answer.Brokers)
+		for i := range rewritten.Brokers {
+			rewriteHost(&rewritten.Brokers[i].Host, rewritten.Brokers[i].Port)
 		}
-		return &renamed, nil
+		return &rewritten, nil
 	case *kmsg.DescribeClusterResponse:
 		for i := range answer.Brokers {
-			// A fenced broker's address may now belong to another broker.
+			// A fenced broker's address is not rewritten, because it may now lead to another broker's pod.
 			if broker := &answer.Brokers[i]; !broker.IsFenced {
-				rename(&broker.Host, broker.Port)
+				rewriteHost(&broker.Host, broker.Port)
 			}
 		}
 	}

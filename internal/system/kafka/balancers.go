@@ -23,9 +23,10 @@ const (
 	reportersKey       = "metric.reporters"
 )
 
-// findBalancers finds the external controllers that can move this cluster's replicas.
-func (c *cluster) findBalancers(ctx context.Context, forwarder forwardingBroker, v *view, broker *corev1.Pod) ([]observed.Balancer, error) {
-	found, err := c.findCruiseControls(ctx, broker, v.cruiseControlEvidence(forwarder.settings))
+// findBalancers finds the other programs that can move this cluster's replicas: Cruise Control, and Confluent's
+// self-balancing.
+func (c *cluster) findBalancers(ctx context.Context, forwarder forwardingBroker, v *view, brokerPod *corev1.Pod) ([]observed.Balancer, error) {
+	found, err := c.findCruiseControls(ctx, brokerPod, v.cruiseControlEvidence(forwarder.settings))
 	if forwarder.settings.value(selfBalancingKey) != "true" {
 		return found, err
 	}
@@ -49,17 +50,18 @@ func bootstrapServer(v *view) string {
 	return addressOf(broker.Host, broker.Port)
 }
 
-// conflictingAnomalies are the anomalies that Cruise Control can detect while Decant moves replicas: uneven load, a
-// slow broker, and a partition with an extra replica. To heal one, Cruise Control cancels all other reassignments and
+// conflictingAnomalies are the anomalies that Decant's moves can make Cruise Control detect: uneven load, a slow
+// broker, and a partition with an extra replica. To heal an anomaly, Cruise Control cancels all other reassignments and
 // starts its own.
 var conflictingAnomalies = []string{"goal_violation", "metric_anomaly", "topic_anomaly"}
 
 var disableSelfHealingPath = "admin?disable_self_healing_for=" + strings.Join(conflictingAnomalies, ",")
 
-// cruiseControlEvidence describes the sign that Cruise Control watches the cluster, or returns "" if there is none. An
-// empty topic is no such sign, because it may be left from an earlier installation.
-func (v *view) cruiseControlEvidence(broker configValues) string {
-	if mentionsCruiseControl(broker.value(reportersKey)) {
+// cruiseControlEvidence names the broker setting or the topic that shows that Cruise Control watches the cluster, or
+// returns "" if there is none. A Cruise Control topic counts only if it has data, because an empty topic may be left
+// from an earlier installation.
+func (v *view) cruiseControlEvidence(brokerSettings configValues) string {
+	if mentionsCruiseControl(brokerSettings.value(reportersKey)) {
 		return "the brokers' " + reportersKey
 	}
 	for _, p := range v.partitions {
@@ -74,25 +76,26 @@ func mentionsCruiseControl(text string) bool {
 	return strings.Contains(strings.ToLower(strings.ReplaceAll(text, "-", "")), "cruisecontrol")
 }
 
-// findCruiseControls looks for Cruise Control's pods in the cluster's namespace. If it finds no pod with a readable
-// configuration, but there is evidence of Cruise Control, it assumes that self-healing may be on.
-func (c *cluster) findCruiseControls(ctx context.Context, broker *corev1.Pod, evidence string) (found []observed.Balancer, _ error) {
+// findCruiseControls looks for Cruise Control's pods in the cluster's namespace. evidence is the result of
+// cruiseControlEvidence. If there is evidence but no pod with a readable configuration, the result says that
+// self-healing may be on.
+func (c *cluster) findCruiseControls(ctx context.Context, brokerPod *corev1.Pod, evidence string) (found []observed.Balancer, _ error) {
 	pods, err := c.config.Kube.Pods(ctx, c.config.Ref.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	for i := range pods {
 		pod := &pods[i]
-		server := cruiseControlIn(pod)
-		if server == nil || c.config.IsBroker(pod) || operatorResourceOf(pod) != "" && operatorResourceOf(pod) != operatorResourceOf(broker) {
+		server := cruiseControlContainer(pod)
+		if server == nil || c.config.IsBroker(pod) || operatorResourceOf(pod) != "" && operatorResourceOf(pod) != operatorResourceOf(brokerPod) {
 			continue
 		}
 		balancer := observed.Balancer{Kind: upgrade.RivalCruiseControl, Subject: inventory.NameOf(pod), Name: "Cruise Control"}
-		if pod.Labels[strimzi.ClusterLabel] != "" { // Strimzi allows no self-healing
+		if pod.Labels[strimzi.ClusterLabel] != "" { // Strimzi does not allow self-healing, so the settings need not be read
 			found = append(found, balancer)
 			continue
 		}
-		settings := readCruiseControl(ctx, c.config.Container(pod, *server))
+		settings := readCruiseControlSettings(ctx, c.config.Container(pod, *server))
 		namesThisCluster := strings.Contains(settings["bootstrap.servers"], c.config.Ref.Name)
 		if settings != nil && (evidence != "" || namesThisCluster || operatorResourceOf(pod) != "") {
 			found = append(found, withSelfHealing(balancer, pod, settings))
@@ -114,9 +117,9 @@ func operatorResourceOf(pod *corev1.Pod) string {
 	return cmp.Or(pod.Labels[strimzi.ClusterLabel], pod.Labels["kafka_cr"])
 }
 
-// cruiseControlIn returns the container that runs Cruise Control, or nil. A Pending pod counts too, because a drain may
+// cruiseControlContainer returns the container that runs Cruise Control, or nil. A Pending pod counts too, because a drain may
 // have just evicted the previous pod.
-func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
+func cruiseControlContainer(pod *corev1.Pod) *corev1.Container {
 	for i, container := range pod.Spec.Containers {
 		if !inventory.PodFinished(pod) && mentionsCruiseControl(container.Name+" "+container.Image+" "+system.CommandLine(&container)) {
 			return &pod.Spec.Containers[i]
@@ -125,13 +128,13 @@ func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
 	return nil
 }
 
-// readCruiseControl returns Cruise Control's settings, or nil if no ConfigMap of the container has them.
-func readCruiseControl(ctx context.Context, server system.Container) map[string]string {
+// readCruiseControlSettings returns Cruise Control's settings, or nil if no ConfigMap of the container has them.
+func readCruiseControlSettings(ctx context.Context, server system.Container) map[string]string {
 	for _, mount := range server.VolumeMounts {
 		if !server.IsConfigMapMount(mount) {
 			continue
 		}
-		files, _ := server.Files(ctx, mount.MountPath) // the caller reports an unreadable configuration as unknown
+		files, _ := server.Files(ctx, mount.MountPath) // the error is ignored, because the caller handles unknown settings
 		for name, content := range sortedByKey(files) {
 			if path.Base(name) == "cruisecontrol.properties" {
 				return system.ParseProperties(system.TrimText(string(content)))
@@ -141,11 +144,13 @@ func readCruiseControl(ctx context.Context, server system.Container) map[string]
 	return nil
 }
 
-// withSelfHealing adds to the balancer the self-healing that its settings turn on.
+// withSelfHealing returns the balancer, marked as needing confirmation if its settings turn on self-healing for any of
+// the conflictingAnomalies.
 func withSelfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[string]string) observed.Balancer {
 	healedAnomalies := slices.DeleteFunc(slices.Clone(conflictingAnomalies), func(anomaly string) bool {
 		value := cmp.Or(settings["self.healing."+strings.ReplaceAll(anomaly, "_", ".")+".enabled"], settings["self.healing.enabled"], "false")
-		// Any other value may mean true, such as a variable that only Cruise Control can expand.
+		// Only the literal "false" counts as off. Another value, such as a variable that only Cruise Control can
+		// expand, may mean true.
 		return strings.EqualFold(strings.TrimSpace(value), "false")
 	})
 	if notifier := settings["anomaly.notifier.class"]; len(healedAnomalies) == 0 || notifier == "" || strings.Contains(notifier, "NoopNotifier") {

@@ -21,7 +21,8 @@ import (
 
 const dialTimeout = 10 * time.Second
 
-// socketClient is the Client that connects to the broker pods with Kafka's protocol.
+// socketClient is the real Client, which connects to the broker pods over the network. The simulation uses a fake
+// instead.
 type socketClient struct {
 	client      *kgo.Client
 	config      system.ConnectConfig
@@ -50,24 +51,24 @@ func (c *socketClient) newKgoClient(pods ...corev1.Pod) (*kgo.Client, error) {
 }
 
 func (c *socketClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
-	return podNameResolver{c.client, c.addressBook}.Request(ctx, request)
+	return addressRewriter{c.client, c.addressBook}.Request(ctx, request)
 }
 
 func (c *socketClient) Broker(id int32) kmsg.Requestor {
-	return podNameResolver{c.client.Broker(int(id)), c.addressBook}
+	return addressRewriter{c.client.Broker(int(id)), c.addressBook}
 }
 
 func (c *socketClient) Pod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
 	broker, done, err := c.openPod(pod)
-	return podNameResolver{broker, c.addressBook}, done, err
+	return addressRewriter{broker, c.addressBook}, done, err
 }
 
 func (c *socketClient) openPod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
-	own, err := c.newKgoClient(*pod)
+	podClient, err := c.newKgoClient(*pod)
 	if err != nil {
 		return nil, nil, err
 	}
-	return own.SeedBrokers()[0], own.Close, nil
+	return podClient.SeedBrokers()[0], podClient.Close, nil
 }
 
 func (c *socketClient) Close() { c.client.Close() }
@@ -89,16 +90,16 @@ func (c *socketClient) dial(ctx context.Context, _, address string) (net.Conn, e
 	if err != nil || c.endpoint.tls == nil {
 		return conn, err
 	}
-	secured := tls.Client(conn, c.endpoint.tlsFor(host))
-	if err := secured.HandshakeContext(ctx); err != nil {
+	tlsConn := tls.Client(conn, c.endpoint.tlsFor(host))
+	if err := tlsConn.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("TLS with %s: %w", host, err)
 	}
-	return secured, nil
+	return tlsConn, nil
 }
 
-// tracingHook creates a span for each request, including the client's own requests. A hook is given no context, so it
-// keeps the context of Connect, through which it finds the activity's current poll.
+// tracingHook creates a span for each request, including those that the kgo client sends by itself. kgo gives a hook no
+// context, so the hook keeps the context that was passed to System.Connect, which leads to the parent span.
 type tracingHook struct{ ctx context.Context }
 
 var _ interface {
@@ -110,7 +111,7 @@ func (t tracingHook) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.
 	t.record(broker, telemetry.Request{Operation: kmsg.NameForKey(key), Writes: isWrite(key)}, trip.DurationE2E(), trip.Err())
 }
 
-// OnBrokerConnect records a failed connection, for which no request is recorded.
+// OnBrokerConnect creates a span for a failed connection, because kgo does not call OnBrokerE2E in that case.
 func (t tracingHook) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration, _ net.Conn, err error) {
 	if err != nil {
 		t.record(broker, telemetry.Request{Operation: "connect"}, took, err)

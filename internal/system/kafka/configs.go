@@ -79,8 +79,8 @@ func (c *cluster) alterBroker(ctx context.Context, id int32, changes []configCha
 	return c.alterConfigs(ctx, kmsg.ConfigResourceTypeBroker, fmt.Sprint(id), changes)
 }
 
-// alterTopic applies the changes to each key in order. That can take several requests, because a request may name a key
-// only once.
+// alterTopic applies changes to a topic's settings. Several changes to the same key are sent in order, in separate
+// requests, because a request may name a key only once.
 func (c *cluster) alterTopic(ctx context.Context, topic string, changes []configChange) error {
 	for len(changes) > 0 {
 		var thisRequest, later []configChange

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// retryTimeout is short because the Temporal activity retries too, and can report the error between its attempts.
+	// retryTimeout limits how long a failing request is retried. It is short because the Temporal activity retries too,
+	// and can report the error between its attempts.
 	retryTimeout    = 2 * time.Second
 	maxReadAttempts = 4
 )
@@ -30,7 +31,7 @@ type System struct{}
 func (System) Name() string { return "kafka" }
 
 // AcceptsSetting accepts the two kinds of login that only Kafka has.
-func (System) AcceptsSetting(setting system.ExtraSetting) bool {
+func (System) AcceptsSetting(setting system.SystemSpecificSetting) bool {
 	return setting == system.OAuthBearerSetting || setting == system.KafkaUserSetting
 }
 
@@ -53,20 +54,20 @@ type cluster struct {
 
 // Decant finds these optional interfaces by type assertion.
 var (
-	_ system.ControllerRecognizer  = System{}
-	_ system.Suggester             = System{}
-	_ system.RefusalClassifier     = System{}
-	_ system.ExtraSettingsAccepter = System{}
-	_ system.BrokerCluster         = (*cluster)(nil)
-	_ system.Decommissioner        = (*cluster)(nil)
-	_ system.Unregisterer          = (*cluster)(nil)
-	_ system.Cordoner              = (*cluster)(nil)
-	_ system.VoterReplacer         = (*cluster)(nil)
-	_ system.RightsChecker         = (*cluster)(nil)
+	_ system.ControllerRecognizer = System{}
+	_ system.Suggester            = System{}
+	_ system.RefusalClassifier    = System{}
+	_ system.SettingAccepter      = System{}
+	_ system.BrokerCluster        = (*cluster)(nil)
+	_ system.Decommissioner       = (*cluster)(nil)
+	_ system.Unregisterer         = (*cluster)(nil)
+	_ system.Cordoner             = (*cluster)(nil)
+	_ system.VoterReplacer        = (*cluster)(nil)
+	_ system.RightsChecker        = (*cluster)(nil)
 )
 
-// Open connects through the given client. The same answers always lead to the same requests, so that a simulated run is
-// repeatable.
+// Open returns a cluster that sends its requests through the given client, such as the simulation's fake. The cluster
+// is deterministic: the same answers always lead to the same requests, so that a simulated run is repeatable.
 func Open(config system.ConnectConfig, client Client) system.Cluster {
 	return &cluster{config: config, client: fenceCheckingClient{client}}
 }
@@ -94,11 +95,11 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 
 func (c *cluster) Close() { c.client.Close() }
 
-// anyBroker is for reads that any broker can answer.
+// anyBroker returns the Requestor for reads that any broker can answer.
 func (c *cluster) anyBroker() kmsg.Requestor { return retryingRequestor{c.client} }
 
-// retryingRequestor repeats a read that has failed quickly, so that the client tries another broker. The client does
-// not retry by itself when a port-forward hides a refused connection.
+// retryingRequestor repeats a failed read for up to retryTimeout, so that the kgo client tries another broker. kgo
+// retries a refused connection by itself, but cannot recognize the refusal through a port-forward.
 type retryingRequestor struct{ kmsg.Requestor }
 
 func (r retryingRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
@@ -120,7 +121,7 @@ func errorOf(code int16, message *string) error {
 	return err
 }
 
-// IsRefusal reports whether the error is one that Kafka's own clients do not retry.
+// IsRefusal reports whether err is an error code from a broker that Kafka defines as not retriable.
 func (System) IsRefusal(err error) bool {
 	answer, answered := errors.AsType[*kerr.Error](err)
 	return answered && !answer.Retriable

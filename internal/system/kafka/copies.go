@@ -13,14 +13,15 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// peerViews are the views of the other live brokers, by id. Each view includes only that broker's own disk.
+// peerViews has the view of each peer, by broker id. The peers are all the live brokers except the broker whose
+// partitions are being checked. Each view includes only that peer's own disk.
 type peerViews map[int32]*view
 
-// Copies lists the in-sync copies of a broker's partitions. It counts a replica only if every other live broker agrees
-// that the replica is in sync. Eligible leader replicas do not count: they have left the ISR, and nothing shows that
-// their logs are still complete.
+// Copies lists the in-sync copies that other brokers have of a broker's partitions. It counts a replica only if every
+// other live broker agrees that the replica is in sync. Kafka's eligible leader replicas (ELR) do not count, because
+// they have left the ISR, and nothing shows that their logs are still complete.
 func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
-	// The first answer is used only to find the other brokers, because it may come from the broker in question.
+	// The first answer is used only to find the peers, because it may come from the broker that is being checked.
 	first, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
 		return observed.Copies{}, err
@@ -40,11 +41,11 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 		}
 		views[peer], queue = peerView, append(queue, peerView.liveIDs()...)
 	}
-	return views.copiesWithout(id, minInSync)
+	return views.copiesOnPeers(id, minInSync)
 }
 
-// readBrokerView reads one broker's own metadata, its disk, and each topic's min.insync.replicas. It fails if a topic
-// may be hidden from Decant.
+// readBrokerView reads one broker's own metadata, its disk, and each topic's min.insync.replicas. It fails if ACLs may
+// be hiding a topic from Decant.
 func (c *cluster) readBrokerView(ctx context.Context, peer int32, from kmsg.Requestor) (*view, map[string]int, error) {
 	// The disk is read before the metadata. Otherwise a topic created between the two reads would seem hidden.
 	peerDisk, err := readDisk(ctx, from)
@@ -55,38 +56,38 @@ func (c *cluster) readBrokerView(ctx context.Context, peer int32, from kmsg.Requ
 	if err != nil {
 		return nil, nil, err
 	}
-	dropDeletedTopics(ctx, from, peerDisk, peerView)
+	omitDeletedTopics(ctx, from, peerDisk, peerView)
 	peerView.disks = map[int32]disk{peer: peerDisk}
-	if err := cmp.Or(peerView.checkStoredTopicsAreListed(), c.checkMayDescribeAnyTopic(ctx, from)); err != nil {
+	if err := cmp.Or(peerView.checkStoredTopicsAreListed(), c.checkMayDescribeEveryTopic(ctx, from)); err != nil {
 		return nil, nil, err
 	}
 	minimums, err := readMinInSync(ctx, from, peerView)
 	return peerView, minimums, err
 }
 
-func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observed.Copies, error) {
+func (views peerViews) copiesOnPeers(id int32, minInSync map[string]int) (observed.Copies, error) {
 	peers := slices.Sorted(maps.Keys(views))
 	if len(peers) == 0 {
 		return observed.Copies{}, errors.New("no other broker is live")
 	}
 	copies := observed.Copies{BrokerDown: true, ReportedBy: fmt.Sprintf("brokers %v of cluster %s", peers, views[peers[0]].clusterID)}
-	var hosted []*partition
-	partitionByPeer, isHosted := map[observed.PartitionID]map[int32]*partition{}, map[observed.PartitionID]bool{}
+	var brokerPartitions []*partition
+	partitionByPeer, isCollected := map[observed.PartitionID]map[int32]*partition{}, map[observed.PartitionID]bool{}
 	for _, peer := range peers {
 		if views[peer].isLive(id) {
 			copies.BrokerDown = false
 		}
 		for _, p := range views[peer].partitions {
 			putNested(partitionByPeer, p.PartitionID, peer, p)
-			// On ZooKeeper, a peer can learn that the broker is down before it learns of the new leaders and their
-			// ISRs.
+			// The broker does not count as down while a peer shows it as a leader. On ZooKeeper, a peer can learn that
+			// the broker is down before it learns of the new leaders and their ISRs.
 			copies.BrokerDown = copies.BrokerDown && p.leader != id
-			if slices.Contains(p.replicas, id) && !isHosted[p.PartitionID] {
-				hosted, isHosted[p.PartitionID] = append(hosted, p), true
+			if slices.Contains(p.replicas, id) && !isCollected[p.PartitionID] {
+				brokerPartitions, isCollected[p.PartitionID] = append(brokerPartitions, p), true
 			}
 		}
 	}
-	for _, p := range hosted {
+	for _, p := range brokerPartitions {
 		if minInSync[p.Topic] < 1 {
 			return observed.Copies{}, fmt.Errorf("topic %s reports no %s", p.Topic, minInSyncKey)
 		}
@@ -97,9 +98,9 @@ func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observ
 	return copies, nil
 }
 
-// agreeInSync reports whether a replica is on its broker's disk, and every view shows the replica in sync under a live
-// leader. Without a leader the ISR proves nothing, because the last broker in an ISR stays listed even after losing its
-// disk.
+// agreeInSync reports whether every peer shows p's replica on the given broker as in sync, and that broker's disk has
+// the log. The partition must also have a live leader. Without a leader the ISR proves nothing, because the last broker
+// in an ISR stays listed even after losing its disk.
 func (views peerViews) agreeInSync(replica int32, p *partition, partitionByPeer map[int32]*partition) bool {
 	for peer, v := range views {
 		seen := partitionByPeer[peer]
@@ -111,6 +112,6 @@ func (views peerViews) agreeInSync(replica int32, p *partition, partitionByPeer 
 			return false
 		}
 	}
-	_, isOnDisk := views[replica].disks[replica].logs[p.PartitionID]
+	_, isOnDisk := views[replica].disks[replica].logSizes[p.PartitionID]
 	return isOnDisk
 }

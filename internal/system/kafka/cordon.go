@@ -22,27 +22,28 @@ import (
 	"github.com/decant/decant/internal/workload/strimzi"
 )
 
-// A cordon (KIP-1066) keeps new partitions off a broker's log directories. It is a dynamic setting that belongs to the
-// broker's id, so it survives the loss of the disk and of the broker's registration. Only that broker can change the
-// setting, and only while it runs. No proof relies on a cordon.
+// A cordon (KIP-1066) keeps new partitions off a broker's log directories. It is a dynamic setting that Kafka stores
+// under the broker's id, so it survives the loss of the disk and of the broker's registration. Only that broker can
+// change the setting, and only while it runs. Decant's proofs that a disk is safe to delete never rely on a cordon.
 
 const (
 	cordonKey = "cordoned.log.dirs"
 	// minLogDirsVersionForCordons is the version of DescribeLogDirs in Kafka 4.3.
 	minLogDirsVersionForCordons = 5
-	// minMetadataLevelForCordons is the level of metadata.version 4.3-IV0.
-	minMetadataLevelForCordons = 30
+	// minMetadataVersionForCordons is the numeric level of metadata.version 4.3-IV0.
+	minMetadataVersionForCordons = 30
 )
 
-// replicationFactorKeys are the settings for the replication factors of topics that Kafka may create at any moment.
+// replicationFactorKeys are the broker settings that give the replication factors of automatically created topics.
+// Kafka may create such a topic at any moment.
 var replicationFactorKeys = []string{
 	"default.replication.factor", "offsets.topic.replication.factor",
 	"transaction.state.log.replication.factor", "share.coordinator.state.topic.replication.factor",
 }
 
-// readCordons sets isCordoned on a disk's directories. It reads cordoned.log.dirs, because DescribeLogDirs reports a
-// cordon only if the setting changed while the broker was running.
-func (c *cluster) readCordons(ctx context.Context, id int32, d disk) error {
+// markCordonedDirs sets isCordoned on a disk's directories. It reads cordoned.log.dirs, because DescribeLogDirs reports
+// a cordon only if the setting changed while the broker was running.
+func (c *cluster) markCordonedDirs(ctx context.Context, id int32, d disk) error {
 	settings, err := describeBroker(ctx, c.client.Broker(id), id, cordonKey)
 	for i, dir := range d.dirs {
 		d.dirs[i].isCordoned = cordonCovers(settings.value(cordonKey), dir.path)
@@ -55,15 +56,15 @@ func cordonCovers(value, dir string) bool {
 	return slices.ContainsFunc(strings.Split(value, ","), func(entry string) bool { return entry == "*" || path.Clean(entry) == path.Clean(dir) })
 }
 
-// cordon keeps a leaving broker cordoned, as long as enough other brokers remain for every topic's replication factor.
-// It sets the cordon again if it is gone, because each reconciliation by Strimzi removes the settings that Strimzi did
-// not make.
-func (c *cluster) cordon(ctx context.Context, m moveState, id int32, leaving []int32) error {
-	if m.disks[id].version < minLogDirsVersionForCordons {
+// reconcileCordon cordons a broker that is being emptied. If too few brokers would then remain for some topic's
+// replication factor, it lifts Decant's cordon instead. It also sets a cordon again that has disappeared, because each
+// reconciliation by Strimzi removes the settings that Strimzi did not make.
+func (c *cluster) reconcileCordon(ctx context.Context, m moveState, id int32, leaving []int32) error {
+	if m.disks[id].logDirsVersion < minLogDirsVersionForCordons {
 		return nil
 	}
 	broker := c.client.Broker(id)
-	if level, err := metadataLevel(ctx, broker); err != nil || level < minMetadataLevelForCordons {
+	if level, err := readMetadataVersion(ctx, broker); err != nil || level < minMetadataVersionForCordons {
 		return err
 	}
 	settings, err := describeBroker(ctx, broker, id, append([]string{cordonKey, "log.dirs", "log.dir"}, replicationFactorKeys...)...)
@@ -83,12 +84,12 @@ func (c *cluster) cordon(ctx context.Context, m moveState, id int32, leaving []i
 	return ignoreCordonRefusal(c.alterBroker(ctx, id, cordonChanges(m.undo.Cordons[id].Set)))
 }
 
-// hasEnoughBrokersWithout reports whether enough live, uncordoned brokers would remain for the largest replication
-// factor that is in use or is a default.
+// hasEnoughBrokersWithout reports whether the live, uncordoned brokers that are not leaving are enough for the largest
+// replication factor. It considers both the existing partitions and the defaults for new topics.
 func (v *view) hasEnoughBrokersWithout(leaving []int32, defaults configValues) bool {
 	needed := 1
 	for _, key := range replicationFactorKeys {
-		factor, _ := strconv.Atoi(defaults.value(key)) // zero for a setting that this release lacks
+		factor, _ := strconv.Atoi(defaults.value(key)) // zero for a setting that this Kafka version lacks
 		needed = max(needed, factor)
 	}
 	for _, p := range v.partitions {
@@ -98,8 +99,9 @@ func (v *view) hasEnoughBrokersWithout(leaving []int32, defaults configValues) b
 	return len(uncordoned) >= needed
 }
 
-// recordCordon records a cordon and the setting's earlier value. It returns false if no cordon needs to be set.
-// Decant's cordon lists the directories by name, which distinguishes it from the * that Strimzi and Kafka's manual use.
+// recordCordon adds to the undo entries the cordon that Decant is about to set, with the setting's earlier value. It
+// returns false if no cordon needs to be set. Decant's cordon lists the directories by name, so that it differs from
+// the value "*", which Strimzi and Kafka's manual use.
 func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 	dirs := cmp.Or(settings.value("log.dirs"), settings.value("log.dir"))
 	change, recorded := u.Cordons[id]
@@ -119,27 +121,29 @@ func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 
 // Uncordon lifts Decant's cordons, and reports Pending until the brokers show that the cordons are gone. It skips a
 // broker that is no longer registered, because that broker's settings cannot be changed.
-func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...int32) (system.Readiness, error) {
+func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, onlyBrokers ...int32) (system.Readiness, error) {
 	undo, err := loadUndoEntries(undoLog)
-	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(undo.Cordons)), func(id int32) bool { return len(only) > 0 && !slices.Contains(only, id) })
+	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(undo.Cordons)), func(id int32) bool {
+		return len(onlyBrokers) > 0 && !slices.Contains(onlyBrokers, id)
+	})
 	if err != nil || len(ids) == 0 {
 		return system.Readiness{}, err
 	}
-	registry, err := c.registeredBrokers(ctx)
+	registered, err := c.registeredBrokers(ctx)
 	if err != nil {
 		return system.Readiness{}, err
 	}
 	var readiness system.Readiness
 	byID := func(a, b kmsg.DescribeClusterResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) }
-	for _, broker := range slices.SortedFunc(slices.Values(registry.Brokers), byID) {
+	for _, broker := range slices.SortedFunc(slices.Values(registered.Brokers), byID) {
 		switch id := broker.NodeID; {
 		case !slices.Contains(ids, id), broker.IsFenced && undo.Cordons[id].Restored:
 		case broker.IsFenced:
 			readiness = system.Pendingf("broker %d to run, since only that broker can lift the cordon of its log directories", id)
 		default:
-			if stillShown, err := c.uncordon(ctx, undo, id); err != nil {
+			if wasCordoned, err := c.uncordon(ctx, undo, id); err != nil {
 				return system.Readiness{}, err
-			} else if stillShown {
+			} else if wasCordoned {
 				readiness = system.Pendingf("broker %d to lift the cordon of its log directories", id)
 			}
 		}
@@ -147,9 +151,9 @@ func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...
 	return readiness, nil
 }
 
-// uncordon restores the setting's earlier value, unless somebody has set another value. stillShown is true if the
-// broker showed Decant's cordon before this call.
-func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (stillShown bool, err error) {
+// uncordon restores the value that cordoned.log.dirs had before Decant's cordon, unless somebody has set another value
+// since. wasCordoned is true if the broker still showed Decant's cordon at the start of this call.
+func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (wasCordoned bool, err error) {
 	change, recorded := undo.Cordons[id]
 	if !recorded {
 		return false, nil
@@ -159,27 +163,27 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 		return false, err
 	}
 	current := settings.override(cordonKey)
-	stillShown = current == change.Set
-	if change.Restored && !stillShown {
+	wasCordoned = current == change.Set
+	if change.Restored && !wasCordoned {
 		return false, nil
 	}
 	switch {
-	case stillShown:
+	case wasCordoned:
 		err = c.alterBroker(ctx, id, cordonChanges(change.Before))
-	case current == change.Before: // the read may be stale, or the cluster may have refused the cordon
+	case current == change.Before: // write anyway, in case the read is stale; the cluster may also have refused the cordon
 		err = ignoreCordonRefusal(c.alterBroker(ctx, id, cordonChanges(change.Before)))
 	}
 	if err != nil {
-		return stillShown, fmt.Errorf("lifting the cordon of the log directories of broker %d: %w", id, err)
+		return wasCordoned, fmt.Errorf("lifting the cordon of the log directories of broker %d: %w", id, err)
 	}
 	change.Restored = true
 	undo.Cordons[id] = change
-	return stillShown, undo.save(ctx)
+	return wasCordoned, undo.save(ctx)
 }
 
-// strimziCordonObstacles returns an obstacle for each broker that replicas cannot return to until Strimzi lifts its cordon.
-// Strimzi cordons a broker whose removal it has refused, and lifts the cordon one reconciliation after the removal is
-// cancelled.
+// strimziCordonObstacles returns an obstacle for each broker that cannot get its replicas back because Strimzi has
+// cordoned it. Strimzi cordons a broker when it refuses to remove that broker. It lifts the cordon one reconciliation
+// after the removal is cancelled.
 func (c *cluster) strimziCordonObstacles(
 	ctx context.Context, v *view, assignments map[observed.PartitionID]placement.TemporaryAssignment,
 ) (obstacles []string, _ error) {
@@ -210,8 +214,8 @@ func cordonChanges(value string) []configChange {
 	return []configChange{{Op: kmsg.IncrementalAlterConfigOpSet, Name: cordonKey, Value: &value}}
 }
 
-// ignoreCordonRefusal ignores the error from a cluster that allows no cordon. Emptying a broker is safe without a
-// cordon.
+// ignoreCordonRefusal returns nil if err means that the cluster does not allow cordons, and otherwise err. Emptying a
+// broker is safe without a cordon.
 func ignoreCordonRefusal(err error) error {
 	if errors.Is(err, kerr.PolicyViolation) || errors.Is(err, kerr.InvalidConfig) {
 		return nil

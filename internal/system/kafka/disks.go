@@ -16,10 +16,11 @@ import (
 
 // disk is a broker's log directories, and the size of each log in them.
 type disk struct {
-	dirs []logDir
-	logs map[observed.PartitionID]int64
-	// version is the version of the broker's DescribeLogDirs answer, which shows its release.
-	version int16
+	dirs     []logDir
+	logSizes map[observed.PartitionID]int64
+	// logDirsVersion is the protocol version of the broker's DescribeLogDirs answer, which indicates the broker's Kafka
+	// version.
+	logDirsVersion int16
 }
 
 // isCordoned reports whether every directory is cordoned, so that Kafka places no new replica on the broker.
@@ -27,18 +28,18 @@ func (d disk) isCordoned() bool {
 	return len(d.dirs) > 0 && lists.All(d.dirs, func(dir logDir) bool { return dir.isCordoned })
 }
 
-func (c *cluster) readDisks(ctx context.Context, v *view) {
+func (c *cluster) addDisks(ctx context.Context, v *view) {
 	v.disks, v.diskErrs = map[int32]disk{}, map[int32]error{}
 	var mutex sync.Mutex
 	var group sync.WaitGroup
 	for id := range v.live {
 		group.Go(func() {
 			result, err := readDisk(ctx, c.client.Broker(id))
-			if err == nil && result.version >= minLogDirsVersionForCordons {
-				err = c.readCordons(ctx, id, result)
+			if err == nil && result.logDirsVersion >= minLogDirsVersionForCordons {
+				err = c.markCordonedDirs(ctx, id, result)
 			}
 			if err == nil {
-				dropDeletedTopics(ctx, c.client.Broker(id), result, v)
+				omitDeletedTopics(ctx, c.client.Broker(id), result, v)
 			}
 			mutex.Lock()
 			defer mutex.Unlock()
@@ -63,16 +64,16 @@ func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
 	if len(answer.Dirs) == 0 {
 		return disk{}, errors.New("the broker lists no log directory")
 	}
-	result := disk{logs: map[observed.PartitionID]int64{}, version: answer.Version}
+	result := disk{logSizes: map[observed.PartitionID]int64{}, logDirsVersion: answer.Version}
 	for _, dir := range answer.Dirs {
 		if err := kerr.ErrorForCode(dir.ErrorCode); err != nil {
 			return disk{}, fmt.Errorf("%s: %w", dir.Dir, err)
 		}
-		described := logDir{path: dir.Dir, total: dir.TotalBytes, free: dir.UsableBytes}
+		described := logDir{path: dir.Dir, totalBytes: dir.TotalBytes, freeBytes: dir.UsableBytes}
 		for _, topic := range dir.Topics {
 			for _, log := range topic.Partitions {
 				id := observed.PartitionID{Topic: topic.Topic, Index: log.Partition}
-				result.logs[id] = max(result.logs[id], log.Size)
+				result.logSizes[id] = max(result.logSizes[id], log.Size)
 				described.logBytes += log.Size
 			}
 		}
@@ -83,23 +84,26 @@ func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
 
 // bytesToCopy returns how much of a partition a broker has yet to copy.
 func (v *view) bytesToCopy(p *partition, id int32) int64 {
-	return max(0, p.bytes-v.disks[id].logs[p.PartitionID])
+	return max(0, p.bytes-v.disks[id].logSizes[p.PartitionID])
 }
 
-// logDir is one of a broker's log directories. Kafka reports the size and the free space of its whole file system.
+// logDir is one of a broker's log directories. totalBytes and freeBytes describe the whole file system that contains
+// the directory.
 type logDir struct {
-	path        string
-	total, free int64
+	path                  string
+	totalBytes, freeBytes int64
 	// logBytes is the total size of the logs in the directory.
 	logBytes   int64
 	isCordoned bool
 }
 
-// isSeparateFrom reports whether the figures prove that two directories are on different file systems.
+// isSeparateFrom reports whether the sizes that Kafka reports prove that two directories are on different file systems.
 func (d logDir) isSeparateFrom(other logDir) bool {
-	// Kafka measures the directories one after the other while it writes, so small differences prove nothing.
-	slack := d.total / 1000
-	return d.total != other.total || max(d.free-other.free, other.free-d.free) > slack || d.logBytes+other.logBytes > d.total-d.free+slack
+	// Small differences prove nothing, because Kafka measures the directories one after the other while it keeps
+	// writing.
+	slack := d.totalBytes / 1000
+	return d.totalBytes != other.totalBytes || max(d.freeBytes-other.freeBytes, other.freeBytes-d.freeBytes) > slack ||
+		d.logBytes+other.logBytes > d.totalBytes-d.freeBytes+slack
 }
 
 // usableSpace returns a broker's usable capacity, or nil if the broker does not report it. Kafka places a new replica
@@ -107,7 +111,7 @@ func (d logDir) isSeparateFrom(other logDir) bool {
 // equal share of the data, and the broker is full when the first file system is full.
 func (v *view) usableSpace(id int32) *observed.Disk {
 	dirs := v.disks[id].dirs
-	if len(dirs) == 0 || slices.ContainsFunc(dirs, func(d logDir) bool { return d.total <= 0 }) {
+	if len(dirs) == 0 || slices.ContainsFunc(dirs, func(d logDir) bool { return d.totalBytes <= 0 }) {
 		return nil
 	}
 	var usableDirs []int
@@ -122,7 +126,7 @@ func (v *view) usableSpace(id int32) *observed.Disk {
 		scale := func(bytes int64) int64 {
 			return int64(min(float64(bytes)*float64(len(usableDirs))/float64(len(onSameFileSystem)), 1<<62))
 		}
-		if total, free := scale(dirs[i].total), scale(dirs[i].free); space == nil {
+		if total, free := scale(dirs[i].totalBytes), scale(dirs[i].freeBytes); space == nil {
 			space = &observed.Disk{Total: total, Free: free}
 		} else {
 			space.Total, space.Free = min(space.Total, total), min(space.Free, free)
@@ -131,11 +135,12 @@ func (v *view) usableSpace(id int32) *observed.Disk {
 	return space
 }
 
-// areOnSeparateFileSystems reports whether dirs[i] and dirs[j] are on different file systems. Two identical empty disks
-// look like one file system, so it also accepts proof from any other broker whose directories have the same sizes.
+// areOnSeparateFileSystems reports whether dirs[i] and dirs[j] are on different file systems. Two empty disks of the
+// same size look like one file system. The function therefore checks every broker whose directories have the same sizes
+// as dirs, and assumes that all those brokers have the same layout.
 func (v *view) areOnSeparateFileSystems(dirs []logDir, i, j int) bool {
 	for _, peer := range sortedByKey(v.disks) {
-		if slices.EqualFunc(peer.dirs, dirs, func(a, b logDir) bool { return a.total == b.total }) && peer.dirs[i].isSeparateFrom(peer.dirs[j]) {
+		if slices.EqualFunc(peer.dirs, dirs, func(a, b logDir) bool { return a.totalBytes == b.totalBytes }) && peer.dirs[i].isSeparateFrom(peer.dirs[j]) {
 			return true
 		}
 	}

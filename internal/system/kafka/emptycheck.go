@@ -13,15 +13,15 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// CheckEmpty reports a broker as empty only if every other live broker agrees. A peer that shows the broker as fenced
-// has read the metadata log up to the fencing. That peer's answer therefore lists every partition that could have been
-// written to the fenced broker's disk.
+// CheckEmpty reports a broker as empty only if every peer, meaning every other live broker, agrees. A peer's metadata
+// may be stale, but a peer that shows the broker as fenced has read the metadata log up to the fencing. That peer
+// therefore knows of every partition that could have been written to the fenced broker's disk.
 func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, error) {
 	v, err := c.readView(ctx)
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	if err := cmp.Or(v.checkStoredTopicsAreListed(), c.checkMayDescribeAnyTopic(ctx, c.anyBroker())); err != nil {
+	if err := cmp.Or(v.checkStoredTopicsAreListed(), c.checkMayDescribeEveryTopic(ctx, c.anyBroker())); err != nil {
 		return system.EmptyCheck{}, err
 	}
 	peers := without(v.liveIDs(), []int32{id})
@@ -36,10 +36,10 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 		}
 		views = append(views, peerView)
 	}
-	return checkEmptyIn(id, peers, views), nil
+	return judgeEmptiness(id, peers, views), nil
 }
 
-func checkEmptyIn(id int32, peers []int32, views []*view) system.EmptyCheck {
+func judgeEmptiness(id int32, peers []int32, views []*view) system.EmptyCheck {
 	isFenced := true
 	for _, v := range views {
 		for _, p := range v.partitions {
@@ -71,7 +71,7 @@ func (c *cluster) Unregister(ctx context.Context, id int32) error {
 	if err != nil {
 		return err
 	}
-	// A registration in ZooKeeper ends with the broker's session.
+	// On ZooKeeper there is nothing to unregister, because a registration ends with the broker's session.
 	if forwarder, err := c.findForwarder(ctx, v); err != nil || !forwarder.usesKRaft {
 		return err
 	}

@@ -24,7 +24,7 @@ func TestTheEmptyCheckNeedsEveryViewToAgree(t *testing.T) {
 	} {
 		agreeing := viewOf(others, stablePartition(3, 1, 2))
 		for _, views := range [][]*view{{c.disagreeing, agreeing}, {agreeing, c.disagreeing}} {
-			result := checkEmptyIn(0, others, views)
+			result := judgeEmptiness(0, others, views)
 			assert.Equal(t, c.empty, result.Empty, name)
 			assert.Equal(t, c.out, result.OutOfService, name)
 			assert.Contains(t, result.Evidence, c.evidence, name)

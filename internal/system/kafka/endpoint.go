@@ -32,18 +32,19 @@ type endpoint struct {
 	login     *system.Login
 }
 
-// hasExplicitIdentity reports whether the settings give a login or a client certificate. Strimzi's resources are then
-// ignored.
-func hasExplicitIdentity(settings system.Settings) bool {
+// hasConfiguredCredentials reports whether the settings give a login or a client certificate. If they do, findEndpoint
+// does not read Strimzi's resources.
+func hasConfiguredCredentials(settings system.Settings) bool {
 	return settings.Auth != nil || settings.TLS.HasClientCertificate()
 }
 
-// findEndpoint uses what the settings give, and takes the rest from Strimzi's resources or from the broker's own
-// configuration.
+// findEndpoint works out the port, the TLS configuration and the login with which to reach the brokers. It uses what
+// the cluster's entry in Decant's configuration gives, and takes the rest from Strimzi's resources or from the broker's
+// own configuration.
 func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) (configured endpoint, err error) {
 	settings, strimziCluster := config.Settings, strimzi.ClusterOf(pod)
 	switch {
-	case strimziCluster != "" && !hasExplicitIdentity(settings):
+	case strimziCluster != "" && !hasConfiguredCredentials(settings):
 		return strimziEndpoint(ctx, config, strimziCluster)
 	case settings.KafkaUser != "":
 		return configured, errors.New("the cluster's entry in the configuration names a kafkaUser, but Strimzi does not run its pods")
@@ -57,8 +58,8 @@ func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.
 		return configured, err
 	}
 	server := readServerConfig(ctx, config, pod)
-	// A missing or forbidden file will stay unreadable, so go on without it. Any other error may be temporary, and the
-	// unread file may describe the only usable listener, so fail.
+	// If a Secret or a ConfigMap is missing or forbidden, a retry would not help, so continue without it. Any other
+	// error may be temporary, and the unread object may describe the only usable listener, so fail.
 	if err := server.readErr; err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
 		return configured, err
 	}
@@ -80,28 +81,30 @@ func candidateListeners(all []listener, settings system.Settings, guessedPort in
 		}
 		return (settings.Auth == nil || l.usesSASL) && (settings.TLS == nil || l.usesTLS)
 	})
-	// Settings that give credentials but no port are meant for the guessed port, if a listener has that port.
-	usual, hasUsual := lists.Find(matching, func(l listener) bool { return l.port == guessedPort })
-	if hasUsual && (settings.TLS != nil || settings.Auth != nil) {
-		return []listener{usual}
+	// If the settings give TLS or a login, prefer the listener on the guessed port, which is the port that they are
+	// meant for.
+	guessed, hasGuessed := lists.Find(matching, func(l listener) bool { return l.port == guessedPort })
+	if hasGuessed && (settings.TLS != nil || settings.Auth != nil) {
+		return []listener{guessed}
 	}
 	return matching
 }
 
-// rightsLevel ranks identities by how likely they are to have the rights that Decant needs.
+// rightsLevel ranks Kafka users by how likely they are to have the rights (ACLs) that Decant needs.
 type rightsLevel int
 
 const (
 	unknownRights rightsLevel = iota
-	// brokerRights is the level of the brokers' own identity, which is a super user in almost every cluster.
+	// brokerRights is the level of the user that the brokers themselves log in as, which is a super user in almost
+	// every cluster.
 	brokerRights
 	allRights
 )
 
-// bestEndpoint returns the first usable listener with the highest rightsLevel. If no listener is usable, the error
-// gives the reason for each listener.
+// bestEndpoint returns an endpoint for the usable listener whose user has the highest rightsLevel. The earlier listener
+// wins a tie. If no listener is usable, the port is zero, and the error gives the reason for each listener.
 func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Settings, configured endpoint) (best endpoint, reasons error) {
-	all, highest := c.listeners(ctx), rightsLevel(-1)
+	all, bestRights := c.listeners(ctx), rightsLevel(-1)
 	interBroker, _ := lists.Find(all, func(l listener) bool { return l.isInterBroker })
 	for _, l := range candidateListeners(all, settings, configured.port) {
 		candidate, rights, err := c.completeEndpoint(ctx, l, interBroker, configured)
@@ -112,24 +115,25 @@ func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Setting
 			reasons = fmt.Errorf("%w; %s on port %d %w", reasons, l.name, l.port, err)
 		case rights == allRights:
 			return candidate, nil
-		case rights > highest:
-			best, highest = candidate, rights
+		case rights > bestRights:
+			best, bestRights = candidate, rights
 		}
 	}
 	return best, reasons
 }
 
-// completeEndpoint adds to an endpoint the TLS configuration and the login that a listener needs and that the endpoint
-// lacks. Its error is a phrase that follows the listener's name.
+// completeEndpoint returns result, with any TLS configuration or login that listener l needs and that result lacks. It
+// takes them from the broker's configuration. Its error is a phrase, such as "needs TLS", to put after the listener's
+// name.
 func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker listener, result endpoint) (_ endpoint, rights rightsLevel, err error) {
-	result.port, rights = l.port, c.rightsOf(ctx, "ANONYMOUS")
+	result.port, rights = l.port, c.estimateRights(ctx, "ANONYMOUS")
 	if l.usesTLS && result.tls == nil {
 		if result.tls, err = c.discoverTLS(ctx, l); err != nil {
 			return result, rights, fmt.Errorf("needs TLS, and %w", err)
 		}
-		result.nameCheck = c.nameCheck(ctx, l)
+		result.nameCheck = c.nameCheckFor(ctx, l)
 		if len(result.tls.Certificates) > 0 {
-			rights = max(c.rightsOf(ctx, result.tls.Certificates[0].Leaf.Subject.String()), brokerRights)
+			rights = max(c.estimateRights(ctx, result.tls.Certificates[0].Leaf.Subject.String()), brokerRights)
 		}
 	}
 	if !l.usesSASL || result.login != nil {
@@ -141,7 +145,7 @@ func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker list
 		return result, rights, fmt.Errorf("needs a login by %s, and %w", strings.Join(c.mechanisms(ctx, l), " or "), err)
 	}
 	for _, login := range logins {
-		loginRights := c.rightsOf(ctx, login.User)
+		loginRights := c.estimateRights(ctx, login.User)
 		if login.isBrokerLogin {
 			loginRights = max(loginRights, brokerRights)
 		}
@@ -152,7 +156,7 @@ func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker list
 	return result, rights, nil
 }
 
-func (c *serverConfig) rightsOf(ctx context.Context, user string) rightsLevel {
+func (c *serverConfig) estimateRights(ctx context.Context, user string) rightsLevel {
 	superUsers := strings.Split(c.getOptional(ctx, "super.users"), ";")
 	isSuper := slices.ContainsFunc(superUsers, func(principal string) bool { return strings.TrimSpace(principal) == "User:"+user })
 	if isSuper || c.getOptional(ctx, "authorizer.class.name") == "" {
@@ -190,20 +194,20 @@ func podHost(pod *corev1.Pod) string {
 	return host
 }
 
-// listener is a listener for clients or for other brokers.
+// listener is a broker's listener for clients or for other brokers. The controllers' listeners are left out.
 type listener struct {
 	name              string
 	port              int
 	usesTLS, usesSASL bool
-	// isInterBroker is true of the listener that the brokers use. isExternal is true of a listener for clients outside
-	// Kubernetes.
+	// isInterBroker marks the listener on which brokers connect to each other. isExternal marks a listener for clients
+	// outside Kubernetes.
 	isInterBroker, isExternal bool
 }
 
 // keys returns the keys that can configure a setting for this listener, the most specific first.
-func (l listener) keys(key string) []string { return []string{l.ownKey(key), key} }
+func (l listener) keys(key string) []string { return []string{l.prefixedKey(key), key} }
 
-func (l listener) ownKey(key string) string {
+func (l listener) prefixedKey(key string) string {
 	return normalizeKey("listener.name." + l.name + "." + key)
 }
 
@@ -237,11 +241,11 @@ func (c *serverConfig) listeners(ctx context.Context) (all []listener) {
 			isInterBroker: strings.EqualFold(name, interBroker), isExternal: isExternal(name, hosts[name], c.containers[0].Pod),
 		})
 	}
-	slices.SortStableFunc(all, func(a, b listener) int { return a.rank() - b.rank() })
+	slices.SortStableFunc(all, func(a, b listener) int { return a.preferenceOrder() - b.preferenceOrder() })
 	return all
 }
 
-func (l listener) rank() int {
+func (l listener) preferenceOrder() int {
 	switch {
 	case l.isExternal:
 		return 2
@@ -256,18 +260,18 @@ func isExternal(name, host string, pod *corev1.Pod) bool {
 	return strings.Contains(name, "EXTERNAL") || strings.Contains(name, "OUTSIDE") || isLiteralHost && !inventory.HasAddress(pod, host)
 }
 
-// guessClientPort returns the most likely client port of a pod that shows no listeners. Confluent for Kubernetes uses 9092
-// for external clients, so there the internal port is preferred.
+// guessClientPort returns the most likely client port, judging only by the pod's container ports and labels. For
+// Confluent for Kubernetes it prefers the port named internal, because that operator uses 9092 for external clients.
 func guessClientPort(pod *corev1.Pod) int {
 	ports := slices.DeleteFunc(slices.Clone(fingerprint.ServerContainer(pod).Ports), func(port corev1.ContainerPort) bool {
 		return system.IsHTTPPort(port) || isControllerPort(port)
 	})
 	internal := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return strings.HasSuffix(port.Name, "internal") })
-	switch usual := usualClientPort(pod); {
-	case internal >= 0 && (usual == 0 || pod.Labels[system.ConfluentTypeLabel] != ""):
+	switch conventional := conventionalClientPort(pod); {
+	case internal >= 0 && (conventional == 0 || pod.Labels[system.ConfluentTypeLabel] != ""):
 		return int(ports[internal].ContainerPort)
-	case usual != 0:
-		return usual
+	case conventional != 0:
+		return conventional
 	case len(ports) > 0:
 		return int(ports[0].ContainerPort)
 	}

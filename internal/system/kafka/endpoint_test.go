@@ -185,6 +185,6 @@ func TestTheCertificateNameIsCheckedAsTheBrokersCheckIt(t *testing.T) {
 
 	for setting, want := range map[string]nameCheck{"algorithm=https": anyDomain, "algorithm=": anyName, "other=": anyDomain} {
 		in := installations.Load(t, "bitnami", "algorithm=https", setting)
-		assert.Equal(t, want, readServerConfig(t.Context(), in.ConnectConfig(System{}, system.Settings{}), &in.Running[0]).nameCheck(t.Context(), listener{name: "CLIENT"}), setting)
+		assert.Equal(t, want, readServerConfig(t.Context(), in.ConnectConfig(System{}, system.Settings{}), &in.Running[0]).nameCheckFor(t.Context(), listener{name: "CLIENT"}), setting)
 	}
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/decant/decant/internal/fence"
 )
 
-// unansweredHook records each attempt at a write that got no answer, which the client's own retries would hide. kgo
-// gives a hook no context, so the hook keeps the context of Connect.
+// unansweredHook calls fence.RecordUnanswered for each attempt at a write that got no answer, because the write may
+// still take effect. Only a hook sees every attempt, since the kgo client retries by itself. kgo gives a hook no
+// context, so the hook keeps the context that was passed to System.Connect.
 type unansweredHook struct{ ctx context.Context }
 
 var _ kgo.HookBrokerE2E = unansweredHook{}
@@ -25,8 +26,8 @@ func (hook unansweredHook) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, trip kgo
 	}
 }
 
-// recordUnansweredOnTimeout records a write as unanswered if the caller or Kafka's controller stopped waiting for it,
-// which unansweredHook cannot see. It returns err unchanged.
+// recordUnansweredOnTimeout records a write as unanswered if ctx ended during the write, or if Kafka answered that the
+// write timed out. unansweredHook sees neither case. The function returns err unchanged.
 func recordUnansweredOnTimeout(ctx context.Context, err error) error {
 	if errors.Is(err, kerr.RequestTimedOut) || err != nil && ctx.Err() != nil {
 		fence.RecordUnanswered(ctx)
@@ -56,9 +57,9 @@ func (r fenceCheckingRequestor) Request(ctx context.Context, request kmsg.Reques
 	return r.next.Request(ctx, request)
 }
 
-// readPrefixes are the prefixes of the names of the requests that change nothing.
-var readPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
+// readRequestPrefixes are the prefixes of the names of the requests that change nothing.
+var readRequestPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
 
 func isWrite(key int16) bool {
-	return !slices.ContainsFunc(readPrefixes, func(prefix string) bool { return strings.HasPrefix(kmsg.NameForKey(key), prefix) })
+	return !slices.ContainsFunc(readRequestPrefixes, func(prefix string) bool { return strings.HasPrefix(kmsg.NameForKey(key), prefix) })
 }

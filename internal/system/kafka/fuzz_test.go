@@ -65,7 +65,7 @@ func FuzzBrokerReplies(f *testing.F) {
 		}
 		if own, _, err := recordedCluster().readBrokerView(t.Context(), 1, b); err == nil {
 			b.requireValid(t)
-			result := checkEmptyIn(0, []int32{1}, []*view{own})
+			result := judgeEmptiness(0, []int32{1}, []*view{own})
 			require.Equal(t, len(b.partitionsOnZero()) == 0, result.Empty)
 			require.False(t, result.OutOfService && b.lists(0))
 		}

@@ -22,14 +22,14 @@ import (
 // Identify looks up the broker id that is registered at the pod's address, and asks the pod for that broker's
 // configuration. A broker describes only its own configuration, so an answer confirms the id.
 func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
-	self, done, err := c.client.Pod(pod)
+	podClient, done, err := c.client.Pod(pod)
 	if err != nil {
 		return observed.Identity{}, err
 	}
 	defer done()
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all topics
-	answer, err := request.RequestWith(ctx, self)
+	answer, err := request.RequestWith(ctx, podClient)
 	if err != nil {
 		return observed.Identity{}, fmt.Errorf("asking %s: %w", pod.Name, err)
 	}
@@ -40,7 +40,7 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	}
 	id := registered.NodeID
 	keys := []string{"node.id", "broker.id", "log.dirs", "log.dir", listenersKey, advertisedKey, "controller.listener.names"}
-	settings, err := describeBroker(ctx, self, id, append(keys, modeKeys...)...)
+	settings, err := describeBroker(ctx, podClient, id, append(keys, modeKeys...)...)
 	if err != nil {
 		return observed.Identity{}, err
 	}
@@ -63,7 +63,7 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	if !isKRaft || hasFixedDirectoryID(pod) {
 		return identity, nil
 	}
-	quorum, err := describeQuorum(ctx, self)
+	quorum, err := describeQuorum(ctx, podClient)
 	if err == nil {
 		identity.DiskID, err = quorum.directoryIDOf(id)
 	}
@@ -74,7 +74,8 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 }
 
 // hasFixedDirectoryID reports whether a pod formats an empty disk with --initial-controllers, as Bitnami's controllers
-// do. That option gives the disk the same directory id every time, so the id does not show that the disk was wiped.
+// do. That option gives every new disk the same directory id, so Decant cannot use the id to detect that the disk was
+// wiped.
 func hasFixedDirectoryID(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
 		command := system.CommandLine(&container)

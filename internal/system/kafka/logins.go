@@ -17,8 +17,8 @@ import (
 // SCRAM user keeps the password that it was created with, which may differ from the configured one.
 var passwordMechanisms = []string{system.Plain, system.ScramSHA512, system.ScramSHA256}
 
-// mechanisms returns the SASL mechanisms that the listener has enabled. By default, Bitnami's image enables every
-// mechanism that takes a password.
+// mechanisms returns the SASL mechanisms that the listener has enabled. If the configuration lists none, it returns all
+// the passwordMechanisms, which is the default of Bitnami's image.
 func (c *serverConfig) mechanisms(ctx context.Context, l listener) []string {
 	if enabled := splitList(strings.ToUpper(c.getOptional(ctx, l.keys("sasl.enabled.mechanisms")...))); len(enabled) > 0 {
 		return enabled
@@ -32,7 +32,8 @@ type discoveredLogin struct {
 	isBrokerLogin bool
 }
 
-// logins lists the logins that a listener accepts. firstErr is the first error that may have hidden further logins.
+// logins lists the logins for a listener that it can find in the broker's configuration. It continues after an error
+// and returns the first such error, so the list may be incomplete.
 func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all []discoveredLogin, firstErr error) {
 	enabled := c.mechanisms(ctx, l)
 	for _, mechanism := range passwordMechanisms {
@@ -45,9 +46,9 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 			}
 		}
 		options, err := c.jaasOptions(ctx, l, mechanism)
-		brokerOptions, _ := c.jaasOptions(ctx, interBroker, mechanism) // an error is reported when that listener is tried
-		// The brokers' own login works on another listener only if the two listeners share their users. SCRAM users
-		// belong to the whole cluster, but PLAIN users belong to a listener or to a file of users.
+		brokerOptions, _ := c.jaasOptions(ctx, interBroker, mechanism) // this error is reported when the inter-broker listener is tried
+		// The brokers' own login works on l only if l has the same users as the inter-broker listener. SCRAM users
+		// belong to the whole cluster, but PLAIN users belong to one listener or to a file of users.
 		if l.isInterBroker || mechanism != system.Plain || options[usersFileOption] != "" && options[usersFileOption] == brokerOptions[usersFileOption] {
 			add(brokerOptions["username"], brokerOptions["password"], true)
 		}
@@ -63,7 +64,8 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 	return all, firstErr
 }
 
-// passwordPlaceholder matches a password that Bitnami's init container replaces, or a variable that only a script can expand.
+// passwordPlaceholder matches a text that stands in for the real password: either a placeholder that Bitnami's init
+// container replaces, or a variable that only a script can expand.
 var passwordPlaceholder = regexp.MustCompile(`-placeholder(-\d+)?$|^\$[{(].*[})]$`)
 
 // addBitnamiLogins calls add for each login that Bitnami's variables give for the listener.
@@ -92,11 +94,12 @@ func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add fun
 // usersFileOption is the option that names the file of users for Confluent's login module.
 const usersFileOption = "config_path"
 
-// plainUsers maps the names of the users that a listener's login module accepts to their passwords.
+// plainUsers returns the passwords, by user name, that a login module with the given JAAS options accepts for the
+// mechanism PLAIN.
 func (c *serverConfig) plainUsers(ctx context.Context, options map[string]string) (map[string]string, error) {
 	users := map[string]string{}
 	for option, password := range options {
-		if user, is := strings.CutPrefix(option, "user_"); is {
+		if user, isUserOption := strings.CutPrefix(option, "user_"); isUserOption {
 			users[user] = password
 		}
 	}
@@ -110,7 +113,7 @@ func (c *serverConfig) plainUsers(ctx context.Context, options map[string]string
 			Hash   string `json:"hash_function"`
 		} `json:"keys"`
 	}
-	_ = json.Unmarshal(content, &file) // another format yields no user, and the parser's message could quote a password
+	_ = json.Unmarshal(content, &file) // ignored: a file in another format has no users, and the error could quote a password
 	for user, key := range file.Keys {
 		if key.Hash == "none" {
 			users[user] = key.Secret
@@ -128,7 +131,7 @@ var (
 
 // jaasOptions returns the options of a listener's login module, from the listener's setting or else from the JAAS file.
 func (c *serverConfig) jaasOptions(ctx context.Context, l listener, mechanism string) (map[string]string, error) {
-	text, err := c.get(ctx, l.ownKey(mechanism+".sasl.jaas.config"))
+	text, err := c.get(ctx, l.prefixedKey(mechanism+".sasl.jaas.config"))
 	if text == "" && err == nil {
 		text, err = c.jaasFromFile(ctx, l, mechanism)
 	}

@@ -22,7 +22,7 @@ const minInSyncKey = "min.insync.replicas"
 func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	v, err := c.readView(ctx)
 	if err == nil {
-		err = cmp.Or(c.checkReleaseOfEachBroker(v), c.checkMayDescribeAnyTopic(ctx, c.anyBroker()))
+		err = cmp.Or(c.checkReleaseOfEachBroker(v), c.checkMayDescribeEveryTopic(ctx, c.anyBroker()))
 	}
 	if err != nil {
 		return observed.Cluster{}, err
@@ -75,29 +75,30 @@ func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[strin
 
 func (v *view) toObserved() observed.Cluster {
 	state := observed.Cluster{ID: v.clusterID, SystemRules: Rules{}}
-	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, sets.KeySet(v.live)
+	bytesIncoming, bytesBehind, ids := map[int32]int64{}, map[int32]int64{}, sets.KeySet(v.live)
 	for _, p := range v.partitions {
 		state.Partitions = append(state.Partitions, observed.Partition{
-			PartitionID: p.PartitionID, Replicas: p.finalReplicas(), Lagging: p.lagging(), Observers: p.observers, Moving: p.isReassigning, Bytes: p.bytes,
+			PartitionID: p.PartitionID, Replicas: p.finalReplicas(), Lagging: p.lagging(), Observers: p.confluentObservers,
+			Moving: p.isReassigning, Bytes: p.bytes,
 		})
 		for _, id := range p.adding {
-			incoming[id] += v.bytesToCopy(p, id)
+			bytesIncoming[id] += v.bytesToCopy(p, id)
 		}
 		for _, id := range p.lagging() {
-			behind[id] += v.bytesToCopy(p, id)
+			bytesBehind[id] += v.bytesToCopy(p, id)
 		}
-		ids.Insert(p.replicas...) // a fenced broker appears only in assignments
+		ids.Insert(p.replicas...) // this adds fenced brokers, which the metadata shows only as replicas
 	}
 	for _, id := range sets.List(ids) {
 		listed, alive := v.live[id]
-		broker := observed.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: ptr.Deref(listed.Rack, "")}
+		broker := observed.Broker{ID: id, Alive: alive, BytesBehind: bytesBehind[id], Rack: ptr.Deref(listed.Rack, "")}
 		broker.Cordoned = v.disks[id].isCordoned()
 		if broker.Cordoned {
 			broker.UncordonCommand = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]",
 				bootstrapServer(v), id, cordonKey)
 		}
 		if space := v.usableSpace(id); space != nil {
-			broker.Disk = &observed.Disk{Free: space.Free - incoming[id], Total: space.Total}
+			broker.Disk = &observed.Disk{Free: space.Free - bytesIncoming[id], Total: space.Total}
 		}
 		state.Brokers = append(state.Brokers, broker)
 	}
@@ -134,8 +135,8 @@ func (v *view) problems() []string {
 // minDescribeClusterVersionForFenced is the version of DescribeCluster in Kafka 4.0.
 const minDescribeClusterVersionForFenced = 2
 
-// addFencedBrokers adds the fenced brokers, which Metadata omits, to the state. If the cluster cannot list fenced
-// brokers, it adds the reason instead.
+// addFencedBrokers adds the fenced brokers, which the Metadata answer omits, to the state. If the cluster cannot list
+// fenced brokers, it sets state.WhyFencedUnknown instead.
 func (c *cluster) addFencedBrokers(ctx context.Context, state *observed.Cluster, pods []corev1.Pod) error {
 	if len(state.Voters) == 0 {
 		state.WhyFencedUnknown = "Kafka on ZooKeeper forgets the address of a broker that stops, " +
@@ -156,8 +157,8 @@ func addFencedBrokersFrom(state *observed.Cluster, answer *kmsg.DescribeClusterR
 		return
 	}
 	for _, registered := range answer.Brokers {
-		// The answers to Metadata and DescribeCluster may differ in age. A broker counts as live if either shows it
-		// live.
+		// One of the Metadata and DescribeCluster answers may be stale, so a broker counts as fenced only if neither
+		// shows it as live.
 		if listed, _ := state.Broker(registered.NodeID); !registered.IsFenced || listed.Alive {
 			continue
 		}
@@ -173,7 +174,7 @@ func (c *cluster) registeredBrokers(ctx context.Context) (*kmsg.DescribeClusterR
 	if err != nil {
 		return nil, err
 	}
-	return answer, c.config.CheckID(answer.ClusterID)
+	return answer, c.config.CheckClusterID(answer.ClusterID)
 }
 
 // describeCluster lists the registered brokers. From Kafka 4.0 on, that includes the fenced brokers.

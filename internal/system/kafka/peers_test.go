@@ -201,9 +201,9 @@ func TestABrokerIsEmptyAndIsUnregisteredOnlyIfAllOthersAgree(t *testing.T) {
 }
 
 func TestFencedBrokersAreReadOnlyFromTheRecordedCluster(t *testing.T) {
-	for registry, fenced := range map[string]int{"recorded": 1, "other": 0} {
+	for registered, fenced := range map[string]int{"recorded": 1, "other": 0} {
 		peers, state := newFakePeers(), observed.Cluster{Voters: []model.Voter{{ID: 100}}}
-		peers.registry = registry
+		peers.registry = registered
 		err := peers.connect(t).addFencedBrokers(t.Context(), &state, nil)
 		assert.Equal(t, fenced == 0, err != nil, err)
 		assert.Len(t, state.Fenced, fenced)

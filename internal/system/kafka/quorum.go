@@ -16,13 +16,14 @@ import (
 
 const (
 	metadataTopic = "__cluster_metadata"
-	// quorumTimeout limits a request, which a broker leaves unanswered while the controllers have no leader.
+	// quorumTimeout limits a DescribeQuorum request, which a broker does not answer while the controllers have no
+	// leader.
 	quorumTimeout = 8 * time.Second
-	// staleMillis is how long a replica may go without fetching before it counts as down. A healthy replica fetches at
-	// least twice a second.
-	staleMillis = 5000
-	maxSamples  = 40
-	samplePause = 60 * time.Millisecond
+	// downAfterMillis is how long a replica of the metadata log may go without fetching before it counts as down. A
+	// healthy replica fetches at least twice a second.
+	downAfterMillis = 5000
+	maxSamples      = 40
+	samplePause     = 60 * time.Millisecond
 )
 
 type quorumReplica = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
@@ -45,7 +46,8 @@ type replicaKey struct {
 
 func keyOf(r quorumReplica) replicaKey { return replicaKey{r.ReplicaID, r.ReplicaDirectoryID} }
 
-// quorumState is what the leader of the KRaft quorum knows about each replica's last fetch.
+// quorumState is what the leader of the KRaft quorum knows about each replica's last fetch. In this file, a replica is
+// a controller or a broker that copies the metadata log.
 type quorumState struct {
 	kmsg.DescribeQuorumResponseTopicPartition
 	// nodes are the voters' addresses, from Kafka 3.9 on.
@@ -78,19 +80,19 @@ func describeQuorum(ctx context.Context, from kmsg.Requestor) (quorumState, erro
 
 func (q quorumState) replicas() []quorumReplica { return slices.Concat(q.CurrentVoters, q.Observers) }
 
-func (q quorumState) voter(id int32) (quorumReplica, bool) {
+func (q quorumState) findVoter(id int32) (quorumReplica, bool) {
 	return lists.Find(q.CurrentVoters, func(r quorumReplica) bool { return r.ReplicaID == id })
 }
 
-// isRecent reports whether a timestamp is less than staleMillis old. It measures against the leader's own timestamp,
-// which is the leader's clock at the time of the answer.
+// isRecent reports whether a timestamp is less than downAfterMillis old. It takes the current time from the leader's
+// own LastCaughtUpTimestamp, which is the leader's clock at the time of the answer.
 func (q quorumState) isRecent(timestamp int64) bool {
-	leader, hasLeader := q.voter(q.LeaderID)
-	return hasLeader && timestamp > 0 && leader.LastCaughtUpTimestamp-timestamp < staleMillis
+	leader, hasLeader := q.findVoter(q.LeaderID)
+	return hasLeader && timestamp > 0 && leader.LastCaughtUpTimestamp-timestamp < downAfterMillis
 }
 
-// directoryIDOf returns the directory id with which a running broker fetches. It takes the latest fetch, because the entry for
-// the broker's previous disk stays listed for minutes.
+// directoryIDOf returns the directory id of a running broker's current disk. It uses the broker's entry with the latest
+// fetch, because the entry for a previous disk stays listed for minutes.
 func (q quorumState) directoryIDOf(id int32) (string, error) {
 	if !q.hasDirectoryIDs {
 		return "", nil
@@ -110,30 +112,30 @@ type quorumSamples []quorumState
 
 func (s quorumSamples) last() quorumState { return s[len(s)-1] }
 
-// isCaughtUp reports whether a replica has fetched since the first sample, and has everything that the leader had in
-// that sample.
+// isCaughtUp reports whether a replica has fetched since the first sample, and has reached the offset that the leader
+// had in the first sample.
 func (s quorumSamples) isCaughtUp(key replicaKey) bool {
-	leader, hasLeader := s[0].voter(s[0].LeaderID)
+	leader, hasLeader := s[0].findVoter(s[0].LeaderID)
 	if !hasLeader || s.last().HighWatermark < 0 {
 		return false
 	}
 	if key == keyOf(leader) {
 		return true
 	}
-	var seen []quorumReplica
+	var entries []quorumReplica
 	for _, quorum := range s {
 		// Take one entry from each sample. Otherwise a replica that is listed twice would seem to be fetching.
 		if entry, ok := lists.Find(quorum.replicas(), func(r quorumReplica) bool { return keyOf(r) == key }); ok {
-			seen = append(seen, entry)
+			entries = append(entries, entry)
 		}
 	}
-	if len(seen) == 0 {
+	if len(entries) == 0 {
 		return false
 	}
-	first, last := seen[0], seen[len(seen)-1]
-	// A fetch that was waiting at the leader updates the timestamp once more even if its sender has died, so two
-	// fetches are needed.
-	fetches := len(slices.CompactFunc(seen, func(a, b quorumReplica) bool { return a.LastFetchTimestamp == b.LastFetchTimestamp })) - 1
+	first, last := entries[0], entries[len(entries)-1]
+	// Two fetches are needed to show that the replica is alive. The leader may complete one pending fetch, and update
+	// the timestamp, after the replica has died.
+	fetches := len(slices.CompactFunc(entries, func(a, b quorumReplica) bool { return a.LastFetchTimestamp == b.LastFetchTimestamp })) - 1
 	isFetching := last.LogEndOffset > first.LogEndOffset || fetches >= 2
 	return isFetching && last.LogEndOffset >= leader.LogEndOffset && s.last().isRecent(last.LastCaughtUpTimestamp)
 }
@@ -143,8 +145,9 @@ func (s quorumSamples) needsMoreSamples(r quorumReplica) bool {
 	return s.last().isRecent(r.LastCaughtUpTimestamp) && !s.isCaughtUp(keyOf(r))
 }
 
-// sampleQuorum reads the quorum until no voter, and none of the given KRaft observers, needs more samples. A healthy
-// replica fetches at least twice a second, so this is quick unless a replica has just stopped.
+// sampleQuorum reads the quorum repeatedly, until each voter and each of the given KRaft observers is either proven to
+// be caught up or clearly not. It stops after maxSamples in any case. A healthy replica fetches at least twice a
+// second, so this is quick unless a replica has just stopped.
 func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) (quorumSamples, error) {
 	var samples quorumSamples
 	for taken := 1; ; taken++ {
@@ -156,8 +159,8 @@ func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) 
 			samples = nil
 		}
 		samples = append(samples, quorum)
-		watched := lists.Filter(quorum.Observers, func(r quorumReplica) bool { return slices.Contains(observers, r.ReplicaID) })
-		if taken == maxSamples || !slices.ContainsFunc(append(watched, quorum.CurrentVoters...), samples.needsMoreSamples) {
+		watchedObservers := lists.Filter(quorum.Observers, func(r quorumReplica) bool { return slices.Contains(observers, r.ReplicaID) })
+		if taken == maxSamples || !slices.ContainsFunc(append(watchedObservers, quorum.CurrentVoters...), samples.needsMoreSamples) {
 			return samples, nil
 		}
 		select {

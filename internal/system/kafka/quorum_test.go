@@ -38,7 +38,7 @@ func TestCaughtUp(t *testing.T) {
 		"its waiting fetch ends after it died": {[]quorumReplica{at(100, now-5), at(100, now+50), at(100, now+50)}, false},
 		"it restarted on an empty disk":        {[]quorumReplica{at(100, now-900), at(0, now+10), at(40, now+50)}, false},
 		"it is still copying":                  {[]quorumReplica{at(10, now-5), at(99, now+50)}, false},
-		"it has long trailed a busy leader":    {[]quorumReplica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - staleMillis}}, false},
+		"it has long trailed a busy leader":    {[]quorumReplica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - downAfterMillis}}, false},
 		"this leader has never heard of it":    {[]quorumReplica{at(-1, -1), at(-1, -1)}, false},
 	} {
 		var s quorumSamples
@@ -66,7 +66,7 @@ func (s *scriptedLeader) Request(context.Context, kmsg.Request) (kmsg.Response, 
 }
 
 func TestSamplingEndsOnceEveryVotersStateIsKnown(t *testing.T) {
-	leader, dead := fetched(0, 0, 100, now), fetched(2, 0, 50, now-staleMillis)
+	leader, dead := fetched(0, 0, 100, now), fetched(2, 0, 50, now-downAfterMillis)
 	before, after := quorumOf(leader, fetched(1, 0, 99, now), dead), quorumOf(leader, fetched(1, 0, 100, now), dead)
 	reelected := after
 	reelected.LeaderEpoch++
@@ -97,7 +97,7 @@ func TestDiskOf(t *testing.T) {
 		"its previous disk is still listed": {nil, []quorumReplica{fetched(1, 2, 5, now), fetched(1, 1, 100, now-900)}, directoryID{2}.String()},
 		"a voter that is to be replaced":    {[]quorumReplica{fetched(1, 1, -1, -1)}, []quorumReplica{fetched(1, 2, 100, now)}, directoryID{2}.String()},
 		"a static voter":                    {[]quorumReplica{fetched(1, 0, 100, now)}, nil, ""},
-		"only a stale entry":                {nil, []quorumReplica{fetched(1, 1, 100, now-staleMillis)}, unknown},
+		"only a stale entry":                {nil, []quorumReplica{fetched(1, 1, 100, now-downAfterMillis)}, unknown},
 		"just after an election":            {nil, nil, unknown},
 	} {
 		log := quorumOf(append([]quorumReplica{fetched(9, 0, 100, now)}, c.voters...)...)

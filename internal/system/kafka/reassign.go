@@ -17,11 +17,12 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// maxMovesInFlight limits the concurrent moves for each leaving broker, so that partitions finish steadily and an abort
-// wastes little copying.
+// maxMovesInFlight is how many partitions may move at once for each broker that is being emptied. The limit makes
+// partitions finish steadily, so that an abort wastes little copying.
 const maxMovesInFlight = 50
 
-// moveState is what one call reads before it moves replicas: the view of the cluster, and the undo log.
+// moveState is what Evacuate, RestorePlacement and Recommission read at the start of each call: the view of the
+// cluster, and the undo log.
 type moveState struct {
 	*view
 	undo *undoEntries
@@ -40,7 +41,8 @@ func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (mo
 	m := moveState{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
 	for _, partition := range v.partitions {
 		m.byID[partition.PartitionID] = partition
-		// A stale broker may still list both the old and the new replicas of a move that the controller has finished.
+		// A broker with stale metadata may still list both the old and the new replicas of a move that the controller
+		// has finished. Treat such a partition as still moving.
 		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.IsHalfApplied(partition.replicas) {
 			partition.isReassigning, partition.removing = true, without(assignment.From, assignment.To)
 		}
@@ -48,7 +50,7 @@ func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (mo
 	return m, nil
 }
 
-// addRemaining counts a partition as left to move.
+// addRemaining adds a partition, and the bytes that it has yet to copy, to progress.
 func (m moveState) addRemaining(progress *system.MoveStatus, partition *partition) {
 	progress.ReplicasLeft++
 	if len(partition.adding) == 0 && len(partition.removing) == 0 {
@@ -64,15 +66,15 @@ func (c *cluster) Decommission(ctx context.Context, id int32, options system.Mov
 	return err
 }
 
-// Evacuate starts moves off all the leaving brokers, and reports how many replicas remain on the broker with the given
-// id. It examines every partition on each call, because Kafka keeps placing new partitions on a broker that is not
-// cordoned.
+// Evacuate starts moves off all the brokers in options.Evacuation.Leaving, but reports only what remains on the broker
+// with the given id. It examines every partition on each call, because Kafka keeps placing new partitions on a broker
+// that is not cordoned.
 func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.MoveStatus, error) {
 	m, err := c.readMoveState(ctx, options.UndoLog)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	if err := c.cordon(ctx, m, id, options.Evacuation.Leaving); err != nil {
+	if err := c.reconcileCordon(ctx, m, id, options.Evacuation.Leaving); err != nil {
 		return system.MoveStatus{}, err
 	}
 	var progress system.MoveStatus
@@ -162,9 +164,10 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	return system.MoveStatus{Done: true, Stranded: stranded}, m.undo.save(ctx)
 }
 
-// Recommission cancels all of Decant's moves, because the moves of a wave are planned together. RestorePlacement later
-// reverses the moves that have finished. Recommission also lifts the broker's cordon if the broker is up, and otherwise
-// leaves that to RestorePlacement. It always returns false, because moving replicas never removes a Kafka broker.
+// Recommission cancels all of Decant's moves, and not only those off the given broker, because the moves of a wave are
+// planned together. It also lifts the broker's cordon if the broker is up. RestorePlacement later reverses the moves
+// that have finished, and lifts any remaining cordon. Recommission always returns false, because moving replicas never
+// removes a Kafka broker.
 func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.UndoLog) (bool, error) {
 	m, err := c.readMoveState(ctx, undoLog)
 	if err != nil {
@@ -232,8 +235,9 @@ func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement
 	return append(obstacles, refusals...), err
 }
 
-// brokersAgreeOn reports whether every broker shows the assignments that the moves start from. A broker that has not
-// seen the end of somebody else's move shows too many replicas, and a new move would keep them all.
+// brokersAgreeOn reports whether every live broker shows each move's From as the partition's current replicas. A broker
+// that has not yet seen the end of somebody else's move shows both the old and the new replicas. A move that was
+// planned from that answer would keep all of them.
 func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement.Move) (bool, error) {
 	from, topics := map[observed.PartitionID][]int32{}, sets.New[string]()
 	for _, move := range moves {
@@ -246,7 +250,7 @@ func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement
 			return false, err
 		}
 		for _, p := range brokerView.partitions {
-			if replicas, isToMove := from[p.PartitionID]; isToMove && !slices.Equal(replicas, p.replicas) {
+			if replicas, willMove := from[p.PartitionID]; willMove && !slices.Equal(replicas, p.replicas) {
 				return false, nil
 			}
 		}
@@ -284,8 +288,8 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 	for _, topic := range answer.Topics {
 		for _, partition := range topic.Partitions {
 			err := recordUnansweredOnTimeout(ctx, errorOf(partition.ErrorCode, partition.ErrorMessage))
-			isObsolete := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
-			if err != nil && !isObsolete && len(refusals) < 3 {
+			isHarmless := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
+			if err != nil && !isHarmless && len(refusals) < 3 {
 				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))
 			}
 		}

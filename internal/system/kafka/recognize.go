@@ -24,8 +24,8 @@ var fingerprint = system.Fingerprint{
 	StartCommands: []string{
 		"kafka-server-start", "kafka.Kafka ", "kafka_run.sh", "/etc/kafka/docker/run", "KAFKA_ADVERTISED_LISTENERS=", "KAFKA_CFG_ADVERTISED_LISTENERS=",
 	},
-	OtherCommands: []string{"connect-distributed", "connect-standalone", "mirror-maker", "zookeeper-server-start", "QuorumPeerMain"},
-	Images:        []string{"kafka", "kafka-native", "cp-kafka", "cp-server", "cp-enterprise-kafka", "confluent-local"},
+	NonServerCommands: []string{"connect-distributed", "connect-standalone", "mirror-maker", "zookeeper-server-start", "QuorumPeerMain"},
+	ServerImages:      []string{"kafka", "kafka-native", "cp-kafka", "cp-server", "cp-enterprise-kafka", "confluent-local"},
 	IsServerVariable: func(name string) bool {
 		key, ok := keyOfVariable(name)
 		return ok && slices.Contains(serverKeys, key)
@@ -52,8 +52,8 @@ const (
 
 var variableToKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 
-// keyOfVariable returns the setting that the images of Apache, Confluent and Bitnami derive from an environment
-// variable.
+// keyOfVariable converts an environment variable's name to the broker setting that it sets in the images of Apache,
+// Confluent and Bitnami. For example, KAFKA_LOG_DIRS sets log.dirs.
 func keyOfVariable(name string) (string, bool) {
 	rest, ok := strings.CutPrefix(name, "KAFKA_")
 	if !ok {
@@ -67,19 +67,19 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	if !isServer(pod) || isControllerOnly(pod) {
 		return "", false
 	}
-	return clusterOf(pod), true
+	return clusterNameOf(pod), true
 }
 
-// RecognizeController returns the name of the cluster of a KRaft controller that is not a broker.
+// RecognizeController returns the name of the pod's cluster if the pod is a KRaft controller and not also a broker.
 func (System) RecognizeController(pod *corev1.Pod) (string, bool) {
 	if !isServer(pod) || !isControllerOnly(pod) {
 		return "", false
 	}
-	return clusterOf(pod), true
+	return clusterNameOf(pod), true
 }
 
-// isServer reports whether a pod runs a broker or a controller. For Strimzi and Confluent for Kubernetes, which label
-// each of their components, the labels alone decide.
+// isServer reports whether a pod runs a broker or a controller. The pods of Strimzi and of Confluent for Kubernetes are
+// judged by their labels alone, because those operators label every component.
 func isServer(pod *corev1.Pod) bool {
 	if pod.Labels[strimzi.KindLabel] != "" {
 		return strimzi.ClusterOf(pod) != ""
@@ -88,7 +88,7 @@ func isServer(pod *corev1.Pod) bool {
 		return component == "kafka" || component == "kraftcontroller"
 	}
 	isKoperatorBroker := pod.Labels["kafka_cr"] != "" && pod.Labels["brokerId"] != ""
-	return isKoperatorBroker || pod.Labels[system.NameLabel] == "kafka" && usualClientPort(pod) != 0 || fingerprint.Matches(pod)
+	return isKoperatorBroker || pod.Labels[system.NameLabel] == "kafka" && conventionalClientPort(pod) != 0 || fingerprint.Matches(pod)
 }
 
 // isControllerOnly reports whether a pod runs a controller that is not a broker. It uses the roles that the pod
@@ -103,10 +103,10 @@ func isControllerOnly(pod *corev1.Pod) bool {
 	case pod.Labels["isBrokerNode"] != "": // Koperator
 		return pod.Labels["isBrokerNode"] == "false"
 	case pod.Labels["stackable.tech/vendor"] != "" || strings.Contains(pod.Labels[managedByLabel], "stackable"):
-		return pod.Labels[system.ComponentLabel] == "controller" // Stackable's controllers also declare the brokers' port
+		return pod.Labels[system.ComponentLabel] == "controller" // the ports would mislead: Stackable's controllers declare a broker port
 	case roles != "":
 		return !strings.Contains(roles, "broker")
-	case usualClientPort(pod) != 0 || slices.ContainsFunc(server.Ports, isClientPort):
+	case conventionalClientPort(pod) != 0 || slices.ContainsFunc(server.Ports, isClientPort):
 		return false
 	}
 	ports := slices.DeleteFunc(slices.Clone(server.Ports), system.IsHTTPPort)
@@ -118,7 +118,7 @@ func isControllerOnly(pod *corev1.Pod) bool {
 
 const managedByLabel = "app.kubernetes.io/managed-by"
 
-func clusterOf(pod *corev1.Pod) string {
+func clusterNameOf(pod *corev1.Pod) string {
 	chart, release := pod.Labels[system.NameLabel], system.ReleaseOf(pod)
 	switch {
 	case strimzi.ClusterOf(pod) != "":
@@ -126,25 +126,28 @@ func clusterOf(pod *corev1.Pod) string {
 	case chart == "kafka":
 		return cmp.Or(pod.Labels[system.InstanceLabel], "kafka")
 	case release == "":
-		return cmp.Or(nameFromVoters(fingerprint.ServerContainer(pod)), system.WorkloadOf(pod))
+		return cmp.Or(clusterNameFromVoters(fingerprint.ServerContainer(pod)), system.WorkloadOf(pod))
 	case chart != "" && pod.Labels["app.kubernetes.io/part-of"] == "kafka" && pod.Labels[managedByLabel] == "Helm" && !strings.Contains(release, chart):
-		return release + "-" + chart // one release can contain Bitnami's chart twice, under two aliases
+		return release + "-" + chart // one Helm release can contain Bitnami's chart twice, under two aliases
 	}
 	return release
 }
 
-// nameFromVoters names a cluster after the StatefulSet of its first voter, which is the same in all the cluster's pods.
-func nameFromVoters(server corev1.Container) string {
-	first, _, _ := strings.Cut(cmp.Or(literalSetting(server, votersKey), literalSetting(server, quorumBootstrapKey)), ",")
-	pod, _, inService := strings.Cut(first[strings.Index(first, "@")+1:], ".")
-	set := strings.TrimRight(pod, "0123456789")
-	if set, numbered := strings.CutSuffix(set, "-"); numbered && inService {
-		return strings.TrimSuffix(strings.TrimSuffix(set, "-controllers"), "-controller")
+// clusterNameFromVoters derives a cluster's name from the StatefulSet of the first voter that the container's settings
+// list. All the cluster's pods list the same first voter, so they get the same name. It returns "" if the voter's host
+// is not the DNS name of a StatefulSet's pod.
+func clusterNameFromVoters(server corev1.Container) string {
+	firstVoter, _, _ := strings.Cut(cmp.Or(literalSetting(server, votersKey), literalSetting(server, quorumBootstrapKey)), ",")
+	pod, _, hasDomain := strings.Cut(firstVoter[strings.Index(firstVoter, "@")+1:], ".")
+	statefulSet := strings.TrimRight(pod, "0123456789")
+	if statefulSet, hasOrdinal := strings.CutSuffix(statefulSet, "-"); hasOrdinal && hasDomain {
+		return strings.TrimSuffix(strings.TrimSuffix(statefulSet, "-controllers"), "-controller")
 	}
 	return ""
 }
 
-// literalSetting returns a setting's value if the container's own env has it as a literal, or else "".
+// literalSetting returns a broker setting's value if it is written directly in the container's env. It returns "" if
+// the value is absent, or comes from another variable or object.
 func literalSetting(container corev1.Container, key string) string {
 	for _, variable := range slices.Backward(container.Env) {
 		if variableKey, _ := keyOfVariable(variable.Name); variableKey == key && !strings.HasPrefix(variable.Value, "$") {
@@ -161,19 +164,21 @@ func isClientPort(port corev1.ContainerPort) bool {
 
 var controllerPortName = regexp.MustCompile(`controller|ctrl|ctlr|raft`)
 
-// isControllerPort reports whether a port is a controller's. Port 9093 counts only if it has no other name, because
-// brokers also use 9093 for TLS.
+// isControllerPort reports whether a port's name shows that it is a controller's port. The number 9093 counts only on a
+// port without a name, because brokers also use 9093 for TLS.
 func isControllerPort(port corev1.ContainerPort) bool {
 	return controllerPortName.MatchString(port.Name) || port.Name == "" && port.ContainerPort == controllerPort
 }
 
-// usualClientPort returns the first port that is 9092 or has a usual name of a client listener, or zero.
-func usualClientPort(pod *corev1.Pod) int {
+// conventionalClientPort returns the pod's first port that is numbered 9092 or is named like a client listener. It
+// returns 0 if there is none. It is for a pod that already seems to run Kafka, so it accepts generic names such as
+// "client". isClientPort rejects those names, because it is applied to every pod.
+func conventionalClientPort(pod *corev1.Pod) int {
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
 			hasKnownName := slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name)
-			isUsual := hasKnownName || port.ContainerPort == defaultPort && port.Name != "controller"
-			if isUsual && (kinds.All.IsStateful(pod) || !system.IsAuxiliary(&container)) {
+			isConventional := hasKnownName || port.ContainerPort == defaultPort && port.Name != "controller"
+			if isConventional && (kinds.All.IsStateful(pod) || !system.IsAuxiliary(&container)) {
 				return int(port.ContainerPort)
 			}
 		}

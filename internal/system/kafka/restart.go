@@ -16,8 +16,8 @@ import (
 
 const controlledShutdownKey = "controlled.shutdown.enable"
 
-// TransferLeadership changes nothing. It checks that controlled shutdown is on, with which a broker transfers its
-// leadership by itself when it stops.
+// TransferLeadership changes nothing, because a Kafka broker transfers its leadership by itself when it stops. It only
+// checks that controlled shutdown, which does the transfer, is on.
 func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
 	v, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
@@ -49,7 +49,7 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 	if !v.isLive(id) {
 		return system.Readiness{Pending: pendingCatchUp(id, v)}, nil
 	}
-	if err := c.checkMayDescribeAnyTopic(ctx, c.anyBroker()); err != nil {
+	if err := c.checkMayDescribeEveryTopic(ctx, c.anyBroker()); err != nil {
 		return system.Readiness{}, err
 	}
 	moves, err := c.listReassignments(ctx)
@@ -64,7 +64,7 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 		for _, p := range peerView.partitions {
 			p.adding = moves[p.PartitionID].AddingReplicas
 		}
-		if err := markObservers(ctx, c.client.Broker(peer), peerView); err != nil {
+		if err := markConfluentObservers(ctx, c.client.Broker(peer), peerView); err != nil {
 			return system.Readiness{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
 		if waitFor := pendingCatchUp(id, peerView); waitFor != "" {
@@ -84,7 +84,8 @@ func pendingCatchUp(id int32, v *view) string {
 		switch {
 		case slices.Contains(p.offline, id):
 			offline = append(offline, p.String())
-		// The last in-sync replica stays in the ISR while the partition has no leader.
+		// A replica without a leader counts as lagging, because Kafka leaves the last in-sync replica in the ISR even
+		// if it is down.
 		case slices.Contains(p.lagging(), id), p.leader < 0 && slices.Contains(p.replicas, id):
 			lagging = append(lagging, p.String())
 		}
@@ -98,8 +99,8 @@ func pendingCatchUp(id int32, v *view) string {
 	return ""
 }
 
-// RestoreLeadership elects the broker as leader of its preferred partitions at once. Kafka's own rebalancing would take
-// up to five minutes.
+// RestoreLeadership starts an election for the partitions whose preferred leader is the given broker. Kafka's automatic
+// leader rebalancing would do the same, but could take up to five minutes.
 func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
 	v, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {
@@ -109,7 +110,8 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.Undo
 	if len(partitions) == 0 {
 		return system.Readiness{}, nil
 	}
-	// The view may be stale: the controller may know that the broker is out of sync, or that a topic is deleted.
+	// Two errors are ignored because they mean only that the view was stale: the broker is out of sync, or a topic has
+	// been deleted.
 	err = c.electPreferred(ctx, partitions)
 	if err != nil && !errors.Is(err, kerr.PreferredLeaderNotAvailable) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return system.Readiness{}, err
@@ -118,8 +120,8 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.Undo
 	return system.Pendingf("broker %d to lead its partitions of %s again", id, wording.Enumerate(topics)), nil
 }
 
-// partitionsToLead returns the partitions whose preferred leader is the given broker, and which that broker could lead
-// but does not.
+// partitionsToLead returns the partitions that the given broker should lead but does not: it is their preferred leader,
+// and its replicas of them are in sync.
 func (v *view) partitionsToLead(id int32) []observed.PartitionID {
 	var partitions []observed.PartitionID
 	for _, p := range v.partitions {

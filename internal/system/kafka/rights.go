@@ -23,7 +23,7 @@ import (
 // These are the rights that Decant's user needs. docs/tasks/connect-to-brokers.md lists them.
 var (
 	clusterRights = []right{{"Describe", kmsg.ACLOperationDescribe}, {"Alter", kmsg.ACLOperationAlter}, describeConfigsRight, alterConfigsRight}
-	topicRights   = []right{describeConfigsRight, alterConfigsRight} // checkMayDescribeAnyTopic checks Describe, without which a topic is not listed
+	topicRights   = []right{describeConfigsRight, alterConfigsRight} // checkMayDescribeEveryTopic checks Describe, without which a topic is not listed
 
 	describeConfigsRight = right{"DescribeConfigs", kmsg.ACLOperationDescribeConfigs}
 	alterConfigsRight    = right{"AlterConfigs", kmsg.ACLOperationAlterConfigs}
@@ -34,16 +34,16 @@ type right struct {
 	operation kmsg.ACLOperation
 }
 
-// isGranted reads Kafka's bit field of authorized operations. If the broker does not report them, the right counts as
-// granted.
+// isGranted reports whether the right is in Kafka's bit field of authorized operations. If the broker does not report
+// the operations, the right counts as granted.
 func (r right) isGranted(operations int32) bool {
 	return operations == math.MinInt32 || operations&(1<<r.operation) != 0
 }
 
-// CheckRights asks Kafka what Decant's user may do. A plan only reads, so without this check a missing right to write
-// would be noticed only after a node has been cordoned.
+// CheckRights asks Kafka what Decant's user may do, and fails if a right is missing. Making a plan needs only reads, so
+// without this check a missing right to write would be noticed only after a node has been cordoned.
 func (c *cluster) CheckRights(ctx context.Context) error {
-	if err := c.checkReleaseOfAnyBroker(ctx); err != nil {
+	if err := c.checkReleaseOfOneBroker(ctx); err != nil {
 		return err
 	}
 	clusterRequest := kmsg.NewPtrDescribeClusterRequest()
@@ -94,10 +94,11 @@ func missingRights(onCluster int32, topics []kmsg.MetadataResponseTopic) (missin
 	return missing
 }
 
-// A topic that is hidden from Decant's user could make a broker look empty. The checks below rule that out.
+// The metadata silently omits each topic on which Decant's user lacks the right Describe. Such a hidden topic could
+// make a broker look empty. The checks below rule that out.
 
-// checkStoredTopicsAreListed fails unless every disk was read and has only topics that the metadata lists. Metadata silently
-// omits the topics that Decant may not describe.
+// checkStoredTopicsAreListed fails if a broker's disk could not be read, or has a topic that the metadata does not
+// list.
 func (v *view) checkStoredTopicsAreListed() error {
 	if ids := slices.Sorted(maps.Keys(v.diskErrs)); len(ids) > 0 {
 		return v.diskErrs[ids[0]]
@@ -115,17 +116,19 @@ func (v *view) checkStoredTopicsAreListed() error {
 // unlistedTopics returns the sorted names of the topics on a disk that the metadata omits.
 func (v *view) unlistedTopics(d disk) []string {
 	topics := sets.New[string]()
-	for id := range d.logs {
+	for id := range d.logSizes {
 		topics.Insert(id.Topic)
 	}
 	return sets.List(topics.Delete(metadataTopic).Delete(topicsOf(v.partitions)...))
 }
 
-// dropDeletedTopics removes from d the logs of topics that no longer exist. On ZooKeeper, a broker that missed a
-// deletion keeps such logs permanently. The function asks the disk's broker for each topic by name, because Kafka
-// reports a topic as unknown only to a user who may describe it. Without an answer the logs stay, and
+// omitDeletedTopics removes from d.logSizes the topics that no longer exist, so that they are not mistaken for hidden
+// topics. On ZooKeeper, a broker that missed a topic's deletion keeps the topic's logs permanently.
+//
+// The function asks diskOwner for each unlisted topic by name. The answer "unknown topic" proves the deletion, because
+// Kafka gives it only to a user who may describe the topic. If the request fails, d is unchanged, and
 // checkStoredTopicsAreListed fails.
-func dropDeletedTopics(ctx context.Context, diskOwner kmsg.Requestor, d disk, v *view) {
+func omitDeletedTopics(ctx context.Context, diskOwner kmsg.Requestor, d disk, v *view) {
 	topics := v.unlistedTopics(d)
 	// A broker on ZooKeeper that has not received any metadata yet reports every topic as unknown.
 	if len(topics) == 0 || len(v.partitions) == 0 {
@@ -139,12 +142,13 @@ func dropDeletedTopics(ctx context.Context, diskOwner kmsg.Requestor, d disk, v 
 	for _, topic := range answer.Topics {
 		isDeleted[ptr.Deref(topic.Topic, "")] = topic.ErrorCode == kerr.UnknownTopicOrPartition.Code
 	}
-	maps.DeleteFunc(d.logs, func(id observed.PartitionID, _ int64) bool { return isDeleted[id.Topic] })
+	maps.DeleteFunc(d.logSizes, func(id observed.PartitionID, _ int64) bool { return isDeleted[id.Topic] })
 }
 
-// checkMayDescribeAnyTopic fails unless Decant may describe every topic, even one that only a stopped broker has. It asks for
-// a random name, because Kafka reports a topic as unknown only to a user who may describe it.
-func (c *cluster) checkMayDescribeAnyTopic(ctx context.Context, from kmsg.Requestor) error {
+// checkMayDescribeEveryTopic fails unless Decant may describe every topic. Unlike checkStoredTopicsAreListed, it also
+// covers a topic that only a stopped broker stores. It asks for a topic with a random name, and expects the answer
+// "unknown topic", which Kafka gives only to a user who may describe that name.
+func (c *cluster) checkMayDescribeEveryTopic(ctx context.Context, from kmsg.Requestor) error {
 	_, err := c.readMetadata(ctx, from, rand.Text())
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):

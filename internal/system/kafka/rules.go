@@ -2,7 +2,7 @@ package kafka
 
 import "github.com/decant/decant/internal/observed"
 
-// Rules is Kafka's observed.Rules.
+// Rules implements observed.Rules for Kafka. The interface explains each method.
 type Rules struct{}
 
 // PlacesReplicas is false: Kafka moves a replica only where a reassignment tells it to.
@@ -20,11 +20,13 @@ func (Rules) VotingBrokers([]observed.Broker) []observed.Broker { return nil }
 // BrokersOfUnknownLag returns none: every partition lists its in-sync replicas.
 func (Rules) BrokersOfUnknownLag([]int32) []int32 { return nil }
 
-// StopMayDisturbMoves is true of any broker: Kafka has no probe that would object to stopping the source of a move.
+// StopMayDisturbMoves is true whenever a broker stops: the broker may be the source of a move, and Kafka, unlike
+// Redpanda, has no check that would detect this before the stop.
 func (Rules) StopMayDisturbMoves(stopping []int32) bool { return len(stopping) > 0 }
 
 // RecoversDuringOutage is true: one in-sync replica is enough to lead a partition and to copy it.
 func (Rules) RecoversDuringOutage() bool { return true }
 
-// DetectsDiskLoss needs the id of the disk, because a broker keeps its own id on an empty disk.
+// DetectsDiskLoss is true only if the disk's id is known. The broker's id shows nothing, because a broker keeps it when
+// it restarts on an empty disk.
 func (Rules) DetectsDiskLoss(diskID string) bool { return diskID != "" }

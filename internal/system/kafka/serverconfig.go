@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// serverConfig is the part of a broker's configuration that its pod shows. It lacks what a script adds when the broker
-// starts.
+// serverConfig is the part of a broker's configuration that Decant can read from the pod's spec, ConfigMaps and
+// Secrets. It lacks what a script adds when the broker starts.
 type serverConfig struct {
 	// containers has the broker's container, followed by the init containers.
 	containers []system.Container
@@ -26,7 +26,8 @@ type serverConfig struct {
 	readErr error
 }
 
-// propertiesFiles are the names that the charts and operators give a broker's configuration, in the order in which they apply.
+// propertiesFiles are the file names that charts and operators use for a broker's configuration. A later file overrides
+// an earlier file.
 var propertiesFiles = []string{"kafka.properties", "broker.properties", "broker-config", "server.properties", "server-secret.properties"}
 
 var (
@@ -37,8 +38,8 @@ var (
 	shellVariable = regexp.MustCompile(`\$(\{\w+\}|\(\w+\)|[A-Z_]+\b)`)
 )
 
-// readServerConfig reads the files, the environment and the command line. Each overrides the ones before it, as in the
-// images.
+// readServerConfig reads a broker's settings from its properties files, then its environment, and then its command
+// line. A later source overrides an earlier source, as it does in the brokers' images.
 func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) *serverConfig {
 	server := config.Container(pod, fingerprint.ServerContainer(pod))
 	c := &serverConfig{containers: server.WithInitContainers(), settings: map[string]func(context.Context) (string, error){}}
@@ -51,7 +52,7 @@ func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *cor
 			c.settings[normalizeKey(key)] = expanded(value)
 		}
 	}
-	names, err := server.Variables(ctx)
+	names, err := server.VariableNames(ctx)
 	c.readErr = cmp.Or(c.readErr, err)
 	for _, name := range names {
 		if key, ok := keyOfVariable(name); ok {
@@ -70,12 +71,12 @@ func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *cor
 	return c
 }
 
-// normalizeKey replaces a key's underscores with dots. An environment variable writes both as an underscore, so the
-// underscore in a listener's name, such as SASL_SSL, cannot be told from a dot.
+// normalizeKey lowercases a key, and replaces its underscores with dots. This lets a key from a file match a key from
+// an environment variable, in which a dot and the underscore in a listener's name, such as SASL_SSL, look the same.
 func normalizeKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", ".") }
 
-// readPropertiesFiles returns the properties files. It searches every mounted ConfigMap, but only those Secrets whose mounts are
-// named like configuration.
+// readPropertiesFiles returns the contents of the broker's properties files. It searches every mounted ConfigMap. It
+// searches a Secret only if the mount's name contains "config" or its path ends in ".properties".
 func (c *serverConfig) readPropertiesFiles(ctx context.Context, command string) (texts []string) {
 	names := propertiesFiles
 	if match := startCommand.FindStringSubmatch(command); match != nil {
@@ -103,25 +104,25 @@ func (c *serverConfig) readPropertiesFiles(ctx context.Context, command string) 
 	return texts
 }
 
-// providerReference matches a reference to one of Kafka's configuration providers.
-var providerReference = regexp.MustCompile(`\$\{(file|dir|directory|env):(?:([^:}]*):)?([^}]*)\}`)
+// configProviderReference matches a reference to one of Kafka's config providers, such as ${file:PATH:KEY}.
+var configProviderReference = regexp.MustCompile(`\$\{(file|dir|directory|env):(?:([^:}]*):)?([^}]*)\}`)
 
-// get returns the value of the first key that is set, or "". A provider reference that cannot be resolved stays in the
-// value, and causes an error.
+// get returns the value of the first key that is set, or "". It resolves references to Kafka's config providers. If it
+// cannot resolve a reference, it leaves the reference in the value, and also returns an error.
 func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) {
 	at := slices.IndexFunc(keys, c.has)
 	if at < 0 {
 		return "", nil
 	}
 	value, err := c.settings[keys[at]](ctx)
-	value = providerReference.ReplaceAllStringFunc(value, func(reference string) string {
-		parts := providerReference.FindStringSubmatch(reference)
-		resolved, failure := c.resolveProvider(ctx, parts[1], parts[2], parts[3])
-		if failure == nil && resolved == "" {
-			failure = fmt.Errorf("%s in %s has no value", reference, keys[at])
+	value = configProviderReference.ReplaceAllStringFunc(value, func(reference string) string {
+		parts := configProviderReference.FindStringSubmatch(reference)
+		resolved, readErr := c.resolveConfigProvider(ctx, parts[1], parts[2], parts[3])
+		if readErr == nil && resolved == "" {
+			readErr = fmt.Errorf("%s in %s has no value", reference, keys[at])
 		}
-		err = cmp.Or(err, failure)
-		if failure != nil {
+		err = cmp.Or(err, readErr)
+		if readErr != nil {
 			return reference
 		}
 		return resolved
@@ -137,7 +138,7 @@ func (c *serverConfig) getOptional(ctx context.Context, keys ...string) string {
 	return value
 }
 
-func (c *serverConfig) resolveProvider(ctx context.Context, provider, location, key string) (string, error) {
+func (c *serverConfig) resolveConfigProvider(ctx context.Context, provider, location, key string) (string, error) {
 	switch provider {
 	case "env":
 		return c.containers[0].Variable(ctx, key)
@@ -163,7 +164,7 @@ func (c *serverConfig) readText(ctx context.Context, name string) (string, error
 // file that has the value.
 func (c *serverConfig) bitnamiVariable(ctx context.Context, name string) (string, error) {
 	for _, container := range c.containers {
-		if file, _ := container.Variable(ctx, name+"_FILE"); file != "" { // a path is not stored in a Secret, so reading it cannot fail
+		if file, _ := container.Variable(ctx, name+"_FILE"); file != "" { // cannot fail, as a path does not come from a Secret
 			return c.readText(ctx, file)
 		}
 		if value, err := container.Variable(ctx, name); err != nil || value != "" {

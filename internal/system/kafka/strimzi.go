@@ -20,8 +20,8 @@ const (
 )
 
 // strimziEndpoint finds the endpoint of a cluster that Strimzi runs. It uses only a listener that the Kafka resource
-// declares for clients, and only the KafkaUser that the settings name. It never uses the operator's own ports or
-// certificate.
+// declares for clients, and logs in only as the KafkaUser in Decant's settings. It never uses the ports or the
+// certificate that Strimzi reserves for its operator.
 func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name string) (endpoint, error) {
 	kafkas, err := strimzi.Kafkas.List(ctx, config.Kube.Custom(), config.Ref.Namespace)
 	if kube.IgnoreNotFound(err) != nil {
@@ -31,7 +31,7 @@ func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name stri
 	if kafka == nil {
 		return endpoint{}, fmt.Errorf("the broker pods belong to the Kafka resource %s, which does not exist", name)
 	}
-	user, err := readUser(ctx, config, name)
+	user, err := readKafkaUser(ctx, config, name)
 	if err != nil {
 		return endpoint{}, err
 	}
@@ -56,20 +56,21 @@ func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name stri
 	if err != nil || !listener.TLS {
 		return result, err
 	}
-	trust := cmp.Or(config.Settings.TLS, &system.TLSSettings{CASecret: name + "-cluster-ca-cert"})
-	authorities, err := readAuthorities(ctx, config, trust)
+	tlsSettings := cmp.Or(config.Settings.TLS, &system.TLSSettings{CASecret: name + "-cluster-ca-cert"})
+	caCertificates, err := readCACertificates(ctx, config, tlsSettings)
 	if err != nil {
 		return result, err
 	}
-	result.tls, err = system.NewTLS(authorities, certificate, key)
+	result.tls, err = system.NewTLS(caCertificates, certificate, key)
 	if err == nil {
-		result.tls.ServerName = trust.ServerName
+		result.tls.ServerName = tlsSettings.ServerName
 	}
 	return result, err
 }
 
-// readUser reads the KafkaUser that the settings name, or returns the zero value if they name none.
-func readUser(ctx context.Context, config system.ConnectConfig, cluster string) (user strimzi.KafkaUser, err error) {
+// readKafkaUser reads the KafkaUser that Settings.KafkaUser refers to. It returns the zero value if that setting is
+// empty.
+func readKafkaUser(ctx context.Context, config system.ConnectConfig, cluster string) (user strimzi.KafkaUser, err error) {
 	name := config.Settings.KafkaUser
 	if name == "" {
 		return user, nil
@@ -130,11 +131,11 @@ func whyUnusable(listener strimzi.KafkaListener, user strimzi.KafkaUser, setting
 	return ""
 }
 
-// readAuthorities reads every certificate in the CA's Secret, because brokers still use the old CA while Strimzi
-// replaces it.
-func readAuthorities(ctx context.Context, config system.ConnectConfig, trust *system.TLSSettings) ([]byte, error) {
-	secret := trust.CASecret
-	if secret == "" || trust.CAKey != "" {
+// readCACertificates reads the CA certificates to trust. Unless the settings choose one key, it reads every certificate
+// in the CA's Secret, because brokers still use the old CA while Strimzi renews it.
+func readCACertificates(ctx context.Context, config system.ConnectConfig, tlsSettings *system.TLSSettings) ([]byte, error) {
+	secret := tlsSettings.CASecret
+	if secret == "" || tlsSettings.CAKey != "" {
 		return config.ConfiguredCAs(ctx)
 	}
 	data, err := config.Kube.Secret(ctx, config.Ref.Namespace, secret)

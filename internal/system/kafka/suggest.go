@@ -27,7 +27,7 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	}
 	pod := &pods[0]
 	if strimzi.ClusterOf(pod) != "" {
-		if _, err := findEndpoint(ctx, config, pod); err != nil && !hasExplicitIdentity(entry) {
+		if _, err := findEndpoint(ctx, config, pod); err != nil && !hasConfiguredCredentials(entry) {
 			entry.KafkaUser = cmp.Or(entry.KafkaUser, "YOUR-KAFKA-USER")
 		}
 		return entry
@@ -53,7 +53,8 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	}
 	entry.TLS, entry.Auth = cmp.Or(entry.TLS, neededTLS), suggestAuth(entry.Auth, mechanisms)
 	if entry.Auth != nil && entry.Auth.Mechanism == system.OAuthBearer && config.Settings.Auth == nil {
-		// The broker's token endpoint is only suggested. Decant never sends a secret to an address that it read from a pod.
+		// The token endpoint from the broker's configuration goes only into the suggestion, for the user to confirm.
+		// Decant never sends a secret to an address that it read from a pod.
 		if address := server.getOptional(ctx, "sasl.oauthbearer.token.endpoint.url"); system.IsTokenURL(address) {
 			entry.Auth.TokenURL = address
 		}
@@ -61,7 +62,9 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	return entry
 }
 
-// suggestAuth keeps a configured login, and changes its mechanism only if the listener has not enabled that mechanism.
+// suggestAuth returns the login to suggest for a listener that has the enabled mechanisms. It keeps a configured login,
+// and changes its mechanism only if that mechanism is not enabled. If no login is configured, it suggests a placeholder
+// Secret.
 func suggestAuth(configured *system.AuthSettings, enabled []string) *system.AuthSettings {
 	auth := *cmp.Or(configured, &system.AuthSettings{Secret: system.PlaceholderLoginSecret})
 	if configured != nil && (auth.Mechanism == system.OAuthBearer || slices.Contains(enabled, cmp.Or(auth.Mechanism, system.ScramSHA512))) {

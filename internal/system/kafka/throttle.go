@@ -27,22 +27,22 @@ const (
 	followerListKey = "follower.replication.throttled.replicas"
 )
 
-// throttleChanges are changes that the undo log records and that have yet to be applied.
-type throttleChanges struct {
+// pendingThrottleChanges are changes to the throttle settings that have been planned, and have yet to be sent to Kafka.
+type pendingThrottleChanges struct {
 	brokers map[int32][]configChange
 	topics  map[string][]configChange
 }
 
-func newThrottleChanges() throttleChanges {
-	return throttleChanges{brokers: map[int32][]configChange{}, topics: map[string][]configChange{}}
+func newThrottleChanges() pendingThrottleChanges {
+	return pendingThrottleChanges{brokers: map[int32][]configChange{}, topics: map[string][]configChange{}}
 }
 
-// planRates computes the changes that limit the moves' brokers to the rate, and records the earlier values in the undo
-// log.
-func (c *cluster) planRates(ctx context.Context, m moveState, moves []placement.Move, rate upgrade.Rate, changes throttleChanges) error {
+// planRates adds to changes the settings that throttle each broker that takes part in the moves. It records the
+// brokers' earlier rates in m.undo.
+func (c *cluster) planRates(ctx context.Context, m moveState, moves []placement.Move, rate upgrade.Rate, changes pendingThrottleChanges) error {
 	for _, id := range m.liveIDs() {
-		// Skip the brokers that take no part in the moves. An emptied broker may stop at any moment, and its rate could
-		// then not be restored.
+		// Skip the brokers that take no part in the moves. Such a broker may already be empty, and so may stop at any
+		// moment. Its rate could then not be restored.
 		if !slices.ContainsFunc(moves, func(move placement.Move) bool { return slices.Contains(move.From, id) || slices.Contains(move.To, id) }) {
 			continue
 		}
@@ -62,7 +62,7 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 		change, recorded := u.Rates[id][key]
 		switch {
 		case current.isOverridden(key) && override == "":
-			continue // Kafka hides the value, so it could not be restored
+			continue // leave this rate alone: Kafka hides its value, so Decant could not restore it
 		case !recorded:
 			if restored := u.RestoredRates[id][key]; override != "" && override == restored.Set {
 				override = restored.Before
@@ -76,7 +76,7 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 	return changes
 }
 
-func (c *cluster) applyThrottle(ctx context.Context, changes throttleChanges) error {
+func (c *cluster) applyThrottle(ctx context.Context, changes pendingThrottleChanges) error {
 	for id, change := range sortedByKey(changes.brokers) {
 		if err := c.alterBroker(ctx, id, change); err != nil {
 			return err
@@ -90,9 +90,9 @@ func (c *cluster) applyThrottle(ctx context.Context, changes throttleChanges) er
 	return nil
 }
 
-// Unthrottle removes only Decant's entries from the lists of throttled replicas, and restores a rate only if nobody has
-// changed it since.
-func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only ...int32) error {
+// Unthrottle removes only Decant's entries from the lists of throttled replicas. It restores a broker's earlier rate
+// unless somebody has changed the rate since Decant set it.
+func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, onlyBrokers ...int32) error {
 	undo, err := loadUndoEntries(undoLog)
 	if err != nil || len(undo.Rates)+len(undo.ThrottleLists) == 0 {
 		return err
@@ -101,10 +101,11 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 		return err
 	}
 	changes := newThrottleChanges()
-	// A broker that is down stays in the undo log, and the other brokers are unthrottled anyway.
+	// If a broker is down, its rates stay in the undo log for a later call, and the other brokers are still
+	// unthrottled.
 	var unreachableErr error
 	for id, rates := range sortedByKey(undo.Rates) {
-		if len(only) > 0 && !slices.Contains(only, id) {
+		if len(onlyBrokers) > 0 && !slices.Contains(onlyBrokers, id) {
 			continue
 		}
 		current, err := describeBroker(ctx, c.client.Broker(id), id, leaderRateKey, followerRateKey)
@@ -116,7 +117,7 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 		undo.markRatesRestored(id)
 	}
 	lists := undo.ThrottleLists
-	if len(only) > 0 {
+	if len(onlyBrokers) > 0 {
 		lists = nil
 	}
 	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(lists)), leaderListKey, followerListKey)
@@ -143,7 +144,8 @@ func planRateRestore(rates map[string]rateChange, current configValues) []config
 	for key, change := range sortedByKey(rates) {
 		switch currentRate := current.value(key); {
 		case current.isOverridden(key) && currentRate != "" && currentRate != change.Set && currentRate != change.Before:
-			// A user has changed the rate, so it stays. A rate that equals the earlier value may only be a stale read.
+			// A user has changed the rate, so leave it. Reading the earlier value does not count as a user's change,
+			// because the read may be stale.
 		case change.Before == "":
 			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
 		case current.isOverridden(key):
@@ -173,7 +175,7 @@ var listKeys = []string{followerListKey, leaderListKey}
 // and that remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists
 // are full.
 func (c *cluster) planThrottledReplicas(
-	ctx context.Context, m moveState, moves []placement.Move, changes throttleChanges,
+	ctx context.Context, m moveState, moves []placement.Move, changes pendingThrottleChanges,
 ) (fitting []placement.Move, topicsWithFullLists []string, err error) {
 	byTopic := map[string][]placement.Move{}
 	for _, move := range moves {
@@ -182,20 +184,20 @@ func (c *cluster) planThrottledReplicas(
 	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(byTopic)), leaderListKey, followerListKey)
 	fitsInLists := map[observed.PartitionID]bool{}
 	for topic, current := range sortedByKey(configs) {
-		var count int
-		changes.topics[topic], count = m.undo.planTopicLists(topic, current, byTopic[topic], m.hasMoveEnded)
-		for _, move := range byTopic[topic][:count] {
+		var fittingMoves int
+		changes.topics[topic], fittingMoves = m.undo.planTopicLists(topic, current, byTopic[topic], m.hasMoveEnded)
+		for _, move := range byTopic[topic][:fittingMoves] {
 			fitsInLists[move.PartitionID] = true
 		}
-		if count == 0 {
+		if fittingMoves == 0 {
 			topicsWithFullLists = append(topicsWithFullLists, topic)
 		}
 	}
 	return slices.DeleteFunc(moves, func(move placement.Move) bool { return !fitsInLists[move.PartitionID] }), topicsWithFullLists, err
 }
 
-// hasMoveEnded reports whether a partition's move is over. It is false for a move that another activity has recorded
-// and is about to start.
+// hasMoveEnded reports whether a partition's move is over. It is false for a move that another Temporal activity has
+// put in the undo log but has not yet started.
 func (m moveState) hasMoveEnded(id observed.PartitionID) bool {
 	partition := m.byID[id]
 	if partition == nil {
@@ -205,14 +207,14 @@ func (m moveState) hasMoveEnded(id observed.PartitionID) bool {
 	return !partition.isReassigning && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
 }
 
-// planTopicLists computes the changes to one topic's lists of throttled replicas. It covers as many moves as fit in the
-// lists, and returns that count. An entry that it removes from a list stays in the undo log, because the write that
-// added the entry may be delivered again.
+// planTopicLists computes the changes to one topic's lists of throttled replicas, and records the added entries in u.
+// It covers as many of the moves as fit in the lists, and returns that number. An entry that it removes from a list
+// stays in the undo log, because a late write may add the entry to the list again.
 func (u *undoEntries) planTopicLists(
 	topic string, current configValues, moves []placement.Move, hasMoveEnded func(observed.PartitionID) bool,
-) (changes []configChange, count int) {
-	listed, stale := map[string][]string{}, map[string][]string{}
-	count = len(moves)
+) (changes []configChange, fittingMoves int) {
+	listed, endedEntries := map[string][]string{}, map[string][]string{}
+	fittingMoves = len(moves)
 	for _, key := range listKeys {
 		listed[key] = splitList(current.value(key))
 		if slices.Contains(listed[key], "*") {
@@ -221,27 +223,27 @@ func (u *undoEntries) planTopicLists(
 		length := -1 // the first entry needs no comma
 		for _, entry := range listed[key] {
 			if u.ThrottleLists[topic][key].hasAdded(entry) && hasMoveEnded(observed.PartitionID{Topic: topic, Index: partitionOfEntry(entry)}) {
-				stale[key] = append(stale[key], entry)
+				endedEntries[key] = append(endedEntries[key], entry)
 			} else {
 				length += len(entry) + 1
 			}
 		}
-		for i, move := range moves[:count] {
+		for i, move := range moves[:fittingMoves] {
 			length += len(strings.Join(throttleListEntries(key, move), ",")) + 1
 			if length > maxValueLength {
-				count = i
+				fittingMoves = i
 				break
 			}
 		}
 	}
 	for _, key := range listKeys {
 		change, recorded := u.ThrottleLists[topic][key]
-		// An entry of Decant's is added again even if the list shows it, because a stale read may show an entry that
-		// has been removed.
-		toAdd := slices.DeleteFunc(throttleListEntries(key, moves[:count]...), func(entry string) bool {
+		// An entry that Decant added earlier is added again even if the list shows it, because a stale read may show an
+		// entry that has been removed.
+		toAdd := slices.DeleteFunc(throttleListEntries(key, moves[:fittingMoves]...), func(entry string) bool {
 			return slices.Contains(listed[key], entry) && !change.hasAdded(entry)
 		})
-		changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpSubtract, key, stale[key])...)
+		changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpSubtract, key, endedEntries[key])...)
 		if len(toAdd) == 0 || slices.Contains(listed[key], "*") {
 			continue
 		}
@@ -252,11 +254,11 @@ func (u *undoEntries) planTopicLists(
 		putNested(u.ThrottleLists, topic, key, change)
 		changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpAppend, key, toAdd)...)
 	}
-	return changes, count
+	return changes, fittingMoves
 }
 
-// throttleListEntries returns the list entries, as partition:broker, for the sending replicas or for the receiving replicas,
-// depending on the key.
+// throttleListEntries returns the moves' entries, as partition:broker, for one list of throttled replicas. The leader
+// list gets the replicas that send data, and the follower list gets the replicas that receive data.
 func throttleListEntries(key string, moves ...placement.Move) (entries []string) {
 	for _, move := range moves {
 		ids := move.From

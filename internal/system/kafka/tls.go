@@ -15,21 +15,21 @@ import (
 
 // This file finds certificates in a broker's own configuration.
 
-// confluentSecrets is the directory in which the images of Confluent and Apache look for stores and password files.
-const confluentSecrets = "/etc/kafka/secrets"
+// confluentSecretsDir is the directory in which the images of Confluent and Apache look for stores and password files.
+const confluentSecretsDir = "/etc/kafka/secrets"
 
-// requiresClientCertificate reports whether a listener rejects a client without a certificate. For a SASL listener,
-// only the listener's own setting counts.
+// requiresClientCertificate reports whether a listener rejects a client that has no certificate. For a SASL listener,
+// Kafka ignores the broker-wide ssl.client.auth, so only the listener's own setting counts.
 func (c *serverConfig) requiresClientCertificate(ctx context.Context, l listener) bool {
-	keys := []string{l.ownKey("ssl.client.auth"), "ssl.client.auth", "tls.client.auth"}
+	keys := []string{l.prefixedKey("ssl.client.auth"), "ssl.client.auth", "tls.client.auth"}
 	if l.usesSASL {
 		keys = keys[:1]
 	}
 	return l.usesTLS && c.getOptional(ctx, keys...) == "required"
 }
 
-// discoverTLS builds a configuration that trusts the CAs that the broker trusts. If the listener requires a client
-// certificate, it presents the broker's certificate, as the other brokers do.
+// discoverTLS builds a TLS configuration for Decant that trusts the same CAs as the broker. If the listener requires a
+// client certificate, Decant presents the broker's own certificate, as the brokers do to each other.
 func (c *serverConfig) discoverTLS(ctx context.Context, l listener) (*tls.Config, error) {
 	trustStore, err := c.findStore(ctx, l, "truststore")
 	if errors.Is(err, errNoStore) { // without a trust store, trust the broker's own chain
@@ -58,12 +58,12 @@ func (c *serverConfig) discoverTLS(ctx context.Context, l listener) (*tls.Config
 
 var errNoStore = errors.New("no Secret or ConfigMap of the pod has its certificates")
 
-// findStore finds a listener's truststore or keystore. It looks in the settings, at the configured location, and in the
-// places that Bitnami's scripts copy the store from.
+// findStore finds a listener's store of the given kind, "truststore" or "keystore". It looks for PEM text in the
+// settings themselves, then at the configured path, and then at the paths from which Bitnami's scripts copy the store.
 func (c *serverConfig) findStore(ctx context.Context, l listener, kind string) (store system.CertificateStore, err error) {
 	readSetting := func(key string) string {
-		value, failure := c.get(ctx, l.keys("ssl."+key)...)
-		err = cmp.Or(err, failure)
+		value, readErr := c.get(ctx, l.keys("ssl."+key)...)
+		err = cmp.Or(err, readErr)
 		return value
 	}
 	inline := readSetting(kind+".certificates") + readSetting(kind+".certificate.chain") + "\n" + readSetting(kind+".key")
@@ -72,7 +72,7 @@ func (c *serverConfig) findStore(ctx context.Context, l listener, kind string) (
 	}
 	candidates := [][]string{{readSetting(kind + ".location")}}
 	if name := readSetting(kind + ".filename"); name != "" {
-		candidates = append(candidates, []string{path.Join(confluentSecrets, name)})
+		candidates = append(candidates, []string{path.Join(confluentSecretsDir, name)})
 	}
 	if err != nil {
 		return store, err
@@ -94,7 +94,7 @@ func (c *serverConfig) findStore(ctx context.Context, l listener, kind string) (
 	return store, errNoStore
 }
 
-// readStoreFiles reads a store that is either one file, or a PEM certificate and its key.
+// readStoreFiles reads a store from one file, or from two PEM files: a certificate and its key.
 func (c *serverConfig) readStoreFiles(ctx context.Context, files []string) ([]byte, error) {
 	content, err := c.readFile(ctx, files[0])
 	if err != nil || len(files) == 1 {
@@ -107,7 +107,7 @@ func (c *serverConfig) readStoreFiles(ctx context.Context, files []string) ([]by
 func (c *serverConfig) storePassword(ctx context.Context, l listener, kind string, variables ...string) (string, error) {
 	password, err := c.get(ctx, l.keys("ssl."+kind+".password")...)
 	if file := c.getOptional(ctx, "ssl."+kind+".credentials"); password == "" && file != "" {
-		return c.readText(ctx, path.Join(confluentSecrets, file))
+		return c.readText(ctx, path.Join(confluentSecretsDir, file))
 	}
 	for _, name := range variables {
 		if password == "" && err == nil {
@@ -117,17 +117,18 @@ func (c *serverConfig) storePassword(ctx context.Context, l listener, kind strin
 	return password, err
 }
 
-// bitnamiStorePaths lists where Bitnami's chart mounts the certificates that it copies into an emptyDir: under
-// /mounted-certs from version 23 on, and under /certs before that.
+// bitnamiStorePaths lists the places where Bitnami's chart may have mounted a store, each as an argument for
+// readStoreFiles. The broker's settings do not show these paths, because the chart copies the store into an emptyDir.
+// The mounts are under /mounted-certs from chart version 23 on, and under /certs before that.
 func (c *serverConfig) bitnamiStorePaths(ctx context.Context, kind string) [][]string {
 	parts := strings.Split("-"+c.containers[0].Pod.Name, "-")
-	role, id := parts[len(parts)-2], parts[len(parts)-1]
+	role, ordinal := parts[len(parts)-2], parts[len(parts)-1]
 	var fromVariable string
 	for _, container := range c.containers {
-		file, _ := container.Variable(ctx, "KAFKA_TLS_"+strings.ToUpper(kind)+"_FILE") // a path is not stored in a Secret, so reading it cannot fail
+		file, _ := container.Variable(ctx, "KAFKA_TLS_"+strings.ToUpper(kind)+"_FILE") // cannot fail, as a path does not come from a Secret
 		fromVariable = cmp.Or(fromVariable, file)
 	}
-	mounted, podCerts := "/mounted-certs/", "/certs-"+id+"/"
+	mounted, podCerts := "/mounted-certs/", "/certs-"+ordinal+"/"
 	if kind == "truststore" {
 		const jks = "kafka.truststore.jks"
 		return [][]string{
@@ -137,26 +138,27 @@ func (c *serverConfig) bitnamiStorePaths(ctx context.Context, kind string) [][]s
 	}
 	const jks = ".keystore.jks"
 	pair := func(stem string) []string { return []string{stem + ".crt", stem + ".key"} }
-	named, numbered := mounted+"kafka-"+role+"-"+id, "/certs/kafka-"+id
+	stemByRole, stemByOrdinal := mounted+"kafka-"+role+"-"+ordinal, "/certs/kafka-"+ordinal
 	return [][]string{
-		{named + jks}, {fromVariable}, pair(named), pair(mounted + "kafka"), pair(mounted + "tls"), {mounted + "kafka" + jks},
-		pair(podCerts + "tls"), {podCerts + "kafka" + jks}, {numbered + ".keystore.pem", numbered + ".keystore.key"}, {numbered + jks},
+		{stemByRole + jks}, {fromVariable}, pair(stemByRole), pair(mounted + "kafka"), pair(mounted + "tls"), {mounted + "kafka" + jks},
+		pair(podCerts + "tls"), {podCerts + "kafka" + jks}, {stemByOrdinal + ".keystore.pem", stemByOrdinal + ".keystore.key"}, {stemByOrdinal + jks},
 	}
 }
 
-// nameCheck is how strictly the name in a broker's certificate is checked.
+// nameCheckFor is how strictly the name in a broker's certificate is checked.
 type nameCheck int
 
 const (
 	exactName nameCheck = iota
-	// anyDomain accepts the pod's name in any cluster domain. It is for certificates found in a pod, which does not
-	// show the cluster domain.
+	// anyDomain accepts the pod's DNS name with any Kubernetes cluster domain in place of cluster.local. It is used
+	// when Decant took the TLS settings from a pod, because a pod does not show the domain.
 	anyDomain
-	// anyName is for brokers that do not check each other's names. Their certificates often have no name.
+	// anyName skips the check. It is used when the brokers do not check each other's names either, because their
+	// certificates then often have no host name.
 	anyName
 )
 
-func (c *serverConfig) nameCheck(ctx context.Context, l listener) nameCheck {
+func (c *serverConfig) nameCheckFor(ctx context.Context, l listener) nameCheck {
 	keys := l.keys("ssl.endpoint.identification.algorithm")
 	if (c.has(keys[0]) || c.has(keys[1])) && c.getOptional(ctx, keys...) == "" {
 		return anyName
@@ -164,8 +166,8 @@ func (c *serverConfig) nameCheck(ctx context.Context, l listener) nameCheck {
 	return anyDomain
 }
 
-// tlsFor returns the TLS configuration for a connection to one broker. It always verifies the certificate's chain,
-// however the name is checked.
+// tlsFor returns the TLS configuration for a connection to one broker. The certificate's chain is always verified,
+// whatever the nameCheck.
 func (e endpoint) tlsFor(host string) *tls.Config {
 	tlsConfig := e.tls.Clone()
 	tlsConfig.ServerName = cmp.Or(tlsConfig.ServerName, host)
@@ -180,7 +182,7 @@ func (e endpoint) tlsFor(host string) *tls.Config {
 			options.Intermediates.AddCert(certificate)
 		}
 		if e.nameCheck == anyDomain {
-			options.DNSName = certifiedName(leaf, host)
+			options.DNSName = hostInCertificateDomain(leaf, host)
 		}
 		_, err := leaf.Verify(options)
 		return err
@@ -188,11 +190,12 @@ func (e endpoint) tlsFor(host string) *tls.Config {
 	return tlsConfig
 }
 
-// certifiedName returns the pod's DNS name in the cluster domain that the certificate has, or else the host unchanged.
-func certifiedName(leaf *x509.Certificate, host string) string {
-	pod, _, _ := strings.Cut(host, ".svc")
+// hostInCertificateDomain replaces the host's Kubernetes cluster domain with the domain that the certificate uses. It
+// returns the host unchanged if the certificate would not match in any domain.
+func hostInCertificateDomain(leaf *x509.Certificate, host string) string {
+	hostWithoutDomain, _, _ := strings.Cut(host, ".svc")
 	for _, name := range leaf.DNSNames {
-		candidate := pod
+		candidate := hostWithoutDomain
 		if at := strings.Index(name, ".svc"); at >= 0 {
 			candidate += name[at:]
 		}

@@ -9,18 +9,20 @@ import (
 )
 
 // undoEntries is what this adapter stores in the undo log. Kafka itself records neither where a replica used to be, nor
-// who set a throttle or a cordon. Some JSON keys here and in the nested types differ from their fields' names. Stored
-// undo logs use those keys, so they must not change.
+// who set a throttle or a cordon.
+//
+// The JSON keys here and in the nested types must not change, even where they differ from the fields' names, because
+// stored undo logs use them.
 type undoEntries struct {
 	// Assignments are keyed by topic id and partition, so that they do not apply to a topic that is recreated under the
 	// same name.
 	Assignments map[string]map[int32]placement.TemporaryAssignment `json:"loans"`
 	// PartitionCounts has, by topic id, how many partitions a topic had when Decant first moved one of its partitions.
 	PartitionCounts map[string]int32 `json:"partitions,omitempty"`
-	// Rates are keyed by broker and setting.
+	// Rates are the throttle rates that Decant has set, keyed by broker and setting.
 	Rates map[int32]map[string]rateChange `json:"rates"`
-	// RestoredRates are the Rates that have been undone. A stale read may still show Decant's rate, which must not be
-	// mistaken for a user's rate.
+	// RestoredRates are the entries of Rates that have been undone. They are kept because a stale read may still show
+	// Decant's rate, which must not be mistaken for a user's rate.
 	RestoredRates map[int32]map[string]rateChange `json:"lifted"`
 	// ThrottleLists are keyed by topic name and setting.
 	ThrottleLists map[string]map[string]listChange `json:"lists"`
@@ -73,14 +75,15 @@ func (u *undoEntries) assignment(p *partition) (placement.TemporaryAssignment, b
 	return assignment, recorded
 }
 
-// recordMove records a move. If somebody else has moved the partition since Decant last did, the assignment that they
-// made becomes the one to restore.
-func (u *undoEntries) recordMove(p *partition, move placement.Move, final bool) {
+// recordMove records a move, and the original replicas to restore later. If somebody else has moved the partition since
+// Decant last did, the replicas that they chose become the original replicas. A permanent move has no replicas to
+// restore.
+func (u *undoEntries) recordMove(p *partition, move placement.Move, isPermanent bool) {
 	assignment, _ := u.assignment(p)
 	if len(assignment.Original) == 0 || !assignment.Matches(move.From) {
 		assignment.Original = move.From
 	}
-	if final {
+	if isPermanent {
 		assignment.Original = nil
 	}
 	assignment.From, assignment.To = move.From, move.To

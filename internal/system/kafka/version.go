@@ -14,32 +14,32 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// minLogDirsVersionForSpace is the version of DescribeLogDirs in Kafka 3.3. Earlier versions report no free space, so no
-// move could be checked against a disk.
+// minLogDirsVersionForSpace is the version of DescribeLogDirs in Kafka 3.3. Earlier versions report no free space, so
+// Decant could not check that a move fits on the receiving disks.
 const minLogDirsVersionForSpace = 4
 
-// errTooOld names no exact release, because a broker reports only the request versions that it supports.
-var errTooOld = &observed.UnsupportedError{System: "Kafka", Version: "3.2 or earlier", Minimum: "3.3"}
+// errKafkaTooOld gives no exact Kafka version, because a broker reports only the request versions that it supports.
+var errKafkaTooOld = &observed.UnsupportedError{System: "Kafka", Version: "3.2 or earlier", Minimum: "3.3"}
 
-// checkReleaseOfAnyBroker fails if the broker that answers is too old. It runs before any request that an old broker
-// would not understand.
-func (c *cluster) checkReleaseOfAnyBroker(ctx context.Context) error {
+// checkReleaseOfOneBroker asks one broker, and fails if its Kafka release is too old. Call it before any request that
+// an old broker would not understand.
+func (c *cluster) checkReleaseOfOneBroker(ctx context.Context) error {
 	answer, err := apiVersions(ctx, c.anyBroker())
 	if err != nil {
 		return err
 	}
 	if newest, _ := kversion.FromApiVersionsResponse(answer).LookupMaxKeyVersion(kmsg.DescribeLogDirs.Int16()); newest < minLogDirsVersionForSpace {
-		return errTooOld
+		return errKafkaTooOld
 	}
 	return nil
 }
 
-// checkReleaseOfEachBroker fails if any broker is too old, unless a running upgrade has already recorded the cluster's
-// id.
+// checkReleaseOfEachBroker fails if any broker's Kafka release is too old. It checks nothing once an upgrade has begun
+// and has recorded the cluster's id.
 func (c *cluster) checkReleaseOfEachBroker(v *view) error {
 	for _, d := range v.disks {
-		if d.version < minLogDirsVersionForSpace && c.config.Ref.ID == "" {
-			return errTooOld
+		if d.logDirsVersion < minLogDirsVersionForSpace && c.config.Ref.ID == "" {
+			return errKafkaTooOld
 		}
 	}
 	return nil
@@ -58,9 +58,9 @@ func apiVersions(ctx context.Context, from kmsg.Requestor) (*kmsg.ApiVersionsRes
 	return answer, nil
 }
 
-// metadataLevel returns the cluster's metadata.version, which stays below the brokers' release until somebody raises
-// it. It is zero on ZooKeeper.
-func metadataLevel(ctx context.Context, from kmsg.Requestor) (int16, error) {
+// readMetadataVersion returns the numeric level of the cluster's metadata.version, or zero on ZooKeeper. After the
+// brokers move to a newer Kafka release, the level stays the same until somebody raises it.
+func readMetadataVersion(ctx context.Context, from kmsg.Requestor) (int16, error) {
 	answer, err := apiVersions(ctx, from)
 	if err != nil {
 		return 0, err
@@ -78,8 +78,8 @@ const (
 
 var modeKeys = []string{rolesKey, zooKeeperKey, migrationKey}
 
-// usesKRaft reports whether a broker runs on KRaft. The broker's configuration must show the mode, which is never
-// inferred from a failed request.
+// usesKRaft reports whether a broker runs on KRaft or on ZooKeeper. It fails unless the broker's settings show which,
+// because guessing from a failed KRaft request would be unsafe.
 func usesKRaft(settings configValues) (bool, error) {
 	switch {
 	case settings.value(rolesKey) != "":
@@ -96,7 +96,7 @@ func usesKRaft(settings configValues) (bool, error) {
 type forwardingBroker struct {
 	kmsg.Requestor
 	usesKRaft bool
-	// settings has the broker's settings for the mode, the voters and the balancers.
+	// settings has the broker's modeKeys, and its settings about the voters and the balancers.
 	settings configValues
 }
 

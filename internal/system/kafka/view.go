@@ -18,8 +18,8 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// The adapter sends raw requests instead of using kadm, because kadm caches metadata, and lists reassignments only for
-// partitions that are named in the call.
+// The adapter sends raw requests instead of using franz-go's admin client, kadm. kadm caches metadata, and lists
+// reassignments only for the partitions that the caller names.
 
 // view is the state of the cluster at one moment.
 type view struct {
@@ -42,9 +42,9 @@ type partition struct {
 	offline  []int32
 	adding   []int32
 	removing []int32
-	// observers are Confluent's observers. Only markObservers sets them.
-	observers []int32
-	// isReassigning is true while the assignment is changing. No new move may be based on such an assignment.
+	// confluentObservers are replicas that stay out of the ISR by design. Only markConfluentObservers sets them.
+	confluentObservers []int32
+	// isReassigning is true while the assignment is changing. Decant must not plan a new move from such an assignment.
 	isReassigning bool
 	bytes         int64
 }
@@ -53,10 +53,10 @@ type partition struct {
 // finished.
 func (p *partition) finalReplicas() []int32 { return without(p.replicas, p.removing) }
 
-// lagging returns the replicas that are out of sync. It omits observers and the replicas that a move is still adding,
-// because those are extra copies.
+// lagging returns the replicas that are out of sync. It omits Confluent's observers and the replicas that a move is
+// still adding, because those are extra copies.
 func (p *partition) lagging() []int32 {
-	notLagging := slices.Concat(p.inSync, p.adding, p.observers)
+	notLagging := slices.Concat(p.inSync, p.adding, p.confluentObservers)
 	return lists.Filter(p.replicas, func(id int32) bool { return !slices.Contains(notLagging, id) })
 }
 
@@ -77,7 +77,7 @@ func (c *cluster) readMetadata(ctx context.Context, from kmsg.Requestor, topics 
 		return nil, fmt.Errorf("reading metadata: %w", err)
 	}
 	v := &view{clusterID: ptr.Deref(answer.ClusterID, ""), live: map[int32]kmsg.MetadataResponseBroker{}}
-	if err := c.config.CheckID(v.clusterID); err != nil {
+	if err := c.config.CheckClusterID(v.clusterID); err != nil {
 		return nil, err
 	}
 	if len(answer.Brokers) == 0 {
@@ -109,8 +109,9 @@ func (c *cluster) readMetadata(ctx context.Context, from kmsg.Requestor, topics 
 	return v, nil
 }
 
-// readView reads the assignments, the moves and the disks. The moves come from the controller and the assignments from
-// a broker, so it reads the assignments both before and after the moves, and sets isReassigning where they differ.
+// readView reads the assignments, the moves in progress and the disks. The moves come from the controller and the
+// assignments come from a broker, so the two can disagree. readView therefore reads the assignments both before and
+// after it lists the moves, and also sets isReassigning on each partition whose assignment changed in between.
 // Otherwise the old and new replicas of a move that has just ended could be mistaken for a larger replication factor.
 func (c *cluster) readView(ctx context.Context) (*view, error) {
 	before, err := c.readMetadata(ctx, c.anyBroker())
@@ -129,7 +130,7 @@ func (c *cluster) readView(ctx context.Context) (*view, error) {
 	for _, p := range before.partitions {
 		earlier[p.PartitionID] = p.replicas
 	}
-	c.readDisks(ctx, v)
+	c.addDisks(ctx, v)
 	for _, p := range v.partitions {
 		move, moving := moves[p.PartitionID]
 		p.isReassigning = moving || !slices.Equal(earlier[p.PartitionID], p.replicas)
@@ -137,10 +138,10 @@ func (c *cluster) readView(ctx context.Context) (*view, error) {
 			p.replicas, p.adding, p.removing = move.Replicas, move.AddingReplicas, move.RemovingReplicas
 		}
 		for _, id := range p.replicas {
-			p.bytes = max(p.bytes, v.disks[id].logs[p.PartitionID])
+			p.bytes = max(p.bytes, v.disks[id].logSizes[p.PartitionID])
 		}
 	}
-	return v, markObservers(ctx, c.anyBroker(), v)
+	return v, markConfluentObservers(ctx, c.anyBroker(), v)
 }
 
 func (c *cluster) listReassignments(ctx context.Context) (map[observed.PartitionID]kmsg.ListPartitionReassignmentsResponseTopicPartition, error) {
@@ -167,7 +168,7 @@ func (v *view) isLive(id int32) bool {
 	return isLive
 }
 
-// topicsOf returns the topics of partitions that are sorted by topic, without duplicates.
+// topicsOf returns the partitions' topics, without duplicates. The partitions must be sorted by topic.
 func topicsOf(partitions []*partition) []string {
 	return slices.Compact(lists.Map(partitions, func(p *partition) string { return p.Topic }))
 }
@@ -183,24 +184,24 @@ func overlaps(a, b []int32) bool {
 // Confluent Server's observers are replicas that stay out of the ISR by design. They come last in a partition's
 // assignment.
 
-const placementKey = "confluent.placement.constraints"
+const placementConstraintsKey = "confluent.placement.constraints"
 
-// markObservers finds each partition's observers. It reads the settings only of topics with a replica out of sync,
-// because a topic with observers always has such a replica.
-func markObservers(ctx context.Context, from kmsg.Requestor, v *view) error {
+// markConfluentObservers sets each partition's confluentObservers. It reads the placement constraints only for topics
+// that have a replica out of sync, because an observer is normally out of sync.
+func markConfluentObservers(ctx context.Context, from kmsg.Requestor, v *view) error {
 	outOfSync := lists.Filter(v.partitions, func(p *partition) bool { return len(p.lagging()) > 0 })
-	configs, err := describeTopics(ctx, from, topicsOf(outOfSync), placementKey)
+	configs, err := describeTopics(ctx, from, topicsOf(outOfSync), placementConstraintsKey)
 	for _, p := range v.partitions {
-		if constraints := configs[p.Topic].value(placementKey); constraints != "" {
-			p.observers = observersAmong(p.replicas, constraints)
+		if constraints := configs[p.Topic].value(placementConstraintsKey); constraints != "" {
+			p.confluentObservers = confluentObserversAmong(p.replicas, constraints)
 		}
 	}
 	return err
 }
 
-// observersAmong returns the observers in an assignment. It returns none if the assignment does not match the
-// constraints, as after the constraints have changed.
-func observersAmong(replicas []int32, constraints string) []int32 {
+// confluentObserversAmong returns the observers in an assignment. It returns none if the number of replicas does not
+// match the constraints, which can happen after the constraints have changed.
+func confluentObserversAmong(replicas []int32, constraints string) []int32 {
 	var placement struct{ Replicas, Observers []struct{ Count int } }
 	if json.Unmarshal([]byte(constraints), &placement) != nil {
 		return nil

@@ -13,14 +13,14 @@ import (
 
 func TestCheckCompleteComparesTheMetadataWithEveryDisk(t *testing.T) {
 	v := viewOf([]int32{0, 1}, stablePartition(0))
-	v.disks[0] = disk{logs: map[observed.PartitionID]int64{ordersZero: 1, {Topic: metadataTopic}: 1}}
+	v.disks[0] = disk{logSizes: map[observed.PartitionID]int64{ordersZero: 1, {Topic: metadataTopic}: 1}}
 	require.NoError(t, v.checkStoredTopicsAreListed())
 
 	unread := errors.New("no answer")
 	v.diskErrs = map[int32]error{1: unread}
 	require.ErrorIs(t, v.checkStoredTopicsAreListed(), unread)
 
-	v.diskErrs, v.disks[1] = nil, disk{logs: map[observed.PartitionID]int64{{Topic: "payroll"}: 0}}
+	v.diskErrs, v.disks[1] = nil, disk{logSizes: map[observed.PartitionID]int64{{Topic: "payroll"}: 0}}
 	require.ErrorContains(t, v.checkStoredTopicsAreListed(), "payroll", "a topic that Decant may not describe")
 
 	v.partitions = nil
@@ -33,7 +33,7 @@ func TestStateDuringAMove(t *testing.T) {
 	moving.leader, moving.isReassigning, moving.bytes = 1, true, 100
 	v := viewOf([]int32{1, 2, 3, 4}, moving)
 	v.live[3] = kmsg.MetadataResponseBroker{NodeID: 3, Rack: new("a")}
-	v.disks[3] = disk{dirs: []logDir{{free: 500, total: 1000}}, logs: map[observed.PartitionID]int64{ordersZero: 30}}
+	v.disks[3] = disk{dirs: []logDir{{freeBytes: 500, totalBytes: 1000}}, logSizes: map[observed.PartitionID]int64{ordersZero: 30}}
 
 	state := v.toObserved()
 
@@ -82,9 +82,9 @@ func TestAnObserverDoesNotCountAsLagging(t *testing.T) {
 	} {
 		p, broker := stablePartition(2, 1, 3, 4), brokerWithOrders()
 		p.inSync = c.inSync
-		broker.configs.Resources[0].Configs[0].Name, broker.configs.Resources[0].Configs[0].Value = placementKey, &c.constraints
+		broker.configs.Resources[0].Configs[0].Name, broker.configs.Resources[0].Configs[0].Value = placementConstraintsKey, &c.constraints
 		v := viewOf([]int32{1, 2, 3, 4}, p)
-		require.NoError(t, markObservers(t.Context(), broker, v))
+		require.NoError(t, markConfluentObservers(t.Context(), broker, v))
 
 		state := v.toObserved()
 		assert.Equal(t, c.observers, state.Partitions[0].Observers, name)

@@ -31,11 +31,11 @@ func (c *cluster) readVoters(ctx context.Context, forwarder forwardingBroker) ([
 	if err != nil {
 		return nil, err
 	}
-	return voters, c.findVoterPods(ctx, forwarder, voters)
+	return voters, c.setVoterPods(ctx, forwarder, voters)
 }
 
-// voters converts the samples to voters. If the leader reports no address for a voter, as before Kafka 3.9, it uses the
-// configured address.
+// voters returns the quorum's voters. Before Kafka 3.9 the leader reports no addresses, so a voter's host then comes
+// from configured, which has the hosts in controller.quorum.voters.
 func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error) {
 	quorum := s.last()
 	listeners := map[int32][]model.Listener{}
@@ -66,25 +66,25 @@ func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error
 	return voters, nil
 }
 
-// findVoterPods sets each voter's Pod. A voter's address may belong to no pod, for example because it is a Service's
-// address. If that voter is also a broker, its pod is then found by the broker's address.
-func (c *cluster) findVoterPods(ctx context.Context, forwarder forwardingBroker, voters []model.Voter) error {
+// setVoterPods sets each voter's Pod, by looking up the voter's address. That address may belong to no pod, for example
+// because it is a Service's address. If such a voter is also a broker, its address as a broker is looked up instead.
+func (c *cluster) setVoterPods(ctx context.Context, forwarder forwardingBroker, voters []model.Voter) error {
 	pods, err := c.config.Kube.Pods(ctx, c.config.Ref.Namespace)
 	if err != nil {
 		return err
 	}
-	var registry *kmsg.DescribeClusterResponse // read only if it is needed
+	var registered *kmsg.DescribeClusterResponse // read only if it is needed
 	for i, voter := range voters {
 		voters[i].Pod = system.PodNameAt(pods, voter.Host)
 		if voters[i].Pod != "" {
 			continue
 		}
-		if registry == nil {
-			if registry, err = describeCluster(ctx, forwarder); err != nil {
+		if registered == nil {
+			if registered, err = describeCluster(ctx, forwarder); err != nil {
 				return err
 			}
 		}
-		broker, _ := lists.Find(registry.Brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == voter.ID })
+		broker, _ := lists.Find(registered.Brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == voter.ID })
 		voters[i].Pod = system.PodNameAt(pods, broker.Host)
 	}
 	return nil
@@ -103,10 +103,11 @@ func parseVoters(list string) map[int32]string {
 	return hosts
 }
 
-// addVoterMillis is how long the leader may take to check a new voter and commit it.
-const addVoterMillis = 5000
+// addVoterTimeoutMillis is how long the leader may take to check a new voter and commit its addition.
+const addVoterTimeoutMillis = 5000
 
-// nextVoterChange is the next step in replacing a voter. The zero value means that nothing is left to do.
+// voterChange is the next step in replacing a voter: what to wait for, or which disks to remove from and add to the
+// quorum. The zero value means that nothing is left to do.
 type voterChange struct {
 	waitFor     string
 	remove, add *replicaKey
@@ -114,13 +115,14 @@ type voterChange struct {
 
 func (s quorumSamples) nextVoterChange(old model.Voter) voterChange {
 	quorum := s.last()
-	current, isVoter := quorum.voter(old.ID)
-	// Nothing is left to do if the voter has a new directory, or is caught up on its old one and so has kept its disk.
+	current, isVoter := quorum.findVoter(old.ID)
+	// Nothing is left to do if the quorum already lists the voter with a new directory id. The same is true if the
+	// voter is caught up under its old directory id, which means that it has kept its disk.
 	if isVoter && (keyOf(current).directory.String() != old.Directory || s.isCaughtUp(keyOf(current))) {
 		return voterChange{}
 	}
-	// Any caught-up disk with the voter's id can be added. That includes the old disk, if it came back after the voter
-	// was removed.
+	// Any caught-up observer with the voter's id can be added. It may even be on the old disk, if that disk came back
+	// after the voter was removed.
 	observer, isReady := lists.Find(quorum.Observers, func(r quorumReplica) bool { return r.ReplicaID == old.ID && s.isCaughtUp(keyOf(r)) })
 	if !isReady {
 		return voterChange{waitFor: fmt.Sprintf("controller %d to start on its new disk and catch up", old.ID)}
@@ -130,11 +132,11 @@ func (s quorumSamples) nextVoterChange(old model.Voter) voterChange {
 			return voterChange{waitFor: fmt.Sprintf("voter %d to catch up, before voter %d is replaced", other.ReplicaID, old.ID)}
 		}
 	}
-	next := voterChange{add: new(keyOf(observer))}
+	change := voterChange{add: new(keyOf(observer))}
 	if isVoter {
-		next.remove = new(keyOf(current))
+		change.remove = new(keyOf(current))
 	}
-	return next
+	return change
 }
 
 // ReplaceVoter removes a voter's old disk from a dynamic quorum, and adds its new disk. Such a quorum identifies a
@@ -158,15 +160,15 @@ func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Rea
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	next := samples.nextVoterChange(old)
-	if next.add == nil {
-		return system.Readiness{Pending: next.waitFor}, nil
+	change := samples.nextVoterChange(old)
+	if change.add == nil {
+		return system.Readiness{Pending: change.waitFor}, nil
 	}
-	if next.remove != nil {
-		err = removeVoter(ctx, forwarder, v.clusterID, *next.remove)
+	if change.remove != nil {
+		err = removeVoter(ctx, forwarder, v.clusterID, *change.remove)
 	}
 	if err == nil {
-		err = addVoter(ctx, forwarder, v.clusterID, *next.add, old.Listeners)
+		err = addVoter(ctx, forwarder, v.clusterID, *change.add, old.Listeners)
 	}
 	// The leader times out while another change is in progress, or while it cannot reach the new voter.
 	if errors.Is(err, kerr.RequestTimedOut) {
@@ -178,7 +180,8 @@ func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Rea
 	return system.Pendingf("the quorum to list controller %d as a voter", old.ID), nil
 }
 
-// removeVoter names the old directory, so that a late repeat of the request cannot remove the new voter.
+// removeVoter removes a voter from the quorum. The request includes the old directory id, so that a delayed repeat of
+// it cannot remove the voter once it is on its new disk.
 func removeVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key replicaKey) error {
 	request := kmsg.NewPtrRemoveRaftVoterRequest()
 	request.ClusterID, request.VoterID, request.VoterDirectoryID = &clusterID, key.id, key.directory
@@ -194,7 +197,7 @@ func removeVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key
 
 func addVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key replicaKey, listeners []model.Listener) error {
 	request := kmsg.NewPtrAddRaftVoterRequest()
-	request.ClusterID, request.VoterID, request.VoterDirectoryID, request.TimeoutMillis = &clusterID, key.id, key.directory, addVoterMillis
+	request.ClusterID, request.VoterID, request.VoterDirectoryID, request.TimeoutMillis = &clusterID, key.id, key.directory, addVoterTimeoutMillis
 	for _, l := range listeners {
 		request.Listeners = append(request.Listeners, kmsg.AddRaftVoterRequestListener{Name: l.Name, Host: l.Host, Port: l.Port})
 	}

@@ -19,7 +19,7 @@ func TestParseVoters(t *testing.T) {
 }
 
 func TestVotersOfStaticAndDynamicQuorums(t *testing.T) {
-	static := quorumSamples{quorumOf(fetched(0, 0, 100, now), fetched(1, 0, 100, now-staleMillis))}
+	static := quorumSamples{quorumOf(fetched(0, 0, 100, now), fetched(1, 0, 100, now-downAfterMillis))}
 	voters, err := static.voters(map[int32]string{0: "a", 1: "b"})
 	require.NoError(t, err)
 	assert.Equal(t, []model.Voter{{ID: 0, Host: "a", Leader: true, CaughtUp: true}, {ID: 1, Host: "b"}}, voters)

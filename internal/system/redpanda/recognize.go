@@ -18,7 +18,7 @@ const (
 var fingerprint = system.Fingerprint{
 	Name:          containerName,
 	StartCommands: []string{"redpanda start", "--redpanda-cfg"},
-	Images:        []string{"redpanda", "redpanda-unstable", "redpanda-nightly"},
+	ServerImages:  []string{"redpanda", "redpanda-unstable", "redpanda-nightly"},
 	IsServerVariable: func(name string) bool {
 		return name == "REDPANDA_ENVIRONMENT"
 	},

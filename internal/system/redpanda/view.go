@@ -66,7 +66,7 @@ func (c *cluster) fillView(ctx context.Context, view *brokerView, excluded int32
 	if err != nil || identity.BrokerID == excluded {
 		return false, err
 	}
-	if err := c.config.CheckID(identity.ClusterID); err != nil {
+	if err := c.config.CheckClusterID(identity.ClusterID); err != nil {
 		return false, fmt.Errorf("%s: %w", view.pod.Name, err)
 	}
 	view.clusterID = identity.ClusterID

@@ -32,7 +32,7 @@ func (System) Name() string { return systemName }
 var fingerprint = system.Fingerprint{
 	Name:          systemName,
 	StartCommands: []string{"zkServer.sh start", "zookeeper-server-start", "QuorumPeerMain", "start-zookeeper", "zookeeper_run.sh", "zookeeperStart.sh"},
-	Images:        []string{systemName, "cp-zookeeper"},
+	ServerImages:  []string{systemName, "cp-zookeeper"},
 	IsServerVariable: func(name string) bool {
 		return slices.Contains([]string{"ZOO_SERVERS", "ZOO_MY_ID", "ZOO_SERVER_ID", "ZOOKEEPER_SERVER_ID", "ZOOKEEPER_TICK_TIME", "ZOO_TICK_TIME"}, name)
 	},

@@ -33,7 +33,7 @@ const (
 func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 	// ZooKeeper has no cluster id, so the ensemble's name serves as one.
 	id := systemName + ":" + e.config.Ref.String()
-	if err := e.config.CheckID(id); err != nil {
+	if err := e.config.CheckClusterID(id); err != nil {
 		return observed.Cluster{}, err
 	}
 	pods, err := e.config.BrokerPods(ctx)
