@@ -50,7 +50,7 @@ var pageFuncs = template.FuncMap{
 	"share":      func(part, whole upgrade.Bytes) float64 { return 100 * float64(part) / float64(max(1, whole)) },
 	"sentence": func(text string) string {
 		first, rest, _ := strings.Cut(text, " ")
-		if strings.Trim(first, "abcdefghijklmnopqrstuvwxyz;:") == "" && first != "" { // capitalize only a plain word, and not a name such as broker-0
+		if strings.Trim(first, "abcdefghijklmnopqrstuvwxyz;:") == "" && first != "" { // a name, such as broker-0, must keep its case
 			first = strings.ToUpper(first[:1]) + first[1:]
 		}
 		return strings.TrimSpace(first + " " + rest)

@@ -182,7 +182,7 @@ func (l *lossCollector) addDiskCall(c *activityCall) {
 			disk.recordAttempt(c, ResultDeleted, cmp.Or(verdict.Proof, disk.Proof))
 		case disk.EmptyDir:
 			disk.recordAttempt(c, ResultDeleted, podProof)
-		case podProof != nil: // these PVCs are deleted with their pod; a later DeletePVCs call settles the result
+		case podProof != nil: // the StatefulSet controller deletes these PVCs with the pod, unless DeletePVCs does so first
 			disk.Result, disk.At, disk.Proof = ResultUnknown, c.Until, podProof
 		}
 	}
@@ -239,7 +239,7 @@ func (l *lossCollector) addMemberCall(c *activityCall) {
 		case ghost == nil || !c.done:
 		case resultOf[bool](c):
 			ghost.recordAttempt(c, ResultRemoved, ghost.Proof)
-		case !in.Ghost.Leaving && !in.SharesLock: // RecommissionGhost may do nothing if either is true
+		case !in.Ghost.Leaving && !in.SharesLock: // with Leaving or SharesLock, the decommission may still be going on
 			ghost.recordAttempt(c, ResultKept, nil)
 		}
 	}
