@@ -162,7 +162,7 @@ func (a *Activities) tolerateCordon(ctx context.Context, owner Owner, localPod m
 		return nil
 	}
 	isKeptOut := node.Spec.Unschedulable || kube.ExternalCordon(node).Excludes(pod)
-	if !isKeptOut || !objects.Mounts(pod, localPod.PVCs) {
+	if !isKeptOut || !objects.MountsRecordedPVCs(pod, localPod.PVCs) {
 		return nil
 	}
 	if intact, err := a.Kube.FencePVCDeletion(ctx, localPod); err != nil || !intact {

@@ -137,7 +137,7 @@ func (a *Activities) executePVCSteps(ctx context.Context, steps []drain.PVCStep)
 				return err
 			}
 		}
-		for _, pod := range step.Recreate {
+		for _, pod := range step.PodsToRecreate {
 			if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
 				return err
 			}
@@ -155,7 +155,7 @@ func (a *Activities) readMachineStatus(ctx context.Context, call Call, in LostPV
 	}
 	isRegistered := node != nil && (node.UID == in.Machine.UID || node.Spec.ProviderID == in.Machine.ProviderID)
 	if isRegistered && inventory.NodeReady(node) {
-		return drain.MachineStatus{InService: node.UID == in.Machine.UID, Evidence: "its node is Ready"}, nil
+		return drain.MachineStatus{NodeIsReady: node.UID == in.Machine.UID, Evidence: "its node is Ready"}, nil
 	}
 	answers, err := a.askProviders(ctx, in)
 	if err != nil {

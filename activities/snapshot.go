@@ -61,7 +61,7 @@ func (a *Activities) snapshotForNode(ctx context.Context, scope kube.Scope) (obs
 	if err != nil {
 		return snapshot, err
 	}
-	if node := snapshot.Node(scope.Node); node != nil && !snapshot.MayHostMembers(node) && !drain.AwaitsOperator(snapshot.Objects, node.Name) {
+	if node := snapshot.Node(scope.Node); node != nil && !snapshot.MayHostMembers(node) && !drain.NeedsOperatorFailover(snapshot.Objects, node.Name) {
 		return snapshot, nil
 	}
 	scope.Node = ""

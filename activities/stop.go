@@ -51,7 +51,7 @@ func (m *memberStopper) poll(ctx context.Context, conns *connections) (Verdict, 
 	if err != nil {
 		return Verdict{}, err
 	}
-	m.Members = objects.WithCurrentPods(m.Members)
+	m.Members = objects.WithCurrentPodNames(m.Members)
 	node := objects.Node(m.Machine.Node)
 	stage := call.Owner.StageOf(node)
 	running, absent := objects.SplitByRunning(m.Members)
@@ -136,7 +136,7 @@ func (m *memberStopper) checkAndStop(ctx context.Context, conns *connections, ob
 			continue
 		}
 		verdict, err := m.a.objectionAsVerdict(member.String(), objection, err)
-		if stopped, found := lists.Find(absent, objects.AwaitsWipe); someHaveStopped && found && err != nil {
+		if stopped, found := lists.Find(absent, objects.WillLoseNonEmptyDisk); someHaveStopped && found && err != nil {
 			// The check may be failing only because the cluster needs the member that has stopped, so limit this wait.
 			m.grace.member = stopped
 			if wait, isWait := errors.AsType[waitError](err); isWait {
@@ -278,5 +278,5 @@ func (a *Activities) withCurrentPod(ctx context.Context, member model.Member) (m
 		return member, nil
 	}
 	pods, err := a.Kube.Pods(ctx, member.Cluster.Namespace)
-	return inventory.Objects{Pods: pods}.WithCurrentPod(member), err
+	return inventory.Objects{Pods: pods}.WithCurrentPodName(member), err
 }

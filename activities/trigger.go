@@ -50,7 +50,7 @@ func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigge
 		statefulPods := lists.Filter(snapshot.PodsOn(in.Node), snapshot.IsStatefulOrMember)
 		return TriggerNode{
 			Machine: model.MachineOf(node), Fingerprint: plan.Fingerprint(snapshot.Objects, []string{in.Node}),
-			Taints: kube.ExternalCordon(node).TaintsAgainst(statefulPods...), DrainDeadline: provider.DrainDeadline(node, in.Began, a.DrainLimit),
+			Taints: kube.ExternalCordon(node).DrainTaintKeys(statefulPods...), DrainDeadline: provider.DrainDeadline(node, in.Began, a.DrainLimit),
 		}, nil
 	})
 }

@@ -74,7 +74,7 @@ func antiAffinitySelects(objects inventory.Objects, affinity *corev1.Affinity, o
 // newPodNames returns the current names of the separation's new pods.
 func newPodNames(objects inventory.Objects, separation model.Separation) []string {
 	if separation.Replaces != nil {
-		return []string{objects.WithCurrentPod(*separation.Replaces).Pod}
+		return []string{objects.WithCurrentPodName(*separation.Replaces).Pod}
 	}
 	return separation.Pods
 }
@@ -185,7 +185,7 @@ func AllScheduled(objects inventory.Objects, separation model.Separation) bool {
 		}
 		node := objects.Node(pod.Spec.NodeName)
 		onCordonedOldNode := node != nil && node.UID == old.NodeUID && node.Spec.Unschedulable
-		onOldDisk := len(old.PVCs) > 0 && objects.Mounts(pod, old.PVCs)
+		onOldDisk := len(old.PVCs) > 0 && objects.MountsRecordedPVCs(pod, old.PVCs)
 		return pod.UID != old.PodUID && !onCordonedOldNode && !onOldDisk
 	})
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Evictor is what this package asks of Kubernetes to make pods stop.
+// Evictor is the part of the Kubernetes API with which this package stops pods. TryEvict is a dry run of Evict.
 type Evictor interface {
 	Evict(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error)
 	TryEvict(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error)
@@ -20,7 +20,7 @@ type Evictor interface {
 	EvictionMayBeIntercepted(pod *corev1.Pod) bool
 }
 
-// Refusals are the evictions that were refused in one pass.
+// Refusals are the evictions that were refused in one call of Evict or MemberPods.Stop.
 type Refusals struct {
 	Blockers []upgrade.Blocker
 	// Permanent is true if at least one of the refusals will not end by itself.
@@ -53,19 +53,22 @@ func requestEvictions(ctx context.Context, pods []*corev1.Pod, ask func(context.
 	return refusals, nil
 }
 
-// MemberPods are the pods of a node's brokers and voters, which have passed the safety checks and must stop together.
+// MemberPods are the pods of a node's brokers and voters. These members have passed Decant's safety checks, and must
+// stop together.
 type MemberPods struct {
-	// The pods in Evict are evicted first. The pods in Delete are then deleted, because their PodDisruptionBudget could
-	// never allow their eviction as well.
+	// The pods in Evict are evicted first. The pods in Delete are then deleted without an eviction, because their
+	// PodDisruptionBudget could never allow their eviction in addition to the others.
 	Evict, Delete []*corev1.Pod
-	// Fenced names, as namespace/name, the pods whose brokers their cluster has already fenced or removed.
+	// Fenced names, as namespace/name, the pods of the brokers that are already out of service: fenced in Kafka's
+	// sense, or removed from their cluster.
 	Fenced []string
 	// SomeHaveStopped is true if one of the node's members has been stopped already.
 	SomeHaveStopped bool
 }
 
-// Stop stops the pods, and does not wait for them to end. It first makes dry runs of the evictions, so that no member
-// stops while another would be refused. If the dry runs pass, it calls beforeFirstStop and then stops the pods.
+// Stop evicts or deletes the pods, and does not wait for them to terminate. It first makes dry runs of the evictions,
+// so that it does not stop one member and then find another member's eviction refused. If the dry runs pass, it calls
+// beforeFirstStop and then stops the pods.
 func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirstStop func() error) (Refusals, error) {
 	refusals, err := requestEvictions(ctx, m.podsForDryRun(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := api.TryEvict(ctx, pod)
@@ -73,8 +76,9 @@ func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirstStop func(
 		case refusal == nil || m.isRefusalOfFencedPod(refusal, pod):
 			return nil, err
 		case refusal.Interceptor != "":
-			// The operator refuses only so that the quorum is checked first, and Decant has just checked it.
-			m.deleteFirst(pod)
+			// An operator's webhook refuses this eviction only so that the operator can check the quorum first. Decant
+			// has just checked the quorum, so it deletes the pod instead.
+			m.moveToFrontOfDelete(pod)
 			return nil, err
 		}
 		return refusal, err
@@ -103,8 +107,9 @@ func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirstStop func(
 	return Refusals{}, nil
 }
 
-// podsForDryRun picks the pods whose eviction is first tried as a dry run. That includes every pod whose eviction an
-// operator may intercept, because the operator would answer a real eviction by restarting the pod whenever it likes.
+// podsForDryRun returns the pods whose eviction is first tried as a dry run. These always include each pod whose
+// eviction an operator's webhook may intercept, because the operator would react to a real eviction by restarting the
+// pod at a time of its own choosing.
 func (m MemberPods) podsForDryRun(api Evictor) []*corev1.Pod {
 	if m.SomeHaveStopped {
 		return lists.Filter(m.Evict, api.EvictionMayBeIntercepted)
@@ -112,17 +117,18 @@ func (m MemberPods) podsForDryRun(api Evictor) []*corev1.Pod {
 	return slices.Concat(m.Evict, lists.Filter(m.Delete, api.EvictionMayBeIntercepted))
 }
 
-// deleteFirst moves a pod from Evict to the front of Delete. The pod must stop before the others in Delete: if its stop
-// had to be retried after theirs, they would have used up the PodDisruptionBudget that the retry needs.
-func (m *MemberPods) deleteFirst(pod *corev1.Pod) {
+// moveToFrontOfDelete moves a pod from Evict to the front of Delete, so that the pod stops before the others in Delete.
+// If those stopped first, they would use up the PodDisruptionBudget, and a later retry of this pod's stop would be
+// refused.
+func (m *MemberPods) moveToFrontOfDelete(pod *corev1.Pod) {
 	if i := slices.Index(m.Evict, pod); i >= 0 {
 		m.Evict, m.Delete = slices.Delete(m.Evict, i, i+1), slices.Insert(m.Delete, 0, pod)
 	}
 }
 
-// isRefusalOfFencedPod reports whether a PodDisruptionBudget refuses the eviction of a fenced broker. Such a refusal
-// protects nothing: the pod serves no client. The pod may also stay NotReady permanently, so two such pods would block
-// each other's eviction.
+// isRefusalOfFencedPod reports whether a PodDisruptionBudget refuses the eviction of a pod in Fenced. Stop overrides
+// such a refusal, which protects nothing because the pod serves no client. Such a pod may also never be Ready again, so
+// two of them would block each other's eviction permanently.
 func (m MemberPods) isRefusalOfFencedPod(refusal *kube.Refusal, pod *corev1.Pod) bool {
 	return refusal != nil && refusal.ByPDB && slices.Contains(m.Fenced, inventory.NameOf(pod))
 }

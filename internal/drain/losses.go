@@ -17,7 +17,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// lossesOf lists the volumes that a pod loses by its eviction and, unless the disks survive, with the machine.
+// lossesOf lists the volumes of a pod whose data is lost when the pod is evicted. Unless diskSurvives is true, it also
+// lists those whose data is lost with the machine.
 func lossesOf(s observed.Snapshot, pod *corev1.Pod, node *corev1.Node, diskSurvives bool) []model.Loss {
 	isDaemon := inventory.IsDaemon(pod)
 	if isDaemon && diskSurvives || s.Format1Defaults && (isDaemon || inventory.PodFinished(pod)) {
@@ -36,7 +37,7 @@ func lossesOf(s observed.Snapshot, pod *corev1.Pod, node *corev1.Node, diskSurvi
 
 // lossOf describes one volume of a pod, and reports whether it is lost.
 func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *corev1.Node, diskSurvives bool) (loss model.Loss, lost bool) {
-	name := inventory.PVCName(pod, volume)
+	pvcName := inventory.PVCName(pod, volume)
 	switch {
 	case volume.HostPath != nil:
 		loss.Type, loss.Name = upgrade.VolumeHostPath, path.Clean(volume.HostPath.Path)
@@ -44,7 +45,7 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 			return loss, !diskSurvives && inventory.KeepsDataOnNode(pod, volume)
 		}
 		return loss, !diskSurvives && hostPathContainsData(pod, volume, func(dir string) bool { return containsPVs(s.Objects, dir) })
-	case inventory.PodFinished(pod): // a finished pod's PVCs count as unmounted, and PlanFor handles those
+	case inventory.PodFinished(pod): // PlanFor lists a finished pod's PVCs together with the PVCs that no pod mounts
 		return loss, false
 	case volume.EmptyDir != nil:
 		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !emptyDirContainsData(pod, volume.Name)
@@ -52,14 +53,14 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 	case volume.Ephemeral != nil && !s.Format1Defaults:
 		loss.Type, loss.Name, loss.Scratch = upgrade.VolumeEphemeral, volume.Name, !emptyDirContainsData(pod, volume.Name)
 		return loss, true
-	case name == "":
+	case pvcName == "":
 		return loss, false
 	}
-	pvc := s.PVC(pod.Namespace, name)
+	pvc := s.PVC(pod.Namespace, pvcName)
 	pv := s.VolumeOf(pvc)
-	loss = pvcLoss(s, inventory.WorkloadNameOf(pod), name, pvc, node)
-	// The eviction itself loses the data if it lets a pending deletion of the PVC finish, makes a driver delete the
-	// PVC, or makes a driver give the pod an empty disk.
+	loss = pvcLoss(s, inventory.WorkloadNameOf(pod), pvcName, pvc, node)
+	// The eviction itself loses the data in three cases: the PVC is already terminating and only this pod keeps it, the
+	// storage driver deletes the PVC at an eviction, or the driver gives the next pod an empty disk.
 	isTerminating, mayBeLocal := pvc != nil && pvc.DeletionTimestamp != nil, s.KindOf(pv) != inventory.VolumeNetwork
 	lostAtEviction := isTerminating || s.WhatDeletesPVCOnEviction(pod, pvc) != "" && mayBeLocal || inventory.MayRestartOnEmptyDisk(pod, pv)
 	if lostAtEviction && !s.Format1Defaults {
@@ -69,7 +70,8 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 	return loss, mayBeLocal && !diskSurvives
 }
 
-// pvcLoss describes the loss of a PVC. It sets Deleted only if Decant will be able to prove that the machine is gone.
+// pvcLoss describes the loss of a PVC. Deleted in the result means that Decant will delete the PVC later, and is set
+// only if Decant will be able to prove that the machine is gone.
 func pvcLoss(s observed.Snapshot, workload model.WorkloadName, name string, pvc *corev1.PersistentVolumeClaim, node *corev1.Node) model.Loss {
 	pv := s.VolumeOf(pvc)
 	declaredDead := !s.Rebuilds.DeclaredDeadAt(node.Name).IsZero()
@@ -100,8 +102,8 @@ func containsPVs(o inventory.Objects, dir string) bool {
 	return false
 }
 
-// GroupByWorkload groups the lost data by workload, and leaves out scratch space. It names every volume, and shortens
-// only the list of nodes that have the same volume.
+// GroupByWorkload groups the lost volumes by workload, and leaves out scratch space. The result has every volume. If
+// many nodes have the same volume, it names the first few nodes and counts the rest.
 func GroupByWorkload(losses []model.Loss) []upgrade.WorkloadData {
 	const shownNodes = 3
 	var list []upgrade.WorkloadData
@@ -138,7 +140,7 @@ func groupScratchByWorkload(losses []model.Loss) []upgrade.WorkloadScratch {
 	return list
 }
 
-// selectAndSort returns, in a stable order, either the losses that are scratch space or those that are data.
+// selectAndSort returns, sorted, the losses of scratch space if scratch is true, and otherwise the losses of data.
 func selectAndSort(losses []model.Loss, scratch bool) []model.Loss {
 	picked := lists.Filter(losses, func(loss model.Loss) bool { return loss.Scratch == scratch })
 	slices.SortFunc(picked, func(a, b model.Loss) int {
@@ -155,14 +157,14 @@ func lossBlockers(losses []model.Loss) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, data := range GroupByWorkload(lists.Filter(losses, func(loss model.Loss) bool { return !loss.Allowed })) {
 		var volumes []string
-		setting, uncertainty := "allowEmptyDirLoss", ""
+		setting, uncertaintyHint := "allowEmptyDirLoss", ""
 		for _, volume := range data.Volumes {
 			volumes = append(volumes, fmt.Sprintf("%s on %s", volume, volume.Where()))
 			if volume.Type != upgrade.VolumeEmptyDir {
 				setting = "allowLocalDataLoss"
 			}
 			if volume.Uncertain {
-				uncertainty = " Decant cannot tell whether the PVC's data is on the node. If the data outlives the node, " +
+				uncertaintyHint = " Decant cannot tell whether the PVC's data is on the node. If the data outlives the node, " +
 					"set its storage class to network under storageClasses in the worker's configuration."
 			}
 		}
@@ -170,40 +172,40 @@ func lossBlockers(losses []model.Loss) []upgrade.Blocker {
 			Reason: upgrade.ReasonLocalData, Subject: data.Workload,
 			Message: fmt.Sprintf("this %s would lose its data in %s", data.Kind, wording.Enumerate(volumes)),
 			Fix: fmt.Sprintf("Move or delete that data first. If it may be lost, pass --allow-data-loss-of %s (allowDataLossOf in a request), "+
-				"or set %s for every workload.%s", data.Workload, setting, uncertainty),
+				"or set %s for every workload.%s", data.Workload, setting, uncertaintyHint),
 		})
 	}
 	return blockers
 }
 
-// RecordLosses adds the losses of all the nodes to the plan. It removes the loss blockers from the nodes, and returns
-// one blocker for each workload instead.
-func RecordLosses(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) []upgrade.Blocker {
-	var all, blocking []model.Loss
+// AddLossesToPlan adds the losses of all the nodes, and notes about them, to decision. It also removes the blockers
+// about lost data from nodes, in place, and returns one such blocker for each workload instead.
+func AddLossesToPlan(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) []upgrade.Blocker {
+	var allLosses, blockingLosses []model.Loss
 	for i, node := range nodes {
-		all = append(all, node.Losses...)
+		allLosses = append(allLosses, node.Losses...)
 		dataLossBlockers := lossBlockers(node.Losses)
 		nodes[i].Blockers = slices.DeleteFunc(slices.Clone(node.Blockers), func(b upgrade.Blocker) bool { return slices.Contains(dataLossBlockers, b) })
 		if len(nodes[i].Blockers) < len(node.Blockers) {
-			blocking = append(blocking, node.Losses...)
+			blockingLosses = append(blockingLosses, node.Losses...)
 		}
 	}
 	if s.Format1Defaults {
-		return lossBlockers(blocking)
+		return lossBlockers(blockingLosses)
 	}
-	decision.Plan.Losses, decision.Plan.Scratch = GroupByWorkload(all), groupScratchByWorkload(all)
-	decision.AddFindings(nil, unusedAllowanceNotes(request, all))
+	decision.Plan.Losses, decision.Plan.Scratch = GroupByWorkload(allLosses), groupScratchByWorkload(allLosses)
+	decision.AddFindings(nil, unusedAllowanceNotes(request, allLosses))
 	isAllowedPVC := func(loss model.Loss) bool { return loss.Allowed && loss.PVC != nil && !loss.Uncertain }
-	if s.MachineAction == model.MachineExternal && slices.ContainsFunc(all, isAllowedPVC) {
+	if s.MachineAction == model.MachineExternal && slices.ContainsFunc(allLosses, isAllowedPVC) {
 		decision.AddFindings(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a configured provider reports that " +
 			"the machine is gone. Otherwise the PVC's pod stays Pending until you delete the PVC."})
 	}
 	blocksOnlyIfErased := func(loss model.Loss) bool { return !loss.Allowed && !loss.Scratch && !loss.Evicted }
-	if s.MachineAction != model.MachineReplace && slices.ContainsFunc(blocking, blocksOnlyIfErased) {
+	if s.MachineAction != model.MachineReplace && slices.ContainsFunc(blockingLosses, blocksOnlyIfErased) {
 		decision.AddFindings(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, set disk: keep. " +
 			"With the provider external, also set diskSurvives."})
 	}
-	return lossBlockers(blocking)
+	return lossBlockers(blockingLosses)
 }
 
 // unusedAllowanceNotes returns a note for each name in allowDataLossOf that matches no loss, and so may be misspelt.
@@ -216,7 +218,8 @@ func unusedAllowanceNotes(request upgrade.Request, losses []model.Loss) (notes [
 	return notes
 }
 
-// NamespacesWithDeletedPVCs lists the namespaces in which an upgrade would delete the PVCs of other workloads.
+// NamespacesWithDeletedPVCs lists the namespaces in which an upgrade would delete a PVC of a workload that is not a
+// member.
 func NamespacesWithDeletedPVCs(losses []upgrade.WorkloadData) (namespaces []string) {
 	for _, data := range losses {
 		if slices.ContainsFunc(data.Volumes, func(volume upgrade.LostVolume) bool { return volume.Deleted }) {
@@ -238,8 +241,8 @@ func workloadOfPVC(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) model
 	return workload
 }
 
-// isOwnedByPod reports whether a PVC belongs to an ephemeral volume. The loss of such a PVC is counted with its pod,
-// because the PVC is deleted a moment after the pod.
+// isOwnedByPod reports whether a PVC belongs to an ephemeral volume. Such a PVC is deleted a moment after its pod, so
+// its loss is listed with the pod's volumes and not as a PVC of its own.
 func isOwnedByPod(pvc *corev1.PersistentVolumeClaim) bool {
 	owner := metav1.GetControllerOf(pvc)
 	return owner != nil && owner.Kind == "Pod"

@@ -308,7 +308,7 @@ func TestTheNextStepForALostPVC(t *testing.T) {
 				arrange(w)
 			}
 			step := drain.NextPVCStep(w.Snapshot, recorded.PVCs[0], machine)
-			require.Equal(t, [4]bool{c.delete, c.recreate, c.gone, c.note != ""}, [4]bool{step.Delete != nil, len(step.Recreate) > 0, step.Gone, step.Note != ""})
+			require.Equal(t, [4]bool{c.delete, c.recreate, c.gone, c.note != ""}, [4]bool{step.Delete != nil, len(step.PodsToRecreate) > 0, step.Gone, step.Note != ""})
 			require.Contains(t, step.Note, c.note)
 		})
 	}

@@ -15,14 +15,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AllowedLossOn lists the data and the PVCs that the request allows to be lost with a node. The result is valid only if
-// there are no blockers. Other data is a blocker only while the node exists, since it is lost with the node.
+// AllowedLossOn lists the data and the PVCs of other workloads that will be lost with a node, and whose loss the
+// request allows. kept are the node's members that keep their disks. The list is valid only if no blocker is returned.
+//
+// A loss that the request does not allow is a blocker, unless the Node has been deleted, because the data is then
+// already lost.
 func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, allow model.Allowances) (model.AllowedLoss, []upgrade.Blocker) {
-	members := s.PodsOfMembers(kept)
+	memberPods := s.PodsOfMembers(kept)
 	for _, local := range s.LocalMembersOn(node) {
-		members = append(members, local.Pod)
+		memberPods = append(memberPods, local.Pod)
 	}
-	plan := PlanFor(s, node, members, allow)
+	plan := PlanFor(s, node, memberPods, allow)
 	var blockers []upgrade.Blocker
 	if !slices.Contains(s.DeletedNodes, node.Name) {
 		blockers = append(membership.CheckExpectedMembers(s, node, kept), plan.Blockers...)
@@ -35,8 +38,9 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 		}
 		lostPVC := model.LostPVC{Namespace: loss.PVC.Namespace, Name: loss.PVC.Name, UID: loss.PVC.UID, Delete: loss.Deletable}
 		recorded.PVCs = lists.AppendNew(recorded.PVCs, lostPVC)
-		// In a cluster's namespace, a StatefulSet's PVC may be a voter's disk. Only the cluster can rule that out, and
-		// only while the PVC has a pod.
+		// In the namespace of a broker cluster, any StatefulSet's PVC may be a voter's disk. Decant can rule that out
+		// only by asking the cluster, and only while the PVC's pod exists. So block while the cluster cannot be read or
+		// the pod is missing.
 		if s.HasClusterIn(loss.PVC.Namespace) && s.PVCCreator(loss.PVC) != "" && !slices.Contains(allow.PVCs, loss.PVC.UID) {
 			isAboutPVC := func(b upgrade.Blocker) bool { return b.Subject == inventory.NameOf(loss.PVC) }
 			awaitingPod := lists.Filter(membership.PVCAwaitingPodBlockers(s, node), isAboutPVC)
@@ -46,26 +50,30 @@ func AllowedLossOn(s observed.Snapshot, node *corev1.Node, kept []model.Member, 
 	return recorded, blockers
 }
 
-// PVCStep is the next thing to do for a recorded PVC whose machine is gone.
+// PVCStep is the next thing to do for another workload's PVC that was recorded before the drain, and whose machine is
+// now gone.
 type PVCStep struct {
 	// Delete is the PVC, if it is still to be deleted.
 	Delete *corev1.PersistentVolumeClaim
-	// Recreate are the pods to delete. They have never started, and only a new pod from their controller can start.
-	Recreate []*corev1.Pod
+	// PodsToRecreate are pods to delete, so that their controllers create them again. These pods have never started and
+	// cannot start, but a new pod can.
+	PodsToRecreate []*corev1.Pod
 	// Gone is true once the recorded PVC no longer exists.
 	Gone bool
 	// Note says what a person must do. If it is set, Decant does not wait for the PVC.
 	Note string
 }
 
-// NextPVCStep decides the next step for a PVC, from the objects of its namespace. It never deletes a pod that has started.
+// NextPVCStep decides the next step for a lost PVC. The snapshot must have the objects of the PVC's namespace. The step
+// never deletes a pod that has started.
 func NextPVCStep(s observed.Snapshot, recorded model.LostPVC, machine model.Machine) PVCStep {
 	pvc, mountingPods := s.PVC(recorded.Namespace, recorded.Name), s.PodsMounting(recorded.Namespace, recorded.Name)
 	if pvc == nil || pvc.UID != recorded.UID {
 		return stepAfterDeletion(recorded, pvc != nil, mountingPods, machine)
 	}
-	// If a new machine has the old machine's name, the pod is scheduled there, and finds an empty disk or none.
-	onOtherMachines := lists.Filter(mountingPods, func(pod *corev1.Pod) bool {
+	// A pod with this PVC can be scheduled on a new machine that has the old machine's name. The pod finds an empty
+	// disk there, or no disk.
+	podsOnOtherMachines := lists.Filter(mountingPods, func(pod *corev1.Pod) bool {
 		node := s.Node(pod.Spec.NodeName)
 		return node != nil && node.UID != machine.UID
 	})
@@ -73,12 +81,12 @@ func NextPVCStep(s observed.Snapshot, recorded model.LostPVC, machine model.Mach
 	leaveAlone := func(why string) PVCStep {
 		return PVCStep{Note: fmt.Sprintf("PVC %s lost its data with %s, and Decant leaves it alone: %s.", recorded, machine.Node, why)}
 	}
-	switch started, _ := lists.Find(onOtherMachines, hasStarted); {
-	case started != nil:
-		return leaveAlone(fmt.Sprintf("pod %s has since started with it on %s", started.Name, started.Spec.NodeName))
+	switch startedPod, _ := lists.Find(podsOnOtherMachines, hasStarted); {
+	case startedPod != nil:
+		return leaveAlone(fmt.Sprintf("pod %s has since started with it on %s", startedPod.Name, startedPod.Spec.NodeName))
 	case pvc.DeletionTimestamp != nil:
 		isBareOrTerminating := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil || pod.DeletionTimestamp != nil }
-		return PVCStep{Recreate: slices.DeleteFunc(onOtherMachines, isBareOrTerminating)}
+		return PVCStep{PodsToRecreate: slices.DeleteFunc(podsOnOtherMachines, isBareOrTerminating)}
 	case volume != nil && !isVolumeOnlyOn(s.Objects, volume, machine.AsNode()):
 		return leaveAlone("its volume is no longer tied to that node alone")
 	case sameNameNode != nil && sameNameNode.UID != machine.UID && len(mountingPods) == 0:
@@ -89,8 +97,9 @@ func NextPVCStep(s observed.Snapshot, recorded model.LostPVC, machine model.Mach
 	return PVCStep{Delete: pvc}
 }
 
-// stepAfterDeletion is the part of NextPVCStep for a recorded PVC that has gone. It recreates a pod whose controller
-// creates a PVC only together with a new pod, and a pod that a webhook has tied to the old node.
+// stepAfterDeletion is the part of NextPVCStep for a recorded PVC that no longer exists. It has an unscheduled pod
+// recreated in two cases: the PVC is missing and the pod's controller creates a PVC only together with a new pod, or a
+// webhook has tied the pod to the old node.
 func stepAfterDeletion(recorded model.LostPVC, hasNewPVC bool, mountingPods []*corev1.Pod, machine model.Machine) PVCStep {
 	step := PVCStep{Gone: true}
 	for _, pod := range mountingPods {
@@ -99,7 +108,7 @@ func stepAfterDeletion(recorded model.LostPVC, hasNewPVC bool, mountingPods []*c
 		switch {
 		case pod.Spec.NodeName != "":
 		case createsOwnPVC && !hasNewPVC, hasController && inventory.RequiresNode(pod, machine.Node):
-			step.Recreate = append(step.Recreate, pod)
+			step.PodsToRecreate = append(step.PodsToRecreate, pod)
 		}
 		if !createsOwnPVC && !hasNewPVC && !inventory.PodFinished(pod) {
 			workload := inventory.WorkloadNameOf(pod)
@@ -118,35 +127,36 @@ func hasStarted(pod *corev1.Pod) bool {
 	})
 }
 
-// MachineStatus is what is known about the machine of the lost PVCs.
+// MachineStatus is what is known about the machine that had the lost PVCs' data.
 type MachineStatus struct {
-	// Gone is true if the machine and its disks are proven to be gone. Evidence is the proof, or says why there is none.
+	// Gone is true if the machine and its disks are proven to be gone. Evidence describes the proof, or says why there
+	// is no proof.
 	Gone     bool
 	Evidence string
 	// MayBeProvenGone is true if a provider may still report that the machine is gone.
 	MayBeProvenGone bool
-	// InService is true if the machine's recorded node is Ready, so that its PVCs are not lost.
-	InService bool
+	// NodeIsReady is true if the machine's recorded node is Ready, which means that its PVCs are not lost after all.
+	NodeIsReady bool
 }
 
 // PVCSummary is the state of a machine's lost PVCs after one poll.
 type PVCSummary struct {
 	Deleted []model.LostPVC
-	// Awaited names the PVCs that are still worth waiting for.
+	// Awaited names the PVCs that Decant still expects to be deleted, and so keeps waiting for.
 	Awaited []string
 	// Notes say what a person must do.
 	Notes []string
 }
 
-// SummarizePVCSteps says which PVCs are deleted and which are awaited, where steps[i] belongs to pvcs[i]. Once the wait
-// is overdue, no PVC is awaited any longer, and a note takes the place of the wait.
+// SummarizePVCSteps says which PVCs are deleted and which Decant still waits for. steps[i] is the step for pvcs[i]. If
+// isOverdue is true, Decant waits for no PVC, and the summary has a note for each unfinished PVC instead.
 func SummarizePVCSteps(pvcs []model.LostPVC, steps []PVCStep, node string, machine MachineStatus, isOverdue bool) (summary PVCSummary) {
 	for i, step := range steps {
 		pvc, note := pvcs[i], step.Note
 		switch {
 		case step.Gone:
 			summary.Deleted = append(summary.Deleted, pvc)
-		case note != "" || step.Delete != nil && machine.InService: // the PVC stays
+		case note != "" || step.Delete != nil && machine.NodeIsReady: // the PVC stays
 		case !isOverdue && (machine.Gone || machine.MayBeProvenGone):
 			summary.Awaited = append(summary.Awaited, pvc.String())
 		case step.Delete != nil:

@@ -61,8 +61,9 @@ func NeverEvictableBlockers(o inventory.Objects, pod *corev1.Pod) []upgrade.Bloc
 	return []upgrade.Blocker{blocker}
 }
 
-// MarkSharedPDBs sets BypassesPDB on each member of a node whose PDB could never allow its eviction together with the
-// members before it. It returns a note for each.
+// MarkSharedPDBs finds the members of one node whose PDB could never allow their eviction in addition to the eviction
+// of the members earlier in the slice. It sets BypassesPDB on each such member, in place, and returns a note about
+// each.
 func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string) {
 	disruptions := map[*policyv1.PodDisruptionBudget][]string{}
 	for i, member := range members {
@@ -83,9 +84,10 @@ func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string
 	return notes
 }
 
-// PDBsAllowStopping reports whether all the members that keep their disks could be evicted at once. If they could only
-// be evicted in turn, each would stop as soon as the previous member was Ready, and before that member had caught up.
-func PDBsAllowStopping(o inventory.Objects, nodes []model.NodeDecision) bool {
+// PDBsAllowStoppingTogether reports whether the PDBs allow all the nodes' members that keep their disks to be evicted
+// at once. Evicting them in turn would be unsafe: a PDB allows the next eviction as soon as the previous member is
+// Ready, which can be before that member has caught up.
+func PDBsAllowStoppingTogether(o inventory.Objects, nodes []model.NodeDecision) bool {
 	disruptions := map[*policyv1.PodDisruptionBudget]int{}
 	for _, node := range nodes {
 		for _, member := range node.MembersWith(upgrade.FateKeep) {
@@ -100,8 +102,8 @@ func PDBsAllowStopping(o inventory.Objects, nodes []model.NodeDecision) bool {
 	return true
 }
 
-// ExhaustedPDB names a PDB that does not allow the pod's eviction now, or returns "". It takes the place of a dry run
-// where the eviction cannot be tried.
+// ExhaustedPDB names a PDB that does not allow the pod's eviction now, or returns "". Use it when the eviction cannot
+// be tried as a dry run.
 func ExhaustedPDB(o inventory.Objects, pod *corev1.Pod) string {
 	for _, pdb := range PDBsOf(o, pod) {
 		if pdb.Status.DisruptionsAllowed < 1 || pdb.Status.ObservedGeneration < pdb.Generation {
@@ -135,7 +137,7 @@ func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
 		if waiting != nil && (strings.HasSuffix(waiting.Reason, "BackOff") || strings.HasSuffix(waiting.Reason, "Error")) {
 			return "is in " + waiting.Reason
 		}
-		if ended := container.State.Terminated; ended != nil && ended.ExitCode != 0 && container.RestartCount > 0 {
+		if terminated := container.State.Terminated; terminated != nil && terminated.ExitCode != 0 && container.RestartCount > 0 {
 			return "keeps crashing"
 		}
 	}
@@ -151,15 +153,16 @@ func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
 	return ""
 }
 
-// FindStuckEviction finds a pod that would stall a node's drain, or returns nil. The pod's PDB allows its eviction only
-// after an earlier evicted pod is running again, but no other node has room for that earlier pod.
+// FindStuckEviction returns a pod that would stall a node's drain, or nil. evicted are the pods that the drain will
+// evict, in order. A pod stalls the drain if its PDB allows its eviction only once a pod that was evicted earlier runs
+// again, and no other node has room for such a pod.
 func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod, pdbName string) {
 	disruptions := map[*policyv1.PodDisruptionBudget]int{}
 	for _, pod := range lists.Filter(evicted, inventory.PodReady) {
 		for _, pdb := range PDBsOf(o, pod) {
 			disruptions[pdb]++
 			fitsElsewhere := func(node corev1.Node) bool {
-				nextPod := scheduling.WithPVCs(o, pod, func(string) bool { return false })
+				nextPod := scheduling.WithNewPVCs(o, pod, func(string) bool { return false })
 				return node.Name != pod.Spec.NodeName &&
 					scheduling.WhyUnschedulable(o, inventory.AsSchedulable(&node), nextPod, scheduling.Changes{AllowPreemption: true}) == ""
 			}
@@ -173,13 +176,15 @@ func FindStuckEviction(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev
 	return nil, ""
 }
 
-// operatorPDB describes a PodDisruptionBudget that allows no eviction, and that its operator lifts once the pod's node
-// is cordoned. Only the operators in operatorPDBs do that. Others, such as Strimzi, never lift their PDBs.
+// operatorPDB describes a PodDisruptionBudget that allows no eviction until the pod's node is cordoned. An operator
+// then lifts the PDB, so that the pod can be evicted. Only the operators in operatorPDBs do that. Others, such as
+// Strimzi, never lift their PDBs.
 type operatorPDB struct {
 	// actionAtCordon is a clause for the plan's note that says what the operator does.
 	actionAtCordon string
 	matches        func(pod *corev1.Pod, pdb *policyv1.PodDisruptionBudget) bool
-	// failoverLabel is shared by the pods that could take over. The operator lifts the PDB only if there is such a pod.
+	// failoverLabel is the key of a label whose value is the same on the pods that could take over from the protected
+	// pod. The operator lifts the PDB only if there is such a pod.
 	failoverLabel string
 }
 
@@ -200,7 +205,8 @@ var operatorPDBs = []operatorPDB{
 	},
 }
 
-// operatorPDBOf finds the operator that lifts a pod's only PodDisruptionBudget, or returns nil.
+// operatorPDBOf returns the entry of operatorPDBs that matches a pod's PodDisruptionBudget. It returns nil if no entry
+// matches, or unless the pod has exactly one PDB.
 func operatorPDBOf(o inventory.Objects, pod *corev1.Pod) *operatorPDB {
 	pdbs := PDBsOf(o, pod)
 	if i := slices.IndexFunc(operatorPDBs, func(operator operatorPDB) bool { return len(pdbs) == 1 && operator.matches(pod, pdbs[0]) }); i >= 0 {
@@ -209,8 +215,9 @@ func operatorPDBOf(o inventory.Objects, pod *corev1.Pod) *operatorPDB {
 	return nil
 }
 
-// hasFailoverPod reports whether another pod with the same label could take over. A database's Jobs and connection
-// poolers have that label too, so the other pod must also have the same kind of owner.
+// hasFailoverPod reports whether another pod, with the same value of the label, could take over from the given pod. The
+// other pod must also have the same kind of owner, because a database's Jobs and connection poolers have that label
+// too.
 func hasFailoverPod(o inventory.Objects, pod *corev1.Pod, label string) bool {
 	ownerKind := func(pod *corev1.Pod) string {
 		return ptr.Deref(metav1.GetControllerOf(pod), metav1.OwnerReference{}).Kind
@@ -225,8 +232,8 @@ func hasFailoverPod(o inventory.Objects, pod *corev1.Pod, label string) bool {
 	return false
 }
 
-// AwaitsOperator reports whether a pod on the node can be evicted only after its operator has made a failover.
-func AwaitsOperator(o inventory.Objects, node string) bool {
+// NeedsOperatorFailover reports whether a pod on the node can be evicted only after its operator has made a failover.
+func NeedsOperatorFailover(o inventory.Objects, node string) bool {
 	return slices.ContainsFunc(o.PodsOn(node), func(pod *corev1.Pod) bool { return operatorPDBOf(o, pod) != nil })
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// allowsLoss reports whether the allowances cover a loss.
+// allowsLoss reports whether the request's allow… settings, which are collected in allow, permit a loss.
 func allowsLoss(allow model.Allowances, loss model.Loss) bool {
 	if allow.OnlyDaemons && !loss.OfDaemon {
 		return false
@@ -33,7 +33,8 @@ func matchesWorkload(name string, workload model.WorkloadName) bool {
 // Plan is what must be done to drain a node. While there are blockers, nothing is evicted.
 type Plan struct {
 	Evict []*corev1.Pod
-	// VolumeHelpers are the provisioners' pods that are creating or erasing a volume. They are left to finish.
+	// VolumeHelpers are the pods with which a storage provisioner is creating or erasing a volume. They are not
+	// evicted, so that they can finish.
 	VolumeHelpers []*corev1.Pod
 	Blockers      []upgrade.Blocker
 
@@ -46,10 +47,10 @@ func PlanFor(s observed.Snapshot, node *corev1.Node, memberPods []*corev1.Pod, a
 	if allow.ExternalDrain {
 		return plan
 	}
-	mounted := map[string]bool{}
+	mountedPVCs := map[string]bool{}
 	markMounted := func(pod *corev1.Pod) {
 		for _, pvc := range inventory.PVCNames(pod) {
-			mounted[pod.Namespace+"/"+pvc] = true
+			mountedPVCs[pod.Namespace+"/"+pvc] = true
 		}
 	}
 	for _, member := range memberPods {
@@ -65,7 +66,7 @@ func PlanFor(s observed.Snapshot, node *corev1.Node, memberPods []*corev1.Pod, a
 		addPodToPlan(s, &plan, node, pod, allow)
 	}
 	for _, pvc := range s.PVCsOn(node) {
-		if mounted[inventory.NameOf(pvc)] || allow.DiskSurvives {
+		if mountedPVCs[inventory.NameOf(pvc)] || allow.DiskSurvives {
 			continue
 		}
 		if owner := s.MemberPVCOwner(pvc); owner != "" {
@@ -95,7 +96,8 @@ func addPodToPlan(s observed.Snapshot, plan *Plan, node *corev1.Node, pod *corev
 		return
 	case inventory.IsDaemon(pod):
 	case labels.IsMember && !inventory.PodFinished(pod):
-		// No allowance covers a possible member, and its operator's webhook may answer an eviction with a restart.
+		// A pod that may be a member always blocks the drain. No setting of the request permits its eviction, and its
+		// operator's webhook may react to an eviction by restarting the pod.
 		plan.Blockers = append(plan.Blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(pod),
 			Message: labels.Operator + " labels this pod on " + node.Name + " as a broker or a controller, but Decant has no quorum check that covers it",

@@ -54,16 +54,18 @@ func isNativeSidecar(container *corev1.Container) bool {
 var (
 	// dataEndings are the endings of a word that suggests data, as in pgdata.
 	dataEndings = []string{"data", "datadir", "datalog", "storage"}
-	// databaseEndings suggest data only in the last word, as in prometheus-k8s-db but not in mongodb-config.
+	// databaseEndings count only at the end of a volume's name or path, as in prometheus-k8s-db but not in
+	// mongodb-config.
 	databaseEndings = []string{"db", "database"}
 	// databaseNames are the databases that keep their data in /var/lib/NAME, whatever the volume is called.
 	databaseNames = []string{"cassandra", "clickhouse", "elasticsearch", "etcd", "mysql", "pgsql", "postgresql", "rabbitmq", "redis"}
-	// temporaryWords in a volume's name override a word that suggests data, as in CloudNativePG's scratch-data.
-	temporaryWords = []string{"scratch", "tmp", "temp"}
-	// scratchWords suggest that a directory is filled again at each start.
-	scratchWords = append([]string{
+	// neverDataWords keep a volume's name from suggesting data, whatever else the name contains, as in CloudNativePG's
+	// scratch-data.
+	neverDataWords = []string{"scratch", "tmp", "temp"}
+	// regeneratedWords in a volume's name suggest that the pod fills the volume again at each start.
+	regeneratedWords = append([]string{
 		"bin", "cache", "cert", "certs", "conf", "config", "configs", "etc", "log", "logs", "plugin", "plugins", "run", "socket", "sockets", "tls", "tools",
-	}, temporaryWords...)
+	}, neverDataWords...)
 	// proxyNames are the containers of service meshes. They store only what their control plane sends, even in a volume
 	// called istio-data.
 	proxyNames = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar", "envoy"}
@@ -71,35 +73,38 @@ var (
 
 // emptyDirContainsData guesses whether an emptyDir or an ephemeral volume contains data, and not just scratch files.
 func emptyDirContainsData(pod *corev1.Pod, volume string) bool {
-	mountsWithProxies := writableMounts(pod, volume)
-	mounts := lists.Filter(mountsWithProxies, func(m mount) bool { return !slices.Contains(proxyNames, m.container.Name) })
+	allMounts := writableMounts(pod, volume)
+	nonProxyMounts := lists.Filter(allMounts, func(m mount) bool { return !slices.Contains(proxyNames, m.container.Name) })
 	anyMount := func(is func(path string) bool) bool {
-		return slices.ContainsFunc(mounts, func(m mount) bool { return is(m.MountPath) })
+		return slices.ContainsFunc(nonProxyMounts, func(m mount) bool { return is(m.MountPath) })
 	}
-	onlySidecarsWrite := len(mountsWithProxies) > 0 && lists.All(mounts, func(m mount) bool { return isSidecar(m.container) })
+	onlySidecarsWrite := len(allMounts) > 0 && lists.All(nonProxyMounts, func(m mount) bool { return isSidecar(m.container) })
 	switch {
-	case isGKEMetricsCollector(pod) || len(mountsWithProxies) > 0 && len(mounts) == 0:
+	case isGKEMetricsCollector(pod) || len(allMounts) > 0 && len(nonProxyMounts) == 0:
 		return false
-	case suggestsData(volume) && !hasWord(volume, temporaryWords), anyMount(suggestsData):
+	case suggestsData(volume) && !hasWord(volume, neverDataWords), anyMount(suggestsData):
 		return true
 	case hasPVC(pod) || onlySidecarsWrite:
 		return false
-	case anyMount(isDatabaseDir), inventory.WorkloadNameOf(pod).Kind == inventory.KindBarePod: // no new pod will fill a bare pod's volume again
+	case anyMount(isDatabaseDir), inventory.WorkloadNameOf(pod).Kind == inventory.KindBarePod:
+		// No controller recreates a bare pod, so nothing would fill its volume again.
 		return true
 	case inventory.IsInterchangeable(pod) || inventory.IsDaemon(pod):
 		return false
 	}
-	// A pod with a stable identity and no PVC must keep its state somewhere, so all but known scratch space is data.
-	return !hasWord(volume, scratchWords) && anyMount(func(path string) bool { return !isScratchPath(path) })
+	// A pod with a stable identity and no PVC must keep its state somewhere, so a volume counts as data unless it is
+	// known to be scratch space.
+	return !hasWord(volume, regeneratedWords) && anyMount(func(path string) bool { return !isScratchPath(path) })
 }
 
-// isGKEMetricsCollector recognizes GKE's collector on every node, whose volume "storage" is only a send buffer.
+// isGKEMetricsCollector recognizes the metrics collector that GKE runs on every node. Its volume is called "storage",
+// but only buffers metrics until they are sent.
 func isGKEMetricsCollector(pod *corev1.Pod) bool {
 	return inventory.IsDaemon(pod) && strings.HasSuffix(pod.Namespace, "gmp-system")
 }
 
-// isScratchPath reports whether a path is known to be scratch space. /var/lib/app/log is not, because a log in a
-// program's own directory may be the program's data.
+// isScratchPath reports whether a path is known to be scratch space. A path such as /var/lib/app/log does not count,
+// because a log in a program's own directory may be the program's data.
 func isScratchPath(mountPath string) bool {
 	return isUnder(mountPath, "/tmp", "/var/tmp", "/run", "/var/run", "/var/cache", "/var/log", "/etc", "/home")
 }
@@ -134,15 +139,15 @@ func wordsOf(text string) []string {
 	return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) })
 }
 
-// isUnder reports whether a path is one of the directories, or below one.
+// isUnder reports whether a path is one of dirs, or is inside one of dirs.
 func isUnder(name string, dirs ...string) bool {
 	name = path.Clean(name)
 	return slices.ContainsFunc(dirs, func(dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") })
 }
 
 var (
-	// socketDirs are in memory, or contain only sockets and the mounts of other pods' volumes.
-	socketDirs = []string{
+	// runtimeDirs are in memory, or contain only sockets and the mounts of other pods' volumes.
+	runtimeDirs = []string{
 		"/dev", "/proc", "/run", "/sys", "/var/run",
 		"/var/lib/kubelet/plugins", "/var/lib/kubelet/plugins_registry", "/var/lib/kubelet/device-plugins",
 	}
@@ -151,10 +156,11 @@ var (
 		"/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/usr", "/var/cache", "/var/lock", "/var/tmp",
 		"/home/kubernetes", "/srv/kubernetes", "/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent",
 	}
-	// systemNames are system directories wherever they are, because installers move them to a larger disk.
-	systemNames = []string{"kubelet", "containerd", "containers", "docker", "crio"}
-	// agentNames are programs whose directories under /var or /opt contain only the state of this node: its addresses,
-	// its mounts, or how far its logs have been read.
+	// A path that contains one of relocatableSystemNames is a system directory, wherever it is. Installers often move
+	// these directories to a larger disk.
+	relocatableSystemNames = []string{"kubelet", "containerd", "containers", "docker", "crio"}
+	// agentNames are programs that run on every node. Their directories under /var or /opt contain only state about
+	// that node, such as its addresses, its mounts, or how far its logs have been read.
 	agentNames = []string{
 		"antrea", "calico", "cilium", "cni", "cni-kindnet", "flannel", "kube-proxy", "kube-router", "multus", "openvswitch", "weave", "azure-network",
 		"dbus", "iscsi", "systemd", "efs", "microsoft",
@@ -167,7 +173,8 @@ var (
 )
 
 // hostPathContainsData guesses whether a pod keeps its own data in a hostPath volume. A path counts as data unless it
-// is known to be something else, such as a directory of PersistentVolumes, whose loss is counted by their PVCs.
+// is known to be something else. One example is a directory of PersistentVolumes, which are reported through their PVCs
+// instead.
 func hostPathContainsData(pod *corev1.Pod, volume corev1.Volume, containsPVs func(dir string) bool) bool {
 	dir, kind := path.Clean(volume.HostPath.Path), ptr.Deref(volume.HostPath.Type, corev1.HostPathUnset)
 	switch mounts := writableMounts(pod, volume.Name); {
@@ -175,9 +182,11 @@ func hostPathContainsData(pod *corev1.Pod, volume corev1.Volume, containsPVs fun
 		return false
 	case kind == corev1.HostPathBlockDev || blockDevice.MatchString(dir) && dir != "/dev/mapper/control":
 		return true
-	case isUnder(dir, socketDirs...) || slices.Contains([]string{".sock", ".socket"}, path.Ext(dir)):
+	case isUnder(dir, runtimeDirs...) || slices.Contains([]string{".sock", ".socket"}, path.Ext(dir)):
 		return false
-	case !inventory.IsDaemon(pod) && !inventory.PodFinished(pod): // `kubectl debug` leaves finished pods that mount /
+	case !inventory.IsDaemon(pod) && !inventory.PodFinished(pod):
+		// Only daemons and finished pods get the more lenient test below. Finished pods get it because `kubectl debug`
+		// leaves some that mount the host's root.
 		return true
 	default:
 		return !isLogPath(dir) && !isSystemPath(dir) && !isProvisionerDir(mounts) && !containsPVs(dir)
@@ -192,8 +201,8 @@ func isSystemPath(dir string) bool {
 	if hasSegment(dir, agentNames) && isUnder(dir, "/var", "/opt") {
 		return true
 	}
-	containsSystemDirs := slices.Contains([]string{"/", "/opt", "/var", "/var/lib"}, dir)
-	return containsSystemDirs || (isUnder(dir, systemDirs...) || hasSegment(dir, systemNames)) && !hasSegment(dir, dataNames)
+	isParentOfSystemDirs := slices.Contains([]string{"/", "/opt", "/var", "/var/lib"}, dir)
+	return isParentOfSystemDirs || (isUnder(dir, systemDirs...) || hasSegment(dir, relocatableSystemNames)) && !hasSegment(dir, dataNames)
 }
 
 // isProvisionerDir reports whether the mounts are those of a static provisioner that watches a directory for disks,

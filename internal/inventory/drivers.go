@@ -12,9 +12,11 @@ import (
 
 // This file has what Decant knows about particular storage drivers.
 
-// networkDrivers are the CSI drivers whose volumes outlive any node. The exception is a volume whose affinity selects
-// one node, such as a host-local volume of vSphere. With any other driver, a missing affinity proves nothing: some
-// drivers record the node elsewhere, and Longhorn keeps its replicas on the nodes.
+// networkDrivers are the CSI drivers whose volumes outlive any node. A volume whose affinity selects one node, such as
+// a host-local volume of vSphere, is local even with these drivers.
+//
+// With a driver that is not listed, a volume may be local although it has no affinity: some drivers record the node
+// elsewhere, and Longhorn keeps its replicas on the nodes.
 var networkDrivers = []string{
 	"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "efs.csi.aws.com", "pd.csi.storage.gke.io", "filestore.csi.storage.gke.io",
 	"disk.csi.azure.com", "file.csi.azure.com", "nfs.csi.k8s.io", "cinder.csi.openstack.org", "csi.vsphere.vmware.com",
@@ -26,13 +28,14 @@ func IsNetworkDriver(name string) bool {
 	return slices.Contains(networkDrivers, name) || strings.HasSuffix(name, ".csi.ceph.com")
 }
 
-func isRemote(source corev1.PersistentVolumeSource) bool {
+func hasNetworkSource(source corev1.PersistentVolumeSource) bool {
 	return source.NFS != nil || source.ISCSI != nil || source.FC != nil || source.RBD != nil || source.CephFS != nil || source.VsphereVolume != nil ||
 		source.CSI != nil && IsNetworkDriver(source.CSI.Driver)
 }
 
-// Azure's driver for local NVMe disks gives its volumes no node affinity by default. A webhook adds the volume's node
-// to the affinity of each new pod, and a pod that starts elsewhere gets a new, empty disk under the same PVC.
+// Azure's driver for local NVMe disks gives its volumes no node affinity by default. Instead, Azure's webhook gives
+// each new pod an affinity for the volume's node. If the pod starts on another node anyway, it gets a new, empty disk
+// under the same PVC.
 const (
 	AzureLocalDriver          = "localdisk.csi.acstor.io"
 	azureNodeAnnotation       = AzureLocalDriver + "/selected-node"
@@ -58,9 +61,10 @@ func azureWebhookTerm(volume *corev1.PersistentVolume) *corev1.NodeSelectorTerm 
 	return &corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{onNode}}
 }
 
-// MayRestartOnEmptyDisk reports whether a pod could be recreated on another node, with an empty disk under the same
-// PVC. Azure's webhook makes its affinity term required only in the failover mode "durability". Even then the pod can
-// leave its node if it has a required term of its own, because a node has to match only one of the terms.
+// MayRestartOnEmptyDisk reports whether a pod with a local Azure volume could be recreated on another node, where it
+// would get an empty disk under the same PVC. The affinity that Azure's webhook adds is a requirement only in the
+// failover mode "durability". Even in that mode the pod can move if its template has a required affinity term too,
+// because a node has to match only one of the terms.
 func MayRestartOnEmptyDisk(pod *corev1.Pod, volume *corev1.PersistentVolume) bool {
 	return azureWebhookTerm(volume) != nil &&
 		(volume.Spec.CSI.VolumeAttributes[AzureFailoverMode] != "durability" || !SelectsOneNode(RequiredTerms(pod)))
@@ -78,8 +82,8 @@ func (o Objects) WithoutWebhookAffinity(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// RequiresNode reports whether a pod's required affinity admits only the named node. A storage driver's webhook can add
-// such an affinity for a local volume, and the pod keeps the affinity after the volume is deleted.
+// RequiresNode reports whether a pod's required node affinity matches only the named node. A storage driver's webhook
+// can add such an affinity for a local volume, and the pod keeps the affinity after the volume is deleted.
 func RequiresNode(pod *corev1.Pod, node string) bool {
 	terms := RequiredTerms(pod)
 	return SelectsOneNode(terms) && nodesNamedBy(terms...)[0] == node

@@ -12,8 +12,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// This file compares a recorded member with the objects as they are now. Hours can pass between the plan and a step, so
-// each step repeats the comparisons that it relies on.
+// This file compares what the plan recorded about a member (its pod, node and PVCs) with the Kubernetes objects as they
+// are now. Hours can pass between the plan and a step, so each step repeats the comparisons that it relies on.
 
 // IsOnRecordedDisk reports whether a pod has the member's recorded disk: it mounts the recorded PVCs and, if the data
 // is in an emptyDir, it is still the recorded pod.
@@ -21,11 +21,11 @@ func (o Objects) IsOnRecordedDisk(member model.Member, pod *corev1.Pod) bool {
 	if pod == nil || pod.UID != member.PodUID && member.Storage == model.StorageEmptyDir {
 		return false
 	}
-	return o.Mounts(pod, member.PVCs)
+	return o.MountsRecordedPVCs(pod, member.PVCs)
 }
 
-// Mounts reports whether a pod mounts all the recorded PVCs. A newer PVC of the same name does not count.
-func (o Objects) Mounts(pod *corev1.Pod, pvcs []model.PVC) bool {
+// MountsRecordedPVCs reports whether a pod mounts all the recorded PVCs. A newer PVC of the same name does not count.
+func (o Objects) MountsRecordedPVCs(pod *corev1.Pod, pvcs []model.PVC) bool {
 	return lists.All(pvcs, func(recorded model.PVC) bool {
 		pvc := o.PVC(pod.Namespace, recorded.Name)
 		return pvc != nil && pvc.UID == recorded.UID && slices.Contains(PVCNames(pod), recorded.Name)
@@ -48,9 +48,9 @@ func (o Objects) DisksAreDeleted(members ...model.Member) bool {
 	return lists.All(members, func(m model.Member) bool { return len(m.PVCs) > 0 && !o.HasUndeletedPVC(m) })
 }
 
-// AwaitsWipe reports whether the member's disk has yet to be deleted, and will still contain replicas or a voter's log
-// when it is deleted.
-func (o Objects) AwaitsWipe(member model.Member) bool {
+// WillLoseNonEmptyDisk reports whether Decant has yet to delete the member's disk, and will delete it with replicas or
+// a voter's log still on it.
+func (o Objects) WillLoseNonEmptyDisk(member model.Member) bool {
 	return member.DiskAction != upgrade.FateKeep && (member.RebuildsBroker() || member.IsVoter()) && o.HasUndeletedPVC(member)
 }
 
@@ -65,7 +65,8 @@ func (o Objects) IsOnRecordedNode(member model.Member) bool {
 	return pod != nil && pod.Spec.NodeName == member.Node
 }
 
-// SplitByRunning separates the members that run on their recorded nodes from those that are terminating or have left.
+// SplitByRunning divides the members in two. A member is running if its pod is assigned to its recorded node and is not
+// terminating. Every other member is absent.
 func (o Objects) SplitByRunning(members []model.Member) (running, absent []model.Member) {
 	for _, member := range members {
 		if o.IsOnRecordedNode(member) && o.PodOf(member).DeletionTimestamp == nil {
@@ -82,7 +83,7 @@ func (o Objects) SplitByRunning(members []model.Member) (running, absent []model
 func (o Objects) PodOnDeletedDisk(member model.Member) *corev1.Pod {
 	pod, undeleted := o.PodOf(member), o.UndeletedPVCs(member)
 	mountsDeleted := func(recorded model.PVC) bool {
-		return o.Mounts(pod, []model.PVC{recorded}) && !slices.Contains(undeleted, recorded)
+		return o.MountsRecordedPVCs(pod, []model.PVC{recorded}) && !slices.Contains(undeleted, recorded)
 	}
 	if pod == nil || pod.Spec.NodeName == "" || !slices.ContainsFunc(member.PVCs, mountsDeleted) {
 		return nil
@@ -90,8 +91,9 @@ func (o Objects) PodOnDeletedDisk(member model.Member) *corev1.Pod {
 	return pod
 }
 
-// VolumesDeletedWith lists the PersistentVolumes that a member's upgrade deletes: those of its recorded PVCs, unless it
-// keeps its disk, and those behind its pod's generic ephemeral volumes, which are always deleted with the pod.
+// VolumesDeletedWith lists the PersistentVolumes that a member's upgrade deletes. These are the volumes of its recorded
+// PVCs, unless the member keeps its disk. They also include its pod's generic ephemeral volumes, which are always
+// deleted with the pod.
 func (o Objects) VolumesDeletedWith(member model.Member) (volumes []*corev1.PersistentVolume) {
 	for _, recorded := range member.PVCs {
 		if volume := Find(o.Volumes, "", recorded.Volume); volume != nil && member.DiskAction != upgrade.FateKeep {
@@ -107,9 +109,9 @@ func (o Objects) VolumesDeletedWith(member model.Member) (volumes []*corev1.Pers
 	return volumes
 }
 
-// WithCurrentPod returns the member with the name that its pod has now. That differs from the recorded name only if the
-// workload generates pod names, and the recorded pod no longer exists.
-func (o Objects) WithCurrentPod(member model.Member) model.Member {
+// WithCurrentPodName returns the member with the name that its pod has now. That differs from the recorded name only if
+// the workload generates pod names, and the recorded pod no longer exists.
+func (o Objects) WithCurrentPodName(member model.Member) model.Member {
 	if !member.GeneratedName || o.PodOf(member) != nil {
 		return member
 	}
@@ -121,19 +123,19 @@ func (o Objects) WithCurrentPod(member model.Member) model.Member {
 	return member
 }
 
-// WithCurrentPods applies WithCurrentPod to each member.
-func (o Objects) WithCurrentPods(members []model.Member) []model.Member {
-	return lists.Map(members, o.WithCurrentPod)
+// WithCurrentPodNames applies WithCurrentPodName to each member.
+func (o Objects) WithCurrentPodNames(members []model.Member) []model.Member {
+	return lists.Map(members, o.WithCurrentPodName)
 }
 
 // PodsOfMembers lists the members' current pods, and leaves out a member that has none.
 func (o Objects) PodsOfMembers(members []model.Member) []*corev1.Pod {
-	return lists.Filter(lists.Map(o.WithCurrentPods(members), o.PodOf), func(pod *corev1.Pod) bool { return pod != nil })
+	return lists.Filter(lists.Map(o.WithCurrentPodNames(members), o.PodOf), func(pod *corev1.Pod) bool { return pod != nil })
 }
 
-// HasAddress reports whether host is the pod's IP address, or a DNS name that begins with the pod's name or hostname. A
-// Kubernetes DNS name must also be in the pod's namespace. It can be the pod's name under a headless Service, or the
-// name of a Service that serves only this pod.
+// HasAddress reports whether host is an address of the pod: its IP address, or a DNS name whose first label is the
+// pod's name or hostname. A name under .svc must also be in the pod's namespace. Such a name can be the pod's name
+// under a headless Service, or the name of a Service that serves only this pod.
 func HasAddress(pod *corev1.Pod, host string) bool {
 	labels := strings.Split(host, ".")
 	names := []string{pod.Name, pod.Spec.Hostname}

@@ -14,8 +14,8 @@ import (
 
 // This file finds the pods, the PVCs and the volumes that are tied to a node.
 
-// HostOf names the node that a pod runs on or, for a pod that is not scheduled, the node that has its local volume. It
-// returns "" if there is neither.
+// HostOf names the node that a pod runs on. For a pod that is not scheduled, it names the node that has the pod's local
+// volume. It returns "" if there is neither.
 func (o Objects) HostOf(pod *corev1.Pod) string {
 	host := pod.Spec.NodeName
 	for _, name := range PVCNames(pod) {
@@ -55,7 +55,7 @@ func (o Objects) PodsTiedTo(node *corev1.Node) []*corev1.Pod {
 	})
 }
 
-// NodeLocalPodsOn records the stateful pods, brokers or not, that have a local PVC on the node. If such a pod were
+// NodeLocalPodsOn lists the stateful pods, brokers or not, that have a local PVC on the node. If such a pod were
 // recreated while the node is cordoned, it could not be scheduled.
 func (o Objects) NodeLocalPodsOn(node *corev1.Node) []model.NodeLocalPod {
 	var localPods []model.NodeLocalPod
@@ -76,7 +76,8 @@ func (o Objects) NodeLocalPodsOn(node *corev1.Node) []model.NodeLocalPod {
 	return localPods
 }
 
-// HasDiskOn reports whether one of the pods is recorded on the node, and still has a PVC that is not being deleted.
+// HasDiskOn reports whether any of localPods was recorded on the named node, and still has a recorded PVC that is not
+// being deleted.
 func (o Objects) HasDiskOn(node string, localPods []model.NodeLocalPod) bool {
 	return slices.ContainsFunc(localPods, func(pod model.NodeLocalPod) bool {
 		return pod.Node == node && o.HasUndeletedPVC(model.Member{Cluster: model.ClusterRef{Namespace: pod.Namespace}, PVCs: pod.PVCs})
@@ -107,9 +108,9 @@ func (o Objects) UsesStorage(name string) bool {
 		})
 }
 
-// VolumeStillAttached names a network volume that is attached to a node although no pod there mounts it, and returns
-// any error from detaching it. Once the machine is gone, a cloud can take minutes to free such a volume, and the
-// volume's pod cannot start until then.
+// VolumeStillAttached names a network volume that is attached to a node although no pod there mounts it, or returns "".
+// detachError is the error that Kubernetes reports for detaching the volume, if any. If the machine is removed before
+// the volume is detached, a cloud can take minutes to free the volume, and the volume's pod cannot start until then.
 func (o Objects) VolumeStillAttached(node *corev1.Node, attachments []storagev1.VolumeAttachment) (volume, detachError string) {
 	inUse := map[string]bool{}
 	for _, pod := range o.PodsOn(node.Name) {

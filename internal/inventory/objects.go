@@ -29,20 +29,22 @@ type Objects struct {
 	StorageClasses []storagev1.StorageClass
 	StatefulSets   []appsv1.StatefulSet
 	PDBs           []policyv1.PodDisruptionBudget
-	// CSINodes and Capacities are only read if the decision is about the whole pool and HasLocalCSIVolumes is true.
+	// CSINodes and Capacities are read only if kube.Scope has ForPlanning and no Node, as for a plan or a rehearsal,
+	// and only if HasLocalCSIVolumes is true.
 	CSINodes   []storagev1.CSINode
 	Capacities []storagev1.CSIStorageCapacity
-	// Kinds recognize the workloads. Custom has the custom resources that describe those workloads, such as Strimzi's,
-	// from the namespaces in which such a workload has a pod or a PVC.
+	// Kinds are the kinds of workload that Decant knows, such as StatefulSets and Strimzi's. Custom has the custom
+	// resources that describe such workloads, from each namespace in which such a workload has a pod or a PVC.
 	Kinds  WorkloadKinds
 	Custom []metav1.Object
-	// Autoscalers and DeclaredPods are only read if the decision is about the whole pool. DeclaredPods are the pods
-	// that an operator has written out in full in a custom resource.
+	// Autoscalers and DeclaredPods are read only if kube.Scope has ForPlanning and no Node. DeclaredPods are the pods
+	// whose full spec an operator has stored in a custom resource.
 	Autoscalers  []autoscalingv2.HorizontalPodAutoscaler
 	DeclaredPods []corev1.Pod
 	// MissingPermissions names the permissions that Decant lacked to read Autoscalers or DeclaredPods.
 	MissingPermissions []string
-	// ClassKinds is the configured kind of each StorageClass's volumes. See KindOf.
+	// ClassKinds says, by StorageClass name, whether the worker's configuration declares the class's volumes local or
+	// network. See KindOf.
 	ClassKinds map[string]VolumeKind
 
 	// PodsByNode and nodesByName are set only by Indexed.
@@ -50,8 +52,8 @@ type Objects struct {
 	nodesByName map[string]*corev1.Node
 }
 
-// Indexed returns the objects with indexes by node, so that a decision about a whole pool does not scan every pod for
-// every node.
+// Indexed returns the objects with indexes by node name, so that a decision about many nodes does not scan every pod
+// for every node.
 func (o Objects) Indexed() Objects {
 	o.nodesByName = make(map[string]*corev1.Node, len(o.Nodes))
 	for i := range o.Nodes {

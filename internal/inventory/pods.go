@@ -24,8 +24,8 @@ const (
 // cronJobSuffix is the scheduled time, in minutes since 1970, that a CronJob appends to the names of its Jobs.
 var cronJobSuffix = regexp.MustCompile(`-\d{8}$`)
 
-// WorkloadNameOf names the workload that a pod belongs to. The name stays the same across rollouts, runs and nodes: for
-// example, it is the Deployment's name and not the ReplicaSet's.
+// WorkloadNameOf names the workload that a pod belongs to. The name is the same for every rollout, for every Job of a
+// CronJob, and on every node. For example, it is the Deployment's name and not the ReplicaSet's.
 func WorkloadNameOf(pod *corev1.Pod) model.WorkloadName {
 	workload := func(kind, name string) model.WorkloadName {
 		return model.WorkloadName{Kind: kind, Namespace: pod.Namespace, Name: name}
@@ -66,20 +66,22 @@ func IsInterchangeable(pod *corev1.Pod) bool {
 
 var volumeNameSuffix = regexp.MustCompile(`-pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
-// IsVolumeHelper reports whether a pod is the ownerless helper with which a provisioner such as local-path creates or
-// erases one volume. The helper is named after the volume, ends by itself, and is deleted by its provisioner.
+// IsVolumeHelper reports whether a pod is a helper that a storage provisioner, such as local-path, starts to create or
+// erase one volume. Such a pod has no owner, is named after the volume, ends by itself, and is deleted by its
+// provisioner.
 func IsVolumeHelper(pod *corev1.Pod) bool {
 	return metav1.GetControllerOf(pod) == nil && pod.Spec.RestartPolicy == corev1.RestartPolicyNever && volumeNameSuffix.MatchString(pod.Name)
 }
 
 // BypassesScheduler reports whether a pod's template sets nodeName, so that its controller puts the next pod on the
-// same node even if the node is cordoned. Only Kubernetes' own controllers count, because an operator that chooses
-// nodes itself, such as Longhorn's, may respect a cordon.
+// same node even if the node is cordoned. It is true only for pods of Kubernetes' built-in controllers, because an
+// operator that chooses nodes itself, such as Longhorn's, may respect a cordon.
 func BypassesScheduler(pod *corev1.Pod) bool {
 	return (IsInterchangeable(pod) || HasControllerKind(pod, "StatefulSet")) && slices.ContainsFunc(pod.ManagedFields, SetsNodeName)
 }
 
-// SetsNodeName reports whether a field manager set spec.nodeName. The scheduler's binding is recorded under no manager.
+// SetsNodeName reports whether an entry of managedFields includes spec.nodeName. No entry does if the scheduler chose
+// the node, because a binding has no field manager.
 func SetsNodeName(entry metav1.ManagedFieldsEntry) bool {
 	var fields struct {
 		Spec map[string]json.RawMessage `json:"f:spec"`

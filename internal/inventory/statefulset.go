@@ -15,7 +15,8 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// PositionOf returns a pod's position in its StatefulSet, counted from zero. It is the inverse of PodName.
+// PositionOf returns a pod's position in its StatefulSet, counted from zero. The position differs from the pod's
+// ordinal only if the StatefulSet sets ordinals.start. PositionOf is the inverse of PodName.
 func PositionOf(set *appsv1.StatefulSet, pod string) int32 {
 	ordinal, _ := strconv.ParseInt(strings.TrimPrefix(pod, set.Name+"-"), 10, 32) // a StatefulSet's pod always ends in a number
 	return int32(ordinal) - cmp.Or(set.Spec.Ordinals, &appsv1.StatefulSetOrdinals{}).Start
@@ -65,7 +66,8 @@ func WithDefaultRequests(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// AsRecreated returns a copy of a live pod without what Kubernetes and Decant added during and after its creation.
+// AsRecreated returns a live pod as its controller would submit it again. The copy lacks what Kubernetes and Decant
+// have added to the live pod, such as its node, its status and Decant's toleration of a cordon.
 func AsRecreated(live *corev1.Pod) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: MetaAtCreation(live.ObjectMeta), Spec: *live.Spec.DeepCopy()}
 	pod.OwnerReferences = slices.Clone(live.OwnerReferences)
@@ -117,9 +119,9 @@ func (o Objects) IsLeftByScaleDown(pvc *corev1.PersistentVolumeClaim) bool {
 	return set != nil && pod == PodName(set, PositionOf(set, pod)) && PositionOf(set, pod) >= *set.Spec.Replicas
 }
 
-// IsStillWanted reports whether a pod is within its StatefulSet's replica count. It reports true for a pod without a
-// StatefulSet.
-func (o Objects) IsStillWanted(pod *corev1.Pod) bool {
+// IsWithinReplicaCount reports whether a pod's StatefulSet should still have the pod, given its replica count. It
+// reports true for a pod without a StatefulSet.
+func (o Objects) IsWithinReplicaCount(pod *corev1.Pod) bool {
 	set := o.StatefulSetOf(pod)
 	return set == nil || PositionOf(set, pod.Name) < *set.Spec.Replicas
 }

@@ -32,7 +32,7 @@ func WithoutTaints(node *corev1.Node, keyPrefix string) *corev1.Node {
 	return &copied
 }
 
-// AsSchedulable returns a copy of a node that is Ready, is not cordoned, and has none of the temporary taints that
+// AsSchedulable returns a copy of a node, and makes the copy Ready, uncordons it, and removes the temporary taints that
 // Kubernetes and Decant set.
 func AsSchedulable(node *corev1.Node) *corev1.Node {
 	copied := node.DeepCopy()
@@ -48,10 +48,11 @@ func isKubernetesOrDecantTaint(taint corev1.Taint) bool {
 // ExternalCordon describes how somebody other than Decant has closed a node to new pods, by a cordon or by taints.
 type ExternalCordon struct {
 	Cordoned bool
-	// Taints are the NoSchedule and NoExecute taints, except Decant's and those that Kubernetes sets for a cordon or
-	// for the node's health.
+	// Taints are the node's NoSchedule and NoExecute taints. They leave out Decant's taints, and the taints that
+	// Kubernetes sets for a cordon or for the node's health.
 	Taints []corev1.Taint
-	// RemovalTaint is the key of a taint that proves that the machine is being removed, or is empty.
+	// RemovalTaint is the key of a taint that proves that the machine is being removed. It is "" if the node has no
+	// such taint.
 	RemovalTaint string
 	// Since is when the cordon or the removal taint was set, or zero if the node does not record that.
 	Since time.Time
@@ -67,8 +68,9 @@ var removalTaints = []string{
 	"aws-node-termination-handler/asg-lifecycle-termination", "aws-node-termination-handler/spot-itn",
 }
 
-// ExternalCordonOf returns a node's external cordon. cordonIsDecants says that Decant itself cordoned the node. The
-// cordon is read from spec.unschedulable, because Kubernetes adds CordonTaint only some time later.
+// ExternalCordonOf returns how somebody other than Decant has closed a node. Pass true as cordonIsDecants if Decant
+// itself cordoned the node. The cordon is read from spec.unschedulable, because Kubernetes adds CordonTaint only some
+// time later.
 func ExternalCordonOf(node *corev1.Node, cordonIsDecants bool) ExternalCordon {
 	cordon := ExternalCordon{Cordoned: node.Spec.Unschedulable && !cordonIsDecants}
 	for _, taint := range node.Spec.Taints {
@@ -88,10 +90,10 @@ func ExternalCordonOf(node *corev1.Node, cordonIsDecants bool) ExternalCordon {
 	return cordon
 }
 
-// TaintsAgainst lists the keys of the taints that suggest a drain: the removal taint, and the taints that any of the
-// pods does not tolerate. A taint that all the pods tolerate is no sign of a drain, because such taints reserve nodes
-// for brokers.
-func (c ExternalCordon) TaintsAgainst(pods ...*corev1.Pod) []string {
+// DrainTaintKeys lists the keys of the taints that suggest a drain: the removal taint, and each taint that at least one
+// of the pods does not tolerate. A taint that all the pods tolerate is no sign of a drain, because such taints usually
+// reserve nodes for brokers.
+func (c ExternalCordon) DrainTaintKeys(pods ...*corev1.Pod) []string {
 	var keys []string
 	for _, taint := range c.Taints {
 		if taint.Key == c.RemovalTaint || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !Tolerates(&pod.Spec, taint) }) {
@@ -101,9 +103,9 @@ func (c ExternalCordon) TaintsAgainst(pods ...*corev1.Pod) []string {
 	return keys
 }
 
-// Excludes reports whether the node has been closed to a pod that runs on it.
+// Excludes reports whether the cordon or the taints suggest that somebody wants the given pod off its node.
 func (c ExternalCordon) Excludes(pod *corev1.Pod) bool {
-	return c.Cordoned || len(c.TaintsAgainst(pod)) > 0
+	return c.Cordoned || len(c.DrainTaintKeys(pod)) > 0
 }
 
 // StillApplies reports whether the node is still cordoned, is being removed, or still has one of the given taints.

@@ -23,16 +23,16 @@ const (
 	VolumeUnknown VolumeKind = "unknown"
 )
 
-// The last segments of the topology keys that name a node or a zone, as in topology.topolvm.io/node and
-// topology.gke.io/zone.
+// perNodeKeys and perZoneKeys are the last path segments of the label keys that identify a node or a zone, as in
+// topology.topolvm.io/node and topology.gke.io/zone.
 var (
 	perNodeKeys = []string{"hostname", "node", "nodename", "nodeid", "metadata.name"}
 	perZoneKeys = []string{"zone", "region"}
 )
 
-// KindOf classifies a volume as local or network. A nil volume, such as that of an unbound PVC, is unknown. The
-// configured ClassKinds override what the affinity suggests. A volume whose source is local is always local, whatever
-// the configuration says.
+// KindOf classifies a volume as local, network or unknown. A nil volume, such as that of an unbound PVC, is unknown. A
+// volume of type local or hostPath, or on a local Azure disk, is always local. For any other volume, the configured
+// ClassKinds take precedence over what the volume's affinity suggests.
 func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 	if volume == nil {
 		return VolumeUnknown
@@ -49,14 +49,14 @@ func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
 		return VolumeLocal
 	case len(nodesNamedBy(terms...)) > 0: // storage that is replicated between nodes
 		return VolumeUnknown
-	case isRemote(source), len(terms) > 0 && lists.All(terms, selectsOnlyByZone):
+	case hasNetworkSource(source), len(terms) > 0 && lists.All(terms, selectsOnlyByZone):
 		return VolumeNetwork
 	}
 	return VolumeUnknown
 }
 
-// SelectsOneNode reports whether the terms admit exactly one node. Terms are alternatives, so every term must name that
-// node.
+// SelectsOneNode reports whether the terms match exactly one node, by its name. A node needs to match only one term, so
+// every term must name that same node.
 func SelectsOneNode(terms []corev1.NodeSelectorTerm) bool {
 	return len(nodesNamedBy(terms...)) == 1 && lists.All(terms, func(term corev1.NodeSelectorTerm) bool { return len(nodesNamedBy(term)) > 0 })
 }
@@ -88,7 +88,8 @@ func AffinityTerms(volume *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
 	return nil
 }
 
-// IsTiedTo reports whether the volume has a node affinity, and the node satisfies it.
+// IsTiedTo reports whether the volume has a node affinity, and the node satisfies it. Other nodes may satisfy it too,
+// as with an affinity for a zone.
 func IsTiedTo(volume *corev1.PersistentVolume, node *corev1.Node) bool {
 	terms := AffinityTerms(volume)
 	// Parsing a selector for each volume and each node of a large pool would take minutes, so first rule the node out
@@ -171,7 +172,8 @@ func mountsPVC(pod *corev1.Pod, namespace, pvc string) bool {
 	return pod.Namespace == namespace && slices.Contains(PVCNames(pod), pvc)
 }
 
-// RecordPVC records the identity of a PVC and of its volume, which may be nil.
+// RecordPVC returns the names and UIDs of a PVC and of its volume, so that a later step can recognize both. The volume
+// may be nil.
 func RecordPVC(pvc *corev1.PersistentVolumeClaim, bound *corev1.PersistentVolume) model.PVC {
 	recorded := model.PVC{Name: pvc.Name, UID: pvc.UID}
 	if bound != nil {
@@ -181,8 +183,8 @@ func RecordPVC(pvc *corev1.PersistentVolumeClaim, bound *corev1.PersistentVolume
 	return recorded
 }
 
-// HasLocalCSIVolumes reports whether any CSI volume is tied to one node. If so, scheduling depends on where the driver
-// runs and has capacity.
+// HasLocalCSIVolumes reports whether any CSI volume can be mounted on only one node. If so, scheduling depends on the
+// nodes on which the CSI driver runs and has capacity.
 func (o Objects) HasLocalCSIVolumes() bool {
 	return slices.ContainsFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
 		return volume.Spec.CSI != nil && SelectsOneNode(AffinityTerms(&volume))

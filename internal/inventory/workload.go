@@ -19,20 +19,20 @@ type Workload interface {
 	// String returns the workload's kind and namespace/name.
 	fmt.Stringer
 	Namespace() string
-	// Place records the workload, and the pod's position in it, in the member.
+	// Place sets the member's fields that identify this workload and the pod's position in it.
 	Place(member *model.Member, pod *corev1.Pod)
 	// WantedPods names the pods that the workload should have, if their names are known in advance.
 	WantedPods() []string
 	// PVCNames names the PVCs that the workload creates for a pod.
 	PVCNames(pod string) []string
-	// NextPod returns the given pod as the workload would create it now. It can differ from the live pod, which Decant
-	// may have allowed to tolerate a cordon.
+	// NextPod returns the given pod as the workload would create it now. The result can differ from the live pod, for
+	// example because Decant has added a toleration of the cordon to the live pod.
 	NextPod(pod *corev1.Pod) *corev1.Pod
 	// Annotations returns the name and the annotations of the object through which people manage the workload.
 	Annotations() (object string, annotations map[string]string)
 }
 
-// WorkloadKind recognizes the pods and the workloads of one kind.
+// WorkloadKind recognizes one kind of workload, such as StatefulSets, and the pods of that kind.
 type WorkloadKind interface {
 	// IsStateful reports, from the pod alone, whether a pod is of this kind and has a name and disks that outlive it.
 	IsStateful(pod *corev1.Pod) bool
@@ -124,7 +124,8 @@ func (o Objects) WorkloadAnnotations(pod *corev1.Pod) (name string, annotations 
 	return "", nil
 }
 
-// PVCCreator names the StatefulSet or the operator's cluster that created a PVC, or returns "".
+// PVCCreator describes what created a PVC: a StatefulSet, or a cluster that an operator manages. It returns "" if it
+// finds neither.
 func (o Objects) PVCCreator(pvc *corev1.PersistentVolumeClaim) string {
 	if labels := o.Kinds.LabelsOf(pvc); labels.Operator != "" {
 		return labels.Operator + " cluster " + labels.Cluster
@@ -144,7 +145,7 @@ func OrdinalOf(name string) int32 {
 	return int32(number)
 }
 
-// PVCsCreatedFor records every PVC that a workload has created for one of its pods.
+// PVCsCreatedFor lists the existing PVCs that a workload has created for one of its pods.
 func (o Objects) PVCsCreatedFor(workload Workload, pod string) []model.PVC {
 	var pvcs []model.PVC
 	for _, name := range workload.PVCNames(pod) {

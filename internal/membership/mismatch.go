@@ -187,7 +187,7 @@ func UnmountedPVCBlocker(pvc *corev1.PersistentVolumeClaim, owner string, node *
 // CheckExpectedMembers blocks the drain of a node that has a member which is not in kept. The members in kept are to
 // stop and keep their disks.
 func CheckExpectedMembers(snapshot observed.Snapshot, node *corev1.Node, kept []model.Member) []upgrade.Blocker {
-	kept = snapshot.WithCurrentPods(kept)
+	kept = snapshot.WithCurrentPodNames(kept)
 	for _, local := range snapshot.LocalMembersOn(node) {
 		if !slices.ContainsFunc(kept, func(m model.Member) bool { return m.String() == inventory.NameOf(local.Pod) }) {
 			return []upgrade.Blocker{UnexpectedMemberBlocker(local.Pod, node.Name)}

@@ -62,7 +62,7 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 	toUpgrade := lists.Filter(nodes, snapshot.Unfinished.Has)
 	decided := lists.Map(toUpgrade, func(name string) model.NodeDecision { return DecideNode(request, name, snapshot) })
 	checkDownNodes(decision, decided, nodes, snapshot)
-	lossBlockers := drain.RecordLosses(decision, request, decided, snapshot)
+	lossBlockers := drain.AddLossesToPlan(decision, request, decided, snapshot)
 	for _, node := range decided {
 		decision.AddFindings(node.Blockers, node.Notes)
 		if decision.MaxUnavailable.OneRack && node.Rack == "" {

@@ -50,7 +50,9 @@ func shouldCordonEarly(snapshot observed.Snapshot, request upgrade.Request, node
 		return true, notes
 	}
 	// Some drains wait for an operator to fail over, and an operator fails over only to a pod on an uncordoned node.
-	awaitsOperator := func(node model.NodeDecision) bool { return drain.AwaitsOperator(snapshot.Objects, node.Plan.Name) }
+	awaitsOperator := func(node model.NodeDecision) bool {
+		return drain.NeedsOperatorFailover(snapshot.Objects, node.Plan.Name)
+	}
 	if len(nodes) <= 1 || slices.ContainsFunc(nodes, hasNetworkDiskMember) || slices.ContainsFunc(nodes, awaitsOperator) {
 		return false, nil
 	}

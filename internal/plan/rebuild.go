@@ -45,7 +45,7 @@ func DecideRebuild(request upgrade.Request, target model.RebuildTarget, waveMemb
 	// Skip the rebuild if the node has no member of the upgrade's clusters. A member that has been scaled down does not
 	// count, because it is empty and must not come back.
 	if !slices.ContainsFunc(locals, func(local observed.LocalMember) bool {
-		return slices.Contains(target.Clusters, local.Cluster.Ref) && snapshot.IsStillWanted(local.Pod)
+		return slices.Contains(target.Clusters, local.Cluster.Ref) && snapshot.IsWithinReplicaCount(local.Pod)
 	}) {
 		blockers := append(membership.PVCAwaitingPodBlockers(snapshot, node), membership.UnknownMemberBlockers(snapshot, name)...)
 		if len(blockers) > 0 {

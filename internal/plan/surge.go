@@ -197,7 +197,7 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 		pod := templateWorkload.NextPod(template)
 		isByHostname := func(spread corev1.TopologySpreadConstraint) bool { return spread.TopologyKey == corev1.LabelHostname }
 		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), isByHostname)
-		if room, constraint := scheduling.TopologySpreadRoom(p.snapshot.Objects, machine, pod, changes); room < brokers {
+		if room, constraint := scheduling.PodsAllowedBySpread(p.snapshot.Objects, machine, pod, changes); room < brokers {
 			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
 				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", wording.Count(brokers, "surge broker"), p.inRackText(), constraint, room),
 				"Raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway, until the upgrade ends.")

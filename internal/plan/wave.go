@@ -193,7 +193,7 @@ func (p *planner) canFormWave(nodes []model.NodeDecision, surges []model.Surge) 
 	goesAlone := func(node model.NodeDecision) bool {
 		return node.RebuiltWhileDown || slices.ContainsFunc(node.Members, model.Member.RebuildsBroker)
 	}
-	if !drain.PDBsAllowStopping(p.snapshot.Objects, nodes) || slices.ContainsFunc(nodes, goesAlone) {
+	if !drain.PDBsAllowStoppingTogether(p.snapshot.Objects, nodes) || slices.ContainsFunc(nodes, goesAlone) {
 		return false
 	}
 	waveMembers := model.Wave{Nodes: nodes}.Members()

@@ -63,7 +63,7 @@ func TestAMemberIsFollowedToItsNextGeneratedName(t *testing.T) {
 	generateName(w, 0, "bus-1-", "bbbbb")
 	pod := w.PodNamed("bus-1-bbbbb")
 	pod.Spec.NodeName, pod.Status.Conditions = "", nil
-	assert.Equal(t, pod.Name, w.WithCurrentPod(member).Pod)
+	assert.Equal(t, pod.Name, w.WithCurrentPodName(member).Pod)
 	require.Len(t, decision.NodeLocalPods, 1)
 	assert.True(t, decision.NodeLocalPods[0].IsPod(pod.Name))
 	assert.False(t, decision.NodeLocalPods[0].IsPod("bus-10-aaaaa"))

@@ -18,8 +18,9 @@ import (
 const admissionFix = "Change the template so that it is admitted, or change the policy or webhook that refuses it. " +
 	"If only Decant's user is refused, allow that user's dry runs."
 
-// checkAdmission creates each new pod and PVC in a dry run, and keeps the objects as admission has changed them.
-func (r *rehearsal) checkAdmission(ctx context.Context) error {
+// dryRunCreations is the admission check. It creates each new pod and PVC in a dry run, and replaces the objects in
+// r.newPods with the versions that admission returns.
+func (r *rehearsal) dryRunCreations(ctx context.Context) error {
 	return inParallel(ctx, r.newPods, func(ctx context.Context, pod *newPod) error {
 		for i, pvc := range pod.NewPVCs {
 			admitted, err := r.API.TryCreatePVC(ctx, pvc)
@@ -40,8 +41,10 @@ func (r *rehearsal) checkAdmission(ctx context.Context) error {
 }
 
 // handleCreationError turns the denial of a dry run into a blocker or a note, and returns any other error. object
-// describes the denied object, and resource is its type in the API. Not every denial blocks, because the real request
-// comes from a controller, and only after the old pod has freed its quota.
+// describes the denied object, and resource is its type in the API.
+//
+// Some denials are only notes, because the real request will differ from the dry run: a controller will make it, with
+// its own credentials, and only after the old pod has freed its share of the quota.
 func (r *rehearsal) handleCreationError(ctx context.Context, pod *newPod, object, resource string, err error) error {
 	namespace := pod.Pod.Namespace
 	switch kube.DenialOf(err) {
@@ -77,12 +80,12 @@ var objectNamePrefix = regexp.MustCompile(`^\w+ "[^"]*" is \w+: `)
 // checkReferences blocks if a new pod needs a Secret or a ConfigMap that is missing. The old pod keeps running without
 // that object, so nothing else would reveal the problem.
 func (r *rehearsal) checkReferences(ctx context.Context) error {
-	firstUser := map[reference]*newPod{}
+	firstPodNeeding := map[reference]*newPod{}
 	var references []reference
 	for _, pod := range r.newPods {
 		for _, needed := range referencesOf(pod.Pod) {
-			if firstUser[needed] == nil {
-				firstUser[needed], references = pod, append(references, needed)
+			if firstPodNeeding[needed] == nil {
+				firstPodNeeding[needed], references = pod, append(references, needed)
 			}
 		}
 	}
@@ -97,7 +100,7 @@ func (r *rehearsal) checkReferences(ctx context.Context) error {
 			data, err = r.API.ConfigMap(ctx, needed.namespace, needed.name)
 			_, hasKey = data[needed.key]
 		}
-		switch pod := firstUser[needed]; {
+		switch pod := firstPodNeeding[needed]; {
 		case err == nil && needed.key != "" && !hasKey:
 			r.block(upgrade.ReasonLayout, pod.subject,
 				fmt.Sprintf("%s needs the key %s of %s %s to start, but that key does not exist", pod.description, needed.key, needed.kind, needed.name),
@@ -114,7 +117,7 @@ func (r *rehearsal) checkReferences(ctx context.Context) error {
 	})
 }
 
-// reference is a Secret or a ConfigMap that a pod needs. key is set if the pod needs a particular key.
+// reference is a Secret or a ConfigMap that a pod needs. key is set if the pod needs a particular key of it.
 type reference struct{ kind, namespace, name, key string }
 
 const kindSecret, kindConfigMap = "Secret", "ConfigMap"

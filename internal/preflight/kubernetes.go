@@ -12,8 +12,8 @@ import (
 // OldestKubernetes is the oldest supported version. It must match the kubeVersion of the Helm chart.
 var OldestKubernetes = version.MustParseGeneric("1.27")
 
-// CheckKubernetes blocks if the API server is too old. It accepts a development build, whose version is v0.0.0 or is
-// not a number.
+// CheckKubernetes returns a blocker if the API server is too old. It accepts a development build, whose version is
+// v0.0.0 or is not a number.
 func CheckKubernetes(gitVersion string) []upgrade.Blocker {
 	running, err := version.ParseGeneric(gitVersion)
 	if err != nil || running.Major() == 0 || running.AtLeast(OldestKubernetes) {

@@ -1,8 +1,9 @@
-// Package preflight rehearses an upgrade. Before a member is decommissioned, stopped or wiped, it finds whatever would
-// keep the member from coming back, or its node from being drained. The checks only read and make dry runs.
+// Package preflight is the rehearsal of an upgrade. Before Decant decommissions a member, stops it or deletes its disk,
+// the rehearsal finds whatever would keep the member from coming back, or its node from being drained. The checks only
+// read and make dry runs.
 //
-// The plan runs the checks for all its nodes, and an upgrade repeats them for one node just before each of those steps.
-// To add a check, add an entry to the variable checks.
+// Planning runs the checks for all the nodes, and an upgrade repeats them for one node just before each of those steps.
+// To add a check, add an entry to the table `checks` in preflight.go.
 package preflight
 
 import (
@@ -24,13 +25,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// checks run in this order. The admission check comes first, because the others need the new pods as admission has
-// changed them.
+// checks are the rehearsal's checks, in the order in which they run. The admission check comes first, because the
+// others need the new pods as admission has changed them.
 var checks = []struct {
 	name string
 	run  func(*rehearsal, context.Context) error
 }{
-	{"admission", (*rehearsal).checkAdmission},
+	{"admission", (*rehearsal).dryRunCreations},
 	{"quota", (*rehearsal).checkQuota},
 	{"references", (*rehearsal).checkReferences},
 	{"scheduling", (*rehearsal).checkScheduling},
@@ -58,8 +59,8 @@ type Work struct {
 	Nodes   []model.NodeDecision `json:"nodes"`
 	// Surges are the surge brokers that have yet to be added.
 	Surges []model.Surge `json:"surges,omitempty"`
-	// MachinesAdded is true once the surge brokers, the successors and the machines of the eager strategy have been
-	// added.
+	// MachinesAdded is true once the upgrade has added everything that it adds in advance: the surge brokers, the
+	// successors and, under the eager strategy, the new machines.
 	MachinesAdded bool `json:"machinesAdded,omitempty"`
 }
 
@@ -68,10 +69,11 @@ type Environment struct {
 	API      API
 	Snapshot observed.Snapshot
 	Now      time.Time
-	// AsWorker is true if the dry runs use the worker's credentials, as the real requests will, and not a person's.
+	// AsWorker is true if the dry runs use the worker's credentials, as the real requests will. It is false if they use
+	// a person's credentials.
 	AsWorker bool
-	// Finalizers are the configured finalizers that their controllers remove without help, in addition to
-	// wellKnownFinalizers.
+	// Finalizers are listed in the worker's configuration as harmless, because their controllers remove them without
+	// help. They are accepted in addition to wellKnownFinalizers.
 	Finalizers []string
 }
 
@@ -81,15 +83,15 @@ type Findings struct {
 	Notes    []string
 }
 
-// rehearsal is the state of one run of the checks.
+// rehearsal is the state of one call of Run.
 type rehearsal struct {
 	Work
 	Environment
 	// currentCheck names the check that is running.
 	currentCheck string
 	newPods      []*newPod
-	// evicted has, for each entry of Nodes, the pods of other workloads that the node's drain evicts.
-	evicted [][]*corev1.Pod
+	// podsToEvict has, for each entry of Nodes, the pods of other workloads that the node's drain evicts.
+	podsToEvict [][]*corev1.Pod
 
 	// mutex guards Findings.
 	mutex sync.Mutex
@@ -102,7 +104,7 @@ func Run(ctx context.Context, work Work, environment Environment) (Findings, err
 	r := &rehearsal{Work: work, Environment: environment}
 	r.Nodes = lists.Filter(r.Nodes, func(node model.NodeDecision) bool { return node.Skip == "" })
 	r.newPods = r.listNewPods()
-	r.evicted = lists.Map(r.Nodes, r.evictedFrom)
+	r.podsToEvict = lists.Map(r.Nodes, r.podsToEvictFrom)
 	for _, check := range checks {
 		r.currentCheck = check.name
 		if err := check.run(r, ctx); err != nil {
@@ -112,8 +114,10 @@ func Run(ctx context.Context, work Work, environment Environment) (Findings, err
 	return r.finalFindings(), nil
 }
 
-// finalFindings sorts and deduplicates the results, which parallel checks added in any order. If somebody else is already
-// removing the machine, the blockers become notes, because the data is lost unless the node is emptied.
+// finalFindings sorts and deduplicates the findings, which parallel checks added in any order.
+//
+// If somebody else's drain or a lifecycle hook triggered the upgrade, the blockers become notes, unless the disk mode
+// is keep. The machine is then removed in any case, and blocking would only keep Decant from saving its data.
 func (r *rehearsal) finalFindings() Findings {
 	slices.SortFunc(r.Blockers, func(a, b upgrade.Blocker) int { return cmp.Compare(a.String(), b.String()) })
 	r.Blockers = slices.Compact(r.Blockers)
@@ -160,27 +164,31 @@ func inParallel[T any](ctx context.Context, items []T, try func(context.Context,
 
 // newPod is a pod that the upgrade needs Kubernetes to create: a member's next pod, a successor or a surge broker.
 type newPod struct {
-	// NextPod includes the changes of admission once checkAdmission has run.
+	// NextPod includes the changes that admission makes, once dryRunCreations has run.
 	scheduling.NextPod
 	// subject is the namespace/name that the pod's blockers show, and description is how their messages refer to the
 	// pod.
 	subject, description string
-	// member is the member that the pod replaces. If addedCount is above zero, it is the member that the pod is
-	// modelled on.
+	// member is the member whose next pod this is. For a successor or a surge broker, it is the member whose pod is
+	// copied.
 	member model.Member
-	// addedCount is how many such pods are added while the member's pod still runs. It is zero for a member's next pod.
+	// addedCount is zero for a member's next pod. For a successor or a surge broker, it is how many such pods are added
+	// while the member's pod still runs.
 	addedCount int
-	// node is the decision for the member's node. getsMachine is true if a provider has yet to add a machine for the
-	// pod.
-	node        model.NodeDecision
-	getsMachine bool
+	// nodeDecision is the plan's decision for the member's node. getsNewMachine is true if a provider has yet to add a
+	// machine for the pod.
+	nodeDecision   model.NodeDecision
+	getsNewMachine bool
 }
 
 func (r *rehearsal) listNewPods() (pods []*newPod) {
 	for _, node := range r.Nodes {
-		getsMachine := node.GetsNewMachine && (r.Request.Strategy == upgrade.StrategyLazy || !r.MachinesAdded)
+		getsNewMachine := node.GetsNewMachine && (r.Request.Strategy == upgrade.StrategyLazy || !r.MachinesAdded)
 		for _, member := range node.Members {
-			pod := &newPod{subject: member.String(), description: "the next pod of this member", member: member, node: node, getsMachine: getsMachine}
+			pod := &newPod{
+				subject: member.String(), description: "the next pod of this member",
+				member: member, nodeDecision: node, getsNewMachine: getsNewMachine,
+			}
 			var known bool
 			switch {
 			case !member.IsScaledDown():
@@ -200,7 +208,7 @@ func (r *rehearsal) listNewPods() (pods []*newPod) {
 		if known && found {
 			pods = append(pods, &newPod{
 				NextPod: next, subject: surge.Cluster.Namespace + "/" + surge.Pods[0], description: "this surge broker", addedCount: surge.Brokers,
-				member: model.Member{Cluster: surge.Cluster, Pod: surge.ModelPod}, node: node, getsMachine: surge.MachinesToAdd > 0,
+				member: model.Member{Cluster: surge.Cluster, Pod: surge.ModelPod}, nodeDecision: node, getsNewMachine: surge.MachinesToAdd > 0,
 			})
 		}
 	}

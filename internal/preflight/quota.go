@@ -18,8 +18,9 @@ import (
 
 const quotaFix = "Raise the ResourceQuota, or free some of it."
 
-// checkQuota computes the quota usage that a dry run cannot show: an old pod and its PVCs free their share before they
-// are replaced, and several surge brokers take their shares together.
+// checkQuota blocks if a new pod would exceed a ResourceQuota. It computes the usage itself, because a dry run misses
+// two things: an old pod and its PVCs free their share before they are replaced, and several surge brokers need their
+// shares at the same time.
 func (r *rehearsal) checkQuota(ctx context.Context) error {
 	quotas := map[string][]corev1.ResourceQuota{}
 	for _, pod := range r.newPods {
@@ -70,7 +71,7 @@ func (r *rehearsal) quotaExcess(quota corev1.ResourceQuota, pod *newPod) string 
 	return ""
 }
 
-// addUsage adds to usage what a pod and some PVCs count for in a quota. The pod may be nil.
+// addUsage adds to usage the amounts that a pod and some PVCs would be charged under a quota. The pod may be nil.
 func addUsage(usage corev1.ResourceList, quota corev1.ResourceQuota, pod *corev1.Pod, pvcs []*corev1.PersistentVolumeClaim) {
 	one := *resource.NewQuantity(1, resource.DecimalSI)
 	add := func(amount resource.Quantity, names ...string) {

@@ -23,23 +23,23 @@ import (
 // This file checks what an upgrade removes: the pods that it evicts, the PVCs that it deletes, and the members that it
 // scales down.
 
-// eviction is an eviction to try. memberWaits is true if a member would stay down for as long as the eviction is
-// refused.
+// eviction is an eviction to try as a dry run. keepsMemberDown is true if a refusal of the eviction would keep a broker
+// or a voter down for as long as the refusal lasts.
 type eviction struct {
-	pod         *corev1.Pod
-	memberWaits bool
+	pod             *corev1.Pod
+	keepsMemberDown bool
 }
 
-// checkEviction evicts pods in a dry run. On a node with members it tries every pod. On the other nodes it tries one
-// pod of each controller.
+// checkEviction evicts pods in a dry run. On a node with members it tries every pod. On the nodes without members it
+// tries only one pod for each controller, such as a ReplicaSet.
 func (r *rehearsal) checkEviction(ctx context.Context) error {
 	var evictions []eviction
-	tried := map[types.UID]bool{}
+	triedControllers := map[types.UID]bool{}
 	for i, node := range r.Nodes {
-		for _, pod := range r.evicted[i] {
-			if owner := metav1.GetControllerOfNoCopy(pod); owner == nil || !tried[owner.UID] || len(node.Members) > 0 {
+		for _, pod := range r.podsToEvict[i] {
+			if owner := metav1.GetControllerOfNoCopy(pod); owner == nil || !triedControllers[owner.UID] || len(node.Members) > 0 {
 				evictions = append(evictions, eviction{pod, r.memberWaitsForDrain(node)})
-				tried[cmp.Or(owner, &metav1.OwnerReference{}).UID] = true
+				triedControllers[cmp.Or(owner, &metav1.OwnerReference{}).UID] = true
 			}
 		}
 		for _, pod := range r.Snapshot.PodsOfMembers(slices.DeleteFunc(slices.Clone(node.Members), model.Member.IsScaledDown)) {
@@ -63,7 +63,7 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 	blocker.Message = "this pod's eviction would be refused: " + refusal.Message
 	workload := inventory.WorkloadNameOf(e.pod)
 	switch cause := drain.WhyRefusalIsPermanent(r.Snapshot.Objects, e.pod, r.Now); {
-	case refusal.ByPDB && cause != "" && e.memberWaits:
+	case refusal.ByPDB && cause != "" && e.keepsMemberDown:
 		r.block(blocker.Reason, blocker.Subject,
 			fmt.Sprintf("%s The refusal will not end by itself, because %s. A broker on %s would stay down meanwhile",
 				blocker.Message, cause, e.pod.Spec.NodeName),
@@ -82,7 +82,7 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 // checkDrain finds the pods that would keep a drain from ending although the dry run of their eviction succeeds.
 func (r *rehearsal) checkDrain(context.Context) error {
 	for i, node := range r.Nodes {
-		for _, pod := range r.evicted[i] {
+		for _, pod := range r.podsToEvict[i] {
 			r.checkPodLeaves(pod, r.memberWaitsForDrain(node))
 		}
 		for _, pod := range r.Snapshot.PodsOfMembers(node.Members) {
@@ -95,7 +95,7 @@ func (r *rehearsal) checkDrain(context.Context) error {
 		if !r.memberWaitsForDrain(node) {
 			continue
 		}
-		if pod, pdb := drain.FindStuckEviction(r.Snapshot.Objects, r.evicted[i]); pod != nil {
+		if pod, pdb := drain.FindStuckEviction(r.Snapshot.Objects, r.podsToEvict[i]); pod != nil {
 			r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
 				fmt.Sprintf("PodDisruptionBudget %s allows this pod's eviction only after another of its pods from %s runs elsewhere, "+
 					"and no other node has room for that pod", pdb, node.Machine.Node),
@@ -106,10 +106,10 @@ func (r *rehearsal) checkDrain(context.Context) error {
 }
 
 // checkPodLeaves checks that an evicted pod would be deleted, and would not come straight back to its node.
-func (r *rehearsal) checkPodLeaves(pod *corev1.Pod, memberWaits bool) {
+func (r *rehearsal) checkPodLeaves(pod *corev1.Pod, keepsMemberDown bool) {
 	workload := inventory.WorkloadNameOf(pod)
 	switch finalizers := r.unknownFinalizers(pod); {
-	case finalizers != "" && memberWaits:
+	case finalizers != "" && keepsMemberDown:
 		r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
 			"this pod would stay Terminating while it has the finalizer "+finalizers+", and a broker would stay down meanwhile",
 			finalizerFix("pod", pod))
@@ -127,9 +127,9 @@ func (r *rehearsal) checkPodLeaves(pod *corev1.Pod, memberWaits bool) {
 	}
 }
 
-// evictedFrom lists the pods that a node's drain evicts. It returns nil for a node that is down, because the members of
+// podsToEvictFrom lists the pods that a node's drain evicts. It returns nil for a node that is down, because the members of
 // such a node do not wait for a drain.
-func (r *rehearsal) evictedFrom(decision model.NodeDecision) []*corev1.Pod {
+func (r *rehearsal) podsToEvictFrom(decision model.NodeDecision) []*corev1.Pod {
 	node := r.Snapshot.Node(decision.Machine.Node)
 	if !inventory.NodeReady(node) {
 		return nil
@@ -138,7 +138,7 @@ func (r *rehearsal) evictedFrom(decision model.NodeDecision) []*corev1.Pod {
 }
 
 // memberWaitsForDrain reports whether a member would stay down until the node's drain ends. That happens if the member
-// loses its disk before the drain, and its next machine becomes available only after the drain.
+// loses its disk before the drain, and the machine for its next pod becomes available only after the drain.
 func (r *rehearsal) memberWaitsForDrain(node model.NodeDecision) bool {
 	machineComesFirst := node.GetsNewMachine && r.Request.Strategy == upgrade.StrategyEager
 	return len(node.MembersWith(upgrade.FateMove, upgrade.FateRebuild)) > 0 && !machineComesFirst
@@ -189,8 +189,9 @@ func (r *rehearsal) checkPVCDeletion(ctx context.Context) error {
 	})
 }
 
-// handleDenial turns the denial of a request that the worker itself would make into the given blocker, or into a note.
-// A denial that depends on the caller is only a note if a person's credentials made the dry run.
+// handleDenial records the denial of a dry run whose real request the worker itself will make. It adds the given
+// blocker, or only a note if the real request may still succeed. For example, a denial that depends on who asks is only
+// a note if the dry run used a person's credentials.
 func (r *rehearsal) handleDenial(ctx context.Context, denial kube.Denial, permission string, blocker upgrade.Blocker) (err error) {
 	dependsOnCaller := false
 	if denial == kube.DeniedByAdmission && !r.AsWorker {
@@ -230,8 +231,9 @@ func (r *rehearsal) checkPVCIsReleased(member model.Member, pvc *corev1.Persiste
 	}
 }
 
-// checkReplicaCounts finds the controllers that would undo the scale-down that removes a member. For a surge, package
-// plan makes the same check itself, because it can then plan without the surge instead of blocking.
+// checkReplicaCounts blocks if Decant will remove a member by scaling its StatefulSet down, and another controller
+// would scale the StatefulSet up again. Package plan makes the same check for the scale-up that adds a surge broker,
+// because it can then plan without a surge instead of blocking.
 func (r *rehearsal) checkReplicaCounts(context.Context) error {
 	for _, permission := range r.Snapshot.MissingPermissions {
 		if len(r.newPods) > 0 {

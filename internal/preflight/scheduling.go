@@ -29,16 +29,16 @@ type candidate struct {
 	changes scheduling.Changes
 }
 
-// checkScheduling finds a node for each new pod. The members of one node are placed one after another, because they
-// compete for room.
+// checkScheduling blocks if a new pod would fit no node. The next pods of one node's members compete for room, so each
+// is checked with the earlier ones already placed.
 func (r *rehearsal) checkScheduling(context.Context) error {
-	placed := map[string][]*corev1.Pod{}
+	placedByOldNode := map[string][]*corev1.Pod{}
 	for _, pod := range r.newPods {
-		oldNode := r.Snapshot.Node(pod.node.Machine.Node)
-		if oldNode != nil && pod.node.RebuiltWhileDown {
-			r.checkSelectors(pod, oldNode)
+		oldNode := r.Snapshot.Node(pod.nodeDecision.Machine.Node)
+		if oldNode != nil && pod.nodeDecision.RebuiltWhileDown {
+			r.checkNodeSelection(pod, oldNode)
 		}
-		if oldNode == nil || pod.node.RebuiltWhileDown || r.blockIfCordonIsBypassed(pod) {
+		if oldNode == nil || pod.nodeDecision.RebuiltWhileDown || r.blockIfCordonIsBypassed(pod) {
 			continue
 		}
 		for _, pvc := range pod.NewPVCs {
@@ -50,17 +50,17 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 		}
 		var placedEarlier []*corev1.Pod
 		if pod.addedCount == 0 {
-			placedEarlier = placed[oldNode.Name]
+			placedEarlier = placedByOldNode[oldNode.Name]
 		}
 		if host, reasons := r.findNode(pod, oldNode, placedEarlier); host == "" {
 			r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.description+" would fit no machine. "+strings.Join(reasons, ". "), fitFix)
 		} else if pod.addedCount == 0 {
 			scheduled := *pod.Pod
 			scheduled.Spec.NodeName = host
-			placed[oldNode.Name] = append(placedEarlier, &scheduled)
+			placedByOldNode[oldNode.Name] = append(placedEarlier, &scheduled)
 		}
 		labels := slices.Sorted(maps.Keys(pod.Pod.Spec.NodeSelector))
-		if pod.getsMachine && r.Request.Strategy == upgrade.StrategyLazy && len(labels) > 0 {
+		if pod.getsNewMachine && r.Request.Strategy == upgrade.StrategyLazy && len(labels) > 0 {
 			r.note("With strategy: lazy, no new machine can be checked before the old machine is removed. "+
 				"The pods in %s need machines with the labels %s.", pod.Pod.Namespace, wording.Enumerate(labels))
 		}
@@ -68,10 +68,10 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 	return nil
 }
 
-// checkSelectors is the only scheduling check for a member whose node is down. No node needs to have room yet, because
-// the Pending pod may be what makes an autoscaler add a machine. But if the next pod would not even select a machine
-// like the old one, the check blocks, so that the member's disk is not deleted.
-func (r *rehearsal) checkSelectors(pod *newPod, oldNode *corev1.Node) {
+// checkNodeSelection is the only scheduling check for a member whose node is down. It blocks, so that the member's disk
+// is not deleted, if the next pod's nodeSelector and node affinity match neither the old node nor any other. It does
+// not require a node with room, because an autoscaler may not add a machine until the pod is Pending.
+func (r *rehearsal) checkNodeSelection(pod *newPod, oldNode *corev1.Node) {
 	isSelected := func(node *corev1.Node) bool {
 		return scheduling.WhyNotSelected(r.Snapshot.Objects, node, pod.Pod) == ""
 	}
@@ -80,8 +80,9 @@ func (r *rehearsal) checkSelectors(pod *newPod, oldNode *corev1.Node) {
 	}
 }
 
-// blockIfCordonIsBypassed blocks, and returns true, if a cordon would not keep a new pod off the node that is being emptied.
-// It checks the pod after admission, because a webhook may add the toleration.
+// blockIfCordonIsBypassed adds a blocker, and returns true, if a new pod could be placed on the node that is being
+// emptied although that node is cordoned. It checks the pod as admission has changed it, because a webhook may add a
+// toleration of the cordon.
 func (r *rehearsal) blockIfCordonIsBypassed(pod *newPod) (blocked bool) {
 	switch {
 	case pod.Pod.Spec.NodeName != "":
@@ -99,11 +100,11 @@ func (r *rehearsal) blockIfCordonIsBypassed(pod *newPod) (blocked bool) {
 // findNode names the first candidate that a pod fits. If there is none, it returns why the pod does not fit the first
 // few candidates. placedEarlier are the next pods of the old node's other members, which compete for room.
 func (r *rehearsal) findNode(pod *newPod, oldNode *corev1.Node, placedEarlier []*corev1.Pod) (host string, reasons []string) {
-	for machine := range r.candidates(pod, oldNode) {
+	for machine := range r.candidateNodes(pod, oldNode) {
 		machine.changes.Arriving, machine.changes.AllowPreemption = slices.Concat(machine.changes.Arriving, placedEarlier), true
 		why := scheduling.WhyUnschedulable(r.Snapshot.Objects, machine.node, pod.NextPod, machine.changes)
 		if why == "" {
-			room, constraint := scheduling.TopologySpreadRoom(r.Snapshot.Objects, machine.node, pod.Pod, machine.changes)
+			room, constraint := scheduling.PodsAllowedBySpread(r.Snapshot.Objects, machine.node, pod.Pod, machine.changes)
 			if room > 0 {
 				return machine.node.Name, nil
 			}
@@ -121,8 +122,9 @@ func (r *rehearsal) findNode(pod *newPod, oldNode *corev1.Node, placedEarlier []
 	return "", reasons
 }
 
-// candidates yields the upgraded machine first, and then the existing nodes.
-func (r *rehearsal) candidates(pod *newPod, oldNode *corev1.Node) iter.Seq[candidate] {
+// candidateNodes yields the nodes on which a new pod might run: first the machine that will take the old node's place,
+// and then the other existing nodes.
+func (r *rehearsal) candidateNodes(pod *newPod, oldNode *corev1.Node) iter.Seq[candidate] {
 	var changes scheduling.Changes
 	if pod.addedCount == 0 {
 		changes.Leaving = func(other *corev1.Pod) bool { return other.Spec.NodeName == oldNode.Name && !inventory.IsDaemon(other) }
@@ -138,8 +140,8 @@ func (r *rehearsal) candidates(pod *newPod, oldNode *corev1.Node) iter.Seq[candi
 		peerNodes := antiaffinity.NodesOfPeers(r.Snapshot, pod.member)
 		for i := range r.Snapshot.Nodes {
 			node := &r.Snapshot.Nodes[i]
-			// Skip cordoned nodes, which include those that wait under the early cordon. Skip another upgrade's nodes
-			// too, because that upgrade may cordon them at any moment.
+			// Skip cordoned nodes, including those that the early cordon has closed ahead of their turn. Skip the nodes
+			// that an upgrade has locked too, because that upgrade may cordon them at any moment.
 			if node == oldNode || peerNodes[node.Name] || !pod.member.InRack(node) || node.Spec.Unschedulable || r.Snapshot.Locks[node.Name] != "" {
 				continue
 			}
@@ -150,20 +152,21 @@ func (r *rehearsal) candidates(pod *newPod, oldNode *corev1.Node) iter.Seq[candi
 	}
 }
 
-// upgradedMachine predicts the machine that will take the place of the pod's old node, if such a machine is still
-// expected. A new machine is assumed to be like the old one.
+// upgradedMachine predicts the machine that will take the place of the pod's old node: a new machine, which is assumed
+// to be like the old one, or the same machine after its upgrade. expected is false if no such machine is still to come.
 func (r *rehearsal) upgradedMachine(pod *newPod, oldNode *corev1.Node, changes scheduling.Changes) (machine candidate, expected bool) {
-	reboots, diskSurvives := pod.node.Action == model.MachineReboot, model.AllowancesOf(r.Request, pod.node.Action).DiskSurvives
+	reboots, diskSurvives := pod.nodeDecision.Action == model.MachineReboot, model.AllowancesOf(r.Request, pod.nodeDecision.Action).DiskSurvives
 	switch {
-	case pod.getsMachine:
+	case pod.getsNewMachine:
 		machine.node, machine.changes = scheduling.NewMachineLike(r.Snapshot.Objects, oldNode)
 		machine.changes.Leaving = changes.Leaving
-	case pod.addedCount > 0 || pod.node.Action == model.MachineReplace:
+	case pod.addedCount > 0 || pod.nodeDecision.Action == model.MachineReplace:
 		return machine, false
 	default:
 		machine = candidate{inventory.AsSchedulable(oldNode), changes}
-		// Somebody else's cordon outlasts a reboot, because Decant lifts only its own cordon. It does not keep out a
-		// pod that returns to its own disk, because Decant lets such a pod tolerate the cordon.
+		// After a reboot the node stays cordoned if somebody else cordoned it, because Decant lifts only its own
+		// cordon. That does not matter to a pod that returns to its own disk, because Decant lets such a pod tolerate
+		// the cordon.
 		machine.node.Spec.Unschedulable = reboots && pod.member.MayChangeMachine() && kube.ExternalCordon(oldNode).Cordoned
 	}
 	live := r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod)
@@ -174,17 +177,18 @@ func (r *rehearsal) upgradedMachine(pod *newPod, oldNode *corev1.Node, changes s
 			return live == nil || !inventory.Tolerates(&live.Spec, taint)
 		})
 	}
-	deleted := slices.Concat(lists.Map(pod.node.Members, r.Snapshot.VolumesDeletedWith)...)
+	deleted := slices.Concat(lists.Map(pod.nodeDecision.Members, r.Snapshot.VolumesDeletedWith)...)
 	machine.changes.FreedVolumes = lists.Filter(deleted, func(volume *corev1.PersistentVolume) bool { return r.willHaveFreeVolumeFor(volume, pod) })
 	return machine, true
 }
 
-// willHaveFreeVolumeFor reports whether the upgraded machine will have a free volume in place of an old volume. A
-// volume that was created by hand counts only if a person upgrades the machine, or under the eager strategy, which
-// checks the new machine before any disk is deleted.
+// willHaveFreeVolumeFor reports whether the upgraded machine will have a free volume in place of an old volume that the
+// upgrade deletes. If the old volume was created by hand, Decant expects a new one in only two cases: a person upgrades
+// the machine, or the machine is replaced under the eager strategy, which checks the new machine before any disk is
+// deleted.
 func (r *rehearsal) willHaveFreeVolumeFor(volume *corev1.PersistentVolume, pod *newPod) bool {
 	provisioned := metav1.HasAnnotation(volume.ObjectMeta, "pv.kubernetes.io/provisioned-by")
-	switch pod.node.Action {
+	switch pod.nodeDecision.Action {
 	case model.MachineReboot:
 		return provisioned && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain
 	case model.MachineReplace:
@@ -194,9 +198,9 @@ func (r *rehearsal) willHaveFreeVolumeFor(volume *corev1.PersistentVolume, pod *
 	}
 }
 
-// WhyUnschedulableOnNewMachine returns why one of the brokers could not run on a machine that was added for them, or
-// "". It considers only the machine and its DaemonSet and static pods, because other pods may come and go before the
-// broker arrives.
+// WhyUnschedulableOnNewMachine says why one of the brokers could not run on a machine that was added for them, or
+// returns "". Of the pods on the machine, it considers only DaemonSet and static pods, because other pods may come and
+// go before the broker arrives.
 func WhyUnschedulableOnNewMachine(ctx context.Context, environment Environment, node *corev1.Node, brokers []model.Member) (string, error) {
 	r := &rehearsal{Environment: environment}
 	for _, member := range brokers {
@@ -204,7 +208,7 @@ func WhyUnschedulableOnNewMachine(ctx context.Context, environment Environment, 
 			r.newPods = append(r.newPods, &newPod{NextPod: next, member: member})
 		}
 	}
-	if err := r.checkAdmission(ctx); err != nil {
+	if err := r.dryRunCreations(ctx); err != nil {
 		return "", err
 	}
 	for _, pod := range r.newPods {

@@ -43,7 +43,7 @@ func fewBrokersAreDown(_ context.Context, in *MachineInput) (*Objection, error) 
 }
 
 func keptMembersAreStopped(_ context.Context, in *MachineInput) (*Objection, error) {
-	for _, member := range in.Snapshot.WithCurrentPods(in.Kept) {
+	for _, member := range in.Snapshot.WithCurrentPodNames(in.Kept) {
 		switch pod := in.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
 		case pod == nil || pod.Spec.NodeName != in.Node.Name:
 		case !inventory.NodeReady(in.Node): // deleting the pod would not stop it there

@@ -21,13 +21,15 @@ import (
 
 // Changes describes what will have changed by the time that a pod is scheduled. The zero value means no change.
 type Changes struct {
-	// Leaving, unless nil, selects the pods that will be gone. Arriving are pods that will have been scheduled.
+	// Leaving selects the pods that will be gone, and may be nil. Arriving are the pods that will have been scheduled
+	// by then.
 	Leaving  func(*corev1.Pod) bool
 	Arriving []*corev1.Pod
 	// FreedVolumes are the volumes whose space will be free again.
 	FreedVolumes []*corev1.PersistentVolume
-	// StorageLike is set for a machine that does not exist yet, which is assumed to have the same storage as this node.
-	StorageLike *corev1.Node
+	// SameStorageAs is set when the pod is checked against a machine that does not exist yet. That machine is assumed
+	// to have the same storage as the existing node in this field.
+	SameStorageAs *corev1.Node
 	// AllowPreemption is true if pods of a lower priority may be preempted to make room.
 	AllowPreemption bool
 }
@@ -45,7 +47,7 @@ func (c Changes) podsAfterwards(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod
 }
 
 // WhyUnschedulable says why the scheduler would not put a pod on a node, or returns "". It applies the scheduler's hard
-// rules except for topology spread, which TopologySpreadRoom checks.
+// rules except for topology spread, which PodsAllowedBySpread checks.
 func WhyUnschedulable(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
 	if why := cmp.Or(WhyNotSelected(objects, node, next.Pod), WhyNotAccepting(node, next.Pod)); why != "" {
 		return why
@@ -81,8 +83,10 @@ func WhyNotSelected(objects inventory.Objects, node *corev1.Node, pod *corev1.Po
 	var unmet []string
 	for _, term := range inventory.RequiredTerms(pod) {
 		for _, requirement := range term.MatchExpressions {
-			alone := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}}}}
-			if matches, _ := schedulinghelpers.MatchNodeSelectorTerms(node, alone); !matches { // a malformed requirement matches nothing
+			onlyThisRequirement := &corev1.NodeSelector{
+				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}}},
+			}
+			if matches, _ := schedulinghelpers.MatchNodeSelectorTerms(node, onlyThisRequirement); !matches { // a malformed requirement matches nothing
 				unmet = append(unmet, fmt.Sprint(requirement.Key, " ", requirement.Operator, " ", requirement.Values))
 			}
 		}
@@ -90,7 +94,8 @@ func WhyNotSelected(objects inventory.Objects, node *corev1.Node, pod *corev1.Po
 	return "the node does not meet the pod's required node affinity: " + cmp.Or(wording.Enumerate(unmet), "metadata.name")
 }
 
-// WhyNotAccepting says that the node is not Ready, is cordoned or has an untolerated taint, or returns "".
+// WhyNotAccepting says why a node does not accept the pod: the node is not Ready, is cordoned, or has a taint that the
+// pod does not tolerate. Otherwise it returns "".
 func WhyNotAccepting(node *corev1.Node, pod *corev1.Pod) string {
 	switch {
 	case !inventory.NodeReady(node):
@@ -116,7 +121,7 @@ func whyNodeIsFull(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod
 		}
 		podCount++
 		for name, amount := range resourcehelpers.PodRequests(other, resourcehelpers.PodResourcesOptions{}) {
-			if left, offered := free[name]; offered {
+			if left, isAllocatable := free[name]; isAllocatable {
 				left.Sub(amount)
 				free[name] = left
 			}
@@ -132,8 +137,8 @@ func whyNodeIsFull(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod
 			return fmt.Sprintf("the pod requests %s of %s, and %s is free there", &amount, name, &left)
 		}
 	}
-	if slots, limited := node.Status.Allocatable[corev1.ResourcePods]; limited && podCount > slots.Value() {
-		return fmt.Sprintf("the node runs its limit of %d pods", slots.Value())
+	if maxPods, limited := node.Status.Allocatable[corev1.ResourcePods]; limited && podCount > maxPods.Value() {
+		return fmt.Sprintf("the node runs its limit of %d pods", maxPods.Value())
 	}
 	return ""
 }

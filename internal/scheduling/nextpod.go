@@ -22,14 +22,14 @@ type NextPod struct {
 	NewPVCs []*corev1.PersistentVolumeClaim
 }
 
-// ReplacementPod returns the pod that will replace a member's pod. It reports false if there is neither a pod nor a
-// StatefulSet to derive it from.
+// ReplacementPod returns a member's next pod, whether or not the member keeps its disk. It reports false if there is
+// neither a pod nor a StatefulSet from which to derive the next pod.
 func ReplacementPod(objects inventory.Objects, member model.Member) (NextPod, bool) {
-	pod := nextPodNamed(objects, member.Cluster.Namespace, objects.WithCurrentPod(member).Pod, member.StatefulSet)
+	pod := nextPodNamed(objects, member.Cluster.Namespace, objects.WithCurrentPodName(member).Pod, member.StatefulSet)
 	if pod == nil {
 		return NextPod{}, false
 	}
-	return WithPVCs(objects, pod, func(name string) bool {
+	return WithNewPVCs(objects, pod, func(name string) bool {
 		deleted := member.DiskAction != upgrade.FateKeep && slices.ContainsFunc(member.PVCs, func(pvc model.PVC) bool { return pvc.Name == name })
 		return deleted || objects.PVC(pod.Namespace, name) == nil
 	}), true
@@ -44,7 +44,7 @@ func AdditionalPod(objects inventory.Objects, namespace, name string) (NextPod, 
 }
 
 func withAllNewPVCs(objects inventory.Objects, pod *corev1.Pod) NextPod {
-	return WithPVCs(objects, pod, func(string) bool { return true })
+	return WithNewPVCs(objects, pod, func(string) bool { return true })
 }
 
 func nextPodNamed(objects inventory.Objects, namespace, name, statefulSet string) *corev1.Pod {
@@ -61,8 +61,8 @@ func nextPodNamed(objects inventory.Objects, namespace, name, statefulSet string
 	return nil
 }
 
-// WithAdmissionChanges copies to the next pod what admission added to a running pod of the same revision. It is the
-// fallback when a dry run has returned no pod.
+// WithAdmissionChanges predicts how admission webhooks and plugins will change the next pod, by copying their changes
+// from a running pod of the same StatefulSet revision. Use it when a dry run of the next pod's creation has failed.
 func WithAdmissionChanges(next, running *corev1.Pod) *corev1.Pod {
 	revision := next.Labels[appsv1.StatefulSetRevisionLabel]
 	if running == nil || revision == "" || running.Labels[appsv1.StatefulSetRevisionLabel] != revision {
@@ -75,9 +75,9 @@ func WithAdmissionChanges(next, running *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// WithPVCs pairs a pod with the PVCs that would be created for it: those of its ephemeral volumes, and those that its
-// owner creates and isNew selects.
-func WithPVCs(objects inventory.Objects, pod *corev1.Pod, isNew func(name string) bool) NextPod {
+// WithNewPVCs pairs a pod with the PVCs that would be created for it. These are the PVCs of its ephemeral volumes, and
+// each PVC that its owner creates and for which isNew is true.
+func WithNewPVCs(objects inventory.Objects, pod *corev1.Pod, isNew func(name string) bool) NextPod {
 	next := NextPod{Pod: pod}
 	for _, volume := range pod.Spec.Volumes {
 		name := inventory.PVCName(pod, volume)
@@ -97,8 +97,9 @@ func WithPVCs(objects inventory.Objects, pod *corev1.Pod, isNew func(name string
 	return next
 }
 
-// NextPVC returns the named PVC as the pod's owner would create it, or nil if the owner does not create it. It uses a
-// StatefulSet's current template, which may have changed. Any other owner is assumed to create the same PVC again.
+// NextPVC returns the named PVC as the pod's owner would create it, or nil if the owner does not create it. For a
+// StatefulSet it uses the current template, which may have changed since the existing PVC was created. Any other owner
+// is assumed to create a copy of the existing PVC.
 func NextPVC(objects inventory.Objects, pod *corev1.Pod, name string) *corev1.PersistentVolumeClaim {
 	template := objects.PVC(pod.Namespace, name)
 	if set := objects.StatefulSetOf(pod); set != nil {

@@ -46,8 +46,8 @@ func WaitsForFirstConsumer(class *storagev1.StorageClass) bool {
 	return ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
-// EffectiveClass returns the StorageClass that a new PVC would get: the class that it names, or else the newest default
-// class. known is false if it names none and there is no default.
+// EffectiveClass returns the StorageClass that a new PVC would get: the class that the PVC names, or else the newest
+// default class. known is false if the PVC names no class and there is no default class.
 func EffectiveClass(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim) (name string, known bool) {
 	if name, named := RequestedClass(pvc); named {
 		return name, true
@@ -61,7 +61,8 @@ func EffectiveClass(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim
 	return slices.MaxFunc(defaults, func(a, b storagev1.StorageClass) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, true
 }
 
-// whyNoStorage says why the node could not mount one of the pod's PVCs or bind a new PVC, or returns "".
+// whyNoStorage says why the pod's storage rules out the node: the node cannot mount an existing PVC, or cannot get a
+// volume for a new PVC. Otherwise it returns "".
 func whyNoStorage(objects inventory.Objects, node *corev1.Node, next NextPod, changes Changes) string {
 	for _, name := range inventory.PVCNames(next.Pod) {
 		if slices.ContainsFunc(next.NewPVCs, func(pvc *corev1.PersistentVolumeClaim) bool { return pvc.Name == name }) {
@@ -75,7 +76,7 @@ func whyNoStorage(objects inventory.Objects, node *corev1.Node, next NextPod, ch
 			return fmt.Sprintf("volume %s, which is bound to PVC %s, cannot be mounted there", volume.Name, name)
 		}
 	}
-	node = cmp.Or(changes.StorageLike, node)
+	node = cmp.Or(changes.SameStorageAs, node)
 	toProvision, taken := map[string][]resource.Quantity{}, map[string]bool{}
 	for _, pvc := range next.NewPVCs {
 		class, _ := EffectiveClass(objects, pvc)
@@ -134,8 +135,8 @@ func whyNotProvisionable(objects inventory.Objects, node *corev1.Node, className
 	return ""
 }
 
-// UnprovenProvisioner names the provisioner of a new PVC if nothing shows that it runs: it is not a registered CSI
-// driver, and it has created no volume. Otherwise it returns "".
+// UnprovenProvisioner names the provisioner of a new PVC if there is no sign that the provisioner is running: it is not
+// a registered CSI driver, and it has created no volume. Otherwise UnprovenProvisioner returns "".
 func UnprovenProvisioner(objects inventory.Objects, pvc *corev1.PersistentVolumeClaim) string {
 	name, _ := EffectiveClass(objects, pvc)
 	class := objects.StorageClass(name)
@@ -170,25 +171,25 @@ func inAllowedTopology(node *corev1.Node, class *storagev1.StorageClass) bool {
 // registered on no node, because such a provisioner is not a CSI driver.
 func runsDriver(objects inventory.Objects, node *corev1.Node, provisioner string) bool {
 	registered := hasDriver(provisioner)
-	own := inventory.Find(objects.CSINodes, "", node.Name)
-	return own != nil && registered(*own) || !slices.ContainsFunc(objects.CSINodes, registered)
+	csiNode := inventory.Find(objects.CSINodes, "", node.Name)
+	return csiNode != nil && registered(*csiNode) || !slices.ContainsFunc(objects.CSINodes, registered)
 }
 
 // hasCapacity reports whether the class has room on the node for volumes of the given sizes. It is also true if the
 // class's driver publishes no CSIStorageCapacity.
 func hasCapacity(objects inventory.Objects, node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity, freed []*corev1.PersistentVolume) bool {
-	var total, regained resource.Quantity
+	var total, freedSpace resource.Quantity
 	for _, volume := range freed {
 		if volume.Spec.StorageClassName == class.Name && inventory.IsTiedTo(volume, node) {
-			regained.Add(*volume.Spec.Capacity.Storage())
+			freedSpace.Add(*volume.Spec.Capacity.Storage())
 		}
 	}
 	for _, size := range sizes {
 		total.Add(size)
 	}
 	largest, published := slices.MaxFunc(sizes, func(a, b resource.Quantity) int { return a.Cmp(b) }).DeepCopy(), false
-	total.Sub(regained)
-	largest.Sub(regained)
+	total.Sub(freedSpace)
+	largest.Sub(freedSpace)
 	for i := range objects.Capacities {
 		capacity := &objects.Capacities[i]
 		if capacity.StorageClassName != class.Name {

@@ -25,8 +25,8 @@ func requiredAffinityTerms(pod *corev1.Pod) (affinityTerms, antiAffinityTerms []
 	return affinityTerms, antiAffinityTerms
 }
 
-// termSelects reports whether a term of the owner pod selects the other pod. Decant does not read the labels of
-// namespaces, so it assumes that a namespace selector matches every namespace.
+// termSelects reports whether an affinity term selects the pod other. owner is the pod that has the term. Decant does
+// not read the labels of namespaces, so it assumes that a namespace selector matches every namespace.
 func termSelects(term corev1.PodAffinityTerm, owner, other *corev1.Pod) bool {
 	inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) ||
 		len(term.Namespaces) == 0 && other.Namespace == owner.Namespace
@@ -35,9 +35,9 @@ func termSelects(term corev1.PodAffinityTerm, owner, other *corev1.Pod) bool {
 
 // sharesDomain reports whether a pod runs in a node's topology domain. The node need not exist yet.
 func sharesDomain(objects inventory.Objects, node *corev1.Node, key string, pod *corev1.Pod) bool {
-	domain, inDomain := node.Labels[key]
-	if !inDomain || pod.Spec.NodeName == node.Name {
-		return inDomain
+	domain, hasLabel := node.Labels[key]
+	if !hasLabel || pod.Spec.NodeName == node.Name {
+		return hasLabel
 	}
 	host := objects.Node(pod.Spec.NodeName)
 	return host != nil && host.Labels[key] == domain
@@ -60,8 +60,9 @@ func AntiAffinityConflict(objects inventory.Objects, node *corev1.Node, pod *cor
 	return nil
 }
 
-// whyAffinityIsUnmet says which required pod affinity the node does not meet, or returns "". Like the scheduler, it accepts
-// the first pod of a group whose affinity selects the group itself.
+// whyAffinityIsUnmet says which required pod affinity the node does not meet, or returns "". Like the scheduler, it
+// counts a term as met if the term selects the pod itself and no existing pod, so that the first of several such pods
+// can start.
 func whyAffinityIsUnmet(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod, changes Changes) string {
 	terms, _ := requiredAffinityTerms(pod)
 	for _, term := range terms {
@@ -78,27 +79,27 @@ func whyAffinityIsUnmet(objects inventory.Objects, node *corev1.Node, pod *corev
 	return ""
 }
 
-// TopologySpreadRoom counts how many more pods like the given one its DoNotSchedule spread constraints allow in the
-// node's domains. It also describes the tightest constraint.
-func TopologySpreadRoom(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod, changes Changes) (room int, constraint string) {
+// PodsAllowedBySpread counts how many more pods like the given one may be scheduled in the node's topology domains,
+// under the pod's DoNotSchedule topology spread constraints. It also describes the tightest constraint.
+func PodsAllowedBySpread(objects inventory.Objects, node *corev1.Node, pod *corev1.Pod, changes Changes) (room int, tightestConstraint string) {
 	room = math.MaxInt
 	for _, spread := range pod.Spec.TopologySpreadConstraints {
 		if spread.WhenUnsatisfiable != corev1.DoNotSchedule {
 			continue
 		}
-		if own := roomUnderConstraint(objects, spread, node, pod, changes); own < room {
-			room = max(0, own)
-			constraint = fmt.Sprintf("the pod's topology spread constraint over %s, with maxSkew %d", spread.TopologyKey, spread.MaxSkew)
+		if constraintRoom := podsAllowedByConstraint(objects, spread, node, pod, changes); constraintRoom < room {
+			room = max(0, constraintRoom)
+			tightestConstraint = fmt.Sprintf("the pod's topology spread constraint over %s, with maxSkew %d", spread.TopologyKey, spread.MaxSkew)
 		}
 	}
-	return room, constraint
+	return room, tightestConstraint
 }
 
-// roomUnderConstraint counts how many more pods one constraint allows in the node's domain. The result is negative if
+// podsAllowedByConstraint counts how many more pods one constraint allows in the node's domain. The result is negative if
 // the domain already has too many.
-func roomUnderConstraint(objects inventory.Objects, spread corev1.TopologySpreadConstraint, node *corev1.Node, pod *corev1.Pod, changes Changes) int {
-	domain, inDomain := node.Labels[spread.TopologyKey]
-	if !inDomain {
+func podsAllowedByConstraint(objects inventory.Objects, spread corev1.TopologySpreadConstraint, node *corev1.Node, pod *corev1.Pod, changes Changes) int {
+	domain, hasLabel := node.Labels[spread.TopologyKey]
+	if !hasLabel {
 		return 0
 	}
 	counts, domainOf := map[string]int{domain: 0}, map[string]string{node.Name: domain}
@@ -137,18 +138,18 @@ func countsTowardsSpread(objects inventory.Objects, spread corev1.TopologySpread
 		(ptr.Deref(spread.NodeTaintsPolicy, ignore) != honor || WhyNotAccepting(node, pod) == "")
 }
 
-// NewMachineLike returns the node that a provider would add to replace the given one. The Changes give the new node the
-// same DaemonSet pods and the same storage.
+// NewMachineLike predicts the node that a provider would add to replace the given node. The returned Changes give the
+// new node the same DaemonSet pods and the same storage as the given node.
 func NewMachineLike(objects inventory.Objects, node *corev1.Node) (*corev1.Node, Changes) {
-	machine, changes := inventory.AsSchedulable(node), Changes{StorageLike: node}
-	machine.Name = "a new machine like " + node.Name
-	metav1.SetMetaDataLabel(&machine.ObjectMeta, corev1.LabelHostname, "new-"+node.Name)
+	newNode, changes := inventory.AsSchedulable(node), Changes{SameStorageAs: node}
+	newNode.Name = "a new machine like " + node.Name
+	metav1.SetMetaDataLabel(&newNode.ObjectMeta, corev1.LabelHostname, "new-"+node.Name)
 	for _, pod := range objects.PodsOn(node.Name) {
 		if inventory.IsDaemon(pod) {
 			daemon := *pod
-			daemon.Spec.NodeName = machine.Name
+			daemon.Spec.NodeName = newNode.Name
 			changes.Arriving = append(changes.Arriving, &daemon)
 		}
 	}
-	return machine, changes
+	return newNode, changes
 }

@@ -26,7 +26,8 @@ import (
 
 const (
 	maxRedirects = 5
-	// maxRetryPause limits the wait for a Retry-After header, which no timeout of the client covers.
+	// maxRetryPause limits the pause that a Retry-After header can ask for. None of the client's timeouts applies to
+	// that pause.
 	maxRetryPause = time.Second
 	// maxReplyBytes is enough for the partition list of a very large cluster.
 	maxReplyBytes = 256 << 20
@@ -45,8 +46,9 @@ type adminClient struct {
 	endpoint
 	config system.ConnectConfig
 	client *retryablehttp.Client
-	// pods maps each address that a request has used to its pod, so that a dial need not list the namespace.
-	pods sync.Map
+	// podsByAddress maps each address that a request has used to its pod, so that dialing the address does not have to
+	// list the namespace's pods.
+	podsByAddress sync.Map
 }
 
 // apiError is a response with a status other than 200.
@@ -88,7 +90,7 @@ func (a *adminClient) useTransport(transport http.RoundTripper) *adminClient {
 		return retryablehttp.DefaultRetryPolicy(ctx, response, err)
 	}
 	a.client.HTTPClient = &http.Client{
-		CheckRedirect: a.redirect,
+		CheckRedirect: a.prepareRedirect,
 		Transport:     &telemetry.Transport{Describe: describeRequest, Next: fence.Transport{Next: silenceTimeoutTransport{transport}}},
 	}
 	return a
@@ -105,8 +107,10 @@ func describeRequest(request *http.Request) telemetry.Request {
 	}
 }
 
-// redirect follows a write's redirect to the leader, with the credentials, but only to one of the cluster's own pods.
-func (a *adminClient) redirect(next *http.Request, via []*http.Request) error {
+// prepareRedirect is the HTTP client's CheckRedirect. It allows only a write to be redirected, which a broker does to
+// send the write to the leader, and only to one of the cluster's own pods. It adds the credentials to the redirected
+// request.
+func (a *adminClient) prepareRedirect(next *http.Request, via []*http.Request) error {
 	pods, err := a.config.BrokerPods(next.Context())
 	if err != nil {
 		return err
@@ -141,7 +145,7 @@ func (a *adminClient) address(pod *corev1.Pod) string {
 		host = pod.Name + "." + a.domain
 	}
 	address := net.JoinHostPort(host, strconv.Itoa(a.port))
-	a.pods.Store(address, pod)
+	a.podsByAddress.Store(address, pod)
 	return address
 }
 
@@ -213,21 +217,22 @@ func (System) IsRefusal(err error) bool {
 	return answered && slices.Contains(refusals, answer.status)
 }
 
-// silenceTimeout is longer than the 5 s in which a broker forwards a write to the controller, and than the 10 s for
-// which a dead machine can delay a broker's health report.
+// silenceTimeout is how long a broker may send nothing before its request is cancelled. It exceeds two normal delays:
+// up to 5 s while a broker forwards a write to Redpanda's controller, and up to 10 s while a health report waits for a
+// dead machine.
 const silenceTimeout = 15 * time.Second
 
 var errSilent = fmt.Errorf("the broker sent nothing for %s", silenceTimeout)
 
-// socketTransport connects only to the broker pods that requests have been addressed to. It keeps an idle connection
-// for each concurrent read, because a port-forward is slow to open.
+// socketTransport returns a transport that dials only the broker pods in podsByAddress. The transport keeps an idle
+// connection for each concurrent read, because a port-forward is slow to open.
 func (a *adminClient) socketTransport() *http.Transport {
 	return &http.Transport{
 		TLSClientConfig:     a.tls,
 		IdleConnTimeout:     time.Minute,
 		MaxIdleConnsPerHost: maxConcurrentReads,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			known, _ := a.pods.Load(address)
+			known, _ := a.podsByAddress.Load(address)
 			pod, ok := known.(*corev1.Pod)
 			if !ok || !a.config.IsBroker(pod) {
 				return nil, fmt.Errorf("%s is not the address of any of the cluster's pods", address)

@@ -17,10 +17,11 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// This file computes how much data Redpanda's balancer places on a broker. By default the balancer fills 57% of a disk.
+// This file computes how much data Redpanda's partition balancer will place on a broker. With Redpanda's default
+// settings, the balancer fills a disk only to 57%.
 
-// targetSize returns the size to which space management lets a disk's logs grow, or zero if there is no target. The
-// balancer treats that size as the broker's capacity, even without tiered storage.
+// targetSize returns the size to which Redpanda's space management lets the logs on a disk grow, or zero if no target
+// size is set. The balancer treats that size as the broker's capacity, even without tiered storage.
 func (s balancerSettings) targetSize(diskBytes int64) int64 {
 	if !s.SpaceManagement {
 		return 0
@@ -33,8 +34,8 @@ func (s balancerSettings) targetSize(diskBytes int64) int64 {
 	return int64(min(byPercent, byBytes))
 }
 
-// diskOf returns a broker's disk as the balancer will see it after the moves in flight. growth is how many bytes those
-// moves will add.
+// diskOf returns a broker's disk as the balancer will see it once the replica moves in flight have ended. growth is the
+// net number of bytes that those moves will add to the disk.
 func (s balancerSettings) diskOf(m member, u diskUsage, growth int64) *observed.Disk {
 	total, free := m.Disks[0].Total, m.Disks[0].Free+u.reclaimableBytes-growth
 	disk := &observed.Disk{Total: total, Free: min(total, free)}
@@ -42,7 +43,7 @@ func (s balancerSettings) diskOf(m member, u diskUsage, growth int64) *observed.
 	if target := s.targetSize(total); target > 0 {
 		capacity, freeUnderTarget = target, min(free, target-u.retainedBytes()-growth)
 	}
-	reserved := int64(float64(capacity) * s.FreePercent / 100)
+	reserved := int64(float64(capacity) * s.MinFreePercent / 100)
 	disk.Limit, disk.Room = capacity-reserved, freeUnderTarget-reserved
 	return disk
 }
@@ -56,8 +57,9 @@ func (s balancerSettings) limits(diskBytes int64) observed.Limits {
 	const inConfiguration = " in the cluster's configuration, which needs no restart."
 	limits := observed.Limits{
 		Disk: observed.Limit{
-			Cause: fmt.Sprintf("Redpanda fills a disk only to %g%%, as storage_space_alert_free_threshold_percent is %g", 100-s.FreePercent, s.FreePercent),
-			Fix:   "Shorten the topics' retention, or use larger disks.",
+			Cause: fmt.Sprintf("Redpanda fills a disk only to %g%%, as storage_space_alert_free_threshold_percent is %g",
+				100-s.MinFreePercent, s.MinFreePercent),
+			Fix: "Shorten the topics' retention, or use larger disks.",
 		},
 		Replicas: observed.Limit{
 			Cause: fmt.Sprintf("Redpanda gives a broker at most %d replicas for each core", s.ReplicasPerCore),
@@ -79,7 +81,7 @@ func (s balancerSettings) limits(diskBytes int64) observed.Limits {
 	}
 	limits.Disk = observed.Limit{
 		Cause: fmt.Sprintf("Redpanda fills a disk only to %.0f%%, which is %g%% of the target size that follows from %s",
-			float64(target)*(100-s.FreePercent)/float64(diskBytes), 100-s.FreePercent, source),
+			float64(target)*(100-s.MinFreePercent)/float64(diskBytes), 100-s.MinFreePercent, source),
 		Fix: fix + inConfiguration + " Or shorten the topics' retention.",
 	}
 	return limits
@@ -93,51 +95,51 @@ func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view
 		return err
 	}
 	onDiskByBroker := l.replicasByBroker()
-	// A broker whose disk usage is unknown makes the cluster unhealthy. Otherwise that broker would seem full, and the
-	// plan would add a needless surge broker.
+	// Report the cluster as unhealthy while a broker's disk usage is unknown. If the plan went ahead, it would treat
+	// that broker as full, and would add a needless surge broker.
 	usages, problems := c.readUsages(ctx, view, s, onDiskByBroker)
 	state.Unhealthy = append(state.Unhealthy, problems...)
-	// Tiered storage keeps a disk filled to its target size. Without knowing how much of that is reclaimable, every
-	// disk would seem full, so no limit is reported.
+	// Tiered storage keeps a disk filled to its target size, so the disk seems full unless the reclaimable part is
+	// known. If that part is unknown for any broker, no disk is given a limit below.
 	reclaimableUnknown := slices.ContainsFunc(usages, func(u *diskUsage) bool { return u != nil && u.reclaimableUnknown })
-	average := averageSizes{}
+	averageSize := averageSizes{}
 	for i, m := range view.members {
-		if onDisk := onDiskByBroker[*m.ID]; usages[i] != nil && onDisk.complete > 0 {
-			average[*m.ID] = max(0, usages[i].retainedBytes()-onDisk.receivedBytes) / int64(onDisk.complete)
+		if onDisk := onDiskByBroker[*m.ID]; usages[i] != nil && onDisk.fullyPresent > 0 {
+			averageSize[*m.ID] = max(0, usages[i].retainedBytes()-onDisk.receivedBytes) / int64(onDisk.fullyPresent)
 		}
 	}
-	arriving, diskBytes := l.arrivingBytes(average), int64(0)
+	arrivingBytes, largestDiskBytes := l.arrivingBytes(averageSize), int64(0)
 	for i, m := range view.members {
 		broker, onDisk := &state.Brokers[i], onDiskByBroker[*m.ID]
 		broker.MaxReplicas = s.maxReplicas(m)
 		if usages[i] == nil {
 			continue
 		}
-		growth := arriving[*m.ID] - min(onDisk.receivedBytes, usages[i].retainedBytes()) - int64(onDisk.leaving)*average[*m.ID]
+		growth := arrivingBytes[*m.ID] - min(onDisk.receivedBytes, usages[i].retainedBytes()) - int64(onDisk.movingAway)*averageSize[*m.ID]
 		broker.Disk = s.diskOf(m, *usages[i], growth)
 		if reclaimableUnknown {
 			broker.Disk.Limit, broker.Disk.Room = 0, 0
 		}
-		diskBytes = max(diskBytes, broker.Disk.Total)
+		largestDiskBytes = max(largestDiskBytes, broker.Disk.Total)
 	}
-	state.Partitions, state.Limits = l.observedPartitions(average), s.limits(diskBytes)
+	state.Partitions, state.Limits = l.observedPartitions(averageSize), s.limits(largestDiskBytes)
 	return nil
 }
 
 const (
-	// usageMaxAge is how long a diskUsage is cached. Measuring scans every segment, and Redpanda itself measures at
-	// this interval.
+	// usageMaxAge is how long a diskUsage is cached. It is cached because a broker scans every log segment to measure
+	// its usage. Redpanda's own measurements have the same interval.
 	usageMaxAge = 30 * time.Second
 	// usageTimeout keeps a broker that has just become unreachable from delaying the poll.
 	usageTimeout = 10 * time.Second
 
-	// spaceMetrics exists from Redpanda 24.1 on. No route of the Admin API reports how much has been uploaded to tiered
-	// storage.
-	spaceMetrics = "/metrics?__name__=space_management_*"
+	// spaceMetricsPath returns the metrics of space management, which exist from Redpanda 24.1 on. Decant reads them
+	// because no route of the Admin API reports how much data has been uploaded to tiered storage.
+	spaceMetricsPath = "/metrics?__name__=space_management_*"
 )
 
-// diskUsage is the disk space that a broker's logs use. Other data on the disk, such as the cache of tiered storage, never
-// moves.
+// diskUsage is the disk space that a broker's partition logs use. It leaves out the other data on the disk, such as the
+// cache of tiered storage, because that data never moves to another broker.
 type diskUsage struct {
 	// reclaimableBytes is the part of logBytes that is past retention or has been uploaded to tiered storage. That part
 	// counts as free space.
@@ -152,8 +154,8 @@ type diskUsage struct {
 
 func (u diskUsage) retainedBytes() int64 { return max(0, u.logBytes-u.reclaimableBytes) }
 
-// readUsages returns each member's disk usage, in the order of view.members, with nil if the usage is unknown. problems
-// explains each unknown usage of a member that is not dead.
+// readUsages returns each broker's disk usage, in the order of view.members. An unknown usage is nil, and problems says
+// why it is unknown, unless the broker is dead. readUsages also replaces the cache in c.lastUsage.
 func (c *cluster) readUsages(
 	ctx context.Context, view brokerView, s balancerSettings, onDiskByBroker map[int32]replicasOnDisk,
 ) (usages []*diskUsage, problems []string) {
@@ -162,8 +164,8 @@ func (c *cluster) readUsages(
 	usages, errs := make([]*diskUsage, len(view.members)), make([]error, len(view.members))
 	var reads sync.WaitGroup
 	for i, m := range view.members {
-		pod, cached := system.PodAt(view.pods, m.Address), c.lastUsage[*m.ID]
-		switch replicas := onDiskByBroker[*m.ID].complete; {
+		pod, cached := system.PodAt(view.brokerPods, m.Address), c.lastUsage[*m.ID]
+		switch replicas := onDiskByBroker[*m.ID].fullyPresent; {
 		case m.isDead():
 		case len(m.Disks) == 0:
 			errs[i] = errors.New("it has sent no health report yet")
@@ -198,8 +200,8 @@ func (c *cluster) readUsage(ctx context.Context, pod *corev1.Pod, m member, s ba
 		Compaction int64  `json:"compaction"`
 		Expired    int64  `json:"reclaimable_by_retention"`
 	}
-	// A broker with many segments is slow to measure them. After a timeout, all used space counts as logs, which errs
-	// on the safe side.
+	// A broker with many log segments is slow to measure them. If the request times out, all the used space on the disk
+	// counts as logs, which is the safe assumption.
 	scanCtx, cancel := context.WithTimeout(ctx, usageTimeout/2)
 	defer cancel()
 	err := c.admin.get(scanCtx, pod, "/v1/debug/local_storage_usage", &stored)
@@ -210,19 +212,19 @@ func (c *cluster) readUsage(ctx context.Context, pod *corev1.Pod, m member, s ba
 	if stored.Data != nil {
 		u.logBytes, u.reclaimableBytes = *stored.Data+stored.Index+stored.Compaction, stored.Expired
 	}
-	if !s.Tiered || s.targetSize(m.Disks[0].Total) == 0 {
+	if !s.TieredStorage || s.targetSize(m.Disks[0].Total) == 0 {
 		return u, nil
 	}
-	metrics, err := c.admin.send(ctx, pod, http.MethodGet, spaceMetrics, nil)
+	metrics, err := c.admin.send(ctx, pod, http.MethodGet, spaceMetricsPath, nil)
 	if err != nil {
 		return nil, err
 	}
-	measured, _ := spaceMetricValue(metrics, "disk_usage_bytes")
-	reclaimable, reported := spaceMetricValue(metrics, "available_reclaimable_bytes")
-	if reported && measured == 0 && u.logBytes > 0 {
+	measuredBytes, _ := spaceMetricValue(metrics, "disk_usage_bytes")
+	reclaimable, reportsReclaimable := spaceMetricValue(metrics, "available_reclaimable_bytes")
+	if reportsReclaimable && measuredBytes == 0 && u.logBytes > 0 {
 		return nil, errors.New("it has not measured its logs since it started")
 	}
-	u.reclaimableBytes, u.reclaimableUnknown = max(u.reclaimableBytes, reclaimable), !reported
+	u.reclaimableBytes, u.reclaimableUnknown = max(u.reclaimableBytes, reclaimable), !reportsReclaimable
 	return u, nil
 }
 

@@ -17,18 +17,19 @@ import (
 	outside "github.com/decant/decant/internal/workload/address"
 )
 
-// noBroker is an id that no broker has.
+// noBroker is an id that no broker has. Pass it to readViewExcluding to exclude no broker.
 const noBroker = -1
 
 type cluster struct {
 	config system.ConnectConfig
 	admin  *adminClient
-	// lastViewPod is the pod that answered the last readView. That pod is tried first, so that a broker that hangs does
-	// not delay every call.
+	// lastViewPod is the pod that answered the last call of readViewExcluding. That pod is tried first, so that a
+	// broker that hangs does not delay every call.
 	lastViewPod string
-	// lastUsage caches each broker's usage, by broker id.
+	// lastUsage caches each broker's disk usage, by broker id.
 	lastUsage map[int32]*diskUsage
-	// rebalanceAskedAt is when Rebalance requested a rebalance that has moved nothing yet, or zero.
+	// rebalanceAskedAt is when Rebalance last asked Redpanda to rebalance. It is zero before the first request, and is
+	// reset to zero whenever replicas are seen to move.
 	rebalanceAskedAt time.Time
 }
 
@@ -42,8 +43,8 @@ var (
 	_ system.MaintenanceClearer = (*cluster)(nil)
 )
 
-// Open connects through the given transport, without TLS or a login. The same answers always lead to the same requests,
-// so that a simulated run is repeatable.
+// Open connects through the given transport, without TLS or a login, for use in the simulation. Given the same answers,
+// the returned Cluster always makes the same requests, so that a simulated run is repeatable.
 func Open(config system.ConnectConfig, transport http.RoundTripper) system.Cluster {
 	a := &adminClient{endpoint: endpoint{port: adminPort}, config: config}
 	return &cluster{config: config, admin: a.useTransport(transport)}
@@ -85,7 +86,7 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 }
 
 func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
-	view, err := c.readView(ctx, noBroker)
+	view, err := c.readViewExcluding(ctx, noBroker)
 	if err == nil {
 		err = checkVersion(view.members)
 	}
@@ -99,7 +100,7 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	state := observed.Cluster{ID: view.clusterID, SystemRules: Rules{}, Unhealthy: overview.problems()}
 	for _, m := range view.members {
 		broker := observed.Broker{
-			ID: *m.ID, Host: m.Address, Pod: system.PodNameAt(view.pods, m.Address), Rack: m.Rack,
+			ID: *m.ID, Host: m.Address, Pod: system.PodNameAt(view.brokerPods, m.Address), Rack: m.Rack,
 			Alive: m.isAlive(), Leaving: !m.isActive(), InMaintenance: m.Maintenance.Draining,
 		}
 		if broker.InMaintenance {
@@ -120,8 +121,8 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 // oldestVersion is the first release that can list all partitions.
 var oldestVersion = version.MustParseGeneric("23.3.1")
 
-// checkVersion fails if a broker is too old. It skips a broker that reports no version, such as one that is down, and a
-// development build.
+// checkVersion fails if a broker is too old. It skips development builds, and brokers that report no version, such as a
+// broker that is down.
 func checkVersion(members []member) error {
 	for _, m := range members {
 		if running, err := version.ParseGeneric(m.Version); err == nil && running.Major() > 0 && running.LessThan(oldestVersion) {

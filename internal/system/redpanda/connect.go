@@ -43,41 +43,42 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 	if err != nil {
 		return nil, err
 	}
-	discovered := endpoint{port: broker.port, domain: broker.domain()}
-	discovered.tls, err = config.ConfiguredTLS(ctx)
-	if err == nil && discovered.tls == nil {
-		discovered.tls, err = broker.discoverTLS(ctx)
+	target := endpoint{port: broker.port, domain: broker.domain()}
+	target.tls, err = config.ConfiguredTLS(ctx)
+	if err == nil && target.tls == nil {
+		target.tls, err = broker.discoverTLS(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	discovered.login, err = config.ConfiguredLogin(ctx)
-	if err == nil && discovered.login == nil {
-		discovered.login, err = broker.discoverLogin(ctx)
+	target.login, err = config.ConfiguredLogin(ctx)
+	if err == nil && target.login == nil {
+		target.login, err = broker.discoverLogin(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{config: config, admin: newAdmin(config, discovered)}, nil
+	return &cluster{config: config, admin: newAdmin(config, target)}, nil
 }
 
-// Suggest fills in the port, and the TLS settings or the login if the broker needs them.
+// Suggest returns config.Settings with the port filled in, and with TLS settings or a placeholder login if the broker
+// needs them.
 func (System) Suggest(ctx context.Context, config system.ConnectConfig, failure error) system.Settings {
-	entry := config.Settings
+	settings := config.Settings
 	broker, _ := readBrokerPod(ctx, config) // a file that cannot be read leaves the defaults
 	if broker.Pod == nil {
-		return entry
+		return settings
 	}
-	entry.Port = broker.port
+	settings.Port = broker.port
 	if hasStatus(failure, http.StatusUnauthorized) || hasStatus(failure, http.StatusForbidden) {
-		entry.Auth = cmp.Or(entry.Auth, &system.AuthSettings{Secret: system.PlaceholderLoginSecret})
-	} else if discovered, _ := broker.discoverTLS(ctx); discovered == nil && entry.TLS == nil {
-		entry.TLS = config.ProbeTLS(ctx, broker.Pod, broker.port)
+		settings.Auth = cmp.Or(settings.Auth, &system.AuthSettings{Secret: system.PlaceholderLoginSecret})
+	} else if discoveredTLS, _ := broker.discoverTLS(ctx); discoveredTLS == nil && settings.TLS == nil {
+		settings.TLS = config.ProbeTLS(ctx, broker.Pod, broker.port)
 	}
-	return entry
+	return settings
 }
 
-// brokerPod is what a broker's pod shows about its Admin API.
+// brokerPod is what Decant can learn about the Admin API from a broker's pod and from the files that the pod mounts.
 type brokerPod struct {
 	system.Container
 	config fileConfig
@@ -129,12 +130,12 @@ func readBrokerPod(ctx context.Context, config system.ConnectConfig) (brokerPod,
 		return brokerPod{}, err
 	}
 	broker := brokerPod{Container: config.Container(&pods[0], fingerprint.ServerContainer(&pods[0]))}
-	err = broker.readConfig(ctx)
+	err = broker.loadConfig(ctx)
 	broker.port = cmp.Or(config.Settings.Port, broker.adminPort())
 	return broker, err
 }
 
-func (b *brokerPod) readConfig(ctx context.Context) error {
+func (b *brokerPod) loadConfig(ctx context.Context) error {
 	for _, name := range configFiles {
 		for _, container := range b.WithInitContainers() {
 			switch content, err := container.File(ctx, name); {
@@ -166,7 +167,8 @@ func (b brokerPod) adminPort() int {
 
 var advertiseFlag = regexp.MustCompile(`--advertise-rpc-addr[= ](\S+)`)
 
-// domain returns the part of a pod's DNS name after the pod's own name, or "" if the pod does not show it.
+// domain returns the part of the pod's DNS name that follows the pod's own name. It returns "" if neither rpk's
+// configuration nor the broker's command line reveals that part.
 func (b brokerPod) domain() string {
 	addresses := b.config.RPK.AdminAPI.Addresses
 	if flag := advertiseFlag.FindStringSubmatch(system.CommandLine(&b.Container.Container)); flag != nil {
@@ -183,25 +185,26 @@ func (b brokerPod) domain() string {
 	return domain
 }
 
-// clientTLSFiles returns the TLS files that rpk uses, or nil without TLS. The operator's Cluster resource does not
-// configure rpk, but it mounts the client's files beside the listener's files.
+// clientTLSFiles returns the TLS files for a client of the Admin API, or nil if the API has no TLS. It prefers the
+// files in rpk's configuration. The operator's Cluster resource does not configure rpk, so the client's files are then
+// assumed to be where that operator mounts them, beside the listener's files.
 func (b brokerPod) clientTLSFiles() *tlsFiles {
 	if files := b.config.RPK.AdminAPI.TLS; files != nil {
 		return files
 	}
-	var name string
+	var listenerName string
 	for _, listener := range b.config.Redpanda.Admin {
 		if listener.Port == b.port {
-			name = listener.Name
+			listenerName = listener.Name
 		}
 	}
 	for _, listener := range b.config.Redpanda.AdminTLS {
-		if listener.Name != name || !listener.Enabled {
+		if listener.Name != listenerName || !listener.Enabled {
 			continue
 		}
 		files := &tlsFiles{CAFile: path.Join(path.Dir(listener.CertFile), "ca.crt")}
-		if clients := path.Dir(listener.TruststoreFile); listener.RequireClientAuth {
-			files.CertFile, files.KeyFile = path.Join(clients, "tls.crt"), path.Join(clients, "tls.key")
+		if clientDir := path.Dir(listener.TruststoreFile); listener.RequireClientAuth {
+			files.CertFile, files.KeyFile = path.Join(clientDir, "tls.crt"), path.Join(clientDir, "tls.key")
 		}
 		return files
 	}
@@ -229,22 +232,22 @@ func (b brokerPod) discoverTLS(ctx context.Context) (*tls.Config, error) {
 	return system.NewTLS(pems[0], pems[1], pems[2])
 }
 
-// discoverLogin returns the chart's bootstrap user, which exists when SASL is on. Older charts and the operator's
-// Cluster resource have no bootstrap user, so it then looks for another superuser.
+// discoverLogin returns the chart's bootstrap user, which exists when SASL is on. If there is no bootstrap user, as
+// with older charts and the operator's Cluster resource, discoverLogin looks for another superuser.
 func (b brokerPod) discoverLogin(ctx context.Context) (*system.Login, error) {
 	if login, err := loginFromVariables(ctx, b.Container, "RPK_USER", "RPK_PASS"); login != nil || err != nil {
 		return login, err
 	}
-	login, err := b.otherSuperuser(ctx)
+	login, err := b.findOtherSuperuser(ctx)
 	if apierrors.IsForbidden(err) {
 		return nil, nil // the Admin API might need no login, and answers 401 if it does
 	}
 	return login, err
 }
 
-// otherSuperuser returns the user that the operator creates for rpk, or else the first user in an older chart's list.
-// All users in that list are superusers.
-func (b brokerPod) otherSuperuser(ctx context.Context) (*system.Login, error) {
+// findOtherSuperuser returns the user that the operator creates for rpk. Failing that, it returns the first user in the
+// files that older charts mount in usersFolder. All the users in those files are superusers.
+func (b brokerPod) findOtherSuperuser(ctx context.Context) (*system.Login, error) {
 	for _, container := range b.WithInitContainers() {
 		if login, err := loginFromVariables(ctx, container, "KAFKA_RPK_USERNAME", "KAFKA_RPK_PASSWORD"); login != nil || err != nil {
 			return login, err

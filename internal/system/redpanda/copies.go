@@ -17,11 +17,13 @@ import (
 // maxConcurrentReads limits the concurrent reads of Raft state. Each read can wait 5 s for a replica that is down.
 const maxConcurrentReads = 32
 
-// Copies reads the Raft state of each partition on the broker, because no cheaper answer is a proof. The health
-// overview is cached, does not say which replica lags, and in 24.3 omits a partition that is wholly offline. The
-// restart probes use the same cache, and describe only the broker that answers.
+// Copies reports, for each partition on the given broker, which other brokers have an in-sync copy.
+//
+// It reads the Raft state of every such partition, because the cheaper sources do not prove that the copies exist. The
+// health overview is cached, does not say which replica lags, and in Redpanda 24.3 omits a partition that is wholly
+// offline. The Admin API's restart probes use the same cache, and describe only the broker that answers.
 func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
-	views, err := c.readAllViews(ctx, id)
+	views, err := c.readAllViewsExcluding(ctx, id)
 	if err != nil {
 		return observed.Copies{}, err
 	}
@@ -34,15 +36,15 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 		}
 		copies.BrokerDown = copies.BrokerDown && isDownOrRemoved
 	}
-	newest, err := c.newestView(ctx, views)
+	newest, err := c.readNewestView(ctx, views)
 	if err != nil {
 		return observed.Copies{}, err
 	}
-	factors, err := c.readPartitionsOn(ctx, newest, id)
+	replicationFactorOf, err := c.readPartitionsOn(ctx, newest, id)
 	if err != nil {
 		return observed.Copies{}, err
 	}
-	partitions := slices.SortedFunc(maps.Keys(factors), func(a, b partitionKey) int {
+	partitions := slices.SortedFunc(maps.Keys(replicationFactorOf), func(a, b partitionKey) int {
 		return cmp.Or(cmp.Compare(a.topic(), b.topic()), cmp.Compare(a.index, b.index))
 	})
 	groups, err := c.readRaftGroups(ctx, newest, partitions)
@@ -50,7 +52,7 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 		return observed.Copies{}, err
 	}
 	for i, key := range partitions {
-		inSync, needed := groups[i].inSyncWithout(id, factors[key])
+		inSync, needed := groups[i].inSyncWithout(id, replicationFactorOf[key])
 		partition := observed.PartitionID{Topic: key.topic(), Index: key.index}
 		copies.Partitions = append(copies.Partitions, observed.Copy{PartitionID: partition, InSync: inSync, Needed: needed})
 		copies.BrokerDown = copies.BrokerDown && groups[i].stateOf(id) == nil
@@ -58,10 +60,10 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 	return copies, nil
 }
 
-// showsDownOrRemoved reports whether a view shows the broker as dead or as removed.
+// showsDownOrRemoved reports whether another broker's view shows the broker with the given id as dead or as removed.
 func (c *cluster) showsDownOrRemoved(ctx context.Context, view brokerView, id int32) (bool, error) {
-	if self, listed := view.member(id); listed {
-		return self.isDead(), nil
+	if broker, listed := view.member(id); listed {
+		return broker.isDead(), nil
 	}
 	status, err := c.readDecommissionStatus(ctx, view, id)
 	if err == nil && !isRemoved(view, id, status) {
@@ -70,9 +72,10 @@ func (c *cluster) showsDownOrRemoved(ctx context.Context, view brokerView, id in
 	return err == nil, err
 }
 
-// newestView returns the view of the broker that has applied the most of the controller's log. That broker knows every
-// replica that any other broker knows, so the partition list, which is very large, is read only from that broker.
-func (c *cluster) newestView(ctx context.Context, views map[int32]brokerView) (newest brokerView, _ error) {
+// readNewestView returns the view of the broker that has applied the largest part of the log of Redpanda's controller.
+// That broker knows every replica that any other broker knows, so Copies reads the very large partition list only from
+// that broker.
+func (c *cluster) readNewestView(ctx context.Context, views map[int32]brokerView) (newest brokerView, _ error) {
 	var maxApplied int64
 	for _, id := range slices.Sorted(maps.Keys(views)) {
 		var controller struct {
@@ -103,10 +106,10 @@ func (c *cluster) readPartitionsOn(ctx context.Context, view brokerView, id int3
 		return nil, fmt.Errorf("%s lists no partition at all, or gives no list of moves", view.pod.Name)
 	}
 	for _, p := range l.partitions {
-		factors.addIfOn(id, partitionKey{p.partitionName, *p.PartitionID}, p.Replicas, p.Replicas)
+		factors.addIfOnBroker(id, partitionKey{p.namespacedTopic, *p.PartitionID}, p.Replicas, p.Replicas)
 	}
 	for _, p := range l.moves {
-		factors.addIfOn(id, partitionKey{p.partitionName, *p.Partition}, p.Previous, p.Current)
+		factors.addIfOnBroker(id, partitionKey{p.namespacedTopic, *p.Partition}, p.Previous, p.Current)
 	}
 	return factors, nil
 }
@@ -119,7 +122,7 @@ func (c *cluster) readRaftGroups(ctx context.Context, view brokerView, partition
 		reads.Go(func() error {
 			path := fmt.Sprintf("/v1/debug/partition/%s/%s/%d", url.PathEscape(key.Namespace), url.PathEscape(key.Topic), key.index)
 			err := c.admin.get(ctx, view.pod, path, &groups[i])
-			if err == nil && !groups[i].isComplete() {
+			if err == nil && !groups[i].hasAllFields() {
 				err = fmt.Errorf("%s gave an incomplete Raft state of %s/%d", view.pod.Name, key.topic(), key.index)
 			}
 			return err
@@ -130,7 +133,7 @@ func (c *cluster) readRaftGroups(ctx context.Context, view brokerView, partition
 
 // partitionKey identifies a partition by its namespace, its topic and its index.
 type partitionKey struct {
-	partitionName
+	namespacedTopic
 	index int32
 }
 
@@ -138,7 +141,7 @@ type partitionKey struct {
 // of its old and its new factor.
 type replicationFactors map[partitionKey]int
 
-func (f replicationFactors) addIfOn(id int32, key partitionKey, from, to replicaSet) {
+func (f replicationFactors) addIfOnBroker(id int32, key partitionKey, from, to replicaSet) {
 	if from.has(id) || to.has(id) {
 		f[key] = max(f[key], len(from), len(to))
 	}
@@ -157,11 +160,12 @@ type raftReplica struct {
 type raftState struct {
 	ID   *int32 `json:"node_id"`
 	Term *int64 `json:"term"`
-	// Leader is true only once an elected leader has committed an entry in its own term, and so knows every earlier
-	// commit.
+	// Leader is true only once an elected leader has committed an entry in its own term. Such a leader knows every
+	// earlier commit.
 	Leader    *bool  `json:"is_leader"`
 	Committed *int64 `json:"commit_index"`
-	// Replicated can be ahead of Committed with write caching, which acknowledges a write before it is flushed.
+	// Replicated is the last offset that a majority of the replicas has. It can be ahead of Committed if write caching
+	// is on, because Redpanda then acknowledges a write before flushing it.
 	Replicated *int64         `json:"majority_replicated_index"`
 	Followers  []raftFollower `json:"followers"`
 }
@@ -174,7 +178,7 @@ type raftFollower struct {
 	Recovering *bool  `json:"is_recovering"`
 }
 
-func (g raftGroup) isComplete() bool {
+func (g raftGroup) hasAllFields() bool {
 	return lists.All(g.Replicas, func(r raftReplica) bool {
 		s := r.State
 		return s.ID != nil && s.Term != nil && s.Leader != nil && s.Committed != nil && s.Replicated != nil &&
@@ -192,7 +196,8 @@ func (g raftGroup) stateOf(id int32) *raftState {
 	return nil
 }
 
-// leader returns the leader of the latest term that any replica has seen, or nil.
+// leader returns the state of the replica that leads in the latest term that any replica has seen, or nil if no replica
+// leads in that term.
 func (g raftGroup) leader() *raftState {
 	for i, r := range g.Replicas {
 		if *r.State.Leader && !slices.ContainsFunc(g.Replicas, func(other raftReplica) bool { return *other.State.Term > *r.State.Term }) {
@@ -202,12 +207,12 @@ func (g raftGroup) leader() *raftState {
 	return nil
 }
 
-// inSyncWithout lists the Raft voters, other than the given broker, that have every acknowledged write. needed is the
-// size of a majority.
-func (g raftGroup) inSyncWithout(id int32, factor int) (inSync []int32, needed int) {
+// inSyncWithout lists the partition's voting replicas that have every acknowledged write, by broker id, and leaves out
+// the given broker. needed is the size of the partition's majority.
+func (g raftGroup) inSyncWithout(id int32, replicationFactor int) (inSync []int32, needed int) {
 	leader := g.leader()
 	if leader == nil {
-		return nil, factor/2 + 1
+		return nil, replicationFactor/2 + 1
 	}
 	voters, votersInTerm := 1, 1
 	if *leader.ID != id {
@@ -218,19 +223,20 @@ func (g raftGroup) inSyncWithout(id int32, factor int) (inSync []int32, needed i
 			continue
 		}
 		voters++
-		if ownState := g.stateOf(*follower.ID); ownState == nil || *ownState.Term != *leader.Term {
+		if followerState := g.stateOf(*follower.ID); followerState == nil || *followerState.Term != *leader.Term {
 			continue
 		}
 		votersInTerm++
-		// While the given broker is still part of the majority, a healthy follower may lag by the writes in flight.
+		// While the given broker is still running, a healthy follower counts as in sync even if it lags by the writes
+		// in flight.
 		mayLag := g.stateOf(id) != nil && !*follower.Recovering
 		if *follower.ID != id && (mayLag || *follower.Matched >= max(*leader.Committed, *leader.Replicated)) {
 			inSync = append(inSync, *follower.ID)
 		}
 	}
-	needed = max(factor, voters)/2 + 1
-	// A leader that is cut off still reports itself as leader for a while, although a new leader may have accepted
-	// writes since.
+	needed = max(replicationFactor, voters)/2 + 1
+	// Trust the leader only if a majority is in its term. A leader that is cut off still reports itself as leader for a
+	// while, although a new leader may have accepted writes since.
 	if votersInTerm < needed {
 		return nil, needed
 	}

@@ -12,10 +12,11 @@ import (
 
 func brokerPath(id int32, action string) string { return fmt.Sprintf("/v1/brokers/%d/%s", id, action) }
 
-// Decommission asks Redpanda to drain a broker. It judges success by the broker's state, and not by the response:
-// Redpanda answers a repeated request with 400 while the broker drains, and with 404 once the broker is removed.
+// Decommission asks Redpanda to move all replicas off a broker and then remove the broker. It judges success by the
+// broker's state, and not by the response, because Redpanda answers a repeated request with an error: 400 while the
+// replicas are moving, and 404 once the broker is removed.
 func (c *cluster) Decommission(ctx context.Context, id int32, options system.MoveOptions) error {
-	view, err := c.readView(ctx, id)
+	view, err := c.readViewExcluding(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -28,7 +29,8 @@ func (c *cluster) Decommission(ctx context.Context, id int32, options system.Mov
 			return err
 		}
 	}
-	// Only a draining or removed broker has a status.
+	// Confirm that the decommission has begun. This read fails unless the broker is being decommissioned or has been
+	// removed.
 	_, err = c.readDecommissionStatus(ctx, view, id)
 	return err
 }
@@ -48,9 +50,9 @@ func isRemoved(view brokerView, id int32, status decommissionStatus) bool {
 	return *status.Finished && !listed
 }
 
-// Evacuate only reads the progress, because Redpanda moves the replicas itself.
+// Evacuate returns the progress of a decommission. It changes nothing, because Redpanda moves the replicas itself.
 func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) (system.MoveStatus, error) {
-	view, err := c.readView(ctx, id)
+	view, err := c.readViewExcluding(ctx, id)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
@@ -90,7 +92,7 @@ func (c *cluster) bytesToMoveOff(ctx context.Context, view brokerView, id int32,
 		return 0
 	}
 	view.members = []member{leaving}
-	if usages, _ := c.readUsages(ctx, view, s, map[int32]replicasOnDisk{id: {complete: replicas}}); usages[0] != nil {
+	if usages, _ := c.readUsages(ctx, view, s, map[int32]replicasOnDisk{id: {fullyPresent: replicas}}); usages[0] != nil {
 		return usages[0].retainedBytes()
 	}
 	return 0
@@ -108,10 +110,11 @@ func (c *cluster) describeLimits(ctx context.Context, view brokerView) []string 
 	return []string{limits.Disk.Cause, limits.Replicas.Cause}
 }
 
-// Recommission cancels a decommission. It sends the request whatever the broker's state seems to be, because the
-// request goes to the controller, while a read might not show the decommission yet.
+// Recommission cancels a decommission, and returns true if that is too late because the broker has been removed. It
+// sends the request even if the broker seems active: the request goes to Redpanda's controller, which may know of a
+// decommission that a read does not show yet.
 func (c *cluster) Recommission(ctx context.Context, id int32, _ system.UndoLog) (bool, error) {
-	view, err := c.readView(ctx, id)
+	view, err := c.readViewExcluding(ctx, id)
 	if err != nil {
 		return false, err
 	}
@@ -119,7 +122,7 @@ func (c *cluster) Recommission(ctx context.Context, id int32, _ system.UndoLog) 
 	if err := c.admin.put(ctx, view.pod, brokerPath(id, "recommission"), nil); err != nil && !hasStatus(err, http.StatusBadRequest) {
 		return false, err
 	}
-	if view, err = c.readView(ctx, id); err != nil {
+	if view, err = c.readViewExcluding(ctx, id); err != nil {
 		return false, err
 	}
 	status, err := c.readDecommissionStatus(ctx, view, id)
@@ -133,8 +136,10 @@ func (c *cluster) Recommission(ctx context.Context, id int32, _ system.UndoLog) 
 	return false, fmt.Errorf("%s does not show broker %d as active or as removed yet", view.pod.Name, id)
 }
 
+// CheckEmpty reports a broker as empty only once another broker shows that the decommission has finished and removed
+// it.
 func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, error) {
-	view, err := c.readView(ctx, id)
+	view, err := c.readViewExcluding(ctx, id)
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
@@ -151,13 +156,14 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	return system.EmptyCheck{Empty: true, OutOfService: true, Evidence: evidence}, nil
 }
 
-// RestorePlacement moves nothing, because Redpanda rebalances when a broker joins or when Rebalance asks. It undoes
-// every remaining DelayRecovery, because a cleanup does not know which brokers a terminated run had stopped.
+// RestorePlacement moves no replica, because Redpanda rebalances by itself when a broker joins, or when Rebalance asks
+// it to. RestorePlacement only undoes DelayRecovery for every broker that is still in the undo log, because a cleanup
+// does not know which brokers a terminated run had stopped.
 func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, options system.MoveOptions) (system.MoveStatus, error) {
 	var entries undoEntries
 	err := options.UndoLog.Load(&entries)
-	for err == nil && len(entries.Stopped) > 0 {
-		err = c.resumeRecovery(ctx, entries.Stopped[0], &entries, options.UndoLog)
+	for err == nil && len(entries.RecoveryDelayedFor) > 0 {
+		err = c.resumeRecovery(ctx, entries.RecoveryDelayedFor[0], &entries, options.UndoLog)
 	}
 	return system.MoveStatus{Done: err == nil}, err
 }

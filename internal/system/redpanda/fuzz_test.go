@@ -43,8 +43,8 @@ func (twoPods) Pods(context.Context, string) (pods []corev1.Pod, _ error) {
 
 func (s script) RoundTrip(request *http.Request) (*http.Response, error) {
 	answer, known := s[request.URL.Path]
-	self := strings.TrimPrefix(request.URL.Hostname(), "broker-")[:1]
-	response := &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(strings.ReplaceAll(answer, "4242", self)))}
+	broker := strings.TrimPrefix(request.URL.Hostname(), "broker-")[:1]
+	response := &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(strings.ReplaceAll(answer, "4242", broker)))}
 	if !known {
 		response.StatusCode = http.StatusNotFound
 	}

@@ -7,9 +7,10 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// layout is where the replicas are, according to one broker's copy of the controller's state.
+// layout says which brokers have each partition's replicas, according to one broker's copy of the cluster's metadata.
 type layout struct {
-	// For a moving partition, partitions has only the target replicas. moves also has the previous replicas.
+	// partitions lists every partition, and moves lists those that are moving between brokers. For a moving partition,
+	// the entry in partitions has only the target replicas, while the entry in moves also has the previous replicas.
 	partitions, moves []partitionEntry
 }
 
@@ -21,12 +22,12 @@ func (c *cluster) readLayout(ctx context.Context, view brokerView) (l layout, er
 		return l, err
 	}
 	for _, p := range l.partitions {
-		if !p.isComplete(p.PartitionID) || !p.Replicas.isComplete() {
+		if !p.hasAllFields(p.PartitionID) || !p.Replicas.hasAllFields() {
 			return l, fmt.Errorf("%s listed a partition without its name or its replicas", view.pod.Name)
 		}
 	}
 	for _, p := range l.moves {
-		if !p.isComplete(p.Partition) || !p.Previous.isComplete() || !p.Current.isComplete() {
+		if !p.hasAllFields(p.Partition) || !p.Previous.hasAllFields() || !p.Current.hasAllFields() {
 			return l, fmt.Errorf("%s listed a move without its name or its replicas", view.pod.Name)
 		}
 	}
@@ -46,28 +47,29 @@ func (l layout) assignedCounts() map[int32]int {
 
 // replicasOnDisk counts the replicas on one broker's disk.
 type replicasOnDisk struct {
-	// complete counts the replicas that are fully on the disk. leaving counts those of them that are moving away.
-	complete, leaving int
-	// receivedBytes is how much has arrived of the replicas that are moving to the broker.
+	// fullyPresent counts the replicas that are wholly on the disk. movingAway counts those of them that are moving to
+	// another broker.
+	fullyPresent, movingAway int
+	// receivedBytes is how many bytes the broker has received so far for the replicas that are moving to it.
 	receivedBytes int64
 }
 
 func (l layout) replicasByBroker() map[int32]replicasOnDisk {
 	byBroker := map[int32]replicasOnDisk{}
 	for id, replicas := range l.assignedCounts() {
-		byBroker[id] = replicasOnDisk{complete: replicas}
+		byBroker[id] = replicasOnDisk{fullyPresent: replicas}
 	}
 	for _, move := range l.moves {
 		for _, id := range move.Current.without(move.Previous) {
 			receiver := byBroker[id]
-			receiver.complete--
+			receiver.fullyPresent--
 			receiver.receivedBytes += move.Size - move.BytesLeft
 			byBroker[id] = receiver
 		}
 		for _, id := range move.Previous.without(move.Current) {
 			sender := byBroker[id]
-			sender.complete++
-			sender.leaving++
+			sender.fullyPresent++
+			sender.movingAway++
 			byBroker[id] = sender
 		}
 	}
@@ -87,17 +89,17 @@ func (s averageSizes) estimateSize(replicas replicaSet) (bytes int64) {
 }
 
 // arrivingBytes estimates the total size of the replicas that are moving to each broker.
-func (l layout) arrivingBytes(average averageSizes) map[int32]int64 {
+func (l layout) arrivingBytes(averageSize averageSizes) map[int32]int64 {
 	bytes := map[int32]int64{}
 	for _, move := range l.moves {
 		for _, id := range move.Current.without(move.Previous) {
-			bytes[id] += average.estimateSize(move.Previous)
+			bytes[id] += averageSize.estimateSize(move.Previous)
 		}
 	}
 	return bytes
 }
 
-func (l layout) observedPartitions(average averageSizes) []observed.Partition {
+func (l layout) observedPartitions(averageSize averageSizes) []observed.Partition {
 	movingFrom := map[observed.PartitionID]replicaSet{}
 	for _, move := range l.moves {
 		movingFrom[observed.PartitionID{Topic: move.topic(), Index: *move.Partition}] = move.Previous
@@ -111,7 +113,7 @@ func (l layout) observedPartitions(average averageSizes) []observed.Partition {
 		}
 		partitions[i] = observed.Partition{
 			PartitionID: id, Replicas: p.Replicas.ids(), Moving: moving, Disabled: p.Disabled,
-			Bytes: average.estimateSize(replicas), MinInSync: len(p.Replicas)/2 + 1,
+			Bytes: averageSize.estimateSize(replicas), MinInSync: len(p.Replicas)/2 + 1,
 		}
 	}
 	return partitions

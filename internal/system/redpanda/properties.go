@@ -8,8 +8,8 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// balancerSettings are the cluster properties that control the balancer. A null property is read as zero, which is how
-// Redpanda treats it.
+// balancerSettings are the cluster properties that control Redpanda's partition balancer. A null property is read as
+// zero, which is how Redpanda treats it.
 type balancerSettings struct {
 	Mode                string  `json:"partition_autobalancing_mode"`
 	AvailabilityTimeout int64   `json:"partition_autobalancing_node_availability_timeout_sec"`
@@ -17,10 +17,10 @@ type balancerSettings struct {
 	ReservedPercent     float64 `json:"disk_reservation_percent"`
 	TargetPercent       float64 `json:"retention_local_target_capacity_percent"`
 	TargetBytes         float64 `json:"retention_local_target_capacity_bytes"`
-	FreePercent         float64 `json:"storage_space_alert_free_threshold_percent"`
+	MinFreePercent      float64 `json:"storage_space_alert_free_threshold_percent"`
 	ReplicasPerCore     int     `json:"topic_partitions_per_shard"`
 	ReservedReplicas    int     `json:"topic_partitions_reserve_shard0"`
-	Tiered              bool    `json:"cloud_storage_enabled"`
+	TieredStorage       bool    `json:"cloud_storage_enabled"`
 }
 
 func (c *cluster) readBalancerSettings(ctx context.Context, view brokerView) (s balancerSettings, err error) {
@@ -31,7 +31,8 @@ func (c *cluster) readBalancerSettings(ctx context.Context, view brokerView) (s 
 // property is a numeric cluster property as one broker shows it.
 type property struct {
 	inForce int64
-	// override is nil while the property has its default value, even if somebody set that value explicitly.
+	// override is the property's value if that differs from the default. It is nil at the default value, even if
+	// somebody set that value explicitly.
 	override *int64
 }
 
@@ -72,8 +73,8 @@ func (c *cluster) setProperty(ctx context.Context, view brokerView, name string,
 	return c.admin.put(ctx, view.pod, "/v1/cluster_config", map[string]any{"upsert": upsert, "remove": remove})
 }
 
-// overrideProperty sets a property. It first puts the earlier value in the entry, and calls save to store the entry in
-// the undo log.
+// overrideProperty sets a property so that restoreProperty can undo the change. It first records the property's earlier
+// value in entry, and calls save, which must store entry in the undo log.
 func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name string, value int64, entry *propertyChange, save func() error) error {
 	current, err := c.readProperty(ctx, view, name)
 	if err != nil {
@@ -81,7 +82,7 @@ func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name st
 	}
 	if entry.Set == 0 {
 		entry.Set = value
-		if entry.Restored == 0 || current.inForce != entry.Restored {
+		if entry.LastUndone == 0 || current.inForce != entry.LastUndone {
 			entry.Before = current.override
 		}
 		if err := save(); err != nil {
@@ -93,10 +94,10 @@ func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name st
 	return c.setProperty(ctx, view, name, &entry.Set)
 }
 
-// restoreProperty undoes overrideProperty, unless somebody has changed the property since. The caller must save the
-// entry.
+// restoreProperty undoes overrideProperty, unless somebody has changed the property since. It updates entry, which the
+// caller must then save in the undo log.
 func (c *cluster) restoreProperty(ctx context.Context, name string, entry *propertyChange) error {
-	view, err := c.readView(ctx, noBroker)
+	view, err := c.readViewExcluding(ctx, noBroker)
 	if err != nil {
 		return err
 	}
@@ -104,17 +105,17 @@ func (c *cluster) restoreProperty(ctx context.Context, name string, entry *prope
 	if err != nil {
 		return err
 	}
-	// A broker that shows the earlier value may be stale, and writing that value again does no harm.
+	// Write the earlier value even if the broker already shows it, because the broker's answer may be stale.
 	if current.inForce == entry.Set || current.matches(entry.Before) {
 		if err := c.setProperty(ctx, view, name, entry.Before); err != nil {
 			return err
 		}
 	}
-	entry.Set, entry.Restored = 0, entry.Set
+	entry.Set, entry.LastUndone = 0, entry.Set
 	return nil
 }
 
-// rateProperty limits what each leader sends to new replicas.
+// rateProperty limits the bytes per second that each leader sends to new replicas. Decant throttles moves with it.
 const rateProperty = "raft_learner_recovery_rate"
 
 func (c *cluster) applyThrottle(ctx context.Context, view brokerView, options system.MoveOptions) error {
@@ -129,10 +130,10 @@ func (c *cluster) applyThrottle(ctx context.Context, view brokerView, options sy
 	return c.overrideProperty(ctx, view, rateProperty, int64(options.Throttle), entries.rate(), save)
 }
 
-// Unthrottle restores the cluster's recovery rate, unless somebody has changed the rate since Decant set it.
+// Unthrottle restores rateProperty, unless somebody has changed the property since Decant set it.
 func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only ...int32) error {
 	if len(only) > 0 {
-		return nil // the limit applies to the whole cluster
+		return nil // the throttle applies to the whole cluster, so it cannot be lifted for only some brokers
 	}
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil || entries.rate().Set == 0 {

@@ -27,8 +27,8 @@ var fingerprint = system.Fingerprint{
 	},
 }
 
-// Recognize returns the name of a broker's cluster, which is the name of the pod's Helm release or operator resource,
-// or else of its workload.
+// Recognize reports whether a pod is a Redpanda broker, and returns the name of its cluster. That is the name of the
+// pod's Helm release or operator resource. If the pod has neither, it is the name of the pod's workload.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	// Older charts lack the broker label.
 	hasBrokerLabel := pod.Labels["cluster.redpanda.com/broker"] == "true" || strings.HasSuffix(pod.Labels[system.ComponentLabel], "-statefulset")

@@ -11,9 +11,10 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// The Admin API omits unset fields and empty arrays, and 0 is a valid broker id. A field is therefore a pointer if its
-// absence could be mistaken for an answer.
+// This file has the types of the Admin API's answers. The API omits unset fields and empty arrays, and 0 is a valid
+// broker id. A field is therefore a pointer wherever its zero value could be mistaken for a real answer.
 
+// member is one broker in the cluster's member list, as /v1/brokers returns it.
 type member struct {
 	ID             *int32 `json:"node_id"`
 	Address        string `json:"internal_rpc_address"`
@@ -23,7 +24,7 @@ type member struct {
 	Version        string `json:"version"`
 	Cores          int    `json:"num_cores"`
 	InRecoveryMode bool   `json:"recovery_mode_enabled"`
-	// Disks has the data disk first. It is absent until the broker has sent a health report.
+	// Disks lists the broker's disks, with the data disk first. It is empty until the broker has sent a health report.
 	Disks []struct {
 		Free  int64 `json:"free"`
 		Total int64 `json:"total"`
@@ -33,6 +34,7 @@ type member struct {
 	} `json:"maintenance_status"`
 }
 
+// isActive reports whether the broker is a full member that is not being decommissioned. An active broker may be down.
 func (m member) isActive() bool { return m.Membership == "active" }
 
 func (m member) isAlive() bool { return m.Alive != nil && *m.Alive }
@@ -112,7 +114,8 @@ type maintenanceStatus struct {
 	Failed   int  `json:"failed"`
 }
 
-// restartRisks lists the partitions at each kind of risk, as namespace/topic/index.
+// restartRisks is the answer of the pre-restart probe. It maps each kind of risk to the partitions, as
+// namespace/topic/index, that a restart of the broker would put at that risk.
 type restartRisks struct {
 	Risks map[string][]string `json:"risks"`
 }
@@ -123,7 +126,7 @@ func (r restartRisks) topics() []string {
 		for _, name := range partitions {
 			if namespace, rest, ok := strings.Cut(name, "/"); ok {
 				topic, _, _ := strings.Cut(rest, "/")
-				name = partitionName{Namespace: namespace, Topic: topic}.topic()
+				name = namespacedTopic{Namespace: namespace, Topic: topic}.topic()
 			}
 			topics = append(topics, name)
 		}
@@ -131,17 +134,17 @@ func (r restartRisks) topics() []string {
 	return slices.Compact(slices.Sorted(slices.Values(topics)))
 }
 
-type partitionName struct {
+type namespacedTopic struct {
 	Namespace string `json:"ns"`
 	Topic     string `json:"topic"`
 }
 
-// topic returns the name that users know. Only Redpanda's internal topics include their namespace.
-func (n partitionName) topic() string {
+// topic returns the topic's name as users know it. The name includes the Redpanda namespace only for an internal topic.
+func (n namespacedTopic) topic() string {
 	return strings.TrimPrefix(n.Namespace+"/"+n.Topic, "kafka/")
 }
 
-func (n partitionName) isComplete(index *int32) bool {
+func (n namespacedTopic) hasAllFields(index *int32) bool {
 	return n.Namespace != "" && n.Topic != "" && index != nil
 }
 
@@ -155,13 +158,13 @@ type decommissionStatus struct {
 	} `json:"partitions"`
 	AllocationFailures []string `json:"allocation_failures"`
 	FailureDetails     []struct {
-		partitionName
+		namespacedTopic
 		Error string `json:"error"`
 	} `json:"reallocation_failure_details"`
 }
 
-// bytesLeft estimates the bytes left to move, and needs at least one move in flight. It assumes that the waiting
-// replicas are as large, on average, as the replicas in flight.
+// bytesLeft estimates the bytes left to move. Call it only if at least one move is in flight. It assumes that the
+// replicas that have not started to move are as large, on average, as those in flight.
 func (s decommissionStatus) bytesLeft() int64 {
 	var left, sizes int64
 	for _, move := range s.Moving {
@@ -195,7 +198,7 @@ type replicaEntry struct {
 
 type replicaSet []replicaEntry
 
-func (s replicaSet) isComplete() bool {
+func (s replicaSet) hasAllFields() bool {
 	return len(s) > 0 && lists.All(s, func(r replicaEntry) bool { return r.ID != nil })
 }
 
@@ -205,10 +208,10 @@ func (s replicaSet) has(id int32) bool { return slices.Contains(s.ids(), id) }
 
 func (s replicaSet) without(other replicaSet) []int32 { return slices.DeleteFunc(s.ids(), other.has) }
 
-// partitionEntry is an entry of the partition list, which fills the first group of fields, or of the list of moves,
-// which fills the second.
+// partitionEntry is an entry of either the partition list or the list of moves. The partition list sets the fields from
+// PartitionID to Disabled, and the list of moves sets those from Partition on.
 type partitionEntry struct {
-	partitionName
+	namespacedTopic
 	PartitionID *int32     `json:"partition_id"`
 	Replicas    replicaSet `json:"replicas"`
 	Disabled    bool       `json:"disabled"`

@@ -14,15 +14,15 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// memberInMaintenance returns the member that is in maintenance mode. Redpanda allows only one at a time, even if that
-// member is dead.
+// memberInMaintenance returns the broker that is in maintenance mode, if any. Redpanda allows only one such broker at a
+// time, and a dead broker counts too.
 func (view brokerView) memberInMaintenance() (member, bool) {
 	return lists.Find(view.members, func(m member) bool { return m.Maintenance.Draining })
 }
 
 func (view brokerView) describe(m member) string {
 	place, state := "no pod", "dead"
-	if pod := system.PodAt(view.pods, m.Address); pod != nil {
+	if pod := system.PodAt(view.brokerPods, m.Address); pod != nil {
 		place = "pod " + pod.Name
 	}
 	if m.isAlive() {
@@ -31,38 +31,40 @@ func (view brokerView) describe(m member) string {
 	return fmt.Sprintf("broker %d (%s, %s)", *m.ID, place, state)
 }
 
+// TransferLeadership puts a broker into maintenance mode, in which Redpanda moves the broker's leadership to other
+// brokers. It reports whether the broker may stop.
 func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog system.UndoLog) (system.Readiness, error) {
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil {
 		return system.Readiness{}, err
 	}
-	view, self, err := c.findMember(ctx, id)
+	view, broker, err := c.findMember(ctx, id)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	inMaintenance, hasMaintenance := view.memberInMaintenance()
-	otherIsInMaintenance := hasMaintenance && *inMaintenance.ID != id
-	if otherIsInMaintenance && !entries.ownsMaintenance(*inMaintenance.ID) {
-		// The broker is not added to the undo log yet. If somebody else puts it into maintenance mode during this wait,
-		// Decant must not take it out again.
+	inMaintenance, anyInMaintenance := view.memberInMaintenance()
+	otherIsInMaintenance := anyInMaintenance && *inMaintenance.ID != id
+	if otherIsInMaintenance && !entries.mustEndMaintenance(*inMaintenance.ID) {
+		// Do not add the given broker to the undo log yet. If somebody else puts that broker into maintenance mode
+		// during this wait, Decant must not take it out again.
 		return system.Pendingf("%s to leave maintenance mode, which Redpanda allows to one broker at a time", view.describe(inMaintenance)), nil
 	}
-	if !self.Maintenance.Draining && !entries.ownsMaintenance(id) {
+	if !broker.Maintenance.Draining && !entries.mustEndMaintenance(id) {
 		entries.InMaintenance = append(entries.InMaintenance, id)
 		if err := undoLog.Save(ctx, entries); err != nil {
 			return system.Readiness{}, err
 		}
 	}
-	pod, err := c.confirmedPod(ctx, view, self)
+	pod, err := c.confirmedPod(ctx, view, broker)
 	switch {
-	case err != nil && self.isDead():
+	case err != nil && broker.isDead():
 		return system.Readiness{}, nil // a dead broker leads nothing, so stopping it does no harm
 	case err != nil:
 		return system.Readiness{}, err
 	case otherIsInMaintenance || len(view.members) == 1:
 		return c.probeRestartRisks(ctx, pod)
 	}
-	if !self.Maintenance.Draining {
+	if !broker.Maintenance.Draining {
 		err := c.admin.put(ctx, view.pod, brokerPath(id, "maintenance"), nil)
 		if hasStatus(err, http.StatusBadRequest) { // the member list did not yet show another broker in maintenance mode
 			return system.Pendingf("Redpanda to let broker %d into maintenance mode (%v)", id, err), nil
@@ -71,8 +73,8 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog syst
 			return system.Readiness{}, err
 		}
 	}
-	// The member list has the maintenance status too, but from a cached report that may describe an earlier
-	// maintenance.
+	// Ask the broker itself for its maintenance status. The member list has that status too, but from a cached report
+	// that may describe an earlier maintenance.
 	var ownStatus maintenanceStatus
 	switch err := c.admin.get(ctx, pod, "/v1/maintenance", &ownStatus); {
 	case err != nil:
@@ -85,34 +87,35 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog syst
 	return system.Pendingf("broker %d to transfer its leadership", id), nil
 }
 
-// RestoreLeadership takes the broker out of maintenance mode. The undo log keeps the broker's entry until a read
-// confirms the change, because a repeated call would otherwise assume that somebody else had started the maintenance.
+// RestoreLeadership takes the broker out of maintenance mode, and undoes DelayRecovery for it. The broker's entry stays
+// in the undo log until a read confirms that the maintenance has ended. Without the entry, a repeated call would assume
+// that somebody else had started the maintenance, and would leave it on.
 func (c *cluster) RestoreLeadership(ctx context.Context, id int32, undoLog system.UndoLog) (system.Readiness, error) {
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil {
 		return system.Readiness{}, err
 	}
-	if err := c.resumeRecovery(ctx, id, &entries, undoLog); err != nil || !entries.ownsMaintenance(id) {
+	if err := c.resumeRecovery(ctx, id, &entries, undoLog); err != nil || !entries.mustEndMaintenance(id) {
 		return system.Readiness{}, err
 	}
-	view, err := c.readView(ctx, noBroker)
+	view, err := c.readViewExcluding(ctx, noBroker)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	self, _ := view.member(id)
-	if pod := system.PodAt(view.pods, self.Address); pod != nil && pod.DeletionTimestamp != nil && self.isAlive() {
+	broker, _ := view.member(id)
+	if pod := system.PodAt(view.brokerPods, broker.Address); pod != nil && pod.DeletionTimestamp != nil && broker.isAlive() {
 		return system.Pendingf("%s to stop, as its preStop hook may still enter maintenance mode", pod.Name), nil
 	}
-	// The write is sent whatever the member list shows, because the list might not show the maintenance yet.
-	if len(view.members) > 1 || self.Maintenance.Draining {
+	// End the maintenance even if the member list does not show it, because the list can be stale.
+	if len(view.members) > 1 || broker.Maintenance.Draining {
 		if err := c.leaveMaintenance(ctx, view, id); err != nil {
 			return system.Readiness{}, err
 		}
-		if view, err = c.readView(ctx, noBroker); err != nil {
+		if view, err = c.readViewExcluding(ctx, noBroker); err != nil {
 			return system.Readiness{}, err
 		}
 	}
-	if self, _ := view.member(id); self.Maintenance.Draining {
+	if broker, _ := view.member(id); broker.Maintenance.Draining {
 		return system.Pendingf("broker %d to leave maintenance mode", id), nil
 	}
 	entries.InMaintenance = slices.DeleteFunc(entries.InMaintenance, func(entry int32) bool { return entry == id })
@@ -127,15 +130,15 @@ func (c *cluster) leaveMaintenance(ctx context.Context, view brokerView, id int3
 	return err
 }
 
-// ClearStaleMaintenance takes a ghost broker out of maintenance mode. A ghost stays in that mode under charts whose
-// postStart hook ends maintenance only for the pod's current broker id.
+// ClearStaleMaintenance takes a ghost broker out of maintenance mode. A ghost can be left in that mode because some
+// charts' postStart hook ends maintenance only for the pod's new broker id.
 func (c *cluster) ClearStaleMaintenance(ctx context.Context) (string, error) {
-	view, err := c.readView(ctx, noBroker)
+	view, err := c.readViewExcluding(ctx, noBroker)
 	if err != nil {
 		return "", err
 	}
-	inMaintenance, hasMaintenance := view.memberInMaintenance()
-	if !hasMaintenance || !inMaintenance.isDead() {
+	inMaintenance, anyInMaintenance := view.memberInMaintenance()
+	if !anyInMaintenance || !inMaintenance.isDead() {
 		return "", nil
 	}
 	successor, isProven := c.successorOf(ctx, view, inMaintenance)
@@ -148,8 +151,8 @@ func (c *cluster) ClearStaleMaintenance(ctx context.Context) (string, error) {
 	return fmt.Sprintf("took dead broker %d out of maintenance mode, since %s has replaced it", *inMaintenance.ID, view.describe(successor)), nil
 }
 
-// successorOf returns the live member that runs in the pod at a dead member's address. The pod itself must confirm
-// which member it runs, so a pod that does not answer has no successor.
+// successorOf returns the live broker that now runs in the pod at a dead broker's address. The pod itself must confirm
+// which broker it runs, so successorOf finds no successor if the pod does not answer.
 func (c *cluster) successorOf(ctx context.Context, view brokerView, dead member) (member, bool) {
 	pod, err := view.runningPod(dead)
 	if err != nil {
@@ -163,9 +166,10 @@ func (c *cluster) successorOf(ctx context.Context, view brokerView, dead member)
 	return m, m.isAlive() && inventory.HasAddress(pod, m.Address)
 }
 
-// The probes came with Redpanda 25.1, and describe the broker that answers.
+// These routes of the Admin API exist from Redpanda 25.1 on, and describe the broker that answers. They are unrelated
+// to Kubernetes probes.
 const (
-	// With the default limit of 128 partitions, one large topic could hide the others.
+	// The limit is raised because, with the default of 128 partitions, one large topic could hide the others.
 	preRestartProbe  = "/v1/broker/pre_restart_probe?limit=1000000"
 	postRestartProbe = "/v1/broker/post_restart_probe"
 )
@@ -183,16 +187,17 @@ func (c *cluster) probeRestartRisks(ctx context.Context, pod *corev1.Pod) (syste
 	return system.Readiness{AtRisk: answer.topics()}, nil
 }
 
+// CatchUp reports whether a restarted broker has rejoined and has all its replicas in sync. It changes nothing.
 func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, error) {
-	view, self, err := c.findMember(ctx, id)
+	view, broker, err := c.findMember(ctx, id)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	pod, err := c.confirmedPod(ctx, view, self)
+	pod, err := c.confirmedPod(ctx, view, broker)
 	switch {
-	case !self.isAlive() && err != nil:
+	case !broker.isAlive() && err != nil:
 		return system.Pendingf("broker %d to return (%v)", id, err), nil
-	case !self.isAlive():
+	case !broker.isAlive():
 		return system.Pendingf("broker %d to rejoin", id), nil
 	case err != nil:
 		return system.Readiness{}, err
@@ -213,8 +218,8 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 	return system.Readiness{}, nil
 }
 
-// catchUpByHealth is CatchUp for releases without the probes. It reads the health overview from the restarted broker
-// itself, because another broker's cached report may date from before the stop.
+// catchUpByHealth is CatchUp for Redpanda releases without postRestartProbe. It reads the health overview from the
+// restarted broker itself, because another broker's cached overview may date from before the restart.
 func (c *cluster) catchUpByHealth(ctx context.Context, pod *corev1.Pod, id int32) (system.Readiness, error) {
 	var overview healthOverview
 	switch err := c.admin.get(ctx, pod, "/v1/cluster/health_overview", &overview); {
@@ -227,8 +232,8 @@ func (c *cluster) catchUpByHealth(ctx context.Context, pod *corev1.Pod, id int32
 	case len(overview.Leaderless)+len(overview.UnderReplicated) > 0:
 		return system.Pendingf("broker %d to catch up on %s", id, wording.Enumerate(slices.Concat(overview.Leaderless, overview.UnderReplicated))), nil
 	}
-	// The cluster is unhealthy but lists no affected partition. That is trusted only if none of the reasons can make
-	// those lists incomplete.
+	// The cluster is unhealthy, but its lists of leaderless and under-replicated partitions are empty. Trust those
+	// lists only if every reason for being unhealthy is known to leave them complete.
 	listsAreComplete := len(overview.Reasons) > 0 && lists.All(overview.Reasons, func(reason string) bool {
 		return reason == "nodes_down" || reason == "high_disk_usage_nodes"
 	})

@@ -2,36 +2,38 @@ package redpanda
 
 import "slices"
 
-// undoEntries is what this adapter stores in the undo log. Some JSON keys differ from their fields' names. Stored undo
-// logs use those keys, so they must not change.
+// undoEntries is what this package stores in the undo log. Some JSON keys differ from their fields' names, and must not
+// change, because existing undo logs use those keys.
 type undoEntries struct {
 	rateChange
-	// InMaintenance are the brokers that Decant must take out of maintenance mode. Either Decant puts a broker into
-	// that mode, or the chart's preStop hook does when Decant stops the broker.
+	// InMaintenance are the brokers that Decant must take out of maintenance mode. Such a broker was put into that mode
+	// either by Decant, or by the chart's preStop hook when Decant stopped the broker.
 	InMaintenance []int32 `json:"steppedDown,omitempty"`
-	// AvailabilityTimeout stays raised until RestoreLeadership has been called for every broker in Stopped.
+	// AvailabilityTimeout is the change that DelayRecovery made. The timeout stays raised until RestoreLeadership has
+	// been called for every broker in RecoveryDelayedFor.
 	AvailabilityTimeout propertyChange `json:"availabilityTimeout,omitzero"`
-	Stopped             []int32        `json:"away,omitempty"`
+	RecoveryDelayedFor  []int32        `json:"away,omitempty"`
 }
 
 // propertyChange records Decant's change to a cluster property.
 type propertyChange struct {
 	// Set is the value that Decant set, or zero once the earlier value has been restored.
 	Set int64 `json:"set,omitempty"`
-	// Before is nil if the property was at its default.
+	// Before is the property's earlier value, or nil if the property was at its default.
 	Before *int64 `json:"before,omitempty"`
-	// Restored is the last value that Decant set and has since undone. A stale read may still show that value, which
-	// must not be mistaken for a user's value.
-	Restored int64 `json:"lifted,omitempty"`
+	// LastUndone is the last value that Decant set and has since undone. A stale read may still show that value, and
+	// Decant must not mistake it for a value that a user has set.
+	LastUndone int64 `json:"lifted,omitempty"`
 }
 
-// rateChange is the throttle's propertyChange, with the JSON keys that stored undo logs have.
+// rateChange is the propertyChange for the throttle on replica moves. It is a separate type only because existing undo
+// logs use another JSON key for Set.
 type rateChange struct {
-	Set      int64  `json:"rate,omitempty"`
-	Before   *int64 `json:"before,omitempty"`
-	Restored int64  `json:"lifted,omitempty"`
+	Set        int64  `json:"rate,omitempty"`
+	Before     *int64 `json:"before,omitempty"`
+	LastUndone int64  `json:"lifted,omitempty"`
 }
 
 func (u *undoEntries) rate() *propertyChange { return (*propertyChange)(&u.rateChange) }
 
-func (u *undoEntries) ownsMaintenance(id int32) bool { return slices.Contains(u.InMaintenance, id) }
+func (u *undoEntries) mustEndMaintenance(id int32) bool { return slices.Contains(u.InMaintenance, id) }

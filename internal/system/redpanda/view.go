@@ -13,12 +13,15 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// brokerView is the member list of a broker whose answers can be trusted, with the pod to send further requests to.
+// brokerView is the cluster as one trusted broker sees it. A broker is trusted if it has finished starting and is an
+// active member of the expected cluster.
 type brokerView struct {
-	pod       *corev1.Pod
-	pods      []corev1.Pod
-	clusterID string
-	members   []member
+	// pod is the trusted broker's pod, to which further requests go. brokerPods are the pods of all the cluster's
+	// brokers.
+	pod        *corev1.Pod
+	brokerPods []corev1.Pod
+	clusterID  string
+	members    []member
 }
 
 func (view brokerView) member(id int32) (member, bool) {
@@ -27,16 +30,16 @@ func (view brokerView) member(id int32) (member, bool) {
 
 // runningPod returns the pod that runs at a member's address.
 func (view brokerView) runningPod(m member) (*corev1.Pod, error) {
-	pod := system.PodAt(view.pods, m.Address)
+	pod := system.PodAt(view.brokerPods, m.Address)
 	if pod == nil || !system.IsRunning(pod) {
 		return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
 	}
 	return pod, nil
 }
 
-// readView returns the view of a started, active member of the cluster, other than the excluded broker. The broker must
-// be a member, because a removed broker keeps answering from stale state.
-func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, error) {
+// readViewExcluding returns the view of any trusted broker other than the excluded one. A trusted broker must be an
+// active member because a removed broker keeps answering from stale state.
+func (c *cluster) readViewExcluding(ctx context.Context, excluded int32) (brokerView, error) {
 	pods, err := c.config.BrokerPods(ctx)
 	if err != nil {
 		return brokerView{}, err
@@ -49,7 +52,7 @@ func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, err
 		if !system.IsRunning(&pods[i]) {
 			continue
 		}
-		view := brokerView{pod: &pods[i], pods: pods}
+		view := brokerView{pod: &pods[i], brokerPods: pods}
 		isTrusted, err := c.fillView(ctx, &view, excluded)
 		if isTrusted {
 			c.lastViewPod = view.pod.Name
@@ -80,14 +83,14 @@ func (c *cluster) fillView(ctx context.Context, view *brokerView, excluded int32
 	if len(view.members) == 0 || slices.ContainsFunc(view.members, func(m member) bool { return m.ID == nil }) {
 		return false, fmt.Errorf("%s gave an empty or incomplete member list", view.pod.Name)
 	}
-	self, _ := view.member(identity.BrokerID)
-	return self.isActive(), nil
+	broker, _ := view.member(identity.BrokerID)
+	return broker.isActive(), nil
 }
 
-// readAllViews returns the views of all members that are active and not dead, other than the excluded broker, by id. It
-// fails unless there is at least one such member, and all of them answer.
-func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]brokerView, error) {
-	first, err := c.readView(ctx, excluded)
+// readAllViewsExcluding returns, by broker id, the view of each active broker that is not dead, other than the excluded
+// one. It fails if there is no such broker, or if any of them does not give a trusted view.
+func (c *cluster) readAllViewsExcluding(ctx context.Context, excluded int32) (map[int32]brokerView, error) {
+	first, err := c.readViewExcluding(ctx, excluded)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +99,7 @@ func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]b
 		if *m.ID == excluded || m.isDead() || !m.isActive() {
 			continue
 		}
-		view := brokerView{pods: first.pods}
+		view := brokerView{brokerPods: first.brokerPods}
 		if view.pod, err = first.runningPod(m); err != nil {
 			return nil, err
 		}
@@ -111,10 +114,10 @@ func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]b
 	return all, nil
 }
 
-// findMember returns a member and a view that lists the member. The view may be the member's own, as it must be in a
-// cluster with one broker.
+// findMember returns the broker with the given id, and a view that lists it. The view may come from that same broker,
+// because a cluster may have no other.
 func (c *cluster) findMember(ctx context.Context, id int32) (brokerView, member, error) {
-	view, err := c.readView(ctx, noBroker)
+	view, err := c.readViewExcluding(ctx, noBroker)
 	if err != nil {
 		return view, member{}, err
 	}

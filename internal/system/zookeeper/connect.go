@@ -41,18 +41,18 @@ var fingerprint = system.Fingerprint{
 	},
 }
 
-// Recognize returns the name of a member's ensemble. The name ends in "zookeeper", so that it differs from the name of
-// the Kafka cluster in the same release.
+// Recognize reports whether a pod is a ZooKeeper member, and returns the name of its ensemble. The name ends in
+// "zookeeper", so that it differs from the name of the Kafka cluster in the same Helm release.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	hasNameLabel := pod.Labels[system.NameLabel] == systemName
 	server := fingerprint.ServerContainer(pod)
-	// A chart's clients and exporters carry its labels too.
+	// The name label alone is not enough, because a chart's client and exporter pods have that label too.
 	isMemberByLabel := hasNameLabel && kinds.All.IsStateful(pod) && !system.IsAuxiliary(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
 	if !isMemberByLabel && !fingerprint.Matches(pod) {
 		return "", false
 	}
-	// No cluster id ties an ensemble's StatefulSets together, so the name comes from the label that they most likely
-	// share.
+	// An ensemble can span several StatefulSets, and ZooKeeper has no cluster id that ties them together. The name
+	// therefore comes from the label that they most likely share.
 	name := cmp.Or(system.ReleaseOf(pod), pod.Labels["app"], pod.Labels[system.NameLabel], system.WorkloadOf(pod))
 	if hasNameLabel {
 		name = cmp.Or(pod.Labels[system.InstanceLabel], systemName)
@@ -68,7 +68,7 @@ type ensemble struct {
 	tls    *tls.Config
 }
 
-// Connect reads the credentials. It makes no request to a member yet.
+// Connect only reads the TLS credentials. It makes no request to a member.
 func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
 	tlsConfig, err := config.ConfiguredTLS(ctx)
 	if err != nil {
@@ -80,8 +80,8 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 // Close has nothing to release, because each command uses a connection of its own.
 func (*ensemble) Close() {}
 
-// ReplaceVoter has nothing to change. An ensemble identifies a member by its myid and not by its disk, and the leader
-// sends a snapshot to a member that returns empty.
+// ReplaceVoter does nothing, because an ensemble accepts a member on a new disk by itself. The ensemble identifies a
+// member by its myid, and the leader sends all the data to a member that returns with an empty disk.
 func (*ensemble) ReplaceVoter(context.Context, model.Voter) (system.Readiness, error) {
 	return system.Readiness{}, nil
 }
@@ -93,16 +93,16 @@ var (
 
 // Suggest fills in the port, and the TLS settings if a member uses TLS.
 func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error) system.Settings {
-	entry := config.Settings
+	settings := config.Settings
 	pods, err := config.BrokerPods(ctx)
 	if err != nil {
-		return entry
+		return settings
 	}
-	entry.Port = (&ensemble{config: config}).port(&pods[0])
-	if entry.TLS == nil {
-		entry.TLS = config.ProbeTLS(ctx, &pods[0], entry.Port)
+	settings.Port = (&ensemble{config: config}).port(&pods[0])
+	if settings.TLS == nil {
+		settings.TLS = config.ProbeTLS(ctx, &pods[0], settings.Port)
 	}
-	return entry
+	return settings
 }
 
 func (e *ensemble) port(pod *corev1.Pod) int {

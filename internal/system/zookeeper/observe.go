@@ -55,7 +55,8 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 			}
 			e.readStatuses(ctx, lagging)
 		}
-		// A leader that refuses mntr is still the leader. A leader that does not answer may have just stopped.
+		// If mntr is merely not allowed, the member still counts as the leader. If the member does not answer or no
+		// longer serves requests, it may have just stopped, so its status is cleared.
 		answer, err := e.send(ctx, leader.pod, "mntr")
 		s.counts = parseLeaderCounts(answer)
 		if err != nil || strings.Contains(answer, "not currently serving") {
@@ -65,12 +66,12 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 	if err := ctx.Err(); err != nil {
 		return observed.Cluster{}, err
 	}
-	// If Decant has never reached this ensemble and no member answers, a wrong port or TLS setting is more likely than
-	// an outage.
+	// An empty Ref.ID means that Decant has never reached this ensemble. If no member answers then, a wrong port or TLS
+	// setting is more likely than an outage, so return an error.
 	if e.config.Ref.ID == "" && !slices.ContainsFunc(s.members, func(m *member) bool { return m.hasAnswered }) {
 		return observed.Cluster{}, fmt.Errorf("no member answers (%s: %w)", s.members[0].pod.Name, s.members[0].err)
 	}
-	if s.counts.voters == nil {
+	if s.counts.voterCount == nil {
 		if s.desiredPods, err = e.countDesiredPods(ctx, pods); err != nil {
 			return observed.Cluster{}, err
 		}
@@ -79,8 +80,9 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 	return observed.Cluster{ID: id, Voters: voters, Unhealthy: s.problems(voters)}, nil
 }
 
-// countDesiredPods returns how many pods the members' StatefulSets should have. Without mntr, this count is the only
-// way to notice that an even number of the highest-numbered pods are missing, such as two of five.
+// countDesiredPods returns how many pods the members' StatefulSets should have. If mntr does not report the number of
+// voters, only this count reveals that, for example, the last two of five pods are missing: the remaining three look
+// like a complete ensemble.
 func (e *ensemble) countDesiredPods(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
 	counted := map[string]bool{}
 	for i := range pods {
@@ -116,12 +118,12 @@ func (e *ensemble) readStatuses(ctx context.Context, members []*member) {
 
 const (
 	commandTimeout = 5 * time.Second
-	// maxReplyBytes is large because mntr lists several figures for each top-level path.
+	// maxReplyBytes is large because the answer to mntr has several metrics for each top-level znode.
 	maxReplyBytes = 16 << 20
 )
 
-// These are the modes of a member that serves requests. A read-only member is cut off from the others, and has none of
-// these modes.
+// These are the modes that srvr reports for a member that serves requests. The mode read-only is left out, because such
+// a member is cut off from the others.
 const (
 	modeLeader     = "leader"
 	modeFollower   = "follower"
@@ -175,7 +177,8 @@ func parseFields(answer, separator string) map[string]string {
 // memberStatus is a member's answer to srvr.
 type memberStatus struct {
 	mode string
-	// zxid is the last transaction applied: an epoch in the upper half, a counter in the lower.
+	// zxid is the id of the last transaction that the member applied. Its upper 32 bits are an epoch, and its lower 32
+	// bits are a counter.
 	zxid uint64
 }
 
@@ -190,22 +193,22 @@ func parseStatus(answer string) (memberStatus, error) {
 	return memberStatus{mode: values["Mode"], zxid: zxid}, nil
 }
 
-// leaderCounts has figures from the leader's answer to mntr. A figure is nil if it is missing or invalid, or if the
-// leader refuses mntr.
+// leaderCounts has two counts from the leader's answer to mntr. A count is nil if it is missing or invalid, or if mntr
+// is not allowed.
 type leaderCounts struct {
 	syncedFollowers *int
-	// voters is reported from ZooKeeper 3.6 on.
-	voters *int
+	// voterCount is reported from ZooKeeper 3.6 on.
+	voterCount *int
 }
 
 func parseLeaderCounts(answer string) leaderCounts {
 	values := parseFields(answer, "\t")
 	parseCount := func(key string, minimum float64) *int {
-		// The Prometheus metrics provider writes every figure as a decimal.
+		// Parse a float, because ZooKeeper's Prometheus metrics provider writes 3 as 3.0.
 		if value, err := strconv.ParseFloat(values[key], 64); err == nil && value >= minimum && value <= math.MaxInt16 && value == math.Trunc(value) {
 			return new(int(value))
 		}
 		return nil
 	}
-	return leaderCounts{syncedFollowers: parseCount("zk_synced_followers", 0), voters: parseCount("zk_quorum_size", 1)}
+	return leaderCounts{syncedFollowers: parseCount("zk_synced_followers", 0), voterCount: parseCount("zk_quorum_size", 1)}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// member is a pod and its answer to srvr. Its mode is empty if it does not serve requests.
+// member is a pod and its answer to the command srvr. Its mode is empty if the pod does not serve requests.
 type member struct {
 	pod *corev1.Pod
 	memberStatus
@@ -28,8 +28,8 @@ type member struct {
 type ensembleState struct {
 	members []*member
 	counts  leaderCounts
-	// desiredPods is how many pods the StatefulSets should have. It is zero if that is unknown, or is not needed
-	// because the leader reports the number of voters.
+	// desiredPods is how many pods the members' StatefulSets should have. It is zero if no member has a StatefulSet. It
+	// is also zero if the leader reports the number of voters, which makes this count needless.
 	desiredPods int
 }
 
@@ -49,17 +49,18 @@ func (s ensembleState) laggingFollowers() []*member {
 	if s.leader() == nil {
 		return nil
 	}
-	return slices.DeleteFunc(s.membersInMode(modeFollower), s.hasReachedLeader)
+	return slices.DeleteFunc(s.membersInMode(modeFollower), s.hasLeadersTransactions)
 }
 
-// hasReachedLeader reports whether a follower has applied every transaction that the leader had.
-func (s ensembleState) hasReachedLeader(m *member) bool {
+// hasLeadersTransactions reports whether a follower has applied every transaction that the leader had when its status
+// was read.
+func (s ensembleState) hasLeadersTransactions(m *member) bool {
 	leaderZxid := s.leader().zxid
 	if m.zxid >= leaderZxid || uint32(leaderZxid) != 0 {
 		return m.zxid >= leaderZxid
 	}
-	// Until its first write, a new leader reports a zxid that no transaction has, while its followers report the last
-	// zxid of an earlier epoch. The followers can then only be compared with each other.
+	// The leader is new and has not written yet. It then reports a zxid that belongs to no transaction, while its
+	// followers report the last zxid of an earlier epoch. So compare the follower with the other followers instead.
 	return !slices.ContainsFunc(s.membersInMode(modeFollower), func(other *member) bool { return m.zxid < other.zxid && other.zxid < leaderZxid })
 }
 
@@ -70,10 +71,10 @@ func (s ensembleState) isCaughtUp(m *member) bool {
 	case s.leader() == nil:
 		return false
 	case m.mode == modeFollower:
-		// If the leader counts fewer followers than claim to follow, some follower still follows a former leader.
-		// Nothing shows which follower that is, so none counts as caught up.
-		leaderCountsAll := s.counts.syncedFollowers == nil || *s.counts.syncedFollowers >= len(s.membersInMode(modeFollower))
-		return leaderCountsAll && s.hasReachedLeader(m)
+		// If the leader reports fewer synced followers than there are members in follower mode, one of those members
+		// still follows a former leader. Nothing shows which member that is, so no follower counts as caught up.
+		leaderSeesAllFollowers := s.counts.syncedFollowers == nil || *s.counts.syncedFollowers >= len(s.membersInMode(modeFollower))
+		return leaderSeesAllFollowers && s.hasLeadersTransactions(m)
 	}
 	return m.mode == modeLeader
 }
@@ -94,7 +95,8 @@ func (s ensembleState) voters() []model.Voter {
 	return voters
 }
 
-// voterID returns the pod's ordinal, or a hash of its name if the ordinals are not unique.
+// voterID returns the pod's ordinal. It returns a hash of the pod's name instead if the name has no ordinal, or if the
+// members belong to several StatefulSets, whose ordinals may repeat.
 func (s ensembleState) voterID(m *member) int32 {
 	prefix, ordinal := splitOrdinal(m.pod.Name)
 	hasSeveralPrefixes := slices.ContainsFunc(s.members, func(other *member) bool {
@@ -134,11 +136,12 @@ func (s ensembleState) problems(voters []model.Voter) []string {
 	return problems
 }
 
-// describeMissingVoters describes the evidence that a voter has no pod, or returns "".
-func (s ensembleState) describeMissingVoters(voters int) string {
-	if size := s.counts.voters; size != nil {
-		if *size > voters {
-			return fmt.Sprintf("the ensemble has %d voters, and only %d have a pod", *size, voters)
+// describeMissingVoters returns a message if there is a sign that some voter's pod does not exist. Otherwise it returns
+// "".
+func (s ensembleState) describeMissingVoters(votersWithPod int) string {
+	if size := s.counts.voterCount; size != nil {
+		if *size > votersWithPod {
+			return fmt.Sprintf("the ensemble has %d voters, and only %d have a pod", *size, votersWithPod)
 		}
 		return ""
 	}
@@ -147,22 +150,24 @@ func (s ensembleState) describeMissingVoters(voters int) string {
 		return "members have no pod: " + wording.Enumerate(missing)
 	case s.desiredPods > len(s.members):
 		return fmt.Sprintf("the ensemble should have %d pods, and has %d", s.desiredPods, len(s.members))
-	case synced != nil && *synced >= voters:
-		return fmt.Sprintf("the ensemble has at least %d voters, and only %d have a pod", *synced+1, voters)
-	case voters%2 == 0:
-		// A missing last pod leaves no gap in the ordinals, but ensembles are built with an odd number of voters.
+	case synced != nil && *synced >= votersWithPod:
+		return fmt.Sprintf("the ensemble has at least %d voters, and only %d have a pod", *synced+1, votersWithPod)
+	case votersWithPod%2 == 0:
+		// Ensembles are built with an odd number of voters, so an even number suggests that the last pod is missing.
+		// missingPods cannot detect that, because it finds only gaps in the ordinals.
 		return fmt.Sprintf("%d voters have a pod, so one seems to be missing; "+
-			"if none is missing, allow mntr in 4lw.commands.whitelist so that the leader can report the number of voters", voters)
+			"if none is missing, allow mntr in 4lw.commands.whitelist so that the leader can report the number of voters", votersWithPod)
 	}
 	return ""
 }
 
+// missingPods names the pods that do not exist although a pod with a higher ordinal does.
 func (s ensembleState) missingPods() []string {
 	var missing []string
 	for _, m := range s.members {
 		prefix, ordinal := splitOrdinal(m.pod.Name)
-		for lower := range ordinal {
-			name := prefix + strconv.Itoa(lower)
+		for lowerOrdinal := range ordinal {
+			name := prefix + strconv.Itoa(lowerOrdinal)
 			if !slices.ContainsFunc(s.members, func(other *member) bool { return other.pod.Name == name }) {
 				missing = append(missing, name)
 			}
