@@ -15,7 +15,7 @@ import (
 
 // CordonWaiting cordons or uncordons all the nodes whose turn has not come.
 func (a *Activities) CordonWaiting(ctx context.Context, call Call, cordon bool) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.CordonWaiting(ctx, call.Owner, cordon) })
+	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.SetCordonOnWaitingNodes(ctx, call.Owner, cordon) })
 }
 
 // Cordon cordons a node and sets its stage to "working". Its value is false if the node is gone.

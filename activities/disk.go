@@ -27,12 +27,12 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		}
 		if member.IsScaledDown() {
 			scaler := a.scalerOf(member.Workload())
-			switch wait, err := scaler.AwaitRemove(objects, call.Owner, member); {
+			switch wait, err := scaler.RemovalProgress(objects, call.Owner, member); {
 			case err != nil:
 				return Verdict{}, err
 			case !wait.Done():
 				return s.awaitScaleDown(ctx, member, wait)
-			case scaler.MayReturn(objects, member):
+			case scaler.MayRestart(objects, member):
 				return Verdict{Refusal: "pod " + member.Pod + " is in its pool again"}, nil
 			}
 		}
@@ -44,7 +44,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		case objects.DisksAreDeleted(member):
 			return Verdict{}, nil // a replacement may already run under the same id
 		case isAboutToRestart(pod):
-			return Verdict{}, waitOrError(a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
+			return Verdict{}, waitOrError(a.awaitingStop(pod), a.Kube.DeleteUnstartedPod(ctx, pod))
 		}
 		switch proof, err := safety.ProveDiskDeletable(ctx, s, member); {
 		case err != nil || !proof.Empty:
@@ -128,7 +128,7 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	}
 	input := s.newCheckInput(d.call, member, objects)
 	input.RehearsalBlockers = rehearsalBlockers
-	input.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
+	input.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayRestart(objects, member)
 	// MayDeletePVCs repeats these checks. They also run here, so that a member which must run again gets its refusal
 	// even if the taints cannot be updated.
 	if objection, err := safety.MemberStaysStopped.Run(ctx, input); err != nil || objection != nil {
@@ -258,5 +258,5 @@ func (a *Activities) deleteStuckPod(ctx context.Context, objects inventory.Objec
 	if !isStuck {
 		return nil, nil
 	}
-	return pod, a.Kube.DeleteUnscheduled(ctx, pod)
+	return pod, a.Kube.DeleteUnstartedPod(ctx, pod)
 }

@@ -56,7 +56,7 @@ func (a *Activities) releaseLocks(ctx context.Context, owner Owner, clusters []m
 	if err := a.Kube.ReleaseNodes(ctx, owner); err != nil {
 		return err
 	}
-	if err := a.Kube.RemoveFenceAnnotations(ctx); err != nil {
+	if err := a.Kube.RemoveVersionBumpAnnotations(ctx); err != nil {
 		return err
 	}
 	for _, cluster := range clusters {

@@ -49,7 +49,7 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 			return model.AllowedLoss{}, err
 		}
 		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
-		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(loss.Data)))
+		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionPermissions(drain.NamespacesWithDeletedPVCs(loss.Data)))
 		return loss, a.requireNoBlockers(append(blockers, preflight.PermissionBlockers(denied)...), err)
 	})
 }
@@ -138,7 +138,7 @@ func (a *Activities) executePVCSteps(ctx context.Context, steps []drain.PVCStep)
 			}
 		}
 		for _, pod := range step.PodsToRecreate {
-			if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
+			if err := a.Kube.DeleteUnstartedPod(ctx, pod); err != nil {
 				return err
 			}
 		}

@@ -53,7 +53,7 @@ func (a *Activities) decideUpgrade(ctx context.Context, call Call, request upgra
 	snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 	needs := kube.Needs{
 		Extra: a.ProviderNeeds[request.Provider], LocalCSI: snapshot.HasLocalCSIVolumes(),
-		MovesData: request.Disk != upgrade.DiskKeep, ForceDeletesPods: request.Disk == upgrade.DiskRebuild,
+		DeletesBrokerDisks: request.Disk != upgrade.DiskKeep, ForceDeletesPods: request.Disk == upgrade.DiskRebuild,
 	}
 	if apierrors.IsForbidden(err) { // name all the missing permissions, if possible, and not only the first
 		if denied, _ := a.Kube.MissingPermissions(ctx, needs); len(denied) > 0 {
@@ -102,18 +102,18 @@ func (a *Activities) readRequestedNodes(ctx context.Context, call Call, request 
 
 // addPermissionsForDecision adds to needs the permissions that depend on what the plan has decided.
 func (a *Activities) addPermissionsForDecision(needs kube.Needs, decision model.Decision, snapshot observed.Snapshot, nodes []string) kube.Needs {
-	needs.Objects, needs.RemovesNodes = snapshot.Objects, snapshot.MachineAction == model.MachineReplace
+	needs.Objects, needs.DeletesNodes = snapshot.Objects, snapshot.MachineAction == model.MachineReplace
 	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses))
 	for _, surge := range decision.Surges {
-		needs.Extra = append(needs.Extra, a.scalerOf(surge.Workload()).SurgeNeeds(surge)...)
+		needs.Extra = append(needs.Extra, a.scalerOf(surge.Workload()).SurgePermissions(surge)...)
 	}
-	needs.Extra = append(needs.Extra, kube.PVCDeletionNeeds(drain.NamespacesWithDeletedPVCs(decision.Plan.Losses))...)
+	needs.Extra = append(needs.Extra, kube.PVCDeletionPermissions(drain.NamespacesWithDeletedPVCs(decision.Plan.Losses))...)
 	for _, localPod := range decision.NodeLocalPods {
-		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
+		needs.NodeLocalPodNamespaces = append(needs.NodeLocalPodNamespaces, localPod.Namespace)
 	}
 	for _, discovered := range snapshot.Clusters {
 		if snapshot.MayHaveMembersOn(discovered, nodes) {
-			needs.Namespaces = append(needs.Namespaces, discovered.Ref.Namespace)
+			needs.BrokerNamespaces = append(needs.BrokerNamespaces, discovered.Ref.Namespace)
 		}
 	}
 	return needs

@@ -22,21 +22,21 @@ import (
 // PrepareSurge creates what the surge brokers need to start: their addresses, Services, and any temporary workload.
 func (a *Activities) PrepareSurge(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
-		return a.scalerOf(in.Workload()).PrepareMembers(ctx, a.workloadAccess(call.Owner), in)
+		return a.scalerOf(in.Workload()).PrepareSurge(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
 // ScaleUp adds surge brokers.
 func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
-		return a.scalerOf(in.Workload()).AddMembers(ctx, a.workloadAccess(call.Owner), in)
+		return a.scalerOf(in.Workload()).AddSurgeBrokers(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
 // FenceScaleUp follows a cancelled ScaleUp, and makes sure that a write which is still in flight has no effect.
 func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
-		return a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.workloadAccess(call.Owner), in)
+		return a.scalerOf(in.Workload()).FenceAddSurgeBrokers(ctx, a.workloadAccess(call.Owner), in)
 	})
 }
 
@@ -144,7 +144,7 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
 	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Verdict, error) {
 		scaler := a.scalerOf(member.Workload())
-		alreadyRequested, wait, err := scaler.CheckRemove(ctx, a.workloadAccess(call.Owner), member)
+		alreadyRequested, wait, err := scaler.CheckBeforeRemoval(ctx, a.workloadAccess(call.Owner), member)
 		if err != nil || alreadyRequested {
 			return Verdict{}, err
 		}

@@ -165,7 +165,7 @@ func (a *Activities) addClusterStates(
 		}
 		discovered.Ref.ID = discovered.State.ID
 		if statefulSets := observed.BrokerStatefulSets(snapshot.Objects, discovered); len(statefulSets) > 0 {
-			discovered.PodSetup = statefulset.ReadSetup(ctx, a.Kube, discovered.Ref.Namespace, statefulSets)
+			discovered.PodSetup = statefulset.ReadPodSetup(ctx, a.Kube, discovered.Ref.Namespace, statefulSets)
 		}
 		holder, err := a.Kube.OtherClusterLockHolder(ctx, owner, discovered.Ref)
 		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission
@@ -197,7 +197,7 @@ func (a *Activities) observeCluster(
 		}
 	}
 	queryCluster(ctx, cluster, discovered, objects, pods)
-	identifyPods(ctx, cluster, discovered, objects, statefulset.PodsToCompare(objects, discovered))
+	identifyPods(ctx, cluster, discovered, objects, statefulset.PodsToAskForListeners(objects, discovered))
 }
 
 // snapshotOfCluster reads a snapshot with only the cluster of that namespace/name. An empty name keeps all clusters.

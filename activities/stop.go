@@ -254,7 +254,7 @@ func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop)
 			case err != nil:
 				return false, err
 			case isAboutToRestart(pod):
-				return false, waitOrError(a.awaitingStop(pod), a.Kube.DeleteUnscheduled(ctx, pod))
+				return false, waitOrError(a.awaitingStop(pod), a.Kube.DeleteUnstartedPod(ctx, pod))
 			case pod != nil && pod.Spec.NodeName == member.Node:
 				node, err := a.Kube.Node(ctx, member.Node)
 				if err != nil || !inventory.NodeReady(node) || pod.DeletionTimestamp == nil {

@@ -77,7 +77,7 @@ func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.
 	if holder, _ := kube.LockHolder(node); holder != "" {
 		return nil
 	}
-	objects, err := a.Kube.ReadAround(ctx, node, a.Kube.Kinds().IsStateful)
+	objects, err := a.Kube.ReadForNode(ctx, node, a.Kube.Kinds().IsStateful)
 	if err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ func (s Setup) checkClusters(ctx context.Context) (checks []Check, needs kube.Ne
 func permissionNeedsOf(snapshot observed.Snapshot) kube.Needs {
 	needs := kube.Needs{Objects: snapshot.Objects}
 	for _, discovered := range snapshot.Clusters {
-		needs.Namespaces = append(needs.Namespaces, discovered.Ref.Namespace)
+		needs.BrokerNamespaces = append(needs.BrokerNamespaces, discovered.Ref.Namespace)
 		if discovered.Err != nil {
 			needs.Extra = lists.AppendNew(needs.Extra, kube.Permission{Verb: "get", Resource: "secrets", Namespace: discovered.Ref.Namespace})
 		}

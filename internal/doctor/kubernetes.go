@@ -88,14 +88,14 @@ func (s Setup) checkPermissions(ctx context.Context, needs kube.Needs) []Check {
 // features lists the features whose permissions are checked. The first feature is upgrades, which gets the permissions
 // to move every broker with any of the providers.
 func (s Setup) features(needs kube.Needs) []feature {
-	needs.MovesData = true
+	needs.DeletesBrokerDisks = true
 	for _, name := range slices.Sorted(maps.Keys(s.Providers)) {
 		needs.Extra = append(needs.Extra, s.ProviderNeeds[name]...)
-		needs.RemovesNodes = needs.RemovesNodes || s.Providers[name].Action() == model.MachineReplace
+		needs.DeletesNodes = needs.DeletesNodes || s.Providers[name].Action() == model.MachineReplace
 	}
 	upgrades := feature{name: "upgrades", messageIfGranted: "granted for nodes and drains; no brokers were found, so no namespace was checked"}
-	if len(needs.Namespaces) > 0 {
-		upgrades.messageIfGranted = "granted for nodes and drains, and for the brokers in " + wording.Enumerate(needs.Namespaces)
+	if len(needs.BrokerNamespaces) > 0 {
+		upgrades.messageIfGranted = "granted for nodes and drains, and for the brokers in " + wording.Enumerate(needs.BrokerNamespaces)
 	}
 	upgrades.listDenied = func(ctx context.Context) ([]string, error) { return s.Kube.MissingPermissions(ctx, needs) }
 

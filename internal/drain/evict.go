@@ -12,10 +12,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Evictor is the part of the Kubernetes API with which this package stops pods. TryEvict is a dry run of Evict.
+// Evictor is the part of the Kubernetes API with which this package stops pods. DryRunEvict is a dry run of Evict.
 type Evictor interface {
 	Evict(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error)
-	TryEvict(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error)
+	DryRunEvict(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error)
 	DeletePod(ctx context.Context, pod *corev1.Pod) error
 	EvictionMayBeIntercepted(pod *corev1.Pod) bool
 }
@@ -71,7 +71,7 @@ type MemberPods struct {
 // beforeFirstStop and then stops the pods.
 func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirstStop func() error) (Refusals, error) {
 	refusals, err := requestEvictions(ctx, m.podsForDryRun(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
-		refusal, err := api.TryEvict(ctx, pod)
+		refusal, err := api.DryRunEvict(ctx, pod)
 		switch {
 		case refusal == nil || m.isRefusalOfFencedPod(refusal, pod):
 			return nil, err

@@ -47,7 +47,7 @@ func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, nod
 		return allow(), nil // Somebody has deleted the pod, and a deletion is not a request to move its data.
 	}
 	// Only a webhook that restarts the pod matters here. The upgrade's plan reports any other refusal or error.
-	if refusal, _ := g.Kube.TryEvict(ctx, pod); refusal != nil && refusal.Interceptor != "" {
+	if refusal, _ := g.Kube.DryRunEvict(ctx, pod); refusal != nil && refusal.Interceptor != "" {
 		return refuseWithoutUpgrade(e, fmt.Sprintf("%s also handles this pod's evictions, and would restart the pod during the move. "+
 			"Exclude namespace %s from the webhook of %[1]s", refusal.Interceptor, e.namespace)), nil
 	}
@@ -73,14 +73,14 @@ func (g *Guard) judgeWithoutOptIn(ctx context.Context, e eviction, id string, op
 // It first asks the clusters that have opted in for their voters. It asks the other clusters only if the opt-in is then
 // "move", which would delete their voters' disks too. That way their outage blocks no drain that leaves them alone.
 func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Node, cordon inventory.ExternalCordon) (optIn, error) {
-	// ReadAround silently skips the operator resources that Decant may not read, and would miss an opt-in on them. So
+	// ReadForNode silently skips the operator resources that Decant may not read, and would miss an opt-in on them. So
 	// read the pod's own namespace first, which fails if Decant lacks that permission.
 	if g.Kube.Kinds().LabelsOf(pod).IsMember {
 		if _, err := g.Kube.Read(ctx, kube.Scope{Namespace: pod.Namespace}); err != nil {
 			return optIn{}, err
 		}
 	}
-	objects, err := g.Kube.ReadAround(ctx, node, g.mayBeMember, pod.Namespace)
+	objects, err := g.Kube.ReadForNode(ctx, node, g.mayBeMember, pod.Namespace)
 	if err != nil {
 		return optIn{}, err
 	}

@@ -22,22 +22,23 @@ import (
 
 var dryRunAll = []string{metav1.DryRunAll}
 
-// TryCreatePod creates a pod in a dry run. It returns the pod as admission control changed it, with its original name.
-func (c *Client) TryCreatePod(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+// DryRunCreatePod creates a pod in a dry run, and returns the pod with any changes that admission control made to it.
+func (c *Client) DryRunCreatePod(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	pod = pod.DeepCopy()
 	for i := range pod.OwnerReferences {
-		pod.OwnerReferences[i].BlockOwnerDeletion = nil // setting this field can require a permission on the owner
+		pod.OwnerReferences[i].BlockOwnerDeletion = nil // setting this field can require a permission on the pod's controller
 	}
-	return tryCreate(ctx, c.api.CoreV1().Pods(pod.Namespace), pod)
+	return dryRunCreate(ctx, c.api.CoreV1().Pods(pod.Namespace), pod)
 }
 
-// TryCreatePVC is like TryCreatePod, but for a PVC.
-func (c *Client) TryCreatePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
-	return tryCreate(ctx, c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace), pvc.DeepCopy())
+// DryRunCreatePVC is like DryRunCreatePod, but for a PVC.
+func (c *Client) DryRunCreatePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+	return dryRunCreate(ctx, c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace), pvc.DeepCopy())
 }
 
-// tryCreate creates an object in a dry run. It first renames the object, so that it does not collide with a real one.
-func tryCreate[T object](ctx context.Context, api clientset.Creator[T], candidate T) (none T, _ error) {
+// dryRunCreate creates an object in a dry run, under a temporary name so that it does not collide with a real object.
+// The result has the original name.
+func dryRunCreate[T object](ctx context.Context, api clientset.Creator[T], candidate T) (none T, _ error) {
 	name := candidate.GetName()
 	candidate.SetName(name + "-dry-run")
 	admitted, err := api.Create(ctx, candidate, metav1.CreateOptions{DryRun: dryRunAll})
@@ -48,10 +49,10 @@ func tryCreate[T object](ctx context.Context, api clientset.Creator[T], candidat
 	return admitted, nil
 }
 
-// TryDeletePVC deletes a PVC in a dry run, and returns an error if the API server would refuse.
-func (c *Client) TryDeletePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) error {
+// DryRunDeletePVC deletes a PVC in a dry run, and returns an error if the API server would refuse.
+func (c *Client) DryRunDeletePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) error {
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pvc.UID)), DryRun: dryRunAll}
-	return ignoreGone(c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Delete(fence.DryRun(ctx), pvc.Name, options))
+	return ignoreGoneOrChanged(c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Delete(fence.DryRun(ctx), pvc.Name, options))
 }
 
 // Quotas lists a namespace's ResourceQuotas.
@@ -99,9 +100,9 @@ func DenialOf(err error) Denial {
 	return NotDenied
 }
 
-// DependsOnCaller reports whether a denial may be specific to Decant's user, so that a controller making the same
-// request could succeed. That is so if the denial's message names the caller, or if the denial comes from an OpenShift
-// security context constraint or from a ValidatingAdmissionPolicy that inspects the caller.
+// DependsOnCaller reports whether the denial with this message may apply only to Decant's user, so that a controller
+// making the same request could succeed. It is true if the message names the caller, or if the denial comes from an
+// OpenShift security context constraint or from a ValidatingAdmissionPolicy that inspects the caller.
 func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, error) {
 	if strings.Contains(message, "security context constraint") || strings.Contains(message, "system:serviceaccount:") {
 		return true, nil
@@ -125,7 +126,7 @@ func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, err
 }
 
 // inspectsCaller reports whether a policy's expressions use the caller's identity. It considers the validations that
-// the message quotes, or every validation if the message quotes none.
+// the denial's message quotes. If the message quotes none, it considers them all.
 func inspectsCaller(policy admissionv1.ValidatingAdmissionPolicySpec, message string) bool {
 	failedValidations := slices.DeleteFunc(slices.Clone(policy.Validations), func(v admissionv1.Validation) bool {
 		return !strings.Contains(message, cmp.Or(v.Message, v.Expression))

@@ -12,12 +12,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// This file has the changes that are made to many nodes at once, and the nodes' protection from scale-down.
+// This file has the changes that are made to many nodes at once, and the nodes' protection from scale-down. The owner
+// is the upgrade on whose behalf a change is made.
 
-// maxParallelRequests is how many requests one call sends to the API server at a time.
+// maxParallelRequests is how many requests one call of a Client method sends to the API server at a time.
 const maxParallelRequests = 8
 
-// editNodes applies change to every node in the cluster, and patches the nodes that it alters.
+// editNodes calls change for every node in the Kubernetes cluster, and patches the nodes that change has altered.
 func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error) error {
 	nodes := c.api.CoreV1().Nodes()
 	listed, err := c.Nodes(ctx)
@@ -42,9 +43,9 @@ func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error)
 	return group.Wait()
 }
 
-// LockNodes locks the named nodes that still exist, at StageWaiting or StageDone. It returns a LockedError if another
-// upgrade has locked one of them. The waiting nodes get a PreferNoSchedule taint. Unlike a cordon, that taint still
-// lets a pod return to its local disk.
+// LockNodes locks the nodes in waiting at StageWaiting, and the nodes in done at StageDone. It skips a node that no
+// longer exists, and returns a LockedError if another upgrade has locked one of the nodes. The waiting nodes get a
+// PreferNoSchedule taint. Unlike a cordon, that taint still lets a pod return to its local disk.
 func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []string) error {
 	stages := map[string]Stage{}
 	for _, name := range done {
@@ -59,7 +60,8 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 		}
 		return nil
 	}
-	// Every upgrade locks the same node first. Otherwise two upgrades that race for a pool could each lock half of it.
+	// Lock the node with the lowest name first, so that two upgrades that race for the same nodes cannot each lock half
+	// of them.
 	if len(waiting) > 0 {
 		if err := Edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), lock); IgnoreNotFound(err) != nil {
 			return err
@@ -68,8 +70,8 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 	return c.editNodes(ctx, lock)
 }
 
-// CordonWaiting cordons or uncordons the owner's nodes that are at StageWaiting.
-func (c *Client) CordonWaiting(ctx context.Context, owner Owner, cordoned bool) error {
+// SetCordonOnWaitingNodes cordons the owner's nodes that are at StageWaiting, or uncordons them if cordoned is false.
+func (c *Client) SetCordonOnWaitingNodes(ctx context.Context, owner Owner, cordoned bool) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		switch {
 		case owner.StageOf(node) != StageWaiting:
@@ -82,11 +84,11 @@ func (c *Client) CordonWaiting(ctx context.Context, owner Owner, cordoned bool) 
 	})
 }
 
-// SetAvoidTaints makes the scheduler avoid the nodes in avoid, the nodes in otherRacks, and the nodes that the owner
-// has yet to upgrade. It removes the owner's PreferNoSchedule taints from every other node.
-func (c *Client) SetAvoidTaints(ctx context.Context, owner Owner, avoid []string, otherRacks ...string) error {
+// SetAvoidTaints puts PreferNoSchedule taints on the nodes in avoid, on the nodes in nodesInOtherRacks, and on the
+// nodes that the owner has yet to upgrade. It removes the owner's PreferNoSchedule taints from every other node.
+func (c *Client) SetAvoidTaints(ctx context.Context, owner Owner, avoid []string, nodesInOtherRacks ...string) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
-		inOtherRack := slices.Contains(otherRacks, node.Name)
+		inOtherRack := slices.Contains(nodesInOtherRacks, node.Name)
 		setTaint(node, avoidTaint(owner), owner.StageOf(node).Unfinished() || slices.Contains(avoid, node.Name) && !inOtherRack)
 		setTaint(node, rackTaint(owner), inOtherRack)
 		return nil
@@ -101,7 +103,7 @@ func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 		setTaint(node, rackTaint(owner), false)
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isSeparation)
 		c.scaleDownProtection.Release(&node.ObjectMeta, owner)
-		delete(node.Annotations, fenceAnnotation)
+		delete(node.Annotations, versionBumpAnnotation)
 		if owner.HasLocked(node) {
 			uncordon(node)
 			setTaint(node, wipeTaint, false)
@@ -113,8 +115,9 @@ func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 	})
 }
 
-// ProtectFromScaleDown protects nodes that the owner relies on but has not locked. The owner must have the cluster's
-// lock. A node that any upgrade has in progress is skipped, because that upgrade may have allowed its scale-down.
+// ProtectFromScaleDown keeps autoscalers from removing nodes that the owner relies on but has not locked. The owner
+// must have the cluster's lock. A node that any upgrade is working on is skipped, because that upgrade may have called
+// AllowScaleDown.
 func (c *Client) ProtectFromScaleDown(ctx context.Context, owner Owner, cluster model.ClusterRef, names []string) error {
 	if len(names) == 0 {
 		return nil

@@ -15,23 +15,23 @@ const (
 	upgradeAnnotation      = "decant/upgrade"      // the id of the upgrade that has locked the object
 	runAnnotation          = "decant/run"          // distinguishes the runs that have the same upgrade id
 	clusterAnnotation      = "decant/cluster"      // on a lock: the cluster's namespace/name
-	systemAnnotation       = "decant/system"       // on a lock: the cluster's broker system
-	clusterIDAnnotation    = "decant/cluster-id"   // on a lock: the cluster's own id
+	systemAnnotation       = "decant/system"       // on a lock: the cluster's broker system, such as kafka
+	clusterIDAnnotation    = "decant/cluster-id"   // on a lock: the id that the brokers report for the cluster
 	stageAnnotation        = "decant/stage"        // on a node: its Stage
 	bootIDAnnotation       = "decant/boot"         // on a node: its boot id when its removal or reboot was requested
 	cordonedAnnotation     = "decant/cordoned"     // on a node: Decant cordoned it, and may uncordon it
 	surgeAnnotation        = "decant/surge"        // on a StatefulSet: a SurgeRecord
-	fenceAnnotation        = "decant/spared"       // on a PVC or a StatefulSet: set briefly to change its resource version
-	rebuildAnnotation      = "decant/rebuild"      // on a PVC that is deleted with replicas on it: the upgrade's id
+	versionBumpAnnotation  = "decant/spared"       // on a PVC or a StatefulSet: set briefly to change its resource version
+	rebuildAnnotation      = "decant/rebuild"      // on a PVC that a rebuild deletes: the upgrade's id
 	evictionAnnotation     = "decant/eviction"     // on an Eviction: Decant requested it
 	protectionAnnotation   = "decant/shield"       // on a node: the record of its scale-down protection
-	separationKeyPrefix    = "decant/apart-"       // starts a separation's taint key, and its annotation on the lock
-	wipeTaintKey           = "decant/wiping"       // a taint: the node's members have stopped, and will lose their PVCs
+	separationKeyPrefix    = "decant/apart-"       // starts the key of a separation taint, and of its record on the lock
+	wipeTaintKey           = "decant/wiping"       // a taint: the node's members are being stopped, to lose their PVCs
 	undoLogPartsAnnotation = "decant/ledger-parts" // on a lock: the ConfigMaps with the rest of a large undo log
 	avoidTaintPrefix       = "decant/avoid-"       // starts the key of a PreferNoSchedule taint
 )
 
-// Owner is the upgrade on whose behalf a change is made.
+// Owner is the upgrade on whose behalf a change is made. It is unrelated to Kubernetes' owner references.
 type Owner struct {
 	Upgrade string `json:"upgrade"`
 	// Run identifies one run of the upgrade. It is unique even across Temporal servers.
@@ -43,7 +43,7 @@ func ownerOf(object metav1.Object) (Owner, bool) {
 	return Owner{Upgrade: annotations[upgradeAnnotation], Run: annotations[runAnnotation]}, annotations[upgradeAnnotation] != ""
 }
 
-// OtherLockHolder returns the id of the upgrade that has locked the object, and whether that holder differs from o.
+// OtherLockHolder returns the id of the upgrade that has locked the object, and true if that upgrade is not o.
 func (o Owner) OtherLockHolder(object metav1.Object) (string, bool) {
 	holder, locked := ownerOf(object)
 	return holder.Upgrade, locked && holder != o
@@ -74,9 +74,9 @@ func Digest(text string) string {
 }
 
 // Override temporarily sets annotations that another controller reads. Several upgrades may want the same override at
-// once: the first sets the annotations, and the last restores them.
+// once: the first to call Set sets the annotations, and the last to call Release restores them.
 type Override struct {
-	// Annotation is the key under which Decant stores the overrideRecord.
+	// Annotation is the key under which Decant stores the overrideRecord. Values are the annotations to set.
 	Annotation string
 	Values     map[string]string
 }
@@ -101,8 +101,8 @@ func (o Override) saveRecord(meta *metav1.ObjectMeta, record overrideRecord) {
 	metav1.SetMetaDataAnnotation(meta, o.Annotation, string(encoded))
 }
 
-// Set applies the override for an owner. A second call does nothing, so that Decant does not overwrite a value that a
-// person has changed since.
+// Set applies the override for an owner. A second call for that owner does nothing, so that Decant does not overwrite a
+// value that a person has changed since.
 func (o Override) Set(meta *metav1.ObjectMeta, owner Owner) {
 	record := o.readRecord(meta)
 	if slices.Contains(record.By, owner) {
@@ -123,8 +123,8 @@ func (o Override) Set(meta *metav1.ObjectMeta, owner Owner) {
 	o.saveRecord(meta, record)
 }
 
-// Release removes the owner from the record. If no other owner remains, it restores the annotations, except those in
-// keep. It returns the keys in keep that still have Decant's value.
+// Release removes the owner from the overrideRecord. If no other owner remains, it restores the annotations, except
+// those in keep. It returns the keys that it would have restored if they had not been in keep.
 func (o Override) Release(meta *metav1.ObjectMeta, owner Owner, keep ...string) (kept []string) {
 	record := o.readRecord(meta)
 	switch {
@@ -138,7 +138,8 @@ func (o Override) Release(meta *metav1.ObjectMeta, owner Owner, keep ...string) 
 	return nil
 }
 
-// restore is like Release, but ignores the owners. It resets only the annotations that still have Decant's value.
+// restore ends the override for all its owners. It resets only the annotations that still have Decant's value. keep and
+// the result are as in Release.
 func (o Override) restore(meta *metav1.ObjectMeta, keep ...string) (kept []string) {
 	record := o.readRecord(meta)
 	for _, key := range slices.Sorted(maps.Keys(o.Values)) {

@@ -1,6 +1,6 @@
-// Package kube reads, patches and locks Kubernetes objects, and dials pods. It knows no broker system, operator or
-// cloud. Every change is conditional on a UID or a resource version, so a request is safe to repeat, and safe if it
-// arrives late.
+// Package kube reads, patches and locks Kubernetes objects, and dials pods. It has no code for any particular broker
+// system, operator or cloud. Its changes to existing objects are conditional on a UID or a resource version, so a
+// request is safe to repeat, and safe if it arrives late.
 package kube
 
 import (
@@ -37,14 +37,15 @@ type Client struct {
 	kinds  inventory.WorkloadKinds
 	// scaleDownProtection keeps autoscalers from removing a node. It is set by the same write that locks the node.
 	scaleDownProtection Override
-	// nodeCache starts a watch of the nodes at its first call. maxUnavailable is checked before each node's upgrade,
-	// and listing every node for each check would cost the square of the pool's size.
+	// nodeCache returns an informer of all nodes, and starts the informer at the first call. The check of
+	// maxUnavailable reads this cache, because listing every node before each node's upgrade would take quadratic time.
 	nodeCache     func() cache.SharedIndexInformer
 	stopNodeCache func()
 }
 
-// New wraps a clientset. config is needed only by the methods that open their own connections, such as Dial. kinds are
-// all the kinds of workload, and noScaleDown are the annotations that protect a node from scale-down.
+// New returns a Client that uses api. config is needed only by the methods that open their own connections, such as
+// Dial. kinds are all the kinds of workload, such as StatefulSets and Strimzi. noScaleDown are the annotations that
+// protect a node from scale-down.
 func New(api *clientset.Clientset, config *rest.Config, reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]string) *Client {
 	lifetime, cancel := context.WithCancel(context.Background())
 	c := &Client{
@@ -99,7 +100,7 @@ func Load(reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]str
 // Host returns the API server's address.
 func (c *Client) Host() string { return c.config.Host }
 
-// API returns the clientset, for the providers and workloads that make their own requests.
+// API returns the clientset, for the providers and the kinds of workload that make their own requests.
 func (c *Client) API() *clientset.Clientset { return c.api }
 
 // Kinds returns every kind of workload that Decant supports.
@@ -118,7 +119,7 @@ func (c *Client) Ping(ctx context.Context) error {
 
 // Node reads a node, or returns nil if it does not exist.
 func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
-	return orNil(c.api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
+	return nilIfNotFound(c.api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
 
 // Nodes lists every node.
@@ -128,7 +129,7 @@ func (c *Client) Nodes(ctx context.Context) ([]corev1.Node, error) {
 
 // Pod reads a pod, or returns nil if it does not exist.
 func (c *Client) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
-	return orNil(c.api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}))
+	return nilIfNotFound(c.api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}))
 }
 
 // Pods lists a namespace's pods.
@@ -174,8 +175,8 @@ func (c *Client) Version(ctx context.Context) (string, error) {
 	return info.GitVersion, nil
 }
 
-// NodeLabels returns each node's labels, by node name. It serves shell completion, so it reads only metadata from the
-// API server's cache, and does not let a login plugin prompt the user.
+// NodeLabels returns each node's labels, by node name. It is used for shell completion, which must be quick and silent.
+// So it reads only metadata, from the API server's cache, and does not let a login plugin prompt the user.
 func (c *Client) NodeLabels(ctx context.Context) (map[string]map[string]string, error) {
 	config := rest.CopyConfig(c.config)
 	if config.ExecProvider != nil {
@@ -186,7 +187,7 @@ func (c *Client) NodeLabels(ctx context.Context) (map[string]map[string]string, 
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, fromCache(metav1.ListOptions{}))
+	nodes, err := client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, fromServerCache(metav1.ListOptions{}))
 	if err != nil {
 		return nil, err
 	}
@@ -213,7 +214,8 @@ func Trace(config *rest.Config, system string) {
 	})
 }
 
-// isWrite reports whether a request changes an object. Reviews, dry runs and port-forwards change nothing.
+// isWrite reports whether a request changes an object. Access reviews, token reviews, dry runs and port-forwards are
+// not GET requests, but change nothing.
 func isWrite(request *http.Request) bool {
 	path := request.URL.Path
 	isReview := strings.HasSuffix(path, "reviews") && strings.Contains(path, ".k8s.io/") && !strings.Contains(path, "/namespaces/")

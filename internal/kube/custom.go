@@ -33,8 +33,8 @@ func (r CustomResource[T]) Permissions(namespace string, verbs ...string) []Perm
 	return Permissions(namespace, r.Group, r.Name, verbs...)
 }
 
-// Request calls request with a client for each version in turn, until the answer is anything but "not found".
-func (r CustomResource[T]) Request(api dynamic.Interface, namespace string, request func(dynamic.ResourceInterface) error) (err error) {
+// TryVersions calls request with a client for each API version in turn, until the answer is anything but "not found".
+func (r CustomResource[T]) TryVersions(api dynamic.Interface, namespace string, request func(dynamic.ResourceInterface) error) (err error) {
 	if api == nil {
 		return errors.New("this client has no access to custom resources")
 	}
@@ -50,7 +50,7 @@ func (r CustomResource[T]) Request(api dynamic.Interface, namespace string, requ
 // List lists the objects of a namespace. It fails with "not found" if the API server does not serve the resource.
 func (r CustomResource[T]) List(ctx context.Context, api dynamic.Interface, namespace string) ([]T, error) {
 	var listed []unstructured.Unstructured
-	err := r.Request(api, namespace, func(client dynamic.ResourceInterface) (err error) {
+	err := r.TryVersions(api, namespace, func(client dynamic.ResourceInterface) (err error) {
 		listed, err = listAll[unstructured.Unstructured](ctx, client.List, metav1.ListOptions{})
 		return err
 	})
@@ -78,17 +78,17 @@ func (r CustomResource[T]) listObjects(ctx context.Context, api dynamic.Interfac
 
 // Get reads one object.
 func (r CustomResource[T]) Get(ctx context.Context, api dynamic.Interface, namespace, name string) (object T, err error) {
-	err = r.With(ctx, api, namespace, name, func(_ dynamic.ResourceInterface, read *T) error {
+	err = r.WithObject(ctx, api, namespace, name, func(_ dynamic.ResourceInterface, read *T) error {
 		object = *read
 		return nil
 	})
 	return object, err
 }
 
-// With reads one object, and passes it to use together with a client for the version that is served.
-func (r CustomResource[T]) With(ctx context.Context, api dynamic.Interface, namespace, name string,
+// WithObject reads one object and calls use. use gets the object, and a client for the API version that had the object.
+func (r CustomResource[T]) WithObject(ctx context.Context, api dynamic.Interface, namespace, name string,
 	use func(dynamic.ResourceInterface, *T) error) error {
-	return r.Request(api, namespace, func(client dynamic.ResourceInterface) error {
+	return r.TryVersions(api, namespace, func(client dynamic.ResourceInterface) error {
 		raw, err := client.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -101,12 +101,13 @@ func (r CustomResource[T]) With(ctx context.Context, api dynamic.Interface, name
 	})
 }
 
-// Edit reads an object and lets change alter its annotations. Only if the annotations changed, Edit patches them
-// together with the spec fields that change returns. The patch is conditional on the resource version that was read.
+// Edit reads an object and calls change, which may alter the object's annotations and return spec fields to set. Edit
+// writes both in one patch, which is conditional on the resource version that was read. If no annotation changed, Edit
+// writes nothing, not even the spec fields.
 func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, namespace, name string,
 	change func(*T) (spec map[string]any, _ error)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		return r.With(ctx, api, namespace, name, func(client dynamic.ResourceInterface, object *T) error {
+		return r.WithObject(ctx, api, namespace, name, func(client dynamic.ResourceInterface, object *T) error {
 			meta := any(object).(metav1.Object)
 			before := maps.Clone(meta.GetAnnotations())
 			spec, err := change(object)
@@ -127,35 +128,36 @@ func decode(raw *unstructured.Unstructured, into any) error {
 	return nil
 }
 
-// CustomKind is a kind of workload that has custom resources. The client reads them only in the namespaces that have a
-// pod or a PVC with the kind's member labels.
+// CustomKind is a kind of workload, such as Strimzi, that has custom resources. The client reads those resources only
+// in the namespaces where a pod or a PVC is labelled as a member of this kind.
 type CustomKind interface {
 	inventory.WorkloadKind
 	// Resources returns the resources to list into Objects.Custom. A resource that is not served counts as empty.
 	Resources() []Listable
-	// DeclaredPods lists the pods whose full spec the operator has stored in a custom resource, and names the resource.
+	// DeclaredPods lists the pods whose full spec the operator has stored in a custom resource. It also returns the
+	// name of that resource, for the message about a missing permission.
 	DeclaredPods(ctx context.Context, api dynamic.Interface, namespace string) (_ []corev1.Pod, resource string, _ error)
-	// Needs returns the permissions that an upgrade needs on the resources.
-	Needs(namespace string, movesData bool) []Permission
+	// PermissionsNeeded returns the permissions that an upgrade needs on the custom resources.
+	PermissionsNeeded(namespace string, deletesBrokerDisks bool) []Permission
 	// PodSelector returns a label selector that matches at least the kind's members, for finding their namespaces.
 	PodSelector() string
-	// SurgePods names the pods that the owner has added by editing a custom object, and has yet to remove.
+	// SurgePods names the pods that an upgrade, owner, has added by editing a custom object, and has yet to remove.
 	SurgePods(owner Owner, object metav1.Object) []string
 }
 
-// installation is a CustomKind together with one namespace that has members of that kind.
-type installation struct {
+// kindInNamespace is a CustomKind together with one namespace that has members of that kind.
+type kindInNamespace struct {
 	CustomKind
 	namespace string
 }
 
-func (c *Client) installationsIn(objects inventory.Objects) (found []installation) {
+func (c *Client) findKindsInNamespaces(objects inventory.Objects) (found []kindInNamespace) {
 	for _, kind := range inventory.OfType[CustomKind](c.kinds) {
 		seen := sets.New[string]()
 		add := func(object metav1.Object) {
 			if namespace := object.GetNamespace(); kind.LabelsOf(object).IsMember && !seen.Has(namespace) {
 				seen.Insert(namespace)
-				found = append(found, installation{kind, namespace})
+				found = append(found, kindInNamespace{kind, namespace})
 			}
 		}
 		for i := range objects.Pods {
@@ -168,12 +170,13 @@ func (c *Client) installationsIn(objects inventory.Objects) (found []installatio
 	return found
 }
 
-// readCustom lists the custom resources of each installation. Unless the scope names a namespace, it skips the
-// namespaces that Decant may not read, so that an unrelated cluster does not stop the upgrade of other nodes.
+// readCustom lists the custom resources of each CustomKind, in the namespaces that have its members. A missing
+// permission is an error only if the scope names a namespace. Otherwise the resource is skipped, so that an unrelated
+// cluster does not stop the upgrade of other nodes.
 func (c *Client) readCustom(ctx context.Context, scope Scope, objects *inventory.Objects) error {
-	for _, installed := range c.installationsIn(*objects) {
-		for _, resource := range installed.Resources() {
-			listed, err := resource.listObjects(ctx, c.custom, installed.namespace)
+	for _, kind := range c.findKindsInNamespaces(*objects) {
+		for _, resource := range kind.Resources() {
+			listed, err := resource.listObjects(ctx, c.custom, kind.namespace)
 			if IgnoreNotFound(err) != nil && (!apierrors.IsForbidden(err) || scope.Namespace != "") {
 				return err
 			}

@@ -22,7 +22,7 @@ type Reach string
 
 // The ways to reach a pod.
 const (
-	ReachAuto        Reach = "auto" // direct from inside the cluster, port-forward from outside
+	ReachAuto        Reach = "auto" // direct from inside the Kubernetes cluster, port-forward from outside
 	ReachDirect      Reach = "direct"
 	ReachPortForward Reach = "port-forward"
 )
@@ -70,8 +70,8 @@ func (c *Client) portForwardWithContext(ctx context.Context, pod *corev1.Pod, po
 	}
 }
 
-// portForward opens a tunnel to the pod. It opens no local listener, because other users of the machine could reach the
-// broker through one.
+// portForward opens a tunnel to the pod. Unlike `kubectl port-forward`, it does not listen on a local port, because
+// other users of the machine could reach the broker through that port.
 func (c *Client) portForward(pod *corev1.Pod, port int) (net.Conn, error) {
 	url := c.api.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
 	overWebsocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
@@ -109,11 +109,12 @@ func (c *Client) portForward(pod *corev1.Pod, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return splice(tunnel, data, errorStream), nil
+	return wrapInPipe(tunnel, data, errorStream), nil
 }
 
-// splice connects a tunnel to a net.Pipe and returns the pipe's other end, because a tunnel's stream has no deadlines.
-func splice(tunnel httpstream.Connection, data, errorStream httpstream.Stream) net.Conn {
+// wrapInPipe returns a net.Conn that exchanges data with the tunnel through a net.Pipe. The pipe adds the deadlines
+// that a tunnel's stream lacks.
+func wrapInPipe(tunnel httpstream.Connection, data, errorStream httpstream.Stream) net.Conn {
 	callerEnd, tunnelEnd := net.Pipe()
 	go func() {
 		_, _ = io.Copy(data, tunnelEnd)

@@ -30,8 +30,9 @@ type editable[T any] interface {
 	Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (T, error)
 }
 
-// Edit reads an object, lets change alter it, and patches the difference. It starts again if the object has changed in
-// the meantime. It patches rather than updates, because an update would drop the fields that this client does not know.
+// Edit reads an object, calls change on a copy, and patches the difference. It starts again if somebody has written the
+// object in the meantime. It patches rather than updates, because an update would drop the fields that this client does
+// not know.
 func Edit[T object](ctx context.Context, objects editable[T], name string, change func(T) error) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		before, err := objects.Get(ctx, name, metav1.GetOptions{})
@@ -42,7 +43,8 @@ func Edit[T object](ctx context.Context, objects editable[T], name string, chang
 	})
 }
 
-// editListed is like Edit, but for an object that has just been listed. It reads the object again only after a conflict.
+// editListed is like Edit, but starts from an object that the caller has just listed. It reads the object again only
+// after a conflict.
 func editListed[T object](ctx context.Context, objects editable[T], listed T, change func(T) error) error {
 	if err := patchIfUnchanged(ctx, objects, listed, change); !apierrors.IsConflict(err) {
 		return err
@@ -57,7 +59,7 @@ func patchIfUnchanged[T object](ctx context.Context, objects editable[T], before
 	if err := change(after); err != nil || equality.Semantic.DeepEqual(before, after) {
 		return err
 	}
-	before.SetResourceVersion("") // The two versions then differ, so the patch has the version as a precondition.
+	before.SetResourceVersion("") // Clearing the resource version puts it into the patch, as a precondition.
 	patch, err := mergePatch(before, after)
 	if err != nil {
 		return fmt.Errorf("building a patch for %s: %w", before.GetName(), err)
@@ -75,8 +77,9 @@ func mergePatch(before, after any) ([]byte, error) {
 	return strategicpatch.CreateTwoWayMergePatch(from, to, after)
 }
 
-// annotationPatch builds a JSON merge patch of annotations and spec fields, with the given resource version as its
-// precondition. Custom resources need this kind of patch, because they do not accept strategic merge patches.
+// annotationPatch builds a JSON merge patch that changes the annotations from before to after, and sets the fields in
+// spec. The patch has the given resource version as its precondition. Custom resources need this kind of patch, because
+// they do not accept strategic merge patches.
 func annotationPatch(version string, before, after map[string]string, spec map[string]any) []byte {
 	changes := map[string]any{}
 	for key := range before {

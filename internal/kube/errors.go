@@ -34,16 +34,16 @@ func IgnoreNotFound(err error) error {
 	return err
 }
 
-// ignoreGone is like IgnoreNotFound, but also ignores a conflict. A failed precondition is a conflict, and means that
-// the object that the caller read has been replaced or changed.
-func ignoreGone(err error) error {
+// ignoreGoneOrChanged is like IgnoreNotFound, but also ignores a conflict. The API server answers with a conflict when
+// a precondition fails, which means that the object has been replaced or changed since the caller read it.
+func ignoreGoneOrChanged(err error) error {
 	if apierrors.IsConflict(err) {
 		return nil
 	}
 	return IgnoreNotFound(err)
 }
 
-func orNil[T any](object *T, err error) (*T, error) {
+func nilIfNotFound[T any](object *T, err error) (*T, error) {
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

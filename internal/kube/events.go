@@ -129,7 +129,7 @@ func (n *NodeEvents) drop(event telemetry.Event, reason string) {
 func (n *NodeEvents) create(ctx context.Context, event telemetry.Event) error {
 	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
 	defer cancel()
-	const maxNodeNameLength = 200 // Events and nodes have the same name limit, and the suffix needs room
+	const maxNodeNameLength = 200 // an Event's name has the same limit as a node's, and needs room for a suffix
 	node := event.Node
 	if len(node) > maxNodeNameLength {
 		node = Digest(node)
@@ -175,16 +175,18 @@ type Warnings struct {
 	CreationFailing bool
 }
 
-// WarningsAbout quotes a pod's finalizers, and the newest Warning Event of the pod and of each of its unbound PVCs. If
-// the pod does not exist, it quotes the Event of the pod's controller. With an empty namespace, name is a node.
-// Anything that Decant has no permission to read is left out.
+// WarningsAbout returns what Kubernetes reports about a pod, or about a node if namespace is empty. It quotes the
+// object's newest Warning Event. For a pod, it also quotes the finalizers that delay the pod's deletion, and the newest
+// Warning Event of each unbound PVC. If the pod does not exist, it quotes the FailedCreate Event of the pod's
+// controller. Anything that Decant has no permission to read is left out.
 func (c *Client) WarningsAbout(ctx context.Context, namespace, name string) (Warnings, error) {
 	var warnings Warnings
 	if namespace == "" {
-		isNotDecants := func(event corev1.Event) bool { return event.Source.Component != "decant" }
-		return warnings, c.quoteNewestEvent(ctx, &warnings, metav1.NamespaceDefault, name, isNotDecants)
+		isNotFromDecant := func(event corev1.Event) bool { return event.Source.Component != "decant" }
+		return warnings, c.quoteNewestEvent(ctx, &warnings, metav1.NamespaceDefault, name, isNotFromDecant)
 	}
-	// Use List, not Get: Decant may list pods and PVCs everywhere, but may get them only in some namespaces.
+	// Use List, not Get: Decant has the list permission on pods and PVCs everywhere, but the get permission only in
+	// some namespaces.
 	named := func(name string) metav1.ListOptions {
 		return metav1.ListOptions{FieldSelector: "metadata.name=" + name}
 	}

@@ -85,7 +85,7 @@ func TestALateAttemptWritesNothing(t *testing.T) {
 	require.Zero(t, api.writes.Load())
 
 	// A dry run and a review change nothing, so the fence lets them pass.
-	require.NoError(t, client.TryDeletePVC(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: object}))
+	require.NoError(t, client.DryRunDeletePVC(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: object}))
 	_, err := client.MayPatchPods(ctx, namespace)
 	require.NoError(t, err)
 	require.NotZero(t, api.writes.Load())

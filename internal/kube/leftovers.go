@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Leftovers is what one run has left in Kubernetes, as read from the annotations on nodes, workloads and locks. The
-// JSON tags that differ from their fields' names are those in stored histories.
+// Leftovers is what one run has left in Kubernetes, as read from the annotations on nodes, StatefulSets, custom objects
+// and locks. Some JSON tags differ from their fields' names, because stored workflow histories use those tags.
 type Leftovers struct {
 	upgrade.Leftovers
 	Locks []model.ClusterRef `json:"locks,omitempty"`
@@ -26,7 +26,7 @@ type Leftovers struct {
 	InProgress       []model.Machine `json:"inWork,omitempty"`
 	RemovalRequested []string        `json:"givenUp,omitempty"`
 	// Stopping names the nodes whose members were being stopped. NodeLocalPods are the pods that have their disks on a
-	// node in InProgress. Added names the nodes that a provider added.
+	// node in InProgress, and are filled in by the caller. Added names the nodes that a provider added.
 	Stopping      []string             `json:"stopping,omitempty"`
 	NodeLocalPods []model.NodeLocalPod `json:"anchors,omitempty"`
 	Added         []string             `json:"added,omitempty"`
@@ -56,8 +56,8 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 		return nil, err
 	}
 	var namespaces []string
-	for _, installed := range c.installationsIn(operatorObjects) {
-		namespaces = append(namespaces, installed.namespace)
+	for _, kind := range c.findKindsInNamespaces(operatorObjects) {
+		namespaces = append(namespaces, kind.namespace)
 	}
 	var runs leftoversByRun
 	for _, node := range nodes {
@@ -77,7 +77,7 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 	}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(namespaces))) {
 		locks, err := c.locksIn(ctx, namespace)
-		if err != nil && !apierrors.IsForbidden(err) { // Decant cannot have created a lock in a namespace that it may not read
+		if err != nil && !apierrors.IsForbidden(err) { // a namespace that Decant may not read has no locks
 			return nil, err
 		}
 		for _, lock := range locks {
@@ -91,7 +91,7 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 type leftoversByRun []*Leftovers
 
 // forOwnerOf returns the entry of the run that has locked an object, and adds the entry if it is new. For an object
-// that is not locked, it returns a throwaway entry, so that callers need no check.
+// that is not locked, it returns a throwaway entry, so that callers need not check for nil.
 func (runs *leftoversByRun) forOwnerOf(object metav1.Object) *Leftovers {
 	owner, locked := ownerOf(object)
 	if at := slices.IndexFunc(*runs, func(r *Leftovers) bool { return Owner(r.Run) == owner }); at >= 0 {

@@ -23,23 +23,24 @@ import (
 
 const managedByLabel = "app.kubernetes.io/managed-by"
 
-// Lock is the ConfigMap that gives one upgrade exclusive use of a broker cluster. It never expires. It also stores the
-// undo log: the earlier values of the settings that Decant has changed inside the cluster.
+// Lock is the ConfigMap that gives one upgrade, its owner, exclusive use of a broker cluster. It never expires. It also
+// stores the undo log: the earlier values of the settings that Decant has changed inside the cluster.
 type Lock struct {
 	client         *Client
 	object         *corev1.ConfigMap
 	gzippedUndoLog []byte
 }
 
-// lockName is derived from the cluster's own id, so that workers with different configurations use the same lock.
+// lockName names the lock after the id that the brokers report for their cluster, so that workers with different
+// configurations use the same lock.
 func lockName(cluster model.ClusterRef) string { return "decant-lock-" + Digest(cluster.ID) }
 
 func (c *Client) readLock(ctx context.Context, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
-	return orNil(c.api.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, lockName(cluster), metav1.GetOptions{}))
+	return nilIfNotFound(c.api.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, lockName(cluster), metav1.GetOptions{}))
 }
 
-// ownLock reads the cluster's lock, or returns nil if the owner does not have it.
-func (c *Client) ownLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
+// readOwnLock reads the cluster's lock. It returns nil unless the owner has the lock.
+func (c *Client) readOwnLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
 	lock, err := c.readLock(ctx, cluster)
 	if err != nil || lock == nil || !owner.HasLocked(lock) {
 		return nil, err
@@ -49,11 +50,12 @@ func (c *Client) ownLock(ctx context.Context, owner Owner, cluster model.Cluster
 
 // HasClusterLock reports whether the owner has the cluster's lock.
 func (c *Client) HasClusterLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (bool, error) {
-	lock, err := c.ownLock(ctx, owner, cluster)
+	lock, err := c.readOwnLock(ctx, owner, cluster)
 	return lock != nil, err
 }
 
-// OtherClusterLockHolder returns the id of the upgrade that has the cluster's lock, or "" if no other upgrade has it.
+// OtherClusterLockHolder returns the id of the upgrade that has the cluster's lock. It returns "" if the cluster is not
+// locked, or if the owner has the lock.
 func (c *Client) OtherClusterLockHolder(ctx context.Context, owner Owner, cluster model.ClusterRef) (string, error) {
 	object, err := c.readLock(ctx, cluster)
 	if err != nil || object == nil || owner.HasLocked(object) {
@@ -90,25 +92,26 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.Clu
 		Annotations: map[string]string{clusterAnnotation: cluster.String(), systemAnnotation: cluster.System, clusterIDAnnotation: cluster.ID},
 	}}
 	owner.Annotate(&object.ObjectMeta)
-	fence.Drop(ctx, lockName(cluster)) // the fence may still require an earlier lock, which somebody has since deleted
+	fence.Drop(ctx, lockName(cluster)) // the fence may still have RequireLock's check for an earlier, deleted lock
 	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }
 
 // UnlockCluster deletes a cluster's lock if the owner has it.
 func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
-	object, err := c.ownLock(ctx, owner, cluster)
+	object, err := c.readOwnLock(ctx, owner, cluster)
 	if object == nil {
 		return err
 	}
-	return ignoreGone(c.api.CoreV1().ConfigMaps(cluster.Namespace).Delete(ctx, object.Name, *metav1.NewPreconditionDeleteOptions(string(object.UID))))
+	return ignoreGoneOrChanged(c.api.CoreV1().ConfigMaps(cluster.Namespace).Delete(ctx, object.Name,
+		*metav1.NewPreconditionDeleteOptions(string(object.UID))))
 }
 
-// RequireLock reads a cluster's lock with its undo log, and fails if the owner no longer has the lock. It also
-// registers the same check with the fence in ctx, which repeats the check before every later write.
+// RequireLock reads a cluster's lock with its undo log, and fails if the owner no longer has the lock. It also adds
+// this ownership check to the fence in ctx, so that the check is repeated before every later write.
 func (c *Client) RequireLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*Lock, error) {
 	read := func(ctx context.Context) (*corev1.ConfigMap, error) {
-		object, err := c.ownLock(ctx, owner, cluster)
+		object, err := c.readOwnLock(ctx, owner, cluster)
 		if err == nil && object == nil {
 			err = lockLostError(cluster.String())
 		}
@@ -133,7 +136,7 @@ func (c *Client) locksIn(ctx context.Context, namespace string) ([]corev1.Config
 // annotateLock sets an annotation on the owner's lock. An empty value removes the annotation.
 func (c *Client) annotateLock(ctx context.Context, owner Owner, cluster model.ClusterRef, key, value string) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		lock, err := c.ownLock(ctx, owner, cluster)
+		lock, err := c.readOwnLock(ctx, owner, cluster)
 		if lock == nil || lock.Annotations[key] == value {
 			return err
 		}
@@ -156,10 +159,10 @@ func (c *Client) RecordInLock(ctx context.Context, owner Owner, cluster model.Cl
 	return c.annotateLock(ctx, owner, cluster, key, string(encoded))
 }
 
-// RecordsInLock reads what RecordInLock has stored under the keys with a prefix, in the order of the keys.
-// It finds nothing unless the owner has the lock.
+// RecordsInLock reads the values that RecordInLock has stored under keys that start with prefix, sorted by key. It
+// returns nothing unless the owner has the lock.
 func RecordsInLock[T any](ctx context.Context, c *Client, owner Owner, cluster model.ClusterRef, prefix string) (records []T, _ error) {
-	lock, err := c.ownLock(ctx, owner, cluster)
+	lock, err := c.readOwnLock(ctx, owner, cluster)
 	if lock == nil {
 		return nil, err
 	}
@@ -187,7 +190,7 @@ func (l *Lock) partNames() []string {
 	return strings.Fields(l.object.Annotations[undoLogPartsAnnotation])
 }
 
-// readUndoLog joins the parts of the undo log. It fails if another attempt has just replaced the parts.
+// readUndoLog joins the parts of the undo log. It fails if another attempt of the activity has just replaced the parts.
 func (l *Lock) readUndoLog(ctx context.Context) error {
 	l.gzippedUndoLog = slices.Clip(l.object.BinaryData[undoLogKey])
 	for _, name := range l.partNames() {
@@ -215,8 +218,8 @@ func (l *Lock) Load(entries any) error {
 	return nil
 }
 
-// Save writes the undo log, and fails if another attempt has written the lock since it was read. The extra parts are
-// created first, under new names, so that a single write to the lock switches to the whole new log.
+// Save writes the undo log, and fails if another attempt of the activity has written the lock since it was read. The
+// extra parts are created first, under new names, so that a single write to the lock switches to the whole new log.
 func (l *Lock) Save(ctx context.Context, entries any) error {
 	var compressed bytes.Buffer
 	writer := gzip.NewWriter(&compressed)
@@ -234,7 +237,8 @@ func (l *Lock) Save(ctx context.Context, entries any) error {
 		object.Annotations[undoLogPartsAnnotation] = strings.Join(names, " ")
 	}
 	if object, err = l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{}); err != nil {
-		// Keep the new parts. Even after a conflict the write may have taken effect, if the client has resent it.
+		// Keep the new parts, because the update may have taken effect. Even a conflict can mean that the client resent
+		// an update that had succeeded.
 		return fmt.Errorf("saving the undo log: %w", err)
 	}
 	l.deleteParts(ctx, l.partNames())

@@ -11,8 +11,8 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Stage is how far an upgrade has got with a node that it has locked. It is stored in an annotation, and decides what a
-// late or repeated step may still do to the node.
+// Stage is how far an upgrade has got with a node that it has locked. That upgrade is the node's owner. The stage is
+// stored in an annotation, and decides what a late or repeated step may still do to the node.
 type Stage string
 
 // The stages, in order.
@@ -21,9 +21,9 @@ const (
 	StageWorking          Stage = "working"  // the node is cordoned, and its members must keep running
 	StageStopping         Stage = "stopping" // the members are being stopped, and must not return to the node
 	StageRemovalRequested Stage = "given-up" // a provider may have been asked to remove or reboot the machine
-	StageDone             Stage = "done"     // the node stays locked, to count against maxUnavailable if it goes down
+	StageDone             Stage = "done"     // finished, but still locked, to count against maxUnavailable if it goes down
 	StageAdded            Stage = "added"    // like StageDone, for a node that a provider added
-	StageJoining          Stage = "joining"  // a provider added the node, which is not usable yet and does not count as down
+	StageJoining          Stage = "joining"  // a provider's new node that is not usable yet; maxUnavailable ignores it
 )
 
 // StageOf returns a node's stage, or "" if the node is nil or the owner has not locked it.
@@ -42,7 +42,8 @@ func (s Stage) InProgress() bool {
 // Unfinished reports whether the node is waiting or in progress.
 func (s Stage) Unfinished() bool { return s == StageWaiting || s.InProgress() }
 
-// wipeTaint keeps a stopped member from restarting on PVCs that are about to be deleted, even after an uncordon.
+// wipeTaint keeps a stopped member from restarting on PVCs that are about to be deleted, even if somebody uncordons the
+// node.
 var wipeTaint = corev1.Taint{Key: wipeTaintKey, Effect: corev1.TaintEffectNoSchedule}
 
 func setStage(node *corev1.Node, stage Stage) {
@@ -68,7 +69,8 @@ func (c *Client) LockNode(ctx context.Context, owner Owner, name string, stage S
 	return Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return c.lockAtStage(owner, node, stage) })
 }
 
-// AdoptNode locks a new node at StageJoining or StageAdded. It does not change a node that is past StageJoining.
+// AdoptNode locks a node that a provider added, at StageJoining or StageAdded. It does nothing if the owner already has
+// the node at a stage other than StageJoining.
 func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node, stage Stage) error {
 	return editListed(ctx, c.api.CoreV1().Nodes(), listed.DeepCopy(), func(node *corev1.Node) error {
 		if owner.HasLocked(node) && owner.StageOf(node) != StageJoining {
@@ -78,9 +80,9 @@ func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node
 	})
 }
 
-// Cordon cordons a locked node and sets StageWorking. That begins the node's upgrade, or resumes it after a stop of its
-// members was abandoned. If somebody else has already cordoned the node, Decant will not uncordon it later. Cordon
-// returns false if the node was deleted or replaced.
+// Cordon cordons a locked node and sets StageWorking. That begins the node's upgrade, or resumes the upgrade if Decant
+// began to stop the members and then abandoned that. If somebody else has already cordoned the node, Decant will not
+// uncordon it later. Cordon returns false if the node was deleted or replaced.
 func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine) (exists bool, err error) {
 	err = Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		exists = node.UID == machine.UID
@@ -97,8 +99,8 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine)
 	return exists && err == nil, IgnoreNotFound(err)
 }
 
-// ForceCordon is like Cordon, but for a node at any stage, even one that is not locked yet. A node that is in progress
-// keeps its stage. ForceCordon does nothing if the node was deleted or replaced.
+// ForceCordon is like Cordon, but accepts a node at any stage, and locks a node that is not locked yet. A node that is
+// in progress keeps its stage. ForceCordon does nothing if the node was deleted or replaced.
 func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Machine) error {
 	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID {
@@ -133,7 +135,8 @@ func ExternalCordon(node *corev1.Node) inventory.ExternalCordon {
 	return inventory.ExternalCordonOf(node, metav1.HasAnnotation(node.ObjectMeta, cordonedAnnotation))
 }
 
-// LockHolder returns the id of the upgrade that has locked a node, and the node's stage, or "" for both.
+// LockHolder returns the id of the upgrade that has locked a node, and the node's stage. Both are "" if the node is not
+// locked.
 func LockHolder(node *corev1.Node) (upgrade string, stage Stage) {
 	owner, _ := ownerOf(node)
 	return owner.Upgrade, owner.StageOf(node)
@@ -169,9 +172,9 @@ func (c *Client) SetStage(ctx context.Context, owner Owner, machine model.Machin
 	})
 }
 
-// CancelStop moves a node back from StageStopping to StageWorking, which lets its members return. The caller must have
-// seen that no member has stopped. CancelStop fails if the node has changed since it was read, because a later attempt
-// may have stopped the members in the meantime.
+// CancelStop moves a node back from StageStopping to StageWorking, which lets its members run there again. The caller
+// must have seen that no member has stopped. CancelStop fails if the node has changed since it was read, because a
+// later attempt of the activity may have stopped the members in the meantime.
 func (c *Client) CancelStop(ctx context.Context, asRead *corev1.Node) error {
 	return patchIfUnchanged(ctx, c.api.CoreV1().Nodes(), asRead.DeepCopy(), func(node *corev1.Node) error {
 		setStage(node, StageWorking)
@@ -185,7 +188,8 @@ func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine model.Machi
 	return c.SetStage(ctx, owner, machine, StageStopping, wipeTaint)
 }
 
-// EndWipe removes wipeTaint, because that taint, unlike a cordon, also keeps DaemonSet pods off the node.
+// EndWipe removes wipeTaint. The taint must not stay longer than needed because, unlike a cordon, it also keeps
+// DaemonSet pods off the node.
 func (c *Client) EndWipe(ctx context.Context, owner Owner, name string) error {
 	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) { setTaint(node, wipeTaint, false) })
 }
@@ -207,7 +211,8 @@ func (c *Client) MarkRemovalRequested(ctx context.Context, owner Owner, machine 
 	return bootID, err
 }
 
-// BootIDAtRemovalRequest returns the boot id that MarkRemovalRequested recorded, if the node is still at that stage.
+// BootIDAtRemovalRequest returns the boot id that MarkRemovalRequested recorded, if the node is still at
+// StageRemovalRequested.
 func (owner Owner) BootIDAtRemovalRequest(node *corev1.Node) (bootID string, requested bool) {
 	if owner.StageOf(node) != StageRemovalRequested {
 		return "", false
@@ -220,7 +225,8 @@ func RebootedSinceRequest(node *corev1.Node) bool {
 	return node != nil && node.Annotations[bootIDAnnotation] != "" && node.Annotations[bootIDAnnotation] != node.Status.NodeInfo.BootID
 }
 
-// ClearRemovalRequested undoes MarkRemovalRequested. Call it only when no request to the provider is still in flight.
+// ClearRemovalRequested moves a node back from StageRemovalRequested to StageStopping. Call it only when no request to
+// the provider is still in flight.
 func (c *Client) ClearRemovalRequested(ctx context.Context, owner Owner, name string) error {
 	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
 		if owner.StageOf(node) == StageRemovalRequested {
@@ -233,7 +239,7 @@ func (c *Client) ClearRemovalRequested(ctx context.Context, owner Owner, name st
 func (c *Client) Postpone(ctx context.Context, owner Owner, name string, keepCordon bool) error {
 	return c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
 		if stage := owner.StageOf(node); stage != StageWaiting && stage != StageWorking && stage != StageStopping {
-			return // this is a late attempt, and the node has moved on
+			return // this call arrived late, and the node has reached a later stage
 		}
 		setStage(node, StageWaiting)
 		if !keepCordon {
@@ -253,9 +259,9 @@ func (c *Client) Uncordon(ctx context.Context, owner Owner, name string) error {
 	})
 }
 
-// KeepCordonIfRemovalRequested prepares a node for a rollback. If the node's removal was requested, it removes
-// cordonedAnnotation, so that ReleaseNodes leaves the node cordoned. Any other node moves to StageDone, so that a late
-// attempt can no longer request its removal.
+// KeepCordonIfRemovalRequested prepares a node for a rollback. If the removal of the node's machine was requested, it
+// removes cordonedAnnotation, so that ReleaseNodes leaves the node cordoned. Otherwise it sets StageDone, so that an
+// activity attempt that is still running can no longer request the removal.
 func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, name string) (kept bool, err error) {
 	err = c.editLockedNode(ctx, owner, name, func(node *corev1.Node) {
 		kept = owner.StageOf(node) == StageRemovalRequested
@@ -268,8 +274,8 @@ func (c *Client) KeepCordonIfRemovalRequested(ctx context.Context, owner Owner, 
 	return kept, err
 }
 
-// DisownCordon removes a node's cordonedAnnotation, so that no upgrade uncordons the node. A machine that is about to
-// be terminated then stays cordoned, even if the upgrade that cordoned it is aborted.
+// DisownCordon removes a node's cordonedAnnotation, so that no upgrade uncordons the node. A node whose machine is
+// about to be terminated then stays cordoned, even if the upgrade that cordoned it is aborted.
 func (c *Client) DisownCordon(ctx context.Context, machine model.Machine) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID || !node.Spec.Unschedulable {
@@ -281,7 +287,7 @@ func (c *Client) DisownCordon(ctx context.Context, machine model.Machine) error 
 	})
 }
 
-// editLockedNode edits a node. It does nothing if the node is gone, or if the owner has not locked it.
+// editLockedNode edits a node that the owner has locked. It does nothing to any other node, or if the node is gone.
 func (c *Client) editLockedNode(ctx context.Context, owner Owner, name string, change func(*corev1.Node)) error {
 	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
 		if owner.HasLocked(node) {
@@ -296,15 +302,17 @@ func (c *Client) DeleteNode(ctx context.Context, machine model.Machine) error {
 	if machine.UID == "" {
 		return nil // the machine never registered as a node
 	}
-	return ignoreGone(c.api.CoreV1().Nodes().Delete(ctx, machine.Node, *metav1.NewPreconditionDeleteOptions(string(machine.UID))))
+	return ignoreGoneOrChanged(c.api.CoreV1().Nodes().Delete(ctx, machine.Node, *metav1.NewPreconditionDeleteOptions(string(machine.UID))))
 }
 
-// avoidTaint makes the scheduler prefer other nodes. Each owner has its own key, as upgrades may avoid the same node.
+// avoidTaint makes the scheduler prefer other nodes. Each owner has its own key, because two upgrades may taint the
+// same node.
 func avoidTaint(owner Owner) corev1.Taint {
 	return corev1.Taint{Key: avoidTaintPrefix + Digest(owner.Run), Effect: corev1.TaintEffectPreferNoSchedule}
 }
 
-// rackTaint makes the scheduler avoid the nodes outside a new broker's rack. Uncordon leaves this taint in place.
+// rackTaint is put on the nodes outside a new broker's rack, so that the scheduler prefers a node in the rack. Uncordon
+// removes avoidTaint, but leaves this taint in place.
 func rackTaint(owner Owner) corev1.Taint {
 	return corev1.Taint{Key: avoidTaint(owner).Key + "-rack", Effect: corev1.TaintEffectPreferNoSchedule}
 }

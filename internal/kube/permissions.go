@@ -15,7 +15,8 @@ import (
 // Permission is one verb on one kind of object.
 type Permission = authorizationv1.ResourceAttributes
 
-// Permissions returns the permissions for some verbs on a resource, which may be resource/subresource.
+// Permissions returns one permission for each verb on a resource. resource may name a subresource, as in
+// "pods/eviction".
 func Permissions(namespace, group, resource string, verbs ...string) []Permission {
 	resource, subresource, _ := strings.Cut(resource, "/")
 	list := make([]Permission, len(verbs))
@@ -27,15 +28,16 @@ func Permissions(namespace, group, resource string, verbs ...string) []Permissio
 
 // Needs describes what an upgrade will do, which determines the permissions that it needs.
 type Needs struct {
-	RemovesNodes bool
+	DeletesNodes bool
 	// ForceDeletesPods is true for a rebuild, which may have to force-delete any pod on a dead node.
 	ForceDeletesPods bool
-	// Namespaces are the namespaces of the upgrade's broker clusters.
-	Namespaces []string
-	MovesData  bool
-	// KeptScheduled are the namespaces of the pods that may get a toleration for the cordon, to return to their disks.
-	KeptScheduled []string
-	// Objects are used to find the namespaces in which an operator runs a cluster.
+	// BrokerNamespaces are the namespaces of the upgrade's broker clusters.
+	BrokerNamespaces   []string
+	DeletesBrokerDisks bool
+	// NodeLocalPodNamespaces are the namespaces of the pods that have local disks on the upgrade's nodes. Decant may
+	// give such a pod a toleration for the cordon, so that the pod can return to its disk.
+	NodeLocalPodNamespaces []string
+	// Objects are searched for clusters that an operator runs, which need permissions on the operator's resources.
 	Objects inventory.Objects
 	// LocalCSI is true if a CSI driver keeps volumes on the nodes.
 	LocalCSI bool
@@ -58,40 +60,41 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 		list = slices.Concat(list, Permissions("", "storage.k8s.io", "csinodes", "list"),
 			Permissions("", "storage.k8s.io", "csistoragecapacities", "list"))
 	}
-	if needs.RemovesNodes {
+	if needs.DeletesNodes {
 		list = append(list, Permissions("", "", "nodes", "delete")...)
 	}
 	if needs.ForceDeletesPods {
 		list = append(list, Permissions("", "", "pods", "delete")...)
 	}
-	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(needs.Namespaces))) {
+	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(needs.BrokerNamespaces))) {
 		list = slices.Concat(list,
 			Permissions(namespace, "", "configmaps", "get", "list", "create", "update", "delete"),
 			Permissions(namespace, "", "pods", "delete"),
 			Permissions(namespace, "", "services", "list"),
 		)
-		if needs.MovesData {
+		if needs.DeletesBrokerDisks {
 			list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"),
 				Permissions(namespace, "apps", "statefulsets", "get", "patch"))
 		}
-		for _, installed := range c.installationsIn(needs.Objects) {
-			if installed.namespace == namespace {
-				list = append(list, installed.Needs(namespace, needs.MovesData)...)
+		for _, kind := range c.findKindsInNamespaces(needs.Objects) {
+			if kind.namespace == namespace {
+				list = append(list, kind.PermissionsNeeded(namespace, needs.DeletesBrokerDisks)...)
 			}
 		}
 		if c.reach != ReachDirect {
 			list = append(list, Permissions(namespace, "", "pods/portforward", "create")...)
 		}
 	}
-	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needs.Namespaces, needs.KeptScheduled)))) {
+	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needs.BrokerNamespaces, needs.NodeLocalPodNamespaces)))) {
 		list = slices.Concat(list, Permissions(namespace, "", "pods", "get", "patch"),
 			Permissions(namespace, "", "persistentvolumeclaims", "get", "patch"))
 	}
 	return list
 }
 
-// PVCDeletionNeeds returns the permissions to delete other workloads' PVCs, and the Pending pods that use them.
-func PVCDeletionNeeds(namespaces []string) (list []Permission) {
+// PVCDeletionPermissions returns the permissions to delete the PVCs of workloads other than brokers, and to delete the
+// Pending pods that use those PVCs.
+func PVCDeletionPermissions(namespaces []string) (list []Permission) {
 	for _, namespace := range namespaces {
 		list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "", "pods", "delete"))
 	}

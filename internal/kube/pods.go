@@ -16,27 +16,28 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// DeletePod deletes the pod with this UID. The usual grace period applies, but PodDisruptionBudgets do not.
+// DeletePod deletes a pod, but not a later pod of the same name. The usual grace period applies, but
+// PodDisruptionBudgets do not.
 func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod) error {
-	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))))
+	return ignoreGoneOrChanged(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))))
 }
 
-// ForceDeletePod deletes the pod with this UID without waiting for its kubelet to confirm that it has stopped. The
-// caller must have proof that the pod's machine is dead.
+// ForceDeletePod is like DeletePod, but does not wait for the kubelet to confirm that the pod has stopped. The caller
+// must have proof that the pod's machine is dead.
 func (c *Client) ForceDeletePod(ctx context.Context, pod *corev1.Pod) error {
 	noGracePeriod := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), GracePeriodSeconds: new(int64(0))}
-	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, noGracePeriod))
+	return ignoreGoneOrChanged(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, noGracePeriod))
 }
 
-// DeleteUnscheduled deletes a pod that has never run: the caller read it with no node, or with no container started. It
-// does nothing if the pod has changed since, because it may be running now.
-func (c *Client) DeleteUnscheduled(ctx context.Context, pod *corev1.Pod) error {
+// DeleteUnstartedPod deletes a pod that, when the caller read it, had no node or had started no container. It does
+// nothing if the pod has changed since, because the pod may be running now.
+func (c *Client) DeleteUnstartedPod(ctx context.Context, pod *corev1.Pod) error {
 	unchanged := &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}
-	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+	return ignoreGoneOrChanged(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 }
 
-// TolerateCordon gives one unscheduled pod tolerations for the cordon and the given taints, so that it can return to
-// its local disk. The node stays closed to every other pod, including a later pod of the same name.
+// TolerateCordon gives one unscheduled pod tolerations for the cordon and the given taints, so that the pod can return
+// to its local disk. No other pod gets the tolerations, not even a later pod of the same name.
 func (c *Client) TolerateCordon(ctx context.Context, pod *corev1.Pod, taints ...corev1.Taint) error {
 	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.Name, func(live *corev1.Pod) error {
 		for _, taint := range append([]corev1.Taint{inventory.CordonTaint}, taints...) {
@@ -58,10 +59,10 @@ func ToleratesCordon(pod *corev1.Pod) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, model.ToleratesCordonAnnotation)
 }
 
-// PatchPod applies change to a pod. It does nothing if the pod has changed since it was read, so the caller must read
-// it and decide again.
+// PatchPod applies change to a pod. If the pod has changed since the caller read it, PatchPod does nothing and returns
+// nil, so the caller must read the pod and decide again.
 func (c *Client) PatchPod(ctx context.Context, pod *corev1.Pod, change func(*corev1.Pod) error) error {
-	return ignoreGone(patchIfUnchanged(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.DeepCopy(), change))
+	return ignoreGoneOrChanged(patchIfUnchanged(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.DeepCopy(), change))
 }
 
 // Refusal is why an eviction was not granted.
@@ -71,11 +72,13 @@ type Refusal struct {
 	Temporary bool
 	// ByPDB is true if a PodDisruptionBudget refused.
 	ByPDB bool
-	// Interceptor names the EvictionInterceptor's webhook that refused, if nothing else would. Only TryEvict sets it.
+	// Interceptor names the operator's webhook that refused (see EvictionInterceptor). It is set only by DryRunEvict,
+	// and only if nothing but that webhook would refuse the eviction.
 	Interceptor string
 	// Status is the API server's answer.
 	Status metav1.Status
-	// Denial is NotDenied if the refusal is temporary, or if the API server itself failed.
+	// Denial classifies a permanent refusal. It is NotDenied if the refusal is temporary, or if the API server itself
+	// failed.
 	Denial Denial
 }
 
@@ -85,19 +88,20 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 	return c.requestEviction(ctx, pod, nil)
 }
 
-// EvictionInterceptor is a kind of workload whose operator may have an eviction webhook. Such a webhook denies every
-// eviction of a member, and after a real eviction request the operator restarts the pod whenever it chooses.
+// EvictionInterceptor is implemented by a kind of workload, such as Strimzi, whose operator may have an eviction
+// webhook. Such a webhook denies every eviction of a member. Unless the request was a dry run, the operator then
+// restarts the pod itself, at a time of its choosing.
 type EvictionInterceptor interface {
 	// MayInterceptEviction reports whether the webhook, if it is installed, would handle the pod's eviction.
 	MayInterceptEviction(pod *corev1.Pod) bool
-	// ExplainRefusal is called when a dry-run eviction of such a pod is refused. If the webhook refused, ExplainRefusal
-	// returns the refusal that the eviction would meet without the webhook. If there is none, it returns the webhook's
-	// refusal with Interceptor set.
+	// ExplainRefusal is called when a dry-run eviction of such a pod is refused. If something other than the webhook
+	// refused, or would also refuse, ExplainRefusal returns that refusal. Otherwise it returns the webhook's refusal,
+	// with Interceptor set.
 	ExplainRefusal(ctx context.Context, c *Client, pod *corev1.Pod, refusal *Refusal) (*Refusal, error)
 }
 
-// EvictionMayBeIntercepted reports whether an operator may react to an eviction request by restarting the pod. Never
-// evict such a pod until TryEvict has shown that no interceptor refuses.
+// EvictionMayBeIntercepted reports whether an operator may react to an eviction request by restarting the pod. Evict
+// such a pod only after DryRunEvict has shown that the operator's webhook lets the eviction through.
 func (c *Client) EvictionMayBeIntercepted(pod *corev1.Pod) bool { return c.interceptorOf(pod) != nil }
 
 func (c *Client) interceptorOf(pod *corev1.Pod) EvictionInterceptor {
@@ -109,17 +113,18 @@ func (c *Client) interceptorOf(pod *corev1.Pod) EvictionInterceptor {
 	return nil
 }
 
-// TryEvict evicts a pod in a dry run, which does not count against the PodDisruptionBudget.
-func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
-	refusal, err := c.DryRunEviction(ctx, pod)
+// DryRunEvict evicts a pod in a dry run, which does not count against the PodDisruptionBudget. If an operator's webhook
+// may have refused, it returns the result of EvictionInterceptor.ExplainRefusal.
+func (c *Client) DryRunEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	refusal, err := c.RawDryRunEvict(ctx, pod)
 	if kind := c.interceptorOf(pod); refusal != nil && kind != nil {
 		return kind.ExplainRefusal(ctx, c, pod, refusal)
 	}
 	return refusal, err
 }
 
-// DryRunEviction is like TryEvict, but does not call ExplainRefusal.
-func (c *Client) DryRunEviction(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+// RawDryRunEvict is like DryRunEvict, but returns the API server's refusal without calling ExplainRefusal.
+func (c *Client) RawDryRunEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 	return c.requestEviction(fence.DryRun(ctx), pod, dryRunAll)
 }
 
@@ -127,7 +132,7 @@ func (c *Client) DryRunEviction(ctx context.Context, pod *corev1.Pod) (*Refusal,
 var guardSecret = regexp.MustCompile(`/evictions/\w+`)
 
 func (c *Client) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun []string) (*Refusal, error) {
-	err := ignoreGone(c.api.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
+	err := ignoreGoneOrChanged(c.api.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Annotations: map[string]string{evictionAnnotation: "true"}},
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
 	}))
@@ -147,8 +152,8 @@ func (c *Client) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun []
 	}, nil
 }
 
-// IsOwnEviction reports whether Decant requested an eviction. The requesting user does not show this, because the
-// worker may run with a person's credentials.
+// IsOwnEviction reports whether Decant requested an eviction. It checks an annotation rather than the requesting user,
+// because the worker may run with a person's credentials.
 func IsOwnEviction(eviction *policyv1.Eviction) bool {
 	return metav1.HasAnnotation(eviction.ObjectMeta, evictionAnnotation)
 }

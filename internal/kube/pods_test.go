@@ -31,7 +31,7 @@ func TestEveryDeleteHasAUIDPreconditionAndIsSafeToRepeat(t *testing.T) {
 		"pod":        {func(c *kube.Client) error { return c.DeletePod(ctx, newPod("recorded")) }, recorded},
 		"forced pod": {func(c *kube.Client) error { return c.ForceDeletePod(ctx, newPod("recorded")) }, recorded},
 		"unscheduled pod": {
-			func(c *kube.Client) error { return c.DeleteUnscheduled(ctx, newPod("recorded")) },
+			func(c *kube.Client) error { return c.DeleteUnstartedPod(ctx, newPod("recorded")) },
 			metav1.Preconditions{UID: recorded.UID, ResourceVersion: new("41")},
 		},
 	} {

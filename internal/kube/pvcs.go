@@ -12,11 +12,12 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// A write that is still in flight is fenced by making its precondition fail. Decant's writes are conditional on a
-// resource version, so it is enough to change that version, by setting fenceAnnotation and removing it again.
+// To fence a write that is still in flight is to make its precondition fail. Decant's writes are conditional on a
+// resource version, so it is enough to change that version, by setting versionBumpAnnotation and removing it again.
 
-// FencePVCDeletion changes the resource version of a pod's PVCs, so that any deletion still in flight fails. It returns
-// false if one of the PVCs has already been deleted or replaced, or is terminating.
+// FencePVCDeletion changes the resource version of a pod's PVCs, so that any deletion still in flight fails. It also
+// removes rebuildAnnotation. It returns true if all the PVCs are intact, and false if any is deleted, replaced or
+// terminating.
 func (c *Client) FencePVCDeletion(ctx context.Context, pod model.NodeLocalPod) (bool, error) {
 	pvcs := c.api.CoreV1().PersistentVolumeClaims(pod.Namespace)
 	for _, recorded := range pod.PVCs {
@@ -25,10 +26,10 @@ func (c *Client) FencePVCDeletion(ctx context.Context, pod model.NodeLocalPod) (
 			err := Edit(ctx, pvcs, recorded.Name, func(pvc *corev1.PersistentVolumeClaim) error {
 				intact = pvc.UID == recorded.UID && pvc.DeletionTimestamp == nil
 				if intact && annotate {
-					metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, fenceAnnotation, "true")
+					metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, versionBumpAnnotation, "true")
 					delete(pvc.Annotations, rebuildAnnotation)
 				} else {
-					delete(pvc.Annotations, fenceAnnotation)
+					delete(pvc.Annotations, versionBumpAnnotation)
 				}
 				return nil
 			})
@@ -40,15 +41,16 @@ func (c *Client) FencePVCDeletion(ctx context.Context, pod model.NodeLocalPod) (
 	return true, nil
 }
 
-// RemoveFenceAnnotations removes any fenceAnnotation that an interrupted FencePVCDeletion or FenceScaling has left
-// behind. Any upgrade may remove it, because setting the annotation has already changed the resource version.
-func (c *Client) RemoveFenceAnnotations(ctx context.Context) error {
+// RemoveVersionBumpAnnotations removes any versionBumpAnnotation that an interrupted FencePVCDeletion or FenceScaling
+// has left behind. It is safe to remove another upgrade's annotation, because setting it has already changed the
+// resource version.
+func (c *Client) RemoveVersionBumpAnnotations(ctx context.Context) error {
 	pvcs, err := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims("").List, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for _, pvc := range pvcs {
-		if err := removeFenceAnnotation(ctx, c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace), &pvc); err != nil {
+		if err := removeVersionBumpAnnotation(ctx, c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace), &pvc); err != nil {
 			return err
 		}
 	}
@@ -57,23 +59,23 @@ func (c *Client) RemoveFenceAnnotations(ctx context.Context) error {
 		return err
 	}
 	for _, set := range sets {
-		if err := removeFenceAnnotation(ctx, c.api.AppsV1().StatefulSets(set.Namespace), &set); err != nil {
+		if err := removeVersionBumpAnnotation(ctx, c.api.AppsV1().StatefulSets(set.Namespace), &set); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func removeFenceAnnotation[T object](ctx context.Context, objects editable[T], listed T) error {
-	if listed.GetAnnotations()[fenceAnnotation] == "" {
+func removeVersionBumpAnnotation[T object](ctx context.Context, objects editable[T], listed T) error {
+	if listed.GetAnnotations()[versionBumpAnnotation] == "" {
 		return nil
 	}
 	err := editListed(ctx, objects, listed, func(live T) error {
-		delete(live.GetAnnotations(), fenceAnnotation)
+		delete(live.GetAnnotations(), versionBumpAnnotation)
 		return nil
 	})
 	if apierrors.IsForbidden(err) {
-		return nil // another installation of Decant set the annotation
+		return nil // another Decant, with other permissions, must have set the annotation
 	}
 	return IgnoreNotFound(err)
 }

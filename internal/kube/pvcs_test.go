@@ -55,7 +55,7 @@ func TestTheAnnotationOfAnInterruptedFenceIsRemoved(t *testing.T) {
 	pvc.Annotations = map[string]string{"decant/spared": "true", "theirs": "kept"}
 	set.Annotations = pvc.Annotations
 	client, api := newClient(pvc, set)
-	require.NoError(t, client.RemoveFenceAnnotations(t.Context()))
+	require.NoError(t, client.RemoveVersionBumpAnnotations(t.Context()))
 	pvc, err := api.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), pvc.Name, metav1.GetOptions{})
 	require.NoError(t, err)
 	set, err = api.AppsV1().StatefulSets(namespace).Get(t.Context(), set.Name, metav1.GetOptions{})
@@ -69,7 +69,7 @@ func TestAFenceAnnotationInAForbiddenNamespaceIsLeftAlone(t *testing.T) {
 	pvc.Annotations = map[string]string{"decant/spared": "true"}
 	client, api := newClient(pvc)
 	failWith(api, "patch", apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), pvc.Name, nil))
-	require.NoError(t, client.RemoveFenceAnnotations(t.Context()))
+	require.NoError(t, client.RemoveVersionBumpAnnotations(t.Context()))
 	failWith(api, "patch", conflict)
-	assert.Error(t, client.RemoveFenceAnnotations(t.Context()))
+	assert.Error(t, client.RemoveVersionBumpAnnotations(t.Context()))
 }

@@ -25,10 +25,11 @@ import (
 type Scope struct {
 	// Namespace limits the pods, PVCs and StatefulSets.
 	Namespace string
-	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if needed.
+	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if the node's pods use
+	// storage, or include a member of a CustomKind.
 	Node string
-	// ForPlanning adds the PodDisruptionBudgets. Without Node, it also adds the capacity of local CSI drivers, the
-	// HorizontalPodAutoscalers, and the pods that operators have declared.
+	// ForPlanning adds the PodDisruptionBudgets. If Node is empty, it also adds the capacity of local CSI drivers, the
+	// HorizontalPodAutoscalers, and the pod specs that operators store in custom resources.
 	ForPlanning bool
 }
 
@@ -54,7 +55,7 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 		if err := group.Wait(); err != nil {
 			return objects, err
 		}
-		if !objects.UsesStorage(scope.Node) && len(c.installationsIn(objects)) == 0 {
+		if !objects.UsesStorage(scope.Node) && len(c.findKindsInNamespaces(objects)) == 0 {
 			return objects, nil
 		}
 	}
@@ -76,14 +77,19 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 	return objects, err
 }
 
-// ReadAround is like Read, but for one node. It lists every pod in extraNamespaces, and in each namespace that has a
-// PVC on the node or a pod there for which hasState is true. The node's remaining pods come from the API server's
-// cache, which is indexed by node, because a consistent list may have to scan every pod in etcd.
-func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool,
+// ReadForNode reads the objects that a decision about one node needs. It lists all the pods of these namespaces:
+//
+//   - extraNamespaces
+//   - each namespace that has a PVC on the node
+//   - each namespace that has a pod on the node for which hasState is true
+//
+// From other namespaces it lists only the node's pods. Those come from the API server's cache, which is indexed by
+// node, because a consistent list may have to scan every pod in etcd.
+func (c *Client) ReadForNode(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool,
 	extraNamespaces ...string) (inventory.Objects, error) {
 	objects, scope, all := inventory.Objects{Kinds: c.kinds, Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
 	var group errgroup.Group
-	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, fromCache(scope.nodeFilter("spec.nodeName")))
+	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, fromServerCache(scope.nodeFilter("spec.nodeName")))
 	readInto(ctx, &group, &objects.Volumes, c.api.CoreV1().PersistentVolumes().List, all)
 	c.readStorage(ctx, &group, "", &objects)
 	if err := group.Wait(); err != nil {
@@ -110,7 +116,8 @@ func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState fun
 	return objects, err
 }
 
-// readStorage starts, in group, the reads of the PVCs, their classes, and the StatefulSets that create them.
+// readStorage starts goroutines in group that list the PVCs, StorageClasses and StatefulSets. The caller must wait for
+// group.
 func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespace string, objects *inventory.Objects) {
 	all := metav1.ListOptions{}
 	readInto(ctx, group, &objects.PVCs, c.api.CoreV1().PersistentVolumeClaims(namespace).List, all)
@@ -125,7 +132,8 @@ func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Grou
 	})
 }
 
-// readAutoscalersAndDeclaredPods records a missing permission in objects, and does not treat it as an error.
+// readAutoscalersAndDeclaredPods lists the HorizontalPodAutoscalers, and the pod specs that operators store in custom
+// resources. A missing permission is not an error, and is added to objects.MissingPermissions.
 func (c *Client) readAutoscalersAndDeclaredPods(ctx context.Context, namespace string, objects *inventory.Objects) (err error) {
 	unlessForbidden := func(permission string, err error) error {
 		if apierrors.IsForbidden(err) {
@@ -137,10 +145,10 @@ func (c *Client) readAutoscalersAndDeclaredPods(ctx context.Context, namespace s
 	autoscalers := c.api.AutoscalingV2().HorizontalPodAutoscalers(namespace)
 	objects.Autoscalers, err = listAll[autoscalingv2.HorizontalPodAutoscaler](ctx, autoscalers.List, metav1.ListOptions{})
 	err = unlessForbidden("list horizontalpodautoscalers", err)
-	for _, installed := range c.installationsIn(*objects) {
-		pods, resource, podsErr := installed.DeclaredPods(ctx, c.custom, installed.namespace)
+	for _, kind := range c.findKindsInNamespaces(*objects) {
+		pods, resource, podsErr := kind.DeclaredPods(ctx, c.custom, kind.namespace)
 		objects.DeclaredPods = append(objects.DeclaredPods, pods...)
-		err = cmp.Or(err, unlessForbidden("list "+resource+" in "+installed.namespace, IgnoreNotFound(podsErr)))
+		err = cmp.Or(err, unlessForbidden("list "+resource+" in "+kind.namespace, IgnoreNotFound(podsErr)))
 	}
 	return err
 }
@@ -194,9 +202,9 @@ func listAll[T any, L runtime.Object](ctx context.Context, list listFunc[L], opt
 	return slices.Concat(pages...), nil
 }
 
-// shrinkPods reduces the memory that a page of pods takes, because a plan keeps every pod of the cluster in memory. If
-// more pages follow, neighbouring pods, which are usually replicas of one workload, are made to share their equal
-// parts. Callers must therefore copy a listed pod before they change it.
+// shrinkPods reduces the memory that a page of pods takes, because planning keeps every pod of the Kubernetes cluster
+// in memory. If more pages follow, each pod also shares its equal fields with the previous pod, which is usually a
+// replica of the same workload. Callers must therefore copy a listed pod before they change it.
 func shrinkPods(pods []corev1.Pod, morePages bool) {
 	for i := range pods {
 		trimPod(&pods[i])
@@ -218,8 +226,8 @@ func shareEqualParts(pod, previous *corev1.Pod) {
 	shareContainers(pod.Spec.Containers, previous.Spec.Containers)
 }
 
-// shareContainers shares single fields. Whole containers are never equal, because each pod mounts its ServiceAccount
-// token under a different name.
+// shareContainers shares the containers' equal fields one by one. Whole containers are never equal, because each pod
+// mounts its ServiceAccount token under a different name.
 func shareContainers(containers, previous []corev1.Container) {
 	for i := range min(len(containers), len(previous)) {
 		shareIfEqual(&containers[i].Command, previous[i].Command)
@@ -235,7 +243,8 @@ func shareIfEqual[T any](own *T, other T) {
 	}
 }
 
-// onlyNodeName replaces the managed fields of a pod whose creator set spec.nodeName. Decant needs only that fact.
+// onlyNodeName replaces the managed fields of a pod whose creator set spec.nodeName. That is the only fact that Decant
+// reads from managed fields.
 var onlyNodeName = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
 
 // trimPod drops the parts of a listed pod that take the most memory, and that Decant never reads.

@@ -69,7 +69,7 @@ func TestReadAroundTakesOnlyStatelessPodsFromTheCache(t *testing.T) {
 		assert.Equal(t, "0", action.(clienttesting.ListActionImpl).ListOptions.ResourceVersion)
 		return true, &corev1.PodList{Items: []corev1.Pod{staleDatabase, web}}, nil
 	})
-	objects, err := client.ReadAround(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0"}}, func(pod *corev1.Pod) bool { return pod.Name == "db" }, "streaming")
+	objects, err := client.ReadForNode(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0"}}, func(pod *corev1.Pod) bool { return pod.Name == "db" }, "streaming")
 	require.NoError(t, err)
 	assert.ElementsMatch(t, []corev1.Pod{web, database, broker}, objects.Pods)
 }

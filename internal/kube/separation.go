@@ -15,7 +15,9 @@ import (
 )
 
 // A separation keeps a member's new pod off the nodes of the other members, with a temporary taint on those nodes.
-// separationPrefix starts the keys of the owner's separation taints, and of the lock's annotations that describe them.
+//
+// separationPrefix returns the prefix of the keys of one upgrade's separation taints. The cluster's lock records each
+// separation in an annotation that has the same key as the taint.
 func separationPrefix(owner Owner) string { return separationKeyPrefix + Digest(owner.Run) + "-" }
 
 func separationTaint(owner Owner, separation model.Separation) corev1.Taint {
@@ -49,7 +51,8 @@ func (c *Client) RemoveSeparationTaints(ctx context.Context, owner Owner, separa
 	return c.annotateLock(ctx, owner, separation.Cluster, taint.Key, "")
 }
 
-// ExemptFromSeparation gives one unscheduled pod, and not its template, a toleration for the separation's taint.
+// ExemptFromSeparation gives one unscheduled pod a toleration for the separation's taint. The pod's template is not
+// changed.
 func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separation model.Separation, pod *corev1.Pod) error {
 	taint := separationTaint(owner, separation)
 	return IgnoreNotFound(editListed(ctx, c.api.CoreV1().Pods(pod.Namespace), pod, func(live *corev1.Pod) error {
@@ -68,7 +71,7 @@ func (c *Client) MayPatchPods(ctx context.Context, namespace string) (bool, erro
 
 // Separations lists the separations that the owner has recorded in a cluster's lock.
 func (c *Client) Separations(ctx context.Context, owner Owner, cluster model.ClusterRef) ([]model.Separation, error) {
-	lock, err := c.ownLock(ctx, owner, cluster)
+	lock, err := c.readOwnLock(ctx, owner, cluster)
 	if lock == nil {
 		return nil, err
 	}

@@ -22,8 +22,8 @@ func steps(t *testing.T, client *kube.Client, owner kube.Owner) map[string]func(
 		"lock": func() error {
 			return client.LockNodes(ctx, owner, []string{machine.Node, "vanished"}, nil)
 		},
-		"cordon waiting":    func() error { return client.CordonWaiting(ctx, owner, true) },
-		"uncordon waiting":  func() error { return client.CordonWaiting(ctx, owner, false) },
+		"cordon waiting":    func() error { return client.SetCordonOnWaitingNodes(ctx, owner, true) },
+		"uncordon waiting":  func() error { return client.SetCordonOnWaitingNodes(ctx, owner, false) },
 		"cordon":            func() error { return errOf(client.Cordon(ctx, owner, machine)) },
 		"stop":              func() error { return client.SetStage(ctx, owner, machine, kube.StageStopping) },
 		"request removal":   func() error { return client.SetStage(ctx, owner, machine, kube.StageRemovalRequested) },
@@ -125,12 +125,12 @@ func TestMissingPermissionsNamesOnlyWhatTheUpgradeNeeds(t *testing.T) {
 		review.Status.Allowed = asked.Subresource == "" && (asked.Verb != "delete" || asked.Resource == "pods" || asked.Resource == "configmaps")
 		return true, review, nil
 	})
-	denied, err := client.MissingPermissions(t.Context(), kube.Needs{Namespaces: []string{namespace}})
+	denied, err := client.MissingPermissions(t.Context(), kube.Needs{BrokerNamespaces: []string{namespace}})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"create pods/eviction"}, denied)
 
 	denied, err = client.MissingPermissions(t.Context(), kube.Needs{
-		RemovesNodes: true, MovesData: true, Namespaces: []string{namespace, namespace}, Extra: []kube.Permission{{Verb: "delete", Resource: "jobs", Namespace: "ops"}},
+		DeletesNodes: true, DeletesBrokerDisks: true, BrokerNamespaces: []string{namespace, namespace}, Extra: []kube.Permission{{Verb: "delete", Resource: "jobs", Namespace: "ops"}},
 	})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"delete jobs in ops", "create pods/eviction", "delete nodes", "delete persistentvolumeclaims in streaming"}, denied)

@@ -12,14 +12,14 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// SurgeRecord is a StatefulSet's replica count before Decant changed it, and the count that Decant last set. Stored
-// annotations have Current under the key "set".
+// SurgeRecord is a StatefulSet's replica count before an upgrade scaled it up or down, and the count that the upgrade
+// last set. It is stored in an annotation of the StatefulSet, whose format needs the JSON key "set" for Current.
 type SurgeRecord struct {
 	Before  int32 `json:"before"`
 	Current int32 `json:"set"`
 }
 
-// SurgeRecordOf reads the owner's SurgeRecord from a StatefulSet, and reports whether there is one.
+// SurgeRecordOf reads a StatefulSet's SurgeRecord, and reports whether the given upgrade, owner, has written one.
 func SurgeRecordOf(owner Owner, set *appsv1.StatefulSet) (SurgeRecord, bool) {
 	var record SurgeRecord
 	ours := owner.HasLocked(set) && json.Unmarshal([]byte(set.Annotations[surgeAnnotation]), &record) == nil
@@ -27,7 +27,7 @@ func SurgeRecordOf(owner Owner, set *appsv1.StatefulSet) (SurgeRecord, bool) {
 }
 
 // Scale changes a StatefulSet's replicas from one exact count to another, and updates the SurgeRecord in the same
-// write. If somebody else has changed the count, Scale leaves it and returns an InterferenceError.
+// write. If somebody else has changed the count, Scale changes nothing and returns an InterferenceError.
 func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string, from, to int32) error {
 	return Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
 		record, recorded := SurgeRecordOf(owner, set)
@@ -51,8 +51,9 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 	})
 }
 
-// ScaleBack undoes as much of the owner's scale-down as is needed for the pod at the given position to exist.
-func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name string, position int32) error {
+// UndoScaleDown scales a StatefulSet back up, just far enough for the pod at position to exist. The first pod has
+// position 0.
+func (c *Client) UndoScaleDown(ctx context.Context, owner Owner, namespace, name string, position int32) error {
 	set, err := c.StatefulSet(ctx, namespace, name)
 	if err != nil || *set.Spec.Replicas > position {
 		return err
@@ -61,7 +62,8 @@ func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name str
 	return c.Scale(ctx, owner, namespace, name, record.Current, position+1)
 }
 
-// RemoveSurgeRecords removes the owner's annotations from the named StatefulSets, or from all if none is named.
+// RemoveSurgeRecords removes the owner's SurgeRecord and lock annotations from the named StatefulSets. With no names,
+// it does so for every StatefulSet in the namespace.
 func (c *Client) RemoveSurgeRecords(ctx context.Context, owner Owner, namespace string, names ...string) error {
 	sets := c.api.AppsV1().StatefulSets(namespace)
 	list, err := sets.List(ctx, metav1.ListOptions{})
@@ -91,13 +93,14 @@ func (c *Client) StatefulSet(ctx context.Context, namespace, name string) (*apps
 	return c.api.AppsV1().StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
 }
 
-// FenceScaling changes a StatefulSet's resource version, so that any Scale still in flight fails.
+// FenceScaling makes any Scale request that is still in flight fail. It changes the StatefulSet's resource version, by
+// setting an annotation and removing it again.
 func (c *Client) FenceScaling(ctx context.Context, namespace, name string) error {
 	for _, annotate := range []bool{true, false} {
 		err := Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-			delete(set.Annotations, fenceAnnotation)
+			delete(set.Annotations, versionBumpAnnotation)
 			if annotate {
-				metav1.SetMetaDataAnnotation(&set.ObjectMeta, fenceAnnotation, "true")
+				metav1.SetMetaDataAnnotation(&set.ObjectMeta, versionBumpAnnotation, "true")
 			}
 			return nil
 		})

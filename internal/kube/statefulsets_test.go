@@ -62,11 +62,11 @@ func TestScaleLeavesSomebodyElsesCount(t *testing.T) {
 
 func TestScaleBackUndoesOnlyOurOwnScalingDown(t *testing.T) {
 	client, _ := newClient(newSet(3))
-	require.ErrorAs(t, client.ScaleBack(t.Context(), us, namespace, "broker", 3), new(*kube.InterferenceError), "it never had that pod")
+	require.ErrorAs(t, client.UndoScaleDown(t.Context(), us, namespace, "broker", 3), new(*kube.InterferenceError), "it never had that pod")
 	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 1))
-	require.ErrorAs(t, client.ScaleBack(t.Context(), them, namespace, "broker", 1), new(*kube.InterferenceError))
+	require.ErrorAs(t, client.UndoScaleDown(t.Context(), them, namespace, "broker", 1), new(*kube.InterferenceError))
 	for _, step := range [][2]int32{{1, 2}, {2, 3}, {2, 3}, {1, 3}} {
-		require.NoError(t, client.ScaleBack(t.Context(), us, namespace, "broker", step[0]))
+		require.NoError(t, client.UndoScaleDown(t.Context(), us, namespace, "broker", step[0]))
 		assert.Equal(t, step[1], *readSet(t, client).Spec.Replicas)
 	}
 }

@@ -16,31 +16,33 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// WatchDrain signals whenever a pod on the node changes, or a PodDisruptionBudget allows a disruption, until ctx ends.
+// WatchDrain returns a channel that is signalled after each change that may unblock the node's drain: a change to a pod
+// on the node, or a PodDisruptionBudget that allows a disruption. The watch stops when ctx ends.
 func (c *Client) WatchDrain(ctx context.Context, node string) <-chan struct{} {
 	return mergeWatches(ctx,
 		func() (watch.Interface, error) {
-			return c.api.CoreV1().Pods("").Watch(ctx, fromCache(Scope{Node: node}.nodeFilter("spec.nodeName")))
+			return c.api.CoreV1().Pods("").Watch(ctx, fromServerCache(Scope{Node: node}.nodeFilter("spec.nodeName")))
 		},
 		func() (watch.Interface, error) {
-			return c.api.PolicyV1().PodDisruptionBudgets("").Watch(ctx, fromCache(metav1.ListOptions{}))
+			return c.api.PolicyV1().PodDisruptionBudgets("").Watch(ctx, fromServerCache(metav1.ListOptions{}))
 		})
 }
 
-// WatchNode signals whenever the node changes, until ctx ends.
+// WatchNode returns a channel that is signalled whenever the node changes. The watch stops when ctx ends.
 func (c *Client) WatchNode(ctx context.Context, node string) <-chan struct{} {
 	return mergeWatches(ctx, func() (watch.Interface, error) {
-		return c.api.CoreV1().Nodes().Watch(ctx, fromCache(Scope{Node: node}.nodeFilter("metadata.name")))
+		return c.api.CoreV1().Nodes().Watch(ctx, fromServerCache(Scope{Node: node}.nodeFilter("metadata.name")))
 	})
 }
 
-// fromCache lets the API server answer from its cache, which may be stale.
-func fromCache(options metav1.ListOptions) metav1.ListOptions {
+// fromServerCache lets the API server answer from its cache, which may be stale.
+func fromServerCache(options metav1.ListOptions) metav1.ListOptions {
 	options.ResourceVersion = "0"
 	return options
 }
 
-// mergeWatches merges watches into one signal. It ignores errors, because the caller also polls.
+// mergeWatches starts the watches, and signals their events on one channel. It ignores a watch that fails, because the
+// caller also reads the state at intervals.
 func mergeWatches(ctx context.Context, watches ...func() (watch.Interface, error)) <-chan struct{} {
 	changed := make(chan struct{}, 1)
 	for _, start := range watches {
@@ -65,7 +67,8 @@ func mergeWatches(ctx context.Context, watches ...func() (watch.Interface, error
 	return changed
 }
 
-// isWorthWaking is false for the changes to pods and PodDisruptionBudgets that cannot unblock a drain.
+// isWorthWaking reports whether an event should wake the caller. Every event should, except the changes to pods and
+// PodDisruptionBudgets that cannot unblock a drain.
 func isWorthWaking(event watch.Event) bool {
 	if event.Type == watch.Deleted {
 		return true
@@ -80,8 +83,8 @@ func isWorthWaking(event watch.Event) bool {
 	return true
 }
 
-// NewInformer returns an informer for objects of the example's type. It takes the place of client-go's informer factory,
-// which would link the clients of every API group.
+// NewInformer returns an informer for objects of the example's type. Decant does not use client-go's informer factory,
+// because that would link the clients of every API group into the binary.
 func NewInformer[T, L runtime.Object](c *Client, example T, api clientset.Resource[T, L], transform cache.TransformFunc) cache.SharedIndexInformer {
 	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return api.List(ctx, options)
@@ -110,7 +113,8 @@ func (c *Client) PodInformer(namespace string, transform cache.TransformFunc) ca
 		return page, err
 	}
 	source, previous := &cache.ListWatch{ListWithContextFunc: listPage, WatchFuncWithContext: pods.Watch}, &corev1.Pod{}
-	// An API server that can stream the first list sends the pods one by one, so they never pass through listPage.
+	// Share equal fields here too. If the API server streams the first list, the pods arrive one by one and never pass
+	// through listPage.
 	return c.newInformer(&corev1.Pod{}, source, func(object any) (any, error) {
 		if pod, isPod := object.(*corev1.Pod); isPod && pod != previous {
 			shareEqualParts(pod, previous)
@@ -120,7 +124,8 @@ func (c *Client) PodInformer(namespace string, transform cache.TransformFunc) ca
 	})
 }
 
-// NotReadyNodes lists the owner's nodes that are not Ready, sorted by name. Its first call starts the node cache.
+// NotReadyNodes lists the nodes that an upgrade, owner, has locked and that are not Ready, sorted by name. It leaves
+// out the nodes at StageJoining. Its first call starts the node cache.
 func (c *Client) NotReadyNodes(ctx context.Context, owner Owner) ([]model.PoolNode, error) {
 	informer := c.nodeCache()
 	if !informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
@@ -134,7 +139,8 @@ func (c *Client) NotReadyNodes(ctx context.Context, owner Owner) ([]model.PoolNo
 	}
 	var down []model.PoolNode
 	for _, name := range slices.Sorted(slices.Values(names)) {
-		// Read the node itself: the cache has no annotations, and may not show yet that the node is Ready again.
+		// Read the node from the API server: the cache has no annotations, and may not show yet that the node is Ready
+		// again.
 		node, err := c.Node(ctx, name)
 		if err != nil {
 			return nil, err

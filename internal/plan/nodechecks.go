@@ -201,7 +201,7 @@ func immediateBindingBlockers(objects inventory.Objects, pod *corev1.Pod) []upgr
 // unusedListenerNotes names the listeners whose advertised addresses Decant ignores.
 func unusedListenerNotes(cluster *observed.DiscoveredCluster, member model.Member) []string {
 	broker := address.Broker{Pod: address.Pod{Name: member.Pod}, Advertised: cluster.Identities[member.Pod].Identity.Advertised}
-	if unused := broker.UnusedListeners(); len(unused) > 0 && member.DiskAction != upgrade.FateKeep {
+	if unused := broker.UnresolvableListeners(); len(unused) > 0 && member.DiskAction != upgrade.FateKeep {
 		return []string{fmt.Sprintf("The brokers of %s advertise bare pod names on listener %s, "+
 			"as the Redpanda chart does without external.domain and external.addresses. "+
 			"Such names do not resolve, so Decant treats that listener as unused.", member.Cluster, wording.Enumerate(unused))}

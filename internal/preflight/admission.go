@@ -23,14 +23,14 @@ const admissionFix = "Change the template so that it is admitted, or change the 
 func (r *rehearsal) dryRunCreations(ctx context.Context) error {
 	return inParallel(ctx, r.newPods, func(ctx context.Context, pod *newPod) error {
 		for i, pvc := range pod.NewPVCs {
-			admitted, err := r.API.TryCreatePVC(ctx, pvc)
+			admitted, err := r.API.DryRunCreatePVC(ctx, pvc)
 			if err == nil {
 				pod.NewPVCs[i] = admitted
 			} else if err := r.handleCreationError(ctx, pod, "the PVC of "+pod.description, "persistentvolumeclaims", err); err != nil {
 				return err
 			}
 		}
-		admitted, err := r.API.TryCreatePod(ctx, pod.Pod)
+		admitted, err := r.API.DryRunCreatePod(ctx, pod.Pod)
 		if err != nil {
 			pod.Pod = scheduling.WithAdmissionChanges(pod.Pod, r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod))
 			return r.handleCreationError(ctx, pod, pod.description, "pods", err)

@@ -43,10 +43,10 @@ var checks = []struct {
 
 // API is the part of the Kubernetes API that the checks use. kube.Client implements it. The Try methods make dry runs.
 type API interface {
-	TryCreatePod(context.Context, *corev1.Pod) (*corev1.Pod, error)
-	TryCreatePVC(context.Context, *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error)
-	TryDeletePVC(context.Context, *corev1.PersistentVolumeClaim) error
-	TryEvict(context.Context, *corev1.Pod) (*kube.Refusal, error)
+	DryRunCreatePod(context.Context, *corev1.Pod) (*corev1.Pod, error)
+	DryRunCreatePVC(context.Context, *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error)
+	DryRunDeletePVC(context.Context, *corev1.PersistentVolumeClaim) error
+	DryRunEvict(context.Context, *corev1.Pod) (*kube.Refusal, error)
 	DependsOnCaller(ctx context.Context, denial string) (bool, error)
 	Quotas(ctx context.Context, namespace string) ([]corev1.ResourceQuota, error)
 	Secret(ctx context.Context, namespace, name string) (map[string][]byte, error)

@@ -62,17 +62,17 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-func (f *fixture) TryCreatePod(_ context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+func (f *fixture) DryRunCreatePod(_ context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	return pod, f.admit(pod)
 }
 
-func (*fixture) TryCreatePVC(_ context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+func (*fixture) DryRunCreatePVC(_ context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	return pvc, nil
 }
 
-func (*fixture) TryDeletePVC(context.Context, *corev1.PersistentVolumeClaim) error { return nil }
+func (*fixture) DryRunDeletePVC(context.Context, *corev1.PersistentVolumeClaim) error { return nil }
 
-func (*fixture) TryEvict(context.Context, *corev1.Pod) (*kube.Refusal, error) { return nil, nil }
+func (*fixture) DryRunEvict(context.Context, *corev1.Pod) (*kube.Refusal, error) { return nil, nil }
 
 func (*fixture) DependsOnCaller(context.Context, string) (bool, error) { return false, nil }
 

@@ -55,7 +55,7 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 	if e.pod.DeletionTimestamp != nil {
 		return nil
 	}
-	refusal, err := r.API.TryEvict(ctx, e.pod)
+	refusal, err := r.API.DryRunEvict(ctx, e.pod)
 	if err != nil || refusal == nil || refusal.Interceptor != "" {
 		return err
 	}
@@ -178,7 +178,7 @@ func (r *rehearsal) checkPVCDeletion(ctx context.Context) error {
 		}
 	}
 	return inParallel(ctx, pvcs, func(ctx context.Context, pvc *corev1.PersistentVolumeClaim) error {
-		err := r.API.TryDeletePVC(ctx, pvc)
+		err := r.API.DryRunDeletePVC(ctx, pvc)
 		if kube.DenialOf(err) == kube.NotDenied {
 			return err
 		}

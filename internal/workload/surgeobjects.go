@@ -17,25 +17,27 @@ const (
 	addedByAnnotation = "decant/added-by"      // on an object that was created for a surge broker: the upgrade's id
 )
 
-// SurgeObject is an object that Decant creates or extends for surge brokers. Decant records the object in the cluster's
-// lock before writing it, and undoes the write before releasing the lock.
+// SurgeObject is an object, such as a Service or a Secret, that Decant creates or adds entries to for surge brokers.
+// Decant records the object in the cluster's lock before writing it, and undoes the write before releasing the lock.
 type SurgeObject struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
-	// StatefulSet and Position name the pod that needs the object. Without them, the object is a temporary pool.
+	// StatefulSet and Position identify the pod that needs the object. If StatefulSet is empty, the object is an
+	// operator's temporary pool of brokers, such as a KafkaNodePool.
 	StatefulSet string `json:"statefulSet,omitempty"`
 	Position    int32  `json:"position,omitempty"`
 }
 
-// AddSurgeObject records an object in the cluster's lock, and then calls write.
-func AddSurgeObject(ctx context.Context, a Access, cluster model.ClusterRef, object SurgeObject, write func() error) error {
+// RecordAndWriteSurgeObject records an object in the cluster's lock, and then calls write to create or change the
+// object.
+func RecordAndWriteSurgeObject(ctx context.Context, a Access, cluster model.ClusterRef, object SurgeObject, write func() error) error {
 	if err := a.Kube.RecordInLock(ctx, a.Owner, cluster, surgeObjectPrefix+kube.Digest(object.Kind+"/"+object.Name), object); err != nil {
 		return err
 	}
 	return write()
 }
 
-// RemoveSurgeObjects undoes what the owner has added for a cluster's surge brokers. It keeps the objects that a
+// RemoveSurgeObjects undoes what this upgrade has added for a cluster's surge brokers. It keeps the objects that a
 // remaining broker still needs, and returns their names.
 func RemoveSurgeObjects(ctx context.Context, a Access, cluster model.ClusterRef) (kept []string, _ error) {
 	objects, err := kube.RecordsInLock[SurgeObject](ctx, a.Kube, a.Owner, cluster, surgeObjectPrefix)
@@ -61,7 +63,8 @@ type Creator[T any] interface {
 	Create(ctx context.Context, object T, options metav1.CreateOptions) (T, error)
 }
 
-// CreateSurgeObject creates an object for a surge broker. If the object exists already, Decant must have created it.
+// CreateSurgeObject creates an object for a surge broker. If the object exists already, it does nothing if Decant
+// created the object, and otherwise returns an InterferenceError.
 func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T], owner kube.Owner, object T) error {
 	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {
@@ -79,7 +82,8 @@ func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T],
 	return err
 }
 
-// DeleteSurgeObject deletes an object only if Decant created it, and it is unchanged since it was read.
+// DeleteSurgeObject deletes an object if Decant created it. The deletion fails if the object has changed since it was
+// read.
 func DeleteSurgeObject(ctx context.Context, remove func(context.Context, string, metav1.DeleteOptions) error, object metav1.Object) error {
 	if object.GetAnnotations()[addedByAnnotation] == "" {
 		return nil

@@ -36,8 +36,8 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 )
 
-// Clientset gives access to each API group. Every function in it, and in its groups, has the name and the meaning of a
-// method of client-go's kubernetes.Interface.
+// Clientset gives access to each API group. Every function field here, and in the groups' structs, matches the
+// client-go method of the same name.
 type Clientset struct {
 	AdmissionregistrationV1 func() AdmissionregistrationV1
 	AppsV1                  func() AppsV1
@@ -54,7 +54,8 @@ type Clientset struct {
 	NoWatchList bool
 }
 
-// IsWatchListSemanticsUnSupported is the method that client-go's informers look for on a client.
+// IsWatchListSemanticsUnSupported tells client-go's informers whether they must fetch their first list with List. They
+// find this method by its name.
 func (c *Clientset) IsWatchListSemanticsUnSupported() bool { return c.NoWatchList }
 
 // AdmissionregistrationV1 has the clients of admissionregistration/v1.
@@ -278,9 +279,9 @@ func constant[T any](value T) func() T { return func() T { return value } }
 
 type evictor struct{ client rest.Interface }
 
-// Evict differs from client-go's in two ways. It never retries, because client-go would sleep for the whole Retry-After of
-// a 429, whereas a watch can wake the drain sooner. And it repeats a dry run in the query string, because webhooks would
-// treat a dry run that is only in the body as real.
+// Evict differs from client-go's Evict in two ways. First, it never retries. client-go would sleep for the whole
+// Retry-After of a 429, whereas Decant's drain watches for changes and can retry sooner. Second, it puts the dry-run
+// option in the query string as well as the body, because webhooks would otherwise treat the dry run as real.
 func (e evictor) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
 	request := e.client.Post().AbsPath("/api/v1").Namespace(eviction.Namespace).
 		Resource("pods").Name(eviction.Name).SubResource("eviction").MaxRetries(0).Body(eviction)

@@ -1,4 +1,5 @@
-// Package kubetest builds clients for tests, with the wiring that a worker has.
+// Package kubetest builds a kube.Client for tests, with the same kinds of workload and scale-down protection as a
+// worker's client.
 package kubetest
 
 import (

@@ -30,13 +30,13 @@ type Pod struct {
 	Ordinal int32
 }
 
-// Broker is a pod that exists.
+// Broker is a broker's pod that exists.
 type Broker struct {
 	Pod
-	Object *corev1.Pod
+	PodObject *corev1.Pod
 	// Node is nil if the pod is not scheduled.
 	Node *corev1.Node
-	// Advertised is empty if Decant has not asked the broker for its listeners.
+	// Advertised are the broker's advertised listeners. The list is empty if Decant has not asked the broker for them.
 	Advertised []Listener
 }
 
@@ -46,29 +46,32 @@ type Set struct {
 	// Services are all the Services in the namespace.
 	Services []corev1.Service
 	// Configuration is the text from which a pod takes its settings: its variables, commands and scripts. An address
-	// that appears literally in this text stays the same when its pod moves, and the text has no address for a new pod.
+	// that appears literally in this text is hard-coded: it does not follow its pod to another node, and a new pod does
+	// not get such an address by itself.
 	Configuration string
 	// SecretKeys has the sorted keys of each Secret that the pods mount.
 	SecretKeys map[string][]string
 }
 
-// Problem is a reason why clients could not reach a broker, and that only the user can fix.
+// Problem is a reason why clients could not reach a broker. Only the user can fix it.
 type Problem struct {
 	Message, Fix string
-	// PreventsStart is true if the pod cannot even start. ReachableAnnotation cannot waive such a problem.
+	// PreventsStart is true if the pod cannot even start. Such a problem blocks even if ReachableAnnotation lists the
+	// pod.
 	PreventsStart bool
 }
 
-// isInternal reports whether a host is the pod's own address in the Kubernetes network. Every pod gets such an address.
+// isInternal reports whether a host is the pod's own address inside the Kubernetes network. A new pod gets such an
+// address automatically.
 func isInternal(pod *corev1.Pod, host string) bool {
 	if ip := net.ParseIP(host); ip != nil {
 		return host == pod.Status.PodIP && !pod.Spec.HostNetwork || ip.IsUnspecified() || host == "127.0.0.1"
 	}
-	return host == "" || host == "localhost" || isClusterName(host, cmp.Or(pod.Spec.Hostname, pod.Name)+"."+pod.Spec.Subdomain, pod.Namespace)
+	return host == "" || host == "localhost" || isKubernetesDNSName(host, cmp.Or(pod.Spec.Hostname, pod.Name)+"."+pod.Spec.Subdomain, pod.Namespace)
 }
 
-// isClusterName reports whether host is name, with or without the namespace and the cluster domain.
-func isClusterName(host, name, namespace string) bool {
+// isKubernetesDNSName reports whether host is name, with or without the namespace and the Kubernetes cluster's domain.
+func isKubernetesDNSName(host, name, namespace string) bool {
 	host = strings.TrimSuffix(host, ".")
 	return host == name || host == name+"."+namespace || strings.HasPrefix(host+".", name+"."+namespace+".svc.")
 }
@@ -76,11 +79,11 @@ func isClusterName(host, name, namespace string) bool {
 // outsideListeners lists the broker's listeners that clients outside the Kubernetes network may use. It leaves out a
 // listener that advertises a bare pod name, which no DNS server resolves.
 func (b Broker) outsideListeners() []Listener {
-	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return isInternal(b.Object, l.Host) || l.Host == b.Name })
+	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return isInternal(b.PodObject, l.Host) || l.Host == b.Name })
 }
 
-// UnusedListeners names the broker's listeners that advertise a bare pod name, which no client can resolve.
-func (b Broker) UnusedListeners() (names []string) {
+// UnresolvableListeners names the broker's listeners that advertise a bare pod name, which no client can resolve.
+func (b Broker) UnresolvableListeners() (names []string) {
 	for _, listener := range b.Advertised {
 		if listener.Host == b.Name {
 			names = append(names, listener.Name)
@@ -90,7 +93,7 @@ func (b Broker) UnusedListeners() (names []string) {
 }
 
 func (b Broker) isNodeAddress(host string) bool {
-	return b.Node != nil && (host == b.Node.Name || host == b.Object.Status.HostIP ||
+	return b.Node != nil && (host == b.Node.Name || host == b.PodObject.Status.HostIP ||
 		slices.ContainsFunc(b.Node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == host }))
 }
 
@@ -102,10 +105,11 @@ func selects(service *corev1.Service, pod *corev1.Pod) bool {
 func (s Set) perPodServicesOf(broker Broker) (own []*corev1.Service) {
 	for i := range s.Services {
 		service := &s.Services[i]
-		shared := slices.ContainsFunc(s.Brokers, func(other Broker) bool { return other.Name != broker.Name && selects(service, other.Object) })
-		// With a single broker, only the selector distinguishes a per-pod Service from a shared one.
+		shared := slices.ContainsFunc(s.Brokers, func(other Broker) bool { return other.Name != broker.Name && selects(service, other.PodObject) })
+		// With a single broker, a shared Service also selects only that broker. So require a selector on the pod's
+		// name.
 		mayBePerPod := len(s.Brokers) > 1 || service.Spec.Selector[appsv1.StatefulSetPodNameLabel] != ""
-		if selects(service, broker.Object) && !shared && mayBePerPod {
+		if selects(service, broker.PodObject) && !shared && mayBePerPod {
 			own = append(own, service)
 		}
 	}
@@ -114,12 +118,12 @@ func (s Set) perPodServicesOf(broker Broker) (own []*corev1.Service) {
 
 // isAddressOf reports whether a host is one of the Service's own addresses or names.
 func isAddressOf(host string, service *corev1.Service) bool {
-	return host == service.Spec.ClusterIP || isClusterName(host, service.Name, service.Namespace) ||
-		slices.Contains(slices.Concat(Ingress(service), DNSNames(service), service.Spec.ExternalIPs), strings.TrimSuffix(host, "."))
+	return host == service.Spec.ClusterIP || isKubernetesDNSName(host, service.Name, service.Namespace) ||
+		slices.Contains(slices.Concat(LoadBalancerAddresses(service), DNSNames(service), service.Spec.ExternalIPs), strings.TrimSuffix(host, "."))
 }
 
-// Ingress lists the addresses and host names of a Service's load balancer.
-func Ingress(service *corev1.Service) (addresses []string) {
+// LoadBalancerAddresses lists the addresses and host names of a Service's load balancer.
+func LoadBalancerAddresses(service *corev1.Service) (addresses []string) {
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		addresses = append(addresses, cmp.Or(ingress.IP, ingress.Hostname))
 	}
@@ -141,8 +145,9 @@ func (s Set) configurationContains(value string) bool {
 	return regexp.MustCompile(`(^|[^\w.-])` + regexp.QuoteMeta(value) + `($|[^\w.-])`).MatchString(s.Configuration)
 }
 
-// ReachableAnnotation is set on a workload by a person. It lists the pods that outside clients can reach at their
-// advertised addresses, whichever node the pods run on.
+// ReachableAnnotation is set by a person, on a StatefulSet or an operator's resource. It lists the pods that outside
+// clients can reach at their advertised addresses, whichever node the pods run on. It can also list Services whose load
+// balancers the person has checked.
 const ReachableAnnotation = "decant/reachable"
 
 // IsConfirmed reports whether the object's ReachableAnnotation lists the pod.

@@ -47,7 +47,7 @@ func (in installation) set(t *testing.T) Set {
 		name := fmt.Sprintf("broker-%d", i)
 		broker := Broker{
 			Pod: Pod{name, int32(i)},
-			Object: &corev1.Pod{
+			PodObject: &corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name, Labels: map[string]string{"app": "broker", appsv1.StatefulSetPodNameLabel: name}},
 				Spec:       corev1.PodSpec{Subdomain: "headless", Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: in.hostPort}}}}},
 			},

@@ -12,7 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// endpoint is one broker's address on one listener. Its Name is the listener's name.
+// endpoint is one broker's address on one listener. Its Name is the listener's name, and its Pod.Name is the pod's
+// name.
 type endpoint struct {
 	Broker
 	Listener
@@ -35,7 +36,8 @@ func (s Set) endpointsByListener() (all [][]endpoint) {
 // HasOutsideListener reports whether any broker advertises an address for clients outside the Kubernetes network.
 func (s Set) HasOutsideListener() bool { return len(s.endpointsByListener()) > 0 }
 
-// CheckNewBroker lists what would still keep clients from reaching a new broker that has the given Services.
+// CheckNewBroker lists the problems that would keep clients from reaching a new broker, even once the given Services
+// exist.
 func (s Set) CheckNewBroker(pod Pod, services []corev1.Service) []Problem {
 	problems := s.checkSecretKeys(pod)
 	for _, endpoints := range s.endpointsByListener() {
@@ -46,7 +48,8 @@ func (s Set) CheckNewBroker(pod Pod, services []corev1.Service) []Problem {
 	return problems
 }
 
-// checkListener predicts a new pod's address on one listener, and returns nil if that address would work.
+// checkListener predicts a new pod's address on one listener, from the existing brokers' endpoints. It returns nil if
+// that address would work.
 func (s Set) checkListener(endpoints []endpoint, pod Pod, services []corev1.Service) *Problem {
 	var hosts, ports []sample
 	for _, e := range endpoints {
@@ -94,8 +97,8 @@ func (s Set) checkListener(endpoints []endpoint, pod Pod, services []corev1.Serv
 	}
 }
 
-// checkLateDNSRecord reports a problem if external-dns manages the host for a Service without a load balancer. Such a
-// record points to the pod or to its node, so it cannot exist before the pod runs.
+// checkLateDNSRecord reports a problem if host is a DNS record that external-dns manages for a Service without a load
+// balancer. Such a record points to the pod or to its node, so it cannot exist before the pod runs.
 func checkLateDNSRecord(host string, service *corev1.Service, pod Pod) *Problem {
 	if service.Spec.Type == corev1.ServiceTypeLoadBalancer || !slices.Contains(DNSNames(service), strings.TrimSuffix(host, ".")) {
 		return nil
@@ -110,8 +113,8 @@ func checkLateDNSRecord(host string, service *corev1.Service, pod Pod) *Problem 
 
 var listVariable = regexp.MustCompile(`(?m)^(\w+)=(\S+,\S+)$`)
 
-// checkListVariable reports a problem if a variable lists one value for each broker, in ordinal order, and has no value
-// for the new pod. Bitnami's chart sets such variables.
+// checkListVariable reports a problem if an environment variable lists one value for each broker, in ordinal order, and
+// has no value for the new pod. Bitnami's chart sets such variables.
 func (s Set) checkListVariable(samples []sample, pod Pod) *Problem {
 	for _, match := range listVariable.FindAllStringSubmatch(s.Configuration, -1) {
 		entries := strings.Split(match[2], ",")
@@ -163,7 +166,7 @@ func (s Set) checkSecretKeys(pod Pod) (problems []Problem) {
 // dnsTarget describes what a new broker's DNS record must point to, given an existing broker as an example.
 func (s Set) dnsTarget(example endpoint, pod Pod, services []corev1.Service) string {
 	if i := slices.IndexFunc(services, func(service corev1.Service) bool { return service.Spec.Type == corev1.ServiceTypeLoadBalancer }); i >= 0 {
-		if ingress := Ingress(&services[i]); len(ingress) > 0 {
+		if ingress := LoadBalancerAddresses(&services[i]); len(ingress) > 0 {
 			return ingress[0]
 		}
 		return fmt.Sprintf("the address of Service %s, which you first create with `%s`", services[i].Name, createCommand(services[i]))
@@ -180,10 +183,11 @@ func (s Set) configurationListsPerBroker(samples []sample) bool {
 	return len(slices.DeleteFunc(values, func(value string) bool { return !s.configurationContains(value) })) > 1
 }
 
-// readsHostFromService reports whether the broker looks up its Service's address when it starts.
+// readsHostFromService reports whether the broker seems to look up its host when it starts: the host is an address of
+// the broker's own Service, and is not hard-coded in the configuration.
 func (s Set) readsHostFromService(e endpoint) bool {
 	return !s.configurationContains(e.Host) && slices.ContainsFunc(s.perPodServicesOf(e.Broker), func(service *corev1.Service) bool {
-		return e.Host == service.Spec.ClusterIP || slices.Contains(Ingress(service), e.Host)
+		return e.Host == service.Spec.ClusterIP || slices.Contains(LoadBalancerAddresses(service), e.Host)
 	})
 }
 
@@ -200,13 +204,14 @@ func (s Set) hasPortFromService(e endpoint) bool {
 	})
 }
 
-// isReachedThroughNode reports whether the advertised port reaches this broker only on the node that it runs on.
+// isReachedThroughNode reports whether clients can reach the broker's advertised port only through the node that the
+// broker runs on.
 func (s Set) isReachedThroughNode(e endpoint) bool {
 	own := s.perPodServicesOf(e.Broker)
 	if slices.ContainsFunc(own, func(service *corev1.Service) bool { return isAddressOf(e.Host, service) }) {
 		return false
 	}
-	for _, container := range e.Object.Spec.Containers {
+	for _, container := range e.PodObject.Spec.Containers {
 		if slices.ContainsFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.HostPort == e.Port }) {
 			return true
 		}
@@ -214,11 +219,11 @@ func (s Set) isReachedThroughNode(e endpoint) bool {
 	for i := range s.Services {
 		service := &s.Services[i]
 		opens := slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == e.Port })
-		if opens && selects(service, e.Object) && service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+		if opens && selects(service, e.PodObject) && service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
 			return true
 		}
 	}
-	return e.Object.Spec.HostNetwork
+	return e.PodObject.Spec.HostNetwork
 }
 
 // CheckMachineChange lists the addresses that would stop working if the named broker's pod moved to another machine.

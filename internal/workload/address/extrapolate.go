@@ -27,9 +27,9 @@ var (
 	ipAddress     = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|[0-9a-f]*::[0-9a-f]+`)
 )
 
-// extrapolate predicts another pod's value from the samples, and reports whether the samples follow a pattern. The
-// values may differ by the pod's name, and by numbers that rise with the ordinal. Different IP addresses never count as
-// a pattern, because the next address may belong to anybody.
+// extrapolate predicts another pod's value from the samples, and reports whether the samples follow a pattern. They do
+// if they differ only in the pod's name, and in numbers that rise in step with the ordinal. Different IP addresses
+// never count as a pattern, because the next address may belong to anybody.
 func extrapolate(samples []sample, pod Pod) (string, bool) {
 	first := samples[0]
 	var parts [][]string
@@ -60,7 +60,8 @@ func extrapolate(samples []sample, pod Pod) (string, bool) {
 	return strings.ReplaceAll(value.String(), podPlaceholder, pod.Name), true
 }
 
-// withPodPlaceholder replaces the pod's name in a value. It matches whole ordinals: broker-1 does not match broker-10.
+// withPodPlaceholder replaces the pod's name in a value with podPlaceholder. It matches whole ordinals: broker-1 does
+// not match broker-10.
 func withPodPlaceholder(value, pod string) string {
 	return regexp.MustCompile(regexp.QuoteMeta(pod)+`(\D|$)`).ReplaceAllString(value, podPlaceholder+"$1")
 }
@@ -75,9 +76,9 @@ func valuesOf(samples []sample) []string {
 
 func allEqual(samples []sample) bool { return len(slices.Compact(valuesOf(samples))) == 1 }
 
-// uncopiedKey matches the labels and annotations that a new Service must not get. Some mark a Service as owned by Helm,
+// keyNotToCopy matches the labels and annotations that a new Service must not get. Some mark a Service as owned by Helm,
 // Argo CD or Flux, which could then prune the new Service. The rest describe the state of one particular load balancer.
-var uncopiedKey = regexp.MustCompile(`^(app\.kubernetes\.io/(instance|managed-by)|cloud\.google\.com/neg-status|` +
+var keyNotToCopy = regexp.MustCompile(`^(app\.kubernetes\.io/(instance|managed-by)|cloud\.google\.com/neg-status|` +
 	`metallb\.(io|universe\.tf)/ip-allocated-from-pool)$|` +
 	`^(decant|kubectl\.kubernetes\.io|service\.kubernetes\.io|field\.cattle\.io|argocd\.argoproj\.io|(meta\.)?helm\.sh|[a-z.]+\.fluxcd\.io)/`)
 
@@ -91,7 +92,7 @@ type brokerService struct {
 // returned Service has a UID if it exists already.
 func (s Set) ServicesFor(pod Pod) (services []corev1.Service, problems []Problem) {
 	for _, series := range s.serviceSeries() {
-		service, differingField := extrapolateService(series, pod)
+		service, fieldWithoutPattern := extrapolateService(series, pod)
 		name, selector := service.Name, service.Spec.Selector
 		switch i := slices.IndexFunc(s.Services, func(existing corev1.Service) bool { return existing.Name == name }); {
 		case i >= 0 && maps.Equal(s.Services[i].Spec.Selector, selector):
@@ -103,12 +104,12 @@ func (s Set) ServicesFor(pod Pod) (services []corev1.Service, problems []Problem
 				Fix: fmt.Sprintf("Delete or rename Service %s, or give it the selector %s.",
 					name, metav1.FormatLabelSelector(&metav1.LabelSelector{MatchLabels: selector})),
 			})
-		case differingField != "":
+		case fieldWithoutPattern != "":
 			problems = append(problems, Problem{
 				Message: fmt.Sprintf("each broker has a Service like %s with a %s of its own, and Decant cannot choose one for the surge broker %s",
-					series[0].service.Name, differingField, pod.Name),
+					series[0].service.Name, fieldWithoutPattern, pod.Name),
 				Fix: fmt.Sprintf("Create the surge broker's Service yourself: add a %s to `%s`, and run it. "+
-					"Decant then uses that Service, and does not delete it afterwards.", differingField, createCommand(service)),
+					"Decant then uses that Service, and does not delete it afterwards.", fieldWithoutPattern, createCommand(service)),
 			})
 		default:
 			services = append(services, service)
@@ -117,8 +118,8 @@ func (s Set) ServicesFor(pod Pod) (services []corev1.Service, problems []Problem
 	return services, problems
 }
 
-// serviceSeries groups the per-pod Services into series. A series has one Service for each broker, and their names
-// follow one pattern. A Service that only one of several brokers has is left out.
+// serviceSeries groups the per-pod Services into series. A series has at most one Service for each broker, and the
+// Services' names follow one pattern. If there are several brokers, a series with only one Service is left out.
 func (s Set) serviceSeries() (all [][]brokerService) {
 	for _, broker := range s.Brokers {
 		for _, service := range s.perPodServicesOf(broker) {
@@ -144,11 +145,11 @@ func samplesOf(series []brokerService, valueOf func(*corev1.Service) string) []s
 	return samples
 }
 
-// extrapolateService builds the pod's Service in a series. It leaves out any field whose values follow no pattern, and
-// names the first such field.
-func extrapolateService(series []brokerService, pod Pod) (service corev1.Service, differingField string) {
+// extrapolateService builds a new pod's Service, modelled on a series of the existing brokers' Services. It leaves out
+// any field whose values follow no pattern, and returns the name of the first such field.
+func extrapolateService(series []brokerService, pod Pod) (service corev1.Service, fieldWithoutPattern string) {
 	first := series[0].service
-	noteDiffering := func(field string) { differingField = cmp.Or(differingField, field) }
+	noteNoPattern := func(field string) { fieldWithoutPattern = cmp.Or(fieldWithoutPattern, field) }
 	service = corev1.Service{Spec: *first.Spec.DeepCopy()}
 	service.Namespace = first.Namespace
 	service.Name, _ = extrapolate(samplesOf(series, (*corev1.Service).GetName), pod)
@@ -156,39 +157,40 @@ func extrapolateService(series []brokerService, pod Pod) (service corev1.Service
 	var key string
 	service.Annotations, key = extrapolateMap(series, pod, func(s *corev1.Service) map[string]string { return copyableMetadata(s.Annotations) })
 	if key != "" {
-		noteDiffering("value of the annotation " + key)
+		noteNoPattern("value of the annotation " + key)
 	}
 	spec := &service.Spec
 	spec.Selector, key = extrapolateMap(series, pod, func(s *corev1.Service) map[string]string { return s.Spec.Selector })
 	if key != "" {
-		noteDiffering("value of " + key + " in spec.selector")
+		noteNoPattern("value of " + key + " in spec.selector")
 	}
 	if spec.ClusterIP != corev1.ClusterIPNone {
 		spec.ClusterIP, spec.ClusterIPs = "", nil
 	}
 	spec.HealthCheckNodePort = 0
-	// Brokers may share a fixed address and differ by port.
+	// Keep a fixed IP address only if the brokers' Services share it, which they can if their ports differ.
 	loadBalancerIPs := samplesOf(series, func(s *corev1.Service) string { return s.Spec.LoadBalancerIP })
 	if !allEqual(loadBalancerIPs) || len(series) == 1 && spec.LoadBalancerIP != "" {
 		spec.LoadBalancerIP = ""
-		noteDiffering("spec.loadBalancerIP")
+		noteNoPattern("spec.loadBalancerIP")
 	}
 	if !allEqual(samplesOf(series, func(s *corev1.Service) string { return strings.Join(s.Spec.ExternalIPs, ",") })) {
 		spec.ExternalIPs = nil
-		noteDiffering("spec.externalIPs")
+		noteNoPattern("spec.externalIPs")
 	}
 	if slices.ContainsFunc(series, func(entry brokerService) bool { return len(entry.service.Spec.Ports) != len(spec.Ports) }) {
 		return service, "list of ports"
 	}
 	for i := range spec.Ports {
 		if !extrapolatePort(&spec.Ports[i], series, i, pod) {
-			noteDiffering("port")
+			noteNoPattern("port")
 		}
 	}
-	return service, differingField
+	return service, fieldWithoutPattern
 }
 
-// extrapolatePort sets the numbers of the new Service's port at index, and reports whether they follow a pattern.
+// extrapolatePort sets the numbers of port, which is Spec.Ports[index] of the new Service. It reports whether the
+// series' port and target port follow a pattern.
 func extrapolatePort(port *corev1.ServicePort, series []brokerService, index int, pod Pod) bool {
 	extrapolateNumber := func(numberOf func(corev1.ServicePort) int32) (int32, bool) {
 		text, ok := extrapolate(samplesOf(series, func(s *corev1.Service) string { return fmt.Sprint(numberOf(s.Spec.Ports[index])) }), pod)
@@ -198,8 +200,8 @@ func extrapolatePort(port *corev1.ServicePort, series []brokerService, index int
 	var portHasPattern, targetHasPattern bool
 	port.Port, portHasPattern = extrapolateNumber(func(p corev1.ServicePort) int32 { return p.Port })
 	port.TargetPort.IntVal, targetHasPattern = extrapolateNumber(func(p corev1.ServicePort) int32 { return p.TargetPort.IntVal })
-	// Let Kubernetes allocate the node port, unless the brokers' node ports rise with their ordinals, which shows that
-	// somebody chose them.
+	// If the brokers' node ports rise with their ordinals, somebody chose them, so continue the pattern. Otherwise let
+	// Kubernetes allocate the node port.
 	port.NodePort, _ = extrapolateNumber(func(p corev1.ServicePort) int32 { return p.NodePort })
 	if len(series) == 1 || series[0].service.Spec.Type != corev1.ServiceTypeNodePort {
 		port.NodePort = 0
@@ -208,21 +210,22 @@ func extrapolatePort(port *corev1.ServicePort, series []brokerService, index int
 }
 
 // extrapolateMap extrapolates each value of a map. It also returns the first key whose values follow no pattern.
-func extrapolateMap(series []brokerService, pod Pod, mapOf func(*corev1.Service) map[string]string) (values map[string]string, differingKey string) {
+func extrapolateMap(series []brokerService, pod Pod,
+	mapOf func(*corev1.Service) map[string]string) (values map[string]string, keyWithoutPattern string) {
 	values = map[string]string{}
 	for _, key := range slices.Backward(slices.Sorted(maps.Keys(mapOf(series[0].service)))) {
 		if value, ok := extrapolate(samplesOf(series, func(s *corev1.Service) string { return mapOf(s)[key] }), pod); ok {
 			values[key] = value
 		} else {
-			differingKey = key
+			keyWithoutPattern = key
 		}
 	}
-	return values, differingKey
+	return values, keyWithoutPattern
 }
 
 func copyableMetadata(metadata map[string]string) map[string]string {
 	kept := maps.Clone(metadata)
-	maps.DeleteFunc(kept, func(key, _ string) bool { return uncopiedKey.MatchString(key) })
+	maps.DeleteFunc(kept, func(key, _ string) bool { return keyNotToCopy.MatchString(key) })
 	return kept
 }
 

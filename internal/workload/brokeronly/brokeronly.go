@@ -1,9 +1,9 @@
-// Package brokeronly derives a broker-only StatefulSet from one whose pods are both Kafka brokers and KRaft
-// controllers. Scaling up the original would add a controller, and a surge broker must not be one.
+// Package brokeronly makes a broker-only copy of a StatefulSet whose pods are both Kafka brokers and KRaft controllers.
+// Surge brokers run in the copy, because scaling up the original would add a KRaft controller.
 //
 // The copy's pods keep the original's labels and headless Service, so the original's DNS names, certificates,
-// NetworkPolicies and PodDisruptionBudget cover them. Their ordinals continue after the original's, so a node id that
-// is derived from the ordinal is unused.
+// NetworkPolicies and PodDisruptionBudget cover them. Their ordinals continue after the original's, so a Kafka node id
+// that is derived from the ordinal is not taken.
 package brokeronly
 
 import (
@@ -24,7 +24,8 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// maxNameLength leaves room for the hash that Kubernetes appends to a StatefulSet's name in a label.
+// maxNameLength limits the length of the copy's name. Kubernetes puts that name and a hash into a label, whose value is
+// limited to 63 characters.
 const maxNameLength = 52
 
 // copyName returns the name of a StatefulSet's copy. It keeps the last word of the original's name, because Bitnami's
@@ -35,7 +36,7 @@ func copyName(original string) string {
 }
 
 // Copy returns a broker-only copy of a StatefulSet, with zero replicas, and the rewritten ConfigMaps that the copy
-// uses. configMaps has the data of the ConfigMaps that the original's pods use, by name.
+// uses. configMaps must have the data of each ConfigMap that the original's pods use, keyed by the ConfigMap's name.
 func Copy(original *appsv1.StatefulSet, configMaps map[string]map[string]string) (*appsv1.StatefulSet, []corev1.ConfigMap, error) {
 	set := &appsv1.StatefulSet{Spec: *original.Spec.DeepCopy()}
 	set.Namespace, set.Name = original.Namespace, copyName(original.Name)
@@ -108,7 +109,8 @@ func containersOf(pod *corev1.PodSpec) (containers []*corev1.Container) {
 	return containers
 }
 
-// removeControllerPorts removes the controller's ports from a container, and moves their probes to brokerPort.
+// removeControllerPorts removes the KRaft controller's ports from a container. A TCP probe of such a port is changed to
+// probe brokerPort.
 func removeControllerPorts(container *corev1.Container, controllerPorts []int32, brokerPort int32) {
 	var removedNames []intstr.IntOrString
 	container.Ports = slices.DeleteFunc(container.Ports, func(port corev1.ContainerPort) bool {
@@ -233,7 +235,8 @@ func (r *rewriter) rewriteSetting(key, value string) string {
 	return value
 }
 
-// checkBrokerOnly fails unless the pods are sure to start as brokers only. In its errors, "its" is the StatefulSet's.
+// checkBrokerOnly fails unless the copy's pods are sure to start as brokers only. Its errors continue a sentence about
+// the original StatefulSet.
 func (r *rewriter) checkBrokerOnly() error {
 	switch {
 	case r.rolesSetElsewhere:

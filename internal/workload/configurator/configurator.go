@@ -1,8 +1,8 @@
 // Package configurator reads and extends the start-up script of the Redpanda Helm chart.
 //
-// The chart renders a list of advertised addresses for each external listener, with one entry for
-// each replica, and a pod takes the entry at its ordinal. A pod past the end of a list gets an
-// empty address, and Redpanda refuses to start with that.
+// The chart renders a list of advertised addresses for each external listener, with one entry for each of the
+// StatefulSet's pods. A pod takes the entry at its ordinal. A pod whose ordinal is past the end of a list gets an empty
+// address, and Redpanda then refuses to start.
 package configurator
 
 import (
@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Key is the script's key in its Secret.
-const Key = "configurator.sh"
+// ScriptKey is the script's key in its Secret.
+const ScriptKey = "configurator.sh"
 
 // addedByDecant ends each appended line, so that exactly those lines can be removed again.
 const addedByDecant = " # added by Decant for a surge broker"
@@ -26,7 +26,8 @@ var (
 	beginsList = regexp.MustCompile(`^(ADVERTISED_[A-Z]+_ADDRESSES)=\(\)$`)
 	addsEntry  = regexp.MustCompile(`^(ADVERTISED_[A-Z]+_ADDRESSES)\+=\(("\{.*\}")\)$`)
 	takesEntry = regexp.MustCompile(`^rpk .* "\$\{(ADVERTISED_[A-Z]+_ADDRESSES)\[\$POD_ORDINAL\]\}"$`)
-	// otherUseOfOrdinal matches any other use of those lists, and any other choice by ordinal.
+	// otherUseOfOrdinal matches a line that mentions an address list, or that picks a value by the pod's ordinal. It is
+	// tried last, to reject the lines that the patterns above do not explain.
 	otherUseOfOrdinal = regexp.MustCompile(`ADVERTISED_[A-Z]+_ADDRESSES|(\[|\bcase\s+)"?\$?\{?(POD_ORDINAL|BROKER_INDEX)\b`)
 )
 
@@ -34,7 +35,8 @@ var (
 // derive one for a new broker.
 var ErrPerBrokerAddresses = errors.New("the chart's values list an outside address or port for each broker")
 
-// SecretOf names the Secret from which the pod's init container runs the script, or returns "".
+// SecretOf names the Secret that contains the pod's start-up script. It returns "" if no init container runs that
+// script.
 func SecretOf(pod *corev1.PodSpec) string {
 	for _, container := range pod.InitContainers {
 		for _, variable := range container.Env {
@@ -56,7 +58,7 @@ func SecretOf(pod *corev1.PodSpec) string {
 type addressList struct {
 	name    string
 	entries []string
-	// lastEntryLine is an index into the script's lines.
+	// lastEntryLine is the index of the script's line that adds the last entry.
 	lastEntryLine int
 }
 
@@ -72,7 +74,8 @@ func Extend(script string, podCount int) (string, error) {
 		if missing <= 0 {
 			continue
 		}
-		// If the address uses a variable, such as the pod's name, the chart repeats one entry for every replica.
+		// A list can be extended only if it repeats one entry that uses a variable, such as the pod's name. The chart
+		// renders such an entry once for every pod.
 		entry := list.entries[0]
 		if len(slices.Compact(slices.Clone(list.entries))) > 1 || !strings.Contains(entry, "$") {
 			return "", ErrPerBrokerAddresses
@@ -112,25 +115,25 @@ func parseAddressLists(lines []string) ([]addressList, error) {
 		return nil, errors.New("it does not set advertised_kafka_api")
 	}
 	var lists []addressList
-	var open *addressList
+	var current *addressList
 	for i, line := range lines {
 		statement := statementOf(line)
 		begun, added := beginsList.FindStringSubmatch(statement), addsEntry.FindStringSubmatch(statement)
 		taken := takesEntry.FindStringSubmatch(statement)
 		switch {
 		case strings.HasPrefix(statement, "#"):
-		case begun != nil && open == nil:
-			open = &addressList{name: begun[1]}
-		case added != nil && open != nil && added[1] == open.name:
-			open.entries, open.lastEntryLine = append(open.entries, added[2]), i
-		case taken != nil && open != nil && taken[1] == open.name && len(open.entries) > 0:
-			lists, open = append(lists, *open), nil
+		case begun != nil && current == nil:
+			current = &addressList{name: begun[1]}
+		case added != nil && current != nil && added[1] == current.name:
+			current.entries, current.lastEntryLine = append(current.entries, added[2]), i
+		case taken != nil && current != nil && taken[1] == current.name && len(current.entries) > 0:
+			lists, current = append(lists, *current), nil
 		case otherUseOfOrdinal.MatchString(statement):
 			return nil, fmt.Errorf("its line %d picks a value by the pod's ordinal in a way that the Redpanda chart does not", i+1)
 		}
 	}
-	if open != nil {
-		return nil, fmt.Errorf("it fills %s and never takes the pod's entry from it", open.name)
+	if current != nil {
+		return nil, fmt.Errorf("it fills %s and never takes the pod's entry from it", current.name)
 	}
 	return lists, nil
 }

@@ -1,4 +1,5 @@
-// Package kinds lists the kinds of workload. Support for another operator is a new package beside this one, and one entry here.
+// Package kinds lists the kinds of workload. To support another operator, add a package under internal/workload, and
+// add its Kind to All.
 package kinds
 
 import (
@@ -8,6 +9,6 @@ import (
 	"github.com/decant/decant/internal/workload/strimzi"
 )
 
-// All lists the kinds in the order in which they are tried. The last kind accepts any pod that has a controller, so a
-// new kind goes before it.
+// All lists the kinds in the order in which they are matched against a pod. The last kind accepts the pods of any other
+// controller, so a new kind goes before it.
 var All = inventory.WorkloadKinds{strimzi.Kind{}, statefulset.Kind{}, otheroperator.Kind{}}

@@ -1,6 +1,6 @@
-// Package otheroperator is the kind of workload for any controller that no other kind recognizes, such as Koperator's
-// KafkaCluster or KubeBlocks' InstanceSet. Decant relies on the controller only to recreate a pod on the same PVCs. It
-// knows neither the controller's pod template nor how to scale it.
+// Package otheroperator handles the pods of any Kubernetes controller that no other kind of workload recognizes, such
+// as Koperator's KafkaCluster or KubeBlocks' InstanceSet. Decant relies on the controller only to recreate a pod on the
+// same PVCs. Decant does not know the controller's pod template, and cannot scale the controller.
 package otheroperator
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Kind implements only workload.Kind, so its members can only keep their disks.
+// Kind implements workload.Kind but not workload.Scaler, so its members support only `disk: keep`.
 type Kind struct{}
 
 var _ workload.Kind = Kind{}
@@ -25,8 +25,8 @@ func (Kind) IsStateful(*corev1.Pod) bool                      { return false }
 func (Kind) LabelsOf(metav1.Object) inventory.OperatorLabels  { return inventory.OperatorLabels{} }
 func (Kind) Workloads(inventory.Objects) []inventory.Workload { return nil }
 
-// WorkloadOf returns the pod's controller. It returns nil for a pod whose StatefulSet is gone, because nothing would
-// recreate that pod.
+// WorkloadOf returns the pod's controller, unless that is a StatefulSet. A StatefulSet's pod reaches this kind only if
+// the StatefulSet is gone, and then nothing would recreate the pod.
 func (Kind) WorkloadOf(_ inventory.Objects, pod *corev1.Pod) inventory.Workload {
 	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && (ref.Kind != "StatefulSet" || ref.APIVersion != "apps/v1") {
 		return controller{kind: ref.Kind, namespace: pod.Namespace, name: ref.Name}
@@ -34,7 +34,8 @@ func (Kind) WorkloadOf(_ inventory.Objects, pod *corev1.Pod) inventory.Workload 
 	return nil
 }
 
-// Check blocks a member whose recreated pod could not be distinguished from another member's pod.
+// Check returns a blocker if the member's pod and another pod have names that differ only by a random suffix. Decant
+// could then not tell which of the two had been recreated.
 func (Kind) Check(s observed.Snapshot, _ upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	for other := range s.AllPods {
 		if other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !inventory.PodFinished(other) {

@@ -19,8 +19,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// addressesOf describes how clients reach the brokers of a StatefulSet. identities has the listeners of the brokers
-// that Decant has asked.
+// addressesOf describes how clients reach the brokers of a StatefulSet. identities has, by pod name, the advertised
+// listeners of the brokers that Decant has queried so far.
 func addressesOf(o inventory.Objects, set *appsv1.StatefulSet, setup observed.PodSetup, identities map[string]observed.IdentityResult) address.Set {
 	template := &set.Spec.Template.Spec
 	addresses := address.Set{Services: setup.Services, SecretKeys: map[string][]string{}, Configuration: configurationOf(template, setup)}
@@ -30,7 +30,7 @@ func addressesOf(o inventory.Objects, set *appsv1.StatefulSet, setup observed.Po
 	for _, name := range (setWorkload{set}).WantedPods() {
 		if pod := o.Pod(set.Namespace, name); pod != nil {
 			addresses.Brokers = append(addresses.Brokers, address.Broker{
-				Pod: podNamed(name), Object: pod, Node: o.Node(pod.Spec.NodeName), Advertised: identities[name].Identity.Advertised,
+				Pod: podNamed(name), PodObject: pod, Node: o.Node(pod.Spec.NodeName), Advertised: identities[name].Identity.Advertised,
 			})
 		}
 	}
@@ -56,8 +56,8 @@ func mountedSecrets(pod *corev1.PodSpec) (names []string) {
 	return names
 }
 
-// configurationOf returns the text in which a pod's addresses could appear literally. With the Redpanda chart, that is
-// only the start-up script.
+// configurationOf returns the text in which a pod's addresses could be hard-coded: its commands, variables and
+// ConfigMaps. For a pod of the Redpanda chart, it returns only the start-up script.
 func configurationOf(pod *corev1.PodSpec, setup observed.PodSetup) string {
 	if script, hasScript := setup.Scripts[configurator.SecretOf(pod)]; hasScript {
 		return script
@@ -87,10 +87,10 @@ func addressBlocker(set *appsv1.StatefulSet, pod string, problem address.Problem
 	return upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + pod, Message: problem.Message, Fix: problem.Fix}
 }
 
-// unconfirmedBlockers turns the problems with a pod's addresses into blockers. If a person has listed the pod in
-// address.ReachableAnnotation, only the problems that keep the pod from starting block. The command in each fix adds all
-// of podsToConfirm to that annotation.
-func unconfirmedBlockers(set *appsv1.StatefulSet, pod string, problems []address.Problem, podsToConfirm []string) (blockers []upgrade.Blocker) {
+// blockersUnlessConfirmed turns the problems with a pod's addresses into blockers. If a person has listed the pod in
+// address.ReachableAnnotation, it returns only the problems that prevent the pod from starting. The fix of any other
+// problem suggests a command that adds all of podsToConfirm to that annotation.
+func blockersUnlessConfirmed(set *appsv1.StatefulSet, pod string, problems []address.Problem, podsToConfirm []string) (blockers []upgrade.Blocker) {
 	for _, problem := range problems {
 		if !problem.PreventsStart {
 			if address.IsConfirmed(set, pod) {
@@ -108,22 +108,23 @@ func unconfirmedBlockers(set *appsv1.StatefulSet, pod string, problems []address
 	return blockers
 }
 
-// Check blocks a broker whose outside address would stop working when it leaves its machine.
+// Check returns blockers if the address that outside clients use for the broker would stop working on another machine.
 func (Kind) Check(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	cluster, set := s.ClusterOf(member.Cluster), s.StatefulSetOf(pod)
 	addresses := addressesOf(s.Objects, set, cluster.PodSetup, cluster.Identities)
 	switch {
-	case !workload.LeavesItsMachine(s, request, member) || !addresses.HasOutsideListener():
+	case !workload.UpgradeCausesMachineChange(s, request, member) || !addresses.HasOutsideListener():
 		return nil
 	case cluster.PodSetup.ReadErr != nil:
 		return unreadableSetupBlockers(cluster)
 	}
-	return unconfirmedBlockers(set, member.Pod, addresses.CheckMachineChange(member.Pod), setWorkload{set}.WantedPods())
+	return blockersUnlessConfirmed(set, member.Pod, addresses.CheckMachineChange(member.Pod), setWorkload{set}.WantedPods())
 }
 
-// PodsToCompare names the brokers that Decant has yet to ask for their listeners, to see the pattern of their outside
-// addresses. Three pods of each StatefulSet are enough. It names none if no broker has an outside listener.
-func PodsToCompare(o inventory.Objects, cluster *observed.DiscoveredCluster) []string {
+// PodsToAskForListeners names the brokers that Decant must still ask for their listeners, in order to find the pattern
+// of their outside addresses. Three pods of each StatefulSet are enough for that. The list is empty unless a broker
+// that was already asked has a listener for outside clients.
+func PodsToAskForListeners(o inventory.Objects, cluster *observed.DiscoveredCluster) []string {
 	const podsPerSet = 3
 	var pods []string
 	hasOutsideListener := false

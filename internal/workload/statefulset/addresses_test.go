@@ -156,9 +156,9 @@ func TestThePlanSaysWhatASurgeBrokerIsGiven(t *testing.T) {
 func TestFurtherBrokersAreAskedOnlyForAnOutsideListener(t *testing.T) {
 	w := plantest.NewWorld("", "", "", "", "")
 	w.Cluster.Identities = map[string]observed.IdentityResult{"broker-1": w.Cluster.Identities["broker-1"]}
-	assert.Empty(t, statefulset.PodsToCompare(w.Objects, w.Cluster))
+	assert.Empty(t, statefulset.PodsToAskForListeners(w.Objects, w.Cluster))
 	advertise(w, "POD.example.com")
-	assert.Equal(t, []string{"broker-0", "broker-2"}, statefulset.PodsToCompare(w.Objects, w.Cluster))
+	assert.Equal(t, []string{"broker-0", "broker-2"}, statefulset.PodsToAskForListeners(w.Objects, w.Cluster))
 }
 
 func TestCombinedNodesGetABrokerOnlyCopyOfTheirStatefulSet(t *testing.T) {

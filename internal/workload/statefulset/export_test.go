@@ -6,8 +6,8 @@ import (
 )
 
 var (
-	AddService     = createRecorded[*corev1.Service]
-	AddConfigMap   = createRecorded[*corev1.ConfigMap]
-	AddStatefulSet = createRecorded[*appsv1.StatefulSet]
+	AddService     = recordAndCreate[*corev1.Service]
+	AddConfigMap   = recordAndCreate[*corev1.ConfigMap]
+	AddStatefulSet = recordAndCreate[*appsv1.StatefulSet]
 	ExtendScript   = extendScript
 )

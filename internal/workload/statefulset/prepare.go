@@ -26,16 +26,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The values of workload.SurgeObject.Kind. The temporary StatefulSet has model.StatefulSetKind.
+// The values of workload.SurgeObject.Kind. One more value, model.StatefulSetKind, is used for the broker-only copy of a
+// StatefulSet.
 const (
 	kindService   = "Service"
 	kindConfigMap = "ConfigMap"
 	kindSecret    = "Secret"
 )
 
-// PrepareMembers creates the Services, the script entries and the broker-only StatefulSet that a surge needs. It
-// derives them from the live objects, not from the plan, to keep scripts and configuration out of workflow histories.
-func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
+// PrepareSurge creates what a surge needs: Services, addresses in the Redpanda chart's start-up script, and a
+// broker-only copy of the StatefulSet. It derives them from the live objects, not from the plan, to keep scripts and
+// configuration out of workflow histories.
+func (Kind) PrepareSurge(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
 	namespace := surge.Cluster.Namespace
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: namespace})
 	if err != nil {
@@ -47,7 +49,7 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 		return workload.Wait{}, &kube.InterferenceError{Subject: namespace + "/" + templateName,
 			Change: "this StatefulSet is gone", Fix: "Restore it, or abort."}
 	}
-	setup := ReadSetup(ctx, a.Kube, namespace, []*appsv1.StatefulSet{original})
+	setup := ReadPodSetup(ctx, a.Kube, namespace, []*appsv1.StatefulSet{original})
 	if setup.ReadErr != nil {
 		return workload.Wait{}, setup.ReadErr
 	}
@@ -62,7 +64,7 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 			return workload.Wait{}, err
 		}
 	}
-	// All the Services are created before any is waited for, since a load balancer can take minutes.
+	// Create all the Services before waiting for any of them, because a load balancer can take minutes.
 	var firstWait workload.Wait
 	addresses := addressesOf(objects, original, setup, nil)
 	for i, pod := range surge.Pods {
@@ -74,12 +76,12 @@ func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.S
 			if service.UID == "" {
 				entry := workload.SurgeObject{Kind: kindService, Name: service.Name, StatefulSet: surge.StatefulSet,
 					Position: surge.ReplicasBefore + int32(i)}
-				if err := createRecorded(ctx, a, surge.Cluster, entry, a.Kube.API().CoreV1().Services(namespace), &service); err != nil {
+				if err := recordAndCreate(ctx, a, surge.Cluster, entry, a.Kube.API().CoreV1().Services(namespace), &service); err != nil {
 					return workload.Wait{}, err
 				}
 			}
 			if firstWait.Done() {
-				firstWait = awaitReachable(ctx, a.DNS, original, &service)
+				firstWait = checkReachable(ctx, a.DNS, original, &service)
 			}
 		}
 	}
@@ -97,26 +99,26 @@ func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef
 	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOfAnnotation, cluster.System+"/"+cluster.Name)
 	for _, configMap := range configMaps {
 		entry := workload.SurgeObject{Kind: kindConfigMap, Name: configMap.Name, StatefulSet: set.Name}
-		if err := createRecorded(ctx, a, cluster, entry, a.Kube.API().CoreV1().ConfigMaps(cluster.Namespace), &configMap); err != nil {
+		if err := recordAndCreate(ctx, a, cluster, entry, a.Kube.API().CoreV1().ConfigMaps(cluster.Namespace), &configMap); err != nil {
 			return err
 		}
 	}
-	// The copy has no replicas, so that a request which arrives late starts no broker.
+	// The copy is created with zero replicas, so that a create request that arrives late starts no broker.
 	entry := workload.SurgeObject{Kind: model.StatefulSetKind, Name: set.Name, StatefulSet: set.Name}
-	return createRecorded(ctx, a, cluster, entry, a.Kube.API().AppsV1().StatefulSets(cluster.Namespace), set)
+	return recordAndCreate(ctx, a, cluster, entry, a.Kube.API().AppsV1().StatefulSets(cluster.Namespace), set)
 }
 
-// createRecorded records an object in the cluster's lock, and then creates the object.
-func createRecorded[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject,
+// recordAndCreate records an object in the cluster's lock, and then creates the object.
+func recordAndCreate[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject,
 	client workload.Creator[T], object T) error {
-	return workload.AddSurgeObject(ctx, a, cluster, entry, func() error { return workload.CreateSurgeObject(ctx, client, a.Owner, object) })
+	return workload.RecordAndWriteSurgeObject(ctx, a, cluster, entry, func() error { return workload.CreateSurgeObject(ctx, client, a.Owner, object) })
 }
 
 // extendScript gives the Redpanda chart's start-up script an address for each of the first podCount pods.
 func extendScript(ctx context.Context, a workload.Access, surge model.Surge, podCount int) error {
 	namespace, name := surge.Cluster.Namespace, surge.ScriptSecret
 	entry := workload.SurgeObject{Kind: kindSecret, Name: name, StatefulSet: surge.StatefulSet}
-	return workload.AddSurgeObject(ctx, a, surge.Cluster, entry, func() error {
+	return workload.RecordAndWriteSurgeObject(ctx, a, surge.Cluster, entry, func() error {
 		return editScript(ctx, a.Kube, namespace, name, func(script string) (string, error) {
 			extended, err := configurator.Extend(script, podCount)
 			if err != nil {
@@ -131,16 +133,17 @@ func extendScript(ctx context.Context, a workload.Access, surge model.Surge, pod
 
 func editScript(ctx context.Context, c *kube.Client, namespace, name string, change func(string) (string, error)) error {
 	return kube.Edit(ctx, c.API().CoreV1().Secrets(namespace), name, func(secret *corev1.Secret) error {
-		script := string(secret.Data[configurator.Key])
+		script := string(secret.Data[configurator.ScriptKey])
 		changed, err := change(script)
 		if err == nil && changed != script {
-			secret.Data[configurator.Key] = []byte(changed)
+			secret.Data[configurator.ScriptKey] = []byte(changed)
 		}
 		return err
 	})
 }
 
-// RemoveSurgeObject undoes one surge object, unless the StatefulSet still wants the pod that needs it.
+// RemoveSurgeObject deletes an object that was created for a surge broker, or removes the addresses that were added to
+// a start-up script. It keeps whatever a pod of the StatefulSet still needs, and then returns true.
 func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace string, entry workload.SurgeObject) (stays bool, err error) {
 	set, err := a.Kube.StatefulSet(ctx, namespace, entry.StatefulSet)
 	if apierrors.IsNotFound(err) {
@@ -163,7 +166,7 @@ func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace 
 		return false, deleteSurgeObjectNamed(ctx, core.Services(namespace), entry.Name)
 	case entry.Kind == kindConfigMap:
 		return false, deleteSurgeObjectNamed(ctx, core.ConfigMaps(namespace), entry.Name)
-	case set.Name == "": // The entry is the temporary StatefulSet, which is already gone.
+	case set.Name == "": // The entry is the broker-only copy of the StatefulSet, which is already gone.
 		return false, nil
 	}
 	return false, workload.DeleteSurgeObject(ctx, a.Kube.API().AppsV1().StatefulSets(namespace).Delete, set)
@@ -177,7 +180,7 @@ func deleteSurgeObjectNamed[T metav1.Object, L any](ctx context.Context, client 
 	return workload.DeleteSurgeObject(ctx, client.Delete, object)
 }
 
-func (Kind) SurgeNeeds(surge model.Surge) (needs []kube.Permission) {
+func (Kind) SurgePermissions(surge model.Surge) (needs []kube.Permission) {
 	namespace := surge.Cluster.Namespace
 	if len(surge.Services) > 0 {
 		needs = kube.Permissions(namespace, "", "services", "get", "create", "delete")
@@ -191,10 +194,11 @@ func (Kind) SurgeNeeds(surge model.Surge) (needs []kube.Permission) {
 	return needs
 }
 
-// awaitReachable is pending until a Service has its load balancer, and each of its DNS records points to that load
-// balancer. A broker leads partitions as soon as it joins, so clients must be able to find it by then.
-func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.StatefulSet, service *corev1.Service) workload.Wait {
-	// The confirmation includes the UID, so that an earlier upgrade's confirmation does not cover a new Service.
+// checkReachable returns a pending Wait until a Service has its load balancer, and each of its DNS records points to
+// that load balancer. A broker leads partitions as soon as it joins, so clients must be able to find it by then.
+func checkReachable(ctx context.Context, dns workload.Resolver, set *appsv1.StatefulSet, service *corev1.Service) workload.Wait {
+	// A person can skip this check by adding confirmation to address.ReachableAnnotation. The value includes the
+	// Service's UID, so that a confirmation from an earlier upgrade does not cover a new Service.
 	confirmation := fmt.Sprintf("%s@%.8s", service.Name, service.UID)
 	switch {
 	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || address.IsConfirmed(set, confirmation):
@@ -203,7 +207,7 @@ func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.Stat
 		return workload.Wait{Pending: fmt.Sprintf("Service %s to be created", service.Name)}
 	}
 	manualFix := "Or check it yourself, and confirm it with `" + address.ConfirmCommand("statefulset", set, confirmation) + "`."
-	ingress := address.Ingress(service)
+	ingress := address.LoadBalancerAddresses(service)
 	if len(ingress) == 0 {
 		return workload.Wait{
 			Pending: fmt.Sprintf("Service %s to get its load balancer", service.Name),
@@ -221,8 +225,8 @@ func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.Stat
 	return workload.Wait{}
 }
 
-// resolvesTo reports whether a DNS name points to the load balancer, whose ingress may itself be a name. A failed
-// lookup counts as a record that does not exist yet.
+// resolvesTo reports whether a DNS name points to a load balancer. ingress has the load balancer's IP addresses or host
+// names. A failed lookup counts as a record that does not exist yet.
 func resolvesTo(ctx context.Context, dns workload.Resolver, name string, ingress []string) bool {
 	resolved, _ := dns.LookupHost(ctx, name+".")
 	return len(resolved) > 0 && slices.ContainsFunc(ingress, func(host string) bool {
@@ -234,9 +238,9 @@ func resolvesTo(ctx context.Context, dns workload.Resolver, name string, ingress
 	})
 }
 
-// ReadSetup reads a namespace's Services, and the ConfigMaps, Secret keys and start-up scripts that the given
-// StatefulSets use. A ConfigMap or a Secret that does not exist counts as empty.
-func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*appsv1.StatefulSet) observed.PodSetup {
+// ReadPodSetup reads all the Services of a namespace. It also reads the ConfigMaps, Secret keys and start-up scripts
+// that the given StatefulSets use. A ConfigMap or a Secret that does not exist counts as empty.
+func ReadPodSetup(ctx context.Context, c *kube.Client, namespace string, sets []*appsv1.StatefulSet) observed.PodSetup {
 	services, err := c.Services(ctx, namespace)
 	if err != nil {
 		return observed.PodSetup{ReadErr: err}
@@ -250,7 +254,7 @@ func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*ap
 			data, err := c.Secret(ctx, namespace, name)
 			setup.SecretKeys[name], setup.ReadErr = slices.Sorted(maps.Keys(data)), errors.Join(setup.ReadErr, kube.IgnoreNotFound(err))
 			if name == configurator.SecretOf(&set.Spec.Template.Spec) {
-				setup.Scripts[name] = string(data[configurator.Key])
+				setup.Scripts[name] = string(data[configurator.ScriptKey])
 			}
 		}
 	}

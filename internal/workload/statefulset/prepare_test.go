@@ -38,7 +38,7 @@ func TestASurgeBrokerWaitsForItsLoadBalancerAndItsRecord(t *testing.T) {
 				Name: "lb-3", UID: "01234567-89ab", Annotations: map[string]string{"external-dns.alpha.kubernetes.io/hostname": "broker-3.example.com"},
 			}}
 			service.Spec.Type, service.Status.LoadBalancer.Ingress = corev1.ServiceTypeLoadBalancer, c.ingress
-			wait := awaitReachable(t.Context(), c.dns, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{address.ReachableAnnotation: c.confirmed}}}, service)
+			wait := checkReachable(t.Context(), c.dns, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{address.ReachableAnnotation: c.confirmed}}}, service)
 			if assert.Equal(t, c.pending, wait.Pending) && c.pending != "" {
 				assert.Contains(t, wait.Fix, "lb-3@01234567`")
 			}

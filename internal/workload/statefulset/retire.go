@@ -21,8 +21,8 @@ type Retirement struct {
 	Notes    []string
 }
 
-// DecideRetirement decides which StatefulSets retire. Call it only once per upgrade, because the target brokers no
-// longer look empty once they have received replicas.
+// DecideRetirement decides which StatefulSets retire. Call it only once per upgrade. The decision depends on the
+// receiving brokers being nearly empty, so it would change once they have received replicas.
 func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	var r Retirement
 	if _, surges := request.Surge.Count(); surges || request.Retire == upgrade.False || request.Disk != upgrade.DiskMove {
@@ -63,8 +63,9 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 	return r
 }
 
-// oldAndTargetBrokers lists a StatefulSet's brokers on the nodes to upgrade, and the brokers that could take their
-// replicas: those of the cluster's other StatefulSets, on other nodes.
+// oldAndTargetBrokers returns two lists. old are the StatefulSet's brokers on the nodes to upgrade. targets are the
+// brokers that could take their replicas: they belong to the cluster's other StatefulSets, and are not on the nodes to
+// upgrade.
 func oldAndTargetBrokers(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet) (old, targets []observed.Broker) {
 	for _, broker := range cluster.State.Brokers {
 		pod := s.Pod(cluster.Ref.Namespace, broker.Pod)
@@ -78,7 +79,7 @@ func oldAndTargetBrokers(s observed.Snapshot, cluster *observed.DiscoveredCluste
 	return old, targets
 }
 
-// whyNotRetire says why the old brokers cannot retire, or returns "".
+// whyNotRetire says why the old brokers cannot retire. It returns "" if they can.
 func whyNotRetire(s observed.Snapshot, cluster *observed.DiscoveredCluster, set *appsv1.StatefulSet, old []observed.Broker) string {
 	for _, broker := range old {
 		pod := s.Pod(set.Namespace, broker.Pod)
@@ -99,9 +100,10 @@ func whyNotRetire(s observed.Snapshot, cluster *observed.DiscoveredCluster, set 
 }
 
 // hasEmptyTargets reports whether each old broker has its own nearly empty target broker in the same rack. It is false
-// if the old brokers are empty too, because the other StatefulSet could then be a permanent second pool.
+// if the old brokers are empty too, because empty targets then do not show that the other StatefulSet is meant to take
+// over.
 func hasEmptyTargets(cluster observed.Cluster, old, targets []observed.Broker) bool {
-	const factor = 10 // nearly empty is at most a tenth as full
+	const factor = 10 // a nearly empty target has at most a tenth of the old broker's replicas and bytes
 	counts, bytes, unmatched := cluster.ReplicaCounts(), map[int32]int64{}, slices.Clone(targets)
 	for _, partition := range cluster.Partitions {
 		for _, id := range partition.Replicas {

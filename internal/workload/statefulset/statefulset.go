@@ -1,4 +1,4 @@
-// Package statefulset is the kind of workload for a StatefulSet. It adds and removes members by changing the replicas,
+// Package statefulset implements workload.Kind for StatefulSets. It adds and removes members by changing spec.replicas,
 // and never changes a pod template.
 package statefulset
 
@@ -64,7 +64,8 @@ func (w setWorkload) WantedPods() []string {
 	return podNames(w.set, 0, ptr.Deref(w.set.Spec.Replicas, 0))
 }
 
-// podNames names count pods of a StatefulSet, starting with the pod at firstPosition.
+// podNames returns the names of count consecutive pods of a StatefulSet, starting at firstPosition. The StatefulSet's
+// first pod has position 0, whatever its ordinal.
 func podNames(set *appsv1.StatefulSet, firstPosition, count int32) (names []string) {
 	for i := range count {
 		names = append(names, inventory.PodName(set, firstPosition+i))
@@ -79,8 +80,8 @@ func (w setWorkload) PVCNames(pod string) (names []string) {
 	return names
 }
 
-// NextPod builds the pod from the template. For a position below the partition of a rolling update it uses the live pod
-// instead, because the controller recreates such a pod from the earlier template.
+// NextPod builds the pod from the template. If the pod's position is below spec.updateStrategy.rollingUpdate.partition,
+// it uses the live pod instead, because the controller recreates such a pod from the earlier template.
 func (w setWorkload) NextPod(pod *corev1.Pod) *corev1.Pod {
 	rolling := w.set.Spec.UpdateStrategy.RollingUpdate
 	if rolling != nil && rolling.Partition != nil && inventory.PositionOf(w.set, pod.Name) < *rolling.Partition {
@@ -91,12 +92,12 @@ func (w setWorkload) NextPod(pod *corev1.Pod) *corev1.Pod {
 
 func (w setWorkload) Annotations() (string, map[string]string) { return w.String(), w.set.Annotations }
 
-func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
+func (Kind) AddSurgeBrokers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
 	from, to := surge.ReplicasBefore, surge.ReplicasBefore+int32(surge.Brokers)
 	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, surge.Cluster.Namespace, surge.StatefulSet, from, to)
 }
 
-func (Kind) FenceAddMembers(ctx context.Context, a workload.Access, surge model.Surge) error {
+func (Kind) FenceAddSurgeBrokers(ctx context.Context, a workload.Access, surge model.Surge) error {
 	return a.Kube.FenceScaling(ctx, surge.Cluster.Namespace, surge.StatefulSet)
 }
 
@@ -123,7 +124,7 @@ func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.Cl
 	return surplus
 }
 
-// findScaledUp finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
+// findScaledUp finds one of the cluster's StatefulSets that this upgrade has scaled up, or returns nil.
 func findScaledUp(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeRecord) {
 	for i := range objects.StatefulSets {
 		set := &objects.StatefulSets[i]
@@ -135,7 +136,8 @@ func findScaledUp(objects inventory.Objects, a workload.Access, cluster model.Cl
 	return nil, kube.SurgeRecord{}
 }
 
-// Release ignores the pool, which is empty for a StatefulSet, and finds the StatefulSet by its SurgeRecord.
+// Release removes this upgrade's annotations from the StatefulSet that it has scaled up. The last argument names an
+// operator's pool, and does not apply to a StatefulSet.
 func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, _ string) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: cluster.Namespace})
 	if set, _ := findScaledUp(objects, a, cluster); err == nil && set != nil {
@@ -144,7 +146,7 @@ func (Kind) Release(ctx context.Context, a workload.Access, cluster model.Cluste
 	return workload.Wait{}, err
 }
 
-func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Member) (bool, workload.Wait, error) {
+func (Kind) CheckBeforeRemoval(ctx context.Context, a workload.Access, member model.Member) (bool, workload.Wait, error) {
 	set, err := a.Kube.StatefulSet(ctx, member.Cluster.Namespace, member.StatefulSet)
 	if err != nil {
 		return false, workload.Wait{}, err
@@ -158,11 +160,11 @@ func (Kind) RemoveMember(ctx context.Context, a workload.Access, member model.Me
 	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position+1, member.Position)
 }
 
-// AwaitRemove has nothing to wait for, and MayReturn is false, because a new replica count takes effect at once.
-func (Kind) AwaitRemove(inventory.Objects, kube.Owner, model.Member) (workload.Wait, error) {
+// RemovalProgress is always done, and MayRestart is always false, because a new replica count takes effect at once.
+func (Kind) RemovalProgress(inventory.Objects, kube.Owner, model.Member) (workload.Wait, error) {
 	return workload.Wait{}, nil
 }
-func (Kind) MayReturn(inventory.Objects, model.Member) bool { return false }
+func (Kind) MayRestart(inventory.Objects, model.Member) bool { return false }
 
 func (Kind) HasDropped(o inventory.Objects, member model.Member) bool {
 	set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet)
@@ -171,7 +173,7 @@ func (Kind) HasDropped(o inventory.Objects, member model.Member) bool {
 
 // RestoreMember scales the StatefulSet back up, which also brings back any removed members with lower ordinals.
 func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
-	return workload.Wait{}, a.Kube.ScaleBack(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position)
+	return workload.Wait{}, a.Kube.UndoScaleDown(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position)
 }
 
 // CheckDiskDeletion and AfterDiskDeleted have nothing to do, since Kubernetes creates a pod's PVCs with the pod.

@@ -26,7 +26,7 @@ const surgeRolesAnnotation = "decant/surge-roles"
 
 // pickSurgeTemplate picks the StatefulSet that the surge brokers are modelled on, and reports whether its new pods
 // would be brokers only. It prefers the StatefulSet of the broker to be emptied. If new pods of that StatefulSet would
-// be voters, it picks a broker-only StatefulSet, if the cluster has one.
+// be voters, it prefers any broker-only StatefulSet of the cluster.
 func pickSurgeTemplate(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
 	own := move.StatefulSet(move.Cluster.Ref.Namespace, move.Member.StatefulSet)
 	for _, set := range append([]*appsv1.StatefulSet{own}, observed.StatefulSetsOf(move.Objects, move.Cluster)...) {
@@ -39,15 +39,16 @@ func pickSurgeTemplate(move workload.Move) (set *appsv1.StatefulSet, brokersOnly
 }
 
 func (Kind) SurgeTemplate(move workload.Move) (inventory.Workload, *corev1.Pod) {
-	template := move.Pod(move.Cluster.Ref.Namespace, move.Member.Pod)
+	modelPod := move.Pod(move.Cluster.Ref.Namespace, move.Member.Pod)
 	set, _ := pickSurgeTemplate(move)
 	if first := move.Pod(set.Namespace, inventory.PodName(set, 0)); set.Name != move.Member.StatefulSet && first != nil {
-		template = first
+		modelPod = first
 	}
-	return setWorkload{set}, template
+	return setWorkload{set}, modelPod
 }
 
-// PlanSurge fills in which StatefulSet a surge scales up, and what the new pods need.
+// PlanSurge fills in surge: the StatefulSet to scale up, and what the new pods need. If the new pods would be voters,
+// the surge scales up a broker-only copy of the StatefulSet instead.
 func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
 	template, brokersOnly := pickSurgeTemplate(move)
 	set, setup := template, move.Cluster.PodSetup
@@ -113,8 +114,8 @@ func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet)
 	return []upgrade.Blocker{blocker}
 }
 
-// planAddresses fills in the Services that the surge's pods need. It returns blockers if Services alone would not make
-// the pods reachable.
+// planAddresses sets surge.Services to the Services that the surge's pods need. It returns blockers if Services alone
+// would not make the pods reachable.
 func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
 	addresses := addressesOf(move.Objects, set, move.Cluster.PodSetup, move.Cluster.Identities)
 	for _, name := range surge.Pods {
@@ -126,7 +127,7 @@ func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulS
 			blockers = append(blockers, addressBlocker(set, name, problem))
 		}
 		if len(problems) == 0 {
-			blockers = append(blockers, unconfirmedBlockers(set, name, addresses.CheckNewBroker(podNamed(name), services), surge.Pods)...)
+			blockers = append(blockers, blockersUnlessConfirmed(set, name, addresses.CheckNewBroker(podNamed(name), services), surge.Pods)...)
 		}
 	}
 	surge.Services = slices.Compact(surge.Services)

@@ -121,6 +121,6 @@ func TestAUsersOwnServiceIsNeitherTakenOverNorDeleted(t *testing.T) {
 }
 
 func TestThePermissionToPatchASecretNamesTheSecret(t *testing.T) {
-	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, statefulset.Kind{}.SurgeNeeds(model.Surge{Cluster: cluster, ScriptSecret: "script"}))
-	assert.Empty(t, statefulset.Kind{}.SurgeNeeds(model.Surge{Cluster: cluster}))
+	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, statefulset.Kind{}.SurgePermissions(model.Surge{Cluster: cluster, ScriptSecret: "script"}))
+	assert.Empty(t, statefulset.Kind{}.SurgePermissions(model.Surge{Cluster: cluster}))
 }

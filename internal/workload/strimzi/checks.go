@@ -25,13 +25,14 @@ const (
 func (k Kind) Check(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	blockers := checkNodePorts(s, request, member, kafkaOf(s.Objects, pod))
 	if member.DiskAction != upgrade.FateKeep {
-		blockers = append(blockers, k.checkDiskReplacement(s, request, member, pod)...)
+		blockers = append(blockers, k.checkDiskAction(s, request, member, pod)...)
 	}
 	return blockers
 }
 
-// checkDiskReplacement checks that the operator would replace a pod's disk, which only the operator can do.
-func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+// checkDiskAction returns blockers if the operator would not carry out a disk action that deletes the member's disk.
+// Only the operator can create new PVCs, or add a successor to the member's KafkaNodePool.
+func (k Kind) checkDiskAction(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	block := func(reason upgrade.Reason, message, fix string) []upgrade.Blocker {
 		return []upgrade.Blocker{{Reason: reason, Subject: member.String(), Message: message, Fix: fix}}
 	}
@@ -62,7 +63,7 @@ func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request,
 		return k.CheckDiskDeletion(s.Objects, member)
 	}
 	blockers := checkResize(s.Objects, member.Cluster.Namespace, member.Pool)
-	if ids := pool.Status.NodeIDs; pool.Spec.Replicas != len(ids) { // the operator would apply Decant's node ids to somebody else's change
+	if ids := pool.Status.NodeIDs; pool.Spec.Replicas != len(ids) { // the operator would use Decant's node ids for somebody else's resize
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(pool),
 			Message: fmt.Sprintf("this KafkaNodePool is being scaled: it wants %d replicas and has the node ids %v", pool.Spec.Replicas, ids),
@@ -72,14 +73,16 @@ func (k Kind) checkDiskReplacement(s observed.Snapshot, request upgrade.Request,
 	return append(blockers, conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool")...)
 }
 
-// CheckDiskDeletion blocks while the operator would not reconcile the cluster.
+// CheckDiskDeletion returns blockers while the operator is not reconciling the cluster, because it would then create no
+// new PVCs.
 func (Kind) CheckDiskDeletion(o inventory.Objects, member model.Member) []upgrade.Blocker {
-	_, _, blockers := checkReconciled(o, member.Cluster.Namespace, member.Pool)
+	_, _, blockers := findPoolAndKafka(o, member.Cluster.Namespace, member.Pool)
 	return blockers
 }
 
-// checkReconciled finds a pool and its Kafka resource. It blocks if either is missing, or if reconciliation is paused.
-func checkReconciled(o inventory.Objects, namespace, name string) (*NodePool, *Kafka, []upgrade.Blocker) {
+// findPoolAndKafka finds a KafkaNodePool and its Kafka resource. It returns a blocker if either is missing, or if
+// reconciliation is paused.
+func findPoolAndKafka(o inventory.Objects, namespace, name string) (*NodePool, *Kafka, []upgrade.Blocker) {
 	pool := findPool(o, namespace, name)
 	if pool == nil || kafkaOf(o, pool) == nil {
 		return nil, nil, []upgrade.Blocker{{
@@ -98,9 +101,10 @@ func checkReconciled(o inventory.Objects, namespace, name string) (*NodePool, *K
 	return pool, kafka, nil
 }
 
-// checkResize blocks a change of a pool's replicas that the operator would ignore, or would carry out unsafely.
+// checkResize returns blockers if the operator would ignore a change of a KafkaNodePool's replicas, or would carry it
+// out unsafely.
 func checkResize(o inventory.Objects, namespace, name string) []upgrade.Blocker {
-	pool, _, blockers := checkReconciled(o, namespace, name)
+	pool, _, blockers := findPoolAndKafka(o, namespace, name)
 	if pool == nil {
 		return blockers
 	}
@@ -117,7 +121,7 @@ func checkResize(o inventory.Objects, namespace, name string) []upgrade.Blocker 
 
 // checkClusterAllowsResize is the part of checkResize that depends on the pool's Kafka resource, not on the pool.
 func checkClusterAllowsResize(o inventory.Objects, pool *NodePool) []upgrade.Blocker {
-	_, kafka, blockers := checkReconciled(o, pool.Namespace, pool.Name)
+	_, kafka, blockers := findPoolAndKafka(o, pool.Namespace, pool.Name)
 	if kafka == nil {
 		return blockers
 	}
@@ -149,9 +153,10 @@ func deletesPVCsWhenScaled(o inventory.Objects, pool *NodePool) bool {
 	return pool.Spec.Storage.DeleteClaim || slices.ContainsFunc(pool.Spec.Storage.Volumes, func(v PoolStorage) bool { return v.DeleteClaim })
 }
 
-// checkNodePorts blocks a broker that changes machine, if a nodeport listener gives the broker's id a fixed host.
+// checkNodePorts returns blockers if the broker will change machine, and a nodeport listener sets a fixed
+// advertisedHost for it.
 func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.Member, kafka *Kafka) (blockers []upgrade.Blocker) {
-	if kafka == nil || member.VoterOnly || !workload.LeavesItsMachine(s, request, member) || address.IsConfirmed(kafka, member.Pod) {
+	if kafka == nil || member.VoterOnly || !workload.UpgradeCausesMachineChange(s, request, member) || address.IsConfirmed(kafka, member.Pod) {
 		return nil
 	}
 	for _, listener := range kafka.Spec.Kafka.Listeners {
@@ -171,11 +176,12 @@ func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.M
 	return blockers
 }
 
-// checkListeners blocks if a listener has per-broker settings for the old broker's id, but none for its successor's id.
+// checkListeners returns blockers if a listener has per-broker settings for the old broker's id, but none for the id of
+// the successor or surge broker.
 func checkListeners(o inventory.Objects, pool *NodePool, old, successor int32) []upgrade.Blocker {
 	kafka := kafkaOf(o, pool)
 	if kafka == nil {
-		return nil // checkReconciled blocks on this
+		return nil // findPoolAndKafka already returns a blocker for this
 	}
 	var blockers []upgrade.Blocker
 	for _, listener := range kafka.Spec.Kafka.Listeners {

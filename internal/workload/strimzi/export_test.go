@@ -11,5 +11,5 @@ var IsUnrestorable = isUnrestorable
 // RemovedFromPool reads the change from the pool's annotations.
 func RemovedFromPool(s observed.Snapshot, cluster model.ClusterRef, pool *NodePool) []model.Member {
 	change, _ := changeOf(kube.Owner(s.Run), pool)
-	return removedFromPool(s.Objects, cluster, pool, change)
+	return restorableBrokers(s.Objects, cluster, pool, change)
 }

@@ -24,8 +24,8 @@ func (Kind) SurgeTemplate(move workload.Move) (inventory.Workload, *corev1.Pod) 
 	return move.WorkloadOf(pod), pod
 }
 
-// PlanSurge plans a temporary, broker-only KafkaNodePool. A surge is needed only for a pool whose brokers are also
-// controllers, and Strimzi cannot scale such a pool.
+// PlanSurge plans a temporary, broker-only KafkaNodePool. A surge is needed only if the brokers of the member's own
+// KafkaNodePool are also controllers. Strimzi cannot scale such a pool, so its brokers cannot get successors.
 func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
 	template := findPool(move.Objects, move.Cluster.Ref.Namespace, move.Member.Pool)
 	pool := findPool(move.Objects, template.Namespace, template.Name+"-surge")
@@ -39,10 +39,10 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 	}
 	surge.Pool, surge.CopyOf = pool.Name, template.Name
 	cluster := move.Projected
-	// Leave out the brokers that exist only in the projected state, because their ids are made up.
+	// Leave out the brokers that the plan has only projected for earlier waves, because their ids are made up.
 	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.IsRegistered(b.ID) })
 	for range surge.Brokers {
-		id := successorID(move.Snapshot, cluster, pool, move.Member.ID)
+		id := pickNodeID(move.Snapshot, cluster, pool, move.Member.ID)
 		surge.IDs, surge.Pods = append(surge.IDs, id), append(surge.Pods, pool.PodName(id))
 		cluster.Brokers = append(cluster.Brokers, observed.Broker{ID: id})
 		blockers = append(blockers, checkListeners(move.Objects, template, move.Member.ID, id)...)
@@ -50,7 +50,8 @@ func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workloa
 	return podSetOf(move.Objects, pool), blockers
 }
 
-// CountSurge counts the brokers of temporary pools. Successors are permanent, so they do not count.
+// CountSurge counts the brokers that this upgrade has in temporary KafkaNodePools. Successors are permanent, so they do
+// not count.
 func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
 	for _, change := range changedPools(s.Objects, kube.Owner(s.Run), cluster.Ref) {
 		if len(change.Surge) > 0 {
@@ -60,8 +61,8 @@ func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster)
 	return brokers
 }
 
-// SurgeNeeds returns the permissions to create and delete the temporary pool.
-func (Kind) SurgeNeeds(surge model.Surge) []kube.Permission {
+// SurgePermissions returns the permissions to create and delete the temporary pool.
+func (Kind) SurgePermissions(surge model.Surge) []kube.Permission {
 	return nodePools.Permissions(surge.Cluster.Namespace, "create", "delete")
 }
 
@@ -74,7 +75,8 @@ func (Kind) SurgePods(owner kube.Owner, object metav1.Object) []string {
 	return pool.podNames(change.surplusIDs())
 }
 
-// FindSurplus counts as surplus both the surge brokers and the successors whose old brokers are still in the pool.
+// FindSurplus returns the brokers that this upgrade has added to one KafkaNodePool and would have to remove again: the
+// surge brokers, and the successors whose old brokers are still in the pool.
 func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
 	for pool, change := range changedPools(o, a.Owner, cluster) {
 		surplus := &workload.Surplus{
@@ -91,7 +93,7 @@ func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.Cl
 
 func (Kind) PlanSuccessor(s observed.Snapshot, cluster observed.Cluster, member model.Member) (int32, string) {
 	pool := findPool(s.Objects, member.Cluster.Namespace, member.Pool)
-	id := successorID(s, cluster, pool, member.ID)
+	id := pickNodeID(s, cluster, pool, member.ID)
 	return id, pool.PodName(id)
 }
 
@@ -106,10 +108,14 @@ func (Kind) CheckSuccessors(s observed.Snapshot, request model.Successors) (pods
 		"The pool ends with its %d replicas, under new node ids.", pool, pool.Spec.Replicas-len(change.surplusIDs())), blockers
 }
 
-// successorID picks the node id of a broker's successor. It reuses the id of a successor that an earlier attempt added.
-// Otherwise it picks an id that no broker, controller or leftover PVC has. It prefers an id that the user has listed in
-// the pool's next-node-ids annotation, and that is above the pool's current ids.
-func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, old int32) int32 {
+// pickNodeID picks the node id of a successor or a surge broker for the broker old. If an earlier attempt has added a
+// successor, it returns that id. Otherwise it picks an id that no broker, controller or leftover PVC has, in this order
+// of preference:
+//
+//   - an id in the user's next-node-ids annotation that is above the pool's current ids
+//   - any other id in that annotation
+//   - the id after the highest id in use
+func pickNodeID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, old int32) int32 {
 	change, _ := changeOf(kube.Owner(s.Run), pool)
 	if id, added := change.Successors[old]; added && change.wantsID(id) {
 		return id
@@ -133,7 +139,7 @@ func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, 
 		}
 	}
 	for _, lowest := range []int32{slices.Max(append([]int32{old}, pool.Status.NodeIDs...)), 0} {
-		for _, span := range parseIDRanges(pool.declaredNextIDs(change)) {
+		for _, span := range parseIDRanges(pool.nextIDsSetByUser(change)) {
 			for id := max(lowest, span[0]); id <= span[1] && id < math.MaxInt32; id++ {
 				if !slices.Contains(taken, id) {
 					return id

@@ -19,18 +19,21 @@ import (
 // changeAnnotation stores a poolChange on a KafkaNodePool.
 const changeAnnotation = "decant/node-ids"
 
-// poolChange is what an upgrade has asked of a KafkaNodePool. It is written together with each change of the pool's replicas.
+// poolChange is what an upgrade has asked of a KafkaNodePool, which this file calls a pool. It is written together with
+// each change of the pool's replicas.
 type poolChange struct {
 	// Cluster is the namespace/name of the pool's cluster.
 	Cluster string `json:"cluster"`
-	// IDs are the node ids that the pool is to have.
+	// IDs are the Kafka node ids that the pool should have once the operator has acted.
 	IDs []int32 `json:"ids"`
 	// Successors maps the id of each old broker to the id of the broker that was added in its place.
 	Successors map[int32]int32 `json:"successors,omitempty"`
-	// Surge are the brokers that were added to a temporary pool. They replace no broker.
+	// Surge are the ids of the surge brokers that were added to a temporary pool. Unlike successors, they replace no
+	// broker.
 	Surge []int32 `json:"surge,omitempty"`
-	// Annotation is the Strimzi annotation that the latest resize set, AnnotatedIDs are the ids that it was set to, and
-	// EarlierValue is its value before that, if it had one. Stored annotations use the JSON tags.
+	// Annotation is the key of the Strimzi annotation that the latest resize set: next-node-ids or remove-node-ids.
+	// AnnotatedIDs are the ids that the resize put there. EarlierValue is the annotation's value before the resize, or
+	// nil if it was absent. The JSON tags must stay as they are, because stored records use them.
 	Annotation   string  `json:"annotation,omitempty"`
 	AnnotatedIDs []int32 `json:"changed,omitempty"`
 	EarlierValue *string `json:"earlier,omitempty"`
@@ -47,16 +50,16 @@ func (c poolChange) wantsID(id int32) bool { return slices.Contains(c.IDs, id) }
 // surplusIDs lists the surge brokers, and the successors whose old brokers are still in the pool.
 func (c poolChange) surplusIDs() []int32 {
 	ids := slices.DeleteFunc(slices.Clone(c.Surge), func(id int32) bool { return !c.wantsID(id) })
-	for old, next := range c.Successors {
-		if c.wantsID(old) && c.wantsID(next) {
-			ids = append(ids, next)
+	for old, successor := range c.Successors {
+		if c.wantsID(old) && c.wantsID(successor) {
+			ids = append(ids, successor)
 		}
 	}
 	slices.Sort(ids)
 	return ids
 }
 
-// removedIDs lists the brokers, old and new, that the upgrade has taken out of the pool.
+// removedIDs lists the brokers that the upgrade has taken out of the pool: old brokers, successors and surge brokers.
 func (c poolChange) removedIDs() []int32 {
 	ids := slices.Concat(c.Surge, slices.Collect(maps.Keys(c.Successors)), slices.Collect(maps.Values(c.Successors)))
 	slices.Sort(ids)
@@ -70,9 +73,9 @@ type poolComparison struct {
 	Pending, Mismatch string
 }
 
-// compareWith checks that the operator has done what Decant asked, because the operator silently picks other ids if it
-// cannot use the requested ones. Even the right ids count only once the operator has observed the pool's latest
-// generation, because until then it may still be acting on an earlier change.
+// compareWith reports whether the operator has done what Decant asked. It compares the ids, because the operator
+// silently picks other ids if it cannot use the requested ones. Matching ids count only once the operator has observed
+// the pool's latest generation, because until then it may still be acting on an earlier change.
 func (p *NodePool) compareWith(change poolChange) poolComparison {
 	ids, operatorIsCurrent := p.Status.NodeIDs, p.Status.ObservedGeneration >= p.Generation
 	idsMatch := sets.New(ids...).Equal(sets.New(change.IDs...))
@@ -90,16 +93,16 @@ func (p *NodePool) compareWith(change poolChange) poolComparison {
 	return poolComparison{Mismatch: fmt.Sprintf("the operator gave the pool the node ids %v where Decant asked for %v", ids, change.IDs)}
 }
 
-// declaredNextIDs returns the pool's next-node-ids as the user set it, before any change by Decant.
-func (p *NodePool) declaredNextIDs(change poolChange) string {
+// nextIDsSetByUser returns the pool's next-node-ids as the user set it, before any change by Decant.
+func (p *NodePool) nextIDsSetByUser(change poolChange) string {
 	if change.Annotation == nextNodeIDsAnnotation && p.Annotations[nextNodeIDsAnnotation] == change.annotationValue() {
 		return ptr.Deref(change.EarlierValue, "")
 	}
 	return p.Annotations[nextNodeIDsAnnotation]
 }
 
-// changeOf reads the owner's poolChange from a pool, and reports whether there is one. If there is none, it returns a
-// poolChange that asks for the pool's current ids.
+// changeOf reads the poolChange that an upgrade, owner, has stored on a pool, and reports whether there is one. If
+// there is none, it returns a poolChange that asks for the pool's current ids.
 func changeOf(owner kube.Owner, pool *NodePool) (poolChange, bool) {
 	var change poolChange
 	if owner.HasLocked(pool) && json.Unmarshal([]byte(pool.Annotations[changeAnnotation]), &change) == nil {
@@ -115,10 +118,13 @@ func interferenceError(pool *NodePool, mismatch string) error {
 			"If undoing it removes brokers, first make sure that they have no data."}
 }
 
-// resize sets a pool's replicas together with the annotation that names the ids to add or remove. If the operator saw
-// new replicas without the annotation, it would pick the ids itself. For the same reason, a resize is pending until the
-// previous resize is done, unless it exactly reverses that one.
-func resize(owner kube.Owner, pool *NodePool, change poolChange, annotation string, ids []int32) (pending string, err error) {
+// setReplicasAndIDs resizes a pool in memory, and the caller then writes the pool. It sets the replicas together with
+// the annotation that names the ids to add or remove. If the operator saw new replicas without that annotation, it
+// would pick the ids itself.
+//
+// A resize overwrites the previous resize's annotation. So while the previous resize is unfinished, setReplicasAndIDs
+// changes nothing and returns what is pending, unless the new resize exactly reverses the previous one.
+func setReplicasAndIDs(owner kube.Owner, pool *NodePool, change poolChange, annotation string, ids []int32) (pending string, err error) {
 	switch comparison := pool.compareWith(change); {
 	case len(ids) == 0:
 		return "", nil
@@ -143,7 +149,8 @@ func resize(owner kube.Owner, pool *NodePool, change poolChange, annotation stri
 	return "", err
 }
 
-// restoreIDsAnnotation restores the Strimzi annotation that the latest resize set, if it still has Decant's value.
+// restoreIDsAnnotation restores the earlier value of change.Annotation, unless somebody has changed that annotation
+// since Decant set it.
 func restoreIDsAnnotation(pool *NodePool, change poolChange) {
 	switch {
 	case pool.Annotations[change.Annotation] != change.annotationValue():

@@ -13,16 +13,16 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-const group = "kafka.strimzi.io"
+const apiGroup = "kafka.strimzi.io"
 
 // versions are the API versions to try. Strimzi 0.49 added v1, and Strimzi 1.0 removed v1beta2.
 var versions = []string{"v1", "v1beta2"}
 
 // Strimzi's resources.
 var (
-	Kafkas    = kube.CustomResource[Kafka]{Group: group, Name: "kafkas", Versions: versions}
-	Users     = kube.CustomResource[KafkaUser]{Group: group, Name: "kafkausers", Versions: versions}
-	nodePools = kube.CustomResource[NodePool]{Group: group, Name: "kafkanodepools", Versions: versions}
+	Kafkas    = kube.CustomResource[Kafka]{Group: apiGroup, Name: "kafkas", Versions: versions}
+	Users     = kube.CustomResource[KafkaUser]{Group: apiGroup, Name: "kafkausers", Versions: versions}
+	nodePools = kube.CustomResource[NodePool]{Group: apiGroup, Name: "kafkanodepools", Versions: versions}
 	podSets   = kube.CustomResource[podSetObject]{Group: "core.strimzi.io", Name: "strimzipodsets", Versions: versions}
 )
 
@@ -56,10 +56,11 @@ type Kafka struct {
 	} `json:"spec"`
 }
 
-// RebalancesWhenScaled reports whether the operator has Cruise Control rebalance the cluster whenever a pool is scaled.
+// RebalancesWhenScaled reports whether the operator asks Cruise Control to rebalance the cluster whenever a
+// KafkaNodePool is scaled.
 func (k *Kafka) RebalancesWhenScaled() bool { return len(k.Spec.CruiseControl.AutoRebalance) > 0 }
 
-// KafkaListener is a listener that a Kafka declares for clients.
+// KafkaListener is a client listener in a Kafka resource.
 type KafkaListener struct {
 	Name           string         `json:"name"`
 	Port           int            `json:"port"`
@@ -111,7 +112,7 @@ type NodePool struct {
 	} `json:"status"`
 }
 
-// PoolStorage is a pool's storage, or one of its volumes.
+// PoolStorage is a KafkaNodePool's storage. JBOD storage has a PoolStorage for each of its Volumes too.
 type PoolStorage struct {
 	Type        string        `json:"type"`
 	ID          int           `json:"id"`
@@ -123,7 +124,7 @@ type template struct {
 	Pod *PodTemplate `json:"pod"`
 }
 
-// PodTemplate is what a Kafka or a pool declares for its pods.
+// PodTemplate is the part of the pod template, in a Kafka resource or a KafkaNodePool, that Decant reads.
 type PodTemplate struct {
 	Tolerations []corev1.Toleration `json:"tolerations"`
 }
@@ -146,8 +147,9 @@ func kafkaOf(o inventory.Objects, object metav1.Object) *Kafka {
 	return inventory.FindCustom[*Kafka](o, object.GetNamespace(), object.GetLabels()[ClusterLabel])
 }
 
-// ClusterOf names the Kafka resource of a broker's or controller's pod or PVC. It returns "" for any other object.
-// Cruise Control, the exporter and ZooKeeper have the kind label Kafka too, but a different component label.
+// ClusterOf names the Kafka resource that a pod or a PVC belongs to, if the object is a broker's or a controller's. It
+// returns "" for any other object. KindLabel alone is not enough, because Cruise Control, the exporter and ZooKeeper
+// have the same value there.
 func ClusterOf(object metav1.Object) string {
 	labels := object.GetLabels()
 	if cluster := labels[ClusterLabel]; labels[KindLabel] == "Kafka" && labels[componentLabel] == cluster+"-kafka" {
@@ -197,14 +199,15 @@ func isAnnotationTrue(object metav1.Object, annotation string) bool {
 	return strings.EqualFold(object.GetAnnotations()[annotation], "true")
 }
 
-// isOutOfPool reports whether the operator has dropped a member's id, and so will not start the member again.
+// isOutOfPool reports whether the operator has removed a member's node id from its KafkaNodePool, and so will not start
+// the member again.
 func isOutOfPool(o inventory.Objects, member model.Member) bool {
 	pool := findPool(o, member.Cluster.Namespace, member.Pool)
 	if pool == nil {
 		return false
 	}
-	// An empty list of ids proves nothing before the operator has written the status. Nor does a list with fewer ids
-	// than replicas, because the operator may still add the member's id.
+	// A missing id proves nothing in two cases: the operator has not written the status yet, or the status has fewer
+	// ids than spec.replicas, so that the operator may still add the member's id.
 	ids := pool.Status.NodeIDs
 	hasStatus := len(ids) > 0 || pool.Status.ObservedGeneration >= max(1, pool.Generation)
 	return hasStatus && len(ids) >= pool.Spec.Replicas && !slices.Contains(ids, member.Position)

@@ -20,8 +20,8 @@ import (
 // reconcileAnnotation is set briefly on a KafkaNodePool, to trigger a reconciliation of its cluster.
 const reconcileAnnotation = "decant/prompt"
 
-// poolEdit alters a pool's annotations and replicas. If it has to wait for the operator, it alters nothing and returns
-// what is pending.
+// poolEdit alters the annotations and replicas of a KafkaNodePool, which this file calls a pool. If it has to wait for
+// the operator, it alters nothing and returns what is pending.
 type poolEdit func(*NodePool, poolChange) (pending string, _ error)
 
 // editPool applies edit to a pool, and writes the annotations and the replicas in one conditional patch.
@@ -38,8 +38,8 @@ func editPool(ctx context.Context, a workload.Access, name model.WorkloadName, e
 	return wait, err
 }
 
-// growPool calls editPool, unless checkResize blocks.
-func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, edit poolEdit) (workload.Wait, error) {
+// editPoolIfResizable calls editPool, unless checkResize returns blockers.
+func editPoolIfResizable(ctx context.Context, a workload.Access, name model.WorkloadName, edit poolEdit) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: name.Namespace})
 	if err != nil {
 		return workload.Wait{}, err
@@ -50,57 +50,60 @@ func growPool(ctx context.Context, a workload.Access, name model.WorkloadName, e
 	return editPool(ctx, a, name, edit)
 }
 
-// AddMembers adds the surge's node ids to the temporary pool. It never adds an id twice, even after its removal.
-func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
-	return growPool(ctx, a, surge.Workload(), func(pool *NodePool, change poolChange) (string, error) {
+// AddSurgeBrokers adds the surge's node ids to the temporary pool. It skips an id that it has added before, even if
+// that id has since been removed.
+func (Kind) AddSurgeBrokers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
+	return editPoolIfResizable(ctx, a, surge.Workload(), func(pool *NodePool, change poolChange) (string, error) {
 		added := slices.DeleteFunc(slices.Clone(surge.IDs), func(id int32) bool { return slices.Contains(change.Surge, id) })
 		change.Cluster, change.Surge = surge.Cluster.String(), append(change.Surge, added...)
-		return resize(a.Owner, pool, change, nextNodeIDsAnnotation, added)
+		return setReplicasAndIDs(a.Owner, pool, change, nextNodeIDsAnnotation, added)
 	})
 }
 
-// AddSuccessors adds the successors' node ids to the pool. It never adds an id twice, even after its removal.
+// AddSuccessors adds the successors' node ids to the pool. It skips an id that it has added before, even if that id has
+// since been removed.
 func (Kind) AddSuccessors(ctx context.Context, a workload.Access, request model.Successors) (workload.Wait, error) {
-	return growPool(ctx, a, request.Workload(), func(pool *NodePool, change poolChange) (string, error) {
+	return editPoolIfResizable(ctx, a, request.Workload(), func(pool *NodePool, change poolChange) (string, error) {
 		successors := map[int32]int32{}
 		maps.Copy(successors, change.Successors)
 		var added []int32
-		for old, next := range request.NewIDs {
-			if known, has := successors[old]; has && known == next {
+		for old, successor := range request.NewIDs {
+			if known, has := successors[old]; has && known == successor {
 				continue
 			}
-			if !change.wantsID(old) || change.wantsID(next) {
-				mismatch := fmt.Sprintf("the pool's node ids have become %v, so broker %d cannot replace broker %d", change.IDs, next, old)
+			if !change.wantsID(old) || change.wantsID(successor) {
+				mismatch := fmt.Sprintf("the pool's node ids have become %v, so broker %d cannot replace broker %d", change.IDs, successor, old)
 				return "", interferenceError(pool, mismatch)
 			}
-			successors[old], added = next, append(added, next)
+			successors[old], added = successor, append(added, successor)
 		}
 		slices.Sort(added)
 		change.Cluster, change.Successors = request.Cluster.String(), successors
-		return resize(a.Owner, pool, change, nextNodeIDsAnnotation, added)
+		return setReplicasAndIDs(a.Owner, pool, change, nextNodeIDsAnnotation, added)
 	})
 }
 
-// FenceAddMembers changes the pool's resource version, so that any AddMembers still in flight fails.
-func (Kind) FenceAddMembers(ctx context.Context, a workload.Access, surge model.Surge) error {
+// FenceAddSurgeBrokers changes the pool's resource version, so that any AddSurgeBrokers still in flight fails.
+func (Kind) FenceAddSurgeBrokers(ctx context.Context, a workload.Access, surge model.Surge) error {
 	return triggerReconcile(ctx, a, surge.Workload())
 }
 
-// AddedPods is pending until the pool has exactly the node ids that were asked for.
+// AddedPods names the pods of surge.IDs. It is pending until the pool has exactly the node ids that Decant asked for.
 func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge) ([]string, workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: surge.Cluster.Namespace})
 	if err != nil {
 		return nil, workload.Wait{}, err
 	}
-	wait, err := awaitOperator(objects, a.Owner, surge.Workload())
+	wait, err := operatorProgress(objects, a.Owner, surge.Workload())
 	if err != nil {
 		return nil, wait, err
 	}
 	return findPool(objects, surge.Cluster.Namespace, surge.Pool).podNames(surge.IDs), wait, nil
 }
 
-// awaitOperator says what the operator has yet to do to the pool. It fails if the pool does not match its poolChange.
-func awaitOperator(o inventory.Objects, owner kube.Owner, name model.WorkloadName) (workload.Wait, error) {
+// operatorProgress says what the operator has yet to do to the pool. It fails if the pool differs from its poolChange
+// in a way that waiting will not fix.
+func operatorProgress(o inventory.Objects, owner kube.Owner, name model.WorkloadName) (workload.Wait, error) {
 	pool := findPool(o, name.Namespace, name.Name)
 	if pool == nil {
 		return workload.Wait{}, &kube.InterferenceError{Subject: name.String(), Change: "this KafkaNodePool is gone", Fix: "Restore it, or abort."}
@@ -113,8 +116,9 @@ func awaitOperator(o inventory.Objects, owner kube.Owner, name model.WorkloadNam
 	return workload.Wait{Pending: comparison.Pending}, nil
 }
 
-// CheckRemove reports whether the poolChange has removed the member already. If not, it returns checkResize's blockers.
-func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Member) (bool, workload.Wait, error) {
+// CheckBeforeRemoval reports whether this upgrade has already asked the operator to remove the member. If not, it
+// returns checkResize's blockers.
+func (Kind) CheckBeforeRemoval(ctx context.Context, a workload.Access, member model.Member) (bool, workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 	if err != nil {
 		return false, workload.Wait{}, err
@@ -127,33 +131,35 @@ func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Mem
 	return false, workload.Wait{Blockers: checkResize(objects, member.Cluster.Namespace, member.Pool)}, nil
 }
 
-// RemoveMember takes one broker out of a pool. The broker must have a successor, or be one that the upgrade added.
+// RemoveMember takes one broker out of a pool. It fails unless the broker has a successor, or was itself added by this
+// upgrade.
 func (Kind) RemoveMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	id := member.Position
 	return editPool(ctx, a, member.Workload(), func(pool *NodePool, change poolChange) (string, error) {
-		next, hasSuccessor := change.Successors[id]
+		successor, hasSuccessor := change.Successors[id]
 		switch {
 		case slices.Contains(change.removedIDs(), id):
 			return "", nil
-		case hasSuccessor && change.wantsID(next), slices.Contains(change.surplusIDs(), id):
-			return resize(a.Owner, pool, change, removeNodeIDsAnnotation, []int32{id})
+		case hasSuccessor && change.wantsID(successor), slices.Contains(change.surplusIDs(), id):
+			return setReplicasAndIDs(a.Owner, pool, change, removeNodeIDsAnnotation, []int32{id})
 		}
 		return "", interferenceError(pool, fmt.Sprintf("Decant's annotations on the pool name no successor for broker %d", id))
 	})
 }
 
-// AwaitRemove stays pending if the broker has received a replica since it was emptied, because the operator then
-// refuses to remove it.
-func (Kind) AwaitRemove(o inventory.Objects, owner kube.Owner, member model.Member) (workload.Wait, error) {
-	return awaitOperator(o, owner, member.Workload())
+// RemovalProgress is pending until the operator has removed the member. The operator refuses to do so while the broker
+// has a replica, which it may have received since it was emptied.
+func (Kind) RemovalProgress(o inventory.Objects, owner kube.Owner, member model.Member) (workload.Wait, error) {
+	return operatorProgress(o, owner, member.Workload())
 }
 
-// MayReturn is true until the pool's status has dropped the member's node id.
-func (Kind) MayReturn(o inventory.Objects, member model.Member) bool { return !isOutOfPool(o, member) }
+// MayRestart is true until the pool's status has dropped the member's node id.
+func (Kind) MayRestart(o inventory.Objects, member model.Member) bool { return !isOutOfPool(o, member) }
 
 func (Kind) HasDropped(o inventory.Objects, member model.Member) bool { return isOutOfPool(o, member) }
 
-// RestoreMember asks for the member's node id again.
+// RestoreMember asks the operator to put the member's node id back in the pool, unless the member has left the pool and
+// lost a PVC.
 func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 	if err != nil || isUnrestorable(objects, member) {
@@ -162,8 +168,8 @@ func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.M
 	return returnToPool(ctx, a, member)
 }
 
-// isUnrestorable reports whether a broker has left its pool and lost a PVC. It compares with the PVCs that the pool
-// declares, not with member.PVCs, because a cleanup records only the PVCs that still exist.
+// isUnrestorable reports whether a broker has left its pool and lost a PVC. It counts the PVCs that the pool declares
+// rather than member.PVCs, because during a cleanup member.PVCs has only the PVCs that still exist.
 func isUnrestorable(o inventory.Objects, member model.Member) bool {
 	if !isOutOfPool(o, member) {
 		return false
@@ -177,7 +183,7 @@ func isUnrestorable(o inventory.Objects, member model.Member) bool {
 func returnToPool(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
 	id := member.Position
 	return editPool(ctx, a, member.Workload(), func(pool *NodePool, change poolChange) (pending string, err error) {
-		// Somebody else may have raised the replicas before the operator acted on RemoveMember.
+		// The broker also stays if somebody else raised the replicas again before the operator acted on RemoveMember.
 		staysInPool := slices.Contains(pool.Status.NodeIDs, id) && pool.Spec.Replicas >= len(pool.Status.NodeIDs)
 		switch comparison := pool.compareWith(change); {
 		case comparison.Mismatch != "" && staysInPool:
@@ -186,7 +192,7 @@ func returnToPool(ctx context.Context, a workload.Access, member model.Member) (
 				"Set its replicas to %d. If that removes brokers, first make sure that they have no data. "+
 					"An abort waits for this change too, because broker %d has to come back.", len(change.IDs), id)}
 		case slices.Contains(change.removedIDs(), id):
-			if _, err = resize(a.Owner, pool, change, nextNodeIDsAnnotation, []int32{id}); err == nil {
+			if _, err = setReplicasAndIDs(a.Owner, pool, change, nextNodeIDsAnnotation, []int32{id}); err == nil {
 				pending = fmt.Sprintf("the Strimzi operator to give %s its node id %d back", pool, id)
 			}
 		case comparison.Mismatch != "":
@@ -213,7 +219,7 @@ func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Obje
 	if comparison.Mismatch != "" {
 		return workload.Wait{}, nil // somebody else has changed the pool, so Decant leaves it alone and reports a note
 	}
-	for _, member := range removedFromPool(o, cluster, pool, change) {
+	for _, member := range restorableBrokers(o, cluster, pool, change) {
 		intact, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod())
 		if err != nil {
 			return workload.Wait{}, err
@@ -222,7 +228,8 @@ func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Obje
 			return returnToPool(ctx, a, member)
 		}
 	}
-	// Wait for the old brokers' pods, because the health check before restoring placement sees only existing pods.
+	// Wait until the old brokers have pods again. The health check that precedes restoring replica placement sees only
+	// the pods that exist.
 	for _, old := range slices.Sorted(maps.Keys(change.Successors)) {
 		if pod := o.Pod(pool.Namespace, pool.PodName(old)); change.wantsID(old) && (pod == nil || pod.DeletionTimestamp != nil) {
 			return workload.Wait{Pending: fmt.Sprintf("pod %s to be created", pool.PodName(old))}, nil
@@ -231,8 +238,8 @@ func restoreRemovedFrom(ctx context.Context, a workload.Access, o inventory.Obje
 	return workload.Wait{Pending: comparison.Pending}, nil
 }
 
-// removedFromPool lists the brokers that an upgrade took out of a pool, and that still have all their PVCs.
-func removedFromPool(o inventory.Objects, cluster model.ClusterRef, pool *NodePool, change poolChange) []model.Member {
+// restorableBrokers lists the brokers that an upgrade took out of a pool, and that still have all their PVCs.
+func restorableBrokers(o inventory.Objects, cluster model.ClusterRef, pool *NodePool, change poolChange) []model.Member {
 	var members []model.Member
 	for _, id := range change.removedIDs() {
 		pod := pool.PodName(id)
@@ -244,8 +251,8 @@ func removedFromPool(o inventory.Objects, cluster model.ClusterRef, pool *NodePo
 	return members
 }
 
-// Release removes Decant's annotations from the pool, and restores Strimzi's. It is pending until the operator has
-// finished the latest change.
+// Release removes Decant's annotations from the pool, and restores the Strimzi annotation that Decant overwrote. It is
+// pending until the operator has finished the latest resize.
 func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, name string) (workload.Wait, error) {
 	return editPool(ctx, a, model.WorkloadName{Namespace: cluster.Namespace, Name: name}, func(pool *NodePool, change poolChange) (string, error) {
 		if _, ours := changeOf(a.Owner, pool); !ours {
@@ -286,10 +293,13 @@ func triggerReconcile(ctx context.Context, a workload.Access, name model.Workloa
 	return err
 }
 
-// PrepareMembers creates the temporary pool, with only the broker role and no replicas. The operator gives each broker its addresses.
-func (k Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
-	return workload.Wait{}, workload.AddSurgeObject(ctx, a, surge.Cluster, workload.SurgeObject{Kind: k.Name(), Name: surge.Pool}, func() error {
-		return nodePools.Request(a.Kube.Custom(), surge.Cluster.Namespace, func(pools dynamic.ResourceInterface) error {
+// PrepareSurge creates the temporary pool, with only the broker role and zero replicas. It creates no Services, because
+// the operator gives each broker its addresses.
+func (k Kind) PrepareSurge(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
+	return workload.Wait{}, workload.RecordAndWriteSurgeObject(ctx, a, surge.Cluster, workload.SurgeObject{
+		Kind: k.Name(), Name: surge.Pool,
+	}, func() error {
+		return nodePools.TryVersions(a.Kube.Custom(), surge.Cluster.Namespace, func(pools dynamic.ResourceInterface) error {
 			original, err := pools.Get(ctx, surge.CopyOf, metav1.GetOptions{})
 			if err != nil {
 				return err
@@ -299,10 +309,10 @@ func (k Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model
 	})
 }
 
-// RemoveSurgeObject deletes the temporary pool only once the operator shows it empty. Strimzi stops the brokers of a
-// deleted pool without any check.
+// RemoveSurgeObject deletes the temporary pool only once its spec and its status have no brokers. If a pool with
+// brokers is deleted, Strimzi stops them without checking that they are empty.
 func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace string, object workload.SurgeObject) (stays bool, err error) {
-	err = nodePools.With(ctx, a.Kube.Custom(), namespace, object.Name, func(pools dynamic.ResourceInterface, pool *NodePool) error {
+	err = nodePools.WithObject(ctx, a.Kube.Custom(), namespace, object.Name, func(pools dynamic.ResourceInterface, pool *NodePool) error {
 		stays = pool.Spec.Replicas+len(pool.Status.NodeIDs) > 0
 		if stays {
 			return nil
@@ -332,7 +342,7 @@ func brokerPoolLike(original *unstructured.Unstructured, name string) *unstructu
 	return pool
 }
 
-// customObjects gives a dynamic client the methods of a typed one.
+// customObjects adapts a dynamic client to the method signatures of a typed client.
 type customObjects struct{ client dynamic.ResourceInterface }
 
 func (o customObjects) Get(ctx context.Context, name string, options metav1.GetOptions) (*unstructured.Unstructured, error) {

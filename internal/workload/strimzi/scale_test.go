@@ -332,7 +332,7 @@ func TestATemporaryPoolIsDeletedOnlyOnceTheOperatorShowsItEmpty(t *testing.T) {
 		}
 		change("brokers", map[string]any{"volumes": []any{map[string]any{"size": "1Ti", "deleteClaim": true}}}, "spec", "storage")
 		require.NoError(t, r.LockCluster(ctx, us, cluster))
-		r.requireDone(kind.PrepareMembers(ctx, r.as(us), model.Surge{Cluster: cluster, Pool: "surge", CopyOf: "brokers"}))
+		r.requireDone(kind.PrepareSurge(ctx, r.as(us), model.Surge{Cluster: cluster, Pool: "surge", CopyOf: "brokers"}))
 		pool, err := pools.Get(ctx, "surge", metav1.GetOptions{})
 		require.NoError(t, err)
 		assert.Equal(t, map[string]any{"replicas": int64(0), "roles": []any{"broker"}, "storage": map[string]any{"volumes": []any{map[string]any{"size": "1Ti"}}}}, pool.Object["spec"])
@@ -382,7 +382,7 @@ func TestADryRunNamesDrainCleanerOnlyIfNothingElseRefuses(t *testing.T) {
 			assert.Equal(t, []string{metav1.DryRunAll}, options.DryRun, name)
 			return true, nil, map[bool]error{true: c.own, false: c.other}[*options.Preconditions.UID == "recorded"]
 		})
-		refusal, err := client.TryEvict(t.Context(), strimziPod())
+		refusal, err := client.DryRunEvict(t.Context(), strimziPod())
 		require.NoError(t, err, name)
 		assert.Contains(t, refusal.Message, c.says, name)
 		assert.Equal(t, c.drainCleaner, refusal.Interceptor != "", name)

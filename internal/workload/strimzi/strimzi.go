@@ -1,5 +1,7 @@
-// Package strimzi is the kind of workload for Strimzi. It adds and removes members by editing a KafkaNodePool. The
+// Package strimzi implements workload.Kind for Strimzi. It adds and removes members by editing a KafkaNodePool. The
 // operator carries out each change asynchronously, and may refuse it.
+//
+// In this package, a pool is always a KafkaNodePool, and a node id is the id of a Kafka broker or controller.
 package strimzi
 
 import (
@@ -35,7 +37,8 @@ const podSetKind = "StrimziPodSet"
 
 func (Kind) Name() string { return model.DefaultPoolKind }
 
-// IsStateful is false for Kafka Connect and MirrorMaker, which also run in StrimziPodSets but store no data.
+// IsStateful reports whether a StrimziPodSet of a Kafka cluster controls the pod. It is false for Kafka Connect and
+// MirrorMaker, which also run in StrimziPodSets but store no data.
 func (Kind) IsStateful(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == podSetKind && pod.Labels[KindLabel] == "Kafka"
@@ -83,9 +86,9 @@ func (Kind) DeclaredPods(ctx context.Context, api dynamic.Interface, namespace s
 	return pods, podSets.Name, err
 }
 
-func (Kind) Needs(namespace string, movesData bool) []kube.Permission {
+func (Kind) PermissionsNeeded(namespace string, deletesBrokerDisks bool) []kube.Permission {
 	verbs := []string{"list"}
-	if movesData {
+	if deletesBrokerDisks {
 		verbs = append(verbs, "get", "patch")
 	}
 	return append(Kafkas.Permissions(namespace, "list"), nodePools.Permissions(namespace, verbs...)...)
@@ -94,30 +97,33 @@ func (Kind) Needs(namespace string, movesData bool) []kube.Permission {
 // MayInterceptEviction is true for brokers and controllers, because Strimzi's Drain Cleaner denies all their evictions.
 func (Kind) MayInterceptEviction(pod *corev1.Pod) bool { return ClusterOf(pod) != "" }
 
-// isFromDrainCleaner matches the refusal's text, because the webhook's name differs between installations. The status
-// code is not enough: a failing webhook, or a pod with two PodDisruptionBudgets, also gives a 500.
+// isFromDrainCleaner reports whether Drain Cleaner refused an eviction. It matches the refusal's text, because the
+// webhook's name differs between installations. The status code is not enough: a failing webhook, or a pod with two
+// PodDisruptionBudgets, also gives a 500.
 func isFromDrainCleaner(refusal *kube.Refusal) bool {
 	return refusal.Status.Code == http.StatusInternalServerError &&
 		strings.HasSuffix(refusal.Status.Message, "denied the request: The pod will be rolled by the Strimzi Cluster Operator")
 }
 
-// ExplainRefusal finds any refusal that Drain Cleaner's denial hides. The API server reports only one webhook's denial,
-// and then skips the PodDisruptionBudget. So ExplainRefusal repeats the dry run with a different UID. Drain Cleaner
-// ignores that eviction, and the API server checks the UID only after the other webhooks and the PodDisruptionBudget.
-func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod, denial *kube.Refusal) (*kube.Refusal, error) {
-	if !isFromDrainCleaner(denial) {
-		return denial, nil
+// ExplainRefusal finds out whether anything besides Drain Cleaner would refuse the eviction. The first dry run cannot
+// show that, because the API server reports only one webhook's denial, and then skips the PodDisruptionBudget.
+//
+// So ExplainRefusal repeats the dry run with a wrong UID, which makes Drain Cleaner ignore the eviction. The API server
+// checks the UID only after the other webhooks and the PodDisruptionBudget, so those still get to refuse.
+func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod, firstRefusal *kube.Refusal) (*kube.Refusal, error) {
+	if !isFromDrainCleaner(firstRefusal) {
+		return firstRefusal, nil
 	}
-	denial.Interceptor = "Strimzi's Drain Cleaner"
+	firstRefusal.Interceptor = "Strimzi's Drain Cleaner"
 	withOtherUID := pod.DeepCopy()
 	withOtherUID.UID = "00000000-0000-0000-0000-000000000000"
-	switch refusal, err := c.DryRunEviction(ctx, withOtherUID); {
+	switch refusal, err := c.RawDryRunEvict(ctx, withOtherUID); {
 	case err != nil || refusal != nil && !isFromDrainCleaner(refusal):
 		return refusal, err
 	case refusal == nil:
-		return denial, nil
+		return firstRefusal, nil
 	}
-	// This release of Drain Cleaner does not compare UIDs, so read the PodDisruptionBudgets directly.
+	// Drain Cleaner refused again, so this version of it does not compare UIDs. Read the PodDisruptionBudgets directly.
 	pdbs, err := c.PDBs(ctx, pod.Namespace)
 	if err != nil {
 		return nil, err
@@ -125,7 +131,7 @@ func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod,
 	if exhausted := drain.ExhaustedPDB(inventory.Objects{PDBs: pdbs}, pod); exhausted != "" {
 		return &kube.Refusal{Message: "PodDisruptionBudget " + exhausted + " allows no disruption now", Temporary: true}, nil
 	}
-	return denial, nil
+	return firstRefusal, nil
 }
 
 // podSet adapts a StrimziPodSet to inventory.Workload.
@@ -156,7 +162,8 @@ func (w podSet) PVCNames(pod string) []string {
 	return cmp.Or(w.pool, &NodePool{}).PVCNames(pod)
 }
 
-// NextPod takes the tolerations from the pool's pod template, or from the Kafka resource's if the pool has no template.
+// NextPod copies the live pod, with the tolerations of the pool's pod template. If the pool has no pod template, it
+// uses the tolerations of the Kafka resource's pod template.
 func (w podSet) NextPod(pod *corev1.Pod) *corev1.Pod {
 	next := inventory.AsRecreated(pod)
 	if w.pool != nil {
@@ -165,7 +172,7 @@ func (w podSet) NextPod(pod *corev1.Pod) *corev1.Pod {
 	return next
 }
 
-// Annotations merges the annotations of the Kafka resource and the pool. The pool's take precedence.
+// Annotations merges the annotations of the Kafka resource and the pool. If both have a key, the pool's value wins.
 func (w podSet) Annotations() (source string, annotations map[string]string) {
 	annotations = map[string]string{}
 	if w.kafka != nil {

@@ -25,7 +25,7 @@ func TestRealClientMovesABrokerAndLeavesNoAnnotationOrTaint(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx, old, untouched := t.Context(), w.process(0), w.Node("node-0").DeepCopy()
 		machine := model.MachineOf(untouched)
-		denied, err := w.kube.MissingPermissions(ctx, kube.Needs{Namespaces: []string{namespace}})
+		denied, err := w.kube.MissingPermissions(ctx, kube.Needs{BrokerNamespaces: []string{namespace}})
 		require.NoError(t, err)
 		require.Empty(t, denied)
 		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
@@ -142,7 +142,7 @@ func TestEviction(t *testing.T) {
 	}
 	for name, test := range map[string]func(*testing.T, *world){
 		"only a real eviction uses up the PDB, until the pod is back": func(t *testing.T, w *world) {
-			refusal, err := w.kube.TryEvict(t.Context(), w.broker(1))
+			refusal, err := w.kube.DryRunEvict(t.Context(), w.broker(1))
 			require.NoError(t, err)
 			require.Nil(t, refusal)
 			require.True(t, granted(w, w.broker(0)))

@@ -77,7 +77,7 @@ func TestOnlyAnOldControllerLeavesAPodWithoutItsPVC(t *testing.T) {
 			w.advance(time.Minute)
 			if old {
 				w.requireUnscheduled("not found", w.broker(0))
-				require.NoError(t, w.kube.DeleteUnscheduled(t.Context(), w.broker(0)))
+				require.NoError(t, w.kube.DeleteUnstartedPod(t.Context(), w.broker(0)))
 				w.advance(time.Minute)
 			}
 			w.requireReadyOn("node-0", w.broker(0))

@@ -28,7 +28,7 @@ func forward(structType reflect.Type, target reflect.Value) reflect.Value {
 		method := target.MethodByName(field.Name)
 		call := method.Call
 		if group := field.Type.Out(0); group.Kind() == reflect.Struct {
-			// A group is fetched at its first use, because a fake may implement only some groups.
+			// Fetch an API group's client only at its first use, because a fake may implement only some groups.
 			fetch := sync.OnceValue(func() reflect.Value { return forward(group, method.Call(nil)[0]) })
 			call = func([]reflect.Value) []reflect.Value { return []reflect.Value{fetch()} }
 		}
