@@ -52,7 +52,7 @@ func (a *Activities) protectBrokerNodes(ctx context.Context, owner Owner, cluste
 // requirePaused returns an error until every operator that Decant has paused shows that it has stopped reconciling.
 func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ...model.ClusterRef) error {
 	for _, cluster := range clusters {
-		pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
+		pauses, err := conflicts.RecordedPauses(ctx, a.Kube, owner, cluster)
 		if err != nil {
 			return err
 		}
@@ -71,7 +71,7 @@ func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ..
 // resumeOperator resumes a cluster's operators. An operator stays paused, with a note, if it would act on a change that
 // the upgrade has left behind.
 func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, addNote func(string)) error {
-	pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
+	pauses, err := conflicts.RecordedPauses(ctx, a.Kube, owner, cluster)
 	if err != nil || len(pauses) == 0 {
 		return err
 	}

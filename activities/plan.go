@@ -96,14 +96,14 @@ func (a *Activities) readRequestedNodes(ctx context.Context, call Call, request 
 	if err := a.completeSnapshot(ctx, snapshot, call, request.Provider, nodes, nil); err != nil {
 		return nil, err
 	}
-	conflicts.Read(ctx, a.Kube, snapshot)
+	conflicts.ReadAutoscalerState(ctx, a.Kube, snapshot)
 	return nodes, nil
 }
 
 // addPermissionsForDecision adds to needs the permissions that depend on what the plan has decided.
 func (a *Activities) addPermissionsForDecision(needs kube.Needs, decision model.Decision, snapshot observed.Snapshot, nodes []string) kube.Needs {
 	needs.Objects, needs.DeletesNodes = snapshot.Objects, snapshot.MachineAction == model.MachineReplace
-	needs.Extra = slices.Concat(needs.Extra, conflicts.PauseNeeds(decision.Conflicts.Pauses))
+	needs.Extra = slices.Concat(needs.Extra, conflicts.PermissionsToPause(decision.Conflicts.Pauses))
 	for _, surge := range decision.Surges {
 		needs.Extra = append(needs.Extra, a.scalerOf(surge.Workload()).SurgePermissions(surge)...)
 	}

@@ -40,11 +40,11 @@ func (a *Activities) snapshot(ctx context.Context, scope kube.Scope) (observed.S
 // addLocksAndStages adds to a snapshot the locks and stages that are recorded in its nodes' annotations.
 func addLocksAndStages(snapshot *observed.Snapshot, owner Owner) {
 	snapshot.Run, snapshot.Locks, snapshot.Unfinished = upgrade.Run(owner), map[string]string{}, sets.New[string]()
-	snapshot.Stopped = map[string]bool{}
+	snapshot.StopBegunOn = map[string]bool{}
 	for i := range snapshot.Nodes {
 		node := &snapshot.Nodes[i]
 		stage := owner.StageOf(node)
-		snapshot.Stopped[node.Name] = stage == kube.StageStopping || stage == kube.StageRemovalRequested || stage == kube.StageDone
+		snapshot.StopBegunOn[node.Name] = stage == kube.StageStopping || stage == kube.StageRemovalRequested || stage == kube.StageDone
 		if holder, lockedByOther := owner.OtherLockHolder(node); lockedByOther {
 			snapshot.Locks[node.Name] = holder
 		}
@@ -124,7 +124,7 @@ func (a *Activities) completeSnapshot(
 ) error {
 	addLocksAndStages(snapshot, call.Owner)
 	snapshot.Rebuilds, snapshot.MachineStates = call.Rebuilds, map[string]observed.MachineState{}
-	snapshot.Format1Defaults, snapshot.HasStateReader = !call.NamesLosses, provider.HasOwnedStateReader(a.Providers)
+	snapshot.Format1Defaults, snapshot.CanConfirmMachineGone = !call.NamesLosses, provider.HasOwnedStateReader(a.Providers)
 	snapshot.MachineAction = model.MachineExternal
 	if providerName != upgrade.ProviderExternal {
 		machineProvider, err := a.provider(providerName)

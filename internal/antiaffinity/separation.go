@@ -1,5 +1,6 @@
-// Package antiaffinity keeps a member's new pod in its rack and off the nodes of its cluster's other members, where the
-// pod's own rules do not. It decides which nodes get the temporary taints of a [model.Separation], and for how long.
+// Package antiaffinity keeps a member's new pod in its rack and off the nodes of its cluster's other members, if the
+// pod's own scheduling rules do not ensure that. A [model.Separation] describes one such case. This package decides
+// which nodes get that separation's temporary taint, and for how long.
 package antiaffinity
 
 import (
@@ -40,8 +41,8 @@ func RecordConstraints(snapshot observed.Snapshot, member *model.Member, cluster
 	}
 }
 
-// IsMissing reports whether the pod could share a node with any of the named pods of its namespace, because no required
-// anti-affinity keeps the two apart.
+// IsMissing reports whether required anti-affinity is missing between the pod and any of the peers, so that the two
+// could share a node. peers names other pods in the pod's namespace.
 func IsMissing(objects inventory.Objects, pod *corev1.Pod, peers []string) bool {
 	return slices.ContainsFunc(peers, func(name string) bool {
 		other := objects.Pod(pod.Namespace, name)
@@ -49,17 +50,17 @@ func IsMissing(objects inventory.Objects, pod *corev1.Pod, peers []string) bool 
 	})
 }
 
-// alwaysAvoids reports whether the required anti-affinity of both the pod and its template selects the other pod. Pod
-// and template can differ, because a StatefulSet with the OnDelete strategy may have lost the rule since it created the
-// pod.
+// alwaysAvoids reports whether the pod has a required anti-affinity against the other pod, and its StatefulSet's
+// template has one too. The pod and the template can differ: with the OnDelete strategy, the rule may have been removed
+// from the template after the pod was created.
 func alwaysAvoids(objects inventory.Objects, pod, other *corev1.Pod) bool {
 	set := objects.StatefulSetOf(pod)
 	return antiAffinitySelects(objects, pod.Spec.Affinity, other) &&
 		(set == nil || antiAffinitySelects(objects, set.Spec.Template.Spec.Affinity, other))
 }
 
-// antiAffinitySelects reports whether a required anti-affinity term selects the other pod. It assumes that no topology
-// domain is smaller than a machine.
+// antiAffinitySelects reports whether a required anti-affinity term selects the other pod. Any topology key counts, on
+// the assumption that no topology domain is smaller than a machine.
 func antiAffinitySelects(objects inventory.Objects, affinity *corev1.Affinity, other *corev1.Pod) bool {
 	if affinity == nil || affinity.PodAntiAffinity == nil {
 		return false
@@ -79,14 +80,16 @@ func newPodNames(objects inventory.Objects, separation model.Separation) []strin
 	return separation.Pods
 }
 
-// NodesToAvoid lists the nodes that get a separation's taint: the nodes of the members that the new pods must avoid
-// and, if the new pod replaces a member's pod, the free nodes of other racks.
+// NodesToAvoid lists the nodes that get a separation's taint. These are the nodes of the members that the new pods must
+// avoid. If the new pod replaces a member's pod, the free nodes of other racks are listed too.
 func NodesToAvoid(snapshot observed.Snapshot, separation model.Separation, cluster *observed.DiscoveredCluster) []string {
 	nodes := sets.New[string]()
 	if member := separation.Replaces; member != nil {
 		rackHasFreeNode, inOtherRacks := freeNodesByRack(snapshot, *member)
 		for _, node := range inOtherRacks {
-			// While the member's rack has a free node, a decant/avoid- taint is enough to keep the pod off this node.
+			// Taint this node, with two exceptions. If the member's rack has a free node, and this node already has the
+			// taint decant/avoid-…, the scheduler prefers the free node anyway. If the rack has no free node, and the
+			// member may leave its rack, the pod may need this node.
 			if rackHasFreeNode && !inventory.HasTaint(node, "decant/avoid-") || !rackHasFreeNode && !member.MayLeaveRack {
 				nodes.Insert(node.Name)
 			}
@@ -125,9 +128,9 @@ func NodesToAvoid(snapshot observed.Snapshot, separation model.Separation, clust
 // freeNodesByRack reports whether a node in the member's rack could take its next pod now. It also lists the nodes of
 // other racks that could take the pod, now or soon.
 func freeNodesByRack(snapshot observed.Snapshot, member model.Member) (rackHasFreeNode bool, inOtherRacks []*corev1.Node) {
-	next, known := scheduling.ReplacementPod(snapshot.Objects, member)
+	next, hasNextPod := scheduling.ReplacementPod(snapshot.Objects, member)
 	peerNodes := NodesOfPeers(snapshot, member)
-	for i := 0; known && i < len(snapshot.Nodes); i++ {
+	for i := 0; hasNextPod && i < len(snapshot.Nodes); i++ {
 		switch node := &snapshot.Nodes[i]; {
 		case peerNodes[node.Name]:
 		case member.InRack(node):
@@ -141,8 +144,8 @@ func freeNodesByRack(snapshot observed.Snapshot, member model.Member) (rackHasFr
 	return rackHasFreeNode, inOtherRacks
 }
 
-// NoNodeBlockers blocks if the member's new pod is unschedulable, and would be unschedulable even without the
-// separation taints. Nodes of other racks count only if the member may leave its rack.
+// NoNodeBlockers returns a blocker if the member's new pod is unschedulable, and would be unschedulable even without
+// the separation taints. Nodes of other racks count only if the member may leave its rack.
 func NoNodeBlockers(snapshot observed.Snapshot, member model.Member) []upgrade.Blocker {
 	pod := snapshot.Pod(member.Cluster.Namespace, member.Pod)
 	if pod == nil || pod.Spec.NodeName != "" || inventory.WhyNotRunning(pod) == "" {
@@ -173,7 +176,7 @@ func WouldFitWithoutTaints(objects inventory.Objects, pod *corev1.Pod, name stri
 }
 
 // AllScheduled reports whether every new pod of the separation has a node. The pod that is being replaced does not
-// count as a new pod, nor does a restart of that pod on its old disk or on its cordoned node.
+// count as a new pod, even if it has been recreated on its old disk or on its cordoned node.
 func AllScheduled(objects inventory.Objects, separation model.Separation) bool {
 	return lists.All(newPodNames(objects, separation), func(name string) bool {
 		pod, old := objects.Pod(separation.Cluster.Namespace, name), separation.Replaces
@@ -202,9 +205,10 @@ func UnscheduledPod(objects inventory.Objects, separation model.Separation) stri
 	return unscheduled
 }
 
-// MayOvertake reports whether the member of the later separation may stop before the new pod of the earlier separation
-// has been scheduled. That is allowed if the later member's node is down and the earlier member still has its old disk.
-// That disk is not deleted until the down node has been rebuilt, so waiting for the new pod would be a deadlock.
+// MayOvertake reports whether the later separation's member may be stopped while the earlier separation's new pod is
+// still unscheduled. That is allowed if the later member's node is down, and the earlier member still has its old disk.
+// Waiting would then be a deadlock: the new pod needs the old disk to be deleted, and that disk is not deleted until
+// the later member's node has been rebuilt.
 func MayOvertake(objects inventory.Objects, earlier, later model.Separation) bool {
 	member := earlier.Replaces
 	return member != nil && member.Storage == model.StorageLocalPVC && objects.HasUndeletedPVC(*member) &&
@@ -239,7 +243,7 @@ func FreeNodesFor(snapshot observed.Snapshot, ref model.ClusterRef) (names []str
 	return names
 }
 
-// NodesOutsideRack lists the nodes without the rack's label that could take a broker of the cluster, now or soon.
+// NodesOutsideRack lists the nodes that lack the rack's label and could take a broker of the cluster, now or soon.
 func NodesOutsideRack(snapshot observed.Snapshot, ref model.ClusterRef, rackLabel map[string]string) []string {
 	free, rack := FreeNodesFor(snapshot, ref), labels.SelectorFromSet(rackLabel)
 	return snapshot.NodeNamesWhere(func(node *corev1.Node) bool {
@@ -248,7 +252,7 @@ func NodesOutsideRack(snapshot observed.Snapshot, ref model.ClusterRef, rackLabe
 }
 
 // IsTemporarilyUnschedulable reports whether the node has a taint for a cordon or a node condition. Such a taint may be
-// gone by the time that a surge broker is scheduled.
+// gone by the time that a surge broker is scheduled, so it does not reliably keep that broker off the node.
 func IsTemporarilyUnschedulable(node *corev1.Node) bool {
 	return inventory.HasTaint(node, "node.kubernetes.io/")
 }

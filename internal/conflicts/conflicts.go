@@ -1,6 +1,6 @@
 // Package conflicts finds the other controllers that act on the same nodes and brokers as an upgrade, and pauses those
-// that can be paused. Each controller is described in a subpackage, and listed at the top of this file.
-// Only the functions that take a context make requests.
+// that can be paused. Each controller is described in a subpackage, and listed at the top of this file. Only the
+// functions that take a context call the Kubernetes API.
 package conflicts
 
 import (
@@ -29,8 +29,10 @@ import (
 var (
 	autoscalers = []controller.Autoscaler{autoscaler.Autoscaler, karpenter.Autoscaler}
 	operators   = slices.Concat(redpandaoperator.Operators, confluentoperator.Operators)
-	// checks run in order on each cluster. planPauses comes first, because later checks read the pauses.
-	checks = []func(*controller.Review){planPauses, redpandaoperator.CheckSidecars, balancer.Check, noteCordonedBrokers, redpandaoperator.CheckOperatorPods}
+	// reviewSteps run in order on each cluster, and add what they find to its Review. planPauses comes first, because
+	// later steps read the pauses.
+	reviewSteps = []func(*controller.Review){planPauses, redpandaoperator.ReviewSidecars, balancer.Review,
+		noteCordonedBrokers, redpandaoperator.ReviewOperatorPods}
 )
 
 // ScaleDownProtection returns the annotations that stop every known autoscaler from removing a node.
@@ -42,8 +44,8 @@ func ScaleDownProtection() map[string]string {
 	return annotations
 }
 
-// Read adds to a plan's snapshot what the autoscalers' custom resources say about the nodes.
-func Read(ctx context.Context, client *kube.Client, s *observed.Snapshot) {
+// ReadAutoscalerState adds to a plan's snapshot what the autoscalers' custom resources say about the nodes.
+func ReadAutoscalerState(ctx context.Context, client *kube.Client, s *observed.Snapshot) {
 	for _, known := range autoscalers {
 		if known.Read != nil {
 			known.Read(ctx, client.Custom(), s)
@@ -52,13 +54,13 @@ func Read(ctx context.Context, client *kube.Client, s *observed.Snapshot) {
 }
 
 // AddToDecision adds the conflicting controllers, and their blockers and notes, to a plan. Call it after the plan's
-// waves have been added, because their surges determine which clusters are scaled.
+// waves have been added, because the waves' surges determine which clusters are scaled.
 func AddToDecision(d *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) {
 	if len(nodes) == 0 {
 		return
 	}
 	d.Conflicts.ProtectedNodes = NodesToProtect(s, request, d.Clusters)
-	checkAutoscalers(d, request, s)
+	addAutoscalerFindings(d, request, s)
 	hasSurge := func(cluster model.ClusterRef) bool {
 		return slices.ContainsFunc(d.Plan.Nodes, func(node upgrade.NodePlan) bool {
 			return slices.ContainsFunc(node.Members(), func(m upgrade.BrokerPlan) bool { return m.Cluster == cluster.String() && m.SurgeBrokers > 0 })
@@ -70,8 +72,8 @@ func AddToDecision(d *model.Decision, request upgrade.Request, nodes []model.Nod
 	}
 }
 
-// BlockersFor checks one wave for conflicts just before it runs. A controller may have been started since the plan was
-// made, or the wave may differ from the planned one.
+// BlockersFor checks one wave for conflicts just before the wave runs. The plan's check is not enough, because a
+// controller may have been started since the plan was made, or the wave may differ from the planned wave.
 func BlockersFor(s observed.Snapshot, request upgrade.Request, wave model.Wave) (blockers []upgrade.Blocker) {
 	hasSurge := func(cluster model.ClusterRef) bool { return model.SurgeOf(wave.Surges, cluster).Brokers > 0 }
 	for _, r := range reviewClusters(s, request, wave.Nodes, hasSurge) {
@@ -80,7 +82,7 @@ func BlockersFor(s observed.Snapshot, request upgrade.Request, wave model.Wave) 
 	return blockers
 }
 
-// reviewClusters runs the checks on each cluster that has a member on the nodes.
+// reviewClusters runs reviewSteps on each cluster that has a member on the nodes.
 func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.NodeDecision,
 	hasSurge func(model.ClusterRef) bool,
 ) (reviews []*controller.Review) {
@@ -88,24 +90,24 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 		if !slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return slices.Contains(node.Clusters, cluster.Ref) }) {
 			continue
 		}
-		r := &controller.Review{Snapshot: s, Request: request, Cluster: cluster, IsScaled: hasSurge(cluster.Ref)}
+		r := &controller.Review{Snapshot: s, Request: request, Cluster: cluster, WillBeScaled: hasSurge(cluster.Ref)}
 		for _, node := range nodes {
 			for _, member := range node.Members {
 				if !member.Cluster.Is(cluster.Ref) {
 					continue
 				}
-				r.IsScaled = r.IsScaled || member.DiskAction == upgrade.FateRetire
+				r.WillBeScaled = r.WillBeScaled || member.DiskAction == upgrade.FateRetire
 				if member.MovesReplicas() {
-					r.EmptiedBrokers = append(r.EmptiedBrokers, member)
-					r.EmptyBrokerJoins = r.EmptyBrokerJoins || member.DiskAction != upgrade.FateRetire
+					r.BrokersToEmpty = append(r.BrokersToEmpty, member)
+					r.EmptyBrokerWillJoin = r.EmptyBrokerWillJoin || member.DiskAction != upgrade.FateRetire
 				}
 				if member.Storage == model.StorageLocalPVC {
-					r.PendingPods = append(r.PendingPods, s.Pod(cluster.Ref.Namespace, member.Pod))
+					r.PodsThatWillBePending = append(r.PodsThatWillBePending, s.Pod(cluster.Ref.Namespace, member.Pod))
 				}
 			}
 		}
-		for _, check := range checks {
-			check(r)
+		for _, step := range reviewSteps {
+			step(r)
 		}
 		reviews = append(reviews, r)
 	}
@@ -115,7 +117,7 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 // noteCordonedBrokers adds a note for each broker whose log directories somebody has cordoned. The broker's replacement
 // has the same id, and so inherits the cordon.
 func noteCordonedBrokers(r *controller.Review) {
-	for _, member := range r.EmptiedBrokers {
+	for _, member := range r.BrokersToEmpty {
 		if broker, _ := r.Cluster.State.Broker(member.ID); broker.Cordoned && member.DiskAction == upgrade.FateMove {
 			r.Notes = append(r.Notes, fmt.Sprintf("The log directories of broker %d (%s) are cordoned, and its replacement inherits the cordon. "+
 				"Its replicas will therefore not be moved back, and may stay on a surge broker. To have them moved back, remove the cordon with `%s`.",
@@ -124,10 +126,10 @@ func noteCordonedBrokers(r *controller.Review) {
 	}
 }
 
-// checkAutoscalers adds the autoscalers that it detects to the plan, and blocks if an autoscaler is already removing a
-// node. The upgrade protects its nodes from scale-down even if no autoscaler is detected, because a cloud's managed
-// autoscaler has no visible pod.
-func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Snapshot) {
+// addAutoscalerFindings adds the detected autoscalers to the plan, and adds a blocker if an autoscaler is already
+// removing a node. Detection does not decide whether the nodes are protected from scale-down. They always are, because
+// a cloud's managed autoscaler has no visible pod.
+func addAutoscalerFindings(d *model.Decision, request upgrade.Request, s observed.Snapshot) {
 	nodes := s.NodesWhere(func(node *corev1.Node) bool {
 		return s.Unfinished.Has(node.Name) || slices.Contains(d.Conflicts.ProtectedNodes, node.Name)
 	})
@@ -181,8 +183,9 @@ func NodesToProtect(s observed.Snapshot, request upgrade.Request, clusters []mod
 	return names
 }
 
-// freeNodesFor picks two free nodes in the rack of each leaving pod: one for its replacement, and one for a surge
-// broker. Protecting every node that fits could keep a whole Kubernetes cluster from shrinking for days.
+// freeNodesFor picks two free nodes in the rack of each leaving pod: one for the pod's replacement, and one for a surge
+// broker. It picks no more, because protecting every free node could keep a whole Kubernetes cluster from shrinking for
+// days.
 func freeNodesFor(s observed.Snapshot, leaving []*corev1.Pod, rackKey string) []string {
 	const nodesPerPod = 2
 	var free []string

@@ -194,7 +194,7 @@ func TestKarpentersLimitsAreReadFromItsNodeClaims(t *testing.T) {
 		nodeClaim.SetName("default-x7k2p")
 		nodeClaim.SetCreationTimestamp(metav1.NewTime(created))
 		s.Nodes = []corev1.Node{{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"karpenter.sh/nodepool": "default"}}}}
-		conflicts.Read(t.Context(), kubetest.New(fake.NewSimpleClientset()).WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), nodeClaim)), &s)
+		conflicts.ReadAutoscalerState(t.Context(), kubetest.New(fake.NewSimpleClientset()).WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), nodeClaim)), &s)
 		return s
 	}
 	limits := read(map[string]any{"expireAfter": "720h", "terminationGracePeriod": "1h30m"}).NodeLimits["old-0"]

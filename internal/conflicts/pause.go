@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	pausedAnnotation     = "decant/paused"      // on an operator's resource: the record of the kube.Override that pauses it
+	pausedAnnotation     = "decant/paused"      // on an operator's resource: what to restore when the pause ends (see kube.Override)
 	leftPausedAnnotation = "decant/left-paused" // on an operator's resource: why it was not safe to end the pause
-	pausesAnnotation     = "decant/pauses"      // on a lock: the operators' resources to restore
+	pausesAnnotation     = "decant/pauses"      // on a cluster's lock: the pauses that must be ended
 )
 
 func operatorOf(pause model.OperatorPause) controller.Operator {
@@ -34,9 +34,9 @@ func canPause(owner *metav1.OwnerReference) bool {
 	return operatorOf(model.OperatorPause{APIVersion: owner.APIVersion, Kind: owner.Kind}).Kind != ""
 }
 
-// planPauses plans a pause of each known operator that owns one of the cluster's StatefulSets. The pause is needed even
-// if nothing is scaled, because an operator also restarts pods of an old revision, resets throttles, and ends the
-// maintenance mode of a broker that has been down for a while.
+// planPauses plans a pause of each known operator that owns one of the cluster's StatefulSets. An operator would undo
+// Decant's scaling, but the pause is needed even if nothing is scaled. An operator also restarts pods of an old
+// revision, resets throttles, and ends the maintenance mode of a broker that has been down for a while.
 func planPauses(r *controller.Review) {
 	for _, set := range observed.StatefulSetsOf(r.Snapshot.Objects, r.Cluster) {
 		owner := metav1.GetControllerOf(set)
@@ -56,7 +56,7 @@ func planPauses(r *controller.Review) {
 		pairs := lists.Map(slices.Sorted(maps.Keys(operator.Annotations)), func(key string) string { return key + "=" + operator.Annotations[key] })
 		r.Report(operator.ReportedAs, pause.String(), upgrade.RivalHeldOff,
 			"it is annotated "+strings.Join(pairs, " and ")+" while the cluster is locked")
-		if r.IsScaled {
+		if r.WillBeScaled {
 			r.Notes = append(r.Notes, fmt.Sprintf("If a StatefulSet of %s ends with a different number of replicas, because it retires or "+
 				"keeps a surge broker, the operator would undo that, so Decant leaves it paused. In that case, declare the new replica count, "+
 				"and then remove the annotations that the upgrade's status names.", pause))
@@ -64,8 +64,8 @@ func planPauses(r *controller.Review) {
 	}
 }
 
-// ReasonsToStayPaused finds the pause annotations that are not safe to restore. It maps each such annotation to a
-// reason, which says what the resumed operator would do, and what a person must fix first.
+// ReasonsToStayPaused finds the annotations that must keep the operator paused after the upgrade. It maps each such
+// annotation to a reason, which says what the operator would do if it were resumed, and what a person must fix first.
 func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[string]string {
 	operator, reasons := operatorOf(pause), map[string]string{}
 	for i := range o.StatefulSets {
@@ -77,14 +77,14 @@ func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[str
 			}
 		}
 	}
-	if operator.AdjustReasons != nil {
-		operator.AdjustReasons(o, pause, reasons)
+	if operator.AdjustReasonsToStayPaused != nil {
+		operator.AdjustReasonsToStayPaused(o, pause, reasons)
 	}
 	return reasons
 }
 
-// PauseNeeds returns the permissions that Decant needs to pause the operators.
-func PauseNeeds(pauses []model.OperatorPause) (needs []kube.Permission) {
+// PermissionsToPause returns the permissions that Decant needs to pause the operators.
+func PermissionsToPause(pauses []model.OperatorPause) (needs []kube.Permission) {
 	for _, pause := range pauses {
 		for _, need := range resourceOf(pause).Permissions(pause.Cluster.Namespace, "get", "patch") {
 			need.Name = pause.Name
@@ -104,22 +104,22 @@ func Pause(ctx context.Context, client *kube.Client, owner kube.Owner, cluster m
 		return err
 	}
 	for _, pause := range pauses {
-		if err := editPauseAnnotations(ctx, client, pause, func(paused kube.Override, meta *metav1.ObjectMeta) { paused.Set(meta, owner) }); err != nil {
+		if err := editPauseAnnotations(ctx, client, pause, func(override kube.Override, meta *metav1.ObjectMeta) { override.Set(meta, owner) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Pauses lists the pauses that the owner has recorded in a cluster's lock.
-func Pauses(ctx context.Context, client *kube.Client, owner kube.Owner, cluster model.ClusterRef) ([]model.OperatorPause, error) {
+// RecordedPauses lists the pauses that the owner has recorded in a cluster's lock.
+func RecordedPauses(ctx context.Context, client *kube.Client, owner kube.Owner, cluster model.ClusterRef) ([]model.OperatorPause, error) {
 	records, err := kube.RecordsInLock[[]model.OperatorPause](ctx, client, owner, cluster, pausesAnnotation)
 	return slices.Concat(records...), err
 }
 
-// CheckPaused returns a blocker until the operator has confirmed the pause by removing its finalizer. An operator
-// without a Finalizer counts as paused at once. CheckPaused returns an InterferenceError if somebody has ended the
-// pause.
+// CheckPaused returns a blocker until the operator has confirmed the pause by removing its finalizer from the resource.
+// An operator that uses no finalizer counts as paused at once. CheckPaused returns an InterferenceError if somebody has
+// ended the pause.
 func CheckPaused(ctx context.Context, client *kube.Client, pause model.OperatorPause) (*upgrade.Blocker, error) {
 	resource, err := resourceOf(pause).Get(ctx, client.Custom(), pause.Cluster.Namespace, pause.Name)
 	if err != nil {
@@ -143,14 +143,15 @@ func CheckPaused(ctx context.Context, client *kube.Client, pause model.OperatorP
 	}, nil
 }
 
-// Resume ends a pause by restoring the resource's annotations. Any annotation that is a key of reasons stays, for a
-// person to restore. Resume writes the explanation of that into leftPausedAnnotation, and also returns it.
+// Resume ends a pause by restoring the resource's original annotations. It leaves in place any annotation that is a key
+// of reasons, and a person must remove that annotation later. Resume then explains why in leftPausedAnnotation, and
+// also returns the explanation.
 func Resume(ctx context.Context, client *kube.Client, owner kube.Owner, pause model.OperatorPause,
 	reasons map[string]string,
 ) (explanation string, err error) {
-	err = editPauseAnnotations(ctx, client, pause, func(paused kube.Override, meta *metav1.ObjectMeta) {
+	err = editPauseAnnotations(ctx, client, pause, func(override kube.Override, meta *metav1.ObjectMeta) {
 		var sentences []string
-		for _, key := range paused.Release(meta, owner, slices.Collect(maps.Keys(reasons))...) {
+		for _, key := range override.Release(meta, owner, slices.Collect(maps.Keys(reasons))...) {
 			sentences = append(sentences, fmt.Sprintf("Upgrade %s left %s set: %s, then remove that annotation and this one.", owner.Upgrade, key, reasons[key]))
 		}
 		explanation = strings.Join(sentences, " ")

@@ -70,7 +70,7 @@ func (o pauseFixture) change(field string, value any, path ...string) {
 
 // resume ends the pause in the way a cleanup does, starting from the record in the lock.
 func (o pauseFixture) resume(reasons map[string]string) string {
-	pauses, err := conflicts.Pauses(o.t.Context(), o.Client, us, cluster)
+	pauses, err := conflicts.RecordedPauses(o.t.Context(), o.Client, us, cluster)
 	require.NoError(o.t, err)
 	require.Equal(o.t, []model.OperatorPause{pause}, pauses)
 	left, err := conflicts.Resume(o.t.Context(), o.Client, us, pauses[0], reasons)
@@ -125,6 +125,6 @@ func TestAnOperatorThatWouldUndoTheResultStaysPausedAndSaysWhy(t *testing.T) {
 }
 
 func TestOnlyAPauseNeedsPermissionOnItsResource(t *testing.T) {
-	require.Empty(t, conflicts.PauseNeeds(nil))
-	require.Contains(t, conflicts.PauseNeeds([]model.OperatorPause{pause}), kube.Permission{Namespace: namespace, Group: "cluster.redpanda.com", Resource: "redpandas", Name: "broker", Verb: "patch"})
+	require.Empty(t, conflicts.PermissionsToPause(nil))
+	require.Contains(t, conflicts.PermissionsToPause([]model.OperatorPause{pause}), kube.Permission{Namespace: namespace, Group: "cluster.redpanda.com", Resource: "redpandas", Name: "broker", Verb: "patch"})
 }

@@ -11,16 +11,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// This file finds the other controllers that set the replicas of a StatefulSet or a KafkaNodePool.
+// This file finds the other controllers that set the replica count of a StatefulSet or a KafkaNodePool. Here "replicas"
+// means pods, and not the copies of a partition.
 
-// gitOpsManagers maps field managers to GitOps tools. The field manager reveals a tool even if the tool is configured
-// to set no tracking label or annotation.
+// gitOpsManagers maps the names in an object's managedFields to GitOps tools. Such a name reveals a tool even if the
+// tool is configured to set no tracking label or annotation.
 var gitOpsManagers = map[string]string{
 	"argocd-controller": "Argo CD", "argocd-application-controller": "Argo CD",
 	"kustomize-controller": "Flux", "helm-controller": "Flux", "fleetagent": "Rancher Fleet",
 }
 
-// replicasOwner names the operator or the GitOps tool that would revert a change of the replicas, or returns "".
+// replicasOwner names the operator or the GitOps tool that would revert a change of the object's replica count. It
+// returns "" if there is none, or if Decant can pause the operator.
 func replicasOwner(object metav1.Object) string {
 	switch owner := metav1.GetControllerOf(object); {
 	case owner == nil:
@@ -60,8 +62,9 @@ func HPAOf(o inventory.Objects, object metav1.Object, kind string) *autoscalingv
 	return nil
 }
 
-// CheckReplicasOwner returns blockers if another controller would undo the scaling of a workload. The request's
-// replicasOwnerPaused does not clear the blocker of a HorizontalPodAutoscaler, which cannot be paused.
+// CheckReplicasOwner returns blockers if another controller would undo the scaling of a workload. Setting
+// replicasOwnerPaused in the request clears the blocker for an operator or a GitOps tool. The blocker for a
+// HorizontalPodAutoscaler stays, because a HorizontalPodAutoscaler cannot be paused.
 func CheckReplicasOwner(o inventory.Objects, request upgrade.Request, object metav1.Object, kind string) (blockers []upgrade.Blocker) {
 	block := func(owner, fix string) {
 		blockers = append(blockers, upgrade.Blocker{

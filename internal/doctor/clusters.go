@@ -80,7 +80,7 @@ func (s Setup) checkDiscovered(ctx context.Context, snapshot observed.Snapshot) 
 	var checks []Check
 	for i, discovered := range snapshot.Clusters {
 		if discovered.HasOnlyControllers() &&
-			(len(snapshot.UnlistedControllers(discovered)) == 0 || snapshot.OwnerOfControllers(discovered) != discovered) {
+			(len(snapshot.UnlistedControllers(discovered)) == 0 || snapshot.LikelyClusterOfControllers(discovered) != discovered) {
 			discovered.Err = nil // These pods are controllers that belong to another cluster, and get no check of their own.
 		} else {
 			checks = append(checks, s.checkCluster(ctx, snapshot, discovered, answers[i]))

@@ -75,7 +75,7 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 func pvcLoss(s observed.Snapshot, workload model.WorkloadName, name string, pvc *corev1.PersistentVolumeClaim, node *corev1.Node) model.Loss {
 	pv := s.VolumeOf(pvc)
 	declaredDead := !s.Rebuilds.DeclaredDeadAt(node.Name).IsZero()
-	canProveGone := s.MachineAction == model.MachineReplace || s.MachineAction == model.MachineExternal && (s.HasStateReader || declaredDead)
+	canProveGone := s.MachineAction == model.MachineReplace || s.MachineAction == model.MachineExternal && (s.CanConfirmMachineGone || declaredDead)
 	isNodeDeleted := slices.Contains(s.DeletedNodes, node.Name)
 	if isNodeDeleted && node.UID == "" { // only the node's name is known, so no provider can be asked
 		canProveGone = declaredDead

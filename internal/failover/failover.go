@@ -241,7 +241,7 @@ func AwaitsKubelet(pod *corev1.Pod) bool {
 // WhyNotForceDelete says why a pod on a dead machine must not be force-deleted, or returns "" if it may be. The
 // snapshot must be of the pod's namespace.
 func WhyNotForceDelete(snapshot observed.Snapshot, pod *corev1.Pod) string {
-	at := slices.IndexFunc(snapshot.Clusters, func(c *observed.DiscoveredCluster) bool { return c.MayHaveMember(snapshot.Objects, pod) })
+	at := slices.IndexFunc(snapshot.Clusters, func(c *observed.DiscoveredCluster) bool { return c.PodMayBeMember(snapshot.Objects, pod) })
 	isMember := at >= 0
 	if _, local := mayHaveLocalData(snapshot.Objects, pod, isMember); local {
 		return "the pod has, or may have, a local disk"

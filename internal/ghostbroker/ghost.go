@@ -1,7 +1,9 @@
 // Package ghostbroker finds ghost brokers and decides whether they may be removed. A ghost broker is an id that a
-// cluster still lists although its pod has lost its disk and rejoined under a new id, the successor.
+// cluster still lists, although that broker's pod has lost its disk and rejoined under a new id. The broker with the
+// new id is the ghost's successor.
 //
-// Its functions read an observed.Snapshot and make no request. The workflows and activities carry out the removal.
+// The package's functions read an observed.Snapshot and call no API. The workflows and activities carry out the
+// removal.
 package ghostbroker
 
 import (
@@ -22,9 +24,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Find lists a cluster's suspected ghost brokers, and says for each whether it is proven and what blocks its removal.
-// Every running pod must already have been asked for its identity. CopyBlockers checks the ghost's partitions
-// separately.
+// Find lists a cluster's suspected ghost brokers. For each, it says whether the broker is proven to be a ghost, and
+// what blocks its removal. Every running pod must already have been asked for its identity. CopyBlockers checks a
+// ghost's partitions separately.
 func Find(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Ghost {
 	ghosts := []upgrade.Ghost{}
 	for _, suspect := range cluster.State.SuspectedGhosts() {
@@ -52,8 +54,8 @@ func Find(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upg
 	return ghosts
 }
 
-// successorOf returns the id of the live broker that has replaced a suspected ghost. If the replacement is not proven,
-// the error says why.
+// successorOf returns the id of the live broker that now runs at a suspected ghost's address. If Decant cannot prove
+// that there is such a successor, the error says why.
 func successorOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, suspect observed.Broker) (int32, error) {
 	if pod, answers := lists.Find(cluster.Pods, func(pod string) bool { return cluster.AnswersAs(pod, suspect.ID) }); answers {
 		return 0, fmt.Errorf("pod %s still answers as this broker", pod)
@@ -100,12 +102,14 @@ func liveBrokerIn(snapshot observed.Snapshot, cluster *observed.DiscoveredCluste
 	return broker, nil
 }
 
-// otherBrokerDownBlockers blocks every removal while a real broker is down, or a pod is missing or unidentified,
-// because that broker's or pod's disk could be the ghost's.
+// otherBrokerDownBlockers blocks the removal of every ghost while some broker is down and is not a proven ghost. It
+// also blocks while a pod is missing, or its broker id is unconfirmed. That broker or that pod could still have a
+// ghost's disk.
 func otherBrokerDownBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, ghosts []upgrade.Ghost) []upgrade.Blocker {
 	var problems []string
 	for _, ghost := range ghosts {
-		// A broker that is missing from Brokers has no replicas, so nothing depends on it.
+		// Skip a fenced broker that is missing from State.Brokers. Such a broker has no replicas, so nothing depends on
+		// it.
 		if broker, listed := cluster.State.Broker(ghost.ID); listed && !broker.Alive && !ghost.Proven() {
 			problems = append(problems, fmt.Sprintf("broker %d is down", ghost.ID))
 		}
@@ -136,18 +140,18 @@ func Name(ghost upgrade.Ghost) string {
 	return fmt.Sprintf("broker %d of %s", ghost.ID, ghost.Cluster)
 }
 
-// Evacuation says that a proven ghost is emptied, and that its replicas go to its successor. The target matters only in a
-// system in which Decant places the replicas.
+// Evacuation returns the evacuation that moves a proven ghost's replicas to its successor. A cluster that chooses where
+// replicas go, as Redpanda does, ignores the target.
 func Evacuation(ghost upgrade.Ghost) model.Evacuation {
 	return model.Evacuation{Leaving: []int32{ghost.ID}, Targets: map[int32]int32{ghost.ID: *ghost.Successor}}
 }
 
-// removalBlockers checks that a proven ghost's replicas have somewhere to go, and that the metadata quorum allows its
-// removal.
+// removalBlockers returns blockers unless a proven ghost's replicas have somewhere to go, and the metadata quorum
+// allows the ghost's removal.
 func removalBlockers(state observed.Cluster, ghost upgrade.Ghost) []upgrade.Blocker {
 	_, shortfall := placement.Evacuate(state, Evacuation(ghost), 0)
-	// Racks and free disk space do not block, because the ghost's partitions are already a replica short. If racks or
-	// disk space stall the move, the move itself reports that.
+	// A lack of suitable racks or of free disk space is not a blocker, because the ghost's partitions already lack a
+	// replica and need the move. If racks or disk space stall the move, Decant reports that during the move.
 	blockers := placement.Shortfall{TooFewBrokers: shortfall.TooFewBrokers}.
 		Blockers(Name(ghost), "Add a broker, or lower the replication factor of these topics.")
 	if !state.LacksDiskReports() {
@@ -171,9 +175,9 @@ func removalBlockers(state observed.Cluster, ghost upgrade.Ghost) []upgrade.Bloc
 	return blockers
 }
 
-// CopyBlockers checks that a proven ghost's partitions have copies on other brokers. Unlike the check before a rebuild,
-// it passes a partition that has too few in-sync replicas, because the move is what repairs that partition. The
-// exception is a system that needs a majority of the replicas to move a partition.
+// CopyBlockers returns blockers unless a proven ghost's partitions have copies on other brokers. One in-sync copy is
+// enough, unlike in the check before a rebuild, because moving the ghost's replica is what repairs the partition. The
+// exception is a system that can move a partition only while a majority of its replicas is in sync.
 func CopyBlockers(state observed.Cluster, ghost upgrade.Ghost, copies observed.Copies) []upgrade.Blocker {
 	var onlyCopy, withoutMajority []string
 	for _, partition := range copies.Partitions {
@@ -203,14 +207,14 @@ func CopyBlockers(state observed.Cluster, ghost upgrade.Ghost, copies observed.C
 	return blockers
 }
 
-// recoverFix returns the fix for data that only the ghost's old disk has. The text in otherwise says what to do if that
-// disk is lost.
-func recoverFix(ghost upgrade.Ghost, otherwise string) string {
+// recoverFix returns the fix for a blocker that only the ghost's old disk can clear. The argument ifDiskIsLost says
+// what to do if that disk no longer exists.
+func recoverFix(ghost upgrade.Ghost, ifDiskIsLost string) string {
 	disk := "its old disk"
 	if len(ghost.Volumes) > 0 {
 		disk += ", which may be volume " + wording.Enumerate(ghost.Volumes)
 	}
-	return fmt.Sprintf("Start broker %d again on %s. If that disk is permanently lost, %s.", ghost.ID, disk, otherwise)
+	return fmt.Sprintf("Start broker %d again on %s. If that disk is permanently lost, %s.", ghost.ID, disk, ifDiskIsLost)
 }
 
 // formerVolumes names the volumes that were bound to earlier PVCs with the same names as the pod's PVCs.
@@ -257,8 +261,8 @@ func Choose(cluster *observed.DiscoveredCluster, ghosts []upgrade.Ghost, ids []i
 	return chosen, notes, nil
 }
 
-// ListUnproven is the substitute for Find if the cluster has stopped answering, with the error err. It lists the
-// brokers that were down as unproven ghosts.
+// ListUnproven lists, as unproven ghosts, the brokers that were down when the cluster was last read. Use it instead of
+// Find if a later read has failed with err.
 func ListUnproven(cluster *observed.DiscoveredCluster, err error) []upgrade.Ghost {
 	var ghosts []upgrade.Ghost
 	why := observed.UnreachableBlocker(cluster.Ref, err).Message
@@ -270,7 +274,7 @@ func ListUnproven(cluster *observed.DiscoveredCluster, err error) []upgrade.Ghos
 	return ghosts
 }
 
-// UnprovenBlocker is the blocker for a removal that has begun, and whose broker is no longer proven to be a ghost.
+// UnprovenBlocker is the blocker for a broker that is no longer proven to be a ghost, although its removal has begun.
 func UnprovenBlocker(ghost upgrade.Ghost, why string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonIdentity, Subject: Name(ghost), Message: "this broker is no longer proven to be a ghost: " + why,

@@ -44,7 +44,7 @@ func restartAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredClust
 		return ""
 	}
 	for _, name := range cluster.Pods {
-		if pod := snapshot.Pod(cluster.Ref.Namespace, name); !cluster.ExpectsPodDown(name) && inventory.PodReady(pod) && !cluster.State.IsLiveIn(name) {
+		if pod := snapshot.Pod(cluster.Ref.Namespace, name); !cluster.ExpectsPodDown(name) && inventory.PodReady(pod) && !cluster.State.HasLiveBrokerIn(name) {
 			return fmt.Sprintf(" If pod %s is running but does not rejoin the cluster, restart it with `kubectl -n %s delete pod %[1]s`.",
 				name, pod.Namespace)
 		}
@@ -63,7 +63,7 @@ func PodProblems(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster
 		switch {
 		case !inventory.PodReady(pod):
 			problems = append(problems, fmt.Sprintf("pod %s is not Ready%s", name, inventory.WhyNotRunning(pod)))
-		case !cluster.State.IsLiveIn(name) && cluster.IsBroker(name):
+		case !cluster.State.HasLiveBrokerIn(name) && cluster.IsBroker(name):
 			problems = append(problems, fmt.Sprintf("pod %s is not a live member", name))
 		}
 		for _, pvcName := range inventory.PVCNames(pod) {

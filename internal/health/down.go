@@ -124,7 +124,7 @@ func evictsFromDownNode(taint corev1.Taint) bool {
 // can be trusted.
 func OtherBrokerDownBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, node string) []upgrade.Blocker {
 	var down []string
-	wasStopped := func(member model.WaveMember) bool { return member.Node == node || snapshot.Stopped[member.Node] }
+	wasStopped := func(member model.WaveMember) bool { return member.Node == node || snapshot.StopBegunOn[member.Node] }
 	stopped := observed.DiscoveredCluster{ExpectedDown: lists.Filter(cluster.ExpectedDown, wasStopped)}
 	for _, broker := range cluster.State.Brokers {
 		if !broker.Alive && !stopped.ExpectsBrokerDown(broker.ID) {

@@ -18,7 +18,7 @@ func TestAWaveMemberIsExpectedDownOnlyAfterItWasStopped(t *testing.T) {
 	w.Cluster.State.Brokers[1].Alive = false
 	w.Cluster.ExpectDown([]model.WaveMember{{Cluster: w.Cluster.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
 	assert.NotEmpty(t, health.OtherBrokerDownBlockers(w.Snapshot, w.Cluster, "old-0"))
-	w.Stopped = map[string]bool{"old-1": true}
+	w.StopBegunOn = map[string]bool{"old-1": true}
 	assert.Empty(t, health.OtherBrokerDownBlockers(w.Snapshot, w.Cluster, "old-0"))
 }
 
@@ -34,7 +34,7 @@ func TestWhereBrokersVoteNoWaveMemberMayBeDownDuringARebuild(t *testing.T) {
 		if c.vote {
 			w.UseRedpandaRules()
 		}
-		w.Cluster.State.Brokers[0].Alive, w.Cluster.State.Brokers[1].Alive, w.Stopped = false, false, map[string]bool{"old-1": true}
+		w.Cluster.State.Brokers[0].Alive, w.Cluster.State.Brokers[1].Alive, w.StopBegunOn = false, false, map[string]bool{"old-1": true}
 		w.Cluster.ExpectDownWith(member, []model.WaveMember{{Cluster: w.Cluster.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
 		assert.Equal(t, c.blocked, len(health.OtherBrokerDownBlockers(w.Snapshot, w.Cluster, member.Node)) > 0, c)
 	}

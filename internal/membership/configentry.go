@@ -20,9 +20,10 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// This file writes the entries for the configuration's clusters list that a blocker's fix offers for pasting.
+// This file formats cluster entries for the worker's configuration. A blocker's fix suggests such an entry, ready to be
+// pasted.
 
-// NoSystem is the system of an entry that declares its pods not to be brokers or voters.
+// NoSystem is the value of Entry.System that declares the selected pods to be neither brokers nor voters.
 const NoSystem = "none"
 
 // Entry has the fields of a configuration entry that select its pods.
@@ -33,8 +34,8 @@ type Entry struct {
 	Selector  string `json:"selector,omitempty"`
 }
 
-// FormatEntry formats an entry as a complete configuration, in backticks. The result is one line, so that no rendering
-// of a blocker can break its indentation.
+// FormatEntry formats an entry as the YAML of a whole `clusters` list, in backticks. The YAML is one line, so that
+// wrapping or indenting the blocker's text cannot break it.
 func FormatEntry(entry any) string {
 	var node yaml.Node
 	text, _ := json.Marshal([]any{entry}) // an entry has only strings and numbers
@@ -58,12 +59,12 @@ func unquote(node *yaml.Node) {
 	}
 }
 
-// clusterLabel is the label that a fix asks people to add if no existing label distinguishes the pods from other pods.
+// clusterLabel is the label that a blocker's fix asks people to add to pods that no existing label can select.
 const clusterLabel = "decant/cluster"
 
-// NoBrokerAdvice returns a sentence that says how to declare that the named pods are neither brokers nor voters. The
-// entry that it offers matches no other member.
-func NoBrokerAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, names []string) string {
+// NonMemberAdvice returns text for a blocker's fix, which says how to declare that the named pods are neither brokers
+// nor voters. The entry that the text suggests selects no other member.
+func NonMemberAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, names []string) string {
 	pods, advice := observed.PodsNamed(snapshot.Objects, cluster, names), "use"
 	entry, selector := Entry{Name: cluster.Ref.Name, Namespace: cluster.Ref.Namespace, System: NoSystem}, selectorFor(pods)
 	matchesOtherPod := func(pod *corev1.Pod) bool {
@@ -87,8 +88,8 @@ func NoBrokerAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 		subject+wording.Enumerate(names), advice, FormatEntry(entry))
 }
 
-// BrokersAdvice returns the second half of a sentence that says how to declare that exactly the named pods are a
-// cluster's brokers.
+// BrokersAdvice returns text for a blocker's fix, which says how to declare that exactly the named pods are a cluster's
+// brokers. The text begins in lower case, because it continues the caller's sentence.
 func BrokersAdvice(objects inventory.Objects, cluster model.ClusterRef, names []string) string {
 	selector, advice := selectorFor(observed.PodsNamed(objects, &observed.DiscoveredCluster{Ref: cluster}, names)), "add"
 	brokers := Entry{Name: cluster.Name, Namespace: cluster.Namespace, System: cluster.System, Selector: selector.String()}
@@ -110,8 +111,8 @@ var unstableLabels = []string{
 	corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
 }
 
-// selectorFor builds the narrowest selector that matches the pods and would also match their replacements. It
-// leaves out a label whose value differs between the pods of one controller.
+// selectorFor builds the narrowest selector that matches the pods, and would still match them after they are recreated.
+// It leaves out a label whose value differs between pods that have the same owner.
 func selectorFor(pods []*corev1.Pod) labels.Selector {
 	selector := labels.NewSelector()
 	for key := range pods[0].Labels {

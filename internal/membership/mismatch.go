@@ -20,9 +20,9 @@ import (
 // This file has the blockers for a mismatch between the members that a cluster reports and the pods that were
 // discovered.
 
-// UncountedBrokerBlockers blocks if a cluster has brokers in pods that were not discovered as its own, or if one
-// cluster was discovered under two names. Such a broker would be drained like an ordinary pod, or restarted while the
-// rest of its cluster is being upgraded.
+// UncountedBrokerBlockers returns a blocker if a cluster has brokers in pods that Decant does not count among that
+// cluster's pods. That includes a cluster that was discovered under two names. Such a broker would be drained like an
+// ordinary pod, or restarted while the rest of its cluster is being upgraded.
 func UncountedBrokerBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	uncounted := uncountedBrokers(snapshot, cluster)
 	if len(uncounted) == 0 {
@@ -41,8 +41,8 @@ func UncountedBrokerBlockers(snapshot observed.Snapshot, cluster *observed.Disco
 	if slices.ContainsFunc(uncounted, func(pod *corev1.Pod) bool { return pod.Namespace != cluster.Ref.Namespace }) {
 		return []upgrade.Blocker{blocker}
 	}
-	// A cluster that was discovered under two names gets two blockers. Both must offer the same entry, so that it is
-	// pasted only once.
+	// A cluster that was discovered under two names gets a blocker under each name. Both blockers must suggest the same
+	// configuration entry, so that a person adds only one entry.
 	for _, other := range snapshot.Clusters {
 		configuredFirst := lists.FalseFirst(!other.Configured, !clusterToKeep.Configured)
 		preferred := cmp.Or(configuredFirst, strings.Compare(other.Ref.Name, clusterToKeep.Ref.Name)) < 0
@@ -54,9 +54,10 @@ func UncountedBrokerBlockers(snapshot observed.Snapshot, cluster *observed.Disco
 	return []upgrade.Blocker{blocker}
 }
 
-// uncountedBrokers lists the pods that belong to the cluster and are not among its Pods. These are the pods of another
-// discovered cluster that reports the same id, and any pod at the address of one of the cluster's brokers. A pod that
-// is found by its address brings with it the other pods of its discovered cluster, or else of its controller.
+// uncountedBrokers lists the pods that belong to the cluster but are missing from cluster.Pods. There are two kinds:
+// the pods of another discovered cluster that reports the same cluster id, and any pod at the address of one of the
+// cluster's brokers. For a pod of the second kind, the other pods of its discovered cluster are listed too. If it is in
+// no discovered cluster, the other pods of its controlling owner are listed.
 func uncountedBrokers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) (uncounted []*corev1.Pod) {
 	var atBrokerAddress []*corev1.Pod
 	for _, broker := range cluster.State.Brokers {
@@ -67,8 +68,8 @@ func uncountedBrokers(snapshot observed.Snapshot, cluster *observed.DiscoveredCl
 		}
 	}
 	for _, other := range snapshot.Clusters {
-		// Clusters in two namespaces often share an id that was copied from an example, so across namespaces only an
-		// address counts.
+		// Compare cluster ids only within a namespace. Unrelated clusters in two namespaces often share an id that was
+		// copied from an example.
 		sameID := cluster.State.ID != "" && other.Err == nil && other.State.ID == cluster.State.ID && other.Ref.Namespace == cluster.Ref.Namespace
 		if !other.Ref.Is(cluster.Ref) && (sameID || slices.ContainsFunc(atBrokerAddress, other.IsBrokerPod)) {
 			uncounted = lists.AppendNew(uncounted, observed.PodsNamed(snapshot.Objects, other, other.Pods)...)
@@ -81,7 +82,7 @@ func uncountedBrokers(snapshot observed.Snapshot, cluster *observed.DiscoveredCl
 		}
 		for pod := range snapshot.AllPods {
 			sameOwner := owner != nil && metav1.IsControlledBy(pod, &metav1.ObjectMeta{UID: owner.UID})
-			if pod == brokerPod || sameOwner && !cluster.MayHaveMember(snapshot.Objects, pod) {
+			if pod == brokerPod || sameOwner && !cluster.PodMayBeMember(snapshot.Objects, pod) {
 				uncounted = lists.AppendNew(uncounted, pod)
 			}
 		}
@@ -89,9 +90,9 @@ func uncountedBrokers(snapshot observed.Snapshot, cluster *observed.DiscoveredCl
 	return uncounted
 }
 
-// hasAddressInAnyNamespace is inventory.HasAddress for a pod that may be outside the cluster's namespace. If the pod is
-// outside, the host must name the pod's namespace too. The IP address of a pod on the host network does not count,
-// because many pods share that address.
+// hasAddressInAnyNamespace is like inventory.HasAddress, but for a pod that may be outside the cluster's namespace. For
+// such a pod, the host name must also contain the pod's namespace. The IP address of a pod on the host network does not
+// count, because many pods share that address.
 func hasAddressInAnyNamespace(pod *corev1.Pod, namespace, host string) bool {
 	if host == pod.Status.PodIP {
 		return host != "" && !pod.Spec.HostNetwork
@@ -99,9 +100,9 @@ func hasAddressInAnyNamespace(pod *corev1.Pod, namespace, host string) bool {
 	return inventory.HasAddress(pod, host) && (pod.Namespace == namespace || slices.Contains(strings.Split(host, ".")[1:], pod.Namespace))
 }
 
-// controllerOutsideQuorumBlockers returns a blocker for each pod that looks like a cluster's controller but is not a
-// voter in its quorum. No safety check would cover stopping such a pod or deleting its disk. A pod that an operator
-// labels as a voter is skipped, because Record blocks on it.
+// controllerOutsideQuorumBlockers returns a blocker for each pod that looks like a cluster's KRaft controller but is
+// not a voter in its quorum. No safety check would cover stopping such a pod or deleting its disk. A pod that an
+// operator labels as a voter is skipped, because Record already returns a blocker for it.
 func controllerOutsideQuorumBlockers(snapshot observed.Snapshot, locals []observed.LocalMember) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, local := range locals {
@@ -112,42 +113,43 @@ func controllerOutsideQuorumBlockers(snapshot observed.Snapshot, locals []observ
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonVoter, Subject: inventory.NameOf(pod),
 			Message: fmt.Sprintf("this pod looks like a KRaft controller, and the quorum of %s has no voter at its address", cluster.Ref),
-			Fix:     "Add the controller to the quorum as a voter, under its pod's DNS name. " + NoBrokerAdvice(snapshot, cluster, snapshot.UnlistedControllers(cluster)),
+			Fix: "Add the controller to the quorum as a voter, under its pod's DNS name. " +
+				NonMemberAdvice(snapshot, cluster, snapshot.UnlistedControllers(cluster)),
 		})
 	}
 	return blockers
 }
 
-// unmountedMemberPVCBlockers returns a blocker for each PVC on the node that no pod mounts and that resembles the PVCs
-// of members without a StatefulSet. An operator such as Koperator leaves a broker's PVC unmounted while it replaces the
-// pod.
+// unmountedMemberPVCBlockers returns a blocker for each unmounted PVC on the node that looks like a member's PVC. It is
+// for members that have no StatefulSet: an operator such as Koperator leaves a broker's PVC unmounted while it
+// recreates the pod.
 func unmountedMemberPVCBlockers(snapshot observed.Snapshot, node *corev1.Node) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, pvc := range snapshot.PVCsOn(node) {
 		if len(snapshot.PodsMounting(pvc.Namespace, pvc.Name)) > 0 || pvc.DeletionTimestamp != nil || snapshot.PVCCreator(pvc) != "" {
 			continue
 		}
-		if cluster := snapshot.LikelyOwnerOf(pvc); cluster != "" {
+		if cluster := snapshot.LikelyClusterOfPVC(pvc); cluster != "" {
 			blockers = append(blockers, UnmountedPVCBlocker(pvc, "cluster "+cluster, node))
 		}
 	}
 	return blockers
 }
 
-// UnknownMemberBlockers blocks the named node while Decant cannot know which members are on it. That happens if a
-// cluster that may have a member on the node cannot be read, or if its members do not match the discovered pods and
-// PVCs.
+// UnknownMemberBlockers returns blockers while Decant cannot know which members are on the named node. That happens if
+// a cluster may have a member on the node, and that cluster is unreadable or reports members that do not match the
+// discovered pods and PVCs.
 func UnknownMemberBlockers(snapshot observed.Snapshot, name string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, cluster := range snapshot.Clusters {
-		var ofCluster []upgrade.Blocker
+		var clusterBlockers []upgrade.Blocker
 		if cluster.Err != nil {
-			ofCluster = append(ofCluster, observed.UnreachableBlocker(cluster.Ref, cluster.Err))
+			clusterBlockers = append(clusterBlockers, observed.UnreachableBlocker(cluster.Ref, cluster.Err))
 		} else {
-			ofCluster = UncountedBrokerBlockers(snapshot, cluster)
+			clusterBlockers = UncountedBrokerBlockers(snapshot, cluster)
 		}
-		if len(ofCluster) > 0 && snapshot.MayHaveMembersOn(cluster, []string{name}) {
-			blockers = append(blockers, ofCluster...)
+		if len(clusterBlockers) > 0 && snapshot.MayHaveMembersOn(cluster, []string{name}) {
+			blockers = append(blockers, clusterBlockers...)
 		}
 	}
 	if node := snapshot.Node(name); node != nil {
@@ -184,8 +186,8 @@ func UnmountedPVCBlocker(pvc *corev1.PersistentVolumeClaim, owner string, node *
 	}
 }
 
-// CheckExpectedMembers blocks the drain of a node that has a member which is not in kept. The members in kept are to
-// stop and keep their disks.
+// CheckExpectedMembers returns a blocker if the node has a member that is not in kept, so that the node is not drained.
+// kept lists the members that are expected on the node, because they only stop and keep their disks.
 func CheckExpectedMembers(snapshot observed.Snapshot, node *corev1.Node, kept []model.Member) []upgrade.Blocker {
 	kept = snapshot.WithCurrentPodNames(kept)
 	for _, local := range snapshot.LocalMembersOn(node) {
@@ -196,8 +198,8 @@ func CheckExpectedMembers(snapshot observed.Snapshot, node *corev1.Node, kept []
 	return nil
 }
 
-// UnexpectedMemberBlocker is the blocker for a member that is on a node although no step has emptied it or planned its
-// stop.
+// UnexpectedMemberBlocker is the blocker for a member that is on a node where the upgrade has neither emptied it nor
+// planned to stop it.
 func UnexpectedMemberBlocker(pod *corev1.Pod, node string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(pod),

@@ -1,6 +1,6 @@
-// Package membership establishes which broker or voter runs in which pod, and on which disks. It records a member
-// before the member is changed, checks that the right member comes back, and blocks if a cluster's members do not match
-// the discovered pods. Its functions read an observed.Snapshot and make no request.
+// Package membership establishes which broker or voter runs in which pod, and on which disks. It records a member's
+// identity before the member is changed, checks that the right member comes back, and returns blockers if a cluster's
+// members do not match the discovered pods. Its functions read an observed.Snapshot and call no API.
 package membership
 
 import (
@@ -21,8 +21,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Record records the identity, the workload and the storage of the member in a pod. The member is valid only if there
-// are no blockers.
+// Record returns the member that runs in a pod, with its identity, its workload and its storage. The member is valid
+// only if there are no blockers.
 func Record(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, pod *corev1.Pod) (model.Member, []upgrade.Blocker) {
 	member := newMember(cluster, pod, pod.Spec.NodeName)
 	var dataDirs []string
@@ -77,7 +77,7 @@ func IdentityBlocker(pod string, err error) upgrade.Blocker {
 	}
 }
 
-// PeersOf records the pod, the id and the volumes of each of a cluster's brokers that has a pod.
+// PeersOf returns the pod, the id and the volumes of each of a cluster's brokers. It skips a broker that has no pod.
 func PeersOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []model.Peer {
 	var peers []model.Peer
 	for _, broker := range cluster.State.Brokers {
@@ -89,9 +89,11 @@ func PeersOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []
 }
 
 // RecordForRebuild is like Record, but for a member that may be down, and so unable to report its identity. It reuses
-// an earlier record if the member still has the recorded disk. On a node that is down, it takes the id of the broker
-// that is registered at the pod's address or, failing that, of the only broker that is down and has no known pod. That
-// guess is safe, because nothing is rebuilt while any other broker is down.
+// an earlier record if the member still has the recorded disk.
+//
+// On a node that is down, the member gets the id of the broker that is registered at the pod's address. If there is no
+// such broker, the member gets the id of the only broker that is down and has no known pod. That guess is safe, because
+// nothing is rebuilt while any other broker is down.
 func RecordForRebuild(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, pod *corev1.Pod,
 	node *corev1.Node,
 ) (model.Member, []upgrade.Blocker) {
@@ -123,8 +125,8 @@ func RecordForRebuild(snapshot observed.Snapshot, cluster *observed.DiscoveredCl
 }
 
 // possibleBrokerIDs returns the ids of the brokers that are registered at a pod's address. If there are none, it
-// returns the ids of the brokers that are down and have no known pod. In that second case it also returns the other
-// pods that might be one of those brokers, because they have a disk and no live broker.
+// returns the ids of the brokers that are down and have no known pod. In that second case, otherPods names the other
+// pods that have a disk and no live broker, because those ids could equally be theirs.
 func possibleBrokerIDs(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, pod *corev1.Pod) (ids []int32, otherPods []string) {
 	for _, broker := range slices.Concat(cluster.State.Brokers, cluster.State.Fenced) {
 		if broker.Pod == pod.Name || inventory.HasAddress(pod, broker.Host) {
@@ -141,11 +143,11 @@ func possibleBrokerIDs(snapshot observed.Snapshot, cluster *observed.DiscoveredC
 	}
 	withDisk := lists.Filter(cluster.Pods, func(name string) bool { return len(snapshot.VolumeUIDs(snapshot.Pod(pod.Namespace, name))) > 0 })
 	return ids, slices.DeleteFunc(append(withDisk, observed.AbsentBrokers(snapshot.Objects, cluster)...), func(name string) bool {
-		return name == pod.Name || cluster.State.IsLiveIn(name) || cluster.ExpectsPodDown(name)
+		return name == pod.Name || cluster.State.HasLiveBrokerIn(name) || cluster.ExpectsPodDown(name)
 	})
 }
 
-// CheckIdentity blocks unless the member's pod reports the recorded broker id and is on the recorded disk.
+// CheckIdentity returns a blocker unless the member's pod reports the recorded broker id and is on the recorded disk.
 func CheckIdentity(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, member model.Member) []upgrade.Blocker {
 	identity, err := cluster.Identify(member.Pod)
 	if err == nil && (identity.BrokerID != member.ID || !snapshot.IsOnRecordedDisk(member, snapshot.PodOf(member))) {
@@ -168,8 +170,8 @@ func UnidentifiedPodBlockers(cluster *observed.DiscoveredCluster) []upgrade.Bloc
 	return blockers
 }
 
-// RecordUnplanned records a broker that no plan lists, with every PVC that its workload created for it. The member is
-// returned with IDUnknown set, unless the pod and the cluster agree on its id.
+// RecordUnplanned is like Record, but for a broker that the plan does not list, such as a surge broker. The member has
+// every PVC that the workload created for the pod. It has IDUnknown set unless the pod and the cluster agree on its id.
 func RecordUnplanned(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, workload inventory.Workload, pod *corev1.Pod) model.Member {
 	identity, err := cluster.Identify(pod.Name)
 	member := model.Member{
@@ -183,9 +185,9 @@ func RecordUnplanned(snapshot observed.Snapshot, cluster *observed.DiscoveredClu
 	return member
 }
 
-// RecordOnNodes records a cluster's members that have their disks on the given nodes, for a cleanup that has no record
-// of them. Their pods may be down, so each broker is identified by its address. A member has IDUnknown set if the cluster
-// lists no broker at its address.
+// RecordOnNodes returns a cluster's members that have their disks on the given nodes. A cleanup needs this, because it
+// has no earlier record of the members. Their pods may be down, so each broker is identified by its address. A member
+// has IDUnknown set if the cluster lists no broker at its address.
 func RecordOnNodes(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, nodes []string) []model.Member {
 	var members []model.Member
 	for _, name := range nodes {
@@ -215,8 +217,9 @@ func RecordOnNodes(snapshot observed.Snapshot, cluster *observed.DiscoveredClust
 
 var errUnknownVolume = errors.New("cannot tell whether a volume is on the node or on the network")
 
-// volumeFix returns the fix for an error of recordStorage. It suggests the storageClasses setting only if the kind of
-// volume is unknown, because declaring a local class as network would restart a broker on an empty disk.
+// volumeFix returns the blocker's fix for an error of recordStorage. It suggests the storageClasses setting only if the
+// kind of volume is unknown. That setting is dangerous: if a person declared a local class to be a network class, a
+// broker would restart on an empty disk.
 func volumeFix(err error) string {
 	if errors.Is(err, errUnknownVolume) {
 		return "Declare the PVC's StorageClass as local or network under storageClasses in the worker's configuration. " +
@@ -255,7 +258,7 @@ func recordPVCs(snapshot observed.Snapshot, member *model.Member, pod *corev1.Po
 }
 
 // recordStorage records where a member keeps its data, or returns why Decant cannot safely upgrade a member with that
-// storage. staysMember is true of a broker that stays in its cluster after it has been emptied.
+// storage. staysInCluster is true of a broker that stays in its cluster after it has been emptied.
 func recordStorage(snapshot observed.Snapshot, member *model.Member, pod *corev1.Pod, dataDirs []string, staysInCluster bool) error {
 	kinds, err := recordPVCs(snapshot, member, pod)
 	if err != nil {
@@ -265,8 +268,8 @@ func recordStorage(snapshot observed.Snapshot, member *model.Member, pod *corev1
 	if len(member.PVCs) > 0 {
 		member.Storage = model.StorageLocalPVC
 	}
-	// Neither a voter nor a dead broker reports its data directories. If all its PVCs outlive the pod, assume that the
-	// data is on them.
+	// Neither a voter nor a dead broker reports its data directories. If such a member has PVCs, and they all outlive
+	// the pod, assume that the data is on those PVCs.
 	dataDirsUnknown := member.VoterOnly || !inventory.NodeReady(snapshot.Node(member.Node)) && dataDirs == nil
 	if dataDirsUnknown && len(kinds) > 0 && !slices.Contains(slices.Collect(maps.Values(kinds)), model.StorageEmptyDir) {
 		return nil
@@ -297,8 +300,8 @@ func recordStorage(snapshot observed.Snapshot, member *model.Member, pod *corev1
 	return nil
 }
 
-// dataVolumes finds the volumes that contain the data directories. If a directory is under no mount, as happens with a
-// symbolic link, it returns every volume that could contain data.
+// dataVolumes finds the volumes that contain the data directories. If a directory is not under any of the pod's mounts,
+// as happens with a symbolic link, dataVolumes returns every volume that could contain data.
 func dataVolumes(pod *corev1.Pod, dataDirs []string) []corev1.Volume {
 	var names []string
 	for _, dir := range dataDirs {

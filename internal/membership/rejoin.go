@@ -19,22 +19,22 @@ import (
 type JoinStatus struct {
 	// ID is the broker's id. It is valid only if Pending and Blockers are empty.
 	ID int32
-	// Pending describes a normal wait, as a phrase that follows "waiting for".
+	// Pending says what is still to happen, such as "pod kafka-0 to start". Messages put it after "waiting for".
 	Pending string
 	// Blockers are the problems that waiting will not fix.
 	Blockers []upgrade.Blocker
 }
 
-func pending(format string, args ...any) JoinStatus {
+func waitingFor(format string, args ...any) JoinStatus {
 	return JoinStatus{Pending: fmt.Sprintf(format, args...)}
 }
 
-// JoinStatusOf checks that the named pod runs a live broker of the recorded cluster, and that this broker has taken
-// neither the disk nor the id of one of the peers.
+// JoinStatusOf checks that the named pod runs a live broker of the cluster with the id cluster.Ref.ID. It also checks
+// that this broker has taken neither the disk nor the id of any of the peers, which are the cluster's other brokers.
 func JoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, name string, peers []model.Peer) JoinStatus {
 	pod := snapshot.Pod(cluster.Ref.Namespace, name)
 	if pod == nil || pod.DeletionTimestamp != nil {
-		return pending("pod %s to be created", name)
+		return waitingFor("pod %s to be created", name)
 	}
 	blocked := func(format string, args ...any) JoinStatus {
 		return JoinStatus{Blockers: []upgrade.Blocker{{
@@ -52,9 +52,9 @@ func JoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluste
 	answer, asked := cluster.Identities[name]
 	switch {
 	case !asked:
-		return pending("pod %s to start%s", name, inventory.WhyNotRunning(pod))
+		return waitingFor("pod %s to start%s", name, inventory.WhyNotRunning(pod))
 	case answer.Err != nil:
-		return pending("pod %s to say which broker it is (%v)", name, answer.Err)
+		return waitingFor("pod %s to say which broker it is (%v)", name, answer.Err)
 	case answer.Identity.ClusterID != cluster.Ref.ID:
 		return blocked("the broker in this pod belongs to cluster %s, not to %s", answer.Identity.ClusterID, cluster.Ref.ID)
 	}
@@ -66,22 +66,22 @@ func JoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluste
 		return JoinStatus{Pending: observed.UnreachableBlocker(cluster.Ref, cluster.Err).Message}
 	}
 	if err := cluster.State.ConfirmIdentity(name, answer.Identity); err != nil {
-		return pending("pod %s to join the cluster (%v)", name, err)
+		return waitingFor("pod %s to join the cluster (%v)", name, err)
 	}
 	if broker, _ := cluster.State.Broker(id); !broker.Alive {
-		return pending("pod %s to join the cluster (broker %d is listed as down)", name, id)
+		return waitingFor("pod %s to join the cluster (broker %d is listed as down)", name, id)
 	}
 	return JoinStatus{ID: id}
 }
 
-// RejoinStatusOf is like JoinStatusOf, but for a member that was replaced or restarted. previous is the member as it
-// was recorded before it stopped. A replacement must not come back as the removed broker, and a broker that kept its
-// disk must keep its id.
+// RejoinStatusOf is like JoinStatusOf, but for a member that was stopped and is coming back. previous is the member as
+// it was recorded before it stopped, and replaced is true if its disk was deleted. If the cluster has removed the old
+// broker, the replacement must have a new id. A broker that kept its disk must keep its id.
 func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, previous model.Member,
 	replaced bool, peers []model.Peer,
 ) JoinStatus {
 	if replaced && snapshot.PodOnDeletedDisk(previous) != nil {
-		status := pending("pod %s to release its deleted PVC", previous.Pod)
+		status := waitingFor("pod %s to release its deleted PVC", previous.Pod)
 		status.Blockers = DeletedDiskBlockers(snapshot.Objects, previous)
 		return status
 	}
@@ -89,12 +89,12 @@ func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 		return voterRejoinStatus(snapshot, previous)
 	}
 	if replaced && cluster.State.Rules().DecommissionRemovesBroker() && cluster.Err == nil && !previous.IDUnknown {
-		// The cluster permanently refuses a removed broker, so treat the old id as taken. The old volume is not treated
-		// as taken, because it may have been wiped and reused.
+		// The cluster permanently refuses a removed broker's id, so list that id as a peer's. The old volume is not
+		// listed, because it may have been wiped and reused.
 		peers = append(slices.Clone(peers), model.Peer{Pod: previous.Pod + " before it was decommissioned", ID: previous.ID})
 	}
 	if replaced && previous.RebuildsBroker() {
-		// The old id stays at the same address as a ghost broker until it is decommissioned, so ignore it.
+		// Ignore the old id, which stays registered at the pod's address as a ghost broker until it is decommissioned.
 		isGhost := func(b observed.Broker) bool { return b.ID == previous.ID && !b.Alive }
 		withoutGhost := *cluster
 		withoutGhost.State.Brokers = slices.DeleteFunc(slices.Clone(cluster.State.Brokers), isGhost)
@@ -104,8 +104,9 @@ func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 	if replaced || status.Blockers != nil {
 		return status
 	}
-	// Check the pod's own answer even if the join is still pending. The answer reveals an empty disk while a ghost
-	// broker at the pod's address keeps the cluster from confirming the pod's identity.
+	// Check the identity that the pod itself reports, even if the join is still pending. If the pod lost its disk, its
+	// old id is now a ghost broker at the same address. The join then stays pending, and only the pod's answer reveals
+	// the loss.
 	if answer, asked := cluster.Identities[previous.Pod]; asked && answer.Err == nil {
 		switch identity := answer.Identity; {
 		case identity.BrokerID != previous.ID:
@@ -113,7 +114,7 @@ func RejoinStatusOf(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 		case previous.DiskID != "" && identity.DiskID != "" && identity.DiskID != previous.DiskID:
 			return diskLostStatus(previous, fmt.Sprintf("its data directory is now %s, not %s", identity.DiskID, previous.DiskID))
 		case previous.DiskID != "" && identity.DiskID == "":
-			return pending("pod %s to say which disk it has", previous.Pod)
+			return waitingFor("pod %s to say which disk it has", previous.Pod)
 		}
 	}
 	return status
@@ -128,20 +129,20 @@ func diskLostStatus(previous model.Member, evidence string) JoinStatus {
 	}}}
 }
 
-// voterRejoinStatus waits only for the voter's pod to run. The cluster's health check covers whether the voter has
+// voterRejoinStatus checks only that the voter's pod runs. The cluster's health check covers whether the voter has
 // caught up.
 func voterRejoinStatus(snapshot observed.Snapshot, previous model.Member) JoinStatus {
 	switch pod := snapshot.PodOf(previous); {
 	case pod == nil:
-		return pending("pod %s to be created", previous.Pod)
+		return waitingFor("pod %s to be created", previous.Pod)
 	case pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil:
-		return pending("pod %s to start%s", previous.Pod, inventory.WhyNotRunning(pod))
+		return waitingFor("pod %s to start%s", previous.Pod, inventory.WhyNotRunning(pod))
 	}
 	return JoinStatus{}
 }
 
-// DeletedDiskBlockers blocks if a member's pod was scheduled just as its PVCs were deleted. Kubernetes keeps the PVCs
-// for as long as the pod exists.
+// DeletedDiskBlockers returns a blocker if a member's pod was scheduled just as its PVCs were deleted. Kubernetes keeps
+// the PVCs for as long as that pod exists, so the member runs on a disk that will be lost with the pod.
 func DeletedDiskBlockers(objects inventory.Objects, member model.Member) []upgrade.Blocker {
 	if pod := objects.PodOnDeletedDisk(member); pod == nil || pod.DeletionTimestamp != nil {
 		return nil

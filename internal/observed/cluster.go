@@ -23,12 +23,13 @@ type Cluster struct {
 	ID         string
 	Brokers    []Broker
 	Partitions []Partition
-	// Fenced are the brokers that are down but still registered. It is set for Kafka, whose list of Brokers has no
-	// address for such a broker, and omits such a broker if it is empty. WhyFencedUnknown explains why the cluster
-	// cannot list its fenced brokers, or is empty.
+	// Fenced are the brokers that are down but still registered. Only Kafka sets it. In Brokers, a fenced broker has no
+	// address, and is missing altogether if it has no replicas. WhyFencedUnknown explains why the cluster cannot list
+	// its fenced brokers, and is "" if the cluster can.
 	Fenced           []Broker
 	WhyFencedUnknown string
-	// Voters are the members of the metadata quorum. Unlike a replica, a vote cannot be moved to another member.
+	// Voters are the members of the metadata quorum. A voter cannot be emptied like a broker, because its vote cannot
+	// be moved to another member.
 	Voters []model.Voter
 	// Balancers are the external controllers that can move the cluster's replicas.
 	Balancers []Balancer
@@ -37,8 +38,9 @@ type Cluster struct {
 	Unhealthy []string
 	// SystemRules is nil for a cluster without brokers. Read it through the method Rules.
 	SystemRules Rules
-	// Limits describes the limits of a cluster that places replicas itself.
-	Limits Limits
+	// Limits has the texts that explain the cluster's own limits on placing replicas. Only a cluster that chooses where
+	// replicas go has such limits.
+	Limits LimitTexts
 
 	// CachedReplicaCounts is the result of ReplicaCounts. Only the planner sets it, to avoid counting many times in
 	// each wave.
@@ -50,16 +52,18 @@ type Broker struct {
 	ID int32
 	// Host is the address that the broker registered with the cluster.
 	Host string
-	// Pod is the pod that has this address, or is empty if none of the cluster's pods has it.
+	// Pod names the pod whose address is Host. It is "" if none of the cluster's pods has that address.
 	Pod   string
 	Rack  string
 	Alive bool
 	// Leaving is true while the cluster shows the broker as being decommissioned.
 	Leaving bool
-	// Cordoned is true while the cluster places no new replica on the broker. UncordonCommand then lifts the cordon.
+	// Cordoned is true while the broker's log directories are cordoned, so that the cluster places no new replica on
+	// the broker. UncordonCommand is the command with which a person can lift that cordon.
 	Cordoned        bool
 	UncordonCommand string
-	// InMaintenance is true while the broker is in maintenance mode. EndMaintenanceCommand then ends that mode.
+	// InMaintenance is true while the broker is in maintenance mode. EndMaintenanceCommand is the command with which a
+	// person can end that mode.
 	InMaintenance         bool
 	EndMaintenanceCommand string
 	// BytesBehind is how much the broker's lagging replicas have yet to copy, if the system reports that.
@@ -129,8 +133,8 @@ func idsWhere(brokers []Broker, matches func(Broker) bool) []int32 {
 	return lists.Map(lists.Filter(brokers, matches), func(b Broker) int32 { return b.ID })
 }
 
-// IsLiveIn reports whether a live broker has the pod's address.
-func (c Cluster) IsLiveIn(pod string) bool {
+// HasLiveBrokerIn reports whether a live broker has the pod's address.
+func (c Cluster) HasLiveBrokerIn(pod string) bool {
 	return slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.Pod == pod && b.Alive })
 }
 
@@ -203,9 +207,9 @@ func (c Cluster) LacksDiskReports() bool {
 	return slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.Alive && b.Disk == nil })
 }
 
-// AllBrokersLiveOutside reports whether every broker is live and runs in some other pod than the given pod, and every
-// replica is on such a broker. That proves that the given pod has no replica, even if its broker id is unknown.
-func (c Cluster) AllBrokersLiveOutside(pod string) bool {
+// AllBrokersAliveInOtherPods reports whether every broker is alive in a pod other than the given pod, and every replica
+// is on one of those brokers. That proves that the given pod has no replica, even if its broker id is unknown.
+func (c Cluster) AllBrokersAliveInOtherPods(pod string) bool {
 	for _, partition := range c.Partitions {
 		for _, id := range partition.Replicas {
 			if _, listed := c.Broker(id); !listed {
@@ -220,13 +224,13 @@ func (c Cluster) AllBrokersLiveOutside(pod string) bool {
 type Balancer struct {
 	Kind          upgrade.RivalKind
 	Name, Subject string
-	// AutomaticAction says what the balancer does without being asked, as a phrase that follows its name. It is empty
-	// if the balancer would not disturb Decant's moves.
+	// AutomaticAction says what the balancer does without being asked. It is a verb phrase, which messages put after
+	// Name. It is empty if the balancer would not disturb Decant's moves.
 	AutomaticAction string
 	// OnlyFillsNewBrokers is true if the balancer acts only when an empty broker joins.
 	OnlyFillsNewBrokers bool
-	// Fix says how to turn the balancer off. NeedsConfirmation is true if Decant might not see that it is off, so that
-	// the request must confirm it.
+	// Fix says how to turn the balancer off. NeedsConfirmation is true if Decant might not be able to see that the
+	// balancer is off. A person then confirms that by setting balancerPaused in the request.
 	Fix               string
 	NeedsConfirmation bool
 }
@@ -236,8 +240,8 @@ func (c Cluster) IsRegistered(id int32) bool {
 	return slices.ContainsFunc(slices.Concat(c.Brokers, c.Fenced), func(b Broker) bool { return b.ID == id })
 }
 
-// SameHost reports whether two host names are the same. It compares whole names, because a broker cluster that spans
-// two Kubernetes clusters has two pods of each name.
+// SameHost reports whether two host names are the same. It compares the whole names, and not only the pod names at
+// their start, because a broker cluster that spans two Kubernetes clusters has two pods of each name.
 func SameHost(a, b string) bool {
 	return a != "" && strings.EqualFold(strings.TrimSuffix(a, "."), strings.TrimSuffix(b, "."))
 }
@@ -249,8 +253,8 @@ func (c Cluster) IsAddressTaken(broker Broker) bool {
 	})
 }
 
-// SuspectedGhosts lists the registered brokers that are down, or whose address another live broker has. Only asking the
-// pods can show whether they are ghost brokers.
+// SuspectedGhosts lists the registered brokers that are down, or that share their address with another live broker. To
+// learn whether they really are ghost brokers, Decant must ask the pods for their ids.
 func (c Cluster) SuspectedGhosts() []Broker {
 	// A broker that is in both lists is taken from Fenced, which has the address at which the broker last ran.
 	registered := slices.Concat(c.Fenced, lists.Filter(c.Brokers, func(b Broker) bool {
@@ -263,8 +267,8 @@ func (c Cluster) SuspectedGhosts() []Broker {
 // Disk is a broker's storage. The replicas that are being moved to the broker are already deducted from Free and Room.
 type Disk struct {
 	Free, Total int64
-	// Limit is the most bytes that a cluster which places replicas itself puts on the disk, or zero if there is no
-	// limit. Room is how many of those bytes are still unused.
+	// Limit is the cluster's own limit on the bytes that it places on the disk, or zero if there is no limit. Room is
+	// how many more bytes that limit allows.
 	Limit, Room int64
 }
 
@@ -282,12 +286,13 @@ func (d Disk) AfterAdding(bytes int64) *Disk {
 	return &d
 }
 
-// Limits has the texts for the blockers that Disk.Limit, Broker.MaxReplicas and Partition.Disabled cause, in that
-// order.
-type Limits struct{ Disk, Replicas, Disabled Limit }
+// LimitTexts has the texts for three blockers: Disk for exceeding Disk.Limit, Replicas for exceeding
+// Broker.MaxReplicas, and Disabled for a disabled partition.
+type LimitTexts struct{ Disk, Replicas, Disabled LimitText }
 
-// Limit describes a limit and the settings behind it, and says how to raise it.
-type Limit struct{ Cause, Fix string }
+// LimitText is the text of one such blocker. Cause names the limit and the settings behind it, and Fix says how to
+// raise it.
+type LimitText struct{ Cause, Fix string }
 
 // WithEmptyBrokers returns the cluster with count more empty brokers. Each has the rack and the capacity of the broker
 // whose id is templateID.
@@ -304,8 +309,8 @@ func (c Cluster) WithEmptyBrokers(templateID int32, count int) Cluster {
 	return c
 }
 
-// Copies lists which other brokers have a broker's partitions. It is the evidence for deleting a disk that is not
-// empty.
+// Copies lists which other brokers have copies of one broker's partitions. It is the evidence that the broker's disk
+// can be deleted although it still has replicas.
 type Copies struct {
 	// Partitions are all the partitions with a replica on the broker, including a replica that a move is adding or
 	// removing.
@@ -326,8 +331,9 @@ type Copy struct {
 	Needed int
 }
 
-// CopiesElsewhere estimates a broker's Copies from the observed state. That is enough for a plan, but is no proof: not
-// every system reports lagging replicas, and moving partitions are left out because they show only their target.
+// CopiesElsewhere estimates a broker's Copies from the observed state. The estimate is enough for a plan, but is not a
+// proof, for two reasons. Not every system reports lagging replicas, and moving partitions are left out because they
+// list only their target brokers.
 func (c Cluster) CopiesElsewhere(id int32) Copies {
 	var copies Copies
 	for _, partition := range c.Partitions {

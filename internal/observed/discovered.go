@@ -19,8 +19,8 @@ import (
 // is SYSTEM/NAME.
 const MemberOfAnnotation = "decant/member-of"
 
-// DiscoveredCluster is a broker cluster or a ZooKeeper ensemble that was found in Kubernetes. It has the cluster's pods
-// and, once the cluster has been asked, the state that it reported.
+// DiscoveredCluster is a broker cluster or a ZooKeeper ensemble that was found in Kubernetes. It has the names of the
+// cluster's pods and, once Decant has queried the cluster, the state that the cluster reported.
 type DiscoveredCluster struct {
 	Ref model.ClusterRef
 	// Pods names the pods of the cluster's brokers, or of a ZooKeeper ensemble's members. It is empty if only KRaft
@@ -34,12 +34,13 @@ type DiscoveredCluster struct {
 	// State is valid only if Err is nil.
 	State Cluster
 	Err   error
-	// CannotReplaceBrokers and CannotReplaceVoters are true if the system's adapter lacks the interface that brings
-	// such a member back on an empty disk. Those members can be upgraded only if they keep their disks.
+	// CannotReplaceBrokers and CannotReplaceVoters are true if Decant cannot bring such a member back on an empty disk,
+	// because its adapter for this broker system does not implement that. Those members can be upgraded only if they
+	// keep their disks.
 	CannotReplaceBrokers, CannotReplaceVoters bool
 	// Identities has the answer of each pod that was asked for its identity, by the pod's name.
 	Identities map[string]IdentityResult
-	// PodSetup is read only for a cluster whose brokers run in StatefulSets.
+	// PodSetup is filled in only if the cluster's brokers run in StatefulSets.
 	PodSetup PodSetup
 	// ExpectedDown are the members whose absence does not count against the cluster's health.
 	ExpectedDown []model.WaveMember
@@ -57,27 +58,27 @@ func (d *DiscoveredCluster) HasOnlyControllers() bool {
 	return len(d.Pods) == 0 && len(d.Controllers) > 0
 }
 
-// IsBrokerPod reports whether a pod is one of the cluster's Pods. Unlike IsBroker, it needs no reported state, and is
-// also true of a ZooKeeper member.
+// IsBrokerPod reports whether a pod is named in d.Pods, so it is also true of a ZooKeeper member. Unlike IsBroker, it
+// works before the cluster has reported its state.
 func (d *DiscoveredCluster) IsBrokerPod(pod *corev1.Pod) bool {
 	return pod.Namespace == d.Ref.Namespace && slices.Contains(d.Pods, pod.Name)
 }
 
-// ListsPod reports whether a pod is one of the cluster's Pods, or the cluster reports it as a voter.
+// ListsPod reports whether a pod is named in d.Pods, or runs a voter that the cluster reports.
 func (d *DiscoveredCluster) ListsPod(pod *corev1.Pod) bool {
 	return d.IsBrokerPod(pod) || pod.Namespace == d.Ref.Namespace && d.State.VoterIn(pod.Name) != nil
 }
 
-// mayHaveController reports whether a pod looks like, or is labelled as, one of the cluster's controllers.
-func (d *DiscoveredCluster) mayHaveController(objects inventory.Objects, pod *corev1.Pod) bool {
+// podMayBeController reports whether a pod looks like, or is labelled as, one of the cluster's KRaft controllers.
+func (d *DiscoveredCluster) podMayBeController(objects inventory.Objects, pod *corev1.Pod) bool {
 	labels := objects.Kinds.LabelsOf(pod)
 	labelled := labels.IsVoter && labels.System == d.Ref.System && labels.Cluster == d.Ref.Name
 	return pod.Namespace == d.Ref.Namespace && (labelled || slices.Contains(d.Controllers, pod.Name))
 }
 
-// MayHaveMember reports whether a pod is, or may be, one of the cluster's brokers or voters.
-func (d *DiscoveredCluster) MayHaveMember(objects inventory.Objects, pod *corev1.Pod) bool {
-	return d.ListsPod(pod) || d.mayHaveController(objects, pod)
+// PodMayBeMember reports whether a pod is, or may be, one of the cluster's brokers or voters.
+func (d *DiscoveredCluster) PodMayBeMember(objects inventory.Objects, pod *corev1.Pod) bool {
+	return d.ListsPod(pod) || d.podMayBeController(objects, pod)
 }
 
 // Identify returns the identity that a pod reported. It fails unless the cluster's state confirms that identity.
@@ -92,7 +93,8 @@ func (d *DiscoveredCluster) Identify(pod string) (Identity, error) {
 	return answer.Identity, d.State.ConfirmIdentity(pod, answer.Identity)
 }
 
-// IsBroker reports whether the named pod can have partitions, unlike a voter that has only metadata.
+// IsBroker reports whether the named pod runs a broker, as opposed to a member that is only a voter. It is false until
+// the cluster has reported its brokers.
 func (d *DiscoveredCluster) IsBroker(pod string) bool {
 	return len(d.State.Brokers) > 0 && slices.Contains(d.Pods, pod)
 }
@@ -112,7 +114,7 @@ func (d *DiscoveredCluster) AnswersAs(pod string, id int32) bool {
 	return asked && answer.Err == nil && answer.Identity.ClusterID == d.State.ID && answer.Identity.BrokerID == id
 }
 
-// PodsOf lists the pods of a cluster's brokers and, once the cluster has been asked, of its voters.
+// PodsOf lists the pods of a cluster's brokers. Once the cluster has reported its state, it lists the voters' pods too.
 func PodsOf(objects inventory.Objects, cluster *DiscoveredCluster) []*corev1.Pod {
 	return objects.PodsWhere(cluster.ListsPod)
 }
@@ -126,7 +128,7 @@ func PodsNamed(objects inventory.Objects, cluster *DiscoveredCluster, names []st
 type PodSetup struct {
 	Services []corev1.Service
 	// ConfigMaps has the data of the ConfigMaps that the pods use. Scripts has the Redpanda chart's start-up scripts,
-	// by the names of their Secrets.
+	// each under the name of the Secret that contains it.
 	ConfigMaps map[string]map[string]string
 	Scripts    map[string]string
 	// SecretKeys has the sorted keys of each Secret that the pods mount, without the values.
@@ -155,8 +157,9 @@ func BrokerStatefulSets(objects inventory.Objects, cluster *DiscoveredCluster) [
 	return StatefulSetsOf(objects, cluster)
 }
 
-// AbsentBrokers names the pods that have PVCs, have been deleted and not yet recreated, and may be brokers of the
-// cluster. A workload that has no pod left could belong to any cluster, so its pods are included.
+// AbsentBrokers names the cluster's possible brokers whose pods have been deleted and not yet recreated, and whose PVCs
+// still exist. If a workload in the namespace has no pod left, nothing shows which cluster it belongs to, so its
+// missing pods are included.
 func AbsentBrokers(objects inventory.Objects, cluster *DiscoveredCluster) []string {
 	var absent []string
 	for _, workload := range objects.WorkloadsIn(cluster.Ref.Namespace) {
@@ -205,9 +208,10 @@ func (d *DiscoveredCluster) ExpectDown(waveMembers []model.WaveMember) {
 	d.ExpectedDown = lists.Filter(waveMembers, func(other model.WaveMember) bool { return other.Cluster == d.Ref.String() })
 }
 
-// ExpectDownWith is like ExpectDown, but for a step that takes the given member down as well. If the brokers also vote
-// on the metadata, rebuilding a broker costs the quorum a vote, so only the members on that broker's node may then be
-// down.
+// ExpectDownWith is like ExpectDown, but also expects the given member to be down.
+//
+// There is one exception. In a system whose brokers vote on the metadata, rebuilding a broker costs the quorum a vote.
+// If the given member is such a broker and is rebuilt, only the members on its node are expected to be down.
 func (d *DiscoveredCluster) ExpectDownWith(member model.Member, waveMembers []model.WaveMember) {
 	d.ExpectDown(append(slices.Clone(waveMembers), member.AsWaveMember()))
 	if len(d.State.Rules().VotingBrokers(d.State.Brokers)) > 0 && member.RebuildsBroker() {
@@ -225,7 +229,8 @@ func (d *DiscoveredCluster) ExpectsBrokerDown(id int32) bool {
 	return slices.ContainsFunc(d.ExpectedDown, func(other model.WaveMember) bool { return !other.NoBrokerID && other.ID == id })
 }
 
-// AdvisedError is a failure to read a cluster, together with the fix to show in the blocker.
+// AdvisedError is a failure to read a cluster, together with advice on how to fix it. UnreachableBlocker shows that
+// advice.
 type AdvisedError struct {
 	Err error
 	Fix string
@@ -242,8 +247,8 @@ func (e RefusedError) Error() string { return e.Err.Error() }
 
 func (e RefusedError) Unwrap() error { return e.Err }
 
-// UnsupportedError means that a cluster's release is too old. It is an error so that nothing acts on the incomplete
-// state that such a cluster reports.
+// UnsupportedError means that a cluster runs a version of its system that is too old. Such a cluster reports an
+// incomplete state, and returning an error keeps Decant from acting on that state.
 type UnsupportedError struct{ System, Version, Minimum string }
 
 func (e *UnsupportedError) Error() string {

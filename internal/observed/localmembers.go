@@ -19,8 +19,9 @@ type LocalMember struct {
 	Pod     *corev1.Pod
 }
 
-// LocalMembersOn lists the members that run on the node, or that are down and have their disk on it. A KRaft controller
-// whose pod shows no sign of Kafka is listed only after its cluster has reported it as a voter.
+// LocalMembersOn lists the members that run on the node, or that are down and have their disk on it. If nothing in a
+// KRaft controller's pod identifies it as Kafka, that controller is listed only after its cluster has reported it as a
+// voter.
 func (s Snapshot) LocalMembersOn(node *corev1.Node) []LocalMember {
 	var locals []LocalMember
 	tiedPods := s.PodsTiedTo(node)
@@ -29,19 +30,19 @@ func (s Snapshot) LocalMembersOn(node *corev1.Node) []LocalMember {
 			listsPod := func(other *DiscoveredCluster) bool { return other.ListsPod(pod) }
 			if cluster.ListsPod(pod) {
 				locals = append(locals, LocalMember{cluster, pod})
-			} else if cluster.mayHaveController(s.Objects, pod) && !slices.ContainsFunc(s.Clusters, listsPod) {
-				locals = append(locals, LocalMember{s.OwnerOfControllers(cluster), pod})
+			} else if cluster.podMayBeController(s.Objects, pod) && !slices.ContainsFunc(s.Clusters, listsPod) {
+				locals = append(locals, LocalMember{s.LikelyClusterOfControllers(cluster), pod})
 			}
 		}
 	}
 	return locals
 }
 
-// OwnerOfControllers returns the cluster whose blockers cover the given cluster's controllers. That is normally the
-// given cluster. But controllers that were found without brokers most likely belong to an unreadable cluster in the
-// same namespace. If there is such a cluster, it is returned, because a second blocker for the controllers would only
-// mislead.
-func (s Snapshot) OwnerOfControllers(cluster *DiscoveredCluster) *DiscoveredCluster {
+// LikelyClusterOfControllers returns the cluster that the given cluster's KRaft controllers most likely belong to. That
+// is normally the given cluster. But if the controllers were found without brokers, and a cluster in the same namespace
+// is unreadable, it is the unreadable cluster. That cluster already has a blocker, and a second blocker for the
+// controllers would only mislead.
+func (s Snapshot) LikelyClusterOfControllers(cluster *DiscoveredCluster) *DiscoveredCluster {
 	for _, other := range s.Clusters {
 		if cluster.HasOnlyControllers() && other.Err != nil && other.mayOwnControllersOf(cluster) {
 			return other
@@ -50,7 +51,8 @@ func (s Snapshot) OwnerOfControllers(cluster *DiscoveredCluster) *DiscoveredClus
 	return cluster
 }
 
-// UnlistedControllers names the cluster's controllers that no cluster lists as a voter.
+// UnlistedControllers names the pods that look like the cluster's KRaft controllers, but that no cluster lists as
+// voters.
 func (s Snapshot) UnlistedControllers(cluster *DiscoveredCluster) []string {
 	return slices.DeleteFunc(slices.Clone(cluster.Controllers), func(name string) bool {
 		return slices.ContainsFunc(s.Clusters, func(other *DiscoveredCluster) bool {
@@ -68,8 +70,9 @@ func (s Snapshot) MayHostMembers(node *corev1.Node) bool {
 	return stateful || len(s.LocalMembersOn(node)) > 0 || len(s.PVCsOn(node)) > 0
 }
 
-// MayHaveMembersOn reports whether a cluster must be read before any of the nodes is changed. It must be read if it has
-// a member on one of the nodes, or if a controller or a stateful pod on one of the nodes may turn out to be its member.
+// MayHaveMembersOn reports whether a cluster has, or may have, a member on one of the nodes. A KRaft controller or a
+// stateful pod may turn out to be a member. If the result is true, the cluster must be read before the nodes are
+// changed.
 func (s Snapshot) MayHaveMembersOn(cluster *DiscoveredCluster, nodes []string) bool {
 	for _, name := range nodes {
 		node := s.Node(name)
@@ -96,10 +99,11 @@ func (s Snapshot) MayHaveMembersOn(cluster *DiscoveredCluster, nodes []string) b
 	return false
 }
 
-// IsStatefulOrMember reports whether a pod is stateful, or may be a member of a cluster whatever its owner is.
+// IsStatefulOrMember reports whether a pod is stateful, or may be a member of a cluster. A possible member counts
+// whichever kind of workload owns its pod.
 func (s Snapshot) IsStatefulOrMember(pod *corev1.Pod) bool {
 	return s.Kinds.IsStateful(pod) ||
-		slices.ContainsFunc(s.Clusters, func(cluster *DiscoveredCluster) bool { return cluster.MayHaveMember(s.Objects, pod) })
+		slices.ContainsFunc(s.Clusters, func(cluster *DiscoveredCluster) bool { return cluster.PodMayBeMember(s.Objects, pod) })
 }
 
 // StatefulPodsOn names the stateful pods and the members that run on a node, or that are down and have their disks on it.
@@ -107,13 +111,13 @@ func (s Snapshot) StatefulPodsOn(node *corev1.Node) []string {
 	return lists.Map(lists.Filter(s.PodsTiedTo(node), s.IsStatefulOrMember), func(pod *corev1.Pod) string { return inventory.NameOf(pod) })
 }
 
-// mayOwnControllersOf reports whether another cluster's controllers could turn out to be this cluster's voters.
+// mayOwnControllersOf reports whether the other cluster's KRaft controllers could turn out to be this cluster's voters.
 func (d *DiscoveredCluster) mayOwnControllersOf(other *DiscoveredCluster) bool {
 	return !d.HasOnlyControllers() && d.Ref.Namespace == other.Ref.Namespace && d.Ref.System == other.Ref.System
 }
 
-// MemberPVCOwner names the owner of a PVC that may belong to a broker or a voter, and returns "" for any other PVC. No
-// allow… setting of a request permits the loss of a member's PVC.
+// MemberPVCOwner names the workload or the cluster that owns a PVC, if the PVC may belong to a broker or a voter. It
+// returns "" for any other PVC. A request can never allow the loss of a member's PVC, not even with allowLocalDataLoss.
 func (s Snapshot) MemberPVCOwner(pvc *corev1.PersistentVolumeClaim) string {
 	owner := s.PVCCreator(pvc)
 	if owner != "" && (s.Format1Defaults || s.LooksLikeMember == nil || s.Kinds.LabelsOf(pvc).Operator != "") {
@@ -122,7 +126,7 @@ func (s Snapshot) MemberPVCOwner(pvc *corev1.PersistentVolumeClaim) string {
 	if set, pod := s.StatefulSetOfPVC(pvc); set != nil && s.LooksLikeMember(inventory.PodFromTemplate(set, pod)) {
 		return owner
 	}
-	if cluster := s.LikelyOwnerOf(pvc); cluster != "" {
+	if cluster := s.LikelyClusterOfPVC(pvc); cluster != "" {
 		return cmp.Or(owner, "cluster "+cluster)
 	}
 	return ""
@@ -133,9 +137,9 @@ func (s Snapshot) HasClusterIn(namespace string) bool {
 	return slices.ContainsFunc(s.Clusters, func(cluster *DiscoveredCluster) bool { return cluster.Ref.Namespace == namespace })
 }
 
-// LikelyOwnerOf names the cluster whose members' PVCs resemble the given PVC, or returns "". PVCs resemble each other
-// if they have the same controller, or names that differ only in the number at the end.
-func (s Snapshot) LikelyOwnerOf(pvc *corev1.PersistentVolumeClaim) string {
+// LikelyClusterOfPVC names the cluster whose members' PVCs resemble the given PVC, or returns "". PVCs resemble each
+// other if they have the same controlling owner, or names that differ only in the number at the end.
+func (s Snapshot) LikelyClusterOfPVC(pvc *corev1.PersistentVolumeClaim) string {
 	if cluster := pvc.Labels["kafka_cr"]; cluster != "" {
 		return pvc.Namespace + "/" + cluster // Koperator's label names the cluster even when no pod is left
 	}

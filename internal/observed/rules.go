@@ -1,8 +1,8 @@
 package observed
 
-// Rules answers the questions whose answers differ between broker systems. Each adapter in internal/system supplies
-// its own Rules with what it observes, so that the code that plans and checks never asks which system it deals with.
-// The methods are pure: they make no request.
+// Rules describes the behaviour that differs between broker systems, such as Kafka and Redpanda. Each system's adapter
+// in internal/system puts its own Rules into the Cluster that it returns, so that planning and checking never test
+// which system they deal with. The methods are pure, and call no API.
 type Rules interface {
 	// PlacesReplicas reports whether the cluster chooses where replicas go. If not, Decant names the target brokers.
 	PlacesReplicas() bool
@@ -12,13 +12,15 @@ type Rules interface {
 	// DecommissionBegun reports whether the cluster shows that a broker's decommission has begun or has finished.
 	DecommissionBegun(c Cluster, broker int32) bool
 
-	// VotingBrokers returns those of the brokers that vote on the metadata without being listed in Cluster.Voters.
+	// VotingBrokers returns those of the brokers that vote on the metadata although Cluster.Voters does not list them,
+	// as Redpanda's brokers do.
 	VotingBrokers(brokers []Broker) []Broker
-	// BrokersOfUnknownLag returns those of the brokers whose lagging replicas would not show in Partition.Lagging. Only
-	// such a broker itself can report that it is in sync, so Decant never stops it together with another node's broker.
+	// BrokersOfUnknownLag returns those of the brokers whose lagging replicas would not show in Partition.Lagging.
+	// Decant can learn whether such a broker is in sync only by asking that broker, and so never stops it together with
+	// another node's broker.
 	BrokersOfUnknownLag(brokers []int32) []int32
-	// StopMayDisturbMoves reports whether stopping the brokers must wait for every move, even one whose target names
-	// none of them. A moving partition shows only its target, so a stopping broker may be the source of the move.
+	// StopMayDisturbMoves reports whether the brokers may be stopped only when no partition at all is moving. A moving
+	// partition lists only its target brokers, so any broker that stops might be the source of a move.
 	StopMayDisturbMoves(stopping []int32) bool
 
 	// RecoversDuringOutage reports whether a partition can still be copied while it has too few in-sync replicas to
@@ -37,7 +39,7 @@ func (c Cluster) Rules() Rules {
 	return c.SystemRules
 }
 
-// noBrokers is the Rules of a cluster that shows no broker, because it has only voters or could not be read.
+// noBrokers implements Rules for a cluster that lists no broker, because it has only voters or could not be read.
 type noBrokers struct{}
 
 func (noBrokers) PlacesReplicas() bool                    { return true }

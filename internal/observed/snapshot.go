@@ -2,7 +2,7 @@
 // reports, a DiscoveredCluster adds its pods, and a Snapshot combines all the clusters with the Kubernetes objects of
 // package inventory.
 //
-// Its functions look things up in that state, such as which members are on a node, and make no request.
+// The package's functions only look things up in that state, such as which members are on a node. They call no API.
 package observed
 
 import (
@@ -25,39 +25,41 @@ type Snapshot struct {
 	Clusters []*DiscoveredCluster
 	// Locks maps a node's name, or a cluster's namespace/name, to the id of another upgrade that has locked it.
 	Locks map[string]string
-	// Run identifies this upgrade. The workload kinds find its surge brokers by the annotations that name it.
+	// Run identifies this upgrade. Its surge brokers are found by the annotations that name this run.
 	Run upgrade.Run
 	// Unfinished are the nodes that this upgrade has yet to finish.
 	Unfinished sets.Set[string]
-	// Stopped is true for each node on which this upgrade has begun to stop the members.
-	Stopped map[string]bool
-	// Retiring are the StatefulSets, as namespace/name, whose brokers are being replaced by those of another
-	// StatefulSet.
+	// StopBegunOn is true for each node on which this upgrade has begun to stop the members.
+	StopBegunOn map[string]bool
+	// Retiring names, as namespace/name, the StatefulSets whose brokers hand their replicas to a second StatefulSet and
+	// are then removed.
 	Retiring []string
 	// Rebuilds are the rebuilds that people have requested.
 	Rebuilds model.Rebuilds
 	// MachineStates has what is known about the machines of the nodes that are down, by the node's name.
 	MachineStates map[string]MachineState
-	// DeletedNodes names the entries of Nodes that are placeholders for deleted Nodes.
+	// DeletedNodes names the Node objects that were deleted from Kubernetes. Objects.Nodes has a placeholder for each.
 	DeletedNodes []string
-	// Rebuilding is set while a node is being decided on because of a rebuild request, and not as part of a wave.
+	// Rebuilding is the node that a person has asked to rebuild, while that request is being decided. It is nil while
+	// an ordinary wave is being decided.
 	Rebuilding *model.RebuildTarget
-	// NodeLimits has the limits that an autoscaler has set, by the node's name. It is valid only if NodeLimitsErr is
-	// nil.
+	// NodeLimits has the limits that an autoscaler has set on each node's lifetime, by the node's name. It is valid
+	// only if NodeLimitsErr is nil.
 	NodeLimits    map[string]NodeLimits
 	NodeLimitsErr error
 
 	Estimates      Estimates
 	MachineAction  model.MachineAction
 	MinFreePercent int
-	// HasStateReader is true if some provider can confirm that a machine is gone after somebody else has removed it.
-	HasStateReader bool
+	// CanConfirmMachineGone is true if some provider can confirm that a machine is gone after somebody else has removed
+	// it.
+	CanConfirmMachineGone bool
 	// LooksLikeMember reports whether a pod is, or looks like, a broker or a voter. If it is nil, the pod of any
 	// StatefulSet counts as a possible member.
 	LooksLikeMember func(*corev1.Pod) bool
-	// Format1Defaults is true in a run that was begun by an older worker (history format 1), whose plans did not name
-	// other workloads' data. In such a run, every emptyDir on disk blocks, the data of DaemonSet and static pods does
-	// not block, and no other workload's PVC is deleted.
+	// Format1Defaults is true in a run that was begun by a worker of the first release (format 1), whose plans did not
+	// name other workloads' data. Such a run keeps that release's rules: every disk-backed emptyDir is a blocker, the
+	// data of DaemonSet and static pods is not a blocker, and no other workload's PVC is deleted.
 	Format1Defaults bool
 }
 
@@ -76,15 +78,16 @@ func (s Snapshot) ClusterOf(ref model.ClusterRef) *DiscoveredCluster {
 	return s.Clusters[slices.IndexFunc(s.Clusters, func(cluster *DiscoveredCluster) bool { return cluster.Ref.Is(ref) })]
 }
 
-// ClustersOn lists the clusters that have a member on a node. The node must have been decided from this snapshot.
+// ClustersOn lists the clusters that have a member on a node. The node's decision must have been made from this
+// snapshot.
 func (s Snapshot) ClustersOn(node model.NodeDecision) []*DiscoveredCluster {
 	return lists.Map(node.Clusters, s.ClusterOf)
 }
 
-// AddDeletedNodes adds a placeholder Node for each of the machines whose Node was deleted while a PVC is still tied to
-// it, so that its members can be rebuilt.
+// AddDeletedNodes adds a placeholder Node for each machine that has lost its Node object but still has the data of a
+// PVC. The placeholder allows the machine's members to be rebuilt.
 //
-// Placeholders are added only under disk: rebuild, or while a rebuild request is being decided. An earlier rebuild
+// Placeholders are added only under `disk: rebuild`, or while a rebuild request is being decided. An earlier rebuild
 // request that names the node is not enough: nothing shows when the Node was deleted, so that request may be about
 // another outage.
 func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
@@ -109,7 +112,8 @@ func (s Snapshot) BrokersLeftToUpgrade(cluster *DiscoveredCluster) []int32 {
 	})
 }
 
-// Estimates has the figures that a plan's time estimate assumes where the request gives none.
+// Estimates has the default figures from which a plan estimates its duration. The request's throttle overrides
+// CopyRate.
 type Estimates struct {
 	// CopyRate is the rate at which one broker receives replicas.
 	CopyRate upgrade.Rate `json:"copyRate"`

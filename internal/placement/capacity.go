@@ -47,8 +47,8 @@ func newCapacity(cluster observed.Cluster, minFreePercent int) *capacity {
 	return c
 }
 
-// unfitReason is the reason why a broker cannot take a replica. A broker with a higher value is closer to being able to
-// take it.
+// unfitReason is the reason why a broker cannot take a replica. The values are ordered: the higher the value, the
+// closer the broker is to being able to take the replica.
 type unfitReason int
 
 const (
@@ -61,8 +61,8 @@ const (
 	canTakeReplica
 )
 
-// cordonedAmong returns the cordoned brokers of an assignment. Kafka 4.4 refuses an assignment that names a cordoned
-// broker, even if that broker already has the replica.
+// cordonedAmong returns the cordoned brokers among a partition's replicas, apart from the brokers in except. Kafka 4.4
+// refuses a reassignment that names a cordoned broker, even if that broker already has the replica.
 func (c *capacity) cordonedAmong(replicas []int32, except ...int32) (brokers []observed.Broker) {
 	for _, id := range replicas {
 		if broker, cordoned := c.cordonedBrokers[id]; cordoned && !slices.Contains(except, id) {
@@ -114,8 +114,8 @@ func (c *capacity) bestBroker(leaving int32, replicas []int32, bytes int64, notU
 	return best, bestReason
 }
 
-// isPreferred reports whether broker a is a better target than broker b. An upgraded broker is better, and then the
-// broker with fewer replicas.
+// isPreferred reports whether broker a is a better target than broker b. A broker that is already upgraded is better.
+// If that does not decide, the broker with fewer replicas is better.
 func (c *capacity) isPreferred(a, b int32, notUpgraded sets.Set[int32]) bool {
 	return cmp.Or(lists.FalseFirst(notUpgraded.Has(a), notUpgraded.Has(b)), cmp.Compare(c.replicaCounts[a], c.replicaCounts[b]), cmp.Compare(a, b)) < 0
 }
@@ -133,7 +133,7 @@ func (c *capacity) reserve(id int32, bytes int64) {
 	}
 }
 
-// rackSpread returns the number of racks that the replicas are in, and the largest number of them in one rack.
+// rackSpread returns the number of racks that the replicas are in, and the largest number of replicas in one rack.
 func (c *capacity) rackSpread(replicas []int32) (racks, maxInOneRack int) {
 	counts := map[string]int{}
 	for _, id := range replicas {

@@ -1,5 +1,6 @@
 // Package placement decides which broker each replica moves to. [Evacuate] empties brokers, and [Restore] moves the
-// replicas back afterwards. Its functions are pure: they return the moves, and a system's adapter carries them out.
+// replicas back afterwards. The functions are pure: they only return the moves, which the code for Kafka or Redpanda in
+// internal/system carries out.
 package placement
 
 import (
@@ -21,16 +22,18 @@ type Move struct {
 
 // Evacuate returns the moves that empty the brokers in evacuation.Leaving, and the topics whose replicas cannot move.
 //
-// A replica goes to its broker's target broker, or else to an upgraded broker, or as a last resort to a broker that is
-// not upgraded yet. The new replica takes the old replica's position in the list, so that preferred leadership moves
-// too. No move leaves a partition in fewer racks or with more replicas in one rack. No move leaves a disk with less
-// than minFreePercent free, or exceeds the cluster's own limits.
+// A replica goes to the leaving broker's entry in evacuation.Targets if it can, or else to an already upgraded broker,
+// or as a last resort to a broker that is not upgraded yet. The new replica takes the old replica's position in the
+// list, so that preferred leadership moves too.
+//
+// No move leaves a partition in fewer racks, or with more replicas in one rack. No move leaves a disk with less than
+// minFreePercent free, or exceeds the cluster's own limits.
 func Evacuate(cluster observed.Cluster, evacuation model.Evacuation, minFreePercent int) ([]Move, Shortfall) {
 	capacities := newCapacity(cluster, minFreePercent)
 	capacities.candidates = slices.DeleteFunc(capacities.candidates, func(id int32) bool { return slices.Contains(evacuation.Leaving, id) })
 	for leaving, target := range evacuation.Targets {
-		// A cluster might not report the rack of a broker that is down. Assume the target broker's rack, or else every
-		// move off the leaving broker could seem to lose a rack.
+		// A cluster might not report the rack of a broker that is down. Assume that the leaving broker is in its
+		// target's rack. Otherwise every move off the leaving broker could seem to leave a partition in fewer racks.
 		if broker, _ := cluster.Broker(leaving); !broker.Alive && broker.Rack == "" {
 			capacities.racks[leaving] = capacities.racks[target]
 		}
@@ -92,9 +95,9 @@ func replaceReplica(replicas []int32, from, to int32) []int32 {
 	return result
 }
 
-// TrimReplicas shortens a partition's list of replicas to a replication factor, and keeps as many racks as it can.
-// Among equal choices it drops first a lagging replica, then a replica on a leaving broker, and then the last in the
-// list.
+// TrimReplicas shortens a partition's list of replicas to a replication factor, and keeps the partition in as many
+// racks as it can. If the racks leave a choice, it drops a lagging replica first, then a replica on a leaving broker,
+// and then the last replica in the list.
 func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor int, leaving []int32) []int32 {
 	capacities, replicas := newCapacity(cluster, 0), slices.Clone(partition.Replicas)
 	without := func(id int32) []int32 {
@@ -111,7 +114,8 @@ func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor
 	return replicas
 }
 
-// ChooseTargets pairs the leaving brokers with target brokers, unless the cluster places replicas itself.
+// ChooseTargets returns the evacuation of the leaving brokers. It is like ChooseEmptyTargets, but names no targets if
+// the cluster chooses where replicas go.
 func ChooseTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model.Evacuation {
 	if cluster.Rules().PlacesReplicas() {
 		return model.Evacuation{Leaving: leaving, NotYetUpgraded: notUpgraded}
@@ -119,8 +123,8 @@ func ChooseTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model
 	return ChooseEmptyTargets(cluster, leaving, notUpgraded)
 }
 
-// ChooseEmptyTargets gives each leaving broker a target: an empty, upgraded broker in the same rack, if there is one
-// that no other leaving broker has been given.
+// ChooseEmptyTargets gives each leaving broker its own target: an empty, already upgraded broker in the same rack. A
+// leaving broker gets no target if no such broker is left.
 func ChooseEmptyTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model.Evacuation {
 	evacuation := model.Evacuation{Leaving: leaving, NotYetUpgraded: notUpgraded, Targets: map[int32]int32{}}
 	counts, excluded := cluster.ReplicaCounts(), sets.New(slices.Concat(leaving, notUpgraded)...)
@@ -133,9 +137,9 @@ func ChooseEmptyTargets(cluster observed.Cluster, leaving, notUpgraded []int32) 
 	return evacuation
 }
 
-// EmptyBrokersInRack lists the empty brokers in the same rack as the broker with the given id, emptiest first. New
-// topics land on every broker, so a broker counts as empty if it has fewer than half as many replicas as the given
-// broker.
+// EmptyBrokersInRack lists the empty brokers in the same rack as the broker with the given id, emptiest first. A broker
+// counts as empty if it has fewer than half as many replicas as the given broker, because new topics soon put a few
+// replicas on every broker.
 func EmptyBrokersInRack(cluster observed.Cluster, id int32, counts map[int32]int, excluded sets.Set[int32]) []int32 {
 	leaving, _ := cluster.Broker(id)
 	var empty []int32

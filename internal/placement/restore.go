@@ -10,8 +10,9 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// TemporaryAssignment records that Decant moved a partition. Original is the assignment before Decant's first move, and
-// From and To are the assignments before and after its latest move.
+// TemporaryAssignment records that Decant moved a partition. An assignment is the list of the brokers that have the
+// partition's replicas. Original is the assignment before Decant's first move, and From and To are the assignments
+// before and after Decant's latest move.
 type TemporaryAssignment struct {
 	// Original is empty if the partition is not to be restored.
 	Original []int32 `json:"original,omitempty"`
@@ -19,13 +20,14 @@ type TemporaryAssignment struct {
 	To       []int32 `json:"to"`
 }
 
-// Matches reports whether the replicas are From or To, which means that nobody else has moved the partition. It ignores
-// their order, because a cancelled move can change that.
+// Matches reports whether the replicas are the brokers in From or the brokers in To, which means that nobody else has
+// moved the partition. It ignores the order of the replicas, because a cancelled move can change that order.
 func (a TemporaryAssignment) Matches(replicas []int32) bool {
 	return sets.New(replicas...).Equal(sets.New(a.To...)) || sets.New(replicas...).Equal(sets.New(a.From...))
 }
 
-// IsHalfApplied reports whether the replicas are the union of From and To.
+// IsHalfApplied reports whether the replicas are the union of From and To. That means that the move's new replicas have
+// been added, and its old replicas are still listed.
 func (a TemporaryAssignment) IsHalfApplied(replicas []int32) bool {
 	return len(replicas) > len(a.To) && sets.New(replicas...).Equal(sets.New(a.From...).Insert(a.To...))
 }
@@ -34,12 +36,12 @@ func (a TemporaryAssignment) IsHalfApplied(replicas []int32) bool {
 // replicas return to their original brokers.
 type FinalBrokers struct {
 	ByOldBroker map[int32]int32
-	// Retired are the brokers that have no replacement. Their replicas stay wherever they have been moved.
+	// Retired are the emptied brokers that were removed permanently. Their replicas stay wherever they have been moved.
 	Retired []int32
 }
 
-// FinalBrokersOf assigns each emptied broker's replicas to one of the replacement brokers. It prefers the broker that
-// already has those replicas, and then a broker in the same rack.
+// FinalBrokersOf assigns each emptied broker's replicas to one of the replacement brokers. It prefers the replacement
+// that already has those replicas, and then a replacement in the emptied broker's rack.
 func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) FinalBrokers {
 	final := FinalBrokers{ByOldBroker: map[int32]int32{}}
 	var unusedReplacements []int32
@@ -92,11 +94,13 @@ func (f FinalBrokers) finalReplicas(assignment TemporaryAssignment, replicas []i
 }
 
 // Restore returns the moves that restore the placement of the partitions that Decant has moved. It skips a partition
-// that somebody else has moved since. It also returns the topic of each partition that cannot be restored, because a
-// broker is missing, down or cordoned, or because the move would lose a rack or overfill a disk.
+// that somebody else has moved since.
+//
+// unrestoredTopics has the topic of each partition that cannot be restored. That happens if a broker is missing, down
+// or cordoned, or if the move would overfill a disk or leave the partition in fewer racks.
 func Restore(
 	cluster observed.Cluster, assignments map[observed.PartitionID]TemporaryAssignment, final FinalBrokers, minFreePercent int,
-) (moves []Move, unrestored []string) {
+) (moves []Move, unrestoredTopics []string) {
 	capacities := newCapacity(cluster, minFreePercent)
 	for _, partition := range cluster.Partitions {
 		assignment := assignments[partition.PartitionID]
@@ -112,7 +116,7 @@ func Restore(
 			return slices.Contains(capacities.candidates, id) && capacities.hasFreeDisk(id, partition.Bytes)
 		})
 		if !allHaveRoom || len(capacities.cordonedAmong(restored)) > 0 || capacities.rackCount(restored) < capacities.rackCount(partition.Replicas) {
-			unrestored = append(unrestored, partition.Topic)
+			unrestoredTopics = append(unrestoredTopics, partition.Topic)
 			continue
 		}
 		for _, id := range receivers {
@@ -120,5 +124,5 @@ func Restore(
 		}
 		moves = append(moves, Move{partition.PartitionID, partition.Replicas, restored})
 	}
-	return moves, unrestored
+	return moves, unrestoredTopics
 }

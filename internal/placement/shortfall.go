@@ -19,9 +19,10 @@ type Shortfall struct {
 	// lists the topics with observer replicas.
 	Cordoned, HasObservers []string
 	cordonedBrokers        []observed.Broker
-	// These causes apply only where the cluster chooses the placement itself, as Redpanda does.
+	// The remaining causes are the cluster's own limits. They apply only if the cluster chooses where replicas go, as
+	// Redpanda does.
 	OverDiskLimit, OverReplicaLimit, HasDisabledPartition []string
-	limits                                                observed.Limits
+	limits                                                observed.LimitTexts
 }
 
 // Any reports whether some replica has nowhere to go.
@@ -36,13 +37,14 @@ func (s Shortfall) FromClusterLimits() Shortfall {
 	return s
 }
 
-// Blockers returns one blocker for each cause, about the broker in the given pod. fix says how to make more room.
-func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
+// Blockers returns one blocker for each cause. subject names the broker that is to be emptied, and fix says how to make
+// more room.
+func (s Shortfall) Blockers(subject, fix string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	add := func(reason upgrade.Reason, topics []string, cause, fix string) {
 		if len(topics) > 0 {
 			message := fmt.Sprintf("replicas of %s have nowhere to go: %s", wording.Enumerate(topics), cause)
-			blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: pod, Message: message, Fix: fix})
+			blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: subject, Message: message, Fix: fix})
 		}
 	}
 	add(upgrade.ReasonReplicationFactor, s.TooFewBrokers, "their replication factor exceeds the number of live brokers that would remain", fix)
@@ -59,7 +61,7 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 	return blockers
 }
 
-// add lists a topic under a cause. The brokers are recorded only if the cause is that they are cordoned.
+// add lists a topic under a cause. If the cause is brokerCordoned, it also records the brokers as cordoned.
 func (s *Shortfall) add(cause unfitReason, topic string, brokers ...observed.Broker) {
 	topics := map[unfitReason]*[]string{
 		alreadyHasReplica: &s.TooFewBrokers, wrongRack: &s.NoSuitableRack, tooFull: &s.NoFreeDisk,
@@ -71,9 +73,9 @@ func (s *Shortfall) add(cause unfitReason, topic string, brokers ...observed.Bro
 	}
 }
 
-// RebuildBlockers blocks the deletion of a broker's disk if a cluster that places replicas itself could not
-// re-replicate all of its data. If the broker is down and reports no disk, its replacement is assumed to have a disk
-// like another broker's.
+// RebuildBlockers returns blockers if the cluster's own limits would keep it from re-replicating all of a broker's data
+// after that broker's disk is deleted. Only a cluster that chooses where replicas go has such limits. If the broker is
+// down and reports no disk, its replacement is assumed to have a disk like another broker's.
 func RebuildBlockers(cluster observed.Cluster, member model.Member) []upgrade.Blocker {
 	if !cluster.Rules().PlacesReplicas() {
 		return nil

@@ -32,9 +32,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// maxPartSize is the most nodes in a part. A part is the share of a group's nodes that one child workflow upgrades
-// before it restores replica placement and ends. The limit bounds that workflow's history and the undo log. Each
-// further part costs one more copy of one broker's data.
+// maxPartSize limits how many nodes one child workflow upgrades, which bounds that workflow's history and the undo log.
+// A larger group of nodes is split into parts, with one child workflow for each part. Each part ends by restoring
+// replica placement, which copies one broker's worth of data an extra time.
 const maxPartSize = 40
 
 // maxBlockers keeps the plan readable when every node of a large pool has the same problem.
@@ -61,7 +61,7 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 
 	toUpgrade := lists.Filter(nodes, snapshot.Unfinished.Has)
 	decided := lists.Map(toUpgrade, func(name string) model.NodeDecision { return DecideNode(request, name, snapshot) })
-	checkDownNodes(decision, decided, nodes, snapshot)
+	accountForNotReadyNodes(decision, decided, nodes, snapshot)
 	lossBlockers := drain.AddLossesToPlan(decision, request, decided, snapshot)
 	for _, node := range decided {
 		decision.AddFindings(node.Blockers, node.Notes)
@@ -75,7 +75,8 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 
 	forecast := forecast{planner: newPlanner(request, decision.MaxUnavailable, snapshot), decision: decision, machinesToAdd: map[string]int{}}
 	withoutBrokers := lists.Filter(decided, func(node model.NodeDecision) bool { return len(node.Clusters) == 0 })
-	// Nodes that are down come first, because they count against maxUnavailable until they have been upgraded.
+	// Nodes that are to be rebuilt while down come first, because they count against maxUnavailable until they have
+	// been upgraded.
 	slices.SortStableFunc(withoutBrokers, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.RebuiltWhileDown, !b.RebuiltWhileDown) })
 	forecast.addAllNodes(withoutBrokers, groupsOf(decided))
 	forecast.summarize()
@@ -86,7 +87,7 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 	return *decision
 }
 
-// TruncateBlockers keeps the first maxBlockers blockers of the plan. Call it after all blockers have been added.
+// TruncateBlockers shortens the plan's blockers to the first maxBlockers. Call it after all blockers have been added.
 func TruncateBlockers(decision *model.Decision) {
 	if extra := len(decision.Plan.Blockers) - maxBlockers; extra > 0 {
 		decision.Plan.Blockers = decision.Plan.Blockers[:maxBlockers]
@@ -94,33 +95,35 @@ func TruncateBlockers(decision *model.Decision) {
 	}
 }
 
-// checkDownNodes counts the nodes that are not Ready against maxUnavailable, and adds a blocker if that leaves no node
-// whose upgrade could begin. Otherwise it removes the NotReady blockers of the nodes without brokers, because the
-// upgrade can continue around those nodes.
-func checkDownNodes(decision *model.Decision, decided []model.NodeDecision, pool []string, snapshot observed.Snapshot) {
-	var down []model.PoolNode
+// accountForNotReadyNodes counts the pool's nodes that are not Ready against maxUnavailable. If no node's upgrade could
+// then begin, it blocks the plan. If some node's upgrade could begin, a NotReady node without brokers need not block
+// the plan, so that node's NotReady blocker is removed.
+func accountForNotReadyNodes(decision *model.Decision, decided []model.NodeDecision, pool []string, snapshot observed.Snapshot) {
+	var notReadyNodes []model.PoolNode
 	for _, name := range pool {
 		if node := snapshot.Node(name); !inventory.NodeReady(node) {
-			down = append(down, model.PoolNode{Name: name, Rack: model.MachineOf(node).Zone})
+			notReadyNodes = append(notReadyNodes, model.PoolNode{Name: name, Rack: model.MachineOf(node).Zone})
 		}
 	}
-	if len(down) == 0 {
+	if len(notReadyNodes) == 0 {
 		return
 	}
-	isUp := func(node model.NodeDecision) bool { return !slices.Contains(model.NamesOf(down), node.Plan.Name) }
+	isReady := func(node model.NodeDecision) bool {
+		return !slices.Contains(model.NamesOf(notReadyNodes), node.Plan.Name)
+	}
 	canBegin := func(node model.NodeDecision) bool {
-		return (node.RebuiltWhileDown || isUp(node)) && decision.MaxUnavailable.Allows(node.PoolNode(), down)
+		return (node.RebuiltWhileDown || isReady(node)) && decision.MaxUnavailable.Allows(node.PoolNode(), notReadyNodes)
 	}
 	if !slices.ContainsFunc(decided, canBegin) {
 		// If the only node to upgrade is itself down, that node already has a blocker that says so.
-		if len(decided) > 1 || len(decided) == 1 && isUp(decided[0]) {
-			decision.AddFindings([]upgrade.Blocker{MaxUnavailableBlocker(down)}, nil)
+		if len(decided) > 1 || len(decided) == 1 && isReady(decided[0]) {
+			decision.AddFindings([]upgrade.Blocker{MaxUnavailableBlocker(notReadyNodes)}, nil)
 		}
 		return
 	}
 	if !snapshot.Rebuilds.All {
 		decision.AddFindings(nil, []string{fmt.Sprintf("These nodes are not Ready: %s. Until they are repaired, they count against "+
-			"maxUnavailable and are not drained.", wording.Enumerate(model.NamesOf(down)))})
+			"maxUnavailable and are not drained.", wording.Enumerate(model.NamesOf(notReadyNodes)))})
 	}
 	for i, node := range decided {
 		if len(node.Clusters) == 0 {

@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// decideCordon decides on the early cordon. It also lists the pods with local disks that must still be able to restart
-// on their node once that node is cordoned.
+// decideCordon records in the decision whether the upgrade uses the early cordon. It also records the pods that have
+// local disks, because each must still be able to restart on its node after that node is cordoned.
 func decideCordon(decision *model.Decision, request upgrade.Request, nodes []model.NodeDecision, snapshot observed.Snapshot) {
 	early, notes := shouldCordonEarly(snapshot, request, nodes)
 	decision.Plan.EarlyCordon = early
@@ -34,12 +34,12 @@ func decideCordon(decision *model.Decision, request upgrade.Request, nodes []mod
 // shouldCordonEarly decides whether all the nodes to upgrade are cordoned before the first one is drained. That keeps
 // evicted pods off nodes that are drained later, but needs room for the pods elsewhere.
 func shouldCordonEarly(snapshot observed.Snapshot, request upgrade.Request, nodes []model.NodeDecision) (early bool, notes []string) {
-	replacementComesFirst := snapshot.MachineAction == model.MachineReplace && request.Strategy == upgrade.StrategyEager
+	newMachineComesFirst := snapshot.MachineAction == model.MachineReplace && request.Strategy == upgrade.StrategyEager
 	switch request.EarlyCordon {
 	case upgrade.False:
 		return false, nil
 	case upgrade.True:
-		if !replacementComesFirst && !podsFitOutsidePool(snapshot, nodes) {
+		if !newMachineComesFirst && !podsFitOutsidePool(snapshot, nodes) {
 			notes = append(notes, "The evicted pods do not all fit on the nodes outside this upgrade. With the early cordon, "+
 				"some pods stay Pending until upgraded nodes come back.")
 		}
@@ -56,12 +56,12 @@ func shouldCordonEarly(snapshot observed.Snapshot, request upgrade.Request, node
 	if len(nodes) <= 1 || slices.ContainsFunc(nodes, hasNetworkDiskMember) || slices.ContainsFunc(nodes, awaitsOperator) {
 		return false, nil
 	}
-	return replacementComesFirst || snapshot.MachineAction != model.MachineReboot && podsFitOutsidePool(snapshot, nodes), nil
+	return newMachineComesFirst || snapshot.MachineAction != model.MachineReboot && podsFitOutsidePool(snapshot, nodes), nil
 }
 
-// hasNetworkDiskMember reports whether a member on the node has a network disk. Decant lets a pod tolerate a cordon
-// only if a local disk ties the pod to one node. A pod with a network disk that restarted while every node of its zone
-// was cordoned would therefore stay Pending.
+// hasNetworkDiskMember reports whether a member on the node has a network disk. The early cordon is risky for such a
+// member: if its pod restarted while every node of its zone was cordoned, the pod would stay Pending. Decant adds a
+// toleration for the cordon only to a pod that a local disk ties to one node.
 func hasNetworkDiskMember(node model.NodeDecision) bool {
 	return slices.ContainsFunc(node.Members, func(m model.Member) bool { return m.Storage == model.StorageNetwork })
 }
@@ -69,10 +69,10 @@ func hasNetworkDiskMember(node model.NodeDecision) bool {
 // podsFitOutsidePool reports whether every pod that leaves the nodes to upgrade can be scheduled on the other nodes.
 func podsFitOutsidePool(snapshot observed.Snapshot, nodes []model.NodeDecision) bool {
 	outside := snapshot.NodesWhere(func(node *corev1.Node) bool { return !snapshot.Unfinished.Has(node.Name) })
-	// Leave out the pods that move, so that a pod's anti-affinity does not match the pod itself.
-	afterMoves := snapshot.Objects
-	afterMoves.Pods = slices.DeleteFunc(slices.Clone(snapshot.Pods), func(pod corev1.Pod) bool { return snapshot.Unfinished.Has(pod.Spec.NodeName) })
-	afterMoves = afterMoves.Indexed()
+	// Start without the pods of the nodes to upgrade, so that a pod's anti-affinity does not match the pod itself.
+	afterEvictions := snapshot.Objects
+	afterEvictions.Pods = slices.DeleteFunc(slices.Clone(snapshot.Pods), func(pod corev1.Pod) bool { return snapshot.Unfinished.Has(pod.Spec.NodeName) })
+	afterEvictions = afterEvictions.Indexed()
 	nextNode := 0
 	for _, node := range nodes {
 		for _, pod := range snapshot.PodsOn(node.Plan.Name) {
@@ -84,7 +84,7 @@ func podsFitOutsidePool(snapshot observed.Snapshot, nodes []model.NodeDecision) 
 				continue
 			}
 			tried := 0
-			for ; tried < len(outside) && !scheduling.Fits(afterMoves, outside[nextNode], pod); tried++ {
+			for ; tried < len(outside) && !scheduling.Fits(afterEvictions, outside[nextNode], pod); tried++ {
 				nextNode = (nextNode + 1) % len(outside)
 			}
 			if tried == len(outside) {
@@ -93,7 +93,7 @@ func podsFitOutsidePool(snapshot observed.Snapshot, nodes []model.NodeDecision) 
 			host := outside[nextNode].Name
 			moved := *pod
 			moved.Spec.NodeName = host
-			afterMoves.Pods, afterMoves.PodsByNode[host] = append(afterMoves.Pods, moved), append(afterMoves.PodsByNode[host], &moved)
+			afterEvictions.Pods, afterEvictions.PodsByNode[host] = append(afterEvictions.Pods, moved), append(afterEvictions.PodsByNode[host], &moved)
 			nextNode = (nextNode + 1) % len(outside) // spread the pods, as the scheduler does
 		}
 	}

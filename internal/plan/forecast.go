@@ -44,7 +44,8 @@ func (f *forecast) addNodesWithoutBrokers(nodes []model.NodeDecision) {
 	}
 }
 
-// addAllNodes adds the waves in the workflow's order: the canary, the nodes without brokers, and then each group.
+// addAllNodes adds the waves in the workflow's order: the canary, the nodes without brokers, and then each group of
+// clusters.
 func (f *forecast) addAllNodes(withoutBrokers []model.NodeDecision, groups [][]model.NodeDecision) {
 	total := len(withoutBrokers) + len(slices.Concat(groups...))
 	if canary := f.request.Canary; canary > 0 && canary < total && len(groups) > 0 {
@@ -92,8 +93,8 @@ func (f *forecast) addGroup(nodes []model.NodeDecision) {
 	}
 }
 
-// addPart adds the waves of one part (see maxPartSize), which has at most maxNodes of a group's nodes. It goes rack by
-// rack, and returns the nodes that are left.
+// addPart adds the waves for at most maxNodes of a group's nodes, rack by rack, and returns the group's other nodes.
+// One child workflow upgrades each such part of a group (see maxPartSize).
 func (f *forecast) addPart(nodes []model.NodeDecision, maxNodes int) []model.NodeDecision {
 	for f.remaining = nodes; len(f.remaining) > 0 && maxNodes > 0; {
 		rack, queue := f.nextRack(nil)
@@ -107,7 +108,7 @@ func (f *forecast) addPart(nodes []model.NodeDecision, maxNodes int) []model.Nod
 			}
 			queue, f.remaining = slices.DeleteFunc(queue, inWave), slices.DeleteFunc(f.remaining, inWave)
 		}
-		f.restorePlacement(rack)
+		f.addRestoreWave(rack)
 	}
 	return f.remaining
 }
@@ -144,7 +145,8 @@ func (f *forecast) simulateWave(wave model.Wave) {
 	f.appendWave(planned, wave.Nodes, maxReceived, *f.request.Settle)
 }
 
-// addSurge adds the surge brokers to the projected state and to the plan. They are copies of broker templateID.
+// addSurge adds the surge brokers to the projected state and to the plan. They start empty, with the rack and the
+// capacity of the broker whose id is templateID.
 func (f *forecast) addSurge(cluster *observed.DiscoveredCluster, surge model.Surge, templateID int32, firstNode model.NodeDecision) {
 	if surge.Brokers == 0 {
 		return
@@ -165,8 +167,8 @@ func (f *forecast) addSurge(cluster *observed.DiscoveredCluster, surge model.Sur
 // It returns the bytes that each other broker received.
 func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving []int32, wave model.Wave) map[int32]int64 {
 	projected := f.projected[cluster]
-	// Assume that the replicas go to the empty brokers. That is also true of a cluster that places replicas itself,
-	// because such a cluster fills its emptiest broker first.
+	// Assume that the replicas go to the empty brokers. That assumption also suits a cluster that chooses the targets
+	// itself, because such a cluster fills its emptiest broker first.
 	evacuation := placement.ChooseEmptyTargets(projected.Cluster, leaving, projected.brokersToUpgrade).WithSuccessors(cluster.Ref, wave.Successors)
 	moves, _ := placement.Evacuate(projected.Cluster, evacuation, f.snapshot.MinFreePercent)
 	var received map[int32]int64
@@ -225,8 +227,8 @@ func applyMoves(state observed.Cluster, moves []placement.Move) (observed.Cluste
 	return state, received
 }
 
-// brokerPlanOf returns the plan's entry for a broker, or nil. A change to the entry shows in every copy of the node's
-// decision.
+// brokerPlanOf returns the plan's entry for a broker, or nil. All copies of the node's decision share that entry, so
+// the caller can change the plan through the pointer.
 func brokerPlanOf(node model.NodeDecision, cluster *observed.DiscoveredCluster, id int32) *upgrade.BrokerPlan {
 	brokerPlans := []*upgrade.BrokerPlan{node.Plan.Broker}
 	for i := range node.Plan.Others {
@@ -238,9 +240,9 @@ func brokerPlanOf(node model.NodeDecision, cluster *observed.DiscoveredCluster, 
 	return brokerPlan
 }
 
-// restorePlacement adds the wave that ends a rack by restoring replica placement and removing the surge brokers. The
-// placement is then the original one, except that brokers may have swapped their sets of replicas.
-func (f *forecast) restorePlacement(rack string) {
+// addRestoreWave adds a rack's last wave, which restores replica placement and removes the surge brokers. After that
+// wave the replicas are placed as they were originally, except that brokers may have swapped their sets of replicas.
+func (f *forecast) addRestoreWave(rack string) {
 	wave := upgrade.Wave{Rack: rack}
 	var maxReceived int64
 	for cluster, replaced := range f.replacements {
@@ -261,7 +263,8 @@ func (f *forecast) restorePlacement(rack string) {
 		wave.SurgeBrokers += surge.Brokers
 		machines.Surge, f.machinesToAdd[rack] = max(machines.Surge, surge.MachinesNeeded), max(f.machinesToAdd[rack], surge.MachinesToAdd)
 	}
-	// A provider removes its surge machines after each rack. A person has to add machines for every rack.
+	// A provider removes its surge machines after each rack, so only the largest count matters. If a person adds the
+	// machines, every rack needs its own, so the counts add up.
 	machines.SurgeToAdd = 0
 	for _, count := range f.machinesToAdd {
 		if f.snapshot.MachineAction == model.MachineReplace {
@@ -275,8 +278,8 @@ func (f *forecast) restorePlacement(rack string) {
 	}
 }
 
-// appendWave adds a wave to the plan, and estimates its duration. maxReceived is the most bytes that one broker
-// receives, which determines how long the copying takes.
+// appendWave adds a wave to the plan, and estimates its duration. maxReceived is the largest number of bytes that any
+// one broker receives, and determines how long the copying takes.
 func (f *forecast) appendWave(wave upgrade.Wave, nodes []model.NodeDecision, maxReceived int64, settle upgrade.Duration) {
 	plan := &f.decision.Plan
 	atOnce := f.maxUnavailable.Nodes
@@ -342,10 +345,10 @@ func (f *forecast) summarize() {
 	if first, found := lists.Find(plan.Nodes, func(node upgrade.NodePlan) bool { return len(node.Members()) > 0 }); found {
 		plan.Fingerprint += fingerprintSeparator + first.Name
 	}
-	hasUnrecordedMember := func(node upgrade.NodePlan) bool {
+	hasUndecidedMember := func(node upgrade.NodePlan) bool {
 		return slices.ContainsFunc(node.Members(), func(member upgrade.BrokerPlan) bool { return member.Fate == "" })
 	}
-	if f.request.Disk != upgrade.DiskKeep && slices.ContainsFunc(plan.Nodes, hasUnrecordedMember) {
+	if f.request.Disk != upgrade.DiskKeep && slices.ContainsFunc(plan.Nodes, hasUndecidedMember) {
 		plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn,
 			"unknown until the blockers have cleared; the disks of brokers and voters would then be deleted")
 	}

@@ -17,14 +17,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// DecideNode decides what happens to one node and to each member on it. NextWave decides where their replicas go.
+// DecideNode decides what happens to one node and to each member on it. NextWave decides where the members' replicas
+// go.
 //
-// A person may have asked to rebuild a node that is Ready. If that rebuild is blocked, the node is upgraded with the
-// request's own disk mode instead, because a rebuild request cannot be withdrawn.
+// If a person has asked to rebuild a Ready node, and that rebuild is blocked, the node is upgraded with the upgrade's
+// own disk mode instead. A rebuild request cannot be withdrawn, so it could otherwise block the node permanently.
 func DecideNode(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
 	decision := decideNodeAndMembers(request, name, snapshot)
-	awaitsRequestedRebuild := !snapshot.Rebuilds.All && snapshot.Rebuilding == nil && snapshot.Rebuilds.CountFor(name) > 0
-	if awaitsRequestedRebuild && !decision.RebuiltWhileDown && len(decision.Blockers) > 0 {
+	hasRebuildRequest := !snapshot.Rebuilds.All && snapshot.Rebuilding == nil && snapshot.Rebuilds.CountFor(name) > 0
+	if hasRebuildRequest && !decision.RebuiltWhileDown && len(decision.Blockers) > 0 {
 		snapshot.Rebuilds = model.Rebuilds{}
 		return decideNodeAndMembers(request, name, snapshot)
 	}
@@ -34,7 +35,8 @@ func DecideNode(request upgrade.Request, name string, snapshot observed.Snapshot
 func decideNodeAndMembers(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
 	decision := model.NodeDecision{Plan: upgrade.NodePlan{Name: name}, Action: snapshot.MachineAction}
 	node := snapshot.Node(name)
-	// A node that no upgrade has locked is not the planned node, but may be a new machine that reuses the name.
+	// This upgrade has locked every planned node. A node that has no lock at all is therefore a different node, such as
+	// a new machine that reuses the name.
 	if node == nil || !snapshot.Unfinished.Has(name) && snapshot.Locks[name] == "" && !slices.Contains(snapshot.DeletedNodes, name) {
 		decision.Skip = model.SkipNodeGone
 		return decision
@@ -51,25 +53,25 @@ func decideNodeAndMembers(request upgrade.Request, name string, snapshot observe
 	if health.RebuildApplies(snapshot.Rebuilds, node) {
 		request.Disk = upgrade.DiskRebuild
 	}
-	locals := snapshot.LocalMembersOn(node)
-	decideDownNode(&decision, node, len(locals) > 0, snapshot)
+	localMembers := snapshot.LocalMembersOn(node)
+	decideDownNode(&decision, node, len(localMembers) > 0, snapshot)
 	decision.Blockers = lists.AppendNew(decision.Blockers, membership.UnknownMemberBlockers(snapshot, name)...)
-	slices.SortStableFunc(locals, func(a, b observed.LocalMember) int {
+	slices.SortStableFunc(localMembers, func(a, b observed.LocalMember) int {
 		return lists.FalseFirst(!a.Cluster.IsBroker(a.Pod.Name), !b.Cluster.IsBroker(b.Pod.Name))
 	})
 	var memberPods []*corev1.Pod
-	for _, local := range locals {
+	for _, local := range localMembers {
 		memberPods = append(memberPods, local.Pod)
 		decideMember(&decision, request, local, snapshot)
 	}
-	checkMembersTogether(&decision, request, snapshot)
+	addJointFindings(&decision, request, snapshot)
 
 	drainPlan := drain.PlanFor(snapshot, node, memberPods, allowances)
 	decision.Plan.Evictions, decision.Losses = len(drainPlan.Evict), drainPlan.Losses
 	decision.Notes = append(decision.Notes, drain.OperatorPDBNotes(snapshot.Objects, drainPlan.Evict)...)
-	// If the machine is being removed anyway, is gone or is being rebuilt, leave out the drain's blockers. They would
-	// only delay the work on the node's brokers.
-	providerIsRemoving := request.Trigger == upgrade.TriggerHold
+	// Leave out the drain's blockers if the provider is already removing the machine, if the Node has been deleted, or
+	// if this decision is for a rebuild request. The blockers would only delay the work on the node's brokers.
+	providerIsRemoving := request.Trigger == upgrade.TriggerHold // the machine is waiting at a lifecycle hook
 	if !providerIsRemoving && !decision.NodeDeleted && snapshot.Rebuilding == nil {
 		decision.Blockers = lists.AppendNew(decision.Blockers, drainPlan.Blockers...)
 		for _, pod := range drainPlan.Evict {
@@ -80,15 +82,16 @@ func decideNodeAndMembers(request upgrade.Request, name string, snapshot observe
 	if model.AllowancesOf(request, snapshot.MachineAction).DiskSurvives { // false if this node is rebuilt
 		noteUnknownStatefulPods(&decision, node, drainPlan.Evict, snapshot)
 	}
-	allRetire := len(decision.Members) > 0 && len(decision.MembersWith(upgrade.FateRetire)) == len(decision.Members)
-	decision.GetsNewMachine = decision.Action == model.MachineReplace && !providerIsRemoving && !decision.NodeDeleted && !allRetire
-	wiped := decision.MembersWith(upgrade.FateMove, upgrade.FateRebuild)
-	mayWaitForNode := !decision.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
+	allMembersRetire := len(decision.Members) > 0 && len(decision.MembersWith(upgrade.FateRetire)) == len(decision.Members)
+	decision.GetsNewMachine = decision.Action == model.MachineReplace && !providerIsRemoving && !decision.NodeDeleted && !allMembersRetire
+	losingDisks := decision.MembersWith(upgrade.FateMove, upgrade.FateRebuild)
+	newPodMayWaitForNode := !decision.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
 	for i, member := range decision.Members {
-		decision.Members[i].MayDisplace = mayWaitForNode && !member.LacksAntiAffinity &&
+		decision.Members[i].MayDisplace = newPodMayWaitForNode && !member.LacksAntiAffinity &&
 			member.Storage == model.StorageLocalPVC && member.MayChangeMachine()
 	}
-	decision.DrainsFirst = len(model.Separations(wiped, decision.Members)) > 0 && decision.Plan.Evictions > 0 && !providerIsRemoving && !decision.RebuiltWhileDown
+	decision.DrainsFirst = len(model.Separations(losingDisks, decision.Members)) > 0 && decision.Plan.Evictions > 0 &&
+		!providerIsRemoving && !decision.RebuiltWhileDown
 	decision.Plan.Steps = stepsOf(&decision, request)
 	return decision
 }
@@ -109,9 +112,9 @@ func decideMember(decision *model.NodeDecision, request upgrade.Request, local o
 		if member.IsScaledDown() {
 			member.PVCs = snapshot.PVCsCreatedFor(snapshot.StatefulWorkloadOf(pod), pod.Name)
 		}
-		checkMember(decision, request, local, member, snapshot)
-		// Leave out a member that must move although Decant cannot scale its workload, so that no surge is planned for
-		// it. workloadBlockers has already added a blocker for such a member.
+		addMemberFindings(decision, request, local, member, snapshot)
+		// A broker is left out of Members if it must be emptied but Decant cannot scale its workload, so that no surge
+		// is planned for it. workloadBlockers has already returned a blocker for such a broker.
 		if member.DiskAction != upgrade.FateMove ||
 			member.Workload().Name != "" && workload.KindOf[workload.Scaler](snapshot.Kinds, member.Workload()) != nil {
 			decision.Members = append(decision.Members, member)
@@ -136,7 +139,8 @@ func recordMember(decision *model.NodeDecision, local observed.LocalMember, snap
 		decision.Blockers = lists.AppendNew(decision.Blockers, observed.InProgressBlocker(cluster.Ref.String(), holder))
 		return model.Member{}, false
 	}
-	// A cluster is not healthy while a node is down or a move is under way, so a rebuild has its own checks instead.
+	// Skip the health check for a rebuild, which has checks of its own. The cluster is expected to be unhealthy then,
+	// because a node is down or a move is under way.
 	expectUnhealthy := decision.RebuiltWhileDown || snapshot.Rebuilding != nil
 	if !expectUnhealthy {
 		decision.Blockers = lists.AppendNew(decision.Blockers, health.ClusterBlockers(snapshot, cluster)...)
@@ -152,7 +156,8 @@ func recordMember(decision *model.NodeDecision, local observed.LocalMember, snap
 	return member, len(blockers) == 0
 }
 
-// diskActionOf decides what happens to a member's disk. The API's name for a disk action is Fate.
+// diskActionOf decides what happens to a member's disk. Package upgrade calls such a disk action a Fate. FateReplace
+// means that the broker's replicas move to a successor, a new broker under another id.
 func diskActionOf(snapshot observed.Snapshot, request upgrade.Request, member model.Member) upgrade.Fate {
 	switch {
 	case request.Disk == upgrade.DiskKeep || member.Storage == model.StorageNetwork:

@@ -20,10 +20,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// This file finds what blocks the disk actions of the members on a node.
+// This file finds what blocks the disk actions of the members on a node. A disk action is what happens to one member's
+// disk, such as move, keep or rebuild.
 
-// checkMember adds the blockers and the notes for one member's disk action to the node's decision.
-func checkMember(decision *model.NodeDecision, request upgrade.Request, local observed.LocalMember, member model.Member, snapshot observed.Snapshot) {
+// addMemberFindings adds the blockers and the notes for one member's disk action to the node's decision.
+func addMemberFindings(decision *model.NodeDecision, request upgrade.Request, local observed.LocalMember, member model.Member, snapshot observed.Snapshot) {
 	subject, owner := member.String(), snapshot.WorkloadOf(local.Pod)
 	decision.Blockers = lists.AppendNew(decision.Blockers, workloadBlockers(snapshot, request, member, local.Pod)...)
 	decision.Notes = lists.AppendNew(decision.Notes, unusedListenerNotes(local.Cluster, member)...)
@@ -34,7 +35,7 @@ func checkMember(decision *model.NodeDecision, request upgrade.Request, local ob
 			"Decant cannot bring this member of a "+member.Cluster.System+" cluster back on an empty disk", "Use disk: keep.")
 	}
 	if member.IsScaledDown() {
-		return // its pod is not evicted and does not come back
+		return // the remaining checks are for a pod that is evicted and then recreated
 	}
 	if !decision.RebuiltWhileDown {
 		decision.Blockers = append(decision.Blockers, drain.NeverEvictableBlockers(snapshot.Objects, local.Pod)...)
@@ -67,25 +68,26 @@ func checkMember(decision *model.NodeDecision, request upgrade.Request, local ob
 	}
 }
 
-// checkMembersTogether checks that each cluster can do without all of its members on the node at the same time.
-func checkMembersTogether(decision *model.NodeDecision, request upgrade.Request, snapshot observed.Snapshot) {
+// addJointFindings adds blockers to the node's decision unless each cluster can do without all of its members on the
+// node at the same time. It also sets BypassesPDB on the members that a shared PDB would keep from being evicted.
+func addJointFindings(decision *model.NodeDecision, request upgrade.Request, snapshot observed.Snapshot) {
 	for _, cluster := range snapshot.ClustersOn(*decision) {
 		withNodeDown := *cluster
 		withNodeDown.ExpectDown(decision.WaveMembers())
 		if len(withNodeDown.ExpectedDown) > 0 {
 			subject := cluster.Ref.Namespace + "/" + withNodeDown.ExpectedDown[0].Pod
-			if !decision.RebuiltWhileDown { // if the node is down, any outage has already begun
+			if !decision.RebuiltWhileDown { // if the node is already down, stopping its members causes no further outage
 				decision.Blockers = append(decision.Blockers, safety.OutageBlockers(cluster.State, withNodeDown.ExpectedDown, subject, request.AllowOutage)...)
 			}
-			checkVoterDisks(decision, cluster)
-			checkRebuilds(decision, cluster, snapshot)
+			addVoterDiskBlocker(decision, cluster)
+			addRebuildFindings(decision, cluster, snapshot)
 		}
 	}
 	decision.Notes = append(decision.Notes, drain.MarkSharedPDBs(snapshot.Objects, decision.Members)...)
 }
 
-// checkVoterDisks blocks a node on which several voters of one quorum would lose their disks.
-func checkVoterDisks(decision *model.NodeDecision, cluster *observed.DiscoveredCluster) {
+// addVoterDiskBlocker blocks a node on which several voters of one quorum would lose their disks.
+func addVoterDiskBlocker(decision *model.NodeDecision, cluster *observed.DiscoveredCluster) {
 	var losingDisks []string
 	for _, member := range membersOf(cluster, decision.Members) {
 		if member.Voter != nil && member.DiskAction != upgrade.FateKeep {
@@ -99,9 +101,9 @@ func checkVoterDisks(decision *model.NodeDecision, cluster *observed.DiscoveredC
 	}
 }
 
-// noteUnknownStatefulPods adds a note for each evicted pod with a local disk, and records the workloads of such pods
-// that have no PDB. Such a pod does not block an upgrade in which disks survive, but it may be a broker that Decant did
-// not recognize.
+// noteUnknownStatefulPods adds a note for each pod that will be evicted and has a local disk, because that pod may be a
+// broker that Decant did not recognize. If the pod has no PDB, its workload is also recorded in the decision. The pod
+// is not a blocker, because this function is called only if the node's disks survive the upgrade.
 func noteUnknownStatefulPods(decision *model.NodeDecision, node *corev1.Node, evicted []*corev1.Pod, snapshot observed.Snapshot) {
 	for _, localPod := range snapshot.NodeLocalPodsOn(node) {
 		pod := snapshot.Pod(localPod.Namespace, localPod.Pod)
@@ -135,12 +137,12 @@ func workloadBlockers(snapshot observed.Snapshot, request upgrade.Request, membe
 	}}
 }
 
-// volumeBlockers blocks a member whose storage driver would drop its data at the eviction, or would create its next
-// volume on the wrong node.
+// volumeBlockers blocks a member if its storage driver would delete or abandon the data when the pod is evicted, or
+// could create the member's next volume on the wrong node.
 func volumeBlockers(objects inventory.Objects, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
-	for _, recorded := range member.PVCs {
-		pvc := objects.PVC(pod.Namespace, recorded.Name)
+	for _, recordedPVC := range member.PVCs {
+		pvc := objects.PVC(pod.Namespace, recordedPVC.Name)
 		if inventory.MayRestartOnEmptyDisk(pod, objects.VolumeOf(pvc)) {
 			blockers = lists.AppendNew(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonVolume, Subject: inventory.NameOf(pod),
@@ -151,9 +153,9 @@ func volumeBlockers(objects inventory.Objects, member model.Member, pod *corev1.
 					"Or use a volume that was created with the driver's webhook.hyperconverged.enabled off. Neither setting changes an existing volume.",
 			})
 		}
-		if annotated := objects.WhatDeletesPVCOnEviction(pod, pvc); annotated != "" {
+		if annotatedObject := objects.WhatDeletesPVCOnEviction(pod, pvc); annotatedObject != "" {
 			blockers = lists.AppendNew(blockers, upgrade.Blocker{
-				Reason: upgrade.ReasonRival, Subject: annotated,
+				Reason: upgrade.ReasonRival, Subject: annotatedObject,
 				Message: "the annotation " + inventory.LVMEvictionAnnotation + " makes csi-driver-lvm delete the pod's PVC on eviction, " +
 					"before Decant has proven that the data is safe to delete",
 				Fix: "Remove the annotation, or set it to false, on the StatefulSet's pod template, its pods and their PVCs.",
@@ -166,8 +168,8 @@ func volumeBlockers(objects inventory.Objects, member model.Member, pod *corev1.
 	return blockers
 }
 
-// immediateBindingBlockers blocks each StorageClass that would bind a local volume of a new pod like the given one
-// before that pod is scheduled.
+// immediateBindingBlockers returns a blocker for each StorageClass of the pod's local volumes that binds a new PVC
+// immediately, instead of waiting until the PVC's pod is scheduled.
 func immediateBindingBlockers(objects inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, name := range inventory.PVCNames(pod) {
@@ -198,7 +200,7 @@ func immediateBindingBlockers(objects inventory.Objects, pod *corev1.Pod) []upgr
 	return blockers
 }
 
-// unusedListenerNotes names the listeners whose advertised addresses Decant ignores.
+// unusedListenerNotes returns a note that names the member's listeners whose advertised addresses Decant ignores.
 func unusedListenerNotes(cluster *observed.DiscoveredCluster, member model.Member) []string {
 	broker := address.Broker{Pod: address.Pod{Name: member.Pod}, Advertised: cluster.Identities[member.Pod].Identity.Advertised}
 	if unused := broker.UnresolvableListeners(); len(unused) > 0 && member.DiskAction != upgrade.FateKeep {

@@ -41,10 +41,10 @@ func DecideRebuild(request upgrade.Request, target model.RebuildTarget, waveMemb
 	case inventory.NodeReady(node) && !target.InProgress:
 		return skip(skipNotDown)
 	}
-	locals := snapshot.LocalMembersOn(node)
+	localMembers := snapshot.LocalMembersOn(node)
 	// Skip the rebuild if the node has no member of the upgrade's clusters. A member that has been scaled down does not
 	// count, because it is empty and must not come back.
-	if !slices.ContainsFunc(locals, func(local observed.LocalMember) bool {
+	if !slices.ContainsFunc(localMembers, func(local observed.LocalMember) bool {
 		return slices.Contains(target.Clusters, local.Cluster.Ref) && snapshot.IsWithinReplicaCount(local.Pod)
 	}) {
 		blockers := append(membership.PVCAwaitingPodBlockers(snapshot, node), membership.UnknownMemberBlockers(snapshot, name)...)
@@ -59,7 +59,7 @@ func DecideRebuild(request upgrade.Request, target model.RebuildTarget, waveMemb
 	request.Expect, snapshot.Unfinished, snapshot.Rebuilding = nil, sets.New(name), &target
 	decision := DecideNode(request, name, snapshot)
 	wave := model.Wave{Nodes: []model.NodeDecision{decision}, Blockers: decision.Blockers, Peers: map[string][]model.Peer{}}
-	for _, local := range locals {
+	for _, local := range localMembers {
 		wave.Peers[local.Cluster.Ref.String()] = membership.PeersOf(snapshot, local.Cluster)
 		if !slices.Contains(target.Clusters, local.Cluster.Ref) {
 			wave.Blockers = append(wave.Blockers, membership.UnexpectedMemberBlocker(local.Pod, name))
@@ -68,7 +68,9 @@ func DecideRebuild(request upgrade.Request, target model.RebuildTarget, waveMemb
 	return wave
 }
 
-// decideDownNode blocks a node that is not Ready, unless it is to be rebuilt and its machine is proven dead or is gone.
+// decideDownNode does nothing for a Ready node. For any other node it sets RebuiltWhileDown and NodeDeleted in the
+// decision, and adds a blocker. It adds a note instead of the blocker if the Node has been deleted, or if the node is
+// to be rebuilt and its machine is proven dead.
 func decideDownNode(decision *model.NodeDecision, node *corev1.Node, hostsMembers bool, snapshot observed.Snapshot) {
 	if inventory.NodeReady(node) {
 		return
@@ -90,8 +92,9 @@ func decideDownNode(decision *model.NodeDecision, node *corev1.Node, hostsMember
 	}
 }
 
-// checkRebuilds blocks the rebuild of the node's members if their cluster cannot do without them.
-func checkRebuilds(decision *model.NodeDecision, cluster *observed.DiscoveredCluster, snapshot observed.Snapshot) {
+// addRebuildFindings adds blockers to the node's decision if the cluster cannot do without the members that are to be
+// rebuilt. It also adds a note for each broker that is to be rebuilt.
+func addRebuildFindings(decision *model.NodeDecision, cluster *observed.DiscoveredCluster, snapshot observed.Snapshot) {
 	members := membersOf(cluster, decision.Members)
 	brokers := lists.Filter(members, model.Member.RebuildsBroker)
 	if len(brokers) > 1 {

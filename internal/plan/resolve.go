@@ -22,11 +22,13 @@ import (
 const (
 	// maxNodesPerUpgrade is the largest number of nodes that Kubernetes supports in one cluster.
 	maxNodesPerUpgrade = 5000
-	// Temporal accepts at most 10,000 signals for a workflow. The child workflows of nodes with members, and of nodes
-	// that a person upgrades, send many status signals to the root workflow.
+	// maxMemberNodes limits the nodes with members, and maxExternalNodes limits the nodes under the provider external.
+	// Each such node's workflow sends many status signals to the top workflow, and Temporal accepts at most 10,000
+	// signals for a workflow.
 	maxMemberNodes   = 250
 	maxExternalNodes = 2000
-	// maxPlanBytes is Temporal's limit of 2 MiB on a payload, less room for the status that contains a dry run's plan.
+	// maxPlanBytes is a little below Temporal's payload limit of 2 MiB, because a dry run returns the plan inside a
+	// status, which needs room too.
 	maxPlanBytes = 1900 << 10
 )
 
@@ -69,27 +71,29 @@ func Fingerprint(objects inventory.Objects, nodes []string) string {
 
 const fingerprintSeparator = "/"
 
-// SplitFingerprint splits a plan's fingerprint into the Fingerprint of its nodes and the name of the first node that
-// has a member. That name is empty if no node has a member.
+// SplitFingerprint splits a plan's fingerprint into its two parts: the hash that Fingerprint returned, and the name of
+// the plan's first node with a member. That name is empty if no node has a member.
 func SplitFingerprint(fingerprint string) (nodes, firstNode string) {
 	nodes, firstNode, _ = strings.Cut(fingerprint, fingerprintSeparator)
 	return nodes, firstNode
 }
 
-// CheckDecision rejects a decision that is not for the nodes that the request approves, or is too large for Temporal.
+// CheckDecision returns an error if the decision's nodes do not match the request's PlanFingerprint, or if the decision
+// is too large for Temporal.
 func CheckDecision(request upgrade.Request, decision model.Decision) error {
 	nodes := len(decision.Plan.Nodes)
 	memberNodes := nodes - len(decision.WithoutBrokers)
-	approved, _ := SplitFingerprint(request.PlanFingerprint)
-	switch planned, _ := SplitFingerprint(decision.Plan.Fingerprint); {
-	case request.PlanFingerprint != "" && approved != planned:
+	approvedHash, _ := SplitFingerprint(request.PlanFingerprint)
+	switch plannedHash, _ := SplitFingerprint(decision.Plan.Fingerprint); {
+	case request.PlanFingerprint != "" && approvedHash != plannedHash:
 		return upgrade.BadInput("these are not the nodes that the plan was made for: they have changed, or the worker uses another Kubernetes cluster")
 	case memberNodes > maxMemberNodes:
 		return upgrade.BadInput("the request covers %d nodes with brokers or voters, and one upgrade takes at most %d", memberNodes, maxMemberNodes)
 	case nodes > maxExternalNodes && request.Provider == upgrade.ProviderExternal:
 		return upgrade.BadInput("the request covers %d nodes, and one upgrade with the provider external takes at most %d", nodes, maxExternalNodes)
 	}
-	// The list of losses is never shortened to fit, because data that the plan does not name must not be destroyed.
+	// A plan that is too large is rejected. Its list of the data that will be lost is never shortened to fit, because
+	// Decant may destroy only the data that the plan names.
 	encoded, err := json.Marshal(decision)
 	if len(encoded) > maxPlanBytes {
 		return upgrade.BadInput("the plan for these %d nodes and all their volumes takes %s, but Temporal stores at most %s; upgrade fewer nodes at a time",

@@ -23,8 +23,8 @@ func SuccessorInWrongRack(successors model.Successors, cluster observed.Cluster)
 	return 0, ""
 }
 
-// withSuccessors returns the cluster as it will be once each retiring broker on the nodes has a successor. It also
-// returns those successors, grouped by workload.
+// withSuccessors returns the cluster's state as it will be once the successors of the nodes' brokers have joined. It
+// also returns those successors, grouped by workload. Only a broker with the disk action FateReplace gets a successor.
 func (p *planner) withSuccessors(cluster *observed.DiscoveredCluster, nodes []model.NodeDecision) (observed.Cluster, []model.Successors) {
 	state := p.projected[cluster].Cluster
 	var byWorkload []model.Successors
@@ -47,30 +47,33 @@ func (p *planner) withSuccessors(cluster *observed.DiscoveredCluster, nodes []mo
 	return state, byWorkload
 }
 
-// checkRoomForSuccessors adds blockers to the wave if its first node's successors have no room, and returns how many
-// nodes the wave can have. A successor needs no temporary machine. If the old node's new machine is added in advance,
-// the successor runs on that machine. Otherwise the successor takes a free node, and the old node becomes free once it
-// has been upgraded.
-func (p surgePlanner) checkRoomForSuccessors() (maxNodes int) {
-	node, brokerPool := p.wave.Nodes[0], p.firstBroker.Workload()
+// limitWaveForSuccessors returns how many nodes the wave can have. It adds blockers to the wave if the first node's
+// successors cannot be added, or could not take all the replicas.
+//
+// Unlike a surge broker, a successor stays, so no temporary machine is added for it. With the eager strategy, the
+// successor runs on the machine that replaces the old node. Otherwise the successor takes a free node, and the old node
+// becomes free once it has been upgraded.
+func (p surgePlanner) limitWaveForSuccessors() (maxNodes int) {
+	node, brokerWorkload := p.wave.Nodes[0], p.firstBroker.Workload()
 	block := func(reason upgrade.Reason, message, fix string) {
-		p.wave.Blockers = append(p.wave.Blockers, upgrade.Blocker{Reason: reason, Subject: brokerPool.String(), Message: message, Fix: fix})
+		p.wave.Blockers = append(p.wave.Blockers, upgrade.Blocker{Reason: reason, Subject: brokerWorkload.String(), Message: message, Fix: fix})
 	}
 	withNewBrokers, byWorkload := p.withSuccessors(p.discovered, p.wave.Nodes)
-	shortfall := p.shortfallOfEmptying(p.discovered, withNewBrokers, p.leaving, byWorkload)
+	shortfall := p.replicasWithoutRoom(p.discovered, withNewBrokers, p.leaving, byWorkload)
 	const fix = "Start any broker that is down, free some disk space, or give the pool larger volumes."
 	p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
 
 	maxNodes = p.maxUnavailable.Nodes
-	if allowed, isFixed := p.request.Surge.Count(); isFixed || p.request.Surge == upgrade.Never {
+	if allowed, isFixedCount := p.request.Surge.Count(); isFixedCount || p.request.Surge == upgrade.Never {
 		maxNodes = min(maxNodes, allowed/len(p.leaving))
 		if maxNodes == 0 {
-			block(upgrade.ReasonSurge, "a broker of a "+brokerPool.Kind+" is replaced by adding a new broker first, and the surge setting does not allow that",
+			block(upgrade.ReasonSurge,
+				"a broker of a "+brokerWorkload.Kind+" is replaced by adding a new broker first, and the surge setting does not allow that",
 				fmt.Sprintf("Set surge to auto, or to at least %d.", len(p.leaving)))
 		}
 	}
-	pod := p.snapshot.Pod(brokerPool.Namespace, p.firstBroker.Pod)
-	freeNodes := p.countFreeNodes(p.snapshot.WorkloadOf(pod), pod)
+	pod := p.snapshot.Pod(brokerWorkload.Namespace, p.firstBroker.Pod)
+	freeNodes := p.surveyFreeNodes(p.snapshot.WorkloadOf(pod), pod)
 	if len(withNewBrokers.Brokers) == len(p.Brokers) {
 		freeNodes++ // the successor has already joined, so it has a node
 	}
@@ -83,9 +86,9 @@ func (p surgePlanner) checkRoomForSuccessors() (maxNodes int) {
 				p.inRackText(), p.firstBroker.Node, p.firstBroker.Pod),
 			"Add a node on which the broker's pod can be scheduled, or name a provider that replaces machines, with strategy: eager.")
 	}
-	if p.snapshot.MachineAction == model.MachineExternal && p.nodesLeft > freeNodes {
+	if p.snapshot.MachineAction == model.MachineExternal && p.nodesLeftInRack > freeNodes {
 		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("Each new broker of %s %s permanently takes a free node. When no free node is left, "+
-			"the upgrade waits until an upgraded node comes back or a new machine arrives.", brokerPool.Kind, brokerPool))
+			"the upgrade waits until an upgraded node comes back or a new machine arrives.", brokerWorkload.Kind, brokerWorkload))
 	}
 	return max(1, min(maxNodes, freeNodes))
 }

@@ -22,11 +22,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// maxExtraSurge bounds the search for enough surge brokers. One for each leaving broker is enough, unless the disks are
-// nearly full.
+// maxExtraSurge is how many surge brokers requiredSurge tries beyond one for each leaving broker. Such extra brokers
+// are needed only if the disks are nearly full.
 const maxExtraSurge = 2
 
-// surgePodName names the pod whose ordinal is offset above that of the surge's first pod.
+// surgePodName returns the name of the surge's first pod, with offset added to the ordinal at its end.
 func surgePodName(surge model.Surge, offset int) string {
 	first := surge.Pods[0]
 	return fmt.Sprint(first[:strings.LastIndex(first, "-")+1], int(inventory.OrdinalOf(first))+offset)
@@ -41,15 +41,15 @@ func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
 		if len(members) == 0 {
 			continue
 		}
-		ofCluster := surgePlanner{
+		clusterPlanner := surgePlanner{
 			planner: p, projectedState: p.projected[cluster], wave: wave, discovered: cluster,
 			firstBroker: members[0], leaving: model.LeavingBrokers(queue[:1], cluster.Ref),
-			nodesLeft: len(lists.Filter(queue, func(node model.NodeDecision) bool { return canShareSurge(queue[0], node) })),
+			nodesLeftInRack: len(lists.Filter(queue, func(node model.NodeDecision) bool { return canShareSurge(queue[0], node) })),
 		}
-		if ofCluster.firstBroker.DiskAction == upgrade.FateReplace {
-			maxWaveSize = min(maxWaveSize, ofCluster.checkRoomForSuccessors())
+		if clusterPlanner.firstBroker.DiskAction == upgrade.FateReplace {
+			maxWaveSize = min(maxWaveSize, clusterPlanner.limitWaveForSuccessors())
 		} else {
-			maxWaveSize = min(maxWaveSize, ofCluster.decideSurge())
+			maxWaveSize = min(maxWaveSize, clusterPlanner.decideSurge())
 		}
 	}
 	return maxWaveSize
@@ -61,24 +61,27 @@ type surgePlanner struct {
 	*projectedState
 	wave       *model.Wave
 	discovered *observed.DiscoveredCluster
-	// firstBroker is one of the brokers on the wave's first node, and leaving are the ids of all those brokers.
+	// leaving has the ids of this cluster's brokers that are emptied on the wave's first node. firstBroker is the first
+	// of those brokers.
 	firstBroker model.Member
 	leaving     []int32
-	// nodesLeft counts the nodes of the rack that the same surge could serve, including the first node.
-	nodesLeft int
+	// nodesLeftInRack counts the rack's remaining nodes that the same surge could serve, including the wave's first
+	// node.
+	nodesLeftInRack int
 }
 
-// scalerAndMove returns the Scaler for the first broker's workload, and the Move that its methods take.
+// scalerAndMove returns the Scaler for the first broker's workload, and the Move to pass to that Scaler's methods.
 func (p surgePlanner) scalerAndMove() (workload.Scaler, workload.Move) {
 	move := workload.Move{Snapshot: p.snapshot, Request: p.request, Member: p.firstBroker, Cluster: p.discovered, Projected: p.Cluster}
 	return workload.KindOf[workload.Scaler](p.snapshot.Kinds, p.firstBroker.Workload()), move
 }
 
-// decideSurge adds the surge or its blockers to the wave, and returns how many nodes can be emptied at once. It plans
-// the surge that is required, or a larger surge if that is useful and has no blockers.
+// decideSurge adds a surge to the wave, or the blockers that prevent the surge, and returns how many nodes can be
+// emptied at once. It plans at least the required surge brokers. It plans more if they would save time or copying, and
+// nothing blocks them.
 func (p surgePlanner) decideSurge() (maxWaveSize int) {
 	needed, shortfall, isImpossible := p.requiredSurge()
-	allowed, isFixed := p.request.Surge.Count()
+	allowed, isFixedCount := p.request.Surge.Count()
 	block := func(fix string) int {
 		p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
 		return 1
@@ -92,26 +95,26 @@ func (p surgePlanner) decideSurge() (maxWaveSize int) {
 		return block("Surge brokers would not help. Start any broker that is down, free some disk space, or add larger brokers.")
 	case needed > 0 && p.request.Surge == upgrade.Never:
 		return block("Set surge to auto, so that Decant adds a temporary broker, or add a broker yourself.")
-	case isFixed && needed > allowed-p.surgeCount:
+	case isFixedCount && needed > allowed-p.surgeCount:
 		return block(fmt.Sprintf("Raise surge to %d.", needed+p.surgeCount))
-	case isFixed:
+	case isFixedCount:
 		needed = allowed - p.surgeCount
 	}
 
 	scaler, move := p.scalerAndMove()
-	perNode, freeNodes := len(p.leaving), p.countFreeNodes(scaler.SurgeTemplate(move))
-	if p.request.Trigger == upgrade.TriggerHold {
-		freeNodes = max(0, freeNodes-1) // one free node may be the provider's new machine, which the broker needs later
+	brokersPerNode, freeNodes := len(p.leaving), p.surveyFreeNodes(scaler.SurgeTemplate(move))
+	if p.request.Trigger == upgrade.TriggerHold { // the provider is already removing the machine
+		freeNodes = max(0, freeNodes-1) // one free node may be the provider's new machine, which the broker's replacement needs
 	}
 	emptyBrokers := max(p.surgeCount, len(placement.EmptyBrokersInRack(p.Cluster, p.firstBroker.ID, p.ReplicaCounts(), sets.New(p.brokersToUpgrade...))))
 	surge, blockers := p.buildSurge(needed, freeNodes)
-	for wanted := p.usefulWaveSize(freeNodes)*perNode - emptyBrokers; wanted > needed; wanted -= perNode {
+	for wanted := p.usefulWaveSize(freeNodes)*brokersPerNode - emptyBrokers; wanted > needed; wanted -= brokersPerNode {
 		larger, largerBlockers := p.buildSurge(wanted, freeNodes)
 		if len(largerBlockers) == 0 {
 			surge = larger
 			break
 		}
-		if needed == 0 && wanted <= perNode {
+		if needed == 0 && wanted <= brokersPerNode {
 			p.wave.Notes = append(p.wave.Notes, "Some replicas move twice, because no surge broker can be added: "+largerBlockers[0].String()+".")
 		}
 	}
@@ -124,23 +127,24 @@ func (p surgePlanner) decideSurge() (maxWaveSize int) {
 		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or "+
 			"1 new machine arrives. The same goes for each later node with a broker.", p.firstBroker.Node, p.firstBroker.Pod))
 	}
-	return max(1, min((emptyBrokers+surge.Brokers)/perNode, max(p.maxUnavailable.Nodes, allowed/perNode)))
+	return max(1, min((emptyBrokers+surge.Brokers)/brokersPerNode, max(p.maxUnavailable.Nodes, allowed/brokersPerNode)))
 }
 
-// requiredSurge counts the empty brokers that must be added so that every replica has somewhere to go, and returns the
-// shortfall without those brokers. If no number is enough, it sets isImpossible and returns the shortfall that remains.
+// requiredSurge counts the empty brokers that must be added so that every replica has somewhere to go. The shortfall
+// describes the replicas that have nowhere to go without those brokers. If no number of brokers is enough, isImpossible
+// is true, and the shortfall is that of the largest surge that was tried.
 func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall, isImpossible bool) {
 	var withoutSurge placement.Shortfall
 	for ; count <= len(p.leaving)+maxExtraSurge; count++ {
-		shortfall = p.shortfallOfEmptying(p.discovered, p.WithEmptyBrokers(p.firstBroker.ID, count), p.leaving, nil)
+		shortfall = p.replicasWithoutRoom(p.discovered, p.WithEmptyBrokers(p.firstBroker.ID, count), p.leaving, nil)
 		if !shortfall.Any() {
 			return count, withoutSurge, false
 		}
 		if count == 0 {
 			withoutSurge = shortfall
 		}
-		// Further surge brokers could take the replicas, but the cluster's limits would keep the replicas from ever
-		// moving back.
+		// Stop if the cluster's own limits are the obstacle. More surge brokers could take the replicas, but those
+		// limits would keep the replicas from ever moving back.
 		if count >= len(p.leaving) && shortfall.FromClusterLimits().Any() {
 			break
 		}
@@ -148,14 +152,17 @@ func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall,
 	return count, shortfall, true
 }
 
-// usefulWaveSize returns how many nodes should be emptied at once under surge: auto, or 0 if only the required surge
-// brokers should be added. A further surge broker saves nothing if a single node is left. Beyond half the rack it costs
-// more copying than it saves time, because every surge broker must be emptied again.
+// usefulWaveSize returns how many nodes should be emptied at once under `surge: auto`. It returns 0 if only the
+// required surge brokers should be added, as when a single node is left and an optional surge broker would save
+// nothing.
+//
+// The size is limited to about half of the rack's remaining nodes. Every surge broker must be emptied again, so a
+// larger surge would add more copying than it saves time.
 func (p surgePlanner) usefulWaveSize(freeNodes int) int {
-	if p.request.Surge != upgrade.Auto || p.surgeCount > 0 || p.nodesLeft < 2 {
+	if p.request.Surge != upgrade.Auto || p.surgeCount > 0 || p.nodesLeftInRack < 2 {
 		return 0
 	}
-	nodes := min(p.maxUnavailable.Nodes, max(2, (p.nodesLeft+1)/2))
+	nodes := min(p.maxUnavailable.Nodes, max(2, (p.nodesLeftInRack+1)/2))
 	if p.snapshot.MachineAction == model.MachineReplace && p.request.Strategy == upgrade.StrategyEager {
 		return nodes
 	}
@@ -189,9 +196,9 @@ func (p surgePlanner) buildSurge(brokers, freeNodes int) (model.Surge, []upgrade
 	}
 	templateWorkload, template := scaler.SurgeTemplate(move)
 	surge.ModelPod, surge.ModelNode = template.Name, p.firstBroker.Node
-	// Check topology spread if the surge brokers will share a zone, either because they must stay in a rack or because
-	// a provider adds their machines in the old machine's zone. A constraint over hostnames is ignored, because each
-	// new machine is its own domain.
+	// Check the pod's topology spread constraints if the surge brokers will all be in one zone. That happens if they
+	// must stay in a rack, or if a provider adds their machines in the old machine's zone. A constraint on hostnames is
+	// ignored, because each new machine is its own topology domain.
 	if observed.RackLabel(p.discovered, p.snapshot) != "" || freeNodes == 0 && p.snapshot.MachineAction == model.MachineReplace {
 		machine, changes := scheduling.NewMachineLike(p.snapshot.Objects, p.snapshot.Node(p.firstBroker.Node))
 		pod := templateWorkload.NextPod(template)
@@ -234,16 +241,16 @@ func (p surgePlanner) inRackText() string {
 	return ""
 }
 
-// countFreeNodes counts the nodes in the first broker's rack that could take one more broker. It also sets the wave's
-// RackLabel, and adds to the wave's Avoid the unsuitable nodes that the scheduler might choose.
-func (p surgePlanner) countFreeNodes(owner inventory.Workload, template *corev1.Pod) int {
+// surveyFreeNodes returns how many nodes in the first broker's rack could take one more broker. It also sets the wave's
+// RackLabel, and adds to the wave's Avoid list each node that the scheduler might choose but should not.
+func (p surgePlanner) surveyFreeNodes(owner inventory.Workload, template *corev1.Pod) int {
 	newPod := owner.NextPod(template)
 	rackKey, freeNodes := observed.RackLabel(p.discovered, p.snapshot), 0
 	if rackKey != "" {
 		p.wave.RackLabel = map[string]string{rackKey: p.snapshot.Node(p.firstBroker.Node).Labels[rackKey]}
 	}
-	// The nodes of the cluster's brokers are not free even if the scheduler would use them, because one machine could
-	// then have two replicas of a partition.
+	// A node that runs one of the cluster's brokers is not free, even if the scheduler would put a second broker on it.
+	// One machine could otherwise have two replicas of a partition.
 	brokerNodes := lists.Map(p.snapshot.PodsWhere(p.discovered.IsBrokerPod), func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	for i := range p.snapshot.Nodes {
 		node := &p.snapshot.Nodes[i]

@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// SurgeRemoval says which of the surge brokers that are no longer needed can be removed.
+// SurgeRemoval says which surge brokers can be removed once the upgrade no longer needs them.
 type SurgeRemoval struct {
 	// Members are the brokers that can be removed together. KeepReason says why the other surge brokers must stay.
 	Members    []model.Member
@@ -29,9 +29,9 @@ type SurgeRemoval struct {
 	HealthBlockers []upgrade.Blocker
 }
 
-// DecideSurgeRemoval decides which of a workload's surge brokers can be removed. A broker whose interrupted removal has
-// left PVCs behind comes first. With waitForJoin, a broker that is still starting is given time to join the cluster, so
-// that it can be decommissioned properly.
+// DecideSurgeRemoval decides which of a workload's surge brokers can be removed. If an earlier removal was interrupted
+// and left a broker's PVCs behind, only that broker is considered. With waitForJoin, a broker that is still starting is
+// given time to join the cluster, so that it can be decommissioned properly.
 func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, surplus workload.Surplus, waitForJoin bool) SurgeRemoval {
 	for _, pod := range surplus.Removed {
 		if len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) > 0 {
@@ -47,7 +47,8 @@ func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.Discovered
 	return removal
 }
 
-// decideRemovalOfPods checks the named pods in order, and stops at the first broker that must stay.
+// decideRemovalOfPods checks the brokers in the named pods, in order. The brokers before the first one that must stay
+// can be removed.
 func decideRemovalOfPods(
 	snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, owner inventory.Workload, pods []string, waitForJoin bool,
 ) SurgeRemoval {
@@ -57,12 +58,13 @@ func decideRemovalOfPods(
 		if pod == nil && waitForJoin {
 			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to be created", name)}
 		}
-		// The pod may never be created, because of a quota or an earlier pod that is not Ready.
+		// Use a placeholder for a missing pod. A quota, or an earlier pod that is not Ready, may keep the pod from ever
+		// being created.
 		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace(), Name: name}})
 		member := membership.RecordUnplanned(snapshot, cluster, owner, pod)
 		member.DiskAction = upgrade.FateRetire
 		isStarting := waitForJoin && pod.Spec.NodeName != ""
-		if member.IDUnknown && (isStarting || !cluster.State.AllBrokersLiveOutside(name)) {
+		if member.IDUnknown && (isStarting || !cluster.State.AllBrokersAliveInOtherPods(name)) {
 			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to join the cluster", name)}
 		}
 		members = append(members, member)

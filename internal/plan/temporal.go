@@ -15,7 +15,8 @@ import (
 )
 
 var (
-	// temporalImages are the images that run only Temporal's server. A mirror's image name ends the same way.
+	// temporalImages are the images that run only Temporal's server. They are matched as suffixes, so that a mirrored
+	// image matches too.
 	temporalImages = []string{"temporalio/server", "temporalio/auto-setup"}
 	// databaseImages are the last path segments of the usual images of the databases that Temporal supports.
 	databaseImages = []string{
@@ -23,17 +24,17 @@ var (
 	}
 )
 
-// temporalNotes warns if Temporal itself runs on the nodes to upgrade, in at most four notes. They are not blockers,
-// because a pod does not show whether it belongs to the Temporal server that runs this upgrade.
+// temporalNotes returns at most four warnings if Temporal or its database runs on the nodes to upgrade. The warnings
+// are not blockers, because a pod does not show whether it belongs to the Temporal server that runs this upgrade.
 func temporalNotes(objects inventory.Objects, nodes sets.Set[string]) []string {
-	var namespaces, servers, ephemeralServers []string
+	var serverNamespaces, servers, ephemeralServers []string
 	for pod := range objects.AllPods {
 		isDevelopment := isDevelopmentServer(pod)
 		if inventory.PodFinished(pod) || !isDevelopment && !isTemporalServer(pod) {
 			continue
 		}
 		if !isDevelopment {
-			namespaces = lists.AppendNew(namespaces, pod.Namespace)
+			serverNamespaces = lists.AppendNew(serverNamespaces, pod.Namespace)
 		}
 		switch {
 		case !nodes.Has(pod.Spec.NodeName):
@@ -43,7 +44,7 @@ func temporalNotes(objects inventory.Objects, nodes sets.Set[string]) []string {
 			servers = append(servers, podAndNode(pod))
 		}
 	}
-	onNetworkDisk, onLocalDisk := likelyTemporalDatabases(objects, namespaces, nodes)
+	onNetworkDisk, onLocalDisk := likelyTemporalDatabases(objects, serverNamespaces, nodes)
 
 	var notes []string
 	note := func(pods []string, format string) {
@@ -63,14 +64,15 @@ func temporalNotes(objects inventory.Objects, nodes sets.Set[string]) []string {
 	return notes
 }
 
-// likelyTemporalDatabases lists the database pods on the nodes that may be Temporal's, by where their data is. It has
-// to guess, because the database's address is in a file that Decant does not read. A database counts if it is in the
-// namespace of a Temporal server, or has "temporal" in its name or namespace.
-func likelyTemporalDatabases(objects inventory.Objects, namespaces []string, nodes sets.Set[string]) (onNetworkDisk, onLocalDisk []string) {
+// likelyTemporalDatabases lists the database pods on the nodes that may be Temporal's, split by the kind of their
+// disks. It has to guess, because the database's address is in a file that Decant does not read. A database counts if
+// it is in one of serverNamespaces, or has "temporal" in its name or namespace.
+func likelyTemporalDatabases(objects inventory.Objects, serverNamespaces []string, nodes sets.Set[string]) (onNetworkDisk, onLocalDisk []string) {
 	for pod := range objects.AllPods {
-		mayBeTemporals := slices.Contains(namespaces, pod.Namespace) || len(namespaces) > 0 && strings.Contains(inventory.NameOf(pod), "temporal")
+		mayBelongToTemporal := slices.Contains(serverNamespaces, pod.Namespace) ||
+			len(serverNamespaces) > 0 && strings.Contains(inventory.NameOf(pod), "temporal")
 		switch {
-		case !nodes.Has(pod.Spec.NodeName) || !mayBeTemporals || !isDatabase(pod):
+		case !nodes.Has(pod.Spec.NodeName) || !mayBelongToTemporal || !isDatabase(pod):
 		case hasOnlyNetworkPVCs(objects, pod):
 			onNetworkDisk = append(onNetworkDisk, podAndNode(pod))
 		default:
@@ -80,9 +82,10 @@ func likelyTemporalDatabases(objects inventory.Objects, namespaces []string, nod
 	return onNetworkDisk, onLocalDisk
 }
 
-// isTemporalServer recognizes a server pod by its image, or by the labels of the official chart and the
-// temporal-operator. The web UI, the tools and an application's workers can have those labels too, so the pod must also
-// name its component in the variable SERVICES, which only a server does.
+// isTemporalServer recognizes a server pod by its image, or by the labels that the official chart and the
+// temporal-operator set. The web UI, the tools and an application's workers can have those labels too. A match by
+// labels therefore also needs the environment variable SERVICES to name the pod's component, which is true only of a
+// server.
 func isTemporalServer(pod *corev1.Pod) bool {
 	services := corev1.EnvVar{Name: "SERVICES", Value: pod.Labels["app.kubernetes.io/component"]}
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {

@@ -13,7 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// WhyNotUpgraded says how a node differs from the request's expect, or returns "" if it matches.
+// WhyNotUpgraded says how a node differs from the upgraded node that the request's `expect` describes. It returns "" if
+// the node matches, or if expect is nil.
 func WhyNotUpgraded(node *corev1.Node, expect *upgrade.Expect) string {
 	if expect == nil {
 		return ""

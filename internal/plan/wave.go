@@ -20,7 +20,7 @@ import (
 )
 
 // NextWave decides from fresh state which of the remaining nodes are upgraded next. If a node is blocked, the other
-// nodes of its rack go first. The wave may start only if it has no blockers.
+// nodes of its rack go first. The caller may start the returned wave only if the wave has no blockers.
 func NextWave(request upgrade.Request, remaining model.RemainingNodes, snapshot observed.Snapshot) model.Wave {
 	p := newPlanner(request, remaining.MaxUnavailable, snapshot)
 	p.inCanary = remaining.Canary
@@ -52,8 +52,8 @@ func NextWave(request upgrade.Request, remaining model.RemainingNodes, snapshot 
 	return wave
 }
 
-// planner composes waves. NextWave asks it for one wave. The forecast asks it for every wave, and applies each wave to
-// the projected states before it asks for the next.
+// planner composes waves. NextWave uses it for one wave. The type forecast uses it for every wave of a plan, and
+// applies each wave to the clusters' projected states before it composes the next wave.
 type planner struct {
 	request        upgrade.Request
 	maxUnavailable model.MaxUnavailable
@@ -63,7 +63,7 @@ type planner struct {
 	inCanary       bool
 }
 
-// projectedState is a cluster as the next wave will find it.
+// projectedState is the state that a cluster is expected to have when the next wave begins.
 type projectedState struct {
 	observed.Cluster
 	// surgeCount counts this upgrade's surge brokers.
@@ -85,10 +85,11 @@ func newPlanner(request upgrade.Request, limit model.MaxUnavailable, snapshot ob
 	return p
 }
 
-// nextRack returns the rack to work on, and the queue: that rack's remaining nodes in the order of their upgrade. It
-// stays with the current rack, unless current is nil. Quorum leaders and their racks come last, so that each quorum has
-// as few elections as possible. Retiring brokers are ordered by ordinal whatever their racks, because a StatefulSet
-// shrinks only from its end.
+// nextRack returns the rack to work on, and that rack's remaining nodes in the order of their upgrade. If current is
+// not nil, it names the rack in progress, and that rack is returned.
+//
+// Quorum leaders and their racks come last, so that each quorum has as few elections as possible. If any broker
+// retires, racks are ignored and the highest ordinal comes first, because a StatefulSet shrinks only from its end.
 func (p *planner) nextRack(current *string) (string, []model.NodeDecision) {
 	nodes := slices.Clone(p.remaining)
 	if slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return node.ReplicasBeforeRetiring > 0 }) {
@@ -122,8 +123,8 @@ func hasQuorumLeader(node model.NodeDecision) bool {
 	return slices.ContainsFunc(node.Members, func(m model.Member) bool { return m.Voter != nil && m.Voter.Leader })
 }
 
-// unblockedNodes leaves out the nodes that have a blocker. It ends at a blocked node whose broker retires, because the
-// nodes after it must retire later.
+// unblockedNodes returns the nodes of the queue that have no blocker. If a blocked node has a broker to retire, all the
+// later nodes are left out too, because brokers must retire in the queue's order.
 func unblockedNodes(queue []model.NodeDecision) []model.NodeDecision {
 	var unblocked []model.NodeDecision
 	for _, node := range queue {
@@ -136,8 +137,8 @@ func unblockedNodes(queue []model.NodeDecision) []model.NodeDecision {
 	return unblocked
 }
 
-// composeWave starts a wave with the first node of the queue, plans its surge, and adds the nodes that can go with it.
-// maxNodes limits the wave, unless it is zero.
+// composeWave starts a wave with the first node of the queue, plans the surge for that node, and adds the nodes that
+// can be upgraded at the same time. Unless maxNodes is zero, the wave has at most that many nodes.
 func (p *planner) composeWave(queue []model.NodeDecision, maxNodes int) model.Wave {
 	wave := model.Wave{Nodes: []model.NodeDecision{queue[0]}}
 	maxWaveSize := p.maxUnavailable.Nodes
@@ -169,31 +170,32 @@ func (p *planner) composeWave(queue []model.NodeDecision, maxNodes int) model.Wa
 	return wave
 }
 
-// sharesQuorum reports whether the node has a voter of a metadata quorum that also has a voter on one of the nodes.
-func sharesQuorum(nodes []model.NodeDecision, node model.NodeDecision) bool {
-	for _, voter := range lists.Filter(node.Members, model.Member.IsVoter) {
+// sharesQuorum reports whether the candidate node and any of the chosen nodes have voters of the same metadata quorum.
+func sharesQuorum(chosen []model.NodeDecision, candidate model.NodeDecision) bool {
+	for _, voter := range lists.Filter(candidate.Members, model.Member.IsVoter) {
 		inSameQuorum := func(m model.Member) bool { return m.IsVoter() && m.Cluster.Is(voter.Cluster) }
-		if slices.ContainsFunc(nodes, func(other model.NodeDecision) bool { return slices.ContainsFunc(other.Members, inSameQuorum) }) {
+		if slices.ContainsFunc(chosen, func(other model.NodeDecision) bool { return slices.ContainsFunc(other.Members, inSameQuorum) }) {
 			return true
 		}
 	}
 	return false
 }
 
-// canShareSurge reports whether two nodes empty the same kinds of broker, so that one surge suits both nodes.
+// canShareSurge reports whether the same surge brokers could serve both nodes. That requires that the nodes' brokers to
+// be emptied match in number, cluster and disk action.
 func canShareSurge(a, b model.NodeDecision) bool {
 	return slices.EqualFunc(a.MovingBrokers(), b.MovingBrokers(), func(x, y model.Member) bool {
 		return x.Cluster.Is(y.Cluster) && x.DiskAction == y.DiskAction && (x.DiskAction != upgrade.FateRetire || x.StatefulSet == y.StatefulSet)
 	})
 }
 
-// canFormWave reports whether the nodes can be upgraded together. The caller must already know that all but the last
-// node can.
+// canFormWave reports whether the nodes can be upgraded together. It assumes that the list without its last node is
+// already a valid wave.
 func (p *planner) canFormWave(nodes []model.NodeDecision, surges []model.Surge) bool {
-	goesAlone := func(node model.NodeDecision) bool {
+	needsOwnWave := func(node model.NodeDecision) bool {
 		return node.RebuiltWhileDown || slices.ContainsFunc(node.Members, model.Member.RebuildsBroker)
 	}
-	if !drain.PDBsAllowStoppingTogether(p.snapshot.Objects, nodes) || slices.ContainsFunc(nodes, goesAlone) {
+	if !drain.PDBsAllowStoppingTogether(p.snapshot.Objects, nodes) || slices.ContainsFunc(nodes, needsOwnWave) {
 		return false
 	}
 	waveMembers := model.Wave{Nodes: nodes}.Members()
@@ -212,7 +214,7 @@ func (p *planner) canFormWave(nodes []model.NodeDecision, surges []model.Surge) 
 			}
 			withNewBrokers, successors := p.withSuccessors(cluster, nodes)
 			withNewBrokers = withNewBrokers.WithEmptyBrokers(leaving[0], model.SurgeOf(surges, cluster.Ref).Brokers)
-			if p.shortfallOfEmptying(cluster, withNewBrokers, leaving, successors).Any() {
+			if p.replicasWithoutRoom(cluster, withNewBrokers, leaving, successors).Any() {
 				return false
 			}
 		}
@@ -220,8 +222,9 @@ func (p *planner) canFormWave(nodes []model.NodeDecision, surges []model.Surge) 
 	return true
 }
 
-// shortfallOfEmptying returns the replicas that would have nowhere to go if the leaving brokers were emptied in the given state.
-func (p *planner) shortfallOfEmptying(cluster *observed.DiscoveredCluster, state observed.Cluster, leaving []int32,
+// replicasWithoutRoom works out which replicas would have nowhere to go if the leaving brokers were emptied while the
+// cluster is in the given state.
+func (p *planner) replicasWithoutRoom(cluster *observed.DiscoveredCluster, state observed.Cluster, leaving []int32,
 	successors []model.Successors,
 ) placement.Shortfall {
 	evacuation := placement.ChooseTargets(state, leaving, p.projected[cluster].brokersToUpgrade).WithSuccessors(cluster.Ref, successors)
@@ -229,9 +232,8 @@ func (p *planner) shortfallOfEmptying(cluster *observed.DiscoveredCluster, state
 	return shortfall
 }
 
-// wouldLoseAllSeeds reports whether one of the leaving brokers has all of its seed servers among the leaving brokers.
-// That broker's replacement would find no member to join, and the seeds would form a second cluster on their empty
-// disks.
+// wouldLoseAllSeeds reports whether some leaving broker has only leaving brokers as its seed servers. That broker's
+// replacement would find no member to join, and the seed servers would form a second cluster on their empty disks.
 func wouldLoseAllSeeds(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, leaving []int32) bool {
 	var pods []*corev1.Pod
 	for _, id := range leaving {
@@ -252,9 +254,9 @@ func wouldLoseAllSeeds(snapshot observed.Snapshot, cluster *observed.DiscoveredC
 const separationNote = "No required anti-affinity keeps these brokers or voters apart, so their nodes are upgraded one at a time. " +
 	"While a new pod waits to be scheduled, Decant puts a NoSchedule taint on the nodes of the others."
 
-// splitNewBrokersByMachine splits the surges and the successors that need separation taints, so that they are added one
-// machine at a time. Pods that are scheduled together could otherwise land on one machine. New brokers that take over
-// from the brokers of one node stay together, and may share a machine as the old brokers did.
+// splitNewBrokersByMachine splits each of the wave's surges and sets of successors that needs a separation taint, so
+// that the new brokers are added one machine at a time. Pods that are scheduled together could otherwise land on one
+// machine. If several old brokers shared a node, their new brokers are added together, and may share a machine too.
 func splitNewBrokersByMachine(wave *model.Wave) {
 	var surges []model.Surge
 	for _, surge := range wave.Surges {

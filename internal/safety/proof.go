@@ -48,7 +48,7 @@ func ProveNoPartitionLost(ctx context.Context, cluster Cluster, member model.Mem
 // and all the cluster's brokers run in other pods.
 func proveEmptyWithoutID(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
 	state, err := cluster.Observe(ctx)
-	if err == nil && len(state.Unhealthy) == 0 && state.AllBrokersLiveOutside(member.Pod) {
+	if err == nil && len(state.Unhealthy) == 0 && state.AllBrokersAliveInOtherPods(member.Pod) {
 		evidence := fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))
 		return system.EmptyCheck{Empty: true, OutOfService: true, Evidence: evidence}, nil, nil
 	}

@@ -104,7 +104,7 @@ func TestRecordUnplannedRecordsOnlyThePVCsThatTheStatefulSetCreated(t *testing.T
 }
 
 func TestAnUnregisteredBrokerIsProvenEmptyOnlyIfAllBrokersRunElsewhere(t *testing.T) {
-	require.True(t, plantest.ThreeBrokers().Cluster.State.AllBrokersLiveOutside("broker-3"))
+	require.True(t, plantest.ThreeBrokers().Cluster.State.AllBrokersAliveInOtherPods("broker-3"))
 	for name, change := range map[string]func(*observed.Cluster){
 		"the member list is empty":           func(c *observed.Cluster) { *c = observed.Cluster{} },
 		"a member is at the pod's address":   func(c *observed.Cluster) { c.Brokers[0].Pod = "broker-3" },
@@ -115,7 +115,7 @@ func TestAnUnregisteredBrokerIsProvenEmptyOnlyIfAllBrokersRunElsewhere(t *testin
 		t.Run(name, func(t *testing.T) {
 			cluster := plantest.ThreeBrokers().Cluster.State
 			change(&cluster)
-			require.False(t, cluster.AllBrokersLiveOutside("broker-3"))
+			require.False(t, cluster.AllBrokersAliveInOtherPods("broker-3"))
 		})
 	}
 }

@@ -66,7 +66,7 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, discov
 			Err: fmt.Errorf("no broker in its namespace lists these KRaft controllers as voters: %s", wording.Enumerate(unlisted)),
 			Fix: "Get their brokers running, because Decant asks the brokers about the controllers. " +
 				"If these pods are brokers themselves, " +
-				membership.BrokersAdvice(snapshot.Objects, discovered.Ref, unlisted) + " " + membership.NoBrokerAdvice(snapshot, discovered, unlisted),
+				membership.BrokersAdvice(snapshot.Objects, discovered.Ref, unlisted) + " " + membership.NonMemberAdvice(snapshot, discovered, unlisted),
 		}
 	}
 	if foreignAddress, ok := errors.AsType[*ForeignAddressError](discovered.Err); ok {
@@ -90,5 +90,5 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, discov
 		return &observed.AdvisedError{Err: discovered.Err, Fix: fix + membership.FormatEntry(entry) + "."}
 	}
 	fix += "To give its port, TLS and credentials, complete " + membership.FormatEntry(entry) + " and add it to the configuration. "
-	return &observed.AdvisedError{Err: discovered.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, discovered, discovered.Pods)}
+	return &observed.AdvisedError{Err: discovered.Err, Fix: fix + membership.NonMemberAdvice(snapshot, discovered, discovered.Pods)}
 }

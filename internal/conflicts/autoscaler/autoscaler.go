@@ -15,7 +15,7 @@ import (
 // NoScaleDown is the annotation that stops the cluster autoscaler from removing a node.
 const NoScaleDown = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
-// candidateTaint only says that the autoscaler is considering a node for removal.
+// candidateTaint shows that the autoscaler is considering a node for removal, and has not begun to remove it.
 const candidateTaint = "DeletionCandidateOfClusterAutoscaler"
 
 // Autoscaler describes the cluster autoscaler.

@@ -1,5 +1,6 @@
 // Package balancer checks the controllers that move replicas on their own, such as Cruise Control. Decant cannot pause
-// them. Each broker system's adapter detects its own balancers, and lists them in observed.Cluster.
+// them. The code for each broker system, in internal/system, detects that system's balancers and lists them in
+// observed.Cluster.
 package balancer
 
 import (
@@ -19,26 +20,27 @@ type AutoRebalancer interface {
 	RebalancesWhenScaled() bool
 }
 
-// Check blocks the upgrade if a balancer would move the same replicas. No data would be lost, but the move might never
-// end.
-func Check(r *controller.Review) {
+// Review adds the cluster's balancers to the review, with a blocker for each balancer that could move replicas while
+// Decant does. Such a conflict would lose no data, but Decant's move might never end.
+func Review(r *controller.Review) {
 	resource := inventory.FindCustom[AutoRebalancer](r.Snapshot.Objects, r.Cluster.Ref.Namespace, r.Cluster.Ref.Name)
 	for _, b := range r.Cluster.State.Balancers {
 		harmless := func(detail string) { r.Report(b.Kind, b.Subject, upgrade.RivalHarmless, detail) }
 		why := fmt.Sprintf("%s %s, so it could conflict with Decant's replica moves", b.Name, b.AutomaticAction)
 		switch {
-		case len(r.EmptiedBrokers) == 0:
+		case len(r.BrokersToEmpty) == 0:
 			harmless("this upgrade moves no replica")
-		case resource != nil && resource.RebalancesWhenScaled(): // the workload's own check adds the blocker
+		case resource != nil && resource.RebalancesWhenScaled(): // package workload/strimzi adds the blocker
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
 		case b.AutomaticAction == "":
 			harmless("it starts no rebalance by itself; do not start one during the upgrade")
-		case b.OnlyFillsNewBrokers && !r.EmptyBrokerJoins:
+		case b.OnlyFillsNewBrokers && !r.EmptyBrokerWillJoin:
 			harmless("it acts only when an empty broker joins, and none does")
 		case b.NeedsConfirmation && r.Request.BalancerPaused:
 			harmless("the request says that it is paused")
-		// Only warn in these two cases. With a trigger, the machine is removed whether or not Decant blocks. In a run
-		// that an older worker began, the request has no balancerPaused field with which to clear a blocker.
+		// Add a note instead of a blocker in two cases. If a drain or a lifecycle hook started the upgrade, the machine
+		// is removed whether or not Decant blocks. If a worker of the first release began the run, the request has no
+		// balancerPaused field, so nobody could clear the blocker with it.
 		case r.Request.Trigger != "" || r.Snapshot.Format1Defaults:
 			r.Report(b.Kind, b.Subject, upgrade.RivalBlocks, why)
 			r.Notes = append(r.Notes, fmt.Sprintf("In %s, %s. %s", b.Subject, why, b.Fix))

@@ -6,7 +6,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Operators describes the operator of Confluent's Kafka resource.
+// Operators says how to pause the operator for a custom resource of the kind `Kafka`.
 var Operators = []controller.Operator{{
 	ReportedAs: upgrade.RivalConfluentOperator, Group: "platform.confluent.io", Kind: "Kafka", Resource: "kafkas",
 	Annotations: map[string]string{"platform.confluent.io/block-reconcile": "true"},

@@ -1,4 +1,5 @@
-// Package controller has the types in which the other subpackages of conflicts describe their controllers.
+// Package controller has the types that describe a conflicting controller, such as an autoscaler or an operator. Each
+// of the other subpackages of conflicts uses these types to describe the controllers that it knows.
 package controller
 
 import (
@@ -24,13 +25,15 @@ type Autoscaler struct {
 	Name string
 	// Annotation protects a node from scale-down while its value is "true".
 	Annotation string
-	// IsRemoving reports whether the autoscaler has begun to remove a node. removalTaint is the node's
-	// inventory.ExternalCordon.RemovalTaint.
+	// IsRemoving reports whether the autoscaler has begun to remove a node. removalTaint is the key of the node's taint
+	// that shows that somebody is removing it, or "" if it has no such taint.
 	IsRemoving func(node *corev1.Node, removalTaint string) bool
-	// Detect names the object that shows that the autoscaler runs, or returns "". nodes are the nodes that the upgrade
-	// protects, and the notes warn of ways in which they could be removed despite Annotation.
+	// Detect looks for evidence that the autoscaler is running. It names that evidence, such as a pod, or returns "".
+	// nodes are the nodes that the upgrade protects from scale-down. The notes warn of ways in which those nodes could
+	// be removed despite Annotation.
 	Detect func(s observed.Snapshot, nodes []*corev1.Node) (subject string, notes []string)
-	// Read is optional. It adds to the plan's snapshot whatever else Detect needs.
+	// Read is optional. It reads the autoscaler's custom resources, and adds what Detect needs from them to the
+	// snapshot.
 	Read func(context.Context, dynamic.Interface, *observed.Snapshot)
 }
 
@@ -38,15 +41,16 @@ type Autoscaler struct {
 // Decant's changes to its StatefulSets.
 type Operator struct {
 	ReportedAs upgrade.RivalKind
-	// Resource is the kind's plural name in the API.
+	// Group and Kind identify the custom resource, and Resource is its plural name in the API. Setting Annotations on
+	// such a resource pauses the operator.
 	Group, Kind, Resource string
 	Annotations           map[string]string
 	// Finalizer is optional. The operator removes this finalizer from the resource once it has seen the pause, and adds
 	// the finalizer back before it acts again.
 	Finalizer string
-	// AdjustReasons is optional. It edits the result of conflicts.ReasonsToStayPaused, which maps each annotation that
-	// must stay after the upgrade to the reason why.
-	AdjustReasons func(o inventory.Objects, pause model.OperatorPause, reasons map[string]string)
+	// AdjustReasonsToStayPaused is optional, and is called when the pause is about to end. It may edit reasons, which
+	// maps each annotation that must stay after the upgrade to the reason why.
+	AdjustReasonsToStayPaused func(o inventory.Objects, pause model.OperatorPause, reasons map[string]string)
 }
 
 // OperatorOf finds the operator that a pause is for. It returns the zero value if the list has none.
@@ -56,20 +60,21 @@ func OperatorOf(operators []Operator, pause model.OperatorPause) Operator {
 	return operator
 }
 
-// Review is the input and the output of the checks on one cluster. The fields up to PendingPods describe what the
-// upgrade does to the cluster. The checks fill in Controllers, Pauses, Blockers and Notes.
+// Review is the input and the output of the checks for conflicts on one cluster. The first group of fields describes
+// what the upgrade will do to the cluster. The checks fill in Controllers, Pauses, Blockers and Notes.
 type Review struct {
 	Snapshot observed.Snapshot
 	Request  upgrade.Request
 	Cluster  *observed.DiscoveredCluster
-	// IsScaled is true if the upgrade changes the replica count of one of the cluster's workloads.
-	IsScaled bool
-	// EmptiedBrokers are the brokers whose replicas are moved away. EmptyBrokerJoins is true if an empty broker joins
-	// the cluster in place of any of these brokers.
-	EmptiedBrokers   []model.Member
-	EmptyBrokerJoins bool
-	// PendingPods are the pods that will be Pending, because their PVCs are on a cordoned node.
-	PendingPods []*corev1.Pod
+	// WillBeScaled is true if the upgrade will change the replica count of one of the cluster's workloads.
+	WillBeScaled bool
+	// BrokersToEmpty are the brokers whose replicas will be moved away. EmptyBrokerWillJoin is true if an empty broker
+	// will join the cluster in place of any of these brokers.
+	BrokersToEmpty      []model.Member
+	EmptyBrokerWillJoin bool
+	// PodsThatWillBePending are the members' pods that will be Pending during the upgrade, because their PVCs will be
+	// on a cordoned node.
+	PodsThatWillBePending []*corev1.Pod
 
 	Controllers []upgrade.Rival
 	Pauses      []model.OperatorPause

@@ -45,8 +45,8 @@ type nodeClaim struct {
 
 var nodeClaims = kube.CustomResource[nodeClaim]{Group: "karpenter.sh", Name: "nodeclaims", Versions: []string{"v1"}}
 
-// readLimits reads each node's expireAfter and terminationGracePeriod. It reads the NodeClaims, because a change to a
-// NodePool does not apply to its existing nodes.
+// readLimits reads each node's expireAfter and terminationGracePeriod into the snapshot. It reads them from the
+// NodeClaims instead of the NodePools, because a change to a NodePool does not apply to its existing nodes.
 func readLimits(ctx context.Context, api dynamic.Interface, s *observed.Snapshot) {
 	if !slices.ContainsFunc(s.Nodes, func(node corev1.Node) bool { return node.Labels[poolLabel] != "" }) {
 		return

@@ -1,5 +1,6 @@
-// Package redpandaoperator describes how to pause the Redpanda operator, and detects its controllers that ignore a
-// pause: the decommissioner and the PVC unbinder. Both can run in the operator's own pod or in the brokers' sidecars.
+// Package redpandaoperator describes how to pause the Redpanda operator. It also detects two of the operator's
+// controllers that can delete PVCs in spite of a pause: the decommissioner and the PVC unbinder. Both can run in the
+// operator's own pod or in the brokers' sidecars.
 package redpandaoperator
 
 import (
@@ -27,19 +28,22 @@ const (
 	pauseUnbinderAnnotation = "operator.redpanda.com/pause-pvc-unbinder"
 )
 
-// Operators describes the operators of the Redpanda and Cluster resources.
+// Operators says how to pause the operator for each of its two kinds of custom resource, `Redpanda` and `Cluster`.
 var Operators = []controller.Operator{{
-	ReportedAs: upgrade.RivalRedpandaOperator, Group: "cluster.redpanda.com", Kind: "Redpanda", Resource: "redpandas", AdjustReasons: keepUnbinderPaused,
-	Annotations: map[string]string{managedAnnotation: "false", pauseUnbinderAnnotation: "true"}, Finalizer: "operator.redpanda.com/finalizer",
+	ReportedAs: upgrade.RivalRedpandaOperator, Group: "cluster.redpanda.com", Kind: "Redpanda", Resource: "redpandas",
+	AdjustReasonsToStayPaused: setUnbinderPauseReason,
+	Annotations:               map[string]string{managedAnnotation: "false", pauseUnbinderAnnotation: "true"}, Finalizer: "operator.redpanda.com/finalizer",
 }, {
-	ReportedAs: upgrade.RivalRedpandaOperator, Group: "redpanda.vectorized.io", Kind: "Cluster", Resource: "clusters", AdjustReasons: keepUnbinderPaused,
-	// Some of the operator's controllers read this resource's pause under one key, and some under the other.
+	ReportedAs: upgrade.RivalRedpandaOperator, Group: "redpanda.vectorized.io", Kind: "Cluster", Resource: "clusters",
+	AdjustReasonsToStayPaused: setUnbinderPauseReason,
+	// Both "managed" annotations are set, because some of the operator's controllers read one, and some read the other.
 	Annotations: map[string]string{managedAnnotation: "false", "redpanda.vectorized.io/managed": "false", pauseUnbinderAnnotation: "true"},
 }}
 
-// keepUnbinderPaused leaves the PVC unbinder paused only while a pod with a bound PVC is unscheduled. A changed replica
-// count is no reason to leave it paused, because the unbinder does not react to replica counts.
-func keepUnbinderPaused(o inventory.Objects, pause model.OperatorPause, reasons map[string]string) {
+// setUnbinderPauseReason decides, at the end of an upgrade, whether the PVC unbinder must stay paused. It must if a pod
+// with a bound PVC is unscheduled. The caller may have put a changed replica count in reasons. That reason is dropped
+// for the unbinder, which does not react to replica counts.
+func setUnbinderPauseReason(o inventory.Objects, pause model.OperatorPause, reasons map[string]string) {
 	delete(reasons, pauseUnbinderAnnotation)
 	for pod := range o.AllPods {
 		set := o.StatefulSetOf(pod)
@@ -56,8 +60,8 @@ func keepUnbinderPaused(o inventory.Objects, pause model.OperatorPause, reasons 
 var (
 	// firstWithUnbinderPause is the first operator version whose unbinder reads pauseUnbinderAnnotation.
 	firstWithUnbinderPause = version.MustParseSemantic("26.2.1-beta.3")
-	// firstToIgnoreHelmClusters is the first version whose "decommission" controller acts only on clusters that have a
-	// Redpanda resource.
+	// firstToIgnoreHelmClusters is the first operator version whose "decommission" controller ignores a cluster that
+	// has no `Redpanda` resource, such as a cluster that was installed with Helm alone.
 	firstToIgnoreHelmClusters = version.MustParseSemantic("26.2.1")
 )
 
@@ -67,9 +71,9 @@ func pausesUnbinderFor(r *controller.Review, pod *corev1.Pod) bool {
 	return pause != nil && controller.OperatorOf(Operators, *pause).Annotations[pauseUnbinderAnnotation] != ""
 }
 
-// CheckSidecars checks the controllers that run in the brokers' sidecars. It reads the pod templates too, because new
-// pods are created from them.
-func CheckSidecars(r *controller.Review) {
+// ReviewSidecars adds to the review the controllers that run in the brokers' sidecars, and their blockers. It reads the
+// pod templates as well as the pods, because new pods are created from the templates.
+func ReviewSidecars(r *controller.Review) {
 	var containers []corev1.Container
 	for _, pod := range observed.PodsOf(r.Snapshot.Objects, r.Cluster) {
 		containers = append(containers, pod.Spec.Containers...)
@@ -82,21 +86,21 @@ func CheckSidecars(r *controller.Review) {
 	}
 	subject := "the sidecars of " + r.Cluster.Ref.String()
 	if runs("run-decommissioner") {
-		checkDecommissioner(r, subject, "Set statefulset.sideCars.brokerDecommissioner.enabled to false, and let the pods restart.")
+		reviewDecommissioner(r, subject, "Set statefulset.sideCars.brokerDecommissioner.enabled to false, and let the pods restart.")
 	}
-	// A sidecar does not know the type of the Redpanda resource, so it fails to read the pause, and treats that failure
-	// as "not paused".
+	// A sidecar's Kubernetes client has not registered the kind `Redpanda`, so the sidecar fails to read the pause
+	// annotation. It treats that failure as "not paused".
 	if runs("run-pvc-unbinder") {
-		checkUnbinder(r, subject, "in a sidecar it cannot be paused",
+		reviewUnbinder(r, subject, "in a sidecar it cannot be paused",
 			"Set statefulset.sideCars.pvcUnbinder.enabled to false, and let the pods restart.")
 	}
 }
 
-// CheckOperatorPods checks the controllers that run in the operator's own pods.
-func CheckOperatorPods(r *controller.Review) {
+// ReviewOperatorPods adds to the review the controllers that run in the operator's own pods, and their blockers.
+func ReviewOperatorPods(r *controller.Review) {
 	operators := operatorPodsWatching(r.Snapshot.Objects, r.Cluster.Ref.Namespace)
 	for _, operator := range operators {
-		checkOperatorPod(r, operator)
+		reviewOperatorPod(r, operator)
 	}
 	if len(operators) == 0 && len(r.Pauses) > 0 && controller.OperatorOf(Operators, r.Pauses[0]).Kind != "" {
 		r.Notes = append(r.Notes, fmt.Sprintf("Decant found no pod of the operator that manages %s, and so cannot read its flags. "+
@@ -104,32 +108,33 @@ func CheckOperatorPods(r *controller.Review) {
 	}
 }
 
-func checkOperatorPod(r *controller.Review, operator operatorPod) {
+func reviewOperatorPod(r *controller.Review, operator operatorPod) {
 	controllers := sets.New(strings.Split(strings.Join(operator.flags["additional-controllers"], ","), ",")...)
-	runsLegacy := controllers.Has("legacy-decommission")
-	runsCurrent := controllers.HasAny("all", "decommission", "decommissionV2")
-	if r.Cluster.Ref.System == "redpanda" && (runsLegacy || runsCurrent && (len(r.Pauses) > 0 || !operator.isAtLeast(firstToIgnoreHelmClusters))) {
-		checkDecommissioner(r, operator.subject,
+	runsLegacyDecommissioner := controllers.Has("legacy-decommission")
+	runsCurrentDecommissioner := controllers.HasAny("all", "decommission", "decommissionV2")
+	if r.Cluster.Ref.System == "redpanda" &&
+		(runsLegacyDecommissioner || runsCurrentDecommissioner && (len(r.Pauses) > 0 || !operator.isAtLeast(firstToIgnoreHelmClusters))) {
+		reviewDecommissioner(r, operator.subject,
 			"Remove the decommission controller, and the value \"all\", from the operator's --additional-controllers.")
 	}
 
-	// The unbinder acts on the pods of any StatefulSet. It looks for the pause on the resource that the pod's instance
-	// label names.
+	// The unbinder acts on the pods of any StatefulSet. It reads the pause annotation from the resource that is named
+	// in the pod's label app.kubernetes.io/instance.
 	const fix = "Remove --unbind-pvcs-after from the operator's flags, or exclude this cluster's pods with --unbinder-label-selector."
-	pods := lists.Filter(r.PendingPods, operator.mayUnbind)
+	pods := lists.Filter(r.PodsThatWillBePending, operator.mayUnbind)
 	switch {
 	case len(pods) == 0:
 	case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !pausesUnbinderFor(r, pod) }):
-		checkUnbinder(r, operator.subject, "this cluster has no Redpanda resource on which to pause it", fix)
+		reviewUnbinder(r, operator.subject, "this cluster has no Redpanda resource on which to pause it", fix)
 	case !operator.isAtLeast(firstWithUnbinderPause):
-		checkUnbinder(r, operator.subject, fmt.Sprintf("it can be paused only from v26.2.1 on, but its image has the tag %q", operator.tag), fix)
+		reviewUnbinder(r, operator.subject, fmt.Sprintf("it can be paused only from v26.2.1 on, but its image has the tag %q", operator.tag), fix)
 	default:
 		r.Report(upgrade.RivalPVCUnbinder, operator.subject, upgrade.RivalHeldOff, "it obeys the pause on "+r.Pauses[0].String())
 	}
 }
 
-func checkDecommissioner(r *controller.Review, subject, fix string) {
-	if !r.IsScaled {
+func reviewDecommissioner(r *controller.Review, subject, fix string) {
+	if !r.WillBeScaled {
 		r.Report(upgrade.RivalDecommissioner, subject, upgrade.RivalHarmless, "it acts only when a StatefulSet is scaled down, and this upgrade scales none")
 		return
 	}
@@ -138,8 +143,8 @@ func checkDecommissioner(r *controller.Review, subject, fix string) {
 		fix+" Or avoid scaling: set surge to never and retire to false.")
 }
 
-func checkUnbinder(r *controller.Review, subject, whyNotPausable, fix string) {
-	if len(r.PendingPods) == 0 {
+func reviewUnbinder(r *controller.Review, subject, whyNotPausable, fix string) {
+	if len(r.PodsThatWillBePending) == 0 {
 		r.Report(upgrade.RivalPVCUnbinder, subject, upgrade.RivalHarmless, "it acts only on local PVCs, and the members to stop have none")
 		return
 	}
@@ -160,13 +165,14 @@ func operatorPodsWatching(o inventory.Objects, namespace string) []operatorPod {
 	for pod := range o.AllPods {
 		for _, container := range pod.Spec.Containers {
 			name, tag := inventory.ImageOf(container)
-			// The operator's chart always passes this flag, so it identifies an image that a mirror has renamed.
+			// The operator's chart always passes this flag, so the flag identifies the operator even if a mirror has
+			// renamed its image.
 			fromChart := slices.ContainsFunc(container.Args, func(argument string) bool { return strings.HasPrefix(argument, "--configurator-base-image") })
 			if inventory.PodFinished(pod) || !fromChart && (name != "redpanda-operator" || slices.Contains(container.Args, "sidecar")) {
 				continue
 			}
 			found := operatorPod{subject: "pod " + inventory.NameOf(pod), tag: tag, flags: flagsOf(container)}
-			if scope := found.flags.last("namespace"); scope == "" || scope == namespace || strings.Contains(scope, "$(") {
+			if watched := found.flags.last("namespace"); watched == "" || watched == namespace || strings.Contains(watched, "$(") {
 				operators = append(operators, found)
 			}
 		}

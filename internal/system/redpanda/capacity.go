@@ -53,19 +53,19 @@ func (s balancerSettings) maxReplicas(m member) int {
 }
 
 // limits describes the balancer's limits for a disk of the given size.
-func (s balancerSettings) limits(diskBytes int64) observed.Limits {
+func (s balancerSettings) limits(diskBytes int64) observed.LimitTexts {
 	const inConfiguration = " in the cluster's configuration, which needs no restart."
-	limits := observed.Limits{
-		Disk: observed.Limit{
+	limits := observed.LimitTexts{
+		Disk: observed.LimitText{
 			Cause: fmt.Sprintf("Redpanda fills a disk only to %g%%, as storage_space_alert_free_threshold_percent is %g",
 				100-s.MinFreePercent, s.MinFreePercent),
 			Fix: "Shorten the topics' retention, or use larger disks.",
 		},
-		Replicas: observed.Limit{
+		Replicas: observed.LimitText{
 			Cause: fmt.Sprintf("Redpanda gives a broker at most %d replicas for each core", s.ReplicasPerCore),
 			Fix:   "Raise topic_partitions_per_shard" + inConfiguration,
 		},
-		Disabled: observed.Limit{
+		Disabled: observed.LimitText{
 			Cause: "some of their partitions are disabled, and Redpanda moves no disabled partition",
 			Fix:   "List them with `rpk cluster partitions list --all --disabled-only`. Then enable them, or delete their topics.",
 		},
@@ -79,7 +79,7 @@ func (s balancerSettings) limits(diskBytes int64) observed.Limits {
 	if target == int64(s.TargetBytes) {
 		source, fix = "retention_local_target_capacity_bytes", "Raise retention_local_target_capacity_bytes"
 	}
-	limits.Disk = observed.Limit{
+	limits.Disk = observed.LimitText{
 		Cause: fmt.Sprintf("Redpanda fills a disk only to %.0f%%, which is %g%% of the target size that follows from %s",
 			float64(target)*(100-s.MinFreePercent)/float64(diskBytes), 100-s.MinFreePercent, source),
 		Fix: fix + inConfiguration + " Or shorten the topics' retention.",
