@@ -15,8 +15,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// FindLeftovers lists the locks, annotations and taints that an ended run has left, and deletes the run's Jobs. It
-// first waits for any writes that the run had in flight. It fails if the run is still running.
+// FindLeftovers lists the locks, annotations and taints that an ended run has left. It first terminates the run's
+// remaining child workflows, and waits for any writes that the run had in flight. It also has the providers delete what
+// they created for the run, such as Jobs. It fails if the run is still running.
 func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Leftovers], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (kube.Leftovers, error) {
 		endedAt, err := terminateOrphans(ctx, call.Owner)
@@ -50,7 +51,7 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 }
 
 // terminateOrphans terminates the child workflows that have outlived a run, and fails if the run itself has not ended.
-// It returns when the run's last workflow ended, or a time long ago if Temporal does not know the run.
+// lastEndedAt is the time at which the run's last workflow ended, or a time long ago if Temporal does not know the run.
 func terminateOrphans(ctx context.Context, owner Owner) (lastEndedAt time.Time, _ error) {
 	runs := []string{owner.Run}
 	latest, err := describeWorkflow(ctx, owner.Upgrade, "")
@@ -67,7 +68,7 @@ func terminateOrphans(ctx context.Context, owner Owner) (lastEndedAt time.Time, 
 	for _, run := range slices.Compact(runs) {
 		endedAt, endErr := terminateChildren(ctx, owner.Upgrade, run)
 		err = cmp.Or(err, endErr)
-		lastEndedAt = later(lastEndedAt, endedAt)
+		lastEndedAt = laterOf(lastEndedAt, endedAt)
 	}
 	return lastEndedAt, err
 }
@@ -78,8 +79,9 @@ type MoveCancellation struct {
 	Nodes   []string         `json:"nodes"`
 }
 
-// CancelMoves recommissions the brokers on the given nodes, and fences any PVC deletion that is still in flight. Its
-// value is the members that still have their old disks, but that their cluster has already removed.
+// CancelMoves recommissions the brokers on the given nodes, and makes any deletion of their PVCs that is still in
+// flight fail. The result lists the members that still have their old disks, but cannot be recommissioned because their
+// cluster has already removed them.
 func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancellation) (Outcome[[]model.Member], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) ([]model.Member, error) {
 		snapshot, discovered, err := s.observe(ctx)

@@ -14,8 +14,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// pauseConflicts pauses the conflicting operators, and protects the brokers' other nodes from scale-down. It does not
-// wait for the operators to notice.
+// pauseConflicts pauses the conflicting operators, and protects from scale-down the brokers' nodes that are not being
+// upgraded. It does not wait for the operators to notice the pause.
 func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters []model.ClusterRef, conflicting model.Conflicts) error {
 	for _, cluster := range clusters {
 		pauses := lists.Filter(conflicting.Pauses, func(pause model.OperatorPause) bool { return pause.Cluster == cluster })
@@ -26,7 +26,8 @@ func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters [
 	return a.protectFromScaleDown(ctx, owner, clusters, conflicting.ProtectedNodes)
 }
 
-// protectFromScaleDown checks only the first cluster's lock, because an upgrade takes all its locks together.
+// protectFromScaleDown keeps autoscalers from removing the nodes. It requires only the first cluster's lock, because an
+// upgrade takes all its locks together.
 func (a *Activities) protectFromScaleDown(ctx context.Context, owner Owner, clusters []model.ClusterRef, nodes []string) error {
 	if len(clusters) == 0 {
 		return nil
@@ -68,8 +69,8 @@ func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ..
 	return nil
 }
 
-// resumeOperator resumes a cluster's operators. An operator stays paused, with a note, if it would act on a change that
-// the upgrade has left behind.
+// resumeOperator resumes a cluster's operators. If an operator would act on a change that the upgrade has left behind,
+// it stays paused, and a note says why.
 func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, addNote func(string)) error {
 	pauses, err := conflicts.RecordedPauses(ctx, a.Kube, owner, cluster)
 	if err != nil || len(pauses) == 0 {
@@ -99,7 +100,7 @@ type AutoscalingSuspension struct {
 
 // SuspendAutoscaling stops a provider from removing the nodes' machines by itself.
 func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in AutoscalingSuspension) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error {
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error {
 		machineProvider, err := a.provider(in.Provider)
 		suspender, canSuspend := machineProvider.(provider.AutoscalingSuspender)
 		if !canSuspend {
@@ -112,7 +113,8 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 		objects := inventory.Objects{Nodes: nodes}
 		var machines []model.Machine
 		for _, name := range in.Nodes {
-			// Skip the nodes that the upgrade has not locked, so that a stale attempt changes nothing.
+			// Skip the nodes that the upgrade has not locked, so that an attempt which outlives the upgrade changes
+			// nothing.
 			if node := objects.Node(name); call.Owner.StageOf(node) != "" {
 				machines = append(machines, model.MachineOf(node))
 			}
@@ -123,7 +125,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 
 // EndRun undoes SuspendAutoscaling at the named provider, or at all providers if the name is empty.
 func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, onlyProvider string) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error {
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error {
 		if _, err := a.provider(onlyProvider); onlyProvider != "" && err != nil {
 			return err
 		}

@@ -73,7 +73,7 @@ func TestAnOfferedMachineMayBeScaledDownUnlessADiskMustSurvive(t *testing.T) {
 		require.True(t, runAsOwner(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
 		require.True(t, runAsOwner(t, a.Cordon, machine).Done)
 		require.True(t, isProtected(t, a))
-		require.True(t, runAsOwner(t, a.OfferMachine, DrainTarget{Machine: machine, Allow: model.Allowances{DiskSurvives: true}}).Done)
+		require.True(t, runAsOwner(t, a.HandOverMachine, DrainTarget{Machine: machine, Allow: model.Allowances{DiskSurvives: true}}).Done)
 		require.Equal(t, stays, isProtected(t, a))
 	}
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// CordonWaiting cordons or uncordons all the nodes whose turn has not come.
-func (a *Activities) CordonWaiting(ctx context.Context, call Call, cordon bool) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.SetCordonOnWaitingNodes(ctx, call.Owner, cordon) })
+// SetEarlyCordon cordons or uncordons all the nodes whose upgrade has not begun.
+func (a *Activities) SetEarlyCordon(ctx context.Context, call Call, cordon bool) (Outcome[Nothing], error) {
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error { return a.Kube.SetCordonOnWaitingNodes(ctx, call.Owner, cordon) })
 }
 
-// Cordon cordons a node and sets its stage to "working". Its value is false if the node is gone.
+// Cordon cordons a node and sets its stage to "working". The result is false if the node is gone.
 func (a *Activities) Cordon(ctx context.Context, call Call, machine model.Machine) (Outcome[bool], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (bool, error) {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
@@ -36,17 +36,17 @@ type Postponement struct {
 
 // Postpone sets a node's stage back to "waiting".
 func (a *Activities) Postpone(ctx context.Context, call Call, in Postponement) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.Postpone(ctx, call.Owner, in.Node, in.KeepCordon) })
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error { return a.Kube.Postpone(ctx, call.Owner, in.Node, in.KeepCordon) })
 }
 
 // Uncordon lifts Decant's cordon from a node, unless the node is gone.
 func (a *Activities) Uncordon(ctx context.Context, call Call, node string) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.Uncordon(ctx, call.Owner, node) })
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error { return a.Kube.Uncordon(ctx, call.Owner, node) })
 }
 
-// LeaveCordon leaves a node cordoned for a person to uncordon, if the provider may have been asked to remove or reboot
-// its machine. Its value is true if the cordon was left.
-func (a *Activities) LeaveCordon(ctx context.Context, call Call, node string) (Outcome[bool], error) {
+// KeepCordonIfRemovalRequested leaves a node cordoned for a person to uncordon, if the provider may have been asked to
+// remove or reboot its machine. The result is true if the node stays cordoned.
+func (a *Activities) KeepCordonIfRemovalRequested(ctx context.Context, call Call, node string) (Outcome[bool], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (bool, error) {
 		return a.Kube.KeepCordonIfRemovalRequested(ctx, call.Owner, node)
 	})
@@ -58,13 +58,13 @@ type Steering struct {
 	Avoid   []string         `json:"avoid,omitempty"`
 	// RackLabel, if set, selects a rack. Nodes outside that rack are avoided, even if they joined after the plan.
 	RackLabel map[string]string `json:"within,omitempty"` // stored histories use this JSON name
-	// Only, if set, names the preferred nodes. Every other free node is avoided.
-	Only []string `json:"only,omitempty"`
+	// Preferred, if set, names the nodes that new pods should run on. Every other free node is avoided.
+	Preferred []string `json:"only,omitempty"`
 }
 
-// SteerNewPods taints the given nodes, and the nodes that are still to be upgraded, so that new pods avoid them. It
-// runs just before and just after a surge, so it also checks that the operator is paused, and protects the surge
-// brokers' nodes from scale-down.
+// SteerNewPods sets PreferNoSchedule taints on the nodes that new pods should avoid, which include the nodes that are
+// still to be upgraded. It runs just before and just after a surge, so it also checks that the operator is paused, and
+// protects the surge brokers' nodes from scale-down.
 func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (Outcome[Nothing], error) {
 	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
 		if err := a.protectBrokerNodes(ctx, call.Owner, in.Cluster); err != nil {
@@ -74,12 +74,12 @@ func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (
 			return err
 		}
 		avoid, otherRacks := in.Avoid, []string(nil)
-		if len(in.Only)+len(in.RackLabel) > 0 {
+		if len(in.Preferred)+len(in.RackLabel) > 0 {
 			snapshot, err := a.snapshot(ctx, kube.Scope{Namespace: in.Cluster.Namespace})
 			if err != nil {
 				return err
 			}
-			isAllowed := func(node string) bool { return len(in.Only) == 0 || slices.Contains(in.Only, node) }
+			isAllowed := func(node string) bool { return len(in.Preferred) == 0 || slices.Contains(in.Preferred, node) }
 			avoid = slices.Concat(avoid, slices.DeleteFunc(antiaffinity.FreeNodesFor(snapshot, in.Cluster), isAllowed))
 			otherRacks = antiaffinity.NodesOutsideRack(snapshot, in.Cluster, in.RackLabel)
 		}
@@ -89,17 +89,19 @@ func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (
 
 // ForceCordon locks and cordons a node whatever its stage, even if the node is not part of the upgrade.
 func (a *Activities) ForceCordon(ctx context.Context, call Call, machine model.Machine) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.ForceCordon(ctx, call.Owner, machine) })
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error { return a.Kube.ForceCordon(ctx, call.Owner, machine) })
 }
 
-// KeepScheduled keeps node-local pods running on the nodes whose turn has not come. It runs until it is cancelled.
+// KeepScheduled looks after the pods that have local disks on the nodes whose upgrade has not begun. If such a pod is
+// recreated, KeepScheduled makes it tolerate the node's cordon. It runs until it is cancelled.
 func (a *Activities) KeepScheduled(ctx context.Context, call Call, localPods []model.NodeLocalPod) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		return Nothing{}, waitOrError(waitFor("the end of the upgrade"), a.keepScheduled(ctx, call.Owner, localPods, kube.StageWaiting))
 	})
 }
 
-// Idle only waits, until it is cancelled. Like every activity, it keeps the pods in Call.KeepScheduled running.
+// Idle waits until it is cancelled. Meanwhile, like every activity, it lets the pods in call.KeepScheduled back onto
+// their nodes if they are recreated.
 func (a *Activities) Idle(ctx context.Context, call Call, waitingFor string) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(context.Context) (Nothing, error) {
 		return Nothing{}, waitFor("%s", waitingFor)
@@ -115,9 +117,9 @@ type FailedProofs struct {
 
 // BackOff is like Idle, for the pause between two tries of a proof. It reports a blocker if the proof keeps failing.
 func (a *Activities) BackOff(ctx context.Context, call Call, in FailedProofs) (Outcome[Nothing], error) {
-	const usualRefusals = 3
+	const maxFailuresWithoutBlocker = 3
 	reason := waitFor("the next try of a proof that failed: %s", in.LastReason)
-	if in.Count > usualRefusals {
+	if in.Count > maxFailuresWithoutBlocker {
 		reason.blockers = []upgrade.Blocker{{
 			Reason: upgrade.ReasonStalled, Subject: in.Subject,
 			Message: fmt.Sprintf("the proof that a disk can be deleted has failed %d times, most recently because: %s", in.Count, in.LastReason),
@@ -150,8 +152,9 @@ func (a *Activities) keepScheduled(ctx context.Context, owner Owner, localPods [
 	return nil
 }
 
-// tolerateCordon lets one unscheduled pod back onto its node, but only if the pod mounts the recorded PVCs. It never
-// lets back a pod that Decant stopped: a stop first changes the node's stage, and the stage is read after the pod.
+// tolerateCordon lets one unscheduled pod back onto its node, but only if the pod still mounts the PVCs in localPod. A
+// pod that Decant has stopped is never let back. Decant changes a node's stage before it stops a pod, and this function
+// reads the stage after its caller has read the pod.
 func (a *Activities) tolerateCordon(ctx context.Context, owner Owner, localPod model.NodeLocalPod, pod *corev1.Pod, stages []kube.Stage) error {
 	objects, err := a.objects(ctx, kube.Scope{Namespace: localPod.Namespace, Node: localPod.Node})
 	if err != nil {

@@ -17,7 +17,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AwaitFenced waits until a member whose disk is to be deleted has stopped, and its cluster has fenced or removed it.
+// AwaitFenced waits until a member whose disk is to be deleted has stopped, and its cluster lists it as a fenced broker
+// or has removed it.
 func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	grace := electionGrace{a: a, member: member, waveMembers: call.WaveMembers}
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Verdict, error) {
@@ -38,7 +39,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		}
 		switch pod := objects.PodOf(member); {
 		case objects.IsOnRecordedNode(member):
-			return s.awaitPodOnNode(ctx, call, member, objects, pod, downNode(objects, member.Node))
+			return s.awaitPodOnNode(ctx, call, member, objects, pod, nodeIfDown(objects, member.Node))
 		case pod != nil && member.IsScaledDown():
 			return Verdict{}, a.awaitingStop(pod)
 		case objects.DisksAreDeleted(member):
@@ -57,8 +58,9 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 	})
 }
 
-// awaitScaleDown is the part of AwaitFenced for a member that its workload has not removed yet. It refuses if the
-// broker has received a replica in the meantime, because an operator would then never remove the broker.
+// awaitScaleDown is the part of AwaitFenced for a member that is being scaled down, but that its operator has not
+// removed yet. The verdict is a refusal if the broker has received a replica in the meantime, because the operator
+// would then never remove the broker.
 func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait workload.Wait) (Verdict, error) {
 	switch proof, err := safety.ProveDiskDeletable(ctx, s, member); {
 	case err != nil:
@@ -69,14 +71,14 @@ func (s session) awaitScaleDown(ctx context.Context, member model.Member, wait w
 	return Verdict{}, s.a.requireWorkloadDone(member, wait, nil)
 }
 
-// awaitPodOnNode is the part of AwaitFenced for a pod that is still on its node. down is nil if that node is Ready.
+// awaitPodOnNode is the part of AwaitFenced for a pod that is still on its node. downNode is nil if that node is Ready.
 func (s session) awaitPodOnNode(
-	ctx context.Context, call Call, member model.Member, objects inventory.Objects, pod *corev1.Pod, down *corev1.Node,
+	ctx context.Context, call Call, member model.Member, objects inventory.Objects, pod *corev1.Pod, downNode *corev1.Node,
 ) (Verdict, error) {
 	switch {
-	case down != nil && member.IsScaledDown():
-		return s.forceDeleteScaledDownPod(ctx, call, member, objects, down, pod)
-	case down != nil:
+	case downNode != nil && member.IsScaledDown():
+		return s.forceDeleteScaledDownPod(ctx, call, member, objects, downNode, pod)
+	case downNode != nil:
 		return Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"}, nil
 	case member.IsScaledDown() || pod.DeletionTimestamp != nil:
 		return Verdict{}, s.a.awaitingStop(pod)
@@ -84,8 +86,8 @@ func (s session) awaitPodOnNode(
 	return Verdict{Refusal: "pod " + member.Pod + " is running again"}, nil
 }
 
-// DeletePVCs deletes a member's recorded PVCs. It first proves, from fresh state, that the member has stopped and that
-// no data is lost with the PVCs.
+// DeletePVCs deletes the PVCs that a member had when Decant inspected it. It first proves, from fresh state, that the
+// member has stopped and that no data is lost with the PVCs.
 func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	d := &pvcDeleter{
 		call: call, member: member, rehearsal: rehearser{a: a, call: call},
@@ -98,14 +100,14 @@ func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Mem
 	return outcome, err
 }
 
-// pvcDeleter is the state that DeletePVCs keeps between polls. A poll may lose the reply to a deletion, or fail between
-// two deletions, and the proof must still be reported.
+// pvcDeleter is the state that DeletePVCs keeps between polls. The state lets a later poll report the proof if an
+// earlier poll deleted a PVC and then failed, or got no reply to the deletion.
 type pvcDeleter struct {
 	call      Call
 	member    model.Member
 	rehearsal rehearser
 	grace     electionGrace
-	// proof is the proof behind the latest request to delete, and provenPVCs are the PVCs that the proof names.
+	// proof is the proof that allowed the latest deletion, and provenPVCs are the PVCs that the proof names.
 	proof          *upgrade.Proof
 	provenPVCs     []string
 	hasDeletedSome bool
@@ -128,20 +130,21 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	}
 	input := s.newCheckInput(d.call, member, objects)
 	input.RehearsalBlockers = rehearsalBlockers
-	input.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayRestart(objects, member)
-	// MayDeletePVCs repeats these checks. They also run here, so that a member which must run again gets its refusal
-	// even if the taints cannot be updated.
+	input.WorkloadMayRestartPod = member.IsScaledDown() && a.scalerOf(member.Workload()).MayRestart(objects, member)
+	// MayDeletePVCs repeats these checks below. They also run here, so that a member which must run again gets its
+	// refusal even if refreshSeparations fails.
 	if objection, err := safety.MemberStaysStopped.Run(ctx, input); err != nil || objection != nil {
 		return a.objectionAsVerdict(member.String(), objection, err)
 	}
-	// The deletion frees the pod to go to any node, and another member may have moved since the taints were last set.
+	// Update the separation taints. Once the PVCs are deleted, the pod can be scheduled on any node, and another member
+	// may have moved since the taints were last set.
 	if _, err := a.refreshSeparations(ctx, d.call, []model.Member{member}); err != nil {
 		return Verdict{}, err
 	}
 	switch objection, err := safety.MayDeletePVCs.Run(ctx, input); {
 	case err != nil:
 		return d.grace.refuseOrWait("", err)
-	case objection != nil && objection.MayBeElection:
+	case objection != nil && objection.MayBeDueToElection:
 		return d.grace.refuseOrWait(objection.Refusal, nil)
 	case objection != nil:
 		return a.objectionAsVerdict(member.String(), objection, nil)
@@ -156,7 +159,7 @@ func (d *pvcDeleter) deleteOnProof(
 	for _, pvc := range pvcs {
 		d.provenPVCs = lists.AppendNew(d.provenPVCs, fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID))
 	}
-	// Package report recognizes the proof of a member's disk by the word "claim", which histories record.
+	// Keep the word "claim". Package report finds the proofs for members' disks in workflow histories by that word.
 	d.proof = a.newProof("claim "+wording.Enumerate(d.provenPVCs), evidence)
 	for _, pvc := range pvcs {
 		live := objects.PVC(d.member.Cluster.Namespace, pvc.Name)
@@ -172,7 +175,7 @@ func (d *pvcDeleter) deleteOnProof(
 	return Verdict{Proof: d.proof}, nil
 }
 
-// AwaitPVCsGone waits until a member's deleted PVCs have gone, and its next pod can get new ones.
+// AwaitPVCsGone waits until a member's deleted PVCs have gone, and then makes sure that its next pod can get new PVCs.
 func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return a.pollUnderLock(ctx, call, member.Cluster, func(ctx context.Context) error {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
@@ -180,7 +183,8 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 			return err
 		}
 		if blockers := membership.DeletedDiskBlockers(objects, member); len(blockers) > 0 {
-			// Without the cordon, the member's next pod would be scheduled onto the old node too.
+			// The pod has restarted on a PVC that is being deleted. If the node is uncordoned, ask for the cordon
+			// first, because the member's next pod would otherwise be scheduled onto the old node too.
 			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable {
 				change := "somebody uncordoned the node, and pod " + member.String() + " started again on a PVC that is being deleted"
 				fix := "Cordon it again with `kubectl cordon " + node.Name + "`."
@@ -190,14 +194,15 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 		}
 		for _, recorded := range member.PVCs {
 			if pvc := objects.PVC(member.Cluster.Namespace, recorded.Name); pvc != nil && pvc.UID == recorded.UID {
-				return waitOrError(a.awaitingPVC(ctx, objects, member, pvc))
+				return waitOrError(a.unblockPVCDeletion(ctx, objects, member, pvc))
 			}
 		}
 		return a.prepareNextPod(ctx, call, objects, member)
 	})
 }
 
-// prepareNextPod clears the way for the next pod of a member whose PVCs have gone.
+// prepareNextPod lets a member whose PVCs have gone start on new PVCs. It removes the taint that kept pods off the old
+// PVCs, and deletes the member's unscheduled pod if that pod is stuck.
 func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inventory.Objects, member model.Member) error {
 	if member.Node != "" && !objects.HasDiskOn(member.Node, call.KeepScheduled) { // a surge broker may never have had a node
 		if err := a.Kube.EndWipe(ctx, call.Owner, member.Node); err != nil {
@@ -209,7 +214,8 @@ func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inve
 		return err
 	}
 	if pod != nil {
-		// The deletion has no effect if the pod has changed since it was read.
+		// Check that the pod was really deleted, because the deletion has no effect if the pod has changed since it was
+		// read.
 		live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name)
 		survived := live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil
 		if err != nil || survived {
@@ -222,9 +228,9 @@ func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inve
 	return a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member)
 }
 
-// awaitingPVC returns the wait for a PVC that is Terminating. It evicts the finished pods that still mount the PVC, as
-// the drain would do later. If there are no such pods, the wait names whatever else delays the deletion.
-func (a *Activities) awaitingPVC(
+// unblockPVCDeletion evicts the finished pods that still mount a Terminating PVC, as the drain would do later, and
+// returns what to wait for. If there are no such pods, the wait names whatever else delays the deletion.
+func (a *Activities) unblockPVCDeletion(
 	ctx context.Context, objects inventory.Objects, member model.Member, pvc *corev1.PersistentVolumeClaim,
 ) (waitError, error) {
 	var finished []*corev1.Pod
@@ -245,8 +251,8 @@ func (a *Activities) awaitingPVC(
 	return reason, nil
 }
 
-// deleteStuckPod deletes a member's unscheduled replacement pod if that pod cannot start as it should. It returns the
-// pod that it tried to delete, or nil.
+// deleteStuckPod deletes a member's unscheduled pod if that pod could not start on new PVCs on another node. It returns
+// the pod that it tried to delete, or nil.
 func (a *Activities) deleteStuckPod(ctx context.Context, objects inventory.Objects, member model.Member) (*corev1.Pod, error) {
 	pod := objects.PodOf(member)
 	if pod == nil || pod.Spec.NodeName != "" {

@@ -22,10 +22,10 @@ import (
 // This file stops pods on a node that is down. That node's kubelet cannot confirm that a pod has stopped, so pods are
 // force-deleted, and only on proof that the machine is dead.
 
-// machineState asks the providers whether the machine of a down node is dead. A node that the request names, or that
-// the upgrade has locked, is assumed to belong to the request's provider. For any other node, only a provider that
-// recognizes the machine is trusted.
-func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.Node, isInRequest bool) (state observed.MachineState) {
+// readMachineState asks the providers whether the machine of a down node is dead. If the request names the node, or the
+// upgrade has locked it, the machine is assumed to belong to the request's provider. Otherwise only a provider that can
+// verify that it owns the machine is asked.
+func (a *Activities) readMachineState(ctx context.Context, call Call, node *corev1.Node, isInRequest bool) (state observed.MachineState) {
 	var requestProvider string
 	if isInRequest || call.Owner.HasLocked(node) {
 		requestProvider = call.Rebuilds.Provider
@@ -45,15 +45,16 @@ func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node
 	if !health.RebuildApplies(call.Rebuilds, node) {
 		return "", []upgrade.Blocker{health.NodeDownBlocker(node.Name)}
 	}
-	state := a.machineState(ctx, call, node, false)
+	state := a.readMachineState(ctx, call, node, false)
 	if evidence, proven := health.ProvenDead(node, state); proven {
 		return evidence, nil
 	}
 	return "", []upgrade.Blocker{health.NotProvenDeadBlocker(node.Name, state)}
 }
 
-// downNode returns nil if the named node is Ready, a placeholder without a UID if it is gone, and otherwise the node.
-func downNode(objects inventory.Objects, name string) *corev1.Node {
+// nodeIfDown returns the named node if it is not Ready, and nil if it is Ready. For a node that has been deleted, it
+// returns a placeholder without a UID.
+func nodeIfDown(objects inventory.Objects, name string) *corev1.Node {
 	if node := cmp.Or(objects.Node(name), model.Machine{Node: name}.AsNode()); !inventory.NodeReady(node) {
 		return node
 	}
@@ -64,7 +65,7 @@ func downNode(objects inventory.Objects, name string) *corev1.Node {
 // proof that the machine is dead, and that the clusters can do without the members.
 func (m *memberStopper) forceDeleteMembers(ctx context.Context, conns *connections, objects inventory.Objects) (Verdict, error) {
 	a, call := m.a, m.call
-	node := downNode(objects, m.Machine.Node)
+	node := nodeIfDown(objects, m.Machine.Node)
 	isNodeDeleted := node.UID == ""
 	toForceDelete := lists.Map(lists.Filter(m.Members, objects.IsOnRecordedNode), objects.PodOf)
 	if isNodeDeleted && len(toForceDelete) == 0 && !slices.ContainsFunc(m.Members, model.Member.RebuildsBroker) {
@@ -135,7 +136,8 @@ func (a *Activities) forceDeletePods(ctx context.Context, pods []*corev1.Pod, ev
 	return a.newProof("pod "+podNames(pods)+", deleted by force", evidence), nil
 }
 
-// drainDownNode evicts pods as usual, and force-deletes the pods that stay Terminating.
+// drainDownNode drains a node that is down, once its machine is proven dead. It evicts pods as usual, and force-deletes
+// the pods that are already Terminating. It always returns false and an error, so that Drain polls again.
 func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (bool, error) {
 	evidence, blockers := a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
@@ -143,15 +145,15 @@ func (a *Activities) drainDownNode(ctx context.Context, call Call, node *corev1.
 	}
 	toForceDelete := lists.Filter(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	_, forceErr := a.forceDeletePods(ctx, toForceDelete, evidence)
-	if forceErr != nil && !apierrors.IsForbidden(forceErr) { // without that permission, the other pods can still be evicted
+	if forceErr != nil && !apierrors.IsForbidden(forceErr) { // if Decant may not force-delete, it can still evict the other pods
 		return false, forceErr
 	}
 	reason, err := a.evict(ctx, pods)
 	return false, waitOrError(reason, cmp.Or(err, forceErr))
 }
 
-// addDownNodeBlockers adds blockers to a move's wait if the broker's node is down. The move may continue from the other
-// replicas, but a person must know about the node.
+// addDownNodeBlockers adds blockers to the wait for a broker's move if the broker's node is down. The move may still
+// finish, by copying from the other replicas, but a person must know about the node.
 func (s session) addDownNodeBlockers(ctx context.Context, reason waitError, member model.Member) (waitError, error) {
 	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || inventory.NodeReady(node) {
 		return reason, err

@@ -22,14 +22,15 @@ import (
 type DrainTarget struct {
 	Machine model.Machine    `json:"machine"`
 	Allow   model.Allowances `json:"allow,omitzero"`
-	// Kept are the members that keep their disks. They stop after the other pods have been evicted.
-	Kept []model.Member `json:"kept,omitempty"`
-	// Clusters lose a disk with the machine. The machine is not removed while several of their brokers are down.
+	// KeepingDisks are the members that keep their disks. They stop after the other pods have been evicted.
+	KeepingDisks []model.Member `json:"kept,omitempty"`
+	// Clusters are the clusters that lose a member's disk with the machine. The machine is not removed while several
+	// brokers of one of these clusters are down.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 }
 
 // Drain evicts the pods of a node within their PodDisruptionBudgets. It never evicts a member, a DaemonSet pod or a
-// static pod. Its value is false if the node has been deleted or replaced.
+// static pod. The result is false if the node has been deleted or replaced.
 func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outcome[bool], error) {
 	var initialPods sets.Set[types.UID]
 	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (bool, error) {
@@ -44,12 +45,13 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
 			return false, err
 		}
-		snapshot.Format1Defaults = !call.NamesLosses
-		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.Kept), in.Allow)
-		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.Kept), drainPlan.Blockers...); len(blockers) > 0 {
-			// The real cause may be a Pending member whose disk is on the node. A snapshot of one node lacks that pod.
+		snapshot.Format1Defaults = !call.TracksDataLoss
+		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.KeepingDisks), in.Allow)
+		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.KeepingDisks), drainPlan.Blockers...); len(blockers) > 0 {
+			// The real cause of the blockers may be a Pending member whose disk is on the node. The snapshot above
+			// lacks such a pod, so read a wider snapshot.
 			widerSnapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: node.Name})
-			if unplanned := membership.CheckExpectedMembers(widerSnapshot, node, in.Kept); len(unplanned) > 0 {
+			if unplanned := membership.CheckExpectedMembers(widerSnapshot, node, in.KeepingDisks); len(unplanned) > 0 {
 				blockers = unplanned
 			}
 			return false, waitOrError(a.blockedBy(blockers...), err)
@@ -85,7 +87,7 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitError, 
 		return a.awaitingEvictions(refusals), nil
 	}
 	var reason waitError
-	for _, pod := range pods { // prefer a pod whose wait can become a blocker
+	for _, pod := range pods { // prefer a pod that is past its grace period, because only that wait can become a blocker
 		if len(reason.blockers) == 0 {
 			reason = a.awaitingStop(pod)
 		}
@@ -96,7 +98,8 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitError, 
 	return reason, err
 }
 
-// awaitingEvictions returns the wait for refused evictions. It becomes a blocker sooner if a refusal is permanent.
+// awaitingEvictions returns the wait for refused evictions. The refusals are reported as blockers after StallAfter, or
+// sooner if one of them is permanent.
 func (a *Activities) awaitingEvictions(refusals drain.Refusals) waitError {
 	first := refusals.Blockers[0]
 	waitingFor := fmt.Sprintf("permission to evict %s (%s)", first.Subject, first.Message)

@@ -22,7 +22,7 @@ import (
 
 // AwaitInFlightWrites waits until a write that got no answer at the given time must have arrived or been dropped.
 func (a *Activities) AwaitInFlightWrites(ctx context.Context, call Call, unansweredAt time.Time) (Outcome[Nothing], error) {
-	// unansweredAt may come from another worker, whose clock may be ahead.
+	// Never wait longer than LateWriteLimit, although unansweredAt may come from a worker whose clock is ahead.
 	deadline := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(unansweredAt)))
 	return poll(ctx, a, call, func(context.Context) (Nothing, error) {
 		if a.Clock.Now().Before(deadline) {
@@ -50,8 +50,9 @@ func (a *Activities) newFence(ctx context.Context, call Call, heartbeats *heartb
 	return ctx, attemptFence
 }
 
-// requireCurrentAttempt sends a heartbeat and waits for the answer, which the SDK's own heartbeats do not do. An
-// attempt that is being cancelled still counts as current, because its workflow waits for it to stop.
+// requireCurrentAttempt returns an error unless Temporal confirms that no later attempt has taken over. It sends a
+// heartbeat and waits for the answer, which activity.RecordHeartbeat does not do. An attempt that is being cancelled
+// still counts as current, because its workflow waits for it to stop.
 func requireCurrentAttempt(ctx context.Context, wait upgrade.Wait) error {
 	err := activity.GetClient(ctx).RecordActivityHeartbeat(ctx, activity.GetInfo(ctx).TaskToken, wait)
 	if err == nil || temporal.IsCanceledError(err) {
@@ -60,7 +61,8 @@ func requireCurrentAttempt(ctx context.Context, wait upgrade.Wait) error {
 	return temporalError(fmt.Sprintf("Temporal does not confirm that this worker still has the step, so nothing is changed: %v", err))
 }
 
-// writeToProvider passes a write to a provider through the fence, and describes its error as a blocker.
+// writeToProvider checks the fence, and then calls write, which changes something at the named provider. It describes a
+// failure as a blocker, and records the write as unanswered unless the provider has refused it.
 func writeToProvider(ctx context.Context, name string, write func() error) error {
 	if err := fence.Check(ctx); err != nil {
 		return err
@@ -86,15 +88,16 @@ func withUnansweredWrite(err error, unansweredAt time.Time) error {
 }
 
 // The rest of this file makes sure that an upgrade which has ended destroys nothing, which Temporal does not guarantee.
-// A reset leaves the earlier run's children running, and repeats steps although the cluster has changed since. A child
-// workflow also learns late that its parent has ended.
+// A workflow reset leaves the earlier run's children running, and repeats steps although the cluster has changed since.
+// A child workflow also learns late that its parent has ended.
 
-// ErrorEnded is the error type of an activity whose upgrade has ended. The workflow must then do and undo nothing.
+// ErrorEnded is the error type of an activity whose upgrade has ended. The workflow must then change nothing more, not
+// even to roll back.
 const ErrorEnded = "Abandoned"
 
 var errEnded = errors.New("the upgrade has ended")
 
-// Execution is a workflow, and the run id with which it was started.
+// Execution identifies a workflow by its id, and by the run id with which it was started.
 type Execution struct {
 	ID    string `json:"id"`
 	RunID string `json:"runID"`
@@ -102,17 +105,17 @@ type Execution struct {
 
 // runningCache remembers for a moment which workflows are running, so that not every poll has to ask Temporal.
 type runningCache struct {
-	mutex sync.Mutex
-	since time.Time
-	runs  map[Execution]bool
+	mutex     sync.Mutex
+	clearedAt time.Time
+	runs      map[Execution]bool
 }
 
 func (c *runningCache) has(run Execution, now time.Time) bool {
 	const freshFor = 2 * time.Second
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if now.Sub(c.since) > freshFor {
-		c.since, c.runs = now, map[Execution]bool{}
+	if now.Sub(c.clearedAt) > freshFor {
+		c.clearedAt, c.runs = now, map[Execution]bool{}
 	}
 	return c.runs[run]
 }
@@ -123,8 +126,9 @@ func (c *runningCache) add(run Execution) {
 	c.runs[run] = true
 }
 
-// failIfUpgradeEnded runs before every poll, and fails if the activity's workflow was reset or a parent has ended. If
-// Temporal does not answer about a parent, the poll continues, because the fence asks again before every write.
+// failIfUpgradeEnded runs before every poll, and fails if the activity's workflow was reset or a parent has ended.
+// After a reset, it first terminates the earlier run's children. If Temporal does not say whether a parent is running,
+// the poll continues, because the fence asks again before every write.
 func (a *Activities) failIfUpgradeEnded(ctx context.Context, call Call) error {
 	if len(call.Lineage) == 0 {
 		return nil
@@ -187,8 +191,9 @@ func isRunning(described *workflowservice.DescribeWorkflowExecutionResponse) boo
 	return described.GetWorkflowExecutionInfo().GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING
 }
 
-// terminateChildren terminates the workflows that still run below a closed run, and returns when the last workflow of
-// that tree ended. It leaves the notification workflows running, so that they can finish their deliveries.
+// terminateChildren terminates the descendants of a closed run that are still running. It spares the notification
+// workflows, so that they can finish their deliveries. lastEndedAt is the latest close time of the run and its
+// descendants.
 func terminateChildren(ctx context.Context, id, runID string) (lastEndedAt time.Time, _ error) {
 	parent, err := describeWorkflow(ctx, id, runID)
 	if err != nil {
@@ -210,7 +215,7 @@ func terminateChildren(ctx context.Context, id, runID string) (lastEndedAt time.
 		for _, run := range runs {
 			endedAt, endErr := terminateChildren(ctx, child.WorkflowId, run)
 			err = cmp.Or(err, endErr)
-			lastEndedAt = later(lastEndedAt, endedAt)
+			lastEndedAt = laterOf(lastEndedAt, endedAt)
 		}
 		if err != nil {
 			return lastEndedAt, temporalError(fmt.Sprintf("cannot terminate workflow %s: %v", child.WorkflowId, err))
@@ -219,4 +224,4 @@ func terminateChildren(ctx context.Context, id, runID string) (lastEndedAt time.
 	return lastEndedAt, nil
 }
 
-func later(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
+func laterOf(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }

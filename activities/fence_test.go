@@ -29,7 +29,7 @@ func TestAnUnansweredWriteIsAwaitedForTheRestOfTheLimit(t *testing.T) {
 func TestAStepThatFailsStillReportsItsUnansweredWrite(t *testing.T) {
 	ctx, _ := activityContext(t)
 	a := &Activities{Clock: &skippingClock{now: time.Unix(1e9, 0)}}
-	_, err := a.pollWrite(ctx, Call{}, func(ctx context.Context) error {
+	_, err := a.pollUntilWritten(ctx, Call{}, func(ctx context.Context) error {
 		fence.RecordUnanswered(ctx)
 		return &kube.LockedError{Subject: "node old-0", Holder: "theirs"}
 	})

@@ -13,13 +13,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Gate is the conditions under which a step may disrupt something: no pause, an open window, and no firing alert. The
-// zero value is open. An activity checks its Gate just before it acts, because it may first have waited for hours.
+// Gate is the conditions under which a step may disrupt something: the upgrade is not paused, a maintenance window is
+// open, and no alert is firing. It covers more than the configuration's gates, which are only sets of alerts. The zero
+// value is open. An activity checks its Gate just before it acts, because the activity may first have waited for hours.
 type Gate struct {
 	Paused   bool     `json:"paused,omitempty"`
 	Windows  []string `json:"windows,omitempty"`
 	TimeZone string   `json:"timeZone,omitempty"`
-	// Alerts name the gates, in the worker's configuration, whose alerts must not be firing.
+	// Alerts names sets of alerts, from the gates in the worker's configuration. None of their alerts may be firing.
 	Alerts []string `json:"alerts,omitempty"`
 }
 
@@ -47,15 +48,16 @@ func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 		})
 	}
 	for _, name := range gate.Alerts {
-		if blocker, isClosed := a.checkAlerts(ctx, name); isClosed {
+		if blocker, isClosed := a.blockerFromAlerts(ctx, name); isClosed {
 			return gateClosedBy(blocker)
 		}
 	}
 	return nil
 }
 
-// checkAlerts returns a blocker and true if the named gate has firing alerts, or cannot be read.
-func (a *Activities) checkAlerts(ctx context.Context, name string) (upgrade.Blocker, bool) {
+// blockerFromAlerts returns a blocker and true if the configured gate of that name has firing alerts, or if its alerts
+// cannot be read.
+func (a *Activities) blockerFromAlerts(ctx context.Context, name string) (upgrade.Blocker, bool) {
 	blocker := upgrade.Blocker{
 		Reason: upgrade.ReasonGate, Subject: "gate " + name,
 		Fix: "Check Prometheus, and the gate's entry in the worker's configuration. Decant keeps retrying.",
@@ -75,7 +77,8 @@ func (a *Activities) checkAlerts(ctx context.Context, name string) (upgrade.Bloc
 	return blocker, len(firing) > 0
 }
 
-// AwaitGate waits until the gate is open. It comes before a step that must not be interrupted once it has begun.
+// AwaitGate waits until call.Gate is open. A workflow runs it before work that must not be interrupted once it has
+// begun.
 func (a *Activities) AwaitGate(ctx context.Context, call Call, _ Nothing) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		return Nothing{}, a.requireOpenGate(ctx, call.Gate)
@@ -90,15 +93,15 @@ func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []s
 			schedule, schedule.NextOpen(a.Clock.Now()).Format(time.RFC1123)))
 	}
 	for _, name := range request.Gates {
-		if blocker, isClosed := a.checkAlerts(ctx, name); isClosed {
+		if blocker, isClosed := a.blockerFromAlerts(ctx, name); isClosed {
 			notes = append(notes, fmt.Sprintf("The upgrade would wait at %s.", blocker))
 		}
 	}
 	return notes
 }
 
-// UnavailableCheck asks whether one more node may go out of service.
-type UnavailableCheck struct {
+// MaxUnavailableCheck asks whether one more node, Next, may go out of service.
+type MaxUnavailableCheck struct {
 	MaxUnavailable model.MaxUnavailable `json:"budget"` // stored histories use this JSON name
 	Next           model.PoolNode       `json:"next"`
 	// OutOfService are the nodes that the upgrade itself has taken out of service.
@@ -107,7 +110,7 @@ type UnavailableCheck struct {
 
 // AwaitMaxUnavailable waits until the gate is open and maxUnavailable allows the next node, counting both the nodes in
 // progress and the nodes that are down.
-func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in UnavailableCheck) (Outcome[Nothing], error) {
+func (a *Activities) AwaitMaxUnavailable(ctx context.Context, call Call, in MaxUnavailableCheck) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		down, err := a.Kube.NotReadyNodes(ctx, call.Owner)
 		down = model.WithoutNode(down, in.Next.Name)

@@ -23,11 +23,12 @@ type GhostList struct {
 	Ghosts  []upgrade.Ghost  `json:"ghosts,omitempty"`
 	// Notes say which ghost brokers are not removed, and why.
 	Notes []string `json:"notes,omitempty"`
-	// HasLock is true if the caller already has the cluster's lock.
+	// HasLock is true if Call.Owner already has the cluster's lock.
 	HasLock bool `json:"held,omitempty"` // stored histories use this JSON name
 }
 
-// FindGhosts parses a request to remove ghost brokers, and records the cluster's id and its proven ghosts.
+// FindGhosts parses a request to remove ghost brokers. It returns the cluster with its id, and the brokers to remove,
+// which are proven to be ghosts.
 func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[GhostList], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (GhostList, error) {
 		if len(arguments) != 1 {
@@ -61,12 +62,13 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 // GhostTarget is one ghost broker that is to be removed.
 type GhostTarget struct {
 	Cluster model.ClusterRef `json:"cluster"`
-	// Ghost is the ghost as FindGhosts recorded it. Its successor, which runs in the same pod, gets its replicas.
+	// Ghost is the ghost as FindGhosts found it. Its replicas go to its successor, the broker that now runs in the same
+	// pod.
 	Ghost upgrade.Ghost `json:"ghost"`
 }
 
 func (in GhostTarget) moveOptions(s session) system.MoveOptions {
-	return BrokerMove{Evacuation: ghostbroker.Evacuation(in.Ghost), Final: true}.moveOptions(s)
+	return BrokerMove{Evacuation: ghostbroker.Evacuation(in.Ghost), Permanent: true}.moveOptions(s)
 }
 
 // GhostVerdict is the result of a step in a ghost's removal.
@@ -79,14 +81,15 @@ type GhostVerdict struct {
 // DecommissionGhost starts to move the replicas off a ghost broker. It first proves, from fresh state, that the broker
 // is a ghost and that no data is lost with it.
 func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
-	var lastProof *upgrade.Proof // a poll may fail after its write has taken effect, and the next poll then has nothing to prove
+	var lastProof *upgrade.Proof // kept between polls, because a poll may fail after its write, and the next poll then has no proof
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (GhostVerdict, error) {
 		verdict, err := s.actOnProvenGhost(ctx, in.Ghost, func(ghost observed.Broker) error {
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 				return err
 			}
-			// Only one broker can be in maintenance at a time, and other brokers need their turn long before this move
-			// ends. Old Redpanda releases also refuse to decommission a broker that is in maintenance.
+			// End the ghost's maintenance mode first. Only one broker at a time can be in that mode, and other brokers
+			// need it long before this move ends. Old Redpanda releases also refuse to decommission a broker that is in
+			// maintenance.
 			if ghost.InMaintenance {
 				if _, err := s.ClearStaleMaintenance(ctx); err != nil {
 					return err
@@ -99,8 +102,9 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostT
 	})
 }
 
-// UnregisterGhost waits until a ghost broker has no replicas, and then unregisters it on fresh proof. Both happen in
-// one poll, because a new partition can be placed on a broker that is down.
+// UnregisterGhost waits until a ghost broker has no replicas, proves again that it is a ghost, and unregisters it. The
+// poll that finds the broker empty also unregisters it, because a new partition can be placed even on a broker that is
+// down.
 func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
 	meter, id, name := progress.ResumeMeter(lastWait(ctx, call).Progress), in.Ghost.ID, ghostbroker.Name(in.Ghost)
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (GhostVerdict, error) {
@@ -158,21 +162,22 @@ func (s session) actOnProvenGhost(ctx context.Context, recorded upgrade.Ghost, a
 	return GhostVerdict{Proof: s.a.newProof(ghostbroker.Name(recorded), ghost.Why)}, act(broker)
 }
 
-// GhostRecommission is the removal of a ghost broker that is to be cancelled.
+// GhostRecommission names a ghost broker whose decommission is to be cancelled.
 type GhostRecommission struct {
 	GhostTarget
 	// SharesLock is true if the removal runs under the lock of an upgrade, which may have its own moves in progress.
 	SharesLock bool `json:"shared,omitempty"` // stored histories use this JSON name
 }
 
-// RecommissionGhost cancels the decommission of a ghost broker. Its value is true if the ghost is already removed.
+// RecommissionGhost cancels the decommission of a ghost broker. The result is true if the ghost is already removed.
 func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostRecommission) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (bool, error) {
 		state, err := s.Observe(ctx)
 		if err != nil {
 			return false, err
 		}
-		// Where Decant places the replicas, a recommission would also cancel the moves of the upgrade that has the lock.
+		// On Kafka, where Decant itself reassigns the replicas, a recommission would also cancel the moves of the
+		// upgrade that has the lock.
 		wouldCancelOtherMoves := in.SharesLock && !state.Rules().PlacesReplicas()
 		if in.Ghost.Leaving || wouldCancelOtherMoves { // a ghost that was already leaving was decommissioned by somebody else
 			return false, nil
@@ -209,8 +214,8 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 	return reports, nil
 }
 
-// ghostsForPlan lists the ghost brokers of the clusters that a plan has read. It asks each cluster again, and lists the
-// suspected ghosts as unproven if the cluster does not answer.
+// ghostsForPlan lists the ghost brokers of the clusters in a plan's snapshot. It connects again to each cluster that
+// has suspected ghosts, and lists them as unproven if the cluster does not answer.
 func (a *Activities) ghostsForPlan(ctx context.Context, snapshot observed.Snapshot) []upgrade.Ghost {
 	var allGhosts []upgrade.Ghost
 	for _, discovered := range snapshot.Clusters {
@@ -230,27 +235,28 @@ func (a *Activities) ghostsForPlan(ctx context.Context, snapshot observed.Snapsh
 func (a *Activities) readGhosts(ctx context.Context, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	cluster, err := a.Catalog.Connect(ctx, discovered.Ref)
+	conn, err := a.Catalog.Connect(ctx, discovered.Ref)
 	if err != nil {
 		return nil, err
 	}
-	defer cluster.Close()
-	if discovered.State, err = cluster.Observe(ctx); err != nil {
+	defer conn.Close()
+	if discovered.State, err = conn.Observe(ctx); err != nil {
 		return nil, err
 	}
 	discovered.Ref.ID = discovered.State.ID
-	return examineGhosts(ctx, cluster, snapshot, discovered)
+	return examineGhosts(ctx, conn, snapshot, discovered)
 }
 
-// examineGhosts finds the ghost brokers of a cluster that has been observed. It asks every pod for its broker id, and
-// asks the cluster which other brokers have copies of each ghost's partitions.
+// examineGhosts finds the ghost brokers of a cluster, whose state must already be in discovered. If that state suggests
+// a ghost, it refreshes discovered, asks every pod for its broker id, and asks the cluster which other brokers have
+// copies of each ghost's partitions.
 func examineGhosts(
-	ctx context.Context, cluster system.Connection, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster,
+	ctx context.Context, conn system.Connection, snapshot observed.Snapshot, discovered *observed.DiscoveredCluster,
 ) ([]upgrade.Ghost, error) {
 	if len(discovered.State.SuspectedGhosts()) == 0 {
 		return []upgrade.Ghost{}, nil
 	}
-	queryCluster(ctx, cluster, discovered, snapshot.Objects, discovered.Pods)
+	queryCluster(ctx, conn, discovered, snapshot.Objects, discovered.Pods)
 	if discovered.Err != nil {
 		return nil, discovered.Err
 	}
@@ -260,7 +266,7 @@ func examineGhosts(
 		if !ghost.Proven() {
 			continue
 		}
-		copies, err := cluster.Copies(ctx, ghost.ID)
+		copies, err := conn.Copies(ctx, ghost.ID)
 		if err != nil {
 			ghost.Blockers = append(ghost.Blockers, observed.UnreachableBlocker(discovered.Ref, err))
 			continue

@@ -22,8 +22,9 @@ type Inspection struct {
 	Node    string          `json:"node"`
 }
 
-// Inspect decides from fresh state how to upgrade a node, records the node's identity, and waits until nothing blocks
-// the node. If the node turns out to host members, Inspect returns at once, even with blockers.
+// Inspect decides from fresh state how to upgrade a node, and waits until nothing blocks that decision. The decision
+// includes the node's identity, against which later steps check the node. If the node turns out to host members,
+// Inspect returns at once, even with blockers.
 func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Outcome[model.NodeDecision], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (model.NodeDecision, error) {
 		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
@@ -50,7 +51,8 @@ type WaveInspection struct {
 	Retiring []string           `json:"retiring,omitempty"`
 }
 
-// InspectWave decides the next wave from fresh state, records its identities, and waits until nothing blocks it.
+// InspectWave decides the next wave from fresh state, and waits until nothing blocks the wave. The result includes the
+// identities of the wave's nodes, members and disks, against which later steps check them.
 func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspection) (Outcome[model.Wave], error) {
 	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (model.Wave, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
@@ -88,7 +90,8 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 	})
 }
 
-// clearStaleMaintenance ends the maintenance mode that blocks a wave, if the broker is proven to have been replaced.
+// clearStaleMaintenance acts on the clusters that are blocked by a broker in maintenance mode. It ends that mode if the
+// broker is dead and is proven to have been replaced.
 func clearStaleMaintenance(ctx context.Context, conns *connections, clusters []model.ClusterRef, blockers []upgrade.Blocker) error {
 	for _, ref := range clusters {
 		isMaintenance := func(b upgrade.Blocker) bool {
@@ -117,8 +120,8 @@ type RebuildInspection struct {
 	model.RebuildTarget
 }
 
-// InspectRebuild decides how to rebuild a node, and records its identities. It waits until nothing blocks the rebuild,
-// or the rebuild is no longer needed.
+// InspectRebuild decides how to rebuild a node, and returns a wave of that one node, as InspectWave would. It waits
+// until nothing blocks the rebuild, or the rebuild is no longer needed.
 func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[model.Wave], error) {
 	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (model.Wave, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
@@ -132,14 +135,16 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 		}
 		wave := plan.DecideRebuild(in.Request, in.RebuildTarget, call.WaveMembers, snapshot)
 		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
-			// Try the real proof now, so that no move is cancelled for a rebuild that would then be refused.
+			// Check now that the other brokers have enough copies. The workflow may cancel a move in order to rebuild,
+			// and should not do that for a rebuild whose proof would then fail.
 			wave.Blockers, err = missingCopyBlockers(ctx, conns, wave.Nodes[0].Members)
 		}
 		return wave, a.requireNoBlockers(wave.Blockers, err)
 	})
 }
 
-// missingCopyBlockers returns the blockers of the first broker to be rebuilt whose partitions lack copies on other brokers.
+// missingCopyBlockers checks that other brokers have enough copies of each rebuilt broker's partitions. It returns the
+// blockers of the first broker that fails this check.
 func missingCopyBlockers(ctx context.Context, conns *connections, members []model.Member) ([]upgrade.Blocker, error) {
 	for _, member := range lists.Filter(members, model.Member.RebuildsBroker) {
 		blockers, err := withSession(ctx, conns, member.Cluster, func(s session) ([]upgrade.Blocker, error) {

@@ -16,14 +16,14 @@ type LockTargets struct {
 	Nodes    []string           `json:"nodes,omitempty"`
 	// Skipped are nodes that need no upgrade, but count against maxUnavailable if they go down.
 	Skipped []string `json:"skipped,omitempty"`
-	// Conflicts are the controllers to pause, and the nodes to protect from them, until the locks are released.
+	// Conflicts are the operators to pause, and the nodes to protect from scale-down, until the locks are released.
 	Conflicts model.Conflicts `json:"rivals,omitzero"` // stored histories use this JSON name
 }
 
 // AcquireLocks locks every cluster and node, and waits until the conflicting controllers are paused. If another upgrade
 // has one of the locks, it fails with that upgrade's id.
 func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error {
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error {
 		for _, cluster := range in.Clusters {
 			if err := a.Kube.LockCluster(ctx, call.Owner, cluster); err != nil {
 				return err
@@ -43,7 +43,7 @@ func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets
 }
 
 // ReleaseLocks unlocks the clusters and nodes, removes the upgrade's annotations and taints, and resumes the operators.
-// Its value is notes about anything that it had to leave in place.
+// It returns a note for anything that it had to leave in place.
 func (a *Activities) ReleaseLocks(ctx context.Context, call Call, clusters []model.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
 	return poll(ctx, a, call, func(ctx context.Context) ([]string, error) {

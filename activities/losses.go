@@ -29,9 +29,9 @@ type LossInspection struct {
 	DrainTarget
 }
 
-// RecordLosses waits until nothing blocks a node's drain, and then records the data and the PVCs that are lost with the
-// node. The plan may be days old, so RecordLosses reads them again after the cordon, when no new PVC can be bound to
-// the node. It changes nothing.
+// RecordLosses waits until nothing blocks a node's drain, and then returns the data and the PVCs that will be lost with
+// the node, for the workflow to record. The plan has such a list too, but may be days old. RecordLosses runs after the
+// cordon, when no new PVC can be bound to the node. It changes nothing.
 func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspection) (Outcome[model.AllowedLoss], error) {
 	name := in.Machine.Node
 	return poll(ctx, a, call, func(ctx context.Context) (model.AllowedLoss, error) {
@@ -48,13 +48,13 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 		if err := a.completeSnapshot(ctx, &snapshot, call, in.Provider, []string{name}, nil); err != nil {
 			return model.AllowedLoss{}, err
 		}
-		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
+		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.KeepingDisks, in.Allow)
 		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionPermissions(drain.NamespacesWithDeletedPVCs(loss.Data)))
 		return loss, a.requireNoBlockers(append(blockers, preflight.PermissionBlockers(denied)...), err)
 	})
 }
 
-// LostPVCs are the recorded PVCs of a machine that may be gone.
+// LostPVCs are the PVCs that RecordLosses found on a machine, which may be gone by now.
 type LostPVCs struct {
 	Provider string          `json:"provider"`
 	Machine  model.Machine   `json:"machine"`
@@ -80,8 +80,8 @@ type PVCDeletions struct {
 }
 
 // DeleteLostPVCs deletes the PVCs of other workloads, so that their pods can run again. It first proves, from fresh
-// state, that the PVCs' machine is gone. A PVC is no reason to delay the other nodes, so after StallAfter a PVC that is
-// not proven lost, or is still Terminating, is left with a note.
+// state, that the PVCs' machine is gone. So that a PVC does not delay the other nodes, it waits at most StallAfter for
+// that proof or for a Terminating PVC, and then leaves the PVC with a note.
 func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs) (Outcome[PVCDeletions], error) {
 	started := a.Clock.Now()
 	var proof *upgrade.Proof
@@ -164,7 +164,8 @@ func (a *Activities) readMachineStatus(ctx context.Context, call Call, in LostPV
 	status := drain.MachineStatus{MayBeProvenGone: !isRegistered && len(answers) > 0}
 	status.Evidence, status.Gone = health.AllSayGone(answers, string(provider.Gone))
 	if !status.Gone && in.WasDown && node == nil {
-		// Only a person's declaration counts here. A machine that its provider reports as off may still have its disks.
+		// Accept a person's declaration that the machine is dead, but not a provider's report that it is off. A machine
+		// that is off may still have its disks.
 		state := observed.MachineState{DeclaredAt: call.Rebuilds.DeclaredDeadAt(in.Machine.Node)}
 		if evidence, proven := health.ProvenDead(&corev1.Node{}, state); proven {
 			status.Evidence, status.Gone = "its Node is gone, and "+evidence, true
@@ -173,8 +174,8 @@ func (a *Activities) readMachineStatus(ctx context.Context, call Call, in LostPV
 	return status, nil
 }
 
-// askProviders asks for the machine's state. If a provider was asked to remove the machine, only that provider is
-// asked. Otherwise the request's provider is asked, and so is every provider that can recognize its own machines.
+// askProviders asks for the machine's state. If Decant has requested the machine's removal, it asks only the provider
+// that got that request. Otherwise it asks in.Provider, and also every provider that can verify that it owns a machine.
 func (a *Activities) askProviders(ctx context.Context, in LostPVCs) (map[string]health.ProviderAnswer, error) {
 	if in.Machine.UID == "" {
 		return nil, nil // only the node's name is known
@@ -187,6 +188,6 @@ func (a *Activities) askProviders(ctx context.Context, in LostPVCs) (map[string]
 		return nil, err
 	}
 	state, err := machineProvider.State(ctx, in.Machine)
-	answer := health.ProviderAnswer{State: string(state), Stopped: state == provider.Gone}
+	answer := health.ProviderAnswer{State: string(state), OffOrGone: state == provider.Gone}
 	return map[string]health.ProviderAnswer{in.Provider: answer}, providerError(in.Provider, err)
 }

@@ -27,7 +27,7 @@ func (w stateReader) StateIfOwned(ctx context.Context, machine model.Machine) (p
 
 // addDatabase starts StatefulSet db with a local PVC on plain-0, and locks and cordons that node.
 func (f *fixture) addDatabase(namespace string) {
-	f.call.NamesLosses = true
+	f.call.TracksDataLoss = true
 	f.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: namespace, Name: "db", Replicas: 1, Nodes: []string{"plain-0"}}})
 	f.elapse(10 * time.Second)
 	f.lockAndCordon("plain-0")
@@ -148,7 +148,7 @@ func TestScratchSpaceBlocksADrainOnlyInAFormat1Run(t *testing.T) {
 		}})
 		assert.Contains(f.t, runActivity(f, f.Drain, f.drainTarget()), `"local-data"`)
 		assert.Empty(f.t, f.effects)
-		f.call.NamesLosses = true
+		f.call.TracksDataLoss = true
 		runActivity(f, f.Drain, f.drainTarget())
 		assert.Contains(f.t, f.effects, kubernetes.PodEvicted)
 	})

@@ -20,13 +20,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// MachineOperation is a request to a provider about one machine.
+// MachineOperation is a request to a provider to add, remove or reboot one machine.
 type MachineOperation struct {
 	Provider string `json:"provider"`
 	// Key is the idempotency key. It is the same for every repeat of this request, and differs for any other request.
 	Key string `json:"key"`
 	DrainTarget
-	// BootID is the node's boot id at the time of the request. A different boot id shows that the machine has rebooted.
+	// BootID is the node's boot id at the time of the request. If the node later has a different boot id, it has
+	// rebooted.
 	BootID string `json:"bootID,omitempty"`
 }
 
@@ -60,8 +61,9 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 		if err != nil {
 			return MachineHandover{}, err
 		}
-		// A stale attempt may have used the key for a reboot after the request was withdrawn, and the provider would
-		// ignore a repeat of that key. So the key changes, for this poll and for the later polls of this attempt.
+		// Change the key if the machine has rebooted since a request that Decant has since withdrawn. An outdated
+		// attempt may have sent the old key late, and the provider would ignore a repeat of that key. The new key also
+		// applies to the later polls of this attempt.
 		if isReboot && kube.RebootedSinceRequest(node) {
 			in.Key += "/" + node.Status.NodeInfo.BootID
 		}
@@ -71,7 +73,7 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 				return handover, nil // a machine that is gone cannot be rebooted, and AwaitRestart will report it as gone
 			}
 		}
-		if refused && annotated && !requestedBefore { // the only request that was ever sent has had no effect
+		if refused && annotated && !requestedBefore { // no request has had any effect, so undo prepareHandover
 			if err := a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node); err != nil {
 				return MachineHandover{}, err
 			}
@@ -80,11 +82,12 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 	})
 }
 
-// prepareHandover proves that a machine is empty, and annotates its node as about to be removed or rebooted. After
-// that, neither an abort nor a cleanup lets pods back onto the node. node is nil if the machine has no Node object.
+// prepareHandover proves that a machine is empty, and annotates its node as about to be removed or rebooted. Once the
+// node is annotated, neither an abort nor a cleanup lets pods back onto it. node is nil if the machine has no Node
+// object.
 func (a *Activities) prepareHandover(ctx context.Context, call Call, in DrainTarget, node *corev1.Node) (_ MachineHandover, annotated bool, _ error) {
 	hasJustJoined := node != nil && in.Machine.UID == ""
-	if hasJustJoined { // a pod that landed on the node after the proof could leave its PVC there
+	if hasJustJoined { // cordon the new node, or a pod could arrive after the proof and leave its PVC there
 		if err := a.Kube.ForceCordon(ctx, call.Owner, model.MachineOf(node)); err != nil {
 			return MachineHandover{}, false, err
 		}
@@ -111,9 +114,9 @@ func requestRemovalOrReboot(ctx context.Context, machineProvider provider.Provid
 	return refused, err
 }
 
-// OfferMachine proves that a machine is empty, so that somebody else can upgrade it. It also lets an autoscaler remove
-// the machine, unless the node has disks that must survive.
-func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget) (Outcome[MachineHandover], error) {
+// HandOverMachine proves that a machine is empty, so that a person or a tool other than Decant can upgrade it. It also
+// lets an autoscaler remove the machine, unless the node has disks that must survive.
+func (a *Activities) HandOverMachine(ctx context.Context, call Call, in DrainTarget) (Outcome[MachineHandover], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (MachineHandover, error) {
 		handover, snapshot, err := a.proveMachineEmpty(ctx, call, in)
 		node := snapshot.Node(in.Machine.Node)
@@ -127,12 +130,13 @@ func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget
 	})
 }
 
-// proveMachineEmpty checks the gate, proves that a machine may be removed or rebooted, and returns what it has read.
+// proveMachineEmpty requires that call.Gate is open, and proves that a machine may be removed or rebooted. It also
+// returns the snapshot on which the proof is based.
 func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainTarget) (MachineHandover, observed.Snapshot, error) {
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
-	input := &safety.MachineInput{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.VolumeAttachments}
+	input := &safety.MachineInput{Allow: in.Allow, KeepingDisks: in.KeepingDisks, Attachments: a.Kube.VolumeAttachments}
 	for _, ref := range in.Clusters {
 		snapshot, discovered, err := a.discover(ctx, ref)
 		if err != nil {
@@ -153,7 +157,7 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	} else if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
-	snapshot.Format1Defaults = !call.NamesLosses
+	snapshot.Format1Defaults = !call.TracksDataLoss
 	input.Node, input.Snapshot = node, snapshot
 	if err := a.requireMachineChecks(ctx, input); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
@@ -224,21 +228,21 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOper
 			}
 		} else if isTracker && !hasRebooted && inventory.NodeReady(node) {
 			if refusal, hasFailed := errors.AsType[*provider.Refusal](tracker.Check(ctx, in.Key)); hasFailed {
-				return RestartResult{}, a.awaitingFailedReboot(name, refusal)
+				return RestartResult{}, a.awaitingRebootAfterFailure(name, refusal)
 			}
 		}
 		reason := a.expecting(name, "node %s to come back from its reboot", name)
-		if len(in.Kept) > 0 && !inventory.NodeReady(node) {
+		if len(in.KeepingDisks) > 0 && !inventory.NodeReady(node) {
 			reason.blockers = append(reason.blockers, health.NodeDownBlocker(name))
 		}
 		return RestartResult{}, reason
 	})
 }
 
-// awaitingFailedReboot returns the wait after the provider has reported that a reboot failed. A successful reboot can
-// look like a failure, because it kills its own Job. So the blocker is delayed for as long as a machine that is
-// shutting down can look Ready.
-func (a *Activities) awaitingFailedReboot(node string, refusal *provider.Refusal) waitError {
+// awaitingRebootAfterFailure returns the wait after the provider has reported that a reboot failed. A successful reboot
+// can look like a failure, because the shutdown kills the Job that started the reboot. The blocker is therefore delayed
+// until a machine that is really shutting down would be NotReady.
+func (a *Activities) awaitingRebootAfterFailure(node string, refusal *provider.Refusal) waitError {
 	const readyDuringShutdown = 90 * time.Second
 	return waitError{waitingFor: "node " + node + " to reboot", gracePeriod: min(readyDuringShutdown, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
@@ -261,8 +265,8 @@ func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in Machine
 	})
 }
 
-// requireMachineChecks returns an error unless the machine may be removed. It also checks the fence: offering a machine
-// to a person is not a write, but an upgrade that has ended must not do it.
+// requireMachineChecks returns an error unless the machine may be removed. It also checks the fence explicitly. Handing
+// a machine over to a person needs no write that would check the fence, but an upgrade that has ended must not do it.
 func (a *Activities) requireMachineChecks(ctx context.Context, input *safety.MachineInput) error {
 	switch objection, err := safety.MayRemoveMachine.Run(ctx, input); {
 	case err != nil:

@@ -102,7 +102,7 @@ func TestAMachineIsRemovedOrOfferedOnlyIfItIsEmpty(t *testing.T) {
 			f.disconnectKubelet("old-2")
 		}},
 	}
-	offer := func(f *fixture) string { return runActivity(f, f.OfferMachine, f.drainTarget()) }
+	offer := func(f *fixture) string { return runActivity(f, f.HandOverMachine, f.drainTarget()) }
 	t.Run("offered to somebody else", guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: offer, effects: []any{returnsProof}, unsafeCases: cases}.test)
 
 	cases["it is uncordoned after the proof"] = unsafeCase{"somebody uncordoned", func(f *fixture) { f.hookOn, f.hook = "patch node", f.uncordon }}
@@ -172,7 +172,7 @@ func TestASurplusMachineIsChosenOnlyIfItIsNotInUse(t *testing.T) {
 func TestALifecycleHookIsReleasedOnlyOnceAnotherUpgradeHasEmptiedTheMachine(t *testing.T) {
 	step := func(f *fixture) string {
 		f.call.Owner = Owner{Upgrade: "triggered", Run: "run-2"}
-		return runActivity(f, f.ReleaseIfEmptied, HookedMachine{DrainTarget: f.drainTarget()})
+		return runActivity(f, f.ReleaseHookIfEmptied, HookedMachine{DrainTarget: f.drainTarget()})
 	}
 	const waits = "another upgrade to empty"
 	guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: step, effects: []any{succeeds}, unsafeCases: map[string]unsafeCase{

@@ -24,12 +24,14 @@ type BrokerMove struct {
 	Member     model.Member     `json:"member"`
 	Evacuation model.Evacuation `json:"route"` // stored histories use this JSON name
 	Throttle   upgrade.Rate     `json:"throttle,omitempty"`
-	// Final is true if the replicas will not move back, as with a surge broker.
-	Final bool `json:"final,omitempty"`
+	// Permanent is true if the replicas will not move back, as when a surge broker is emptied.
+	Permanent bool `json:"final,omitempty"`
 }
 
 func (in BrokerMove) moveOptions(s session) system.MoveOptions {
-	return system.MoveOptions{Evacuation: in.Evacuation, Final: in.Final, Throttle: in.Throttle, MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock}
+	return system.MoveOptions{
+		Evacuation: in.Evacuation, Final: in.Permanent, Throttle: in.Throttle, MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock,
+	}
 }
 
 // LeavingBrokers are the brokers of one cluster that a wave empties.
@@ -60,8 +62,8 @@ func (a *Activities) ChooseTargets(ctx context.Context, call Call, in LeavingBro
 // have somewhere to go.
 func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	rehearsal := rehearser{a: a, call: call}
-	if in.Final {
-		in.Member.PVCs = nil // Skip the check of the PVCs' identity, because a surge broker may have been rebuilt on new PVCs.
+	if in.Permanent {
+		in.Member.PVCs = nil // Do not check the PVCs' identity, because a surge broker may have been rebuilt on new PVCs.
 	}
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		rehearsalBlockers, err := rehearsal.blockers(ctx)
@@ -117,14 +119,16 @@ type PlacementRestore struct {
 	Throttle     upgrade.Rate        `json:"throttle,omitempty"`
 }
 
-// RestorePlacement moves replicas and leadership back. Its value names the topics that could not move back.
+// RestorePlacement moves replicas and leadership back to where they were before the upgrade. The result names the
+// topics that could not move back.
 func (a *Activities) RestorePlacement(ctx context.Context, call Call, in PlacementRestore) (Outcome[string], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (string, error) {
 		options := BrokerMove{Throttle: in.Throttle}.moveOptions(s)
 		status, err := s.RestorePlacement(ctx, in.Replacements, options)
 		if err == nil && !status.Done && len(status.Stranded) > 0 {
-			// Give up on the stranded topics only in a healthy cluster, because a broker may be down for just a moment.
+			// Stranded topics cannot move back at present. Stop trying only if the cluster is healthy, because the
+			// cause may be a broker that is down for just a moment.
 			snapshot, discovered, observeErr := s.observe(ctx)
 			if observeErr != nil {
 				return "", observeErr
@@ -165,7 +169,7 @@ func (s session) rebalance(ctx context.Context, balancer system.Balancer, replac
 }
 
 // awaitingMove returns the wait for a move, with its progress. It adds a blocker if the move has made no progress for
-// StallAfter, or for a shorter time if the cluster names a cause.
+// StallAfter. If the cluster reports an obstacle to the move, the blocker comes sooner.
 func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor string, status system.MoveStatus) waitError {
 	current := meter.Update(a.Clock.Now(), status.ReplicasLeft, upgrade.Bytes(status.BytesLeft))
 	limit, cause := a.StallAfter, "the cluster names no cause"
@@ -185,7 +189,8 @@ func (a *Activities) awaitingMove(meter *progress.Meter, subject, waitingFor str
 	return reason
 }
 
-// Unthrottle restores the replication limits that the throttle replaced, on in.Brokers or else on every broker.
+// Unthrottle restores the replication limits that Decant's throttle replaced. It restores only the limits on
+// in.Brokers, or all limits if in.Brokers is empty.
 func (a *Activities) Unthrottle(ctx context.Context, call Call, in LeavingBrokers) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		return Nothing{}, s.Unthrottle(ctx, s.lock, in.Brokers...)
@@ -199,8 +204,9 @@ type RecommissionInput struct {
 	MayBeDeleting bool `json:"mayBeDeleting,omitempty"`
 }
 
-// Recommission cancels the decommission of a broker. Its value is true if the point of no return has been passed. The
-// workflow cannot know whether an interrupted deletion of the PVCs took effect, so Recommission checks the PVCs.
+// Recommission cancels the decommission of a broker. The result is true if that is too late, because a PVC has been
+// deleted or the cluster has removed the broker. Recommission checks the PVCs itself, because the workflow cannot know
+// whether an interrupted deletion took effect.
 func (a *Activities) Recommission(ctx context.Context, call Call, in RecommissionInput) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (bool, error) {
 		if in.MayBeDeleting {
@@ -242,7 +248,7 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 			return Nothing{}, a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID)
 		}
 		if isListed && !broker.Leaving {
-			if err := a.requireNoBlockers(safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers)); err != nil {
+			if err := a.requireNoBlockers(safety.ReadOtherBrokerDownBlockers(ctx, s, in.Member, call.WaveMembers)); err != nil {
 				return Nothing{}, err
 			}
 		}
@@ -250,7 +256,8 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 	})
 }
 
-// AwaitRebuild waits, without a limit, until a broker that started on an empty disk has all its replicas in sync.
+// AwaitRebuild waits, for as long as it takes, until a broker that started on an empty disk has all its replicas in
+// sync.
 func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Nothing, error) {

@@ -86,7 +86,7 @@ func TestAClusterMustStayHealthyWithoutABreak(t *testing.T) {
 		began := time.Now()
 		time.AfterFunc(outage, silence(wire.Brokers))
 		time.AfterFunc(2*outage, silence(""))
-		assert.JSONEq(f.t, `{"done":true}`, runActivity(f, f.AwaitHealthy, HealthCheck{Clusters: []model.ClusterRef{f.cluster}, For: upgrade.Duration(settle)}))
+		assert.JSONEq(f.t, `{"done":true}`, runActivity(f, f.AwaitHealthy, HealthCheck{Clusters: []model.ClusterRef{f.cluster}, HealthyFor: upgrade.Duration(settle)}))
 		assert.GreaterOrEqual(f.t, time.Since(began), 2*outage+settle, "in simulated time")
 	})
 }

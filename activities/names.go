@@ -36,14 +36,14 @@ var (
 
 // Cordons and drains.
 var (
-	Cordon        = define("Cordon", (*Activities).Cordon)
-	CordonWaiting = define("CordonWaiting", (*Activities).CordonWaiting)
-	ForceCordon   = define("Seize", (*Activities).ForceCordon)
-	Postpone      = define("Postpone", (*Activities).Postpone)
-	Uncordon      = define("Finish", (*Activities).Uncordon)
-	LeaveCordon   = define("LeaveCordon", (*Activities).LeaveCordon)
-	SteerNewPods  = define("Steer", (*Activities).SteerNewPods)
-	Drain         = define("Drain", (*Activities).Drain)
+	Cordon                       = define("Cordon", (*Activities).Cordon)
+	SetEarlyCordon               = define("CordonWaiting", (*Activities).SetEarlyCordon)
+	ForceCordon                  = define("Seize", (*Activities).ForceCordon)
+	Postpone                     = define("Postpone", (*Activities).Postpone)
+	Uncordon                     = define("Finish", (*Activities).Uncordon)
+	KeepCordonIfRemovalRequested = define("LeaveCordon", (*Activities).KeepCordonIfRemovalRequested)
+	SteerNewPods                 = define("Steer", (*Activities).SteerNewPods)
+	Drain                        = define("Drain", (*Activities).Drain)
 )
 
 // Adding and removing brokers.
@@ -90,7 +90,7 @@ var (
 	AwaitPVCsGone = define("AwaitClaimsGone", (*Activities).AwaitPVCsGone)
 )
 
-// The members' return.
+// Bringing stopped members back into their clusters.
 var (
 	AwaitRejoin       = define("AwaitReturn", (*Activities).AwaitRejoin)
 	ReplaceVoter      = define("Reseat", (*Activities).ReplaceVoter)
@@ -111,7 +111,7 @@ var (
 	AwaitMachine          = define("AwaitMachine", (*Activities).AwaitMachine)
 	VerifyNode            = define("Verify", (*Activities).VerifyNode)
 	RemoveOrRebootMachine = define("GiveUpMachine", (*Activities).RemoveOrRebootMachine)
-	OfferMachine          = define("OfferMachine", (*Activities).OfferMachine)
+	HandOverMachine       = define("OfferMachine", (*Activities).HandOverMachine)
 	AwaitRemoval          = define("AwaitRemoval", (*Activities).AwaitRemoval)
 	AwaitRestart          = define("AwaitRestart", (*Activities).AwaitRestart)
 	CleanUpOperation      = define("TidyOrder", (*Activities).CleanUpOperation)
@@ -120,11 +120,11 @@ var (
 
 // Upgrades that a drain or a lifecycle hook started.
 var (
-	RecordTriggerNode  = define("PinTaken", (*Activities).RecordTriggerNode)
-	AwaitUncordon      = define("AwaitReopening", (*Activities).AwaitUncordon)
-	RenewLifecycleHook = define("KeepHold", (*Activities).RenewLifecycleHook)
-	ReleaseIfEmptied   = define("ReleaseIfEmptied", (*Activities).ReleaseIfEmptied)
-	ReadDataAtRisk     = define("ReadAftermath", (*Activities).ReadDataAtRisk)
+	RecordTriggerNode    = define("PinTaken", (*Activities).RecordTriggerNode)
+	AwaitUncordon        = define("AwaitReopening", (*Activities).AwaitUncordon)
+	RenewLifecycleHook   = define("KeepHold", (*Activities).RenewLifecycleHook)
+	ReleaseHookIfEmptied = define("ReleaseIfEmptied", (*Activities).ReleaseHookIfEmptied)
+	ReadDataAtRisk       = define("ReadAftermath", (*Activities).ReadDataAtRisk)
 )
 
 // Ghost brokers and cleanups.

@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// AddMachine asks the provider for a machine like the given one. Its value is the new node's name.
+// AddMachine asks the provider for a new machine like in.Machine. The result is the new node's name.
 func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[string], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (string, error) {
 		machineProvider, err := a.provider(in.Provider)
@@ -40,7 +40,8 @@ func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperat
 
 // NewMachine is a machine that was requested or upgraded, and what is expected of it.
 type NewMachine struct {
-	Name   string          `json:"name"`
+	Name string `json:"name"`
+	// Like is the old machine, whose place the new machine takes.
 	Like   model.Machine   `json:"like"`
 	Expect *upgrade.Expect `json:"expect,omitempty"`
 	// Provider, if set, is asked whether a machine that has no Node is gone.
@@ -56,18 +57,18 @@ type NewMachineStatus struct {
 }
 
 // AwaitMachine waits until a new machine has joined, is usable, and is what the request expects. From then on the
-// machine counts as part of the pool. Its node is locked and protected as soon as it joins, because an autoscaler would
-// otherwise remove the empty node.
+// machine counts as part of the upgrade's pool. Its node is locked and protected from scale-down as soon as it joins,
+// because an autoscaler would otherwise remove the empty node.
 func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine) (Outcome[NewMachineStatus], error) {
 	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Name, func(ctx context.Context) (NewMachineStatus, error) {
-		node, problem, grace, err := a.checkNewMachine(ctx, call, in)
+		node, problem, grace, err := a.findNewMachineProblem(ctx, call, in)
 		switch {
 		case err != nil:
 		case problem == "":
 			return NewMachineStatus{}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded)
 		case node != nil:
 			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining)
-		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // without a blocker, the machine may just be starting
+		case a.Providers[in.Provider] != nil && len(call.LastReport.Blockers) > 0: // until a blocker is reported, the machine may just be starting
 			if state, _ := a.Providers[in.Provider].State(ctx, model.Machine{Node: in.Name}); state == provider.Gone {
 				return NewMachineStatus{Gone: true}, nil
 			}
@@ -89,9 +90,9 @@ func awaitingUsableMachine(in NewMachine, node *corev1.Node, problem string, gra
 	}}}
 }
 
-// checkNewMachine returns why a new machine is not usable, or "" if it is usable. grace is how long that problem may
-// last before it becomes a blocker.
-func (a *Activities) checkNewMachine(
+// findNewMachineProblem returns a new machine's node, and a problem that makes the machine unusable, or "" if it is
+// usable. grace is how long that problem may last before it becomes a blocker.
+func (a *Activities) findNewMachineProblem(
 	ctx context.Context, call Call, in NewMachine,
 ) (node *corev1.Node, problem string, grace time.Duration, err error) {
 	objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
@@ -127,20 +128,23 @@ func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (
 // SurplusMachine is a machine that Decant added and no longer needs.
 type SurplusMachine struct {
 	Machine model.Machine `json:"machine"`
-	Joined  bool          `json:"joined"`
-	// KeepReason is set if none of the machines can be removed. It says why the first of them must stay.
+	// Joined is true if the machine has a Node object.
+	Joined bool `json:"joined"`
+	// KeepReason is set if none of the machines given to ChooseSurplusMachine can be removed. It says why the first of
+	// them must stay.
 	KeepReason string `json:"keep,omitempty"` // stored histories use this JSON name
 }
 
-// ChooseSurplusMachine locks the first of the named machines that runs only pods that may be evicted. Decant added all
-// these machines, but cannot know in advance which will be left over, because the scheduler places the surge brokers.
+// ChooseSurplusMachine chooses one of the named machines for removal, and locks it. It takes the first machine whose
+// pods may all be evicted. Decant added all these machines, but cannot know in advance which will be left over, because
+// the scheduler places the surge brokers.
 func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names []string) (Outcome[SurplusMachine], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (SurplusMachine, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		if err != nil || snapshot.Node(names[0]) == nil {
 			return SurplusMachine{Machine: model.Machine{Node: names[0]}}, err
 		}
-		snapshot.Format1Defaults = !call.NamesLosses
+		snapshot.Format1Defaults = !call.TracksDataLoss
 		keepReason := ""
 		for _, name := range names {
 			node := snapshot.Node(name)

@@ -17,7 +17,8 @@ type Delivery struct {
 	Event    upgrade.Event `json:"event"`
 }
 
-// Deliver makes one attempt to send an event. Unlike the other activities it may give up, so Temporal retries it.
+// Deliver makes one attempt to send an event. The other activities retry by polling, but Deliver returns its error and
+// lets Temporal retry it, because a delivery may be abandoned in the end.
 func (a *Activities) Deliver(ctx context.Context, in Delivery) error {
 	receiver, known := a.Receivers[in.Receiver]
 	if !known {

@@ -23,8 +23,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Plan decides the whole upgrade. Unless it is a dry run, it waits until nothing blocks. If another upgrade has a lock,
-// Plan fails, except that an upgrade which a drain or a lifecycle hook triggered waits for the lock.
+// Plan makes the plan for the whole upgrade. Except in a dry run, it waits until the plan has no blockers. If another
+// upgrade has a lock that the plan needs, Plan fails. It waits for that lock instead if a drain or a lifecycle hook
+// triggered this upgrade, or if a removal of ghost brokers has the lock.
 func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[model.Decision], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (model.Decision, error) {
 		decision, err := a.decideUpgrade(ctx, call, request)
@@ -32,7 +33,7 @@ func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Reques
 			return decision, err
 		}
 		for _, blocker := range decision.Plan.Blockers {
-			isGhostRemoval := blocker.Upgrade == upgrade.GhostsID(blocker.Subject) // this plan's own blocker may have advised that removal
+			isGhostRemoval := blocker.Upgrade == upgrade.GhostsID(blocker.Subject) // another of this plan's blockers may have advised the removal
 			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && !isGhostRemoval {
 				return model.Decision{}, &kube.LockedError{Subject: blocker.Subject, Holder: blocker.Upgrade}
 			}
@@ -43,11 +44,11 @@ func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Reques
 
 // Decide reads the live state and plans a valid request. It changes nothing and does not need Temporal.
 func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Request) (model.Decision, error) {
-	return a.decideUpgrade(ctx, Call{Owner: owner, NamesLosses: true, Rebuilds: model.RebuildsOf(request, a.Clock.Now())}, request)
+	return a.decideUpgrade(ctx, Call{Owner: owner, TracksDataLoss: true, Rebuilds: model.RebuildsOf(request, a.Clock.Now())}, request)
 }
 
 func (a *Activities) decideUpgrade(ctx context.Context, call Call, request upgrade.Request) (model.Decision, error) {
-	if err := a.checkConfiguredNames(request); err != nil {
+	if err := a.requireProviderAndGatesConfigured(request); err != nil {
 		return model.Decision{}, err
 	}
 	snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
@@ -79,7 +80,7 @@ func (a *Activities) decideUpgrade(ctx context.Context, call Call, request upgra
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
 	decision.Plan.Ghosts = a.ghostsForPlan(ctx, snapshot)
 	a.addProviderReview(ctx, request, snapshot, &decision)
-	if request.DryRun || call.Owner.Run == "" { // no upgrade is running, so a fix cannot name one
+	if request.DryRun || call.Owner.Run == "" { // no upgrade is running, so drop the advice that needs an upgrade's id
 		decision.Plan.Blockers = wording.WithID(decision.Plan.Blockers, "")
 	}
 	return decision, plan.CheckDecision(request, decision)
@@ -132,7 +133,7 @@ func (a *Activities) kubernetesBlockers(ctx context.Context, needs kube.Needs) (
 	return slices.Concat(preflight.CheckKubernetes(version), preflight.PermissionBlockers(denied)), nil
 }
 
-func (a *Activities) checkConfiguredNames(request upgrade.Request) error {
+func (a *Activities) requireProviderAndGatesConfigured(request upgrade.Request) error {
 	if _, known := a.Providers[request.Provider]; !known && request.Provider != upgrade.ProviderExternal {
 		names := append(slices.Sorted(maps.Keys(a.Providers)), upgrade.ProviderExternal)
 		return upgrade.BadInput("provider %q is not in the configuration; %s", request.Provider, strictyaml.Suggest(request.Provider, names))
@@ -147,7 +148,7 @@ func (a *Activities) checkConfiguredNames(request upgrade.Request) error {
 	return nil
 }
 
-// addProviderReview adds the provider's own notes and objections to a plan.
+// addProviderReview adds the provider's own notes and blockers to a plan. It also sets decision.SuspendsAutoscaling.
 func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Request, snapshot observed.Snapshot, decision *model.Decision) {
 	if len(decision.Plan.Nodes) == 0 {
 		return
@@ -162,7 +163,8 @@ func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Requ
 	decision.Plan.Notes = append(decision.Plan.Notes, notes...)
 	failure, hasFailed := errors.AsType[*blockerError](providerError(request.Provider, err))
 	switch {
-	case hasFailed && request.Trigger == upgrade.TriggerHold: // the machine is already being removed, and moving its brokers may not need the provider
+	case hasFailed && request.Trigger == upgrade.TriggerHold:
+		// Do not block. The machine is already being removed, and moving its brokers may not need the provider.
 		decision.Plan.Notes = append(decision.Plan.Notes, failure.String()+".")
 	case hasFailed:
 		decision.Plan.Blockers = append(decision.Plan.Blockers, failure.Blocker)

@@ -27,11 +27,12 @@ const (
 )
 
 // pollFunc is one poll: it reads the live state, and does whatever is still to be done. A nil error means that the step
-// is done. A poll that has to wait returns a waitError. The value that comes with any error is ignored.
+// is done. A poll that has to wait returns a waitError. If the error is not nil, the value is ignored.
 type pollFunc[T any] func(ctx context.Context) (T, error)
 
-// poll is the body of every activity. It repeats onePoll until the step is done, or there is news to report to the
-// workflow. It has no deadline: a long wait is reported as a blocker, and an error is a reason to poll again.
+// poll is the body of every activity. It repeats onePoll until the step is done, or until the workflow should be told
+// of a change in the blockers or the progress. It has no deadline: a long wait is reported as a blocker, and after most
+// errors it polls again.
 func poll[T any](ctx context.Context, a *Activities, call Call, onePoll pollFunc[T]) (Outcome[T], error) {
 	return pollLoop(ctx, a, call, nil, onePoll)
 }
@@ -45,8 +46,9 @@ func pollWatching[T any](
 	return pollLoop(ctx, a, call, watch(watchCtx, node), onePoll)
 }
 
-// pollWrite is like poll, but for a step that makes one change as soon as the gate is open.
-func (a *Activities) pollWrite(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
+// pollUntilWritten is like poll, but for a step that only makes a change. It waits until call.Gate is open, and retries
+// change until it succeeds.
+func (a *Activities) pollUntilWritten(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return Nothing{}, err
@@ -55,7 +57,8 @@ func (a *Activities) pollWrite(ctx context.Context, call Call, change func(conte
 	})
 }
 
-// pollLoop repeats onePoll with a fence on its writes, and adds to the result when a write last got no answer.
+// pollLoop repeats onePoll with a fence on its writes. If a write gets no answer, pollLoop puts the time of that write
+// into the Outcome or the error.
 func pollLoop[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, onePoll pollFunc[T]) (outcome Outcome[T], err error) {
 	heartbeats := &heartbeater{wait: lastWait(ctx, call)}
 	ctx, attemptFence := a.newFence(ctx, call, heartbeats)
@@ -99,8 +102,9 @@ func pollLoop[T any](ctx context.Context, a *Activities, call Call, wake <-chan 
 	}
 }
 
-// sleep pauses between two polls, and returns false if ctx ends first. A slow poll suggests a large cluster, so the
-// pause lasts at least 2*pollTook. After an event on wake, the rest of the pause is replaced by pollTook.
+// sleep pauses between two polls, and returns false if ctx ends first. A slow poll suggests a large Kubernetes cluster,
+// so the pause lasts at least 2*pollTook to limit the load. After an event on wake, sleep waits only for another
+// pollTook.
 func (a *Activities) sleep(ctx context.Context, wake <-chan struct{}, pause, pollTook time.Duration) bool {
 	select {
 	case <-a.Clock.After(max(pause, 2*pollTook)):
@@ -127,8 +131,8 @@ func (a *Activities) pauseBetweenPolls(waited time.Duration, progress *upgrade.P
 	return min(a.PollInterval, max(a.PollInterval/20, shortestPause, pause))
 }
 
-// pollOnce runs one poll in its own span. Before the step's own work, it checks that the upgrade is still running, and
-// lets the node-local pods back onto their nodes.
+// pollOnce runs one poll in its own tracing span. Before it calls onePoll, it checks that the upgrade is still running,
+// and lets any recreated pod in call.KeepScheduled back onto its cordoned node.
 func pollOnce[T any](workCtx context.Context, a *Activities, call Call, onePoll pollFunc[T]) (value T, err error) {
 	ctx, cancel := context.WithTimeout(workCtx, pollTimeout)
 	defer cancel()
@@ -166,30 +170,32 @@ const (
 	HeartbeatInterval = time.Second
 )
 
-// heartbeater sends an activity's current wait as its heartbeat, and decides when that wait counts as blocked.
+// heartbeater sends what an activity is waiting for as the activity's heartbeat, and decides when to add blockers to
+// that wait.
 type heartbeater struct {
 	mutex sync.Mutex
 	wait  upgrade.Wait
-	// blockerKey identifies the blockers that the latest poll found, and since is when they first appeared.
-	blockerKey string
-	since      time.Time
+	// blockerKey identifies the blockers that the latest poll found, and blockersSince is when they first appeared.
+	blockerKey    string
+	blockersSince time.Time
 }
 
-// update records the result of a poll. New blockers become part of the wait only after their grace period. Until then
-// the old blockers are cleared, unless the poll failed and so cannot show that the old blockers have gone.
+// update records the result of a poll. New blockers become part of the wait only after their grace period. During that
+// period the wait has no blockers, except that it keeps the old blockers if the poll failed, because a failed poll
+// cannot show that they have gone.
 func (h *heartbeater) update(now time.Time, reason waitError) upgrade.Wait {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	key := keyOfBlockers(reason.blockers)
-	if key != h.blockerKey || h.since.IsZero() {
-		h.blockerKey, h.since = key, now
+	if key != h.blockerKey || h.blockersSince.IsZero() {
+		h.blockerKey, h.blockersSince = key, now
 	}
 	h.wait.WaitingFor = reason.waitingFor
 	if reason.progress != nil {
 		h.wait.Progress = reason.progress
 	}
 	switch {
-	case key == keyOfBlockers(h.wait.Blockers) || now.Sub(h.since) >= reason.gracePeriod:
+	case key == keyOfBlockers(h.wait.Blockers) || now.Sub(h.blockersSince) >= reason.gracePeriod:
 		h.wait.Blockers = reason.blockers
 	case !reason.pollFailed:
 		h.wait.Blockers = nil
@@ -237,13 +243,15 @@ func lastWait(ctx context.Context, call Call) upgrade.Wait {
 	return call.LastReport
 }
 
-// The rest of this file decides when an unfinished activity reports to its workflow. Each report grows the history.
+// The rest of this file decides when an unfinished activity reports to its workflow, which it does by returning.
+// Reports are limited, because each one makes the workflow's history longer.
 
 const (
-	// reportsBeforeSpacing is how many times a step may report before its reports are spaced out.
+	// reportsBeforeSpacing is how many times a step may report before minReportInterval begins to delay its reports.
 	reportsBeforeSpacing = 30
-	// newMessageDelay is how long a step waits before it reports a blocker of which only the message has changed. Some
-	// messages contain a figure that never stops changing, so such reports end at half of reportsBeforeSpacing.
+	// newMessageDelay is how long a step waits before it reports that only a blocker's text has changed. Some texts
+	// contain a number that never stops changing, so a step stops reporting such changes once it has made
+	// reportsBeforeSpacing/2 reports.
 	newMessageDelay = 5 * time.Minute
 )
 
@@ -257,17 +265,18 @@ func shouldReport(call Call, wait upgrade.Wait, alwaysReported bool, elapsed tim
 }
 
 // hasChangedEnough reports whether the set of blockers has changed, or a move has advanced by another tenth.
-func hasChangedEnough(last, now upgrade.Wait) bool {
+func hasChangedEnough(last, current upgrade.Wait) bool {
 	tenths := func(p *upgrade.Progress) int {
 		if p == nil {
 			return -1
 		}
 		return min(9, p.Percent()/10)
 	}
-	return keyOfBlockers(last.Blockers) != keyOfBlockers(now.Blockers) || tenths(now.Progress) > tenths(last.Progress)
+	return keyOfBlockers(last.Blockers) != keyOfBlockers(current.Blockers) || tenths(current.Progress) > tenths(last.Progress)
 }
 
-// minReportInterval keeps a step that flaps for days from filling the history. Heartbeats still show the current wait.
+// minReportInterval is the least time between two reports. It grows with the number of reports, so that a step whose
+// blockers come and go for days does not fill the history. Heartbeats still show the current wait.
 func minReportInterval(reportCount int) time.Duration {
 	return min(time.Hour, time.Duration(max(0, reportCount-reportsBeforeSpacing))*time.Minute)
 }

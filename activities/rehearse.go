@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// rehearse runs the checks of package preflight on a snapshot of the whole pool.
+// rehearse runs the rehearsal, which is the checks of package preflight. The snapshot must contain all the nodes.
 func (a *Activities) rehearse(ctx context.Context, call Call, snapshot observed.Snapshot, work preflight.Work) (preflight.Findings, error) {
 	return preflight.Run(ctx, work, a.rehearsalEnvironment(call, snapshot))
 }
@@ -21,14 +21,16 @@ func (a *Activities) rehearsalEnvironment(call Call, snapshot observed.Snapshot)
 	return preflight.Environment{API: a.Kube, Snapshot: snapshot, Now: a.Clock.Now(), AsWorker: call.Owner.Run != "", Finalizers: a.Finalizers}
 }
 
-// rehearser repeats the rehearsal for a step that may poll for hours. A pass stays valid for a minute.
+// rehearser repeats the rehearsal for a step that may poll for hours. After a rehearsal without blockers, it skips the
+// rehearsal for a minute.
 type rehearser struct {
 	a        *Activities
 	call     Call
 	passedAt time.Time
 }
 
-// blockers returns the rehearsal's blockers. Call it first in a poll, so that the safety proof is the last thing read.
+// blockers runs the rehearsal if it is due, and returns its blockers. Call it first in a poll, so that the safety proof
+// is read after it and is still fresh when the poll acts.
 func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 	if r.call.Rehearsal == nil || r.a.Clock.Since(r.passedAt) < time.Minute {
 		return nil, nil
@@ -38,7 +40,7 @@ func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 		return nil, err
 	}
 	addLocksAndStages(&snapshot, r.call.Owner)
-	snapshot.Format1Defaults = !r.call.NamesLosses
+	snapshot.Format1Defaults = !r.call.TracksDataLoss
 	findings, err := r.a.rehearse(ctx, r.call, snapshot, *r.call.Rehearsal)
 	if err == nil && len(findings.Blockers) == 0 {
 		r.passedAt = r.a.Clock.Now()
@@ -47,7 +49,8 @@ func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 }
 
 // decideAndRehearse runs plan.Decide, and adds the rehearsal's findings. If the rehearsal blocks a plan that has an
-// optional surge, it plans again without the surge, and returns that second plan unless it is blocked too.
+// optional surge, decideAndRehearse plans again without the surge. It returns the second plan if that has no blockers,
+// and otherwise the first.
 func (a *Activities) decideAndRehearse(
 	ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot observed.Snapshot,
 ) (model.Decision, error) {

@@ -18,23 +18,27 @@ import (
 // Rejoin is a member that is expected to rejoin its cluster.
 type Rejoin struct {
 	Member model.Member `json:"member"`
-	// Replaced is true if the member's disk was deleted.
-	Replaced bool         `json:"replaced"`
-	Peers    []model.Peer `json:"peers,omitempty"`
-	// AnyDisk accepts a broker that has lost the disk that it should have kept, so that an abort can finish.
-	AnyDisk bool `json:"anyDisk,omitempty"`
+	// DiskDeleted is true if Decant deleted the member's disk, so that the member returns on an empty disk.
+	DiskDeleted bool `json:"replaced"`
+	// Peers are the other brokers. The member must not return with the id or the disk of any of them.
+	Peers []model.Peer `json:"peers,omitempty"`
+	// AcceptsLostDisk is true during an abort. If the member has lost a disk that it should have kept, the loss is then
+	// reported in the result, and does not block.
+	AcceptsLostDisk bool `json:"anyDisk,omitempty"`
 }
 
 // RejoinResult describes the member that has rejoined.
 type RejoinResult struct {
 	ID int32 `json:"id"`
-	// ScaledDown is true of a surge broker that was rebuilt while it was being removed, and so does not rejoin.
+	// ScaledDown is true if the member will not rejoin, because it is a surge broker that was already being scaled down
+	// when it was rebuilt.
 	ScaledDown bool `json:"scaledAway,omitempty"` // stored histories use this JSON name
 	// DiskLost is the evidence that a disk which should have been kept is lost.
 	DiskLost string `json:"diskLost,omitempty"`
 }
 
-// AwaitRejoin waits until the member's pod is a live member of the recorded cluster, and checks its identity.
+// AwaitRejoin waits until the member's pod is a live member of the same cluster as before, and checks the member's
+// identity. It then lifts the broker's Kafka cordon.
 func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Outcome[RejoinResult], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (RejoinResult, error) {
 		member, err := a.withCurrentPod(ctx, in.Member)
@@ -43,25 +47,25 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 		}
 		in.Member = member
 		snapshot, discovered, err := s.observe(ctx, member.Pod)
-		if discovered != nil && in.Replaced {
+		if discovered != nil && in.DiskDeleted {
 			_, deleteErr := a.deleteStuckPod(ctx, snapshot.Objects, member)
 			err = cmp.Or(deleteErr, err)
 		}
 		if err != nil {
 			return RejoinResult{}, err
 		}
-		if in.Replaced && member.RebuildsBroker() && a.scalerOf(member.Workload()).HasDropped(snapshot.Objects, member) {
+		if in.DiskDeleted && member.RebuildsBroker() && a.scalerOf(member.Workload()).HasDropped(snapshot.Objects, member) {
 			return RejoinResult{ScaledDown: true}, nil
 		}
-		status := membership.RejoinStatusOf(snapshot, discovered, member, in.Replaced, in.Peers)
-		if in.AnyDisk && len(status.Blockers) > 0 && status.Blockers[0].Reason == upgrade.ReasonDiskLost {
+		status := membership.RejoinStatusOf(snapshot, discovered, member, in.DiskDeleted, in.Peers)
+		if in.AcceptsLostDisk && len(status.Blockers) > 0 && status.Blockers[0].Reason == upgrade.ReasonDiskLost {
 			return RejoinResult{DiskLost: status.Blockers[0].String()}, nil
 		}
 		if reason, waiting := a.awaitingJoin(member.String(), status); waiting {
-			if in.Replaced {
+			if in.DiskDeleted {
 				reason.blockers = append(reason.blockers, antiaffinity.NoNodeBlockers(snapshot, member)...)
 			}
-			if member.VoterOnly { // only the cluster's own answer shows that a voter's pod is a member
+			if member.VoterOnly { // addStrandedMembers misses a voter's node, because it does not ask the cluster for its voters
 				reason.blockers = append(reason.blockers, health.DownNodeBlockers(snapshot, discovered)...)
 			}
 			return RejoinResult{}, reason
@@ -72,7 +76,7 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 				return RejoinResult{}, err
 			}
 		}
-		if in.Replaced {
+		if in.DiskDeleted {
 			err = a.protectBrokerNodes(ctx, call.Owner, member.Cluster)
 		}
 		return RejoinResult{ID: status.ID}, err
@@ -90,7 +94,8 @@ func (a *Activities) awaitingJoin(subject string, status membership.JoinStatus) 
 	return waitError{}, false
 }
 
-// ReplaceVoter makes a rebuilt voter part of the quorum again, in a quorum that identifies voters by their disks.
+// ReplaceVoter makes the quorum accept a voter's new, empty disk in place of its deleted disk. That is needed in a
+// quorum that identifies voters by their disks.
 func (a *Activities) ReplaceVoter(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		readiness, err := s.ReplaceVoter(ctx, *member.Voter)
@@ -106,7 +111,7 @@ func (a *Activities) AwaitCatchUp(ctx context.Context, call Call, member model.M
 	})
 }
 
-// RestoreLeadership gives a broker its leadership back.
+// RestoreLeadership lets a broker lead partitions again, after its leadership was moved away for a stop.
 func (a *Activities) RestoreLeadership(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
 		readiness, err := s.RestoreLeadership(ctx, member.ID, s.lock)
@@ -114,7 +119,8 @@ func (a *Activities) RestoreLeadership(ctx context.Context, call Call, member mo
 	})
 }
 
-// requireReady returns err if it is set, and otherwise a wait for whatever the cluster reports as pending, or nil.
+// requireReady returns err if it is set. Otherwise it returns a wait if readiness has something pending, and nil if
+// not.
 func (a *Activities) requireReady(subject fmt.Stringer, readiness system.Readiness, err error) error {
 	if err != nil || readiness.Pending == "" {
 		return err
@@ -124,8 +130,8 @@ func (a *Activities) requireReady(subject fmt.Stringer, readiness system.Readine
 
 // HealthCheck is the input of AwaitHealthy: the clusters, and for how long they must stay healthy.
 type HealthCheck struct {
-	Clusters []model.ClusterRef `json:"clusters"`
-	For      upgrade.Duration   `json:"for"`
+	Clusters   []model.ClusterRef `json:"clusters"`
+	HealthyFor upgrade.Duration   `json:"for"`
 	// Node is the node whose members must be back. The members on the wave's other nodes may still be down.
 	Node string `json:"node,omitempty"`
 }
@@ -136,7 +142,7 @@ func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck
 	others := lists.Filter(call.WaveMembers, func(other model.WaveMember) bool { return other.Node != in.Node })
 	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (Nothing, error) {
 		since := healthySince
-		healthySince = time.Time{} // any error or blocker restarts the count
+		healthySince = time.Time{} // stays zero if this poll finds an error or a blocker, so that the healthy period starts again
 		var blockers []upgrade.Blocker
 		for _, ref := range in.Clusters {
 			problems, err := withSession(ctx, conns, ref, func(s session) ([]upgrade.Blocker, error) {
@@ -156,14 +162,15 @@ func (a *Activities) AwaitHealthy(ctx context.Context, call Call, in HealthCheck
 			return Nothing{}, a.awaitingRecovery(blockers)
 		}
 		healthySince = cmp.Or(since, a.Clock.Now())
-		if a.Clock.Since(healthySince) < time.Duration(in.For) {
-			return Nothing{}, waitFor("the cluster to stay healthy for %s", in.For)
+		if a.Clock.Since(healthySince) < time.Duration(in.HealthyFor) {
+			return Nothing{}, waitFor("the cluster to stay healthy for %s", in.HealthyFor)
 		}
 		return Nothing{}, nil
 	})
 }
 
-// awaitingRecovery returns the wait for a cluster that is expected to be unhealthy for a while.
+// awaitingRecovery returns the wait for a cluster that is expected to be unhealthy for a while. Its blockers are
+// reported only after StallAfter.
 func (a *Activities) awaitingRecovery(blockers []upgrade.Blocker) waitError {
 	reason := a.blockedBy(blockers...)
 	reason.gracePeriod = a.StallAfter

@@ -19,7 +19,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// PrepareSurge creates what the surge brokers need to start: their addresses, Services, and any temporary workload.
+// PrepareSurge creates what the surge brokers need before they can start: their addresses, their Services, and a
+// temporary workload if they need one.
 func (a *Activities) PrepareSurge(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return a.growWorkload(ctx, call, in.Cluster, func(ctx context.Context) (workload.Wait, error) {
 		return a.scalerOf(in.Workload()).PrepareSurge(ctx, a.workloadAccess(call.Owner), in)
@@ -33,7 +34,8 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Ou
 	})
 }
 
-// FenceScaleUp follows a cancelled ScaleUp, and makes sure that a write which is still in flight has no effect.
+// FenceScaleUp runs after a ScaleUp was cancelled. It makes sure that any write of that ScaleUp which is still in
+// flight has no effect.
 func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
 		return a.scalerOf(in.Workload()).FenceAddSurgeBrokers(ctx, a.workloadAccess(call.Owner), in)
@@ -47,7 +49,8 @@ type SurgeJoin struct {
 	Peers []model.Peer `json:"peers,omitempty"`
 }
 
-// AwaitSurge waits until the surge brokers have joined the recorded cluster. Its value is their nodes.
+// AwaitSurge waits until the surge brokers have joined their cluster, and the cluster is healthy. It returns the names
+// of their nodes.
 func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (Outcome[[]string], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) ([]string, error) {
 		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.workloadAccess(call.Owner), in.Surge)
@@ -75,20 +78,22 @@ func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (O
 // SurgeBrokers are the surge brokers of one workload that can be removed, starting with the highest ordinal.
 type SurgeBrokers struct {
 	Members []model.Member `json:"members,omitempty"`
-	// Bytes is the size of each broker's data, by the name of its pod. Only the report reads it.
+	// Bytes is the size of each broker's data, by the name of its pod. Only `decant report` reads it.
 	Bytes map[string]upgrade.Bytes `json:"bytes,omitempty"`
-	// KeepReason says why any surge broker that is not in Members must stay.
+	// KeepReason is set if a surge broker cannot be removed, and so is missing from Members. It says why.
 	KeepReason string `json:"keep,omitempty"` // stored histories use this JSON name
-	// Pool names the operator's pool, if there is one. Its annotations must be removed even if Members is empty.
+	// Pool names the operator's pool of brokers, such as a KafkaNodePool, or is empty for a StatefulSet. Decant's
+	// annotations must be removed from that pool even if Members is empty.
 	Pool     string `json:"pool,omitempty"`
 	PoolKind string `json:"poolKind,omitempty"`
 }
 
-// FindSurgeBrokers finds the upgrade's surge brokers in a cluster, and records their identities.
+// FindSurgeBrokers returns the upgrade's surge brokers in a cluster, with their identities. It first lifts the Kafka
+// cordons that Decant has set in the cluster.
 func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[SurgeBrokers], error) {
 	started := a.Clock.Now()
 	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (SurgeBrokers, error) {
-		// Uncordon the brokers, because a surge broker that an earlier try began to decommission may have to stay.
+		// Lift the Kafka cordons. An earlier try may have begun to decommission a surge broker that now has to stay.
 		mayWait := a.Clock.Since(started) < a.StallAfter
 		if readiness, err := s.Uncordon(ctx, s.lock); err != nil || readiness.Pending != "" && mayWait {
 			return SurgeBrokers{}, a.requireReady(s.ref, readiness, err)
@@ -139,10 +144,11 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	return surge, nil
 }
 
-// ScaleDown removes the last pod of a StatefulSet, or any pod of an operator's pool, once its broker is proven empty.
+// ScaleDown removes a broker's pod from its workload, once the broker is proven empty. In a StatefulSet that must be
+// the last pod. In an operator's pool, such as a KafkaNodePool, it can be any pod.
 func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
-	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Verdict, error) {
+	return proofs.addToOutcome(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (Verdict, error) {
 		scaler := a.scalerOf(member.Workload())
 		alreadyRequested, wait, err := scaler.CheckBeforeRemoval(ctx, a.workloadAccess(call.Owner), member)
 		if err != nil || alreadyRequested {
@@ -177,8 +183,8 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 	}))
 }
 
-// UndoScaleDown brings back a broker that was scaled down and still has its PVCs, and the brokers with lower ordinals.
-// It first fences any deletion of those PVCs that is still in flight.
+// UndoScaleDown brings back a broker that was scaled down and still has its PVCs. In a StatefulSet, that also brings
+// back the brokers with lower ordinals. It first makes any deletion of the broker's PVCs that is still in flight fail.
 func (a *Activities) UndoScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
 	return a.pollUnderLock(ctx, call, member.Cluster, func(ctx context.Context) error {
 		if _, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err != nil {
@@ -272,8 +278,8 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 				return a.requireWorkloadDone(cluster, wait, err)
 			}
 		}
-		// A broker that had no pod when the cleanup began is not in call.KeepScheduled, and a drain's cordon may keep
-		// its new pod out.
+		// Let the restored brokers' pods back onto nodes that are still cordoned. call.KeepScheduled does not cover
+		// them, because they had no pods when the cleanup began.
 		var localPods []model.NodeLocalPod
 		for i := range objects.Nodes {
 			if node := &objects.Nodes[i]; call.Owner.HasLocked(node) {
@@ -284,7 +290,8 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 	})
 }
 
-// growWorkload is like pollUnderLock, but for a step that adds brokers or what they need. It waits for an open gate.
+// growWorkload is like pollUnderLock, but for a step that adds brokers, or adds objects that new brokers need. It calls
+// grow only while call.Gate is open.
 func (a *Activities) growWorkload(
 	ctx context.Context, call Call, cluster model.ClusterRef, grow func(context.Context) (workload.Wait, error),
 ) (Outcome[Nothing], error) {
@@ -297,7 +304,8 @@ func (a *Activities) growWorkload(
 	})
 }
 
-// requireWorkloadDone returns err if it is set, and otherwise a wait for the workload to finish its change, or nil.
+// requireWorkloadDone returns err if it is set. Otherwise it returns a wait while the workload has not finished a
+// requested change, and nil once it has.
 func (a *Activities) requireWorkloadDone(subject fmt.Stringer, wait workload.Wait, err error) error {
 	if err := a.requireNoBlockers(wait.Blockers, err); err != nil || wait.Done() {
 		return err

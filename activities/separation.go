@@ -16,7 +16,7 @@ import (
 
 // This file keeps a new pod off the machines of its cluster's other members, by means of temporary taints.
 
-// TaintForSeparation taints the other members' nodes before the new pods are created.
+// TaintForSeparation taints the other members' nodes. It runs before the new pods in in.Pods are created.
 func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
 	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
@@ -30,8 +30,8 @@ func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model
 	})
 }
 
-// AwaitScheduled waits until the new pods are scheduled. Meanwhile it taints any node to which another member moves,
-// and makes all other unscheduled pods tolerate the taints, in the namespaces where Decant may patch pods.
+// AwaitScheduled waits until the new pods are scheduled. Meanwhile it taints any node to which another member moves. It
+// also makes all other unscheduled pods tolerate the taints, if Decant may patch pods in their namespaces.
 func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
 	mayPatch := map[string]bool{in.Cluster.Namespace: true}
 	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
@@ -39,7 +39,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 		if err != nil || antiaffinity.AllScheduled(snapshot.Objects, in) {
 			return err
 		}
-		if err := a.untaintScheduled(ctx, call, snapshot, in.Cluster); err != nil {
+		if err := a.removeStaleSeparationTaints(ctx, call, snapshot, in.Cluster); err != nil {
 			return err
 		}
 		nodes, toExempt, err := a.avoidBlockingOtherPods(ctx, snapshot.Objects, in, antiaffinity.NodesToAvoid(snapshot, in, discovered), mayPatch)
@@ -61,10 +61,10 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 	})
 }
 
-// avoidBlockingOtherPods keeps the separation taints from blocking unrelated pods. It returns the nodes to taint, and
-// the unscheduled pods that must be made to tolerate the taints. If the separation is only a reservation, a node is
-// left untainted when a pod that Decant may not patch needs that node. mayPatch caches the permission to patch pods, by
-// namespace.
+// avoidBlockingOtherPods works out how to keep the separation taints from blocking unrelated pods. It returns the nodes
+// to taint, and the unscheduled pods that must be made to tolerate the taints. If in.IsReservation is true,
+// anti-affinity already keeps the members apart, so a node stays untainted if it would fit a pod that Decant may not
+// patch. mayPatch caches the permission to patch pods, by namespace.
 func (a *Activities) avoidBlockingOtherPods(
 	ctx context.Context, objects inventory.Objects, in model.Separation, nodes []string, mayPatch map[string]bool,
 ) (toTaint []string, toExempt []*corev1.Pod, _ error) {
@@ -90,9 +90,10 @@ func (a *Activities) avoidBlockingOtherPods(
 	return nodes, toExempt, nil
 }
 
-// untaintScheduled removes the taints for added brokers that are already scheduled. A stale attempt may have set those
-// taints again, and they would block the next new pod.
-func (a *Activities) untaintScheduled(ctx context.Context, call Call, snapshot observed.Snapshot, cluster model.ClusterRef) error {
+// removeStaleSeparationTaints removes the taints that were set for added brokers, such as surge brokers, whose pods are
+// already scheduled. An outdated attempt may have set those taints again after their removal, and they would block the
+// next new pod.
+func (a *Activities) removeStaleSeparationTaints(ctx context.Context, call Call, snapshot observed.Snapshot, cluster model.ClusterRef) error {
 	separations, err := a.Kube.Separations(ctx, call.Owner, cluster)
 	for _, other := range separations {
 		if err == nil && other.Replaces == nil && antiaffinity.AllScheduled(snapshot.Objects, other) {
@@ -104,13 +105,13 @@ func (a *Activities) untaintScheduled(ctx context.Context, call Call, snapshot o
 
 // RemoveSeparationTaints undoes TaintForSeparation.
 func (a *Activities) RemoveSeparationTaints(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
-	return a.pollWrite(ctx, call, func(ctx context.Context) error { return a.Kube.RemoveSeparationTaints(ctx, call.Owner, in) })
+	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error { return a.Kube.RemoveSeparationTaints(ctx, call.Owner, in) })
 }
 
-// refreshSeparations updates the taints that keep the members off the other members' nodes. It objects while another
-// member's new pod is unscheduled, because two pods that wait together could land on one machine. That can happen when
-// a dead node is rebuilt during a move.
-func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []model.Member) (wait *safety.Objection, _ error) {
+// refreshSeparations updates the taints that keep the given members' next pods off the other members' nodes. It returns
+// an objection while another member's new pod is unscheduled, because two pods that are unscheduled at the same time
+// could land on one machine. Two such pods can exist when a dead node is rebuilt during a move.
+func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []model.Member) (objection *safety.Objection, _ error) {
 	for _, own := range model.Separations(members, members) {
 		separations, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
 		if err != nil {
@@ -128,9 +129,9 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 					return nil, err
 				}
 			case pod != "" && !antiaffinity.MayOvertake(snapshot.Objects, other, own):
-				wait = &safety.Objection{Pending: fmt.Sprintf("pod %s to be scheduled first, so that two members do not land on one machine", pod)}
+				objection = &safety.Objection{Pending: fmt.Sprintf("pod %s to be scheduled first, so that two members do not land on one machine", pod)}
 			}
 		}
 	}
-	return wait, nil
+	return objection, nil
 }

@@ -43,11 +43,11 @@ func withSession[T any](ctx context.Context, conns *connections, ref model.Clust
 	}
 	conns.used = lists.AppendNew(conns.used, ref)
 	if _, isOpen := conns.open[ref]; !isOpen {
-		cluster, err := conns.a.Catalog.Connect(ctx, ref)
+		conn, err := conns.a.Catalog.Connect(ctx, ref)
 		if err != nil {
 			return result, conns.a.attributeToCluster(ref, err)
 		}
-		conns.open[ref] = cluster
+		conns.open[ref] = conn
 	}
 	result, err = use(session{Connection: conns.open[ref], a: conns.a, ref: ref, lock: lock, owner: conns.owner})
 	if _, isWait := errors.AsType[waitError](err); err == nil || isWait {
@@ -62,8 +62,8 @@ func withSession[T any](ctx context.Context, conns *connections, ref model.Clust
 func pollClusters[T any](ctx context.Context, a *Activities, call Call, onePoll func(context.Context, *connections) (T, error)) (Outcome[T], error) {
 	conns := &connections{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
 	defer func() {
-		for _, cluster := range conns.open {
-			cluster.Close()
+		for _, conn := range conns.open {
+			conn.Close()
 		}
 	}()
 	return poll(ctx, a, call, func(ctx context.Context) (T, error) {
@@ -80,11 +80,12 @@ func pollClusters[T any](ctx context.Context, a *Activities, call Call, onePoll 
 	})
 }
 
-// addStrandedMembers adds a blocker for each member that cannot get back to its disk. It is for a step that is already
-// blocked, because such a member may be the real cause, whatever the step is waiting for.
-func (s *connections) addStrandedMembers(ctx context.Context, reason waitError) waitError {
-	for _, ref := range s.used {
-		snapshot, discovered, err := s.a.discover(ctx, ref)
+// addStrandedMembers adds a blocker for each member that cannot get back to its disk, for example because its node is
+// down. It is called for a step that is already blocked, because such a member may be the real cause, whatever the step
+// is waiting for.
+func (conns *connections) addStrandedMembers(ctx context.Context, reason waitError) waitError {
+	for _, ref := range conns.used {
+		snapshot, discovered, err := conns.a.discover(ctx, ref)
 		if err != nil {
 			reason.pollFailed = true
 			continue
@@ -107,7 +108,8 @@ func pollCluster[T any](
 	})
 }
 
-// pollUnderLock is like poll, but for a step that has no value and needs a cluster's lock, though no connection.
+// pollUnderLock is like poll, but each poll first checks that the upgrade still has the cluster's lock. It is for a
+// step that has no result, and does not connect to the brokers.
 func (a *Activities) pollUnderLock(ctx context.Context, call Call, ref model.ClusterRef, do func(context.Context) error) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (Nothing, error) {
 		if _, err := a.Kube.RequireLock(ctx, call.Owner, ref); err != nil {
@@ -117,7 +119,8 @@ func (a *Activities) pollUnderLock(ctx context.Context, call Call, ref model.Clu
 	})
 }
 
-// attributeToCluster describes an error as a blocker on the broker cluster, unless the error already names its source.
+// attributeToCluster turns an error into a blocker whose subject is the broker cluster. It leaves the error unchanged
+// if the error's type shows another source, such as Kubernetes.
 func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	_, isInterference := errors.AsType[*kube.InterferenceError](err)
 	_, isFromKubernetes := errors.AsType[*apierrors.StatusError](err)
@@ -133,7 +136,8 @@ func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	return &blockerError{Blocker: observed.UnreachableBlocker(ref, a.Catalog.WrapRefusal(ref, err))}
 }
 
-// ObserveWithPods is like observe, but with the nodes' locks and stages. With it, a session implements safety.Cluster.
+// ObserveWithPods is like observe, but also adds the nodes' locks and stages to the snapshot. It exists so that a
+// session implements safety.Cluster.
 func (s session) ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
 	snapshot, discovered, err := s.observe(ctx)
 	addLocksAndStages(&snapshot, s.owner)

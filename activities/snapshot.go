@@ -19,9 +19,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// This file reads the state on which the pure packages decide.
+// This file reads the state that packages such as plan and safety need for their decisions.
 
-// objects reads the objects in a scope from Kubernetes, and adds the configured kinds of the storage classes.
+// objects reads the objects in a scope from Kubernetes. It adds the configuration's list of which storage classes are
+// local and which are network storage.
 func (a *Activities) objects(ctx context.Context, scope kube.Scope) (inventory.Objects, error) {
 	objects, err := a.Kube.Read(ctx, scope)
 	objects.ClassKinds = a.ClassKinds
@@ -54,8 +55,9 @@ func addLocksAndStages(snapshot *observed.Snapshot, owner Owner) {
 	}
 }
 
-// snapshotForNode reads one node. It reads the other nodes too only if that node may host a member, or a pod that must
-// fail over to another node. The cost of a node without brokers therefore does not grow with the size of the pool.
+// snapshotForNode reads the objects on scope.Node. It reads the other nodes too only if that node is missing, may host
+// a member, or has a pod that its operator must first fail over to another node. The cost of reading a node without
+// brokers therefore does not grow with the number of nodes.
 func (a *Activities) snapshotForNode(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, scope)
 	if err != nil {
@@ -93,16 +95,16 @@ func (s session) observe(ctx context.Context, pods ...string) (observed.Snapshot
 }
 
 // queryCluster stores the cluster's state and the identities of the named pods in discovered, or else sets its Err.
-func queryCluster(ctx context.Context, cluster system.Connection, discovered *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
-	if discovered.State, discovered.Err = cluster.Observe(ctx); discovered.Err != nil {
+func queryCluster(ctx context.Context, conn system.Connection, discovered *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+	if discovered.State, discovered.Err = conn.Observe(ctx); discovered.Err != nil {
 		return
 	}
-	discovered.CannotReplaceBrokers, discovered.CannotReplaceVoters = !cluster.CanReplaceBrokers(), !cluster.CanReplaceVoters()
+	discovered.CannotReplaceBrokers, discovered.CannotReplaceVoters = !conn.CanReplaceBrokers(), !conn.CanReplaceVoters()
 	discovered.Identities = map[string]observed.IdentityResult{}
-	identifyPods(ctx, cluster, discovered, objects, pods)
+	identifyPods(ctx, conn, discovered, objects, pods)
 }
 
-func identifyPods(ctx context.Context, cluster system.Connection, discovered *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+func identifyPods(ctx context.Context, conn system.Connection, discovered *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	for _, name := range pods {
 		pod := objects.Pod(discovered.Ref.Namespace, name)
 		if pod == nil || !system.IsRunning(pod) || !discovered.IsBroker(name) {
@@ -110,21 +112,21 @@ func identifyPods(ctx context.Context, cluster system.Connection, discovered *ob
 		}
 		// Skip a pod on a node that is down. Kubernetes still shows it as running, but it would not answer.
 		if node := objects.Node(pod.Spec.NodeName); node == nil || inventory.NodeReady(node) {
-			identity, err := cluster.Identify(ctx, pod)
+			identity, err := conn.Identify(ctx, pod)
 			discovered.Identities[name] = observed.IdentityResult{Identity: identity, Err: err}
 		}
 	}
 }
 
-// completeSnapshot adds what is needed to decide about the given nodes: the locks and stages, the provider's action,
-// the state of the machines that may be dead, and the state of each cluster that may have members on those nodes.
-// recorded lists the clusters whose ids are already known.
+// completeSnapshot adds what is needed to decide about the given nodes: the locks and stages, whether the provider
+// replaces or reboots machines, the state of the machines that may be dead, and the state of each cluster that may have
+// members on those nodes. recorded lists the clusters whose ids the upgrade has already recorded.
 func (a *Activities) completeSnapshot(
 	ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, recorded []model.ClusterRef,
 ) error {
 	addLocksAndStages(snapshot, call.Owner)
 	snapshot.Rebuilds, snapshot.MachineStates = call.Rebuilds, map[string]observed.MachineState{}
-	snapshot.Format1Defaults, snapshot.CanConfirmMachineGone = !call.NamesLosses, provider.HasOwnedStateReader(a.Providers)
+	snapshot.Format1Defaults, snapshot.CanConfirmMachineGone = !call.TracksDataLoss, provider.HasOwnedStateReader(a.Providers)
 	snapshot.MachineAction = model.MachineExternal
 	if providerName != upgrade.ProviderExternal {
 		machineProvider, err := a.provider(providerName)
@@ -140,13 +142,14 @@ func (a *Activities) completeSnapshot(
 			localMembers = append(localMembers, snapshot.LocalMembersOn(node)...)
 		}
 		if node != nil && !inventory.NodeReady(node) && health.RebuildApplies(call.Rebuilds, node) {
-			snapshot.MachineStates[name] = a.machineState(ctx, call, node, snapshot.Rebuilding == nil)
+			snapshot.MachineStates[name] = a.readMachineState(ctx, call, node, snapshot.Rebuilding == nil)
 		}
 	}
 	return a.addClusterStates(ctx, snapshot, call.Owner, nodes, recorded, localMembers)
 }
 
-// addClusterStates asks each cluster that may have members on the nodes for its state, and reads who has its lock.
+// addClusterStates adds to the snapshot the state of each cluster that may have members on the nodes, and which other
+// upgrade has that cluster's lock.
 func (a *Activities) addClusterStates(
 	ctx context.Context, snapshot *observed.Snapshot, owner Owner, nodes []string, recorded []model.ClusterRef, localMembers []observed.LocalMember,
 ) error {
@@ -157,7 +160,7 @@ func (a *Activities) addClusterStates(
 		if ref, isRecorded := lists.Find(recorded, discovered.Ref.Is); isRecorded {
 			discovered.Ref = ref
 		}
-		a.observeCluster(ctx, discovered, snapshot.Objects, localMembers)
+		a.connectAndQueryCluster(ctx, discovered, snapshot.Objects, localMembers)
 		if discovered.Err != nil {
 			discovered.Err = a.Catalog.WrapRefusal(discovered.Ref, discovered.Err)
 			discovered.Err = a.Catalog.Advise(ctx, *snapshot, discovered)
@@ -168,7 +171,7 @@ func (a *Activities) addClusterStates(
 			discovered.PodSetup = statefulset.ReadPodSetup(ctx, a.Kube, discovered.Ref.Namespace, statefulSets)
 		}
 		holder, err := a.Kube.OtherClusterLockHolder(ctx, owner, discovered.Ref)
-		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission
+		if err != nil && !apierrors.IsForbidden(err) { // a missing permission becomes a blocker later, in the plan
 			return err
 		}
 		if holder != "" {
@@ -178,16 +181,16 @@ func (a *Activities) addClusterStates(
 	return nil
 }
 
-func (a *Activities) observeCluster(
+func (a *Activities) connectAndQueryCluster(
 	ctx context.Context, discovered *observed.DiscoveredCluster, objects inventory.Objects, localMembers []observed.LocalMember,
 ) {
-	cluster, err := a.Catalog.Connect(ctx, discovered.Ref)
+	conn, err := a.Catalog.Connect(ctx, discovered.Ref)
 	if err != nil {
 		discovered.Err = err
 		return
 	}
-	defer cluster.Close()
-	if discovered.Err = cluster.CheckRights(ctx); discovered.Err != nil {
+	defer conn.Close()
+	if discovered.Err = conn.CheckRights(ctx); discovered.Err != nil {
 		return
 	}
 	var pods []string
@@ -196,11 +199,12 @@ func (a *Activities) observeCluster(
 			pods = append(pods, local.Pod.Name)
 		}
 	}
-	queryCluster(ctx, cluster, discovered, objects, pods)
-	identifyPods(ctx, cluster, discovered, objects, statefulset.PodsToAskForListeners(objects, discovered))
+	queryCluster(ctx, conn, discovered, objects, pods)
+	identifyPods(ctx, conn, discovered, objects, statefulset.PodsToAskForListeners(objects, discovered))
 }
 
-// snapshotOfCluster reads a snapshot with only the cluster of that namespace/name. An empty name keeps all clusters.
+// snapshotOfCluster reads a snapshot whose only cluster is the named one, given as namespace/name. If name is empty,
+// the snapshot has all the clusters.
 func (a *Activities) snapshotOfCluster(ctx context.Context, name string) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, kube.Scope{})
 	if err != nil || name == "" {

@@ -25,10 +25,11 @@ type MemberStop struct {
 }
 
 // StopMembers checks that all the members may stop, and then stops them. It does not wait for their pods to end. Once
-// one member has stopped, the others follow even if the gate closes, because a half-stopped node helps nobody.
+// one member has stopped, it stops the others even if call.Gate closes, because waiting would only keep that member
+// down for longer.
 func (a *Activities) StopMembers(ctx context.Context, call Call, in MemberStop) (Outcome[Verdict], error) {
 	m := &memberStopper{MemberStop: in, a: a, call: call, proofs: PodProofs{}, rehearsal: rehearser{a: a, call: call}, grace: electionGrace{a: a}}
-	return m.proofs.attach(pollClusters(ctx, a, call, m.poll))
+	return m.proofs.addToOutcome(pollClusters(ctx, a, call, m.poll))
 }
 
 // memberStopper is the state that StopMembers keeps between polls.
@@ -78,7 +79,7 @@ func (m *memberStopper) poll(ctx context.Context, conns *connections) (Verdict, 
 		return Verdict{}, err
 	}
 	if !someHaveStopped {
-		if err := m.requireReadyForFirstStop(ctx, objects, node, rehearsalBlockers); err != nil {
+		if err := m.prepareFirstStop(ctx, objects, node, rehearsalBlockers); err != nil {
 			return Verdict{}, err
 		}
 	} else if len(running) == 0 {
@@ -87,13 +88,14 @@ func (m *memberStopper) poll(ctx context.Context, conns *connections) (Verdict, 
 	return m.checkAndStop(ctx, conns, objects, someHaveStopped)
 }
 
-// requireReadyForFirstStop makes the checks that apply only while no member has stopped.
-func (m *memberStopper) requireReadyForFirstStop(
+// prepareFirstStop makes the checks that apply only while no member has stopped, and returns nil if the first member
+// may stop.
+func (m *memberStopper) prepareFirstStop(
 	ctx context.Context, objects inventory.Objects, node *corev1.Node, rehearsalBlockers []upgrade.Blocker,
 ) error {
 	a := m.a
-	// Go back to the stage "working" for what may be a long wait. Only at that stage is a member whose pod restarts let
-	// back onto its node.
+	// An earlier poll may have set the stage "stopping" and then stopped nothing. Go back to "working", because the
+	// checks may take long, and a member's recreated pod is not let back onto its node at the stage "stopping".
 	if m.call.Owner.StageOf(node) == kube.StageStopping {
 		if err := a.Kube.CancelStop(ctx, node); err != nil {
 			return err
@@ -113,8 +115,8 @@ func (m *memberStopper) requireReadyForFirstStop(
 			}
 		}
 	}
-	// Wait for a member that is absent by accident, so that it is checked like the others. A member without a PVC
-	// cannot return, so it is not awaited.
+	// Wait for a member whose pod is gone or terminating although Decant has not stopped it, so that it is checked like
+	// the others. Do not wait for a member without a PVC, because it cannot return.
 	if member, found := lists.Find(absent, objects.HasUndeletedPVC); found {
 		return a.expecting(member.String(), "pod %s to run again", member.Pod)
 	}
@@ -170,8 +172,9 @@ func (s session) prepareRestart(ctx context.Context, call Call, member model.Mem
 	return s.transferLeadership(ctx, member, allowOutage)
 }
 
-// prepareDiskLoss checks that a member may stop and lose its disk, and records what the proof showed.
-// A broker that is being rebuilt still leads partitions, so its leadership is then moved away.
+// prepareDiskLoss checks that a member may stop and lose its disk. It adds a broker that is already fenced to
+// pods.Fenced, and adds the proof for an emptyDir to proofs. A broker that is being rebuilt still leads partitions, so
+// its leadership is then moved away.
 func (s session) prepareDiskLoss(
 	ctx context.Context, call Call, member model.Member, objects inventory.Objects, proofs PodProofs, pods *drain.MemberPods,
 ) (*safety.Objection, error) {
@@ -188,7 +191,8 @@ func (s session) prepareDiskLoss(
 	if !member.RebuildsBroker() {
 		return nil, nil
 	}
-	// A move that was in progress when the rebuild was requested may have removed the broker since.
+	// Skip the transfer if the broker is no longer listed. A decommission that was in progress when the rebuild was
+	// requested may have removed the broker.
 	state, err := s.Observe(ctx)
 	if _, isListed := state.Broker(member.ID); err != nil || !isListed || member.IDUnknown {
 		return nil, err
@@ -200,7 +204,7 @@ func (s session) prepareDiskLoss(
 // comes after the safety checks, so that the cluster's answer is as fresh as possible.
 func (s session) transferLeadership(ctx context.Context, member model.Member, allowOutage []string) (*safety.Objection, error) {
 	readiness, err := s.TransferLeadership(ctx, member.ID, s.lock)
-	return safety.SystemObjection(readiness, member, allowOutage), err
+	return safety.ClusterObjectionToStop(readiness, member, allowOutage), err
 }
 
 // stopPods stops the members' pods, provided that each is still on the disk that was inspected.
@@ -231,8 +235,9 @@ func diskChangedError(member model.Member) error {
 	}
 }
 
-// beginStop is the last write before members stop. After that write, their pods are no longer let back onto the node,
-// and a taint keeps them off any PVC that is to be deleted.
+// beginStop sets the node's stage to "stopping", which is the last write before members stop. From then on, their
+// recreated pods are not let back onto the node. If a PVC is to be deleted, it also taints the node, so that no pod
+// restarts on that PVC.
 func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Machine, members []model.Member) error {
 	if slices.ContainsFunc(members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep && len(m.PVCs) > 0 }) {
 		return a.Kube.BeginWipe(ctx, call.Owner, machine)
@@ -241,7 +246,7 @@ func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Mac
 }
 
 // AwaitStopped waits until members that keep their disks have left their node. It does not wait for them to start
-// again. Its value is false if the node goes down first, or if one of the members is running there again.
+// again. The result is false if the node goes down first, or if one of the members is running there again.
 func (a *Activities) AwaitStopped(ctx context.Context, call Call, in MemberStop) (Outcome[bool], error) {
 	return pollWatching(ctx, a, call, a.Kube.WatchDrain, in.Machine.Node, func(ctx context.Context) (bool, error) {
 		for _, member := range in.Members {

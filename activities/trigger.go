@@ -22,7 +22,8 @@ import (
 // TriggerNode is a node that somebody else has begun to take out of service.
 type TriggerNode struct {
 	Machine model.Machine `json:"machine"`
-	// Fingerprint is the fingerprint of a plan for exactly this node.
+	// Fingerprint is the fingerprint that a plan for this node alone would have now. It ties the later plan to this
+	// node, and not to another that takes its name.
 	Fingerprint string `json:"fingerprint"`
 	// Taints are the keys of the taints with which somebody else keeps the node's stateful pods off the node.
 	Taints []string `json:"taints,omitempty"`
@@ -36,7 +37,8 @@ type Trigger struct {
 	Began time.Time `json:"began"`
 }
 
-// RecordTriggerNode records the identity of a triggered upgrade's node. It precedes the plan, which may have to wait.
+// RecordTriggerNode returns the identity of the node whose drain or removal triggered an upgrade. It runs before Plan,
+// because Plan may wait so long that another machine takes the node's name.
 func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigger) (Outcome[TriggerNode], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (TriggerNode, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Node: in.Node})
@@ -55,7 +57,8 @@ func (a *Activities) RecordTriggerNode(ctx context.Context, call Call, in Trigge
 	})
 }
 
-// AwaitUncordon waits until a drain's cordon and taints have been lifted. Its value is false if the node has gone instead.
+// AwaitUncordon waits until the cordon and taints of somebody else's drain have been lifted. The result is false if the
+// node has gone instead.
 func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNode) (Outcome[bool], error) {
 	return pollWatching(ctx, a, call, a.Kube.WatchNode, in.Machine.Node, func(ctx context.Context) (bool, error) {
 		node, err := a.Kube.Node(ctx, in.Machine.Node)
@@ -71,8 +74,9 @@ func (a *Activities) AwaitUncordon(ctx context.Context, call Call, in TriggerNod
 	})
 }
 
-// keepScheduledWhileQueued lets evicted node-local pods back onto a drained node that no upgrade has locked yet. Left
-// Pending, those pods would keep the cluster unhealthy, and block both this upgrade and any upgrade that it waits for.
+// keepScheduledWhileQueued lets evicted pods back onto the node that has their local disks, while somebody else drains
+// that node and no upgrade has locked it yet. If those pods stayed Pending, the cluster would stay unhealthy. That
+// would block both this upgrade and any upgrade whose lock this upgrade is waiting for.
 func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.Node) error {
 	if holder, _ := kube.LockHolder(node); holder != "" {
 		return nil
@@ -82,7 +86,8 @@ func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.
 		return err
 	}
 	objects.ClassKinds = a.ClassKinds
-	// Check the lock again after reading the pods, so that none of them can be the result of an upgrade's own eviction.
+	// Check the lock again after reading the pods. If an upgrade has locked the node meanwhile, it may have evicted one
+	// of these pods on purpose.
 	if node, err = a.Kube.Node(ctx, node.Name); err != nil || node == nil {
 		return err
 	}
@@ -104,7 +109,7 @@ type DataAtRisk struct {
 	Pods []string `json:"endangered,omitempty"` // stored histories use this JSON name
 }
 
-// ReadDataAtRisk reads whether a machine is gone, and whose data is lost with it.
+// ReadDataAtRisk reads whether a machine is gone, and which pods lose their data when it goes.
 func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine model.Machine) (Outcome[DataAtRisk], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (DataAtRisk, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
@@ -114,8 +119,9 @@ func (a *Activities) ReadDataAtRisk(ctx context.Context, call Call, machine mode
 	})
 }
 
-// pollsPerListing spaces out the listings of lifecycle hooks, which count against the provider's rate limit.
-const pollsPerListing = 10
+// pollsPerHookListing is how many poll intervals pass between two requests that list a provider's lifecycle hooks.
+// Those requests count against the provider's rate limit.
+const pollsPerHookListing = 10
 
 // HookedMachine is a machine whose removal is waiting for Decant at a lifecycle hook.
 type HookedMachine struct {
@@ -161,11 +167,11 @@ type hookRenewer struct {
 }
 
 // keepAlive renews the hook when a renewal is due, and reports whether the hook has ended. A hook that needs renewals
-// has ended once the provider answers a renewal with ErrHookLost. Any other hook has ended once it has been missing
-// from the listings for errorGracePeriod.
+// has ended once the provider answers a renewal with ErrHookLost. Any other hook has ended once the provider has not
+// listed it for errorGracePeriod.
 func (r *hookRenewer) keepAlive(ctx context.Context) (ended bool, err error) {
 	isHookLost, renewErr := r.renewIfDue(ctx)
-	if !isHookLost && r.a.Clock.Since(r.listedAt) < pollsPerListing*r.a.PollInterval {
+	if !isHookLost && r.a.Clock.Since(r.listedAt) < pollsPerHookListing*r.a.PollInterval {
 		return false, renewErr
 	}
 	listed, err := r.a.lifecycleHookOn(ctx, r.Provider, r.Machine)
@@ -214,10 +220,10 @@ func withinAMinute(a, b *upgrade.Deadline) bool {
 	return a == b || a != nil && b != nil && a.At.Sub(b.At).Abs() < time.Minute
 }
 
-// ReleaseIfEmptied waits until another upgrade has emptied the machine, proves that from fresh state, and releases the
-// lifecycle hook. This prevents a deadlock: the other upgrade may be waiting for this machine's removal, while this
-// upgrade waits for the other upgrade's lock.
-func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
+// ReleaseHookIfEmptied waits until another upgrade has emptied the machine, proves from fresh state that the machine is
+// empty, and releases the lifecycle hook. This prevents a deadlock: the other upgrade may be waiting for this machine's
+// removal, while this upgrade waits for the other upgrade's lock.
+func (a *Activities) ReleaseHookIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (*upgrade.Proof, error) {
 		waiting := waitFor("another upgrade to empty %s", in.Machine.Node)
 		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Machine.Node})
@@ -225,7 +231,7 @@ func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedM
 		if err != nil || node == nil || node.UID != in.Machine.UID {
 			return nil, waitOrError(waiting, err)
 		}
-		snapshot.Format1Defaults = !call.NamesLosses
+		snapshot.Format1Defaults = !call.TracksDataLoss
 		holder, lockedByOther := call.Owner.OtherLockHolder(node)
 		if _, stage := kube.LockHolder(node); !lockedByOther || !stage.InProgress() || !node.Spec.Unschedulable {
 			return nil, waiting
@@ -255,8 +261,8 @@ func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine m
 	return nil, providerError(name, err)
 }
 
-// releaseLifecycleHooks releases the machine's hooks at every provider, because a hook may belong to another provider
-// than the one that was asked to remove the machine.
+// releaseLifecycleHooks releases the machine's hooks at every provider, because the provider that has a hook need not
+// be the provider that was asked to remove the machine.
 func (a *Activities) releaseLifecycleHooks(ctx context.Context, machine model.Machine) error {
 	for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
 		hook, err := a.lifecycleHookOn(ctx, name, machine)

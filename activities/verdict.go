@@ -16,17 +16,19 @@ import (
 type Verdict struct {
 	// Refusal says why the proof failed. The member must then run again, and be emptied again.
 	Refusal string `json:"refused,omitempty"` // stored histories use this JSON name
-	// Proof is nil if there was nothing left to do. With a Refusal, it covers the PVCs that had already been deleted.
+	// Proof is nil if there was nothing left to do. If Refusal is set too, Proof is the proof for the PVCs that were
+	// deleted before the refusal.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// PodProofs has the proofs for the members whose disks are erased together with their pods.
+	// PodProofs has the proofs for the members whose disks, such as an emptyDir, are erased together with their pods.
 	PodProofs PodProofs `json:"withPod,omitempty"` // stored histories use this JSON name
 }
 
-// PodProofs are proofs by the member's namespace/name.
+// PodProofs maps a member's namespace/name to the proof that its disk may be erased with its pod.
 type PodProofs map[string]*upgrade.Proof
 
-// attach adds the proofs of all polls to an activity's result, because the poll that acted may have lost its reply.
-func (p PodProofs) attach(outcome Outcome[Verdict], err error) (Outcome[Verdict], error) {
+// addToOutcome adds the proofs from all polls to an activity's result. The last poll alone may have no proof, because
+// an earlier poll may have removed the pod without getting a reply.
+func (p PodProofs) addToOutcome(outcome Outcome[Verdict], err error) (Outcome[Verdict], error) {
 	if outcome.Done && outcome.Value.Refusal == "" && len(p) > 0 {
 		outcome.Value.PodProofs = p
 	}
@@ -42,7 +44,8 @@ func (s session) newCheckInput(call Call, member model.Member, objects inventory
 	return &safety.MemberInput{Member: member, Cluster: s, WaveMembers: call.WaveMembers, Snapshot: observed.Snapshot{Objects: objects}}
 }
 
-// objectionAsVerdict ends a poll whose safety checks have objected or failed. subject is what the checks were about.
+// objectionAsVerdict returns the result of a poll whose safety checks have objected or failed: the error, a wait, or a
+// Verdict with a Refusal. subject names what was checked.
 func (a *Activities) objectionAsVerdict(subject string, objection *safety.Objection, err error) (Verdict, error) {
 	switch {
 	case err != nil:
@@ -50,11 +53,12 @@ func (a *Activities) objectionAsVerdict(subject string, objection *safety.Object
 	case len(objection.Blockers) > 0 || objection.Pending != "":
 		return Verdict{}, a.objectionAsWait(subject, objection)
 	}
-	// A proof can fail with no evidence, and a Verdict without a reason would read as a pass.
+	// Never leave Refusal empty, because that would mean success. A proof can fail without giving any evidence.
 	return Verdict{Refusal: cmp.Or(objection.Refusal, "the check "+objection.Check+" failed")}, nil
 }
 
-// objectionAsWait returns the wait for an objection. A refusal becomes a wait too, for the steps that have no Verdict.
+// objectionAsWait returns the wait for an objection. It turns even a Refusal into a wait, because some steps return no
+// Verdict and so cannot refuse.
 func (a *Activities) objectionAsWait(subject string, objection *safety.Objection) waitError {
 	if len(objection.Blockers) > 0 {
 		return a.blockedBy(objection.Blockers...)
@@ -65,8 +69,9 @@ func (a *Activities) objectionAsWait(subject string, objection *safety.Objection
 	return reason
 }
 
-// electionGrace tolerates a failing proof during the leader elections that follow a member's stop. After that time it
-// refuses, even if the cluster does not answer. The refusal restarts the node's members, which the cluster may need.
+// electionGrace makes a step wait while its proof fails, because the cause may be the leader elections that follow a
+// member's stop. If the proof still fails, or the cluster still does not answer, after a grace period, the step
+// refuses. The workflow then restarts the node's members, which the cluster may need.
 type electionGrace struct {
 	a            *Activities
 	member       model.Member
@@ -74,7 +79,8 @@ type electionGrace struct {
 	failingSince time.Time
 }
 
-// refuseOrWait ends a poll whose proof has failed with the given evidence, or could not be read because of err.
+// refuseOrWait returns the result of a poll whose proof has failed with the given evidence, or could not be read
+// because of err. It grants the grace period only if the stop can have caused an election.
 func (g *electionGrace) refuseOrWait(evidence string, err error) (Verdict, error) {
 	sharesNodeWithVoter := slices.ContainsFunc(g.waveMembers, func(other model.WaveMember) bool { return other.IsVoter && other.Node == g.member.Node })
 	mayBeElection := g.member.IsVoter() || g.member.RebuildsBroker() || err != nil && sharesNodeWithVoter

@@ -20,22 +20,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// errorGracePeriod is how long an error may last before it is a blocker. It outlasts a leader election or a restart.
+// errorGracePeriod is how long an error may last before it is reported as a blocker. It is longer than a leader
+// election or a restart takes.
 const errorGracePeriod = 15 * time.Second
 
 // shortGracePeriod is errorGracePeriod, unless the worker's StallAfter is even shorter.
 func (a *Activities) shortGracePeriod() time.Duration { return min(errorGracePeriod, a.StallAfter) }
 
-// waitError says why a step is not done yet. It is no failure, but an error so that any helper can end a poll with it.
+// waitError says why a step is not done yet. It does not mean that anything failed. It is an error only so that any
+// helper can end a poll by returning it.
 type waitError struct {
 	waitingFor string
 	progress   *upgrade.Progress
-	// blockers are reported once every poll has found them for the length of gracePeriod.
+	// blockers are reported only after they have lasted for gracePeriod without a break.
 	blockers    []upgrade.Blocker
 	gracePeriod time.Duration
 	// pollFailed is true if the poll failed, and so cannot show that an earlier blocker has cleared.
 	pollFailed bool
-	// alwaysReported is true if the wait is reported to the workflow even though nothing blocks.
+	// alwaysReported is true if the wait is reported to the workflow even when it has no blockers.
 	alwaysReported bool
 }
 
@@ -49,7 +51,8 @@ func waitFor(format string, args ...any) waitError {
 	return waitError{waitingFor: fmt.Sprintf(format, args...)}
 }
 
-// expecting returns the wait for something that should happen by itself. It becomes a blocker only after StallAfter.
+// expecting returns the wait for something that should happen by itself. The wait is reported as a blocker only after
+// StallAfter.
 func (a *Activities) expecting(subject, format string, args ...any) waitError {
 	what := fmt.Sprintf(format, args...)
 	return waitError{waitingFor: what, gracePeriod: a.StallAfter, blockers: []upgrade.Blocker{{
@@ -59,8 +62,8 @@ func (a *Activities) expecting(subject, format string, args ...any) waitError {
 	}}}
 }
 
-// awaitingStop returns the wait for a pod that is being deleted, or is about to be. It never becomes a blocker within
-// the pod's termination grace period.
+// awaitingStop returns the wait for a pod that is being deleted, or is about to be. The wait can become a blocker only
+// after the pod's termination grace period.
 func (a *Activities) awaitingStop(pod *corev1.Pod) waitError {
 	if deadline := pod.DeletionTimestamp; deadline != nil && a.Clock.Now().Before(deadline.Time) {
 		return waitFor("pod %s to stop, within its grace period, which ends at %s", pod.Name, deadline.UTC().Format(time.TimeOnly+" MST"))
@@ -73,7 +76,8 @@ func (a *Activities) blockedBy(blockers ...upgrade.Blocker) waitError {
 	return waitError{waitingFor: "this to clear: " + blockers[0].String(), blockers: blockers, gracePeriod: a.shortGracePeriod()}
 }
 
-// requireNoBlockers returns err if it is set, and otherwise a wait for the blockers, or nil if there are none.
+// requireNoBlockers returns err if it is set. Otherwise it returns a wait if there are blockers, and nil if there are
+// none.
 func (a *Activities) requireNoBlockers(blockers []upgrade.Blocker, err error) error {
 	if err != nil || len(blockers) == 0 {
 		return err
@@ -84,7 +88,8 @@ func (a *Activities) requireNoBlockers(blockers []upgrade.Blocker, err error) er
 // blockerError is an error that is already worded as a blocker.
 type blockerError struct {
 	upgrade.Blocker
-	// isDefinite is true of an answer, such as a refusal, and false of a missing answer. An answer is reported at once.
+	// isDefinite is true if the error is a clear answer, such as a refusal, and false if no answer came. A definite
+	// error is reported at once, without a grace period.
 	isDefinite bool
 }
 
@@ -114,7 +119,7 @@ func (a *Activities) errorAsWait(err error) (waitError, error) {
 	return reason, nil
 }
 
-// asBlockerError describes an error to a person. An error that does not name its source is taken to be from Kubernetes.
+// asBlockerError turns any error into a blocker. An error of an unknown type is assumed to come from Kubernetes.
 func asBlockerError(err error) *blockerError {
 	if change, ok := errors.AsType[*kube.InterferenceError](err); ok {
 		blocker := upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: change.Subject, Message: change.Change, Fix: change.Fix}
@@ -180,7 +185,8 @@ func (q *eventQuoter) addEvents(ctx context.Context, reason waitError) waitError
 	return reason
 }
 
-// warningsAbout ignores errors, because the blocker makes sense without the Events.
+// warningsAbout returns the Warning Events of a pod or a node, from the cache if possible. It ignores errors, because
+// the blocker makes sense without the Events.
 func (q *eventQuoter) warningsAbout(ctx context.Context, namespace, name string) kube.Warnings {
 	warnings, isCached := q.warnings[namespace+"/"+name]
 	if !isCached {

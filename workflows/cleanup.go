@@ -93,7 +93,7 @@ func (g *groupRun) allowMembersBack(ctx workflow.Context, leftovers kube.Leftove
 			}
 		}
 	}
-	return perform(ctx, g.runner, "uncordon the waiting nodes", activities.CordonWaiting, false)
+	return perform(ctx, g.runner, "uncordon the waiting nodes", activities.SetEarlyCordon, false)
 }
 
 // cancelMovesOrDeleteDisks recommissions the brokers on the nodes that were in progress. A broker that its cluster has already
@@ -119,7 +119,7 @@ func (g *groupRun) cancelMovesOrDeleteDisks(ctx workflow.Context, leftovers kube
 func (g *groupRun) uncordonNodesInProgress(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.beginStep(ctx, upgrade.StepUncordon)
 	for _, name := range leftovers.RemovalRequested {
-		if _, err := execute(ctx, g.runner, "leave "+name+" cordoned", activities.LeaveCordon, name); err != nil {
+		if _, err := execute(ctx, g.runner, "leave "+name+" cordoned", activities.KeepCordonIfRemovalRequested, name); err != nil {
 			return err
 		}
 		g.addNote(ctx, staysCordonedNote(name, "a provider"))

@@ -53,7 +53,7 @@ func (d *dispatcher) awaitMaxUnavailable(ctx workflow.Context, r *runner, next m
 		untilOutdated := r.withGate(d.gate()).waitingOnlyUntil(func(last upgrade.Wait) bool {
 			return r.shouldStopWaiting(last) || !model.SameNodes(outOfService, d.unavailableBefore(next))
 		})
-		in := activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, OutOfService: outOfService}
+		in := activities.MaxUnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, OutOfService: outOfService}
 		err := perform(ctx, untilOutdated, "wait for room within maxUnavailable for "+next.Name, activities.AwaitMaxUnavailable, in)
 		if !errors.Is(err, errStoppedWaiting) || r.shouldStopWaiting(upgrade.Wait{}) {
 			return err
@@ -79,7 +79,7 @@ func (d *dispatcher) cordonPool(ctx workflow.Context, r *runner) error {
 		return err
 	}
 	d.cordoning = true
-	err := perform(ctx, r, "cordon all the waiting nodes", activities.CordonWaiting, true)
+	err := perform(ctx, r, "cordon all the waiting nodes", activities.SetEarlyCordon, true)
 	d.cordoning, d.poolCordoned = false, err == nil
 	return err
 }

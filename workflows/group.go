@@ -106,7 +106,7 @@ func (g *groupRun) run(ctx workflow.Context) error {
 		}
 		if err != nil && g.workflow.EarlyCordon {
 			// Restoring the placement can take a day, and the pool need not stay cordoned for that.
-			uncordonErr := perform(withoutCancel(ctx), g.runner, "uncordon the waiting nodes", activities.CordonWaiting, false)
+			uncordonErr := perform(withoutCancel(ctx), g.runner, "uncordon the waiting nodes", activities.SetEarlyCordon, false)
 			if uncordonErr != nil {
 				return failWithoutRollback(g.owner.Upgrade, g.group.Name, uncordonErr)
 			}

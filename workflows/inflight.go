@@ -21,14 +21,14 @@ import (
 var neverDelayed = []string{
 	activities.AwaitStopped.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name,
 	activities.RecordLosses.Name, activities.Drain.Name, activities.DeleteLostPVCs.Name,
-	activities.RemoveOrRebootMachine.Name, activities.OfferMachine.Name, activities.AwaitRemoval.Name, activities.AwaitRestart.Name,
+	activities.RemoveOrRebootMachine.Name, activities.HandOverMachine.Name, activities.AwaitRemoval.Name, activities.AwaitRestart.Name,
 	activities.CleanUpOperation.Name, activities.AddMachine.Name, activities.AwaitMachine.Name, activities.VerifyNode.Name,
 	activities.Cordon.Name, activities.Uncordon.Name, activities.UndoScaleDown.Name,
 	activities.AwaitRejoin.Name, activities.AwaitCatchUp.Name, activities.ReplaceVoter.Name,
 	activities.AwaitScheduled.Name, activities.RemoveSeparationTaints.Name,
 	activities.KeepScheduled.Name, activities.Idle.Name, activities.BackOff.Name,
 	activities.ReadRequest.Name, activities.Plan.Name, activities.RecordTriggerNode.Name, activities.AwaitUncordon.Name,
-	activities.RenewLifecycleHook.Name, activities.ReleaseIfEmptied.Name, activities.ReadDataAtRisk.Name,
+	activities.RenewLifecycleHook.Name, activities.ReleaseHookIfEmptied.Name, activities.ReadDataAtRisk.Name,
 }
 
 // inFlightWrites is a workflow's record of its unanswered writes.

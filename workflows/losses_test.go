@@ -83,7 +83,7 @@ func TestEveryActivityOfARunIsToldWhichDefaultsItBeganWith(t *testing.T) {
 		}
 		for name := range activities.ByName(nil) {
 			environment.RegisterActivityWithOptions(func(_ context.Context, call activities.Call, _ json.RawMessage) (activities.Outcome[any], error) {
-				received[name] = call.NamesLosses
+				received[name] = call.TracksDataLoss
 				return activities.Outcome[any]{Done: true, Value: values[name]}, nil
 			}, activity.RegisterOptions{Name: name})
 		}

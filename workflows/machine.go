@@ -155,7 +155,7 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 // awaitExternalUpgrade offers the drained machine to somebody else. It waits until the machine has rebooted or gone, or
 // until somebody sends node-done.
 func (n *nodeRun) awaitExternalUpgrade(ctx workflow.Context) error {
-	offer, err := execute(ctx, n.gatedRunner(), "prove that "+n.Task.Name+" is safe to upgrade", activities.OfferMachine, n.drainTarget())
+	offer, err := execute(ctx, n.gatedRunner(), "prove that "+n.Task.Name+" is safe to upgrade", activities.HandOverMachine, n.drainTarget())
 	if err != nil {
 		return err
 	}

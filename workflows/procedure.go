@@ -183,7 +183,7 @@ func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
 func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 	otherPods := func() activities.DrainTarget {
 		target := n.drainTarget()
-		target.Kept = n.decision.Members
+		target.KeepingDisks = n.decision.Members
 		return target
 	}
 	if err := n.recordLosses(ctx, n.runner, otherPods()); err != nil {
@@ -220,8 +220,8 @@ func (n *nodeRun) awaitHealth(ctx workflow.Context) error {
 	if err := n.awaitMembers(ctx, n.decision.Members, false); err != nil {
 		return err
 	}
-	check := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), For: *n.workflow.Request.Settle, Node: n.Task.Name}
-	summary := fmt.Sprintf("wait until the cluster has been healthy for %s", check.For)
+	check := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), HealthyFor: *n.workflow.Request.Settle, Node: n.Task.Name}
+	summary := fmt.Sprintf("wait until the cluster has been healthy for %s", check.HealthyFor)
 	if err := perform(ctx, n.runner, summary, activities.AwaitHealthy, check); err != nil {
 		return err
 	}

@@ -130,7 +130,7 @@ func (n *nodeRun) decommissionOldID(ctx workflow.Context, r *runner, member mode
 		return nil
 	}
 	evacuation := model.Evacuation{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: newID}}
-	in := activities.BrokerMove{Member: member, Evacuation: evacuation, Final: true}
+	in := activities.BrokerMove{Member: member, Evacuation: evacuation, Permanent: true}
 	summary := fmt.Sprintf("decommission broker %d, which broker %d replaces", member.ID, newID)
 	if err := perform(ctx, r, summary, activities.DecommissionOldID, in); err != nil {
 		return err

@@ -120,7 +120,7 @@ func (g *groupRun) confirmHealth(ctx workflow.Context, clusters []model.ClusterR
 	g.beginStep(ctx, upgrade.StepWaitHealthy)
 	check := activities.HealthCheck{Clusters: clusters}
 	if g.group.IsCanary {
-		check.For = *g.workflow.Request.Settle
+		check.HealthyFor = *g.workflow.Request.Settle
 	}
 	return perform(ctx, g.runner, "wait until the cluster is healthy", activities.AwaitHealthy, check)
 }

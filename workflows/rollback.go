@@ -149,7 +149,8 @@ func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (mayUncordon bool
 	}
 	if n.removalOrReboot.sent && !n.Task.Upgraded {
 		name := n.Task.Name
-		staysCordoned, err := execute(ctx, n.runner, "leave "+name+" cordoned if its machine may still go down", activities.LeaveCordon, name)
+		staysCordoned, err := execute(ctx, n.runner, "leave "+name+" cordoned if its machine may still go down",
+			activities.KeepCordonIfRemovalRequested, name)
 		if staysCordoned {
 			n.addNote(ctx, staysCordonedNote(name, "provider "+n.workflow.Request.Provider))
 		}

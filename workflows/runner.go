@@ -117,7 +117,7 @@ func repeatUntilDone[In, Out any](
 	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
 ) (value Out, unansweredAt time.Time, _ error) {
 	call := activities.Call{
-		Owner: r.owner, KeepScheduled: r.podsToKeepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.tracksDataLoss,
+		Owner: r.owner, KeepScheduled: r.podsToKeepScheduled, WaveMembers: r.waveMembers, TracksDataLoss: r.tracksDataLoss,
 		SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal,
 	}
 	for ctx.Err() == nil {

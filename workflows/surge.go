@@ -29,7 +29,10 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 		// Each call of SteerNewPods replaces the list of nodes that new pods avoid. The loop runs backwards so that the
 		// first cluster's list is the list that stays.
 		for _, cluster := range slices.Backward(clusters) {
-			steering := activities.Steering{Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), RackLabel: wave.RackLabel, Only: preferredNodes}
+			steering := activities.Steering{
+				Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), RackLabel: wave.RackLabel,
+				Preferred: preferredNodes,
+			}
 			if err := perform(ctx, &r, "steer new pods to the right nodes", activities.SteerNewPods, steering); err != nil {
 				return err
 			}
@@ -148,7 +151,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 // emptySurgeBrokers empties the surge brokers together, so that no surge broker receives the replicas of another. It
 // returns errStoppedWaiting if a new topic needs a surge broker, which must then stay.
 func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Member) error {
-	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Final: true}
+	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Permanent: true}
 	g.waveMembers = lists.Map(members, model.Member.AsWaveMember)
 	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.IDUnknown })
 	move.Evacuation.Leaving = lists.Map(members, func(member model.Member) int32 { return member.ID })

@@ -149,7 +149,7 @@ func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 // releaseHookIfEmptied releases the lifecycle hook if another upgrade empties the node before this upgrade begins with it.
 func (t *triggeredRun) releaseHookIfEmptied(ctx workflow.Context) {
 	r := t.runner.inBackground("queue").waitingOnlyUntil(func(upgrade.Wait) bool { return len(t.nodeTask().Steps) > 0 })
-	t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine())
+	t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseHookIfEmptied, t.hookedMachine())
 	if t.emptiedProof != nil {
 		t.cancelUpgrade()
 	}

@@ -1,9 +1,9 @@
 // Package fence checks every write that an activity sends to Kubernetes, a broker or a provider.
 //
-// Temporal can give a step to a second worker while the first still runs, and a write that timed out can still arrive.
-// So before each write, the fence checks that no later attempt has taken over and that the upgrade has its locks. After
-// the write, it records a missing answer, and the workflow then waits until that write has arrived or been dropped.
-// Every activity has a fence in its context. Outside an activity, every check passes.
+// Temporal can retry an activity on a second worker while the first attempt still runs, and a write that timed out can
+// still arrive. So before each write, the fence checks that no later attempt has taken over, and that the upgrade still
+// has its locks. If a write gets no answer, the fence records that, and the workflow then waits until the write must
+// have arrived or been dropped. Every activity has a fence in its context. Outside an activity, every check passes.
 package fence
 
 import (
@@ -34,13 +34,14 @@ type (
 	checkedKey struct{}
 )
 
-// New returns a context whose writes must pass a new fence. Require gives the fence its checks.
+// New returns a context whose writes must pass a new fence. The fence has no checks until Require adds them.
 func New(ctx context.Context, now func() time.Time) (context.Context, *Fence) {
 	fence := &Fence{now: now}
 	return context.WithValue(ctx, fenceKey{}, fence), fence
 }
 
-// Require adds a check that must pass before every later write of the attempt. It ignores a name that it already has.
+// Require adds a check that must pass before every later write of the attempt. It does nothing if the fence already has
+// a check of that name.
 func Require(ctx context.Context, name string, check func(context.Context) error) {
 	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
 		fence.mutex.Lock()
@@ -51,7 +52,7 @@ func Require(ctx context.Context, name string, check func(context.Context) error
 	}
 }
 
-// Drop removes the check of that name, if Require has added it.
+// Drop removes the named check from the fence, if the fence has it.
 func Drop(ctx context.Context, name string) {
 	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
 		fence.mutex.Lock()
@@ -77,16 +78,17 @@ func Check(ctx context.Context) error {
 	return nil
 }
 
-// CheckOnce runs Check now, and returns a context whose writes are not checked again. It is for a series of writes
-// whose preconditions were all read beforehand, such as the patches of all the nodes in one list.
+// CheckOnce runs Check now, and returns a context whose writes are not checked again. Use it for a series of writes
+// that all rely on state read before this call, such as patching each node from a single List request.
 func CheckOnce(ctx context.Context) (context.Context, error) {
 	return context.WithValue(ctx, checkedKey{}, true), Check(ctx)
 }
 
-// DryRun returns a context without a fence, for a request that looks like a write and changes nothing.
+// DryRun returns a context without a fence, for a request that is sent like a write but changes nothing.
 func DryRun(ctx context.Context) context.Context { return context.WithValue(ctx, fenceKey{}, nil) }
 
-// RecordUnanswered records that a write may still take effect. The record stays even if a retry then succeeds.
+// RecordUnanswered records that a write got no answer, and so may still take effect. The record stays even if a retry
+// then succeeds.
 func RecordUnanswered(ctx context.Context) {
 	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
 		fence.mutex.Lock()
@@ -102,15 +104,17 @@ func (f *Fence) LastUnanswered() time.Time {
 	return f.unansweredAt
 }
 
-// Transport puts the fence around the writes of an HTTP client. It sees each retry and each redirect separately.
+// Transport applies the fence in each request's context to the writes of an HTTP client. It checks each retry and each
+// redirect separately.
 type Transport struct {
 	Next http.RoundTripper
-	// IsWrite reports whether a request other than a GET changes anything. If it is nil, every such request is a write.
+	// IsWrite reports whether a request other than a GET changes anything. If IsWrite is nil, every such request counts
+	// as a write.
 	IsWrite func(*http.Request) bool
 }
 
-// RoundTrip checks the fence before a write, and records the write as unanswered if its outcome is unknown. That
-// includes a status of 500 or more, because the server may not know the outcome either.
+// RoundTrip checks the fence before a write, and records the write as unanswered if its outcome is unknown. A status of
+// 500 or more counts as an unknown outcome, because the server itself may not know whether the write took effect.
 func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Method == http.MethodGet || t.IsWrite != nil && !t.IsWrite(request) {
 		return t.Next.RoundTrip(request)
@@ -132,7 +136,7 @@ func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// CloseIdleConnections forwards the call of an http.Client to the transport underneath.
+// CloseIdleConnections closes the idle connections of Next. http.Client.CloseIdleConnections calls it.
 func (t Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Next}).CloseIdleConnections()
 }

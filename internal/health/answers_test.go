@@ -11,7 +11,7 @@ import (
 )
 
 func TestAllProvidersMustReportThatTheMachineHasStopped(t *testing.T) {
-	off, goneState := health.ProviderAnswer{State: "off", Stopped: true}, health.ProviderAnswer{State: "gone", Stopped: true}
+	off, goneState := health.ProviderAnswer{State: "off", OffOrGone: true}, health.ProviderAnswer{State: "gone", OffOrGone: true}
 	state, whyUnproven := health.CombineAnswers(map[string]health.ProviderAnswer{"a": off, "b": goneState})
 	assert.Equal(t, observed.MachineState{Provider: "a", State: "off"}, state)
 	assert.Empty(t, whyUnproven)

@@ -1,5 +1,5 @@
 // Package health decides, from an observed.Snapshot, whether a cluster is healthy enough to lose a member, which nodes
-// and brokers are down, and whether a machine is proven dead. Its functions make no request.
+// and brokers are down, and whether a machine is proven dead. Its functions do no I/O.
 package health
 
 import (
@@ -36,9 +36,9 @@ func ClusterBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredClu
 	return blockers
 }
 
-// restartAdvice returns a sentence for the fix if a running broker is missing from its cluster, and otherwise "". The
-// broker may have been unregistered while it ran. A restart registers it again, unless its system removes brokers
-// permanently.
+// restartAdvice returns a sentence to append to a blocker's fix if a Ready pod is not a live member of its cluster, and
+// otherwise "". The pod's broker may have been unregistered while it ran, and a restart registers it again. Redpanda
+// never accepts a removed broker again, so it gets no such advice.
 func restartAdvice(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) string {
 	if cluster.State.Rules().DecommissionRemovesBroker() {
 		return ""
@@ -107,7 +107,7 @@ func maintenanceBlocker(cluster model.ClusterRef, broker observed.Broker) upgrad
 	}
 }
 
-// ghostAdvice returns a sentence for the fix if two brokers share an address, and otherwise "".
+// ghostAdvice returns a sentence to append to a blocker's fix if two brokers share an address, and otherwise "".
 func ghostAdvice(state observed.Cluster) string {
 	if !slices.ContainsFunc(state.SuspectedGhosts(), state.IsAddressTaken) {
 		return ""

@@ -19,7 +19,8 @@ import (
 const NodeDetectionDelay = time.Minute
 
 // ProvenDead returns the evidence that nothing runs on a node's machine any more. NotReady alone is no evidence,
-// because the machine may only be cut off from the network. A person's declaration does not count for a later outage.
+// because the machine may only be cut off from the network. If a person has declared the machine dead, that counts for
+// the outage at that time, but not if the node recovers and goes down again.
 func ProvenDead(node *corev1.Node, state observed.MachineState) (evidence string, proven bool) {
 	switch {
 	case inventory.NodeReady(node):
@@ -42,15 +43,15 @@ func readinessChangedAt(node *corev1.Node) time.Time {
 
 // ProviderAnswer is what one provider reports about a machine that it manages, or may manage.
 type ProviderAnswer struct {
-	// State is empty if the provider could not be asked, and Err then says why.
-	State   string
-	Err     error
-	Stopped bool
+	// State is the machine's state. It is empty if the provider could not be asked, and Err then says why.
+	State     string
+	Err       error
+	OffOrGone bool
 }
 
-// CombineAnswers combines the providers' answers, which are keyed by provider name. Unless every provider reports that
-// the machine has stopped, it returns the zero state and explains the uncertainty. A provider that could not be asked
-// counts as disagreeing, because it might have reported that the machine runs.
+// CombineAnswers combines the providers' answers, which are keyed by provider name. It returns a state only if every
+// provider reports that the machine is off or gone. Otherwise uncertainty lists the answers. A provider that could not
+// be asked counts as disagreeing, because it might have reported that the machine runs.
 func CombineAnswers(answers map[string]ProviderAnswer) (state observed.MachineState, uncertainty string) {
 	if len(answers) == 0 {
 		return observed.MachineState{}, "no provider knows the machine"
@@ -63,7 +64,7 @@ func CombineAnswers(answers map[string]ProviderAnswer) (state observed.MachineSt
 		if answer.Err != nil {
 			descriptions[i] = fmt.Sprintf("provider %s cannot be asked: %v", name, answer.Err)
 		}
-		unanimous = unanimous && answer.Stopped && answer.Err == nil
+		unanimous = unanimous && answer.OffOrGone && answer.Err == nil
 	}
 	if !unanimous {
 		return observed.MachineState{}, strings.Join(descriptions, "; ")
@@ -71,8 +72,9 @@ func CombineAnswers(answers map[string]ProviderAnswer) (state observed.MachineSt
 	return observed.MachineState{Provider: names[0], State: answers[names[0]].State}, ""
 }
 
-// AllSayGone reports whether every provider reports goneState, which proves that the machine's disks no longer exist. A
-// machine that is only off may come back with its disks. Without that proof, evidence says what is missing.
+// AllSayGone reports whether every provider reports goneState, the state of a machine that no longer exists. Only that
+// proves that the disks are lost, because a machine that is merely off may come back with its disks. If proven is
+// false, evidence says why.
 func AllSayGone(answers map[string]ProviderAnswer, goneState string) (evidence string, proven bool) {
 	state, uncertainty := CombineAnswers(answers)
 	for name, answer := range answers {
@@ -90,8 +92,9 @@ func describeAnswer(provider, state string) string {
 	return "provider " + provider + " says that the machine is " + state
 }
 
-// RebuildApplies reports whether a node is to be rebuilt. A request that names the node lapses if the node becomes
-// Ready afterwards, because the machine was not dead after all. The request does not cover a later outage either.
+// RebuildApplies reports whether a node is to be rebuilt. A rebuild request for one node stops applying if the node
+// becomes Ready after the request, because the machine was not dead after all. The request does not apply again if the
+// node later goes down once more.
 func RebuildApplies(rebuilds model.Rebuilds, node *corev1.Node) bool {
 	changedAt := readinessChangedAt(node)
 	if !inventory.NodeReady(node) {

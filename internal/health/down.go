@@ -17,7 +17,7 @@ import (
 
 // This file has the blockers for nodes and members that are down.
 
-// MoveReplicasFirstAdvice must come before any advice to delete the disk of a running broker.
+// MoveReplicasFirstAdvice is text for a blocker's fix. Put it before any advice to delete the disk of a running broker.
 const MoveReplicasFirstAdvice = "This broker may have received replicas since it started. " +
 	"FIRST move off it every partition that has no other in-sync copy. " +
 	"On Redpanda, also move every partition that would have no majority without this broker and the dead brokers, " +
@@ -48,7 +48,8 @@ func NotProvenDeadBlocker(node string, state observed.MachineState) upgrade.Bloc
 	}
 }
 
-// DownNodeBlockers returns a blocker for each node that is down and has the pod or the disk of a cluster's member.
+// DownNodeBlockers returns a blocker for each node that is down and hosts a member's pod or disk. It ignores the
+// members that are expected to be down.
 func DownNodeBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, name := range cluster.MemberPodNames() {
@@ -59,8 +60,8 @@ func DownNodeBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCl
 	return blockers
 }
 
-// StrandedMemberBlockers returns blockers for the members that cannot get back to their disks without help: their node
-// is down, or their anti-affinity conflicts with a pod that has taken their place.
+// StrandedMemberBlockers returns blockers for the members that cannot get back to their disks without help. Either the
+// member's node is down, or another pod has been scheduled there and anti-affinity now keeps the member out.
 func StrandedMemberBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	blockers := DownNodeBlockers(snapshot, cluster)
 	for _, name := range cluster.MemberPodNames() {
@@ -101,7 +102,8 @@ func unschedulableMemberBlockers(snapshot observed.Snapshot, cluster *observed.D
 	return blockers
 }
 
-// downNodeOf names the node that a pod runs on or has its disk on, if that node is down or deleted, or returns "".
+// downNodeOf returns the name of the node that hosts a pod or the pod's disk, if that node is down or deleted.
+// Otherwise it returns "".
 func downNodeOf(objects inventory.Objects, pod *corev1.Pod) string {
 	if pod == nil {
 		return ""
@@ -119,9 +121,9 @@ func evictsFromDownNode(taint corev1.Taint) bool {
 	return taint.Effect == corev1.TaintEffectNoExecute && (taint.Key == corev1.TaintNodeUnreachable || taint.Key == corev1.TaintNodeNotReady)
 }
 
-// OtherBrokerDownBlockers blocks the deletion of a disk on one node while a broker is down elsewhere, unless Decant
-// stopped that broker. Several failures at once suggest a fault of the network or of Kubernetes, during which no proof
-// can be trusted.
+// OtherBrokerDownBlockers returns blockers against deleting a disk on node while another broker is down that Decant has
+// not stopped. Several failures at once suggest a fault of the network or of Kubernetes, during which no proof can be
+// trusted.
 func OtherBrokerDownBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, node string) []upgrade.Blocker {
 	var down []string
 	wasStopped := func(member model.WaveMember) bool { return member.Node == node || snapshot.StopBegunOn[member.Node] }
@@ -141,7 +143,8 @@ func OtherBrokerDownBlockers(snapshot observed.Snapshot, cluster *observed.Disco
 	return lists.AppendNew([]upgrade.Blocker{SeveralDownBlocker(cluster.Ref, down)}, elsewhere...)
 }
 
-// SeveralNodesDownBlockers blocks the removal or reboot of a machine while several other brokers' nodes are down.
+// SeveralNodesDownBlockers returns a blocker against removing or rebooting node's machine while two or more other nodes
+// that host the cluster's pods are down.
 func SeveralNodesDownBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, node string) []upgrade.Blocker {
 	if hosts := downBrokerNodes(snapshot.Objects, cluster, node); len(hosts) > 1 {
 		return []upgrade.Blocker{SeveralDownBlocker(cluster.Ref, []string{"the nodes " + wording.Enumerate(hosts)})}
@@ -149,7 +152,7 @@ func SeveralNodesDownBlockers(snapshot observed.Snapshot, cluster *observed.Disc
 	return nil
 }
 
-// downBrokerNodes names the nodes, other than except, that are down and have one of the cluster's pods.
+// downBrokerNodes lists the nodes that are down and have one of the cluster's pods. It omits the node named except.
 func downBrokerNodes(objects inventory.Objects, cluster *observed.DiscoveredCluster, except string) []string {
 	var hosts []string
 	for _, name := range cluster.Pods {

@@ -8,20 +8,22 @@ import (
 )
 
 const (
-	// rateWindow is long enough to smooth a throttle's bursts.
+	// rateWindow is the time over which the rate is averaged. It is long enough to smooth the bursts of a throttled
+	// move.
 	rateWindow = 2 * time.Minute
-	// minRateWindow is the shortest time over which to measure a rate. Until the readings cover that time, as after a
-	// restart, the rate is the average of the whole move.
+	// minRateWindow is the shortest time over which to measure a rate. While the readings span less time, as just after
+	// a worker's restart, the rate is the average of the whole move.
 	minRateWindow = 10 * time.Second
-	// MaxSeconds caps an estimate, so that a very slow move cannot overflow a time.Duration.
+	// MaxSeconds caps the estimated remaining time, so that a very slow move cannot overflow a time.Duration.
 	MaxSeconds = 10 * 365 * 24 * 60 * 60
 )
 
 // Meter computes the progress of a move from successive readings of the replicas and bytes that are left.
 type Meter struct {
 	progress upgrade.Progress
-	// lowestBytes is the fewest bytes left since the number of replicas last changed. Only a reading below it counts as
-	// progress, because the bytes left go up and down when clients write faster than the copy.
+	// lowestBytes is the lowest reading of the bytes left since the number of replicas left last changed. Only a
+	// reading below lowestBytes counts as progress, because the bytes left also rise when clients write faster than the
+	// replicas are copied.
 	lowestBytes upgrade.Bytes
 	readings    []reading
 }
@@ -31,7 +33,8 @@ type reading struct {
 	bytes upgrade.Bytes
 }
 
-// ResumeMeter returns a Meter that continues from the progress that an earlier attempt reported, which may be nil.
+// ResumeMeter returns a Meter that continues from the progress that an earlier attempt of the activity reported. If
+// earlier is nil, the Meter starts from zero.
 func ResumeMeter(earlier *upgrade.Progress) *Meter {
 	if earlier == nil {
 		return &Meter{}

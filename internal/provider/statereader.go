@@ -51,7 +51,7 @@ func QueryProviders(ctx context.Context, providers map[string]Provider, knownOwn
 		}
 		cancel()
 		if err != nil || state != Foreign {
-			answers[name] = health.ProviderAnswer{State: string(state), Err: err, Stopped: state == Off || state == Gone}
+			answers[name] = health.ProviderAnswer{State: string(state), Err: err, OffOrGone: state == Off || state == Gone}
 		}
 	}
 	return answers

@@ -114,7 +114,7 @@ func (l *moveCollector) add(c *activityCall) {
 		}
 	case activities.Decommission.Name:
 		if in := inputOf[activities.BrokerMove](c); c.done {
-			l.findOrAddMove(in.Member, in.Final)
+			l.findOrAddMove(in.Member, in.Permanent)
 		}
 	case activities.DeletePVCs.Name:
 		if member := inputOf[model.Member](c); member.RebuildsBroker() && !member.IDUnknown && resultOf[activities.Verdict](c).Proof != nil {
@@ -122,7 +122,7 @@ func (l *moveCollector) add(c *activityCall) {
 		}
 	case activities.AwaitEmpty.Name:
 		in := inputOf[activities.BrokerMove](c)
-		l.findOrAddMove(in.Member, in.Final).update(c)
+		l.findOrAddMove(in.Member, in.Permanent).update(c)
 	case activities.AwaitRebuild.Name:
 		l.findOrAddMove(inputOf[model.Member](c), false).update(c)
 	case activities.UnregisterGhost.Name:

@@ -36,7 +36,7 @@ func TestOnlyKafkasFiguresAreMeasured(t *testing.T) {
 
 func TestBytesCountedForAMove(t *testing.T) {
 	cluster := model.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka"}
-	surge := activities.BrokerMove{Member: model.Member{Cluster: cluster, Pod: "broker-3"}, Final: true}
+	surge := activities.BrokerMove{Member: model.Member{Cluster: cluster, Pod: "broker-3"}, Permanent: true}
 	sizeRead := fakeCall(t, "PinSurge", cluster, activities.SurgeBrokers{Bytes: map[string]upgrade.Bytes{"broker-3": 1000}})
 	withProgress := func(c *activityCall, left, total upgrade.Bytes) *activityCall {
 		c.previousWait.Progress = &upgrade.Progress{BytesLeft: left, BytesTotal: total}

@@ -199,11 +199,11 @@ func (l *lossCollector) addMachineCall(c *activityCall) {
 	switch c.activity {
 	case activities.RemoveOrRebootMachine.Name:
 		recordOperation(inputOf[activities.MachineOperation](c).Machine, ResultRequested, resultOf[activities.MachineHandover](c).Proof)
-	case activities.OfferMachine.Name:
+	case activities.HandOverMachine.Name:
 		if c.done {
 			recordOperation(inputOf[activities.DrainTarget](c).Machine, ResultHandedOver, resultOf[activities.MachineHandover](c).Proof)
 		}
-	case activities.ReleaseIfEmptied.Name:
+	case activities.ReleaseHookIfEmptied.Name:
 		if c.done {
 			recordOperation(inputOf[activities.HookedMachine](c).Machine, ResultReleased, resultOf[*upgrade.Proof](c))
 		}

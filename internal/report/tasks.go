@@ -53,7 +53,7 @@ func init() {
 	for step, names := range map[upgrade.Step][]string{
 		upgrade.StepInspect:    {activities.Inspect.Name, activities.InspectWave.Name, activities.InspectRebuild.Name},
 		upgrade.StepAddMachine: {activities.AddMachine.Name, activities.AwaitMachine.Name},
-		upgrade.StepCordon:     {activities.Cordon.Name, activities.CordonWaiting.Name, activities.ForceCordon.Name},
+		upgrade.StepCordon:     {activities.Cordon.Name, activities.SetEarlyCordon.Name, activities.ForceCordon.Name},
 		upgrade.StepMakeRoom: {
 			activities.SteerNewPods.Name, activities.ScaleUp.Name, activities.AwaitSurge.Name,
 			activities.AddSuccessors.Name, activities.AwaitSuccessors.Name, activities.ChooseTargets.Name,
@@ -67,7 +67,7 @@ func init() {
 		upgrade.StepDrain: {activities.RecordLosses.Name, activities.Drain.Name},
 		upgrade.StepStop:  {activities.AwaitStopped.Name},
 		upgrade.StepUpgradeMachine: {
-			activities.RemoveOrRebootMachine.Name, activities.OfferMachine.Name, activities.AwaitRemoval.Name,
+			activities.RemoveOrRebootMachine.Name, activities.HandOverMachine.Name, activities.AwaitRemoval.Name,
 			activities.AwaitRestart.Name, activities.DeleteLostPVCs.Name,
 		},
 		upgrade.StepUncordon: {activities.Uncordon.Name, activities.Postpone.Name},

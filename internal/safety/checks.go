@@ -13,14 +13,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// MayDecommission comes before a broker's replicas start to move.
+// MayDecommission must pass before a broker's replicas start to move.
 var MayDecommission = Checks[*MemberInput]{
 	{"cluster-healthy", clusterIsHealthy},
 	{"same-broker", brokerIsUnchanged},
 	{"replicas-have-room", replicasHaveRoom},
 }
 
-// MayStopAndKeepDisk comes before a member restarts on its own disk.
+// MayStopAndKeepDisk must pass before Decant stops a member that will restart on its own disk.
 var MayStopAndKeepDisk = Checks[*MemberInput]{
 	{"healthy-apart-from-wave", clusterIsHealthyApartFromWave},
 	{"same-broker", brokerIsUnchanged},
@@ -28,14 +28,14 @@ var MayStopAndKeepDisk = Checks[*MemberInput]{
 	{"other-brokers-in-sync", otherBrokersAreInSync},
 }
 
-// MayStopAndLoseDisk comes before Decant stops a member in order to delete its disk.
+// MayStopAndLoseDisk must pass before Decant stops a member in order to delete its disk.
 var MayStopAndLoseDisk = Checks[*MemberInput]{
 	{"data-is-elsewhere", dataIsElsewhere},
 	{"quorum-can-lose-voter", quorumCanLoseVoter},
 	{"no-other-broker-down", noOtherBrokerIsDown},
 }
 
-// MayScaleDown comes before an emptied broker is removed from its StatefulSet or KafkaNodePool.
+// MayScaleDown must pass before an emptied broker is removed from its StatefulSet or KafkaNodePool.
 var MayScaleDown = Checks[*MemberInput]{
 	{"same-disk", diskIsUnchanged},
 	{"node-is-up", nodeIsUp},
@@ -43,42 +43,44 @@ var MayScaleDown = Checks[*MemberInput]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 }
 
-// MayForceDelete comes before a member's pod is force-deleted from a machine that has passed health.ProvenDead.
+// MayForceDelete must pass before a member's pod is force-deleted from a machine that is proven dead (see
+// health.ProvenDead).
 var MayForceDelete = Checks[*MemberInput]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 	{"data-is-elsewhere", dataIsElsewhere},
 	{"quorum-can-lose-voter", quorumCanLoseVoter},
-	{"cluster-has-lost-broker", clusterHasLostBroker},
+	{"cluster-has-lost-broker", clusterSeesBrokerAsDown},
 }
 
-// MemberStaysStopped is the part of MayDeletePVCs that asks the broker cluster nothing.
+// MemberStaysStopped is the part of MayDeletePVCs that sends no request to the member's cluster.
 var MemberStaysStopped = Checks[*MemberInput]{
 	{"pod-stopped", podIsStopped},
 	{"rehearsal-passed", rehearsalHasPassed},
 	{"pod-will-not-restart", podWillNotRestart},
 }
 
-// MayDeletePVCs comes before a stopped member's PVCs are deleted, which is the point of no return.
+// MayDeletePVCs must pass before a stopped member's PVCs are deleted, which is the point of no return.
 var MayDeletePVCs = slices.Concat(MemberStaysStopped, Checks[*MemberInput]{
 	{"empty-and-fenced", memberIsEmptyAndFenced},
 	{"no-other-broker-down-at-deletion", noOtherBrokerIsDownAtDeletion},
 })
 
-// MachineIsEmpty is the part of MayRemoveMachine that needs only the snapshot.
+// MachineIsEmpty is the part of MayRemoveMachine that examines only the Kubernetes objects on the machine's node.
 var MachineIsEmpty = Checks[*MachineInput]{
-	{"kept-members-stopped", keptMembersAreStopped},
+	{"kept-members-stopped", membersKeepingDisksAreStopped},
 	{"no-unexpected-member", noUnexpectedMember},
 	{"drained", nodeIsDrained},
 }
 
-// MayRemoveMachine comes before a machine is removed, rebooted, or offered to whoever upgrades it.
+// MayRemoveMachine must pass before a machine is removed, rebooted, or handed over for somebody else to upgrade.
 var MayRemoveMachine = slices.Concat(
-	Checks[*MachineInput]{{"few-brokers-down", fewBrokersAreDown}},
+	Checks[*MachineInput]{{"few-brokers-down", atMostOneOtherBrokerNodeIsDown}},
 	MachineIsEmpty,
 	Checks[*MachineInput]{{"volumes-detached", volumesAreDetached}},
 )
 
-// Checks is a list of named checks on one type of input. They run in order, and each may rely on the checks before it.
+// Checks is a list of named checks on one type of input. They run in order, so each check may assume that the earlier
+// checks have passed.
 type Checks[Input any] []struct {
 	Name string
 	// Evaluate returns nil if the input passes the check.
@@ -107,12 +109,14 @@ type Objection struct {
 	// Blockers make the step wait until they have cleared.
 	Blockers []upgrade.Blocker
 	// Pending makes the step wait for something that happens by itself. It is a phrase that follows "waiting for". If
-	// the wait takes too long, it becomes a blocker, whose message ends in Detail and whose fix is Fix.
+	// the wait takes too long, it is reported as a blocker. Detail is then appended to the blocker's message, and Fix
+	// becomes the blocker's fix.
 	Pending, Detail, Fix string
-	// Refusal ends the step. The member must run again, and be emptied again, before the step is tried once more.
+	// Refusal says why the step must end instead of waiting. The workflow then lets the member run again, and empties
+	// it again, before it retries the step.
 	Refusal string
-	// MayBeElection is true if the Refusal may be caused only by the leader election that follows a member's stop.
-	MayBeElection bool
+	// MayBeDueToElection is true if the leader elections that follow a member's stop could explain the Refusal.
+	MayBeDueToElection bool
 }
 
 // blockOn returns no objection if there are no blockers.

@@ -22,18 +22,20 @@ type MachineInput struct {
 	Node *corev1.Node
 	// Snapshot has at least the objects on the node.
 	Snapshot observed.Snapshot
-	// Allow is the data that the request allows to be lost.
+	// Allow says which data the request allows to be lost, and whether the machine's disks survive.
 	Allow model.Allowances
-	// Kept are the members that were stopped with their disks on the node.
-	Kept []model.Member
-	// Clusters has one snapshot for each cluster that has lost a disk on the node. Each contains only that cluster.
+	// KeepingDisks are the members that Decant has stopped, and that keep their disks on the node.
+	KeepingDisks []model.Member
+	// Clusters has one snapshot for each cluster that had a member's disk deleted on the node. Each snapshot contains
+	// only that cluster.
 	Clusters []observed.Snapshot
 	// Attachments reads the VolumeAttachments.
 	Attachments func(context.Context) ([]storagev1.VolumeAttachment, error)
 }
 
-// fewBrokersAreDown objects to removing even an empty machine while the nodes of several other brokers are down.
-func fewBrokersAreDown(_ context.Context, in *MachineInput) (*Objection, error) {
+// atMostOneOtherBrokerNodeIsDown objects to removing even an empty machine while several other nodes that host brokers
+// of one cluster are down.
+func atMostOneOtherBrokerNodeIsDown(_ context.Context, in *MachineInput) (*Objection, error) {
 	for _, snapshot := range in.Clusters {
 		if blockers := health.SeveralNodesDownBlockers(snapshot, snapshot.Clusters[0], in.Node.Name); len(blockers) > 0 {
 			return blockOn(blockers...)
@@ -42,11 +44,11 @@ func fewBrokersAreDown(_ context.Context, in *MachineInput) (*Objection, error) 
 	return nil, nil
 }
 
-func keptMembersAreStopped(_ context.Context, in *MachineInput) (*Objection, error) {
-	for _, member := range in.Snapshot.WithCurrentPodNames(in.Kept) {
+func membersKeepingDisksAreStopped(_ context.Context, in *MachineInput) (*Objection, error) {
+	for _, member := range in.Snapshot.WithCurrentPodNames(in.KeepingDisks) {
 		switch pod := in.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
 		case pod == nil || pod.Spec.NodeName != in.Node.Name:
-		case !inventory.NodeReady(in.Node): // deleting the pod would not stop it there
+		case !inventory.NodeReady(in.Node): // deleting a pod does not stop it on a node that is down
 			return blockOn(health.NodeDownBlocker(in.Node.Name))
 		default:
 			return blockOn(upgrade.Blocker{
@@ -59,20 +61,22 @@ func keptMembersAreStopped(_ context.Context, in *MachineInput) (*Objection, err
 	return nil, nil
 }
 
-// noUnexpectedMember allows a member's disk on the node only if that member was stopped and the disk survives.
+// noUnexpectedMember objects to any member's pod or disk on the node. If the machine's disks survive, the members in
+// KeepingDisks are exempt.
 func noUnexpectedMember(_ context.Context, in *MachineInput) (*Objection, error) {
 	var expected []model.Member
 	if in.Allow.DiskSurvives {
-		expected = in.Kept
+		expected = in.KeepingDisks
 	}
 	return blockOn(membership.CheckExpectedMembers(in.Snapshot, in.Node, expected)...)
 }
 
-// nodeIsDrained objects to data that may not be lost, and to any pod that the drain should have evicted.
+// nodeIsDrained objects if the node has data that the request does not allow to be lost, or has a pod that the drain
+// should have evicted.
 func nodeIsDrained(_ context.Context, in *MachineInput) (*Objection, error) {
 	remaining := drain.PlanFor(in.Snapshot, in.Node, nil, in.Allow)
 	for _, pod := range remaining.Evict {
-		// A pod that tolerates the cordon comes back however often it is evicted.
+		// Ignore a pod that tolerates the cordon, because it would come back after every eviction.
 		if !inventory.Tolerates(&pod.Spec, inventory.CordonTaint) {
 			remaining.Blockers = append(remaining.Blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonInterference, Subject: inventory.NameOf(pod),
@@ -84,7 +88,7 @@ func nodeIsDrained(_ context.Context, in *MachineInput) (*Objection, error) {
 	return blockOn(remaining.Blockers...)
 }
 
-// volumesAreDetached waits until no volume is attached to the node. A node that is down passes, because its kubelet
+// volumesAreDetached objects while a volume is attached to the node. A node that is down passes, because its kubelet
 // will never confirm that it has unmounted anything.
 func volumesAreDetached(ctx context.Context, in *MachineInput) (*Objection, error) {
 	if !inventory.NodeReady(in.Node) {
@@ -105,7 +109,8 @@ func volumesAreDetached(ctx context.Context, in *MachineInput) (*Objection, erro
 	return objection, nil
 }
 
-// WhyMachineIsInUse says why a surplus machine cannot be drained and removed, or returns "" if it can.
+// WhyMachineIsInUse says why a machine that Decant added and no longer needs cannot be drained and removed. It returns
+// "" if the machine can be removed.
 func WhyMachineIsInUse(s observed.Snapshot, node *corev1.Node, allow model.Allowances) string {
 	if locals := s.LocalMembersOn(node); len(locals) > 0 {
 		return "it hosts " + inventory.NameOf(locals[0].Pod)

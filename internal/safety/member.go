@@ -17,13 +17,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Cluster is what the checks may ask a member's cluster. No answer comes from a cache.
+// Cluster is the checks' read-only access to a member's cluster. No answer comes from a cache.
 type Cluster interface {
 	Observe(ctx context.Context) (observed.Cluster, error)
 	CheckEmpty(ctx context.Context, broker int32) (system.EmptyCheck, error)
 	Copies(ctx context.Context, broker int32) (observed.Copies, error)
 	CatchUp(ctx context.Context, broker int32) (system.Readiness, error)
-	// ObserveWithPods also reads the objects in the cluster's namespace, and the nodes' locks and stages.
+	// ObserveWithPods is like Observe, but also reads the Kubernetes objects in the cluster's namespace, and the nodes'
+	// locks and stages.
 	ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error)
 }
 
@@ -33,19 +34,21 @@ type MemberInput struct {
 	Cluster Cluster
 	// WaveMembers are the members of the current wave, which are expected to be down.
 	WaveMembers []model.WaveMember
-	// Snapshot always has the Kubernetes objects, including the member's pod, PVCs and node if they exist.
+	// Snapshot has at least the Kubernetes objects, including the member's pod, PVCs and node if they exist.
 	Snapshot observed.Snapshot
 
-	// Discovered is the cluster as it was observed with the Snapshot, for MayDecommission and MayStopAndKeepDisk.
+	// Discovered is the cluster's pods and state, read with Snapshot. Only MayDecommission and MayStopAndKeepDisk need
+	// it.
 	Discovered *observed.DiscoveredCluster
-	// Evacuation is for MayDecommission.
+	// Evacuation says where the broker's replicas will go. Only MayDecommission needs it.
 	Evacuation model.Evacuation
-	// AllowOutage is for MayStopAndKeepDisk. It names the topics that the request allows to be unavailable.
+	// AllowOutage names the topics that the request allows to be unavailable. Only MayStopAndKeepDisk needs it.
 	AllowOutage []string
-	// RehearsalBlockers is for MayDeletePVCs. It has the blockers that the latest rehearsal found.
+	// RehearsalBlockers are the blockers that the latest rehearsal found. Only MayDeletePVCs needs them.
 	RehearsalBlockers []upgrade.Blocker
-	// MayRestart is for MayDeletePVCs. It is true if the member was scaled down, but its workload may start it again.
-	MayRestart bool
+	// WorkloadMayRestartPod is true if the member was scaled down, but its operator may still start the pod again. Only
+	// MayDeletePVCs needs it.
+	WorkloadMayRestartPod bool
 
 	// Proof is set by the checks. It is the evidence that nothing is lost with the member's disk.
 	Proof system.EmptyCheck
@@ -62,7 +65,7 @@ func clusterIsHealthyApartFromWave(_ context.Context, in *MemberInput) (*Objecti
 	return blockOn(health.ClusterBlockers(in.Snapshot, &discovered)...)
 }
 
-// brokerIsUnchanged requires the pod to answer with the recorded broker id, from the recorded disk.
+// brokerIsUnchanged requires the pod to have the same broker id and the same disk as when Decant inspected it.
 func brokerIsUnchanged(_ context.Context, in *MemberInput) (*Objection, error) {
 	if in.Member.VoterOnly {
 		return nil, nil
@@ -76,7 +79,8 @@ func replicasHaveRoom(_ context.Context, in *MemberInput) (*Objection, error) {
 	return blockOn(shortfall.Blockers(in.Member.String(), "Add a broker in the same rack or free some disk space, or abort and start again.")...)
 }
 
-// stopCausesNoOutage assumes that the whole wave is down at once, so that the nodes may then stop in any order.
+// stopCausesNoOutage objects if the stop would cause an outage that the request does not allow. It assumes that the
+// whole wave is down at once, so that the wave's nodes can stop in any order.
 func stopCausesNoOutage(_ context.Context, in *MemberInput) (*Objection, error) {
 	stopping := in.Discovered.ExpectedDown
 	if !in.Discovered.ExpectsPodDown(in.Member.Pod) {
@@ -85,8 +89,9 @@ func stopCausesNoOutage(_ context.Context, in *MemberInput) (*Objection, error) 
 	return blockOn(OutageBlockers(in.Discovered.State, stopping, in.Member.String(), in.AllowOutage)...)
 }
 
-// otherBrokersAreInSync asks each broker directly if the cluster does not report that broker's lag. Such a cluster may
-// have cached its health report before the broker restarted, but the broker's own answer is always current.
+// otherBrokersAreInSync objects until the other brokers have caught up. It asks only the brokers whose lag the cluster
+// does not report, as on Redpanda. Such a cluster's health report may be cached from before a broker restarted, but the
+// broker's own answer is always current.
 func otherBrokersAreInSync(ctx context.Context, in *MemberInput) (*Objection, error) {
 	if in.Member.VoterOnly {
 		return nil, nil
@@ -103,9 +108,9 @@ func otherBrokersAreInSync(ctx context.Context, in *MemberInput) (*Objection, er
 	return nil, nil
 }
 
-// dataIsElsewhere requires that no data exists only on the member. An emptied broker that has replicas again is
-// refused, because it can be emptied again. A broker that is being rebuilt is never empty, so the check waits until the
-// other brokers have enough copies.
+// dataIsElsewhere requires that no data exists only on the member. If an emptied broker has received replicas again,
+// the check refuses, so that the workflow empties the broker again. If the broker is being rebuilt, it keeps its
+// replicas, so the check blocks until the other brokers have enough copies.
 func dataIsElsewhere(ctx context.Context, in *MemberInput) (*Objection, error) {
 	if in.Member.DiskAction == upgrade.FateKeep {
 		return nil, nil
@@ -131,15 +136,16 @@ func quorumCanLoseVoter(ctx context.Context, in *MemberInput) (_ *Objection, err
 // noOtherBrokerIsDown objects if a broker is down that this upgrade has not stopped. Several failures at once suggest a
 // fault in the network or in Kubernetes, during which no proof can be trusted.
 func noOtherBrokerIsDown(ctx context.Context, in *MemberInput) (*Objection, error) {
-	blockers, err := OtherBrokersDown(ctx, in.Cluster, in.Member, in.WaveMembers)
+	blockers, err := ReadOtherBrokerDownBlockers(ctx, in.Cluster, in.Member, in.WaveMembers)
 	if err != nil {
 		return nil, err
 	}
 	return blockOn(blockers...)
 }
 
-// OtherBrokersDown returns blockers if a broker is down on a node other than the member's.
-func OtherBrokersDown(ctx context.Context, cluster Cluster, member model.Member, wave []model.WaveMember) ([]upgrade.Blocker, error) {
+// ReadOtherBrokerDownBlockers reads the cluster's state, and returns blockers if a broker is down that this upgrade has
+// not stopped.
+func ReadOtherBrokerDownBlockers(ctx context.Context, cluster Cluster, member model.Member, wave []model.WaveMember) ([]upgrade.Blocker, error) {
 	snapshot, discovered, err := cluster.ObserveWithPods(ctx)
 	if err != nil {
 		return nil, err
@@ -148,12 +154,12 @@ func OtherBrokersDown(ctx context.Context, cluster Cluster, member model.Member,
 	return health.OtherBrokerDownBlockers(snapshot, discovered, member.Node), nil
 }
 
-// noOtherBrokerIsDownAtDeletion is like noOtherBrokerIsDown, but refuses instead of waiting if the member is being
-// rebuilt. That member still has data which the cluster may now need, so it must run again.
+// noOtherBrokerIsDownAtDeletion is like noOtherBrokerIsDown, but refuses instead of blocking if the member is being
+// rebuilt. That member still has data which the cluster may now need, so the member must run again.
 func noOtherBrokerIsDownAtDeletion(ctx context.Context, in *MemberInput) (*Objection, error) {
 	objection, err := noOtherBrokerIsDown(ctx, in)
 	if objection != nil && in.Member.DiskAction == upgrade.FateRebuild {
-		objection = &Objection{Refusal: "another broker is down", MayBeElection: true}
+		objection = &Objection{Refusal: "another broker is down", MayBeDueToElection: true}
 	}
 	return objection, err
 }
@@ -179,8 +185,9 @@ func memberIsStillEmpty(ctx context.Context, in *MemberInput) (_ *Objection, err
 	return refuseIf(!in.Proof.Empty, in.Proof.Evidence)
 }
 
-// clusterHasLostBroker objects while the cluster lists the broker as alive, whoever says that the machine is dead.
-func clusterHasLostBroker(ctx context.Context, in *MemberInput) (*Objection, error) {
+// clusterSeesBrokerAsDown objects while the cluster lists the broker as alive, even if a provider or a person says that
+// the machine is dead.
+func clusterSeesBrokerAsDown(ctx context.Context, in *MemberInput) (*Objection, error) {
 	state, err := in.Cluster.Observe(ctx)
 	if broker, _ := state.Broker(in.Member.ID); err != nil || !broker.Alive || !in.Member.HasID() {
 		return nil, err
@@ -192,16 +199,16 @@ func clusterHasLostBroker(ctx context.Context, in *MemberInput) (*Objection, err
 	})
 }
 
-// podIsStopped refuses a pod that has a node. It also refuses a Pending pod that tolerates the cordon, because that pod
-// is about to start on the old disk.
+// podIsStopped refuses if the member's pod is scheduled on a node. It also refuses if the pod is unscheduled but
+// tolerates the cordon, because such a pod is about to start on the old disk.
 func podIsStopped(_ context.Context, in *MemberInput) (*Objection, error) {
 	pod := in.Snapshot.Pod(in.Member.Cluster.Namespace, in.Member.Pod)
 	mayBeRunning := pod != nil && (pod.Spec.NodeName != "" || metav1.HasAnnotation(pod.ObjectMeta, model.ToleratesCordonAnnotation))
 	return refuseIf(mayBeRunning, "pod "+in.Member.Pod+" is running again")
 }
 
-// rehearsalHasPassed refuses if the rehearsal found a blocker, so that the member restarts on its disk. It passes if
-// one of the member's PVCs has already been deleted, because there is then no way back.
+// rehearsalHasPassed refuses if the rehearsal found a blocker, so that the member restarts on its old disk. Once one of
+// the member's PVCs has been deleted, that restart is impossible, so the check always passes.
 func rehearsalHasPassed(_ context.Context, in *MemberInput) (*Objection, error) {
 	if len(in.RehearsalBlockers) == 0 || len(in.Snapshot.UndeletedPVCs(in.Member)) < len(in.Member.PVCs) {
 		return nil, nil
@@ -210,20 +217,21 @@ func rehearsalHasPassed(_ context.Context, in *MemberInput) (*Objection, error) 
 }
 
 func podWillNotRestart(_ context.Context, in *MemberInput) (*Objection, error) {
-	return refuseIf(in.MayRestart, "pod "+in.Member.Pod+" is in its pool again")
+	return refuseIf(in.WorkloadMayRestartPod, "pod "+in.Member.Pod+" is in its pool again")
 }
 
-// memberIsEmptyAndFenced is the proof on which a disk is deleted. Only a fenced broker is sure to receive no more data.
+// memberIsEmptyAndFenced reads the last proof before a disk is deleted. The broker must also be fenced, removed or
+// down, because otherwise it could still receive data.
 func memberIsEmptyAndFenced(ctx context.Context, in *MemberInput) (_ *Objection, err error) {
 	if in.Proof, err = ProveDiskDeletable(ctx, in.Cluster, in.Member); err != nil || in.Proof.Empty && in.Proof.OutOfService {
 		return nil, err
 	}
-	return &Objection{Refusal: "not proven empty and stopped: " + in.Proof.Evidence, MayBeElection: true}, nil
+	return &Objection{Refusal: "not proven empty and stopped: " + in.Proof.Evidence, MayBeDueToElection: true}, nil
 }
 
-// SystemObjection converts the broker cluster's own answer on whether a broker may stop, which the cluster gives while
-// it transfers the broker's leadership. It returns nil if the broker may stop.
-func SystemObjection(readiness system.Readiness, member model.Member, allowOutage []string) *Objection {
+// ClusterObjectionToStop turns the result of transferring a broker's leadership, which says whether the broker may
+// stop, into an Objection. It returns nil if the broker may stop.
+func ClusterObjectionToStop(readiness system.Readiness, member model.Member, allowOutage []string) *Objection {
 	if readiness.Pending != "" {
 		return &Objection{Pending: readiness.Pending}
 	}

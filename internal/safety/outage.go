@@ -94,7 +94,8 @@ func OutageBlockers(cluster observed.Cluster, stopping []model.WaveMember, subje
 	return blockers
 }
 
-// topicOutageBlockers returns a blocker for the topics at risk whose outage the request does not accept.
+// topicOutageBlockers takes the topics that a stop would make unavailable, and returns a blocker for any that
+// allowOutage does not cover.
 func topicOutageBlockers(topics []string, subject string, allowOutage []string) []upgrade.Blocker {
 	topics = lists.Filter(topics, func(topic string) bool { return !allowsOutage(allowOutage, topic) })
 	if len(topics) == 0 {
@@ -114,7 +115,7 @@ func allowsOutage(allowOutage []string, topic string) bool {
 // KeepsMajority reports whether a quorum still has a majority while some of its members are stopped.
 func KeepsMajority(members, stopping int) bool { return members-stopping > members/2 }
 
-// LostMajorityBlocker is the blocker for a stop that fails KeepsMajority.
+// LostMajorityBlocker is the blocker for a stop that would leave a quorum without its majority.
 func LostMajorityBlocker(subject string, members, stopping int) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonVoter, Subject: subject,
@@ -123,8 +124,8 @@ func LostMajorityBlocker(subject string, members, stopping int) upgrade.Blocker 
 	}
 }
 
-// CanLoseVoter is the proof on which a voter's disk is deleted: the other voters are a majority, and all of them are
-// caught up. If the proof fails, the evidence says why.
+// CanLoseVoter reports whether the disk of the voter in pod can be deleted. That requires that the quorum has a leader,
+// and that the other voters are a majority and are all caught up. evidence explains either answer.
 func CanLoseVoter(cluster observed.Cluster, pod string) (evidence string, proven bool) {
 	var others []int32
 	hasLeader := false
@@ -144,7 +145,7 @@ func CanLoseVoter(cluster observed.Cluster, pod string) (evidence string, proven
 	return fmt.Sprintf("voters %v of %s, a majority of its %d voters, are caught up with the leader", others, cluster.ID, len(cluster.Voters)), true
 }
 
-// VoterNeededBlocker is the blocker for a voter that fails CanLoseVoter.
+// VoterNeededBlocker is the blocker for a voter whose disk the quorum cannot lose, according to CanLoseVoter.
 func VoterNeededBlocker(member model.Member, evidence string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonVoter, Subject: member.String(),

@@ -12,8 +12,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ProveDiskDeletable asks the cluster whether a member's disk can be deleted without losing anything. In the result,
-// Empty is true if it can. A member that is both a broker and a voter must pass as both.
+// ProveDiskDeletable asks the cluster whether a member's disk can be deleted without losing anything. The result's
+// Empty is true if the disk can be deleted, even if it still contains data. A member that is both a broker and a voter
+// must pass the proofs for both roles.
 func ProveDiskDeletable(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, error) {
 	proof, _, err := ProveNoPartitionLost(ctx, cluster, member)
 	if err != nil || !proof.Empty || !member.IsVoter() {
@@ -44,8 +45,8 @@ func ProveNoPartitionLost(ctx context.Context, cluster Cluster, member model.Mem
 	return proof, nil, err
 }
 
-// proveEmptyWithoutID is the proof for a broker whose id is unknown. Such a broker is empty if the cluster is healthy,
-// and all the cluster's brokers run in other pods.
+// proveEmptyWithoutID is the proof for a pod whose broker id is unknown. The pod counts as empty if the cluster is
+// healthy, and all the cluster's brokers run in other pods.
 func proveEmptyWithoutID(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
 	state, err := cluster.Observe(ctx)
 	if err == nil && len(state.Unhealthy) == 0 && state.AllBrokersAliveInOtherPods(member.Pod) {
@@ -78,8 +79,8 @@ func proveCopies(ctx context.Context, cluster Cluster, member model.Member) (sys
 	return system.EmptyCheck{Empty: true, OutOfService: copies.BrokerDown, Evidence: evidence}, nil, nil
 }
 
-// CopyBlockers returns blockers for the partitions that cannot do without a broker's disk. A request may accept an
-// outage, but never the loss of a partition's only copy.
+// CopyBlockers returns blockers for the partitions that would lose their only in-sync copy with a broker's disk, or
+// would have too few in-sync replicas. allowOutage can waive the second kind of blocker, but never the first.
 func CopyBlockers(copies observed.Copies, subject string, allowOutage []string) []upgrade.Blocker {
 	var onlyCopies, tooFewReplicas []string
 	for _, partition := range copies.Partitions {
@@ -110,7 +111,8 @@ func CopyBlockers(copies observed.Copies, subject string, allowOutage []string) 
 	return blockers
 }
 
-// CopyEvidence describes the other copies of a broker's partitions. It is a proof only if CopyBlockers finds nothing.
+// CopyEvidence describes the copies that other brokers have of a broker's partitions. The description proves that the
+// broker's disk can be deleted only if CopyBlockers returns no blocker.
 func CopyEvidence(copies observed.Copies, id int32) string {
 	if len(copies.Partitions) == 0 {
 		return fmt.Sprintf("according to %s, broker %d has no replica", copies.ReportedBy, id)

@@ -28,8 +28,9 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// ThisUpgrade is a placeholder for the upgrade's id in a blocker's fix, which WithID fills in. It must be part of a
-// command in backticks, and the fix must still make sense without the sentence that contains it.
+// ThisUpgrade is a placeholder for the upgrade's id in a blocker's fix, which WithID fills in. The placeholder must be
+// part of a command in backticks. WithID may instead remove the placeholder's whole sentence, so the fix must make
+// sense without that sentence.
 const ThisUpgrade = "<this-upgrade>"
 
 var sentenceWithID = regexp.MustCompile(` ?[^.]*` + ThisUpgrade + "[^`]*`[^.]*\\.")
