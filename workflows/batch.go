@@ -14,8 +14,8 @@ type BatchInput struct {
 	Nodes []model.PoolNode `json:"nodes"`
 }
 
-// UpgradeNodesWithoutBrokers upgrades a batch of nodes. It starts each node, in a goroutine, as soon as maxUnavailable
-// allows.
+// UpgradeNodesWithoutBrokers upgrades a batch of nodes. It starts each node's upgrade in a goroutine, as soon as
+// maxUnavailable allows.
 func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildResult, error) {
 	d := &dispatcher{childWorkflow: newChildWorkflow(ctx, batch.ChildInput)}
 	work, stop := workflow.WithCancel(ctx)
@@ -25,7 +25,7 @@ func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildRe
 	for _, node := range batch.Nodes {
 		entry := taskEntry{Task: upgrade.Task{Name: node.Name, State: upgrade.TaskPending}}
 		n := &nodeRun{task: d.newTask(ctx, entry), dispatcher: d, hasTurn: true}
-		err := workflow.Await(work, func() bool { return d.nodesLeftInCanary() != 0 }) // for the approval, after a canary
+		err := workflow.Await(work, func() bool { return d.nodesLeftInCanary() != 0 }) // a finished canary waits here for approval
 		if err == nil {
 			err = d.awaitMaxUnavailable(work, n.shownWhileWaiting(upgrade.StepTurn), node)
 		}

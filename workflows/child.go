@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ChildInput is the part of its input that every child workflow receives. Where a JSON name differs from its field,
-// stored histories use that name.
+// ChildInput is the input that all child workflows have in common. Some JSON names differ from their fields, because
+// stored histories use those names.
 type ChildInput struct {
 	Owner activities.Owner `json:"owner"`
 	// TopWorkflowID identifies the workflow to which the child reports.
@@ -27,10 +27,12 @@ type ChildInput struct {
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 	// CanaryNodesLeft is how many more nodes may be upgraded before the approval, if the request has a canary.
 	CanaryNodesLeft int `json:"canary,omitempty"`
-	// ReportEvery limits the reports in a large pool. If it is set, a node's routine changes cause no report, and a
-	// report is sent each time that this many more nodes have ended.
+	// ReportEvery limits the number of report signals in a large pool. If it is zero, every change is reported at once.
+	// Otherwise the child reports once per ReportEvery finished nodes, and a node's routine changes wait for that
+	// report.
 	ReportEvery int `json:"reportEvery,omitempty"`
-	// NoSetAside makes a blocked node wait. It is set on the nodes' second try, and if the upgrade has only one node.
+	// NoSetAside makes a blocked node wait instead of being set aside. It is true when nodes that were set aside are
+	// tried again, and if the upgrade has only one node.
 	NoSetAside bool `json:"lastTry,omitempty"`
 	// TracksDataLoss is true if the run records the data that other workloads lose: see changeTrackDataLoss.
 	TracksDataLoss bool `json:"namesLosses,omitempty"`
@@ -46,11 +48,12 @@ func (in ChildInput) gate() activities.Gate {
 }
 
 // ChildResult is what a child workflow returns. If the child is aborted or fails, the result is in the error's details.
-// Where a JSON name differs from its field, stored histories use that name.
+// Some JSON names differ from their fields, because stored histories use those names.
 type ChildResult struct {
-	// NewMachine is the machine that replaces the node. If the machine that the group added was lost, this is another.
+	// NewMachine is the machine that replaces the node. It differs from the machine that the group added for the node,
+	// if that machine was lost and the node's workflow added a second one.
 	NewMachine string `json:"newMachine,omitempty"`
-	// SurplusMachines were added by Decant, and are to be removed again.
+	// SurplusMachines are the machines that Decant added and must remove again.
 	SurplusMachines []string             `json:"spares,omitempty"`
 	Replacements    []ClusterReplacement `json:"bequests,omitempty"`
 	Upgraded        bool                 `json:"upgraded,omitempty"`
@@ -76,7 +79,7 @@ func combineAbortOutcomes(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 type childFunc[In any] = func(workflow.Context, In) (ChildResult, error)
 
 // runChild runs a child workflow. It passes an abort on to the child, and waits for the child's rollback. If the child
-// ends without rolling back, for example because it was terminated, the error comes from failWithoutRollback.
+// ends without rolling back, for example because it was terminated, runChild returns the error of failWithoutRollback.
 func runChild[In any](ctx workflow.Context, child childFunc[In], upgradeID, id, summary string, input In) (ChildResult, error) {
 	var result ChildResult
 	if ctx.Err() != nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// CleanUp undoes what a terminated upgrade left behind, as an abort would have. It acts under the locks of that
-// upgrade, and releases the locks last.
+// CleanUp undoes what a terminated upgrade left behind, as an abort would have. It uses the locks that the upgrade
+// left, and releases them last.
 func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
 	top := newTopWorkflow(ctx, activities.Owner(run))
 	top.tracksDataLoss = hasChange(ctx, changeTrackDataLoss)
@@ -44,7 +44,7 @@ func (top *topWorkflow) cleanUp(ctx workflow.Context) error {
 	return top.unlock(ctx, leftovers.Locks, nil)
 }
 
-// UndoInput is the input of UndoUpgrade. Stored histories use the JSON name "remains".
+// UndoInput is the input of UndoUpgrade. Leftovers has the JSON name "remains", because stored histories use that name.
 type UndoInput struct {
 	ChildInput
 	Leftovers kube.Leftovers `json:"remains"`
@@ -55,7 +55,7 @@ type UndoInput struct {
 func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 	g := newGroupRun(ctx, GroupInput{ChildInput: in.ChildInput, Name: "cleanup of " + in.Leftovers.Upgrade})
 	g.clustersWithMoves = in.Leftovers.Locks
-	endRepairs := g.handleRebuilds(ctx, func() bool { return true }) // a cleanup is a rollback throughout
+	endRepairs := g.handleRebuilds(ctx, func() bool { return true }) // a cleanup is always rolling back
 	err := g.allowMembersBack(ctx, in.Leftovers)
 	for _, separation := range in.Leftovers.Separations {
 		if err == nil {
@@ -81,8 +81,9 @@ func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 	return g.workflow.finish(ctx, g.result, err)
 }
 
-// allowMembersBack lets stopped members run again on their cordoned nodes, and uncordons the nodes that had not begun.
-// It comes before any request to a cluster, because the cluster may need one of the stopped voters to answer.
+// allowMembersBack lets stopped members run again on their cordoned nodes, and uncordons the nodes whose upgrade had
+// not begun. It must run before any request to a cluster, because the cluster may be unable to answer while one of its
+// voters is stopped.
 func (g *groupRun) allowMembersBack(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.beginStep(ctx, upgrade.StepRecall)
 	g.podsToKeepScheduled = leftovers.NodeLocalPods
@@ -96,8 +97,8 @@ func (g *groupRun) allowMembersBack(ctx workflow.Context, leftovers kube.Leftove
 	return perform(ctx, g.runner, "uncordon the waiting nodes", activities.SetEarlyCordon, false)
 }
 
-// cancelMovesOrDeleteDisks recommissions the brokers on the nodes that were in progress. A broker that its cluster has already
-// removed can come back only on an empty disk, so its disk is deleted.
+// cancelMovesOrDeleteDisks recommissions the brokers on the nodes that were in progress. If a cluster has already
+// removed such a broker, the broker can come back only on an empty disk, so its disk is deleted instead.
 func (g *groupRun) cancelMovesOrDeleteDisks(ctx workflow.Context, leftovers kube.Leftovers) error {
 	for _, machine := range leftovers.InProgress {
 		for _, cluster := range leftovers.Locks {

@@ -11,13 +11,15 @@ import (
 )
 
 // coordinator handles the signals of the top workflow. It takes the signals that people send, passes their effect on to
-// the children in the control signal, and receives the children's reports. childWorkflow is the other side.
+// the children in the control signal, and receives the children's reports. Its counterpart in each child is
+// childWorkflow.
 type coordinator struct {
 	*statusTracker
 	sharedState
 	reports workflow.ReceiveChannel
 	abort   func()
-	// canaryRunning is true until the canary's brokers have their replicas back and have served them for the settle time.
+	// canaryRunning is true from the start of the canary until its brokers have their replicas back, and have served
+	// those replicas for the settle time.
 	canaryRunning bool
 	// children are the child workflows that have not ended, in the order in which they became known.
 	children []*childLink
@@ -29,8 +31,8 @@ type childLink struct {
 	sentControl control
 	// hasReported shows that the child has started, and so can be signalled.
 	hasReported bool
-	// isDirect is true if the top workflow started the child, which is then a batch or a group. Such a child must know
-	// which nodes the earlier children still have out of service.
+	// isDirect is true if the top workflow itself started the child, and false for a node's workflow, which its group
+	// starts. A direct child is told which nodes the earlier children still have out of service.
 	isDirect bool
 	// returned is true once a direct child has returned its result.
 	returned bool
@@ -84,8 +86,8 @@ func (c *coordinator) controlFor(index int) control {
 	return next
 }
 
-// updateChildrenAndStatus signals every child whose control payload has changed, and refreshes the status. The status shows a pause only
-// once every child has confirmed the pause.
+// updateChildrenAndStatus signals every child whose control payload has changed, and refreshes the status. The status
+// shows the upgrade as paused only after every child has confirmed the pause.
 func (c *coordinator) updateChildrenAndStatus(ctx workflow.Context) {
 	allApplied := true
 	for i, link := range c.children {
@@ -118,7 +120,7 @@ func (c *coordinator) nodesLeftInCanary() int {
 	return max(0, c.status.Request.Canary-c.status.Summary().NodesDone)
 }
 
-// These limit the size of the rebuild requests, which are part of every activity's input.
+// These limit the number and the size of the rebuild requests, because every activity's input contains all of them.
 const (
 	maxRebuilds       = 100
 	maxNodeNameLength = 253
@@ -140,7 +142,8 @@ func (c *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
 			}
 		})
 	}
-	// Signals that arrived while no worker ran are handled in this order, so a pause wins over a resume.
+	// Signals that arrived while no worker ran are handled in the order below. If both a resume and a pause are
+	// waiting, the upgrade therefore ends up paused.
 	on(upgrade.SignalResume, "End a pause, and retry a new machine or a reboot Job that is blocked. Takes no input.", func(any) bool {
 		return c.changeControl(func(next *control) { next.Paused, next.Resumes = false, next.Resumes+1 })
 	})
@@ -186,7 +189,8 @@ func (c *coordinator) changeControl(change func(*control)) (accepted bool) {
 	return true
 }
 
-// approve ignores a signal that comes before the canary is done, so that nobody approves a canary unseen.
+// approve lets the upgrade continue after the canary. It ignores a signal that comes before the canary is done, so that
+// nobody approves a result that they have not seen.
 func (c *coordinator) approve(ctx workflow.Context) (accepted bool) {
 	if !c.status.AwaitingApproval {
 		workflow.GetLogger(ctx).Warn("Ignored approve, because the upgrade is not awaiting approval.")

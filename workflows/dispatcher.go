@@ -19,7 +19,8 @@ type dispatcher struct {
 	*childWorkflow
 	// unavailable are the nodes that this workflow has taken out of service, in order.
 	unavailable []model.PoolNode
-	// canaryNodesUsed counts the nodes that are in progress or upgraded, and so count towards the canary.
+	// canaryNodesUsed counts this workflow's nodes that are in progress or upgraded. Each of them uses up one of
+	// CanaryNodesLeft.
 	canaryNodesUsed         int
 	cordoning, poolCordoned bool
 }
@@ -33,7 +34,8 @@ func (d *dispatcher) nodesLeftInCanary() int {
 }
 
 // unavailableBefore lists the nodes that count against maxUnavailable when next asks to go out of service. If next is
-// counted already, only the nodes that went before next are listed, so that two such nodes cannot wait for each other.
+// itself in d.unavailable, the nodes that were added after it are left out, so that two nodes in that list cannot wait
+// for each other.
 func (d *dispatcher) unavailableBefore(next model.PoolNode) []model.PoolNode {
 	outOfService := d.unavailable
 	if i := slices.IndexFunc(outOfService, func(node model.PoolNode) bool { return node.Name == next.Name }); i >= 0 {
@@ -42,8 +44,9 @@ func (d *dispatcher) unavailableBefore(next model.PoolNode) []model.PoolNode {
 	return slices.Concat(d.control.Unavailable, outOfService)
 }
 
-// awaitMaxUnavailable waits until maxUnavailable allows next to go out of service, and the gate is open. The workflow
-// first counts the nodes that Decant has out of service. An activity then also counts the nodes that are down.
+// awaitMaxUnavailable waits until maxUnavailable allows next to go out of service, and the gate is open. It first waits
+// in the workflow, counting only the nodes that Decant has taken out of service. It then waits in an activity, which
+// also counts the nodes that are down for other reasons.
 func (d *dispatcher) awaitMaxUnavailable(ctx workflow.Context, r *runner, next model.PoolNode) error {
 	for {
 		if err := workflow.Await(ctx, func() bool { return d.MaxUnavailable.Allows(next, d.unavailableBefore(next)) }); err != nil {
@@ -72,8 +75,9 @@ func (d *dispatcher) markAvailable(name string) {
 	}
 }
 
-// cordonPool cordons all the waiting nodes, if the plan has an early cordon. It is called only when the first node is
-// about to be cordoned, so that a bad machine image or a closed window does not leave the whole pool cordoned.
+// cordonPool cordons all the nodes whose upgrade has not begun, if the plan has an early cordon. It is not called until
+// the first node is about to be cordoned, so that a bad machine image or a closed maintenance window does not leave the
+// whole pool cordoned.
 func (d *dispatcher) cordonPool(ctx workflow.Context, r *runner) error {
 	if err := workflow.Await(ctx, func() bool { return !d.cordoning }); err != nil || !d.EarlyCordon || d.poolCordoned {
 		return err

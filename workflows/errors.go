@@ -11,7 +11,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// errStoppedWaiting is the error of an activity that was cancelled by the condition given to runner.waitingOnlyUntil.
+// errStoppedWaiting means that the workflow cancelled an activity because the condition given to
+// runner.waitingOnlyUntil came true.
 var errStoppedWaiting = errors.New("the wait was given up")
 
 func ignoreStoppedWaiting(err error) error {
@@ -21,8 +22,8 @@ func ignoreStoppedWaiting(err error) error {
 	return err
 }
 
-// failWithoutRollback returns the error for a subject, such as a node, that could not be rolled back. The state of its brokers is
-// unknown, so the upgrade ends without undoing anything more, and leaves the rest to `decant cleanup`.
+// failWithoutRollback returns the error for a node, group or workflow that could not be rolled back. The state of its
+// brokers is unknown, so the upgrade ends without undoing anything more, and leaves the rest to `decant cleanup`.
 func failWithoutRollback(upgradeID, subject string, cause error) error {
 	message := subject + " ended without rolling back, so its cordons, surge brokers and locks are left in place. " +
 		"Run `decant cleanup " + upgrade.ShellWord(upgradeID) + "` to undo them. The cause: " + causeOf(cause)
@@ -34,8 +35,8 @@ func endedWithoutRollback(err error) bool {
 	return ok && failure.Type() == activities.ErrorEnded
 }
 
-// mostSevere returns the error that decides how the upgrade ends. An end without a rollback outranks any other failure,
-// and a failure outranks a cancellation.
+// mostSevere returns the error that decides how the upgrade ends. An error from failWithoutRollback is the most severe,
+// then any other failure, and then a cancellation.
 func mostSevere(errs ...error) error {
 	withoutRollback, _ := lists.Find(errs, endedWithoutRollback)
 	failure, _ := lists.Find(errs, func(err error) bool { return err != nil && !temporal.IsCanceledError(err) })

@@ -22,8 +22,8 @@ func RemoveGhosts(ctx workflow.Context, request, extra json.RawMessage) (upgrade
 	return runGhostRemoval(ctx, ownerOf(ctx), false, passedArguments(request, extra))
 }
 
-// runGhostRemoval is the body of RemoveGhosts and RemoveGhostsUnderLock. sharesLock is true if owner is another run,
-// which already has the cluster's lock.
+// runGhostRemoval is the body of RemoveGhosts and RemoveGhostsUnderLock. sharesLock is true if owner is a running
+// upgrade or cleanup that already has the cluster's lock.
 func runGhostRemoval(ctx workflow.Context, owner activities.Owner, sharesLock bool, arguments []json.RawMessage) (upgrade.Status, error) {
 	top := newTopWorkflow(ctx, owner)
 	top.finalMessage = describeGhostRemoval
@@ -82,8 +82,8 @@ type RemoveEachGhostInput struct {
 	GhostList activities.GhostList `json:"ghostList"`
 }
 
-// RemoveEachGhost removes the ghosts concurrently, because a replica may be moving from one ghost to another, and that
-// move ends only when the second ghost leaves too.
+// RemoveEachGhost removes the ghosts concurrently. Removing them one by one could hang: a replica may be moving from
+// one ghost to another, and that move ends only when the second ghost is removed too.
 func RemoveEachGhost(ctx workflow.Context, in RemoveEachGhostInput) (ChildResult, error) {
 	child := newChildWorkflow(ctx, in.ChildInput)
 	var result ChildResult
@@ -106,7 +106,7 @@ func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission
 	verdict, unanswered, err := executeAndDetectUnanswered(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name,
 		activities.DecommissionGhost, in.GhostTarget)
 	if err != nil && len(t.Task.Blockers) > 0 && !unanswered {
-		return err // the activity wrote nothing, so a decommission of this broker is not Decant's to cancel
+		return err // the activity wrote nothing, so there is no decommission of Decant's own to cancel
 	}
 	t.recordProof(ctx, verdict.Proof)
 	if err == nil && !verdict.Returned {
@@ -145,8 +145,9 @@ type RemoveGhostsUnderLockInput struct {
 	Request json.RawMessage  `json:"request"`
 }
 
-// RemoveGhostsUnderLock is RemoveGhosts as a child of the run that has the cluster's lock. Even an abort may wait for a
-// healthy cluster, so without this workflow a run that a ghost blocks could never release its lock.
+// RemoveGhostsUnderLock is RemoveGhosts as a child of the run that has the cluster's lock. Without it, a run that is
+// blocked by a ghost would be stuck: RemoveGhosts needs the lock, and even an abort may wait for a healthy cluster
+// before it releases that lock.
 func RemoveGhostsUnderLock(ctx workflow.Context, in RemoveGhostsUnderLockInput) (upgrade.Status, error) {
 	return runGhostRemoval(ctx, in.Owner, true, []json.RawMessage{in.Request})
 }

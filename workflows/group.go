@@ -13,24 +13,25 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A wave's decision goes stale while the wave waits for maxUnavailable, a pause or a gate. After maxWaveAge, the wave
-// is dropped and decided again. The new wave may wait for maxRedecidedWaveAge, so that a gate which is merely slow to
-// answer cannot make every wave stale.
+// A wave's decision goes stale while the wave waits for maxUnavailable, a pause or a gate. A wave that has waited
+// longer than maxWaveAge is therefore dropped and decided again. The wave that replaces it has the longer limit
+// maxRedecidedWaveAge, because otherwise a gate that is merely slow to answer would make Decant drop every wave.
 const (
 	maxWaveAge          = 5 * time.Second
 	maxRedecidedWaveAge = 5 * time.Minute
 )
 
 // GroupInput is the input of UpgradeCluster. A group is the nodes of one broker cluster, or of several clusters that
-// share nodes. The nodes that were set aside also form a group. Stored histories use the JSON names.
+// share nodes. The nodes that were set aside also form a group. Some JSON names differ from their fields, because
+// stored histories use those names.
 type GroupInput struct {
 	ChildInput
 	Name  string      `json:"name"`
 	Nodes []taskEntry `json:"nodes"`
 	// RetiringSets are the StatefulSets that shrink as their nodes are upgraded.
 	RetiringSets []string `json:"retiring,omitempty"`
-	// NeedNoMachine are nodes that were set aside after their brokers had retired. They look like nodes without
-	// brokers, but must not get a new machine.
+	// NeedNoMachine are the nodes that were set aside after their brokers had retired. They now look like nodes without
+	// brokers, which would get a new machine, but a retired broker's node must not get one.
 	NeedNoMachine []string `json:"unreplaced,omitempty"`
 	// MaxNodes, unless zero, is how many of the nodes this workflow upgrades. A later workflow upgrades the others.
 	MaxNodes int `json:"most,omitempty"`
@@ -39,7 +40,8 @@ type GroupInput struct {
 }
 
 // UpgradeCluster upgrades a group's nodes in waves, rack by rack. After each rack, and also after an abort, it restores
-// the replica placement, and removes the surge brokers and their machines.
+// the replica placement, and removes the surge brokers and their machines. It also handles the requests to rebuild a
+// node that is not in progress, which are called repairs (rebuild.go).
 func UpgradeCluster(ctx workflow.Context, group GroupInput) (ChildResult, error) {
 	g := newGroupRun(ctx, group)
 	endRepairs := g.handleRebuilds(ctx, func() bool { return ctx.Err() != nil })
@@ -54,7 +56,7 @@ type groupRun struct {
 	*task
 	dispatcher *dispatcher
 	group      GroupInput
-	// remainingNodes have not begun.
+	// remainingNodes are the nodes whose upgrade has not begun.
 	remainingNodes []taskEntry
 	// nodesAwaitingTurn have sent the ready signal, to ask whether they may go out of service.
 	nodesAwaitingTurn []string
@@ -77,7 +79,8 @@ func newGroupRun(ctx workflow.Context, group GroupInput) *groupRun {
 	return g
 }
 
-// nodesLeftToBegin counts the nodes that this workflow has yet to begin.
+// nodesLeftToBegin counts the nodes whose upgrade this workflow has yet to begin. It leaves out the nodes that a later
+// workflow will upgrade.
 func (g *groupRun) nodesLeftToBegin() int {
 	switch {
 	case g.group.IsCanary && g.dispatcher.nodesLeftInCanary() == 0:
@@ -89,7 +92,7 @@ func (g *groupRun) nodesLeftToBegin() int {
 	return len(g.remainingNodes)
 }
 
-// mayStartWave reports whether upgradeRack can go on. It is false during a repair, and while the canary awaits
+// mayStartWave reports whether upgradeRack can go on. It is false while a repair runs, and while the canary awaits
 // approval.
 func (g *groupRun) mayStartWave() bool {
 	needsApproval := g.dispatcher.nodesLeftInCanary() == 0 && g.nodesLeftToBegin() != 0
@@ -105,7 +108,7 @@ func (g *groupRun) run(ctx workflow.Context) error {
 			return err
 		}
 		if err != nil && g.workflow.EarlyCordon {
-			// Restoring the placement can take a day, and the pool need not stay cordoned for that.
+			// Uncordon the pool first, because restoring the replica placement can take a day.
 			uncordonErr := perform(withoutCancel(ctx), g.runner, "uncordon the waiting nodes", activities.SetEarlyCordon, false)
 			if uncordonErr != nil {
 				return failWithoutRollback(g.owner.Upgrade, g.group.Name, uncordonErr)
@@ -121,13 +124,17 @@ func (g *groupRun) run(ctx workflow.Context) error {
 }
 
 // inspectWave decides the next wave, skips the nodes that need no upgrade, and waits until the wave's first node may go
-// out of service. rack is the rack in progress, or nil if any rack may begin. If the wave has to be decided again,
-// inspectWave returns no nodes. If a rebuild request is the reason for that, it also returns errStoppedWaiting.
+// out of service. rack is the rack in progress, or nil if any rack may begin.
+//
+// It returns no nodes if the wave has to be decided again. The error is then nil if the wave waited too long, and
+// errStoppedWaiting if a rebuild was requested meanwhile.
 func (g *groupRun) inspectWave(ctx workflow.Context, rack *string) (model.Wave, []*nodeRun, error) {
 	defer g.endCurrentStep(ctx)
 	in := activities.WaveInspection{
 		Request: g.workflow.Request, Clusters: g.workflow.Clusters, Retiring: g.group.RetiringSets,
-		Remaining: model.RemainingNodes{Rack: rack, MaxUnavailable: g.workflow.MaxUnavailable, MaxNodes: g.nodesLeftToBegin(), Canary: g.group.IsCanary},
+		Remaining: model.RemainingNodes{
+			Rack: rack, MaxUnavailable: g.workflow.MaxUnavailable, MaxNodes: g.nodesLeftToBegin(), Canary: g.group.IsCanary,
+		},
 	}
 	if canary := g.dispatcher.nodesLeftInCanary(); canary > 0 {
 		in.Remaining.MaxNodes = min(in.Remaining.MaxNodes, canary)

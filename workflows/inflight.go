@@ -10,14 +10,17 @@ import (
 	"github.com/decant/decant/activities"
 )
 
-// A write that got no answer can still take effect, even after a later step has undone it or relied on its absence. A
-// workflow therefore records the unanswered writes of every activity. Before it starts another activity, and before it
-// ends, it waits until those writes have either arrived or been dropped.
+// A write that got no answer can still take effect, even after a later step has undone the write or has assumed that it
+// failed. A workflow therefore records the unanswered writes of every activity. Before it starts another activity, and
+// before it ends, it waits until those writes have either arrived or been dropped.
 
-// neverDelayed are the activities that start without waiting for in-flight writes. They run while a member is down or a
-// cloud's deadline is approaching, and they change no broker cluster's configuration, so a late write cannot affect
-// them. Their own writes have preconditions or idempotency keys, so only the end of the task waits for such a write.
-// After an unanswered deletion of a PVC, a rollback can therefore act at once to keep that deletion from taking effect.
+// neverDelayed are the activities that start without waiting for in-flight writes. They cannot afford to wait, because
+// they run while a member is down or a cloud's deadline is approaching. They do not need to wait, because they change
+// no broker cluster's configuration, so a late write cannot affect them.
+//
+// Their own unanswered writes delay no other activity either, because those writes have preconditions or idempotency
+// keys. The workflow waits for such a write only at the end of the task. For example, if the deletion of a PVC gets no
+// answer, a rollback can act at once to keep that deletion from taking effect.
 var neverDelayed = []string{
 	activities.AwaitStopped.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name,
 	activities.RecordLosses.Name, activities.Drain.Name, activities.DeleteLostPVCs.Name,
@@ -37,7 +40,8 @@ type inFlightWrites struct {
 	lastUnansweredAt time.Time
 	// lastDelayingWriteAt is like lastUnansweredAt, but leaves out the activities in neverDelayed.
 	lastDelayingWriteAt time.Time
-	// waitedThrough is the time of the last unanswered write that the workflow has finished waiting for.
+	// waitedThrough is the value that lastUnansweredAt had for the last completed wait. No write up to that time can
+	// still arrive.
 	waitedThrough time.Time
 }
 
@@ -67,9 +71,9 @@ func latest(a, b time.Time) time.Time {
 	return a
 }
 
-// unansweredAtOf reads, from the error of a failed or cancelled activity, when the activity last left a write
-// unanswered. If the activity reported nothing, its worker may have died in the middle of a write, so the result is the
-// present time.
+// unansweredAtOf returns when a failed or cancelled activity last left a write unanswered, or zero if it left none. It
+// reads that time from the error's details. If the activity returned no outcome, its worker may have died in the middle
+// of a write, so the result is the present time.
 func unansweredAtOf(ctx workflow.Context, err error) time.Time {
 	var last activities.Outcome[activities.Nothing]
 	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() {

@@ -15,8 +15,8 @@ import (
 
 // This file handles the data that other workloads lose with a node, and the deletion of their PVCs.
 
-// recordLosses records the PVCs that are lost with the node. It does nothing unless the request allows a loss, because
-// otherwise any such data blocks the drain.
+// recordLosses records the PVCs that are lost with the node. If the request allows no loss, there is nothing to record,
+// because any such data then blocks the drain.
 func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activities.DrainTarget) error {
 	in := activities.LossInspection{Provider: n.workflow.Request.Provider, DrainTarget: target}
 	if !n.tracksDataLoss || !in.Allow.MayDestroyData() {
@@ -30,7 +30,7 @@ func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activitie
 }
 
 // deleteLostPVCs deletes the recorded PVCs after their machine has gone. An abort cannot bring that data back, so the
-// deletion continues through an abort unless it is blocked.
+// deletion continues during an abort. It ends early, with a note, only if it is blocked during an abort or a rollback.
 func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	in := activities.LostPVCs{
 		Provider: n.workflow.Request.Provider, Machine: n.decision.Machine,

@@ -17,12 +17,13 @@ import (
 
 // machineOperation is the state of the request to remove or reboot the node's machine.
 type machineOperation struct {
-	// earlierTries counts the requests that came before this one.
+	// earlierTries counts the earlier requests to remove or reboot this machine.
 	earlierTries int
 	// bootID is the node's boot id at the time of the request.
 	bootID                 string
 	sent, accepted, failed bool
-	// offered is true once Decant waits for somebody else to upgrade the machine, under the external provider.
+	// offered is true once the node has been listed as awaited, so that somebody else can upgrade its machine. Only the
+	// external provider offers a node.
 	offered bool
 }
 
@@ -36,8 +37,8 @@ func (in ChildInput) operationFor(purpose string, earlierTries int, target activ
 	return activities.MachineOperation{Provider: in.Request.Provider, Key: key, DrainTarget: target}
 }
 
-// providerRunner returns the runner for a wait on a provider. In a rollback, that runner gives up as soon as the wait
-// is blocked, because the wait might never end.
+// providerRunner returns the runner for a wait on a provider. In a rollback, that runner stops waiting at the first
+// blocker, because the wait might never end.
 func (n *nodeRun) providerRunner() *runner {
 	if !n.rollingBack {
 		return n.runner
@@ -45,8 +46,9 @@ func (n *nodeRun) providerRunner() *runner {
 	return n.waitingOnlyUntil(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 })
 }
 
-// waitUnlessResumed calls wait. It returns errStoppedWaiting if a person sends resume while the wait is blocked for the given
-// reason, which is how a person asks for another try. In a rollback, it returns errStoppedWaiting on any blocker.
+// waitUnlessResumed calls wait. If a person sends the resume signal while the wait is blocked for the given reason, it
+// returns errStoppedWaiting, so that the caller can make a new try. In a rollback, it returns errStoppedWaiting at the
+// first blocker of any kind.
 func (n *nodeRun) waitUnlessResumed(reason upgrade.Reason, wait func(*runner) error) error {
 	if n.rollingBack {
 		return wait(n.providerRunner())
@@ -77,9 +79,9 @@ func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
 	return n.verifyNode(ctx)
 }
 
-// verifiesAfterRejoin reports whether verifyNode must wait until the members are back, because their clusters lack a
-// copy of the data until then. Otherwise verifyNode comes before the uncordon, so that a node which fails it stays
-// cordoned.
+// verifiesAfterRejoin reports whether verifyNode must be postponed until the members are back. That is so if their
+// clusters lack a copy of the data while the members are down. In all other cases verifyNode comes before the uncordon,
+// so that a node which fails the check stays cordoned.
 func (n *nodeRun) verifiesAfterRejoin() bool {
 	return len(n.membersKeepingDisks()) > 0 || n.decision.Action != model.MachineReplace && slices.ContainsFunc(n.wiped, model.Member.RebuildsBroker)
 }
@@ -119,8 +121,8 @@ func (n *nodeRun) replaceMachine(ctx workflow.Context) error {
 	return err
 }
 
-// rebootMachine reboots the machine, and repeats a failed reboot when a person sends resume. It cleans up the failed
-// request first, so that the request cannot take effect later.
+// rebootMachine reboots the machine. If the reboot fails, a person can send the resume signal to try again. The failed
+// request is cleaned up before the new try, so that it cannot take effect later.
 func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 	for {
 		operation, err := n.sendOperation(ctx, "reboot")
@@ -152,8 +154,8 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 	}
 }
 
-// awaitExternalUpgrade offers the drained machine to somebody else. It waits until the machine has rebooted or gone, or
-// until somebody sends node-done.
+// awaitExternalUpgrade lists the drained node as awaited, so that somebody else upgrades its machine. It waits until
+// the machine has rebooted or gone, or until somebody sends the node-done signal.
 func (n *nodeRun) awaitExternalUpgrade(ctx workflow.Context) error {
 	offer, err := execute(ctx, n.gatedRunner(), "prove that "+n.Task.Name+" is safe to upgrade", activities.HandOverMachine, n.drainTarget())
 	if err != nil {
@@ -187,8 +189,9 @@ func awaitRemoval(ctx workflow.Context, r *runner, operation activities.MachineO
 	return perform(ctx, r, "wait for machine "+operation.Machine.Node+" to be removed", activities.AwaitRemoval, operation)
 }
 
-// addMachines adds the node's replacement machine, if that is due, and the node's share of the machines for surge
-// brokers. It then waits until each machine is usable.
+// addMachines adds machines, and waits until each is usable. It adds the node's share of the machines for the wave's
+// surge brokers. It also adds the node's replacement machine: at once under the eager strategy, and only after the old
+// machine's removal under the lazy strategy.
 func (n *nodeRun) addMachines(ctx workflow.Context) error {
 	type wanted struct {
 		purpose string
@@ -230,7 +233,8 @@ func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, earlierTries 
 	}
 	operation := n.workflow.operationFor(purpose, earlierTries, activities.DrainTarget{Machine: n.decision.Machine})
 	*name, err = execute(ctx, n.providerRunner(), "add a machine like "+n.Task.Name, activities.AddMachine, operation)
-	rollbackAsksAgain := n.removalOrReboot.accepted && !n.rollingBack // because the old machine is being removed
+	// If the old machine is already being removed, the rollback repeats this request, so no note is needed.
+	rollbackAsksAgain := n.removalOrReboot.accepted && !n.rollingBack
 	if err != nil && !rollbackAsksAgain {
 		n.addNote(ctx, fmt.Sprintf("Provider %s had not confirmed the request %s for a new machine. If a machine arrives, remove it yourself.",
 			operation.Provider, operation.Key))
@@ -277,11 +281,12 @@ func (n *nodeRun) removeUnusableMachine(ctx workflow.Context, purpose string, ea
 	return err
 }
 
-// removeAddedMachine removes the first of the named machines that is not in use, and returns its name. If all are in
-// use, it adds a note and returns "".
+// removeAddedMachine removes one machine that Decant added, and returns its name. It chooses the first machine that is
+// not in use, trying first and then others. If all are in use, it adds a note and returns "".
 //
-// A provider may reuse a name, so the idempotency key also includes the Node's UID. A machine that never joined has no
-// UID, so its key includes origin instead. The values of origin must therefore not change between releases.
+// A provider may reuse a machine's name, so the idempotency key also includes the Node's UID. A machine that never
+// joined has no UID, so its key includes origin, which says why the machine was added. The values of origin must
+// therefore not change between releases.
 func (t *task) removeAddedMachine(ctx workflow.Context, origin, first string, others ...string) (string, error) {
 	r := *t.runner
 	r.surplusAllowances = model.SurplusMachineAllowances(t.workflow.Request)
@@ -309,8 +314,9 @@ func (t *task) removeAddedMachine(ctx workflow.Context, origin, first string, ot
 	return name, awaitRemoval(ctx, t.runner, operation)
 }
 
-// removeOwnSurplusMachines removes the unneeded machines that were added for a node of a batch or a repair. For any
-// other node, the group removes them. It returns err unless a removal fails.
+// removeOwnSurplusMachines removes the machines that were added for this node and are not needed. Only a batch and a
+// repair (rebuild.go) call it, because the group removes such machines for the nodes of a wave. It returns err unless a
+// removal fails.
 func (n *nodeRun) removeOwnSurplusMachines(ctx workflow.Context, err error) error {
 	for _, name := range n.result.SurplusMachines {
 		n.beginStep(withoutCancel(ctx), upgrade.StepReturnMachines)

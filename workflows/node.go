@@ -13,8 +13,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// NodeInput is the input of UpgradeNode: a node that its group has inspected, cordoned and made room for. In this type
-// and in WaveInfo, stored histories use the JSON names.
+// NodeInput is the input of UpgradeNode. The node's group has already inspected and cordoned the node, and has added
+// any surge brokers. Some JSON names here and in WaveInfo differ from their fields, because stored histories use those
+// names.
 type NodeInput struct {
 	ChildInput
 	Entry    taskEntry          `json:"entry"`
@@ -44,40 +45,43 @@ func UpgradeNode(ctx workflow.Context, node NodeInput) (ChildResult, error) {
 	return child.finish(ctx, n.result, err)
 }
 
-// nodeRun is the state of one node as it goes through the procedure.
+// nodeRun is the state of one node as it goes through the steps in procedure.go.
 type nodeRun struct {
 	*task
 	// dispatcher is nil once the node has a workflow of its own.
 	dispatcher *dispatcher
 	decision   model.NodeDecision
 	wave       WaveInfo
-	// hasTurn is true once the node may go out of service.
+	// hasTurn is true once the node may go out of service. A node of a wave must wait for its group's turn signal.
 	hasTurn bool
 	// rebuildsSeen counts the rebuild requests for the node that have been inspected.
 	rebuildsSeen int
-	// rebuilding is true once a rebuild request has replaced this node's plan.
+	// rebuilding is true once the node has switched from its planned steps to a rebuild.
 	rebuilding bool
 	// surgeMachineCount is how many machines this node adds for the surge brokers of its wave.
 	surgeMachineCount int
 
-	// These tell a rollback which steps have begun, and so may have had their effect. To wipe a member is to stop it
-	// and delete its disks. stopBegun is for the members that keep their disks.
+	// These tell a rollback which steps have begun, and so may have taken effect. moveBegun is for emptying the
+	// brokers. wipeBegun is for wiping members, which means stopping them and deleting their disks. stopBegun is for
+	// stopping the members that keep their disks.
 	moveBegun, wipeBegun, stopBegun bool
 	rollingBack                     bool
 	// wiped are the members whose disks have been deleted.
 	wiped []model.Member
 	// rejoinedMembers names the members that are back in their clusters.
 	rejoinedMembers []string
-	// oldIDDecommissioned names the rebuilt members for whose old broker ids a decommission has begun.
+	// oldIDDecommissioned names the rebuilt members that came back under a new broker id, and whose old id Decant has
+	// begun to decommission.
 	oldIDDecommissioned []string
 	removalOrReboot     machineOperation
 	// lostPVCs are the other workloads' PVCs that are lost with the machine.
 	lostPVCs []model.LostPVC
 }
 
-// gatedRunner returns the runner for a disruptive step, which waits during a pause and while the gate is closed. The
-// runner does not wait in a rollback, or once the node has taken a member's data offline. It ignores alerts once an
-// emptied broker has been wiped, because the absence of that broker may be what makes them fire.
+// gatedRunner returns the runner for a disruptive step, which waits during a pause and while the gate is closed. There
+// are three exceptions. In a rollback, or once a member has been stopped with its data, the runner does not wait at
+// all. For a node that is down, it waits only during a pause. Once an emptied broker has been wiped, it ignores alerts,
+// because that broker's absence may be what makes them fire.
 func (n *nodeRun) gatedRunner() *runner {
 	gate := n.workflow.gate()
 	dataIsOffline := n.stopBegun && !n.decision.RebuiltWhileDown || slices.ContainsFunc(n.wiped, stopsWithData)
@@ -92,8 +96,8 @@ func (n *nodeRun) gatedRunner() *runner {
 	return n.withGate(gate)
 }
 
-// withRehearsal returns a runner whose activities repeat the rehearsal for the members that still have their disks. A
-// rollback is not rehearsed.
+// withRehearsal returns a runner whose activities repeat the rehearsal for the members that still have their disks. In
+// a rollback, it returns r unchanged.
 func (n *nodeRun) withRehearsal(r *runner) *runner {
 	if n.rollingBack {
 		return r

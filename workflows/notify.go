@@ -34,7 +34,8 @@ func Notify(ctx workflow.Context, in Notification) error {
 }
 
 const (
-	// quietPeriod keeps a blocker that comes and goes from paging somebody each time.
+	// quietPeriod is the least time between two events for the same blocker, so that a blocker which comes and goes
+	// does not page somebody each time.
 	quietPeriod = 10 * time.Minute
 	// After maxImmediateEvents, each event waits eventSpacing longer than the previous event did, and waiting events of
 	// the same kind are merged. This limits the size of the history.
@@ -48,7 +49,8 @@ const (
 type notifier struct {
 	receivers []string
 	queue     []upgrade.Event
-	// sent counts the events that have been given to a workflow, and starting counts those workflows that have not started yet.
+	// sent counts the events for which a Notify workflow has been requested. starting counts the requested workflows
+	// that have not started yet.
 	sent, starting int
 	closing        bool
 
@@ -123,7 +125,8 @@ func (n *notifier) recheckLoop(ctx workflow.Context) {
 	}
 }
 
-// enqueue completes an event and queues it. Any event but an alarm replaces a queued event of the same kind.
+// enqueue fills in an event's common fields from the status, and queues the event. The event replaces a queued event of
+// the same kind, unless it is an alarm.
 func (n *notifier) enqueue(ctx workflow.Context, status upgrade.Status, event upgrade.Event) {
 	event.At, event.Upgrade, event.Targets = workflow.Now(ctx), status.ID, status.Request.Targets()
 	event.Phase, event.Message = status.Phase, status.Message

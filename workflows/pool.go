@@ -35,7 +35,7 @@ func (top *topWorkflow) upgradePool(ctx workflow.Context) error {
 func (top *topWorkflow) runChildren(ctx workflow.Context) error {
 	ctx, top.cancelChildren = workflow.WithCancel(ctx)
 	defer top.cancelChildren()
-	// A worker of format 1 ignored the canary and the part size.
+	// A worker of format 1 ignored these two fields of the decision, so a replay of its history must ignore them too.
 	if (top.decision.Canary != nil || top.decision.PartSize > 0) && !hasChange(ctx, changeUpgradeInParts) {
 		top.decision.Canary, top.decision.PartSize = nil, 0
 	}
@@ -68,7 +68,7 @@ func (top *topWorkflow) runChildren(ctx workflow.Context) error {
 }
 
 // upgradeCanary upgrades the canary's nodes, and returns once their brokers have served their replicas for the settle
-// time. The children that follow wait for the approval.
+// time. It does not wait for the approval: the child workflows that start afterwards do.
 func (top *topWorkflow) upgradeCanary(ctx workflow.Context, withoutBrokers []model.PoolNode) {
 	top.canaryRunning = true
 	top.upgradeBatches(ctx, withoutBrokers)
@@ -110,9 +110,9 @@ func (top *topWorkflow) upgradeGroupInParts(ctx workflow.Context, group model.Gr
 	}
 }
 
-// keepWaitingPodsScheduled runs an activity that keeps node-local pods running on the cordoned nodes that have not
-// begun. The function that it returns waits for the activity to stop, so that the activity cannot annotate anything
-// while the locks are released.
+// keepWaitingPodsScheduled starts an activity that keeps node-local pods running on the cordoned nodes whose upgrade
+// has not begun. The function that it returns cancels the activity and waits for it to end, so that the activity cannot
+// annotate anything while Decant releases the locks.
 func (top *topWorkflow) keepWaitingPodsScheduled(ctx workflow.Context) (stop func()) {
 	if len(top.decision.NodeLocalPods) == 0 {
 		return func() {}
@@ -126,8 +126,8 @@ func (top *topWorkflow) keepWaitingPodsScheduled(ctx workflow.Context) (stop fun
 }
 
 // upgradeBatch starts a batch, and returns as soon as the batch has started its last node. The next batch can then use
-// the rest of maxUnavailable, so a stuck node does not stall the pool. Until the canary is approved, upgradeBatch waits
-// for the batch to end.
+// the rest of maxUnavailable, so a stuck node does not stall the pool. If the upgrade has a canary that is not approved
+// yet, upgradeBatch instead waits for the batch to end.
 func (top *topWorkflow) upgradeBatch(ctx workflow.Context, nodes []model.PoolNode) {
 	top.batchCount++
 	id, summary := fmt.Sprintf("plain.%d", top.batchCount), fmt.Sprintf("Upgrade nodes without brokers, batch %d", top.batchCount)

@@ -43,7 +43,8 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 			// This runs prepareWave, and then runRemainingSteps for each node.
 			err = g.upgradeWave(ctx, wave, nodes)
 		}
-		// A wave is postponed, and decided again, if one of its nodes has gone or is to be rebuilt.
+		// A skipError means that one of the wave's nodes has gone or is to be rebuilt. The loop then decides the wave
+		// again.
 		if _, postponed := errors.AsType[skipError](err); !postponed && (err != nil || wave.EndsRack) {
 			return err
 		}
@@ -71,7 +72,7 @@ func (g *groupRun) prepareWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	return info, err
 }
 
-// firstSteps returns the steps between the inspection and makeRoom.
+// firstSteps returns the steps that come after the inspection and before the group adds surge brokers in makeRoom.
 func (n *nodeRun) firstSteps() []step {
 	return []step{
 		{upgrade.StepAddMachine, n.addMachines},
@@ -92,7 +93,7 @@ func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 	return append(steps, []step{
 		{upgrade.StepDeleteClaims, n.deleteDisks}, // the point of no return
 		{upgrade.StepDrain, n.drain},
-		{upgrade.StepStop, n.stopMembersThatKeepDisks}, // the members that keep their disks
+		{upgrade.StepStop, n.stopMembersThatKeepDisks},
 		{upgrade.StepUpgradeMachine, n.upgradeMachine},
 		{upgrade.StepUncordon, n.uncordon},
 		{upgrade.StepWaitHealthy, n.awaitHealth},
@@ -100,7 +101,8 @@ func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 }
 
 // runRemainingSteps runs the steps that the node still has ahead, unless the node is skipped or set aside on the way.
-// It includes firstSteps, because a node that switches to a rebuild may need a new machine after all.
+// It includes firstSteps, which are normally done by now, because a node that switches to a rebuild may need a new
+// machine after all.
 func (n *nodeRun) runRemainingSteps(ctx workflow.Context) error {
 	err := n.runSteps(ctx, append(n.firstSteps(), n.remainingSteps(ctx)...)...)
 	if err == nil && n.decision.NodeDeleted {
@@ -109,7 +111,8 @@ func (n *nodeRun) runRemainingSteps(ctx workflow.Context) error {
 	return n.handleSkipOrSetAside(ctx, err)
 }
 
-// runSteps runs the given steps in order. It leaves out each step that is not ahead in the node's plan.
+// runSteps runs the given steps in order. It runs only the steps that are in Task.Ahead, the list of the node's planned
+// steps that have not begun.
 func (n *nodeRun) runSteps(ctx workflow.Context, steps ...step) error {
 	for _, s := range steps {
 		if !slices.Contains(n.Task.Ahead, s.name) {
@@ -148,7 +151,7 @@ func (n *nodeRun) awaitTurn(ctx workflow.Context) error {
 }
 
 func (n *nodeRun) cordon(ctx workflow.Context) error {
-	r := n.withGate(activities.Gate{}) // the gate is empty, because the windows and alerts were just checked; a pause still blocks
+	r := n.withGate(activities.Gate{}) // only a pause delays the cordon, because the windows and alerts were just checked
 	if err := n.dispatcher.cordonPool(ctx, r); err != nil {
 		return err
 	}
@@ -178,8 +181,8 @@ func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
 	return nil
 }
 
-// drainBeforeWipe evicts the other workloads' pods while the node's members still run. Once the members stop, the other
-// members' nodes have separation taints, and could no longer take the evicted pods.
+// drainBeforeWipe evicts the other workloads' pods before the node's members are stopped and lose their disks. A later
+// drain could leave the evicted pods without a node, because the other members' nodes have separation taints by then.
 func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 	otherPods := func() activities.DrainTarget {
 		target := n.drainTarget()
@@ -194,8 +197,10 @@ func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 }
 
 // drain evicts every pod except the members that keep their disks. Those members stop after the drain, so that they are
-// down for as short a time as possible. A node that has gone is skipped, unless the members whose disks were deleted
-// still need the replacement machine.
+// down for as short a time as possible.
+//
+// If the node has gone, drain skips it. The exception is a node whose members have already lost their disks and need
+// the replacement machine. Its steps continue.
 func (n *nodeRun) drain(ctx workflow.Context) error {
 	if err := n.recordLosses(ctx, n.waitingOnlyUntilNodeBlocker(n.runner), n.drainTarget()); err != nil {
 		return n.setAsideIfStoppedWaiting(err)

@@ -15,12 +15,12 @@ import (
 )
 
 // This file handles a rebuild: a person's request to delete the disks of a node's members without emptying them first,
-// and to re-replicate their data from the other members. A node that is in progress switches to the rebuild. For any
-// other node, the group runs the rebuild, which is called a repair.
+// and to re-replicate their data from the other members. If the node's upgrade is in progress, its own workflow
+// switches to the rebuild. For any other node, the group's workflow runs the rebuild, and the code calls that a repair.
 
-// withRebuildInterrupt runs work, and watches for a request to rebuild the node. The work continues until nothing
-// blocks the rebuild, so a node that recovers in time loses nothing. The work is then cancelled, and run again with the
-// decision for the rebuild.
+// withRebuildInterrupt runs work, and watches for a request to rebuild the node. A request does not interrupt the work
+// while the rebuild has a blocker, so a node that recovers during that time keeps its disks. Once the rebuild can
+// begin, the work is cancelled, and is run again with the rebuild's decision.
 func (n *nodeRun) withRebuildInterrupt(ctx workflow.Context, work func(workflow.Context) error) error {
 	newRequest := func() bool { return n.control.Rebuilds.CountFor(n.Task.Name) > n.rebuildsSeen }
 	for {
@@ -48,8 +48,9 @@ func (n *nodeRun) withRebuildInterrupt(ctx workflow.Context, work func(workflow.
 	}
 }
 
-// inspectRebuild waits until nothing blocks the rebuild and returns its decision, or nil if there is nothing to
-// rebuild. It is a separate task in the status, because the node's own step continues meanwhile.
+// inspectRebuild waits until nothing blocks the rebuild, and returns the rebuild's decision as a wave of one node. It
+// returns nil if there is nothing to rebuild. The status shows the wait in a row of its own, because the node's current
+// step continues meanwhile.
 func (n *nodeRun) inspectRebuild(ctx workflow.Context, in model.RebuildTarget) *model.Wave {
 	name := in.Machine.Node
 	entry := taskEntry{IsClusterTask: true, RebuildNumber: len(n.control.Rebuilds.Requests), Task: upgrade.Task{Name: "rebuild of " + name}}
@@ -112,7 +113,8 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 }
 
 // rebuildInBackground starts to re-replicate each rebuilt broker as soon as its pod runs on another node, so that the
-// broker need not wait for the old machine. It ignores errors, because awaitHealth later repeats the same steps.
+// broker need not wait until the old machine has been removed or rebooted. It ignores errors, because awaitHealth later
+// repeats the same steps.
 func (n *nodeRun) rebuildInBackground(ctx workflow.Context) (stop func()) {
 	r := n.inBackground("refill of " + n.Task.Name)
 	return goUntilStopped(ctx, func(ctx workflow.Context) {
@@ -162,11 +164,12 @@ func (n *nodeRun) awaitRebuild(ctx workflow.Context, member model.Member, newID 
 	return nil
 }
 
-// repairs is a group's state for its repairs: the rebuilds of nodes that are not in progress. A repair runs beside the
-// group's current step, because that step may be waiting for the dead node: a move, the restoring of the placement, or
-// a rollback.
+// repairs is a group's state for its repairs: the rebuilds of nodes that are not in progress. A repair runs at the same
+// time as the group's current step, because that step may be unable to finish until the dead node is rebuilt. That can
+// be true of a move, of restoring the replica placement, and of a rollback.
 type repairs struct {
-	// busyNodes have their own workflow or a repair, which handles any rebuild request for the node.
+	// busyNodes are the nodes that have their own workflow or a running repair. That workflow or repair handles any
+	// rebuild request for the node, so no new repair starts.
 	busyNodes []string
 	// repairsPastInspection counts those of the unfinished repairs that have begun to change their nodes.
 	unfinishedRepairs, repairsPastInspection int
@@ -206,8 +209,8 @@ func (g *groupRun) markNodeBusy(name string) (release func()) {
 	}
 }
 
-// repair rebuilds one node. An abort cancels a repair that was requested before the abort. For a repair that is
-// requested during a rollback, disksOnly is true: the disks are replaced, and the machine is not upgraded.
+// repair rebuilds one node. An abort cancels a repair that was requested before the abort. If the repair was requested
+// during a rollback, disksOnly is true, and the repair replaces the disks without upgrading the machine.
 func (g *groupRun) repair(acceptCtx workflow.Context, name string, disksOnly bool, abortedSinceRequest func() bool) error {
 	defer g.markNodeBusy(name)()
 	g.unfinishedRepairs++
@@ -218,7 +221,8 @@ func (g *groupRun) repair(acceptCtx workflow.Context, name string, disksOnly boo
 	n.waveMembers = slices.Concat(g.waveMembers, g.currentWave)
 	begun := false
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		_ = workflow.Await(ctx, func() bool { return abortedSinceRequest() || !begun && acceptCtx.Err() != nil }) // an error means that the repair has ended
+		// An error means that the repair has ended.
+		_ = workflow.Await(ctx, func() bool { return abortedSinceRequest() || !begun && acceptCtx.Err() != nil })
 		stop()
 	})
 	wave := n.inspectRebuild(ctx, model.RebuildTarget{Machine: model.Machine{Node: name}})
@@ -244,7 +248,8 @@ func (g *groupRun) repair(acceptCtx workflow.Context, name string, disksOnly boo
 	return err
 }
 
-// assignRepairTask gives a repair the node's own task if the node has not begun, and otherwise an additional task.
+// assignRepairTask chooses the row of the status that shows a repair. That is the node's own row if the node is still
+// waiting for its upgrade in this group, and otherwise a new row.
 func (g *groupRun) assignRepairTask(ctx workflow.Context, n *nodeRun, name string) {
 	awaitWithoutCancel(ctx, func() bool { return !slices.Contains(g.preparingNodes, name) })
 	entry := taskEntry{RebuildNumber: len(g.control.Rebuilds.Requests), Task: upgrade.Task{Name: name}}
@@ -256,8 +261,8 @@ func (g *groupRun) assignRepairTask(ctx workflow.Context, n *nodeRun, name strin
 	n.task = assigned
 }
 
-// recordRepair adds the outcome of a repair to the group. If the repair replaced a surplus machine, the new machine is
-// surplus too.
+// recordRepair adds the outcome of a repair to the group. If the repair replaced a machine that the group was going to
+// remove, the group removes the new machine instead.
 func (g *groupRun) recordRepair(ctx workflow.Context, n *nodeRun) {
 	g.result.Abort = combineAbortOutcomes(g.result.Abort, n.result.Abort)
 	if !n.Task.Upgraded {

@@ -66,9 +66,9 @@ func (n *nodeRun) restoreLeadership(ctx workflow.Context, member model.Member) e
 	return perform(ctx, n.runner, "restore the leadership of "+member.Pod, activities.RestoreLeadership, member)
 }
 
-// recordReplacement unregisters the id of a wiped broker, unless the replacement has the same id. It records which
-// broker received the replicas and which broker is the replacement, so that the group can restore the placement. newID
-// is nil if the broker has no replacement.
+// recordReplacement records which broker received the replicas of a broker whose disk was deleted, and which broker
+// replaces it. The group needs both to restore the replica placement. It also unregisters the old broker id, unless the
+// replacement has the same id. newID is nil if the broker has no replacement.
 func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, newID *int32) error {
 	if newID == nil || *newID != member.ID {
 		if err := unregister(ctx, n.runner, member); err != nil {

@@ -19,8 +19,8 @@ const (
 
 var internalSignal = workflow.SignalChannelOptions{Description: "Internal to Decant's workflows. Do not send it."}
 
-// control is the payload of the control signal: the current effect of all the signals that people have sent. In this
-// type and in report, stored histories use the JSON names.
+// control is the payload of the control signal: the current effect of all the signals that people have sent. Some JSON
+// names here and in report differ from their fields, because stored histories use those names.
 type control struct {
 	// Revision counts the pauses, resumes, approvals and rebuild requests.
 	Revision int `json:"serial,omitempty"`
@@ -34,7 +34,8 @@ type control struct {
 	Unavailable []model.PoolNode `json:"busy,omitempty"`
 }
 
-// report is the payload of the report signal: the tasks of a child that have changed, and the child's own state.
+// report is the payload of the report signal: the child's tasks (its rows in the status) that have changed, and the
+// child's own state.
 type report struct {
 	From    string      `json:"from"`
 	Entries []taskEntry `json:"entries,omitempty"`
@@ -52,12 +53,12 @@ type changeKind int
 
 const (
 	routineChange changeKind = iota // such as a new step; it waits for the next report
-	finalChange                     // the end of a task; one in every ReportEvery causes a report
+	finalChange                     // the end of a task; every ReportEvery-th of these causes a report
 	urgentChange                    // such as a blocker or a note; it is reported at once
 )
 
 // childWorkflow is the state that every child workflow has. It receives the control signal from the top workflow, and
-// reports the changes of the child's tasks. coordinator is the other side.
+// reports the changes of the child's tasks. Its counterpart in the top workflow is coordinator.
 type childWorkflow struct {
 	ChildInput
 	sharedState
@@ -67,7 +68,7 @@ type childWorkflow struct {
 	nextReport     report
 	// reportDue makes reportLoop send a report. sending is true until Temporal has accepted that report.
 	reportDue, sending bool
-	// nodeDoneSignals lists the node-done signals that the top workflow has forwarded.
+	// nodeDoneSignals lists the node name of each node-done signal that the top workflow has forwarded.
 	nodeDoneSignals []string
 }
 
@@ -119,7 +120,8 @@ func (c *childWorkflow) publish(ctx workflow.Context, t *task, kind changeKind) 
 	if kind == finalChange {
 		c.endedTasks++
 	}
-	// The first change is always reported, so that a reader of the status knows which workflow to query for the rest.
+	// The workflow's first change is always reported. That puts the workflow's id in the status, so that a reader can
+	// query the workflow for the changes that are not reported.
 	isFirstChange := t == c.tasks[0] && t.Revision == 1
 	if c.ReportEvery == 0 || t.IsClusterTask || isFirstChange || kind == urgentChange {
 		c.reportDue = true
@@ -138,8 +140,8 @@ func (c *childWorkflow) publish(ctx workflow.Context, t *task, kind changeKind) 
 
 func (c *childWorkflow) inCanary() bool { return c.Request.Canary > 0 && !c.control.Approved }
 
-// hasAppliedControl is false only while a pause is requested and an activity that does not know of the pause is still
-// running.
+// hasAppliedControl reports whether the last control signal has taken effect. Only a pause takes time: it is in effect
+// once every disruptive activity that started before the pause has ended.
 func (c *childWorkflow) hasAppliedControl() bool {
 	return !c.control.Paused || c.unpausedActivities == 0
 }

@@ -19,16 +19,18 @@ type restoreWork struct {
 	replacedBrokers   []ClusterReplacement
 	// surgeHosts are the nodes of the surge brokers.
 	surgeHosts []string
-	// surplusMachines are to be removed. If the scheduler has put a permanent broker on a surplus machine, an unused
-	// machine from replacementMachines is removed instead.
+	// surplusMachines are the machines that Decant added and must remove again. replacementMachines are the machines
+	// that it added to replace old nodes. If the scheduler has put a permanent broker on a surplus machine, an unused
+	// replacement machine is removed instead.
 	surplusMachines, replacementMachines []string
-	// machinesReplacedByNode are the added machines that were lost, and that a node's workflow then replaced. machinesReplacedByRepair
-	// are the machines that a repair replaced.
+	// A machine that Decant added for a node can itself be lost. machinesReplacedByNode are the lost machines that the
+	// node's workflow replaced. machinesReplacedByRepair are the machines that a repair (rebuild.go) replaced.
 	machinesReplacedByNode, machinesReplacedByRepair []string
 }
 
-// restoreAfterRack ends a rack: it restores the replica placement, and removes the surge brokers and the surplus machines. Each
-// step waits at the gate unless the upgrade is aborted, and an abort does not interrupt a step that has begun.
+// restoreAfterRack ends a rack: it restores the replica placement, and removes the surge brokers and the surplus
+// machines. Each step first waits for the gate to open. An abort ends that wait, but the steps themselves still run to
+// their end.
 func (g *groupRun) restoreAfterRack(ctx workflow.Context, interrupted bool) error {
 	for _, node := range g.remainingNodes {
 		if name := node.Task.NewMachine; name != "" && interrupted {
@@ -70,7 +72,8 @@ func (g *groupRun) awaitGate(ctx workflow.Context, name upgrade.Step) error {
 
 func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterRef) error {
 	g.beginStep(ctx, upgrade.StepHandBack)
-	// In an upgrade, each node's workflow brings its brokers back. A cleanup has no nodes, so it does that here.
+	// In an upgrade, each node's workflow brings back the brokers that it removed from an operator's pool. A cleanup
+	// has no node workflows, so it brings those brokers back here.
 	if len(g.group.Nodes) == 0 {
 		if err := perform(ctx, g.runner, "bring back the brokers that still have their disks", activities.RestorePoolMembers, cluster); err != nil {
 			return err
@@ -93,9 +96,11 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 	return unthrottle(ctx, g.runner, cluster)
 }
 
-// wasReplacedTwice reports whether a lost machine was replaced both by a repair and by the node for which it was added.
+// wasReplacedTwice reports whether a lost machine got two replacements: one from a repair, and one from the workflow of
+// the node for which the machine was added.
 func (g *groupRun) wasReplacedTwice(ctx workflow.Context, lost string) bool {
-	return slices.Contains(g.machinesReplacedByNode, lost) && slices.Contains(g.machinesReplacedByRepair, lost) && hasChange(ctx, changeRemoveDuplicateMachine)
+	return slices.Contains(g.machinesReplacedByNode, lost) && slices.Contains(g.machinesReplacedByRepair, lost) &&
+		hasChange(ctx, changeRemoveDuplicateMachine)
 }
 
 func (g *groupRun) removeSurplusMachines(ctx workflow.Context) error {
@@ -110,7 +115,8 @@ func (g *groupRun) removeSurplusMachines(ctx workflow.Context) error {
 	return nil
 }
 
-// confirmHealth waits until the clusters are healthy, so that "done" means healthy after Decant's last change.
+// confirmHealth waits until the clusters are healthy. An upgrade that is shown as done has therefore seen them healthy
+// after its last change.
 func (g *groupRun) confirmHealth(ctx workflow.Context, clusters []model.ClusterRef) error {
 	if len(clusters) == 0 || ctx.Err() != nil {
 		g.endCurrentStep(withoutCancel(ctx)) // the last step finished, so it must not be shown as interrupted

@@ -27,7 +27,7 @@ import (
 func (n *nodeRun) finishOrRollBack(ctx workflow.Context, err error) error {
 	if err != nil {
 		n.rebuildsSeen = n.control.Rebuilds.CountFor(n.Task.Name)
-		n.rebuilding = n.rebuilding && n.rollingBack // an abort cancels a rebuild that was requested before the abort
+		n.rebuilding = n.rebuilding && n.rollingBack // an abort cancels any earlier rebuild
 		// Only a new rebuild request can interrupt the rollback.
 		if undoErr := n.withRebuildInterrupt(withoutCancel(ctx), n.undo); undoErr != nil {
 			err = failWithoutRollback(n.owner.Upgrade, n.Task.Name, undoErr)
@@ -75,7 +75,7 @@ func (n *nodeRun) undo(ctx workflow.Context) error {
 // possiblyStoppedMembers returns the members that Decant may have stopped.
 func (n *nodeRun) possiblyStoppedMembers() []model.Member {
 	var members []model.Member
-	if n.wipeBegun || n.stopBegun { // a member stopped under disk: keep may since have been switched to rebuild
+	if n.wipeBegun || n.stopBegun { // a member stopped to keep its disk may since have been switched to a rebuild
 		members = n.membersToWipe()
 	}
 	if n.stopBegun {
@@ -84,10 +84,11 @@ func (n *nodeRun) possiblyStoppedMembers() []model.Member {
 	return members
 }
 
-// recommissionOrWipe cancels the move of each member. For a member that is past the point of no return, it finishes
-// deleting the disk instead. The group restores the throttles later, after it has restored the replica placement.
+// recommissionOrWipe cancels the move of each member. For a member that is past the point of no return, it finishes the
+// wipe instead: it stops the member and deletes its disk. The group restores the throttles later, after it has restored
+// the replica placement.
 func (n *nodeRun) recommissionOrWipe(ctx workflow.Context) error {
-	if n.rebuilding { // the rebuild was requested during the rollback, which cannot end without it
+	if n.rebuilding { // a person asked for a rebuild during the rollback, and the rollback needs it to finish
 		if err := n.deleteDisks(ctx); err != nil || len(n.membersKeepingDisks()) == 0 || !n.decision.RebuiltWhileDown {
 			return err
 		}
@@ -97,15 +98,16 @@ func (n *nodeRun) recommissionOrWipe(ctx workflow.Context) error {
 		return nil
 	}
 	if n.wipeBegun && slices.ContainsFunc(n.notYetWiped(n.membersToWipe()), stopsWithData) {
-		// The cluster may be unable to answer until this member, which still has its data, is back.
+		// A voter, or a broker that still has replicas, may have been stopped. Let it run again first, because its
+		// cluster may be unable to answer without it.
 		if err := n.allowMembersBack(ctx); err != nil {
 			return err
 		}
 	}
 	for i, member := range n.decision.Members {
 		if member.DiskAction == upgrade.FateRetire && !n.wipeBegun {
-			// This broker may not be the last pod of its StatefulSet, so it cannot be scaled down. If it turns out to
-			// be past the point of no return, it restarts on an empty disk instead.
+			// A StatefulSet can scale down only its last pod, which this broker might not be. If the broker turns out
+			// to be past the point of no return, it therefore restarts on an empty disk instead of retiring.
 			n.decision.Members[i].DiskAction = upgrade.FateMove
 		}
 	}
@@ -136,7 +138,8 @@ func (n *nodeRun) finishWipe(ctx workflow.Context, members ...model.Member) (err
 }
 
 // finishMachineOperation waits for a removal or reboot that the provider has accepted, unless that wait is blocked. It
-// sends no new request. A request whose outcome is unknown may still destroy the machine, so mayUncordon is then false.
+// sends no new removal or reboot. mayUncordon is false if a request was sent and its outcome is unknown, because that
+// request may still destroy the machine.
 func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (mayUncordon bool, err error) {
 	if n.removalOrReboot.accepted && !n.Task.Upgraded {
 		n.beginStep(ctx, upgrade.StepUpgradeMachine)
@@ -172,10 +175,12 @@ func staysCordonedNote(node, provider string) string {
 		"Once you know that the machine is safe, run `kubectl uncordon %[1]s`.", node, provider)
 }
 
-// awaitMembersUnlessBlocked waits for the stopped members of a node that is not uncordoned. It gives up on a member
-// that is blocked, because the member may need this node, or a machine that never arrives. In two cases it keeps
-// waiting for a wiped member that cannot be scheduled: if the member's partitions lack a copy, and if only Decant's
-// taints keep the member off another member's machine.
+// awaitMembersUnlessBlocked waits for the stopped members of a node that the rollback does not uncordon. If a member is
+// blocked, it adds a note and stops waiting for that member, which may need this node or a machine that never arrives.
+//
+// There are two exceptions, both for a member that has lost its disk and has no node to run on. The wait continues if
+// the member is being rebuilt, because its partitions lack a copy. It also continues if the member lacks anti-affinity,
+// because only Decant's taints keep it off another member's machine.
 func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 	original := n.runner
 	defer func() { n.runner = original }()
@@ -214,7 +219,8 @@ func (n *nodeRun) deletePVCsIfReplaced(ctx workflow.Context) error {
 	return n.deleteLostPVCs(ctx)
 }
 
-// requeueNodes makes the nodes of a wave that did not start pending again.
+// requeueNodes returns the nodes of a wave that could not start to the group's remaining nodes, and shows them as
+// pending.
 func (g *groupRun) requeueNodes(ctx workflow.Context, nodes []*nodeRun) error {
 	for _, n := range nodes {
 		in := activities.Postponement{Node: n.Task.Name, KeepCordon: g.workflow.EarlyCordon}

@@ -21,7 +21,8 @@ const attemptTimeout = 365 * 24 * time.Hour
 // sharedState is the state that all the runners of one workflow share.
 type sharedState struct {
 	control control
-	// unpausedActivities counts the running gated activities that were not told of a pause.
+	// unpausedActivities counts the running activities that have a gate and were started while the upgrade was not
+	// paused. A pause is not in effect until they have ended.
 	unpausedActivities int
 	// activityCount numbers the activity ids.
 	activityCount int
@@ -30,11 +31,13 @@ type sharedState struct {
 	// lineage lists this workflow and its ancestors. An activity writes only while all those workflows run.
 	lineage []activities.Execution
 	inFlightWrites
-	// format1StopUnanswered is when StopMembers last left a write unanswered. Only versions.go uses it.
+	// format1StopUnanswered is when the activity StopMembers last left a write unanswered. Only versions.go uses it,
+	// for histories of format 1.
 	format1StopUnanswered time.Time
 }
 
-// runner runs the activities of one task. Methods such as withGate return a changed copy of the runner.
+// runner runs the activities of one task, which is one row of the status, such as a node. Methods such as withGate
+// return a changed copy of the runner.
 type runner struct {
 	*sharedState
 	owner activities.Owner
@@ -46,9 +49,10 @@ type runner struct {
 	waveMembers []model.WaveMember
 	// onWait is called when an activity reports what it is waiting for.
 	onWait func(workflow.Context, upgrade.Wait)
-	// surplusAllowances say which data may be lost with a surplus machine.
+	// surplusAllowances say which data may be lost when Decant removes a machine that it added and no longer needs.
 	surplusAllowances model.Allowances
-	// rehearsal, unless nil, is repeated before a member is decommissioned, stopped or wiped.
+	// rehearsal, unless nil, is the work that an activity rehearses again before it decommissions or stops a member, or
+	// deletes the member's disk.
 	rehearsal *preflight.Work
 
 	gate          *activities.Gate
@@ -61,14 +65,15 @@ func (r runner) withGate(gate activities.Gate) *runner {
 	return &r
 }
 
-// waitingOnlyUntil returns a runner that cancels its activity, and returns errStoppedWaiting, once the condition is true. The
-// condition receives the last wait that the activity reported.
+// waitingOnlyUntil returns a runner that cancels its activity, and returns errStoppedWaiting, once the condition is
+// true. The condition receives what the activity last reported that it is waiting for.
 func (r runner) waitingOnlyUntil(condition func(last upgrade.Wait) bool) *runner {
 	r.stopCondition = condition
 	return &r
 }
 
-// inBackground returns a runner for an activity that runs beside the current step, and is not shown in the status.
+// inBackground returns a runner for an activity that runs at the same time as the current step. The status does not
+// show that activity's waits. name becomes the prefix of its activity ids.
 func (r runner) inBackground(name string) *runner {
 	r.name, r.onWait = name, func(workflow.Context, upgrade.Wait) {}
 	return &r
@@ -80,8 +85,9 @@ func (r *runner) shouldStopWaiting(last upgrade.Wait) bool {
 
 func (r *runner) isPaused() bool { return r.gate != nil && r.control.Paused }
 
-// execute runs an activity until it is done, however long that takes, and reports its waits to the status. Even when it
-// is cancelled, it returns only after the activity has stopped, so a rollback never races with the step that it undoes.
+// execute runs an activity until it is done, however long that takes, and shows in the status what the activity is
+// waiting for. Even if ctx is cancelled, execute returns only after the activity has stopped, so a rollback never races
+// with the step that it undoes.
 func execute[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (Out, error) {
 	value, _, err := executeAndDetectUnanswered(ctx, r, summary, activity, input)
 	return value, err
@@ -111,8 +117,8 @@ func executeAndDetectUnanswered[In, Out any](
 	return value, !unansweredAt.IsZero(), mostSevere(err, r.awaitWritesAsFormat1(ctx, activity.Name, unansweredAt))
 }
 
-// repeatUntilDone schedules an activity until it is done. A workflow cannot see heartbeats, so an activity also returns
-// unfinished whenever it has progress or a blocker to report.
+// repeatUntilDone schedules an activity again and again until the activity says that it is done. An activity returns
+// unfinished whenever it has progress or a blocker to report, because a workflow cannot see heartbeats.
 func repeatUntilDone[In, Out any](
 	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
 ) (value Out, unansweredAt time.Time, _ error) {
@@ -145,8 +151,9 @@ func repeatUntilDone[In, Out any](
 	return value, unansweredAt, ctx.Err()
 }
 
-// scheduleOnce runs an activity once. It cancels the activity if the runner is to give up, or if a pause, a resume or a
-// rebuild request has made the activity's input outdated. An activity can succeed although it was cancelled.
+// scheduleOnce runs an activity once. It cancels the activity if the runner's stop condition comes true, or if a pause,
+// a resume or a rebuild request has made the activity's input outdated. An activity can succeed although it was
+// cancelled.
 func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, call activities.Call, input, outcome any) (cancelled bool, err error) {
 	r.activityCount++
 	running, cancel := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{

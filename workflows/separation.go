@@ -58,11 +58,11 @@ func (t *task) endSeparations(ctx workflow.Context) {
 }
 
 // separateMembers starts the separations that the members' next pods need. It must run before the members stop, because
-// those pods are created at once.
+// a member's next pod is created as soon as its current pod is gone.
 func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []model.Member) error {
 	reservations := model.Reservations(members, n.decision.Members)
 	if len(reservations) > 0 && !hasChange(ctx, changeReserveNodes) {
-		reservations = nil // a worker of format 1 ignored reservations
+		reservations = nil // a worker of format 1 ignored reservations, so its replay must too
 	}
 	for _, in := range slices.Concat(model.Separations(members, n.decision.Members), reservations) {
 		if err := n.startSeparation(ctx, r, in); err != nil {

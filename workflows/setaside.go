@@ -12,9 +12,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// These errors end a node's procedure early although nothing has failed. The text of each is the reason. A node is
-// skipped if it needs no upgrade or has gone. It is set aside, to be tried again at the end, if it would otherwise keep
-// the other nodes waiting.
+// These errors end a node's steps early although nothing has failed. The error's text says why. A node is skipped if it
+// needs no upgrade or has gone. A node is set aside, to be tried again at the end, if it would otherwise keep the other
+// nodes waiting.
 type (
 	skipError     string
 	setAsideError string
@@ -45,16 +45,17 @@ func hasBlocker(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
 	return slices.ContainsFunc(wait.Blockers, func(b upgrade.Blocker) bool { return slices.Contains(reasons, b.Reason) })
 }
 
-// waitingOnlyUntilNodeBlocker returns a runner that gives up on a blocker that concerns only this node, so that the node can
-// be set aside. The node cannot be set aside while a wiped member has no new machine to run on.
+// waitingOnlyUntilNodeBlocker returns a runner that stops waiting at a blocker which concerns only this node, so that
+// the node can be set aside. It returns r unchanged if the node must not be set aside, for example because a member has
+// lost its disk and has no new machine to run on.
 func (n *nodeRun) waitingOnlyUntilNodeBlocker(r *runner) *runner {
 	needsMachine := slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.DiskAction != upgrade.FateRetire })
 	if n.workflow.NoSetAside || n.decision.RebuiltWhileDown || needsMachine && n.Task.NewMachine == "" {
 		return r
 	}
 	return r.waitingOnlyUntil(func(last upgrade.Wait) bool {
-		// Setting the node aside does not help if the node is down, because its members would still block the other
-		// nodes.
+		// If the node is down and its members keep their disks, those members stay down and block every other node too.
+		// Setting this node aside would not help.
 		blocksEveryNode := len(n.membersKeepingDisks()) > 0 && hasBlocker(last, upgrade.ReasonNodeDown)
 		return hasBlocker(last, nodeSpecificReasons...) && !blocksEveryNode
 	})
@@ -86,8 +87,8 @@ func (n *nodeRun) skip(ctx workflow.Context, why string) error {
 	return n.uncordon(ctx)
 }
 
-// setAside postpones the node until the end of the upgrade. The node is uncordoned, unless the whole pool is cordoned,
-// or a wiped member must not be scheduled onto the node again.
+// setAside postpones the node until the end of the upgrade, and uncordons it. The node stays cordoned in two cases:
+// under an early cordon, and if a member has lost its disk and so must not return to the node.
 func (n *nodeRun) setAside(ctx workflow.Context, why string) error {
 	n.endStep(ctx, true)
 	if len(n.wiped) > 0 {

@@ -34,14 +34,17 @@ type statusTracker struct {
 	// status.Clusters.
 	taskRevisions map[string]int
 	taskIndexes   map[string]int
-	// headline and memo are the values that the history last recorded.
+	// headline is the label on the web UI's timeline, and memo is the summary in the workflow's memo, as last written
+	// to the history.
 	headline string
 	memo     upgrade.Summary
 	notifier notifier
 	trace    *tracing.TaskRecorder
-	// plannedFirstNode is the first node with members in the approved plan. It is cleared once any such node has begun.
+	// plannedFirstNode is the node with members that the approved plan upgrades first. A note says so if the run begins
+	// with a different one. The field is cleared once any node with members has begun.
 	plannedFirstNode string
-	// finalMessage, if set, formats the last message of a run that upgrades no nodes.
+	// finalMessage, if set, replaces the status's usual last message. A removal of ghost brokers sets it, because that
+	// run upgrades no nodes.
 	finalMessage func(upgrade.Status) string
 }
 
@@ -66,8 +69,8 @@ func startedBy(info *workflow.Info) (by string) {
 	return fmt.Sprintf("%.*s", maxSenderLength, by)
 }
 
-// recordAction adds a person's action to the status. When the list is full, it drops the oldest action other than the
-// start, the first approval and the first abort.
+// recordAction adds a person's action to the status. When the list is full, it drops the oldest action, but always
+// keeps the start, the first approval and the first abort.
 func (s *statusTracker) recordAction(ctx workflow.Context, action, by string) {
 	actions := s.status.Actions
 	if len(actions) >= maxActions {

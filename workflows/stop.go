@@ -12,14 +12,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// This file has the steps that stop a node's members, and either delete or keep their disks.
+// This file has the steps that stop a node's members, and either delete or keep their disks. To wipe a member is to
+// stop it and delete its disks.
 
 func (n *nodeRun) stopInput(members []model.Member) activities.MemberStop {
 	return activities.MemberStop{Machine: n.decision.Machine, Members: members, AllowOutage: n.workflow.Request.AllowOutage}
 }
 
-// deleteDisks stops the members that lose their disks, and deletes their PVCs. Brokers that have successors go first,
-// because their removal waits for an operator, and no voter should be down during that wait.
+// deleteDisks stops the members that lose their disks, and deletes their PVCs. Brokers that have successors
+// (FateReplace) go first, because their removal waits for an operator, and no voter should be down during that wait.
 func (n *nodeRun) deleteDisks(ctx workflow.Context) error {
 	if err := n.deleteDisksOf(ctx, n.decision.MembersWith(upgrade.FateReplace)); err != nil {
 		return err
@@ -42,7 +43,8 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) er
 		if err := inSequence(ctx, n.undoScaleDown, n.allowMembersBack); err != nil {
 			return err
 		}
-		// The move comes last, so that it includes the topics that were created during the back-off.
+		// Back off first and move afterwards, so that the move includes the topics that were created during the
+		// back-off.
 		first, second := n.backOffAfterFailedProof, n.awaitMovement
 		if !hasChange(ctx, changeBackOffBeforeMove) {
 			first, second = second, first
@@ -54,9 +56,9 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) er
 	return nil
 }
 
-// tryWipe makes one attempt to stop the members and delete their PVCs. A failed proof is not an error: the members
-// whose proofs passed are in n.wiped afterwards. tryWipe uses r only until the first member has stopped, so that no
-// pause or gate can keep a stopped member down.
+// tryWipe makes one attempt to stop the members and delete their PVCs. A failed proof is not an error, so the caller
+// must read n.wiped to learn which members were wiped. The runner r may have a gate. tryWipe uses r only until the
+// first member has stopped, so that no pause or gate can keep a stopped member down.
 func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Member) error {
 	if err := n.separateMembers(ctx, r, members); err != nil {
 		return err
@@ -88,9 +90,9 @@ func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Membe
 	return nil
 }
 
-// allowMembersBack lets the stopped members be scheduled onto their cordoned node again. The Cordon activity resets the
-// node's stage, and every later activity then keeps the members' pods scheduled. No member is allowed back onto a
-// machine that the provider may be about to remove or reboot.
+// allowMembersBack lets the stopped members be scheduled onto their cordoned node again. It runs the Cordon activity,
+// which resets the node's stage. In that stage, every later activity keeps the members' pods scheduled. It does nothing
+// if the provider may be about to remove or reboot the machine.
 func (n *nodeRun) allowMembersBack(ctx workflow.Context) error {
 	if n.removalOrReboot.sent {
 		return nil
@@ -129,14 +131,14 @@ func (n *nodeRun) stopMembersThatKeepDisks(ctx workflow.Context) error {
 	return nil
 }
 
-// The functions below empty and remove one broker. They serve both the brokers of old nodes and surge brokers.
+// The functions below empty and remove one broker, which may be a surge broker or the broker of an old node.
 
 func startMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
 	return perform(ctx, r, fmt.Sprintf("decommission broker %d (%s)", in.Member.ID, in.Member.Pod), activities.Decommission, in)
 }
 
-// awaitMove waits until the broker is empty, and then removes Decant's throttle, which is possible only while the
-// broker runs. If other brokers are leaving too, their throttles stay.
+// awaitMove waits until the broker is empty. It then removes Decant's throttle at once, because that is possible only
+// while the broker runs. If other brokers are being emptied too, it removes only this broker's throttle.
 func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
 	err := perform(ctx, r, fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), activities.AwaitEmpty, in)
 	if err != nil || in.Throttle == 0 {
@@ -183,9 +185,9 @@ func (t *task) deletePVCs(ctx workflow.Context, r *runner, member model.Member) 
 	return true, nil
 }
 
-// backOffAfterFailedProof waits twice as long after each failure, so that a proof which keeps failing cannot fill the
-// history. It runs an activity beside the timer, because the node's pods are kept scheduled only while an activity
-// runs.
+// backOffAfterFailedProof waits before the next try of a failed proof. The delay doubles with each failure, so that a
+// proof which keeps failing cannot fill the history. It runs an activity during the delay, because the node's pods are
+// kept scheduled only while an activity runs.
 func (t *task) backOffAfterFailedProof(ctx workflow.Context) error {
 	const maxDoublings = 10
 	delay := time.Second << min(t.failedProofs, maxDoublings)

@@ -14,8 +14,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// makeRoom adds the wave's surge brokers or successors, and chooses a target broker for each broker that leaves. The
-// status shows its waits under the wave's first node.
+// makeRoom adds the wave's surge brokers or successors, and chooses a target broker for each broker that is to be
+// emptied. The status shows what makeRoom is waiting for in the row of the wave's first node.
 func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (map[string]model.Evacuation, error) {
 	r := *nodes[0].runner
 	r.podsToKeepScheduled = nil
@@ -26,8 +26,8 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 	clusters := clustersOf(nodes[0].decision.MovingBrokers())
 	g.clustersWithMoves = lists.AppendNew(g.clustersWithMoves, clusters...)
 	steer := func(preferredNodes ...string) error {
-		// Each call of SteerNewPods replaces the list of nodes that new pods avoid. The loop runs backwards so that the
-		// first cluster's list is the list that stays.
+		// Each call of SteerNewPods replaces the list of nodes that new pods avoid. The loop runs backwards, so that
+		// the first cluster's list is set last and stays in effect.
 		for _, cluster := range slices.Backward(clusters) {
 			steering := activities.Steering{
 				Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), RackLabel: wave.RackLabel,
@@ -41,8 +41,9 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 	}
 	var surgeMachines []string
 	for _, n := range nodes {
-		// After a lifecycle hook, the provider may have added its own replacement machine. Keep the surge brokers off
-		// that machine, because Decant must not remove it afterwards.
+		// If a lifecycle hook started the upgrade, the provider may have added a replacement machine of its own, which
+		// Decant must not remove. Steer the surge brokers to the machines that Decant added, because a surge broker's
+		// machine is removed afterwards.
 		if g.workflow.Request.Trigger == upgrade.TriggerHold {
 			surgeMachines = append(surgeMachines, n.result.SurplusMachines...)
 		}
@@ -61,8 +62,8 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 		}
 	}
 	if len(wave.Surges)+len(wave.Successors) > 0 {
-		// Update the list again, because the new brokers have nodes by now. A voter that was scheduled beside a surge
-		// broker would keep that machine from being removed, and a successor's node must be protected from scale-down.
+		// Steer again, now that the new brokers have nodes. That keeps voters off a surge broker's machine, which could
+		// otherwise not be removed, and protects a successor's node from scale-down.
 		if err := steer(); err != nil {
 			return nil, err
 		}
@@ -114,7 +115,7 @@ func (g *groupRun) addSuccessors(ctx workflow.Context, r *runner, successors mod
 	return perform(ctx, r, "wait for the new brokers to join", activities.AwaitSuccessors, in)
 }
 
-// removeSurge empties and removes a cluster's surge brokers, until none is left that can be removed.
+// removeSurge empties and removes a cluster's surge brokers. If a surge broker has to stay, it adds a note.
 func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) error {
 	defer func() { g.waveMembers = nil }()
 	for {
@@ -149,7 +150,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 }
 
 // emptySurgeBrokers empties the surge brokers together, so that no surge broker receives the replicas of another. It
-// returns errStoppedWaiting if a new topic needs a surge broker, which must then stay.
+// returns errStoppedWaiting if a surge broker has to stay because a new topic needs it.
 func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Member) error {
 	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Permanent: true}
 	g.waveMembers = lists.Map(members, model.Member.AsWaveMember)
@@ -178,7 +179,8 @@ func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Membe
 }
 
 // scaleDownSurge scales the empty surge brokers down, and deletes their PVCs. If a broker's proof fails, that broker
-// and the brokers with lower ordinals stay or are brought back. removeSurge then tries again.
+// and the surge brokers with lower ordinals are kept, and are scaled up again if necessary. removeSurge then tries
+// again.
 func (g *groupRun) scaleDownSurge(ctx workflow.Context, members []model.Member) error {
 	for i, member := range members {
 		verdict, err := scaleDown(ctx, g.runner, member)

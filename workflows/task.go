@@ -13,14 +13,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// taskEntry is a task in the form in which it is reported to the top workflow. Stored histories use the JSON names.
+// taskEntry is a task in the form in which it is reported to the top workflow. Some JSON names differ from their
+// fields, because stored histories use those names.
 type taskEntry struct {
 	Task upgrade.Task `json:"task"`
 	// IsClusterTask is true if the status lists the task under Clusters, and false if under Nodes.
 	IsClusterTask bool `json:"ofGroup,omitempty"`
 	// Revision orders the reports of one task, which may come from a group first and from a node's workflow later.
 	Revision int `json:"serial"`
-	// RebuildNumber distinguishes the additional tasks that rebuilds create under one name.
+	// RebuildNumber is set on a task that a rebuild request adds to the status. It distinguishes that task from other
+	// tasks with the same name.
 	RebuildNumber int `json:"again,omitempty"`
 }
 
@@ -47,8 +49,8 @@ type task struct {
 	separations      []*activeSeparation
 }
 
-// beginStep ends the current step and starts the given step. It does nothing after an abort, or if that step is
-// current.
+// beginStep ends the current step and starts the given step. It does nothing if ctx is cancelled, or if the given step
+// is already the current step.
 func (t *task) beginStep(ctx workflow.Context, step upgrade.Step) {
 	if ctx.Err() != nil || t.Task.Current() == step {
 		return
@@ -79,7 +81,8 @@ func (t *task) setWait(ctx workflow.Context, wait upgrade.Wait) {
 	t.workflow.publish(ctx, t, kind)
 }
 
-// shownWhileWaiting returns a runner whose activity appears as the given step only if the activity has to wait.
+// shownWhileWaiting returns a runner that begins the given step in the status only if its activity has to wait. An
+// activity that finishes at once is not shown.
 func (t *task) shownWhileWaiting(step upgrade.Step) *runner {
 	r := *t.runner
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
@@ -89,7 +92,7 @@ func (t *task) shownWhileWaiting(step upgrade.Step) *runner {
 	return &r
 }
 
-// recordAndCheckProof reports whether a proof passed. It records the proof, or the reason why it failed.
+// recordAndCheckProof records the proof, or the reason why it failed, and reports whether it passed.
 func (t *task) recordAndCheckProof(ctx workflow.Context, verdict activities.Verdict) bool {
 	t.recordProof(ctx, verdict.Proof)
 	t.lastProofFailure = cmp.Or(verdict.Refusal, t.lastProofFailure)
@@ -103,7 +106,7 @@ func (t *task) recordProof(ctx workflow.Context, proof *upgrade.Proof) {
 	}
 }
 
-// addNote tells people at once about something that Decant leaves for them to do.
+// addNote adds a note to the status at once. A note tells people about something that Decant leaves for them to do.
 func (t *task) addNote(ctx workflow.Context, text string) {
 	t.Task.Notes = append(t.Task.Notes, text)
 	t.workflow.publish(ctx, t, urgentChange)
@@ -120,7 +123,8 @@ func (t *task) endCurrentStep(ctx workflow.Context) {
 // end gives the task its final state.
 func (t *task) end(ctx workflow.Context, err error) {
 	if !endedWithoutRollback(err) {
-		// The locks are released after the last task, and no write may arrive after that. The wait fails only if the upgrade has ended.
+		// Wait for late writes, because none may arrive after the locks are released, which happens after the last
+		// task. The wait fails only if the upgrade has ended.
 		_ = t.awaitInFlightWrites(ctx)
 	}
 	t.endStep(ctx, false)
@@ -137,8 +141,8 @@ func (t *task) end(ctx workflow.Context, err error) {
 	t.workflow.publish(ctx, t, finalChange)
 }
 
-// recordStepDuration records the metric of a step that ran to its end. A metric is not a command, and the SDK drops it
-// during a replay.
+// recordStepDuration records the duration metric of a step, unless the step was interrupted. This is safe in a replay,
+// because a metric is not a Temporal command, and the SDK drops it then.
 func recordStepDuration(ctx workflow.Context, record upgrade.StepRecord) {
 	if !record.Interrupted {
 		tagged := workflow.GetMetricsHandler(ctx).WithTags(map[string]string{upgrade.MetricTagStep: string(record.Step)})

@@ -20,24 +20,25 @@ import (
 type triggeredRun struct {
 	*topWorkflow
 	activities.TriggerNode
-	// emptiedProof is set if another upgrade has emptied the node first. cancelUpgrade then ends this upgrade's wait for
-	// the locks.
+	// emptiedProof is set if another upgrade has emptied the node while this upgrade was waiting for the locks.
+	// cancelUpgrade is then called to end this upgrade.
 	emptiedProof  *upgrade.Proof
 	cancelUpgrade func()
-	// dryRunEstimate is how long the move should take. It comes from a dry run, which does not wait for blockers to
-	// clear.
+	// dryRunEstimate is how long the move should take. A dry run supplies it, because the real plan waits for its
+	// blockers to clear, and so may come too late for the deadline's alarm.
 	dryRunEstimate upgrade.Duration
 }
 
-// runTriggered waits for any other upgrade that has the locks, and then upgrades the node. From before the plan until
-// the end of any rollback, goroutines follow the drain or renew the lifecycle hook, and watch the deadline.
+// runTriggered waits for any other upgrade that has the locks, and then upgrades the node. Background goroutines run
+// from before the plan until the end of any rollback. They watch the deadline, and either watch for the end of the
+// drain or renew the lifecycle hook.
 func (top *topWorkflow) runTriggered(ctx workflow.Context) (err error) {
 	t := &triggeredRun{topWorkflow: top}
 	trigger := activities.Trigger{Node: top.status.Request.Nodes[0], Began: top.status.StartedAt}
 	if t.TriggerNode, err = execute(ctx, top.runner, "record the identity of "+trigger.Node, activities.RecordTriggerNode, trigger); err != nil {
 		return err
 	}
-	// The plan may be made hours later, when another machine could have the same name.
+	// Tie the plan to this machine. The plan may be made hours later, when another machine could have the same name.
 	top.status.Request.PlanFingerprint = cmp.Or(top.status.Request.PlanFingerprint, t.Fingerprint)
 	background, stop := workflow.WithCancel(withoutCancel(ctx))
 	defer stop()
@@ -60,8 +61,8 @@ func (top *topWorkflow) runTriggered(ctx workflow.Context) (err error) {
 	return t.succeedIfNothingLeftToDo(ctx, err)
 }
 
-// succeedIfNothingLeftToDo turns err into a success if, while this upgrade was queued, another upgrade emptied the node or the
-// node went away with no data on it.
+// succeedIfNothingLeftToDo turns err into a success in two cases: another upgrade emptied the node while this upgrade
+// was queued, or the node went away with no data on it. If the node went away with data on it, it raises an alarm.
 func (t *triggeredRun) succeedIfNothingLeftToDo(ctx workflow.Context, err error) error {
 	skipped := upgrade.Task{Name: t.Machine.Node, State: upgrade.TaskSkipped, Why: model.SkipNodeGone}
 	switch {
@@ -89,8 +90,8 @@ func (t *triggeredRun) hasBegunStep(step upgrade.Step) bool {
 	return slices.ContainsFunc(t.nodeTask().Steps, func(record upgrade.StepRecord) bool { return record.Step == step })
 }
 
-// watchForUncordon waits for the drain's cordon to be lifted. Once Decant waits for somebody else to upgrade the
-// machine, an uncordon counts as node-done. Before that, an uncordon counts as an abort.
+// watchForUncordon waits until somebody lifts the drain's cordon. If the node is awaited by then, the uncordon acts as
+// the node-done signal. If the node is not ready for its machine's upgrade yet, the uncordon acts as an abort.
 func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
 	const statusUpdateTimeout = 5 * time.Second
 	t.status.Deadline = t.DrainDeadline
@@ -103,7 +104,8 @@ func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
 		t.alarmIfDataAtRisk(ctx, "")
 		return
 	case t.hasBegunStep(upgrade.StepUpgradeMachine):
-		_, _ = workflow.AwaitWithTimeout(ctx, statusUpdateTimeout, func() bool { return t.nodeTask().HandedOver() }) // a timeout is no error
+		// The node may be awaited already, with its report still on the way. A timeout is not an error.
+		_, _ = workflow.AwaitWithTimeout(ctx, statusUpdateTimeout, func() bool { return t.nodeTask().HandedOver() })
 	}
 	t.status.Deadline = nil
 	switch {
@@ -146,7 +148,8 @@ func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 	}
 }
 
-// releaseHookIfEmptied releases the lifecycle hook if another upgrade empties the node before this upgrade begins with it.
+// releaseHookIfEmptied releases the lifecycle hook, and cancels this upgrade, if another upgrade empties the node. It
+// stops watching at this upgrade's first step on the node.
 func (t *triggeredRun) releaseHookIfEmptied(ctx workflow.Context) {
 	r := t.runner.inBackground("queue").waitingOnlyUntil(func(upgrade.Wait) bool { return len(t.nodeTask().Steps) > 0 })
 	t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseHookIfEmptied, t.hookedMachine())
@@ -155,8 +158,8 @@ func (t *triggeredRun) releaseHookIfEmptied(ctx workflow.Context) {
 	}
 }
 
-// alarmIfDataAtRisk raises an alarm if the machine has data, and has gone or is about to go. cause says why the machine
-// is about to go, and is "" if it is not.
+// alarmIfDataAtRisk raises an alarm if data is on a machine that has gone or is about to be removed. If the machine is
+// about to be removed, pass the reason as removalReason. Otherwise pass "".
 func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, removalReason string) activities.DataAtRisk {
 	atRisk, err := execute(ctx, t.runner.inBackground("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadDataAtRisk, t.Machine)
 	if atRisk.Gone {
@@ -169,8 +172,8 @@ func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, removalReason str
 	return atRisk
 }
 
-// watchDeadline raises an alarm as soon as the move is expected to outlast the deadline, or else when only a fifth of
-// the time is left.
+// watchDeadline raises an alarm as soon as the move is expected to end after the deadline. It raises the alarm at the
+// latest when a fifth of the time is left, unless the machine's upgrade has begun by then.
 func (t *triggeredRun) watchDeadline(ctx workflow.Context) {
 	if workflow.Await(ctx, func() bool { return t.status.Deadline != nil }) != nil {
 		return
@@ -178,7 +181,8 @@ func (t *triggeredRun) watchDeadline(ctx workflow.Context) {
 	workflow.Go(ctx, t.estimateMove)
 	noLongerMatters := func() bool { return t.status.Deadline == nil || t.hasBegunStep(upgrade.StepUpgradeMachine) }
 	timeToDeadline := func() time.Duration { return t.status.Deadline.At.Sub(workflow.Now(ctx)) }
-	beforeTimeout, err := workflow.AwaitWithTimeout(ctx, max(time.Second, timeToDeadline()*4/5), func() bool { return noLongerMatters() || t.moveTimeLeft() > timeToDeadline() })
+	beforeTimeout, err := workflow.AwaitWithTimeout(ctx, max(time.Second, timeToDeadline()*4/5),
+		func() bool { return noLongerMatters() || t.moveTimeLeft() > timeToDeadline() })
 	if err != nil || noLongerMatters() {
 		return
 	}
@@ -197,7 +201,8 @@ func (t *triggeredRun) estimateMove(ctx workflow.Context) {
 	t.dryRunEstimate = decision.MoveEstimate
 }
 
-// moveTimeLeft returns the move's own estimate of its remaining time, or the plan's estimate until the move has begun.
+// moveTimeLeft estimates how much longer the move takes. Before the move begins, it returns the plan's estimate.
+// Afterwards it returns the estimate in the move's progress, or zero if there is none.
 func (t *triggeredRun) moveTimeLeft() time.Duration {
 	switch progress := t.nodeTask().Progress; {
 	case progress != nil && progress.TimeRemaining != nil:

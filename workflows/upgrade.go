@@ -15,8 +15,9 @@ import (
 
 // UpgradeNodes is the top workflow of an upgrade. Its input is one upgrade.Request.
 //
-// It takes raw JSON, and a second argument that must be absent, because Temporal's decoding silently drops unknown
-// fields and extra arguments. Either could be a caller's attempt to ask for a dry run.
+// It takes raw JSON, and a second argument that must be absent, so that it can refuse unknown fields and extra
+// arguments. Temporal's decoding would silently drop both. A caller who had tried to ask for a dry run in either way
+// would then get a real upgrade.
 func UpgradeNodes(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
 	top := newTopWorkflow(ctx, ownerOf(ctx))
 	top.tracksDataLoss = hasChange(ctx, changeTrackDataLoss)
@@ -34,8 +35,8 @@ func ownerOf(ctx workflow.Context) activities.Owner {
 	return activities.Owner{Upgrade: info.WorkflowExecution.ID, Run: cmp.Or(info.FirstRunID, info.WorkflowExecution.RunID)}
 }
 
-// lineageOf appends this workflow to its ancestors, with the run id under which it was started. A reset gives the
-// workflow another run id, which is how an activity detects the reset.
+// lineageOf returns the ancestors followed by this workflow. It records the run id with which the workflow was first
+// started. A reset gives the workflow a new run id, so an activity can detect a reset by comparing the two ids.
 func lineageOf(ctx workflow.Context, ancestors []activities.Execution) []activities.Execution {
 	info := workflow.GetInfo(ctx)
 	if info.OriginalRunID == "" {
@@ -57,7 +58,7 @@ type topWorkflow struct {
 	usesNamedReports bool
 	// runningChildren counts the children that startChild has started and that have not ended.
 	runningChildren int
-	// batchCount numbers the batches.
+	// batchCount counts the batches of nodes without brokers that have been started.
 	batchCount int
 	// failure is the most severe error of any child. The first error cancels the other children.
 	failure        error
@@ -131,8 +132,9 @@ func (top *topWorkflow) upgradeWithAutoscalingSuspended(ctx workflow.Context, no
 		err = perform(ctx, top.runner, "suspend the autoscaling of provider "+name, activities.SuspendAutoscaling, in)
 		ended = true
 	})
-	// A machine in a lifecycle hook will be removed in any case, so it is emptied even while the suspension is blocked.
-	// The provider itself refuses any operation that is unsafe without the suspension.
+	// A machine that is waiting at a lifecycle hook will be removed in any case, so its upgrade starts even if the
+	// suspension of autoscaling is blocked. The provider itself refuses any operation that is unsafe without the
+	// suspension.
 	awaitWithoutCancel(ctx, func() bool {
 		return ended || top.status.Request.Trigger == upgrade.TriggerHold && len(top.ownWait.Blockers) > 0
 	})
@@ -148,7 +150,8 @@ func (top *topWorkflow) upgradeWithAutoscalingSuspended(ctx workflow.Context, no
 	return cmp.Or(err, perform(withoutCancel(ctx), top.runner, "resume the autoscaling of provider "+name, activities.ResumeAutoscaling, name))
 }
 
-// unlock releases the locks and passes err on. If a child did not roll back, the locks stay for `decant cleanup`.
+// unlock releases the locks, and returns err, or the release's error if err is nil. If a child did not roll back, the
+// locks stay for `decant cleanup`.
 func (top *topWorkflow) unlock(ctx workflow.Context, clusters []model.ClusterRef, err error) error {
 	if endedWithoutRollback(err) {
 		return err

@@ -26,21 +26,23 @@ const (
 	changeNamedReports           changeID = "named-reports"         // a report signal is named after its content
 	changeWaitForEveryWrite      changeID = "wait-for-every-write"  // the unanswered writes of every activity are waited for
 
-	// A workflow checks for these changes only when an activity's result calls for them. A worker of format 1 ignores
-	// those parts of the result.
+	// A workflow calls hasChange for the next three ids only if an activity's result asks for the new behavior. A
+	// worker of format 1 ignores those fields of the result.
 	changePreparePods    changeID = "prepare-pods" // a surge's objects and the separation taints are created before a new pod
 	changeReserveNodes   changeID = "reservations" // taints keep a new pod in its rack
 	changeUpgradeInParts changeID = "parts"        // a canary, and each part of a large group, gets its own child workflow
 )
 
-// hasChange reports whether this run has the change. It is false while a history of format 1 is replayed.
+// hasChange reports whether this run uses the new behavior that id names. It is false while a history of format 1 is
+// replayed. Like any GetVersion call, its first call for an id can add a marker to the history.
 func hasChange(ctx workflow.Context, id changeID) bool {
 	return workflow.GetVersion(ctx, string(id), workflow.DefaultVersion, 1) != workflow.DefaultVersion
 }
 
-// enableNamedReports reports whether the children of this top workflow may name their reports. A worker of format 1
-// would drop named reports, so the workflow records a marker that such a worker does not expect. That worker's replay
-// then fails, and Temporal gives the task to another worker.
+// enableNamedReports reports whether the children of this top workflow may name their report signals after their
+// content. If so, it also keeps workers of format 1, which would drop such signals, from running this workflow. It does
+// that by recording a marker that they do not expect: their replay fails, and Temporal gives the task to another
+// worker.
 func enableNamedReports(ctx workflow.Context) bool {
 	if !hasChange(ctx, changeNamedReports) {
 		return false
@@ -49,7 +51,8 @@ func enableNamedReports(ctx workflow.Context) bool {
 	return true
 }
 
-// format1WaitsAfter are the activities right after which format 1 waited for an unanswered write.
+// format1WaitsAfter lists the activities for which a worker of format 1 waited out an unanswered write, right after the
+// activity ended.
 var format1WaitsAfter = []string{
 	activities.AcquireLocks.Name, activities.SuspendAutoscaling.Name, activities.PrepareSurge.Name,
 	activities.Decommission.Name, activities.DecommissionOldID.Name, activities.AwaitEmpty.Name, activities.Unthrottle.Name,
@@ -58,8 +61,9 @@ var format1WaitsAfter = []string{
 	activities.DecommissionGhost.Name, activities.UnregisterGhost.Name, activities.RecommissionGhost.Name,
 }
 
-// awaitWritesAsFormat1 waits for an unanswered write at the point where format 1 did. For StopMembers, format 1
-// postponed the wait until the members were back, and awaitStopWritesAsFormat1 does the same.
+// awaitWritesAsFormat1 waits for an unanswered write at the point where a worker of format 1 did. After StopMembers,
+// such a worker postponed the wait until the members were back, so this function only records the time, and
+// awaitStopWritesAsFormat1 waits later.
 func (r *runner) awaitWritesAsFormat1(ctx workflow.Context, activity string, unansweredAt time.Time) error {
 	switch {
 	case unansweredAt.IsZero() || hasChange(ctx, changeWaitForEveryWrite):

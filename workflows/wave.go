@@ -28,7 +28,8 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	if err := g.runNodes(ctx, info, nodes); err != nil {
 		return err
 	}
-	// Brokers that left together have not restored their cluster's throttles: see awaitMove.
+	// If several brokers were emptied together, awaitMove removed only each broker's own throttle. Remove the rest of
+	// the cluster's throttles now.
 	for _, cluster := range g.clustersWithMoves {
 		if len(wave.Leaving(cluster)) > 1 && g.workflow.Request.Throttle != 0 {
 			if err := unthrottle(ctx, g.runner, cluster); err != nil {
@@ -39,8 +40,8 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	return nil
 }
 
-// runNodes starts the workflows of all the nodes, so that their brokers are emptied at the same time, and then grants
-// the nodes their turns to go out of service. The first failure cancels the other nodes.
+// runNodes starts the workflows of all the nodes, so that their brokers are emptied at the same time. It then tells
+// each node when it may go out of service. The first failure cancels the other nodes.
 func (g *groupRun) runNodes(ctx workflow.Context, info WaveInfo, nodes []*nodeRun) error {
 	work, stop := workflow.WithCancel(ctx)
 	defer stop()
@@ -87,7 +88,7 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 	if name := n.Task.NewMachine; name != "" && !slices.Contains(result.SurplusMachines, name) {
 		g.replacementMachines = append(g.replacementMachines, name)
 	}
-	// The machine that the group added for the node may have been lost, and the node may have added another.
+	// The machine that the group added for the node may have been lost, and the node's workflow may have added another.
 	if lost := n.Task.NewMachine; lost != "" && result.NewMachine != "" && result.NewMachine != lost && result.Upgraded {
 		g.machinesReplacedByNode = append(g.machinesReplacedByNode, lost)
 		if g.wasReplacedTwice(ctx, lost) {
@@ -101,9 +102,9 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 }
 
 // grantTurns lets the nodes go out of service, within maxUnavailable: it sends the turn signal to whichever node is
-// ready first. Retiring nodes go one at a time and in order, because a StatefulSet shrinks only from its end. Nodes
-// whose members need separation taints also go one at a time, because two new pods could otherwise be scheduled onto
-// one machine.
+// ready first. Nodes whose brokers retire go one at a time and in order, because a StatefulSet can remove only its last
+// pod. Nodes whose members need separation taints also go one at a time, because two new pods could otherwise be
+// scheduled onto one machine.
 func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]string) error {
 	inOrder := len(nodes[0].decision.MembersWith(upgrade.FateRetire)) > 0
 	needsSeparation := slices.ContainsFunc(nodes, func(n *nodeRun) bool { return len(n.decision.Separations()) > 0 })
@@ -135,7 +136,7 @@ func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]s
 	return nil
 }
 
-// assignSurgeMachines divides among the nodes the job of adding the machines for the wave's surge brokers.
+// assignSurgeMachines decides how many of the machines for the wave's surge brokers each node must add.
 func assignSurgeMachines(wave model.Wave, nodes []*nodeRun) {
 	for i := range wave.MachinesToAdd {
 		n := nodes[i%len(nodes)]

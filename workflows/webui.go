@@ -24,11 +24,13 @@ const (
 	maxPageBytes = 12_000
 )
 
-// maxHeadlineLength is the length of a label that the UI accepts, allowing for characters of several bytes.
+// maxHeadlineLength is the most characters in a headline. It leaves room within the UI's limit for characters of
+// several bytes.
 const maxHeadlineLength = 120
 
-// describeHeadline formats the status as one label for the timeline. Each change of the headline is a command in the
-// history. Rewording a headline is therefore safe for running upgrades, but making it change at other moments is not.
+// describeHeadline formats the status as one label for the timeline. Each time the headline changes, the workflow adds
+// a command to its history. A replay does not compare the text, so a new release may reword a headline. It must not
+// make the headline change at different moments.
 func describeHeadline(status upgrade.Status) string {
 	headline := status.Message
 	switch {
@@ -108,7 +110,7 @@ func describeWait(ctx workflow.Context, task upgrade.Task) string {
 	if task.Progress != nil {
 		text = ": " + task.Progress.String()
 	}
-	// Only the pending activity's heartbeat has the current figures.
+	// Link to the pending activity, because only its heartbeat has the latest progress.
 	return fmt.Sprintf("%s · [live figures](/namespaces/%s/workflows/%s/%s/pending-activities)", text,
 		url.PathEscape(workflow.GetInfo(ctx).Namespace), url.PathEscape(task.WorkflowID), task.RunID)
 }
@@ -158,9 +160,9 @@ func (r report) signalName() string {
 	return model.ReportSignalName(task.Name, content)
 }
 
-// Interceptor delivers every report signal to one channel, whatever the signal's name. One channel keeps the reports in
-// order, and out of the web UI's list of signals to send. Any worker that runs or replays these workflows needs the
-// interceptor.
+// Interceptor delivers every report signal to one channel, whatever the signal's name. Using one channel keeps the
+// reports in order, and keeps their many names out of the web UI's list of signals to send. Any worker that runs or
+// replays these workflows needs the interceptor.
 func Interceptor() interceptor.WorkerInterceptor { return &reportInterceptor{} }
 
 type reportInterceptor struct {

@@ -20,25 +20,28 @@ import (
 type Decision struct {
 	Plan           upgrade.Plan   `json:"plan"`
 	MaxUnavailable MaxUnavailable `json:"budget"` // stored histories use this JSON name
-	// WithoutBrokers are the nodes without members. They are upgraded first, so that they never wait for a replica
-	// move, and a broker that is later scheduled onto such a node does not have to move again.
+	// WithoutBrokers are the nodes that host no member. They are upgraded first, so that they never wait for a replica
+	// move, and so that a broker which is later scheduled onto such a node does not have to move again.
 	WithoutBrokers []PoolNode `json:"plain,omitempty"` // stored histories use this JSON name
 	Groups         []Group    `json:"groups,omitempty"`
 	// Clusters are all the clusters to lock.
 	Clusters []ClusterRef `json:"clusters,omitempty"`
-	// Retiring names the StatefulSets that shrink as their nodes are upgraded, as namespace/name.
+	// Retiring names, as namespace/name, the StatefulSets that shrink as their nodes are upgraded.
 	Retiring []string `json:"retiring,omitempty"`
-	// NodeLocalPods are the pods to keep running while their cordoned nodes wait for their turn.
+	// NodeLocalPods are the pods that Decant keeps running on the nodes that are cordoned but have not begun their
+	// upgrade.
 	NodeLocalPods []NodeLocalPod `json:"anchors,omitempty"` // stored histories use this JSON name
 	// MoveEstimate is the part of the estimated time that is spent moving replicas off the nodes.
 	MoveEstimate upgrade.Duration `json:"emptying,omitempty"` // stored histories use this JSON name
 	Conflicts    Conflicts        `json:"rivals,omitzero"`    // stored histories use this JSON name
-	// Canary is set if the canary includes nodes with members. Their replicas are restored before the approval.
+	// Canary is set if the canary includes nodes with members. The replica placement of those members is restored
+	// before Decant asks for approval.
 	Canary *Canary `json:"canary,omitempty"`
-	// PartSize is set if a group has more than this many nodes, and so is upgraded in several parts.
+	// PartSize is the most nodes of one group that a single child workflow upgrades. It is zero if no group is large
+	// enough to be split into such parts.
 	PartSize int `json:"partSize,omitempty"`
-	// Nodes and Surges are the forecast for each node and each surge. They are the input of the rehearsal and of the
-	// permission check, and do not enter the history.
+	// Nodes and Surges predict what will happen to each node, and which surges will be needed. The rehearsal and the
+	// permission check read them, and they do not enter the history.
 	Nodes  []NodeDecision `json:"-"`
 	Surges []Surge        `json:"-"`
 	// SuspendsAutoscaling is true if the provider has its own autoscaling, which must be suspended during the upgrade.
@@ -50,8 +53,8 @@ func (d *Decision) AddFindings(blockers []upgrade.Blocker, notes []string) {
 	d.Plan.Blockers, d.Plan.Notes = lists.AppendNew(d.Plan.Blockers, blockers...), lists.AppendNew(d.Plan.Notes, notes...)
 }
 
-// Canary says which nodes are upgraded before the approval. WithoutBrokers is how many of them have no members. The
-// rest, up to the number in the request, come from the groups.
+// Canary says which nodes are upgraded before the approval. The canary has WithoutBrokers nodes that host no member,
+// and takes the rest of the requested number from the groups.
 type Canary struct {
 	WithoutBrokers int `json:"plain"` // stored histories use this JSON name
 }
@@ -97,10 +100,12 @@ type NodeDecision struct {
 	Action  MachineAction `json:"action"`
 	// GetsNewMachine is true if the provider adds a machine to replace the node.
 	GetsNewMachine bool `json:"replaced,omitempty"` // stored histories use this JSON name
-	// RebuiltWhileDown is true of a node that is rebuilt although it is not Ready. NodeDeleted is true if its Node is gone too.
+	// RebuiltWhileDown is true if the node is not Ready and is to be rebuilt. NodeDeleted is true if its Node object
+	// has been deleted too.
 	RebuiltWhileDown bool `json:"down,omitempty"`
 	NodeDeleted      bool `json:"lost,omitempty"` // stored histories use this JSON name
-	// DrainsFirst is true if the other pods are evicted before the members lose their disks.
+	// DrainsFirst is true if other workloads' pods are evicted before the members lose their disks, instead of
+	// afterwards.
 	DrainsFirst bool `json:"drainsFirst,omitempty"`
 	// WithoutPDB are the stateful workloads on the node that have no PodDisruptionBudget: see PoolNode.
 	WithoutPDB []string `json:"unguarded,omitempty"` // stored histories use this JSON name
@@ -111,10 +116,10 @@ type NodeDecision struct {
 
 	// Clusters are the clusters with a member on the node, even if that member's identity could not be recorded.
 	Clusters []ClusterRef `json:"-"`
-	// ReplicasBeforeRetiring is the number of replicas that the StatefulSet has just before the node's highest retiring broker is
-	// scaled down. It is zero if no broker retires.
+	// ReplicasBeforeRetiring is the StatefulSet's spec.replicas just before this node's retiring broker is scaled down.
+	// If the node has several, the broker with the highest ordinal counts. It is zero if no broker retires.
 	ReplicasBeforeRetiring int32 `json:"-"`
-	// Losses are other workloads' volumes on the node.
+	// Losses are the volumes that other workloads lose with the node.
 	Losses []Loss `json:"-"`
 }
 
@@ -124,7 +129,7 @@ const (
 	SkipUpgraded = "it matches expect already"
 )
 
-// PoolNode returns the node as maxUnavailable counts it.
+// PoolNode returns what the maxUnavailable check needs to know about the node.
 func (d NodeDecision) PoolNode() PoolNode {
 	return PoolNode{Name: d.Plan.Name, Rack: d.Rack, WithoutPDB: d.WithoutPDB}
 }
@@ -134,24 +139,24 @@ func (d NodeDecision) MembersWith(actions ...upgrade.Fate) []Member {
 	return slices.DeleteFunc(slices.Clone(d.Members), func(m Member) bool { return !slices.Contains(actions, m.DiskAction) })
 }
 
-// MovingBrokers lists the brokers that are emptied.
+// MovingBrokers lists the node's brokers that are to be emptied.
 func (d NodeDecision) MovingBrokers() []Member {
 	return d.MembersWith(upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace)
 }
 
-// WaveMembers returns the node's members as wave members.
+// WaveMembers returns what the other nodes of the wave need to know about this node's members.
 func (d NodeDecision) WaveMembers() []WaveMember { return lists.Map(d.Members, Member.AsWaveMember) }
 
-// RemainingNodes are the nodes of a group that have not begun, and the limits on their next wave.
+// RemainingNodes lists the nodes of a group whose upgrade has not begun, and the limits on the group's next wave.
 type RemainingNodes struct {
 	Nodes []string `json:"nodes"`
 	// Rack is the rack in progress, or nil. One rack is finished before the next begins, because a surge broker can
-	// take the replicas only of brokers in its own rack.
+	// take replicas only from brokers in its own rack.
 	Rack           *string        `json:"rack,omitempty"`
 	MaxUnavailable MaxUnavailable `json:"budget"` // stored histories use this JSON name
 	// MaxNodes, unless zero, limits the size of the wave.
 	MaxNodes int `json:"most,omitempty"` // stored histories use this JSON name
-	// Canary is true if the wave belongs to the canary. The nodes with brokers then come first.
+	// Canary is true if the wave belongs to the canary. The nodes that host brokers are then chosen first.
 	Canary bool `json:"canary,omitempty"`
 }
 
@@ -159,19 +164,20 @@ type RemainingNodes struct {
 type Wave struct {
 	Rack  string         `json:"rack,omitempty"`
 	Nodes []NodeDecision `json:"nodes,omitempty"`
-	// EndsRack is true if no other node of the rack is left.
+	// EndsRack is true if no node of the rack is left to upgrade after this wave.
 	EndsRack bool `json:"endsRack,omitempty"`
-	// Skipped are nodes that turn out to need nothing.
+	// Skipped are the nodes that turned out to need no upgrade.
 	Skipped []NodeDecision `json:"skipped,omitempty"`
 
-	// Surges are the temporary brokers to add first, and Machines is how many machines the provider must add for them.
+	// Surges are the temporary brokers to add before the wave. The provider must add MachinesToAdd machines for them.
 	Surges        []Surge `json:"surges,omitempty"`
 	MachinesToAdd int     `json:"machines,omitempty"`
-	// Successors are the permanent brokers to add first.
+	// Successors are the permanent brokers to add before the wave.
 	Successors []Successors `json:"successions,omitempty"` // stored histories use this JSON name
-	// Avoid are the free nodes of other racks, from which new pods are steered away.
+	// Avoid are the free nodes of other racks. Decant taints them, so that new pods are scheduled elsewhere.
 	Avoid []string `json:"avoid,omitempty"`
-	// RackLabel is the label of the rack's nodes. It shows whether a node that joins later is in the rack.
+	// RackLabel is the label that the rack's nodes have. Decant uses it to tell whether a node that joins later is in
+	// the rack.
 	RackLabel map[string]string `json:"within,omitempty"` // stored histories use this JSON name
 	// Peers maps each cluster's namespace/name to its brokers.
 	Peers map[string][]Peer `json:"peers,omitempty"`
@@ -205,7 +211,8 @@ func LeavingBrokers(nodes []NodeDecision, cluster ClusterRef) []int32 {
 	return ids
 }
 
-// PoolNode is a node as maxUnavailable counts it. Its rack is the rack of its broker, or else its zone.
+// PoolNode is what the maxUnavailable check needs to know about a node. Rack is the rack of the node's broker, or the
+// node's zone if it has no broker.
 type PoolNode struct {
 	Name string `json:"name"`
 	Rack string `json:"rack,omitempty"`

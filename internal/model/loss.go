@@ -21,7 +21,8 @@ type Loss struct {
 	Scratch bool
 	// OfDaemon is true if the volume belongs to a DaemonSet pod or a static pod.
 	OfDaemon bool
-	// Deletable is true of a PVC that is useless without this machine, and so may be deleted once the machine is gone.
+	// Deletable is true of a PVC that is useless without the node's machine, and so may be deleted once the machine is
+	// gone.
 	Deletable bool
 	// PVC is nil unless the volume is an existing PVC.
 	PVC *corev1.PersistentVolumeClaim
@@ -31,12 +32,13 @@ type Loss struct {
 type Allowances struct {
 	BarePods  bool `json:"barePods,omitempty"`
 	EmptyDirs bool `json:"emptyDirs,omitempty"`
-	// LocalData covers emptyDirs too.
+	// LocalData allows the loss of all data on the node, including emptyDirs.
 	LocalData bool `json:"localData,omitempty"`
 	// Workloads may lose all their data. Each is written as namespace/name or namespace/*.
 	Workloads []string `json:"workloads,omitempty"`
-	// PVCs are the UIDs of the PVCs whose loss was found to be allowed before the drain. They are recorded because a
-	// PVC may no longer show its workload once its pod has been evicted.
+	// PVCs are the UIDs of the PVCs that Decant checked before the drain, and found that the request allows to be lost.
+	// They are recorded because, once a pod has been evicted, Decant may be unable to tell which workload its PVC
+	// belongs to.
 	PVCs []types.UID `json:"pvcs,omitempty"`
 	// OnlyDaemons limits the other allowances to the data of DaemonSet pods and static pods.
 	OnlyDaemons bool `json:"onlyDaemons,omitempty"`
@@ -56,9 +58,9 @@ func AllowancesOf(request upgrade.Request, action MachineAction) Allowances {
 	}
 }
 
-// SurplusMachineAllowances returns the allowances for removing a machine that Decant added. Such a machine runs the
-// same daemons whose data the plan named on the pool's machines. No plan has named any other data on it, so any other
-// data keeps the machine from being removed.
+// SurplusMachineAllowances returns the allowances for removing a machine that Decant added and no longer needs. Only
+// the data of DaemonSet pods and static pods may be lost, because the plan listed those pods' data on the pool's
+// machines. Any other data was in no plan, and so keeps the machine from being removed.
 func SurplusMachineAllowances(request upgrade.Request) Allowances {
 	allow := Allowances{EmptyDirs: request.AllowEmptyDirLoss, LocalData: request.AllowLocalDataLoss, Workloads: request.AllowDataLossOf}
 	allow.OnlyDaemons = allow.MayDestroyData()

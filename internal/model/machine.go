@@ -8,7 +8,7 @@ import (
 	"github.com/decant/decant/internal/lists"
 )
 
-// Machine is the recorded identity of a node.
+// Machine is the recorded identity of a node, and of the machine behind it.
 type Machine struct {
 	Node       string            `json:"node"`
 	UID        types.UID         `json:"uid,omitempty"`
@@ -24,8 +24,9 @@ func (m Machine) AsNode() *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Node, Labels: m.Labels}}
 }
 
-// IsReplacedBy reports whether the node, which has the machine's name or is nil, belongs to another machine. A provider
-// id that was not recorded is not compared, because a new node gets that id only some time after it joins.
+// IsReplacedBy reports whether another machine has taken this machine's node name. node is the current Node of that
+// name, or nil. The provider ids are compared only if one was recorded, because a new node gets its provider id some
+// time after it joins.
 func (m Machine) IsReplacedBy(node *corev1.Node) bool {
 	return node != nil && m.UID != "" && (node.UID != m.UID || m.ProviderID != "" && node.Spec.ProviderID != m.ProviderID)
 }
@@ -38,8 +39,8 @@ func MachineOf(node *corev1.Node) Machine {
 	}
 }
 
-// MachineNamed returns a machine of which only the name is known, with the hostname label that most local volumes
-// select.
+// MachineNamed returns a Machine for a node of which only the name is known. It sets the hostname label, because most
+// local volumes select their node by that label.
 func MachineNamed(node string) Machine {
 	return Machine{Node: node, Labels: map[string]string{corev1.LabelHostname: node}}
 }

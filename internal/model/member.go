@@ -13,51 +13,52 @@ import (
 // Member is the recorded identity of a broker, a voter, or a pod that is both, and what the upgrade does to it.
 type Member struct {
 	Cluster ClusterRef `json:"cluster"`
-	// Either StatefulSet or Pool creates the pod. Pool is an operator's resource, such as a KafkaNodePool, and not the
-	// upgrade's pool of nodes. Both are empty if an operator creates the pod directly.
+	// StatefulSet or Pool names the workload that creates the pod. Pool is an operator's resource, such as a
+	// KafkaNodePool, and not the upgrade's pool of nodes. Both are empty if an operator creates the pod directly.
 	StatefulSet string `json:"statefulSet,omitempty"`
 	Pool        string `json:"pool,omitempty"`
-	// PoolKind is the kind of Pool, unless that is DefaultPoolKind.
+	// PoolKind is the Kubernetes kind of Pool. It is empty if the kind is DefaultPoolKind.
 	PoolKind string `json:"poolKind,omitempty"`
 	Pod      string `json:"pod"`
-	// GeneratedName is true if the name of the member's next pod will have another random suffix.
+	// GeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
 	GeneratedName bool `json:"generatedName,omitempty"`
-	// PodUID identifies the member's data only on an emptyDir. A pod with a PVC may be recreated without losing data.
+	// PodUID stands for the member's data only if that data is on an emptyDir. A pod with a PVC can be recreated, with
+	// a new UID, and still have its data.
 	PodUID     types.UID    `json:"podUID"`
 	ID         int32        `json:"id"`
 	Node       string       `json:"node"`
 	NodeUID    types.UID    `json:"nodeUID"`
 	Storage    Storage      `json:"storage"`
 	DiskAction upgrade.Fate `json:"fate,omitempty"` // stored histories use this JSON name
-	// Position is the pod's index in its StatefulSet, which is also the number of replicas after the pod is scaled
-	// down. In an operator's pool, Position is the pod's Kafka node id.
+	// Position is the pod's index in its StatefulSet, so scaling the StatefulSet down to Position removes the pod. In
+	// an operator's pool, Position is the pod's Kafka node id.
 	Position int32  `json:"position,omitempty"`
 	DiskID   string `json:"diskID,omitempty"`
 	// Voter is set if the member is part of the metadata quorum.
 	Voter *Voter `json:"voter,omitempty"`
 	// VoterOnly is true of a member that stores only metadata, and so has no broker ID.
 	VoterOnly bool `json:"noBroker,omitempty"` // stored histories use this JSON name
-	// BypassesPDB is true if the pod is deleted instead of evicted, because it shares a PodDisruptionBudget with a
-	// member that stops first, and that PDB can never allow both evictions.
+	// BypassesPDB is true if the pod is deleted instead of evicted. That is needed if the pod shares a
+	// PodDisruptionBudget with a member that stops first, and that PDB can never allow both evictions.
 	BypassesPDB bool `json:"pastBudget,omitempty"` // stored histories use this JSON name
 	// PVCs are the member's PVCs that are bound to the node, or all its PVCs if the member is scaled down. They are
 	// deleted unless the disk is kept.
 	PVCs []PVC `json:"claims,omitempty"` // stored histories use this JSON name
 	// AllowOutage names the topics that a rebuild of the member may leave with too few replicas.
 	AllowOutage []string `json:"allowOutage,omitempty"`
-	// IDUnknown is true if the cluster did not list this broker when it was recorded, so that ID is not valid.
+	// IDUnknown is true if the cluster did not list this broker when the member was recorded. ID is then not valid.
 	IDUnknown bool `json:"unjoined,omitempty"` // stored histories use this JSON name
-	// LacksAntiAffinity is true if no required anti-affinity keeps the pod off the machines of the other brokers or,
-	// for a voter, off the machines of OtherVoters.
+	// LacksAntiAffinity is true if the pod has no required anti-affinity to the members that it should avoid. A broker
+	// should avoid the other brokers, and a voter should avoid the pods in OtherVoters.
 	LacksAntiAffinity bool     `json:"mayCrowd,omitempty"` // stored histories use this JSON name
 	OtherVoters       []string `json:"otherVoters,omitempty"`
 	// RackLabel is the label of the nodes in the broker's rack, if the broker takes its rack from its node.
 	RackLabel map[string]string `json:"within,omitempty"` // stored histories use this JSON name
-	// MayLeaveRack is true if the member's node is down, because its whole rack may be down too. The member then stays
-	// in its rack only if the rack has a free node.
+	// MayLeaveRack is true if the member's next pod may run in another rack when its own rack has no free node. It is
+	// set if the member's node is down, because the whole rack may be down too.
 	MayLeaveRack bool `json:"mayLeaveRack,omitempty"`
-	// MayDisplace is true if the member's next pod may have to wait for a machine. That pod could then take the node of
-	// another member whose pod restarts.
+	// MayDisplace is true if the member's next pod may be Pending while it waits for a machine. If another member's pod
+	// restarts during that time, the Pending pod could take that member's node.
 	MayDisplace bool `json:"mayDisplace,omitempty"`
 }
 
@@ -85,7 +86,7 @@ func (m Member) MayChangeMachine() bool {
 	return !m.IsScaledDown() && (m.DiskAction != upgrade.FateKeep || m.Storage == StorageNetwork)
 }
 
-// InRack reports whether the member would keep its rack on a node.
+// InRack reports whether the node is in the member's rack. It is true of every node if the member has no RackLabel.
 func (m Member) InRack(node *corev1.Node) bool {
 	return labels.SelectorFromSet(m.RackLabel).Matches(labels.Set(node.Labels))
 }
@@ -110,14 +111,16 @@ type PVC struct {
 	Retained bool `json:"retained,omitempty"`
 }
 
-// Peer is the recorded identity of another broker pod. Comparing a new pod with its peers detects a mix-up of disks.
+// Peer is the recorded identity of another broker of the same cluster. Decant compares a member's new pod with its
+// peers, to detect a pod that has started on another broker's disk.
 type Peer struct {
 	Pod     string      `json:"pod"`
 	ID      int32       `json:"id"`
 	Volumes []types.UID `json:"volumes,omitempty"`
 }
 
-// WaveMember is a member of the wave in progress. Health checks expect that it may be leaving or down at any moment.
+// WaveMember is a member on a node of the wave in progress. Health checks allow it to be emptied, or to be down, at any
+// moment.
 type WaveMember struct {
 	Cluster    string `json:"cluster"`
 	Node       string `json:"node"`
@@ -127,7 +130,7 @@ type WaveMember struct {
 	// KeepsDisk is true if the member stops with its replicas still on its disk.
 	KeepsDisk bool `json:"keeps,omitempty"` // stored histories use this JSON name
 	IsVoter   bool `json:"votes,omitempty"` // stored histories use this JSON name
-	// GeneratedName is true if the name of the member's next pod will have another random suffix.
+	// GeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
 	GeneratedName bool `json:"generatedName,omitempty"`
 }
 
@@ -146,11 +149,12 @@ type NodeLocalPod struct {
 	Node      string    `json:"node"`
 	NodeUID   types.UID `json:"nodeUID"`
 	PVCs      []PVC     `json:"claims"` // stored histories use this JSON name
-	// GeneratedName is true if the pod gets another random suffix in its name when it is recreated.
+	// GeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
 	GeneratedName bool `json:"generatedName,omitempty"`
 }
 
-// AsNodeLocalPod returns the member as a pod that may have to be scheduled onto its cordoned node again.
+// AsNodeLocalPod returns what Decant needs in order to get the member's pod back onto its cordoned node, if the pod is
+// recreated.
 func (m Member) AsNodeLocalPod() NodeLocalPod {
 	return NodeLocalPod{Namespace: m.Cluster.Namespace, Pod: m.Pod, Node: m.Node, NodeUID: m.NodeUID, PVCs: m.PVCs, GeneratedName: m.GeneratedName}
 }
@@ -159,10 +163,11 @@ func (m Member) AsNodeLocalPod() NodeLocalPod {
 const ToleratesCordonAnnotation = "decant/revived"
 
 // GeneratedSuffixLength is the length of the random suffix in a name that the API server generates. Some operators,
-// such as Koperator, use generated names, so each new pod of a member has another suffix.
+// such as Koperator, use generated names, so each new pod of a member has a different suffix.
 const GeneratedSuffixLength = 5
 
-// IsPod reports whether name is the name of the recorded pod, or of a later pod of the same member.
+// IsPod reports whether name is the recorded pod name. If generatedName is true, it ignores the random suffix, and so
+// also matches a later pod of the same member.
 func IsPod(recorded string, generatedName bool, name string) bool {
 	stem := len(recorded) - GeneratedSuffixLength
 	return name == recorded || generatedName && len(name) == len(recorded) && name[:stem] == recorded[:stem]
@@ -198,7 +203,8 @@ type Voter struct {
 	// Pod is empty if no pod in the cluster's namespace has the voter's address.
 	Pod    string `json:"pod,omitempty"`
 	Leader bool   `json:"leader,omitempty"`
-	// CaughtUp is true if the voter runs, and has everything that the leader had when Decant began to read the quorum.
+	// CaughtUp is true if the voter is running, and has all the metadata that the leader had when Decant began to read
+	// the quorum's state.
 	CaughtUp bool `json:"caughtUp,omitempty"`
 	// Directory and Listeners are set if the quorum identifies a voter by its disk. A voter on a new disk must then be
 	// added to the quorum again.

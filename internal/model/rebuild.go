@@ -9,7 +9,7 @@ import (
 
 // Rebuilds says which nodes people have asked to rebuild: to delete their members' disks, and re-replicate the data.
 type Rebuilds struct {
-	// All is true under disk: rebuild.
+	// All is true if the request's disk mode is rebuild, so that every node is rebuilt.
 	All bool `json:"all,omitempty"`
 	// Provider is the provider to ask whether a machine is dead.
 	Provider string    `json:"provider,omitempty"`
@@ -22,7 +22,7 @@ type Rebuild struct {
 	At time.Time `json:"at"`
 }
 
-// RebuildsOf returns the rebuilds that an upgrade request asks for, dated now.
+// RebuildsOf returns the rebuilds that an upgrade request asks for. Each gets now as its time.
 func RebuildsOf(request upgrade.Request, now time.Time) Rebuilds {
 	if request.Disk != upgrade.DiskRebuild {
 		return Rebuilds{}
@@ -46,11 +46,11 @@ func (r Rebuilds) DeclaredDeadAt(node string) (at time.Time) {
 	return at
 }
 
-// RebuildTarget is a node that a person wants rebuilt, at any point of the upgrade.
+// RebuildTarget is a node that a person wants rebuilt. The request can come before, during or after the node's upgrade.
 type RebuildTarget struct {
 	Machine Machine `json:"machine"`
-	// InProgress is true if the node's upgrade has begun. Members then has the identities that were recorded at that
-	// time, because the members may no longer answer.
+	// InProgress is true if the node's upgrade has begun and its machine has not been upgraded yet. Members then has
+	// the identities that were recorded when the node began, because the members may no longer answer.
 	InProgress bool     `json:"inWork,omitempty"` // stored histories use this JSON name
 	Members    []Member `json:"pinned,omitempty"` // stored histories use this JSON name
 	// Clusters are the clusters that the upgrade has locked.

@@ -5,13 +5,14 @@ import (
 	"strings"
 )
 
-// ReportSignal is the plain name of the signal with which a child workflow reports to the top workflow.
+// ReportSignal is the basic name of the signal with which a child workflow reports its progress to the top workflow.
 const ReportSignal = "report"
 
 const reportSeparator = ": "
 
-// ReportSignalName names a report after its content, as in "old-0: wait for partition movement 40%", because Temporal's
-// web UI shows only a signal's name. A replay compares signal names, so a released form must not change.
+// ReportSignalName builds a signal name that describes a report, such as "old-0: wait for partition movement 40%",
+// because Temporal's web UI shows only a signal's name. A replay compares signal names, so the pattern must not change
+// once it is released.
 func ReportSignalName(subject, content string) string {
 	const maxSubject = 100 // Temporal limits the length of a name
 	return fmt.Sprintf("%.*s%s%s", maxSubject, subject, reportSeparator, content)

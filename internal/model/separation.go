@@ -8,8 +8,8 @@ import (
 	"github.com/decant/decant/internal/lists"
 )
 
-// Separation keeps new pods off the machines of a cluster's other members, where no required anti-affinity does that.
-// Those machines have a NoSchedule taint until the new pods are scheduled.
+// Separation keeps new pods off the machines of a cluster's other members, if no required anti-affinity does so. Decant
+// puts a NoSchedule taint on those machines until the new pods are scheduled.
 type Separation struct {
 	Cluster ClusterRef `json:"cluster"`
 	// Pods are the new pods. They may share a machine with each other, and with the pods in MayShareWith.
@@ -20,9 +20,9 @@ type Separation struct {
 	Voters       []string `json:"voters,omitempty"`
 	// Replaces is the member whose pod is recreated. It is nil for a broker that is added.
 	Replaces *Member `json:"replaces,omitempty"`
-	// IsReservation is true if anti-affinity does keep the pods apart. The taints then only keep the new pod in its
-	// rack, and stop it from taking the node of a member whose pod restarts. A node that another pod needs is not
-	// tainted.
+	// IsReservation is true if anti-affinity already keeps the pods apart. The taints then have two other purposes: to
+	// keep the new pod in its rack, and to keep it from taking the node of a member whose pod restarts. A reservation
+	// does not taint a node that another pod needs.
 	IsReservation bool `json:"reserves,omitempty"` // stored histories use this JSON name
 }
 
@@ -33,13 +33,14 @@ func (s Separation) IsFor(pod *corev1.Pod) bool {
 	return pod.Namespace == s.Cluster.Namespace && (slices.Contains(s.Pods, pod.Name) || s.Replaces != nil && s.Replaces.IsPod(pod.Name))
 }
 
-// Separations returns a separation for each of the members that lacks anti-affinity. onNode are all the members of
-// their node, which may share a machine again.
+// Separations returns a separation for each of the members that lacks anti-affinity and may change machines. onNode are
+// all the members of the same old node. Their new pods may share a machine, as the old pods did.
 func Separations(members, onNode []Member) []Separation {
 	return separationsOf(members, onNode, func(member Member) bool { return member.LacksAntiAffinity })
 }
 
-// Reservations is like Separations, but for the members whose next pods could displace a member or change racks.
+// Reservations is like Separations, but for the members whose next pods could take another member's node or land in
+// another rack: see Separation.IsReservation.
 func Reservations(members, onNode []Member) []Separation {
 	return separationsOf(members, onNode, func(member Member) bool {
 		mayChangeRack := !member.LacksAntiAffinity && member.RackLabel != nil && member.Storage != StorageNetwork
