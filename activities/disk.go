@@ -34,7 +34,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 			case !wait.Done():
 				return s.awaitScaleDown(ctx, member, wait)
 			case scaler.MayRestart(objects, member):
-				return Verdict{Refusal: "pod " + member.Pod + " is in its pool again"}, nil
+				return Verdict{Refusal: "pod " + member.Pod + " is part of its node pool again, so the operator may start it"}, nil
 			}
 		}
 		switch pod := objects.PodOf(member); {

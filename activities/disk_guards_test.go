@@ -53,9 +53,9 @@ func TestAnEmptiedBrokersPVCIsDeletedOnlyOnProof(t *testing.T) {
 		"it has received a replica":                    {"is assigned", addLateTopic},
 		"its pod is on the node again":                 {"running again", restartOnOldDisk},
 		"its pod tolerates the cordon":                 {"running again", tolerateCordon},
-		"its process runs on after its pod is deleted": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
+		"its process runs on after its pod is deleted": {"the member is not proven empty and out of service", (*fixture).forceDeleteRunningPod},
 		"the PVC is a replacement":                     {`"done":true`, replacePVC},
-		"its pool still has it":                        {"in its pool again", func(f *fixture) { f.member.Pool, f.member.DiskAction = "brokers", upgrade.FateReplace }},
+		"its pool still has it":                        {"part of its node pool again", func(f *fixture) { f.member.Pool, f.member.DiskAction = "brokers", upgrade.FateReplace }},
 		"the brokers do not answer":                    brokersUnreachable,
 		"another node is down":                         anotherNodeDown,
 		"the lock is gone":                             lockLost,
@@ -66,7 +66,7 @@ func TestAPVCWithReplicasIsDeletedOnlyWithEnoughCopiesElsewhere(t *testing.T) {
 	for _, system := range []brokers.Kind{brokers.Kafka, brokers.Redpanda} {
 		t.Run(string(system), guardTest{system: system, prepare: prepareRebuild, run: afterStoppingPod(deletePVCs), effects: []any{kubernetes.PVCChanged, kubernetes.PVCDeleted, returnsProof}, unsafeCases: map[string]unsafeCase{
 			"it has an only copy":                          {"the only copy", func(f *fixture) { f.addTopic("sole", 1) }},
-			"its process runs on after its pod is deleted": {"not proven empty and stopped", (*fixture).forceDeleteRunningPod},
+			"its process runs on after its pod is deleted": {"the member is not proven empty and out of service", (*fixture).forceDeleteRunningPod},
 			"another node is down":                         {"another broker is down", anotherNodeDown.change},
 			"the brokers do not answer":                    brokersUnreachable,
 		}}.test)

@@ -58,7 +58,7 @@ func requireCurrentAttempt(ctx context.Context, wait upgrade.Wait) error {
 	if err == nil || temporal.IsCanceledError(err) {
 		return nil
 	}
-	return temporalError(fmt.Sprintf("Temporal does not confirm that this worker still has the step, so nothing is changed: %v", err))
+	return temporalError(fmt.Sprintf("Temporal may have given this step to another worker, so nothing is changed: %v", err))
 }
 
 // writeToProvider checks the fence, and then calls write, which changes something at the named provider. It describes a

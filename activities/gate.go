@@ -25,7 +25,7 @@ type Gate struct {
 }
 
 func gateClosedBy(blocker upgrade.Blocker) error {
-	return waitError{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}
+	return waitError{waitingFor: "this problem to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}
 }
 
 // requireOpenGate returns nil only if the gate is open now.

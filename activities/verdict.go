@@ -63,7 +63,7 @@ func (a *Activities) objectionAsWait(subject string, objection *safety.Objection
 	if len(objection.Blockers) > 0 {
 		return a.blockedBy(objection.Blockers...)
 	}
-	reason := a.expecting(subject, "%s", cmp.Or(objection.Pending, "this to clear: "+objection.Refusal))
+	reason := a.expecting(subject, "%s", cmp.Or(objection.Pending, "this problem to clear: "+objection.Refusal))
 	reason.blockers[0].Message += objection.Detail
 	reason.blockers[0].Fix = cmp.Or(objection.Fix, reason.blockers[0].Fix)
 	return reason

@@ -73,7 +73,7 @@ func (a *Activities) awaitingStop(pod *corev1.Pod) waitError {
 
 // blockedBy returns the wait for blockers to clear. They are reported unless they clear within a short grace period.
 func (a *Activities) blockedBy(blockers ...upgrade.Blocker) waitError {
-	return waitError{waitingFor: "this to clear: " + blockers[0].String(), blockers: blockers, gracePeriod: a.shortGracePeriod()}
+	return waitError{waitingFor: "this problem to clear: " + blockers[0].String(), blockers: blockers, gracePeriod: a.shortGracePeriod()}
 }
 
 // requireNoBlockers returns err if it is set. Otherwise it returns a wait if there are blockers, and nil if there are

@@ -67,7 +67,7 @@ func summaryRows(plan upgrade.Plan) [][]string {
 		rows[0][1] = fmt.Sprintf("BLOCKED by %s (%s), listed at the end", wording.Count(len(plan.Blockers), "blocker"), wording.Enumerate(reasons))
 	}
 	if len(plan.Skipped) > 0 {
-		skipped := wording.Count(len(plan.Skipped), "node") + ", already matching expect: " + listSome(plan.Skipped, maxListedNames)
+		skipped := wording.Count(len(plan.Skipped), "node") + ", already upgraded according to expect: " + listSome(plan.Skipped, maxListedNames)
 		rows = append(rows, []string{"Skipped", skipped})
 	}
 	if len(plan.Waves) == 0 {

@@ -38,7 +38,7 @@ func TestAPlanSaysWhatIsDeletedAndWhatBlocksIt(t *testing.T) {
 
 Summary:
   Status              BLOCKED by 1 blocker (stalled), listed at the end
-  Skipped             1 node, already matching expect: old-1
+  Skipped             1 node, already upgraded according to expect: old-1
   Nodes               3 to upgrade, in 3 waves
   Brokers             1 broker and 1 voter of kafka cluster streaming/broker
   Other pods          3 to evict

@@ -73,7 +73,7 @@ func ReasonsToStayPaused(o inventory.Objects, pause model.OperatorPause) map[str
 		if before, owned := pause.Replicas[set.Name]; owned && set.Namespace == pause.Cluster.Namespace && *set.Spec.Replicas != before {
 			for key := range operator.Annotations {
 				reasons[key] = fmt.Sprintf("StatefulSet %s has %d replicas where it had %d, and the operator would undo that. "+
-					"First declare the new count", set.Name, *set.Spec.Replicas, before)
+					"First set the new count in the operator's resource", set.Name, *set.Spec.Replicas, before)
 			}
 		}
 	}

@@ -90,7 +90,7 @@ func NextPVCStep(s observed.Snapshot, recorded model.LostPVC, machine model.Mach
 	case volume != nil && !isVolumeOnlyOn(s.Objects, volume, machine.AsNode()):
 		return leaveAlone("its volume is no longer tied to that node alone")
 	case sameNameNode != nil && sameNameNode.UID != machine.UID && len(mountingPods) == 0:
-		return leaveAlone("another machine has taken that name, and may have been written to")
+		return leaveAlone("a new machine has the node's name, so the volume may have new data")
 	case s.MemberPVCOwner(pvc) != "":
 		return leaveAlone("it may be a broker's or a voter's disk")
 	}

@@ -159,7 +159,7 @@ func (s *server) status(ctx context.Context, c admittedCall, in *statusInput) (*
 	case err != nil:
 		return nil, upgrade.BadInput("wait: %v", err)
 	case in.After != "" && in.Wait == "":
-		return nil, upgrade.BadInput("after has no effect without wait; add a wait, such as wait=60s")
+		return nil, upgrade.BadInput("the parameter after needs the parameter wait; add a wait, such as wait=60s")
 	case wait == 0:
 		status, err := c.upgrades.Status(ctx, in.ID)
 		return newStatusOutput(http.StatusOK, status), err

@@ -1,5 +1,5 @@
 // Package kube reads, patches and locks Kubernetes objects, and dials pods. It has no code for any particular broker
-// system, operator or cloud. Its changes to existing objects are conditional on a UID or a resource version, so a
+// system, operator or cloud. Its changes to users' objects are conditional on a UID or a resource version, so such a
 // request is safe to repeat, and safe if it arrives late.
 package kube
 

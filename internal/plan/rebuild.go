@@ -22,7 +22,7 @@ import (
 const (
 	skipReturned  = "the node has come back since the rebuild was requested"
 	skipNoMembers = "no broker or voter of this upgrade's clusters has a disk or a pod on the node"
-	skipNotDown   = "the node is Ready and not in progress; if its turn is still to come, it is rebuilt then, unless the rebuild is blocked"
+	skipNotDown   = "the node is Ready and not in progress; if the upgrade has yet to reach it, it is rebuilt then, unless the rebuild is blocked"
 )
 
 // DecideRebuild decides on a person's request to rebuild a node, and returns a wave of that one node. If there is

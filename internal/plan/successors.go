@@ -60,7 +60,7 @@ func (p surgePlanner) limitWaveForSuccessors() (maxNodes int) {
 	}
 	withNewBrokers, byWorkload := p.withSuccessors(p.discovered, p.wave.Nodes)
 	shortfall := p.replicasWithoutRoom(p.discovered, withNewBrokers, p.leaving, byWorkload)
-	const fix = "Start any broker that is down, free some disk space, or give the pool larger volumes."
+	const fix = "Start any broker that is down, free some disk space, or give the brokers larger volumes."
 	p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
 
 	maxNodes = p.maxUnavailable.Nodes
@@ -84,7 +84,7 @@ func (p surgePlanner) limitWaveForSuccessors() (maxNodes int) {
 		block(upgrade.ReasonNowhereToSchedule,
 			fmt.Sprintf("1 more machine%s is needed before %s can be upgraded, for the broker that replaces %s",
 				p.inRackText(), p.firstBroker.Node, p.firstBroker.Pod),
-			"Add a node on which the broker's pod can be scheduled, or name a provider that replaces machines, with strategy: eager.")
+			"Add a node on which the broker's pod can be scheduled, or set strategy: eager and use a provider that replaces machines.")
 	}
 	if p.snapshot.MachineAction == model.MachineExternal && p.nodesLeftInRack > freeNodes {
 		p.wave.Notes = append(p.wave.Notes, fmt.Sprintf("Each new broker of %s %s permanently takes a free node. When no free node is left, "+

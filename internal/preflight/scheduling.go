@@ -108,7 +108,7 @@ func (r *rehearsal) findNode(pod *newPod, oldNode *corev1.Node, placedEarlier []
 			if room > 0 {
 				return machine.node.Name, nil
 			}
-			why = constraint + ", has no room for it"
+			why = constraint + ", allows no more pods there"
 		}
 		reasons = append(reasons, "On "+machine.node.Name+": "+why)
 	}

@@ -78,7 +78,7 @@ func (l Loss) remarks() (lines []string) {
 	case proof == nil && l.EmptyDir:
 		lines = append(lines, "No proof is on record: the pod had already stopped when Decant checked.")
 	case proof == nil:
-		lines = append(lines, "No proof is on record: Decant found this already done, as it does after an attempt whose result was lost.")
+		lines = append(lines, "No proof is on record: this was already done, probably by an attempt whose result was lost.")
 	default:
 		lines = append(lines, fmt.Sprintf("Proof, read at %s: %s.", formatTime(proof.ReadAt), proof.Evidence))
 	}

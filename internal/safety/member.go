@@ -217,7 +217,7 @@ func rehearsalHasPassed(_ context.Context, in *MemberInput) (*Objection, error) 
 }
 
 func podWillNotRestart(_ context.Context, in *MemberInput) (*Objection, error) {
-	return refuseIf(in.WorkloadMayRestartPod, "pod "+in.Member.Pod+" is in its pool again")
+	return refuseIf(in.WorkloadMayRestartPod, "pod "+in.Member.Pod+" is part of its node pool again, so the operator may start it")
 }
 
 // memberIsEmptyAndFenced reads the last proof before a disk is deleted. The broker must also be fenced, removed or
@@ -226,7 +226,7 @@ func memberIsEmptyAndFenced(ctx context.Context, in *MemberInput) (_ *Objection,
 	if in.Proof, err = ProveDiskDeletable(ctx, in.Cluster, in.Member); err != nil || in.Proof.Empty && in.Proof.OutOfService {
 		return nil, err
 	}
-	return &Objection{Refusal: "not proven empty and stopped: " + in.Proof.Evidence, MayBeDueToElection: true}, nil
+	return &Objection{Refusal: "the member is not proven empty and out of service: " + in.Proof.Evidence, MayBeDueToElection: true}, nil
 }
 
 // ClusterObjectionToStop turns the result of transferring a broker's leadership, which says whether the broker may

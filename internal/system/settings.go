@@ -117,9 +117,9 @@ func (s Settings) hasSelector() bool { return strings.TrimSpace(s.Selector) != "
 func (s Settings) validate() error {
 	switch {
 	case s.System == membership.NoSystem && (s.Namespace == "" || s.Name == "" && !s.hasSelector()):
-		return errors.New("the system none requires a namespace, and a selector or a name")
+		return errors.New("an entry with system: none requires a namespace, and a selector or a name")
 	case s.System == membership.NoSystem && (s.Port != 0 || s.TLS != nil || s.Auth != nil || s.KafkaUser != ""):
-		return errors.New("the system none takes no port, tls, auth or kafkaUser")
+		return errors.New("an entry with system: none takes no port, tls, auth or kafkaUser")
 	case s.System == membership.NoSystem:
 		return nil
 	case s.Name == "" || s.Namespace == "":

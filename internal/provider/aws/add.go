@@ -200,7 +200,7 @@ func errorAfterLaunch(id string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s was launched, but: %s", id, err.Error())
+	return fmt.Errorf("%s was launched, but a later step failed: %s", id, err.Error())
 }
 
 // mixesPurchaseTypes reports whether the group can have both On-Demand and Spot instances. For unset fields it uses

@@ -100,7 +100,7 @@ func TestADenialAfterTheLaunchIsNotARefusal(t *testing.T) {
 	a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 	a.Deny("CreateTags")
 	_, err := a.add("key", a.old[0])
-	providertest.RequirePlainError(t, err, "was launched, but: ec2:CreateTags")
+	providertest.RequirePlainError(t, err, "was launched, but a later step failed: ec2:CreateTags")
 }
 
 func TestAnInstanceThatEC2NoLongerListsIsReplacedInItsOwnGroup(t *testing.T) {

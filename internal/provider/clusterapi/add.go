@@ -148,7 +148,7 @@ func (p *Provider) continueScaleUp(ctx context.Context, d deployment, records sc
 			return "", err
 		}
 	}
-	return "", provider.Refusef("a new Machine of MachineDeployment %s fails: %.*s", d.Name, provider.MaxQuoteLength, message)
+	return "", provider.Refusef("a new Machine of MachineDeployment %s is failing to start: %.*s", d.Name, provider.MaxQuoteLength, message)
 }
 
 // scaleUpsAnnotation stores a MachineDeployment's scale-ups. The annotation is on the MachineDeployment itself, so that

@@ -31,7 +31,7 @@ type cluster struct {
 
 func clusterOf(found *container.Cluster, settings Settings) (cluster, error) {
 	if found.Name != settings.Cluster {
-		return cluster{}, fmt.Errorf("reading cluster %s: the answer does not describe it", settings.Cluster)
+		return cluster{}, fmt.Errorf("reading cluster %s: GKE's response is not for that cluster", settings.Cluster)
 	}
 	c := cluster{Cluster: found, settings: settings}
 	for _, pool := range found.NodePools {

@@ -138,7 +138,7 @@ func (p *Provider) readAndCheckNodePool(ctx context.Context, name string) (nodeP
 	case meta.IsStatusConditionFalse(pool.Status.Conditions, "Ready"):
 		return pool, provider.Refusef("NodePool %s is not Ready: %s", name, meta.FindStatusCondition(pool.Status.Conditions, "Ready").Message)
 	case err == nil && pool.Spec.Replicas != nil:
-		return pool, provider.Refusef("NodePool %s has a fixed number of replicas, so Karpenter would reverse any machine that Decant adds or removes",
+		return pool, provider.Refusef("NodePool %s has a fixed number of replicas, so Karpenter would undo any addition or removal of a machine",
 			name)
 	}
 	return pool, err

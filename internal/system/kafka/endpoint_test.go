@@ -105,7 +105,7 @@ func TestTheListenerAndTheLoginAreFound(t *testing.T) {
 		"cp-helm-charts": {manifest: "cp-helm", port: 9092},
 		"Koperator":      {manifest: "koperator", port: 29092},
 		"KubeBlocks":     {manifest: "kubeblocks", port: 9092},
-		"Stackable":      {manifest: "stackable", refusal: "CLIENT on port 9093 needs TLS, and no Secret or ConfigMap of the pod has its certificates"},
+		"Stackable":      {manifest: "stackable", refusal: "CLIENT on port 9093 needs TLS, and no Secret or ConfigMap of the pod has the listener's certificates"},
 
 		"variables": {manifest: "by-hand", port: 19092, login: "SCRAM-SHA-256 admin broker-secret"},
 		"variables and a JAAS file": {

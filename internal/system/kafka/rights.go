@@ -156,5 +156,5 @@ func (c *cluster) checkMayDescribeEveryTopic(ctx context.Context, from kmsg.Requ
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		return errors.New("some topics may be hidden; Decant's user needs Describe on every topic")
 	}
-	return cmp.Or(err, errors.New("the metadata describes a topic that cannot exist"))
+	return cmp.Or(err, errors.New("the broker listed the made-up topic that Decant uses to test its rights"))
 }

@@ -56,7 +56,7 @@ func (c *serverConfig) discoverTLS(ctx context.Context, l listener) (*tls.Config
 	return system.NewTLS(caCertificates, chain, key)
 }
 
-var errNoStore = errors.New("no Secret or ConfigMap of the pod has its certificates")
+var errNoStore = errors.New("no Secret or ConfigMap of the pod has the listener's certificates")
 
 // findStore finds a listener's store of the given kind, "truststore" or "keystore". It looks for PEM text in the
 // settings themselves, then at the configured path, and then at the paths from which Bitnami's scripts copy the store.

@@ -187,7 +187,7 @@ func (c *cluster) readUsages(
 	for i, m := range view.members {
 		c.lastUsage[*m.ID] = usages[i]
 		if errs[i] != nil {
-			problems = append(problems, fmt.Sprintf("the disk of broker %d is unknown (%v)", *m.ID, errs[i]))
+			problems = append(problems, fmt.Sprintf("the disk usage of broker %d is unknown (%v)", *m.ID, errs[i]))
 		}
 	}
 	return usages, problems

@@ -91,7 +91,7 @@ vectorized_space_management_disk_usage_bytes{shard="0"} 0.000000`),
 	assert.Nil(t, state.Brokers[1].Disk)
 	assert.Nil(t, state.Brokers[2].Disk)
 	require.Len(t, state.Unhealthy, 2)
-	assert.Equal(t, "the disk of broker 2 is unknown (it has not measured its logs since it started)", state.Unhealthy[1])
+	assert.Equal(t, "the disk usage of broker 2 is unknown (it has not measured its logs since it started)", state.Unhealthy[1])
 }
 
 func TestABrokerThatIsSlowToAddUpItsLogsIsHealthy(t *testing.T) {

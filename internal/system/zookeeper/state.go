@@ -147,7 +147,7 @@ func (s ensembleState) describeMissingVoters(votersWithPod int) string {
 	}
 	switch missing, synced := s.missingPods(), s.counts.syncedFollowers; {
 	case len(missing) > 0:
-		return "members have no pod: " + wording.Enumerate(missing)
+		return "these members' pods are missing: " + wording.Enumerate(missing)
 	case s.desiredPods > len(s.members):
 		return fmt.Sprintf("the ensemble should have %d pods, and has %d", s.desiredPods, len(s.members))
 	case synced != nil && *synced >= votersWithPod:

@@ -98,7 +98,7 @@ func blockersUnlessConfirmed(set *appsv1.StatefulSet, pod string, problems []add
 			}
 			if configurator.SecretOf(&set.Spec.Template.Spec) != "" {
 				problem.Fix += " With the chart's values external.type=LoadBalancer and external.externalDns.enabled=true, " +
-					"external-dns keeps such records."
+					"external-dns maintains these DNS records."
 			}
 			problem.Fix += " When that is done, or if no client uses the listener, confirm it with `" +
 				address.ConfirmCommand("statefulset", set, podsToConfirm...) + "`."

@@ -49,7 +49,7 @@ func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
 				r.Blockers = append(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set),
 					Message: "its brokers cannot retire: " + obstacle, Fix: "Fix that, or set retire to false."})
 			default:
-				r.Notes = append(r.Notes, fmt.Sprintf("The brokers of %s are replaced, not retired: %s.", inventory.NameOf(set), obstacle))
+				r.Notes = append(r.Notes, fmt.Sprintf("The brokers of %s will restart on new disks instead of retiring: %s.", inventory.NameOf(set), obstacle))
 			}
 		}
 	}

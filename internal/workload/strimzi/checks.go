@@ -56,7 +56,7 @@ func (k Kind) checkDiskAction(s observed.Snapshot, request upgrade.Request, memb
 		return k.CheckDiskDeletion(s.Objects, member)
 	}
 	if member.ID != member.Position || !slices.Contains(pool.Status.NodeIDs, member.ID) {
-		err := fmt.Errorf("it says that it is broker %d, which is not its node id in %s", member.ID, pool)
+		err := fmt.Errorf("the pod reports broker id %d, which is not its node id in %s", member.ID, pool)
 		return []upgrade.Blocker{membership.IdentityBlocker(member.String(), err)}
 	}
 	if member.DiskAction == upgrade.FateMove { // the broker is also a controller, so it comes back under its own id
