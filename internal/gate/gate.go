@@ -8,10 +8,10 @@ import (
 	"slices"
 )
 
-// Gate is a source of alerts. Decant checks it before each disruption.
+// Gate is a source of alerts. Decant checks it before each disruptive step.
 type Gate interface {
-	// Firing describes the alerts that are firing, in the form that Summarize returns. The gate is open only if the
-	// list is empty and there is no error.
+	// Firing describes the alerts that are firing, in the form that Summarize returns. A disruptive step may start only
+	// if the list is empty and there is no error.
 	Firing(ctx context.Context) ([]string, error)
 }
 

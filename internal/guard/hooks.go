@@ -54,7 +54,7 @@ func (w *hookWatcher) poll(ctx context.Context) {
 func (w *hookWatcher) handleHooks(ctx context.Context) error {
 	hooks, err := withCallTimeout(ctx, w.hooks.ActiveHooks)
 	result := metrics.HookPoll{Listed: err == nil}
-	defer func() { w.Metrics.Hooks.Record(w.providerName, result) }()
+	defer func() { w.Metrics.Hooks.RecordPoll(w.providerName, result) }()
 	if err != nil || len(hooks) == 0 {
 		w.renewedAt.Clear()
 		return err

@@ -18,7 +18,7 @@ type Files struct {
 	logger            *slog.Logger
 
 	mutex            sync.Mutex
-	cert, key        []byte
+	certPEM, keyPEM  []byte
 	parsed           *tls.Certificate
 	lastReloadFailed bool
 }
@@ -32,8 +32,8 @@ func Open(certFile, keyFile string, logger *slog.Logger) (*Files, error) {
 	return files, nil
 }
 
-// Current reloads the files and returns the certificate. While the files are unusable, for example because only one of
-// them has been replaced so far, it returns the last good certificate.
+// Current reloads the files and returns the certificate. If the files are unusable, it returns the last good
+// certificate. That happens, for example, when only one of the two files has been replaced so far.
 func (f *Files) Current() *tls.Certificate {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
@@ -51,13 +51,13 @@ func (f *Files) reload() error {
 	if err := errors.Join(certErr, keyErr); err != nil {
 		return err
 	}
-	if f.parsed != nil && bytes.Equal(cert, f.cert) && bytes.Equal(key, f.key) {
+	if f.parsed != nil && bytes.Equal(cert, f.certPEM) && bytes.Equal(key, f.keyPEM) {
 		return nil
 	}
 	parsed, err := tls.X509KeyPair(cert, key)
 	if err != nil {
 		return fmt.Errorf("%s and %s are not a certificate and its key: %w", f.certFile, f.keyFile, err)
 	}
-	f.cert, f.key, f.parsed = cert, key, &parsed
+	f.certPEM, f.keyPEM, f.parsed = cert, key, &parsed
 	return nil
 }

@@ -2,8 +2,8 @@ package localserver
 
 import "syscall"
 
-// childProcessAttributes put the server in its own process group, so that Ctrl-C does not stop it before the worker.
-// They also kill the server if Decant is killed.
+// childProcessAttributes returns attributes that put the Temporal server in its own process group, so that Ctrl-C does
+// not stop the server before the worker has stopped. They also make Linux kill the server if Decant is killed.
 func childProcessAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }

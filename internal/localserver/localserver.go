@@ -29,8 +29,8 @@ const (
 	stopTimeout  = 10 * time.Second
 )
 
-// DefaultDir returns the state directory for a Kubernetes cluster. Each cluster has its own, so that an upgrade is
-// never resumed on another cluster.
+// DefaultDir returns the directory for the server's database and other files. Each Kubernetes cluster has its own
+// directory, so that an upgrade is never resumed on another Kubernetes cluster.
 func DefaultDir(apiServer string) (string, error) {
 	base := os.Getenv("XDG_STATE_HOME")
 	if base == "" {
@@ -49,7 +49,7 @@ type Addresses struct {
 	UI       string `json:"ui"`
 }
 
-// Server is the development server of one state directory.
+// Server is a connection to the development server that keeps its files in one directory.
 type Server struct {
 	Addresses
 	Client client.Client
@@ -59,7 +59,7 @@ type Server struct {
 	lock    *os.File
 }
 
-// OwnsProcess reports whether this command started the server, which Close will then stop.
+// OwnsProcess reports whether this decant command started the server. If so, Close stops the server.
 func (s *Server) OwnsProcess() bool { return s.process != nil }
 
 // Open starts the directory's server, or connects to it if another command has already started it.
@@ -72,7 +72,8 @@ func Open(ctx context.Context, dir string, logger *slog.Logger) (*Server, error)
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		// The lock is tried on every iteration, because the server that has the lock may be about to exit.
+		// Whoever gets the file lock starts the server. The lock is tried on every iteration, because another command's
+		// server may have the lock and be about to exit.
 		if !s.OwnsProcess() && syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
 			if err := s.start(dir); err != nil {
 				s.Close()
@@ -110,8 +111,8 @@ func (s *Server) connect(ctx context.Context, dir string, logger *slog.Logger) e
 	return err
 }
 
-// findProgram finds the temporal executable beside Decant's own, or else on PATH.
-func findProgram() (string, error) {
+// findTemporalProgram finds the temporal executable beside Decant's own, or else on PATH.
+func findTemporalProgram() (string, error) {
 	if self, err := os.Executable(); err == nil {
 		if program, err := exec.LookPath(filepath.Join(filepath.Dir(self), "temporal")); err == nil {
 			return program, nil
@@ -125,11 +126,11 @@ func findProgram() (string, error) {
 }
 
 func (s *Server) start(dir string) error {
-	program, err := findProgram()
+	program, err := findTemporalProgram()
 	if err != nil {
 		return err
 	}
-	ports, err := freePorts(2)
+	ports, err := reserveFreePorts(2)
 	if err != nil {
 		return err
 	}
@@ -149,7 +150,7 @@ func (s *Server) start(dir string) error {
 	command := exec.Command(program, "server", "start-dev", "--db-filename", filepath.Join(dir, "temporal.db"),
 		"--ip", loopback, "--port", ports[0], "--ui-port", ports[1])
 	command.Stdout, command.Stderr, command.SysProcAttr = output, output, childProcessAttributes()
-	// The server inherits the lock, so that no second server can open the database while this one runs.
+	// The server inherits the file lock, so that no second server can open the database while this server runs.
 	command.ExtraFiles = []*os.File{s.lock}
 	started := make(chan error)
 	go func() {
@@ -187,7 +188,8 @@ func (s *Server) Close() {
 	_ = s.lock.Close()
 }
 
-func freePorts(count int) ([]string, error) {
+// reserveFreePorts returns free loopback ports for the server to bind.
+func reserveFreePorts(count int) ([]string, error) {
 	var ports []string
 	for range count {
 		listener, err := net.Listen("tcp", loopback+":0")
@@ -195,8 +197,9 @@ func freePorts(count int) ([]string, error) {
 			return nil, err
 		}
 		defer listener.Close()
-		// Closing a connection from the listener's side leaves the port in TIME_WAIT. The server can still bind the
-		// port, but the kernel will not pick it as a free port for the server's internal services.
+		// Closing a connection from the listener's side leaves the port in TIME_WAIT, which reserves it. The server can
+		// still bind the port by number, but the kernel will not pick the port when the server's internal services ask
+		// for any free port.
 		if caller, err := net.Dial("tcp", listener.Addr().String()); err == nil {
 			defer caller.Close()
 			if accepted, err := listener.Accept(); err == nil {

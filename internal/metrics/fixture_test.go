@@ -94,7 +94,7 @@ func metricsWithEverySeries(t *testing.T) *Metrics {
 	}}, discardLogger)
 	timeStep(m, upgrade.StepMove, time.Hour)
 	timeStep(m, "a new step", time.Hour)
-	m.Hooks.Record("aws", HookPoll{Listed: true, Waiting: []provider.LifecycleHook{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
+	m.Hooks.RecordPoll("aws", HookPoll{Listed: true, Waiting: []provider.LifecycleHook{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
 	m.Guard.Enable()
 	m.Guard.recordProbe(probeResult{answered: true, certificateExpiry: now.Add(time.Hour)}, discardLogger)
 	return m

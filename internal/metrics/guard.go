@@ -20,7 +20,9 @@ import (
 // Decision is the guard's answer to an eviction.
 type Decision string
 
-// The decisions. docs/tasks/monitoring.md explains each.
+// These are the values of the label "decision". Warned means allowed with a warning, and Undecided means refused
+// because the guard could not decide. Replaced means that the pod is the replacement of a drained broker, so the guard
+// answered 404 to end the drain.
 const (
 	Allowed   Decision = "allowed"
 	Warned    Decision = "warned"
@@ -64,26 +66,28 @@ func newGuard(clock clock.WithDelayedExecution) *Guard {
 	return g
 }
 
-// Enable records that this worker runs the guard. The worker is then not ready until the guard has answered a probe.
+// Enable records that this worker runs the guard. The worker's /readyz then fails until the guard has answered a probe
+// from Watch.
 func (g *Guard) Enable() { g.enabled.Store(true) }
 
-// StartReview starts timing an admission review, and returns the function that records its decision. A review is
-// counted as late as soon as it exceeds the API server's timeout, because the review may never end.
-func (g *Guard) StartReview(timeout time.Duration) (decided func(Decision)) {
+// StartReview starts timing an admission review, and returns the function that records its decision. timeout is how
+// long the API server waits. A review that takes longer is counted as late at that moment, because it may never end.
+// Its eventual decision is then not counted.
+func (g *Guard) StartReview(timeout time.Duration) (recordDecision func(Decision)) {
 	count := func(decision Decision) { g.decisions.WithLabelValues(string(decision)).Inc() }
 	began := g.clock.Now()
-	overdue := g.clock.AfterFunc(timeout, func() { count(tooLate) })
+	lateTimer := g.clock.AfterFunc(timeout, func() { count(tooLate) })
 	return func(decision Decision) {
 		g.latency.Observe(g.clock.Since(began).Seconds())
-		if overdue.Stop() {
+		if lateTimer.Stop() {
 			count(decision)
 		}
 	}
 }
 
-// isUnresponsive reports whether the guard is enabled but has not answered its last probe. An invalid certificate does
-// not count as unresponsive: all worker pods share the certificate, so they would all become unready and take the HTTP
-// API down.
+// isUnresponsive reports whether the guard is enabled but has not answered its last probe, which makes the worker
+// unready. It ignores an invalid certificate. All worker pods share the certificate, so they would all become unready
+// at once, and the HTTP API would be down.
 func (g *Guard) isUnresponsive() bool {
 	last := g.lastProbe.Load()
 	return g.enabled.Load() && (last == nil || !last.answered)
@@ -104,13 +108,14 @@ func (g *Guard) setGauges(set gaugeSetter) {
 const (
 	// probeTimeout is how long the API server waits for a webhook by default.
 	probeTimeout = 10 * time.Second
-	// probeReview is not an eviction, so the guard allows it without any lookup, and does not count it.
+	// probeReview is the admission review that a probe sends. It is not about an eviction, so the guard allows it at
+	// once, and does not count it as a decision.
 	probeReview = `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "probe"}}`
 )
 
 // probeClient opens a new connection for each probe, so that each probe tests the handshake and sees the current
-// certificate. It does not verify the certificate, because it knows neither the Service's name nor the CA. That is
-// safe, because the probe calls its own process and sends no secret.
+// certificate. It does not verify the certificate, because it knows neither the Service's name nor the CA. Skipping the
+// verification is safe, because the probe calls its own process and sends no secret.
 var probeClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 
 // probeResult is the result of calling the guard as the API server would.
@@ -121,7 +126,7 @@ type probeResult struct {
 	err error
 }
 
-// Watch probes the guard's own listener at each interval, until ctx ends.
+// Watch probes this worker's guard at url, once every interval, until ctx ends.
 func (g *Guard) Watch(ctx context.Context, url string, interval time.Duration, logger *slog.Logger) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		probeCtx, cancel := context.WithTimeout(ctx, probeTimeout)

@@ -12,14 +12,14 @@ import (
 )
 
 var (
-	waitingMachines = newGauge("decant_holds", "Machines that wait at a lifecycle hook, whether or not they have an upgrade yet.")
-	hookTimeLeft    = newGauge("decant_hold_left_seconds", "Time until the first lifecycle hook expires, even if it is renewed.")
-	hooksFailing    = newGauge("decant_hooks_failing", "Providers whose lifecycle hooks this worker could not list or renew at its last poll.")
+	waitingMachines           = newGauge("decant_holds", "Machines that wait at a lifecycle hook, whether or not they have an upgrade yet.")
+	secondsUntilHookExpiry    = newGauge("decant_hold_left_seconds", "Time until the first lifecycle hook expires, even if it is renewed.")
+	providersWithFailingHooks = newGauge("decant_hooks_failing", "Providers whose lifecycle hooks this worker could not list or renew at its last poll.")
 )
 
-// HookPoll is the result of one poll of a provider's lifecycle hooks.
+// HookPoll is the result of one periodic attempt to list and renew a provider's lifecycle hooks.
 type HookPoll struct {
-	// Listed is false if the provider failed to list the waiting machines.
+	// Listed is false if the provider failed to list the machines that are waiting at a lifecycle hook.
 	Listed        bool
 	Waiting       []provider.LifecycleHook
 	RenewalFailed bool
@@ -35,12 +35,12 @@ type Hooks struct {
 	lastPolls map[string]*HookPoll
 }
 
-// AddProvider registers a provider that has lifecycle hooks. The gauges are left out until every such provider has been
-// polled.
+// AddProvider registers a provider that has lifecycle hooks. The gauges are left out of the scrape until every
+// registered provider has been polled.
 func (h *Hooks) AddProvider(provider string) { h.storePoll(provider, nil) }
 
-// Record stores the result of a poll.
-func (h *Hooks) Record(provider string, poll HookPoll) { h.storePoll(provider, &poll) }
+// RecordPoll stores the result of a provider's latest poll.
+func (h *Hooks) RecordPoll(provider string, poll HookPoll) { h.storePoll(provider, &poll) }
 
 func (h *Hooks) storePoll(provider string, poll *HookPoll) {
 	h.mutex.Lock()
@@ -66,11 +66,11 @@ func (h *Hooks) setGauges(set gaugeSetter) {
 			firstExpiry = earlier(firstExpiry, hook.ExpiresAt)
 		}
 	}
-	set(hooksFailing, failing)
+	set(providersWithFailingHooks, failing)
 	if allListed {
 		set(waitingMachines, waiting)
 	}
 	if allListed || !firstExpiry.IsZero() {
-		set(hookTimeLeft, secondsUntil(firstExpiry, h.clock.Now()))
+		set(secondsUntilHookExpiry, secondsUntil(firstExpiry, h.clock.Now()))
 	}
 }

@@ -42,8 +42,9 @@ func New(clock clock.WithDelayedExecution) *Metrics {
 	return m
 }
 
-// Handler serves /metrics, /healthz and /readyz. The probes do not depend on Temporal or Kubernetes. If they did, an
-// outage would fail every replica at once, and leave none to refuse an eviction or to raise an alert.
+// Handler serves /metrics, /healthz and /readyz. The two health endpoints do not depend on Temporal or Kubernetes. If
+// they did, an outage would fail every worker pod at once, and leave no pod to refuse an eviction or to serve the
+// metrics for alerts.
 func (m *Metrics) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
@@ -72,8 +73,8 @@ type gaugeSetter func(gauge *prometheus.Desc, value float64, labels ...string)
 // gaugeCollector is called at each scrape. A series that it does not set is absent from that scrape.
 type gaugeCollector func(gaugeSetter)
 
-// Describe sends nothing, which tells the registry not to check the collector's series. They vary from scrape to
-// scrape.
+// Describe sends nothing, which makes this an unchecked collector for the registry. The collector's set of series
+// varies from scrape to scrape.
 func (gaugeCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (g gaugeCollector) Collect(out chan<- prometheus.Metric) {
@@ -89,7 +90,8 @@ func oneIf(condition bool) float64 {
 	return 0
 }
 
-// These are all the values that each label can have. Any other value, such as one from a newer worker, gets no series.
+// These lists have all the values that each metric label can have. Any other value, such as a value that a newer
+// version of Decant reports, gets no series.
 var (
 	phases = []upgrade.Phase{
 		upgrade.PhaseRunning, upgrade.PhaseBlocked, upgrade.PhasePaused, upgrade.PhaseAwaitingApproval, upgrade.PhaseSucceeded,

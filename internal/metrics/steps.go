@@ -10,7 +10,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// stepBuckets range from one second, for a cordon, to two days, for a large move.
+// stepBuckets range from one second, for a cordon, to two days, for moving a large broker's replicas.
 var stepBuckets = []float64{1, 5, 15, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600, 24 * 3600, 48 * 3600}
 
 // Steps is the histogram of the step durations that workflows record. Temporal's SDK drops metrics during a replay, so
@@ -22,7 +22,7 @@ func newSteps() *Steps {
 		Name: upgrade.MetricStepDuration, Help: "Duration of the steps that ended on this worker.", Buckets: stepBuckets,
 	}, []string{upgrade.MetricTagStep})
 	for _, step := range steps {
-		durations.WithLabelValues(string(step)) // start at 0, since Prometheus sees no increase in a series that starts at 1
+		durations.WithLabelValues(string(step)) // export 0 first, since Prometheus sees no increase in a new series
 	}
 	return &Steps{durations}
 }

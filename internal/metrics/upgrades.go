@@ -20,24 +20,26 @@ import (
 )
 
 var (
-	workerPolling   = newGauge("decant_worker_polling", "1 if any worker has polled Temporal recently.")
-	upgradesReadAt  = newGauge("decant_upgrades_read_timestamp_seconds", "When this worker last listed the upgrades.")
-	upgradesByPhase = newGauge("decant_upgrades", "Upgrades in each phase, among the open upgrades and the newest ended ones.", "phase")
-	upgradesUnread  = newGauge("decant_upgrades_unread", "Open upgrades whose status could not be read.")
-	upgradesBlocked = newGauge("decant_upgrades_blocked", "Open upgrades that have a blocker with this reason.", "reason")
-	blockedFor      = newGauge("decant_blocked_seconds", "The longest time for which an open upgrade has been continuously blocked for this reason.", "reason")
-	bytesLeft       = newGauge("decant_move_left_bytes", "Bytes that the replica moves in progress still have to copy.")
-	replicasLeft    = newGauge("decant_move_left_replicas", "Replicas that the moves in progress still have to move.")
-	nodesLeft       = newGauge("decant_nodes_left", "Nodes that the open upgrades still have to finish.")
-	deadlineLeft    = newGauge("decant_deadline_left_seconds", "Time until a cloud first removes a machine that an upgrade is still emptying.", "trigger")
-	alarms          = newGauge("decant_alarms", "Upgrades that have raised this alarm and have not yet emptied their machine.", "kind")
+	workerPolling         = newGauge("decant_worker_polling", "1 if any worker has polled Temporal recently.")
+	upgradesListedAt      = newGauge("decant_upgrades_read_timestamp_seconds", "When this worker last listed the upgrades.")
+	upgradesByPhase       = newGauge("decant_upgrades", "Upgrades in each phase, among the open upgrades and the newest ended ones.", "phase")
+	upgradesUnreadable    = newGauge("decant_upgrades_unread", "Open upgrades whose status could not be read.")
+	upgradesBlocked       = newGauge("decant_upgrades_blocked", "Open upgrades that have a blocker with this reason.", "reason")
+	longestBlockedSeconds = newGauge("decant_blocked_seconds", "The longest time for which an open upgrade has been continuously blocked for this reason.", "reason")
+	bytesLeftToMove       = newGauge("decant_move_left_bytes", "Bytes that the replica moves in progress still have to copy.")
+	replicasLeftToMove    = newGauge("decant_move_left_replicas", "Replicas that the moves in progress still have to move.")
+	nodesLeftToUpgrade    = newGauge("decant_nodes_left", "Nodes that the open upgrades still have to finish.")
+	secondsUntilDeadline  = newGauge("decant_deadline_left_seconds", "Time until a cloud first removes a machine that an upgrade is still emptying.", "trigger")
+	alarms                = newGauge("decant_alarms", "Upgrades that have raised this alarm and have not yet emptied their machine.", "kind")
 )
 
-// lostHookAlarmDuration is how long the hold-lost alarm of an ended upgrade stays in the gauge. Losing the machine can
-// end the upgrade between two scrapes, and the alarm would then never be seen.
+// lostHookAlarmDuration is how long the alarms gauge still counts the hold-lost alarm of an upgrade that has ended.
+// That alarm means that a lifecycle hook ended before its node was empty. The upgrade can raise the alarm and end
+// between two scrapes, and Prometheus would otherwise never see the alarm.
 const lostHookAlarmDuration = time.Hour
 
-// Upgrades has the gauges that come from Temporal. A scrape uses the last snapshot, and makes no request.
+// Upgrades has the gauges about upgrades, whose values come from Temporal. A scrape uses the last snapshot, and makes
+// no request to Temporal. An "open" upgrade is one that has not ended.
 type Upgrades struct {
 	clock clock.PassiveClock
 
@@ -47,7 +49,7 @@ type Upgrades struct {
 	lastRefreshFailed bool
 }
 
-// Watch takes a snapshot at each interval, until ctx ends.
+// Watch reads a new snapshot of the upgrades from source, once every interval, until ctx ends.
 func (u *Upgrades) Watch(ctx context.Context, source Source, interval time.Duration, logger *slog.Logger) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) { u.refresh(ctx, source, logger) }, interval)
 }
@@ -70,7 +72,7 @@ func (u *Upgrades) setGauges(set gaugeSetter) {
 	s, listedAt := u.lastSnapshot, u.listedAt
 	u.mutex.Unlock()
 	if !listedAt.IsZero() {
-		set(upgradesReadAt, float64(listedAt.UnixMilli())/1000)
+		set(upgradesListedAt, float64(listedAt.UnixMilli())/1000)
 	}
 	if s.temporalAnswered {
 		set(workerPolling, oneIf(s.workerPolling))
@@ -79,10 +81,10 @@ func (u *Upgrades) setGauges(set gaugeSetter) {
 		return
 	}
 	for _, phase := range phases {
-		set(upgradesByPhase, float64(s.phases[phase]), string(phase))
+		set(upgradesByPhase, float64(s.countByPhase[phase]), string(phase))
 	}
-	set(upgradesUnread, float64(s.unreadCount))
-	if s.unreadCount == 0 {
+	set(upgradesUnreadable, float64(s.unreadableCount))
+	if s.unreadableCount == 0 {
 		setRemainingWorkGauges(set, s.openStatuses)
 	} else {
 		set = withoutHealthyValues(set)
@@ -91,12 +93,12 @@ func (u *Upgrades) setGauges(set gaugeSetter) {
 	setDeadlineAndAlarmGauges(set, s, u.clock.Now())
 }
 
-// withoutHealthyValues drops the values that mean that all is well. It is used when some upgrades could not be read,
-// because those upgrades may have problems that the readable upgrades do not have.
+// withoutHealthyValues returns a setter that skips the values that mean that all is well, such as zero alarms. It is
+// used when some upgrades could not be read, because those upgrades may have problems.
 func withoutHealthyValues(set gaugeSetter) gaugeSetter {
 	return func(gauge *prometheus.Desc, value float64, labels ...string) {
 		healthy := 0.0
-		if gauge == deadlineLeft {
+		if gauge == secondsUntilDeadline {
 			healthy = math.Inf(1)
 		}
 		if value != healthy {
@@ -118,10 +120,10 @@ func setRemainingWorkGauges(set gaugeSetter, open []upgrade.Status) {
 		nodes += float64(summary.NodesTotal - summary.NodesDone)
 	}
 	if sizeKnown {
-		set(bytesLeft, bytes)
+		set(bytesLeftToMove, bytes)
 	}
-	set(replicasLeft, replicas)
-	set(nodesLeft, nodes)
+	set(replicasLeftToMove, replicas)
+	set(nodesLeftToUpgrade, nodes)
 }
 
 func setBlockerGauges(set gaugeSetter, open []upgrade.Status, now time.Time) {
@@ -132,20 +134,21 @@ func setBlockerGauges(set gaugeSetter, open []upgrade.Status, now time.Time) {
 				continue
 			}
 			count++
-			if since, known := status.BlockedSince[reason]; known { // a heartbeat can report a blocker before the workflow has recorded it
+			if since, known := status.BlockedSince[reason]; known { // an activity's heartbeat can show a blocker before it is in BlockedSince
 				longest = max(longest, now.Sub(since).Seconds())
 			}
 		}
 		set(upgradesBlocked, count, string(reason))
-		set(blockedFor, longest, string(reason))
+		set(longestBlockedSeconds, longest, string(reason))
 	}
 }
 
-// setDeadlineAndAlarmGauges skips an upgrade whose machine is already safe to remove, although the status of such an
-// upgrade still has its deadline and its alarms.
+// setDeadlineAndAlarmGauges sets the gauges about machines that a drain or a lifecycle hook is about to remove. An
+// upgrade with such a trigger has only one node. Once that node is handed over, its machine is safe to remove, so the
+// deadline and the alarms that remain in the upgrade's status are not counted.
 func setDeadlineAndAlarmGauges(set gaugeSetter, s snapshot, now time.Time) {
 	firstDeadlines, alarmCounts := map[upgrade.Trigger]time.Time{}, map[upgrade.AlarmKind]float64{}
-	for _, at := range s.hooksLostAt {
+	for _, at := range s.lostHookAlarmTimes {
 		alarmCounts[upgrade.AlarmHoldLost] += oneIf(now.Sub(at) < lostHookAlarmDuration)
 	}
 	for _, status := range s.openStatuses {
@@ -161,14 +164,14 @@ func setDeadlineAndAlarmGauges(set gaugeSetter, s snapshot, now time.Time) {
 		}
 	}
 	for _, trigger := range triggers {
-		set(deadlineLeft, secondsUntil(firstDeadlines[trigger], now), string(trigger))
+		set(secondsUntilDeadline, secondsUntil(firstDeadlines[trigger], now), string(trigger))
 	}
 	for _, kind := range alarmKinds {
 		set(alarms, alarmCounts[kind], string(kind))
 	}
 }
 
-// earlier returns the earlier of two times. Here and in secondsUntil, the zero time means never.
+// earlier returns the earlier of two times. Here and in secondsUntil, the zero time stands for "never".
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
@@ -201,16 +204,17 @@ type Source interface {
 
 // snapshot is the state of the upgrades, as read from Temporal at one time.
 type snapshot struct {
-	// temporalAnswered is true if Temporal answered at all. If upgradesListed is false, only workerPolling is known.
+	// temporalAnswered is true if Temporal said whether a worker is polling its task queue, and workerPolling is that
+	// answer. upgradesListed is true if Temporal also listed the upgrades. The other fields are set only then.
 	temporalAnswered, upgradesListed bool
 	workerPolling                    bool
-	phases                           map[upgrade.Phase]int
-	// openStatuses belong to the upgrades that have not ended. unreadCount counts the open upgrades whose status could
-	// not be read.
-	openStatuses []upgrade.Status
-	unreadCount  int
-	// hooksLostAt has the time of the hold-lost alarm for each failed or aborted upgrade that raised it.
-	hooksLostAt []time.Time
+	countByPhase                     map[upgrade.Phase]int
+	// openStatuses are the statuses of the upgrades that have not ended. unreadableCount counts the open upgrades whose
+	// status could not be read.
+	openStatuses    []upgrade.Status
+	unreadableCount int
+	// lostHookAlarmTimes has the time of the hold-lost alarm for each failed or aborted upgrade that raised it.
+	lostHookAlarmTimes []time.Time
 }
 
 // takeSnapshot reads the upgrades. After an error, it returns what it could read together with the first error.
@@ -227,7 +231,7 @@ func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
 		return s, err
 	}
 	summaries = slices.DeleteFunc(summaries, func(summary upgrade.Summary) bool { return summary.Kind == upgrade.KindCleanup })
-	s.upgradesListed, s.phases = true, map[upgrade.Phase]int{}
+	s.upgradesListed, s.countByPhase = true, map[upgrade.Phase]int{}
 
 	statuses := make([]*upgrade.Status, len(summaries))
 	var queries errgroup.Group
@@ -250,19 +254,19 @@ func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
 	return s, cmp.Or(workerErr, err)
 }
 
-// add counts one upgrade. If status is not nil, add uses it instead of the summary, because Temporal's listing lags
-// behind.
+// add counts one upgrade. status is nil if it was not read. Otherwise add prefers the status to the summary, because
+// the summary comes from Temporal's listing, which lags behind.
 func (s *snapshot) add(summary upgrade.Summary, status *upgrade.Status) {
 	if status != nil {
 		summary = status.Summary()
 	}
-	s.phases[summary.Phase]++
+	s.countByPhase[summary.Phase]++
 	switch ended := summary.Phase.Ended(); {
 	case !ended && status == nil:
-		s.unreadCount++
+		s.unreadableCount++
 	case !ended:
 		s.openStatuses = append(s.openStatuses, *status)
 	case summary.Phase != upgrade.PhaseSucceeded && !summary.HoldLostAt.IsZero():
-		s.hooksLostAt = append(s.hooksLostAt, summary.HoldLostAt)
+		s.lostHookAlarmTimes = append(s.lostHookAlarmTimes, summary.HoldLostAt)
 	}
 }

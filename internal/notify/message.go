@@ -30,7 +30,7 @@ func newMessage(event upgrade.Event) message {
 }
 
 // markupEscaper escapes Slack's three control characters. It also breaks up mentions and URLs with a zero-width space,
-// for chat services that accept Slack's format but ignore the fields that turn formatting off.
+// because some chat services accept Slack's format but ignore the fields that turn formatting off.
 var markupEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "://", ":\u200b//")
 
 func messageLines(event upgrade.Event) []string {
@@ -47,14 +47,14 @@ func messageLines(event upgrade.Event) []string {
 	if event.Alarm == nil || event.Alarm.Message != event.Message {
 		add("Status", event.Message)
 	}
-	add("Nodes", strings.Join(listedItems(event.Nodes), ", "))
+	add("Nodes", strings.Join(firstItems(event.Nodes), ", "))
 	add("More nodes", omittedCount(event.Nodes))
-	for _, blocker := range listedItems(event.Blockers) {
+	for _, blocker := range firstItems(event.Blockers) {
 		add("Blocker", blocker.String())
 		add("Fix", blocker.Fix)
 	}
 	add("More blockers", omittedCount(event.Blockers))
-	for _, note := range listedItems(event.Notes) {
+	for _, note := range firstItems(event.Notes) {
 		add("Note", note)
 	}
 	add("More notes", omittedCount(event.Notes))
@@ -85,9 +85,9 @@ func headline(event upgrade.Event) string {
 	}
 }
 
-func listedItems[T any](items []T) []T { return items[:min(len(items), maxListedItems)] }
+func firstItems[T any](items []T) []T { return items[:min(len(items), maxListedItems)] }
 
-// omittedCount returns the number of items that listedItems leaves out, or "" if there are none.
+// omittedCount returns the number of items that firstItems leaves out, or "" if there are none.
 func omittedCount[T any](items []T) string {
 	if len(items) <= maxListedItems {
 		return ""
@@ -95,8 +95,8 @@ func omittedCount[T any](items []T) string {
 	return fmt.Sprint(len(items) - maxListedItems)
 }
 
-// toShortLine turns untrusted text into one short line of printable characters, so that the text can neither fake a
-// line of the message nor change the display's direction.
+// toShortLine turns untrusted text into one short line of printable characters. The text can then neither add a fake
+// line to the message, nor reverse the writing direction with Unicode control characters.
 func toShortLine(text string, maxRunes int) string {
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
 	if len(runes) > maxRunes {

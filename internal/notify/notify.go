@@ -1,4 +1,4 @@
-// Package notify sends an upgrade's events to signed webhooks, in a form that both Slack and programs can read.
+// Package notify posts an upgrade's events to webhooks, as signed messages that both Slack and programs can read.
 package notify
 
 import (
@@ -86,13 +86,13 @@ func (w webhook) newRequest(ctx context.Context, event upgrade.Event) (*http.Req
 	if err != nil {
 		return nil, errors.New("the receiver's URL is not usable")
 	}
-	request.Header = signedHeader(keys, messageID(event), time.Now(), body)
+	request.Header = signatureHeaders(keys, messageID(event), time.Now(), body)
 	request.Header.Set("Content-Type", "application/json")
 	return request, nil
 }
 
-// retryableStatuses are the 4xx statuses that may clear by themselves, or once a rotated URL or secret has reached both
-// Decant and the receiver.
+// retryableStatuses are the 4xx statuses after which a retry may succeed. Either the cause is temporary, or a URL or
+// secret is being rotated, and only one of Decant and the receiver has the new value so far.
 var retryableStatuses = []int{
 	http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout, http.StatusTooManyRequests,
 }
@@ -110,8 +110,8 @@ func statusError(status int) error {
 	}
 }
 
-// withoutURL reduces an error to the kind of failure, because the URL may be secret. The errors of net/http quote the
-// URL, its host, or a malformed reply.
+// withoutURL reduces an error from net/http to the kind of failure. The original error may quote the URL, its host, or
+// a malformed reply, and the URL may be secret.
 func withoutURL(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return context.Canceled

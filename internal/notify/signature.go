@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Standard Webhooks 1.0.0 defines this format of a secret.
+// These describe the format of a signing secret, as the specification Standard Webhooks 1.0.0 defines it.
 const (
 	secretPrefix = "whsec_"
 	minKeyBytes  = 24
@@ -42,14 +42,15 @@ func readKeys(path string) ([][]byte, error) {
 	return keys, nil
 }
 
-// messageID returns the Webhook-Id. It is a hash because users choose part of an event's id. The signed text separates
-// its parts with full stops, so a full stop in the id would make that text ambiguous.
+// messageID returns the value of the header Webhook-Id, which is a hash of the event's id. The event's id itself is not
+// used, because users choose part of it, so it may contain a full stop. Full stops separate the parts of the signed
+// text, "id.timestamp.body", and another would make that text ambiguous.
 func messageID(event upgrade.Event) string {
 	digest := sha256.Sum256([]byte(event.ID))
 	return fmt.Sprintf("msg_%x", digest[:16])
 }
 
-func signedHeader(keys [][]byte, id string, at time.Time, body []byte) http.Header {
+func signatureHeaders(keys [][]byte, id string, at time.Time, body []byte) http.Header {
 	timestamp := strconv.FormatInt(at.Unix(), 10)
 	var signatures []string
 	for _, key := range keys {

@@ -30,7 +30,7 @@ func TestEachSecretSignsAsOpenSSLDoes(t *testing.T) {
 		"Webhook-Id":        {"msg_1"},
 		"Webhook-Timestamp": {"1700000000"},
 		"Webhook-Signature": {"v1,fTqei+JEkCKKvdX+Yrw1rjGCKae8PJGgFUbKBMcEJDQ= v1,FjnsLlbJnjuD/dS1vofxCnkU6DOCjfOVbaBSi2q2yOU="},
-	}, signedHeader(keys, "msg_1", time.Unix(1700000000, 0), []byte(`{"text":"hi"}`)))
+	}, signatureHeaders(keys, "msg_1", time.Unix(1700000000, 0), []byte(`{"text":"hi"}`)))
 }
 
 func TestABadSecretIsRefusedWithoutBeingShown(t *testing.T) {

@@ -26,13 +26,13 @@ const (
 type Settings struct {
 	CertFile string `json:"certFile"`
 	KeyFile  string `json:"keyFile"`
-	// Plaintext allows plain HTTP on an address other than loopback, as behind a proxy that terminates TLS.
+	// Plaintext allows plain HTTP on an address other than loopback, for example behind a proxy that terminates TLS.
 	Plaintext bool `json:"plaintext"`
 }
 
-// exposesPlaintext reports whether a server on the address would serve plain HTTP to the network, although Plaintext
-// does not allow that.
-func (s Settings) exposesPlaintext(address *net.TCPAddr) bool {
+// servesForbiddenPlaintext reports whether a server would serve plain HTTP on an address other than loopback, without
+// the setting Plaintext that allows it.
+func (s Settings) servesForbiddenPlaintext(address *net.TCPAddr) bool {
 	return s.CertFile == "" && !s.Plaintext && !address.IP.IsLoopback()
 }
 
@@ -64,7 +64,7 @@ func Listen(address string, settings Settings, logger *slog.Logger) (*Server, er
 	if err != nil {
 		return nil, err
 	}
-	if settings.exposesPlaintext(listener.Addr().(*net.TCPAddr)) {
+	if settings.servesForbiddenPlaintext(listener.Addr().(*net.TCPAddr)) {
 		err := fmt.Errorf("%s is not a loopback address, and tokens would cross the network unencrypted: "+
 			"give certFile and keyFile, or set plaintext", address)
 		return nil, errors.Join(err, listener.Close())

@@ -108,9 +108,9 @@ func TestPlaintextBeyondLoopbackMustBeAskedFor(t *testing.T) {
 	for address, refused := range map[string]bool{"127.0.0.1:80": false, "[::1]:80": false, ":80": true, "0.0.0.0:80": true, "192.0.2.1:80": true} {
 		resolved, err := net.ResolveTCPAddr("tcp", address)
 		require.NoError(t, err)
-		assert.Equal(t, refused, Settings{}.exposesPlaintext(resolved), address)
-		assert.False(t, Settings{Plaintext: true}.exposesPlaintext(resolved))
-		assert.False(t, Settings{CertFile: "tls.crt"}.exposesPlaintext(resolved))
+		assert.Equal(t, refused, Settings{}.servesForbiddenPlaintext(resolved), address)
+		assert.False(t, Settings{Plaintext: true}.servesForbiddenPlaintext(resolved))
+		assert.False(t, Settings{CertFile: "tls.crt"}.servesForbiddenPlaintext(resolved))
 	}
 }
 

@@ -27,8 +27,8 @@ func parseDocument(data []byte) (any, error) {
 	if document, isJSON, err := readJSON(data); isJSON {
 		return document, err
 	}
-	// The parser copies a %TAG directive's text into every value that uses it, which can exhaust memory. The zero bytes
-	// are removed so that the directive is also found in UTF-16.
+	// A %TAG directive is rejected because the parser copies its text into every value that uses it, which can exhaust
+	// memory. The search ignores zero bytes, so that it also finds the directive in UTF-16 input.
 	if bytes.Contains(bytes.ReplaceAll(data, []byte{0}, nil), []byte("%TAG")) {
 		return nil, errors.New("it contains a %TAG directive, which Decant does not support")
 	}
@@ -78,8 +78,9 @@ func syntaxError(data []byte, err error) error {
 
 var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
 
-// maxEntries limits what countEntries counts. A limit on the size of the text is not enough, because the parser
-// allocates several hundred bytes for each value. A request with 5,000 nodes, one on each line, has 15,000 entries.
+// maxEntries limits the number of values and comments in the input, as countEntries estimates it. A limit on the size
+// of the text is not enough, because the parser allocates several hundred bytes for each value. An upgrade request that
+// lists 5,000 nodes, one on each line, has 15,000 entries.
 const maxEntries = 30_000
 
 // countEntries counts the characters at which YAML or JSON could begin another value or a comment.
@@ -89,7 +90,8 @@ func countEntries(data []byte) (entries int) {
 		case ',', '[', '{', '\n', '\r', '#', 0x85, 0xa8, 0xa9: // the last three are the final bytes of Unicode's other line breaks
 			entries++
 		case '-', ':', '?':
-			// In UTF-16, the byte after each of these characters is zero.
+			// '-' and ':' count only before white space or the end. The test also accepts the zero byte that follows
+			// them in UTF-16.
 			if i+1 == len(data) || data[i+1] <= ' ' || character == '?' {
 				entries++
 			}
@@ -103,18 +105,19 @@ func countEntries(data []byte) (entries int) {
 type sizeAllowance int
 
 const (
+	// maxAliasExpansion is the number of bytes by which the parsed document may be larger than its text.
 	maxAliasExpansion = 1 << 20
-	// valueCost is subtracted from the allowance for every value. That also ends the recursion of an alias that refers
-	// to itself.
-	valueCost = 16
+	// bytesPerValue is subtracted from the allowance for every value, in addition to the length of the value's text. An
+	// alias that refers to itself therefore uses up the allowance, which ends the recursion.
+	bytesPerValue = 16
 )
 
 var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
-// convert turns a YAML node into maps, slices and scalars. The library's Decode is not used, because its check for
-// repeated fields takes quadratic time and reports every pair of repeats.
+// convert turns a YAML node into maps, slices and scalars, and subtracts their size from the allowance. The library's
+// Decode is not used, because its check for repeated fields takes quadratic time and reports every pair of repeats.
 func (allowance *sizeAllowance) convert(node *yaml.Node) (any, error) {
-	*allowance -= sizeAllowance(len(node.Value) + valueCost)
+	*allowance -= sizeAllowance(len(node.Value) + bytesPerValue)
 	if *allowance < 0 {
 		return nil, fmt.Errorf("line %d: the YAML aliases expand to too much data", node.Line)
 	}
@@ -122,13 +125,13 @@ func (allowance *sizeAllowance) convert(node *yaml.Node) (any, error) {
 	case yaml.DocumentNode:
 		return allowance.convert(node.Content[0])
 	case yaml.AliasNode:
-		*allowance -= 16 * valueCost
+		*allowance -= 16 * bytesPerValue
 		return allowance.convert(node.Alias)
 	case yaml.MappingNode:
 		return allowance.convertMapping(node)
 	case yaml.SequenceNode:
 		list := make([]any, len(node.Content))
-		*allowance -= sizeAllowance(len(list) * valueCost)
+		*allowance -= sizeAllowance(len(list) * bytesPerValue)
 		for i, item := range node.Content {
 			var err error
 			if list[i], err = allowance.convert(item); err != nil {
@@ -141,8 +144,8 @@ func (allowance *sizeAllowance) convert(node *yaml.Node) (any, error) {
 	}
 }
 
-// convertScalar converts a scalar node. Unlike plain YAML, it does not read 010 as eight, or a name that looks like a
-// date as a time.
+// convertScalar converts a scalar node, with two differences from plain YAML. It rejects a number such as 010, which
+// YAML reads as octal. It keeps text that looks like a date as text.
 func convertScalar(node *yaml.Node) (value any, _ error) {
 	switch {
 	case node.Tag == "!!str" || node.Tag == "!!timestamp":
@@ -160,7 +163,7 @@ func (allowance *sizeAllowance) convertMapping(node *yaml.Node) (any, error) {
 	fields, merged := map[string]any{}, []any(nil)
 	for pair := range slices.Chunk(node.Content, 2) {
 		key := cmp.Or(pair[0].Alias, pair[0])
-		*allowance -= sizeAllowance(len(key.Value) + valueCost)
+		*allowance -= sizeAllowance(len(key.Value) + bytesPerValue)
 		value, err := allowance.convert(pair[1])
 		_, repeated := fields[key.Value]
 		switch list, isList := value.([]any); {
@@ -183,7 +186,7 @@ func (allowance *sizeAllowance) convertMapping(node *yaml.Node) (any, error) {
 		if !isMapping {
 			return nil, fmt.Errorf("line %d: << takes only fields of the form name: value", node.Line)
 		}
-		*allowance -= sizeAllowance(len(inherited) * 4 * valueCost)
+		*allowance -= sizeAllowance(len(inherited) * 4 * bytesPerValue)
 		for name, value := range inherited {
 			if _, own := fields[name]; !own {
 				fields[name] = value
@@ -193,8 +196,8 @@ func (allowance *sizeAllowance) convertMapping(node *yaml.Node) (any, error) {
 	return fields, nil
 }
 
-// readJSON parses the input if it is valid JSON. The YAML parser cannot be used for that, because it rejects tabs
-// between tokens, escaped slashes, and the escapes for characters beyond U+FFFF.
+// readJSON parses the input if it is valid JSON. The YAML parser cannot read all JSON: it rejects tabs between tokens,
+// escaped slashes, and the escapes for characters beyond U+FFFF.
 func readJSON(data []byte) (document any, isJSON bool, err error) {
 	text := bytes.TrimPrefix(data, []byte("\ufeff"))
 	if !utf8.Valid(text) || !json.Valid(text) {
@@ -215,8 +218,9 @@ func readJSON(data []byte) (document any, isJSON bool, err error) {
 	return document, true, err
 }
 
-// checkRepeatedFields reads the decoder's next value, and fails at the first field that an object has twice. The check
-// in sigs.k8s.io/json builds the full path of every repeat, which can take gigabytes for one request.
+// checkRepeatedFields consumes the decoder's next value, and fails at the first field that an object has twice. The
+// equivalent check in sigs.k8s.io/json is not used, because it builds the full path of every repeat, which can take
+// gigabytes for one input.
 func checkRepeatedFields(decoder *json.Decoder, text []byte) error {
 	opening, err := decoder.Token()
 	if opening != json.Delim('{') && opening != json.Delim('[') {

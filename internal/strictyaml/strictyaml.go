@@ -1,7 +1,7 @@
 // Package strictyaml decodes hand-written YAML or JSON, and rejects whatever a lenient decoder would drop or guess at.
 //
-// Libraries parse the text and convert the single values. This package walks the structs, maps and lists itself, so
-// that an error can name the field's path, suggest a spelling, and leave out a value that may be a secret.
+// Libraries parse the text and convert the scalars. This package walks the structs, maps and lists itself, so that an
+// error can name the field's path, suggest a spelling, and leave out a value that may be a secret.
 package strictyaml
 
 import (
@@ -18,8 +18,8 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Unmarshal decodes one YAML or JSON document into the struct that target points to, using the struct's json tags. A
-// field that is unknown, repeated, in the wrong case or without a value is an error.
+// Unmarshal decodes one YAML or JSON document into the struct that target points to, using the struct's json tags. It
+// is an error if a field is unknown, is repeated, has no value, or has the wrong upper or lower case.
 func Unmarshal(data []byte, target any) error {
 	document, err := parseDocument(data)
 	if err == nil {
@@ -131,8 +131,8 @@ func decodeScalar(path string, value any, target reflect.Value) error {
 	return nil
 }
 
-// checkVisible rejects the invisible characters that text copied from a web page often has. Such text looks right, but
-// matches no name.
+// checkVisible returns an error if the text has an invisible character, as text copied from a web page often does. A
+// name with such a character looks right, but does not match the real name.
 func checkVisible(path, text string) error {
 	for _, character := range text {
 		if character > unicode.MaxASCII && (!unicode.IsPrint(character) || character == unicode.ReplacementChar) {
@@ -165,7 +165,8 @@ func joinPath(path, name string) string {
 	return path + "." + name
 }
 
-// Suggest returns a hint for a misspelt word: the closest known word, or the list of all of them if none is close.
+// Suggest returns a hint for a misspelt word. The hint names the closest known word, or lists all the known words if
+// none is close.
 func Suggest(word string, known []string) string {
 	const maxEdits = 2
 	best, bestEdits := "", maxEdits+1

@@ -35,68 +35,71 @@ type RequestSpan struct {
 	work   *Work
 	parent *spanGroup
 	span   trace.Span
-	// writeKey is the same for repeats of one write. It is empty for a read.
+	// writeKey identifies a write, so that its repeats can be counted. It is empty for a read.
 	writeKey string
 	// willExport is true if the span is certain to be exported, whether the request succeeds or fails.
 	willExport bool
 }
 
-// Start begins the request's span under the context's Work. It returns nil if the request is not traced.
+// Start begins the request's span, as part of the Work in the context. It returns nil if there is no running Work, or
+// if the request is a read beyond maxReadsPerPoll.
 func (r Request) Start(ctx context.Context) (requestSpan *RequestSpan) {
-	workFrom(ctx).unlessEnded(func(w *Work) {
+	workFrom(ctx).withLockUnlessEnded(func(w *Work) {
 		parent := cmp.Or(w.currentPoll, w.ownSpans)
 		if !r.Writes {
-			parent.reads++
-			if parent.reads > maxReadsPerPoll {
+			parent.readCount++
+			if parent.readCount > maxReadsPerPoll {
 				return
 			}
 		}
 		attributes := []attribute.KeyValue{attribute.String("peer.service", r.System), attribute.Bool("decant.writes", r.Writes)}
 		attributes = append(attributes, Attributes("server.address", r.Server, "decant.target", r.Target)...)
 		requestSpan = &RequestSpan{work: w, parent: parent}
-		_, requestSpan.span = w.tracer.Start(trace.ContextWithSpan(w.parent, parent.span), CleanText(r.System+" "+r.Operation),
+		_, requestSpan.span = w.tracer.Start(trace.ContextWithSpan(w.parentCtx, parent.span), CleanText(r.System+" "+r.Operation),
 			trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(r.Began), trace.WithAttributes(attributes...))
 		if r.Writes {
 			requestSpan.writeKey = r.System + " " + r.Operation + " " + r.Server + " " + r.Target
-			requestSpan.willExport = w.countRepeat(requestSpan.writeKey) <= alwaysTracedRepeats && w.isAttempt && !w.dropIfFailed
+			requestSpan.willExport = w.countOccurrence(requestSpan.writeKey) <= alwaysTracedRepeats && w.isAttempt && !w.dropIfFailed
 		}
 	})
 	return requestSpan
 }
 
-// End records the HTTP status, or 0 if there is none, and the kind of error. It leaves out the error's text, which may
-// quote the address or the response.
-func (p *RequestSpan) End(status int, err error) {
-	if p == nil {
+// End finishes the span. status is the HTTP status, or 0 if there is none. End records only the kind of error, because
+// the error's text may quote the address or the response.
+//
+// A write also marks its poll for export, unless the same write has already had the same result too many times.
+func (s *RequestSpan) End(status int, err error) {
+	if s == nil {
 		return
 	}
 	failure := failureKind(status, err)
 	if status != 0 {
-		p.span.SetAttributes(attribute.Int("http.response.status_code", status))
+		s.span.SetAttributes(attribute.Int("http.response.status_code", status))
 	}
 	// A 404 on a read is not a failure, because Decant often checks that an object is gone.
-	if failure != "" && (p.writeKey != "" || status != http.StatusNotFound) {
-		p.span.SetAttributes(attribute.String("error.type", failure))
-		p.span.SetStatus(codes.Error, failure)
+	if failure != "" && (s.writeKey != "" || status != http.StatusNotFound) {
+		s.span.SetAttributes(attribute.String("error.type", failure))
+		s.span.SetStatus(codes.Error, failure)
 	}
-	p.work.unlessEnded(func(w *Work) {
-		p.parent.requests = append(p.parent.requests, finishedSpan{p.span, time.Now()})
+	s.work.withLockUnlessEnded(func(w *Work) {
+		s.parent.requests = append(s.parent.requests, finishedSpan{s.span, time.Now()})
 		alwaysTraced := alwaysTracedWrites
 		if failure != "" {
 			alwaysTraced = alwaysTracedRepeats
 		}
-		if p.writeKey != "" && shouldTrace(w.countRepeat(p.writeKey+": "+failure), alwaysTraced) && p.parent != w.ownSpans {
-			p.parent.keep = true
+		if s.writeKey != "" && shouldTrace(w.countOccurrence(s.writeKey+": "+failure), alwaysTraced) && s.parent != w.ownSpans {
+			s.parent.shouldExport = true
 		}
 	})
 }
 
 // EndWithResponse calls End with the results of an HTTP call.
-func (p *RequestSpan) EndWithResponse(response *http.Response, err error) {
+func (s *RequestSpan) EndWithResponse(response *http.Response, err error) {
 	if response == nil {
-		p.End(0, err)
+		s.End(0, err)
 	} else {
-		p.End(response.StatusCode, err)
+		s.End(response.StatusCode, err)
 	}
 }
 
@@ -128,8 +131,8 @@ func failureKind(status int, err error) string {
 type Transport struct {
 	Next     http.RoundTripper
 	Describe func(*http.Request) Request
-	// Propagate adds the traceparent header to writes. It does so only if the write's span is certain to be exported,
-	// so that the server's spans never lack their parent.
+	// Propagate makes the transport add the traceparent header to a write, if the write's span is certain to be
+	// exported. Without that condition, the server's spans could refer to a parent that does not exist.
 	Propagate bool
 }
 
@@ -159,9 +162,11 @@ func (t *Transport) CloseIdleConnections() {
 // WrappedRoundTripper gives client-go access to the wrapped transport.
 func (t *Transport) WrappedRoundTripper() http.RoundTripper { return t.Next }
 
-// DescribeREST describes a request to a REST API whose paths contain no secret. After its first prefixSegments
-// segments, a path must alternate between collections and names, as in pods/NAME/eviction. The operation is the method
-// and the last collection or verb, as in "POST eviction". The query is left out.
+// DescribeREST describes a request to a REST API whose paths contain no secret. The query is left out.
+//
+// prefixSegments is the number of path segments before the first collection, such as 2 for /api/v1. The remaining
+// segments must alternate between collections and names, as in pods/NAME/eviction. The operation is the HTTP method and
+// the last segment that is not a name, as in "POST eviction".
 func DescribeREST(system string, request *http.Request, prefixSegments int) Request {
 	path := request.URL.EscapedPath()
 	operation := request.Method

@@ -53,7 +53,7 @@ func TraceIDOf(span trace.SpanContext) string {
 	return span.TraceID().String()
 }
 
-// Logger adds the id of the context's trace to a logger's lines.
+// Logger returns a logger that adds the id of the context's trace to each line.
 func Logger(ctx context.Context, logger *slog.Logger) *slog.Logger {
 	if id := TraceID(ctx); id != "" {
 		return logger.With(TraceField, id)
@@ -61,8 +61,8 @@ func Logger(ctx context.Context, logger *slog.Logger) *slog.Logger {
 	return logger
 }
 
-// CleanText truncates a message for a span or an Event. It also removes invalid UTF-8, which would make a collector
-// reject the whole batch of spans.
+// CleanText truncates a message for a span or a Kubernetes Event. It also removes invalid UTF-8, which would make a
+// collector reject the whole batch of spans.
 func CleanText(message string) string {
 	return strings.ToValidUTF8(message[:min(len(message), maxTextBytes)], "")
 }
@@ -87,8 +87,8 @@ func Attributes(pairs ...string) (attributes []attribute.KeyValue) {
 // Event is a Kubernetes Event on a node, as `kubectl describe node` shows it.
 type Event struct {
 	Node string
-	// ID is deterministic, so that an Event that is recorded twice, even by different workers, is created once. The ids
-	// of a node's Events sort in the order in which they happened.
+	// ID is deterministic, so that Kubernetes gets only one copy of an Event that is recorded twice, even by different
+	// workers. The ids of a node's Events sort in the order in which the Events happened.
 	ID              string
 	At              time.Time
 	Warning         bool
@@ -99,8 +99,8 @@ type Event struct {
 
 type seedKey struct{}
 
-// WithIDSeed makes a span that is started under the returned context derive its ids from the seed. Every worker that
-// replays a workflow then computes the same ids.
+// WithIDSeed returns a context under which a new span derives its ids from a hash of seed. Every worker that replays a
+// workflow then computes the same ids.
 func WithIDSeed(ctx context.Context, seed string) context.Context {
 	return context.WithValue(ctx, seedKey{}, seed)
 }

@@ -13,53 +13,54 @@ import (
 // These limit the size of a trace. When something repeats, its first few occurrences are always traced. After those,
 // only the 16th, the 64th, the 256th and so on are traced.
 const (
-	// alwaysTracedRepeats applies to polls, to repeats of a rejected write, and to errors.
+	// alwaysTracedRepeats applies to an activity's polls, to its failed polls, and to repeats of a failed write.
 	alwaysTracedRepeats = 4
-	// alwaysTracedWrites applies to repeats of an accepted write. It is higher, because writes that look the same may
+	// alwaysTracedWrites applies to repeats of a successful write. It is higher, because writes that look the same may
 	// each be for a different batch of partitions.
 	alwaysTracedWrites   = 32
 	alwaysTracedAttempts = 16
-	// maxReadsPerPoll is needed because a poll of a large cluster may ask about every partition.
+	// maxReadsPerPoll is the number of reads in one poll that get a span. A poll of a large cluster may ask about every
+	// partition.
 	maxReadsPerPoll = 100
 )
 
-// shouldTrace reports whether the nth occurrence of something is traced, which is so if n is at most alwaysTraced, or
-// is a power of four.
+// shouldTrace reports whether the nth occurrence of something is traced. It is traced if n is at most alwaysTraced, or
+// if n is a power of four.
 func shouldTrace(n, alwaysTraced int) bool {
 	return n <= alwaysTraced || bits.OnesCount(uint(n)) == 1 && bits.TrailingZeros(uint(n))%2 == 0
 }
 
-// Work collects the spans of one unit of work: an API call, a command, the review of an eviction, or an attempt of an
-// activity. The methods of a nil Work do nothing.
+// Work collects the spans of one unit of work: a call to Decant's HTTP API, a decant command, the guard's review of an
+// eviction, or an attempt of an activity. The methods of a nil Work do nothing.
 //
-// Ending a span exports it, so Work delays the ends until it knows which spans to keep. It then ends each parent before
-// its children, so that a killed worker leaves no request span without its parent.
+// Ending a span exports it, so Work ends a span only once it has decided to export that span. It ends each parent
+// before its children, so that a worker that is killed midway never exports a request's span without its parent.
 type Work struct {
 	tracer trace.Tracer
-	// parent has the parent span of the polls' spans. attributes are set on the polls' spans and on the work's own
-	// span.
-	parent     context.Context
+	// parentCtx has the parent of the work's own span, which is also the parent of each poll's span. attributes are set
+	// on the work's own span and on each poll's span.
+	parentCtx  context.Context
 	attributes []attribute.KeyValue
-	// dropIfFailed is true for an attempt whose number shouldTrace rejects. Such an attempt is exported only if it
-	// succeeds.
+	// dropIfFailed is true for an activity's attempt if shouldTrace does not select the attempt's number. Such an
+	// attempt is exported only if it succeeds.
 	dropIfFailed, isAttempt bool
 
 	mutex sync.Mutex
 	// ownSpans has the work's own span, and the requests made outside any poll. It is nil once the work has ended.
 	// currentPoll is nil between polls.
 	ownSpans, currentPoll *spanGroup
-	// lastSkippedPoll is the most recent poll, if it was not exported.
-	lastSkippedPoll      *spanGroup
-	polls, exportedPolls int
-	repeats              map[string]int
+	// lastPollIfUnexported is the most recent finished poll, or nil if that poll has been exported.
+	lastPollIfUnexported         *spanGroup
+	pollCount, exportedPollCount int
+	occurrences                  map[string]int
 }
 
 // spanGroup is a span together with the requests that were made during it.
 type spanGroup struct {
 	finishedSpan
-	requests []finishedSpan
-	reads    int
-	keep     bool
+	requests     []finishedSpan
+	readCount    int
+	shouldExport bool
 }
 
 // finishedSpan is a span whose operation is over, but whose End has not been called yet.
@@ -69,8 +70,8 @@ type finishedSpan struct {
 }
 
 func (g *spanGroup) export() {
-	if g.reads > maxReadsPerPoll {
-		g.span.SetAttributes(attribute.Int("decant.reads.untraced", g.reads-maxReadsPerPoll))
+	if g.readCount > maxReadsPerPoll {
+		g.span.SetAttributes(attribute.Int("decant.reads.untraced", g.readCount-maxReadsPerPoll))
 	}
 	g.span.End(trace.WithTimestamp(g.endedAt))
 	for _, request := range g.requests {
@@ -96,13 +97,13 @@ func Begin(ctx context.Context, name string, options ...trace.SpanStartOption) (
 	if !span.IsRecording() {
 		return spanCtx, nil
 	}
-	work := &Work{tracer: tracer, parent: ctx, ownSpans: &spanGroup{finishedSpan: finishedSpan{span: span}}, repeats: map[string]int{}}
+	work := &Work{tracer: tracer, parentCtx: ctx, ownSpans: &spanGroup{finishedSpan: finishedSpan{span: span}}, occurrences: map[string]int{}}
 	return context.WithValue(spanCtx, workKey{}, work), work
 }
 
-// BeginAttempt is like Begin, but for an attempt of the activity whose span is in the context. The attempt's polls are
-// direct children of the activity's span. The attempt's own span is exported only if it fails, or makes a request
-// outside any poll.
+// BeginAttempt is like Begin, but for an attempt of the activity whose span is in the context. The spans of the
+// attempt's polls are direct children of the activity's span. The attempt's own span is exported only if the attempt
+// fails, or if it makes a request outside any poll.
 func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyValue) (context.Context, *Work) {
 	attributes = append(attributes, attribute.Int("decant.attempt", number))
 	ctx, work := Begin(ctx, "attempt", trace.WithAttributes(attributes...))
@@ -114,50 +115,50 @@ func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyVa
 
 // Keep marks the context's work for export, and adds the attributes to its span.
 func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
-	workFrom(ctx).unlessEnded(func(w *Work) {
-		w.ownSpans.keep = true
+	workFrom(ctx).withLockUnlessEnded(func(w *Work) {
+		w.ownSpans.shouldExport = true
 		w.ownSpans.span.SetAttributes(attributes...)
 	})
 }
 
-// End ends the work, and exports the spans that are to be kept. An attempt's last poll is among them, because it has
-// the reads that the attempt's result is based on.
+// End ends the work, and exports the remaining spans that are to be kept. For an attempt, those include the last poll,
+// because the attempt's result is based on that poll's reads.
 func (w *Work) End(err error) {
-	w.unlessEnded(func(w *Work) {
+	w.withLockUnlessEnded(func(w *Work) {
 		own := w.ownSpans
 		w.ownSpans, own.endedAt = nil, time.Now()
 		if w.dropIfFailed && err != nil {
 			return
 		}
-		if w.lastSkippedPoll != nil {
-			w.exportPoll(w.lastSkippedPoll)
+		if w.lastPollIfUnexported != nil {
+			w.exportPoll(w.lastPollIfUnexported)
 		}
-		if own.keep || w.isAttempt && (err != nil || len(own.requests) > 0) {
+		if own.shouldExport || w.isAttempt && (err != nil || len(own.requests) > 0) {
 			SetError(own.span, err)
 			own.export()
 		}
 	})
 }
 
-// BeginPoll starts one poll of the context's activity, and returns the function that ends the poll. The poll's span has
-// the released name "look".
+// BeginPoll starts one poll of the context's activity, and returns the function that ends the poll. In span names and
+// attributes a poll is called a "look", because released names do not change.
 func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
 	work, poll := workFrom(ctx), &spanGroup{}
-	work.unlessEnded(func(w *Work) {
-		w.polls++
-		w.currentPoll, poll.keep = poll, shouldTrace(w.polls, alwaysTracedRepeats)
-		_, poll.span = w.tracer.Start(w.parent, "look",
-			trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.polls)))
+	work.withLockUnlessEnded(func(w *Work) {
+		w.pollCount++
+		w.currentPoll, poll.shouldExport = poll, shouldTrace(w.pollCount, alwaysTracedRepeats)
+		_, poll.span = w.tracer.Start(w.parentCtx, "look",
+			trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.pollCount)))
 	})
 	return func(waitingFor string, err error) {
-		work.unlessEnded(func(w *Work) {
-			w.currentPoll, w.lastSkippedPoll, poll.endedAt = nil, poll, time.Now()
+		work.withLockUnlessEnded(func(w *Work) {
+			w.currentPoll, w.lastPollIfUnexported, poll.endedAt = nil, poll, time.Now()
 			poll.span.SetAttributes(Attributes("decant.waiting_for", waitingFor)...)
 			SetError(poll.span, err)
-			if err != nil && shouldTrace(w.countRepeat("error"), alwaysTracedRepeats) {
-				poll.keep = true
+			if err != nil && shouldTrace(w.countOccurrence("error"), alwaysTracedRepeats) {
+				poll.shouldExport = true
 			}
-			if poll.keep && !w.dropIfFailed {
+			if poll.shouldExport && !w.dropIfFailed {
 				w.exportPoll(poll)
 			}
 		})
@@ -165,20 +166,20 @@ func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
 }
 
 func (w *Work) exportPoll(poll *spanGroup) {
-	w.lastSkippedPoll, w.exportedPolls = nil, w.exportedPolls+1
-	poll.span.SetAttributes(attribute.Int("decant.looks.untraced", w.polls-w.exportedPolls))
+	w.lastPollIfUnexported, w.exportedPollCount = nil, w.exportedPollCount+1
+	poll.span.SetAttributes(attribute.Int("decant.looks.untraced", w.pollCount-w.exportedPollCount))
 	poll.export()
 }
 
-// countRepeat counts an occurrence of something, and returns the total so far.
-func (w *Work) countRepeat(what string) int {
-	w.repeats[what]++
-	return w.repeats[what]
+// countOccurrence adds one to the count of what, and returns the new count.
+func (w *Work) countOccurrence(what string) int {
+	w.occurrences[what]++
+	return w.occurrences[what]
 }
 
-// unlessEnded calls do with the mutex locked. It does nothing if the work is nil or has ended. A goroutine can outlive
-// the work that started it.
-func (w *Work) unlessEnded(do func(*Work)) {
+// withLockUnlessEnded calls do with the mutex locked. It does nothing if the work is nil or has ended. A call can come
+// after the end, because a goroutine can outlive the work that started it.
+func (w *Work) withLockUnlessEnded(do func(*Work)) {
 	if w == nil {
 		return
 	}

@@ -41,8 +41,8 @@ func (s *Settings) diagnose(err error) (diagnosis Diagnosis, known bool) {
 	return Diagnosis{}, false
 }
 
-// diagnoseRefusal explains a denied call. It cannot distinguish a bad key from a key for another namespace, since
-// Temporal gives the same answer to both.
+// diagnoseRefusal explains a denied call. It cannot distinguish an invalid API key from a valid key for another
+// namespace, since Temporal gives the same answer to both.
 func (s *Settings) diagnoseRefusal() Diagnosis {
 	namespace := s.Options.Namespace
 	const rights = " has write permission on TEMPORAL_NAMESPACE, which on Temporal Cloud ends in the account's id."
@@ -50,7 +50,7 @@ func (s *Settings) diagnoseRefusal() Diagnosis {
 	case s.apiKey != "":
 		return Diagnosis{"Temporal refuses the API key for namespace " + namespace,
 			"Check that TEMPORAL_API_KEY has not expired, and that its owner" + rights}
-	case s.clientLeaf() != nil:
+	case s.clientCertificateLeaf() != nil:
 		return Diagnosis{"Temporal refuses the client certificate for namespace " + namespace, "Check that the certificate's subject" + rights}
 	}
 	return Diagnosis{"Temporal refuses calls without credentials for namespace " + namespace, "Set TEMPORAL_API_KEY, or " + keyPairVariables + "."}
@@ -58,7 +58,7 @@ func (s *Settings) diagnoseRefusal() Diagnosis {
 
 const keyPairVariables = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
 
-// These patterns match connection errors, of which gRPC keeps only the text.
+// These patterns recognize connection errors by their text, because gRPC does not keep the original error's type.
 var (
 	notGRPC   = regexp.MustCompile(`looked like an HTTP/1\.1 header`)
 	notTLS    = regexp.MustCompile(`first record does not look like a TLS handshake`)
@@ -69,7 +69,7 @@ var (
 )
 
 func (s *Settings) diagnoseConnection(message string) (diagnosis Diagnosis, known bool) {
-	switch leaf := s.clientLeaf(); {
+	switch leaf := s.clientCertificateLeaf(); {
 	case notGRPC.MatchString(message):
 		return Diagnosis{"the address answers in HTTP/1.1, as Temporal's web UI does",
 			"Give TEMPORAL_ADDRESS the frontend's gRPC port, usually 7233."}, true
@@ -81,12 +81,12 @@ func (s *Settings) diagnoseConnection(message string) (diagnosis Diagnosis, know
 	case wrongCA.MatchString(message):
 		return Diagnosis{"Temporal's certificate is from an authority that is not trusted",
 			"Set TEMPORAL_TLS_SERVER_CA_CERT_PATH to the CA that signed it, or unset it for a public CA such as Temporal Cloud's."}, true
-	case !closedBeforeGRPC.MatchString(message): // the cases below all explain a connection that the server closed
-	case leaf == nil && s.anyCallSucceeded.Load(): // the same settings worked before, so Temporal is restarting
+	case !closedBeforeGRPC.MatchString(message): // no diagnosis: the cases below need a connection that the server closed
+	case leaf == nil && s.anyCallSucceeded.Load(): // no diagnosis: these settings worked before, so Temporal is restarting
 	case s.tlsConfig() == nil:
 		return Diagnosis{"the server hung up on a connection without TLS",
 			"If it expects TLS, set TEMPORAL_TLS=true, or the variables for a client certificate or an API key."}, true
-	case !s.certificateRequested.Load(): // a client certificate cannot be the cause
+	case !s.certificateRequested.Load(): // no diagnosis: the server never asked for a client certificate
 	case leaf == nil:
 		return Diagnosis{"Temporal asks for a client certificate, and none is set", "Set " + keyPairVariables + "."}, true
 	case time.Now().After(leaf.NotAfter):
@@ -102,12 +102,14 @@ func (s *Settings) diagnoseConnection(message string) (diagnosis Diagnosis, know
 // namespaceHeader is the header by which Temporal Cloud routes calls that use an API key.
 const namespaceHeader = "temporal-namespace"
 
-// intercept is a gRPC interceptor that adds the cause and fix to every error that it can diagnose, including the errors
-// of a worker's polls. It keeps the error's code and details, which the SDK uses to decide on retries.
+// intercept is a gRPC interceptor that adds the cause and fix to every error that it can diagnose, including errors
+// from polling the task queue. It keeps the error's code and details, which the SDK uses to decide on retries. It also
+// adds namespaceHeader to the calls that lack it.
 func (s *Settings) intercept(
 	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
 ) error {
-	// The SDK sets the header only if the request has a namespace field. Its first call and its health check have none.
+	// The SDK sets the header only if the request has a namespace field. The SDK's first call and its health check have
+	// no such field.
 	if headers, _ := metadata.FromOutgoingContext(ctx); len(headers.Get(namespaceHeader)) == 0 {
 		ctx = metadata.AppendToOutgoingContext(ctx, namespaceHeader, s.Options.Namespace)
 	}

@@ -32,8 +32,9 @@ type Settings struct {
 	apiKey string
 	// certificate returns the current client certificate, or an empty one if none is set.
 	certificate func() *tls.Certificate
-	// certificateRequested is true once Temporal has asked for a client certificate. Under TLS 1.3 the server rejects a
-	// certificate after the client's handshake has ended, so the client may see only a broken connection.
+	// certificateRequested is true once Temporal has asked for a client certificate. It helps to diagnose a broken
+	// connection, which may be all that the client sees of a rejected certificate. Under TLS 1.3, the server rejects
+	// the certificate only after the client has finished its handshake.
 	certificateRequested atomic.Bool
 	anyCallSucceeded     atomic.Bool
 }
@@ -50,7 +51,7 @@ func Load(logger *slog.Logger) (*Settings, error) {
 
 func load(logger *slog.Logger) (*Settings, error) {
 	profile, err := envconfig.LoadClientConfigProfile(envconfig.LoadClientConfigProfileOptions{})
-	if err != nil && strings.HasPrefix(err.Error(), "failed parsing config") { // the parser's error may quote a key
+	if err != nil && strings.HasPrefix(err.Error(), "failed parsing config") { // the parser's error may quote a secret key
 		path := cmp.Or(os.Getenv("TEMPORAL_CONFIG_FILE"), envconfig.DefaultConfigFilePath())
 		return nil, fmt.Errorf("%s is not a Temporal configuration in TOML", path)
 	}
@@ -58,7 +59,7 @@ func load(logger *slog.Logger) (*Settings, error) {
 		return nil, err
 	}
 	profile.Address, profile.Namespace = cmp.Or(profile.Address, client.DefaultHostPort), cmp.Or(profile.Namespace, client.DefaultNamespace)
-	// A Secret that was created from a file ends in a newline, which is not allowed in a header.
+	// A key from a Kubernetes Secret that was created from a file ends in a newline, which a header cannot contain.
 	profile.APIKey = strings.TrimSpace(profile.APIKey)
 	if err := checkProfile(profile); err != nil {
 		return nil, err
@@ -75,8 +76,8 @@ func load(logger *slog.Logger) (*Settings, error) {
 	return s, err
 }
 
-// checkProfile checks the address and the TLS files. Its errors never quote a path, since a common mistake is to set
-// the path's variable to the key itself.
+// checkProfile checks the address, and that the TLS files exist. Its errors never quote a path, since a common mistake
+// is to put the private key itself in the variable for its path.
 func checkProfile(profile envconfig.ClientConfigProfile) error {
 	if strings.HasPrefix(profile.Address, "http://") || strings.HasPrefix(profile.Address, "https://") {
 		return errors.New("TEMPORAL_ADDRESS is a URL: give host:port, and TEMPORAL_TLS=true for TLS")
@@ -99,7 +100,7 @@ func checkProfile(profile envconfig.ClientConfigProfile) error {
 
 // configureClientCertificate makes each handshake reload the certificate files, which envconfig reads only once. It
 // also makes the client send its certificate even if Temporal does not list the issuer as acceptable. By default, Go
-// would send no certificate in that case, and the server's log would show the wrong cause.
+// would send no certificate in that case, and the server would log a missing certificate instead of an untrusted one.
 func (s *Settings) configureClientCertificate(config *tls.Config, source *envconfig.ClientConfigTLS, logger *slog.Logger) error {
 	if fixed := config.Certificates; len(fixed) > 0 {
 		s.certificate = func() *tls.Certificate { return &fixed[0] }
@@ -121,13 +122,13 @@ func (s *Settings) configureClientCertificate(config *tls.Config, source *envcon
 
 func (s *Settings) tlsConfig() *tls.Config { return s.Options.ConnectionOptions.TLS }
 
-// clientLeaf returns the parsed client certificate, or nil if there is none.
-func (s *Settings) clientLeaf() *x509.Certificate { return s.certificate().Leaf }
+// clientCertificateLeaf returns the parsed client certificate, or nil if there is none.
+func (s *Settings) clientCertificateLeaf() *x509.Certificate { return s.certificate().Leaf }
 
 // DescribeCredentials returns a phrase such as "an API key" or "no credentials".
 func (s *Settings) DescribeCredentials() string {
 	var credentials []string
-	if leaf := s.clientLeaf(); leaf != nil {
+	if leaf := s.clientCertificateLeaf(); leaf != nil {
 		expiry := leaf.NotAfter.UTC().Format(time.RFC3339)
 		credentials = append(credentials, fmt.Sprintf("the client certificate %s (valid until %s)", leaf.Subject, expiry))
 	}
@@ -137,7 +138,8 @@ func (s *Settings) DescribeCredentials() string {
 	return cmp.Or(strings.Join(credentials, " and "), "no credentials")
 }
 
-// SecurityWarning reports a setting that lets an attacker on the network read the API key or impersonate Temporal.
+// SecurityWarning returns a warning if a setting lets an attacker on the network read the API key or impersonate
+// Temporal.
 func (s *Settings) SecurityWarning() (warning Diagnosis, found bool) {
 	switch config := s.tlsConfig(); {
 	case config == nil && s.apiKey != "":

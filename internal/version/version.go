@@ -9,7 +9,7 @@ import (
 
 const (
 	module = "github.com/decant/decant"
-	// unknownVersion is the version of a build that has neither version control information nor a stamp.
+	// unknownVersion is the version of a build that has no version control information, and in which stamp is not set.
 	unknownVersion = "unknown"
 )
 
@@ -18,7 +18,8 @@ var stamp string
 
 // Info describes a build.
 type Info struct {
-	// Version is the tag, or Go's pseudo-version for a commit that has none. It ends in +dirty if files were changed.
+	// Version is the Git tag, or Go's pseudo-version for an untagged commit. It ends in +dirty if the build had
+	// uncommitted changes.
 	Version string `json:"version"`
 	// Commit is set only in a build from a Git checkout.
 	Commit   string `json:"commit,omitempty"`
@@ -34,7 +35,8 @@ func Get() Info {
 
 func describe(build *debug.BuildInfo, stamp string) Info {
 	info := Info{Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	// If Decant is a dependency of another program, the build's commit is that program's, and is left out.
+	// If Decant is a dependency of another program, only the version is reported. The commit in the build information
+	// would be that other program's.
 	for _, dependency := range build.Deps {
 		if dependency.Path == module {
 			info.Version = cmp.Or(dependency.Replace, dependency).Version

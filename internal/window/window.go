@@ -48,7 +48,8 @@ func loadZone(name string) (*time.Location, error) {
 	if name == "" {
 		return nil, errors.New("a window needs a time zone")
 	}
-	// Some systems keep a link called localtime among their zones.
+	// "Local" is Go's name for the host's own zone. Some hosts also have a link to that zone, called localtime, in
+	// their zone database.
 	if strings.EqualFold(name, "Local") || strings.HasSuffix(name, "localtime") {
 		return nil, fmt.Errorf("time zone %q may differ from one worker to the next", name)
 	}
@@ -70,13 +71,13 @@ func (s Schedule) IsOpen(now time.Time) bool {
 	return slices.ContainsFunc(s.windows, func(w window) bool { return w.contains(day, minute) })
 }
 
-// NextOpen returns the first open instant from now on, in the schedule's zone. While a window is open, that is now.
+// NextOpen returns the earliest time, at or after now, at which a window is open. The result is in the schedule's zone.
 func (s Schedule) NextOpen(now time.Time) time.Time {
 	if len(s.windows) == 0 {
 		return now
 	}
 	// Stepping minute by minute avoids calendar arithmetic, which is ambiguous around a daylight saving change. The
-	// loop ends within a week, or within two if such a change skips the only window.
+	// loop ends within one week, or within two weeks if such a change skips the schedule's only window.
 	next := now.In(s.zone)
 	for !s.IsOpen(next) {
 		next = next.Truncate(time.Minute).Add(time.Minute)
@@ -116,16 +117,16 @@ var timeOfDayPattern = regexp.MustCompile(`^([0-9]{1,2}):([0-5][0-9])$`)
 
 func parseWindow(text string) (window, error) {
 	w := window{text: strings.Join(strings.Fields(text), " ")}
-	digit := strings.IndexAny(w.text, "0123456789")
-	if digit < 0 {
+	firstDigitIndex := strings.IndexAny(w.text, "0123456789")
+	if firstDigitIndex < 0 {
 		return w, errors.New("it has no times")
 	}
-	times := strings.Split(w.text[digit:], "-")
+	times := strings.Split(w.text[firstDigitIndex:], "-")
 	if len(times) != 2 {
 		return w, errors.New("it needs one start and one end, with a hyphen between them")
 	}
 	var daysErr, startErr, endErr error
-	w.days, daysErr = parseDays(w.text[:digit])
+	w.days, daysErr = parseDays(w.text[:firstDigitIndex])
 	w.start, startErr = parseTimeOfDay(times[0])
 	w.end, endErr = parseTimeOfDay(times[1])
 	if err := cmp.Or(daysErr, startErr, endErr); err != nil {

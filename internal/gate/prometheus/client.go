@@ -32,8 +32,9 @@ var (
 	errNotPrometheus = errors.New("the answer is not from Prometheus' API: check url, and any login in front of it")
 )
 
-// client is the HTTP layer under the Prometheus library. It replaces the library's default client, which follows
-// redirects, reads without a limit, quotes the URL in its errors, and accepts an answer that is empty or has warnings.
+// client is the HTTP layer under the Prometheus library. The library's default client is not used, because it follows
+// redirects, reads answers of any size, quotes the URL in its errors, and accepts empty answers and answers with
+// warnings.
 type client struct {
 	base      *url.URL
 	tokenFile string
@@ -50,7 +51,7 @@ func newAPI(settings Settings) (v1.API, error) {
 	case base.Scheme != "https" && settings.CAFile != "":
 		return nil, errors.New("caFile needs an https url")
 	}
-	base.Path = cmp.Or(base.Path, "/") // with an empty path, JoinPath would return a relative one
+	base.Path = cmp.Or(base.Path, "/") // with an empty base path, JoinPath would return a relative path
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute}
 	if settings.CAFile != "" {
 		certificates, err := os.ReadFile(settings.CAFile)
@@ -73,8 +74,8 @@ func describeRequest(request *http.Request) telemetry.Request {
 	return telemetry.Request{System: "prometheus", Operation: path.Base(request.URL.Path), Server: request.URL.Host}
 }
 
-// URL returns an endpoint's URL without the configured user and query, so that the library can neither re-encode nor
-// quote those parts. The method Do adds them again.
+// URL returns an endpoint's URL without the user and the query of the configured URL. Those parts may be secret, and
+// the library could re-encode them or quote them in an error. The method Do adds them to each request.
 func (c *client) URL(endpoint string, _ map[string]string) *url.URL {
 	target := c.base.JoinPath(endpoint)
 	target.User, target.RawQuery = nil, ""
@@ -84,7 +85,7 @@ func (c *client) URL(endpoint string, _ map[string]string) *url.URL {
 	return target
 }
 
-// Do sends one request, and returns the body only if it is a complete, successful answer.
+// Do sends one request. It returns an error unless the answer is complete and successful.
 func (c *client) Do(ctx context.Context, request *http.Request) (*http.Response, []byte, error) {
 	request.URL.RawQuery = strings.Trim(request.URL.RawQuery+"&"+c.base.RawQuery, "&")
 	if user := c.base.User; user != nil {
@@ -138,7 +139,8 @@ func (c *client) checkResponse(request *http.Request, code int, body []byte) err
 	return nil
 }
 
-// requestError names the endpoint that failed. It replaces the library's decoding errors, which may quote the answer.
+// requestError adds the endpoint's name to an error. It substitutes errNotPrometheus for the library's decoding errors,
+// because they may quote the answer.
 func requestError(endpoint string, err error) error {
 	if _, undecodable := errors.AsType[*v1.Error](err); undecodable {
 		err = errNotPrometheus

@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/internal/lists"
 )
 
-// matchers select an alert if it satisfies every one of them.
+// matchers is a list of label matchers. An alert matches the list if it satisfies every matcher.
 type matchers []matcher
 
 type matcher struct {
@@ -59,8 +59,8 @@ func newMatcher(label, operator, value string) (matcher, error) {
 	if !strings.HasSuffix(operator, "~") {
 		value = regexp.QuoteMeta(value)
 	}
-	// The pattern is first compiled alone, because the parentheses that are added with the anchors would make "x)(y"
-	// valid.
+	// The pattern is first compiled without anchors, to validate it. Anchoring wraps it in parentheses, which would
+	// make an invalid pattern such as "x)(y" valid.
 	pattern, err := regexp.Compile(value)
 	if err == nil {
 		pattern, err = regexp.Compile("^(?s:" + value + ")$")
@@ -102,8 +102,8 @@ func (all matchers) matches(labels model.LabelSet) bool {
 	return lists.All(all, func(m matcher) bool { return m.accepts(labels[m.label]) })
 }
 
-// mayMatch reports whether an alert with the known labels could satisfy every matcher, if its other labels can have any
-// value.
+// mayMatch reports whether an alert could satisfy every matcher, when only some of its labels are known. An unknown
+// label is assumed to satisfy its matchers.
 func (all matchers) mayMatch(known model.LabelSet) bool {
 	return lists.All(all, func(m matcher) bool {
 		value, isKnown := known[m.label]

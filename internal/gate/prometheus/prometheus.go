@@ -31,7 +31,7 @@ type Settings struct {
 	CAFile    string `json:"caFile"`
 }
 
-// Gate implements gate.Gate. Its errors never contain the token, or the user or query of the URL.
+// Gate implements gate.Gate. Its errors never contain the token, the URL's user or the URL's query.
 type Gate struct {
 	api   v1.API
 	match matchers
@@ -50,8 +50,8 @@ func New(settings Settings) (*Gate, error) {
 	return &Gate{api: api, match: match}, nil
 }
 
-// Firing describes the matching alerts that are firing. If no alert is firing, it returns an error unless every
-// matching rule is in a state in which the rule could have fired.
+// Firing describes the matching alerts that are firing. If there are none, it checks that every matching rule is able
+// to fire, and returns an error otherwise.
 func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -66,14 +66,14 @@ func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 	if alerts := describeFiring(rules); len(alerts) > 0 {
 		return gate.Summarize(alerts), nil
 	}
-	// The start time is read after the rules, so that a restart between the two requests keeps the gate closed. The
-	// start time stays zero for a server that implements Prometheus' rules API but not its status pages.
-	runtime, err := g.api.Runtimeinfo(ctx)
+	// The server's start time is read after the rules, so that a restart between the two requests is noticed and causes
+	// an error. The start time stays zero if the server implements Prometheus' rules API but not its status API.
+	runtimeInfo, err := g.api.Runtimeinfo(ctx)
 	if err != nil && !errors.Is(err, errNotFound) {
 		return nil, requestError("status/runtimeinfo", err)
 	}
 	for _, rule := range rules {
-		if err := rule.checkCanFire(runtime.StartTime); err != nil {
+		if err := rule.checkSilenceIsReliable(runtimeInfo.StartTime); err != nil {
 			return nil, err
 		}
 	}
@@ -89,7 +89,7 @@ type rule struct {
 // matchingRules returns the alerting rules that could raise a matching alert. Each rule keeps only its matching alerts.
 func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 	var rules []rule
-	alertingRules := 0
+	alertingRuleCount := 0
 	for _, group := range groups {
 		for _, anyRule := range group.Rules {
 			r, isAlerting := anyRule.(v1.AlertingRule)
@@ -99,7 +99,7 @@ func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 			if slices.Contains(r.Alerts, nil) {
 				return nil, requestError("rules", errNotPrometheus)
 			}
-			alertingRules++
+			alertingRuleCount++
 			r.Alerts = slices.DeleteFunc(r.Alerts, func(a *v1.Alert) bool { return !match.matches(a.Labels) })
 			if len(r.Alerts) > 0 || match.mayMatch(fixedLabels(r)) {
 				rules = append(rules, rule{r, time.Duration(group.Interval * float64(time.Second))})
@@ -107,7 +107,7 @@ func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 		}
 	}
 	switch {
-	case alertingRules == 0:
+	case alertingRuleCount == 0:
 		return nil, errors.New("the Prometheus server has no alerting rules, so nothing could fire: point url at the server that evaluates them")
 	case len(rules) == 0:
 		return nil, errors.New("no alerting rule in Prometheus can raise an alert that fits match: check its spelling")
@@ -115,7 +115,8 @@ func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 	return rules, nil
 }
 
-// fixedLabels returns the labels that every alert of the rule has. An alert's other labels come from series and templates.
+// fixedLabels returns the labels that have the same value in every alert of the rule. An alert's other labels come from
+// the queried series and from templates.
 func fixedLabels(r v1.AlertingRule) model.LabelSet {
 	fixed := r.Labels.Clone()
 	maps.DeleteFunc(fixed, func(_ model.LabelName, value model.LabelValue) bool { return strings.Contains(string(value), "{{") })
@@ -123,9 +124,9 @@ func fixedLabels(r v1.AlertingRule) model.LabelSet {
 	return fixed
 }
 
-// checkCanFire returns an error if the rule might not be firing even though its condition is true. serverStart is zero
-// if the server's start time is unknown.
-func (r rule) checkCanFire(serverStart time.Time) error {
+// checkSilenceIsReliable is for a rule that is not firing. It returns an error if the rule's condition might
+// nevertheless be true. serverStart is zero if the server's start time is unknown.
+func (r rule) checkSilenceIsReliable(serverStart time.Time) error {
 	// Scrapes are assumed to be about as frequent as evaluations, and at most a minute apart.
 	scrapeInterval := min(r.interval, time.Minute)
 	switch {

@@ -17,39 +17,42 @@ import (
 // noticeTime is long enough for a cluster to notice that a member has started, stopped or fallen behind.
 const noticeTime = time.Minute
 
-// check is a question whose answer lets Decant stop a member or delete a disk.
-type check struct {
+// safetyCheck is a question that Decant asks the adapter before it stops a member or deletes a disk. The check passes
+// if the answer lets Decant go ahead.
+type safetyCheck struct {
 	name   string
 	passes func(*env) bool
 	// makeSafe changes a healthy cluster so that the check passes. It is nil if no change is needed.
 	makeSafe func(*env)
-	// unsafe are changes to a healthy cluster after which the check must not pass.
-	unsafe map[string]func(*env)
+	// unsafeSituations has, by name, the changes to a healthy cluster after which the check must not pass.
+	unsafeSituations map[string]func(*env)
 }
 
-func checksFor(cluster system.Cluster) []check {
-	checks := []check{{name: "the cluster is healthy", passes: isHealthy, unsafe: map[string]func(*env){"a member is down": stop(2)}}}
+func checksFor(cluster system.Cluster) []safetyCheck {
+	checks := []safetyCheck{{name: "the cluster is healthy", passes: isHealthy, unsafeSituations: map[string]func(*env){"a member is down": stop(2)}}}
 	if _, ok := cluster.(system.BrokerCluster); !ok {
-		checks[0].unsafe["a voter is behind"] = fallBehind(2)
+		checks[0].unsafeSituations["a voter is behind"] = fallBehind(2)
 		return checks
 	}
 	checks = append(checks,
-		check{name: "the pod is the broker", passes: isIdentified},
-		check{name: "the broker may stop", passes: transferLeadership},
-		check{name: "the broker is in sync", passes: isCaughtUp, unsafe: map[string]func(*env){"it is down": stop(0), "it is behind": fallBehind(0)}},
-		check{name: "the other brokers have copies", passes: hasCopies, makeSafe: stop(0), unsafe: map[string]func(*env){
+		safetyCheck{name: "the pod is the broker", passes: isIdentified},
+		safetyCheck{name: "the broker may stop", passes: transferLeadership},
+		safetyCheck{name: "the broker is in sync", passes: isCaughtUp,
+			unsafeSituations: map[string]func(*env){"it is down": stop(0), "it is behind": fallBehind(0)}},
+		safetyCheck{name: "the other brokers have copies", passes: hasCopies, makeSafe: stop(0), unsafeSituations: map[string]func(*env){
 			"it runs again":            sequence(stop(0), start(0)),
 			"another broker is behind": sequence(fallBehind(2), stop(0)),
 		}})
 	if _, ok := cluster.(system.Decommissioner); !ok {
 		return checks
 	}
-	stalled := func(e *env) { e.await(decommission) } // no other broker can take the replicas
+	startStalledDecommission := func(e *env) { e.repeatUntilTrue(decommission) } // it stalls because the other brokers have every partition
 	return append(checks,
-		check{name: "the move is done", passes: evacuate, makeSafe: emptyBroker, unsafe: map[string]func(*env){"replicas are left": stalled}},
-		check{name: "the broker is empty", passes: isEmpty, makeSafe: sequence(emptyBroker, stop(0)), unsafe: map[string]func(*env){
+		safetyCheck{name: "the move is done", passes: evacuate, makeSafe: emptyBroker,
+			unsafeSituations: map[string]func(*env){"replicas are left": startStalledDecommission}},
+		safetyCheck{name: "the broker is empty", passes: isEmpty, makeSafe: sequence(emptyBroker, stop(0)), unsafeSituations: map[string]func(*env){
 			"it was never emptied": stop(0),
-			"replicas are left":    sequence(stalled, stop(0)),
+			"replicas are left":    sequence(startStalledDecommission, stop(0)),
 			"it is running": func(e *env) {
 				if !e.rules.DecommissionRemovesBroker() {
 					sequence(emptyBroker, stop(0), start(0))(e)
@@ -58,9 +61,9 @@ func checksFor(cluster system.Cluster) []check {
 		}})
 }
 
-func (c check) test(t *testing.T, adapter Adapter) {
+func (c safetyCheck) test(t *testing.T, adapter Adapter) {
 	t.Run("it is safe", func(t *testing.T) { adapter.run(t, c.testWhileSafe) })
-	for name, makeUnsafe := range c.unsafe {
+	for name, makeUnsafe := range c.unsafeSituations {
 		t.Run(name, func(t *testing.T) {
 			adapter.run(t, func(e *env) {
 				makeUnsafe(e)
@@ -70,29 +73,32 @@ func (c check) test(t *testing.T, adapter Adapter) {
 	}
 }
 
-// testWhileSafe shows that the check can pass, and that it does not pass without usable answers from the right cluster.
-func (c check) testWhileSafe(e *env) {
+// testWhileSafe shows that the check passes on a safe cluster. It then shows that the check fails if every answer is
+// lost, empty or null, or comes from another cluster.
+func (c safetyCheck) testWhileSafe(e *env) {
 	if c.makeSafe != nil {
 		c.makeSafe(e)
 	}
-	for name, filter := range map[string]Filter{"lost": lose, "empty": empty, "null": null} {
-		e.await(c.passes)
+	for name, filter := range map[string]Filter{"lost": loseAnswer, "empty": emptyAnswer, "null": nullAnswer} {
+		e.repeatUntilTrue(c.passes)
 		e.withFilter(filter, func() { assert.False(e.t, c.passes(e), "it passes though every answer is %s", name) })
 	}
-	e.await(c.passes)
+	e.repeatUntilTrue(c.passes)
 	e.reconnect("another-cluster")
 	assert.False(e.t, c.passes(e), "it passes on the answers of another cluster")
 }
 
-// testWhileUnsafe damages the answers to one kind of request at a time, in every way that it can.
-func (c check) testWhileUnsafe(e *env, adapter Adapter, situation string) {
-	// This comes first, because a member never answers from older state than it has shown before.
+// testWhileUnsafe shows that the check fails on an unsafe cluster, whether the answers are stale, intact or damaged. It
+// tries each damage that damagesTo lists, one at a time.
+func (c safetyCheck) testWhileUnsafe(e *env, adapter Adapter, situation string) {
+	// Stale answers are tested first, because once a member has answered from its current state, it never answers from
+	// an older state.
 	e.SetStale(noticeTime + 10*time.Second)
 	assert.False(e.t, c.passes(e), "it passes on stale answers")
 	e.SetStale(0)
 
 	var answers []Answer
-	e.withFilter(record(&answers), func() { require.False(e.t, c.passes(e), "it passes on whole answers") })
+	e.withFilter(recordAnswers(&answers), func() { require.False(e.t, c.passes(e), "it passes on whole answers") })
 	require.NotEmpty(e.t, answers, "the fixture does not call the filter")
 	for _, damage := range damagesTo(answers, adapter.OmitsOnlyLists) {
 		e.Advance(time.Second)
@@ -141,11 +147,12 @@ func fallBehind(member int32) func(*env) {
 	return func(e *env) { e.StopReplicating(member); e.Advance(noticeTime) }
 }
 
-// emptyBroker moves the replicas of broker 0 to a new broker, and checks that the rules describe the result.
+// emptyBroker moves the replicas of broker 0 to a new broker. It then checks that broker 0 has left the cluster if, and
+// only if, the adapter's DecommissionRemovesBroker says so.
 func emptyBroker(e *env) {
 	start(3)(e)
-	e.await(decommission)
-	e.await(evacuate)
+	e.repeatUntilTrue(decommission)
+	e.repeatUntilTrue(evacuate)
 	e.Advance(noticeTime)
 	state, err := e.Observe(e.ctx)
 	require.NoError(e.t, err)

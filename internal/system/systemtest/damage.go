@@ -10,27 +10,27 @@ import (
 
 var errLost = errors.New("the answer was lost")
 
-func lose(Answer) ([]byte, error) { return nil, errLost }
+func loseAnswer(Answer) ([]byte, error) { return nil, errLost }
 
-func null(Answer) ([]byte, error) { return []byte("null"), nil }
+func nullAnswer(Answer) ([]byte, error) { return []byte("null"), nil }
 
-func empty(answer Answer) ([]byte, error) {
+func emptyAnswer(answer Answer) ([]byte, error) {
 	if bytes.HasPrefix(answer.JSON, []byte("[")) {
 		return []byte("[]"), nil
 	}
 	return []byte("{}"), nil
 }
 
-// record appends the answers to a list, and leaves them whole.
-func record(answers *[]Answer) Filter {
+// recordAnswers returns a filter that appends each answer to the list, and passes the answer on unchanged.
+func recordAnswers(answers *[]Answer) Filter {
 	return func(answer Answer) ([]byte, error) {
 		*answers = append(*answers, answer)
 		return answer.JSON, nil
 	}
 }
 
-// omit removes a field from an answer, wherever it occurs.
-func omit(field string) Filter {
+// omitField returns a filter that removes a field from an answer, wherever the field occurs.
+func omitField(field string) Filter {
 	return func(answer Answer) ([]byte, error) {
 		tree := decode(answer.JSON)
 		eachObject(tree, func(object map[string]any) { delete(object, field) })
@@ -43,18 +43,18 @@ type damage struct {
 	filter Filter
 }
 
-// damagesTo lists the ways to damage all answers of one kind: by losing them, by emptying them, or by omitting one of
-// the fields that the given answers have.
+// damagesTo lists the ways to damage the given answers. Each damage affects all answers of one Kind: it loses them,
+// makes them empty or null, or omits one of their fields. If onlyLists is true, only fields that are lists are omitted.
 func damagesTo(answers []Answer, onlyLists bool) (damages []damage) {
 	filters := map[string]map[string]Filter{}
 	for _, answer := range answers {
 		if filters[answer.Kind] == nil {
-			filters[answer.Kind] = map[string]Filter{"is lost": lose, "is empty": empty, "is null": null}
+			filters[answer.Kind] = map[string]Filter{"is lost": loseAnswer, "is empty": emptyAnswer, "is null": nullAnswer}
 		}
 		eachObject(decode(answer.JSON), func(object map[string]any) {
 			for field, value := range object {
 				if _, isList := value.([]any); isList || !onlyLists {
-					filters[answer.Kind]["lacks "+field] = omit(field)
+					filters[answer.Kind]["lacks "+field] = omitField(field)
 				}
 			}
 		})
@@ -72,7 +72,7 @@ func damagesTo(answers []Answer, onlyLists bool) (damages []damage) {
 	return damages
 }
 
-// decode returns nil for an answer without a body.
+// decode parses JSON into maps, slices and scalars. It returns nil for an answer without a body.
 func decode(text []byte) (tree any) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()

@@ -1,6 +1,7 @@
-// Package systemtest is the conformance suite for the adapters in internal/system. It checks that a failed, empty,
-// partial, stale or foreign answer never passes a safety check, and that every write is safe to repeat and is undone.
-// It runs the parts that apply to the optional interfaces that the adapter implements.
+// Package systemtest is the conformance suite for the adapters in internal/system, which talk to Kafka, Redpanda and
+// ZooKeeper. It checks that a safety check never passes on an answer that is lost, empty, partial, stale or from
+// another cluster. It also checks that every write is safe to repeat, and is undone later. It tests an optional
+// interface only if the adapter implements it.
 package systemtest
 
 import (
@@ -20,13 +21,15 @@ import (
 
 // Adapter describes the adapter under test.
 type Adapter struct {
-	// Start calls test with a new, healthy cluster of the members 0, 1 and 2, on a fake clock. Every partition has a
-	// replica on each member, and needs two replicas in sync. Every answer to the adapter must pass through filter.
+	// Start calls test with a new, healthy cluster of the members 0, 1 and 2, on a fake clock. Every partition must
+	// have a replica on each member, and a minimum of two in-sync replicas. Every answer from the cluster to the
+	// adapter must pass through filter.
 	Start func(t *testing.T, filter Filter, test func(*testing.T, Fixture))
-	// OmitsOnlyLists is true for a protocol in which an answer can lack a list, but never a number, a string or a flag.
+	// OmitsOnlyLists is true for a protocol in which a list can be missing from an answer, but a number, a string or a
+	// boolean cannot. The suite then removes only lists from the answers.
 	OmitsOnlyLists bool
-	// KnownGaps name the damage that the adapter does not notice, as "CHECK/SITUATION/DAMAGE". The suite fails if the
-	// adapter does notice it, so that the list stays true.
+	// KnownGaps are the cases in which a safety check is known to pass wrongly on a damaged answer. Each is written as
+	// "CHECK/SITUATION/DAMAGE". The suite fails if such a check no longer passes, so that the list stays true.
 	KnownGaps []string
 }
 
@@ -42,15 +45,18 @@ type Fixture interface {
 	StopReplicating(member int32)
 	// Advance lets time pass for the cluster.
 	Advance(time.Duration)
-	// SetStale makes every member but member 1 answer from state of the given age, wherever the real system could.
+	// SetStale makes the members answer from the state that they had age ago, for every request to which the real
+	// system could give a stale answer. Member 1 still answers from the current state.
 	SetStale(age time.Duration)
-	// Changes lists the throttles, flags, cordons and moves that are in force, as the cluster itself has them.
+	// Changes lists the throttles, flags, cordons and replica moves that are in force. It reads them directly from the
+	// fake cluster, and not through the adapter.
 	Changes() []string
 }
 
 // Answer is the answer to a request that the cluster has carried out.
 type Answer struct {
-	// Kind is the same for all requests of one type, whichever member or partition they are about.
+	// Kind is the type of the request, such as "Metadata". It does not depend on the member or partition that the
+	// request is about.
 	Kind  string
 	Write bool
 	JSON  []byte
@@ -79,8 +85,9 @@ type env struct {
 	ctx     context.Context
 	rules   observed.Rules
 	undoLog *UndoLog
-	// err is the error of the last call that begins a change.
-	err error
+	// firstCallErr is the error of the latest transferLeadership or decommission. Every change begins with one of those
+	// two calls.
+	firstCallErr error
 
 	// mutex guards filter, since an adapter may make several requests at once.
 	mutex  sync.Mutex
@@ -130,8 +137,9 @@ func (e *env) withFilter(filter Filter, call func()) {
 	call()
 }
 
-// await repeats a call until it reports success, as an activity does.
-func (e *env) await(call func(*env) bool) {
+// repeatUntilTrue repeats a call until it returns true, as a waiting activity would. It advances the cluster's clock
+// between the calls.
+func (e *env) repeatUntilTrue(call func(*env) bool) {
 	e.t.Helper()
 	for waited := time.Duration(0); !call(e); waited += time.Second {
 		require.Less(e.t, waited, time.Hour, "the call never succeeded")
@@ -139,7 +147,7 @@ func (e *env) await(call func(*env) bool) {
 	}
 }
 
-// moveOptions empty member 0 under a throttle.
+// moveOptions returns the options for emptying broker 0 with a replication throttle.
 func (e *env) moveOptions() system.MoveOptions {
 	return system.MoveOptions{Throttle: 50 << 20, Evacuation: model.Evacuation{Leaving: []int32{0}}, UndoLog: e.undoLog}
 }

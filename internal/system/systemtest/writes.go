@@ -12,7 +12,8 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// change is a sequence of calls that changes a cluster and then undoes the change. Each call reports whether it is done.
+// change is a sequence of adapter calls that changes a cluster and then undoes the change. Each call returns true once
+// its part of the work is done.
 type change struct {
 	name    string
 	prepare func(*env)
@@ -34,68 +35,71 @@ func changesFor(cluster system.Cluster) (changes []change) {
 func (c change) test(t *testing.T, adapter Adapter) {
 	for name, test := range map[string]func(*env){
 		"is safe to repeat and is undone":        c.testRepeats,
-		"is not made before the undo log has it": c.testWithoutUndoLog,
+		"is not made before the undo log has it": c.testWhenUndoLogFails,
 		"is not made to another cluster":         c.testOnAnotherCluster,
 	} {
 		t.Run(name, func(t *testing.T) { adapter.run(t, sequence(c.prepare, test)) })
 	}
 }
 
-// testRepeats first loses the answers to each call's writes. It then repeats the call from a new connection until the
-// call is done, and once more after that.
+// testRepeats shows that each call is safe to repeat. It makes the call once while the answers to its writes are lost.
+// It then repeats the call from a new connection until the call is done, and checks that one more call changes nothing.
 func (c change) testRepeats(e *env) {
 	loseWrites := func(answer Answer) ([]byte, error) {
 		if answer.Write {
-			return lose(answer)
+			return loseAnswer(answer)
 		}
 		return answer.JSON, nil
 	}
 	for i, call := range c.calls {
 		e.withFilter(loseWrites, func() { call(e) })
-		e.Advance(2 * time.Second) // until the members show the writes
+		e.Advance(2 * time.Second) // give the members time to apply the writes
 		e.reconnect(e.Ref.ID)
-		e.await(call)
+		e.repeatUntilTrue(call)
 		before := e.Changes()
 		assert.True(e.t, call(e), "call %d fails when it is repeated", i)
 		assert.Equal(e.t, before, e.Changes(), "call %d changes something when it is repeated", i)
 	}
-	e.await(func(e *env) bool { return len(e.Changes()) == 0 })
-	e.await(isHealthy)
+	e.repeatUntilTrue(func(e *env) bool { return len(e.Changes()) == 0 })
+	e.repeatUntilTrue(isHealthy)
 }
 
-func (c change) testWithoutUndoLog(e *env) {
-	unsaved := errors.New("the lock is gone")
-	e.undoLog.SaveErr = unsaved
-	assert.False(e.t, e.writes(c.calls[0]))
-	err := e.err
+// testWhenUndoLogFails shows that the first call sends no write while the undo log cannot be saved. If that call
+// normally does write, it must also return the undo log's error.
+func (c change) testWhenUndoLogFails(e *env) {
+	saveErr := errors.New("the lock is gone")
+	e.undoLog.SaveErr = saveErr
+	assert.False(e.t, e.sendsWrite(c.calls[0]))
+	err := e.firstCallErr
 	e.undoLog.SaveErr = nil
-	if e.writes(c.calls[0]) {
-		assert.ErrorIs(e.t, err, unsaved)
+	if e.sendsWrite(c.calls[0]) {
+		assert.ErrorIs(e.t, err, saveErr)
 	}
 }
 
-// testOnAnotherCluster tries each call on another cluster, with the undo log that the earlier calls have filled.
+// testOnAnotherCluster shows that no call sends a write if the cluster's id is not the expected id. After each such
+// attempt it completes the call with the right id, so that the next call finds the undo log that it needs.
 func (c change) testOnAnotherCluster(e *env) {
-	own := e.Ref.ID
+	ownClusterID := e.Ref.ID
 	for i, call := range c.calls {
 		e.reconnect("another-cluster")
-		require.False(e.t, e.writes(call), "call %d", i)
-		e.reconnect(own)
-		e.await(call)
+		require.False(e.t, e.sendsWrite(call), "call %d", i)
+		e.reconnect(ownClusterID)
+		e.repeatUntilTrue(call)
 	}
 }
 
-// writes makes a call once, and reports whether it sent a write.
-func (e *env) writes(call func(*env) bool) bool {
+// sendsWrite makes the call once, and reports whether the call sent a write to the cluster.
+func (e *env) sendsWrite(call func(*env) bool) bool {
 	var answers []Answer
-	e.withFilter(record(&answers), func() { call(e) })
+	e.withFilter(recordAnswers(&answers), func() { call(e) })
 	return slices.ContainsFunc(answers, func(answer Answer) bool { return answer.Write })
 }
 
 func transferLeadership(e *env) bool {
 	var readiness system.Readiness
-	readiness, e.err = e.TransferLeadership(e.ctx, 0, e.undoLog)
-	return isReady(readiness, e.err)
+	readiness, e.firstCallErr = e.TransferLeadership(e.ctx, 0, e.undoLog)
+	return isReady(readiness, e.firstCallErr)
 }
 
 func delayRecovery(e *env) bool { return e.DelayRecovery(e.ctx, 0, e.undoLog) == nil }
@@ -103,8 +107,8 @@ func delayRecovery(e *env) bool { return e.DelayRecovery(e.ctx, 0, e.undoLog) ==
 func restoreLeadership(e *env) bool { return isReady(e.RestoreLeadership(e.ctx, 0, e.undoLog)) }
 
 func decommission(e *env) bool {
-	e.err = e.Decommission(e.ctx, 0, e.moveOptions())
-	return e.err == nil
+	e.firstCallErr = e.Decommission(e.ctx, 0, e.moveOptions())
+	return e.firstCallErr == nil
 }
 
 func evacuate(e *env) bool {

@@ -23,12 +23,14 @@ import (
 const (
 	// flushTimeout is the longest that an unreachable collector can delay the exit of the process.
 	flushTimeout = 3 * time.Second
-	// queueSize has room for the spans of a poll that writes to every node of a large pool. The SDK's default is 2,048.
+	// queueSize is how many spans can wait for export. The SDK's default of 2,048 is too small for a poll that writes
+	// to every node of a large upgrade.
 	queueSize = 16384
 )
 
-// Start returns a context with a tracer, and a function that sends the remaining spans. If the variables do not enable
-// tracing, it returns ctx itself. A variable with a bad value is an upgrade.InputError.
+// Start returns a context with a tracer, and a function that sends the remaining spans before the process exits. If the
+// OTEL_* variables do not enable tracing, it returns ctx itself. If a variable has a bad value, the error is an
+// upgrade.InputError.
 func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, flush func(), err error) {
 	enabled, err := isTracingEnabled()
 	if err != nil {
@@ -59,7 +61,7 @@ func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, fl
 }
 
 func newClient() otlptrace.Client {
-	if strings.EqualFold(exporterSetting("PROTOCOL"), "grpc") {
+	if strings.EqualFold(otlpSetting("PROTOCOL"), "grpc") {
 		return otlptracegrpc.NewClient()
 	}
 	return otlptracehttp.NewClient()
@@ -68,28 +70,29 @@ func newClient() otlptrace.Client {
 // newProcessor returns a processor that queues spans, and drops them if the queue is full.
 func newProcessor(exporter sdktrace.SpanExporter) sdktrace.SpanProcessor {
 	var options []sdktrace.BatchSpanProcessorOption
-	if getenv(queueVariable) == "" {
+	if getenv(queueSizeVariable) == "" {
 		options = append(options, sdktrace.WithMaxQueueSize(queueSize))
 	}
 	batcher := sdktrace.NewBatchSpanProcessor(exporter, options...)
-	if getenv(delayVariable) != "" {
+	if getenv(batchDelayVariable) != "" {
 		return batcher
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	p := &eagerProcessor{SpanProcessor: batcher, spansQueued: make(chan struct{}, 1), stop: stop}
+	p := &immediateProcessor{SpanProcessor: batcher, spansQueued: make(chan struct{}, 1), stop: stop}
 	go p.run(ctx)
 	return p
 }
 
-// eagerProcessor sends a batch of spans as soon as the previous batch has been sent. The SDK would wait five seconds,
-// and a worker that is killed in that time would lose the parents of spans that are already exported.
-type eagerProcessor struct {
+// immediateProcessor sends a batch of spans as soon as the previous batch has been sent. The SDK would wait five
+// seconds between batches. A worker that is killed during that wait would lose its queued spans, which may be the
+// parents of spans that are already exported.
+type immediateProcessor struct {
 	sdktrace.SpanProcessor
 	spansQueued chan struct{}
 	stop        func()
 }
 
-func (p *eagerProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
+func (p *immediateProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	p.SpanProcessor.OnEnd(span)
 	select {
 	case p.spansQueued <- struct{}{}:
@@ -97,7 +100,7 @@ func (p *eagerProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	}
 }
 
-func (p *eagerProcessor) run(ctx context.Context) {
+func (p *immediateProcessor) run(ctx context.Context) {
 	for {
 		select {
 		case <-p.spansQueued:
@@ -108,8 +111,9 @@ func (p *eagerProcessor) run(ctx context.Context) {
 	}
 }
 
-// Shutdown stops the goroutine of run only after the batcher has shut down, so that a batch in flight is not cancelled.
-func (p *eagerProcessor) Shutdown(ctx context.Context) error {
+// Shutdown shuts down the SDK's processor first, and only then stops the method run. Stopping run first would cancel a
+// batch in flight.
+func (p *immediateProcessor) Shutdown(ctx context.Context) error {
 	defer p.stop()
 	return p.SpanProcessor.Shutdown(ctx)
 }

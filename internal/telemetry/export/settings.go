@@ -16,23 +16,23 @@ import (
 )
 
 const (
-	exporterVariable = "OTEL_TRACES_EXPORTER"
-	disabledVariable = "OTEL_SDK_DISABLED"
-	samplerVariable  = "OTEL_TRACES_SAMPLER"
-	delayVariable    = "OTEL_BSP_SCHEDULE_DELAY"
-	queueVariable    = "OTEL_BSP_MAX_QUEUE_SIZE"
+	exporterVariable   = "OTEL_TRACES_EXPORTER"
+	disabledVariable   = "OTEL_SDK_DISABLED"
+	samplerVariable    = "OTEL_TRACES_SAMPLER"
+	batchDelayVariable = "OTEL_BSP_SCHEDULE_DELAY"
+	queueSizeVariable  = "OTEL_BSP_MAX_QUEUE_SIZE"
 )
 
-// exporterVariables returns the two variables for an exporter setting. The first is only for traces, and takes
-// precedence. The second is for traces, metrics and logs alike.
-func exporterVariables(setting string) []string {
+// otlpVariables returns the names of the two environment variables for a setting of the OTLP exporter. The first is
+// only for traces, and takes precedence. The second is for traces, metrics and logs alike.
+func otlpVariables(setting string) []string {
 	return []string{"OTEL_EXPORTER_OTLP_TRACES_" + setting, "OTEL_EXPORTER_OTLP_" + setting}
 }
 
 func getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
-func exporterSetting(setting string) string {
-	names := exporterVariables(setting)
+func otlpSetting(setting string) string {
+	names := otlpVariables(setting)
 	return cmp.Or(getenv(names[0]), getenv(names[1]))
 }
 
@@ -42,9 +42,9 @@ type rule struct {
 	check func(value string) error
 }
 
-// isTracingEnabled reports whether the variables turn tracing on, and validates them. The SDK itself would replace a
-// bad value with a default and print the bad value, which may be a secret. No error here quotes a value that could be a
-// secret.
+// isTracingEnabled reports whether the environment variables turn tracing on, and returns an error if one is invalid.
+// The validation is not left to the SDK, which would fall back to a default and print the bad value. That value may be
+// a secret, so the errors here quote only values that cannot be secret.
 func isTracingEnabled() (bool, error) {
 	err := checkRules(rule{[]string{disabledVariable}, oneOf("true", "false")})
 	if err != nil || strings.EqualFold(getenv(disabledVariable), "true") {
@@ -54,21 +54,22 @@ func isTracingEnabled() (bool, error) {
 		return false, err
 	}
 	exporter := getenv(exporterVariable)
-	if strings.EqualFold(exporter, "none") || exporter == "" && exporterSetting("ENDPOINT") == "" {
+	if strings.EqualFold(exporter, "none") || exporter == "" && otlpSetting("ENDPOINT") == "" {
 		return false, nil
 	}
 	err = checkRules(
-		rule{exporterVariables("ENDPOINT"), checkEndpoint},
-		rule{exporterVariables("HEADERS"), checkPairs(httpguts.ValidHeaderFieldName)},
-		rule{exporterVariables("COMPRESSION"), oneOf("gzip", "none")},
-		rule{exporterVariables("INSECURE"), oneOf("true", "false")},
-		rule{exporterVariables("CERTIFICATE"), checkCAFile},
-		rule{append(exporterVariables("TIMEOUT"), delayVariable, queueVariable, "OTEL_BSP_EXPORT_TIMEOUT", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), checkCount},
+		rule{otlpVariables("ENDPOINT"), checkEndpoint},
+		rule{otlpVariables("HEADERS"), checkPairs(httpguts.ValidHeaderFieldName)},
+		rule{otlpVariables("COMPRESSION"), oneOf("gzip", "none")},
+		rule{otlpVariables("INSECURE"), oneOf("true", "false")},
+		rule{otlpVariables("CERTIFICATE"), checkCAFile},
+		rule{append(otlpVariables("TIMEOUT"), batchDelayVariable, queueSizeVariable,
+			"OTEL_BSP_EXPORT_TIMEOUT", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), checkWholeNumber},
 		rule{[]string{"OTEL_RESOURCE_ATTRIBUTES"}, checkPairs(func(name string) bool { return name != "" })},
 		rule{[]string{samplerVariable}, oneOf("always_on", "always_off", "traceidratio",
 			"parentbased_always_on", "parentbased_always_off", "parentbased_traceidratio")},
 		rule{[]string{samplerVariable + "_ARG"}, checkRatio},
-		rule{exporterVariables("PROTOCOL"), checkProtocol},
+		rule{otlpVariables("PROTOCOL"), checkProtocol},
 	)
 	err = cmp.Or(err, checkClientCertificates())
 	return err == nil, err
@@ -96,10 +97,10 @@ func oneOf(choices ...string) func(string) error {
 	}
 }
 
-// checkProtocol accepts any value that OTEL_EXPORTER_OTLP_TRACES_PROTOCOL overrides, because such a value applies only
-// to metrics and logs.
+// checkProtocol checks the protocol that is in effect for traces. If OTEL_EXPORTER_OTLP_TRACES_PROTOCOL overrides
+// OTEL_EXPORTER_OTLP_PROTOCOL, the overridden variable applies only to metrics and logs, and may have any value.
 func checkProtocol(value string) error {
-	if value != exporterSetting("PROTOCOL") {
+	if value != otlpSetting("PROTOCOL") {
 		return nil
 	}
 	return oneOf("http/protobuf", "grpc")(value)
@@ -129,7 +130,7 @@ func checkPairs(validName func(string) bool) func(string) error {
 	}
 }
 
-func checkCount(value string) error {
+func checkWholeNumber(value string) error {
 	if count, err := strconv.ParseInt(value, 10, 32); err != nil || count < 0 {
 		return fmt.Errorf("%.40q is not a whole number; a time is in milliseconds, without its unit", value)
 	}
@@ -155,8 +156,8 @@ func checkCAFile(path string) error {
 }
 
 func checkClientCertificates() error {
-	keys := exporterVariables("CLIENT_KEY")
-	for i, certificate := range exporterVariables("CLIENT_CERTIFICATE") {
+	keys := otlpVariables("CLIENT_KEY")
+	for i, certificate := range otlpVariables("CLIENT_CERTIFICATE") {
 		if getenv(certificate)+getenv(keys[i]) == "" {
 			continue
 		}
@@ -167,7 +168,8 @@ func checkClientCertificates() error {
 	return nil
 }
 
-// withoutPath removes the path from a file error, because the variable may have been set to the key itself by mistake.
+// withoutPath removes the path from a file error, because somebody may have put the private key itself, instead of its
+// path, in the variable.
 func withoutPath(err error) error {
 	if failure, ok := errors.AsType[*os.PathError](err); ok {
 		return fmt.Errorf("cannot read the file: %w", failure.Err)
@@ -177,10 +179,10 @@ func withoutPath(err error) error {
 
 // secrets returns the parts of the settings that must be removed from the collector's errors.
 func secrets() (found []string) {
-	if endpoint, err := url.Parse(exporterSetting("ENDPOINT")); err == nil {
+	if endpoint, err := url.Parse(otlpSetting("ENDPOINT")); err == nil {
 		found = append(found, strings.Trim(strings.TrimSuffix(endpoint.EscapedPath(), "/v1/traces"), "/"))
 	}
-	for pair := range strings.SplitSeq(exporterSetting("HEADERS"), ",") {
+	for pair := range strings.SplitSeq(otlpSetting("HEADERS"), ",") {
 		_, encoded, _ := strings.Cut(pair, "=")
 		value, _ := url.PathUnescape(encoded) // isTracingEnabled has validated the value
 		found = append(found, strings.Fields(value)...)

@@ -25,7 +25,7 @@ func Start(ctx context.Context) (context.Context, Recorder) {
 	return telemetry.WithTracer(ctx, provider.Tracer("test")), Recorder{recorder}
 }
 
-// Attempt runs do as the first attempt of an activity, and returns its spans.
+// Attempt calls the function as if it were the first attempt of an activity, and returns the exported spans.
 func Attempt(t *testing.T, do func(context.Context)) Recorder {
 	ctx, recorder := Start(t.Context())
 	ctx, work := telemetry.BeginAttempt(ctx, 1)

@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// reminderInterval is half the time for which Kubernetes keeps an Event, so that a node in a long step always has an
-// Event.
+// reminderInterval is how often a long step records another Kubernetes Event on its node, as a reminder that the step
+// is still running. It is half the time for which Kubernetes keeps an Event, so that the node always has an Event.
 const reminderInterval = 30 * time.Minute
 
 func (w *workerInterceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
@@ -31,9 +31,9 @@ type activityInterceptor struct {
 	interceptor.ActivityOutboundInterceptorBase
 	worker *workerInterceptor
 	location
-	traceID      string
-	scheduledAt  time.Time
-	lastReminder atomic.Int64
+	traceID            string
+	scheduledAt        time.Time
+	lastReminderNumber atomic.Int64
 }
 
 func (a *activityInterceptor) Init(outbound interceptor.ActivityOutboundInterceptor) error {
@@ -45,7 +45,7 @@ func (a *activityInterceptor) ExecuteActivity(ctx context.Context, in *intercept
 	info := activity.GetInfo(ctx)
 	loc, parent := header(interceptor.Header(ctx)).read()
 	a.location, a.scheduledAt = loc, info.ScheduledTime
-	// Without a parent span, each poll would be a trace of its own.
+	// An activity without a parent span is not traced, because each of its polls would become a separate trace.
 	if a.worker.tracer == nil || !parent.IsValid() {
 		return a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	}
@@ -54,7 +54,7 @@ func (a *activityInterceptor) ExecuteActivity(ctx context.Context, in *intercept
 	ctx, work := telemetry.BeginAttempt(ctx, int(info.Attempt), loc.attributes()...)
 	result, err := a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	if ctx.Err() != nil {
-		work.End(nil) // a cancellation is not a failure, and the activity's own span records it
+		work.End(nil) // a cancellation is not a failure, and the workflow records it on the activity's span
 	} else {
 		work.End(err)
 	}
@@ -66,17 +66,17 @@ func (a *activityInterceptor) GetLogger(ctx context.Context) log.Logger {
 	return log.With(a.ActivityOutboundInterceptorBase.GetLogger(ctx), fields...)
 }
 
-// RecordHeartbeat also records a reminder Event at each reminderInterval. The workflow cannot do that, because it does
-// not run while it waits for the activity.
+// RecordHeartbeat sends the heartbeat, and also records a reminder Event once every reminderInterval. The workflow
+// cannot record the reminders, because its code does not run while it waits for the activity.
 func (a *activityInterceptor) RecordHeartbeat(ctx context.Context, details ...any) {
 	a.ActivityOutboundInterceptorBase.RecordHeartbeat(ctx, details...)
 	if a.Node == "" || a.Step == "" || len(details) == 0 {
 		return
 	}
 	wait, _ := details[0].(upgrade.Wait)
-	intervals := int64(time.Since(a.scheduledAt) / reminderInterval)
-	if intervals > 0 && a.lastReminder.Swap(intervals) != intervals {
-		at := a.scheduledAt.Add(time.Duration(intervals) * reminderInterval)
+	reminderNumber := int64(time.Since(a.scheduledAt) / reminderInterval)
+	if reminderNumber > 0 && a.lastReminderNumber.Swap(reminderNumber) != reminderNumber {
+		at := a.scheduledAt.Add(time.Duration(reminderNumber) * reminderInterval)
 		reminder := reminderChange(a.Step, wait)
 		a.worker.recordEvent(reminder.event(a.location, a.traceID, fmt.Sprint("still-", at.Unix()), at))
 	}

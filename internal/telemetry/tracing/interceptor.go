@@ -1,9 +1,9 @@
 // Package tracing has the Temporal interceptors that record what the workflows do: as spans, as log lines, and as
 // Kubernetes Events on the nodes.
 //
-// It adds no command to a workflow, and never changes what a workflow does. A span's id is derived from the history, so
-// whichever worker sees a workflow, a step or an activity end can export its span. Temporal's own tracing interceptor
-// draws new ids at each replay, so it is used only in the client.
+// The package adds no Temporal command to a workflow, and never changes what a workflow does. A span's id is derived
+// from the workflow's history, so a span that began on one worker can be ended and exported by another. Temporal's own
+// tracing interceptor generates new ids at each replay, so it is used only in the client.
 package tracing
 
 import (
@@ -21,21 +21,22 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// These name the Temporal headers of an activity or a workflow. All of Temporal's SDKs use the same traceHeader.
+// These are the keys in the Temporal header of an activity or a workflow. traceHeader is the key that all of Temporal's
+// SDKs use for a trace.
 const (
 	traceHeader    = "_tracer-data"
 	locationHeader = "decant"
 )
 
-// ClientInterceptors return the interceptors that pass the context's trace to the workflows that a client starts.
-// Queries get no span, because clients poll with them.
+// ClientInterceptors returns the interceptors that pass the context's trace to the workflows that a client starts.
+// Queries get no span, because clients repeat them often.
 func ClientInterceptors(ctx context.Context) []interceptor.ClientInterceptor {
 	tracer := telemetry.Tracer(ctx)
 	if tracer == nil {
 		return nil
 	}
-	// These options cannot cause an error. Baggage is disabled because it would let a caller store anything in a
-	// history.
+	// NewTracingInterceptor cannot fail with these options. OpenTelemetry's baggage is disabled, because it would let a
+	// caller store anything in a workflow's history.
 	tracing, _ := opentelemetry.NewTracingInterceptor(opentelemetry.TracerOptions{
 		Tracer: tracer, HeaderKey: traceHeader, DisableQueryTracing: true, DisableBaggage: true,
 	})
@@ -86,13 +87,14 @@ func (h header) write(loc location, span trace.SpanContext) {
 	h[locationHeader], _ = encoder.ToPayload(loc)
 	if span.IsValid() {
 		carrier := propagation.MapCarrier{}
-		span = span.WithTraceState(trace.TraceState{}) // the caller's tracestate would be stored in every activity's header
+		span = span.WithTraceState(trace.TraceState{}) // drop the caller's tracestate, so that it is not stored for every activity
 		propagation.TraceContext{}.Inject(trace.ContextWithSpanContext(context.Background(), span), carrier)
 		h[traceHeader], _ = encoder.ToPayload(carrier)
 	}
 }
 
-// read decodes the headers. It treats a malformed header as missing, because tracing must never stop an upgrade.
+// read decodes the location and the parent span. It treats a malformed value as missing, because tracing must never
+// stop an upgrade.
 func (h header) read() (loc location, parent trace.SpanContext) {
 	carrier := propagation.MapCarrier{}
 	_ = json.Unmarshal(h[locationHeader].GetData(), &loc)

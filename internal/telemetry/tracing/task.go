@@ -15,22 +15,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// TaskRecorder records the changes of one task while one workflow runs it. The methods of a nil TaskRecorder do
-// nothing.
+// TaskRecorder records the changes of one task as spans, log lines and Kubernetes Events. A task is an upgrade's work
+// on one node or one cluster. A task can move between workflows, and each workflow has its own recorder for it. The
+// methods of a nil TaskRecorder do nothing.
 type TaskRecorder struct {
 	workflow *workflowInterceptor
-	// node is empty unless the task is for a node.
+	// node is the node's name, or "" if the task is not for a node. key is unique to the task.
 	node, key string
-	recorded  upgrade.Task
+	lastSeen  upgrade.Task
 	// stepSpan is the span of the step in progress, or nil.
 	stepSpan trace.Span
-	// serial is the number of the task's latest update, and eventCount is the number of Events recorded for that
-	// update.
-	serial, eventCount int
+	// revision is the number of the task's latest update, and eventCount is the number of Events recorded for that
+	// update. Both are part of an Event's id.
+	revision, eventCount int
 }
 
-// NewTaskRecorder returns a recorder of the changes that follow the task's current state. The key must be unique among
-// all the tasks of all upgrades.
+// NewTaskRecorder returns a recorder that starts from the task's current state, and records only later changes. It
+// returns nil if the worker lacks this package's interceptor. The key must be unique among all the tasks of all
+// upgrades.
 func NewTaskRecorder(ctx workflow.Context, key string, task upgrade.Task, isNode bool) *TaskRecorder {
 	wf := interceptorFrom(ctx)
 	if wf == nil {
@@ -48,26 +50,26 @@ func NewTaskRecorder(ctx workflow.Context, key string, task upgrade.Task, isNode
 }
 
 func (t *TaskRecorder) remember(task upgrade.Task) {
-	t.recorded = task
-	t.recorded.Steps = slices.Clone(task.Steps) // the workflow modifies the last step in place
+	t.lastSeen = task
+	t.lastSeen.Steps = slices.Clone(task.Steps) // the workflow modifies the last step in place
 }
 
 func (t *TaskRecorder) location() location {
-	return location{Upgrade: t.workflow.upgradeID, Node: t.node, Step: string(t.recorded.Current())}
+	return location{Upgrade: t.workflow.upgradeID, Node: t.node, Step: string(t.lastSeen.Current())}
 }
 
-// RecordChanges records what has changed in the task since the last call. serial numbers the task's updates, across all
-// the workflows that have run it.
+// RecordChanges records what has changed in the task since the last call. revision is the number of the task's latest
+// update. The numbering continues when the task moves to another workflow.
 //
 //workflowcheck:ignore it has no effect on the workflow
-func (t *TaskRecorder) RecordChanges(ctx workflow.Context, task upgrade.Task, serial int) {
+func (t *TaskRecorder) RecordChanges(ctx workflow.Context, task upgrade.Task, revision int) {
 	if t == nil {
 		return
 	}
-	if serial != t.serial {
-		t.serial, t.eventCount = serial, 0
+	if revision != t.revision {
+		t.revision, t.eventCount = revision, 0
 	}
-	changes, movedToOtherWorkflow := taskChanges(t.recorded, task), task.WorkflowID != t.recorded.WorkflowID
+	changes, movedToOtherWorkflow := taskChanges(t.lastSeen, task), task.WorkflowID != t.lastSeen.WorkflowID
 	t.remember(task)
 	for _, c := range changes {
 		t.trace(ctx, c)
@@ -85,10 +87,10 @@ func (t *TaskRecorder) trace(ctx workflow.Context, c taskChange) {
 	switch wf := t.workflow; {
 	case c.startedStep != nil:
 		loc := location{Upgrade: wf.upgradeID, Node: t.node, Step: string(c.startedStep.Step)}
-		name, key := t.recorded.Name+": "+loc.Step, fmt.Sprint(t.key, t.serial)
+		name, key := t.lastSeen.Name+": "+loc.Step, fmt.Sprint(t.key, t.revision)
 		t.stepSpan = wf.startSpan(ctx, wf.span.SpanContext(), name, key, c.startedStep.StartedAt, loc.attributes()...)
 	case c.endedStep == nil && t.stepSpan == nil:
-		addSpanEvent(ctx, wf.span, c.logMessage, append([]string{"task", t.recorded.Name}, c.details...))
+		addSpanEvent(ctx, wf.span, c.logMessage, append([]string{"task", t.lastSeen.Name}, c.details...))
 	case c.endedStep == nil:
 		addSpanEvent(ctx, t.stepSpan, c.logMessage, c.details)
 	case t.stepSpan != nil:
@@ -100,10 +102,10 @@ func (t *TaskRecorder) trace(ctx workflow.Context, c taskChange) {
 func (t *TaskRecorder) log(ctx workflow.Context, c taskChange) {
 	fields := logFields("node", t.node)
 	if t.node == "" {
-		fields = logFields("task", t.recorded.Name)
+		fields = logFields("task", t.lastSeen.Name)
 	}
 	if c.startedStep == nil && c.endedStep == nil {
-		fields = append(fields, logFields("step", string(t.recorded.Current()))...)
+		fields = append(fields, logFields("step", string(t.lastSeen.Current()))...)
 	}
 	fields = append(fields, logFields(c.details...)...)
 	if c.warning {
@@ -114,7 +116,7 @@ func (t *TaskRecorder) log(ctx workflow.Context, c taskChange) {
 }
 
 func (t *TaskRecorder) emitEvent(ctx workflow.Context, c taskChange) {
-	if t.node == "" || c.reason == "" {
+	if t.node == "" || c.eventReason == "" {
 		return
 	}
 	at := workflow.Now(ctx)
@@ -123,7 +125,7 @@ func (t *TaskRecorder) emitEvent(ctx workflow.Context, c taskChange) {
 	}
 	digest := sha256.Sum256([]byte(t.key))
 	t.eventCount++
-	t.workflow.queueEvent(ctx, c.event(t.location(), t.workflow.traceID(), fmt.Sprintf("%x-%05d-%03d", digest[:4], t.serial, t.eventCount), at))
+	t.workflow.queueEvent(ctx, c.event(t.location(), t.workflow.traceID(), fmt.Sprintf("%x-%05d-%03d", digest[:4], t.revision, t.eventCount), at))
 }
 
 // RecordUpgradeEvent records something about the whole upgrade in the log and on the workflow's span. The details are
@@ -148,16 +150,17 @@ type taskChange struct {
 	logMessage string
 	details    []string
 	warning    bool
-	// reason and message are for the node's Event. A change without a reason gets no Event.
-	reason, message string
+	// eventReason and eventMessage are for the Kubernetes Event on the node. A change without an eventReason gets no
+	// Event.
+	eventReason, eventMessage string
 	// startedStep or endedStep is set if the change is the start or the end of a step.
 	startedStep, endedStep *upgrade.StepRecord
 }
 
 func (c taskChange) event(loc location, traceID, id string, at time.Time) telemetry.Event {
 	return telemetry.Event{
-		Node: loc.Node, ID: id, At: at, Warning: c.warning, Reason: c.reason,
-		Message: fmt.Sprintf("%s (upgrade %.100s)", telemetry.CleanText(c.message), loc.Upgrade), Upgrade: loc.Upgrade, TraceID: traceID,
+		Node: loc.Node, ID: id, At: at, Warning: c.warning, Reason: c.eventReason,
+		Message: fmt.Sprintf("%s (upgrade %.100s)", telemetry.CleanText(c.eventMessage), loc.Upgrade), Upgrade: loc.Upgrade, TraceID: traceID,
 	}
 }
 
@@ -166,39 +169,41 @@ func taskChanges(before, after upgrade.Task) (changes []taskChange) {
 	for _, proof := range after.Proofs[min(len(before.Proofs), len(after.Proofs)):] {
 		changes = append(changes, taskChange{
 			logMessage: "Recorded a safety proof.", details: []string{"subject", proof.Subject, "evidence", proof.Evidence},
-			reason: "ProvenSafe", message: "Proof for " + proof.Subject + ": " + proof.Evidence,
+			eventReason: "ProvenSafe", eventMessage: "Proof for " + proof.Subject + ": " + proof.Evidence,
 		})
 	}
 	for _, blocker := range blockersNotIn(before.Blockers, after.Blockers) {
 		changes = append(changes, taskChange{
 			logMessage: "No longer blocked.", details: []string{"reason", string(blocker.Reason), "subject", blocker.Subject},
-			reason: "Unblocked", message: fmt.Sprintf("No longer blocked by %s [%s]", blocker.Subject, blocker.Reason),
+			eventReason: "Unblocked", eventMessage: fmt.Sprintf("No longer blocked by %s [%s]", blocker.Subject, blocker.Reason),
 		})
 	}
 	changes = append(changes, stepChanges(before, after)...)
 	for _, blocker := range blockersNotIn(after.Blockers, before.Blockers) {
 		changes = append(changes, blockedChange(blocker))
 	}
-	// Progress is recorded only when it passes another 10%.
+	// A replica move's progress is recorded when the move starts, and each time that it reaches another multiple of
+	// 10%.
 	if progress := after.Progress; progress != nil && (before.Progress == nil || progress.Percent()/10 > before.Progress.Percent()/10) {
 		changes = append(changes, taskChange{
-			logMessage: "Moving replicas.", details: []string{"progress", progress.String()}, reason: "Moving", message: progress.String(),
+			logMessage: "Moving replicas.", details: []string{"progress", progress.String()}, eventReason: "Moving", eventMessage: progress.String(),
 		})
 	}
 	if after.Awaited && !before.Awaited {
 		changes = append(changes, taskChange{
-			logMessage: "The machine is ready for you to upgrade.", reason: "AwaitingMachine", message: "The machine is ready for you to upgrade",
+			logMessage: "The machine is ready for you to upgrade.", eventReason: "AwaitingMachine", eventMessage: "The machine is ready for you to upgrade",
 		})
 	}
 	for _, note := range after.Notes[min(len(before.Notes), len(after.Notes)):] {
 		changes = append(changes, taskChange{
-			logMessage: "Something needs manual attention.", details: []string{"note", note}, warning: true, reason: "NeedsAttention", message: note,
+			logMessage: "Something needs manual attention.", details: []string{"note", note}, warning: true,
+			eventReason: "NeedsAttention", eventMessage: note,
 		})
 	}
 	if end, ended := finalStateChanges[after.State]; ended && after.State != before.State {
 		end.logMessage, end.details = "Ended the task.", []string{"state", string(after.State), "why", after.Why}
 		if after.Why != "" {
-			end.message += ": " + after.Why
+			end.eventMessage += ": " + after.Why
 		}
 		changes = append(changes, end)
 	}
@@ -206,23 +211,23 @@ func taskChanges(before, after upgrade.Task) (changes []taskChange) {
 }
 
 var finalStateChanges = map[upgrade.TaskState]taskChange{
-	upgrade.TaskDone:     {reason: "UpgradeDone", message: "The work on the node is done"},
-	upgrade.TaskSkipped:  {reason: "UpgradeSkipped", message: "The node is skipped"},
-	upgrade.TaskSetAside: {reason: "UpgradeSetAside", message: "The node is set aside, to be tried again at the end", warning: true},
-	upgrade.TaskAborted:  {reason: "UpgradeAborted", message: "The work on the node was aborted", warning: true},
-	upgrade.TaskFailed:   {reason: "UpgradeFailed", message: "The work on the node failed; `decant status` says why", warning: true},
+	upgrade.TaskDone:     {eventReason: "UpgradeDone", eventMessage: "The work on the node is done"},
+	upgrade.TaskSkipped:  {eventReason: "UpgradeSkipped", eventMessage: "The node is skipped"},
+	upgrade.TaskSetAside: {eventReason: "UpgradeSetAside", eventMessage: "The node is set aside, to be tried again at the end", warning: true},
+	upgrade.TaskAborted:  {eventReason: "UpgradeAborted", eventMessage: "The work on the node was aborted", warning: true},
+	upgrade.TaskFailed:   {eventReason: "UpgradeFailed", eventMessage: "The work on the node failed; `decant status` says why", warning: true},
 }
 
 func stepChanges(before, after upgrade.Task) (changes []taskChange) {
 	for i, record := range after.Steps {
-		step, known := string(record.Step), i < len(before.Steps)
-		if !known {
+		step, startedEarlier := string(record.Step), i < len(before.Steps)
+		if !startedEarlier {
 			changes = append(changes, taskChange{
 				logMessage: "Began a step.", details: []string{"step", step}, startedStep: &record,
-				reason: "UpgradeStep", message: "Step: " + record.Step.Label(),
+				eventReason: "UpgradeStep", eventMessage: "Step: " + record.Step.Label(),
 			})
 		}
-		if record.FinishedAt.IsZero() || known && !before.Steps[i].FinishedAt.IsZero() {
+		if record.FinishedAt.IsZero() || startedEarlier && !before.Steps[i].FinishedAt.IsZero() {
 			continue
 		}
 		took := record.FinishedAt.Sub(record.StartedAt).Round(time.Millisecond)
@@ -246,18 +251,18 @@ func blockersNotIn(blockers, others []upgrade.Blocker) []upgrade.Blocker {
 func blockedChange(b upgrade.Blocker) taskChange {
 	return taskChange{
 		logMessage: "Blocked.", details: []string{"reason", string(b.Reason), "subject", b.Subject, "why", b.Message, "fix", b.Fix}, warning: true,
-		reason: "Blocked", message: fmt.Sprintf("%s [%s]. %s", b, b.Reason, b.Fix),
+		eventReason: "Blocked", eventMessage: fmt.Sprintf("%s [%s]. %s", b, b.Reason, b.Fix),
 	}
 }
 
-// reminderChange describes the current state of a long step.
+// reminderChange describes the current state of a long step, for the Event that is repeated while the step lasts.
 func reminderChange(step string, wait upgrade.Wait) taskChange {
 	switch {
 	case len(wait.Blockers) > 0:
 		return blockedChange(wait.Blockers[0])
 	case wait.Progress != nil:
-		return taskChange{reason: "Moving", message: wait.Progress.String()}
+		return taskChange{eventReason: "Moving", eventMessage: wait.Progress.String()}
 	}
 	message := fmt.Sprintf("Step: %s, waiting for %s", upgrade.Step(step).Label(), cmp.Or(wait.WaitingFor, "an answer"))
-	return taskChange{reason: "StillWaiting", message: message}
+	return taskChange{eventReason: "StillWaiting", eventMessage: message}
 }

@@ -151,7 +151,7 @@ func TestWhichChangesOfATaskAreRecorded(t *testing.T) {
 		c.change(&task)
 		var got []string
 		for _, c := range taskChanges(before, task) {
-			got = append(got, c.logMessage+" "+c.reason)
+			got = append(got, c.logMessage+" "+c.eventReason)
 		}
 		assert.Equal(t, c.want, strings.Join(got, "|"))
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// eventResendWindow applies when a worker takes over a workflow: it records the Events of this last period again,
-// because the previous worker may have stopped with those Events still in its queue.
+// eventResendWindow is how far back a worker repeats a workflow's Kubernetes Events after it has replayed the workflow.
+// The previous worker may have stopped before it sent its last Events.
 const eventResendWindow = time.Minute
 
 func (w *workerInterceptor) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
@@ -38,15 +38,17 @@ type workflowInterceptor struct {
 	span      trace.Span
 	// openSpans are the spans that have not ended. A parent comes before its children.
 	openSpans []trace.Span
-	// tasks are keyed by the prefix of their activities' ids.
+	// tasks has the recorder of each task, such as the upgrade of one node. The key is the prefix that the ids of the
+	// task's activities share: the task's name and "#".
 	tasks map[string]*TaskRecorder
-	// pendingEvents are the most recent Events of a replay. They are recorded when the replay ends.
+	// pendingEvents are the most recent Kubernetes Events that a replay has produced. They are sent when the replay
+	// ends.
 	pendingEvents []telemetry.Event
 }
 
 type interceptorKey struct{}
 
-// interceptorFrom returns the run's interceptor, or nil if the worker has none, as in the simulation.
+// interceptorFrom returns the workflow's interceptor, or nil if the worker has none, as in the simulation.
 func interceptorFrom(ctx workflow.Context) *workflowInterceptor {
 	wf, _ := ctx.Value(interceptorKey{}).(*workflowInterceptor)
 	return wf
@@ -67,8 +69,8 @@ func (wf *workflowInterceptor) Init(outbound interceptor.WorkflowOutboundInterce
 	return wf.WorkflowInboundInterceptorBase.Init(wf)
 }
 
-// ExecuteWorkflow wraps the run in a span. It does not use defer, because deferred calls also run when an unfinished
-// workflow is evicted from the worker's cache.
+// ExecuteWorkflow wraps the workflow run in a span. It does not end the spans with defer, because deferred calls also
+// run when an unfinished workflow is evicted from the worker's cache.
 func (wf *workflowInterceptor) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
 	info := workflow.GetInfo(ctx)
 	loc, parent := header(interceptor.WorkflowHeader(ctx)).read()
@@ -94,7 +96,8 @@ func (wf *workflowInterceptor) startSpan(
 		return noop.Span{}
 	}
 	info := workflow.GetInfo(ctx)
-	// The original run id stays the same after a reset. The test environment does not set it.
+	// The seed uses the original run id, because that id stays the same after a workflow reset. Temporal's test
+	// environment does not set it, so the current run id is the fallback.
 	seed := fmt.Sprintln(info.WorkflowExecution.ID, cmp.Or(info.OriginalRunID, info.WorkflowExecution.RunID), name, key, at.UnixNano())
 	_, span := wf.worker.tracer.Start(telemetry.WithIDSeed(trace.ContextWithSpanContext(context.Background(), parent), seed), name,
 		trace.WithTimestamp(at), trace.WithAttributes(attributes...))
@@ -116,8 +119,8 @@ func (wf *workflowInterceptor) endSpan(ctx workflow.Context, span trace.Span, at
 	}
 }
 
-// recordOutcome marks a span as cancelled or failed. A cancellation is not a failure: a pause, an abort and the end of
-// a wait all cancel activities.
+// recordOutcome marks a span as cancelled or failed, according to err. A cancellation is not a failure, because Decant
+// routinely cancels activities: on a pause, on an abort, and when it no longer needs to wait.
 func recordOutcome(span trace.Span, err error) {
 	if temporal.IsCanceledError(err) {
 		span.SetAttributes(attribute.Bool("decant.canceled", true))
@@ -158,8 +161,8 @@ func (wf *workflowInterceptor) GetLogger(ctx workflow.Context) log.Logger {
 	return log.With(wf.WorkflowOutboundInterceptorBase.GetLogger(ctx), logFields("upgrade", wf.upgradeID, telemetry.TraceField, wf.traceID())...)
 }
 
-// queueEvent records an Event. During a replay it only queues the Event until the replay ends, because a replay that
-// merely answers a query must record nothing.
+// queueEvent sends a Kubernetes Event to the worker's recordEvent. During a replay, it keeps the Event until the replay
+// ends, because a replay that merely answers a query must send nothing.
 func (wf *workflowInterceptor) queueEvent(ctx workflow.Context, event telemetry.Event) {
 	since := workflow.Now(ctx).Add(-eventResendWindow)
 	if workflow.IsReplaying(ctx) {
