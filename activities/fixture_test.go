@@ -330,7 +330,7 @@ var (
 	uncordoned         = unsafeCase{"somebody uncordoned", (*fixture).uncordon}
 	brokersUnreachable = unsafeCase{"connection refused", func(f *fixture) { f.unreachable = wire.Brokers }}
 	anotherNodeDown    = unsafeCase{"several brokers would be down", func(f *fixture) { f.disconnectKubelet("old-1") }}
-	staleAttempt       = unsafeCase{"still has the step", func(f *fixture) { f.server.attemptIsStale.Store(true) }}
+	staleAttempt       = unsafeCase{"given this step to another worker", func(f *fixture) { f.server.attemptIsStale.Store(true) }}
 	lockLost           = unsafeCase{"no longer holds its lock", func(f *fixture) { f.kube.DeleteConfigMap(streaming, f.kube.ConfigMaps()[0].Name) }}
 )
 

@@ -163,10 +163,10 @@ func (t *triggeredRun) releaseHookIfEmptied(ctx workflow.Context) {
 func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, removalReason string) activities.DataAtRisk {
 	atRisk, err := execute(ctx, t.runner.inBackground("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadDataAtRisk, t.Machine)
 	if atRisk.Gone {
-		removalReason = cmp.Or(removalReason, "it has gone")
+		removalReason = cmp.Or(removalReason, "the machine no longer exists")
 	}
 	if err == nil && removalReason != "" && len(atRisk.Pods) > 0 {
-		t.raiseAlarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s",
+		t.raiseAlarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("the data of %[2]s was not moved off machine %[1]s, and %[3]s",
 			t.Machine.Node, wording.Enumerate(atRisk.Pods), removalReason))
 	}
 	return atRisk

@@ -32,7 +32,7 @@ func TestAWorkerThatCannotServeDoesNotStart(t *testing.T) {
 	}{
 		{"", "", "--api is empty", exitBadInput},
 		{"8443", "", "missing port", exitBadInput},
-		{"127.0.0.1:0", "api: {certFile: tls.crt}", "certFile and keyFile go together", exitBadInput},
+		{"127.0.0.1:0", "api: {certFile: tls.crt}", "set both certFile and keyFile, or neither", exitBadInput},
 		{taken.Addr().String(), "", "address already in use", exitFailed},
 	} {
 		t.Setenv("DECANT_CONFIG", writeFile(t, c.config))

@@ -49,7 +49,7 @@ func Listen(address string, settings Settings, logger *slog.Logger) (*Server, er
 	s := &Server{logger: logger, readTimeout: readTimeout}
 	switch {
 	case (settings.CertFile == "") != (settings.KeyFile == ""):
-		return nil, errors.New("certFile and keyFile go together")
+		return nil, errors.New("set both certFile and keyFile, or neither")
 	case settings.CertFile != "" && settings.Plaintext:
 		return nil, errors.New("give a certificate or plaintext, not both")
 	case settings.CertFile != "":

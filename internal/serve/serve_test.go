@@ -94,7 +94,7 @@ func TestBadSettingsAreRefusedBeforeAnythingRuns(t *testing.T) {
 	_, other := issueCertificate(t)
 	good := writeKeyPair(t, pair)
 	for cause, settings := range map[string]Settings{
-		"go together":                       {CertFile: good.CertFile},
+		"or neither":                       {CertFile: good.CertFile},
 		"not both":                          {CertFile: good.CertFile, KeyFile: good.KeyFile, Plaintext: true},
 		"no such file":                      {CertFile: good.CertFile, KeyFile: good.KeyFile + ".absent"},
 		"are not a certificate and its key": writeKeyPair(t, pki.Pair{Cert: pair.Cert, Key: other.Key}),

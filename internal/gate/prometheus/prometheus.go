@@ -110,7 +110,7 @@ func matchingRules(groups []v1.RuleGroup, match matchers) ([]rule, error) {
 	case alertingRuleCount == 0:
 		return nil, errors.New("the Prometheus server has no alerting rules, so nothing could fire: point url at the server that evaluates them")
 	case len(rules) == 0:
-		return nil, errors.New("no alerting rule in Prometheus can raise an alert that fits match: check its spelling")
+		return nil, errors.New("no alerting rule in Prometheus can raise an alert with the labels in match: check their spelling")
 	}
 	return rules, nil
 }

@@ -103,7 +103,7 @@ func TestTheGateOpensOnlyIfItsRulesCouldHaveFired(t *testing.T) {
 	for name, c := range map[string]struct{ rules, match, cause string }{
 		"all is well":                   {quietRule, "", ""},
 		"recording rules only":          {`{"type":"recording","health":"ok"}`, "", "no alerting rules"},
-		"a misspelt name":               {quietRule, `alertname="Quite"`, "check its spelling"},
+		"a misspelt name":               {quietRule, `alertname="Quite"`, "check their spelling"},
 		"not evaluated":                 {`{"type":"alerting","health":"unknown"}`, "", "has not been evaluated"},
 		"evaluated before a scrape":     {strings.Replace(quietRule, "13:00:00", "12:00:10", 1), "", "just started"},
 		"a failing rule that may match": {quietRule + "," + failing, `team="data"`, `"Lag" fails`},

@@ -85,7 +85,7 @@ func TestABadValueIsNamedAndNoKeyIsQuoted(t *testing.T) {
 		"TRACES_EXPORTER=jaeger":                          `OTEL_TRACES_EXPORTER: "jaeger" is not one of otlp, none`,
 		"~PROTOCOL=http/json":                             `OTEL_EXPORTER_OTLP_PROTOCOL: "http/json" is not one of http/protobuf, grpc`,
 		"~ENDPOINT=127.0.0.1:4318":                        "OTEL_EXPORTER_OTLP_ENDPOINT: it must be an http or https URL",
-		"~TRACES_ENDPOINT=http://a:" + key + "@127.0.0.1": "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: a user or a query would not be sent",
+		"~TRACES_ENDPOINT=http://a:" + key + "@127.0.0.1": "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: the exporter ignores a URL's user and query",
 		"~HEADERS=a=b,Authorization: Bearer " + key:       "OTEL_EXPORTER_OTLP_HEADERS: item 2 is not name=value",
 		"~HEADERS=a=%zz" + key:                            "OTEL_EXPORTER_OTLP_HEADERS: item 1 is not name=value",
 		"~TIMEOUT=10s":                                    "OTEL_EXPORTER_OTLP_TIMEOUT: \"10s\" is not a whole number",

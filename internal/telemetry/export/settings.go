@@ -112,7 +112,7 @@ func checkEndpoint(value string) error {
 	case err != nil || endpoint.Hostname() == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https":
 		return errors.New("it must be an http or https URL, such as http://collector:4318")
 	case endpoint.User != nil || endpoint.RawQuery != "":
-		return errors.New("a user or a query would not be sent; put credentials in OTEL_EXPORTER_OTLP_HEADERS")
+		return errors.New("the exporter ignores a URL's user and query; put credentials in OTEL_EXPORTER_OTLP_HEADERS")
 	}
 	return nil
 }
