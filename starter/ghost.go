@@ -11,12 +11,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// removalStartTimeout is how long the holder of a cluster's lock may take to start a ghost removal.
+// removalStartTimeout is how long the run that has a cluster's lock may take to start a ghost removal after the signal.
 const removalStartTimeout = 30 * time.Second
 
 // RemoveGhosts starts a ghost removal, unless a removal is already running, and returns the id of the removal's
-// workflow. holder is the id of the run that has the cluster's lock, or "". Only that run can change the cluster, so
-// RemoveGhosts asks that run to do the removal.
+// workflow. holder is the id of the run that has the cluster's lock, or "" if the cluster is not locked. Only the
+// holder may change a locked cluster, so RemoveGhosts asks the holder to do the removal.
 func (c *Client) RemoveGhosts(ctx context.Context, removal upgrade.GhostRemoval, holder string) (string, error) {
 	id := upgrade.GhostsID(removal.Cluster)
 	if holder == "" {
@@ -26,7 +26,7 @@ func (c *Client) RemoveGhosts(ctx context.Context, removal upgrade.GhostRemoval,
 		}
 		return id, err
 	}
-	// The lock may be in use by the holder's cleanup, which acts under the holder's id.
+	// A cleanup takes over the lock of the run that it cleans up, and the lock still names that run. So look for both.
 	for _, workflowID := range []string{holder, holder + ".cleanup"} {
 		info, err := c.describeIfExists(ctx, workflowID)
 		switch {
@@ -46,8 +46,8 @@ func (c *Client) RemoveGhosts(ctx context.Context, removal upgrade.GhostRemoval,
 // askLockHolder signals the holder of the cluster's lock to remove the ghosts, and waits until the removal has started.
 func (c *Client) askLockHolder(ctx context.Context, holder string, removal upgrade.GhostRemoval) error {
 	id := upgrade.GhostsUnder(holder)
-	earlier, err := c.describeIfExists(ctx, id)
-	if err != nil || isRunning(earlier) {
+	previousRemoval, err := c.describeIfExists(ctx, id)
+	if err != nil || isRunning(previousRemoval) {
 		return err
 	}
 	status, err := c.Status(ctx, holder)
@@ -66,7 +66,7 @@ func (c *Client) askLockHolder(ctx context.Context, holder string, removal upgra
 	}
 	err = wait.PollUntilContextCancel(ctx, watchInterval, true, func(ctx context.Context) (started bool, _ error) {
 		info, err := c.describe(ctx, id)
-		return err == nil && info.GetExecution().GetRunId() != earlier.GetExecution().GetRunId(), nil
+		return err == nil && info.GetExecution().GetRunId() != previousRemoval.GetExecution().GetRunId(), nil
 	})
 	if err != nil {
 		return fmt.Errorf("%[1]s has not started the ghost removal; run `decant status %[1]s` to see what it is doing: %[2]w", holder, err)

@@ -29,7 +29,8 @@ type Page struct {
 	NextPageToken string `json:"nextPageToken,omitempty"`
 }
 
-// List returns up to limit upgrades, dry runs and cleanups: first those that run, then the newest. It needs no worker.
+// List returns up to limit upgrades, dry runs and cleanups. The running ones come first, and then the ended ones,
+// newest first. It needs no worker.
 func (c *Client) List(ctx context.Context, limit int) ([]upgrade.Summary, error) {
 	summaries := []upgrade.Summary{}
 	for token := ""; ; {
@@ -46,7 +47,7 @@ func (c *Client) List(ctx context.Context, limit int) ([]upgrade.Summary, error)
 
 // ListPage returns up to size upgrades. An empty token asks for the first page. An invalid token is an InputError.
 func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, error) {
-	from, err := decodePageToken(token)
+	temporalToken, err := decodePageToken(token)
 	if err != nil {
 		return Page{}, err
 	}
@@ -54,7 +55,7 @@ func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, er
 	defer cancel()
 	listed, err := c.temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
 		Query:    fmt.Sprintf("WorkflowType IN ('%s', '%s')", upgrade.WorkflowName, upgrade.CleanupWorkflowName),
-		PageSize: int32(size), NextPageToken: from,
+		PageSize: int32(size), NextPageToken: temporalToken,
 	})
 	if _, refused := errors.AsType[*serviceerror.InvalidArgument](err); refused && token != "" {
 		return Page{}, errBadPageToken
@@ -69,7 +70,8 @@ func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, er
 	return page, temporalError(err)
 }
 
-// encodePageToken adds a checksum to Temporal's page token, because not every database detects a corrupted token.
+// encodePageToken adds a checksum to Temporal's page token, because whether Temporal rejects a corrupted token depends
+// on its database.
 func encodePageToken(token []byte) string {
 	if len(token) == 0 {
 		return ""

@@ -22,7 +22,8 @@ func (c *Client) Pause(ctx context.Context, id string) error {
 	return c.signal(ctx, id, upgrade.SignalPause, signalInput{})
 }
 
-// Resume ends a pause, and retries a blocked machine operation. It has taken effect once Status.Resumes has increased.
+// Resume sends upgrade.SignalResume, which ends a pause and retries a blocked machine operation. The signal has taken
+// effect once Status.Resumes has increased.
 func (c *Client) Resume(ctx context.Context, id string) error {
 	return c.signal(ctx, id, upgrade.SignalResume, signalInput{})
 }
@@ -40,8 +41,8 @@ func (c *Client) Approve(ctx context.Context, id string) error {
 	return c.signal(ctx, id, upgrade.SignalApprove, signalInput{})
 }
 
-// NodeDone reports that the machine of an awaited node has been upgraded, and returns the node's name. The name may be
-// empty if the upgrade waits for only one node.
+// NodeDone tells an upgrade that the machine of an awaited node has been upgraded, and returns the node's name. The
+// argument node may be "" if the upgrade waits for only one node.
 func (c *Client) NodeDone(ctx context.Context, id, node string) (string, error) {
 	status, err := c.Status(ctx, id)
 	awaited := strings.Join(status.AwaitingNodes, ", ")
@@ -61,9 +62,11 @@ func (c *Client) NodeDone(ctx context.Context, id, node string) (string, error) 
 	return node, c.signal(ctx, id, upgrade.SignalNodeDone, signalInput{Node: node})
 }
 
-// Rebuild asks an upgrade to delete the disks of one node's brokers and to re-replicate their data, once the upgrade
-// has proof that no data is lost. It returns an InputError unless the status names the node. The upgrade has processed
-// the signal once Status.Rebuilds has the length that Rebuild returns.
+// Rebuild asks an upgrade to delete the disks of one node's brokers, which then re-replicate their data. The upgrade
+// does so only once it has proof that no data will be lost. Rebuild returns an InputError if the node does not appear
+// in the upgrade's status.
+//
+// The result is the length that Status.Rebuilds will have once the upgrade has processed the signal.
 func (c *Client) Rebuild(ctx context.Context, id string, rebuild upgrade.Rebuild) (rebuilds int, err error) {
 	const rebuildSeparately = "run `decant abort %[1]s`, and then `decant upgrade --nodes %[2]s --disk rebuild`"
 	info, err := c.describe(ctx, id)
@@ -109,14 +112,14 @@ func (c *Client) signal(ctx context.Context, id, name string, argument signalInp
 	if err != nil {
 		return err
 	}
-	ended := fmt.Errorf("upgrade %s %w; see `decant status %s`", id, ErrEnded, id)
+	endedErr := fmt.Errorf("upgrade %s %w; see `decant status %s`", id, ErrEnded, id)
 	if !isRunning(info) {
-		return ended
+		return endedErr
 	}
 	argument.By = c.sender
 	err = c.temporal.SignalWorkflow(ctx, id, info.GetExecution().GetRunId(), name, argument)
 	if _, closed := errors.AsType[*serviceerror.NotFound](err); closed {
-		return ended
+		return endedErr
 	}
 	return temporalError(err)
 }

@@ -27,8 +27,9 @@ import (
 
 const (
 	callTimeout = 10 * time.Second
-	// maxPollerAge is how recently a worker must have polled to count as running, because Temporal keeps listing a dead
-	// worker for minutes. The limit is longer than one long poll.
+	// maxPollerAge is how recently a worker must have polled the task queue to count as running. A limit is needed
+	// because Temporal keeps listing a dead worker for minutes. It is longer than one of Temporal's long polls, so an
+	// idle worker still counts.
 	maxPollerAge = 90 * time.Second
 )
 
@@ -36,10 +37,10 @@ const (
 var ErrNoWorker = errors.New("no worker is polling task queue " + upgrade.TaskQueue +
 	"; check that `decant worker` runs with the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE")
 
-// ErrNotFound is wrapped by the error for an id that belongs to no upgrade.
+// ErrNotFound means that no upgrade has the given id. Test for it with errors.Is.
 var ErrNotFound = errors.New("no such upgrade")
 
-// ErrEnded is wrapped by the error for a signal to an upgrade that has ended.
+// ErrEnded means that a signal was not sent because the upgrade has ended. Test for it with errors.Is.
 var ErrEnded = errors.New("has already ended")
 
 // RunningError means that an upgrade with the id is already running.
@@ -65,7 +66,8 @@ func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 	return temporal, nil
 }
 
-// DialLazily is like Dial, but connects only on the first call, so that a process can start while Temporal is down.
+// DialLazily is like Dial, but the client connects only when it is first used, so that a process can start while
+// Temporal is down.
 func DialLazily(ctx context.Context, logger *slog.Logger, metrics client.MetricsHandler) (client.Client, error) {
 	options, err := clientOptions(ctx, logger)
 	if err != nil {
@@ -142,7 +144,7 @@ func (c *Client) start(ctx context.Context, options client.StartWorkflowOptions,
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_, err := c.temporal.ExecuteWorkflow(ctx, options, workflow, input)
-	if _, taken := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err); taken {
+	if _, idInUse := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err); idInUse {
 		return &RunningError{ID: options.ID}
 	}
 	return temporalError(err)
@@ -155,7 +157,8 @@ func temporalError(err error) error {
 	return fmt.Errorf("the call to Temporal failed; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE: %w", err)
 }
 
-// memoDigest is the memo field with a digest of the request, by which a repeated request is recognized.
+// memoDigest is the memo field that has a digest of the request. StartOnce uses the digest to recognize a repeated
+// request.
 const memoDigest = "requestDigest"
 
 // ReusedError means that the id belongs to an upgrade that was started with a different request.
@@ -170,8 +173,8 @@ func KeyedID(key string) string {
 	return fmt.Sprintf("upgrade-%.12x", sha256.Sum256([]byte(key)))
 }
 
-// StartOnce starts an upgrade, unless Temporal already has a workflow with the id, whether running or ended. In that
-// case it returns false, together with a ReusedError if that workflow had a different request.
+// StartOnce starts an upgrade, unless Temporal already has a running or ended workflow with the id. If such a workflow
+// exists, started is false. The error is then nil if that workflow had the same request, and otherwise a ReusedError.
 func (c *Client) StartOnce(ctx context.Context, id string, request upgrade.Request) (started bool, err error) {
 	if err := request.Validate(); err != nil {
 		return false, err
@@ -180,7 +183,7 @@ func (c *Client) StartOnce(ctx context.Context, id string, request upgrade.Reque
 	options.WorkflowIDReusePolicy = enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
 	options.Memo[memoDigest] = digestOf(request)
 	err = c.start(ctx, options, upgrade.WorkflowName, request)
-	if _, taken := errors.AsType[*RunningError](err); !taken {
+	if _, idInUse := errors.AsType[*RunningError](err); !idInUse {
 		return err == nil, err
 	}
 	same, err := c.Started(ctx, id, request)
@@ -207,6 +210,6 @@ func (c *Client) Started(ctx context.Context, id string, request upgrade.Request
 
 // digestOf hashes a request. The digest does not depend on formatting, or on whether defaults are spelled out.
 func digestOf(request upgrade.Request) string {
-	normal, _ := json.Marshal(request.WithDefaults()) // a Request always marshals
-	return fmt.Sprintf("%x", sha256.Sum256(normal))
+	canonical, _ := json.Marshal(request.WithDefaults()) // a Request always marshals
+	return fmt.Sprintf("%x", sha256.Sum256(canonical))
 }

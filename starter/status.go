@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	// queryTimeout exceeds the 5 s for which Temporal offers a query only to the worker that last ran the workflow.
+	// queryTimeout leaves time for a second worker to answer. For the first 5 s, Temporal sends a query only to the
+	// worker that last ran the workflow, and that worker may be dead.
 	queryTimeout  = 8 * time.Second
 	watchInterval = 500 * time.Millisecond
 )
@@ -37,6 +38,8 @@ func (c *Client) describeRun(ctx context.Context, id, run string) (*workflowserv
 	return described.RawResponse, nil
 }
 
+// describe returns Temporal's description of the latest upgrade with the id. The error wraps ErrNotFound if no workflow
+// has the id, or if the workflow's type is not in workflowsWithStatus.
 func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
 	described, err := c.describeRun(ctx, id, "")
 	info := described.GetWorkflowExecutionInfo()
@@ -76,7 +79,7 @@ func (c *Client) Knows(ctx context.Context, run upgrade.Run) (known, running boo
 	if info != nil && info.GetFirstRunId() == run.Run {
 		return true, isRunning(info), nil
 	}
-	_, err = c.describeRun(ctx, run.Upgrade, run.Run) // any earlier run with the same id has ended
+	_, err = c.describeRun(ctx, run.Upgrade, run.Run) // the run is not the id's latest, so if it exists, it has ended
 	return err == nil, false, nil
 }
 
@@ -109,11 +112,12 @@ func (c *Client) Status(ctx context.Context, id string) (upgrade.Status, error) 
 	return status, nil
 }
 
-// addLiveState adds what the top workflow does not know yet: the latest heartbeats of the running activities, and in a
-// large pool the current steps of the nodes without brokers. If a lookup fails, the workflow's older values remain.
+// addLiveState updates the status with what the top workflow does not know yet: the latest heartbeats of the running
+// activities and, if there are more than LargePool nodes, the running tasks of the child workflows. If a call to
+// Temporal fails, the status keeps its older values.
 func (c *Client) addLiveState(ctx context.Context, status *upgrade.Status) {
 	if len(status.Nodes) > upgrade.LargePool {
-		c.queryChildTasks(ctx, status)
+		c.updateTasksFromChildren(ctx, status)
 	}
 	pending := map[string][]*workflowpb.PendingActivityInfo{}
 	for _, tasks := range [][]upgrade.Task{status.Nodes, status.Clusters} {
@@ -121,7 +125,7 @@ func (c *Client) addLiveState(ctx context.Context, status *upgrade.Status) {
 			if task.State != upgrade.TaskRunning || task.Current() == "" {
 				continue
 			}
-			if _, read := pending[task.WorkflowID]; !read {
+			if _, alreadyDescribed := pending[task.WorkflowID]; !alreadyDescribed {
 				described, _ := c.describeRun(ctx, task.WorkflowID, task.RunID)
 				pending[task.WorkflowID] = described.GetPendingActivities()
 			}
@@ -140,7 +144,7 @@ func (c *Client) addLiveState(ctx context.Context, status *upgrade.Status) {
 	}
 }
 
-func (c *Client) queryChildTasks(ctx context.Context, status *upgrade.Status) {
+func (c *Client) updateTasksFromChildren(ctx context.Context, status *upgrade.Status) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	asked := map[string]bool{}
@@ -161,15 +165,15 @@ func (c *Client) queryChildTasks(ctx context.Context, status *upgrade.Status) {
 	}
 }
 
-// finalStatus returns the status with which an upgrade ended. A terminated upgrade returns no status, so finalStatus
-// builds a status that says what to do.
+// finalStatus returns the status with which an upgrade ended. A terminated workflow has no result, so for such an
+// upgrade finalStatus builds a status that tells the user to run `decant cleanup`.
 func (c *Client) finalStatus(ctx context.Context, info *workflowpb.WorkflowExecutionInfo) (upgrade.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var status upgrade.Status
 	id := info.GetExecution().GetWorkflowId()
 	err := c.temporal.GetWorkflow(ctx, id, info.GetExecution().GetRunId()).Get(ctx, &status)
-	if _, ended := errors.AsType[*temporal.WorkflowExecutionError](err); !ended {
+	if _, endedWithError := errors.AsType[*temporal.WorkflowExecutionError](err); !endedWithError {
 		return status, temporalError(err)
 	}
 	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok && canceled.Details(&status) == nil {

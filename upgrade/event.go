@@ -6,7 +6,7 @@ import "time"
 type Action struct {
 	// Action is ActionStart, or the name of a signal.
 	Action string `json:"action"`
-	// By names the sender, if the sender gave a name. Only the HTTP API verifies the names that it records.
+	// By names who took the action, if they gave a name. The name is unverified, unless the HTTP API recorded it.
 	By string    `json:"by,omitempty"`
 	At time.Time `json:"at"`
 }
@@ -14,14 +14,15 @@ type Action struct {
 const (
 	// ActionStart is the first Action of every upgrade.
 	ActionStart = "start"
-	// ByUncordon is the sender of an action that an uncordon caused, in an upgrade that a drain triggered.
+	// ByUncordon is the Action.By of an action that Decant took because somebody uncordoned the node. It occurs only in
+	// an upgrade that a drain triggered.
 	ByUncordon = "an uncordon"
 )
 
 // Deadline is the time at which something outside Decant, such as a cloud provider, stops waiting for a node.
 type Deadline struct {
 	At time.Time `json:"at"`
-	// Of describes the limit, such as "GKE's limit of 1h0m0s on a drain".
+	// Of describes the time limit that ends at At, such as "GKE's limit of 1h0m0s on a drain".
 	Of string `json:"of"`
 }
 
@@ -46,7 +47,7 @@ const (
 	AlarmHoldLost AlarmKind = "hold-lost"
 )
 
-// Event is the content of a notification.
+// Event is the content of a notification that Decant posts to a receiver. It is not a Kubernetes Event.
 type Event struct {
 	// ID is unique to the event, and is the same on every delivery of the event.
 	ID   string    `json:"id"`
@@ -60,7 +61,8 @@ type Event struct {
 	Message  string `json:"message"`
 	// By names who started the upgrade. In the last event of an aborted upgrade, it names who aborted the upgrade.
 	By string `json:"by,omitempty"`
-	// Nodes are the nodes whose machines have become ready to be upgraded or removed.
+	// Nodes is set for EventMachineReady. It lists the newly drained nodes, whose machines somebody else can now
+	// upgrade or remove.
 	Nodes    []string  `json:"nodes,omitempty"`
 	Blockers []Blocker `json:"blockers,omitempty"`
 	Alarm    *Alarm    `json:"alarm,omitempty"`

@@ -11,12 +11,13 @@ const (
 	// GhostsWorkflowName is the workflow type that removes ghost brokers. It takes a GhostRemoval and returns a Status.
 	GhostsWorkflowName = "RemoveGhosts"
 
-	// SignalRemoveGhosts asks a paused or blocked upgrade or cleanup to remove the ghost brokers of a cluster whose
-	// lock it has. The signal takes a GhostRemoval. To follow or abort the removal, use the id that GhostsUnder
-	// returns.
+	// SignalRemoveGhosts asks an upgrade or a cleanup to remove the ghost brokers of a cluster that it has locked. The
+	// upgrade or cleanup must be paused or blocked. The signal takes a GhostRemoval. To follow or abort the removal,
+	// use the id that GhostsUnder returns.
 	SignalRemoveGhosts = "remove-ghosts"
 
-	// HeldGhostsWorkflowName is the type of the child workflow that SignalRemoveGhosts starts.
+	// HeldGhostsWorkflowName is the type of the child workflow that SignalRemoveGhosts starts. The child removes the
+	// ghost brokers under the lock that its parent holds.
 	HeldGhostsWorkflowName = "RemoveGhostsUnderLock"
 )
 
@@ -24,27 +25,29 @@ const (
 // repeated request finds the removal that is already running.
 func GhostsID(cluster string) string { return "ghosts." + strings.ReplaceAll(cluster, "/", ".") }
 
-// GhostsUnder returns the workflow id of the ghost removal that a lock's holder starts on SignalRemoveGhosts.
+// GhostsUnder returns the workflow id of the ghost removal that SignalRemoveGhosts starts. holder is the id of the
+// upgrade or cleanup that has the cluster's lock, and that receives the signal.
 func GhostsUnder(holder string) string { return holder + ".ghosts" }
 
-// Ghost is a ghost broker: a member that its cluster still lists, but that no pod is known to run. A Ghost without a
-// Successor may be a broker that is only down.
+// Ghost is a ghost broker: a broker id that its cluster still lists, but that no pod is known to run. If the Ghost has
+// no Successor, the broker may be only temporarily down.
 type Ghost struct {
 	// Cluster is namespace/name.
 	Cluster string `json:"cluster"`
 	ID      int32  `json:"id"`
-	// Pod is the pod that currently has the member's address.
+	// Pod is the pod that currently has the ghost's address.
 	Pod      string `json:"pod,omitempty"`
 	Replicas int    `json:"replicas"`
-	// Leaving is true if the member is already being decommissioned.
+	// Leaving is true if the ghost is already being decommissioned.
 	Leaving bool `json:"leaving,omitempty"`
-	// Successor is the id of the live member that Pod is proven to run instead.
+	// Successor is the id of the live broker that Pod is proven to run in place of the ghost.
 	Successor *int32 `json:"successor,omitempty"`
-	// Why is the proof for Successor. If there is no successor, Why says why none could be proven.
+	// Why gives the evidence for Successor. If Successor is nil, Why says why Decant could not prove a successor.
 	Why string `json:"why"`
-	// Blockers keep a proven ghost from being removed.
+	// Blockers keep the ghost from being removed although it has a Successor.
 	Blockers []Blocker `json:"blockers,omitempty"`
-	// Volumes are the released PersistentVolumes that once belonged to the pod, and may still have the ghost's data.
+	// Volumes are the PersistentVolumes in the phase Released that once belonged to Pod. They may still have the
+	// ghost's data.
 	Volumes []string `json:"volumes,omitempty"`
 }
 
@@ -62,7 +65,8 @@ type GhostReport struct {
 	Ghosts  []Ghost `json:"ghosts"`
 	// Error says why the cluster could not be read. If it is set, the cluster's ghosts are unknown.
 	Error string `json:"error,omitempty"`
-	// Limit says which ghosts even a healthy cluster cannot report, for example because its Kafka version is old.
+	// Limit says why Ghosts may be incomplete even if the cluster is healthy, for example because its Kafka version is
+	// too old to list fenced brokers.
 	Limit string `json:"limit,omitempty"`
 	// HeldBy is the id of the run that has the cluster's lock.
 	HeldBy string `json:"heldBy,omitempty"`

@@ -1,9 +1,11 @@
 package upgrade
 
-// Run identifies one run of an upgrade. The run's locks and annotations carry the same two values.
+// Run identifies one run of an upgrade, by the upgrade's id and a run id. The run's locks and annotations store both
+// ids.
 type Run struct {
 	Upgrade string `json:"upgrade"`
-	// Run is unique even between Temporal servers.
+	// Run is the Temporal run id with which the workflow first started. Unlike the upgrade's id, it is never reused,
+	// even on another Temporal server.
 	Run string `json:"run"`
 }
 
@@ -15,7 +17,8 @@ type Leftovers struct {
 	// Nodes are the nodes that the run has locked. Cordoned lists the nodes that the run has also cordoned.
 	Nodes    []string `json:"nodes,omitempty"`
 	Cordoned []string `json:"cordoned,omitempty"`
-	// Clusters are locked by the run, and may still have its replica moves, throttles and maintenance flags.
+	// Clusters are the clusters that the run has locked. They may still have replica moves, throttles and brokers in
+	// maintenance mode from the run.
 	Clusters []string `json:"clusters,omitempty"`
 	// SurgeBrokers are pods, as namespace/name.
 	SurgeBrokers []string `json:"surgeBrokers,omitempty"`

@@ -17,15 +17,16 @@ const (
 	// QueryStatus is the query that returns a Status.
 	QueryStatus = "status"
 
-	// QueryTasks is a query for the child workflow of a running Task. It returns that child's running tasks.
+	// QueryTasks is the query that returns the running tasks of a child workflow. Task.WorkflowID identifies that
+	// child.
 	QueryTasks = "tasks"
 
 	// SignalPause makes the upgrade start nothing new until it is resumed. Replica moves that have begun continue. The
-	// signal needs no argument. Like every signal, it records its sender if it is given {"by": NAME}.
+	// signal needs no argument. Every signal accepts {"by": NAME}, which the upgrade records as the sender.
 	SignalPause = "pause"
 
-	// SignalResume ends a pause. It also retries a blocked machine operation: it requests another machine in place of a
-	// new machine that never became usable, and reruns a reboot Job that failed.
+	// SignalResume ends a pause. It also retries two operations if they are blocked: it requests another machine if a
+	// new machine never became usable, and it reruns a reboot Job that failed.
 	SignalResume = "resume"
 
 	// SignalApprove lets an upgrade continue after its canary. It is ignored until the canary is done.
@@ -42,8 +43,8 @@ const (
 	// It takes the node's name or a Rebuild.
 	SignalRebuild = "rebuild"
 
-	// LargePool is the number of nodes above which the status query has less detail for each node, and may lag a
-	// little.
+	// LargePool is a number of nodes. If an upgrade has more nodes than this, the answer to QueryStatus has less detail
+	// for each node, and may be slightly out of date.
 	LargePool = 50
 
 	// MemoSummary is the memo field that holds a Summary.
@@ -52,8 +53,8 @@ const (
 	// MemoStartedBy is the memo field that names who started the upgrade.
 	MemoStartedBy = "startedBy"
 
-	// MetricStepDuration is the timer for the duration of each step. The workflows record it on their client's metrics
-	// handler, with the Step in the tag MetricTagStep.
+	// MetricStepDuration is the timer for the duration of each step. The workflows record it through the MetricsHandler
+	// of the worker's Temporal client, with the Step in the tag MetricTagStep.
 	MetricStepDuration = "decant_step_duration_seconds"
 	MetricTagStep      = "step"
 )

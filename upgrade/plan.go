@@ -5,12 +5,13 @@ import (
 	"strings"
 )
 
-// Plan describes what an upgrade would do, based on the state of the cluster when the plan was made. A running upgrade
-// decides again before each wave, so it can differ from its plan.
+// Plan describes what an upgrade would do, based on the state of the nodes and brokers when the plan was made. A
+// running upgrade plans again before each wave, so what it does can differ from this plan.
 type Plan struct {
 	// Nodes are listed in the order in which they are upgraded.
 	Nodes []NodePlan `json:"nodes"`
-	// Waves are the sets of nodes that are upgraded together, and the restoring of replica placement between them.
+	// Waves lists, in order, the sets of nodes that are upgraded together. An entry without nodes restores replica
+	// placement.
 	Waves []Wave `json:"waves,omitempty"`
 	// Skipped are the nodes that already match Request.Expect.
 	Skipped []string `json:"skipped,omitempty"`
@@ -19,15 +20,16 @@ type Plan struct {
 	// Bytes is the total amount of data to copy.
 	Bytes    Bytes    `json:"bytes"`
 	Machines Machines `json:"machines"`
-	// Estimate is the expected duration of the whole upgrade. Assumes states the rates and times behind it.
+	// Estimate is the expected duration of the whole upgrade. Assumes states the rates and times on which the estimate
+	// is based.
 	Estimate Duration `json:"estimate"`
 	Assumes  string   `json:"assumes,omitempty"`
 	// PointOfNoReturn describes the first step that an abort cannot undo.
 	PointOfNoReturn string `json:"pointOfNoReturn,omitempty"`
-	// Losses is all the data of other workloads that would be lost with the nodes, whether or not the request allows
-	// that. The disks of brokers and voters are listed under Nodes.
+	// Losses lists the data of other workloads that would be lost with the nodes, even if the request allows the loss.
+	// It leaves out the disks of brokers and voters, which are listed under Nodes.
 	Losses []WorkloadData `json:"losses,omitempty"`
-	// Scratch is the scratch space of other workloads. The request does not have to allow its loss.
+	// Scratch lists the scratch space of other workloads. Decant may erase it without the request's permission.
 	Scratch []WorkloadScratch `json:"scratch,omitempty"`
 	// Rivals are the other controllers that act on the same nodes or brokers.
 	Rivals []Rival `json:"rivals,omitempty"`
@@ -44,7 +46,8 @@ type Plan struct {
 // Blocked reports whether the plan has any blocker.
 func (p Plan) Blocked() bool { return len(p.Blockers) > 0 }
 
-// Wave is a set of nodes that are upgraded together. A Wave without nodes restores replica placement after a rack.
+// Wave is a set of nodes that are upgraded together. A Wave without nodes stands for restoring replica placement after
+// a rack's nodes have been upgraded.
 type Wave struct {
 	Nodes []string `json:"nodes,omitempty"`
 	Rack  string   `json:"rack,omitempty"`
@@ -61,9 +64,10 @@ type Wave struct {
 type Machines struct {
 	// Surge is the largest number of machines that host surge brokers at the same time.
 	Surge int `json:"surge"`
-	// SurgeToAdd is how many of those machines do not exist yet. A provider adds them, and removes them at the end.
+	// SurgeToAdd is how many of the machines in Surge do not exist yet. A provider adds them, and removes them at the
+	// end.
 	SurgeToAdd int `json:"surgeToAdd"`
-	// Replacements counts the machines that the provider adds, one for each machine that it removes.
+	// Replacements counts the new machines that the provider adds in place of the old machines that it removes.
 	Replacements int `json:"replacements"`
 }
 
@@ -72,7 +76,7 @@ type NodePlan struct {
 	Name string `json:"name"`
 	// Broker is nil for a node with no broker.
 	Broker *BrokerPlan `json:"broker,omitempty"`
-	// Others are the node's voters, and any brokers after the first.
+	// Others are the node's members other than Broker: its voters, and any further brokers.
 	Others []BrokerPlan `json:"others,omitempty"`
 	// Evictions counts the pods to evict, not including the broker.
 	Evictions int    `json:"evictions"`
@@ -94,7 +98,7 @@ type Fate string
 const (
 	FateMove    Fate = "move"    // the broker is emptied, loses its disk, and starts again on an empty disk
 	FateRetire  Fate = "retire"  // the broker is emptied and loses its disk, and its StatefulSet is scaled down
-	FateReplace Fate = "replace" // the broker is emptied into a new broker of its Strimzi node pool, and is removed with its disks
+	FateReplace Fate = "replace" // the broker is emptied into a successor in its KafkaNodePool, and is removed with its disks
 	FateKeep    Fate = "keep"    // the member stops, and starts again on the same disk
 	FateRebuild Fate = "rebuild" // the member loses its disk, and re-replicates its data from the other members
 )
@@ -105,7 +109,7 @@ type BrokerPlan struct {
 	Cluster string `json:"cluster"`
 	System  string `json:"system"`
 	Pod     string `json:"pod"`
-	// ID is the broker id. It is nil for a voter that is not a broker, and if Decant could not read the id.
+	// ID is the broker id. It is nil if the member is only a voter, or if Decant could not read the id.
 	ID   *int32 `json:"id,omitempty"`
 	Rack string `json:"rack,omitempty"`
 	// Voter is true for a KRaft controller or a ZooKeeper member. A voter can be a broker too.
@@ -116,8 +120,8 @@ type BrokerPlan struct {
 	// Replicas and Bytes measure the data that is moved off the broker, or rebuilt.
 	Replicas int   `json:"replicas"`
 	Bytes    Bytes `json:"bytes"`
-	// Heir is the pod of the target broker: the empty broker that receives the replicas. Without a target broker, the
-	// replicas are spread over the other brokers, or the cluster places them itself.
+	// Heir is the pod of the target broker, which is the empty broker that receives the replicas. If Heir is "", the
+	// replicas are spread over the other brokers, either by Decant or by the cluster itself.
 	Heir string `json:"heir,omitempty"`
 	// DeletesClaims names the node-local PVCs that Decant deletes.
 	DeletesClaims []string `json:"deletesClaims,omitempty"`
@@ -127,7 +131,7 @@ type BrokerPlan struct {
 	SurgeMachines int `json:"surgeMachines"`
 }
 
-// WorkloadData is the data that one workload, other than a broker or a voter, would lose in the upgrade.
+// WorkloadData is the data that one workload would lose in the upgrade. It never describes a broker or a voter.
 type WorkloadData struct {
 	// Workload is namespace/name, in the form that Request.AllowDataLossOf takes.
 	Workload string `json:"workload"`
@@ -143,7 +147,7 @@ func (d WorkloadData) Namespace() string {
 	return namespace
 }
 
-// LostVolume is a PVC, or a directory that a workload has on one or more nodes.
+// LostVolume is a volume whose data would be lost: a PVC, or a directory that a workload has on one or more nodes.
 type LostVolume struct {
 	Type VolumeType `json:"type"`
 	// Name is the name of the PVC or volume, or the path on the host.
@@ -155,7 +159,8 @@ type LostVolume struct {
 	Allowed bool `json:"allowed"`
 	// Evicted is true if the data is lost as soon as its pod is evicted, before anything happens to the machine.
 	Evicted bool `json:"evicted,omitempty"`
-	// Deleted is true for an allowed PVC that Decant deletes once its machine is proven gone.
+	// Deleted is true for a PVC that Decant will delete once it has proof that the PVC's machine is gone. The request
+	// must allow the loss.
 	Deleted bool `json:"deleted,omitempty"`
 	// Uncertain is true for a PVC that may be on network storage. Decant never deletes such a PVC.
 	Uncertain bool `json:"uncertain,omitempty"`

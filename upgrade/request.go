@@ -17,8 +17,8 @@ type Request struct {
 	Selector string `json:"selector,omitempty"`
 	// Disk says what happens to the data on a broker's local disk.
 	Disk Disk `json:"disk,omitempty"`
-	// Dead lists the nodes whose machines the requester knows to be permanently off. To rebuild a node that is down,
-	// Decant needs either this statement or the provider's confirmation.
+	// Dead lists the nodes whose machines the requester knows to be permanently off. Decant rebuilds the brokers of a
+	// node that is down only if the node is listed here, or if Decant has other proof that the machine is off.
 	Dead []string `json:"dead,omitempty"`
 	// DiskSurvives states that whoever upgrades the machine leaves its disks intact. DiskKeep requires it if the
 	// provider is ProviderExternal.
@@ -33,13 +33,15 @@ type Request struct {
 	EarlyCordon Choice `json:"earlyCordon,omitempty"`
 	// Surge is the number of temporary brokers to add: auto, never or a count.
 	Surge Choice `json:"surge,omitempty"`
-	// Retire says whether a second StatefulSet's brokers permanently replace these brokers: true, false or auto.
+	// Retire says whether the brokers on the nodes are removed permanently, after their replicas have moved to the
+	// brokers of a second StatefulSet: true, false or auto.
 	Retire Choice `json:"retire,omitempty"`
-	// Expect describes an upgraded node. Nodes that already match are skipped, and every upgraded node must match.
+	// Expect describes an upgraded node. Decant skips the nodes that already match, and checks that each node matches
+	// after its upgrade.
 	Expect *Expect `json:"expect,omitempty"`
 	// Throttle limits the rate of replica copying, per broker. If it is zero, the cluster's own limit applies.
 	Throttle Rate `json:"throttle,omitempty"`
-	// Settle is how long the cluster must stay healthy after each broker.
+	// Settle is how long the cluster must stay healthy after each broker's upgrade, before Decant continues.
 	Settle *Duration `json:"settle,omitempty"`
 	// Canary is the number of nodes after which the upgrade waits for approval. Zero means that it never waits.
 	Canary int `json:"canary,omitempty"`
@@ -55,24 +57,25 @@ type Request struct {
 	AllowOutage []string `json:"allowOutage,omitempty"`
 	// AllowBarePods lets the drain evict pods that no controller would recreate.
 	AllowBarePods bool `json:"allowBarePods,omitempty"`
-	// AllowEmptyDirLoss accepts the loss of the data in emptyDir volumes, except the data of brokers and voters. The
-	// loss of scratch space needs no permission.
+	// AllowEmptyDirLoss accepts the loss of the data in other workloads' emptyDir volumes. It does not apply to brokers
+	// and voters. It is not needed for an emptyDir that is only scratch space.
 	AllowEmptyDirLoss bool `json:"allowEmptyDirLoss,omitempty"`
 	// AllowLocalDataLoss accepts the loss of all data on the nodes, except the data of brokers and voters. Decant
 	// deletes the affected PVCs once their machine is gone.
 	AllowLocalDataLoss bool `json:"allowLocalDataLoss,omitempty"`
 	// AllowDataLossOf is like AllowLocalDataLoss, but only for the listed workloads: namespace/name or namespace/*.
 	AllowDataLossOf []string `json:"allowDataLossOf,omitempty"`
-	// ReplicasOwnerPaused states that the operator or GitOps tool that owns the StatefulSet is paused, and so will not
-	// scale a surge broker away.
+	// ReplicasOwnerPaused states that the operator or GitOps tool that sets the StatefulSet's spec.replicas is paused.
+	// It would otherwise scale the StatefulSet back down, and so remove a surge broker.
 	ReplicasOwnerPaused bool `json:"replicasOwnerPaused,omitempty"`
 	// BalancerPaused states that Cruise Control's self-healing is off. It is needed if Decant cannot read that setting.
 	BalancerPaused bool `json:"balancerPaused,omitempty"`
-	// Trigger says that something else has already begun to take the request's only node out of service. The guard and
-	// the providers' lifecycle hooks set it.
+	// Trigger is set if a drain or a provider has already begun to take a node out of service. The request must then
+	// name only that node. Decant sets the field when an eviction or a lifecycle hook starts an upgrade.
 	Trigger Trigger `json:"trigger,omitempty"`
-	// PlanFingerprint is the Fingerprint of a Plan that somebody has reviewed. If it is set and the worker finds
-	// different nodes, the upgrade is refused. That protects against a worker in another Kubernetes cluster.
+	// PlanFingerprint is the Fingerprint of a Plan that somebody has reviewed. If it is set, the upgrade is refused
+	// unless the worker finds the same nodes as that plan. This catches a worker that is connected to another
+	// Kubernetes cluster.
 	PlanFingerprint string `json:"planFingerprint,omitempty"`
 	// DryRun returns the plan and changes nothing.
 	DryRun bool `json:"dryRun,omitempty"`
@@ -96,17 +99,18 @@ type Rebuild struct {
 	Dead bool `json:"dead,omitempty"`
 }
 
-// Trigger is the outside event that started an upgrade. If another upgrade has the lock, a triggered upgrade waits for
-// the lock, whereas any other upgrade fails.
+// Trigger is the outside event that started an upgrade. If another upgrade has a lock that it needs, an upgrade with a
+// Trigger waits for the lock, and an upgrade without a Trigger fails.
 type Trigger string
 
 // The triggers.
 const (
-	// TriggerDrain means that somebody is draining the node. Decant handles only the brokers and voters. An uncordon
-	// aborts the upgrade, or counts as SignalNodeDone if the upgrade waits for that signal.
+	// TriggerDrain means that somebody is draining the node. Decant handles the brokers and voters, and leaves the
+	// other pods to the drain. Uncordoning the node acts as SignalNodeDone if the upgrade waits for that signal, and
+	// otherwise aborts the upgrade.
 	TriggerDrain Trigger = "drain"
 	// TriggerHold means that the provider is removing the machine, and that a lifecycle hook delays the removal. Decant
-	// renews the hook until the node is empty, and requests no replacement.
+	// renews the hook until the node is empty, and does not request a new machine.
 	TriggerHold Trigger = "hold"
 )
 

@@ -27,14 +27,15 @@ type Status struct {
 
 	// Blockers lists everything that currently blocks the upgrade.
 	Blockers []Blocker `json:"blockers,omitempty"`
-	// BlockedSince says, for each reason in Blockers, when that reason began to block the upgrade without a break.
+	// BlockedSince says, for each reason in Blockers, since when that reason has continuously blocked the upgrade.
 	BlockedSince map[Reason]time.Time `json:"blockedSince,omitempty"`
 	// AwaitingNodes are the drained nodes whose machines somebody else must now upgrade.
 	AwaitingNodes []string `json:"awaitingNodes,omitempty"`
 	// Progress is the combined progress of the replica moves that are running.
 	Progress *Progress `json:"progress,omitempty"`
 
-	// Pausing is true from a pause signal until no step can start anything new. From then on, Paused is true.
+	// Pausing is true while a pause has been requested, but some step could still start something new. Paused is true
+	// once the pause has taken effect.
 	Pausing bool `json:"pausing,omitempty"`
 	Paused  bool `json:"paused,omitempty"`
 	// Resumes counts the resume signals that the upgrade has processed.
@@ -49,9 +50,10 @@ type Status struct {
 	Aborting bool `json:"aborting,omitempty"`
 	// Abort says whether an aborted upgrade was rolled back or rolled forward.
 	Abort AbortOutcome `json:"abort,omitempty"`
-	// Actions lists, in order, who started the upgrade and who sent it signals.
+	// Actions lists the upgrade's start and the signals that it received, in order and with their senders.
 	Actions []Action `json:"actions,omitempty"`
-	// Deadline is when something outside Decant takes the machine away, if Decant knows of such a limit.
+	// Deadline is when something outside Decant, such as a cloud, will stop waiting and take the machine away. It is
+	// nil if Decant knows of no such limit.
 	Deadline *Deadline `json:"deadline,omitempty"`
 	// Alarms need a person's attention at once. An alarm stays in the status after its cause has gone.
 	Alarms []Alarm `json:"alarms,omitempty"`
@@ -83,9 +85,10 @@ type AbortOutcome string
 
 // The outcomes of an abort.
 const (
-	// AbortRolledBack means that the broker in progress kept its disk and its place in the cluster.
+	// AbortRolledBack means that the broker that was being upgraded kept its disk, and is still part of its cluster.
 	AbortRolledBack AbortOutcome = "rolled-back"
-	// AbortRolledForward means that the broker or its machine could not be brought back, so Decant replaced it.
+	// AbortRolledForward means that the broker could not return to its old disk or machine, so Decant brought up the
+	// broker's replacement.
 	AbortRolledForward AbortOutcome = "rolled-forward"
 )
 
@@ -101,7 +104,7 @@ type Summary struct {
 	Kind Kind `json:"kind,omitempty"`
 	// NoWorker is true if the upgrade has not ended and no worker is running.
 	NoWorker bool `json:"noWorker,omitempty"`
-	// HoldLostAt is when the upgrade raised AlarmHoldLost, if it did.
+	// HoldLostAt is when the upgrade raised AlarmHoldLost. It is zero if the upgrade has not raised that alarm.
 	HoldLostAt time.Time `json:"holdLostAt,omitzero"`
 }
 
@@ -129,8 +132,9 @@ func (s Status) lostHookAlarm() (alarm Alarm, raised bool) {
 	return lists.Find(s.Alarms, func(alarm Alarm) bool { return alarm.Kind == AlarmHoldLost })
 }
 
-// RollUp derives the phase, message, blockers, progress and awaited nodes of a running upgrade from its tasks. The
-// argument is what the upgrade itself waits for, which provides the message while no task is running.
+// RollUp sets the phase, message, blockers, progress and awaited nodes of a running upgrade from its tasks. own is what
+// the upgrade waits for outside any task. Its blockers are always included, and its WaitingFor becomes the message
+// while no task is running.
 func (s *Status) RollUp(own Wait) {
 	s.Message, s.Blockers, s.Progress, s.AwaitingNodes = own.WaitingFor, slices.Clone(own.Blockers), nil, nil
 	inProgress := 0
@@ -158,7 +162,8 @@ func (s *Status) RollUp(own Wait) {
 }
 
 // lostHookBlockers repeats AlarmHoldLost as a blocker until the node is empty, so that people keep seeing the
-// emergency. The replica moves continue regardless, because every replica that moves off is saved.
+// emergency. This blocker does not stop the replica moves, because each replica that leaves the machine in time is
+// saved.
 func (s *Status) lostHookBlockers() []Blocker {
 	alarm, raised := s.lostHookAlarm()
 	if !raised || len(s.Nodes) > 0 && s.Nodes[0].HandedOver() {
@@ -171,7 +176,7 @@ func (s *Status) lostHookBlockers() []Blocker {
 	}}
 }
 
-// Sender returns who first took the given action, and whether anybody has taken it.
+// Sender returns the Action.By of the first Action with the given name. taken is false if there is no such Action.
 func (s Status) Sender(action string) (by string, taken bool) {
 	first, taken := lists.Find(s.Actions, func(a Action) bool { return a.Action == action })
 	return first.By, taken

@@ -26,7 +26,7 @@ const (
 	StepWaitHealthy    Step = "wait until healthy"
 )
 
-// The steps that run after a cluster's nodes, or in a rollback.
+// The steps that run after a cluster's nodes have been upgraded, or in a rollback.
 const (
 	StepHandBack       Step = "hand replicas back"
 	StepRemoveSurge    Step = "remove surge brokers"

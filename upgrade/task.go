@@ -14,11 +14,12 @@ type Task struct {
 	// WorkflowID and RunID identify the child workflow that does the work, once that workflow has started.
 	WorkflowID string `json:"workflowId,omitempty"`
 	RunID      string `json:"runId,omitempty"`
-	// Activity is the prefix of the ids of this task's activities. The child workflow may run several tasks.
+	// Activity is the prefix of the ids of this task's activities. It tells them apart from the activities of other
+	// tasks in the same child workflow.
 	Activity string `json:"activity,omitempty"`
 	// Why says why the node was skipped or set aside.
 	Why string `json:"why,omitempty"`
-	// Broker names the pods of the node's brokers and voters.
+	// Broker names the pods of all the node's brokers and voters, in one string for display.
 	Broker string `json:"broker,omitempty"`
 	// Members lists the same pods as Broker, each as namespace/name.
 	Members []string `json:"members,omitempty"`
@@ -29,7 +30,7 @@ type Task struct {
 	Wait
 	// Awaited is true while Decant waits for somebody else to upgrade the node's machine.
 	Awaited bool `json:"awaited,omitempty"`
-	// Proofs are the evidence that Decant read before it deleted each disk or released each machine.
+	// Proofs are the evidence that Decant read before it deleted each disk, or let the machine be rebooted or removed.
 	Proofs []Proof `json:"proofs,omitempty"`
 	// NewMachine is the node that was added to replace this node.
 	NewMachine string `json:"newMachine,omitempty"`
@@ -55,7 +56,8 @@ func (t Task) Current() Step {
 	return ""
 }
 
-// HandedOver reports whether Decant waits for somebody else to upgrade the node's machine, or the machine is upgraded.
+// HandedOver reports whether the node's machine is free to be taken away: either the node is awaited, or its machine
+// has already been upgraded.
 func (t Task) HandedOver() bool { return t.Awaited || t.Upgraded }
 
 // TaskState is how far a task has come.
@@ -74,7 +76,7 @@ const (
 	TaskFailed   TaskState = "failed"
 )
 
-// Wait describes what a step is waiting for. Every activity also sends it as its heartbeat.
+// Wait describes what a step is waiting for. Every activity sends a Wait as the details of its heartbeats.
 type Wait struct {
 	WaitingFor string    `json:"waitingFor,omitempty"`
 	Progress   *Progress `json:"progress,omitempty"`

@@ -14,7 +14,8 @@ import (
 	"github.com/decant/decant/internal/window"
 )
 
-// Validate returns an InputError if the request is invalid. It makes no check that needs the state of the cluster.
+// Validate returns an InputError if the request is invalid. It checks only the request itself, and reads nothing from
+// Kubernetes or the brokers.
 func (r Request) Validate() error {
 	r = r.WithDefaults()
 	err := cmp.Or(

@@ -49,7 +49,7 @@ type Config struct {
 	Notifications      map[string]notify.Settings      `json:"notifications"`
 	API                serve.Settings                  `json:"api"`
 	Guard              GuardConfig                     `json:"guard"`
-	// Triggered has the settings for the upgrades that an eviction or a lifecycle hook starts.
+	// Triggered is the template for the request of each upgrade that an eviction or a lifecycle hook starts.
 	Triggered upgrade.Request `json:"triggered"`
 }
 
@@ -110,7 +110,7 @@ func (c Config) validate() error {
 			return fmt.Errorf("storageClasses.%s: %q is neither local nor network", class, kind)
 		}
 	}
-	// Building a component checks its settings, and makes no request.
+	// Build each component only to validate its settings. That makes no network call, so the clients can be nil.
 	_, catalogErr := c.catalog(nil)
 	_, gatesErr := c.gates()
 	_, receiversErr := c.receivers()
@@ -118,15 +118,16 @@ func (c Config) validate() error {
 	return cmp.Or(catalogErr, gatesErr, c.Guard.validate(), c.validateTriggered(), receiversErr, providersErr)
 }
 
-// systems are the broker systems that a worker knows. A pod belongs to the first system that recognizes it.
+// systems are the broker and quorum software that Decant supports. A pod belongs to the first system in this list that
+// recognizes the pod.
 var systems = []system.System{
 	redpanda.System{},
 	kafka.System{},
 	zookeeper.System{},
 }
 
-func (c Config) catalog(access system.Kubernetes) (*system.Catalog, error) {
-	return system.NewCatalog(access, systems, c.Clusters)
+func (c Config) catalog(kubernetes system.Kubernetes) (*system.Catalog, error) {
+	return system.NewCatalog(kubernetes, systems, c.Clusters)
 }
 
 func (c Config) gates() (map[string]gate.Gate, error) {
@@ -155,7 +156,8 @@ func (c Config) receivers() (map[string]notify.Receiver, error) {
 	return receivers, nil
 }
 
-// validateTriggered checks the triggered settings at start-up, so that a mistake does not first show during a drain.
+// validateTriggered checks Config.Triggered at start-up, so that a mistake is found before a drain depends on those
+// settings.
 func (c Config) validateTriggered() error {
 	r := c.Triggered
 	if len(r.Nodes) > 0 || r.Selector != "" || r.Disk != "" || r.Provider != "" || r.Trigger != "" || r.PlanFingerprint != "" ||
@@ -182,8 +184,8 @@ func (c Config) nameserverAddress() string {
 	return c.Nameserver
 }
 
-// resolver returns the resolver that checks the DNS records of surge brokers: the configured nameserver, or the
-// system's.
+// resolver returns the resolver with which Decant looks up the DNS records of surge brokers. It uses the configured
+// nameserver if there is one, and otherwise the operating system's.
 func (c Config) resolver() *net.Resolver {
 	if c.Nameserver == "" {
 		return net.DefaultResolver

@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// hookPollMultiplier times pollInterval is the interval between polls for lifecycle hooks, 10 s by default. The longer
-// interval keeps Decant within the clouds' rate limits.
+// The guard polls for lifecycle hooks every hookPollMultiplier * pollInterval, which is 10 s by default. Polling less
+// often than pollInterval keeps Decant within the clouds' rate limits.
 const hookPollMultiplier = 5
 
 // GuardConfig sets up the eviction webhook and faster failover.
@@ -26,7 +26,7 @@ type GuardConfig struct {
 	KeyFile  string `json:"keyFile"`
 	// SecretFile contains the secret that the API server must send as the last segment of the webhook's path.
 	SecretFile string `json:"secretFile"`
-	// DrainLimit is how long the cloud lets a drain take, if that differs from the cloud's default.
+	// DrainLimit is how long the cloud lets a drain take. If it is zero, Decant uses its built-in limit for each cloud.
 	DrainLimit upgrade.Duration `json:"drainLimit"`
 	// Namespaces limits the guard to the pods in these namespaces. Empty means all namespaces.
 	Namespaces []string `json:"namespaces"`
@@ -61,7 +61,7 @@ func (g GuardConfig) readSecret() (string, error) {
 	return secret, nil
 }
 
-// Guard returns the eviction webhook.
+// Guard returns the eviction webhook. It returns an error if the webhook's secret is missing or malformed.
 func (w *Worker) Guard(upgrades *starter.Client, logger *slog.Logger) (http.Handler, error) {
 	_, err := w.config.Guard.readSecret()
 	return w.newGuard(upgrades, logger), err
@@ -83,11 +83,11 @@ func (w *Worker) newGuard(upgrades *starter.Client, logger *slog.Logger) *guard.
 	return &guard.Guard{
 		Kube: a.Kube, Catalog: a.Catalog, ClassKinds: a.ClassKinds, Providers: a.Providers, Clock: a.Clock,
 		Secret: w.config.Guard.readSecret, Upgrades: guardStarter{upgrades}, Namespaces: w.config.Guard.Namespaces,
-		Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
+		RequestTemplate: w.config.Triggered, Logger: logger, Metrics: w.metrics,
 	}
 }
 
-// guardStarter adapts starter.Client for the guard, which names the sender of each start and abort.
+// guardStarter adapts starter.Client to guard.Upgrades, whose Start and Abort take the sender's name as an argument.
 type guardStarter struct{ *starter.Client }
 
 func (s guardStarter) Start(ctx context.Context, id, by string, request upgrade.Request) error {

@@ -39,24 +39,24 @@ type providerKind struct {
 	build      func() (provider.Provider, error)
 }
 
-func (p ProviderConfig) kinds(api *clientset.Clientset, custom dynamic.Interface) []providerKind {
+func (p ProviderConfig) kinds(api *clientset.Clientset, dynamicClient dynamic.Interface) []providerKind {
 	return []providerKind{
 		{"webhook", p.Webhook != nil, func() (provider.Provider, error) { return webhook.New(*p.Webhook) }},
 		{"job", p.Job != nil, func() (provider.Provider, error) { return job.New(*p.Job, api) }},
 		{"aws", p.AWS != nil, func() (provider.Provider, error) { return aws.New(*p.AWS) }},
 		{"gke", p.GKE != nil, func() (provider.Provider, error) { return gke.New(*p.GKE) }},
 		{"aks", p.AKS != nil, func() (provider.Provider, error) { return aks.New(*p.AKS) }},
-		{"clusterAPI", p.ClusterAPI != nil, func() (provider.Provider, error) { return clusterapi.New(*p.ClusterAPI, custom) }},
-		{"karpenter", p.Karpenter != nil, func() (provider.Provider, error) { return karpenter.New(*p.Karpenter, custom) }},
+		{"clusterAPI", p.ClusterAPI != nil, func() (provider.Provider, error) { return clusterapi.New(*p.ClusterAPI, dynamicClient) }},
+		{"karpenter", p.Karpenter != nil, func() (provider.Provider, error) { return karpenter.New(*p.Karpenter, dynamicClient) }},
 	}
 }
 
-// providers builds the configured providers, by name. It makes no request, so the clients may be nil if the caller only
-// wants to validate the settings.
-func (c Config) providers(api *clientset.Clientset, custom dynamic.Interface) (map[string]provider.Provider, error) {
+// providers builds the configured providers, by name. It makes no network call, so the clients may be nil if the caller
+// only wants to validate the settings.
+func (c Config) providers(api *clientset.Clientset, dynamicClient dynamic.Interface) (map[string]provider.Provider, error) {
 	providers := map[string]provider.Provider{}
 	for _, name := range slices.Sorted(maps.Keys(c.Providers)) {
-		kinds := lists.Filter(c.Providers[name].kinds(api, custom), func(kind providerKind) bool { return kind.configured })
+		kinds := lists.Filter(c.Providers[name].kinds(api, dynamicClient), func(kind providerKind) bool { return kind.configured })
 		switch {
 		case name == upgrade.ProviderExternal:
 			return nil, fmt.Errorf("providers.%s: this name is built in", name)

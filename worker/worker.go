@@ -33,8 +33,8 @@ import (
 
 const (
 	connectTimeout = 15 * time.Second
-	// stopTimeout is how long a stopping worker waits for its activities to return. An activity that returns is retried
-	// on another worker at once, without waiting for its heartbeat timeout.
+	// stopTimeout is how long a stopping worker waits for its activities to return. Temporal retries an activity that
+	// returns in time on another worker at once. It retries any other activity only after the heartbeat timeout.
 	stopTimeout = 10 * time.Second
 )
 
@@ -59,24 +59,25 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	if err := kubernetes.Ping(ctx); err != nil {
 		return nil, err
 	}
-	wired := &activities.Activities{
+	allActivities := &activities.Activities{
 		Kube: kubernetes, DNS: config.resolver(), Clock: clock.RealClock{}, ProviderNeeds: config.providerNeeds(),
 		PollInterval: time.Duration(config.PollInterval), StallAfter: time.Duration(config.StallAfter),
 		MinFreePercent: config.MinFreeDiskPercent, Finalizers: config.Finalizers, ClassKinds: config.StorageClasses, Estimates: config.Estimates,
 		LateWriteLimit: time.Duration(config.LateWriteLimit), DrainLimit: time.Duration(config.Guard.DrainLimit),
 	}
 	var catalogErr, providersErr, gatesErr, receiversErr error
-	wired.Catalog, catalogErr = config.catalog(kubernetes)
-	wired.Providers, providersErr = config.providers(kubernetes.API(), kubernetes.Custom())
-	wired.Gates, gatesErr = config.gates()
-	wired.Receivers, receiversErr = config.receivers()
+	allActivities.Catalog, catalogErr = config.catalog(kubernetes)
+	allActivities.Providers, providersErr = config.providers(kubernetes.API(), kubernetes.Custom())
+	allActivities.Gates, gatesErr = config.gates()
+	allActivities.Receivers, receiversErr = config.receivers()
 	if err := cmp.Or(catalogErr, providersErr, gatesErr, receiversErr); err != nil {
 		return nil, err
 	}
-	return &Worker{activities: wired, config: config, metrics: metrics.New(clock.RealClock{})}, nil
+	return &Worker{activities: allActivities, config: config, metrics: metrics.New(clock.RealClock{})}, nil
 }
 
-// LoadKubernetes returns a client that knows every kind of workload and every autoscaler. It makes no request.
+// LoadKubernetes returns a Kubernetes client that can read every supported kind of workload, and protect nodes from
+// every supported autoscaler. It makes no network call.
 func LoadKubernetes(reach kube.Reach) (*kube.Client, error) {
 	return kube.Load(reach, kinds.All, conflicts.ScaleDownProtection())
 }
@@ -102,8 +103,8 @@ func (w *Worker) Plan(ctx context.Context, request upgrade.Request) (upgrade.Pla
 	return decision.Plan, err
 }
 
-// Leftovers lists the annotations, taints and other changes that upgrades have on Kubernetes objects, whether or not
-// those upgrades still run. It does not need Temporal.
+// Leftovers lists the annotations, taints and other changes that upgrades have made to Kubernetes objects and not yet
+// undone. It includes the upgrades that are still running. It does not need Temporal.
 func (w *Worker) Leftovers(ctx context.Context) ([]upgrade.Leftovers, error) {
 	all, err := w.activities.Kube.Leftovers(ctx)
 	leftovers := make([]upgrade.Leftovers, len(all))
@@ -120,19 +121,20 @@ func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
 		return err
 	}
 	defer events.Close()
-	polling := temporalworker.New(temporal, upgrade.TaskQueue, temporalworker.Options{
+	temporalWorker := temporalworker.New(temporal, upgrade.TaskQueue, temporalworker.Options{
 		Interceptors:                 []interceptor.WorkerInterceptor{workflows.Interceptor(), tracing.WorkerInterceptor(ctx, events.Record)},
 		WorkerStopTimeout:            stopTimeout,
 		MaxHeartbeatThrottleInterval: activities.HeartbeatInterval,
-		// A batch schedules an activity for each of its nodes at once.
+		// A workflow for nodes without brokers schedules an activity for each of its nodes at once, so use more pollers
+		// than the default.
 		MaxConcurrentActivityTaskPollers: 8,
 		MaxConcurrentWorkflowTaskPollers: 4,
 	})
-	workflows.Register(polling)
-	activities.Register(polling, w.activities)
+	workflows.Register(temporalWorker)
+	activities.Register(temporalWorker, w.activities)
 	stop := make(chan any)
 	defer context.AfterFunc(ctx, func() { close(stop) })()
-	if err := polling.Run(stop); err != nil {
+	if err := temporalWorker.Run(stop); err != nil {
 		return fmt.Errorf("the worker stopped; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE: %w", err)
 	}
 	return nil
@@ -144,8 +146,8 @@ func (w *Worker) GhostReports(ctx context.Context, cluster string) ([]upgrade.Gh
 	return activities.ReportGhosts(ctx, w.activities, cluster)
 }
 
-// DoctorSetup builds the same components as New, for `decant doctor`. It makes no request, and records each failure
-// instead of returning at the first.
+// DoctorSetup builds the same components as New, for `decant doctor`. It makes no network call. Unlike New, it does not
+// stop at the first error, and records the errors in the Setup.
 func DoctorSetup() doctor.Setup {
 	config, err := LoadConfig()
 	setup := doctor.Setup{ConfigPath: os.Getenv(ConfigVariable), ConfigErr: err}
@@ -154,13 +156,13 @@ func DoctorSetup() doctor.Setup {
 		return setup
 	}
 	var api *clientset.Clientset
-	var custom dynamic.Interface
+	var dynamicClient dynamic.Interface
 	if setup.KubeErr == nil {
-		api, custom = setup.Kube.API(), setup.Kube.Custom()
+		api, dynamicClient = setup.Kube.API(), setup.Kube.Custom()
 	}
 	var catalogErr, providersErr, gatesErr error
 	setup.Catalog, catalogErr = config.catalog(setup.Kube)
-	setup.Providers, providersErr = config.providers(api, custom)
+	setup.Providers, providersErr = config.providers(api, dynamicClient)
 	setup.Gates, gatesErr = config.gates()
 	setup.ConfigErr = errors.Join(catalogErr, providersErr, gatesErr)
 	setup.Clusters, setup.ProviderNeeds, setup.Receivers = config.Clusters, config.providerNeeds(), slices.Sorted(maps.Keys(config.Notifications))

@@ -20,19 +20,20 @@ import (
 // checkClusters checks every cluster that Decant discovers or that the configuration lists. It also returns the
 // permissions that the discovered clusters require.
 func (s Setup) checkClusters(ctx context.Context) (checks []Check, needs kube.Needs) {
-	general := Check{Name: "cluster"}
+	checkWithoutSubject := Check{Name: "cluster"}
 	switch {
 	case s.ConfigErr != nil:
-		return []Check{general.skip(skippedForConfiguration)}, needs
+		return []Check{checkWithoutSubject.skip(skippedForConfiguration)}, needs
 	case s.Kube == nil:
-		return []Check{general.skip(skippedForKubernetes)}, needs
+		return []Check{checkWithoutSubject.skip(skippedForKubernetes)}, needs
 	}
 	objects, err := withTimeout(ctx, func(ctx context.Context) (inventory.Objects, error) { return s.Kube.Read(ctx, kube.Scope{}) })
 	if err != nil {
-		return []Check{general.fail("cannot look for clusters: "+err.Error(), "Grant any missing permissions, or check the API server.")}, needs
+		return []Check{checkWithoutSubject.fail("cannot look for clusters: "+err.Error(),
+			"Grant any missing permissions, or check the API server.")}, needs
 	}
 	snapshot := observed.Snapshot{Objects: objects, Clusters: s.Catalog.Find(objects.Pods)}
-	checks = s.checkDiscovered(ctx, snapshot)
+	checks = s.queryAndCheckClusters(ctx, snapshot)
 	for _, settings := range s.Clusters {
 		if settings.System == membership.NoSystem {
 			continue
@@ -46,15 +47,15 @@ func (s Setup) checkClusters(ctx context.Context) (checks []Check, needs kube.Ne
 		}
 	}
 	if len(checks) == 0 {
-		return []Check{general.warn("no broker cluster was found, so Decant would drain nodes without moving any data",
+		return []Check{checkWithoutSubject.warn("no broker cluster was found, so Decant would drain nodes without moving any data",
 			"If there are brokers, add their namespace and a selector under clusters in the configuration.")}, needs
 	}
 	return checks, permissionNeedsOf(snapshot)
 }
 
-// permissionNeedsOf returns the permissions that the clusters require. It includes Secrets only for a cluster that
-// could not be read. A cluster that could be read already has the Secrets that it needs, which may be none, or may be
-// granted by name.
+// permissionNeedsOf returns the permissions that the clusters require. It includes the permission to read a namespace's
+// Secrets only if Decant could not query a cluster there. If a query succeeded, Decant either needs no Secret for that
+// cluster, or may already read the ones that it needs, perhaps through a grant by name.
 func permissionNeedsOf(snapshot observed.Snapshot) kube.Needs {
 	needs := kube.Needs{Objects: snapshot.Objects}
 	for _, discovered := range snapshot.Clusters {
@@ -66,9 +67,10 @@ func permissionNeedsOf(snapshot observed.Snapshot) kube.Needs {
 	return needs
 }
 
-// checkDiscovered queries all the clusters before it checks any of them, because one cluster may list the controller
-// pods of another as its own voters. It stores the answers in the snapshot.
-func (s Setup) checkDiscovered(ctx context.Context, snapshot observed.Snapshot) []Check {
+// queryAndCheckClusters queries the snapshot's clusters, stores their states in the snapshot, and checks each cluster.
+// It finishes all the queries before the first check, because pods that were discovered as a cluster of their own may
+// turn out to be another cluster's KRaft controllers.
+func (s Setup) queryAndCheckClusters(ctx context.Context, snapshot observed.Snapshot) []Check {
 	answers := inParallel(snapshot.Clusters, func(discovered *observed.DiscoveredCluster) clusterAnswer {
 		beforeQuery := *discovered
 		answer, err := withTimeout(ctx, func(ctx context.Context) (clusterAnswer, error) {
@@ -123,8 +125,8 @@ type clusterAnswer struct {
 	lockHolder string
 }
 
-// queryCluster reads the cluster's state, and asks each broker for its identity. The state alone is not enough, because
-// one broker can answer for the cluster while another broker is unreachable.
+// queryCluster reads the cluster's state, and asks each Ready broker for its identity. That tests the connection to
+// each broker, which reading the state does not: one broker can report the whole cluster's state.
 func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, discovered observed.DiscoveredCluster) (clusterAnswer, error) {
 	var answer clusterAnswer
 	cluster, err := s.Catalog.Connect(ctx, discovered.Ref)
@@ -139,7 +141,8 @@ func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, disc
 		return answer, err
 	}
 	answer.state, discovered.Ref.ID = discovered.State, discovered.State.ID
-	// The lock's holder only turns a failure into a warning, so an error can be ignored.
+	// An error is ignored, because the holder is used only to report an unhealthy cluster as a warning instead of a
+	// failure.
 	answer.lockHolder, _ = s.Kube.OtherClusterLockHolder(ctx, kube.Owner{}, discovered.Ref)
 	for _, name := range discovered.Pods {
 		pod := objects.Pod(discovered.Ref.Namespace, name)

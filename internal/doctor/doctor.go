@@ -17,7 +17,8 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// checkTimeout is longer than the timeouts for brokers and gates, so that a check reports their more specific errors.
+// checkTimeout is longer than the timeouts of the clients for brokers and gates. Those clients therefore time out
+// first, and a check can report their more specific errors.
 const checkTimeout = 40 * time.Second
 
 // The messages of a check that was skipped because an earlier check failed.
@@ -27,7 +28,8 @@ const (
 	skippedForTemporal      = "skipped, because an earlier Temporal check failed"
 )
 
-// Setup has the clients and settings that a worker would use, and the errors for any that could not be set up.
+// Setup has the clients and settings that a worker would use. If one of them could not be set up, Setup has the error
+// instead.
 type Setup struct {
 	// ConfigPath is empty if there is no configuration file. If ConfigErr is set, the fields that come from the file
 	// are not set.
@@ -36,8 +38,8 @@ type Setup struct {
 	// Kube is nil if KubeErr is set.
 	Kube    *kube.Client
 	KubeErr error
-	// Local is the client of the Temporal server that --local starts, and LocalErr says why that server did not start.
-	// If either is set, the TEMPORAL_* variables are not used.
+	// Local is the client of the Temporal server that the flag --local starts. LocalErr is set instead if that server
+	// did not start. If either field is set, the TEMPORAL_* variables are not used.
 	Local    client.Client
 	LocalErr error
 
@@ -77,7 +79,7 @@ func Run(ctx context.Context, setup Setup) Report {
 		permissions = setup.checkPermissions(ctx, needs)
 	})
 	running.Go(func() { providers = setup.checkProviders(ctx) })
-	running.Go(func() { leftovers = setup.checkLeftovers(ctx, temporal.upgrades) })
+	running.Go(func() { leftovers = setup.checkLeftovers(ctx, temporal.upgradeClient) })
 	running.Wait()
 
 	return Report{
@@ -87,8 +89,8 @@ func Run(ctx context.Context, setup Setup) Report {
 	}
 }
 
-// withTimeout calls read, and returns an error after checkTimeout. It returns even if read ignores its context, as a
-// cloud SDK may while it searches for credentials.
+// withTimeout calls read, and returns an error if read takes longer than checkTimeout. It returns on time even if read
+// ignores its context, as a cloud SDK may do while it searches for credentials.
 func withTimeout[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, fmt.Errorf("no answer within %s", checkTimeout))
 	defer cancel()
@@ -135,7 +137,7 @@ const (
 // Check is the finding of one check.
 type Check struct {
 	Name string `json:"name"`
-	// Subject distinguishes checks that have the same name.
+	// Subject names what was checked, such as a cluster or a provider. It distinguishes checks that have the same Name.
 	Subject string `json:"subject,omitempty"`
 	Status  Status `json:"status"`
 	// Message says what the check found, or why it could not be made.
@@ -155,7 +157,7 @@ func (c Check) with(status Status, message, fix string) Check {
 
 // Report lists all the checks, always in the same order.
 type Report struct {
-	// User is the Kubernetes user who made the checks, if the API server reported the name.
+	// User is the Kubernetes user as whom the checks ran. It is empty if the API server did not report the name.
 	User   string  `json:"user,omitempty"`
 	Checks []Check `json:"checks"`
 	// BadInput is true if the configuration or the TEMPORAL_* variables are invalid.

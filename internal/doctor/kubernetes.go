@@ -43,8 +43,8 @@ func (s Setup) checkKubernetes(ctx context.Context) (check Check, user string) {
 	return check, user
 }
 
-// userName returns the name under which Kubernetes knows the caller. It returns "" if the API server does not report the
-// name, as before version 1.28.
+// userName returns the name under which Kubernetes knows Decant. It returns "" if the API server does not report the
+// name, which is the case before Kubernetes 1.28.
 func (s Setup) userName(ctx context.Context) string {
 	review, err := s.Kube.API().AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
@@ -59,7 +59,8 @@ const grantFix = "Grant these permissions to the user or ServiceAccount that the
 type feature struct {
 	name       string
 	listDenied func(context.Context) ([]string, error)
-	// consequence says what does not work without the permissions. It is empty if upgrades cannot run without them.
+	// consequence says what does not work if a permission is missing, and makes the check a warning. It is empty for
+	// the feature "upgrades", whose missing permissions make the check fail.
 	consequence      string
 	messageIfGranted string
 }
@@ -85,8 +86,8 @@ func (s Setup) checkPermissions(ctx context.Context, needs kube.Needs) []Check {
 	})
 }
 
-// features lists the features whose permissions are checked. The first feature is upgrades, which gets the permissions
-// to move every broker with any of the providers.
+// features lists the features whose permissions are checked. The first is "upgrades". It requires the permissions for
+// the most demanding upgrade: one that deletes the disks of every broker, with any configured provider.
 func (s Setup) features(needs kube.Needs) []feature {
 	needs.DeletesBrokerDisks = true
 	for _, name := range slices.Sorted(maps.Keys(s.Providers)) {

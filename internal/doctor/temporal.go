@@ -16,14 +16,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// minRetention is long enough for an upgrade that takes some days, and for reading its report afterwards. Retention
-// counts from the end of each child workflow, so the first node's history can expire before the last node is done.
+// minRetention is the shortest retention of the Temporal namespace that gets no warning. It covers an upgrade that
+// takes some days, and reading its report afterwards. The upgrade's duration matters because retention counts from the
+// end of each child workflow, so the first node's history can expire before the last node is done.
 const minRetention = 7 * 24 * time.Hour
 
 type temporalFindings struct {
 	checks []Check
-	// upgrades is nil unless the namespace can be used.
-	upgrades *starter.Client
+	// upgradeClient is nil if Temporal is unreachable, or if the check of its namespace failed.
+	upgradeClient *starter.Client
 	// badInput is true if the TEMPORAL_* variables are invalid.
 	badInput bool
 	close    func()
@@ -56,7 +57,7 @@ func (s Setup) checkTemporal(ctx context.Context) temporalFindings {
 	if server != nil {
 		namespace = server.checkNamespace(ctx, namespace)
 		if namespace.Status != Failed {
-			findings.upgrades = starter.New(server.Client)
+			findings.upgradeClient = starter.New(server.Client)
 			worker = server.checkWorker(ctx, worker)
 		}
 	}

@@ -24,8 +24,9 @@ import (
 // Annotation is the annotation by which a workload opts in to faster failover.
 const Annotation = "decant/fast-failover"
 
-// defaultSeconds is the toleration for the value "true". It is the shortest that outlasts a restart of the kubelet.
-const defaultSeconds = 120
+// defaultFailoverSeconds is the tolerationSeconds that a pod gets if the annotation's value is "true". With a shorter
+// time, a restart of the kubelet could evict the pod.
+const defaultFailoverSeconds = 120
 
 // PodOwner is a direct or indirect controller of a pod, such as its ReplicaSet or that ReplicaSet's Deployment.
 type PodOwner struct {
@@ -42,22 +43,26 @@ type Warning struct {
 
 // Policy is what the annotation asks for one pod.
 type Policy struct {
-	// Seconds is how long the pod tolerates a failed node. It is zero if faster failover does not apply to the pod.
+	// Seconds is the tolerationSeconds for the pod: how long the pod stays on a NotReady or unreachable node. It is
+	// zero if faster failover does not apply to the pod.
 	Seconds  int64
 	Warnings []Warning
 
-	// workload is the pod's outermost owner. Warnings are about the workload, so that its pods share one Event.
+	// workload is the pod's outermost owner, or the pod itself if it has no owner. Warnings are recorded on the
+	// workload, so that all its pods share one Event.
 	workload corev1.ObjectReference
 }
 
-// PolicyOf reads the annotation from a pod and its owners, which are listed from the pod outwards. The outermost
-// annotation wins, because it can be changed without restarting the pods.
+// PolicyOf reads the annotation from a pod and its owners. owners starts with the pod's direct owner. If several
+// objects have the annotation, the outermost owner's value wins, because that value can be changed without restarting
+// the pods.
 func PolicyOf(pod *corev1.Pod, owners []PodOwner) Policy {
 	policy := Policy{workload: PodReference(pod)}
 	value, annotated := pod.Annotations[Annotation]
 	for i, owner := range owners {
 		policy.workload = owner.Ref
-		// A Deployment copies its annotations to its ReplicaSet, and the copies remain when the originals are removed.
+		// Ignore the annotation on a Deployment's ReplicaSet. It is a copy of the Deployment's annotation, and remains
+		// after the original has been removed.
 		copied := i+1 < len(owners) && owners[i+1].Ref.Kind == "Deployment"
 		if ownerValue, set := owner.Annotations[Annotation]; set && !copied {
 			value, annotated = ownerValue, true
@@ -66,15 +71,15 @@ func PolicyOf(pod *corev1.Pod, owners []PodOwner) Policy {
 	switch duration, err := time.ParseDuration(value); {
 	case !annotated || value == "false":
 	case value == "true":
-		policy.Seconds = defaultSeconds
+		policy.Seconds = defaultFailoverSeconds
 	case err != nil || duration < time.Second:
 		policy.addWarning("FailoverUnreadable",
 			"The annotation %s is %.40q, and is ignored. Set it to true, false, or a duration of at least 1s such as 150s", Annotation, value)
 	default:
 		policy.Seconds = int64(math.Ceil(duration.Seconds()))
-		if policy.Seconds < defaultSeconds {
+		if policy.Seconds < defaultFailoverSeconds {
 			policy.addWarning("FailoverTooShort", "%s is %s: below %d s, a mere restart of a kubelet can evict the pods",
-				Annotation, value, defaultSeconds)
+				Annotation, value, defaultFailoverSeconds)
 		}
 	}
 	return policy
@@ -89,9 +94,9 @@ func PodReference(pod *corev1.Pod) corev1.ObjectReference {
 	return corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 }
 
-// ExcludeLocalDisks turns the policy off for a pod that has, or may have, data on its node. The objects must include
-// the pod's PVCs and their volumes.
-func ExcludeLocalDisks(objects inventory.Objects, policy Policy, pod *corev1.Pod, isMember bool) Policy {
+// DisableIfLocalData returns the policy with faster failover turned off if the pod has, or may have, data on its node.
+// Otherwise it returns the policy unchanged. The objects must include the pod's PVCs and their volumes.
+func DisableIfLocalData(objects inventory.Objects, policy Policy, pod *corev1.Pod, isMember bool) Policy {
 	if policy.Seconds == 0 {
 		return policy
 	}
@@ -105,8 +110,8 @@ func ExcludeLocalDisks(objects inventory.Objects, policy Policy, pod *corev1.Pod
 	return policy
 }
 
-// mayHaveLocalData reports whether a pod may have data on its node, and says why. For an unbound PVC it returns true
-// without a reason: every PVC starts out unbound, so that deserves no warning.
+// mayHaveLocalData reports whether a pod may have data on its node. why is the text for a warning. For an unbound PVC,
+// local is true and why is "", because every PVC starts out unbound and that deserves no warning.
 func mayHaveLocalData(objects inventory.Objects, pod *corev1.Pod, isMember bool) (why string, local bool) {
 	hasPVC := slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.PersistentVolumeClaim != nil })
 	for _, volume := range pod.Spec.Volumes {
@@ -121,8 +126,8 @@ func mayHaveLocalData(objects inventory.Objects, pod *corev1.Pod, isMember bool)
 					"Declare the kind of its StorageClass under storageClasses in the worker's configuration", true
 			}
 		}
-		// Any StatefulSet may run a quorum's voters, so its emptyDir or ephemeral volume counts as scratch space only
-		// if the pod also has a PVC, and the volume's name does not suggest data.
+		// Any stateful pod could be a voter that keeps its data in an emptyDir or an ephemeral volume. So such a volume
+		// counts as scratch space only if the pod also has a PVC, and the volume's name does not begin with "data".
 		deletedWithPod := volume.EmptyDir != nil || volume.Ephemeral != nil
 		mayHoldData := (isMember || objects.Kinds.IsStateful(pod)) && (!hasPVC || strings.HasPrefix(volume.Name, "data"))
 		switch {
@@ -153,14 +158,15 @@ const kubernetesDefaultSeconds = 300
 // tolerationChanges records which of a pod's tolerations Decant has changed, by taint key.
 type tolerationChanges map[string]tolerationChange
 
-// tolerationChange has one toleration's seconds before and after Decant's change. Stored annotations use the tags.
+// tolerationChange has one toleration's seconds before and after Decant's change. The JSON tags must not change,
+// because existing pods have them in their annotations.
 type tolerationChange struct {
 	Before int64 `json:"was"`
 	After  int64 `json:"set"`
 }
 
-// desiredTolerations returns the tolerations that a pod should have, and the changes to record with them. If seconds is
-// zero, it restores the original tolerations.
+// desiredTolerations returns the tolerations that a pod should have, and the changes to record in its annotation.
+// recorded is what the annotation has now. If seconds is zero, the result is the pod's original tolerations.
 func desiredTolerations(pod *corev1.Pod, recorded tolerationChanges, seconds int64) ([]corev1.Toleration, tolerationChanges) {
 	if pod.DeletionTimestamp != nil || inventory.PodFinished(pod) {
 		return pod.Spec.Tolerations, recorded
@@ -179,12 +185,13 @@ func desiredTolerations(pod *corev1.Pod, recorded tolerationChanges, seconds int
 		case found && original == change.After:
 			original = change.Before
 		case found && original != change.Before:
-			// Somebody else has changed the toleration since. Keep the record, so that later polls leave their value too.
+			// Somebody else has changed the toleration since Decant set it, so leave their value. Keep the recorded
+			// change, so that later calls also recognize the value as theirs.
 			if seconds > 0 {
 				changes[key] = change
 			}
 			continue
-		case original < kubernetesDefaultSeconds: // The pod's owner has already chosen a shorter time.
+		case original < kubernetesDefaultSeconds: // The pod's author has already shortened the default, so keep that time.
 			continue
 		}
 		tolerations[i].TolerationSeconds = &original
@@ -238,8 +245,8 @@ func AwaitsKubelet(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp != nil && pod.Spec.NodeName != "" && grace != nil && *grace > 0
 }
 
-// WhyNotForceDelete says why a pod on a dead machine must not be force-deleted, or returns "" if it may be. The
-// snapshot must be of the pod's namespace.
+// WhyNotForceDelete says why a pod on a dead machine must not be force-deleted. It returns "" if force-deleting the pod
+// is safe. The snapshot must cover the pod's namespace.
 func WhyNotForceDelete(snapshot observed.Snapshot, pod *corev1.Pod) string {
 	at := slices.IndexFunc(snapshot.Clusters, func(c *observed.DiscoveredCluster) bool { return c.PodMayBeMember(snapshot.Objects, pod) })
 	isMember := at >= 0

@@ -90,7 +90,7 @@ func TestPodsWithLocalDisksAreExcluded(t *testing.T) {
 		for name, source := range c.volumes {
 			plantest.Mount(pod, name, source)
 		}
-		got := ExcludeLocalDisks(w.Objects, PolicyOf(pod, nil), pod, c.kind == "broker")
+		got := DisableIfLocalData(w.Objects, PolicyOf(pod, nil), pod, c.kind == "broker")
 		assert.Equal(t, c.applies, got.Seconds > 0, name)
 		if c.why == "" {
 			assert.Empty(t, got.Warnings, name)

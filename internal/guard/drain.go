@@ -13,9 +13,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// judgeDrain judges an eviction from a node that somebody else has cordoned or tainted. If the clusters on the node have
-// opted in, it refuses the eviction and starts the node's upgrade.
-func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, node *corev1.Node) (verdict, error) {
+// handleDrain returns the verdict on an eviction from a node that somebody other than Decant has cordoned or tainted.
+// If the clusters on the node have opted in to the guard, it refuses the eviction and starts the node's upgrade.
+func (g *Guard) handleDrain(ctx context.Context, e eviction, pod *corev1.Pod, node *corev1.Node) (verdict, error) {
 	cordon, id := kube.ExternalCordon(node), upgradeID(upgrade.TriggerDrain, node.Name)
 	opted, err := g.readOptIn(ctx, pod, node, cordon)
 	switch {
@@ -39,24 +39,26 @@ func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, nod
 	case isRunning(latest):
 		return refuseWithProgress(*latest), nil
 	case latest != nil:
-		if reason := whyNotRestart(*latest, cordon, g.Clock.Now()); reason != "" {
+		if reason := whyNoNewUpgrade(*latest, cordon, g.Clock.Now()); reason != "" {
 			return refuse("%s", reason), nil
 		}
 	}
 	if pod.DeletionTimestamp != nil {
 		return allow(), nil // Somebody has deleted the pod, and a deletion is not a request to move its data.
 	}
-	// Only a webhook that restarts the pod matters here. The upgrade's plan reports any other refusal or error.
+	// Use a dry run to detect an operator's webhook that restarts the pod on an eviction, such as Strimzi's Drain
+	// Cleaner. Any other refusal or error is ignored here, because the upgrade's plan reports it.
 	if refusal, _ := g.Kube.DryRunEvict(ctx, pod); refusal != nil && refusal.Interceptor != "" {
 		return refuseWithoutUpgrade(e, fmt.Sprintf("%s also handles this pod's evictions, and would restart the pod during the move. "+
 			"Exclude namespace %s from the webhook of %[1]s", refusal.Interceptor, e.namespace)), nil
 	}
-	err = g.startUpgrade(ctx, "the guard, at an eviction by "+e.user, DrainRequest(g.Settings, node.Name, opted.disk))
+	err = g.startUpgrade(ctx, "the guard, at an eviction by "+e.user, DrainRequest(g.RequestTemplate, node.Name, opted.disk))
 	return refuse("upgrade %s has begun with disk: %s, and will let this drain finish once that is safe. Follow it with `decant watch %[1]s`. "+
 		"To cancel it, run `kubectl uncordon %[3]s` or remove the drain's taint", id, opted.disk, node.Name), err
 }
 
-// judgeWithoutOptIn allows the eviction, unless the node's upgrade started before the opt-in ended and is still running.
+// judgeWithoutOptIn judges an eviction to which no opt-in applies. It allows the eviction, unless the node's upgrade is
+// still running because an opt-in applied earlier.
 func (g *Guard) judgeWithoutOptIn(ctx context.Context, e eviction, id string, opted optIn) verdict {
 	if latest, err := g.latestUpgrade(ctx, id); err == nil && isRunning(latest) {
 		return refuseWithProgress(*latest)
@@ -68,13 +70,14 @@ func (g *Guard) judgeWithoutOptIn(ctx context.Context, e eviction, id string, op
 	return warn("this eviction is not guarded: %s", opted.ignoredBecause)
 }
 
-// readOptIn reads the objects around a node, and returns the opt-in that applies to the pod's eviction.
+// readOptIn reads the workloads of the node's members, and returns the opt-in that applies to the pod's eviction.
 //
-// It first asks the clusters that have opted in for their voters. It asks the other clusters only if the opt-in is then
-// "move", which would delete their voters' disks too. That way their outage blocks no drain that leaves them alone.
+// Only a cluster itself can say which pods are its voters. readOptIn first asks only the clusters that have opted in.
+// If the resulting opt-in is "move", it also asks the other clusters, because the upgrade would delete their voters'
+// disks too. So an unreachable cluster that has not opted in blocks only a drain that could delete its disks.
 func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Node, cordon inventory.ExternalCordon) (optIn, error) {
-	// ReadForNode silently skips the operator resources that Decant may not read, and would miss an opt-in on them. So
-	// read the pod's own namespace first, which fails if Decant lacks that permission.
+	// An opt-in can be on an operator's resource, and ReadForNode silently skips such resources if Decant may not read
+	// them. Read returns an error in that case, so call it for the pod's namespace first.
 	if g.Kube.Kinds().LabelsOf(pod).IsMember {
 		if _, err := g.Kube.Read(ctx, kube.Scope{Namespace: pod.Namespace}); err != nil {
 			return optIn{}, err
@@ -85,10 +88,10 @@ func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Nod
 		return optIn{}, err
 	}
 	snapshot, now := g.snapshotOf(objects), g.Clock.Now()
-	afterAskingClusters := func(optedIn bool) (optIn, error) {
+	readVotersAndOptIn := func(ofOptedInClusters bool) (optIn, error) {
 		for _, cluster := range snapshot.Clusters {
 			mayBeOnNode := snapshot.MayHaveMembersOn(cluster, []string{node.Name})
-			if mayBeOnNode && clusterOptIn(snapshot.Objects, cluster, cordon, now).guardsMembers() == optedIn {
+			if mayBeOnNode && clusterOptIn(snapshot.Objects, cluster, cordon, now).guardsMembers() == ofOptedInClusters {
 				if err := g.fillInVoters(ctx, cluster); err != nil {
 					return optIn{}, err
 				}
@@ -96,14 +99,15 @@ func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Nod
 		}
 		return nodeOptIn(snapshot, pod, node, cordon, now), nil
 	}
-	if opted, err := afterAskingClusters(true); err != nil || opted.disk != upgrade.DiskMove {
+	if opted, err := readVotersAndOptIn(true); err != nil || opted.disk != upgrade.DiskMove {
 		return opted, err
 	}
-	return afterAskingClusters(false)
+	return readVotersAndOptIn(false)
 }
 
-// whyNotRestart says why a node whose upgrade has ended may not get a new upgrade yet, or returns "" if it may.
-func whyNotRestart(ended upgrade.Status, cordon inventory.ExternalCordon, now time.Time) string {
+// whyNoNewUpgrade says why the drain may not start a new upgrade of a node whose previous upgrade has ended. It returns
+// "" if a new upgrade may start.
+func whyNoNewUpgrade(ended upgrade.Status, cordon inventory.ExternalCordon, now time.Time) string {
 	abortedBy, _ := ended.Sender(upgrade.SignalAbort)
 	cordonedAgain := cordon.Since.Add(time.Second).After(ended.FinishedAt) // A taint's time is truncated to the second.
 	switch {
@@ -111,17 +115,17 @@ func whyNotRestart(ended upgrade.Status, cordon inventory.ExternalCordon, now ti
 	case ended.Phase == upgrade.PhaseAborted:
 		return fmt.Sprintf("upgrade %s was aborted during this drain. To start a new upgrade, uncordon the node and drain it again. "+
 			"To let the drain through unguarded, remove the annotation %s", ended.ID, onDrainAnnotation)
-	case now.Sub(ended.FinishedAt) < restartDelay:
-		return fmt.Sprintf("upgrade %s has %s (%s), and will be tried again within %s", ended.ID, ended.Phase, ended.Message, restartDelay)
+	case now.Sub(ended.FinishedAt) < upgradeRetryDelay:
+		return fmt.Sprintf("upgrade %s has %s (%s), and will be tried again within %s", ended.ID, ended.Phase, ended.Message, upgradeRetryDelay)
 	}
 	return ""
 }
 
 // DrainRequest returns the request for the upgrade that a drain of the node starts.
-func DrainRequest(settings upgrade.Request, node string, disk upgrade.Disk) upgrade.Request {
-	settings.Nodes, settings.Trigger, settings.Disk = []string{node}, upgrade.TriggerDrain, disk
+func DrainRequest(template upgrade.Request, node string, disk upgrade.Disk) upgrade.Request {
+	template.Nodes, template.Trigger, template.Disk = []string{node}, upgrade.TriggerDrain, disk
 	if disk == upgrade.DiskKeep {
-		settings.DiskSurvives, settings.Surge, settings.Retire = true, "", ""
+		template.DiskSurvives, template.Surge, template.Retire = true, "", ""
 	}
-	return settings
+	return template
 }

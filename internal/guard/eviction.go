@@ -34,32 +34,35 @@ type eviction struct {
 
 func (e eviction) String() string { return e.namespace + "/" + e.pod }
 
-// decide returns the verdict on an eviction. While the verdict may change soon, it judges again until ctx ends.
-// It refuses an eviction that it cannot judge, because a drain will ask again and an eviction cannot be undone.
-func (g *Guard) decide(ctx context.Context, e eviction) verdict {
+// judgeUntilFinal returns the verdict on an eviction. While the verdict may change soon, it judges the eviction again,
+// until ctx ends. If an error prevents a verdict, it refuses the eviction, because a drain retries after a refusal,
+// whereas an eviction cannot be undone.
+func (g *Guard) judgeUntilFinal(ctx context.Context, e eviction) verdict {
 	var previous verdict
 	for {
-		// A drain asks every few seconds, so the trace is kept only if the review starts an upgrade.
+		// A drain retries every few seconds, which would produce many traces. So this trace is exported only if an
+		// upgrade starts.
 		traced, span := telemetry.Begin(ctx, "review an eviction")
-		v, err := g.judge(traced, e)
+		v, err := g.judgeOnce(traced, e)
 		span.End(err)
 		switch {
-		case err != nil && previous.changesSoon:
+		case err != nil && previous.mayChangeSoon:
 			return previous
 		case err != nil:
 			g.Logger.Warn("Refused an eviction, because an error prevented judging it.", "pod", e.String(), "error", err)
 			v = refuse("Decant cannot tell yet whether it is safe to evict pod %s: %v", e, err)
 			v.undecided = true
 			return v
-		case !v.changesSoon || !g.sleep(ctx, rejudgeInterval):
+		case !v.mayChangeSoon || !g.sleep(ctx, rejudgeInterval):
 			return v
 		}
 		previous = v
 	}
 }
 
-// judge judges an eviction once, from live reads. For a pod that cannot be a member it reads only the pod.
-func (g *Guard) judge(ctx context.Context, e eviction) (verdict, error) {
+// judgeOnce judges an eviction from live reads, and may start an upgrade. If the pod cannot be a member, it reads
+// nothing but the pod.
+func (g *Guard) judgeOnce(ctx context.Context, e eviction) (verdict, error) {
 	pod, err := g.Kube.Pod(ctx, e.namespace, e.pod)
 	switch {
 	case err != nil:
@@ -78,23 +81,23 @@ func (g *Guard) judge(ctx context.Context, e eviction) (verdict, error) {
 	if err != nil || len(clusters) == 0 {
 		return allow(), err
 	}
-	lockHolder, err := g.lockHolderOf(ctx, pod, clusters)
+	clusterLockHolder, err := g.lockHolderOf(ctx, pod, clusters)
 	if err != nil {
 		return verdict{}, err
 	}
-	nodeHolder, stage := kube.LockHolder(node)
+	nodeLockHolder, stage := kube.LockHolder(node)
 	draining := kube.ExternalCordon(node).Excludes(pod)
-	// A node that an upgrade has finished can still have the drain's cordon. No new upgrade starts while the drain's
-	// own upgrade has the node's lock.
-	if draining && !stage.Unfinished() && nodeHolder != upgradeID(upgrade.TriggerDrain, node.Name) {
-		if v, err := g.judgeDrain(ctx, e, pod, node); err != nil || v.code != http.StatusOK || lockHolder == "" {
+	// Start no upgrade if some upgrade is still to finish the node, or if the drain's own upgrade has the node's lock.
+	// The second case matters because a finished node can still have the drain's cordon.
+	if draining && !stage.Unfinished() && nodeLockHolder != upgradeID(upgrade.TriggerDrain, node.Name) {
+		if v, err := g.handleDrain(ctx, e, pod, node); err != nil || v.code != http.StatusOK || clusterLockHolder == "" {
 			return v, err
 		}
 	}
-	if lockHolder == "" {
+	if clusterLockHolder == "" {
 		return allow(), nil
 	}
-	return g.judgeLockedCluster(ctx, e, node, draining, lockHolder), nil
+	return g.judgeLockedCluster(ctx, e, node, draining, clusterLockHolder), nil
 }
 
 // mayBeMember reports whether a pod is a broker, or is stateful and so may be a voter.
@@ -102,28 +105,29 @@ func (g *Guard) mayBeMember(pod *corev1.Pod) bool {
 	return g.Kube.Kinds().IsStateful(pod) || g.Catalog.IsMember(pod)
 }
 
-// judgeAbsentPod judges the eviction of a pod that runs on no node, or that does not exist and is nil.
+// judgeAbsentPod judges the eviction of a pod that is not running on any node. pod is nil if the pod does not exist.
 //
-// Allowing that eviction would end the drain, and the machine may be removed next. So the eviction is refused until the
-// drain's upgrade has made the node safe to remove. That takes only a moment if the upgrade itself has stopped the pod.
+// Allowing the eviction would end the drain, and the machine might be removed next with the member's disk on it. So the
+// eviction is refused until the upgrade that the drain started has made the node safe to remove. If that upgrade
+// stopped the pod itself, the wait is short.
 func (g *Guard) judgeAbsentPod(ctx context.Context, e eviction, pod *corev1.Pod) (verdict, error) {
 	holderByCluster, err := g.Kube.ClusterLockHolders(ctx, e.namespace)
 	switch {
-	case apierrors.IsForbidden(err) || e.dryRun: // Where Decant may not read the locks, no upgrade can have taken one.
+	case apierrors.IsForbidden(err) || e.dryRun: // No upgrade can have a lock in a namespace whose locks Decant may not read.
 		return allow(), nil
 	case err != nil:
 		return verdict{}, err
 	}
 	lockHolders := sets.New(slices.Collect(maps.Values(holderByCluster))...)
-	candidates := lockHolders.Clone()
-	if pod != nil && len(lockHolders) > 0 { // The upgrade of the node with the pod's disk may be queued behind a lock.
+	upgradeIDs := lockHolders.Clone()
+	if pod != nil && len(lockHolders) > 0 { // The upgrade of the node that has the pod's disk may still be waiting for a lock.
 		snapshot, err := g.readNamespace(ctx, e.namespace)
 		if err != nil {
 			return verdict{}, err
 		}
-		candidates.Insert(upgradeID(upgrade.TriggerDrain, snapshot.HostOf(pod)))
+		upgradeIDs.Insert(upgradeID(upgrade.TriggerDrain, snapshot.HostOf(pod)))
 	}
-	for _, id := range sets.List(candidates) {
+	for _, id := range sets.List(upgradeIDs) {
 		if node, isDrain := strings.CutPrefix(id, upgradeID(upgrade.TriggerDrain, "")); !isDrain || node == "" {
 			continue
 		}
@@ -134,18 +138,21 @@ func (g *Guard) judgeAbsentPod(ctx context.Context, e eviction, pod *corev1.Pod)
 		if status == nil || status.Phase.Ended() && !lockHolders.Has(id) {
 			continue
 		}
-		// An upgrade lists no node before it has a plan, or if it ended without a rollback. The pod may be its member.
+		// Skip an upgrade if the pod is not a member on its node, or if that node is already safe to remove. A status
+		// lists no node before the upgrade has a plan, or after it was terminated. The pod may then be a member, so
+		// refuse.
 		if task := taskOfMember(*status, e); len(status.Nodes) > 0 && (task == nil || task.HandedOver()) {
 			continue
 		}
 		v := refuseForUpgrade(e, id, *status)
-		v.changesSoon = !status.Phase.Ended()
+		v.mayChangeSoon = !status.Phase.Ended()
 		return v, nil
 	}
 	return allow(), nil
 }
 
-// lockHolderOf returns the id of the upgrade that has locked the cluster of which the pod is a member, or "".
+// lockHolderOf returns the id of the upgrade that has locked the pod's cluster. It returns "" if the pod is not a
+// member of a locked cluster.
 func (g *Guard) lockHolderOf(ctx context.Context, pod *corev1.Pod, clusters []*observed.DiscoveredCluster) (string, error) {
 	holders, err := g.Kube.ClusterLockHolders(ctx, pod.Namespace)
 	if ref, isBroker := g.Catalog.Locate(pod); err != nil || isBroker {
@@ -161,24 +168,27 @@ func (g *Guard) lockHolderOf(ctx context.Context, pod *corev1.Pod, clusters []*o
 	return "", nil
 }
 
-// judgeLockedCluster refuses the eviction of a member whose cluster an upgrade has locked, because the upgrade relies on
-// every member that it has not stopped itself. draining says whether the member's current node is being drained.
+// judgeLockedCluster refuses the eviction of a member whose cluster an upgrade has locked. The upgrade counts on every
+// member staying up, unless it has stopped the member itself. draining says whether the node on which the member
+// currently runs is being drained.
 func (g *Guard) judgeLockedCluster(ctx context.Context, e eviction, node *corev1.Node, draining bool, lockHolder string) verdict {
 	status, err := g.Upgrades.Status(ctx, lockHolder)
 	if err != nil {
 		return refuse("the cluster of pod %s is locked by upgrade %s. Run `decant status %[2]s`", e, lockHolder)
 	}
 	isActiveDrain := status.Request.Trigger == upgrade.TriggerDrain && !status.Aborting && !status.Phase.Ended()
-	drainedNode := taskOfMember(status, e)
-	if isActiveDrain && drainedNode != nil && drainedNode.HandedOver() && drainedNode.Name != node.Name && !draining {
-		// A drain evicts by name, and would evict the replacement pod next. A 404 ends the drain and stops no pod.
-		message := fmt.Sprintf("pod %s has left %s, and the pod of that name on %s is its replacement", e, drainedNode.Name, node.Name)
+	drainedTask := taskOfMember(status, e)
+	if isActiveDrain && drainedTask != nil && drainedTask.HandedOver() && drainedTask.Name != node.Name && !draining {
+		// The pod is the member's replacement, on another node. The drain is still retrying, because it evicts by name.
+		// A 404 tells the drain that the old pod is gone, and leaves the replacement running.
+		message := fmt.Sprintf("pod %s has left %s, and the pod of that name on %s is its replacement", e, drainedTask.Name, node.Name)
 		return verdict{code: http.StatusNotFound, message: message}
 	}
 	return refuseForUpgrade(e, lockHolder, status)
 }
 
-// taskOfMember returns the status of a drain upgrade's only node if the evicted pod is a member on that node, or nil.
+// taskOfMember returns the task for the only node of an upgrade that a drain started. It returns nil if the pod to
+// evict is not among that node's members.
 func taskOfMember(status upgrade.Status, e eviction) *upgrade.Task {
 	if len(status.Nodes) == 0 || !slices.Contains(status.Nodes[0].Members, e.String()) {
 		return nil
@@ -192,8 +202,9 @@ type verdict struct {
 	code int32
 	// message is the reason for a refusal, or a warning if the eviction is allowed.
 	message string
-	// changesSoon is true if the verdict may change within moments, so that it is worth judging again before answering.
-	changesSoon bool
+	// mayChangeSoon is true if the verdict may change within moments, so that it is worth judging again before
+	// answering.
+	mayChangeSoon bool
 	// undecided is true if the eviction is refused because an error prevented judging it.
 	undecided bool
 }

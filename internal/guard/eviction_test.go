@@ -114,7 +114,7 @@ func TestEvictionVerdicts(t *testing.T) {
 		"after an abort and a new cordon":    {arrange: []func(*fixture){withEndedUpgrade(upgrade.PhaseAborted, "sre", 20*time.Second, 10*time.Second)}, code: 429, starts: true},
 		"after an uncordon and a new cordon": {arrange: []func(*fixture){withEndedUpgrade(upgrade.PhaseAborted, upgrade.ByUncordon, time.Second, time.Hour)}, code: 429, starts: true},
 		"just after a failure":               {arrange: []func(*fixture){withEndedUpgrade(upgrade.PhaseFailed, "", time.Second, time.Hour)}, code: 429, message: "will be tried again"},
-		"a while after a failure":            {arrange: []func(*fixture){withEndedUpgrade(upgrade.PhaseFailed, "", restartDelay, time.Hour)}, code: 429, starts: true},
+		"a while after a failure":            {arrange: []func(*fixture){withEndedUpgrade(upgrade.PhaseFailed, "", upgradeRetryDelay, time.Hour)}, code: 429, starts: true},
 		"the locks may not be read":          {arrange: []func(*fixture){optOut, func(f *fixture) { f.forbidden = "configmaps" }}, code: 429, message: "configmaps is forbidden"},
 		"Strimzi's opt-in may not be read": {arrange: []func(*fixture){optOut, func(f *fixture) {
 			f.forbidden = "kafkas"

@@ -16,13 +16,15 @@ import (
 	"github.com/decant/decant/internal/kube"
 )
 
-// pollsPerRetry is the number of polls before something that has failed is tried again: a minute at the default interval.
-const pollsPerRetry = 30
+// After a failure, faster failover tries again within retryMultiplier times the poll interval, which is a minute by
+// default.
+const retryMultiplier = 30
 
-// RunFasterFailover sets the tolerations of the pods that have opted in to faster failover, and force-deletes them from
-// dead machines, until ctx ends. Several workers can run it, because they make the same conditional writes.
+// RunFasterFailover sets the tolerations of the pods that have opted in to faster failover, and force-deletes those
+// pods from dead machines, until ctx ends. Several workers can run it at once, because they all make the same writes,
+// and each write is conditional.
 func (g *Guard) RunFasterFailover(ctx context.Context, interval time.Duration) {
-	if !g.awaitPermissions(ctx, pollsPerRetry*interval) {
+	if !g.awaitPermissions(ctx, retryMultiplier*interval) {
 		return
 	}
 	cache, err := newObjectCache(ctx, g.Kube, g.Namespaces)
@@ -33,12 +35,13 @@ func (g *Guard) RunFasterFailover(ctx context.Context, interval time.Duration) {
 		return
 	}
 	g.Logger.Info("Faster failover is on.", "annotation", failover.Annotation)
-	// The two loops are separate, so that a slow provider delays no patch, and many patches delay no force deletion.
+	// Tolerations are patched in one loop, and pods are force-deleted in another. So a slow provider does not delay the
+	// patches, and a large number of patches does not delay the force deletions.
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	updater, deleter := &tolerationUpdater{Guard: g, cache: cache, interval: interval}, &forceDeleter{Guard: g, cache: cache, interval: interval}
 	loops.Go(func() { g.pollEvery(ctx, interval, updater.poll) })
-	loops.Go(func() { g.pollEvery(ctx, pollsPerMachineCheck*interval, deleter.poll) })
+	loops.Go(func() { g.pollEvery(ctx, machineCheckMultiplier*interval, deleter.poll) })
 }
 
 // awaitPermissions waits until Decant has every permission for faster failover, and returns false if ctx ends first. It
@@ -66,7 +69,8 @@ func (g *Guard) awaitPermissions(ctx context.Context, interval time.Duration) bo
 	}
 }
 
-// FailoverPermissions returns the permissions that faster failover needs in the namespaces, or in all if none is given.
+// FailoverPermissions returns the permissions that faster failover needs in the given namespaces. An empty list means
+// all namespaces.
 func FailoverPermissions(namespaces []string) []kube.Permission {
 	needed := slices.Concat(
 		kube.Permissions("", "", "nodes", "get", "list", "watch"),
@@ -96,7 +100,7 @@ func (g *Guard) failoverPolicy(cache *objectCache, pod *corev1.Pod) failover.Pol
 	}
 	storage := cache.storageOf(pod)
 	storage.Kinds, storage.ClassKinds = g.Kube.Kinds(), g.ClassKinds
-	return failover.ExcludeLocalDisks(storage, policy, pod, g.Catalog.IsMember(pod))
+	return failover.DisableIfLocalData(storage, policy, pod, g.Catalog.IsMember(pod))
 }
 
 // reportWarning logs a warning, and records it as a Kubernetes Event on its object.
@@ -112,23 +116,26 @@ func (g *Guard) reportWarning(ctx context.Context, warning failover.Warning) {
 
 const maxConcurrentPatches = 8
 
-// tolerationUpdater patches each pod's tolerations of a failed node to match the pod's failover policy.
+// tolerationUpdater patches each pod's tolerations for the not-ready and unreachable taints, so that they match the
+// pod's failover policy.
 type tolerationUpdater struct {
 	*Guard
 	cache    *objectCache
 	interval time.Duration
 	// reportedWarnings are the warnings of the previous poll, which are not reported again.
 	reportedWarnings map[failover.Warning]bool
-	// failedPods has the UIDs of the pods whose patch has failed. Those pods are skipped until the set is next cleared.
-	failedPods      sync.Map
-	failedClearedAt time.Time
+	// failedPatches has the UIDs of the pods whose patch has failed. Those pods are skipped until poll clears the set,
+	// which it does every retryMultiplier intervals.
+	failedPatches          sync.Map
+	failedPatchesClearedAt time.Time
 }
 
-// poll goes through the cached pods. It sends a request only for a new warning or a pod that needs a patch.
+// poll reports new warnings about the cached pods, and patches the pods whose tolerations need to change. It makes no
+// other call to the API server.
 func (u *tolerationUpdater) poll(ctx context.Context) {
-	if u.Clock.Since(u.failedClearedAt) >= pollsPerRetry*u.interval {
-		u.failedPods.Clear()
-		u.failedClearedAt = u.Clock.Now()
+	if u.Clock.Since(u.failedPatchesClearedAt) >= retryMultiplier*u.interval {
+		u.failedPatches.Clear()
+		u.failedPatchesClearedAt = u.Clock.Now()
 	}
 	var patches errgroup.Group
 	patches.SetLimit(maxConcurrentPatches)
@@ -141,13 +148,13 @@ func (u *tolerationUpdater) poll(ctx context.Context) {
 			}
 			warnings[warning] = true
 		}
-		if _, failed := u.failedPods.Load(pod.UID); !failed && failover.TolerationsNeedUpdate(pod, policy.Seconds) {
+		if _, failed := u.failedPatches.Load(pod.UID); !failed && failover.TolerationsNeedUpdate(pod, policy.Seconds) {
 			patches.Go(func() error { return u.patch(ctx, pod, policy.Seconds) })
 		}
 	}
 	u.reportedWarnings = warnings
 	if err := patches.Wait(); err != nil && ctx.Err() == nil {
-		u.Logger.Error("Cannot set the tolerations of some pods.", "first", err, "retryWithin", pollsPerRetry*u.interval)
+		u.Logger.Error("Cannot set the tolerations of some pods.", "first", err, "retryWithin", retryMultiplier*u.interval)
 	}
 }
 
@@ -155,7 +162,7 @@ func (u *tolerationUpdater) patch(ctx context.Context, pod *corev1.Pod, seconds 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if err := u.Kube.PatchPod(ctx, pod, func(pod *corev1.Pod) error { return failover.UpdateTolerations(pod, seconds) }); err != nil {
-		u.failedPods.Store(pod.UID, true)
+		u.failedPatches.Store(pod.UID, true)
 		return fmt.Errorf("pod %s: %w", inventory.NameOf(pod), err)
 	}
 	return nil

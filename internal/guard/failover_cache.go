@@ -28,10 +28,11 @@ type objectCache struct {
 
 type namespaceStores struct {
 	pods, pvcs cache.Store
-	workloads  map[string]cache.Store // by kind
+	owners     map[string]cache.Store // by kind
 }
 
-// newObjectCache watches the namespaces, or all if none is given, until ctx ends. It returns once the cache has synced.
+// newObjectCache watches the given namespaces until ctx ends, and returns once the cache has synced. An empty list
+// means all namespaces.
 func newObjectCache(ctx context.Context, client *kube.Client, namespaces []string) (*objectCache, error) {
 	var synced []cache.InformerSynced
 	start := func(informer cache.SharedIndexInformer) cache.Store {
@@ -51,7 +52,7 @@ func newObjectCache(ctx context.Context, client *kube.Client, namespaces []strin
 			pvcs: start(kube.NewInformer(client, &corev1.PersistentVolumeClaim{}, core.PersistentVolumeClaims(namespace), dropUnusedFields)),
 			// These are the owners whose annotations are read. DaemonSets are left out, because their pods tolerate a failed
 			// node indefinitely.
-			workloads: map[string]cache.Store{
+			owners: map[string]cache.Store{
 				"Deployment":  start(kube.NewInformer(client, &appsv1.Deployment{}, apps.Deployments(namespace), dropUnusedFields)),
 				"ReplicaSet":  start(kube.NewInformer(client, &appsv1.ReplicaSet{}, apps.ReplicaSets(namespace), dropUnusedFields)),
 				"StatefulSet": start(kube.NewInformer(client, &appsv1.StatefulSet{}, apps.StatefulSets(namespace), dropUnusedFields)),
@@ -66,8 +67,9 @@ func newObjectCache(ctx context.Context, client *kube.Client, namespaces []strin
 	return c, nil
 }
 
-// dropUnusedFields saves memory by clearing fields that nothing reads. It keeps all annotations. If the cache had only
-// Decant's annotation, the patch that removes it would set a pod's annotations to null, and so remove the others too.
+// dropUnusedFields saves memory by clearing fields that nothing reads. It must keep all annotations, because patches
+// are computed from the cached pod. If that pod had only Decant's annotation, a patch to remove the annotation would
+// set the whole map to null, and so remove the real pod's other annotations too.
 func dropUnusedFields(object any) (any, error) {
 	switch object := object.(type) {
 	case *corev1.Pod:
@@ -107,7 +109,7 @@ func (c *objectCache) ownersOf(pod *corev1.Pod) (owners []failover.PodOwner) {
 	for ref := metav1.GetControllerOfNoCopy(pod); ref != nil && len(owners) < maxOwnerDepth; {
 		var owner failover.PodOwner
 		owner.Ref = corev1.ObjectReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name, UID: ref.UID}
-		item := lookUp[metav1.Object](c.storesOf(pod).workloads[ref.Kind], pod.Namespace, ref.Name)
+		item := lookUp[metav1.Object](c.storesOf(pod).owners[ref.Kind], pod.Namespace, ref.Name)
 		if item == nil || item.GetUID() != ref.UID {
 			return append(owners, owner)
 		}

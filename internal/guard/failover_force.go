@@ -19,11 +19,11 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// These limits protect a cloud's rate limit when a whole zone fails. At the default interval, a worker asks about at
-// most ten machines every 10 s.
+// These constants keep Decant within a cloud's rate limit when a whole zone fails. The forceDeleter polls every
+// machineCheckMultiplier times the poll interval, so by default a worker asks about at most ten machines every 10 s.
 const (
-	pollsPerMachineCheck = 5
-	maxMachineChecks     = 10
+	machineCheckMultiplier  = 5
+	maxMachineChecksPerPoll = 10
 )
 
 // machineCheckTimeout limits how old the proof of a machine's death can be when a pod is force-deleted.
@@ -37,14 +37,17 @@ type forceDeleter struct {
 	failedNodes map[string]*failedNode // by name
 }
 
-// failedNode is a NotReady node with Terminating pods that have opted in. Each check proves the machine's death again.
+// failedNode is a NotReady node with Terminating pods that have opted in to faster failover. It stores no proof that
+// the machine is dead, because each check must prove that again.
 type failedNode struct {
 	name string
-	// pods were Terminating before the providers are asked, so a machine that boots later will not start them.
+	// pods are collected before the providers are asked about the machine. They were already Terminating by then, so
+	// the machine will not start them even if it boots after the provider's answer.
 	pods      []*corev1.Pod
 	nextCheck time.Time
 	backoff   time.Duration
-	// lastMessages has what was last reported about each pod, by name, and about the node itself, under "".
+	// lastMessages has the last message that was reported about each pod, by the pod's name. The key "" has the last
+	// message about the node itself.
 	lastMessages map[string]string
 }
 
@@ -63,18 +66,19 @@ func (d *forceDeleter) poll(ctx context.Context) {
 	due = slices.DeleteFunc(due, func(failed *failedNode) bool { return failed.nextCheck.After(now) })
 	var checks sync.WaitGroup
 	defer checks.Wait()
-	for _, failed := range due[:min(len(due), maxMachineChecks)] {
-		failed.backoff = min(max(pollsPerMachineCheck*d.interval, 2*failed.backoff), pollsPerRetry*d.interval)
+	for _, failed := range due[:min(len(due), maxMachineChecksPerPoll)] {
+		failed.backoff = min(max(machineCheckMultiplier*d.interval, 2*failed.backoff), retryMultiplier*d.interval)
 		failed.nextCheck = now.Add(failed.backoff)
 		checks.Go(func() {
-			if err := d.checkNode(ctx, failed); err != nil && ctx.Err() == nil && failed.recordMessage("", err.Error()) {
+			if err := d.forceDeleteIfDead(ctx, failed); err != nil && ctx.Err() == nil && failed.recordMessage("", err.Error()) {
 				d.Logger.Error("Cannot check or force-delete the Terminating pods of a NotReady node.", "node", failed.name, "error", err)
 			}
 		})
 	}
 }
 
-// updateFailedNodes finds the failed nodes in the cache. A node that was already failed keeps its backoff and messages.
+// updateFailedNodes recomputes d.failedNodes from the cache. A node that was already in the map keeps its backoff and
+// messages.
 func (d *forceDeleter) updateFailedNodes() {
 	failed := map[string]*failedNode{}
 	for pod := range d.cache.pods {
@@ -95,8 +99,9 @@ func (d *forceDeleter) updateFailedNodes() {
 	d.failedNodes = failed
 }
 
-// checkNode force-deletes a failed node's pods if its machine is proven dead. It decides from live reads, not the cache.
-func (d *forceDeleter) checkNode(ctx context.Context, failed *failedNode) error {
+// forceDeleteIfDead force-deletes a failed node's pods if the node's machine is proven dead. It decides from live
+// reads, and not from the cache.
+func (d *forceDeleter) forceDeleteIfDead(ctx context.Context, failed *failedNode) error {
 	ctx, cancel := context.WithTimeout(ctx, machineCheckTimeout)
 	defer cancel()
 	node, err := d.Kube.Node(ctx, failed.name)
@@ -138,7 +143,8 @@ func (d *forceDeleter) checkNode(ctx context.Context, failed *failedNode) error 
 	return firstErr
 }
 
-// snapshotFor reads the namespace that the pods share. It reads nothing if none of them is a member or has a PVC.
+// snapshotFor reads a snapshot of the pods' namespace, which must be the same for all the pods. If no pod is a member
+// and no pod has a PVC, it reads nothing and returns an empty snapshot.
 func (d *forceDeleter) snapshotFor(ctx context.Context, pods []*corev1.Pod) (observed.Snapshot, error) {
 	if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return d.Catalog.IsMember(pod) || len(inventory.PVCNames(pod)) > 0 }) {
 		return observed.Snapshot{Objects: inventory.Objects{Kinds: d.Kube.Kinds()}}, nil
@@ -148,9 +154,9 @@ func (d *forceDeleter) snapshotFor(ctx context.Context, pods []*corev1.Pod) (obs
 
 // forceDelete reads the node once more, and force-deletes the pod only if the node is still proven dead and still has
 // the machine that the providers were asked about.
-func (d *forceDeleter) forceDelete(ctx context.Context, pod *corev1.Pod, checked *corev1.Node, machine observed.MachineState) error {
-	node, err := d.Kube.Node(ctx, checked.Name)
-	if err != nil || node == nil || node.UID != checked.UID || node.Spec.ProviderID != checked.Spec.ProviderID {
+func (d *forceDeleter) forceDelete(ctx context.Context, pod *corev1.Pod, checkedNode *corev1.Node, machine observed.MachineState) error {
+	node, err := d.Kube.Node(ctx, checkedNode.Name)
+	if err != nil || node == nil || node.UID != checkedNode.UID || node.Spec.ProviderID != checkedNode.Spec.ProviderID {
 		return err
 	}
 	evidence, dead := health.ProvenDead(node, machine)

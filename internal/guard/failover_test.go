@@ -172,7 +172,7 @@ func TestAFailedPatchIsRetriedOnlyAfterADelay(t *testing.T) {
 		return true, nil, errors.New("a policy says no")
 	})
 	updater := f.newTolerationUpdater()
-	for range pollsPerRetry + 1 {
+	for range retryMultiplier + 1 {
 		updater.poll(t.Context())
 		f.clock.Step(pollInterval)
 	}
@@ -255,13 +255,13 @@ func TestProviderQueriesAreRateLimitedWhenManyNodesFail(t *testing.T) {
 	deleter := f.newForceDeleter(cloud)
 	queriesDuring := func(length time.Duration) int64 {
 		before := cloud.queries.Load()
-		for range length / (pollsPerMachineCheck * pollInterval) {
+		for range length / (machineCheckMultiplier * pollInterval) {
 			deleter.poll(t.Context())
-			f.clock.Step(pollsPerMachineCheck * pollInterval)
+			f.clock.Step(machineCheckMultiplier * pollInterval)
 		}
 		return cloud.queries.Load() - before
 	}
-	assert.EqualValues(t, maxMachineChecks, queriesDuring(10*time.Second))
+	assert.EqualValues(t, maxMachineChecksPerPoll, queriesDuring(10*time.Second))
 	queriesDuring(5 * time.Minute)
 	assert.EqualValues(t, failed, queriesDuring(time.Minute))
 	assert.Equal(t, failed, strings.Count(f.log.String(), "not proven dead"), "each node is asked about, and logged once")

@@ -26,9 +26,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// restartDelay is the minimum time between an upgrade that did not succeed and the next upgrade of the same node.
-// Without it, a mistake in the configuration would start one failing upgrade after another.
-const restartDelay = time.Minute
+// upgradeRetryDelay is how long the guard waits, after an upgrade has ended without success, before it starts another
+// upgrade of the same node. Without the delay, a mistake in the configuration would start one failing upgrade after
+// another.
+const upgradeRetryDelay = time.Minute
 
 // Upgrades starts, reads and aborts upgrades in Temporal.
 type Upgrades interface {
@@ -38,7 +39,8 @@ type Upgrades interface {
 	Abort(ctx context.Context, id, by string) error
 }
 
-// Guard has what the package's three jobs share. They begin at ServeHTTP, WatchHooks and RunFasterFailover.
+// Guard has the clients and settings that the package's three jobs share. The jobs' entry points are ServeHTTP,
+// WatchHooks and RunFasterFailover.
 type Guard struct {
 	Kube    *kube.Client
 	Catalog *system.Catalog
@@ -50,17 +52,17 @@ type Guard struct {
 	Secret func() (string, error)
 	// Namespaces limits the webhook and faster failover to the pods in these namespaces. Empty means all namespaces.
 	Namespaces []string
-	// Settings is the template for the request of every upgrade that the guard starts.
-	Settings upgrade.Request
-	Clock    clock.Clock
-	Logger   *slog.Logger
-	Metrics  *metrics.Metrics
+	// RequestTemplate is the template for the request of every upgrade that the guard starts.
+	RequestTemplate upgrade.Request
+	Clock           clock.Clock
+	Logger          *slog.Logger
+	Metrics         *metrics.Metrics
 
 	voters voterCache
 }
 
-// upgradeID returns the id of the upgrade that a trigger starts for a node. The id is fixed, so that only one upgrade
-// starts when several workers or evictions ask at once.
+// upgradeID returns the id of the upgrade that a trigger starts for a node. The id depends on nothing else, so Temporal
+// starts only one upgrade even if several workers or evictions try at once.
 func upgradeID(trigger upgrade.Trigger, node string) string { return string(trigger) + "-" + node }
 
 // latestUpgrade returns the status of the latest upgrade with the id, or nil if there has been none.
@@ -100,7 +102,7 @@ func (g *Guard) snapshotOf(objects inventory.Objects) observed.Snapshot {
 }
 
 // callTimeout limits one call to Kubernetes, Temporal or a provider. It is well below the shortest heartbeat timeout
-// that a lifecycle hook can have.
+// that a lifecycle hook can have, so that a call that hangs does not let a hook expire.
 const callTimeout = 10 * time.Second
 
 func withCallTimeout[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {

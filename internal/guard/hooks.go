@@ -38,7 +38,7 @@ type hookWatcher struct {
 	hooks        provider.LifecycleHookManager
 	// lastError is the error of the previous poll, so that an error that persists is logged only once.
 	lastError error
-	renewedAt sync.Map // a machine's provider id to time.Time
+	renewedAt sync.Map // the time.Time of each hook's last renewal, by the machine's provider id
 }
 
 func (w *hookWatcher) poll(ctx context.Context) {
@@ -49,8 +49,9 @@ func (w *hookWatcher) poll(ctx context.Context) {
 	w.lastError = err
 }
 
-// handleHooks renews the hook of each waiting node, and makes sure that the node has an upgrade. The upgrade renews the
-// hook too, but only after it has recorded the node's identity, and only while Temporal is up.
+// handleHooks renews the hook of each machine that waits at a hook, and makes sure that the machine's node has an
+// upgrade. The upgrade renews the hook too, but that is not enough: it does so only after it has recorded the node's
+// identity, and only while Temporal is up.
 func (w *hookWatcher) handleHooks(ctx context.Context) error {
 	hooks, err := withCallTimeout(ctx, w.hooks.ActiveHooks)
 	result := metrics.HookPoll{Listed: err == nil}
@@ -92,7 +93,8 @@ func (w *hookWatcher) renewIfDue(ctx context.Context, hook provider.LifecycleHoo
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	// ErrHookLost is ignored, because only the upgrade knows whether it has released the hook itself.
+	// ErrHookLost is ignored here, because it is also the answer after the upgrade has released the hook. Only the
+	// upgrade can tell a released hook from a lost hook.
 	if err := w.hooks.Renew(ctx, hook); err != nil && !errors.Is(err, provider.ErrHookLost) {
 		return err
 	}
@@ -107,36 +109,40 @@ func (w *hookWatcher) ensureUpgrade(ctx context.Context, hook provider.Lifecycle
 	ctx, span := telemetry.Begin(ctx, "answer a hook") // The trace is kept only if an upgrade is started or aborted.
 	defer func() { span.End(err) }()
 	if _, stage := kube.LockHolder(node); stage == kube.StageRemovalRequested {
-		return nil // An upgrade requested this removal and will release the hook itself, or it requested a reboot and must end first.
+		// Start no second upgrade. If the upgrade that has the node's lock requested this removal, it releases the hook
+		// itself. If it requested a reboot, it must end before the hook's upgrade starts.
+		return nil
 	}
 	latest, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerHold, node.Name))
 	switch {
 	case err != nil:
 		return err
-	case latest == nil || latest.StartedAt.Before(node.CreationTimestamp.Time): // That upgrade was for an earlier node of this name.
+	case latest == nil || latest.StartedAt.Before(node.CreationTimestamp.Time):
+		// This node has had no upgrade. An upgrade that is older than the node was for an earlier node of the same name.
 	case isRunning(latest):
 		return w.abortDrainThatKeepsDisks(ctx, hook, node)
-	case latest.Phase == upgrade.PhaseSucceeded || w.Clock.Since(latest.FinishedAt) < restartDelay:
+	case latest.Phase == upgrade.PhaseSucceeded || w.Clock.Since(latest.FinishedAt) < upgradeRetryDelay:
 		return nil
 	}
-	return w.startUpgrade(ctx, hook.Description, hookRequest(w.Settings, node.Name, w.providerName))
+	return w.startUpgrade(ctx, hook.Description, hookRequest(w.RequestTemplate, node.Name, w.providerName))
 }
 
-// abortDrainThatKeepsDisks aborts the node's drain upgrade if it has disk: keep. The machine is being removed, so that
-// upgrade would wait for a reboot that never comes, with the hook's upgrade queued behind it.
+// abortDrainThatKeepsDisks aborts the upgrade that a drain of the node started, if that upgrade has disk: keep. The
+// machine is being removed, so that upgrade would wait forever for a reboot, and the hook's upgrade would stay queued
+// behind it.
 func (w *hookWatcher) abortDrainThatKeepsDisks(ctx context.Context, hook provider.LifecycleHook, node *corev1.Node) error {
-	drain, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerDrain, node.Name))
-	if err != nil || !isRunning(drain) || drain.Aborting || drain.Request.Disk != upgrade.DiskKeep {
+	drainUpgrade, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerDrain, node.Name))
+	if err != nil || !isRunning(drainUpgrade) || drainUpgrade.Aborting || drainUpgrade.Request.Disk != upgrade.DiskKeep {
 		return err
 	}
-	telemetry.Keep(ctx, telemetry.UpgradeKey.String(drain.ID), telemetry.NodeKey.String(node.Name))
-	return w.Upgrades.Abort(ctx, drain.ID, hook.Description)
+	telemetry.Keep(ctx, telemetry.UpgradeKey.String(drainUpgrade.ID), telemetry.NodeKey.String(node.Name))
+	return w.Upgrades.Abort(ctx, drainUpgrade.ID, hook.Description)
 }
 
 // hookRequest returns the request for the upgrade that a lifecycle hook starts. It allows the loss of bare pods and
 // emptyDirs, because they would be lost with the machine in any case.
-func hookRequest(settings upgrade.Request, node, providerName string) upgrade.Request {
-	settings.Nodes, settings.Trigger, settings.Provider = []string{node}, upgrade.TriggerHold, providerName
-	settings.AllowBarePods, settings.AllowEmptyDirLoss = true, true
-	return settings
+func hookRequest(template upgrade.Request, node, providerName string) upgrade.Request {
+	template.Nodes, template.Trigger, template.Provider = []string{node}, upgrade.TriggerHold, providerName
+	template.AllowBarePods, template.AllowEmptyDirLoss = true, true
+	return template
 }

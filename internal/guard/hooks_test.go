@@ -47,7 +47,7 @@ func TestWhenALifecycleHookIsRenewedAndStartsAnUpgrade(t *testing.T) {
 		"a hook whose upgrade has succeeded":          {arrange: withLatestUpgrade(upgrade.PhaseSucceeded, time.Hour), renews: true},
 		"an earlier machine of that name":             {arrange: withLatestUpgrade(upgrade.PhaseSucceeded, 48*time.Hour), starts: true, renews: true},
 		"just after an abort":                         {arrange: withLatestUpgrade(upgrade.PhaseAborted, time.Second), renews: true},
-		"a while after an abort":                      {arrange: withLatestUpgrade(upgrade.PhaseAborted, restartDelay), starts: true, renews: true},
+		"a while after an abort":                      {arrange: withLatestUpgrade(upgrade.PhaseAborted, upgradeRetryDelay), starts: true, renews: true},
 		"Temporal is down":                            {arrange: func(f *fixture) { f.temporalErr = errors.New("no Temporal") }, renews: true, fails: true},
 		"a machine that has no Node":                  {arrange: func(f *fixture) { f.node.Spec.ProviderID = "cloud://another" }},
 		"a removal or a reboot that Decant requested": {arrange: func(f *fixture) { f.lock(manualUpgrade, kube.StageRemovalRequested) }, renews: true},

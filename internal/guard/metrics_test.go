@@ -19,7 +19,7 @@ func TestEachVerdictHasItsMetricLabel(t *testing.T) {
 	for want, v := range map[metrics.Decision]verdict{
 		metrics.Allowed: allow(), metrics.Warned: warn("it has expired"), metrics.Refused: refuse("it is moving"),
 		metrics.Replaced:  {code: http.StatusNotFound, message: "it has left"},
-		metrics.Undecided: f.newGuard().decide(t.Context(), eviction{namespace: "streaming", pod: "broker-0"}),
+		metrics.Undecided: f.newGuard().judgeUntilFinal(t.Context(), eviction{namespace: "streaming", pod: "broker-0"}),
 	} {
 		assert.Equal(t, want, v.decision())
 	}

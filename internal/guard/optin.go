@@ -21,7 +21,7 @@ const (
 
 // optIn is what the on-drain annotations ask for. At most one field is set, and none is set without the annotations.
 type optIn struct {
-	// disk is the mode of the upgrade that a drain starts.
+	// disk is the disk mode of the upgrade that a drain starts.
 	disk upgrade.Disk
 	// ignoredBecause says why the annotations do not apply now. Evictions are then allowed with a warning.
 	ignoredBecause string
@@ -63,7 +63,8 @@ func parseOptIn(workload string, annotations map[string]string, cordon inventory
 	}
 }
 
-// clusterOptIn combines the opt-ins of all the workloads that run a cluster's pods.
+// clusterOptIn combines the opt-ins of all the workloads that run a cluster's pods. One workload's opt-in is enough for
+// the whole cluster.
 func clusterOptIn(objects inventory.Objects, cluster *observed.DiscoveredCluster, cordon inventory.ExternalCordon, now time.Time) optIn {
 	var combined optIn
 	for _, name := range cluster.Pods {
@@ -81,9 +82,11 @@ func clusterOptIn(objects inventory.Objects, cluster *observed.DiscoveredCluster
 	return combined
 }
 
-// nodeOptIn combines the opt-ins of all the clusters with a member on the node. It is empty if the pod is not one of
-// those members. All the members get the same answer, because a member that was evicted alone could not return to the
-// cordoned node, and would block the upgrade of the others.
+// nodeOptIn combines the opt-ins of all the clusters with a member on the node. It returns the zero optIn if the pod is
+// not one of those members.
+//
+// All the members on a node get the same opt-in. Otherwise one member could be evicted alone, could not return to the
+// cordoned node, and would block the upgrade of the other members.
 func nodeOptIn(snapshot observed.Snapshot, pod *corev1.Pod, node *corev1.Node, cordon inventory.ExternalCordon, now time.Time) optIn {
 	members := snapshot.LocalMembersOn(node)
 	if !slices.ContainsFunc(members, func(member observed.LocalMember) bool { return inventory.NameOf(member.Pod) == inventory.NameOf(pod) }) {

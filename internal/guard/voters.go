@@ -29,8 +29,9 @@ type cachedVoters struct {
 	readAt time.Time
 }
 
-// fillInVoters sets a cluster's voters from the cache, and waits for the cluster only if the cache has no entry.
-// An expired entry is used while it is refreshed, because voters keep their pod names.
+// fillInVoters sets a cluster's voters from the cache. It waits for the cluster's answer only if the cache has no
+// entry. If the entry has expired, fillInVoters uses it anyway and refreshes it in the background. That is safe because
+// voters keep their pod names.
 func (g *Guard) fillInVoters(ctx context.Context, cluster *observed.DiscoveredCluster) error {
 	entry, cached := g.voters.entries.Load(cluster.Ref)
 	if !cached || g.Clock.Since(entry.(cachedVoters).readAt) >= voterCacheTTL {
@@ -66,7 +67,8 @@ func (g *Guard) refreshVoters(ctx context.Context, ref model.ClusterRef) (cached
 		return cachedVoters{}, err
 	}
 	fresh := cachedVoters{voters: state.Voters, readAt: g.Clock.Now()}
-	// A voter is reported without a pod name while its pod is missing. Keep the names that the cache had for such voters.
+	// While a voter's pod is missing, the cluster reports that voter without a pod name. In that case, keep the cached
+	// voters whose pods the new answer does not name.
 	if previous, cached := g.voters.entries.Load(ref); cached {
 		for _, voter := range previous.(cachedVoters).voters {
 			if voter.Pod != "" && state.VoterIn(voter.Pod) == nil && state.VoterIn("") != nil {

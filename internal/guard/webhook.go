@@ -17,7 +17,8 @@ import (
 
 const (
 	maxReviewBytes = 256 << 10
-	// defaultTimeout is the API server's default for a webhook, and applies if the request names no timeout.
+	// defaultTimeout is how long the API server waits for a webhook by default. It applies if the URL has no timeout
+	// parameter.
 	defaultTimeout = 10 * time.Second
 	maxTimeout     = 30 * time.Second
 )
@@ -31,7 +32,7 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), timeoutOf(r)*4/5)
 	defer cancel()
 	deadline, _ := ctx.Deadline()
-	_ = http.NewResponseController(w).SetReadDeadline(deadline.Add(time.Second)) // Only a test's ResponseWriter refuses.
+	_ = http.NewResponseController(w).SetReadDeadline(deadline.Add(time.Second)) // This fails only with a test's ResponseWriter.
 
 	var review admissionv1.AdmissionReview
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReviewBytes)).Decode(&review); err != nil || review.Request == nil {
@@ -40,8 +41,8 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	v := allow()
 	if !g.isAuthenticated(r) {
-		// Refuse in a review, because an HTTP error could let the eviction through. The caller may be the API server,
-		// just after the secret has changed.
+		// Send the refusal as an AdmissionReview, because under failurePolicy: Ignore an HTTP error lets the eviction
+		// through. The caller may be the real API server, which still has the old secret just after a rotation.
 		v = refuse("the request does not have the guard's secret. Set the webhook's path to /evictions/SECRET, with the secret from guard.secretFile")
 	} else if review.Request.Resource.Resource == "pods" && review.Request.SubResource == "eviction" {
 		recordDecision := g.Metrics.Guard.StartReview(timeoutOf(r))
@@ -55,8 +56,8 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response})
 }
 
-// isAuthenticated reports whether the request's path ends in the secret. A managed API server sends no client
-// certificate, so only the secret distinguishes it from other callers.
+// isAuthenticated reports whether the request's path ends in the secret. The API server of a managed Kubernetes cluster
+// sends no client certificate, so only the secret distinguishes that server from other callers.
 func (g *Guard) isAuthenticated(r *http.Request) bool {
 	secret, err := g.Secret()
 	if err != nil {
@@ -87,11 +88,11 @@ func (g *Guard) review(ctx context.Context, request *admissionv1.AdmissionReques
 	}
 	// kubectl asks for a dry run in the Eviction's delete options, and request.DryRun does not reflect those.
 	dryRun := request.DryRun != nil && *request.DryRun || body.DeleteOptions != nil && len(body.DeleteOptions.DryRun) > 0
-	return g.decide(ctx, eviction{namespace: request.Namespace, pod: request.Name, user: request.UserInfo.Username, dryRun: dryRun})
+	return g.judgeUntilFinal(ctx, eviction{namespace: request.Namespace, pod: request.Name, user: request.UserInfo.Username, dryRun: dryRun})
 }
 
-// responseOf converts a verdict to an admission response. It sets no Retry-After, because client-go would then retry
-// silently, and kubectl would not print the refusals.
+// responseOf converts a verdict to an admission response. It sets no Retry-After. With that header, client-go would
+// retry silently, and kubectl would not print the refusals.
 func responseOf(v verdict) *admissionv1.AdmissionResponse {
 	reason := metav1.StatusReasonTooManyRequests
 	switch {
