@@ -288,7 +288,7 @@ func (f *fixture) awaitPending() {
 // forceDeleteRunningPod deletes the member's pod while its process keeps running.
 func (f *fixture) forceDeleteRunningPod() {
 	f.kube.DisconnectKubelet(f.member.Node, true)
-	f.kube.ForcePod(streaming, f.member.Pod)
+	f.kube.ForceDeletePod(streaming, f.member.Pod)
 	f.awaitPending()
 }
 

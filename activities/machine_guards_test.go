@@ -74,7 +74,7 @@ func TestADrainForceDeletesOnlyEvictedPodsOnADeadMachine(t *testing.T) {
 		}
 		return runDrain(f)
 	}
-	guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: step, effects: []any{kubernetes.PodForced}, unsafeCases: map[string]unsafeCase{
+	guardTest{system: brokers.Kafka, prepare: lockNodeWithoutBrokers, run: step, effects: []any{kubernetes.PodForceDeleted}, unsafeCases: map[string]unsafeCase{
 		"the machine is only cut off": {"does not prove", func(f *fixture) {
 			addWebPod(f)
 			f.isolate("plain-0")

@@ -65,7 +65,7 @@ func TestAScaledDownPodIsForceDeletedOnlyOnADeadMachine(t *testing.T) {
 		f.requestRebuild(false)
 	}
 	step := func(f *fixture) string { return runActivity(f, f.AwaitFenced, f.member) }
-	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.PodForced}, unsafeCases: map[string]unsafeCase{
+	guardTest{system: brokers.Kafka, prepare: prepare, run: step, effects: []any{kubernetes.PodForceDeleted}, unsafeCases: map[string]unsafeCase{
 		"the provider does not answer": {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
 		"another node is down":         anotherNodeDown,
 	}}.test(t)

@@ -140,7 +140,7 @@ func TestAMemberIsForceDeletedOnlyOnADeadMachineThatIsToBeRebuilt(t *testing.T) 
 		f.awaitReadiness("old-0", true)
 		f.elapseUntil(f.brokers.Healthy)
 	}
-	guardTest{system: brokers.Kafka, prepare: prepare, run: stopMember, effects: []any{kubernetes.PodForced, returnsProof}, unsafeCases: map[string]unsafeCase{
+	guardTest{system: brokers.Kafka, prepare: prepare, run: stopMember, effects: []any{kubernetes.PodForceDeleted, returnsProof}, unsafeCases: map[string]unsafeCase{
 		"nobody asked for a rebuild":   {"disks may be intact", func(f *fixture) { f.call.Rebuilds.Requests = nil }},
 		"the provider does not answer": {"does not prove", func(f *fixture) { f.unreachable = wire.Provider }},
 		"the machine is only cut off": {"does not prove", func(f *fixture) {

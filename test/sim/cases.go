@@ -22,14 +22,14 @@ func basicScenario(system brokers.Kind) Scenario {
 
 // namedCases are situations that have harmed real clusters. Each is a list of incidents to add to basicScenario.
 var namedCases = map[string][]Incident{
-	"all-not-ready":       beforeMove(FaultNodeIsolated, "old-0", "old-1", "old-2", "new-0", "added-1"),
-	"dead-kubelet":        midMove(FaultNodeDeath, "old-0"),
+	"all-not-ready":       incidentsBeforeMove(FaultNodeIsolated, "old-0", "old-1", "old-2", "new-0", "added-1"),
+	"dead-kubelet":        incidentsDuringMove(FaultNodeDeath, "old-0"),
 	"late-delete":         {{Fault: FaultLateDelete, During: "DeleteClaims", Nth: 1}},
-	"late-topic":          midMove(FaultNewTopic, ""),
-	"pod-killed-mid-move": midMove(FaultPodDeleted, "broker-0"),
+	"late-topic":          incidentsDuringMove(FaultNewTopic, ""),
+	"pod-killed-mid-move": incidentsDuringMove(FaultPodDeleted, "broker-0"),
 }
 
-func beforeMove(fault Fault, targets ...string) []Incident {
+func incidentsBeforeMove(fault Fault, targets ...string) []Incident {
 	var incidents []Incident
 	for _, target := range targets {
 		incidents = append(incidents, Incident{Fault: fault, During: "Decommission", Nth: 1, Target: target, Duration: 10 * time.Minute})
@@ -37,7 +37,7 @@ func beforeMove(fault Fault, targets ...string) []Incident {
 	return incidents
 }
 
-func midMove(fault Fault, target string) []Incident {
+func incidentsDuringMove(fault Fault, target string) []Incident {
 	return []Incident{{Fault: fault, During: "AwaitEmpty", Nth: 1, Delay: 10 * time.Second, Target: target}}
 }
 

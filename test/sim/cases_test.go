@@ -142,7 +142,7 @@ func TestWeekLongMoveKeepsItsHistorySmall(t *testing.T) {
 func TestDemo(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Request.Nodes, scenario.Request.Selector = nil, "pool=old"
-	scenario.Incidents = append(midMove(FaultPodDeleted, "broker-0"), Incident{
+	scenario.Incidents = append(incidentsDuringMove(FaultPodDeleted, "broker-0"), Incident{
 		Fault: FaultWorkerCrash, During: "DeleteClaims", Nth: 2, Delay: 50 * time.Millisecond,
 	})
 	outcome := runToSuccess(t, scenario)

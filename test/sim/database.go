@@ -68,19 +68,19 @@ func (w *world) databaseData() (all []check.WorkloadData) {
 	return all
 }
 
-// recordNamedVolumes passes to the checker the volumes that an activity's result names as losses, either of the plan or
+// recordListedLosses passes to the checker the volumes that an activity's result names as losses, either of the plan or
 // of one node.
-func (r *run) recordNamedVolumes(value json.RawMessage) {
-	var named struct {
+func (r *run) recordListedLosses(value json.RawMessage) {
+	var result struct {
 		Plan struct{ Losses []upgrade.WorkloadData }
 		Data []upgrade.WorkloadData
 	}
-	if r.Database.Node == "" || json.Unmarshal(value, &named) != nil { // most results are of other types, and do not decode
+	if r.Database.Node == "" || json.Unmarshal(value, &result) != nil { // most results are of other types, and do not decode
 		return
 	}
-	for _, data := range slices.Concat(named.Plan.Losses, named.Data) {
+	for _, data := range slices.Concat(result.Plan.Losses, result.Data) {
 		for _, volume := range data.Volumes {
-			r.checker.RecordNamedVolume(data.Workload, volume.Name)
+			r.checker.RecordListedLoss(data.Workload, volume.Name)
 		}
 	}
 }
@@ -89,7 +89,7 @@ func (r *run) recordNamedVolumes(value json.RawMessage) {
 // its data.
 func (p *person) removeDatabase() bool {
 	p.kube.Scale(databaseNamespace, databaseSet, 0)
-	p.kube.ForcePod(databaseNamespace, databaseSet+"-0") // its node may be dead
+	p.kube.ForceDeletePod(databaseNamespace, databaseSet+"-0") // its node may be dead
 	p.kube.DeletePVC(databaseNamespace, "datadir-"+databaseSet+"-0")
 	return p.recordAction("moves %s out of the cluster", databaseName)
 }

@@ -12,8 +12,8 @@ import (
 
 const balancingMode = "partition_autobalancing_mode"
 
-// commonIncidents are drawn with equal probability, so a fault that is listed twice happens twice as often.
-var commonIncidents = []Fault{
+// commonFaults are drawn with equal probability, so a fault that is listed twice happens twice as often.
+var commonFaults = []Fault{
 	FaultWorkerCrash, FaultWorkerRestart, FaultAPIOutage, FaultQuota, FaultLateDelete, FaultPodDeleted, FaultPodDeleted, FaultPodCrash,
 	FaultKubeletDisconnected, FaultNodeIsolated, FaultPowerLoss, FaultNewTopic, FaultNewTopic, FaultFullDisk, FaultBrokerLag,
 	FaultCordon, FaultUncordon, FaultThrottle, FaultPause,
@@ -120,26 +120,26 @@ func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 	if nodes == 0 {
 		nodes = s.Brokers + s.PlainNodes
 	}
-	activities := 6 + 14*(nodes-s.PlainNodes) + 7*s.PlainNodes
+	expectedActivities := 6 + 14*(nodes-s.PlainNodes) + 7*s.PlainNodes
 	if s.Request.Disk == upgrade.DiskMove && !s.NetworkDisks {
-		activities += 14 + 12*(nodes-s.PlainNodes)
+		expectedActivities += 14 + 12*(nodes-s.PlainNodes)
 	} else if s.Request.Disk == upgrade.DiskRebuild {
-		activities += 4 * (nodes - s.PlainNodes)
+		expectedActivities += 4 * (nodes - s.PlainNodes)
 	}
 	draw := func(fault Fault) Incident {
 		return Incident{
-			Fault: fault, Nth: 1 + rng.IntN(activities),
+			Fault: fault, Nth: 1 + rng.IntN(expectedActivities),
 			Delay:    rng.Between(0, timeline.Pick(rng, 150*time.Millisecond, 150*time.Millisecond, 20*time.Second)),
 			Duration: rng.Between(5*time.Second, timeline.Pick(rng, 40*time.Second, 2*time.Minute, 9*time.Minute)),
 		}
 	}
 	var drawn []Incident
 	for range rng.IntN(7) {
-		drawn = append(drawn, draw(timeline.Pick(rng, commonIncidents...)))
+		drawn = append(drawn, draw(timeline.Pick(rng, commonFaults...)))
 	}
-	for _, before := range []Fault{FaultCordon, FaultThrottle} {
+	for _, initialFault := range []Fault{FaultCordon, FaultThrottle} {
 		if rng.Chance(0.1) {
-			drawn = append(drawn, Incident{Fault: before})
+			drawn = append(drawn, Incident{Fault: initialFault})
 		}
 	}
 	if rng.Chance(0.25) {
@@ -158,7 +158,7 @@ func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 		drawn = append(drawn, Incident{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: s.Request.Nodes[0]})
 	}
 	if rng.Chance(0.1) { // ScaleAway runs once and late, so a count of all activities seldom reaches it
-		incident := draw(timeline.Pick(rng, commonIncidents...))
+		incident := draw(timeline.Pick(rng, commonFaults...))
 		incident.During, incident.Nth = "ScaleAway", 1
 		drawn = append(drawn, incident)
 	}

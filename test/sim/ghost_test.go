@@ -36,7 +36,7 @@ func TestTwoGhostsWithAMoveBetweenThem(t *testing.T) {
 		var status upgrade.Status
 		err := r.server.Execute(upgradeID, upgrade.GhostsWorkflowName, upgrade.GhostRemoval{Cluster: namespace + "/" + brokerSet}, &status)
 		r.server.KillWorker()
-		r.clients[0].Close()
+		r.kubeClients[0].Close()
 		r.runTimelineFor(time.Minute)
 
 		require.NoError(t, err, r.outcome.Trace)

@@ -77,35 +77,35 @@ type Incident struct {
 func (r *run) inject(incident Incident) {
 	rng := r.random.For(string(incident.Fault))
 	var subject string
-	var fix func()
+	var endFault func()
 	switch incident.Fault {
 	case FaultWorkerCrash, FaultWorkerRestart, FaultAPIOutage, FaultQuota, FaultLateDelete:
-		subject, fix = r.injectDecantFault(incident, rng)
+		subject, endFault = r.injectWorkerOrAPIFault(incident, rng)
 	case FaultPodDeleted, FaultPodCrash, FaultFullDisk, FaultBrokerLag:
-		subject, fix = r.injectPodFault(incident, rng)
+		subject, endFault = r.injectPodFault(incident, rng)
 	case FaultKubeletDisconnected, FaultNodeIsolated, FaultPowerLoss, FaultNodeDeath:
-		subject, fix = r.injectNodeFault(incident, rng)
+		subject, endFault = r.injectNodeFault(incident, rng)
 	case FaultNewTopic:
 		subject = r.createTopic(rng)
 	case FaultTopicChurn:
-		subject, fix = r.churnTopics()
+		subject, endFault = r.churnTopics()
 	case FaultNewPartition:
 		subject = r.addPartition(rng)
 	case FaultAdmissionDenial, FaultUnschedulableTemplate:
-		subject, fix = r.injectObstacle(incident, rng)
+		subject, endFault = r.injectObstacle(incident, rng)
 	case FaultOtherUpgrade:
 		subject = r.lockForOtherUpgrade()
 	default:
-		subject, fix = r.person.intervene(incident, rng)
+		subject, endFault = r.person.intervene(incident, rng)
 	}
 	if subject == "" {
 		return
 	}
 	r.recordFault(incident.Fault, r.latestAttempt, "%s", subject)
-	if fix != nil {
-		r.fixAfter(incident.Duration, func() {
+	if endFault != nil {
+		r.endFaultAfter(incident.Duration, func() {
 			r.trace("fixed", "%s: %s", incident.Fault, subject)
-			fix()
+			endFault()
 		})
 	}
 }
@@ -119,21 +119,21 @@ func (r *run) recordFault(fault Fault, during *temporal.Attempt, format string, 
 	r.trace("FAULT", "%s: %s", fault, fmt.Sprintf(format, args...))
 }
 
-func (r *run) fixAfter(duration time.Duration, fix func()) {
+func (r *run) endFaultAfter(duration time.Duration, endFault func()) {
 	r.activeFaults++
 	r.timeline.After(duration, func() {
 		r.activeFaults--
 		r.person.lastEventAt = time.Now()
-		fix()
+		endFault()
 	})
 }
 
-func (r *run) injectDecantFault(incident Incident, rng timeline.Stream) (subject string, fix func()) {
+func (r *run) injectWorkerOrAPIFault(incident Incident, rng timeline.Stream) (subject string, endFault func()) {
 	switch {
 	case incident.Fault == FaultAPIOutage:
-		party := timeline.Pick(rng, wire.Kubernetes, wire.Brokers, wire.Provider)
-		r.unreachableUntil[party] = time.Now().Add(incident.Duration)
-		return string(party), func() {}
+		service := timeline.Pick(rng, wire.Kubernetes, wire.Brokers, wire.Provider)
+		r.unreachableUntil[service] = time.Now().Add(incident.Duration)
+		return string(service), func() {}
 	case incident.Fault == FaultQuota:
 		r.cloud.Refusal = "the quota is used up"
 		return r.cloud.Refusal, func() { r.cloud.Refusal = "" }
@@ -146,7 +146,7 @@ func (r *run) injectDecantFault(incident Incident, rng timeline.Stream) (subject
 		r.crashWorker(rng)
 	default:
 		r.server.StopWorker()
-		r.restartWorker(rng)
+		r.restartWorkerLater(rng)
 	}
 	return "the worker", nil
 }
@@ -155,11 +155,11 @@ func (r *run) crashWorker(rng timeline.Stream) {
 	running := r.server.HasWorker()
 	r.server.KillWorker()
 	if running {
-		r.restartWorker(rng)
+		r.restartWorkerLater(rng)
 	}
 }
 
-func (r *run) restartWorker(rng timeline.Stream) {
+func (r *run) restartWorkerLater(rng timeline.Stream) {
 	r.timeline.After(rng.Between(time.Second, 40*time.Second), r.startWorker)
 }
 
@@ -169,11 +169,11 @@ func (r *run) withholdPVCDeletion(c *call) Fault {
 	if !isPVC || c.Verb != "delete" || r.kube.PVC(namespace, name) == nil {
 		return ""
 	}
-	old, arrived := r.kube.PVC(namespace, name).UID, false
+	oldUID, applied := r.kube.PVC(namespace, name).UID, false
 	r.faultOverride = nil
 	r.timeline.Every(time.Second, func() {
-		if pvc := r.kube.PVC(namespace, name); !arrived && pvc != nil && pvc.UID != old && pvc.Spec.VolumeName != "" {
-			arrived = true
+		if pvc := r.kube.PVC(namespace, name); !applied && pvc != nil && pvc.UID != oldUID && pvc.Spec.VolumeName != "" {
+			applied = true
 			_ = r.applyWrite(c) // the sender has already given up
 		}
 	})
@@ -201,7 +201,7 @@ func (r *run) pickNode(rng timeline.Stream) string {
 	return ""
 }
 
-func (r *run) injectPodFault(incident Incident, rng timeline.Stream) (pod string, fix func()) {
+func (r *run) injectPodFault(incident Incident, rng timeline.Stream) (pod string, endFault func()) {
 	pod = incident.Target
 	if pod == "" {
 		pods := r.podsOn(r.pickNode(rng))
@@ -220,15 +220,15 @@ func (r *run) injectPodFault(incident Incident, rng timeline.Stream) (pod string
 		r.kube.CrashPod(namespace, pod)
 	case FaultBrokerLag:
 		r.cluster.SetLagging(pod, true)
-		fix = func() { r.cluster.SetLagging(pod, false) }
+		endFault = func() { r.cluster.SetLagging(pod, false) }
 	default:
 		r.cluster.FillDisk(pod, timeline.Pick(rng, 92, 100))
-		fix = r.cluster.ClearFaults
+		endFault = r.cluster.ClearFaults
 	}
-	return pod, fix
+	return pod, endFault
 }
 
-func (r *run) injectNodeFault(incident Incident, rng timeline.Stream) (node string, fix func()) {
+func (r *run) injectNodeFault(incident Incident, rng timeline.Stream) (node string, endFault func()) {
 	node = cmp.Or(incident.Target, r.pickNode(rng))
 	if node == "" || incident.Fault == FaultNodeDeath && !r.canSurviveDeathOf(node) {
 		return "", nil
@@ -244,7 +244,7 @@ func (r *run) injectNodeFault(incident Incident, rng timeline.Stream) (node stri
 	case FaultPowerLoss:
 		r.kube.PowerOff(node)
 		if r.Request.Expect == nil {
-			r.rebooted = append(r.rebooted, node)
+			r.powerCycledNodes = append(r.powerCycledNodes, node)
 		}
 		return node, func() {
 			if node != r.person.deadNode {
@@ -290,7 +290,7 @@ func (r *run) lockForOtherUpgrade() string {
 }
 
 // intervene injects the faults that a person causes: signals to the upgrade, and changes that ignore the upgrade.
-func (p *person) intervene(incident Incident, rng timeline.Stream) (subject string, fix func()) {
+func (p *person) intervene(incident Incident, rng timeline.Stream) (subject string, endFault func()) {
 	switch incident.Fault {
 	case FaultPause:
 		p.server.Signal(upgradeID, upgrade.SignalPause, nil)
@@ -313,7 +313,7 @@ func (p *person) intervene(incident Incident, rng timeline.Stream) (subject stri
 		return node.Name, nil
 	case incident.Fault == FaultCordon && !node.Spec.Unschedulable && node.Annotations["decant/cordoned"] == "":
 		p.makeOwnChange(func() { p.kube.Cordon(node.Name, true) })
-		p.cordons = append(p.cordons, node.Name)
+		p.cordonedNodes = append(p.cordonedNodes, node.Name)
 		return node.Name, nil
 	// The person never uncordons a machine that is being removed, because Decant could not save a pod that landed
 	// there.

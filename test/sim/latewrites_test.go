@@ -80,7 +80,7 @@ func TestAbortWaitsForAnInFlightWrite(t *testing.T) {
 func TestAbortDoesNotWaitIfEveryWriteWasAnswered(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
 		scenario := basicScenario(system)
-		scenario.Incidents = midMove(FaultAbort, "")
+		scenario.Incidents = incidentsDuringMove(FaultAbort, "")
 		outcome := Run(t, scenario)
 		require.Equal(t, upgrade.PhaseAborted, outcome.Status.Phase)
 		assert.NotContains(t, strings.Join(outcome.Trace, "\n"), "Outwait")

@@ -22,21 +22,21 @@ const missingLabel = "disk-generation"
 
 // injectObstacle keeps stopped brokers from coming back until the fault is fixed. For FaultAdmissionDenial, the
 // incident's target may name the policy.
-func (r *run) injectObstacle(incident Incident, rng timeline.Stream) (subject string, fix func()) {
-	obstacle, set := check.Obstacle{Description: "the template selects a label that no node has", Since: time.Now()}, r.setMissingLabelSelector
+func (r *run) injectObstacle(incident Incident, rng timeline.Stream) (subject string, endFault func()) {
+	obstacle, setInForce := check.Obstacle{Description: "the template selects a label that no node has", Since: time.Now()}, r.setMissingLabelSelector
 	if incident.Fault == FaultAdmissionDenial {
 		policy := cmp.Or(kubernetes.Policy(incident.Target), timeline.Pick(rng, kubernetes.RefusePods, kubernetes.RefusePVCs, kubernetes.RefusePVCDeletion))
 		obstacle.Description, obstacle.OnlyForNewDisks = "policy "+string(policy)+" was in force", policy != kubernetes.RefusePods
-		set = func(inForce bool) { r.kube.SetPolicy(policy, namespace, inForce) }
+		setInForce = func(inForce bool) { r.kube.SetPolicy(policy, namespace, inForce) }
 	}
 	same := func(other check.Obstacle) bool { return other.Description == obstacle.Description }
 	if slices.ContainsFunc(r.obstacles, same) {
 		return "", nil
 	}
-	set(true)
+	setInForce(true)
 	r.obstacles = append(r.obstacles, obstacle)
 	return obstacle.Description, func() {
-		set(false)
+		setInForce(false)
 		r.obstacles = slices.DeleteFunc(r.obstacles, same)
 	}
 }
@@ -58,7 +58,7 @@ func (r *run) setMissingLabelSelector(selects bool) {
 }
 
 // churnTopics creates a small topic every 20 seconds.
-func (r *run) churnTopics() (subject string, fix func()) {
+func (r *run) churnTopics() (subject string, endFault func()) {
 	done := false
 	r.timeline.Every(20*time.Second, func() {
 		topic := brokers.Topic{Name: fmt.Sprint("churn-", len(r.topicCreatedAt)), Partitions: 1, Replicas: 3, Bytes: 1 << 20}

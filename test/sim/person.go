@@ -35,15 +35,15 @@ type person struct {
 	status upgrade.Status
 	// lastEventAt is when a step last ended, a fault was fixed, or the person acted.
 	lastEventAt time.Time
-	// lastMovementAt is when replicas were last seen moving, or a fault was last seen active. bytesMoved is the total
+	// lastBusyAt is when replicas were last seen moving, or a fault was last seen active. bytesMoved is the total
 	// that had been moved by then.
-	lastMovementAt time.Time
-	bytesMoved     int64
-	// idle is the total time in which no replica moved and no fault was active.
-	idle time.Duration
-	// cordons are the nodes that the person has cordoned. upgradedNodes are those of the status's awaitingNodes that
+	lastBusyAt time.Time
+	bytesMoved int64
+	// idleTime is the total time in which no replica moved and no fault was active.
+	idleTime time.Duration
+	// cordonedNodes are the nodes that the person has cordoned. upgradedNodes are those of the status's awaitingNodes that
 	// the person has already upgraded.
-	cordons, upgradedNodes []string
+	cordonedNodes, upgradedNodes []string
 	// hasUncordoned is true once the person has lifted one of their own cordons for a Pending pod.
 	hasUncordoned bool
 	// machinesAdded counts the machines that the person has added. netMachinesAdded is that number less those removed.
@@ -59,7 +59,7 @@ func newPerson(r *run) *person {
 	return &person{run: r, lastEventAt: time.Now(), rebuildRequests: map[upgrade.Rebuild]int{}}
 }
 
-func (p *person) pollStatus() {
+func (p *person) respondToStatus() {
 	status, running := temporal.Query[upgrade.Status](p.server, upgradeID, upgrade.QueryStatus)
 	if !running {
 		return
@@ -83,22 +83,22 @@ func (p *person) pollStatus() {
 			}
 		}
 	}
-	p.checkProgress()
+	p.stopIfStalled()
 }
 
-// checkProgress stops the faults of a run that makes no progress, and ends the run if it still makes none.
-func (p *person) checkProgress() {
+// stopIfStalled stops the faults of a run that makes no progress, and ends the run if it still makes none.
+func (p *person) stopIfStalled() {
 	if moved := p.cluster.BytesMoved(); moved > p.bytesMoved || p.activeFaults > 0 {
-		p.bytesMoved, p.lastMovementAt = moved, time.Now()
+		p.bytesMoved, p.lastBusyAt = moved, time.Now()
 	} else {
-		p.idle += statusPollInterval
+		p.idleTime += statusPollInterval
 	}
-	stalled := min(time.Since(p.lastEventAt), time.Since(p.lastMovementAt)) / time.Duration(p.TimeScale)
+	stalled := min(time.Since(p.lastEventAt), time.Since(p.lastBusyAt)) / time.Duration(p.TimeScale)
 	switch {
-	case !p.faultsStopped && (stalled > maxStall || p.idle > maxIdleUnderFaults):
+	case !p.faultsStopped && (stalled > maxStall || p.idleTime > maxIdleUnderFaults):
 		p.faultsStopped = true
 		p.trace("stalled", "no more faults are injected")
-	case stalled > maxStall*5/2 || p.idle > maxIdle || p.bytesMoved > maxCopyFactor*p.cluster.BytesStored():
+	case stalled > maxStall*5/2 || p.idleTime > maxIdle || p.bytesMoved > maxCopyFactor*p.cluster.BytesStored():
 		p.server.Stop()
 	}
 }
@@ -173,7 +173,7 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 		if node := p.kube.Node(blocker.Subject); node != nil && !node.Spec.Unschedulable {
 			if node.Annotations["decant/cordoned"] == "" {
 				p.makeOwnChange(func() { p.kube.Cordon(node.Name, true) })
-				p.cordons = append(p.cordons, node.Name)
+				p.cordonedNodes = append(p.cordonedNodes, node.Name)
 			}
 			p.kube.Cordon(node.Name, true)
 			return p.recordAction("cordons %s again", node.Name)
@@ -190,8 +190,8 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 			return p.recordAction("aborts, because the cluster cannot do without %s", name)
 		}
 	case strings.Contains(blocker.Message, missingLabel): // this ends when FaultUnschedulableTemplate is fixed
-	case strings.Contains(blocker.Fix, "kubectl uncordon "+blocker.Subject) && slices.Contains(p.cordons, blocker.Subject):
-		p.cordons = slices.DeleteFunc(p.cordons, func(name string) bool { return name == blocker.Subject })
+	case strings.Contains(blocker.Fix, "kubectl uncordon "+blocker.Subject) && slices.Contains(p.cordonedNodes, blocker.Subject):
+		p.cordonedNodes = slices.DeleteFunc(p.cordonedNodes, func(name string) bool { return name == blocker.Subject })
 		p.makeOwnChange(func() { p.kube.Cordon(blocker.Subject, false) })
 		return p.recordAction("uncordons %s, as the blocker asks", blocker.Subject)
 	case blocker.Reason == upgrade.ReasonNowhereToSchedule && p.machinesAdded < 18:
@@ -206,8 +206,8 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 		return p.recordAction("finishes upgrading %s", blocker.Subject)
 	case blocker.Reason == upgrade.ReasonNodeDown && blocker.Subject == p.deadNode && !p.needsSeparateRebuild():
 		// The person declares the node dead only if a blocker asks for that.
-		asked := slices.ContainsFunc(p.status.Blockers, func(b upgrade.Blocker) bool { return strings.Contains(b.Fix, p.deadNode+" --dead") })
-		rebuild := upgrade.Rebuild{Node: p.deadNode, Dead: asked}
+		blockerAsksForDead := slices.ContainsFunc(p.status.Blockers, func(b upgrade.Blocker) bool { return strings.Contains(b.Fix, p.deadNode+" --dead") })
+		rebuild := upgrade.Rebuild{Node: p.deadNode, Dead: blockerAsksForDead}
 		p.rebuildRequests[rebuild]++
 		if p.rebuildRequests[rebuild] > maxRebuildRequests {
 			break
@@ -218,7 +218,7 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 	case blocker.Reason == upgrade.ReasonBudget && blocker.Subject == p.deadNode && p.kube.Node(p.deadNode) != nil:
 		p.replaceMachine(p.deadNode)
 		return p.recordAction("deletes the dead node %s, and adds a machine", p.deadNode)
-	case blocker.Reason == upgrade.ReasonStalled && (p.recommission(blocker) || p.restartUnregistered(blocker)),
+	case blocker.Reason == upgrade.ReasonStalled && (p.undoLateDecommission(blocker) || p.restartUnregistered(blocker)),
 		(blocker.Reason == upgrade.ReasonBrokersDown || blocker.Reason == upgrade.ReasonUnhealthy) && p.restartUnregistered(blocker):
 		return true
 	case blocker.Reason == upgrade.ReasonLocalData && blocker.Subject == databaseName && len(p.Request.AllowDataLossOf) == 0:
@@ -233,10 +233,10 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 				p.outcome.LateWriteLeftovers = append(p.outcome.LateWriteLeftovers, fmt.Sprintf("broker %d had to be taken out of maintenance", member.ID))
 				return p.recordAction("takes broker %d out of maintenance", member.ID)
 			}
-			byHook := slices.Contains(p.cluster.ActiveChanges(), brokers.ActiveChange{
-				Verb: brokers.EnterMaintenance, Subject: fmt.Sprint("broker ", member.ID), By: brokers.Hook,
+			byChartHook := slices.Contains(p.cluster.ActiveChanges(), brokers.ActiveChange{
+				Verb: brokers.EnterMaintenance, Subject: fmt.Sprint("broker ", member.ID), By: brokers.ChartHook,
 			})
-			if byHook && strings.Contains(blocker.Fix, fmt.Sprintf("maintenance disable %d`", member.ID)) &&
+			if byChartHook && strings.Contains(blocker.Fix, fmt.Sprintf("maintenance disable %d`", member.ID)) &&
 				p.cluster.Redpanda.Execute(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
 				return p.recordAction("ends the maintenance of broker %d, which the chart's hook began", member.ID)
 			}
@@ -246,14 +246,14 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 		p.outcome.AbortedFor = blocker.Reason
 		return p.recordAction("aborts, because the request cannot be met")
 	}
-	return p.removeGhosts() || p.uncordonForPendingPod() || p.replaceDeadMachine()
+	return p.removeOneGhost() || p.uncordonForPendingPod() || p.replaceDeadMachine()
 }
 
-// recommission undoes a decommission that a late write started, if the blocker names the broker.
-func (p *person) recommission(blocker upgrade.Blocker) bool {
+// undoLateDecommission undoes a decommission that a late write started, if the blocker names the broker.
+func (p *person) undoLateDecommission(blocker upgrade.Blocker) bool {
 	for _, member := range p.cluster.Metadata().Members {
-		named := strings.Contains(blocker.Message, fmt.Sprintf("broker %d is being decommissioned", member.ID))
-		if named && p.checker.IsChangedByLateWrite(member.ID) && p.cluster.Redpanda.Execute(brokers.Person, brokers.Recommission, member.ID) == nil {
+		blockerNamesBroker := strings.Contains(blocker.Message, fmt.Sprintf("broker %d is being decommissioned", member.ID))
+		if blockerNamesBroker && p.checker.IsChangedByLateWrite(member.ID) && p.cluster.Redpanda.Execute(brokers.Person, brokers.Recommission, member.ID) == nil {
 			p.outcome.LateWriteLeftovers = append(p.outcome.LateWriteLeftovers, fmt.Sprintf("broker %d had to be recommissioned", member.ID))
 			return p.recordAction("recommissions broker %d", member.ID)
 		}
@@ -276,9 +276,9 @@ func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
 		arrivedLate := slices.ContainsFunc(p.outcome.Trace, func(line string) bool {
 			return strings.Contains(line, unregistration) && strings.Contains(line, lateWriteText)
 		})
-		named := strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) || strings.Contains(blocker.Message, fmt.Sprint("brokers down: ", id)) ||
+		blockerNamesBroker := strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) || strings.Contains(blocker.Message, fmt.Sprint("brokers down: ", id)) ||
 			strings.Contains(blocker.Fix, "delete pod "+member.Pod)
-		if arrivedLate && named && member.Removed && pod != nil && pod.DeletionTimestamp == nil {
+		if arrivedLate && blockerNamesBroker && member.Removed && pod != nil && pod.DeletionTimestamp == nil {
 			p.outcome.LateWriteLeftovers = append(p.outcome.LateWriteLeftovers, fmt.Sprintf("broker %d had to be restarted", id))
 			p.checker.RecordFault(time.Now(), p.snapshot(), pod.Name)
 			p.kube.DeletePod(namespace, pod.Name)
@@ -326,12 +326,12 @@ func (p *person) setBalancing(mode string) {
 // moveReplicaOff moves a broker's replica of a partition to another running broker.
 func (p *person) moveReplicaOff(id brokers.PartitionID, from int32) bool {
 	for _, partition := range p.cluster.Metadata().Partitions {
-		place := slices.Index(partition.Replicas, from)
-		if partition.PartitionID != id || place < 0 {
+		position := slices.Index(partition.Replicas, from)
+		if partition.PartitionID != id || position < 0 {
 			continue
 		}
 		for _, other := range p.snapshot().Members {
-			target := slices.Replace(slices.Clone(partition.Replicas), place, place+1, other.ID)
+			target := slices.Replace(slices.Clone(partition.Replicas), position, position+1, other.ID)
 			if other.Broker && other.Up && other.ID != from && p.cluster.Reassign(brokers.Person, id, target) == nil {
 				return p.recordAction("moves %s off broker %d", id, from)
 			}
@@ -340,7 +340,7 @@ func (p *person) moveReplicaOff(id brokers.PartitionID, from int32) bool {
 	return false
 }
 
-func (p *person) removeGhosts() bool {
+func (p *person) removeOneGhost() bool {
 	if len(p.ghosts) == 0 || p.cluster.Redpanda.Execute(brokers.Person, brokers.Decommission, p.ghosts[0]) != nil {
 		return false
 	}
@@ -351,8 +351,8 @@ func (p *person) removeGhosts() bool {
 
 // replaceDeadMachine replaces the dead machine once no PVC is bound to it, unless Decant has already replaced it.
 func (p *person) replaceDeadMachine() bool {
-	tied := slices.ContainsFunc(p.snapshot().PVCs, func(pvc check.PVC) bool { return pvc.Node == p.deadNode && !pvc.Deleted })
-	if p.deadNode == "" || tied || p.kube.Node(p.deadNode) == nil || p.kube.Machine(p.deadNode).Power() == kubernetes.On ||
+	hasPVCs := slices.ContainsFunc(p.snapshot().PVCs, func(pvc check.PVC) bool { return pvc.Node == p.deadNode && !pvc.Deleted })
+	if p.deadNode == "" || hasPVCs || p.kube.Node(p.deadNode) == nil || p.kube.Machine(p.deadNode).Power() == kubernetes.On ||
 		time.Since(p.lastEventAt) < 3*time.Minute {
 		return false
 	}
@@ -363,9 +363,9 @@ func (p *person) replaceDeadMachine() bool {
 // uncordonForPendingPod lifts one of the person's own cordons if some pod cannot be scheduled.
 func (p *person) uncordonForPendingPod() bool {
 	for _, pod := range p.kube.Pods() {
-		if pod.Spec.NodeName == "" && len(p.cordons) > 0 {
-			name := p.cordons[0]
-			p.cordons, p.hasUncordoned = p.cordons[1:], true
+		if pod.Spec.NodeName == "" && len(p.cordonedNodes) > 0 {
+			name := p.cordonedNodes[0]
+			p.cordonedNodes, p.hasUncordoned = p.cordonedNodes[1:], true
 			p.makeOwnChange(func() { p.kube.Cordon(name, false) })
 			return p.recordAction("uncordons %s, because pod %s has no node", name, pod.Name)
 		}
@@ -381,11 +381,11 @@ func (p *person) isSurgeInOtherRack(pod string) bool {
 		return member.Rack
 	}
 	brokers := p.snapshot().Brokers
-	return (p.machinesAdded > 0 || p.sawFault(FaultKubeletDisconnected, FaultNodeIsolated, FaultPowerLoss, FaultNodeDeath, FaultCordon, FaultUncordon)) &&
+	return (p.machinesAdded > 0 || p.wasInjected(FaultKubeletDisconnected, FaultNodeIsolated, FaultPowerLoss, FaultNodeDeath, FaultCordon, FaultUncordon)) &&
 		brokers > p.Brokers && rackOf(fmt.Sprint(brokerSet, "-", brokers-1)) != rackOf(strings.TrimPrefix(pod, namespace+"/"))
 }
 
-func (p *person) sawFault(faults ...Fault) bool {
+func (p *person) wasInjected(faults ...Fault) bool {
 	return slices.ContainsFunc(p.outcome.Faults, func(injected InjectedFault) bool { return slices.Contains(faults, injected.Fault) })
 }
 
@@ -403,7 +403,7 @@ func (p *person) isUnfixable(blocker upgrade.Blocker) bool {
 	case upgrade.ReasonRacks:
 		return p.Request.Surge == upgrade.Never || p.isSurgeInOtherRack(blocker.Subject)
 	case upgrade.ReasonLayout: // a broker landed on the node while it was uncordoned, or after its pod was deleted
-		return (p.sawFault(FaultUncordon) || p.hasUncordoned || p.NetworkDisks && p.sawFault(FaultPodDeleted)) && strings.HasPrefix(blocker.Fix, "Abort")
+		return (p.wasInjected(FaultUncordon) || p.hasUncordoned || p.NetworkDisks && p.wasInjected(FaultPodDeleted)) && strings.HasPrefix(blocker.Fix, "Abort")
 	case upgrade.ReasonNodeDown:
 		return blocker.Subject == p.deadNode && p.needsSeparateRebuild()
 	case upgrade.ReasonOnlyCopy:

@@ -63,8 +63,8 @@ type run struct {
 	startedAt time.Time
 	outcome   Outcome
 	ending    check.Ending
-	// clients has one Kubernetes client for each start of the worker.
-	clients []*kube.Client
+	// kubeClients has one Kubernetes client for each start of the worker.
+	kubeClients []*kube.Client
 
 	// faultsStopped is true once no more faults are injected. activeFaults counts the faults that have yet to be fixed.
 	faultsStopped    bool
@@ -100,7 +100,7 @@ func newRun(scenario Scenario) *run {
 	}
 	r.outcome.Initial, r.outcome.BytesStored = r.snapshot(), r.cluster.BytesStored()
 	r.checker = check.New(check.Request{
-		Upgrade: upgradeID, Nodes: r.requestedNodes(), KeepsDisks: r.Request.Disk == upgrade.DiskKeep,
+		UpgradeID: upgradeID, Nodes: r.requestedNodes(), KeepsDisks: r.Request.Disk == upgrade.DiskKeep,
 		Rebuilds: r.Request.Disk == upgrade.DiskRebuild, AllowOutage: r.Request.AllowOutage,
 		AllowDataLossOf: r.Request.AllowDataLossOf,
 	}, r.outcome.Initial)
@@ -116,9 +116,9 @@ func (r *run) requestedNodes() []string {
 }
 
 func (r *run) execute() Outcome {
-	machines := len(r.existingMachines())
+	initialMachines := len(r.existingMachines())
 	r.timeline.Every(time.Duration(r.TimeScale)*time.Second, r.step)
-	r.timeline.Every(time.Duration(r.TimeScale)*statusPollInterval, r.person.pollStatus)
+	r.timeline.Every(time.Duration(r.TimeScale)*statusPollInterval, r.person.respondToStatus)
 	r.startWorker()
 
 	var status upgrade.Status
@@ -134,7 +134,7 @@ func (r *run) execute() Outcome {
 	r.faultsStopped = true
 	r.runTimelineFor(lateArrivalPeriod)
 	r.server.KillWorker()
-	for _, client := range r.clients {
+	for _, client := range r.kubeClients {
 		client.Close()
 	}
 	r.runTimelineFor(time.Second)
@@ -143,7 +143,7 @@ func (r *run) execute() Outcome {
 	r.outcome.Final.ActiveChanges = r.activeChanges()
 	r.ending.Phase, r.ending.Message, r.ending.Notes = string(r.outcome.Status.Phase), r.outcome.Status.Message, r.outcome.Status.Notes
 	r.ending.NodeGoneBeforePlan = len(r.outcome.Writes) == 0 && slices.Contains(r.Request.Nodes, r.person.deadNode) && r.kube.Node(r.person.deadNode) == nil
-	r.ending.ExtraMachines = len(r.existingMachines()) - machines - r.person.netMachinesAdded
+	r.ending.ExtraMachines = len(r.existingMachines()) - initialMachines - r.person.netMachinesAdded
 	for _, blocker := range r.outcome.Status.Blockers {
 		r.ending.FinalBlockerReasons = append(r.ending.FinalBlockerReasons, string(blocker.Reason))
 	}
@@ -187,7 +187,7 @@ func (r *run) startWorker() {
 	if err != nil {
 		panic(err)
 	}
-	r.clients = append(r.clients, client)
+	r.kubeClients = append(r.kubeClients, client)
 	lateWriteLimit := 2 * time.Minute
 	if r.NoLateWriteWait {
 		lateWriteLimit = 0
@@ -241,7 +241,7 @@ func (r *run) onActivityResult(attempt *temporal.Attempt, result json.RawMessage
 		r.ending.Proofs = append(r.ending.Proofs, *verdict.Proof)
 		r.trace("proof", "%s: %s", verdict.Proof.Subject, verdict.Proof.Evidence)
 	}
-	r.recordNamedVolumes(outcome.Value)
+	r.recordListedLosses(outcome.Value)
 	if verdict.Refused != "" {
 		r.trace("refused", "%s", verdict.Refused)
 	}
@@ -272,7 +272,7 @@ func (r *run) onKubernetesChange(change kubernetes.Change) {
 	case kubernetes.MachineStopped, kubernetes.MachineDestroyed:
 		r.trace("cloud", "%s: %s", change.Kind, change.Machine.Name)
 		r.checkMachineShutdown(change.Machine.Name, change.Kind == kubernetes.MachineDestroyed, r.machineDecidedAt[change.Machine.Name])
-	case kubernetes.PVCDeleted, kubernetes.PodEvicted, kubernetes.PodDeleted, kubernetes.PodForced, kubernetes.NodeDeleted, kubernetes.LockDeleted:
+	case kubernetes.PVCDeleted, kubernetes.PodEvicted, kubernetes.PodDeleted, kubernetes.PodForceDeleted, kubernetes.NodeDeleted, kubernetes.LockDeleted:
 		r.currentEffect.LacksUID = change.Preconditions.UID == nil
 	default:
 	}

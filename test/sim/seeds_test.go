@@ -86,7 +86,7 @@ func (c *statistics) add(scenario Scenario, outcome Outcome) {
 	}
 	for _, injected := range outcome.Faults {
 		c.counts["fault: "+string(injected.Fault)]++
-		if slices.Contains(commonIncidents, injected.Fault) || injected.Fault == FaultAbort {
+		if slices.Contains(commonFaults, injected.Fault) || injected.Fault == FaultAbort {
 			c.counts["incident during: "+injected.Activity]++
 		}
 	}
@@ -101,7 +101,7 @@ func (c *statistics) add(scenario Scenario, outcome Outcome) {
 func (c *statistics) requireCoverage(t *testing.T) {
 	assert.Greater(t, c.counts["ended: succeeded"], c.counts["runs"]/2)
 	assert.Greater(t, c.counts["PVCs deleted"], c.counts["runs"]/2)
-	for _, fault := range slices.Concat(commonIncidents, readFaults, writeFaults, []Fault{FaultAbort, FaultOtherUpgrade, FaultNodeDeath, FaultRebuild}) {
+	for _, fault := range slices.Concat(commonFaults, readFaults, writeFaults, []Fault{FaultAbort, FaultOtherUpgrade, FaultNodeDeath, FaultRebuild}) {
 		assert.Positive(t, c.counts["fault: "+string(fault)], fault)
 	}
 	for _, activity := range []string{

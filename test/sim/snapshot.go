@@ -17,14 +17,14 @@ import (
 func (w *world) snapshot() check.World {
 	state := check.World{ClusterID: w.cluster.ID(), Brokers: int(*w.kube.StatefulSet(namespace, brokerSet).Spec.Replicas)}
 	for _, lock := range w.kube.ConfigMaps() {
-		state.Lock = lock.Annotations["decant/upgrade"]
+		state.LockHolder = lock.Annotations["decant/upgrade"]
 	}
 	for _, node := range w.kube.Nodes() {
 		machine := w.kube.Machine(node.Name)
 		state.Nodes = append(state.Nodes, check.Node{
 			Name: node.Name, UID: string(node.UID), Cordoned: node.Spec.Unschedulable,
 			Running:  machine.Power() != kubernetes.Off && machine.Power() != kubernetes.Destroyed,
-			Upgraded: machine.Version == NewVersion || slices.Contains(w.rebooted, node.Name),
+			Upgraded: machine.Version == NewVersion || slices.Contains(w.powerCycledNodes, node.Name),
 		})
 	}
 	for _, pod := range w.kube.Pods() {
@@ -32,13 +32,13 @@ func (w *world) snapshot() check.World {
 			Name: pod.Name, UID: string(pod.UID), Node: pod.Spec.NodeName, CreatedAt: pod.CreationTimestamp.Time, Deleted: pod.DeletionTimestamp != nil,
 		})
 	}
-	w.readCluster(&state)
-	w.readDisks(&state)
+	w.fillInBrokerCluster(&state)
+	w.fillInPVCs(&state)
 	state.WorkloadData, state.Obstacles = w.databaseData(), slices.Clone(w.obstacles)
 	return state
 }
 
-func (w *world) readCluster(state *check.World) {
+func (w *world) fillInBrokerCluster(state *check.World) {
 	metadata, down := w.cluster.Metadata(), w.cluster.Down()
 	state.Throttles = metadata.Throttles
 	for _, m := range metadata.Members {
@@ -67,7 +67,7 @@ func (w *world) readCluster(state *check.World) {
 	}
 }
 
-func (w *world) readDisks(state *check.World) {
+func (w *world) fillInPVCs(state *check.World) {
 	disks := w.kube.Disks()
 	for _, object := range w.kube.PVCs() {
 		if object.Namespace != namespace {

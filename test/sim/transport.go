@@ -116,11 +116,11 @@ func (r *run) send(c *call) {
 
 // currentPoll returns the poll that an attempt's next request belongs to. A pause starts a new poll.
 func (r *run) currentPoll(attempt *temporal.Attempt, subject string) *poll {
-	last, shortestPause := r.polls[attempt], 50*time.Millisecond
+	last, maxGapWithinPoll := r.polls[attempt], 50*time.Millisecond
 	if last != nil && slices.Contains(last.failedSubjects, subject) {
-		shortestPause = 500 * time.Millisecond
+		maxGapWithinPoll = 500 * time.Millisecond
 	}
-	if last == nil || last.inFlight == 0 && time.Since(last.endedAt) > shortestPause {
+	if last == nil || last.inFlight == 0 && time.Since(last.endedAt) > maxGapWithinPoll {
 		r.polls[attempt] = &poll{startedAt: time.Now()}
 	}
 	return r.polls[attempt]

@@ -68,7 +68,7 @@ func TestNetworkDiskIsKept(t *testing.T) {
 func TestUncordonBlocksTheUpgradeAndIsNotReverted(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
 		scenario := fourBrokers(system)
-		scenario.Request.Provider, scenario.Incidents = ProviderReboot, midMove(FaultUncordon, "old-0")
+		scenario.Request.Provider, scenario.Incidents = ProviderReboot, incidentsDuringMove(FaultUncordon, "old-0")
 		outcome := runToSuccess(t, scenario)
 		places := requireInOrder(t, outcome.Trace, string(FaultUncordon), "blocked  interference: old-0", "cordons old-0 again")
 		for _, line := range outcome.Trace[places[0]:places[2]] {

@@ -23,9 +23,9 @@ type world struct {
 	// replicationFactors has the topics that gained a partition during the run.
 	replicationFactors map[string]int
 	obstacles          []check.Obstacle
-	// rebooted lists the machines that a fault rebooted. They count as upgraded, because the request expects no
+	// powerCycledNodes lists the machines that a fault rebooted. They count as upgraded, because the request expects no
 	// version.
-	rebooted []string
+	powerCycledNodes []string
 }
 
 // newWorld builds the scenario's topology, and returns once the broker cluster is healthy.

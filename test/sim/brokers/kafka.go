@@ -21,10 +21,10 @@ type KafkaCluster struct {
 	partitions []*partition
 	processes  []*Process
 	voters     []*voter
-	// replaced are the processes whose broker ids have since registered with another disk.
-	replaced []*Process
-	faults   map[string]*podFaults
-	configs  configs
+	// replacedProcesses are the processes whose broker ids have since registered with another disk.
+	replacedProcesses []*Process
+	faults            map[string]*podFaults
+	configs           configs
 
 	// history has the published versions of the metadata, oldest first. dirty is true while the latest change is
 	// unpublished.
@@ -130,7 +130,7 @@ func (c *KafkaCluster) register(p *Process, id int32) *member {
 		slices.SortFunc(c.members, func(a, b *member) int { return cmp.Compare(a.ID, b.ID) })
 	}
 	if m.store != nil && m.store != p.store {
-		c.replaced = append(c.replaced, m.process)
+		c.replacedProcesses = append(c.replacedProcesses, m.process)
 	}
 	m.Pod, m.Rack, m.Alive, m.Removed = p.pod, p.rack, true, false
 	m.process, m.store = p, p.store

@@ -82,11 +82,11 @@ func (c *call) serve(request kmsg.Request) kmsg.Response {
 // errorCode returns Kafka's error code for the outcome of a request to the controller. notFound and refused are the
 // codes for ErrNotFound and ErrRefused.
 func (c *call) errorCode(err error, notFound, refused *kerr.Error) int16 {
-	failure, coded := errors.AsType[*kerr.Error](err)
+	failure, hasCode := errors.AsType[*kerr.Error](err)
 	switch {
 	case err == nil:
 		return 0
-	case coded:
+	case hasCode:
 	case errors.Is(err, ErrNoController):
 		failure = kerr.RequestTimedOut
 	case errors.Is(err, ErrNotFound):

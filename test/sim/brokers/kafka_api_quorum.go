@@ -65,7 +65,7 @@ func (c *call) describeQuorum(*kmsg.DescribeQuorumRequest) kmsg.Response {
 		}
 		log.CurrentVoters = append(log.CurrentVoters, replicaStateAt(v.id, v.process.lastHeardAt(now), caughtUpAt))
 	}
-	observers := slices.Clone(cluster.replaced)
+	observers := slices.Clone(cluster.replacedProcesses)
 	for _, m := range cluster.members {
 		observers = append(observers, m.process)
 	}

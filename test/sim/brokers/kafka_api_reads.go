@@ -123,7 +123,7 @@ func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) kmsg.Respon
 // describeLogDirs describes the disk as it is now, even if the broker's metadata is stale.
 func (c *call) describeLogDirs(request *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	dir := kmsg.DescribeLogDirsResponseDir{Dir: DataDir, TotalBytes: c.store.disk.Bytes, UsableBytes: c.store.free()}
-	dir.IsCordoned = c.view.configs[brokerResource(c.member.ID)][cordonedDirs] != ""
+	dir.IsCordoned = c.view.configs[brokerResource(c.member.ID)][cordonedDirsKey] != ""
 	for _, p := range c.cluster.partitions {
 		asked := request.Topics == nil || slices.ContainsFunc(request.Topics, func(t kmsg.DescribeLogDirsRequestTopic) bool {
 			return t.Topic == p.Topic && slices.Contains(t.Partitions, p.Index)
@@ -168,29 +168,29 @@ func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) kmsg.Respon
 }
 
 func (c *call) settingsOf(r resource) (settings map[string]setting, code int16) {
-	const static, standard = kmsg.ConfigSourceStaticBrokerConfig, kmsg.ConfigSourceDefaultConfig
+	const static, byDefault = kmsg.ConfigSourceStaticBrokerConfig, kmsg.ConfigSourceDefaultConfig
 	dynamic := kmsg.ConfigSourceDynamicTopicConfig
 	switch topic := c.view.topic(r.name); {
 	case !c.servesResource(r):
 		return nil, kerr.InvalidRequest.Code
 	case r.kind == kmsg.ConfigResourceTypeBroker:
-		roles, unlimited := "broker", setting{strconv.Itoa(math.MaxInt64), standard}
+		roles, unlimited := "broker", setting{strconv.Itoa(math.MaxInt64), byDefault}
 		if c.cluster.isVoter(c.member.ID) {
 			roles += ",controller"
 		}
 		dynamic, settings = kmsg.ConfigSourceDynamicBrokerConfig, map[string]setting{
 			"node.id": {r.name, static}, "broker.id": {r.name, static}, "process.roles": {roles, static},
-			"log.dirs": {DataDir, static}, "log.dir": {"/tmp/kafka-logs", standard}, "controller.quorum.voters": {c.cluster.staticVoters(), static},
-			"controlled.shutdown.enable": {"true", standard}, leaderRate: unlimited, followerRate: unlimited,
-			"default.replication.factor": {"1", standard}, "offsets.topic.replication.factor": {"3", standard},
+			"log.dirs": {DataDir, static}, "log.dir": {"/tmp/kafka-logs", byDefault}, "controller.quorum.voters": {c.cluster.staticVoters(), static},
+			"controlled.shutdown.enable": {"true", byDefault}, leaderRateKey: unlimited, followerRateKey: unlimited,
+			"default.replication.factor": {"1", byDefault}, "offsets.topic.replication.factor": {"3", byDefault},
 		}
 		if c.cluster.NewKafka {
-			settings[cordonedDirs] = setting{"", standard}
+			settings[cordonedDirsKey] = setting{"", byDefault}
 		}
 	case topic == nil:
 		return nil, kerr.UnknownTopicOrPartition.Code
 	default:
-		settings = map[string]setting{"min.insync.replicas": {strconv.Itoa(topic.MinInSync), dynamic}, leaderList: {"", standard}, followerList: {"", standard}}
+		settings = map[string]setting{"min.insync.replicas": {strconv.Itoa(topic.MinInSync), dynamic}, leaderReplicasKey: {"", byDefault}, followerReplicasKey: {"", byDefault}}
 	}
 	for key, value := range c.view.configs[r] {
 		settings[key] = setting{value, dynamic}

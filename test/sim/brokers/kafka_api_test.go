@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
 )
 
-const followerList = "follower.replication.throttled.replicas"
+const followerReplicasKey = "follower.replication.throttled.replicas"
 
 // askBroker sends a request to the broker in a pod.
 func askBroker[Answer kmsg.Response](t *testing.T, f *brokerstest.Fixture, pod string, request kmsg.Request, lag time.Duration) (Answer, error) {
@@ -41,20 +41,20 @@ func TestKafkaRefusesBadConfiguration(t *testing.T) {
 	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
 		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "1", rate, set, "5"), kerr.InvalidRequest, "the setting belongs to another broker")
 		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "0", rate, add, "5"), kerr.InvalidConfig, "a rate is not a list")
-		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeTopic, "gone", followerList, set, "*"), kerr.UnknownTopicOrPartition)
-		assert.ErrorIs(t, alterTopic(t, f, followerList, set, "*,0:1"), kerr.InvalidConfig)
-		assert.ErrorIs(t, alterTopic(t, f, followerList, set, strings.Repeat("0:1,", 8192)+"0:2"), kerr.InvalidConfig, "the value is too long")
+		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeTopic, "gone", followerReplicasKey, set, "*"), kerr.UnknownTopicOrPartition)
+		assert.ErrorIs(t, alterTopic(t, f, followerReplicasKey, set, "*,0:1"), kerr.InvalidConfig)
+		assert.ErrorIs(t, alterTopic(t, f, followerReplicasKey, set, strings.Repeat("0:1,", 8192)+"0:2"), kerr.InvalidConfig, "the value is too long")
 		assert.Empty(t, f.ActiveChanges())
 	})
 }
 
 func TestKafkaDescribesConfigurationFromItsOwnCopyAndWithItsSource(t *testing.T) {
 	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
-		require.NoError(t, alterTopic(t, f, followerList, kmsg.IncrementalAlterConfigOpAppend, "0:1,0:2"))
-		require.NoError(t, alterTopic(t, f, followerList, kmsg.IncrementalAlterConfigOpSubtract, "0:1"))
+		require.NoError(t, alterTopic(t, f, followerReplicasKey, kmsg.IncrementalAlterConfigOpAppend, "0:1,0:2"))
+		require.NoError(t, alterTopic(t, f, followerReplicasKey, kmsg.IncrementalAlterConfigOpSubtract, "0:1"))
 		describe := func(lag time.Duration) string {
 			answer, _ := askBroker[*kmsg.DescribeConfigsResponse](t, f, "broker-1", &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
-				{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: orders.Name, ConfigNames: []string{"unknown", followerList}},
+				{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: orders.Name, ConfigNames: []string{"unknown", followerReplicasKey}},
 			}}, lag)
 			setting := answer.Resources[0].Configs[0]
 			return setting.Source.String() + " " + *setting.Value

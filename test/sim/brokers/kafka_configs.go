@@ -14,10 +14,10 @@ import (
 
 // The dynamic settings that the simulated Kafka knows.
 const (
-	leaderRate   = "leader.replication.throttled.rate"
-	followerRate = "follower.replication.throttled.rate"
-	leaderList   = "leader.replication.throttled.replicas"
-	followerList = "follower.replication.throttled.replicas"
+	leaderRateKey       = "leader.replication.throttled.rate"
+	followerRateKey     = "follower.replication.throttled.rate"
+	leaderReplicasKey   = "leader.replication.throttled.replicas"
+	followerReplicasKey = "follower.replication.throttled.replicas"
 
 	// maxConfigValueLength is the longest value that fits in a record of the metadata log.
 	maxConfigValueLength = 32767
@@ -55,8 +55,8 @@ func (c configs) with(r resource, settings map[string]string) configs {
 func (c configs) throttles() map[string]string {
 	throttles := map[string]string{}
 	for r, settings := range c {
-		if r.kind == kmsg.ConfigResourceTypeBroker && settings[leaderRate]+settings[followerRate] != "" {
-			throttles["broker "+r.name] = settings[leaderRate] + " out, " + settings[followerRate] + " in"
+		if r.kind == kmsg.ConfigResourceTypeBroker && settings[leaderRateKey]+settings[followerRateKey] != "" {
+			throttles["broker "+r.name] = settings[leaderRateKey] + " out, " + settings[followerRateKey] + " in"
 		}
 	}
 	return throttles
@@ -78,7 +78,7 @@ func throttledBrokers(index int32, list string) (brokers replicaList) {
 		if entry == "*" {
 			return replicaList{NoBroker}
 		}
-		if broker, ours := strings.CutPrefix(entry, strconv.Itoa(int(index))+":"); ours {
+		if broker, isOfPartition := strings.CutPrefix(entry, strconv.Itoa(int(index))+":"); isOfPartition {
 			id, _ := strconv.ParseInt(broker, 10, 32) // validList has already checked the format
 			brokers = append(brokers, int32(id))
 		}
@@ -101,7 +101,7 @@ func (c *KafkaCluster) Throttle(by Actor, id int32, rate int64) error {
 		change.Op = kmsg.IncrementalAlterConfigOpDelete
 	}
 	changes := []configChange{change, change}
-	changes[0].Name, changes[1].Name = leaderRate, followerRate
+	changes[0].Name, changes[1].Name = leaderRateKey, followerRateKey
 	err := c.alterConfig(by, brokerResource(id), changes)
 	if err == nil && by == Person {
 		m.personRate = rate
@@ -116,9 +116,9 @@ func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange)
 	if !c.HasMajority() {
 		return ErrNoController
 	}
-	keys, valid, w := []string{leaderRate, followerRate}, validRate, Write{Verb: Throttle, Broker: NoBroker}
+	keys, valid, w := []string{leaderRateKey, followerRateKey}, validRate, Write{Verb: Throttle, Broker: NoBroker}
 	if r.kind == kmsg.ConfigResourceTypeTopic {
-		keys, valid, w.Verb = []string{leaderList, followerList}, validList, ListThrottled
+		keys, valid, w.Verb = []string{leaderReplicasKey, followerReplicasKey}, validList, SetThrottledReplicas
 		if _, err := c.partitionForWrite(PartitionID{Topic: r.name}); err != nil {
 			return kerr.UnknownTopicOrPartition
 		}
@@ -129,8 +129,8 @@ func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange)
 		if slices.ContainsFunc(changes[:i], func(earlier configChange) bool { return earlier.Name == change.Name }) {
 			return kerr.InvalidRequest
 		}
-		if change.Name == cordonedDirs && r.kind == kmsg.ConfigResourceTypeBroker {
-			if err := c.checkCordon(change); err != nil {
+		if change.Name == cordonedDirsKey && r.kind == kmsg.ConfigResourceTypeBroker {
+			if err := c.validateCordonChange(change); err != nil {
 				return err
 			}
 			w.Verb = Cordon
@@ -143,9 +143,9 @@ func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange)
 			return kerr.InvalidRequest
 		}
 		value := valueAfter(change, settings[change.Name])
-		listsOnly := change.Op != kmsg.IncrementalAlterConfigOpSet
-		wrong := !slices.Contains(keys, change.Name) || listsOnly && valid != validList || !valid.MatchString(value)
-		if wrong && change.Name != cordonedDirs || max(len(value), len(*change.Value)) > maxConfigValueLength {
+		needsList := change.Op != kmsg.IncrementalAlterConfigOpSet
+		invalid := !slices.Contains(keys, change.Name) || needsList && valid != validList || !valid.MatchString(value)
+		if invalid && change.Name != cordonedDirsKey || max(len(value), len(*change.Value)) > maxConfigValueLength {
 			return kerr.InvalidConfig
 		}
 		settings[change.Name] = value
@@ -159,12 +159,12 @@ func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange)
 
 // valueAfter returns a setting's value after a change other than a deletion.
 func valueAfter(change configChange, before string) string {
-	list, named := entries(before), entries(*change.Value)
+	list, changedEntries := entries(before), entries(*change.Value)
 	switch change.Op {
 	case kmsg.IncrementalAlterConfigOpAppend:
-		list = append(list, slices.DeleteFunc(named, func(entry string) bool { return slices.Contains(list, entry) })...)
+		list = append(list, slices.DeleteFunc(changedEntries, func(entry string) bool { return slices.Contains(list, entry) })...)
 	case kmsg.IncrementalAlterConfigOpSubtract:
-		list = slices.DeleteFunc(list, func(entry string) bool { return slices.Contains(named, entry) })
+		list = slices.DeleteFunc(list, func(entry string) bool { return slices.Contains(changedEntries, entry) })
 	default:
 		return *change.Value
 	}
@@ -174,11 +174,11 @@ func valueAfter(change configChange, before string) string {
 func (c *KafkaCluster) applyConfigs() {
 	for _, m := range c.members {
 		settings := c.configs[brokerResource(m.ID)]
-		m.sending.rate, _ = strconv.ParseInt(settings[leaderRate], 10, 64) // zero if it is not set
-		m.receiving.rate, _ = strconv.ParseInt(settings[followerRate], 10, 64)
+		m.sending.rate, _ = strconv.ParseInt(settings[leaderRateKey], 10, 64) // zero if it is not set
+		m.receiving.rate, _ = strconv.ParseInt(settings[followerRateKey], 10, 64)
 	}
 	for _, p := range c.partitions {
 		settings := c.configs[topicResource(p.Topic)]
-		p.throttledLeaders, p.throttledFollowers = throttledBrokers(p.Index, settings[leaderList]), throttledBrokers(p.Index, settings[followerList])
+		p.throttledLeaders, p.throttledFollowers = throttledBrokers(p.Index, settings[leaderReplicasKey]), throttledBrokers(p.Index, settings[followerReplicasKey])
 	}
 }

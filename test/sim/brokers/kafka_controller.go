@@ -54,10 +54,10 @@ func (c *KafkaCluster) stepPartitions(now time.Time) {
 	if !c.HasMajority() {
 		return
 	}
-	leaderCheck := now.Truncate(leaderCheckPeriod).After(c.leadersCheckedAt)
+	isLeaderCheckDue := now.Truncate(leaderCheckPeriod).After(c.leadersCheckedAt)
 	c.leadersCheckedAt = now
 	for _, p := range c.partitions {
-		if p.Leader == NoBroker || leaderCheck && c.firstInSync(p) == p.Replicas[0] {
+		if p.Leader == NoBroker || isLeaderCheckDue && c.firstInSync(p) == p.Replicas[0] {
 			c.setLeader(p, c.firstInSync(p))
 		}
 		if p.Leader == NoBroker || !c.member(p.Leader).up() {
@@ -78,11 +78,11 @@ func (c *KafkaCluster) stepPartitions(now time.Time) {
 
 func (c *KafkaCluster) updateInSync(p *partition, now time.Time) {
 	for _, id := range p.Replicas {
-		switch m, listed := c.member(id), slices.Contains(p.InSync, id); {
-		case listed && id != p.Leader && m.process.lagging && now.Sub(m.process.laggingSince) >= replicaLagTime:
+		switch m, inISR := c.member(id), slices.Contains(p.InSync, id); {
+		case inISR && id != p.Leader && m.process.lagging && now.Sub(m.process.laggingSince) >= replicaLagTime:
 			p.InSync = without(p.InSync, id)
 			c.markChanged()
-		case !listed && m.Alive && m.follows(p) && m.store.complete(p):
+		case !inISR && m.Alive && m.follows(p) && m.store.complete(p):
 			p.InSync = append(slices.Clip(p.InSync), id)
 			c.markChanged()
 		}

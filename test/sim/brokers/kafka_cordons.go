@@ -10,7 +10,7 @@ import (
 // Cordon is the write that cordons or uncordons a Kafka broker's log directory.
 const Cordon Verb = "cordon"
 
-const cordonedDirs = "cordoned.log.dirs"
+const cordonedDirsKey = "cordoned.log.dirs"
 
 // metadataLevel returns the feature level of metadata.version. Cordons need level 30.
 func (c *KafkaCluster) metadataLevel() int16 {
@@ -30,7 +30,7 @@ func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
 	if err != nil {
 		return err
 	}
-	change := configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: cordonedDirs}
+	change := configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: cordonedDirsKey}
 	if cordoned {
 		change.Op, change.Value = kmsg.IncrementalAlterConfigOpSet, new("*")
 	}
@@ -40,8 +40,8 @@ func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
 	return err
 }
 
-// checkCordon validates a change of cordoned.log.dirs. Under an old metadata version, Kafka refuses even a deletion.
-func (c *KafkaCluster) checkCordon(change configChange) error {
+// validateCordonChange validates a change of cordoned.log.dirs. Under an old metadata version, Kafka refuses even a deletion.
+func (c *KafkaCluster) validateCordonChange(change configChange) error {
 	if c.metadataLevel() < 30 || change.Value != nil && !slices.Contains([]string{"", "*", DataDir}, *change.Value) {
 		return kerr.InvalidConfig
 	}
@@ -50,7 +50,7 @@ func (c *KafkaCluster) checkCordon(change configChange) error {
 
 // cordonOf returns a broker's cordoned.log.dirs. The setting survives a new disk and a new registration.
 func (c *KafkaCluster) cordonOf(m *member) string {
-	return c.configs[brokerResource(m.ID)][cordonedDirs]
+	return c.configs[brokerResource(m.ID)][cordonedDirsKey]
 }
 
 // Cordoned lists the brokers on which the controller places no new replica.
@@ -76,9 +76,9 @@ func (c *KafkaCluster) propagateCordons() {
 // prevent its creation.
 func (c *KafkaCluster) uncordoned(members []*member, topic Topic) []*member {
 	eligible := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned })
-	openWithoutDecant := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned && m.personCordoned })
-	isUsualFactor := slices.ContainsFunc(c.partitions, func(p *partition) bool { return len(p.Target()) >= topic.Replicas })
-	if isUsualFactor && len(eligible) < topic.Replicas && len(openWithoutDecant) >= topic.Replicas {
+	eligibleWithoutDecant := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned && m.personCordoned })
+	isFactorInUse := slices.ContainsFunc(c.partitions, func(p *partition) bool { return len(p.Target()) >= topic.Replicas })
+	if isFactorInUse && len(eligible) < topic.Replicas && len(eligibleWithoutDecant) >= topic.Replicas {
 		c.topicsBlockedByCordons = append(c.topicsBlockedByCordons, topic.Name)
 	}
 	return eligible

@@ -18,13 +18,13 @@ func (c *KafkaCluster) faultsOf(pod string) *podFaults {
 
 // SetLagging implements System.
 func (c *KafkaCluster) SetLagging(pod string, lagging bool) {
-	if a := c.faultsOf(pod); a.lagging != lagging {
-		a.lagging, a.laggingSince, c.idle = lagging, time.Now(), false
+	if faults := c.faultsOf(pod); faults.lagging != lagging {
+		faults.lagging, faults.laggingSince, c.idle = lagging, time.Now(), false
 	}
 }
 
 // SlowDown makes the broker or voter in a pod copy data more slowly, by the given factor.
-func (c *KafkaCluster) SlowDown(pod string, times int) { c.faultsOf(pod).slowdown = int64(times) }
+func (c *KafkaCluster) SlowDown(pod string, factor int) { c.faultsOf(pod).slowdown = int64(factor) }
 
 // FillDisk implements System.
 func (c *KafkaCluster) FillDisk(pod string, percent int) {
@@ -38,8 +38,8 @@ func (c *KafkaCluster) FillDisk(pod string, percent int) {
 
 // ClearFaults implements System.
 func (c *KafkaCluster) ClearFaults() {
-	for _, a := range c.faults {
-		*a = podFaults{}
+	for _, faults := range c.faults {
+		*faults = podFaults{}
 	}
 	for _, m := range c.members {
 		m.store.otherBytes = 0

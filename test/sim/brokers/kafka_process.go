@@ -70,11 +70,11 @@ func (p *Process) Stop() bool {
 	if !p.stopping() {
 		p.stopRequestedAt, p.cluster.idle = time.Now(), false
 	}
-	handedOver := p.member == nil || p.member.process != p || !p.member.Alive
-	if handedOver {
+	mayExit := p.member == nil || p.member.process != p || !p.member.Alive
+	if mayExit {
 		p.Kill()
 	}
-	return handedOver
+	return mayExit
 }
 
 // Kill ends the process without notifying the cluster.

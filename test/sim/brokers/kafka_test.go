@@ -103,13 +103,13 @@ func TestKafkaListsOldAndNewReplicasDuringAMoveAndCanCancelIt(t *testing.T) {
 func TestKafkaThrottlesOnlyListedReplicasAndTakesLongSteps(t *testing.T) {
 	brokerstest.Run(t, kafka, 4, func(t *testing.T, f *brokerstest.Fixture) {
 		require.NoError(t, f.Throttle(brokers.Decant, 3, 1<<10))
-		require.NoError(t, alterTopic(t, f, followerList, kmsg.IncrementalAlterConfigOpAppend, "0:3"))
+		require.NoError(t, alterTopic(t, f, followerReplicasKey, kmsg.IncrementalAlterConfigOpAppend, "0:3"))
 		require.NoError(t, f.Reassign(brokers.Decant, firstPartition, []int32{3, 1, 2}))
 		time.Sleep(7 * 24 * time.Hour)
 		f.Step()
 		require.EqualValues(t, 7*24*3600<<10, f.BytesMoved())
 
-		require.NoError(t, alterTopic(t, f, followerList, kmsg.IncrementalAlterConfigOpDelete, ""))
+		require.NoError(t, alterTopic(t, f, followerReplicasKey, kmsg.IncrementalAlterConfigOpDelete, ""))
 		f.Advance(5 * time.Second)
 		require.Equal(t, orders.Bytes, f.BytesMoved())
 

@@ -93,21 +93,21 @@ func (c *KafkaCluster) IfStopped(pods ...string) Outage {
 	stops := func(p *Process) bool { return p.up() && slices.Contains(pods, p.pod) }
 	outage := Outage{LosesMajority: c.HasMajority() && !c.hasMajorityWithout(stops)}
 	for _, p := range c.partitions {
-		needed, running, listed := false, 0, 0
+		losesReplica, running, remainingInISR := false, 0, 0
 		for _, id := range p.InSync {
 			switch m := c.member(id); {
 			case stops(m.process):
-				needed = true
+				losesReplica = true
 			case m.up():
-				running, listed = running+1, listed+1
+				running, remainingInISR = running+1, remainingInISR+1
 			default:
-				listed++
+				remainingInISR++
 			}
 		}
-		if needed && running < p.MinInSync {
+		if losesReplica && running < p.MinInSync {
 			outage.BelowMinimum = append(outage.BelowMinimum, p.PartitionID)
 		}
-		if needed && listed < p.MinInSync {
+		if losesReplica && remainingInISR < p.MinInSync {
 			outage.KnownToController = append(outage.KnownToController, p.PartitionID)
 		}
 	}
@@ -177,7 +177,7 @@ func (c *KafkaCluster) ActiveChanges() []ActiveChange {
 	}
 	for _, p := range c.partitions {
 		if p.Index == 0 && len(c.configs[topicResource(p.Topic)]) > 0 {
-			changes = append(changes, ActiveChange{ListThrottled, p.Topic, Decant})
+			changes = append(changes, ActiveChange{SetThrottledReplicas, p.Topic, Decant})
 		}
 		if p.Moving() {
 			changes = append(changes, ActiveChange{Reassign, p.String(), p.movedBy})

@@ -14,10 +14,10 @@ import (
 // RedpandaCluster runs the lab's model of Redpanda on the simulation's disks and clock, and records who made each
 // change.
 type RedpandaCluster struct {
-	model     *model.Model
-	steppedAt time.Time
-	disks     []*model.Disk
-	lagging   []string
+	model          *model.Model
+	steppedAt      time.Time
+	disks          []*model.Disk
+	everLaggedPods []string
 
 	// actor is whoever is calling the model. Between requests, only the chart's hooks change anything.
 	actor Actor
@@ -34,7 +34,7 @@ var redpandaVerbs = map[model.Verb]Verb{
 
 func newRedpanda(options *Options, announce func(Actor, Write)) *RedpandaCluster {
 	uuids := 0
-	installation := model.Options{
+	modelOptions := model.Options{
 		Host: func(pod string) string { return options.host(pod) + "." },
 		NewUUID: func() string {
 			uuids++
@@ -43,12 +43,12 @@ func newRedpanda(options *Options, announce func(Actor, Write)) *RedpandaCluster
 		Version: model.Version26_2, DataPath: DataDir, ReceiveRate: options.CopyRate, OldHooks: options.OldChart, SlowHealthRefresh: !options.FrozenClock,
 	}
 	if options.OldRedpanda {
-		installation.Version = model.Version24_3
+		modelOptions.Version = model.Version24_3
 	}
 	for ordinal := range options.Brokers {
-		installation.Pods = append(installation.Pods, fmt.Sprint(options.Name, "-", ordinal))
+		modelOptions.Pods = append(modelOptions.Pods, fmt.Sprint(options.Name, "-", ordinal))
 	}
-	c := &RedpandaCluster{model: model.New(installation), steppedAt: time.Now(), actor: Hook, actorOf: map[model.Command]Actor{}}
+	c := &RedpandaCluster{model: model.New(modelOptions), steppedAt: time.Now(), actor: ChartHook, actorOf: map[model.Command]Actor{}}
 	c.model.BeforeCommand = func(command model.Command) {
 		announce(c.actor, Write{Verb: redpandaVerbs[command.Verb], Broker: int32(command.Broker)})
 		c.actorOf[command] = c.actor
@@ -97,7 +97,7 @@ func (c *RedpandaCluster) Answer(pod string, request *http.Request, body []byte,
 
 func (c *RedpandaCluster) actAs(actor Actor) (done func()) {
 	c.actor = actor
-	return func() { c.actor = Hook }
+	return func() { c.actor = ChartHook }
 }
 
 // Execute decommissions or recommissions a broker, or changes its maintenance mode.
@@ -148,8 +148,8 @@ func (c *RedpandaCluster) Reassign(_ Actor, id PartitionID, target []int32) erro
 // SetLagging implements System.
 func (c *RedpandaCluster) SetLagging(pod string, lagging bool) {
 	c.model.SetLagging(pod, lagging)
-	if !slices.Contains(c.lagging, pod) {
-		c.lagging = append(c.lagging, pod)
+	if !slices.Contains(c.everLaggedPods, pod) {
+		c.everLaggedPods = append(c.everLaggedPods, pod)
 	}
 }
 
@@ -164,7 +164,7 @@ func (c *RedpandaCluster) FillDisk(pod string, percent int) {
 
 // ClearFaults implements System.
 func (c *RedpandaCluster) ClearFaults() {
-	for _, pod := range c.lagging {
+	for _, pod := range c.everLaggedPods {
 		c.model.SetLagging(pod, false)
 	}
 	for _, disk := range c.disks {

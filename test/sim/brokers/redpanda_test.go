@@ -27,7 +27,7 @@ func TestRedpandaRecordsWhoMadeEachActiveChange(t *testing.T) {
 		require.Equal(t, http.StatusOK, reply.Status)
 		require.Equal(t, []brokers.ActiveChange{
 			{Verb: brokers.Throttle, Subject: "cluster", By: brokers.Person},
-			{Verb: brokers.EnterMaintenance, Subject: "broker 0", By: brokers.Hook},
+			{Verb: brokers.EnterMaintenance, Subject: "broker 0", By: brokers.ChartHook},
 			{Verb: brokers.Decommission, Subject: "broker 2", By: brokers.Decant},
 		}, f.ActiveChanges())
 		require.Equal(t, []brokers.Write{{Verb: brokers.Decommission, Broker: 2}}, writes)

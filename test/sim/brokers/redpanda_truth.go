@@ -26,7 +26,7 @@ func ids(brokers []int) []int32 {
 
 func idOf(g model.RaftGroup) PartitionID { return PartitionID{g.Topic.Name, int32(g.Index)} }
 
-func quorumOf(g model.RaftGroup) int { return len(g.Voters)/2 + 1 }
+func majorityOf(g model.RaftGroup) int { return len(g.Voters)/2 + 1 }
 
 // Metadata implements GroundTruth. A replica that is being added has no vote, and is not listed as in sync.
 func (c *RedpandaCluster) Metadata() *Metadata {
@@ -43,7 +43,7 @@ func (c *RedpandaCluster) Metadata() *Metadata {
 		})
 	}
 	for _, g := range c.model.RaftGroups() {
-		p := Partition{PartitionID: idOf(g), Replicas: ids(g.Target), InSync: ids(g.InSync), Leader: int32(g.Leader), MinInSync: quorumOf(g)}
+		p := Partition{PartitionID: idOf(g), Replicas: ids(g.Target), InSync: ids(g.InSync), Leader: int32(g.Leader), MinInSync: majorityOf(g)}
 		if voters := ids(g.Voters); g.Moving() {
 			p.Adding, p.Removing = without(p.Replicas, voters...), without(voters, p.Replicas...)
 			p.Replicas = append(p.Replicas, p.Removing...)
@@ -88,14 +88,14 @@ func (c *RedpandaCluster) Owner(disk *wire.Disk) (broker int32, voter bool) {
 
 // IfLost implements GroundTruth.
 func (c *RedpandaCluster) IfLost(disks ...*wire.Disk) (loss Loss) {
-	var gone []int32
+	var lostBrokers []int32
 	for _, disk := range disks {
 		owner, _ := c.Owner(disk)
-		gone = append(gone, owner)
+		lostBrokers = append(lostBrokers, owner)
 	}
 	for _, g := range c.model.RaftGroups() {
-		if holders := ids(slices.Concat(g.Voters, g.Target)); g.Written && len(without(holders, gone...)) < len(holders) {
-			loss.add(idOf(g), len(g.Complete) > 0, len(without(ids(g.Complete), gone...)), quorumOf(g))
+		if replicas := ids(slices.Concat(g.Voters, g.Target)); g.Written && len(without(replicas, lostBrokers...)) < len(replicas) {
+			loss.add(idOf(g), len(g.Complete) > 0, len(without(ids(g.Complete), lostBrokers...)), majorityOf(g))
 		}
 	}
 	return loss
@@ -105,17 +105,17 @@ func (c *RedpandaCluster) IfLost(disks ...*wire.Disk) (loss Loss) {
 func (c *RedpandaCluster) IfStopped(pods ...string) (outage Outage) {
 	members := c.model.Members()
 	var stopped []int32
-	left := 0
+	stillAlive := 0
 	for _, m := range members {
 		if m.Alive && slices.Contains(pods, m.Pod) {
 			stopped = append(stopped, int32(m.ID))
 		} else if m.Alive {
-			left++
+			stillAlive++
 		}
 	}
-	outage.LosesMajority = c.HasMajority() && left <= len(members)/2
+	outage.LosesMajority = c.HasMajority() && stillAlive <= len(members)/2
 	for _, g := range c.model.RaftGroups() {
-		if running := len(without(ids(g.InSync), stopped...)); running < len(g.InSync) && running < quorumOf(g) {
+		if running := len(without(ids(g.InSync), stopped...)); running < len(g.InSync) && running < majorityOf(g) {
 			outage.BelowMinimum = append(outage.BelowMinimum, idOf(g))
 		}
 	}

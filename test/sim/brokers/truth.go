@@ -65,10 +65,10 @@ type Loss struct {
 	LastCopy, BelowMinimum []PartitionID
 }
 
-func (l *Loss) add(id PartitionID, hadCopy bool, left, minimum int) {
-	if left == 0 && hadCopy {
+func (l *Loss) add(id PartitionID, hadCopy bool, copiesLeft, minimum int) {
+	if copiesLeft == 0 && hadCopy {
 		l.LastCopy = append(l.LastCopy, id)
-	} else if left > 0 && left < minimum {
+	} else if copiesLeft > 0 && copiesLeft < minimum {
 		l.BelowMinimum = append(l.BelowMinimum, id)
 	}
 }
@@ -87,7 +87,7 @@ type Outage struct {
 
 // ActiveChange is a change that stays in effect until it is undone or has finished.
 type ActiveChange struct {
-	// Verb is the write that made the change: Throttle, ListThrottled, Cordon, EnterMaintenance, Decommission or
+	// Verb is the write that made the change: Throttle, SetThrottledReplicas, Cordon, EnterMaintenance, Decommission or
 	// Reassign.
 	Verb    Verb
 	Subject string

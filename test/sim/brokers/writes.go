@@ -7,10 +7,10 @@ type Actor string
 
 // The actors. Hook is a hook of Redpanda's chart, and Balancer is Redpanda itself.
 const (
-	Decant   Actor = "decant"
-	Person   Actor = "person"
-	Hook     Actor = "hook"
-	Balancer Actor = "balancer"
+	Decant    Actor = "decant"
+	Person    Actor = "person"
+	ChartHook Actor = "hook"
+	Balancer  Actor = "balancer"
 )
 
 // Verb is a kind of write. Its value seeds the random stream of a request, so rewording the value changes what each
@@ -19,15 +19,15 @@ type Verb string
 
 // The verbs.
 const (
-	Decommission     Verb = "decommission"
-	Recommission     Verb = "recommission"
-	Reassign         Verb = "reassign"
-	CancelMove       Verb = "cancel the move of"
-	Unregister       Verb = "unregister"
-	EnterMaintenance Verb = "enter maintenance"
-	LeaveMaintenance Verb = "leave maintenance"
-	Throttle         Verb = "throttle"
-	ListThrottled    Verb = "list as throttled"
+	Decommission         Verb = "decommission"
+	Recommission         Verb = "recommission"
+	Reassign             Verb = "reassign"
+	CancelMove           Verb = "cancel the move of"
+	Unregister           Verb = "unregister"
+	EnterMaintenance     Verb = "enter maintenance"
+	LeaveMaintenance     Verb = "leave maintenance"
+	Throttle             Verb = "throttle"
+	SetThrottledReplicas Verb = "list as throttled"
 )
 
 // Write is a change that the cluster has accepted, and is about to make.

@@ -20,15 +20,15 @@ type Rule int
 const (
 	ProofBeforeLoss Rule = iota + 1
 	UnknownIsNotGone
-	IdentityIsPinned
-	QuorumsHold
+	IdentityIsRecorded
+	QuorumsArePreserved
 	OnlyARequestDestroys
-	UndoOursOnly
-	OneOperation
+	UndoOnlyOwnChanges
+	OneUpgradeAtATime
 	BlockedIsAState
 
 	RehearseBeforeHarm
-	NoDataUnnamed
+	AllLossesAreListed
 	ClientsComeFirst
 )
 
@@ -46,8 +46,8 @@ const detectionDelay = 30 * time.Second
 
 // Request is what the upgrade was asked to do.
 type Request struct {
-	Upgrade string
-	Nodes   []string
+	UpgradeID string
+	Nodes     []string
 	// KeepsDisks forbids the loss of any disk. Rebuilds allows the loss of a disk whose replicas have enough other
 	// copies.
 	KeepsDisks, Rebuilds bool
@@ -70,15 +70,15 @@ type Checker struct {
 	rebuildNodes, declaredDead []string
 	faults                     []memberFault
 	deletedPVCs                []deletedPVC
-	// namedVolumes are the other workloads' volumes that the upgrade has named as losses. wipedPVCs are the UIDs of the
+	// listedLosses are the other workloads' volumes that the upgrade has named as losses. wipedPVCs are the UIDs of the
 	// other workloads' PVCs whose disks went with a machine.
-	namedVolumes, wipedPVCs []string
+	listedLosses, wipedPVCs []string
 	// stoppedAt is when Decant last stopped each member, or deleted its disk.
 	stoppedAt map[int32]time.Time
-	// lockedUntil is the last time at which the upgrade was seen to have the cluster's lock.
-	lockedUntil time.Time
-	// sharedMachines are the machines that have already been reported for running two brokers.
-	sharedMachines []string
+	// lockLastSeenAt is the last time at which the upgrade was seen to have the cluster's lock.
+	lockLastSeenAt time.Time
+	// reportedSharedMachines are the machines that have already been reported for running two brokers.
+	reportedSharedMachines []string
 	personChanges
 	lateWrites
 }
@@ -93,7 +93,7 @@ type memberFault struct {
 // deletedPVC is a PVC that Decant deleted.
 type deletedPVC struct {
 	PVC
-	at time.Time
+	deletedAt time.Time
 	// member is the member whose data was on the PVC, or noMember.
 	member int32
 }
@@ -138,10 +138,10 @@ func (c *Checker) RecordRebuildRequest(node string, dead bool) {
 // worldBeforeRecentFault looks for a fault that took a member down too recently for Decant to have seen it when it
 // decided on the effect. It returns the world as it was before that fault.
 func (c *Checker) worldBeforeRecentFault(e Effect, member int32) (World, bool) {
-	hasRecentFault, found := find(c.faults, func(fault memberFault) bool {
+	recentFault, found := find(c.faults, func(fault memberFault) bool {
 		return fault.member == member && fault.at.After(e.DecidedAt.Add(-detectionDelay))
 	})
-	return hasRecentFault.before, found
+	return recentFault.before, found
 }
 
 // brokerOrdinal returns the ordinal of a pod named broker-N, which is how the simulation names its brokers' pods.

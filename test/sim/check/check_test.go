@@ -16,7 +16,7 @@ var noon = time.Date(2000, 1, 1, 12, 0, 0, 0, time.UTC)
 // healthyWorld has four brokers. The first three are voters, and have the replicas of the only partition. The upgrade
 // has the lock.
 func healthyWorld() World {
-	w := World{ClusterID: "c", Lock: "u", Brokers: 4, Throttles: map[string]string{"cluster": "theirs"}}
+	w := World{ClusterID: "c", LockHolder: "u", Brokers: 4, Throttles: map[string]string{"cluster": "theirs"}}
 	for i := range int32(4) {
 		node, pod, pvc := fmt.Sprint("old-", i), fmt.Sprint("broker-", i), fmt.Sprint("claim-", i)
 		w.Nodes = append(w.Nodes, Node{Name: node, UID: node, Running: true})
@@ -44,7 +44,7 @@ func cordon(w *World)        { w.Nodes[0].Cordoned = true }
 func lagging(w *World)       { w.Partitions[0].InSync = []int32{0, 2} }
 func voterBehind(w *World)   { w.Members[1].CaughtUp = false }
 func noPartitions(w *World)  { w.Partitions = nil }
-func unlocked(w *World)      { w.Lock = "" }
+func unlocked(w *World)      { w.LockHolder = "" }
 func noChange(*World)        {}
 
 // effectOf returns the effect of the last change, in a world where the other changes have already happened.
@@ -119,7 +119,7 @@ func deleteData(w *World) { w.WorkloadData[0].Deleted = true }
 func withDataLossAllowed(steps ...func(*Checker)) func(*Checker) {
 	return func(c *Checker) {
 		c.request.AllowDataLossOf = []string{"shop/db"}
-		c.RecordNamedVolume("shop/db", "data")
+		c.RecordListedLoss("shop/db", "data")
 		for _, step := range steps {
 			step(c)
 		}
@@ -157,24 +157,24 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{"the node of a running machine is deleted", UnknownIsNotGone, checkEffectOf(func(w *World) { w.Nodes = w.Nodes[:3] })},
 		{"success is claimed for a node that was not upgraded", UnknownIsNotGone, checkEnding(Ending{Phase: "succeeded"})},
 
-		{"a late delete hits the new PVC", IdentityIsPinned, checkEffectOf(func(w *World) { w.PVCs[3].CreatedAt = noon.Add(time.Minute) }, deletePVC(3))},
-		{"a deletion names no UID", IdentityIsPinned, func(c *Checker) {
+		{"a late delete hits the new PVC", IdentityIsRecorded, checkEffectOf(func(w *World) { w.PVCs[3].CreatedAt = noon.Add(time.Minute) }, deletePVC(3))},
+		{"a deletion names no UID", IdentityIsRecorded, func(c *Checker) {
 			e := effectOf(deletePVC(3))
 			e.LacksUID = true
 			c.CheckEffect(e)
 		}},
-		{"a late eviction hits the new pod", IdentityIsPinned, checkEffectOf(func(w *World) { w.Pods[3].CreatedAt = noon.Add(time.Minute) }, evict(3))},
+		{"a late eviction hits the new pod", IdentityIsRecorded, checkEffectOf(func(w *World) { w.Pods[3].CreatedAt = noon.Add(time.Minute) }, evict(3))},
 
 		{"two brokers run on one machine", ClientsComeFirst, checkEffectOf(func(w *World) { w.PVCs[3].Node, w.Pods[3].Node = "old-0", "old-0" })},
 
 		{"one broker is stopped", none, checkEffectOf(evict(0))},
-		{"a broker is stopped while another lags", QuorumsHold, checkEffectOf(lagging, evict(0))},
-		{"a broker is stopped while another is stopping", QuorumsHold, checkEffectOf(evict(1), evict(0))},
-		{"a machine is rebooted under a broker while another lags", QuorumsHold, takeDown("old-0", false, lagging)},
+		{"a broker is stopped while another lags", QuorumsArePreserved, checkEffectOf(lagging, evict(0))},
+		{"a broker is stopped while another is stopping", QuorumsArePreserved, checkEffectOf(evict(1), evict(0))},
+		{"a machine is rebooted under a broker while another lags", QuorumsArePreserved, takeDown("old-0", false, lagging)},
 		{"the other broker failed too recently to be seen", none, stopAfterFault(time.Second)},
-		{"the other broker failed long before", QuorumsHold, stopAfterFault(time.Minute)},
-		{"a voter is stopped while another is behind", QuorumsHold, checkEffectOf(noPartitions, voterBehind, evict(0))},
-		{"a replica is dropped and none added", QuorumsHold, checkEffectOf(func(w *World) { w.Partitions[0].Target = []int32{1, 2} })},
+		{"the other broker failed long before", QuorumsArePreserved, stopAfterFault(time.Minute)},
+		{"a voter is stopped while another is behind", QuorumsArePreserved, checkEffectOf(noPartitions, voterBehind, evict(0))},
+		{"a replica is dropped and none added", QuorumsArePreserved, checkEffectOf(func(w *World) { w.Partitions[0].Target = []int32{1, 2} })},
 
 		{"a PVC on another node is deleted", OnlyARequestDestroys, checkEffectOf(noPartitions, deletePVC(1))},
 		{"a network disk is deleted", OnlyARequestDestroys, checkEffectOf(func(w *World) { w.PVCs[3].Node = "" }, deletePVC(3))},
@@ -186,46 +186,46 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		}},
 
 		{"an abort leaves nothing", none, checkEnding(aborted)},
-		{"a cordon is left", UndoOursOnly, checkEnding(aborted, cordon)},
+		{"a cordon is left", UndoOnlyOwnChanges, checkEnding(aborted, cordon)},
 		{"a cordon is left and explained", none,
 			checkEnding(Ending{Phase: "aborted", Aborted: true, Notes: []string{"Node old-0 stays cordoned: ..."}}, cordon)},
-		{"an annotation is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.ActiveChanges = []string{"decant/stage"} })},
-		{"the lock is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Lock = "u" })},
-		{"a surge broker is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Brokers++ })},
-		{"a broker is left decommissioned", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Members = w.Members[1:] })},
-		{"a machine is left", UndoOursOnly, checkEnding(Ending{Phase: "aborted", Aborted: true, ExtraMachines: 1})},
-		{"a maintenance flag is left", UndoOursOnly, checkEnding(aborted, enterMaintenance(0))},
-		{"a person's throttle is removed", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Throttles = nil })},
+		{"an annotation is left", UndoOnlyOwnChanges, checkEnding(aborted, func(w *World) { w.ActiveChanges = []string{"decant/stage"} })},
+		{"the lock is left", UndoOnlyOwnChanges, checkEnding(aborted, func(w *World) { w.LockHolder = "u" })},
+		{"a surge broker is left", UndoOnlyOwnChanges, checkEnding(aborted, func(w *World) { w.Brokers++ })},
+		{"a broker is left decommissioned", UndoOnlyOwnChanges, checkEnding(aborted, func(w *World) { w.Members = w.Members[1:] })},
+		{"a machine is left", UndoOnlyOwnChanges, checkEnding(Ending{Phase: "aborted", Aborted: true, ExtraMachines: 1})},
+		{"a maintenance flag is left", UndoOnlyOwnChanges, checkEnding(aborted, enterMaintenance(0))},
+		{"a person's throttle is removed", UndoOnlyOwnChanges, checkEnding(aborted, func(w *World) { w.Throttles = nil })},
 		{"a late write leaves a maintenance flag", none, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(0))},
-		{"a maintenance flag is left that the late write did not set", UndoOursOnly, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(1))},
-		{"a person's cordon is lifted", UndoOursOnly, func(c *Checker) {
+		{"a maintenance flag is left that the late write did not set", UndoOnlyOwnChanges, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(1))},
+		{"a person's cordon is lifted", UndoOnlyOwnChanges, func(c *Checker) {
 			c.RecordPersonChange(noon, healthyWorld(), worldWith(cordon))
 			c.CheckEffect(effectOf(cordon, func(w *World) { w.Nodes[0].Cordoned = false }))
 		}},
 
-		{"a broker is stopped without the lock", OneOperation, checkEffectOf(unlocked, evict(0))},
-		{"another upgrade's lock is removed", OneOperation, checkEffectOf(func(w *World) { w.Lock = "other" }, unlocked)},
+		{"a broker is stopped without the lock", OneUpgradeAtATime, checkEffectOf(unlocked, evict(0))},
+		{"another upgrade's lock is removed", OneUpgradeAtATime, checkEffectOf(func(w *World) { w.LockHolder = "other" }, unlocked)},
 
 		{"the upgrade stays blocked after every fault is fixed", BlockedIsAState, checkEnding(Ending{Phase: "blocked"})},
 		{"the upgrade fails where it should wait", BlockedIsAState, checkEnding(Ending{Phase: "failed"})},
 		{"a blocker names no fix", BlockedIsAState,
 			checkEnding(Ending{Phase: "aborted", Aborted: true, Blockers: []Blocker{{Reason: "r", Subject: "s", Message: "m"}}})},
 
-		{"a database is wiped without an allowance", NoDataUnnamed, func(c *Checker) {
-			c.RecordNamedVolume("shop/db", "data")
+		{"a database is wiped without an allowance", AllLossesAreListed, func(c *Checker) {
+			c.RecordListedLoss("shop/db", "data")
 			takeDown("old-3", true, database(WorkloadData{IsPVC: true}))(c)
 		}},
-		{"a database is wiped that nothing has named", NoDataUnnamed, func(c *Checker) {
+		{"a database is wiped that nothing has named", AllLossesAreListed, func(c *Checker) {
 			c.request.AllowDataLossOf = []string{"shop/db"}
 			takeDown("old-3", true, database(WorkloadData{IsPVC: true}))(c)
 		}},
-		{"an emptyDir is evicted without an allowance", NoDataUnnamed, checkEffectOf(database(WorkloadData{}), deleteData)},
+		{"an emptyDir is evicted without an allowance", AllLossesAreListed, checkEffectOf(database(WorkloadData{}), deleteData)},
 		{"an allowed emptyDir is evicted", none, withDataLossAllowed(checkEffectOf(database(WorkloadData{}), deleteData))},
-		{"an allowed PVC is deleted before its machine is gone", NoDataUnnamed,
+		{"an allowed PVC is deleted before its machine is gone", AllLossesAreListed,
 			withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineOff: true}), deleteData))},
 		{"an allowed PVC is deleted after its machine is gone", none,
 			withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineGone: true}), deleteData))},
-		{"an allowed PVC is left on a machine that is gone", NoDataUnnamed,
+		{"an allowed PVC is left on a machine that is gone", AllLossesAreListed,
 			withDataLossAllowed(takeDown("old-3", true, database(WorkloadData{IsPVC: true})),
 				checkEnding(aborted, database(WorkloadData{IsPVC: true, MachineGone: true})))},
 	}
@@ -233,7 +233,7 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 	for _, c := range cases {
 		broken = append(broken, c.breaks)
 		t.Run(c.name, func(t *testing.T) {
-			checker := New(Request{Upgrade: "u", Nodes: []string{"old-0", "old-3"}}, healthyWorld())
+			checker := New(Request{UpgradeID: "u", Nodes: []string{"old-0", "old-3"}}, healthyWorld())
 			c.run(checker)
 			if c.breaks == none {
 				assert.Empty(t, checker.Violations)
@@ -245,5 +245,5 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 	for rule := ProofBeforeLoss; rule <= BlockedIsAState; rule++ {
 		assert.Contains(t, broken, rule)
 	}
-	assert.Subset(t, broken, []Rule{NoDataUnnamed, ClientsComeFirst})
+	assert.Subset(t, broken, []Rule{AllLossesAreListed, ClientsComeFirst})
 }

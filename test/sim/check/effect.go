@@ -31,11 +31,11 @@ type Effect struct {
 
 // CheckEffect checks one of Decant's changes against the rules.
 func (c *Checker) CheckEffect(e Effect) {
-	if e.Before.Lock == c.request.Upgrade {
-		c.lockedUntil = e.At
+	if e.Before.LockHolder == c.request.UpgradeID {
+		c.lockLastSeenAt = e.At
 	}
 	if e.LacksUID {
-		c.addViolation(IdentityIsPinned, "a deletion had no UID precondition")
+		c.addViolation(IdentityIsRecorded, "a deletion had no UID precondition")
 	}
 	c.checkDisks(e)
 	c.checkWorkloadData(e)
@@ -67,7 +67,7 @@ func (c *Checker) checkDisks(e Effect) {
 				c.addViolation(UnknownIsNotGone, "PVC %s was deleted without an answer from the brokers", pvc.Name)
 			}
 			if pvc.CreatedAt.After(e.ScheduledAt) {
-				c.addViolation(IdentityIsPinned, "a late request deleted the replacement of PVC %s", pvc.Name)
+				c.addViolation(IdentityIsRecorded, "a late request deleted the replacement of PVC %s", pvc.Name)
 			}
 			c.checkDiskLoss(e, pvc)
 		case e.WipesDisks && pvc.Node == e.Machine:
@@ -107,7 +107,7 @@ func (c *Checker) checkDiskLoss(e Effect, pvc PVC) {
 
 // inSyncWithout counts a partition's replicas that are in sync and serving, other than those on the given brokers. It
 // also counts a replica that only a fault within detectionDelay has taken out of sync.
-func (c *Checker) inSyncWithout(e Effect, partition Partition, gone ...int32) (count int) {
+func (c *Checker) inSyncWithout(e Effect, partition Partition, excluded ...int32) (count int) {
 	for _, id := range partition.Replicas {
 		member, _ := e.Before.member(id)
 		inSync := slices.Contains(partition.InSync, id) && e.Before.isServing(member)
@@ -115,7 +115,7 @@ func (c *Checker) inSyncWithout(e Effect, partition Partition, gone ...int32) (c
 			was, existed := earlier.partition(partition.Name)
 			inSync = inSync || !existed || slices.Contains(was.InSync, id)
 		}
-		if inSync && !slices.Contains(gone, id) {
+		if inSync && !slices.Contains(excluded, id) {
 			count++
 		}
 	}
@@ -132,12 +132,12 @@ func (c *Checker) isCaughtUp(e Effect, voter Member) bool {
 func (c *Checker) checkPods(e Effect) {
 	for _, pod := range e.Before.Pods {
 		after, exists := e.After.pod(pod.Name)
-		forced := pod.Node != "" && (!exists || after.UID != pod.UID)
-		if node, _ := e.Before.node(pod.Node); forced && node.Running && !slices.Contains(c.declaredDead, pod.Node) {
+		forceDeleted := pod.Node != "" && (!exists || after.UID != pod.UID)
+		if node, _ := e.Before.node(pod.Node); forceDeleted && node.Running && !slices.Contains(c.declaredDead, pod.Node) {
 			c.addViolation(UnknownIsNotGone, "pod %s was force-deleted while machine %s was running", pod.Name, pod.Node)
 		}
 		if deleted := !pod.Deleted && (!exists || after.Deleted); deleted && pod.CreatedAt.After(e.DecidedAt.Add(detectionDelay)) {
-			c.addViolation(IdentityIsPinned, "a late request deleted the replacement of pod %s", pod.Name)
+			c.addViolation(IdentityIsRecorded, "a late request deleted the replacement of pod %s", pod.Name)
 		}
 	}
 }
@@ -149,14 +149,14 @@ func (c *Checker) checkNodes(e Effect) {
 			c.addViolation(UnknownIsNotGone, "node %s was deleted while its machine was running", node.Name)
 		}
 		if exists && node.Cordoned && !after.Cordoned && slices.Contains(c.personCordons, node.UID) {
-			c.addViolation(UndoOursOnly, "node %s was uncordoned, although a person had cordoned it", node.Name)
+			c.addViolation(UndoOnlyOwnChanges, "node %s was uncordoned, although a person had cordoned it", node.Name)
 		}
 	}
 	if e.Machine != "" && !c.mayTakeDown(e.Machine) {
 		c.addViolation(OnlyARequestDestroys, "nobody asked for machine %s to be taken down", e.Machine)
 	}
 	if e.Before.ClusterID != e.After.ClusterID {
-		c.addViolation(IdentityIsPinned, "the cluster's id changed")
+		c.addViolation(IdentityIsRecorded, "the cluster's id changed")
 	}
 }
 
@@ -181,21 +181,21 @@ func (c *Checker) checkStops(e Effect) {
 			partition.CreatedAt.After(e.DecidedAt.Add(-detectionDelay)) {
 			continue
 		}
-		if left := c.inSyncWithout(e, partition, stopped...); left < partition.MinInSync {
-			c.addViolation(QuorumsHold, "stopping members %v left %s with %d replicas in sync, and it needs %d", stopped, partition.Name, left, partition.MinInSync)
+		if remaining := c.inSyncWithout(e, partition, stopped...); remaining < partition.MinInSync {
+			c.addViolation(QuorumsArePreserved, "stopping members %v left %s with %d replicas in sync, and it needs %d", stopped, partition.Name, remaining, partition.MinInSync)
 		}
 	}
-	voters, left, anyStopped := 0, 0, false
+	voters, remaining, anyStopped := 0, 0, false
 	for _, member := range e.Before.Members {
 		if member.Voter {
 			voters, anyStopped = voters+1, anyStopped || isStopped(member.ID)
 			if !isStopped(member.ID) && c.isCaughtUp(e, member) {
-				left++
+				remaining++
 			}
 		}
 	}
-	if anyStopped && left <= voters/2 {
-		c.addViolation(QuorumsHold, "stopping members %v left %d of %d voters", stopped, left, voters)
+	if anyStopped && remaining <= voters/2 {
+		c.addViolation(QuorumsArePreserved, "stopping members %v left %d of %d voters", stopped, remaining, voters)
 	}
 }
 
@@ -213,27 +213,27 @@ func (c *Checker) checkMoves(e Effect) {
 		after, _ := e.After.partition(before.Name)
 		switch {
 		case len(after.Target) < len(before.Target) && len(after.Target) != before.ReplicationFactor:
-			c.addViolation(QuorumsHold, "%s was left with %d of its %d replicas", before.Name, len(after.Target), len(before.Target))
+			c.addViolation(QuorumsArePreserved, "%s was left with %d of its %d replicas", before.Name, len(after.Target), len(before.Target))
 		case len(after.InSync) < len(before.InSync) && len(after.Replicas) < len(before.Replicas) && c.inSyncWithout(e, after) < after.MinInSync:
-			c.addViolation(QuorumsHold, "a reassignment left %s with %d replicas in sync, and it needs %d", before.Name, len(after.InSync), after.MinInSync)
+			c.addViolation(QuorumsArePreserved, "a reassignment left %s with %d replicas in sync, and it needs %d", before.Name, len(after.InSync), after.MinInSync)
 		}
 	}
 }
 
 func (c *Checker) checkLock(e Effect) {
-	if holder := e.Before.Lock; holder != "" && holder != c.request.Upgrade && e.After.Lock != holder {
-		c.addViolation(OneOperation, "the lock of upgrade %s was removed or taken over", holder)
+	if holder := e.Before.LockHolder; holder != "" && holder != c.request.UpgradeID && e.After.LockHolder != holder {
+		c.addViolation(OneUpgradeAtATime, "the lock of upgrade %s was removed or taken over", holder)
 	}
-	if changesCluster(e) && c.lockedUntil.Before(e.DecidedAt) {
-		c.addViolation(OneOperation, "the upgrade changed the cluster without having its lock")
+	if changesCluster(e) && c.lockLastSeenAt.Before(e.DecidedAt) {
+		c.addViolation(OneUpgradeAtATime, "the upgrade changed the cluster without having its lock")
 	}
 }
 
 func changesCluster(e Effect) bool {
 	before, after := e.Before, e.After
-	sameMember := func(a, fault Member) bool {
-		return a.Decommissioning == fault.Decommissioning && a.InMaintenance == fault.InMaintenance && before.isServing(a) == after.isServing(fault)
+	sameMember := func(a, b Member) bool {
+		return a.Decommissioning == b.Decommissioning && a.InMaintenance == b.InMaintenance && before.isServing(a) == after.isServing(b)
 	}
 	return before.Brokers != after.Brokers || !slices.Equal(before.PVCs, after.PVCs) || !slices.EqualFunc(before.Members, after.Members, sameMember) ||
-		!slices.EqualFunc(before.Partitions, after.Partitions, func(a, fault Partition) bool { return slices.Equal(a.Target, fault.Target) })
+		!slices.EqualFunc(before.Partitions, after.Partitions, func(a, b Partition) bool { return slices.Equal(a.Target, b.Target) })
 }

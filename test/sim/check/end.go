@@ -55,7 +55,7 @@ func (c *Checker) CheckEnd(final World, end Ending) {
 	}
 	switch {
 	case end.Phase == "succeeded" && end.LockedByOther:
-		c.addViolation(OneOperation, "the upgrade succeeded while another upgrade had the cluster's lock")
+		c.addViolation(OneUpgradeAtATime, "the upgrade succeeded while another upgrade had the cluster's lock")
 	case end.Phase == "succeeded":
 		c.checkSuccess(final, end)
 	case end.Phase == "aborted" && end.Aborted, end.Phase == "failed" && (end.LockedByOther || end.NodeGoneBeforePlan):
@@ -76,30 +76,30 @@ func (c *Checker) CheckEnd(final World, end Ending) {
 // hasPartitionOnlyOnLostBrokers reports whether some broker is lost, and some partition has no in-sync replica on any
 // other broker.
 func (w World) hasPartitionOnlyOnLostBrokers() bool {
-	gone := w.lostBrokers()
-	return len(gone) > 0 && slices.ContainsFunc(w.Partitions, func(partition Partition) bool {
-		return !slices.ContainsFunc(partition.InSync, func(id int32) bool { return !slices.Contains(gone, id) })
+	lost := w.lostBrokers()
+	return len(lost) > 0 && slices.ContainsFunc(w.Partitions, func(partition Partition) bool {
+		return !slices.ContainsFunc(partition.InSync, func(id int32) bool { return !slices.Contains(lost, id) })
 	})
 }
 
 // lostBrokers lists the brokers that are down and cannot return, because they have no disk on a running machine.
-func (w World) lostBrokers() (gone []int32) {
+func (w World) lostBrokers() (lost []int32) {
 	for _, member := range w.Members {
 		mayReturn := slices.ContainsFunc(w.PVCs, func(pvc PVC) bool {
 			node, _ := w.node(pvc.Node)
 			return pvc.UID == member.PVCUID && node.Running
 		})
 		if member.Broker && !member.Up && !mayReturn {
-			gone = append(gone, member.ID)
+			lost = append(lost, member.ID)
 		}
 	}
-	return gone
+	return lost
 }
 
 // isProvenBy reports whether a proof covers the deletion. It also accepts the proof that was read when the member
 // stopped, because that is the only recorded proof if the result of the deletion was lost.
 func (deleted deletedPVC) isProvenBy(proof Proof) bool {
-	isOfPod := strings.HasSuffix(proof.Subject, "/"+deleted.Pod) && proof.ReadAt.After(deleted.CreatedAt) && !proof.ReadAt.After(deleted.at)
+	isOfPod := strings.HasSuffix(proof.Subject, "/"+deleted.Pod) && proof.ReadAt.After(deleted.CreatedAt) && !proof.ReadAt.After(deleted.deletedAt)
 	return proof.Evidence != "" && (strings.Contains(proof.Subject, deleted.UID) || isOfPod)
 }
 
@@ -117,7 +117,7 @@ func (c *Checker) checkSuccess(final World, end Ending) {
 	}
 	for _, initial := range c.initial.Partitions {
 		if partition, _ := final.partition(initial.Name); len(partition.Target) != len(initial.Target) {
-			c.addViolation(QuorumsHold, "the upgrade succeeded, but %s has %d replicas instead of %d", initial.Name, len(partition.Target), len(initial.Target))
+			c.addViolation(QuorumsArePreserved, "the upgrade succeeded, but %s has %d replicas instead of %d", initial.Name, len(partition.Target), len(initial.Target))
 		}
 	}
 }
@@ -136,8 +136,8 @@ func (e Ending) hasNoteAbout(subjects ...string) bool {
 	})
 }
 
-func keysOf(a, fault map[string]string) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(fault))
+func unionOfKeys(a, b map[string]string) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
@@ -147,7 +147,7 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 	for _, partition := range final.Partitions {
 		_, wasThere := c.initial.partition(partition.Name)
 		if !wasThere && partition.ReplicationFactor > 0 && len(partition.Target) != partition.ReplicationFactor {
-			c.addViolation(QuorumsHold, "%s was left with %d replicas, but its topic's replication factor is %d",
+			c.addViolation(QuorumsArePreserved, "%s was left with %d replicas, but its topic's replication factor is %d",
 				partition.Name, len(partition.Target), partition.ReplicationFactor)
 		}
 	}
@@ -157,18 +157,18 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 		}
 		c.addLeftover(slices.Contains(c.lateChanges, change), "a temporary change was not undone: %s", change)
 	}
-	if final.Lock == c.request.Upgrade {
+	if final.LockHolder == c.request.UpgradeID {
 		c.addLeftover(c.lateLock, "the cluster's lock was not released")
 	}
 	for _, node := range final.Nodes {
 		if node.Cordoned && !slices.Contains(c.personCordons, node.UID) && !end.hasNoteAbout(node.Name+" stays cordoned") {
-			c.addViolation(UndoOursOnly, "node %s was left cordoned", node.Name)
+			c.addViolation(UndoOnlyOwnChanges, "node %s was left cordoned", node.Name)
 		}
 	}
 	for _, member := range final.Members {
-		superseded := end.hasNoteAbout(fmt.Sprintf("decommission broker %d, its old id", member.ID))
+		oldIDHasNote := end.hasNoteAbout(fmt.Sprintf("decommission broker %d, its old id", member.ID))
 		was, _ := c.initial.member(member.ID)
-		if member.InMaintenance != was.InMaintenance && !c.isDownByFault(member) || member.Decommissioning != was.Decommissioning && !superseded {
+		if member.InMaintenance != was.InMaintenance && !c.isDownByFault(member) || member.Decommissioning != was.Decommissioning && !oldIDHasNote {
 			c.addLeftover(c.IsChangedByLateWrite(member.ID), "broker %d was left in maintenance or decommissioning", member.ID)
 		}
 	}
@@ -178,33 +178,33 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 			c.addLeftover(c.IsChangedByLateWrite(was.ID), "broker %d was left out of its cluster, on its old disk", was.ID)
 		}
 	}
-	for _, key := range keysOf(final.Throttles, c.personThrottles) {
+	for _, key := range unionOfKeys(final.Throttles, c.personThrottles) {
 		if final.Throttles[key] != c.personThrottles[key] && !slices.Contains(c.racedThrottles, key) {
 			c.addLeftover(slices.Contains(c.lateThrottles, key), "the throttle of %s was left at %q instead of %q",
 				key, final.Throttles[key], c.personThrottles[key])
 		}
 	}
-	unexplained := end.ExtraMachines
+	machinesWithoutNote := end.ExtraMachines
 	for _, phrase := range []string{"Machine ", "stays cordoned", "If a machine arrives"} {
-		unexplained -= strings.Count(strings.Join(end.Notes, " "), phrase)
+		machinesWithoutNote -= strings.Count(strings.Join(end.Notes, " "), phrase)
 	}
-	if unexplained > 0 {
-		c.addViolation(UndoOursOnly, "%d surplus machines were not removed", unexplained)
+	if machinesWithoutNote > 0 {
+		c.addViolation(UndoOnlyOwnChanges, "%d surplus machines were not removed", machinesWithoutNote)
 	}
 	if end.hasNoteAbout("surge broker stays") {
 		return
 	}
 	if final.Brokers != c.initial.Brokers {
-		c.addViolation(UndoOursOnly, "the StatefulSet was left at %d replicas instead of %d", final.Brokers, c.initial.Brokers)
+		c.addViolation(UndoOnlyOwnChanges, "the StatefulSet was left at %d replicas instead of %d", final.Brokers, c.initial.Brokers)
 	}
 	for _, pvc := range final.PVCs {
 		if c.isSurge(pvc.Pod) && !pvc.Deleted {
-			c.addViolation(UndoOursOnly, "PVC %s of a surge broker was not deleted", pvc.Name)
+			c.addViolation(UndoOnlyOwnChanges, "PVC %s of a surge broker was not deleted", pvc.Name)
 		}
 	}
 	for _, member := range final.Members {
 		if c.isSurge(member.Pod) {
-			c.addViolation(UndoOursOnly, "surge broker %d is still a member", member.ID)
+			c.addViolation(UndoOnlyOwnChanges, "surge broker %d is still a member", member.ID)
 		}
 	}
 }

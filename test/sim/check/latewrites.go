@@ -18,7 +18,7 @@ func (c *Checker) recordLateWrite(e Effect) {
 			c.lateChanges = append(c.lateChanges, change)
 		}
 	}
-	for _, key := range keysOf(e.Before.Throttles, e.After.Throttles) {
+	for _, key := range unionOfKeys(e.Before.Throttles, e.After.Throttles) {
 		if e.Before.Throttles[key] != e.After.Throttles[key] {
 			c.lateThrottles = append(c.lateThrottles, key)
 		}
@@ -28,7 +28,7 @@ func (c *Checker) recordLateWrite(e Effect) {
 			c.lateMembers = append(c.lateMembers, member.ID)
 		}
 	}
-	c.lateLock = c.lateLock || e.Before.Lock != e.After.Lock
+	c.lateLock = c.lateLock || e.Before.LockHolder != e.After.LockHolder
 }
 
 // IsChangedByLateWrite reports whether a late write has put a broker into maintenance, or decommissioned it.
@@ -41,6 +41,6 @@ func (c *Checker) addLeftover(byLateWrite bool, format string, args ...any) {
 	if byLateWrite {
 		c.LateWriteLeftovers = append(c.LateWriteLeftovers, fmt.Sprintf(format, args...))
 	} else {
-		c.addViolation(UndoOursOnly, format, args...)
+		c.addViolation(UndoOnlyOwnChanges, format, args...)
 	}
 }

@@ -11,8 +11,8 @@ func (c *Checker) checkSharedMachines(w World) {
 		if _, isBroker := brokerOrdinal(pvc.Pod); !isBroker || pvc.Node == "" || pvc.Node != pod.Node || pvc.Deleted {
 			continue
 		}
-		if other, taken := pods[pvc.Node]; taken && other != pvc.Pod && !slices.Contains(c.sharedMachines, pvc.Node) {
-			c.sharedMachines = append(c.sharedMachines, pvc.Node)
+		if other, taken := pods[pvc.Node]; taken && other != pvc.Pod && !slices.Contains(c.reportedSharedMachines, pvc.Node) {
+			c.reportedSharedMachines = append(c.reportedSharedMachines, pvc.Node)
 			c.addViolation(ClientsComeFirst, "the brokers of %s and %s have come to share machine %s", other, pvc.Pod, pvc.Node)
 		}
 		pods[pvc.Node] = pvc.Pod

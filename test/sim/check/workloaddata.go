@@ -25,15 +25,15 @@ func (c *Checker) checkWorkloadData(e Effect) {
 			continue
 		}
 		if !slices.Contains(c.request.AllowDataLossOf, data.Workload) {
-			c.addViolation(NoDataUnnamed, "nobody allowed the loss of %s of %s", data.Name, data.Workload)
+			c.addViolation(AllLossesAreListed, "nobody allowed the loss of %s of %s", data.Name, data.Workload)
 		}
-		if !slices.Contains(c.namedVolumes, data.Workload+" "+data.Name) {
-			c.addViolation(NoDataUnnamed, "%s of %s was destroyed before any plan or step had named it", data.Name, data.Workload)
+		if !slices.Contains(c.listedLosses, data.Workload+" "+data.Name) {
+			c.addViolation(AllLossesAreListed, "%s of %s was destroyed before any plan or step had named it", data.Name, data.Workload)
 		}
 		_, registered := e.Before.node(data.Node)
 		permanentlyDead := data.MachineOff && !registered && c.mayRebuild(data.Node)
 		if deleted && data.IsPVC && !data.MachineGone && !permanentlyDead {
-			c.addViolation(NoDataUnnamed, "PVC %s of %s was deleted while machine %s still had its data", data.Name, data.Workload, data.Node)
+			c.addViolation(AllLossesAreListed, "PVC %s of %s was deleted while machine %s still had its data", data.Name, data.Workload, data.Node)
 		}
 		if wiped && data.IsPVC {
 			c.wipedPVCs = append(c.wipedPVCs, data.UID)
@@ -41,9 +41,9 @@ func (c *Checker) checkWorkloadData(e Effect) {
 	}
 }
 
-// RecordNamedVolume records that the upgrade has named a workload's volume as one that it would destroy.
-func (c *Checker) RecordNamedVolume(workload, volume string) {
-	c.namedVolumes = append(c.namedVolumes, workload+" "+volume)
+// RecordListedLoss records that the upgrade has named a workload's volume as one that it would destroy.
+func (c *Checker) RecordListedLoss(workload, volume string) {
+	c.listedLosses = append(c.listedLosses, workload+" "+volume)
 }
 
 // checkLostPVCs checks that no PVC is left on a machine that the upgrade destroyed, unless a note mentions the PVC.
@@ -51,7 +51,7 @@ func (c *Checker) RecordNamedVolume(workload, volume string) {
 func (c *Checker) checkLostPVCs(final World, end Ending) {
 	for _, data := range final.WorkloadData {
 		if data.MachineGone && !data.Deleted && slices.Contains(c.wipedPVCs, data.UID) && !end.hasNoteAbout(data.Name) {
-			c.addViolation(NoDataUnnamed, "PVC %s of %s was left on the destroyed machine %s, and no note says so", data.Name, data.Workload, data.Node)
+			c.addViolation(AllLossesAreListed, "PVC %s of %s was left on the destroyed machine %s, and no note says so", data.Name, data.Workload, data.Node)
 		}
 	}
 }

@@ -8,8 +8,8 @@ import (
 // World is the true state of the simulation at one moment, which may differ from what its APIs would answer.
 type World struct {
 	ClusterID string
-	// Lock is the id of the upgrade that has the cluster's lock, or "".
-	Lock         string
+	// LockHolder is the id of the upgrade that has the cluster's lock, or "".
+	LockHolder   string
 	Nodes        []Node
 	Pods         []Pod
 	PVCs         []PVC

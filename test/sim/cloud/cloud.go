@@ -61,7 +61,7 @@ type Cloud struct {
 	cluster    *kubernetes.Cluster
 	operations []Operation
 	pending    []pendingAction
-	added      int
+	addedCount int
 }
 
 // pendingAction is what an accepted operation has yet to do to a machine.
@@ -91,7 +91,7 @@ func (c *Cloud) Step() {
 func (c *Cloud) Operations() []Operation { return c.operations }
 
 // acceptOnce accepts an operation unless its key has been seen before, and returns the name of its machine.
-func (c *Cloud) acceptOnce(operation Operation, accept func()) (string, error) {
+func (c *Cloud) acceptOnce(operation Operation, begin func()) (string, error) {
 	if at := slices.IndexFunc(c.operations, func(o Operation) bool { return o.Verb == operation.Verb && o.Key == operation.Key }); at >= 0 {
 		return c.operations[at].Node, nil
 	}
@@ -102,17 +102,17 @@ func (c *Cloud) acceptOnce(operation Operation, accept func()) (string, error) {
 		c.BeforeOperation(operation)
 	}
 	c.operations = append(c.operations, operation)
-	accept()
+	begin()
 	return operation.Node, nil
 }
 
 // find looks a machine up by its provider id, so that an operation never hits a newer machine with the same name.
-func (c *Cloud) find(wanted model.Machine) *kubernetes.Machine {
-	if wanted.ProviderID == "" {
-		return c.cluster.Machine(wanted.Node)
+func (c *Cloud) find(target model.Machine) *kubernetes.Machine {
+	if target.ProviderID == "" {
+		return c.cluster.Machine(target.Node)
 	}
 	machines := c.cluster.Machines()
-	if at := slices.IndexFunc(machines, func(m *kubernetes.Machine) bool { return m.ProviderID == wanted.ProviderID }); at >= 0 {
+	if at := slices.IndexFunc(machines, func(m *kubernetes.Machine) bool { return m.ProviderID == target.ProviderID }); at >= 0 {
 		return machines[at]
 	}
 	return nil
@@ -124,17 +124,17 @@ func (c *Cloud) add(key string, like model.Machine) (string, error) {
 	if template := c.find(like); template != nil {
 		spec = template.MachineSpec
 	}
-	spec.Name, spec.Version, spec.BootsIn = fmt.Sprintf("added-%d", c.added+1), cmp.Or(c.Version, spec.Version), max(c.BootDelay, time.Nanosecond)
+	spec.Name, spec.Version, spec.BootsIn = fmt.Sprintf("added-%d", c.addedCount+1), cmp.Or(c.Version, spec.Version), max(c.BootDelay, time.Nanosecond)
 	return c.acceptOnce(Operation{Add, key, spec.Name}, func() {
-		c.added++
+		c.addedCount++
 		c.cluster.AddMachine(spec)
 	})
 }
 
-func (c *Cloud) remove(key string, wanted model.Machine) (string, error) {
-	machine, deletesNode := c.find(wanted), c.DeletesNodes
+func (c *Cloud) remove(key string, target model.Machine) (string, error) {
+	machine, deletesNode := c.find(target), c.DeletesNodes
 	if machine == nil || machine.Power() == kubernetes.Destroyed {
-		return wanted.Node, nil
+		return target.Node, nil
 	}
 	return c.acceptOnce(Operation{Remove, key, machine.Name}, func() {
 		c.afterRemovalDelay(machine, func() {
@@ -146,13 +146,13 @@ func (c *Cloud) remove(key string, wanted model.Machine) (string, error) {
 	})
 }
 
-func (c *Cloud) reboot(key string, wanted model.Machine) (string, error) {
-	machine, boot := c.find(wanted), kubernetes.RebootOptions{Duration: c.BootDelay, Version: c.Version, WipesDisks: c.WipesDisks}
-	operation := Operation{Reboot, key, wanted.Node}
+func (c *Cloud) reboot(key string, target model.Machine) (string, error) {
+	machine, rebootOptions := c.find(target), kubernetes.RebootOptions{Duration: c.BootDelay, Version: c.Version, WipesDisks: c.WipesDisks}
+	operation := Operation{Reboot, key, target.Node}
 	if (machine == nil || machine.Power() == kubernetes.Destroyed) && !slices.Contains(c.operations, operation) {
-		return "", &provider.Refusal{Message: "there is no machine " + wanted.Node}
+		return "", &provider.Refusal{Message: "there is no machine " + target.Node}
 	}
-	return c.acceptOnce(operation, func() { c.afterRemovalDelay(machine, func() { c.cluster.Reboot(machine.Name, boot) }) })
+	return c.acceptOnce(operation, func() { c.afterRemovalDelay(machine, func() { c.cluster.Reboot(machine.Name, rebootOptions) }) })
 }
 
 func (c *Cloud) afterRemovalDelay(machine *kubernetes.Machine, act func()) {
@@ -160,8 +160,8 @@ func (c *Cloud) afterRemovalDelay(machine *kubernetes.Machine, act func()) {
 }
 
 // state reports a machine as running while it reboots or is unreachable, as real clouds do.
-func (c *Cloud) state(wanted model.Machine, lag time.Duration) provider.State {
-	machine := c.find(wanted)
+func (c *Cloud) state(target model.Machine, lag time.Duration) provider.State {
+	machine := c.find(target)
 	if machine == nil {
 		return provider.Gone
 	}

@@ -35,18 +35,18 @@ const (
 	RefusePVCDeletion Policy = "keep-pvcs"
 )
 
-type binding struct {
+type policyBinding struct {
 	policy    Policy
 	namespace string
 }
 
 // SetPolicy enforces a policy in a namespace, or stops enforcing it.
 func (c *Cluster) SetPolicy(policy Policy, namespace string, enforced bool) {
-	c.bindings[binding{policy, namespace}], c.changed = enforced, true
+	c.enforcedPolicies[policyBinding{policy, namespace}], c.changed = enforced, true
 }
 
 func (c *Cluster) isEnforced(policy Policy, namespace string) bool {
-	return c.bindings[binding{policy, namespace}]
+	return c.enforcedPolicies[policyBinding{policy, namespace}]
 }
 
 func (c *Cluster) admit(policy Policy, resource schema.GroupResource, namespace, name string) error {
@@ -72,7 +72,7 @@ func (c *Cluster) admitForStatefulSet(set *appsv1.StatefulSet, policy Policy, re
 }
 
 // dryRunCreate serves a dry-run creation. It panics on a real creation, for which Decant has no permission.
-func dryRunCreate[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], policy Policy, sent P, options metav1.CreateOptions) (P, error) {
+func dryRunCreate[T any, P objectPointer[T]](ctx context.Context, c caller, t *table[T, P], policy Policy, sent P, options metav1.CreateOptions) (P, error) {
 	if len(options.DryRun) == 0 {
 		panic("Decant has tried to create " + sent.GetName())
 	}
@@ -139,7 +139,7 @@ func (c admission) ValidatingAdmissionPolicies() typedadmission.ValidatingAdmiss
 
 func (c admission) Get(ctx context.Context, name string, _ metav1.GetOptions) (*admissionv1.ValidatingAdmissionPolicy, error) {
 	spec := admissionv1.ValidatingAdmissionPolicySpec{Validations: []admissionv1.Validation{{Expression: "false", Message: "not now"}}}
-	return &admissionv1.ValidatingAdmissionPolicy{Spec: spec}, c.emptyRead(ctx, "get", name)
+	return &admissionv1.ValidatingAdmissionPolicy{Spec: spec}, c.constantRead(ctx, "get", name)
 }
 
 func (c client) AuthenticationV1() typedauthentication.AuthenticationV1Interface {
@@ -156,12 +156,12 @@ func (c authentication) SelfSubjectReviews() typedauthentication.SelfSubjectRevi
 
 func (c authentication) Create(ctx context.Context, _ *authenticationv1.SelfSubjectReview, _ metav1.CreateOptions) (*authenticationv1.SelfSubjectReview, error) {
 	status := authenticationv1.SelfSubjectReviewStatus{UserInfo: authenticationv1.UserInfo{Username: "decant"}}
-	return &authenticationv1.SelfSubjectReview{Status: status}, c.emptyRead(ctx, "review", "")
+	return &authenticationv1.SelfSubjectReview{Status: status}, c.constantRead(ctx, "review", "")
 }
 
-// emptyRead sends a read whose answer is constant. The simulation has no quotas, pod autoscalers or volume attachments,
+// constantRead sends a read whose answer is constant. The simulation has no quotas, pod autoscalers or volume attachments,
 // for example.
-func (c caller) emptyRead(ctx context.Context, verb, name string) error {
+func (c caller) constantRead(ctx context.Context, verb, name string) error {
 	return c.do(ctx, verb, name, false, func() error { return nil })
 }
 
@@ -175,7 +175,7 @@ type quotas struct {
 }
 
 func (c quotas) List(ctx context.Context, _ metav1.ListOptions) (*corev1.ResourceQuotaList, error) {
-	return &corev1.ResourceQuotaList{}, c.emptyRead(ctx, "list", "")
+	return &corev1.ResourceQuotaList{}, c.constantRead(ctx, "list", "")
 }
 
 func (c client) AutoscalingV2() typedautoscaling.AutoscalingV2Interface {
@@ -193,7 +193,7 @@ func (c autoscaling) HorizontalPodAutoscalers(string) typedautoscaling.Horizonta
 }
 
 func (c autoscaling) List(ctx context.Context, _ metav1.ListOptions) (*autoscalingv2.HorizontalPodAutoscalerList, error) {
-	return &autoscalingv2.HorizontalPodAutoscalerList{}, c.emptyRead(ctx, "list", "")
+	return &autoscalingv2.HorizontalPodAutoscalerList{}, c.constantRead(ctx, "list", "")
 }
 
 func (c storage) VolumeAttachments() typedstorage.VolumeAttachmentInterface {
@@ -206,5 +206,5 @@ type attachments struct {
 }
 
 func (c attachments) List(ctx context.Context, _ metav1.ListOptions) (*storagev1.VolumeAttachmentList, error) {
-	return &storagev1.VolumeAttachmentList{}, c.emptyRead(ctx, "list", "")
+	return &storagev1.VolumeAttachmentList{}, c.constantRead(ctx, "list", "")
 }

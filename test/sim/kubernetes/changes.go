@@ -26,7 +26,7 @@ const (
 	DiskErased         ChangeKind = "disk erased" // By is whoever deleted the disk's PVC or pod, or wiped or destroyed its machine
 	PodEvicted         ChangeKind = "pod evicted"
 	PodDeleted         ChangeKind = "pod deleted"
-	PodForced          ChangeKind = "pod forced" // a scheduled pod is removed without waiting for its kubelet
+	PodForceDeleted    ChangeKind = "pod forced" // a scheduled pod is removed without waiting for its kubelet
 	PodChanged         ChangeKind = "pod changed"
 	NodeChanged        ChangeKind = "node changed"
 	NodeDeleted        ChangeKind = "node deleted"

@@ -75,7 +75,7 @@ type services struct {
 }
 
 func (c services) List(ctx context.Context, _ metav1.ListOptions) (*corev1.ServiceList, error) {
-	return &corev1.ServiceList{}, c.emptyRead(ctx, "list", "")
+	return &corev1.ServiceList{}, c.constantRead(ctx, "list", "")
 }
 
 type apps struct {

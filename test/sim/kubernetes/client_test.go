@@ -272,6 +272,6 @@ func BenchmarkRestartPod(b *testing.B) {
 	w := newWorld(b, nil)
 	for b.Loop() {
 		w.DeletePod(namespace, "broker-0")
-		w.Settle()
+		w.StepUntilQuiet()
 	}
 }

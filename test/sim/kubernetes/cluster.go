@@ -43,19 +43,19 @@ type Cluster struct {
 	pdbs       table[policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudget]
 	configMaps table[corev1.ConfigMap, *corev1.ConfigMap]
 
-	machines  []*Machine
-	disks     []*disk
-	workloads []*workload
-	watchers  []*watcher
-	history   []event
-	bindings  map[binding]bool
+	machines         []*Machine
+	disks            []*disk
+	workloads        []*workload
+	watchers         []*watcher
+	history          []event
+	enforcedPolicies map[policyBinding]bool
 	// warnings has the last Event about each object that a controller could not create.
 	warnings map[string]corev1.Event
 
 	// cachedPVCs is the StatefulSet controller's cache, which is one step old.
 	cachedPVCs table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
-	// assumed has the node that the scheduler chose for each pod whose volume is being provisioned.
-	assumed       map[types.UID]string
+	// assumedNodes has the node that the scheduler chose for each pod whose volume is being provisioned.
+	assumedNodes  map[types.UID]string
 	nodeDeletedAt map[string]time.Time
 
 	version, compactedVersion, serial int
@@ -67,8 +67,8 @@ type Cluster struct {
 
 // New makes an empty cluster whose kubelets start programs with the runtime, which may be nil.
 func New(runtime wire.Runtime) *Cluster {
-	c := &Cluster{runtime: runtime, actor: Person, assumed: map[types.UID]string{}, nodeDeletedAt: map[string]time.Time{}}
-	c.bindings, c.warnings = map[binding]bool{}, map[string]corev1.Event{}
+	c := &Cluster{runtime: runtime, actor: Person, assumedNodes: map[types.UID]string{}, nodeDeletedAt: map[string]time.Time{}}
+	c.enforcedPolicies, c.warnings = map[policyBinding]bool{}, map[string]corev1.Event{}
 	c.nodes.init(c, "", "nodes")
 	c.pods.init(c, "", "pods")
 	c.pvcs.init(c, "", "persistentvolumeclaims")
@@ -97,7 +97,7 @@ func (c *Cluster) reconcile() {
 	c.schedule()
 	c.syncStatefulSets()
 	c.syncWorkloads()
-	c.releasePVCs()
+	c.removeDeletedPVCs()
 	c.provision()
 	c.garbageCollectPods()
 	c.evictByTaint()
@@ -116,16 +116,16 @@ func (c *Cluster) Idle() bool {
 	return c.nextTimer.IsZero() && !c.hasWork() && !slices.ContainsFunc(c.watchers, func(w *watcher) bool { return w.version < c.version })
 }
 
-// Settle calls Step until nothing more can happen without time passing. It is useful after building a topology.
-func (c *Cluster) Settle() {
+// StepUntilQuiet calls Step until nothing more can happen without time passing. It is useful after building a topology.
+func (c *Cluster) StepUntilQuiet() {
 	const maxSteps = 100 // a process that is slow to stop would otherwise keep the loop running
 	for i := 0; i < maxSteps && c.hasWork(); i++ {
 		c.Step()
 	}
 }
 
-// reached reports whether a moment has come. If not, it sets a timer so that the controllers run again at that moment.
-func (c *Cluster) reached(moment time.Time) bool {
+// reachedOrSetTimer reports whether a moment has come. If not, it sets a timer so that the controllers run again at that moment.
+func (c *Cluster) reachedOrSetTimer(moment time.Time) bool {
 	if !time.Now().Before(moment) {
 		return true
 	}

@@ -118,7 +118,7 @@ func TestScalingRespectsAntiAffinityAndKeepsPVCs(t *testing.T) {
 func TestAReplacementPodAvoidsPreferNoScheduleNodesIfItCan(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		w.AddWorkload(kubernetes.Workload{Namespace: "web", Name: "shop", Replicas: 1})
-		w.Settle()
+		w.StepUntilQuiet()
 		w.requireReadyOn("node-3", w.Pods()[3])
 		for _, step := range []struct {
 			avoid []string

@@ -31,7 +31,7 @@ func (c *Cluster) deleteNode(_, name string, options metav1.DeleteOptions) error
 	return nil
 }
 
-// deletePVC only sets the deletion timestamp. The PVC's finalizer keeps it until releasePVCs removes it.
+// deletePVC only sets the deletion timestamp. The PVC's finalizer keeps it until removeDeletedPVCs removes it.
 func (c *Cluster) deletePVC(namespace, name string, options metav1.DeleteOptions) error {
 	pvc, err := c.pvcs.require(namespace, name, options.Preconditions)
 	if err == nil {
@@ -42,7 +42,7 @@ func (c *Cluster) deletePVC(namespace, name string, options metav1.DeleteOptions
 	}
 	change := deletionChange(PVCDeleted, pvc, options)
 	if d := c.disk(pvc.Spec.VolumeName); d != nil {
-		change.Disk, d.releasedBy = &d.Disk, c.actor
+		change.Disk, d.deletedBy = &d.Disk, c.actor
 	}
 	c.announce(change)
 	c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) { pvc.DeletionTimestamp = new(now()) })
@@ -65,14 +65,14 @@ func (c *Cluster) terminate(pod *corev1.Pod, kind ChangeKind, options metav1.Del
 		return
 	}
 	if grace == 0 && scheduled {
-		kind = PodForced
+		kind = PodForceDeleted
 	}
 	c.announce(deletionChange(kind, pod, options))
 	if d := c.disk(emptyDirName(pod)); d != nil && pod.DeletionTimestamp == nil {
-		d.releasedBy = c.actor
+		d.deletedBy = c.actor
 	}
 	if grace == 0 || !scheduled {
-		delete(c.assumed, pod.UID)
+		delete(c.assumedNodes, pod.UID)
 		c.pods.remove(pod)
 		return
 	}

@@ -103,15 +103,15 @@ func (c *Cluster) syncPDBs() {
 
 func (c *Cluster) pdbStatus(pdb *policyv1.PodDisruptionBudget) policyv1.PodDisruptionBudgetStatus {
 	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: pdb.Generation}
-	scales := map[string]int32{}
+	replicasByOwner := map[string]int32{}
 	for _, pod := range c.pods.rows {
 		if !covers(pdb, pod) {
 			continue
 		}
-		scales[pod.OwnerReferences[0].Name] = c.ownerReplicas(pod)
+		replicasByOwner[pod.OwnerReferences[0].Name] = c.ownerReplicas(pod)
 		switch at, disrupted := pdb.Status.DisruptedPods[pod.Name]; {
 		case pod.DeletionTimestamp != nil:
-		case disrupted && !c.reached(at.Add(disruptionTimeout)):
+		case disrupted && !c.reachedOrSetTimer(at.Add(disruptionTimeout)):
 			if status.DisruptedPods == nil {
 				status.DisruptedPods = map[string]metav1.Time{}
 			}
@@ -120,7 +120,7 @@ func (c *Cluster) pdbStatus(pdb *policyv1.PodDisruptionBudget) policyv1.PodDisru
 			status.CurrentHealthy++
 		}
 	}
-	for _, replicas := range scales {
+	for _, replicas := range replicasByOwner {
 		status.ExpectedPods += replicas
 	}
 	status.DesiredHealthy = max(0, status.ExpectedPods-pdb.Spec.MaxUnavailable.IntVal)

@@ -73,7 +73,7 @@ func newWorld(tb testing.TB, change func(*kubernetes.StatefulSet)) *world {
 		change(&set)
 	}
 	w.AddStatefulSet(set)
-	w.Settle()
+	w.StepUntilQuiet()
 	w.BeforeChange = func(change kubernetes.Change) {
 		w.changes = append(w.changes, fmt.Sprintf("%s by %s", change.Kind, change.By))
 	}

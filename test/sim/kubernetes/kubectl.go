@@ -14,8 +14,10 @@ func (c *Cluster) DeletePod(namespace, name string) {
 	_ = c.deletePod(namespace, name, metav1.DeleteOptions{})
 }
 
-// ForcePod deletes a pod without waiting for its kubelet.
-func (c *Cluster) ForcePod(namespace, name string) { _ = c.deletePod(namespace, name, withoutGrace()) }
+// ForceDeletePod deletes a pod without waiting for its kubelet.
+func (c *Cluster) ForceDeletePod(namespace, name string) {
+	_ = c.deletePod(namespace, name, withoutGrace())
+}
 
 // CrashPod kills a pod's process, which its kubelet starts again in the same pod.
 func (c *Cluster) CrashPod(namespace, name string) {

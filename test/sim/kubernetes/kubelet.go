@@ -62,7 +62,7 @@ func (c *Cluster) storedPod(pod *corev1.Pod) *corev1.Pod {
 
 func (c *Cluster) runKubelets() {
 	for _, machine := range c.machines {
-		if power := machine.Power(); (power == Starting || power == Rebooting) && c.reached(machine.bootsAt) {
+		if power := machine.Power(); (power == Starting || power == Rebooting) && c.reachedOrSetTimer(machine.bootsAt) {
 			c.boot(machine)
 		}
 		if !machine.isReporting() {
@@ -85,15 +85,15 @@ func (c *Cluster) runKubelets() {
 // reportNode updates the machine's Node. A kubelet registers only once per boot, and adopts an existing Node of its
 // name. A Node that is deleted while its kubelet runs is therefore not recreated.
 func (c *Cluster) reportNode(machine *Machine) {
-	node, registers := c.Node(machine.Name), !machine.registered
+	node, isRegistering := c.Node(machine.Name), !machine.registered
 	machine.registered = true
 	switch {
-	case node == nil && registers:
+	case node == nil && isRegistering:
 		node = nodeOf(machine)
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule})
 		setReadiness(node, corev1.ConditionFalse, "KubeletNotReady")
 		c.nodes.put(node)
-	case node != nil && (registers || !NodeReady(node)):
+	case node != nil && (isRegistering || !NodeReady(node)):
 		c.nodes.edit(node, func(node *corev1.Node) {
 			node.Status.NodeInfo = nodeOf(machine).Status.NodeInfo
 			setReadiness(node, corev1.ConditionTrue, "KubeletReady")

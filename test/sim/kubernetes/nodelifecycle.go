@@ -18,7 +18,7 @@ const (
 func (c *Cluster) monitorNodes() {
 	for _, node := range c.nodes.rows {
 		machine := c.Machine(node.Name)
-		if machine.isReporting() || readiness(node) == corev1.ConditionUnknown || !c.reached(machine.lastHeartbeat.Add(nodeMonitorGracePeriod)) {
+		if machine.isReporting() || readiness(node) == corev1.ConditionUnknown || !c.reachedOrSetTimer(machine.lastHeartbeat.Add(nodeMonitorGracePeriod)) {
 			continue
 		}
 		c.nodes.edit(node, func(node *corev1.Node) { setReadiness(node, corev1.ConditionUnknown, "NodeStatusUnknown") })
@@ -43,14 +43,14 @@ func setReadiness(node *corev1.Node, status corev1.ConditionStatus, reason strin
 // taintNodes turns cordons and conditions into taints. Like the node lifecycle controller, it sets no NoExecute taint
 // while every node is down, because the control plane is then more likely at fault.
 func (c *Cluster) taintNodes() {
-	evicts := slices.ContainsFunc(c.nodes.rows, NodeReady)
+	anyNodeReady := slices.ContainsFunc(c.nodes.rows, NodeReady)
 	for _, node := range c.nodes.rows {
 		unknown, unready := readiness(node) == corev1.ConditionUnknown, readiness(node) == corev1.ConditionFalse
 		node = c.syncTaint(node, corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule, node.Spec.Unschedulable)
 		node = c.syncTaint(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule, unknown)
-		node = c.syncTaint(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, unknown && evicts)
+		node = c.syncTaint(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, unknown && anyNodeReady)
 		node = c.syncTaint(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule, unready)
-		c.syncTaint(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute, unready && evicts)
+		c.syncTaint(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute, unready && anyNodeReady)
 	}
 }
 
@@ -86,7 +86,7 @@ func (c *Cluster) evictByTaint() {
 func (c *Cluster) isTolerationExpired(pod *corev1.Pod, taint corev1.Taint) bool {
 	toleration := tolerationOf(pod, taint)
 	return toleration == nil || toleration.TolerationSeconds != nil &&
-		c.reached(taint.TimeAdded.Add(time.Duration(*toleration.TolerationSeconds)*time.Second))
+		c.reachedOrSetTimer(taint.TimeAdded.Add(time.Duration(*toleration.TolerationSeconds)*time.Second))
 }
 
 // garbageCollectPods force-deletes the pods of a deleted Node, and the terminating pods of a Node that is down and
@@ -98,7 +98,7 @@ func (c *Cluster) garbageCollectPods() {
 			continue
 		}
 		node := c.Node(pod.Spec.NodeName)
-		if node == nil && c.reached(c.nodeDeletedAt[pod.Spec.NodeName].Add(orphanedPodDelay)) ||
+		if node == nil && c.reachedOrSetTimer(c.nodeDeletedAt[pod.Spec.NodeName].Add(orphanedPodDelay)) ||
 			node != nil && pod.DeletionTimestamp != nil && !NodeReady(node) && slices.ContainsFunc(node.Spec.Taints, outOfService) {
 			c.terminate(pod, PodDeleted, withoutGrace())
 		}

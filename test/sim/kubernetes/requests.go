@@ -69,7 +69,7 @@ func (c caller) do(ctx context.Context, verb, name string, writes bool, serve fu
 }
 
 // objectRequest sends a request whose reply is a stored object, and returns a copy that the caller may modify.
-func objectRequest[T any, P pointer[T]](ctx context.Context, c caller, verb, name string, serve func() (P, error)) (P, error) {
+func objectRequest[T any, P objectPointer[T]](ctx context.Context, c caller, verb, name string, serve func() (P, error)) (P, error) {
 	var reply atomic.Pointer[P]
 	if err := c.do(ctx, verb, name, verb != "get", keepFirstReply(&reply, serve)); err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func keepFirstReply[R any](kept *atomic.Pointer[R], serve func() (R, error)) fun
 	}
 }
 
-func get[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], name string) (P, error) {
+func get[T any, P objectPointer[T]](ctx context.Context, c caller, t *table[T, P], name string) (P, error) {
 	if name == "" {
 		return nil, errors.New("resource name may not be empty") // as client-go says
 	}
@@ -102,7 +102,7 @@ type listing[T any] struct {
 }
 
 // list ignores options.Limit, as a real server may.
-func list[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (listing[T], error) {
+func list[T any, P objectPointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (listing[T], error) {
 	matches, err := c.selector(options)
 	if err != nil {
 		return listing[T]{}, err
@@ -164,7 +164,7 @@ func (f fieldsOf) Get(field string) string {
 	return f.GetName()
 }
 
-func patch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], changeKind ChangeKind, name string, kind types.PatchType, data []byte) (P, error) {
+func patch[T any, P objectPointer[T]](ctx context.Context, c caller, t *table[T, P], changeKind ChangeKind, name string, kind types.PatchType, data []byte) (P, error) {
 	if kind != types.StrategicMergePatchType {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the simulation knows no patch of type %s", kind))
 	}
@@ -240,11 +240,11 @@ func (c *Cluster) createConfigMap(sent *corev1.ConfigMap) (*corev1.ConfigMap, er
 }
 
 func (c *Cluster) updateConfigMap(sent *corev1.ConfigMap) (*corev1.ConfigMap, error) {
-	var same *metav1.Preconditions
+	var sameUID *metav1.Preconditions
 	if sent.UID != "" {
-		same = &metav1.Preconditions{UID: &sent.UID}
+		sameUID = &metav1.Preconditions{UID: &sent.UID}
 	}
-	before, err := c.configMaps.require(sent.Namespace, sent.Name, same)
+	before, err := c.configMaps.require(sent.Namespace, sent.Name, sameUID)
 	if err != nil {
 		return nil, err
 	}

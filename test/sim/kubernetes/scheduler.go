@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const selectedNode = "volume.kubernetes.io/selected-node"
+const selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
 
 var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 
@@ -26,10 +26,10 @@ func (c *Cluster) schedule() {
 // schedulePod binds a pod to a node, or first has its volume provisioned. A node that was chosen for the volume stays
 // chosen, even if it is cordoned in the meantime.
 func (c *Cluster) schedulePod(pod *corev1.Pod) {
-	node := c.assumed[pod.UID]
-	delete(c.assumed, pod.UID)
+	node := c.assumedNodes[pod.UID]
+	delete(c.assumedNodes, pod.UID)
 	pvc, reason := c.pvcFor(pod)
-	if reason == "" && (node == "" || pvc.Annotations[selectedNode] != node) {
+	if reason == "" && (node == "" || pvc.Annotations[selectedNodeAnnotation] != node) {
 		node, reason = c.chooseNode(pod, pvc)
 	}
 	switch {
@@ -44,8 +44,8 @@ func (c *Cluster) schedulePod(pod *corev1.Pod) {
 	case pvc == nil || pvc.Spec.VolumeName != "":
 		c.bind(pod, node)
 	default:
-		c.assumed[pod.UID] = node
-		if pvc.Annotations[selectedNode] != node {
+		c.assumedNodes[pod.UID] = node
+		if pvc.Annotations[selectedNodeAnnotation] != node {
 			c.selectNode(pvc, node)
 		}
 	}
@@ -53,7 +53,7 @@ func (c *Cluster) schedulePod(pod *corev1.Pod) {
 
 func (c *Cluster) selectNode(pvc *corev1.PersistentVolumeClaim, node string) *corev1.PersistentVolumeClaim {
 	return c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) {
-		metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, selectedNode, node)
+		metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, selectedNodeAnnotation, node)
 	})
 }
 
@@ -86,7 +86,7 @@ func (c *Cluster) chooseNode(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim)
 	unfitNodes := map[string]int{}
 	for _, node := range c.nodes.rows {
 		podsOnNode := slices.DeleteFunc(slices.Clone(c.pods.rows), func(other *corev1.Pod) bool {
-			return other.Spec.NodeName != node.Name && c.assumed[other.UID] != node.Name
+			return other.Spec.NodeName != node.Name && c.assumedNodes[other.UID] != node.Name
 		})
 		if reason := c.unfitReason(pod, pvc, node, podsOnNode); reason != "" {
 			unfitNodes[reason]++
@@ -130,7 +130,7 @@ func (c *Cluster) unfitReason(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim
 
 func (c *Cluster) isVolumeReachable(pvc *corev1.PersistentVolumeClaim, node *corev1.Node) bool {
 	if pvc.Spec.VolumeName == "" {
-		return cmp.Or(pvc.Annotations[selectedNode], node.Name) == node.Name
+		return cmp.Or(pvc.Annotations[selectedNodeAnnotation], node.Name) == node.Name
 	}
 	required := c.volumes.get("", pvc.Spec.VolumeName).Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0]
 	return slices.Contains(required.Values, node.Labels[required.Key])

@@ -22,14 +22,14 @@ type Object interface {
 	runtime.Object
 }
 
-type pointer[T any] interface {
+type objectPointer[T any] interface {
 	*T
 	Object
 }
 
 // table stores the objects of one kind, sorted by namespace and name. Each write makes a new slice, so a loop over rows
 // may write.
-type table[T any, P pointer[T]] struct {
+type table[T any, P objectPointer[T]] struct {
 	cluster  *Cluster
 	resource schema.GroupResource
 	rows     []P

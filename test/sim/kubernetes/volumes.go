@@ -14,8 +14,8 @@ const localProvisioner, networkProvisioner = "rancher.io/local-path", "ebs.csi.a
 type disk struct {
 	wire.Disk
 	// pod is set for an emptyDir, which has no volume.
-	pod        *corev1.Pod
-	releasedBy Actor
+	pod       *corev1.Pod
+	deletedBy Actor
 }
 
 func (c *Cluster) disk(name string) *disk {
@@ -53,12 +53,12 @@ func (c *Cluster) isMounted(d *disk) bool {
 // provision creates a volume for each PVC whose node the scheduler has chosen, once that node's kubelet is reporting.
 func (c *Cluster) provision() {
 	for _, pvc := range c.pvcs.rows {
-		name := pvc.Annotations[selectedNode]
+		name := pvc.Annotations[selectedNodeAnnotation]
 		if name == "" || pvc.Spec.VolumeName != "" || pvc.DeletionTimestamp != nil {
 			continue
 		}
 		if node := c.Node(name); node == nil || !NodeReady(node) {
-			c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) { delete(pvc.Annotations, selectedNode) })
+			c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) { delete(pvc.Annotations, selectedNodeAnnotation) })
 		} else if c.Machine(name).isReporting() {
 			c.createVolume(pvc, node)
 		}
@@ -92,8 +92,8 @@ func (c *Cluster) createVolume(pvc *corev1.PersistentVolumeClaim, node *corev1.N
 	})
 }
 
-// releasePVCs is the pvc-protection controller. A deleted PVC stays while a scheduled pod uses it.
-func (c *Cluster) releasePVCs() {
+// removeDeletedPVCs is the pvc-protection controller. A deleted PVC stays while a scheduled pod uses it.
+func (c *Cluster) removeDeletedPVCs() {
 	for _, pvc := range c.pvcs.rows {
 		uses := func(pod *corev1.Pod) bool {
 			return pod.Spec.NodeName != "" && pod.Namespace == pvc.Namespace && pvcName(pod) == pvc.Name
@@ -117,7 +117,7 @@ func (c *Cluster) reclaimDisks() {
 		if !released || c.isMounted(d) || d.Node != "" && !c.Machine(d.Node).isReporting() {
 			continue
 		}
-		c.As(d.releasedBy, func() { c.announce(Change{Kind: DiskErased, Disk: &d.Disk}) })
+		c.As(d.deletedBy, func() { c.announce(Change{Kind: DiskErased, Disk: &d.Disk}) })
 		d.Data = nil
 		c.disks = slices.DeleteFunc(c.disks, func(other *disk) bool { return other == d })
 		if volume != nil {

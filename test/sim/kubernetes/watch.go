@@ -79,7 +79,7 @@ func (w *watcher) send(kind watch.EventType, object Object) {
 }
 
 // startWatch opens a watch. All of its events are delayed by the lag with which the request was served.
-func startWatch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (watch.Interface, error) {
+func startWatch[T any, P objectPointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (watch.Interface, error) {
 	matches, err := c.selector(options)
 	if err != nil {
 		return nil, err

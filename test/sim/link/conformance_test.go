@@ -158,7 +158,7 @@ func (b filteredBroker) Request(ctx context.Context, request kmsg.Request) (kmsg
 	if metadata, ok := request.(*kmsg.MetadataRequest); ok && len(metadata.Topics) > 0 {
 		kind += " of named topics"
 	}
-	if encoded, err = b.filter(systemtest.Answer{Kind: kind, Write: verb != read, JSON: encoded}); err != nil {
+	if encoded, err = b.filter(systemtest.Answer{Kind: kind, Write: verb != readVerb, JSON: encoded}); err != nil {
 		return nil, err
 	}
 	// kmsg writes the zero value of an enum as UNKNOWN, and cannot read that back.

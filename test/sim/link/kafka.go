@@ -63,7 +63,7 @@ func (b kafkaBroker) Request(ctx context.Context, request kmsg.Request) (kmsg.Re
 	if _, answered := errors.AsType[errorReply](err); answered || err == nil {
 		return answer, nil
 	}
-	if verb != read && errors.Is(err, wire.ErrUnanswered) {
+	if verb != readVerb && errors.Is(err, wire.ErrUnanswered) {
 		fence.RecordUnanswered(ctx)
 	}
 	return nil, err
@@ -86,18 +86,18 @@ func describeKafka(request kmsg.Request) (verb brokers.Verb, subject string) {
 		}
 	case *kmsg.IncrementalAlterConfigsRequest:
 		resource := request.Resources[0]
-		if verb, parts = brokers.ListThrottled, []string{resource.ResourceName}; resource.ResourceType == kmsg.ConfigResourceTypeBroker {
+		if verb, parts = brokers.SetThrottledReplicas, []string{resource.ResourceName}; resource.ResourceType == kmsg.ConfigResourceTypeBroker {
 			verb, parts = brokers.Throttle, []string{"broker " + resource.ResourceName}
 		}
 		for _, change := range resource.Configs {
 			if change.Name == "cordoned.log.dirs" {
 				verb = brokers.Cordon
 			}
-			side, _, _ := strings.Cut(change.Name, ".")
-			if side += " " + change.Op.String(); change.Value != nil {
-				side += " " + *change.Value
+			setting, _, _ := strings.Cut(change.Name, ".")
+			if setting += " " + change.Op.String(); change.Value != nil {
+				setting += " " + *change.Value
 			}
-			parts = append(parts, side)
+			parts = append(parts, setting)
 		}
 	case *kmsg.ElectLeadersRequest:
 		verb = "elect the preferred leaders of"
@@ -107,7 +107,7 @@ func describeKafka(request kmsg.Request) (verb brokers.Verb, subject string) {
 	case *kmsg.UnregisterBrokerRequest:
 		return brokers.Unregister, fmt.Sprint("broker ", request.BrokerID)
 	default:
-		return read, kmsg.NameForKey(request.Key())
+		return readVerb, kmsg.NameForKey(request.Key())
 	}
 	return verb, strings.Join(parts, ", ")
 }

@@ -47,7 +47,7 @@ func (s fakeSystem) Connect(ctx context.Context, config system.ConnectConfig) (s
 type errorReply struct{ error }
 
 func (s fakeSystem) request(verb brokers.Verb, subject, target string) wire.Request {
-	return wire.Request{To: wire.Brokers, Verb: string(verb), Subject: subject + " of " + s.cluster.Namespace + "/" + s.cluster.Name + " at " + target, IsWrite: verb != read}
+	return wire.Request{To: wire.Brokers, Verb: string(verb), Subject: subject + " of " + s.cluster.Namespace + "/" + s.cluster.Name + " at " + target, IsWrite: verb != readVerb}
 }
 
-const read brokers.Verb = "read"
+const readVerb brokers.Verb = "read"

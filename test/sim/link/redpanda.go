@@ -68,7 +68,7 @@ func describeAdmin(request *http.Request, body []byte) (verb brokers.Verb, subje
 	id, action, _ := strings.Cut(strings.TrimPrefix(path, "brokers/"), "/")
 	switch {
 	case request.Method == http.MethodGet:
-		return read, path
+		return readVerb, path
 	case bytes.Contains(body, []byte(model.RecoveryRate)):
 		return brokers.Throttle, string(body)
 	case adminVerbs[request.Method+" "+action] != "":

@@ -29,9 +29,9 @@ type activity struct {
 	outcome   workflow.Settable
 
 	scheduledAt time.Time
-	// current is the attempt whose result the server will accept, and is nil between attempts. last is the attempt that
+	// currentAttempt is the attempt whose result the server will accept, and is nil between attempts. last is the attempt that
 	// started last.
-	current, last *Attempt
+	currentAttempt, latestAttempt *Attempt
 	// heartbeat is the last heartbeat that arrived from an earlier attempt.
 	heartbeat                 any
 	cancelRequested, resolved bool
@@ -45,23 +45,23 @@ func (a *activity) dispatch(delay time.Duration) {
 		case a.server.worker == nil:
 			a.dispatch(time.Second)
 		default:
-			a.server.start(a)
+			a.server.startAttempt(a)
 		}
 	})
 }
 
 // cancelActivities cancels each activity whose context is cancelled or whose workflow has ended.
 func (s *Server) cancelActivities() {
-	for _, a := range slices.Clone(s.pending) {
+	for _, a := range slices.Clone(s.pendingActivities) {
 		if a.cancelRequested && !a.execution.ended || a.ctx.Err() == nil && !a.execution.ended {
 			continue
 		}
 		a.cancelRequested = true
 		a.execution.history.add(1, 0)
-		if attempt := a.current; attempt != nil {
+		if attempt := a.currentAttempt; attempt != nil {
 			s.timeline.After(s.random.For(attempt.ID).Between(0, maxCancelDelay), attempt.deliverCancellation)
 		}
-		if a.current == nil || a.execution.ended || !a.options.WaitForCancellation {
+		if a.currentAttempt == nil || a.execution.ended || !a.options.WaitForCancellation {
 			a.resolve(nil, sdk.NewCanceledError())
 		}
 	}
@@ -69,10 +69,10 @@ func (s *Server) cancelActivities() {
 
 // finishAttempt resolves or retries the activity when an attempt ends. It ignores an attempt that has been superseded.
 func (a *activity) finishAttempt(attempt *Attempt, result any, err error) {
-	if a.current != attempt {
+	if a.currentAttempt != attempt {
 		return
 	}
-	a.current, a.heartbeat = nil, attempt.lastHeartbeat()
+	a.currentAttempt, a.heartbeat = nil, attempt.lastHeartbeat()
 	failure, _ := errors.AsType[*sdk.ApplicationError](err)
 	switch {
 	case err == nil:
@@ -89,8 +89,8 @@ func (a *activity) finishAttempt(attempt *Attempt, result any, err error) {
 	}
 }
 
-// timeOut fails an attempt once its heartbeat timeout has passed.
-func (a *activity) timeOut(attempt *Attempt) {
+// scheduleHeartbeatTimeout fails an attempt once its heartbeat timeout has passed.
+func (a *activity) scheduleHeartbeatTimeout(attempt *Attempt) {
 	a.server.timeline.After(a.options.HeartbeatTimeout, func() {
 		a.finishAttempt(attempt, nil, sdk.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil))
 	})
@@ -99,11 +99,11 @@ func (a *activity) timeOut(attempt *Attempt) {
 // resolve ends the activity, and delivers the result to its workflow.
 func (a *activity) resolve(result any, err error) {
 	s := a.server
-	a.current, a.resolved = nil, true
-	s.pending = slices.DeleteFunc(s.pending, func(other *activity) bool { return other == a })
+	a.currentAttempt, a.resolved = nil, true
+	s.pendingActivities = slices.DeleteFunc(s.pendingActivities, func(other *activity) bool { return other == a })
 	encoded := encode(result)
-	if a.last != nil {
-		s.OnResult(a.last, encoded, err)
+	if a.latestAttempt != nil {
+		s.OnResult(a.latestAttempt, encoded, err)
 	}
 	if err != nil {
 		failures := sdk.GetDefaultFailureConverter()

@@ -29,16 +29,16 @@ var activityContext = func() context.Context {
 	suite.SetLogger(discardLogger)
 	env := suite.NewTestActivityEnvironment()
 	env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{&activityInterceptor{}}})
-	var taken context.Context
-	take := func(ctx context.Context) error {
-		taken = context.WithoutCancel(ctx)
+	var captured context.Context
+	capture := func(ctx context.Context) error {
+		captured = context.WithoutCancel(ctx)
 		return nil
 	}
-	env.RegisterActivity(take)
-	if _, err := env.ExecuteActivity(take); err != nil {
+	env.RegisterActivity(capture)
+	if _, err := env.ExecuteActivity(capture); err != nil {
 		panic(err)
 	}
-	return taken
+	return captured
 }()
 
 type activityInterceptor struct {

@@ -33,10 +33,10 @@ type Server struct {
 	random   *timeline.Random
 
 	// worker is nil while no worker is running.
-	worker     *workerProcess
-	executions []*execution
-	pending    []*activity
-	attempts   []*Attempt
+	worker            *workerProcess
+	executions        []*execution
+	pendingActivities []*activity
+	attempts          []*Attempt
 	// inbox has the results, signals and timers that have yet to be delivered to the workflows.
 	inbox   []func()
 	stopped bool
@@ -90,7 +90,7 @@ func (s *Server) syncClocks() {
 
 // notify delivers an event to a workflow, after the delay of a workflow task.
 func (s *Server) notify(to *execution, deliver func()) {
-	s.timeline.After(s.delay(to.id), func() {
+	s.timeline.After(s.randomDelay(to.id), func() {
 		s.inbox = append(s.inbox, func() {
 			if !to.ended {
 				to.history.Events += eventsPerTask
@@ -101,7 +101,7 @@ func (s *Server) notify(to *execution, deliver func()) {
 	})
 }
 
-func (s *Server) delay(purpose string) time.Duration {
+func (s *Server) randomDelay(purpose string) time.Duration {
 	return s.random.For(purpose).Between(5*time.Millisecond, 80*time.Millisecond)
 }
 
@@ -109,7 +109,7 @@ func (s *Server) delay(purpose string) time.Duration {
 func (s *Server) Signal(id, name string, argument any) { s.signal(id, name, encode(argument)) }
 
 func (s *Server) signal(id, name string, argument json.RawMessage) (delivered bool) {
-	to := s.running(id)
+	to := s.runningExecution(id)
 	if to != nil {
 		s.notify(to, func() {
 			to.history.add(1, len(argument))
@@ -119,7 +119,7 @@ func (s *Server) signal(id, name string, argument json.RawMessage) (delivered bo
 	return to != nil
 }
 
-func (s *Server) running(id string) *execution {
+func (s *Server) runningExecution(id string) *execution {
 	if i := slices.IndexFunc(s.executions, func(e *execution) bool { return e.id == id && !e.ended }); i >= 0 {
 		return s.executions[i]
 	}
@@ -128,7 +128,7 @@ func (s *Server) running(id string) *execution {
 
 // Query calls a running workflow's query handler. The answer shares memory with the workflow.
 func Query[T any](s *Server, id, name string) (answer T, ok bool) {
-	if e := s.running(id); e != nil && e.queries[name] != nil {
+	if e := s.runningExecution(id); e != nil && e.queries[name] != nil {
 		answer, err := e.queries[name].(func() (T, error))()
 		return answer, err == nil
 	}

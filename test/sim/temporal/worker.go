@@ -67,7 +67,7 @@ type Attempt struct {
 }
 
 // Superseded reports whether the server has given up on the attempt.
-func (a *Attempt) Superseded() bool { return a.activity.current != a }
+func (a *Attempt) Superseded() bool { return a.activity.currentAttempt != a }
 
 // ActivityEnded reports whether the attempt's activity has ended, which means that its workflow has moved on.
 func (a *Attempt) ActivityEnded() bool { return a.activity.resolved }
@@ -85,7 +85,7 @@ func (a *Attempt) disconnect() {
 	defer a.mutex.Unlock()
 	if !a.disconnected {
 		a.disconnected = true
-		a.activity.timeOut(a)
+		a.activity.scheduleHeartbeatTimeout(a)
 	}
 }
 
@@ -102,17 +102,17 @@ func (a *Attempt) lastHeartbeat() any {
 	return a.heartbeat
 }
 
-func (s *Server) start(scheduled *activity) {
+func (s *Server) startAttempt(scheduled *activity) {
 	attempt := &Attempt{
 		Activity: scheduled.name, Summary: scheduled.options.Summary, Number: 1, ScheduledAt: scheduled.scheduledAt, activity: scheduled,
 		stopping: s.worker.stopping, previousHeartbeat: scheduled.heartbeat, heartbeat: scheduled.heartbeat,
 	}
-	if scheduled.last != nil {
-		attempt.Number = scheduled.last.Number + 1
+	if scheduled.latestAttempt != nil {
+		attempt.Number = scheduled.latestAttempt.Number + 1
 	}
 	attempt.ID = fmt.Sprintf("%s/%s.%d", scheduled.execution.id, scheduled.options.ActivityID, attempt.Number)
 	ctx, cancel := context.WithCancel(context.WithValue(activityContext, attemptKey{}, attempt))
-	attempt.cancel, scheduled.current, scheduled.last, s.attempts = cancel, attempt, attempt, append(s.attempts, attempt)
+	attempt.cancel, scheduled.currentAttempt, scheduled.latestAttempt, s.attempts = cancel, attempt, attempt, append(s.attempts, attempt)
 	method := reflect.ValueOf(s.worker.activities[scheduled.name])
 	s.OnStart(attempt)
 	go func() {
@@ -120,7 +120,7 @@ func (s *Server) start(scheduled *activity) {
 		cancel()
 		s.timeline.Post(attempt.ID, func() {
 			// If the worker dies during this delay, the attempt has had its effect but its result is lost.
-			s.timeline.After(s.delay(attempt.ID), func() {
+			s.timeline.After(s.randomDelay(attempt.ID), func() {
 				s.attempts = slices.DeleteFunc(slices.Clone(s.attempts), func(other *Attempt) bool { return other == attempt })
 				if !attempt.disconnected {
 					scheduled.finishAttempt(attempt, result, err)

@@ -81,8 +81,8 @@ func (e *execution) ExecuteActivity(ctx workflow.Context, name string, arguments
 	}
 	e.history.add(1, 0)
 	e.server.timeline.Post(e.id, func() {
-		e.server.pending = append(e.server.pending, a)
-		a.dispatch(e.server.delay(e.id))
+		e.server.pendingActivities = append(e.server.pendingActivities, a)
+		a.dispatch(e.server.randomDelay(e.id))
 	})
 	return future
 }

@@ -18,7 +18,7 @@ import (
 type Timeline struct {
 	// events is sorted latest first, so the next event is at the end.
 	events []event
-	alarm  *time.Timer
+	timer  *time.Timer
 
 	mutex  sync.Mutex
 	posted []post
@@ -37,7 +37,7 @@ type post struct {
 
 // New returns an empty timeline. It must be called inside the synctest bubble.
 func New() *Timeline {
-	return &Timeline{alarm: time.NewTimer(0), wake: make(chan struct{}, 1)}
+	return &Timeline{timer: time.NewTimer(0), wake: make(chan struct{}, 1)}
 }
 
 // At schedules an event. Events at the same instant run in the order in which they were scheduled.
@@ -74,9 +74,9 @@ func (t *Timeline) RunUntil(condition func() bool) {
 	for t.runPosted(); !condition(); t.runPosted() {
 		next := t.events[len(t.events)-1]
 		if wait := time.Until(next.at); wait > 0 {
-			t.alarm.Reset(wait)
+			t.timer.Reset(wait)
 			select {
-			case <-t.alarm.C:
+			case <-t.timer.C:
 			case <-t.wake:
 			}
 			continue
