@@ -6,26 +6,28 @@ import (
 	"slices"
 )
 
-// assignment lists the replicas of each partition, by topic. In the lab all partitions of a topic have the same size,
-// so spreading each topic evenly also spreads the bytes evenly.
+// assignment maps a topic's name to its partitions, and each partition to the brokers that have its replicas. In the
+// lab all partitions of a topic have the same size, so spreading each topic evenly also spreads the bytes evenly.
 type assignment map[string][][]int32
 
-// moveAllTo moves each replica that is not on a staying broker to the least loaded staying broker.
+// moveAllTo moves every replica off the brokers that are not listed in staying. Each replica goes to the least loaded
+// broker in staying that does not have the partition yet.
 func (current assignment) moveAllTo(staying []int32) {
 	for _, topic := range slices.Sorted(maps.Keys(current)) {
 		for _, replicas := range current[topic] {
 			for i, broker := range replicas {
 				if !slices.Contains(staying, broker) {
-					free := slices.DeleteFunc(slices.Clone(staying), func(id int32) bool { return slices.Contains(replicas, id) })
-					replicas[i] = slices.MinFunc(free, current.byLoad(topic))
+					candidates := slices.DeleteFunc(slices.Clone(staying), func(id int32) bool { return slices.Contains(replicas, id) })
+					replicas[i] = slices.MinFunc(candidates, current.byLoad(topic))
 				}
 			}
 		}
 	}
 }
 
-// balance evens out every topic with the fewest moves. `kafka-reassign-partitions --generate` would move most replicas,
-// which would make Decant look better than it is.
+// balance spreads each topic's replicas evenly over the brokers, with the fewest moves. It does not imitate
+// `kafka-reassign-partitions --generate`, which would move most replicas and so make the comparison unfairly favour
+// Decant.
 func (current assignment) balance(brokers []int32) {
 	for _, topic := range slices.Sorted(maps.Keys(current)) {
 		for {
@@ -38,8 +40,8 @@ func (current assignment) balance(brokers []int32) {
 	}
 }
 
-// moveOneReplica moves one replica of a topic between two brokers. It also keeps the preferred leaders even, because
-// leaders send the data.
+// moveOneReplica moves one replica of a topic between two brokers. It picks a replica that also keeps the two brokers'
+// numbers of preferred leaders even, because leaders send the data that is copied.
 func (current assignment) moveOneReplica(topic string, from, to int32) {
 	movable := slices.DeleteFunc(slices.Clone(current[topic]), func(replicas []int32) bool {
 		return !slices.Contains(replicas, from) || slices.Contains(replicas, to)
@@ -49,7 +51,8 @@ func (current assignment) moveOneReplica(topic string, from, to int32) {
 	replicas[slices.Index(replicas, from)] = to
 }
 
-// byLoad orders brokers by their replica count for the topic, and then by their total replica count.
+// byLoad returns a comparison that orders brokers by their replica count for the topic, and then by their total replica
+// count.
 func (current assignment) byLoad(topic string) func(a, b int32) int {
 	return func(a, b int32) int {
 		overall := 0

@@ -20,7 +20,7 @@ const upgradeID = "bench"
 
 var peakMemoryLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
-// decant returns the upgrader that runs `decant upgrade` with these flags.
+// decant returns an upgrader that starts a worker and runs `decant upgrade` with these flags.
 func decant(flags ...string) upgrader {
 	return func(ctx context.Context, tb *testbed) error {
 		w, err := tb.startWorker(ctx)
@@ -32,14 +32,14 @@ func decant(flags ...string) upgrader {
 	}
 }
 
-// upgrade runs `decant upgrade`, and times the whole command including its planning. It uses the provider that reboots,
-// which adds no machine, so that Decant has the same machines as the baseline.
+// upgrade runs `decant upgrade`, and times the whole command including its planning. It uses the provider lab-reboot,
+// which adds no machine, so that Decant has no more machines than the procedure that it is compared with.
 func (tb *testbed) upgrade(ctx context.Context, flags ...string) error {
 	arguments := append([]string{"upgrade", "--yes", "--id", upgradeID, "--provider", "lab-reboot", "--settle", "0s"}, flags...)
 	if tb.Kafka != nil {
-		arguments = append(arguments, "--throttle", fmt.Sprintf("%dKiB", tb.throttle()/kibibyte))
+		arguments = append(arguments, "--throttle", fmt.Sprintf("%dKiB", tb.throttleRate()/kibibyte))
 	}
-	return tb.timed(func() error { return tb.run(ctx, tb.program, arguments...) })
+	return tb.timed(func() error { return tb.run(ctx, tb.decantPath, arguments...) })
 }
 
 // worker is a running `decant worker`.
@@ -48,7 +48,7 @@ type worker struct {
 	temporal client.Client
 }
 
-func (tb *testbed) startWorker(ctx context.Context, variables ...string) (*worker, error) {
+func (tb *testbed) startWorker(ctx context.Context, extraEnv ...string) (*worker, error) {
 	if err := tb.configureWorker(); err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (tb *testbed) startWorker(ctx context.Context, variables ...string) (*worke
 	if tb.options.Guard != "" {
 		arguments = append(arguments, "--guard", tb.options.Guard)
 	}
-	if w.process, err = tb.start(ctx, "worker", variables, tb.program, arguments...); err != nil {
+	if w.process, err = tb.start(ctx, "worker", extraEnv, tb.decantPath, arguments...); err != nil {
 		temporal.Close()
 		return nil, err
 	}
@@ -85,16 +85,17 @@ func (tb *testbed) configureWorker() error {
 	delete(config, "stallAfter")
 	delete(config, "lateWriteLimit")
 	delete(config, "pollInterval")
-	if tb.poll > 0 {
-		config["pollInterval"] = tb.poll.String()
+	if tb.pollInterval > 0 {
+		config["pollInterval"] = tb.pollInterval.String()
 	}
-	config["reach"] = "direct" // connect as from inside the cluster, like the runbook
+	config["reach"] = "direct" // no port-forwarding, because the runbook connects directly too
 	if data, err = yaml.Marshal(config); err != nil {
 		return err
 	}
 	return os.WriteFile(tb.ConfigFile, data, 0o600)
 }
 
+// checkPolling returns an error unless the worker is polling Temporal for both workflow tasks and activity tasks.
 func (w *worker) checkPolling(ctx context.Context) error {
 	for _, kind := range []enums.TaskQueueType{enums.TASK_QUEUE_TYPE_WORKFLOW, enums.TASK_QUEUE_TYPE_ACTIVITY} {
 		queue, err := w.temporal.DescribeTaskQueue(ctx, "decant", kind)

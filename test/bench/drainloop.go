@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// drainLoop returns the baseline for nodes without brokers. Like `xargs -P`, it starts the next node as soon as one
-// finishes.
+// drainLoop returns the upgrader that Decant is compared with on nodes without brokers. It drains and reboots atOnce
+// nodes at a time. Like `xargs -P`, it starts the next node as soon as any node finishes.
 func drainLoop(atOnce int) upgrader {
 	return func(ctx context.Context, tb *testbed) error {
 		return tb.timed(func() error { return forEach(ctx, tb.nodes, atOnce, tb.drainAndReboot) })
@@ -48,6 +48,7 @@ func nodeReady(node *corev1.Node) bool {
 	})
 }
 
+// forEach calls work for every item, with at most atOnce calls running concurrently. It returns the first error.
 func forEach[T any](ctx context.Context, items []T, atOnce int, work func(context.Context, T) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)

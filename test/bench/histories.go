@@ -10,15 +10,15 @@ import (
 	"go.temporal.io/sdk/client"
 )
 
-// historyStats summarizes the histories of every run of a workflow and of its descendants.
+// historyStats summarizes the histories of a workflow and of all its descendants, including each continue-as-new.
 type historyStats struct {
-	runs           int
-	longest        int // in events
+	runs           int // the number of Temporal runs
+	maxEvents      int // the length of the longest history
 	largestPayload int // in bytes
 }
 
-// readHistoryStats finds the runs by following the events in the histories, because Temporal's visibility listing may
-// lag.
+// readHistoryStats summarizes the workflow with this id. It finds the child workflows and later runs through the events
+// in the histories, because Temporal's visibility listing may lag.
 func readHistoryStats(ctx context.Context, temporal client.Client, id string) (h historyStats, err error) {
 	root, err := temporal.DescribeWorkflow(ctx, id, "")
 	if err != nil {
@@ -28,6 +28,7 @@ func readHistoryStats(ctx context.Context, temporal client.Client, id string) (h
 	return h, err
 }
 
+// read adds one Temporal run to the statistics, and then its children and the run that continues it.
 func (h *historyStats) read(ctx context.Context, temporal client.Client, id, run string) error {
 	h.runs++
 	for events := temporal.GetWorkflowHistory(ctx, id, run, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
@@ -35,7 +36,7 @@ func (h *historyStats) read(ctx context.Context, temporal client.Client, id, run
 		if err != nil {
 			return fmt.Errorf("read the history of %s: %w", id, err)
 		}
-		h.longest = max(h.longest, int(event.EventId))
+		h.maxEvents = max(h.maxEvents, int(event.EventId))
 		if err := proxy.VisitPayloads(ctx, event, proxy.VisitPayloadsOptions{Visitor: h.recordPayloadSizes}); err != nil {
 			return err
 		}

@@ -17,43 +17,45 @@ import (
 	"time"
 )
 
-// bench is one run of the harness.
+// bench has the settings and the results of one execution of this program.
 type bench struct {
-	program string
-	poll    time.Duration // the poll interval of every upgrader; zero leaves each at its default
-	sizes   sizes
-	table   table
+	decantPath   string
+	pollInterval time.Duration // for both Decant and the baselines; zero leaves each at its default
+	sizes        sizes
+	table        table
 
-	// runbook returns the result of the one-at-a-time baseline, which the Kafka rows share.
-	runbook func() (measurement, error)
+	// runbookResult returns the measurement of the manual runbook with one node at a time. The runbook is measured only
+	// once, and the Kafka benchmarks share the result.
+	runbookResult func() (measurement, error)
 }
 
+// row is one benchmark, which the flag -rows selects by name. It adds several lines to the printed table.
 type row struct {
 	name    string
 	measure func(*bench, context.Context) error
 }
 
 var rows = []row{
-	{"one-spare", (*bench).oneSpare},
-	{"three-spares", (*bench).threeSpares},
-	{"second-set", (*bench).secondSet},
-	{"plain-budget", (*bench).brokerlessWithPDB},
-	{"plain-free", (*bench).brokerlessWithoutPDB},
-	{"idle", (*bench).idle},
-	{"scale", (*bench).scale},
-	{"pods", (*bench).pods},
-	{"planning", (*bench).planning},
+	{"one-spare", (*bench).measureOneSpare},
+	{"three-spares", (*bench).measureThreeSpares},
+	{"second-set", (*bench).measureSecondSet},
+	{"plain-budget", (*bench).measureBrokerlessWithPDB},
+	{"plain-free", (*bench).measureBrokerlessWithoutPDB},
+	{"idle", (*bench).measureIdleTime},
+	{"scale", (*bench).measureScale},
+	{"pods", (*bench).measureOtherPods},
+	{"planning", (*bench).measurePlanning},
 }
 
 func main() {
-	runtime.LockOSThread() // a worker is killed when the thread that started it exits
+	runtime.LockOSThread() // a `decant worker` process is killed when the thread that started it exits
 	log.SetFlags(log.Ltime)
 
 	b := &bench{sizes: fullSizes}
-	flag.StringVar(&b.program, "decant", "bin/decant", "the decant program")
+	flag.StringVar(&b.decantPath, "decant", "bin/decant", "the decant program")
 	flag.StringVar(&b.table.file, "json", "", "a file that receives each figure as soon as it is measured")
-	flag.DurationVar(&b.poll, "poll", 0,
-		"how often Decant and the baselines poll (default: the worker's own default, and "+baselinePoll.String()+" for the baselines)")
+	flag.DurationVar(&b.pollInterval, "poll", 0,
+		"how often Decant and the baselines poll (default: the worker's own default, and "+baselinePollInterval.String()+" for the baselines)")
 	names := flag.String("rows", "", "the rows to measure, from "+rowNames()+" (default: all)")
 	smoke := flag.Bool("smoke", false, "run at a tiny scale, to test the harness rather than to measure")
 	flag.Parse()
@@ -76,7 +78,7 @@ func main() {
 func (b *bench) run(selected []row) (failures error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	b.runbook = b.sharedRunbook(ctx)
+	b.runbookResult = b.sharedRunbook(ctx)
 	for _, r := range selected {
 		if ctx.Err() != nil {
 			failures = errors.Join(failures, context.Cause(ctx))

@@ -14,19 +14,19 @@ import (
 	"github.com/decant/decant/test/lab/audit"
 )
 
-const oldPool = "pool=old"
+const oldPoolSelector = "pool=old"
 
-// workload is the cluster and the task that all the upgraders of a row are given.
+// workload describes a benchmark's lab and the nodes to upgrade. Upgraders that are compared get the same workload.
 type workload struct {
 	options     lab.Options
-	machineTime time.Duration
-	nodes       []string // the nodes to upgrade
+	machineTime time.Duration // how long a reboot keeps a machine off
+	nodes       []string      // the nodes to upgrade
 	// brokersAtOnce raises maxUnavailable in the brokers' PodDisruptionBudget from its default of one.
 	brokersAtOnce int
 }
 
-// upgrader upgrades the workload's nodes, with Decant or with a baseline. It wraps the part to be measured in
-// testbed.timed.
+// upgrader upgrades the workload's nodes, either with Decant or with a baseline, which is a conventional procedure that
+// Decant is compared with. An upgrader wraps the part to be measured in testbed.timed.
 type upgrader func(context.Context, *testbed) error
 
 // measurement is the result of an upgrader that finished.
@@ -34,7 +34,7 @@ type measurement struct {
 	elapsed                     time.Duration
 	extraMachines               int
 	report                      audit.Report
-	idleLatency, upgradeLatency audit.Latency
+	idleLatency, upgradeLatency audit.Latency // the produce latency before the upgrade, and during it
 }
 
 // measure runs one upgrader in a fresh lab. It keeps the lab's files only after a failure.
@@ -65,7 +65,7 @@ func (b *bench) measure(ctx context.Context, name string, work workload, upgrade
 			return result, err
 		}
 	}
-	tb := &testbed{Lab: l, workload: work, program: b.program, poll: b.poll}
+	tb := &testbed{Lab: l, workload: work, decantPath: b.decantPath, pollInterval: b.pollInterval}
 	if work.brokersAtOnce > 1 {
 		patch := fmt.Sprintf(`{"spec":{"maxUnavailable":%d}}`, work.brokersAtOnce)
 		if err := tb.kubectl(ctx, "--namespace", lab.Namespace, "patch", "pdb", lab.BrokerSet, "--patch", patch); err != nil {
@@ -113,7 +113,8 @@ func (tb *testbed) checkUpgraded(ctx context.Context) error {
 	return nil
 }
 
-// countExtraMachines counts the machines outside the old pool, including any that were requested from the cloud.
+// countExtraMachines counts the machines outside the pool that is being upgraded, including any that the upgrader asked
+// the cloud to add.
 func (tb *testbed) countExtraMachines() int {
 	count := tb.options.SpareNodes + tb.options.SecondSet
 	for _, call := range tb.Cloud.Calls() {

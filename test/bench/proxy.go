@@ -16,7 +16,7 @@ import (
 const proxyKubeconfig = `{apiVersion: v1, kind: Config, current-context: lab,
   contexts: [{name: lab, context: {cluster: lab}}], clusters: [{name: lab, cluster: {server: %q}}]}`
 
-// countingProxy counts the requests of one client to the lab's API server.
+// countingProxy forwards requests to the lab's API server, and counts them. A client uses it through its kubeconfig.
 type countingProxy struct {
 	*httptest.Server
 	kubeconfig string

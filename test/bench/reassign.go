@@ -13,15 +13,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// throttle returns the lab's throttle rate rounded down to whole KiB, so that Decant's flag can specify exactly the
-// same rate.
-func (tb *testbed) throttle() int64 { return tb.Kafka.ThrottleRate() / kibibyte * kibibyte }
+// throttleRate returns the lab's replication throttle in bytes per second. It rounds the rate down to whole KiB, so
+// that Decant's flag --throttle can specify exactly the rate that the runbook uses.
+func (tb *testbed) throttleRate() int64 { return tb.Kafka.ThrottleRate() / kibibyte * kibibyte }
 
-// reassign does what kafka-reassign-partitions does with --execute --throttle, and then with --verify.
+// reassign lets change edit the current assignment, and moves the replicas to match the result. Like
+// kafka-reassign-partitions with --execute --throttle and then --verify, it throttles the moves, waits for them, and
+// removes the throttles.
 func (r runbookRun) reassign(ctx context.Context, change func(assignment)) error {
 	var current assignment
 	if err := r.await(ctx, func() (err error) {
-		current, _, err = r.describe(ctx)
+		current, _, err = r.readMetadata(ctx)
 		return err
 	}); err != nil {
 		return err
@@ -44,7 +46,7 @@ func (r runbookRun) reassign(ctx context.Context, change func(assignment)) error
 		return fmt.Errorf("submit the moves: %w", err)
 	}
 	if err := r.await(ctx, func() error {
-		now, _, err := r.describe(ctx)
+		now, _, err := r.readMetadata(ctx)
 		if err == nil && !now.equal(target) {
 			return errors.New("replicas are still moving")
 		}
@@ -55,8 +57,9 @@ func (r runbookRun) reassign(ctx context.Context, change func(assignment)) error
 	return r.alterThrottles(ctx, kadm.DeleteConfig, current, moves)
 }
 
-// describe returns the current assignment and the live brokers. It bypasses kadm, which answers from a cache.
-func (r runbookRun) describe(ctx context.Context) (current assignment, live []int32, err error) {
+// readMetadata returns the current assignment and the live brokers. It sends its own request, because kadm would answer
+// from a cache.
+func (r runbookRun) readMetadata(ctx context.Context) (current assignment, live []int32, err error) {
 	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, r.client)
 	if err != nil {
 		return nil, nil, err
@@ -80,14 +83,14 @@ func (r runbookRun) describe(ctx context.Context) (current assignment, live []in
 // alterThrottles sets or deletes the throttles for some moves. A moving partition's current replicas are throttled as
 // leaders, and its new replicas as followers.
 func (r runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, current assignment, moves kadm.AlterPartitionAssignmentsReq) error {
-	both := func(kind, leader, follower string) []kadm.AlterConfig {
+	leaderAndFollower := func(kind, leader, follower string) []kadm.AlterConfig {
 		return []kadm.AlterConfig{
 			{Op: op, Name: "leader.replication.throttled." + kind, Value: &leader},
 			{Op: op, Name: "follower.replication.throttled." + kind, Value: &follower},
 		}
 	}
-	rate := strconv.FormatInt(r.throttle(), 10)
-	if err := joinAlterErrors(r.admin.AlterBrokerConfigs(ctx, both("rate", rate, rate), r.brokers...)); err != nil {
+	rate := strconv.FormatInt(r.throttleRate(), 10)
+	if err := joinAlterErrors(r.admin.AlterBrokerConfigs(ctx, leaderAndFollower("rate", rate, rate), r.brokers...)); err != nil {
 		return fmt.Errorf("alter the brokers' throttles: %w", err)
 	}
 	for topic, partitions := range moves {
@@ -100,7 +103,7 @@ func (r runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, c
 				}
 			}
 		}
-		lists := both("replicas", strings.Join(senders, ","), strings.Join(receivers, ","))
+		lists := leaderAndFollower("replicas", strings.Join(senders, ","), strings.Join(receivers, ","))
 		if err := joinAlterErrors(r.admin.AlterTopicConfigs(ctx, lists, topic)); err != nil {
 			return fmt.Errorf("alter the throttle of %s: %w", topic, err)
 		}

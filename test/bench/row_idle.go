@@ -21,11 +21,11 @@ import (
 
 const sampleInterval = 10 * time.Millisecond
 
-// idle measures how much time Decant wastes while it upgrades one node of four. Three brokers have room for all the
-// data, so there is one move and no surge.
-func (b *bench) idle(ctx context.Context) error {
+// measureIdleTime measures how much time Decant wastes while it upgrades the node of one of four brokers. The other
+// three brokers have room for all the data, so Decant empties one broker and adds no surge broker.
+func (b *bench) measureIdleTime(ctx context.Context) error {
 	work := workload{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", 1), options: lab.Options{
-		System: lab.Redpanda, Brokers: 4, SpareNodes: 1, MoveTime: b.sizes.longMove,
+		System: lab.Redpanda, Brokers: 4, SpareNodes: 1, MoveTime: b.sizes.idleRowMoveTime,
 	}}
 	var idle time.Duration
 	result, err := b.measure(ctx, "Decant", work, func(ctx context.Context, tb *testbed) error {
@@ -40,10 +40,10 @@ func (b *bench) idle(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	share := 100 * idle.Seconds() / b.sizes.longMove.Seconds()
+	idlePercent := 100 * idle.Seconds() / b.sizes.idleRowMoveTime.Seconds()
 	b.table.addWithExtraMachines(result.extraMachines, figure{
-		Measure: fmt.Sprintf("Decant: idle time against a %.0f s move", b.sizes.longMove.Seconds()), Value: share,
-		Measured: fmt.Sprintf("%.1f %% (%.1f s of %.1f s in all)", share, idle.Seconds(), result.elapsed.Seconds()),
+		Measure: fmt.Sprintf("Decant: idle time against a %.0f s move", b.sizes.idleRowMoveTime.Seconds()), Value: idlePercent,
+		Measured: fmt.Sprintf("%.1f %% (%.1f s of %.1f s in all)", idlePercent, idle.Seconds(), result.elapsed.Seconds()),
 	}.atMost(5, "%"))
 	return nil
 }
@@ -54,7 +54,7 @@ func (tb *testbed) idleDuring(ctx context.Context, work func() error) (idle time
 	watches := informers.NewSharedInformerFactoryWithOptions(tb.Client, 0, informers.WithNamespace(lab.Namespace))
 	defer watches.Shutdown()
 	defer stop()
-	s := sampler{testbed: tb, pods: watches.Core().V1().Pods().Lister(), started: map[types.UID]bool{}}
+	s := sampler{testbed: tb, pods: watches.Core().V1().Pods().Lister(), everReady: map[types.UID]bool{}}
 	watches.Start(ctx.Done())
 	for _, synced := range watches.WaitForCacheSync(ctx.Done()) {
 		if !synced {
@@ -72,42 +72,43 @@ func (tb *testbed) idleDuring(ctx context.Context, work func() error) (idle time
 // sampler observes what is happening in the lab, without asking Decant.
 type sampler struct {
 	*testbed
-	pods    listers.PodLister
-	started map[types.UID]bool // the pods that have ever been ready; a decommissioned pod becomes unready, but is not starting
+	pods      listers.PodLister
+	everReady map[types.UID]bool // a decommissioned pod becomes unready again, but must not count as starting
 }
 
-const idleActivity = "idle"
+const idleState = "idle"
 
-// sumIdle adds up the idle time until ctx ends. It also logs the duration of each activity, which shows where the time
-// went.
+// sumIdle adds up the idle time until ctx ends. It also logs how long the lab stayed in each state, which shows where
+// the time went.
 func (s sampler) sumIdle(ctx context.Context) (idle time.Duration) {
 	ticker := time.NewTicker(sampleInterval)
 	defer ticker.Stop()
-	activity, since := s.activity(), time.Now()
+	state, since := s.labState(), time.Now()
 	for ended := false; !ended; {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 			ended = true
 		}
-		if next, now := s.activity(), time.Now(); next != activity || ended {
-			log.Printf("%7.2f s %s", now.Sub(since).Seconds(), activity)
-			if activity == idleActivity {
+		if next, now := s.labState(), time.Now(); next != state || ended {
+			log.Printf("%7.2f s %s", now.Sub(since).Seconds(), state)
+			if state == idleState {
 				idle += now.Sub(since)
 			}
-			activity, since = next, now
+			state, since = next, now
 		}
 	}
 	return idle
 }
 
-func (s sampler) activity() string {
+// labState describes what the lab is busy with, or returns idleState. It also updates everReady.
+func (s sampler) labState() string {
 	var stopping, starting bool
 	pods, _ := s.pods.List(labels.Everything()) // listing a cache cannot fail
 	for _, pod := range pods {
-		s.started[pod.UID] = s.started[pod.UID] || podReady(pod)
+		s.everReady[pod.UID] = s.everReady[pod.UID] || podReady(pod)
 		stopping = stopping || pod.DeletionTimestamp != nil
-		starting = starting || pod.Spec.NodeName != "" && !s.started[pod.UID]
+		starting = starting || pod.Spec.NodeName != "" && !s.everReady[pod.UID]
 	}
 	switch {
 	case len(s.Redpanda.MovesInFlight()) > 0:
@@ -121,5 +122,5 @@ func (s sampler) activity() string {
 	case s.Cloud.State(s.nodes[0], "") != cloud.Running:
 		return "the machine is off"
 	}
-	return idleActivity
+	return idleState
 }

@@ -15,7 +15,9 @@ const (
 	payloadUnit = "payload-KiB"
 )
 
-func (b *bench) planning(ctx context.Context) error {
+// measurePlanning runs the Go benchmark BenchmarkPlan, and reports how the cost of a plan grows with the number of
+// partitions.
+func (b *bench) measurePlanning(ctx context.Context) error {
 	output, err := exec.CommandContext(ctx, "go", "test", "-run", "^$", "-bench", "BenchmarkPlan", "./internal/plan").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("BenchmarkPlan: %w\n%s", err, output)
@@ -36,7 +38,8 @@ func (b *bench) planning(ctx context.Context) error {
 	return nil
 }
 
-// metricsOf returns the metrics, by unit, of the benchmark whose name contains this number of partitions.
+// metricsOf parses the output of BenchmarkPlan. It returns the metrics, by unit, of the case with this number of
+// partitions.
 func metricsOf(output string, partitions int) (map[string]float64, error) {
 	for line := range strings.Lines(output) {
 		fields := strings.Fields(line)

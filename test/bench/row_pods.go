@@ -18,14 +18,15 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// podsCost is Decant's time and memory in a cluster with some number of unrelated pods.
+// podsCost is Decant's time and memory in a Kubernetes cluster with some number of unrelated pods.
 type podsCost struct {
 	upgradeTime, guardLatency time.Duration
 	peakMemory                int
 }
 
-// pods upgrades one broker's node in an otherwise empty cluster, and a second node after adding many unrelated pods.
-func (b *bench) pods(ctx context.Context) error {
+// measureOtherPods measures how unrelated pods slow Decant down. It upgrades one broker's node while there are no such
+// pods, adds many of them, and then upgrades a second broker's node.
+func (b *bench) measureOtherPods(ctx context.Context) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -76,8 +77,8 @@ func (tb *testbed) measurePodsCost(ctx context.Context, node string) (cost podsC
 	return cost, err
 }
 
-// maxGuardLatency returns the slowest of ten dry-run evictions of a broker that has opted in to the guard and is on a
-// cordoned node. That is the case in which the guard reads the most objects.
+// maxGuardLatency sends ten dry-run evictions for a broker's pod, and returns the time of the slowest. It first opts
+// the broker in to the guard and cordons its node, because the guard then reads the most objects.
 func (tb *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	const node, pod = "old-3", "broker-3"
 	until := "decant/on-drain-until=" + time.Now().Add(time.Hour).Format(time.RFC3339)
@@ -85,23 +86,23 @@ func (tb *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	if err := cmp.Or(annotateErr, tb.kubectl(ctx, "cordon", node)); err != nil {
 		return 0, err
 	}
-	var responses []time.Duration
+	var latencies []time.Duration
 	err := tb.await(ctx, func() error {
 		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}}
 		start := time.Now()
 		response := tb.Client.CoreV1().RESTClient().Post().Namespace(lab.Namespace).Resource("pods").Name(pod).SubResource("eviction").Body(eviction).Do(ctx)
 		if strings.Contains(fmt.Sprint(response.Warnings()), "would start an upgrade") {
-			responses = append(responses, time.Since(start))
+			latencies = append(latencies, time.Since(start))
 		}
-		if len(responses) < 10 {
-			return fmt.Errorf("the guard has answered %d times: %v", len(responses), response.Error()) //nolint:errorlint // it may be nil
+		if len(latencies) < 10 {
+			return fmt.Errorf("the guard has answered %d times: %v", len(latencies), response.Error()) //nolint:errorlint // it may be nil
 		}
 		return nil
 	})
 	if err != nil {
 		return 0, err
 	}
-	return slices.Max(responses), tb.kubectl(ctx, "uncordon", node)
+	return slices.Max(latencies), tb.kubectl(ctx, "uncordon", node)
 }
 
 // addPods creates pods of a typical size on Nodes that have no kubelet, 100 on each Node.

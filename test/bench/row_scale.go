@@ -7,7 +7,8 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// podsPerDeployment is the same in both pools, so that Kubernetes' own work per pod does not grow with the pool.
+// podsPerDeployment is the same in the small and the large pool, so that Kubernetes' own work per pod does not grow
+// with the pool.
 const podsPerDeployment = 50
 
 // footprint is the cost of upgrading a pool of nodes without brokers.
@@ -17,17 +18,18 @@ type footprint struct {
 	historyStats
 }
 
-func (b *bench) scale(ctx context.Context) error {
-	small, err := b.footprintOf(ctx, b.sizes.smallPool)
+// measureScale compares Decant's cost per node in a small and a large pool of nodes without brokers.
+func (b *bench) measureScale(ctx context.Context) error {
+	small, err := b.measureFootprint(ctx, b.sizes.smallPool)
 	if err != nil {
 		return err
 	}
-	large, err := b.footprintOf(ctx, b.sizes.largePool)
+	large, err := b.measureFootprint(ctx, b.sizes.largePool)
 	if err != nil {
 		return err
 	}
 	against := fmt.Sprintf(", %d nodes against %d", b.sizes.largePool.nodes, b.sizes.smallPool.nodes)
-	longest := max(small.longest, large.longest)
+	longest := max(small.maxEvents, large.maxEvents)
 	b.table.add(
 		ratio("Time per node"+against, large.secondsPerNode, small.secondsPerNode, "%.3f s").atMost(1.2, "×"),
 		ratio("API requests per node"+against, large.requestsPerNode, small.requestsPerNode, "%.1f").atMost(1.2, "×"),
@@ -38,7 +40,7 @@ func (b *bench) scale(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) footprintOf(ctx context.Context, pool poolSizes) (f footprint, err error) {
+func (b *bench) measureFootprint(ctx context.Context, pool poolSizes) (f footprint, err error) {
 	work := pool.workload(lab.NoPDB)
 	work.options.PlainWorkloads = max(1, pool.nodes/podsPerDeployment)
 	name := fmt.Sprintf("Decant on %d nodes", pool.nodes)
@@ -67,6 +69,6 @@ func (b *bench) footprintOf(ctx context.Context, pool poolSizes) (f footprint, e
 		return f, err
 	}
 	f.secondsPerNode = result.elapsed.Seconds() / float64(pool.nodes)
-	b.table.add(result.duration(name), amount(name+": workflow runs", float64(f.runs), "%.0f"))
+	b.table.add(result.timeFigure(name), amount(name+": workflow runs", float64(f.runs), "%.0f"))
 	return f, nil
 }

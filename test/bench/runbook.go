@@ -14,8 +14,8 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// runbookRun follows the usual manual runbook for Kafka, with no pauses between steps. In the lab, broker i is pod
-// broker-i, and starts on node i of the workload.
+// runbookRun follows the usual manual runbook for Kafka, with no pauses between steps. In the lab, the broker with id i
+// runs in the pod broker-i, which is at first on workload.nodes[i].
 type runbookRun struct {
 	*testbed
 	client  *kgo.Client
@@ -23,7 +23,7 @@ type runbookRun struct {
 	brokers []int32
 }
 
-// runbook returns the baseline for broker nodes.
+// runbook returns the upgrader that Decant is compared with on nodes with brokers. It upgrades atOnce nodes at a time.
 func runbook(atOnce int) upgrader {
 	return func(ctx context.Context, tb *testbed) error {
 		client, err := tb.KafkaClient()
@@ -64,7 +64,8 @@ func (r runbookRun) upgradeBatch(ctx context.Context, batch []int32) error {
 	return r.reassign(ctx, func(target assignment) { target.balance(r.brokers) })
 }
 
-// replaceDisk gives an empty broker a new disk. The broker starts on a free node while its old node reboots.
+// replaceDisk deletes the PVC of a broker that has been emptied, and drains and reboots the broker's node. Meanwhile
+// the broker starts with a new disk on a free node.
 func (r runbookRun) replaceDisk(ctx context.Context, id int32) error {
 	name := fmt.Sprintf("%s-%d", lab.BrokerSet, id)
 	old, err := r.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
@@ -77,13 +78,15 @@ func (r runbookRun) replaceDisk(ctx context.Context, id int32) error {
 	steps := []func(context.Context) error{
 		func(ctx context.Context) error { return r.drainAndReboot(ctx, old.Spec.NodeName) },
 		func(ctx context.Context) error {
-			return r.await(ctx, func() error { return r.checkReplacementPod(ctx, old, id) })
+			return r.await(ctx, func() error { return r.pollReplacementPod(ctx, old, id) })
 		},
 	}
 	return forEach(ctx, steps, len(steps), func(ctx context.Context, step func(context.Context) error) error { return step(ctx) })
 }
 
-func (r runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id int32) error {
+// pollReplacementPod returns an error until the old pod's replacement is ready and its broker has joined the cluster.
+// It deletes a replacement pod that is stuck without a PVC.
+func (r runbookRun) pollReplacementPod(ctx context.Context, old *corev1.Pod, id int32) error {
 	pod, err := r.Client.CoreV1().Pods(lab.Namespace).Get(ctx, old.Name, metav1.GetOptions{})
 	switch {
 	case err != nil:
@@ -93,15 +96,16 @@ func (r runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id
 	case pod.UID == old.UID || !podReady(pod):
 		return fmt.Errorf("pod %s has no ready replacement", old.Name)
 	}
-	_, live, err := r.describe(ctx)
+	_, live, err := r.readMetadata(ctx)
 	if err == nil && !slices.Contains(live, id) {
 		return fmt.Errorf("broker %d has not joined", id)
 	}
 	return err
 }
 
-// recreateIfPVCIsMissing deletes a pod that was created just before its old PVC disappeared, because the StatefulSet
-// controller does not notice that. It always returns an error, so that the caller keeps waiting.
+// recreateIfPVCIsMissing deletes an unscheduled pod if its PVC does not exist. That happens if the pod was created just
+// before the old PVC disappeared, and the StatefulSet controller does not notice it. The method always returns an
+// error, so that the caller keeps waiting.
 func (r runbookRun) recreateIfPVCIsMissing(ctx context.Context, pod *corev1.Pod) error {
 	_, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, pvcName(pod), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {

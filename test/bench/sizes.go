@@ -2,30 +2,30 @@ package main
 
 import "time"
 
-// sizes are the parameters of every row. docs/design/benchmarks.md repeats the values of fullSizes.
+// sizes are the parameters of all the benchmarks. docs/design/benchmarks.md repeats the values of fullSizes.
 type sizes struct {
-	timeout time.Duration // for one upgrader, including starting its lab
+	timeout time.Duration // for one measured upgrade, including the start of its lab
 
 	brokers, replicationFactor int
-	brokersAtOnce              int // in the rows that upgrade several brokers at a time
+	brokersAtOnce              int // in the benchmarks that upgrade several brokers at a time
 	bytesPerBroker             int64
-	moveTime                   time.Duration
+	moveTime                   time.Duration // about how long it takes to empty one Kafka broker
 	idleLatencyWindow          time.Duration // how long latency is sampled before the upgrade
-	brokerMachineTime          time.Duration
+	brokerMachineTime          time.Duration // how long a reboot keeps a broker's machine off
 
 	brokerlessPool poolSizes
-	podStart       time.Duration
+	podStartTime   time.Duration
 
-	longMove time.Duration
+	idleRowMoveTime time.Duration // about how long it takes to empty the broker in the benchmark "idle"
 
-	smallPool, largePool poolSizes
+	smallPool, largePool poolSizes // the pools that the benchmark "scale" compares
 
-	otherPods int
+	otherPods int // the number of unrelated pods in the benchmark "pods"
 }
 
 type poolSizes struct {
 	nodes, nodesAtOnce int
-	machineTime        time.Duration
+	machineTime        time.Duration // how long a reboot keeps a machine off
 }
 
 var fullSizes = sizes{
@@ -38,9 +38,9 @@ var fullSizes = sizes{
 	brokerMachineTime: 5 * time.Second,
 
 	brokerlessPool: poolSizes{nodes: 50, nodesAtOnce: 10, machineTime: 5 * time.Second},
-	podStart:       500 * time.Millisecond,
+	podStartTime:   500 * time.Millisecond,
 
-	longMove: 100 * time.Second,
+	idleRowMoveTime: 100 * time.Second,
 
 	smallPool: poolSizes{nodes: 100, nodesAtOnce: 25, machineTime: 5 * time.Second},
 	largePool: poolSizes{nodes: 1000, nodesAtOnce: 25, machineTime: 5 * time.Second},
@@ -58,9 +58,9 @@ var smokeSizes = sizes{
 	brokerMachineTime: time.Second,
 
 	brokerlessPool: poolSizes{nodes: 4, nodesAtOnce: 2, machineTime: 500 * time.Millisecond},
-	podStart:       200 * time.Millisecond,
+	podStartTime:   200 * time.Millisecond,
 
-	longMove: 3 * time.Second,
+	idleRowMoveTime: 3 * time.Second,
 
 	smallPool: poolSizes{nodes: 3, nodesAtOnce: 3, machineTime: 500 * time.Millisecond},
 	largePool: poolSizes{nodes: 6, nodesAtOnce: 3, machineTime: 500 * time.Millisecond},

@@ -46,8 +46,10 @@ func amount(measure string, value float64, format string) figure {
 	return figure{Measure: measure, Value: value, Measured: fmt.Sprintf(format, value)}
 }
 
+// atMost returns the figure with limit as its target. A value of zero misses the target, because it means that nothing
+// was measured.
 func (f figure) atMost(limit float64, unit string) figure {
-	return f.withTarget(fmt.Sprintf("≤ %g %s", limit, unit), f.Value > 0 && f.Value <= limit) // zero means that nothing was measured
+	return f.withTarget(fmt.Sprintf("≤ %g %s", limit, unit), f.Value > 0 && f.Value <= limit)
 }
 
 func (f figure) withTarget(target string, isMet bool) figure {
@@ -61,12 +63,13 @@ func (f figure) withTarget(target string, isMet bool) figure {
 // table collects the figures.
 type table struct {
 	file    string
-	row     string // the row that is being measured
+	row     string // the name of the benchmark that is running
 	figures []figure
 	saveErr error
 }
 
-// addWithExtraMachines adds the figures of an upgrader that used this many extra machines.
+// addWithExtraMachines adds figures to the table, and saves the table. extraMachines is the number of machines that the
+// measured upgrade had outside its pool.
 func (t *table) addWithExtraMachines(extraMachines int, figures ...figure) {
 	for _, f := range figures {
 		f.Row, f.ExtraMachines = t.row, extraMachines

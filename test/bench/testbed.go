@@ -15,19 +15,21 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// baselinePoll is shorter than the worker's default poll interval, so any error from polling favours the baselines.
-const baselinePoll = 250 * time.Millisecond
+// baselinePollInterval is how often the procedures that Decant is compared with check their progress. It is shorter
+// than the worker's default poll interval, so the time lost to polling counts against Decant.
+const baselinePollInterval = 250 * time.Millisecond
 
-// testbed is a running lab in which one upgrader is measured.
+// testbed is a running lab in which one upgrade is measured.
 type testbed struct {
 	*lab.Lab
 	workload
-	program string
-	poll    time.Duration
+	decantPath   string
+	pollInterval time.Duration
 
 	began, ended time.Time
 }
 
+// timed calls run, and records when it began and ended.
 func (tb *testbed) timed(run func() error) error {
 	tb.began = time.Now()
 	err := run()
@@ -36,7 +38,7 @@ func (tb *testbed) timed(run func() error) error {
 }
 
 // start starts a program that appends its output to the named log. The program is killed when the calling thread exits.
-func (tb *testbed) start(ctx context.Context, logName string, variables []string, program string, arguments ...string) (*exec.Cmd, error) {
+func (tb *testbed) start(ctx context.Context, logName string, extraEnv []string, program string, arguments ...string) (*exec.Cmd, error) {
 	output, err := os.OpenFile(filepath.Join(tb.LogDir(), logName+".log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return nil, err
@@ -44,7 +46,7 @@ func (tb *testbed) start(ctx context.Context, logName string, variables []string
 	defer output.Close()
 	cmd := exec.CommandContext(ctx, program, arguments...)
 	// The program does not inherit the caller's environment, which may point at a real cluster.
-	cmd.Env = append(append(tb.Env(), "HOME="+tb.Dir), variables...)
+	cmd.Env = append(append(tb.Env(), "HOME="+tb.Dir), extraEnv...)
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = process.KillWithParent()
 	return cmd, cmd.Start()
@@ -70,5 +72,5 @@ func (tb *testbed) kubectl(ctx context.Context, arguments ...string) error {
 }
 
 func (tb *testbed) await(ctx context.Context, check func() error) error {
-	return lab.Await(ctx, cmp.Or(tb.poll, baselinePoll), check)
+	return lab.Await(ctx, cmp.Or(tb.pollInterval, baselinePollInterval), check)
 }

@@ -1,9 +1,9 @@
-// Package histories stores and replays the workflow histories of past runs, so that a change that would break a running
-// upgrade fails a test.
+// Package histories stores the workflow histories of past runs, and replays them. A test therefore fails if a change to
+// the workflow code would break an upgrade that is already running.
 //
-// Each directory has one file for each kind of run in kinds.txt that was recorded there. `make histories` writes to the
-// directory "unreleased". A release renames that directory after its format, such as format-1, and the files never
-// change again.
+// kinds.txt lists the kinds of run to record, and each subdirectory has one file for each kind that was recorded. `make
+// histories` writes to the subdirectory "unreleased". A release renames that subdirectory after the release's format,
+// such as format-1, and its files never change again.
 package histories
 
 import (
@@ -44,17 +44,18 @@ var kinds string
 
 // Kinds maps the name of an end-to-end test to the kind of run that it records.
 func Kinds() map[string]string {
-	byTest := map[string]string{}
+	kindByTest := map[string]string{}
 	for line := range strings.Lines(kinds) {
 		if fields := strings.Fields(line); len(fields) == 2 && fields[0] != "#" {
-			byTest[fields[1]] = fields[0]
+			kindByTest[fields[1]] = fields[0]
 		}
 	}
-	return byTest
+	return kindByTest
 }
 
-// Save scrubs the histories of a run and writes them under root, one per line, in Temporal's JSON format. It writes
-// nothing if a history contains one of the secrets or does not replay.
+// Save removes the details of the recording host from a run's histories, and writes the histories to a file under root,
+// one per line, in Temporal's JSON format. It writes nothing if any history fails to replay, or contains one of the
+// secrets.
 func Save(root, kind string, run []*historypb.History, secrets []string) error {
 	if len(run) == 0 {
 		return fmt.Errorf("the run of kind %s has no history", kind)
@@ -101,15 +102,16 @@ func load(path string) (run []*historypb.History, err error) {
 	}
 }
 
-// Replay returns an error unless the current workflow code issues the same commands as in the history. It replays with
-// tracing both off and on, because a worker that takes over a run may be configured differently.
+// Replay returns an error unless the current workflow code issues the same commands as in the history. It replays once
+// with tracing off and once with tracing on, because a worker that takes over a run may have a different tracing
+// setting from the worker that began it.
 func Replay(history *historypb.History) error {
 	traced, _ := telemetrytest.Start(context.Background())
 	return errors.Join(replay(context.Background(), history), replay(traced, history))
 }
 
 func replay(ctx context.Context, history *historypb.History) error {
-	// The deadlock detector is a timer, which here would only measure the machine's load.
+	// The deadlock detector is disabled because it is only a timer, which would fire whenever the machine is busy.
 	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{
 		DisableDeadlockDetection: true, Interceptors: []interceptor.WorkerInterceptor{workflows.Interceptor(), tracing.WorkerInterceptor(ctx, func(telemetry.Event) {})},
 	})

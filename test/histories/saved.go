@@ -7,7 +7,7 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 )
 
-// Saved contains the histories from one file. Tests use it in place of Temporal for code that reads histories.
+// Saved contains the histories from one file. Tests of code that reads histories use it in place of a Temporal server.
 type Saved []*historypb.History
 
 // Open reads a file that Save wrote.

@@ -17,7 +17,7 @@ const scrubbed = "scrubbed"
 // hostFields are the fields that identify the process that caused an event. A replay does not read them.
 var hostFields = []protoreflect.Name{"identity", "stack_trace", "binary_checksum", "build_id"}
 
-// hostPatterns match user names, host names and temporary paths in all other fields.
+// hostPatterns match user names, host names and temporary paths in the fields that are not in hostFields.
 var hostPatterns = []struct {
 	pattern     *regexp.Regexp
 	replacement string
@@ -28,10 +28,11 @@ var hostPatterns = []struct {
 	{regexp.MustCompile(regexp.QuoteMeta(os.TempDir()) + `/[^\s"\\:]*`), scrubbed},
 }
 
-// forbiddenText matches paths, identities and credentials that a saved history must not contain, whichever machine
-// recorded it.
+// forbiddenText matches paths, identities and credentials that a saved history must not contain. Unlike hostPatterns,
+// it does not depend on the machine that runs the test.
 var forbiddenText = regexp.MustCompile(`/(tmp|home|root|Users)/|\d+@[\w.-]+@|-----BEGIN|Bearer |whsec_`)
 
+// scrub replaces the details of the recording host in a history.
 func scrub(history *historypb.History) { rewriteStrings(history.ProtoReflect(), scrubText) }
 
 func scrubText(field protoreflect.Name, text string) string {
@@ -44,8 +45,8 @@ func scrubText(field protoreflect.Name, text string) string {
 	return text
 }
 
-// checkScrubbed returns an error if a history contains text that scrub would remove, forbiddenText, or one of the
-// secrets. Secrets are never scrubbed, because a secret in a history is a bug that must be fixed.
+// checkScrubbed returns an error if a history contains text that scrub would replace, text that matches forbiddenText,
+// or one of the secrets. scrub leaves secrets in place, because a secret in a history is a bug that must be fixed.
 func checkScrubbed(history *historypb.History, secrets []string) (err error) {
 	rewriteStrings(history.ProtoReflect(), func(field protoreflect.Name, text string) string {
 		switch {

@@ -62,8 +62,8 @@ func (c Certificates) PEMSecret() map[string][]byte {
 	return map[string][]byte{"ca.crt": c.Authority.Cert(), "tls.crt": c.Pair.Cert, "tls.key": c.Key}
 }
 
-// RequireTLSConfig checks that a TLS configuration trusts the CA. It must present the key pair if wantClientCertificate
-// is true, and no certificate otherwise.
+// RequireTLSConfig fails the test unless config trusts the CA. If wantClientCertificate is true, config must also have
+// the key pair as its only certificate. Otherwise config must have no certificate.
 func (c Certificates) RequireTLSConfig(t testing.TB, config *tls.Config, wantClientCertificate bool) {
 	t.Helper()
 	require.NotNil(t, config)

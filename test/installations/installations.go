@@ -1,6 +1,6 @@
-// Package installations provides test fixtures of the objects that real charts and operators create. Each is reduced to
-// what Decant needs in order to recognize a broker and connect to it. The manifests were written for these tests, based
-// on the charts' output and the operators' source.
+// Package installations provides test fixtures of the objects that real charts and operators create. Each fixture has
+// only what Decant needs in order to recognize a broker and connect to it. The manifests were written for these tests,
+// based on the charts' output and the operators' source.
 package installations
 
 import (
@@ -45,7 +45,8 @@ type Installation struct {
 	DialPod func(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error)
 }
 
-// Load reads the named manifest. The edits are pairs of a text that the manifest must contain and its replacement.
+// Load reads and parses the named manifest. The edits come in pairs: a text that must occur in the manifest, and then
+// the text that replaces it.
 func Load(t testing.TB, name string, edits ...string) *Installation {
 	t.Helper()
 	data, err := manifests.ReadFile("manifests/" + name + ".yaml")
@@ -75,15 +76,15 @@ func Parse(t testing.TB, text string) *Installation {
 		case *corev1.ConfigMap:
 			in.ConfigMaps[object.Name] = object.Data
 		case *corev1.Pod:
-			in.add(*object)
+			in.addRunningPod(*object)
 		case *appsv1.StatefulSet:
 			in.addStatefulSet(object)
 		case *appsv1.Deployment:
 			pod := podOf(object.Spec.Template, "ReplicaSet", object.Name+"-5d9c7b", "x2k4q")
 			metav1.SetMetaDataLabel(&pod.ObjectMeta, "pod-template-hash", "5d9c7b")
-			in.add(pod)
+			in.addRunningPod(pod)
 		case *batchv1.Job:
-			in.add(podOf(object.Spec.Template, "Job", object.Name, "x2k4q"))
+			in.addRunningPod(podOf(object.Spec.Template, "Job", object.Name, "x2k4q"))
 		default:
 			require.Failf(t, "the manifest has an unsupported kind", "%T", object)
 		}
@@ -91,10 +92,10 @@ func Parse(t testing.TB, text string) *Installation {
 	return in
 }
 
-func podOf(template corev1.PodTemplateSpec, kind, owner, suffix string) corev1.Pod {
+func podOf(template corev1.PodTemplateSpec, ownerKind, owner, suffix string) corev1.Pod {
 	pod := corev1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: *template.Spec.DeepCopy()}
 	pod.Name = owner + "-" + suffix
-	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: owner, UID: types.UID(owner), Controller: new(true)}}
+	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: ownerKind, Name: owner, UID: types.UID(owner), Controller: new(true)}}
 	return pod
 }
 
@@ -112,11 +113,11 @@ func (in *Installation) addStatefulSet(set *appsv1.StatefulSet) {
 			source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: pvc.Name + "-" + pod.Name}}
 			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: pvc.Name, VolumeSource: source})
 		}
-		in.add(pod)
+		in.addRunningPod(pod)
 	}
 }
 
-func (in *Installation) add(pod corev1.Pod) {
+func (in *Installation) addRunningPod(pod corev1.Pod) {
 	pod.Namespace, pod.UID = Namespace, types.UID(pod.Name)
 	pod.Status = corev1.PodStatus{
 		Phase: corev1.PodRunning, PodIP: fmt.Sprintf("192.0.2.%d", len(in.Running)+1),
@@ -162,16 +163,17 @@ func (*Installation) StatefulSet(_ context.Context, _, name string) (*appsv1.Sta
 	return nil, apierrors.NewNotFound(appsv1.Resource("statefulsets"), name)
 }
 
-// ConnectConfig returns the configuration with which a system's adapter connects to this installation.
-func (in *Installation) ConnectConfig(kind system.System, settings system.Settings) system.ConnectConfig {
-	isBroker := func(pod *corev1.Pod) bool { _, recognized := kind.Recognize(pod); return recognized }
+// ConnectConfig returns the configuration with which Decant's client for brokerSystem, such as Kafka or Redpanda,
+// connects to this installation.
+func (in *Installation) ConnectConfig(brokerSystem system.System, settings system.Settings) system.ConnectConfig {
+	isBroker := func(pod *corev1.Pod) bool { _, recognized := brokerSystem.Recognize(pod); return recognized }
 	return system.ConnectConfig{
-		Ref:      model.ClusterRef{Namespace: Namespace, Name: "events", System: kind.Name()},
+		Ref:      model.ClusterRef{Namespace: Namespace, Name: "events", System: brokerSystem.Name()},
 		Settings: settings,
 		Kube:     in,
 		IsBroker: isBroker,
 	}
 }
 
-// Custom returns nil, since no installation has custom resources.
+// Custom returns nil in place of a client for custom resources, because no fixture has any.
 func (*Installation) Custom() dynamic.Interface { return nil }

@@ -97,7 +97,7 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 	} else {
 		l.controlPlane, err = controlplane.Start(ctx, controlplane.Config{
 			Tools: programs, Host: l.network.Host(), Dir: l.statePath("kubernetes"), Logs: l.LogDir(), Kubeconfig: l.Kubeconfig,
-			Large: l.options.isLarge(),
+			ManyNodes: l.options.isLarge(),
 		})
 		stop = l.controlPlane.Stop
 	}

@@ -6,9 +6,13 @@ import (
 	"slices"
 )
 
-// IncompleteJSON returns every variant of a JSON document that lacks one piece of information: a field is dropped, a
-// value is replaced with null or with an empty value of any type, or the text is truncated. No variant invents a value
-// or removes a single item from a list.
+// IncompleteJSON returns variants of a JSON document that have each lost some information in one of three ways:
+//
+//   - One field is dropped.
+//   - One value is replaced with null, or with an empty string, list or object.
+//   - The text is truncated.
+//
+// No variant invents a value, or removes a single item from a list.
 func IncompleteJSON(document string) []string {
 	var root any
 	if err := json.Unmarshal([]byte(document), &root); err != nil {

@@ -1,5 +1,5 @@
-// Package mangle corrupts valid inputs to produce seeds for the fuzz tests. It uses a fixed random seed, so a plain `go
-// test` tries the same inputs every time, and `go test -fuzz` starts from them.
+// Package mangle corrupts valid inputs to produce the seed corpus of the fuzz tests. Its random numbers are the same in
+// every run, so a plain `go test` always tries the same inputs. With -fuzz, the fuzzer starts from those inputs.
 package mangle
 
 import (
@@ -10,8 +10,8 @@ import (
 
 func newSeededRand() *rand.Rand { return rand.New(rand.NewPCG(1, 1)) }
 
-// Mutants yields each sample unchanged, and then count copies of the samples with one to three random mutations each. A
-// mutation may insert one of the words.
+// Mutants first yields each sample unchanged. It then yields count more inputs, each of which is a sample with one to
+// three random mutations. A mutation may insert one of the words.
 func Mutants(count int, samples [][]byte, words ...string) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		random := newSeededRand()
@@ -30,12 +30,12 @@ func Mutants(count int, samples [][]byte, words ...string) iter.Seq[[]byte] {
 }
 
 func mutate(random *rand.Rand, data []byte, words []string) []byte {
-	const longestRun = 12
+	const maxMutatedBytes = 12
 	if len(data) == 0 {
 		return data
 	}
 	from := random.IntN(len(data))
-	to := min(len(data), from+1+random.IntN(longestRun))
+	to := min(len(data), from+1+random.IntN(maxMutatedBytes))
 	switch mutation := random.IntN(8); {
 	case mutation == 0:
 		return data[:from]

@@ -1,8 +1,10 @@
 // Package payloads checks the JSON of every value that enters a workflow history against golden files.
 //
-// A replay does not compare inputs, so it still passes after a JSON field is renamed, although a running upgrade would
-// then read that field as empty. Each release has a directory of golden files here, which never changes. The directory
-// "unreleased" has the payloads that have changed since the last release.
+// Replaying histories is not enough, because a replay does not compare inputs. It still passes after a JSON field is
+// renamed, although a running upgrade would then read that field as empty.
+//
+// Each release has a directory of golden files here, which never changes. The directory "unreleased" has the payloads
+// that have changed since the last release.
 package payloads
 
 import (
@@ -25,19 +27,19 @@ const unreleased = "unreleased"
 var update = flag.Bool("update", false, "write the golden files of the payloads that have changed since the last release")
 
 // Check compares each payload type with the golden files of the same name under root. Every golden file must decode
-// without losing a value, and the newest one must match the type's current JSON.
+// without losing a value, and a type's newest golden file must match the type's current JSON.
 func Check(t *testing.T, root string, types map[string]reflect.Type) {
 	if *update {
 		require.NoError(t, os.RemoveAll(filepath.Join(root, unreleased)))
 	}
 	paths, err := filepath.Glob(filepath.Join(root, "*", "*.json"))
 	require.NoError(t, err)
-	latest := map[string]string{}
+	newestGolden := map[string]string{}
 	for _, path := range paths { // sorted by release, with unreleased last
 		name := strings.TrimSuffix(filepath.Base(path), ".json")
 		golden, err := os.ReadFile(path)
 		require.NoError(t, err)
-		latest[name] = string(golden)
+		newestGolden[name] = string(golden)
 		if assert.Contains(t, types, name, "%s belongs to a payload that no longer exists", path) {
 			lost, err := valuesLostInRoundTrip(golden, types[name])
 			assert.NoError(t, err, "%s no longer decodes", path)
@@ -48,12 +50,12 @@ func Check(t *testing.T, root string, types map[string]reflect.Type) {
 		encoded, err := json.MarshalIndent(sample(payload).Interface(), "", " ")
 		require.NoError(t, err, name)
 		current := string(encoded) + "\n"
-		if *update && current != latest[name] {
+		if *update && current != newestGolden[name] {
 			require.NoError(t, os.MkdirAll(filepath.Join(root, unreleased), 0o755))
 			require.NoError(t, os.WriteFile(filepath.Join(root, unreleased, name+".json"), []byte(current), 0o644))
 			continue
 		}
-		assert.Equal(t, latest[name], current, "the JSON of %s has changed; if a field was added, run this test with -update", name)
+		assert.Equal(t, newestGolden[name], current, "the JSON of %s has changed; if a field was added, run this test with -update", name)
 	}
 }
 
@@ -97,7 +99,7 @@ func leaves(path string, document any) (found []string) {
 	return found
 }
 
-// sample returns a value in which no field is empty, so that omitempty hides none.
+// sample returns a value of the type with every field filled in, so that omitempty leaves no field out of the JSON.
 func sample(typ reflect.Type) reflect.Value {
 	value := reflect.New(typ).Elem()
 	fill(value)

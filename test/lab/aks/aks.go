@@ -32,7 +32,7 @@ const (
 	nodeResourceGroup = "MC_Lab_lab_region"
 )
 
-// NewPool names the new pool of a zone.
+// NewPool returns the name of the node pool that gets a zone's upgraded machines.
 func NewPool(zone string) string { return "new" + zoneNumber(zone) }
 
 // zoneNumber returns the zone from a label of the form REGION-ZONE.
@@ -40,7 +40,7 @@ func zoneNumber(zone string) string { return zone[strings.LastIndex(zone, "-")+1
 
 // Machines is the part of *cloud.Cloud that the fake uses.
 type Machines interface {
-	// AddNamed must call CustomizeMachine.
+	// AddNamed must call Server.CustomizeMachine.
 	AddNamed(ctx context.Context, name, zone, role string) error
 	Remove(ctx context.Context, name string) error
 	State(name, providerID string) cloud.State
@@ -50,10 +50,10 @@ type Machines interface {
 type Options struct {
 	Dir   string   // the folder for the server's certificate
 	Zones []string // as they appear in the nodes' zone label
-	Role  string   // the role of the machines that the pools create; default cloud.BrokerRole
+	Role  string   // the value of cloud.RoleLabel on new machines; default cloud.BrokerRole
 }
 
-// Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
+// Server is the fake AKS. Pass it as lab.Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
 	// Calls are recorded under the names of API methods, such as "agentPools.put".
 	cloud.CallRecorder
@@ -63,8 +63,8 @@ type Server struct {
 	http          *httptest.Server
 	secret, token string
 
-	// requestMu serializes requests. Unlike mu, it stays locked during calls to machines, which call back into
-	// CustomizeMachine.
+	// requestMu serializes requests. Unlike mu, it stays locked while the fake adds or removes a machine. mu cannot
+	// stay locked then, because adding a machine calls back into CustomizeMachine.
 	requestMu sync.Mutex
 
 	mu         sync.Mutex
@@ -98,8 +98,8 @@ func (s *Server) Close() { s.http.Close() }
 // Attach sets the cloud that runs the machines. It must be called before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// CustomizeMachine implements cloud.Vendor. A machine that the lab created directly, and not through a pool, joins the
-// pool that matches its labels.
+// CustomizeMachine implements cloud.Vendor. It gives a machine Azure's provider id and node pool label. If the lab
+// created the machine directly, CustomizeMachine also adds it to the node pool that matches its labels.
 func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -107,7 +107,7 @@ func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	if machine.Labels["pool"] != OldPool {
 		p = s.pool(NewPool(machine.Labels[corev1.LabelTopologyZone]))
 	}
-	v := p.vm(func(v *vm) bool { return v.node() == machine.Name })
+	v := p.findVM(func(v *vm) bool { return v.node() == machine.Name })
 	if v == nil {
 		v = p.allocate()
 		v.name, v.state = machine.Name, succeeded
@@ -128,8 +128,8 @@ func (s *Server) Provider() string {
 		ResourceGroup, clusterName, strings.Join(pools, ", "), s.URL)
 }
 
-// Env returns a worker's credentials as NAME=value. The variables also disable the kinds of credential that contact a
-// metadata service.
+// Env returns the environment variables, as NAME=value, that give a worker its credentials. The variables also disable
+// the kinds of credential that contact a metadata service.
 func (s *Server) Env() []string {
 	return []string{
 		"AZURE_TOKEN_CREDENTIALS=EnvironmentCredential", "AZURE_REGIONAL_AUTHORITY_NAME=", "MSAL_FORCE_REGION=",
@@ -162,7 +162,8 @@ func (s *Server) DeletePool(name string) {
 	s.locked(func() { s.pools = slices.DeleteFunc(s.pools, func(p *pool) bool { return p.name == name }) })
 }
 
-// Drains lists the accepted writes that would have made the real AKS drain a node. The fake only records them.
+// Drains describes each accepted request that would have made the real AKS drain a node. The fake records such
+// requests, but drains nothing.
 func (s *Server) Drains() (drains []string) {
 	s.locked(func() { drains = slices.Clone(s.drains) })
 	return drains

@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/test/lab/cloud"
 )
 
-// maxTags is the number of tags left for users. A scale set can have 50, and AKS uses the rest.
+// maxTags is how many tags a user can put on a node pool. A scale set can have 50 tags, and AKS uses the rest.
 const maxTags = 38
 
 func (s *Server) getCluster(r *http.Request) response {
@@ -29,6 +29,8 @@ func (s *Server) getCluster(r *http.Request) response {
 	}})
 }
 
+// withPool returns a handler that passes the requested node pool to handle. It rejects a request whose If-Match header
+// is out of date, and any write while the pool has an operation in progress.
 func (s *Server) withPool(handle func(*http.Request, *pool) response) func(*http.Request) response {
 	return func(r *http.Request) response {
 		p := s.pool(r.PathValue("pool"))
@@ -39,10 +41,10 @@ func (s *Server) withPool(handle func(*http.Request, *pool) response) func(*http
 				Subscription, ResourceGroup, clusterName)
 		case match != "" && match != "*" && match != p.properties["eTag"]:
 			return aksError(http.StatusPreconditionFailed, "PreconditionFailed", "The value of the If-Match header does not match the latest eTag.")
-		case r.Method != http.MethodGet && p.running != nil:
+		case r.Method != http.MethodGet && p.runningOperation != nil:
 			return aksError(http.StatusConflict, "OperationNotAllowed",
 				"Operation is not allowed because there's an in-progress %s operation (operation ID: %s) on agent pool %s. Please wait for it to finish before starting a new operation.",
-				p.running.kind, p.running.id, p.name)
+				p.runningOperation.kind, p.runningOperation.id, p.name)
 		}
 		return handle(r, p)
 	}
@@ -67,7 +69,7 @@ func (s *Server) putPool(r *http.Request, p *pool) response {
 		return aksError(http.StatusBadRequest, "InvalidParameter", "The value of parameter agentPoolProfile.tags is invalid.")
 	case next["vmSize"] != p.properties["vmSize"] || !reflect.DeepEqual(next["availabilityZones"], p.properties["availabilityZones"]):
 		return aksError(http.StatusBadRequest, "PropertyChangeNotAllowed", "Changing the size or the zones of an agent pool is not allowed.")
-	case next["enableAutoScaling"] == true && int(count) != p.count():
+	case next["enableAutoScaling"] == true && int(count) != p.wantedCount():
 		return aksError(http.StatusBadRequest, "OperationNotAllowed", "Cannot scale cluster autoscaler enabled node pool.")
 	case s.faults.noQuota && int(count) > len(p.vms):
 		return aksError(http.StatusBadRequest, "ErrCode_InsufficientVCPUQuota",
@@ -85,7 +87,7 @@ func (s *Server) putPool(r *http.Request, p *pool) response {
 	}
 	next["currentOrchestratorVersion"] = p.properties["currentOrchestratorVersion"]
 	state := "Scaling"
-	if int(count) == p.count() {
+	if int(count) == p.wantedCount() {
 		state = "Updating"
 	}
 	p.properties = next
@@ -119,7 +121,7 @@ func (s *Server) deleteMachines(r *http.Request, p *pool) response {
 	}
 	var toDelete []*vm
 	for _, name := range body.MachineNames {
-		v := p.vm(func(v *vm) bool { return v.name == name })
+		v := p.findVM(func(v *vm) bool { return v.name == name })
 		if v == nil {
 			return aksError(http.StatusBadRequest, "InvalidParameter", "Cannot find the machine %s in agent pool %s.", name, p.name)
 		}
@@ -131,6 +133,7 @@ func (s *Server) deleteMachines(r *http.Request, p *pool) response {
 	return s.pendingResponse(s.beginOperation(p, "delete machines", "DeletingMachines", toDelete))
 }
 
+// resultLink returns the URL at which a client polls for the result of an operation.
 func (s *Server) resultLink(o *operation) string {
 	return fmt.Sprintf("%s/subscriptions/%s/providers/Microsoft.ContainerService/locations/region/operationresults/%s?api-version=2017-08-31",
 		s.URL, Subscription, o.id)
@@ -174,7 +177,7 @@ func (s *Server) listVMs(r *http.Request, p *pool) response {
 }
 
 func (s *Server) getVM(r *http.Request, p *pool) response {
-	if v := p.vm(func(v *vm) bool { return strconv.Itoa(v.instance) == r.PathValue("instance") }); v != nil && !s.faults.vmsHidden {
+	if v := p.findVM(func(v *vm) bool { return strconv.Itoa(v.instance) == r.PathValue("instance") }); v != nil && !s.faults.vmsHidden {
 		return ok(s.describeVM(r, p, v))
 	}
 	return armError(http.StatusNotFound, "NotFound", "The entity was not found in this Azure location.")

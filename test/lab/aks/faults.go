@@ -1,33 +1,38 @@
 package aks
 
-// faults are the injected faults that are specific to Azure. cloud.CallRecorder has the generic ones.
+// faults are the injected faults that are specific to Azure. cloud.CallRecorder has the faults that all fake clouds
+// share.
 type faults struct {
-	frozen, noQuota, vmsLocked, vmsHidden bool
-	stockOut                              map[string]bool   // by zone
-	power                                 map[string]string // by node
+	frozen, noQuota, deletionsLocked, vmsHidden bool
+	stockOut                                    map[string]bool   // by zone
+	power                                       map[string]string // the power states that SetPower has set, by node
 }
 
 func newFaults() faults {
 	return faults{stockOut: map[string]bool{}, power: map[string]string{}}
 }
 
+// toggle switches a fault on, and returns a function that switches it off.
 func (s *Server) toggle(set func(on bool)) (undo func()) {
 	s.locked(func() { set(true) })
 	return func() { s.locked(func() { set(false) }) }
 }
 
-// StockOut simulates a zone without capacity: its pool accepts a higher count, and the operation then fails.
+// StockOut simulates a zone without capacity. The zone's node pool accepts a request for more VMs, and the operation
+// then fails.
 func (s *Server) StockOut(zone string) (undo func()) {
 	return s.toggle(func(on bool) { s.faults.stockOut[zone] = on })
 }
 
-// ExhaustQuota makes every pool reject a higher count immediately.
+// ExhaustQuota makes every node pool reject a request for more VMs immediately.
 func (s *Server) ExhaustQuota() (undo func()) {
 	return s.toggle(func(on bool) { s.faults.noQuota = on })
 }
 
-// LockVMs simulates a resource lock: deletions are accepted, and then fail.
-func (s *Server) LockVMs() (undo func()) { return s.toggle(func(on bool) { s.faults.vmsLocked = on }) }
+// LockVMs simulates an Azure resource lock. A request to delete VMs is accepted, and the operation then fails.
+func (s *Server) LockVMs() (undo func()) {
+	return s.toggle(func(on bool) { s.faults.deletionsLocked = on })
+}
 
 // Freeze stops operations from making progress.
 func (s *Server) Freeze() (undo func()) { return s.toggle(func(on bool) { s.faults.frozen = on }) }

@@ -17,14 +17,15 @@ const (
 	failed    = "Failed"
 )
 
-// requestsPerOperation is how many requests an operation lasts, so that a client can observe it in progress.
+// requestsPerOperation is how many further API requests must arrive before an asynchronous operation finishes. The
+// delay lets a client observe the operation in progress.
 const requestsPerOperation = 3
 
 type pool struct {
-	name, zone string // zone is where new machines are created
-	properties object
-	vms        []*vm
-	running    *operation
+	name, zone       string // zone is where new machines are created
+	properties       object
+	vms              []*vm
+	runningOperation *operation
 }
 
 type vm struct {
@@ -33,10 +34,12 @@ type vm struct {
 	created     time.Time
 }
 
+// operation is an asynchronous change to a node pool.
 type operation struct {
 	id, kind     string
 	requestsLeft int
-	// toDelete is set for a deletion. Any other operation grows the pool to its count.
+	// toDelete lists the VMs that a deletion removes. If it is nil, the operation adds VMs until the pool has as many
+	// as its property "count" asks for.
 	toDelete []*vm
 	failure  *errorDetail
 	done     bool
@@ -66,7 +69,7 @@ func (p *pool) set(property string, value any) {
 	p.properties[property], p.properties["eTag"] = value, uuid.NewString()
 }
 
-func (p *pool) count() int { return int(p.properties["count"].(float64)) }
+func (p *pool) wantedCount() int { return int(p.properties["count"].(float64)) }
 
 func (p *pool) scaleSet() string { return "aks-" + p.name + "-25481572-vmss" }
 
@@ -75,18 +78,18 @@ func (p *pool) vmID(v *vm) string {
 		Subscription, nodeResourceGroup, p.scaleSet(), v.instance)
 }
 
-func (p *pool) vm(matches func(*vm) bool) *vm {
+func (p *pool) findVM(matches func(*vm) bool) *vm {
 	if i := slices.IndexFunc(p.vms, matches); i >= 0 {
 		return p.vms[i]
 	}
 	return nil
 }
 
-// allocate adds a VM with the lowest free instance id, because Azure documents that it may reuse ids. Ids start at 10,
-// the first id whose base-36 host name contains a letter.
+// allocate adds a VM with the lowest free instance id, because Azure documents that it may reuse ids. A VM's host name
+// ends with its id in base 36. Ids start at 10, so that the first host names already end with a letter.
 func (p *pool) allocate() *vm {
 	v := &vm{instance: 10, state: "Creating", created: time.Now()}
-	for p.vm(func(other *vm) bool { return other.instance == v.instance }) != nil {
+	for p.findVM(func(other *vm) bool { return other.instance == v.instance }) != nil {
 		v.instance++
 	}
 	v.name = fmt.Sprintf("%s%06s", p.scaleSet(), strings.ToUpper(strconv.FormatInt(int64(v.instance), 36)))
@@ -94,27 +97,29 @@ func (p *pool) allocate() *vm {
 	return v
 }
 
+// node returns the name of the VM's Node.
 func (v *vm) node() string { return strings.ToLower(v.name) }
 
 func (s *Server) beginOperation(p *pool, kind, state string, toDelete []*vm) *operation {
-	p.running = &operation{id: uuid.NewString(), kind: kind, requestsLeft: requestsPerOperation, toDelete: toDelete}
-	s.operations[p.running.id] = p.running
+	p.runningOperation = &operation{id: uuid.NewString(), kind: kind, requestsLeft: requestsPerOperation, toDelete: toDelete}
+	s.operations[p.runningOperation.id] = p.runningOperation
 	delete(p.properties, "status")
 	p.set("provisioningState", state)
-	return p.running
+	return p.runningOperation
 }
 
-// advanceOperations moves each running operation one step forward. It runs before each request.
+// advanceOperations counts one request against each running operation, and carries out the operations that are due. It
+// runs before each request.
 func (s *Server) advanceOperations(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range slices.Clone(s.pools) {
-		o := p.running
+		o := p.runningOperation
 		if o == nil || s.faults.frozen {
 			continue
 		}
 		o.requestsLeft--
-		if o.toDelete != nil && s.faults.vmsLocked {
+		if o.toDelete != nil && s.faults.deletionsLocked {
 			o.failure = &errorDetail{"ScopeLocked", "The scope cannot perform delete operation because it is locked."}
 		} else if o.requestsLeft > 0 {
 			for _, v := range o.toDelete {
@@ -126,7 +131,7 @@ func (s *Server) advanceOperations(ctx context.Context) {
 		} else {
 			o.failure = s.grow(ctx, p)
 		}
-		o.done, p.running = true, nil
+		o.done, p.runningOperation = true, nil
 		p.set("provisioningState", succeeded)
 		if o.failure != nil {
 			p.set("provisioningState", failed)
@@ -135,11 +140,11 @@ func (s *Server) advanceOperations(ctx context.Context) {
 	}
 }
 
-// grow adds VMs until the pool has its count. If a VM cannot be allocated, it stays in the pool as failed, and the next
-// call replaces it.
+// grow adds VMs until the pool has its wanted count. A VM that cannot be allocated stays in the pool in the state
+// Failed, and the next call of grow replaces that VM.
 func (s *Server) grow(ctx context.Context, p *pool) *errorDetail {
 	p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return v.state == failed })
-	for len(p.vms) < p.count() {
+	for len(p.vms) < p.wantedCount() {
 		v := p.allocate()
 		if s.faults.stockOut[p.zone] {
 			v.state = failed
@@ -162,12 +167,12 @@ func (s *Server) shrink(ctx context.Context, p *pool, toDelete []*vm) *errorDeta
 			}
 		}
 		p.vms = slices.DeleteFunc(p.vms, func(other *vm) bool { return other == v })
-		p.set("count", float64(p.count()-1))
+		p.set("count", float64(p.wantedCount()-1))
 	}
 	return nil
 }
 
-// unlocked calls the lab's cloud with mu released, because the cloud calls back into CustomizeMachine.
+// unlocked releases mu while it calls act with the lab's cloud, because the cloud calls back into CustomizeMachine.
 func (s *Server) unlocked(act func(Machines) error) error {
 	machines := s.machines
 	s.mu.Unlock()

@@ -52,6 +52,7 @@ func (r response) write(w http.ResponseWriter) {
 	}
 }
 
+// page returns the page of all that the request asks for, with a link to the next page if there is one.
 func (s *Server) page(r *http.Request, all []object) response {
 	query := r.URL.Query()
 	skip, _ := strconv.Atoi(query.Get("$skipToken"))
@@ -97,7 +98,7 @@ func (s *Server) routes() http.Handler {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.Record(route.method)
-			reply, rejected := s.checkRequest(r, route.method)
+			reply, rejected := s.maybeReject(r, route.method)
 			if !rejected {
 				reply = route.handle(r)
 			}
@@ -110,8 +111,9 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
-// checkRequest returns an error response if the request is unauthorized, throttled or for an unknown resource.
-func (s *Server) checkRequest(r *http.Request, method string) (_ response, rejected bool) {
+// maybeReject returns an error response if the request is unauthorized, throttled or for an unknown resource. A
+// throttled request uses up one injected throttle.
+func (s *Server) maybeReject(r *http.Request, method string) (_ response, rejected bool) {
 	switch group, cluster := r.PathValue("group"), r.PathValue("cluster"); {
 	case r.Header.Get("Authorization") != "Bearer "+s.token:
 		return armError(http.StatusUnauthorized, "InvalidAuthenticationToken", "The access token is invalid."), true

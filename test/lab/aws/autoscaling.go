@@ -22,7 +22,7 @@ var scalingActions = map[string]handler{
 	"CreateOrUpdateTags":                  (*Server).createGroupTags,
 	"DeleteTags":                          (*Server).deleteGroupTags,
 	"RecordLifecycleActionHeartbeat":      (*Server).recordHeartbeat,
-	"CompleteLifecycleAction":             (*Server).completeAction,
+	"CompleteLifecycleAction":             (*Server).completeLifecycleAction,
 }
 
 func validationError(format string, arguments ...any) *apiError {
@@ -38,7 +38,8 @@ func (s *Server) groupNamed(name string) (*group, *apiError) {
 	return nil, validationError("AutoScalingGroup name not found - AutoScalingGroup '%s' not found", name)
 }
 
-// describeGroups ignores unknown names. Without any names it describes every group.
+// describeGroups ignores requested names that match no group. If the request names no group, it describes every group
+// that passes the filter.
 func (s *Server) describeGroups(in form) (any, *apiError) {
 	names := in.list("AutoScalingGroupNames.member")
 	filter, values := in.Get("Filters.member.1.Name"), in.list("Filters.member.1.Values.member")
@@ -46,7 +47,7 @@ func (s *Server) describeGroups(in form) (any, *apiError) {
 	if filter != "" && filter != "tag-key" && !byValue {
 		return nil, validationError("The fake does not support the filter %s", filter)
 	}
-	var groups members
+	var groups memberList
 	for _, shortName := range slices.Sorted(maps.Keys(s.groups)) {
 		g := s.groups[shortName]
 		tagged := slices.ContainsFunc(values, func(key string) bool { _, has := g.tags[key]; return has })
@@ -61,7 +62,7 @@ func (s *Server) describeGroups(in form) (any, *apiError) {
 }
 
 func (s *Server) describeGroup(g *group) fields {
-	var instances, zones, suspended, tags members
+	var instances, zones, suspended, tags memberList
 	for _, i := range s.instances {
 		if i.group == g && i.lifecycle != "" {
 			instances = append(instances, fields{
@@ -96,22 +97,22 @@ func (s *Server) describeActivities(in form) (any, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	var activities members
+	var activities memberList
 	for _, a := range slices.Backward(g.activities) {
 		activities = append(activities, a.describe(g))
 	}
 	return page(activities, in, 2, "Activities", "NextToken")
 }
 
-func (a *activity) describe(g *group) fields {
+func (a *scalingActivity) describe(g *group) fields {
 	return fields{
 		"AutoScalingGroupName": g.name, "Description": a.description, "StatusCode": a.status,
 		"StartTime": a.started.UTC().Format("2006-01-02T15:04:05.000Z"),
 	}
 }
 
-// launchRecord is the stored result that a repeated client token gets. AWS does not document whether it also replays a
-// failure. The fake does.
+// launchRecord stores a LaunchInstances request and its reply, so that a request with the same client token gets the
+// same reply. The fake also repeats the reply of a failed launch. AWS does not document whether it does that.
 type launchRecord struct {
 	parameters string
 	reply      fields
@@ -119,7 +120,7 @@ type launchRecord struct {
 
 func (s *Server) launchInstances(in form) (any, *apiError) {
 	token := in.Get("ClientToken")
-	if earlier, seen := s.launches[token]; seen {
+	if earlier, repeated := s.launches[token]; repeated {
 		if earlier.parameters != in.Encode() {
 			return nil, &apiError{http.StatusBadRequest, "IdempotentParameterMismatch", "The client token was used with other parameters."}
 		}
@@ -145,9 +146,9 @@ func (s *Server) launchInstances(in form) (any, *apiError) {
 	}
 	reply := fields{"AutoScalingGroupName": g.name, "ClientToken": token}
 	if i, capacityErr := s.launchInstance(g, zones[0]); capacityErr != nil {
-		reply["Errors"] = members{fields{"AvailabilityZone": zones[0], "ErrorCode": capacityErr.code, "ErrorMessage": capacityErr.message}}
+		reply["Errors"] = memberList{fields{"AvailabilityZone": zones[0], "ErrorCode": capacityErr.code, "ErrorMessage": capacityErr.message}}
 	} else {
-		reply["Instances"] = members{fields{"AvailabilityZone": zones[0], "MarketType": "OnDemand", "InstanceIds": members{i.id}}}
+		reply["Instances"] = memberList{fields{"AvailabilityZone": zones[0], "MarketType": "OnDemand", "InstanceIds": memberList{i.id}}}
 		g.desired++
 		s.reconcile(g)
 	}
@@ -155,10 +156,10 @@ func (s *Server) launchInstances(in form) (any, *apiError) {
 	return reply, nil
 }
 
-// terminateInstance lowers the desired capacity again if the instance is already terminating, because AWS's
-// documentation does not rule that out.
+// terminateInstance implements TerminateInstanceInAutoScalingGroup. A repeated request for an instance that is already
+// terminating lowers the desired capacity a second time, because AWS's documentation does not rule that out.
 func (s *Server) terminateInstance(in form) (any, *apiError) {
-	i := s.byID(in.Get("InstanceId"))
+	i := s.instanceByID(in.Get("InstanceId"))
 	if i == nil || i.lifecycle == "" {
 		return nil, validationError("Instance Id not found - No managed instance found for instance ID: %s", in.Get("InstanceId"))
 	}
@@ -173,7 +174,7 @@ func (s *Server) terminateInstance(in form) (any, *apiError) {
 	}
 	switch i.lifecycle {
 	case InService:
-		s.terminate(i)
+		s.beginTermination(i)
 	case Retained:
 		i.termination = g.addActivity("Terminating EC2 instance: "+i.id, "InProgress")
 		s.destroy(i)
@@ -255,11 +256,11 @@ func (s *Server) eachGroupTag(in form, change func(g *group, key, prefix string)
 
 func scalingReply(action string, result any, err *apiError) string {
 	if err != nil {
-		return element("ErrorResponse", fields{"Error": fields{"Type": "Sender", "Code": err.code, "Message": err.message}, "RequestId": rand.Text()})
+		return xmlElement("ErrorResponse", fields{"Error": fields{"Type": "Sender", "Code": err.code, "Message": err.message}, "RequestId": rand.Text()})
 	}
 	reply := fields{"ResponseMetadata": fields{"RequestId": rand.Text()}}
 	if result != nil {
 		reply[action+"Result"] = result
 	}
-	return element(action+"Response", reply)
+	return xmlElement(action+"Response", reply)
 }

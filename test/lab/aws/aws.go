@@ -1,8 +1,9 @@
 // Package aws fakes EC2 Auto Scaling, EC2 and EKS. One loopback server speaks their wire formats, and the lab's cloud
 // runs the machines.
 //
-// Each machine is an instance in the group that is named after its role, "broker" or "plain". Where AWS documents no
-// behaviour, the fake picks the behaviour that is hardest for a client, and a comment says so.
+// Each machine is an instance in an Auto Scaling group. The group is named after the machine's role: "broker", or
+// "plain" for a node without brokers. Where AWS does not document a behaviour, the fake picks the behaviour that is
+// hardest for a client, and a comment says so.
 package aws
 
 import (
@@ -28,7 +29,7 @@ import (
 const (
 	region      = "eu-west-1"
 	clusterName = "lab"
-	// HookName is the lifecycle hook that Config tells Decant to use.
+	// HookName is the name of the lifecycle hook in the configuration that Server.Config returns.
 	HookName  = "decant"
 	accessKey = "lab-access-key"
 )
@@ -52,24 +53,24 @@ type Options struct {
 	Retain bool
 }
 
-// Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
+// Server is the fake AWS. Pass it as lab.Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
-	// Calls are recorded under the names of actions, such as "LaunchInstances", and only if they are properly signed.
+	// Each properly signed call is recorded under the name of its action, such as "LaunchInstances".
 	cloud.CallRecorder
 	URL string
 
-	options Options
-	secret  string
-	http    *httptest.Server
-	work    sync.WaitGroup
+	options    Options
+	secret     string
+	http       *httptest.Server
+	background sync.WaitGroup
 
-	mu        sync.Mutex
-	machines  Machines
-	closed    bool
-	failures  []error
-	groups    map[string]*group       // by short name
-	instances []*instance             // oldest first
-	launches  map[string]launchRecord // by client token
+	mu               sync.Mutex
+	machines         Machines
+	closed           bool
+	backgroundErrors []error
+	groups           map[string]*group       // by group.shortName
+	instances        []*instance             // oldest first
+	launches         map[string]launchRecord // by client token
 	faults
 }
 
@@ -84,21 +85,22 @@ func Start(options Options) *Server {
 // Attach sets the cloud that runs the instances' machines. It must be called before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// Close stops the server and waits for its background work. It returns the errors that the lab's cloud returned to that
-// work. Call it before the lab goes down.
+// Close stops the server, and waits for the launches and terminations that are running in the background. It returns
+// the errors of all background launches and terminations. Call it before the lab goes down.
 func (s *Server) Close() error {
 	s.http.Close()
 	s.locked(func() { s.closed = true })
-	s.work.Wait()
-	return errors.Join(s.failures...)
+	s.background.Wait()
+	return errors.Join(s.backgroundErrors...)
 }
 
-// CustomizeMachine implements cloud.Vendor. A machine that no group launched joins the group of its role.
+// CustomizeMachine implements cloud.Vendor. It gives a machine AWS's provider id and labels. If the lab created the
+// machine directly, CustomizeMachine also adds it to the Auto Scaling group that is named after its role.
 func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i := s.byNode(machine.Name)
-	if i == nil || i.ended {
+	i := s.instanceByNode(machine.Name)
+	if i == nil || i.terminated {
 		role, zone := machine.Labels[cloud.RoleLabel], machine.Labels[corev1.LabelTopologyZone]
 		g := s.ensureGroup(role, role, zone)
 		g.desired++
@@ -134,7 +136,8 @@ func (s *Server) Config() string {
 	return string(text)
 }
 
-// Env returns the variables, as NAME=value, that give the SDK its credentials and keep it from searching for others.
+// Env returns the environment variables, as NAME=value, that give the AWS SDK its credentials. They also keep the SDK
+// from searching for other credentials.
 func (s *Server) Env() []string {
 	return []string{
 		"AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + s.secret, "AWS_SESSION_TOKEN=", "AWS_PROFILE=",
@@ -149,20 +152,20 @@ func (s *Server) locked(change func()) {
 	change()
 }
 
-// runInBackground calls act in a goroutine without the lock, because the cloud calls back into CustomizeMachine.
-// Afterwards it calls then with the lock. The caller must have the lock.
-func (s *Server) runInBackground(what string, act func(Machines) error, then func()) {
+// runInBackground starts a goroutine that calls act with mu unlocked, because the cloud calls back into
+// CustomizeMachine. The goroutine then locks mu and calls afterwards. The caller must have locked mu.
+func (s *Server) runInBackground(description string, act func(Machines) error, afterwards func()) {
 	if s.closed {
 		return
 	}
 	machines := s.machines
-	s.work.Go(func() {
+	s.background.Go(func() {
 		err := act(machines)
 		s.locked(func() {
 			if err != nil {
-				s.failures = append(s.failures, fmt.Errorf("%s: %w", what, err))
+				s.backgroundErrors = append(s.backgroundErrors, fmt.Errorf("%s: %w", description, err))
 			}
-			then()
+			afterwards()
 		})
 	})
 }

@@ -8,7 +8,7 @@ import (
 // This file has the methods with which tests change and inspect the fake. They panic if the group or node does not
 // exist.
 
-// AddGroup creates an empty group whose machines have the role.
+// AddGroup creates an empty Auto Scaling group. Its machines get role as the value of cloud.RoleLabel.
 func (s *Server) AddGroup(name, role string, zones ...string) {
 	s.locked(func() { s.ensureGroup(name, role, zones...) })
 }
@@ -27,16 +27,16 @@ func (s *Server) Resume(name, process string) { s.locked(func() { s.resume(s.gro
 // Untag deletes a group's tag.
 func (s *Server) Untag(name, key string) { s.locked(func() { delete(s.groups[name].tags, key) }) }
 
-// Terminate makes a node's group terminate the node without a request from Decant. With replace, the group launches
-// another instance at once, as it does after a failed health check or in an instance refresh. Otherwise the group
-// shrinks.
+// Terminate makes a node's group terminate the node without a request from Decant. If replace is true, the group
+// launches another instance at once, as it does after a failed health check or in an instance refresh. Otherwise the
+// group shrinks.
 func (s *Server) Terminate(node string, replace bool) {
 	s.locked(func() {
-		i := s.byNode(node)
+		i := s.instanceByNode(node)
 		if i.lifecycle != InService {
 			return
 		}
-		s.terminate(i)
+		s.beginTermination(i)
 		if !replace {
 			i.group.desired--
 		}
@@ -44,33 +44,33 @@ func (s *Server) Terminate(node string, replace bool) {
 	})
 }
 
-// EnterStandby takes a node out of service and out of its group's desired capacity.
+// EnterStandby puts a node's instance in the state Standby, and lowers its group's desired capacity by one.
 func (s *Server) EnterStandby(node string) {
 	s.locked(func() {
-		i := s.byNode(node)
+		i := s.instanceByNode(node)
 		i.lifecycle = Standby
 		i.group.desired--
 	})
 }
 
-// TimeOutHook makes a node's lifecycle action for the hook time out immediately.
+// TimeOutHook ends a node's wait at a lifecycle hook immediately, as if the hook had timed out.
 func (s *Server) TimeOutHook(node, hook string) {
 	s.locked(func() {
-		if i := s.byNode(node); i.actions[hook] != nil {
-			s.endLifecycleAction(i, hook, i.actions[hook].hook.defaultResult())
+		if i := s.instanceByNode(node); i.lifecycleActions[hook] != nil {
+			s.endLifecycleAction(i, hook, i.lifecycleActions[hook].hook.defaultResult())
 		}
 	})
 }
 
 // Heartbeats returns the number of lifecycle heartbeats that were accepted for a node.
 func (s *Server) Heartbeats(node string) (count int) {
-	s.locked(func() { count = s.byNode(node).heartbeats })
+	s.locked(func() { count = s.instanceByNode(node).heartbeats })
 	return count
 }
 
 // Lifecycle returns a node's lifecycle state, or "" once the node is terminated.
 func (s *Server) Lifecycle(node string) (state string) {
-	s.locked(func() { state = s.byNode(node).lifecycle })
+	s.locked(func() { state = s.instanceByNode(node).lifecycle })
 	return state
 }
 
@@ -83,14 +83,14 @@ type Group struct {
 	InService map[string][]string
 }
 
-// Group returns a snapshot of a group. For a managed group, pass the name of its node group.
+// Group returns a snapshot of an Auto Scaling group. With Options.Managed, pass the name of the EKS node group.
 func (s *Server) Group(name string) Group {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g := s.groups[name]
-	seen := Group{Desired: g.desired, Suspended: slices.Concat(g.suspended), Tags: maps.Clone(g.tags), InService: map[string][]string{}}
+	snapshot := Group{Desired: g.desired, Suspended: slices.Concat(g.suspended), Tags: maps.Clone(g.tags), InService: map[string][]string{}}
 	for _, i := range s.inService(g, "") {
-		seen.InService[i.zone] = append(seen.InService[i.zone], i.node)
+		snapshot.InService[i.zone] = append(snapshot.InService[i.zone], i.node)
 	}
-	return seen
+	return snapshot
 }

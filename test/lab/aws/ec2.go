@@ -22,7 +22,7 @@ var (
 
 func (s *Server) stateOf(i *instance) string {
 	switch {
-	case i.ended:
+	case i.terminated:
 		return "terminated"
 	case i.lifecycle == Proceeding:
 		return "shutting-down"
@@ -43,7 +43,7 @@ func (s *Server) describeInstances(in form) (any, *apiError) {
 	if !byTag && filter != "instance-id" || in.Has("Filter.2.Name") || in.Has("InstanceId.1") {
 		return nil, &apiError{http.StatusBadRequest, "InvalidParameterValue", "The fake supports only one filter, on instance-id or a tag"}
 	}
-	var reservations items
+	var reservations itemList
 	for _, i := range s.instances {
 		value, has := i.id, true
 		if byTag {
@@ -54,14 +54,14 @@ func (s *Server) describeInstances(in form) (any, *apiError) {
 		case i.hiddenReads > 0:
 			i.hiddenReads--
 		default:
-			reservations = append(reservations, fields{"reservationId": "r" + i.id[1:], "instancesSet": items{s.describeInstance(i)}})
+			reservations = append(reservations, fields{"reservationId": "r" + i.id[1:], "instancesSet": itemList{s.describeInstance(i)}})
 		}
 	}
 	return page(reservations, in, 1, "reservationSet", "nextToken")
 }
 
 func (s *Server) describeInstance(i *instance) fields {
-	var tags items
+	var tags itemList
 	for key, value := range i.tags {
 		tags = append(tags, fields{"key": key, "value": value})
 	}
@@ -72,14 +72,14 @@ func (s *Server) describeInstance(i *instance) fields {
 	}
 	if state == "terminated" {
 		described["privateDnsName"] = ""
-		described["stateReason"] = fields{"code": i.reason, "message": i.reason + ": the instance was terminated"}
+		described["stateReason"] = fields{"code": i.terminationReason, "message": i.terminationReason + ": the instance was terminated"}
 	}
 	return described
 }
 
 func (s *Server) createInstanceTags(in form) (any, *apiError) {
 	for _, id := range in.list("ResourceId") {
-		i := s.byID(id)
+		i := s.instanceByID(id)
 		if i == nil || i.expired || i.hiddenReads > 0 {
 			return nil, &apiError{http.StatusBadRequest, "InvalidInstanceID.NotFound", fmt.Sprintf("The instance ID '%s' does not exist", id)}
 		}
@@ -92,7 +92,7 @@ func (s *Server) createInstanceTags(in form) (any, *apiError) {
 
 func ec2Reply(action string, result any, err *apiError) string {
 	if err != nil {
-		return element("Response", fields{"Errors": fields{"Error": fields{"Code": err.code, "Message": err.message}}, "RequestID": rand.Text()})
+		return xmlElement("Response", fields{"Errors": fields{"Error": fields{"Code": err.code, "Message": err.message}}, "RequestID": rand.Text()})
 	}
-	return element(action+"Response", result)
+	return xmlElement(action+"Response", result)
 }

@@ -8,7 +8,8 @@ import (
 
 var eksActions = map[string]handler{"DescribeNodegroup": (*Server).describeNodeGroup}
 
-// eksRequest converts an EKS REST request to an action and a form, which is what the other two services use.
+// eksRequest converts an EKS REST request to an action and a form, so that it can be handled like a request to EC2 or
+// Auto Scaling.
 func eksRequest(r *http.Request) (action string, in form) {
 	parts := strings.Split(r.URL.Path, "/")
 	if r.Method != http.MethodGet || len(parts) != 5 || parts[1] != "clusters" || parts[3] != "node-groups" {

@@ -2,7 +2,8 @@ package aws
 
 import "fmt"
 
-// faults are the injected faults that are specific to AWS. cloud.CallRecorder has the generic ones.
+// faults are the injected faults that are specific to AWS. cloud.CallRecorder has the faults that all fake clouds
+// share.
 type faults struct {
 	beforeCall     map[string]func()    // by action
 	capacityErrors map[string]*apiError // by zone, or "" for all
@@ -55,7 +56,8 @@ func (s *Server) FailStarts(reason string) (undo func()) {
 	return func() { s.locked(func() { s.startFailure = "" }) }
 }
 
-// ReuseAddress gives the next instance the private DNS name of an earlier one.
+// ReuseAddress gives the next launched instance this private DNS name, as if EC2 had reused an earlier instance's IP
+// address.
 func (s *Server) ReuseAddress(dnsName string) { s.locked(func() { s.nextDNSName = dnsName }) }
 
 // ExpireRecords simulates the passing of a day: EC2 no longer lists terminated instances, and client tokens have
@@ -64,7 +66,7 @@ func (s *Server) ExpireRecords() {
 	s.locked(func() {
 		clear(s.launches)
 		for _, i := range s.instances {
-			i.expired = i.ended
+			i.expired = i.terminated
 		}
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/decant/decant/test/lab/cloud"
 )
 
-// The lifecycle states.
+// The lifecycle states of an instance in an Auto Scaling group.
 const (
 	InService = "InService"
 	Standby   = "Standby"
@@ -22,17 +22,18 @@ const (
 
 const azRebalance = "AZRebalance"
 
+// group is an Auto Scaling group.
 type group struct {
-	name, shortName   string // shortName is what tests call the group; for a managed group it is the node group's name
+	name, shortName   string // tests use shortName, which with Options.Managed is the EKS node group's name
 	role              string
 	zones             []string
 	min, desired, max int
-	suspended         []string
+	suspended         []string // the suspended scaling processes
 	tags              map[string]string
-	activities        []*activity // oldest first
+	activities        []*scalingActivity // oldest first
 }
 
-type activity struct {
+type scalingActivity struct {
 	description, status string
 	started             time.Time
 }
@@ -43,15 +44,15 @@ type instance struct {
 	tags                    map[string]string
 	launched                chan struct{} // closed once the lab's cloud has the machine
 
-	lifecycle   string // "" once it has left the group
-	termination *activity
-	actions     map[string]*lifecycleAction // by hook
-	heartbeats  int
+	lifecycle        string // the lifecycle state, or "" once the instance has left its group
+	termination      *scalingActivity
+	lifecycleActions map[string]*lifecycleAction // by the name of the hook
+	heartbeats       int
 
-	ended       bool
-	reason      string // why EC2 terminated it
-	hiddenReads int    // how many more times DescribeInstances omits the instance
-	expired     bool
+	terminated        bool
+	terminationReason string
+	hiddenReads       int  // how many more times DescribeInstances omits the instance
+	expired           bool // terminated so long ago that EC2 no longer lists the instance
 }
 
 func (i *instance) providerID() string { return fmt.Sprintf("aws:///%s/%s", i.zone, i.id) }
@@ -80,15 +81,15 @@ func (s *Server) newInstance(g *group, zone string) *instance {
 	return i
 }
 
-func (s *Server) byID(id string) *instance {
-	return s.latest(func(i *instance) bool { return i.id == id })
+func (s *Server) instanceByID(id string) *instance {
+	return s.newestInstance(func(i *instance) bool { return i.id == id })
 }
 
-func (s *Server) byNode(node string) *instance {
-	return s.latest(func(i *instance) bool { return i.node == node })
+func (s *Server) instanceByNode(node string) *instance {
+	return s.newestInstance(func(i *instance) bool { return i.node == node })
 }
 
-func (s *Server) latest(matches func(*instance) bool) *instance {
+func (s *Server) newestInstance(matches func(*instance) bool) *instance {
 	for _, i := range slices.Backward(s.instances) {
 		if matches(i) {
 			return i
@@ -104,8 +105,8 @@ func (s *Server) inService(g *group, zone string) []*instance {
 	})
 }
 
-func (g *group) addActivity(description, status string) *activity {
-	g.activities = append(g.activities, &activity{description, status, time.Now()})
+func (g *group) addActivity(description, status string) *scalingActivity {
+	g.activities = append(g.activities, &scalingActivity{description, status, time.Now()})
 	return g.activities[len(g.activities)-1]
 }
 
@@ -123,7 +124,7 @@ func (s *Server) launchInstance(g *group, zone string) (*instance, *apiError) {
 	}
 	g.addActivity("Launching a new EC2 instance: "+i.id, "Successful")
 	if s.startFailure != "" {
-		i.ended, i.reason = true, s.startFailure
+		i.terminated, i.terminationReason = true, s.startFailure
 		close(i.launched)
 		return i, nil
 	}
@@ -135,7 +136,8 @@ func (s *Server) launchInstance(g *group, zone string) (*instance, *apiError) {
 }
 
 // reconcile does what Auto Scaling does by itself. It brings the group to its desired capacity, and then rebalances the
-// zones by launching an instance before it terminates another.
+// zones. To rebalance, it first launches an instance in the emptiest zone, and then terminates an instance in the
+// fullest.
 func (s *Server) reconcile(g *group) {
 	for {
 		bySize := func(a, b string) int { return len(s.inService(g, a)) - len(s.inService(g, b)) }
@@ -144,7 +146,7 @@ func (s *Server) reconcile(g *group) {
 		uneven := bySize(fullest, emptiest) > 1 && !slices.Contains(g.suspended, azRebalance)
 		switch {
 		case size > g.desired:
-			s.terminate(s.inService(g, fullest)[0])
+			s.beginTermination(s.inService(g, fullest)[0])
 		case size < g.desired || uneven:
 			if _, capacityErr := s.launchInstance(g, emptiest); capacityErr != nil {
 				return
@@ -155,26 +157,29 @@ func (s *Server) reconcile(g *group) {
 	}
 }
 
-func (s *Server) terminate(i *instance) {
+// beginTermination makes an instance wait at the lifecycle hooks. It destroys the instance straight away if there are
+// no hooks, or if EC2 has already terminated the instance.
+func (s *Server) beginTermination(i *instance) {
 	i.termination = i.group.addActivity("Terminating EC2 instance: "+i.id, "InProgress")
-	if len(s.options.Hooks) == 0 || i.ended {
+	if len(s.options.Hooks) == 0 || i.terminated {
 		s.destroy(i)
 		return
 	}
 	s.beginLifecycleActions(i)
 }
 
+// destroy removes an instance's machine in the background, and then takes the instance out of its group.
 func (s *Server) destroy(i *instance) {
 	i.lifecycle, i.termination.status = Proceeding, "InProgress"
-	ended := i.ended
+	wasTerminated := i.terminated
 	s.runInBackground("terminating "+i.node, func(machines Machines) error {
 		<-i.launched
-		if ended || machines.State(i.node, i.providerID()) == cloud.Gone {
+		if wasTerminated || machines.State(i.node, i.providerID()) == cloud.Gone {
 			return nil
 		}
 		return machines.Remove(context.Background(), i.node)
 	}, func() {
-		i.lifecycle, i.ended, i.termination.status = "", true, "Successful"
-		i.reason = cmp.Or(i.reason, "Client.UserInitiatedShutdown")
+		i.lifecycle, i.terminated, i.termination.status = "", true, "Successful"
+		i.terminationReason = cmp.Or(i.terminationReason, "Client.UserInitiatedShutdown")
 	})
 }

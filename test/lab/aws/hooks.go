@@ -29,36 +29,37 @@ func (h Hook) defaultResult() string {
 
 // lifecycleAction is the wait of one instance at one hook.
 type lifecycleAction struct {
-	hook             Hook
-	heartbeat, total *time.Timer
+	hook                        Hook
+	heartbeatTimer, globalTimer *time.Timer
 }
 
 func (s *Server) beginLifecycleActions(i *instance) {
-	i.lifecycle, i.termination.status, i.actions = Waiting, "MidTerminatingLifecycleAction", map[string]*lifecycleAction{}
+	i.lifecycle, i.termination.status, i.lifecycleActions = Waiting, "MidTerminatingLifecycleAction", map[string]*lifecycleAction{}
 	for _, hook := range s.options.Hooks {
 		hook = hook.withDefaults()
 		timeOut := func() { s.locked(func() { s.endLifecycleAction(i, hook.Name, hook.defaultResult()) }) }
-		i.actions[hook.Name] = &lifecycleAction{hook, time.AfterFunc(hook.HeartbeatTimeout, timeOut), time.AfterFunc(hook.GlobalTimeout, timeOut)}
+		i.lifecycleActions[hook.Name] = &lifecycleAction{hook,
+			time.AfterFunc(hook.HeartbeatTimeout, timeOut), time.AfterFunc(hook.GlobalTimeout, timeOut)}
 	}
 }
 
-// endLifecycleAction ends the wait at one hook, and destroys the instance once no hook is left. The result ABANDON also
-// ends the waits at the other hooks.
+// endLifecycleAction ends an instance's wait at one hook. The result ABANDON also ends its waits at the other hooks.
+// Once no wait is left, the instance is destroyed, unless the result is ABANDON and Options.Retain is set.
 func (s *Server) endLifecycleAction(i *instance, hook, result string) {
-	if i.actions[hook] == nil {
+	if i.lifecycleActions[hook] == nil {
 		return
 	}
-	for name, waiting := range i.actions {
+	for name, waiting := range i.lifecycleActions {
 		if name == hook || result == "ABANDON" {
-			waiting.heartbeat.Stop()
-			waiting.total.Stop()
-			delete(i.actions, name)
+			waiting.heartbeatTimer.Stop()
+			waiting.globalTimer.Stop()
+			delete(i.lifecycleActions, name)
 		}
 	}
 	switch {
 	case result == "ABANDON" && s.options.Retain:
 		i.lifecycle, i.termination.status = Retained, "Cancelled"
-	case len(i.actions) == 0:
+	case len(i.lifecycleActions) == 0:
 		s.destroy(i)
 	}
 }
@@ -68,7 +69,7 @@ func (s *Server) describeLifecycleHooks(in form) (any, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	var hooks members
+	var hooks memberList
 	for _, hook := range s.options.Hooks {
 		hook = hook.withDefaults()
 		hooks = append(hooks, fields{
@@ -79,33 +80,33 @@ func (s *Server) describeLifecycleHooks(in form) (any, *apiError) {
 	return fields{"LifecycleHooks": hooks}, nil
 }
 
-func (s *Server) activeAction(in form) (*instance, *lifecycleAction, *apiError) {
+func (s *Server) findLifecycleAction(in form) (*instance, *lifecycleAction, *apiError) {
 	g, err := s.groupNamed(in.Get("AutoScalingGroupName"))
 	if err != nil {
 		return nil, nil, err
 	}
-	i := s.byID(in.Get("InstanceId"))
-	if i == nil || i.group != g || i.actions[in.Get("LifecycleHookName")] == nil {
+	i := s.instanceByID(in.Get("InstanceId"))
+	if i == nil || i.group != g || i.lifecycleActions[in.Get("LifecycleHookName")] == nil {
 		return nil, nil, validationError("No active Lifecycle Action found with instance ID %s", in.Get("InstanceId"))
 	}
-	return i, i.actions[in.Get("LifecycleHookName")], nil
+	return i, i.lifecycleActions[in.Get("LifecycleHookName")], nil
 }
 
 func (s *Server) recordHeartbeat(in form) (any, *apiError) {
-	i, waiting, err := s.activeAction(in)
+	i, waiting, err := s.findLifecycleAction(in)
 	if err == nil {
 		i.heartbeats++
-		waiting.heartbeat.Reset(waiting.hook.HeartbeatTimeout)
+		waiting.heartbeatTimer.Reset(waiting.hook.HeartbeatTimeout)
 	}
 	return fields{}, err
 }
 
-func (s *Server) completeAction(in form) (any, *apiError) {
+func (s *Server) completeLifecycleAction(in form) (any, *apiError) {
 	result := in.Get("LifecycleActionResult")
 	if result != "CONTINUE" && result != "ABANDON" {
 		return nil, validationError("LifecycleActionResult must be CONTINUE or ABANDON")
 	}
-	i, waiting, err := s.activeAction(in)
+	i, waiting, err := s.findLifecycleAction(in)
 	if err == nil {
 		s.endLifecycleAction(i, waiting.hook.Name, result)
 	}

@@ -21,7 +21,7 @@ type apiError struct {
 	code, message string
 }
 
-// handler implements one API action. It is called with the server's lock.
+// handler implements one API action. It is called with Server.mu locked.
 type handler func(*Server, form) (any, *apiError)
 
 // service has the actions and the error formats of Auto Scaling, EC2 or EKS.
@@ -71,16 +71,16 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	var result any
 	var err *apiError
-	var lost bool
+	var replyLost bool
 	if canonical := canonicalRequest(r, headers, body); key != accessKey || signature != s.sign(canonical, r.Header.Get("X-Amz-Date"), day, name) {
 		err = &apiError{
 			api.wrongSecret.status, api.wrongSecret.code,
 			api.wrongSecret.message + "\n\nThe Canonical String for this request should have been\n" + canonical,
 		}
 	} else {
-		result, lost, err = s.dispatch(api, action, in)
+		result, replyLost, err = s.dispatch(api, action, in)
 	}
-	if lost {
+	if replyLost {
 		panic(http.ErrAbortHandler)
 	}
 	w.Header().Set("Content-Type", api.contentType)
@@ -93,7 +93,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, api.reply(action, result, err))
 }
 
-func (s *Server) dispatch(api service, action string, in form) (result any, lost bool, err *apiError) {
+func (s *Server) dispatch(api service, action string, in form) (result any, replyLost bool, err *apiError) {
 	s.runBeforeCall(action)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,25 +146,25 @@ func (f form) list(prefix string) (values []string) {
 
 // The parts of an XML response. List elements are named member in Auto Scaling, and item in EC2.
 type (
-	fields  map[string]any
-	members []any
-	items   []any
+	fields     map[string]any
+	memberList []any
+	itemList   []any
 )
 
-func element(name string, value any) string {
+func xmlElement(name string, value any) string {
 	var inside strings.Builder
 	switch value := value.(type) {
 	case fields:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			inside.WriteString(element(key, value[key]))
+			inside.WriteString(xmlElement(key, value[key]))
 		}
-	case members:
+	case memberList:
 		for _, member := range value {
-			inside.WriteString(element("member", member))
+			inside.WriteString(xmlElement("member", member))
 		}
-	case items:
+	case itemList:
 		for _, item := range value {
-			inside.WriteString(element("item", item))
+			inside.WriteString(xmlElement("item", item))
 		}
 	default:
 		inside.WriteString(html.EscapeString(fmt.Sprint(value)))

@@ -5,8 +5,9 @@ import (
 	"sync"
 )
 
-// CallRecorder records the calls to a fake cloud API, and the faults that a test has injected for each method. A fake
-// embeds it, and formats each fault as the real cloud does. The zero value has no faults.
+// CallRecorder records the calls to a fake cloud API, and stores the faults that a test has injected for each API
+// method. Each fake cloud embeds it, and turns a fault into the error that the real cloud would return. The zero value
+// has no faults.
 type CallRecorder struct {
 	mu       sync.Mutex
 	requests []string
@@ -14,8 +15,8 @@ type CallRecorder struct {
 }
 
 type methodFaults struct {
-	denied                 bool
-	throttles, lostReplies int
+	denied                         bool
+	throttlesLeft, lostRepliesLeft int
 }
 
 func (c *CallRecorder) withFaults(method string, do func(*methodFaults)) {
@@ -45,14 +46,14 @@ func (c *CallRecorder) Deny(method string) (grant func()) {
 	return func() { c.withFaults(method, func(f *methodFaults) { f.denied = false }) }
 }
 
-// Throttle rejects the given number of next calls of a method as over the rate limit.
+// Throttle makes the next calls of a method, up to the given number, fail with a rate limit error.
 func (c *CallRecorder) Throttle(method string, calls int) {
-	c.withFaults(method, func(f *methodFaults) { f.throttles = calls })
+	c.withFaults(method, func(f *methodFaults) { f.throttlesLeft = calls })
 }
 
 // LoseReply lets the next call of a method take effect, and then closes the connection without a reply.
 func (c *CallRecorder) LoseReply(method string) {
-	c.withFaults(method, func(f *methodFaults) { f.lostReplies++ })
+	c.withFaults(method, func(f *methodFaults) { f.lostRepliesLeft++ })
 }
 
 // Fakes call the following methods.
@@ -72,19 +73,19 @@ func (c *CallRecorder) IsDenied(method string) (denied bool) {
 
 // IsThrottled reports whether the method's next call will be throttled.
 func (c *CallRecorder) IsThrottled(method string) (throttled bool) {
-	c.withFaults(method, func(f *methodFaults) { throttled = f.throttles > 0 })
+	c.withFaults(method, func(f *methodFaults) { throttled = f.throttlesLeft > 0 })
 	return throttled
 }
 
 // ConsumeThrottle reports whether the current call must be throttled. If so, it uses up one injected throttle.
 func (c *CallRecorder) ConsumeThrottle(method string) (throttled bool) {
-	c.withFaults(method, func(f *methodFaults) { throttled = consume(&f.throttles) })
+	c.withFaults(method, func(f *methodFaults) { throttled = consume(&f.throttlesLeft) })
 	return throttled
 }
 
 // ConsumeLostReply reports whether the reply to the current call must be dropped. If so, it uses up one injected loss.
 func (c *CallRecorder) ConsumeLostReply(method string) (lost bool) {
-	c.withFaults(method, func(f *methodFaults) { lost = consume(&f.lostReplies) })
+	c.withFaults(method, func(f *methodFaults) { lost = consume(&f.lostRepliesLeft) })
 	return lost
 }
 

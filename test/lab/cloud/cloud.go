@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// Cloud is a simulated cloud provider. It serves a Fleet through a Webhook, with the delays and faults that tests
-// inject.
+// Cloud is a simulated cloud provider. Its Webhook lets Decant add, remove and reboot the machines of a Fleet. Tests
+// can inject delays and faults into those operations.
 type Cloud struct {
 	*Webhook
 	fleet *Fleet
 
-	mu          sync.Mutex // lock order: a machine's lock first, then this one
+	mu          sync.Mutex // if a machine's mutex is needed too, lock the machine's first
 	machineTime time.Duration
 	brokenImage bool
 	faults      map[string]*rebootFaults // by node
@@ -20,10 +20,10 @@ type Cloud struct {
 
 type rebootFaults struct {
 	hang, wipe, keepVersion bool
-	hanging                 bool // a reboot has begun, and waits to be resumed
+	hanging                 bool // a reboot has powered the machine off, and waits for HangReboot's resume
 }
 
-// New returns a cloud that requires the given bearer token.
+// New returns a cloud whose webhook requires the given bearer token.
 func New(fleet *Fleet, token string) *Cloud {
 	c := &Cloud{fleet: fleet, faults: map[string]*rebootFaults{}}
 	c.Webhook = newWebhook(c, token)
@@ -34,7 +34,8 @@ func New(fleet *Fleet, token string) *Cloud {
 // added machine takes to join. The webhook does not wait for either.
 func (c *Cloud) SetMachineTime(d time.Duration) { c.locked(func() { c.machineTime = d }) }
 
-// BreakImage affects the machines that are added until fix is called. They run, but never register a Node.
+// BreakImage breaks the machines that are added from now until fix is called. Those machines run, but never register a
+// Node.
 func (c *Cloud) BreakImage() (fix func()) {
 	c.locked(func() { c.brokenImage = true })
 	return func() { c.locked(func() { c.brokenImage = false }) }
@@ -68,7 +69,7 @@ func (c *Cloud) KeepVersionOnReboot(node string) (fix func()) {
 	return func() { c.locked(func() { c.faultsOf(node).keepVersion = false }) }
 }
 
-// AddNew implements Machines.
+// AddNew adds a machine on the new version, and returns its name.
 func (c *Cloud) AddNew(ctx context.Context, zone, role string) (string, error) {
 	name := c.fleet.nextName()
 	if err := c.AddNamed(ctx, name, zone, role); err != nil {
@@ -87,13 +88,13 @@ func (c *Cloud) AddNamed(ctx context.Context, name, zone, role string) error {
 	return c.fleet.add(ctx, m, delay)
 }
 
-// Reboot patches a machine to the new version and restarts it.
+// Reboot upgrades a machine to the new version and restarts it, with any faults that a test has injected.
 func (c *Cloud) Reboot(ctx context.Context, name string) error {
 	return c.fleet.withMachine(name, func(m *machine) error {
 		c.mu.Lock()
-		pending := c.faultsOf(name)
-		faults, delay := *pending, c.machineTime
-		pending.wipe, pending.hanging = false, pending.hang
+		stored := c.faultsOf(name)
+		faults, delay := *stored, c.machineTime
+		stored.wipe, stored.hanging = false, stored.hang
 		c.mu.Unlock()
 
 		m.powerOff()
@@ -112,10 +113,10 @@ func (c *Cloud) Reboot(ctx context.Context, name string) error {
 	})
 }
 
-// Remove implements Machines.
+// Remove calls Fleet.Remove.
 func (c *Cloud) Remove(ctx context.Context, name string) error { return c.fleet.Remove(ctx, name) }
 
-// State implements Machines.
+// State calls Fleet.State.
 func (c *Cloud) State(name, providerID string) State { return c.fleet.State(name, providerID) }
 
 func (c *Cloud) faultsOf(node string) *rebootFaults {

@@ -37,8 +37,8 @@ func (c *Cloud) DrainAndDestroy(ctx context.Context, name string, limit time.Dur
 	return drained, c.fleet.Remove(ctx, name)
 }
 
-// evictAll requests the eviction of each pod on the node, except DaemonSet pods. It reports whether there were no such
-// pods.
+// evictAll requests the eviction of each pod on the node, except DaemonSet pods. It returns true if the node had no pod
+// left to evict.
 func (c *Cloud) evictAll(ctx context.Context, node string) (empty bool) {
 	core := c.fleet.config.Client.CoreV1()
 	pods, err := core.Pods(corev1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
@@ -50,7 +50,8 @@ func (c *Cloud) evictAll(ctx context.Context, node string) (empty bool) {
 		if owner := metav1.GetControllerOf(&pod); owner == nil || owner.Kind != "DaemonSet" {
 			empty = false
 			eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
-			// The next pass retries a refused eviction. The client's own retries would wait much longer.
+			// DrainAndDestroy repeats a refused eviction soon. The client's own retries are disabled, because they
+			// would wait much longer.
 			core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0).Body(eviction).Do(ctx)
 		}
 	}

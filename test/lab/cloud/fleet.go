@@ -24,7 +24,7 @@ const (
 // RoleLabel is the node label that says what a machine is for.
 const RoleLabel = "role"
 
-// The values of RoleLabel.
+// The values of RoleLabel. PlainRole is for nodes without brokers.
 const (
 	BrokerRole = "broker"
 	PlainRole  = "plain"
@@ -46,8 +46,8 @@ type Fleet struct {
 	config kubelet.Config
 	vendor Vendor
 
-	machines sync.Map // by name
-	added    atomic.Int64
+	machines        sync.Map // by name
+	newMachineCount atomic.Int64
 }
 
 // Vendor is a fake of a real cloud's API.
@@ -61,12 +61,12 @@ func NewFleet(config kubelet.Config, vendor Vendor) *Fleet {
 	return &Fleet{config: config, vendor: vendor}
 }
 
-// AddOld boots a machine of the old pool.
+// AddOld adds and boots a machine that runs OldVersion and has the label pool=old.
 func (f *Fleet) AddOld(ctx context.Context, name, zone, role string) error {
 	return f.add(ctx, newMachine(name, OldVersion, "old", zone, role), 0)
 }
 
-// AddNew boots the next machine of the new pool and returns its name.
+// AddNew adds and boots a machine that runs NewVersion and has the label pool=new. It returns the machine's name.
 func (f *Fleet) AddNew(ctx context.Context, zone, role string) (string, error) {
 	name := f.nextName()
 	if err := f.add(ctx, newMachine(name, NewVersion, "new", zone, role), 0); err != nil {
@@ -75,7 +75,7 @@ func (f *Fleet) AddNew(ctx context.Context, zone, role string) (string, error) {
 	return name, nil
 }
 
-func (f *Fleet) nextName() string { return fmt.Sprintf("new-%d", f.added.Add(1)-1) }
+func (f *Fleet) nextName() string { return fmt.Sprintf("new-%d", f.newMachineCount.Add(1)-1) }
 
 func (f *Fleet) add(ctx context.Context, m *machine, delay time.Duration) error {
 	if f.vendor != nil {
@@ -91,6 +91,7 @@ func (f *Fleet) add(ctx context.Context, m *machine, delay time.Duration) error 
 	return err
 }
 
+// unregister powers a machine off and removes it from the fleet. It leaves the machine's Node and disks.
 func (f *Fleet) unregister(m *machine) {
 	m.powerOff()
 	m.state = Gone

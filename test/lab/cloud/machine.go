@@ -11,7 +11,8 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// bootRetryDelay is the time between attempts of a background boot, which has no caller to return an error to.
+// bootRetryDelay is the time between attempts to boot a machine in the background. Such a boot is retried because it
+// has no caller to return an error to.
 const bootRetryDelay = time.Second
 
 // machine is one simulated machine. Each has its own lock, so that a slow machine does not delay the others.
@@ -22,7 +23,7 @@ type machine struct {
 	mu            sync.Mutex
 	state         State
 	kubelet       *kubelet.Kubelet // nil while no kubelet runs
-	powerOffCount int              // a delayed boot is cancelled if this changes while it waits
+	powerOffCount int              // a delayed boot is cancelled if this count changes during the delay
 }
 
 func newMachine(name, version, pool, zone, role string) *machine {

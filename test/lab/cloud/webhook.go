@@ -22,8 +22,8 @@ type Call struct {
 	Path     string // "/add", "/remove" or "/reboot"
 	Node     string // the machine in the request; for "/add", the machine that the new one should be like
 	Added    string // the name that "/add" returned
-	Key      string
-	Repeated bool // an earlier call with this idempotency key had already taken effect
+	Key      string // the request's Idempotency-Key
+	Repeated bool   // an earlier call with this idempotency key had already taken effect
 	Status   int
 }
 
@@ -33,10 +33,10 @@ type Webhook struct {
 	token    string
 	keyLocks sync.Map // a mutex for each path and key, so that only repeats of one call wait for each other
 
-	mu         sync.Mutex
-	responses  map[string]response // the responses to the calls that took effect, by path and key
-	calls      []Call
-	addRefusal string
+	mu                sync.Mutex
+	responses         map[string]response // the responses to the calls that took effect, by path and key
+	calls             []Call
+	addRefusalMessage string
 }
 
 type machineRef struct {
@@ -65,11 +65,11 @@ func (h *Webhook) Calls() []Call {
 	return slices.Clone(h.calls)
 }
 
-// RefuseAdds answers each new "/add" with 403 and the message, until AllowAdds.
+// RefuseAdds makes the webhook answer each new "/add" with 403 and the message, until AllowAdds is called.
 func (h *Webhook) RefuseAdds(message string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.addRefusal = message
+	h.addRefusalMessage = message
 }
 
 // AllowAdds undoes RefuseAdds.
@@ -112,8 +112,8 @@ func (h *Webhook) serve(r *http.Request) response {
 	return h.actOnce(context.WithoutCancel(r.Context()), path, key, target)
 }
 
-// actOnce performs a call, unless a call with the same path and key has succeeded. In that case it returns the earlier
-// response.
+// actOnce performs a call, and records it for Calls. If a call with the same path and idempotency key has already
+// succeeded, actOnce returns that call's response and does not perform the call again.
 func (h *Webhook) actOnce(ctx context.Context, path, key string, target machineRef) response {
 	keyLock, _ := h.keyLocks.LoadOrStore(path+" "+key, new(sync.Mutex))
 	keyLock.(*sync.Mutex).Lock()
@@ -121,7 +121,7 @@ func (h *Webhook) actOnce(ctx context.Context, path, key string, target machineR
 
 	h.mu.Lock()
 	result, repeated := h.responses[path+" "+key]
-	refusal := h.addRefusal
+	refusal := h.addRefusalMessage
 	h.mu.Unlock()
 	if !repeated {
 		result = h.act(ctx, path, target, refusal)

@@ -20,18 +20,18 @@ import (
 
 // Cluster API's kinds.
 var (
-	clusters           = crd.Kind{Group: group, Version: "v1beta2", Name: "Cluster", Plural: "clusters"}
-	machineDeployments = crd.Kind{Group: group, Version: "v1beta2", Name: "MachineDeployment", Plural: "machinedeployments"}
+	clusters           = crd.Kind{Group: apiGroup, Version: "v1beta2", Name: "Cluster", Plural: "clusters"}
+	machineDeployments = crd.Kind{Group: apiGroup, Version: "v1beta2", Name: "MachineDeployment", Plural: "machinedeployments"}
 )
 
 const (
-	group        = "cluster.x-k8s.io"
-	clusterLabel = group + "/cluster-name"
+	apiGroup     = "cluster.x-k8s.io"
+	clusterLabel = apiGroup + "/cluster-name"
 	// Name is the name of the Cluster in each namespace, and Deployment is the name of its MachineDeployment.
 	Name       = "lab"
 	Deployment = "brokers"
 	// Hook is the annotation that users set so that a Machine waits for Decant before it is drained.
-	Hook = "pre-drain.delete.hook.machine." + group + "/decant"
+	Hook = "pre-drain.delete.hook.machine." + apiGroup + "/decant"
 )
 
 // Controllers are the running controllers of Cluster API and of the lab's infrastructure provider.
@@ -85,9 +85,9 @@ func newCluster() *unstructured.Unstructured {
 	return clusters.New(Name, crd.Fields{"infrastructureRef": reference(labClusters), "controlPlaneRef": reference(labControlPlanes)})
 }
 
-// Deploy creates a namespace with a Cluster and a MachineDeployment, which has the strategy OnDelete and Decant's hook.
-// The first Machines get the given nodes, and any of those nodes that is not running is started. Deploy returns once
-// all Machines are ready.
+// Deploy creates a namespace with a Cluster and a MachineDeployment. The MachineDeployment has the strategy OnDelete,
+// Decant's pre-drain hook, and one Machine for each of the named nodes. A node that does not exist yet is started.
+// Deploy returns once all Machines are ready.
 func (c *Controllers) Deploy(ctx context.Context, namespace string, nodes ...string) error {
 	c.mu.Lock()
 	c.namespaces[namespace] = &namespaceState{initialNodes: nodes, nodes: map[string]string{}}

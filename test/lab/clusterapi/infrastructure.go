@@ -19,13 +19,13 @@ import (
 
 // The kinds that Cluster API's contract requires of an infrastructure provider and of a managed control plane.
 var (
-	labClusters         = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabCluster", Plural: "labclusters"}
-	labMachines         = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabMachine", Plural: "labmachines"}
-	labMachineTemplates = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabMachineTemplate", Plural: "labmachinetemplates"}
-	labControlPlanes    = crd.Kind{Group: "controlplane." + group, Version: "v1", Name: "LabControlPlane", Plural: "labcontrolplanes"}
+	labClusters         = crd.Kind{Group: "infrastructure." + apiGroup, Version: "v1", Name: "LabCluster", Plural: "labclusters"}
+	labMachines         = crd.Kind{Group: "infrastructure." + apiGroup, Version: "v1", Name: "LabMachine", Plural: "labmachines"}
+	labMachineTemplates = crd.Kind{Group: "infrastructure." + apiGroup, Version: "v1", Name: "LabMachineTemplate", Plural: "labmachinetemplates"}
+	labControlPlanes    = crd.Kind{Group: "controlplane." + apiGroup, Version: "v1", Name: "LabControlPlane", Plural: "labcontrolplanes"}
 )
 
-// Vendor gives machines the provider ids that their Machines will have.
+// Vendor gives the lab's machines the same provider ids that Cluster API's Machine objects will have.
 type Vendor struct{}
 
 // CustomizeMachine implements cloud.Vendor.
@@ -38,15 +38,16 @@ func ProviderID(node string) string { return "labcloud:///" + node }
 
 // namespaceState is the infrastructure provider's state for one namespace.
 type namespaceState struct {
-	// initialNodes are the node names that the next Machines get. Once they are used up, a node gets a name that
-	// differs from its Machine's, as on most clouds.
-	initialNodes []string
-	nodes        map[string]string // by the name of the LabMachine
-	failure      string
+	// initialNodes are the node names that were passed to Deploy and have no Machine yet. Once they are used up, each
+	// further Machine gets a node named host-MACHINE, because on most clouds a node's name differs from its Machine's.
+	initialNodes      []string
+	nodes             map[string]string // node names, by the name of the LabMachine
+	provisioningError string
 	Changes
 }
 
-// Changes are the nodes that have been started and destroyed in a namespace since its first Machines.
+// Changes lists the nodes that have been started and destroyed in a namespace. Started omits the nodes that were passed
+// to Deploy.
 type Changes struct{ Started, Destroyed []string }
 
 // Changes returns the nodes that were started and destroyed in a namespace.
@@ -61,13 +62,13 @@ func (c *Controllers) Changes(namespace string) Changes {
 func (c *Controllers) SetProvisioningError(namespace, message string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.namespaces[namespace].failure = message
+	c.namespaces[namespace].provisioningError = message
 }
 
 func installInfrastructureCRDs(ctx context.Context, api dynamic.Interface) error {
 	kinds := []crd.Kind{labClusters, labMachines, labMachineTemplates, labControlPlanes}
 	for i := range kinds {
-		kinds[i].VersionLabel = group + "/v1beta2" // says which version of Cluster API's contract the kind implements
+		kinds[i].VersionLabel = apiGroup + "/v1beta2" // says which version of Cluster API's contract the kind implements
 	}
 	return crd.Install(ctx, api, kinds...)
 }
@@ -93,8 +94,8 @@ func createInfrastructure(ctx context.Context, api dynamic.Interface, namespace 
 	return nil
 }
 
-// runProvider starts and destroys a machine for each LabMachine until ctx ends. Whatever fails is retried in the next
-// pass.
+// runProvider is the lab's infrastructure provider, and runs until ctx ends. It starts a machine for each new
+// LabMachine, and destroys the machine when the LabMachine is deleted. It retries whatever fails in its next pass.
 func (c *Controllers) runProvider(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if list, err := labMachines.Client(c.lab.Dynamic, "").List(ctx, metav1.ListOptions{}); err == nil {
@@ -133,8 +134,8 @@ func (c *Controllers) reconcile(ctx context.Context, machine *unstructured.Unstr
 		return nil
 	case len(machine.GetFinalizers()) == 0:
 		return patch(crd.Fields{"metadata": crd.Fields{"finalizers": []string{path.Join(labMachines.Group, "machine")}}})
-	case node == "" && state.failure != "":
-		return patch(crd.Fields{"status": crd.Fields{"conditions": ready("False", "InstanceProvisionFailed", state.failure)}}, "status")
+	case node == "" && state.provisioningError != "":
+		return patch(crd.Fields{"status": crd.Fields{"conditions": ready("False", "InstanceProvisionFailed", state.provisioningError)}}, "status")
 	case node == "":
 		node = state.assignNode(machine.GetName())
 	}

@@ -17,7 +17,8 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// These are not the default ports, because a developer's own cluster may be listening on those on every address.
+// These ports differ from the defaults, because a developer's own Kubernetes cluster may have bound the default ports
+// on every address.
 const etcdPort, etcdPeerPort, apiPort = "12379", "12380", "16443"
 
 // controllers lists the kube-controller-manager controllers that take part in moving pods and volumes between nodes.
@@ -47,7 +48,7 @@ type Config struct {
 	Dir        string // for keys and etcd's data
 	Logs       string
 	Kubeconfig string // the file to write
-	Large      bool   // there are many nodes, and they renew their leases only once a minute
+	ManyNodes  bool   // slows node monitoring down, for a lab whose many nodes renew their leases only once a minute
 }
 
 // ControlPlane is a running Kubernetes without nodes.
@@ -58,12 +59,12 @@ type ControlPlane struct {
 
 	config           Config
 	etcd, apiServer  *process.Process
-	components       []*process.Process
-	initialRevisions revisions // etcd's keys before any controller ran
+	components       []*process.Process // kube-controller-manager and kube-scheduler
+	initialRevisions revisions          // etcd's keys before any controller ran
 }
 
 // Start starts a control plane, and returns once the API server is ready. No pod is scheduled until StartScheduler is
-// called, so that the caller can place the first pods.
+// called, so that the caller can choose the nodes of the first pods itself.
 func Start(ctx context.Context, config Config) (*ControlPlane, error) {
 	c := &ControlPlane{config: config}
 	if err := c.start(ctx); err != nil {
@@ -94,7 +95,7 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 
 func (c *ControlPlane) startControllers() error {
 	period, grace := "1s", "20s"
-	if c.config.Large {
+	if c.config.ManyNodes {
 		period, grace = "10s", "4m"
 	}
 	return c.startComponent("kube-controller-manager",
@@ -138,17 +139,17 @@ func (c *ControlPlane) stopComponents() {
 
 func (c *ControlPlane) startEtcd(ctx context.Context) (err error) {
 	clients, peers := "http://"+c.address(etcdPort), "http://"+c.address(etcdPeerPort)
-	c.etcd, err = c.run("etcd",
+	c.etcd, err = c.startProcess("etcd",
 		"--data-dir="+c.path("etcd"),
 		"--listen-client-urls="+clients, "--advertise-client-urls="+clients,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=default="+peers,
-		"--heartbeat-interval=20", "--election-timeout=100", // short, because a single member waits one election timeout before it elects itself
+		"--heartbeat-interval=20", "--election-timeout=100", // short, because even a lone etcd waits one election timeout before it elects itself
 		"--unsafe-no-fsync",
 	)
 	if err != nil {
 		return err
 	}
-	// The API server backs off for a second if its first connection is refused.
+	// Wait until etcd listens, because the API server backs off for a second if its first connection is refused.
 	return c.etcd.Await(ctx, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.address(etcdPort))
 		if err != nil {
@@ -159,14 +160,14 @@ func (c *ControlPlane) startEtcd(ctx context.Context) (err error) {
 }
 
 func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
-	c.apiServer, err = c.run("kube-apiserver",
+	c.apiServer, err = c.startProcess("kube-apiserver",
 		"--etcd-servers=http://"+c.address(etcdPort),
 		"--bind-address="+c.config.Host, "--advertise-address="+c.config.Host, "--secure-port="+apiPort,
 		"--tls-cert-file="+c.path(serverCert), "--tls-private-key-file="+c.path(serverKey),
 		"--client-ca-file="+c.path(authorityCert),
 		"--authorization-mode=RBAC",
 		"--audit-policy-file="+c.path(auditPolicyFile), "--audit-log-path="+c.RequestLog(),
-		"--audit-log-maxsize=100000", // in MB; large, because a reader of the log would lose lines if it were rotated
+		"--audit-log-maxsize=100000", // in MB; large enough that the log is never rotated, which would make a reader miss lines
 		"--kubelet-certificate-authority="+c.path(authorityCert),
 		"--kubelet-client-certificate="+c.path(adminCert), "--kubelet-client-key="+c.path(adminKey),
 		"--kubelet-preferred-address-types=InternalIP",
@@ -195,7 +196,7 @@ func (c *ControlPlane) checkReady(ctx context.Context) error {
 }
 
 func (c *ControlPlane) startComponent(program string, args ...string) error {
-	component, err := c.run(program, append(args,
+	component, err := c.startProcess(program, append(args,
 		"--kubeconfig="+c.config.Kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=2000", "--kube-api-burst=4000",
 	)...)
@@ -205,7 +206,7 @@ func (c *ControlPlane) startComponent(program string, args ...string) error {
 	return err
 }
 
-func (c *ControlPlane) run(program string, args ...string) (*process.Process, error) {
+func (c *ControlPlane) startProcess(program string, args ...string) (*process.Process, error) {
 	return process.Start(process.Command{
 		Path: c.config.Tools.Program(program),
 		Args: args,

@@ -59,7 +59,7 @@ func (c *ControlPlane) writeKubeconfig(admin pki.Pair) (err error) {
 	if c.RESTConfig, err = clientcmd.NewDefaultClientConfig(kubeconfig, nil).ClientConfig(); err != nil {
 		return err
 	}
-	c.RESTConfig.QPS = -1 // one client serves every kubelet
+	c.RESTConfig.QPS = -1 // no rate limit, because all the simulated kubelets share this client
 	c.Client, err = kubernetes.NewForConfig(c.RESTConfig)
 	return err
 }

@@ -10,16 +10,17 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// Pool reuses control planes from one lab to the next, because emptying an API server is much faster than starting one.
+// Pool keeps control planes for reuse by later labs, because deleting every object in a control plane is much faster
+// than starting another.
 type Pool struct {
 	tools tools.Dir
 	dir   string
 
 	mu   sync.Mutex
-	idle []pooled
+	idle []pooledControlPlane
 }
 
-type pooled struct {
+type pooledControlPlane struct {
 	*ControlPlane
 	network *loopback.Network
 }
@@ -27,10 +28,10 @@ type pooled struct {
 // NewPool returns a pool whose control planes keep their files and logs under dir.
 func NewPool(programs tools.Dir, dir string) *Pool { return &Pool{tools: programs, dir: dir} }
 
-// Acquire returns an empty control plane, as Start does, and writes its kubeconfig to the given path. The caller calls
-// release instead of Stop.
+// Acquire returns a control plane in the same state as one from Start, and writes its kubeconfig to the given path.
+// When the caller has finished with the control plane, it must call release, and not Stop.
 func (p *Pool) Acquire(ctx context.Context, kubeconfig string) (_ *ControlPlane, release func(), err error) {
-	plane, err := p.take(ctx)
+	plane, err := p.reuseOrStart(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -52,13 +53,13 @@ func (p *Pool) Acquire(ctx context.Context, kubeconfig string) (_ *ControlPlane,
 
 // Close stops the control planes that have been released.
 func (p *Pool) Close() {
-	for plane, found := p.pop(); found; plane, found = p.pop() {
+	for plane, found := p.popIdle(); found; plane, found = p.popIdle() {
 		plane.discard()
 	}
 }
 
-func (p *Pool) take(ctx context.Context) (plane pooled, err error) {
-	if plane, found := p.pop(); found {
+func (p *Pool) reuseOrStart(ctx context.Context) (plane pooledControlPlane, err error) {
+	if plane, found := p.popIdle(); found {
 		if plane.reset(ctx) == nil {
 			return plane, nil
 		}
@@ -66,10 +67,10 @@ func (p *Pool) take(ctx context.Context) (plane pooled, err error) {
 	}
 	dir, err := os.MkdirTemp(p.dir, "kubernetes-")
 	if err != nil {
-		return pooled{}, err
+		return pooledControlPlane{}, err
 	}
 	if plane.network, err = loopback.Reserve(); err != nil {
-		return pooled{}, err
+		return pooledControlPlane{}, err
 	}
 	config := Config{Tools: p.tools, Host: plane.network.Host(), Dir: dir, Logs: dir, Kubeconfig: filepath.Join(dir, "kubeconfig")}
 	if plane.ControlPlane, err = Start(ctx, config); err != nil {
@@ -78,17 +79,17 @@ func (p *Pool) take(ctx context.Context) (plane pooled, err error) {
 	return plane, err
 }
 
-func (p *Pool) pop() (plane pooled, found bool) {
+func (p *Pool) popIdle() (plane pooledControlPlane, found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.idle) == 0 {
-		return pooled{}, false
+		return pooledControlPlane{}, false
 	}
 	plane, p.idle = p.idle[0], p.idle[1:]
 	return plane, true
 }
 
-func (p pooled) discard() {
+func (p pooledControlPlane) discard() {
 	p.Stop()
 	p.network.Release()
 	_ = os.RemoveAll(p.config.Dir) // best effort: the pool's whole folder is removed later

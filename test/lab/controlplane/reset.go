@@ -15,8 +15,8 @@ import (
 // revisions maps each etcd key to the revision at which it was last written.
 type revisions map[string]string
 
-// reset returns the cluster to its state before any controller ran. It deletes keys directly in etcd, so that no
-// finalizer, PodDisruptionBudget or webhook can interfere.
+// reset returns the control plane to its state before any controller ran, and starts the controllers again. It deletes
+// keys directly in etcd, so that no finalizer, PodDisruptionBudget or webhook can interfere.
 func (c *ControlPlane) reset(ctx context.Context) error {
 	now, err := c.readRevisions(ctx)
 	if err != nil {
@@ -44,7 +44,7 @@ func (c *ControlPlane) reset(ctx context.Context) error {
 // that state.
 func addedKeys(initial, now revisions) (added []string, err error) {
 	for key, revision := range initial {
-		// The API server renews a lease of its own.
+		// The API server keeps renewing its own lease, so a change to that key is expected.
 		if now[key] != revision && !strings.HasPrefix(key, "/registry/leases/kube-system/apiserver-") {
 			return nil, fmt.Errorf("%s has changed", key)
 		}
@@ -63,8 +63,8 @@ func addedKeys(initial, now revisions) (added []string, err error) {
 	return added, nil
 }
 
-// checkCachesEmpty fails while the API server's watch caches still list objects of the previous lab. Otherwise the next
-// lab's kubelets and auditor would see those objects being deleted.
+// checkCachesEmpty returns an error while the API server's watch caches still list objects of the previous lab. If the
+// next lab started before the caches were empty, its kubelets and auditor would see those objects being deleted.
 func (c *ControlPlane) checkCachesEmpty(ctx context.Context) error {
 	for _, path := range []string{
 		"/api/v1/nodes", "/api/v1/pods", "/api/v1/persistentvolumeclaims", "/api/v1/persistentvolumes",
@@ -92,7 +92,7 @@ func (c *ControlPlane) readRevisions(ctx context.Context) (revisions, error) {
 			Revision string `json:"mod_revision"`
 		} `json:"kvs"`
 	}
-	// "0" is the character after "/".
+	// The range covers every key under /registry/, because "0" is the character after "/".
 	request := map[string]any{"key": []byte("/registry/"), "range_end": []byte("/registry0"), "keys_only": true}
 	if err := c.callEtcd(ctx, "range", request, &answer); err != nil {
 		return nil, err

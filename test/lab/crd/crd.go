@@ -19,8 +19,8 @@ import (
 // Fields is a part of an unstructured object.
 type Fields = map[string]any
 
-// Kind describes a namespaced custom resource whose schema accepts any fields. Its status is a subresource, so that the
-// generation counts only changes of the spec.
+// Kind describes a kind of custom resource. Install defines the kind as namespaced, with a schema that accepts any
+// fields. It makes the status a subresource, so that the generation counts only changes of the spec.
 type Kind struct {
 	Group, Version, Name, Plural string
 	// Scalable adds the scale subresource, which maps to spec.replicas.
@@ -37,7 +37,7 @@ func (k Kind) Client(client dynamic.Interface, namespace string) dynamic.Resourc
 	return client.Resource(schema.GroupVersionResource{Group: k.Group, Version: k.Version, Resource: k.Plural}).Namespace(namespace)
 }
 
-// New returns a resource of the kind.
+// New returns a resource of the kind, without creating it in the API server.
 func (k Kind) New(name string, spec Fields) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: Fields{"apiVersion": k.APIVersion(), "kind": k.Name, "metadata": Fields{"name": name}, "spec": spec}}
 }
@@ -81,7 +81,7 @@ func Install(ctx context.Context, client dynamic.Interface, kinds ...Kind) error
 	return nil
 }
 
-// List decodes every resource into a T.
+// List lists the client's resources, and decodes each into a T.
 func List[T any](ctx context.Context, client dynamic.ResourceInterface) ([]T, error) {
 	listed, err := client.List(ctx, metav1.ListOptions{})
 	if err != nil {

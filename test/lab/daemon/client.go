@@ -64,7 +64,7 @@ func Spawn(ctx context.Context, options lab.Options, args ...string) (temporalUI
 	return result.TemporalUI, nil
 }
 
-// Down stops the folder's lab, if one is running, and waits until it is gone.
+// Down stops the lab that is running in dir, if there is one, and waits until its daemon has exited.
 func Down(ctx context.Context, dir string) error {
 	daemon, err := findDaemon(dir)
 	if errors.Is(err, errNotRunning) {
@@ -87,19 +87,20 @@ func Down(ctx context.Context, dir string) error {
 	return nil
 }
 
-// Audit asks the lab in the folder for its audit report.
+// Audit asks the lab that is running in dir for its auditor's report.
 func Audit(ctx context.Context, dir string) (report audit.Report, err error) {
 	err = call(ctx, dir, "/audit", &report)
 	return report, err
 }
 
-// FormatTraces asks the folder's lab for the traces that it has received.
+// FormatTraces asks the lab that is running in dir for the traces that it has received, formatted as trees. If text is
+// not empty, only the traces that have text as their id or as an attribute's value are included.
 func FormatTraces(ctx context.Context, dir, text string) (trees string, err error) {
 	err = call(ctx, dir, "/traces?text="+url.QueryEscape(text), &trees)
 	return trees, err
 }
 
-// ActOnNode applies one of NodeActions to a machine of the folder's lab.
+// ActOnNode applies one of NodeActions to a machine of the lab that is running in dir.
 func ActOnNode(ctx context.Context, dir, action, node string) error {
 	return call(ctx, dir, "/nodes/"+url.PathEscape(node)+"/"+action, new(any))
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// NodeActions are the actions of `lab node`, by name.
+// NodeActions are the actions of the command `lab node`, by name.
 var NodeActions = map[string]func(*lab.Lab, context.Context, string) error{
 	"stop":    (*lab.Lab).StopNode,
 	"start":   (*lab.Lab).StartNode,

@@ -13,8 +13,8 @@ import (
 
 var errNotRunning = errors.New("no lab is running")
 
-// daemonInfo says how to reach a daemon. The daemon keeps the file that contains it locked, so an unlocked file was
-// left by a daemon that has ended.
+// daemonInfo says how to reach a daemon, and is stored in daemon.json. A daemon locks that file for as long as it runs,
+// so an unlocked file was left by a daemon that has ended.
 type daemonInfo struct {
 	URL   string
 	Token string
@@ -23,7 +23,8 @@ type daemonInfo struct {
 
 func infoFile(dir string) string { return filepath.Join(dir, "daemon.json") }
 
-// lockDir locks the folder's daemon.json and writes self to it. It fails if another daemon has the lock.
+// lockDir locks the file daemon.json in dir, and writes the calling daemon's details to it. It fails if another daemon
+// has locked the file.
 func lockDir(dir string, self daemonInfo) (release func(), err error) {
 	file, err := os.OpenFile(infoFile(dir), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
@@ -42,7 +43,7 @@ func lockDir(dir string, self daemonInfo) (release func(), err error) {
 	return func() { file.Close() }, nil
 }
 
-// findDaemon returns how to reach the folder's daemon, or errNotRunning.
+// findDaemon returns how to reach the daemon of the lab in dir. It returns errNotRunning if there is no such daemon.
 func findDaemon(dir string) (daemonInfo, error) {
 	notRunning := fmt.Errorf("%w in %s: start one with `lab up`", errNotRunning, dir)
 	file, err := os.Open(infoFile(dir))

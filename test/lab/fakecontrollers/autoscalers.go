@@ -18,36 +18,36 @@ import (
 const NodePoolLabel = "karpenter.sh/nodepool"
 
 // Autoscaler is a fake cluster autoscaler or Karpenter. It removes machines that have run only DaemonSet pods for a
-// while, regardless of the data on their disks. Unlike the real controllers, it does not add nodes or consolidate nodes
-// that are in use.
+// while, regardless of the data on their disks. Unlike the real controllers, it never adds nodes, and never
+// consolidates nodes that are in use.
 type Autoscaler struct {
 	ActionLog
-	client   kubernetes.Interface
-	remove   RemoveMachine
-	idleTime time.Duration
+	client      kubernetes.Interface
+	remove      RemoveMachine
+	minIdleTime time.Duration
 
-	isKarpenter bool
-	annotation  string
-	taint       string
-	idleSince   map[types.UID]time.Time
+	isKarpenter      bool
+	optOutAnnotation string
+	removalTaint     string
+	idleSince        map[types.UID]time.Time
 }
 
 // RemoveMachine destroys a machine and deletes its Node.
 type RemoveMachine func(ctx context.Context, node string) error
 
-// NewClusterAutoscaler returns a fake cluster autoscaler, with idleTime as its --scale-down-unneeded-time.
-func NewClusterAutoscaler(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
+// NewClusterAutoscaler returns a fake cluster autoscaler, with minIdleTime as its --scale-down-unneeded-time.
+func NewClusterAutoscaler(client kubernetes.Interface, remove RemoveMachine, minIdleTime time.Duration) *Autoscaler {
 	return &Autoscaler{
-		client: client, remove: remove, idleTime: idleTime, annotation: "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-		taint: "ToBeDeletedByClusterAutoscaler",
+		client: client, remove: remove, minIdleTime: minIdleTime, optOutAnnotation: "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+		removalTaint: "ToBeDeletedByClusterAutoscaler",
 	}
 }
 
-// NewKarpenter returns a fake Karpenter, with idleTime as its consolidateAfter.
-func NewKarpenter(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
+// NewKarpenter returns a fake Karpenter, with minIdleTime as its consolidateAfter.
+func NewKarpenter(client kubernetes.Interface, remove RemoveMachine, minIdleTime time.Duration) *Autoscaler {
 	return &Autoscaler{
-		client: client, remove: remove, idleTime: idleTime, isKarpenter: true, annotation: "karpenter.sh/do-not-disrupt",
-		taint: "karpenter.sh/disrupted",
+		client: client, remove: remove, minIdleTime: minIdleTime, isKarpenter: true, optOutAnnotation: "karpenter.sh/do-not-disrupt",
+		removalTaint: "karpenter.sh/disrupted",
 	}
 }
 
@@ -68,8 +68,8 @@ func (a *Autoscaler) reconcile(ctx context.Context) error {
 		}
 		a.idleSince[node.UID] = since
 		switch {
-		case a.isKarpenter != (node.Labels[NodePoolLabel] != ""), time.Since(since) < a.idleTime:
-		case node.Annotations[a.annotation] == "true":
+		case a.isKarpenter != (node.Labels[NodePoolLabel] != ""), time.Since(since) < a.minIdleTime:
+		case node.Annotations[a.optOutAnnotation] == "true":
 			a.add(&a.skipped, node.Name)
 		default:
 			return a.taintAndRemove(ctx, &node)
@@ -79,8 +79,8 @@ func (a *Autoscaler) reconcile(ctx context.Context) error {
 }
 
 func (a *Autoscaler) taintAndRemove(ctx context.Context, node *corev1.Node) error {
-	if !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == a.taint }) {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: a.taint, Effect: corev1.TaintEffectNoSchedule})
+	if !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == a.removalTaint }) {
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: a.removalTaint, Effect: corev1.TaintEffectNoSchedule})
 		if _, err := a.client.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
@@ -120,8 +120,8 @@ func CreateNodeClaim(ctx context.Context, dynamicClient dynamic.Interface, node 
 	return err
 }
 
-// ClusterAutoscalerPod returns the pod of a self-hosted cluster autoscaler. An autoscaler that the cloud runs has no
-// visible pod.
+// ClusterAutoscalerPod returns the pod of a self-hosted cluster autoscaler. To imitate an autoscaler that the cloud
+// runs, a test creates no pod, because such an autoscaler has no visible pod.
 func ClusterAutoscalerPod(node string) *corev1.Pod {
 	return controllerPod("cluster-autoscaler", node,
 		corev1.Container{Image: "autoscaling/cluster-autoscaler:v1.34.0", Command: []string{"./cluster-autoscaler"}})

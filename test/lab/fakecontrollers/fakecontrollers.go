@@ -27,7 +27,8 @@ type ActionLog struct {
 	lastErr          error
 }
 
-// ActedOn returns the names of the objects that the controller has removed, scaled or unbound.
+// ActedOn returns the names of the nodes that the controller has removed, the StatefulSets that it has scaled, or the
+// pods whose PVCs it has deleted.
 func (l *ActionLog) ActedOn() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()

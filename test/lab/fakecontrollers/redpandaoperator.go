@@ -27,8 +27,8 @@ const (
 
 var redpandas = schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}
 
-// RedpandaOperator fakes two parts of the Redpanda operator 26.2: the reconciler, which scales the StatefulSet, and the
-// PVC unbinder, which here acts without a delay.
+// RedpandaOperator fakes two parts of the Redpanda operator 26.2. The reconciler scales the StatefulSet. The PVC
+// unbinder deletes the local PVCs of an unschedulable pod, and unlike the real unbinder it does so without a delay.
 type RedpandaOperator struct {
 	Reconciler, Unbinder ActionLog
 
@@ -38,8 +38,8 @@ type RedpandaOperator struct {
 	namespace string
 }
 
-// NewRedpandaOperator creates a Redpanda resource that owns the simulator's StatefulSet, and reconciles the resource
-// once.
+// NewRedpandaOperator creates a custom resource of the kind Redpanda, makes it the owner of the simulated cluster's
+// StatefulSet, and reconciles the resource once.
 func NewRedpandaOperator(ctx context.Context, client kubernetes.Interface, dynamicClient dynamic.Interface, cluster *redpanda.Simulator, namespace string) (*RedpandaOperator, error) {
 	if err := installCRD(ctx, dynamicClient, redpandas, "Redpanda", "Namespaced"); err != nil {
 		return nil, fmt.Errorf("defining Redpandas: %w", err)
@@ -123,8 +123,8 @@ func (o *RedpandaOperator) reconcile(ctx context.Context) error {
 	return err
 }
 
-// syncFinalizer removes the finalizer from a paused resource, and adds it to a managed one. When it adds the finalizer,
-// it also sets the managed annotation if that is missing.
+// syncFinalizer edits the resource in memory, so that it has the operator's finalizer unless it is paused. When it adds
+// the finalizer, it also sets managedAnnotation to "true" if that annotation is missing.
 func (o *RedpandaOperator) syncFinalizer(resource *unstructured.Unstructured, paused bool) (changed bool) {
 	if slices.Contains(resource.GetFinalizers(), finalizer) != paused {
 		return false
@@ -140,6 +140,8 @@ func (o *RedpandaOperator) syncFinalizer(resource *unstructured.Unstructured, pa
 	return true
 }
 
+// decommission asks Redpanda to decommission the broker in the pod. It reports whether that broker had already left the
+// cluster.
 func (o *RedpandaOperator) decommission(ctx context.Context, pod string) (gone bool, err error) {
 	members := o.cluster.Members()
 	i := slices.IndexFunc(members, func(member redpanda.Member) bool { return member.Pod == pod })
@@ -174,7 +176,8 @@ func (o *RedpandaOperator) unbind(ctx context.Context) error {
 	return err
 }
 
-// unbindPod deletes the pod's local PVCs and then the pod. Like the real unbinder, it does not check the brokers first.
+// unbindPod deletes the pod's local PVCs and then the pod, unless an annotation pauses the unbinder. Like the real
+// unbinder, it does not check whether the brokers can afford to lose the disks.
 func (o *RedpandaOperator) unbindPod(ctx context.Context, pod *corev1.Pod) error {
 	resource, err := o.resources.Get(ctx, pod.Labels["app.kubernetes.io/instance"], metav1.GetOptions{})
 	if err != nil {

@@ -70,8 +70,8 @@ func (s *Server) getGroup(_ *http.Request, g *group) response {
 	})
 }
 
-// listManagedInstances uses an instance name as the page token, so that a change between two pages cannot hide an
-// instance.
+// listManagedInstances returns one page of a group's instances. The page token is an instance's name and not an offset,
+// so that a change between two pages cannot make the listing skip an instance.
 func (s *Server) listManagedInstances(r *http.Request, g *group) response {
 	reply := object{}
 	var page []object
@@ -125,7 +125,7 @@ func (s *Server) createInstances(r *http.Request, g *group) response {
 	}
 	return s.startOperation(r, "createInstances", func() *errorDetail {
 		for _, requested := range body.Instances {
-			if taken, _ := s.findInstance(requested.Name); taken != nil {
+			if owner, _ := s.findInstance(requested.Name); owner != nil {
 				return &errorDetail{
 					"RESOURCE_ALREADY_EXISTS",
 					fmt.Sprintf("The resource '%s/instances/%s' already exists", zonePath(g.zone), requested.Name),
@@ -173,8 +173,8 @@ type operation struct {
 	done                    bool
 }
 
-// startOperation applies the effect and returns a new operation. If the request id was used before, it returns the
-// earlier operation instead, even if that operation failed.
+// startOperation calls effect, which makes the requested change, and responds with a new operation. If the request id
+// was used before, it responds with the earlier operation and changes nothing, even if that operation failed.
 func (s *Server) startOperation(r *http.Request, method string, effect func() *errorDetail) response {
 	id := r.URL.Query().Get("requestId")
 	if parsed, err := uuid.Parse(id); id != "" && (err != nil || parsed == uuid.Nil) {
@@ -209,7 +209,8 @@ func (s *Server) waitForOperation(r *http.Request) response {
 	return notFound(zonePath(r.PathValue("zone")) + "/operations/" + r.PathValue("operation"))
 }
 
-// response has status 200 even for a failed operation. The failure appears in the body only once the operation is done.
+// response describes the operation. The HTTP status is 200 even for a failed operation, and the body does not show the
+// failure until the operation is done.
 func (o *operation) response() response {
 	body := object{
 		"kind": "compute#operation", "name": o.name, "status": "RUNNING",

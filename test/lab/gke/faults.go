@@ -2,7 +2,8 @@ package gke
 
 import "fmt"
 
-// faults are the injected faults that are specific to Google Cloud. cloud.CallRecorder has the generic ones.
+// faults are the injected faults that are specific to Google Cloud. cloud.CallRecorder has the faults that all fake
+// clouds share.
 type faults struct {
 	frozen, noQuota bool
 	stockOut        map[string]bool   // by zone
@@ -29,25 +30,29 @@ func (f faults) capacityError(zone string) *errorDetail {
 	return nil
 }
 
+// toggle switches a fault on, and returns a function that switches it off.
 func (s *Server) toggle(set func(on bool)) (undo func()) {
 	s.locked(func() { set(true) })
 	return func() { s.locked(func() { set(false) }) }
 }
 
-// StockOut simulates a zone without capacity: its groups accept new instances, and then fail to create them.
+// StockOut simulates a zone without capacity. The zone's instance groups accept requests for new instances, and then
+// fail to create them.
 func (s *Server) StockOut(zone string) (undo func()) {
 	return s.toggle(func(on bool) { s.faults.stockOut[zone] = on })
 }
 
-// ExhaustQuota makes the groups in every zone accept new instances, and then fail to create them for lack of quota.
+// ExhaustQuota makes the instance groups in every zone accept requests for new instances, and then fail to create them
+// for lack of quota.
 func (s *Server) ExhaustQuota() (undo func()) {
 	return s.toggle(func(on bool) { s.faults.noQuota = on })
 }
 
-// Freeze makes the groups accept work without doing it.
+// Freeze makes the instance groups accept requests to create and delete instances, but not carry them out until undo is
+// called.
 func (s *Server) Freeze() (undo func()) { return s.toggle(func(on bool) { s.faults.frozen = on }) }
 
-// FailOperations makes the operations that a method starts end in an error, with no effect.
+// FailOperations makes every operation of an API method fail without taking effect.
 func (s *Server) FailOperations(method string) (undo func()) {
 	return s.toggle(func(on bool) { s.faults.failing[method] = on })
 }

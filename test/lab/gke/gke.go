@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// The names of the fake's resources. The pools are named after the values of the node label pool.
+// The names of the fake's resources. The node pools' names equal the values of the lab's node label "pool".
 const (
 	projectID   = "lab-project"
 	location    = "lab-region"
@@ -30,7 +30,7 @@ const (
 
 // Machines is the part of *cloud.Cloud that the fake uses.
 type Machines interface {
-	// AddNamed must call CustomizeMachine.
+	// AddNamed must call Server.CustomizeMachine.
 	AddNamed(ctx context.Context, name, zone, role string) error
 	Remove(ctx context.Context, name string) error
 	State(name, providerID string) cloud.State
@@ -41,7 +41,7 @@ type Machines interface {
 type Options struct {
 	Dir   string   // the folder for the key file
 	Zones []string // the zones of both pools
-	Role  string   // the role of the machines that the groups create; default cloud.BrokerRole
+	Role  string   // the value of cloud.RoleLabel on new machines; default cloud.BrokerRole
 }
 
 // Pool has the settings of a node pool that a test can change.
@@ -50,7 +50,7 @@ type Pool struct {
 	AutoUpgrade, AutoRepair, Autoscaling bool
 }
 
-// Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
+// Server is the fake GKE. Pass it as lab.Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
 	// Calls are recorded under the names of API methods, such as "createInstances".
 	cloud.CallRecorder
@@ -61,8 +61,8 @@ type Server struct {
 	key     *rsa.PublicKey
 	token   string
 
-	// requestMu serializes requests. Unlike mu, it stays locked during calls to machines, which call back into
-	// CustomizeMachine.
+	// requestMu serializes requests. Unlike mu, it stays locked while the fake adds or removes a machine. mu cannot
+	// stay locked then, because adding a machine calls back into CustomizeMachine.
 	requestMu sync.Mutex
 
 	mu         sync.Mutex
@@ -98,8 +98,8 @@ func (s *Server) Close() { s.http.Close() }
 // Attach sets the cloud that runs the machines. It must be called before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// CustomizeMachine implements cloud.Vendor. A machine that the lab created directly, and not through a group, joins the
-// group of its pool and zone.
+// CustomizeMachine implements cloud.Vendor. It gives a machine Google Cloud's provider id and node pool label. If the
+// lab created the machine directly, CustomizeMachine also adds it to the instance group of its node pool and zone.
 func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,8 +123,8 @@ func (s *Server) Provider() string {
 		projectID, location, clusterName, NewPool, s.URL)
 }
 
-// Env returns a worker's credentials as NAME=value. It also directs any request for the metadata service to this
-// server.
+// Env returns the environment variables, as NAME=value, that give a worker its credentials. The variables also direct
+// any request for the metadata service to this server.
 func (s *Server) Env() []string {
 	return []string{"GOOGLE_APPLICATION_CREDENTIALS=" + s.keyFile(), "GCE_METADATA_HOST=" + s.http.Listener.Addr().String()}
 }
@@ -136,14 +136,14 @@ func (s *Server) ChangePool(name string, change func(*Pool)) {
 	s.locked(func() { change(s.pools[name]) })
 }
 
-// Size returns the target size of a pool's group in a zone.
+// Size returns the target size of a node pool's instance group in a zone.
 func (s *Server) Size(pool, zone string) (size int) {
 	s.locked(func() { size = s.group(pool, zone).targetSize() })
 	return size
 }
 
-// UpgradeNode imitates GKE's own surge upgrade of one node. It adds a machine to the node's group, drains the node for
-// at most the time limit, and destroys the node. It reports whether the drain finished in time.
+// UpgradeNode imitates the way that GKE upgrades one node by itself. It adds a machine to the node's instance group,
+// drains the node for at most the time limit, and destroys the node. It reports whether the drain finished in time.
 func (s *Server) UpgradeNode(ctx context.Context, name string, limit time.Duration) (drained bool, err error) {
 	s.mu.Lock()
 	g, vm := s.findInstance(name)

@@ -17,6 +17,7 @@ const (
 	actionDeleting   = "DELETING"
 )
 
+// group is a managed instance group, which has the instances of one node pool in one zone.
 type group struct {
 	pool, zone, baseName string
 	instances            []*instance
@@ -26,7 +27,7 @@ type instance struct {
 	name, action string
 	created      time.Time
 	lastError    *errorDetail
-	draining     bool // UpgradeNode is draining it, so the group must not recreate it
+	draining     bool // UpgradeNode is removing this instance, so the group must not recreate it
 }
 
 type errorDetail struct {
@@ -71,8 +72,9 @@ func (s *Server) findInstance(name string) (*group, *instance) {
 	return nil, nil
 }
 
-// reconcile does the work that a managed instance group does by itself after an operation has asked for it. It runs
-// before each request. A group retries a failed creation forever, and recreates a vanished VM under the same name.
+// reconcile creates and deletes the VMs that earlier operations asked for, as a managed instance group does in the
+// background. It runs before each request. A group retries a failed creation forever, and recreates a vanished VM under
+// the same name.
 func (s *Server) reconcile(ctx context.Context) {
 	var work []func()
 	s.mu.Lock()

@@ -58,7 +58,7 @@ func (s *Server) routes() http.Handler {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.Record(route.method)
-			reply, rejected := s.checkRequest(r, route.method, route.permission)
+			reply, rejected := s.maybeReject(r, route.method, route.permission)
 			if !rejected {
 				reply = route.handle(r)
 			}
@@ -71,8 +71,9 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
-// checkRequest returns an error response if the request is unauthorized, throttled or for an unknown project or zone.
-func (s *Server) checkRequest(r *http.Request, method, permission string) (_ response, rejected bool) {
+// maybeReject returns an error response if the request is unauthorized, throttled, or for an unknown project or zone. A
+// throttled request uses up one injected throttle.
+func (s *Server) maybeReject(r *http.Request, method, permission string) (_ response, rejected bool) {
 	switch project, zone := r.PathValue("project"), r.PathValue("zone"); {
 	case r.Header.Get("Authorization") != "Bearer "+s.token:
 		return apiError(http.StatusUnauthorized, "authError", "Request had invalid authentication credentials."), true

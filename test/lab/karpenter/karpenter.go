@@ -33,7 +33,7 @@ var (
 const nodePoolName = "brokers"
 
 // The zone and instance type of the lab's first machines. They differ from kwok's cheapest offering, which Karpenter
-// would choose by default.
+// chooses by default, so that a test can tell whether a new machine was modelled on the old one.
 const (
 	Zone         = "test-zone-b"
 	InstanceType = "s-8x-amd64-linux"
@@ -41,7 +41,7 @@ const (
 
 const providerIDPrefix = "kwok://"
 
-// Vendor makes the lab's machines look like kwok's.
+// Vendor gives the lab's machines the provider ids and labels that kwok's nodes have.
 type Vendor struct{}
 
 // CustomizeMachine implements cloud.Vendor.
@@ -57,8 +57,8 @@ func (Vendor) CustomizeMachine(machine *kubelet.Machine) {
 // until stop is called.
 func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 	command := process.Command{Path: l.SoakTool("karpenter"), Env: []string{"KUBECONFIG=" + l.Kubeconfig}, Log: filepath.Join(l.LogDir(), "karpenter.log")}
-	// The first start only installs the CRDs. The controllers must not run while adoptNodes creates NodeClaims for the
-	// existing nodes, or they would launch a second machine for each.
+	// Karpenter is started twice. The first start only installs the CRDs. Karpenter must not run while adoptNodes
+	// creates NodeClaims for the existing nodes, or it would launch a second machine for each NodeClaim.
 	program, err := process.Start(command)
 	if err != nil {
 		return nil, fmt.Errorf("%w: run `make soak-tools`", err)
@@ -87,7 +87,8 @@ func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 	}, nil
 }
 
-// adoptNodes creates the NodePool, and an already launched NodeClaim for each existing node.
+// adoptNodes creates the NodePool. For each existing node, it creates a NodeClaim whose status says that the node has
+// already been launched.
 func adoptNodes(ctx context.Context, l *lab.Lab) error {
 	spec := crd.Fields{
 		"nodeClassRef": crd.Fields{"group": nodeClasses.Group, "kind": nodeClasses.Name, "name": nodePoolName}, "expireAfter": "Never",

@@ -24,8 +24,8 @@ const protobufContentType = "application/x-protobuf"
 
 // Receiver is a running collector.
 type Receiver struct {
-	// URL is the value for OTEL_EXPORTER_OTLP_ENDPOINT. A GET of the URL returns every trace as text. A GET of
-	// URL/traces/TEXT returns the traces that Spans.TracesWith finds.
+	// URL is the value for OTEL_EXPORTER_OTLP_ENDPOINT. A GET of the URL returns every trace as text. A GET of the path
+	// /traces/{text} returns the traces that Spans.TracesWith(text) finds.
 	URL    string
 	server *http.Server
 

@@ -53,7 +53,8 @@ func (spans Spans) Named(prefix string) Spans {
 	return spans.Where(func(s Span) bool { return strings.HasPrefix(s.Name, prefix) })
 }
 
-// TracesWith returns all spans of each trace whose id, or the value of one of whose attributes, equals text.
+// TracesWith returns all spans of the traces that match text. A trace matches if text is its id, or is the value of an
+// attribute of any of its spans.
 func (spans Spans) TracesWith(text string) Spans {
 	found := map[string]bool{text: true}
 	for _, s := range spans {
@@ -86,18 +87,19 @@ func (spans Spans) Orphans() Spans {
 	return spans.Where(func(s Span) bool { return s.ParentID != "" && !present[s.TraceID+s.ParentID] })
 }
 
-// Ancestors returns a span's parent, grandparent and so on, up to the first ancestor that is missing from the list.
+// Ancestors returns a span's parent, grandparent and so on. It stops before the first ancestor that is missing from the
+// list.
 func (spans Spans) Ancestors(child Span) Spans {
-	var line Spans
-	for len(line) < len(spans) {
+	var ancestors Spans
+	for len(ancestors) < len(spans) {
 		i := slices.IndexFunc(spans, func(s Span) bool { return s.TraceID == child.TraceID && s.ID == child.ParentID })
 		if i < 0 {
 			break
 		}
 		child = spans[i]
-		line = append(line, child)
+		ancestors = append(ancestors, child)
 	}
-	return line
+	return ancestors
 }
 
 func decode(export *collector.ExportTraceServiceRequest, via Transport) (spans Spans) {

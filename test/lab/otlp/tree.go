@@ -32,8 +32,8 @@ func (spans Spans) String() string {
 	return out.String()
 }
 
-// branch is one line of the tree: a span, or several consecutive siblings with the same shape. Its own branches are
-// those of the first sibling.
+// branch is one line of the tree. It stands for one span, or for several consecutive siblings with the same name,
+// outcome and descendants. For several siblings, the field branches has the descendants of the first sibling only.
 type branch struct {
 	name, outcome string
 	count         int
@@ -41,8 +41,8 @@ type branch struct {
 	branches      []branch
 }
 
-// buildBranches turns sibling spans into branches. It deletes the entries that it uses from children, so that the
-// descendants of a span that was sent twice appear only once.
+// buildBranches turns sibling spans into branches. children maps a span's id to its child spans. buildBranches deletes
+// each entry of children that it uses, so that the descendants of a span that was sent twice appear only once.
 func buildBranches(children map[string]Spans, siblings Spans) (branches []branch) {
 	for _, s := range siblings {
 		below := children[s.ID]

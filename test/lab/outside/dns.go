@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/test/lab/services"
 )
 
-// HostnameAnnotation lists the names that external-dns gives to a Service.
+// HostnameAnnotation is the annotation of a Service that lists the DNS names that external-dns should create for it.
 const HostnameAnnotation = "external-dns.alpha.kubernetes.io/hostname"
 
 type record struct{ name, ip string }
@@ -30,8 +30,8 @@ func (e *Environment) lookup(name string) []string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	ips := slices.Clone(e.manualRecords[name])
-	for record, from := range e.records {
-		if record.name == name && time.Now().After(from) {
+	for record, servedFrom := range e.records {
+		if record.name == name && time.Now().After(servedFrom) {
 			ips = append(ips, record.ip)
 		}
 	}
@@ -45,11 +45,11 @@ func (e *Environment) syncRecords(now time.Time) {
 	records := map[record]time.Time{}
 	for _, service := range e.allServices() {
 		for _, wanted := range e.recordsOf(service) {
-			from, exists := e.records[wanted]
+			servedFrom, exists := e.records[wanted]
 			if !exists {
-				from = now.Add(provisioningDelay)
+				servedFrom = now.Add(provisioningDelay)
 			}
-			records[wanted] = from
+			records[wanted] = servedFrom
 		}
 	}
 	e.records = records
@@ -60,8 +60,8 @@ func (e *Environment) recordsOf(service *corev1.Service) (records []record) {
 	ips := services.LoadBalancerAddresses(service)
 	switch service.Spec.Type {
 	case corev1.ServiceTypeLoadBalancer:
-		// The Service's in-cluster name also resolves to its load balancer for outside clients, so that a broker can
-		// advertise that name.
+		// For outside clients, the Service's in-cluster name also resolves to the load balancer. A broker can therefore
+		// advertise that name to them.
 		names = append(names, service.Name+"."+service.Namespace+services.Domain)
 	case corev1.ServiceTypeNodePort:
 		for _, pod := range services.ServingPods(e.pods, service) {
@@ -89,8 +89,8 @@ func (e *Environment) serveDNS() error {
 // Close ends the DNS server.
 func (e *Environment) Close() { _ = e.server.PacketConn.Close() }
 
-// handleQuery answers authoritatively for every name, and never forwards a query. The dns library passes on only
-// requests with exactly one question.
+// handleQuery answers authoritatively for every name, and never forwards a query. It can rely on the request having
+// exactly one question, because the dns library rejects any other request.
 func (e *Environment) handleQuery(client dns.ResponseWriter, request *dns.Msg) {
 	reply := new(dns.Msg).SetReply(request)
 	reply.Authoritative = true

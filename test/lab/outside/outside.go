@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	// provisioningDelay is how long a load balancer takes to get its address. A DNS record takes as long again to
-	// appear.
+	// provisioningDelay is how long a load balancer takes to get its address. Its DNS record appears after a second
+	// delay of the same length.
 	provisioningDelay = 2 * time.Second
 	syncInterval      = 200 * time.Millisecond
 )
@@ -51,7 +51,7 @@ type Environment struct {
 	manualRecords map[string][]string  // by name: the addresses that addRecord has added
 }
 
-// New starts the DNS server. It must be called before the factory is started.
+// New creates an Environment and starts its DNS server. It must be called before the informer factory is started.
 func New(client kubernetes.Interface, factory informers.SharedInformerFactory, network *loopback.Network, log *slog.Logger) (*Environment, error) {
 	core := factory.Core().V1()
 	e := &Environment{
@@ -75,8 +75,8 @@ func (e *Environment) sync(ctx context.Context, now time.Time) {
 	e.syncRecords(now)
 }
 
-// provisionLoadBalancer gives a LoadBalancer Service its address once the delay has passed. The address depends on the
-// UID, so a recreated Service gets a different address.
+// provisionLoadBalancer gives a LoadBalancer Service its address once provisioningDelay has passed. The address depends
+// on the Service's UID, so a recreated Service gets a different address.
 func (e *Environment) provisionLoadBalancer(ctx context.Context, service *corev1.Service, now time.Time) error {
 	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Spec.LoadBalancerClass != nil || len(service.Status.LoadBalancer.Ingress) > 0 {
 		return nil

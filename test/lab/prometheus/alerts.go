@@ -27,20 +27,20 @@ type alert struct {
 
 // Fire makes an alert fire, and returns once Prometheus shows that.
 func (s *Server) Fire(ctx context.Context, name string, labels map[string]string) error {
-	return s.set(ctx, name, alert{state: firing, labels: maps.Clone(labels)})
+	return s.setAlert(ctx, name, alert{state: firing, labels: maps.Clone(labels)})
 }
 
 // SetPending makes an alert pending, and returns once Prometheus shows that. The alert stays pending for a day.
 func (s *Server) SetPending(ctx context.Context, name string, labels map[string]string) error {
-	return s.set(ctx, name, alert{state: pending, labels: maps.Clone(labels)})
+	return s.setAlert(ctx, name, alert{state: pending, labels: maps.Clone(labels)})
 }
 
 // Resolve makes an alert inactive, and returns once Prometheus shows that.
 func (s *Server) Resolve(ctx context.Context, name string) error {
-	return s.set(ctx, name, alert{state: inactive})
+	return s.setAlert(ctx, name, alert{state: inactive})
 }
 
-func (s *Server) set(ctx context.Context, name string, wanted alert) error {
+func (s *Server) setAlert(ctx context.Context, name string, wanted alert) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.alerts[name] = wanted
@@ -74,7 +74,8 @@ func (s *Server) writeRules() error {
 	return os.WriteFile(filepath.Join(s.dir, rulesFile), encoded, 0o600)
 }
 
-// awaitAlerts waits until every rule shows its wanted state, from an evaluation after the given time.
+// awaitAlerts waits until Prometheus shows every alert in the state that s.alerts has for it. Only evaluations after
+// the given time count.
 func (s *Server) awaitAlerts(ctx context.Context, after time.Time) error {
 	return s.process.Await(ctx, func(ctx context.Context) error {
 		body, err := s.call(ctx, http.MethodGet, "/api/v1/rules")

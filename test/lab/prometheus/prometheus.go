@@ -17,7 +17,8 @@ import (
 
 const evaluationInterval = 100 * time.Millisecond
 
-// Server is a Prometheus on loopback. Each alert that a test switches is a rule with a constant expression.
+// Server is a Prometheus on loopback. Each alert that a test switches on or off is implemented as a rule with a
+// constant expression.
 type Server struct {
 	URL string
 
@@ -94,7 +95,8 @@ func (s *Server) Restart(ctx context.Context) error {
 	s.process = p
 	err = s.awaitAlerts(ctx, time.Time{})
 	if err == nil {
-		// Wait for later evaluations too, because a careful client distrusts the first ones after a start.
+		// Wait for later evaluations too, because Decant's gate distrusts the first evaluations after Prometheus
+		// starts.
 		err = s.awaitAlerts(ctx, time.Now().Add(2*evaluationInterval))
 	}
 	if err != nil {
@@ -103,8 +105,8 @@ func (s *Server) Restart(ctx context.Context) error {
 	return err
 }
 
-// reserveAddress finds a free port and leaves it in TIME_WAIT. Prometheus can then bind the port explicitly, but the
-// kernel does not assign it to anyone else.
+// reserveAddress finds a free port, and leaves it in TIME_WAIT by opening and closing a connection. Prometheus can
+// still bind that port by number, but the kernel does not give it to a process that asks for any free port.
 func reserveAddress() (string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

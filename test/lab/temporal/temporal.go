@@ -21,8 +21,8 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// host is outside the lab's own address block, because the server's internal services connect to each other at
-// 127.0.0.1 regardless of the address that they listen on.
+// host is where the server listens. It is not one of the loopback addresses that are reserved for a lab, because the
+// server's internal services connect to each other at 127.0.0.1 regardless of the address that they listen on.
 const host = "127.0.0.1"
 
 // DefaultNamespace exists on every server.
@@ -40,8 +40,8 @@ type Server struct {
 	Address string
 	UI      string
 
-	process    *process.Process
-	namespaces atomic.Int64
+	process        *process.Process
+	namespaceCount atomic.Int64
 }
 
 // Start starts a server, and returns once the default namespace can be used.
@@ -83,8 +83,8 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 // Kill ends the server at once.
 func (s *Server) Kill() { s.process.Kill() }
 
-// Restart kills the server, and returns once a new one serves at the same addresses. State survives only with
-// Config.Database.
+// Restart kills the server, and returns once a new one serves at the same addresses. The server's state survives only
+// if Config.Database is set.
 func (s *Server) Restart(ctx context.Context) error {
 	next, err := s.process.Restart()
 	if err != nil {
@@ -101,7 +101,7 @@ func (s *Server) AddNamespace(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer namespaces.Close()
-	name := fmt.Sprint("lab-", s.namespaces.Add(1))
+	name := fmt.Sprint("lab-", s.namespaceCount.Add(1))
 	request := &workflowservice.RegisterNamespaceRequest{Namespace: name, WorkflowExecutionRetentionPeriod: durationpb.New(24 * time.Hour)}
 	if err := namespaces.Register(ctx, request); err != nil {
 		return "", fmt.Errorf("add namespace %s to Temporal: %w", name, err)
@@ -113,8 +113,8 @@ func (s *Server) await(ctx context.Context, namespace string) error {
 	return s.process.Await(ctx, func(ctx context.Context) error { return s.listWorkflows(ctx, namespace) })
 }
 
-// reservePort finds a free port and leaves it in TIME_WAIT. The server can then bind the port explicitly, but the
-// kernel does not assign it to anyone else.
+// reservePort finds a free port, and leaves it in TIME_WAIT by opening and closing a connection. The server can still
+// bind that port by number, but the kernel does not give it to a process that asks for any free port.
 func reservePort() (string, error) {
 	listener, err := net.Listen("tcp", host+":0")
 	if err != nil {

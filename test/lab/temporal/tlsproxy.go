@@ -30,7 +30,7 @@ type AuthRequirements struct {
 }
 
 // TLSProxy terminates TLS in front of Temporal's development server, which does not support TLS. Like Temporal Cloud,
-// it rejects ORDER BY in a list query. It serves only the workflow service.
+// the proxy rejects ORDER BY in a list query. It serves only the gRPC service WorkflowService.
 type TLSProxy struct {
 	Address string
 
@@ -77,7 +77,7 @@ func (p *TLSProxy) Close() {
 	_ = p.upstream.Close()
 }
 
-// SetRequirements changes the required credentials and closes every connection, as a restart would.
+// SetRequirements changes the required credentials. It also closes every connection, as a restart of the server would.
 func (p *TLSProxy) SetRequirements(requirements AuthRequirements) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -106,13 +106,14 @@ func (p *TLSProxy) tlsConfigFor(connection net.Conn, serverCert tls.Certificate)
 }
 
 func (p *TLSProxy) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, forward grpc.UnaryHandler) (any, error) {
-	if err := p.checkRequest(ctx, request, info.FullMethod[strings.LastIndex(info.FullMethod, "/")+1:]); err != nil {
+	if err := p.checkAndRecord(ctx, request, info.FullMethod[strings.LastIndex(info.FullMethod, "/")+1:]); err != nil {
 		return nil, serviceerror.ToStatus(err).Err()
 	}
 	return forward(ctx, request)
 }
 
-func (p *TLSProxy) checkRequest(ctx context.Context, request any, method string) error {
+// checkAndRecord returns an error if the request must be rejected. Otherwise it records the method for Methods.
+func (p *TLSProxy) checkAndRecord(ctx context.Context, request any, method string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	has := func(header, value string) bool {
