@@ -292,7 +292,7 @@ func TestTheNextStepForALostPVC(t *testing.T) {
 		"that pod keeps the terminating PVC from going":      {arrange: steps{sameName, scheduled, terminating}, recreate: true},
 		"the pod has started there":                          {arrange: steps{sameName, scheduled, running}, note: "has since started"},
 		"its init container has started there":               {arrange: steps{sameName, scheduled, initializing, terminating}, note: "has since started"},
-		"a pod may have come and gone there":                 {arrange: steps{sameName, func(w *plantest.World) { removePod(w, "db-0") }}, note: "taken that name"},
+		"a pod may have come and gone there":                 {arrange: steps{sameName, func(w *plantest.World) { removePod(w, "db-0") }}, note: "a new machine has the node's name"},
 		"its volume is now on another node":                  {arrange: steps{func(w *plantest.World) { storeDatabaseOn(w, plantest.LocalVolume("new-1")) }}, note: "no longer tied"},
 		"it now looks like a broker's": {arrange: steps{func(w *plantest.World) {
 			w.StatefulSet("apps", "db").Spec.Template.Labels = map[string]string{"app": "kafka"}
