@@ -16,7 +16,7 @@ import (
 
 const oldPoolSelector = "pool=old"
 
-// workload describes a benchmark's lab and the nodes to upgrade. Upgraders that are compared get the same workload.
+// workload describes the lab in which an upgrader is measured, and the nodes that it must upgrade.
 type workload struct {
 	options     lab.Options
 	machineTime time.Duration // how long a reboot keeps a machine off
