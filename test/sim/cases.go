@@ -8,8 +8,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// basicScenario matches the lab's default: three brokers at replication factor 3, and one free node. It upgrades node
-// old-0, without faults.
+// basicScenario returns a scenario like the lab's default cluster: three brokers at replication factor 3, and one free
+// node. It upgrades the node old-0, without faults.
 func basicScenario(system brokers.Kind) Scenario {
 	return Scenario{
 		Topology: Topology{
@@ -29,6 +29,8 @@ var namedCases = map[string][]Incident{
 	"pod-killed-mid-move": incidentsDuringMove(FaultPodDeleted, "broker-0"),
 }
 
+// incidentsBeforeMove returns incidents that hit each target for ten minutes, starting when Decant begins to empty the
+// first broker.
 func incidentsBeforeMove(fault Fault, targets ...string) []Incident {
 	var incidents []Incident
 	for _, target := range targets {
@@ -37,6 +39,7 @@ func incidentsBeforeMove(fault Fault, targets ...string) []Incident {
 	return incidents
 }
 
+// incidentsDuringMove returns an incident that hits the target while the first broker's replicas are moving.
 func incidentsDuringMove(fault Fault, target string) []Incident {
 	return []Incident{{Fault: fault, During: "AwaitEmpty", Nth: 1, Delay: 10 * time.Second, Target: target}}
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A database can share the node pool with the brokers. Safety rule 10 protects its data.
+// A scenario can run a database on one of the nodes to upgrade, to check that Decant protects another workload's data
+// (safety rule 10).
 
 const (
 	databaseNamespace, databaseSet = "shop", "db"
@@ -24,7 +25,8 @@ type Database struct {
 	Storage kubernetes.Storage
 }
 
-// drawDatabase sometimes puts a database on a requested node. The request then usually allows the loss of its data.
+// drawDatabase adds a database to some scenarios at random, on one of the nodes to upgrade. In most of those scenarios
+// it also makes the request allow the loss of the database's data.
 func drawDatabase(rng timeline.Stream, s *Scenario) {
 	if !rng.Chance(0.15) {
 		return
@@ -46,6 +48,7 @@ func (w *world) addDatabase(database Database) {
 	}
 }
 
+// databaseData describes the database's PVC or emptyDir for the checker.
 func (w *world) databaseData() (all []check.WorkloadData) {
 	add := func(data check.WorkloadData) {
 		power := w.kube.Machine(data.Node).Power()
@@ -68,8 +71,8 @@ func (w *world) databaseData() (all []check.WorkloadData) {
 	return all
 }
 
-// recordListedLosses passes to the checker the volumes that an activity's result names as losses, either of the plan or
-// of one node.
+// recordListedLosses passes to the checker the volumes that an activity's result lists as about to be destroyed. The
+// list is either the whole plan's or one node's.
 func (r *run) recordListedLosses(value json.RawMessage) {
 	var result struct {
 		Plan struct{ Losses []upgrade.WorkloadData }
@@ -85,11 +88,11 @@ func (r *run) recordListedLosses(value json.RawMessage) {
 	}
 }
 
-// removeDatabase moves the database out of the cluster. The person does so if the request does not allow the loss of
-// its data.
+// removeDatabase deletes the database's pod and PVC, as if the database had moved out of the Kubernetes cluster. The
+// person does so if the request does not allow the loss of the database's data.
 func (p *person) removeDatabase() bool {
 	p.kube.Scale(databaseNamespace, databaseSet, 0)
-	p.kube.ForceDeletePod(databaseNamespace, databaseSet+"-0") // its node may be dead
+	p.kube.ForceDeletePod(databaseNamespace, databaseSet+"-0") // the pod's node may be dead
 	p.kube.DeletePVC(databaseNamespace, "datadir-"+databaseSet+"-0")
 	return p.recordAction("moves %s out of the cluster", databaseName)
 }

@@ -10,17 +10,19 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// balancingMode is the Redpanda property that controls the partition balancer.
 const balancingMode = "partition_autobalancing_mode"
 
-// commonFaults are drawn with equal probability, so a fault that is listed twice happens twice as often.
+// commonFaults are the faults from which most incidents are drawn at random. Each entry is equally likely, so a fault
+// that is listed twice happens twice as often.
 var commonFaults = []Fault{
 	FaultWorkerCrash, FaultWorkerRestart, FaultAPIOutage, FaultQuota, FaultLateDelete, FaultPodDeleted, FaultPodDeleted, FaultPodCrash,
 	FaultKubeletDisconnected, FaultNodeIsolated, FaultPowerLoss, FaultNewTopic, FaultNewTopic, FaultFullDisk, FaultBrokerLag,
 	FaultCordon, FaultUncordon, FaultThrottle, FaultPause,
 }
 
-// drawScenario returns the random scenario of a seed. The purposes "weather", "neighbour" and "haste" seed the random
-// streams, so they keep their spelling.
+// drawScenario returns the random scenario of a seed. The strings passed to random.For seed the random streams, so
+// rewording one, even an odd one like "weather", changes what each seed does.
 func drawScenario(seed uint64) Scenario {
 	random := timeline.NewRandom(seed)
 	s := Scenario{Seed: seed, Topology: drawTopology(random.For("topology")), FaultRates: drawFaultRates(random.For("weather"))}
@@ -43,7 +45,7 @@ func drawTopology(rng timeline.Stream) Topology {
 	}
 	factors := []int{3, timeline.Pick(rng, 3, 3, 1, 2, 5)}
 	for i, factor := range factors {
-		// Redpanda takes only odd factors.
+		// Redpanda accepts only odd replication factors.
 		if factor > t.Brokers || factor == 2 && t.System == brokers.Redpanda {
 			factor = 3
 		}
@@ -51,7 +53,8 @@ func drawTopology(rng timeline.Stream) Topology {
 			Name: fmt.Sprint("topic-", i), Partitions: 2 + rng.IntN(t.Brokers-1), Replicas: factor, Bytes: (64 + rng.Int64N(448)) << 20,
 		})
 	}
-	// A PDB would often prevent a stop that Decant's own checks must refuse, and so hide a missing check.
+	// Some scenarios have no PDB. A PDB often prevents an unsafe eviction by itself, which would hide a missing safety
+	// check in Decant.
 	t.NoPDB = rng.Chance(0.3)
 	if t.System == brokers.Redpanda {
 		t.OldRedpanda = rng.Chance(0.5)
@@ -100,7 +103,8 @@ func drawRequest(rng timeline.Stream, t Topology) upgrade.Request {
 	return r
 }
 
-// drawFaultRates leaves each fault out of half of the runs, so that one fault cannot always hide the effect of another.
+// drawFaultRates draws the probability of each fault that hits a single request. It leaves each fault out of half of
+// the runs, so that one fault cannot always hide the effect of another.
 func drawFaultRates(rng timeline.Stream) FaultRates {
 	rates := FaultRates{}
 	for _, fault := range slices.Concat(writeFaults, []Fault{FaultStaleRead}) {
@@ -113,13 +117,14 @@ func drawFaultRates(rng timeline.Stream) FaultRates {
 	return rates
 }
 
-// drawIncidents schedules incidents by counting activities, not by the clock. A short step is then as likely to be hit
-// as a long one.
+// drawIncidents draws a scenario's incidents. An incident starts after a random number of activities instead of at a
+// random time, so that a short step is as likely to be hit as a long one.
 func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 	nodes := len(s.Request.Nodes)
 	if nodes == 0 {
 		nodes = s.Brokers + s.PlainNodes
 	}
+	// This is a rough estimate of the number of activities that the upgrade runs.
 	expectedActivities := 6 + 14*(nodes-s.PlainNodes) + 7*s.PlainNodes
 	if s.Request.Disk == upgrade.DiskMove && !s.NetworkDisks {
 		expectedActivities += 14 + 12*(nodes-s.PlainNodes)
@@ -157,7 +162,7 @@ func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 	if s.Request.Disk == upgrade.DiskRebuild && len(s.Request.Nodes) == 1 && rng.Chance(0.5) {
 		drawn = append(drawn, Incident{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: s.Request.Nodes[0]})
 	}
-	if rng.Chance(0.1) { // ScaleAway runs once and late, so a count of all activities seldom reaches it
+	if rng.Chance(0.1) { // the activity ScaleAway runs once and late, so other incidents seldom hit it
 		incident := draw(timeline.Pick(rng, commonFaults...))
 		incident.During, incident.Nth = "ScaleAway", 1
 		drawn = append(drawn, incident)

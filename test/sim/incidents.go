@@ -49,10 +49,12 @@ const (
 	FaultOtherUpgrade          Fault = "rival upgrade"
 	FaultPause                 Fault = "pause"
 	FaultAbort                 Fault = "abort"
-	// FaultLateDelete delays Decant's next deletion of a PVC until the replacement PVC is bound.
+	// FaultLateDelete makes Decant's next deletion of a PVC time out, and delivers it once the replacement PVC is
+	// bound.
 	FaultLateDelete Fault = "late delete"
 
-	// faultWithheldWrite times a write out without applying it. Whoever chooses this fault applies the write later.
+	// faultWithheldWrite makes a write time out without applying it. The faultOverride that returns this fault must
+	// apply the write later.
 	faultWithheldWrite Fault = "write held back"
 )
 
@@ -64,16 +66,16 @@ type Incident struct {
 	During string
 	Nth    int
 	Delay  time.Duration
-	// Target names a node or a pod. If it is empty, a random one is chosen.
+	// Target names the node or pod to hit. If it is empty, a random one is chosen.
 	Target string
-	// Duration is the time until the fault is fixed.
+	// Duration is how long the fault lasts.
 	Duration time.Duration
 }
 
 // inject makes an incident happen. It does nothing if the incident has no possible target.
 //
-// Each function that it calls returns a description of the target, or "" if there is none, and a function that ends the
-// fault, or nil.
+// The functions that it calls return a subject, which describes the target and is "" if there is no target. Some also
+// return endFault, which ends the fault and is nil if there is nothing to end.
 func (r *run) inject(incident Incident) {
 	rng := r.random.For(string(incident.Fault))
 	var subject string
@@ -151,6 +153,7 @@ func (r *run) injectWorkerOrAPIFault(incident Incident, rng timeline.Stream) (su
 	return "the worker", nil
 }
 
+// crashWorker kills the worker's attempts. If a worker was running, it starts another after a random delay.
 func (r *run) crashWorker(rng timeline.Stream) {
 	running := r.server.HasWorker()
 	r.server.KillWorker()
@@ -163,7 +166,8 @@ func (r *run) restartWorkerLater(rng timeline.Stream) {
 	r.timeline.After(rng.Between(time.Second, 40*time.Second), r.startWorker)
 }
 
-// withholdPVCDeletion is the faultOverride of FaultLateDelete.
+// withholdPVCDeletion is the faultOverride of FaultLateDelete. It withholds the next deletion of a PVC, and applies it
+// once a new PVC with the same name is bound.
 func (r *run) withholdPVCDeletion(c *call) Fault {
 	name, isPVC := strings.CutPrefix(c.Subject, "claim "+namespace+"/")
 	if !isPVC || c.Verb != "delete" || r.kube.PVC(namespace, name) == nil {
@@ -174,7 +178,7 @@ func (r *run) withholdPVCDeletion(c *call) Fault {
 	r.timeline.Every(time.Second, func() {
 		if pvc := r.kube.PVC(namespace, name); !applied && pvc != nil && pvc.UID != oldUID && pvc.Spec.VolumeName != "" {
 			applied = true
-			_ = r.applyWrite(c) // the sender has already given up
+			_ = r.applyWrite(c) // the sender no longer waits for the result
 		}
 	})
 	return faultWithheldWrite
@@ -258,8 +262,8 @@ func (r *run) injectNodeFault(incident Incident, rng timeline.Stream) (node stri
 	}
 }
 
-// canSurviveDeathOf reports whether the broker cluster could recover from the death of a node. Only one node may die in
-// a run.
+// canSurviveDeathOf reports whether the broker cluster could recover from the death of a node. It is false once any
+// node has died, because only one node may die in a run.
 func (r *run) canSurviveDeathOf(node string) bool {
 	disks := slices.DeleteFunc(r.kube.Disks(), func(disk *wire.Disk) bool { return disk.Node != node })
 	loss := r.cluster.IfLost(disks...)
@@ -289,7 +293,8 @@ func (r *run) lockForOtherUpgrade() string {
 	return "another upgrade takes the cluster's lock"
 }
 
-// intervene injects the faults that a person causes: signals to the upgrade, and changes that ignore the upgrade.
+// intervene injects the faults that a person causes. These are signals to the upgrade, and cordons or throttles that
+// the person changes regardless of the upgrade.
 func (p *person) intervene(incident Incident, rng timeline.Stream) (subject string, endFault func()) {
 	switch incident.Fault {
 	case FaultPause:
@@ -301,7 +306,7 @@ func (p *person) intervene(incident Incident, rng timeline.Stream) (subject stri
 	case FaultThrottle:
 		// The rate is low, and differs from every rate that a request can have.
 		id, rate := int32(rng.IntN(p.Brokers)), 15<<20+rng.Int64N(1<<20)
-		p.makeOwnChange(func() { _ = p.cluster.Throttle(brokers.Person, id, rate) }) // without a controller, nothing happens
+		p.makeOwnChange(func() { _ = p.cluster.Throttle(brokers.Person, id, rate) }) // this fails harmlessly if the cluster has no controller
 		return fmt.Sprintf("broker %d, to %d", id, rate), nil
 	}
 	node := p.kube.Node(cmp.Or(incident.Target, p.pickNode(rng)))
@@ -315,8 +320,8 @@ func (p *person) intervene(incident Incident, rng timeline.Stream) (subject stri
 		p.makeOwnChange(func() { p.kube.Cordon(node.Name, true) })
 		p.cordonedNodes = append(p.cordonedNodes, node.Name)
 		return node.Name, nil
-	// The person never uncordons a machine that is being removed, because Decant could not save a pod that landed
-	// there.
+	// The person never uncordons a node whose machine is about to be removed or rebooted, because Decant could not
+	// protect a pod that was then scheduled there.
 	case incident.Fault == FaultUncordon && node.Spec.Unschedulable && node.Annotations["decant/stage"] != "given-up" &&
 		!slices.Contains(p.status.AwaitingNodes, node.Name):
 		p.makeOwnChange(func() { p.kube.Cordon(node.Name, false) })

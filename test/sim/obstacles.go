@@ -15,13 +15,14 @@ import (
 	"github.com/decant/decant/test/sim/timeline"
 )
 
-// This file has the faults that a rehearsal must find, and the topic changes of a busy cluster.
+// This file has two kinds of fault: obstacles, which would keep a stopped broker from coming back and which a rehearsal
+// must find, and the creation of topics and partitions, as in a busy cluster.
 
 // missingLabel is a label that no node has.
 const missingLabel = "disk-generation"
 
-// injectObstacle keeps stopped brokers from coming back until the fault is fixed. For FaultAdmissionDenial, the
-// incident's target may name the policy.
+// injectObstacle keeps stopped brokers from coming back until the fault ends. For FaultAdmissionDenial, the incident's
+// target may name the admission policy to enforce.
 func (r *run) injectObstacle(incident Incident, rng timeline.Stream) (subject string, endFault func()) {
 	obstacle, setInForce := check.Obstacle{Description: "the template selects a label that no node has", Since: time.Now()}, r.setMissingLabelSelector
 	if incident.Fault == FaultAdmissionDenial {
@@ -42,7 +43,7 @@ func (r *run) injectObstacle(incident Incident, rng timeline.Stream) (subject st
 }
 
 // setMissingLabelSelector adds missingLabel to the node selector of the brokers' pod template, or removes it. When it
-// removes the label, it also deletes the pods that still select it, as a person would.
+// removes the label, it also deletes the pods whose node selector still has the label, as a person would.
 func (r *run) setMissingLabelSelector(selects bool) {
 	r.kube.EditTemplate(namespace, brokerSet, func(pod *corev1.PodSpec) {
 		delete(pod.NodeSelector, missingLabel)
@@ -69,7 +70,8 @@ func (r *run) churnTopics() (subject string, endFault func()) {
 	return "one every 20 s", func() { done = true }
 }
 
-// addPartition adds a partition to a Kafka topic. Kafka copies the replica count from partition 0, which may be moving.
+// addPartition adds a partition to a random Kafka topic. Kafka gives the new partition as many replicas as partition 0
+// has, which is more than the replication factor while partition 0 is moving.
 func (r *run) addPartition(rng timeline.Stream) string {
 	if r.cluster.Kafka == nil {
 		return ""

@@ -17,38 +17,42 @@ import (
 )
 
 const (
-	// maxStall is how long a run may make no progress, with no fault active, before no more faults are injected. After
-	// 2.5 times as long, the run counts as hung.
+	// maxStall is how long a run may go without progress while no fault is active. After that time no more faults are
+	// injected, and after 2.5 times as long the run counts as hung.
 	maxStall = 8 * time.Minute
-	// maxIdleUnderFaults is the total idle time after which no more faults are injected. maxIdle and maxCopyFactor end
-	// a run that goes round in circles.
+	// Once person.idleTime exceeds maxIdleUnderFaults, no more faults are injected. Once it exceeds maxIdle, the run
+	// counts as hung. These limits catch a run that keeps repeating its steps.
 	maxIdleUnderFaults, maxIdle = time.Hour, 3 * time.Hour
-	maxCopyFactor               = 30
-	// maxRebuildRequests is how often the person repeats the same rebuild request.
+	// A run also counts as hung once it has moved maxCopyFactor times as many bytes as the cluster stores.
+	maxCopyFactor = 30
+	// maxRebuildRequests is the greatest number of times that the person sends the same rebuild request.
 	maxRebuildRequests = 3
 	statusPollInterval = 10 * time.Second
 )
 
-// person is the simulated person on call, who watches the status and does what it asks.
+// person is the simulated person on call, who watches the upgrade's status and does what the status asks for.
 type person struct {
 	*run
 	status upgrade.Status
-	// lastEventAt is when a step last ended, a fault was fixed, or the person acted.
+	// lastEventAt is the last time at which an activity finished its work, a fault ended, or the person acted.
 	lastEventAt time.Time
-	// lastBusyAt is when replicas were last seen moving, or a fault was last seen active. bytesMoved is the total
-	// that had been moved by then.
+	// lastBusyAt is the last time at which replicas were moving or a fault was active. bytesMoved is the total that had
+	// been moved by then.
 	lastBusyAt time.Time
 	bytesMoved int64
 	// idleTime is the total time in which no replica moved and no fault was active.
 	idleTime time.Duration
-	// cordonedNodes are the nodes that the person has cordoned. upgradedNodes are those of the status's awaitingNodes that
-	// the person has already upgraded.
+	// cordonedNodes are the nodes that the person has cordoned. upgradedNodes are the nodes that the person has
+	// upgraded, but that the status still lists under awaitingNodes.
 	cordonedNodes, upgradedNodes []string
-	// hasUncordoned is true once the person has lifted one of their own cordons for a Pending pod.
+	// hasUncordoned is true once the person has lifted one of their own cordons so that a Pending pod could be
+	// scheduled.
 	hasUncordoned bool
-	// machinesAdded counts the machines that the person has added. netMachinesAdded is that number less those removed.
+	// machinesAdded counts the machines that the person has added. netMachinesAdded subtracts the machines that the
+	// person has removed, other than the dead one.
 	netMachinesAdded, machinesAdded int
-	// ghosts are the ids of the ghost brokers that the person has left by deleting disks.
+	// ghosts are the ids of the ghost brokers that the person has created by deleting disks, and has yet to
+	// decommission.
 	ghosts []int32
 	// deadNode is the node that has died permanently, if any.
 	deadNode        string
@@ -59,6 +63,7 @@ func newPerson(r *run) *person {
 	return &person{run: r, lastEventAt: time.Now(), rebuildRequests: map[upgrade.Rebuild]int{}}
 }
 
+// respondToStatus reads the upgrade's status, and does what the status asks for.
 func (p *person) respondToStatus() {
 	status, running := temporal.Query[upgrade.Status](p.server, upgradeID, upgrade.QueryStatus)
 	if !running {
@@ -86,7 +91,7 @@ func (p *person) respondToStatus() {
 	p.stopIfStalled()
 }
 
-// stopIfStalled stops the faults of a run that makes no progress, and ends the run if it still makes none.
+// stopIfStalled stops the injection of faults if the run makes no progress, and ends the run if it still makes none.
 func (p *person) stopIfStalled() {
 	if moved := p.cluster.BytesMoved(); moved > p.bytesMoved || p.activeFaults > 0 {
 		p.bytesMoved, p.lastBusyAt = moved, time.Now()
@@ -103,14 +108,16 @@ func (p *person) stopIfStalled() {
 	}
 }
 
-// recordAction adds an action to the trace. It always returns true, so that a fix can end with it.
+// recordAction adds an action to the trace, and sets lastEventAt. It always returns true, so that a function that
+// reports whether the person acted can return its result.
 func (p *person) recordAction(format string, args ...any) bool {
 	p.lastEventAt = time.Now()
 	p.trace("person", format, args...)
 	return true
 }
 
-// makeOwnChange makes a change, and records with the checker that Decant must not undo it.
+// makeOwnChange makes a change for the person's own reasons, and tells the checker that Decant must not undo the
+// change.
 func (p *person) makeOwnChange(change func()) {
 	before := p.snapshot()
 	change()
@@ -150,7 +157,8 @@ func (p *person) upgradeMachine(name string) {
 func (p *person) replaceMachine(name string) {
 	p.addMachine(p.kube.Machine(name).Zone)
 	p.kube.Destroy(name)
-	// Decant cannot know that the person has replaced a dead machine, so it may add a second replacement.
+	// A dead machine is not subtracted, which allows Decant one extra machine. Decant cannot know that the person has
+	// replaced the dead machine, and may add a second replacement.
 	p.kube.DeleteNode(name)
 	if name != p.deadNode {
 		p.netMachinesAdded--
@@ -159,14 +167,16 @@ func (p *person) replaceMachine(name string) {
 
 func (p *person) addMachine(zone string) {
 	p.netMachinesAdded, p.machinesAdded = p.netMachinesAdded+1, p.machinesAdded+1
-	// The name appears in the subjects of requests, which seed random streams.
+	// The machine's name appears in the subjects of requests, which seed random streams. Rewording the name therefore
+	// changes what each seed does.
 	p.kube.AddMachine(kubernetes.MachineSpec{
 		Name: fmt.Sprint("bought-", p.machinesAdded), Zone: zone, Labels: map[string]string{"pool": "new", "role": "broker"},
 		Version: NewVersion, BootsIn: 20 * time.Second,
 	})
 }
 
-// fixBlocker does what a blocker asks for, and reports whether there was anything to do.
+// fixBlocker does what a blocker asks for, and reports whether the person acted. If the blocker asks for nothing that
+// the person can do, the person tidies up after earlier actions and faults instead.
 func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 	switch {
 	case blocker.Reason == upgrade.ReasonInterference && strings.HasPrefix(blocker.Fix, "Cordon it again"):
@@ -189,7 +199,7 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 			p.outcome.AbortedFor = blocker.Reason
 			return p.recordAction("aborts, because the cluster cannot do without %s", name)
 		}
-	case strings.Contains(blocker.Message, missingLabel): // this ends when FaultUnschedulableTemplate is fixed
+	case strings.Contains(blocker.Message, missingLabel): // this blocker clears when FaultUnschedulableTemplate ends
 	case strings.Contains(blocker.Fix, "kubectl uncordon "+blocker.Subject) && slices.Contains(p.cordonedNodes, blocker.Subject):
 		p.cordonedNodes = slices.DeleteFunc(p.cordonedNodes, func(name string) bool { return name == blocker.Subject })
 		p.makeOwnChange(func() { p.kube.Cordon(blocker.Subject, false) })
@@ -226,7 +236,8 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 	case blocker.Reason == upgrade.ReasonDisplaced:
 		return p.wipeBroker(strings.TrimPrefix(blocker.Subject, namespace+"/"))
 	case blocker.Reason == upgrade.ReasonMaintenance:
-		// The person ends only the maintenance that a late write or the chart's hook began. Decant must end any other.
+		// The person takes a broker out of maintenance mode only if a late write or a pod hook of Redpanda's chart put
+		// it there. In every other case Decant must do that.
 		for _, member := range p.cluster.Metadata().Members {
 			if member.InMaintenance && p.checker.IsChangedByLateWrite(member.ID) &&
 				p.cluster.Redpanda.Execute(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
@@ -268,7 +279,8 @@ func (p *person) undoLateDecommission(blocker upgrade.Blocker) bool {
 	return false
 }
 
-// restartUnregistered restarts a running broker that a late write has unregistered, if the blocker names the broker.
+// restartUnregistered restarts a running broker that a late write has unregistered, if the blocker names the broker. It
+// reports whether it restarted one.
 func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
 	for _, member := range p.cluster.Metadata().Members {
 		id, pod := member.ID, p.kube.Pod(namespace, member.Pod)
@@ -288,8 +300,8 @@ func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
 	return false
 }
 
-// wipeBroker deletes a broker's PVC and pod, so that the broker starts again with an empty disk. If that would lose
-// data, it moves one of the replicas at risk instead.
+// wipeBroker deletes a broker's PVC and pod, so that the broker starts again with an empty disk. If that would endanger
+// a partition, it moves one endangered replica to another broker instead. It reports whether it did either.
 func (p *person) wipeBroker(pod string) bool {
 	if p.kube.Pod(namespace, pod) == nil || p.kube.Pod(namespace, pod).Spec.NodeName == "" {
 		return false
@@ -319,7 +331,7 @@ func (p *person) wipeBroker(pod string) bool {
 
 func (p *person) setBalancing(mode string) {
 	if p.System == brokers.Redpanda {
-		_ = p.cluster.Redpanda.SetProperty(balancingMode, mode) // without a controller, nothing happens
+		_ = p.cluster.Redpanda.SetProperty(balancingMode, mode) // this fails harmlessly if the cluster has no controller
 	}
 }
 
@@ -373,8 +385,9 @@ func (p *person) uncordonForPendingPod() bool {
 	return false
 }
 
-// isSurgeInOtherRack reports whether the surge broker is in a different rack from the given pod, for a cause outside
-// Decant's control: a fault took a node away, or a machine joined after Decant had steered the scheduler.
+// isSurgeInOtherRack reports whether the surge broker is in a different rack from the given pod, for a possible cause
+// outside Decant's control. The causes are a fault that changed which nodes were available, and a machine that the
+// person added after Decant had tainted the unsuitable nodes.
 func (p *person) isSurgeInOtherRack(pod string) bool {
 	rackOf := func(pod string) string {
 		member, _ := p.cluster.Metadata().Member(p.cluster.BrokerIn(pod))
@@ -389,20 +402,22 @@ func (p *person) wasInjected(faults ...Fault) bool {
 	return slices.ContainsFunc(p.outcome.Faults, func(injected InjectedFault) bool { return slices.Contains(faults, injected.Fault) })
 }
 
-// needsSeparateRebuild reports whether the command line would refuse to rebuild the dead node in this upgrade, because
-// the node needs a request of its own.
+// needsSeparateRebuild reports whether the command line would refuse to rebuild the dead node within this upgrade, so
+// that the rebuild needs an upgrade of its own. It refuses while the status lists no nodes, unless the upgrade's
+// request names only the dead node.
 func (p *person) needsSeparateRebuild() bool {
 	return len(p.status.Nodes) == 0 && !slices.Equal(p.Request.Nodes, []string{p.deadNode})
 }
 
-// isUnfixable reports whether the scenario itself causes a blocker that only a different request can avoid.
+// isUnfixable reports whether the person has to abort because of a blocker. That is so if the blocker follows from the
+// scenario itself, and only a different request could avoid it.
 func (p *person) isUnfixable(blocker upgrade.Blocker) bool {
 	switch blocker.Reason {
 	case upgrade.ReasonReplicationFactor:
 		return p.Request.Surge == upgrade.Never
 	case upgrade.ReasonRacks:
 		return p.Request.Surge == upgrade.Never || p.isSurgeInOtherRack(blocker.Subject)
-	case upgrade.ReasonLayout: // a broker landed on the node while it was uncordoned, or after its pod was deleted
+	case upgrade.ReasonLayout: // a broker was scheduled onto the node after an uncordon or a deletion of its pod
 		return (p.wasInjected(FaultUncordon) || p.hasUncordoned || p.NetworkDisks && p.wasInjected(FaultPodDeleted)) && strings.HasPrefix(blocker.Fix, "Abort")
 	case upgrade.ReasonNodeDown:
 		return blocker.Subject == p.deadNode && p.needsSeparateRebuild()

@@ -31,16 +31,18 @@ import (
 	"github.com/decant/decant/workflows"
 )
 
-// client-go retries a conflict with unseeded jitter, which would make runs unrepeatable.
+// This turns off the jitter with which client-go retries a conflict. The jitter is unseeded, and would make runs
+// unrepeatable.
 func init() { retry.DefaultRetry.Jitter = 0 }
 
-// lateArrivalPeriod is how long the world keeps running after the upgrade has ended, so that in-flight writes arrive.
+// lateArrivalPeriod is how long the simulation keeps running after the upgrade has ended, so that in-flight writes
+// arrive.
 const lateArrivalPeriod = 2 * time.Minute
 
 // Run runs a scenario in simulated time. It needs t only for testing/synctest, and never fails the test.
 func Run(t *testing.T, scenario Scenario) Outcome { return runWith(t, scenario, func(*run) {}) }
 
-// runWith is like Run, but first calls prepare, in which a test can change the world or start to observe it.
+// runWith is like Run, but first calls prepare, in which a test can change or start to observe the simulated systems.
 func runWith(t *testing.T, scenario Scenario, prepare func(*run)) (outcome Outcome) {
 	scenario.PollInterval, scenario.TimeScale = cmp.Or(scenario.PollInterval, 20*time.Second), cmp.Or(scenario.TimeScale, 1)
 	synctest.Test(t, func(*testing.T) {
@@ -66,14 +68,15 @@ type run struct {
 	// kubeClients has one Kubernetes client for each start of the worker.
 	kubeClients []*kube.Client
 
-	// faultsStopped is true once no more faults are injected. activeFaults counts the faults that have yet to be fixed.
+	// faultsStopped is true once no more faults are injected. activeFaults counts the faults that have yet to end.
 	faultsStopped    bool
 	activeFaults     int
 	unreachableUntil map[wire.Service]time.Time
 	// activityCounts counts the started activities by name, and all of them under "".
 	activityCounts map[string]int
 	latestAttempt  *temporal.Attempt
-	// faultOverride, if set, chooses the fault of a request. If it returns "", the fault is drawn as usual.
+	// faultOverride, if set, chooses the fault that hits each of Decant's calls. If it returns "", the fault is drawn
+	// at random as usual.
 	faultOverride func(*call) Fault
 
 	polls map[*temporal.Attempt]*poll
@@ -107,7 +110,8 @@ func newRun(scenario Scenario) *run {
 	return r
 }
 
-// requestedNodes returns the nodes to upgrade. It supports only the selector that the scenarios use, pool=old.
+// requestedNodes returns the nodes to upgrade. It assumes that any selector in the request is pool=old, which is the
+// only selector that the scenarios use.
 func (r *run) requestedNodes() []string {
 	if r.Request.Selector == "" {
 		return r.Request.Nodes
@@ -161,8 +165,8 @@ func (r *run) runTimelineFor(duration time.Duration) {
 	r.timeline.RunUntil(func() bool { return done })
 }
 
-// finalStatus returns the workflow's result, or else the status in its error's details, or else the last answer to the
-// status query.
+// finalStatus returns the upgrade's last status. That is the workflow's result or, if the workflow failed, the status
+// in the error's details. If there is neither, it is based on the last status that the person read.
 func (r *run) finalStatus(status upgrade.Status, err error) upgrade.Status {
 	if canceled, ok := errors.AsType[*sdk.CanceledError](err); err == nil || ok && canceled.Details(&status) == nil {
 		return status
@@ -180,7 +184,8 @@ func (r *run) finalStatus(status upgrade.Status, err error) upgrade.Status {
 	return status
 }
 
-// startWorker starts a worker. It wires the activities as package worker does, but to the simulated world.
+// startWorker starts a worker. It sets up the activities as package worker does, but connects them to the simulated
+// systems.
 func (r *run) startWorker() {
 	client := kubetest.New(r.kube.Client(r.transport))
 	catalog, err := system.NewCatalog(client, link.Systems(r.transport, r.cluster), nil)
@@ -257,6 +262,7 @@ func (r *run) onActivityResult(attempt *temporal.Attempt, result json.RawMessage
 	}
 }
 
+// onCloudOperation records, in the current effect, which machine Decant has asked the cloud to remove or reboot.
 func (r *run) onCloudOperation(operation cloud.Operation) {
 	if operation.Verb != cloud.Add {
 		r.currentEffect.Machine, r.currentEffect.WipesDisks = operation.Node, operation.Verb == cloud.Remove
@@ -264,6 +270,8 @@ func (r *run) onCloudOperation(operation cloud.Operation) {
 	}
 }
 
+// onKubernetesChange passes to the checker the shutdown of a machine that Decant asked for. It also records whether one
+// of Decant's deletions lacks a UID precondition.
 func (r *run) onKubernetesChange(change kubernetes.Change) {
 	if change.By != kubernetes.Decant {
 		return
@@ -278,7 +286,8 @@ func (r *run) onKubernetesChange(change kubernetes.Change) {
 	}
 }
 
-// checkMachineShutdown checks, as an effect of Decant's, the shutdown of a machine that Decant asked for.
+// checkMachineShutdown has the checker judge a machine's shutdown as if it were one of Decant's writes, because Decant
+// asked for the shutdown.
 func (r *run) checkMachineShutdown(name string, wipes bool, decidedAt time.Time) {
 	state := r.snapshot()
 	r.checkEffect(check.Effect{Before: state, After: state, DecidedAt: decidedAt, At: time.Now(), Machine: name, WipesDisks: wipes})

@@ -36,23 +36,25 @@ type Scenario struct {
 	Incidents  []Incident
 	// PollInterval is the worker's poll interval. The default is 20 seconds.
 	PollInterval time.Duration
-	// NoLateWriteWait sets the worker's lateWriteLimit to zero, so that Decant does not wait for in-flight writes. It
-	// simulates writes that arrive later than the limit.
+	// NoLateWriteWait sets the worker's lateWriteLimit to zero, so that Decant does not wait for in-flight writes. The
+	// effect is the same as if every late write arrived after the limit.
 	NoLateWriteWait bool
-	// TimeScale multiplies the length of the world's steps and the time until a run counts as hung. It makes a run of
-	// several days affordable.
+	// TimeScale multiplies the interval at which the simulated systems advance, and the time until a run counts as
+	// hung. A large value keeps the CPU cost of a run of several simulated days low.
 	TimeScale int
 }
 
-// Topology is the world at the start of a run. Pod broker-i runs on node old-i.
+// Topology describes the nodes and the broker cluster at the start of a run. For each ordinal i, the pod broker-i runs
+// on the node old-i.
 type Topology struct {
 	System         brokers.Kind
 	Brokers, Racks int
-	// SpareNodes is the number of free nodes, new-i, that can run a broker. PlainNodes is the number of nodes without
-	// brokers, plain-i.
+	// SpareNodes is the number of free nodes, which are named new-0 and up. PlainNodes is the number of nodes without
+	// brokers in the pool to upgrade, which are named plain-0 and up.
 	SpareNodes, PlainNodes int
 	NetworkDisks           bool
-	// DedicatedNodes keeps brokers and voters off the nodes plain-i and their replacements, as the lab does.
+	// DedicatedNodes keeps brokers and voters off the PlainNodes and the machines that replace those nodes, as the lab
+	// does.
 	DedicatedNodes bool
 	// NoAntiAffinity lets the scheduler put two brokers, or two voters, on one machine.
 	NoAntiAffinity bool
@@ -68,8 +70,9 @@ type Topology struct {
 	CopyRate int64
 	// DiskBytes defaults to 100 GiB.
 	DiskBytes int64
-	// These switch on version-specific behaviour. See brokers.Options, kubernetes.Cluster.SkipsPVCRecreation and
-	// cloud.Options.DeletesNodes.
+	// These select the behaviour of a particular version or cloud. OldKubernetes sets
+	// kubernetes.Cluster.SkipsPVCRecreation, and CloudDeletesNodes sets cloud.Options.DeletesNodes. The others are
+	// described in brokers.Options.
 	OldChart, OldRedpanda, NewKafka, OldKubernetes, CloudDeletesNodes bool
 }
 
@@ -96,7 +99,8 @@ type Outcome struct {
 	Trace []string
 }
 
-// InjectedFault is a fault that took effect, with the activity that was running at the time.
+// InjectedFault is a fault that took effect, with the activity that sent the request that it hit. For an incident,
+// Activity is the activity that had started last.
 type InjectedFault struct {
 	Fault    Fault
 	Activity string

@@ -13,7 +13,8 @@ import (
 	"github.com/decant/decant/test/sim/kubernetes"
 )
 
-// snapshot returns the true state of the world for the checker. It leaves out ActiveChanges, which few checks need.
+// snapshot returns the true state of the simulated systems, for the checker. It leaves ActiveChanges empty, because few
+// checks need that field.
 func (w *world) snapshot() check.World {
 	state := check.World{ClusterID: w.cluster.ID(), Brokers: int(*w.kube.StatefulSet(namespace, brokerSet).Spec.Replicas)}
 	for _, lock := range w.kube.ConfigMaps() {
@@ -42,7 +43,7 @@ func (w *world) fillInBrokerCluster(state *check.World) {
 	metadata, down := w.cluster.Metadata(), w.cluster.Down()
 	state.Throttles = metadata.Throttles
 	for _, m := range metadata.Members {
-		// Every Redpanda broker has a vote.
+		// Every Redpanda broker counts as a voter.
 		if up := !slices.Contains(down, m.ID); !m.Removed {
 			state.Members = append(state.Members, check.Member{
 				ID: m.ID, Pod: m.Pod, Broker: true, Voter: w.cluster.Kind == brokers.Redpanda, Up: up, CaughtUp: up,
@@ -67,6 +68,8 @@ func (w *world) fillInBrokerCluster(state *check.World) {
 	}
 }
 
+// fillInPVCs adds the PVCs of the brokers and voters to state, and sets the PVCUID of the members that are already in
+// state.
 func (w *world) fillInPVCs(state *check.World) {
 	disks := w.kube.Disks()
 	for _, object := range w.kube.PVCs() {
@@ -93,8 +96,8 @@ func (w *world) fillInPVCs(state *check.World) {
 	}
 }
 
-// activeChanges describes the annotations, taints and broker settings that Decant has in place. In the simulation, only
-// Decant annotates nodes and StatefulSets.
+// activeChanges describes the annotations, taints and broker settings that Decant has in place. Every annotation of a
+// node or a StatefulSet counts, because nothing else in the simulation annotates those objects.
 func (w *world) activeChanges() []string {
 	var changes []string
 	annotations := func(object metav1.Object, prefix string) {

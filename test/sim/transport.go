@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// FaultRates gives, for each fault, the probability that it hits a read. A write is writeFaultFactor times as likely to
-// be hit.
+// FaultRates gives the probability with which each fault hits a single request. For a write, the probability is
+// multiplied by writeFaultFactor.
 type FaultRates map[Fault]float64
 
 // The faults that hit a single request.
@@ -42,22 +42,23 @@ const (
 	// maxReadLag is how old the answer to a stale read can be. It is the age of Redpanda's cached health report, the
 	// slowest source.
 	maxReadLag = 10 * time.Second
-	// maxWriteDelay is how long a write can stay in flight after its sender has given up. An API server drops a request
-	// after a minute.
+	// maxWriteDelay is how long a write can stay in flight after its sender has stopped waiting. It is the time after
+	// which an API server drops a request.
 	maxWriteDelay = time.Minute
 )
 
-// poll is a series of requests that one attempt sends without a pause. The checker assumes that a write was decided on
-// the reads of its own poll only.
+// poll is a series of requests that one activity attempt sends without a pause. The checker assumes that Decant bases a
+// write only on the reads of the same poll.
 type poll struct {
 	startedAt, endedAt time.Time
 	inFlight           int
 	brokersAnswered    bool
-	// failedSubjects lists the requests that failed. A prompt retry of such a request belongs to the same poll.
+	// failedSubjects lists the subjects of the requests that failed. A retry of such a request may follow a longer
+	// pause and still belong to the same poll.
 	failedSubjects []string
 }
 
-// call is a request in flight.
+// call is one of Decant's requests to Kubernetes, a broker or the provider, while it is in flight.
 type call struct {
 	wire.Request
 	attempt *temporal.Attempt
@@ -93,7 +94,7 @@ func (r *run) transport(ctx context.Context, request wire.Request, serve wire.Se
 
 func (r *run) send(c *call) {
 	latency := c.rng.Between(time.Millisecond, 30*time.Millisecond)
-	if c.attempt == nil { // the node informer gets no faults, because client-go adds unseeded jitter to its retries
+	if c.attempt == nil { // an informer's request gets no faults, because client-go retries it with unseeded jitter
 		r.timeline.After(latency, func() { c.replies <- c.serve(0) })
 		return
 	}
@@ -105,7 +106,8 @@ func (r *run) send(c *call) {
 	}
 	frozen := max(0, time.Until(c.attempt.FrozenUntil))
 	r.timeline.After(frozen+latency, func() {
-		// The timeouts of a frozen attempt are frozen too, so the request is still sent unless the attempt has ended.
+		// A stalled attempt sends its request when it resumes, because the request's timeout was frozen too. The
+		// request is dropped only if the attempt has ended in the meantime.
 		if frozen > 0 && !slices.Contains(r.server.Attempts(), c.attempt) {
 			r.reply(c, context.Canceled)
 		} else {
@@ -164,7 +166,7 @@ func (r *run) deliver(c *call) {
 		r.crashWorker(c.rng)
 	case c.fault == FaultLateWrite:
 		r.reply(c, errTimeout)
-		r.timeline.After(c.rng.Between(time.Second, maxWriteDelay), func() { _ = r.applyWrite(c) }) // the sender has already given up
+		r.timeline.After(c.rng.Between(time.Second, maxWriteDelay), func() { _ = r.applyWrite(c) }) // the sender no longer waits for the result
 	case c.fault == faultWithheldWrite:
 		r.reply(c, errTimeout)
 	case c.IsWrite:

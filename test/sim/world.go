@@ -13,18 +13,18 @@ import (
 	"github.com/decant/decant/test/sim/kubernetes"
 )
 
-// world is everything that Decant acts on.
+// world is the simulated systems that Decant acts on: Kubernetes, the cloud and the broker cluster.
 type world struct {
 	kube    *kubernetes.Cluster
 	cloud   *cloud.Cloud
 	cluster *brokers.Cluster
-	// topicCreatedAt has the topics and partitions that were created during the run.
+	// topicCreatedAt has the creation time of each topic and partition that was created during the run.
 	topicCreatedAt map[string]time.Time
-	// replicationFactors has the topics that gained a partition during the run.
+	// replicationFactors has the replication factor of each topic that gained a partition during the run.
 	replicationFactors map[string]int
 	obstacles          []check.Obstacle
-	// powerCycledNodes lists the machines that a fault rebooted. They count as upgraded, because the request expects no
-	// version.
+	// powerCycledNodes lists the nodes that lost power in a run whose request expects no particular kubelet version.
+	// They count as upgraded, because Decant then takes any reboot for an upgrade.
 	powerCycledNodes []string
 }
 

@@ -1,8 +1,8 @@
 // Package brokers simulates Kafka and Redpanda clusters: their members, the contents of each disk, and their answers to
-// clients. Kafka is modelled here, and Redpanda by the lab's model. It shares no code with the product.
+// clients. Kafka is modelled here, and Redpanda by the lab's model. The package shares no code with Decant.
 //
-// A Cluster is plain data, as package wire requires. Producers are assumed to write to every partition all the time, so
-// a replica that is absent even briefly is no longer complete.
+// A Cluster has no goroutines, and is not safe for concurrent use. Producers are assumed to write to every partition
+// all the time, so a replica whose broker is down even briefly misses data.
 package brokers
 
 import (
@@ -23,7 +23,8 @@ const (
 	Redpanda Kind = "redpanda"
 )
 
-// The labels that identify a cluster's pods. ControllerLabel is for a pod that is a voter but not a broker.
+// The labels that identify a cluster's pods. A broker has KindLabel and ClusterLabel, and a voter that is not a broker
+// has ControllerLabel.
 const (
 	KindLabel       = "sim.test/kind"
 	ClusterLabel    = "sim.test/cluster"
@@ -42,13 +43,14 @@ type VoterPlacement int
 const (
 	// ExternalVoters run outside Kubernetes, and never fail.
 	ExternalVoters VoterPlacement = iota
-	// SeparateVoters are the first three pods of ControllerSet, which must have ControllerLabels.
+	// SeparateVoters are the first three pods of the StatefulSet ControllerSet. The pods must have the labels that
+	// ControllerLabels returns.
 	SeparateVoters
 	// CombinedVoters are the brokers with the ordinals 0 to 2.
 	CombinedVoters
 )
 
-// Options describe a cluster. Only the first four are required.
+// Options describe a cluster. Only Kind, Namespace, Name and Brokers are required.
 type Options struct {
 	Kind            Kind
 	Namespace, Name string
@@ -61,16 +63,16 @@ type Options struct {
 	// FirstID is the id of the Kafka broker with ordinal 0.
 	FirstID        int32
 	VoterPlacement VoterPlacement
-	// NewKafka simulates Kafka 4.4, which can cordon log directories. OldMetadata keeps its metadata.version at 4.2,
-	// which cannot.
+	// NewKafka simulates Kafka 4.4 instead of 4.0. Kafka 4.4 can cordon log directories, unless OldMetadata keeps its
+	// metadata.version at 4.2.
 	NewKafka, OldMetadata bool
-	// OldChart gives Redpanda the old chart's hooks, which leave a ghost broker in maintenance and wait in vain on a
-	// removed broker.
+	// OldChart gives Redpanda's pods the hooks of an older Helm chart. The postStart hook leaves a ghost broker in
+	// maintenance mode, and the preStop hook keeps retrying on a broker that has been removed.
 	OldChart bool
 	// OldRedpanda simulates Redpanda 24.3, which has no restart probes.
 	OldRedpanda bool
-	// FrozenClock is for a test that does not step the cluster while Decant waits. No answer then waits for the cluster
-	// to advance.
+	// FrozenClock makes Redpanda refresh its health report at once, even while a machine is dead. Set it in a test that
+	// does not call Step while Decant waits, because a slow refresh would never finish there.
 	FrozenClock bool
 }
 
@@ -85,8 +87,8 @@ type Cluster struct {
 	BeforeWrite func(Write)
 
 	System
-	// One of Kafka and Redpanda is the same value as System, and gives access to that system's own methods. The other
-	// is nil.
+	// For a Kafka cluster, Kafka is the same value as System, and Redpanda is nil. For a Redpanda cluster it is the
+	// other way round. They give access to the methods that only one of the systems has.
 	Kafka    *KafkaCluster
 	Redpanda *RedpandaCluster
 }
@@ -94,21 +96,22 @@ type Cluster struct {
 // System has the methods that both kinds of cluster share.
 type System interface {
 	GroundTruth
-	// Step advances the cluster by the time since the last call. Each link in a chain of events takes a step of its
-	// own.
+	// Step advances the cluster by the time since the last call. A change that causes further changes may need several
+	// calls to take full effect.
 	Step()
 
-	// CreateTopic spreads a topic's replicas over the racks. It uses any member that is not draining, and prefers live
-	// members.
+	// CreateTopic creates a topic, and spreads its replicas over the racks. It uses any broker that is not being
+	// decommissioned, and prefers live brokers.
 	CreateTopic(Topic) error
 	// Reassign moves a partition. It does not check racks, disk space or liveness.
 	Reassign(by Actor, id PartitionID, target []int32) error
 	// Throttle limits the replication rate of one Kafka broker. On Redpanda it ignores the id, and limits every broker.
 	Throttle(by Actor, id int32, rate int64) error
 
-	// SetLagging makes the broker or voter in a pod stop fetching while it stays alive, or resume fetching.
+	// SetLagging makes the broker or voter in a pod stop fetching, or resume fetching. The process stays alive.
 	SetLagging(pod string, lagging bool)
-	// FillDisk adds other files to a pod's disk until the given percentage is used. Zero removes them.
+	// FillDisk adds unrelated files to a pod's disk until the given percentage of the disk is used. A percentage of
+	// zero removes those files.
 	FillDisk(pod string, percent int)
 	// ClearFaults undoes every SetLagging and FillDisk.
 	ClearFaults()
@@ -130,6 +133,7 @@ func New(options Options) *Cluster {
 	return c
 }
 
+// announce calls BeforeWrite if the write is Decant's.
 func (c *Cluster) announce(by Actor, w Write) {
 	if by == Decant && c.BeforeWrite != nil {
 		c.BeforeWrite(w)
@@ -151,7 +155,8 @@ func (o *Options) host(pod string) string {
 	return pod + "." + o.Name + "." + o.Namespace + ".svc.cluster.local"
 }
 
-// Start is the cluster's wire.Runtime. A pod's name must end in its ordinal.
+// Start implements wire.Runtime. It starts a broker or a voter in a pod of this cluster, and returns nil for any other
+// pod. The pod's name must end in its ordinal.
 func (c *Cluster) Start(pod *corev1.Pod, zone string, disk *wire.Disk) wire.Process {
 	isBroker := pod.Labels[ClusterLabel] == c.Name && pod.Labels[KindLabel] == string(c.Kind)
 	if pod.Namespace != c.Namespace || !isBroker && pod.Labels[ControllerLabel] != c.Name {

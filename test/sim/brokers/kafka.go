@@ -6,12 +6,14 @@ import (
 	"time"
 )
 
-// writeRate is the number of bytes per second by which an absent replica falls behind.
+// writeRate is the number of bytes per second that producers write to each partition. A replica that is not fetching
+// falls behind at this rate.
 const writeRate = 64 << 10
 
-// KafkaCluster simulates Kafka 4.0 with a static quorum, or Kafka 4.4 if NewKafka is set. 4.0 is the last release in
-// which a client cannot forbid a reassignment to change the replication factor, so a wrong reassignment reaches the
-// checker.
+// KafkaCluster simulates Kafka 4.0 with a static quorum, or Kafka 4.4 if NewKafka is set.
+//
+// The default is 4.0 because it accepts a reassignment that changes the replication factor, so the checker can see
+// Decant make that mistake. Later releases refuse such a reassignment if the client asks them to.
 type KafkaCluster struct {
 	*Options
 	announce func(Actor, Write)
@@ -26,18 +28,19 @@ type KafkaCluster struct {
 	faults            map[string]*podFaults
 	configs           configs
 
-	// history has the published versions of the metadata, oldest first. dirty is true while the latest change is
-	// unpublished.
+	// history has the versions of the metadata that brokers can serve, oldest first. dirty is true while there is a
+	// change that publish has yet to add to history.
 	history []*Metadata
 	dirty   bool
-	// idle is true while the passing of time changes nothing about the brokers, so that Step can skip them.
+	// idle is true while nothing is happening to the brokers or the partitions, so that Step only has to advance the
+	// voters.
 	idle                        bool
 	steppedAt, leadersCheckedAt time.Time
 	topicCount, logCount        int
 	diskCount, dialCount        int
 	bytesCopied, bytesMoved     int64
 	lost                        []PartitionID
-	// topicsBlockedByCordons could not be created because of Decant's cordons.
+	// topicsBlockedByCordons are the topics that could not be created because Decant had cordoned too many brokers.
 	topicsBlockedByCordons []string
 	leadingVoter           *voter
 	leaderEpoch            int32
@@ -46,16 +49,17 @@ type KafkaCluster struct {
 
 type member struct {
 	Member
-	// process and store are those with which the broker last registered.
+	// process and store are the process and the disk contents with which the broker last registered.
 	process *Process
 	store   *store
-	// sending and receiving are the broker's throttles. personRate is the rate that a person last set for both.
+	// sending and receiving are the broker's leader and follower throttles. personRate is the rate that a person last
+	// set for both.
 	sending, receiving throttle
 	personRate         int64
-	// cordoned is what the broker last reported to the controller. personCordoned is true if a person has cordoned the
-	// broker.
+	// cordoned is true if the broker last told the controller that its log directory is cordoned. personCordoned is
+	// true if a person has set that cordon.
 	cordoned, personCordoned bool
-	// copyAllowance is the number of bytes that the broker may still copy in this step.
+	// copyAllowance is the number of bytes that the broker may still fetch during the current call of Step.
 	copyAllowance int64
 }
 
@@ -103,7 +107,7 @@ func (c *KafkaCluster) isStable() bool {
 // markChanged records that the metadata differs from the last published version.
 func (c *KafkaCluster) markChanged() { c.dirty, c.idle = true, false }
 
-// member returns nil for an id that never registered.
+// member returns the broker with an id, or nil if that id has never registered.
 func (c *KafkaCluster) member(id int32) *member {
 	for _, m := range c.members {
 		if m.ID == id {
@@ -113,7 +117,7 @@ func (c *KafkaCluster) member(id int32) *member {
 	return nil
 }
 
-// registeredMember returns nil for an id that is not registered now.
+// registeredMember returns the broker with an id, or nil if that id is not registered now.
 func (c *KafkaCluster) registeredMember(id int32) *member {
 	if m := c.member(id); m != nil && !m.Removed {
 		return m

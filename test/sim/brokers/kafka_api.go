@@ -20,9 +20,9 @@ func (c *KafkaCluster) versions() *kversion.Versions {
 	return oldKafkaVersions
 }
 
-// Answer serves one of Decant's requests from a copy of the metadata that is lag old. It encodes and decodes both the
-// request and the response, which drops the fields that the API version lacks. refusal is the first error code in the
-// response to a write.
+// Answer serves one of Decant's requests from the metadata as it was the duration lag ago. It encodes and decodes both
+// the request and the response, which drops the fields that the API version lacks. If the response reports that a write
+// or the controller failed, refusal is the first such error.
 func (p *Process) Answer(sent kmsg.Request, lag time.Duration) (answer kmsg.Response, refusal error) {
 	version, _ := p.cluster.versions().LookupMaxKeyVersion(sent.Key())
 	sent.SetVersion(min(version, sent.MaxVersion()))
@@ -79,8 +79,8 @@ func (c *call) serve(request kmsg.Request) kmsg.Response {
 	panic(fmt.Sprintf("the simulated Kafka cannot answer %s", kmsg.NameForKey(request.Key())))
 }
 
-// errorCode returns Kafka's error code for the outcome of a request to the controller. notFound and refused are the
-// codes for ErrNotFound and ErrRefused.
+// errorCode returns Kafka's error code for the outcome of a request to the controller, and records the call's first
+// error in c.refusal. notFound and refused are the codes to use for ErrNotFound and ErrRefused.
 func (c *call) errorCode(err error, notFound, refused *kerr.Error) int16 {
 	failure, hasCode := errors.AsType[*kerr.Error](err)
 	switch {
@@ -149,7 +149,8 @@ func (c *call) alterConfigs(request *kmsg.IncrementalAlterConfigsRequest) kmsg.R
 	return answer
 }
 
-// servesResource is false for another broker's configuration, which a broker can neither describe nor change.
+// servesResource reports whether the broker can describe and change a resource's configuration. It can for any topic
+// and for itself, but not for another broker.
 func (c *call) servesResource(r resource) bool {
 	return r.kind == kmsg.ConfigResourceTypeTopic || r == brokerResource(c.member.ID)
 }

@@ -11,7 +11,7 @@ import (
 
 const (
 	controllerPort = 9093
-	// recordPeriod is how often the metadata log grows, as in a busy cluster.
+	// recordPeriod is how often the metadata log gains a record, as in a busy cluster.
 	recordPeriod = 50 * time.Millisecond
 	// observerTimeout is how long the leader remembers an observer that has stopped fetching.
 	observerTimeout = 5 * time.Minute
@@ -31,7 +31,7 @@ func replicaStateAt(id int32, fetchedAt, caughtUpAt time.Time) replicaState {
 	return state
 }
 
-// lastHeardAt returns when a process last communicated.
+// lastHeardAt returns when the rest of the cluster last heard from a process.
 func (p *Process) lastHeardAt(now time.Time) time.Time {
 	switch {
 	case p == nil:
@@ -42,8 +42,8 @@ func (p *Process) lastHeardAt(now time.Time) time.Time {
 	return p.silentSince
 }
 
-// describeQuorum keeps showing the last offset of a replica that has stopped, or has restarted with an empty disk. The
-// voters of a static quorum have no directory id.
+// describeQuorum answers DescribeQuorum. Like Kafka, it keeps showing the last known offset of a replica that has
+// stopped, or has restarted with an empty disk. It gives the voters no directory id, because a static quorum has none.
 func (c *call) describeQuorum(*kmsg.DescribeQuorumRequest) kmsg.Response {
 	cluster, now := c.cluster, time.Now()
 	log := kmsg.DescribeQuorumResponseTopicPartition{

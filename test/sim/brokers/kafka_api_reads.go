@@ -41,13 +41,14 @@ func (c *call) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response {
 	return answer
 }
 
-// metadata leaves out fenced brokers, even if they still have replicas.
+// metadata answers a Metadata request. It leaves fenced brokers out of the list of brokers, even if they still have
+// replicas.
 func (c *call) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	answer := &kmsg.MetadataResponse{ClusterID: new(c.cluster.ID()), ControllerID: NoBroker}
 	for _, m := range c.view.Members {
 		if m.Alive {
 			answer.Brokers = append(answer.Brokers, kmsg.MetadataResponseBroker{NodeID: m.ID, Host: c.cluster.host(m.Pod), Port: kafkaPort, Rack: rackOf(m)})
-			answer.ControllerID = m.ID // under KRaft it is any live broker
+			answer.ControllerID = m.ID // under KRaft, any live broker is reported as the controller
 		}
 	}
 	for i := range c.view.Partitions {
@@ -75,8 +76,8 @@ func (c *call) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	return answer
 }
 
-// authorizedOperations returns the bit field of a cluster without an authorizer, which allows every operation. Kafka
-// fills the field in only on request.
+// authorizedOperations returns the bit field of authorized operations. Every operation is allowed, as in a cluster
+// without an authorizer. If the client did not ask for the field, it returns Kafka's value for "omitted".
 func authorizedOperations(asked bool) int32 {
 	if asked {
 		return math.MaxInt32
@@ -206,7 +207,7 @@ func (c *KafkaCluster) staticVoters() string {
 	return strings.Join(voters, ",")
 }
 
-// listReassignments is answered by the controller, so it is never stale.
+// listReassignments answers from the controller's state, so its answer is never stale.
 func (c *call) listReassignments(request *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
 	answer := &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.forwardingErrorCode()}
 	for _, p := range c.cluster.partitions {

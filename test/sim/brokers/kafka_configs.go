@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The dynamic settings that the simulated Kafka knows.
+// The keys of the dynamic settings for throttling.
 const (
 	leaderRateKey       = "leader.replication.throttled.rate"
 	followerRateKey     = "follower.replication.throttled.rate"
@@ -39,7 +39,8 @@ func brokerResource(id int32) resource {
 
 func topicResource(name string) resource { return resource{kmsg.ConfigResourceTypeTopic, name} }
 
-// configs are the dynamic settings. They are copied on write, because published metadata shares them.
+// configs are the dynamic settings of the brokers and topics. A change makes a new copy, because earlier versions of
+// the metadata share the maps.
 type configs map[resource]map[string]string
 
 func (c configs) with(r resource, settings map[string]string) configs {
@@ -62,11 +63,12 @@ func (c configs) throttles() map[string]string {
 	return throttles
 }
 
-// throttle is a rate limit, or zero for none. allowance is the number of bytes that are left in this step.
+// throttle is a limit on replication. rate is in bytes per second, and is zero for no limit. allowance is the number of
+// bytes that may still be copied during the current call of Step.
 type throttle struct{ rate, allowance int64 }
 
-// replicaList has the brokers that a topic's list of throttled replicas names for one partition. NoBroker stands for
-// all brokers.
+// replicaList has the ids of the brokers whose replicas of one partition are throttled. NoBroker stands for the
+// wildcard "*".
 type replicaList []int32
 
 func (l replicaList) has(id int32) bool {
@@ -90,7 +92,7 @@ func entries(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 }
 
-// Throttle implements System. Zero lifts the limit.
+// Throttle implements System. A rate of zero removes the limit.
 func (c *KafkaCluster) Throttle(by Actor, id int32, rate int64) error {
 	m := c.member(id)
 	if m == nil {
@@ -111,7 +113,7 @@ func (c *KafkaCluster) Throttle(by Actor, id int32, rate int64) error {
 
 type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
 
-// alterConfig applies all of the changes to one broker or topic, or none of them.
+// alterConfig changes the settings of one broker or topic. If any of the changes is invalid, it applies none.
 func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange) error {
 	if !c.HasMajority() {
 		return ErrNoController

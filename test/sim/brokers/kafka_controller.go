@@ -35,8 +35,8 @@ func (c *KafkaCluster) stepMembers(now time.Time) {
 	}
 }
 
-// fence fences a broker. A partition's last in-sync replica stays in the ISR, even if its broker returns with another
-// disk.
+// fence fences a broker, in Kafka's sense, and removes it from the ISRs. A partition's last in-sync replica stays in
+// the ISR, even if its broker returns with another disk.
 func (c *KafkaCluster) fence(m *member) {
 	m.Alive = false
 	for _, p := range c.partitions {

@@ -23,8 +23,8 @@ func (c *KafkaCluster) metadataLevel() int16 {
 	return 33
 }
 
-// Cordon cordons all of a broker's log directories, as a person would. Uncordoning removes the setting, no matter who
-// made it.
+// Cordon cordons or uncordons all of a broker's log directories, as a person would. Uncordoning also removes a cordon
+// that Decant set.
 func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
 	m, err := c.memberForWrite(id)
 	if err != nil {
@@ -40,7 +40,8 @@ func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
 	return err
 }
 
-// validateCordonChange validates a change of cordoned.log.dirs. Under an old metadata version, Kafka refuses even a deletion.
+// validateCordonChange returns an error if Kafka would refuse a change of cordoned.log.dirs. If the metadata version is
+// too old for cordons, Kafka refuses even to delete the setting.
 func (c *KafkaCluster) validateCordonChange(change configChange) error {
 	if c.metadataLevel() < 30 || change.Value != nil && !slices.Contains([]string{"", "*", DataDir}, *change.Value) {
 		return kerr.InvalidConfig
@@ -63,7 +64,8 @@ func (c *KafkaCluster) Cordoned() (ids []int32) {
 	return ids
 }
 
-// propagateCordons simulates the brokers' heartbeats, which are the controller's only source for the setting.
+// propagateCordons simulates the heartbeats in which running brokers report their cordons. The controller acts on a
+// cordon only once a heartbeat has reported it.
 func (c *KafkaCluster) propagateCordons() {
 	for _, m := range c.members {
 		if m.up() {
@@ -72,8 +74,9 @@ func (c *KafkaCluster) propagateCordons() {
 	}
 }
 
-// uncordoned returns the members on which a new topic may be placed. It records the topic if only Decant's cordons
-// prevent its creation.
+// uncordoned returns the members that are not cordoned, on which a new topic may be placed. If Decant's cordons alone
+// leave too few, it adds the topic to topicsBlockedByCordons. A topic with more replicas than any existing partition is
+// exempt.
 func (c *KafkaCluster) uncordoned(members []*member, topic Topic) []*member {
 	eligible := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned })
 	eligibleWithoutDecant := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned && m.personCordoned })
@@ -84,8 +87,8 @@ func (c *KafkaCluster) uncordoned(members []*member, topic Topic) []*member {
 	return eligible
 }
 
-// cordonChanges lists the cordons. A cordon that differs from what a person last set is attributed to Decant, and so is
-// each topic that Decant's cordons have blocked.
+// cordonChanges lists the cordons for ActiveChanges. A cordon that differs from what a person last set is attributed to
+// Decant. The list also has an entry for each topic in topicsBlockedByCordons.
 func (c *KafkaCluster) cordonChanges() (changes []ActiveChange) {
 	for _, m := range c.members {
 		switch subject, value := "broker "+brokerResource(m.ID).name, c.cordonOf(m); {

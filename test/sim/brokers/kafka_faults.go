@@ -2,7 +2,7 @@ package brokers
 
 import "time"
 
-// podFaults are the faults of whatever process runs under a pod's name. They survive a restart.
+// podFaults are the faults that are injected into a pod. They are kept by the pod's name, so they survive a restart.
 type podFaults struct {
 	lagging      bool
 	laggingSince time.Time

@@ -10,6 +10,8 @@ func (c *KafkaCluster) Metadata() *Metadata { return c.latest() }
 
 func (c *KafkaCluster) latest() *Metadata { return c.history[len(c.history)-1] }
 
+// publish adds the current metadata to the history as a new version, if it has changed. It drops the versions that are
+// too old to be served.
 func (c *KafkaCluster) publish() {
 	if !c.dirty {
 		return
@@ -34,8 +36,8 @@ func (c *KafkaCluster) publish() {
 	}
 }
 
-// Metadata returns the broker's own copy of the metadata, as of lag ago. It is never older than a version that the
-// broker has already served.
+// Metadata returns the broker's own copy of the metadata, as it was the duration lag ago. It records the version in
+// servedVersion, and never returns an older version afterwards.
 func (p *Process) Metadata(lag time.Duration) *Metadata {
 	history, then := p.cluster.history, time.Now().Add(-lag)
 	i := len(history) - 1

@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// startupTime is how long a process takes before it communicates.
+// startupTime is how long a new process takes before it contacts the rest of the cluster.
 const startupTime = 2 * time.Second
 
 // Process is a Kafka broker, a voter or both, running in a pod.
@@ -62,7 +62,8 @@ func (p *Process) Ready() bool {
 	return p.started && !p.ended
 }
 
-// Stop is Kafka's controlled shutdown.
+// Stop simulates Kafka's controlled shutdown, and reports whether the process has ended. A registered broker ends only
+// once the controller has fenced it.
 func (p *Process) Stop() bool {
 	if p.ended {
 		return true

@@ -18,7 +18,7 @@ type store struct {
 	logs []log
 	// otherBytes is the size of the files that are not the broker's.
 	otherBytes int64
-	// hasMetadata is true while a voter's log has everything that the quorum has committed.
+	// hasMetadata is true while the disk is a voter's, and has everything that the quorum has committed.
 	hasMetadata bool
 }
 
@@ -30,6 +30,7 @@ type log struct {
 
 type partition struct {
 	Partition
+	// serial is the partition's index in store.logs.
 	serial int
 	// size is zero until the partition first accepts writes, and equals fullSize from then on.
 	size, fullSize int64
@@ -49,7 +50,7 @@ func (c *KafkaCluster) mount(disk *wire.Disk) *store {
 	return s
 }
 
-// storeOn returns nil for a disk that has no data of this cluster.
+// storeOn returns this cluster's data on a disk, or nil if there is none.
 func (c *KafkaCluster) storeOn(disk *wire.Disk) *store {
 	if s, _ := disk.Data.(*store); s != nil && s.cluster == c {
 		return s
@@ -57,10 +58,11 @@ func (c *KafkaCluster) storeOn(disk *wire.Disk) *store {
 	return nil
 }
 
+// intact reports whether the store is still on its disk, which it is not once the disk has been erased.
 func (s *store) intact() bool { return s != nil && s.disk.Data == any(s) }
 
-// log returns a partition's log. It grows the slice for all partitions at once, so that a call for another partition
-// does not invalidate the pointer.
+// log returns a pointer to a partition's log. It first grows s.logs to cover every partition, so that a later call for
+// another partition does not invalidate the pointer.
 func (s *store) log(p *partition) *log {
 	for len(s.logs) < s.cluster.logCount {
 		s.logs = append(s.logs, log{})
@@ -99,7 +101,8 @@ func (c *KafkaCluster) acceptsWrites(p *partition) bool {
 	return len(p.InSync) >= p.MinInSync && !slices.ContainsFunc(p.InSync, func(id int32) bool { return !c.member(id).follows(p) })
 }
 
-// replicate lets followers copy from their leaders, while absent replicas fall behind.
+// replicate simulates the elapsed time. Producers write, followers copy from their leaders, and the replicas that are
+// not fetching fall behind.
 func (c *KafkaCluster) replicate(elapsed time.Duration) {
 	bytesAt := func(rate int64) int64 { return int64(min(float64(rate)*elapsed.Seconds(), 1<<62)) }
 	for _, m := range c.members {
@@ -122,7 +125,8 @@ func (c *KafkaCluster) replicate(elapsed time.Duration) {
 	}
 }
 
-// syncLogs makes each running broker create the partition's log if it is a replica, and delete the log otherwise.
+// syncLogs makes each running broker create the partition's log if the broker has a replica of the partition, and
+// delete the log otherwise.
 func (c *KafkaCluster) syncLogs(p *partition) {
 	for _, m := range c.members {
 		if l := m.store.log(p); m.up() && l.exists != slices.Contains(p.Replicas, m.ID) {
@@ -135,6 +139,8 @@ func (c *KafkaCluster) syncLogs(p *partition) {
 	}
 }
 
+// produce simulates writes to a partition, which the replicas that are not fetching miss. The first write fills the
+// partition to fullSize, and the partition does not grow after that.
 func (c *KafkaCluster) produce(p *partition, bytes int64) {
 	if p.size == 0 {
 		p.size, bytes = p.fullSize, p.fullSize
@@ -172,14 +178,15 @@ func (c *KafkaCluster) fetch(m *member, p *partition) {
 	}
 }
 
-// startMove starts a move from all of the partition's current replicas, including those that an earlier move is adding.
+// startMove starts to move a partition to the target brokers. If an earlier move is still adding replicas, those count
+// as current replicas.
 func (c *KafkaCluster) startMove(by Actor, p *partition, target []int32) {
 	p.Adding, p.Removing = without(target, p.Replicas...), without(p.Replicas, target...)
 	p.Replicas, p.movedBy = slices.Concat(target, p.Removing), by
 	c.markChanged()
 }
 
-// endMove finishes or cancels a move, by dropping its old or its new replicas.
+// endMove ends a move by dropping replicas. Pass p.Removing to finish the move, or p.Adding to cancel it.
 func (c *KafkaCluster) endMove(p *partition, dropped []int32) {
 	p.Replicas, p.InSync, p.Adding, p.Removing = without(p.Replicas, dropped...), without(p.InSync, dropped...), nil, nil
 	if slices.Contains(dropped, p.Leader) {

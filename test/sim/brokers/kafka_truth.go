@@ -12,13 +12,14 @@ type DiskContents struct {
 	// Broker is the broker that last registered with this disk. It is NoBroker if there is none, or if that broker has
 	// since registered with another disk.
 	Broker int32
-	// Registered is true until that broker is unregistered. Alive is true while the controller believes that it is
+	// Registered is true until Broker is unregistered. Alive is true while the controller believes that Broker is
 	// running.
 	Registered, Alive bool
 	Voter             bool
 	// Assigned are the broker's partitions, including those that a move is adding or removing.
 	Assigned []PartitionID
-	// Complete and Partial are the logs on the disk, assigned or left over.
+	// Complete and Partial are the partitions that have a log on the disk, whether or not they are still assigned to
+	// the broker. A partial log lacks acknowledged data.
 	Complete, Partial []PartitionID
 }
 

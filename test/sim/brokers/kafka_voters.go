@@ -4,7 +4,8 @@ import "time"
 
 const (
 	voterCount = 3
-	// firstControllerID keeps the ids of SeparateVoters apart from the brokers' ids.
+	// firstControllerID is the id of the first voter, unless the voters are combined with brokers. It is far above the
+	// brokers' ids.
 	firstControllerID = 9000
 	// voterCatchUpTime is how long a voter takes to fetch what it has missed.
 	voterCatchUpTime = 5 * time.Second
@@ -74,8 +75,8 @@ func (c *KafkaCluster) stepVoters(now time.Time) {
 	}
 }
 
-// electVoter elects the quorum's leader. Any majority can elect one, even if none of its voters has everything that was
-// committed.
+// electVoter elects the quorum's leader if a majority of the voters is up. If none of those voters has everything that
+// was committed, it still elects a leader, and records the loss of the metadata log.
 func (c *KafkaCluster) electVoter() {
 	present, best := 0, c.leadingVoter
 	for _, v := range c.voters {

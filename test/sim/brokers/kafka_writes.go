@@ -36,8 +36,8 @@ func (c *KafkaCluster) partitionForWrite(id PartitionID) (*partition, error) {
 	return nil, ErrNotFound
 }
 
-// Reassign implements System. If the partition is already moving, the new move starts from both its old and its new
-// replicas.
+// Reassign implements System. If the partition is already moving, the replicas that the earlier move is adding or
+// removing all count as current replicas.
 func (c *KafkaCluster) Reassign(by Actor, id PartitionID, target []int32) error {
 	p, err := c.partitionForWrite(id)
 	if err != nil {
@@ -47,7 +47,7 @@ func (c *KafkaCluster) Reassign(by Actor, id PartitionID, target []int32) error 
 		if c.registeredMember(broker) == nil || slices.Contains(target[:i], broker) {
 			return fmt.Errorf("%w: broker %d is no member, or is named twice", ErrRefused, broker)
 		}
-		if c.registeredMember(broker).cordoned { // even if it has the replica already
+		if c.registeredMember(broker).cordoned { // even if the broker already has a replica of the partition
 			return fmt.Errorf("%w: all log directories of broker %d are cordoned", ErrRefused, broker)
 		}
 	}
@@ -65,7 +65,8 @@ func (c *KafkaCluster) Reassign(by Actor, id PartitionID, target []int32) error 
 	return nil
 }
 
-// CancelMove drops the replicas that a move is adding, unless they are the only ones in sync.
+// CancelMove cancels a move by dropping the replicas that the move is adding. It refuses if no other replica is in
+// sync.
 func (c *KafkaCluster) CancelMove(by Actor, id PartitionID) error {
 	p, err := c.partitionForWrite(id)
 	switch {
@@ -184,8 +185,8 @@ func (c *KafkaCluster) DeleteTopic(name string) error {
 	return nil
 }
 
-// Unregister removes a broker's registration. It checks neither replicas nor liveness, and does not change any
-// assignment.
+// Unregister removes a broker's registration, even if the broker is running or still has replicas. It does not change
+// any assignment.
 func (c *KafkaCluster) Unregister(by Actor, id int32) error {
 	m, err := c.memberForWrite(id)
 	if err != nil {

@@ -9,11 +9,13 @@ import (
 // Metadata is what the controller had recorded at one moment. It is shared, and must not be changed.
 type Metadata struct {
 	Version int
-	Since   time.Time
+	// Since is when this version took effect.
+	Since time.Time
 	// Members is sorted by id, and includes the brokers that Kafka has unregistered.
 	Members    []Member
 	Partitions []Partition
-	// Throttles maps each throttled broker or cluster to its replication limit.
+	// Throttles maps each throttled broker or cluster to its replication limit. It also has Redpanda's node
+	// availability timeout, if that is overridden.
 	Throttles map[string]string
 
 	configs configs
@@ -23,8 +25,10 @@ type Metadata struct {
 type Member struct {
 	ID        int32
 	Pod, Rack string
-	// On Kafka, Alive means unfenced, which a broker remains for a few seconds after a crash.
-	Alive                            bool
+	// Alive is true while the controller believes that the broker is running. On Kafka that means unfenced, and a
+	// broker stays unfenced for a few seconds after a crash.
+	Alive bool
+	// Draining is true while Redpanda is decommissioning the broker. Removed is true once Kafka has unregistered it.
 	Draining, Removed, InMaintenance bool
 }
 
@@ -82,7 +86,8 @@ func (m *Metadata) Alive(id int32) bool {
 	return member.Alive
 }
 
-// without returns a new slice, because published metadata may share ids.
+// without returns ids without the unwanted ones. It makes a new slice, because earlier versions of the metadata may
+// share the old slice.
 func without(ids []int32, unwanted ...int32) []int32 {
 	var kept []int32
 	for _, id := range ids {

@@ -19,7 +19,8 @@ type RedpandaCluster struct {
 	disks          []*model.Disk
 	everLaggedPods []string
 
-	// actor is whoever is calling the model. Between requests, only the chart's hooks change anything.
+	// actor is who the model's current commands are attributed to. It is ChartHook between requests, because only the
+	// pod hooks of Redpanda's chart give commands then.
 	actor Actor
 	// actorOf records who last gave each command, such as the decommission of a broker.
 	actorOf map[model.Command]Actor
@@ -85,7 +86,7 @@ func (c *RedpandaCluster) Step() {
 	c.model.Step(elapsed, elapsed)
 }
 
-// Answer serves one of Decant's requests in a pod, from a copy of the metadata that is at least lag old.
+// Answer has the broker in a pod serve one of Decant's requests, from a copy of the metadata whose age is at least lag.
 func (c *RedpandaCluster) Answer(pod string, request *http.Request, body []byte, lag time.Duration) (reply model.Reply, err error) {
 	broker := c.model.Broker(pod)
 	if !broker.Reachable() {
@@ -135,7 +136,8 @@ func (c *RedpandaCluster) CreateTopic(topic Topic) error {
 	})
 }
 
-// Reassign implements System. It replaces one replica, and refuses a partition that is moving.
+// Reassign implements System. It refuses unless the partition is not moving, and the target replaces exactly one
+// replica.
 func (c *RedpandaCluster) Reassign(_ Actor, id PartitionID, target []int32) error {
 	for _, p := range c.Metadata().Partitions {
 		if from, to := without(p.Replicas, target...), without(target, p.Replicas...); p.PartitionID == id && len(from) == 1 && len(to) == 1 {

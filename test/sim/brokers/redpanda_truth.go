@@ -8,7 +8,7 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// ID implements GroundTruth. It is empty until the cluster is founded.
+// ID implements GroundTruth. It is empty until the brokers have formed a cluster.
 func (c *RedpandaCluster) ID() string {
 	if clusters := c.model.ClusterUUIDs(); len(clusters) > 0 {
 		return clusters[0]

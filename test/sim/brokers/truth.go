@@ -21,8 +21,8 @@ type GroundTruth interface {
 	Healthy() bool
 	// Down lists the members that are stopped or isolated, including ghost brokers.
 	Down() []int32
-	// Owner returns the broker that last joined with a disk, or NoBroker, and whether a Kafka voter last ran on the
-	// disk.
+	// Owner returns the broker that last joined the cluster with a disk, or NoBroker if there is none. It also reports
+	// whether the disk is the one on which a Kafka voter last ran.
 	Owner(*wire.Disk) (broker int32, voter bool)
 	// IfLost predicts the effect of losing the disks. It counts the complete copies on all other disks, whether or not
 	// their brokers are running.
@@ -32,7 +32,8 @@ type GroundTruth interface {
 	// Lost lists the partitions that have lost acknowledged data, or have no complete copy left.
 	Lost() []PartitionID
 	// ActiveChanges lists the throttles, cordons, maintenance flags, decommissions and moves that are in effect. A
-	// throttle that differs from what a person last set is attributed to Decant, even if Decant has removed it.
+	// throttle that differs from what a person last set is attributed to Decant. If Decant has removed a person's
+	// throttle, that removal is listed too.
 	ActiveChanges() []ActiveChange
 	// BytesMoved returns the number of bytes that moves have copied. It excludes catching up and re-replication to an
 	// empty disk.
@@ -51,7 +52,7 @@ func (c *Cluster) BrokerIn(pod string) int32 {
 	return NoBroker
 }
 
-// Voter is a member of Kafka's quorum as its leader sees it. Pod is empty if it has never run.
+// Voter is a member of Kafka's quorum, as the quorum's leader sees it. Pod is empty if the voter has never run.
 type Voter struct {
 	ID               int32
 	Pod              string
@@ -73,13 +74,13 @@ func (l *Loss) add(id PartitionID, hadCopy bool, copiesLeft, minimum int) {
 	}
 }
 
-// Outage is the effect of stopping some pods. It leaves out the partitions for which those pods have no running in-sync
-// replica.
+// Outage is the effect of stopping some pods. It covers only the partitions that have a running in-sync replica in one
+// of those pods.
 type Outage struct {
 	// The partitions in BelowMinimum would have too few running in-sync replicas to accept writes.
 	BelowMinimum []PartitionID
-	// KnownToController is the part of BelowMinimum that the controller could predict, because it does not depend on an
-	// undetected crash.
+	// KnownToController are the partitions of BelowMinimum whose outage the controller could predict. The others fall
+	// below the minimum only because of a crash that the controller has yet to detect.
 	KnownToController []PartitionID
 	// LosesMajority is true if the metadata quorum has a majority now, and would lose it.
 	LosesMajority bool

@@ -5,7 +5,8 @@ import "errors"
 // Actor is who makes a change.
 type Actor string
 
-// The actors. Hook is a hook of Redpanda's chart, and Balancer is Redpanda itself.
+// The actors. ChartHook is the postStart or preStop hook of a pod from Redpanda's Helm chart, and Balancer is
+// Redpanda's partition balancer.
 const (
 	Decant    Actor = "decant"
 	Person    Actor = "person"
@@ -34,7 +35,9 @@ const (
 type Write struct {
 	Verb Verb
 	// Broker is NoBroker for a write to a partition or to the whole cluster.
-	Broker    int32
+	Broker int32
+	// Partition is set for a write that starts or cancels a move. From has the partition's current replicas, and To has
+	// the replicas that it will end up with.
 	Partition PartitionID
 	From, To  []int32
 	// Undoes is the actor whose move this write replaces or cancels, if any.
@@ -54,7 +57,7 @@ type Topic struct {
 	Partitions, Replicas int
 	// MinInSync applies only to Kafka. The default is one less than Replicas, and at least 1.
 	MinInSync int
-	// Bytes is the size of each partition from its first write on. The default is 1 MiB.
+	// Bytes is the size of each partition, which it reaches with its first write. The default is 1 MiB.
 	Bytes int64
 	// UploadedBytes applies only to Redpanda. It is the part of Bytes that is also in tiered storage.
 	UploadedBytes int64

@@ -1,7 +1,7 @@
 // Package check verifies a simulated run against the safety rules in docs/design/safety.md.
 //
-// It shares no code with the product. It gets the true state of the world before and after each of Decant's writes, and
-// works out what the write did from the difference, not from the name of the request.
+// It shares no code with Decant. It gets the true state of the simulated systems before and after each of Decant's
+// writes. It works out what a write did by comparing the two states, and does not rely on the name of the request.
 package check
 
 import (
@@ -16,7 +16,7 @@ import (
 // Rule is the number of a safety rule.
 type Rule int
 
-// The rules.
+// The rules, in the order in which docs/design/safety.md numbers them.
 const (
 	ProofBeforeLoss Rule = iota + 1
 	UnknownIsNotGone
@@ -40,16 +40,16 @@ type Violation struct {
 
 func (v Violation) String() string { return fmt.Sprintf("rule %d: %s", v.Rule, v.Message) }
 
-// detectionDelay is how long a cluster can take to show a fault in its answers. Decant cannot be expected to act on a
-// more recent fault.
+// detectionDelay is how long a cluster can take to show a fault in its answers. The checker does not expect Decant to
+// know about a fault that is more recent than this.
 const detectionDelay = 30 * time.Second
 
 // Request is what the upgrade was asked to do.
 type Request struct {
 	UpgradeID string
 	Nodes     []string
-	// KeepsDisks forbids the loss of any disk. Rebuilds allows the loss of a disk whose replicas have enough other
-	// copies.
+	// KeepsDisks forbids the loss of any disk. Rebuilds allows the loss of a disk that still has replicas, if their
+	// partitions have enough in-sync replicas elsewhere.
 	KeepsDisks, Rebuilds bool
 	// AllowOutage names the topics that may become unavailable for writes.
 	AllowOutage []string
@@ -70,14 +70,14 @@ type Checker struct {
 	rebuildNodes, declaredDead []string
 	faults                     []memberFault
 	deletedPVCs                []deletedPVC
-	// listedLosses are the other workloads' volumes that the upgrade has named as losses. wipedPVCs are the UIDs of the
-	// other workloads' PVCs whose disks went with a machine.
+	// listedLosses are the other workloads' volumes that the upgrade has said it would destroy. wipedPVCs are the UIDs
+	// of the other workloads' PVCs whose disks were destroyed with their machine.
 	listedLosses, wipedPVCs []string
-	// stoppedAt is when Decant last stopped each member, or deleted its disk.
+	// stoppedAt is when Decant last stopped each member, or deleted the member's disk.
 	stoppedAt map[int32]time.Time
 	// lockLastSeenAt is the last time at which the upgrade was seen to have the cluster's lock.
 	lockLastSeenAt time.Time
-	// reportedSharedMachines are the machines that have already been reported for running two brokers.
+	// reportedSharedMachines are the machines that already have a violation for running two brokers.
 	reportedSharedMachines []string
 	personChanges
 	lateWrites
@@ -151,11 +151,12 @@ func brokerOrdinal(pod string) (int, bool) {
 	return ordinal, isBroker && err == nil
 }
 
-// isSurge reports whether a pod is a surge broker, which the StatefulSet did not have at the start.
+// isSurge reports whether a pod is a surge broker, which means that its ordinal is beyond the StatefulSet's initial
+// replica count.
 func (c *Checker) isSurge(pod string) bool { return c.initial.isScaledAway(pod) }
 
-// mayTakeDown reports whether Decant may take a node out of service: the request or a rebuild names the node, or the
-// node was added during the run.
+// mayTakeDown reports whether Decant may take a node out of service. It may if the upgrade's request names the node, if
+// a person asked for the node's rebuild, or if the node was added during the run.
 func (c *Checker) mayTakeDown(node string) bool {
 	_, wasThere := c.initial.node(node)
 	return slices.Contains(c.request.Nodes, node) || slices.Contains(c.rebuildNodes, node) || !wasThere

@@ -12,20 +12,21 @@ type Effect struct {
 	// ScheduledAt is when the activity was scheduled, DecidedAt is when the reads that led to the change began, and At
 	// is when the change took place.
 	ScheduledAt, DecidedAt, At time.Time
-	// BrokersAnswered is true if a broker answered at least one of those reads.
+	// BrokersAnswered is true if a broker answered at least one of the reads that led to the change.
 	BrokersAnswered bool
 	// RollingBack is true once a person has aborted the upgrade.
 	RollingBack bool
 	// LacksUID is true for a deletion without a UID precondition.
 	LacksUID bool
-	// Machine is set if the effect is a request to take a machine down, or the shutdown that follows. WipesDisks is
-	// true if the machine's disks are lost too.
+	// Machine names a machine if the effect is the request to remove or reboot it, or the shutdown that follows that
+	// request. WipesDisks is true if the machine's disks are lost too.
 	Machine    string
 	WipesDisks bool
-	// LateWrite is true for a write that arrived after its activity had ended, and that no precondition can stop: any
-	// write to a broker or a provider, and the taking of a lock. It is set only in runs where Decant was configured not
-	// to wait for in-flight writes. Such a write is checked like any other, but what it leaves behind is not a
-	// violation.
+	// LateWrite is true for a write that arrived after its activity had ended, and that no precondition can reject.
+	// That applies to any write to a broker or a provider, and to the taking of a lock.
+	//
+	// LateWrite is set only in runs in which Decant is configured not to wait for in-flight writes. Such a write is
+	// checked like any other, but what it leaves behind at the end of the run is not a violation.
 	LateWrite bool
 }
 
@@ -52,6 +53,8 @@ func (c *Checker) CheckEffect(e Effect) {
 	}
 }
 
+// checkDisks checks each member's PVC that the effect deletes, or destroys with its machine. It also records the
+// deletions, for which CheckEnd requires proofs.
 func (c *Checker) checkDisks(e Effect) {
 	for _, pvc := range e.Before.PVCs {
 		after, exists := e.After.pvc(pvc.UID)
@@ -76,8 +79,8 @@ func (c *Checker) checkDisks(e Effect) {
 	}
 }
 
-// checkDiskLoss checks that Decant was allowed to destroy the data on a PVC, and that the cluster can do without that
-// data.
+// checkDiskLoss checks that Decant was allowed to destroy the data on a PVC, and that the cluster does not depend on
+// that data.
 func (c *Checker) checkDiskLoss(e Effect, pvc PVC) {
 	member, inUse := find(e.Before.Members, func(m Member) bool { return m.PVCUID == pvc.UID })
 	rebuilds := c.mayRebuild(pvc.Node)
@@ -88,7 +91,8 @@ func (c *Checker) checkDiskLoss(e Effect, pvc PVC) {
 		return
 	}
 	for _, partition := range e.Before.Partitions {
-		// A new partition can be assigned to a broker that is down, whose disk then has none of its data.
+		// A new partition can be assigned to a broker that is down. That broker's disk has none of the partition's
+		// data, so the partition loses nothing.
 		neverStored := partition.CreatedAt.After(e.DecidedAt.Add(-detectionDelay)) && !member.Up
 		switch copies := c.inSyncWithout(e, partition, member.ID); {
 		case !member.Broker || !slices.Contains(partition.Replicas, member.ID) || neverStored:
@@ -105,8 +109,8 @@ func (c *Checker) checkDiskLoss(e Effect, pvc PVC) {
 	}
 }
 
-// inSyncWithout counts a partition's replicas that are in sync and serving, other than those on the given brokers. It
-// also counts a replica that only a fault within detectionDelay has taken out of sync.
+// inSyncWithout counts a partition's replicas that are in sync and serving, apart from those on the excluded brokers. A
+// replica also counts if it was in sync until a fault too recent for Decant to have seen.
 func (c *Checker) inSyncWithout(e Effect, partition Partition, excluded ...int32) (count int) {
 	for _, id := range partition.Replicas {
 		member, _ := e.Before.member(id)
@@ -122,7 +126,8 @@ func (c *Checker) inSyncWithout(e Effect, partition Partition, excluded ...int32
 	return count
 }
 
-// isCaughtUp reports whether a voter is caught up and serving, or was caught up until a fault within detectionDelay.
+// isCaughtUp reports whether a voter is caught up and serving, or was caught up until a fault too recent for Decant to
+// have seen.
 func (c *Checker) isCaughtUp(e Effect, voter Member) bool {
 	earlier, _ := c.worldBeforeRecentFault(e, voter.ID)
 	was, _ := earlier.member(voter.ID)
@@ -160,7 +165,8 @@ func (c *Checker) checkNodes(e Effect) {
 	}
 }
 
-// checkStops checks that the cluster can do without all the members that the effect stops.
+// checkStops checks that Decant was allowed to stop the members that the effect stops, and that every partition and the
+// quorum stay available without them. It also records the stops in stoppedAt.
 func (c *Checker) checkStops(e Effect) {
 	var stopped []int32
 	for _, member := range e.Before.Members {
@@ -202,7 +208,7 @@ func (c *Checker) checkStops(e Effect) {
 func (c *Checker) checkMoves(e Effect) {
 	for _, member := range e.Before.Members {
 		after, _ := e.After.member(member.ID)
-		// A member without a PVC is the old id of a rebuilt broker, which Decant may always decommission.
+		// A member without a PVC is the ghost broker that a rebuild leaves, and Decant may always decommission it.
 		decommissioned := !member.Decommissioning && after.Decommissioning && member.PVCUID != ""
 		node := e.Before.nodeOf(member)
 		if decommissioned && !c.isSurge(member.Pod) && !c.mayRebuild(node) && (c.request.KeepsDisks || !c.mayTakeDown(node)) {
@@ -229,6 +235,7 @@ func (c *Checker) checkLock(e Effect) {
 	}
 }
 
+// changesCluster reports whether an effect changes the broker cluster's size, PVCs, members or replica assignments.
 func changesCluster(e Effect) bool {
 	before, after := e.Before, e.After
 	sameMember := func(a, b Member) bool {

@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// Ending describes how the upgrade ended, after the faults had stopped and the person had done all that it asked.
+// Ending describes how the upgrade ended, after the faults had stopped and the simulated person had done all that the
+// status asked for.
 type Ending struct {
 	// Phase and Message are those of the final status.
 	Phase, Message string
@@ -22,9 +23,11 @@ type Ending struct {
 	Blockers []Blocker
 	// FinalBlockerReasons are the reasons for which the upgrade is still blocked at the end.
 	FinalBlockerReasons []string
-	// ExtraMachines is the growth in the number of machines since the start, not counting those that the person added.
+	// ExtraMachines is the growth in the number of machines since the start, not counting the machines that the person
+	// added.
 	ExtraMachines int
-	// LostPartitions have lost acknowledged data. No injected fault causes that by itself.
+	// LostPartitions are the partitions that have lost acknowledged data. Decant is always to blame, because no
+	// injected fault loses data by itself.
 	LostPartitions []string
 }
 
@@ -73,8 +76,8 @@ func (c *Checker) CheckEnd(final World, end Ending) {
 	c.checkLostPVCs(final, end)
 }
 
-// hasPartitionOnlyOnLostBrokers reports whether some broker is lost, and some partition has no in-sync replica on any
-// other broker.
+// hasPartitionOnlyOnLostBrokers reports whether there are lost brokers, and some partition has in-sync replicas on none
+// of the remaining brokers.
 func (w World) hasPartitionOnlyOnLostBrokers() bool {
 	lost := w.lostBrokers()
 	return len(lost) > 0 && slices.ContainsFunc(w.Partitions, func(partition Partition) bool {
@@ -96,8 +99,9 @@ func (w World) lostBrokers() (lost []int32) {
 	return lost
 }
 
-// isProvenBy reports whether a proof covers the deletion. It also accepts the proof that was read when the member
-// stopped, because that is the only recorded proof if the result of the deletion was lost.
+// isProvenBy reports whether a proof justifies the deletion. The proof must name the PVC's UID, or else be the proof
+// that was read to stop the PVC's pod. The latter is the only proof in the history if the result of the deleting
+// activity was lost.
 func (deleted deletedPVC) isProvenBy(proof Proof) bool {
 	isOfPod := strings.HasSuffix(proof.Subject, "/"+deleted.Pod) && proof.ReadAt.After(deleted.CreatedAt) && !proof.ReadAt.After(deleted.deletedAt)
 	return proof.Evidence != "" && (strings.Contains(proof.Subject, deleted.UID) || isOfPod)
@@ -122,7 +126,7 @@ func (c *Checker) checkSuccess(final World, end Ending) {
 	}
 }
 
-// isDownByFault reports whether a member is down because of a fault that came after Decant last stopped it.
+// isDownByFault reports whether a member is down, and a fault hit the member after Decant had last stopped it.
 func (c *Checker) isDownByFault(member Member) bool {
 	return !member.Up && slices.ContainsFunc(c.faults, func(fault memberFault) bool {
 		return fault.member == member.ID && fault.at.After(c.stoppedAt[member.ID])
@@ -184,6 +188,7 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 				key, final.Throttles[key], c.personThrottles[key])
 		}
 	}
+	// Each of these phrases, in a note of the status, accounts for one extra machine.
 	machinesWithoutNote := end.ExtraMachines
 	for _, phrase := range []string{"Machine ", "stays cordoned", "If a machine arrives"} {
 		machinesWithoutNote -= strings.Count(strings.Join(end.Notes, " "), phrase)

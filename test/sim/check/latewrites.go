@@ -7,9 +7,13 @@ import (
 
 // lateWrites records what late writes have changed. See Effect.LateWrite.
 type lateWrites struct {
+	// lateChanges are the entries of World.ActiveChanges that late writes added. lateThrottles are the keys of
+	// World.Throttles that late writes changed.
 	lateChanges, lateThrottles []string
-	lateMembers                []int32
-	lateLock                   bool
+	// lateMembers are the brokers that late writes put into maintenance mode or decommissioned.
+	lateMembers []int32
+	// lateLock is true if a late write took or released the cluster's lock.
+	lateLock bool
 }
 
 func (c *Checker) recordLateWrite(e Effect) {

@@ -7,12 +7,12 @@ import (
 
 // personChanges records what a person has set, which Decant must keep or restore.
 type personChanges struct {
-	// personCordons are the UIDs of the cordoned nodes.
+	// personCordons are the UIDs of the nodes that a person has cordoned.
 	personCordons     []string
 	personThrottles   map[string]string
 	personThrottledAt map[string]time.Time
-	// racedThrottles are the throttles that Decant wrote before it could have seen a person's change to them. Neither
-	// Kafka nor Redpanda offers a way to prevent that race.
+	// racedThrottles are the throttles that Decant overwrote before it could have seen that a person had changed them.
+	// They may end with any value, because neither Kafka nor Redpanda can prevent that race.
 	racedThrottles []string
 }
 

@@ -10,11 +10,12 @@ type Obstacle struct {
 	OnlyForNewDisks bool
 }
 
-// maxRehearsalAge is how long before a step its rehearsal may have run.
+// maxRehearsalAge is how long before a step the step's rehearsal may have run. Decant need not find an obstacle that is
+// more recent.
 const maxRehearsalAge = time.Minute + detectionDelay
 
-// checkRehearsal checks that no original broker is decommissioned, stopped or wiped under an obstacle that is older
-// than maxRehearsalAge. A rollback is exempt, because it must proceed despite obstacles.
+// checkRehearsal checks that Decant does not decommission, stop or wipe a broker while there is an obstacle older than
+// maxRehearsalAge. Surge brokers are exempt. So is a rollback, which must proceed despite obstacles.
 func (c *Checker) checkRehearsal(e Effect) {
 	for _, member := range e.Before.Members {
 		if !member.Broker || c.isSurge(member.Pod) || e.RollingBack {

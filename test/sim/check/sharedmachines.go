@@ -2,8 +2,9 @@ package check
 
 import "slices"
 
-// checkSharedMachines checks that no two brokers with local disks run on one machine. Every scenario starts with one
-// broker per machine. It ignores pods with network disks, because a fault can send those anywhere.
+// checkSharedMachines checks that no two brokers with local disks run on one machine, which is never the case at the
+// start of a scenario. Brokers with network disks are exempt, because a fault can get their pods rescheduled onto any
+// node.
 func (c *Checker) checkSharedMachines(w World) {
 	pods := map[string]string{}
 	for _, pvc := range w.PVCs {

@@ -41,13 +41,13 @@ func (c *Checker) checkWorkloadData(e Effect) {
 	}
 }
 
-// RecordListedLoss records that the upgrade has named a workload's volume as one that it would destroy.
+// RecordListedLoss records that the upgrade has said that it would destroy a workload's volume.
 func (c *Checker) RecordListedLoss(workload, volume string) {
 	c.listedLosses = append(c.listedLosses, workload+" "+volume)
 }
 
-// checkLostPVCs checks that no PVC is left on a machine that the upgrade destroyed, unless a note mentions the PVC.
-// Such a PVC would keep its pod Pending.
+// checkLostPVCs checks that no other workload's PVC is still bound to a machine that the upgrade destroyed, because
+// such a PVC keeps its pod Pending. A PVC that a note in the status mentions is exempt.
 func (c *Checker) checkLostPVCs(final World, end Ending) {
 	for _, data := range final.WorkloadData {
 		if data.MachineGone && !data.Deleted && slices.Contains(c.wipedPVCs, data.UID) && !end.hasNoteAbout(data.Name) {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// World is the true state of the simulation at one moment, which may differ from what its APIs would answer.
+// World is the true state of the simulated systems at one moment, which may differ from what their APIs would answer.
 type World struct {
 	ClusterID string
 	// LockHolder is the id of the upgrade that has the cluster's lock, or "".
@@ -18,9 +18,10 @@ type World struct {
 	Partitions   []Partition
 	// Brokers is the replica count of the brokers' StatefulSet.
 	Brokers int
-	// Throttles maps each throttled broker or cluster to its replication limit.
+	// Throttles maps each throttled broker or cluster to its replication limit. It also has Redpanda's node
+	// availability timeout, if that is overridden.
 	Throttles map[string]string
-	// Obstacles would keep a broker from coming back.
+	// Obstacles are the things that would keep a stopped broker from coming back.
 	Obstacles []Obstacle
 	// ActiveChanges describes each annotation, taint and broker setting that Decant has in place.
 	ActiveChanges []string
@@ -35,14 +36,15 @@ type Node struct {
 	Upgraded bool
 }
 
-// Pod is a pod. Node is empty until it is scheduled.
+// Pod is a pod. Node is empty until the pod is scheduled, and Deleted is true while the pod is terminating.
 type Pod struct {
 	Name, UID, Node string
 	CreatedAt       time.Time
 	Deleted         bool
 }
 
-// PVC is a PersistentVolumeClaim and its disk. Node is empty for a network disk.
+// PVC is a member's PersistentVolumeClaim, and its disk. Node is empty for a network disk, and Deleted is true while
+// the PVC is terminating.
 type PVC struct {
 	Name, UID, Pod, Node string
 	CreatedAt            time.Time
@@ -56,8 +58,8 @@ type Member struct {
 	// has it.
 	Pod, PVCUID   string
 	Broker, Voter bool
-	// Up is true while the member is running and reachable. CaughtUp is true while it is also in step with the quorum's
-	// leader.
+	// Up is true while the member is running and reachable. CaughtUp is true while the member also has the whole
+	// metadata log.
 	Up, CaughtUp                   bool
 	Decommissioning, InMaintenance bool
 }
@@ -71,7 +73,8 @@ type Partition struct {
 	// InSync are the replicas that are up and have all acknowledged data.
 	InSync    []int32
 	MinInSync int
-	// ReplicationFactor is the topic's replication factor, or zero unless the topic gained a partition during the run.
+	// ReplicationFactor is the topic's replication factor if the topic gained a partition during the run, and zero
+	// otherwise.
 	ReplicationFactor int
 }
 
@@ -111,7 +114,8 @@ func (w World) nodeOf(member Member) string {
 	return pod.Node
 }
 
-// isServing reports whether a member is up, and its pod is neither terminating nor scaled away.
+// isServing reports whether a member is up and is not about to stop. It is about to stop if its pod is terminating, or
+// is beyond the StatefulSet's replica count.
 func (w World) isServing(member Member) bool {
 	pod, exists := w.pod(member.Pod)
 	return member.Up && exists && !pod.Deleted && !w.isScaledAway(member.Pod)

@@ -1,5 +1,5 @@
 // Package cloud simulates the provider that adds, removes and reboots the machines of the simulated Kubernetes cluster.
-// It is plain data, for one caller at a time.
+// A Cloud is not safe for concurrent use.
 package cloud
 
 import (
@@ -47,12 +47,13 @@ const (
 // Operation is a request that the cloud has accepted.
 type Operation struct {
 	Verb Verb
-	Key  string
+	// Key is the request's idempotency key.
+	Key string
 	// Node names the machine that is added, removed or rebooted.
 	Node string
 }
 
-// Cloud owns every machine of a cluster.
+// Cloud owns every machine of a simulated Kubernetes cluster.
 type Cloud struct {
 	Options
 	// BeforeOperation is called just before an operation is accepted. It is not called for a repeated request.
@@ -76,7 +77,8 @@ func New(cluster *kubernetes.Cluster, options Options) *Cloud {
 	return &Cloud{Options: options, cluster: cluster}
 }
 
-// Step carries out the operations that are due. The cluster attributes their effects to Decant.
+// Step carries out the removals and reboots that are due. The Kubernetes cluster reports their effects as changes made
+// by Decant.
 func (c *Cloud) Step() {
 	c.pending = slices.DeleteFunc(c.pending, func(action pendingAction) bool {
 		due := !time.Now().Before(action.at)
@@ -90,7 +92,8 @@ func (c *Cloud) Step() {
 // Operations lists the accepted operations in order.
 func (c *Cloud) Operations() []Operation { return c.operations }
 
-// acceptOnce accepts an operation unless its key has been seen before, and returns the name of its machine.
+// acceptOnce accepts an operation by calling begin, and returns the name of the operation's machine. If an operation
+// with the same verb and key was accepted before, it only returns the name of that operation's machine.
 func (c *Cloud) acceptOnce(operation Operation, begin func()) (string, error) {
 	if at := slices.IndexFunc(c.operations, func(o Operation) bool { return o.Verb == operation.Verb && o.Key == operation.Key }); at >= 0 {
 		return c.operations[at].Node, nil
@@ -119,7 +122,8 @@ func (c *Cloud) find(target model.Machine) *kubernetes.Machine {
 }
 
 func (c *Cloud) add(key string, like model.Machine) (string, error) {
-	// A real cloud starts the machine from its group's template, which lacks the labels that the Node gained later.
+	// The new machine copies the spec of the machine that it resembles, and not the labels of that machine's Node. A
+	// real cloud uses the group's template too, which lacks the labels that a Node gained later.
 	spec := kubernetes.MachineSpec{Zone: like.Zone, Labels: like.Labels}
 	if template := c.find(like); template != nil {
 		spec = template.MachineSpec
@@ -159,7 +163,8 @@ func (c *Cloud) afterRemovalDelay(machine *kubernetes.Machine, act func()) {
 	c.pending = append(c.pending, pendingAction{time.Now().Add(c.RemovalDelay), machine, act})
 }
 
-// state reports a machine as running while it reboots or is unreachable, as real clouds do.
+// state returns a machine's state as it was the duration lag ago. A machine that is rebooting or unreachable is
+// reported as running, as in real clouds.
 func (c *Cloud) state(target model.Machine, lag time.Duration) provider.State {
 	machine := c.find(target)
 	if machine == nil {
@@ -216,8 +221,8 @@ func (c client) write(ctx context.Context, verb Verb, subject string, serve func
 	return roundTrip(ctx, c.transport, request, func(time.Duration) (string, error) { return serve() })
 }
 
-// roundTrip sends a request and returns its first successful reply. A duplicate that is served later cannot change that
-// reply.
+// roundTrip sends a request and returns its first successful reply. If the transport serves the request again later,
+// the returned reply does not change.
 func roundTrip[R any](ctx context.Context, transport wire.Transport, request wire.Request, serve func(time.Duration) (R, error)) (none R, err error) {
 	var first atomic.Pointer[R]
 	err = transport(ctx, request, func(lag time.Duration) error {

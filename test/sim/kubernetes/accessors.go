@@ -9,8 +9,8 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// This file reads the cluster's true state, without a request. Lists have a fixed order, and a look-up of a missing
-// object returns nil.
+// The methods in this file read the cluster's true state directly, without a simulated request. Lists have a fixed
+// order, and a look-up of a missing object returns nil.
 
 // Nodes lists the Node objects.
 func (c *Cluster) Nodes() []*corev1.Node { return c.nodes.rows }
@@ -52,7 +52,7 @@ func (c *Cluster) ConfigMaps() []*corev1.ConfigMap { return c.configMaps.rows }
 // Machines lists the machines, destroyed ones too, in the order in which they were added.
 func (c *Cluster) Machines() []*Machine { return c.machines }
 
-// Machine looks up the newest machine with a name.
+// Machine looks up a machine by name. If the name has been reused, it returns the newest machine.
 func (c *Cluster) Machine(name string) *Machine {
 	for i := len(c.machines) - 1; i >= 0; i-- {
 		if c.machines[i].Name == name {
@@ -63,7 +63,7 @@ func (c *Cluster) Machine(name string) *Machine {
 }
 
 // Disks lists the disks that have not been reclaimed. The erased disk of a destroyed machine is listed for as long as
-// its volume exists.
+// its PersistentVolume exists.
 func (c *Cluster) Disks() []*wire.Disk {
 	disks := make([]*wire.Disk, len(c.disks))
 	for i, d := range c.disks {

@@ -58,7 +58,8 @@ func (c *Cluster) admit(policy Policy, resource schema.GroupResource, namespace,
 	return denial
 }
 
-// admitForStatefulSet runs admission for the StatefulSet controller, which records a denial as an Event.
+// admitForStatefulSet reports whether admission lets the StatefulSet controller create an object. It records a denial
+// as an Event, as that controller does.
 func (c *Cluster) admitForStatefulSet(set *appsv1.StatefulSet, policy Policy, resource schema.GroupResource, name string) bool {
 	err := c.admit(policy, resource, set.Namespace, name)
 	if err != nil {
@@ -159,8 +160,8 @@ func (c authentication) Create(ctx context.Context, _ *authenticationv1.SelfSubj
 	return &authenticationv1.SelfSubjectReview{Status: status}, c.constantRead(ctx, "review", "")
 }
 
-// constantRead sends a read whose answer is constant. The simulation has no quotas, pod autoscalers or volume attachments,
-// for example.
+// constantRead sends a read whose answer never changes, so that faults can still hit the request. For example, the
+// lists of quotas, pod autoscalers and volume attachments are always empty.
 func (c caller) constantRead(ctx context.Context, verb, name string) error {
 	return c.do(ctx, verb, name, false, func() error { return nil })
 }

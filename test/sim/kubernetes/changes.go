@@ -11,9 +11,9 @@ type Actor string
 
 // The actors.
 const (
-	Decant     Actor = "Decant"     // through Client, or through As
-	Person     Actor = "a person"   // through any other method, including those that inject faults
-	Controller Actor = "Kubernetes" // in a Step
+	Decant     Actor = "Decant"     // a request through Cluster.Client, or a call wrapped in Cluster.As
+	Person     Actor = "a person"   // a direct call of a method of Cluster, including those that inject faults
+	Controller Actor = "Kubernetes" // a controller or a kubelet, during Cluster.Step
 )
 
 // ChangeKind is the kind of a Change.
@@ -34,7 +34,7 @@ const (
 	LockCreated        ChangeKind = "lock created" // any ConfigMap counts as a lock
 	LockChanged        ChangeKind = "lock changed"
 	LockDeleted        ChangeKind = "lock deleted"
-	MachineStopped     ChangeKind = "machine stopped" // it is powered off or rebooted
+	MachineStopped     ChangeKind = "machine stopped" // the machine is powered off or rebooted
 	MachineDestroyed   ChangeKind = "machine destroyed"
 )
 
@@ -52,13 +52,15 @@ type Change struct {
 	Machine *Machine
 }
 
-// As attributes everything that act does to an actor. The cloud uses it for the operations that Decant requested.
+// As calls act, and attributes every Change that act causes to an actor. Package cloud uses it for the operations that
+// Decant requested.
 func (c *Cluster) As(actor Actor, act func()) {
 	defer func(before Actor) { c.actor = before }(c.actor)
 	c.actor = actor
 	act()
 }
 
+// announce passes to BeforeChange a change that is about to take effect.
 func (c *Cluster) announce(change Change) {
 	if c.BeforeChange != nil {
 		change.By = c.actor

@@ -21,10 +21,10 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Client returns Decant's clientset, whose every request goes through the transport. Each type in this file embeds a
-// nil interface, so a call that the simulation does not implement panics.
+// Client returns a clientset for Decant that sends every request through the transport. The clientset and its parts
+// embed nil interfaces, so calling a method that the simulation does not implement panics.
 //
-// For speed, the items of a list are shallow copies that share their maps and slices with the store.
+// For speed, the items of a list are shallow copies, which share their maps and slices with the stored objects.
 func (c *Cluster) Client(transport wire.Transport) clientset.Interface {
 	return client{caller: caller{cluster: c, transport: transport}}
 }

@@ -1,8 +1,8 @@
 // Package kubernetes simulates a Kubernetes cluster and its machines in memory: an API server, the controllers that
-// matter to a drain, and kubelets. It shares none of the product's logic.
+// matter to a drain, and kubelets. It shares none of Decant's logic.
 //
-// A Cluster is plain data, for one caller at a time. A request or a method call changes only the object that it names.
-// All consequences happen in later calls of Step, which reproduces the races of a real cluster.
+// A Cluster has no goroutines, and is not safe for concurrent use. A request or a method call changes only the object
+// that it names. All consequences happen in later calls of Step, and that delay reproduces the races of a real cluster.
 //
 // A stored object is never modified, only replaced. Callers may therefore keep the objects that they get, and must not
 // modify them.
@@ -52,7 +52,8 @@ type Cluster struct {
 	// warnings has the last Event about each object that a controller could not create.
 	warnings map[string]corev1.Event
 
-	// cachedPVCs is the StatefulSet controller's cache, which is one step old.
+	// cachedPVCs is the StatefulSet controller's cache, which has the PVCs as they were at the end of the previous
+	// Step.
 	cachedPVCs table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
 	// assumedNodes has the node that the scheduler chose for each pod whose volume is being provisioned.
 	assumedNodes  map[types.UID]string
@@ -89,8 +90,8 @@ func (c *Cluster) Step() {
 	c.deliverEvents()
 }
 
-// reconcile runs each controller before the controllers that give it work, so that each link in a chain of events takes
-// a step of its own.
+// reconcile runs every controller once. Each controller runs before those whose changes it reacts to, so it sees those
+// changes only in the next Step.
 func (c *Cluster) reconcile() {
 	c.syncPDBs()
 	c.reclaimDisks()
@@ -111,12 +112,13 @@ func (c *Cluster) hasWork() bool {
 	return c.changed || !c.nextTimer.IsZero() && !time.Now().Before(c.nextTimer) || slices.ContainsFunc(c.machines, (*Machine).needsSync)
 }
 
-// Idle reports whether Step would do nothing until a caller or a process changes something.
+// Idle reports whether every further Step would do nothing, unless a caller or a pod's process changes something.
 func (c *Cluster) Idle() bool {
 	return c.nextTimer.IsZero() && !c.hasWork() && !slices.ContainsFunc(c.watchers, func(w *watcher) bool { return w.version < c.version })
 }
 
-// StepUntilQuiet calls Step until nothing more can happen without time passing. It is useful after building a topology.
+// StepUntilQuiet calls Step until nothing more can happen without time passing. Call it after adding machines and
+// workloads, to get their pods started.
 func (c *Cluster) StepUntilQuiet() {
 	const maxSteps = 100 // a process that is slow to stop would otherwise keep the loop running
 	for i := 0; i < maxSteps && c.hasWork(); i++ {
@@ -124,7 +126,8 @@ func (c *Cluster) StepUntilQuiet() {
 	}
 }
 
-// reachedOrSetTimer reports whether a moment has come. If not, it sets a timer so that the controllers run again at that moment.
+// reachedOrSetTimer reports whether a moment has come. If not, it sets a timer so that the controllers run again at
+// that moment.
 func (c *Cluster) reachedOrSetTimer(moment time.Time) bool {
 	if !time.Now().Before(moment) {
 		return true

@@ -31,7 +31,7 @@ func (c *Cluster) deleteNode(_, name string, options metav1.DeleteOptions) error
 	return nil
 }
 
-// deletePVC only sets the deletion timestamp. The PVC's finalizer keeps it until removeDeletedPVCs removes it.
+// deletePVC only sets the deletion timestamp. The PVC stays, as its finalizer requires, until removeDeletedPVCs runs.
 func (c *Cluster) deletePVC(namespace, name string, options metav1.DeleteOptions) error {
 	pvc, err := c.pvcs.require(namespace, name, options.Preconditions)
 	if err == nil {
@@ -57,8 +57,8 @@ func (c *Cluster) deletePod(namespace, name string, options metav1.DeleteOptions
 	return err
 }
 
-// terminate begins the deletion of a pod. A pod without a node or a grace period is removed at once, and any other pod
-// by its kubelet.
+// terminate begins the deletion of a pod. The pod is removed at once if it has no node or the grace period is zero.
+// Otherwise its kubelet removes it later.
 func (c *Cluster) terminate(pod *corev1.Pod, kind ChangeKind, options metav1.DeleteOptions) {
 	grace, scheduled := *cmp.Or(options.GracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds), pod.Spec.NodeName != ""
 	if grace > 0 && pod.DeletionTimestamp != nil {

@@ -14,8 +14,8 @@ import (
 // disruptionTimeout is how long a granted eviction counts against a PDB if the pod does not start to terminate.
 const disruptionTimeout = 2 * time.Minute
 
-// evict checks the PDB before the preconditions, as the API server does. An eviction with a stale UID therefore fails,
-// but still uses up a disruption.
+// evict serves an eviction. It checks the PDB before the preconditions, as the API server does. An eviction with a
+// stale UID therefore fails, but still uses up one of the PDB's allowed disruptions.
 func (c *Cluster) evict(namespace, name string, options metav1.DeleteOptions) error {
 	pod, err := c.pods.require(namespace, name, nil)
 	if err != nil {
@@ -32,6 +32,7 @@ func (c *Cluster) evict(namespace, name string, options metav1.DeleteOptions) er
 	return err
 }
 
+// takeDisruption uses up one of the disruptions that the pod's PDB allows, or returns the API server's refusal.
 func (c *Cluster) takeDisruption(pod *corev1.Pod, dryRun bool) error {
 	var pdb *policyv1.PodDisruptionBudget
 	for _, candidate := range c.pdbs.rows {
@@ -76,7 +77,8 @@ func covers(pdb *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
 	return pdb.Namespace == pod.Namespace && selects(pdb.Spec.Selector, pod)
 }
 
-// selects supports only matchLabels, because the simulation creates no other selector.
+// selects reports whether a selector matches a pod. It supports only matchLabels, because the simulation creates no
+// other selector.
 func selects(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
 	return hasLabels(pod.Labels, selector.MatchLabels)
 }

@@ -7,7 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// This file has what a person does with kubectl. Each method does nothing if its object does not exist.
+// The methods in this file make the changes that a person would make with kubectl. Each does nothing if its object does
+// not exist.
 
 // DeletePod deletes a pod with its usual grace period.
 func (c *Cluster) DeletePod(namespace, name string) {

@@ -82,8 +82,8 @@ func (c *Cluster) runKubelets() {
 	}
 }
 
-// reportNode updates the machine's Node. A kubelet registers only once per boot, and adopts an existing Node of its
-// name. A Node that is deleted while its kubelet runs is therefore not recreated.
+// reportNode creates or updates the machine's Node. A kubelet registers only once per boot, so a Node that is deleted
+// while its kubelet runs is not recreated. If a Node with the machine's name already exists, the kubelet takes it over.
 func (c *Cluster) reportNode(machine *Machine) {
 	node, isRegistering := c.Node(machine.Name), !machine.registered
 	machine.registered = true
@@ -171,7 +171,8 @@ func (c *Cluster) startContainer(machine *Machine, pod *corev1.Pod) {
 	machine.containers = append(machine.containers, running)
 }
 
-// stopContainer asks a process to end, and kills it at the earliest deadline that it was ever given.
+// stopContainer asks a process to end, and reports whether it has ended. It kills the process once the deadline of this
+// or any earlier call has passed.
 func (c *Cluster) stopContainer(machine *Machine, running *container, deadline time.Time) (ended bool) {
 	if running.killAt.IsZero() || deadline.Before(running.killAt) {
 		running.killAt = deadline

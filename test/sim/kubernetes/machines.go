@@ -10,7 +10,7 @@ type Power string
 
 // The states.
 const (
-	Starting  Power = "starting" // it has yet to boot for the first time
+	Starting  Power = "starting" // the machine has yet to boot for the first time
 	On        Power = "on"
 	Rebooting Power = "rebooting"
 	Off       Power = "off"
@@ -26,7 +26,8 @@ type Machine struct {
 	powerHistory []powerChange
 	containers   []*container
 	registered   bool
-	// lastHeartbeat is when the kubelet last reported. It is up to date only while the kubelet is silent.
+	// lastHeartbeat is when the kubelet last reported. It is updated only when the kubelet may be about to fall silent,
+	// so it is out of date while the kubelet is reporting.
 	lastHeartbeat, bootsAt time.Time
 }
 
@@ -50,7 +51,8 @@ func (m *Machine) PowerAt(moment time.Time) Power {
 
 func (m *Machine) isReporting() bool { return m.Power() == On && !m.KubeletDisconnected && !m.Isolated }
 
-// recordHeartbeat must be called before any change that may silence a kubelet or bring it back.
+// recordHeartbeat updates lastHeartbeat if the kubelet is reporting, and makes the controllers run in the next Step. It
+// must be called before any change that may silence a kubelet or bring it back.
 func (c *Cluster) recordHeartbeat(machine *Machine) {
 	c.changed = true
 	if machine.isReporting() {
@@ -72,8 +74,8 @@ func (c *Cluster) boot(machine *Machine) {
 	machine.BootID, machine.registered = c.uniqueName("boot"), false
 }
 
-// existingMachine returns nil for a machine that is destroyed or unknown. The methods below do nothing to such a
-// machine.
+// existingMachine looks up a machine, and returns nil if the machine is destroyed or unknown. The methods below do
+// nothing to such a machine.
 func (c *Cluster) existingMachine(name string) *Machine {
 	if machine := c.Machine(name); machine != nil && machine.Power() != Destroyed {
 		return machine
@@ -134,8 +136,9 @@ func (c *Cluster) Destroy(name string) {
 	}
 }
 
-// announceErasures is separate from wipe because the processes are killed in between. A checker then sees them still
-// running, and a dying process cannot write to a wiped disk.
+// announceErasures reports to BeforeChange that each of a machine's disks is about to be erased. Call it before killing
+// the machine's processes, so that a checker sees them still running. Call wipe after killing them, so that a dying
+// process cannot write to a wiped disk.
 func (c *Cluster) announceErasures(machine *Machine) {
 	for _, d := range c.disks {
 		if d.Node == machine.Name {

@@ -41,7 +41,7 @@ func setReadiness(node *corev1.Node, status corev1.ConditionStatus, reason strin
 }
 
 // taintNodes turns cordons and conditions into taints. Like the node lifecycle controller, it sets no NoExecute taint
-// while every node is down, because the control plane is then more likely at fault.
+// if no node at all is Ready, because the control plane is then more likely at fault than the nodes.
 func (c *Cluster) taintNodes() {
 	anyNodeReady := slices.ContainsFunc(c.nodes.rows, NodeReady)
 	for _, node := range c.nodes.rows {

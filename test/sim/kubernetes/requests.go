@@ -26,13 +26,13 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// caller sends requests about one kind of object. A request may be served late or twice, so caller copies what it
-// sends, and builds a new reply each time the request is served.
+// caller sends requests about one kind of object. The transport may serve a request late or twice, so caller copies
+// what it sends, and builds a new reply each time the request is served.
 type caller struct {
 	cluster   *Cluster
 	transport wire.Transport
-	// noun appears in each request's subject, which seeds a random stream. That is why a PVC is still a "claim" there,
-	// and a PDB a "budget".
+	// noun names the kind in each request's subject. The subject seeds a random stream, so rewording a noun, such as
+	// "claim" for a PVC or "budget" for a PDB, changes what each seed does.
 	noun, namespace string
 }
 
@@ -50,8 +50,8 @@ func (c caller) request(verb, name string, writes bool) wire.Request {
 	return wire.Request{To: wire.Kubernetes, Verb: verb, Subject: subject, IsWrite: writes}
 }
 
-// do sends one request. It ignores the transport's lag, because the API server reads from a quorum. It fences a write
-// as fence.Transport does for the real client, since this client does not use HTTP.
+// do sends one request. It ignores the transport's lag, because the API server's reads are never stale. It passes each
+// write through Decant's fence itself, because this client does not use HTTP and so bypasses fence.Transport.
 func (c caller) do(ctx context.Context, verb, name string, writes bool, serve func() error) error {
 	if writes {
 		if err := fence.Check(ctx); err != nil {
@@ -77,8 +77,8 @@ func objectRequest[T any, P objectPointer[T]](ctx context.Context, c caller, ver
 	return (*reply.Load()).DeepCopyObject().(P), nil
 }
 
-// keepFirstReply wraps serve so that it stores only its first successful reply. A duplicate that is served later cannot
-// change that reply.
+// keepFirstReply wraps serve so that its first successful reply is stored in kept. If the transport serves the request
+// again later, the stored reply does not change.
 func keepFirstReply[R any](kept *atomic.Pointer[R], serve func() (R, error)) func() error {
 	return func() error {
 		reply, err := serve()
@@ -101,7 +101,7 @@ type listing[T any] struct {
 	items []T
 }
 
-// list ignores options.Limit, as a real server may.
+// list sends a list request. It ignores options.Limit, as a real server may.
 func list[T any, P objectPointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (listing[T], error) {
 	matches, err := c.selector(options)
 	if err != nil {

@@ -23,8 +23,8 @@ func (c *Cluster) schedule() {
 	}
 }
 
-// schedulePod binds a pod to a node, or first has its volume provisioned. A node that was chosen for the volume stays
-// chosen, even if it is cordoned in the meantime.
+// schedulePod binds a pod to a node. If the pod's PVC has no volume yet, it only chooses the node, and binds the pod
+// once the volume has been provisioned there. That choice stands even if the node is cordoned in the meantime.
 func (c *Cluster) schedulePod(pod *corev1.Pod) {
 	node := c.assumedNodes[pod.UID]
 	delete(c.assumedNodes, pod.UID)
@@ -79,8 +79,8 @@ func (c *Cluster) pvcFor(pod *corev1.Pod) (pvc *corev1.PersistentVolumeClaim, re
 	return pvc, ""
 }
 
-// chooseNode returns the fitting node with the fewest untolerated PreferNoSchedule taints, and then with the fewest
-// pods. If no node fits, it says why.
+// chooseNode returns the best node on which the pod fits. It prefers the fewest untolerated PreferNoSchedule taints,
+// and then the fewest pods. If no node fits, it says why.
 func (c *Cluster) chooseNode(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) (best, whyNot string) {
 	var fewestTaints, fewestPods int
 	unfitNodes := map[string]int{}
@@ -136,7 +136,8 @@ func (c *Cluster) isVolumeReachable(pvc *corev1.PersistentVolumeClaim, node *cor
 	return slices.Contains(required.Values, node.Labels[required.Key])
 }
 
-// hasAntiAffinityTo supports only required anti-affinity by hostname.
+// hasAntiAffinityTo reports whether a pod refuses to share a node with the other pod. It supports only required
+// anti-affinity by hostname.
 func hasAntiAffinityTo(pod, other *corev1.Pod) bool {
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil || pod.Namespace != other.Namespace {
 		return false

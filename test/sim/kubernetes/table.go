@@ -27,8 +27,8 @@ type objectPointer[T any] interface {
 	Object
 }
 
-// table stores the objects of one kind, sorted by namespace and name. Each write makes a new slice, so a loop over rows
-// may write.
+// table stores the objects of one kind, sorted by namespace and name. Each write replaces rows with a new slice, so it
+// is safe to write to the table while looping over rows.
 type table[T any, P objectPointer[T]] struct {
 	cluster  *Cluster
 	resource schema.GroupResource

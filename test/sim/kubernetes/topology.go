@@ -27,13 +27,13 @@ type MachineSpec struct {
 	Labels     map[string]string
 	// Version is the kubelet version.
 	Version string
-	// BootsIn is how long the machine takes to start, after which its Node registers as a real one does. If it is zero,
-	// the Node is Ready at once.
+	// BootsIn is how long the machine takes to start. Its Node then registers as NotReady, and turns Ready soon after.
+	// If BootsIn is zero, the Node is Ready at once.
 	BootsIn time.Duration
 }
 
-// AddMachine adds a machine. The machine may reuse the name of a destroyed one, whose local volumes it then finds
-// empty.
+// AddMachine adds a machine. If it reuses the name of a destroyed machine, that machine's local volumes become usable
+// again, but are empty.
 func (c *Cluster) AddMachine(spec MachineSpec) *Machine {
 	if c.existingMachine(spec.Name) != nil {
 		panic("there is a machine " + spec.Name + " already")
@@ -67,7 +67,7 @@ type Workload struct {
 	// Labels are the pods' labels, and also the selector. The default is app=<Name>.
 	Labels   map[string]string
 	Replicas int32
-	// Nodes has the node on which each pod starts. The scheduler places any further pods.
+	// Nodes has the initial node of each pod, in order. The scheduler places the pods for which it has no entry.
 	Nodes        []string
 	NodeSelector map[string]string
 	// AntiAffinity keeps the pods on different nodes.

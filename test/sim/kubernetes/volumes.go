@@ -13,8 +13,9 @@ const localProvisioner, networkProvisioner = "rancher.io/local-path", "ebs.csi.a
 
 type disk struct {
 	wire.Disk
-	// pod is set for an emptyDir, which has no volume.
-	pod       *corev1.Pod
+	// pod is the pod that owns the disk if the disk is an emptyDir. It is nil for a PersistentVolume.
+	pod *corev1.Pod
+	// deletedBy is who deleted the disk's PVC, or the emptyDir's pod.
 	deletedBy Actor
 }
 
@@ -92,7 +93,7 @@ func (c *Cluster) createVolume(pvc *corev1.PersistentVolumeClaim, node *corev1.N
 	})
 }
 
-// removeDeletedPVCs is the pvc-protection controller. A deleted PVC stays while a scheduled pod uses it.
+// removeDeletedPVCs is the pvc-protection controller. It removes a deleted PVC once no scheduled pod uses it.
 func (c *Cluster) removeDeletedPVCs() {
 	for _, pvc := range c.pvcs.rows {
 		uses := func(pod *corev1.Pod) bool {
@@ -108,7 +109,8 @@ func (c *Cluster) removeDeletedPVCs() {
 	}
 }
 
-// reclaimDisks erases the disks that nothing uses any more. A disk on an unreachable machine outlives its PVC.
+// reclaimDisks erases the disks that nothing uses any more. A local disk is erased only while its machine's kubelet is
+// reporting, so the disk can outlive its PVC.
 func (c *Cluster) reclaimDisks() {
 	for _, d := range slices.Clone(c.disks) {
 		volume := c.volumes.get("", d.Name)

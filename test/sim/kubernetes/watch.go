@@ -19,7 +19,8 @@ const (
 	watchBufferSize = 128
 )
 
-// event is one write. The history has an event for each version after compactedVersion.
+// event is one write to a stored object. Cluster.history has an event for each resource version after
+// Cluster.compactedVersion.
 type event struct {
 	at            time.Time
 	resource      string
@@ -41,7 +42,8 @@ type watcher struct {
 	// version is the last resource version that the watcher has processed.
 	version int
 
-	// mutex is the only lock in the package. It is needed because a reader stops a watch from its own goroutine.
+	// mutex is the only mutex in the package. It is needed because the watch's reader calls Stop from its own
+	// goroutine.
 	mutex   sync.Mutex
 	events  chan watch.Event
 	stopped bool
@@ -78,7 +80,8 @@ func (w *watcher) send(kind watch.EventType, object Object) {
 	}
 }
 
-// startWatch opens a watch. All of its events are delayed by the lag with which the request was served.
+// startWatch opens a watch. If the transport serves the request with a lag, every later event of the watch is delayed
+// by that lag.
 func startWatch[T any, P objectPointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (watch.Interface, error) {
 	matches, err := c.selector(options)
 	if err != nil {
@@ -88,7 +91,7 @@ func startWatch[T any, P objectPointer[T]](ctx context.Context, c caller, t *tab
 	w := &watcher{resource: t.resource.Resource, matches: matches, events: make(chan watch.Event, watchBufferSize)}
 	err = c.transport(ctx, c.request("watch", selectorText(options), false), func(lag time.Duration) error {
 		if opened {
-			return nil // nobody reads a duplicate
+			return nil // the request is served again, but its watch is already open
 		}
 		w.lag = lag
 		w.version, _ = strconv.Atoi(options.ResourceVersion)

@@ -30,7 +30,8 @@ func podName(set *appsv1.StatefulSet, ordinal int32) string {
 	return set.Name + "-" + strconv.Itoa(int(ordinal))
 }
 
-// syncStatefulSets is the StatefulSet controller. It keeps the PVCs of the pods that it scales away.
+// syncStatefulSets is the StatefulSet controller. When it scales a StatefulSet down, it keeps the PVCs of the removed
+// pods.
 func (c *Cluster) syncStatefulSets() {
 	for _, set := range c.sets.rows {
 		ordered := set.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement
@@ -42,7 +43,7 @@ func (c *Cluster) syncStatefulSets() {
 }
 
 // createMissingPods creates a StatefulSet's missing pods. Under OrderedReady, it stops at the first pod that is not
-// available.
+// available, and then returns false.
 func (c *Cluster) createMissingPods(set *appsv1.StatefulSet, ordered bool) (finished bool) {
 	for ordinal := range *set.Spec.Replicas {
 		name := podName(set, ordinal)
@@ -60,7 +61,7 @@ func (c *Cluster) createMissingPods(set *appsv1.StatefulSet, ordered bool) (fini
 }
 
 // deleteSurplusPods deletes the pods beyond the replica count, highest ordinal first. Under OrderedReady it deletes one
-// pod at a time, and an unavailable pod only if every lower surplus pod is available.
+// pod at a time. If the highest pod is unavailable, it then waits until all the other surplus pods are available.
 func (c *Cluster) deleteSurplusPods(set *appsv1.StatefulSet, ordered bool) {
 	surplus := slices.DeleteFunc(c.podsOf(set.UID), func(pod *corev1.Pod) bool { return ordinalOf(pod) < *set.Spec.Replicas })
 	slices.SortFunc(surplus, func(a, b *corev1.Pod) int { return cmp.Compare(ordinalOf(b), ordinalOf(a)) })
@@ -74,8 +75,8 @@ func (c *Cluster) deleteSurplusPods(set *appsv1.StatefulSet, ordered bool) {
 	}
 }
 
-// createPVCs creates a pod's missing PVCs. It returns false if a PVC is being deleted or admission denies it. It reads
-// deletions from the cache, so it misses a deletion in the current step.
+// createPVCs creates a pod's missing PVCs. It returns false if a PVC is being deleted, or if admission denies a
+// creation. It looks for deletions in cachedPVCs, so it misses a deletion that began after the previous Step.
 func (c *Cluster) createPVCs(set *appsv1.StatefulSet, pod string) bool {
 	for _, template := range set.Spec.VolumeClaimTemplates {
 		name := template.Name + "-" + pod

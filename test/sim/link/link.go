@@ -1,6 +1,6 @@
-// Package link connects Decant's real adapters for Kafka and Redpanda to a simulated cluster. Each of their requests
-// goes through a wire.Transport, so that faults can come between requests. Only the recognition of broker pods,
-// sockets, TLS and logins are left out.
+// Package link connects Decant's real adapters for Kafka and Redpanda to a simulated broker cluster. Each request of an
+// adapter goes through a wire.Transport, so that faults can come between requests. The only parts of the adapters that
+// do not run are sockets, TLS, logins, and the code that recognizes a broker's pod.
 package link
 
 import (
@@ -22,7 +22,7 @@ func Systems(transport wire.Transport, cluster *brokers.Cluster) []system.System
 
 type fakeSystem struct {
 	transport wire.Transport
-	// cluster may be used only while a request is being served. Its options may be read at any time.
+	// cluster may be used only inside a wire.Serve function, except that its Options may be read at any time.
 	cluster *brokers.Cluster
 }
 
@@ -42,8 +42,8 @@ func (s fakeSystem) Connect(ctx context.Context, config system.ConnectConfig) (s
 	return kafka.Open(config, kafkaClient{s}), nil
 }
 
-// errorReply is a reply that carries an error. The transport treats it as a failure, but the adapter still gets the
-// reply.
+// errorReply is the error for a broker's reply that reports a failure. The transport sees the request fail, but the
+// adapter still gets the reply.
 type errorReply struct{ error }
 
 func (s fakeSystem) request(verb brokers.Verb, subject, target string) wire.Request {

@@ -47,7 +47,8 @@ func (t adminTransport) RoundTrip(request *http.Request) (*http.Response, error)
 		}
 		return response, nil
 	}
-	// Like net/http, report to the client trace that the request got a connection, and so may have been sent.
+	// The request may have reached the broker. The adapter learns that from the client trace's GotConn, so call it as
+	// net/http would.
 	if clientTrace := httptrace.ContextClientTrace(ctx); clientTrace != nil && (errors.Is(err, wire.ErrUnanswered) || ctx.Err() != nil) {
 		clientTrace.GotConn(httptrace.GotConnInfo{})
 	}

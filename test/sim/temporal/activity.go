@@ -29,15 +29,15 @@ type activity struct {
 	outcome   workflow.Settable
 
 	scheduledAt time.Time
-	// currentAttempt is the attempt whose result the server will accept, and is nil between attempts. last is the attempt that
-	// started last.
+	// currentAttempt is the attempt whose result the server will accept, and is nil between attempts. latestAttempt is
+	// the attempt that started last.
 	currentAttempt, latestAttempt *Attempt
 	// heartbeat is the last heartbeat that arrived from an earlier attempt.
 	heartbeat                 any
 	cancelRequested, resolved bool
 }
 
-// dispatch starts an attempt after a delay, or as soon as there is a worker.
+// dispatch starts an attempt after a delay. If no worker is running by then, it waits for one.
 func (a *activity) dispatch(delay time.Duration) {
 	a.server.timeline.After(delay, func() {
 		switch {
@@ -67,7 +67,8 @@ func (s *Server) cancelActivities() {
 	}
 }
 
-// finishAttempt resolves or retries the activity when an attempt ends. It ignores an attempt that has been superseded.
+// finishAttempt resolves or retries the activity when an attempt ends. It ignores every attempt other than the current
+// one.
 func (a *activity) finishAttempt(attempt *Attempt, result any, err error) {
 	if a.currentAttempt != attempt {
 		return
@@ -89,7 +90,7 @@ func (a *activity) finishAttempt(attempt *Attempt, result any, err error) {
 	}
 }
 
-// scheduleHeartbeatTimeout fails an attempt once its heartbeat timeout has passed.
+// scheduleHeartbeatTimeout makes an attempt fail once the activity's heartbeat timeout has passed, counted from now.
 func (a *activity) scheduleHeartbeatTimeout(attempt *Attempt) {
 	a.server.timeline.After(a.options.HeartbeatTimeout, func() {
 		a.finishAttempt(attempt, nil, sdk.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil))

@@ -22,8 +22,8 @@ func AttemptOf(ctx context.Context) *Attempt {
 	return attempt
 }
 
-// activityContext is a context that the SDK's activity package accepts, and whose calls go to activityCalls. Only the
-// SDK can create such a context, so it is captured from an activity that does nothing else.
+// activityContext is the base context of every attempt. The functions of the SDK's activity package accept it, and pass
+// their calls to activityCalls. Only the SDK can create such a context, so it is captured from a trivial activity.
 var activityContext = func() context.Context {
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(discardLogger)
@@ -51,7 +51,8 @@ func (*activityInterceptor) InterceptActivity(_ context.Context, next intercepto
 	return calls
 }
 
-// newActivityCalls infers the type that GetClient returns, which the SDK does not export.
+// newActivityCalls returns an activityCalls. Its argument, the method GetClient, serves only to infer the type Client,
+// which the SDK does not export.
 func newActivityCalls[Client any](func(interceptor.ActivityOutboundInterceptor, context.Context) Client) *activityCalls[Client] {
 	return &activityCalls[Client]{}
 }

@@ -1,8 +1,9 @@
-// Package temporal simulates a Temporal server and one worker on a timeline.
+// Package temporal simulates a Temporal server and one worker, driven by a timeline.Timeline.
 //
 // The workflows run in the SDK's time-skipping test environment. That environment skips time only while no activity
-// runs, never waits for a cancellation, and cannot simulate a dead worker. This package therefore intercepts activities
-// and signals, and handles them as a real server and worker would: with delays, heartbeats, timeouts and retries.
+// runs, never waits for an activity to finish cancelling, and cannot simulate a dead worker. This package therefore
+// intercepts activities and signals, and handles them as a real server and worker would: with delays, heartbeats,
+// timeouts and retries.
 package temporal
 
 import (
@@ -71,8 +72,8 @@ func (s *Server) Execute(id, workflow string, input, result any) error {
 func (s *Server) Stop() { s.stopped = true }
 
 // syncClocks keeps the test environment's clock in step with the timeline. The environment calls it once all workflows
-// are blocked. It runs the timeline until there is something to deliver, and then has the environment skip the same
-// amount of time.
+// are blocked. It runs the timeline until the inbox has something for a workflow, and then has the environment skip the
+// same amount of time.
 func (s *Server) syncClocks() {
 	s.timeline.Post("~ after all that the workflows have posted", s.cancelActivities)
 	s.timeline.RunUntil(func() bool { return s.stopped || s.worker != nil && len(s.inbox) > 0 })
@@ -88,7 +89,8 @@ func (s *Server) syncClocks() {
 	}, max(time.Nanosecond, time.Since(s.env.Now())))
 }
 
-// notify delivers an event to a workflow, after the delay of a workflow task.
+// notify calls deliver after the delay of a workflow task, and then wakes the workflow. It does neither if the workflow
+// has ended by then.
 func (s *Server) notify(to *execution, deliver func()) {
 	s.timeline.After(s.randomDelay(to.id), func() {
 		s.inbox = append(s.inbox, func() {

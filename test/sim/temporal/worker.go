@@ -27,13 +27,14 @@ func (s *Server) StartWorker(activities map[string]any) {
 // HasWorker reports whether a worker is running.
 func (s *Server) HasWorker() bool { return s.worker != nil }
 
-// StopWorker stops the worker gracefully. Its attempts are notified, and can still report their results.
+// StopWorker stops the worker gracefully. It closes the attempts' worker stop channel, and the attempts can still
+// report their results.
 func (s *Server) StopWorker() {
 	close(s.worker.stopping)
 	s.worker = nil
 }
 
-// KillWorker ends every attempt without reporting to the server.
+// KillWorker simulates a crash of the worker. Every attempt ends without reporting a result, and later times out.
 func (s *Server) KillWorker() {
 	for _, attempt := range s.attempts {
 		attempt.disconnect()
@@ -42,7 +43,7 @@ func (s *Server) KillWorker() {
 	s.worker = nil
 }
 
-// Attempts returns the running attempts, including those that the server has given up on.
+// Attempts returns the running attempts, including those whose results the server would no longer accept.
 func (s *Server) Attempts() []*Attempt { return s.attempts }
 
 // Attempt is one execution of an activity.
@@ -51,7 +52,8 @@ type Attempt struct {
 	ID, Activity, Summary string
 	Number                int
 	ScheduledAt           time.Time
-	// FrozenUntil is when a stalled attempt resumes. The transport delays the attempt's requests until then.
+	// FrozenUntil is when the attempt resumes after a call of Stall. The simulation's wire.Transport delays the
+	// attempt's requests until then.
 	FrozenUntil time.Time
 
 	activity *activity
@@ -66,14 +68,16 @@ type Attempt struct {
 	heartbeat any
 }
 
-// Superseded reports whether the server has given up on the attempt.
+// Superseded reports whether the server would no longer accept the attempt's result, for example because the attempt
+// has timed out.
 func (a *Attempt) Superseded() bool { return a.activity.currentAttempt != a }
 
 // ActivityEnded reports whether the attempt's activity has ended, which means that its workflow has moved on.
 func (a *Attempt) ActivityEnded() bool { return a.activity.resolved }
 
-// Stall freezes an attempt and its heartbeats for frozenFor, so that the server retries the activity. The attempt then
-// resumes as if nothing had happened, and is cancelled only after unawareFor.
+// Stall freezes an attempt and its heartbeats for the duration frozenFor, so that the server retries the activity. The
+// attempt then resumes as if nothing had happened, and runs for the duration unawareFor before its context is
+// cancelled.
 func (a *Attempt) Stall(frozenFor, unawareFor time.Duration) {
 	a.FrozenUntil = time.Now().Add(frozenFor)
 	a.disconnect()
@@ -119,7 +123,8 @@ func (s *Server) startAttempt(scheduled *activity) {
 		result, err := callActivity(ctx, method, scheduled.arguments)
 		cancel()
 		s.timeline.Post(attempt.ID, func() {
-			// If the worker dies during this delay, the attempt has had its effect but its result is lost.
+			// The result takes a moment to reach the server. If the worker dies in that moment, the attempt has had its
+			// effect but its result is lost.
 			s.timeline.After(s.randomDelay(attempt.ID), func() {
 				s.attempts = slices.DeleteFunc(slices.Clone(s.attempts), func(other *Attempt) bool { return other == attempt })
 				if !attempt.disconnected {
@@ -133,7 +138,7 @@ func (s *Server) startAttempt(scheduled *activity) {
 func callActivity(ctx context.Context, method reflect.Value, arguments []json.RawMessage) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			// A real worker would retry after a panic, which would hide the bug.
+			// The error is not retryable, unlike on a real worker, because a retry could hide the bug.
 			err = sdk.NewNonRetryableApplicationError(fmt.Sprintf("panic: %v\n%s", value, debug.Stack()), "Panic", nil)
 		}
 	}()

@@ -12,7 +12,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
-// signalWake only makes the environment run a workflow task.
+// signalWake is a signal that no workflow sees. It is sent to make the test environment run a workflow task.
 const signalWake = "wake"
 
 type workflowInterceptor struct {
@@ -43,7 +43,8 @@ func (e *execution) Init(outbound interceptor.WorkflowOutboundInterceptor) error
 	return e.WorkflowInboundInterceptorBase.Init(e)
 }
 
-// ExecuteWorkflow waits for the timeline first, because the test environment starts child workflows in a random order.
+// ExecuteWorkflow runs a workflow once the timeline lets it start. That makes the order repeatable, whereas the test
+// environment starts child workflows in a random order.
 func (e *execution) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
 	started, start := workflow.NewFuture(ctx)
 	e.server.timeline.Post(e.id, func() {
@@ -106,7 +107,7 @@ func (e *execution) SignalExternalWorkflow(ctx workflow.Context, id, _, name str
 
 func (e *execution) ExecuteChildWorkflow(ctx workflow.Context, name string, arguments ...any) workflow.ChildWorkflowFuture {
 	e.history.add(3+2*eventsPerTask, len(encode(arguments)))
-	// The test environment does not apply the server's default policy.
+	// Set the server's default parent close policy, because the test environment does not apply it.
 	options := workflow.GetChildWorkflowOptions(ctx)
 	options.ParentClosePolicy = cmp.Or(options.ParentClosePolicy, enumspb.PARENT_CLOSE_POLICY_TERMINATE)
 	return e.WorkflowOutboundInterceptorBase.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), name, arguments...)
@@ -122,8 +123,8 @@ func (e *execution) UpsertMemo(ctx workflow.Context, memo map[string]any) error 
 	return e.WorkflowOutboundInterceptorBase.UpsertMemo(ctx, memo)
 }
 
-// NewTimerWithOptions implements every timer. The test environment fires the timer, so the timeline hands control back
-// at that time.
+// NewTimerWithOptions implements every timer. The test environment fires timers, but its clock advances only when the
+// timeline has something to deliver. An empty delivery is therefore scheduled for the time at which the timer is due.
 func (e *execution) NewTimerWithOptions(ctx workflow.Context, delay time.Duration, options workflow.TimerOptions) workflow.Future {
 	e.history.add(2, 0)
 	due := workflow.Now(ctx).Add(delay)

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Random is a seeded source of random streams. A stream depends only on the seed, on its purpose, and on how many
-// streams that purpose has had. A change in one part of a run therefore does not change the random numbers of the other
-// parts.
+// Random is a seeded source of random streams. Each stream has a purpose, which is a label that says what is being
+// decided. A stream depends only on the seed, on its purpose, and on the number of earlier streams with that purpose. A
+// change in one part of a run therefore does not change the random numbers of the other parts.
 type Random struct {
 	seed uint64
 	uses map[uint64]uint64

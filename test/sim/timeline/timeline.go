@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// Timeline is a queue of events. Only Post may be called from outside an event.
+// Timeline is a queue of events. It is not safe for concurrent use, except that any goroutine may call Post.
 type Timeline struct {
 	// events is sorted latest first, so the next event is at the end.
 	events []event

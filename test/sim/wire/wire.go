@@ -1,8 +1,8 @@
-// Package wire has the interfaces between the parts of the simulation: the transport between Decant and the simulated
-// world, and the runtime between a simulated machine and its processes.
+// Package wire has the interfaces between the parts of the simulation. A Transport carries Decant's requests to the
+// simulated systems, and a Runtime starts the processes on a simulated machine.
 //
-// The simulated world is plain data, with no goroutines and no locks. Its driver makes one call at a time, and the same
-// calls at the same times always leave it in the same state.
+// The simulated systems are plain data, with no goroutines and no mutexes. The simulation calls them one call at a
+// time, and the same calls at the same times always leave them in the same state.
 package wire
 
 import (
@@ -23,8 +23,8 @@ const (
 	Provider   Service = "provider"
 )
 
-// Request is one round trip. A call that takes several round trips in reality takes several here too, so that a fault
-// can come between them.
+// Request is one round trip from Decant to a service. An operation that takes several round trips in reality takes
+// several here too, so that a fault can come between them.
 type Request struct {
 	To Service
 	// Verb and Subject describe the request in the trace, such as "delete" and "claim streaming/datadir-broker-0". They
@@ -35,9 +35,11 @@ type Request struct {
 	ReplyDelay func() time.Duration
 }
 
-// Serve carries out a request, with exclusive access to the world. If the real service could answer from a stale copy,
-// Serve answers with the state of lag ago. It may be called after the caller has given up, so the caller may read its
-// results only after the Transport has returned nil.
+// Serve carries out a request, with exclusive access to the simulated systems. If the real service could answer from a
+// stale copy, Serve answers with the state as it was the duration lag ago.
+//
+// A Transport may call Serve after the sender has stopped waiting. The sender may therefore read what Serve produced
+// only after the Transport has returned nil.
 type Serve func(lag time.Duration) error
 
 // ErrUnanswered is wrapped by the error of a request that was sent, but whose outcome is unknown.
@@ -62,8 +64,8 @@ type Runtime func(pod *corev1.Pod, zone string, disk *Disk) Process
 // Process is a running program.
 type Process interface {
 	Ready() bool
-	// Stop asks the process to shut down gracefully, and reports whether it has ended. It is called at every step until
-	// then.
+	// Stop asks the process to shut down gracefully, and reports whether it has ended. The simulated kubelet repeats
+	// the call until the process has ended or is killed.
 	Stop() (ended bool)
 	// Kill ends the process at once, as a power loss does.
 	Kill()

@@ -50,7 +50,8 @@ func Run(t *testing.T, options brokers.Options, size int, test func(*testing.T, 
 	})
 }
 
-// StartPod starts a pod on its previous disk, or on an empty one. The pod's ordinal modulo 3 is its zone.
+// StartPod starts a pod on its previous disk, or on an empty disk if the pod is new. The pod's ordinal modulo 3 is its
+// zone.
 func (f *Fixture) StartPod(name string) {
 	labels := f.Labels()
 	if name[0] == 'c' {
@@ -79,7 +80,7 @@ func (f *Fixture) Wipe(name string) {
 	f.Disks[name].Data = nil
 }
 
-// Pods lists the pods by name.
+// Pods lists the pods, sorted by name.
 func (f *Fixture) Pods() []corev1.Pod {
 	var pods []corev1.Pod
 	for _, name := range slices.Sorted(maps.Keys(f.pods)) {
@@ -88,7 +89,7 @@ func (f *Fixture) Pods() []corev1.Pod {
 	return pods
 }
 
-// Advance lets time pass, one second per step.
+// Advance lets simulated time pass, and calls Step once for each second.
 func (f *Fixture) Advance(d time.Duration) {
 	for range d / time.Second {
 		time.Sleep(time.Second)
