@@ -49,7 +49,7 @@ func run(t *testing.T, server *Server, handler http.HandlerFunc) (stop func()) {
 func issueCertificate(t *testing.T) (*pki.Authority, pki.Pair) {
 	authority, err := pki.NewAuthority("test")
 	require.NoError(t, err)
-	pair, err := authority.Server("127.0.0.1")
+	pair, err := authority.IssueServerCert("127.0.0.1")
 	require.NoError(t, err)
 	return authority, pair
 }
@@ -94,7 +94,7 @@ func TestBadSettingsAreRefusedBeforeAnythingRuns(t *testing.T) {
 	_, other := issueCertificate(t)
 	good := writeKeyPair(t, pair)
 	for cause, settings := range map[string]Settings{
-		"or neither":                       {CertFile: good.CertFile},
+		"or neither":                        {CertFile: good.CertFile},
 		"not both":                          {CertFile: good.CertFile, KeyFile: good.KeyFile, Plaintext: true},
 		"no such file":                      {CertFile: good.CertFile, KeyFile: good.KeyFile + ".absent"},
 		"are not a certificate and its key": writeKeyPair(t, pki.Pair{Cert: pair.Cert, Key: other.Key}),

@@ -90,15 +90,15 @@ func must[T any](value T, err error) T {
 
 func newFixture(t *testing.T) *fixture {
 	s := &fixture{t: t, ca: must(pki.NewAuthority("ours")), otherCA: must(pki.NewAuthority("theirs"))}
-	s.client = must(s.ca.Client("decant"))
+	s.client = must(s.ca.IssueClientCert("decant"))
 	listener, server := must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
 	workflowservice.RegisterWorkflowServiceServer(server, fakeTemporal{})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	s.plain = listener.Addr().String()
-	s.mutual = must(temporal.StartTLSProxy(s.plain, must(s.ca.Server(serverName)), temporal.AuthRequirements{ClientCAs: s.ca.Pool()}))
+	s.mutual = must(temporal.StartTLSProxy(s.plain, must(s.ca.IssueServerCert(serverName)), temporal.AuthRequirements{ClientCAs: s.ca.Pool()}))
 	t.Cleanup(s.mutual.Close)
-	s.byKey = must(temporal.StartTLSProxy(s.plain, must(s.ca.Server("127.0.0.1")), temporal.AuthRequirements{APIKey: apiKey, Namespace: namespace}))
+	s.byKey = must(temporal.StartTLSProxy(s.plain, must(s.ca.IssueServerCert("127.0.0.1")), temporal.AuthRequirements{APIKey: apiKey, Namespace: namespace}))
 	t.Cleanup(s.byKey.Close)
 	return s
 }
@@ -210,7 +210,7 @@ func TestEachUsualMistakeIsNamed(t *testing.T) {
 		"no server name":                 {s.withCertificate().with(variables{"TLS_SERVER_NAME": ""}), "for another name", "TEMPORAL_TLS_SERVER_NAME"},
 		"the wrong server name":          {s.withCertificate().with(variables{"TLS_SERVER_NAME": "other.test"}), "for another name", "TEMPORAL_TLS_SERVER_NAME"},
 		"no client certificate":          {s.withCertificate().with(variables{"TLS_CLIENT_CERT_PATH": "", "TLS_CLIENT_KEY_PATH": ""}), "asks for a client certificate", "TEMPORAL_TLS_CLIENT_CERT_PATH"},
-		"a certificate from another CA":  {s.withCertificate().with(s.pair(must(s.otherCA.Client("decant")))), "CN=decant, issued by CN=theirs", "a CA that Temporal trusts"},
+		"a certificate from another CA":  {s.withCertificate().with(s.pair(must(s.otherCA.IssueClientCert("decant")))), "CN=decant, issued by CN=theirs", "a CA that Temporal trusts"},
 		"an expired certificate":         {s.withCertificate().with(s.pair(expiredPair())), "expired at 2020-01-02", "Renew it"},
 		"TLS against plaintext":          {s.withCertificate().with(variables{"ADDRESS": s.plain}), "does not speak TLS", "TEMPORAL_TLS=false"},
 		"a key against plaintext":        {variables{"ADDRESS": s.plain, "API_KEY": apiKey}, "does not speak TLS", "TEMPORAL_TLS=false"},
@@ -294,7 +294,7 @@ func TestARenewedCertificateIsUsedWithoutARestart(t *testing.T) {
 		}, time.Minute, 10*time.Millisecond)
 	}
 
-	renewed := must(s.otherCA.Client("decant"))
+	renewed := must(s.otherCA.IssueClientCert("decant"))
 	require.NoError(t, os.WriteFile(set["TLS_CLIENT_CERT_PATH"], renewed.Cert, 0o600))
 	s.mutual.SetRequirements(temporal.AuthRequirements{ClientCAs: s.otherCA.Pool()})
 	await("issued by CN=ours") // the new certificate is not used until its key is written too

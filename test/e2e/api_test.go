@@ -173,7 +173,7 @@ func newAPIRunner(t *testing.T) *apiRunner {
 	host := r.loopbackHost()
 	authority, err := pki.NewAuthority("api")
 	require.NoError(t, err)
-	pair, err := authority.Server(host)
+	pair, err := authority.IssueServerCert(host)
 	require.NoError(t, err)
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority.Pool()}}
 	t.Cleanup(transport.CloseIdleConnections)

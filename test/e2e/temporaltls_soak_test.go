@@ -32,7 +32,7 @@ func TestUpgradesRunOverMutualTLSAndWithAnAPIKey(t *testing.T) {
 	require.NoError(t, err)
 	second, err := pki.NewAuthority("second")
 	require.NoError(t, err)
-	certificate, err := first.Server(name)
+	certificate, err := first.IssueServerCert(name)
 	require.NoError(t, err)
 	tlsProxy, err := temporal.StartTLSProxy(r.TemporalAddress, certificate, temporal.AuthRequirements{ClientCAs: first.Pool()})
 	require.NoError(t, err)
@@ -42,7 +42,7 @@ func TestUpgradesRunOverMutualTLSAndWithAnAPIKey(t *testing.T) {
 
 	certFile, keyFile := r.tempFile(""), r.tempFile("")
 	issue := func(authority *pki.Authority) {
-		pair, err := authority.Client("decant")
+		pair, err := authority.IssueClientCert("decant")
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(certFile, pair.Cert, 0o600))
 		require.NoError(t, os.WriteFile(keyFile, pair.Key, 0o600))

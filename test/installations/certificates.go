@@ -30,7 +30,7 @@ func NewCertificates(t testing.TB) (c Certificates) {
 	var err error
 	c.Authority, err = pki.NewAuthority("brokers")
 	require.NoError(t, err)
-	c.Pair, err = c.Client("broker")
+	c.Pair, err = c.IssueClientCert("broker")
 	require.NoError(t, err)
 	pair, err := c.TLS()
 	require.NoError(t, err)

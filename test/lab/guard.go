@@ -31,7 +31,7 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 		return nil
 	}
 	host, _, _ := net.SplitHostPort(l.options.Guard)
-	pair, err := l.controlPlane.Authority.Server(host)
+	pair, err := l.controlPlane.Authority.IssueServerCert(host)
 	if err != nil {
 		return err
 	}

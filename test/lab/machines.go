@@ -45,17 +45,17 @@ func (l *Lab) startMachines(ctx context.Context) error {
 		heartbeat = time.Minute
 	}
 	l.fleet = cloud.NewFleet(kubelet.Config{
-		Client:       l.Client,
-		Cache:        watch,
-		Heartbeat:    heartbeat,
-		Authority:    l.controlPlane.Authority,
-		Network:      l.network,
-		Disks:        disks,
-		Runtime:      l.startPod,
-		Init:         l.startInit,
-		StartBlocker: &l.startBlocker,
-		PodLogs:      l.LogDir(),
-		Log:          l.log,
+		Client:            l.Client,
+		Cache:             watch,
+		HeartbeatInterval: heartbeat,
+		Authority:         l.controlPlane.Authority,
+		Network:           l.network,
+		Disks:             disks,
+		Runtime:           l.startPod,
+		InitRuntime:       l.startInit,
+		StartBlocker:      &l.startBlocker,
+		PodLogDir:         l.LogDir(),
+		Log:               l.log,
 	}, l.options.Vendor)
 	l.cloudToken = rand.Text()
 	l.Cloud = cloud.New(l.fleet, l.cloudToken)

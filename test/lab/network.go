@@ -24,7 +24,7 @@ func (l *Lab) startNetwork() (err error) {
 
 // clusterDNSNames and dialFromOutside look up the proxy and the outside environment on each call, because the systems
 // that use them are created before startNetwork runs.
-func (l *Lab) clusterDNSNames() map[string][]string { return l.proxy.Names(Namespace) }
+func (l *Lab) clusterDNSNames() map[string][]string { return l.proxy.DNSRecords(Namespace) }
 
 func (l *Lab) dialFromOutside(ctx context.Context, network, address string) (net.Conn, error) {
 	return l.Outside.Dial(ctx, network, address)

@@ -212,7 +212,7 @@ func (o Options) brokerNodeCount() int { return (o.Brokers + o.BrokersPerNode - 
 func (o Options) oldNodeCount() int {
 	switch {
 	case o.ZooKeeper:
-		return max(o.brokerNodeCount(), zookeeper.Members)
+		return max(o.brokerNodeCount(), zookeeper.MemberCount)
 	case o.Colocate:
 		return max(o.brokerNodeCount(), min(3, o.Brokers))
 	}

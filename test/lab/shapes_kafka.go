@@ -45,9 +45,9 @@ func (l *Lab) startConfluent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.images, s.operatorPodCount = confluent.Images(l.Kafka), platform.Brokers+confluent.Controllers
+	s.images, s.operatorPodCount = confluent.Images(l.Kafka), platform.Brokers+confluent.ControllerCount
 	s.startOperator = func(ctx context.Context) error {
-		return l.runOperator(ctx, &confluent.Operator{Platform: platform, Client: l.Client, Custom: l.Dynamic, Create: l.create, Log: l.log})
+		return l.runOperator(ctx, &confluent.Operator{Platform: platform, Client: l.Client, Dynamic: l.Dynamic, CreateMissing: l.create, Log: l.log})
 	}
 	return nil
 }
@@ -63,7 +63,7 @@ func (l *Lab) startStrimziExample(ctx context.Context) error {
 	}
 	s.objects, s.images, s.operatorPodCount = strimzi.EntityOperator(), l.Kafka.StrimziImages(), l.options.Brokers
 	s.startOperator = func(ctx context.Context) error {
-		return l.startStrimzi(ctx, strimzi.Installation{Example: true, Brokers: l.options.Brokers, Racks: l.options.Racks > 1, Authority: authority})
+		return l.startStrimzi(ctx, strimzi.Installation{UseExample: true, Brokers: l.options.Brokers, Racks: l.options.Racks > 1, Authority: authority})
 	}
 	return nil
 }

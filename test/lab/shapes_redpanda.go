@@ -39,11 +39,11 @@ func (l *Lab) startRedpandaV1(context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.Redpanda, s.images, s.operatorPodCount = simulator, vectorized.Images(s.images), l.options.Brokers
+	l.Redpanda, s.images, s.operatorPodCount = simulator, vectorized.AddOperatorImage(s.images), l.options.Brokers
 	s.startOperator = func(ctx context.Context) error {
 		return l.runOperator(ctx, &vectorized.Operator{
 			Simulator: simulator, NodeSelector: brokerNodeSelector(),
-			Client: l.Client, Custom: l.Dynamic, Pods: l.informers.Core().V1().Pods().Lister(), Create: l.create, Log: l.log,
+			Client: l.Client, Dynamic: l.Dynamic, Pods: l.informers.Core().V1().Pods().Lister(), CreateMissing: l.create, Log: l.log,
 		})
 	}
 	return nil

@@ -18,10 +18,10 @@ const strimziConfig = "clusters: [{name: " + strimzi.Cluster + ", namespace: " +
 // except for the installation that imitates Strimzi's example.
 func (l *Lab) startStrimzi(ctx context.Context, installation strimzi.Installation) error {
 	l.Strimzi = &strimzi.Operator{
-		Installation: installation, Client: l.Client, Custom: l.Dynamic, Create: l.create, Pods: l.informers.Core().V1().Pods().Lister(),
-		Kafka: l.Kafka.ClientOptions(), NodeSelector: brokerNodeSelector(), Log: l.log,
+		Installation: installation, Client: l.Client, Dynamic: l.Dynamic, CreateMissing: l.create, Pods: l.informers.Core().V1().Pods().Lister(),
+		KafkaClientOptions: l.Kafka.ClientOptions(), NodeSelector: brokerNodeSelector(), Log: l.log,
 	}
-	if err := l.runOperator(ctx, l.Strimzi); err != nil || installation.Example {
+	if err := l.runOperator(ctx, l.Strimzi); err != nil || installation.UseExample {
 		return err
 	}
 	return l.startDrainCleaner(ctx)
@@ -29,7 +29,7 @@ func (l *Lab) startStrimzi(ctx context.Context, installation strimzi.Installatio
 
 func (l *Lab) startDrainCleaner(ctx context.Context) error {
 	authority := l.controlPlane.Authority
-	pair, err := authority.Server(l.network.Host())
+	pair, err := authority.IssueServerCert(l.network.Host())
 	if err != nil {
 		return err
 	}

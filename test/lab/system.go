@@ -76,7 +76,7 @@ func (l *Lab) startSystems(ctx context.Context) error {
 func (l *Lab) startPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	pod := sandbox.Pod
 	if l.options.Decant != "" && image.Name(pod) == decantImage {
-		return image.Image{Program: l.options.Decant, Client: l.Client, Cluster: l.RESTConfig}.Start(ctx, sandbox)
+		return image.Image{Program: l.options.Decant, Client: l.Client, APIServer: l.RESTConfig}.Start(ctx, sandbox)
 	}
 	s := l.systemOf(pod)
 	if s == nil {
@@ -108,7 +108,7 @@ func (l *Lab) startInit(ctx context.Context, sandbox kubelet.Sandbox, spec corev
 }
 
 func (l *Lab) imageRuntime(s *system) image.Runtime {
-	return image.Runtime{Fakes: s.images, Client: l.Client, Cluster: l.RESTConfig, Tools: l.tools.Bin()}
+	return image.Runtime{Fakes: s.images, Client: l.Client, APIServer: l.RESTConfig, ToolsDir: l.tools.Bin()}
 }
 
 // systemOf returns the system that a pod belongs to, or nil if the pod is neither a broker nor a voter.

@@ -25,7 +25,7 @@ func (l *Lab) startKafka(ctx context.Context) error {
 		s.sets = append(s.sets, controllerSet, strimzi.ControllerSet)
 	}
 	if l.options.Strimzi {
-		s.operatorPodCount = l.options.Brokers + l.Kafka.ControllerPods()
+		s.operatorPodCount = l.options.Brokers + l.Kafka.ControllerPodCount()
 		s.startOperator = func(ctx context.Context) error { return l.startStrimzi(ctx, l.Kafka.StrimziInstallation()) }
 	}
 	s.objects, err = l.Kafka.Objects()

@@ -164,7 +164,7 @@ func TestTheCertificateNameIsCheckedAsTheBrokersCheckIt(t *testing.T) {
 		"another authority":             {other.Authority, anyDomain, host, false},
 		"another authority, under none": {other.Authority, anyName, host, false},
 	} {
-		issued, err := c.authority.Server(c.issuedTo)
+		issued, err := c.authority.IssueServerCert(c.issuedTo)
 		require.NoError(t, err)
 		pair, err := issued.TLS()
 		require.NoError(t, err)

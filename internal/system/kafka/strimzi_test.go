@@ -76,7 +76,7 @@ func (n strimziNamespace) Secret(_ context.Context, _, name string) (map[string]
 func TestTheEndpointOfAStrimziCluster(t *testing.T) {
 	authority, err := pki.NewAuthority("cluster")
 	require.NoError(t, err)
-	pair, err := authority.Client("decant")
+	pair, err := authority.IssueClientCert("decant")
 	require.NoError(t, err)
 	secrets := map[string]map[string][]byte{
 		"events-cluster-ca-cert": {"ca.crt": authority.Cert(), "ca.password": []byte("unused")}, "own-ca": {"ca.crt": authority.Cert()},

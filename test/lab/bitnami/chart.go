@@ -42,7 +42,7 @@ const (
 
 var (
 	instanceLabels = spec.Labels{"app.kubernetes.io/name": "kafka", "app.kubernetes.io/instance": releaseName}
-	partLabels     = instanceLabels.With("app.kubernetes.io/part-of", "kafka")
+	partOfLabels   = instanceLabels.With("app.kubernetes.io/part-of", "kafka")
 	chartLabels    = instanceLabels.Merge(spec.Labels{
 		"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "4.0.0", "helm.sh/chart": "kafka-32.4.4",
 	})
@@ -67,25 +67,25 @@ type Release struct {
 // New returns a release with a random password.
 func New(values Values) Release { return Release{Values: values, password: rand.Text()} }
 
-// nodeSet is one of the chart's two StatefulSets.
-type nodeSet struct {
-	name, component    string
-	replicas, minID    int
-	broker, controller bool
+// kafkaSet describes one of the chart's two StatefulSets: the controllers' or the brokers'.
+type kafkaSet struct {
+	name, component        string
+	replicas, minID        int
+	isBroker, isController bool
 }
 
-func (r Release) controllers() nodeSet {
-	return nodeSet{name: ControllerSet, component: "controller-eligible", replicas: r.Controllers, controller: true, broker: r.Brokers == 0}
+func (r Release) controllers() kafkaSet {
+	return kafkaSet{name: ControllerSet, component: "controller-eligible", replicas: r.Controllers, isController: true, isBroker: r.Brokers == 0}
 }
 
-func (r Release) brokers() nodeSet {
-	return nodeSet{name: BrokerSet, component: "broker", replicas: r.Brokers, minID: firstBrokerID, broker: true}
+func (r Release) brokers() kafkaSet {
+	return kafkaSet{name: BrokerSet, component: "broker", replicas: r.Brokers, minID: firstBrokerID, isBroker: true}
 }
 
-func (s nodeSet) selector() spec.Labels       { return partLabels.With(componentLabel, s.component) }
-func (s nodeSet) headlessServiceName() string { return s.name + "-headless" }
+func (s kafkaSet) selector() spec.Labels       { return partOfLabels.With(componentLabel, s.component) }
+func (s kafkaSet) headlessServiceName() string { return s.name + "-headless" }
 
-func (s nodeSet) meta(name string) metav1.ObjectMeta { return meta(name, s.selector()) }
+func (s kafkaSet) meta(name string) metav1.ObjectMeta { return meta(name, s.selector()) }
 
 func meta(name string, labels spec.Labels) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: chartLabels.Merge(labels)}
@@ -95,11 +95,11 @@ func controllerAddress(ordinal int) string {
 	return fmt.Sprintf("%s-%d.%s-headless.%s%s:%d", ControllerSet, ordinal, ControllerSet, namespace, services.Domain, controllerPort)
 }
 
-func externalService(ordinal int) string {
+func externalServiceName(ordinal int) string {
 	return statefulset.PodName(BrokerSet, ordinal) + "-external"
 }
 
-// Installation tells the lab's clients how to connect.
+// Installation returns what the lab's clients need in order to connect to the release.
 func (r Release) Installation() *kafka.Installation {
 	installation := &kafka.Installation{Service: releaseName, Port: clientPort, Login: plain.Auth{User: clientUser, Pass: r.password}.AsMechanism()}
 	for i := range r.Controllers {
@@ -108,7 +108,7 @@ func (r Release) Installation() *kafka.Installation {
 	for i := range r.Brokers {
 		installation.FirstBrokerID = firstBrokerID
 		if r.ExternalAccess {
-			seed := fmt.Sprintf("%s.%s%s:%d", externalService(i), namespace, services.Domain, loadBalancerPort)
+			seed := fmt.Sprintf("%s.%s%s:%d", externalServiceName(i), namespace, services.Domain, loadBalancerPort)
 			installation.OutsideSeeds = append(installation.OutsideSeeds, seed)
 		}
 	}
@@ -117,17 +117,17 @@ func (r Release) Installation() *kafka.Installation {
 
 // Objects returns what the chart renders, in the order in which to create it.
 func (r Release) Objects() []runtime.Object {
-	shared := meta(releaseName, spec.Labels{componentLabel: "kafka"})
+	releaseMeta := meta(releaseName, spec.Labels{componentLabel: "kafka"})
 	objects := append(r.secrets(),
-		&corev1.ServiceAccount{ObjectMeta: shared, AutomountServiceAccountToken: new(false)},
+		&corev1.ServiceAccount{ObjectMeta: releaseMeta, AutomountServiceAccountToken: new(false)},
 		&corev1.ServiceAccount{ObjectMeta: meta(releaseName+"-provisioning", nil), AutomountServiceAccountToken: new(false)},
-		r.service(shared),
+		r.service(releaseMeta),
 	)
 	if r.ExternalAccess {
-		objects = append(objects, r.externalAccessObjects(shared)...)
+		objects = append(objects, r.externalAccessObjects(releaseMeta)...)
 	}
-	for _, set := range []nodeSet{r.controllers(), r.brokers()} {
-		// The brokers' PodDisruptionBudget exists even while there are none.
+	for _, set := range []kafkaSet{r.controllers(), r.brokers()} {
+		// The chart renders a set's PodDisruptionBudget even if the set has no pods.
 		pdb := policyv1.PodDisruptionBudgetSpec{Selector: set.selector().Selector(), MaxUnavailable: new(intstr.FromInt32(1))}
 		objects = append(objects, &policyv1.PodDisruptionBudget{ObjectMeta: set.meta(set.name), Spec: pdb})
 		if set.replicas > 0 {
@@ -157,48 +157,48 @@ func (r Release) secrets() []runtime.Object {
 	}
 }
 
-func (r Release) service(shared metav1.ObjectMeta) *corev1.Service {
-	service := corev1.ServiceSpec{Selector: partLabels, Ports: []corev1.ServicePort{spec.ServicePort("tcp-client", clientPort, "client")}}
+func (r Release) service(releaseMeta metav1.ObjectMeta) *corev1.Service {
+	service := corev1.ServiceSpec{Selector: partOfLabels, Ports: []corev1.ServicePort{spec.ServicePort("tcp-client", clientPort, "client")}}
 	if r.Brokers > 0 {
 		service.Selector = r.brokers().selector()
 	}
 	if r.ExternalAccess {
 		service.Ports = append(service.Ports, spec.ServicePort("tcp-external", externalPort, "external"))
 	}
-	return &corev1.Service{ObjectMeta: shared, Spec: service}
+	return &corev1.Service{ObjectMeta: releaseMeta, Spec: service}
 }
 
-func headlessService(set nodeSet) *corev1.Service {
+func headlessService(set kafkaSet) *corev1.Service {
 	service := corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: set.selector()}
-	if set.broker {
+	if set.isBroker {
 		service.Ports = []corev1.ServicePort{
 			spec.ServicePort("tcp-interbroker", interBrokerPort, "interbroker"),
 			spec.ServicePort("tcp-client", clientPort, "client"),
 		}
 	}
-	if set.controller {
+	if set.isController {
 		service.Ports = append(service.Ports, spec.ServicePort("tcp-controller", controllerPort, "controller"))
 	}
 	return &corev1.Service{ObjectMeta: set.meta(set.headlessServiceName()), Spec: service}
 }
 
-// externalAccessObjects returns a Service for each broker in the chart's values, and the Role that lets the pods read
-// those Services.
-func (r Release) externalAccessObjects(shared metav1.ObjectMeta) []runtime.Object {
+// externalAccessObjects returns a LoadBalancer Service for each broker, and the Role and RoleBinding that let the pods
+// read those Services. A broker that is added later gets no Service.
+func (r Release) externalAccessObjects(releaseMeta metav1.ObjectMeta) []runtime.Object {
 	objects := []runtime.Object{
 		&rbacv1.Role{
-			ObjectMeta: shared,
+			ObjectMeta: releaseMeta,
 			Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get", "list", "watch"}}},
 		},
 		&rbacv1.RoleBinding{
-			ObjectMeta: shared, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: releaseName},
+			ObjectMeta: releaseMeta, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: releaseName},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: releaseName}},
 		},
 	}
 	for i := range r.Brokers {
 		pod := statefulset.PodName(BrokerSet, i)
 		objects = append(objects, &corev1.Service{
-			ObjectMeta: meta(externalService(i), spec.Labels{componentLabel: "kafka", "pod": pod}),
+			ObjectMeta: meta(externalServiceName(i), spec.Labels{componentLabel: "kafka", "pod": pod}),
 			Spec: corev1.ServiceSpec{
 				Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{spec.ServicePort("tcp-kafka", loadBalancerPort, "external")},
 				Selector: r.brokers().selector().With(appsv1.StatefulSetPodNameLabel, pod),
@@ -209,7 +209,7 @@ func (r Release) externalAccessObjects(shared metav1.ObjectMeta) []runtime.Objec
 }
 
 // networkPolicy returns the chart's NetworkPolicy, which the lab does not enforce.
-func (r Release) networkPolicy(set nodeSet) *networkingv1.NetworkPolicy {
+func (r Release) networkPolicy(set kafkaSet) *networkingv1.NetworkPolicy {
 	var ports []networkingv1.NetworkPolicyPort
 	for _, port := range r.ports(set) {
 		ports = append(ports, networkingv1.NetworkPolicyPort{Port: new(intstr.FromInt32(port.ContainerPort))})

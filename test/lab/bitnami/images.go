@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// Images returns the fakes of the chart's images, which run the cluster's Kafka.
+// Images returns the fakes of the chart's images. The fake Kafka image starts a real Kafka through cluster.
 func Images(cluster *kafka.Cluster) image.Fakes {
 	return image.Fakes{
 		"kubectl": {Files: map[string]string{image.BinDir + "/kubectl": kubectlScript}},
@@ -21,7 +21,7 @@ func Images(cluster *kafka.Cluster) image.Fakes {
 			Main: func(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 				server, err := runEntryPoint(bundle)
 				if err != nil {
-					return bundle.Fail(err), nil
+					return bundle.FailedContainer(err), nil
 				}
 				return cluster.Launch(ctx, bundle, server)
 			},
@@ -29,8 +29,9 @@ func Images(cluster *kafka.Cluster) image.Fakes {
 	}
 }
 
-// runEntryPoint imitates the image's entry point for a pod that mounts its server.properties. In that case, the
-// variables determine only how an empty disk is formatted.
+// runEntryPoint imitates the image's entry point, and returns the configuration with which to start Kafka. It covers
+// only a pod that mounts its own server.properties. For such a pod, the environment variables only determine how an
+// empty disk is formatted.
 func runEntryPoint(bundle *image.Bundle) (server kafka.Server, err error) {
 	if server.Properties, err = bundle.ReadFile(propertiesFile); err != nil {
 		return server, err
@@ -45,7 +46,7 @@ func runEntryPoint(bundle *image.Bundle) (server kafka.Server, err error) {
 	list := func(name string) []string {
 		return strings.FieldsFunc(variable(name), func(r rune) bool { return r == ',' || r == ';' })
 	}
-	// Without a cluster id, the image generates one, and so forms a separate cluster.
+	// If no cluster id is set, the image generates a random id, so the pod does not belong to the other pods' cluster.
 	server.Format = []string{"--cluster-id=" + cmp.Or(variable("KAFKA_CLUSTER_ID"), variable("KAFKA_KRAFT_CLUSTER_ID"), newID())}
 
 	users, passwords := list("KAFKA_CLIENT_USERS"), list("KAFKA_CLIENT_PASSWORDS")
@@ -60,11 +61,11 @@ func runEntryPoint(bundle *image.Bundle) (server kafka.Server, err error) {
 		}
 	}
 	if strings.Contains(variable("KAFKA_CFG_PROCESS_ROLES"), "controller") {
-		voters := "--no-initial-controllers"
+		votersFlag := "--no-initial-controllers"
 		if initial := variable("KAFKA_INITIAL_CONTROLLERS"); initial != "" {
-			voters = "--initial-controllers=" + initial
+			votersFlag = "--initial-controllers=" + initial
 		}
-		server.Format = append(server.Format, "--feature=kraft.version=1", voters)
+		server.Format = append(server.Format, "--feature=kraft.version=1", votersFlag)
 	}
 	return server, nil
 }

@@ -41,7 +41,7 @@ var (
 	}
 )
 
-func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
+func (r Release) statefulSet(set kafkaSet) *appsv1.StatefulSet {
 	passwords := corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: passwordsSecret}}}
 	pod := corev1.PodSpec{
 		ServiceAccountName: releaseName, AutomountServiceAccountToken: new(r.ExternalAccess),
@@ -82,7 +82,7 @@ func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 	}}
 }
 
-func (r Release) hasExternalListener(set nodeSet) bool { return r.ExternalAccess && set.broker }
+func (r Release) hasExternalListener(set kafkaSet) bool { return r.ExternalAccess && set.isBroker }
 
 func initContainer(name, image, script string) corev1.Container {
 	return corev1.Container{
@@ -91,7 +91,7 @@ func initContainer(name, image, script string) corev1.Container {
 	}
 }
 
-func (r Release) prepareConfigContainer(set nodeSet) corev1.Container {
+func (r Release) prepareConfigContainer(set kafkaSet) corev1.Container {
 	container := initContainer("prepare-config", kafkaImage, prepareScript(r.Controllers, r.hasExternalListener(set)))
 	container.Env = slices.Concat([]corev1.EnvVar{spec.EnvValue("BITNAMI_DEBUG", "false")}, podIdentityEnv, []corev1.EnvVar{
 		spec.EnvValue("KAFKA_FULLNAME", releaseName),
@@ -118,7 +118,7 @@ func (r Release) prepareConfigContainer(set nodeSet) corev1.Container {
 
 // kafkaContainer returns the main container, which is ready as soon as its first port is open. On a pod with both roles
 // that is the controller's port, which opens before the broker serves clients.
-func (r Release) kafkaContainer(set nodeSet) corev1.Container {
+func (r Release) kafkaContainer(set kafkaSet) corev1.Container {
 	ports := r.ports(set)
 	container := corev1.Container{
 		Name: "kafka", Image: kafkaImage, Ports: ports, SecurityContext: unprivileged, ReadinessProbe: spec.TCPProbe(ports[0].Name),
@@ -133,7 +133,7 @@ func (r Release) kafkaContainer(set nodeSet) corev1.Container {
 			{Name: "kafka-config", MountPath: propertiesFile, SubPath: "server.properties"}, spec.Mount("tmp", "/tmp"),
 		},
 	}
-	if set.controller {
+	if set.isController {
 		container.Env = append(container.Env, spec.EnvValue("KAFKA_INITIAL_CONTROLLERS_FILE", "/shared/initial-controllers.txt"))
 		container.VolumeMounts = append(container.VolumeMounts, sharedMount)
 	}
@@ -146,11 +146,11 @@ func (r Release) kafkaContainer(set nodeSet) corev1.Container {
 	return container
 }
 
-func (r Release) ports(set nodeSet) (ports []corev1.ContainerPort) {
-	if set.controller {
+func (r Release) ports(set kafkaSet) (ports []corev1.ContainerPort) {
+	if set.isController {
 		ports = append(ports, spec.Port("controller", controllerPort))
 	}
-	if set.broker {
+	if set.isBroker {
 		ports = append(ports, spec.Port("client", clientPort), spec.Port("interbroker", interBrokerPort))
 	}
 	if r.hasExternalListener(set) {

@@ -23,7 +23,7 @@ done
 exit 1
 `
 
-const prepareTemplate = `. /opt/bitnami/scripts/libkafka.sh
+const prepareScriptTemplate = `. /opt/bitnami/scripts/libkafka.sh
 cp /configmaps/server.properties "$KAFKA_CONF_FILE"
 
 # A pod's name ends in ROLE-ORDINAL, and the role names its headless Service.
@@ -76,10 +76,10 @@ func prepareScript(controllers int, external bool) string {
 	if external {
 		advertise = advertiseExternalScript
 	}
-	return fmt.Sprintf(prepareTemplate, controllers-1, advertise)
+	return fmt.Sprintf(prepareScriptTemplate, controllers-1, advertise)
 }
 
-// libKafkaScript defines the image's shell functions that prepareTemplate calls.
+// libKafkaScript defines the image's shell functions that prepareScriptTemplate calls.
 const libKafkaScript = `replace_in_file() { sed -E -i "s|$2|$3|g" "$1"; }
 kafka_server_conf_set() {
   sed -i "/^$1=/d" "$KAFKA_CONF_FILE"
@@ -87,8 +87,8 @@ kafka_server_conf_set() {
 }
 `
 
-// kubectlScript runs the real kubectl. It requires a kubeconfig, because without one kubectl would connect to a port on
-// the host.
+// kubectlScript runs the real kubectl. It fails if there is no kubeconfig, because kubectl would otherwise connect to
+// its default port on the host that runs the lab.
 const kubectlScript = `#!/bin/sh
 [ -n "$KUBECONFIG" ] || { echo "kubectl: the pod mounts no ServiceAccount token" >&2; exit 1; }
 exec "$LAB_TOOLS/kubectl" "$@"

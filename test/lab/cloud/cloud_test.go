@@ -31,7 +31,7 @@ func newFixture(t *testing.T) *fixture {
 	require.NoError(t, err)
 	t.Cleanup(network.Release)
 	fleet := NewFleet(kubelet.Config{
-		Client: client, Cache: watch, Heartbeat: time.Hour, Network: network, Log: slog.New(slog.DiscardHandler),
+		Client: client, Cache: watch, HeartbeatInterval: time.Hour, Network: network, Log: slog.New(slog.DiscardHandler),
 		Disks: &volumes.Disks{Root: t.TempDir(), BeforeErase: func(string) { f.erasures++ }},
 	}, nil)
 	t.Cleanup(fleet.Close)

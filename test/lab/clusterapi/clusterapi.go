@@ -52,7 +52,7 @@ func Start(ctx context.Context, l *lab.Lab) (_ *Controllers, err error) {
 	}
 	c := &Controllers{lab: l, namespaces: map[string]*namespaceState{}}
 	c.program, err = process.Start(process.Command{
-		Path: l.SoakTool("cluster-api"), Env: []string{"KUBECONFIG=" + l.Kubeconfig, "TMPDIR=" + l.Dir}, Log: filepath.Join(l.LogDir(), "cluster-api.log"),
+		Path: l.SoakTool("cluster-api"), Env: []string{"KUBECONFIG=" + l.Kubeconfig, "TMPDIR=" + l.Dir}, LogFile: filepath.Join(l.LogDir(), "cluster-api.log"),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%w: run `make soak-tools`", err)

@@ -26,19 +26,19 @@ var (
 	usersOption   = regexp.MustCompile(`config_path="([^"]+)" refresh_ms="\d+"`)
 )
 
-// Images returns the fakes of the platform's images, which run the cluster's Apache Kafka.
+// Images returns the fakes of the platform's images. The fake server image starts a real Apache Kafka through cluster.
 func Images(cluster *kafka.Cluster) image.Fakes {
 	return image.Fakes{
 		"confluent-init-container": {Init: func(_ context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 			if err := writePodProperties(bundle); err != nil {
-				return bundle.Fail(err), nil
+				return bundle.FailedContainer(err), nil
 			}
 			return kubelet.Completed, nil
 		}},
 		"cp-server": {Main: func(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 			properties, err := serverProperties(bundle)
 			if err != nil {
-				return bundle.Fail(err), nil
+				return bundle.FailedContainer(err), nil
 			}
 			return cluster.Launch(ctx, bundle, kafka.Server{Properties: properties})
 		}},
@@ -46,7 +46,7 @@ func Images(cluster *kafka.Cluster) image.Fakes {
 }
 
 func writePodProperties(bundle *image.Bundle) error {
-	var template podTemplate
+	var template propertiesTemplate
 	if err := readJSON(bundle, initDir+"/template.jsonnet", &template); err != nil {
 		return err
 	}

@@ -48,14 +48,14 @@ func (c component) ports() []corev1.ContainerPort {
 	return slices.Concat(clients, monitoring, []corev1.ContainerPort{spec.Port("replication", replicationPort)})
 }
 
-// objects returns a resource's Kubernetes objects, in the order in which to create them.
+// objects returns the Kubernetes objects of a Kafka or KRaftController resource, in the order in which to create them.
 func (p Platform) objects(c component) []runtime.Object {
 	pdb := statefulset.PDB("", c.labels().Selector())
 	pdb.ObjectMeta = c.meta(c.Name)
 	objects := []runtime.Object{
 		pdb,
 		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-shared-config"), Data: map[string]string{"kafka.properties": c.sharedProperties()}},
-		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-init-config"), Data: map[string]string{"template.jsonnet": toJSON(c.podTemplate())}},
+		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-init-config"), Data: map[string]string{"template.jsonnet": toJSON(c.propertiesTemplate())}},
 		&corev1.Service{ObjectMeta: c.meta(c.Name), Spec: corev1.ServiceSpec{
 			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: c.labels(), Ports: spec.ServicePortsFor(c.ports()...),
 		}},
@@ -76,7 +76,7 @@ func (p Platform) objects(c component) []runtime.Object {
 	return append(objects, p.statefulSet(c))
 }
 
-// podService returns the Service of a single pod. No broker advertises it.
+// podService returns the Service that selects a single pod. The brokers do not advertise these Services.
 func (c component) podService(ordinal int) *corev1.Service {
 	pod := statefulset.PodName(c.Name, ordinal)
 	return &corev1.Service{ObjectMeta: c.meta(pod + "-internal"), Spec: corev1.ServiceSpec{
@@ -84,8 +84,8 @@ func (c component) podService(ordinal int) *corev1.Service {
 	}}
 }
 
-// statefulSet returns a resource's StatefulSet. It has no anti-affinity, because the real operator adds that only on
-// request.
+// statefulSet returns a resource's StatefulSet. Its pods have no anti-affinity, because the real operator adds none
+// unless the resource asks for it.
 func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 	mounts := []corev1.VolumeMount{
 		spec.Mount("pod-shared-workdir", workDir),
@@ -129,7 +129,7 @@ func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 // sharedProperties returns the settings that are the same for all of a resource's pods.
 func (c component) sharedProperties() string {
 	var voters []string
-	for i := range Controllers {
+	for i := range ControllerCount {
 		voters = append(voters, fmt.Sprintf("%d@%s", firstControllerID+i, controllerAddress(i)))
 	}
 	settings := map[string]any{
@@ -140,14 +140,14 @@ func (c component) sharedProperties() string {
 	if c.isBroker() {
 		secrets := "/mnt/secrets/" + c.apiKeysSecret()
 		users := fmt.Sprintf(`config_path="%s/apikeys.json" refresh_ms="3000";`, secrets)
-		clientLogin := fmt.Sprintf(`username="${file:%[1]s/plain.txt:username}" password="${file:%[1]s/plain.txt:password}" `, secrets)
+		outgoingLogin := fmt.Sprintf(`username="${file:%[1]s/plain.txt:username}" password="${file:%[1]s/plain.txt:password}" `, secrets)
 		maps.Copy(settings, map[string]any{
 			"listeners":                      fmt.Sprintf("EXTERNAL://:%d,INTERNAL://:%d,REPLICATION://:%d", externalPort, internalPort, replicationPort),
 			"listener.security.protocol.map": "CONTROLLER:PLAINTEXT,EXTERNAL:PLAINTEXT,INTERNAL:SASL_PLAINTEXT,REPLICATION:SASL_PLAINTEXT",
 			"inter.broker.listener.name":     "REPLICATION", "sasl.enabled.mechanisms": "PLAIN", "sasl.mechanism.inter.broker.protocol": "PLAIN",
 			"confluent.balancer.enable": true,
 		})
-		for listener, options := range map[string]string{"internal": users, "replication": clientLogin + users} {
+		for listener, options := range map[string]string{"internal": users, "replication": outgoingLogin + users} {
 			prefix := "listener.name." + listener + "."
 			settings[prefix+"sasl.enabled.mechanisms"], settings[prefix+"sasl.mechanism"] = "PLAIN", "PLAIN"
 			settings[prefix+"plain.sasl.jaas.config"] = loginModule + " required " + options
@@ -159,21 +159,21 @@ func (c component) sharedProperties() string {
 	return kafka.FormatProperties(settings)
 }
 
-// podTemplate is what the init container derives each pod's own properties from. The real template is a Jsonnet
-// program. This one is plain JSON, which is valid Jsonnet.
-type podTemplate struct {
+// propertiesTemplate is the input from which the init container derives each pod's own Kafka properties. The real
+// operator's template is a Jsonnet program. The lab's template is plain JSON, which is also valid Jsonnet.
+type propertiesTemplate struct {
 	FirstID    int            `json:"firstID"`
 	RackLabels []string       `json:"rackLabels,omitempty"`
 	Properties map[string]any `json:"properties"` // with %(pod)s for the pod's name
 }
 
-func (c component) podTemplate() podTemplate {
+func (c component) propertiesTemplate() propertiesTemplate {
 	if !c.isBroker() {
-		return podTemplate{FirstID: firstControllerID, Properties: map[string]any{"process.roles": "controller", "log.dirs": dataDir + "/logs"}}
+		return propertiesTemplate{FirstID: firstControllerID, Properties: map[string]any{"process.roles": "controller", "log.dirs": dataDir + "/logs"}}
 	}
 	host := "%(pod)s." + c.Name + "." + namespace + services.Domain
 	advertised := fmt.Sprintf("EXTERNAL://%[1]s:%[2]d,INTERNAL://%[1]s:%[3]d,REPLICATION://%[1]s:%[4]d", host, externalPort, internalPort, replicationPort)
-	return podTemplate{
+	return propertiesTemplate{
 		RackLabels: c.Spec.RackAssignment.NodeLabels,
 		Properties: map[string]any{"process.roles": "broker", "log.dirs": dataDir + "/logs", "advertised.listeners": advertised},
 	}

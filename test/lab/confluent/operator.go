@@ -33,23 +33,23 @@ var (
 // Operator maintains one StatefulSet, with its Services and configuration, for each resource.
 type Operator struct {
 	Platform
-	Client kubernetes.Interface
-	Custom dynamic.Interface
-	// Create creates the objects that do not exist yet.
-	Create func(context.Context, []runtime.Object) error
-	Log    *slog.Logger
+	Client  kubernetes.Interface
+	Dynamic dynamic.Interface
+	// CreateMissing creates the objects that do not exist yet.
+	CreateMissing func(context.Context, []runtime.Object) error
+	Log           *slog.Logger
 
-	renderedReplicas map[string]int // by resource name: the replica count for which its objects were last created
+	syncedReplicas map[string]int // by resource name: the replica count at the last syncObjects
 }
 
 // Install creates the CRDs, the custom resources and the credentials Secret.
 func (o *Operator) Install(ctx context.Context) error {
-	o.renderedReplicas = map[string]int{}
-	if err := errors.Join(crd.Install(ctx, o.Custom, KafkaKind, controllerKind), o.Create(ctx, o.userObjects())); err != nil {
+	o.syncedReplicas = map[string]int{}
+	if err := errors.Join(crd.Install(ctx, o.Dynamic, KafkaKind, controllerKind), o.CreateMissing(ctx, o.credentialObjects())); err != nil {
 		return err
 	}
-	_, controllerErr := controllerKind.Client(o.Custom, namespace).Create(ctx, o.controllerResource(), metav1.CreateOptions{})
-	_, kafkaErr := KafkaKind.Client(o.Custom, namespace).Create(ctx, o.kafkaResource(), metav1.CreateOptions{})
+	_, controllerErr := controllerKind.Client(o.Dynamic, namespace).Create(ctx, o.controllerResource(), metav1.CreateOptions{})
+	_, kafkaErr := KafkaKind.Client(o.Dynamic, namespace).Create(ctx, o.kafkaResource(), metav1.CreateOptions{})
 	return errors.Join(controllerErr, kafkaErr)
 }
 
@@ -57,7 +57,7 @@ func (o *Operator) Install(ctx context.Context) error {
 func (o *Operator) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for _, kind := range []crd.Kind{controllerKind, KafkaKind} {
-			resources, err := crd.List[component](ctx, kind.Client(o.Custom, namespace))
+			resources, err := crd.List[component](ctx, kind.Client(o.Dynamic, namespace))
 			for _, resource := range resources {
 				resource.kind = kind
 				if resource.Annotations[BlockReconcileAnnotation] != "true" {
@@ -71,13 +71,13 @@ func (o *Operator) Run(ctx context.Context) {
 	}, reconcileInterval)
 }
 
-// reconcile makes one change towards a resource's spec. As in Confluent's manual scale-down, it lowers the replica
-// count without checking the brokers' data, and deletes no PVC.
+// reconcile makes one change towards a resource's spec. To scale down, it only lowers the StatefulSet's replica count,
+// like Confluent's operator when automatic scale-down is off. It does not check the brokers' data, and deletes no PVC.
 func (o *Operator) reconcile(ctx context.Context, c component) error {
 	sets := o.Client.AppsV1().StatefulSets(namespace)
 	set, err := sets.Get(ctx, c.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && o.renderedReplicas[c.Name] != c.Spec.Replicas {
-		return o.render(ctx, c)
+	if apierrors.IsNotFound(err) || err == nil && o.syncedReplicas[c.Name] != c.Spec.Replicas {
+		return o.syncObjects(ctx, c)
 	}
 	if err != nil {
 		return err
@@ -88,22 +88,23 @@ func (o *Operator) reconcile(ctx context.Context, c component) error {
 		return err
 	}
 	if status := statusOf(c, set); status != c.Status {
-		return crd.Patch(ctx, c.kind.Client(o.Custom, namespace), c.Name, crd.Fields{"status": status}, "status")
+		return crd.Patch(ctx, c.kind.Client(o.Dynamic, namespace), c.Name, crd.Fields{"status": status}, "status")
 	}
 	return nil
 }
 
-func (o *Operator) render(ctx context.Context, c component) error {
-	if err := o.Create(ctx, o.objects(c)); err != nil {
+// syncObjects creates the resource's missing objects, and deletes the Services of the pods that a scale-down removes.
+func (o *Operator) syncObjects(ctx context.Context, c component) error {
+	if err := o.CreateMissing(ctx, o.objects(c)); err != nil {
 		return err
 	}
-	for ordinal := c.Spec.Replicas; ordinal < o.renderedReplicas[c.Name]; ordinal++ {
+	for ordinal := c.Spec.Replicas; ordinal < o.syncedReplicas[c.Name]; ordinal++ {
 		err := o.Client.CoreV1().Services(namespace).Delete(ctx, c.podService(ordinal).Name, metav1.DeleteOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}
-	o.renderedReplicas[c.Name] = c.Spec.Replicas
+	o.syncedReplicas[c.Name] = c.Spec.Replicas
 	return nil
 }
 

@@ -16,14 +16,14 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// The names of the resources, and of their StatefulSets.
+// The names of the Kafka resource and the KRaftController resource. Each resource's StatefulSet has the same name.
 const (
 	KafkaName      = "kafka"
 	ControllerName = "kraftcontroller"
 )
 
-// Controllers is the size of the quorum, which is static.
-const Controllers = 3
+// ControllerCount is the number of KRaft controllers. They form a static quorum.
+const ControllerCount = 3
 
 const (
 	namespace         = statefulset.Namespace
@@ -35,7 +35,8 @@ const (
 	externalPort, internalPort, replicationPort, controllerPort = 9092, 9071, 9072, 9074
 )
 
-// Platform is what a user declares: KRaft controllers, and brokers whose internal listener requires SASL/PLAIN.
+// Platform describes the Confluent Platform to install: KRaft controllers, and brokers whose internal listener requires
+// SASL/PLAIN.
 type Platform struct {
 	Brokers      int
 	Racks        bool // whether a broker's rack is its node's zone
@@ -50,16 +51,16 @@ func New(platform Platform) Platform {
 	return platform
 }
 
-// Installation tells the lab's clients how to connect.
+// Installation returns what the lab's clients need in order to connect to the platform.
 func (p Platform) Installation() *kafka.Installation {
 	installation := &kafka.Installation{
 		Service: KafkaName,
 		Port:    internalPort,
 		Login:   plain.Auth{User: clientUser, Pass: p.passwords[clientUser]}.AsMechanism(),
 	}
-	for i := range Controllers {
-		// The controllers' listener does not support the clients' SASL login, so the lab's clients query the brokers,
-		// which forward the request.
+	for i := range ControllerCount {
+		// The voter's Address is that of the brokers, which forward quorum requests to the controllers. The lab's
+		// clients always log in with SASL, which the controllers' listener does not support.
 		voter := kafka.Voter{ID: firstControllerID + i, Pod: statefulset.PodName(ControllerName, i), Address: fmt.Sprintf("%s:%d", KafkaName, internalPort)}
 		installation.Voters = append(installation.Voters, voter)
 	}
@@ -99,11 +100,11 @@ func commonSpec(replicas int) crd.Fields {
 }
 
 func (p Platform) controllerResource() *unstructured.Unstructured {
-	return controllerKind.New(ControllerName, commonSpec(Controllers))
+	return controllerKind.New(ControllerName, commonSpec(ControllerCount))
 }
 
-// kafkaResource returns the Kafka resource. It turns off self-balancing, and the automatic scale-down that depends on
-// it. Both are on by default, but the lab runs Apache Kafka, which has neither.
+// kafkaResource returns the Kafka resource, with self-balancing and automatic scale-down (which needs self-balancing)
+// turned off. Confluent turns both on by default, but the lab runs Apache Kafka, which has neither.
 func (p Platform) kafkaResource() *unstructured.Unstructured {
 	spec := commonSpec(p.Brokers)
 	spec["dependencies"] = crd.Fields{"kRaftController": crd.Fields{"clusterRef": crd.Fields{"name": ControllerName}}}
@@ -119,7 +120,7 @@ func (p Platform) kafkaResource() *unstructured.Unstructured {
 	return resource
 }
 
-func (p Platform) userObjects() []runtime.Object {
+func (p Platform) credentialObjects() []runtime.Object {
 	return []runtime.Object{&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: credentialSecret},
 		StringData: map[string]string{

@@ -208,10 +208,10 @@ func (c *ControlPlane) startComponent(program string, args ...string) error {
 
 func (c *ControlPlane) startProcess(program string, args ...string) (*process.Process, error) {
 	return process.Start(process.Command{
-		Path: c.config.Tools.Program(program),
-		Args: args,
-		Env:  []string{"GOGC=300"}, // trades memory for a quicker start
-		Log:  filepath.Join(c.config.Logs, program+".log"),
+		Path:    c.config.Tools.Program(program),
+		Args:    args,
+		Env:     []string{"GOGC=300"}, // trades memory for a quicker start
+		LogFile: filepath.Join(c.config.Logs, program+".log"),
 	})
 }
 

@@ -20,11 +20,11 @@ func (c *ControlPlane) writeCredentials() (err error) {
 	if c.Authority, err = pki.NewAuthority("lab kubernetes"); err != nil {
 		return err
 	}
-	server, err := c.Authority.Server(c.config.Host)
+	server, err := c.Authority.IssueServerCert(c.config.Host)
 	if err != nil {
 		return err
 	}
-	admin, err := c.Authority.Client("admin", "system:masters")
+	admin, err := c.Authority.IssueClientCert("admin", "system:masters")
 	if err != nil {
 		return err
 	}

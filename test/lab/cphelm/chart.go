@@ -32,25 +32,26 @@ const (
 	exporterImage                   = "solsson/kafka-prometheus-jmx-exporter@sha256:6f82e2b0464f50da8104acd7363fb9b995001ddff77d248379f8788e78946143"
 )
 
-// kafkaCommand also advertises a port on the node. No Service exists for that port, because the chart's
-// nodeport.enabled is off by default.
+// kafkaCommand is the broker container's command. Besides the pod's DNS name, it advertises a port on the node. No
+// Service listens on that port, because the chart's nodeport.enabled is off by default.
 const kafkaCommand = `export KAFKA_BROKER_ID=${HOSTNAME##*-}
 export KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://${POD_NAME}.` + kafkaSet + `-headless.${POD_NAMESPACE}:9092,EXTERNAL://${HOST_IP}:$((31090 + ${KAFKA_BROKER_ID}))
 exec ` + entryPoint + "\n"
 
-// zooKeeperCommand makes a member listen on all interfaces, because its own name may not resolve yet.
+// zooKeeperCommand is the ZooKeeper container's command. It makes a member listen on all interfaces, because the
+// member's own DNS name may not resolve yet.
 const zooKeeperCommand = `export ZOOKEEPER_SERVER_ID=$((${HOSTNAME##*-} + 1))
 export ZOOKEEPER_SERVERS="$(sed -E "s|${HOSTNAME}\.[^:]+|0.0.0.0|" <<< "$ZOOKEEPER_SERVERS")"
 exec ` + entryPoint + "\n"
 
-// Installation tells the lab's clients how to connect.
+// Installation returns what the lab's clients need in order to connect to the brokers.
 func Installation() *kafka.Installation {
 	return &kafka.Installation{Service: kafkaSet, Port: kafkaPort, OnZooKeeper: true}
 }
 
-// ZooKeeperPods names the members' pods.
+// ZooKeeperPods returns the names of the ZooKeeper members' pods.
 func ZooKeeperPods() (pods []string) {
-	for i := range zookeeper.Members {
+	for i := range zookeeper.MemberCount {
 		pods = append(pods, statefulset.PodName(zooKeeperSet, i))
 	}
 	return pods
@@ -104,7 +105,7 @@ func ZooKeeperObjects() []runtime.Object {
 	server := corev1.Container{
 		Name: "cp-zookeeper-server", Image: "confluentinc/cp-zookeeper:6.1.0", Command: []string{"bash", "-c", zooKeeperCommand},
 		Ports:        []corev1.ContainerPort{client, peer, election, spec.Port("jmx", jmxPort)},
-		VolumeMounts: []corev1.VolumeMount{spec.Mount("datadir", zooKeeperData), spec.Mount("datalogdir", zooKeeperLog)},
+		VolumeMounts: []corev1.VolumeMount{spec.Mount("datadir", zooKeeperDataDir), spec.Mount("datalogdir", zooKeeperLogDir)},
 		Env: []corev1.EnvVar{
 			spec.EnvValue("KAFKA_HEAP_OPTS", "-Xms512M -Xmx512M"), spec.EnvValue("KAFKA_JMX_PORT", strconv.Itoa(jmxPort)),
 			spec.EnvValue("ZOOKEEPER_TICK_TIME", "2000"), spec.EnvValue("ZOOKEEPER_SYNC_LIMIT", "5"), spec.EnvValue("ZOOKEEPER_INIT_LIMIT", "10"),
@@ -117,12 +118,12 @@ func ZooKeeperObjects() []runtime.Object {
 	chart := subchart("zookeeper")
 	pdb := statefulset.PDB("", chart.labels().Selector())
 	pdb.ObjectMeta = chart.meta("-pdb")
-	return append(chart.objects(zookeeper.Members, server, "10Gi", client, peer, election), pdb)
+	return append(chart.objects(zookeeper.MemberCount, server, "10Gi", client, peer, election), pdb)
 }
 
 // objects returns a subchart's StatefulSet, Services and ConfigMap. Each of the server's mounts gets a PVC. No
 // container has a probe, so a pod is ready as soon as it runs.
-func (c subchart) objects(replicas int, server corev1.Container, size string, client corev1.ContainerPort, headless ...corev1.ContainerPort) []runtime.Object {
+func (c subchart) objects(replicas int, server corev1.Container, pvcSize string, client corev1.ContainerPort, headlessPorts ...corev1.ContainerPort) []runtime.Object {
 	rulesDir, rulesFile := "/etc/jmx-"+string(c), "jmx-"+string(c)+"-prometheus.yml"
 	rules := &corev1.ConfigMap{
 		ObjectMeta: c.meta("-jmx-configmap"),
@@ -156,13 +157,13 @@ func (c subchart) objects(replicas int, server corev1.Container, size string, cl
 		},
 	}}
 	for _, mount := range server.VolumeMounts {
-		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, spec.PVC(mount.Name, size))
+		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, spec.PVC(mount.Name, pvcSize))
 	}
 	return []runtime.Object{
 		rules,
 		&corev1.Service{
 			ObjectMeta: c.meta("-headless"),
-			Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: c.labels(), Ports: spec.ServicePortsFor(headless...)},
+			Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: c.labels(), Ports: spec.ServicePortsFor(headlessPorts...)},
 		},
 		&corev1.Service{
 			ObjectMeta: c.meta(""),

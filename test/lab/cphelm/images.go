@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	entryPoint    = "/etc/confluent/docker/run"
-	zooKeeperData = "/var/lib/zookeeper/data"
-	zooKeeperLog  = "/var/lib/zookeeper/log"
+	entryPoint       = "/etc/confluent/docker/run"
+	zooKeeperDataDir = "/var/lib/zookeeper/data"
+	zooKeeperLogDir  = "/var/lib/zookeeper/log"
 )
 
 var (
@@ -24,27 +24,28 @@ var (
 	// nonPropertyVariables matches the variables that do not become Kafka properties. They configure the JVM, or name a
 	// class that Apache Kafka lacks.
 	nonPropertyVariables = regexp.MustCompile(`^KAFKA_(.*OPTS|JMX_PORT|METRIC_REPORTERS)$`)
-	// zooKeeperSettings maps variables to ZooKeeper settings. Unless the whitelist is set, srvr is the only four-letter
-	// command that a member answers.
+	// zooKeeperSettings maps environment variables to ZooKeeper settings. If ZOOKEEPER_4LW_COMMANDS_WHITELIST is not
+	// set, a member answers only the four-letter command srvr.
 	zooKeeperSettings = map[string]string{
 		"ZOOKEEPER_CLIENT_PORT": "clientPort", "ZOOKEEPER_TICK_TIME": "tickTime", "ZOOKEEPER_INIT_LIMIT": "initLimit", "ZOOKEEPER_SYNC_LIMIT": "syncLimit",
 		"ZOOKEEPER_MAX_CLIENT_CNXNS": "maxClientCnxns", "ZOOKEEPER_4LW_COMMANDS_WHITELIST": "4lw.commands.whitelist",
 	}
 )
 
-// fakeImage returns an image that runs the container's command until it calls the entry point. The image then checks
-// that the required variables are set, and calls start.
-func fakeImage(start func(context.Context, *image.Bundle, map[string]string) (kubelet.Container, error), required ...string) image.Fake {
+// fakeImage returns a fake image that runs the container's command, and captures the environment with which that
+// command calls the image's entry point. The fake checks that the required variables are set, and then passes the
+// environment to start.
+func fakeImage(start func(context.Context, *image.Bundle, map[string]string) (kubelet.Container, error), requiredVariables ...string) image.Fake {
 	return image.Fake{
 		Files: map[string]string{entryPoint: image.SaveEnvScript},
 		Main: func(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 			env, err := bundle.EntryPointEnv(ctx)
 			if err != nil {
-				return bundle.Fail(err), nil
+				return bundle.FailedContainer(err), nil
 			}
-			for _, name := range required {
+			for _, name := range requiredVariables {
 				if env[name] == "" {
-					return bundle.Fail(fmt.Errorf("the image needs the variable %s", name)), nil
+					return bundle.FailedContainer(fmt.Errorf("the image needs the variable %s", name)), nil
 				}
 			}
 			return start(ctx, bundle, env)
@@ -70,7 +71,7 @@ func KafkaImages(cluster *kafka.Cluster) image.Fakes {
 // ZOOKEEPER_SERVERS.
 func ZooKeeperImages(ensemble *zookeeper.Ensemble) image.Fakes {
 	return image.Fakes{"cp-zookeeper": fakeImage(func(_ context.Context, bundle *image.Bundle, env map[string]string) (kubelet.Container, error) {
-		server := zookeeper.Server{ID: env["ZOOKEEPER_SERVER_ID"], DataDir: zooKeeperData, LogDir: zooKeeperLog}
+		server := zookeeper.Server{ID: env["ZOOKEEPER_SERVER_ID"], DataDir: zooKeeperDataDir, LogDir: zooKeeperLogDir}
 		for variable, key := range zooKeeperSettings {
 			if value, set := env[variable]; set {
 				server.Settings = append(server.Settings, key+"="+value)

@@ -28,8 +28,8 @@ type Bundle struct {
 	Client kubernetes.Interface
 
 	root rootFS
-	// relativeRoot rewrites paths relative to the working directory, which is the root. Scripts get relative paths
-	// because the root's absolute path may contain spaces, which they do not expect.
+	// relativeRoot is the container's root directory as the relative path ".". Scripts run in that directory, and get
+	// relative paths because they cannot handle the spaces that the absolute path may contain.
 	relativeRoot rootFS
 	baseEnv      []string
 }
@@ -44,7 +44,7 @@ func (r Runtime) prepare(ctx context.Context, sandbox kubelet.Sandbox, spec core
 	for name := range files {
 		b.relativeRoot.mounts = append(b.relativeRoot.mounts, corev1.VolumeMount{MountPath: name})
 	}
-	l := launch{Image: Image{Client: r.Client, Cluster: r.Cluster}, Sandbox: sandbox, spec: spec, root: b.root, rewrite: b.rewriteScript}
+	l := launch{Image: Image{Client: r.Client, APIServer: r.APIServer}, Sandbox: sandbox, spec: spec, root: b.root, rewriteFile: b.rewriteScript}
 	kubeconfig, err := l.mountVolumes(ctx)
 	if err != nil {
 		return nil, kubelet.CreateError{Reason: "ContainerCreating", Cause: err}
@@ -53,7 +53,7 @@ func (r Runtime) prepare(ctx context.Context, sandbox kubelet.Sandbox, spec core
 		return nil, kubelet.CreateError{Reason: "CreateContainerConfigError", Cause: err}
 	}
 	b.baseEnv = []string{
-		"HOSTNAME=" + sandbox.Pod.Name, "HOME=" + b.root.dir, "KUBECONFIG=" + kubeconfig, "LAB_TOOLS=" + r.Tools,
+		"HOSTNAME=" + sandbox.Pod.Name, "HOME=" + b.root.dir, "KUBECONFIG=" + kubeconfig, "LAB_TOOLS=" + r.ToolsDir,
 		"PATH=" + b.HostPath(BinDir) + string(os.PathListSeparator) + os.Getenv("PATH"),
 	}
 	errs := []error{os.MkdirAll(b.root.dir, 0o700)}
@@ -67,7 +67,7 @@ func (r Runtime) prepare(ctx context.Context, sandbox kubelet.Sandbox, spec core
 // container may read them with different mounts.
 func (b *Bundle) rewriteScript(name, text string) string {
 	if path.Ext(name) == ".sh" {
-		return b.relativeRoot.translate(text)
+		return b.relativeRoot.translatePaths(text)
 	}
 	return text
 }
@@ -87,7 +87,7 @@ func (b *Bundle) ReadFile(containerPath string) (string, error) {
 // writeScript adds an executable script to the container.
 func (b *Bundle) writeScript(containerPath, script string) error {
 	file := b.HostPath(containerPath)
-	return errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(b.relativeRoot.translate(script)), 0o700))
+	return errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(b.relativeRoot.translatePaths(script)), 0o700))
 }
 
 // CreateDir creates a directory in the container, and returns its host path with symbolic links resolved. That path
@@ -107,9 +107,10 @@ func (b *Bundle) commandLine() (argv []string) {
 	return argv
 }
 
-// Fail writes the cause to the pod's log, and returns a container that has exited with code 1 and that message.
-func (b *Bundle) Fail(cause error) kubelet.Exited {
-	if log, err := os.OpenFile(b.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err == nil {
+// FailedContainer writes the cause to the pod's log, and returns a container that has exited with code 1 and the cause
+// as its message.
+func (b *Bundle) FailedContainer(cause error) kubelet.Exited {
+	if log, err := os.OpenFile(b.LogFile, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err == nil {
 		fmt.Fprintln(log, cause)
 		_ = log.Close() // the container's status also reports the cause
 	}
@@ -145,18 +146,19 @@ func (b *Bundle) shellCommand() (command process.Command, err error) {
 			Cause:  fmt.Errorf("the lab does not imitate the command of container %s", b.Spec.Name),
 		}
 	}
-	command = process.Command{Env: slices.Clone(b.baseEnv), Log: b.Log, Dir: b.root.dir}
+	command = process.Command{Env: slices.Clone(b.baseEnv), LogFile: b.LogFile, Dir: b.root.dir}
 	for name, value := range b.Env {
-		command.Env = append(command.Env, name+"="+b.relativeRoot.translate(value))
+		command.Env = append(command.Env, name+"="+b.relativeRoot.translatePaths(value))
 	}
 	for _, arg := range argv[1:] {
-		command.Args = append(command.Args, b.relativeRoot.translate(arg))
+		command.Args = append(command.Args, b.relativeRoot.translatePaths(arg))
 	}
 	command.Path, err = exec.LookPath(path.Base(argv[0]))
 	return command, err
 }
 
-// SaveEnvScript is a fake for an image's entry point. It saves its environment for [Bundle.EntryPointEnv].
+// SaveEnvScript is a script that fakes an image's entry point. It only saves its environment variables to a file, which
+// [Bundle.EntryPointEnv] reads.
 const SaveEnvScript = "#!/bin/sh\nenv -0 > entry-environment\n"
 
 // EntryPointEnv runs the container's command, and returns the environment with which that command called SaveEnvScript.

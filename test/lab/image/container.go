@@ -23,7 +23,7 @@ type container struct {
 	stopping atomic.Bool
 }
 
-func supervise(running *process.Process, l launch) *container {
+func startProbing(running *process.Process, l launch) *container {
 	c := &container{Process: running, launch: l, started: time.Now()}
 	go c.runProbes()
 	return c

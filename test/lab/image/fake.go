@@ -11,23 +11,25 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// BinDir is the directory of a fake image that comes first on its PATH.
+// BinDir is the first directory on the PATH of a container that runs a fake image.
 const BinDir = "/usr/local/bin"
 
 // Fake is what the lab runs for the containers of one image.
 type Fake struct {
 	// Files are the image's scripts, by path.
 	Files map[string]string
-	// Init starts an init container. Without it, the container's command runs in a shell.
+	// Init starts an init container. If Init is nil, the container's command runs in a shell.
 	Init func(context.Context, *Bundle) (kubelet.Container, error)
-	// Main starts the pod's server. It is nil for an image that contains no server.
+	// Main starts the pod's server, such as a broker or a ZooKeeper member. It is nil for an image that contains no
+	// server.
 	Main func(context.Context, *Bundle) (kubelet.Container, error)
 }
 
 // Fakes maps image names, without registry, tag and digest, to their fakes.
 type Fakes map[string]Fake
 
-// ServerIndex returns the index of the pod's first container whose image has a Main, or -1.
+// ServerIndex returns the index of the container that runs the pod's server, which is the first container whose fake
+// image has a Main. It returns -1 if there is none.
 func (f Fakes) ServerIndex(pod *corev1.Pod) int {
 	return slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return f[shortName(c.Image)].Main != nil })
 }
@@ -35,9 +37,9 @@ func (f Fakes) ServerIndex(pod *corev1.Pod) int {
 // Runtime starts containers from fake images. It reads a container's ConfigMaps and Secrets again at each start.
 type Runtime struct {
 	Fakes
-	Client  kubernetes.Interface // the kubelet's client
-	Cluster *rest.Config
-	Tools   string // the directory that scripts find in $LAB_TOOLS
+	Client    kubernetes.Interface // the kubelet's client
+	APIServer *rest.Config
+	ToolsDir  string // the directory that scripts find in $LAB_TOOLS
 }
 
 // StartInit implements kubelet.InitRuntime. A container whose image has no fake succeeds at once.

@@ -1,6 +1,7 @@
-// Package image runs a pod's containers as local processes. [Image] runs a real program in place of an image's entry
-// point, and [Runtime] runs fakes of third-party images. There is no container isolation, so the package rewrites the
-// paths and listen addresses in the pod's spec to ones that exist on the host.
+// Package image runs a pod's containers as processes on the host, the real computer that runs the lab. [Image] runs a
+// real program in place of an image's entry point, and [Runtime] runs fakes of third-party images. There is no
+// container isolation, so the package rewrites the paths and listen addresses in the pod's spec to paths and addresses
+// that exist on the host.
 package image
 
 import (
@@ -22,9 +23,9 @@ import (
 
 // Image is a local program that pods run in place of a container image.
 type Image struct {
-	Program string
-	Client  kubernetes.Interface // the kubelet's client
-	Cluster *rest.Config         // the API server's address and CA, for the pod's kubeconfig
+	Program   string
+	Client    kubernetes.Interface // the kubelet's client
+	APIServer *rest.Config         // the API server's address and CA, for the pod's kubeconfig
 }
 
 // Name returns the image of the pod's first container, without its registry, tag and digest.
@@ -36,22 +37,22 @@ func shortName(image string) string {
 	return name
 }
 
-// launch is one start of a pod's container.
+// launch contains what is needed to start a pod's container once.
 type launch struct {
 	Image
 	kubelet.Sandbox
 	spec corev1.Container
 	root rootFS
 	env  []string // set once the volumes are mounted
-	// rewrite transforms the content of a ConfigMap or Secret file before it is mounted.
-	rewrite func(name, text string) string
+	// rewriteFile transforms the content of a ConfigMap or Secret file before it is mounted.
+	rewriteFile func(name, text string) string
 }
 
 // Start implements kubelet.Runtime. When it cannot start the container, it reports the same reason as a real kubelet.
 func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	spec := sandbox.Pod.Spec.Containers[0]
 	l := launch{Image: i, Sandbox: sandbox, spec: spec, root: rootFS{dir: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
-	l.rewrite = func(_, text string) string { return l.root.translate(text) }
+	l.rewriteFile = func(_, text string) string { return l.root.translatePaths(text) }
 	if err := checkSupported(sandbox.Pod); err != nil {
 		return nil, kubelet.CreateError{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate %w", err)}
 	}
@@ -75,7 +76,7 @@ func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Cont
 	if err != nil {
 		return nil, err
 	}
-	return supervise(running, l), nil
+	return startProbing(running, l), nil
 }
 
 // processEnv returns the process's environment. The spec's variables come last, so that they override the defaults.
@@ -85,15 +86,15 @@ func (l launch) processEnv(env variables, kubeconfig string) []string {
 		entries = append(entries, "KUBECONFIG="+kubeconfig)
 	}
 	for name, value := range env {
-		entries = append(entries, name+"="+l.root.translate(value))
+		entries = append(entries, name+"="+l.root.translatePaths(value))
 	}
 	return entries
 }
 
 func (l launch) command(args []string) process.Command {
-	command := process.Command{Path: l.Program, Env: l.env, Log: l.Log}
+	command := process.Command{Path: l.Program, Env: l.env, LogFile: l.LogFile}
 	for _, argument := range args {
-		command.Args = append(command.Args, bindToPodIP(l.root.translate(argument), l.IP))
+		command.Args = append(command.Args, bindToPodIP(l.root.translatePaths(argument), l.IP))
 	}
 	return command
 }

@@ -119,11 +119,11 @@ func newFixture(t *testing.T, podFields, containerFields string) *fixture {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	dir := t.TempDir()
-	return &fixture{t, Image{Program: self, Client: client, Cluster: &rest.Config{Host: "https://" + network.Host()}}, kubelet.Sandbox{
+	return &fixture{t, Image{Program: self, Client: client, APIServer: &rest.Config{Host: "https://" + network.Host()}}, kubelet.Sandbox{
 		Pod:     pod,
 		IP:      network.PodIP(pod.Namespace, pod.Name),
 		Folder:  dir,
-		Log:     filepath.Join(dir, "log"),
+		LogFile: filepath.Join(dir, "log"),
 		Volumes: map[string]string{"scratch": t.TempDir()},
 	}}
 }
@@ -231,7 +231,7 @@ volumeMounts:
 
 	config, err := clientcmd.BuildConfigFromFlags("", env["KUBECONFIG"])
 	require.NoError(t, err)
-	assert.Equal(t, r.image.Cluster.Host, config.Host)
+	assert.Equal(t, r.image.APIServer.Host, config.Host)
 	assert.Equal(t, "worker bound to uid-1", config.BearerToken)
 }
 
@@ -256,7 +256,7 @@ func TestMissingSourcesAndUnsupportedSpecsAreRefused(t *testing.T) {
 			require.ErrorAs(t, err, &refusal)
 			assert.Equal(t, c.reason, refusal.Reason)
 			assert.ErrorContains(t, err, c.cause)
-			assert.NoFileExists(t, r.sandbox.Log, "no process was started")
+			assert.NoFileExists(t, r.sandbox.LogFile, "no process was started")
 		})
 	}
 }

@@ -13,14 +13,15 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// A broker reports its data directories to clients, so it must see them at the container's paths. It therefore runs in
-// its own mount namespace, under a root directory (chrootDir) that consists of symbolic links to the host's files. The
-// links lead through hostRootDir, where the host's root is mounted.
+// A broker reports the paths of its data directories to clients, so the broker's process must find those directories at
+// their paths in the container, and not on the host. The broker therefore runs in its own mount namespace, under a root
+// directory (chrootDir) that consists of symbolic links to the host's files. The links lead through hostRootDir, where
+// the host's root is mounted.
 const (
 	chrootDir   = "view"
 	hostRootDir = "/.host"
-	// The new root must be a mount point. Otherwise Java finds no file system for a directory that is on the same
-	// device.
+	// chrootScript runs a command under the new root, $0. It first bind-mounts that root onto itself, to make it a
+	// mount point. Otherwise Java could not find the file system of a directory that is on the same device as the root.
 	chrootScript = `mount --bind "$0" "$0" && mount --rbind / "$0` + hostRootDir + `" && exec unshare --root="$0" "$@"`
 )
 
@@ -35,9 +36,9 @@ var unsharePath = sync.OnceValue(func() string {
 	return probe.Path
 })
 
-// ExposeDir creates a directory in the container. It returns the directory's host path, and the path at which a command
-// wrapped by InMountNamespace sees it. The second path is the container's path or, if namespaces are unavailable, the
-// host path.
+// ExposeDir creates a directory in the container, and returns its path on the host as dir. A command that is wrapped by
+// InMountNamespace sees the directory at visiblePath. That is containerPath if mount namespaces are available, and
+// otherwise dir.
 func (b *Bundle) ExposeDir(containerPath string) (dir, visiblePath string, err error) {
 	if dir, err = b.CreateDir(containerPath); err != nil || unsharePath() == "" {
 		return dir, dir, err
@@ -51,12 +52,12 @@ func (b *Bundle) ExposeDir(containerPath string) (dir, visiblePath string, err e
 		parent = path.Join(parent, name)
 	}
 	link := b.HostPath(chrootDir + containerPath)
-	_ = os.Remove(link) // this is a link already if the host has a file of the same name
+	_ = os.Remove(link) // a link exists already if the host has a file at the same path
 	return dir, containerPath, errors.Join(os.MkdirAll(b.HostPath(chrootDir+hostRootDir), 0o700), os.Symlink(hostRootDir+dir, link))
 }
 
-// expandLink replaces the link to a host directory with a real directory that links to each entry, so that another
-// entry can be added to it.
+// expandLink replaces the new root's link to a host directory with a real directory, so that the caller can add an
+// entry there. The real directory contains a link to each entry of the host directory.
 func (b *Bundle) expandLink(dir string) error {
 	inChroot := b.HostPath(chrootDir + dir)
 	if info, err := os.Lstat(inChroot); err == nil && info.IsDir() {

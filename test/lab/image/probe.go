@@ -13,15 +13,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// probeResults runs a probe periodically until the process exits, and yields each result that reaches the probe's
-// threshold. A nil probe passes once.
+// probeResults runs a probe periodically until the process exits. It yields a result only if that result has occurred
+// often enough in a row to reach the probe's success or failure threshold. For a nil probe, it yields true once.
 func (c *container) probeResults(probe *corev1.Probe) iter.Seq[bool] {
 	return func(yield func(passed bool) bool) {
 		if probe == nil {
 			yield(true)
 			return
 		}
-		var run streak
+		var current streak
 		for next := c.started.Add(seconds(probe.InitialDelaySeconds)); ; {
 			select {
 			case <-c.Done():
@@ -29,15 +29,15 @@ func (c *container) probeResults(probe *corev1.Probe) iter.Seq[bool] {
 			case <-time.After(time.Until(next)):
 			}
 			next = time.Now().Add(seconds(probe.PeriodSeconds))
-			run = run.add(c.runProbe(probe))
-			if run.reachesThreshold(probe) && !yield(run.passed) {
+			current = current.add(c.runProbe(probe))
+			if current.reachesThreshold(probe) && !yield(current.passed) {
 				return
 			}
 		}
 	}
 }
 
-// streak is a probe's current run of consecutive equal results.
+// streak is a probe's latest result, and the number of times in a row that the probe has given that result.
 type streak struct {
 	passed bool
 	length int32

@@ -38,14 +38,14 @@ func (b *Bundle) Hostname() string {
 func (b *Bundle) HostsFlag() string { return "-Djdk.net.hosts.file=" + b.HostPath(hostsFile) }
 
 // WriteHosts writes the container's hosts file, with these DNS records and the pod's own name.
-func (b *Bundle) WriteHosts(names map[string][]string) error {
-	hostname, err := os.Hostname() // a JVM resolves the machine's name at startup
+func (b *Bundle) WriteHosts(dnsRecords map[string][]string) error {
+	hostname, err := os.Hostname() // a JVM resolves the host's own name at startup
 	if err != nil {
 		return err
 	}
 	hosts := fmt.Appendf(nil, "%s %s\n127.0.0.1 localhost %s\n", b.IP, b.Hostname(), hostname)
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		for _, ip := range names[name] {
+	for _, name := range slices.Sorted(maps.Keys(dnsRecords)) {
+		for _, ip := range dnsRecords[name] {
 			hosts = fmt.Appendln(hosts, ip, name)
 		}
 	}
@@ -61,15 +61,15 @@ func (b *Bundle) WriteHosts(names map[string][]string) error {
 }
 
 // StartServer starts a JVM as the container's server, and keeps its hosts file up to date while it runs.
-func (b *Bundle) StartServer(java process.Command, names func() map[string][]string) (kubelet.Container, error) {
-	if err := b.WriteHosts(names()); err != nil {
+func (b *Bundle) StartServer(java process.Command, dnsRecords func() map[string][]string) (kubelet.Container, error) {
+	if err := b.WriteHosts(dnsRecords()); err != nil {
 		return nil, err
 	}
 	running, err := process.Start(java)
 	if err != nil {
 		return nil, err
 	}
-	go wait.Until(func() { _ = b.WriteHosts(names()) }, dnsRefreshInterval, running.Done()) // fails only once the pod's directory is gone
+	go wait.Until(func() { _ = b.WriteHosts(dnsRecords()) }, dnsRefreshInterval, running.Done()) // fails only once the pod's directory is gone
 	return serverContainer{scriptContainer{running}, b}, nil
 }
 

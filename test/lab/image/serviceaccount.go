@@ -10,11 +10,12 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// serviceAccountDir is compiled into every Kubernetes client, so the lab cannot rewrite it. The process gets a
-// kubeconfig instead.
+// serviceAccountDir is where a pod finds its ServiceAccount's token. Kubernetes clients hard-code this path, so the lab
+// cannot redirect it to a directory on the host. The lab gives the process a kubeconfig instead.
 const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
-// serviceAccountToken returns the token projection that a client in the pod would find in this mount, or nil.
+// serviceAccountToken returns the volume's ServiceAccount token projection if the volume is mounted at
+// serviceAccountDir. Otherwise it returns nil.
 func serviceAccountToken(mount corev1.VolumeMount, volume corev1.Volume) *corev1.ServiceAccountTokenProjection {
 	if mount.MountPath == serviceAccountDir && volume.Projected != nil {
 		for _, projection := range volume.Projected.Sources {
@@ -43,7 +44,7 @@ func (l launch) writeKubeconfig(ctx context.Context, projection *corev1.ServiceA
 	const name = "pod"
 	file = l.root.hostPath(serviceAccountDir + "/kubeconfig")
 	return file, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: l.Cluster.Host, CertificateAuthorityData: l.Cluster.CAData}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: l.APIServer.Host, CertificateAuthorityData: l.APIServer.CAData}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: response.Status.Token}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: l.Pod.Namespace}},
 		CurrentContext: name,

@@ -13,15 +13,15 @@ import (
 
 // dataSource is the result of reading a Secret or a ConfigMap that a pod refers to.
 type dataSource struct {
-	name     string
-	optional bool
-	data     map[string]string
-	err      error
+	description string
+	optional    bool
+	data        map[string]string
+	err         error
 }
 
 func (l launch) secret(ctx context.Context, name string, optional *bool) dataSource {
 	secret, err := l.Client.CoreV1().Secrets(l.Pod.Namespace).Get(ctx, name, metav1.GetOptions{})
-	s := dataSource{name: "Secret " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
+	s := dataSource{description: "Secret " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
 	if err == nil {
 		s.add(secret.Data)
 	}
@@ -30,7 +30,7 @@ func (l launch) secret(ctx context.Context, name string, optional *bool) dataSou
 
 func (l launch) configMap(ctx context.Context, name string, optional *bool) dataSource {
 	configMap, err := l.Client.CoreV1().ConfigMaps(l.Pod.Namespace).Get(ctx, name, metav1.GetOptions{})
-	s := dataSource{name: "ConfigMap " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
+	s := dataSource{description: "ConfigMap " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
 	if err == nil {
 		maps.Copy(s.data, configMap.Data)
 		s.add(configMap.BinaryData)
@@ -44,7 +44,8 @@ func (s dataSource) add(data map[string][]byte) {
 	}
 }
 
-// selectItems returns the values of the items, by path. If there are no items, it returns every value, by key.
+// selectItems returns the value of each item's key, in a map that is keyed by the item's path. If items is empty, it
+// returns all the data under its original keys.
 func (s dataSource) selectItems(items []corev1.KeyToPath) (map[string]string, error) {
 	if s.err != nil && (!s.optional || !apierrors.IsNotFound(s.err)) {
 		return nil, s.err
@@ -57,7 +58,7 @@ func (s dataSource) selectItems(items []corev1.KeyToPath) (map[string]string, er
 		if value, found := s.data[item.Key]; found {
 			picked[item.Path] = value
 		} else if !s.optional {
-			return nil, fmt.Errorf("%s has no key %s", s.name, item.Key)
+			return nil, fmt.Errorf("%s has no key %s", s.description, item.Key)
 		}
 	}
 	return picked, nil

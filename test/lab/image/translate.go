@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// pathLike matches a run of the characters that occur in paths. A match in a URL includes the host or port, so that the
-// URL's path is not mistaken for a file path.
+// pathLike matches a sequence of the characters that occur in file paths. In a URL, the match begins at or before the
+// end of the host and port, so the URL's path is not mistaken for a file path.
 var pathLike = regexp.MustCompile(`[\w./-]+`)
 
 // rootFS is the host directory that acts as a container's root file system.
@@ -27,8 +27,9 @@ func (r rootFS) hostPath(containerPath string) string {
 	return filepath.Join(r.dir, path.Clean("/"+containerPath))
 }
 
-// translate rewrites each path in the text that is inside a mounted volume to its location on the host.
-func (r rootFS) translate(text string) string {
+// translatePaths finds the paths in the text that lie inside a mounted volume, and replaces each with its location on
+// the host.
+func (r rootFS) translatePaths(text string) string {
 	return pathLike.ReplaceAllStringFunc(text, func(word string) string {
 		mounted := slices.ContainsFunc(r.mounts, func(mount corev1.VolumeMount) bool {
 			return strings.HasPrefix(word+"/", path.Clean(mount.MountPath)+"/")

@@ -17,7 +17,7 @@ func TestOnlyPathsInAMountAreTranslated(t *testing.T) {
 		"/srv/etc/app":                 "/srv/etc/app",
 		"http://host:80/etc/app":       "http://host:80/etc/app",
 	} {
-		assert.Equal(t, want, r.translate(text))
+		assert.Equal(t, want, r.translatePaths(text))
 	}
 }
 

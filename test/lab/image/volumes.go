@@ -18,8 +18,8 @@ import (
 // files are the contents of a volume, by relative path.
 type files = map[string]string
 
-// mountVolumes recreates the container's root and mounts its volumes. If the pod mounts its ServiceAccount's token, it
-// returns the path of a kubeconfig.
+// mountVolumes deletes the container's root directory, and mounts the volumes in a new one. If the container mounts its
+// ServiceAccount's token, mountVolumes writes a kubeconfig in its place, and returns the kubeconfig's path.
 func (l launch) mountVolumes(ctx context.Context) (kubeconfig string, err error) {
 	if err := os.RemoveAll(l.root.dir); err != nil {
 		return "", err
@@ -60,12 +60,13 @@ func (l launch) mount(ctx context.Context, mount corev1.VolumeMount, volume core
 	errs := []error{os.Mkdir(target, 0o700)}
 	for name, text := range content {
 		file := l.root.hostPath(path.Join(mount.MountPath, name))
-		errs = append(errs, os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(l.rewrite(name, text)), fileMode(volume)))
+		errs = append(errs, os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(l.rewriteFile(name, text)), fileMode(volume)))
 	}
 	return errors.Join(errs...)
 }
 
-// fileMode returns the mode of a volume's files. It keeps only the owner's execute bit from the spec.
+// fileMode returns the mode of a volume's files. The owner can always read them, and can execute them if the volume's
+// defaultMode allows that.
 func fileMode(volume corev1.Volume) os.FileMode {
 	var mode *int32
 	switch {

@@ -54,7 +54,7 @@ const FirstControllerID = 9000
 // secondSetOffset is added to the broker ids of the second StatefulSet.
 const secondSetOffset = 100
 
-// Options configure a cluster. The fields of the same names in lab.Options explain them.
+// Options configure a cluster. Most fields are copied from lab.Options, which explains them.
 type Options struct {
 	Version           string
 	MetadataVersion   string
@@ -79,7 +79,7 @@ type Options struct {
 	Installation *Installation
 }
 
-// Host describes the machine on which a cluster runs.
+// Host describes the real computer that runs the lab, and the cluster's directories on it.
 type Host struct {
 	Tools   tools.Dir
 	Network *loopback.Network
@@ -99,17 +99,17 @@ type Cluster struct {
 	password             string
 	standaloneController *process.Process // runs outside Kubernetes; nil if the controllers are pods
 	voters               []Voter
-	formatted            sync.Map // the ids of the dynamic quorum's controllers that have formatted a disk before
+	formattedControllers sync.Map // keyed by controller id; used only for a dynamic quorum
 	idOverrides          sync.Map // broker ids by pod name
-	brokerAddresses      sync.Map // by pod name, for the brokers of an Installation that have started
+	brokerAddresses      sync.Map // by pod name; only for an Installation, once the broker has started
 
 	mu        sync.Mutex
 	seeded    bool
 	throttled map[int32]bool
 }
 
-// Start prepares a cluster, and starts the standalone controller if the cluster has one. The kubelet starts the brokers
-// later, through StartPod or Launch.
+// Start prepares a cluster. If the KRaft controllers are not pods, it also starts one standalone controller outside
+// Kubernetes. The kubelet starts the brokers later, through StartPod or Launch.
 func Start(ctx context.Context, options Options, host Host) (*Cluster, error) {
 	c := &Cluster{options: options, host: host, id: newUUID(), password: rand.Text(), voters: options.voters(), throttled: map[int32]bool{}}
 	err := os.MkdirAll(host.Dir, 0o700)
@@ -147,8 +147,8 @@ func (c *Cluster) Stop() {
 	}
 }
 
-// ControllerPods returns the number of dedicated controller pods.
-func (c *Cluster) ControllerPods() int {
+// ControllerPodCount returns the number of dedicated controller pods.
+func (c *Cluster) ControllerPodCount() int {
 	if c.options.Colocate {
 		return len(c.voters)
 	}
@@ -164,7 +164,7 @@ func (c *Cluster) ClientOptions() []kgo.Opt {
 	var seeds []string
 	for set, size := range map[string]int{c.options.brokerSet(): c.options.Brokers, SecondBrokerSet: c.options.SecondSet} {
 		if c.options.Strimzi {
-			size *= 2 // an upgrade replaces each Strimzi broker with one that has the next free id
+			size *= 2 // include the successors that an upgrade creates, which take the next free ids
 		}
 		for i := range size {
 			seeds = append(seeds, fmt.Sprintf("%s:%d", PodDNSName(statefulset.PodName(set, i)), ClientPort))
@@ -184,7 +184,7 @@ func (c *Cluster) clientOptions(dial Dialer, seeds ...string) []kgo.Opt {
 	return options
 }
 
-// Dial connects as a pod would, resolving the brokers' DNS names.
+// Dial connects to an address whose host is a DNS name inside Kubernetes, such as a broker's advertised name.
 func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if c.options.Installation != nil {
 		return services.Dial(ctx, func(name string) []string { return c.host.DNSRecords()[name] }, address)

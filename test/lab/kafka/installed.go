@@ -45,13 +45,14 @@ type Server struct {
 	Format []string
 }
 
-// Launch runs Kafka in a container of an Installation. It changes only the paths and the bind addresses, and adds
-// tuning for the settings that the properties do not specify.
+// Launch runs Kafka in a container of an Installation, and first formats the disk if it is empty. Of the server's
+// properties, it changes only the paths and the bind addresses. It adds the lab's tuning for the settings that the
+// properties leave unset.
 func (c *Cluster) Launch(ctx context.Context, bundle *image.Bundle, server Server) (kubelet.Container, error) {
 	settings := ParseProperties(server.Properties)
 	id, err := strconv.Atoi(cmp.Or(settings["node.id"], settings["broker.id"]))
 	if err != nil {
-		return bundle.Fail(fmt.Errorf("server.properties has no valid node.id or broker.id: %w", err)), nil
+		return bundle.FailedContainer(fmt.Errorf("server.properties has no valid node.id or broker.id: %w", err)), nil
 	}
 	file, dirs, err := c.writeServerProperties(bundle, server.Properties, settings)
 	if err != nil {
@@ -61,18 +62,19 @@ func (c *Cluster) Launch(ctx context.Context, bundle *image.Bundle, server Serve
 		return nil, err
 	}
 	java := func(args ...string) process.Command {
-		// The container's hosts flag overrides the default one, because the JVM uses the last value of a flag.
+		// The container's hosts file overrides the one that jvm.command passes, because the JVM uses the last value of
+		// a flag.
 		command := c.jvm.command("", slices.Concat([]string{c.jvm.archiveFlag(), bundle.HostsFlag()}, args)...)
-		command.Log = bundle.Log
+		command.LogFile = bundle.LogFile
 		return bundle.InMountNamespace(command)
 	}
 	if server.Format == nil {
-		err = c.format(id, dirs...)
+		err = c.formatIfEmpty(id, dirs...)
 	} else if !exists(filepath.Join(dirs[0], "meta.properties")) {
 		err = process.Run(ctx, java(slices.Concat([]string{"kafka.tools.StorageTool", "format", "--config", file}, server.Format)...))
 	}
 	if err != nil {
-		return bundle.Fail(fmt.Errorf("format the disk: %w", err)), nil
+		return bundle.FailedContainer(fmt.Errorf("format the disk: %w", err)), nil
 	}
 	running, err := bundle.StartServer(java("kafka.Kafka", file), c.host.DNSRecords)
 	if err != nil {
@@ -93,8 +95,9 @@ func (c *Cluster) BrokerAddress(pod string) (address string, isBroker bool) {
 	return "", false
 }
 
-// writeServerProperties writes the file that Kafka starts with. The last line for a setting wins, so the lab's tuning
-// goes before the pod's own text, and the lab's paths and addresses go after it.
+// writeServerProperties writes the file that Kafka starts with, and returns the host paths of that file and of the data
+// directories. The last line for a setting wins, so the lab's tuning goes before the pod's own text, and the lab's
+// paths and addresses go after it.
 func (c *Cluster) writeServerProperties(bundle *image.Bundle, text string, settings map[string]string) (file string, dirs []string, err error) {
 	var visiblePaths []string
 	for containerDir := range strings.SplitSeq(cmp.Or(settings["log.dirs"], settings["log.dir"], "/tmp/kafka-logs"), ",") {
@@ -115,8 +118,8 @@ func (c *Cluster) writeServerProperties(bundle *image.Bundle, text string, setti
 	return file, dirs, os.WriteFile(file, slices.Concat(tuning.text(), []byte(text+"\n"), overrides.text()), 0o600)
 }
 
-// throttleWhenServing throttles a new broker as soon as its port is open. StartPod does this in its readiness probe,
-// but an Installation's pods have their own probes.
+// throttleWhenServing sets a new broker's replication throttle as soon as its port is open. A pod that StartPod starts
+// is throttled by its readiness probe instead, but an Installation's pods define their own probes.
 func (c *Cluster) throttleWhenServing(ctx context.Context, ip string, id int32) {
 	_ = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) { // fails only when the pod ends
 		return checkPortOpen(ctx, ip, c.options.Installation.Port) == nil && c.throttleNewBroker(ctx, id) == nil, nil

@@ -53,7 +53,8 @@ func newJVM(ctx context.Context, host Host, version, metadataVersion string) (j 
 	if err != nil {
 		return nil, err
 	}
-	// The hosts file replaces DNS completely, and the JVM resolves the machine's own name at startup.
+	// Add the host's own name, because the JVM resolves that name at startup, and the hosts file replaces DNS
+	// completely.
 	if err := j.addHost(hostname, "127.0.0.1"); err != nil {
 		return nil, err
 	}
@@ -72,7 +73,7 @@ func (j *jvm) addHost(name, ip string) error {
 	return err
 }
 
-// startServer runs a broker or controller, logging to a file of the given name.
+// startServer starts a broker or a controller, which logs to the file NAME.log.
 func (j *jvm) startServer(name string, settings properties) (*process.Process, error) {
 	file := j.path(name + ".properties")
 	if err := settings.write(file); err != nil {
@@ -110,10 +111,10 @@ func (j *jvm) command(logName string, args ...string) process.Command {
 		"-cp", strings.Join(j.jars, string(os.PathListSeparator)),
 	}
 	return process.Command{
-		Path: j.java,
-		Args: slices.Concat(flags, args),
-		Env:  []string{"LC_ALL=C.UTF-8"},
-		Log:  filepath.Join(j.host.Logs, logName+".log"),
+		Path:    j.java,
+		Args:    slices.Concat(flags, args),
+		Env:     []string{"LC_ALL=C.UTF-8"},
+		LogFile: filepath.Join(j.host.Logs, logName+".log"),
 	}
 }
 

@@ -8,11 +8,11 @@ import (
 	"github.com/decant/decant/test/lab/strimzi"
 )
 
-// StrimziInstallation describes the cluster to the fake Strimzi operator. The plaintext listener serves as Strimzi's
-// replication listener.
+// StrimziInstallation returns the description of the cluster that the fake Strimzi operator needs. The brokers'
+// plaintext listener serves as Strimzi's replication listener.
 func (c *Cluster) StrimziInstallation() strimzi.Installation {
 	return strimzi.Installation{
-		Brokers: c.options.Brokers, Controllers: c.ControllerPods(), FirstControllerID: FirstControllerID,
+		Brokers: c.options.Brokers, Controllers: c.ControllerPodCount(), FirstControllerID: FirstControllerID,
 		MutualTLSPort: MutualTLSPort, SCRAMPort: SCRAMPort, ReplicationPort: ClientPort, ControlPlanePort: ControllerPort,
 		Authority: c.authority, Password: c.password,
 	}
@@ -39,12 +39,12 @@ func (c *Cluster) Objects() (objects []runtime.Object, err error) {
 		objects = append(objects, c.outsideServices()...)
 	}
 	if c.options.Colocate {
-		objects = append(objects, c.statefulSet(ControllerSet, ControllerSet, c.ControllerPods(), controllerPort).Objects()...)
+		objects = append(objects, c.statefulSet(ControllerSet, ControllerSet, c.ControllerPodCount(), controllerPort).Objects()...)
 	}
 	brokers := c.statefulSet(BrokerSet, BrokerSet, c.options.Brokers, ports...)
 	if c.options.SecondSet > 0 {
 		second := c.statefulSet(SecondBrokerSet, BrokerSet, c.options.SecondSet, ports...)
-		brokers.Pool, second.Pool = brokers.Name, second.Name
+		brokers.Component, second.Component = brokers.Name, second.Name
 		objects = append(objects, second.Objects()...)
 	}
 	if c.options.Combined {

@@ -33,26 +33,26 @@ func (c *Cluster) OutsideClientOptions(dial Dialer) []kgo.Opt {
 	return c.clientOptions(dial, seeds...)
 }
 
-func outsideService(ordinal int) string { return fmt.Sprintf("outside-%d", ordinal) }
+func outsideServiceName(ordinal int) string { return fmt.Sprintf("outside-%d", ordinal) }
 func outsideHost(ordinal int) string {
-	return outsideService(ordinal) + "." + namespace + services.Domain
+	return outsideServiceName(ordinal) + "." + namespace + services.Domain
 }
 
-// outsideSettings returns the settings with which a broker advertises its outside Service, whether or not that Service
-// exists.
+// outsideSettings returns the settings with which a broker advertises its Service for outside clients. A broker that is
+// added by scaling up advertises such a Service too, although the Service does not exist.
 func outsideSettings(pod string) properties {
 	_, ordinal, _ := statefulset.ParsePodName(pod)
-	client := listener("CLIENT", PodDNSName(pod), ClientPort)
+	client := listenerEntry("CLIENT", PodDNSName(pod), ClientPort)
 	return properties{
-		"listeners":            client + "," + listener("OUTSIDE", PodDNSName(pod), outsidePort),
-		"advertised.listeners": client + "," + listener("OUTSIDE", outsideHost(ordinal), outsidePort),
+		"listeners":            client + "," + listenerEntry("OUTSIDE", PodDNSName(pod), outsidePort),
+		"advertised.listeners": client + "," + listenerEntry("OUTSIDE", outsideHost(ordinal), outsidePort),
 	}
 }
 
 func (c *Cluster) outsideServices() (objects []runtime.Object) {
 	for i := range c.options.Brokers {
 		objects = append(objects, &corev1.Service{
-			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: outsideService(i)},
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: outsideServiceName(i)},
 			Spec: corev1.ServiceSpec{
 				Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: outsidePort}},
 				Selector: map[string]string{appsv1.StatefulSetPodNameLabel: statefulset.PodName(BrokerSet, i)},

@@ -1,8 +1,10 @@
 package kafka
 
-// evenPlacement returns an assignment that gives each broker the same number of replicas, provided that the partition
-// count is a multiple of the broker count. If racks or nodes differ in size, no even assignment is rack-aware, so it
-// returns nil and Kafka chooses.
+// evenPlacement returns the replicas of each partition. Every broker gets the same number of replicas if the partition
+// count is a multiple of the broker count.
+//
+// It returns nil, which lets Kafka place the replicas, if the racks or the Kubernetes nodes have unequal numbers of
+// brokers. An even placement could then not be rack-aware.
 func (o Options) evenPlacement(partitions int) (replicas [][]int32) {
 	nodes := o.Brokers / o.BrokersPerNode
 	if o.Brokers%o.BrokersPerNode != 0 || nodes%o.Racks != 0 {

@@ -59,9 +59,9 @@ func (c container) Ready(ctx context.Context) bool { return c.probe(ctx) == nil 
 func (c *Cluster) startController(ctx context.Context, name string, id int, host, data string) (_ *process.Process, err error) {
 	settings := c.controllerSettings(id, host, data)
 	if c.options.DynamicQuorum {
-		err = c.formatDynamic(ctx, name, id, data, settings)
+		err = c.formatForDynamicQuorum(ctx, name, id, data, settings)
 	} else {
-		err = c.format(id, data)
+		err = c.formatIfEmpty(id, data)
 	}
 	if err != nil {
 		return nil, err
@@ -84,12 +84,12 @@ func (c *Cluster) startBroker(id int, sandbox kubelet.Sandbox) (*process.Process
 	}
 	if c.options.Combined && c.isVoter(id) {
 		settings["process.roles"] = "broker,controller"
-		settings["listeners"] = fmt.Sprint(settings["listeners"], ",", listener("CONTROLLER", host, ControllerPort))
+		settings["listeners"] = fmt.Sprint(settings["listeners"], ",", listenerEntry("CONTROLLER", host, ControllerPort))
 	}
 	if err := c.jvm.addHost(host, sandbox.IP); err != nil {
 		return nil, err
 	}
-	if err := c.format(id, data...); err != nil {
+	if err := c.formatIfEmpty(id, data...); err != nil {
 		return nil, err
 	}
 	return c.jvm.startServer(sandbox.Pod.Name, settings)

@@ -69,8 +69,9 @@ func (c *Cluster) joinVoters(describe func(Voter) string) string {
 	return strings.Join(entries, ",")
 }
 
-// format does what `kafka-storage format --ignore-formatted` does, without the cost of a JVM.
-func (c *Cluster) format(id int, dirs ...string) error {
+// formatIfEmpty formats each data directory that has no meta.properties, like `kafka-storage format --ignore-formatted`
+// but without the cost of starting a JVM. It does nothing in ZooKeeper mode.
+func (c *Cluster) formatIfEmpty(id int, dirs ...string) error {
 	for i, data := range dirs {
 		meta := filepath.Join(data, "meta.properties")
 		if c.onZooKeeper() || exists(meta) {
@@ -89,9 +90,9 @@ func (c *Cluster) format(id int, dirs ...string) error {
 	return nil
 }
 
-// formatDynamic formats an empty disk for a dynamic quorum, with Kafka's own tool. Only the original disk of an initial
-// voter joins as a voter. A controller on any later disk starts as an observer.
-func (c *Cluster) formatDynamic(ctx context.Context, name string, id int, data string, settings properties) error {
+// formatForDynamicQuorum formats a controller's disk with Kafka's own tool, if the disk is empty. An initial voter
+// joins the quorum as a voter only on its first disk. On any later disk, the controller starts as an observer.
+func (c *Cluster) formatForDynamicQuorum(ctx context.Context, name string, id int, data string, settings properties) error {
 	if exists(filepath.Join(data, "meta.properties")) {
 		return nil
 	}
@@ -100,7 +101,7 @@ func (c *Cluster) formatDynamic(ctx context.Context, name string, id int, data s
 		return err
 	}
 	mode := "--no-initial-controllers"
-	if _, formattedBefore := c.formatted.LoadOrStore(id, true); !formattedBefore && c.isVoter(id) {
+	if _, formattedBefore := c.formattedControllers.LoadOrStore(id, true); !formattedBefore && c.isVoter(id) {
 		mode = "--initial-controllers=" + c.joinVoters(func(v Voter) string { return voterEntry(v.ID, PodDNSName(v.Pod)) + ":" + v.directoryID })
 	}
 	return process.Run(ctx, c.jvm.command(name, slices.Concat([]string{c.jvm.archiveFlag()}, c.jvm.formatArgs(c.id, file), []string{mode})...))

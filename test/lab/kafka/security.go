@@ -15,7 +15,8 @@ import (
 
 const adminUser = "admin"
 
-// LimitedUser logs in on PlainPort with the admin's password, and has only the ACLs that a test grants it.
+// LimitedUser is a user who has only the ACLs that a test grants. This user logs in on PlainPort, with the same
+// password as the admin.
 const LimitedUser = "limited"
 
 // The ports that Options.ACLs adds.
@@ -23,14 +24,14 @@ const (
 	PlainPort = 9097
 	// OAuthPort accepts unsigned tokens, which is Kafka's default when no validator is configured.
 	OAuthPort = 9098
-	// GatewayPort advertises the same host for all brokers, with a different port for each. SharedAddressPort
-	// advertises the same host and the same port for all brokers.
+	// The listener on GatewayPort advertises one host for all brokers, with a different port for each broker. The
+	// listener on SharedAddressPort advertises one host and one port for all brokers.
 	GatewayPort       = 9099
 	SharedAddressPort = 9100
 )
 
-// authorizerSettings turns on ACLs if the options ask for them. The super users are the admin and the anonymous user of
-// the plaintext listener, which the brokers and the auditor use.
+// authorizerSettings returns the settings that turn on ACLs, or nil unless Options.ACLs is set. The admin and the
+// anonymous user are super users. The brokers and the auditor are anonymous, because they use the plaintext listener.
 func (c *Cluster) authorizerSettings() properties {
 	if !c.options.ACLs {
 		return nil
@@ -41,7 +42,7 @@ func (c *Cluster) authorizerSettings() properties {
 	}
 }
 
-// withACLListeners adds the listeners of Options.ACLs to a broker's settings.
+// withACLListeners returns a broker's settings with the listeners of Options.ACLs added, if that option is set.
 func (c *Cluster) withACLListeners(secure properties, host string) properties {
 	if !c.options.ACLs {
 		return secure
@@ -49,10 +50,10 @@ func (c *Cluster) withACLListeners(secure properties, host string) properties {
 	const gateway, firstGatewayPort, modules = "gateway.invalid", 31000, "org.apache.kafka.common.security."
 	pod, _, _ := strings.Cut(host, ".")
 	_, ordinal, _ := statefulset.ParsePodName(pod)
-	direct := fmt.Sprint(secure["listeners"], ",", listener("PLAIN", host, PlainPort), ",", listener("OAUTH", host, OAuthPort), ",")
+	direct := fmt.Sprint(secure["listeners"], ",", listenerEntry("PLAIN", host, PlainPort), ",", listenerEntry("OAUTH", host, OAuthPort), ",")
 	return secure.with(properties{
-		"listeners":            direct + listener("GATEWAY", host, GatewayPort) + "," + listener("SHARED", host, SharedAddressPort),
-		"advertised.listeners": direct + listener("GATEWAY", gateway, firstGatewayPort+ordinal) + "," + listener("SHARED", gateway, SharedAddressPort),
+		"listeners":            direct + listenerEntry("GATEWAY", host, GatewayPort) + "," + listenerEntry("SHARED", host, SharedAddressPort),
+		"advertised.listeners": direct + listenerEntry("GATEWAY", gateway, firstGatewayPort+ordinal) + "," + listenerEntry("SHARED", gateway, SharedAddressPort),
 		"listener.security.protocol.map": fmt.Sprint(commonSettings("")["listener.security.protocol.map"],
 			",PLAIN:SASL_PLAINTEXT,OAUTH:SASL_PLAINTEXT,GATEWAY:PLAINTEXT,SHARED:PLAINTEXT"),
 
@@ -65,17 +66,17 @@ func (c *Cluster) withACLListeners(secure properties, host string) properties {
 
 // secureSettings returns a broker's settings for the TLS, mutual TLS and SCRAM listeners.
 func (c *Cluster) secureSettings(host string) (properties, error) {
-	server, err := c.authority.Server(host)
+	server, err := c.authority.IssueServerCert(host)
 	if err != nil {
 		return nil, err
 	}
 	const login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 	return c.withACLListeners(properties{
 		"listeners": strings.Join([]string{
-			listener("CLIENT", host, ClientPort),
-			listener("TLS", host, TLSPort),
-			listener("MTLS", host, MutualTLSPort),
-			listener("SCRAM", host, SCRAMPort),
+			listenerEntry("CLIENT", host, ClientPort),
+			listenerEntry("TLS", host, TLSPort),
+			listenerEntry("MTLS", host, MutualTLSPort),
+			listenerEntry("SCRAM", host, SCRAMPort),
 		}, ","),
 		"ssl.keystore.type":              "PEM",
 		"ssl.keystore.key":               string(server.Key),
@@ -91,7 +92,7 @@ func (c *Cluster) secureSettings(host string) (properties, error) {
 }
 
 func (c *Cluster) secrets() ([]runtime.Object, error) {
-	client, err := c.authority.Client(adminUser)
+	client, err := c.authority.IssueClientCert(adminUser)
 	if err != nil {
 		return nil, err
 	}

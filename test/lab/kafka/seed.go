@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// DefaultBytesPerBroker is the total size of the replicas that each broker is seeded with.
+// DefaultBytesPerBroker is the default total size of the replicas that Seed puts on each broker.
 const DefaultBytesPerBroker = 12 << 20
 
 const (
@@ -23,8 +23,9 @@ const (
 	batchBytes = 32 << 10
 )
 
-// seededTopics returns the number of partitions of each topic. The number grows with BytesPerBroker, up to a limit.
-func (o Options) seededTopics() map[string]int {
+// partitionsPerTopic returns the number of partitions of each topic that Seed creates. The number grows with
+// BytesPerBroker, up to a limit.
+func (o Options) partitionsPerTopic() map[string]int {
 	unit := o.Brokers * int(min(max(o.BytesPerBroker/DefaultBytesPerBroker, 1), 8))
 	return map[string]int{"orders": 2 * unit, "payments": unit, "clicks": unit}
 }
@@ -47,7 +48,7 @@ func (c *Cluster) Seed(ctx context.Context) error {
 	if err := c.awaitBrokers(ctx, admin); err != nil {
 		return err
 	}
-	for topic, partitions := range c.options.seededTopics() {
+	for topic, partitions := range c.options.partitionsPerTopic() {
 		if err := c.createTopic(ctx, client, topic, partitions); err != nil {
 			return fmt.Errorf("create topic %s: %w", topic, err)
 		}
@@ -76,7 +77,8 @@ func (c *Cluster) Seed(ctx context.Context) error {
 	return nil
 }
 
-// awaitBrokers waits until every broker answers requests. In some installations a pod is Ready before its broker does.
+// awaitBrokers waits until every broker answers requests. In some installations, a pod is Ready before its broker
+// answers.
 func (c *Cluster) awaitBrokers(ctx context.Context, admin *kadm.Client) error {
 	var lastErr error
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
@@ -117,7 +119,7 @@ func (c *Cluster) createTopic(ctx context.Context, client *kgo.Client, name stri
 }
 
 func (c *Cluster) seedRecords() []*kgo.Record {
-	topics := c.options.seededTopics()
+	topics := c.options.partitionsPerTopic()
 	var partitions int
 	for _, count := range topics {
 		partitions += count
@@ -143,13 +145,13 @@ func (c *Cluster) ThrottleRate() int64 {
 	return int64(float64(c.options.BytesPerBroker) / efficiency / c.options.MoveTime.Seconds())
 }
 
-// throttleNewBroker throttles a broker that joins after seeding. It does so only once for each id, so that it never
-// overwrites a later change by a test or by Decant.
+// throttleNewBroker sets the replication throttle of a broker that joins after Seed has finished. It does so only once
+// for each broker id, so that it never overwrites a later change by a test or by Decant.
 func (c *Cluster) throttleNewBroker(ctx context.Context, id int32) error {
 	c.mu.Lock()
-	due := c.seeded && !c.options.NoThrottle && !c.throttled[id]
+	needsThrottle := c.seeded && !c.options.NoThrottle && !c.throttled[id]
 	c.mu.Unlock()
-	if !due {
+	if !needsThrottle {
 		return nil
 	}
 	client, err := kgo.NewClient(c.ClientOptions()...)

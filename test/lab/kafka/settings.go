@@ -5,8 +5,8 @@ import "fmt"
 // These settings fit Kafka to a small machine and a short test. None of them affects listeners, ids or replication
 // factors.
 var (
-	// Even after a clean stop, a broker cannot register again until its session has expired, so the timeout is short.
-	// With a shorter one, a process that is starved of CPU would look dead.
+	// The session timeout is short, because even after a clean stop a broker cannot register again until its session
+	// has expired. If the timeout were shorter still, a broker that is starved of CPU would look dead.
 	kraftTuning = properties{"broker.session.timeout.ms": 6000, "broker.heartbeat.interval.ms": 500}
 	// The connection timeout is long because the ensemble starts at the same time as the brokers.
 	zooKeeperTuning = properties{"zookeeper.session.timeout.ms": 6000, "zookeeper.connection.timeout.ms": 60000}
@@ -56,12 +56,12 @@ func (c *Cluster) clusterSettings(nodeID int, data string) properties {
 func (c *Cluster) controllerSettings(nodeID int, host, data string) properties {
 	return c.clusterSettings(nodeID, data).with(properties{
 		"process.roles": "controller",
-		"listeners":     listener("CONTROLLER", host, ControllerPort),
+		"listeners":     listenerEntry("CONTROLLER", host, ControllerPort),
 	})
 }
 
 func (c *Cluster) brokerSettings(nodeID int, host, zone, data string) properties {
-	settings := c.clusterSettings(nodeID, data).with(fetchTuning).with(properties{"listeners": listener("CLIENT", host, ClientPort)})
+	settings := c.clusterSettings(nodeID, data).with(fetchTuning).with(properties{"listeners": listenerEntry("CLIENT", host, ClientPort)})
 	if !c.onZooKeeper() {
 		settings["process.roles"] = "broker"
 	}
@@ -71,6 +71,8 @@ func (c *Cluster) brokerSettings(nodeID int, host, zone, data string) properties
 	return settings
 }
 
-func listener(name, host string, port int) string { return fmt.Sprintf("%s://%s:%d", name, host, port) }
+func listenerEntry(name, host string, port int) string {
+	return fmt.Sprintf("%s://%s:%d", name, host, port)
+}
 
 func voterEntry(id int, host string) string { return fmt.Sprintf("%d@%s:%d", id, host, ControllerPort) }

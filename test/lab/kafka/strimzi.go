@@ -18,12 +18,13 @@ import (
 
 var secretReference = regexp.MustCompile(`\$\{strimzisecrets:([^/]+)/([^:]+):([^}]+)\}`)
 
-// StrimziExample tells the lab's clients how to connect to Strimzi's dual-role example cluster with that many nodes.
+// StrimziExample returns what the lab's clients need in order to connect to Strimzi's example cluster. The cluster has
+// the given number of Kafka nodes, each of which is both a broker and a controller.
 func StrimziExample(nodes int) *Installation {
 	installation := &Installation{Service: strimzi.ExampleBootstrap, Port: strimzi.ExamplePort}
 	for id := range nodes {
-		// Only the operator can log in to the controllers' listener, so the lab's clients query the brokers, which
-		// forward the request.
+		// The voter's Address is that of the brokers, which forward quorum requests to the controllers. The lab's
+		// clients cannot use the controllers' listener, because only the operator can log in there.
 		address := fmt.Sprintf("%s:%d", installation.Service, installation.Port)
 		installation.Voters = append(installation.Voters, Voter{ID: id, Pod: statefulset.PodName(strimzi.ExampleSet, id), Address: address})
 	}
@@ -39,7 +40,7 @@ func (c *Cluster) StrimziImages() image.Fakes {
 		"kafka": {Main: func(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 			config, err := readStrimziConfig(ctx, bundle)
 			if err != nil {
-				return bundle.Fail(err), nil
+				return bundle.FailedContainer(err), nil
 			}
 			return c.Launch(ctx, bundle, Server{Properties: config})
 		}},
@@ -50,10 +51,10 @@ func (c *Cluster) StrimziImages() image.Fakes {
 // configuration providers do.
 func readStrimziConfig(ctx context.Context, bundle *image.Bundle) (string, error) {
 	config, err := bundle.ReadFile(strimzi.ConfigFile)
-	if strings.Contains(config, strimzi.RackValue) {
+	if strings.Contains(config, strimzi.RackReference) {
 		var rack string
 		rack, err = bundle.ReadFile(strimzi.RackFile)
-		config = strings.ReplaceAll(config, strimzi.RackValue, rack)
+		config = strings.ReplaceAll(config, strimzi.RackReference, rack)
 	}
 	config = secretReference.ReplaceAllStringFunc(config, func(reference string) string {
 		match := secretReference.FindStringSubmatch(reference)

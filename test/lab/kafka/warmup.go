@@ -24,12 +24,13 @@ const (
 	classArchive = "classes.jsa"
 	// bootstrapFile contains the feature levels with which `kafka-storage format` initializes a controller.
 	bootstrapFile = "bootstrap.checkpoint"
-	// bootstrapSnapshot replaces bootstrapFile from Kafka 4.4 on. It exists only on a controller's first log directory.
+	// bootstrapSnapshot replaces bootstrapFile from Kafka 4.4 on. It exists only in a controller's first data
+	// directory.
 	bootstrapSnapshot = "__cluster_metadata-0/00000000000000000000-0000000000.checkpoint"
 )
 
-// warmUp returns a cached directory with the files above. The first lab to use a given Java and Kafka creates them, by
-// formatting and running a throwaway server.
+// warmUp returns a cached directory that contains classArchive, and either bootstrapFile or bootstrapSnapshot. The
+// first lab to use a given Java and Kafka creates these files, by formatting and running a throwaway server.
 func (j *jvm) warmUp(ctx context.Context) (string, error) {
 	version, err := fingerprint(append([]string{j.java}, j.jars...))
 	if err != nil {
@@ -43,16 +44,16 @@ func (j *jvm) warmUp(ctx context.Context) (string, error) {
 	if err := os.MkdirAll(cache, 0o755); err != nil {
 		return "", err
 	}
-	draft, err := os.MkdirTemp(cache, "draft-")
+	tempDir, err := os.MkdirTemp(cache, "draft-")
 	if err != nil {
 		return "", err
 	}
-	defer os.RemoveAll(draft)
-	if err := j.runWarmUpServer(ctx, draft); err != nil {
+	defer os.RemoveAll(tempDir)
+	if err := j.runWarmUpServer(ctx, tempDir); err != nil {
 		return "", fmt.Errorf("run Kafka for the first time: %w", err)
 	}
 	// If another lab has created the directory in the meantime, its files are just as good.
-	if err := os.Rename(draft, dir); err != nil && !exists(dir) {
+	if err := os.Rename(tempDir, dir); err != nil && !exists(dir) {
 		return "", err
 	}
 	return dir, nil
@@ -63,7 +64,7 @@ func (j *jvm) runWarmUpServer(ctx context.Context, output string) error {
 	host, data, file := j.host.Network.Host(), j.path(name), j.path(name+".properties")
 	settings := commonSettings(data).with(kraftSettings(0)).with(properties{
 		"process.roles":            "broker,controller",
-		"listeners":                listener("CLIENT", host, ClientPort) + "," + listener("CONTROLLER", host, ControllerPort),
+		"listeners":                listenerEntry("CLIENT", host, ClientPort) + "," + listenerEntry("CONTROLLER", host, ControllerPort),
 		"controller.quorum.voters": voterEntry(0, host),
 
 		"offsets.topic.replication.factor": 1,
@@ -92,8 +93,8 @@ func (j *jvm) runWarmUpServer(ctx context.Context, output string) error {
 	return context.Cause(ctx)
 }
 
-// sendTypicalRequests makes the requests that every lab makes, because the archive contains only the classes that were
-// loaded.
+// sendTypicalRequests sends the warm-up server the requests that every lab makes. The server then loads the classes
+// that handle those requests, and only loaded classes go into classArchive.
 func sendTypicalRequests(ctx context.Context, address string) error {
 	const topic = "rehearsal"
 	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
@@ -148,11 +149,12 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// copyBootstrap copies whichever of the two bootstrap files a formatted directory has. Only a voter gets the snapshot.
-func copyBootstrap(from, to string, isVoter bool) error {
+// copyBootstrap copies bootstrapFile between two directories. If the source has bootstrapSnapshot instead, it copies
+// that file, but only if needsSnapshot is set.
+func copyBootstrap(from, to string, needsSnapshot bool) error {
 	name := bootstrapFile
 	if !exists(filepath.Join(from, name)) {
-		if !isVoter {
+		if !needsSnapshot {
 			return nil
 		}
 		name = bootstrapSnapshot

@@ -56,7 +56,7 @@ func (Vendor) CustomizeMachine(machine *kubelet.Machine) {
 // Start puts the lab's nodes into a NodePool that removes empty nodes immediately, and starts the controllers. They run
 // until stop is called.
 func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
-	command := process.Command{Path: l.SoakTool("karpenter"), Env: []string{"KUBECONFIG=" + l.Kubeconfig}, Log: filepath.Join(l.LogDir(), "karpenter.log")}
+	command := process.Command{Path: l.SoakTool("karpenter"), Env: []string{"KUBECONFIG=" + l.Kubeconfig}, LogFile: filepath.Join(l.LogDir(), "karpenter.log")}
 	// Karpenter is started twice. The first start only installs the CRDs. Karpenter must not run while adoptNodes
 	// creates NodeClaims for the existing nodes, or it would launch a second machine for each NodeClaim.
 	program, err := process.Start(command)

@@ -20,7 +20,7 @@ type Cache struct {
 	notifiers sync.Map // by node name
 }
 
-// NewCache must be called before the factory is started.
+// NewCache returns a cache that uses the factory's informers. Call it before the factory is started.
 func NewCache(factory informers.SharedInformerFactory) (*Cache, error) {
 	pods := factory.Core().V1().Pods()
 	c := &Cache{pods: pods.Lister(), nodes: factory.Core().V1().Nodes().Lister(), byNode: pods.Informer().GetIndexer()}
@@ -34,7 +34,7 @@ func NewCache(factory informers.SharedInformerFactory) (*Cache, error) {
 		AddFunc:    c.onPodChange,
 		DeleteFunc: c.onPodChange,
 		UpdateFunc: func(before, after any) {
-			c.onPodChange(before) // after a gap in the watch, this may be an earlier pod with the same name on another node
+			c.onPodChange(before) // after a gap in the watch, "before" may be an earlier pod of the same name, on another node
 			c.onPodChange(after)
 		},
 	})

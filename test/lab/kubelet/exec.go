@@ -31,9 +31,9 @@ func (k *Kubelet) exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) 
 	if _, err := httpstream.Handshake(r, w, []string{remotecommand.StreamProtocolV4Name}); err != nil {
 		return // Handshake has answered
 	}
-	offered := make(chan offeredStream, execStreams)
+	incoming := make(chan incomingStream, execStreams)
 	connection := spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, accepted <-chan struct{}) error {
-		offered <- offeredStream{stream, accepted}
+		incoming <- incomingStream{stream, accepted}
 		return nil
 	})
 	if connection == nil {
@@ -50,7 +50,7 @@ func (k *Kubelet) exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) 
 	streams := map[string]httpstream.Stream{}
 	for len(streams) < execStreams {
 		select {
-		case stream := <-offered:
+		case stream := <-incoming:
 			<-stream.accepted
 			streams[stream.Headers().Get(corev1.StreamType)] = stream
 		case <-ctx.Done():

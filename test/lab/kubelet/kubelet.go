@@ -21,26 +21,26 @@ import (
 	"github.com/decant/decant/test/lab/volumes"
 )
 
-// syncInterval is the time between passes over a pod that has not settled. It can be short because a pass reads only
-// the informer cache.
+// syncInterval is the time between passes over a pod that is not stable (see podWorker.sync). It can be short because a
+// pass reads the pod from the informer cache.
 const syncInterval = 100 * time.Millisecond
 
 // Config is shared by all the kubelets of a lab.
 type Config struct {
-	Client       kubernetes.Interface
-	Cache        *Cache
-	Heartbeat    time.Duration  // how often a lease is renewed
-	Authority    *pki.Authority // the control plane's certificate authority
-	Network      *loopback.Network
-	Disks        *volumes.Disks
-	Runtime      Runtime
-	Init         InitRuntime
-	StartBlocker *StartBlocker
-	PodLogs      string // the folder of the pods' log files
-	Log          *slog.Logger
+	Client            kubernetes.Interface
+	Cache             *Cache
+	HeartbeatInterval time.Duration  // how often the Node's Lease is renewed
+	Authority         *pki.Authority // the control plane's certificate authority
+	Network           *loopback.Network
+	Disks             *volumes.Disks
+	Runtime           Runtime
+	InitRuntime       InitRuntime
+	StartBlocker      *StartBlocker
+	PodLogDir         string // the folder of the pods' log files
+	Log               *slog.Logger
 }
 
-// Machine is what a kubelet knows about its host.
+// Machine describes the simulated machine that a kubelet runs on.
 type Machine struct {
 	Name       string
 	ProviderID string
@@ -57,10 +57,10 @@ type Kubelet struct {
 	lease      *coordinationv1.Lease // the lease as it was last written, or nil
 	serverOnce sync.Once
 
-	powerOff context.CancelFunc
-	tasks    sync.WaitGroup
-	workers  sync.Map // by pod UID: the notifier that wakes the pod's worker
-	programs sync.Map // each running Program, by its pod's UID
+	powerOff   context.CancelFunc
+	tasks      sync.WaitGroup
+	podWorkers sync.Map // by pod UID: the notifier that wakes the pod's podWorker
+	programs   sync.Map // each running Program, by its pod's UID
 }
 
 // Boot starts a kubelet with a new boot id. It registers the machine's Node, or takes over an existing Node of that
@@ -68,15 +68,15 @@ type Kubelet struct {
 func Boot(ctx context.Context, config Config, machine Machine) (*Kubelet, error) {
 	k := &Kubelet{Config: config, machine: machine, bootID: string(uuid.NewUUID())}
 	k.Log = config.Log.With("node", machine.Name)
-	powered, powerOff := context.WithCancel(context.WithoutCancel(ctx))
+	poweredOnCtx, powerOff := context.WithCancel(context.WithoutCancel(ctx))
 	k.powerOff = powerOff
 
 	if err := k.register(ctx); err != nil {
 		k.PowerOff()
 		return nil, fmt.Errorf("boot %s: %w", machine.Name, err)
 	}
-	k.tasks.Go(func() { k.runHeartbeats(powered) })
-	k.tasks.Go(func() { k.syncPods(powered) })
+	k.tasks.Go(func() { k.runHeartbeats(poweredOnCtx) })
+	k.tasks.Go(func() { k.syncPods(poweredOnCtx) })
 	return k, nil
 }
 
@@ -86,17 +86,18 @@ func (k *Kubelet) PowerOff() {
 	k.tasks.Wait()
 }
 
-// syncPods wakes the pod workers and starts missing ones whenever a pod on the node changes.
+// syncPods runs until ctx ends. Whenever a pod on the node changes, it wakes every podWorker, and starts a podWorker
+// for each pod that needs one.
 func (k *Kubelet) syncPods(ctx context.Context) {
 	changed := k.Cache.notifierFor(k.machine.Name)
 	for ctx.Err() == nil {
-		k.workers.Range(func(_, worker any) bool {
+		k.podWorkers.Range(func(_, worker any) bool {
 			worker.(notifier).notify()
 			return true
 		})
 		for _, pod := range k.Cache.podsOn(k.machine.Name) {
 			if !isFinished(pod) || pod.DeletionTimestamp != nil {
-				k.ensureWorker(ctx, pod)
+				k.ensurePodWorker(ctx, pod)
 			}
 		}
 		select {
@@ -106,15 +107,16 @@ func (k *Kubelet) syncPods(ctx context.Context) {
 	}
 }
 
-func (k *Kubelet) ensureWorker(ctx context.Context, pod *corev1.Pod) {
-	// The server starts only for a pod with ports, because most machines of a large lab never need it.
+func (k *Kubelet) ensurePodWorker(ctx context.Context, pod *corev1.Pod) {
+	// A pod with ports needs the kubelet's HTTPS server, for port-forwarding. The server starts only on demand, because
+	// most machines of a large lab never need it.
 	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Ports != nil }) {
 		k.ensureServer(ctx)
 	}
 	changed := newNotifier()
-	if _, exists := k.workers.LoadOrStore(pod.UID, changed); !exists {
+	if _, exists := k.podWorkers.LoadOrStore(pod.UID, changed); !exists {
 		k.tasks.Go(func() {
-			defer k.workers.Delete(pod.UID)
+			defer k.podWorkers.Delete(pod.UID)
 			newPodWorker(k, pod).run(ctx, changed)
 		})
 	}

@@ -15,15 +15,15 @@ import (
 )
 
 func (k *Kubelet) logPath(pod *corev1.Pod) string {
-	return filepath.Join(k.PodLogs, fmt.Sprintf("%s_%s_%s.log", pod.Namespace, pod.Name, pod.UID))
+	return filepath.Join(k.PodLogDir, fmt.Sprintf("%s_%s_%s.log", pod.Namespace, pod.Name, pod.UID))
 }
 
-// containerLogs serves the output of all of the pod's runs as one log. It supports only the options tailLines and
-// follow.
+// containerLogs serves the pod's log, which includes the output from before any restart of its containers. It supports
+// only the options tailLines and follow.
 func (k *Kubelet) containerLogs(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) {
 	log, err := os.Open(k.logPath(pod))
 	if err != nil {
-		http.Error(w, "the lab's kubelet has no log of this pod; see "+k.PodLogs, http.StatusBadRequest)
+		http.Error(w, "the lab's kubelet has no log of this pod; see "+k.PodLogDir, http.StatusBadRequest)
 		return
 	}
 	defer log.Close()

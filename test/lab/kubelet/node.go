@@ -31,7 +31,7 @@ func (k *Kubelet) register(ctx context.Context) error {
 // runHeartbeats sends heartbeats until ctx ends. The first comes after a random delay, so that machines that booted
 // together do not send them at the same moments.
 func (k *Kubelet) runHeartbeats(ctx context.Context) {
-	for delay := rand.N(k.Heartbeat); ; delay = k.Heartbeat {
+	for delay := rand.N(k.HeartbeatInterval); ; delay = k.HeartbeatInterval {
 		select {
 		case <-ctx.Done():
 			return
@@ -43,13 +43,13 @@ func (k *Kubelet) runHeartbeats(ctx context.Context) {
 
 func (k *Kubelet) heartbeat(ctx context.Context) {
 	node, err := k.Cache.nodes.Get(k.machine.Name)
-	if err == nil && !k.isReported(node) {
+	if err == nil && !k.isReadyInThisBoot(node) {
 		err = k.updateNodeStatus(ctx)
 	}
 	if err == nil {
 		err = k.renewLease(ctx)
 	}
-	// Like a real kubelet, this one does not recreate a deleted Node until its next boot.
+	// Ignore a deleted Node. Like a real kubelet, the lab's kubelet recreates its Node only at the next boot.
 	if err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil {
 		k.Log.Warn("heartbeat failed", "error", err)
 	}
@@ -64,7 +64,7 @@ func (k *Kubelet) updateNodeStatus(ctx context.Context) error {
 			return err
 		}
 		k.nodeUID = node.UID
-		if k.isReported(node) {
+		if k.isReadyInThisBoot(node) {
 			return nil
 		}
 		node.Status = k.nodeStatus()
@@ -73,7 +73,7 @@ func (k *Kubelet) updateNodeStatus(ctx context.Context) error {
 	})
 }
 
-func (k *Kubelet) isReported(node *corev1.Node) bool {
+func (k *Kubelet) isReadyInThisBoot(node *corev1.Node) bool {
 	return node.Status.NodeInfo.BootID == k.bootID && isNodeReady(node)
 }
 
@@ -81,7 +81,7 @@ func (k *Kubelet) renewLease(ctx context.Context) (err error) {
 	leases := k.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	spec := coordinationv1.LeaseSpec{HolderIdentity: &k.machine.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
 	lease := k.lease
-	k.lease = nil // if this renewal fails, the next one reads the lease again
+	k.lease = nil // if this renewal fails, the next renewal reads the lease again
 	if lease == nil {
 		lease, err = leases.Get(ctx, k.machine.Name, metav1.GetOptions{})
 	}

@@ -27,7 +27,7 @@ type podWorker struct {
 	pod     *corev1.Pod // as last seen
 	latest  func() (pod *corev1.Pod, exists bool)
 
-	container Container // nil while nothing runs; an init container until all init containers have succeeded
+	container Container // nil while nothing runs; the current init container while the pod is initializing
 	state     podState
 	nextStart time.Time
 	nextProbe time.Time
@@ -43,7 +43,7 @@ func newPodWorker(k *Kubelet, pod *corev1.Pod) *podWorker {
 	if pod.Status.Phase == corev1.PodRunning && len(pod.Status.ContainerStatuses) > 0 {
 		w.state.starts = pod.Status.ContainerStatuses[0].RestartCount + 1 // the pod was running before this boot
 		// This is how containerd describes a container that it finds dead after a boot.
-		w.handleExit(Exited{ExitCode: 255, Reason: "Unknown"})
+		w.endPodUnlessRestarting(Exited{ExitCode: 255, Reason: "Unknown"})
 	}
 	return w
 }
@@ -54,36 +54,38 @@ func (w *podWorker) run(ctx context.Context, changed notifier) {
 		pod, exists := w.latest()
 		if !exists {
 			w.kill()
-			w.unmount()
+			w.erasePodFolder()
 			return
 		}
 		w.pod = pod
-		var again <-chan time.Time
-		if settled := w.sync(ctx); !settled {
-			again = time.After(syncInterval)
+		var nextPass <-chan time.Time
+		if stable := w.sync(ctx); !stable {
+			nextPass = time.After(syncInterval)
 		}
 		select {
-		case <-again:
+		case <-nextPass:
 		case <-changed:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// sync makes one pass over the pod. It returns true if no further pass is needed until the Pod object changes.
-func (w *podWorker) sync(ctx context.Context) (settled bool) {
+// sync makes one pass over the pod, in which it starts, probes or stops the containers and updates the pod's status. It
+// returns true if the pod is stable, which means that no further pass is needed until the Pod object changes.
+func (w *podWorker) sync(ctx context.Context) (stable bool) {
 	if w.pod.DeletionTimestamp != nil {
 		return w.terminate(ctx)
 	}
-	if w.state.ended == nil {
+	if w.state.finalExit == nil {
 		w.keepRunning(ctx)
 	}
 	_, idle := w.container.(Idle)
-	return w.updateStatus(ctx) && (w.state.ended != nil || idle && w.state.ready)
+	return w.updateStatus(ctx) && (w.state.finalExit != nil || idle && w.state.ready)
 }
 
-// handleExit ends the pod permanently, unless its restart policy restarts the container.
-func (w *podWorker) handleExit(exit Exited) {
+// endPodUnlessRestarting records that the pod has ended permanently, unless its restart policy restarts a container
+// that exited in this way.
+func (w *podWorker) endPodUnlessRestarting(exit Exited) {
 	if policy := w.pod.Spec.RestartPolicy; policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && exit.ExitCode == 0 {
 		w.markEnded(exit)
 	}
@@ -91,7 +93,7 @@ func (w *podWorker) handleExit(exit Exited) {
 
 func (w *podWorker) markEnded(exit Exited) {
 	exit.FinishedAt = metav1.Now().Rfc3339Copy()
-	w.state.ended = (*corev1.ContainerStateTerminated)(&exit)
+	w.state.finalExit = (*corev1.ContainerStateTerminated)(&exit)
 }
 
 func (w *podWorker) keepRunning(ctx context.Context) {
@@ -111,8 +113,8 @@ func (w *podWorker) keepRunning(ctx context.Context) {
 			return
 		}
 		w.log.Warn("container ended by itself")
-		w.handleExit(exit)
-		if w.state.ended == nil {
+		w.endPodUnlessRestarting(exit)
+		if w.state.finalExit == nil {
 			w.state.lastExit = (*corev1.ContainerStateTerminated)(&exit)
 		}
 		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
@@ -125,7 +127,8 @@ func (w *podWorker) keepRunning(ctx context.Context) {
 }
 
 // isInitializing is true until every init container has succeeded. As in Kubernetes, init containers run again only
-// after a reboot. A container that restarts after a crash finds the files that they wrote before its first start.
+// after a reboot. A container that restarts after a crash therefore finds the files that the init containers wrote
+// before its first start.
 func (w *podWorker) isInitializing() bool {
 	return w.state.initsSucceeded < len(w.pod.Spec.InitContainers)
 }
@@ -133,7 +136,7 @@ func (w *podWorker) isInitializing() bool {
 // startNext starts the next init container that has something to run. If none is left, it starts the pod's containers.
 func (w *podWorker) startNext(ctx context.Context, sandbox Sandbox) (Container, error) {
 	for w.isInitializing() {
-		container, err := w.kubelet.Init(ctx, sandbox, w.pod.Spec.InitContainers[w.state.initsSucceeded])
+		container, err := w.kubelet.InitRuntime(ctx, sandbox, w.pod.Spec.InitContainers[w.state.initsSucceeded])
 		if exit, ended := container.(Exited); err != nil || !ended || exit.ExitCode != 0 {
 			return container, err
 		}
@@ -150,7 +153,7 @@ func (w *podWorker) start(ctx context.Context) {
 	}
 	container, err := w.startNext(ctx, Sandbox{
 		Pod: w.pod, Zone: w.kubelet.machine.Labels[corev1.LabelTopologyZone], IP: w.state.podIP, HostIP: w.state.hostIP,
-		Volumes: folders, Folder: w.kubelet.Disks.PodFolder(w.pod), Log: w.kubelet.logPath(w.pod),
+		Volumes: folders, Folder: w.kubelet.Disks.PodFolder(w.pod), LogFile: w.kubelet.logPath(w.pod),
 	})
 	if err != nil {
 		w.log.Warn("container did not start", "error", err)
@@ -224,14 +227,14 @@ func (w *podWorker) terminate(ctx context.Context) (done bool) {
 	// A pod with a finalizer outlives its deletion. Its status must show that it has ended, or its Job would wait
 	// forever.
 	if len(w.pod.Finalizers) > 0 && !isFinished(w.pod) {
-		if w.state.ended == nil {
+		if w.state.finalExit == nil {
 			w.markEnded(Exited{ExitCode: 143, Reason: "Error"})
 		}
 		if !w.updateStatus(ctx) {
 			return false
 		}
 	}
-	w.unmount()
+	w.erasePodFolder()
 	options := metav1.NewPreconditionDeleteOptions(string(w.pod.UID))
 	options.GracePeriodSeconds = new(int64(0))
 	err := w.kubelet.Client.CoreV1().Pods(w.pod.Namespace).Delete(ctx, w.pod.Name, *options)
@@ -247,8 +250,8 @@ func (w *podWorker) kill() {
 	w.container, w.state.runningSince, w.state.ready = nil, metav1.Time{}, false
 }
 
-func (w *podWorker) unmount() {
-	if err := w.kubelet.Disks.Unmount(w.pod); err != nil {
+func (w *podWorker) erasePodFolder() {
+	if err := w.kubelet.Disks.ErasePodFolder(w.pod); err != nil {
 		w.log.Warn("cannot erase emptyDir volumes", "error", err)
 	}
 }
@@ -265,7 +268,8 @@ func (w *podWorker) updateStatus(ctx context.Context) (done bool) {
 	return err == nil
 }
 
-// logUnexpected logs an error, unless a stale cache caused it. The next pass fixes such errors.
+// logUnexpected logs an error. It ignores Conflict and NotFound errors, because they come from a stale cache, and the
+// next pass reads the pod again.
 func (w *podWorker) logUnexpected(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		w.log.Warn("cannot update the pod", "error", err)

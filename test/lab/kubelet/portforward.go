@@ -18,7 +18,7 @@ func (k *Kubelet) portForward(w http.ResponseWriter, r *http.Request, pod *corev
 	if _, err := httpstream.Handshake(r, w, []string{"portforward.k8s.io"}); err != nil {
 		return // Handshake has answered
 	}
-	session := &forwardSession{kubelet: k, pod: pod, unpaired: map[string]offeredStream{}}
+	session := &forwardSession{kubelet: k, pod: pod, unpaired: map[string]incomingStream{}}
 	connection := spdy.NewResponseUpgrader().UpgradeResponse(w, r, session.accept)
 	if connection == nil {
 		return // UpgradeResponse has answered
@@ -37,10 +37,10 @@ type forwardSession struct {
 	pod     *corev1.Pod
 
 	mu       sync.Mutex
-	unpaired map[string]offeredStream
+	unpaired map[string]incomingStream
 }
 
-type offeredStream struct {
+type incomingStream struct {
 	httpstream.Stream
 	accepted <-chan struct{}
 }
@@ -49,25 +49,25 @@ func (s *forwardSession) accept(stream httpstream.Stream, accepted <-chan struct
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := stream.Headers().Get(corev1.PortForwardRequestIDHeader)
-	data := offeredStream{stream, accepted}
-	failure, paired := s.unpaired[id]
+	data := incomingStream{stream, accepted}
+	errorStream, paired := s.unpaired[id]
 	if !paired {
 		s.unpaired[id] = data
 		return nil
 	}
 	delete(s.unpaired, id)
 	if data.Headers().Get(corev1.StreamType) == corev1.StreamTypeError {
-		data, failure = failure, data
+		data, errorStream = errorStream, data
 	}
 	go func() {
 		<-data.accepted
-		<-failure.accepted
+		<-errorStream.accepted
 		defer data.Close()
-		defer failure.Close()
+		defer errorStream.Close()
 		port := data.Headers().Get(corev1.PortHeader)
 		if err := s.forward(data, port); err != nil {
-			fmt.Fprintf(failure, "error forwarding port %s to pod %s: %v", port, s.pod.Name, err)
-			// Unread data would block every other stream of the tunnel.
+			fmt.Fprintf(errorStream, "error forwarding port %s to pod %s: %v", port, s.pod.Name, err)
+			// Discard what the client sends, because unread data would block every other stream of the tunnel.
 			go io.Copy(io.Discard, data) //nolint:errcheck // ends when the client drops the stream
 		}
 	}()
@@ -75,8 +75,9 @@ func (s *forwardSession) accept(stream httpstream.Stream, accepted <-chan struct
 }
 
 func (s *forwardSession) forward(stream httpstream.Stream, port string) error {
-	// A new pod with the same name has the same address in the lab, but a real tunnel would never reach it.
-	if _, running := s.kubelet.workers.Load(s.pod.UID); !running {
+	// Fail if the tunnel's pod is gone. In the lab, a new pod with the same name has the same address, but a real
+	// tunnel would never reach that new pod.
+	if _, running := s.kubelet.podWorkers.Load(s.pod.UID); !running {
 		return fmt.Errorf("failed to find sandbox %q", s.pod.UID)
 	}
 	conn, err := net.Dial("tcp", net.JoinHostPort(s.kubelet.Network.PodIP(s.pod.Namespace, s.pod.Name), port))

@@ -17,17 +17,17 @@ type Sandbox struct {
 	HostIP  string
 	Volumes map[string]string // folders by volume name
 	Folder  string            // a folder for the pod's own files, which is erased when the pod is deleted
-	Log     string            // the file that `kubectl logs` shows
+	LogFile string            // the file that `kubectl logs` shows
 }
 
-// Runtime starts the process or simulation that represents a pod's containers. The kubelet calls it again after an
-// error, or when the container exits by itself.
+// Runtime starts the process or the fake that represents all of a pod's regular containers. The kubelet calls the
+// Runtime again if it returns an error, or to restart a container that has exited.
 type Runtime func(context.Context, Sandbox) (Container, error)
 
-// InitRuntime starts one of a pod's init containers. It returns Completed for one that has nothing to run.
+// InitRuntime starts one of a pod's init containers. It returns Completed if that container has nothing to run.
 type InitRuntime func(context.Context, Sandbox, corev1.Container) (Container, error)
 
-// Container is a running pod, or one of its init containers.
+// Container is either one running init container, or all of a pod's regular containers together.
 type Container interface {
 	// Ready is the readiness probe.
 	Ready(context.Context) bool
@@ -64,7 +64,7 @@ type Idle struct {
 	stopTime time.Duration
 }
 
-// NewIdle returns a container that takes these times to become ready and to stop.
+// NewIdle returns a container that takes startTime to become ready, and stopTime to stop.
 func NewIdle(startTime, stopTime time.Duration) Idle {
 	return Idle{readyAt: time.Now().Add(startTime), stopTime: stopTime}
 }

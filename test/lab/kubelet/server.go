@@ -12,7 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// serverPort is not the default port, because a real kubelet may be listening on that port on every address.
+// serverPort is the port of the kubelet's HTTPS server. It differs from the usual 10250, because a real kubelet on the
+// host may be listening on 10250 at every address.
 const serverPort = 20250
 
 // ensureServer starts the kubelet's HTTPS server on the first call. The server runs until ctx ends.
@@ -26,7 +27,7 @@ func (k *Kubelet) ensureServer(ctx context.Context) {
 
 func (k *Kubelet) startServer(ctx context.Context) error {
 	host := k.Network.NodeIP(k.machine.Name)
-	pair, err := k.Authority.Server(host)
+	pair, err := k.Authority.IssueServerCert(host)
 	if err != nil {
 		return err
 	}

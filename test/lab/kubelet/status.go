@@ -8,7 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// podState is what the kubelet knows about a pod. All of the pod's regular containers share one state.
+// podState is what the kubelet knows about a pod. The lab runs all of a pod's regular containers as one Container, so
+// they share one state.
 type podState struct {
 	hostIP, podIP  string
 	initsSucceeded int   // the number of init containers that have succeeded
@@ -18,7 +19,7 @@ type podState struct {
 	ready          bool
 	waiting        corev1.ContainerStateWaiting
 	lastExit       *corev1.ContainerStateTerminated
-	ended          *corev1.ContainerStateTerminated // set once the pod will not run again
+	finalExit      *corev1.ContainerStateTerminated // set once the pod will not run again
 }
 
 func (s *podState) finishInit() {
@@ -26,7 +27,7 @@ func (s *podState) finishInit() {
 	s.initStarts, s.lastExit, s.waiting = 0, nil, corev1.ContainerStateWaiting{}
 }
 
-// status returns the pod's status with this state written into it.
+// status returns a copy of the pod's status, updated from this state.
 func (s podState) status(pod *corev1.Pod) corev1.PodStatus {
 	status := *pod.Status.DeepCopy()
 	status.HostIP, status.HostIPs = s.hostIP, []corev1.HostIP{{IP: s.hostIP}}
@@ -48,22 +49,22 @@ func (s podState) status(pod *corev1.Pod) corev1.PodStatus {
 		s.waiting.Reason = cmp.Or(s.waiting.Reason, "ContainerCreating")
 		state = corev1.ContainerState{Waiting: &s.waiting}
 	}
-	if s.ended != nil {
-		state, status.Phase = corev1.ContainerState{Terminated: s.ended}, corev1.PodFailed
-		if s.ended.ExitCode == 0 {
+	if s.finalExit != nil {
+		state, status.Phase = corev1.ContainerState{Terminated: s.finalExit}, corev1.PodFailed
+		if s.finalExit.ExitCode == 0 {
 			status.Phase = corev1.PodSucceeded
 		}
 	}
 	current := corev1.ContainerStatus{State: state, LastTerminationState: corev1.ContainerState{Terminated: s.lastExit}, Started: &running, Ready: s.ready}
-	notYet := corev1.ContainerStatus{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "PodInitializing"}}, Started: new(false)}
+	notStarted := corev1.ContainerStatus{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "PodInitializing"}}, Started: new(false)}
 
 	status.InitContainerStatuses, status.ContainerStatuses = nil, nil
 	for i, container := range pod.Spec.InitContainers {
-		shown, starts := notYet, int32(0)
+		shown, starts := notStarted, int32(0)
 		switch {
 		case i == s.initsSucceeded:
 			shown, starts = current, s.initStarts
-		case i < s.initsSucceeded && container.RestartPolicy != nil && s.ended == nil: // a sidecar, which goes on running
+		case i < s.initsSucceeded && container.RestartPolicy != nil && s.finalExit == nil: // a sidecar, which goes on running
 			shown = corev1.ContainerStatus{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}, Started: new(true), Ready: true}
 		case i < s.initsSucceeded:
 			shown = corev1.ContainerStatus{
@@ -74,7 +75,7 @@ func (s podState) status(pod *corev1.Pod) corev1.PodStatus {
 		status.InitContainerStatuses = append(status.InitContainerStatuses, statusOf(container, shown, starts))
 	}
 	if initializing {
-		current = notYet
+		current = notStarted
 	}
 	for _, container := range pod.Spec.Containers {
 		status.ContainerStatuses = append(status.ContainerStatuses, statusOf(container, current, s.starts))

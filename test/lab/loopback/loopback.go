@@ -11,19 +11,19 @@ import (
 )
 
 const (
-	// Blocks below firstBlock are left to the host's own services.
+	// Block N is the range 127.N.0.0/16. The blocks below firstBlock are left to the host's own services.
 	firstBlock, blockCount = 32, 220
 	reservationPort        = 11999
 )
 
-// Network is a reserved 127.N.0.0/16.
+// Network is a block of loopback addresses, 127.N.0.0/16, that one lab has reserved.
 type Network struct {
 	reservation net.Listener
 	host        netip.Addr
 
-	mu       sync.Mutex
-	last     netip.Addr
-	assigned map[string]netip.Addr
+	mu           sync.Mutex
+	lastAssigned netip.Addr
+	assigned     map[string]netip.Addr
 }
 
 // Reserve reserves a free block by listening on a fixed port in it. The kernel releases the reservation even if the lab
@@ -34,7 +34,7 @@ func Reserve() (*Network, error) {
 		host := netip.AddrFrom4([4]byte{127, byte(firstBlock + block), 0, 1})
 		var reservation net.Listener
 		if reservation, err = net.Listen("tcp", netip.AddrPortFrom(host, reservationPort).String()); err == nil {
-			return &Network{reservation: reservation, host: host, last: host, assigned: map[string]netip.Addr{}}, nil
+			return &Network{reservation: reservation, host: host, lastAssigned: host, assigned: map[string]netip.Addr{}}, nil
 		}
 	}
 	return nil, fmt.Errorf("reserve a block of loopback addresses: %w", err)
@@ -43,30 +43,30 @@ func Reserve() (*Network, error) {
 // Host returns the address for servers that run outside Kubernetes.
 func (n *Network) Host() string { return n.host.String() }
 
-// ServiceCIDR returns the range of ClusterIPs for an API server that listens on a network's Host. The range is at the
-// end of the block, and the addresses of nodes and pods count up from the start.
+// ServiceCIDR returns the range of ClusterIPs in a Network, given that Network's Host address. The range is at the end
+// of the block, whereas the addresses of nodes and pods count up from the start.
 func ServiceCIDR(host string) string {
 	block := netip.MustParseAddr(host).As4()[1]
 	return fmt.Sprintf("127.%d.255.0/24", block)
 }
 
 // NodeIP returns the address of the named node.
-func (n *Network) NodeIP(name string) string { return n.address("node/" + name) }
+func (n *Network) NodeIP(name string) string { return n.ensureAddress("node/" + name) }
 
 // PodIP returns the address of the named pod. Every pod with that namespace and name gets the same address.
 func (n *Network) PodIP(namespace, name string) string {
-	return n.address("pod/" + namespace + "/" + name)
+	return n.ensureAddress("pod/" + namespace + "/" + name)
 }
 
 // LoadBalancerIP returns the address of the load balancer of the Service with this UID.
-func (n *Network) LoadBalancerIP(uid string) string { return n.address("load balancer/" + uid) }
+func (n *Network) LoadBalancerIP(uid string) string { return n.ensureAddress("load balancer/" + uid) }
 
-func (n *Network) address(key string) string {
+func (n *Network) ensureAddress(key string) string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if _, ok := n.assigned[key]; !ok {
-		n.last = n.last.Next()
-		n.assigned[key] = n.last
+		n.lastAssigned = n.lastAssigned.Next()
+		n.assigned[key] = n.lastAssigned
 	}
 	return n.assigned[key].String()
 }

@@ -54,8 +54,8 @@ func (a *Authority) Pool() *x509.CertPool {
 	return pool
 }
 
-// Server issues a certificate for one DNS name or IP address.
-func (a *Authority) Server(host string) (Pair, error) {
+// IssueServerCert issues a certificate for one DNS name or IP address.
+func (a *Authority) IssueServerCert(host string) (Pair, error) {
 	cert := template(pkix.Name{CommonName: "server"})
 	cert.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	if ip := net.ParseIP(host); ip != nil {
@@ -66,15 +66,15 @@ func (a *Authority) Server(host string) (Pair, error) {
 	return a.issue(cert)
 }
 
-// Peer issues a certificate that is valid for both server and client authentication.
-func (a *Authority) Peer(host string) (Pair, error) {
+// IssuePeerCert issues a certificate that is valid for both server and client authentication.
+func (a *Authority) IssuePeerCert(host string) (Pair, error) {
 	cert := template(pkix.Name{CommonName: "peer"})
 	cert.ExtKeyUsage, cert.DNSNames = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}, []string{host}
 	return a.issue(cert)
 }
 
-// Client issues a certificate that identifies a user.
-func (a *Authority) Client(user string, groups ...string) (Pair, error) {
+// IssueClientCert issues a certificate that identifies a user.
+func (a *Authority) IssueClientCert(user string, groups ...string) (Pair, error) {
 	cert := template(pkix.Name{CommonName: user, Organization: groups})
 	cert.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
 	return a.issue(cert)

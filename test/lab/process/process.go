@@ -18,11 +18,11 @@ import (
 
 // Command describes a program to run.
 type Command struct {
-	Path string
-	Args []string
-	Env  []string // the whole environment; nothing is inherited from the caller
-	Log  string   // the file to which output is appended
-	Dir  string   // the working directory; by default the log's folder
+	Path    string
+	Args    []string
+	Env     []string // the whole environment; nothing is inherited from the caller
+	LogFile string   // the file to which output is appended
+	Dir     string   // the working directory; by default the log's folder
 
 	Stdout, Stderr io.Writer // if set, that stream is written here instead of to the log
 }
@@ -32,13 +32,13 @@ type Process struct {
 	command Command
 	handle  *os.Process
 	done    chan struct{}
-	exit    error
+	waitErr error
 }
 
-// Start runs the command. The kernel kills it when the calling program ends,
-// however that happens.
+// Start starts the command, and does not wait for it. The kernel kills the process when the calling program ends for
+// any reason.
 func Start(command Command) (*Process, error) {
-	log, err := os.OpenFile(command.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(command.LogFile, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func Start(command Command) (*Process, error) {
 
 	cmd := exec.Command(command.Path, command.Args...)
 	cmd.Env = append([]string{}, command.Env...)
-	cmd.Dir = cmp.Or(command.Dir, filepath.Dir(command.Log))
+	cmd.Dir = cmp.Or(command.Dir, filepath.Dir(command.LogFile))
 	cmd.Stdout, cmd.Stderr = cmp.Or(command.Stdout, io.Writer(log)), cmp.Or(command.Stderr, io.Writer(log))
 	cmd.SysProcAttr = KillWithParent()
 	// A separate process group keeps a terminal's Ctrl-C from reaching the child, so the lab controls the order in
@@ -62,7 +62,7 @@ func Start(command Command) (*Process, error) {
 		err := cmd.Start()
 		started <- err
 		if err == nil {
-			p.exit = cmd.Wait()
+			p.waitErr = cmd.Wait()
 			close(p.done)
 		}
 	}()
@@ -85,7 +85,7 @@ func Run(ctx context.Context, command Command) error {
 		return context.Cause(ctx)
 	case <-p.done:
 	}
-	if p.exit != nil {
+	if p.waitErr != nil {
 		return p.exitError()
 	}
 	return nil
@@ -97,7 +97,7 @@ func (p *Process) Done() <-chan struct{} { return p.done }
 // ExitCode returns the exit code of a process that is Done. Like a shell, it returns 128 plus the signal for a process
 // that was killed.
 func (p *Process) ExitCode() int {
-	exit, failed := errors.AsType[*exec.ExitError](p.exit)
+	exit, failed := errors.AsType[*exec.ExitError](p.waitErr)
 	if !failed {
 		return 0
 	}
@@ -142,7 +142,7 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 		case <-p.done:
 			return p.exitError()
 		case <-ctx.Done():
-			return fmt.Errorf("%s is not ready (%w): %w; see %s", p.name(), err, context.Cause(ctx), p.command.Log)
+			return fmt.Errorf("%s is not ready (%w): %w; see %s", p.name(), err, context.Cause(ctx), p.command.LogFile)
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
@@ -151,14 +151,14 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 // exitError describes how a process that is Done exited, with the last lines of its log.
 func (p *Process) exitError() error {
 	const shownLines = 8
-	output, _ := os.ReadFile(p.command.Log) // the message is useful without it too
+	output, _ := os.ReadFile(p.command.LogFile) // the message is useful without it too
 	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
 	last := strings.Join(lines[max(0, len(lines)-shownLines):], "\n")
 	status := "exit status 0"
-	if p.exit != nil {
-		status = p.exit.Error()
+	if p.waitErr != nil {
+		status = p.waitErr.Error()
 	}
-	return fmt.Errorf("%s ended with %s; the last lines of %s are:\n%s", p.name(), status, p.command.Log, last)
+	return fmt.Errorf("%s ended with %s; the last lines of %s are:\n%s", p.name(), status, p.command.LogFile, last)
 }
 
 func (p *Process) name() string { return filepath.Base(p.command.Path) }

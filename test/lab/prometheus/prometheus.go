@@ -62,7 +62,7 @@ func StartScraping(ctx context.Context, programs tools.Dir, dir string, scrape S
 				"--config.file=" + config, "--storage.tsdb.path=" + filepath.Join(dir, "data"),
 				"--web.listen-address=" + address, "--web.enable-lifecycle", "--log.level=warn",
 			},
-			Log: filepath.Join(dir, "prometheus.log"),
+			LogFile: filepath.Join(dir, "prometheus.log"),
 		},
 	}
 	if err := s.Restart(ctx); err != nil {

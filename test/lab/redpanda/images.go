@@ -24,7 +24,7 @@ func (s *Simulator) Images(racks bool) image.Fakes {
 				pod.Rack = bundle.Zone
 			}
 			if err := s.readListeners(bundle, &pod); err != nil {
-				return bundle.Fail(err), nil
+				return bundle.FailedContainer(err), nil
 			}
 			broker, err := s.Start(pod)
 			probe := bundle.Spec.ReadinessProbe

@@ -30,7 +30,7 @@ var settingPath = regexp.MustCompile(`^(\w+)\.(\w+)(?:\[(\d+)\])?$`)
 // runInitScript runs an init container of Redpanda's image, and then applies the changes that it made with rpk.
 func runInitScript(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 	if err := bundle.RunShell(ctx); err != nil {
-		return bundle.Fail(err), nil
+		return bundle.FailedContainer(err), nil
 	}
 	changes, _ := bundle.ReadFile("rpk-changes") // the file is missing if the script changed nothing
 	for change := range slices.Chunk(strings.Split(changes, "\x00"), 3) {
@@ -38,7 +38,7 @@ func runInitScript(ctx context.Context, bundle *image.Bundle) (kubelet.Container
 			break // the empty string after the last separator
 		}
 		if err := setInFile(bundle.HostPath(change[0]), change[1], change[2]); err != nil {
-			return bundle.Fail(fmt.Errorf("rpk is unable to set %s: %w", change[1], err)), nil
+			return bundle.FailedContainer(fmt.Errorf("rpk is unable to set %s: %w", change[1], err)), nil
 		}
 	}
 	return kubelet.Completed, nil

@@ -14,10 +14,10 @@ import (
 // Domain is the suffix of every Service's DNS name.
 const Domain = ".svc.cluster.local"
 
-// Names returns the DNS names that a pod in the namespace can resolve, each with its addresses. It includes every short
-// form that the pod's search path would complete. A pod has its own name only while it is an endpoint of the headless
-// Service that its subdomain names.
-func (p *Proxy) Names(namespace string) map[string][]string {
+// DNSRecords returns the DNS names of the namespace's Services and pods, each with its addresses. It includes every
+// short form that a pod in the namespace could resolve through its search path. A pod has a record of its own only if
+// its subdomain is the name of a headless Service, and the pod is an endpoint of that Service.
+func (p *Proxy) DNSRecords(namespace string) map[string][]string {
 	names := map[string][]string{}
 	services, _ := p.services.Services(namespace).List(labels.Everything()) // listing a cache cannot fail
 	add := func(name, ip string) {

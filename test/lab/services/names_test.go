@@ -35,7 +35,7 @@ func TestPodHasDNSNameOnlyAsEndpointOfItsHeadlessService(t *testing.T) {
 		require.NoError(t, factory.Core().V1().Services().Informer().GetStore().Add(service))
 		require.NoError(t, factory.Core().V1().Pods().Informer().GetStore().Add(pod))
 		for _, form := range []string{"web-0.web", "web-0.web.space", "web-0.web.space.svc", "web-0.web.space.svc.cluster.local"} {
-			assert.Equal(t, c.named, len(proxy.Names("space")[form]) == 1, "%s: %s", name, form)
+			assert.Equal(t, c.named, len(proxy.DNSRecords("space")[form]) == 1, "%s: %s", name, form)
 		}
 	}
 }

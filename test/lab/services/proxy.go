@@ -1,5 +1,6 @@
-// Package services fakes kube-proxy and the cluster's DNS. The proxy listens at each Service's ClusterIP, load
-// balancer and node ports, which in the lab are loopback addresses, and passes each connection on to one of its pods.
+// Package services fakes kube-proxy and Kubernetes' DNS. The proxy listens at each Service's ClusterIP, load balancer
+// address and node ports, all of which are on loopback addresses in the lab. It passes each connection on to one of the
+// Service's pods.
 package services
 
 import (
@@ -20,8 +21,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// Proxy serves all the Services of a cluster. It finds endpoints by reading the pods, because an EndpointSlice cannot
-// contain loopback addresses.
+// Proxy serves all the Services of a Kubernetes cluster. It finds endpoints by reading the pods, because an
+// EndpointSlice cannot contain loopback addresses.
 type Proxy struct {
 	services corelisters.ServiceLister
 	pods     corelisters.PodLister
@@ -30,39 +31,39 @@ type Proxy struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 
-	mu        sync.Mutex
-	listeners map[string]func() // by address: a function that closes the listener and its connections
+	mu         sync.Mutex
+	closeFuncs map[string]func() // by address: a function that closes the listener and its connections
 }
 
-// NewProxy must be called before the factory is started.
+// NewProxy returns a proxy that uses the factory's informers. Call it before the factory is started.
 func NewProxy(factory informers.SharedInformerFactory, log *slog.Logger) (*Proxy, error) {
 	services := factory.Core().V1().Services()
 	nodes := factory.Core().V1().Nodes()
-	p := &Proxy{services: services.Lister(), pods: factory.Core().V1().Pods().Lister(), nodes: nodes.Lister(), log: log, listeners: map[string]func(){}}
+	p := &Proxy{services: services.Lister(), pods: factory.Core().V1().Pods().Lister(), nodes: nodes.Lister(), log: log, closeFuncs: map[string]func(){}}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	_, err := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { p.sync() },
-		UpdateFunc: func(_, _ any) { p.sync() },
-		DeleteFunc: func(any) { p.sync() },
+		AddFunc:    func(any) { p.syncListeners() },
+		UpdateFunc: func(_, _ any) { p.syncListeners() },
+		DeleteFunc: func(any) { p.syncListeners() },
 	})
 	if err != nil {
 		return nil, err
 	}
-	_, err = nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { p.sync() }, DeleteFunc: func(any) { p.sync() }})
+	_, err = nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { p.syncListeners() }, DeleteFunc: func(any) { p.syncListeners() }})
 	return p, err
 }
 
 // Close closes all listeners and connections.
 func (p *Proxy) Close() {
 	p.cancel()
-	p.sync()
+	p.syncListeners()
 }
 
 // route is one port of a Service.
 type route struct {
-	service *corev1.Service
-	target  intstr.IntOrString
-	node    string // if set, only the pods on this node serve
+	service    *corev1.Service
+	targetPort intstr.IntOrString
+	node       string // if set, connections go only to the pods on this node
 }
 
 // routes returns the route for each address on which the proxy should listen.
@@ -83,7 +84,7 @@ func (p *Proxy) routes() map[string]route {
 }
 
 func (p *Proxy) addRoutes(routes map[string]route, service *corev1.Service, port corev1.ServicePort) {
-	anyPod := route{service: service, target: port.TargetPort}
+	anyPod := route{service: service, targetPort: port.TargetPort}
 	for _, ip := range append(LoadBalancerAddresses(service), service.Spec.ClusterIP) {
 		routes[address(ip, port.Port)] = anyPod
 	}
@@ -122,18 +123,18 @@ func NodeAddress(node *corev1.Node) string {
 	return ""
 }
 
-func (p *Proxy) sync() {
+func (p *Proxy) syncListeners() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	routes := p.routes()
-	for address, stop := range p.listeners {
+	for address, stop := range p.closeFuncs {
 		if _, wanted := routes[address]; !wanted {
 			stop()
-			delete(p.listeners, address)
+			delete(p.closeFuncs, address)
 		}
 	}
 	for address, route := range routes {
-		if p.listeners[address] != nil {
+		if p.closeFuncs[address] != nil {
 			continue
 		}
 		listener, err := net.Listen("tcp", address)
@@ -142,7 +143,7 @@ func (p *Proxy) sync() {
 			continue
 		}
 		ctx, disconnect := context.WithCancel(p.ctx)
-		p.listeners[address] = func() {
+		p.closeFuncs[address] = func() {
 			_ = listener.Close()
 			disconnect()
 		}
@@ -160,8 +161,8 @@ func (p *Proxy) accept(ctx context.Context, listener net.Listener) {
 	}
 }
 
-// forward passes a connection to one random endpoint. Like kube-proxy's rules, it does not try another endpoint if that
-// fails.
+// forward passes a connection to one random endpoint. Like kube-proxy, it does not try another endpoint if it cannot
+// connect to the first.
 func (p *Proxy) forward(ctx context.Context, client *net.TCPConn) {
 	defer client.Close()
 	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
@@ -187,7 +188,7 @@ func (p *Proxy) endpoints(serviceAddress string) (endpoints []string) {
 		return nil
 	}
 	for _, pod := range ServingPods(p.pods, route.service) {
-		if port, declared := portOf(pod, route.target); declared && (route.node == "" || route.node == pod.Spec.NodeName) {
+		if port, declared := portOf(pod, route.targetPort); declared && (route.node == "" || route.node == pod.Spec.NodeName) {
 			endpoints = append(endpoints, address(pod.Status.PodIP, port))
 		}
 	}

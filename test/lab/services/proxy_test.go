@@ -53,7 +53,7 @@ func TestServiceForwardsOnlyToItsReadyPods(t *testing.T) {
 		}},
 	}}
 	require.NoError(t, services.Add(service))
-	proxy.sync()
+	proxy.syncListeners()
 
 	answers := map[string]bool{}
 	for range 100 {
@@ -68,7 +68,7 @@ func TestServiceForwardsOnlyToItsReadyPods(t *testing.T) {
 	assert.Equal(t, map[string]bool{"first": true, "second": true}, answers)
 
 	require.NoError(t, services.Delete(service))
-	proxy.sync()
+	proxy.syncListeners()
 	_, err = net.Dial("tcp", address(network.Host(), 18080))
 	assert.Error(t, err)
 }

@@ -52,11 +52,11 @@ func ServicePort(name string, port int32, target string) corev1.ServicePort {
 }
 
 // ServicePortsFor returns a Service port with the same name and number for each container port.
-func ServicePortsFor(ports ...corev1.ContainerPort) (same []corev1.ServicePort) {
+func ServicePortsFor(ports ...corev1.ContainerPort) (servicePorts []corev1.ServicePort) {
 	for _, port := range ports {
-		same = append(same, corev1.ServicePort{Name: port.Name, Port: port.ContainerPort})
+		servicePorts = append(servicePorts, corev1.ServicePort{Name: port.Name, Port: port.ContainerPort})
 	}
-	return same
+	return servicePorts
 }
 
 // TCPProbe returns a probe that connects to the port with the given name or number.

@@ -1,5 +1,5 @@
-// Package statefulset builds the StatefulSets, Services and PodDisruptionBudgets of Kafka and ZooKeeper in a lab
-// without a shape.
+// Package statefulset builds the lab's default StatefulSets, Services and PodDisruptionBudgets for Kafka and ZooKeeper,
+// which a lab uses when it has no shape. It also has the naming helpers that the shapes share.
 package statefulset
 
 import (
@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// The names that all sets share.
+// The names that all the lab's StatefulSets share.
 const (
 	Namespace     = "streaming"
 	DataVolume    = "datadir"
@@ -27,17 +27,17 @@ const (
 
 // Set describes a StatefulSet and its headless Service.
 type Set struct {
-	Name     string
-	App      string // the label app.kubernetes.io/name, and the container's name
-	Instance string // the pods of one instance have anti-affinity to each other, and share a PodDisruptionBudget
-	Pool     string // distinguishes the sets of one instance; empty if the instance has only one set
-	Replicas int
-	Image    string
-	DataPath string
-	Ports    []corev1.ContainerPort
+	Name      string
+	App       string // the label app.kubernetes.io/name, and the container's name
+	Instance  string // the pods of one instance have anti-affinity to each other, and share a PodDisruptionBudget
+	Component string // distinguishes the sets of one instance; empty if the instance has only one set
+	Replicas  int
+	Image     string
+	DataPath  string
+	Ports     []corev1.ContainerPort
 }
 
-// PodName names a set's pod.
+// PodName returns the name of a StatefulSet's pod.
 func PodName(set string, ordinal int) string { return fmt.Sprintf("%s-%d", set, ordinal) }
 
 // ParsePodName undoes PodName.
@@ -66,13 +66,13 @@ func PDB(name string, selector *metav1.LabelSelector) *policyv1.PodDisruptionBud
 	}
 }
 
-// Objects returns the Service and the StatefulSet. If the instance is named after this set, it also returns the
-// instance's PodDisruptionBudget.
+// Objects returns the Service and the StatefulSet. If Name equals Instance, it also returns the PodDisruptionBudget
+// that all the sets of that instance share.
 func (s Set) Objects() []runtime.Object {
 	instance := &metav1.LabelSelector{MatchLabels: map[string]string{"app.kubernetes.io/name": s.App, InstanceLabel: s.Instance}}
 	labels := maps.Clone(instance.MatchLabels)
-	if s.Pool != "" {
-		labels["app.kubernetes.io/component"] = s.Pool
+	if s.Component != "" {
+		labels["app.kubernetes.io/component"] = s.Component
 	}
 	meta := metav1.ObjectMeta{Namespace: Namespace, Name: s.Name, Labels: labels}
 	service := &corev1.Service{

@@ -13,10 +13,12 @@ import (
 
 // This file has the reconciliation steps that call Kafka.
 
-// checkScaleDown cancels the scale-down of every pool if any broker that would be removed still has replicas. It does
-// not change a pool's spec, so the next reconciliation tries again. It sees only the pools that exist, so it does not
-// protect the brokers of a deleted pool.
-func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
+// cancelUnsafeScaleDown checks the brokers that this reconciliation would remove. If any of them still has replicas, it
+// cancels the scale-down of every KafkaNodePool, by resetting the pools' desiredIDs. The pools' specs stay unchanged,
+// so the next reconciliation tries again.
+//
+// The brokers of a deleted pool are not protected, because only existing pools are checked.
+func (o *Operator) cancelUnsafeScaleDown(ctx context.Context, pools []nodePool) error {
 	var removedIDs []int
 	for _, pool := range pools {
 		for _, id := range pool.Status.NodeIDs {
@@ -51,13 +53,13 @@ func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
 	return nil
 }
 
-// unregisterRemovedBrokers unregisters every broker that is in no pool, whether or not the broker has stopped. A
+// unregisterRemovedBrokers unregisters every broker that is in no KafkaNodePool, even if the broker is still running. A
 // failure is logged, and does not end the reconciliation.
 func (o *Operator) unregisterRemovedBrokers(ctx context.Context, pools []nodePool) error {
-	// The real operator first spends a few seconds checking whether each pod needs a restart. An empty broker usually
-	// stops in that time.
+	// Wait up to rollingCheckTime for the removed pods to go. This imitates the real operator, which first spends a few
+	// seconds checking whether each pod needs a restart. An empty broker usually stops in that time.
 	_ = wait.PollUntilContextTimeout(ctx, pollInterval, rollingCheckTime, true, func(context.Context) (bool, error) {
-		return len(o.clusterPods()) <= len(podNames(pools)), nil
+		return len(o.clusterPods()) <= len(desiredPodNames(pools)), nil
 	})
 	describe := kmsg.NewPtrDescribeClusterRequest()
 	describe.IncludeFencedBrokers = true
@@ -80,7 +82,7 @@ func (o *Operator) unregisterRemovedBrokers(ctx context.Context, pools []nodePoo
 func requestKafka[Response kmsg.Response](ctx context.Context, o *Operator, request kmsg.Request) (none Response, err error) {
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
-	client, err := kgo.NewClient(o.Kafka...)
+	client, err := kgo.NewClient(o.KafkaClientOptions...)
 	if err != nil {
 		return none, err
 	}

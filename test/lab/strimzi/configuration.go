@@ -14,23 +14,24 @@ import (
 	"github.com/decant/decant/test/lab/spec"
 )
 
-// A pod's configuration file, its rack file, and the reference to the rack that the image resolves.
+// The paths of a pod's configuration file and rack file, and the reference to the rack file that appears in the
+// configuration. The fake Kafka image replaces that reference with the rack.
 const (
-	ConfigFile = configDir + "server.config"
-	RackFile   = rackDir + "/rack.id"
-	RackValue  = "${strimzidir:" + rackDir + ":rack.id}"
+	ConfigFile    = configDir + "server.config"
+	RackFile      = rackDir + "/rack.id"
+	RackReference = "${strimzidir:" + rackDir + ":rack.id}"
 )
 
-// createConfigurations creates the Services, and each pod's ConfigMap and Secret. It does so only for the example
-// cluster, because package kafka configures the default cluster's pods directly.
+// createConfigurations creates the Services, and each pod's ConfigMap and Secret. It does so only if UseExample is set.
+// Otherwise package kafka configures the pods directly.
 func (o *Operator) createConfigurations(ctx context.Context, pools []nodePool) error {
-	if len(pools) == 0 || !o.Example {
+	if len(pools) == 0 || !o.UseExample {
 		return nil
 	}
 	objects := o.services(pools[0])
 	for _, pool := range pools {
 		for _, id := range pool.desiredIDs {
-			pair, err := o.Authority.Peer(pool.host(id))
+			pair, err := o.Authority.IssuePeerCert(pool.hostname(id))
 			if err != nil {
 				return err
 			}
@@ -42,7 +43,7 @@ func (o *Operator) createConfigurations(ctx context.Context, pools []nodePool) e
 			)
 		}
 	}
-	return o.Create(ctx, objects)
+	return o.CreateMissing(ctx, objects)
 }
 
 func (o *Operator) services(pool nodePool) []runtime.Object {
@@ -64,14 +65,14 @@ func (o *Operator) services(pool nodePool) []runtime.Object {
 	}
 }
 
-// serverConfig returns a node's server.config. The quorum is static, and the control plane and replication listeners
-// require a client certificate.
+// serverConfig returns the server.config of one Kafka node. The quorum is static, and the control plane and replication
+// listeners require a client certificate.
 func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string {
 	var voters, logDirs, listeners, protocols []string
 	for _, other := range pools {
 		for _, voter := range other.desiredIDs {
 			if other.hasRole("controller") {
-				voters = append(voters, fmt.Sprintf("%d@%s:%d", voter, other.host(voter), o.ControlPlanePort))
+				voters = append(voters, fmt.Sprintf("%d@%s:%d", voter, other.hostname(voter), o.ControlPlanePort))
 			}
 		}
 	}
@@ -86,7 +87,7 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 	}
 	maps.Copy(settings, pool.cluster.Spec.Kafka.Config)
 	secret := func(name, key string) string { return fmt.Sprintf("${strimzisecrets:%s/%s:%s}", namespace, name, key) }
-	declare := func(l listener, open, mutual bool) (name string) {
+	declare := func(l listener, listens, mutualTLS bool) (name string) {
 		name = fmt.Sprintf("%s-%d", strings.ToUpper(l.Name), l.Port)
 		protocol, prefix, pod := "PLAINTEXT", "listener.name."+strings.ToLower(name)+".ssl.", pool.podName(id)
 		if l.TLS {
@@ -97,7 +98,7 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 				prefix + "keystore.key":               secret(pod, pod+".key"),
 			})
 		}
-		if mutual {
+		if mutualTLS {
 			maps.Copy(settings, fields{
 				prefix + "client.auth":             "required",
 				prefix + "truststore.type":         "PEM",
@@ -105,7 +106,7 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 			})
 		}
 		protocols = append(protocols, name+":"+protocol)
-		if open {
+		if listens {
 			listeners = append(listeners, fmt.Sprintf("%s://0.0.0.0:%d", name, l.Port))
 		}
 		return name
@@ -117,13 +118,13 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 			declare(l, true, false)
 		}
 		if pool.cluster.Spec.Kafka.Rack != nil {
-			settings["broker.rack"] = RackValue
+			settings["broker.rack"] = RackReference
 		}
 	}
 	bound := strings.Join(listeners, ",")
 	maps.Copy(settings, fields{
 		"listeners":                      bound,
-		"advertised.listeners":           strings.ReplaceAll(bound, "0.0.0.0", pool.host(id)),
+		"advertised.listeners":           strings.ReplaceAll(bound, "0.0.0.0", pool.hostname(id)),
 		"listener.security.protocol.map": strings.Join(protocols, ","),
 	})
 

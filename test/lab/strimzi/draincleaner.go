@@ -16,11 +16,11 @@ import (
 )
 
 // EvictionWebhook returns a webhook configuration for evictions, like the one that Drain Cleaner installs.
-func EvictionWebhook(name, url string, authority []byte) *registrationv1.ValidatingWebhookConfiguration {
+func EvictionWebhook(name, url string, caBundle []byte) *registrationv1.ValidatingWebhookConfiguration {
 	return &registrationv1.ValidatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Webhooks: []registrationv1.ValidatingWebhook{{
-			Name: name + ".strimzi.io", ClientConfig: registrationv1.WebhookClientConfig{URL: &url, CABundle: authority},
+			Name: name + ".strimzi.io", ClientConfig: registrationv1.WebhookClientConfig{URL: &url, CABundle: caBundle},
 			Rules: []registrationv1.RuleWithOperations{{
 				Operations: []registrationv1.OperationType{registrationv1.Create},
 				Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
@@ -49,9 +49,9 @@ func (admit AdmissionFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(review) // if this fails, the API server applies the webhook's failure policy
 }
 
-// ReviewEviction is Drain Cleaner's AdmissionFunc. It denies the eviction of a Kafka pod, and annotates the pod for a
-// restart by the operator. Like Drain Cleaner, it detects a dry run only from the admission request, and ignores the
-// eviction's own DryRun option.
+// ReviewEviction is the AdmissionFunc that fakes Strimzi's Drain Cleaner. It denies the eviction of a Kafka pod. Unless
+// the request is a dry run, it also annotates the pod so that the operator restarts it. Like Drain Cleaner, it detects
+// a dry run only from the admission request, and ignores the eviction's own DryRun option.
 func (o *Operator) ReviewEviction(ctx context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
 	var eviction policyv1.Eviction
 	if err := json.Unmarshal(request.Object.Raw, &eviction); err != nil {
@@ -63,8 +63,8 @@ func (o *Operator) ReviewEviction(ctx context.Context, request *admissionv1.Admi
 		return nil, ignoreIf(err, apierrors.IsNotFound)
 	}
 	options := eviction.DeleteOptions
-	stale := options != nil && options.Preconditions != nil && options.Preconditions.UID != nil && *options.Preconditions.UID != pod.UID
-	if stale || pod.Labels[kindLabel] != "Kafka" || !strings.HasSuffix(pod.Labels[nameLabel], "-kafka") {
+	isForEarlierPod := options != nil && options.Preconditions != nil && options.Preconditions.UID != nil && *options.Preconditions.UID != pod.UID
+	if isForEarlierPod || pod.Labels[kindLabel] != "Kafka" || !strings.HasSuffix(pod.Labels[nameLabel], "-kafka") {
 		return nil, nil
 	}
 	if request.DryRun == nil || !*request.DryRun {

@@ -45,13 +45,13 @@ func (o *Operator) installExample(ctx context.Context) error {
 		"roles":    []string{"controller", "broker"},
 		"storage":  fields{"type": "jbod", "volumes": []fields{disk}},
 	})
-	_, clusterErr := o.resource(kafkaKind).Create(ctx, cluster, metav1.CreateOptions{})
-	_, poolErr := o.resource(PoolKind).Create(ctx, pool, metav1.CreateOptions{})
+	_, clusterErr := o.clientFor(kafkaKind).Create(ctx, cluster, metav1.CreateOptions{})
+	_, poolErr := o.clientFor(PoolKind).Create(ctx, pool, metav1.CreateOptions{})
 	return errors.Join(clusterErr, poolErr)
 }
 
-// EntityOperator returns the example's Entity Operator, a Kafka client that shares many labels with the brokers. Its
-// containers run nothing.
+// EntityOperator returns the Deployment of the example's Entity Operator. Its pod is only a Kafka client, but has many
+// of the same labels as the brokers. In the lab, its containers run nothing.
 func EntityOperator() []runtime.Object {
 	name := ExampleCluster + "-entity-operator"
 	labels := clusterLabels(ExampleCluster).Merge(spec.Labels{

@@ -17,8 +17,9 @@ var (
 	idRange = regexp.MustCompile(`(\d+)(?:\s*-\s*(\d+))?`)
 )
 
-// assignIDs sets each pool's desiredIDs. If a pool's annotation names no usable id, it silently adds the lowest free id
-// or removes the highest id, like the real operator.
+// assignIDs sets the desiredIDs of each KafkaNodePool. The pool's annotations say which Kafka node ids to add or
+// remove. If they name no usable id, assignIDs does as the real operator does, and reports no error: it adds the lowest
+// free id, or removes the highest id.
 func assignIDs(pools []nodePool) {
 	var used []int
 	for _, pool := range pools {

@@ -13,14 +13,15 @@ import (
 	"github.com/decant/decant/test/lab/spec"
 )
 
-// The names of the KafkaUsers. Their Secrets' names have a prefix, as when the User Operator is configured with one.
+// The names of the KafkaUsers. The name of a user's Secret begins with secretPrefix, as it would if the User Operator
+// were configured with a prefix.
 const (
 	CertificateUser = "decant"
 	PasswordUser    = "admin"
 	secretPrefix    = "user-"
 )
 
-// BrokerIDRange is the broker pool's original next-node-ids annotation.
+// BrokerIDRange is the value of the next-node-ids annotation with which Install creates the brokers' KafkaNodePool.
 const BrokerIDRange = "[0-99]"
 
 // Installation describes the cluster that the custom resources declare.
@@ -31,14 +32,14 @@ type Installation struct {
 	// Authority signs the brokers' and the users' certificates.
 	Authority *pki.Authority
 	Password  string
-	// Example selects Strimzi's example cluster, whose nodes have both roles. Set only Brokers, Racks and Authority
-	// with it.
-	Example bool
-	Racks   bool
+	// UseExample selects Strimzi's example cluster, in which every pod is both a broker and a controller. If it is set,
+	// leave the other fields unset, except Brokers, Racks and Authority.
+	UseExample bool
+	Racks      bool
 }
 
 func (i Installation) clusterName() string {
-	if i.Example {
+	if i.UseExample {
 		return ExampleCluster
 	}
 	return Cluster
@@ -46,20 +47,20 @@ func (i Installation) clusterName() string {
 
 // Install creates the CRDs, and the cluster's custom resources and Secrets.
 func (o *Operator) Install(ctx context.Context) error {
-	if err := crd.Install(ctx, o.Custom, kafkaKind, PoolKind, userKind, podSetKind); err != nil {
+	if err := crd.Install(ctx, o.Dynamic, kafkaKind, PoolKind, userKind, podSetKind); err != nil {
 		return err
 	}
 	if err := o.createSecret(ctx, o.clusterName()+"-cluster-ca-cert", map[string][]byte{"ca.crt": o.Authority.Cert()}); err != nil {
 		return err
 	}
-	if o.Example {
+	if o.UseExample {
 		return o.installExample(ctx)
 	}
 	listener := func(name string, port int32, authentication string) fields {
 		return fields{"name": name, "port": port, "type": "internal", "tls": true, "authentication": fields{"type": authentication}}
 	}
 	listeners := []fields{listener("mtls", o.MutualTLSPort, "tls"), listener("scram", o.SCRAMPort, "scram-sha-512")}
-	_, err := o.resource(kafkaKind).Create(ctx, o.newResource(kafkaKind, Cluster, fields{"kafka": fields{"listeners": listeners}}), metav1.CreateOptions{})
+	_, err := o.clientFor(kafkaKind).Create(ctx, o.newResource(kafkaKind, Cluster, fields{"kafka": fields{"listeners": listeners}}), metav1.CreateOptions{})
 	if err == nil {
 		err = o.createPool(ctx, brokerPool, "broker", o.Brokers, BrokerIDRange, 2)
 	}
@@ -85,12 +86,12 @@ func (o *Operator) createPool(ctx context.Context, name, role string, replicas i
 		"template": fields{"pod": fields{"affinity": antiAffinity}},
 	})
 	pool.SetAnnotations(map[string]string{nextIDsAnnotation: ids})
-	_, err := o.resource(PoolKind).Create(ctx, pool, metav1.CreateOptions{})
+	_, err := o.clientFor(PoolKind).Create(ctx, pool, metav1.CreateOptions{})
 	return err
 }
 
 func (o *Operator) createUsers(ctx context.Context) error {
-	pair, err := o.Authority.Client(CertificateUser)
+	pair, err := o.Authority.IssueClientCert(CertificateUser)
 	if err == nil {
 		err = o.createUser(ctx, CertificateUser, "tls", map[string][]byte{"user.crt": pair.Cert, "user.key": pair.Key})
 	}
@@ -101,7 +102,7 @@ func (o *Operator) createUsers(ctx context.Context) error {
 }
 
 func (o *Operator) createUser(ctx context.Context, name, authentication string, credentials map[string][]byte) error {
-	users := o.resource(userKind)
+	users := o.clientFor(userKind)
 	user := o.newResource(userKind, name, fields{"authentication": fields{"type": authentication}})
 	if _, err := users.Create(ctx, user, metav1.CreateOptions{}); err != nil {
 		return err

@@ -40,7 +40,7 @@ func (p nodePool) hasRole(role string) bool { return slices.Contains(p.Spec.Role
 func (p nodePool) podSetName() string       { return p.cluster.Name + "-" + p.Name }
 func (p nodePool) podName(id int) string    { return fmt.Sprintf("%s-%d", p.podSetName(), id) }
 func (p nodePool) serviceName() string      { return p.cluster.Name + "-kafka-brokers" }
-func (p nodePool) host(id int) string {
+func (p nodePool) hostname(id int) string {
 	return p.podName(id) + "." + p.serviceName() + "." + namespace + ".svc"
 }
 
@@ -55,8 +55,8 @@ func (p nodePool) volumes() []volume {
 	return []volume{p.Spec.Storage.volume}
 }
 
-// validate rejects a pool that the real CRD or operator would reject. One invalid pool stops the reconciliation of the
-// whole cluster.
+// validate rejects a KafkaNodePool that the real CRD or operator would reject. One invalid pool stops the
+// reconciliation of the whole cluster.
 func (p nodePool) validate() error {
 	if !p.hasRole("broker") && !p.hasRole("controller") || len(p.volumes()) == 0 {
 		return fmt.Errorf("KafkaNodePool %s needs a role and a volume", p.Name)
@@ -78,8 +78,8 @@ func (v volume) name() string {
 
 func (v volume) mountPath() string { return "/var/lib/kafka/" + v.name() }
 
-// pvcs returns the PVCs of the pool's desired nodes. A PVC with deleteClaim is owned by the pool, so it is garbage
-// collected when the pool is deleted.
+// pvcs returns the PVCs that the pool's desired pods need. If a volume sets deleteClaim, the KafkaNodePool owns its
+// PVCs, so they are garbage collected when the pool is deleted.
 func (p nodePool) pvcs() (pvcs []*corev1.PersistentVolumeClaim) {
 	for _, id := range p.desiredIDs {
 		for _, v := range p.volumes() {
@@ -98,8 +98,8 @@ func (p nodePool) pvcs() (pvcs []*corev1.PersistentVolumeClaim) {
 	return pvcs
 }
 
-// desiredPod returns a node's pod. It has no anti-affinity unless a template adds one. A pool's template replaces the
-// cluster's template completely.
+// desiredPod returns the pod of the Kafka node with this id. The pod has no anti-affinity unless a pod template adds
+// it. If the KafkaNodePool has a pod template, the Kafka resource's pod template is ignored.
 func (o *Operator) desiredPod(pool nodePool, id int) corev1.Pod {
 	name, template := pool.podName(id), cmp.Or(pool.Spec.Template.Pod, pool.cluster.Spec.Kafka.Template.Pod, new(podTemplate))
 	labels := pool.labels().Merge(template.Metadata.Labels).Merge(spec.Labels{
@@ -134,9 +134,10 @@ func (o *Operator) desiredPod(pool nodePool, id int) corev1.Pod {
 		}
 		mount(data, v.mountPath())
 	}
-	if o.Example {
+	if o.UseExample {
 		mount(spec.ConfigMapVolume("kafka-metrics-and-logging", name), configDir)
-		// The real probe checks that Kafka's state is RUNNING, which it becomes when this port opens.
+		// The real probe checks that Kafka's state is RUNNING. A TCP probe is equivalent, because Kafka reaches that
+		// state when it opens its ports.
 		container.ReadinessProbe = spec.TCPProbe("tcp-ctrlplane")
 		if pool.hasRole("broker") {
 			container.ReadinessProbe = spec.TCPProbe("tcp-replication")
@@ -177,9 +178,9 @@ func (o *Operator) brokerPorts(cluster kafkaResource) []corev1.ContainerPort {
 
 // newPDB returns the PodDisruptionBudget that covers all the cluster's pods. It uses minAvailable, because
 // maxUnavailable requires an owner whose replicas Kubernetes can count.
-func newPDB(cluster string, nodes int) *policyv1.PodDisruptionBudget {
+func newPDB(cluster string, podCount int) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: cluster + "-kafka"},
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: clusterLabels(cluster).Selector(), MinAvailable: new(intstr.FromInt(nodes - 1))},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: clusterLabels(cluster).Selector(), MinAvailable: new(intstr.FromInt(podCount - 1))},
 	}
 }

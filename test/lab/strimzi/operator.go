@@ -30,14 +30,14 @@ const (
 // Operator fakes the Cluster Operator, including its StrimziPodSet controller, and Drain Cleaner.
 type Operator struct {
 	Installation
-	Client kubernetes.Interface
-	Custom dynamic.Interface
-	// Create creates the objects that do not exist yet.
-	Create       func(context.Context, []runtime.Object) error
-	Pods         corelisters.PodLister
-	Kafka        []kgo.Opt
-	NodeSelector map[string]string
-	Log          *slog.Logger
+	Client  kubernetes.Interface
+	Dynamic dynamic.Interface
+	// CreateMissing creates the objects that do not exist yet.
+	CreateMissing      func(context.Context, []runtime.Object) error
+	Pods               corelisters.PodLister
+	KafkaClientOptions []kgo.Opt
+	NodeSelector       map[string]string
+	Log                *slog.Logger
 
 	mu      sync.Mutex
 	actions Actions
@@ -45,7 +45,7 @@ type Operator struct {
 
 // Actions lists what the operator and Drain Cleaner have done, for tests to check.
 type Actions struct {
-	// RefusedScaleDowns lists the ids of the brokers that were not removed because they had replicas.
+	// RefusedScaleDowns lists the ids of the brokers whose replicas made the operator refuse a scale-down.
 	RefusedScaleDowns []int
 	// DeniedEvictions lists the pods whose evictions Drain Cleaner denied, including dry runs. AnnotatedPods lists the
 	// pods that it annotated for a restart.
@@ -67,15 +67,15 @@ func recordOnce[T comparable](o *Operator, list *[]T, item T) {
 	}
 }
 
-// Run runs the operator until ctx ends. It reconciles on a timer, and when the Kafka resource or a pool changes. Like
-// the real operator, it does not reconcile when a pod or a PVC changes.
+// Run runs the operator until ctx ends. It reconciles on a timer, and when the Kafka resource or a KafkaNodePool
+// changes. Like the real operator, it does not reconcile when a pod or a PVC changes.
 func (o *Operator) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	changed := make(chan struct{}, 1)
 	for _, k := range []crd.Kind{kafkaKind, PoolKind} {
 		tasks.Go(func() {
-			wait.UntilWithContext(ctx, func(ctx context.Context) { o.watch(ctx, k, changed) }, pollInterval)
+			wait.UntilWithContext(ctx, func(ctx context.Context) { o.notifyOnChange(ctx, k, changed) }, pollInterval)
 		})
 	}
 	tasks.Go(func() {
@@ -94,8 +94,8 @@ func (o *Operator) Run(ctx context.Context) {
 	}
 }
 
-func (o *Operator) watch(ctx context.Context, k crd.Kind, changed chan<- struct{}) {
-	watcher, err := o.resource(k).Watch(ctx, metav1.ListOptions{})
+func (o *Operator) notifyOnChange(ctx context.Context, k crd.Kind, changed chan<- struct{}) {
+	watcher, err := o.clientFor(k).Watch(ctx, metav1.ListOptions{})
 	if err != nil {
 		o.logFailure(ctx, "watch", err)
 		return

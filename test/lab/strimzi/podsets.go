@@ -13,10 +13,11 @@ import (
 	"github.com/decant/decant/test/lab/crd"
 )
 
-// syncPodSets is the StrimziPodSet controller. It creates and deletes pods at once, even while reconciliation is
-// paused, and it ignores PVCs.
+// syncPodSets makes one pass of the StrimziPodSet controller, which creates each set's missing pods and deletes the
+// pods that the set no longer lists. It does so even while the Kafka resource's reconciliation is paused, and it
+// ignores PVCs.
 func (o *Operator) syncPodSets(ctx context.Context) error {
-	sets, err := crd.List[podSet](ctx, o.resource(podSetKind))
+	sets, err := crd.List[podSet](ctx, o.clientFor(podSetKind))
 	client := o.Client.CoreV1().Pods(namespace)
 	for _, set := range sets {
 		for _, pod := range set.Spec.Pods {

@@ -18,15 +18,16 @@ import (
 
 const manualRollAnnotation = "strimzi.io/manual-rolling-update"
 
-// reconcile runs its steps in the real operator's order, and likewise stops at the first step that fails.
+// reconcile reconciles the Kafka resource and its KafkaNodePools once. Like the real operator, it runs the steps in
+// this order, and stops at the first step that fails.
 func (o *Operator) reconcile(ctx context.Context) error {
-	clusters, err := crd.List[kafkaResource](ctx, o.resource(kafkaKind))
+	clusters, err := crd.List[kafkaResource](ctx, o.clientFor(kafkaKind))
 	index := slices.IndexFunc(clusters, func(cluster kafkaResource) bool { return cluster.Name == o.clusterName() })
 	if index < 0 || clusters[index].Annotations["strimzi.io/pause-reconciliation"] == "true" {
 		return err
 	}
 	cluster := clusters[index]
-	pools, err := crd.List[nodePool](ctx, o.resource(PoolKind))
+	pools, err := crd.List[nodePool](ctx, o.clientFor(PoolKind))
 	if err != nil {
 		return err
 	}
@@ -39,8 +40,8 @@ func (o *Operator) reconcile(ctx context.Context) error {
 	}
 	assignIDs(pools)
 	steps := []func(context.Context, []nodePool) error{
-		o.checkScaleDown, o.restartAnnotatedPod, o.createPVCs, o.scaleDown, o.updateStatuses, o.createConfigurations, o.updatePDB,
-		o.updatePodSets, o.deletePodSets, o.awaitPods, o.unregisterRemovedBrokers, o.deletePVCs,
+		o.cancelUnsafeScaleDown, o.restartAnnotatedPod, o.createPVCs, o.scaleDown, o.updateStatuses, o.createConfigurations, o.updatePDB,
+		o.updatePodSets, o.deleteOrphanedPodSets, o.awaitPods, o.unregisterRemovedBrokers, o.deleteUnusedPVCs,
 	}
 	if cluster.Annotations["strimzi.io/skip-broker-scaledown-check"] == "true" {
 		steps = steps[1:]
@@ -53,8 +54,8 @@ func (o *Operator) reconcile(ctx context.Context) error {
 	return nil
 }
 
-// restartAnnotatedPod deletes one pod that is annotated for a manual rolling update. In place of the real operator's
-// safety checks, it requires that every pod is ready.
+// restartAnnotatedPod deletes one pod that is annotated for a manual rolling update, but only if all the cluster's pods
+// are ready. That condition takes the place of the real operator's safety checks.
 func (o *Operator) restartAnnotatedPod(ctx context.Context, _ []nodePool) error {
 	pods := o.clusterPods()
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Annotations[manualRollAnnotation] == "true" })
@@ -88,7 +89,7 @@ func (o *Operator) updateStatuses(ctx context.Context, pools []nodePool) error {
 			"roles":              pool.Spec.Roles,
 			"observedGeneration": pool.Generation,
 		}
-		if err := crd.Patch(ctx, o.resource(PoolKind), pool.Name, fields{"status": status}, "status"); err != nil {
+		if err := crd.Patch(ctx, o.clientFor(PoolKind), pool.Name, fields{"status": status}, "status"); err != nil {
 			return err
 		}
 	}
@@ -96,7 +97,7 @@ func (o *Operator) updateStatuses(ctx context.Context, pools []nodePool) error {
 }
 
 func (o *Operator) updatePDB(ctx context.Context, pools []nodePool) error {
-	pdbs, desired := o.Client.PolicyV1().PodDisruptionBudgets(namespace), newPDB(o.clusterName(), len(podNames(pools)))
+	pdbs, desired := o.Client.PolicyV1().PodDisruptionBudgets(namespace), newPDB(o.clusterName(), len(desiredPodNames(pools)))
 	patch := fmt.Appendf(nil, `{"spec":{"minAvailable":%s}}`, desired.Spec.MinAvailable)
 	_, err := pdbs.Patch(ctx, desired.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
@@ -111,12 +112,12 @@ func (o *Operator) updatePodSets(ctx context.Context, pools []nodePool) error {
 		for _, id := range pool.desiredIDs {
 			pods = append(pods, o.desiredPod(pool, id))
 		}
-		err := crd.Patch(ctx, o.resource(podSetKind), pool.podSetName(), fields{"spec": fields{"pods": pods}})
+		err := crd.Patch(ctx, o.clientFor(podSetKind), pool.podSetName(), fields{"spec": fields{"pods": pods}})
 		if apierrors.IsNotFound(err) {
 			set := podSetKind.New(pool.podSetName(), fields{"pods": pods})
 			set.SetLabels(pool.labels())
 			set.SetOwnerReferences(pool.ownerReferences())
-			_, err = o.resource(podSetKind).Create(ctx, set, metav1.CreateOptions{})
+			_, err = o.clientFor(podSetKind).Create(ctx, set, metav1.CreateOptions{})
 		}
 		if err != nil {
 			return err
@@ -125,13 +126,13 @@ func (o *Operator) updatePodSets(ctx context.Context, pools []nodePool) error {
 	return nil
 }
 
-// deletePodSets deletes the StrimziPodSets of deleted pools. The garbage collector does the same, even while
-// reconciliation is paused.
-func (o *Operator) deletePodSets(ctx context.Context, pools []nodePool) error {
-	sets, err := crd.List[podSet](ctx, o.resource(podSetKind))
+// deleteOrphanedPodSets deletes the StrimziPodSets of deleted KafkaNodePools. Kubernetes' garbage collector also
+// deletes them, so pausing the reconciliation does not protect them.
+func (o *Operator) deleteOrphanedPodSets(ctx context.Context, pools []nodePool) error {
+	sets, err := crd.List[podSet](ctx, o.clientFor(podSetKind))
 	for _, set := range sets {
 		if !slices.ContainsFunc(pools, func(pool nodePool) bool { return pool.podSetName() == set.Name }) {
-			err = errors.Join(err, ignoreIf(o.resource(podSetKind).Delete(ctx, set.Name, metav1.DeleteOptions{}), apierrors.IsNotFound))
+			err = errors.Join(err, ignoreIf(o.clientFor(podSetKind).Delete(ctx, set.Name, metav1.DeleteOptions{}), apierrors.IsNotFound))
 		}
 	}
 	return err
@@ -140,16 +141,16 @@ func (o *Operator) deletePodSets(ctx context.Context, pools []nodePool) error {
 // awaitPods waits for every desired pod to be ready. The next reconciliation cannot start in the meantime.
 func (o *Operator) awaitPods(ctx context.Context, pools []nodePool) error {
 	return wait.PollUntilContextTimeout(ctx, pollInterval, operationTimeout, true, func(context.Context) (bool, error) {
-		return !slices.ContainsFunc(podNames(pools), func(name string) bool {
+		return !slices.ContainsFunc(desiredPodNames(pools), func(name string) bool {
 			pod, err := o.Pods.Pods(namespace).Get(name)
 			return err != nil || !isReady(pod)
 		}), nil
 	})
 }
 
-// deletePVCs deletes each PVC that no desired node uses and whose annotation allows deletion. It does not check what
-// the broker stored there.
-func (o *Operator) deletePVCs(ctx context.Context, pools []nodePool) error {
+// deleteUnusedPVCs deletes each PVC that no desired pod uses, if the PVC's delete-claim annotation is "true". It does
+// not check what the broker stored there.
+func (o *Operator) deleteUnusedPVCs(ctx context.Context, pools []nodePool) error {
 	client := o.Client.CoreV1().PersistentVolumeClaims(namespace)
 	pvcs, err := client.List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(clusterLabels(o.clusterName()))})
 	if err != nil {
@@ -171,7 +172,7 @@ func (o *Operator) deletePVCs(ctx context.Context, pools []nodePool) error {
 	return nil
 }
 
-func podNames(pools []nodePool) (names []string) {
+func desiredPodNames(pools []nodePool) (names []string) {
 	for _, pool := range pools {
 		for _, id := range pool.desiredIDs {
 			names = append(names, pool.podName(id))

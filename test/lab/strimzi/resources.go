@@ -12,7 +12,8 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// The names of the default cluster and its pools. example.go has the names of Strimzi's example cluster.
+// The names of the default cluster, its KafkaNodePools and its StrimziPodSets. The operator installs this cluster
+// unless UseExample is set. In this package, "pool" means a KafkaNodePool, and "node" means a Kafka node.
 const (
 	namespace      = statefulset.Namespace
 	Cluster        = "events"
@@ -24,7 +25,7 @@ const (
 	Service = Cluster + "-kafka-brokers"
 )
 
-// The labels that identify a pod's cluster, pool and role.
+// The labels that identify a pod's cluster, KafkaNodePool and role.
 const (
 	ClusterLabel    = "strimzi.io/cluster"
 	brokerRoleLabel = "strimzi.io/broker-role"
@@ -41,7 +42,7 @@ var (
 	podSetKind = crd.Kind{Group: "core.strimzi.io", Version: "v1", Name: "StrimziPodSet", Plural: "strimzipodsets"}
 )
 
-// fields is part of an object.
+// fields is part of a custom resource, as a map from field name to value.
 type fields = crd.Fields
 
 // newResource returns a custom resource that is labelled as part of the cluster.
@@ -51,8 +52,8 @@ func (o *Operator) newResource(k crd.Kind, name string, spec fields) *unstructur
 	return object
 }
 
-func (o *Operator) resource(k crd.Kind) dynamic.ResourceInterface {
-	return k.Client(o.Custom, namespace)
+func (o *Operator) clientFor(k crd.Kind) dynamic.ResourceInterface {
+	return k.Client(o.Dynamic, namespace)
 }
 
 type kafkaResource struct {

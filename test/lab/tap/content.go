@@ -10,8 +10,8 @@ import (
 // volatileFields are the fields in which a retry can differ from the first attempt.
 var volatileFields = []string{"resourceVersion", "managedFields", "TimeoutMillis"}
 
-// canonical formats a request so that a retry gives the same text. It omits volatileFields, and sorts lists because a
-// client may have filled them from a map.
+// canonical formats a request so that the request and its retries all give the same text. It omits volatileFields. It
+// also sorts lists, because a client may have built a list by ranging over a map, in random order.
 func canonical(request any) string { return fmt.Sprint(normalize(toJSONTree(request))) }
 
 // toJSONTree converts a message to maps, lists and scalars.

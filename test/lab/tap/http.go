@@ -32,8 +32,8 @@ func (t *Tap) kubernetesHandler(credentials *rest.Config) (http.Handler, error) 
 	routes := http.NewServeMux()
 	routes.HandleFunc("/api/v1/namespaces/{namespace}/pods/{pod}/portforward", t.portForward)
 	routes.Handle("/apis/authorization.k8s.io/", apiServer) // access reviews are POSTs, but change nothing
-	// Events on nodes pass like reads. They only report what was done, nothing reads them back, and their order
-	// relative to the other writes is not fixed.
+	// Writes of Events about Nodes, which go to the namespace default, are not intercepted. Events only report what was
+	// done, nothing reads them back, and their order relative to the other writes is not fixed.
 	routes.Handle("POST /api/v1/namespaces/default/events", apiServer)
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet || IsDryRun(r) {
@@ -53,7 +53,7 @@ func (t *Tap) cloudHandler() http.Handler {
 }
 
 func (t *Tap) serveRedpanda(_ string, w http.ResponseWriter, r *http.Request, broker http.Handler) {
-	if _, ours := t.tunnels.Load(r.RemoteAddr); !ours || r.Method == http.MethodGet {
+	if _, fromThisClient := t.podConnections.Load(r.RemoteAddr); !fromThisClient || r.Method == http.MethodGet {
 		broker.ServeHTTP(w, r)
 		return
 	}
@@ -91,8 +91,8 @@ func contentOf(r *http.Request, body []byte) string {
 	return string(body)
 }
 
-// IsDryRun reports whether a request to Kubernetes is a dry run. A deletion or an eviction has that option in its body
-// instead of its URL.
+// IsDryRun reports whether a request to Kubernetes is a dry run. A deletion or an eviction has the dryRun option in its
+// body, and other requests have it in their URL.
 func IsDryRun(r *http.Request) bool {
 	body, _ := io.ReadAll(r.Body) // if the body is truncated, the handler that reads it next reports that
 	r.Body = io.NopCloser(bytes.NewReader(body))

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const sizeBytes = 4
+const sizePrefixLength = 4
 
 var kafkaReads = regexp.MustCompile(`^(ApiVersions|Metadata|Fetch|Describe|List|SASL)`)
 
@@ -45,19 +45,19 @@ func (t *Tap) proxyKafka(client, broker io.ReadWriter) {
 
 // readFrame reads one Kafka message, and returns it with its size prefix.
 func readFrame(from io.Reader) ([]byte, error) {
-	frame := make([]byte, sizeBytes)
+	frame := make([]byte, sizePrefixLength)
 	if _, err := io.ReadFull(from, frame); err != nil {
 		return nil, err
 	}
 	frame = append(frame, make([]byte, binary.BigEndian.Uint32(frame))...)
-	if _, err := io.ReadFull(from, frame[sizeBytes:]); err != nil {
+	if _, err := io.ReadFull(from, frame[sizePrefixLength:]); err != nil {
 		return nil, err
 	}
 	return frame, nil
 }
 
 func parseRequest(frame []byte) kmsg.Request {
-	reader := kbin.Reader{Src: frame[sizeBytes:]}
+	reader := kbin.Reader{Src: frame[sizePrefixLength:]}
 	request := kmsg.RequestForKey(reader.Int16())
 	request.SetVersion(reader.Int16())
 	reader.Int32()          // the correlation id
@@ -75,7 +75,7 @@ func isAccepted(request kmsg.Request, reply []byte) bool {
 	if reply == nil {
 		return false
 	}
-	reader, response := kbin.Reader{Src: reply[sizeBytes:]}, request.ResponseKind()
+	reader, response := kbin.Reader{Src: reply[sizePrefixLength:]}, request.ResponseKind()
 	reader.Int32() // the correlation id
 	if response.IsFlexible() {
 		kmsg.SkipTags(&reader)
@@ -83,7 +83,9 @@ func isAccepted(request kmsg.Request, reply []byte) bool {
 	return response.ReadFrom(reader.Src) == nil && !isRejected(toJSONTree(response))
 }
 
-// isRejected reports whether a response has an error code, or a list whose elements were all rejected.
+// isRejected reports whether a response, in the form that toJSONTree returns, is a rejection. An object is a rejection
+// if it has a nonzero ErrorCode, or if any of its fields is a rejection. A list is a rejection if it is not empty and
+// all its elements are rejections.
 func isRejected(response any) bool {
 	switch response := response.(type) {
 	case map[string]any:

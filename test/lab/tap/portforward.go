@@ -15,8 +15,9 @@ import (
 	"github.com/decant/decant/test/lab/kafka"
 )
 
-// portForward terminates a port-forward tunnel in the tap, so that the tap can read its bytes. The tunnel carries one
-// connection. Only SPDY is supported; a client falls back to it when its WebSocket upgrade is refused.
+// portForward serves a port-forward request itself, instead of passing it to the API server, so that the tap can read
+// the tunnel's traffic. The tunnel carries one connection. Only SPDY is supported; a client falls back to SPDY when its
+// WebSocket upgrade is refused.
 func (t *Tap) portForward(w http.ResponseWriter, r *http.Request) {
 	if _, err := httpstream.Handshake(r, w, []string{"portforward.k8s.io"}); err != nil {
 		return // Handshake has answered
@@ -55,8 +56,8 @@ func (t *Tap) forward(r *http.Request, client httpstream.Stream) {
 		t.proxyKafka(client, server)
 		return
 	}
-	t.tunnels.Store(server.LocalAddr().String(), true)
-	defer t.tunnels.Delete(server.LocalAddr().String())
+	t.podConnections.Store(server.LocalAddr().String(), true)
+	defer t.podConnections.Delete(server.LocalAddr().String())
 	go func() {
 		_, _ = io.Copy(server, client) // a failure here also ends the copy below
 		_ = server.(*net.TCPConn).CloseWrite()

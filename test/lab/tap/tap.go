@@ -16,8 +16,8 @@ import (
 
 // Write is an intercepted request. The client has sent it, but the server has not received it.
 type Write struct {
-	// Target names the system, the verb and the object. Content is the rest of the request, in a form that is the same
-	// on a retry.
+	// Target names the system, the verb and the object. Content is the rest of the request, as text that is the same
+	// for a retry of the request.
 	Target, Content string
 	Tap             *Tap
 	// Deliver forwards the request, and reports whether the server accepted it. Call it at most once. The client gets
@@ -30,15 +30,15 @@ type Write struct {
 // ReleaseReply lets the reply to a delivered write reach the client.
 func (w Write) ReleaseReply() { close(w.released) }
 
-// Tap is the proxy for one client. The client must reach pods by port-forward, and Kafka without TLS.
+// Tap is the proxy for one client. The client must reach pods through port-forwarding, and must not use TLS with Kafka.
 type Tap struct {
 	KubernetesURL, CloudURL string
 
 	lab    *lab.Lab
 	writes chan<- Write
-	// tunnels has the local addresses of this tap's connections to pods. They distinguish this client's requests to
-	// Redpanda from those of other clients.
-	tunnels sync.Map
+	// podConnections has the local addresses of this tap's connections to pods. They distinguish this client's requests
+	// to Redpanda from those of other clients.
+	podConnections sync.Map
 
 	closed  chan struct{}
 	closing sync.Once

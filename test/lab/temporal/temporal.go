@@ -64,10 +64,10 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		args = append(args, "--db-filename="+config.Database)
 	}
 	p, err := process.Start(process.Command{
-		Path: config.Tools.Program("temporal"),
-		Args: args,
-		Env:  []string{"GOGC=200", "HOME=" + config.Logs, "TEMPORAL_VERSION_CHECK_DISABLED=1"},
-		Log:  filepath.Join(config.Logs, "temporal.log"),
+		Path:    config.Tools.Program("temporal"),
+		Args:    args,
+		Env:     []string{"GOGC=200", "HOME=" + config.Logs, "TEMPORAL_VERSION_CHECK_DISABLED=1"},
+		LogFile: filepath.Join(config.Logs, "temporal.log"),
 	})
 	if err != nil {
 		return nil, err

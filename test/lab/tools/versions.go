@@ -15,7 +15,8 @@ const (
 	defaultKubernetes = "1.34"
 )
 
-// KafkaJars lists the class path of a Kafka version, such as 4.1 or 4.1.2. Before 4.0 it includes ZooKeeper.
+// KafkaJars returns the class path of a Kafka version, such as 4.1 or 4.1.2. For a version before 4.0, the class path
+// includes ZooKeeper.
 func (d Dir) KafkaJars(version string) ([]string, error) {
 	jar, err := d.findVersion("Kafka", cmp.Or(version, defaultKafka), "kafka*", "kafka_2.13-")
 	if err != nil {
@@ -27,14 +28,16 @@ func (d Dir) KafkaJars(version string) ([]string, error) {
 // ZooKeeperJars lists the class path of ZooKeeper.
 func (d Dir) ZooKeeperJars() ([]string, error) { return d.KafkaJars(ZooKeeperKafka) }
 
-// WithKubernetes returns the folder whose etcd and control plane are those of a Kubernetes version, such as 1.29.
+// WithKubernetes returns the tools folder that has etcd and the control plane for a Kubernetes version, such as 1.29.
+// That folder is either d or a folder that `make soak-tools` has installed below d.
 func (d Dir) WithKubernetes(version string) (Dir, error) {
-	record, err := d.findVersion("Kubernetes", cmp.Or(version, defaultKubernetes), "conda/conda-meta", "kubernetes-server-")
-	return Dir(filepath.Dir(filepath.Dir(filepath.Dir(record)))), err
+	condaMetaFile, err := d.findVersion("Kubernetes", cmp.Or(version, defaultKubernetes), "conda/conda-meta", "kubernetes-server-")
+	return Dir(filepath.Dir(filepath.Dir(filepath.Dir(condaMetaFile)))), err
 }
 
-// findVersion returns the file whose name is the prefix followed by the version. It searches the folders that match the
-// glob pattern folders.
+// findVersion returns the path of a file whose name begins with the prefix and then the version. The version 4.1 also
+// matches 4.1.2. The argument folders is a glob pattern for the folders to search, in d and among the tools of `make
+// soak-tools`.
 func (d Dir) findVersion(program, version, folders, prefix string) (string, error) {
 	var installed []string
 	for _, parent := range []string{"", "soak", "soak/*"} {

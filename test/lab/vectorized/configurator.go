@@ -12,12 +12,13 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-// Images adds the fake of the operator's image to images. Its init container computes the advertised address, so it
-// works for a pod of any ordinal.
-func Images(images image.Fakes) image.Fakes {
+// AddOperatorImage adds the fake of the operator's image to images, and returns images. The fake runs as a broker's
+// init container, and derives the broker's advertised address from the pod's name. A pod that is added by scaling up
+// therefore gets a valid address too.
+func AddOperatorImage(images image.Fakes) image.Fakes {
 	images["redpanda-operator"] = image.Fake{Init: func(_ context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 		if err := configure(bundle); err != nil {
-			return bundle.Fail(err), nil
+			return bundle.FailedContainer(err), nil
 		}
 		return kubelet.Completed, nil
 	}}

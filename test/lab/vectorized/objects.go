@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	kafkaPort  = 9092
-	sourceDir  = "/mnt/operator"
-	profileDir = "/var/lib/redpanda/.config/rpk"
-	poolName   = "default"
+	kafkaPort    = 9092
+	sourceDir    = "/mnt/operator"
+	profileDir   = "/var/lib/redpanda/.config/rpk"
+	nodePoolName = "default"
 )
 
 func (c cluster) selector() spec.Labels {
@@ -67,7 +67,7 @@ func (o *Operator) objects(c cluster) []runtime.Object {
 }
 
 func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
-	pool := spec.Labels{"cluster.redpanda.com/nodepool": poolName}
+	pool := spec.Labels{"cluster.redpanda.com/nodepool": nodePoolName}
 	meta := c.meta("")
 	meta.Labels = c.labels().Merge(pool)
 	pvc := spec.PVC(redpanda.DataVolumeName, c.Spec.Storage.Capacity)
@@ -75,7 +75,7 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 
 	source, config := spec.Mount("configmap-dir", sourceDir), spec.Mount("config-dir", "/etc/redpanda")
 	profile, data := spec.Mount("rpk-profile", profileDir), spec.Mount(pvc.Name, redpanda.DataPath)
-	files := []corev1.EnvVar{spec.EnvValue("CONFIG_SOURCE_DIR", sourceDir), spec.EnvValue("RPK_PROFILE_DESTINATION", profileDir+"/rpk.yaml")}
+	pathEnv := []corev1.EnvVar{spec.EnvValue("CONFIG_SOURCE_DIR", sourceDir), spec.EnvValue("RPK_PROFILE_DESTINATION", profileDir+"/rpk.yaml")}
 	configurator := corev1.Container{
 		Name: "redpanda-configurator", Image: redpanda.OperatorImage, Command: []string{"/redpanda-operator"}, Args: []string{"configure"},
 		VolumeMounts: []corev1.VolumeMount{config, profile, source, data},
@@ -85,12 +85,12 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 			spec.EnvValue("REDPANDA_RPC_PORT", strconv.Itoa(model.RPCPort)),
 			spec.EnvFromField("NODE_NAME", "spec.nodeName"), spec.EnvFromField("HOST_IP_ADDRESS", "status.hostIP"),
 			spec.EnvValue("EXTERNAL_CONNECTIVITY", "false"), spec.EnvValue("RACK_AWARENESS", "true"),
-		}, files...),
+		}, pathEnv...),
 	}
 	hook := func(script string) *corev1.LifecycleHandler {
 		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/scripts/" + script}}}
 	}
-	healthy := fmt.Sprintf(`%s --api-urls "http://${POD_NAME}.%s:%d" | grep 'Healthy:.*true'`, redpanda.HealthProbe, c.domain(), redpanda.AdminPort)
+	readinessScript := fmt.Sprintf(`%s --api-urls "http://${POD_NAME}.%s:%d" | grep 'Healthy:.*true'`, redpanda.HealthProbe, c.domain(), redpanda.AdminPort)
 	broker := corev1.Container{
 		Name: "redpanda", Image: c.Spec.Image + ":" + c.Spec.Version, Command: []string{"/usr/bin/rpk"},
 		Args: []string{"redpanda", "start", "--check=false", fmt.Sprintf("--advertise-rpc-addr=$(POD_NAME).%s:%d", c.domain(), model.RPCPort)},
@@ -106,12 +106,12 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 		Lifecycle:    &corev1.Lifecycle{PostStart: hook("postStart.sh"), PreStop: hook("preStop.sh")},
 		ReadinessProbe: &corev1.Probe{
 			TimeoutSeconds: 5,
-			ProbeHandler:   corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"bash", "-xc", healthy}}},
+			ProbeHandler:   corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"bash", "-xc", readinessScript}}},
 		},
 	}
 	updater := corev1.Container{
 		Name: "rpk-profile-updater", Image: redpanda.OperatorImage, Command: []string{"/redpanda-operator"}, Args: []string{"rpk-profile-watcher"},
-		Env: files, VolumeMounts: []corev1.VolumeMount{source, profile},
+		Env: pathEnv, VolumeMounts: []corev1.VolumeMount{source, profile},
 	}
 	return &appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{
 		Replicas: new(c.Status.CurrentReplicas), ServiceName: c.Name, Selector: c.selector().Merge(pool).Selector(),

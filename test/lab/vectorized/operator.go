@@ -71,26 +71,26 @@ type Operator struct {
 	Simulator    *redpanda.Simulator
 	NodeSelector map[string]string
 	Client       kubernetes.Interface
-	Custom       dynamic.Interface
+	Dynamic      dynamic.Interface
 	Pods         corelisters.PodLister
-	// Create creates the objects that do not exist yet.
-	Create func(context.Context, []runtime.Object) error
-	Log    *slog.Logger
+	// CreateMissing creates the objects that do not exist yet.
+	CreateMissing func(context.Context, []runtime.Object) error
+	Log           *slog.Logger
 }
 
-func (o *Operator) resources() dynamic.ResourceInterface {
-	return Kind.Client(o.Custom, o.Simulator.Options().Namespace)
+func (o *Operator) clusterClient() dynamic.ResourceInterface {
+	return Kind.Client(o.Dynamic, o.Simulator.Options().Namespace)
 }
 
 // Install creates the CRD, and a Cluster that has only internal listeners.
 func (o *Operator) Install(ctx context.Context) error {
-	if err := crd.Install(ctx, o.Custom, Kind); err != nil {
+	if err := crd.Install(ctx, o.Dynamic, Kind); err != nil {
 		return err
 	}
 	options := o.Simulator.Options()
 	image, version, _ := strings.Cut(options.Image(), ":")
 	size := crd.Fields{"cpu": "1", "memory": "2560Mi"}
-	_, err := o.resources().Create(ctx, Kind.New(options.Release, crd.Fields{
+	_, err := o.clusterClient().Create(ctx, Kind.New(options.Release, crd.Fields{
 		"image": image, "version": version, "replicas": options.Brokers, "nodeSelector": o.NodeSelector,
 		"resources": crd.Fields{"requests": size, "limits": size}, "storage": crd.Fields{"capacity": strconv.FormatInt(options.DiskBytes, 10)},
 		"podDisruptionBudget": crd.Fields{"enabled": true, "maxUnavailable": 1},
@@ -107,7 +107,7 @@ func (o *Operator) Install(ctx context.Context) error {
 func (o *Operator) Run(ctx context.Context) {
 	var lastLogged string
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		clusters, err := crd.List[cluster](ctx, o.resources())
+		clusters, err := crd.List[cluster](ctx, o.clusterClient())
 		for _, c := range clusters {
 			if c.Annotations[ManagedAnnotation] != "false" {
 				err = errors.Join(err, o.reconcile(ctx, c))
@@ -132,17 +132,17 @@ func (o *Operator) reconcile(ctx context.Context, c cluster) error {
 		return stepErr
 	}
 	pool := crd.Fields{"currentReplicas": c.Status.CurrentReplicas, "replicas": c.Status.Replicas, "readyReplicas": c.Status.ReadyReplicas}
-	return errors.Join(stepErr, crd.Patch(ctx, o.resources(), c.Name, crd.Fields{"status": struct {
+	return errors.Join(stepErr, crd.Patch(ctx, o.clusterClient(), c.Name, crd.Fields{"status": struct {
 		status
 		NodePools crd.Fields `json:"nodePools"`
-	}{c.Status, crd.Fields{poolName: pool}}}, "status"))
+	}{c.Status, crd.Fields{nodePoolName: pool}}}, "status"))
 }
 
 func (o *Operator) ensureStatefulSet(ctx context.Context, c cluster) (*appsv1.StatefulSet, error) {
 	sets := o.Client.AppsV1().StatefulSets(c.Namespace)
 	set, err := sets.Get(ctx, c.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return new(appsv1.StatefulSet), o.Create(ctx, o.objects(c))
+		return new(appsv1.StatefulSet), o.CreateMissing(ctx, o.objects(c))
 	}
 	if err != nil || *set.Spec.Replicas == c.Status.CurrentReplicas {
 		return set, err
@@ -162,8 +162,8 @@ func (o *Operator) annotatePodsWithIDs(ctx context.Context, c cluster) (err erro
 	return err
 }
 
-// scale takes one step towards the spec's replica count. To scale down, it decommissions the broker with the highest
-// ordinal. It deletes no PVC.
+// scale takes one step towards the spec's replica count, and records the result in c.Status for the caller to apply. To
+// scale down, it decommissions the broker with the highest ordinal. It deletes no PVC.
 func (o *Operator) scale(ctx context.Context, c *cluster) error {
 	status, members := &c.Status, o.Simulator.Members()
 	indexOf := func(id int) int { return slices.IndexFunc(members, func(m redpanda.Member) bool { return m.ID == id }) }
@@ -182,7 +182,8 @@ func (o *Operator) scale(ctx context.Context, c *cluster) error {
 			return o.putBrokerAction(ctx, members[index], "decommission")
 		}
 	case c.Spec.Replicas < status.CurrentReplicas:
-		// The real operator also gets stuck here permanently if something else has already removed the broker.
+		// If something else has already removed the broker, the scale-down fails here forever, as it does in the real
+		// operator.
 		pod := statefulset.PodName(c.Name, int(status.CurrentReplicas)-1)
 		id, running := o.Simulator.BrokerID(pod)
 		if !running || indexOf(id) < 0 {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// Disks maps volumes to folders. Each machine has a folder as its root file
-// system, and network disks lie outside all of them.
+// Disks maps volumes to folders under Root. Each machine has a folder that acts as its root file system. The folders of
+// network disks are outside the machines' folders.
 type Disks struct {
 	Client kubernetes.Interface
 	Root   string
@@ -22,7 +22,8 @@ type Disks struct {
 	BeforeErase func(folder string)
 }
 
-// Mount returns the folder of each volume of a scheduled pod, by volume name. It fails if a PVC is not bound yet.
+// Mount creates the folders of a scheduled pod's PVC, hostPath and emptyDir volumes, if they are missing, and returns
+// them by volume name. It fails if a PVC is not bound yet.
 func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, error) {
 	folders := map[string]string{}
 	for _, volume := range pod.Spec.Volumes {
@@ -34,7 +35,7 @@ func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, 
 				return nil, err
 			}
 		case volume.HostPath != nil:
-			folder = d.onMachine(pod.Spec.NodeName, volume.HostPath.Path)
+			folder = d.folderOnMachine(pod.Spec.NodeName, volume.HostPath.Path)
 		case volume.EmptyDir != nil:
 			folder = filepath.Join(d.PodFolder(pod), volume.Name)
 		default:
@@ -48,11 +49,11 @@ func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, 
 	return folders, nil
 }
 
-// Unmount erases the emptyDir volumes of a pod that has been deleted.
-func (d *Disks) Unmount(pod *corev1.Pod) error { return d.erase(d.PodFolder(pod)) }
+// ErasePodFolder erases the PodFolder of a deleted pod, which includes the pod's emptyDir volumes.
+func (d *Disks) ErasePodFolder(pod *corev1.Pod) error { return d.erase(d.PodFolder(pod)) }
 
 // EraseMachine erases everything stored on a node's machine.
-func (d *Disks) EraseMachine(node string) error { return d.erase(d.onMachine(node, "/")) }
+func (d *Disks) EraseMachine(node string) error { return d.erase(d.folderOnMachine(node, "/")) }
 
 func (d *Disks) pvcFolder(ctx context.Context, pod *corev1.Pod, name string) (string, error) {
 	pvc, err := d.Client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
@@ -73,9 +74,9 @@ func (d *Disks) pvcFolder(ctx context.Context, pod *corev1.Pod, name string) (st
 func (d *Disks) volumeFolder(volume *corev1.PersistentVolume, node string) (string, error) {
 	switch source := volume.Spec.PersistentVolumeSource; {
 	case source.Local != nil:
-		return d.onMachine(node, source.Local.Path), nil
+		return d.folderOnMachine(node, source.Local.Path), nil
 	case source.HostPath != nil:
-		return d.onMachine(node, source.HostPath.Path), nil
+		return d.folderOnMachine(node, source.HostPath.Path), nil
 	case source.CSI != nil:
 		return filepath.Join(d.Root, "network", filepath.Clean("/"+source.CSI.VolumeHandle)), nil
 	}
@@ -84,10 +85,10 @@ func (d *Disks) volumeFolder(volume *corev1.PersistentVolume, node string) (stri
 
 // PodFolder returns the folder for files that last only as long as the pod.
 func (d *Disks) PodFolder(pod *corev1.Pod) string {
-	return d.onMachine(pod.Spec.NodeName, "/var/lib/kubelet/pods/"+string(pod.UID))
+	return d.folderOnMachine(pod.Spec.NodeName, "/var/lib/kubelet/pods/"+string(pod.UID))
 }
 
-func (d *Disks) onMachine(node, path string) string {
+func (d *Disks) folderOnMachine(node, path string) string {
 	// Cleaning an absolute path removes any "..", which keeps the result inside the lab's folder.
 	return filepath.Join(d.Root, "machines", filepath.Clean("/"+node), filepath.Clean("/"+path))
 }

@@ -32,21 +32,21 @@ var drivers = map[string]string{LocalClass: "lab.example/local", NetworkClass: "
 // Provisioner creates a volume for each PVC that has a selected node, and erases released volumes whose reclaim policy
 // is Delete.
 type Provisioner struct {
-	disks   *Disks
-	reclaim corev1.PersistentVolumeReclaimPolicy
-	log     *slog.Logger
-	pvcs    corelisters.PersistentVolumeClaimLister
-	volumes corelisters.PersistentVolumeLister
+	disks         *Disks
+	reclaimPolicy corev1.PersistentVolumeReclaimPolicy
+	log           *slog.Logger
+	pvcs          corelisters.PersistentVolumeClaimLister
+	volumes       corelisters.PersistentVolumeLister
 }
 
-// NewProvisioner returns a provisioner whose volumes have the given policy.
-func NewProvisioner(disks *Disks, factory informers.SharedInformerFactory, reclaim corev1.PersistentVolumeReclaimPolicy, log *slog.Logger) *Provisioner {
+// NewProvisioner returns a provisioner whose volumes have the given reclaim policy.
+func NewProvisioner(disks *Disks, factory informers.SharedInformerFactory, reclaimPolicy corev1.PersistentVolumeReclaimPolicy, log *slog.Logger) *Provisioner {
 	return &Provisioner{
-		disks:   disks,
-		reclaim: reclaim,
-		log:     log,
-		pvcs:    factory.Core().V1().PersistentVolumeClaims().Lister(),
-		volumes: factory.Core().V1().PersistentVolumes().Lister(),
+		disks:         disks,
+		reclaimPolicy: reclaimPolicy,
+		log:           log,
+		pvcs:          factory.Core().V1().PersistentVolumeClaims().Lister(),
+		volumes:       factory.Core().V1().PersistentVolumes().Lister(),
 	}
 }
 
@@ -56,7 +56,7 @@ func (p *Provisioner) Classes() []runtime.Object {
 		return &storagev1.StorageClass{
 			ObjectMeta:        metav1.ObjectMeta{Name: name, Annotations: annotations},
 			Provisioner:       drivers[name],
-			ReclaimPolicy:     &p.reclaim,
+			ReclaimPolicy:     &p.reclaimPolicy,
 			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 		}
 	}
@@ -119,7 +119,7 @@ func (p *Provisioner) volumeFor(pvc *corev1.PersistentVolumeClaim, node *corev1.
 			StorageClassName:              class,
 			Capacity:                      pvc.Spec.Resources.Requests,
 			AccessModes:                   pvc.Spec.AccessModes,
-			PersistentVolumeReclaimPolicy: p.reclaim,
+			PersistentVolumeReclaimPolicy: p.reclaimPolicy,
 			ClaimRef: &corev1.ObjectReference{
 				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: pvc.Namespace, Name: pvc.Name, UID: pvc.UID,
 			},

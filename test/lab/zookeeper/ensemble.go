@@ -23,9 +23,9 @@ import (
 
 // The ensemble's name, size and ports. The member in pod zookeeper-i has id i+1.
 const (
-	Set        = "zookeeper"
-	Members    = 3
-	ClientPort = 2181
+	Set         = "zookeeper"
+	MemberCount = 3
+	ClientPort  = 2181
 
 	peerPort, electionPort = 2888, 3888
 )
@@ -50,7 +50,7 @@ log4j.appender.out.layout=org.apache.log4j.PatternLayout
 log4j.appender.out.layout.ConversionPattern=%d{HH:mm:ss.SSS} %p %m (%c{1})%n
 `
 
-// Host describes the machine on which an ensemble runs.
+// Host describes the real computer that runs the lab, and the ensemble's directories on it.
 type Host struct {
 	Tools   tools.Dir
 	Network *loopback.Network
@@ -80,7 +80,8 @@ func New(host Host) (e *Ensemble, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// The hosts file replaces DNS completely, and the JVM resolves the machine's own name at startup.
+	// Include the host's own name, because the JVM resolves that name at startup, and the hosts file replaces DNS
+	// completely.
 	hosts := fmt.Appendln(nil, "127.0.0.1", hostname, "localhost")
 	for _, pod := range Pods() {
 		hosts = fmt.Appendln(hosts, e.ip(pod), statefulset.PodDNSName(pod))
@@ -94,9 +95,9 @@ func New(host Host) (e *Ensemble, err error) {
 	return e, os.WriteFile(e.path("log4j.properties"), []byte(LoggingConfig), 0o600)
 }
 
-// Pods names the members' pods.
+// Pods returns the names of the members' pods.
 func Pods() (pods []string) {
-	for i := range Members {
+	for i := range MemberCount {
 		pods = append(pods, statefulset.PodName(Set, i))
 	}
 	return pods
@@ -110,7 +111,7 @@ func (e *Ensemble) Address(pod string) string {
 // Objects returns the ensemble's Kubernetes objects.
 func (e *Ensemble) Objects() []runtime.Object {
 	return statefulset.Set{
-		Name: Set, App: Set, Instance: Set, Replicas: Members, Image: "zookeeper:3.8.4", DataPath: "/data",
+		Name: Set, App: Set, Instance: Set, Replicas: MemberCount, Image: "zookeeper:3.8.4", DataPath: "/data",
 		Ports: []corev1.ContainerPort{
 			{Name: "client", ContainerPort: ClientPort},
 			{Name: "follower", ContainerPort: peerPort},
@@ -123,8 +124,8 @@ func (e *Ensemble) Objects() []runtime.Object {
 func (e *Ensemble) StartPod(_ context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	name, data := sandbox.Pod.Name, sandbox.Volumes[statefulset.DataVolume]
 	_, ordinal, ok := statefulset.ParsePodName(name)
-	if !ok || ordinal >= Members || data == "" {
-		return nil, fmt.Errorf("pod %s needs an ordinal below %d and a volume named %s", name, Members, statefulset.DataVolume)
+	if !ok || ordinal >= MemberCount || data == "" {
+		return nil, fmt.Errorf("pod %s needs an ordinal below %d and a volume named %s", name, MemberCount, statefulset.DataVolume)
 	}
 	if err := os.WriteFile(filepath.Join(data, "myid"), fmt.Appendln(nil, ordinal+1), 0o600); err != nil {
 		return nil, err
@@ -152,8 +153,8 @@ func (e *Ensemble) command(hostsFlag, config, log string) process.Command {
 			"-cp", strings.Join(e.jars, string(os.PathListSeparator)),
 			"org.apache.zookeeper.server.quorum.QuorumPeerMain", config,
 		},
-		Env: []string{"LC_ALL=C.UTF-8"},
-		Log: log,
+		Env:     []string{"LC_ALL=C.UTF-8"},
+		LogFile: log,
 	}
 }
 

@@ -18,8 +18,8 @@ type Server struct {
 	Settings        []string // the other lines of its configuration
 }
 
-// Launch runs a member in a container that a chart has defined. It changes only the paths, the bind addresses and the
-// tuning.
+// Launch runs a member in a container that a chart has defined. Of the server's configuration, it changes only the
+// paths and the bind addresses, and it adds the lab's tuning.
 func (e *Ensemble) Launch(bundle *image.Bundle, server Server) (kubelet.Container, error) {
 	data, dataErr := bundle.CreateDir(server.DataDir)
 	log, logErr := bundle.CreateDir(server.LogDir)
@@ -32,5 +32,5 @@ func (e *Ensemble) Launch(bundle *image.Bundle, server Server) (kubelet.Containe
 	if err := errors.Join(os.WriteFile(filepath.Join(data, "myid"), []byte(server.ID), 0o600), os.WriteFile(file, config, 0o600)); err != nil {
 		return nil, err
 	}
-	return bundle.StartServer(e.command(bundle.HostsFlag(), file, bundle.Log), e.host.DNSRecords)
+	return bundle.StartServer(e.command(bundle.HostsFlag(), file, bundle.LogFile), e.host.DNSRecords)
 }

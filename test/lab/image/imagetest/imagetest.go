@@ -58,7 +58,7 @@ func NewPod(t *testing.T, images image.Fakes, objects []runtime.Object, name str
 		})
 	}
 	dir := filepath.Join(t.TempDir(), "a name with spaces")
-	sandbox := kubelet.Sandbox{Pod: pod, Folder: dir, Log: filepath.Join(dir, "log"), Volumes: map[string]string{}}
+	sandbox := kubelet.Sandbox{Pod: pod, Folder: dir, LogFile: filepath.Join(dir, "log"), Volumes: map[string]string{}}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.EmptyDir != nil {
 			sandbox.Volumes[volume.Name] = filepath.Join(dir, volume.Name)
@@ -69,7 +69,7 @@ func NewPod(t *testing.T, images image.Fakes, objects []runtime.Object, name str
 	client.PrependReactor("create", "serviceaccounts", func(clienttesting.Action) (bool, runtime.Object, error) {
 		return true, new(authenticationv1.TokenRequest), nil
 	})
-	return Pod{sandbox, image.Runtime{Fakes: images, Client: client, Cluster: new(rest.Config)}}
+	return Pod{sandbox, image.Runtime{Fakes: images, Client: client, APIServer: new(rest.Config)}}
 }
 
 // RunInitContainers runs the init containers, and requires that all succeed.
@@ -79,7 +79,7 @@ func (p Pod) RunInitContainers(t *testing.T) {
 		container, err := p.Runtime.StartInit(t.Context(), p.Sandbox, spec)
 		require.NoError(t, err)
 		<-container.Done()
-		log, _ := os.ReadFile(p.Log) // a container may print nothing
+		log, _ := os.ReadFile(p.LogFile) // a container may print nothing
 		require.Zero(t, kubelet.ExitOf(container).ExitCode, "%s", log)
 	}
 }
