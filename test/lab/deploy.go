@@ -30,20 +30,20 @@ func (l *Lab) deploy(ctx context.Context) error {
 	if err := l.create(ctx, l.objects()); err != nil {
 		return err
 	}
-	for _, s := range l.systems {
-		if s.startOperator != nil {
-			if err := s.startOperator(ctx); err != nil {
+	for _, c := range l.clusters {
+		if c.startOperator != nil {
+			if err := c.startOperator(ctx); err != nil {
 				return err
 			}
 		}
 	}
 	// Binding takes several rounds, because an OrderedReady StatefulSet creates each pod only once the previous pod
 	// runs.
-	placed, plain := map[types.UID]bool{}, l.options.plainWorkloads()
+	placed, unusedPlainNodes := map[types.UID]bool{}, l.options.plainNodesByDeployment()
 	for want := l.initialPodCount(); len(placed) < want; {
 		var placement map[*corev1.Pod]string
 		if err := await(ctx, func() error {
-			placement = l.chooseInitialNodes(placed, plain)
+			placement = l.chooseInitialNodes(placed, unusedPlainNodes)
 			if len(placement) == 0 {
 				return fmt.Errorf("%d of %d pods exist; see %s", len(placed), want, l.LogDir())
 			}
@@ -88,21 +88,22 @@ func (l *Lab) create(ctx context.Context, objects []runtime.Object) error {
 	return nil
 }
 
-// chooseInitialNodes chooses a node for each pod that is not in placed, and adds the pod to placed. The map plain has
-// the unused nodes of each plain Deployment, and a chosen node is removed from it.
-func (l *Lab) chooseInitialNodes(placed map[types.UID]bool, plain map[string][]string) map[*corev1.Pod]string {
+// chooseInitialNodes chooses a node for each pod that is not in placed, and adds the pod to placed. It skips the
+// DaemonSet's pods. unusedPlainNodes lists, by Deployment name, the nodes without brokers that have no pod of that
+// Deployment yet. A chosen node is removed from its list.
+func (l *Lab) chooseInitialNodes(placed map[types.UID]bool, unusedPlainNodes map[string][]string) map[*corev1.Pod]string {
 	placement := map[*corev1.Pod]string{}
 	for _, pod := range l.pods() {
 		_, ordinal, _ := statefulset.ParsePodName(pod.Name)
 		switch app := pod.Labels["app"]; {
 		case placed[pod.UID]:
 			continue
-		case setOf(pod) != "":
-			placement[pod] = l.options.initialNode(setOf(pod), ordinal)
-		case pod.Namespace == Namespace: // the pod belongs to a Deployment or Job of the installation
-			placement[pod] = oldNode(0)
-		case len(plain[app]) > 0:
-			placement[pod], plain[app] = plain[app][0], plain[app][1:]
+		case podSetOf(pod) != "":
+			placement[pod] = l.options.initialNode(podSetOf(pod), ordinal)
+		case pod.Namespace == Namespace: // a Deployment or Job that comes with the brokers' chart or operator
+			placement[pod] = oldNodeName(0)
+		case len(unusedPlainNodes[app]) > 0:
+			placement[pod], unusedPlainNodes[app] = unusedPlainNodes[app][0], unusedPlainNodes[app][1:]
 		default:
 			continue
 		}
@@ -115,21 +116,21 @@ func (l *Lab) chooseInitialNodes(placed map[types.UID]bool, plain map[string][]s
 func (o Options) initialNode(set string, ordinal int) string {
 	switch set {
 	case BrokerSet:
-		return oldNode(ordinal / o.BrokersPerNode)
+		return oldNodeName(ordinal / o.BrokersPerNode)
 	case strimzi.ControllerSet:
-		return oldNode(ordinal - kafka.FirstControllerID)
+		return oldNodeName(ordinal - kafka.FirstControllerID)
 	case secondBrokerSet:
-		return newNode(o.SpareNodes + ordinal)
+		return newNodeName(o.SpareNodes + ordinal)
 	}
-	return oldNode(ordinal)
+	return oldNodeName(ordinal)
 }
 
 // initialPodCount returns the number of pods that deploy must bind, which is all pods except the DaemonSet's.
 func (l *Lab) initialPodCount() int {
 	count := l.options.PlainNodes
-	for _, s := range l.systems {
-		count += s.operatorPodCount
-		for _, object := range s.objects {
+	for _, c := range l.clusters {
+		count += c.operatorPodCount
+		for _, object := range c.objects {
 			switch workload := object.(type) {
 			case *appsv1.StatefulSet:
 				count += int(*workload.Spec.Replicas)
@@ -159,7 +160,7 @@ func (l *Lab) bind(ctx context.Context, pod *corev1.Pod, node string) error {
 	return l.Client.CoreV1().Pods(pod.Namespace).Bind(ctx, binding, metav1.CreateOptions{})
 }
 
-// awaitPods waits until every pod is ready, except pods that have succeeded or are blocked from starting.
+// awaitPods waits until every pod is ready, except pods that have succeeded or that startBlocker keeps from starting.
 func (l *Lab) awaitPods(ctx context.Context) error {
 	want := l.initialPodCount()
 	if !l.options.isLarge() {
@@ -212,8 +213,8 @@ func (l *Lab) pods() []*corev1.Pod {
 	return pods
 }
 
-// Await calls check at the given interval until it returns nil. If ctx ends first, the error includes the last error of
-// check.
+// Await calls check at the given interval until check returns nil. If ctx ends first, Await returns an error that wraps
+// the last error of check.
 func Await(ctx context.Context, every time.Duration, check func() error) error {
 	for {
 		err := check()

@@ -44,13 +44,15 @@ func (l *Lab) Tool(name string) string { return l.tools.Program(name) }
 // folder.
 func (l *Lab) SoakTool(name string) string { return filepath.Join(string(l.tools), "bin", name) }
 
-// LogDir returns the folder that has a log for each process, and lab.log for the simulated parts.
+// LogDir returns the folder that has a log file for each process. The fakes that run inside the lab's own process share
+// the file lab.log.
 func (l *Lab) LogDir() string { return l.statePath("logs") }
 
 // RequestLog returns the path of the API server's audit log, which lists the requests made by ServiceAccounts.
 func (l *Lab) RequestLog() string { return l.controlPlane.RequestLog() }
 
-// statePath returns a path inside lab-state. That is the only part of Dir that a new lab erases.
+// statePath returns a path inside the subfolder lab-state. A lab erases that subfolder when it starts, and nothing else
+// in Dir.
 func (l *Lab) statePath(name string) string { return filepath.Join(l.Dir, "lab-state", name) }
 
 func (l *Lab) prepareDir() (err error) {

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func validateGuard(address string) error {
+func validateGuardAddress(address string) error {
 	if address == "" {
 		return nil
 	}
@@ -59,8 +59,8 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 				Operations: []admissionv1.OperationType{admissionv1.Create},
 				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
 			}},
-			// 30 s is the maximum. On a busy machine a shorter timeout could let an eviction through before the guard
-			// has finished its last proof.
+			// 30 s is the longest timeout that Kubernetes allows. A timeout lets the eviction through, and on a busy
+			// machine a shorter timeout could expire before the guard has finished its final proof.
 			TimeoutSeconds: new(int32(30)),
 			FailurePolicy:  new(admissionv1.Ignore), SideEffects: new(admissionv1.SideEffectClassNoneOnDryRun), AdmissionReviewVersions: []string{"v1"},
 		}},

@@ -9,15 +9,16 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// ConfiguratorSecrets returns the two names that the Secret with the Redpanda chart's start-up script can have: in a
-// lab without a shape, and in a lab with one.
+// ConfiguratorSecrets returns both possible names of the Secret that contains the Redpanda chart's start-up script. The
+// first name is used in a lab without a shape, and the second in a lab with a shape.
 func ConfiguratorSecrets() []string {
 	return []string{BrokerSet + "-configurator", RedpandaRelease + "-configurator"}
 }
 
-// writeValues writes the values for installing Decant's Helm chart in this lab. It must run before registerGuard adds
-// the guard to the configuration, because the chart writes that section itself.
-func (l *Lab) writeValues(context.Context) error {
+// writeHelmValues writes the values for installing Decant's Helm chart in this lab. The values include the worker's
+// configuration file, so this must run before registerGuard adds a guard section to that file. The chart writes its own
+// guard section.
+func (l *Lab) writeHelmValues(context.Context) error {
 	type object = map[string]any
 	content, err := os.ReadFile(l.ConfigFile)
 	if err != nil {
@@ -27,8 +28,8 @@ func (l *Lab) writeValues(context.Context) error {
 	if err := yaml.Unmarshal(content, &config); err != nil {
 		return err
 	}
-	// In a real pod, Decant chooses direct connections by itself. The lab's pods have a kubeconfig, so Decant would
-	// assume that it runs outside the cluster.
+	// Make Decant connect directly to the brokers, as it does by default in a real pod. The lab's pods have a
+	// kubeconfig, so Decant would otherwise assume that it runs outside Kubernetes.
 	config["reach"] = "direct"
 	namespaces := []string{Namespace}
 	if l.options.SecondCluster {

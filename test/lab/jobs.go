@@ -13,9 +13,9 @@ import (
 // JobFailureMessage is the termination message of a pod whose command is ["lab", "fail"].
 const JobFailureMessage = "the patch could not be installed"
 
-// startCommand simulates a pod that is neither a broker nor a voter. The pod idles, unless its command is one that the
-// lab knows.
-func (l *Lab) startCommand(ctx context.Context, pod *corev1.Pod) kubelet.Container {
+// startSimulatedCommand simulates the container of a pod that is neither a broker nor a voter. The container idles,
+// unless its command is among those that are handled below.
+func (l *Lab) startSimulatedCommand(ctx context.Context, pod *corev1.Pod) kubelet.Container {
 	command := strings.Join(pod.Spec.Containers[0].Command, " ")
 	if strings.HasPrefix(command, redpanda.ConfigurationCommand) {
 		return kubelet.Completed
@@ -26,8 +26,8 @@ func (l *Lab) startCommand(ctx context.Context, pod *corev1.Pod) kubelet.Contain
 	case "lab fail":
 		return kubelet.Exited{ExitCode: 1, Reason: "Error", Message: JobFailureMessage}
 	case "lab reboot":
-		alive, kill := context.WithCancel(ctx)
-		go l.rebootNodeOf(alive, pod)
+		containerCtx, kill := context.WithCancel(ctx)
+		go l.rebootNodeOf(containerCtx, pod)
 		return rebootContainer{kill: kill}
 	}
 	return kubelet.NewIdle(l.options.PodStartTime, l.options.PodStopTime)
@@ -35,9 +35,9 @@ func (l *Lab) startCommand(ctx context.Context, pod *corev1.Pod) kubelet.Contain
 
 // rebootNodeOf reboots the machine of a pod whose command is ["lab", "reboot"]. It first waits until the API server
 // shows the pod as running, because otherwise the kubelet would start the pod again after the reboot.
-func (l *Lab) rebootNodeOf(alive context.Context, pod *corev1.Pod) {
+func (l *Lab) rebootNodeOf(containerCtx context.Context, pod *corev1.Pod) {
 	pods := l.informers.Core().V1().Pods().Lister().Pods(pod.Namespace)
-	err := await(alive, func() error {
+	err := await(containerCtx, func() error {
 		latest, err := pods.Get(pod.Name)
 		if err != nil {
 			return err
@@ -47,7 +47,7 @@ func (l *Lab) rebootNodeOf(alive context.Context, pod *corev1.Pod) {
 	if err != nil {
 		return // the pod was stopped first
 	}
-	if err := l.Cloud.Reboot(context.WithoutCancel(alive), pod.Spec.NodeName); err != nil {
+	if err := l.Cloud.Reboot(context.WithoutCancel(containerCtx), pod.Spec.NodeName); err != nil {
 		l.log.Warn("cannot reboot", "node", pod.Spec.NodeName, "error", err)
 	}
 }

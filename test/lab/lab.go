@@ -63,11 +63,11 @@ type Lab struct {
 	Cloud    *cloud.Cloud
 	CloudURL string
 
-	// Outside has the load balancers and the DNS server. It dials as a client outside Kubernetes would.
+	// Outside has the load balancers and the DNS server. Its Dial method connects as a client outside Kubernetes would.
 	Outside *outside.Environment
 
-	Kafka    *kafka.Cluster      // nil in any other lab
-	Redpanda *redpanda.Simulator // nil in any other lab
+	Kafka    *kafka.Cluster      // nil unless the lab runs Kafka
+	Redpanda *redpanda.Simulator // nil unless the lab runs Redpanda
 
 	SecondRedpanda *redpanda.Simulator // nil without Options.SecondCluster
 	ZooKeeper      *zookeeper.Ensemble // nil unless Options.ZooKeeper or the shape adds it
@@ -82,7 +82,7 @@ type Lab struct {
 	temporal     *temporal.Server // nil if the lab uses a shared Temporal
 	proxy        *services.Proxy
 	informers    informers.SharedInformerFactory
-	systems      []*system
+	clusters     []*cluster
 	fleet        *cloud.Fleet
 	cloudToken   string
 	startBlocker kubelet.StartBlocker
@@ -116,7 +116,8 @@ func (l *Lab) ReimageNode(ctx context.Context, name string) error { return l.fle
 // RemoveNode destroys a machine with its disks, and deletes its Node.
 func (l *Lab) RemoveNode(ctx context.Context, name string) error { return l.fleet.Remove(ctx, name) }
 
-// AddNode boots a machine that can run a broker, and returns its name, which is the next unused new-i.
+// AddNode boots a machine that can run a broker. It returns the node's name, which is the next in the series new-0,
+// new-1 and so on.
 func (l *Lab) AddNode(ctx context.Context, zone string) (string, error) {
 	return l.fleet.AddNew(ctx, zone, cloud.BrokerRole)
 }
@@ -138,13 +139,13 @@ func (l *Lab) RestartAPIServer(ctx context.Context) error {
 // pod that is already running is not affected.
 func (l *Lab) BlockPodStart(name string) (release func()) { return l.startBlocker.Block(name) }
 
-// KafkaClient connects to the plaintext listener of a Kafka lab, or to the client listener if the lab has a shape. The
-// caller closes the client.
+// KafkaClient connects to the lab's Kafka cluster. It uses the plaintext listener or, if the lab has a shape, the
+// shape's listener for clients. The caller closes the client.
 func (l *Lab) KafkaClient(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(l.Kafka.ClientOptions(), options...)...)
 }
 
-// onDown adds a step to Down. Steps run in reverse order.
+// onDown registers a function for Down to call. Down calls these functions in reverse order.
 func (l *Lab) onDown(cleanup func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

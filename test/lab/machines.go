@@ -26,7 +26,7 @@ const maxParallelRequests = 16
 
 func (l *Lab) startMachines(ctx context.Context) error {
 	l.informers = informers.NewSharedInformerFactory(l.Client, 0)
-	watch, err := kubelet.NewCache(l.informers)
+	kubeletCache, err := kubelet.NewCache(l.informers)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (l *Lab) startMachines(ctx context.Context) error {
 	}
 	l.fleet = cloud.NewFleet(kubelet.Config{
 		Client:            l.Client,
-		Cache:             watch,
+		Cache:             kubeletCache,
 		HeartbeatInterval: heartbeat,
 		Authority:         l.controlPlane.Authority,
 		Network:           l.network,
@@ -77,7 +77,8 @@ func (l *Lab) addMachines(ctx context.Context) error {
 	var booting errgroup.Group
 	booting.SetLimit(maxParallelRequests)
 	booting.Go(func() error {
-		// New machines are added one at a time, because they are named in the order in which they are added.
+		// The nodes new-0, new-1 and so on are added one at a time, because AddNew numbers them in the order of its
+		// calls.
 		for _, count := range []int{l.options.SpareNodes, l.options.SecondSet} {
 			for i := range count {
 				if _, err := l.fleet.AddNew(ctx, zone(i), cloud.BrokerRole); err != nil {
@@ -88,10 +89,10 @@ func (l *Lab) addMachines(ctx context.Context) error {
 		return nil
 	})
 	for i := range l.options.oldNodeCount() {
-		booting.Go(func() error { return l.fleet.AddOld(ctx, oldNode(i), zone(i), cloud.BrokerRole) })
+		booting.Go(func() error { return l.fleet.AddOld(ctx, oldNodeName(i), zone(i), cloud.BrokerRole) })
 	}
 	for i := range l.options.PlainNodes {
-		booting.Go(func() error { return l.fleet.AddOld(ctx, plainNode(i), zone(i), cloud.PlainRole) })
+		booting.Go(func() error { return l.fleet.AddOld(ctx, plainNodeName(i), zone(i), cloud.PlainRole) })
 	}
 	return booting.Wait()
 }
@@ -112,6 +113,6 @@ func (l *Lab) awaitNodes(ctx context.Context) error {
 	})
 }
 
-func oldNode(i int) string   { return fmt.Sprintf("old-%d", i) }
-func newNode(i int) string   { return fmt.Sprintf("new-%d", i) }
-func plainNode(i int) string { return fmt.Sprintf("plain-%d", i) }
+func oldNodeName(i int) string   { return fmt.Sprintf("old-%d", i) }
+func newNodeName(i int) string   { return fmt.Sprintf("new-%d", i) }
+func plainNodeName(i int) string { return fmt.Sprintf("plain-%d", i) }

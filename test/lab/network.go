@@ -22,8 +22,8 @@ func (l *Lab) startNetwork() (err error) {
 	return nil
 }
 
-// clusterDNSNames and dialFromOutside look up the proxy and the outside environment on each call, because the systems
-// that use them are created before startNetwork runs.
+// clusterDNSNames and dialFromOutside read l.proxy and l.Outside on each call. The broker clusters that use these two
+// methods are created before startNetwork sets those fields.
 func (l *Lab) clusterDNSNames() map[string][]string { return l.proxy.DNSRecords(Namespace) }
 
 func (l *Lab) dialFromOutside(ctx context.Context, network, address string) (net.Conn, error) {

@@ -34,8 +34,8 @@ const NoPDB MaxUnavailable = "none"
 
 var maxUnavailablePattern = regexp.MustCompile(`^(none|\d+%?)$`)
 
-// maxSmallLabNodes is the size above which a lab saves CPU: its nodes renew their leases less often, and it has no
-// DaemonSet.
+// maxSmallLabNodes is the number of nodes above which a lab counts as large. To save CPU, a large lab has no DaemonSet,
+// and its nodes renew their leases less often.
 const maxSmallLabNodes = 50
 
 // VolumeKind is where brokers keep their data.
@@ -50,6 +50,9 @@ const (
 )
 
 // Options configure a lab. The comment of a field gives its default, if the default is not the zero value.
+//
+// The lab has three series of nodes, in whose names i counts from 0. The brokers start on the nodes old-i. The nodes
+// new-i already have the new version. The "plain" nodes plain-i never run a broker.
 type Options struct {
 	Dir    string // the folder for the lab's files; default: a temporary folder that Down removes
 	System System // default: the Shape's system, or else Kafka
@@ -64,14 +67,14 @@ type Options struct {
 	BrokersPerNode    int           // default 1; with more, brokers have no anti-affinity and broker-i starts on old-(i/BrokersPerNode)
 	Racks             int           // default 1
 	ReplicationFactor int           // default 3, or Brokers if that is less
-	SpareNodes        int           // empty nodes new-i that can run a broker; `lab up` defaults to 1
-	PlainNodes        int           // nodes plain-i, which run Deployments and never a broker
+	SpareNodes        int           // the number of free nodes new-i, which can run a broker; `lab up` defaults to 1
+	PlainNodes        int           // the number of nodes plain-i, which run Deployments
 	MoveTime          time.Duration // about how long it takes to empty one broker; default 5s
 
 	PlainWorkloads      int            // the number of Deployments that share the nodes without brokers; default 1
 	PlainMaxUnavailable MaxUnavailable // for the PodDisruptionBudget of each of those Deployments; default "1"
-	PodStartTime        time.Duration  // how long an idle pod takes to become ready
-	PodStopTime         time.Duration  // how long an idle pod takes to terminate
+	PodStartTime        time.Duration  // how long a pod that runs no program takes to become ready
+	PodStopTime         time.Duration  // how long a pod that runs no program takes to terminate
 
 	DataVolume    VolumeKind                           // default LocalPVC
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy // default Delete
@@ -87,8 +90,8 @@ type Options struct {
 	// Vendor gives the machines the provider ids and labels of a real cloud.
 	Vendor cloud.Vendor `json:"-"`
 
-	// Shared has servers that the lab uses instead of starting its own: Temporal and, unless the lab is large, an API
-	// server.
+	// Shared has a Temporal and API servers that the lab uses instead of starting its own. The lab still starts its own
+	// API server if it has more than maxSmallLabNodes nodes, or needs another KubernetesVersion.
 	Shared *Shared `json:"-"`
 	// TemporalOnDisk gives the lab its own Temporal, which keeps its state in a file. RestartTemporal requires it.
 	TemporalOnDisk bool
@@ -105,12 +108,12 @@ type Options struct {
 
 	// The options from here to Strimzi apply only to Kafka.
 	Colocate        bool  // runs a KRaft controller pod beside each of the first three brokers
-	DynamicQuorum   bool  // with Colocate: uses kraft.version 1, where a controller on an empty disk returns as an observer
+	DynamicQuorum   bool  // requires Colocate; uses kraft.version 1, in which a controller on an empty disk rejoins as an observer
 	Combined        bool  // makes the first three brokers the controllers too
 	SharedPDB       bool  // puts brokers and voters under one PodDisruptionBudget
-	SecondSet       int   // empty brokers in StatefulSet broker-next, with ids from 100, on the nodes new-i after SpareNodes
+	SecondSet       int   // the number of empty brokers in a second StatefulSet, broker-next; each has an id from 100 and an extra node new-i
 	BytesPerBroker  int64 // the size of the replicas that each broker starts with; default 12 MiB
-	NoThrottle      bool  // leaves replication unthrottled; MoveTime then affects only Kafka.ThrottleRate
+	NoThrottle      bool  // leaves replication unthrottled; MoveTime then affects only what Lab.Kafka.ThrottleRate returns
 	FirstBrokerID   int   // is added to a pod's ordinal to give its broker id
 	SecureListeners bool  // adds listeners with TLS, mutual TLS and SCRAM, and their Secrets
 	// ACLs requires SecureListeners. It adds an authorizer, listeners with PLAIN and OAUTHBEARER, and a listener behind
@@ -125,13 +128,14 @@ type Options struct {
 	// SecondCluster adds a second Redpanda cluster with the same options on the same nodes, in namespace streaming-b.
 	SecondCluster bool
 
-	// Redpanda configures the Redpanda simulator. If a setting is also made in a field above, the field above wins.
+	// Redpanda configures the Redpanda simulator. Where Options has a field for the same setting, such as Brokers, that
+	// field takes precedence if it is set.
 	Redpanda redpanda.Options
 }
 
 func (o Options) withDefaults() Options {
 	o.System = cmp.Or(o.System, shapes[o.Shape].system, Kafka)
-	o.OutsideRetries = cmp.Or(o.OutsideRetries, audit.DefaultRetries)
+	o.OutsideRetries = cmp.Or(o.OutsideRetries, audit.DefaultRetryTimeout)
 	if o.System != None {
 		o.Brokers = cmp.Or(o.Brokers, o.Redpanda.Brokers, 3)
 	}
@@ -171,7 +175,7 @@ func (o Options) Validate() error {
 	case o.DataVolume != LocalPVC && o.DataVolume != NetworkPVC && o.DataVolume != EmptyDir && o.DataVolume != HostPath:
 		return fmt.Errorf("unknown kind of data volume %q", o.DataVolume)
 	}
-	return cmp.Or(validateGuard(o.Guard), o.validateShape(), o.validateTopology())
+	return cmp.Or(validateGuardAddress(o.Guard), o.validateShape(), o.validateTopology())
 }
 
 func (o Options) validateTopology() error {
@@ -207,8 +211,8 @@ func (o Options) validateTopology() error {
 
 func (o Options) brokerNodeCount() int { return (o.Brokers + o.BrokersPerNode - 1) / o.BrokersPerNode }
 
-// oldNodeCount returns the number of nodes old-i. It can exceed what the brokers need, because each voter that has its
-// own pod needs a different node.
+// oldNodeCount returns the number of nodes old-i. There can be more of them than the brokers need, because no two
+// ZooKeeper or KRaft controller pods may share a node.
 func (o Options) oldNodeCount() int {
 	switch {
 	case o.ZooKeeper:

@@ -33,7 +33,8 @@ type shapeInfo struct {
 
 var shapes map[Shape]shapeInfo
 
-// The start functions refer to shapes indirectly, so initializing the variable in its declaration would be a cycle.
+// The variable shapes is set here, and not in its declaration. The start functions refer to it indirectly, so Go would
+// report an initialization cycle.
 func init() {
 	shapes = map[Shape]shapeInfo{
 		Bitnami:              {Kafka, false, (*Lab).startBitnami},
@@ -41,7 +42,7 @@ func init() {
 		BitnamiExternal:      {Kafka, false, (*Lab).startBitnami},
 		CPHelm:               {Kafka, false, (*Lab).startCPHelm},
 		ConfluentPlain:       {Kafka, true, (*Lab).startConfluent},
-		StrimziDualRole:      {Kafka, true, (*Lab).startStrimziExample},
+		StrimziDualRole:      {Kafka, true, (*Lab).startStrimziDualRole},
 		RedpandaChart:        {Redpanda, true, (*Lab).startRedpandaChart},
 		RedpandaLoadBalancer: {Redpanda, true, (*Lab).startRedpandaChart},
 		RedpandaV1:           {Redpanda, true, (*Lab).startRedpandaV1},

@@ -17,11 +17,11 @@ func (l *Lab) startBitnami(ctx context.Context) error {
 		values = bitnami.Values{Controllers: 3, Brokers: l.options.Brokers, ExternalAccess: l.options.Shape == BitnamiExternal}
 	}
 	release := bitnami.New(values)
-	s, err := l.addKafka(ctx, release.Installation())
+	c, err := l.addKafka(ctx, release.Installation())
 	if err != nil {
 		return err
 	}
-	s.objects, s.images = release.Objects(), bitnami.Images(l.Kafka)
+	c.objects, c.images = release.Objects(), bitnami.Images(l.Kafka)
 	return nil
 }
 
@@ -41,28 +41,28 @@ func (l *Lab) startCPHelm(ctx context.Context) error {
 
 func (l *Lab) startConfluent(ctx context.Context) error {
 	platform := confluent.New(confluent.Platform{Brokers: l.options.Brokers, Racks: l.options.Racks > 1, NodeSelector: brokerNodeSelector()})
-	s, err := l.addKafka(ctx, platform.Installation())
+	c, err := l.addKafka(ctx, platform.Installation())
 	if err != nil {
 		return err
 	}
-	s.images, s.operatorPodCount = confluent.Images(l.Kafka), platform.Brokers+confluent.ControllerCount
-	s.startOperator = func(ctx context.Context) error {
+	c.images, c.operatorPodCount = confluent.Images(l.Kafka), platform.Brokers+confluent.ControllerCount
+	c.startOperator = func(ctx context.Context) error {
 		return l.runOperator(ctx, &confluent.Operator{Platform: platform, Client: l.Client, Dynamic: l.Dynamic, CreateMissing: l.create, Log: l.log})
 	}
 	return nil
 }
 
-func (l *Lab) startStrimziExample(ctx context.Context) error {
+func (l *Lab) startStrimziDualRole(ctx context.Context) error {
 	authority, err := pki.NewAuthority("cluster-ca")
 	if err != nil {
 		return err
 	}
-	s, err := l.addKafka(ctx, kafka.StrimziExample(l.options.Brokers))
+	c, err := l.addKafka(ctx, kafka.StrimziExample(l.options.Brokers))
 	if err != nil {
 		return err
 	}
-	s.objects, s.images, s.operatorPodCount = strimzi.EntityOperator(), l.Kafka.StrimziImages(), l.options.Brokers
-	s.startOperator = func(ctx context.Context) error {
+	c.objects, c.images, c.operatorPodCount = strimzi.EntityOperator(), l.Kafka.StrimziImages(), l.options.Brokers
+	c.startOperator = func(ctx context.Context) error {
 		return l.startStrimzi(ctx, strimzi.Installation{UseExample: true, Brokers: l.options.Brokers, Racks: l.options.Racks > 1, Authority: authority})
 	}
 	return nil

@@ -10,7 +10,7 @@ import (
 const (
 	// RedpandaRelease is the name of the StatefulSet in every Redpanda shape.
 	RedpandaRelease = "redpanda"
-	// OutsideDomain is the domain of the brokers' outside DNS names in the shape redpanda-loadbalancer.
+	// OutsideDomain is the DNS domain in which outside clients find the brokers of the shape redpanda-loadbalancer.
 	OutsideDomain = "brokers.example.com"
 )
 
@@ -27,20 +27,20 @@ func (o Options) redpandaShapeOptions() redpanda.Options {
 }
 
 func (l *Lab) startRedpandaChart(context.Context) error {
-	simulator, s, err := l.addRedpandaChart(l.options.redpandaShapeOptions())
+	simulator, c, err := l.addRedpandaChart(l.options.redpandaShapeOptions())
 	if err == nil {
-		l.Redpanda, s.objects = simulator, append(s.objects, simulator.ConsoleAndJob()...)
+		l.Redpanda, c.objects = simulator, append(c.objects, simulator.ConsoleAndJob()...)
 	}
 	return err
 }
 
 func (l *Lab) startRedpandaV1(context.Context) error {
-	simulator, s, err := l.addRedpanda(l.options.redpandaShapeOptions())
+	simulator, c, err := l.addRedpanda(l.options.redpandaShapeOptions())
 	if err != nil {
 		return err
 	}
-	l.Redpanda, s.images, s.operatorPodCount = simulator, vectorized.AddOperatorImage(s.images), l.options.Brokers
-	s.startOperator = func(ctx context.Context) error {
+	l.Redpanda, c.images, c.operatorPodCount = simulator, vectorized.AddOperatorImage(c.images), l.options.Brokers
+	c.startOperator = func(ctx context.Context) error {
 		return l.runOperator(ctx, &vectorized.Operator{
 			Simulator: simulator, NodeSelector: brokerNodeSelector(),
 			Client: l.Client, Dynamic: l.Dynamic, Pods: l.informers.Core().V1().Pods().Lister(), CreateMissing: l.create, Log: l.log,

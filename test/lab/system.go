@@ -18,24 +18,24 @@ import (
 // decantImage is the name of the image, in any registry and with any tag, whose pods run Options.Decant.
 const decantImage = "decant"
 
-// system is one broker cluster or ZooKeeper ensemble of the lab.
-type system struct {
-	namespace string
-	sets      []string // the names of its StatefulSets or StrimziPodSets; empty if images is set
-	// images are the fake images of an installation. A pod that runs one of them belongs to the system, whichever set
-	// the pod is in.
+// cluster is one broker cluster or ZooKeeper ensemble of the lab.
+type cluster struct {
+	namespace   string
+	podSetNames []string // the names of its StatefulSets or StrimziPodSets; empty if images is set
+	// images are the fakes of the container images that the cluster's installation uses. A pod that runs one of these
+	// images belongs to the cluster, whatever the name of its StatefulSet or StrimziPodSet.
 	images image.Fakes
 	// startOperator creates the installation's custom resources and starts its fake operator. It may be nil.
 	startOperator func(context.Context) error
 	// operatorPodCount is the number of pods that the operator creates at the start.
-	operatorPodCount int
-	objects          []runtime.Object
-	startPod         kubelet.Runtime             // nil if images is set
-	seed             func(context.Context) error // creates the initial data once the pods are ready; may be nil
-	observer         audit.Observer
-	traffic          *audit.Traffic      // nil if the system stores no records
-	outsideClient    audit.OutsideClient // nil if no outside addresses are in use
-	quorum           *audit.Quorum       // nil if no voters run as real processes in pods
+	operatorPodCount  int
+	objects           []runtime.Object
+	startPod          kubelet.Runtime             // nil if images is set
+	createInitialData func(context.Context) error // runs once the pods are ready; may be nil
+	observer          audit.Observer
+	traffic           *audit.Traffic      // nil if the cluster stores no records
+	outsideClient     audit.OutsideClient // nil if the brokers advertise no addresses to outside clients
+	quorum            *audit.Quorum       // nil if no voters run as real processes in pods
 
 	auditor *audit.Auditor
 }
@@ -54,8 +54,8 @@ func (l *Lab) runOperator(ctx context.Context, o operator) error {
 	return nil
 }
 
-func (l *Lab) startSystems(ctx context.Context) error {
-	if shape, chosen := shapes[l.options.Shape]; chosen {
+func (l *Lab) startClusters(ctx context.Context) error {
+	if shape, hasShape := shapes[l.options.Shape]; hasShape {
 		return shape.start(l, ctx)
 	}
 	if l.options.ZooKeeper {
@@ -78,45 +78,45 @@ func (l *Lab) startPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Co
 	if l.options.Decant != "" && image.Name(pod) == decantImage {
 		return image.Image{Program: l.options.Decant, Client: l.Client, APIServer: l.RESTConfig}.Start(ctx, sandbox)
 	}
-	s := l.systemOf(pod)
-	if s == nil {
-		return l.startCommand(ctx, pod), nil
+	c := l.clusterOf(pod)
+	if c == nil {
+		return l.startSimulatedCommand(ctx, pod), nil
 	}
 	disk, err := l.dataDisk(ctx, sandbox)
 	if err != nil {
 		return nil, err
 	}
-	s.auditor.BeforePodStart(disk)
-	start := s.startPod
+	c.auditor.BeforePodStart(disk)
+	start := c.startPod
 	if start == nil {
-		start = l.imageRuntime(s).Start
+		start = l.imageRuntime(c).Start
 	}
 	container, err := start(ctx, sandbox)
 	if _, ended := container.(kubelet.Exited); err != nil || ended {
 		return container, err
 	}
-	s.auditor.PodStarted(pod.Name, pod.Spec.NodeName)
-	return memberContainer{container, s.auditor, pod.Name}, nil
+	c.auditor.PodStarted(pod.Name, pod.Spec.NodeName)
+	return memberContainer{container, c.auditor, pod.Name}, nil
 }
 
 // startInit runs an init container of a broker or voter. The init containers of other pods succeed at once.
 func (l *Lab) startInit(ctx context.Context, sandbox kubelet.Sandbox, spec corev1.Container) (kubelet.Container, error) {
-	if s := l.systemOf(sandbox.Pod); s != nil {
-		return l.imageRuntime(s).StartInit(ctx, sandbox, spec)
+	if c := l.clusterOf(sandbox.Pod); c != nil {
+		return l.imageRuntime(c).StartInit(ctx, sandbox, spec)
 	}
 	return kubelet.Completed, nil
 }
 
-func (l *Lab) imageRuntime(s *system) image.Runtime {
-	return image.Runtime{Fakes: s.images, Client: l.Client, APIServer: l.RESTConfig, ToolsDir: l.tools.Bin()}
+func (l *Lab) imageRuntime(c *cluster) image.Runtime {
+	return image.Runtime{Fakes: c.images, Client: l.Client, APIServer: l.RESTConfig, ToolsDir: l.tools.Bin()}
 }
 
-// systemOf returns the system that a pod belongs to, or nil if the pod is neither a broker nor a voter.
-func (l *Lab) systemOf(pod *corev1.Pod) *system {
-	set := setOf(pod)
-	for _, s := range l.systems {
-		if s.namespace == pod.Namespace && set != "" && (slices.Contains(s.sets, set) || s.images.ServerIndex(pod) >= 0) {
-			return s
+// clusterOf returns the cluster that a pod belongs to, or nil if the pod is neither a broker nor a voter.
+func (l *Lab) clusterOf(pod *corev1.Pod) *cluster {
+	set := podSetOf(pod)
+	for _, c := range l.clusters {
+		if c.namespace == pod.Namespace && set != "" && (slices.Contains(c.podSetNames, set) || c.images.ServerIndex(pod) >= 0) {
+			return c
 		}
 	}
 	return nil
@@ -143,8 +143,8 @@ func (l *Lab) dataDisk(ctx context.Context, sandbox kubelet.Sandbox) (audit.Disk
 	return disks[0], nil
 }
 
-// memberContainer notifies the auditor when a broker or voter stops. It does so in Kill, which the kubelet calls
-// however the container ended.
+// memberContainer notifies the auditor when a broker or voter stops. It does so in Kill, because the kubelet calls Kill
+// for every container that ends, whatever the cause.
 type memberContainer struct {
 	kubelet.Container
 	auditor *audit.Auditor
@@ -154,7 +154,7 @@ type memberContainer struct {
 func (c memberContainer) Exit() kubelet.Exited { return kubelet.ExitOf(c.Container) }
 
 func (c memberContainer) Stop(ctx context.Context) {
-	c.auditor.Quorum.Refresh(ctx) // once this pod has stopped, the quorum may have no leader to ask
+	c.auditor.Quorum.RefreshCatchUp(ctx) // ask now, because the quorum may have no leader once this pod has stopped
 	c.Container.Stop(ctx)
 }
 
@@ -163,8 +163,8 @@ func (c memberContainer) Kill() {
 	c.auditor.PodStopped(c.pod)
 }
 
-// setOf returns the name of the pod's StatefulSet or StrimziPodSet, or "" if the pod has neither.
-func setOf(pod *corev1.Pod) string {
+// podSetOf returns the name of the pod's StatefulSet or StrimziPodSet, or "" if the pod has neither.
+func podSetOf(pod *corev1.Pod) string {
 	if owner := metav1.GetControllerOf(pod); owner != nil && (owner.Kind == "StatefulSet" || owner.Kind == "StrimziPodSet") {
 		return owner.Name
 	}

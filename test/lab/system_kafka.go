@@ -16,20 +16,20 @@ import (
 )
 
 func (l *Lab) startKafka(ctx context.Context) error {
-	s, err := l.addKafka(ctx, nil)
+	c, err := l.addKafka(ctx, nil)
 	if err != nil {
 		return err
 	}
-	s.sets, s.startPod = []string{BrokerSet, secondBrokerSet, strimzi.BrokerSet}, l.Kafka.StartPod
+	c.podSetNames, c.startPod = []string{BrokerSet, secondBrokerSet, strimzi.BrokerSet}, l.Kafka.StartPod
 	if l.options.Colocate {
-		s.sets = append(s.sets, controllerSet, strimzi.ControllerSet)
+		c.podSetNames = append(c.podSetNames, controllerSet, strimzi.ControllerSet)
 	}
 	if l.options.Strimzi {
-		s.operatorPodCount = l.options.Brokers + l.Kafka.ControllerPodCount()
-		s.startOperator = func(ctx context.Context) error { return l.startStrimzi(ctx, l.Kafka.StrimziInstallation()) }
+		c.operatorPodCount = l.options.Brokers + l.Kafka.ControllerPodCount()
+		c.startOperator = func(ctx context.Context) error { return l.startStrimzi(ctx, l.Kafka.StrimziInstallation()) }
 	}
-	s.objects, err = l.Kafka.Objects()
-	for _, object := range s.objects {
+	c.objects, err = l.Kafka.Objects()
+	for _, object := range c.objects {
 		if set, ok := object.(*appsv1.StatefulSet); ok && isBrokerSet(set.Name) {
 			applyStorageOptions(set, l.options)
 		}
@@ -37,9 +37,9 @@ func (l *Lab) startKafka(ctx context.Context) error {
 	return err
 }
 
-// addKafka adds a Kafka system. The caller sets the system's Kubernetes objects. The installation is nil in a lab
-// without a shape.
-func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_ *system, err error) {
+// addKafka adds a Kafka cluster to the lab. The caller must set the cluster's Kubernetes objects. The installation is
+// nil in a lab without a shape.
+func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_ *cluster, err error) {
 	l.Kafka, err = kafka.Start(ctx, kafka.Options{
 		Version:           l.options.KafkaVersion,
 		MetadataVersion:   l.options.MetadataVersion,
@@ -69,21 +69,21 @@ func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_
 
 	observer := audit.NewKafka(l.Kafka.ClientOptions(), l.kafkaAddresses)
 	l.onDown(observer.Close)
-	s := &system{namespace: Namespace, seed: l.Kafka.Seed, observer: observer, quorum: l.kraftQuorum()}
-	l.systems = append(l.systems, s)
-	if s.traffic, err = l.newTraffic(audit.Topic, l.Kafka.ClientOptions(), audit.DefaultRetries); err != nil {
+	c := &cluster{namespace: Namespace, createInitialData: l.Kafka.Seed, observer: observer, quorum: l.kraftQuorum()}
+	l.clusters = append(l.clusters, c)
+	if c.traffic, err = l.newTraffic(audit.Topic, l.Kafka.ClientOptions(), audit.DefaultRetryTimeout); err != nil {
 		return nil, err
 	}
 	if outside := l.Kafka.OutsideClientOptions(l.dialFromOutside); outside != nil {
-		s.outsideClient, err = l.newTraffic(audit.OutsideTopic, outside, l.options.OutsideRetries)
+		c.outsideClient, err = l.newTraffic(audit.OutsideTopic, outside, l.options.OutsideRetries)
 	}
-	return s, err
+	return c, err
 }
 
-func (l *Lab) newTraffic(topic string, writer []kgo.Opt, retries time.Duration) (*audit.Traffic, error) {
+func (l *Lab) newTraffic(topic string, producerOptions []kgo.Opt, retryTimeout time.Duration) (*audit.Traffic, error) {
 	traffic, err := audit.NewTraffic(audit.TrafficConfig{
 		Topic: topic, ReplicationFactor: l.options.ReplicationFactor, MinInSync: l.Kafka.MinInSync(),
-		Writer: writer, Reader: l.Kafka.ClientOptions(), Retries: retries,
+		Writer: producerOptions, Reader: l.Kafka.ClientOptions(), RetryTimeout: retryTimeout,
 	})
 	if err == nil {
 		l.onDown(traffic.Close)
@@ -94,15 +94,15 @@ func (l *Lab) newTraffic(topic string, writer []kgo.Opt, retries time.Duration) 
 // kraftQuorum returns the auditor's view of the KRaft quorum, or nil if no controller runs in a pod.
 func (l *Lab) kraftQuorum() *audit.Quorum {
 	var pods []string
-	progress := audit.KRaft{Options: l.Kafka.ClientOptions(), IDs: map[string]int{}, Addresses: map[string]string{}}
+	catchUp := audit.KRaft{Options: l.Kafka.ClientOptions(), IDs: map[string]int{}, Addresses: map[string]string{}}
 	for _, voter := range l.Kafka.Voters() {
 		pods = append(pods, voter.Pod)
-		progress.IDs[voter.Pod], progress.Addresses[voter.Pod] = voter.ID, voter.Address
+		catchUp.IDs[voter.Pod], catchUp.Addresses[voter.Pod] = voter.ID, voter.Address
 	}
 	if len(pods) == 0 {
 		return nil
 	}
-	return audit.NewQuorum(pods, progress, l.options.DynamicQuorum)
+	return audit.NewQuorum(pods, catchUp, l.options.DynamicQuorum)
 }
 
 // kafkaAddresses returns the client address of each broker, by pod name.
@@ -114,7 +114,7 @@ func (l *Lab) kafkaAddresses() map[string]string {
 		}
 		if address, serves := l.Kafka.BrokerAddress(pod.Name); serves {
 			addresses[pod.Name] = address
-		} else if l.options.Shape == "" && isBrokerSet(setOf(pod)) {
+		} else if l.options.Shape == "" && isBrokerSet(podSetOf(pod)) {
 			addresses[pod.Name] = fmt.Sprintf("%s:%d", kafka.PodDNSName(pod.Name), kafka.ClientPort)
 		}
 	}

@@ -19,33 +19,33 @@ func (l *Lab) startRedpanda() (err error) {
 	return err
 }
 
-func (l *Lab) addRedpandaChart(options redpanda.Options) (*redpanda.Simulator, *system, error) {
-	simulator, s, err := l.addRedpanda(options)
+func (l *Lab) addRedpandaChart(options redpanda.Options) (*redpanda.Simulator, *cluster, error) {
+	simulator, c, err := l.addRedpanda(options)
 	if err != nil {
 		return nil, nil, err
 	}
 	set, others := simulator.Chart()
-	s.objects = append(others, set)
+	c.objects = append(others, set)
 	if options.LoadBalancerDomain != "" {
-		s.outsideClient = audit.NewRedpandaOutsideClient(simulator, l.dialFromOutside, l.options.OutsideRetries)
+		c.outsideClient = audit.NewRedpandaOutsideClient(simulator, l.dialFromOutside, l.options.OutsideRetries)
 	}
-	return simulator, s, nil
+	return simulator, c, nil
 }
 
-// addRedpanda adds a Redpanda system. The caller sets the system's Kubernetes objects.
-func (l *Lab) addRedpanda(options redpanda.Options) (*redpanda.Simulator, *system, error) {
+// addRedpanda adds a Redpanda cluster to the lab. The caller must set the cluster's Kubernetes objects.
+func (l *Lab) addRedpanda(options redpanda.Options) (*redpanda.Simulator, *cluster, error) {
 	simulator, err := redpanda.New(options)
 	if err != nil {
 		return nil, nil, err
 	}
 	l.onDown(simulator.Close)
-	s := &system{
+	c := &cluster{
 		namespace: options.Namespace, images: simulator.Images(l.options.Racks > 1), observer: audit.Redpanda{Simulator: simulator},
-		// The simulator starts with its topics, so seeding only has to wait until it is healthy.
-		seed: func(ctx context.Context) error { return awaitRedpanda(ctx, simulator) },
+		// The simulator creates its topics by itself, so this step only waits until the cluster is healthy.
+		createInitialData: func(ctx context.Context) error { return awaitRedpanda(ctx, simulator) },
 	}
-	l.systems = append(l.systems, s)
-	return simulator, s, nil
+	l.clusters = append(l.clusters, c)
+	return simulator, c, nil
 }
 
 func (o Options) redpandaOptions() redpanda.Options {

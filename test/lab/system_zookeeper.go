@@ -6,24 +6,24 @@ import (
 )
 
 func (l *Lab) startZooKeeper() error {
-	s, err := l.addZooKeeper(zookeeper.Pods())
+	c, err := l.addZooKeeper(zookeeper.Pods())
 	if err == nil {
-		s.sets, s.objects, s.startPod = []string{zooKeeperSet}, l.ZooKeeper.Objects(), l.ZooKeeper.StartPod
+		c.podSetNames, c.objects, c.startPod = []string{zooKeeperSet}, l.ZooKeeper.Objects(), l.ZooKeeper.StartPod
 	}
 	return err
 }
 
-// addZooKeeper adds a ZooKeeper system. The caller sets the system's Kubernetes objects.
-func (l *Lab) addZooKeeper(pods []string) (_ *system, err error) {
+// addZooKeeper adds a ZooKeeper ensemble to the lab. The caller must set the ensemble's Kubernetes objects.
+func (l *Lab) addZooKeeper(pods []string) (_ *cluster, err error) {
 	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{
 		Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), DNSRecords: l.clusterDNSNames,
 	})
 	if err != nil {
 		return nil, err
 	}
-	s := &system{namespace: Namespace, observer: audit.NoBrokers{}, quorum: audit.NewQuorum(pods, audit.ZooKeeper(l.ZooKeeper.SendCommand), false)}
-	l.systems = append(l.systems, s)
-	return s, nil
+	c := &cluster{namespace: Namespace, observer: audit.NoBrokers{}, quorum: audit.NewQuorum(pods, audit.ZooKeeper(l.ZooKeeper.SendCommand), false)}
+	l.clusters = append(l.clusters, c)
+	return c, nil
 }
 
 // zooKeeperAddresses returns the addresses of the ensemble that Options.ZooKeeper adds, or nil without that option.

@@ -21,8 +21,8 @@ func (l *Lab) startTraces(context.Context) (err error) {
 	return err
 }
 
-// FormatTraces formats the received traces as trees. If text is not empty, it includes only the traces whose id, or the
-// value of one of whose attributes, equals text.
+// FormatTraces formats the received traces as trees. If text is not empty, a trace is included only if text equals the
+// trace's id or the value of an attribute in the trace.
 func (l *Lab) FormatTraces(text string) (string, error) {
 	if l.Traces == nil {
 		return "", errors.New("the lab receives no traces, because it was started without the option Traces")

@@ -49,7 +49,7 @@ func (l *Lab) up(ctx context.Context) (err error) {
 	l.onDown(l.network.Release)
 	l.log.Info("starting", "address", l.network.Host())
 
-	release := l.blockSecondSet()
+	unblockSecondSet := l.blockSecondSet()
 	for _, step := range []struct {
 		name string
 		run  func(context.Context) error
@@ -59,13 +59,13 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		{"deploy the workloads", l.deploy},
 		{"wait for the nodes", l.awaitNodes},
 		{"wait for the pods", l.awaitPods},
-		{"seed the brokers", l.seed},
+		{"seed the brokers", l.createInitialData},
 		{"start the auditor", l.startAuditors},
-		{"wait for the second set", func(ctx context.Context) error { release(); return l.awaitPods(ctx) }},
+		{"wait for the second set", func(ctx context.Context) error { unblockSecondSet(); return l.awaitPods(ctx) }},
 		{"wait for the PodDisruptionBudgets", l.awaitPDBs},
 		{"start the cloud", l.startCloud},
 		{"receive traces", l.startTraces},
-		{"write the chart's values", l.writeValues},
+		{"write the chart's values", l.writeHelmValues},
 		{"register the guard", l.registerGuard},
 	} {
 		if err := step.run(ctx); err != nil {
@@ -76,13 +76,13 @@ func (l *Lab) up(ctx context.Context) (err error) {
 	return l.writeEnv()
 }
 
-// startServers starts the control plane, Temporal and the broker systems in parallel, because none of them depends on
+// startServers starts the control plane, Temporal and the broker clusters in parallel, because none of them depends on
 // another.
 func (l *Lab) startServers(ctx context.Context) error {
 	servers, ctx := errgroup.WithContext(ctx)
 	servers.Go(func() error { return l.startControlPlane(ctx) })
 	servers.Go(func() error { return l.startTemporal(ctx) })
-	servers.Go(func() error { return l.startSystems(ctx) })
+	servers.Go(func() error { return l.startClusters(ctx) })
 	return servers.Wait()
 }
 
@@ -129,7 +129,7 @@ func (l *Lab) startTemporal(ctx context.Context) (err error) {
 }
 
 // blockSecondSet keeps the brokers of the second StatefulSet from starting until release is called. The caller creates
-// every topic first, so that those brokers start without replicas.
+// every topic before it calls release, so that those brokers start without replicas.
 func (l *Lab) blockSecondSet() (release func()) {
 	var releases []func()
 	for i := range l.options.SecondSet {
@@ -142,10 +142,10 @@ func (l *Lab) blockSecondSet() (release func()) {
 	}
 }
 
-func (l *Lab) seed(ctx context.Context) error {
-	for _, s := range l.systems {
-		if s.seed != nil {
-			if err := s.seed(ctx); err != nil {
+func (l *Lab) createInitialData(ctx context.Context) error {
+	for _, c := range l.clusters {
+		if c.createInitialData != nil {
+			if err := c.createInitialData(ctx); err != nil {
 				return err
 			}
 		}

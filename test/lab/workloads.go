@@ -23,18 +23,18 @@ const (
 	nodeDaemonSet   = "node-agent"
 )
 
-// objects returns everything that runs on the cluster, in the order of creation.
+// objects returns the Kubernetes objects of all the lab's workloads, in the order in which they must be created.
 func (l *Lab) objects() []runtime.Object {
 	objects := slices.Concat(namespaceObjects(metav1.NamespaceDefault), namespaceObjects(Namespace))
 	if l.options.SecondCluster {
 		objects = append(objects, namespaceObjects(SecondNamespace)...)
 	}
-	objects = append(objects, l.systemObjects()...)
+	objects = append(objects, l.clusterObjects()...)
 	if !l.options.isLarge() {
 		meta, selector, template := idleWorkload(nodeDaemonSet)
 		objects = append(objects, &appsv1.DaemonSet{ObjectMeta: meta, Spec: appsv1.DaemonSetSpec{Selector: selector, Template: template}})
 	}
-	for name, nodes := range l.options.plainWorkloads() {
+	for name, nodes := range l.options.plainNodesByDeployment() {
 		meta, selector, template := idleWorkload(name)
 		spec := appsv1.DeploymentSpec{Replicas: new(int32(len(nodes))), Selector: selector, Template: template}
 		objects = append(objects, &appsv1.Deployment{ObjectMeta: meta, Spec: spec})
@@ -49,15 +49,16 @@ func (l *Lab) objects() []runtime.Object {
 func namespaceObjects(name string) []runtime.Object {
 	return []runtime.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
-		// Kubernetes would create this ServiceAccount itself, but it rejects pods until the ServiceAccount exists.
+		// Kubernetes would create this ServiceAccount a little later, and would reject the namespace's pods until then.
 		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}},
 	}
 }
 
-// systemObjects returns the objects of all systems, adjusted for the options that apply to every kind of system.
-func (l *Lab) systemObjects() (objects []runtime.Object) {
-	for _, s := range l.systems {
-		for _, object := range s.objects {
+// clusterObjects returns the Kubernetes objects of all broker clusters and ensembles. It adds the brokers' node
+// selector, and applies the options BrokersPerNode and SharedPDB.
+func (l *Lab) clusterObjects() (objects []runtime.Object) {
+	for _, c := range l.clusters {
+		for _, object := range c.objects {
 			switch object := object.(type) {
 			case *appsv1.StatefulSet:
 				pod := &object.Spec.Template.Spec
@@ -81,7 +82,7 @@ func (l *Lab) systemObjects() (objects []runtime.Object) {
 	return objects
 }
 
-// brokerNodeSelector keeps brokers and voters off the nodes plain-i.
+// brokerNodeSelector keeps brokers and voters off the nodes that Options.PlainNodes adds.
 func brokerNodeSelector() map[string]string {
 	return map[string]string{cloud.RoleLabel: cloud.BrokerRole}
 }
@@ -90,15 +91,16 @@ func isBrokerSet(name string) bool {
 	return name == BrokerSet || name == secondBrokerSet || name == strimzi.BrokerSet
 }
 
-// plainWorkloads divides the nodes plain-i among the Deployments. It returns the nodes by Deployment name.
-func (o Options) plainWorkloads() map[string][]string {
+// plainNodesByDeployment divides the nodes that Options.PlainNodes adds among the Deployments. It returns the nodes'
+// names by Deployment name.
+func (o Options) plainNodesByDeployment() map[string][]string {
 	nodes := map[string][]string{}
 	for i := range o.PlainNodes {
 		name := PlainDeployment
 		if o.PlainWorkloads > 1 {
 			name = fmt.Sprintf("%s-%d", PlainDeployment, i%o.PlainWorkloads)
 		}
-		nodes[name] = append(nodes[name], plainNode(i))
+		nodes[name] = append(nodes[name], plainNodeName(i))
 	}
 	return nodes
 }

@@ -1,8 +1,8 @@
 // Package audit watches a lab for violations of Decant's safety rules. It shares no code with Decant, so that the same
 // mistake cannot be in both.
 //
-// An Auditor collects events and snapshots from one cluster, and a checker applies the rules to them. Traffic writes
-// records and reads them back, to detect lost data.
+// An Auditor collects events and snapshots from one cluster, and a ruleChecker applies the rules to them. Traffic
+// writes records and reads them back, to detect lost data.
 package audit
 
 import (
@@ -27,8 +27,8 @@ const (
 	rebuildAnnotation = "decant/rebuild"
 	// watchTimeout limits the wait for a watch event about a change that the API server has already made.
 	watchTimeout = 30 * time.Second
-	// maxObserveAttempts is above 1 so that one missed answer on a busy machine does not turn a rebuild into a
-	// violation.
+	// maxObserveAttempts limits the attempts to take the fresh snapshot that the check of a rebuild needs. With only
+	// one attempt, a missed answer on a busy machine would make a safe rebuild count as a violation.
 	maxObserveAttempts = 3
 )
 
@@ -50,8 +50,8 @@ type Disk struct {
 	// Others are the pod's additional data volumes. Losing any one volume counts as losing the whole disk.
 	Others []Disk
 
-	// deletedForRebuild is true once the PVC was deleted for a rebuild. The loss was checked then, so the erasure that
-	// follows is not checked again.
+	// deletedForRebuild is true once the PVC has been deleted for a rebuild. The auditor checked the loss of the data
+	// at that moment, so it does not check again when the folder is erased.
 	deletedForRebuild bool
 }
 
@@ -87,22 +87,23 @@ type OutsideClient interface {
 
 // Auditor checks the safety rules for one cluster.
 type Auditor struct {
-	// Quorum has no voters by default. Set it before any other use of the auditor.
+	// Quorum checks the cluster's voters. The default has no voters. To replace it, set this field before any other use
+	// of the auditor.
 	Quorum *Quorum
 	// OutsideClient is optional. Set it before any other use of the auditor.
 	OutsideClient OutsideClient
 
-	client    kubernetes.Interface
-	observer  Observer
-	traffic   *Traffic // nil when the system stores no records
-	pvcChecks sync.Map // by PVC UID: a sync.Once for the check of that PVC's deletion
-	running   sync.Map // the node of each running pod, by the pod's name
+	client           kubernetes.Interface
+	observer         Observer
+	traffic          *Traffic // nil if the cluster stores no records
+	pvcChecks        sync.Map // by PVC UID: a sync.Once for the check of that PVC's deletion
+	nodeOfRunningPod sync.Map // node name by pod name
 
-	mu          sync.Mutex
-	checker     *checker
-	unowned     map[string]Disk    // by pod: the disks whose broker id is not known yet
-	disks       map[int]Disk       // by broker id: the latest disk only, because older disks are leftovers
-	checkedPVCs map[types.UID]bool // the PVCs whose deletion has been checked
+	mu                sync.Mutex
+	checker           *ruleChecker
+	disksWithoutOwner map[string]Disk    // by pod: the disks whose broker id is not known yet
+	disks             map[int]Disk       // by broker id: the broker's latest disk; the loss of its earlier disks does not matter
+	checkedPVCs       map[types.UID]bool // the PVCs whose deletion has been checked
 }
 
 // New returns an auditor. Traffic may be nil.
@@ -110,7 +111,7 @@ func New(client kubernetes.Interface, observer Observer, traffic *Traffic) *Audi
 	return &Auditor{
 		Quorum: NewQuorum(nil, nil, false),
 		client: client, observer: observer, traffic: traffic,
-		checker: newChecker(), unowned: map[string]Disk{}, disks: map[int]Disk{}, checkedPVCs: map[types.UID]bool{},
+		checker: newRuleChecker(), disksWithoutOwner: map[string]Disk{}, disks: map[int]Disk{}, checkedPVCs: map[types.UID]bool{},
 	}
 }
 
@@ -123,7 +124,7 @@ func (a *Auditor) Start(ctx context.Context, pvcs cache.SharedInformer) error {
 	if err != nil {
 		return err
 	}
-	a.findOwners()
+	a.assignDisksToBrokers()
 	a.checkSnapshot(snapshot)
 
 	ctx = context.WithoutCancel(ctx)
@@ -146,10 +147,10 @@ func (a *Auditor) Start(ctx context.Context, pvcs cache.SharedInformer) error {
 // Run observes the brokers until ctx ends.
 func (a *Auditor) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		a.Quorum.Refresh(ctx)
+		a.Quorum.RefreshCatchUp(ctx)
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.observe(ctx)
+		a.refreshSnapshot(ctx)
 	}, observeInterval)
 }
 
@@ -160,14 +161,14 @@ func (a *Auditor) BeforePodStart(disk Disk) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.findOwners()
-	a.unowned[disk.Pod] = disk
-	a.findOwners() // lets the observer see that the disk is empty before the broker formats it
+	a.assignDisksToBrokers()
+	a.disksWithoutOwner[disk.Pod] = disk
+	a.assignDisksToBrokers() // lets the observer see that the disk is empty before the broker formats it
 }
 
 // PodStarted notifies the auditor that the process of a broker or voter is running.
 func (a *Auditor) PodStarted(pod, node string) {
-	a.running.Store(pod, node)
+	a.nodeOfRunningPod.Store(pod, node)
 	if a.Quorum.isVoter(pod) {
 		a.Quorum.podStarted(pod)
 	}
@@ -175,7 +176,7 @@ func (a *Auditor) PodStarted(pod, node string) {
 
 // PodStopped notifies the auditor that the process of a broker or voter has ended.
 func (a *Auditor) PodStopped(pod string) {
-	a.running.Delete(pod)
+	a.nodeOfRunningPod.Delete(pod)
 	if a.Quorum.isVoter(pod) {
 		a.Quorum.podStopped(pod)
 	}
@@ -187,10 +188,10 @@ func (a *Auditor) BeforeErase(ctx context.Context, folder string) {
 	a.awaitPVCChecks(ctx, folder)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.findOwners()
+	a.assignDisksToBrokers()
 	for broker, disk := range a.disks {
 		if disk.isIn(folder) {
-			a.observe(ctx)
+			a.refreshSnapshot(ctx)
 			if !disk.deletedForRebuild {
 				a.checker.checkDiskLoss(DiskErased, broker, disk.erasedMessage())
 			}
@@ -211,7 +212,7 @@ func (a *Auditor) Audit(ctx context.Context) (Report, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.observe(ctx)
+	a.refreshSnapshot(ctx)
 	report := a.checker.report()
 	report.Violations = append(report.Violations, a.Quorum.violations()...)
 	report.Add(clients)
@@ -241,8 +242,8 @@ func (a *Auditor) auditClients(ctx context.Context) (report Report, err error) {
 	return report, nil
 }
 
-// checkDeletedPVCs checks the PVCs that are being deleted, in case the watch has not delivered their events yet. It
-// returns the UIDs of all PVCs that still exist.
+// checkDeletedPVCs lists the PVCs, and checks each deletion that is in progress, in case the watch has not delivered
+// its event yet. It returns the UIDs of all PVCs that still exist.
 func (a *Auditor) checkDeletedPVCs(ctx context.Context) (map[types.UID]bool, error) {
 	pvcs, err := a.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -258,11 +259,12 @@ func (a *Auditor) checkDeletedPVCs(ctx context.Context) (map[types.UID]bool, err
 	return existing, nil
 }
 
-// awaitPVCChecks waits until every deleted PVC of the disks in the folder has been checked. A volume can be erased
-// before the watch delivers the deletion of its PVC, and only that event says whether this is a rebuild.
+// awaitPVCChecks finds the disks in the folder, and waits until the deletion of each of their deleted PVCs has been
+// checked. A volume can be erased before the watch delivers the deletion of its PVC, and only that event says whether
+// the deletion is part of a rebuild.
 func (a *Auditor) awaitPVCChecks(ctx context.Context, folder string) {
 	a.mu.Lock()
-	a.findOwners()
+	a.assignDisksToBrokers()
 	var uids []types.UID
 	for _, disk := range a.disks {
 		for _, volume := range disk.volumes() {
@@ -296,9 +298,9 @@ func (a *Auditor) checkPVCDeletion(ctx context.Context, uid types.UID, rebuild b
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.checkedPVCs[uid] = true
-	fresh := a.observe(ctx)
+	fresh := a.refreshSnapshot(ctx)
 	for attempt := 1; rebuild && !fresh && attempt < maxObserveAttempts; attempt++ {
-		fresh = a.observe(ctx)
+		fresh = a.refreshSnapshot(ctx)
 	}
 	for broker, disk := range a.disks {
 		switch volume, has := disk.volumeWithPVC(uid); {
@@ -312,10 +314,10 @@ func (a *Auditor) checkPVCDeletion(ctx context.Context, uid types.UID, rebuild b
 	}
 }
 
-// observe takes a new snapshot, and reports whether it succeeded. If no broker answers, the previous snapshot stays in
-// effect.
-func (a *Auditor) observe(ctx context.Context) bool {
-	a.findOwners()
+// refreshSnapshot takes a new snapshot and applies the rules to it. If no broker answers, it returns false, and the
+// previous snapshot stays in effect.
+func (a *Auditor) refreshSnapshot(ctx context.Context) bool {
+	a.assignDisksToBrokers()
 	snapshot, err := a.observer.Observe(ctx)
 	if err == nil {
 		a.checkSnapshot(snapshot)
@@ -323,26 +325,26 @@ func (a *Auditor) observe(ctx context.Context) bool {
 	return err == nil
 }
 
-// checkSnapshot applies the rules to a snapshot. The placement check includes only brokers whose pods are running,
-// because a cluster keeps listing a dead broker for a while.
+// checkSnapshot applies the rules to a snapshot. The check for brokers that share a machine includes only the brokers
+// whose pods are running, because a cluster keeps listing a dead broker for a while.
 func (a *Auditor) checkSnapshot(snapshot Snapshot) {
-	a.checker.observe(snapshot)
+	a.checker.checkSnapshot(snapshot)
 	nodes := map[string]string{}
 	for _, broker := range snapshot.Brokers {
 		disk := a.disks[broker]
-		if node, runs := a.running.Load(disk.Pod); runs && node == disk.Node {
+		if node, runs := a.nodeOfRunningPod.Load(disk.Pod); runs && node == disk.Node {
 			nodes[disk.Pod] = disk.Node
 		}
 	}
 	a.checker.checkPlacement(nodes)
 }
 
-// findOwners assigns each disk in unowned to its broker, once the disk contains a broker id.
-func (a *Auditor) findOwners() {
-	for pod, disk := range a.unowned {
+// assignDisksToBrokers moves each disk that contains a broker id from disksWithoutOwner to disks.
+func (a *Auditor) assignDisksToBrokers() {
+	for pod, disk := range a.disksWithoutOwner {
 		if broker, ok := a.observer.Owner(disk.Folder); ok {
 			a.disks[broker] = disk
-			delete(a.unowned, pod)
+			delete(a.disksWithoutOwner, pod)
 		}
 	}
 }

@@ -45,7 +45,7 @@ func auditorWithOneBroker(ctx context.Context) (*Auditor, *fakeObserver) {
 	cluster := &fakeObserver{replicas: []string{"orders/0"}, inSync: []int{0, 1, 2}}
 	a := New(fake.NewClientset(pvcWithUID("first")), cluster, nil)
 	a.BeforePodStart(Disk{Pod: "broker-0", Folder: "/old-1/data", PVC: "datadir-broker-0", PVCUID: "first"})
-	a.observe(ctx)
+	a.refreshSnapshot(ctx)
 	return a, cluster
 }
 

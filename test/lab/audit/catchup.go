@@ -17,8 +17,8 @@ type KRaft struct {
 	Addresses map[string]string // the controller listeners, by pod
 }
 
-// CaughtUp implements CatchUpChecker. It uses the time at which the voter last caught up, and not its offset, because
-// the leader keeps reporting the offset that the voter had on its previous disk.
+// CaughtUp implements CatchUpChecker. It reads the time at which the voter last caught up. The voter's offset would
+// mislead, because the leader keeps reporting the offset that the voter had on its previous disk.
 func (k KRaft) CaughtUp(ctx context.Context, pod string, since time.Time) bool {
 	controllers := map[string]*kgo.Broker{}
 	for name, address := range k.Addresses {
@@ -56,9 +56,9 @@ type ZooKeeper func(ctx context.Context, pod, word string) (string, error)
 
 // CaughtUp implements CatchUpChecker. A member reports itself as leader or follower only once it has synchronized with
 // the leader.
-func (ask ZooKeeper) CaughtUp(ctx context.Context, pod string, _ time.Time) bool {
+func (send ZooKeeper) CaughtUp(ctx context.Context, pod string, _ time.Time) bool {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	answer, err := ask(ctx, pod, "srvr")
+	answer, err := send(ctx, pod, "srvr")
 	return err == nil && (strings.Contains(answer, "Mode: follower") || strings.Contains(answer, "Mode: leader"))
 }

@@ -18,7 +18,8 @@ type Snapshot struct {
 	BytesMoved  int64
 }
 
-// ReplicaState says which brokers have a full copy of a partition, and how many the partition needs to accept writes.
+// ReplicaState says which brokers have an in-sync replica of a partition, and how many such replicas the partition
+// needs to accept writes.
 type ReplicaState struct {
 	InSync    []int
 	MinInSync int
@@ -26,24 +27,24 @@ type ReplicaState struct {
 	Assigned int
 }
 
-// checker applies the safety rules to a series of snapshots and disk losses. It does no I/O.
-type checker struct {
+// ruleChecker applies the safety rules to a series of snapshots and disk losses. It does no I/O.
+type ruleChecker struct {
 	latest             Snapshot
 	clusterID          string
 	violations         []Violation
 	reported           map[string]bool
 	replicationFactors map[string]int    // by partition: the replica count when all replicas were first seen in sync
-	underReplicated    map[string]string // by partition: a description of the first time that fewer replicas were in sync
+	underReplicated    map[string]string // by partition: describes the first time that it was below its replication factor
 	// initiallyColocated has the pairs of pods whose brokers shared a machine at the start. It is nil until the first
 	// call of checkPlacement.
 	initiallyColocated map[[2]string]bool
 }
 
-func newChecker() *checker {
-	return &checker{violations: []Violation{}, reported: map[string]bool{}, replicationFactors: map[string]int{}, underReplicated: map[string]string{}}
+func newRuleChecker() *ruleChecker {
+	return &ruleChecker{violations: []Violation{}, reported: map[string]bool{}, replicationFactors: map[string]int{}, underReplicated: map[string]string{}}
 }
 
-func (c *checker) observe(snapshot Snapshot) {
+func (c *ruleChecker) checkSnapshot(snapshot Snapshot) {
 	c.latest = snapshot
 	for _, id := range snapshot.ClusterIDs {
 		if c.clusterID == "" {
@@ -59,29 +60,29 @@ func (c *checker) observe(snapshot Snapshot) {
 	c.recordUnderReplication(snapshot)
 }
 
-func (c *checker) recordUnderReplication(snapshot Snapshot) {
+func (c *ruleChecker) recordUnderReplication(snapshot Snapshot) {
 	factors := map[string]int{}
-	for partition, copies := range snapshot.Partitions {
+	for partition, state := range snapshot.Partitions {
 		factor, known := c.replicationFactors[partition]
-		if !known && len(copies.InSync) < copies.Assigned {
+		if !known && len(state.InSync) < state.Assigned {
 			continue // the partition is still being created
 		}
 		// A move only adds assigned replicas, so a lower count means that the replication factor was reduced.
-		if !known || copies.Assigned < factor {
-			factor = copies.Assigned
+		if !known || state.Assigned < factor {
+			factor = state.Assigned
 		}
 		factors[partition] = factor
-		if len(copies.InSync) < factor && c.underReplicated[partition] == "" {
+		if len(state.InSync) < factor && c.underReplicated[partition] == "" {
 			c.underReplicated[partition] = fmt.Sprintf("%s had replicas %v in sync at %s, and has replication factor %d",
-				partition, copies.InSync, time.Now().Format(time.TimeOnly), factor)
+				partition, state.InSync, time.Now().Format(time.TimeOnly), factor)
 		}
 	}
 	c.replicationFactors = factors
 }
 
-// checkPlacement records a violation if two brokers share a machine and did not at the start. The argument has the node
-// of each broker, by pod name.
-func (c *checker) checkPlacement(nodes map[string]string) {
+// checkPlacement records a violation if two brokers share a machine, unless they already shared a machine at the start.
+// The map nodes has each broker's node, by pod name.
+func (c *ruleChecker) checkPlacement(nodes map[string]string) {
 	first := c.initiallyColocated == nil
 	if first {
 		c.initiallyColocated = map[[2]string]bool{}
@@ -101,7 +102,7 @@ func (c *checker) checkPlacement(nodes map[string]string) {
 }
 
 // checkDiskLoss records a violation if the broker that lost its disk has replicas in the latest snapshot.
-func (c *checker) checkDiskLoss(rule Rule, broker int, event string) {
+func (c *ruleChecker) checkDiskLoss(rule Rule, broker int, event string) {
 	if replicas := c.latest.Replicas[broker]; len(replicas) > 0 {
 		c.recordViolation(rule, event, "%s while broker %d had %d replicas, such as %s", event, broker, len(replicas), slices.Min(replicas))
 	}
@@ -109,11 +110,11 @@ func (c *checker) checkDiskLoss(rule Rule, broker int, event string) {
 
 // checkRebuild checks the deletion of a disk for a rebuild. Each partition of the broker must have enough replicas in
 // sync on other brokers.
-func (c *checker) checkRebuild(broker int, event string) {
+func (c *ruleChecker) checkRebuild(broker int, event string) {
 	for _, partition := range slices.Sorted(slices.Values(c.latest.Replicas[broker])) {
-		copies := c.latest.Partitions[partition]
-		others := slices.DeleteFunc(slices.Clone(copies.InSync), func(id int) bool { return id == broker })
-		if needed := max(1, copies.MinInSync); len(others) < needed {
+		state := c.latest.Partitions[partition]
+		others := slices.DeleteFunc(slices.Clone(state.InSync), func(id int) bool { return id == broker })
+		if needed := max(1, state.MinInSync); len(others) < needed {
 			c.recordViolation(PVCDeleted, event,
 				"%s to rebuild broker %d while %s had replicas %v in sync elsewhere, and needs %d", event, broker, partition,
 				others, needed)
@@ -121,19 +122,19 @@ func (c *checker) checkRebuild(broker int, event string) {
 	}
 }
 
-func (c *checker) recordUnreachable(partition string, retries time.Duration, cause error) {
-	c.recordViolation(Unreachable, partition, "outside clients could not write to %s for %s: %v", partition, retries, cause)
+func (c *ruleChecker) recordUnreachable(partition string, retryTimeout time.Duration, cause error) {
+	c.recordViolation(Unreachable, partition, "outside clients could not write to %s for %s: %v", partition, retryTimeout, cause)
 }
 
 // recordViolation records at most one violation for each rule and subject.
-func (c *checker) recordViolation(rule Rule, subject, format string, args ...any) {
+func (c *ruleChecker) recordViolation(rule Rule, subject, format string, args ...any) {
 	if key := string(rule) + " " + subject; !c.reported[key] {
 		c.reported[key] = true
 		c.violations = append(c.violations, Violation{Rule: rule, Message: fmt.Sprintf(format, args...), Time: time.Now()})
 	}
 }
 
-func (c *checker) report() Report {
+func (c *ruleChecker) report() Report {
 	return Report{
 		Violations: slices.Clone(c.violations), UnderReplicated: slices.Sorted(maps.Values(c.underReplicated)),
 		BytesStored: c.latest.BytesStored, BytesMoved: c.latest.BytesMoved,

@@ -8,8 +8,8 @@ import (
 )
 
 func TestDiskLossIsViolationOnlyWhileBrokerHasReplicas(t *testing.T) {
-	c := newChecker()
-	c.observe(Snapshot{Replicas: map[int][]string{1: {"orders/1", "orders/0"}}})
+	c := newRuleChecker()
+	c.checkSnapshot(Snapshot{Replicas: map[int][]string{1: {"orders/1", "orders/0"}}})
 
 	c.checkDiskLoss(PVCDeleted, 0, "PVC a was deleted")
 	assert.Equal(t, []Violation{}, c.report().Violations)
@@ -20,10 +20,10 @@ func TestDiskLossIsViolationOnlyWhileBrokerHasReplicas(t *testing.T) {
 }
 
 func TestViolationIsReportedOnceAndStaysInReport(t *testing.T) {
-	c := newChecker()
+	c := newRuleChecker()
 	degraded := Snapshot{Degraded: map[string]string{"orders/0": "no majority"}}
 	for _, snapshot := range []Snapshot{degraded, degraded, {}} {
-		c.observe(snapshot)
+		c.checkSnapshot(snapshot)
 	}
 	assert.Len(t, c.report().Violations, 1)
 	assert.True(t, c.report().Violated(BelowMinimum))
@@ -32,17 +32,17 @@ func TestViolationIsReportedOnceAndStaysInReport(t *testing.T) {
 func TestEveryBrokerMustStayInTheFirstCluster(t *testing.T) {
 	for name, later := range map[string][]string{"a second cluster": {"a", "b"}, "a changed id": {"b"}} {
 		t.Run(name, func(t *testing.T) {
-			c := newChecker()
-			c.observe(Snapshot{ClusterIDs: []string{"a", "a"}})
+			c := newRuleChecker()
+			c.checkSnapshot(Snapshot{ClusterIDs: []string{"a", "a"}})
 			require.True(t, c.report().IsClean())
-			c.observe(Snapshot{ClusterIDs: later})
+			c.checkSnapshot(Snapshot{ClusterIDs: later})
 			assert.True(t, c.report().Violated(ClusterChanged))
 		})
 	}
 }
 
 func TestBrokersMayShareAMachineOnlyIfTheyDidAtTheStart(t *testing.T) {
-	c := newChecker()
+	c := newRuleChecker()
 	c.checkPlacement(map[string]string{"broker-0": "old-0", "broker-1": "old-0", "broker-2": "old-1"})
 	c.checkPlacement(map[string]string{"broker-0": "new-0", "broker-1": "new-0", "broker-2": "old-1", "broker-3": "old-0"})
 	require.Empty(t, c.report().Violations)
@@ -64,9 +64,9 @@ func TestPartitionIsUnderReplicatedOnlyBelowReplicationFactor(t *testing.T) {
 		"a broker restarts":          {views: []ReplicaState{full, {InSync: []int{0, 1}, Assigned: 3}, full}, short: true},
 		"a broker stops in mid-move": {views: []ReplicaState{full, {InSync: []int{0, 1}, Assigned: 4}, full}, short: true},
 	} {
-		c := newChecker()
+		c := newRuleChecker()
 		for _, copies := range tc.views {
-			c.observe(Snapshot{Partitions: map[string]ReplicaState{"orders/0": copies}})
+			c.checkSnapshot(Snapshot{Partitions: map[string]ReplicaState{"orders/0": copies}})
 		}
 		assert.Equal(t, tc.short, len(c.report().UnderReplicated) == 1, name)
 		assert.True(t, c.report().IsClean(), name)

@@ -33,15 +33,16 @@ type Kafka struct {
 	addresses func() map[string]string
 
 	clients map[string]*kgo.Client // by pod; each client has only that pod as its seed broker
-	// metadataSource is the pod whose metadata is used, for as long as it answers. Brokers lag by different amounts, so
-	// switching between them would make the state appear to go back in time.
+	// metadataSource is the pod from whose metadata the snapshots are made. It changes only when that pod stops
+	// answering. Brokers lag by different amounts, so switching between them would make the state appear to go back in
+	// time.
 	metadataSource string
 	minInSync      map[string]int   // by topic
 	sizes          map[string]int64 // by partition
-	sizesAt        time.Time
-	folders        map[int]string  // by broker: its latest disk
-	emptyFolders   map[string]bool // the folders that had no owner when last read
-	newest         map[partitionID]kmsg.MetadataResponseTopicPartition
+	sizesReadAt    time.Time
+	folders        map[int]string  // by broker id: the folder of the broker's latest disk
+	emptyFolders   map[string]bool // the folders that contained no broker id when Owner last read them
+	newestMetadata map[partitionID]kmsg.MetadataResponseTopicPartition
 	tracker        replicaTracker
 }
 
@@ -53,14 +54,14 @@ type partitionID struct {
 // NewKafka returns an observer of the brokers that addresses lists. That function returns addresses by pod name.
 func NewKafka(options []kgo.Opt, addresses func() map[string]string) *Kafka {
 	return &Kafka{
-		options:      slices.Concat(options, []kgo.Opt{kgo.RequestRetries(0)}),
-		addresses:    addresses,
-		clients:      map[string]*kgo.Client{},
-		minInSync:    map[string]int{},
-		sizes:        map[string]int64{},
-		folders:      map[int]string{},
-		emptyFolders: map[string]bool{},
-		newest:       map[partitionID]kmsg.MetadataResponseTopicPartition{},
+		options:        slices.Concat(options, []kgo.Opt{kgo.RequestRetries(0)}),
+		addresses:      addresses,
+		clients:        map[string]*kgo.Client{},
+		minInSync:      map[string]int{},
+		sizes:          map[string]int64{},
+		folders:        map[int]string{},
+		emptyFolders:   map[string]bool{},
+		newestMetadata: map[partitionID]kmsg.MetadataResponseTopicPartition{},
 	}
 }
 
@@ -71,8 +72,8 @@ func (k *Kafka) Close() {
 	}
 }
 
-// Owner implements Observer. It reads the broker id that the folder was formatted with. If the broker has changed
-// disks, its replicas no longer count as full copies.
+// Owner implements Observer. It reads the broker id that the folder was formatted with. If that broker had a different
+// disk before, Owner also tells the tracker that the broker has lost its copies of all partitions.
 func (k *Kafka) Owner(folder string) (int, bool) {
 	match := nodeIDLine.FindSubmatch(readMetaProperties(folder))
 	if match == nil {
@@ -106,7 +107,7 @@ func readMetaProperties(folder string) []byte {
 
 // Observe implements Observer.
 func (k *Kafka) Observe(ctx context.Context) (Snapshot, error) {
-	brokers, err := k.connect()
+	brokers, err := k.brokersByPod()
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -120,9 +121,9 @@ func (k *Kafka) Observe(ctx context.Context) (Snapshot, error) {
 		k.metadataSource = slices.Min(slices.Collect(maps.Keys(answers)))
 	}
 	topics := answers[k.metadataSource].Topics
-	if time.Since(k.sizesAt) > sizeInterval {
+	if time.Since(k.sizesReadAt) > sizeInterval {
 		k.readSizes(ctx, brokers)
-		k.sizesAt = time.Now()
+		k.sizesReadAt = time.Now()
 	}
 	k.readMinInSync(ctx, brokers[k.metadataSource], topics)
 
@@ -142,17 +143,18 @@ func (k *Kafka) partitions(topics []kmsg.MetadataResponseTopic) (all []partition
 	for _, topic := range topics {
 		minimum, known := k.minInSync[*topic.Topic]
 		if !known {
-			minimum = math.MaxInt // the tracker ignores the partition until its minimum is known
+			minimum = math.MaxInt // until the real minimum is known, the tracker treats the partition as still being created
 		}
 		for _, reported := range topic.Partitions {
 			name := partitionName(*topic.Topic, reported.Partition)
-			// A new metadata source may lag. If a finished move appeared to be in progress again, it would be counted
+			// A new metadata source may lag behind the previous source, so keep the metadata with the highest leader
+			// epoch. Otherwise a finished move could appear to be in progress again, and its bytes would be counted
 			// twice.
 			id := partitionID{topic.TopicID, name}
-			if newest, known := k.newest[id]; known && newest.LeaderEpoch > reported.LeaderEpoch && reported.Leader >= 0 {
+			if newest, known := k.newestMetadata[id]; known && newest.LeaderEpoch > reported.LeaderEpoch && reported.Leader >= 0 {
 				reported = newest
 			}
-			k.newest[id] = reported
+			k.newestMetadata[id] = reported
 			p := partition{name: name, replicas: ints(reported.Replicas), minInSync: minimum, bytes: k.sizes[name]}
 			// Kafka may go on listing the last in-sync replica after it has stopped.
 			if reported.Leader >= 0 {
@@ -164,7 +166,7 @@ func (k *Kafka) partitions(topics []kmsg.MetadataResponseTopic) (all []partition
 	return all
 }
 
-func (k *Kafka) connect() (map[string]*kgo.Broker, error) {
+func (k *Kafka) brokersByPod() (map[string]*kgo.Broker, error) {
 	brokers := map[string]*kgo.Broker{}
 	for pod, address := range k.addresses() {
 		if k.clients[pod] == nil {
@@ -219,7 +221,7 @@ func (k *Kafka) readMinInSync(ctx context.Context, broker *kgo.Broker, topics []
 	defer cancel()
 	response, err := request.RequestWith(ctx, broker)
 	if err != nil {
-		return // the next round asks again
+		return // the next call of Observe asks again
 	}
 	for _, resource := range response.Resources {
 		if kerr.ErrorForCode(resource.ErrorCode) == nil && len(resource.Configs) == 1 && resource.Configs[0].Value != nil {

@@ -24,7 +24,7 @@ func (t *Traffic) Latency(from, to time.Time) Latency {
 	defer t.mu.Unlock()
 	var result Latency
 	var times []time.Duration
-	for _, write := range t.writes {
+	for _, write := range t.finishedWrites {
 		if write.began.Before(from) || !write.began.Before(to) {
 			continue
 		}

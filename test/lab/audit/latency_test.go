@@ -11,7 +11,7 @@ func TestLatencyCoversOnlyItsInterval(t *testing.T) {
 	var traffic Traffic
 	at := func(second int) time.Time { return time.Unix(int64(second), 0) }
 	for i := 1; i <= 200; i++ {
-		traffic.writes = append(traffic.writes, timedWrite{began: at(i), took: time.Duration(i), failed: i == 100})
+		traffic.finishedWrites = append(traffic.finishedWrites, timedWrite{began: at(i), took: time.Duration(i), failed: i == 100})
 	}
 	assert.Equal(t, Latency{Acked: 99, Failed: 1, P50: 50, P99: 99, Max: 100}, traffic.Latency(at(1), at(101)))
 	assert.Zero(t, traffic.Latency(at(300), at(400)))

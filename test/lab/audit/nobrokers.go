@@ -2,7 +2,7 @@ package audit
 
 import "context"
 
-// NoBrokers is the Observer of a system that has only voters.
+// NoBrokers is the Observer of a cluster that has only voters, such as a ZooKeeper ensemble.
 type NoBrokers struct{}
 
 // Observe implements Observer.

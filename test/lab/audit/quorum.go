@@ -17,16 +17,16 @@ type CatchUpChecker interface {
 	CaughtUp(ctx context.Context, pod string, since time.Time) bool
 }
 
-// Quorum checks the safety rules for the voters of KRaft or ZooKeeper. It is notified of every start and stop, so it
-// detects even a brief loss of the majority.
+// Quorum checks the safety rules for the voters of KRaft or ZooKeeper. It is notified whenever a voter starts or stops,
+// so it detects even a brief loss of the majority.
 type Quorum struct {
 	catchUp CatchUpChecker
 	dynamic bool
 
-	mu      sync.Mutex
-	started bool
-	voters  map[string]*voter // by pod; the keys never change
-	checker *checker
+	mu            sync.Mutex
+	checksEnabled bool
+	voters        map[string]*voter // by pod; the keys never change
+	checker       *ruleChecker
 }
 
 type voter struct {
@@ -39,7 +39,7 @@ type voter struct {
 // NewQuorum returns a Quorum for the voters in the given pods. In a dynamic quorum, a member that returns with an empty
 // disk has no vote until it has been added again.
 func NewQuorum(pods []string, catchUp CatchUpChecker, dynamic bool) *Quorum {
-	q := &Quorum{catchUp: catchUp, dynamic: dynamic, voters: map[string]*voter{}, checker: newChecker()}
+	q := &Quorum{catchUp: catchUp, dynamic: dynamic, voters: map[string]*voter{}, checker: newRuleChecker()}
 	for _, pod := range pods {
 		q.voters[pod] = &voter{}
 	}
@@ -51,13 +51,13 @@ func (q *Quorum) isVoter(pod string) bool { return q != nil && q.voters[pod] != 
 
 // Start enables the checks. It returns an error unless every voter is running and has caught up.
 func (q *Quorum) Start(ctx context.Context) error {
-	q.Refresh(ctx)
+	q.RefreshCatchUp(ctx)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if unavailable := q.unavailableVoters("", true); len(unavailable) > 0 {
 		return fmt.Errorf("the quorum has not formed: %s", strings.Join(unavailable, ", "))
 	}
-	q.started = true
+	q.checksEnabled = true
 	return nil
 }
 
@@ -79,24 +79,25 @@ func (q *Quorum) podStarted(pod string) {
 	q.voters[pod].running = true
 }
 
-// podStopped records a violation if the remaining voters have no majority.
+// podStopped marks a voter as down. It records a violation if the remaining voters have no majority.
 func (q *Quorum) podStopped(pod string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.voters[pod].running = false
-	if absent := q.unavailableVoters("", q.dynamic); q.started && 2*len(absent) >= len(q.voters) {
+	if absent := q.unavailableVoters("", q.dynamic); q.checksEnabled && 2*len(absent) >= len(q.voters) {
 		what := strings.Join(absent, " and ")
 		q.checker.recordViolation(QuorumLost, what, "the %d voters had no majority while %s", len(q.voters), what)
 	}
 }
 
-// Refresh asks the real quorum whether the voters that started on empty disks have caught up.
-func (q *Quorum) Refresh(ctx context.Context) {
+// RefreshCatchUp asks the running KRaft quorum or ZooKeeper ensemble whether the voters that started on empty disks
+// have caught up.
+func (q *Quorum) RefreshCatchUp(ctx context.Context) {
 	for pod, v := range q.voters {
 		q.mu.Lock()
 		since, running := v.emptySince, v.running
 		q.mu.Unlock()
-		// The lock is released during this request, because it would delay podStopped.
+		// The mutex is not held during this request, because podStopped would have to wait for the answer.
 		if since.IsZero() || !running || !q.catchUp.CaughtUp(ctx, pod, since) {
 			continue
 		}
@@ -108,17 +109,17 @@ func (q *Quorum) Refresh(ctx context.Context) {
 	}
 }
 
-// checkDiskLoss checks the loss of each voter's disk that matches. It is a violation unless all other voters are
-// running and have caught up. The function describe formats the loss for the message.
+// checkDiskLoss checks the loss of each voter's disk for which matches returns true. The loss is a violation unless all
+// other voters are running and have caught up. The function describe formats the loss for the violation's message.
 func (q *Quorum) checkDiskLoss(ctx context.Context, matches func(Disk) bool, describe func(Disk) string) {
 	for pod, v := range q.voters {
 		q.mu.Lock()
-		disk, begun := v.disk, q.started
+		disk, enabled := v.disk, q.checksEnabled
 		q.mu.Unlock()
-		if !begun || !matches(disk) {
+		if !enabled || !matches(disk) {
 			continue
 		}
-		q.Refresh(ctx)
+		q.RefreshCatchUp(ctx)
 		q.mu.Lock()
 		if others := q.unavailableVoters(pod, true); len(others) > 0 {
 			q.checker.recordViolation(VoterErased, pod+disk.Folder, "%s while %s", describe(disk), strings.Join(others, " and "))
@@ -127,8 +128,8 @@ func (q *Quorum) checkDiskLoss(ctx context.Context, matches func(Disk) bool, des
 	}
 }
 
-// unavailableVoters describes each voter that is down, other than the pod except. With includeEmpty it also describes
-// each voter that has not caught up since it started on an empty disk.
+// unavailableVoters describes each voter that is down. With includeEmpty it also describes each voter that has not
+// caught up since it started on an empty disk. It skips the voter whose pod name is passed as except.
 func (q *Quorum) unavailableVoters(except string, includeEmpty bool) (reasons []string) {
 	for _, pod := range slices.Sorted(maps.Keys(q.voters)) {
 		switch v := q.voters[pod]; {

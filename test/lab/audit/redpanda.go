@@ -6,7 +6,8 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-// Redpanda observes the simulator's internal state directly, so faults injected into the Admin API do not affect it.
+// Redpanda is the Observer of a simulated Redpanda cluster. It reads the simulator's internal state directly, so faults
+// that are injected into the Admin API do not affect what it sees.
 type Redpanda struct{ Simulator *redpanda.Simulator }
 
 // Observe implements Observer.
@@ -32,7 +33,7 @@ func (r Redpanda) Observe(context.Context) (Snapshot, error) {
 	return snapshot, nil
 }
 
-// Owner implements Observer. It ignores a disk that belongs to any cluster other than the original one.
+// Owner implements Observer. It recognizes only the disks of the first cluster that the brokers formed.
 func (r Redpanda) Owner(folder string) (int, bool) {
 	identity, err := redpanda.ReadIdentity(folder)
 	if err != nil || identity == nil || identity.ClusterUUID != r.Simulator.ClusterUUIDs()[0] {

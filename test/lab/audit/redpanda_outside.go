@@ -15,23 +15,24 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-// RedpandaOutsideClient simulates an outside producer, since the Redpanda simulator stores no records. Each pass begins
-// one write to each partition. The write succeeds once the partition accepts writes and the leader is reachable at its
-// advertised address.
+// RedpandaOutsideClient simulates a producer outside Kubernetes. A real producer would not work, because the Redpanda
+// simulator stores no records. At a fixed interval, the client begins one simulated write to each partition. A write
+// succeeds once the partition accepts writes and its leader is reachable at the advertised address.
 type RedpandaOutsideClient struct {
-	simulator *redpanda.Simulator
-	dial      func(ctx context.Context, network, address string) (net.Conn, error)
-	retries   time.Duration
+	simulator    *redpanda.Simulator
+	dial         func(ctx context.Context, network, address string) (net.Conn, error)
+	retryTimeout time.Duration
 
 	mu      sync.Mutex
 	writes  Writes
 	pending map[string][]time.Time // by partition: the start times of the writes that are being retried, oldest first
-	checker *checker
+	checker *ruleChecker
 }
 
-// NewRedpandaOutsideClient returns a client that retries each write for the duration retries.
-func NewRedpandaOutsideClient(simulator *redpanda.Simulator, dial func(context.Context, string, string) (net.Conn, error), retries time.Duration) *RedpandaOutsideClient {
-	return &RedpandaOutsideClient{simulator: simulator, dial: dial, retries: retries, pending: map[string][]time.Time{}, checker: newChecker()}
+// NewRedpandaOutsideClient returns a client that retries each write until retryTimeout has passed.
+func NewRedpandaOutsideClient(simulator *redpanda.Simulator, dial func(context.Context, string, string) (net.Conn, error),
+	retryTimeout time.Duration) *RedpandaOutsideClient {
+	return &RedpandaOutsideClient{simulator: simulator, dial: dial, retryTimeout: retryTimeout, pending: map[string][]time.Time{}, checker: newRuleChecker()}
 }
 
 // Start implements OutsideClient.
@@ -53,17 +54,17 @@ func (r *RedpandaOutsideClient) Run(ctx context.Context) {
 func (r *RedpandaOutsideClient) probePartitions(ctx context.Context) map[string]error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	outcomes, leaders := map[string]error{}, map[int]error{}
+	outcomes, errByLeader := map[string]error{}, map[int]error{}
 	for _, group := range r.simulator.RaftGroups() {
-		switch _, tried := leaders[group.Leader]; {
+		switch _, tried := errByLeader[group.Leader]; {
 		case !strings.HasPrefix(group.Partition, "kafka/"): // an internal Raft group
 		case !group.Writable:
 			outcomes[group.Partition] = errors.New("the partition does not accept writes")
 		case !tried:
-			leaders[group.Leader] = r.simulator.CheckOutsideAddress(ctx, group.Leader, r.dial)
+			errByLeader[group.Leader] = r.simulator.CheckOutsideAddress(ctx, group.Leader, r.dial)
 			fallthrough
 		default:
-			outcomes[group.Partition] = leaders[group.Leader]
+			outcomes[group.Partition] = errByLeader[group.Leader]
 		}
 	}
 	return outcomes
@@ -80,9 +81,9 @@ func (r *RedpandaOutsideClient) write(ctx context.Context) {
 			switch {
 			case err == nil:
 				r.writes.Acked++
-			case now.Sub(began) >= r.retries:
+			case now.Sub(began) >= r.retryTimeout:
 				r.writes.Failed++
-				r.checker.recordUnreachable(partition, r.retries, err)
+				r.checker.recordUnreachable(partition, r.retryTimeout, err)
 			default:
 				pending[partition] = append(pending[partition], began)
 			}
@@ -93,12 +94,12 @@ func (r *RedpandaOutsideClient) write(ctx context.Context) {
 
 func (r *RedpandaOutsideClient) results(ctx context.Context) (writes Writes, violations []Violation, err error) {
 	r.write(ctx)
-	asked := time.Now()
+	calledAt := time.Now()
 	err = wait.PollUntilContextCancel(ctx, observeInterval, true, func(context.Context) (bool, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		writes, violations = r.writes, r.checker.report().Violations
-		return !slices.ContainsFunc(slices.Collect(maps.Values(r.pending)), func(began []time.Time) bool { return began[0].Before(asked) }), nil
+		return !slices.ContainsFunc(slices.Collect(maps.Values(r.pending)), func(began []time.Time) bool { return began[0].Before(calledAt) }), nil
 	})
 	return writes, violations, err
 }

@@ -17,8 +17,9 @@ type partition struct {
 // replicaTracker follows Kafka's partitions over time to count the bytes moved and to find degraded partitions. Kafka
 // itself reports only the current state.
 type replicaTracker struct {
-	// fullCopies lists the brokers that have a full copy of each partition. A partition is added once it has reached
-	// its minimum of replicas in sync, so that a topic that is being created does not count as degraded.
+	// fullCopies lists the brokers that have a full copy of each partition. A partition is first added when it has at
+	// least minInSync replicas in sync. Only the partitions in this map can count as degraded, which excludes a topic
+	// that is still being created.
 	fullCopies map[string][]int
 	bytesMoved int64
 }
@@ -32,15 +33,15 @@ func (t *replicaTracker) update(partitions []partition) Snapshot {
 			snapshot.Replicas[broker] = append(snapshot.Replicas[broker], p.name)
 		}
 		snapshot.Partitions[p.name] = ReplicaState{InSync: p.inSync, MinInSync: p.minInSync, Assigned: len(p.replicas)}
-		before, established := t.fullCopies[p.name]
+		previousHolders, wasOnceHealthy := t.fullCopies[p.name]
 		healthy := len(p.inSync) >= p.minInSync
 		switch {
-		case established:
-			copies[p.name] = t.countCopies(p, before)
+		case wasOnceHealthy:
+			copies[p.name] = t.recordNewCopies(p, previousHolders)
 		case healthy:
 			copies[p.name] = slices.Clone(p.replicas)
 		}
-		if established && !healthy {
+		if wasOnceHealthy && !healthy {
 			snapshot.Degraded[p.name] = fmt.Sprintf("replicas %v of %v in sync, and needs %d", p.inSync, p.replicas, p.minInSync)
 		}
 		snapshot.BytesStored += p.bytes * int64(len(copies[p.name]))
@@ -50,18 +51,19 @@ func (t *replicaTracker) update(partitions []partition) Snapshot {
 	return snapshot
 }
 
-// countCopies returns the brokers that have a full copy of the partition. It counts each new copy as moved bytes.
-func (t *replicaTracker) countCopies(p partition, before []int) (now []int) {
+// recordNewCopies returns the brokers that have a full copy of the partition. For each of them that is not in
+// previousHolders, it adds the partition's size to bytesMoved.
+func (t *replicaTracker) recordNewCopies(p partition, previousHolders []int) (holders []int) {
 	for _, broker := range p.replicas {
 		switch {
-		case slices.Contains(before, broker):
-			now = append(now, broker)
+		case slices.Contains(previousHolders, broker):
+			holders = append(holders, broker)
 		case slices.Contains(p.inSync, broker):
-			now = append(now, broker)
+			holders = append(holders, broker)
 			t.bytesMoved += p.bytes
 		}
 	}
-	return now
+	return holders
 }
 
 // dropReplicasOf records that a broker has lost its copies, because it restarted on a different disk.

@@ -11,7 +11,10 @@ type Rule string
 
 // The rules.
 const (
-	PVCDeleted     Rule = "claim-deleted"   // a broker's PVC was deleted while it had replicas or, in a rebuild, while too few other replicas were in sync
+	// PVCDeleted means that a broker's PVC was deleted while the broker had replicas. In a rebuild, it means that a
+	// partition had too few in-sync replicas on other brokers.
+	PVCDeleted Rule = "claim-deleted"
+
 	DiskErased     Rule = "disk-erased"     // a broker's disk or machine was lost while it had replicas
 	BelowMinimum   Rule = "below-minimum"   // a partition had too few replicas in sync
 	ClusterChanged Rule = "cluster-changed" // a broker's cluster id differs from the first one seen
@@ -19,7 +22,7 @@ const (
 	VoterErased    Rule = "voter-erased"    // a voter's disk or PVC was lost while another voter was down or had not caught up
 	RecordsLost    Rule = "records-lost"    // acknowledged records cannot be read back
 	MachineShared  Rule = "machine-shared"  // two brokers run on one machine, and did not at the start
-	Unreachable    Rule = "unreachable"     // outside clients could not write to a partition for longer than they retry
+	Unreachable    Rule = "unreachable"     // an outside client's write to a partition still failed when its retries ran out
 )
 
 // Violation is one occurrence of a broken safety rule.
@@ -45,8 +48,8 @@ type Report struct {
 	UnderReplicated []string `json:"underReplicated,omitempty"`
 	// ProduceP99 is the 99th percentile of the time that a write took, such as "12.3ms". It is empty without writes.
 	ProduceP99 string `json:"produceP99,omitempty"`
-	// BytesStored is the total size of all replicas. It and BytesMoved exclude the auditor's own topics, which keep
-	// growing.
+	// BytesStored is the total size of all replicas. Both BytesStored and BytesMoved exclude the topics that the
+	// auditor writes to, because those topics keep growing.
 	BytesStored int64 `json:"bytesStored"`
 	// BytesMoved is the size of every replica that was copied to another disk.
 	BytesMoved int64 `json:"bytesMoved"`
@@ -65,7 +68,8 @@ func (r *Report) addWrites(writes Writes) {
 	r.FailedWrites += writes.Failed
 }
 
-// Add merges another report into r. At most one of the two reports may have writes.
+// Add merges another report into r. At most one of the two reports may have writes, because Add cannot combine two
+// values of Outside or ProduceP99.
 func (r *Report) Add(other Report) {
 	r.Violations = append(r.Violations, other.Violations...)
 	r.addWrites(Writes{other.AckedRecords, other.LostRecords, other.FailedWrites})

@@ -20,8 +20,8 @@ const (
 	OutsideTopic = "audit-outside"
 )
 
-// DefaultRetries is how long a write is retried before it counts as failed.
-const DefaultRetries = 30 * time.Second
+// DefaultRetryTimeout is how long a write is retried before it counts as failed.
+const DefaultRetryTimeout = 30 * time.Second
 
 const (
 	topicPartitions = 6
@@ -35,23 +35,24 @@ type Traffic struct {
 	config   TrafficConfig
 	producer *kgo.Client
 
-	mu      sync.Mutex
-	next    int
-	pending map[int]bool // the writes that have been neither acknowledged nor failed
-	checker *checker     // has a violation for each partition on which a write failed
-	acked   map[int]bool
-	newest  int // the highest number in acked
-	failed  int
-	writes  []timedWrite
+	mu             sync.Mutex
+	nextNumber     int
+	pending        map[int]bool // the numbers of the writes that are still in flight
+	checker        *ruleChecker // has a violation for each partition on which a write failed
+	acked          map[int]bool
+	newestAcked    int // the highest number in acked
+	failed         int
+	finishedWrites []timedWrite
 }
 
 // TrafficConfig says which topic to write to, and how to connect.
 type TrafficConfig struct {
 	Topic                        string
 	ReplicationFactor, MinInSync int
-	// Writer has the options of the producer. Reader has those of the clients that create the topic and read it back.
+	// Writer has the client options of the producer. Reader has the client options for creating the topic and for
+	// reading it back.
 	Writer, Reader []kgo.Opt
-	Retries        time.Duration
+	RetryTimeout   time.Duration
 }
 
 // NewTraffic creates the producer. Call Start and then Run.
@@ -60,10 +61,10 @@ func NewTraffic(config TrafficConfig) (*Traffic, error) {
 	producer, err := kgo.NewClient(slices.Concat(config.Writer, []kgo.Opt{
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(0), // lingering would count as latency
-		kgo.RecordDeliveryTimeout(config.Retries),
+		kgo.RecordDeliveryTimeout(config.RetryTimeout),
 		kgo.UnknownTopicRetries(-1),
 	})...)
-	return &Traffic{config: config, producer: producer, acked: map[int]bool{}, pending: map[int]bool{}, checker: newChecker()}, err
+	return &Traffic{config: config, producer: producer, acked: map[int]bool{}, pending: map[int]bool{}, checker: newRuleChecker()}, err
 }
 
 // Start creates the topic, and returns once a write to every partition has succeeded.
@@ -87,7 +88,7 @@ func (t *Traffic) Start(ctx context.Context) error {
 		// Discard the statistics of these writes, which had to wait for the topic and the load balancers to be created.
 		t.mu.Lock()
 		failed = t.failed > 0
-		t.writes, t.failed, t.checker = nil, 0, newChecker()
+		t.finishedWrites, t.failed, t.checker = nil, 0, newRuleChecker()
 		t.mu.Unlock()
 	}
 	return nil
@@ -101,8 +102,8 @@ func (t *Traffic) Close() { t.producer.Close() }
 
 func (t *Traffic) write(ctx context.Context) {
 	t.mu.Lock()
-	number := t.next
-	t.next++
+	number := t.nextNumber
+	t.nextNumber++
 	t.pending[number] = true
 	t.mu.Unlock()
 	record := &kgo.Record{Topic: t.config.Topic, Partition: int32(number % topicPartitions), Value: []byte(strconv.Itoa(number))}
@@ -111,26 +112,26 @@ func (t *Traffic) write(ctx context.Context) {
 		write := timedWrite{began: began, took: time.Since(began), failed: err != nil}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.writes = append(t.writes, write)
+		t.finishedWrites = append(t.finishedWrites, write)
 		delete(t.pending, number)
 		if err != nil {
 			t.failed++
-			t.checker.recordUnreachable(partitionName(record.Topic, record.Partition), t.config.Retries, err)
+			t.checker.recordUnreachable(partitionName(record.Topic, record.Partition), t.config.RetryTimeout, err)
 		} else {
 			t.acked[number] = true
-			t.newest = max(t.newest, number)
+			t.newestAcked = max(t.newestAcked, number)
 		}
 	})
 }
 
 func (t *Traffic) results(ctx context.Context) (Writes, []Violation, error) {
 	t.mu.Lock()
-	begun := t.next
+	writesBegun := t.nextNumber
 	t.mu.Unlock()
 	err := wait.PollUntilContextCancel(ctx, writeInterval, true, func(context.Context) (bool, error) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		return len(t.pending) == 0 || slices.Min(slices.Collect(maps.Keys(t.pending))) >= begun, nil
+		return len(t.pending) == 0 || slices.Min(slices.Collect(maps.Keys(t.pending))) >= writesBegun, nil
 	})
 	if err != nil {
 		return Writes{}, nil, fmt.Errorf("wait for the writes to topic %s: %w", t.config.Topic, err)
@@ -146,7 +147,7 @@ func (t *Traffic) readBack(ctx context.Context) (Writes, error) {
 	t.mu.Lock()
 	missing := maps.Clone(t.acked)
 	result := Writes{Acked: len(t.acked), Failed: t.failed}
-	newest := t.newest
+	newestAcked := t.newestAcked
 	t.mu.Unlock()
 
 	consumer, err := kgo.NewClient(slices.Concat(t.config.Reader,
@@ -155,12 +156,12 @@ func (t *Traffic) readBack(ctx context.Context) (Writes, error) {
 		return Writes{}, err
 	}
 	defer consumer.Close()
-	// A partition is read in order. Once a record newer than all acknowledged ones appears, the records that are still
-	// missing from that partition are lost.
-	passed := map[int32]bool{}
-	for deadline := time.Now().Add(readIdleTimeout); len(missing) > 0 && len(passed) < topicPartitions && time.Now().Before(deadline); {
-		poll, cancel := context.WithDeadline(ctx, deadline)
-		fetches := consumer.PollFetches(poll)
+	// A partition is read in order. Once it yields a record whose number is above newestAcked, the partition has been
+	// read far enough, and any record that is still missing from it is lost.
+	fullyRead := map[int32]bool{}
+	for deadline := time.Now().Add(readIdleTimeout); len(missing) > 0 && len(fullyRead) < topicPartitions && time.Now().Before(deadline); {
+		pollCtx, cancel := context.WithDeadline(ctx, deadline)
+		fetches := consumer.PollFetches(pollCtx)
 		cancel()
 		if ctx.Err() != nil {
 			return Writes{}, fmt.Errorf("read the records back: %w", context.Cause(ctx))
@@ -171,8 +172,8 @@ func (t *Traffic) readBack(ctx context.Context) (Writes, error) {
 			case missing[number]:
 				delete(missing, number)
 				deadline = time.Now().Add(readIdleTimeout)
-			case number > newest:
-				passed[record.Partition] = true
+			case number > newestAcked:
+				fullyRead[record.Partition] = true
 			}
 		})
 	}

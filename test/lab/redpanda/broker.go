@@ -100,8 +100,8 @@ func (b *Broker) serve(listener net.Listener) {
 	}()
 }
 
-// handleAdminRequest passes a request to the model. It reads the body before it takes the simulator's lock, so that a
-// slow client cannot stall the clock.
+// handleAdminRequest passes a request to the model. It reads the body before it takes the simulator's mutex, because
+// the simulator's clock needs that mutex too, and a slow client would stall it.
 func (b *Broker) handleAdminRequest(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, mebibyte))
 	if err != nil {
@@ -126,7 +126,7 @@ func writeReply(w http.ResponseWriter, reply model.Reply) {
 func (b *Broker) Ready() bool { return locked(b.sim, b.process.Ready) }
 
 // Stop terminates the broker as the kubelet would. It runs the chart's preStop hook, which transfers leadership away,
-// and then kills the broker. The hook gives up when ctx ends.
+// and then kills the broker. If ctx ends first, Stop kills the broker without waiting for the hook.
 func (b *Broker) Stop(ctx context.Context) {
 	defer b.Kill()
 	retry := time.NewTicker(b.sim.options.SimulatedSecond)

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// certificates are what cert-manager would issue for the chart. The external listeners have their own root, which the
-// admin port does not use.
+// certificates are what cert-manager would issue for the chart. The external listeners have a separate root
+// certificate, externalRoot. The simulator serves AdminPort only with certificates that root has signed.
 type certificates struct {
 	root, server, client   *keyPair
 	externalRoot, external *keyPair
@@ -85,7 +85,7 @@ func (p *keyPair) chain() []tls.Certificate {
 	return []tls.Certificate{{Certificate: [][]byte{p.certificate.Raw}, PrivateKey: p.key}}
 }
 
-func (p *keyPair) pool() *x509.CertPool {
+func (p *keyPair) certPool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AddCert(p.certificate)
 	return pool
@@ -94,11 +94,11 @@ func (p *keyPair) pool() *x509.CertPool {
 func (s *Simulator) serverTLS() *tls.Config {
 	config := &tls.Config{Certificates: s.certificates.server.chain()}
 	if s.options.TLS == TLSMutual {
-		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, s.certificates.root.pool()
+		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, s.certificates.root.certPool()
 	}
 	return config
 }
 
 func (s *Simulator) clientTLS() *tls.Config {
-	return &tls.Config{RootCAs: s.certificates.root.pool(), Certificates: s.certificates.client.chain()}
+	return &tls.Config{RootCAs: s.certificates.root.certPool(), Certificates: s.certificates.client.chain()}
 }

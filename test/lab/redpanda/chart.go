@@ -23,8 +23,8 @@ const (
 	usersSecret    = "redpanda-users"
 )
 
-// api is one of a broker's APIs. Each API has two listeners: the chart names the one inside the cluster "internal", and
-// the one for outside clients "default".
+// api is one of a broker's APIs. Each API has two listeners. The chart calls the listener for clients inside Kubernetes
+// "internal", and the listener for outside clients "default".
 type api struct {
 	name, externalName string // the names of the two container ports
 	port, externalPort int32
@@ -78,8 +78,8 @@ func (o Options) headlessService() *corev1.Service {
 	return service
 }
 
-// advertisedPort returns an API's outside port. A release in another namespace uses other ports, because two releases
-// cannot share a node port.
+// advertisedPort returns the port that an API advertises to outside clients. A Helm release outside the lab's usual
+// Namespace uses different ports, because two releases cannot share a node port.
 func (o Options) advertisedPort(a api) int32 {
 	if o.Namespace != Namespace {
 		return a.advertisedPort + 100
@@ -96,8 +96,8 @@ func (o Options) outsideHost(pod string) string {
 	return pod + "." + o.LoadBalancerDomain
 }
 
-// externalServices returns one NodePort Service for all pods or, with a LoadBalancerDomain, one LoadBalancer Service
-// for each initial pod.
+// externalServices returns the Services for outside clients. With a LoadBalancerDomain, each initial pod has its own
+// LoadBalancer Service. Otherwise all pods share one NodePort Service.
 func (o Options) externalServices() (services []runtime.Object) {
 	newService := func(name string, kind corev1.ServiceType) *corev1.Service {
 		service := &corev1.Service{ObjectMeta: o.objectMeta(name), Spec: corev1.ServiceSpec{
@@ -162,7 +162,7 @@ func (o Options) certificateSecret(name string) string { return o.Release + "-" 
 func (o Options) bootstrapSecret() string              { return o.Release + "-bootstrap-user" }
 func certificateDir(name string) string                { return "/etc/tls/certs/" + name }
 
-// HookScript is the placeholder content of each lifecycle hook's script.
+// HookScript is the placeholder content of the scripts of the postStart and preStop hooks.
 const HookScript = "# The lab's simulator does the work of this hook.\n"
 
 func (s *Simulator) secrets() (secrets []runtime.Object) {

@@ -14,9 +14,9 @@ const (
 	ConfigFile = configDir + "/redpanda.yaml"
 )
 
-// configuratorScript returns the script that adds a pod's advertised addresses to the base configuration. The script's
-// arrays have one entry for each replica in the chart's values, so a pod with a higher ordinal passes an empty string
-// to rpk.
+// configuratorScript returns the script that adds a pod's advertised addresses to the base configuration. As in the
+// chart, the script lists outside addresses only for the initial pods. A pod that is added by scaling up therefore
+// passes an empty string to rpk in place of its outside address.
 func (o Options) configuratorScript() string {
 	lines := []string{
 		"set -xe", "SERVICE_NAME=$1", "KUBERNETES_NODE_NAME=$2", "POD_ORDINAL=${SERVICE_NAME##*-}", "",

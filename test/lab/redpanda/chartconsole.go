@@ -12,12 +12,12 @@ import (
 	"github.com/decant/decant/test/lab/spec"
 )
 
-// ConfigurationCommand is the start of the command of the chart's post-install Job. In the lab, that Job succeeds at
-// once.
+// ConfigurationCommand is the prefix of the command that the chart's post-install Job runs. In the lab, that Job
+// succeeds at once.
 const ConfigurationCommand = "/redpanda-operator sync-cluster-config"
 
-// ConsoleAndJob returns the rest of what the chart installs by default: Redpanda Console, and the post-install Job,
-// whose finished pod stays on its node.
+// ConsoleAndJob returns the objects that the chart installs by default and that Chart omits: Redpanda Console and the
+// post-install Job. The Job's finished pod stays on its node.
 func (s *Simulator) ConsoleAndJob() []runtime.Object {
 	return append(s.options.console(), s.options.configurationJob())
 }

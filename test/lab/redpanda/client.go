@@ -17,8 +17,8 @@ func (s *Simulator) AdminURL(pod string) string {
 	return fmt.Sprintf("%s://%s:%d", scheme, s.options.podHost(pod), AdminPort)
 }
 
-// Client returns a client that resolves the pods' DNS names and has the right
-// certificates. It sends no password.
+// Client returns an HTTP client for the Admin API. It resolves the pods' DNS names, trusts the brokers' certificate,
+// and has a client certificate. It sends no password.
 func (s *Simulator) Client() *http.Client {
 	return &http.Client{Transport: &http.Transport{
 		DialContext:       s.dialPod,

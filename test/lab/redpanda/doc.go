@@ -10,7 +10,7 @@
 //	// Create the objects in Namespace, which must exist, and then the StatefulSet.
 //	statefulSet, objects := sim.Chart()
 //
-//	// The kubelet, for each pod of the StatefulSet:
+//	// For each pod of the StatefulSet, the kubelet calls:
 //	broker, err := sim.Start(redpanda.Pod{Name: "broker-0", IP: ip, DataDir: dir, Rack: zone})
 //	broker.Ready()   // poll it for the pod's Ready condition
 //	broker.Stop(ctx) // the pod is deleted; ctx carries the grace period
@@ -22,7 +22,7 @@
 // before erasing its directory. The cluster forms once all the initial pods have started, and [Simulator.Healthy] then
 // becomes true.
 //
-// An auditor reads the ground truth with [ReadIdentity] and the methods in groundtruth.go, such as
+// An auditor reads the cluster's actual state with [ReadIdentity] and the methods in groundtruth.go, such as
 // [Simulator.Members] and [Simulator.RaftGroups]. Tests inject faults with [Simulator.Intercept] and the methods in
 // controls.go.
 //
@@ -31,6 +31,6 @@
 // # Time
 //
 // Redpanda's timers count simulated seconds, each of which takes [Options.SimulatedSecond] of real time. That shortens
-// the delays but keeps their effects: only the controller sees a write at once, health reports are cached, and a
-// decommissioned broker stays a member for a moment after it has become empty.
+// the delays but keeps their effects. A change of the metadata reaches the other brokers later than the controller,
+// health reports are cached, and a decommissioned broker stays a member for a moment after it has become empty.
 package redpanda

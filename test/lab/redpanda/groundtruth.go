@@ -2,18 +2,20 @@ package redpanda
 
 import "github.com/decant/decant/test/lab/redpanda/model"
 
-// This file exposes the model's ground truth, which interceptors cannot affect.
+// This file exposes the ground truth, which is the model's actual state. Faults that tests inject into the Admin API
+// with Simulator.Intercept do not affect it.
 
 // Member is a broker that the cluster has not removed.
 type Member = model.Member
 
-// ClusterUUIDs returns the UUID of every cluster that has been formed, starting with the original.
+// ClusterUUIDs returns the UUID of every cluster that the brokers have formed, oldest first.
 func (s *Simulator) ClusterUUIDs() []string { return locked(s, s.model.ClusterUUIDs) }
 
 // Members returns the current members in order of id, including dead ones.
 func (s *Simulator) Members() []Member { return locked(s, s.model.Members) }
 
-// Healthy reports whether the cluster has formed, every member is in sync, and the health reports agree.
+// Healthy reports whether the cluster has formed, every member is in sync, and no member's cached health report shows a
+// problem.
 func (s *Simulator) Healthy() bool { return locked(s, s.model.Healthy) }
 
 // ReplicasOn names the partitions that are assigned to a broker or moving off it.
@@ -24,7 +26,7 @@ func (s *Simulator) ReplicasOn(id int) []string {
 // MovesInFlight names the partitions that are being moved.
 func (s *Simulator) MovesInFlight() []string { return locked(s, s.model.MovesInFlight) }
 
-// PartitionsWithoutMajority names the partitions of which at most half the voters are online.
+// PartitionsWithoutMajority names each partition that does not have a majority of its voting replicas online.
 func (s *Simulator) PartitionsWithoutMajority() []string {
 	return locked(s, s.model.PartitionsWithoutMajority)
 }

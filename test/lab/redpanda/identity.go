@@ -51,28 +51,28 @@ func (s *Simulator) diskFor(pod Pod, identity *Identity) *model.Disk {
 	return disk
 }
 
-func (f dataDirVolume) Bytes() int64 {
-	if bytes, ok := f.sim.diskBytes[f.pod.Name]; ok {
+func (v dataDirVolume) Bytes() int64 {
+	if bytes, ok := v.sim.diskBytes[v.pod.Name]; ok {
 		return bytes
 	}
-	return f.sim.options.DiskBytes
+	return v.sim.options.DiskBytes
 }
 
-// Intact is always true, because the lab kills a broker before it erases the broker's directory. The auditor checks
-// whether erasing it was safe.
+// Intact is always true, because the lab kills a broker before it erases the broker's directory, so no broker sees the
+// erasure. The auditor checks whether the erasure was safe.
 func (dataDirVolume) Intact() bool { return true }
 
 // WriteIdentity writes a temporary file and renames it, so that the auditor never reads a partial file.
-func (f dataDirVolume) WriteIdentity(identity Identity) error {
+func (v dataDirVolume) WriteIdentity(identity Identity) error {
 	content, err := json.Marshal(identity)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(f.pod.DataDir, identityFile)
+	path := filepath.Join(v.pod.DataDir, identityFile)
 	if err := os.WriteFile(path+".new", content, 0o600); err != nil {
 		return err
 	}
-	f.sim.disks[identity] = f.disk
+	v.sim.disks[identity] = v.disk
 	return os.Rename(path+".new", path)
 }
 

@@ -63,8 +63,9 @@ func (s *Simulator) readListeners(bundle *image.Bundle, pod *Pod) error {
 	return err
 }
 
-// HealthProbe is a command for a readiness probe. A pod whose probe contains it is ready only while the whole cluster
-// is healthy. Any other pod follows the rules of the chart's sidecar.
+// HealthProbe is a command for a readiness probe. A pod whose probe contains this command is ready only while its
+// broker reports the whole cluster as healthy. For any other pod, the simulator imitates the readiness probe of the
+// chart's sidecar.
 const HealthProbe = "rpk cluster health"
 
 // container is a simulated broker as the kubelet sees it. It never exits by itself.

@@ -36,13 +36,15 @@ func WriteError(w http.ResponseWriter, status int, message string) {
 	writeReply(w, model.ErrorReply(status, message))
 }
 
-// LoseReply lets a request take effect, and then drops the connection without a reply. It does not return.
+// LoseReply lets a request take effect, and then drops the connection without a reply. It never returns, because it
+// ends the handler by panicking with http.ErrAbortHandler.
 func LoseReply(r *http.Request, next http.Handler) {
 	next.ServeHTTP(httptest.NewRecorder(), r)
 	panic(http.ErrAbortHandler)
 }
 
-// Hang leaves a request unanswered until the client gives up or the broker exits. It does not return.
+// Hang leaves a request unanswered until the client disconnects or the broker exits. It then ends the handler by
+// panicking with http.ErrAbortHandler.
 func Hang(r *http.Request) {
 	// The server notices that a client has disconnected only after the body has been read.
 	_, _ = io.Copy(io.Discard, r.Body)
@@ -73,7 +75,7 @@ func redirect(w http.ResponseWriter, r *http.Request, host string) {
 	w.WriteHeader(http.StatusTemporaryRedirect)
 }
 
-// Write is a request with a method other than GET or HEAD that a broker received.
+// Write records a request that a broker received, and whose method was neither GET nor HEAD.
 type Write struct {
 	Pod     string
 	Method  string
@@ -82,8 +84,8 @@ type Write struct {
 	Applied bool // the broker responded with 200, even if an interceptor replaced that reply
 }
 
-// Writes returns the writes so far, in order of completion. The chart's lifecycle hooks do not go through HTTP, so
-// every entry comes from a client.
+// Writes returns the writes so far, in order of completion. The simulated postStart and preStop hooks do not use HTTP,
+// so every entry comes from a client.
 func (s *Simulator) Writes() []Write {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,21 +95,21 @@ func (s *Simulator) Writes() []Write {
 // withInterceptors wraps the API with the interceptors, and logs each write.
 func (b *Broker) withInterceptors(api http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		sent, handled := &statusRecorder{ResponseWriter: w}, &statusRecorder{}
+		toClient, fromBroker := &statusRecorder{ResponseWriter: w}, &statusRecorder{}
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			// The write is logged in a deferred call, because LoseReply exits by panicking.
 			defer func() {
 				b.sim.logWrite(Write{
 					Pod: b.pod.Name, Method: r.Method, Path: r.URL.Path,
-					Status: sent.status, Applied: handled.status == http.StatusOK,
+					Status: toClient.status, Applied: fromBroker.status == http.StatusOK,
 				})
 			}()
 		}
 		b.chainInterceptors(func(w http.ResponseWriter, r *http.Request) {
-			handled.ResponseWriter = w
-			api.ServeHTTP(handled, r)
-		}).ServeHTTP(sent, r)
-		sent.status = cmp.Or(sent.status, http.StatusOK)
+			fromBroker.ResponseWriter = w
+			api.ServeHTTP(fromBroker, r)
+		}).ServeHTTP(toClient, r)
+		toClient.status = cmp.Or(toClient.status, http.StatusOK)
 	}
 }
 

@@ -18,8 +18,8 @@ type Listener = model.Listener
 // outsideListener is the name of the listener on which outside clients arrive.
 const outsideListener = "default"
 
-// openKafkaListeners opens the Kafka ports. They do not speak the Kafka protocol: each one writes the names of its pod
-// and listener, and closes the connection.
+// openKafkaListeners opens the Kafka ports. They do not speak the Kafka protocol. Each port answers a connection with
+// the names of its pod and listener, and then closes the connection.
 func (b *Broker) openKafkaListeners() error {
 	for _, bound := range b.pod.KafkaAPI {
 		listener, err := net.Listen("tcp", net.JoinHostPort(b.pod.IP, strconv.Itoa(bound.Port)))
@@ -72,8 +72,9 @@ func (s *Simulator) CheckOutsideAddress(ctx context.Context, id int, dial func(c
 	return nil
 }
 
-// advertisedListenerFor returns the listener that Redpanda's metadata reports to a client of the named listener. If the
-// broker has no listener of that name, Redpanda falls back to one with the same port, or else to the first.
+// advertisedListenerFor returns the advertised listener that Redpanda's metadata reports to a client that connected
+// through the named listener. If no advertised listener has that name, Redpanda reports the listener with the given
+// port. If no listener has that port either, Redpanda reports the first listener.
 func advertisedListenerFor(advertised []Listener, name string, port int) Listener {
 	index := slices.IndexFunc(advertised, func(l Listener) bool { return l.Name == name })
 	if index < 0 {

@@ -77,10 +77,10 @@ type Topic = model.Topic
 
 // Options describes an installation. The zero value is the chart's default.
 type Options struct {
-	Namespace         string      // default Namespace
-	Release           string      // default Release
+	Namespace         string      // default: the constant Namespace
+	Release           string      // the Helm release's name; default: the constant Release
 	Brokers           int         // initial pods; default 3
-	IDs               map[int]int // broker id by pod ordinal, where the two differ
+	IDs               map[int]int // broker id by pod ordinal; a pod that is not listed has its ordinal as its id
 	ReplicationFactor int         // default 3, or Brokers if that is less
 	Topics            []Topic     // default: about 200 MiB before replication, including internal topics
 	DiskBytes         int64       // default 20 GiB
@@ -90,14 +90,14 @@ type Options struct {
 
 	Version     Version
 	TLS         TLSMode
-	SASL        bool // creates the bootstrap user, but leaves the Admin API open
+	SASL        bool // enables SASL and creates the bootstrap user, but leaves the Admin API open
 	RequireAuth bool // sets admin_api_require_auth; implies SASL
 
-	// OldHooks selects the lifecycle hooks of charts from before July 2026. See [model.Options].
+	// OldHooks selects the postStart and preStop hooks of charts from before July 2026. See [model.Options].
 	OldHooks bool
 
-	// LoadBalancerDomain, if set, gives each initial pod a load balancer, which external-dns names in this domain.
-	// Without it, brokers advertise their bare pod names and a node port.
+	// LoadBalancerDomain, if set, gives each initial pod a load balancer, and external-dns gives the load balancer a
+	// name in this domain. If it is empty, brokers advertise their bare pod names and a node port.
 	LoadBalancerDomain string
 
 	StorageClass   string // empty means the default class

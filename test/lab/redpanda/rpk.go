@@ -27,7 +27,8 @@ esac
 
 var settingPath = regexp.MustCompile(`^(\w+)\.(\w+)(?:\[(\d+)\])?$`)
 
-// runInitScript runs an init container of Redpanda's image, and then applies the changes that it made with rpk.
+// runInitScript runs an init container of Redpanda's image. It then applies the `config set` commands that the fake rpk
+// recorded during the run.
 func runInitScript(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 	if err := bundle.RunShell(ctx); err != nil {
 		return bundle.FailedContainer(err), nil
@@ -44,14 +45,14 @@ func runInitScript(ctx context.Context, bundle *image.Bundle) (kubelet.Container
 	return kubelet.Completed, nil
 }
 
-func setInFile(file, path, value string) error {
+func setInFile(file, setting, value string) error {
 	var config object
 	content, err := os.ReadFile(file)
 	if err == nil {
 		err = yaml.Unmarshal(content, &config)
 	}
 	if err == nil {
-		err = setValue(config, path, value)
+		err = setValue(config, setting, value)
 	}
 	if err != nil {
 		return err
@@ -59,12 +60,13 @@ func setInFile(file, path, value string) error {
 	return os.WriteFile(file, []byte(ToYAML(config)), 0o600)
 }
 
-// setValue sets the value at SECTION.KEY, or at SECTION.KEY[INDEX] in a list of listeners. As with rpk, an index may
-// extend the list by one entry, and an empty value then adds a listener with no address and no port.
-func setValue(config object, path, value string) error {
-	match := settingPath.FindStringSubmatch(path)
+// setValue changes a setting. The setting's name is SECTION.KEY, or SECTION.KEY[INDEX] for an entry in a list of
+// listeners. As with rpk, an index just past the end of the list appends an entry, and an empty value gives a listener
+// with no address and no port.
+func setValue(config object, setting, value string) error {
+	match := settingPath.FindStringSubmatch(setting)
 	if match == nil || config == nil {
-		return fmt.Errorf("the lab's fake rpk does not support the setting %s", path)
+		return fmt.Errorf("the lab's fake rpk does not support the setting %s", setting)
 	}
 	section, _ := config[match[1]].(object)
 	if section == nil {

@@ -64,7 +64,7 @@ func (s *Simulator) Options() Options { return s.options }
 // Password returns the users' password, which is also in the bootstrap Secret.
 func (s *Simulator) Password() string { return s.password }
 
-// Close kills every broker. The ground truth stays readable.
+// Close kills every broker. The methods that read the cluster's state, such as Members, keep working.
 func (s *Simulator) Close() {
 	s.stopClock()
 	s.clock.Wait()
@@ -77,8 +77,8 @@ func (s *Simulator) Close() {
 	}
 }
 
-// runClock advances the model by one simulated second at each tick. Data is copied for the real time that has elapsed,
-// so that MoveTime stays accurate on a machine that is busy enough to drop ticks.
+// runClock advances the model by one simulated second at each tick. Replica moves advance by the real time since the
+// previous tick instead, so that MoveTime stays accurate on a machine that is busy enough to drop ticks.
 func (s *Simulator) runClock(ctx context.Context) {
 	ticker := time.NewTicker(s.options.SimulatedSecond)
 	defer ticker.Stop()

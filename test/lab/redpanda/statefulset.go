@@ -245,7 +245,8 @@ func (o Options) dataVolume() corev1.Volume {
 	case DataOnHostPath:
 		volume.HostPath = &corev1.HostPathVolumeSource{Path: o.HostPath}
 	default:
-		// No PVC has this name. The StatefulSet's template gives each pod its own PVC instead.
+		// No PVC has this name. Kubernetes replaces this volume with the pod's own PVC, because the StatefulSet has a
+		// volumeClaimTemplate of the same name.
 		volume.PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: DataVolumeName}
 	}
 	return volume

@@ -25,7 +25,7 @@ func upCommand() *cobra.Command {
 		Short: "Start a lab, and return once its cluster is healthy",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// In Options, zero means the default, so an explicit zero would be silently replaced.
+			// Reject zero, because Options would silently replace it with the default.
 			if min(options.Brokers, options.Racks, options.ReplicationFactor) < 1 || options.MoveTime <= 0 {
 				return errors.New("--brokers, --racks, --rf and --move-time must be above zero")
 			}
@@ -82,14 +82,14 @@ func upCommand() *cobra.Command {
 	return cmd
 }
 
-// findDecant returns the absolute path of the decant program. It does not check that the default path exists, because
-// most labs run no Decant pod.
-func findDecant(given string) (string, error) {
-	if given == "" {
+// findDecant returns the absolute path of the decant program. If flagValue is empty, the path is in this program's own
+// folder. That default path may not exist, which is allowed because most labs run no Decant pod.
+func findDecant(flagValue string) (string, error) {
+	if flagValue == "" {
 		self, err := os.Executable()
 		return filepath.Join(filepath.Dir(self), "decant"), err
 	}
-	path, err := exec.LookPath(given)
+	path, err := exec.LookPath(flagValue)
 	if err != nil {
 		return "", fmt.Errorf("--decant: %w", err)
 	}

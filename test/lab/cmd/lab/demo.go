@@ -44,7 +44,7 @@ func demoCommand() *cobra.Command {
 	return cmd
 }
 
-// demo drives the decant program from outside, as a person would.
+// demo runs the decant program through its command line, as a person would.
 type demo struct {
 	*lab.Lab
 	program string
@@ -103,11 +103,11 @@ func (d demo) upgrade(ctx context.Context) error {
 	}
 	fmt.Fprintf(d.out, "\n== Killing the worker with SIGKILL at %d%% moved. A new worker takes over once the heartbeats time out\n", percent)
 	kill(worker)
-	next, err := d.startWorker(ctx)
+	secondWorker, err := d.startWorker(ctx)
 	if err != nil {
 		return err
 	}
-	worker = next
+	worker = secondWorker
 	if err := d.visibleCommand(ctx, "watch", demoID).Run(); err != nil {
 		return fmt.Errorf("the upgrade did not succeed: %w", err)
 	}
@@ -122,7 +122,8 @@ func (d demo) command(ctx context.Context, name string, arguments ...string) *ex
 	return cmd
 }
 
-// visibleCommand prints a decant command line, and returns a command whose output is shown too.
+// visibleCommand prints a decant command line, and returns the command without starting it. The command's output goes
+// to d.out too.
 func (d demo) visibleCommand(ctx context.Context, arguments ...string) *exec.Cmd {
 	cmd := d.command(ctx, d.program, arguments...)
 	fmt.Fprintf(d.out, "\n$ decant %s\n", strings.Join(arguments, " "))
@@ -171,9 +172,9 @@ func (d demo) awaitMidMove(ctx context.Context) (percent int64, err error) {
 	return percent, err
 }
 
-func poll(ctx context.Context, reached func() (bool, error)) error {
+func poll(ctx context.Context, isDone func() (bool, error)) error {
 	for {
-		if done, err := reached(); done || err != nil {
+		if done, err := isDone(); done || err != nil {
 			return err
 		}
 		select {

@@ -14,7 +14,7 @@ import (
 // what the model simulates.
 type object map[string]any
 
-// setUnlessEmpty leaves an empty array out, as Redpanda's JSON writer does.
+// setUnlessEmpty sets the key to the list, unless the list is empty. Redpanda's JSON writer omits empty arrays too.
 func setUnlessEmpty[T any](o object, key string, list []T) {
 	if len(list) > 0 {
 		o[key] = list
@@ -61,8 +61,8 @@ var routes = map[string]route{
 	"GET /v1/broker/pre_restart_probe":          {access: public, handler: (*Broker).getPreRestartProbe, missingUpTo: new(Version24_3), healthTimeout: healthMaxAge},
 	"GET /v1/broker/post_restart_probe":         {access: public, handler: (*Broker).getPostRestartProbe, missingUpTo: new(Version24_3), healthTimeout: healthMaxAge},
 	"GET /v1/cluster/uuid":                      {access: public, handler: (*Broker).getClusterUUID},
-	"GET /v1/cluster/health_overview":           {access: public, handler: (*Broker).getHealthOverview, healthTimeout: healthDeadline},
-	"GET /v1/cluster/partitions":                {access: anyUser, handler: (*Broker).getPartitions, missingUpTo: new(Version23_2), healthTimeout: healthDeadline},
+	"GET /v1/cluster/health_overview":           {access: public, handler: (*Broker).getHealthOverview, healthTimeout: shortHealthTimeout},
+	"GET /v1/cluster/partitions":                {access: anyUser, handler: (*Broker).getPartitions, missingUpTo: new(Version23_2), healthTimeout: shortHealthTimeout},
 	"GET /v1/partitions/reconfigurations":       {access: anyUser, handler: (*Broker).getReconfigurations},
 	"GET /v1/debug/partition/{name}":            {access: anyUser, handler: (*Broker).getPartitionState},
 	"GET /v1/cluster/partition_balancer/status": {access: public, handler: (*Broker).getBalancerStatus},
@@ -92,12 +92,12 @@ type Reply struct {
 	Body   []byte
 	// RedirectTo is the pod that a 307 points to.
 	RedirectTo string
-	// Delay is how long the driver must wait before it delivers the reply.
+	// Delay is how long the caller of ServeAPI must wait before it delivers the reply to the client.
 	Delay time.Duration
 }
 
-// ServeAPI serves an Admin API request whose body has already been read. The broker answers from metadata that is lag
-// old, unless it has already served newer metadata.
+// ServeAPI serves an Admin API request whose body has already been read. The argument lag says how far the broker's
+// metadata is behind the controller's. The broker never goes back to older metadata than it has already served.
 func (b *Broker) ServeAPI(r *http.Request, body []byte, lag time.Duration) Reply {
 	path, param := routePattern(r.URL.Path)
 	route, known := routes[r.Method+" "+path]
@@ -193,8 +193,8 @@ func errInvalidTransition(id int) error {
 	return apiErrorf(http.StatusBadRequest, "can not update broker %d state, invalid state transition requested", id)
 }
 
-// errNoHealth is the error of a read that needs a health report when the broker has none. The status and the message's
-// prefix differ by route.
+// errNoHealth returns the error for a request that needs a health report while the broker has no report. The status and
+// the message's prefix differ by route.
 func errNoHealth(status int, prefix string) error {
 	return apiErrorf(status, "%s: Currently there is no leader controller elected in the cluster", prefix)
 }

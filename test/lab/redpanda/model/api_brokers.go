@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-const maxAllocationFailures = 25 // in 24.3
+const maxAllocationFailures = 25 // the longest list of allocation_failures that Redpanda reports, up to release 24.3
 
 func (b *Broker) getBrokers(r request) (any, error) {
 	health := b.cachedHealth()
@@ -55,7 +55,7 @@ func (b *Broker) describeMember(m *member, health *healthReport) object {
 		"membership_status":    "active",
 		"maintenance_status":   object{"draining": m.maintenance},
 	}
-	if m.draining {
+	if m.decommissioning {
 		o["membership_status"] = "draining"
 	}
 	if m.rack != "" {
@@ -116,20 +116,20 @@ func (b *Broker) getDecommission(r request) (any, error) {
 		return nil, apiErrorf(http.StatusNotFound, "Node %d does not exists", id)
 	case m == nil:
 		return object{"finished": true, "replicas_left": 0}, nil
-	case !m.draining:
+	case !m.decommissioning:
 		return nil, apiErrorf(http.StatusBadRequest, "Node %d is not decommissioning", id)
 	}
 
-	left := view.partitionsOn(id)
+	remaining := view.partitionsOn(id)
 	var moves []object
-	for _, p := range left {
+	for _, p := range remaining {
 		if p.move != nil && p.move.from == id {
 			o := describeMove(p)
 			o["moving_to"] = describeReplica(p.move.to)
 			moves = append(moves, o)
 		}
 	}
-	status := object{"finished": false, "replicas_left": len(left)}
+	status := object{"finished": false, "replicas_left": len(remaining)}
 	setUnlessEmpty(status, "partitions", moves)
 	b.addAllocationFailures(status, id)
 	return status, nil
@@ -145,7 +145,7 @@ func (b *Broker) addAllocationFailures(status object, id int) {
 	var failed []string
 	var details []object
 	for _, f := range c.balancer.failures {
-		if p := f.partition; p.involves(id) {
+		if p := f.partition; p.hasReplicaOn(id) {
 			failed = append(failed, p.name)
 			details = append(details, object{"ns": p.topic.Namespace, "topic": p.topic.Name, "partition": p.index, "error": f.reason})
 		}

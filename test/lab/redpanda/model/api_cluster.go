@@ -117,8 +117,8 @@ func (b *Broker) getBalancerStatus(request) (any, error) {
 	return status, nil
 }
 
-// postRebalance starts a rebalance, whatever the balancer's mode. Unlike the other writes, it is not forwarded: a
-// broker that is not the controller redirects the client.
+// postRebalance starts a rebalance, whatever the balancer's mode. A broker forwards other writes to the controller, but
+// for this write it redirects the client to the controller.
 func (b *Broker) postRebalance(request) (any, error) {
 	c, err := b.clusterWithController()
 	switch {

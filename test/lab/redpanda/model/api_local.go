@@ -49,14 +49,14 @@ func (o Options) SeedServers(pods []string) []any {
 }
 
 func (b *Broker) getMaintenance(r request) (any, error) {
-	if !b.isConnected() || !r.view.member(b.id()).maintenance {
+	if !b.isOnlineMember() || !r.view.member(b.id()).maintenance {
 		return object{"draining": false}, nil
 	}
 	return describeDrain(b.cluster.leadershipDrain(b.id())), nil
 }
 
-// getPreRestartProbe lists the partitions that a restart of this broker would put at risk. Like the post-restart probe,
-// it uses the broker's cached health report.
+// getPreRestartProbe lists the partitions that a restart of this broker would put at risk. Both this probe and
+// getPostRestartProbe use the broker's cached health report.
 func (b *Broker) getPreRestartProbe(r request) (any, error) {
 	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), "128"))
 	if err != nil || limit < 0 {
@@ -105,8 +105,8 @@ func (b *Broker) getPostRestartProbe(request) (any, error) {
 		return nil, err
 	}
 	groups, percent := b.cachedHealth().groups, 100
-	if own := count(groups, func(g groupReport) bool { return slices.Contains(g.voters, b.id()) }); own > 0 {
-		percent = 100 * count(groups, func(g groupReport) bool { return slices.Contains(g.inSync, b.id()) }) / own
+	if ownPartitions := count(groups, func(g groupReport) bool { return slices.Contains(g.voters, b.id()) }); ownPartitions > 0 {
+		percent = 100 * count(groups, func(g groupReport) bool { return slices.Contains(g.inSync, b.id()) }) / ownPartitions
 	}
 	return object{"load_reclaimed_pc": percent}, nil
 }

@@ -13,7 +13,7 @@ const (
 )
 
 type balancer struct {
-	due      bool // something changed since the last pass
+	due      bool // the metadata has changed, or a rebalance was requested, since the last balancerPass
 	hasRun   bool
 	lastPass time.Duration
 	// rebalanceAfterJoin is true from when a broker joins until the replica counts are even.
@@ -42,13 +42,13 @@ func (c *cluster) planMoves() {
 		return
 	}
 	b.hasRun, b.lastPass, b.failures = true, c.model.now, nil
-	before := len(c.movingPartitions())
-	run := &balancerPass{allocation: c.allocation(), inFlight: before}
-	run.planMovesOff(func(m *member) bool { return m.draining })
+	inFlightBefore := len(c.movingPartitions())
+	pass := &balancerPass{allocation: c.allocation(), inFlight: inFlightBefore}
+	pass.planMovesOff(func(m *member) bool { return m.decommissioning })
 	mode := c.config.value(balancingMode)
 	if timeout := time.Duration(c.config.number(AvailabilityTimeout)) * time.Second; mode == "continuous" {
 		// Continuous balancing also moves replicas off an unavailable broker that is in maintenance mode.
-		run.planMovesOff(func(m *member) bool { return !m.draining && c.model.now-c.states[m.id].lastSeen > timeout })
+		pass.planMovesOff(func(m *member) bool { return !m.decommissioning && c.model.now-c.states[m.id].lastSeen > timeout })
 	}
 	if b.rebalanceRequestedOn != c.onlineBroker(c.controllerID()) {
 		b.rebalanceRequestedOn = nil
@@ -57,12 +57,12 @@ func (c *cluster) planMoves() {
 		b.rebalanceAfterJoin = false
 	}
 	if b.rebalanceAfterJoin || b.rebalanceRequestedOn != nil {
-		run.planRebalance()
-		if allUp := count(c.memberIDs(), c.isOnline) == len(c.members); run.inFlight == 0 && allUp {
+		pass.planRebalance()
+		if allUp := count(c.memberIDs(), c.isOnline) == len(c.members); pass.inFlight == 0 && allUp {
 			b.rebalanceAfterJoin, b.rebalanceRequestedOn = false, nil
 		}
 	}
-	if run.inFlight > before {
+	if pass.inFlight > inFlightBefore {
 		c.commit()
 	}
 	b.due = false
@@ -72,10 +72,10 @@ func (r *balancerPass) canStartMove(p *partition) bool {
 	return p.move == nil && int64(r.inFlight) < r.config.number(concurrentMoves)
 }
 
-func (r *balancerPass) move(p *partition, from, to int) {
+func (r *balancerPass) startAndCountMove(p *partition, from, to int) {
 	r.inFlight++
 	r.startMove(p, from, to)
-	r.addMove(p, p.move)
+	r.countMove(p, p.move)
 }
 
 func (r *balancerPass) planMovesOff(isLeaving func(*member) bool) {
@@ -88,16 +88,16 @@ func (r *balancerPass) planMovesOff(isLeaving func(*member) bool) {
 		from := p.replicas[leaving]
 		if r.leader(p) == noBroker {
 			r.recordOfflineFailure(p)
-		} else if to, ok := r.destination(p, from, 100-r.config.number(freeDiskPercent)); ok {
-			r.move(p, from, to)
+		} else if to, ok := r.destination(p, from, 100-r.config.number(minFreeDiskPercent)); ok {
+			r.startAndCountMove(p, from, to)
 		} else {
 			r.recordFailure(p, failureNoNode)
 		}
 	}
 }
 
-// recordOfflineFailure records why a leaderless partition cannot move. Redpanda 24.3 records nothing, so there the
-// decommission hangs without an explanation.
+// recordOfflineFailure records why a leaderless partition cannot move. Releases up to 24.3 record nothing, so on those
+// releases the decommission hangs without an explanation.
 func (c *cluster) recordOfflineFailure(p *partition) {
 	switch {
 	case !c.model.isAfter24_3():
@@ -121,12 +121,12 @@ func (r *balancerPass) planRebalance() {
 		if !r.canStartMove(p) || r.leader(p) == noBroker {
 			continue
 		}
-		fullestFirst := slices.SortedStableFunc(slices.Values(p.replicas), func(a, b int) int { return r.replicas[b] - r.replicas[a] })
+		fullestFirst := slices.SortedStableFunc(slices.Values(p.replicas), func(a, b int) int { return r.replicaCounts[b] - r.replicaCounts[a] })
 		for _, from := range fullestFirst {
-			to, ok := r.destination(p, from, r.config.number(rebalancePercent))
+			to, ok := r.destination(p, from, r.config.number(maxDiskUsagePercent))
 			others := without(p.replicas, from)
-			if ok && r.replicas[from] > r.replicas[to]+1 && r.countInSameRack(to, others) <= r.countInSameRack(from, others) {
-				r.move(p, from, to)
+			if ok && r.replicaCounts[from] > r.replicaCounts[to]+1 && r.countInSameRack(to, others) <= r.countInSameRack(from, others) {
+				r.startAndCountMove(p, from, to)
 				break
 			}
 		}

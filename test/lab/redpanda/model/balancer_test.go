@@ -139,10 +139,10 @@ func TestHowFarADecommissionFillsABroker(t *testing.T) {
 	}{
 		"by default":                            {received: 57},
 		"without space management":              {settings: map[string]string{spaceManagement: "false"}, received: 95},
-		"with no target":                        {settings: map[string]string{targetPercent: "null"}, received: 95},
+		"with no target":                        {settings: map[string]string{targetCapacityPercent: "null"}, received: 95},
 		"with no reservation":                   {settings: map[string]string{reservedPercent: "0"}, received: 76},
-		"with a smaller target":                 {settings: map[string]string{targetBytes: fmt.Sprint(200 * mebibyte)}, received: 19},
-		"with a target larger than the disk":    {settings: map[string]string{targetPercent: "null", targetBytes: fmt.Sprint(gibibyte)}, received: 71},
+		"with a smaller target":                 {settings: map[string]string{targetCapacityBytes: fmt.Sprint(200 * mebibyte)}, received: 19},
+		"with a target larger than the disk":    {settings: map[string]string{targetCapacityPercent: "null", targetCapacityBytes: fmt.Sprint(gibibyte)}, received: 71},
 		"with a few other files on the disk":    {other: 300 * mebibyte, received: 57},
 		"with many other files on the disk":     {other: 600 * mebibyte, received: 37},
 		"with tiered storage":                   {uploaded: size / 2, received: 100},

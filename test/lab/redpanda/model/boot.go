@@ -13,7 +13,7 @@ func (b *Broker) boot() {
 	var err error
 	if b.disk.Identity != nil {
 		b.rejoin()
-	} else if c := b.clusterOfSeeds(); c != nil {
+	} else if c := b.clusterOfSeedServers(); c != nil {
 		err = b.join(c)
 	} else if founders := b.foundingBrokers(); slices.Contains(founders, b) {
 		err = b.model.formCluster(founders)
@@ -39,7 +39,7 @@ func (b *Broker) rejoin() {
 	}
 }
 
-func (b *Broker) clusterOfSeeds() *cluster {
+func (b *Broker) clusterOfSeedServers() *cluster {
 	for _, pod := range b.seeds.Pods {
 		if seed := b.model.Broker(pod); seed != nil {
 			if c, err := seed.clusterWithController(); err == nil {
@@ -59,8 +59,8 @@ func (b *Broker) join(c *cluster) error {
 	return nil
 }
 
-// foundingBrokers returns the brokers that may form a new cluster now. These are all the seed brokers, once all of them
-// run on empty disks, or this broker alone if it has no seeds.
+// foundingBrokers returns the brokers that may form a new cluster now. A broker without seed servers forms a cluster
+// alone. Otherwise the seed servers form the cluster together, once all of them are running on empty disks.
 func (b *Broker) foundingBrokers() []*Broker {
 	if len(b.seeds.Pods) == 0 {
 		return []*Broker{b}
@@ -76,8 +76,9 @@ func (b *Broker) foundingBrokers() []*Broker {
 	return founders
 }
 
-// formCluster creates a new cluster. Only the first cluster, formed by the initial pods, gets the ids and topics from
-// the options. Any other cluster is an accident, and has no topics.
+// formCluster creates a new cluster. The broker ids and topics from the options apply only to the first cluster, and
+// only if all the initial pods form it. Any other cluster is one that brokers on empty disks have formed by mistake,
+// and it has no topics.
 func (m *Model) formCluster(founders []*Broker) error {
 	isOriginal := len(m.clusters) == 0 && len(founders) == len(m.options.Pods)
 	c := newCluster(m, m.options.NewUUID())
@@ -96,7 +97,8 @@ func (m *Model) formCluster(founders []*Broker) error {
 		}
 		c.register(b)
 	}
-	// Redpanda assigns ids in order, so an unused lower id represents a broker that was removed earlier.
+	// Options.IDs may leave gaps between the ids. Redpanda assigns ids in order, so each unused id gets a UUID, as if
+	// it had belonged to a broker that was removed earlier.
 	for id, uuid := range c.uuids {
 		if uuid == "" {
 			c.uuids[id] = m.options.NewUUID()

@@ -54,19 +54,21 @@ func (b *Broker) Kill() {
 // Isolate disconnects the running broker from the network, or reconnects it.
 func (b *Broker) Isolate(isolated bool) { b.isolated = isolated }
 
-// Reachable reports whether the broker is running and connected to the network.
+// Reachable reports whether the broker is running, is connected to the network, and still has its disk.
 func (b *Broker) Reachable() bool { return b != nil && !b.exited && !b.isolated && b.disk.Intact() }
 
 func (b *Broker) id() int { return b.disk.Identity.ID }
 
-// isConnected reports whether the broker is an online member of a cluster.
-func (b *Broker) isConnected() bool { return b.cluster != nil && b.cluster.onlineBroker(b.id()) == b }
+// isOnlineMember reports whether the broker is reachable and is a member of a cluster.
+func (b *Broker) isOnlineMember() bool {
+	return b.cluster != nil && b.cluster.onlineBroker(b.id()) == b
+}
 
-// metadataView returns this broker's copy of the controller's metadata, as it was lag ago. The copy is never older than
-// one from which the broker has already answered.
+// metadataView returns this broker's copy of the controller's metadata, which is behind by the duration lag, or on a
+// follower by at least replicationLag. The copy is never older than a copy that this method has returned before.
 func (b *Broker) metadataView(lag time.Duration) *metadata {
-	if last := b.stateAtRemoval(); last != nil {
-		return last.metadata
+	if atRemoval := b.stateAtRemoval(); atRemoval != nil {
+		return atRemoval.metadata
 	}
 	c := b.cluster
 	if c == nil {
@@ -83,7 +85,7 @@ func (b *Broker) metadataView(lag time.Duration) *metadata {
 	return c.history[i].metadata
 }
 
-// stateAtRemoval returns what this broker knew when the cluster removed it, or nil if it has not been removed.
+// stateAtRemoval returns what this broker knew when the cluster removed it, or nil if the broker has not been removed.
 func (b *Broker) stateAtRemoval() *removalState {
 	if c := b.clusterOnDisk(); c != nil {
 		return c.states[b.id()].removal
@@ -93,7 +95,7 @@ func (b *Broker) stateAtRemoval() *removalState {
 
 // clusterWithController returns the broker's cluster, or an error if the broker cannot reach a controller.
 func (b *Broker) clusterWithController() (*cluster, error) {
-	if !b.isConnected() || b.cluster.controllerID() == noBroker {
+	if !b.isOnlineMember() || b.cluster.controllerID() == noBroker {
 		return nil, errNoController
 	}
 	return b.cluster, nil

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// maxMetadataLag is the oldest that a broker's copy of the metadata can be.
+// maxMetadataLag limits how far a broker's copy of the metadata can be behind the controller's copy.
 const maxMetadataLag = time.Minute
 
 // cluster is a set of brokers under one controller. The embedded metadata is the controller's copy, which is always
@@ -16,14 +16,14 @@ type cluster struct {
 	*metadata
 	model   *Model
 	uuid    string
-	history []snapshot // oldest first; the last one equals the controller's metadata
+	history []metadataSnapshot // oldest first; the last one equals the controller's metadata
 
 	states   []brokerState // by broker id
-	groups   []raftGroup   // by the position of the partition
+	groups   []raftGroup   // in the same order as metadata.partitions
 	balancer balancer
 }
 
-type snapshot struct {
+type metadataSnapshot struct {
 	*metadata
 	serial int
 	at     time.Duration
@@ -34,18 +34,18 @@ type brokerState struct {
 	// broker is the process that most recently joined with this id. It may have exited since.
 	broker   *Broker
 	lastSeen time.Duration
-	// emptyFor is how long the broker has been draining with no replicas left.
+	// emptyFor is how long the broker has had no replicas left during its decommission.
 	emptyFor time.Duration
 	// removal is set once the cluster has removed the broker.
 	removal *removalState
 }
 
 // removalState is what a broker knew just before its removal. A removed broker receives no more updates, so it keeps
-// reporting that it is draining.
+// reporting that it is being decommissioned.
 type removalState struct {
 	metadata *metadata
-	// controllerID is noBroker if the removed broker was the controller itself. It steps down, and never learns who
-	// replaced it.
+	// controllerID is noBroker if the removed broker was itself the controller, because such a broker never learns
+	// which broker is the next controller.
 	controllerID int
 }
 
@@ -56,8 +56,8 @@ func newCluster(m *Model, uuid string) *cluster {
 func (c *cluster) step(elapsed, copyTime time.Duration) {
 	now := c.model.now
 	for id := range c.states {
-		if n := &c.states[id]; n.broker.Reachable() {
-			n.lastSeen = now
+		if state := &c.states[id]; state.broker.Reachable() {
+			state.lastSeen = now
 		}
 	}
 	for len(c.history) > 1 && now-c.history[1].at >= maxMetadataLag {
@@ -69,14 +69,14 @@ func (c *cluster) step(elapsed, copyTime time.Duration) {
 	if c.controllerID() == noBroker {
 		return
 	}
-	c.removeDrainedMembers(elapsed)
+	c.removeEmptiedMembers(elapsed)
 	c.advanceMoves(copyTime)
 	c.planMoves()
 }
 
-// commit publishes a change to the followers, and wakes the balancer.
+// commit publishes a change of the metadata to the other brokers, and makes the balancer run at its next opportunity.
 func (c *cluster) commit() {
-	next := snapshot{metadata: c.clone(), at: c.model.now}
+	next := metadataSnapshot{metadata: c.clone(), at: c.model.now}
 	if len(c.history) > 0 {
 		next.serial = c.history[len(c.history)-1].serial + 1
 	}
@@ -91,8 +91,8 @@ func (c *cluster) commitMembership() {
 
 // onlineBroker returns the running, reachable broker process of a member, or nil.
 func (c *cluster) onlineBroker(id int) *Broker {
-	if n := &c.states[id]; n.removal == nil && n.broker.Reachable() {
-		return n.broker
+	if state := &c.states[id]; state.removal == nil && state.broker.Reachable() {
+		return state.broker
 	}
 	return nil
 }
@@ -118,17 +118,18 @@ func (c *cluster) register(b *Broker) {
 	b.cluster, b.joinedAt, b.servedSerial = c, now, c.history[len(c.history)-1].serial
 }
 
-// decommission starts draining a member. Like Redpanda, it checks neither capacity, health nor liveness.
+// decommission marks a member so that the balancer moves all its replicas away. Like Redpanda, it does not check
+// capacity, health or liveness.
 func (c *cluster) decommission(id int) error {
 	m := c.member(id)
 	if m == nil {
 		return errNotMember(id)
 	}
-	if m.draining {
+	if m.decommissioning {
 		return errInvalidTransition(id)
 	}
 	c.model.notifyBeforeCommand(Decommission, id)
-	m.draining = true
+	m.decommissioning = true
 	c.cancelMoves(func(mv *move) bool { return mv.to == id })
 	c.commitMembership()
 	return nil
@@ -136,25 +137,25 @@ func (c *cluster) decommission(id int) error {
 
 func (c *cluster) recommission(id int) error {
 	m := c.member(id)
-	if m == nil || !m.draining {
+	if m == nil || !m.decommissioning {
 		return errInvalidTransition(id)
 	}
 	c.model.notifyBeforeCommand(Recommission, id)
-	m.draining, c.states[id].emptyFor = false, 0
+	m.decommissioning, c.states[id].emptyFor = false, 0
 	c.cancelMoves(func(mv *move) bool { return mv.from == id })
 	c.commitMembership()
 	return nil
 }
 
-func (c *cluster) removeDrainedMembers(elapsed time.Duration) {
+func (c *cluster) removeEmptiedMembers(elapsed time.Duration) {
 	for _, m := range slices.Backward(c.members) {
-		switch n := &c.states[m.id]; {
-		case !m.draining || slices.ContainsFunc(c.partitions, func(p partition) bool { return p.involves(m.id) }):
-			n.emptyFor = 0
-		case n.emptyFor >= removalDelay:
+		switch state := &c.states[m.id]; {
+		case !m.decommissioning || slices.ContainsFunc(c.partitions, func(p partition) bool { return p.hasReplicaOn(m.id) }):
+			state.emptyFor = 0
+		case state.emptyFor >= removalDelay:
 			c.remove(m.id)
 		default:
-			n.emptyFor += elapsed
+			state.emptyFor += elapsed
 		}
 	}
 }

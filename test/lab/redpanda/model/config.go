@@ -20,34 +20,34 @@ const (
 
 // The other cluster properties that the model implements.
 const (
-	balancingMode       = "partition_autobalancing_mode"
-	concurrentMoves     = "partition_autobalancing_concurrent_moves"
-	rebalancePercent    = "partition_autobalancing_max_disk_usage_percent"
-	freeDiskPercent     = "storage_space_alert_free_threshold_percent"
-	spaceManagement     = "space_management_enable"
-	reservedPercent     = "disk_reservation_percent"
-	targetPercent       = "retention_local_target_capacity_percent"
-	targetBytes         = "retention_local_target_capacity_bytes"
-	partitionsPerCore   = "topic_partitions_per_shard"
-	reservedOnFirstCore = "topic_partitions_reserve_shard0"
-	tieredStorage       = "cloud_storage_enabled"
-	disableMetrics      = "disable_metrics"
-	rackAwareness       = "enable_rack_awareness"
-	requireAuth         = "admin_api_require_auth"
-	enableSASL          = "enable_sasl"
+	balancingMode         = "partition_autobalancing_mode"
+	concurrentMoves       = "partition_autobalancing_concurrent_moves"
+	maxDiskUsagePercent   = "partition_autobalancing_max_disk_usage_percent"
+	minFreeDiskPercent    = "storage_space_alert_free_threshold_percent"
+	spaceManagement       = "space_management_enable"
+	reservedPercent       = "disk_reservation_percent"
+	targetCapacityPercent = "retention_local_target_capacity_percent"
+	targetCapacityBytes   = "retention_local_target_capacity_bytes"
+	partitionsPerCore     = "topic_partitions_per_shard"
+	reservedOnFirstCore   = "topic_partitions_reserve_shard0"
+	tieredStorage         = "cloud_storage_enabled"
+	disableMetrics        = "disable_metrics"
+	rackAwareness         = "enable_rack_awareness"
+	requireAuth           = "admin_api_require_auth"
+	enableSASL            = "enable_sasl"
 )
 
 // clusterConfig contains the cluster's properties. A value is an int64, a float64, a bool, a string or nil.
 type clusterConfig struct{ overrides, defaults map[string]any }
 
 // nullableTypes maps each property that may be null to a value of the property's type.
-var nullableTypes = map[string]any{targetPercent: 0.0, targetBytes: int64(0)}
+var nullableTypes = map[string]any{targetCapacityPercent: 0.0, targetCapacityBytes: int64(0)}
 
 func (o Options) bootstrapConfig() clusterConfig {
 	defaults := map[string]any{
 		RecoveryRate: int64(100 * mebibyte), AvailabilityTimeout: int64(900),
-		balancingMode: "node_add", concurrentMoves: int64(50), rebalancePercent: int64(80), freeDiskPercent: int64(5),
-		spaceManagement: true, reservedPercent: 25.0, targetPercent: 80.0, targetBytes: nil,
+		balancingMode: "node_add", concurrentMoves: int64(50), maxDiskUsagePercent: int64(80), minFreeDiskPercent: int64(5),
+		spaceManagement: true, reservedPercent: 25.0, targetCapacityPercent: 80.0, targetCapacityBytes: nil,
 		partitionsPerCore: int64(1000), reservedOnFirstCore: int64(0),
 		tieredStorage: false, disableMetrics: false, rackAwareness: false, requireAuth: false, enableSASL: false,
 	}
@@ -148,7 +148,7 @@ func (c *cluster) configure(upsert map[string]string, remove []string) error {
 		delete(config.overrides, name)
 	}
 	if len(problems) > 0 {
-		// Unlike every other error, this one is a map from property to problem.
+		// The body of this error is a map from property to problem. Every other error's body has a message and a code.
 		return &apiError{status: http.StatusBadRequest, body: problems}
 	}
 	c.model.notifyBeforeCommand(Configure, noBroker)

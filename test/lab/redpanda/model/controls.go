@@ -11,8 +11,8 @@ import (
 // in flight.
 func (m *Model) SetMovesPaused(paused bool) { m.movesPaused = paused }
 
-// SetLagging stops or resumes fetching by the broker in a pod, which stays alive. The setting survives a restart of the
-// broker.
+// SetLagging makes the broker in a pod stop fetching records from the leaders, or start fetching again. The broker
+// stays alive. The setting survives a restart of the broker.
 func (m *Model) SetLagging(pod string, lagging bool) {
 	if lagging {
 		m.lagging[pod] = true
@@ -21,18 +21,18 @@ func (m *Model) SetLagging(pod string, lagging bool) {
 	}
 }
 
-// SetCatchUpTime sets how long a broker takes to fetch the records that it has missed, during which its pod is already
-// Ready. It applies to brokers that start afterwards. The default is five seconds.
+// SetCatchUpTime sets how long a broker takes to fetch the records that it has missed. The broker's pod is already
+// Ready during that time. The setting applies to brokers that start afterwards, and its default is five seconds.
 func (m *Model) SetCatchUpTime(d time.Duration) { m.catchUpTime = d }
 
-// SetSeeds changes the seed settings. Every broker reports them in /v1/node_config at once, and uses them from its next
-// start.
+// SetSeeds changes the settings for seed servers. Every broker reports them in /v1/node_config at once, and uses them
+// from its next start.
 func (m *Model) SetSeeds(seeds Seeds) {
 	seeds.Pods = slices.Clone(seeds.Pods)
 	m.seeds = seeds
 }
 
-// The methods below act on the original cluster, as an administrator would.
+// The methods below act as an administrator would. If the brokers have formed several clusters, they act on the first.
 
 func (m *Model) withController(action func(*cluster) error) error {
 	c := m.originalCluster()
@@ -42,7 +42,8 @@ func (m *Model) withController(action func(*cluster) error) error {
 	return action(c)
 }
 
-// CreateTopic creates a topic whose partitions already have their full size, on the members that are not draining.
+// CreateTopic creates a topic whose partitions already have their full size. It places no replica on a broker that is
+// being decommissioned.
 func (m *Model) CreateTopic(topic Topic) error {
 	return m.withController(func(c *cluster) error {
 		if err := topic.Validate(len(c.activeIDs())); err != nil {
@@ -61,7 +62,7 @@ var memberCommands = map[Verb]func(*cluster, int) error{
 	EnterMaintenance: (*cluster).enterMaintenance, LeaveMaintenance: (*cluster).leaveMaintenance,
 }
 
-// Execute runs a command about one broker on the controller.
+// Execute makes the controller run a command, such as Decommission, for the broker with the given id.
 func (m *Model) Execute(verb Verb, id int) error {
 	return m.withController(func(c *cluster) error { return memberCommands[verb](c, id) })
 }
@@ -84,12 +85,12 @@ func (m *Model) SetPartitionDisabled(name string, disabled bool) error {
 	})
 }
 
-// MoveReplica starts moving one replica of a partition to another member. It checks neither racks, free space nor
+// MoveReplica starts moving one replica of a partition to another member. It does not check racks, free space or
 // liveness.
 func (m *Model) MoveReplica(name string, from, to int) error {
 	return m.withController(func(c *cluster) error {
 		p := c.partitionNamed(name)
-		if p == nil || p.move != nil || p.disabled || !p.involves(from) || p.involves(to) || c.member(to) == nil {
+		if p == nil || p.move != nil || p.disabled || !p.hasReplicaOn(from) || p.hasReplicaOn(to) || c.member(to) == nil {
 			return fmt.Errorf("%s cannot move from broker %d to broker %d", name, from, to)
 		}
 		c.startMove(p, from, to)

@@ -9,7 +9,7 @@ type Identity struct {
 	ClusterUUID string `json:"clusterUUID"`
 }
 
-// Volume is the storage under a Disk. The driver implements it.
+// Volume is the storage under a Disk. The program that runs the model implements it.
 type Volume interface {
 	// Bytes returns the volume's capacity.
 	Bytes() int64
@@ -27,7 +27,7 @@ type Disk struct {
 	// OtherBytes is the space on the volume that is used by files other than Redpanda's.
 	OtherBytes int64
 
-	logs     []replicaLog // by the position of the partition in its cluster
+	logs     []replicaLog // indexed by partition.position, which numbers all the partitions of a cluster
 	logBytes int64
 }
 
@@ -35,8 +35,8 @@ type Disk struct {
 type replicaLog struct {
 	exists bool
 	bytes  int64
-	// behind is true while the log lacks an acknowledged record. endOffset and catchingUpFor are set only while it is
-	// behind.
+	// behind is true while the log lacks an acknowledged record. endOffset and catchingUpFor are set only while behind
+	// is true.
 	behind        bool
 	endOffset     int64
 	catchingUpFor time.Duration

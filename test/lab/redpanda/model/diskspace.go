@@ -6,13 +6,14 @@ import (
 	"strings"
 )
 
-// targetSize returns the size to which space management lets a disk's logs grow, or zero if there is no target.
+// targetSize returns the size to which Redpanda's disk space management lets a disk's logs grow, or zero if there is no
+// such target.
 func (c clusterConfig) targetSize(diskBytes int64) int64 {
 	if !c.flag(spaceManagement) {
 		return 0
 	}
 	unreserved := float64(diskBytes) * (1 - c.percent(reservedPercent)/100)
-	byPercent, byBytes := int64(unreserved*c.percent(targetPercent)/100), min(c.number(targetBytes), int64(unreserved))
+	byPercent, byBytes := int64(unreserved*c.percent(targetCapacityPercent)/100), min(c.number(targetCapacityBytes), int64(unreserved))
 	if byPercent > 0 && byBytes > 0 {
 		return min(byPercent, byBytes)
 	}
@@ -39,8 +40,9 @@ func (c *cluster) diskUsage(id int) (capacity, used int64) {
 	return target, target - max(0, min(target, target-disk.logBytes+reclaimable, disk.FreeBytes()+reclaimable))
 }
 
-// maxReplicasPerBroker is the limit for replicas of user topics. Redpanda also has a limit based on memory, but checks
-// that one only when a topic is created.
+// maxReplicasPerBroker returns the replica count at which a broker accepts no more replicas of user topics. Redpanda
+// also has a limit that is based on memory. The model omits that limit, because Redpanda checks it only when a topic is
+// created.
 func (c *cluster) maxReplicasPerBroker() int {
 	return int(cores*c.config.number(partitionsPerCore) - c.config.number(reservedOnFirstCore))
 }
@@ -57,8 +59,8 @@ type plainText string
 func (b *Broker) getMetrics(r request) (any, error) {
 	filter, isPrefix := strings.CutSuffix(r.URL.Query().Get("__name__"), "*")
 	if filter == "" {
-		// On a large real cluster the unfiltered metrics are hundreds of megabytes. The model has too few metrics to
-		// show that cost, so it rejects the request instead.
+		// On a large real cluster the unfiltered metrics are hundreds of megabytes, so a client must always filter. The
+		// model's few metrics would hide that mistake, so the model rejects an unfiltered request.
 		return nil, apiErrorf(http.StatusInternalServerError, "the model serves /metrics only with a __name__ filter")
 	}
 	var lines strings.Builder

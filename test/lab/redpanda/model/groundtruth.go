@@ -2,8 +2,8 @@ package model
 
 import "slices"
 
-// This file exposes the ground truth, which tests and auditors read without the Admin API's lag and caches. It
-// describes the original cluster, which is the first one that was formed.
+// This file exposes the ground truth, which is the model's actual state. Tests and auditors read it without the Admin
+// API's lag and caches. If the brokers have formed several clusters, these methods describe the first.
 
 // originalCluster returns the first cluster that was formed, or an empty cluster if there is none yet.
 func (m *Model) originalCluster() *cluster {
@@ -23,7 +23,7 @@ func (m *Model) ClusterUUIDs() []string {
 	return uuids
 }
 
-// HasController reports whether a majority of the members is online.
+// HasController reports whether the cluster has a controller, which it does while a majority of its members is online.
 func (m *Model) HasController() bool { return m.originalCluster().controllerID() != noBroker }
 
 // Member is a broker that the cluster has not removed.
@@ -33,7 +33,7 @@ type Member struct {
 	Pod         string // where it last ran
 	Rack        string
 	Alive       bool
-	InSync      bool // alive, and in sync for every partition in which it is a voter
+	InSync      bool // alive, and all of its voting replicas are in sync
 	Draining    bool // being decommissioned
 	Maintenance bool
 }
@@ -45,7 +45,7 @@ func (m *Model) Members() []Member {
 	for _, m := range c.members {
 		members = append(members, Member{
 			ID: m.id, UUID: c.uuids[m.id], Pod: m.pod, Rack: m.rack,
-			Alive: c.isOnline(m.id), InSync: c.isCaughtUp(m.id), Draining: m.draining, Maintenance: m.maintenance,
+			Alive: c.isOnline(m.id), InSync: c.isCaughtUp(m.id), Draining: m.decommissioning, Maintenance: m.maintenance,
 		})
 	}
 	return members
@@ -67,8 +67,8 @@ type RaftGroup struct {
 	Partition string
 	Topic     *Topic
 	Index     int
-	// Voters excludes a replica that is still being copied. Target is the assignment after the move in flight has
-	// finished.
+	// Voters lists the brokers whose replicas vote in the partition's Raft group, which excludes a replica that is
+	// still being copied. Target lists the brokers that will have the replicas once the move in flight has finished.
 	Voters, Target []int
 	// InSync lists the voters that are online and have every acknowledged record.
 	InSync []int
@@ -118,7 +118,7 @@ func (m *Model) MovesInFlight() []string {
 	return partitionNames(m.originalCluster().movingPartitions())
 }
 
-// PartitionsWithoutMajority names the partitions of which at most half the voters are on live brokers.
+// PartitionsWithoutMajority names each partition that does not have a majority of its voting replicas online.
 func (m *Model) PartitionsWithoutMajority() []string {
 	c := m.originalCluster()
 	return partitionNames(c.partitionsWhere(func(p *partition) bool { return !isMajority(p.voters, c.isOnline) }))
@@ -135,5 +135,5 @@ func (m *Model) BytesStored() (bytes int64) {
 // BytesMoved returns the bytes copied so far, including by moves that were cancelled.
 func (m *Model) BytesMoved() int64 { return m.originalCluster().balancer.bytesMoved }
 
-// PropertyOverride returns the value to which a cluster property has been set, or nil if it has its default.
+// PropertyOverride returns the value to which a cluster property has been set, or nil if the property has not been set.
 func (m *Model) PropertyOverride(name string) any { return m.originalCluster().config.overrides[name] }

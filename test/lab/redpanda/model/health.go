@@ -4,12 +4,13 @@ import "time"
 
 // healthReport is an immutable snapshot of the cluster's health.
 type healthReport struct {
-	// readyAt is when the last broker answered or timed out.
+	// readyAt is when the report is complete, which is when the slowest broker answers or times out. It can be in the
+	// future.
 	readyAt         time.Duration
 	nodes           map[int]nodeReport // by broker id, for the brokers that have sent a report
 	down            []int
 	fullDisks       []int
-	groups          []groupReport // by the position of the partition
+	groups          []groupReport // the partitions' Raft groups, in the same order as metadata.partitions
 	leaderless      []partition
 	underReplicated []partition
 }
@@ -42,14 +43,14 @@ func (c *cluster) reportHealth(members []member) *healthReport {
 		}
 		report := c.reportNode(m)
 		health.nodes[m.id] = report
-		if c.model.isAfter24_3() && report.freeBytes < report.totalBytes/100*c.config.number(freeDiskPercent) {
+		if c.model.isAfter24_3() && report.freeBytes < report.totalBytes/100*c.config.number(minFreeDiskPercent) {
 			health.fullDisks = append(health.fullDisks, m.id)
 		}
 	}
 	for i := range c.partitions {
 		p := &c.partitions[i]
 		health.groups[i] = c.reportGroup(p)
-		// In 24.3, a partition counts as leaderless only if a live replica reports it so.
+		// Up to release 24.3, a partition counts as leaderless only if it has a live replica to report that.
 		if health.groups[i].leader == noBroker && !p.disabled && (c.model.isAfter24_3() || len(health.groups[i].live) > 0) {
 			health.leaderless = append(health.leaderless, *p)
 		}
@@ -77,22 +78,22 @@ func (c *cluster) reportNode(m member) nodeReport {
 }
 
 // isUnresponsive reports whether a call to the broker's address hangs, as it does when the machine is dead or isolated.
-// If the broker stopped gracefully, or its pod is running again, the call is refused at once instead.
+// The call does not hang if the broker stopped gracefully, or if a new broker runs in its pod.
 func (b *Broker) isUnresponsive() bool {
 	return !b.Reachable() && (!b.exited || !b.stopping) && !b.model.Broker(b.pod).Reachable()
 }
 
-// cachedHealth returns this broker's cached health report, refreshing it if it is too old, or nil if the broker has
-// none. A removed broker keeps querying the members that it last knew, so it sees them go down one by one as they are
-// replaced.
+// cachedHealth returns this broker's cached health report, and first refreshes the report if it is too old. It returns
+// nil if the broker is unreachable or has not joined a cluster. A broker that the cluster has removed keeps querying
+// the members that it last knew, so it sees them go down one by one as they are replaced.
 func (b *Broker) cachedHealth() *healthReport {
-	last := b.stateAtRemoval()
+	atRemoval := b.stateAtRemoval()
 	switch {
-	case !b.Reachable() || last == nil && !b.isConnected():
+	case !b.Reachable() || atRemoval == nil && !b.isOnlineMember():
 		return nil
 	case b.health != nil && b.model.now-b.health.readyAt < healthMaxAge:
-	case last != nil:
-		b.health = b.clusterOnDisk().reportHealth(last.metadata.members)
+	case atRemoval != nil:
+		b.health = b.clusterOnDisk().reportHealth(atRemoval.metadata.members)
 	default:
 		b.health = b.cluster.reportHealth(b.cluster.members)
 	}
@@ -101,11 +102,11 @@ func (b *Broker) cachedHealth() *healthReport {
 
 // knownController returns the id of the broker that this broker believes to be the controller.
 func (b *Broker) knownController() int {
-	if b.isConnected() {
+	if b.isOnlineMember() {
 		return b.cluster.controllerID()
 	}
-	if last := b.stateAtRemoval(); last != nil {
-		return last.controllerID
+	if atRemoval := b.stateAtRemoval(); atRemoval != nil {
+		return atRemoval.controllerID
 	}
 	return noBroker
 }

@@ -1,7 +1,8 @@
 package model
 
 // Stop terminates the broker as the kubelet would, and reports whether the broker has exited. Call it repeatedly until
-// it returns true. The chart's preStop hook first transfers leadership away, and gives up after 45 s.
+// it returns true. With three or more initial pods, the chart has a preStop hook, which first transfers leadership away
+// and times out after 45 s.
 func (b *Broker) Stop() (ended bool) {
 	if !b.stopping {
 		b.stopping, b.stopDeadline = true, b.model.now+hookTimeout
@@ -46,8 +47,8 @@ func (b *Broker) postStart() {
 	b.postStartDone = true
 }
 
-// hooksAreUnauthorized reports whether the Admin API requires authentication. The chart's hooks send no credentials, so
-// their requests then fail.
+// hooksAreUnauthorized reports whether the Admin API rejects the requests of the postStart and preStop hooks. The hooks
+// send no credentials, so this is the case whenever the Admin API requires authentication.
 func (b *Broker) hooksAreUnauthorized() bool {
 	if c := b.clusterOnDisk(); c != nil {
 		return c.config.flag(requireAuth)
@@ -80,13 +81,13 @@ func (b *Broker) passesReadinessProbe() bool {
 		return false
 	}
 	id := b.id()
-	if m := c.member(id); m.draining || m.maintenance {
+	if m := c.member(id); m.decommissioning || m.maintenance {
 		return false
 	}
 	for i := range c.partitions {
 		// Only a partition's leader knows that it is under-replicated.
 		p := &c.partitions[i]
-		if leader := c.leader(p); leader == noBroker && p.involves(id) || leader == id && c.isUnderReplicated(p) {
+		if leader := c.leader(p); leader == noBroker && p.hasReplicaOn(id) || leader == id && c.isUnderReplicated(p) {
 			return false
 		}
 	}

@@ -14,7 +14,7 @@ type metadata struct {
 	members       []member // in order of id
 	uuids         []string // by broker id, including removed brokers
 	partitions    []partition
-	config        clusterConfig // shared with snapshots, so replace it instead of editing it
+	config        clusterConfig // shared with the clones of this metadata, so replace it instead of editing it
 	configVersion int
 }
 
@@ -22,31 +22,33 @@ type member struct {
 	id               int
 	pod              string
 	rack             string
-	draining         bool // being decommissioned
+	decommissioning  bool
 	maintenance      bool
 	maintenanceSince time.Duration
 }
 
-// partition is one partition's assignment. Snapshots share its slices, so replace them instead of editing them.
+// partition is one partition's assignment. The clones of the metadata share its slices, so replace a slice instead of
+// editing it.
 type partition struct {
 	topic *Topic
 	index int
 	// name is "namespace/topic/index". position is the partition's index in metadata.partitions, which never changes.
 	name     string
 	position int
-	// replicas and voters are equal except during a move, when replicas is the target set and voters is still the old
-	// set.
+	// replicas and voters list broker ids, and are equal except during a move. Then replicas is the target assignment,
+	// and voters, whose replicas vote in the partition's Raft group, is still the old assignment.
 	replicas, voters []int
 	move             *move
 	// disabled is true while a user has stopped the partition on every broker.
 	disabled bool
 }
 
-// move is the replacement of one replica. Snapshots share the value, so every broker reports its current progress.
+// move is the transfer of one replica to another broker. The clones of the metadata share a pointer to it, so even a
+// broker with stale metadata reports the move's current progress.
 type move struct {
-	from, to    int
-	copiedBytes int64
-	copied      bool
+	from, to     int
+	copiedBytes  int64
+	copyFinished bool
 }
 
 func (m *metadata) clone() *metadata {
@@ -76,7 +78,7 @@ func (m *metadata) memberIDs() []int {
 
 // partitionsOn returns the partitions assigned to a broker or moving off it.
 func (m *metadata) partitionsOn(id int) []partition {
-	return m.partitionsWhere(func(p *partition) bool { return p.involves(id) })
+	return m.partitionsWhere(func(p *partition) bool { return p.hasReplicaOn(id) })
 }
 
 func (m *metadata) movingPartitions() []partition {
@@ -108,7 +110,9 @@ func (p *partition) size() int64 { return p.topic.PartitionBytes }
 // localOnlyBytes returns the part of the partition's size that has not been uploaded to tiered storage.
 func (p *partition) localOnlyBytes() int64 { return p.size() - p.topic.UploadedBytes }
 
-func (p *partition) involves(id int) bool {
+// hasReplicaOn reports whether the broker has a replica of the partition, which includes the source and the target of a
+// move.
+func (p *partition) hasReplicaOn(id int) bool {
 	return slices.Contains(p.replicas, id) || p.move != nil && p.move.from == id
 }
 

@@ -1,13 +1,13 @@
-// Package model simulates a Redpanda cluster and its Admin API in memory. It shares no code with the product. It has
-// two drivers: the lab serves it over sockets in real time, and the simulation calls it directly in virtual time.
+// Package model simulates a Redpanda cluster and its Admin API in memory. It shares no code with Decant. Two programs
+// run the model: the lab serves it over sockets in real time, and the simulation calls it directly in virtual time.
 //
-// The model is deterministic: it has no goroutines, locks, clock or randomness. Its driver makes one call at a time and
+// The model is deterministic: it has no goroutines, locks, clock or randomness. Its caller makes one call at a time and
 // advances time with [Model.Step], and the same calls always produce the same state.
 //
 // The model stores no records. It assumes that producers write to every partition all the time, so a replica that is
-// offline even briefly falls behind. It reproduces Redpanda's inconvenient behaviour too: only the controller sees a
-// write at once, health reports are cached, and a decommissioned broker stays a member for a few seconds after it has
-// become empty.
+// offline even briefly falls behind. It reproduces Redpanda's inconvenient behaviour too. A change of the metadata
+// reaches the other brokers later than the controller, health reports are cached, and a decommissioned broker stays a
+// member for a few seconds after it has become empty.
 package model
 
 import (
@@ -17,17 +17,17 @@ import (
 
 // The delays and timeouts of Redpanda and of its Helm chart.
 const (
-	bootTime         = 2 * time.Second
-	replicationLag   = 3 * time.Second // until a follower applies a controller command
-	leaderDrainTime  = 2 * time.Second
-	defaultCatchUp   = 5 * time.Second
-	heartbeatTimeout = 5 * time.Second
-	removalDelay     = 5 * time.Second
-	healthMaxAge     = 10 * time.Second
-	healthDeadline   = 5 * time.Second // for the routes that time out before a slow health refresh finishes
-	balancerPeriod   = 30 * time.Second
-	unreadyAfter     = 30 * time.Second // three failed readiness probes
-	hookTimeout      = 45 * time.Second
+	bootTime           = 2 * time.Second
+	replicationLag     = 3 * time.Second // until a follower applies a controller command
+	leaderDrainTime    = 2 * time.Second
+	defaultCatchUp     = 5 * time.Second
+	heartbeatTimeout   = 5 * time.Second
+	removalDelay       = 5 * time.Second
+	healthMaxAge       = 10 * time.Second
+	shortHealthTimeout = 5 * time.Second // for the routes that stop waiting before a slow refresh of the health report finishes
+	balancerPeriod     = 30 * time.Second
+	unreadyAfter       = 30 * time.Second // how long three failed readiness probes take
+	hookTimeout        = 45 * time.Second
 )
 
 // Model is one installation of the chart: its brokers, and the clusters that they have formed. There is normally one
@@ -52,10 +52,11 @@ func New(options Options) *Model {
 	return &Model{options: options, seeds: Seeds{Pods: options.Pods}, catchUpTime: defaultCatchUp, lagging: map[string]bool{}}
 }
 
-// Step advances the model's time by elapsed. An event that causes another event takes one step for each of them.
+// Step advances the model's time by elapsed. If one event causes another, the second event may not happen until the
+// next call.
 //
-// Replica moves copy data for copyTime. That differs from elapsed when the driver speeds up Redpanda's timers but not
-// its transfer rates.
+// Replica moves advance by copyTime instead. The two durations differ when the caller speeds up Redpanda's timers but
+// not its transfer rates.
 func (m *Model) Step(elapsed, copyTime time.Duration) {
 	m.now += elapsed
 	for _, b := range slices.Clone(m.brokers) {
@@ -97,8 +98,8 @@ const (
 	Configure        Verb = "configure"
 )
 
-// Command is a change that a client or a lifecycle hook has requested. Broker is -1 if the change applies to the whole
-// cluster.
+// Command is a change that a client, a postStart hook or a preStop hook has requested. Broker is -1 if the change
+// applies to the whole cluster.
 type Command struct {
 	Verb   Verb
 	Broker int

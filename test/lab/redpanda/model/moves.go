@@ -26,21 +26,21 @@ func (c *cluster) advanceMoves(copyTime time.Duration) {
 		return
 	}
 	var sending []*partition
-	finished := false
+	anyFinished := false
 	for i := range c.partitions {
 		switch p := &c.partitions[i]; {
 		case p.move == nil || c.leader(p) == noBroker || !c.isOnline(p.move.to):
-		case !p.move.copied && !c.model.lagging[c.member(p.move.to).pod]:
+		case !p.move.copyFinished && !c.model.lagging[c.member(p.move.to).pod]:
 			sending = append(sending, p)
 		case c.isInSync(p, p.move.to) && isMajority(p.replicas, func(id int) bool { return c.isInSync(p, id) }):
-			p.voters, p.move, finished = p.replicas, nil, true
+			p.voters, p.move, anyFinished = p.replicas, nil, true
 			c.replicate(p, 0)
 		}
 	}
 	if len(sending) > 0 {
 		c.copyToNewReplicas(sending, copyTime)
 	}
-	if finished {
+	if anyFinished {
 		c.commit()
 	}
 }
@@ -65,8 +65,8 @@ func (c *cluster) copyToNewReplicas(partitions []*partition, copyTime time.Durat
 		received[mv.to] += bytes
 		c.balancer.bytesMoved += bytes
 		mv.copiedBytes += bytes
-		mv.copied = mv.copiedBytes == p.size()
-		disk.setLog(p.position, replicaLog{exists: true, bytes: mv.copiedBytes, behind: !mv.copied})
+		mv.copyFinished = mv.copiedBytes == p.size()
+		disk.setLog(p.position, replicaLog{exists: true, bytes: mv.copiedBytes, behind: !mv.copyFinished})
 	}
 }
 
@@ -76,16 +76,17 @@ func (c *cluster) sendRate() float64 {
 	if moveTime == 0 {
 		return limit
 	}
-	// A draining broker has to send every partition that it leads, so the busiest leader determines the rate.
-	led, maxLed := map[int]int64{}, int64(1)
+	// A broker that is being decommissioned has to send every partition that it leads. Choose the rate at which the
+	// broker that leads the most bytes would take MoveTime.
+	bytesByLeader, maxLeaderBytes := map[int]int64{}, int64(1)
 	for i := range c.partitions {
 		leader := c.groups[i].leader
-		led[leader] += c.partitions[i].size()
-		maxLed = max(maxLed, led[leader])
+		bytesByLeader[leader] += c.partitions[i].size()
+		maxLeaderBytes = max(maxLeaderBytes, bytesByLeader[leader])
 	}
-	pace := float64(maxLed) / moveTime.Seconds()
+	rateForMoveTime := float64(maxLeaderBytes) / moveTime.Seconds()
 	if _, set := c.config.overrides[RecoveryRate]; set {
-		return min(pace, limit)
+		return min(rateForMoveTime, limit)
 	}
-	return pace
+	return rateForMoveTime
 }

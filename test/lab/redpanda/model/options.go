@@ -18,7 +18,7 @@ type Version int
 
 const (
 	Version23_2 Version = iota - 1 // lacks GET /v1/cluster/partitions
-	Version24_3                    // the development branch of December 2024
+	Version24_3                    // imitates Redpanda's development branch as of December 2024
 	Version26_2                    // adds the restart probes and several fields, and has a licence for continuous balancing
 )
 
@@ -48,39 +48,41 @@ type Options struct {
 
 	// ReceiveRate is the bytes per second that a broker can receive for new replicas. Zero means no limit.
 	ReceiveRate int64
-	// MoveTime, if set, replaces the default of raft_learner_recovery_rate with a rate at which a broker drains in
-	// about that time.
+	// MoveTime, if set, is about how long it takes to empty a broker. The model derives a rate from it, and uses that
+	// rate in place of the default of raft_learner_recovery_rate.
 	MoveTime time.Duration
 
-	// SlowHealthRefresh makes a dead machine delay each refresh of the health report. Use it only with a driver that
-	// does not speed up Redpanda's timers, because a client's retries are timed to outlast one real refresh.
+	// SlowHealthRefresh makes a dead machine delay each refresh of the health report. Do not set it if the model's time
+	// runs faster than the client's time, because a client's retries are timed to outlast one refresh at its real
+	// speed.
 	SlowHealthRefresh bool
 
 	SASL, RequireAuth bool
 	Password          string
-	// OldHooks selects the lifecycle hooks of charts from before July 2026. Their preStop hook keeps retrying on a
-	// removed broker, and their postStart hook leaves a ghost broker in maintenance mode.
+	// OldHooks selects the preStop and postStart hooks of charts from before July 2026. The old preStop hook keeps
+	// retrying on a broker that the cluster has removed, and the old postStart hook lets a ghost broker stay in
+	// maintenance mode.
 	OldHooks bool
 }
 
 // InitialID returns the broker id of the pod at this index in Pods.
-func (o Options) InitialID(position int) int {
-	if id, ok := o.IDs[position]; ok {
+func (o Options) InitialID(index int) int {
+	if id, ok := o.IDs[index]; ok {
 		return id
 	}
-	return position
+	return index
 }
 
 // Topic describes a topic to create.
 type Topic struct {
 	Name              string
-	Namespace         string // "kafka" for all but Redpanda's own
+	Namespace         string // Redpanda's namespace, which is "kafka" for every topic that Kafka clients can see
 	Partitions        int
 	ReplicationFactor int
 	PartitionBytes    int64
 	// UploadedBytes is how much of each partition is also in tiered storage.
 	UploadedBytes int64
-	Internal      bool // listed only with with_internal=true, and exempt from the limit on replicas
+	Internal      bool // the Admin API lists the topic only with with_internal=true, and maxReplicasPerBroker does not apply
 }
 
 // Validate returns an error if the topic is malformed, or needs more brokers than the cluster has.
@@ -94,8 +96,8 @@ func (t Topic) Validate(brokers int) error {
 	return nil
 }
 
-// Seeds are the settings with which a broker on an empty disk finds its cluster. The chart lists the initial pods, and
-// sets EmptyStartsCluster to false.
+// Seeds are the settings for seed servers, through which a broker on an empty disk finds its cluster. The chart sets
+// Pods to the initial pods, and EmptyStartsCluster to false.
 type Seeds struct {
 	Pods               []string
 	EmptyStartsCluster bool

@@ -9,41 +9,43 @@ import (
 // allocation is the balancer's view of each broker's load. Its slices are indexed by broker id.
 type allocation struct {
 	*cluster
-	// replicas is the replica count after the moves in flight have finished. peak also counts the replicas that are
-	// moving away.
-	replicas, peak []int
-	// used includes the bytes that are still to be copied in, and does not subtract the bytes that are moving away.
+	// replicaCounts has each broker's number of replicas once the moves in flight have finished. peakReplicaCounts also
+	// includes the replicas that are moving away.
+	replicaCounts, peakReplicaCounts []int
+	// capacity and used are in bytes. used includes the bytes that are still to be copied to the broker, and also the
+	// bytes that are moving away.
 	capacity, used []int64
 }
 
 func (c *cluster) allocation() allocation {
 	ids := len(c.states)
-	a := allocation{cluster: c, replicas: make([]int, ids), peak: make([]int, ids), capacity: make([]int64, ids), used: make([]int64, ids)}
+	a := allocation{cluster: c, replicaCounts: make([]int, ids), peakReplicaCounts: make([]int, ids), capacity: make([]int64, ids), used: make([]int64, ids)}
 	for _, m := range c.members {
 		a.capacity[m.id], a.used[m.id] = c.diskUsage(m.id)
 	}
 	for i := range c.partitions {
 		p := &c.partitions[i]
 		for _, id := range p.voters {
-			a.replicas[id]++
-			a.peak[id]++
+			a.replicaCounts[id]++
+			a.peakReplicaCounts[id]++
 		}
 		if p.move != nil {
-			a.addMove(p, p.move)
+			a.countMove(p, p.move)
 		}
 	}
 	return a
 }
 
-func (a allocation) addMove(p *partition, mv *move) {
-	a.replicas[mv.from]--
-	a.replicas[mv.to]++
-	a.peak[mv.to]++
+func (a allocation) countMove(p *partition, mv *move) {
+	a.replicaCounts[mv.from]--
+	a.replicaCounts[mv.to]++
+	a.peakReplicaCounts[mv.to]++
 	a.used[mv.to] += max(0, p.localOnlyBytes()-mv.copiedBytes)
 }
 
+// activeIDs returns the ids of the members that are not being decommissioned.
 func (c *cluster) activeIDs() []int {
-	return slices.DeleteFunc(c.memberIDs(), func(id int) bool { return c.member(id).draining })
+	return slices.DeleteFunc(c.memberIDs(), func(id int) bool { return c.member(id).decommissioning })
 }
 
 // addTopic places a new topic's replicas, preferring online brokers. The cluster must have at least as many active
@@ -53,13 +55,13 @@ func (c *cluster) addTopic(topic Topic) {
 	for index := range topic.Partitions {
 		p := partition{topic: &topic, index: index, name: fmt.Sprintf("%s/%s/%d", topic.Namespace, topic.Name, index), position: len(c.partitions)}
 		for range topic.ReplicationFactor {
-			free := slices.DeleteFunc(c.activeIDs(), func(id int) bool { return slices.Contains(p.replicas, id) })
-			if slices.ContainsFunc(free, c.isOnline) {
-				free = slices.DeleteFunc(free, func(id int) bool { return !c.isOnline(id) })
+			candidates := slices.DeleteFunc(c.activeIDs(), func(id int) bool { return slices.Contains(p.replicas, id) })
+			if slices.ContainsFunc(candidates, c.isOnline) {
+				candidates = slices.DeleteFunc(candidates, func(id int) bool { return !c.isOnline(id) })
 			}
-			broker := a.bestBroker(free, p.replicas)
+			broker := a.bestBroker(candidates, p.replicas)
 			p.replicas = append(p.replicas, broker)
-			a.replicas[broker]++
+			a.replicaCounts[broker]++
 		}
 		// The first replica becomes the leader, so rotating the list spreads leadership over the brokers.
 		first := index % len(p.replicas)
@@ -71,12 +73,12 @@ func (c *cluster) addTopic(topic Topic) {
 	c.commit()
 }
 
-// destination picks the target broker for the replica of p that is on broker from. It skips a broker that the replica
-// would fill to fullPercent of its capacity.
+// destination picks the broker to which the replica of p on broker from should move. It skips a broker whose disk usage
+// would reach fullPercent with that replica.
 func (a allocation) destination(p *partition, from int, fullPercent int64) (to int, ok bool) {
 	candidates := slices.DeleteFunc(a.activeIDs(), func(id int) bool {
 		tooFull := float64(a.used[id]+p.localOnlyBytes()) >= float64(a.capacity[id])*float64(fullPercent)/100
-		return p.involves(id) || !a.isOnline(id) || tooFull || !p.topic.Internal && a.peak[id] >= a.maxReplicasPerBroker()
+		return p.hasReplicaOn(id) || !a.isOnline(id) || tooFull || !p.topic.Internal && a.peakReplicaCounts[id] >= a.maxReplicasPerBroker()
 	})
 	if len(candidates) == 0 {
 		return noBroker, false
@@ -88,7 +90,7 @@ func (a allocation) destination(p *partition, from int, fullPercent int64) (to i
 // with the fewest replicas. Racks are only a preference, and never exclude a candidate.
 func (a allocation) bestBroker(candidates, others []int) int {
 	return slices.MinFunc(candidates, func(x, y int) int {
-		return cmp.Or(cmp.Compare(a.countInSameRack(x, others), a.countInSameRack(y, others)), cmp.Compare(a.replicas[x], a.replicas[y]))
+		return cmp.Or(cmp.Compare(a.countInSameRack(x, others), a.countInSameRack(y, others)), cmp.Compare(a.replicaCounts[x], a.replicaCounts[y]))
 	})
 }
 

@@ -8,7 +8,8 @@ import (
 // recordsPerStep is how many records a writable partition commits in each step.
 const recordsPerStep = 10
 
-// raftGroup is the Raft state of a partition.
+// raftGroup is the Raft state of a partition. In this package, a voter is a broker whose replica votes in a partition's
+// Raft group.
 type raftGroup struct {
 	term   int64
 	leader int
@@ -19,9 +20,9 @@ type raftGroup struct {
 	confirmed, writable bool
 }
 
-// controllerID returns the current controller, or noBroker if no majority of the members is online. The model derives
-// the controller instead of storing it: it picks the first online member, preferring one that has caught up, and then
-// one that is not in maintenance mode.
+// controllerID returns the current controller, or noBroker unless a majority of the members is online. The model
+// derives the controller instead of storing it. Among the online members, it prefers those that have caught up, then
+// those that are not in maintenance mode, and then the lowest id.
 func (c *cluster) controllerID() int {
 	best, bestRank, online := noBroker, 0, 0
 	for _, m := range c.members {
@@ -47,8 +48,8 @@ func (c *cluster) controllerID() int {
 	return best
 }
 
-// leader returns a partition's leader. It returns noBroker as soon as the leader or the majority goes offline, until a
-// later step elects a new leader.
+// leader returns a partition's leader. It returns noBroker as soon as the leader goes offline or fewer than a majority
+// of the voters are online. A later Model.Step elects a new leader, if it can.
 func (c *cluster) leader(p *partition) int {
 	if id := c.groups[p.position].leader; id != noBroker && c.isOnline(id) && slices.Contains(p.voters, id) && isMajority(p.voters, c.isOnline) {
 		return id
@@ -107,7 +108,7 @@ func (c *cluster) replicate(p *partition, elapsed time.Duration) {
 	for _, id := range p.voters {
 		updateLog(id)
 	}
-	if p.move != nil && p.move.copied {
+	if p.move != nil && p.move.copyFinished {
 		updateLog(p.move.to)
 	}
 	if g.writable {
@@ -121,8 +122,8 @@ func (c *cluster) createOrDeleteLogs(p *partition) {
 	for i := range c.members {
 		id := c.members[i].id
 		switch disk := c.disk(id); {
-		case disk.log(p.position).exists == p.involves(id) || !c.isOnline(id):
-		case !p.involves(id):
+		case disk.log(p.position).exists == p.hasReplicaOn(id) || !c.isOnline(id):
+		case !p.hasReplicaOn(id):
 			disk.setLog(p.position, replicaLog{})
 		case c.groups[p.position].committed == 0:
 			disk.setLog(p.position, replicaLog{exists: true, bytes: p.size()})
@@ -142,6 +143,8 @@ func (c *cluster) isCaughtUp(id int) bool {
 	return c.isOnline(id) && !slices.ContainsFunc(c.partitions, func(p partition) bool { return slices.Contains(p.voters, id) && !c.isInSync(&p, id) })
 }
 
+// hasGivenUpLeadership reports whether a broker has been in maintenance mode for long enough to have tried to transfer
+// its leadership away.
 func (c *cluster) hasGivenUpLeadership(id int) bool {
 	m := c.member(id)
 	return m.maintenance && c.model.now-m.maintenanceSince >= leaderDrainTime
