@@ -14,8 +14,8 @@ import (
 
 const strimziConfig = "clusters: [{name: " + strimzi.Cluster + ", namespace: " + Namespace + ", system: kafka, kafkaUser: " + strimzi.CertificateUser + "}]\n"
 
-// startStrimzi starts the fake Strimzi operator, which creates Kafka's pods and PVCs. Unless installation.Example is
-// set, it also starts a fake of Drain Cleaner, which is Strimzi's eviction webhook.
+// startStrimzi starts the fake Strimzi operator, which creates Kafka's pods and PVCs. Unless installation.UseExample
+// is set, it also starts a fake of Drain Cleaner, which is Strimzi's eviction webhook.
 func (l *Lab) startStrimzi(ctx context.Context, installation strimzi.Installation) error {
 	l.Strimzi = &strimzi.Operator{
 		Installation: installation, Client: l.Client, Dynamic: l.Dynamic, CreateMissing: l.create, Pods: l.informers.Core().V1().Pods().Lister(),
