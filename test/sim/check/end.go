@@ -156,7 +156,7 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 		}
 	}
 	for _, change := range final.ActiveChanges {
-		if strings.HasPrefix(change, "decommission broker") && end.hasNoteAbout(change+", its old id") {
+		if id, isDecommission := strings.CutPrefix(change, "decommission broker "); isDecommission && end.hasNoteAboutOldID(id) {
 			continue
 		}
 		c.addLeftover(slices.Contains(c.lateChanges, change), "a temporary change was not undone: %s", change)
@@ -170,7 +170,7 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 		}
 	}
 	for _, member := range final.Members {
-		oldIDHasNote := end.hasNoteAbout(fmt.Sprintf("decommission broker %d, its old id", member.ID))
+		oldIDHasNote := end.hasNoteAboutOldID(fmt.Sprint(member.ID))
 		was, _ := c.initial.member(member.ID)
 		if member.InMaintenance != was.InMaintenance && !c.isDownByFault(member) || member.Decommissioning != was.Decommissioning && !oldIDHasNote {
 			c.addLeftover(c.IsChangedByLateWrite(member.ID), "broker %d was left in maintenance or decommissioning", member.ID)
@@ -212,4 +212,9 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 			c.addViolation(UndoOnlyOwnChanges, "surge broker %d is still a member", member.ID)
 		}
 	}
+}
+
+// hasNoteAboutOldID reports whether a note says that the decommission of a rebuilt broker's old id is unfinished.
+func (e Ending) hasNoteAboutOldID(id string) bool {
+	return e.hasNoteAbout("The decommission of its old id, broker " + id + ", has begun but has not finished")
 }
