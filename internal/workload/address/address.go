@@ -5,11 +5,12 @@ package address
 import (
 	"cmp"
 	"fmt"
-	appsv1 "k8s.io/api/apps/v1"
 	"net"
 	"regexp"
 	"slices"
 	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
