@@ -164,7 +164,7 @@ func (a *Activities) tolerateCordon(ctx context.Context, owner Owner, localPod m
 	if !slices.Contains(stages, owner.StageOf(node)) || node.UID != localPod.NodeUID {
 		return nil
 	}
-	isKeptOut := node.Spec.Unschedulable || kube.ExternalCordon(node).Excludes(pod)
+	isKeptOut := node.Spec.Unschedulable || kube.ExternalCordon(node).SuggestsDrainOf(pod)
 	if !isKeptOut || !objects.MountsRecordedPVCs(pod, localPod.PVCs) {
 		return nil
 	}

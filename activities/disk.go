@@ -144,7 +144,7 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	switch objection, err := safety.MayDeletePVCs.Run(ctx, input); {
 	case err != nil:
 		return d.grace.refuseOrWait("", err)
-	case objection != nil && objection.MayBeDueToElection:
+	case objection != nil && objection.MayBeTemporary:
 		return d.grace.refuseOrWait(objection.Refusal, nil)
 	case objection != nil:
 		return a.objectionAsVerdict(member.String(), objection, nil)

@@ -30,7 +30,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// In a whole upgrade, a missing safety check is usually hidden by the next one. The files named *_guards_test.go
+// In a whole upgrade, a missing safety check is usually hidden by the next one. The files named *_safety_test.go
 // therefore test each check alone: they run one activity against the simulated cluster, in the state that the check
 // exists for.
 

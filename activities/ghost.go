@@ -112,7 +112,7 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 		if broker, _ := state.Broker(id); err != nil || broker.Alive {
 			return GhostVerdict{Returned: true}, err
 		}
-		status, err := s.Evacuate(ctx, id, in.moveOptions(s))
+		status, err := s.ContinueDecommission(ctx, id, in.moveOptions(s))
 		if err != nil {
 			return GhostVerdict{}, err
 		}
@@ -266,7 +266,7 @@ func examineGhosts(
 		if !ghost.Proven() {
 			continue
 		}
-		copies, err := conn.Copies(ctx, ghost.ID)
+		copies, err := conn.InSyncCopies(ctx, ghost.ID)
 		if err != nil {
 			ghost.Blockers = append(ghost.Blockers, observed.UnreachableBlocker(discovered.Ref, err))
 			continue

@@ -53,11 +53,11 @@ func (k *fakeKafka) Identify(_ context.Context, pod *corev1.Pod) (observed.Ident
 	return observed.Identity{}, errors.New("timeout")
 }
 
-func (k *fakeKafka) Copies(context.Context, int32) (observed.Copies, error) {
+func (k *fakeKafka) InSyncCopies(context.Context, int32) (observed.Copies, error) {
 	return observed.Copies{BrokerDown: true}, k.copiesErr
 }
 
-func (k *fakeKafka) Evacuate(context.Context, int32, system.MoveOptions) (system.MoveStatus, error) {
+func (k *fakeKafka) ContinueDecommission(context.Context, int32, system.MoveOptions) (system.MoveStatus, error) {
 	return system.MoveStatus{Done: k.replicasLeft == 0, ReplicasLeft: k.replicasLeft}, nil
 }
 

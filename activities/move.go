@@ -103,7 +103,7 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
-		status, err := s.Evacuate(ctx, in.Member.ID, in.moveOptions(s))
+		status, err := s.ContinueDecommission(ctx, in.Member.ID, in.moveOptions(s))
 		if err != nil || status.Done {
 			return Nothing{}, err
 		}

@@ -126,7 +126,7 @@ func (a *Activities) completeSnapshot(
 ) error {
 	addLocksAndStages(snapshot, call.Owner)
 	snapshot.Rebuilds, snapshot.MachineStates = call.Rebuilds, map[string]observed.MachineState{}
-	snapshot.Format1Defaults, snapshot.CanConfirmMachineGone = !call.TracksDataLoss, provider.HasOwnedStateReader(a.Providers)
+	snapshot.Format1Defaults, snapshot.CanConfirmMachineGone = !call.TracksDataLoss, provider.HasOwnershipChecker(a.Providers)
 	snapshot.MachineAction = model.MachineExternal
 	if providerName != upgrade.ProviderExternal {
 		machineProvider, err := a.provider(providerName)

@@ -31,9 +31,9 @@ type sharedState struct {
 	// lineage lists this workflow and its ancestors. An activity writes only while all those workflows run.
 	lineage []activities.Execution
 	inFlightWrites
-	// format1StopUnanswered is when the activity StopMembers last left a write unanswered. Only versions.go uses it,
+	// format1StopUnansweredAt is when the activity StopMembers last left a write unanswered. Only versions.go uses it,
 	// for histories of format 1.
-	format1StopUnanswered time.Time
+	format1StopUnansweredAt time.Time
 }
 
 // runner runs the activities of one task, which is one row of the status, such as a node. Methods such as withGate

@@ -149,13 +149,13 @@ func Evacuation(ghost upgrade.Ghost) model.Evacuation {
 // removalBlockers returns blockers unless a proven ghost's replicas have somewhere to go, and the metadata quorum
 // allows the ghost's removal.
 func removalBlockers(state observed.Cluster, ghost upgrade.Ghost) []upgrade.Blocker {
-	_, shortfall := placement.Evacuate(state, Evacuation(ghost), 0)
+	_, unmovable := placement.PlanEvacuation(state, Evacuation(ghost), 0)
 	// A lack of suitable racks or of free disk space is not a blocker, because the ghost's partitions already lack a
 	// replica and need the move. If racks or disk space stall the move, Decant reports that during the move.
-	blockers := placement.Shortfall{TooFewBrokers: shortfall.TooFewBrokers}.
+	blockers := placement.UnmovableTopics{TooFewBrokers: unmovable.TooFewBrokers}.
 		Blockers(Name(ghost), "Add a broker, or lower the replication factor of these topics.")
 	if !state.LacksDiskReports() {
-		blockers = append(blockers, shortfall.FromClusterLimits().Blockers(Name(ghost), "")...)
+		blockers = append(blockers, unmovable.FromClusterLimits().Blockers(Name(ghost), "")...)
 	}
 	if slices.ContainsFunc(state.Voters, func(v model.Voter) bool { return v.ID == ghost.ID }) {
 		blockers = append(blockers, upgrade.Blocker{

@@ -172,8 +172,8 @@ func TestGhostOfUnknownRackMovesItsReplicasToItsSuccessor(t *testing.T) {
 		Brokers:    []observed.Broker{{ID: 10}, plantest.Broker(11, "a", 900), plantest.Broker(12, "b", 900), plantest.Broker(13, "a", 900)},
 		Partitions: []observed.Partition{plantest.Partition("orders", 1, 10, 11, 12)},
 	}
-	moves, shortfall := placement.Evacuate(cluster, ghostbroker.Evacuation(upgrade.Ghost{ID: 10, Successor: new(int32(13))}), 0)
-	require.False(t, shortfall.Any())
+	moves, unmovable := placement.PlanEvacuation(cluster, ghostbroker.Evacuation(upgrade.Ghost{ID: 10, Successor: new(int32(13))}), 0)
+	require.False(t, unmovable.Any())
 	assert.Equal(t, []int32{13, 11, 12}, moves[0].To)
 }
 

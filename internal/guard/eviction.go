@@ -86,7 +86,7 @@ func (g *Guard) judgeOnce(ctx context.Context, e eviction) (verdict, error) {
 		return verdict{}, err
 	}
 	nodeLockHolder, stage := kube.LockHolder(node)
-	draining := kube.ExternalCordon(node).Excludes(pod)
+	draining := kube.ExternalCordon(node).SuggestsDrainOf(pod)
 	// Start no upgrade if some upgrade is still to finish the node, or if the drain's own upgrade has the node's lock.
 	// The second case matters because a finished node can still have the drain's cordon.
 	if draining && !stage.Unfinished() && nodeLockHolder != upgradeID(upgrade.TriggerDrain, node.Name) {

@@ -78,7 +78,7 @@ func TestOptInCoversVotersButNotOtherStatefulPods(t *testing.T) {
 func TestGKEsMaintenanceTaintDoesNotProveThatTheMachineIsBeingRemoved(t *testing.T) {
 	taints := []corev1.Taint{{Key: "cloud.google.com/impending-node-termination", Effect: corev1.TaintEffectNoSchedule}}
 	cordon := inventory.ExternalCordonOf(&corev1.Node{Spec: corev1.NodeSpec{Taints: taints}}, false)
-	assert.True(t, cordon.Excludes(&corev1.Pod{}))
+	assert.True(t, cordon.SuggestsDrainOf(&corev1.Pod{}))
 	assert.Empty(t, parseOptIn("broker", map[string]string{onDrainAnnotation: "move"}, cordon, plantest.Noon).disk)
 	assert.Equal(t, upgrade.DiskKeep, parseOptIn("broker", map[string]string{onDrainAnnotation: "keep"}, cordon, plantest.Noon).disk)
 }

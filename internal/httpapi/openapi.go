@@ -54,7 +54,7 @@ func (durationSchema) Schema(huma.Registry) *huma.Schema {
 }
 
 func (rateSchema) Schema(huma.Registry) *huma.Schema {
-	return &huma.Schema{Type: huma.TypeString, Description: "Bytes per second, with their unit", Examples: []any{"100MiB", "1GB"}}
+	return &huma.Schema{Type: huma.TypeString, Description: "A size per second, written without /s", Examples: []any{"100MiB", "1GB"}}
 }
 
 func (choiceSchema) Schema(huma.Registry) *huma.Schema {

@@ -15,8 +15,8 @@ import (
 // networkDrivers are the CSI drivers whose volumes outlive any node. A volume whose affinity selects one node, such as
 // a host-local volume of vSphere, is local even with these drivers.
 //
-// With a driver that is not listed, a volume may be local although it has no affinity: some drivers record the node
-// elsewhere, and Longhorn keeps its replicas on the nodes.
+// This list is needed because a missing node affinity does not prove that a volume is on the network. Some local
+// drivers record the node elsewhere, and Longhorn stores its copies of a volume on the nodes' disks.
 var networkDrivers = []string{
 	"ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com", "efs.csi.aws.com", "pd.csi.storage.gke.io", "filestore.csi.storage.gke.io",
 	"disk.csi.azure.com", "file.csi.azure.com", "nfs.csi.k8s.io", "cinder.csi.openstack.org", "csi.vsphere.vmware.com",
@@ -63,8 +63,8 @@ func azureWebhookTerm(volume *corev1.PersistentVolume) *corev1.NodeSelectorTerm 
 
 // MayRestartOnEmptyDisk reports whether a pod with a local Azure volume could be recreated on another node, where it
 // would get an empty disk under the same PVC. The affinity that Azure's webhook adds is a requirement only in the
-// failover mode "durability". Even in that mode the pod can move if its template has a required affinity term too,
-// because a node has to match only one of the terms.
+// failover mode "durability". The webhook appends its term to the template's required terms, and terms are ORed.
+// So even in that mode, any term in the template lets the pod move.
 func MayRestartOnEmptyDisk(pod *corev1.Pod, volume *corev1.PersistentVolume) bool {
 	return azureWebhookTerm(volume) != nil &&
 		(volume.Spec.CSI.VolumeAttributes[AzureFailoverMode] != "durability" || !SelectsOneNode(RequiredTerms(pod)))

@@ -13,5 +13,5 @@ import (
 func TestASeparationTaintIsNotAnExternalCordon(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	w.Node("old-1").Spec.Taints = []corev1.Taint{{Key: "decant/apart-1-2", Effect: corev1.TaintEffectNoSchedule}}
-	assert.False(t, inventory.ExternalCordonOf(w.Node("old-1"), false).Excludes(w.PodNamed("broker-1")))
+	assert.False(t, inventory.ExternalCordonOf(w.Node("old-1"), false).SuggestsDrainOf(w.PodNamed("broker-1")))
 }

@@ -68,11 +68,11 @@ var removalTaints = []string{
 	"aws-node-termination-handler/asg-lifecycle-termination", "aws-node-termination-handler/spot-itn",
 }
 
-// ExternalCordonOf returns how somebody other than Decant has closed a node. Pass true as cordonIsDecants if Decant
+// ExternalCordonOf returns how somebody other than Decant has closed a node. Pass true as cordonedByDecant if Decant
 // itself cordoned the node. The cordon is read from spec.unschedulable, because Kubernetes adds CordonTaint only some
 // time later.
-func ExternalCordonOf(node *corev1.Node, cordonIsDecants bool) ExternalCordon {
-	cordon := ExternalCordon{Cordoned: node.Spec.Unschedulable && !cordonIsDecants}
+func ExternalCordonOf(node *corev1.Node, cordonedByDecant bool) ExternalCordon {
+	cordon := ExternalCordon{Cordoned: node.Spec.Unschedulable && !cordonedByDecant}
 	for _, taint := range node.Spec.Taints {
 		isExternalCordon := taint.Key == CordonTaint.Key && cordon.Cordoned
 		isExternalTaint := taint.Effect != corev1.TaintEffectPreferNoSchedule && !isKubernetesOrDecantTaint(taint)
@@ -103,8 +103,8 @@ func (c ExternalCordon) DrainTaintKeys(pods ...*corev1.Pod) []string {
 	return keys
 }
 
-// Excludes reports whether the cordon or the taints suggest that somebody wants the given pod off its node.
-func (c ExternalCordon) Excludes(pod *corev1.Pod) bool {
+// SuggestsDrainOf reports whether the cordon or the taints suggest that somebody wants the given pod off its node.
+func (c ExternalCordon) SuggestsDrainOf(pod *corev1.Pod) bool {
 	return c.Cordoned || len(c.DrainTaintKeys(pod)) > 0
 }
 

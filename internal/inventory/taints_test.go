@@ -32,7 +32,7 @@ func TestExternalCordon(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			cordon := inventory.ExternalCordonOf(&corev1.Node{Spec: c.spec}, c.byDecant)
-			assert.Equal(t, c.excludes, cordon.Excludes(pod))
+			assert.Equal(t, c.excludes, cordon.SuggestsDrainOf(pod))
 			assert.Equal(t, c.excludes, cordon.StillApplies(cordon.DrainTaintKeys(pod)))
 		})
 	}

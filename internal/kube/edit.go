@@ -59,7 +59,8 @@ func patchIfUnchanged[T object](ctx context.Context, objects editable[T], before
 	if err := change(after); err != nil || equality.Semantic.DeepEqual(before, after) {
 		return err
 	}
-	before.SetResourceVersion("") // Clearing the resource version puts it into the patch, as a precondition.
+	// With the version of before cleared, the difference includes the version of after, which acts as a precondition.
+	before.SetResourceVersion("")
 	patch, err := mergePatch(before, after)
 	if err != nil {
 		return fmt.Errorf("building a patch for %s: %w", before.GetName(), err)

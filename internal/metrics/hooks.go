@@ -13,7 +13,7 @@ import (
 
 var (
 	waitingMachines           = newGauge("decant_holds", "Machines that wait at a lifecycle hook, whether or not they have an upgrade yet.")
-	secondsUntilHookExpiry    = newGauge("decant_hold_left_seconds", "Time until the first lifecycle hook expires, even if it is renewed.")
+	secondsUntilHookExpiry    = newGauge("decant_hold_left_seconds", "Time until the earliest hard deadline of a lifecycle hook, which no renewal can extend.")
 	providersWithFailingHooks = newGauge("decant_hooks_failing", "Providers whose lifecycle hooks this worker could not list or renew at its last poll.")
 )
 

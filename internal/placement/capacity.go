@@ -72,8 +72,8 @@ func (c *capacity) cordonedAmong(replicas []int32, except ...int32) (brokers []o
 	return brokers
 }
 
-// whyUnfit returns why the target broker cannot take the leaving broker's replica of a partition, or canTakeReplica.
-func (c *capacity) whyUnfit(target, leaving int32, replicas []int32, bytes int64) unfitReason {
+// checkFit returns why the target broker cannot take the leaving broker's replica of a partition, or canTakeReplica.
+func (c *capacity) checkFit(target, leaving int32, replicas []int32, bytes int64) unfitReason {
 	if slices.Contains(replicas, target) {
 		return alreadyHasReplica
 	}
@@ -107,7 +107,7 @@ func (c *capacity) bestBroker(leaving int32, replicas []int32, bytes int64, notU
 		if bestReason == canTakeReplica && c.isPreferred(best, id, notUpgraded) {
 			continue
 		}
-		if reason := c.whyUnfit(id, leaving, replicas, bytes); reason >= bestReason {
+		if reason := c.checkFit(id, leaving, replicas, bytes); reason >= bestReason {
 			best, bestReason = id, reason
 		}
 	}

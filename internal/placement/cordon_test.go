@@ -27,13 +27,13 @@ func TestNoReplicaGoesToACordonedBroker(t *testing.T) {
 		cluster := observed.Cluster{Brokers: c.brokers, Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1)}, SystemRules: kafka.Rules{}}
 		evacuations := []model.Evacuation{placement.ChooseTargets(cluster, []int32{0}, nil), {Leaving: []int32{0}, Targets: map[int32]int32{0: 2}}}
 		for _, evacuation := range evacuations {
-			moves, shortfall := placement.Evacuate(cluster, evacuation, 10)
+			moves, unmovable := placement.PlanEvacuation(cluster, evacuation, 10)
 			if c.want != nil {
 				assert.Equal(t, []placement.Move{{observed.PartitionID{Topic: "orders"}, []int32{0, 1}, c.want}}, moves, name)
 				continue
 			}
 			assert.Empty(t, moves, name)
-			plantest.Case{WantReason: upgrade.ReasonCordoned, WantText: c.fix}.Check(t, shortfall.Blockers("", ""))
+			plantest.Case{WantReason: upgrade.ReasonCordoned, WantText: c.fix}.Check(t, unmovable.Blockers("", ""))
 		}
 	}
 }

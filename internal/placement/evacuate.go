@@ -1,4 +1,4 @@
-// Package placement decides which broker each replica moves to. [Evacuate] empties brokers, and [Restore] moves the
+// Package placement decides which broker each replica moves to. [PlanEvacuation] empties brokers, and [Restore] moves the
 // replicas back afterwards. The functions are pure: they only return the moves, which the code for Kafka or Redpanda in
 // internal/system carries out.
 package placement
@@ -20,15 +20,15 @@ type Move struct {
 	From, To []int32
 }
 
-// Evacuate returns the moves that empty the brokers in evacuation.Leaving, and the topics whose replicas cannot move.
+// PlanEvacuation returns the moves that empty the brokers in evacuation.Leaving, and the topics whose replicas cannot move.
 //
-// A replica goes to the leaving broker's entry in evacuation.Targets if it can, or else to an already upgraded broker,
-// or as a last resort to a broker that is not upgraded yet. The new replica takes the old replica's position in the
-// list, so that preferred leadership moves too.
+// A replica goes to the leaving broker's target broker (evacuation.Targets) if it fits there. Otherwise it goes to an
+// already upgraded broker, or as a last resort to a broker that is not upgraded yet. The new replica takes the old
+// replica's position in the list, so that preferred leadership moves too.
 //
-// No move leaves a partition in fewer racks, or with more replicas in one rack. No move leaves a disk with less than
-// minFreePercent free, or exceeds the cluster's own limits.
-func Evacuate(cluster observed.Cluster, evacuation model.Evacuation, minFreePercent int) ([]Move, Shortfall) {
+// No move lowers a partition's number of racks, or raises its largest number of replicas in a single rack. No move
+// leaves a disk with less than minFreePercent free, or exceeds the cluster's own limits.
+func PlanEvacuation(cluster observed.Cluster, evacuation model.Evacuation, minFreePercent int) ([]Move, UnmovableTopics) {
 	capacities := newCapacity(cluster, minFreePercent)
 	capacities.candidates = slices.DeleteFunc(capacities.candidates, func(id int32) bool { return slices.Contains(evacuation.Leaving, id) })
 	for leaving, target := range evacuation.Targets {
@@ -40,18 +40,18 @@ func Evacuate(cluster observed.Cluster, evacuation model.Evacuation, minFreePerc
 	}
 	notUpgraded := sets.New(evacuation.NotYetUpgraded...)
 	var moves []Move
-	shortfall := Shortfall{limits: cluster.Limits}
+	unmovable := UnmovableTopics{limits: cluster.Limits}
 	for _, partition := range partitionsLargestFirst(cluster.Partitions, evacuation.Leaving) {
 		if partition.Disabled {
-			shortfall.HasDisabledPartition = append(shortfall.HasDisabledPartition, partition.Topic)
+			unmovable.HasDisabledPartition = append(unmovable.HasDisabledPartition, partition.Topic)
 			continue
 		}
 		if len(partition.Observers) > 0 {
-			shortfall.HasObservers = append(shortfall.HasObservers, partition.Topic)
+			unmovable.HasObservers = append(unmovable.HasObservers, partition.Topic)
 			continue
 		}
 		if cordoned := capacities.cordonedAmong(partition.Replicas, evacuation.Leaving...); len(cordoned) > 0 {
-			shortfall.add(brokerCordoned, partition.Topic, cordoned...)
+			unmovable.add(brokerCordoned, partition.Topic, cordoned...)
 			continue
 		}
 		to := partition.Replicas
@@ -60,11 +60,11 @@ func Evacuate(cluster observed.Cluster, evacuation model.Evacuation, minFreePerc
 				continue
 			}
 			chosen, hasTarget := evacuation.Targets[leaving]
-			if !hasTarget || !slices.Contains(capacities.candidates, chosen) || capacities.whyUnfit(chosen, leaving, to, partition.Bytes) != canTakeReplica {
+			if !hasTarget || !slices.Contains(capacities.candidates, chosen) || capacities.checkFit(chosen, leaving, to, partition.Bytes) != canTakeReplica {
 				var cause unfitReason
 				chosen, cause = capacities.bestBroker(leaving, to, partition.Bytes, notUpgraded)
 				if cause != canTakeReplica {
-					shortfall.add(cause, partition.Topic, capacities.cordonedBrokers[chosen])
+					unmovable.add(cause, partition.Topic, capacities.cordonedBrokers[chosen])
 					continue
 				}
 			}
@@ -75,7 +75,7 @@ func Evacuate(cluster observed.Cluster, evacuation model.Evacuation, minFreePerc
 			moves = append(moves, Move{partition.PartitionID, partition.Replicas, to})
 		}
 	}
-	return moves, shortfall
+	return moves, unmovable
 }
 
 // partitionsLargestFirst returns the brokers' partitions. The largest come first, because they are the hardest to
@@ -114,8 +114,8 @@ func TrimReplicas(cluster observed.Cluster, partition observed.Partition, factor
 	return replicas
 }
 
-// ChooseTargets returns the evacuation of the leaving brokers. It is like ChooseEmptyTargets, but names no targets if
-// the cluster chooses where replicas go.
+// ChooseTargets describes which brokers leave. Unless the cluster chooses where replicas go, it also gives each of
+// those brokers a target broker.
 func ChooseTargets(cluster observed.Cluster, leaving, notUpgraded []int32) model.Evacuation {
 	if cluster.Rules().PlacesReplicas() {
 		return model.Evacuation{Leaving: leaving, NotYetUpgraded: notUpgraded}

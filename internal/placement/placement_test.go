@@ -25,14 +25,14 @@ func TestEvacuatingBroker0(t *testing.T) {
 	for name, c := range map[string]struct {
 		others    []observed.Broker
 		want      []int32
-		shortfall placement.Shortfall
+		unmovable placement.UnmovableTopics
 	}{
-		"nowhere to go":                   {shortfall: placement.Shortfall{TooFewBrokers: orders}},
-		"the other broker is dead":        {others: []observed.Broker{dead}, shortfall: placement.Shortfall{TooFewBrokers: orders}},
-		"the other broker is leaving too": {others: []observed.Broker{leaving}, shortfall: placement.Shortfall{TooFewBrokers: orders}},
-		"only another rack has room":      {others: []observed.Broker{plantest.Broker(3, "b", 900)}, shortfall: placement.Shortfall{NoSuitableRack: orders}},
-		"free disk is unknown":            {others: []observed.Broker{noDiskReport}, shortfall: placement.Shortfall{NoFreeDisk: orders}},
-		"one byte short of the reserve":   {others: []observed.Broker{plantest.Broker(3, "a", 199)}, shortfall: placement.Shortfall{NoFreeDisk: orders}},
+		"nowhere to go":                   {unmovable: placement.UnmovableTopics{TooFewBrokers: orders}},
+		"the other broker is dead":        {others: []observed.Broker{dead}, unmovable: placement.UnmovableTopics{TooFewBrokers: orders}},
+		"the other broker is leaving too": {others: []observed.Broker{leaving}, unmovable: placement.UnmovableTopics{TooFewBrokers: orders}},
+		"only another rack has room":      {others: []observed.Broker{plantest.Broker(3, "b", 900)}, unmovable: placement.UnmovableTopics{NoSuitableRack: orders}},
+		"free disk is unknown":            {others: []observed.Broker{noDiskReport}, unmovable: placement.UnmovableTopics{NoFreeDisk: orders}},
+		"one byte short of the reserve":   {others: []observed.Broker{plantest.Broker(3, "a", 199)}, unmovable: placement.UnmovableTopics{NoFreeDisk: orders}},
 		"just enough disk":                {others: []observed.Broker{plantest.Broker(3, "a", 200)}, want: []int32{1, 3, 2}},
 		"its own rack has room":           {others: []observed.Broker{plantest.Broker(3, "b", 900), plantest.Broker(4, "a", 900)}, want: []int32{1, 4, 2}},
 	} {
@@ -41,8 +41,8 @@ func TestEvacuatingBroker0(t *testing.T) {
 				Brokers:    append([]observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "b", 900), plantest.Broker(2, "c", 900)}, c.others...),
 				Partitions: []observed.Partition{plantest.Partition("orders", 100, 1, 0, 2)},
 			}
-			moves, shortfall := placement.Evacuate(cluster, plantest.EvacuationOf(0), 10)
-			require.Equal(t, c.shortfall, shortfall)
+			moves, unmovable := placement.PlanEvacuation(cluster, plantest.EvacuationOf(0), 10)
+			require.Equal(t, c.unmovable, unmovable)
 			if c.want != nil {
 				require.Equal(t, []placement.Move{{observed.PartitionID{Topic: "orders"}, []int32{1, 0, 2}, c.want}}, moves)
 			}
@@ -55,7 +55,7 @@ func TestAnEmptyBrokerTakesEverythingSoThatEachByteMovesOnce(t *testing.T) {
 		Brokers:    []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900), plantest.Broker(3, "", 1000)},
 		Partitions: []observed.Partition{plantest.Partition("a", 1, 0, 1), plantest.Partition("b", 1, 2, 0), plantest.Partition("c", 1, 1, 2)},
 	}
-	moves, _ := placement.Evacuate(cluster, plantest.EvacuationOf(0), 10)
+	moves, _ := placement.PlanEvacuation(cluster, plantest.EvacuationOf(0), 10)
 	require.Equal(t, map[string][]int32{"a": {3, 1}, "b": {2, 3}, "c": {1, 2}}, layout(plantest.ApplyMoves(cluster, moves)))
 }
 
@@ -64,8 +64,8 @@ func TestAMoveNeverGivesOneRackAMajorityThatItLacked(t *testing.T) {
 		Brokers:    []observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "a", 900), plantest.Broker(2, "b", 900), plantest.Broker(3, "b", 900), plantest.Broker(4, "c", 900), plantest.Broker(5, "b", 900)},
 		Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1, 2, 3, 4)},
 	}
-	_, shortfall := placement.Evacuate(cluster, plantest.EvacuationOf(0), 10)
-	require.Equal(t, placement.Shortfall{NoSuitableRack: []string{"orders"}}, shortfall)
+	_, unmovable := placement.PlanEvacuation(cluster, plantest.EvacuationOf(0), 10)
+	require.Equal(t, placement.UnmovableTopics{NoSuitableRack: []string{"orders"}}, unmovable)
 }
 
 func TestEvacuationPreservesReplicationRacksAndFreeSpace(t *testing.T) {
@@ -75,14 +75,14 @@ func TestEvacuationPreservesReplicationRacksAndFreeSpace(t *testing.T) {
 			cluster.Brokers[i].Alive = rapid.IntRange(0, 9).Draw(t, "health") < 9
 		}
 		evacuation := drawEvacuation(t, cluster)
-		moves, shortfall := placement.Evacuate(cluster, evacuation, 10)
-		named := slices.Concat(shortfall.TooFewBrokers, shortfall.NoSuitableRack, shortfall.NoFreeDisk)
+		moves, unmovable := placement.PlanEvacuation(cluster, evacuation, 10)
+		named := slices.Concat(unmovable.TooFewBrokers, unmovable.NoSuitableRack, unmovable.NoFreeDisk)
 		leaves := func(id int32) bool { return slices.Contains(evacuation.Leaving, id) }
 
 		gained := map[int32]int64{}
 		for i, after := range plantest.ApplyMoves(cluster, moves).Partitions {
 			before := cluster.Partitions[i]
-			require.Equal(t, slices.Contains(named, after.Topic), slices.ContainsFunc(after.Replicas, leaves), "the shortfall names exactly the topics that stay")
+			require.Equal(t, slices.Contains(named, after.Topic), slices.ContainsFunc(after.Replicas, leaves), "the result names exactly the topics that stay")
 			require.Len(t, after.Replicas, len(before.Replicas))
 			require.Len(t, sets.New(after.Replicas...), len(before.Replicas))
 			for position, id := range after.Replicas {
@@ -110,7 +110,7 @@ func TestAReplicaGoesToItsTargetOrElseToAnUpgradedBrokerIfAnyCanTakeIt(t *testin
 			cluster.Brokers[i].Rack, cluster.Brokers[i].Disk = "", plantest.LargeDisk()
 		}
 		evacuation := drawEvacuation(t, cluster)
-		moves, _ := placement.Evacuate(cluster, evacuation, 10)
+		moves, _ := placement.PlanEvacuation(cluster, evacuation, 10)
 		for _, move := range moves {
 			for position, chosen := range move.To {
 				was := move.From[position]
@@ -160,7 +160,7 @@ func TestRestoreUndoesOnlyDecantsOwnMoves(t *testing.T) {
 		const otherBroker = 99
 		original := drawCluster(t)
 		successor := int32(len(original.Brokers))
-		moves, _ := placement.Evacuate(original, plantest.EvacuationOf(0), 10)
+		moves, _ := placement.PlanEvacuation(original, plantest.EvacuationOf(0), 10)
 		cluster := plantest.ApplyMoves(original, moves)
 		cluster.Brokers = append(slices.Clone(cluster.Brokers), plantest.Broker(successor, cluster.Brokers[0].Rack, 1<<20))
 

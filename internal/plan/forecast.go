@@ -170,7 +170,7 @@ func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving
 	// Assume that the replicas go to the empty brokers. That assumption also suits a cluster that chooses the targets
 	// itself, because such a cluster fills its emptiest broker first.
 	evacuation := placement.ChooseEmptyTargets(projected.Cluster, leaving, projected.brokersToUpgrade).WithSuccessors(cluster.Ref, wave.Successors)
-	moves, _ := placement.Evacuate(projected.Cluster, evacuation, f.snapshot.MinFreePercent)
+	moves, _ := placement.PlanEvacuation(projected.Cluster, evacuation, f.snapshot.MinFreePercent)
 	var received map[int32]int64
 	projected.Cluster, received = applyMoves(projected.Cluster, moves)
 	projected.brokersToUpgrade = slices.DeleteFunc(projected.brokersToUpgrade, func(id int32) bool { return slices.Contains(leaving, id) })

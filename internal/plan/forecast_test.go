@@ -134,8 +134,8 @@ func (r *modelRun) addSurge(count int, rack string) {
 }
 
 func (r *modelRun) evacuate(evacuation model.Evacuation) {
-	moves, shortfall := placement.Evacuate(r.Cluster.State, evacuation, r.MinFreePercent)
-	require.Zero(r.t, shortfall)
+	moves, unmovable := placement.PlanEvacuation(r.Cluster.State, evacuation, r.MinFreePercent)
+	require.Zero(r.t, unmovable)
 	r.applyMoves(moves)
 }
 

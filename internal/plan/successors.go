@@ -59,9 +59,9 @@ func (p surgePlanner) limitWaveForSuccessors() (maxNodes int) {
 		p.wave.Blockers = append(p.wave.Blockers, upgrade.Blocker{Reason: reason, Subject: brokerWorkload.String(), Message: message, Fix: fix})
 	}
 	withNewBrokers, byWorkload := p.withSuccessors(p.discovered, p.wave.Nodes)
-	shortfall := p.replicasWithoutRoom(p.discovered, withNewBrokers, p.leaving, byWorkload)
+	unmovable := p.replicasWithoutRoom(p.discovered, withNewBrokers, p.leaving, byWorkload)
 	const fix = "Start any broker that is down, free some disk space, or give the brokers larger volumes."
-	p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
+	p.wave.Blockers = append(p.wave.Blockers, unmovable.Blockers(p.firstBroker.String(), fix)...)
 
 	maxNodes = p.maxUnavailable.Nodes
 	if allowed, isFixedCount := p.request.Surge.Count(); isFixedCount || p.request.Surge == upgrade.Never {

@@ -80,10 +80,10 @@ func (p surgePlanner) scalerAndMove() (workload.Scaler, workload.Move) {
 // emptied at once. It plans at least the required surge brokers. It plans more if they would save time or copying, and
 // nothing blocks them.
 func (p surgePlanner) decideSurge() (maxWaveSize int) {
-	needed, shortfall, isImpossible := p.requiredSurge()
+	needed, unmovable, isImpossible := p.requiredSurge()
 	allowed, isFixedCount := p.request.Surge.Count()
 	block := func(fix string) int {
-		p.wave.Blockers = append(p.wave.Blockers, shortfall.Blockers(p.firstBroker.String(), fix)...)
+		p.wave.Blockers = append(p.wave.Blockers, unmovable.Blockers(p.firstBroker.String(), fix)...)
 		return 1
 	}
 	switch {
@@ -130,26 +130,26 @@ func (p surgePlanner) decideSurge() (maxWaveSize int) {
 	return max(1, min((emptyBrokers+surge.Brokers)/brokersPerNode, max(p.maxUnavailable.Nodes, allowed/brokersPerNode)))
 }
 
-// requiredSurge counts the empty brokers that must be added so that every replica has somewhere to go. The shortfall
-// describes the replicas that have nowhere to go without those brokers. If no number of brokers is enough, isImpossible
-// is true, and the shortfall is that of the largest surge that was tried.
-func (p surgePlanner) requiredSurge() (count int, shortfall placement.Shortfall, isImpossible bool) {
-	var withoutSurge placement.Shortfall
+// requiredSurge counts the empty brokers that must be added so that every replica has somewhere to go. It also returns
+// the topics that cannot move without those brokers. If no number of brokers is enough, isImpossible is true, and the
+// topics are those that cannot move even with the largest surge that was tried.
+func (p surgePlanner) requiredSurge() (count int, unmovable placement.UnmovableTopics, isImpossible bool) {
+	var withoutSurge placement.UnmovableTopics
 	for ; count <= len(p.leaving)+maxExtraSurge; count++ {
-		shortfall = p.replicasWithoutRoom(p.discovered, p.WithEmptyBrokers(p.firstBroker.ID, count), p.leaving, nil)
-		if !shortfall.Any() {
+		unmovable = p.replicasWithoutRoom(p.discovered, p.WithEmptyBrokers(p.firstBroker.ID, count), p.leaving, nil)
+		if !unmovable.Any() {
 			return count, withoutSurge, false
 		}
 		if count == 0 {
-			withoutSurge = shortfall
+			withoutSurge = unmovable
 		}
 		// Stop if the cluster's own limits are the obstacle. More surge brokers could take the replicas, but those
 		// limits would keep the replicas from ever moving back.
-		if count >= len(p.leaving) && shortfall.FromClusterLimits().Any() {
+		if count >= len(p.leaving) && unmovable.FromClusterLimits().Any() {
 			break
 		}
 	}
-	return count, shortfall, true
+	return count, unmovable, true
 }
 
 // usefulWaveSize returns how many nodes should be emptied at once under `surge: auto`. It returns 0 if only the

@@ -87,14 +87,14 @@ func decideRemovalOfPods(
 			return SurgeRemoval{HealthBlockers: blockers}
 		}
 		evacuation.Leaving = append(evacuation.Leaving, member.ID)
-		switch _, shortfall := placement.Evacuate(cluster.State, evacuation, snapshot.MinFreePercent); {
-		case !shortfall.Any():
+		switch _, unmovable := placement.PlanEvacuation(cluster.State, evacuation, snapshot.MinFreePercent); {
+		case !unmovable.Any():
 		case slices.ContainsFunc(cluster.State.Brokers, func(b observed.Broker) bool { return b.Disk == nil }):
 			return SurgeRemoval{WaitingFor: "every broker to report its free disk"}
-		case shortfall.FromClusterLimits().Any() && slices.ContainsFunc(cluster.State.Partitions, func(p observed.Partition) bool { return p.Moving }):
+		case unmovable.FromClusterLimits().Any() && slices.ContainsFunc(cluster.State.Partitions, func(p observed.Partition) bool { return p.Moving }):
 			return SurgeRemoval{WaitingFor: "the cluster's own moves to end, which may make room"}
 		default:
-			return SurgeRemoval{Members: members[:i], KeepReason: shortfall.Blockers(member.String(), "")[0].String()}
+			return SurgeRemoval{Members: members[:i], KeepReason: unmovable.Blockers(member.String(), "")[0].String()}
 		}
 	}
 	return SurgeRemoval{Members: members}

@@ -226,10 +226,10 @@ func (p *planner) canFormWave(nodes []model.NodeDecision, surges []model.Surge) 
 // cluster is in the given state.
 func (p *planner) replicasWithoutRoom(cluster *observed.DiscoveredCluster, state observed.Cluster, leaving []int32,
 	successors []model.Successors,
-) placement.Shortfall {
+) placement.UnmovableTopics {
 	evacuation := placement.ChooseTargets(state, leaving, p.projected[cluster].brokersToUpgrade).WithSuccessors(cluster.Ref, successors)
-	_, shortfall := placement.Evacuate(state, evacuation, p.snapshot.MinFreePercent)
-	return shortfall
+	_, unmovable := placement.PlanEvacuation(state, evacuation, p.snapshot.MinFreePercent)
+	return unmovable
 }
 
 // wouldLoseAllSeeds reports whether some leaving broker has only leaving brokers as its seed servers. That broker's

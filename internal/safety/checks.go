@@ -49,7 +49,7 @@ var MayForceDelete = Checks[*MemberInput]{
 	{"no-other-broker-down", noOtherBrokerIsDown},
 	{"data-is-elsewhere", dataIsElsewhere},
 	{"quorum-can-lose-voter", quorumCanLoseVoter},
-	{"cluster-has-lost-broker", clusterSeesBrokerAsDown},
+	{"cluster-sees-broker-down", clusterSeesBrokerAsDown},
 }
 
 // MemberStaysStopped is the part of MayDeletePVCs that sends no request to the member's cluster.
@@ -67,14 +67,14 @@ var MayDeletePVCs = slices.Concat(MemberStaysStopped, Checks[*MemberInput]{
 
 // MachineIsEmpty is the part of MayRemoveMachine that examines only the Kubernetes objects on the machine's node.
 var MachineIsEmpty = Checks[*MachineInput]{
-	{"kept-members-stopped", membersKeepingDisksAreStopped},
+	{"members-keeping-disks-stopped", membersKeepingDisksAreStopped},
 	{"no-unexpected-member", noUnexpectedMember},
 	{"drained", nodeIsDrained},
 }
 
 // MayRemoveMachine must pass before a machine is removed, rebooted, or handed over for somebody else to upgrade.
 var MayRemoveMachine = slices.Concat(
-	Checks[*MachineInput]{{"few-brokers-down", atMostOneOtherBrokerNodeIsDown}},
+	Checks[*MachineInput]{{"at-most-one-other-broker-down", atMostOneOtherBrokerNodeIsDown}},
 	MachineIsEmpty,
 	Checks[*MachineInput]{{"volumes-detached", volumesAreDetached}},
 )
@@ -108,15 +108,16 @@ type Objection struct {
 	Check string
 	// Blockers make the step wait until they have cleared.
 	Blockers []upgrade.Blocker
-	// Pending makes the step wait for something that happens by itself. It is a phrase that follows "waiting for". If
-	// the wait takes too long, it is reported as a blocker. Detail is then appended to the blocker's message, and Fix
-	// becomes the blocker's fix.
-	Pending, Detail, Fix string
-	// Refusal says why the step must end instead of waiting. The workflow then lets the member run again, and empties
-	// it again, before it retries the step.
+	// Pending makes the step wait for something that happens by itself. It is a phrase that follows "waiting for".
+	Pending string
+	// Detail and Fix complete the blocker that is reported if the wait for Pending takes too long.
+	Detail, Fix string
+	// Refusal says why waiting cannot help. It ends only this try of the step: the workflow lets the member run again,
+	// empties the member again, and retries the step.
 	Refusal string
-	// MayBeDueToElection is true if the leader elections that follow a member's stop could explain the Refusal.
-	MayBeDueToElection bool
+	// MayBeTemporary is true if the Refusal may be caused only by the leader elections that follow a member's stop. The
+	// activity then repeats the checks for a short time before it accepts the Refusal.
+	MayBeTemporary bool
 }
 
 // blockOn returns no objection if there are no blockers.

@@ -21,7 +21,7 @@ import (
 type Cluster interface {
 	Observe(ctx context.Context) (observed.Cluster, error)
 	CheckEmpty(ctx context.Context, broker int32) (system.EmptyCheck, error)
-	Copies(ctx context.Context, broker int32) (observed.Copies, error)
+	InSyncCopies(ctx context.Context, broker int32) (observed.Copies, error)
 	CatchUp(ctx context.Context, broker int32) (system.Readiness, error)
 	// ObserveWithPods is like Observe, but also reads the Kubernetes objects in the cluster's namespace, and the nodes'
 	// locks and stages.
@@ -75,8 +75,8 @@ func brokerIsUnchanged(_ context.Context, in *MemberInput) (*Objection, error) {
 
 // replicasHaveRoom keeps a decommission from starting if it could never finish.
 func replicasHaveRoom(_ context.Context, in *MemberInput) (*Objection, error) {
-	_, shortfall := placement.Evacuate(in.Discovered.State, in.Evacuation, in.Snapshot.MinFreePercent)
-	return blockOn(shortfall.Blockers(in.Member.String(), "Add a broker in the same rack or free some disk space, or abort and start again.")...)
+	_, unmovable := placement.PlanEvacuation(in.Discovered.State, in.Evacuation, in.Snapshot.MinFreePercent)
+	return blockOn(unmovable.Blockers(in.Member.String(), "Add a broker in the same rack or free some disk space, or abort and start again.")...)
 }
 
 // stopCausesNoOutage objects if the stop would cause an outage that the request does not allow. It assumes that the
@@ -159,7 +159,7 @@ func ReadOtherBrokerDownBlockers(ctx context.Context, cluster Cluster, member mo
 func noOtherBrokerIsDownAtDeletion(ctx context.Context, in *MemberInput) (*Objection, error) {
 	objection, err := noOtherBrokerIsDown(ctx, in)
 	if objection != nil && in.Member.DiskAction == upgrade.FateRebuild {
-		objection = &Objection{Refusal: "another broker is down", MayBeDueToElection: true}
+		objection = &Objection{Refusal: "another broker is down", MayBeTemporary: true}
 	}
 	return objection, err
 }
@@ -226,7 +226,7 @@ func memberIsEmptyAndFenced(ctx context.Context, in *MemberInput) (_ *Objection,
 	if in.Proof, err = ProveDiskDeletable(ctx, in.Cluster, in.Member); err != nil || in.Proof.Empty && in.Proof.OutOfService {
 		return nil, err
 	}
-	return &Objection{Refusal: "the member is not proven empty and out of service: " + in.Proof.Evidence, MayBeDueToElection: true}, nil
+	return &Objection{Refusal: "the member is not proven empty and out of service: " + in.Proof.Evidence, MayBeTemporary: true}, nil
 }
 
 // ClusterObjectionToStop turns the result of transferring a broker's leadership, which says whether the broker may

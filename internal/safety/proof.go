@@ -65,7 +65,7 @@ func proveEmptyWithoutID(ctx context.Context, cluster Cluster, member model.Memb
 
 // proveCopies reads whether the other brokers have enough in-sync copies of all the member's partitions.
 func proveCopies(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
-	copies, err := cluster.Copies(ctx, member.ID)
+	copies, err := cluster.InSyncCopies(ctx, member.ID)
 	if err != nil {
 		return system.EmptyCheck{}, nil, err
 	}

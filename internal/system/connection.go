@@ -71,10 +71,10 @@ func (c Connection) RestoreLeadership(ctx context.Context, broker int32, undoLog
 	return Readiness{}, c.unsupported("restore a broker's leadership")
 }
 
-// Copies requires a BrokerCluster.
-func (c Connection) Copies(ctx context.Context, broker int32) (observed.Copies, error) {
+// InSyncCopies requires a BrokerCluster.
+func (c Connection) InSyncCopies(ctx context.Context, broker int32) (observed.Copies, error) {
 	if brokers, ok := c.Cluster.(BrokerCluster); ok {
-		return brokers.Copies(ctx, broker)
+		return brokers.InSyncCopies(ctx, broker)
 	}
 	return observed.Copies{}, c.unsupported("list the copies of a broker's partitions")
 }
@@ -87,10 +87,10 @@ func (c Connection) Decommission(ctx context.Context, broker int32, options Move
 	return c.unsupported("decommission a broker")
 }
 
-// Evacuate requires a Decommissioner.
-func (c Connection) Evacuate(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error) {
+// ContinueDecommission requires a Decommissioner.
+func (c Connection) ContinueDecommission(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error) {
 	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
-		return decommissioner.Evacuate(ctx, broker, options)
+		return decommissioner.ContinueDecommission(ctx, broker, options)
 	}
 	return MoveStatus{}, c.unsupported("move replicas off a broker")
 }
@@ -139,9 +139,9 @@ func (c Connection) Unthrottle(ctx context.Context, undoLog UndoLog, onlyBrokers
 	return nil
 }
 
-// Uncordon does nothing without a Cordoner.
+// Uncordon does nothing without an Uncordoner.
 func (c Connection) Uncordon(ctx context.Context, undoLog UndoLog, onlyBrokers ...int32) (Readiness, error) {
-	if cordoner, ok := c.Cluster.(Cordoner); ok {
+	if cordoner, ok := c.Cluster.(Uncordoner); ok {
 		return cordoner.Uncordon(ctx, undoLog, onlyBrokers...)
 	}
 	return Readiness{}, nil

@@ -14,8 +14,8 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Suggester is a System that can suggest the settings for connecting to a cluster.
-type Suggester interface {
+// SettingsSuggester is a System that can suggest the settings for connecting to a cluster.
+type SettingsSuggester interface {
 	// Suggest returns config.Settings, completed with what it can learn from the pods and from failure, which is the
 	// error from reading the cluster. It sends no credentials.
 	Suggest(ctx context.Context, config ConnectConfig, failure error) Settings
@@ -79,7 +79,7 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, discov
 	config := c.connectConfig(discovered.Ref)
 	config.Settings.Name, config.Settings.Namespace, config.Settings.System = discovered.Ref.Name, discovered.Ref.Namespace, discovered.Ref.System
 	entry := config.Settings
-	if suggester, ok := c.systemNamed(discovered.Ref.System).(Suggester); ok {
+	if suggester, ok := c.systemNamed(discovered.Ref.System).(SettingsSuggester); ok {
 		ctx, cancel := context.WithTimeout(ctx, suggestTimeout)
 		defer cancel()
 		entry = suggester.Suggest(ctx, config, discovered.Err)

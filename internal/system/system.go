@@ -53,18 +53,18 @@ type BrokerCluster interface {
 	// RestoreLeadership gives a broker its leadership back. It undoes what TransferLeadership did, and leaves other
 	// people's changes alone.
 	RestoreLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
-	// Copies asks the other brokers which of them have in-sync copies of the given broker's partitions. The answer is
+	// InSyncCopies asks the other brokers which of them have in-sync copies of the given broker's partitions. The answer is
 	// the proof for deleting a disk that is not empty. The given broker may be running, stopped or removed.
-	Copies(ctx context.Context, broker int32) (observed.Copies, error)
+	InSyncCopies(ctx context.Context, broker int32) (observed.Copies, error)
 }
 
 // Decommissioner is a Cluster that can move all replicas off a broker.
 type Decommissioner interface {
 	// Decommission starts to empty a broker. It returns nil once the cluster shows that the emptying has begun.
 	Decommission(ctx context.Context, broker int32, options MoveOptions) error
-	// Evacuate continues a decommission that has begun, and returns what is left to move. The caller repeats it until
+	// ContinueDecommission continues a decommission that has begun, and returns what is left to move. The caller repeats it until
 	// the move is done.
-	Evacuate(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error)
+	ContinueDecommission(ctx context.Context, broker int32, options MoveOptions) (MoveStatus, error)
 	// CheckEmpty asks the other brokers whether a broker has no replica. The answer is the proof for deleting an
 	// emptied disk.
 	CheckEmpty(ctx context.Context, broker int32) (EmptyCheck, error)
@@ -85,9 +85,9 @@ type Unregisterer interface {
 	Unregister(ctx context.Context, broker int32) error
 }
 
-// Cordoner is a Decommissioner whose Evacuate also cordons the broker, so that no new replica is placed on it. This is
+// Uncordoner is a Decommissioner whose ContinueDecommission also cordons the broker, so that no new replica is placed on it. This is
 // Kafka's kind of cordon, and is unrelated to cordoning a node.
-type Cordoner interface {
+type Uncordoner interface {
 	// Uncordon lifts the cordons that Decant set, and no others. If onlyBrokers is not empty, it lifts just those
 	// brokers' cordons.
 	Uncordon(ctx context.Context, undoLog UndoLog, only ...int32) (Readiness, error)
@@ -144,7 +144,7 @@ type MoveOptions struct {
 	Throttle upgrade.Rate
 	// MinFreePercent is the percentage of a disk that must stay free on each broker that receives replicas.
 	MinFreePercent int
-	// Final is true if the replicas will not be moved back later. Evacuate then does not record their original brokers,
+	// Final is true if the replicas will not be moved back later. ContinueDecommission then does not record their original brokers,
 	// and RestorePlacement finishes even if some topics are in MoveStatus.Stranded.
 	Final bool
 	// Evacuation names the brokers that are being emptied, and their target brokers. It is for a system such as Kafka,

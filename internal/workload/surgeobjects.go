@@ -22,8 +22,9 @@ const (
 type SurgeObject struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
-	// StatefulSet and Position identify the pod that needs the object. If StatefulSet is empty, the object is an
-	// operator's temporary pool of brokers, such as a KafkaNodePool.
+	// StatefulSet and Position identify the pod that needs the object. Position is the pod's ordinal minus the
+	// StatefulSet's ordinals.start. Both fields are unset if the object is a temporary pool of brokers, such as a
+	// KafkaNodePool.
 	StatefulSet string `json:"statefulSet,omitempty"`
 	Position    int32  `json:"position,omitempty"`
 }
@@ -63,8 +64,8 @@ type Creator[T any] interface {
 	Create(ctx context.Context, object T, options metav1.CreateOptions) (T, error)
 }
 
-// CreateSurgeObject creates an object for a surge broker. If the object exists already, it does nothing if Decant
-// created the object, and otherwise returns an InterferenceError.
+// CreateSurgeObject creates an object for a surge broker. It does nothing if Decant has already created the object.
+// It returns an InterferenceError if somebody else's object has the name.
 func CreateSurgeObject[T metav1.Object](ctx context.Context, objects Creator[T], owner kube.Owner, object T) error {
 	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {

@@ -32,7 +32,7 @@ var (
 	_ provider.PlanReviewer         = (*AKS)(nil)
 	_ provider.AccessProber         = (*AKS)(nil)
 	_ provider.AutoscalingSuspender = (*AKS)(nil)
-	_ provider.OwnedStateReader     = (*AKS)(nil)
+	_ provider.OwnershipChecker     = (*AKS)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.

@@ -144,7 +144,7 @@ func TestA404FromAProxyProvesNothingAndIsNotQuoted(t *testing.T) {
 func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
 	f := newFixture(t)
 	own := f.boot("old-0", "old", zone1)
-	var reader provider.OwnedStateReader = f.provider()
+	var reader provider.OwnershipChecker = f.provider()
 	for _, id := range []string{"", "aws:///a/i-0123456789abcdef0", strings.Replace(own.ProviderID, f.settings.Subscription, "other", 1)} {
 		state, err := reader.StateIfOwned(t.Context(), model.Machine{Node: "aks-old-25481572-vmss00009z", UID: "uid", ProviderID: id})
 		require.NoError(t, err)

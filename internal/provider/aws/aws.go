@@ -39,7 +39,7 @@ var (
 	_ provider.AccessProber         = (*AWS)(nil)
 	_ provider.AutoscalingSuspender = (*AWS)(nil)
 	_ provider.LifecycleHookManager = (*AWS)(nil)
-	_ provider.OwnedStateReader     = (*AWS)(nil)
+	_ provider.OwnershipChecker     = (*AWS)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.

@@ -15,7 +15,7 @@ import (
 func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
 	a := newAccount(t, fake.Options{})
 	a.states.Store("old-0", cloud.Off)
-	var reader provider.OwnedStateReader = a.worker()
+	var reader provider.OwnershipChecker = a.worker()
 	for id, want := range map[string]provider.State{
 		a.old[0].ProviderID: provider.Off, a.old[1].ProviderID: provider.Running,
 		"": provider.Foreign, "gce://project/a/old-0": provider.Foreign, "aws:///a/i-0123456789abcdef0": provider.Foreign,

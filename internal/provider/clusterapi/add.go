@@ -19,11 +19,11 @@ const minAgeToDeleteFailedMachine = time.Minute
 // Add raises a MachineDeployment's replicas by one, once for each idempotency key. It returns "" until the new node has
 // joined Kubernetes, and then the node's name.
 func (p *Provider) Add(ctx context.Context, key string, oldMachine model.Machine) (node string, err error) {
-	err = p.retryWhileWaiting(ctx, func() (err error) {
+	err = p.retryTransientErrors(ctx, func() (err error) {
 		node, err = p.startOrContinueScaleUp(ctx, key, oldMachine)
 		return err
 	})
-	return node, refuseIfDenied(err)
+	return node, forbiddenAsRefusal(err)
 }
 
 func (p *Provider) startOrContinueScaleUp(ctx context.Context, key string, oldMachine model.Machine) (string, error) {

@@ -15,13 +15,13 @@ func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) er
 // EndRun removes the Machines that the run added and whose nodes never joined. It then finishes every removal that any
 // run has begun, and deletes the run's scale-up records.
 func (p *Provider) EndRun(ctx context.Context, runID string) error {
-	if err := p.retryWhileWaiting(ctx, func() error { return p.cleanUpMachines(ctx, runID) }); err != nil {
+	if err := p.retryTransientErrors(ctx, func() error { return p.cleanUpMachines(ctx, runID) }); err != nil {
 		return err
 	}
 	if err := p.finishAllRemovals(ctx); err != nil {
 		return err
 	}
-	return p.retryWhileWaiting(ctx, func() error { return p.removeScaleUpRecords(ctx, runID) })
+	return p.retryTransientErrors(ctx, func() error { return p.removeScaleUpRecords(ctx, runID) })
 }
 
 func (p *Provider) cleanUpMachines(ctx context.Context, runID string) error {

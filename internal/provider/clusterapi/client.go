@@ -156,9 +156,9 @@ func (c *managementClient) deleteMachine(ctx context.Context, m machine) error {
 	})
 }
 
-// refuseIfDenied turns a Forbidden error into a Refusal. A Refusal promises that the Provider method had no effect, so
-// a method must not call refuseIfDenied after one of its writes has succeeded.
-func refuseIfDenied(err error) error {
+// forbiddenAsRefusal turns a Forbidden error into a Refusal. A Refusal promises that the Provider method had no effect, so
+// a method must not call forbiddenAsRefusal after one of its writes has succeeded.
+func forbiddenAsRefusal(err error) error {
 	if apierrors.IsForbidden(err) {
 		return provider.Refusef("%v", err)
 	}

@@ -63,7 +63,7 @@ func (p *Provider) State(ctx context.Context, target model.Machine) (provider.St
 	found, err := p.machineOf(ctx, target)
 	switch {
 	case err != nil:
-		return "", refuseIfDenied(err)
+		return "", forbiddenAsRefusal(err)
 	case found == nil:
 		return provider.Gone, nil
 	case found.nodeName() == "":
@@ -105,9 +105,9 @@ func (p *Provider) noMachineMessage(target model.Machine) string {
 	return fmt.Sprintf("node %s has no Machine in Cluster %s/%s", target.Node, p.settings.Namespace, p.settings.Cluster)
 }
 
-// retryWhileWaiting repeats an attempt for up to maxWait, as long as the attempt returns a Conflict error or a
+// retryTransientErrors repeats an attempt for up to maxWait, as long as the attempt returns a Conflict error or a
 // waitError.
-func (p *Provider) retryWhileWaiting(ctx context.Context, attempt func() error) error {
+func (p *Provider) retryTransientErrors(ctx context.Context, attempt func() error) error {
 	const pollInterval = 250 * time.Millisecond
 	for deadline := time.Now().Add(p.maxWait); ; {
 		err := attempt()

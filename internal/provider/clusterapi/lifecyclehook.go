@@ -31,7 +31,7 @@ func (p *Provider) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, e
 	}
 	all, err := list[machine](ctx, p.management, machineResource, "")
 	if err != nil {
-		return nil, refuseIfDenied(err)
+		return nil, forbiddenAsRefusal(err)
 	}
 	var hooks []provider.LifecycleHook
 	for _, m := range all {
@@ -51,12 +51,12 @@ func (p *Provider) Renew(ctx context.Context, hook provider.LifecycleHook) error
 	if err == nil && waiting == nil {
 		return provider.ErrHookLost
 	}
-	return refuseIfDenied(err)
+	return forbiddenAsRefusal(err)
 }
 
 // Release removes Decant's pre-drain annotation, and keeps any other hooks.
 func (p *Provider) Release(ctx context.Context, hook provider.LifecycleHook) error {
-	return refuseIfDenied(p.retryWhileWaiting(ctx, func() error {
+	return forbiddenAsRefusal(p.retryTransientErrors(ctx, func() error {
 		waiting, err := p.machineAtHook(ctx, hook)
 		if waiting != nil {
 			_, err = p.management.patch(ctx, objectPatch{machineResource, waiting.ObjectMeta, annotationPatch{preDrainHook: nil}, nil})
@@ -70,7 +70,8 @@ func (p *Provider) machineAtHook(ctx context.Context, hook provider.LifecycleHoo
 	name, uid, _ := strings.Cut(hook.Handle, "/")
 	m, err := get[machine](ctx, p.management, machineResource, name)
 	if apierrors.IsNotFound(err) {
-		_, err = p.management.readCluster(ctx) // Make sure that the 404 does not mean that Cluster API is missing.
+		// A missing CRD also causes a 404. If the Cluster can be read, the Machine really is gone.
+		_, err = p.management.readCluster(ctx)
 		return nil, err
 	}
 	if err != nil || string(m.UID) != uid || !m.isAtPreDrainHook() {

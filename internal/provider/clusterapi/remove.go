@@ -37,10 +37,10 @@ const (
 // deleted the Machine, Remove does not lower the replicas.
 func (p *Provider) Remove(ctx context.Context, key string, target model.Machine) error {
 	var found *machine
-	err := p.retryWhileWaiting(ctx, func() (err error) {
+	err := p.retryTransientErrors(ctx, func() (err error) {
 		found, err = p.machineOf(ctx, target)
 		if err != nil || found == nil || found.isDeleting() {
-			return refuseIfDenied(err)
+			return forbiddenAsRefusal(err)
 		}
 		return p.beginRemoval(ctx, provider.RunOf(key), *found)
 	})
@@ -60,11 +60,11 @@ func (p *Provider) Remove(ctx context.Context, key string, target model.Machine)
 func (p *Provider) beginRemoval(ctx context.Context, runID string, m machine) (err error) {
 	if !m.hasPreTerminateHook() {
 		if err := p.requireRemovable(ctx, m); err != nil {
-			return refuseIfDenied(err)
+			return forbiddenAsRefusal(err)
 		}
 		if m.ResourceVersion, err = p.management.patch(ctx,
 			objectPatch{machineResource, m.ObjectMeta, annotationPatch{preTerminateHook: runID}, nil}); err != nil {
-			return refuseIfDenied(err)
+			return forbiddenAsRefusal(err)
 		}
 	}
 	return p.management.deleteMachine(ctx, m)
@@ -91,7 +91,7 @@ func (m machine) requireDeployment() error {
 // finishRemovals completes every removal that has begun in a MachineDeployment. It is safe to complete other runs'
 // removals too, because their Machines are already deleted, and only the replicas remain to be lowered.
 func (p *Provider) finishRemovals(ctx context.Context, deploymentName string) error {
-	return p.retryWhileWaiting(ctx, func() error {
+	return p.retryTransientErrors(ctx, func() error {
 		for {
 			snapshot, err := p.readSnapshot(ctx, deploymentName)
 			if err != nil {

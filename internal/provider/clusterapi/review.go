@@ -29,15 +29,15 @@ func (p *Provider) reviewDeployments(ctx context.Context, selectAffected func([]
 		return nil, provider.Refusef("%v; check the provider's cluster, namespace, version and kubeconfig", err)
 	}
 	if err != nil {
-		return nil, refuseIfDenied(err)
+		return nil, forbiddenAsRefusal(err)
 	}
 	deployments, err := list[deployment](ctx, p.management, deploymentResource, "")
 	if err != nil {
-		return nil, refuseIfDenied(err)
+		return nil, forbiddenAsRefusal(err)
 	}
 	all, err := list[machine](ctx, p.management, machineResource, "")
 	if err != nil {
-		return nil, refuseIfDenied(err)
+		return nil, forbiddenAsRefusal(err)
 	}
 	affected, err := selectAffected(deployments, all)
 	if err != nil {

@@ -35,7 +35,7 @@ var (
 	_ provider.Provider         = (*GKE)(nil)
 	_ provider.PlanReviewer     = (*GKE)(nil)
 	_ provider.AccessProber     = (*GKE)(nil)
-	_ provider.OwnedStateReader = (*GKE)(nil)
+	_ provider.OwnershipChecker = (*GKE)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.

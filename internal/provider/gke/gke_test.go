@@ -278,7 +278,7 @@ func TestSettings(t *testing.T) {
 func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
 	f := newFixture(t)
 	own := f.boot("old-0", fake.OldPool, zoneA)
-	var reader provider.OwnedStateReader = f.provider()
+	var reader provider.OwnershipChecker = f.provider()
 	for _, id := range []string{"", "aws:///a/i-0123456789abcdef0", strings.Replace(own.ProviderID, f.settings.Project, "other", 1)} {
 		state, err := reader.StateIfOwned(t.Context(), model.Machine{Node: "on-premises", UID: "uid", ProviderID: id})
 		require.NoError(t, err)

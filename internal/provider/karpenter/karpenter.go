@@ -60,10 +60,10 @@ func (p *Provider) Add(ctx context.Context, key string, oldMachine model.Machine
 		if err := p.checkNoRecentFailure(ctx, name); err != nil {
 			return "", err
 		}
-		return "", refuseIfDenied(p.createNodeClaim(ctx, name, provider.RunOf(key), oldMachine))
+		return "", forbiddenAsRefusal(p.createNodeClaim(ctx, name, provider.RunOf(key), oldMachine))
 	}
 	if err != nil {
-		return "", refuseIfDenied(err)
+		return "", forbiddenAsRefusal(err)
 	}
 	launched := meta.FindStatusCondition(claim.Status.Conditions, "Launched")
 	if launched != nil && launched.Status != metav1.ConditionTrue && launched.Reason != "AwaitingReconciliation" {
@@ -81,7 +81,7 @@ func (p *Provider) checkNoRecentFailure(ctx context.Context, claimName string) e
 	selector := fields.Set{"involvedObject.kind": "NodeClaim", "involvedObject.name": claimName, "type": corev1.EventTypeWarning}
 	list, err := p.api.Resource(events).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {
-		return refuseIfDenied(err)
+		return forbiddenAsRefusal(err)
 	}
 	for _, item := range list.Items {
 		var event corev1.Event
@@ -150,7 +150,7 @@ func (p *Provider) Remove(ctx context.Context, _ string, machine model.Machine) 
 	if err == nil && claim != nil {
 		err = p.deleteNodeClaim(ctx, *claim)
 	}
-	return refuseIfDenied(err)
+	return forbiddenAsRefusal(err)
 }
 
 func (p *Provider) deleteNodeClaim(ctx context.Context, claim nodeClaim) error {
@@ -162,7 +162,7 @@ func (p *Provider) deleteNodeClaim(ctx context.Context, claim nodeClaim) error {
 func (p *Provider) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	switch claim, err := p.nodeClaimOf(ctx, machine); {
 	case err != nil:
-		return "", refuseIfDenied(err)
+		return "", forbiddenAsRefusal(err)
 	case claim == nil:
 		return provider.Gone, nil
 	case claim.Status.NodeName == "":
@@ -198,7 +198,7 @@ func noNodeClaimError(machine model.Machine) error {
 func (p *Provider) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
-		return nil, refuseIfDenied(err)
+		return nil, forbiddenAsRefusal(err)
 	}
 	var notes provider.Notes
 	pools := map[string]nodePool{} // By the name of the old machine's NodePool.
@@ -209,7 +209,7 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) ([]stri
 		pool, alreadyRead := pools[machine.Labels[nodePoolLabel]]
 		if !alreadyRead {
 			if pool, err = p.nodePoolForNewMachine(ctx, machine); err != nil {
-				return nil, refuseIfDenied(err)
+				return nil, forbiddenAsRefusal(err)
 			}
 			pools[machine.Labels[nodePoolLabel]] = pool
 			limit := pool.describeReachedLimit()
@@ -232,7 +232,7 @@ func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	return provider.ProbeResult{
 		Checked:    "listed " + wording.Count(len(claims), "NodeClaim"),
 		NotChecked: "creating and deleting a NodeClaim",
-	}, refuseIfDenied(err)
+	}, forbiddenAsRefusal(err)
 }
 
 // SuspendAutoscaling does nothing, because every upgrade already protects its nodes from Karpenter's disruption,

@@ -93,9 +93,9 @@ func listNodeClaims(ctx context.Context, api dynamic.Interface) ([]nodeClaim, er
 	return claims, err
 }
 
-// refuseIfDenied turns a Forbidden or Invalid error into a Refusal. A Refusal promises that the Provider method had no
-// effect, so a method must not call refuseIfDenied after one of its writes has succeeded.
-func refuseIfDenied(err error) error {
+// forbiddenAsRefusal turns a Forbidden or Invalid error into a Refusal. A Refusal promises that the Provider method had no
+// effect, so a method must not call forbiddenAsRefusal after one of its writes has succeeded.
+func forbiddenAsRefusal(err error) error {
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		return provider.Refusef("%v", err)
 	}

@@ -52,7 +52,7 @@ type Webhook struct {
 var (
 	_ provider.Provider         = (*Webhook)(nil)
 	_ provider.AccessProber     = (*Webhook)(nil)
-	_ provider.OwnedStateReader = (*Webhook)(nil)
+	_ provider.OwnershipChecker = (*Webhook)(nil)
 )
 
 // New validates the settings and returns the provider. It makes no request.

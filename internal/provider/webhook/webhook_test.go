@@ -179,7 +179,7 @@ func TestGoneIsTrustedOnlyForNodesThatMatchTheSelector(t *testing.T) {
 	} {
 		webhook, service := serve(t, answer{http.StatusOK, `{"state":"` + string(c.says) + `"}`})
 		webhook.settings.NodeSelector = c.selector
-		var reader provider.OwnedStateReader
+		var reader provider.OwnershipChecker
 		reader, err := New(webhook.settings)
 		require.NoError(t, err)
 		state, err := reader.StateIfOwned(t.Context(), machine)

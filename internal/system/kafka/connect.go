@@ -55,13 +55,13 @@ type cluster struct {
 // Decant finds these optional interfaces by type assertion.
 var (
 	_ system.ControllerRecognizer = System{}
-	_ system.Suggester            = System{}
+	_ system.SettingsSuggester    = System{}
 	_ system.RefusalClassifier    = System{}
 	_ system.SettingAccepter      = System{}
 	_ system.BrokerCluster        = (*cluster)(nil)
 	_ system.Decommissioner       = (*cluster)(nil)
 	_ system.Unregisterer         = (*cluster)(nil)
-	_ system.Cordoner             = (*cluster)(nil)
+	_ system.Uncordoner           = (*cluster)(nil)
 	_ system.VoterReplacer        = (*cluster)(nil)
 	_ system.RightsChecker        = (*cluster)(nil)
 )

@@ -17,10 +17,10 @@ import (
 // partitions are being checked. Each view includes only that peer's own disk.
 type peerViews map[int32]*view
 
-// Copies lists the in-sync copies that other brokers have of a broker's partitions. It counts a replica only if every
+// InSyncCopies lists the in-sync copies that other brokers have of a broker's partitions. It counts a replica only if every
 // other live broker agrees that the replica is in sync. Kafka's eligible leader replicas (ELR) do not count, because
 // they have left the ISR, and nothing shows that their logs are still complete.
-func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
+func (c *cluster) InSyncCopies(ctx context.Context, id int32) (observed.Copies, error) {
 	// The first answer is used only to find the peers, because it may come from the broker that is being checked.
 	first, err := c.readMetadata(ctx, c.anyBroker())
 	if err != nil {

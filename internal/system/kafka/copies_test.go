@@ -95,7 +95,7 @@ func copiesOfZero(ctx context.Context, one, two *scriptedBroker) (observed.Copie
 	brokers := map[int32]*scriptedBroker{1: one, 2: two}
 	c := recordedCluster()
 	c.client = scriptedClient{brokers: brokers}
-	return c.Copies(ctx, 0)
+	return c.InSyncCopies(ctx, 0)
 }
 
 // scriptedClient sends a request for any broker to broker 1.

@@ -21,7 +21,7 @@ import (
 // partitions finish steadily, so that an abort wastes little copying.
 const maxMovesInFlight = 50
 
-// moveState is what Evacuate, RestorePlacement and Recommission read at the start of each call: the view of the
+// moveState is what ContinueDecommission, RestorePlacement and Recommission read at the start of each call: the view of the
 // cluster, and the undo log.
 type moveState struct {
 	*view
@@ -62,14 +62,14 @@ func (m moveState) addRemaining(progress *system.MoveStatus, partition *partitio
 }
 
 func (c *cluster) Decommission(ctx context.Context, id int32, options system.MoveOptions) error {
-	_, err := c.Evacuate(ctx, id, options)
+	_, err := c.ContinueDecommission(ctx, id, options)
 	return err
 }
 
-// Evacuate starts moves off all the brokers in options.Evacuation.Leaving, but reports only what remains on the broker
+// ContinueDecommission starts moves off all the brokers in options.Evacuation.Leaving, but reports only what remains on the broker
 // with the given id. It examines every partition on each call, because Kafka keeps placing new partitions on a broker
 // that is not cordoned.
-func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.MoveStatus, error) {
+func (c *cluster) ContinueDecommission(ctx context.Context, id int32, options system.MoveOptions) (system.MoveStatus, error) {
 	m, err := c.readMoveState(ctx, options.UndoLog)
 	if err != nil {
 		return system.MoveStatus{}, err
@@ -95,10 +95,10 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 		return system.MoveStatus{Done: err == nil}, err
 	}
 	state := m.toObserved()
-	moves, shortfall := placement.Evacuate(state, options.Evacuation, options.MinFreePercent)
+	moves, unmovable := placement.PlanEvacuation(state, options.Evacuation, options.MinFreePercent)
 	progress.Obstacles = append(progress.Obstacles, state.Unhealthy...)
 	if !isDroppingExtraReplicas {
-		for _, blocker := range shortfall.Blockers("", "") {
+		for _, blocker := range unmovable.Blockers("", "") {
 			progress.Obstacles = append(progress.Obstacles, blocker.Message)
 		}
 	}

@@ -35,7 +35,7 @@ type cluster struct {
 
 // Decant finds these optional interfaces by type assertion.
 var (
-	_ system.Suggester          = System{}
+	_ system.SettingsSuggester  = System{}
 	_ system.RefusalClassifier  = System{}
 	_ system.BrokerCluster      = (*cluster)(nil)
 	_ system.Decommissioner     = (*cluster)(nil)

@@ -17,12 +17,12 @@ import (
 // maxConcurrentReads limits the concurrent reads of Raft state. Each read can wait 5 s for a replica that is down.
 const maxConcurrentReads = 32
 
-// Copies reports, for each partition on the given broker, which other brokers have an in-sync copy.
+// InSyncCopies reports, for each partition on the given broker, which other brokers have an in-sync copy.
 //
 // It reads the Raft state of every such partition, because the cheaper sources do not prove that the copies exist. The
 // health overview is cached, does not say which replica lags, and in Redpanda 24.3 omits a partition that is wholly
 // offline. The Admin API's restart probes use the same cache, and describe only the broker that answers.
-func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
+func (c *cluster) InSyncCopies(ctx context.Context, id int32) (observed.Copies, error) {
 	views, err := c.readAllViewsExcluding(ctx, id)
 	if err != nil {
 		return observed.Copies{}, err

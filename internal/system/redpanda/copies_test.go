@@ -21,7 +21,7 @@ var oneOrdersPartition = []simulator.Topic{{Name: "orders", PartitionBytes: 1 <<
 func (f *fixture) awaitCopies(cluster system.Connection, id int32, wanted func(observed.Copies) bool) (copies observed.Copies) {
 	f.t.Helper()
 	f.retry(func() (err error) {
-		if copies, err = cluster.Copies(f.t.Context(), id); err == nil && !wanted(copies) {
+		if copies, err = cluster.InSyncCopies(f.t.Context(), id); err == nil && !wanted(copies) {
 			err = fmt.Errorf("the copies are %+v", copies)
 		}
 		return err
@@ -130,7 +130,7 @@ func TestCopiesRejectsIncompleteAnswers(t *testing.T) {
 		"is not decommissioning": {"broker-2 GET /v1/brokers": body(`[{"node_id":2,"membership_status":"active"}]`)},
 	} {
 		remove := f.answer(canned)
-		_, err := cluster.Copies(t.Context(), 0)
+		_, err := cluster.InSyncCopies(t.Context(), 0)
 		assert.ErrorContains(t, err, cause)
 		remove()
 	}
@@ -141,7 +141,7 @@ func TestCopiesRejectsIncompleteAnswers(t *testing.T) {
 			`{"replicas":[{"raft_state":{"node_id":0,"term":1,"is_leader":false,"commit_index":1,"majority_replicated_index":1}}]}`)},
 	} {
 		remove := f.answer(canned)
-		copies, err := cluster.Copies(t.Context(), 0)
+		copies, err := cluster.InSyncCopies(t.Context(), 0)
 		require.NoError(t, err, name)
 		assert.False(t, copies.BrokerDown, name)
 		remove()
@@ -165,7 +165,7 @@ func TestCopiesOfALargeClusterReadOneListOverFewConnections(t *testing.T) {
 	})
 	listings := f.listings.Load()
 
-	copies, err := cluster.Copies(t.Context(), 0)
+	copies, err := cluster.InSyncCopies(t.Context(), 0)
 
 	require.NoError(t, err)
 	assert.Len(t, copies.Partitions, partitions*3/4)

@@ -50,8 +50,8 @@ func isRemoved(view brokerView, id int32, status decommissionStatus) bool {
 	return *status.Finished && !listed
 }
 
-// Evacuate returns the progress of a decommission. It changes nothing, because Redpanda moves the replicas itself.
-func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) (system.MoveStatus, error) {
+// ContinueDecommission returns the progress of a decommission. It changes nothing, because Redpanda moves the replicas itself.
+func (c *cluster) ContinueDecommission(ctx context.Context, id int32, _ system.MoveOptions) (system.MoveStatus, error) {
 	view, err := c.readViewExcluding(ctx, id)
 	if err != nil {
 		return system.MoveStatus{}, err

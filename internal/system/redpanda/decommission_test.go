@@ -131,7 +131,7 @@ func TestUnknownIsNotGone(t *testing.T) {
 			f.decommission(cluster, 2, system.MoveOptions{})
 			f.kill(1) // one answering broker is enough, and a second would only add retries
 			f.answer(canned)
-			movement, _ := cluster.Evacuate(t.Context(), 2, system.MoveOptions{})
+			movement, _ := cluster.ContinueDecommission(t.Context(), 2, system.MoveOptions{})
 			assert.False(t, movement.Done)
 			result, _ := cluster.CheckEmpty(t.Context(), 2)
 			assert.False(t, result.Empty || result.OutOfService)
@@ -156,7 +156,7 @@ func TestRecommission(t *testing.T) {
 	f.decommission(cluster, 2, system.MoveOptions{})
 	assert.False(t, recommission(), "during the move")
 	assert.Empty(t, f.draining())
-	_, err := cluster.Evacuate(t.Context(), 2, system.MoveOptions{})
+	_, err := cluster.ContinueDecommission(t.Context(), 2, system.MoveOptions{})
 	require.ErrorContains(t, err, "recommissioned")
 
 	f.ResumeMoves()

@@ -187,7 +187,7 @@ func (f *fixture) decommission(cluster system.Connection, id int32, options syst
 func (f *fixture) awaitMovement(cluster system.Connection, id int32, wanted func(system.MoveStatus) bool) (movement system.MoveStatus) {
 	f.t.Helper()
 	f.retry(func() (err error) {
-		if movement, err = cluster.Evacuate(f.t.Context(), id, system.MoveOptions{}); err == nil && !wanted(movement) {
+		if movement, err = cluster.ContinueDecommission(f.t.Context(), id, system.MoveOptions{}); err == nil && !wanted(movement) {
 			err = fmt.Errorf("the movement is %+v", movement)
 		}
 		return err

@@ -107,9 +107,9 @@ func (s script) prove(ctx context.Context) (p proofs) {
 	c := &cluster{config: config, admin: newAdmin(config, endpoint{})}
 	c.admin.client.HTTPClient.Transport = s
 	result, _ := c.CheckEmpty(ctx, 0)
-	movement, _ := c.Evacuate(ctx, 0, system.MoveOptions{})
+	movement, _ := c.ContinueDecommission(ctx, 0, system.MoveOptions{})
 	p.removed = result.Empty || result.OutOfService || movement.Done
-	if copies, err := c.Copies(ctx, 0); err == nil {
+	if copies, err := c.InSyncCopies(ctx, 0); err == nil {
 		p.copies = &copies
 	}
 	return p

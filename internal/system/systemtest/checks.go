@@ -122,7 +122,7 @@ func isIdentified(e *env) bool {
 func isCaughtUp(e *env) bool { return isReady(e.CatchUp(e.ctx, 0)) }
 
 func hasCopies(e *env) bool {
-	copies, err := e.Copies(e.ctx, 0)
+	copies, err := e.InSyncCopies(e.ctx, 0)
 	return err == nil && copies.BrokerDown && len(safety.CopyBlockers(copies, "broker 0", nil)) == 0
 }
 

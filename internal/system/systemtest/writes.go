@@ -112,7 +112,7 @@ func decommission(e *env) bool {
 }
 
 func evacuate(e *env) bool {
-	movement, err := e.Evacuate(e.ctx, 0, e.moveOptions())
+	movement, err := e.ContinueDecommission(e.ctx, 0, e.moveOptions())
 	return err == nil && movement.Done
 }
 

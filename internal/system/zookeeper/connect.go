@@ -87,8 +87,8 @@ func (*ensemble) ReplaceVoter(context.Context, model.Voter) (system.Readiness, e
 }
 
 var (
-	_ system.VoterReplacer = (*ensemble)(nil)
-	_ system.Suggester     = System{}
+	_ system.VoterReplacer     = (*ensemble)(nil)
+	_ system.SettingsSuggester = System{}
 )
 
 // Suggest fills in the port, and the TLS settings if a member uses TLS.

@@ -60,6 +60,6 @@ func (controller) WantedPods() []string                       { return nil }
 func (controller) PVCNames(string) []string                   { return nil }
 func (controller) NextPod(pod *corev1.Pod) *corev1.Pod        { return inventory.AsRecreated(pod) }
 
-func (controller) Place(member *model.Member, pod *corev1.Pod) {
+func (controller) DescribeMember(member *model.Member, pod *corev1.Pod) {
 	member.GeneratedName = pod.GenerateName != "" && len(pod.Name) == len(pod.GenerateName)+model.GeneratedSuffixLength
 }

@@ -15,10 +15,10 @@ import (
 
 var newKafka = brokers.Options{Kind: brokers.Kafka, NewKafka: true}
 
-// evacuate calls Evacuate once for each broker, and returns the brokers that the controller then sees as cordoned.
+// evacuate calls ContinueDecommission once for each broker, and returns the brokers that the controller then sees as cordoned.
 func (c *client) evacuate(t *testing.T, leaving ...int32) []int32 {
 	for _, id := range leaving {
-		must(c.Evacuate(t.Context(), id, system.MoveOptions{Evacuation: model.Evacuation{Leaving: leaving}, UndoLog: c}))
+		must(c.ContinueDecommission(t.Context(), id, system.MoveOptions{Evacuation: model.Evacuation{Leaving: leaving}, UndoLog: c}))
 	}
 	c.fixture.Advance(time.Second)
 	return c.fixture.Kafka.Cordoned()
@@ -88,7 +88,7 @@ func TestCordonSetByAPersonIsKept(t *testing.T) {
 			}
 			require.NoError(t, f.Kafka.Cordon(0, true))
 			f.AdvanceUntil(func() bool {
-				return must(c.Evacuate(t.Context(), 0, system.MoveOptions{Evacuation: c.moveOptions(0).Evacuation, UndoLog: c})).Done
+				return must(c.ContinueDecommission(t.Context(), 0, system.MoveOptions{Evacuation: c.moveOptions(0).Evacuation, UndoLog: c})).Done
 			})
 			must(c.Recommission(t.Context(), 0, c))
 			assert.Empty(t, c.uncordon(t))
@@ -100,7 +100,7 @@ func TestCordonSetByAPersonIsKept(t *testing.T) {
 func TestCordonSurvivesANewDiskAndIsLiftedBeforeReplicasReturn(t *testing.T) {
 	brokerstest.Run(t, newKafka, 4, func(t *testing.T, f *brokerstest.Fixture) {
 		c, ctx, before := connect(t, f), t.Context(), f.Metadata()
-		f.AdvanceUntil(func() bool { return must(c.Evacuate(ctx, 0, c.moveOptions(0))).Done })
+		f.AdvanceUntil(func() bool { return must(c.ContinueDecommission(ctx, 0, c.moveOptions(0))).Done })
 		require.NoError(t, c.Unthrottle(ctx, c))
 		f.StopPod("broker-0")
 		f.Wipe("broker-0")
@@ -138,7 +138,7 @@ func TestACordonIsLiftedThoughTheBrokerDoesNotShowItYet(t *testing.T) {
 func TestCordonOfAnUnregisteredBrokerBlocksNothing(t *testing.T) {
 	brokerstest.Run(t, newKafka, 4, func(t *testing.T, f *brokerstest.Fixture) {
 		c := connect(t, f)
-		f.AdvanceUntil(func() bool { return must(c.Evacuate(t.Context(), 3, c.moveOptions(3))).Done })
+		f.AdvanceUntil(func() bool { return must(c.ContinueDecommission(t.Context(), 3, c.moveOptions(3))).Done })
 		f.StopPod("broker-3")
 		require.NotEmpty(t, c.uncordon(t))
 		require.NoError(t, c.Unregister(t.Context(), 3))

@@ -114,12 +114,12 @@ func TestObserveAgreesWithEachPod(t *testing.T) {
 func TestKafkaBrokerIsEmptiedAndItsPlacementRestored(t *testing.T) {
 	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
 		c, ctx, before := connect(t, f), t.Context(), f.Metadata()
-		require.Contains(t, must(c.Evacuate(ctx, 0, c.moveOptions(0))).Obstacles[0], "nowhere to go")
+		require.Contains(t, must(c.ContinueDecommission(ctx, 0, c.moveOptions(0))).Obstacles[0], "nowhere to go")
 		require.NoError(t, f.Throttle(brokers.Person, 1, 70<<20))
 		f.StartPod("broker-3")
 		f.Advance(time.Minute)
 		c.lag = 3 * time.Second
-		took := f.AdvanceUntil(func() bool { return must(c.Evacuate(ctx, 0, c.moveOptions(0))).Done })
+		took := f.AdvanceUntil(func() bool { return must(c.ContinueDecommission(ctx, 0, c.moveOptions(0))).Done })
 		require.Greater(t, took, 2*time.Minute, "the throttle slows the move")
 		require.ErrorContains(t, c.Unregister(ctx, 0), "running")
 		require.NoError(t, c.Unthrottle(ctx, c, 0))
@@ -181,16 +181,16 @@ func TestRecommissionUndoesADecommissionWhoseRepliesWereLost(t *testing.T) {
 func TestRedpandaIsDoneOnlyOnceTheMemberIsRemoved(t *testing.T) {
 	brokerstest.Run(t, redpanda, 3, func(t *testing.T, f *brokerstest.Fixture) {
 		c, ctx := connect(t, f), t.Context()
-		_, err := c.Evacuate(ctx, 0, c.moveOptions(0))
+		_, err := c.ContinueDecommission(ctx, 0, c.moveOptions(0))
 		require.ErrorIs(t, err, system.ErrRecommissioned)
 		f.AdvanceUntil(func() bool { return c.Decommission(ctx, 0, c.moveOptions(0)) == nil })
-		require.Contains(t, must(c.Evacuate(ctx, 0, c.moveOptions(0))).Obstacles[0], "No eligible node")
+		require.Contains(t, must(c.ContinueDecommission(ctx, 0, c.moveOptions(0))).Obstacles[0], "No eligible node")
 
 		f.StartPod("broker-3")
 		f.AdvanceUntil(func() bool { return f.BrokerIn("broker-0") == brokers.NoBroker })
 		c.lag = 10 * time.Second
 		require.False(t, must(c.CheckEmpty(ctx, 0)).OutOfService)
-		f.AdvanceUntil(func() bool { return must(c.Evacuate(ctx, 0, c.moveOptions(0))).Done })
+		f.AdvanceUntil(func() bool { return must(c.ContinueDecommission(ctx, 0, c.moveOptions(0))).Done })
 		require.True(t, must(c.CheckEmpty(ctx, 0)).OutOfService)
 		require.True(t, must(c.Recommission(ctx, 0, c)))
 	})
@@ -238,7 +238,7 @@ func TestCopiesCountOnlyReplicasThatAreInSync(t *testing.T) {
 	for _, options := range []brokers.Options{kafka, redpanda} {
 		brokerstest.Run(t, options, 3, func(t *testing.T, f *brokerstest.Fixture) {
 			c, ctx := connect(t, f), t.Context()
-			copies := must(c.Copies(ctx, 0))
+			copies := must(c.InSyncCopies(ctx, 0))
 			require.False(t, copies.BrokerDown)
 			require.Len(t, copies.Partitions, 6)
 			require.Empty(t, safety.CopyBlockers(copies, "", nil))
@@ -247,7 +247,7 @@ func TestCopiesCountOnlyReplicasThatAreInSync(t *testing.T) {
 			f.Advance(time.Minute)
 			f.StopPod("broker-0")
 			f.Advance(time.Minute)
-			copies = must(c.Copies(ctx, 0))
+			copies = must(c.InSyncCopies(ctx, 0))
 			require.True(t, copies.BrokerDown)
 			require.Equal(t, observed.Copy{PartitionID: observed.PartitionID{Topic: "orders"}, InSync: []int32{1}, Needed: 2}, copies.Partitions[0])
 		})

@@ -30,7 +30,7 @@ func TestAWideTopicIsMovedAndMovedBackUnderAThrottle(t *testing.T) {
 				return movement.Done
 			})
 		}
-		finish(func() (system.MoveStatus, error) { return c.Evacuate(ctx, first, c.moveOptions(first)) })
+		finish(func() (system.MoveStatus, error) { return c.ContinueDecommission(ctx, first, c.moveOptions(first)) })
 		finish(func() (system.MoveStatus, error) { return c.RestorePlacement(ctx, nil, c.moveOptions(first)) })
 		require.NoError(t, c.Unthrottle(ctx, c))
 		assert.Empty(t, f.ActiveChanges())

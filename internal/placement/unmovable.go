@@ -12,8 +12,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Shortfall lists, by cause, the topics that have a replica with nowhere to go.
-type Shortfall struct {
+// UnmovableTopics lists, by cause, the topics that have a replica with nowhere to go.
+type UnmovableTopics struct {
 	TooFewBrokers, NoSuitableRack, NoFreeDisk []string
 	// Cordoned lists the topics for which any move would put or keep a replica on one of cordonedBrokers. HasObservers
 	// lists the topics with observer replicas.
@@ -26,20 +26,20 @@ type Shortfall struct {
 }
 
 // Any reports whether some replica has nowhere to go.
-func (s Shortfall) Any() bool {
-	return len(s.TooFewBrokers)+len(s.NoSuitableRack)+len(s.NoFreeDisk)+len(s.Cordoned)+len(s.HasObservers)+
-		len(s.OverDiskLimit)+len(s.OverReplicaLimit)+len(s.HasDisabledPartition) > 0
+func (u UnmovableTopics) Any() bool {
+	return len(u.TooFewBrokers)+len(u.NoSuitableRack)+len(u.NoFreeDisk)+len(u.Cordoned)+len(u.HasObservers)+
+		len(u.OverDiskLimit)+len(u.OverReplicaLimit)+len(u.HasDisabledPartition) > 0
 }
 
-// FromClusterLimits returns the part of the shortfall that the cluster's own limits cause.
-func (s Shortfall) FromClusterLimits() Shortfall {
-	s.TooFewBrokers, s.NoSuitableRack, s.NoFreeDisk, s.Cordoned, s.HasObservers = nil, nil, nil, nil, nil
-	return s
+// FromClusterLimits returns only the topics that cannot move because of the cluster's own limits.
+func (u UnmovableTopics) FromClusterLimits() UnmovableTopics {
+	u.TooFewBrokers, u.NoSuitableRack, u.NoFreeDisk, u.Cordoned, u.HasObservers = nil, nil, nil, nil, nil
+	return u
 }
 
 // Blockers returns one blocker for each cause. subject names the broker that is to be emptied, and fix says how to make
 // more room.
-func (s Shortfall) Blockers(subject, fix string) []upgrade.Blocker {
+func (u UnmovableTopics) Blockers(subject, fix string) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	add := func(reason upgrade.Reason, topics []string, cause, fix string) {
 		if len(topics) > 0 {
@@ -47,29 +47,29 @@ func (s Shortfall) Blockers(subject, fix string) []upgrade.Blocker {
 			blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: subject, Message: message, Fix: fix})
 		}
 	}
-	add(upgrade.ReasonReplicationFactor, s.TooFewBrokers, "their replication factor exceeds the number of live brokers that would remain", fix)
-	add(upgrade.ReasonRacks, s.NoSuitableRack, "any move would leave them in fewer racks, or put more of them in one rack", fix)
-	add(upgrade.ReasonDiskSpace, s.NoFreeDisk, "no broker that could take them reports enough free disk", fix)
-	ids := lists.Map(s.cordonedBrokers, func(b observed.Broker) string { return fmt.Sprint(b.ID) })
-	commands := lists.Map(s.cordonedBrokers, func(b observed.Broker) string { return "`" + b.UncordonCommand + "`" })
-	add(upgrade.ReasonCordoned, s.Cordoned, "any move would put or keep them on a broker whose log directories are cordoned: "+wording.Enumerate(ids),
+	add(upgrade.ReasonReplicationFactor, u.TooFewBrokers, "their replication factor exceeds the number of live brokers that would remain", fix)
+	add(upgrade.ReasonRacks, u.NoSuitableRack, "any move would leave them in fewer racks, or put more of them in one rack", fix)
+	add(upgrade.ReasonDiskSpace, u.NoFreeDisk, "no broker that could take them reports enough free disk", fix)
+	ids := lists.Map(u.cordonedBrokers, func(b observed.Broker) string { return fmt.Sprint(b.ID) })
+	commands := lists.Map(u.cordonedBrokers, func(b observed.Broker) string { return "`" + b.UncordonCommand + "`" })
+	add(upgrade.ReasonCordoned, u.Cordoned, "any move would put or keep them on a broker whose log directories are cordoned: "+wording.Enumerate(ids),
 		"Decant does not remove a cordon that somebody else set. If the cordon is no longer needed, run "+wording.Enumerate(commands)+".")
-	add(upgrade.ReasonLayout, s.HasObservers, "they have observers, which Decant cannot reassign", "Use disk: keep or disk: rebuild.")
-	add(upgrade.ReasonDiskSpace, s.OverDiskLimit, s.limits.Disk.Cause, strings.TrimSpace(s.limits.Disk.Fix+" "+fix))
-	add(upgrade.ReasonReplicaLimit, s.OverReplicaLimit, s.limits.Replicas.Cause, strings.TrimSpace(s.limits.Replicas.Fix+" "+fix))
-	add(upgrade.ReasonDisabledPartition, s.HasDisabledPartition, s.limits.Disabled.Cause, s.limits.Disabled.Fix)
+	add(upgrade.ReasonLayout, u.HasObservers, "they have observers, which Decant cannot reassign", "Use disk: keep or disk: rebuild.")
+	add(upgrade.ReasonDiskSpace, u.OverDiskLimit, u.limits.Disk.Cause, strings.TrimSpace(u.limits.Disk.Fix+" "+fix))
+	add(upgrade.ReasonReplicaLimit, u.OverReplicaLimit, u.limits.Replicas.Cause, strings.TrimSpace(u.limits.Replicas.Fix+" "+fix))
+	add(upgrade.ReasonDisabledPartition, u.HasDisabledPartition, u.limits.Disabled.Cause, u.limits.Disabled.Fix)
 	return blockers
 }
 
 // add lists a topic under a cause. If the cause is brokerCordoned, it also records the brokers as cordoned.
-func (s *Shortfall) add(cause unfitReason, topic string, brokers ...observed.Broker) {
+func (u *UnmovableTopics) add(cause unfitReason, topic string, brokers ...observed.Broker) {
 	topics := map[unfitReason]*[]string{
-		alreadyHasReplica: &s.TooFewBrokers, wrongRack: &s.NoSuitableRack, tooFull: &s.NoFreeDisk,
-		overReplicaLimit: &s.OverReplicaLimit, overDiskLimit: &s.OverDiskLimit, brokerCordoned: &s.Cordoned,
+		alreadyHasReplica: &u.TooFewBrokers, wrongRack: &u.NoSuitableRack, tooFull: &u.NoFreeDisk,
+		overReplicaLimit: &u.OverReplicaLimit, overDiskLimit: &u.OverDiskLimit, brokerCordoned: &u.Cordoned,
 	}[cause]
 	*topics = append(*topics, topic)
 	if cause == brokerCordoned {
-		s.cordonedBrokers = lists.AppendNew(s.cordonedBrokers, brokers...)
+		u.cordonedBrokers = lists.AppendNew(u.cordonedBrokers, brokers...)
 	}
 }
 
@@ -85,6 +85,6 @@ func RebuildBlockers(cluster observed.Cluster, member model.Member) []upgrade.Bl
 	if i := slices.IndexFunc(cluster.Brokers, func(b observed.Broker) bool { return b.Disk != nil }); empty.Disk == nil && i >= 0 {
 		empty.Disk = cluster.Brokers[i].Disk.Emptied()
 	}
-	_, shortfall := Evacuate(expanded, model.Evacuation{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: empty.ID}}, 0)
-	return shortfall.FromClusterLimits().Blockers(member.String(), "")
+	_, unmovable := PlanEvacuation(expanded, model.Evacuation{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: empty.ID}}, 0)
+	return unmovable.FromClusterLimits().Blockers(member.String(), "")
 }
