@@ -26,7 +26,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		if err != nil {
 			return Verdict{}, err
 		}
-		if member.IsScaledDown() {
+		if member.WillBeScaledDown() {
 			scaler := a.scalerOf(member.Workload())
 			switch wait, err := scaler.RemovalProgress(objects, call.Owner, member); {
 			case err != nil:
@@ -40,7 +40,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		switch pod := objects.PodOf(member); {
 		case objects.IsOnRecordedNode(member):
 			return s.awaitPodOnNode(ctx, call, member, objects, pod, nodeIfDown(objects, member.Node))
-		case pod != nil && member.IsScaledDown():
+		case pod != nil && member.WillBeScaledDown():
 			return Verdict{}, a.awaitingStop(pod)
 		case objects.DisksAreDeleted(member):
 			return Verdict{}, nil // a replacement may already run under the same id
@@ -76,11 +76,11 @@ func (s session) awaitPodOnNode(
 	ctx context.Context, call Call, member model.Member, objects inventory.Objects, pod *corev1.Pod, downNode *corev1.Node,
 ) (Verdict, error) {
 	switch {
-	case downNode != nil && member.IsScaledDown():
+	case downNode != nil && member.WillBeScaledDown():
 		return s.forceDeleteScaledDownPod(ctx, call, member, objects, downNode, pod)
 	case downNode != nil:
 		return Verdict{Refusal: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"}, nil
-	case member.IsScaledDown() || pod.DeletionTimestamp != nil:
+	case member.WillBeScaledDown() || pod.DeletionTimestamp != nil:
 		return Verdict{}, s.a.awaitingStop(pod)
 	}
 	return Verdict{Refusal: "pod " + member.Pod + " is running again"}, nil
@@ -130,7 +130,7 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	}
 	input := s.newCheckInput(d.call, member, objects)
 	input.RehearsalBlockers = rehearsalBlockers
-	input.WorkloadMayRestartPod = member.IsScaledDown() && a.scalerOf(member.Workload()).MayRestart(objects, member)
+	input.WorkloadMayRestartPod = member.WillBeScaledDown() && a.scalerOf(member.Workload()).MayRestart(objects, member)
 	// MayDeletePVCs repeats these checks below. They also run here, so that a member which must run again gets its
 	// refusal even if refreshSeparations fails.
 	if objection, err := safety.MemberStaysStopped.Run(ctx, input); err != nil || objection != nil {
@@ -222,7 +222,7 @@ func (a *Activities) prepareNextPod(ctx context.Context, call Call, objects inve
 			return waitOrError(a.awaitingStop(pod), err)
 		}
 	}
-	if member.IsScaledDown() {
+	if member.WillBeScaledDown() {
 		return nil
 	}
 	return a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.workloadAccess(call.Owner), member)

@@ -91,7 +91,7 @@ func TestEveryStepThatKeepsADiskFencesAnInFlightDeletion(t *testing.T) {
 	}{
 		"a step that keeps nothing": {step: func(f *fixture) string { return runActivity(f, f.AwaitGate, Nothing{}) }},
 		"Recommission": {func(f *fixture) string {
-			return runActivity(f, f.Recommission, RecommissionInput{Member: f.member, MayBeDeleting: true})
+			return runActivity(f, f.Recommission, RecommissionInput{Member: f.member, WipeBegun: true})
 		}, true},
 		"UndoScaleDown": {func(f *fixture) string { return runActivity(f, f.UndoScaleDown, f.member) }, true},
 		"CancelMoves": {func(f *fixture) string {
@@ -114,7 +114,7 @@ func TestEveryStepThatKeepsADiskFencesAnInFlightDeletion(t *testing.T) {
 func TestARecommissionIsTooLateOnceThePVCIsDeleted(t *testing.T) {
 	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
 		prepareEmptiedBroker(f)
-		in := RecommissionInput{Member: f.member, MayBeDeleting: true}
+		in := RecommissionInput{Member: f.member, WipeBegun: true}
 		assert.JSONEq(f.t, `{"done":true}`, runActivity(f, f.Recommission, in))
 		f.kube.DeletePVC(streaming, f.member.PVCs[0].Name)
 		assert.JSONEq(f.t, `{"done":true,"value":true}`, runActivity(f, f.Recommission, in))

@@ -200,8 +200,8 @@ func (a *Activities) Unthrottle(ctx context.Context, call Call, in LeavingBroker
 // RecommissionInput is a member whose decommission or rebuild is to be cancelled.
 type RecommissionInput struct {
 	Member model.Member `json:"member"`
-	// MayBeDeleting is true once Decant may have requested the deletion of the member's PVCs.
-	MayBeDeleting bool `json:"mayBeDeleting,omitempty"`
+	// WipeBegun is true once Decant may have requested the deletion of the member's PVCs.
+	WipeBegun bool `json:"mayBeDeleting,omitempty"`
 }
 
 // Recommission cancels the decommission of a broker. The result is true if that is too late, because a PVC has been
@@ -209,7 +209,7 @@ type RecommissionInput struct {
 // whether an interrupted deletion took effect.
 func (a *Activities) Recommission(ctx context.Context, call Call, in RecommissionInput) (Outcome[bool], error) {
 	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (bool, error) {
-		if in.MayBeDeleting {
+		if in.WipeBegun {
 			if intact, err := a.Kube.FencePVCDeletion(ctx, in.Member.AsNodeLocalPod()); err != nil || !intact {
 				return true, err
 			}

@@ -279,7 +279,7 @@ func isAboutToRestart(pod *corev1.Pod) bool {
 
 // withCurrentPod returns the member with the name that its pod has now, which can differ if pod names are generated.
 func (a *Activities) withCurrentPod(ctx context.Context, member model.Member) (model.Member, error) {
-	if !member.GeneratedName {
+	if !member.HasGeneratedName {
 		return member, nil
 	}
 	pods, err := a.Kube.Pods(ctx, member.Cluster.Namespace)

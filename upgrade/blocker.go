@@ -42,7 +42,7 @@ const (
 	ReasonSurge              Reason = "surge"
 	ReasonAddress            Reason = "address"
 	ReasonVolume             Reason = "volume"
-	ReasonLayout             Reason = "layout"
+	ReasonLayout             Reason = "layout" // Decant cannot handle the way in which the pods or topics are set up
 	ReasonBarePod            Reason = "bare-pod"
 	ReasonLocalData          Reason = "local-data"
 	ReasonStalled            Reason = "stalled"
@@ -57,8 +57,8 @@ const (
 	ReasonMachine            Reason = "machine"
 	ReasonWindow             Reason = "window"
 	ReasonGate               Reason = "gate"
-	ReasonRival              Reason = "rival"
-	ReasonHoldLost           Reason = "hold-lost"
+	ReasonRival              Reason = "rival"     // a conflicting controller would interfere
+	ReasonHoldLost           Reason = "hold-lost" // a lifecycle hook no longer delays the removal of a machine
 	ReasonNodeDown           Reason = "node-down"
 	ReasonBrokersDown        Reason = "brokers-down"
 	ReasonDisplaced          Reason = "displaced"

@@ -9,15 +9,16 @@ import (
 // metrics and in traces, so the value never changes. Text for people uses Label.
 type Step string
 
-// The steps of a node, in order.
+// The steps of a node, in order. Where a constant's name differs from the step's label, a comment says what the step
+// does.
 const (
 	StepInspect        Step = "inspect"
 	StepAddMachine     Step = "add the new machine"
 	StepCordon         Step = "cordon"
-	StepMakeRoom       Step = "make room"
+	StepMakeRoom       Step = "make room" // adds surge brokers, so that the replicas have somewhere to go
 	StepDecommission   Step = "decommission"
 	StepMove           Step = "wait for partition movement"
-	StepTurn           Step = "wait for its turn"
+	StepTurn           Step = "wait for its turn" // waits until the node may go out of service
 	StepDeleteClaims   Step = "delete PVC"
 	StepDrain          Step = "drain"
 	StepStop           Step = "stop, keeping the disk"
@@ -28,10 +29,10 @@ const (
 
 // The steps that run after a cluster's nodes have been upgraded, or in a rollback.
 const (
-	StepHandBack       Step = "hand replicas back"
+	StepHandBack       Step = "hand replicas back" // restores the replica placement
 	StepRemoveSurge    Step = "remove surge brokers"
-	StepReturnMachines Step = "return machines"
-	StepRecall         Step = "call off the move"
+	StepReturnMachines Step = "return machines"   // removes the new machines that are not needed
+	StepRecall         Step = "call off the move" // recommissions the broker, and cancels its moves
 )
 
 var stepLabels = map[Step]string{

@@ -17,7 +17,7 @@ import (
 // left, and releases them last.
 func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
 	top := newTopWorkflow(ctx, activities.Owner(run))
-	top.tracksDataLoss = hasChange(ctx, changeTrackDataLoss)
+	top.tracksDataLoss = usesNewBehavior(ctx, changeTrackDataLoss)
 	top.handleRemoveGhosts(ctx)
 	work, err := top.listen(ctx)
 	if err == nil {

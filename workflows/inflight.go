@@ -47,7 +47,7 @@ type inFlightWrites struct {
 
 // awaitInFlightWrites returns once no write of this workflow can still arrive. An abort does not interrupt it.
 func (r *runner) awaitInFlightWrites(ctx workflow.Context) error {
-	for r.lastUnansweredAt.After(r.waitedThrough) && hasChange(ctx, changeWaitForEveryWrite) {
+	for r.lastUnansweredAt.After(r.waitedThrough) && usesNewBehavior(ctx, changeWaitForEveryWrite) {
 		last := r.lastUnansweredAt
 		if err := r.awaitUnansweredWrite(ctx, last); err != nil {
 			return err

@@ -24,7 +24,7 @@ func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activitie
 	}
 	loss, err := execute(ctx, r, "record the data that is lost with "+n.Task.Name, activities.RecordLosses, in)
 	for _, pvc := range loss.PVCs {
-		n.lostPVCs = append(slices.DeleteFunc(n.lostPVCs, func(earlier model.LostPVC) bool { return earlier.UID == pvc.UID }), pvc)
+		n.otherWorkloadsPVCs = append(slices.DeleteFunc(n.otherWorkloadsPVCs, func(earlier model.LostPVC) bool { return earlier.UID == pvc.UID }), pvc)
 	}
 	return err
 }
@@ -35,7 +35,7 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	in := activities.LostPVCs{
 		Provider: n.workflow.Request.Provider, Machine: n.decision.Machine,
 		RemovalRequested: n.removalOrReboot.accepted && n.decision.Action == model.MachineReplace,
-		PVCs:             lists.Filter(n.lostPVCs, func(pvc model.LostPVC) bool { return pvc.Delete }),
+		PVCs:             lists.Filter(n.otherWorkloadsPVCs, func(pvc model.LostPVC) bool { return pvc.Delete }),
 		WasDown:          n.decision.RebuiltWhileDown || n.decision.Machine.UID == "",
 	}
 	if len(in.PVCs) == 0 {
@@ -51,7 +51,7 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	for _, note := range result.Notes {
 		n.addNote(ctx, note)
 	}
-	n.lostPVCs = nil
+	n.otherWorkloadsPVCs = nil
 	return ignoreStoppedWaiting(err)
 }
 

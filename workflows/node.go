@@ -36,7 +36,7 @@ type WaveInfo struct {
 // the node's members running: on their old disks before the point of no return, and on new disks after it.
 func UpgradeNode(ctx workflow.Context, node NodeInput) (ChildResult, error) {
 	child := newChildWorkflow(ctx, node.ChildInput)
-	n := &nodeRun{task: child.newTask(ctx, node.Entry), decision: node.Decision, wave: node.Wave, rebuildsSeen: node.RebuildsSeen}
+	n := &nodeRun{task: child.newTask(ctx, node.Entry), decision: node.Decision, wave: node.Wave, rebuildRequestsSeen: node.RebuildsSeen}
 	n.waveMembers, n.podsToKeepScheduled = node.Wave.Members, nodeLocalPodsOf(node.Decision.Members)
 	onSignal(ctx, signalTurn, internalSignal, func(any) { n.hasTurn = true })
 	err := n.finishOrRollBack(ctx, n.withRebuildInterrupt(ctx, n.runRemainingSteps))
@@ -54,8 +54,8 @@ type nodeRun struct {
 	wave       WaveInfo
 	// hasTurn is true once the node may go out of service. A node of a wave must wait for its group's turn signal.
 	hasTurn bool
-	// rebuildsSeen counts the rebuild requests for the node that have been inspected.
-	rebuildsSeen int
+	// rebuildRequestsSeen counts the rebuild requests for the node that have been inspected.
+	rebuildRequestsSeen int
 	// rebuilding is true once the node has switched from its planned steps to a rebuild.
 	rebuilding bool
 	// surgeMachineCount is how many machines this node adds for the surge brokers of its wave.
@@ -70,12 +70,12 @@ type nodeRun struct {
 	wiped []model.Member
 	// rejoinedMembers names the members that are back in their clusters.
 	rejoinedMembers []string
-	// oldIDDecommissioned names the rebuilt members that came back under a new broker id, and whose old id Decant has
+	// membersWithOldIDLeaving names the rebuilt members that came back under a new broker id, and whose old id Decant has
 	// begun to decommission.
-	oldIDDecommissioned []string
-	removalOrReboot     machineOperation
-	// lostPVCs are the other workloads' PVCs that are lost with the machine.
-	lostPVCs []model.LostPVC
+	membersWithOldIDLeaving []string
+	removalOrReboot         machineOperation
+	// otherWorkloadsPVCs are the other workloads' PVCs that are lost with the machine.
+	otherWorkloadsPVCs []model.LostPVC
 }
 
 // gatedRunner returns the runner for a disruptive step, which waits during a pause and while the gate is closed. There
@@ -114,7 +114,7 @@ func (n *nodeRun) moveInput(member model.Member) activities.BrokerMove {
 
 func (n *nodeRun) drainTarget() activities.DrainTarget {
 	allow := model.AllowancesOf(n.workflow.Request, n.decision.Action)
-	for _, pvc := range n.lostPVCs {
+	for _, pvc := range n.otherWorkloadsPVCs {
 		allow.PVCs = append(allow.PVCs, pvc.UID)
 	}
 	return activities.DrainTarget{Machine: n.decision.Machine, Allow: allow, KeepingDisks: n.membersKeepingDisks(), Clusters: clustersOf(n.wiped)}

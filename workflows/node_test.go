@@ -35,7 +35,7 @@ func TestTheStepsOfANodeAfterEachRefusalOrFailure(t *testing.T) {
 	)
 	deleted := func(input json.RawMessage) any {
 		var in activities.RecommissionInput
-		return json.Unmarshal(input, &in) == nil && in.MayBeDeleting
+		return json.Unmarshal(input, &in) == nil && in.WipeBegun
 	}
 	for name, c := range map[string]struct {
 		diskAction upgrade.Fate

@@ -36,7 +36,7 @@ func (top *topWorkflow) runChildren(ctx workflow.Context) error {
 	ctx, top.cancelChildren = workflow.WithCancel(ctx)
 	defer top.cancelChildren()
 	// A worker of format 1 ignored these two fields of the decision, so a replay of its history must ignore them too.
-	if (top.decision.Canary != nil || top.decision.PartSize > 0) && !hasChange(ctx, changeUpgradeInParts) {
+	if (top.decision.Canary != nil || top.decision.PartSize > 0) && !usesNewBehavior(ctx, changeUpgradeInParts) {
 		top.decision.Canary, top.decision.PartSize = nil, 0
 	}
 	withoutBrokers := top.decision.WithoutBrokers

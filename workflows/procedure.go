@@ -87,7 +87,7 @@ func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 		{upgrade.StepMove, n.awaitMovement},
 	}
 	// From here on the node is out of service, so the next step first waits until maxUnavailable allows that.
-	if n.decision.DrainsFirst && hasChange(ctx, changePreparePods) {
+	if n.decision.DrainsFirst && usesNewBehavior(ctx, changePreparePods) {
 		steps = append(steps, step{upgrade.StepDrain, n.drainBeforeWipe})
 	}
 	return append(steps, []step{

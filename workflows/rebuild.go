@@ -22,7 +22,7 @@ import (
 // while the rebuild has a blocker, so a node that recovers during that time keeps its disks. Once the rebuild can
 // begin, the work is cancelled, and is run again with the rebuild's decision.
 func (n *nodeRun) withRebuildInterrupt(ctx workflow.Context, work func(workflow.Context) error) error {
-	newRequest := func() bool { return n.control.Rebuilds.CountFor(n.Task.Name) > n.rebuildsSeen }
+	newRequest := func() bool { return n.control.Rebuilds.CountFor(n.Task.Name) > n.rebuildRequestsSeen }
 	for {
 		running, stop := workflow.WithCancel(ctx)
 		var rebuild *model.Wave
@@ -68,7 +68,7 @@ func (n *nodeRun) inspectRebuild(ctx workflow.Context, in model.RebuildTarget) *
 		inspection.Task.Why, inspection.endState = wave.Skipped[0].Skip, upgrade.TaskSkipped
 	}
 	inspection.end(ctx, err)
-	n.rebuildsSeen = n.control.Rebuilds.CountFor(name)
+	n.rebuildRequestsSeen = n.control.Rebuilds.CountFor(name)
 	if len(wave.Nodes) == 0 {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (n *nodeRun) decommissionOldID(ctx workflow.Context, r *runner, member mode
 	if err := perform(ctx, r, summary, activities.DecommissionOldID, in); err != nil {
 		return err
 	}
-	n.oldIDDecommissioned = append(n.oldIDDecommissioned, member.String())
+	n.membersWithOldIDLeaving = append(n.membersWithOldIDLeaving, member.String())
 	return awaitMove(ctx, r, in)
 }
 

@@ -27,7 +27,7 @@ func (n *nodeRun) awaitMembers(ctx workflow.Context, members []model.Member, rol
 
 func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rollingBack bool) error {
 	wiped := n.isWiped(member)
-	if wiped && member.IsScaledDown() {
+	if wiped && member.WillBeScaledDown() {
 		return n.recordReplacement(ctx, member, nil)
 	}
 	rejoined, err := n.awaitRejoin(ctx, n.runner, member, rollingBack)

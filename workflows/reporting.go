@@ -162,7 +162,7 @@ func (c *childWorkflow) reportLoop(ctx workflow.Context) {
 		}
 		c.changed, c.reportDue, c.sending = nil, false, true
 		name := model.ReportSignal
-		if c.UsesNamedReports && hasChange(ctx, changeNamedReports) {
+		if c.UsesNamedReports && usesNewBehavior(ctx, changeNamedReports) {
 			name = update.signalName()
 		}
 		// The signal fails only if the top workflow has ended, and Temporal then ends this workflow too.

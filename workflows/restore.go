@@ -100,7 +100,7 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 // the node for which the machine was added.
 func (g *groupRun) wasReplacedTwice(ctx workflow.Context, lost string) bool {
 	return slices.Contains(g.machinesReplacedByNode, lost) && slices.Contains(g.machinesReplacedByRepair, lost) &&
-		hasChange(ctx, changeRemoveDuplicateMachine)
+		usesNewBehavior(ctx, changeRemoveDuplicateMachine)
 }
 
 func (g *groupRun) removeSurplusMachines(ctx workflow.Context) error {

@@ -15,7 +15,7 @@ import (
 // This file is the rollback of a node, after an abort or a failure. The function undo runs these steps in order:
 //
 //  1. Recommission each broker that is being emptied, or, past the point of no return, finish deleting its disk.
-//  2. Let an operation that a provider has accepted finish, and send no other.
+//  2. If the provider has accepted a removal or a reboot, wait for it. Request no new one.
 //  3. Uncordon the node, unless its machine may still be removed.
 //  4. Wait for the members that were stopped.
 //
@@ -26,8 +26,9 @@ import (
 // Either way, it removes the node's separation taints. It returns err unless the rollback fails.
 func (n *nodeRun) finishOrRollBack(ctx workflow.Context, err error) error {
 	if err != nil {
-		n.rebuildsSeen = n.control.Rebuilds.CountFor(n.Task.Name)
-		n.rebuilding = n.rebuilding && n.rollingBack // an abort cancels any earlier rebuild
+		n.rebuildRequestsSeen = n.control.Rebuilds.CountFor(n.Task.Name)
+		// An abort ends a rebuild, unless this run was created in order to rebuild the node during a rollback.
+		n.rebuilding = n.rebuilding && n.rollingBack
 		// Only a new rebuild request can interrupt the rollback.
 		if undoErr := n.withRebuildInterrupt(withoutCancel(ctx), n.undo); undoErr != nil {
 			err = failWithoutRollback(n.owner.Upgrade, n.Task.Name, undoErr)
@@ -75,7 +76,8 @@ func (n *nodeRun) undo(ctx workflow.Context) error {
 // possiblyStoppedMembers returns the members that Decant may have stopped.
 func (n *nodeRun) possiblyStoppedMembers() []model.Member {
 	var members []model.Member
-	if n.wipeBegun || n.stopBegun { // a member stopped to keep its disk may since have been switched to a rebuild
+	// stopBegun counts too: a member that was stopped under `disk: keep` may since have been switched to a rebuild.
+	if n.wipeBegun || n.stopBegun {
 		members = n.membersToWipe()
 	}
 	if n.stopBegun {
@@ -88,7 +90,7 @@ func (n *nodeRun) possiblyStoppedMembers() []model.Member {
 // wipe instead: it stops the member and deletes its disk. The group restores the throttles later, after it has restored
 // the replica placement.
 func (n *nodeRun) recommissionOrWipe(ctx workflow.Context) error {
-	if n.rebuilding { // a person asked for a rebuild during the rollback, and the rollback needs it to finish
+	if n.rebuilding { // the rollback cannot end until a rebuild that was requested during it is done
 		if err := n.deleteDisks(ctx); err != nil || len(n.membersKeepingDisks()) == 0 || !n.decision.RebuiltWhileDown {
 			return err
 		}
@@ -106,14 +108,14 @@ func (n *nodeRun) recommissionOrWipe(ctx workflow.Context) error {
 	}
 	for i, member := range n.decision.Members {
 		if member.DiskAction == upgrade.FateRetire && !n.wipeBegun {
-			// A StatefulSet can scale down only its last pod, which this broker might not be. If the broker turns out
-			// to be past the point of no return, it therefore restarts on an empty disk instead of retiring.
+			// Do not scale this broker away, because it might not be its StatefulSet's last pod. If the broker is past
+			// the point of no return, it restarts on an empty disk instead.
 			n.decision.Members[i].DiskAction = upgrade.FateMove
 		}
 	}
 	for _, member := range n.notYetWiped(n.membersToWipe()) {
 		n.beginStep(ctx, upgrade.StepRecall)
-		in := activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun}
+		in := activities.RecommissionInput{Member: member, WipeBegun: n.wipeBegun}
 		pastNoReturn, err := execute(ctx, n.runner, "cancel the move of "+member.Pod, activities.Recommission, in)
 		if err == nil && pastNoReturn {
 			err = n.finishWipe(ctx, member)
@@ -176,16 +178,17 @@ func staysCordonedNote(node, provider string) string {
 }
 
 // awaitMembersUnlessBlocked waits for the stopped members of a node that the rollback does not uncordon. If a member is
-// blocked, it adds a note and stops waiting for that member, which may need this node or a machine that never arrives.
+// blocked, it adds a note and stops waiting. Otherwise it might wait forever, because the member may need this node or
+// a machine that never arrives.
 //
 // There are two exceptions, both for a member that has lost its disk and has no node to run on. The wait continues if
 // the member is being rebuilt, because its partitions lack a copy. It also continues if the member lacks anti-affinity,
-// because only Decant's taints keep it off another member's machine.
+// because the end of the wait would remove the taints that keep it off another member's machine.
 func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 	original := n.runner
 	defer func() { n.runner = original }()
 	for _, member := range n.possiblyStoppedMembers() {
-		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) && hasChange(ctx, changeRollbackAwaitsNode)
+		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) && usesNewBehavior(ctx, changeRollbackAwaitsNode)
 		n.runner = original.waitingOnlyUntil(func(last upgrade.Wait) bool {
 			return len(last.Blockers) > 0 && (!needsNode || !hasBlocker(last, upgrade.ReasonNowhereToSchedule))
 		})
@@ -193,7 +196,7 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 		err := n.awaitMembers(ctx, []model.Member{member}, true)
 		if errors.Is(err, errStoppedWaiting) {
 			note := fmt.Sprintf("%s has not come back. Once it has, run `decant ghosts` to see whether its old broker id is left behind.", member)
-			if slices.Contains(n.oldIDDecommissioned, member.String()) {
+			if slices.Contains(n.membersWithOldIDLeaving, member.String()) {
 				note = fmt.Sprintf("%s is back under a new id. The decommission of its old id, broker %d, has begun but has not finished. "+
 					"Run `decant ghosts` to follow it.", member, member.ID)
 			}
@@ -213,14 +216,14 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 // deletePVCsIfReplaced handles an abort under the external provider, where somebody may just have replaced the drained
 // machine. It deletes the other workloads' PVCs on that machine, but only with proof that the machine is gone.
 func (n *nodeRun) deletePVCsIfReplaced(ctx workflow.Context) error {
-	if !n.removalOrReboot.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 || !hasChange(ctx, changeRollbackDeletesPVCs) {
+	if !n.removalOrReboot.offered || n.Task.Upgraded || len(n.otherWorkloadsPVCs) == 0 || !usesNewBehavior(ctx, changeRollbackDeletesPVCs) {
 		return nil
 	}
 	return n.deleteLostPVCs(ctx)
 }
 
-// requeueNodes returns the nodes of a wave that could not start to the group's remaining nodes, and shows them as
-// pending.
+// requeueNodes is called if a wave could not start. It puts the wave's nodes back in the group's queue, and shows them
+// as pending.
 func (g *groupRun) requeueNodes(ctx workflow.Context, nodes []*nodeRun) error {
 	for _, n := range nodes {
 		in := activities.Postponement{Node: n.Task.Name, KeepCordon: g.workflow.EarlyCordon}

@@ -20,7 +20,7 @@ type activeSeparation struct {
 // pods are scheduled or endSeparations is called.
 func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separation) error {
 	alreadyActive := slices.ContainsFunc(t.separations, func(s *activeSeparation) bool { return s.name == in.String() && !s.ended })
-	if !hasChange(ctx, changePreparePods) || alreadyActive {
+	if !usesNewBehavior(ctx, changePreparePods) || alreadyActive {
 		return nil
 	}
 	_, unanswered, err := executeAndDetectUnanswered(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
@@ -61,7 +61,7 @@ func (t *task) endSeparations(ctx workflow.Context) {
 // a member's next pod is created as soon as its current pod is gone.
 func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []model.Member) error {
 	reservations := model.Reservations(members, n.decision.Members)
-	if len(reservations) > 0 && !hasChange(ctx, changeReserveNodes) {
+	if len(reservations) > 0 && !usesNewBehavior(ctx, changeReserveNodes) {
 		reservations = nil // a worker of format 1 ignored reservations, so its replay must too
 	}
 	for _, in := range slices.Concat(model.Separations(members, n.decision.Members), reservations) {

@@ -46,7 +46,7 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) er
 		// Back off first and move afterwards, so that the move includes the topics that were created during the
 		// back-off.
 		first, second := n.backOffAfterFailedProof, n.awaitMovement
-		if !hasChange(ctx, changeBackOffBeforeMove) {
+		if !usesNewBehavior(ctx, changeBackOffBeforeMove) {
 			first, second = second, first
 		}
 		if err := inSequence(ctx, first, second); err != nil {
@@ -64,7 +64,7 @@ func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Membe
 		return err
 	}
 	n.wipeBegun = true
-	if evicted := slices.DeleteFunc(slices.Clone(members), model.Member.IsScaledDown); len(evicted) > 0 {
+	if evicted := slices.DeleteFunc(slices.Clone(members), model.Member.WillBeScaledDown); len(evicted) > 0 {
 		verdict, err := execute(ctx, n.withRehearsal(r), "prove that no data is lost, and stop "+podsOf(evicted),
 			activities.StopMembers, n.stopInput(evicted))
 		if err != nil || !n.recordAndCheckProof(ctx, verdict) {
@@ -73,7 +73,7 @@ func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Membe
 		r = n.runner
 	}
 	for _, member := range members {
-		if member.IsScaledDown() {
+		if member.WillBeScaledDown() {
 			if verdict, err := scaleDown(ctx, n.withRehearsal(r), member); err != nil || !n.recordAndCheckProof(ctx, verdict) {
 				return err
 			}

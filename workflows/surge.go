@@ -82,7 +82,7 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 
 func (g *groupRun) addSurge(ctx workflow.Context, r *runner, surge model.Surge, peers []model.Peer) error {
 	gated := r.withGate(g.workflow.gate())
-	if surge.NeedsObjects() && hasChange(ctx, changePreparePods) {
+	if surge.NeedsObjects() && usesNewBehavior(ctx, changePreparePods) {
 		if err := perform(ctx, gated, "create what the surge brokers need", activities.PrepareSurge, surge); err != nil {
 			return err
 		}
@@ -157,7 +157,7 @@ func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Membe
 	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.IDUnknown })
 	move.Evacuation.Leaving = lists.Map(members, func(member model.Member) int32 { return member.ID })
 	startRunner := g.runner
-	if hasChange(ctx, changeKeepNeededSurge) {
+	if usesNewBehavior(ctx, changeKeepNeededSurge) {
 		startRunner = g.waitingOnlyUntil(func(last upgrade.Wait) bool {
 			return hasBlocker(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
 		})

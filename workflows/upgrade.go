@@ -20,7 +20,7 @@ import (
 // would then get a real upgrade.
 func UpgradeNodes(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
 	top := newTopWorkflow(ctx, ownerOf(ctx))
-	top.tracksDataLoss = hasChange(ctx, changeTrackDataLoss)
+	top.tracksDataLoss = usesNewBehavior(ctx, changeTrackDataLoss)
 	top.handleRemoveGhosts(ctx)
 	work, err := top.listen(ctx)
 	if err == nil {

@@ -34,9 +34,9 @@ const (
 	changeUpgradeInParts changeID = "parts"        // a canary, and each part of a large group, gets its own child workflow
 )
 
-// hasChange reports whether this run uses the new behavior that id names. It is false while a history of format 1 is
+// usesNewBehavior reports whether this run uses the new behavior that id names. It is false while a history of format 1 is
 // replayed. Like any GetVersion call, its first call for an id can add a marker to the history.
-func hasChange(ctx workflow.Context, id changeID) bool {
+func usesNewBehavior(ctx workflow.Context, id changeID) bool {
 	return workflow.GetVersion(ctx, string(id), workflow.DefaultVersion, 1) != workflow.DefaultVersion
 }
 
@@ -45,7 +45,7 @@ func hasChange(ctx workflow.Context, id changeID) bool {
 // unknown version marker, but its replay fails on an unknown SideEffect. This function therefore records a SideEffect,
 // and Temporal gives a task that failed on an old worker to another worker.
 func enableNamedReports(ctx workflow.Context) bool {
-	if !hasChange(ctx, changeNamedReports) {
+	if !usesNewBehavior(ctx, changeNamedReports) {
 		return false
 	}
 	workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: "started"}, func(workflow.Context) any { return true })
@@ -68,7 +68,7 @@ var format1AwaitingActivities = []string{
 // function records the time for awaitStopWritesAsFormat1.
 func (r *runner) awaitWritesAsFormat1(ctx workflow.Context, activity string, unansweredAt time.Time) error {
 	switch {
-	case unansweredAt.IsZero() || hasChange(ctx, changeWaitForEveryWrite):
+	case unansweredAt.IsZero() || usesNewBehavior(ctx, changeWaitForEveryWrite):
 	case activity == activities.StopMembers.Name:
 		r.format1StopUnansweredAt = unansweredAt
 	case slices.Contains(format1AwaitingActivities, activity):

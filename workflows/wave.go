@@ -108,7 +108,7 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]string) error {
 	inOrder := len(nodes[0].decision.MembersWith(upgrade.FateRetire)) > 0
 	needsSeparation := slices.ContainsFunc(nodes, func(n *nodeRun) bool { return len(n.decision.Separations()) > 0 })
-	oneByOne := inOrder || needsSeparation && hasChange(ctx, changePreparePods)
+	oneByOne := inOrder || needsSeparation && usesNewBehavior(ctx, changePreparePods)
 	for waiting := slices.Clone(nodes); len(waiting) > 0; {
 		next := -1
 		err := workflow.Await(ctx, func() bool {

@@ -227,7 +227,7 @@ func traceCommand(ctx context.Context, name string) (_ context.Context, end func
 	pipelineTrace := propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT"), "tracestate": os.Getenv("TRACESTATE")}
 	ctx = propagation.TraceContext{}.Extract(ctx, pipelineTrace)
 	ctx, commandSpans := telemetry.Begin(ctx, name)
-	telemetry.Keep(ctx)
+	telemetry.MarkForExport(ctx)
 	return ctx, func(err error) {
 		if _, isExitError := errors.AsType[exitError](err); isExitError {
 			err = nil // an exitError reports an outcome, and not a fault of the command

@@ -192,7 +192,7 @@ func (a *app) planAndStart(
 	if err := temporal.Start(ctx, id, request); err != nil {
 		return "", err
 	}
-	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
+	telemetry.MarkForExport(ctx, telemetry.UpgradeKey.String(id))
 	fmt.Fprintf(a.messageStream(), "Started upgrade %s.\n", id)
 	if traceID := telemetry.TraceID(ctx); traceID != "" {
 		fmt.Fprintf(a.messageStream(), "Its trace id is %s.\n", traceID)

@@ -91,7 +91,7 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		"missing permissions": {arrange: func(f *fixture) {
 			f.denied = []string{"patch machines", "delete nodes", "delete persistentvolumeclaims"}
 		},
-			want: []string{"failed permissions upgrades: Decant may not patch machines in fleet, delete nodes, delete persistentvolumeclaims in streaming → Grant.*brokerNamespaces"}},
+			want: []string{"failed permissions upgrades: Decant lacks permission to patch machines in fleet, delete nodes, delete persistentvolumeclaims in streaming → Grant.*brokerNamespaces"}},
 		"missing permissions that upgrades do without": {arrange: func(f *fixture) {
 			f.denied = []string{"create events", "create tokenreviews", "watch persistentvolumes"}
 		}, want: []string{
@@ -104,10 +104,10 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		"nodes that cannot be listed": {arrange: func(f *fixture) {
 			f.refuse("list", "nodes", forbidden("nodes"))
 			f.denied, f.HasGuard = []string{"list nodes"}, false
-		}, want: []string{"failed permissions upgrades: Decant may not list nodes", "failed cluster: cannot look for clusters", "not-checked leftovers: cannot look"}},
+		}, want: []string{"failed permissions upgrades: Decant lacks permission to list nodes", "failed cluster: cannot look for clusters", "not-checked leftovers: cannot look"}},
 		"Secrets that are not needed": {arrange: func(f *fixture) { f.denied = []string{"get secrets"} }},
 		"Secrets that are needed": {arrange: func(f *fixture) { f.denied, f.brokers.connectErr = []string{"get secrets"}, forbidden("secrets") },
-			want: []string{"failed permissions upgrades: Decant may not get secrets in streaming", "failed cluster streaming/broker: cannot connect to the cluster: secrets.* → .*brokerNamespaces"}},
+			want: []string{"failed permissions upgrades: Decant lacks permission to get secrets in streaming", "failed cluster streaming/broker: cannot connect to the cluster: secrets.* → .*brokerNamespaces"}},
 
 		"no cluster": {arrange: func(f *fixture) { f.brokers.unlabelled = true }, want: []string{"warning cluster: no broker cluster was found.* → .*selector"}},
 		"a configured cluster without pods": {arrange: func(f *fixture) {

@@ -72,7 +72,7 @@ func (s Setup) checkPermissions(ctx context.Context, needs kube.Needs) []Check {
 	return inParallel(s.features(needs), func(f feature) Check {
 		check := Check{Name: "permissions", Subject: f.name}
 		denied, err := withTimeout(ctx, f.listDenied)
-		missing := "Decant may not " + strings.Join(denied, ", ")
+		missing := "Decant lacks permission to " + strings.Join(denied, ", ")
 		switch {
 		case err != nil:
 			return check.fail("cannot ask Kubernetes which permissions are granted: "+err.Error(),

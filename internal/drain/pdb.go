@@ -68,7 +68,7 @@ func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string
 	disruptions := map[*policyv1.PodDisruptionBudget][]string{}
 	for i, member := range members {
 		pdbs := PDBsOf(o, o.Pod(member.Cluster.Namespace, member.Pod))
-		if len(pdbs) != 1 || member.IsScaledDown() {
+		if len(pdbs) != 1 || member.WillBeScaledDown() {
 			continue
 		}
 		pdb := pdbs[0]

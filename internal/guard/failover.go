@@ -55,7 +55,7 @@ func (g *Guard) awaitPermissions(ctx context.Context, interval time.Duration) bo
 		if err == nil && len(denied) == 0 {
 			return true
 		}
-		problem := "Decant may not " + strings.Join(denied, ", ") + ". Grant those permissions, or list fewer namespaces under guard.namespaces"
+		problem := "Decant lacks permission to " + strings.Join(denied, ", ") + ". Grant those permissions, or list fewer namespaces under guard.namespaces"
 		if err != nil {
 			problem = "cannot check Decant's permissions: " + err.Error()
 		}

@@ -79,7 +79,7 @@ func isRunning(status *upgrade.Status) bool { return status != nil && !status.Ph
 // startUpgrade starts the upgrade of the request's one node. It succeeds if that upgrade is already running.
 func (g *Guard) startUpgrade(ctx context.Context, by string, request upgrade.Request) error {
 	id := upgradeID(request.Trigger, request.Nodes[0])
-	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id), telemetry.NodeKey.String(request.Nodes[0]))
+	telemetry.MarkForExport(ctx, telemetry.UpgradeKey.String(id), telemetry.NodeKey.String(request.Nodes[0]))
 	err := g.Upgrades.Start(ctx, id, by, request)
 	if _, running := errors.AsType[*starter.RunningError](err); running {
 		return nil

@@ -135,7 +135,7 @@ func (w *hookWatcher) abortDrainThatKeepsDisks(ctx context.Context, hook provide
 	if err != nil || !isRunning(drainUpgrade) || drainUpgrade.Aborting || drainUpgrade.Request.Disk != upgrade.DiskKeep {
 		return err
 	}
-	telemetry.Keep(ctx, telemetry.UpgradeKey.String(drainUpgrade.ID), telemetry.NodeKey.String(node.Name))
+	telemetry.MarkForExport(ctx, telemetry.UpgradeKey.String(drainUpgrade.ID), telemetry.NodeKey.String(node.Name))
 	return w.Upgrades.Abort(ctx, drainUpgrade.ID, hook.Description)
 }
 

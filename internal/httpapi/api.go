@@ -131,7 +131,7 @@ func register[In, Out any](s *server, r route, handle func(context.Context, admi
 		}
 		// Keep marks the span for export. That happens only after admit has succeeded, so that a caller without a token
 		// cannot flood the trace collector.
-		telemetry.Keep(tracedCtx, telemetry.Attributes("decant.by", admitted.callerName, string(telemetry.UpgradeKey), request.PathValue("id"))...)
+		telemetry.MarkForExport(tracedCtx, telemetry.Attributes("decant.by", admitted.callerName, string(telemetry.UpgradeKey), request.PathValue("id"))...)
 		next(huma.WithValue(huma.WithContext(ctx, tracedCtx), callKey{}, admitted))
 	}
 	huma.Register(s.huma, huma.Operation{

@@ -67,7 +67,7 @@ func (s *server) start(ctx context.Context, c admittedCall, in *startInput) (*st
 	if err != nil {
 		return nil, err
 	}
-	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
+	telemetry.MarkForExport(ctx, telemetry.UpgradeKey.String(id))
 	if !started {
 		status, _, err := awaitBriefly(ctx, c, id, func(upgrade.Status) bool { return true })
 		status.Request = request
@@ -126,7 +126,7 @@ type statusOutput struct {
 	Location string        `header:"Location" doc:"The upgrade's path"`
 	Phase    upgrade.Phase `header:"Decant-Phase"`
 	Awaiting string        `header:"Decant-Awaiting-Nodes" doc:"The first ten awaited nodes, with spaces between them"`
-	State    string        `header:"Decant-State" doc:"Pass this as the parameter after, to wait for the next change"`
+	State    string        `header:"Decant-State" doc:"Pass this as ?after= to wait for the next change"`
 	Body     upgrade.Status
 }
 
@@ -159,7 +159,7 @@ func (s *server) status(ctx context.Context, c admittedCall, in *statusInput) (*
 	case err != nil:
 		return nil, upgrade.BadInput("wait: %v", err)
 	case in.After != "" && in.Wait == "":
-		return nil, upgrade.BadInput("the parameter after needs the parameter wait; add a wait, such as wait=60s")
+		return nil, upgrade.BadInput("?after= requires ?wait=, such as wait=60s")
 	case wait == 0:
 		status, err := c.upgrades.Status(ctx, in.ID)
 		return newStatusOutput(http.StatusOK, status), err

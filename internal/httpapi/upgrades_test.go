@@ -159,7 +159,7 @@ func TestWhichChangesEndALongPoll(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		before, change func(*upgrade.Status)
-		// seen is true if the caller passes the Decant-State from before the change as the parameter after.
+		// seen is true if the caller passes the Decant-State from before the change as ?after=.
 		seen bool
 		want time.Duration
 	}{
@@ -223,7 +223,7 @@ func TestBadReadsNameTheirCause(t *testing.T) {
 		f.temporal.set("u", nil)
 		for query, cause := range map[string]string{
 			"/u?wait=30": "30 has no unit", "/u?wait=-1s": "not a duration", "/u?wiat=1s": `did you mean "wait"`, "/u?wait=1s&wait=2s": "twice",
-			"/u?after=0": "the parameter after needs the parameter wait", "/u?wait=%zz": "bad query",
+			"/u?after=0": "?after= requires ?wait=", "/u?wait=%zz": "bad query",
 			"?limit=0": "from 1 to 200", "?limit=201": "from 1 to 200", "?limit=ten": "from 1 to 200", "?pageToken=nonsense": "page token", "?pageToken=!": "page token",
 		} {
 			f.send("GET /v1/upgrades"+query, "").requireProblem(400, cause)

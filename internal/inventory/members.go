@@ -112,7 +112,7 @@ func (o Objects) VolumesDeletedWith(member model.Member) (volumes []*corev1.Pers
 // WithCurrentPodName returns the member with the name that its pod has now. That differs from the recorded name only if
 // the workload generates pod names, and the recorded pod no longer exists.
 func (o Objects) WithCurrentPodName(member model.Member) model.Member {
-	if !member.GeneratedName || o.PodOf(member) != nil {
+	if !member.HasGeneratedName || o.PodOf(member) != nil {
 		return member
 	}
 	for pod := range o.AllPods {

@@ -19,8 +19,8 @@ type Workload interface {
 	// String returns the workload's kind and namespace/name.
 	fmt.Stringer
 	Namespace() string
-	// DescribeMember sets the member's fields that identify this workload and the pod's position in it.
-	DescribeMember(member *model.Member, pod *corev1.Pod)
+	// FillInMember sets the member's fields that identify this workload and the pod's position in it.
+	FillInMember(member *model.Member, pod *corev1.Pod)
 	// WantedPods names the pods that the workload should have, if their names are known in advance.
 	WantedPods() []string
 	// PVCNames names the PVCs that the workload creates for a pod.

@@ -59,7 +59,7 @@ func recordWorkloadAndStorage(snapshot observed.Snapshot, member model.Member, c
 			"Check the pod's pool against controller.quorum.voters. "+labels.Operator+" cannot add a controller to a running cluster.")
 	}
 	member.NodeUID = node.UID
-	workload.DescribeMember(&member, pod)
+	workload.FillInMember(&member, pod)
 	antiaffinity.RecordConstraints(snapshot, &member, cluster, pod)
 	staysInCluster := !member.VoterOnly && !cluster.State.Rules().DecommissionRemovesBroker()
 	if err := recordStorage(snapshot, &member, pod, dataDirs, staysInCluster); err != nil {
@@ -178,7 +178,7 @@ func RecordUnplanned(snapshot observed.Snapshot, cluster *observed.DiscoveredClu
 		Cluster: cluster.Ref, Pod: pod.Name, PodUID: pod.UID, Node: pod.Spec.NodeName,
 		ID: identity.BrokerID, IDUnknown: err != nil, Storage: model.StorageEmptyDir, PVCs: snapshot.PVCsCreatedFor(workload, pod.Name),
 	}
-	workload.DescribeMember(&member, pod)
+	workload.FillInMember(&member, pod)
 	if len(member.PVCs) > 0 {
 		member.Storage = model.StorageLocalPVC
 	}

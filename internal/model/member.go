@@ -20,8 +20,8 @@ type Member struct {
 	// PoolKind is the Kubernetes kind of Pool. It is empty if the kind is DefaultPoolKind.
 	PoolKind string `json:"poolKind,omitempty"`
 	Pod      string `json:"pod"`
-	// GeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
-	GeneratedName bool `json:"generatedName,omitempty"`
+	// HasGeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
+	HasGeneratedName bool `json:"generatedName,omitempty"`
 	// PodUID stands for the member's data only if that data is on an emptyDir. A pod with a PVC can be recreated, with
 	// a new UID, and still have its data.
 	PodUID     types.UID    `json:"podUID"`
@@ -68,13 +68,13 @@ func (m Member) String() string { return m.Cluster.Namespace + "/" + m.Pod }
 func (m Member) HasID() bool { return !m.VoterOnly && !m.IDUnknown }
 
 // MovesReplicas reports whether the member is emptied before its disk is deleted.
-func (m Member) MovesReplicas() bool { return m.DiskAction == upgrade.FateMove || m.IsScaledDown() }
+func (m Member) MovesReplicas() bool { return m.DiskAction == upgrade.FateMove || m.WillBeScaledDown() }
 
 // RebuildsBroker reports whether the member is a broker whose disk is deleted with its replicas still on it.
 func (m Member) RebuildsBroker() bool { return m.DiskAction == upgrade.FateRebuild && !m.VoterOnly }
 
-// IsScaledDown reports whether the member is permanently removed from its workload, instead of being evicted.
-func (m Member) IsScaledDown() bool {
+// WillBeScaledDown reports whether the member is permanently removed from its workload, instead of being evicted.
+func (m Member) WillBeScaledDown() bool {
 	return m.DiskAction == upgrade.FateRetire || m.DiskAction == upgrade.FateReplace
 }
 
@@ -83,7 +83,7 @@ func (m Member) IsVoter() bool { return m.Voter != nil || m.VoterOnly }
 
 // MayChangeMachine reports whether the member's next pod is free to be scheduled on another machine.
 func (m Member) MayChangeMachine() bool {
-	return !m.IsScaledDown() && (m.DiskAction != upgrade.FateKeep || m.Storage == StorageNetwork)
+	return !m.WillBeScaledDown() && (m.DiskAction != upgrade.FateKeep || m.Storage == StorageNetwork)
 }
 
 // InRack reports whether the node is in the member's rack. It is true of every node if the member has no RackLabel.
@@ -130,15 +130,15 @@ type WaveMember struct {
 	// KeepsDisk is true if the member stops with its replicas still on its disk.
 	KeepsDisk bool `json:"keeps,omitempty"` // stored histories use this JSON name
 	IsVoter   bool `json:"votes,omitempty"` // stored histories use this JSON name
-	// GeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
-	GeneratedName bool `json:"generatedName,omitempty"`
+	// HasGeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
+	HasGeneratedName bool `json:"generatedName,omitempty"`
 }
 
 // AsWaveMember returns what the other nodes of the wave need to know about the member.
 func (m Member) AsWaveMember() WaveMember {
 	return WaveMember{
 		Cluster: m.Cluster.String(), Node: m.Node, Pod: m.Pod, ID: m.ID,
-		NoBrokerID: !m.HasID(), KeepsDisk: m.DiskAction == upgrade.FateKeep, IsVoter: m.IsVoter(), GeneratedName: m.GeneratedName,
+		NoBrokerID: !m.HasID(), KeepsDisk: m.DiskAction == upgrade.FateKeep, IsVoter: m.IsVoter(), HasGeneratedName: m.HasGeneratedName,
 	}
 }
 
@@ -149,14 +149,14 @@ type NodeLocalPod struct {
 	Node      string    `json:"node"`
 	NodeUID   types.UID `json:"nodeUID"`
 	PVCs      []PVC     `json:"claims"` // stored histories use this JSON name
-	// GeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
-	GeneratedName bool `json:"generatedName,omitempty"`
+	// HasGeneratedName is true if the pod's name ends in a random suffix, which changes when the pod is recreated.
+	HasGeneratedName bool `json:"generatedName,omitempty"`
 }
 
 // AsNodeLocalPod returns what Decant needs in order to get the member's pod back onto its cordoned node, if the pod is
 // recreated.
 func (m Member) AsNodeLocalPod() NodeLocalPod {
-	return NodeLocalPod{Namespace: m.Cluster.Namespace, Pod: m.Pod, Node: m.Node, NodeUID: m.NodeUID, PVCs: m.PVCs, GeneratedName: m.GeneratedName}
+	return NodeLocalPod{Namespace: m.Cluster.Namespace, Pod: m.Pod, Node: m.Node, NodeUID: m.NodeUID, PVCs: m.PVCs, HasGeneratedName: m.HasGeneratedName}
 }
 
 // ToleratesCordonAnnotation is set on a pod that Decant has made tolerate the cordon of its node.
@@ -174,10 +174,10 @@ func IsPod(recorded string, generatedName bool, name string) bool {
 }
 
 // IsPod reports whether the named pod, in the member's namespace, belongs to the member.
-func (m Member) IsPod(name string) bool { return IsPod(m.Pod, m.GeneratedName, name) }
+func (m Member) IsPod(name string) bool { return IsPod(m.Pod, m.HasGeneratedName, name) }
 
 // IsPod reports whether the named pod, in the same namespace, is this pod or a later pod of the same member.
-func (p NodeLocalPod) IsPod(name string) bool { return IsPod(p.Pod, p.GeneratedName, name) }
+func (p NodeLocalPod) IsPod(name string) bool { return IsPod(p.Pod, p.HasGeneratedName, name) }
 
 // ClusterRef names a broker cluster.
 type ClusterRef struct {

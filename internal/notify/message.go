@@ -75,7 +75,7 @@ func headline(event upgrade.Event) string {
 	case event.Kind == upgrade.EventAwaitingApproval:
 		return "awaits approval"
 	case event.Kind == upgrade.EventMachineReady:
-		return "has a machine ready to go"
+		return "has a drained machine for you to upgrade"
 	case event.Kind == upgrade.EventAlarm:
 		return "NEEDS ATTENTION: data is in danger"
 	case event.Phase == upgrade.PhaseAborted:

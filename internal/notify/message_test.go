@@ -21,7 +21,7 @@ func TestTheTextOfEachKindOfEvent(t *testing.T) {
 		"is blocked\nBlocker: old-0: no room\nFix: add a node": {
 			Kind: upgrade.EventBlocked, Blockers: []upgrade.Blocker{{Subject: "old-0", Message: "no room", Fix: "add a node"}},
 		},
-		"has a machine ready to go\nNodes: a, b, c, d, e\nMore nodes: 2": {Kind: upgrade.EventMachineReady, Nodes: strings.Split("abcdefg", "")},
+		"has a drained machine for you to upgrade\nNodes: a, b, c, d, e\nMore nodes: 2": {Kind: upgrade.EventMachineReady, Nodes: strings.Split("abcdefg", "")},
 	} {
 		event.Upgrade, event.Targets = "may", "pool=old"
 		require.Equal(t, "Upgrade may of pool=old "+want, newMessage(event).Text)

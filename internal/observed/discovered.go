@@ -221,7 +221,7 @@ func (d *DiscoveredCluster) ExpectDownWith(member model.Member, waveMembers []mo
 
 // ExpectsPodDown reports whether the named pod belongs to a member in ExpectedDown.
 func (d *DiscoveredCluster) ExpectsPodDown(name string) bool {
-	return slices.ContainsFunc(d.ExpectedDown, func(other model.WaveMember) bool { return model.IsPod(other.Pod, other.GeneratedName, name) })
+	return slices.ContainsFunc(d.ExpectedDown, func(other model.WaveMember) bool { return model.IsPod(other.Pod, other.HasGeneratedName, name) })
 }
 
 // ExpectsBrokerDown reports whether a broker is in ExpectedDown.

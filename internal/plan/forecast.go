@@ -184,7 +184,7 @@ func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving
 					brokerPlanOf(node, cluster, member.ID).Heir = broker.Pod
 				}
 			}
-			if member.IsScaledDown() {
+			if member.WillBeScaledDown() {
 				replacement.NewID = nil
 				projected.Brokers[slices.IndexFunc(projected.Brokers, func(b observed.Broker) bool { return b.ID == member.ID })].Leaving = true
 			}

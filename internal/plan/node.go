@@ -109,7 +109,7 @@ func decideMember(decision *model.NodeDecision, request upgrade.Request, local o
 		if member.RebuildsBroker() && cluster.State.Rules().RecoversDuringOutage() {
 			member.AllowOutage = request.AllowOutage
 		}
-		if member.IsScaledDown() {
+		if member.WillBeScaledDown() {
 			member.PVCs = snapshot.PVCsCreatedFor(snapshot.StatefulWorkloadOf(pod), pod.Name)
 		}
 		addMemberFindings(decision, request, local, member, snapshot)

@@ -34,7 +34,7 @@ func addMemberFindings(decision *model.NodeDecision, request upgrade.Request, lo
 		addBlocker(decision, upgrade.ReasonLayout, subject,
 			"Decant cannot bring this member of a "+member.Cluster.System+" cluster back on an empty disk", "Use disk: keep.")
 	}
-	if member.IsScaledDown() {
+	if member.WillBeScaledDown() {
 		return // the remaining checks are for a pod that is evicted and then recreated
 	}
 	if !decision.RebuiltWhileDown {

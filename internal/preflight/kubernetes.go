@@ -33,7 +33,7 @@ func PermissionBlockers(permissions []string) []upgrade.Blocker {
 		return []upgrade.Blocker{}
 	}
 	return []upgrade.Blocker{{
-		Reason: upgrade.ReasonPermission, Subject: "Kubernetes", Message: "Decant may not " + strings.Join(permissions, ", "),
+		Reason: upgrade.ReasonPermission, Subject: "Kubernetes", Message: "Decant lacks permission to " + strings.Join(permissions, ", "),
 		Fix: "Grant these permissions to the user or ServiceAccount that the worker runs as. " +
 			"With the Helm chart, add a namespace to brokerNamespaces, or to localDiskNamespaces if it has no brokers.",
 	}}

@@ -89,7 +89,8 @@ type rehearsal struct {
 	Environment
 	// currentCheck names the check that is running.
 	currentCheck string
-	newPods      []*newPod
+	// newPods are the pods that the upgrade needs Kubernetes to create.
+	newPods []*newPod
 	// podsToEvict has, for each entry of Nodes, the pods of other workloads that the node's drain evicts.
 	podsToEvict [][]*corev1.Pod
 
@@ -148,7 +149,7 @@ func (r *rehearsal) note(format string, args ...any) {
 }
 
 func (r *rehearsal) noteMissingPermission(permission string) {
-	r.note("The rehearsal's %s check is incomplete, because Decant may not %s.", r.currentCheck, permission)
+	r.note("The rehearsal's %s check is incomplete, because Decant lacks permission to %s.", r.currentCheck, permission)
 }
 
 // inParallel calls try for several items at a time, because a pool can need thousands of dry runs.
@@ -191,7 +192,7 @@ func (r *rehearsal) listNewPods() (pods []*newPod) {
 			}
 			var known bool
 			switch {
-			case !member.IsScaledDown():
+			case !member.WillBeScaledDown():
 				pod.NextPod, known = scheduling.ReplacementPod(r.Snapshot.Objects, member)
 			case member.DiskAction == upgrade.FateReplace && !r.MachinesAdded:
 				pod.description, pod.addedCount = "the successor of this broker", 1

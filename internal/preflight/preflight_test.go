@@ -119,7 +119,7 @@ func TestRunFindsBlockersAndNotes(t *testing.T) {
 		"nothing blocks":                       {arrange: func(*fixture) {}},
 		"the old pod frees the quota":          {arrange: fullQuota, note: "too full"},
 		"the new pod needs more than it frees": {arrange: func(f *fixture) { fullQuota(f); asksFor(f, "5Gi") }, blocks: "would exceed ResourceQuota full", note: "too full"},
-		"RBAC forbids the dry run":             {arrange: forbidden(`User "decant" cannot create resource "pods" in API group "" in the namespace "ns"`), note: "may not create pods in ns"},
+		"RBAC forbids the dry run":             {arrange: forbidden(`User "decant" cannot create resource "pods" in API group "" in the namespace "ns"`), note: "lacks permission to create pods in ns"},
 		"a drain has begun the move":           {arrange: func(f *fixture) { asksFor(f, "9Gi"); f.Request.Trigger = upgrade.TriggerDrain }, note: "emptied in any case"},
 		"a pod that will be drained takes room": {arrange: withOtherPod(func(pod *corev1.Pod) {
 			pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"memory": resource.MustParse("7Gi")}

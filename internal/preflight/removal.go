@@ -23,8 +23,8 @@ import (
 // This file checks what an upgrade removes: the pods that it evicts, the PVCs that it deletes, and the members that it
 // scales down.
 
-// eviction is an eviction to try as a dry run. keepsMemberDown is true if a refusal of the eviction would keep a broker
-// or a voter down for as long as the refusal lasts.
+// eviction is an eviction to try as a dry run. keepsMemberDown is true if a stopped broker or voter cannot start
+// again until this pod has been evicted.
 type eviction struct {
 	pod             *corev1.Pod
 	keepsMemberDown bool
@@ -42,7 +42,7 @@ func (r *rehearsal) checkEviction(ctx context.Context) error {
 				triedControllers[cmp.Or(owner, &metav1.OwnerReference{}).UID] = true
 			}
 		}
-		for _, pod := range r.Snapshot.PodsOfMembers(slices.DeleteFunc(slices.Clone(node.Members), model.Member.IsScaledDown)) {
+		for _, pod := range r.Snapshot.PodsOfMembers(slices.DeleteFunc(slices.Clone(node.Members), model.Member.WillBeScaledDown)) {
 			if !node.RebuiltWhileDown && pod.Spec.NodeName == node.Machine.Node {
 				evictions = append(evictions, eviction{pod: pod})
 			}
@@ -97,8 +97,8 @@ func (r *rehearsal) checkDrain(context.Context) error {
 		}
 		if pod, pdb := drain.FindStuckEviction(r.Snapshot.Objects, r.podsToEvict[i]); pod != nil {
 			r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
-				fmt.Sprintf("PodDisruptionBudget %s allows this pod's eviction only after another of its pods from %s runs elsewhere, "+
-					"and no other node has room for that pod", pdb, node.Machine.Node),
+				fmt.Sprintf("PodDisruptionBudget %s covers several pods on %s. The first one to be evicted fits on no other node, "+
+					"so this pod could never be evicted", pdb, node.Machine.Node),
 				"Add a node that the pod fits, or loosen the PodDisruptionBudget.")
 		}
 	}
@@ -127,8 +127,8 @@ func (r *rehearsal) checkPodLeaves(pod *corev1.Pod, keepsMemberDown bool) {
 	}
 }
 
-// podsToEvictFrom lists the pods that a node's drain evicts. It returns nil for a node that is down, because the members of
-// such a node do not wait for a drain.
+// podsToEvictFrom lists the pods that a node's drain evicts. It returns nil for a node that is down. Such a node's
+// drain cannot delay its members, so there is nothing to check.
 func (r *rehearsal) podsToEvictFrom(decision model.NodeDecision) []*corev1.Pod {
 	node := r.Snapshot.Node(decision.Machine.Node)
 	if !inventory.NodeReady(node) {
@@ -189,7 +189,7 @@ func (r *rehearsal) checkPVCDeletion(ctx context.Context) error {
 	})
 }
 
-// handleDenial records the denial of a dry run whose real request the worker itself will make. It adds the given
+// handleDenial handles a denied dry run of a request that the worker will later make for real. It adds the given
 // blocker, or only a note if the real request may still succeed. For example, a denial that depends on who asks is only
 // a note if the dry run used a person's credentials.
 func (r *rehearsal) handleDenial(ctx context.Context, denial kube.Denial, permission string, blocker upgrade.Blocker) (err error) {
@@ -232,12 +232,12 @@ func (r *rehearsal) checkPVCIsReleased(member model.Member, pvc *corev1.Persiste
 }
 
 // checkReplicaCounts blocks if Decant will remove a member by scaling its StatefulSet down, and another controller
-// would scale the StatefulSet up again. Package plan makes the same check for the scale-up that adds a surge broker,
-// because it can then plan without a surge instead of blocking.
+// would scale the StatefulSet up again. The scale-up for a surge broker is checked in package plan instead, which
+// can avoid the conflict by planning no surge.
 func (r *rehearsal) checkReplicaCounts(context.Context) error {
 	for _, permission := range r.Snapshot.MissingPermissions {
 		if len(r.newPods) > 0 {
-			r.note("The rehearsal is incomplete, because Decant may not %s.", permission)
+			r.note("The rehearsal is incomplete, because Decant lacks permission to %s.", permission)
 		}
 	}
 	for _, node := range r.Nodes {
@@ -246,7 +246,7 @@ func (r *rehearsal) checkReplicaCounts(context.Context) error {
 			if set == nil {
 				continue
 			}
-			if member.IsScaledDown() {
+			if member.WillBeScaledDown() {
 				r.Blockers = append(r.Blockers, conflicts.CheckReplicasOwner(r.Snapshot.Objects, r.Request, set, "StatefulSet")...)
 			} else if hpa := conflicts.HPAOf(r.Snapshot.Objects, set, "StatefulSet"); hpa != nil {
 				r.note("HorizontalPodAutoscaler %s may scale StatefulSet %s during the upgrade, which adds or removes a broker.",

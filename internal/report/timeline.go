@@ -152,8 +152,8 @@ func packTasks(a axis, tasks []TaskRecord) (lines [][]bar) {
 }
 
 const (
-	// A period in which nothing begins or ends is folded, that is, drawn shorter, if it meets two conditions. It lasts
-	// at least minFoldDuration, and it is more than minFoldShare of the run's time that is not yet folded.
+	// A period in which nothing begins or ends may be folded, that is, drawn shorter. Periods are folded longest first,
+	// as long as each lasts at least minFoldDuration and is more than minFoldShare of the remaining time.
 	minFoldShare    = 0.25
 	minFoldDuration = time.Minute
 	// The following widths are in percent of the whole axis.

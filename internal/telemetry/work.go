@@ -113,8 +113,8 @@ func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyVa
 	return ctx, work
 }
 
-// Keep marks the context's work for export, and adds the attributes to its span.
-func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
+// MarkForExport marks the context's work for export, and adds the attributes to its span.
+func MarkForExport(ctx context.Context, attributes ...attribute.KeyValue) {
 	workFrom(ctx).withLockUnlessEnded(func(w *Work) {
 		w.ownSpans.shouldExport = true
 		w.ownSpans.span.SetAttributes(attributes...)

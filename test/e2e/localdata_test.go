@@ -62,7 +62,7 @@ func TestAnotherWorkloadsLocalDataIsDeletedOnlyIfAllowed(t *testing.T) {
 
 	request = append(request, "--allow-data-loss-of", plan.Blockers[0].Subject+","+plan.Blockers[1].Subject)
 	r.denials.expected.Store(true)
-	assert.Equal(t, "Decant may not delete persistentvolumeclaims in default", blockerOf(t, r.plan(3, request...), upgrade.ReasonPermission).Message)
+	assert.Equal(t, "Decant lacks permission to delete persistentvolumeclaims in default", blockerOf(t, r.plan(3, request...), upgrade.ReasonPermission).Message)
 	r.release.values.LocalDiskNamespaces = []string{"default"}
 	r.ensureRelease()
 	r.denials.expected.Store(false)

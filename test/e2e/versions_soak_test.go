@@ -45,7 +45,7 @@ func TestEverySupportedVersionUpgradesANode(t *testing.T) {
 			// Without an admission policy that limits Decant to dry runs, the chart does not let it create pods at all.
 			lacksPolicies := options.KubernetesVersion == "1.29"
 			k.denials.expected.Store(lacksPolicies)
-			assert.Equal(t, lacksPolicies, strings.Contains(fmt.Sprint(k.plan(0, "--nodes", "old-0").Notes), "may not create pods in streaming"))
+			assert.Equal(t, lacksPolicies, strings.Contains(fmt.Sprint(k.plan(0, "--nodes", "old-0").Notes), "lacks permission to create pods in streaming"))
 
 			placement, throttles, disk := k.placement(), k.throttles(), k.diskUID("broker-0")
 			k.startWorker()

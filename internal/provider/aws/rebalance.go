@@ -99,8 +99,8 @@ func (a *AWS) SuspendAutoscaling(ctx context.Context, runID string, machines []m
 	if err != nil {
 		return err
 	}
-	// Leave it to Add to report that the addTo group is missing, because an upgrade that a lifecycle hook started may
-	// never add a machine.
+	// Ignore a missing destination group. An upgrade that a lifecycle hook started may never add a machine, and the
+	// method Add reports the error if it does.
 	destination, _ := a.settings.destinationGroup(groups)
 	machinesIn, _ := machinesByGroup(groups, machines)
 	for _, g := range groups {
@@ -118,7 +118,7 @@ func (a *AWS) SuspendAutoscaling(ctx context.Context, runID string, machines []m
 }
 
 // EndRun removes the run's tags from every group that has them. The last run to finish resumes AZRebalance,
-// if Decant suspended it.
+// if Decant suspended it, and removes the tags that count failed launches.
 func (a *AWS) EndRun(ctx context.Context, runID string) error {
 	filters := []types.Filter{{Name: new("tag-key"), Values: []string{runTagPrefix + runID}}}
 	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: filters})
@@ -146,8 +146,7 @@ func (a *AWS) EndRun(ctx context.Context, runID string) error {
 }
 
 // reconcileSuspension suspends or resumes AZRebalance until the process's state agrees with the group's tags. It
-// returns the group as last read. It fails if AWS does not show the caller's write of wantRunTagValue to the run's tag
-// yet.
+// returns the group as last read. It fails if the run's tag does not yet have the value wantRunTagValue.
 func (a *AWS) reconcileSuspension(ctx context.Context, groupName, runID, wantRunTagValue string) (*group, error) {
 	for range maxReconcileRounds {
 		g, err := a.readGroup(ctx, groupName)

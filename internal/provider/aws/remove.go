@@ -34,7 +34,7 @@ func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (er
 	case isTerminating(g.lifecycleStates[id]):
 		return nil
 	case !countsTowardsCapacity(g.lifecycleStates[id]):
-		return provider.Refusef("%s is in the state %s and does not count in %s, so lowering the desired capacity would terminate another instance: "+
+		return provider.Refusef("%s is in the state %s and does not count towards the capacity of %s, so lowering the desired capacity would terminate another instance: "+
 			"put the instance back in service, or terminate it yourself", machine.Node, g.lifecycleStates[id], g)
 	case g.desired <= g.min:
 		return provider.Refusef("%s is at its minimum size of %d: lower the minimum, so that %s can be removed", g, g.min, machine.Node)

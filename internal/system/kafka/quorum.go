@@ -135,8 +135,8 @@ func (s quorumSamples) isCaughtUp(key replicaKey) bool {
 	first, last := entries[0], entries[len(entries)-1]
 	// Two fetches are needed to show that the replica is alive. The leader may complete one pending fetch, and update
 	// the timestamp, after the replica has died.
-	fetches := len(slices.CompactFunc(entries, func(a, b quorumReplica) bool { return a.LastFetchTimestamp == b.LastFetchTimestamp })) - 1
-	isFetching := last.LogEndOffset > first.LogEndOffset || fetches >= 2
+	newFetches := len(slices.CompactFunc(entries, func(a, b quorumReplica) bool { return a.LastFetchTimestamp == b.LastFetchTimestamp })) - 1
+	isFetching := last.LogEndOffset > first.LogEndOffset || newFetches >= 2
 	return isFetching && last.LogEndOffset >= leader.LogEndOffset && s.last().isRecent(last.LastCaughtUpTimestamp)
 }
 
@@ -146,7 +146,8 @@ func (s quorumSamples) needsMoreSamples(r quorumReplica) bool {
 }
 
 // sampleQuorum reads the quorum repeatedly, until each voter and each of the given KRaft observers is either proven to
-// be caught up or clearly not. It stops after maxSamples in any case. A healthy replica fetches at least twice a
+// be caught up, or has not been caught up recently. It stops after maxSamples in any case.
+// A healthy replica fetches at least twice a
 // second, so this is quick unless a replica has just stopped.
 func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) (quorumSamples, error) {
 	var samples quorumSamples

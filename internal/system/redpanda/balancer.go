@@ -34,7 +34,7 @@ func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.Un
 	}
 	s, err := c.readBalancerSettings(ctx, view)
 	entry := &entries.AvailabilityTimeout
-	isAlreadyLongEnough := s.AvailabilityTimeout >= recoveryDelaySeconds && s.AvailabilityTimeout != cmp.Or(entry.Set, entry.LastUndone)
+	isAlreadyLongEnough := s.AvailabilityTimeout >= recoveryDelaySeconds && s.AvailabilityTimeout != cmp.Or(entry.Applied, entry.LastUndone)
 	if err != nil || s.Mode != "continuous" || isAlreadyLongEnough {
 		return err
 	}
@@ -58,7 +58,7 @@ func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *undoEnt
 		return nil
 	}
 	entries.RecoveryDelayedFor = slices.DeleteFunc(entries.RecoveryDelayedFor, func(stopped int32) bool { return stopped == id })
-	if len(entries.RecoveryDelayedFor) == 0 && entries.AvailabilityTimeout.Set != 0 {
+	if len(entries.RecoveryDelayedFor) == 0 && entries.AvailabilityTimeout.Applied != 0 {
 		if err := c.restoreProperty(ctx, availabilityTimeoutProperty, &entries.AvailabilityTimeout); err != nil {
 			return err
 		}

@@ -80,8 +80,8 @@ func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name st
 	if err != nil {
 		return err
 	}
-	if entry.Set == 0 {
-		entry.Set = value
+	if entry.Applied == 0 {
+		entry.Applied = value
 		if entry.LastUndone == 0 || current.inForce != entry.LastUndone {
 			entry.Before = current.override
 		}
@@ -91,7 +91,7 @@ func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name st
 	} else if !current.matches(entry.Before) {
 		return nil // Decant has set the value already, or a user has changed it since
 	}
-	return c.setProperty(ctx, view, name, &entry.Set)
+	return c.setProperty(ctx, view, name, &entry.Applied)
 }
 
 // restoreProperty undoes overrideProperty, unless somebody has changed the property since. It updates entry, which the
@@ -106,12 +106,12 @@ func (c *cluster) restoreProperty(ctx context.Context, name string, entry *prope
 		return err
 	}
 	// Write the earlier value even if the broker already shows it, because the broker's answer may be stale.
-	if current.inForce == entry.Set || current.matches(entry.Before) {
+	if current.inForce == entry.Applied || current.matches(entry.Before) {
 		if err := c.setProperty(ctx, view, name, entry.Before); err != nil {
 			return err
 		}
 	}
-	entry.Set, entry.LastUndone = 0, entry.Set
+	entry.Applied, entry.LastUndone = 0, entry.Applied
 	return nil
 }
 
@@ -127,7 +127,7 @@ func (c *cluster) applyThrottle(ctx context.Context, view brokerView, options sy
 		return err
 	}
 	save := func() error { return options.UndoLog.Save(ctx, entries) }
-	return c.overrideProperty(ctx, view, rateProperty, int64(options.Throttle), entries.rate(), save)
+	return c.overrideProperty(ctx, view, rateProperty, int64(options.Throttle), entries.throttle(), save)
 }
 
 // Unthrottle restores rateProperty, unless somebody has changed the property since Decant set it.
@@ -136,10 +136,10 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 		return nil // the throttle applies to the whole cluster, so it cannot be lifted for only some brokers
 	}
 	var entries undoEntries
-	if err := undoLog.Load(&entries); err != nil || entries.rate().Set == 0 {
+	if err := undoLog.Load(&entries); err != nil || entries.throttle().Applied == 0 {
 		return err
 	}
-	if err := c.restoreProperty(ctx, rateProperty, entries.rate()); err != nil {
+	if err := c.restoreProperty(ctx, rateProperty, entries.throttle()); err != nil {
 		return err
 	}
 	return undoLog.Save(ctx, entries)

@@ -5,20 +5,20 @@ import "slices"
 // undoEntries is what this package stores in the undo log. Some JSON keys differ from their fields' names, and must not
 // change, because existing undo logs use those keys.
 type undoEntries struct {
-	rateChange
+	throttleChange
 	// InMaintenance are the brokers that Decant must take out of maintenance mode. Such a broker was put into that mode
 	// either by Decant, or by the chart's preStop hook when Decant stopped the broker.
 	InMaintenance []int32 `json:"steppedDown,omitempty"`
-	// AvailabilityTimeout is the change that DelayRecovery made. The timeout stays raised until RestoreLeadership has
-	// been called for every broker in RecoveryDelayedFor.
+	// AvailabilityTimeout records that DelayRecovery raised availabilityTimeoutProperty, so that Redpanda does not move
+	// a stopped broker's replicas. RestoreLeadership restores it once every broker in RecoveryDelayedFor is back.
 	AvailabilityTimeout propertyChange `json:"availabilityTimeout,omitzero"`
 	RecoveryDelayedFor  []int32        `json:"away,omitempty"`
 }
 
 // propertyChange records Decant's change to a cluster property.
 type propertyChange struct {
-	// Set is the value that Decant set, or zero once the earlier value has been restored.
-	Set int64 `json:"set,omitempty"`
+	// Applied is the value that Decant set, or zero once the earlier value has been restored.
+	Applied int64 `json:"set,omitempty"`
 	// Before is the property's earlier value, or nil if the property was at its default.
 	Before *int64 `json:"before,omitempty"`
 	// LastUndone is the last value that Decant set and has since undone. A stale read may still show that value, and
@@ -26,14 +26,14 @@ type propertyChange struct {
 	LastUndone int64 `json:"lifted,omitempty"`
 }
 
-// rateChange is the propertyChange for the throttle on replica moves. It is a separate type only because existing undo
-// logs use another JSON key for Set.
-type rateChange struct {
-	Set        int64  `json:"rate,omitempty"`
+// throttleChange is the propertyChange for the throttle on replica moves. It is a separate type only because existing undo
+// logs use another JSON key for Applied.
+type throttleChange struct {
+	Applied    int64  `json:"rate,omitempty"`
 	Before     *int64 `json:"before,omitempty"`
 	LastUndone int64  `json:"lifted,omitempty"`
 }
 
-func (u *undoEntries) rate() *propertyChange { return (*propertyChange)(&u.rateChange) }
+func (u *undoEntries) throttle() *propertyChange { return (*propertyChange)(&u.throttleChange) }
 
 func (u *undoEntries) mustEndMaintenance(id int32) bool { return slices.Contains(u.InMaintenance, id) }

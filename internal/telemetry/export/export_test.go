@@ -59,7 +59,7 @@ func start(t *testing.T) (context.Context, func(), logLines) {
 
 func exportOneSpan(ctx context.Context) {
 	ctx, work := telemetry.Begin(ctx, "work")
-	telemetry.Keep(ctx)
+	telemetry.MarkForExport(ctx)
 	work.End(nil)
 }
 

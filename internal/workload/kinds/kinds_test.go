@@ -79,7 +79,7 @@ func (brokerGroup) PVCNames(pod string) []string               { return []string
 func (brokerGroup) NextPod(pod *corev1.Pod) *corev1.Pod        { return inventory.AsRecreated(pod) }
 func (g brokerGroup) Annotations() (string, map[string]string) { return g.String(), nil }
 
-func (brokerGroup) DescribeMember(member *model.Member, pod *corev1.Pod) {
+func (brokerGroup) FillInMember(member *model.Member, pod *corev1.Pod) {
 	member.Pool, member.PoolKind, member.Position = "main", "BrokerGroup", inventory.OrdinalOf(pod.Name)
 }
 

@@ -1,4 +1,4 @@
-// Package otheroperator handles the pods of any Kubernetes controller that no other kind of workload recognizes, such
+// Package otheroperator handles the pods of any Kubernetes controller that no other workload.Kind handles, such
 // as Koperator's KafkaCluster or KubeBlocks' InstanceSet. Decant relies on the controller only to recreate a pod on the
 // same PVCs. Decant does not know the controller's pod template, and cannot scale the controller.
 package otheroperator
@@ -25,8 +25,8 @@ func (Kind) IsStateful(*corev1.Pod) bool                      { return false }
 func (Kind) LabelsOf(metav1.Object) inventory.OperatorLabels  { return inventory.OperatorLabels{} }
 func (Kind) Workloads(inventory.Objects) []inventory.Workload { return nil }
 
-// WorkloadOf returns the pod's controller, unless that is a StatefulSet. A StatefulSet's pod reaches this kind only if
-// the StatefulSet is gone, and then nothing would recreate the pod.
+// WorkloadOf returns the pod's controller, unless that is a StatefulSet. This Kind is tried last, so it sees a
+// StatefulSet's pod only if the StatefulSet is gone. Nothing would then recreate the pod.
 func (Kind) WorkloadOf(_ inventory.Objects, pod *corev1.Pod) inventory.Workload {
 	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && (ref.Kind != "StatefulSet" || ref.APIVersion != "apps/v1") {
 		return controller{kind: ref.Kind, namespace: pod.Namespace, name: ref.Name}
@@ -53,13 +53,15 @@ func (Kind) Check(s observed.Snapshot, _ upgrade.Request, member model.Member, p
 // controller adapts a pod's controller to inventory.Workload.
 type controller struct{ kind, namespace, name string }
 
-func (w controller) String() string                           { return w.kind + " " + w.namespace + "/" + w.name }
-func (w controller) Namespace() string                        { return w.namespace }
-func (w controller) Annotations() (string, map[string]string) { return w.String(), nil }
-func (controller) WantedPods() []string                       { return nil }
-func (controller) PVCNames(string) []string                   { return nil }
-func (controller) NextPod(pod *corev1.Pod) *corev1.Pod        { return inventory.AsRecreated(pod) }
+func (w controller) String() string    { return w.kind + " " + w.namespace + "/" + w.name }
+func (w controller) Namespace() string { return w.namespace }
+func (w controller) Annotations() (object string, annotations map[string]string) {
+	return w.String(), nil
+}
+func (controller) WantedPods() []string                { return nil }
+func (controller) PVCNames(string) []string            { return nil }
+func (controller) NextPod(pod *corev1.Pod) *corev1.Pod { return inventory.AsRecreated(pod) }
 
-func (controller) DescribeMember(member *model.Member, pod *corev1.Pod) {
-	member.GeneratedName = pod.GenerateName != "" && len(pod.Name) == len(pod.GenerateName)+model.GeneratedSuffixLength
+func (controller) FillInMember(member *model.Member, pod *corev1.Pod) {
+	member.HasGeneratedName = pod.GenerateName != "" && len(pod.Name) == len(pod.GenerateName)+model.GeneratedSuffixLength
 }

@@ -56,7 +56,7 @@ func (w setWorkload) String() string { return "StatefulSet " + inventory.NameOf(
 
 func (w setWorkload) Namespace() string { return w.set.Namespace }
 
-func (w setWorkload) DescribeMember(member *model.Member, pod *corev1.Pod) {
+func (w setWorkload) FillInMember(member *model.Member, pod *corev1.Pod) {
 	member.StatefulSet, member.Position = w.set.Name, inventory.PositionOf(w.set, pod.Name)
 }
 

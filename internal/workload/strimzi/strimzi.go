@@ -152,7 +152,7 @@ func (w podSet) WantedPods() []string {
 	return w.pool.podNames(cmp.Or(w.pool, &NodePool{}).Status.NodeIDs)
 }
 
-func (w podSet) DescribeMember(member *model.Member, pod *corev1.Pod) {
+func (w podSet) FillInMember(member *model.Member, pod *corev1.Pod) {
 	if w.pool != nil {
 		member.Pool, member.Position = w.pool.Name, inventory.OrdinalOf(pod.Name)
 	}
