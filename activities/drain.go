@@ -22,10 +22,10 @@ import (
 type DrainTarget struct {
 	Machine model.Machine    `json:"machine"`
 	Allow   model.Allowances `json:"allow,omitzero"`
-	// KeepingDisks are the members that keep their disks. They stop after the other pods have been evicted.
-	KeepingDisks []model.Member `json:"kept,omitempty"`
-	// Clusters are the clusters that lose a member's disk with the machine. The machine is not removed while several
-	// brokers of one of these clusters are down.
+	// MembersKeepingDisks are the members that keep their disks. They stop after the other pods have been evicted.
+	MembersKeepingDisks []model.Member `json:"kept,omitempty"`
+	// Clusters are the clusters that have a member whose disk is destroyed when the machine is removed. The machine is
+	// not removed while several brokers of one of these clusters are down.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 }
 
@@ -46,12 +46,12 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 			return false, err
 		}
 		snapshot.Format1Defaults = !call.TracksDataLoss
-		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.KeepingDisks), in.Allow)
-		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.KeepingDisks), drainPlan.Blockers...); len(blockers) > 0 {
+		drainPlan := drain.PlanFor(snapshot, node, snapshot.PodsOfMembers(in.MembersKeepingDisks), in.Allow)
+		if blockers := append(membership.CheckExpectedMembers(snapshot, node, in.MembersKeepingDisks), drainPlan.Blockers...); len(blockers) > 0 {
 			// The real cause of the blockers may be a Pending member whose disk is on the node. The snapshot above
 			// lacks such a pod, so read a wider snapshot.
-			widerSnapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: node.Name})
-			if unplanned := membership.CheckExpectedMembers(widerSnapshot, node, in.KeepingDisks); len(unplanned) > 0 {
+			widerSnapshot, err := a.snapshotWidenedIfNeeded(ctx, kube.Scope{Node: node.Name})
+			if unplanned := membership.CheckExpectedMembers(widerSnapshot, node, in.MembersKeepingDisks); len(unplanned) > 0 {
 				blockers = unplanned
 			}
 			return false, waitOrError(a.blockedBy(blockers...), err)
@@ -87,7 +87,8 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitError, 
 		return a.awaitingEvictions(refusals), nil
 	}
 	var reason waitError
-	for _, pod := range pods { // prefer a pod that is past its grace period, because only that wait can become a blocker
+	// Report the first pod that is past its termination grace period, because only that wait can become a blocker.
+	for _, pod := range pods {
 		if len(reason.blockers) == 0 {
 			reason = a.awaitingStop(pod)
 		}

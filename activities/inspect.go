@@ -27,7 +27,7 @@ type Inspection struct {
 // Inspect returns at once, even with blockers.
 func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Outcome[model.NodeDecision], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (model.NodeDecision, error) {
-		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
+		snapshot, err := a.snapshotWidenedIfNeeded(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
 		if err == nil {
 			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Node}, nil)
 		}
@@ -126,7 +126,7 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 	return pollClusters(ctx, a, call, func(ctx context.Context, conns *connections) (model.Wave, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 		if err == nil {
-			snapshot.Rebuilds, snapshot.Rebuilding = call.Rebuilds, &in.RebuildTarget
+			snapshot.Rebuilds, snapshot.RequestedRebuild = call.Rebuilds, &in.RebuildTarget
 			snapshot.AddDeletedNodes(in.Machine)
 			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Machine.Node}, in.Clusters)
 		}

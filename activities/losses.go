@@ -35,7 +35,7 @@ type LossInspection struct {
 func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspection) (Outcome[model.AllowedLoss], error) {
 	name := in.Machine.Node
 	return poll(ctx, a, call, func(ctx context.Context) (model.AllowedLoss, error) {
-		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: name})
+		snapshot, err := a.snapshotWidenedIfNeeded(ctx, kube.Scope{Node: name})
 		if err != nil {
 			return model.AllowedLoss{}, err
 		}
@@ -48,7 +48,7 @@ func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspect
 		if err := a.completeSnapshot(ctx, &snapshot, call, in.Provider, []string{name}, nil); err != nil {
 			return model.AllowedLoss{}, err
 		}
-		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.KeepingDisks, in.Allow)
+		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.MembersKeepingDisks, in.Allow)
 		denied, err := a.Kube.MissingPermissionsAmong(ctx, kube.PVCDeletionPermissions(drain.NamespacesWithDeletedPVCs(loss.Data)))
 		return loss, a.requireNoBlockers(append(blockers, preflight.PermissionBlockers(denied)...), err)
 	})

@@ -136,7 +136,7 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
-	input := &safety.MachineInput{Allow: in.Allow, KeepingDisks: in.KeepingDisks, Attachments: a.Kube.VolumeAttachments}
+	input := &safety.MachineInput{Allow: in.Allow, MembersKeepingDisks: in.MembersKeepingDisks, Attachments: a.Kube.VolumeAttachments}
 	for _, ref := range in.Clusters {
 		snapshot, discovered, err := a.discover(ctx, ref)
 		if err != nil {
@@ -145,7 +145,7 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 		snapshot.Clusters = []*observed.DiscoveredCluster{discovered}
 		input.Clusters = append(input.Clusters, snapshot)
 	}
-	snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Machine.Node})
+	snapshot, err := a.snapshotWidenedIfNeeded(ctx, kube.Scope{Node: in.Machine.Node})
 	if err != nil {
 		return MachineHandover{}, observed.Snapshot{}, err
 	}
@@ -232,7 +232,7 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOper
 			}
 		}
 		reason := a.expecting(name, "node %s to come back from its reboot", name)
-		if len(in.KeepingDisks) > 0 && !inventory.NodeReady(node) {
+		if len(in.MembersKeepingDisks) > 0 && !inventory.NodeReady(node) {
 			reason.blockers = append(reason.blockers, health.NodeDownBlocker(name))
 		}
 		return RestartResult{}, reason

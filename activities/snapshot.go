@@ -55,10 +55,10 @@ func addLocksAndStages(snapshot *observed.Snapshot, owner Owner) {
 	}
 }
 
-// snapshotForNode reads the objects on scope.Node. It reads the other nodes too only if that node is missing, may host
+// snapshotWidenedIfNeeded reads the objects on scope.Node. It reads the other nodes too only if that node is missing, may host
 // a member, or has a pod that its operator must first fail over to another node. The cost of reading a node without
 // brokers therefore does not grow with the number of nodes.
-func (a *Activities) snapshotForNode(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
+func (a *Activities) snapshotWidenedIfNeeded(ctx context.Context, scope kube.Scope) (observed.Snapshot, error) {
 	snapshot, err := a.snapshot(ctx, scope)
 	if err != nil {
 		return snapshot, err
@@ -142,7 +142,7 @@ func (a *Activities) completeSnapshot(
 			localMembers = append(localMembers, snapshot.LocalMembersOn(node)...)
 		}
 		if node != nil && !inventory.NodeReady(node) && health.RebuildApplies(call.Rebuilds, node) {
-			snapshot.MachineStates[name] = a.readMachineState(ctx, call, node, snapshot.Rebuilding == nil)
+			snapshot.MachineStates[name] = a.readMachineState(ctx, call, node, snapshot.RequestedRebuild == nil)
 		}
 	}
 	return a.addClusterStates(ctx, snapshot, call.Owner, nodes, recorded, localMembers)

@@ -226,7 +226,7 @@ func withinAMinute(a, b *upgrade.Deadline) bool {
 func (a *Activities) ReleaseHookIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (*upgrade.Proof, error) {
 		waiting := waitFor("another upgrade to empty %s", in.Machine.Node)
-		snapshot, err := a.snapshotForNode(ctx, kube.Scope{Node: in.Machine.Node})
+		snapshot, err := a.snapshotWidenedIfNeeded(ctx, kube.Scope{Node: in.Machine.Node})
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil || node.UID != in.Machine.UID {
 			return nil, waitOrError(waiting, err)

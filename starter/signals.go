@@ -82,7 +82,7 @@ func (c *Client) Rebuild(ctx context.Context, id string, rebuild upgrade.Rebuild
 	}
 	planIsBlocked := len(status.Nodes) == 0 && len(status.Clusters) == 0 && len(status.Blockers) > 0
 	if planIsBlocked && !slices.Equal(status.Request.Nodes, []string{rebuild.Node}) {
-		return 0, upgrade.BadInput("upgrade %[1]s cannot begin while a node is down; "+rebuildSeparately, id, rebuild.Node)
+		return 0, upgrade.BadInput("upgrade %[1]s is blocked before its start, so it cannot rebuild a node; "+rebuildSeparately, id, rebuild.Node)
 	}
 	var nodesInStatus []string
 	for _, node := range status.Nodes {

@@ -53,12 +53,14 @@ type Event struct {
 	ID   string    `json:"id"`
 	Kind EventKind `json:"kind"`
 	At   time.Time `json:"at"`
-	// Upgrade is the upgrade's id. Sequence numbers the upgrade's events, which may be delivered out of order.
-	Upgrade  string `json:"upgrade"`
-	Sequence int    `json:"sequence"`
-	Phase    Phase  `json:"phase"`
-	Targets  string `json:"targets"`
-	Message  string `json:"message"`
+	// Upgrade is the upgrade's id.
+	Upgrade string `json:"upgrade"`
+	// Sequence is the event's position among the upgrade's events, which may be delivered out of order.
+	Sequence int   `json:"sequence"`
+	Phase    Phase `json:"phase"`
+	// Targets describes the request's nodes: either their names or the selector.
+	Targets string `json:"targets"`
+	Message string `json:"message"`
 	// By names who started the upgrade. In the last event of an aborted upgrade, it names who aborted the upgrade.
 	By string `json:"by,omitempty"`
 	// Nodes is set for EventMachineReady. It lists the newly drained nodes, whose machines somebody else can now
@@ -77,7 +79,7 @@ const (
 	EventStarted          EventKind = "started"
 	EventBlocked          EventKind = "blocked"
 	EventAwaitingApproval EventKind = "awaiting-approval"
-	EventMachineReady     EventKind = "machine-ready"
+	EventMachineReady     EventKind = "machine-ready" // a drained machine is ready for you to upgrade
 	EventAlarm            EventKind = "alarm"
 	EventEnded            EventKind = "ended"
 )

@@ -87,9 +87,9 @@ func (r Request) validateSettings() error {
 func (r Request) validateRebuild() error {
 	switch {
 	case r.Disk != DiskRebuild && len(r.Dead) > 0:
-		return errors.New("dead requires disk: rebuild, because a dead node can only be rebuilt")
+		return errors.New("the field dead requires `disk: rebuild`, because a dead node can only be rebuilt")
 	case r.Disk == DiskRebuild && r.Throttle != 0:
-		return errors.New("disk: rebuild cannot be combined with throttle, because partitions lack a replica until the rebuild ends; remove throttle")
+		return errors.New("disk: rebuild cannot be combined with throttle, which would prolong the time in which partitions lack a replica; remove throttle")
 	}
 	for _, node := range r.Dead {
 		if len(validation.IsDNS1123Subdomain(node)) > 0 || len(r.Nodes) > 0 && !slices.Contains(r.Nodes, node) {
@@ -133,7 +133,7 @@ func (r Request) validateTrigger() error {
 	case r.Expect != nil:
 		return errors.New("trigger cannot be combined with expect, because expect could skip a node that is about to be removed")
 	case (r.Trigger == TriggerDrain) != (r.Provider == ProviderExternal):
-		return errors.New("trigger: drain requires provider: external, and trigger: hold requires the provider that has the lifecycle hook")
+		return errors.New("`trigger: drain` requires `provider: external`, and `trigger: hold` requires the provider that has the lifecycle hook")
 	}
 	return nil
 }

@@ -117,7 +117,7 @@ func (n *nodeRun) drainTarget() activities.DrainTarget {
 	for _, pvc := range n.otherWorkloadsPVCs {
 		allow.PVCs = append(allow.PVCs, pvc.UID)
 	}
-	return activities.DrainTarget{Machine: n.decision.Machine, Allow: allow, KeepingDisks: n.membersKeepingDisks(), Clusters: clustersOf(n.wiped)}
+	return activities.DrainTarget{Machine: n.decision.Machine, Allow: allow, MembersKeepingDisks: n.membersKeepingDisks(), Clusters: clustersOf(n.wiped)}
 }
 
 func (n *nodeRun) membersKeepingDisks() []model.Member {

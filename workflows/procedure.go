@@ -186,7 +186,7 @@ func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
 func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 	otherPods := func() activities.DrainTarget {
 		target := n.drainTarget()
-		target.KeepingDisks = n.decision.Members
+		target.MembersKeepingDisks = n.decision.Members
 		return target
 	}
 	if err := n.recordLosses(ctx, n.runner, otherPods()); err != nil {

@@ -21,7 +21,7 @@ func (g *Guard) handleDrain(ctx context.Context, e eviction, pod *corev1.Pod, no
 	switch {
 	case err != nil:
 		return verdict{}, err
-	case !opted.guardsMembers():
+	case !opted.refusesEvictions():
 		return g.judgeWithoutOptIn(ctx, e, id, opted), nil
 	case e.dryRun:
 		reason := cmp.Or(opted.invalidBecause, fmt.Sprintf("it would start an upgrade of node %s with disk: %s", node.Name, opted.disk))
@@ -91,7 +91,7 @@ func (g *Guard) readOptIn(ctx context.Context, pod *corev1.Pod, node *corev1.Nod
 	readVotersAndOptIn := func(ofOptedInClusters bool) (optIn, error) {
 		for _, cluster := range snapshot.Clusters {
 			mayBeOnNode := snapshot.MayHaveMembersOn(cluster, []string{node.Name})
-			if mayBeOnNode && clusterOptIn(snapshot.Objects, cluster, cordon, now).guardsMembers() == ofOptedInClusters {
+			if mayBeOnNode && clusterOptIn(snapshot.Objects, cluster, cordon, now).refusesEvictions() == ofOptedInClusters {
 				if err := g.fillInVoters(ctx, cluster); err != nil {
 					return optIn{}, err
 				}

@@ -29,8 +29,8 @@ type optIn struct {
 	invalidBecause string
 }
 
-// guardsMembers reports whether the guard refuses the evictions of the cluster's members.
-func (o optIn) guardsMembers() bool { return o.disk != "" || o.invalidBecause != "" }
+// refusesEvictions reports whether the guard refuses the evictions of the cluster's members.
+func (o optIn) refusesEvictions() bool { return o.disk != "" || o.invalidBecause != "" }
 
 func ignoredOptIn(format string, args ...any) optIn {
 	return optIn{ignoredBecause: fmt.Sprintf(format, args...)}

@@ -151,7 +151,7 @@ type kindInNamespace struct {
 	namespace string
 }
 
-func (c *Client) findKindsInNamespaces(objects inventory.Objects) (found []kindInNamespace) {
+func (c *Client) customKindsInUse(objects inventory.Objects) (found []kindInNamespace) {
 	for _, kind := range inventory.OfType[CustomKind](c.kinds) {
 		seen := sets.New[string]()
 		add := func(object metav1.Object) {
@@ -174,7 +174,7 @@ func (c *Client) findKindsInNamespaces(objects inventory.Objects) (found []kindI
 // permission is an error only if the scope names a namespace. Otherwise the resource is skipped, so that an unrelated
 // cluster does not stop the upgrade of other nodes.
 func (c *Client) readCustom(ctx context.Context, scope Scope, objects *inventory.Objects) error {
-	for _, kind := range c.findKindsInNamespaces(*objects) {
+	for _, kind := range c.customKindsInUse(*objects) {
 		for _, resource := range kind.Resources() {
 			listed, err := resource.listObjects(ctx, c.custom, kind.namespace)
 			if IgnoreNotFound(err) != nil && (!apierrors.IsForbidden(err) || scope.Namespace != "") {

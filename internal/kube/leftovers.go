@@ -56,7 +56,7 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 		return nil, err
 	}
 	var namespaces []string
-	for _, kind := range c.findKindsInNamespaces(operatorObjects) {
+	for _, kind := range c.customKindsInUse(operatorObjects) {
 		namespaces = append(namespaces, kind.namespace)
 	}
 	var runs leftoversByRun

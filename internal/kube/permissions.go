@@ -76,7 +76,7 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 			list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"),
 				Permissions(namespace, "apps", "statefulsets", "get", "patch"))
 		}
-		for _, kind := range c.findKindsInNamespaces(needs.Objects) {
+		for _, kind := range c.customKindsInUse(needs.Objects) {
 			if kind.namespace == namespace {
 				list = append(list, kind.PermissionsNeeded(namespace, needs.DeletesBrokerDisks)...)
 			}

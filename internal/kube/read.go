@@ -21,12 +21,13 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// Scope limits what Read lists. The zero value lists everything except what ForPlanning adds.
+// Scope limits what Read lists. With the zero value, Read lists the objects of every namespace and node, but not the
+// extra kinds of object that only a plan needs.
 type Scope struct {
 	// Namespace limits the pods, PVCs and StatefulSets.
 	Namespace string
-	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if the node's pods use
-	// storage, or include a member of a CustomKind.
+	// Node limits the pods and nodes. PVCs, StorageClasses and StatefulSets are then listed only if a pod on the node
+	// uses storage, or is a broker or a voter of an operator such as Strimzi (see CustomKind).
 	Node string
 	// ForPlanning adds the PodDisruptionBudgets. If Node is empty, it also adds the capacity of local CSI drivers, the
 	// HorizontalPodAutoscalers, and the pod specs that operators store in custom resources.
@@ -55,7 +56,7 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 		if err := group.Wait(); err != nil {
 			return objects, err
 		}
-		if !objects.UsesStorage(scope.Node) && len(c.findKindsInNamespaces(objects)) == 0 {
+		if !objects.UsesStorage(scope.Node) && len(c.customKindsInUse(objects)) == 0 {
 			return objects, nil
 		}
 	}
@@ -145,7 +146,7 @@ func (c *Client) readAutoscalersAndDeclaredPods(ctx context.Context, namespace s
 	autoscalers := c.api.AutoscalingV2().HorizontalPodAutoscalers(namespace)
 	objects.Autoscalers, err = listAll[autoscalingv2.HorizontalPodAutoscaler](ctx, autoscalers.List, metav1.ListOptions{})
 	err = unlessForbidden("list horizontalpodautoscalers", err)
-	for _, kind := range c.findKindsInNamespaces(*objects) {
+	for _, kind := range c.customKindsInUse(*objects) {
 		pods, resource, podsErr := kind.DeclaredPods(ctx, c.custom, kind.namespace)
 		objects.DeclaredPods = append(objects.DeclaredPods, pods...)
 		err = cmp.Or(err, unlessForbidden("list "+resource+" in "+kind.namespace, IgnoreNotFound(podsErr)))
@@ -243,8 +244,8 @@ func shareIfEqual[T any](own *T, other T) {
 	}
 }
 
-// onlyNodeName replaces the managed fields of a pod whose creator set spec.nodeName. That is the only fact that Decant
-// reads from managed fields.
+// Decant reads a pod's managed fields only to learn whether the pod's creator set spec.nodeName. onlyNodeName is the
+// smallest value that says so.
 var onlyNodeName = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
 
 // trimPod drops the parts of a listed pod that take the most memory, and that Decant never reads.

@@ -97,8 +97,8 @@ func PeersOf(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []
 func RecordForRebuild(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, pod *corev1.Pod,
 	node *corev1.Node,
 ) (model.Member, []upgrade.Blocker) {
-	if snapshot.Rebuilding != nil && snapshot.WorkloadOf(pod) != nil {
-		for _, member := range snapshot.Rebuilding.Members {
+	if snapshot.RequestedRebuild != nil && snapshot.WorkloadOf(pod) != nil {
+		for _, member := range snapshot.RequestedRebuild.Members {
 			if member.String() == inventory.NameOf(pod) && !member.IDUnknown && snapshot.IsOnRecordedDisk(member, pod) {
 				member.BypassesPDB = false
 				return member, nil

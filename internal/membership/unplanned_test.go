@@ -38,7 +38,7 @@ func TestACleanupNeverRecordsANetworkDiskForDeletion(t *testing.T) {
 
 func TestARecordedIdentityAppliesOnlyToTheRecordedDisk(t *testing.T) {
 	w := plantest.ThreeBrokers()
-	w.Rebuilding = &model.RebuildTarget{Members: []model.Member{w.RecordFirstMember(t)}}
+	w.RequestedRebuild = &model.RebuildTarget{Members: []model.Member{w.RecordFirstMember(t)}}
 	w.FirstPVC().UID = "replacement"
 	w.SetFirstBrokerID(13)
 	member, blockers := membership.RecordForRebuild(w.Snapshot, w.Cluster, w.PodNamed("broker-0"), w.Node("old-0"))

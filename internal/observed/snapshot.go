@@ -23,7 +23,8 @@ import (
 type Snapshot struct {
 	inventory.Objects
 	Clusters []*DiscoveredCluster
-	// Locks maps a node's name, or a cluster's namespace/name, to the id of another upgrade that has locked it.
+	// Locks has the locks of other upgrades. The key is a node's name or a cluster's namespace/name, and the value is
+	// the upgrade's id.
 	Locks map[string]string
 	// Run identifies this upgrade. Its surge brokers are found by the annotations that name this run.
 	Run upgrade.Run
@@ -40,9 +41,9 @@ type Snapshot struct {
 	MachineStates map[string]MachineState
 	// DeletedNodes names the Node objects that were deleted from Kubernetes. Objects.Nodes has a placeholder for each.
 	DeletedNodes []string
-	// Rebuilding is the node that a person has asked to rebuild, while that request is being decided. It is nil while
-	// an ordinary wave is being decided.
-	Rebuilding *model.RebuildTarget
+	// RequestedRebuild is the node that a person has asked to rebuild, while Decant plans that rebuild. It is nil while
+	// Decant plans an ordinary wave.
+	RequestedRebuild *model.RebuildTarget
 	// NodeLimits has the limits that an autoscaler has set on each node's lifetime, by the node's name. It is valid
 	// only if NodeLimitsErr is nil.
 	NodeLimits    map[string]NodeLimits
@@ -57,9 +58,9 @@ type Snapshot struct {
 	// LooksLikeMember reports whether a pod is, or looks like, a broker or a voter. If it is nil, the pod of any
 	// StatefulSet counts as a possible member.
 	LooksLikeMember func(*corev1.Pod) bool
-	// Format1Defaults is true in a run that was begun by a worker of the first release (format 1), whose plans did not
-	// name other workloads' data. Such a run keeps that release's rules: every disk-backed emptyDir is a blocker, the
-	// data of DaemonSet and static pods is not a blocker, and no other workload's PVC is deleted.
+	// Format1Defaults is true in a run that was begun by a worker of the first release (format 1). That release
+	// did not list the data that other workloads would lose. Such a run keeps that release's rules: every disk-backed
+	// emptyDir is a blocker, the data of DaemonSet and static pods is not, and no other workload's PVC is deleted.
 	Format1Defaults bool
 }
 
@@ -87,11 +88,11 @@ func (s Snapshot) ClustersOn(node model.NodeDecision) []*DiscoveredCluster {
 // AddDeletedNodes adds a placeholder Node for each machine that has lost its Node object but still has the data of a
 // PVC. The placeholder allows the machine's members to be rebuilt.
 //
-// Placeholders are added only under `disk: rebuild`, or while a rebuild request is being decided. An earlier rebuild
-// request that names the node is not enough: nothing shows when the Node was deleted, so that request may be about
-// another outage.
+// Placeholders are added only under `disk: rebuild`, or while Decant plans a requested rebuild. An older rebuild
+// request adds no placeholder. It may be about an earlier outage, and Decant cannot tell, because nothing shows when
+// the Node was deleted.
 func (s *Snapshot) AddDeletedNodes(machines ...model.Machine) {
-	if !s.Rebuilds.All && s.Rebuilding == nil {
+	if !s.Rebuilds.All && s.RequestedRebuild == nil {
 		return
 	}
 	for _, machine := range machines {

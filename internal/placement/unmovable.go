@@ -15,8 +15,8 @@ import (
 // UnmovableTopics lists, by cause, the topics that have a replica with nowhere to go.
 type UnmovableTopics struct {
 	TooFewBrokers, NoSuitableRack, NoFreeDisk []string
-	// Cordoned lists the topics for which any move would put or keep a replica on one of cordonedBrokers. HasObservers
-	// lists the topics with observer replicas.
+	// Cordoned lists the topics whose new assignment would include one of cordonedBrokers. Kafka 4.4 rejects such an
+	// assignment, even if that broker already has the replica. HasObservers lists the topics with observer replicas.
 	Cordoned, HasObservers []string
 	cordonedBrokers        []observed.Broker
 	// The remaining causes are the cluster's own limits. They apply only if the cluster chooses where replicas go, as
@@ -61,7 +61,8 @@ func (u UnmovableTopics) Blockers(subject, fix string) []upgrade.Blocker {
 	return blockers
 }
 
-// add lists a topic under a cause. If the cause is brokerCordoned, it also records the brokers as cordoned.
+// add lists a topic under a cause. If the cause is brokerCordoned, it also records the brokers as cordoned. If
+// every broker that could take a replica already has one, there are too few brokers.
 func (u *UnmovableTopics) add(cause unfitReason, topic string, brokers ...observed.Broker) {
 	topics := map[unfitReason]*[]string{
 		alreadyHasReplica: &u.TooFewBrokers, wrongRack: &u.NoSuitableRack, tooFull: &u.NoFreeDisk,

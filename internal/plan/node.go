@@ -24,7 +24,7 @@ import (
 // own disk mode instead. A rebuild request cannot be withdrawn, so it could otherwise block the node permanently.
 func DecideNode(request upgrade.Request, name string, snapshot observed.Snapshot) model.NodeDecision {
 	decision := decideNodeAndMembers(request, name, snapshot)
-	hasRebuildRequest := !snapshot.Rebuilds.All && snapshot.Rebuilding == nil && snapshot.Rebuilds.CountFor(name) > 0
+	hasRebuildRequest := !snapshot.Rebuilds.All && snapshot.RequestedRebuild == nil && snapshot.Rebuilds.CountFor(name) > 0
 	if hasRebuildRequest && !decision.RebuiltWhileDown && len(decision.Blockers) > 0 {
 		snapshot.Rebuilds = model.Rebuilds{}
 		return decideNodeAndMembers(request, name, snapshot)
@@ -72,7 +72,7 @@ func decideNodeAndMembers(request upgrade.Request, name string, snapshot observe
 	// Leave out the drain's blockers if the provider is already removing the machine, if the Node has been deleted, or
 	// if this decision is for a rebuild request. The blockers would only delay the work on the node's brokers.
 	providerIsRemoving := request.Trigger == upgrade.TriggerHold // the machine is waiting at a lifecycle hook
-	if !providerIsRemoving && !decision.NodeDeleted && snapshot.Rebuilding == nil {
+	if !providerIsRemoving && !decision.NodeDeleted && snapshot.RequestedRebuild == nil {
 		decision.Blockers = lists.AppendNew(decision.Blockers, drainPlan.Blockers...)
 		for _, pod := range drainPlan.Evict {
 			decision.Blockers = append(decision.Blockers, drain.NeverEvictableBlockers(snapshot.Objects, pod)...)
@@ -141,7 +141,7 @@ func recordMember(decision *model.NodeDecision, local observed.LocalMember, snap
 	}
 	// Skip the health check for a rebuild, which has checks of its own. The cluster is expected to be unhealthy then,
 	// because a node is down or a move is under way.
-	expectUnhealthy := decision.RebuiltWhileDown || snapshot.Rebuilding != nil
+	expectUnhealthy := decision.RebuiltWhileDown || snapshot.RequestedRebuild != nil
 	if !expectUnhealthy {
 		decision.Blockers = lists.AppendNew(decision.Blockers, health.ClusterBlockers(snapshot, cluster)...)
 	}

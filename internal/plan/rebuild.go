@@ -56,7 +56,7 @@ func DecideRebuild(request upgrade.Request, target model.RebuildTarget, waveMemb
 	for _, cluster := range snapshot.Clusters {
 		cluster.ExpectDown(lists.Filter(waveMembers, func(other model.WaveMember) bool { return other.Node != name }))
 	}
-	request.Expect, snapshot.Unfinished, snapshot.Rebuilding = nil, sets.New(name), &target
+	request.Expect, snapshot.Unfinished, snapshot.RequestedRebuild = nil, sets.New(name), &target
 	decision := DecideNode(request, name, snapshot)
 	wave := model.Wave{Nodes: []model.NodeDecision{decision}, Blockers: decision.Blockers, Peers: map[string][]model.Peer{}}
 	for _, local := range localMembers {
@@ -103,7 +103,7 @@ func addRebuildFindings(decision *model.NodeDecision, cluster *observed.Discover
 			"Bring the node back if it is down, and use disk: move.")
 		return
 	}
-	if decision.RebuiltWhileDown || snapshot.Rebuilding != nil {
+	if decision.RebuiltWhileDown || snapshot.RequestedRebuild != nil {
 		withNodeDown := *cluster
 		withNodeDown.ExpectDown(slices.Concat(cluster.ExpectedDown, decision.WaveMembers()))
 		decision.Blockers = lists.AppendNew(decision.Blockers, health.OtherBrokerDownBlockers(snapshot, &withNodeDown, decision.Plan.Name)...)

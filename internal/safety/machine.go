@@ -24,8 +24,8 @@ type MachineInput struct {
 	Snapshot observed.Snapshot
 	// Allow says which data the request allows to be lost, and whether the machine's disks survive.
 	Allow model.Allowances
-	// KeepingDisks are the members that Decant has stopped, and that keep their disks on the node.
-	KeepingDisks []model.Member
+	// MembersKeepingDisks are the members that Decant has stopped, and that keep their disks on the node.
+	MembersKeepingDisks []model.Member
 	// Clusters has one snapshot for each cluster that had a member's disk deleted on the node. Each snapshot contains
 	// only that cluster.
 	Clusters []observed.Snapshot
@@ -45,7 +45,7 @@ func atMostOneOtherBrokerNodeIsDown(_ context.Context, in *MachineInput) (*Objec
 }
 
 func membersKeepingDisksAreStopped(_ context.Context, in *MachineInput) (*Objection, error) {
-	for _, member := range in.Snapshot.WithCurrentPodNames(in.KeepingDisks) {
+	for _, member := range in.Snapshot.WithCurrentPodNames(in.MembersKeepingDisks) {
 		switch pod := in.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
 		case pod == nil || pod.Spec.NodeName != in.Node.Name:
 		case !inventory.NodeReady(in.Node): // deleting a pod does not stop it on a node that is down
@@ -62,11 +62,11 @@ func membersKeepingDisksAreStopped(_ context.Context, in *MachineInput) (*Object
 }
 
 // noUnexpectedMember objects to any member's pod or disk on the node. If the machine's disks survive, the members in
-// KeepingDisks are exempt.
+// MembersKeepingDisks are exempt.
 func noUnexpectedMember(_ context.Context, in *MachineInput) (*Objection, error) {
 	var expected []model.Member
 	if in.Allow.DiskSurvives {
-		expected = in.KeepingDisks
+		expected = in.MembersKeepingDisks
 	}
 	return blockOn(membership.CheckExpectedMembers(in.Snapshot, in.Node, expected)...)
 }

@@ -41,8 +41,8 @@ var Operators = []controller.Operator{{
 }}
 
 // setUnbinderPauseReason decides, at the end of an upgrade, whether the PVC unbinder must stay paused. It must if a pod
-// with a bound PVC is unscheduled. The caller may have put a changed replica count in reasons. That reason is dropped
-// for the unbinder, which does not react to replica counts.
+// with a bound PVC is unscheduled. reasons maps each pause annotation to why it must stay. The caller may have kept
+// every annotation because a StatefulSet was resized, which does not matter to the unbinder.
 func setUnbinderPauseReason(o inventory.Objects, pause model.OperatorPause, reasons map[string]string) {
 	delete(reasons, pauseUnbinderAnnotation)
 	for pod := range o.AllPods {
@@ -71,7 +71,8 @@ func pausesUnbinderFor(r *controller.Review, pod *corev1.Pod) bool {
 	return pause != nil && controller.OperatorOf(Operators, *pause).Annotations[pauseUnbinderAnnotation] != ""
 }
 
-// ReviewSidecars adds to the review the controllers that run in the brokers' sidecars, and their blockers. It reads the
+// ReviewSidecars finds conflicting controllers in the brokers' sidecars, and adds them and their blockers to r.
+// It reads the
 // pod templates as well as the pods, because new pods are created from the templates.
 func ReviewSidecars(r *controller.Review) {
 	var containers []corev1.Container
@@ -96,7 +97,7 @@ func ReviewSidecars(r *controller.Review) {
 	}
 }
 
-// ReviewOperatorPods adds to the review the controllers that run in the operator's own pods, and their blockers.
+// ReviewOperatorPods finds conflicting controllers in the operator's own pods, and adds them and their blockers to r.
 func ReviewOperatorPods(r *controller.Review) {
 	operators := operatorPodsWatching(r.Snapshot.Objects, r.Cluster.Ref.Namespace)
 	for _, operator := range operators {
@@ -181,9 +182,9 @@ func operatorPodsWatching(o inventory.Objects, namespace string) []operatorPod {
 }
 
 // isAtLeast reports whether the image has at least the given version. It is false if the tag is not a version.
-func (p operatorPod) isAtLeast(oldest *version.Version) bool {
+func (p operatorPod) isAtLeast(minimum *version.Version) bool {
 	own, err := version.ParseSemantic(p.tag)
-	return err == nil && own.AtLeast(oldest)
+	return err == nil && own.AtLeast(minimum)
 }
 
 // mayUnbind reports whether this operator's unbinder could act on the pod. It reports true if a flag cannot be parsed.

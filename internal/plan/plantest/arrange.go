@@ -270,7 +270,7 @@ func AddNodePoolBroker(w *World, id int32, node, rack string) {
 
 // MachineBlockers runs the safety checks that a machine is empty.
 func MachineBlockers(snapshot observed.Snapshot, node *corev1.Node, allow model.Allowances, kept []model.Member) []upgrade.Blocker {
-	return blockersOf(safety.MachineIsEmpty, &safety.MachineInput{Node: node, Snapshot: snapshot, Allow: allow, KeepingDisks: kept})
+	return blockersOf(safety.MachineIsEmpty, &safety.MachineInput{Node: node, Snapshot: snapshot, Allow: allow, MembersKeepingDisks: kept})
 }
 
 // DecommissionBlockers runs the checks that come before a decommission.

@@ -14,14 +14,14 @@ func (Rules) DecommissionRemovesBroker() bool { return false }
 // DecommissionBegun is false: Kafka does not know that a broker is leaving.
 func (Rules) DecommissionBegun(observed.Cluster, int32) bool { return false }
 
-// VotingBrokers returns none: a broker that is also a KRaft controller is listed among the voters.
+// VotingBrokers returns none, because Cluster.Voters already lists the brokers that are also KRaft controllers.
 func (Rules) VotingBrokers([]observed.Broker) []observed.Broker { return nil }
 
 // BrokersOfUnknownLag returns none: every partition lists its in-sync replicas.
 func (Rules) BrokersOfUnknownLag([]int32) []int32 { return nil }
 
-// StopMayDisturbMoves is true whenever a broker stops: the broker may be the source of a move, and Kafka, unlike
-// Redpanda, has no check that would detect this before the stop.
+// StopMayDisturbMoves is true whenever a broker stops. The broker may be the source of a move, and on Kafka none of
+// Decant's other checks would notice that before the stop.
 func (Rules) StopMayDisturbMoves(stopping []int32) bool { return len(stopping) > 0 }
 
 // RecoversDuringOutage is true: one in-sync replica is enough to lead a partition and to copy it.
