@@ -147,7 +147,11 @@ func TestGhostBrokerRemovalOnRedpanda(t *testing.T) {
 	r.wipeDisk("broker-2", 6)
 	r.awaitGhosts(1, upgrade.Ghost.Removable)
 	r.decant(0, "resume", id)
-	r.awaitBlocker(upgrade.ReasonUnhealthy, "streaming/broker")
+	// The ghost's maintenance flag may be a second blocker at first. When Decant clears that flag, the upgrade counts as
+	// running again for a grace period, and would refuse the removal.
+	r.await("the unhealthy cluster as the only blocker", func(status upgrade.Status) bool {
+		return len(status.Blockers) == 1 && status.Blockers[0].Reason == upgrade.ReasonUnhealthy
+	})
 	assert.Contains(t, r.startGhostRemoval("concurrent", everyGhost).awaitPhase(upgrade.PhaseFailed).Message, "upgrade "+id)
 	assert.Contains(t, r.decant(0, "ghosts", "--remove", "--yes", "--detach").stdout.String(), "decant watch test.ghosts")
 	assert.Contains(t, r.decant(0, "watch", "test.ghosts").stdout.String(), "succeeded: removed broker 2")

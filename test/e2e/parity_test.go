@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/decant/decant/activities"
 	"github.com/decant/decant/test/sim"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/check"
@@ -137,7 +138,11 @@ func (r *runner) labSummary(status upgrade.Status, firstNodes []string, firstPVC
 		for _, event := range history.Events {
 			if scheduled := event.GetActivityTaskScheduledEventAttributes(); scheduled != nil {
 				task, _, _ := strings.Cut(scheduled.GetActivityId(), "#")
-				s.addActivity(strings.TrimPrefix(workflowID, r.upgradeID), task, scheduled.GetActivityType().GetName())
+				name := scheduled.GetActivityType().GetName()
+				// Whether an abort interrupts a write, which the workflow must then wait for, depends on timing.
+				if name != activities.AwaitInFlightWrites.Name || status.Phase != upgrade.PhaseAborted {
+					s.addActivity(strings.TrimPrefix(workflowID, r.upgradeID), task, name)
+				}
 			}
 		}
 	}
