@@ -166,9 +166,13 @@ func unregister(ctx workflow.Context, r *runner, member model.Member) error {
 	return perform(ctx, r, "unregister the old broker id of "+member.Pod, activities.UnregisterBroker, member)
 }
 
+func (t *task) awaitFenced(ctx workflow.Context, member model.Member) (activities.Verdict, error) {
+	return execute(ctx, t.runner, "wait until "+member.Pod+" is fenced or removed", activities.AwaitFenced, member)
+}
+
 // deletePVCs waits until a stopped member is out of its cluster, and deletes its PVCs. It returns false if a proof failed.
 func (t *task) deletePVCs(ctx workflow.Context, r *runner, member model.Member) (bool, error) {
-	verdict, err := execute(ctx, t.runner, "wait until "+member.Pod+" is fenced or removed", activities.AwaitFenced, member)
+	verdict, err := t.awaitFenced(ctx, member)
 	if err != nil || !t.recordAndCheckProof(ctx, verdict) {
 		return false, err
 	}

@@ -192,6 +192,12 @@ func (g *groupRun) scaleDownSurge(ctx workflow.Context, members []model.Member) 
 			break
 		}
 	}
+	if len(members) > 1 && usesNewBehavior(ctx, changeFenceSurgeTogether) {
+		var err error
+		if members, err = g.awaitAllFenced(ctx, members); err != nil {
+			return err
+		}
+	}
 	for _, member := range members {
 		deleted, err := g.deletePVCs(ctx, g.runner, member)
 		switch {
@@ -211,4 +217,27 @@ func (g *groupRun) scaleDownSurge(ctx workflow.Context, members []model.Member) 
 		return g.backOffAfterFailedProof(ctx)
 	}
 	return nil
+}
+
+// awaitAllFenced waits until every surge broker that was scaled down is fenced, and so can receive no new replica. It
+// brings back each broker that has received one, because no PVC is deleted while a broker with replicas is down. It
+// returns the brokers whose ordinals are higher than those of all the brokers that it brought back.
+func (g *groupRun) awaitAllFenced(ctx workflow.Context, members []model.Member) ([]model.Member, error) {
+	var refused []model.Member
+	removable := len(members)
+	for i, member := range members {
+		verdict, err := g.awaitFenced(ctx, member)
+		if err != nil {
+			return nil, err
+		}
+		if verdict.Refusal != "" {
+			refused, removable, g.lastProofFailure = append(refused, member), min(removable, i), verdict.Refusal
+		}
+	}
+	for _, member := range slices.Backward(refused) {
+		if err := undoScaleDown(ctx, g.runner, member); err != nil {
+			return nil, err
+		}
+	}
+	return members[:removable], nil
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -108,4 +109,18 @@ func TestPendingBrokerWithANewDiskOnTheOldNodeIsReportedAsABlocker(t *testing.T)
 	})
 	require.Empty(t, outcome.Violations)
 	requireInOrder(t, outcome.Trace, "FAULT    pod deleted: broker-0", "layout: streaming/broker-0", "status   aborted")
+}
+
+// The topic is created at several moments, some of which fall between the stops of the two surge brokers.
+func TestASurgeBrokerThatGetsAReplicaAsItStopsIsBroughtBack(t *testing.T) {
+	broughtBack := 0
+	for delay := 300 * time.Millisecond; delay < 1500*time.Millisecond; delay += 200 * time.Millisecond {
+		scenario := basicScenario(brokers.Kafka)
+		scenario.SpareNodes, scenario.Request.Surge = 2, "2"
+		scenario.Incidents = []Incident{{Fault: FaultNewTopic, During: "ScaleAway", Nth: 2, Delay: delay}}
+		if strings.Contains(strings.Join(runToSuccess(t, scenario).Trace, "\n"), "undo any scale-down of broker-3") {
+			broughtBack++
+		}
+	}
+	require.Positive(t, broughtBack)
 }
