@@ -100,6 +100,8 @@ type Outcome[T any] struct {
 	// UnansweredAt is when a write last got no answer. A cancelled activity cannot return an Outcome, so it passes this
 	// time in its error's details.
 	UnansweredAt time.Time `json:"doubtedAt,omitzero"` // stored histories use this JSON name
+	// Throttle is set by an activity that waited for a throttled move.
+	Throttle model.ThrottleTrace `json:"throttleTrace,omitzero"`
 }
 
 // Nothing is the input type of an activity that takes no input, and the value type of one that has no result.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/decant/decant/internal/health"
-	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/placement"
@@ -140,32 +139,13 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 			status, err = s.RestorePlacement(ctx, in.Replacements, options)
 		}
 		if balancer, isBalancer := s.Cluster.(system.Balancer); isBalancer && err == nil {
-			status, err = s.rebalance(ctx, balancer, in.Replacements)
+			status, err = s.rebalance(ctx, balancer, in.Replacements, options)
 		}
 		if err != nil || status.Done {
 			return wording.Enumerate(status.Stranded), err
 		}
 		return "", a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", status)
 	})
-}
-
-// rebalance asks the cluster to move replicas onto the replacement brokers. It skips this if there are surge brokers,
-// because the surge brokers are about to be emptied onto the replacements.
-func (s session) rebalance(ctx context.Context, balancer system.Balancer, replacements []model.Replacement) (system.MoveStatus, error) {
-	var ids []int32
-	for _, replacement := range replacements {
-		if replacement.NewID != nil {
-			ids = append(ids, *replacement.NewID)
-		}
-	}
-	if len(ids) == 0 {
-		return system.MoveStatus{Done: true}, nil
-	}
-	objects, err := s.a.objects(ctx, kube.Scope{Namespace: s.ref.Namespace})
-	if err != nil || s.a.findSurgeWorkload(objects, s.owner, s.ref) != nil {
-		return system.MoveStatus{Done: err == nil}, err
-	}
-	return balancer.Rebalance(ctx, ids)
 }
 
 // awaitingMove returns the wait for a move, with its progress. It adds a blocker if the move has made no progress for

@@ -103,6 +103,15 @@ type Progress struct {
 	// StartedAt is when the move was first measured. AdvancedAt is when the move last made progress.
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	AdvancedAt time.Time `json:"advancedAt,omitzero"`
+	// Throttle is the limit on copying that is in force now, in bytes a second for each broker. It is zero if there is no
+	// limit, or if Decant does not know the limit.
+	Throttle Bytes `json:"throttle,omitempty"`
+	// ThrottleCause is why the limit has its current value. ThrottleReason says so in a sentence, with the figures.
+	ThrottleCause  ThrottleCause `json:"throttleCause,omitempty"`
+	ThrottleReason string        `json:"throttleReason,omitempty"`
+	// ResponseTime is how long the slowest broker of the move recently took to answer Decant. It is zero if Decant does
+	// not measure it.
+	ResponseTime Duration `json:"responseTime,omitempty"`
 }
 
 // Percent returns how much of the move is done, in bytes if sizes are known and otherwise in replicas. It returns 100

@@ -14,7 +14,6 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system"
-	"github.com/decant/decant/internal/wording"
 )
 
 // maxMovesInFlight is how many partitions may move at once for each broker that is being emptied. The limit makes
@@ -206,20 +205,9 @@ func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement
 	if err != nil || !agreed {
 		return nil, err
 	}
-	throttle, obstacles := newThrottleChanges(), []string(nil)
-	if options.Throttle != 0 {
-		var topicsWithFullLists []string
-		moves, topicsWithFullLists, err = c.planThrottledReplicas(ctx, m, moves, throttle)
-		if err == nil {
-			err = c.planRates(ctx, m, moves, options.Throttle, throttle)
-		}
-		if err != nil {
-			return nil, err
-		}
-		if len(topicsWithFullLists) > 0 {
-			obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s",
-				wording.Enumerate(topicsWithFullLists), leaderListKey, followerListKey)}
-		}
+	moves, throttle, obstacles, err := c.planThrottle(ctx, m, moves, options)
+	if err != nil {
+		return nil, err
 	}
 	m.recordPartitionCounts(moves)
 	for _, move := range moves {

@@ -15,6 +15,7 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -35,6 +36,26 @@ type pendingThrottleChanges struct {
 
 func newThrottleChanges() pendingThrottleChanges {
 	return pendingThrottleChanges{brokers: map[int32][]configChange{}, topics: map[string][]configChange{}}
+}
+
+// planThrottle computes the changes that throttle the moves, and records the earlier values in m.undo. It returns the
+// moves that can be throttled, and the obstacles to the others.
+func (c *cluster) planThrottle(
+	ctx context.Context, m moveState, moves []placement.Move, options system.MoveOptions,
+) (fitting []placement.Move, changes pendingThrottleChanges, obstacles []string, err error) {
+	changes = newThrottleChanges()
+	if options.Throttle == 0 {
+		return moves, changes, nil, nil
+	}
+	fitting, topicsWithFullLists, err := c.planThrottledReplicas(ctx, m, moves, changes)
+	if err != nil {
+		return nil, changes, nil, err
+	}
+	if len(topicsWithFullLists) > 0 {
+		obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s",
+			wording.Enumerate(topicsWithFullLists), leaderListKey, followerListKey)}
+	}
+	return fitting, changes, obstacles, c.planRates(ctx, m, fitting, options.Throttle, changes)
 }
 
 // planRates adds to changes the settings that throttle each broker that takes part in the moves. It records the
