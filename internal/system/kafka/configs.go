@@ -75,45 +75,67 @@ func describeConfigs(ctx context.Context, from kmsg.Requestor, kind kmsg.ConfigR
 // configChange sets, deletes, appends to or subtracts from one key.
 type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
 
+type resourceChanges = kmsg.IncrementalAlterConfigsRequestResource
+
+// maxTopicsPerRequest keeps a request well below the 10,000 changes that a KRaft controller accepts at once.
+const maxTopicsPerRequest = 1000
+
 func (c *cluster) alterBroker(ctx context.Context, id int32, changes []configChange) error {
-	return c.alterConfigs(ctx, kmsg.ConfigResourceTypeBroker, fmt.Sprint(id), changes)
+	if len(changes) == 0 {
+		return nil
+	}
+	return c.alterConfigs(ctx, resourceChanges{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: fmt.Sprint(id), Configs: changes})
 }
 
-// alterTopic applies changes to a topic's settings. Several changes to the same key are sent in order, in separate
-// requests, because a request may name a key only once.
 func (c *cluster) alterTopic(ctx context.Context, topic string, changes []configChange) error {
-	for len(changes) > 0 {
-		var thisRequest, later []configChange
-		for _, change := range changes {
-			if slices.ContainsFunc(thisRequest, func(other configChange) bool { return other.Name == change.Name }) {
-				later = append(later, change)
-			} else {
-				thisRequest = append(thisRequest, change)
+	return c.alterTopics(ctx, map[string][]configChange{topic: changes})
+}
+
+// alterTopics applies changes to the settings of many topics in few requests. Several changes to the same key of a
+// topic are sent in order, in separate requests, because a request may name a key only once.
+func (c *cluster) alterTopics(ctx context.Context, changesByTopic map[string][]configChange) error {
+	var rounds [][]resourceChanges
+	for topic, changes := range sortedByKey(changesByTopic) {
+		for round := 0; len(changes) > 0; round++ {
+			var thisRound, later []configChange
+			for _, change := range changes {
+				if slices.ContainsFunc(thisRound, func(other configChange) bool { return other.Name == change.Name }) {
+					later = append(later, change)
+				} else {
+					thisRound = append(thisRound, change)
+				}
+			}
+			if round == len(rounds) {
+				rounds = append(rounds, nil)
+			}
+			rounds[round] = append(rounds[round], resourceChanges{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, Configs: thisRound})
+			changes = later
+		}
+	}
+	for _, round := range rounds {
+		for resources := range slices.Chunk(round, maxTopicsPerRequest) {
+			if err := c.alterConfigs(ctx, resources...); err != nil {
+				return err
 			}
 		}
-		if err := c.alterConfigs(ctx, kmsg.ConfigResourceTypeTopic, topic, thisRequest); err != nil {
-			return err
-		}
-		changes = later
 	}
 	return nil
 }
 
-// alterConfigs changes the settings of a topic or a broker. It returns no error for a topic that has been deleted.
-func (c *cluster) alterConfigs(ctx context.Context, kind kmsg.ConfigResourceType, name string, changes []configChange) error {
-	if len(changes) == 0 {
-		return nil
-	}
+// alterConfigs changes the settings of topics or of a broker. It returns no error for a topic that has been deleted.
+func (c *cluster) alterConfigs(ctx context.Context, resources ...resourceChanges) error {
 	request := kmsg.NewPtrIncrementalAlterConfigsRequest()
-	request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: kind, ResourceName: name, Configs: changes}}
+	request.Resources = resources
 	answer, err := request.RequestWith(ctx, c.client)
 	if err != nil {
 		return fmt.Errorf("changing configuration: %w", recordUnansweredOnTimeout(ctx, err))
 	}
+	var firstErr error
 	for _, resource := range answer.Resources {
-		if err := errorOf(resource.ErrorCode, resource.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-			return fmt.Errorf("changing the configuration of %s %s: %w", kind, name, recordUnansweredOnTimeout(ctx, err))
+		err := recordUnansweredOnTimeout(ctx, errorOf(resource.ErrorCode, resource.ErrorMessage))
+		if firstErr == nil && err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+			firstErr = fmt.Errorf("changing the configuration of %s %s: %w", resource.ResourceType, resource.ResourceName, err)
 		}
 	}
-	return nil
+	return firstErr
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,16 +17,15 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// maxMovesInFlight is how many partitions may move at once for each broker that is being emptied. The limit makes
-// partitions finish steadily, so that an abort wastes little copying.
-const maxMovesInFlight = 50
-
 // moveState is what ContinueDecommission, RestorePlacement and Recommission read at the start of each call: the view of the
 // cluster, and the undo log.
 type moveState struct {
 	*view
 	undo *undoEntries
 	byID map[observed.PartitionID]*partition
+	// readAt is when the view had been read, and readTook is how long that took.
+	readAt   time.Time
+	readTook time.Duration
 }
 
 func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (moveState, error) {
@@ -33,11 +33,12 @@ func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (mo
 	if err != nil {
 		return moveState{}, err
 	}
+	began := time.Now()
 	v, err := c.readView(ctx)
 	if err != nil {
 		return moveState{}, err
 	}
-	m := moveState{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
+	m := moveState{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}, readAt: time.Now(), readTook: time.Since(began)}
 	for _, partition := range v.partitions {
 		m.byID[partition.PartitionID] = partition
 		// A broker with stale metadata may still list both the old and the new replicas of a move that the controller
@@ -47,6 +48,12 @@ func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (mo
 		}
 	}
 	return m, nil
+}
+
+// isDecantsMove reports whether a partition is being moved to the brokers that Decant chose.
+func (m moveState) isDecantsMove(p *partition) bool {
+	assignment, recorded := m.undo.assignment(p)
+	return recorded && len(p.removing) > 0 && slices.Equal(assignment.To, p.finalReplicas())
 }
 
 // addRemaining adds a partition, and the bytes that it has yet to copy, to progress.
@@ -80,13 +87,10 @@ func (c *cluster) ContinueDecommission(ctx context.Context, id int32, options sy
 	if err := c.dropExtraReplicas(ctx, m, options.Evacuation.Leaving, &progress); err != nil {
 		return progress, err
 	}
-	isDroppingExtraReplicas, inFlight := progress.ReplicasLeft > 0, 0
+	isDroppingExtraReplicas := progress.ReplicasLeft > 0
 	for _, partition := range m.partitions {
 		if slices.Contains(partition.replicas, id) {
 			m.addRemaining(&progress, partition)
-		}
-		if overlaps(partition.removing, options.Evacuation.Leaving) {
-			inFlight++
 		}
 	}
 	if progress.ReplicasLeft == 0 {
@@ -101,7 +105,7 @@ func (c *cluster) ContinueDecommission(ctx context.Context, id int32, options sy
 			progress.Obstacles = append(progress.Obstacles, blocker.Message)
 		}
 	}
-	refusals, err := c.startMoves(ctx, m, moves, inFlight, options)
+	refusals, err := c.startMoves(ctx, m, moves, options)
 	progress.Obstacles = append(progress.Obstacles, refusals...)
 	return progress, err
 }
@@ -134,7 +138,6 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 			}
 		}
 	}
-	inFlight := progress.ReplicasLeft
 	moves, stranded := placement.Restore(state, assignments, placement.FinalBrokersOf(state, replacements), options.MinFreePercent)
 	for _, move := range moves {
 		m.addRemaining(&progress, m.byID[move.PartitionID])
@@ -142,7 +145,7 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	switch {
 	case progress.ReplicasLeft > 0:
 		options.Final = false // keep these moves in the undo log, so the next call can check them and restore their leaders
-		refusals, err := c.startMoves(ctx, m, moves, inFlight, options)
+		refusals, err := c.startMoves(ctx, m, moves, options)
 		progress.Obstacles = append(progress.Obstacles, refusals...)
 		return progress, err
 	case len(stranded) > 0 && !options.Final:
@@ -160,6 +163,7 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	}
 	clear(m.undo.Assignments)
 	clear(m.undo.PartitionCounts)
+	clear(m.undo.Queues)
 	return system.MoveStatus{Done: true, Stranded: stranded}, m.undo.save(ctx)
 }
 
@@ -174,11 +178,10 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 	}
 	var cancels []placement.Move
 	for _, partition := range m.partitions {
-		assignment, recorded := m.undo.assignment(partition)
-		isDecantsMove := recorded && len(partition.removing) > 0 && slices.Equal(assignment.To, partition.finalReplicas())
+		assignment, _ := m.undo.assignment(partition)
 		// Cancelling drops the new replicas. That is unsafe if a new replica is in sync while an old one is not.
 		safeToCancel := len(without(assignment.From, partition.inSync)) == 0 || !overlaps(partition.adding, partition.inSync)
-		if isDecantsMove && safeToCancel {
+		if m.isDecantsMove(partition) && safeToCancel {
 			cancels = append(cancels, placement.Move{PartitionID: partition.PartitionID})
 		}
 	}
@@ -194,10 +197,9 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 
 // startMoves starts as many of the moves as the limits allow, and returns any obstacles. It saves the undo log before
 // it changes anything in Kafka.
-func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
+func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement.Move, options system.MoveOptions) ([]string, error) {
 	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return m.byID[move.PartitionID].isReassigning })
-	freeSlots := maxMovesInFlight*max(1, len(options.Evacuation.Leaving)) - inFlight
-	moves = moves[:min(len(moves), max(0, freeSlots))]
+	moves = m.limitMoves(moves, minPollInterval)
 	if len(moves) == 0 {
 		return nil, nil
 	}
@@ -256,10 +258,12 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 	// Kafka 4.1 and later reject a change of replication factor unless this field is set. It is set only for the moves
 	// of dropExtraReplicas, which shorten the list of replicas.
 	request.AllowReplicationFactorChange = len(moves[0].To) < len(moves[0].From)
+	topicIndexes := map[string]int{}
 	for _, move := range moves {
-		at := slices.IndexFunc(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool { return t.Topic == move.Topic })
-		if at < 0 {
+		at, isListed := topicIndexes[move.Topic]
+		if !isListed {
 			at = len(request.Topics)
+			topicIndexes[move.Topic] = at
 			request.Topics = append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: move.Topic})
 		}
 		request.Topics[at].Partitions = append(request.Topics[at].Partitions,

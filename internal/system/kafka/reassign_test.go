@@ -102,7 +102,7 @@ func TestAMoveStartsOnlyFromAStableAssignmentAndAfterItIsRecorded(t *testing.T) 
 				c.change(peers, p)
 			}
 			sent := peers.captureReassignments()
-			_, err = peers.connect(t).startMoves(t.Context(), p, []placement.Move{move}, 0, system.MoveOptions{})
+			_, err = peers.connect(t).startMoves(t.Context(), p, []placement.Move{move}, system.MoveOptions{})
 			require.Equal(t, c.store.saveErr, err)
 			require.Equal(t, c.starts, len(sent) > 0)
 			if c.starts {

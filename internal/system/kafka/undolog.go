@@ -28,6 +28,9 @@ type undoEntries struct {
 	ThrottleLists map[string]map[string]listChange `json:"lists"`
 	// Cordons are keyed by broker.
 	Cordons map[int32]cordonChange `json:"cordons,omitempty"`
+	// Queues are keyed by the broker that receives replicas. They undo nothing, and are here so that the next poll, on
+	// any worker, can tell how fast that broker copies.
+	Queues map[int32]queueSample `json:"queues,omitempty"`
 
 	undoLog system.UndoLog
 }
@@ -63,7 +66,7 @@ func loadUndoEntries(undoLog system.UndoLog) (*undoEntries, error) {
 	u := &undoEntries{
 		Assignments: map[string]map[int32]placement.TemporaryAssignment{}, Rates: map[int32]map[string]rateChange{},
 		RestoredRates: map[int32]map[string]rateChange{}, ThrottleLists: map[string]map[string]listChange{},
-		Cordons: map[int32]cordonChange{}, PartitionCounts: map[string]int32{}, undoLog: undoLog,
+		Cordons: map[int32]cordonChange{}, PartitionCounts: map[string]int32{}, Queues: map[int32]queueSample{}, undoLog: undoLog,
 	}
 	return u, undoLog.Load(u)
 }
