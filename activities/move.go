@@ -23,13 +23,14 @@ type BrokerMove struct {
 	Member     model.Member     `json:"member"`
 	Evacuation model.Evacuation `json:"route"` // stored histories use this JSON name
 	Throttle   upgrade.Rate     `json:"throttle,omitempty"`
+	Auto       AutoThrottle     `json:"auto,omitzero"`
 	// Permanent is true if the replicas will not move back, as when a surge broker is emptied.
 	Permanent bool `json:"final,omitempty"`
 }
 
 func (in BrokerMove) moveOptions(s session) system.MoveOptions {
 	return system.MoveOptions{
-		Evacuation: in.Evacuation, Final: in.Permanent, Throttle: in.Throttle, MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock,
+		Evacuation: in.Evacuation, Final: in.Permanent, Throttle: max(0, in.Throttle), MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock,
 	}
 }
 
@@ -116,6 +117,7 @@ type PlacementRestore struct {
 	Cluster      model.ClusterRef    `json:"cluster"`
 	Replacements []model.Replacement `json:"bequests,omitempty"` // stored histories use this JSON name
 	Throttle     upgrade.Rate        `json:"throttle,omitempty"`
+	Auto         AutoThrottle        `json:"auto,omitzero"`
 }
 
 // RestorePlacement moves replicas and leadership back to where they were before the upgrade. The result names the

@@ -210,6 +210,9 @@ func (c *Client) Started(ctx context.Context, id string, request upgrade.Request
 
 // digestOf hashes a request. The digest does not depend on formatting, or on whether defaults are spelled out.
 func digestOf(request upgrade.Request) string {
+	if request.Throttle == upgrade.ThrottleAuto {
+		request.Throttle = 0 // stored digests have no throttle if the request had none
+	}
 	canonical, _ := json.Marshal(request.WithDefaults()) // a Request always marshals
 	return fmt.Sprintf("%x", sha256.Sum256(canonical))
 }

@@ -39,7 +39,8 @@ type Request struct {
 	// Expect describes an upgraded node. Decant skips the nodes that already match, and checks that each node matches
 	// after its upgrade.
 	Expect *Expect `json:"expect,omitempty"`
-	// Throttle limits the rate of replica copying, per broker. If it is zero, the cluster's own limit applies.
+	// Throttle limits the rate of replica copying, per broker. It is a rate, ThrottleAuto or ThrottleCluster. Zero means
+	// ThrottleAuto.
 	Throttle Rate `json:"throttle,omitempty"`
 	// Settle is how long the cluster must stay healthy after each broker's upgrade, before Decant continues.
 	Settle *Duration `json:"settle,omitempty"`
@@ -167,7 +168,7 @@ func ParseRequest(data []byte) (Request, error) {
 	return request.WithDefaults(), request.Validate()
 }
 
-// WithDefaults returns the request with every omitted setting filled in.
+// WithDefaults returns the request with every omitted setting filled in, except the throttle.
 func (r Request) WithDefaults() Request {
 	r.Disk = cmp.Or(r.Disk, DiskMove)
 	r.Provider = cmp.Or(r.Provider, ProviderExternal)

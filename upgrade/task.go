@@ -109,8 +109,8 @@ type Progress struct {
 	// ThrottleCause is why the limit has its current value. ThrottleReason says so in a sentence, with the figures.
 	ThrottleCause  ThrottleCause `json:"throttleCause,omitempty"`
 	ThrottleReason string        `json:"throttleReason,omitempty"`
-	// ResponseTime is how long the slowest broker of the move recently took to answer Decant. It is zero if Decant does
-	// not measure it.
+	// ResponseTime is the latency that Decant recently saw on the slowest broker of the move: the time that the broker took
+	// to answer, plus on Kafka the time that its followers took to catch up. It is zero if Decant does not measure it.
 	ResponseTime Duration `json:"responseTime,omitempty"`
 }
 

@@ -1,5 +1,29 @@
 package upgrade
 
+import "cmp"
+
+// The values of Request.Throttle that are not rates.
+const (
+	// ThrottleAuto makes Decant pace the copying: it raises the rate while clients are well, and cuts the rate when they
+	// are not.
+	ThrottleAuto Rate = -1
+	// ThrottleCluster leaves the cluster's own limit in force, if it has one.
+	ThrottleCluster Rate = -2
+)
+
+var throttleKeywords = map[Rate]string{ThrottleAuto: "auto", ThrottleCluster: "cluster"}
+
+// IsSetByDecant reports whether Decant sets a limit on the brokers under this throttle. It is false for zero, which is
+// how the history of an upgrade that began before ThrottleAuto existed records the cluster's own limit.
+func (r Rate) IsSetByDecant() bool { return r > 0 || r == ThrottleAuto }
+
+// WithDefaultThrottle returns the request with ThrottleAuto in place of an omitted throttle. It is separate from
+// WithDefaults, which is also applied to the requests of running upgrades, whose throttle must not change.
+func (r Request) WithDefaultThrottle() Request {
+	r.Throttle = cmp.Or(r.Throttle, ThrottleAuto)
+	return r
+}
+
 // ThrottleCause is why the limit on copying has its current value. A program may rely on these strings.
 type ThrottleCause string
 

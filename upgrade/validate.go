@@ -76,7 +76,7 @@ func (r Request) validateSettings() error {
 		return errors.New("retire: true moves the replicas to the second StatefulSet, so it cannot be combined with a surge count")
 	case r.Surge != Auto && r.Surge != Never && !surgeIsCount:
 		return fmt.Errorf("surge: %q is not auto, never or a positive count", r.Surge)
-	case r.Throttle < 0:
+	case r.Throttle < 0 && throttleKeywords[r.Throttle] == "":
 		return errors.New("throttle must not be negative")
 	case *r.Settle < 0:
 		return errors.New("settle must not be negative")
@@ -88,8 +88,8 @@ func (r Request) validateRebuild() error {
 	switch {
 	case r.Disk != DiskRebuild && len(r.Dead) > 0:
 		return errors.New("the field dead requires `disk: rebuild`, because a dead node can only be rebuilt")
-	case r.Disk == DiskRebuild && r.Throttle != 0:
-		return errors.New("disk: rebuild cannot be combined with throttle, which would prolong the time in which partitions lack a replica; remove throttle")
+	case r.Disk == DiskRebuild && r.Throttle > 0:
+		return errors.New("disk: rebuild cannot be combined with throttle set to a rate, which would prolong the time in which partitions lack a replica; remove throttle")
 	}
 	for _, node := range r.Dead {
 		if len(validation.IsDNS1123Subdomain(node)) > 0 || len(r.Nodes) > 0 && !slices.Contains(r.Nodes, node) {

@@ -73,10 +73,18 @@ func ParseRate(text string) (Rate, error) {
 	return 0, fmt.Errorf("%q is not a positive amount of bytes with a unit, such as 100MiB or 1GB", text)
 }
 
-func (r Rate) String() string { return Bytes(r).String() + "/s" }
+func (r Rate) String() string {
+	if keyword, isKeyword := throttleKeywords[r]; isKeyword {
+		return keyword
+	}
+	return Bytes(r).String() + "/s"
+}
 
 // MarshalJSON writes the rate exactly, in the largest unit that divides it.
 func (r Rate) MarshalJSON() ([]byte, error) {
+	if keyword, isKeyword := throttleKeywords[r]; isKeyword {
+		return json.Marshal(keyword)
+	}
 	const largestUnit = 3 // GiB
 	amount, unit := int64(r), 0
 	for amount%1024 == 0 && unit < largestUnit {
@@ -86,9 +94,18 @@ func (r Rate) MarshalJSON() ([]byte, error) {
 	return json.Marshal(strconv.FormatInt(amount, 10) + binaryUnits[unit])
 }
 
-// UnmarshalJSON accepts the same text as ParseRate.
+// UnmarshalJSON accepts the same text as ParseRate, and the keywords auto and cluster.
 func (r *Rate) UnmarshalJSON(data []byte) (err error) {
-	*r, err = ParseRate(scalarText(data))
+	text := scalarText(data)
+	for rate, keyword := range throttleKeywords {
+		if text == keyword {
+			*r = rate
+			return nil
+		}
+	}
+	if *r, err = ParseRate(text); err != nil && !strings.ContainsAny(text, "0123456789") {
+		return fmt.Errorf("%q is not auto, cluster or a rate such as 100MiB", text)
+	}
 	return err
 }
 

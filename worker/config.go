@@ -110,6 +110,9 @@ func (c Config) validate() error {
 			return fmt.Errorf("storageClasses.%s: %q is neither local nor network", class, kind)
 		}
 	}
+	if c.Estimates.CopyRate < 0 {
+		return errors.New("estimates.copyRate must be a rate, such as 100MiB")
+	}
 	// Build each component only to validate its settings. That makes no network call, so the clients can be nil.
 	_, catalogErr := c.catalog(nil)
 	_, gatesErr := c.gates()

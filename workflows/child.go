@@ -38,6 +38,8 @@ type ChildInput struct {
 	TracksDataLoss bool `json:"namesLosses,omitempty"`
 	// UsesNamedReports is true if the top workflow accepts report signals that are named after their content.
 	UsesNamedReports bool `json:"namesReports,omitempty"`
+	// UnderDeadline is true if a cloud that limits the time for a drain or a lifecycle hook has triggered the upgrade.
+	UnderDeadline bool `json:"underDeadline,omitempty"`
 	// Ancestors are the workflows above the child, starting with the top workflow.
 	Ancestors []activities.Execution `json:"ancestors,omitempty"`
 }
@@ -45,6 +47,10 @@ type ChildInput struct {
 // gate returns the maintenance windows and alerts that the request wants checked before each disruptive step.
 func (in ChildInput) gate() activities.Gate {
 	return activities.Gate{Windows: in.Request.Windows, TimeZone: in.Request.TimeZone, Alerts: in.Request.Gates}
+}
+
+func (in ChildInput) autoThrottle() activities.AutoThrottle {
+	return activities.AutoThrottle{Gates: in.Request.Gates, UnderDeadline: in.UnderDeadline}
 }
 
 // ChildResult is what a child workflow returns. If the child is aborted or fails, the result is in the error's details.
@@ -126,6 +132,7 @@ func startChild[In any](ctx workflow.Context, top *topWorkflow, child childFunc[
 		Control: link.sentControl, CanaryNodesLeft: max(0, top.nodesLeftInCanary()), MaxUnavailable: top.decision.MaxUnavailable,
 		EarlyCordon: top.decision.Plan.EarlyCordon, NoSetAside: len(top.decision.Plan.Nodes) == 1,
 		Ancestors: top.lineage, TracksDataLoss: top.tracksDataLoss, UsesNamedReports: top.usesNamedReports,
+		UnderDeadline: top.status.Deadline != nil || top.status.Request.Trigger == upgrade.TriggerHold,
 	}
 	input.Request.Nodes = nil // a child has no use for the list, which may be long
 	top.runningChildren++

@@ -34,7 +34,10 @@ func (top *topWorkflow) cleanUp(ctx workflow.Context) error {
 		return err
 	}
 	top.decision.Clusters = leftovers.Locks
-	input := func(common ChildInput) UndoInput { return UndoInput{common, leftovers} }
+	input := func(common ChildInput) UndoInput {
+		common.Request = common.Request.WithDefaultThrottle()
+		return UndoInput{common, leftovers}
+	}
 	if err := runOnlyChild(ctx, top, UndoUpgrade, "undo", "Undo "+leftovers.Upgrade, input); err != nil {
 		return err // the locks stay, so that the cleanup can be run again
 	}

@@ -109,7 +109,9 @@ func (n *nodeRun) withRehearsal(r *runner) *runner {
 }
 
 func (n *nodeRun) moveInput(member model.Member) activities.BrokerMove {
-	return activities.BrokerMove{Member: member, Evacuation: n.wave.Evacuations[member.Cluster.String()], Throttle: n.workflow.Request.Throttle}
+	return activities.BrokerMove{
+		Member: member, Evacuation: n.wave.Evacuations[member.Cluster.String()], Throttle: n.workflow.Request.Throttle, Auto: n.workflow.autoThrottle(),
+	}
 }
 
 func (n *nodeRun) drainTarget() activities.DrainTarget {

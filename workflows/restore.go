@@ -79,7 +79,7 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 			return err
 		}
 	}
-	restore := activities.PlacementRestore{Cluster: cluster, Throttle: g.workflow.Request.Throttle}
+	restore := activities.PlacementRestore{Cluster: cluster, Throttle: g.workflow.Request.Throttle, Auto: g.workflow.autoThrottle()}
 	for _, replacement := range g.replacedBrokers {
 		if replacement.Cluster == cluster {
 			restore.Replacements = append(restore.Replacements, replacement.Replacement)

@@ -141,7 +141,7 @@ func startMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error 
 // while the broker runs. If other brokers are being emptied too, it removes only this broker's throttle.
 func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
 	err := perform(ctx, r, fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), activities.AwaitEmpty, in)
-	if err != nil || in.Throttle == 0 {
+	if err != nil || !in.Throttle.IsSetByDecant() {
 		return err
 	}
 	if len(in.Evacuation.Leaving) > 1 {

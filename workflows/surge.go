@@ -152,7 +152,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 // emptySurgeBrokers empties the surge brokers together, so that no surge broker receives the replicas of another. It
 // returns errStoppedWaiting if a surge broker has to stay because a new topic needs it.
 func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Member) error {
-	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Permanent: true}
+	move := activities.BrokerMove{Throttle: g.workflow.Request.Throttle, Auto: g.workflow.autoThrottle(), Permanent: true}
 	g.waveMembers = lists.Map(members, model.Member.AsWaveMember)
 	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.IDUnknown })
 	move.Evacuation.Leaving = lists.Map(members, func(member model.Member) int32 { return member.ID })
@@ -172,7 +172,7 @@ func (g *groupRun) emptySurgeBrokers(ctx workflow.Context, members []model.Membe
 			return err
 		}
 	}
-	if len(members) > 1 && move.Throttle != 0 {
+	if len(members) > 1 && move.Throttle.IsSetByDecant() {
 		return unthrottle(ctx, g.runner, members[0].Cluster)
 	}
 	return nil

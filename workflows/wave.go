@@ -31,7 +31,7 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	// If several brokers were emptied together, awaitMove removed only each broker's own throttle. Remove the rest of
 	// the cluster's throttles now.
 	for _, cluster := range g.clustersWithMoves {
-		if len(wave.Leaving(cluster)) > 1 && g.workflow.Request.Throttle != 0 {
+		if len(wave.Leaving(cluster)) > 1 && g.workflow.Request.Throttle.IsSetByDecant() {
 			if err := unthrottle(ctx, g.runner, cluster); err != nil {
 				return err
 			}

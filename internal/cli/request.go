@@ -35,7 +35,8 @@ func addRequestFlags(set *pflag.FlagSet) *requestFlags {
 	fields.String("retire", string(upgrade.Auto), "move the replicas to a second StatefulSet, and remove the old brokers permanently: true, false or auto")
 	fields.StringSlice("expect", nil,
 		"what an upgraded node looks like: kubeletVersion=v1.35, osImage=NAME or labels.KEY=VALUE; nodes that already match are skipped")
-	fields.String("throttle", "", "limit replica copying to this much per second for each broker, such as 100MiB")
+	fields.String("throttle", upgrade.ThrottleAuto.String(),
+		"limit on replica copying: auto to follow the clients' latency, cluster for the cluster's own limit, or a rate for each broker such as 100MiB")
 	fields.String("settle", upgrade.DefaultSettle.String(), "how long the cluster must stay healthy after each broker")
 	fields.String("max-unavailable", "1", "how many nodes may be out of service at a time: a count, a percentage, or rack for one rack's nodes")
 	fields.String("early-cordon", string(upgrade.Auto), "cordon all the nodes before the first is drained: true, false or auto")

@@ -313,7 +313,10 @@ func (f *forecast) appendWave(wave upgrade.Wave, nodes []model.NodeDecision, max
 }
 
 func (f *forecast) copyRate() upgrade.Rate {
-	return cmp.Or(f.request.Throttle, f.snapshot.Estimates.CopyRate)
+	if f.request.Throttle > 0 {
+		return f.request.Throttle
+	}
+	return f.snapshot.Estimates.CopyRate
 }
 
 // pointOfNoReturn describes the first step on the node that an abort cannot undo, or returns "" if there is none.

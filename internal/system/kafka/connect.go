@@ -50,6 +50,8 @@ type Client interface {
 type cluster struct {
 	config system.ConnectConfig
 	client Client
+	// pacedRates caches the follower rate that this connection last set on each broker.
+	pacedRates map[int32]string
 }
 
 // Decant finds these optional interfaces by type assertion.

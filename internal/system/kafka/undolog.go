@@ -39,6 +39,8 @@ type rateChange struct {
 	// Before is "" if the broker had no rate of its own.
 	Before string `json:"before,omitempty"`
 	Set    string `json:"set"`
+	// SetEarlier are the rates that Decant set before Set. A stale read or a late write may still show one of them.
+	SetEarlier []string `json:"setEarlier,omitempty"`
 }
 
 type cordonChange struct {

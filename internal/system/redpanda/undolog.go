@@ -6,6 +6,9 @@ import "slices"
 // change, because existing undo logs use those keys.
 type undoEntries struct {
 	throttleChange
+	// EarlierRates are the rates that Decant set before the one in throttleChange. A stale read or a late write may still
+	// show one of them.
+	EarlierRates []int64 `json:"earlierRates,omitempty"`
 	// InMaintenance are the brokers that Decant must take out of maintenance mode. Such a broker was put into that mode
 	// either by Decant, or by the chart's preStop hook when Decant stopped the broker.
 	InMaintenance []int32 `json:"steppedDown,omitempty"`
