@@ -24,6 +24,9 @@ type Plan struct {
 	// is based.
 	Estimate Duration `json:"estimate"`
 	Assumes  string   `json:"assumes,omitempty"`
+	// AssumedCopyRate, in bytes a second for each broker, and AssumedMachineTime are the figures in Assumes.
+	AssumedCopyRate    Bytes    `json:"assumedCopyRate,omitempty"`
+	AssumedMachineTime Duration `json:"assumedMachineTime,omitempty"`
 	// PointOfNoReturn describes the first step that an abort cannot undo.
 	PointOfNoReturn string `json:"pointOfNoReturn,omitempty"`
 	// Losses lists the data of other workloads that would be lost with the nodes, even if the request allows the loss.
@@ -58,6 +61,8 @@ type Wave struct {
 	SurgeBrokers int      `json:"surgeBrokers,omitempty"`
 	Bytes        Bytes    `json:"bytes"`
 	Estimate     Duration `json:"estimate"`
+	// BytesPerBroker is the most bytes that any one broker receives, which determines how long the copying takes.
+	BytesPerBroker Bytes `json:"bytesPerBroker,omitempty"`
 }
 
 // Machines counts the machines that an upgrade needs in addition to the nodes that it upgrades.

@@ -293,7 +293,7 @@ func (f *forecast) appendWave(wave upgrade.Wave, nodes []model.NodeDecision, max
 	if len(nodes) > 1 && !slices.ContainsFunc(nodes[1:], mayGoWithFirst) {
 		atOnce = 1
 	}
-	wave.AtOnce = min(len(nodes), atOnce)
+	wave.AtOnce, wave.BytesPerBroker = min(len(nodes), atOnce), upgrade.Bytes(maxReceived)
 	rounds := (len(nodes) + atOnce - 1) / atOnce
 	copyTime := time.Duration(min(float64(maxReceived)/float64(max(1, f.copyRate())), float64(progress.MaxSeconds))) * time.Second
 	wave.Estimate = upgrade.Duration(copyTime) + upgrade.Duration(rounds)*(f.snapshot.Estimates.MachineTime+settle)
@@ -341,6 +341,7 @@ func pointOfNoReturn(node model.NodeDecision, snapshot observed.Snapshot, wave i
 // summarize fills in the fields that describe the plan as a whole.
 func (f *forecast) summarize() {
 	plan := &f.decision.Plan
+	plan.AssumedCopyRate, plan.AssumedMachineTime = upgrade.Bytes(f.copyRate()), f.snapshot.Estimates.MachineTime
 	plan.Assumes = fmt.Sprintf("%s for each machine", f.snapshot.Estimates.MachineTime)
 	if plan.Bytes > 0 {
 		plan.Assumes = fmt.Sprintf("%s for each broker, and %s", f.copyRate(), plan.Assumes)

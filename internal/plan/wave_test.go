@@ -49,10 +49,10 @@ func TestThePlanForAPoolOfThreeBrokers(t *testing.T) {
 	plan := w.Plan(w.OldNodes()...)
 	require.Empty(t, plan.Blockers)
 	require.Equal(t, []upgrade.Wave{
-		{Nodes: []string{"old-0"}, AtOnce: 1, SurgeBrokers: 1, Bytes: 300, Estimate: 120 * second},
-		{Nodes: []string{"old-1"}, AtOnce: 1, Bytes: 300, Estimate: 120 * second},
-		{Nodes: []string{"old-2"}, AtOnce: 1, Bytes: 300, Estimate: 120 * second},
-		{SurgeBrokers: 1, Bytes: 300, Estimate: 30 * second},
+		{Nodes: []string{"old-0"}, AtOnce: 1, SurgeBrokers: 1, Bytes: 300, BytesPerBroker: 300, Estimate: 120 * second},
+		{Nodes: []string{"old-1"}, AtOnce: 1, Bytes: 300, BytesPerBroker: 300, Estimate: 120 * second},
+		{Nodes: []string{"old-2"}, AtOnce: 1, Bytes: 300, BytesPerBroker: 300, Estimate: 120 * second},
+		{SurgeBrokers: 1, Bytes: 300, BytesPerBroker: 300, Estimate: 30 * second},
 	}, plan.Waves)
 	for i, target := range []string{"broker-3", "broker-0", "broker-1"} {
 		require.Equal(t, target, plan.Nodes[i].Broker.Heir)
