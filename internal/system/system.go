@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -142,6 +143,8 @@ var ErrRecommissioned = errors.New("somebody recommissioned it")
 type MoveOptions struct {
 	// Throttle limits the rate of copying. Zero leaves the cluster's own limit in force.
 	Throttle upgrade.Rate
+	// PollInterval is the usual time until the next call, for which the adapter should start enough moves.
+	PollInterval time.Duration
 	// MinFreePercent is the percentage of a disk that must stay free on each broker that receives replicas.
 	MinFreePercent int
 	// Final is true if the replicas will not be moved back later. ContinueDecommission then does not record their original brokers,

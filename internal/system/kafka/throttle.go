@@ -103,12 +103,7 @@ func (c *cluster) applyThrottle(ctx context.Context, changes pendingThrottleChan
 			return err
 		}
 	}
-	for topic, change := range sortedByKey(changes.topics) {
-		if err := c.alterTopic(ctx, topic, change); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.alterTopics(ctx, changes.topics)
 }
 
 // Unthrottle removes only Decant's entries from the lists of throttled replicas. It restores a broker's earlier rate
