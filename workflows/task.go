@@ -24,6 +24,9 @@ type taskEntry struct {
 	// RebuildNumber is set on a task that a rebuild request adds to the status. It distinguishes that task from other
 	// tasks with the same name.
 	RebuildNumber int `json:"again,omitempty"`
+	// TimedSteps are the steps of a finished node in a large pool, whose Task omits them. Only the estimate of the time
+	// remaining reads them.
+	TimedSteps []upgrade.StepRecord `json:"timedSteps,omitempty"`
 }
 
 // key identifies the task across all its reports.
