@@ -70,8 +70,15 @@ func TestTheRoomOnADiskAllowsForTheMovesInFlight(t *testing.T) {
 		require.NoError(collect, err)
 		require.Len(collect, state.Brokers, 4)
 		require.False(collect, state.LacksDiskReports())
+		require.NotEmpty(collect, f.MovesInFlight())
+		willHave := map[int]int{}
+		for _, group := range f.RaftGroups() {
+			for _, id := range group.Target {
+				willHave[id]++
+			}
+		}
 		for _, broker := range state.Brokers {
-			assert.EqualValues(collect, 270*mebibyte, broker.Disk.Room, "each will have three replicas")
+			assert.EqualValues(collect, (570-100*willHave[int(broker.ID)])*mebibyte, broker.Disk.Room)
 		}
 	}, waitTimeout, pollInterval)
 }

@@ -39,9 +39,12 @@ func TestRedpandaRecordsWhoMadeEachActiveChange(t *testing.T) {
 
 func TestRedpandaShowsAMoveAsTheUnionOfBothSets(t *testing.T) {
 	brokerstest.Run(t, redpanda, 4, func(t *testing.T, f *brokerstest.Fixture) {
-		require.NoError(t, f.Reassign(brokers.Person, firstPartition, []int32{3, 1, 2}))
+		was := f.Partition(0).Replicas
+		free := 0 + 1 + 2 + 3 - was[0] - was[1] - was[2]
+		require.NoError(t, f.Reassign(brokers.Person, firstPartition, []int32{free, was[1], was[2]}))
 		require.Equal(t, brokers.Partition{
-			PartitionID: firstPartition, Replicas: []int32{3, 1, 2, 0}, Adding: []int32{3}, Removing: []int32{0}, InSync: []int32{0, 1, 2}, MinInSync: 2,
+			PartitionID: firstPartition, Replicas: []int32{free, was[1], was[2], was[0]}, Adding: []int32{free}, Removing: was[:1],
+			InSync: was, MinInSync: 2, Leader: was[0],
 		}, *f.Partition(0))
 		f.AdvanceUntil(f.HasNoActiveChanges)
 		require.Equal(t, orders.Bytes, f.BytesMoved())

@@ -71,6 +71,8 @@ var routes = map[string]route{
 	"GET /v1/debug/local_storage_usage":         {access: anyUser, handler: (*Broker).getStorageUsage},
 	"GET /metrics":                              {access: public, handler: (*Broker).getMetrics},
 	"GET /v1/cluster_config":                    {access: superuserOnly, handler: (*Broker).getClusterConfig},
+	"GET /v1/cluster_config/status":             {access: superuserOnly, handler: (*Broker).getConfigStatus},
+	"GET /v1/features/license":                  {access: anyUser, handler: (*Broker).getLicense},
 	"PUT /v1/cluster_config":                    {access: superuserOnly, handler: (*Broker).putClusterConfig},
 }
 

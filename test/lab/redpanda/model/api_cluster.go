@@ -94,25 +94,15 @@ func (b *Broker) getBalancerStatus(request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	moving := len(c.movingPartitions())
 	status := object{
 		"status":                      "starting",
 		"violations":                  object{},
-		"current_reassignments_count": moving,
+		"current_reassignments_count": len(c.movingPartitions()),
 		"partitions_pending_force_recovery_count": -1,
 	}
-	if !c.balancer.hasRun {
-		return status, nil
-	}
-	status["seconds_since_last_tick"] = int((b.model.now - c.balancer.lastPass).Seconds())
-	status["partitions_pending_force_recovery_count"] = 0
-	switch {
-	case moving > 0:
-		status["status"] = "in_progress"
-	case len(c.balancer.failures) > 0:
-		status["status"] = "stalled"
-	default:
-		status["status"] = "ready"
+	if balancer := c.currentBalancer(); balancer.status != "" {
+		status["status"], status["partitions_pending_force_recovery_count"] = balancer.status, 0
+		status["seconds_since_last_tick"] = int((b.model.now - balancer.lastPass).Seconds())
 	}
 	return status, nil
 }
@@ -126,10 +116,10 @@ func (b *Broker) postRebalance(request) (any, error) {
 		return nil, err
 	case c.controllerID() != b.id():
 		return nil, &apiError{status: http.StatusTemporaryRedirect, redirectTo: c.member(c.controllerID()).pod}
-	case c.balancer.rebalanceAfterJoin || c.balancer.rebalanceRequestedOn == b:
+	case c.balancer.rebalanceAfterJoin || c.currentBalancer().rebalanceRequested:
 		return nil, apiErrorf(http.StatusServiceUnavailable, "Service unavailable (Partition configuration update in progress)")
 	}
-	c.balancer.rebalanceRequestedOn, c.balancer.due = b, true
+	c.balancer.rebalanceRequested, c.balancer.due = true, true
 	return nil, nil
 }
 
@@ -139,7 +129,7 @@ func describeMove(p partition) object {
 		"partition_size":         p.size(),
 		"bytes_moved":            p.move.copiedBytes,
 		"bytes_left_to_move":     p.size() - p.move.copiedBytes,
-		"reconfiguration_policy": "full_local_retention",
+		"reconfiguration_policy": p.move.policy,
 	}
 }
 

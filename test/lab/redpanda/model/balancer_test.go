@@ -2,6 +2,8 @@ package model
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -152,7 +154,7 @@ func TestHowFarADecommissionFillsABroker(t *testing.T) {
 			orders := topic("orders", 100, 3, size)
 			orders.UploadedBytes = c.uploaded
 			f := newFixture(t, Options{Topics: []Topic{orders}})
-			f.setProperty(balancingMode, "off")
+			f.setProperty(BalancingMode, "off")
 			for name, value := range c.settings {
 				f.setProperty(name, value)
 			}
@@ -189,14 +191,14 @@ func TestARebalanceRunsDuringADecommission(t *testing.T) {
 func TestWithBalancingOffOnlyAnExplicitRequestRebalances(t *testing.T) {
 	const rebalance = "POST /v1/partitions/rebalance"
 	f := newFixture(t, Options{})
-	f.setProperty(balancingMode, "off")
+	f.setProperty(BalancingMode, "off")
 	f.startOnEmptyDisk(3)
 	f.advance(balancerPeriod)
-	f.setProperty(balancingMode, "node_add")
+	f.setProperty(BalancingMode, "node_add")
 	f.advance(balancerPeriod)
 	assert.Empty(t, f.ReplicasOn(3))
 
-	f.setProperty(balancingMode, "off")
+	f.setProperty(BalancingMode, "off")
 	assert.Equal(t, podName(0), f.serve(1, rebalance, 0).RedirectTo)
 	assert.Equal(t, 200, f.call(0, rebalance).status)
 	assert.Equal(t, 503, f.call(0, rebalance).status)
@@ -208,7 +210,7 @@ func TestWithBalancingOffOnlyAnExplicitRequestRebalances(t *testing.T) {
 func TestContinuousBalancingEmptiesABrokerThatStaysAway(t *testing.T) {
 	for mode, emptied := range map[string]bool{"node_add": false, "continuous": true} {
 		f := newFixture(t, Options{Pods: pods(4)})
-		f.setProperty(balancingMode, mode)
+		f.setProperty(BalancingMode, mode)
 		f.advanceUntil(f.running[3].Stop)
 		f.advance(15 * time.Minute)
 		assert.Zero(t, f.BytesMoved())
@@ -225,4 +227,95 @@ func TestADisabledPartitionNeverMoves(t *testing.T) {
 	f.advance(3 * balancerPeriod)
 	assert.Equal(t, []string{name}, f.ReplicasOn(3))
 	assert.Equal(t, true, f.get(0, "/v1/cluster/health_overview")["is_healthy"])
+}
+
+func (f *fixture) replicasOfTopic(id int, topic string) int {
+	return count(f.ReplicasOn(id), func(name string) bool { return strings.HasPrefix(name, "kafka/"+topic+"/") })
+}
+
+// Broker 3 has by far the fewest replicas in all, but already has its share of the topic "small".
+func TestTheCountOfATopicOutranksTheTotalCount(t *testing.T) {
+	for aware, want := range map[string]int{"true": 4, "false": 6} {
+		f := newFixture(t, Options{Pods: pods(4), Topics: []Topic{topic("small", 12, 1, mebibyte)}})
+		f.decommission(3)
+		require.NoError(t, f.CreateTopic(topic("large", 90, 1, mebibyte)))
+		require.NoError(t, f.Execute(Recommission, 3))
+		require.Equal(t, 3, f.replicasOfTopic(3, "small"))
+		f.setProperty(topicAware, aware)
+		f.remove(0)
+		assert.Equal(t, want, f.replicasOfTopic(3, "small"), "topic-aware: %s", aware)
+	}
+}
+
+func TestTheEmptierDiskBreaksATieOfCounts(t *testing.T) {
+	for seed := range uint64(8) {
+		f := newFixture(t, Options{Seed: seed, Topics: []Topic{topic("orders", 3, 1, mebibyte)}})
+		f.disks[1].OtherBytes = 15 * gibibyte
+		f.remove(0)
+		assert.Len(t, f.ReplicasOn(2), 2)
+	}
+}
+
+func TestModeOffDropsARebalanceOnlyOnceNoMoveIsInFlight(t *testing.T) {
+	f := newFixture(t, Options{Pods: pods(4)})
+	f.setProperty(BalancingMode, modeOff)
+	f.SetMovesPaused(true)
+	require.NoError(t, f.MoveReplica(slices.DeleteFunc(f.ReplicasOn(0), func(name string) bool { return slices.Contains(f.ReplicasOn(1), name) })[0], 0, 1))
+	f.startOnEmptyDisk(4)
+	f.advance(2 * balancerPeriod)
+	require.Empty(t, f.ReplicasOn(4))
+	f.setProperty(BalancingMode, modeNodeAdd)
+	f.advance(balancerPeriod)
+	assert.NotEmpty(t, f.ReplicasOn(4))
+}
+
+func TestContinuousBalancingNeedsALicense(t *testing.T) {
+	const setContinuous = ` {"upsert":{"partition_autobalancing_mode":"continuous"},"remove":[]}`
+	f := newFixture(t, Options{Pods: pods(4)})
+	assert.Equal(t, 200, f.call(0, "PUT /v1/cluster_config?dry_run=true"+setContinuous).status)
+	assert.Nil(t, f.PropertyOverride(BalancingMode))
+	f.setProperty(BalancingMode, modeContinuous)
+
+	f.SetLicense(License{Expired: true})
+	assert.Equal(t, 400, f.call(0, "PUT /v1/cluster_config?dry_run=true"+setContinuous).status)
+	assert.Equal(t, 400, f.call(0, "PUT /v1/cluster_config"+setContinuous).status)
+	assert.Equal(t, modeContinuous, f.get(0, "/v1/cluster_config")[BalancingMode])
+	f.startOnEmptyDisk(4)
+	f.advance(3 * balancerPeriod)
+	assert.NotEmpty(t, f.ReplicasOn(4), "it acts as node_add")
+	f.running[3].Kill()
+	f.advance(20 * time.Minute)
+	assert.NotEmpty(t, f.ReplicasOn(3), "it does not heal")
+}
+
+func TestContinuousBalancingRepairsRacksAndRelievesFullDisks(t *testing.T) {
+	for _, mode := range []string{modeNodeAdd, modeContinuous} {
+		f := newFixture(t, Options{Pods: pods(4), Topics: []Topic{topic("orders", 4, 3, gibibyte)}}, "a", "b", "c", "a")
+		f.setProperty(BalancingMode, mode)
+		require.NoError(t, f.MoveReplica(f.ReplicasOn(0)[0], 1, 3))
+		f.advance(4 * balancerPeriod)
+		assert.Equal(t, mode == modeContinuous, len(f.ReplicasOn(1)) == 4, mode)
+
+		before := len(f.ReplicasOn(0))
+		f.disks[0].OtherBytes = f.disks[0].FreeBytes() - 2*gibibyte
+		f.advance(4 * balancerPeriod)
+		assert.Equal(t, mode == modeContinuous, len(f.ReplicasOn(0)) < before, mode)
+	}
+}
+
+func TestOnlyTheBalancersMovesAreShortWithTieredStorage(t *testing.T) {
+	orders := topic("orders", 4, 1, 100*mebibyte)
+	orders.UploadedBytes = 95 * mebibyte
+	f := newFixture(t, Options{Pods: pods(4), Topics: []Topic{orders}})
+	copiedBy := func(action func()) int64 {
+		before := f.BytesMoved()
+		action()
+		f.advance(3 * balancerPeriod)
+		return f.BytesMoved() - before
+	}
+	assert.EqualValues(t, 100*mebibyte, copiedBy(func() { f.decommission(3) }), "no initial retention is set")
+	f.setProperty(initialRetentionBytes, fmt.Sprint(10*mebibyte))
+	assert.EqualValues(t, 10*mebibyte, copiedBy(func() { f.startOnEmptyDisk(4) }))
+	assert.EqualValues(t, 100*mebibyte, copiedBy(func() { require.NoError(t, f.MoveReplica(f.ReplicasOn(0)[0], 0, 1)) }))
+	assert.EqualValues(t, 10*mebibyte, copiedBy(func() { f.decommission(2) }))
 }

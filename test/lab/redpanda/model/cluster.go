@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"time"
@@ -21,6 +22,7 @@ type cluster struct {
 	states   []brokerState // by broker id
 	groups   []raftGroup   // in the same order as metadata.partitions
 	balancer balancer
+	random   *rand.Rand // breaks the allocator's ties
 }
 
 type metadataSnapshot struct {
@@ -50,7 +52,10 @@ type removalState struct {
 }
 
 func newCluster(m *Model, uuid string) *cluster {
-	return &cluster{metadata: &metadata{config: m.options.bootstrapConfig(), configVersion: 1}, model: m, uuid: uuid}
+	return &cluster{
+		metadata: &metadata{config: m.options.bootstrapConfig(), configVersion: 1}, model: m, uuid: uuid,
+		random: rand.New(rand.NewPCG(m.options.Seed, 0)),
+	}
 }
 
 func (c *cluster) step(elapsed, copyTime time.Duration) {
@@ -74,13 +79,13 @@ func (c *cluster) step(elapsed, copyTime time.Duration) {
 	c.planMoves()
 }
 
-// commit publishes a change of the metadata to the other brokers, and makes the balancer run at its next opportunity.
+// commit publishes a change of the metadata to the other brokers.
 func (c *cluster) commit() {
 	next := metadataSnapshot{metadata: c.clone(), at: c.model.now}
 	if len(c.history) > 0 {
 		next.serial = c.history[len(c.history)-1].serial + 1
 	}
-	c.history, c.balancer.due = append(c.history, next), true
+	c.history = append(c.history, next)
 }
 
 // commitMembership commits a change to a member, which also increments the metadata's version.
@@ -113,7 +118,7 @@ func (c *cluster) register(b *Broker) {
 		slices.SortFunc(c.members, func(a, b member) int { return cmp.Compare(a.id, b.id) })
 	}
 	m := c.member(id)
-	m.pod, m.rack = b.pod, b.rack
+	m.pod, m.rack, c.balancer.due = b.pod, b.rack, true
 	c.commitMembership()
 	b.cluster, b.joinedAt, b.servedSerial = c, now, c.history[len(c.history)-1].serial
 }
@@ -129,7 +134,7 @@ func (c *cluster) decommission(id int) error {
 		return errInvalidTransition(id)
 	}
 	c.model.notifyBeforeCommand(Decommission, id)
-	m.decommissioning = true
+	m.decommissioning, c.balancer.due = true, true
 	c.cancelMoves(func(mv *move) bool { return mv.to == id })
 	c.commitMembership()
 	return nil
@@ -141,7 +146,7 @@ func (c *cluster) recommission(id int) error {
 		return errInvalidTransition(id)
 	}
 	c.model.notifyBeforeCommand(Recommission, id)
-	m.decommissioning, c.states[id].emptyFor = false, 0
+	m.decommissioning, c.states[id].emptyFor, c.balancer.due = false, 0, true
 	c.cancelMoves(func(mv *move) bool { return mv.from == id })
 	c.commitMembership()
 	return nil

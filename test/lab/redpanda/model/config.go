@@ -16,11 +16,14 @@ const (
 	RecoveryRate = "raft_learner_recovery_rate"
 	// AvailabilityTimeout is how long a broker may be offline before continuous balancing moves its replicas.
 	AvailabilityTimeout = "partition_autobalancing_node_availability_timeout_sec"
+	// BalancingMode determines which replicas the partition balancer moves without being asked.
+	BalancingMode = "partition_autobalancing_mode"
 )
 
 // The other cluster properties that the model implements.
 const (
-	balancingMode         = "partition_autobalancing_mode"
+	topicAware            = "partition_autobalancing_topic_aware"
+	initialRetentionBytes = "initial_retention_local_target_bytes_default"
 	concurrentMoves       = "partition_autobalancing_concurrent_moves"
 	maxDiskUsagePercent   = "partition_autobalancing_max_disk_usage_percent"
 	minFreeDiskPercent    = "storage_space_alert_free_threshold_percent"
@@ -41,18 +44,18 @@ const (
 type clusterConfig struct{ overrides, defaults map[string]any }
 
 // nullableTypes maps each property that may be null to a value of the property's type.
-var nullableTypes = map[string]any{targetCapacityPercent: 0.0, targetCapacityBytes: int64(0)}
+var nullableTypes = map[string]any{targetCapacityPercent: 0.0, targetCapacityBytes: int64(0), initialRetentionBytes: int64(0)}
 
 func (o Options) bootstrapConfig() clusterConfig {
 	defaults := map[string]any{
 		RecoveryRate: int64(100 * mebibyte), AvailabilityTimeout: int64(900),
-		balancingMode: "node_add", concurrentMoves: int64(50), maxDiskUsagePercent: int64(80), minFreeDiskPercent: int64(5),
+		BalancingMode: modeNodeAdd, topicAware: true, concurrentMoves: int64(50), maxDiskUsagePercent: int64(80), minFreeDiskPercent: int64(5),
 		spaceManagement: true, reservedPercent: 25.0, targetCapacityPercent: 80.0, targetCapacityBytes: nil,
 		partitionsPerCore: int64(1000), reservedOnFirstCore: int64(0),
-		tieredStorage: false, disableMetrics: false, rackAwareness: false, requireAuth: false, enableSASL: false,
+		tieredStorage: false, initialRetentionBytes: nil, disableMetrics: false, rackAwareness: false, requireAuth: false, enableSASL: false,
 	}
 	if o.Version == Version26_2 {
-		defaults[balancingMode], defaults[partitionsPerCore] = "continuous", int64(5000)
+		defaults[BalancingMode], defaults[partitionsPerCore] = modeContinuous, int64(5000)
 	}
 	return clusterConfig{overrides: map[string]any{requireAuth: o.RequireAuth, enableSASL: o.SASL}, defaults: defaults}
 }
@@ -123,17 +126,49 @@ func (b *Broker) putClusterConfig(r request) (any, error) {
 	for name, raw := range patch.Upsert {
 		upsert[name] = string(raw)
 	}
-	if err := c.configure(upsert, patch.Remove); err != nil {
+	if flag := r.URL.Query().Get("dry_run"); strings.EqualFold(flag, "true") || flag == "1" {
+		_, _, err = c.patchedConfig(upsert, patch.Remove)
+	} else {
+		err = c.configure(upsert, patch.Remove)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return object{"config_version": c.configVersion}, nil
 }
 
+// getConfigStatus lists the version of the configuration that each broker has applied, as far as this broker knows.
+func (b *Broker) getConfigStatus(r request) (any, error) {
+	statuses := []object{}
+	for _, m := range r.view.members {
+		statuses = append(statuses, object{"node_id": m.id, "config_version": r.view.configVersion, "restart": false, "invalid": []string{}, "unknown": []string{}})
+	}
+	return statuses, nil
+}
+
 func (c *cluster) configure(upsert map[string]string, remove []string) error {
+	config, changed, err := c.patchedConfig(upsert, remove)
+	if err != nil {
+		return err
+	}
+	c.model.notifyBeforeCommand(Configure, noBroker)
+	if changed {
+		c.configVersion++
+	}
+	c.config = config
+	c.commit()
+	return nil
+}
+
+// patchedConfig validates a change of the properties, and returns them as they would be afterwards.
+func (c *cluster) patchedConfig(upsert map[string]string, remove []string) (_ clusterConfig, changed bool, _ error) {
 	config, problems := clusterConfig{overrides: maps.Clone(c.config.overrides), defaults: c.config.defaults}, object{}
-	changed := len(remove) > 0
+	changed = len(remove) > 0
 	for name, raw := range upsert {
 		value, err := config.parse(name, raw)
+		if err == nil && name == BalancingMode {
+			err = c.model.checkMode(value.(string))
+		}
 		if err != nil {
 			problems[name] = err.Error()
 			continue
@@ -149,14 +184,19 @@ func (c *cluster) configure(upsert map[string]string, remove []string) error {
 	}
 	if len(problems) > 0 {
 		// The body of this error is a map from property to problem. Every other error's body has a message and a code.
-		return &apiError{status: http.StatusBadRequest, body: problems}
+		return config, false, &apiError{status: http.StatusBadRequest, body: problems}
 	}
-	c.model.notifyBeforeCommand(Configure, noBroker)
-	if changed {
-		c.configVersion++
+	return config, changed, nil
+}
+
+// checkMode refuses "continuous" without a licence, even if that is the mode already.
+func (m *Model) checkMode(mode string) error {
+	switch {
+	case !slices.Contains([]string{modeOff, modeNodeAdd, modeContinuous}, mode):
+		return errors.New("must be one of off,node_add,continuous")
+	case mode == modeContinuous && !m.isLicensed():
+		return errors.New("continuous is restricted to clusters with an enterprise license")
 	}
-	c.config = config
-	c.commit()
 	return nil
 }
 

@@ -93,7 +93,7 @@ func (m *Model) MoveReplica(name string, from, to int) error {
 		if p == nil || p.move != nil || p.disabled || !p.hasReplicaOn(from) || p.hasReplicaOn(to) || c.member(to) == nil {
 			return fmt.Errorf("%s cannot move from broker %d to broker %d", name, from, to)
 		}
-		c.startMove(p, from, to)
+		c.startMove(p, from, to, fullRetention)
 		c.commit()
 		return nil
 	})

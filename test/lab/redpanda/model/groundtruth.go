@@ -135,5 +135,8 @@ func (m *Model) BytesStored() (bytes int64) {
 // BytesMoved returns the bytes copied so far, including by moves that were cancelled.
 func (m *Model) BytesMoved() int64 { return m.originalCluster().balancer.bytesMoved }
 
+// Property returns the value of a cluster property, whether or not it has been set.
+func (m *Model) Property(name string) any { return m.originalCluster().config.value(name) }
+
 // PropertyOverride returns the value to which a cluster property has been set, or nil if the property has not been set.
 func (m *Model) PropertyOverride(name string) any { return m.originalCluster().config.overrides[name] }

@@ -38,7 +38,7 @@ func (c *cluster) reportHealth(members []member) *healthReport {
 		if now-c.states[m.id].lastSeen >= heartbeatTimeout {
 			health.down = append(health.down, m.id)
 		}
-		if !b.Reachable() || now-b.joinedAt < healthMaxAge {
+		if !c.reportsHealth(m.id) {
 			continue
 		}
 		report := c.reportNode(m)
@@ -57,6 +57,12 @@ func (c *cluster) reportHealth(members []member) *healthReport {
 	}
 	health.underReplicated = c.partitionsWhere(c.isUnderReplicated)
 	return health
+}
+
+// reportsHealth reports whether a broker is reachable, and has run for long enough to appear in a health report.
+func (c *cluster) reportsHealth(id int) bool {
+	b := c.states[id].broker
+	return b.Reachable() && c.model.now-b.joinedAt >= healthMaxAge
 }
 
 func (c *cluster) reportGroup(p *partition) groupReport {

@@ -46,7 +46,10 @@ type partition struct {
 // move is the transfer of one replica to another broker. The clones of the metadata share a pointer to it, so even a
 // broker with stale metadata reports the move's current progress.
 type move struct {
-	from, to     int
+	from, to int
+	policy   copyPolicy
+	// bytes is how much the move copies in all.
+	bytes        int64
 	copiedBytes  int64
 	copyFinished bool
 }

@@ -1,8 +1,8 @@
 // Package model simulates a Redpanda cluster and its Admin API in memory. It shares no code with Decant. Two programs
 // run the model: the lab serves it over sockets in real time, and the simulation calls it directly in virtual time.
 //
-// The model is deterministic: it has no goroutines, locks, clock or randomness. Its caller makes one call at a time and
-// advances time with [Model.Step], and the same calls always produce the same state.
+// The model is deterministic: it has no goroutines, locks or clock, and its random choices have a fixed seed. Its caller
+// makes one call at a time and advances time with [Model.Step], and the same calls always produce the same state.
 //
 // The model stores no records. It assumes that producers write to every partition all the time, so a replica that is
 // offline even briefly falls behind. It reproduces Redpanda's inconvenient behaviour too. A change of the metadata
@@ -45,11 +45,12 @@ type Model struct {
 	catchUpTime time.Duration
 	lagging     map[string]bool // by pod name
 	movesPaused bool
+	license     License
 }
 
 // New returns an installation with no broker running yet.
 func New(options Options) *Model {
-	return &Model{options: options, seeds: Seeds{Pods: options.Pods}, catchUpTime: defaultCatchUp, lagging: map[string]bool{}}
+	return &Model{options: options, seeds: Seeds{Pods: options.Pods}, catchUpTime: defaultCatchUp, lagging: map[string]bool{}, license: initialLicense}
 }
 
 // Step advances the model's time by elapsed. If one event causes another, the second event may not happen until the

@@ -6,18 +6,33 @@ import (
 	"time"
 )
 
-func (c *cluster) startMove(p *partition, from, to int) {
-	p.replicas, p.move = slices.Clone(p.replicas), &move{from: from, to: to}
+// copyPolicy determines how much of a partition with tiered storage a move copies. Its values are Redpanda's.
+type copyPolicy string
+
+const (
+	fullRetention copyPolicy = "full_local_retention"
+	// initialRetention is the policy of a decommission and of a rebalance, and of no other move. It copies only
+	// initialRetentionBytes, if that is set, or what has not been uploaded, if that is more.
+	initialRetention copyPolicy = "target_initial_retention"
+)
+
+func (c *cluster) startMove(p *partition, from, to int, policy copyPolicy) {
+	bytes := p.size()
+	if policy == initialRetention && c.config.value(initialRetentionBytes) != nil {
+		bytes = min(bytes, max(p.localOnlyBytes(), c.config.number(initialRetentionBytes)))
+	}
+	p.replicas, p.move = slices.Clone(p.replicas), &move{from: from, to: to, policy: policy, bytes: bytes}
 	p.replicas[slices.Index(p.replicas, from)] = to
 	c.disk(to).setLog(p.position, replicaLog{exists: true, behind: true})
 }
 
-func (c *cluster) cancelMoves(matches func(*move) bool) {
+func (c *cluster) cancelMoves(matches func(*move) bool) (anyCancelled bool) {
 	for i := range c.partitions {
 		if p := &c.partitions[i]; p.move != nil && matches(p.move) {
-			p.replicas, p.move = p.voters, nil
+			p.replicas, p.move, anyCancelled = p.voters, nil, true
 		}
 	}
+	return anyCancelled
 }
 
 // advanceMoves copies data for the moves in flight, and completes the moves that have copied everything.
@@ -59,13 +74,13 @@ func (c *cluster) copyToNewReplicas(partitions []*partition, copyTime time.Durat
 	for _, p := range partitions {
 		leader, mv, disk := c.leader(p), p.move, c.disk(p.move.to)
 		share := (sendLimit - sent[leader] + remainingMoves[leader] - 1) / remainingMoves[leader]
-		bytes := min(share, receiveLimit-received[mv.to], disk.FreeBytes(), p.size()-mv.copiedBytes)
+		bytes := min(share, receiveLimit-received[mv.to], disk.FreeBytes(), mv.bytes-mv.copiedBytes)
 		remainingMoves[leader]--
 		sent[leader] += bytes
 		received[mv.to] += bytes
 		c.balancer.bytesMoved += bytes
 		mv.copiedBytes += bytes
-		mv.copyFinished = mv.copiedBytes == p.size()
+		mv.copyFinished = mv.copiedBytes == mv.bytes
 		disk.setLog(p.position, replicaLog{exists: true, bytes: mv.copiedBytes, behind: !mv.copyFinished})
 	}
 }

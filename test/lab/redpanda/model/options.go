@@ -40,6 +40,8 @@ type Options struct {
 	// Topics are created when the cluster is formed.
 	Topics  []Topic
 	Version Version
+	// Seed determines the allocator's random choices.
+	Seed uint64
 
 	DataPath string
 	// CachePath and CacheBytes describe a separate disk for the cache of tiered storage, if there is one.
