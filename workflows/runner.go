@@ -24,6 +24,8 @@ type sharedState struct {
 	// unpausedActivities counts the running activities that have a gate and were started while the upgrade was not
 	// paused. A pause is not in effect until they have ended.
 	unpausedActivities int
+	// onHeldByPause, unless nil, is told of each change in the number of a task's activities that wait for a resume.
+	onHeldByPause func(ctx workflow.Context, task string, change int)
 	// activityCount numbers the activity ids.
 	activityCount int
 	// tracksDataLoss is true if the run records the data that other workloads lose: see changeTrackDataLoss.
@@ -172,6 +174,9 @@ func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, ca
 		if !call.Gate.Paused {
 			r.unpausedActivities++
 			defer func() { r.unpausedActivities-- }()
+		} else if r.onHeldByPause != nil {
+			r.onHeldByPause(ctx, r.name, 1)
+			defer r.onHeldByPause(ctx, r.name, -1)
 		}
 	}
 	future := workflow.ExecuteActivity(running, activity, call, input)
