@@ -66,7 +66,7 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 	if in.Permanent {
 		in.Member.PVCs = nil // Do not check the PVCs' identity, because a surge broker may have been rebuilt on new PVCs.
 	}
-	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
+	return pollMove(ctx, a, call, in.Member.Cluster, in, func(ctx context.Context, s session, options system.MoveOptions) (Nothing, error) {
 		rehearsalBlockers, err := rehearsal.blockers(ctx)
 		if err != nil {
 			return Nothing{}, err
@@ -96,15 +96,15 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 				return Nothing{}, err
 			}
 		}
-		return Nothing{}, s.Decommission(ctx, in.Member.ID, in.moveOptions(s))
+		return Nothing{}, s.Decommission(ctx, in.Member.ID, options)
 	})
 }
 
 // AwaitEmpty waits, for as long as it takes, until the broker has no replicas.
 func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
-	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (Nothing, error) {
-		status, err := s.ContinueDecommission(ctx, in.Member.ID, in.moveOptions(s))
+	return pollMove(ctx, a, call, in.Member.Cluster, in, func(ctx context.Context, s session, options system.MoveOptions) (Nothing, error) {
+		status, err := s.ContinueDecommission(ctx, in.Member.ID, options)
 		if err != nil || status.Done {
 			return Nothing{}, err
 		}
@@ -125,8 +125,8 @@ type PlacementRestore struct {
 // topics that could not move back.
 func (a *Activities) RestorePlacement(ctx context.Context, call Call, in PlacementRestore) (Outcome[string], error) {
 	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
-	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (string, error) {
-		options := BrokerMove{Throttle: in.Throttle}.moveOptions(s)
+	move := BrokerMove{Throttle: in.Throttle, Auto: in.Auto}
+	return pollMove(ctx, a, call, in.Cluster, move, func(ctx context.Context, s session, options system.MoveOptions) (string, error) {
 		status, err := s.RestorePlacement(ctx, in.Replacements, options)
 		if err == nil && !status.Done && len(status.Stranded) > 0 {
 			// Stranded topics cannot move back at present. Stop trying only if the cluster is healthy, because the

@@ -78,6 +78,7 @@ func (a *Activities) decideUpgrade(ctx context.Context, call Call, request upgra
 	}
 	decision.Plan.Blockers = slices.Concat(blockers, decision.Plan.Blockers)
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
+	decision.Plan.Notes = append(decision.Plan.Notes, a.throttleNotes(ctx, request, decision)...)
 	decision.Plan.Ghosts = a.ghostsForPlan(ctx, snapshot)
 	a.addProviderReview(ctx, request, snapshot, &decision)
 	if request.DryRun || call.Owner.Run == "" { // no upgrade is running, so drop the advice that needs an upgrade's id
@@ -187,6 +188,6 @@ func (a *Activities) ReadRequest(ctx context.Context, call Call, arguments []jso
 			return ParsedRequest{}, upgrade.BadInput(usage, upgrade.WorkflowName, len(arguments))
 		}
 		request, err := upgrade.ParseRequest(arguments[0])
-		return ParsedRequest{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}, err
+		return ParsedRequest{Request: request.WithDefaultThrottle(), Receivers: slices.Sorted(maps.Keys(a.Receivers))}, err
 	})
 }

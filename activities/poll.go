@@ -96,18 +96,22 @@ func pollLoop[T any](ctx context.Context, a *Activities, call Call, wake <-chan 
 		}
 
 		pollTook := a.Clock.Since(polledAt)
-		if !a.sleep(workCtx, wake, a.pauseBetweenPolls(a.Clock.Since(started), wait.Progress), pollTook) {
+		// A slow poll suggests a large cluster, so a longer pause limits the load.
+		nextPollAt := a.Clock.Now().Add(max(a.pauseBetweenPolls(a.Clock.Since(started), wait.Progress), 2*pollTook))
+		if reason.duringPause != nil {
+			reason.duringPause(workCtx, nextPollAt)
+		}
+		if !a.sleep(workCtx, wake, nextPollAt.Sub(a.Clock.Now()), pollTook) {
 			return Outcome[T]{}, interruptionError(ctx)
 		}
 	}
 }
 
-// sleep pauses between two polls, and returns false if ctx ends first. A slow poll suggests a large Kubernetes cluster,
-// so the pause lasts at least 2*pollTook to limit the load. After an event on wake, sleep waits only for another
-// pollTook.
+// sleep pauses between two polls, and returns false if ctx ends first. After an event on wake, it waits only for
+// another pollTook.
 func (a *Activities) sleep(ctx context.Context, wake <-chan struct{}, pause, pollTook time.Duration) bool {
 	select {
-	case <-a.Clock.After(max(pause, 2*pollTook)):
+	case <-a.Clock.After(pause):
 		return true
 	case <-wake:
 	case <-ctx.Done():

@@ -1,9 +1,240 @@
 package activities
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/pacing"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	// probesPerPoll is how often each broker is probed in the pause between two polls.
+	probesPerPoll = 8
+	// signalTimeout is how long a signal may take before it counts as not answering.
+	signalTimeout = 3 * time.Second
+	// slowSignalInterval is the time between two readings of the gates and of the consumer groups. Both change slowly, and
+	// cost more to read than the other signals.
+	slowSignalInterval = 10 * time.Second
+)
+
 // AutoThrottle is what `throttle: auto` needs to know about the upgrade.
 type AutoThrottle struct {
 	// Gates name the gates in the worker's configuration that slow a move while they fire.
 	Gates []string `json:"gates,omitempty"`
 	// UnderDeadline is true if a cloud will remove the node at a deadline, whether or not the node is empty.
 	UnderDeadline bool `json:"underDeadline,omitempty"`
+}
+
+// throttler applies a request's throttle during one activity. Under `throttle: auto` it reads the signals, asks package
+// pacing for the rate, and sets that rate.
+type throttler struct {
+	a        *Activities
+	throttle upgrade.Rate
+	auto     AutoThrottle
+
+	monitor   pacing.Monitor
+	consumers pacing.Consumers
+	state     pacing.State
+	load      observed.Load
+	latency   time.Duration
+	// slowSymptom is what the gates and the consumer groups last showed, at slowReadAt.
+	slowSymptom                  string
+	slowReadAt, loadAt, probedAt time.Time
+	trace                        []model.ThrottleSample
+}
+
+// pollMove is like pollCluster, but for a step that starts or awaits a move. onePoll gets the options with the throttle
+// that is now due. If onePoll waits, pollMove adds the throttle to the wait's progress.
+func pollMove[T any](
+	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, move BrokerMove, onePoll func(context.Context, session, system.MoveOptions) (T, error),
+) (Outcome[T], error) {
+	t := &throttler{a: a, throttle: move.Throttle, auto: move.Auto}
+	outcome, err := pollCluster(ctx, a, call, ref, func(ctx context.Context, s session) (value T, err error) {
+		options := move.moveOptions(s)
+		pacer, isPaced := s.Cluster.(system.Pacer)
+		if isPaced = isPaced && move.Throttle == upgrade.ThrottleAuto; isPaced {
+			if err := t.pace(ctx, s, pacer); err != nil {
+				return value, err
+			}
+			options.IsPaced, options.Throttle = true, t.state.Limit()
+		}
+		value, err = onePoll(ctx, s, options)
+		wait, isWait := errors.AsType[waitError](err)
+		if !isWait || wait.progress == nil {
+			return value, err
+		}
+		t.show(wait.progress)
+		if isPaced {
+			wait.duringPause = func(ctx context.Context, until time.Time) { t.probe(ctx, pacer, until) }
+		}
+		return value, wait
+	})
+	if len(t.trace) > 0 {
+		outcome.Throttle = model.ThrottleTrace{Cluster: ref.String(), Samples: t.trace}
+	}
+	return outcome, err
+}
+
+// pace updates t.state, and the limit on the brokers. A failure to read or to change the cluster is not an error here.
+// The move must go on, and its own requests show whether the cluster is unreachable.
+func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) error {
+	var stored pacing.State
+	if err := s.lock.Recorded(kube.ThrottleAnnotation, &stored); err != nil {
+		return err
+	}
+	if !stored.ChangedAt.Before(t.state.ChangedAt) {
+		t.state = stored
+	}
+	if t.a.Clock.Since(t.loadAt) < pacing.Interval*3/4 {
+		return nil
+	}
+	t.loadAt = t.a.Clock.Now()
+	t.readSlowSignals(ctx, s)
+	var isDecided bool
+	var recordErr error
+	decide := func(signals pacing.Signals) {
+		signals.UnderDeadline, signals.Symptom = t.auto.UnderDeadline, cmp.Or(signals.Symptom, t.slowSymptom)
+		t.latency, isDecided = cmp.Or(signals.Latency.Total(), t.latency), true
+		// Until something is being copied, the step may be paused or blocked, and must not change even the lock.
+		if t.state = pacing.Next(t.state, signals); t.state != stored && len(t.load.Probes) > 0 {
+			recordErr = s.lock.Record(ctx, kube.ThrottleAnnotation, t.state)
+		}
+	}
+	_ = pacer.Pace(ctx, s.lock, func(load observed.Load) (upgrade.Rate, error) {
+		t.load = load
+		t.monitor.AddLoad(t.a.Clock.Now(), load)
+		decide(t.monitor.TakeSignals(t.a.Clock.Now()))
+		return t.state.Limit(), recordErr
+	})
+	if !isDecided {
+		signals := t.monitor.TakeSignals(t.a.Clock.Now())
+		signals.Symptom = "the cluster does not report its load"
+		decide(signals)
+	}
+	return recordErr
+}
+
+// readSlowSignals reads the gates and the consumer groups when that is due.
+func (t *throttler) readSlowSignals(ctx context.Context, s session) {
+	if t.a.Clock.Since(t.slowReadAt) < slowSignalInterval || len(t.load.Probes) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, signalTimeout)
+	defer cancel()
+	t.slowReadAt, t.slowSymptom = t.a.Clock.Now(), ""
+	for _, name := range t.auto.Gates {
+		if blocker, isClosed := t.a.blockerFromAlerts(ctx, name); isClosed {
+			t.slowSymptom = fmt.Sprintf("%s is closed: %.200s", blocker.Subject, blocker.Message)
+			return
+		}
+	}
+	if reader, hasGroups := s.Cluster.(system.ConsumerGroupReader); hasGroups {
+		if groups, _, err := reader.ConsumerGroups(ctx); err != nil {
+			t.slowSymptom = "the cluster does not report its consumer groups"
+		} else {
+			t.slowSymptom = t.consumers.Symptom(t.a.Clock.Now(), groups)
+		}
+	}
+}
+
+// probe measures the brokers' latency at even intervals until the given time. The copying comes in bursts, which a
+// single probe would hit or miss by chance.
+func (t *throttler) probe(ctx context.Context, pacer system.Pacer, until time.Time) {
+	interval := max(t.a.PollInterval, pacing.Interval) / probesPerPoll
+	for len(t.load.Probes) > 0 {
+		due := laterOf(t.a.Clock.Now(), t.probedAt.Add(interval))
+		if !due.Before(until.Add(-shortestPause / 2)) {
+			return
+		}
+		select {
+		case <-t.a.Clock.After(due.Sub(t.a.Clock.Now())):
+			t.probedAt = t.a.Clock.Now()
+			t.probeOnce(ctx, pacer)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *throttler) probeOnce(ctx context.Context, pacer system.Pacer) {
+	ctx, cancel := context.WithTimeout(ctx, signalTimeout)
+	defer cancel()
+	latencies, errs := make([]observed.Latency, len(t.load.Probes)), make([]error, len(t.load.Probes))
+	var group sync.WaitGroup
+	for i, probe := range t.load.Probes {
+		group.Go(func() { latencies[i], errs[i] = pacer.Probe(ctx, probe) })
+	}
+	group.Wait()
+	for i, probe := range t.load.Probes {
+		t.monitor.AddProbe(t.probedAt, probe.Broker, latencies[i], errs[i])
+	}
+}
+
+// show adds the throttle in force to a move's progress, and to the trace for the report.
+func (t *throttler) show(progress *upgrade.Progress) {
+	rate, cause, reason := cmp.Or(t.state.Limit(), t.load.Ceiling), t.state.Cause, t.state.Reason
+	switch {
+	case t.throttle > 0:
+		rate, cause, reason = t.throttle, upgrade.ThrottleFixed, "the request gives this rate"
+	case cause == "":
+		return
+	case t.load.LeftAlone != "":
+		rate, cause, reason = t.load.LeftAloneRate, upgrade.ThrottleFixed, t.load.LeftAlone
+	}
+	progress.Throttle, progress.ThrottleCause, progress.ThrottleReason = upgrade.Bytes(rate), cause, reason
+	progress.ResponseTime = upgrade.Duration(t.latency.Round(100 * time.Microsecond))
+	sample := model.ThrottleSample{Throttle: progress.Throttle, Cause: cause, Reason: reason, ResponseTime: progress.ResponseTime}
+	if last := len(t.trace) - 1; last < 0 || t.trace[last].Throttle != sample.Throttle || t.trace[last].Cause != cause || t.trace[last].ResponseTime != sample.ResponseTime {
+		sample.At = t.a.Clock.Now().UTC().Truncate(time.Millisecond)
+		t.trace = pacing.AddSample(t.trace, sample)
+	}
+}
+
+// throttleNotes returns a plan's notes about `throttle: auto`: each cluster's ceiling, and the signals that are left out.
+func (a *Activities) throttleNotes(ctx context.Context, request upgrade.Request, decision model.Decision) (notes []string) {
+	if request.WithDefaultThrottle().Throttle != upgrade.ThrottleAuto || request.Disk != upgrade.DiskMove || decision.Plan.Bytes == 0 {
+		return nil
+	}
+	for _, ref := range decision.Clusters {
+		conn, err := a.Catalog.Connect(ctx, ref)
+		if err != nil {
+			continue // the plan already has a blocker for a cluster that does not answer
+		}
+		if pacer, isPacer := conn.Cluster.(system.Pacer); isPacer {
+			notes = append(notes, describePacing(ctx, ref, pacer)...)
+		}
+		conn.Close()
+	}
+	return notes
+}
+
+func describePacing(ctx context.Context, ref model.ClusterRef, pacer system.Pacer) (notes []string) {
+	limits, err := pacer.ThrottleLimits(ctx)
+	switch {
+	case err != nil:
+		return []string{fmt.Sprintf("Decant could not read whether %s has a throttle of its own. If it has, that throttle is the ceiling.", ref)}
+	case limits.LeftAlone != "":
+		notes = append(notes, fmt.Sprintf("In %s, %s.", ref, limits.LeftAlone))
+	case limits.Ceiling > 0:
+		notes = append(notes, fmt.Sprintf("Decant paces the copying in %s, up to the cluster's own throttle of %s.", ref, limits.Ceiling))
+	}
+	reader, hasGroups := pacer.(system.ConsumerGroupReader)
+	if !hasGroups {
+		return append(notes, fmt.Sprintf("Decant cannot read the consumer lag in %s, and paces the copying without it.", ref))
+	}
+	if _, denied, _ := reader.ConsumerGroups(ctx); len(denied) > 0 {
+		const noRight = "Decant paces the copying in %s without the consumer lag of %s, because its user lacks the right Describe on those groups."
+		notes = append(notes, fmt.Sprintf(noRight, ref, wording.Enumerate(denied)))
+	}
+	return notes
 }

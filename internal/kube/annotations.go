@@ -31,6 +31,9 @@ const (
 	avoidTaintPrefix       = "decant/avoid-"       // starts the key of a PreferNoSchedule taint
 )
 
+// ThrottleAnnotation is on a lock, and has the state of `throttle: auto`.
+const ThrottleAnnotation = "decant/throttle"
+
 // Owner is the upgrade on whose behalf a change is made. It is unrelated to Kubernetes' owner references.
 type Owner struct {
 	Upgrade string `json:"upgrade"`

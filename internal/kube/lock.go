@@ -179,6 +179,32 @@ func RecordsInLock[T any](ctx context.Context, c *Client, owner Owner, cluster m
 	return records, nil
 }
 
+// Recorded decodes the value that Record has stored under a key. If there is none, it leaves value unchanged.
+func (l *Lock) Recorded(key string, value any) error {
+	if encoded := l.object.Annotations[key]; encoded != "" {
+		if err := json.Unmarshal([]byte(encoded), value); err != nil {
+			return fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, inventory.NameOf(l.object), err)
+		}
+	}
+	return nil
+}
+
+// Record stores a value as JSON in an annotation of the lock. Unlike RecordInLock, it fails if somebody has written the
+// lock since it was read, so the value may depend on the one that it replaces.
+func (l *Lock) Record(ctx context.Context, key string, value any) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	object := l.object.DeepCopy()
+	object.Annotations[key] = string(encoded)
+	if object, err = l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{}); err != nil {
+		return fmt.Errorf("updating the lock: %w", err)
+	}
+	l.object = object
+	return nil
+}
+
 const (
 	undoLogKey = "ledger.json.gz"
 	// maxPartBytes is safely below a ConfigMap's limit of 1 MiB. The lock stores the first part of the undo log, and

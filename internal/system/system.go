@@ -79,6 +79,24 @@ type Decommissioner interface {
 	Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error
 }
 
+// Pacer is a Decommissioner whose copying Decant can pace, for `throttle: auto`.
+type Pacer interface {
+	// ThrottleLimits reads the cluster's own throttles, for the plan.
+	ThrottleLimits(ctx context.Context) (observed.ThrottleLimits, error)
+	// Pace reads the load, calls decide, and limits the moves that are running to the rate that decide returns. A rate of
+	// zero removes Decant's limit. Pace saves what Unthrottle needs in the undo log.
+	Pace(ctx context.Context, undoLog UndoLog, decide func(observed.Load) (upgrade.Rate, error)) error
+	// Probe measures one broker's latency, and changes nothing. Unlike the other methods, it may wait for about a second,
+	// and may be called concurrently.
+	Probe(ctx context.Context, probe observed.Probe) (observed.Latency, error)
+}
+
+// ConsumerGroupReader is a Pacer that can read consumer lag.
+type ConsumerGroupReader interface {
+	// ConsumerGroups reads the positions of the consumer groups. denied names the groups that Decant's user may not read.
+	ConsumerGroups(ctx context.Context) (groups []observed.ConsumerGroup, denied []string, err error)
+}
+
 // Unregisterer is a Decommissioner whose emptied brokers stay registered.
 type Unregisterer interface {
 	// Unregister removes the registration of a broker whose id will not be used again. It must first prove that the
@@ -143,6 +161,9 @@ var ErrRecommissioned = errors.New("somebody recommissioned it")
 type MoveOptions struct {
 	// Throttle limits the rate of copying. Zero leaves the cluster's own limit in force.
 	Throttle upgrade.Rate
+	// IsPaced is true if Pacer.Pace will change the limit during the move. Throttle is then the limit to start with, and
+	// must not raise a limit that the cluster already has.
+	IsPaced bool
 	// PollInterval is the usual time until the next call, for which the adapter should start enough moves.
 	PollInterval time.Duration
 	// MinFreePercent is the percentage of a disk that must stay free on each broker that receives replicas.

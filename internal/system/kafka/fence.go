@@ -58,7 +58,7 @@ func (r fenceCheckingRequestor) Request(ctx context.Context, request kmsg.Reques
 }
 
 // readRequestPrefixes are the prefixes of the names of the requests that change nothing.
-var readRequestPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
+var readRequestPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List", "OffsetFetch"}
 
 func isWrite(key int16) bool {
 	return !slices.ContainsFunc(readRequestPrefixes, func(prefix string) bool { return strings.HasPrefix(kmsg.NameForKey(key), prefix) })

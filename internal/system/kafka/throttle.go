@@ -7,12 +7,10 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/wording"
@@ -44,16 +42,19 @@ func (c *cluster) planThrottle(
 	ctx context.Context, m moveState, moves []placement.Move, options system.MoveOptions,
 ) (fitting []placement.Move, changes pendingThrottleChanges, obstacles []string, err error) {
 	changes = newThrottleChanges()
-	if options.Throttle == 0 {
+	if options.Throttle == 0 && !options.IsPaced {
 		return moves, changes, nil, nil
 	}
-	fitting, topicsWithFullLists, err := c.planThrottledReplicas(ctx, m, moves, changes)
+	fitting, topicsWithFullLists, err := c.planThrottledReplicas(ctx, m, moves, throttledLists(options), changes)
 	if err != nil {
 		return nil, changes, nil, err
 	}
 	if len(topicsWithFullLists) > 0 {
 		obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s",
 			wording.Enumerate(topicsWithFullLists), leaderListKey, followerListKey)}
+	}
+	if options.IsPaced {
+		return fitting, changes, obstacles, c.planStartingRates(ctx, m, fitting, options.Throttle, changes)
 	}
 	return fitting, changes, obstacles, c.planRates(ctx, m, fitting, options.Throttle, changes)
 }
@@ -85,10 +86,7 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 		case current.isOverridden(key) && override == "":
 			continue // leave this rate alone: Kafka hides its value, so Decant could not restore it
 		case !recorded:
-			if restored := u.RestoredRates[id][key]; override != "" && override == restored.Set {
-				override = restored.Before
-			}
-			putNested(u.Rates, id, key, rateChange{Before: override, Set: rate})
+			u.recordRate(id, key, current, rate)
 		case override != change.Before:
 			continue // Decant has set the rate already, or a user has changed it since
 		}
@@ -97,11 +95,35 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 	return changes
 }
 
+// recordRate records that Decant sets a rate on a broker. The first time, it also records the broker's own rate.
+func (u *undoEntries) recordRate(id int32, key string, current configValues, rate string) {
+	change, recorded := u.Rates[id][key]
+	if !recorded {
+		change = u.RestoredRates[id][key]
+	}
+	if override := current.override(key); !recorded && !change.hasSet(override) {
+		change.Before, change.Inherited = override, ""
+		if current[key].Source == kmsg.ConfigSourceDynamicDefaultBrokerConfig {
+			change.Inherited = current.value(key)
+		}
+	}
+	if change.Set != "" && change.Set != rate {
+		change.AlsoSet = lists.AppendNew(change.AlsoSet, change.Set)
+	}
+	change.Set = rate
+	putNested(u.Rates, id, key, change)
+}
+
+func (c rateChange) hasSet(rate string) bool {
+	return rate != "" && (rate == c.Set || slices.Contains(c.AlsoSet, rate))
+}
+
 func (c *cluster) applyThrottle(ctx context.Context, changes pendingThrottleChanges) error {
 	for id, change := range sortedByKey(changes.brokers) {
 		if err := c.alterBroker(ctx, id, change); err != nil {
 			return err
 		}
+		c.cachePacedRate(id, change)
 	}
 	return c.alterTopics(ctx, changes.topics)
 }
@@ -132,11 +154,11 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, onlyBr
 		changes.brokers[id] = planRateRestore(rates, current)
 		undo.markRatesRestored(id)
 	}
-	lists := undo.ThrottleLists
+	topics := undo.ThrottleLists
 	if len(onlyBrokers) > 0 {
-		lists = nil
+		topics = nil
 	}
-	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(lists)), leaderListKey, followerListKey)
+	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(topics)), leaderListKey, followerListKey)
 	if err != nil {
 		return err
 	}
@@ -146,7 +168,7 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, onlyBr
 	if err := c.applyThrottle(ctx, changes); err != nil {
 		return err
 	}
-	clear(lists)
+	clear(topics)
 	return cmp.Or(undo.save(ctx), unreachableErr)
 }
 
@@ -159,7 +181,7 @@ func planRateRestore(rates map[string]rateChange, current configValues) []config
 	var changes []configChange
 	for key, change := range sortedByKey(rates) {
 		switch currentRate := current.value(key); {
-		case current.isOverridden(key) && currentRate != "" && currentRate != change.Set && currentRate != change.Before:
+		case current.isOverridden(key) && currentRate != "" && !change.hasSet(currentRate) && currentRate != change.Before:
 			// A user has changed the rate, so leave it. Reading the earlier value does not count as a user's change,
 			// because the read may be stale.
 		case change.Before == "":
@@ -180,141 +202,4 @@ func sortedByKey[K cmp.Ordered, V any](table map[K]V) iter.Seq2[K, V] {
 			}
 		}
 	}
-}
-
-// maxValueLength is the longest value that Kafka accepts for a setting.
-const maxValueLength = 32767
-
-var listKeys = []string{followerListKey, leaderListKey}
-
-// planThrottledReplicas computes the changes that add the moving replicas to their topics' lists of throttled replicas,
-// and that remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists
-// are full.
-func (c *cluster) planThrottledReplicas(
-	ctx context.Context, m moveState, moves []placement.Move, changes pendingThrottleChanges,
-) (fitting []placement.Move, topicsWithFullLists []string, err error) {
-	byTopic := map[string][]placement.Move{}
-	for _, move := range moves {
-		byTopic[move.Topic] = append(byTopic[move.Topic], move)
-	}
-	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(byTopic)), leaderListKey, followerListKey)
-	fitsInLists := map[observed.PartitionID]bool{}
-	for topic, current := range sortedByKey(configs) {
-		var fittingMoves int
-		changes.topics[topic], fittingMoves = m.undo.planTopicLists(topic, current, byTopic[topic], m.hasMoveEnded)
-		for _, move := range byTopic[topic][:fittingMoves] {
-			fitsInLists[move.PartitionID] = true
-		}
-		if fittingMoves == 0 {
-			topicsWithFullLists = append(topicsWithFullLists, topic)
-		}
-	}
-	return slices.DeleteFunc(moves, func(move placement.Move) bool { return !fitsInLists[move.PartitionID] }), topicsWithFullLists, err
-}
-
-// hasMoveEnded reports whether a partition's move is over. It is false for a move that another Temporal activity has
-// put in the undo log but has not yet started.
-func (m moveState) hasMoveEnded(id observed.PartitionID) bool {
-	partition := m.byID[id]
-	if partition == nil {
-		return true
-	}
-	assignment, recorded := m.undo.assignment(partition)
-	return !partition.isReassigning && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
-}
-
-// planTopicLists computes the changes to one topic's lists of throttled replicas, and records the added entries in u.
-// It covers as many of the moves as fit in the lists, and returns that number. An entry that it removes from a list
-// stays in the undo log, because a late write may add the entry to the list again.
-func (u *undoEntries) planTopicLists(
-	topic string, current configValues, moves []placement.Move, hasMoveEnded func(observed.PartitionID) bool,
-) (changes []configChange, fittingMoves int) {
-	listed, endedEntries := map[string][]string{}, map[string][]string{}
-	fittingMoves = len(moves)
-	for _, key := range listKeys {
-		listed[key] = splitList(current.value(key))
-		if slices.Contains(listed[key], "*") {
-			continue
-		}
-		length := -1 // the first entry needs no comma
-		for _, entry := range listed[key] {
-			if u.ThrottleLists[topic][key].hasAdded(entry) && hasMoveEnded(observed.PartitionID{Topic: topic, Index: partitionOfEntry(entry)}) {
-				endedEntries[key] = append(endedEntries[key], entry)
-			} else {
-				length += len(entry) + 1
-			}
-		}
-		for i, move := range moves[:fittingMoves] {
-			length += len(strings.Join(throttleListEntries(key, move), ",")) + 1
-			if length > maxValueLength {
-				fittingMoves = i
-				break
-			}
-		}
-	}
-	for _, key := range listKeys {
-		change, recorded := u.ThrottleLists[topic][key]
-		// An entry that Decant added earlier is added again even if the list shows it, because a stale read may show an
-		// entry that has been removed.
-		toAdd := slices.DeleteFunc(throttleListEntries(key, moves[:fittingMoves]...), func(entry string) bool {
-			return slices.Contains(listed[key], entry) && !change.hasAdded(entry)
-		})
-		changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpSubtract, key, endedEntries[key])...)
-		if len(toAdd) == 0 || slices.Contains(listed[key], "*") {
-			continue
-		}
-		if !recorded {
-			change.WasSet = current.isOverridden(key)
-		}
-		change.Added = slices.Compact(slices.Sorted(slices.Values(append(change.Added, toAdd...))))
-		putNested(u.ThrottleLists, topic, key, change)
-		changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpAppend, key, toAdd)...)
-	}
-	return changes, fittingMoves
-}
-
-// throttleListEntries returns the moves' entries, as partition:broker, for one list of throttled replicas. The leader
-// list gets the replicas that send data, and the follower list gets the replicas that receive data.
-func throttleListEntries(key string, moves ...placement.Move) (entries []string) {
-	for _, move := range moves {
-		ids := move.From
-		if key == followerListKey {
-			ids = without(move.To, move.From)
-		}
-		for _, id := range ids {
-			entries = append(entries, fmt.Sprintf("%d:%d", move.Index, id))
-		}
-	}
-	return entries
-}
-
-func partitionOfEntry(entry string) int32 {
-	number, _, _ := strings.Cut(entry, ":")
-	index, _ := strconv.ParseInt(number, 10, 32) // throttleListEntries wrote the entry, so it is valid
-	return int32(index)
-}
-
-func planListRestore(lists map[string]listChange, current configValues) []configChange {
-	var changes []configChange
-	for key, change := range sortedByKey(lists) {
-		if othersEntries := slices.DeleteFunc(splitList(current.value(key)), change.hasAdded); len(othersEntries) == 0 && !change.WasSet {
-			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
-		} else {
-			changes = append(changes, listChanges(kmsg.IncrementalAlterConfigOpSubtract, key, change.Added)...)
-		}
-	}
-	return changes
-}
-
-// listChanges appends or subtracts entries, split into as many changes as maxValueLength requires.
-func listChanges(op kmsg.IncrementalAlterConfigOp, key string, entries []string) (changes []configChange) {
-	const longestEntry = len("2147483647:2147483647,")
-	for chunk := range slices.Chunk(entries, maxValueLength/longestEntry) {
-		changes = append(changes, configChange{Op: op, Name: key, Value: new(strings.Join(chunk, ","))})
-	}
-	return changes
-}
-
-func splitList(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 }

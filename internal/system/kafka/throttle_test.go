@@ -104,7 +104,7 @@ func offBrokerOne(partitions ...int32) (moves []placement.Move) {
 
 // list plans a topic's lists from the given read, applies the changes, and returns how many moves fit.
 func (o overrides) list(undo *undoEntries, read configValues, moves []placement.Move, ended ...int32) int {
-	changes, count := undo.planTopicLists("orders", read, moves, func(id observed.PartitionID) bool { return slices.Contains(ended, id.Index) })
+	changes, count := undo.planTopicLists("orders", listKeys, read, moves, func(id observed.PartitionID) bool { return slices.Contains(ended, id.Index) })
 	o.apply(changes)
 	return count
 }

@@ -39,8 +39,10 @@ type rateChange struct {
 	// Before is "" if the broker had no rate of its own.
 	Before string `json:"before,omitempty"`
 	Set    string `json:"set"`
-	// SetEarlier are the rates that Decant set before Set. A stale read or a late write may still show one of them.
-	SetEarlier []string `json:"setEarlier,omitempty"`
+	// AlsoSet are the other rates that Decant has set. A stale read or a late write may show any of them.
+	AlsoSet []string `json:"alsoSet,omitempty"`
+	// Inherited is the default that all brokers share, if the broker had no rate of its own.
+	Inherited string `json:"inherited,omitempty"`
 }
 
 type cordonChange struct {

@@ -215,6 +215,7 @@ type partitionEntry struct {
 	PartitionID *int32     `json:"partition_id"`
 	Replicas    replicaSet `json:"replicas"`
 	Disabled    bool       `json:"disabled"`
+	Leader      *int32     `json:"leader_id"`
 
 	Partition *int32     `json:"partition"`
 	Previous  replicaSet `json:"previous_replicas"`

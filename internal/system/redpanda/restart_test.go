@@ -205,7 +205,7 @@ func TestThrottleAndMaintenanceShareTheUndoLog(t *testing.T) {
 	r.transferLeadership(1, "")
 	f.decommission(cluster, 3, system.MoveOptions{Throttle: mebibyte, UndoLog: r.undoLog})
 	f.retry(func() error { return cluster.Unthrottle(t.Context(), r.undoLog) })
-	assert.JSONEq(t, `{"lifted": 1048576, "steppedDown": [1]}`, string(r.undoLog.JSON))
+	assert.JSONEq(t, `{"lifted": 1048576, "defaultRate": 104857600, "steppedDown": [1]}`, string(r.undoLog.JSON))
 
 	f.remove(cluster, 3)
 	r.undoLog.JSON = []byte(`{"rate": 7, "steppedDown": [3]}`)

@@ -9,6 +9,8 @@ type undoEntries struct {
 	// EarlierRates are the rates that Decant set before the one in throttleChange. A stale read or a late write may still
 	// show one of them.
 	EarlierRates []int64 `json:"earlierRates,omitempty"`
+	// DefaultRate is the rate that was in force before Decant's, if that was Redpanda's default.
+	DefaultRate int64 `json:"defaultRate,omitempty"`
 	// InMaintenance are the brokers that Decant must take out of maintenance mode. Such a broker was put into that mode
 	// either by Decant, or by the chart's preStop hook when Decant stopped the broker.
 	InMaintenance []int32 `json:"steppedDown,omitempty"`

@@ -65,6 +65,10 @@ func (c *call) serve(request kmsg.Request) kmsg.Response {
 		return c.describeConfigs(request)
 	case *kmsg.DescribeQuorumRequest:
 		return c.describeQuorum(request)
+	case *kmsg.ListOffsetsRequest:
+		return c.listOffsets(request)
+	case *kmsg.ListGroupsRequest:
+		return &kmsg.ListGroupsResponse{} // the simulated cluster has no consumers
 	case *kmsg.ListPartitionReassignmentsRequest:
 		return c.listReassignments(request)
 	case *kmsg.AlterPartitionAssignmentsRequest:

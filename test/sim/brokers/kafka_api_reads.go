@@ -141,6 +141,26 @@ func (c *call) describeLogDirs(request *kmsg.DescribeLogDirsRequest) kmsg.Respon
 	return &kmsg.DescribeLogDirsResponse{Dirs: []kmsg.DescribeLogDirsResponseDir{dir}}
 }
 
+// listOffsets answers for the partitions that the broker leads. The simulation stores no records, so an offset is a
+// number of bytes, and every write is committed at once.
+func (c *call) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response {
+	answer := &kmsg.ListOffsetsResponse{}
+	for _, topic := range request.Topics {
+		results := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+		for _, asked := range topic.Partitions {
+			result := kmsg.ListOffsetsResponseTopicPartition{Partition: asked.Partition, ErrorCode: kerr.NotLeaderForPartition.Code}
+			for _, p := range c.cluster.partitions {
+				if p.PartitionID == (PartitionID{topic.Topic, asked.Partition}) && p.Leader == c.member.ID {
+					result.ErrorCode, result.Offset = 0, c.store.bytes(p)
+				}
+			}
+			results.Partitions = append(results.Partitions, result)
+		}
+		answer.Topics = append(answer.Topics, results)
+	}
+	return answer
+}
+
 type setting struct {
 	value  string
 	source kmsg.ConfigSource
