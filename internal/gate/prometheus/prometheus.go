@@ -1,6 +1,6 @@
-// Package prometheus implements a gate that reads the alerts of a Prometheus server.
+// Package prometheus implements a gate that reads the alerts of a Prometheus server, or the result of a query.
 //
-// It reads the rules API and not the ALERTS series, because an empty query result looks the same whether no alert fires
+// For alerts, it reads the rules API and not the ALERTS series, because an empty query result looks the same whether no alert fires
 // or no rule is being evaluated.
 package prometheus
 
@@ -26,15 +26,20 @@ type Settings struct {
 	URL string `json:"url"`
 	// Match is a list of PromQL label matchers, such as severity="critical",team=~"data.*". If it is empty, every alert
 	// matches.
-	Match     string `json:"match"`
-	TokenFile string `json:"tokenFile"`
-	CAFile    string `json:"caFile"`
+	Match string `json:"match"`
+	// Query, unless empty, is a PromQL query that replaces the alerts. The gate fires while a result is above Limit.
+	Query     string   `json:"query"`
+	Limit     *float64 `json:"limit"`
+	TokenFile string   `json:"tokenFile"`
+	CAFile    string   `json:"caFile"`
 }
 
 // Gate implements gate.Gate. Its errors never contain the token, the URL's user or the URL's query.
 type Gate struct {
 	api   v1.API
 	match matchers
+	query string
+	limit float64
 }
 
 // New validates the settings and returns a gate. It makes no request.
@@ -42,6 +47,14 @@ func New(settings Settings) (*Gate, error) {
 	api, err := newAPI(settings)
 	if err != nil {
 		return nil, err
+	}
+	switch hasQuery := strings.TrimSpace(settings.Query) != ""; {
+	case hasQuery != (settings.Limit != nil):
+		return nil, errors.New("give both query and limit, or neither")
+	case hasQuery && settings.Match != "":
+		return nil, errors.New("give either match or query, not both")
+	case hasQuery:
+		return &Gate{api: api, query: settings.Query, limit: *settings.Limit}, nil
 	}
 	match, err := parseMatchers(settings.Match)
 	if err != nil {
@@ -55,6 +68,9 @@ func New(settings Settings) (*Gate, error) {
 func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if g.query != "" {
+		return g.resultsAboveLimit(ctx)
+	}
 	result, err := g.api.Rules(ctx, nil)
 	if err != nil {
 		return nil, requestError("rules", err)

@@ -44,6 +44,22 @@ func TestAgainstPrometheus(t *testing.T) {
 	require.NoError(t, server.Fire(ctx, "KafkaOffline", map[string]string{"severity": "critical", "namespace": "x"}))
 	expect(offline)
 
+	query := func(query string) ([]string, error) {
+		return newGate(t, prometheus.Settings{URL: server.URL, Query: query, Limit: new(0.5)}).Firing(ctx)
+	}
+	for text, want := range map[string][]string{
+		"0.5": nil, "vector(0.2)": nil, "1": {"the query is 1, above its limit of 0.5"},
+		`label_replace(vector(0.75), "pod", "a", "", "") or vector(NaN)`: {`the query{pod="a"} is 0.75, above its limit of 0.5`},
+	} {
+		above, err := query(text)
+		require.NoError(t, err, text)
+		require.Equal(t, want, above, text)
+	}
+	for text, want := range map[string]string{"misspelt": "no number", "vector(NaN)": "no number", "up[1m]": "instant vector", "rate(": "parse error"} {
+		_, err := query(text)
+		require.ErrorContains(t, err, want, text)
+	}
+
 	server.Stop()
 	_, err = critical.Firing(ctx)
 	require.Error(t, err)
