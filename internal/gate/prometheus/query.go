@@ -15,7 +15,7 @@ import (
 // resultsAboveLimit runs the gate's query, and describes each result that is above the limit. A query without any
 // number in its result is an error, because a misspelt metric would otherwise keep the gate open for good.
 func (g *Gate) resultsAboveLimit(ctx context.Context) ([]string, error) {
-	result, _, err := g.api.Query(ctx, g.query, time.Time{})
+	result, _, _, err := g.api.Query(ctx, g.query, time.Time{})
 	if err != nil {
 		return nil, requestError("query", err)
 	}
