@@ -34,6 +34,8 @@ const (
 
 	// drainTime is how long the queues get to drain after a cut, before Decant cuts again.
 	drainTime = 2 * Interval
+	// dwellTime is how long a rate near the one that last did harm must do none, before Decant raises it.
+	dwellTime = 3 * Interval
 	// unrelatedAfter is how long a symptom must last at the lowest rate to show that the copying does not cause it.
 	unrelatedAfter = time.Minute
 	// restartAfter is how long a rate stays valid while nothing is being copied. The clients' load may change meanwhile.
@@ -182,7 +184,7 @@ func (s State) cut(symptom string, signals Signals) State {
 		s.HarmfulRate = rate
 	}
 	factor := 0.8
-	if signals.Symptom != "" || signals.Latency.Total() > 3*s.latencyLimit() {
+	if isCutAlready || signals.Symptom != "" || signals.Latency.Total() > 3*s.latencyLimit() {
 		factor = 0.5
 	}
 	switch lower := scaled(rate, factor); {
@@ -205,12 +207,10 @@ func (s State) raised(signals Signals) State {
 	}
 	rate := s.Rate
 	isLimiting := signals.CopyRate >= scaled(s.Rate, 0.7)
-	if isLimiting && signals.UnderReplicated == 0 {
-		step := 0.5
-		if s.HarmfulRate > 0 {
-			step = min(0.5, max(0.05, math.Abs(float64(s.Rate-s.HarmfulRate))/float64(2*s.Rate)))
-		}
-		rate = scaled(rate, 1+step)
+	distance := math.Abs(float64(s.Rate-s.HarmfulRate)) / float64(s.Rate)
+	mustDwell := distance < 0.12 && signals.At.Sub(s.ChangedAt) < dwellTime
+	if isLimiting && !mustDwell && signals.UnderReplicated == 0 {
+		rate = scaled(rate, 1+min(0.5, max(0.04, distance/2)))
 	}
 	switch floor := s.floor(signals); {
 	case floor > rate:

@@ -32,10 +32,7 @@ func (m moveState) copyingBrokers() (senders, receivers sets.Set[int32]) {
 // load describes the copying. topics has the lists of throttled replicas of every topic on the receivers.
 func (m moveState) load(topics map[string]configValues) observed.Load {
 	senders, receivers := m.copyingBrokers()
-	listed := map[string]sets.Set[string]{}
-	for topic, config := range topics {
-		listed[topic] = sets.New(splitList(config.value(followerListKey))...)
-	}
+	listed := followerLists(topics)
 	var load observed.Load
 	down, led := sets.New[int32](), map[int32][]observed.PartitionID{}
 	for _, p := range m.partitions {
@@ -50,7 +47,7 @@ func (m moveState) load(topics map[string]configValues) observed.Load {
 				down.Insert(id)
 			}
 			// The writes to a listed replica count against the rate even while the replica is in sync.
-			if entries := listed[p.Topic]; receivers.Has(id) && id != p.leader && entries.HasAny("*", fmt.Sprintf("%d:%d", p.Index, id)) {
+			if receivers.Has(id) && id != p.leader && listed.has(p, id) {
 				load.LimitDelaysRecovery = load.LimitDelaysRecovery || slices.Contains(lagging, id)
 				load.Throttled = append(load.Throttled, observed.ThrottledReplica{
 					PartitionID: p.PartitionID, LimitedBy: id, LeaderBytes: p.bytes, Bytes: m.disks[id].logSizes[p.PartitionID],

@@ -99,7 +99,8 @@ func parseRate(text string) upgrade.Rate {
 	return 0
 }
 
-// Pace sets the follower rate of the brokers that are receiving copies.
+// Pace sets the follower rate of the brokers that are receiving copies. It also keeps the follower lists to exactly the
+// replicas that are being added, because the writes to a replica that stays listed would use up the rate.
 func (c *cluster) Pace(ctx context.Context, undoLog system.UndoLog, decide func(observed.Load) (upgrade.Rate, error)) error {
 	m, err := c.readMoveState(ctx, undoLog)
 	if err != nil {
@@ -126,15 +127,29 @@ func (c *cluster) Pace(ctx context.Context, undoLog system.UndoLog, decide func(
 		return c.Unthrottle(ctx, undoLog, throttled...)
 	}
 	changes := newThrottleChanges()
+	unlisted := m.unlistedMoves(topics)
 	for topic, current := range topics {
-		changes.topics[topic] = listChanges(kmsg.IncrementalAlterConfigOpSubtract, followerListKey, m.undo.endedEntries(topic, followerListKey, current, m.hasMoveEnded))
+		changes.topics[topic], _ = m.undo.planTopicLists(topic, []string{followerListKey}, current, unlisted[topic], m.hasMoveEnded)
 	}
-	if c.planPacedRates(m.undo, rates, receivers, rate, changes) {
+	if c.planPacedRates(m.undo, rates, receivers, rate, changes) || len(unlisted) > 0 {
 		if err := m.undo.save(ctx); err != nil {
 			return err
 		}
 	}
 	return c.applyThrottle(ctx, changes)
+}
+
+// unlistedMoves returns, by topic, Decant's running moves that the follower lists lack. Strimzi's Topic Operator removes
+// the lists from the topics that it manages.
+func (m moveState) unlistedMoves(topics map[string]configValues) map[string][]placement.Move {
+	unlisted, listed := map[string][]placement.Move{}, followerLists(topics)
+	for _, p := range m.partitions {
+		missing := lists.Filter(p.adding, func(id int32) bool { return !listed.has(p, id) })
+		if _, wasRead := topics[p.Topic]; wasRead && len(missing) > 0 && m.isDecantsMove(p) {
+			unlisted[p.Topic] = append(unlisted[p.Topic], placement.Move{PartitionID: p.PartitionID, To: missing})
+		}
+	}
+	return unlisted
 }
 
 // planStartingRates adds to changes the follower rate of each broker that will receive one of the moves.

@@ -167,3 +167,18 @@ func listChanges(op kmsg.IncrementalAlterConfigOp, key string, entries []string)
 func splitList(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 }
+
+// listedReplicas has the entries of one list of throttled replicas, by topic.
+type listedReplicas map[string]sets.Set[string]
+
+func followerLists(topics map[string]configValues) listedReplicas {
+	listed := listedReplicas{}
+	for topic, config := range topics {
+		listed[topic] = sets.New(splitList(config.value(followerListKey))...)
+	}
+	return listed
+}
+
+func (l listedReplicas) has(p *partition, broker int32) bool {
+	return l[p.Topic].HasAny("*", fmt.Sprintf("%d:%d", p.Index, broker))
+}
