@@ -80,7 +80,7 @@ func drawRequest(rng timeline.Stream, t Topology) upgrade.Request {
 	}
 	if r.Disk == upgrade.DiskMove {
 		r.Surge = timeline.Pick(rng, upgrade.Auto, upgrade.Auto, upgrade.Auto, upgrade.Auto, upgrade.Auto, "1", "2", upgrade.Never)
-		r.Throttle = timeline.Pick[upgrade.Rate](rng, 0, 20<<20)
+		r.Throttle = timeline.Pick[upgrade.Rate](rng, 0, 0, 20<<20, upgrade.ThrottleCluster)
 	}
 	if r.Disk == upgrade.DiskKeep && r.Provider == ProviderReplace && !t.NetworkDisks {
 		r.Provider = ProviderReboot

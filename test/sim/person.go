@@ -128,6 +128,7 @@ func (p *person) makeOwnChange(change func()) {
 
 func (p *person) abort() {
 	p.ending.Aborted = true
+	clear(p.rebuildRequests) // an abort cancels a rebuild that is in progress, so the person may have to ask again
 	p.server.Signal(upgradeID, upgrade.SignalAbort, nil)
 }
 
