@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
 
+	"github.com/decant/decant/internal/progress"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -23,6 +24,8 @@ const (
 	// worker that last ran the workflow, and that worker may be dead.
 	queryTimeout  = 8 * time.Second
 	watchInterval = 500 * time.Millisecond
+	// estimateTimeout is short, because the status already has a slightly older estimate.
+	estimateTimeout = 2 * time.Second
 )
 
 // workflowsWithStatus are the workflow types whose ids the Client accepts.
@@ -141,6 +144,21 @@ func (c *Client) addLiveState(ctx context.Context, status *upgrade.Status) {
 	}
 	if len(pending) > 0 && !status.Phase.Ended() {
 		status.RollUp(upgrade.Wait{})
+		c.updateTimeRemaining(ctx, status)
+	}
+}
+
+// updateTimeRemaining has the top workflow estimate again, with the live state of the running tasks.
+func (c *Client) updateTimeRemaining(ctx context.Context, status *upgrade.Status) {
+	if status.TimeRemaining == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, estimateTimeout)
+	defer cancel()
+	var estimate progress.Estimate
+	answer, err := c.temporal.QueryWorkflow(ctx, status.ID, "", upgrade.QueryTimeRemaining, progress.LiveTasksOf(*status, time.Now()))
+	if err == nil && answer.Get(&estimate) == nil && estimate.TimeRemaining != nil {
+		status.TimeRemaining, status.TimeRemainingAssumed = estimate.TimeRemaining, estimate.Assumed
 	}
 }
 

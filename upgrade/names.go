@@ -21,6 +21,10 @@ const (
 	// child.
 	QueryTasks = "tasks"
 
+	// QueryTimeRemaining is the query with which package starter brings Status.TimeRemaining up to date. Its argument
+	// and its answer may change in any release.
+	QueryTimeRemaining = "time-remaining"
+
 	// SignalPause makes the upgrade start nothing new until it is resumed. Replica moves that have begun continue. The
 	// signal needs no argument. Every signal accepts {"by": NAME}, which the upgrade records as the sender.
 	SignalPause = "pause"

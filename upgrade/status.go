@@ -3,6 +3,7 @@ package upgrade
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/decant/decant/internal/lists"
@@ -33,6 +34,11 @@ type Status struct {
 	AwaitingNodes []string `json:"awaitingNodes,omitempty"`
 	// Progress is the combined progress of the replica moves that are running.
 	Progress *Progress `json:"progress,omitempty"`
+	// TimeRemaining estimates how long the whole upgrade still needs, if nothing pauses or blocks it and nobody has to
+	// approve it. It is nil until the plan is made, during an abort, and after the end. TimeRemainingAssumed is true
+	// while the estimate uses the plan's copy rate or machine time, because the upgrade has not measured its own yet.
+	TimeRemaining        *Duration `json:"timeRemaining,omitempty"`
+	TimeRemainingAssumed bool      `json:"timeRemainingAssumed,omitempty"`
 
 	// Pausing is true while a pause has been requested, but some step could still start something new. Paused is true
 	// once the pause has taken effect.
@@ -61,6 +67,27 @@ type Status struct {
 	Notes []string `json:"notes,omitempty"`
 	// Plan is set for a dry run.
 	Plan *Plan `json:"plan,omitempty"`
+}
+
+// DescribeTimeRemaining says how long the whole upgrade still needs, as in "about 2h10m". It returns "" if that is
+// unknown.
+func (s Status) DescribeTimeRemaining() string {
+	if s.TimeRemaining == nil {
+		return ""
+	}
+	text := "about " + s.TimeRemaining.String()
+	for _, zero := range []string{"m0s", "h0m"} {
+		if strings.HasSuffix(text, zero) {
+			text = text[:len(text)-len("0s")]
+		}
+	}
+	if s.Phase != PhaseRunning {
+		text += " once it continues"
+	}
+	if s.TimeRemainingAssumed {
+		text += ", partly from the plan's assumptions"
+	}
+	return text
 }
 
 // Phase is the overall state of an upgrade.

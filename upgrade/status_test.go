@@ -121,3 +121,31 @@ func TestASummaryLeavesOutSkippedNodes(t *testing.T) {
 	summary := Status{Nodes: []Task{{State: TaskDone}, {State: TaskSkipped}, {State: TaskSetAside}, {State: TaskAborted, Upgraded: true}}}.Summary()
 	require.Equal(t, Summary{NodesDone: 2, NodesTotal: 3}, summary)
 }
+
+func TestConcurrentMovesShowTheThrottleThatMattersMost(t *testing.T) {
+	throttled := func(limit Bytes, cause ThrottleCause) *Progress {
+		return &Progress{Throttle: limit, ThrottleCause: cause, ThrottleReason: "because " + string(cause), ResponseTime: Duration(limit)}
+	}
+	inOrder := []*Progress{throttled(50, ThrottleFloor), throttled(10, ThrottleLowered), throttled(90, ThrottleRaised), throttled(0, ThrottleLifted), {}}
+	for i, first := range inOrder {
+		for _, other := range inOrder[i:] {
+			want := *first
+			want.ResponseTime = max(first.ResponseTime, other.ResponseTime)
+			require.Equal(t, &want, combineProgress(first, other))
+			require.Equal(t, &want, combineProgress(other, first))
+		}
+	}
+}
+
+func TestDescribeTimeRemaining(t *testing.T) {
+	left := func(d time.Duration) *Duration { return new(Duration(d)) }
+	for want, status := range map[string]Status{
+		"":                            {Phase: PhaseRunning},
+		"about 40s":                   {Phase: PhaseRunning, TimeRemaining: left(40 * time.Second)},
+		"about 2h10m":                 {Phase: PhaseRunning, TimeRemaining: left(130 * time.Minute)},
+		"about 30h once it continues": {Phase: PhasePaused, TimeRemaining: left(30 * time.Hour)},
+		"about 10m, partly from the plan's assumptions": {Phase: PhaseRunning, TimeRemaining: left(10 * time.Minute), TimeRemainingAssumed: true},
+	} {
+		require.Equal(t, want, status.DescribeTimeRemaining())
+	}
+}

@@ -65,4 +65,9 @@ type StepRecord struct {
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
 	// Interrupted is true if an abort stopped the step before it had finished.
 	Interrupted bool `json:"interrupted,omitempty"`
+	// Waited is how long blockers and pauses held the step up. Copying is how long the step waited for replica moves,
+	// and Copied is the size of those moves. A wait or a move counts once it has ended.
+	Waited  Duration `json:"waited,omitempty"`
+	Copying Duration `json:"copying,omitempty"`
+	Copied  Bytes    `json:"copied,omitempty"`
 }

@@ -3,7 +3,9 @@ package upgrade
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -132,8 +134,44 @@ func (p Progress) String() string {
 	if p.TimeRemaining != nil {
 		text += fmt.Sprintf(", %s/s, about %s to go", p.BytesPerSecond, p.TimeRemaining)
 	}
+	if p.ThrottleCause != "" {
+		text += ", throttle " + DescribeThrottle(p.Throttle, p.ThrottleCause)
+	}
 	return text
 }
+
+// ExplainThrottle says why the throttle has its value, and what latency Decant sees. It returns "" if Decant
+// knows neither.
+func (p Progress) ExplainThrottle() string {
+	var parts []string
+	if p.ThrottleReason != "" {
+		parts = append(parts, strings.TrimSuffix(p.ThrottleReason, "."))
+	}
+	if p.ResponseTime > 0 {
+		parts = append(parts, "latency on the slowest broker: "+DescribeResponseTime(p.ResponseTime))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// DescribeThrottle formats a limit and its cause, as in "20 MiB/s (lowered)".
+func DescribeThrottle(limit Bytes, cause ThrottleCause) string {
+	if limit == 0 {
+		return string(cause)
+	}
+	return fmt.Sprintf("%s/s (%s)", limit, cause)
+}
+
+// DescribeResponseTime formats a response time with no more digits than are meaningful.
+func DescribeResponseTime(d Duration) string {
+	if exact := time.Duration(d); exact < 10*time.Millisecond {
+		return max(exact, 100*time.Microsecond).Round(100 * time.Microsecond).String()
+	}
+	return time.Duration(d).Round(time.Millisecond).String()
+}
+
+// FloorWarning is what people are told while the throttle's cause is ThrottleFloor.
+const FloorWarning = "No rate suits both the clients and the move. A rate that spares the clients, and that the cluster's own " +
+	"throttle allows, would not catch up with their writes. Reduce the clients' load, raise that throttle, or abort and upgrade at a quieter time."
 
 // combineProgress returns the total progress of two concurrent moves. Either argument may be nil.
 func combineProgress(a, b *Progress) *Progress {
@@ -149,5 +187,23 @@ func combineProgress(a, b *Progress) *Progress {
 	if a.TimeRemaining != nil && b.TimeRemaining != nil {
 		sum.TimeRemaining = new(max(*a.TimeRemaining, *b.TimeRemaining))
 	}
+	// A throttle applies to each broker, so the throttles of two moves do not add up.
+	throttled := slices.MinFunc([]*Progress{a, b}, func(a, b *Progress) int { return cmp.Compare(a.throttleRank(), b.throttleRank()) })
+	sum.Throttle, sum.ThrottleCause, sum.ThrottleReason = throttled.Throttle, throttled.ThrottleCause, throttled.ThrottleReason
+	sum.ResponseTime = max(a.ResponseTime, b.ResponseTime)
 	return &sum
+}
+
+// throttleRank is lowest for the move whose throttle most needs to be seen. A throttle at its floor comes first, then
+// the limits from the lowest up, then a lifted throttle, and last a move of whose throttle nothing is known.
+func (p Progress) throttleRank() Bytes {
+	switch {
+	case p.ThrottleCause == ThrottleFloor:
+		return math.MinInt64 + p.Throttle
+	case p.Throttle > 0:
+		return p.Throttle
+	case p.ThrottleCause != "":
+		return math.MaxInt64 - 1
+	}
+	return math.MaxInt64
 }

@@ -70,10 +70,12 @@ type childWorkflow struct {
 	reportDue, sending bool
 	// nodeDoneSignals lists the node name of each node-done signal that the top workflow has forwarded.
 	nodeDoneSignals []string
+	stepTimer
 }
 
 func newChildWorkflow(ctx workflow.Context, input ChildInput) *childWorkflow {
 	c := &childWorkflow{ChildInput: input, reportDue: true}
+	c.startTimingSteps()
 	c.control, c.tracksDataLoss = input.Control, input.TracksDataLoss
 	c.control.Sequence, c.lineage = 0, lineageOf(ctx, input.Ancestors)
 	c.nextReport = report{From: workflow.GetInfo(ctx).WorkflowExecution.ID, AppliedRevision: c.control.Revision}
@@ -100,10 +102,15 @@ func (c *childWorkflow) newTask(ctx workflow.Context, e taskEntry) *task {
 	return t
 }
 
+// runs is false for a task that has ended, or that has gone on to another workflow.
+func (c *childWorkflow) runs(t *task) bool {
+	return t.Task.State == upgrade.TaskRunning && t.Task.WorkflowID == c.nextReport.From
+}
+
 func (c *childWorkflow) runningTasks() []upgrade.Task {
 	tasks := []upgrade.Task{}
 	for _, t := range c.tasks {
-		if t.Task.State == upgrade.TaskRunning && t.Task.WorkflowID == c.nextReport.From {
+		if c.runs(t) {
 			tasks = append(tasks, t.Task)
 		}
 	}
@@ -113,6 +120,7 @@ func (c *childWorkflow) runningTasks() []upgrade.Task {
 // publish records a change of a task for the next report, and updates this workflow's page in the web UI.
 func (c *childWorkflow) publish(ctx workflow.Context, t *task, kind changeKind) {
 	t.Revision++
+	c.timeSteps(ctx, t)
 	t.trace.RecordChanges(ctx, t.Task, t.Revision)
 	if !slices.Contains(c.changed, t) {
 		c.changed = append(c.changed, t)
@@ -157,8 +165,14 @@ func (c *childWorkflow) reportLoop(ctx workflow.Context) {
 			c.nextReport.AppliedRevision = c.control.Revision
 		}
 		update := c.nextReport
+		hasTimedSteps := false
 		for _, t := range c.changed {
-			update.Entries = append(update.Entries, c.abridge(t.taskEntry))
+			e := c.abridge(t.taskEntry)
+			// One node in each report is enough for the estimate of the time remaining, and keeps the history small.
+			if !hasTimedSteps && t.Task.State == upgrade.TaskDone && len(e.Task.Steps) == 0 {
+				e.TimedSteps, hasTimedSteps = t.Task.Steps, true
+			}
+			update.Entries = append(update.Entries, e)
 		}
 		c.changed, c.reportDue, c.sending = nil, false, true
 		name := model.ReportSignal

@@ -14,6 +14,7 @@ import (
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/progress"
 	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/upgrade"
 )
@@ -43,6 +44,9 @@ type statusTracker struct {
 	// plannedFirstNode is the node with members that the approved plan upgrades first. A note says so if the run begins
 	// with a different one. The field is cleared once any node with members has begun.
 	plannedFirstNode string
+	// work and log are the inputs of the time remaining. work is nil until the plan is made.
+	work *progress.Work
+	log  progress.Log
 	// finalMessage, if set, replaces the status's usual last message. A removal of ghost brokers sets it, because that
 	// run upgrades no nodes.
 	finalMessage func(upgrade.Status) string
@@ -88,7 +92,9 @@ func (s *statusTracker) recordAction(ctx workflow.Context, action, by string) {
 }
 
 // setPlannedNodes puts the plan's nodes in the status, replacing the nodes of any earlier plan.
-func (s *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Plan) {
+func (top *topWorkflow) setPlannedNodes(ctx workflow.Context, planned upgrade.Plan) {
+	top.estimateFromPlan(ctx)
+	s := top.statusTracker
 	s.status.Nodes = []upgrade.Task{}
 	add := func(task upgrade.Task) {
 		s.taskIndexes[task.Name] = len(s.status.Nodes)
@@ -149,6 +155,7 @@ func (s *statusTracker) applyEntry(e taskEntry) (accepted bool) {
 	} else {
 		s.taskIndexes[e.key()], *tasks = len(*tasks), append(*tasks, e.Task)
 	}
+	s.logEntry(e)
 	if s.plannedFirstNode != "" && len(e.Task.Members) > 0 && e.Task.State == upgrade.TaskRunning {
 		if e.Task.Name != s.plannedFirstNode {
 			s.status.Notes = append(s.status.Notes, fmt.Sprintf("The plan began with %s, but the run has begun with %s. Each wave is decided again "+
@@ -173,6 +180,8 @@ func (s *statusTracker) refresh(ctx workflow.Context) {
 		}
 		s.status.RollUp(own)
 	}
+	estimate := s.estimate(s.log, workflow.Now(ctx))
+	s.status.TimeRemaining, s.status.TimeRemainingAssumed = estimate.TimeRemaining, estimate.Assumed
 	s.status.BlockedSince = blockedSince(s.status, workflow.Now(ctx))
 	s.notifier.observe(ctx, s.status)
 	workflow.SetCurrentDetails(ctx, describeUpgrade(ctx, s.status))

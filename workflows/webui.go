@@ -57,6 +57,12 @@ func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
 	for _, alarm := range status.Alarms {
 		page += "> **ALARM:** " + escapeMarkdown(alarm.Message) + "\n\n"
 	}
+	if remaining := status.DescribeTimeRemaining(); remaining != "" {
+		page += fmt.Sprintf("**Time remaining** at %s: %s\n\n", workflow.Now(ctx).UTC().Format("2 Jan 15:04 MST"), remaining)
+	}
+	if status.Progress != nil && status.Progress.ThrottleCause == upgrade.ThrottleFloor {
+		page += "> **WARNING:** " + upgrade.FloorWarning + "\n\n"
+	}
 	page += describeBlockers(status.Blockers)
 	for _, note := range status.Notes[:min(len(status.Notes), maxPageRows/4)] {
 		page += "**Note:** " + escapeMarkdown(note) + "\n\n"
@@ -109,6 +115,9 @@ func describeWait(ctx workflow.Context, task upgrade.Task) string {
 	}
 	if task.Progress != nil {
 		text = ": " + task.Progress.String()
+		if why := task.Progress.ExplainThrottle(); why != "" {
+			text += ": " + escapeMarkdown(why)
+		}
 	}
 	// Link to the pending activity, because only its heartbeat has the latest progress.
 	return fmt.Sprintf("%s · [live figures](/namespaces/%s/workflows/%s/%s/pending-activities)", text,

@@ -28,7 +28,7 @@ func newDisplay(out io.Writer) display {
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
 		return &screenDisplay{out: out, size: func() (int, int, error) { return term.GetSize(int(file.Fd())) }}
 	}
-	return &lineDisplay{out: out, writtenLines: map[timedLine]bool{}}
+	return &lineDisplay{out: out, writtenLines: map[timedLine]bool{}, causeWrittenAt: map[upgrade.ThrottleCause]time.Time{}}
 }
 
 // screenDisplay redraws the status in place.
@@ -89,11 +89,21 @@ type lineDisplay struct {
 	progressWrittenAt time.Time
 	percentWritten    int
 	lastError         string
+	// lastCause is the cause in the last line about the throttle. causeWrittenAt has the time of each cause's last line.
+	lastCause      upgrade.ThrottleCause
+	causeWrittenAt map[upgrade.ThrottleCause]time.Time
+	// estimateWrittenAt is the time of the last line about the time remaining, and nodesDoneWritten is how many nodes
+	// were done by then.
+	estimateWrittenAt time.Time
+	nodesDoneWritten  int
 }
 
 // progressInterval is the longest gap between two lines about the progress of a replica move. A line is also written
 // each time the move passes a multiple of 10%.
 const progressInterval = time.Minute
+
+// estimateInterval is the longest gap between two lines about the time remaining, while the upgrade is running.
+const estimateInterval = 10 * time.Minute
 
 func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
 	if d.lastError != "" {
@@ -107,6 +117,8 @@ func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
 		d.write(now, status.Message+": "+p.String())
 		d.percentWritten, d.progressWrittenAt = p.Percent(), now
 	}
+	d.writeThrottle(status.Progress, now)
+	d.writeTimeRemaining(status, now)
 	for _, alarm := range status.Alarms[min(len(status.Alarms), len(d.previous.Alarms)):] {
 		d.write(now, "ALARM: "+alarm.Message)
 	}
@@ -145,6 +157,35 @@ func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
 		d.write(status.FinishedAt, fmt.Sprintf("%s: %s", status.Phase, status.Message))
 	}
 	d.previous = status
+}
+
+// writeThrottle writes a line when the throttle has a new cause. Each cause gets at most one line in a progressInterval,
+// because `throttle: auto` may raise and lower the rate every few seconds.
+func (d *lineDisplay) writeThrottle(move *upgrade.Progress, now time.Time) {
+	if move == nil {
+		d.lastCause = ""
+		return
+	}
+	cause := move.ThrottleCause
+	if cause == "" || cause == d.lastCause || now.Sub(d.causeWrittenAt[cause]) < progressInterval {
+		return
+	}
+	d.lastCause, d.causeWrittenAt[cause] = cause, now
+	d.write(now, "throttle "+throttleMessage(*move))
+	if cause == upgrade.ThrottleFloor {
+		d.write(now, "WARNING: "+upgrade.FloorWarning)
+	}
+}
+
+// writeTimeRemaining writes the first estimate, and a new one after more nodes are done or after an estimateInterval.
+// In a large pool nodes end all the time, so these lines are at least a progressInterval apart.
+func (d *lineDisplay) writeTimeRemaining(status upgrade.Status, now time.Time) {
+	summary, gap := status.Summary(), now.Sub(d.estimateWrittenAt)
+	isDue := gap >= estimateInterval || gap >= progressInterval && summary.NodesDone > d.nodesDoneWritten
+	if status.TimeRemaining != nil && status.Phase == upgrade.PhaseRunning && isDue {
+		d.estimateWrittenAt, d.nodesDoneWritten = now, summary.NodesDone
+		d.write(now, fmt.Sprintf("%d of %d nodes upgraded; time remaining: %s", summary.NodesDone, summary.NodesTotal, status.DescribeTimeRemaining()))
+	}
 }
 
 type timedLine struct {

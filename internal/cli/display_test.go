@@ -82,3 +82,43 @@ func TestAListShowsDryRunsCleanupsAndAMissingWorker(t *testing.T) {
 	})
 	require.Regexp(t, `try +dry run +- .*\nold.cleanup +cleanup, running +- .*\nreal +waiting for a worker +0/3`, list)
 }
+
+// linesWith shows each status for the given time, and returns the lines of output that contain text.
+func linesWith(text string, interval time.Duration, statuses ...upgrade.Status) (lines []string) {
+	var out strings.Builder
+	screen := newDisplay(&out)
+	for i, status := range statuses {
+		screen.update(status, noon.Add(time.Duration(i)*interval))
+	}
+	for line := range strings.SplitSeq(out.String(), "\n") {
+		if strings.Contains(line, text) {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+func TestAPipeGetsEachCauseOfTheThrottleAtMostOnceAMinute(t *testing.T) {
+	up, down := throttledStatus(9, upgrade.ThrottleRaised, "all is well"), throttledStatus(4, upgrade.ThrottleLowered, "a follower lags")
+	floor, lifted := throttledStatus(2, upgrade.ThrottleFloor, ""), throttledStatus(0, upgrade.ThrottleLifted, "a copy is missing")
+	statuses := []upgrade.Status{up, down, up, down, floor, floor, up, up, lifted}
+	require.Equal(t, []string{
+		"12:00:00 throttle 9 MiB/s (raised): all is well; latency on the slowest broker: 41ms",
+		"12:00:10 throttle 4 MiB/s (lowered): a follower lags; latency on the slowest broker: 41ms",
+		"12:00:40 throttle 2 MiB/s (floor): latency on the slowest broker: 41ms",
+		"12:01:00 throttle 9 MiB/s (raised): all is well; latency on the slowest broker: 41ms",
+		"12:01:20 throttle lifted: a copy is missing; latency on the slowest broker: 41ms",
+	}, linesWith("0 throttle ", 10*time.Second, statuses...))
+	require.Equal(t, []string{"12:00:40 WARNING: " + upgrade.FloorWarning}, linesWith("WARNING", 10*time.Second, statuses...))
+}
+
+func TestAPipeGetsTheTimeRemainingAfterEachNodeAndEveryTenMinutes(t *testing.T) {
+	first, second := movingStatus(25), movingStatus(25)
+	first.TimeRemaining, second.TimeRemaining = new(upgrade.Duration(time.Hour)), new(upgrade.Duration(time.Minute))
+	second.Nodes[0].State = upgrade.TaskDone
+	require.Equal(t, []string{
+		"12:00:00 0 of 2 nodes upgraded; time remaining: about 1h",
+		"12:10:00 0 of 2 nodes upgraded; time remaining: about 1h",
+		"12:15:00 1 of 2 nodes upgraded; time remaining: about 1m",
+	}, linesWith("time remaining", 5*time.Minute, first, first, first, second, second))
+}

@@ -31,6 +31,12 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 	p := &page{}
 	nodes := nodeNamesInStatus(status)
 	fmt.Fprintf(p, "Upgrade %s: %s (%s)\n%s\n", status.ID, status.Phase, elapsed(status.StartedAt, status.FinishedAt, now), status.Message)
+	if remaining := status.DescribeTimeRemaining(); remaining != "" {
+		fmt.Fprintf(p, "Time remaining: %s\n", remaining)
+	}
+	if move := status.Progress; move != nil && move.ThrottleCause != "" {
+		fmt.Fprintf(p, "Throttle: %s\n", throttleMessage(*move))
+	}
 	for _, action := range status.Actions {
 		if verb := shownActionVerbs[action.Action]; verb != "" && action.By != "" {
 			fmt.Fprintf(p, "%s by %s at %s\n", verb, strings.Trim(strconv.Quote(action.By), `"`), action.At.Local().Format(time.DateTime))
@@ -41,6 +47,9 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 	}
 	for _, alarm := range status.Alarms {
 		fmt.Fprintf(p, "\nALARM: %s\n", alarm.Message)
+	}
+	if status.Progress != nil && status.Progress.ThrottleCause == upgrade.ThrottleFloor {
+		fmt.Fprintf(p, "\nWARNING: %s\n", upgrade.FloorWarning)
 	}
 	if len(status.Blockers) > 0 {
 		p.writeHeading("Blockers:")
@@ -81,6 +90,10 @@ func (p *page) writeTasks(status upgrade.Status, now time.Time) {
 			fmt.Fprintf(p, "%s: %s\n", wording.Count(counted[state], "node"), state)
 		}
 	}
+}
+
+func throttleMessage(move upgrade.Progress) string {
+	return strings.TrimSuffix(upgrade.DescribeThrottle(move.Throttle, move.ThrottleCause)+": "+move.ExplainThrottle(), ": ")
 }
 
 func awaitingNodeMessage(id, node string) string {

@@ -52,3 +52,30 @@ old-1: pending
 func TestAStatusGivesTheCommandForAnAwaitedNode(t *testing.T) {
 	require.Contains(t, renderStatus(upgrade.Status{ID: "u1", AwaitingNodes: []string{"old-0"}}, noon), "`decant node-done u1 old-0`")
 }
+
+func throttledStatus(mebibytes upgrade.Bytes, cause upgrade.ThrottleCause, reason string) upgrade.Status {
+	status := movingStatus(25)
+	move := status.Progress
+	move.Throttle, move.ThrottleCause, move.ThrottleReason, move.ResponseTime = mebibytes<<20, cause, reason, upgrade.Duration(41300*time.Microsecond)
+	return status
+}
+
+func TestAStatusShowsTheTimeRemainingAndAThrottleAtItsFloorAtTheTop(t *testing.T) {
+	status := throttledStatus(2, upgrade.ThrottleFloor, "clients write 1.8 MiB/s")
+	status.TimeRemaining = new(upgrade.Duration(130 * time.Minute))
+	require.Equal(t, `Upgrade u1: running (1m0s)
+old-0: wait for partition movement
+Time remaining: about 2h10m
+Throttle: 2 MiB/s (floor): clients write 1.8 MiB/s; latency on the slowest broker: 41ms
+
+WARNING: `+upgrade.FloorWarning+`
+
+old-0 (broker-0): running
+  ✓ cordon                       1s
+  ▶ wait for partition movement  59s
+    [██████████████████░░░░░░] 75%, 2 of 4 replicas and 25 MiB left, 1 MiB/s, about 25s to go, throttle 2 MiB/s (floor)
+  · delete PVC
+old-1: pending
+`, renderStatus(status, noon.Add(time.Minute)))
+	require.NotContains(t, renderStatus(throttledStatus(2, upgrade.ThrottleLowered, ""), noon), "WARNING")
+}
