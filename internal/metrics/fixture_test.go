@@ -59,6 +59,13 @@ func movingStatus(id string, bytes upgrade.Bytes) upgrade.Status {
 	}
 }
 
+func throttledStatus(id string, limit upgrade.Bytes, cause upgrade.ThrottleCause, responseTime, remaining time.Duration) upgrade.Status {
+	status := movingStatus(id, 100)
+	status.Progress.Throttle, status.Progress.ThrottleCause, status.Progress.ResponseTime = limit, cause, upgrade.Duration(responseTime)
+	status.TimeRemaining = new(upgrade.Duration(remaining))
+	return status
+}
+
 func blockedStatus(id string, reason upgrade.Reason, lasting time.Duration) upgrade.Status {
 	return upgrade.Status{
 		ID: id, Phase: upgrade.PhaseBlocked, BlockedSince: map[upgrade.Reason]time.Time{reason: now.Add(-lasting)},
@@ -89,6 +96,7 @@ func timeStep(m *Metrics, step upgrade.Step, took time.Duration) {
 func metricsWithEverySeries(t *testing.T) *Metrics {
 	m, _ := newMetrics()
 	m.Upgrades.refresh(t.Context(), &fakeTemporal{statuses: []upgrade.Status{
+		throttledStatus("f", 1<<20, upgrade.ThrottleFloor, time.Second, time.Hour), throttledStatus("g", 0, "new-cause", 0, 0),
 		movingStatus("a", 100), blockedStatus("b", upgrade.ReasonStalled, time.Hour), blockedStatus("c", "of-a-later-version", time.Hour),
 		statusWithDeadline("hold-old-0", upgrade.TriggerHold, time.Hour, upgrade.AlarmDeadline), statusWithDeadline("d", "new-trigger", time.Hour, "new-alarm"), {ID: "e", Phase: "new-phase"},
 	}}, discardLogger)

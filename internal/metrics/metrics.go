@@ -114,6 +114,10 @@ var (
 		upgrade.ReasonOverdue, upgrade.ReasonAddress, upgrade.ReasonReplicaLimit, upgrade.ReasonDisabledPartition, upgrade.ReasonCordoned,
 		upgrade.ReasonUnsupportedVersion,
 	}
+	throttleCauses = []upgrade.ThrottleCause{
+		upgrade.ThrottleFixed, upgrade.ThrottleStarting, upgrade.ThrottleRaised, upgrade.ThrottleLowered, upgrade.ThrottleCeiling,
+		upgrade.ThrottleFloor, upgrade.ThrottleLifted,
+	}
 	alarmKinds = []upgrade.AlarmKind{upgrade.AlarmDeadline, upgrade.AlarmHoldFailing, upgrade.AlarmHoldLost}
 	triggers   = []upgrade.Trigger{upgrade.TriggerDrain, upgrade.TriggerHold}
 	decisions  = []Decision{Allowed, Warned, Refused, Replaced, Undecided, tooLate}

@@ -41,7 +41,7 @@ func TestEveryLabelHasAFixedVocabulary(t *testing.T) {
 	constants := func(kind string) []string { return captures(`(?m)^\t\w+ +`+kind+` = "(.+?)"`, source) }
 	vocabularies := map[string][]string{
 		"phase": constants("Phase"), "step": constants("Step"), "reason": constants("Reason"), "kind": constants("AlarmKind"),
-		"trigger": constants("Trigger"), "decision": constants("Decision"), "version": {version.Get().Version},
+		"trigger": constants("Trigger"), "decision": constants("Decision"), "cause": constants("ThrottleCause"), "version": {version.Get().Version},
 	}
 	families, err := metricsWithEverySeries(t).registry.Gather()
 	require.NoError(t, err)

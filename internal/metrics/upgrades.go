@@ -29,6 +29,10 @@ var (
 	bytesLeftToMove       = newGauge("decant_move_left_bytes", "Bytes that the replica moves in progress still have to copy.")
 	replicasLeftToMove    = newGauge("decant_move_left_replicas", "Replicas that the moves in progress still have to move.")
 	nodesLeftToUpgrade    = newGauge("decant_nodes_left", "Nodes that the open upgrades still have to finish.")
+	secondsRemaining      = newGauge("decant_time_remaining_seconds", "The estimated time until the last of the open upgrades ends, if nothing pauses or blocks it.")
+	lowestThrottle        = newGauge("decant_move_throttle_bytes_per_second", "The lowest limit for each broker that is in force on a replica move.")
+	upgradesByCause       = newGauge("decant_upgrades_throttled", "Open upgrades whose move's throttle has its value for this cause.", "cause")
+	slowestResponse       = newGauge("decant_move_response_time_seconds", "The latency that Decant recently saw on the slowest broker of a replica move.")
 	secondsUntilDeadline  = newGauge("decant_deadline_left_seconds", "Time until a cloud first removes a machine that an upgrade is still emptying.", "trigger")
 	alarms                = newGauge("decant_alarms", "Upgrades that have raised this alarm and have not yet emptied their machine.", "kind")
 )
@@ -86,9 +90,12 @@ func (u *Upgrades) setGauges(set gaugeSetter) {
 	set(upgradesUnreadable, float64(s.unreadableCount))
 	if s.unreadableCount == 0 {
 		setRemainingWorkGauges(set, s.openStatuses)
+		setTimeRemainingGauge(set, s.openStatuses)
+		setThrottleGauges(set, s.openStatuses)
 	} else {
 		set = withoutHealthyValues(set)
 	}
+	setThrottleCauseGauges(set, s.openStatuses)
 	setBlockerGauges(set, s.openStatuses, u.clock.Now())
 	setDeadlineAndAlarmGauges(set, s, u.clock.Now())
 }
@@ -124,6 +131,54 @@ func setRemainingWorkGauges(set gaugeSetter, open []upgrade.Status) {
 	}
 	set(replicasLeftToMove, replicas)
 	set(nodesLeftToUpgrade, nodes)
+}
+
+// setTimeRemainingGauge leaves out the upgrades that have no estimate, so that an upgrade which waits for another's lock
+// does not hide the estimate of the upgrade that runs.
+func setTimeRemainingGauge(set gaugeSetter, open []upgrade.Status) {
+	known, longest := len(open) == 0, 0.0
+	for _, status := range open {
+		if status.TimeRemaining != nil {
+			known, longest = true, max(longest, time.Duration(*status.TimeRemaining).Seconds())
+		}
+	}
+	if known {
+		set(secondsRemaining, longest)
+	}
+}
+
+func setThrottleGauges(set gaugeSetter, open []upgrade.Status) {
+	var limits, responseTimes []float64
+	for _, status := range open {
+		move := status.Progress
+		switch {
+		case move == nil:
+			continue
+		case move.Throttle > 0:
+			limits = append(limits, float64(move.Throttle))
+		case move.ThrottleCause == upgrade.ThrottleLifted:
+			limits = append(limits, math.Inf(1))
+		}
+		if move.ResponseTime > 0 {
+			responseTimes = append(responseTimes, time.Duration(move.ResponseTime).Seconds())
+		}
+	}
+	if len(limits) > 0 {
+		set(lowestThrottle, slices.Min(limits))
+	}
+	if len(responseTimes) > 0 {
+		set(slowestResponse, slices.Max(responseTimes))
+	}
+}
+
+func setThrottleCauseGauges(set gaugeSetter, open []upgrade.Status) {
+	for _, cause := range throttleCauses {
+		var count float64
+		for _, status := range open {
+			count += oneIf(status.Progress != nil && status.Progress.ThrottleCause == cause)
+		}
+		set(upgradesByCause, count, string(cause))
+	}
 }
 
 func setBlockerGauges(set gaugeSetter, open []upgrade.Status, now time.Time) {

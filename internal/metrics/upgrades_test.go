@@ -21,7 +21,7 @@ func TestGaugesOfUpgrades(t *testing.T) {
 	lost := func(phase upgrade.Phase, ago time.Duration) upgrade.Status {
 		return upgrade.Status{Phase: phase, Alarms: []upgrade.Alarm{{Kind: upgrade.AlarmHoldLost, At: now.Add(-ago)}}}
 	}
-	statusGauges := []string{"decant_move_", "decant_nodes_left", "decant_blocked_seconds", "decant_upgrades_blocked", "decant_deadline", "decant_alarms"}
+	statusGauges := []string{"decant_move_", "decant_nodes_left", "decant_blocked_seconds", "decant_upgrades_blocked", "decant_deadline", "decant_alarms", "decant_time_", "decant_upgrades_throttled"}
 	for name, c := range map[string]struct {
 		temporal *fakeTemporal
 		want     series
@@ -35,7 +35,25 @@ func TestGaugesOfUpgrades(t *testing.T) {
 			`decant_upgrades{phase="running"}`: 2, `decant_upgrades{phase="failed"}`: 1, "decant_upgrades_unread": 0,
 			"decant_move_left_bytes": 120, "decant_move_left_replicas": 4, "decant_nodes_left": 2,
 		}},
-		"a move of unknown size": {temporal: of(movingStatus("a", 100), movingStatus("b", 0)), want: series{"decant_move_left_replicas": 4}, absent: []string{"decant_move_left_bytes"}},
+		"a move of unknown size":   {temporal: of(movingStatus("a", 100), movingStatus("b", 0)), want: series{"decant_move_left_replicas": 4}, absent: []string{"decant_move_left_bytes"}},
+		"no upgrade needs no time": {temporal: of(), want: series{"decant_time_remaining_seconds": 0}, absent: []string{"decant_move_throttle"}},
+		"a move of which little is known": {
+			temporal: of(movingStatus("a", 100)), want: series{`decant_upgrades_throttled{cause="floor"}`: 0},
+			absent: []string{"decant_time_", "decant_move_throttle", "decant_move_response"},
+		},
+		"three throttles": {
+			temporal: of(throttledStatus("a", 0, upgrade.ThrottleLifted, 0, time.Minute), throttledStatus("b", 500, upgrade.ThrottleFloor, time.Second/4, time.Hour),
+				throttledStatus("c", 900, upgrade.ThrottleRaised, time.Second/8, time.Second), movingStatus("d", 1)),
+			want: series{
+				"decant_move_throttle_bytes_per_second": 500, "decant_move_response_time_seconds": 0.25, "decant_time_remaining_seconds": 3600,
+				`decant_upgrades_throttled{cause="floor"}`: 1, `decant_upgrades_throttled{cause="lifted"}`: 1, `decant_upgrades_throttled{cause="fixed"}`: 0,
+			},
+		},
+		"a lifted throttle": {temporal: of(throttledStatus("a", 0, upgrade.ThrottleLifted, 0, 0)), want: series{"decant_move_throttle_bytes_per_second": math.Inf(1)}},
+		"an unread upgrade does not hide a throttle at its floor": {
+			temporal: of(movingStatus("mute", 100), throttledStatus("b", 500, upgrade.ThrottleFloor, time.Second, time.Hour)),
+			want:     series{`decant_upgrades_throttled{cause="floor"}`: 1}, absent: []string{"decant_time_", "decant_move_", `decant_upgrades_throttled{cause="raised"}`},
+		},
 		"blockers": {
 			temporal: of(blockedStatus("a", upgrade.ReasonStalled, time.Hour), blockedStatus("b", upgrade.ReasonStalled, time.Minute), blockedStatus("c", upgrade.ReasonGate, time.Second)),
 			want: series{

@@ -69,6 +69,18 @@ tests:
       - {expr: *firing , eval_time: 31m, exp_samples: [{labels: '{alertname="DecantBlockedTooLong", reason="stalled"}', value: 1}]}
       - {expr: *firing , eval_time: 40m, exp_samples: []}
 
+  - name: a throttle that is briefly at its floor, and later most of the time
+    interval: 1m
+    input_series:
+      - *polling
+      - *read
+      - {series: 'decant_upgrades_throttled{cause="floor"}', values: 0+0x9 1 1 1 0+0x11 1+0x7 0 1+0x10 0+0x15}
+      - {series: 'decant_upgrades_throttled{cause="lowered"}', values: 1+0x60}
+    promql_expr_test:
+      - {expr: *firing , eval_time: 22m, exp_samples: []}
+      - {expr: *firing , eval_time: 43m, exp_samples: [{labels: '{alertname="DecantThrottleAtFloor"}', value: 1}]}
+      - {expr: *firing , eval_time: 55m, exp_samples: []}
+
   - name: a window may stay closed, and a queue may last a day
     interval: 1m
     input_series:

@@ -29,6 +29,17 @@ groups:
           summary: "An upgrade has been blocked for {{ $value | humanizeDuration }}, with the reason {{ $labels.reason }}."
           description: Find the upgrade with `decant list`. Then run `decant status ID`, which names the cause and the fix.
 
+      # The throttle may leave its floor for a moment, so this looks at the share of the time.
+      - alert: DecantThrottleAtFloor
+        expr: max(avg_over_time(decant_upgrades_throttled{cause="floor"}[10m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No rate suits both the clients and a replica move, which has to catch up with their writes.
+          description: >-
+            Find the upgrade with `decant list`, and run `decant status ID` for the figures.
+            Reduce the clients' load, raise the cluster's own throttle if that is the limit, or abort and upgrade at a quieter time.
+
       - alert: DecantHoldAboutToExpire
         expr: >-
           min(decant_hold_left_seconds or decant_deadline_left_seconds{trigger="hold"}) < 30 * 60
