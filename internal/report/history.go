@@ -13,6 +13,7 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -87,6 +88,8 @@ type activityCall struct {
 	// says what it is waiting for.
 	done bool
 	wait upgrade.Wait
+	// throttle has no samples unless the call waited for a throttled move, and returned a result.
+	throttle model.ThrottleTrace
 
 	payloads      *decoder
 	input, result *commonpb.Payload
@@ -146,7 +149,7 @@ func scheduledEventIDOf(event *historypb.HistoryEvent) int64 {
 func (c *activityCall) recordEnd(event *historypb.HistoryEvent) {
 	c.Until, c.Open, c.result = timeOf(event), false, payloadAt(event.GetActivityTaskCompletedEventAttributes().GetResult(), 0)
 	outcome := decode[activities.Outcome[json.RawMessage]](c.payloads, "the result of "+c.activity, c.result)
-	c.done, c.wait = outcome.Done, outcome.Wait
+	c.done, c.wait, c.throttle = outcome.Done, outcome.Wait, outcome.Throttle
 }
 
 // lastRootResult returns the result of the root workflow's last completed call of an activity.

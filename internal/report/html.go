@@ -38,6 +38,7 @@ func (r Report) HTML(w io.Writer) error {
 		"Figures": r.figures(), "Timeline": r.timeline(), "Request": strings.TrimPrefix(string(request), "{}\n"),
 		"EstimateSign": r.Copying.estimateSign(), "CopyingFootnotes": r.Copying.footnotes(), "LargestMove": r.Copying.largestMove(),
 		"Blockers": r.Blockers[:shown], "MoreBlockers": r.Blockers[shown:], "SenderFootnote": senderFootnote,
+		"Throttles": lists.Map(r.Throttles, Throttling.section), "PlotColumns": plotColumns,
 		"ManyMachines": len(r.Machines) > maxRows, "UnverifiedMachines": lists.Filter(r.Machines, Loss.lacksResultOrProof),
 	})
 }
@@ -55,6 +56,7 @@ var pageFuncs = template.FuncMap{
 		}
 		return strings.TrimSpace(first + " " + rest)
 	},
+	"floorWarning": Throttling.floorWarning, "limit": stretch.describeLimit,
 	"copied": Move.describeCopied, "planned": describePlanned,
 	"periods": BlockerRecord.describePeriods, "blockedTasks": BlockerRecord.blockedTasks,
 	"sender": Action.sender, "verification": Action.verification, "describeAction": Action.describe,

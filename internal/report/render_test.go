@@ -22,6 +22,8 @@ func TestEveryStringIsEscaped(t *testing.T) {
 		Copying:      Copying{Moves: []Move{{What: hostile, Node: hostile}}},
 		Blockers:     []BlockerRecord{{Blocker: upgrade.Blocker{Reason: hostile, Subject: hostile, Message: hostile, Fix: hostile}, Periods: []BlockedPeriod{{hostile, Span{Open: true}}}}},
 		Actions:      []Action{{Action: upgrade.SignalRebuild, By: hostile, Node: hostile, Reason: hostile}},
+		Throttles:    []Throttling{{hostile, []ThrottlePeriod{{during(0, 5), 1, hostile, 1, hostile}, {during(5, 9), 1, upgrade.ThrottleFloor, 1, hostile}}}},
+		PlanNotes:    []string{hostile},
 		DeletedDisks: loss, Machines: loss, RemovedMembers: loss, Alarms: []upgrade.Alarm{{Kind: hostile, Message: hostile}}, Notes: []string{hostile}, Gaps: []string{hostile},
 	}
 	page := pageOf(t, r)

@@ -37,6 +37,8 @@ type Report struct {
 	Tasks    []TaskRecord    `json:"lanes"`
 	Copying  Copying         `json:"copying"`
 	Blockers []BlockerRecord `json:"blocks"`
+	// Throttles has an entry for each cluster in which Decant limited the copying.
+	Throttles []Throttling `json:"throttles,omitempty"`
 	// Blocked is the total time during which at least one blocker was active.
 	Blocked upgrade.Duration `json:"blocked"`
 	// Waits are the periods in which the run was paused or awaited approval.
@@ -54,6 +56,8 @@ type Report struct {
 
 	Alarms []upgrade.Alarm `json:"alarms,omitempty"`
 	Notes  []string        `json:"notes,omitempty"`
+	// PlanNotes are the notes of the plan, such as the signals that `throttle: auto` could not read.
+	PlanNotes []string `json:"planNotes,omitempty"`
 	// Gaps describe what is missing from the histories, so that a reader does not mistake an empty list for proof that
 	// nothing happened.
 	Gaps []string `json:"gaps,omitempty"`
@@ -111,7 +115,7 @@ func Build(histories Histories, now time.Time) (Report, error) {
 		Span: root.span, Estimate: planned.Estimate, NodesDone: root.summary.NodesDone, NodesTotal: root.summary.NodesTotal,
 		Tasks: tasksOf(root, planned, calls), Copying: copyingOf(root, planned, calls, histories.missingIDs),
 		Blockers: blockers, Blocked: blockedTime(blockers), Waits: root.waits, Actions: actionsOf(histories, root),
-		Alarms: root.alarms, Notes: root.notes, Gaps: gapsOf(histories),
+		Alarms: root.alarms, Notes: root.notes, PlanNotes: planned.Notes, Gaps: gapsOf(histories), Throttles: throttlingOf(calls),
 	}
 	r.DeletedDisks, r.Machines, r.RemovedMembers = lossesOf(root, calls, histories.missingIDs)
 	r.LostVolumes = workloadLossesOf(calls, r.Machines)

@@ -36,8 +36,16 @@ func (r Report) Text() string {
 	for _, gap := range r.Gaps {
 		w.heading("This report is incomplete. " + gap)
 	}
+	for _, throttling := range r.Throttles {
+		if warning := throttling.floorWarning(); warning != "" {
+			w.heading("WARNING: " + warning)
+		}
+	}
 	w.tasks(r)
 	w.copying(r.Copying)
+	for _, throttling := range r.Throttles {
+		w.throttling(throttling)
+	}
 	w.blockers(r.Blockers)
 	w.heading("Who did what")
 	for _, action := range r.Actions {
@@ -117,6 +125,20 @@ func (w textWriter) copying(c Copying) {
 	}
 	for _, sentence := range c.footnotes() {
 		w.row("", sentence)
+	}
+}
+
+func (w textWriter) throttling(t Throttling) {
+	w.heading("Throttle of " + t.Cluster)
+	for _, sentence := range t.summary() {
+		w.row("", sentence)
+	}
+	changes, omitted := t.notableChanges()
+	for _, change := range changes {
+		w.row("", formatDayAndTime(change.From), string(change.Cause), "for "+formatDuration(change.Length()), change.describeLimit(), change.Reason)
+	}
+	if omitted > 0 {
+		w.row("", "The list leaves out "+wording.Count(omitted, "lesser change")+". For a plot, add --html FILE. For every sample, add -o json.")
 	}
 }
 

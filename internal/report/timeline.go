@@ -67,11 +67,8 @@ func (r Report) timeline() timeline {
 	rowOf := func(task TaskRecord) row { return r.row(a, task, blockers[task.Name]) }
 	withOwnRow, collapsed := r.splitCollapsedTasks()
 	t := timeline{
-		Ticks: a.ticks(), Rows: lists.Map(withOwnRow, rowOf),
+		Ticks: a.ticks(), Folds: a.foldBars(), Rows: lists.Map(withOwnRow, rowOf),
 		Collapsed: lists.Map(collapsed, rowOf), CollapsedStates: r.describeStateCounts(collapsed), Packed: packTasks(a, collapsed),
-	}
-	for _, fold := range a.folds {
-		t.Folds = append(t.Folds, a.bar(fold, appearance{label: formatDuration(fold.Length())}, "drawn shorter"))
 	}
 	for _, wait := range r.Waits {
 		t.Rows[0].Bars = append(t.Rows[0].Bars, a.bar(wait.Span, appearance{"person", withSpaces(wait.Phase)}, withSpaces(wait.Phase)))
@@ -102,6 +99,12 @@ func (a axis) bar(span Span, drawn appearance, title string) bar {
 		X: x, Width: max(minBarWidth, a.position(span.Until)-x), Class: drawn.class, Label: drawn.label,
 		Title: fmt.Sprintf("%s: %s, from %s", title, formatDuration(span.Length()), formatDayAndTime(span.From)),
 	}
+}
+
+func (a axis) foldBars() []bar {
+	return lists.Map(a.folds, func(fold Span) bar {
+		return a.bar(fold, appearance{label: formatDuration(fold.Length())}, "drawn shorter")
+	})
 }
 
 func (r Report) row(a axis, task TaskRecord, blockers []bar) row {
@@ -180,10 +183,15 @@ func newAxis(whole Span, moments []time.Time) axis {
 	for i := 1; i < len(moments); i++ {
 		periods = append(periods, Span{From: moments[i-1], Until: moments[i]})
 	}
+	return foldedAxis(whole, periods, minFoldShare)
+}
+
+// foldedAxis builds an axis that folds those of the given periods that are more than minShare of the remaining time.
+func foldedAxis(whole Span, periods []Span, minShare float64) axis {
 	slices.SortStableFunc(periods, func(a, b Span) int { return cmp.Compare(b.Length(), a.Length()) })
 	a, unfolded := axis{Span: whole}, whole.Length()
 	for _, period := range periods {
-		if period.Length() < minFoldDuration || period.Length() == unfolded || period.Length().Seconds() <= minFoldShare*unfolded.Seconds() {
+		if period.Length() < minFoldDuration || period.Length() == unfolded || period.Length().Seconds() <= minShare*unfolded.Seconds() {
 			break
 		}
 		a.folds, unfolded = append(a.folds, period), unfolded-period.Length()
