@@ -104,6 +104,14 @@ func (f *Fence) LastUnanswered() time.Time {
 	return f.unansweredAt
 }
 
+// LastUnanswered is Fence.LastUnanswered for the fence in ctx. It is zero if ctx has no fence.
+func LastUnanswered(ctx context.Context) time.Time {
+	if fence, hasFence := ctx.Value(fenceKey{}).(*Fence); hasFence {
+		return fence.LastUnanswered()
+	}
+	return time.Time{}
+}
+
 // Transport applies the fence in each request's context to the writes of an HTTP client. It checks each retry and each
 // redirect separately.
 type Transport struct {

@@ -3,10 +3,8 @@ package redpanda
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/decant/decant/internal/system"
@@ -33,9 +31,10 @@ func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.Un
 		return err
 	}
 	s, err := c.readBalancerSettings(ctx, view)
+	ownMode := entries.Hold.ownMode(balancerMode{Name: s.Mode}).Name
 	entry := &entries.AvailabilityTimeout
 	isAlreadyLongEnough := s.AvailabilityTimeout >= recoveryDelaySeconds && s.AvailabilityTimeout != cmp.Or(entry.Applied, entry.LastUndone)
-	if err != nil || s.Mode != "continuous" || isAlreadyLongEnough {
+	if err != nil || ownMode != modeContinuous || isAlreadyLongEnough {
 		return err
 	}
 	save := func() error { return undoLog.Save(ctx, entries) }
@@ -66,16 +65,16 @@ func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *undoEnt
 	return undoLog.Save(ctx, entries)
 }
 
-// Rebalance moves replicas onto the brokers that have just joined. It acts only if the balancer's mode is "off",
-// because those brokers would then stay empty. It reports Done once each of them has been assigned half the average
-// number of replicas per broker, or once the balancer finds nothing more to move. Redpanda then finishes the rebalance
-// by itself.
+// Rebalance moves replicas onto the brokers that have just joined, in a run that does not hold the balancer off. It acts
+// only if the balancer's mode is "off", because those brokers would then stay empty. It reports Done once each of them
+// has been assigned half the average number of replicas per broker, or once the balancer finds nothing more to move.
+// Redpanda then finishes the rebalance by itself.
 func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.MoveStatus, error) {
 	view, err := c.readViewExcluding(ctx, noBroker)
 	if err != nil {
 		return system.MoveStatus{}, err
 	}
-	if s, err := c.readBalancerSettings(ctx, view); err != nil || s.Mode != "off" {
+	if s, err := c.readBalancerSettings(ctx, view); err != nil || s.Mode != modeOff {
 		return system.MoveStatus{Done: err == nil}, err
 	}
 	layout, err := c.readLayout(ctx, view)
@@ -88,10 +87,7 @@ func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.MoveSta
 	case len(layout.moves) > 0:
 		c.rebalanceAskedAt = time.Time{} // ask again if these moves are not enough, because a new controller leader forgets the request
 	case c.rebalanceAskedAt.IsZero():
-		err = c.admin.call(ctx, view.pod, http.MethodPost, "/v1/partitions/rebalance", nil, nil)
-		if answer, ok := errors.AsType[*apiError](err); err == nil || ok && strings.Contains(answer.message, "in progress") {
-			c.rebalanceAskedAt, err = time.Now(), nil
-		}
+		err = c.askForRebalance(ctx, view)
 	default:
 		progress.Done, err = c.isBalancerIdleSince(ctx, view, c.rebalanceAskedAt)
 	}
@@ -118,16 +114,4 @@ func (l layout) rebalanceStatus(joined []int32, members []member) system.MoveSta
 		progress.BytesLeft += move.BytesLeft + move.Size*int64(missingReplicas)/int64(len(l.moves))
 	}
 	return progress
-}
-
-// isBalancerIdleSince reports whether the balancer has run since the given time and found nothing to move.
-func (c *cluster) isBalancerIdleSince(ctx context.Context, view brokerView, since time.Time) (bool, error) {
-	var balancer struct {
-		Status string `json:"status"`
-		Age    *int   `json:"seconds_since_last_tick"`
-	}
-	waited := time.Since(since)
-	err := c.admin.get(ctx, view.pod, "/v1/cluster/partition_balancer/status", &balancer)
-	isIdle := balancer.Status == "ready" || balancer.Status == "stalled"
-	return err == nil && isIdle && balancer.Age != nil && time.Duration(*balancer.Age+1)*time.Second < waited, err
 }

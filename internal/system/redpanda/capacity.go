@@ -102,12 +102,7 @@ func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view
 	// Tiered storage keeps a disk filled to its target size, so the disk seems full unless the reclaimable part is
 	// known. If that part is unknown for any broker, no disk is given a limit below.
 	reclaimableUnknown := slices.ContainsFunc(usages, func(u *diskUsage) bool { return u != nil && u.reclaimableUnknown })
-	averageSize := averageSizes{}
-	for i, m := range view.members {
-		if onDisk := onDiskByBroker[*m.ID]; usages[i] != nil && onDisk.fullyPresent > 0 {
-			averageSize[*m.ID] = max(0, usages[i].retainedBytes()-onDisk.receivedBytes) / int64(onDisk.fullyPresent)
-		}
-	}
+	averageSize := averageSizesOf(view.members, usages, onDiskByBroker)
 	arrivingBytes, largestDiskBytes := l.arrivingBytes(averageSize), int64(0)
 	for i, m := range view.members {
 		broker, onDisk := &state.Brokers[i], onDiskByBroker[*m.ID]

@@ -28,7 +28,7 @@ type cluster struct {
 	lastViewPod string
 	// lastUsage caches each broker's disk usage, by broker id.
 	lastUsage map[int32]*diskUsage
-	// rebalanceAskedAt is when Rebalance last asked Redpanda to rebalance. It is zero before the first request, and is
+	// rebalanceAskedAt is when Decant last asked Redpanda to rebalance. It is zero before the first request, and is
 	// reset to zero whenever replicas are seen to move.
 	rebalanceAskedAt time.Time
 }
@@ -40,6 +40,7 @@ var (
 	_ system.BrokerCluster      = (*cluster)(nil)
 	_ system.Decommissioner     = (*cluster)(nil)
 	_ system.Balancer           = (*cluster)(nil)
+	_ system.BalancerHolder     = (*cluster)(nil)
 	_ system.MaintenanceClearer = (*cluster)(nil)
 )
 

@@ -156,8 +156,8 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	return system.EmptyCheck{Empty: true, OutOfService: true, Evidence: evidence}, nil
 }
 
-// RestorePlacement moves no replica, because Redpanda rebalances by itself when a broker joins, or when Rebalance asks
-// it to. RestorePlacement only undoes DelayRecovery for every broker that is still in the undo log, because a cleanup
+// RestorePlacement moves no replica, because Redpanda moves them itself when RebalanceAfterHold or Rebalance asks it
+// to. RestorePlacement only undoes DelayRecovery for every broker that is still in the undo log, because a cleanup
 // does not know which brokers a terminated run had stopped.
 func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, options system.MoveOptions) (system.MoveStatus, error) {
 	var entries undoEntries

@@ -80,6 +80,17 @@ func (l layout) replicasByBroker() map[int32]replicasOnDisk {
 // the partition list lacks.
 type averageSizes map[int32]int64
 
+// averageSizesOf computes the average sizes from the members' disk usages, which are in the same order as members.
+func averageSizesOf(members []member, usages []*diskUsage, onDiskByBroker map[int32]replicasOnDisk) averageSizes {
+	sizes := averageSizes{}
+	for i, m := range members {
+		if onDisk := onDiskByBroker[*m.ID]; usages[i] != nil && onDisk.fullyPresent > 0 {
+			sizes[*m.ID] = max(0, usages[i].retainedBytes()-onDisk.receivedBytes) / int64(onDisk.fullyPresent)
+		}
+	}
+	return sizes
+}
+
 // estimateSize estimates a partition's size as the largest average size among its brokers.
 func (s averageSizes) estimateSize(replicas replicaSet) (bytes int64) {
 	for _, replica := range replicas {

@@ -10,6 +10,8 @@ import (
 // zero, which is how Redpanda treats it.
 type balancerSettings struct {
 	Mode                string  `json:"partition_autobalancing_mode"`
+	TopicAware          bool    `json:"partition_autobalancing_topic_aware"`
+	RackAware           bool    `json:"enable_rack_awareness"`
 	AvailabilityTimeout int64   `json:"partition_autobalancing_node_availability_timeout_sec"`
 	SpaceManagement     bool    `json:"space_management_enable"`
 	ReservedPercent     float64 `json:"disk_reservation_percent"`
@@ -49,7 +51,7 @@ func (c *cluster) readProperty(ctx context.Context, view brokerView, name string
 	}
 	var inForce *int64
 	if json.Unmarshal(all[name], &inForce) != nil || inForce == nil {
-		return p, fmt.Errorf("%s does not report %s", view.pod.Name, name)
+		return p, errNotReported(view, name)
 	}
 	p.inForce = *inForce
 	err = c.admin.get(ctx, view.pod, "/v1/cluster_config?include_defaults=false", &overrides)
@@ -57,6 +59,10 @@ func (c *cluster) readProperty(ctx context.Context, view brokerView, name string
 		err = json.Unmarshal(overrides[name], &p.override)
 	}
 	return p, err
+}
+
+func errNotReported(view brokerView, property string) error {
+	return fmt.Errorf("%s does not report %s", view.pod.Name, property)
 }
 
 // setProperty sets a property, or removes it if value is nil. A removed property takes the default of whichever release

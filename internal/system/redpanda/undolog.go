@@ -18,6 +18,8 @@ type undoEntries struct {
 	// a stopped broker's replicas. RestoreLeadership restores it once every broker in RecoveryDelayedFor is back.
 	AvailabilityTimeout propertyChange `json:"availabilityTimeout,omitzero"`
 	RecoveryDelayedFor  []int32        `json:"away,omitempty"`
+	// Hold records that Decant holds the partition balancer off.
+	Hold balancerHold `json:"balancerHold,omitzero"`
 }
 
 // propertyChange records Decant's change to a cluster property.

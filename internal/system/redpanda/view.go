@@ -21,11 +21,18 @@ type brokerView struct {
 	pod        *corev1.Pod
 	brokerPods []corev1.Pod
 	clusterID  string
-	members    []member
+	// brokerID is the trusted broker's id.
+	brokerID int32
+	members  []member
 }
 
 func (view brokerView) member(id int32) (member, bool) {
 	return lists.Find(view.members, func(m member) bool { return *m.ID == id })
+}
+
+// memberIDs returns the members' ids in ascending order.
+func (view brokerView) memberIDs() []int32 {
+	return slices.Sorted(slices.Values(lists.Map(view.members, func(m member) int32 { return *m.ID })))
 }
 
 // runningPod returns the pod that runs at a member's address.
@@ -72,7 +79,7 @@ func (c *cluster) fillView(ctx context.Context, view *brokerView, excluded int32
 	if err := c.config.CheckClusterID(identity.ClusterID); err != nil {
 		return false, fmt.Errorf("%s: %w", view.pod.Name, err)
 	}
-	view.clusterID = identity.ClusterID
+	view.clusterID, view.brokerID = identity.ClusterID, identity.BrokerID
 	var startup struct{ Status string }
 	if err := c.admin.get(ctx, view.pod, "/v1/status/ready", &startup); err != nil || startup.Status != "ready" {
 		return false, err

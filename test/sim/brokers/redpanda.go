@@ -26,6 +26,8 @@ type RedpandaCluster struct {
 	actorOf map[model.Command]Actor
 	// personRate is the throttle that a person last set, or nil.
 	personRate any
+	// personMode is the balancer's mode that a person last set, or nil.
+	personMode any
 }
 
 var redpandaVerbs = map[model.Verb]Verb{
@@ -120,8 +122,15 @@ func (c *RedpandaCluster) Throttle(by Actor, _ int32, rate int64) error {
 // SetProperty changes a cluster property, as a person would. The value has the same format as in the Admin API.
 func (c *RedpandaCluster) SetProperty(property, value string) error {
 	defer c.actAs(Person)()
-	return c.model.SetProperty(property, value)
+	err := c.model.SetProperty(property, value)
+	if err == nil && property == model.BalancingMode {
+		c.personMode = value
+	}
+	return err
 }
+
+// SetLicense replaces the cluster's enterprise licence.
+func (c *RedpandaCluster) SetLicense(license model.License) { c.model.SetLicense(license) }
 
 // SetPartitionDisabled disables a partition on every broker, or enables it again.
 func (c *RedpandaCluster) SetPartitionDisabled(id PartitionID, disabled bool) error {

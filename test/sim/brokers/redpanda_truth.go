@@ -28,6 +28,19 @@ func idOf(g model.RaftGroup) PartitionID { return PartitionID{g.Topic.Name, int3
 
 func majorityOf(g model.RaftGroup) int { return len(g.Voters)/2 + 1 }
 
+// BalancerMode is the key of Metadata.Throttles that has the mode of Redpanda's balancer, unless that is the default.
+const BalancerMode = "the balancer's mode"
+
+// IsBalancerHeldOff reports whether the balancer's mode is "off" although no person has set that.
+func (c *RedpandaCluster) IsBalancerHeldOff() bool {
+	return c.model.PropertyOverride(model.BalancingMode) == "off" && c.personMode != "off"
+}
+
+// Load returns how many replicas a broker has, and whether its disk has room for a rebalance to add any partition.
+func (c *RedpandaCluster) Load(id int32) (replicas int, hasRoom bool) {
+	return len(c.model.ReplicasOn(int(id))), c.model.HasRoomToRebalance(int(id))
+}
+
 // Metadata implements GroundTruth. A replica that is being added has no vote, and is not listed as in sync.
 func (c *RedpandaCluster) Metadata() *Metadata {
 	metadata := &Metadata{Throttles: map[string]string{}}
@@ -36,6 +49,10 @@ func (c *RedpandaCluster) Metadata() *Metadata {
 	}
 	if timeout := c.model.PropertyOverride(model.AvailabilityTimeout); timeout != nil {
 		metadata.Throttles["recovery from a broker's absence"] = fmt.Sprint(timeout)
+	}
+	// The Admin API does not show that a person has set a property to its default, so Decant cannot restore that.
+	if mode := c.model.PropertyOverride(model.BalancingMode); mode != nil && (mode != c.personMode || mode != c.model.PropertyDefault(model.BalancingMode)) {
+		metadata.Throttles[BalancerMode] = fmt.Sprint(mode)
 	}
 	for _, m := range c.model.Members() {
 		metadata.Members = append(metadata.Members, Member{

@@ -135,8 +135,17 @@ func (m *Model) BytesStored() (bytes int64) {
 // BytesMoved returns the bytes copied so far, including by moves that were cancelled.
 func (m *Model) BytesMoved() int64 { return m.originalCluster().balancer.bytesMoved }
 
-// Property returns the value of a cluster property, whether or not it has been set.
-func (m *Model) Property(name string) any { return m.originalCluster().config.value(name) }
+// HasRoomToRebalance reports whether a broker would stay under the disk limit of a rebalance with any one more
+// partition.
+func (m *Model) HasRoomToRebalance(id int) bool {
+	c := m.originalCluster()
+	capacity, used := c.diskUsage(id)
+	limit := capacity * c.config.number(maxDiskUsagePercent) / 100
+	return !slices.ContainsFunc(c.partitions, func(p partition) bool { return used+p.localOnlyBytes() >= limit })
+}
+
+// PropertyDefault returns the value that a cluster property has while it is not set.
+func (m *Model) PropertyDefault(name string) any { return m.originalCluster().config.defaults[name] }
 
 // PropertyOverride returns the value to which a cluster property has been set, or nil if the property has not been set.
 func (m *Model) PropertyOverride(name string) any { return m.originalCluster().config.overrides[name] }
