@@ -84,6 +84,7 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 			}
 		}
 		if len(wave.Blockers) == 0 {
+			wave.Balancers = clustersWithBalancers(snapshot, call, wave)
 			return wave, nil
 		}
 		return model.Wave{}, waitOrError(a.blockedBy(wave.Blockers...), clearStaleMaintenance(ctx, conns, in.Clusters, wave.Blockers))

@@ -81,6 +81,13 @@ var (
 	AwaitRebuild      = define("AwaitRefill", (*Activities).AwaitRebuild)
 )
 
+// A cluster's own balancer.
+var (
+	HoldBalancer    = define("HoldBalancer", (*Activities).HoldBalancer)
+	WatchBalancer   = define("WatchBalancer", (*Activities).WatchBalancer)
+	ReleaseBalancer = define("ReleaseBalancer", (*Activities).ReleaseBalancer)
+)
+
 // Stopping members and deleting their PVCs.
 var (
 	StopMembers   = define("StopMembers", (*Activities).StopMembers)

@@ -59,6 +59,7 @@ func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 	g := newGroupRun(ctx, GroupInput{ChildInput: in.ChildInput, Name: "cleanup of " + in.Leftovers.Upgrade})
 	g.clustersWithMoves = in.Leftovers.Locks
 	endRepairs := g.handleRebuilds(ctx, func() bool { return true }) // a cleanup is always rolling back
+	g.watchBalancers(ctx, in.Leftovers.Locks...)
 	err := g.allowMembersBack(ctx, in.Leftovers)
 	for _, separation := range in.Leftovers.Separations {
 		if err == nil {

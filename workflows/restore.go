@@ -17,6 +17,7 @@ type restoreWork struct {
 	// clustersWithMoves are the clusters in which replicas may have moved.
 	clustersWithMoves []model.ClusterRef
 	replacedBrokers   []ClusterReplacement
+	heldBalancers     []heldBalancer
 	// surgeHosts are the nodes of the surge brokers.
 	surgeHosts []string
 	// surplusMachines are the machines that Decant added and must remove again. replacementMachines are the machines
@@ -43,6 +44,7 @@ func (g *groupRun) restoreAfterRack(ctx workflow.Context, interrupted bool) erro
 			step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }},
 			step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
 	}
+	steps = append(steps, g.balancerSteps()...)
 	if len(g.surplusMachines) > 0 {
 		steps = append(steps, step{upgrade.StepReturnMachines, g.removeSurplusMachines})
 	}

@@ -25,6 +25,9 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 	}
 	clusters := clustersOf(nodes[0].decision.MovingBrokers())
 	g.clustersWithMoves = lists.AppendNew(g.clustersWithMoves, clusters...)
+	if err := g.holdBalancers(ctx, &r, wave.Balancers); err != nil {
+		return nil, err
+	}
 	steer := func(preferredNodes ...string) error {
 		// Each call of SteerNewPods replaces the list of nodes that new pods avoid. The loop runs backwards, so that
 		// the first cluster's list is set last and stays in effect.

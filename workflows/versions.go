@@ -25,6 +25,7 @@ const (
 	changeKeepNeededSurge        changeID = "surge-needed-again"    // a surge broker stays if a new topic needs it
 	changeRemoveDuplicateMachine changeID = "replaced-twice"        // if a lost machine was replaced twice, one new machine is removed
 	changeFenceSurgeTogether     changeID = "fence-surge-together"  // all the surge brokers are fenced before the first of their PVCs is deleted
+	changeHoldBalancer           changeID = "hold-balancer"         // a cluster's own balancer is held off while brokers are replaced
 	changeNamedReports           changeID = "named-reports"         // a report signal is named after its content
 	changeWaitForEveryWrite      changeID = "wait-for-every-write"  // the workflow waits for a late write after activities outside format1AwaitingActivities too
 

@@ -181,6 +181,8 @@ type Wave struct {
 	RackLabel map[string]string `json:"within,omitempty"` // stored histories use this JSON name
 	// Peers maps each cluster's namespace/name to its brokers.
 	Peers map[string][]Peer `json:"peers,omitempty"`
+	// Balancers are the clusters whose own balancers Decant holds off before the wave.
+	Balancers []ClusterRef `json:"balancers,omitempty"`
 
 	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
 	Notes    []string          `json:"notes,omitempty"`

@@ -76,7 +76,7 @@ func TestRebuildOfARemovedBrokerIsNotBlockedByAnotherRemovedBroker(t *testing.T)
 	scenario.Brokers, scenario.SpareNodes = 5, 2
 	scenario.Request.Nodes, scenario.Request.Surge = []string{"old-0", "old-1"}, "2"
 	scenario.Incidents = []Incident{
-		{Fault: FaultPause, During: "AwaitEmpty", Nth: 2, Duration: 6 * time.Minute},
+		{Fault: FaultPause, During: "AwaitEmpty", Nth: 2, Delay: 10 * time.Second, Duration: 6 * time.Minute},
 		{Fault: FaultRebuild, During: "AwaitEmpty", Nth: 2, Delay: 4 * time.Minute, Target: "old-0"},
 		{Fault: FaultRebuild, During: "AwaitEmpty", Nth: 2, Delay: 5 * time.Minute, Target: "old-1"},
 	}

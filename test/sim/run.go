@@ -123,6 +123,7 @@ func (r *run) execute() Outcome {
 	initialMachines := len(r.existingMachines())
 	r.timeline.Every(time.Duration(r.TimeScale)*time.Second, r.step)
 	r.timeline.Every(time.Duration(r.TimeScale)*statusPollInterval, r.person.respondToStatus)
+	checkBalance := r.checkBalancer()
 	r.startWorker()
 
 	var status upgrade.Status
@@ -135,6 +136,7 @@ func (r *run) execute() Outcome {
 			r.trace("pending", "%s: %s", pod.Name, pod.Status.Conditions[0].Message)
 		}
 	}
+	checkBalance()
 	r.faultsStopped = true
 	r.runTimelineFor(lateArrivalPeriod)
 	r.server.KillWorker()

@@ -121,18 +121,27 @@ func (c *cluster) Pace(ctx context.Context, undoLog system.UndoLog, decide func(
 	case err != nil:
 		return err
 	case rate == 0:
-		return c.Unthrottle(ctx, undoLog)
+		return c.liftThrottle(ctx, undoLog)
 	case len(load.Throttled) > 0:
 		return c.setRate(ctx, view, t, int64(rate))
 	}
 	return nil
 }
 
-// Unthrottle restores rateProperty, unless somebody has changed the property since Decant set it.
+// Unthrottle calls liftThrottle, unless the throttle must stay for the rebalance after the next join.
 func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only ...int32) error {
 	if len(only) > 0 {
 		return nil // the throttle applies to the whole cluster, so it cannot be lifted for only some brokers
 	}
+	var entries undoEntries
+	if err := undoLog.Load(&entries); err != nil || entries.Hold.KeepsThrottle {
+		return err
+	}
+	return c.liftThrottle(ctx, undoLog)
+}
+
+// liftThrottle restores rateProperty, unless somebody has changed the property since Decant set it.
+func (c *cluster) liftThrottle(ctx context.Context, undoLog system.UndoLog) error {
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil || entries.Applied == 0 {
 		return err
