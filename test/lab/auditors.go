@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/decant/decant/test/lab/audit"
@@ -25,15 +26,26 @@ func (l *Lab) Audit(ctx context.Context) (audit.Report, error) {
 	return total, nil
 }
 
-// ProduceLatency summarizes the latency of the auditor's writes to Kafka that began between the two times. It returns
-// the zero value in a lab without Kafka.
-func (l *Lab) ProduceLatency(from, to time.Time) audit.Latency {
-	for _, c := range l.clusters {
-		if c.traffic != nil {
-			return c.traffic.Latency(from, to)
-		}
+// ProduceLatency summarizes the latency of the writes to Kafka that began between the two times, and in one of the
+// given phases if any is given. Those are the writes of Options.Traffic, or else the auditor's own. It returns the zero
+// value in a lab without Kafka.
+func (l *Lab) ProduceLatency(from, to time.Time, phases ...audit.Phase) audit.Latency {
+	if l.Kafka == nil {
+		return audit.Latency{}
 	}
-	return audit.Latency{}
+	return l.kafkaAuditor().Latency(from, to, phases...)
+}
+
+// Timeline returns what the Kafka cluster has been doing since the lab started. It returns nil in a lab without Kafka.
+func (l *Lab) Timeline() audit.Timeline {
+	if l.Kafka == nil {
+		return nil
+	}
+	return l.kafkaAuditor().Timeline()
+}
+
+func (l *Lab) kafkaAuditor() *audit.Auditor {
+	return l.clusters[slices.IndexFunc(l.clusters, func(c *cluster) bool { return c.traffic != nil })].auditor
 }
 
 func (l *Lab) createAuditors() {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/decant/decant/test/lab/audit"
 	"github.com/decant/decant/test/lab/cloud"
 	"github.com/decant/decant/test/lab/controlplane"
 	"github.com/decant/decant/test/lab/kafka"
@@ -83,6 +84,7 @@ type Lab struct {
 	proxy        *services.Proxy
 	informers    informers.SharedInformerFactory
 	clusters     []*cluster
+	load         *audit.Load // nil without Options.Traffic
 	fleet        *cloud.Fleet
 	cloudToken   string
 	startBlocker kubelet.StartBlocker

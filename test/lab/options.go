@@ -125,6 +125,14 @@ type Options struct {
 	// Strimzi runs Kafka under a fake Strimzi operator, with node pools, JBOD PVCs and Drain Cleaner.
 	Strimzi bool
 
+	// Link gives each Kafka pod a network card of this rate in each direction, which all of its traffic shares. It
+	// implies NoThrottle, leaves Kafka's fetch settings at their defaults, and makes the default BytesPerBroker what the
+	// link carries in a minute, up to 1 GiB.
+	Link Rate
+	// Traffic adds Kafka clients that write this much to the lab's topics, and read it. Their writes then replace the
+	// auditor's own in every latency.
+	Traffic Rate
+
 	// SecondCluster adds a second Redpanda cluster with the same options on the same nodes, in namespace streaming-b.
 	SecondCluster bool
 
@@ -142,6 +150,9 @@ func (o Options) withDefaults() Options {
 	o.PlainWorkloads = cmp.Or(o.PlainWorkloads, 1)
 	o.PlainMaxUnavailable = cmp.Or(o.PlainMaxUnavailable, "1")
 	o.BrokersPerNode = cmp.Or(o.BrokersPerNode, 1)
+	if o.System == Kafka && o.Link > 0 {
+		o.NoThrottle, o.BytesPerBroker = true, cmp.Or(o.BytesPerBroker, min(60*int64(o.Link), 1<<30))
+	}
 	if o.System == Kafka {
 		o.BytesPerBroker = cmp.Or(o.BytesPerBroker, kafka.DefaultBytesPerBroker)
 	}
@@ -175,7 +186,7 @@ func (o Options) Validate() error {
 	case o.DataVolume != LocalPVC && o.DataVolume != NetworkPVC && o.DataVolume != EmptyDir && o.DataVolume != HostPath:
 		return fmt.Errorf("unknown kind of data volume %q", o.DataVolume)
 	}
-	return cmp.Or(validateGuardAddress(o.Guard), o.validateShape(), o.validateTopology())
+	return cmp.Or(validateGuardAddress(o.Guard), o.validateShape(), o.validateTopology(), o.validateLink())
 }
 
 func (o Options) validateTopology() error {

@@ -143,8 +143,8 @@ func (l *Lab) dataDisk(ctx context.Context, sandbox kubelet.Sandbox) (audit.Disk
 	return disks[0], nil
 }
 
-// memberContainer notifies the auditor when a broker or voter stops. It does so in Kill, because the kubelet calls Kill
-// for every container that ends, whatever the cause.
+// memberContainer notifies the auditor when a broker or voter is ready, and when it stops. It does the latter in Kill,
+// because the kubelet calls Kill for every container that ends, whatever the cause.
 type memberContainer struct {
 	kubelet.Container
 	auditor *audit.Auditor
@@ -152,6 +152,14 @@ type memberContainer struct {
 }
 
 func (c memberContainer) Exit() kubelet.Exited { return kubelet.ExitOf(c.Container) }
+
+func (c memberContainer) Ready(ctx context.Context) bool {
+	ready := c.Container.Ready(ctx)
+	if ready {
+		c.auditor.PodReady(c.pod)
+	}
+	return ready
+}
 
 func (c memberContainer) Stop(ctx context.Context) {
 	c.auditor.Quorum.RefreshCatchUp(ctx) // ask now, because the quorum may have no leader once this pod has stopped

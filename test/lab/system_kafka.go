@@ -60,14 +60,16 @@ func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_
 		Strimzi:           l.options.Strimzi,
 		MoveTime:          l.options.MoveTime,
 		OutsideServices:   l.options.OutsideServices,
+		Link:              int64(l.options.Link),
+		HasTraffic:        l.options.Traffic > 0,
 		Installation:      installation,
-	}, kafka.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("kafka"), Logs: l.LogDir(), DNSRecords: l.clusterDNSNames})
+	}, kafka.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("kafka"), Logs: l.LogDir(), Log: l.log, DNSRecords: l.clusterDNSNames})
 	if err != nil {
 		return nil, err
 	}
 	l.onDown(l.Kafka.Stop)
 
-	observer := audit.NewKafka(l.Kafka.ClientOptions(), l.kafkaAddresses)
+	observer := audit.NewKafka(l.Kafka.ObserverOptions(), l.kafkaAddresses)
 	l.onDown(observer.Close)
 	c := &cluster{namespace: Namespace, createInitialData: l.Kafka.Seed, observer: observer, quorum: l.kraftQuorum()}
 	l.clusters = append(l.clusters, c)
@@ -83,7 +85,7 @@ func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_
 func (l *Lab) newTraffic(topic string, producerOptions []kgo.Opt, retryTimeout time.Duration) (*audit.Traffic, error) {
 	traffic, err := audit.NewTraffic(audit.TrafficConfig{
 		Topic: topic, ReplicationFactor: l.options.ReplicationFactor, MinInSync: l.Kafka.MinInSync(),
-		Writer: producerOptions, Reader: l.Kafka.ClientOptions(), RetryTimeout: retryTimeout,
+		Writer: producerOptions, Reader: l.Kafka.ObserverOptions(), RetryTimeout: retryTimeout,
 	})
 	if err == nil {
 		l.onDown(traffic.Close)
@@ -94,7 +96,7 @@ func (l *Lab) newTraffic(topic string, producerOptions []kgo.Opt, retryTimeout t
 // kraftQuorum returns the auditor's view of the KRaft quorum, or nil if no controller runs in a pod.
 func (l *Lab) kraftQuorum() *audit.Quorum {
 	var pods []string
-	catchUp := audit.KRaft{Options: l.Kafka.ClientOptions(), IDs: map[string]int{}, Addresses: map[string]string{}}
+	catchUp := audit.KRaft{Options: l.Kafka.ObserverOptions(), IDs: map[string]int{}, Addresses: map[string]string{}}
 	for _, voter := range l.Kafka.Voters() {
 		pods = append(pods, voter.Pod)
 		catchUp.IDs[voter.Pod], catchUp.Addresses[voter.Pod] = voter.ID, voter.Address

@@ -60,6 +60,7 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		{"wait for the nodes", l.awaitNodes},
 		{"wait for the pods", l.awaitPods},
 		{"seed the brokers", l.createInitialData},
+		{"start the traffic", l.startLoad},
 		{"start the auditor", l.startAuditors},
 		{"wait for the second set", func(ctx context.Context) error { unblockSecondSet(); return l.awaitPods(ctx) }},
 		{"wait for the PodDisruptionBudgets", l.awaitPDBs},

@@ -92,10 +92,13 @@ type Auditor struct {
 	Quorum *Quorum
 	// OutsideClient is optional. Set it before any other use of the auditor.
 	OutsideClient OutsideClient
+	// Load is optional. Set it before Start.
+	Load *Load
 
 	client           kubernetes.Interface
 	observer         Observer
 	traffic          *Traffic // nil if the cluster stores no records
+	phases           *phaseTracker
 	pvcChecks        sync.Map // by PVC UID: a sync.Once for the check of that PVC's deletion
 	nodeOfRunningPod sync.Map // node name by pod name
 
@@ -110,7 +113,7 @@ type Auditor struct {
 func New(client kubernetes.Interface, observer Observer, traffic *Traffic) *Auditor {
 	return &Auditor{
 		Quorum: NewQuorum(nil, nil, false),
-		client: client, observer: observer, traffic: traffic,
+		client: client, observer: observer, traffic: traffic, phases: newPhaseTracker(),
 		checker: newRuleChecker(), disksWithoutOwner: map[string]Disk{}, disks: map[int]Disk{}, checkedPVCs: map[types.UID]bool{},
 	}
 }
@@ -169,6 +172,7 @@ func (a *Auditor) BeforePodStart(disk Disk) {
 // PodStarted notifies the auditor that the process of a broker or voter is running.
 func (a *Auditor) PodStarted(pod, node string) {
 	a.nodeOfRunningPod.Store(pod, node)
+	a.phases.beginStart(pod, time.Now())
 	if a.Quorum.isVoter(pod) {
 		a.Quorum.podStarted(pod)
 	}
@@ -177,6 +181,7 @@ func (a *Auditor) PodStarted(pod, node string) {
 // PodStopped notifies the auditor that the process of a broker or voter has ended.
 func (a *Auditor) PodStopped(pod string) {
 	a.nodeOfRunningPod.Delete(pod)
+	a.phases.endStart(pod, time.Now())
 	if a.Quorum.isVoter(pod) {
 		a.Quorum.podStopped(pod)
 	}
@@ -233,7 +238,11 @@ func (a *Auditor) auditClients(ctx context.Context) (report Report, err error) {
 			return Report{}, err
 		}
 		report.addWrites(writes)
-		report.ProduceP99 = a.traffic.Latency(time.Time{}, time.Now()).P99.Round(100 * time.Microsecond).String()
+		a.reportLatency(&report)
+	}
+	if a.Load != nil {
+		// Retention deletes these records, so they are not read back and count only if they fail.
+		report.FailedWrites += a.Load.Latency(time.Time{}, time.Now()).Failed
 	}
 	if report.LostRecords > 0 {
 		message := fmt.Sprintf("%d of %d acknowledged records could not be read back", report.LostRecords, report.AckedRecords)
@@ -329,6 +338,7 @@ func (a *Auditor) refreshSnapshot(ctx context.Context) bool {
 // whose pods are running, because a cluster keeps listing a dead broker for a while.
 func (a *Auditor) checkSnapshot(snapshot Snapshot) {
 	a.checker.checkSnapshot(snapshot)
+	a.phases.observe(snapshot, time.Now())
 	nodes := map[string]string{}
 	for _, broker := range snapshot.Brokers {
 		disk := a.disks[broker]

@@ -23,6 +23,7 @@ type Snapshot struct {
 type ReplicaState struct {
 	InSync    []int
 	MinInSync int
+	Leader    int // only on Kafka
 	// Assigned is the number of assigned replicas. During a move it includes both source and target.
 	Assigned int
 }

@@ -155,7 +155,7 @@ func (k *Kafka) partitions(topics []kmsg.MetadataResponseTopic) (all []partition
 				reported = newest
 			}
 			k.newestMetadata[id] = reported
-			p := partition{name: name, replicas: ints(reported.Replicas), minInSync: minimum, bytes: k.sizes[name]}
+			p := partition{name: name, replicas: ints(reported.Replicas), minInSync: minimum, leader: int(reported.Leader), bytes: k.sizes[name]}
 			// Kafka may go on listing the last in-sync replica after it has stopped.
 			if reported.Leader >= 0 {
 				p.inSync = ints(reported.ISR)

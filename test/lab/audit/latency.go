@@ -2,14 +2,25 @@ package audit
 
 import (
 	"slices"
+	"sync"
 	"time"
 )
 
-// Latency summarizes the finished writes that began in some interval. A failed write counts with the time that it took
-// to fail.
+// Latency summarizes some finished writes. A failed write counts with the time that it took to fail.
 type Latency struct {
 	Acked, Failed int
 	P50, P99, Max time.Duration
+}
+
+// Writes returns the number of writes behind the percentiles.
+func (l Latency) Writes() int { return l.Acked + l.Failed }
+
+// formatP99 returns the 99th percentile, such as "12.3ms", or "" without writes.
+func (l Latency) formatP99() string {
+	if l.Writes() == 0 {
+		return ""
+	}
+	return l.P99.Round(100 * time.Microsecond).String()
 }
 
 type timedWrite struct {
@@ -18,14 +29,38 @@ type timedWrite struct {
 	failed bool
 }
 
+// writeLog has a producer's finished writes.
+type writeLog struct {
+	mu     sync.Mutex
+	writes []timedWrite
+}
+
+func (w *writeLog) add(write timedWrite) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writes = append(w.writes, write)
+}
+
+// Reset discards the writes that have finished so far.
+func (w *writeLog) Reset() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writes = nil
+}
+
 // Latency summarizes the writes that began at or after from, and before to.
-func (t *Traffic) Latency(from, to time.Time) Latency {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var result Latency
+func (w *writeLog) Latency(from, to time.Time) Latency {
+	return w.latency(interval{from, to}.contains)
+}
+
+// latency summarizes the writes that began at a time that include accepts.
+func (w *writeLog) latency(include func(began time.Time) bool) (result Latency) {
+	w.mu.Lock()
+	writes := w.writes // its elements never change, so the producer need not wait for the rest
+	w.mu.Unlock()
 	var times []time.Duration
-	for _, write := range t.finishedWrites {
-		if write.began.Before(from) || !write.began.Before(to) {
+	for _, write := range writes {
+		if !include(write.began) {
 			continue
 		}
 		times = append(times, write.took)
@@ -41,4 +76,36 @@ func (t *Traffic) Latency(from, to time.Time) Latency {
 		result.P50, result.P99, result.Max = percentile(50), percentile(99), percentile(100)
 	}
 	return result
+}
+
+// Latency summarizes the writes that began in an interval, and in one of the given phases if any is given. Those are
+// the writes of the Load if there is one, and otherwise the auditor's own.
+func (a *Auditor) Latency(from, to time.Time, phases ...Phase) Latency {
+	var log *writeLog
+	switch {
+	case a.Load != nil:
+		log = &a.Load.writeLog
+	case a.traffic != nil:
+		log = &a.traffic.log
+	default:
+		return Latency{}
+	}
+	timeline := a.Timeline()
+	return log.latency(func(began time.Time) bool {
+		return interval{from, to}.contains(began) && (len(phases) == 0 || slices.Contains(phases, timeline.PhaseAt(began)))
+	})
+}
+
+// reportLatency fills in the report's percentiles.
+func (a *Auditor) reportLatency(report *Report) {
+	now := time.Now()
+	report.ProduceP99 = a.Latency(time.Time{}, now).formatP99()
+	report.ProduceWrites = map[Phase]int{}
+	for phase, p99 := range map[Phase]*string{
+		Idle: &report.ProduceP99Idle, Moving: &report.ProduceP99Moving,
+		LeaderChange: &report.ProduceP99LeaderChange, Starting: &report.ProduceP99Starting,
+	} {
+		latency := a.Latency(time.Time{}, now, phase)
+		*p99, report.ProduceWrites[phase] = latency.formatP99(), latency.Writes()
+	}
 }

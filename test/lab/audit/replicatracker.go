@@ -11,6 +11,7 @@ type partition struct {
 	replicas  []int
 	inSync    []int
 	minInSync int
+	leader    int
 	bytes     int64
 }
 
@@ -32,7 +33,7 @@ func (t *replicaTracker) update(partitions []partition) Snapshot {
 		for _, broker := range p.replicas {
 			snapshot.Replicas[broker] = append(snapshot.Replicas[broker], p.name)
 		}
-		snapshot.Partitions[p.name] = ReplicaState{InSync: p.inSync, MinInSync: p.minInSync, Assigned: len(p.replicas)}
+		snapshot.Partitions[p.name] = ReplicaState{InSync: p.inSync, MinInSync: p.minInSync, Leader: p.leader, Assigned: len(p.replicas)}
 		previousHolders, wasOnceHealthy := t.fullCopies[p.name]
 		healthy := len(p.inSync) >= p.minInSync
 		switch {

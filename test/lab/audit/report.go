@@ -48,6 +48,13 @@ type Report struct {
 	UnderReplicated []string `json:"underReplicated,omitempty"`
 	// ProduceP99 is the 99th percentile of the time that a write took, such as "12.3ms". It is empty without writes.
 	ProduceP99 string `json:"produceP99,omitempty"`
+	// These four are like ProduceP99, but each covers only the writes that began in one Phase.
+	ProduceP99Idle         string `json:"produceP99Idle,omitempty"`
+	ProduceP99Moving       string `json:"produceP99Moving,omitempty"`
+	ProduceP99LeaderChange string `json:"produceP99LeaderChange,omitempty"`
+	ProduceP99Starting     string `json:"produceP99Starting,omitempty"`
+	// ProduceWrites has the number of writes behind each of those four.
+	ProduceWrites map[Phase]int `json:"produceWrites,omitempty"`
 	// BytesStored is the total size of all replicas. Both BytesStored and BytesMoved exclude the topics that the
 	// auditor writes to, because those topics keep growing.
 	BytesStored int64 `json:"bytesStored"`
@@ -69,13 +76,17 @@ func (r *Report) addWrites(writes Writes) {
 }
 
 // Add merges another report into r. At most one of the two reports may have writes, because Add cannot combine two
-// values of Outside or ProduceP99.
+// values of Outside or of a percentile.
 func (r *Report) Add(other Report) {
 	r.Violations = append(r.Violations, other.Violations...)
 	r.addWrites(Writes{other.AckedRecords, other.LostRecords, other.FailedWrites})
 	r.Outside = cmp.Or(r.Outside, other.Outside)
 	r.UnderReplicated = append(r.UnderReplicated, other.UnderReplicated...)
 	r.ProduceP99 = cmp.Or(r.ProduceP99, other.ProduceP99)
+	if r.ProduceWrites == nil {
+		r.ProduceWrites, r.ProduceP99Idle, r.ProduceP99Moving = other.ProduceWrites, other.ProduceP99Idle, other.ProduceP99Moving
+		r.ProduceP99LeaderChange, r.ProduceP99Starting = other.ProduceP99LeaderChange, other.ProduceP99Starting
+	}
 	r.BytesStored += other.BytesStored
 	r.BytesMoved += other.BytesMoved
 }

@@ -34,15 +34,15 @@ const (
 type Traffic struct {
 	config   TrafficConfig
 	producer *kgo.Client
+	log      writeLog
 
-	mu             sync.Mutex
-	nextNumber     int
-	pending        map[int]bool // the numbers of the writes that are still in flight
-	checker        *ruleChecker // has a violation for each partition on which a write failed
-	acked          map[int]bool
-	newestAcked    int // the highest number in acked
-	failed         int
-	finishedWrites []timedWrite
+	mu          sync.Mutex
+	nextNumber  int
+	pending     map[int]bool // the numbers of the writes that are still in flight
+	checker     *ruleChecker // has a violation for each partition on which a write failed
+	acked       map[int]bool
+	newestAcked int // the highest number in acked
+	failed      int
 }
 
 // TrafficConfig says which topic to write to, and how to connect.
@@ -88,7 +88,8 @@ func (t *Traffic) Start(ctx context.Context) error {
 		// Discard the statistics of these writes, which had to wait for the topic and the load balancers to be created.
 		t.mu.Lock()
 		failed = t.failed > 0
-		t.finishedWrites, t.failed, t.checker = nil, 0, newRuleChecker()
+		t.failed, t.checker = 0, newRuleChecker()
+		t.log.Reset()
 		t.mu.Unlock()
 	}
 	return nil
@@ -109,10 +110,9 @@ func (t *Traffic) write(ctx context.Context) {
 	record := &kgo.Record{Topic: t.config.Topic, Partition: int32(number % topicPartitions), Value: []byte(strconv.Itoa(number))}
 	began := time.Now()
 	t.producer.TryProduce(ctx, record, func(_ *kgo.Record, err error) {
-		write := timedWrite{began: began, took: time.Since(began), failed: err != nil}
+		t.log.add(timedWrite{began: began, took: time.Since(began), failed: err != nil})
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.finishedWrites = append(t.finishedWrites, write)
 		delete(t.pending, number)
 		if err != nil {
 			t.failed++

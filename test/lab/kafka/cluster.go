@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -51,6 +52,9 @@ const (
 // FirstControllerID is the node id of the first, or only, controller.
 const FirstControllerID = 9000
 
+// standaloneName names the files and the card of the controller that runs outside Kubernetes.
+const standaloneName = "controller"
+
 // secondSetOffset is added to the broker ids of the second StatefulSet.
 const secondSetOffset = 100
 
@@ -75,6 +79,9 @@ type Options struct {
 	BytesPerBroker    int64
 	NoThrottle        bool
 	OutsideServices   bool
+	Link              int64
+	// HasTraffic gives the topics a retention that keeps them at their first size while clients write.
+	HasTraffic bool
 	// Installation, if set, replaces the objects, listeners and quorum that this package would otherwise define.
 	Installation *Installation
 }
@@ -85,6 +92,7 @@ type Host struct {
 	Network *loopback.Network
 	Dir     string
 	Logs    string
+	Log     *slog.Logger
 	// DNSRecords returns the Kubernetes cluster's DNS records. Only the pods and clients of an Installation use them.
 	DNSRecords func() map[string][]string
 }
@@ -95,6 +103,7 @@ type Cluster struct {
 	host                 Host
 	id                   string
 	jvm                  *jvm
+	cards                *cards // nil without Options.Link
 	authority            *pki.Authority
 	password             string
 	standaloneController *process.Process // runs outside Kubernetes; nil if the controllers are pods
@@ -129,15 +138,30 @@ func Start(ctx context.Context, options Options, host Host) (*Cluster, error) {
 		c.voters, c.options.FirstBrokerID = options.Installation.Voters, options.Installation.FirstBrokerID
 		return c, nil
 	}
+	if options.Link > 0 {
+		c.cards = newCards(c.jvm)
+	}
 	for _, v := range c.voters {
-		if err := c.jvm.addHost(PodDNSName(v.Pod), host.Network.PodIP(namespace, v.Pod)); err != nil {
+		if err := c.addHost(v.Pod, PodDNSName(v.Pod), host.Network.PodIP(namespace, v.Pod)); err != nil {
 			return nil, err
 		}
 	}
 	if len(c.voters) == 0 && !c.onZooKeeper() {
-		c.standaloneController, err = c.startController(ctx, "controller", FirstControllerID, host.Network.Host(), filepath.Join(host.Dir, "controller"))
+		if err := c.addHost(standaloneName, c.standaloneHost(), host.Network.Host()); err != nil {
+			return nil, err
+		}
+		c.standaloneController, err = c.startController(ctx, standaloneName, FirstControllerID, c.standaloneHost(), filepath.Join(host.Dir, standaloneName))
 	}
 	return c, err
+}
+
+// standaloneHost returns the host at which brokers reach the standalone controller. With links it is a name, because
+// only a name can lead each broker through its own card.
+func (c *Cluster) standaloneHost() string {
+	if c.cards != nil {
+		return "kraft.localhost"
+	}
+	return c.host.Network.Host()
 }
 
 // Stop kills the standalone controller. The pods' processes stop when their machines do.
@@ -173,6 +197,14 @@ func (c *Cluster) ClientOptions() []kgo.Opt {
 	return c.clientOptions(c.Dial, seeds...)
 }
 
+// ObserverOptions is like ClientOptions, but the client's connections take nothing from the brokers' links.
+func (c *Cluster) ObserverOptions() []kgo.Opt {
+	if c.cards == nil {
+		return c.ClientOptions()
+	}
+	return append(c.ClientOptions(), kgo.Dialer(c.dialBehindCard))
+}
+
 // Dialer opens a client's connections.
 type Dialer = func(ctx context.Context, network, address string) (net.Conn, error)
 
@@ -189,15 +221,22 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 	if c.options.Installation != nil {
 		return services.Dial(ctx, func(name string) []string { return c.host.DNSRecords()[name] }, address)
 	}
-	host, port, err := net.SplitHostPort(address)
+	pod, port, err := splitPodAddress(address)
 	if err != nil {
 		return nil, err
 	}
-	pod, _, _ := strings.Cut(host, ".")
-	if host != PodDNSName(pod) {
-		return nil, fmt.Errorf("%s is not a pod of the lab's Kafka", host)
-	}
 	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(c.host.Network.PodIP(namespace, pod), port))
+}
+
+func splitPodAddress(address string) (pod, port string, err error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", "", err
+	}
+	if pod, _, _ = strings.Cut(host, "."); host != PodDNSName(pod) {
+		return "", "", fmt.Errorf("%s is not a pod of the lab's Kafka", host)
+	}
+	return pod, port, nil
 }
 
 // MinInSync returns the cluster's min.insync.replicas.

@@ -107,9 +107,9 @@ func (c *Cluster) writeServerProperties(bundle *image.Bundle, text string, setti
 		}
 		dirs, visiblePaths = append(dirs, dir), append(visiblePaths, path)
 	}
-	tuning := sizeTuning.with(fetchTuning).with(kraftTuning)
+	tuning := sizeTuning.with(c.brokerTuning()).with(kraftTuning)
 	if c.onZooKeeper() {
-		tuning = sizeTuning.with(fetchTuning).with(zooKeeperTuning)
+		tuning = sizeTuning.with(c.brokerTuning()).with(zooKeeperTuning)
 	}
 	// Bind wildcard listeners to the pod's host name, which is also what they would advertise by default.
 	listeners := wildcardHost.ReplaceAllString(cmp.Or(settings["listeners"], "PLAINTEXT://:9092"), "://"+bundle.Hostname()+":")

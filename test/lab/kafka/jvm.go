@@ -63,8 +63,10 @@ func newJVM(ctx context.Context, host Host, version, metadataVersion string) (j 
 }
 
 // addHost makes a name resolve in every JVM, including those that are already running.
-func (j *jvm) addHost(name, ip string) error {
-	hosts, err := os.OpenFile(j.path("hosts"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+func (j *jvm) addHost(name, ip string) error { return appendHost(j.path("hosts"), name, ip) }
+
+func appendHost(file, name, ip string) error {
+	hosts, err := os.OpenFile(file, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -74,12 +76,12 @@ func (j *jvm) addHost(name, ip string) error {
 }
 
 // startServer starts a broker or a controller, which logs to the file NAME.log.
-func (j *jvm) startServer(name string, settings properties) (*process.Process, error) {
+func (j *jvm) startServer(name string, settings properties, flags ...string) (*process.Process, error) {
 	file := j.path(name + ".properties")
 	if err := settings.write(file); err != nil {
 		return nil, err
 	}
-	return process.Start(j.command(name, j.archiveFlag(), "kafka.Kafka", file))
+	return process.Start(j.command(name, slices.Concat(flags, []string{j.archiveFlag(), "kafka.Kafka", file})...))
 }
 
 // formatArgs returns the arguments that run `kafka-storage format` on the log directories in a properties file.

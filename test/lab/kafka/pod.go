@@ -23,6 +23,9 @@ func (c *Cluster) StartPod(ctx context.Context, sandbox kubelet.Sandbox) (kubele
 		if set == ControllerSet {
 			id += FirstControllerID
 		}
+		if err := c.addHost(name, PodDNSName(name), sandbox.IP); err != nil {
+			return nil, err
+		}
 		server, err := c.startController(ctx, name, id, PodDNSName(name), data[0])
 		return container{server, func(ctx context.Context) error { return checkPortOpen(ctx, sandbox.IP, ControllerPort) }}, err
 	}
@@ -66,7 +69,7 @@ func (c *Cluster) startController(ctx context.Context, name string, id int, host
 	if err != nil {
 		return nil, err
 	}
-	return c.jvm.startServer(name, settings)
+	return c.startServer(name, settings)
 }
 
 func (c *Cluster) startBroker(id int, sandbox kubelet.Sandbox) (*process.Process, error) {
@@ -86,13 +89,34 @@ func (c *Cluster) startBroker(id int, sandbox kubelet.Sandbox) (*process.Process
 		settings["process.roles"] = "broker,controller"
 		settings["listeners"] = fmt.Sprint(settings["listeners"], ",", listenerEntry("CONTROLLER", host, ControllerPort))
 	}
-	if err := c.jvm.addHost(host, sandbox.IP); err != nil {
+	if err := c.addHost(sandbox.Pod.Name, host, sandbox.IP); err != nil {
 		return nil, err
 	}
 	if err := c.formatIfEmpty(id, data...); err != nil {
 		return nil, err
 	}
-	return c.jvm.startServer(sandbox.Pod.Name, settings)
+	return c.startServer(sandbox.Pod.Name, settings)
+}
+
+// addHost makes a server's host name resolve in every JVM, and gives the server a card if the cluster has links.
+func (c *Cluster) addHost(name, hostName, ip string) error {
+	if err := c.jvm.addHost(hostName, ip); err != nil || c.cards == nil {
+		return err
+	}
+	return c.cards.add(name, hostName, ip)
+}
+
+// startServer starts a broker or a controller for which addHost has been called.
+func (c *Cluster) startServer(name string, settings properties) (*process.Process, error) {
+	if c.cards == nil {
+		return c.jvm.startServer(name, settings)
+	}
+	// The JVM uses the last value of a flag, so this hosts file replaces the shared one.
+	server, err := c.jvm.startServer(name, settings, "-Djdk.net.hosts.file="+c.cards.hostsFile(name))
+	if err == nil {
+		c.cards.serve(name, fmt.Sprint(settings["listeners"]), server.Done())
+	}
+	return server, err
 }
 
 // OverrideBrokerID gives a broker pod another id from its next start, as changing a chart's id offset would. Kafka

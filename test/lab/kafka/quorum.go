@@ -51,7 +51,7 @@ func (c *Cluster) quorumSettings(nodeID int) properties {
 	if c.onZooKeeper() {
 		return zooKeeperTuning.with(properties{"broker.id": nodeID, "zookeeper.connect": strings.Join(c.options.ZooKeeper, ",")})
 	}
-	key, list := "controller.quorum.voters", voterEntry(FirstControllerID, c.host.Network.Host())
+	key, list := "controller.quorum.voters", voterEntry(FirstControllerID, c.standaloneHost())
 	switch {
 	case c.options.DynamicQuorum:
 		key, list = "controller.quorum.bootstrap.servers", c.joinVoters(func(v Voter) string { return v.Address })

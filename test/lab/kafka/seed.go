@@ -24,16 +24,41 @@ const (
 )
 
 // partitionsPerTopic returns the number of partitions of each topic that Seed creates. The number grows with
-// BytesPerBroker, up to a limit.
+// BytesPerBroker, up to a limit. The limit is lower with links, so that a partition is much larger than one of Kafka's
+// default fetches.
 func (o Options) partitionsPerTopic() map[string]int {
-	unit := o.Brokers * int(min(max(o.BytesPerBroker/DefaultBytesPerBroker, 1), 8))
+	limit := int64(8)
+	if o.Link > 0 {
+		limit = 2
+	}
+	unit := o.Brokers * int(min(max(o.BytesPerBroker/DefaultBytesPerBroker, 1), limit))
 	return map[string]int{"orders": 2 * unit, "payments": unit, "clicks": unit}
 }
 
-// Seed fills a running cluster with topics and a consumer group, and then
-// throttles replication so that a broker takes about MoveTime to empty.
+// partitionBytes returns the size to which Seed fills each partition.
+func (o Options) partitionBytes() int {
+	var partitions int
+	for _, count := range o.partitionsPerTopic() {
+		partitions += count
+	}
+	return int(o.BytesPerBroker) * o.Brokers / o.ReplicationFactor / partitions
+}
+
+// retention returns the topic settings that keep a partition near its first size while clients write. Kafka deletes
+// whole segments, so a partition is between retention.bytes and one segment more.
+func (o Options) retention() map[string]int {
+	const minSegmentBytes = 1 << 20 // Kafka's own minimum
+	segment := max(minSegmentBytes, o.partitionBytes()/16)
+	return map[string]int{"segment.bytes": segment, "retention.bytes": max(o.partitionBytes()-segment/2, segment)}
+}
+
+// Topics returns the number of partitions of each topic that Seed creates.
+func (c *Cluster) Topics() map[string]int { return c.options.partitionsPerTopic() }
+
+// Seed fills a running cluster with topics and a consumer group. Only then does it limit the links, or throttle
+// replication so that a broker takes about MoveTime to empty.
 func (c *Cluster) Seed(ctx context.Context) error {
-	client, err := kgo.NewClient(append(c.ClientOptions(),
+	client, err := kgo.NewClient(append(c.ObserverOptions(),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(batchBytes),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
@@ -70,6 +95,9 @@ func (c *Cluster) Seed(ctx context.Context) error {
 		if err := c.throttle(ctx, admin, int32(c.options.FirstBrokerID+i)); err != nil {
 			return err
 		}
+	}
+	if c.cards != nil {
+		c.cards.network.SetRate(c.options.Link)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -109,6 +137,11 @@ func (c *Cluster) createTopic(ctx context.Context, client *kgo.Client, name stri
 			topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: list, Value: new("*")})
 		}
 	}
+	if c.options.HasTraffic {
+		for name, bytes := range c.options.retention() {
+			topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: new(strconv.Itoa(bytes))})
+		}
+	}
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Topics = append(request.Topics, topic)
 	response, err := request.RequestWith(ctx, client)
@@ -120,14 +153,9 @@ func (c *Cluster) createTopic(ctx context.Context, client *kgo.Client, name stri
 
 func (c *Cluster) seedRecords() []*kgo.Record {
 	topics := c.options.partitionsPerTopic()
-	var partitions int
-	for _, count := range topics {
-		partitions += count
-	}
-	perPartition := int(c.options.BytesPerBroker) * c.options.Brokers / c.options.ReplicationFactor / partitions / recordBytes
 	value := make([]byte, recordBytes)
 	var records []*kgo.Record
-	for range perPartition {
+	for range c.options.partitionBytes() / recordBytes {
 		for topic, count := range topics {
 			for partition := range count {
 				records = append(records, &kgo.Record{Topic: topic, Partition: int32(partition), Value: value})

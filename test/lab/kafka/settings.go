@@ -28,7 +28,26 @@ var (
 		"replica.fetch.backoff.ms":         100,
 		"replication.quota.window.num":     2,
 	}
+	// With these settings, a broker deletes what is past its retention within seconds, and not minutes.
+	retentionTuning = properties{
+		"log.initial.task.delay.ms":       1000,
+		"log.retention.check.interval.ms": 1000,
+		"log.segment.delete.delay.ms":     5000,
+	}
 )
+
+// brokerTuning returns the tuning of replication and retention. Brokers that have links replicate with Kafka's
+// defaults, because the purpose of such a lab is to measure replication.
+func (c *Cluster) brokerTuning() properties {
+	tuning := properties{}
+	if c.options.Link == 0 {
+		tuning = fetchTuning
+	}
+	if c.options.HasTraffic {
+		tuning = tuning.with(retentionTuning)
+	}
+	return tuning
+}
 
 func kraftSettings(nodeID int) properties {
 	return kraftTuning.with(properties{"node.id": nodeID, "controller.listener.names": "CONTROLLER"})
@@ -61,7 +80,7 @@ func (c *Cluster) controllerSettings(nodeID int, host, data string) properties {
 }
 
 func (c *Cluster) brokerSettings(nodeID int, host, zone, data string) properties {
-	settings := c.clusterSettings(nodeID, data).with(fetchTuning).with(properties{"listeners": listenerEntry("CLIENT", host, ClientPort)})
+	settings := c.clusterSettings(nodeID, data).with(c.brokerTuning()).with(properties{"listeners": listenerEntry("CLIENT", host, ClientPort)})
 	if !c.onZooKeeper() {
 		settings["process.roles"] = "broker"
 	}

@@ -61,6 +61,9 @@ func (n *Network) PodIP(namespace, name string) string {
 // LoadBalancerIP returns the address of the load balancer of the Service with this UID.
 func (n *Network) LoadBalancerIP(uid string) string { return n.ensureAddress("load balancer/" + uid) }
 
+// RouteIP returns the address at which one server reaches another through their network cards.
+func (n *Network) RouteIP(from, to string) string { return n.ensureAddress("route/" + from + "/" + to) }
+
 func (n *Network) ensureAddress(key string) string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
