@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/pacing"
+	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
@@ -41,6 +43,7 @@ type throttler struct {
 	a        *Activities
 	throttle upgrade.Rate
 	auto     AutoThrottle
+	wave     []model.WaveMember
 
 	monitor   pacing.Monitor
 	consumers pacing.Consumers
@@ -48,7 +51,9 @@ type throttler struct {
 	load      observed.Load
 	latency   time.Duration
 	// slowSymptom is what the gates and the consumer groups last showed, at slowReadAt.
-	slowSymptom                  string
+	slowSymptom string
+	// waveHasDeadline is true if a cloud has begun to remove one of the wave's nodes since the upgrade started.
+	waveHasDeadline              bool
 	slowReadAt, loadAt, probedAt time.Time
 	trace                        []model.ThrottleSample
 }
@@ -58,7 +63,7 @@ type throttler struct {
 func pollMove[T any](
 	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, move BrokerMove, onePoll func(context.Context, session, system.MoveOptions) (T, error),
 ) (Outcome[T], error) {
-	t := &throttler{a: a, throttle: move.Throttle, auto: move.Auto}
+	t := &throttler{a: a, throttle: move.Throttle, auto: move.Auto, wave: call.WaveMembers}
 	outcome, err := pollCluster(ctx, a, call, ref, func(ctx context.Context, s session) (value T, err error) {
 		options := move.moveOptions(s)
 		pacer, isPaced := s.Cluster.(system.Pacer)
@@ -103,7 +108,7 @@ func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) err
 	var isDecided bool
 	var recordErr error
 	decide := func(signals pacing.Signals) {
-		signals.UnderDeadline, signals.Symptom = t.auto.UnderDeadline, cmp.Or(signals.Symptom, t.slowSymptom)
+		signals.UnderDeadline, signals.Symptom = t.auto.UnderDeadline || t.waveHasDeadline, cmp.Or(signals.Symptom, t.slowSymptom)
 		t.latency, isDecided = cmp.Or(signals.Latency.Total(), t.latency), true
 		// Until something is being copied, the step may be paused or blocked, and must not change even the lock.
 		if t.state = pacing.Next(t.state, signals); t.state != stored && len(t.load.Probes) > 0 {
@@ -124,7 +129,7 @@ func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) err
 	return recordErr
 }
 
-// readSlowSignals reads the gates and the consumer groups when that is due.
+// readSlowSignals reads the clouds' deadlines, the gates and the consumer groups when that is due.
 func (t *throttler) readSlowSignals(ctx context.Context, s session) {
 	if t.a.Clock.Since(t.slowReadAt) < slowSignalInterval || len(t.load.Probes) == 0 {
 		return
@@ -132,6 +137,7 @@ func (t *throttler) readSlowSignals(ctx context.Context, s session) {
 	ctx, cancel := context.WithTimeout(ctx, signalTimeout)
 	defer cancel()
 	t.slowReadAt, t.slowSymptom = t.a.Clock.Now(), ""
+	t.waveHasDeadline = slices.ContainsFunc(t.wave, func(member model.WaveMember) bool { return t.a.hasDeadline(ctx, member.Node) })
 	for _, name := range t.auto.Gates {
 		if blocker, isClosed := t.a.blockerFromAlerts(ctx, name); isClosed {
 			t.slowSymptom = fmt.Sprintf("%s is closed: %.200s", blocker.Subject, blocker.Message)
@@ -145,6 +151,20 @@ func (t *throttler) readSlowSignals(ctx context.Context, s session) {
 			t.slowSymptom = t.consumers.Symptom(t.a.Clock.Now(), groups)
 		}
 	}
+}
+
+// hasDeadline reports whether a lifecycle hook, or a drain with a time limit, has triggered an upgrade of a node. Such
+// an upgrade may be waiting for this upgrade's lock. If that cannot be read, the clients come first.
+func (a *Activities) hasDeadline(ctx context.Context, nodeName string) bool {
+	isTriggeredBy := func(trigger upgrade.Trigger) bool {
+		described, _ := describeWorkflow(ctx, upgrade.TriggeredID(trigger, nodeName), "")
+		return isRunning(described)
+	}
+	if !isTriggeredBy(upgrade.TriggerDrain) {
+		return isTriggeredBy(upgrade.TriggerHold)
+	}
+	node, _ := a.Kube.Node(ctx, nodeName)
+	return node != nil && provider.DrainDeadline(node, a.Clock.Now(), a.DrainLimit) != nil || isTriggeredBy(upgrade.TriggerHold)
 }
 
 // probe measures the brokers' latency at even intervals until the given time. The copying comes in bursts, which a

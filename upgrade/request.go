@@ -202,3 +202,7 @@ type Expect struct {
 	OSImage string            `json:"osImage,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 }
+
+// TriggeredID returns the id of the upgrade that a trigger starts for a node. The id depends on nothing else, so
+// Temporal starts only one upgrade even if several workers or evictions try at once.
+func TriggeredID(trigger Trigger, node string) string { return string(trigger) + "-" + node }

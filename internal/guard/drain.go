@@ -16,7 +16,7 @@ import (
 // handleDrain returns the verdict on an eviction from a node that somebody other than Decant has cordoned or tainted.
 // If the clusters on the node have opted in to the guard, it refuses the eviction and starts the node's upgrade.
 func (g *Guard) handleDrain(ctx context.Context, e eviction, pod *corev1.Pod, node *corev1.Node) (verdict, error) {
-	cordon, id := kube.ExternalCordon(node), upgradeID(upgrade.TriggerDrain, node.Name)
+	cordon, id := kube.ExternalCordon(node), upgrade.TriggeredID(upgrade.TriggerDrain, node.Name)
 	opted, err := g.readOptIn(ctx, pod, node, cordon)
 	switch {
 	case err != nil:

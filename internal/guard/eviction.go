@@ -89,7 +89,7 @@ func (g *Guard) judgeOnce(ctx context.Context, e eviction) (verdict, error) {
 	draining := kube.ExternalCordon(node).SuggestsDrainOf(pod)
 	// Start no upgrade if some upgrade is still to finish the node, or if the drain's own upgrade has the node's lock.
 	// The second case matters because a finished node can still have the drain's cordon.
-	if draining && !stage.Unfinished() && nodeLockHolder != upgradeID(upgrade.TriggerDrain, node.Name) {
+	if draining && !stage.Unfinished() && nodeLockHolder != upgrade.TriggeredID(upgrade.TriggerDrain, node.Name) {
 		if v, err := g.handleDrain(ctx, e, pod, node); err != nil || v.code != http.StatusOK || clusterLockHolder == "" {
 			return v, err
 		}
@@ -125,10 +125,10 @@ func (g *Guard) judgeAbsentPod(ctx context.Context, e eviction, pod *corev1.Pod)
 		if err != nil {
 			return verdict{}, err
 		}
-		upgradeIDs.Insert(upgradeID(upgrade.TriggerDrain, snapshot.HostOf(pod)))
+		upgradeIDs.Insert(upgrade.TriggeredID(upgrade.TriggerDrain, snapshot.HostOf(pod)))
 	}
 	for _, id := range sets.List(upgradeIDs) {
-		if node, isDrain := strings.CutPrefix(id, upgradeID(upgrade.TriggerDrain, "")); !isDrain || node == "" {
+		if node, isDrain := strings.CutPrefix(id, upgrade.TriggeredID(upgrade.TriggerDrain, "")); !isDrain || node == "" {
 			continue
 		}
 		status, err := g.latestUpgrade(ctx, id)

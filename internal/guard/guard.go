@@ -61,10 +61,6 @@ type Guard struct {
 	voters voterCache
 }
 
-// upgradeID returns the id of the upgrade that a trigger starts for a node. The id depends on nothing else, so Temporal
-// starts only one upgrade even if several workers or evictions try at once.
-func upgradeID(trigger upgrade.Trigger, node string) string { return string(trigger) + "-" + node }
-
 // latestUpgrade returns the status of the latest upgrade with the id, or nil if there has been none.
 func (g *Guard) latestUpgrade(ctx context.Context, id string) (*upgrade.Status, error) {
 	status, err := g.Upgrades.Status(ctx, id)
@@ -78,7 +74,7 @@ func isRunning(status *upgrade.Status) bool { return status != nil && !status.Ph
 
 // startUpgrade starts the upgrade of the request's one node. It succeeds if that upgrade is already running.
 func (g *Guard) startUpgrade(ctx context.Context, by string, request upgrade.Request) error {
-	id := upgradeID(request.Trigger, request.Nodes[0])
+	id := upgrade.TriggeredID(request.Trigger, request.Nodes[0])
 	telemetry.MarkForExport(ctx, telemetry.UpgradeKey.String(id), telemetry.NodeKey.String(request.Nodes[0]))
 	err := g.Upgrades.Start(ctx, id, by, request)
 	if _, running := errors.AsType[*starter.RunningError](err); running {

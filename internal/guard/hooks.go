@@ -113,7 +113,7 @@ func (w *hookWatcher) ensureUpgrade(ctx context.Context, hook provider.Lifecycle
 		// itself. If it requested a reboot, it must end before the hook's upgrade starts.
 		return nil
 	}
-	latest, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerHold, node.Name))
+	latest, err := w.latestUpgrade(ctx, upgrade.TriggeredID(upgrade.TriggerHold, node.Name))
 	switch {
 	case err != nil:
 		return err
@@ -131,7 +131,7 @@ func (w *hookWatcher) ensureUpgrade(ctx context.Context, hook provider.Lifecycle
 // machine is being removed, so that upgrade would wait forever for a reboot, and the hook's upgrade would stay queued
 // behind it.
 func (w *hookWatcher) abortDrainThatKeepsDisks(ctx context.Context, hook provider.LifecycleHook, node *corev1.Node) error {
-	drainUpgrade, err := w.latestUpgrade(ctx, upgradeID(upgrade.TriggerDrain, node.Name))
+	drainUpgrade, err := w.latestUpgrade(ctx, upgrade.TriggeredID(upgrade.TriggerDrain, node.Name))
 	if err != nil || !isRunning(drainUpgrade) || drainUpgrade.Aborting || drainUpgrade.Request.Disk != upgrade.DiskKeep {
 		return err
 	}

@@ -106,7 +106,7 @@ func Next(s State, signals Signals) State {
 	}
 	switch {
 	case s.Cause == upgrade.ThrottleLifted:
-		return s.changedTo(s.Rate, upgrade.ThrottleStarting, "every partition has its copies again", signals)
+		return s.changedTo(s.Rate, upgrade.ThrottleStarting, "the reason for lifting the limit has gone", signals)
 	case signals.Ceiling > 0 && s.Rate > signals.Ceiling:
 		return s.changedTo(s.Rate, s.Cause, s.Reason, signals)
 	case signals.At.Sub(s.ChangedAt) < Interval:

@@ -56,6 +56,7 @@ func TestSlowMoveThroughALifecycleHook(t *testing.T) {
 	hooked := r.forUpgrade("hold-old-0")
 	assert.Contains(t, hooked.awaitAlarm(upgrade.AlarmDeadline).Message, "emptying old-0 takes about", "the estimate is hours, and the hook's global timeout minutes")
 	hooked.awaitMoveOutlasting(limit)
+	hooked.awaitThrottle("the cloud limits the time", upgrade.ThrottleLifted)
 	assert.Equal(t, "Terminating:Wait", account.Lifecycle("old-0"))
 	k.setLeaderRate(1<<30, 0, 1, 2)
 	status := hooked.awaitCleanEnd(upgrade.PhaseSucceeded)

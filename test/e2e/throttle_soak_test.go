@@ -130,3 +130,17 @@ func TestThePlanNamesAConsumerGroupThatDecantMayNotRead(t *testing.T) {
 	k.setACLs(append(acls, describeGroups)...)
 	assert.NotContains(t, fmt.Sprint(limited.plan(0, "--nodes", "old-0").Notes), "consumer lag")
 }
+
+func TestACloudsDrainLiftsTheLimitOfAnUpgradeThatIsAlreadyEmptyingTheNode(t *testing.T) {
+	r := newRedpandaRunner(t, lab.Options{Brokers: 4}).withConfig("guard: {drainLimit: 1h}")
+	r.startWorker()
+	r.startWithMovesPaused("--provider", "lab-reboot")
+	r.awaitThrottle("", upgrade.ThrottleStarting)
+
+	r.decant(0, "upgrade", "--yes", "--detach", "--id", "drain-old-0", "--nodes", "old-0", "--trigger", "drain")
+	r.awaitThrottle("the cloud limits the time", upgrade.ThrottleLifted)
+	r.decant(0, "abort", "drain-old-0")
+	r.awaitThrottle("", upgrade.ThrottleStarting)
+	r.Redpanda.ResumeMoves()
+	r.awaitCleanEnd(upgrade.PhaseSucceeded)
+}
