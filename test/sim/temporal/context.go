@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 
 	"go.temporal.io/api/serviceerror"
 	sdk "go.temporal.io/sdk/activity"
@@ -101,8 +102,16 @@ func (*activityCalls[Client]) GetClient(context.Context) Client {
 	return any(activityClient{}).(Client)
 }
 
-// activityClient implements the only Temporal client call that an upgrade's activities make. Any other call panics.
+// activityClient implements the Temporal client calls that an upgrade's activities make. Any other call panics.
 type activityClient struct{ client.Client }
+
+// DescribeWorkflow answers only for the ids of triggered upgrades, which the simulation never starts.
+func (activityClient) DescribeWorkflow(_ context.Context, id, _ string) (*client.WorkflowExecutionDescription, error) {
+	if !strings.HasPrefix(id, "drain-") && !strings.HasPrefix(id, "hold-") {
+		panic("the simulated Temporal cannot describe workflow " + id)
+	}
+	return nil, serviceerror.NewNotFound("workflow not found for ID: " + id)
+}
 
 func (activityClient) RecordActivityHeartbeat(ctx context.Context, _ []byte, _ ...any) error {
 	attempt := AttemptOf(ctx)
