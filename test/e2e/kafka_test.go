@@ -55,7 +55,7 @@ func TestKafkaAbortRestoresLayoutAndThrottles(t *testing.T) {
 	k.awaitBlocker(upgrade.ReasonStalled, "no progress")
 	during := k.throttles()
 	assert.Equal(t, "1024", during["0 "+leaderRate])
-	assert.Contains(t, during["orders "+followerThrottledReplicas], "0:3")
+	assert.Regexp(t, `^\d+:3`, during["orders "+followerThrottledReplicas])
 
 	k.decant(0, "abort", id)
 	k.await("the moves to be cancelled", func(status upgrade.Status) bool { return status.Nodes[0].State == upgrade.TaskAborted })

@@ -57,7 +57,7 @@ func (c *cluster) dropExtraReplicas(ctx context.Context, m moveState, leaving []
 	if len(trims) == 0 {
 		return nil
 	}
-	if agreed, err := c.brokersAgreeOn(ctx, m.view, trims); err != nil || !agreed {
+	if agreed, err := c.brokersAgreeOn(ctx, m, trims); err != nil || !agreed {
 		return err
 	}
 	refusals, err := c.reassign(ctx, trims)

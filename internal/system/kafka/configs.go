@@ -87,10 +87,6 @@ func (c *cluster) alterBroker(ctx context.Context, id int32, changes []configCha
 	return c.alterConfigs(ctx, resourceChanges{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: fmt.Sprint(id), Configs: changes})
 }
 
-func (c *cluster) alterTopic(ctx context.Context, topic string, changes []configChange) error {
-	return c.alterTopics(ctx, map[string][]configChange{topic: changes})
-}
-
 // alterTopics applies changes to the settings of many topics in few requests. Several changes to the same key of a
 // topic are sent in order, in separate requests, because a request may name a key only once.
 func (c *cluster) alterTopics(ctx context.Context, changesByTopic map[string][]configChange) error {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/placement"
 )
@@ -73,7 +75,8 @@ func (s queueSample) limitsAfter(now time.Time, bytesLeft int64, pollInterval ti
 // its transfers. It also returns a new sample for each broker that receives one of the chosen moves.
 //
 // A move starts if each of its receivers has room in its responses from the move's leader, or is about to run out of
-// work. Small partitions hardly count towards either limit, so thousands of them start at once.
+// work. Small partitions hardly count towards either limit, so thousands of them start at once. An empty partition
+// never waits, because it is cheapest to move before it fills.
 func chooseMoves(
 	running, waiting [][]transfer, samples map[int32]queueSample, now time.Time, pollInterval time.Duration,
 ) (chosen []int, newSamples map[int32]queueSample) {
@@ -92,7 +95,8 @@ func chooseMoves(
 		limits[t.receiver] = samples[t.receiver].limitsAfter(now, queueBytes[t.receiver], pollInterval)
 	}
 	mustWait := func(t transfer) bool {
-		return responseBytes[t.brokerPair] >= limits[t.receiver].responseBytes && queueBytes[t.receiver] >= limits[t.receiver].queueBytes
+		limit := limits[t.receiver]
+		return t.bytesLeft > 0 && responseBytes[t.brokerPair] >= limit.responseBytes && queueBytes[t.receiver] >= limit.queueBytes
 	}
 	newSamples = map[int32]queueSample{}
 	for _, i := range alternateBetweenPairs(running, waiting) {
@@ -148,7 +152,7 @@ func (m moveState) limitMoves(moves []placement.Move, pollInterval time.Duration
 
 func (v *view) transfersTo(p *partition, receivers []int32) []transfer {
 	return lists.Map(receivers, func(id int32) transfer {
-		t := transfer{brokerPair{p.leader, id}, v.bytesToCopy(p, id)}
+		t := transfer{brokerPair{ptr.Deref(p.nextLeader, p.leader), id}, v.bytesToCopy(p, id)}
 		if p.bytes == 0 && v.diskErrs[p.leader] != nil {
 			t.bytesLeft = minQueueBytes // the size is unknown, so the partition must not pass for a small one
 		}

@@ -28,6 +28,7 @@ func TestTheFirstMovesFollowTheirSize(t *testing.T) {
 		"none while each leader sends one":       {movesOf(3, 500*mib, 3), movesOf(30, 1000*mib, 3), 0},
 		"a leader that sends none gets one":      {movesOf(2, 500*mib, 2), movesOf(30, 1000*mib, 3), 1},
 		"one more just before the queue is done": {movesOf(3, 2*mib, 3), movesOf(30, 1000*mib, 3), 1},
+		"an empty partition never waits":         {movesOf(3, 500*mib, 3), movesOf(1, 0, 1), 1},
 		"all the small partitions":               {nil, movesOf(5000, 1<<10, 3), 5000},
 		"no more than the controller accepts":    {movesOf(1000, 0, 3), movesOf(20000, 0, 3), maxMoves - 1000},
 		"a new order of replicas copies nothing": {movesOf(3, 500*mib, 3), make([][]transfer, 7), 7},

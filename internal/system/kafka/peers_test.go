@@ -234,7 +234,8 @@ func TestABrokerMayStopOnlyWithControlledShutdown(t *testing.T) {
 	for setting, may := range map[string]bool{"true": true, "false": false, "": false} {
 		peers := newFakePeers()
 		peers.controlledShutdown = setting
-		readiness, err := peers.connect(t).TransferLeadership(t.Context(), 1, nil)
+		peers.each(func(b *scriptedBroker) { b.orders().Leader = 2 })
+		readiness, err := peers.connect(t).TransferLeadership(t.Context(), 1, fakeUndoLog{})
 		assert.Equal(t, may, readiness.Pending == "" && err == nil, setting)
 	}
 }

@@ -11,14 +11,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system"
 )
 
-// moveState is what ContinueDecommission, RestorePlacement and Recommission read at the start of each call: the view of the
-// cluster, and the undo log.
+// moveState is what each call that moves replicas or leadership reads at its start: the view of the cluster, and the undo
+// log.
 type moveState struct {
 	*view
 	undo *undoEntries
@@ -41,6 +42,7 @@ func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (mo
 	m := moveState{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}, readAt: time.Now(), readTook: time.Since(began)}
 	for _, partition := range v.partitions {
 		m.byID[partition.PartitionID] = partition
+		undo.hideTemporaryOrder(partition)
 		// A broker with stale metadata may still list both the old and the new replicas of a move that the controller
 		// has finished. Treat such a partition as still moving.
 		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.IsHalfApplied(partition.replicas) {
@@ -94,6 +96,13 @@ func (c *cluster) ContinueDecommission(ctx context.Context, id int32, options sy
 		}
 	}
 	if progress.ReplicasLeft == 0 {
+		wasOnBroker := func(p *partition) bool {
+			assignment, _ := m.undo.assignment(p)
+			return slices.Contains(assignment.From, id) && !overlaps(p.replicas, options.Evacuation.Leaving)
+		}
+		if partitions := lists.Filter(m.toGiveBack(nil), wasOnBroker); len(partitions) > 0 {
+			return progress, c.giveLeadershipBack(ctx, m, partitions)
+		}
 		err := m.checkStoredTopicsAreListed()
 		return system.MoveStatus{Done: err == nil}, err
 	}
@@ -124,7 +133,6 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 		return progress, err
 	}
 	assignments := map[observed.PartitionID]placement.TemporaryAssignment{}
-	var wrongLeader []observed.PartitionID
 	for _, partition := range m.partitions {
 		assignment, _ := m.undo.assignment(partition)
 		switch {
@@ -133,9 +141,6 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 			m.addRemaining(&progress, partition)
 		case assignment.Matches(partition.replicas):
 			assignments[partition.PartitionID] = assignment
-			if preferred := partition.replicas[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
-				wrongLeader = append(wrongLeader, partition.PartitionID)
-			}
 		}
 	}
 	moves, stranded := placement.Restore(state, assignments, placement.FinalBrokersOf(state, replacements), options.MinFreePercent)
@@ -155,8 +160,22 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 			progress.Stranded = stranded
 		}
 		return progress, err
-	case len(wrongLeader) > 0:
-		return progress, c.electPreferred(ctx, wrongLeader)
+	}
+	if err := c.restoreOrders(ctx, m, m.partitions); err != nil {
+		return progress, err
+	}
+	var wrongLeader []*partition
+	for _, partition := range m.partitions {
+		_, wasMoved := assignments[partition.PartitionID]
+		_, wasHandedOver := m.orderChangeOf(partition)
+		if partition.temporaryOrder != nil && !partition.isReassigning {
+			stranded = append(stranded, partition.Topic)
+		} else if (wasMoved || wasHandedOver) && m.awaitsPreferredLeader(partition) {
+			wrongLeader = append(wrongLeader, partition)
+		}
+	}
+	if len(wrongLeader) > 0 {
+		return progress, c.electPreferred(ctx, m.firstBatch(wrongLeader))
 	}
 	if err := m.checkStoredTopicsAreListed(); err != nil {
 		return progress, err
@@ -195,46 +214,71 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 	return false, err
 }
 
-// startMoves starts as many of the moves as the limits allow, and returns any obstacles. It saves the undo log before
-// it changes anything in Kafka.
+// startMoves starts as many of the moves as the limits allow, and returns any obstacles. It first hands over the
+// partitions whose leaders the moves would remove. It saves the undo log before it changes anything in Kafka.
 func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement.Move, options system.MoveOptions) ([]string, error) {
-	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return m.byID[move.PartitionID].isReassigning })
-	moves = m.limitMoves(moves, minPollInterval)
+	toGiveBack := m.toGiveBack(moves)
+	waiting := slices.DeleteFunc(moves, func(move placement.Move) bool { return m.byID[move.PartitionID].isReassigning })
+	m.planHandovers(waiting)
+	moves = m.limitMoves(waiting, options.PollInterval)
+	// Leadership goes back once a batch is full, or else in the next election that happens anyway.
+	if len(toGiveBack) >= m.leaderBatchSize() && len(m.nextBatchBeforeMoves(moves, waiting)) == 0 {
+		if err := c.giveLeadershipBack(ctx, m, toGiveBack); err != nil {
+			return nil, err
+		}
+	}
 	if len(moves) == 0 {
 		return nil, nil
-	}
-	agreed, err := c.brokersAgreeOn(ctx, m.view, moves)
-	if err != nil || !agreed {
-		return nil, err
 	}
 	moves, throttle, obstacles, err := c.planThrottle(ctx, m, moves, options)
 	if err != nil {
 		return nil, err
 	}
+	batch := m.nextBatchBeforeMoves(moves, waiting)
 	m.recordPartitionCounts(moves)
 	for _, move := range moves {
 		m.undo.recordMove(m.byID[move.PartitionID], move, options.Final)
 	}
+	reorders := m.recordHandovers(batch)
+	moves, toElect := m.recordLateHandovers(moves, batch)
+	if agreed, err := c.brokersAgreeOn(ctx, m, slices.Concat(reorders, moves)); err != nil || !agreed {
+		return nil, err
+	}
 	if err := m.undo.save(ctx); err != nil {
 		return nil, err
+	}
+	if len(batch) > 0 {
+		// A partition whose new order Kafka refuses keeps its leader until its move ends.
+		if _, err := c.submitMoves(ctx, reorders); err != nil {
+			return nil, err
+		}
+		if err := c.giveLeadershipBack(ctx, m, toGiveBack, batch...); err != nil {
+			return nil, err
+		}
 	}
 	if err := c.applyThrottle(ctx, throttle); err != nil {
 		return nil, err
 	}
 	refusals, err := c.reassign(ctx, moves)
+	if err == nil {
+		err = c.electPreferred(ctx, toElect)
+	}
 	return append(obstacles, refusals...), err
 }
 
-// brokersAgreeOn reports whether every live broker shows each move's From as the partition's current replicas. A broker
-// that has not yet seen the end of somebody else's move shows both the old and the new replicas. A move that was
-// planned from that answer would keep all of them.
-func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement.Move) (bool, error) {
+// brokersAgreeOn reports whether every live broker shows the same replicas as m for the moves' partitions. A broker that
+// has not yet seen the end of somebody else's move shows both the old and the new replicas. A move that was planned from
+// that answer would keep all of them.
+func (c *cluster) brokersAgreeOn(ctx context.Context, m moveState, moves []placement.Move) (bool, error) {
+	if len(moves) == 0 {
+		return true, nil
+	}
 	from, topics := map[observed.PartitionID][]int32{}, sets.New[string]()
 	for _, move := range moves {
-		from[move.PartitionID] = move.From
+		from[move.PartitionID] = m.byID[move.PartitionID].actualReplicas()
 		topics.Insert(move.Topic)
 	}
-	for _, id := range v.liveIDs() {
+	for _, id := range m.liveIDs() {
 		brokerView, err := c.readMetadata(ctx, c.client.Broker(id), sets.List(topics)...)
 		if err != nil {
 			return false, err
@@ -250,10 +294,28 @@ func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement
 
 // reassign submits the moves, and returns the first few of Kafka's refusals. A move with an empty To cancels the
 // partition's reassignment.
-func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]string, error) {
-	if len(moves) == 0 {
-		return nil, nil
+func (c *cluster) reassign(ctx context.Context, moves []placement.Move) (messages []string, _ error) {
+	refusals, err := c.submitMoves(ctx, moves)
+	for _, move := range moves {
+		if refusal := refusals[move.PartitionID]; refusal != nil && len(messages) < 3 {
+			messages = append(messages, fmt.Sprintf("Kafka refuses to reassign %s: %v", move.PartitionID, refusal))
+		}
 	}
+	return messages, err
+}
+
+// submitMoves submits the moves, and returns Kafka's refusals.
+func (c *cluster) submitMoves(ctx context.Context, moves []placement.Move) (map[observed.PartitionID]error, error) {
+	refusals := map[observed.PartitionID]error{}
+	for chunk := range slices.Chunk(moves, maxMoves) {
+		if err := c.alterAssignments(ctx, chunk, refusals); err != nil {
+			return nil, err
+		}
+	}
+	return refusals, nil
+}
+
+func (c *cluster) alterAssignments(ctx context.Context, moves []placement.Move, refusals map[observed.PartitionID]error) error {
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	// Kafka 4.1 and later reject a change of replication factor unless this field is set. It is set only for the moves
 	// of dropExtraReplicas, which shorten the list of replicas.
@@ -274,43 +336,14 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reassigning partitions: %w", recordUnansweredOnTimeout(ctx, err))
+		return fmt.Errorf("reassigning partitions: %w", recordUnansweredOnTimeout(ctx, err))
 	}
-	var refusals []string
 	for _, topic := range answer.Topics {
 		for _, partition := range topic.Partitions {
 			err := recordUnansweredOnTimeout(ctx, errorOf(partition.ErrorCode, partition.ErrorMessage))
 			isHarmless := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
-			if err != nil && !isHarmless && len(refusals) < 3 {
-				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))
-			}
-		}
-	}
-	return refusals, nil
-}
-
-// electPreferred elects the preferred leaders of partitions, which must be sorted by topic. The list must not be empty,
-// because Kafka would take that to mean every partition.
-func (c *cluster) electPreferred(ctx context.Context, partitions []observed.PartitionID) error {
-	request := kmsg.NewPtrElectLeadersRequest() // its default type is the preferred election
-	for i, id := range partitions {
-		if i == 0 || partitions[i-1].Topic != id.Topic {
-			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: id.Topic})
-		}
-		topic := &request.Topics[len(request.Topics)-1]
-		topic.Partitions = append(topic.Partitions, id.Index)
-	}
-	answer, err := request.RequestWith(ctx, c.client)
-	if err == nil {
-		err = kerr.ErrorForCode(answer.ErrorCode)
-	}
-	if err != nil {
-		return fmt.Errorf("electing preferred leaders: %w", err)
-	}
-	for _, topic := range answer.Topics {
-		for _, result := range topic.Partitions {
-			if err := kerr.ErrorForCode(result.ErrorCode); err != nil && !errors.Is(err, kerr.ElectionNotNeeded) {
-				return fmt.Errorf("electing the preferred leader of %s/%d: %w", topic.Topic, result.Partition, err)
+			if err != nil && !isHarmless {
+				refusals[observed.PartitionID{Topic: topic.Topic, Index: partition.Partition}] = err
 			}
 		}
 	}

@@ -28,6 +28,8 @@ type undoEntries struct {
 	ThrottleLists map[string]map[string]listChange `json:"lists"`
 	// Cordons are keyed by broker.
 	Cordons map[int32]cordonChange `json:"cordons,omitempty"`
+	// Orders are keyed like Assignments. A partition has at most one entry for each set of brokers that it has been on.
+	Orders map[string]map[int32][]orderChange `json:"orders,omitempty"`
 	// Queues are keyed by the broker that receives replicas. They undo nothing, and are here so that the next poll, on
 	// any worker, can tell how fast that broker copies.
 	Queues map[int32]queueSample `json:"queues,omitempty"`
@@ -70,7 +72,8 @@ func loadUndoEntries(undoLog system.UndoLog) (*undoEntries, error) {
 	u := &undoEntries{
 		Assignments: map[string]map[int32]placement.TemporaryAssignment{}, Rates: map[int32]map[string]rateChange{},
 		RestoredRates: map[int32]map[string]rateChange{}, ThrottleLists: map[string]map[string]listChange{},
-		Cordons: map[int32]cordonChange{}, PartitionCounts: map[string]int32{}, Queues: map[int32]queueSample{}, undoLog: undoLog,
+		Cordons: map[int32]cordonChange{}, PartitionCounts: map[string]int32{}, Queues: map[int32]queueSample{},
+		Orders: map[string]map[int32][]orderChange{}, undoLog: undoLog,
 	}
 	return u, undoLog.Load(u)
 }
@@ -95,6 +98,7 @@ func (u *undoEntries) recordMove(p *partition, move placement.Move, isPermanent 
 	}
 	assignment.From, assignment.To = move.From, move.To
 	putNested(u.Assignments, p.topicID, p.Index, assignment)
+	u.supersedeOrder(p, move.To)
 }
 
 func putNested[A, B comparable, V any](table map[A]map[B]V, a A, b B, value V) {

@@ -47,6 +47,11 @@ type partition struct {
 	// isReassigning is true while the assignment is changing. Decant must not plan a new move from such an assignment.
 	isReassigning bool
 	bytes         int64
+	// temporaryOrder is the assignment as Kafka lists it, if Decant has put another replica first. replicas then has the
+	// original order. Only readMoveState sets it.
+	temporaryOrder []int32
+	// nextLeader is the replica that Decant plans to hand the partition over to.
+	nextLeader *int32
 }
 
 // finalReplicas returns the assignment that the partition will have once its current reassignment, if any, has
@@ -111,7 +116,7 @@ func (c *cluster) readMetadata(ctx context.Context, from kmsg.Requestor, topics 
 
 // readView reads the assignments, the moves in progress and the disks. The moves come from the controller and the
 // assignments come from a broker, so the two can disagree. readView therefore reads the assignments both before and
-// after it lists the moves, and also sets isReassigning on each partition whose assignment changed in between.
+// after it lists the moves, and also sets isReassigning on each partition whose brokers changed in between.
 // Otherwise the old and new replicas of a move that has just ended could be mistaken for a larger replication factor.
 func (c *cluster) readView(ctx context.Context) (*view, error) {
 	before, err := c.readMetadata(ctx, c.anyBroker())
@@ -133,7 +138,7 @@ func (c *cluster) readView(ctx context.Context) (*view, error) {
 	c.addDisks(ctx, v)
 	for _, p := range v.partitions {
 		move, moving := moves[p.PartitionID]
-		p.isReassigning = moving || !slices.Equal(earlier[p.PartitionID], p.replicas)
+		p.isReassigning = moving || !sameBrokers(earlier[p.PartitionID], p.replicas)
 		if moving {
 			p.replicas, p.adding, p.removing = move.Replicas, move.AddingReplicas, move.RemovingReplicas
 		}

@@ -190,7 +190,7 @@ func removeVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil && !errors.Is(err, kerr.VoterNotFound) {
-		return fmt.Errorf("removing voter %d with directory %s: %w", key.id, key.directory, err)
+		return fmt.Errorf("removing voter %d with directory %s: %w", key.id, key.directory, recordUnansweredOnTimeout(ctx, err))
 	}
 	return nil
 }
@@ -206,7 +206,7 @@ func addVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key re
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil && !errors.Is(err, kerr.DuplicateVoter) {
-		return fmt.Errorf("adding voter %d with directory %s: %w", key.id, key.directory, err)
+		return fmt.Errorf("adding voter %d with directory %s: %w", key.id, key.directory, recordUnansweredOnTimeout(ctx, err))
 	}
 	return nil
 }

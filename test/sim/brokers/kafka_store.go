@@ -35,6 +35,10 @@ type partition struct {
 	// size is zero until the partition first accepts writes, and equals fullSize from then on.
 	size, fullSize int64
 	movedBy        Actor
+	// ownersOrder is the order of the replicas before Decant changed only that order. It is nil once anybody has moved
+	// the partition, or a person has chosen an order.
+	ownersOrder []int32
+	wasMoved    bool
 	// throttledLeaders and throttledFollowers are the brokers that the topic's lists of throttled replicas name for
 	// this partition.
 	throttledLeaders, throttledFollowers replicaList
@@ -182,6 +186,12 @@ func (c *KafkaCluster) fetch(m *member, p *partition) {
 // as current replicas.
 func (c *KafkaCluster) startMove(by Actor, p *partition, target []int32) {
 	p.Adding, p.Removing = without(target, p.Replicas...), without(p.Replicas, target...)
+	switch p.wasMoved = p.wasMoved || p.Moving(); {
+	case p.wasMoved || by != Decant:
+		p.ownersOrder = nil
+	case p.ownersOrder == nil:
+		p.ownersOrder = p.Replicas
+	}
 	p.Replicas, p.movedBy = slices.Concat(target, p.Removing), by
 	c.markChanged()
 }

@@ -183,6 +183,9 @@ func (c *KafkaCluster) ActiveChanges() []ActiveChange {
 		if p.Moving() {
 			changes = append(changes, ActiveChange{Reassign, p.String(), p.movedBy})
 		}
+		if p.ownersOrder != nil && !slices.Equal(p.ownersOrder, p.Replicas) {
+			changes = append(changes, ActiveChange{Reassign, "the order of " + p.String(), Decant})
+		}
 	}
 	return changes
 }
