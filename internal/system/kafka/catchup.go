@@ -31,6 +31,13 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 		if err != nil {
 			return system.Readiness{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
+		if len(peerView.partitions) == 0 {
+			// An answer without topics would pass the check below, so the broker's disk must confirm it.
+			c.addDisks(ctx, peerView)
+			if err := peerView.checkStoredTopicsAreListed(); err != nil {
+				return system.Readiness{}, fmt.Errorf("broker %d: %w", peer, err)
+			}
+		}
 		for _, p := range peerView.partitions {
 			p.adding = moves[p.PartitionID].AddingReplicas
 		}

@@ -40,8 +40,6 @@ func TestConformance(t *testing.T) {
 		adapter := systemtest.Adapter{Start: start}
 		if options.Kind == brokers.Kafka {
 			adapter.OmitsOnlyLists = true
-			// CatchUp reads no log directories. If every broker lists no topic, it sees a cluster that has none.
-			adapter.KnownGaps = []string{"the broker is in sync/it is behind/Metadata lacks Topics"}
 		}
 		t.Run(name, func(t *testing.T) { systemtest.Run(t, adapter) })
 	}
