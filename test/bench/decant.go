@@ -14,6 +14,9 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/log"
 	"sigs.k8s.io/yaml"
+
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
 )
 
 const upgradeID = "bench"
@@ -32,14 +35,32 @@ func decant(flags ...string) upgrader {
 	}
 }
 
-// upgrade runs `decant upgrade`, and times the whole command including its planning. It uses the provider lab-reboot,
-// which adds no machine, so that Decant has no more machines than the procedure that it is compared with.
+// upgrade runs `decant upgrade`, and times the whole command including its planning. Unless the workload replaces
+// machines, it uses the provider lab-reboot, which adds no machine, so that Decant has no more machines than the
+// procedure that it is compared with.
 func (tb *testbed) upgrade(ctx context.Context, flags ...string) error {
-	arguments := append([]string{"upgrade", "--yes", "--id", upgradeID, "--provider", "lab-reboot", "--settle", "0s"}, flags...)
-	if tb.Kafka != nil {
+	provider := "lab-reboot"
+	if tb.replacesMachines {
+		provider = "lab"
+	}
+	arguments := append([]string{"upgrade", "--yes", "--id", upgradeID, "--provider", provider, "--settle", "0s"}, flags...)
+	switch {
+	case tb.defaultThrottle:
+	case tb.Kafka != nil:
 		arguments = append(arguments, "--throttle", fmt.Sprintf("%dKiB", tb.throttleRate()/kibibyte))
+	default:
+		arguments = append(arguments, "--throttle", "cluster")
 	}
 	return tb.timed(func() error { return tb.run(ctx, tb.decantPath, arguments...) })
+}
+
+// status returns the status of the upgrade, as `decant status` would.
+func (tb *testbed) status(ctx context.Context) (upgrade.Status, error) {
+	w := tb.worker.Load()
+	if w == nil {
+		return upgrade.Status{}, errors.New("no worker is running")
+	}
+	return starter.New(w.temporal).Status(ctx, upgradeID)
 }
 
 // worker is a running `decant worker`.
@@ -69,6 +90,7 @@ func (tb *testbed) startWorker(ctx context.Context, extraEnv ...string) (*worker
 		w.stop()
 		return nil, err
 	}
+	tb.worker.Store(w)
 	return w, nil
 }
 

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -15,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/decant/decant/test/lab"
 )
 
 // bench has the settings and the results of one execution of this program.
@@ -23,6 +26,12 @@ type bench struct {
 	pollInterval time.Duration // for both Decant and the baselines; zero leaves each at its default
 	sizes        sizes
 	table        table
+
+	// These four apply to the rows from "link" on.
+	repeats       int
+	baselines     bool
+	trace         bool
+	fixedThrottle lab.Rate // replaces the search for the best fixed throttle, unless it is zero
 
 	// runbookResult returns the measurement of the manual runbook with one node at a time. The runbook is measured only
 	// once, and the Kafka benchmarks share the result.
@@ -45,6 +54,13 @@ var rows = []row{
 	{"scale", (*bench).measureScale},
 	{"pods", (*bench).measureOtherPods},
 	{"planning", (*bench).measurePlanning},
+	{"link", (*bench).measureLink},
+	{"steady", (*bench).measureSteadyLoad},
+	{"changing", (*bench).measureChangingLoad},
+	{"whole-upgrade", (*bench).measureWholeUpgrade},
+	{"zones", (*bench).measureZones},
+	{"redpanda", (*bench).measureRedpanda},
+	{"small-partitions", (*bench).measureSmallPartitions},
 }
 
 func main() {
@@ -58,8 +74,15 @@ func main() {
 		"how often Decant and the baselines poll (default: the worker's own default, and "+baselinePollInterval.String()+" for the baselines)")
 	names := flag.String("rows", "", "the rows to measure, from "+rowNames()+" (default: all)")
 	smoke := flag.Bool("smoke", false, "run at a tiny scale, to test the harness rather than to measure")
+	flag.IntVar(&b.repeats, "repeats", 0, "the number of runs behind each median, in the rows from link on (default: 3, or 1 with -smoke)")
+	flag.BoolVar(&b.baselines, "baselines", true, "also measure Kafka's own reassignment, in the rows steady, changing and small-partitions")
+	flag.BoolVar(&b.trace, "trace", false, "print a line for each second of a move, in those rows and in the row link")
+	flag.Var(&b.fixedThrottle, "fixed-throttle", "a `rate` such as 14MiB, which replaces the search for the best fixed throttle")
 	flag.Parse()
 	selected, err := selectRows(*names)
+	if b.repeats < 0 {
+		err = errors.New("-repeats cannot be negative")
+	}
 	if err != nil {
 		log.Print(err)
 		os.Exit(2)
@@ -68,6 +91,7 @@ func main() {
 		b.sizes = smokeSizes
 		fmt.Print("A smoke run: these figures say nothing about the targets.\n\n")
 	}
+	b.repeats = cmp.Or(b.repeats, b.sizes.repeats)
 	if err := b.run(selected); err != nil {
 		log.Print(err)
 		os.Exit(1)

@@ -23,7 +23,7 @@ func (tb *testbed) throttleRate() int64 { return tb.Kafka.ThrottleRate() / kibib
 func (r runbookRun) reassign(ctx context.Context, change func(assignment)) error {
 	var current assignment
 	if err := r.await(ctx, func() (err error) {
-		current, _, err = r.readMetadata(ctx)
+		current, _, err = readMetadata(ctx, r.client)
 		return err
 	}); err != nil {
 		return err
@@ -46,7 +46,7 @@ func (r runbookRun) reassign(ctx context.Context, change func(assignment)) error
 		return fmt.Errorf("submit the moves: %w", err)
 	}
 	if err := r.await(ctx, func() error {
-		now, _, err := r.readMetadata(ctx)
+		now, _, err := readMetadata(ctx, r.client)
 		if err == nil && !now.equal(target) {
 			return errors.New("replicas are still moving")
 		}
@@ -59,8 +59,8 @@ func (r runbookRun) reassign(ctx context.Context, change func(assignment)) error
 
 // readMetadata returns the current assignment and the live brokers. It sends its own request, because kadm would answer
 // from a cache.
-func (r runbookRun) readMetadata(ctx context.Context) (current assignment, live []int32, err error) {
-	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, r.client)
+func readMetadata(ctx context.Context, client kmsg.Requestor) (current assignment, live []int32, err error) {
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -83,13 +83,16 @@ func (r runbookRun) readMetadata(ctx context.Context) (current assignment, live 
 // alterThrottles sets or deletes the throttles for some moves. A moving partition's current replicas are throttled as
 // leaders, and its new replicas as followers.
 func (r runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, current assignment, moves kadm.AlterPartitionAssignmentsReq) error {
+	if r.throttle == 0 {
+		return nil
+	}
 	leaderAndFollower := func(kind, leader, follower string) []kadm.AlterConfig {
 		return []kadm.AlterConfig{
 			{Op: op, Name: "leader.replication.throttled." + kind, Value: &leader},
 			{Op: op, Name: "follower.replication.throttled." + kind, Value: &follower},
 		}
 	}
-	rate := strconv.FormatInt(r.throttleRate(), 10)
+	rate := strconv.FormatInt(r.throttle, 10)
 	if err := joinAlterErrors(r.admin.AlterBrokerConfigs(ctx, leaderAndFollower("rate", rate, rate), r.brokers...)); err != nil {
 		return fmt.Errorf("alter the brokers' throttles: %w", err)
 	}

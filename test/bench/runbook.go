@@ -18,9 +18,10 @@ import (
 // runs in the pod broker-i, which is at first on workload.nodes[i].
 type runbookRun struct {
 	*testbed
-	client  *kgo.Client
-	admin   *kadm.Client
-	brokers []int32
+	client   *kgo.Client
+	admin    *kadm.Client
+	brokers  []int32
+	throttle int64 // in bytes per second; zero means none
 }
 
 // runbook returns the upgrader that Decant is compared with on nodes with brokers. It upgrades atOnce nodes at a time.
@@ -31,7 +32,7 @@ func runbook(atOnce int) upgrader {
 			return err
 		}
 		defer client.Close()
-		r := runbookRun{testbed: tb, client: client, admin: kadm.NewClient(client)}
+		r := runbookRun{testbed: tb, client: client, admin: kadm.NewClient(client), throttle: tb.throttleRate()}
 		for id := range int32(len(tb.nodes)) {
 			r.brokers = append(r.brokers, id)
 		}
@@ -96,7 +97,7 @@ func (r runbookRun) pollReplacementPod(ctx context.Context, old *corev1.Pod, id 
 	case pod.UID == old.UID || !podReady(pod):
 		return fmt.Errorf("pod %s has no ready replacement", old.Name)
 	}
-	_, live, err := r.readMetadata(ctx)
+	_, live, err := readMetadata(ctx, r.client)
 	if err == nil && !slices.Contains(live, id) {
 		return fmt.Errorf("broker %d has not joined", id)
 	}

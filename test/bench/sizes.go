@@ -1,10 +1,15 @@
 package main
 
-import "time"
+import (
+	"time"
+
+	"github.com/decant/decant/test/lab"
+)
 
 // sizes are the parameters of all the benchmarks. docs/design/benchmarks.md repeats the values of fullSizes.
 type sizes struct {
 	timeout time.Duration // for one measured upgrade, including the start of its lab
+	repeats int           // the default of the flag -repeats
 
 	brokers, replicationFactor int
 	brokersAtOnce              int // in the benchmarks that upgrade several brokers at a time
@@ -21,6 +26,14 @@ type sizes struct {
 	smallPool, largePool poolSizes // the pools that the benchmark "scale" compares
 
 	otherPods int // the number of unrelated pods in the benchmark "pods"
+
+	link           lab.Rate      // the rate of each broker's card, in the benchmarks that have links
+	linkTime       time.Duration // each broker there has as much data as its link carries in this time
+	idleLoadWindow time.Duration // how long the clients' latency is sampled there before the upgrade
+	peakAfter      time.Duration // how long after the move's start the load doubles, in the benchmark "changing"
+	recoveryTime   time.Duration // how long latency may take to recover there; the peak lasts twice as long
+
+	smallPartitions int // the number of partitions in the benchmark "small-partitions"
 }
 
 type poolSizes struct {
@@ -29,7 +42,8 @@ type poolSizes struct {
 }
 
 var fullSizes = sizes{
-	timeout: 20 * time.Minute,
+	timeout: 30 * time.Minute,
+	repeats: 3,
 
 	brokers: 6, replicationFactor: 3, brokersAtOnce: 3,
 	bytesPerBroker:    12 << 20,
@@ -46,10 +60,19 @@ var fullSizes = sizes{
 	largePool: poolSizes{nodes: 1000, nodesAtOnce: 25, machineTime: 5 * time.Second},
 
 	otherPods: 50_000,
+
+	link:           16 << 20,
+	linkTime:       time.Minute,
+	idleLoadWindow: 30 * time.Second,
+	peakAfter:      15 * time.Second,
+	recoveryTime:   30 * time.Second,
+
+	smallPartitions: 5000,
 }
 
 var smokeSizes = sizes{
-	timeout: 3 * time.Minute,
+	timeout: 5 * time.Minute,
+	repeats: 1,
 
 	brokers: 2, replicationFactor: 1, brokersAtOnce: 1,
 	bytesPerBroker:    1 << 20,
@@ -66,4 +89,12 @@ var smokeSizes = sizes{
 	largePool: poolSizes{nodes: 6, nodesAtOnce: 3, machineTime: 500 * time.Millisecond},
 
 	otherPods: 200,
+
+	link:           8 << 20,
+	linkTime:       4 * time.Second,
+	idleLoadWindow: time.Second,
+	peakAfter:      time.Second,
+	recoveryTime:   time.Second,
+
+	smallPartitions: 100,
 }

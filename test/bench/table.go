@@ -26,6 +26,8 @@ type figure struct {
 	Measured      string  `json:"measured"`
 	Target        string  `json:"target,omitempty"`
 	Verdict       string  `json:"verdict,omitempty"`
+	// Flaw says why the figure must not be published. A figure with a flaw meets no target.
+	Flaw string `json:"flaw,omitempty"`
 }
 
 // ratio returns a figure that compares a value with a base. The format applies to both numbers.
@@ -52,9 +54,13 @@ func (f figure) atMost(limit float64, unit string) figure {
 	return f.withTarget(fmt.Sprintf("≤ %g %s", limit, unit), f.Value > 0 && f.Value <= limit)
 }
 
+func (f figure) atLeast(limit float64, unit string) figure {
+	return f.withTarget(fmt.Sprintf("≥ %g %s", limit, unit), f.Value >= limit)
+}
+
 func (f figure) withTarget(target string, isMet bool) figure {
 	f.Target, f.Verdict = target, missed
-	if isMet {
+	if isMet && f.Flaw == "" {
 		f.Verdict = met
 	}
 	return f
@@ -73,6 +79,9 @@ type table struct {
 func (t *table) addWithExtraMachines(extraMachines int, figures ...figure) {
 	for _, f := range figures {
 		f.Row, f.ExtraMachines = t.row, extraMachines
+		if f.Flaw != "" {
+			f.Measured += "; not valid: " + f.Flaw
+		}
 		log.Printf("%s: %s: %s %s", f.Row, f.Measure, f.Measured, f.Verdict)
 		t.figures = append(t.figures, f)
 	}

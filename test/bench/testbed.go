@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/decant/decant/test/lab"
@@ -27,6 +28,7 @@ type testbed struct {
 	pollInterval time.Duration
 
 	began, ended time.Time
+	worker       atomic.Pointer[worker] // nil until a worker has started
 }
 
 // timed calls run, and records when it began and ended.
@@ -69,6 +71,16 @@ func (tb *testbed) run(ctx context.Context, program string, arguments ...string)
 
 func (tb *testbed) kubectl(ctx context.Context, arguments ...string) error {
 	return tb.run(ctx, tb.Tool("kubectl"), arguments...)
+}
+
+// sleep lets a measured time pass. It fails if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func (tb *testbed) await(ctx context.Context, check func() error) error {

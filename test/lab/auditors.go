@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -34,6 +35,25 @@ func (l *Lab) ProduceLatency(from, to time.Time, phases ...audit.Phase) audit.La
 		return audit.Latency{}
 	}
 	return l.kafkaAuditor().Latency(from, to, phases...)
+}
+
+// AwaitWrites waits for the writes to Kafka that are in flight, so that ProduceLatency is complete up to now.
+func (l *Lab) AwaitWrites(ctx context.Context) error {
+	if l.Kafka == nil {
+		return nil
+	}
+	return l.kafkaAuditor().AwaitWrites(ctx)
+}
+
+// ReplicaCounts returns the number of replicas of each running broker in the namespace streaming, by broker id.
+func (l *Lab) ReplicaCounts() map[int]int {
+	counts := map[int]int{}
+	for _, c := range l.clusters {
+		if c.namespace == Namespace {
+			maps.Copy(counts, c.auditor.ReplicaCounts())
+		}
+	}
+	return counts
 }
 
 // Timeline returns what the Kafka cluster has been doing since the lab started. It returns nil in a lab without Kafka.

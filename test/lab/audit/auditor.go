@@ -224,6 +224,17 @@ func (a *Auditor) Audit(ctx context.Context) (Report, error) {
 	return report, nil
 }
 
+// ReplicaCounts returns the number of replicas of each broker that serves clients, as of the latest snapshot.
+func (a *Auditor) ReplicaCounts() map[int]int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	counts := map[int]int{}
+	for _, broker := range a.checker.latest.Brokers {
+		counts[broker] = len(a.checker.latest.Replicas[broker])
+	}
+	return counts
+}
+
 func (a *Auditor) auditClients(ctx context.Context) (report Report, err error) {
 	if a.OutsideClient != nil {
 		report.Outside = new(Writes)

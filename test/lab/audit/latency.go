@@ -1,9 +1,13 @@
 package audit
 
 import (
+	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Latency summarizes some finished writes. A failed write counts with the time that it took to fail.
@@ -29,16 +33,40 @@ type timedWrite struct {
 	failed bool
 }
 
-// writeLog has a producer's finished writes.
+// writeLog has a producer's writes.
 type writeLog struct {
-	mu     sync.Mutex
-	writes []timedWrite
+	mu      sync.Mutex
+	writes  []timedWrite
+	pending map[*timedWrite]bool
 }
 
-func (w *writeLog) add(write timedWrite) {
+// begin records that a write was due at some time. The caller calls finish with the write's outcome.
+func (w *writeLog) begin(due time.Time) (finish func(error)) {
+	write := &timedWrite{began: due}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.writes = append(w.writes, write)
+	if w.pending == nil {
+		w.pending = map[*timedWrite]bool{}
+	}
+	w.pending[write] = true
+	return func(err error) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.pending, write)
+		w.writes = append(w.writes, timedWrite{began: due, took: time.Since(due), failed: err != nil})
+	}
+}
+
+// await waits for the writes that are in flight now.
+func (w *writeLog) await(ctx context.Context) error {
+	w.mu.Lock()
+	inFlight := slices.Collect(maps.Keys(w.pending))
+	w.mu.Unlock()
+	return wait.PollUntilContextCancel(ctx, writeInterval, true, func(context.Context) (bool, error) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return !slices.ContainsFunc(inFlight, func(write *timedWrite) bool { return w.pending[write] }), nil
+	})
 }
 
 // Reset discards the writes that have finished so far.
@@ -81,19 +109,25 @@ func (w *writeLog) latency(include func(began time.Time) bool) (result Latency) 
 // Latency summarizes the writes that began in an interval, and in one of the given phases if any is given. Those are
 // the writes of the Load if there is one, and otherwise the auditor's own.
 func (a *Auditor) Latency(from, to time.Time, phases ...Phase) Latency {
-	var log *writeLog
-	switch {
-	case a.Load != nil:
-		log = &a.Load.writeLog
-	case a.traffic != nil:
-		log = &a.traffic.log
-	default:
-		return Latency{}
-	}
+	log := a.timedWrites()
 	timeline := a.Timeline()
 	return log.latency(func(began time.Time) bool {
 		return interval{from, to}.contains(began) && (len(phases) == 0 || slices.Contains(phases, timeline.PhaseAt(began)))
 	})
+}
+
+// AwaitWrites waits until the writes that Latency covers, and that are in flight now, have succeeded or failed. Without
+// that, the slowest writes of an interval that has just ended would be missing from its latency.
+func (a *Auditor) AwaitWrites(ctx context.Context) error { return a.timedWrites().await(ctx) }
+
+func (a *Auditor) timedWrites() *writeLog {
+	switch {
+	case a.Load != nil:
+		return &a.Load.writeLog
+	case a.traffic != nil:
+		return &a.traffic.log
+	}
+	return &writeLog{}
 }
 
 // reportLatency fills in the report's percentiles.

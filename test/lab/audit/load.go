@@ -116,11 +116,9 @@ func (l *Load) produce(ctx context.Context) {
 			return
 		case <-time.After(time.Until(next)):
 		}
-		due, to := next, l.partitions[random.IntN(len(l.partitions))]
+		finish, to := l.begin(next), l.partitions[random.IntN(len(l.partitions))]
 		record := &kgo.Record{Topic: to.topic, Partition: to.partition, Value: value[:l.rate.Load()/LoadWritesPerSecond]}
-		l.producer.TryProduce(ctx, record, func(_ *kgo.Record, err error) {
-			l.add(timedWrite{began: due, took: time.Since(due), failed: err != nil})
-		})
+		l.producer.TryProduce(ctx, record, func(_ *kgo.Record, err error) { finish(err) })
 	}
 }
 

@@ -41,19 +41,6 @@ func (t Timeline) PhaseAt(at time.Time) Phase {
 	return Idle
 }
 
-// Span returns the first and the last time at which a phase applied after a given time, whether or not it counted.
-// Both are zero if it never did.
-func (t Timeline) Span(phase Phase, after time.Time) (first, last time.Time) {
-	for _, i := range t[phase] {
-		if i.to.After(after) {
-			if last = i.to; first.IsZero() {
-				first = i.from
-			}
-		}
-	}
-	return first, last
-}
-
 // add records an interval, which ends no earlier than the others of its phase.
 func (t Timeline) add(phase Phase, added interval) {
 	intervals := t[phase]

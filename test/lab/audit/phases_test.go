@@ -51,11 +51,9 @@ func TestEachWriteCountsForThePhaseInWhichItBegan(t *testing.T) {
 	} {
 		assert.Equal(t, want, timeline.PhaseAt(second(at)), "at %v s", at)
 	}
-	first, last := timeline.Span(Moving, second(0))
-	assert.Equal(t, []time.Time{second(19), second(40)}, []time.Time{first, last})
 
 	for at, took := range map[float64]time.Duration{1: 1, 2: 2, 6: 30, 22: 400, 40: 5000} {
-		auditor.traffic.log.add(timedWrite{began: second(at), took: took * time.Millisecond})
+		auditor.traffic.log.writes = append(auditor.traffic.log.writes, timedWrite{began: second(at), took: took * time.Millisecond})
 	}
 	var got, total Report
 	auditor.reportLatency(&got)

@@ -108,9 +108,9 @@ func (t *Traffic) write(ctx context.Context) {
 	t.pending[number] = true
 	t.mu.Unlock()
 	record := &kgo.Record{Topic: t.config.Topic, Partition: int32(number % topicPartitions), Value: []byte(strconv.Itoa(number))}
-	began := time.Now()
+	finish := t.log.begin(time.Now())
 	t.producer.TryProduce(ctx, record, func(_ *kgo.Record, err error) {
-		t.log.add(timedWrite{began: began, took: time.Since(began), failed: err != nil})
+		finish(err)
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		delete(t.pending, number)
