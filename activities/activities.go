@@ -57,6 +57,7 @@ type Activities struct {
 	Finalizers []string
 
 	runningWorkflows runningCache
+	throttlers       throttlerCache
 }
 
 // Owner is the upgrade on whose behalf an activity acts.

@@ -15,7 +15,6 @@ import (
 	"github.com/decant/decant/internal/pacing"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
-	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -63,7 +62,9 @@ type throttler struct {
 func pollMove[T any](
 	ctx context.Context, a *Activities, call Call, ref model.ClusterRef, move BrokerMove, onePoll func(context.Context, session, system.MoveOptions) (T, error),
 ) (Outcome[T], error) {
-	t := &throttler{a: a, throttle: move.Throttle, auto: move.Auto, wave: call.WaveMembers}
+	key := throttlerKey{call.Owner, ref, move.Member.Pod, call.ReportCount}
+	t := cmp.Or(a.throttlers.take(key, a.Clock.Now()), &throttler{a: a})
+	t.throttle, t.auto, t.wave, t.trace = move.Throttle, move.Auto, call.WaveMembers, nil
 	outcome, err := pollCluster(ctx, a, call, ref, func(ctx context.Context, s session) (value T, err error) {
 		options := move.moveOptions(s)
 		pacer, isPaced := s.Cluster.(system.Pacer)
@@ -86,6 +87,9 @@ func pollMove[T any](
 	})
 	if len(t.trace) > 0 {
 		outcome.Throttle = model.ThrottleTrace{Cluster: ref.String(), Samples: t.trace}
+	}
+	if key.reportCount++; err == nil && !outcome.Done {
+		a.throttlers.put(key, t, a.Clock.Now())
 	}
 	return outcome, err
 }
@@ -218,43 +222,4 @@ func (t *throttler) show(progress *upgrade.Progress) {
 		sample.At = t.a.Clock.Now().UTC().Truncate(time.Millisecond)
 		t.trace = pacing.AddSample(t.trace, sample)
 	}
-}
-
-// throttleNotes returns a plan's notes about `throttle: auto`: each cluster's ceiling, and the signals that are left out.
-func (a *Activities) throttleNotes(ctx context.Context, request upgrade.Request, decision model.Decision) (notes []string) {
-	if request.WithDefaultThrottle().Throttle != upgrade.ThrottleAuto || request.Disk != upgrade.DiskMove || decision.Plan.Bytes == 0 {
-		return nil
-	}
-	for _, ref := range decision.Clusters {
-		conn, err := a.Catalog.Connect(ctx, ref)
-		if err != nil {
-			continue // the plan already has a blocker for a cluster that does not answer
-		}
-		if pacer, isPacer := conn.Cluster.(system.Pacer); isPacer {
-			notes = append(notes, describePacing(ctx, ref, pacer)...)
-		}
-		conn.Close()
-	}
-	return notes
-}
-
-func describePacing(ctx context.Context, ref model.ClusterRef, pacer system.Pacer) (notes []string) {
-	limits, err := pacer.ThrottleLimits(ctx)
-	switch {
-	case err != nil:
-		return []string{fmt.Sprintf("Decant could not read whether %s has a throttle of its own. If it has, that throttle is the ceiling.", ref)}
-	case limits.LeftAlone != "":
-		notes = append(notes, fmt.Sprintf("In %s, %s.", ref, limits.LeftAlone))
-	case limits.Ceiling > 0:
-		notes = append(notes, fmt.Sprintf("Decant paces the copying in %s, up to the cluster's own throttle of %s.", ref, limits.Ceiling))
-	}
-	reader, hasGroups := pacer.(system.ConsumerGroupReader)
-	if !hasGroups {
-		return append(notes, fmt.Sprintf("Decant cannot read the consumer lag in %s, and paces the copying without it.", ref))
-	}
-	if _, denied, _ := reader.ConsumerGroups(ctx); len(denied) > 0 {
-		const noRight = "Decant paces the copying in %s without the consumer lag of %s, because its user lacks the right Describe on those groups."
-		notes = append(notes, fmt.Sprintf(noRight, ref, wording.Enumerate(denied)))
-	}
-	return notes
 }
