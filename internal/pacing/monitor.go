@@ -65,17 +65,24 @@ func growthBetween(before, after observed.Load, from, to time.Time) growth {
 		observed.PartitionID
 		broker int32
 	}
-	earlier := map[key]observed.ThrottledReplica{}
+	earlier, wasCopying := map[key]observed.ThrottledReplica{}, map[int32]bool{}
 	for _, replica := range before.Throttled {
-		earlier[key{replica.PartitionID, replica.LimitedBy}] = replica
+		earlier[key{replica.PartitionID, replica.LimitedBy}], wasCopying[replica.LimitedBy] = replica, true
 	}
 	g := growth{from: from, to: to, copied: map[int32]int64{}, written: map[int32]int64{}}
 	for _, replica := range after.Throttled {
-		// A log shrinks when retention deletes a segment, which says nothing about the rates.
-		if was, found := earlier[key{replica.PartitionID, replica.LimitedBy}]; found {
-			g.copied[replica.LimitedBy] += max(0, replica.Bytes-was.Bytes)
-			g.written[replica.LimitedBy] += max(0, replica.LeaderBytes-was.LeaderBytes)
+		id := key{replica.PartitionID, replica.LimitedBy}
+		if was, found := earlier[id]; found {
+			// A log shrinks when retention deletes a segment, which says nothing about the rates.
+			g.copied[id.broker] += max(0, replica.Bytes-was.Bytes)
+			g.written[id.broker] += max(0, replica.LeaderBytes-was.LeaderBytes)
+		} else if wasCopying[id.broker] {
+			g.copied[id.broker] += replica.Bytes // this move has begun since
 		}
+		delete(earlier, id)
+	}
+	for id, finished := range earlier {
+		g.copied[id.broker] += max(0, finished.LeaderBytes-finished.Bytes)
 	}
 	return g
 }
@@ -121,8 +128,7 @@ func (m *Monitor) TakeSignals(at time.Time) Signals {
 		signals.Symptom = "replicas have fallen out of sync"
 	}
 	copied := func(g growth) map[int32]int64 { return g.copied }
-	// The average lags behind a rate that is rising, so the latest seconds count too.
-	signals.CopyRate = max(m.highestRate(growthWindow, copied), m.highestRate(Interval, copied))
+	signals.CopyRate, signals.LatestCopyRate = m.highestRate(growthWindow, copied), m.highestRate(Interval*3/4, copied)
 	signals.WriteRate = m.highestRate(growthWindow, func(g growth) map[int32]int64 { return g.written })
 	m.latencies, m.shrunk = nil, false
 	return signals

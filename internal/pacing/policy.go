@@ -71,7 +71,7 @@ func (s State) Limit() upgrade.Rate {
 // Signals describe the cluster since the last decision.
 type Signals struct {
 	At time.Time
-	// IsMeasured is true if the fields from Latency to WriteRate are known. They are not in the first seconds of a step.
+	// IsMeasured is true if the fields from Latency to LatestCopyRate are known. They are not in the first seconds of a step.
 	IsMeasured bool
 	// Latency is the median latency of SlowestBroker, which is the slowest of the brokers that send or receive a copy.
 	Latency       observed.Latency
@@ -79,6 +79,8 @@ type Signals struct {
 	// CopyRate and WriteRate are for the brokers that have the highest: how fast the throttled replicas grow, and how
 	// fast clients write to those replicas' leaders.
 	CopyRate, WriteRate upgrade.Rate
+	// LatestCopyRate is CopyRate for only the time in which Latency was measured.
+	LatestCopyRate upgrade.Rate
 	// Symptom, unless empty, describes a reason to slow down other than latency, such as a firing gate.
 	Symptom string
 
@@ -177,8 +179,8 @@ func (s State) cut(symptom string, signals Signals) State {
 	}
 	// A limit that the copying does not reach has no effect, so the cut starts from the rate of the copying.
 	rate, floor := s.Rate, s.floor(signals)
-	if signals.CopyRate > 0 {
-		rate = max(rate/2, min(rate, signals.CopyRate))
+	if copyRate := max(signals.CopyRate, signals.LatestCopyRate); copyRate > 0 {
+		rate = max(rate/2, min(rate, copyRate))
 	}
 	if !isCutAlready {
 		s.HarmfulRate = rate
@@ -206,7 +208,8 @@ func (s State) raised(signals Signals) State {
 		return s
 	}
 	rate := s.Rate
-	isLimiting := signals.CopyRate >= scaled(s.Rate, 0.7)
+	// After a cut, Kafka stops copying for some seconds. Clients that are well in such a pause prove nothing.
+	isLimiting := signals.LatestCopyRate >= scaled(s.Rate, 0.7)
 	distance := math.Abs(float64(s.Rate-s.HarmfulRate)) / float64(s.Rate)
 	mustDwell := distance < 0.12 && signals.At.Sub(s.ChangedAt) < dwellTime
 	if isLimiting && !mustDwell && signals.UnderReplicated == 0 {

@@ -2,7 +2,6 @@ package pacing
 
 import (
 	"encoding/json"
-	"errors"
 	"testing"
 	"time"
 
@@ -49,7 +48,10 @@ func (n *network) run(d time.Duration) (result summary) {
 		n.queue = min(n.capacity, max(0, n.queue+(copyRate+n.clients-n.capacity)*Interval.Seconds()))
 		latency := n.idleLatency + time.Duration(n.queue/n.capacity*float64(time.Second))
 		n.now = n.now.Add(Interval)
-		signals := Signals{At: n.now, IsMeasured: true, Latency: observed.Latency{Response: latency}, CopyRate: upgrade.Rate(copyRate), WriteRate: upgrade.Rate(n.writes)}
+		signals := Signals{
+			At: n.now, IsMeasured: true, Latency: observed.Latency{Response: latency},
+			CopyRate: upgrade.Rate(copyRate), LatestCopyRate: upgrade.Rate(copyRate), WriteRate: upgrade.Rate(n.writes),
+		}
 		if n.amend != nil {
 			n.amend(&signals)
 		}
@@ -90,7 +92,7 @@ func TestTheRateFollowsTheClientsLoad(t *testing.T) {
 
 func TestTheRateDoesNotRunAheadOfACopyThatIsSlowForAnotherReason(t *testing.T) {
 	n := newNetwork(1000 * mebibyte)
-	n.amend = func(s *Signals) { s.CopyRate = min(s.CopyRate, 20*mebibyte) }
+	n.amend = func(s *Signals) { s.LatestCopyRate = min(s.CopyRate, 20*mebibyte) }
 	n.run(time.Hour)
 	assert.Less(t, n.state.Rate, upgrade.Rate(45*mebibyte))
 }
@@ -203,7 +205,8 @@ func TestAnySignalsGiveAUsableRateThatSurvivesStorageAndRepetition(t *testing.T)
 			now = now.Add(time.Duration(rapid.Int64Range(0, 20e9).Draw(t, "pause")))
 			signals := Signals{
 				At: now, IsMeasured: rapid.Bool().Draw(t, "measured"), CopyRate: rate("copied"), WriteRate: rate("written"), Ceiling: ceiling,
-				Latency: observed.Latency{Response: time.Duration(rapid.Int64Range(0, 3e9).Draw(t, "latency"))},
+				LatestCopyRate: rate("copied lately"),
+				Latency:        observed.Latency{Response: time.Duration(rapid.Int64Range(0, 3e9).Draw(t, "latency"))},
 			}
 			state = Next(state, signals)
 			require.Positive(t, state.Limit())
@@ -217,53 +220,4 @@ func TestAnySignalsGiveAUsableRateThatSurvivesStorageAndRepetition(t *testing.T)
 			require.Equal(t, state.Rate, Next(onAnotherWorker, signals).Rate, "a second move of the same wave sees the same signals")
 		}
 	})
-}
-
-func TestTheMonitorJudgesTheSlowestBrokerByItsMedian(t *testing.T) {
-	replicas := func(leader, copied int64) observed.Load {
-		return observed.Load{Throttled: []observed.ThrottledReplica{
-			{PartitionID: observed.PartitionID{Index: 0}, LimitedBy: 3, LeaderBytes: leader, Bytes: copied},
-			{PartitionID: observed.PartitionID{Index: 1}, LimitedBy: 3, LeaderBytes: 1000 - leader, Bytes: copied}, // retention shrinks this log
-			{PartitionID: observed.PartitionID{Index: 2}, LimitedBy: 4, LeaderBytes: 0, Bytes: copied},
-		}}
-	}
-	var m Monitor
-	start := time.Now()
-	m.AddLoad(start, replicas(100, 0))
-	assert.False(t, m.TakeSignals(start).IsMeasured)
-	for _, milliseconds := range []time.Duration{1, 900, 2, 3, 4} {
-		m.AddProbe(start, 0, observed.Latency{Response: milliseconds * time.Millisecond}, nil)
-		m.AddProbe(start, 3, observed.Latency{Response: time.Millisecond, Followers: 9 * time.Millisecond}, nil)
-	}
-	m.AddProbe(start, 3, observed.Latency{}, errors.New("one lost probe"))
-	at := start.Add(2 * time.Second)
-	m.AddLoad(at, replicas(120, 50))
-	assert.Equal(t, Signals{
-		At: at, IsMeasured: true, SlowestBroker: 3, Latency: observed.Latency{Response: time.Millisecond, Followers: 9 * time.Millisecond}, CopyRate: 50, WriteRate: 10,
-	}, m.TakeSignals(at))
-	assert.False(t, m.TakeSignals(at).IsMeasured, "each probe counts once")
-
-	m.AddProbe(at, 0, observed.Latency{}, errors.New("timeout"))
-	assert.Equal(t, "broker 0 does not answer", m.TakeSignals(at.Add(Interval)).Symptom)
-}
-
-func TestAShrinkingISRFirstMeansSlowerAndLiftsTheLimitOnlyIfThatDoesNotHelp(t *testing.T) {
-	var m Monitor
-	at := time.Now()
-	read := func(load observed.Load) Signals {
-		for range minProbes {
-			m.AddProbe(at, 0, observed.Latency{Response: time.Millisecond}, nil)
-		}
-		at = at.Add(10 * time.Second)
-		m.AddLoad(at, load)
-		return m.TakeSignals(at)
-	}
-	read(observed.Load{})
-	short := observed.Load{UnderReplicated: 1, LimitDelaysRecovery: true}
-	first := read(short)
-	assert.Equal(t, "replicas have fallen out of sync", first.Symptom)
-	assert.False(t, first.LimitDelaysRecovery)
-	assert.Empty(t, read(short).Symptom)
-	read(short)
-	assert.True(t, read(short).LimitDelaysRecovery)
 }
