@@ -61,6 +61,12 @@ var (
 	EndSurge           = define("EndSurge", (*Activities).EndSurge)
 )
 
+// One surge broker for several racks.
+var (
+	RecordChain     = define("RecordChain", (*Activities).RecordChain)
+	InspectChainEnd = define("InspectChainEnd", (*Activities).InspectChainEnd)
+)
+
 // Keeping a new pod off the other members' machines.
 var (
 	TaintForSeparation     = define("TaintApart", (*Activities).TaintForSeparation)

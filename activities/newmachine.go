@@ -137,7 +137,8 @@ type SurplusMachine struct {
 
 // ChooseSurplusMachine chooses one of the named machines for removal, and locks it. It takes the first machine whose
 // pods may all be evicted. Decant added all these machines, but cannot know in advance which will be left over, because
-// the scheduler places the surge brokers.
+// the scheduler places the surge brokers. It chooses only within the zone of the first machine, so that each zone ends
+// with as many machines as it had.
 func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names []string) (Outcome[SurplusMachine], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (SurplusMachine, error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
@@ -148,7 +149,7 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 		keepReason := ""
 		for _, name := range names {
 			node := snapshot.Node(name)
-			if node == nil {
+			if node == nil || model.MachineOf(node).Zone != model.MachineOf(snapshot.Node(names[0])).Zone {
 				continue
 			}
 			whyInUse := safety.WhyMachineIsInUse(snapshot, node, call.SurplusAllowances)

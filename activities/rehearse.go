@@ -48,17 +48,32 @@ func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 	return findings.Blockers, err
 }
 
-// decideAndRehearse runs plan.Decide, and adds the rehearsal's findings. If the rehearsal blocks a plan that has an
-// optional surge, decideAndRehearse plans again without the surge. It returns the second plan if that has no blockers,
-// and otherwise the first.
+// decideAndRehearse runs plan.Decide, and adds the rehearsal's findings. If the rehearsal blocks a plan that has a
+// chain, decideAndRehearse plans again without any chain.
 func (a *Activities) decideAndRehearse(
+	ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot observed.Snapshot,
+) (model.Decision, error) {
+	snapshot.MayChain = true
+	return a.decideWithFallbacks(ctx, call, request, nodes, snapshot)
+}
+
+// decideWithFallbacks does the work of decideAndRehearse. If the rehearsal blocks a plan that has an optional surge, it
+// plans again without the surge. It returns that plan if it has no blockers, and otherwise the plan with the surge.
+func (a *Activities) decideWithFallbacks(
 	ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot observed.Snapshot,
 ) (model.Decision, error) {
 	decision := plan.Decide(request, nodes, snapshot)
 	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: decision.Nodes, Surges: decision.Surges})
+	if err == nil && len(findings.Blockers) > 0 && decision.HasChain {
+		snapshot.MayChain = false
+		if decision, err = a.decideWithFallbacks(ctx, call, request, nodes, snapshot); !decision.Plan.Blocked() && len(decision.Surges) > 0 {
+			decision.AddFindings(nil, []string{"Each rack gets its own surge broker, because a broker cannot change racks: " + findings.Blockers[0].String() + "."})
+		}
+		return decision, err
+	}
 	if err == nil && len(findings.Blockers) > 0 && len(decision.Surges) > 0 && request.Surge == upgrade.Auto {
 		request.Surge = upgrade.Never
-		if withoutSurge, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot); err != nil || !withoutSurge.Plan.Blocked() {
+		if withoutSurge, err := a.decideWithFallbacks(ctx, call, request, nodes, snapshot); err != nil || !withoutSurge.Plan.Blocked() {
 			note := "Some replicas move twice, because no surge broker can be added: " + findings.Blockers[0].String() + "."
 			withoutSurge.AddFindings(nil, []string{note})
 			return withoutSurge, err
@@ -78,6 +93,10 @@ func (a *Activities) decideAndRehearseWave(
 		return wave, nil
 	}
 	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: wave.Nodes, Surges: wave.Surges})
+	if err == nil && len(findings.Blockers) > 0 && wave.EntersNextRack() {
+		remaining.MayChain = false
+		return a.decideAndRehearseWave(ctx, call, request, remaining, snapshot)
+	}
 	if err == nil && len(findings.Blockers) > 0 && len(wave.Surges) > 0 && request.Surge == upgrade.Auto {
 		request.Surge = upgrade.Never
 		if withoutSurge, err := a.decideAndRehearseWave(ctx, call, request, remaining, snapshot); err != nil || len(withoutSurge.Blockers) == 0 {

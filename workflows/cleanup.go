@@ -58,6 +58,9 @@ type UndoInput struct {
 func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 	g := newGroupRun(ctx, GroupInput{ChildInput: in.ChildInput, Name: "cleanup of " + in.Leftovers.Upgrade})
 	g.clustersWithMoves = in.Leftovers.Locks
+	if len(in.Leftovers.Chains) > 0 && usesNewBehavior(ctx, changeChainRacks) {
+		g.chainedClusters = in.Leftovers.Chains
+	}
 	endRepairs := g.handleRebuilds(ctx, func() bool { return true }) // a cleanup is always rolling back
 	g.watchBalancers(ctx, in.Leftovers.Locks...)
 	err := g.allowMembersBack(ctx, in.Leftovers)

@@ -37,6 +37,8 @@ type GroupInput struct {
 	MaxNodes int `json:"most,omitempty"`
 	// IsCanary makes the workflow end only after the upgraded brokers have served their replicas for the settle time.
 	IsCanary bool `json:"isCanary,omitempty"`
+	// MayChain is true if one surge broker may serve several racks (chain.go).
+	MayChain bool `json:"mayChain,omitempty"`
 }
 
 // UpgradeCluster upgrades a group's nodes in waves, rack by rack. After each rack, and also after an abort, it restores
@@ -134,6 +136,7 @@ func (g *groupRun) inspectWave(ctx workflow.Context, rack *string) (model.Wave, 
 		Request: g.workflow.Request, Clusters: g.workflow.Clusters, Retiring: g.group.RetiringSets,
 		Remaining: model.RemainingNodes{
 			Rack: rack, MaxUnavailable: g.workflow.MaxUnavailable, MaxNodes: g.nodesLeftToBegin(), Canary: g.group.IsCanary,
+			Chain: g.chain, MayChain: g.group.MayChain,
 		},
 	}
 	if canary := g.dispatcher.nodesLeftInCanary(); canary > 0 {
@@ -153,6 +156,9 @@ func (g *groupRun) inspectWave(ctx workflow.Context, rack *string) (model.Wave, 
 	if err := g.skipNodes(ctx, wave.Skipped); err != nil {
 		return wave, nil, err
 	}
+	if wave.EntersNextRack() && !usesNewBehavior(ctx, changeChainRacks) {
+		wave.Nodes[0].RackChange = nil // a worker of format 1 ignored it, so its replay must too
+	}
 	if len(wave.Nodes) > 0 {
 		g.endCurrentStep(ctx)
 		decidedAt := workflow.Now(ctx)
@@ -171,6 +177,7 @@ func (g *groupRun) inspectWave(ctx workflow.Context, rack *string) (model.Wave, 
 	for _, decision := range wave.Nodes {
 		n := g.takeNode(ctx, decision)
 		n.Task.Steps, n.Task.Ahead, n.Task.Why = append(n.Task.Steps, inspection), decision.Plan.Steps[1:], ""
+		g.takeOverChainMachine(n)
 		recordStepDuration(ctx, inspection)
 		nodes = append(nodes, n)
 	}

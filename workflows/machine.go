@@ -210,7 +210,7 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 		machines = append(machines, wanted{fmt.Sprintf("add-surge-%d", n.Revision+i), &surplus[i]})
 	}
 	for _, machine := range machines {
-		if err := n.addMachine(ctx, machine.purpose, 0, machine.name); err != nil {
+		if err := n.addMachine(ctx, n.providerRunner(), machine.purpose, 0, machine.name); err != nil {
 			return err
 		}
 	}
@@ -227,12 +227,12 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 }
 
 // addMachine asks the provider for a machine and stores its name in *name, unless *name is set already.
-func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, earlierTries int, name *string) (err error) {
+func (n *nodeRun) addMachine(ctx workflow.Context, r *runner, purpose string, earlierTries int, name *string) (err error) {
 	if *name != "" || ctx.Err() != nil {
 		return ctx.Err()
 	}
 	operation := n.workflow.operationFor(purpose, earlierTries, activities.DrainTarget{Machine: n.decision.Machine})
-	*name, err = execute(ctx, n.providerRunner(), "add a machine like "+n.Task.Name, activities.AddMachine, operation)
+	*name, err = execute(ctx, r, "add a machine like "+n.decision.Machine.Node, activities.AddMachine, operation)
 	// If the old machine is already being removed, the rollback repeats this request, so no note is needed.
 	rollbackAsksAgain := n.removalOrReboot.accepted && !n.rollingBack
 	if err != nil && !rollbackAsksAgain {
@@ -269,7 +269,7 @@ func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name 
 			return err
 		}
 		*name = ""
-		if err := n.addMachine(ctx, purpose, tries, name); err != nil {
+		if err := n.addMachine(ctx, n.providerRunner(), purpose, tries, name); err != nil {
 			return err
 		}
 	}

@@ -79,14 +79,14 @@ type nodeRun struct {
 }
 
 // gatedRunner returns the runner for a disruptive step, which waits during a pause and while the gate is closed. There
-// are three exceptions. In a rollback, or once a member has been stopped with its data, the runner does not wait at
-// all. For a node that is down, it waits only during a pause. Once an emptied broker has been wiped, it ignores alerts,
-// because that broker's absence may be what makes them fire.
+// are three exceptions. In a rollback, in a broker's return after a chain, or once a member has been stopped with its
+// data, the runner does not wait at all. For a node that is down, it waits only during a pause. Once an emptied broker
+// has been wiped, it ignores alerts, because that broker's absence may be what makes them fire.
 func (n *nodeRun) gatedRunner() *runner {
 	gate := n.workflow.gate()
 	dataIsOffline := n.stopBegun && !n.decision.RebuiltWhileDown || slices.ContainsFunc(n.wiped, stopsWithData)
 	switch {
-	case n.rollingBack || dataIsOffline:
+	case n.rollingBack || dataIsOffline || n.decision.RackChange != nil && n.decision.RackChange.KeepsNode:
 		return n.runner
 	case n.decision.RebuiltWhileDown: // the node is out of service already, and alerts will be firing
 		gate = activities.Gate{}

@@ -142,7 +142,7 @@ func (top *topWorkflow) upgradeBatch(ctx workflow.Context, nodes []model.PoolNod
 
 // upgradeGroup runs UpgradeCluster for the named nodes, and waits for it to end.
 func (top *topWorkflow) upgradeGroup(ctx workflow.Context, id string, group GroupInput, nodes []string, wereSetAside bool) {
-	group.RetiringSets = top.decision.Retiring
+	group.RetiringSets, group.MayChain = top.decision.Retiring, top.decision.HasChain
 	for _, node := range nodes {
 		task := top.status.Nodes[top.taskIndexes[node]]
 		task.Proofs, task.Notes = nil, nil

@@ -27,7 +27,8 @@ type step struct {
 }
 
 // upgradeRack takes the nodes of one rack through the procedure, wave by wave. It runs in UpgradeCluster, which
-// afterwards restores the replica placement and removes the surge brokers (restore.go).
+// afterwards restores the replica placement and removes the surge brokers (restore.go). If a chain leads into the next
+// rack, upgradeRack goes on with that rack (chain.go).
 func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	var rack *string
 	for {
@@ -39,16 +40,24 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 		if errors.Is(err, errStoppedWaiting) {
 			continue
 		}
+		if err == nil && wave.BreaksChain != "" {
+			g.stopChaining(ctx, g.chain.Cluster, wave.BreaksChain)
+			return nil
+		}
 		if err == nil && len(nodes) > 0 {
 			// This runs prepareWave, and then runRemainingSteps for each node.
 			err = g.upgradeWave(ctx, wave, nodes)
 		}
 		// A skipError means that one of the wave's nodes has gone or is to be rebuilt. The loop then decides the wave
 		// again.
-		if _, postponed := errors.AsType[skipError](err); !postponed && (err != nil || wave.EndsRack) {
+		switch _, postponed := errors.AsType[skipError](err); {
+		case postponed || err == nil && !wave.EndsRack:
+			rack = &wave.Rack
+		case err == nil && g.chain.IsOpen() && g.chain.LastLink().To != wave.Rack:
+			rack = new(g.chain.LastLink().To)
+		default:
 			return err
 		}
-		rack = &wave.Rack
 	}
 }
 
@@ -58,8 +67,11 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 func (g *groupRun) prepareWave(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (WaveInfo, error) {
 	info := WaveInfo{Members: wave.Members(), Peers: wave.Peers}
 	assignSurgeMachines(wave, nodes)
-	for i := range nodes[0].firstSteps() {
+	for i, s := range nodes[0].firstSteps() {
 		err := inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error { return n.runSteps(ctx, n.firstSteps()[i]) })
+		if err == nil && s.name == upgrade.StepAddMachine {
+			err = g.addMachineInNextRack(ctx, nodes[0])
+		}
 		if err != nil {
 			return info, err
 		}
@@ -68,6 +80,9 @@ func (g *groupRun) prepareWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	if len(nodes[0].decision.MovingBrokers()) > 0 {
 		// Make room: add the surge brokers, and choose a target broker for each broker that leaves.
 		info.Evacuations, err = g.makeRoom(ctx, wave, nodes)
+	}
+	if err == nil {
+		err = g.extendChain(ctx, wave.Nodes, info.Evacuations)
 	}
 	return info, err
 }

@@ -85,6 +85,9 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 			return err
 		}
 	}
+	if n.decision.RackChange != nil && len(n.wiped) == 0 {
+		n.endSeparations(ctx) // a rebuilt broker keeps its replicas, so it must stay in its rack
+	}
 	decision := wave.Nodes[0]
 	inNewDecision := func(name string) bool {
 		return slices.ContainsFunc(decision.Members, func(m model.Member) bool { return m.String() == name })
@@ -275,6 +278,9 @@ func (g *groupRun) recordRepair(ctx workflow.Context, n *nodeRun) {
 	g.machinesReplacedByRepair = append(g.machinesReplacedByRepair, n.Task.Name)
 	if i := slices.Index(g.surplusMachines, n.Task.Name); i >= 0 {
 		g.surplusMachines[i] = n.Task.NewMachine
+		if g.machineByRack[n.decision.Rack] == n.Task.Name {
+			g.machineByRack[n.decision.Rack] = n.Task.NewMachine
+		}
 	} else if g.wasReplacedTwice(ctx, n.Task.Name) {
 		g.surplusMachines = append(g.surplusMachines, n.Task.NewMachine)
 	} else {

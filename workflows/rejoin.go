@@ -56,6 +56,9 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rolling
 func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Member, rollingBack bool) (activities.RejoinResult, error) {
 	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer model.Peer) bool { return peer.Pod == member.Pod })
 	in := activities.Rejoin{Member: member, DiskDeleted: n.isWiped(member), Peers: peers, AcceptsLostDisk: rollingBack}
+	if in.DiskDeleted {
+		in.Member = n.decision.ForNextPod(member)
+	}
 	return execute(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitRejoin, in)
 }
 

@@ -27,6 +27,7 @@ type restoreWork struct {
 	// A machine that Decant added for a node can itself be lost. machinesReplacedByNode are the lost machines that the
 	// node's workflow replaced. machinesReplacedByRepair are the machines that a repair (rebuild.go) replaced.
 	machinesReplacedByNode, machinesReplacedByRepair []string
+	chainWork
 }
 
 // restoreAfterRack ends a rack: it restores the replica placement, and removes the surge brokers and the surplus
@@ -39,12 +40,18 @@ func (g *groupRun) restoreAfterRack(ctx workflow.Context, interrupted bool) erro
 		}
 	}
 	var steps []step
+	for _, cluster := range g.chainedClusters {
+		steps = append(steps, step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.endChain(ctx, cluster) }})
+	}
 	for _, cluster := range g.clustersWithMoves {
 		steps = append(steps,
 			step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }},
 			step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
 	}
 	steps = append(steps, g.balancerSteps()...)
+	for _, cluster := range g.chainedClusters {
+		steps = append(steps, step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.forgetChain(ctx, cluster) }})
+	}
 	if len(g.surplusMachines) > 0 {
 		steps = append(steps, step{upgrade.StepReturnMachines, g.removeSurplusMachines})
 	}

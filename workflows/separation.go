@@ -6,6 +6,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 )
 
@@ -60,6 +61,7 @@ func (t *task) endSeparations(ctx workflow.Context) {
 // separateMembers starts the separations that the members' next pods need. It must run before the members stop, because
 // a member's next pod is created as soon as its current pod is gone.
 func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []model.Member) error {
+	members = lists.Map(members, n.decision.ForNextPod)
 	reservations := model.Reservations(members, n.decision.Members)
 	if len(reservations) > 0 && !usesNewBehavior(ctx, changeReserveNodes) {
 		reservations = nil // a worker of format 1 ignored reservations, so its replay must too

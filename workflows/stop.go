@@ -83,6 +83,9 @@ func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Membe
 			return err
 		}
 		n.wiped = append(n.wiped, member)
+		if change := n.decision.RackChange; change != nil && change.TakesOver != "" {
+			n.Task.NewMachine = change.TakesOver // not earlier, because a rebuild would need a machine of its own
+		}
 		if err := n.awaitPVCsGone(ctx, member); err != nil {
 			return err
 		}

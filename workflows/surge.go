@@ -78,6 +78,7 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 		if err != nil {
 			return nil, err
 		}
+		evacuation.KeepsRacks = wave.KeepsRacks
 		evacuations[cluster.String()] = evacuation
 	}
 	return evacuations, nil

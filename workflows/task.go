@@ -27,10 +27,15 @@ type taskEntry struct {
 	// TimedSteps are the steps of a finished node in a large pool, whose Task omits them. Only the estimate of the time
 	// remaining reads them.
 	TimedSteps []upgrade.StepRecord `json:"timedSteps,omitempty"`
+	// ReturnNumber is like RebuildNumber, for the task in which a broker returns to the first rack of a chain.
+	ReturnNumber int `json:"return,omitempty"`
 }
 
 // key identifies the task across all its reports.
 func (e taskEntry) key() string {
+	if e.ReturnNumber > 0 {
+		return fmt.Sprintf("%s#return-%d", e.Task.Name, e.ReturnNumber)
+	}
 	if e.RebuildNumber == 0 {
 		return e.Task.Name
 	}

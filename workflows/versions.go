@@ -29,11 +29,12 @@ const (
 	changeNamedReports           changeID = "named-reports"         // a report signal is named after its content
 	changeWaitForEveryWrite      changeID = "wait-for-every-write"  // the workflow waits for a late write after activities outside format1AwaitingActivities too
 
-	// An activity's result switches on each of the next three changes. That alone does not show what a history did,
+	// An activity's result switches on each of the next changes. That alone does not show what a history did,
 	// because a new worker's activity may have returned the result to an old worker's workflow, which ignored it.
 	changePreparePods    changeID = "prepare-pods" // a surge's objects and the separation taints are created before a new pod
 	changeReserveNodes   changeID = "reservations" // taints keep a new pod in its rack, and off a restarting member's node
 	changeUpgradeInParts changeID = "parts"        // a canary, and each part of a large group, gets its own child workflow
+	changeChainRacks     changeID = "chain-racks"  // one surge broker serves several racks
 )
 
 // usesNewBehavior reports whether this run uses the new behavior that id names. It is false while a history of format 1 is

@@ -82,6 +82,7 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 	input.RebuildsSeen = model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.rebuildsAtInspection]}.CountFor(n.Task.Name)
 	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
+	g.recordTakeOver(n, &result)
 	g.surplusMachines = append(g.surplusMachines, result.SurplusMachines...)
 	g.replacedBrokers = append(g.replacedBrokers, result.Replacements...)
 	g.result.Abort = combineAbortOutcomes(g.result.Abort, result.Abort)

@@ -87,6 +87,14 @@ func NodesToAvoid(snapshot observed.Snapshot, separation model.Separation, clust
 	if member := separation.Replaces; member != nil {
 		rackHasFreeNode, inOtherRacks := freeNodesByRack(snapshot, *member)
 		for _, node := range inOtherRacks {
+			// A member that changes racks must not start in any other rack. Its own node stays untainted, because the
+			// member returns to its old disk if a proof fails.
+			if member.ChangesRack {
+				if node.Name != member.Node {
+					nodes.Insert(node.Name)
+				}
+				continue
+			}
 			// Taint this node, with two exceptions. If the member's rack has a free node, and this node already has the
 			// taint decant/avoid-…, the scheduler prefers the free node anyway. If the rack has no free node, and the
 			// member may leave its rack, the pod may need this node.

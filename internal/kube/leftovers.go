@@ -32,6 +32,8 @@ type Leftovers struct {
 	Added         []string             `json:"added,omitempty"`
 	// Separations are the separations whose taints may still be on nodes.
 	Separations []model.Separation `json:"separations,omitempty"`
+	// Chains are the clusters whose locks record a model.Chain.
+	Chains []model.ClusterRef `json:"chains,omitempty"`
 }
 
 // Leftovers lists the leftovers of every run that has any, sorted by upgrade id.
@@ -134,6 +136,9 @@ func (r *Leftovers) addLock(lock metav1.ObjectMeta) {
 	ref := model.ClusterRef{
 		Namespace: lock.Namespace, Name: strings.TrimPrefix(lock.Annotations[clusterAnnotation], lock.Namespace+"/"),
 		System: lock.Annotations[systemAnnotation], ID: lock.Annotations[clusterIDAnnotation],
+	}
+	if metav1.HasAnnotation(lock, chainAnnotation) {
+		r.Chains = append(r.Chains, ref)
 	}
 	r.Separations = append(r.Separations, separationsIn(lock)...)
 	r.Locks, r.Clusters = append(r.Locks, ref), append(r.Clusters, ref.String())

@@ -40,6 +40,8 @@ type Decision struct {
 	// PartSize is the most nodes of one group that a single child workflow upgrades. It is zero if no group is large
 	// enough to be split into such parts.
 	PartSize int `json:"partSize,omitempty"`
+	// HasChain is true if the plan has a Chain. Only then may the run use one.
+	HasChain bool `json:"hasChain,omitempty"`
 	// Nodes and Surges predict what will happen to each node, and which surges will be needed. The rehearsal and the
 	// permission check read them, and they do not enter the history.
 	Nodes  []NodeDecision `json:"-"`
@@ -109,6 +111,8 @@ type NodeDecision struct {
 	DrainsFirst bool `json:"drainsFirst,omitempty"`
 	// WithoutPDB are the stateful workloads on the node that have no PodDisruptionBudget: see PoolNode.
 	WithoutPDB []string `json:"unguarded,omitempty"` // stored histories use this JSON name
+	// RackChange is set if the replacement of the node's broker starts in another rack.
+	RackChange *RackChange `json:"rackChange,omitempty"`
 	// Skip, if set, says why the node needs no work.
 	Skip     string            `json:"skip,omitempty"`
 	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
@@ -158,6 +162,10 @@ type RemainingNodes struct {
 	MaxNodes int `json:"most,omitempty"` // stored histories use this JSON name
 	// Canary is true if the wave belongs to the canary. The nodes that host brokers are then chosen first.
 	Canary bool `json:"canary,omitempty"`
+	// Chain is the chain in progress, if any. MayChain is true if the wave may begin a chain, or take it into another
+	// rack.
+	Chain    Chain `json:"chain,omitzero"`
+	MayChain bool  `json:"mayChain,omitempty"`
 }
 
 // Wave is a set of nodes whose brokers are emptied, or stopped, together.
@@ -166,6 +174,12 @@ type Wave struct {
 	Nodes []NodeDecision `json:"nodes,omitempty"`
 	// EndsRack is true if no node of the rack is left to upgrade after this wave.
 	EndsRack bool `json:"endsRack,omitempty"`
+	// KeepsRacks is true if the wave's evacuations must have KeepsRacks set. That is so in an upgrade with a chain,
+	// unless the replicas do not fit in their rack.
+	KeepsRacks bool `json:"keepsRacks,omitempty"`
+	// BreaksChain, if set, says why the chain in progress must end before any other broker is emptied. The wave then has
+	// no nodes.
+	BreaksChain string `json:"breaksChain,omitempty"`
 	// Skipped are the nodes that turned out to need no upgrade.
 	Skipped []NodeDecision `json:"skipped,omitempty"`
 

@@ -12,6 +12,8 @@ type Evacuation struct {
 	// NotYetUpgraded are the brokers that will be emptied later. A replica placed on such a broker would have to move
 	// again.
 	NotYetUpgraded []int32 `json:"pending,omitempty"`
+	// KeepsRacks is true if a replica must wait for a broker in its own rack, instead of moving to another rack.
+	KeepsRacks bool `json:"keepsRacks,omitempty"`
 }
 
 // WithSuccessors returns a copy of the evacuation in which the target of each leaving broker is that broker's
@@ -40,4 +42,6 @@ type Replacement struct {
 	// NewID is the id of the replacement broker, which may equal OldID. It is nil if the broker was scaled down, and so
 	// has no replacement.
 	NewID *int32 `json:"successor,omitempty"`
+	// InChain is true if the broker was a link of a Chain, so that its id may now belong to a broker in another rack.
+	InChain bool `json:"inChain,omitempty"`
 }

@@ -57,6 +57,8 @@ type Member struct {
 	// MayLeaveRack is true if the member's next pod may run in another rack when its own rack has no free node. It is
 	// set if the member's node is down, because the whole rack may be down too.
 	MayLeaveRack bool `json:"mayLeaveRack,omitempty"`
+	// ChangesRack is true if RackLabel selects another rack than the member's own: see NodeDecision.ForNextPod.
+	ChangesRack bool `json:"changesRack,omitempty"`
 	// MayDisplace is true if the member's next pod may be Pending while it waits for a machine. If another member's pod
 	// restarts during that time, the Pending pod could take that member's node.
 	MayDisplace bool `json:"mayDisplace,omitempty"`

@@ -35,6 +35,8 @@ type Snapshot struct {
 	// Retiring names, as namespace/name, the StatefulSets whose brokers hand their replicas to a second StatefulSet and
 	// are then removed.
 	Retiring []string
+	// MayChain is true if one surge broker may serve several racks: see model.Chain.
+	MayChain bool
 	// Rebuilds are the rebuilds that people have requested.
 	Rebuilds model.Rebuilds
 	// MachineStates has what is known about the machines of the nodes that are down, by the node's name.

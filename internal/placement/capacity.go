@@ -22,6 +22,8 @@ type capacity struct {
 	// cluster's own limit on a broker's replicas. Only some systems have such limits.
 	bytesUnderLimit map[int32]int64
 	maxReplicas     map[int32]int
+	// keepsRacks forbids every move from one rack to another.
+	keepsRacks bool
 }
 
 func newCapacity(cluster observed.Cluster, minFreePercent int) *capacity {
@@ -80,7 +82,7 @@ func (c *capacity) checkFit(target, leaving int32, replicas []int32, bytes int64
 	if c.racks[target] != c.racks[leaving] {
 		racksBefore, maxInOneRackBefore := c.rackSpread(replicas)
 		racksAfter, maxInOneRackAfter := c.rackSpread(replaceReplica(replicas, leaving, target))
-		if racksAfter < racksBefore || maxInOneRackAfter > maxInOneRackBefore {
+		if c.keepsRacks || racksAfter < racksBefore || maxInOneRackAfter > maxInOneRackBefore {
 			return wrongRack
 		}
 	}

@@ -30,6 +30,7 @@ type Move struct {
 // leaves a disk with less than minFreePercent free, or exceeds the cluster's own limits.
 func PlanEvacuation(cluster observed.Cluster, evacuation model.Evacuation, minFreePercent int) ([]Move, UnmovableTopics) {
 	capacities := newCapacity(cluster, minFreePercent)
+	capacities.keepsRacks = evacuation.KeepsRacks
 	capacities.candidates = slices.DeleteFunc(capacities.candidates, func(id int32) bool { return slices.Contains(evacuation.Leaving, id) })
 	for leaving, target := range evacuation.Targets {
 		// A cluster might not report the rack of a broker that is down. Assume that the leaving broker is in its

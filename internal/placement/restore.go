@@ -38,6 +38,9 @@ type FinalBrokers struct {
 	ByOldBroker map[int32]int32
 	// Retired are the emptied brokers that were removed permanently. Their replicas stay wherever they have been moved.
 	Retired []int32
+	// KeepsRacks is true if a replica may be restored only to a broker in the rack that the replica is in. It is set
+	// after a chain. A partition that was created during the chain names brokers that were in their new racks already.
+	KeepsRacks bool
 }
 
 // FinalBrokersOf assigns each emptied broker's replicas to one of the replacement brokers. It prefers the replacement
@@ -46,6 +49,7 @@ func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) Fina
 	final := FinalBrokers{ByOldBroker: map[int32]int32{}}
 	var unusedReplacements []int32
 	for _, replacement := range replaced {
+		final.KeepsRacks = final.KeepsRacks || replacement.InChain
 		if replacement.NewID != nil {
 			unusedReplacements = append(unusedReplacements, *replacement.NewID)
 		} else {
@@ -74,7 +78,8 @@ func FinalBrokersOf(cluster observed.Cluster, replaced []model.Replacement) Fina
 }
 
 // finalReplicas returns the final assignment of a moved partition, or nil if that would put two replicas on one broker.
-func (f FinalBrokers) finalReplicas(assignment TemporaryAssignment, replicas []int32) []int32 {
+// racks maps each broker to its rack, which may be "" while the broker is down.
+func (f FinalBrokers) finalReplicas(assignment TemporaryAssignment, replicas []int32, racks map[int32]string) []int32 {
 	current := assignment.From
 	if sets.New(replicas...).Equal(sets.New(assignment.To...)) {
 		current = assignment.To
@@ -84,6 +89,9 @@ func (f FinalBrokers) finalReplicas(assignment TemporaryAssignment, replicas []i
 		if finalBroker, moved := f.ByOldBroker[id]; moved {
 			restored[i] = finalBroker
 		} else if slices.Contains(f.Retired, id) {
+			restored[i] = current[i]
+		}
+		if f.KeepsRacks && i < len(current) && racks[restored[i]] != "" && racks[restored[i]] != racks[current[i]] {
 			restored[i] = current[i]
 		}
 	}
@@ -107,7 +115,11 @@ func Restore(
 		if len(assignment.Original) == 0 || !assignment.Matches(partition.Replicas) {
 			continue
 		}
-		restored := final.finalReplicas(assignment, partition.Replicas)
+		if final.KeepsRacks && slices.ContainsFunc(partition.Replicas, func(id int32) bool { return capacities.racks[id] == "" }) {
+			unrestoredTopics = append(unrestoredTopics, partition.Topic) // a broker is down, so its rack is unknown
+			continue
+		}
+		restored := final.finalReplicas(assignment, partition.Replicas, capacities.racks)
 		if restored == nil || slices.Equal(restored, partition.Replicas) {
 			continue
 		}

@@ -80,6 +80,9 @@ func Decide(request upgrade.Request, nodes []string, snapshot observed.Snapshot)
 	slices.SortStableFunc(withoutBrokers, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.RebuiltWhileDown, !b.RebuiltWhileDown) })
 	forecast.addAllNodes(withoutBrokers, groupsOf(decided))
 	forecast.summarize()
+	for _, node := range forecast.rackChanges {
+		decided[slices.IndexFunc(decided, func(other model.NodeDecision) bool { return other.Plan.Name == node.Plan.Name })] = node
+	}
 	decision.Nodes = decided
 	decideCordon(decision, request, decided, snapshot)
 	conflicts.AddToDecision(decision, request, decided, snapshot)

@@ -22,9 +22,12 @@ type forecast struct {
 	decision *model.Decision
 	// machinesToAdd maps each rack to the number of machines that must be added for its surge brokers.
 	machinesToAdd map[string]int
-	// surges and replacements are the surge brokers and the replacement brokers of the rack in progress.
+	// surges and replacements are the surge brokers and the replacement brokers of the rack, or the chain of racks, in progress.
 	surges       []model.Surge
 	replacements map[*observed.DiscoveredCluster][]model.Replacement
+	// rackChanges are the nodes that have a RackChange. firstOfChain is the machine with which the latest chain began.
+	rackChanges  []model.NodeDecision
+	firstOfChain model.Machine
 }
 
 // addNodesWithoutBrokers adds the nodes as one wave, or as one wave for each rack under maxUnavailable: rack.
@@ -97,8 +100,13 @@ func (f *forecast) addGroup(nodes []model.NodeDecision) {
 // One child workflow upgrades each such part of a group (see maxPartSize).
 func (f *forecast) addPart(nodes []model.NodeDecision, maxNodes int) []model.NodeDecision {
 	for f.remaining = nodes; len(f.remaining) > 0 && maxNodes > 0; {
-		rack, queue := f.nextRack(nil)
-		f.surges, f.replacements = nil, map[*observed.DiscoveredCluster][]model.Replacement{}
+		var current *string
+		if f.chain.IsOpen() {
+			current = new(f.chain.LastLink().To)
+		} else {
+			f.surges, f.replacements = nil, map[*observed.DiscoveredCluster][]model.Replacement{}
+		}
+		rack, queue := f.nextRack(current)
 		for len(queue) > 0 && maxNodes > 0 {
 			wave := f.composeWave(queue, maxNodes)
 			wave.Rack, maxNodes = rack, maxNodes-len(wave.Nodes)
@@ -107,6 +115,13 @@ func (f *forecast) addPart(nodes []model.NodeDecision, maxNodes int) []model.Nod
 				return slices.ContainsFunc(wave.Nodes, func(other model.NodeDecision) bool { return other.Plan.Name == node.Plan.Name })
 			}
 			queue, f.remaining = slices.DeleteFunc(queue, inWave), slices.DeleteFunc(f.remaining, inWave)
+		}
+		if f.chain.IsOpen() && f.chain.LastLink().To != rack {
+			continue
+		}
+		if f.chain.HasBegun() {
+			f.decision.AddFindings(nil, []string{chainNote(f.chain)})
+			rack, f.chain, f.decision.HasChain = f.chain.FirstRack(), model.Chain{}, true
 		}
 		f.addRestoreWave(rack)
 	}
@@ -142,7 +157,27 @@ func (f *forecast) simulateWave(wave model.Wave) {
 			planned.Bytes, maxReceived = planned.Bytes+member.Bytes, max(maxReceived, int64(member.Bytes))
 		}
 	}
+	if wave.Nodes[0].RackChange != nil {
+		f.simulateRackChange(&wave.Nodes[0])
+	}
+	f.chain = f.chain.With(wave.Nodes, nil)
 	f.appendWave(planned, wave.Nodes, maxReceived, *f.request.Settle)
+}
+
+// simulateRackChange puts the replacement of a node's broker into its new rack, in the projected state and in the plan.
+func (f *forecast) simulateRackChange(node *model.NodeDecision) {
+	member, change := node.Members[0], node.RackChange
+	projected := f.projected[f.snapshot.ClusterOf(member.Cluster)]
+	projected.Brokers[slices.IndexFunc(projected.Brokers, func(b observed.Broker) bool { return b.ID == member.ID })].Rack = change.To
+	if f.chain.HasBegun() { // the machine that the chain added in this rack takes the node's place
+		node.Plan.Steps = slices.DeleteFunc(slices.Clone(node.Plan.Steps), func(step upgrade.Step) bool { return step == upgrade.StepAddMachine })
+	} else {
+		f.firstOfChain = node.Machine
+	}
+	if change.EndsChain {
+		change.Like = f.firstOfChain // the rehearsal needs this, because that machine's replacement does not exist yet
+	}
+	f.rackChanges = append(f.rackChanges, *node)
 }
 
 // addSurge adds the surge brokers to the projected state and to the plan. They start empty, with the rack and the
@@ -177,7 +212,7 @@ func (f *forecast) simulateEmptying(cluster *observed.DiscoveredCluster, leaving
 
 	for _, node := range wave.Nodes {
 		for _, member := range membersOf(cluster, node.MovingBrokers()) {
-			replacement := model.Replacement{OldID: member.ID, NewID: &member.ID}
+			replacement := model.Replacement{OldID: member.ID, Rack: node.Rack, NewID: &member.ID}
 			if target, hasTarget := evacuation.Targets[member.ID]; hasTarget {
 				replacement.Target = &target
 				if broker, _ := projected.Broker(target); !projected.Rules().PlacesReplicas() {

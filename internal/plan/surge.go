@@ -33,8 +33,8 @@ func surgePodName(surge model.Surge, offset int) string {
 }
 
 // planSurge adds to the wave the surge brokers that the first node of the queue needs. It returns how many nodes can be
-// emptied at once.
-func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
+// emptied at once. maxNodes is as for composeWave.
+func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision, maxNodes int) int {
 	maxWaveSize := math.MaxInt
 	for _, cluster := range p.snapshot.ClustersOn(queue[0]) {
 		members := membersOf(cluster, queue[0].MovingBrokers())
@@ -45,6 +45,7 @@ func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
 			planner: p, projectedState: p.projected[cluster], wave: wave, discovered: cluster,
 			firstBroker: members[0], leaving: model.LeavingBrokers(queue[:1], cluster.Ref),
 			nodesLeftInRack: len(lists.Filter(queue, func(node model.NodeDecision) bool { return canShareSurge(queue[0], node) })),
+			maxNodes:        maxNodes,
 		}
 		if clusterPlanner.firstBroker.DiskAction == upgrade.FateReplace {
 			maxWaveSize = min(maxWaveSize, clusterPlanner.limitWaveForSuccessors())
@@ -68,6 +69,7 @@ type surgePlanner struct {
 	// nodesLeftInRack counts the rack's remaining nodes that the same surge could serve, including the wave's first
 	// node.
 	nodesLeftInRack int
+	maxNodes        int
 }
 
 // scalerAndMove returns the Scaler for the first broker's workload, and the Move to pass to that Scaler's methods.
@@ -159,7 +161,12 @@ func (p surgePlanner) requiredSurge() (count int, unmovable placement.UnmovableT
 // The size is limited to about half of the rack's remaining nodes. Every surge broker must be emptied again, so a
 // larger surge would add more copying than it saves time.
 func (p surgePlanner) usefulWaveSize(freeNodes int) int {
-	if p.request.Surge != upgrade.Auto || p.surgeCount > 0 || p.nodesLeftInRack < 2 {
+	switch {
+	case p.request.Surge != upgrade.Auto || p.surgeCount > 0:
+		return 0
+	case p.nodesLeftInRack < 2 && p.changeToNextRack(p.wave.Nodes[0], p.maxNodes) != nil:
+		return 1 // the surge broker will serve the next rack too
+	case p.nodesLeftInRack < 2:
 		return 0
 	}
 	nodes := min(p.maxUnavailable.Nodes, max(2, (p.nodesLeftInRack+1)/2))

@@ -22,8 +22,9 @@ import (
 // NextWave decides from fresh state which of the remaining nodes are upgraded next. If a node is blocked, the other
 // nodes of its rack go first. The caller may start the returned wave only if the wave has no blockers.
 func NextWave(request upgrade.Request, remaining model.RemainingNodes, snapshot observed.Snapshot) model.Wave {
+	snapshot.MayChain = remaining.MayChain
 	p := newPlanner(request, remaining.MaxUnavailable, snapshot)
-	p.inCanary = remaining.Canary
+	p.inCanary, p.chain = remaining.Canary, remaining.Chain
 	var skipped []model.NodeDecision
 	for _, name := range remaining.Nodes {
 		if node := DecideNode(request, name, snapshot); node.Skip != "" {
@@ -40,6 +41,9 @@ func NextWave(request upgrade.Request, remaining model.RemainingNodes, snapshot 
 			wave.Blockers = lists.AppendNew(wave.Blockers, node.Blockers...)
 		}
 		return wave
+	}
+	if cause := p.whyChainIsBroken(unblocked[0]); cause != "" {
+		return model.Wave{Rack: rack, Skipped: skipped, BreaksChain: cause}
 	}
 	wave := p.composeWave(unblocked, remaining.MaxNodes)
 	splitNewBrokersByMachine(&wave)
@@ -61,6 +65,7 @@ type planner struct {
 	remaining      []model.NodeDecision
 	projected      map[*observed.DiscoveredCluster]*projectedState
 	inCanary       bool
+	chain          model.Chain
 }
 
 // projectedState is the state that a cluster is expected to have when the next wave begins.
@@ -143,7 +148,7 @@ func (p *planner) composeWave(queue []model.NodeDecision, maxNodes int) model.Wa
 	wave := model.Wave{Nodes: []model.NodeDecision{queue[0]}}
 	maxWaveSize := p.maxUnavailable.Nodes
 	if len(queue[0].MovingBrokers()) > 0 {
-		maxWaveSize = p.planSurge(&wave, queue)
+		maxWaveSize = p.planSurge(&wave, queue, maxNodes)
 	}
 	if maxNodes > 0 {
 		maxWaveSize = min(maxWaveSize, maxNodes)
@@ -167,6 +172,7 @@ func (p *planner) composeWave(queue []model.NodeDecision, maxNodes int) model.Wa
 		wave.Nodes = together
 	}
 	p.addSuccessors(&wave)
+	p.decideRackChange(&wave, maxNodes)
 	return wave
 }
 

@@ -185,7 +185,7 @@ type newPod struct {
 func (r *rehearsal) listNewPods() (pods []*newPod) {
 	for _, node := range r.Nodes {
 		getsNewMachine := node.GetsNewMachine && (r.Request.Strategy == upgrade.StrategyLazy || !r.MachinesAdded)
-		for _, member := range node.Members {
+		for _, member := range lists.Map(node.Members, node.ForNextPod) {
 			pod := &newPod{
 				subject: member.String(), description: "the next pod of this member",
 				member: member, nodeDecision: node, getsNewMachine: getsNewMachine,

@@ -131,7 +131,7 @@ func (r *rehearsal) checkPodLeaves(pod *corev1.Pod, keepsMemberDown bool) {
 // drain cannot delay its members, so there is nothing to check.
 func (r *rehearsal) podsToEvictFrom(decision model.NodeDecision) []*corev1.Pod {
 	node := r.Snapshot.Node(decision.Machine.Node)
-	if !inventory.NodeReady(node) {
+	if !inventory.NodeReady(node) || decision.RackChange != nil && decision.RackChange.KeepsNode {
 		return nil
 	}
 	return drain.PlanFor(r.Snapshot, node, r.Snapshot.PodsOfMembers(decision.Members), model.AllowancesOf(r.Request, decision.Action)).Evict

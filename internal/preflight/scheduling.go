@@ -126,7 +126,10 @@ func (r *rehearsal) findNode(pod *newPod, oldNode *corev1.Node, placedEarlier []
 // and then the other existing nodes.
 func (r *rehearsal) candidateNodes(pod *newPod, oldNode *corev1.Node) iter.Seq[candidate] {
 	var changes scheduling.Changes
-	if pod.addedCount == 0 {
+	// Until the surge broker runs, a pod that changes racks stays in the count of its old rack in the surge broker's
+	// place. A topology spread constraint would otherwise see a rack that is one pod short.
+	standsInForSurge := pod.member.ChangesRack && model.SurgeOf(r.Surges, pod.member.Cluster).Brokers > 0
+	if pod.addedCount == 0 && !standsInForSurge {
 		changes.Leaving = func(other *corev1.Pod) bool { return other.Spec.NodeName == oldNode.Name && !inventory.IsDaemon(other) }
 	}
 	keepsLocalDisk := pod.addedCount == 0 && !pod.member.MayChangeMachine()
@@ -156,7 +159,15 @@ func (r *rehearsal) candidateNodes(pod *newPod, oldNode *corev1.Node) iter.Seq[c
 // to be like the old one, or the same machine after its upgrade. expected is false if no such machine is still to come.
 func (r *rehearsal) upgradedMachine(pod *newPod, oldNode *corev1.Node, changes scheduling.Changes) (machine candidate, expected bool) {
 	reboots, diskSurvives := pod.nodeDecision.Action == model.MachineReboot, model.AllowancesOf(r.Request, pod.nodeDecision.Action).DiskSurvives
+	replaced := slices.Concat(lists.Map(pod.nodeDecision.Members, r.Snapshot.VolumesDeletedWith)...)
 	switch {
+	case pod.member.ChangesRack:
+		like := r.Snapshot.Node(pod.nodeDecision.RackChange.Like.Node)
+		if like == nil || r.MachinesAdded {
+			return machine, false
+		}
+		machine.node, machine.changes = scheduling.NewMachineLike(r.Snapshot.Objects, like)
+		machine.changes.Leaving, replaced = changes.Leaving, lists.Map(r.Snapshot.PVCsOn(like), r.Snapshot.VolumeOf)
 	case pod.getsNewMachine:
 		machine.node, machine.changes = scheduling.NewMachineLike(r.Snapshot.Objects, oldNode)
 		machine.changes.Leaving = changes.Leaving
@@ -177,8 +188,7 @@ func (r *rehearsal) upgradedMachine(pod *newPod, oldNode *corev1.Node, changes s
 			return live == nil || !inventory.Tolerates(&live.Spec, taint)
 		})
 	}
-	deleted := slices.Concat(lists.Map(pod.nodeDecision.Members, r.Snapshot.VolumesDeletedWith)...)
-	machine.changes.FreedVolumes = lists.Filter(deleted, func(volume *corev1.PersistentVolume) bool { return r.willHaveFreeVolumeFor(volume, pod) })
+	machine.changes.FreedVolumes = lists.Filter(replaced, func(volume *corev1.PersistentVolume) bool { return r.willHaveFreeVolumeFor(volume, pod) })
 	return machine, true
 }
 

@@ -93,13 +93,14 @@ func TestKafkaAbortAfterThePVCIsDeleted(t *testing.T) {
 	assert.Equal(t, throttles, k.throttles())
 }
 
-// The spare node is in the first rack, so the second rack's surge broker needs a machine of its own.
+// The lazy strategy gives each rack its own surge broker. The spare node is in the first rack, so the second rack's surge
+// broker needs a machine of its own.
 func TestKafkaKeepsRacks(t *testing.T) {
 	k := newKafkaRunner(t, lab.Options{Racks: 3, SpareNodes: 1, MoveTime: fastMove})
 	placement := k.placement()
 	assert.Contains(t, blockerOf(t, k.plan(3, "--nodes", "old-1"), upgrade.ReasonNowhereToSchedule).Message, lab.Zone(1))
 	k.startWorker()
-	k.start("--nodes", "old-0,old-1", "--provider", "lab")
+	k.start("--nodes", "old-0,old-1", "--provider", "lab", "--strategy", "lazy")
 	k.awaitCleanEnd(upgrade.PhaseSucceeded)
 	k.requirePlacement(placement)
 	for rack, pod := range k.brokerPods() {
