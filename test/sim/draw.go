@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -23,11 +24,21 @@ var commonFaults = []Fault{
 
 // drawScenario returns the random scenario of a seed. The strings passed to random.For seed the random streams, so
 // rewording one, even an odd one like "weather", changes what each seed does.
-func drawScenario(seed uint64) Scenario {
+func drawScenario(seed uint64) Scenario { return drawScenarioWith(seed, 0.1) }
+
+// drawScenarioWith is like drawScenario. chainShare is the probability that the scenario suits a chain through zones.
+func drawScenarioWith(seed uint64, chainShare float64) Scenario {
 	random := timeline.NewRandom(seed)
 	s := Scenario{Seed: seed, Topology: drawTopology(random.For("topology")), FaultRates: drawFaultRates(random.For("weather"))}
 	s.Request = drawRequest(random.For("request"), s.Topology)
+	isChain := random.For("chain").Chance(chainShare)
+	if isChain {
+		drawChain(random.For("chain"), &s)
+	}
 	s.Incidents = drawIncidents(random.For("incidents"), s)
+	if isChain {
+		s.Incidents = append(s.Incidents, drawChainEnding(random.For("chain"), s)...)
+	}
 	drawDatabase(random.For("neighbour"), &s)
 	s.NoAntiAffinity = random.For("anti-affinity").Chance(0.2)
 	s.NoLateWriteWait = random.For("haste").Chance(0.25)
@@ -101,6 +112,37 @@ func drawRequest(rng timeline.Stream, t Topology) upgrade.Request {
 		r.Nodes = append(r.Nodes, fmt.Sprint("plain-", i))
 	}
 	return r
+}
+
+// drawChain changes a scenario so that one surge broker can usually serve several zones. Few scenarios meet all the
+// conditions for that by chance.
+func drawChain(rng timeline.Stream, s *Scenario) {
+	s.Racks, s.NetworkDisks, s.RackByOrdinal = 3, false, s.Brokers%3 == 0 && rng.Chance(0.05)
+	if s.VoterPlacement != brokers.ExternalVoters && rng.Chance(0.8) {
+		s.VoterPlacement = brokers.ExternalVoters
+	}
+	r := &s.Request
+	r.Disk, r.Provider, r.Strategy, r.DiskSurvives = upgrade.DiskMove, ProviderReplace, upgrade.StrategyEager, false
+	r.Surge, r.Canary = timeline.Pick(rng, upgrade.Auto, upgrade.Auto, "1"), timeline.Pick(rng, 0, 0, 0, 0, 1, 2)
+	r.Selector, r.Nodes = "pool=old", nil
+	if rng.Chance(0.5) {
+		r.Selector = ""
+		for _, i := range rng.Perm(s.Brokers)[:timeline.Pick(rng, 2, 3)] {
+			r.Nodes = append(r.Nodes, fmt.Sprint("old-", i))
+		}
+	}
+}
+
+// drawChainEnding ends half of the chains early, by an abort or by a termination, at a random moment of a random link.
+func drawChainEnding(rng timeline.Stream, s Scenario) []Incident {
+	if rng.Chance(0.5) {
+		return nil
+	}
+	return []Incident{{
+		Fault: timeline.Pick(rng, FaultAbort, FaultTerminate), Nth: 1 + rng.IntN(cmp.Or(len(s.Request.Nodes), s.Brokers)),
+		During: timeline.Pick(rng, "InspectWave", "RecordChain", "AwaitEmpty", "AwaitEmpty", "StopMembers", "DeleteClaims", "Drain", "AwaitReturn"),
+		Delay:  rng.Between(0, timeline.Pick(rng, 150*time.Millisecond, 30*time.Second)),
+	}}
 }
 
 // drawFaultRates draws the probability of each fault that hits a single request. It leaves each fault out of half of

@@ -49,6 +49,8 @@ const (
 	FaultOtherUpgrade          Fault = "rival upgrade"
 	FaultPause                 Fault = "pause"
 	FaultAbort                 Fault = "abort"
+	// FaultTerminate terminates the upgrade's workflows. The person then runs a cleanup.
+	FaultTerminate Fault = "terminate and clean up"
 	// FaultLateDelete makes Decant's next deletion of a PVC time out, and delivers it once the replacement PVC is
 	// bound.
 	FaultLateDelete Fault = "late delete"
@@ -257,7 +259,10 @@ func (r *run) injectNodeFault(incident Incident, rng timeline.Stream) (node stri
 		}
 	default:
 		timeline.Pick(rng, r.kube.PowerOff, r.kube.Destroy)(node)
-		r.person.deadNode = node
+		r.person.deadNode, r.person.zonesOfDeadPods = node, map[string]string{}
+		for _, pod := range r.podsOn(node) {
+			r.person.zonesOfDeadPods[pod] = r.kube.Machine(node).Zone
+		}
 		return node, nil
 	}
 }
@@ -301,8 +306,13 @@ func (p *person) intervene(incident Incident, rng timeline.Stream) (subject stri
 		p.server.Signal(upgradeID, upgrade.SignalPause, nil)
 		return "the upgrade", func() { p.server.Signal(upgradeID, upgrade.SignalResume, nil) }
 	case FaultAbort:
+		if p.terminated != nil { // an aborted cleanup leaves everything in place, to be run again
+			return "", nil
+		}
 		p.abort()
 		return "the upgrade", nil
+	case FaultTerminate:
+		return p.terminate(), nil
 	case FaultThrottle:
 		// The rate is low, and differs from every rate that a request can have.
 		id, rate := int32(rng.IntN(p.Brokers)), 15<<20+rng.Int64N(1<<20)

@@ -51,16 +51,23 @@ type person struct {
 	// machinesAdded counts the machines that the person has added. netMachinesAdded subtracts the machines that the
 	// person has removed, other than the dead one.
 	netMachinesAdded, machinesAdded int
+	netAddedByZone                  map[string]int
+	// terminated is set once the person has terminated the upgrade.
+	terminated *upgrade.Run
 	// ghosts are the ids of the ghost brokers that the person has created by deleting disks, and has yet to
 	// decommission.
 	ghosts []int32
 	// deadNode is the node that has died permanently, if any.
-	deadNode        string
-	rebuildRequests map[upgrade.Rebuild]int
+	deadNode string
+	// zonesOfDeadPods maps each pod that ran on the dead node to that node's zone.
+	// rebuiltInOtherZone is true once such a pod has restarted in another zone.
+	zonesOfDeadPods    map[string]string
+	rebuiltInOtherZone bool
+	rebuildRequests    map[upgrade.Rebuild]int
 }
 
 func newPerson(r *run) *person {
-	return &person{run: r, lastEventAt: time.Now(), rebuildRequests: map[upgrade.Rebuild]int{}}
+	return &person{run: r, lastEventAt: time.Now(), rebuildRequests: map[upgrade.Rebuild]int{}, netAddedByZone: map[string]int{}}
 }
 
 // respondToStatus reads the upgrade's status, and does what the status asks for.
@@ -70,6 +77,7 @@ func (p *person) respondToStatus() {
 		return
 	}
 	p.status = status
+	p.watchDeadPods()
 	if status.AwaitingApproval {
 		p.server.Signal(upgradeID, upgrade.SignalApprove, nil)
 		p.trace("person", "approves")
@@ -163,11 +171,13 @@ func (p *person) replaceMachine(name string) {
 	p.kube.DeleteNode(name)
 	if name != p.deadNode {
 		p.netMachinesAdded--
+		p.netAddedByZone[p.kube.Machine(name).Zone]--
 	}
 }
 
 func (p *person) addMachine(zone string) {
 	p.netMachinesAdded, p.machinesAdded = p.netMachinesAdded+1, p.machinesAdded+1
+	p.netAddedByZone[zone]++
 	// The machine's name appears in the subjects of requests, which seed random streams. Rewording the name therefore
 	// changes what each seed does.
 	p.kube.AddMachine(kubernetes.MachineSpec{
@@ -399,15 +409,25 @@ func (p *person) isSurgeInOtherRack(pod string) bool {
 		brokers > p.Brokers && rackOf(fmt.Sprint(brokerSet, "-", brokers-1)) != rackOf(strings.TrimPrefix(pod, namespace+"/"))
 }
 
+// watchDeadPods notes where the brokers of the dead node first run again.
+func (p *person) watchDeadPods() {
+	for name, zone := range p.zonesOfDeadPods {
+		if pod := p.kube.Pod(namespace, name); pod != nil && pod.Spec.NodeName != "" && pod.Spec.NodeName != p.deadNode {
+			p.rebuiltInOtherZone = p.rebuiltInOtherZone || p.kube.Machine(pod.Spec.NodeName).Zone != zone
+			delete(p.zonesOfDeadPods, name)
+		}
+	}
+}
+
 func (p *person) wasInjected(faults ...Fault) bool {
 	return slices.ContainsFunc(p.outcome.Faults, func(injected InjectedFault) bool { return slices.Contains(faults, injected.Fault) })
 }
 
 // needsSeparateRebuild reports whether the command line would refuse to rebuild the dead node within this upgrade, so
-// that the rebuild needs an upgrade of its own. It refuses while the status lists no nodes, unless the upgrade's
+// that the rebuild needs an upgrade of its own. It refuses while the status lists no tasks, unless the upgrade's
 // request names only the dead node.
 func (p *person) needsSeparateRebuild() bool {
-	return len(p.status.Nodes) == 0 && !slices.Equal(p.Request.Nodes, []string{p.deadNode})
+	return len(p.status.Nodes)+len(p.status.Clusters) == 0 && !slices.Equal(p.Request.Nodes, []string{p.deadNode})
 }
 
 // isUnfixable reports whether the person has to abort because of a blocker. That is so if the blocker follows from the
@@ -417,7 +437,7 @@ func (p *person) isUnfixable(blocker upgrade.Blocker) bool {
 	case upgrade.ReasonReplicationFactor:
 		return p.Request.Surge == upgrade.Never
 	case upgrade.ReasonRacks:
-		return p.Request.Surge == upgrade.Never || p.isSurgeInOtherRack(blocker.Subject)
+		return p.Request.Surge == upgrade.Never || p.RackByOrdinal || p.isSurgeInOtherRack(blocker.Subject)
 	case upgrade.ReasonLayout: // a broker was scheduled onto the node after an uncordon or a deletion of its pod
 		return (p.wasInjected(FaultUncordon) || p.hasUncordoned || p.NetworkDisks && p.wasInjected(FaultPodDeleted)) && strings.HasPrefix(blocker.Fix, "Abort")
 	case upgrade.ReasonNodeDown:

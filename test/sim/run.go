@@ -20,6 +20,7 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/check"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -93,8 +94,7 @@ func newRun(scenario Scenario) *run {
 		polls: map[*temporal.Attempt]*poll{}, machineDecidedAt: map[string]time.Time{},
 	}
 	r.person = newPerson(r)
-	r.server = temporal.New(r.timeline, r.random, workflows.Register)
-	r.server.OnStart, r.server.OnResult = r.onActivityStart, r.onActivityResult
+	r.startServer()
 	r.kube.BeforeChange, r.cloud.BeforeOperation = r.onKubernetesChange, r.onCloudOperation
 	for _, incident := range r.Incidents {
 		if incident.Nth == 0 {
@@ -105,9 +105,15 @@ func newRun(scenario Scenario) *run {
 	r.checker = check.New(check.Request{
 		UpgradeID: upgradeID, Nodes: r.requestedNodes(), KeepsDisks: r.Request.Disk == upgrade.DiskKeep,
 		Rebuilds: r.Request.Disk == upgrade.DiskRebuild, AllowOutage: r.Request.AllowOutage,
-		AllowDataLossOf: r.Request.AllowDataLossOf,
+		AllowDataLossOf: r.Request.AllowDataLossOf, DecantPlacesReplicas: r.System == brokers.Kafka,
+		ReplicasKeepRacks: !slices.ContainsFunc(r.Incidents, func(incident Incident) bool { return incident.Fault == FaultFullDisk }),
 	}, r.outcome.Initial)
 	return r
+}
+
+func (r *run) startServer() {
+	r.server = temporal.New(r.timeline, r.random, workflows.Register)
+	r.server.OnStart, r.server.OnResult = r.onActivityStart, r.onActivityResult
 }
 
 // requestedNodes returns the nodes to upgrade. It assumes that any selector in the request is pool=old, which is the
@@ -120,7 +126,7 @@ func (r *run) requestedNodes() []string {
 }
 
 func (r *run) execute() Outcome {
-	initialMachines := len(r.existingMachines())
+	initialMachines, initialByZone := len(r.existingMachines()), r.machinesByZone()
 	r.timeline.Every(time.Duration(r.TimeScale)*time.Second, r.step)
 	r.timeline.Every(time.Duration(r.TimeScale)*statusPollInterval, r.person.respondToStatus)
 	checkBalance := r.checkBalancer()
@@ -129,6 +135,9 @@ func (r *run) execute() Outcome {
 	var status upgrade.Status
 	err := r.server.Execute(upgradeID, upgrade.WorkflowName, r.Request, &status)
 	r.outcome.Status, r.outcome.Duration, r.outcome.Histories = r.finalStatus(status, err), time.Since(r.startedAt), r.server.Histories()
+	if r.person.terminated != nil {
+		r.outcome.Status = r.cleanUp()
+	}
 	r.trace("status", "%s: %s", r.outcome.Status.Phase, r.outcome.Status.Message)
 
 	for _, pod := range r.kube.Pods() {
@@ -150,6 +159,13 @@ func (r *run) execute() Outcome {
 	r.ending.Phase, r.ending.Message, r.ending.Notes = string(r.outcome.Status.Phase), r.outcome.Status.Message, r.outcome.Status.Notes
 	r.ending.NodeGoneBeforePlan = len(r.outcome.Writes) == 0 && slices.Contains(r.Request.Nodes, r.person.deadNode) && r.kube.Node(r.person.deadNode) == nil
 	r.ending.ExtraMachines = len(r.existingMachines()) - initialMachines - r.person.netMachinesAdded
+	if r.person.deadNode == "" {
+		r.ending.ExtraMachinesByZone = r.machinesByZone()
+		for zone, count := range initialByZone {
+			r.ending.ExtraMachinesByZone[zone] -= count + r.person.netAddedByZone[zone]
+		}
+	}
+	r.ending.RebuiltInOtherZone = r.person.rebuiltInOtherZone
 	for _, blocker := range r.outcome.Status.Blockers {
 		r.ending.FinalBlockerReasons = append(r.ending.FinalBlockerReasons, string(blocker.Reason))
 	}
@@ -158,6 +174,7 @@ func (r *run) execute() Outcome {
 	}
 	r.traceViolations(func() { r.checker.CheckEnd(r.outcome.Final, r.ending) })
 	r.outcome.Violations, r.outcome.LateWriteLeftovers = r.checker.Violations, append(r.outcome.LateWriteLeftovers, r.checker.LateWriteLeftovers...)
+	r.outcome.BrokerChangedZone = r.checker.BrokerChangedZone
 	return r.outcome
 }
 

@@ -58,6 +58,8 @@ type Topology struct {
 	DedicatedNodes bool
 	// NoAntiAffinity lets the scheduler put two brokers, or two voters, on one machine.
 	NoAntiAffinity bool
+	// RackByOrdinal makes a broker derive its rack from its pod's ordinal, instead of from its node's zone.
+	RackByOrdinal bool
 	// NoPDB leaves the brokers and voters without a PodDisruptionBudget.
 	NoPDB bool
 	// VoterPlacement says where Kafka's voters run. Separate voters share the nodes of the first three brokers.
@@ -88,6 +90,8 @@ type Outcome struct {
 	// Initial and Final are the true state of the world at the start and at the end.
 	Initial, Final          check.World
 	BytesStored, BytesMoved int64
+	// BrokerChangedZone is true if a broker's pod ever had a disk outside the zone in which that pod began.
+	BrokerChangedZone bool
 	// BlockerReasons lists every reason for which the upgrade was ever blocked.
 	BlockerReasons []upgrade.Reason
 	// AbortedFor is the blocker reason that made the person abort the upgrade, if any.

@@ -14,11 +14,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/upgrade"
 )
 
 const fixedSeeds = "1-300"
 
 var seeds = flag.String("seeds", fixedSeeds, "the seeds to run, as FIRST-LAST; a single one also prints its trace")
+
+var onlyChains = flag.Bool("chains", false, "make every seed's scenario one that suits a chain through zones")
 
 func TestMain(m *testing.M) {
 	// A run allocates much and keeps little, so collecting garbage less often saves a lot of time.
@@ -38,6 +42,9 @@ func TestSeeds(t *testing.T) {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				t.Parallel()
 				scenario := drawScenario(seed)
+				if *onlyChains {
+					scenario = drawScenarioWith(seed, 1)
+				}
 				outcome := Run(t, scenario)
 				counts.add(scenario, outcome)
 				if first == last {
@@ -45,7 +52,7 @@ func TestSeeds(t *testing.T) {
 					fmt.Printf("%s\n%s\n", described, strings.Join(outcome.Trace, "\n"))
 				}
 				if len(outcome.Violations) > 0 {
-					t.Errorf("%s\nreplay: go test ./test/sim -run TestSeeds -seeds %d", outcome.Violations[0], seed)
+					t.Errorf("%s\nreplay: go test ./test/sim -run TestSeeds -seeds %d -chains=%t", outcome.Violations[0], seed, *onlyChains)
 				}
 			})
 		}
@@ -75,6 +82,12 @@ func (c *statistics) add(scenario Scenario, outcome Outcome) {
 	if len(outcome.Violations) > 0 {
 		c.counts["runs with a violation or a hang"]++
 	}
+	if outcome.BrokerChangedZone {
+		c.counts["runs in which a broker changed zones"]++
+	}
+	if slices.ContainsFunc(outcome.Status.Clusters, func(task upgrade.Task) bool { return strings.Contains(task.Why, "one broker short") }) {
+		c.counts["runs in which a broker returned to the first zone of a chain"]++
+	}
 	if scenario.NoLateWriteWait {
 		c.counts["runs without the wait for late writes"]++
 	}
@@ -101,6 +114,7 @@ func (c *statistics) add(scenario Scenario, outcome Outcome) {
 func (c *statistics) requireCoverage(t *testing.T) {
 	assert.Greater(t, c.counts["ended: succeeded"], c.counts["runs"]/2)
 	assert.Greater(t, c.counts["PVCs deleted"], c.counts["runs"]/2)
+	assert.Positive(t, c.counts["runs in which a broker returned to the first zone of a chain"])
 	for _, fault := range slices.Concat(commonFaults, readFaults, writeFaults, []Fault{FaultAbort, FaultOtherUpgrade, FaultNodeDeath, FaultRebuild}) {
 		assert.Positive(t, c.counts["fault: "+string(fault)], fault)
 	}

@@ -23,7 +23,7 @@ func (w *world) snapshot() check.World {
 	for _, node := range w.kube.Nodes() {
 		machine := w.kube.Machine(node.Name)
 		state.Nodes = append(state.Nodes, check.Node{
-			Name: node.Name, UID: string(node.UID), Cordoned: node.Spec.Unschedulable,
+			Name: node.Name, UID: string(node.UID), Zone: machine.Zone, Cordoned: node.Spec.Unschedulable,
 			Running:  machine.Power() != kubernetes.Off && machine.Power() != kubernetes.Destroyed,
 			Upgraded: machine.Version == NewVersion || slices.Contains(w.powerCycledNodes, node.Name),
 		})
@@ -46,7 +46,7 @@ func (w *world) fillInBrokerCluster(state *check.World) {
 		// Every Redpanda broker counts as a voter.
 		if up := !slices.Contains(down, m.ID); !m.Removed {
 			state.Members = append(state.Members, check.Member{
-				ID: m.ID, Pod: m.Pod, Broker: true, Voter: w.cluster.Kind == brokers.Redpanda, Up: up, CaughtUp: up,
+				ID: m.ID, Pod: m.Pod, Rack: m.Rack, Broker: true, Voter: w.cluster.Kind == brokers.Redpanda, Up: up, CaughtUp: up,
 				Decommissioning: m.Draining, InMaintenance: m.InMaintenance,
 			})
 		}

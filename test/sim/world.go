@@ -7,10 +7,14 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/check"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/test/sim/wire"
 )
 
 // world is the simulated systems that Decant acts on: Kubernetes, the cloud and the broker cluster.
@@ -35,7 +39,12 @@ func newWorld(s Scenario) *world {
 		Kind: s.System, Namespace: namespace, Name: brokerSet, Brokers: s.Brokers, Racks: s.Racks > 1,
 		CopyRate: s.CopyRate, VoterPlacement: s.VoterPlacement, OldChart: s.OldChart, OldRedpanda: s.OldRedpanda, NewKafka: s.NewKafka,
 	})
-	w.kube = kubernetes.New(w.cluster.Start)
+	w.kube = kubernetes.New(func(pod *corev1.Pod, zone string, disk *wire.Disk) wire.Process {
+		if s.RackByOrdinal {
+			zone = fmt.Sprint("rack-", int(inventory.OrdinalOf(pod.Name))%s.Racks)
+		}
+		return w.cluster.Start(pod, zone, disk)
+	})
 	w.kube.SkipsPVCRecreation = s.OldKubernetes
 	w.cloud = cloud.New(w.kube, cloud.Options{
 		Reboots: s.Request.Provider == ProviderReboot, Version: NewVersion, BootDelay: 20 * time.Second,
@@ -131,4 +140,12 @@ func (w *world) existingMachines() []string {
 		}
 	}
 	return names
+}
+
+func (w *world) machinesByZone() map[string]int {
+	counts := map[string]int{}
+	for _, name := range w.existingMachines() {
+		counts[w.kube.Machine(name).Zone]++
+	}
+	return counts
 }

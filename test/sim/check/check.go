@@ -55,6 +55,9 @@ type Request struct {
 	AllowOutage []string
 	// AllowDataLossOf names the other workloads whose data may be destroyed.
 	AllowDataLossOf []string
+	// DecantPlacesReplicas is true if Decant, and not the cluster, chooses where replicas go. ReplicasKeepRacks is true
+	// if nothing in the run forces Decant to move a replica to another rack.
+	DecantPlacesReplicas, ReplicasKeepRacks bool
 }
 
 // Checker collects the violations of one run.
@@ -62,6 +65,8 @@ type Checker struct {
 	Violations []Violation
 	// LateWriteLeftovers lists what late writes left behind. These are not violations. See Effect.LateWrite.
 	LateWriteLeftovers []string
+	// BrokerChangedZone is true once a broker has had a disk outside the zone in which its pod began.
+	BrokerChangedZone bool
 
 	request Request
 	initial World
@@ -79,6 +84,11 @@ type Checker struct {
 	lockLastSeenAt time.Time
 	// reportedSharedMachines are the machines that already have a violation for running two brokers.
 	reportedSharedMachines []string
+	// reportedPartitions are the partitions that already have a violation for their racks.
+	reportedPartitions []string
+	// zoneOfPod is where each broker was last seen. isChainInProgress is true from a change of zones until the surge ends.
+	zoneOfPod         map[string]string
+	isChainInProgress bool
 	personChanges
 	lateWrites
 }
@@ -102,7 +112,8 @@ const noMember = -1
 
 // New returns a checker for a run that starts in the given state.
 func New(request Request, initial World) *Checker {
-	c := &Checker{request: request, initial: initial, stoppedAt: map[int32]time.Time{}}
+	c := &Checker{request: request, initial: initial, stoppedAt: map[int32]time.Time{}, zoneOfPod: map[string]string{}}
+	c.noteZoneChange(initial)
 	c.personThrottles = map[string]string{}
 	maps.Copy(c.personThrottles, initial.Throttles)
 	c.personThrottledAt = map[string]time.Time{}

@@ -44,6 +44,7 @@ func (c *Checker) CheckEffect(e Effect) {
 	c.checkNodes(e)
 	c.checkStops(e)
 	c.checkMoves(e)
+	c.checkRacks(e.Before, e.After)
 	c.checkRehearsal(e)
 	c.checkLock(e)
 	c.checkSharedMachines(e.After)
@@ -84,7 +85,7 @@ func (c *Checker) checkDisks(e Effect) {
 func (c *Checker) checkDiskLoss(e Effect, pvc PVC) {
 	member, inUse := find(e.Before.Members, func(m Member) bool { return m.PVCUID == pvc.UID })
 	rebuilds := c.mayRebuild(pvc.Node)
-	if !c.isSurge(pvc.Pod) && !rebuilds && (c.request.KeepsDisks || pvc.Node == "" || !c.mayTakeDown(pvc.Node)) {
+	if !c.isSurge(pvc.Pod) && !rebuilds && (c.request.KeepsDisks || pvc.Node == "" || !c.mayTakeDown(pvc.Node)) && !c.isExtraInZone(e.Before, pvc.UID) {
 		c.addViolation(OnlyARequestDestroys, "nobody asked for the loss of PVC %s on node %q", pvc.Name, pvc.Node)
 	}
 	if !inUse {
@@ -176,7 +177,7 @@ func (c *Checker) checkStops(e Effect) {
 		}
 		c.stoppedAt[member.ID] = e.At
 		stopped = append(stopped, member.ID)
-		if !c.mayTakeDown(pod.Node) && !c.isSurge(member.Pod) {
+		if !c.mayTakeDown(pod.Node) && !c.isSurge(member.Pod) && !c.isExtraInZone(e.Before, member.PVCUID) {
 			c.addViolation(OnlyARequestDestroys, "nobody asked for pod %s on node %s to be stopped", pod.Name, pod.Node)
 		}
 	}
@@ -211,7 +212,8 @@ func (c *Checker) checkMoves(e Effect) {
 		// A member without a PVC is the ghost broker that a rebuild leaves, and Decant may always decommission it.
 		decommissioned := !member.Decommissioning && after.Decommissioning && member.PVCUID != ""
 		node := e.Before.nodeOf(member)
-		if decommissioned && !c.isSurge(member.Pod) && !c.mayRebuild(node) && (c.request.KeepsDisks || !c.mayTakeDown(node)) {
+		isTemporary := c.isSurge(member.Pod) || decommissioned && c.isExtraInZone(e.Before, member.PVCUID)
+		if decommissioned && !isTemporary && !c.mayRebuild(node) && (c.request.KeepsDisks || !c.mayTakeDown(node)) {
 			c.addViolation(OnlyARequestDestroys, "nobody asked for broker %d on node %s to be decommissioned", member.ID, node)
 		}
 	}

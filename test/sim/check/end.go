@@ -26,6 +26,13 @@ type Ending struct {
 	// ExtraMachines is the growth in the number of machines since the start, not counting the machines that the person
 	// added.
 	ExtraMachines int
+	// ExtraMachinesByZone is the same for each zone. It is nil if a machine has died.
+	ExtraMachinesByZone map[string]int
+	// CleanedUp is true if the upgrade was terminated, and Phase and Notes are those of the cleanup.
+	CleanedUp bool
+	// RebuiltInOtherZone is true if the broker of a dead node was rebuilt outside its zone, which Decant allows if that
+	// zone has no free node.
+	RebuiltInOtherZone bool
 	// LostPartitions are the partitions that have lost acknowledged data. Decant is always to blame, because no
 	// injected fault loses data by itself.
 	LostPartitions []string
@@ -74,6 +81,7 @@ func (c *Checker) CheckEnd(final World, end Ending) {
 	}
 	c.checkLeftovers(final, end)
 	c.checkLostPVCs(final, end)
+	c.checkZones(final, end)
 }
 
 // hasPartitionOnlyOnLostBrokers reports whether there are lost brokers, and some partition has in-sync replicas on none
@@ -193,7 +201,7 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 	for _, phrase := range []string{"Machine ", "stays cordoned", "If a machine arrives"} {
 		machinesWithoutNote -= strings.Count(strings.Join(end.Notes, " "), phrase)
 	}
-	if machinesWithoutNote > 0 {
+	if machinesWithoutNote > 0 && !end.CleanedUp { // a cleanup removes no machine
 		c.addViolation(UndoOnlyOwnChanges, "%d surplus machines were not removed", machinesWithoutNote)
 	}
 	if end.hasNoteAbout("surge broker stays") {

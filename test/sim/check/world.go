@@ -29,8 +29,8 @@ type World struct {
 
 // Node is a Node object, and its machine.
 type Node struct {
-	Name, UID string
-	Cordoned  bool
+	Name, UID, Zone string
+	Cordoned        bool
 	// Running is true if the machine has power, even if it is unreachable.
 	Running  bool
 	Upgraded bool
@@ -56,7 +56,9 @@ type Member struct {
 	ID int32
 	// Pod is the name of the member's pod. PVCUID identifies the PVC that has the member's data, and is "" if no PVC
 	// has it.
-	Pod, PVCUID   string
+	Pod, PVCUID string
+	// Rack is the rack with which the broker last registered.
+	Rack          string
 	Broker, Voter bool
 	// Up is true while the member is running and reachable. CaughtUp is true while the member also has the whole
 	// metadata log.

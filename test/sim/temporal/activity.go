@@ -41,7 +41,7 @@ type activity struct {
 func (a *activity) dispatch(delay time.Duration) {
 	a.server.timeline.After(delay, func() {
 		switch {
-		case a.resolved:
+		case a.resolved || a.server.terminated:
 		case a.server.worker == nil:
 			a.dispatch(time.Second)
 		default:

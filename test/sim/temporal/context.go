@@ -102,12 +102,15 @@ func (*activityCalls[Client]) GetClient(context.Context) Client {
 	return any(activityClient{}).(Client)
 }
 
-// activityClient implements the Temporal client calls that an upgrade's activities make. Any other call panics.
+// activityClient implements the Temporal client calls that the activities of an upgrade and of a cleanup make. Any other
+// call panics.
 type activityClient struct{ client.Client }
 
-// DescribeWorkflow answers only for the ids of triggered upgrades, which the simulation never starts.
-func (activityClient) DescribeWorkflow(_ context.Context, id, _ string) (*client.WorkflowExecutionDescription, error) {
-	if !strings.HasPrefix(id, "drain-") && !strings.HasPrefix(id, "hold-") {
+// DescribeWorkflow answers only for the ids of triggered upgrades, which the simulation never starts, and for a
+// cleanup, which runs on another Server than its upgrade did.
+func (activityClient) DescribeWorkflow(ctx context.Context, id, _ string) (*client.WorkflowExecutionDescription, error) {
+	isCleanup := AttemptOf(ctx).Activity == "FindRemains"
+	if !strings.HasPrefix(id, "drain-") && !strings.HasPrefix(id, "hold-") && !isCleanup {
 		panic("the simulated Temporal cannot describe workflow " + id)
 	}
 	return nil, serviceerror.NewNotFound("workflow not found for ID: " + id)

@@ -39,8 +39,8 @@ type Server struct {
 	pendingActivities []*activity
 	attempts          []*Attempt
 	// inbox has the results, signals and timers that have yet to be delivered to the workflows.
-	inbox   []func()
-	stopped bool
+	inbox               []func()
+	stopped, terminated bool
 }
 
 // New makes a server whose worker has the given workflows.
@@ -70,6 +70,15 @@ func (s *Server) Execute(id, workflow string, input, result any) error {
 
 // Stop stops the timeline. The workflow then times out.
 func (s *Server) Stop() { s.stopped = true }
+
+// Terminate ends every workflow without letting it run again. A running attempt learns that from its next heartbeat.
+func (s *Server) Terminate() {
+	s.stopped, s.terminated = true, true
+	for _, e := range s.executions {
+		e.ended = true
+	}
+	s.cancelActivities()
+}
 
 // syncClocks keeps the test environment's clock in step with the timeline. The environment calls it once all workflows
 // are blocked. It runs the timeline until the inbox has something for a workflow, and then has the environment skip the
