@@ -177,6 +177,8 @@ func (g *groupRun) returnBroker(ctx workflow.Context, in model.BrokerReturn, ear
 	}
 	n.waveMembers, n.podsToKeepScheduled = in.Node.WaveMembers(), nodeLocalPodsOf(in.Node.Members)
 	n.showMembers()
+	g.currentWave = n.waveMembers // a repair of another node must expect this broker to be down
+	defer func() { g.currentWave = nil }()
 	err := n.withRebuildInterrupt(ctx, n.runReturnSteps)
 	n.endSeparations(ctx)
 	// The node stays cordoned until here, so that the broker's next pod cannot land on it again.
