@@ -83,7 +83,7 @@ func pollMove[T any](
 		if isPaced {
 			wait.duringPause = func(ctx context.Context, until time.Time) { t.probe(ctx, pacer, until) }
 		}
-		return value, wait
+		return value, s.watchingMoveEnds(wait)
 	})
 	if len(t.trace) > 0 {
 		outcome.Throttle = model.ThrottleTrace{Cluster: ref.String(), Samples: t.trace}

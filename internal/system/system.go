@@ -91,6 +91,13 @@ type Pacer interface {
 	Probe(ctx context.Context, probe observed.Probe) (observed.Latency, error)
 }
 
+// MoveEndWatcher is a Decommissioner whose throttle can hold up writes once a move has ended.
+type MoveEndWatcher interface {
+	// UnthrottleEndedMoves lifts the throttle from the replicas whose moves have ended since this connection last saw
+	// them, and reports whether more moves may end before the next poll. It is cheap enough to call between polls.
+	UnthrottleEndedMoves(ctx context.Context) (mayEndMore bool, err error)
+}
+
 // ConsumerGroupReader is a Pacer that can read consumer lag.
 type ConsumerGroupReader interface {
 	// ConsumerGroups reads the positions of the consumer groups. denied names the groups that Decant's user may not read.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
 )
 
@@ -52,6 +53,8 @@ type cluster struct {
 	client Client
 	// pacedRates caches the follower rate that this connection last set on each broker.
 	pacedRates map[int32]string
+	// endingMoves has, for each move that UnthrottleEndedMoves watches, Decant's entries in the follower list.
+	endingMoves map[observed.PartitionID][]string
 }
 
 // Decant finds these optional interfaces by type assertion.
@@ -63,6 +66,7 @@ var (
 	_ system.BrokerCluster        = (*cluster)(nil)
 	_ system.Decommissioner       = (*cluster)(nil)
 	_ system.Unregisterer         = (*cluster)(nil)
+	_ system.MoveEndWatcher       = (*cluster)(nil)
 	_ system.Uncordoner           = (*cluster)(nil)
 	_ system.VoterReplacer        = (*cluster)(nil)
 	_ system.RightsChecker        = (*cluster)(nil)

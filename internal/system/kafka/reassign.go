@@ -217,6 +217,7 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 // startMoves starts as many of the moves as the limits allow, and returns any obstacles. It first hands over the
 // partitions whose leaders the moves would remove. It saves the undo log before it changes anything in Kafka.
 func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement.Move, options system.MoveOptions) ([]string, error) {
+	c.watchEndingMoves(m, options.Throttle, nil)
 	toGiveBack := m.toGiveBack(moves)
 	waiting := slices.DeleteFunc(moves, func(move placement.Move) bool { return m.byID[move.PartitionID].isReassigning })
 	m.planHandovers(waiting)
@@ -261,6 +262,7 @@ func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement
 	}
 	refusals, err := c.reassign(ctx, moves)
 	if err == nil {
+		c.watchEndingMoves(m, options.Throttle, moves)
 		err = c.electPreferred(ctx, toElect)
 	}
 	return append(obstacles, refusals...), err

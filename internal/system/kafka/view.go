@@ -149,8 +149,18 @@ func (c *cluster) readView(ctx context.Context) (*view, error) {
 	return v, markConfluentObservers(ctx, c.anyBroker(), v)
 }
 
-func (c *cluster) listReassignments(ctx context.Context) (map[observed.PartitionID]kmsg.ListPartitionReassignmentsResponseTopicPartition, error) {
-	answer, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c.anyBroker())
+// listReassignments lists the moves in progress, of all partitions if none is given.
+func (c *cluster) listReassignments(
+	ctx context.Context, only ...observed.PartitionID,
+) (map[observed.PartitionID]kmsg.ListPartitionReassignmentsResponseTopicPartition, error) {
+	request, indexes := kmsg.NewPtrListPartitionReassignmentsRequest(), map[string][]int32{}
+	for _, id := range only {
+		indexes[id.Topic] = append(indexes[id.Topic], id.Index)
+	}
+	for topic, ofTopic := range sortedByKey(indexes) {
+		request.Topics = append(request.Topics, kmsg.ListPartitionReassignmentsRequestTopic{Topic: topic, Partitions: ofTopic})
+	}
+	answer, err := request.RequestWith(ctx, c.anyBroker())
 	if err == nil {
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
