@@ -14,12 +14,16 @@ const memoryDir = "/dev/shm"
 // its brokers would share adds nothing to their latency.
 func makeLabDir(options lab.Options) (string, error) {
 	parent := ""
-	var memory syscall.Statfs_t
-	needed := 2 * options.BytesPerBroker * int64(options.Brokers+1)
-	if options.Link > 0 && syscall.Statfs(memoryDir, &memory) == nil && float64(memory.Bavail)*float64(memory.Bsize) > float64(needed) {
+	if options.Link > 0 && fitsInMemory(2*options.BytesPerBroker*int64(options.Brokers+1)) {
 		parent = memoryDir
 	}
 	return os.MkdirTemp(parent, "decant-bench-")
+}
+
+func fitsInMemory(bytes int64) bool {
+	const noExec = 0x8 // Linux's ST_NOEXEC; the JVM unpacks native libraries in the lab's folder
+	var memory syscall.Statfs_t
+	return syscall.Statfs(memoryDir, &memory) == nil && memory.Flags&noExec == 0 && float64(memory.Bavail)*float64(memory.Bsize) > float64(bytes)
 }
 
 // keepOnlyLogs frees the memory that the folder of a failed lab takes.

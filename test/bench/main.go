@@ -77,7 +77,7 @@ func main() {
 	flag.IntVar(&b.repeats, "repeats", 0, "the number of runs behind each median, in the rows from link on (default: 3, or 1 with -smoke)")
 	flag.BoolVar(&b.baselines, "baselines", true, "also measure Kafka's own reassignment, in the rows steady, changing and small-partitions")
 	flag.BoolVar(&b.trace, "trace", false, "print a line for each second of a move, in those rows and in the row link")
-	flag.Var(&b.fixedThrottle, "fixed-throttle", "a `rate` such as 14MiB, which replaces the search for the best fixed throttle")
+	flag.Var(&b.fixedThrottle, "fixed-throttle", "a `rate` such as 7MiB, which replaces the search for the best fixed throttle")
 	flag.Parse()
 	selected, err := selectRows(*names)
 	if b.repeats < 0 {

@@ -19,7 +19,7 @@ var peakThrottles = []float64{0.8, 0.6, 0.4, 0.2}
 type changingMove struct {
 	move
 	idleAtPeak audit.Latency // under the doubled load, before the move
-	// reacting and recovered are the first and the second half of the peak, as far as the move lasted.
+	// reacting and recovered are the start and the rest of the peak, as far as the move lasted.
 	reacting, recovered audit.Latency
 }
 
@@ -38,7 +38,8 @@ func (b *bench) measureChangingLoad(ctx context.Context) error {
 			return p99Ratio("No move: p99 under the doubled load against the starting load", m.idleAtPeak, m.idleLatency)
 		}),
 		median(runs, func(m changingMove) figure {
-			return p99Ratio(fmt.Sprintf("Decant: p99 in the peak's first %s against idle at the peak", b.sizes.recoveryTime), m.reacting, m.idleAtPeak)
+			// This time has too few writes for a p99.
+			return amount(fmt.Sprintf("Decant: slowest write in the peak's first %s", b.sizes.recoveryTime), milliseconds(m.reacting.Max), "%.0f ms")
 		}),
 		recovered.atMost(maxLatencyRatio, "×"), elapsed, losses.withTarget("0 and 0", losses.Value == 0))
 	if !b.baselines {
@@ -87,6 +88,7 @@ func changingTime(name string, runs []changingMove) figure {
 // measureChangingMove measures one move. With onlyPeak, the measurement ends with the peak.
 func (b *bench) measureChangingMove(ctx context.Context, m mover, onlyPeak bool) (result changingMove, err error) {
 	work := b.linkWorkload(b.sizes.link)
+	work.options.BytesPerBroker += work.options.BytesPerBroker / 2 // so that even an unthrottled move outlasts the peak
 	// writeFor sets the load, relative to the load at the start, and returns the latency of the writes in the time that
 	// follows. That time ends early if ctx does.
 	writeFor := func(ctx context.Context, tb *testbed, load float64, d time.Duration) (func() audit.Latency, error) {
@@ -110,10 +112,11 @@ func (b *bench) measureChangingMove(ctx context.Context, m mover, onlyPeak bool)
 		if err := sleep(ctx, b.sizes.peakAfter); err != nil {
 			return err
 		}
-		for _, half := range []*audit.Latency{&result.reacting, &result.recovered} {
-			if windows[half], err = writeFor(ctx, tb, peakLoad, b.sizes.recoveryTime); err != nil {
-				return err
-			}
+		if windows[&result.reacting], err = writeFor(ctx, tb, peakLoad, b.sizes.recoveryTime); err != nil {
+			return err
+		}
+		if windows[&result.recovered], err = writeFor(ctx, tb, peakLoad, work.idleWindow); err != nil {
+			return err
 		}
 		if err := tb.SetTraffic(share(work.options.Traffic, lowLoad)); err != nil || !onlyPeak {
 			return err

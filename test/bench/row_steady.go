@@ -37,8 +37,10 @@ func share(rate lab.Rate, part float64) lab.Rate { return lab.Rate(float64(rate)
 // measureLink shows that the link limits a move, and the processors do not: at twice the rate, the target broker's card
 // is just as full, and processor time is left over.
 func (b *bench) measureLink(ctx context.Context) error {
-	for _, link := range []lab.Rate{b.sizes.link / 2, b.sizes.link} {
-		runs, err := repeat(b, func() (move, error) { return b.measureMove(ctx, kafkaMover(0), b.linkWorkload(link), nil) })
+	for _, link := range []lab.Rate{b.sizes.link, 2 * b.sizes.link} {
+		work := b.linkWorkload(link)
+		work.idleWindow = 0 // this row reports no latency
+		runs, err := repeat(b, func() (move, error) { return b.measureMove(ctx, kafkaMover(0), work, nil) })
 		if err != nil {
 			return err
 		}

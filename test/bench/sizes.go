@@ -29,9 +29,9 @@ type sizes struct {
 
 	link           lab.Rate      // the rate of each broker's card, in the benchmarks that have links
 	linkTime       time.Duration // each broker there has as much data as its link carries in this time
-	idleLoadWindow time.Duration // how long the clients' latency is sampled there before the upgrade
+	idleLoadWindow time.Duration // how long the clients there take for more than minWrites writes
 	peakAfter      time.Duration // how long after the move's start the load doubles, in the benchmark "changing"
-	recoveryTime   time.Duration // how long latency may take to recover there; the peak lasts twice as long
+	recoveryTime   time.Duration // how long latency may take to recover there; the peak then lasts for one more idleLoadWindow
 
 	smallPartitions int // the number of partitions in the benchmark "small-partitions"
 }
@@ -61,9 +61,9 @@ var fullSizes = sizes{
 
 	otherPods: 50_000,
 
-	link:           16 << 20,
+	link:           8 << 20,
 	linkTime:       time.Minute,
-	idleLoadWindow: 30 * time.Second,
+	idleLoadWindow: 55 * time.Second,
 	peakAfter:      15 * time.Second,
 	recoveryTime:   30 * time.Second,
 

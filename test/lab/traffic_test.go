@@ -24,7 +24,7 @@ func TestLinksAndTrafficAreRefusedWhereTheyWouldMeanNothing(t *testing.T) {
 		"with a shape":                {Shape: Bitnami, Link: link},
 		"with ZooKeeper":              {ZooKeeper: true, Link: link},
 		"at least 256 KiB":            {Link: 1000},
-		"between 200 bytes and":       {Traffic: 1},
+		"between 100 bytes and":       {Traffic: 1},
 		"100 % of each broker's link": {Link: link, Traffic: link},
 	} {
 		assert.ErrorContains(t, options.Validate(), message)

@@ -14,11 +14,12 @@ import (
 )
 
 const (
-	// LoadWritesPerSecond is how many writes a Load makes, whatever its rate. A write stands for the batch that a
-	// producer collects in Kafka's default linger.ms of 5, so a higher rate makes the writes larger.
-	LoadWritesPerSecond = 200
+	// LoadWritesPerSecond is how many writes a Load makes, whatever its rate. A write stands for a producer's batch, so
+	// a higher rate makes the writes larger. Each write costs the brokers about six requests, and twice as many would
+	// leave two processors too little to spare.
+	LoadWritesPerSecond = 100
 	// MaxLoadRate keeps each write below Kafka's default limit for a batch.
-	MaxLoadRate = 128 << 20
+	MaxLoadRate = 64 << 20
 	// LoadGroup is the consumer group that reads a Load's records.
 	LoadGroup = "traffic"
 )

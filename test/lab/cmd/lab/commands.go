@@ -76,8 +76,8 @@ func upCommand() *cobra.Command {
 	flags.Int64Var(&options.BytesPerBroker, "bytes-per-broker", 0,
 		"size of the replicas that each Kafka broker starts with (default 12 MiB; with --link, what it carries in a minute, up to 1 GiB)")
 	flags.BoolVar(&options.NoThrottle, "no-throttle", false, "leave Kafka's replication unthrottled")
-	flags.Var(&options.Link, "link", "bytes per second that each Kafka broker's network card carries in each direction, such as 16MiB")
-	flags.Var(&options.Traffic, "traffic", "bytes per second that Kafka clients write, and read, such as 6.4MiB")
+	flags.Var(&options.Link, "link", "bytes per second that each Kafka broker's network card carries in each direction, such as 8MiB")
+	flags.Var(&options.Traffic, "traffic", "bytes per second that Kafka clients write, and read, such as 3.2MiB")
 	flags.StringVar(&options.Decant, "decant", "",
 		"the program to run in pods whose image is named decant (default: decant in the folder of this program)")
 	flags.StringVar(&options.Guard, "guard", "", "register the eviction webhook of a worker that will run with --guard at this address")
