@@ -105,12 +105,18 @@ func (m moveState) nextBatchBeforeStop(id int32) []*partition {
 // come last, and the moves of partitions that have been handed over come first. The other brokers then lead few extra
 // partitions, and only for a short time.
 //
+// Moves that end together are all in flight for long. Their leader keeps leading until near the end, because the other
+// brokers would otherwise carry all its clients and all the copying. That is not worth it for a partition that may be
+// copied before the next poll.
+//
 // Many small partitions are not handed over. Their moves end together anyway, and two more elections would slow them.
 func (m moveState) planHandovers(moves []placement.Move) {
 	var large, small []*partition
 	staying := map[*partition][]int32{}
 	for _, move := range moves {
 		p := m.byID[move.PartitionID]
+		p.leadsWhileCopying = p.bytes > minQueueBytes && p.temporaryOrder == nil &&
+			lists.All(without(move.To, move.From), func(id int32) bool { return m.endsTogether(brokerPair{p.leader, id}) })
 		switch staying[p] = move.To; {
 		case slices.Contains(move.To, p.leader):
 		case p.isSmall():
@@ -136,7 +142,7 @@ func (m moveState) nextBatchBeforeMoves(starting, all []placement.Move) []*parti
 	toHandOver := func(moves []placement.Move) []*partition {
 		partitions := lists.Map(moves, func(move placement.Move) *partition { return m.byID[move.PartitionID] })
 		return lists.Filter(partitions, func(p *partition) bool {
-			return p.nextLeader != nil && (*p.nextLeader == p.actualReplicas()[0] || m.mayReorder(p))
+			return p.nextLeader != nil && !p.leadsWhileCopying && (*p.nextLeader == p.actualReplicas()[0] || m.mayReorder(p))
 		})
 	}
 	batch := toHandOver(starting)

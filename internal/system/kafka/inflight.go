@@ -6,10 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/utils/ptr"
-
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/system"
 )
 
 // This file decides how many moves are in flight.
@@ -19,6 +18,10 @@ import (
 // between two brokers therefore delays the ordinary replication between them, and so delays writes with acks=all,
 // whatever the throttle. On the other hand, a receiver that runs out of work is idle until Decant's next poll. Both
 // limits depend on how fast the receiver copies, so Decant measures that.
+//
+// A receiver that is still empty has no ordinary replication to delay. Its moves are therefore started so that they end
+// together, which keeps it that way until the copying is over. The moves then also share one wait for their new leader
+// epochs (handover.go).
 
 const (
 	// fetchBytes is Kafka's default for replica.fetch.max.bytes.
@@ -48,6 +51,8 @@ type brokerPair struct{ sender, receiver int32 }
 type transfer struct {
 	brokerPair
 	bytesLeft int64
+	// endsTogether is true if the pair's moves should end at the same time.
+	endsTogether bool
 }
 
 // queueSample is how many bytes a receiver had left to copy when Decant last started moves to it.
@@ -76,7 +81,8 @@ func (s queueSample) limitsAfter(now time.Time, bytesLeft int64, pollInterval ti
 //
 // A move starts if each of its receivers has room in its responses from the move's leader, or is about to run out of
 // work. Small partitions hardly count towards either limit, so thousands of them start at once. An empty partition
-// never waits, because it is cheapest to move before it fills.
+// never waits, because it is cheapest to move before it fills. Moves that should end together get equal shares of the
+// responses, so each starts once no other move of its pair has much more left to copy.
 func chooseMoves(
 	running, waiting [][]transfer, samples map[int32]queueSample, now time.Time, pollInterval time.Duration,
 ) (chosen []int, newSamples map[int32]queueSample) {
@@ -94,8 +100,19 @@ func chooseMoves(
 	for _, t := range slices.Concat(waiting...) {
 		limits[t.receiver] = samples[t.receiver].limitsAfter(now, queueBytes[t.receiver], pollInterval)
 	}
+	mostLeft, transferCounts := map[brokerPair]int64{}, map[int32]int64{}
+	for _, t := range slices.Concat(slices.Concat(running...), slices.Concat(waiting...)) {
+		mostLeft[t.brokerPair] = max(mostLeft[t.brokerPair], t.bytesLeft)
+		transferCounts[t.receiver]++
+	}
+	isDue := func(t transfer) bool {
+		return t.bytesLeft >= mostLeft[t.brokerPair]-max(fetchBytes, limits[t.receiver].queueBytes/transferCounts[t.receiver])
+	}
 	mustWait := func(t transfer) bool {
 		limit := limits[t.receiver]
+		if t.endsTogether {
+			return t.bytesLeft > 0 && !isDue(t) && max(queueBytes[t.receiver], mostLeft[t.brokerPair]) >= limit.queueBytes
+		}
 		return t.bytesLeft > 0 && responseBytes[t.brokerPair] >= limit.responseBytes && queueBytes[t.receiver] >= limit.queueBytes
 	}
 	newSamples = map[int32]queueSample{}
@@ -132,28 +149,70 @@ func alternateBetweenPairs(running, waiting [][]transfer) []int {
 	return order
 }
 
+// pairsNearTheirEnd returns the pairs that will have copied everything within about pollsAhead more polls.
+func pairsNearTheirEnd(moves [][]transfer, samples map[int32]queueSample, now time.Time, pollInterval time.Duration, pollsAhead int) map[brokerPair]bool {
+	pairBytes, queueBytes, pairCounts := map[brokerPair]int64{}, map[int32]int64{}, map[int32]int64{}
+	for _, t := range slices.Concat(moves...) {
+		if _, isCounted := pairBytes[t.brokerPair]; !isCounted {
+			pairCounts[t.receiver]++
+		}
+		pairBytes[t.brokerPair] += t.bytesLeft
+		queueBytes[t.receiver] += t.bytesLeft
+	}
+	isNear := map[brokerPair]bool{}
+	for pair, bytes := range pairBytes {
+		bytesPerPoll := samples[pair.receiver].limitsAfter(now, queueBytes[pair.receiver], pollInterval).queueBytes / queuedPolls
+		isNear[pair] = bytes <= bytesPerPoll*int64(pollsAhead)/pairCounts[pair.receiver]
+	}
+	return isNear
+}
+
+// markPairsThatEndTogether sets m.endsTogether for the pairs whose receiver is in sync on no large partition of the
+// sender. It sets none under a fixed throttle, which could be too low for the writes to all those partitions at once.
+func (m *moveState) markPairsThatEndTogether(options system.MoveOptions) {
+	replicates := map[brokerPair]bool{}
+	for _, p := range m.partitions {
+		for _, id := range p.inSync {
+			replicates[brokerPair{p.leader, id}] = replicates[brokerPair{p.leader, id}] || !p.isSmall()
+		}
+	}
+	m.endsTogether = func(pair brokerPair) bool { return !replicates[pair] && (options.IsPaced || options.Throttle == 0) }
+}
+
 // limitMoves returns the moves that should start now, and records the receivers' new samples in m.undo. Other people's
-// reassignments do not count, because they could keep Decant's moves waiting indefinitely.
-func (m moveState) limitMoves(moves []placement.Move, pollInterval time.Duration) []placement.Move {
+// reassignments do not count, because they could keep Decant's moves waiting indefinitely. It also returns the running
+// moves whose leaders have been left in place so far, and should now be handed over.
+func (m moveState) limitMoves(moves []placement.Move, pollInterval time.Duration) (starting []placement.Move, ending []*partition) {
 	var running, waiting [][]transfer
 	for _, p := range m.partitions {
 		if m.isDecantsMove(p) {
 			running = append(running, m.transfersTo(p, p.adding))
+			if first := p.actualReplicas()[0]; slices.Contains(p.removing, p.leader) && m.canLead(p, first) {
+				ending = append(ending, p)
+			}
 		}
 	}
 	for _, move := range moves {
 		waiting = append(waiting, m.transfersTo(m.byID[move.PartitionID], without(move.To, move.From)))
 	}
-	// The worker pauses for twice as long as a slow poll took.
-	indexes, samples := chooseMoves(running, waiting, m.undo.Queues, m.readAt, max(pollInterval, 3*m.readTook))
+	pollInterval = max(pollInterval, 3*m.readTook) // the worker pauses for twice as long as a slow poll took
+	isNear := pairsNearTheirEnd(running, m.undo.Queues, m.readAt, pollInterval, queuedPolls+len(ending)/m.leaderBatchSize())
+	ending = lists.Filter(ending, func(p *partition) bool {
+		return lists.All(m.transfersTo(p, p.adding), func(t transfer) bool { return !t.endsTogether || isNear[t.brokerPair] })
+	})
+	indexes, samples := chooseMoves(running, waiting, m.undo.Queues, m.readAt, pollInterval)
 	maps.Copy(m.undo.Queues, samples)
-	return lists.Map(indexes, func(i int) placement.Move { return moves[i] })
+	return lists.Map(indexes, func(i int) placement.Move { return moves[i] }), ending
 }
 
-func (v *view) transfersTo(p *partition, receivers []int32) []transfer {
+func (m moveState) transfersTo(p *partition, receivers []int32) []transfer {
+	sender := p.leader
+	if p.nextLeader != nil && !p.leadsWhileCopying {
+		sender = *p.nextLeader
+	}
 	return lists.Map(receivers, func(id int32) transfer {
-		t := transfer{brokerPair{ptr.Deref(p.nextLeader, p.leader), id}, v.bytesToCopy(p, id)}
-		if p.bytes == 0 && v.diskErrs[p.leader] != nil {
+		t := transfer{brokerPair{sender, id}, m.bytesToCopy(p, id), m.endsTogether(brokerPair{sender, id})}
+		if p.bytes == 0 && m.diskErrs[p.leader] != nil {
 			t.bytesLeft = minQueueBytes // the size is unknown, so the partition must not pass for a small one
 		}
 		return t

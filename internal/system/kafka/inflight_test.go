@@ -14,7 +14,7 @@ const mib = 1 << 20
 func movesOf(count int, bytes int64, leaders int) [][]transfer {
 	moves := make([][]transfer, count)
 	for i := range moves {
-		moves[i] = []transfer{{brokerPair{int32(i * leaders / count), 9}, bytes}}
+		moves[i] = []transfer{{brokerPair{int32(i * leaders / count), 9}, bytes, false}}
 	}
 	return moves
 }
@@ -93,4 +93,25 @@ func TestAFastReceiverGetsSeveralLargePartitionsFromOneLeader(t *testing.T) {
 	samples := map[int32]queueSample{9: {At: now.Add(-2 * time.Second), Bytes: 100_000 * mib}}
 	chosen, _ := chooseMoves(movesOf(1, 99_400*mib, 1), movesOf(30, 100_000*mib, 1), samples, now, 0)
 	assert.Len(t, chosen, 5, "300 MiB/s brings 6 MiB in responseTime")
+}
+
+func TestMovesToAnEmptyReceiverStartSoThatTheyEndTogether(t *testing.T) {
+	sized := func(sizes ...int64) (moves [][]transfer) {
+		for _, size := range sizes {
+			moves = append(moves, []transfer{{brokerPair{0, 9}, size * mib, true}})
+		}
+		return moves
+	}
+	for name, c := range map[string]struct {
+		running, waiting [][]transfer
+		starts           []int
+	}{
+		"all that are alike":             {nil, sized(400, 400, 399), []int{0, 1, 2}},
+		"the largest first":              {nil, sized(100, 400, 2, 400), []int{1, 3}},
+		"one that the others have met":   {sized(101, 100), sized(100, 50), []int{0}},
+		"small ones just before the end": {sized(2, 2), sized(1, 1), []int{0, 1}},
+	} {
+		chosen, _ := chooseMoves(c.running, c.waiting, nil, time.Now(), 0)
+		assert.Equal(t, c.starts, chosen, name)
+	}
 }

@@ -68,9 +68,10 @@ func (m moveState) recordHandovers(batch []*partition) (reorders []placement.Mov
 	return reorders
 }
 
-// recordLateHandovers is for the starting moves whose partitions could not be handed over beforehand, as when the leaving
-// broker is cordoned. It puts the next leader first in the move itself, so that the leader can be elected as soon as the
-// move has begun. It returns the moves to submit, and the partitions to elect leaders for.
+// recordLateHandovers is for the starting moves whose partitions are not handed over beforehand, because the leader
+// should send the copy or is cordoned. It puts the next leader first in the move itself, so that the leader can be
+// elected during the move. The order cannot be changed later, because Kafka would take the new replica for a finished
+// one. It returns the moves to submit, and the partitions to elect leaders for at once.
 func (m moveState) recordLateHandovers(moves []placement.Move, handedOver []*partition) (toSubmit []placement.Move, toElect []*partition) {
 	isHandedOver := map[*partition]bool{}
 	for _, p := range handedOver {
@@ -79,7 +80,10 @@ func (m moveState) recordLateHandovers(moves []placement.Move, handedOver []*par
 	for _, move := range moves {
 		if p := m.byID[move.PartitionID]; p.nextLeader != nil && !isHandedOver[p] {
 			m.undo.recordOrder(p, move.To, *p.nextLeader)
-			move.To, toElect = withFirst(move.To, *p.nextLeader), append(toElect, p)
+			move.To = withFirst(move.To, *p.nextLeader)
+			if !p.leadsWhileCopying {
+				toElect = append(toElect, p)
+			}
 		}
 		toSubmit = append(toSubmit, move)
 	}

@@ -113,6 +113,8 @@ func (c *KafkaCluster) replicate(elapsed time.Duration) {
 		m.copyAllowance = bytesAt(c.CopyRate / max(1, m.process.slowdown))
 		m.sending.allowance, m.receiving.allowance = bytesAt(m.sending.rate), bytesAt(m.receiving.rate)
 	}
+	var fetches []func(share bool)
+	fetchCounts := map[*member]int64{}
 	for _, p := range c.partitions {
 		c.syncLogs(p)
 		if c.acceptsWrites(p) {
@@ -123,8 +125,22 @@ func (c *KafkaCluster) replicate(elapsed time.Duration) {
 		}
 		for _, id := range p.Replicas {
 			if m := c.member(id); m.store.log(p).missing > 0 && m.follows(p) {
-				c.fetch(m, p)
+				fetchCounts[m]++
+				fetches = append(fetches, func(share bool) {
+					shares := int64(1)
+					if share {
+						shares = fetchCounts[m]
+						fetchCounts[m]--
+					}
+					c.fetch(m, p, shares)
+				})
 			}
+		}
+	}
+	// A fetcher takes its partitions in turns, so each gets an equal share before any gets what is left over.
+	for _, share := range []bool{true, false} {
+		for _, fetch := range fetches {
+			fetch(share)
 		}
 	}
 }
@@ -156,10 +172,11 @@ func (c *KafkaCluster) produce(p *partition, bytes int64) {
 	}
 }
 
-// fetch copies data from the leader to a follower, as far as the throttles and the free disk space allow.
-func (c *KafkaCluster) fetch(m *member, p *partition) {
+// fetch copies data from the leader to a follower, as far as the throttles and the free disk space allow. It uses
+// one of the given number of equal shares of the allowances.
+func (c *KafkaCluster) fetch(m *member, p *partition, shares int64) {
 	l, adding := m.store.log(p), slices.Contains(p.Adding, m.ID)
-	bytes := min(l.missing, m.copyAllowance, m.store.free())
+	bytes := min(l.missing, m.copyAllowance/shares)
 	var limits []*throttle
 	// A person's throttle is assumed to cover every replica.
 	if m.receiving.rate > 0 && (m.personRate > 0 || p.throttledFollowers.has(m.ID)) {
@@ -169,8 +186,12 @@ func (c *KafkaCluster) fetch(m *member, p *partition) {
 		limits = append(limits, &leader.sending)
 	}
 	for _, limit := range limits {
-		bytes = min(bytes, limit.allowance)
+		bytes = min(bytes, limit.allowance/shares)
 	}
+	if bytes == 0 {
+		return
+	}
+	bytes = min(bytes, m.store.free())
 	for _, limit := range limits {
 		limit.allowance -= bytes
 	}

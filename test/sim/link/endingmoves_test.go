@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
 )
 
@@ -28,13 +29,17 @@ func TestAReplicaIsUnthrottledWhenItsMoveEndsAndNoSooner(t *testing.T) {
 		must(c.ContinueDecommission(ctx, 0, options))
 		assert.False(t, must(watcher.UnthrottleEndedMoves(ctx)), "no move is near its end")
 
-		f.Advance(10 * time.Second)
+		f.Advance(20 * time.Second)
 		must(c.ContinueDecommission(ctx, 0, options))
 		require.True(t, must(watcher.UnthrottleEndedMoves(ctx)))
 		assert.Equal(t, "1:3,2:3", followerListOfOrders(f))
 
-		f.AdvanceUntil(func() bool { return !f.Partition(1).Moving() })
-		must(watcher.UnthrottleEndedMoves(ctx))
+		require.NoError(t, f.Kafka.CancelMove(brokers.Person, f.Partition(1).PartitionID))
+		require.True(t, must(watcher.UnthrottleEndedMoves(ctx)))
 		assert.Equal(t, "2:3", followerListOfOrders(f))
+
+		f.AdvanceUntil(func() bool { return !f.Partition(2).Moving() })
+		assert.False(t, must(watcher.UnthrottleEndedMoves(ctx)))
+		assert.Empty(t, followerListOfOrders(f))
 	})
 }

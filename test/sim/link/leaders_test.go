@@ -169,7 +169,7 @@ func TestNoMoveRemovesItsPartitionsLeader(t *testing.T) {
 					w.until(func() bool { return isDone(c.ContinueDecommission(ctx, 0, c.evacuationOfZero())) })
 					assert.Equal(t, afterMove, placementOf(f))
 					if !options.NewKafka && lag == 0 {
-						assert.LessOrEqual(t, w.elections, 6, "42 leaders leave and return in batches")
+						assert.LessOrEqual(t, w.elections, 8, "42 leaders leave and return in batches")
 					}
 					w.until(func() bool { return isDone(c.RestorePlacement(ctx, nil, system.MoveOptions{UndoLog: c})) })
 					assert.Equal(t, before, placementOf(f))
@@ -179,6 +179,27 @@ func TestNoMoveRemovesItsPartitionsLeader(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestALeavingBrokerLeadsAndSendsUntilTheMovesToAnEmptyBrokerNearTheirEnd(t *testing.T) {
+	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
+		f.StartPod("broker-3")
+		f.Advance(time.Minute)
+		w, c := &leaderWatch{f: f, last: f.Metadata().Partitions}, connect(t, f)
+		afterMove, secondsLeading, secondsInSync := placementOf(f, 0), 0, 0
+		took := w.until(func() bool {
+			secondsLeading += min(1, ledBy(f, 0))
+			if slices.ContainsFunc(f.Metadata().Partitions, func(p brokers.Partition) bool { return slices.Contains(p.InSync, 3) }) {
+				secondsInSync++
+			}
+			return isDone(c.ContinueDecommission(t.Context(), 0, c.evacuationOfZero()))
+		})
+		assert.InDelta(t, 60, took.Seconds(), 3, "the link is never idle")
+		assert.Greater(t, secondsLeading, 50)
+		assert.LessOrEqual(t, secondsInSync, 3)
+		assert.Zero(t, w.removedLeaders)
+		assert.Equal(t, afterMove, placementOf(f))
+	})
 }
 
 func TestAnAbortAtAnyMomentRestoresEveryOrderAndLeader(t *testing.T) {
