@@ -144,7 +144,8 @@ func TestAbortWhileTheSurgeBrokerCannotStart(t *testing.T) {
 	r.decant(0, "abort", id, "--wait")
 	r.awaitCleanEnd(upgrade.PhaseAborted)
 	assert.Equal(t, []string{"broker-0", "broker-1", "broker-2"}, r.brokerPods())
-	assert.Empty(t, r.Redpanda.Writes())
+	assert.Empty(t, r.decommissions())
+	assert.Zero(t, r.Redpanda.BytesMoved())
 }
 
 func TestAbortWaitsForHealthBeforeRemovingAnUnscheduledSurgeBroker(t *testing.T) {

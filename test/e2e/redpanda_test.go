@@ -86,10 +86,11 @@ func TestADecommissionWhoseReplyIsLostIsRepeatedSafely(t *testing.T) {
 			}
 			var lost atomic.Bool
 			r.Redpanda.Intercept(func(_ string, w http.ResponseWriter, request *http.Request, next http.Handler) {
-				if request.Method == http.MethodPut && !lost.Swap(true) {
+				isDecommission := request.Method == http.MethodPut && strings.HasSuffix(request.URL.Path, "/decommission")
+				if isDecommission && !lost.Swap(true) {
 					redpanda.LoseReply(request, next)
 				}
-				if request.Method == http.MethodPut && repeatAfterRemoval {
+				if isDecommission && repeatAfterRemoval {
 					assert.Eventually(t, func() bool { return !slices.Contains(r.memberIDs(), 0) }, waitTimeout, pollPeriod)
 				}
 				next.ServeHTTP(w, request)
@@ -197,7 +198,7 @@ func TestAStalledMoveShowsRedpandasReason(t *testing.T) {
 		}
 	}
 	fix := r.Redpanda.Intercept(func(_ string, w http.ResponseWriter, request *http.Request, next http.Handler) {
-		if request.Method == http.MethodPut {
+		if request.Method == http.MethodPut && strings.HasSuffix(request.URL.Path, "/decommission") {
 			resize(1 << 20)
 		}
 		next.ServeHTTP(w, request)
