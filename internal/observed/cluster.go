@@ -72,6 +72,10 @@ type Broker struct {
 	Disk *Disk
 	// MaxReplicas is the most replicas that the cluster places on the broker, or zero if there is no limit.
 	MaxReplicas int
+	// MeasuredBytes is the total size of the MeasuredReplicas replicas that are on the broker's disk. A system sets both
+	// if it can only estimate each Partition.Bytes.
+	MeasuredBytes    int64
+	MeasuredReplicas int
 }
 
 // PartitionID names a partition.
@@ -153,6 +157,9 @@ func (c Cluster) Load(id int32) (replicas int, bytes int64) {
 			replicas++
 			bytes += partition.Bytes
 		}
+	}
+	if broker, _ := c.Broker(id); replicas > 0 && broker.MeasuredReplicas == replicas {
+		bytes = broker.MeasuredBytes
 	}
 	return replicas, bytes
 }

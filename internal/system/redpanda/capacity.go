@@ -110,6 +110,9 @@ func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view
 		if usages[i] == nil {
 			continue
 		}
+		if onDisk.receivedBytes == 0 && onDisk.movingAway == 0 {
+			broker.MeasuredBytes, broker.MeasuredReplicas = usages[i].retainedBytes(), onDisk.fullyPresent
+		}
 		growth := arrivingBytes[*m.ID] - min(onDisk.receivedBytes, usages[i].retainedBytes()) - int64(onDisk.movingAway)*averageSize[*m.ID]
 		broker.Disk = s.diskOf(m, *usages[i], growth)
 		if reclaimableUnknown {
