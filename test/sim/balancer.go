@@ -30,7 +30,7 @@ func (r *run) isLocked() bool { return len(r.kube.ConfigMaps()) > 0 }
 
 func (r *run) balancerState() check.BalancerState {
 	if !r.cluster.Redpanda.IsBalancerHeldOff() {
-		return check.BalancerState{}
+		return check.BalancerState{RelievesDisk: r.cluster.Redpanda.IsRelievingDisk()}
 	}
 	isReachable := func(service wire.Service) bool { return time.Now().After(r.unreachableUntil[service]) }
 	return check.BalancerState{

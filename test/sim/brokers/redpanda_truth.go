@@ -36,6 +36,9 @@ func (c *RedpandaCluster) IsBalancerHeldOff() bool {
 	return c.model.PropertyOverride(model.BalancingMode) == "off" && c.personMode != "off"
 }
 
+// IsRelievingDisk reports whether continuous balancing is moving a replica off a disk that is too full.
+func (c *RedpandaCluster) IsRelievingDisk() bool { return c.model.IsRelievingDisk() }
+
 // Load returns how many replicas a broker has, and whether its disk has room for a rebalance to add any partition.
 func (c *RedpandaCluster) Load(id int32) (replicas int, hasRoom bool) {
 	return len(c.model.ReplicasOn(int(id))), c.model.HasRoomToRebalance(int(id))

@@ -11,6 +11,9 @@ type BalancerState struct {
 	// DecantCanAct is true if the upgrade has the lock, a worker runs and can reach Kubernetes and the brokers, and the
 	// cluster has a controller.
 	DecantCanAct bool
+	// RelievesDisk is true if the balancer is moving replicas off a disk that is too full, which makes the counts uneven on
+	// purpose.
+	RelievesDisk bool
 }
 
 // BrokerLoad is a broker's share of the replicas. HasRoom is false if its disk is too full for a rebalance to add more.
@@ -28,7 +31,8 @@ type BalancerChecker struct {
 	// PollInterval is the worker's poll interval.
 	PollInterval time.Duration
 
-	wasHeldOff bool
+	// owesBalance is true from when the balancer is held off, unless it has since relieved a disk.
+	owesBalance bool
 	// unhealedSince is since when Decant has been able to switch the balancer on for a broker that is down, or zero.
 	unhealedSince time.Time
 	hasReported   bool
@@ -39,7 +43,7 @@ func (c *BalancerChecker) CheckSelfHealing(now time.Time, state BalancerState) {
 	// Allow for the two minutes for which Decant waits out an unanswered write, for requests that wait for a dead
 	// machine, and for a few polls. Redpanda starts to heal only after 15 minutes.
 	maxHealingDelay := 3*time.Minute + 3*c.PollInterval
-	c.wasHeldOff = c.wasHeldOff || state.HeldOff
+	c.owesBalance = state.HeldOff || c.owesBalance && !state.RelievesDisk
 	switch {
 	case !state.HeldOff || len(state.DownWithReplicas) == 0 || !state.DecantCanAct:
 		c.unhealedSince = time.Time{}
@@ -56,7 +60,7 @@ func (c *BalancerChecker) CheckSelfHealing(now time.Time, state BalancerState) {
 func (c *BalancerChecker) CheckBalanced(brokers []BrokerLoad) {
 	for _, emptier := range brokers {
 		for _, fuller := range brokers {
-			if c.wasHeldOff && emptier.HasRoom && emptier.Rack == fuller.Rack && fuller.Replicas > emptier.Replicas+1 {
+			if c.owesBalance && emptier.HasRoom && emptier.Rack == fuller.Rack && fuller.Replicas > emptier.Replicas+1 {
 				c.addViolation(UndoOnlyOwnChanges, "the balancer was held off, and broker %d was left with %d replicas while broker %d has %d",
 					emptier.ID, emptier.Replicas, fuller.ID, fuller.Replicas)
 				return

@@ -206,6 +206,7 @@ func (r *balancerPass) planMovesOffFullDisks() {
 			if p := &r.partitions[listed.position]; isFull(from) && r.canStartMove(p) && r.isMovable(p) {
 				if to, ok := r.findDestination(p, from, limit); ok {
 					r.startAndCountMove(p, from, to, fullRetention)
+					p.move.relievesDisk = true
 				}
 			}
 		}

@@ -144,6 +144,11 @@ func (m *Model) HasRoomToRebalance(id int) bool {
 	return !slices.ContainsFunc(c.partitions, func(p partition) bool { return used+p.localOnlyBytes() >= limit })
 }
 
+// IsRelievingDisk reports whether continuous balancing is moving a replica off a disk that is too full.
+func (m *Model) IsRelievingDisk() bool {
+	return slices.ContainsFunc(m.originalCluster().partitions, func(p partition) bool { return p.move != nil && p.move.relievesDisk })
+}
+
 // PropertyDefault returns the value that a cluster property has while it is not set.
 func (m *Model) PropertyDefault(name string) any { return m.originalCluster().config.defaults[name] }
 

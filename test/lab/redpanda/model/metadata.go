@@ -52,6 +52,7 @@ type move struct {
 	bytes        int64
 	copiedBytes  int64
 	copyFinished bool
+	relievesDisk bool // continuous balancing began the move because the disk of broker from was too full
 }
 
 func (m *metadata) clone() *metadata {
