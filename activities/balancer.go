@@ -22,6 +22,23 @@ func clustersWithBalancers(snapshot observed.Snapshot, call Call, wave model.Wav
 	return lists.Map(clusters, func(cluster *observed.DiscoveredCluster) model.ClusterRef { return cluster.Ref })
 }
 
+// balancerNotes returns a plan's notes about the balancers that the upgrade would hold off.
+func (a *Activities) balancerNotes(ctx context.Context, snapshot observed.Snapshot, call Call, decision model.Decision) (notes []string) {
+	for _, ref := range clustersWithBalancers(snapshot, call, model.Wave{Nodes: decision.Nodes}) {
+		conn, err := a.Catalog.Connect(ctx, ref)
+		if err != nil {
+			continue // the plan already has a blocker for a cluster that does not answer
+		}
+		if holder, isHolder := conn.Cluster.(system.BalancerHolder); isHolder {
+			if note, err := holder.DescribeHold(ctx); err == nil && note != "" {
+				notes = append(notes, ref.String()+": "+note)
+			}
+		}
+		conn.Close()
+	}
+	return notes
+}
+
 // BalancerHold is the input of HoldBalancer and ReleaseBalancer.
 type BalancerHold struct {
 	Cluster  model.ClusterRef `json:"cluster"`

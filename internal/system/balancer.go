@@ -5,8 +5,10 @@ import "context"
 // BalancerHolder is a Balancer that Decant can hold off while it replaces brokers. Such a balancer would otherwise fill
 // each new broker from all the others, including brokers whose replicas must move again later.
 //
-// Only one of these methods may run at a time for a cluster, because each may switch the balancer on or off.
+// Calls that may switch the balancer on or off must not overlap.
 type BalancerHolder interface {
+	// DescribeHold says what a hold would do, in a sentence or two for the plan. It changes nothing.
+	DescribeHold(ctx context.Context) (string, error)
 	// HoldBalancer begins the hold, before the first new broker joins. If the balancer cannot be switched off, it applies
 	// the throttle instead, which then stays in force until ReleaseBalancer.
 	HoldBalancer(ctx context.Context, options MoveOptions) (HoldStatus, error)

@@ -1,6 +1,7 @@
 package redpanda
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -137,6 +138,20 @@ func (p *holdPass) throttle(ctx context.Context, options system.MoveOptions) err
 	}
 	p.entries = undoEntries{}
 	return p.undoLog.Load(&p.entries)
+}
+
+// DescribeHold returns the plan's note about the hold, or "" if the balancer is off already.
+func (c *cluster) DescribeHold(ctx context.Context) (string, error) {
+	p := &holdPass{cluster: c, hold: &balancerHold{}}
+	readiness, err := p.read(ctx)
+	if err == nil && p.mode.needsLicense() {
+		p.hold.Unlicensed, err = c.isLicenseEnding(ctx, p.view)
+	}
+	if err != nil || readiness.Pending != "" || p.mode.Name == modeOff {
+		return "", err
+	}
+	return cmp.Or(p.hold.note(), "Decant sets "+modeProperty+" to off, so that each byte moves about once. It restores "+p.mode.Name+
+		" whenever a broker is down, and at the end."), nil
 }
 
 // HoldBalancer begins a hold, and switches the balancer off if it may.
