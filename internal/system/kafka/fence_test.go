@@ -96,3 +96,30 @@ func TestAWriteIsUnansweredIfItsCallerStopsWaiting(t *testing.T) {
 	require.Error(t, recordUnansweredOnTimeout(ctx, ctx.Err()))
 	assert.NotZero(t, record.LastUnanswered())
 }
+
+// timingOutClient answers every election and every change of voters with a timeout.
+type timingOutClient struct{ Client }
+
+func (timingOutClient) Request(_ context.Context, request kmsg.Request) (kmsg.Response, error) {
+	code := kerr.RequestTimedOut.Code
+	return map[kmsg.Key]kmsg.Response{
+		kmsg.ElectLeaders:    &kmsg.ElectLeadersResponse{ErrorCode: code},
+		kmsg.AddRaftVoter:    &kmsg.AddRaftVoterResponse{ErrorCode: code},
+		kmsg.RemoveRaftVoter: &kmsg.RemoveRaftVoterResponse{ErrorCode: code},
+	}[kmsg.Key(request.Key())], nil
+}
+
+func TestATimedOutElectionOrChangeOfVotersIsUnanswered(t *testing.T) {
+	client := timingOutClient{}
+	for name, write := range map[string]func(context.Context) error{
+		"an election": func(ctx context.Context) error {
+			return (&cluster{client: client}).electPreferred(ctx, []*partition{stablePartition(0)})
+		},
+		"adding a voter":   func(ctx context.Context) error { return addVoter(ctx, client, "", replicaKey{}, nil) },
+		"removing a voter": func(ctx context.Context) error { return removeVoter(ctx, client, "", replicaKey{}) },
+	} {
+		ctx, record := fence.New(t.Context(), time.Now)
+		require.ErrorIs(t, write(ctx), kerr.RequestTimedOut, name)
+		assert.NotZero(t, record.LastUnanswered(), name)
+	}
+}
