@@ -70,4 +70,6 @@ type StepRecord struct {
 	Waited  Duration `json:"waited,omitempty"`
 	Copying Duration `json:"copying,omitempty"`
 	Copied  Bytes    `json:"copied,omitempty"`
+	// RampUp is the part of Copying that the gentle start of `throttle: auto` added.
+	RampUp Duration `json:"rampUp,omitempty"`
 }

@@ -110,7 +110,7 @@ func workTime(record upgrade.StepRecord, until time.Time) float64 {
 func (m *measurements) addCopy(group int, size float64, task upgrade.Task, share float64) {
 	took := sample{amount: size * share}
 	for _, record := range task.Steps {
-		took.seconds += time.Duration(record.Copying).Seconds()
+		took.seconds += time.Duration(record.Copying - record.RampUp).Seconds()
 		took.disturbed = took.disturbed || record.Waited > 0 && record.Copying > 0
 	}
 	if move := task.Progress; move != nil {

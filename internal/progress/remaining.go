@@ -52,6 +52,9 @@ func (w *Work) Remaining(log Log, now time.Time) Estimate {
 		default:
 			later += m.waveTime(wave, now)
 		}
+		if last := len(wave.members) - 1; wave.overlapsNext && last >= 0 && wave.members[last].logged == nil {
+			later -= min(m.nodeTime(wave, wave.members[last], now).outOfService, m.waveTime(waves[i+1], now))
+		}
 	}
 	return Estimate{TimeRemaining: new(rounded(inProgress + later)), Assumed: m.assumed}
 }

@@ -123,6 +123,21 @@ func TestOnlyMaxUnavailableNodesOfAWaveAreOutOfServiceAtOnce(t *testing.T) {
 	assert.Equal(t, measured(45+2*30), r.estimate())
 }
 
+func TestAWaveOfBrokersBeginsBesideTheLastNodesWithoutBrokersIfThereIsRoom(t *testing.T) {
+	for plainNodes, want := range map[int]int{3: 25 + 50, 4: 2*25 + 50} {
+		r := newTestRun().addGroup("a", 1000, 1000)
+		r.decision.MaxUnavailable.Nodes = 2
+		plan, plain := &r.decision.Plan, upgrade.Wave{AtOnce: 2}
+		for i := range plainNodes {
+			node := upgrade.NodePlan{Name: fmt.Sprint("plain", i), Steps: []upgrade.Step{upgrade.StepUpgradeMachine}}
+			plan.Nodes, plain.Nodes = append(plan.Nodes, node), append(plain.Nodes, node.Name)
+		}
+		plan.Waves = slices.Insert(plan.Waves, 1, plain)
+		r.run("a0", 5, 17, 25, 3)
+		assert.Equal(t, measured(want), r.estimate())
+	}
+}
+
 func TestTheCurrentStepCountsDownButNeverBelowNothing(t *testing.T) {
 	r := newTestRun().addGroup("a", 1000, 1000)
 	r.run("a0", 30, 40, 2, 3)

@@ -17,6 +17,24 @@ type Stopwatch struct {
 	move             *upgrade.Progress
 	movingSince      time.Time
 	waitedBeforeMove upgrade.Duration
+	// startedGently is true if the move began with the throttle's cause starting. warm is its first progress beyond
+	// rampPercent.
+	startedGently bool
+	warm          *upgrade.Progress
+}
+
+// rampPercent is the part of a move after which a throttle that started gently is taken to have found its rate.
+const rampPercent = 40
+
+// rampUp returns how much sooner the move would have passed rampPercent at the rate that it had afterwards. Later moves
+// begin at that rate.
+func (w *Stopwatch) rampUp() upgrade.Duration {
+	if !w.startedGently || w.warm == nil || w.move.BytesLeft >= w.warm.BytesLeft {
+		return 0
+	}
+	pace := w.move.AdvancedAt.Sub(w.warm.AdvancedAt).Seconds() / float64(w.warm.BytesLeft-w.move.BytesLeft)
+	lost := w.warm.AdvancedAt.Sub(w.warm.StartedAt).Seconds() - pace*float64(w.warm.BytesTotal-w.warm.BytesLeft)
+	return upgrade.Duration(max(0, lost) * float64(time.Second))
 }
 
 // Observe must be called whenever the task changes, and whenever a blocker or a pause begins or ceases to hold it up.
@@ -37,7 +55,10 @@ func (w *Stopwatch) Observe(task *upgrade.Task, waiting bool, now time.Time) {
 	if w.move != nil && (stepEnded || task.Progress == nil) {
 		record.Copying += max(0, upgrade.Duration(now.Sub(w.movingSince))-(record.Waited-w.waitedBeforeMove))
 		record.Copied += w.move.BytesTotal
-		w.move = nil
+		if record.Waited == w.waitedBeforeMove {
+			record.RampUp = min(record.Copying, record.RampUp+w.rampUp())
+		}
+		w.move, w.warm, w.startedGently = nil, nil, false
 	}
 	if w.step = last; task.Current() == "" {
 		return
@@ -52,5 +73,10 @@ func (w *Stopwatch) Observe(task *upgrade.Task, waiting bool, now time.Time) {
 			w.waitingSince = move.AdvancedAt
 		}
 	}
-	w.move = task.Progress
+	if w.move = task.Progress; w.move != nil {
+		w.startedGently = w.startedGently || w.move.ThrottleCause == upgrade.ThrottleStarting
+		if w.warm == nil && w.move.Percent() >= rampPercent {
+			w.warm = w.move
+		}
+	}
 }

@@ -43,3 +43,21 @@ func TestAStopwatchSeparatesWaitsAndMovesFromTheWorkOfEachStep(t *testing.T) {
 		{Step: upgrade.StepDrain, StartedAt: at(512)},
 	}, task.Steps)
 }
+
+func TestAStopwatchMeasuresWhatAGentleStartCost(t *testing.T) {
+	for cause, want := range map[upgrade.ThrottleCause]upgrade.Duration{upgrade.ThrottleStarting: seconds(20), upgrade.ThrottleRaised: 0} {
+		var watch Stopwatch
+		task := upgrade.Task{Steps: []upgrade.StepRecord{{Step: upgrade.StepMove, StartedAt: at(0)}}}
+		for _, report := range []struct{ at, left int }{{0, 100}, {20, 90}, {30, 50}, {38, 10}} {
+			task.Progress = &upgrade.Progress{
+				ReplicasLeft: 1, BytesTotal: 100, BytesLeft: upgrade.Bytes(report.left), StartedAt: at(0), AdvancedAt: at(report.at), ThrottleCause: cause,
+			}
+			watch.Observe(&task, false, at(report.at))
+			cause = upgrade.ThrottleRaised
+		}
+		task.Progress = nil
+		watch.Observe(&task, false, at(40))
+		assert.Equal(t, seconds(40), task.Steps[0].Copying)
+		assert.Equal(t, want, task.Steps[0].RampUp)
+	}
+}

@@ -37,6 +37,9 @@ type plannedWave struct {
 	// clusters counts the clusters whose placement a wave with no nodes restores, one after another.
 	clusters   int
 	endsCanary bool
+	// overlapsNext is true if the last round of nodes without members leaves room within maxUnavailable, in which the
+	// next wave begins.
+	overlapsNext bool
 }
 
 type plannedNode struct {
@@ -95,7 +98,7 @@ func (w *Work) addWaves(decision model.Decision, canary int, members map[string]
 	var clusters []string
 	var surgeMachines bool
 	nodesSoFar := 0
-	for _, planned := range decision.Plan.Waves {
+	for i, planned := range decision.Plan.Waves {
 		wave := plannedWave{atOnce: max(1, planned.AtOnce), surge: planned.SurgeBrokers > 0, bytes: planned.Bytes, bytesPerBroker: planned.BytesPerBroker}
 		for _, name := range planned.Nodes {
 			if node := w.nodesByName[name]; node != nil {
@@ -109,6 +112,9 @@ func (w *Work) addWaves(decision model.Decision, canary int, members map[string]
 			}
 		}
 		nodesSoFar, surgeMachines = nodesSoFar+wave.nodes, surgeMachines || wave.surgeMachines
+		if limit, rest := decision.MaxUnavailable, decision.Plan.Waves[i+1:]; wave.group == withoutMembers && len(rest) > 0 && nodesSoFar > canary {
+			wave.overlapsNext = wave.nodes%max(1, limit.Nodes) != 0 && (!limit.OneRack || rest[0].Rack == planned.Rack)
+		}
 		if wave.nodes == 0 {
 			wave.clusters, wave.surgeMachines, wave.endsCanary = max(1, len(clusters)), surgeMachines, decision.Canary != nil && nodesSoFar <= canary
 			wave.bytesPerBroker = min(wave.bytes, wave.bytesPerBroker*upgrade.Bytes(wave.clusters))
