@@ -135,6 +135,16 @@ func (t Throttling) notableChanges() (shown []stretch, omitted int) {
 	return shown, len(all) - len(shown)
 }
 
+func (t Throttling) countCuts() (cuts int) {
+	for i := 1; i < len(t.Periods); i++ {
+		period := t.Periods[i]
+		if (period.Cause == upgrade.ThrottleLowered || period.Cause == upgrade.ThrottleFloor) && period.Throttle < t.Periods[i-1].Throttle {
+			cuts++
+		}
+	}
+	return cuts
+}
+
 func (t Throttling) timeAt(cause upgrade.ThrottleCause) (total time.Duration) {
 	for _, period := range t.Periods {
 		if period.Cause == cause {
@@ -152,7 +162,7 @@ func (t Throttling) summary() (sentences []string) {
 	if times := spreadOf(t.Periods, func(p ThrottlePeriod) upgrade.Duration { return p.ResponseTime }); times.highest > 0 {
 		sentences = append(sentences, "The latency that Decant saw on the slowest broker was "+times.describe(upgrade.DescribeResponseTime)+".")
 	}
-	if cuts := len(lists.Filter(t.stretches(), func(s stretch) bool { return s.Cause == upgrade.ThrottleLowered })); cuts > 0 {
+	if cuts := t.countCuts(); cuts > 0 {
 		sentences = append(sentences, "The samples show that Decant lowered the limit "+wording.Count(cuts, "time")+".")
 	}
 	for _, part := range []struct {

@@ -59,7 +59,7 @@ func TestTheTextSaysWhyTheThrottleChanged(t *testing.T) {
 Throttle of streaming/broker
   The limit for each broker was between 2 MiB/s and 8 MiB/s, with a median of 3 MiB/s.
   The latency that Decant saw on the slowest broker was 80ms.
-  The samples show that Decant lowered the limit 1 time.
+  The samples show that Decant lowered the limit 2 times.
   The limit was at its floor for 1m 30s.
   The limit was lifted for 40s.
   00:00  starting  for 10s     2 MiB/s             a move has begun
@@ -91,6 +91,11 @@ func TestAPlotKeepsEveryPeakAndShowsEveryGap(t *testing.T) {
 		func(p ThrottlePeriod) upgrade.Bytes { return p.Throttle }, func(b upgrade.Bytes) float64 { return float64(b) })
 	assert.Equal(t, "M0 90.0V90.0H200V10.0V95.0V80.0H500M600 70.0V70.0H1000", line)
 	assert.Equal(t, "M0 100V90.0H200V10.0V95.0V80.0H500V100ZM600 100V70.0H1000V100Z", area)
+}
+
+func TestAResponseTimeIsHeldOnlyBriefly(t *testing.T) {
+	held := withHeldResponseTimes([]ThrottlePeriod{{Span: during(0, 1)}, {Span: during(1, 5), ResponseTime: 7}, {Span: during(5, 9)}, {Span: during(9, 60)}})
+	assert.Equal(t, []upgrade.Duration{0, 7, 7, 0}, lists.Map(held, func(p ThrottlePeriod) upgrade.Duration { return p.ResponseTime }))
 }
 
 func TestTheScalesCoverEveryValue(t *testing.T) {

@@ -62,10 +62,24 @@ func (t Throttling) section() throttleSection {
 	responseTime := func(p ThrottlePeriod) upgrade.Duration { return p.ResponseTime }
 	if times := spreadOf(t.Periods, responseTime); times.highest > 0 {
 		levels, height := responseTimeScale(times.lowest, times.highest)
-		line, _ := drawSteps(a, t.Periods, responseTime, height)
+		line, _ := drawSteps(a, withHeldResponseTimes(t.Periods), responseTime, height)
 		section.Plots = append(section.Plots, plot{"latency", "Latency that Decant saw on the slowest broker, on a logarithmic scale", line, "", levels})
 	}
 	return section
+}
+
+// withHeldResponseTimes fills in a response time that is missing only briefly, as it is when an activity has just begun.
+func withHeldResponseTimes(periods []ThrottlePeriod) []ThrottlePeriod {
+	held := slices.Clone(periods)
+	var measured ThrottlePeriod
+	for i, period := range periods {
+		if period.ResponseTime > 0 {
+			measured = period
+		} else if period.Until.Sub(measured.Until) <= maxSampleGap {
+			held[i].ResponseTime = measured.ResponseTime
+		}
+	}
+	return held
 }
 
 // marks leaves out a mark that the last mark of the same cause would hide.
