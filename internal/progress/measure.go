@@ -46,7 +46,7 @@ type stepKey struct {
 	surge bool
 }
 
-// sample is the time that some amount of work took. For a step the amount is 1, and for a move it is in bytes.
+// sample is the time that some amount of work took. For a step the amount is usually 1, and for a move it is in bytes.
 type sample struct {
 	amount, seconds float64
 	// disturbed is true if the work was blocked or paused. That wait is left out of seconds, but not exactly, because a
@@ -88,7 +88,7 @@ func (m *measurements) addSteps(wave wave, kind *nodeKind, task upgrade.Task) {
 		if record.FinishedAt.IsZero() || record.Interrupted {
 			continue
 		}
-		took := sample{amount: 1, seconds: workTime(record, record.FinishedAt), disturbed: record.Waited > 0}
+		took := sample{amount: wave.repeats(record.Step), seconds: workTime(record, record.FinishedAt), disturbed: record.Waited > 0}
 		if record.Step == upgrade.StepInspect {
 			took.seconds = min(took.seconds, maxInspection)
 		}

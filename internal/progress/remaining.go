@@ -108,9 +108,12 @@ func (m *measurements) nodeTime(wave wave, node waveNode, now time.Time) (left n
 			left.outOfService += seconds
 		}
 	}
+	stepTime := func(step upgrade.Step) float64 {
+		return wave.repeats(step) * m.stepTime(wave.keyOf(step, node.nodeKind))
+	}
 	copyTime := func(share float64) float64 { return m.copyTime(wave.group, share*wave.copySize(node.plannedNode)) }
 	for _, step := range node.stepsAhead(wave) {
-		add(step, m.stepTime(wave.keyOf(step, node.nodeKind)))
+		add(step, stepTime(step))
 		if step == node.copyStep {
 			add(step, copyTime(1))
 		}
@@ -120,7 +123,7 @@ func (m *measurements) nodeTime(wave wave, node waveNode, now time.Time) (left n
 	}
 	task := node.logged.Task
 	if step := task.Current(); step != "" && step != upgrade.StepTurn {
-		add(step, restOfStep(task, m.stepTime(wave.keyOf(step, node.nodeKind)), now))
+		add(step, restOfStep(task, stepTime(step), now))
 		if step == node.copyStep || task.Progress != nil {
 			add(step, restOfMove(task.Progress, copyTime(1-node.shareCopied())))
 		}
@@ -132,7 +135,7 @@ func (m *measurements) nodeTime(wave wave, node waveNode, now time.Time) (left n
 func (n waveNode) stepsAhead(wave wave) []upgrade.Step {
 	after := func(step upgrade.Step) []upgrade.Step { return n.steps[slices.Index(n.steps, step)+1:] }
 	switch {
-	case n.logged == nil && wave.surgeMachines && !slices.Contains(n.steps, upgrade.StepAddMachine):
+	case n.logged == nil && wave.machineWaits > 0 && !slices.Contains(n.steps, upgrade.StepAddMachine):
 		return append([]upgrade.Step{upgrade.StepAddMachine}, n.steps...)
 	case n.logged == nil:
 		return n.steps

@@ -138,6 +138,15 @@ func TestAWaveOfBrokersBeginsBesideTheLastNodesWithoutBrokersIfThereIsRoom(t *te
 	}
 }
 
+func TestASurgeBrokerThatServesTheNextRackCostsAMachineThere(t *testing.T) {
+	r := newTestRun().addGroup("a", 1000, 1000, 1000).addRestore(1000)
+	plan := &r.decision.Plan
+	plan.Waves[0].SurgeBrokers, plan.Waves[1].Rack, plan.Waves[2].Rack = 1, "b", "c"
+	plan.Nodes[1].Steps, plan.Nodes[2].Steps = brokerSteps[1:], brokerSteps[1:]
+	r.run("a0", 2*30, 40, 2, 3)
+	assert.Equal(t, measured(30+45+45+40), r.estimate())
+}
+
 func TestTheCurrentStepCountsDownButNeverBelowNothing(t *testing.T) {
 	r := newTestRun().addGroup("a", 1000, 1000)
 	r.run("a0", 30, 40, 2, 3)

@@ -37,6 +37,9 @@ type plannedWave struct {
 	// clusters counts the clusters whose placement a wave with no nodes restores, one after another.
 	clusters   int
 	endsCanary bool
+	// machineWaits is how many times the wave waits for new machines before it begins. It waits once more if its surge
+	// broker goes on to serve the next rack, because a machine is then added in that rack too.
+	machineWaits int
 	// overlapsNext is true if the last round of nodes without members leaves room within maxUnavailable, in which the
 	// next wave begins.
 	overlapsNext bool
@@ -96,13 +99,16 @@ func WorkOf(decision model.Decision, request upgrade.Request) *Work {
 func (w *Work) addWaves(decision model.Decision, canary int, members map[string][]upgrade.BrokerPlan) {
 	// These describe the waves since placement was last restored.
 	var clusters []string
-	var surgeMachines bool
+	var surge, surgeMachines bool
 	nodesSoFar := 0
 	for i, planned := range decision.Plan.Waves {
 		wave := plannedWave{atOnce: max(1, planned.AtOnce), surge: planned.SurgeBrokers > 0, bytes: planned.Bytes, bytesPerBroker: planned.BytesPerBroker}
 		for _, name := range planned.Nodes {
 			if node := w.nodesByName[name]; node != nil {
 				wave.group, wave.nodes, wave.largestNode = node.group, wave.nodes+1, max(wave.largestNode, node.bytes)
+				if slices.Contains(node.steps, upgrade.StepAddMachine) {
+					wave.machineWaits = 1
+				}
 			}
 			for _, member := range members[name] {
 				wave.surgeMachines = wave.surgeMachines || member.SurgeMachines > 0 && w.replacesMachines
@@ -111,14 +117,21 @@ func (w *Work) addWaves(decision model.Decision, canary int, members map[string]
 				}
 			}
 		}
-		nodesSoFar, surgeMachines = nodesSoFar+wave.nodes, surgeMachines || wave.surgeMachines
-		if limit, rest := decision.MaxUnavailable, decision.Plan.Waves[i+1:]; wave.group == withoutMembers && len(rest) > 0 && nodesSoFar > canary {
+		nodesSoFar, surge, surgeMachines = nodesSoFar+wave.nodes, surge || wave.surge, surgeMachines || wave.surgeMachines
+		if wave.surgeMachines {
+			wave.machineWaits = 1
+		}
+		rest := decision.Plan.Waves[i+1:]
+		if surge && wave.nodes > 0 && len(rest) > 0 && len(rest[0].Nodes) > 0 && rest[0].Rack != planned.Rack {
+			wave.machineWaits++
+		}
+		if limit := decision.MaxUnavailable; wave.group == withoutMembers && len(rest) > 0 && nodesSoFar > canary {
 			wave.overlapsNext = wave.nodes%max(1, limit.Nodes) != 0 && (!limit.OneRack || rest[0].Rack == planned.Rack)
 		}
 		if wave.nodes == 0 {
 			wave.clusters, wave.surgeMachines, wave.endsCanary = max(1, len(clusters)), surgeMachines, decision.Canary != nil && nodesSoFar <= canary
 			wave.bytesPerBroker = min(wave.bytes, wave.bytesPerBroker*upgrade.Bytes(wave.clusters))
-			clusters, surgeMachines = nil, false
+			clusters, surge, surgeMachines = nil, false, false
 		}
 		if last := len(w.waves) - 1; wave.nodes == 0 && last >= 0 && w.waves[last].nodes == 0 {
 			w.waves[last].bytes += wave.bytes
@@ -136,6 +149,14 @@ func (w plannedWave) copySize(node *plannedNode) float64 {
 		return float64(max(w.bytesPerBroker, node.bytes))
 	}
 	return float64(w.bytesPerBroker) * float64(node.bytes) / float64(w.largestNode)
+}
+
+// repeats returns how many times a step does its work in this wave.
+func (w plannedWave) repeats(step upgrade.Step) float64 {
+	if step == upgrade.StepAddMachine {
+		return float64(max(1, w.machineWaits))
+	}
+	return 1
 }
 
 // wave is a planned wave with the nodes and the steps that have filled it, or will fill it.
