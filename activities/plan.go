@@ -79,6 +79,7 @@ func (a *Activities) decideUpgrade(ctx context.Context, call Call, request upgra
 	decision.Plan.Blockers = slices.Concat(blockers, decision.Plan.Blockers)
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
 	decision.Plan.Notes = append(decision.Plan.Notes, a.throttleNotes(ctx, request, decision)...)
+	decision.Plan.Notes = append(decision.Plan.Notes, a.balancerNotes(ctx, snapshot, call, decision)...)
 	decision.Plan.Ghosts = a.ghostsForPlan(ctx, snapshot)
 	a.addProviderReview(ctx, request, snapshot, &decision)
 	if request.DryRun || call.Owner.Run == "" { // no upgrade is running, so drop the advice that needs an upgrade's id

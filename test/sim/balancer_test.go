@@ -54,10 +54,10 @@ func TestRedpandaCopiesEachByteAboutOnce(t *testing.T) {
 			scenario.Request.Surge = c.surge
 			outcome := runToSuccess(t, scenario)
 			scenario.Request.DryRun = true
-			planned := Run(t, scenario).Status.Plan.Bytes
-			t.Logf("copied %.3f of the stored bytes; planned %.3f", float64(outcome.BytesMoved)/float64(outcome.BytesStored), float64(planned)/float64(outcome.BytesStored))
+			plan := Run(t, scenario).Status.Plan
+			assert.Contains(t, strings.Join(plan.Notes, " "), "It restores continuous whenever a broker is down")
 			assert.LessOrEqual(t, float64(outcome.BytesMoved)/float64(outcome.BytesStored), c.limit)
-			assert.InEpsilon(t, outcome.BytesMoved, int64(planned), 0.15, "the plan counts all the copying")
+			assert.InEpsilon(t, outcome.BytesMoved, int64(plan.Bytes), 0.15, "the plan counts all the copying")
 			assert.Equal(t, 1, timesSwitchedOff(outcome))
 			requireInOrder(t, outcome.Writes, switchOff, "decommission broker", `"remove":["partition_autobalancing_mode"]`)
 		})
@@ -276,4 +276,20 @@ func TestAnAbortRestoresTheBalancerAndEndsBalanced(t *testing.T) {
 			assert.InDelta(t, 66.0/4, replicasIn(outcome.Final, "broker-0"), 1)
 		})
 	}
+}
+
+// The upgrade is terminated once its first replacement has joined empty, and a broker is down when the cleanup begins.
+func TestACleanupRestoresTheBalancerAndEndsBalanced(t *testing.T) {
+	scenario := withExplicitContinuous(redpandaPool(5))
+	scenario.Request.Surge, scenario.Request.Provider = upgrade.Never, ProviderReboot
+	scenario.Incidents = []Incident{
+		{Fault: FaultPowerLoss, During: "AwaitHealthy", Nth: 1, Target: "old-4", Duration: 15 * time.Minute},
+		{Fault: FaultTerminate, During: "AwaitHealthy", Nth: 1, Delay: time.Second},
+	}
+	outcome := Run(t, scenario)
+	require.Empty(t, outcome.Violations, strings.Join(outcome.Trace, "\n"))
+	requireInOrder(t, outcome.Trace, switchOff, string(FaultTerminate), "start    WatchBalancer", `"partition_autobalancing_mode":"continuous"`,
+		"fixed    "+string(FaultPowerLoss), requestRebalance)
+	assert.Equal(t, "continuous", outcome.Final.Throttles[brokers.BalancerMode])
+	assert.InDelta(t, 66.0/5, replicasIn(outcome.Final, "broker-0"), 1)
 }
