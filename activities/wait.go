@@ -39,7 +39,7 @@ type waitError struct {
 	pollFailed bool
 	// alwaysReported is true if the wait is reported to the workflow even when it has no blockers.
 	alwaysReported bool
-	// duringPause, unless nil, runs in the pause before the next poll, which is due at the given time. It may only read.
+	// duringPause, unless nil, runs in the pause before the next poll, which is due at the given time.
 	duringPause func(ctx context.Context, until time.Time)
 }
 
