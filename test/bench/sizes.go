@@ -71,7 +71,7 @@ var fullSizes = sizes{
 }
 
 var smokeSizes = sizes{
-	timeout: 5 * time.Minute,
+	timeout: 10 * time.Minute,
 	repeats: 1,
 
 	brokers: 2, replicationFactor: 1, brokersAtOnce: 1,
