@@ -197,8 +197,11 @@ func (s State) cut(symptom string, signals Signals) State {
 	case s.Cause == upgrade.ThrottleFloor && floor <= s.Rate && floor > scaled(s.Rate, 0.7):
 		return s // the rate of writes varies, and following it closely would change the brokers' settings all the time
 	}
-	const noRate = "%s, but at a lower rate the move could not catch up with the clients' writes of %s"
-	return s.changedTo(scaled(floor, 1.1), upgrade.ThrottleFloor, fmt.Sprintf(noRate, symptom, signals.WriteRate), signals)
+	reason := symptom + ", but at a lower rate the move would hardly advance"
+	if signals.WriteRate >= minRate {
+		reason = fmt.Sprintf("%s, but at a lower rate the move could not catch up with the clients' writes of %s", symptom, signals.WriteRate)
+	}
+	return s.changedTo(scaled(floor, 1.1), upgrade.ThrottleFloor, reason, signals)
 }
 
 // raised raises the rate if the clients are well and the copying would use more. The steps are small near the rate that

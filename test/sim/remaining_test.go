@@ -154,9 +154,7 @@ func TestTheTimeRemainingIsAccurateAfterTheFirstWave(t *testing.T) {
 			requireSuccess(t, s, outcome)
 			require.NotEmpty(t, readings)
 			t.Logf("%+.0f%% just after the first wave", 100*readings[0].error())
-			// One reading may be off, because a move's bytes left can jump by a whole partition for one poll.
-			assert.True(t, isAccurate(readings[0]), describeReadings(readings))
-			assert.LessOrEqual(t, len(readings)-len(lists.Filter(readings, isAccurate)), 1, describeReadings(readings))
+			assert.True(t, lists.All(readings, isAccurate), describeReadings(readings))
 			assert.Nil(t, outcome.Status.TimeRemaining)
 		})
 	}

@@ -63,10 +63,15 @@ func (m moveState) isDecantsMove(p *partition) bool {
 // addRemaining adds a partition, and the bytes that it has yet to copy, to progress.
 func (m moveState) addRemaining(progress *system.MoveStatus, partition *partition) {
 	progress.ReplicasLeft++
-	if len(partition.adding) == 0 && len(partition.removing) == 0 {
+	receivers := partition.adding
+	switch {
+	case len(partition.adding)+len(partition.removing) > 0:
+	case partition.isReassigning:
+		receivers = partition.replicas // the move began or ended while the view was being read
+	default:
 		progress.BytesLeft += partition.bytes
 	}
-	for _, id := range partition.adding {
+	for _, id := range receivers {
 		progress.BytesLeft += m.bytesToCopy(partition, id)
 	}
 }
