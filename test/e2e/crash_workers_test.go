@@ -227,7 +227,8 @@ func hasWorkflowTask(workflow *openWorkflow) bool { return workflow.GetPendingWo
 func stepOf(open []*openWorkflow) string {
 	for _, workflow := range slices.Backward(open) {
 		for _, activity := range workflow.GetPendingActivities() {
-			if activity.GetState() == enumspb.PENDING_ACTIVITY_STATE_STARTED {
+			// WatchBalancer runs beside the steps, and writes only if a broker is down.
+			if activity.GetState() == enumspb.PENDING_ACTIVITY_STATE_STARTED && activity.GetActivityType().GetName() != "WatchBalancer" {
 				return workflow.GetWorkflowExecutionInfo().GetType().GetName() + "." + activity.GetActivityType().GetName()
 			}
 		}

@@ -28,7 +28,8 @@ const (
 type modeSwitch string
 
 const (
-	// switchingOff and switchingOn are saved before the write, and last until Redpanda has acknowledged it.
+	// switchingOff means that a write of "off" may or may not have taken effect. switchingOn follows only switchedOff, and
+	// is saved before the earlier mode is written.
 	switchingOff modeSwitch = "switching-off"
 	switchedOff  modeSwitch = "off"
 	switchingOn  modeSwitch = "switching-on"
@@ -66,7 +67,7 @@ func (h *balancerHold) noteMode(mode balancerMode) (changed bool) {
 	isBefore := mode.Name == h.Before.Name || mode.IsDefault && h.Before.IsDefault
 	switch {
 	case mode.Name == modeOff && h.Switch == "" && h.OffMayArriveLate:
-		h.Switch = switchedOff
+		h.Switch = switchingOff
 	case mode.Name != modeOff && h.Switch != "" && (h.Switch == switchedOff || !isBefore):
 		h.Switch, h.Overruled = "", true
 	default:
@@ -106,6 +107,8 @@ type holdPass struct {
 	entries undoEntries
 	hold    *balancerHold
 	mode    balancerMode
+	// seenVersion is the version of the cluster's configuration that the broker had applied before it showed mode.
+	seenVersion int64
 }
 
 func (c *cluster) loadHold(undoLog system.UndoLog) (*holdPass, error) {
@@ -121,8 +124,13 @@ func (p *holdPass) read(ctx context.Context) (_ system.Readiness, err error) {
 	if p.view, err = p.readViewExcluding(ctx, noBroker); err != nil {
 		return system.Readiness{}, err
 	}
-	var isCurrent bool
-	if p.mode, isCurrent, err = p.readMode(ctx, p.view, p.hold.ConfigVersion); err != nil || !isCurrent {
+	if p.hold.ConfigVersion > 0 {
+		if p.seenVersion, err = p.readConfigVersion(ctx, p.view); err != nil {
+			return system.Readiness{}, err
+		}
+	}
+	var isConsistent bool
+	if p.mode, isConsistent, err = p.readMode(ctx, p.view); err != nil || !isConsistent || p.seenVersion < p.hold.ConfigVersion {
 		return system.Pendingf("%s to apply the latest change of %s", p.view.pod.Name, modeProperty), err
 	}
 	if p.hold.noteMode(p.mode) {
@@ -279,7 +287,16 @@ func (p *holdPass) switchOn(ctx context.Context) error {
 	if h.Switch == "" {
 		return nil
 	}
-	h.OffMayArriveLate, h.Switch = h.OffMayArriveLate || h.Switch == switchingOff, switchingOn
+	if h.Switch == switchingOn && p.mode.Name != modeOff {
+		// An earlier attempt has restored the mode. Removing a property again would create a new version each time.
+		h.Switch, h.ConfigVersion = "", max(p.seenVersion, h.ConfigVersion+1)
+		return p.save(ctx)
+	}
+	if h.Switch == switchingOff {
+		h.OffMayArriveLate = true
+	} else {
+		h.Switch = switchingOn
+	}
 	if err := p.save(ctx); err != nil {
 		return err
 	}

@@ -95,7 +95,11 @@ func TestAHoldWhoseWritesGetNoAnswerIsStillUndone(t *testing.T) {
 		_, err := step.pass()
 		require.Error(t, err)
 		fix()
+		writes := len(h.Writes())
 		h.untilDone(step.pass)
+		if step.mode != "off" {
+			assert.Len(t, h.Writes(), writes, "a mode that is restored already is not written again")
+		}
 		assert.Equal(t, step.mode, h.mode())
 	}
 	h.untilDone(h.hold)

@@ -32,20 +32,20 @@ type balancerMode struct {
 // removing the property, which needs no licence.
 func (m balancerMode) needsLicense() bool { return m.Name == modeContinuous && !m.IsDefault }
 
-// readMode returns the balancer's mode. isCurrent is false if the broker has not yet applied the given version of the
-// cluster's configuration, and may therefore show an earlier mode.
-func (c *cluster) readMode(ctx context.Context, view brokerView, version int64) (mode balancerMode, isCurrent bool, _ error) {
+// readConfigVersion returns the version of the cluster's configuration that the view's broker has applied.
+func (c *cluster) readConfigVersion(ctx context.Context, view brokerView) (int64, error) {
 	type status struct {
 		ID      *int32 `json:"node_id"`
 		Version int64  `json:"config_version"`
 	}
-	if version > 0 {
-		var statuses []status
-		err := c.admin.get(ctx, view.pod, "/v1/cluster_config/status", &statuses)
-		if own, _ := lists.Find(statuses, func(s status) bool { return s.ID != nil && *s.ID == view.brokerID }); err != nil || own.Version < version {
-			return mode, false, err
-		}
-	}
+	var statuses []status
+	err := c.admin.get(ctx, view.pod, "/v1/cluster_config/status", &statuses)
+	own, _ := lists.Find(statuses, func(s status) bool { return s.ID != nil && *s.ID == view.brokerID })
+	return own.Version, err
+}
+
+// readMode returns the balancer's mode. isConsistent is false if the mode changed while it was being read.
+func (c *cluster) readMode(ctx context.Context, view brokerView) (mode balancerMode, isConsistent bool, _ error) {
 	// Read the override first. If the mode changes between the two reads, the result is then a mode that was in force.
 	var overrides balancerSettings
 	if err := c.admin.get(ctx, view.pod, "/v1/cluster_config?include_defaults=false", &overrides); err != nil || overrides.Mode != "" {
