@@ -8,19 +8,24 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/upgrade"
 )
 
-// Broker 0 has 120 replicas, and Kafka is asked to move at most 50 of them at once.
-func TestKafkaMovesFiftyReplicasAtATime(t *testing.T) {
-	scenario := basicScenario(brokers.Kafka)
-	scenario.Topics = []brokers.Topic{{Name: "orders", Partitions: 120, Replicas: 3, Bytes: 32 << 20}}
-	maxMoving := 0
-	outcome := runObserved(t, scenario, func(r *run) {
-		moving := slices.DeleteFunc(slices.Clone(r.cluster.Metadata().Partitions), func(p brokers.Partition) bool { return !p.Moving() })
-		maxMoving = max(maxMoving, len(moving))
-	})
-	assert.Equal(t, 50, maxMoving)
-	assert.Equal(t, 2*outcome.BytesStored/3, outcome.BytesMoved, "each replica goes to the surge broker and back")
+// Broker 0 has 120 replicas of the same size.
+func TestKafkaMovesAllReplicasAtOnceOnlyToAnEmptyBrokerAndWithoutAFixedThrottle(t *testing.T) {
+	mostInFlight := func(throttle upgrade.Rate) (maxMoving int) {
+		scenario := basicScenario(brokers.Kafka)
+		scenario.Request.Throttle = throttle
+		scenario.Topics = []brokers.Topic{{Name: "orders", Partitions: 120, Replicas: 3, Bytes: 32 << 20}}
+		outcome := runObserved(t, scenario, func(r *run) {
+			moving := slices.DeleteFunc(slices.Clone(r.cluster.Metadata().Partitions), func(p brokers.Partition) bool { return !p.Moving() })
+			maxMoving = max(maxMoving, len(moving))
+		})
+		assert.Equal(t, 2*outcome.BytesStored/3, outcome.BytesMoved, "each replica goes to the surge broker and back")
+		return maxMoving
+	}
+	assert.Equal(t, 120, mostInFlight(upgrade.ThrottleAuto))
+	assert.Less(t, mostInFlight(20<<20), 10)
 }
 
 // runObserved runs a scenario that must succeed, and calls observe every second.
