@@ -22,8 +22,8 @@ func TestTheMonitorJudgesTheSlowestBrokerByItsMedian(t *testing.T) {
 	start := time.Now()
 	m.AddLoad(start, replicas(100, 0))
 	assert.False(t, m.TakeSignals(start).IsMeasured)
-	for _, milliseconds := range []time.Duration{1, 900, 2, 3, 4} {
-		m.AddProbe(start, 0, observed.Latency{Response: milliseconds * time.Millisecond}, nil)
+	for _, milliseconds := range []int{1, 900, 2, 3, 4} {
+		m.AddProbe(start, 0, observed.Latency{Response: time.Duration(milliseconds) * time.Millisecond}, nil)
 		m.AddProbe(start, 3, observed.Latency{Response: time.Millisecond, Followers: 9 * time.Millisecond}, nil)
 	}
 	m.AddProbe(start, 3, observed.Latency{}, errors.New("one lost probe"))

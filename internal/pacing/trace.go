@@ -26,10 +26,10 @@ func AddSample(trace []model.ThrottleSample, sample model.ThrottleSample) []mode
 			least = i
 		}
 	}
-	switch dropped, next := trace[least], &trace[least+1]; {
-	case next.Cause == trace[least-1].Cause:
+	switch dropped, next := trace[least], &trace[least+1]; next.Cause {
+	case trace[least-1].Cause:
 		next.Reason = ""
-	case next.Cause == dropped.Cause:
+	case dropped.Cause:
 		next.Reason = dropped.Reason
 	}
 	return slices.Delete(trace, least, least+1)

@@ -25,7 +25,7 @@ func TestKafkaMovesAllReplicasAtOnceOnlyToAnEmptyBrokerAndWithoutAFixedThrottle(
 		return maxMoving
 	}
 	assert.Equal(t, 120, mostInFlight(upgrade.ThrottleAuto))
-	assert.Less(t, mostInFlight(20<<20), 10)
+	assert.Less(t, mostInFlight(20<<20), 60, "only what the broker copies in a few polls of 20 s is queued")
 }
 
 // runObserved runs a scenario that must succeed, and calls observe every second.

@@ -41,6 +41,4 @@ type throttleChange struct {
 	LastUndone int64  `json:"lifted,omitempty"`
 }
 
-func (u *undoEntries) throttle() *propertyChange { return (*propertyChange)(&u.throttleChange) }
-
 func (u *undoEntries) mustEndMaintenance(id int32) bool { return slices.Contains(u.InMaintenance, id) }

@@ -52,8 +52,8 @@ func TestEachWriteCountsForThePhaseInWhichItBegan(t *testing.T) {
 		assert.Equal(t, want, timeline.PhaseAt(second(at)), "at %v s", at)
 	}
 
-	for at, took := range map[float64]time.Duration{1: 1, 2: 2, 6: 30, 22: 400, 40: 5000} {
-		auditor.traffic.log.writes = append(auditor.traffic.log.writes, timedWrite{began: second(at), took: took * time.Millisecond})
+	for at, milliseconds := range map[float64]int{1: 1, 2: 2, 6: 30, 22: 400, 40: 5000} {
+		auditor.traffic.log.writes = append(auditor.traffic.log.writes, timedWrite{began: second(at), took: time.Duration(milliseconds) * time.Millisecond})
 	}
 	var got, total Report
 	auditor.reportLatency(&got)
