@@ -23,20 +23,14 @@ func clustersWithBalancers(snapshot observed.Snapshot, call Call, wave model.Wav
 }
 
 // balancerNotes returns a plan's notes about the balancers that the upgrade would hold off.
-func (a *Activities) balancerNotes(ctx context.Context, snapshot observed.Snapshot, call Call, decision model.Decision) (notes []string) {
-	for _, ref := range clustersWithBalancers(snapshot, call, model.Wave{Nodes: decision.Nodes}) {
-		conn, err := a.Catalog.Connect(ctx, ref)
-		if err != nil {
-			continue // the plan already has a blocker for a cluster that does not answer
+func (a *Activities) balancerNotes(ctx context.Context, snapshot observed.Snapshot, call Call, decision model.Decision) []string {
+	clusters := clustersWithBalancers(snapshot, call, model.Wave{Nodes: decision.Nodes})
+	return notesFromAdapters(ctx, a, clusters, func(ctx context.Context, ref model.ClusterRef, holder system.BalancerHolder) []string {
+		if note, err := holder.DescribeHold(ctx); err == nil && note != "" {
+			return []string{ref.String() + ": " + note}
 		}
-		if holder, isHolder := conn.Cluster.(system.BalancerHolder); isHolder {
-			if note, err := holder.DescribeHold(ctx); err == nil && note != "" {
-				notes = append(notes, ref.String()+": "+note)
-			}
-		}
-		conn.Close()
-	}
-	return notes
+		return nil
+	})
 }
 
 // BalancerHold is the input of HoldBalancer and ReleaseBalancer.

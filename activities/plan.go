@@ -173,6 +173,23 @@ func (a *Activities) addProviderReview(ctx context.Context, request upgrade.Requ
 	}
 }
 
+// notesFromAdapters connects to each cluster, and collects a plan's notes from those whose adapters implement T.
+func notesFromAdapters[T any](
+	ctx context.Context, a *Activities, clusters []model.ClusterRef, describe func(context.Context, model.ClusterRef, T) []string,
+) (notes []string) {
+	for _, ref := range clusters {
+		conn, err := a.Catalog.Connect(ctx, ref)
+		if err != nil {
+			continue // the plan already has a blocker for a cluster that does not answer
+		}
+		if adapter, implements := conn.Cluster.(T); implements {
+			notes = append(notes, describe(ctx, ref, adapter)...)
+		}
+		conn.Close()
+	}
+	return notes
+}
+
 // ParsedRequest is the result of ReadRequest.
 type ParsedRequest struct {
 	Request upgrade.Request `json:"request"`

@@ -11,21 +11,11 @@ import (
 )
 
 // throttleNotes returns a plan's notes about `throttle: auto`: each cluster's ceiling, and the signals that are left out.
-func (a *Activities) throttleNotes(ctx context.Context, request upgrade.Request, decision model.Decision) (notes []string) {
+func (a *Activities) throttleNotes(ctx context.Context, request upgrade.Request, decision model.Decision) []string {
 	if request.WithDefaultThrottle().Throttle != upgrade.ThrottleAuto || request.Disk != upgrade.DiskMove || decision.Plan.Bytes == 0 {
 		return nil
 	}
-	for _, ref := range decision.Clusters {
-		conn, err := a.Catalog.Connect(ctx, ref)
-		if err != nil {
-			continue // the plan already has a blocker for a cluster that does not answer
-		}
-		if pacer, isPacer := conn.Cluster.(system.Pacer); isPacer {
-			notes = append(notes, describePacing(ctx, ref, pacer)...)
-		}
-		conn.Close()
-	}
-	return notes
+	return notesFromAdapters(ctx, a, decision.Clusters, describePacing)
 }
 
 func describePacing(ctx context.Context, ref model.ClusterRef, pacer system.Pacer) (notes []string) {

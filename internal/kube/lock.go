@@ -171,8 +171,8 @@ func RecordsInLock[T any](ctx context.Context, c *Client, owner Owner, cluster m
 			continue
 		}
 		var record T
-		if err := json.Unmarshal([]byte(lock.Annotations[key]), &record); err != nil {
-			return nil, fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, inventory.NameOf(lock), err)
+		if err := decodeRecord(lock, key, &record); err != nil {
+			return nil, err
 		}
 		records = append(records, record)
 	}
@@ -180,10 +180,12 @@ func RecordsInLock[T any](ctx context.Context, c *Client, owner Owner, cluster m
 }
 
 // Recorded decodes the value that Record has stored under a key. If there is none, it leaves value unchanged.
-func (l *Lock) Recorded(key string, value any) error {
-	if encoded := l.object.Annotations[key]; encoded != "" {
+func (l *Lock) Recorded(key string, value any) error { return decodeRecord(l.object, key, value) }
+
+func decodeRecord(lock *corev1.ConfigMap, key string, value any) error {
+	if encoded := lock.Annotations[key]; encoded != "" {
 		if err := json.Unmarshal([]byte(encoded), value); err != nil {
-			return fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, inventory.NameOf(l.object), err)
+			return fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, inventory.NameOf(lock), err)
 		}
 	}
 	return nil
