@@ -49,6 +49,9 @@ type throttler struct {
 	state     pacing.State
 	load      observed.Load
 	latency   time.Duration
+	// paceErr is why the brokers may not have the limit in state. They then still have limitBefore.
+	paceErr     error
+	limitBefore upgrade.Rate
 	// slowSymptom is what the gates and the consumer groups last showed, at slowReadAt.
 	slowSymptom string
 	// waveHasDeadline is true if a cloud has begun to remove one of the wave's nodes since the upgrade started.
@@ -95,7 +98,7 @@ func pollMove[T any](
 }
 
 // pace updates t.state, and the limit on the brokers. A failure to read or to change the cluster is not an error here.
-// The move must go on, and its own requests show whether the cluster is unreachable.
+// The move must go on, and its own requests show whether the cluster is unreachable. The status shows the failure.
 func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) error {
 	var stored pacing.State
 	if err := s.lock.Recorded(kube.ThrottleAnnotation, &stored); err != nil {
@@ -109,6 +112,9 @@ func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) err
 	}
 	t.loadAt = t.a.Clock.Now()
 	t.readSlowSignals(ctx, s)
+	if t.paceErr == nil {
+		t.limitBefore = t.state.Limit()
+	}
 	var isDecided bool
 	var recordErr error
 	decide := func(signals pacing.Signals) {
@@ -119,7 +125,7 @@ func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) err
 			recordErr = s.lock.Record(ctx, kube.ThrottleAnnotation, t.state)
 		}
 	}
-	_ = pacer.Pace(ctx, s.lock, func(load observed.Load) (upgrade.Rate, error) {
+	t.paceErr = pacer.Pace(ctx, s.lock, func(load observed.Load) (upgrade.Rate, error) {
 		t.load = load
 		t.monitor.AddLoad(t.a.Clock.Now(), load)
 		decide(t.monitor.TakeSignals(t.a.Clock.Now()))
@@ -214,6 +220,8 @@ func (t *throttler) show(progress *upgrade.Progress) {
 		return
 	case t.load.LeftAlone != "":
 		rate, cause, reason = t.load.LeftAloneRate, upgrade.ThrottleFixed, t.load.LeftAlone
+	case t.paceErr != nil && t.limitBefore != t.state.Limit():
+		rate, reason = cmp.Or(t.limitBefore, t.load.Ceiling), fmt.Sprintf("%s, but Decant could not change the limit: %.200s", reason, t.paceErr)
 	}
 	progress.Throttle, progress.ThrottleCause, progress.ThrottleReason = upgrade.Bytes(rate), cause, reason
 	progress.ResponseTime = upgrade.Duration(t.latency.Round(100 * time.Microsecond))

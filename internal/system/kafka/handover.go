@@ -105,9 +105,8 @@ func (m moveState) nextBatchBeforeStop(id int32) []*partition {
 // come last, and the moves of partitions that have been handed over come first. The other brokers then lead few extra
 // partitions, and only for a short time.
 //
-// Moves that end together are all in flight for long. Their leader keeps leading until near the end, because the other
-// brokers would otherwise carry all its clients and all the copying. That is not worth it for a partition that may be
-// copied before the next poll.
+// A partition whose move ends together with others (together.go) is not handed over. Another leader would send it in
+// responses that writes wait for. The end of the move makes its new replica the leader, in a batch of at most maxTogether.
 //
 // Many small partitions are not handed over. Their moves end together anyway, and two more elections would slow them.
 func (m moveState) planHandovers(moves []placement.Move) {
@@ -115,10 +114,10 @@ func (m moveState) planHandovers(moves []placement.Move) {
 	staying := map[*partition][]int32{}
 	for _, move := range moves {
 		p := m.byID[move.PartitionID]
-		p.leadsWhileCopying = p.bytes > minQueueBytes && p.temporaryOrder == nil &&
-			lists.All(without(move.To, move.From), func(id int32) bool { return m.endsTogether(brokerPair{p.leader, id}) })
+		receivers := without(move.To, move.From)
+		endsTogether := p.outlastsAPoll() && p.temporaryOrder == nil && len(receivers) == 1 && m.endsTogether[brokerPair{p.leader, receivers[0]}]
 		switch staying[p] = move.To; {
-		case slices.Contains(move.To, p.leader):
+		case slices.Contains(move.To, p.leader), endsTogether:
 		case p.isSmall():
 			small = append(small, p)
 		default:
@@ -131,7 +130,7 @@ func (m moveState) planHandovers(moves []placement.Move) {
 	m.chooseNextLeaders(append(large, small...), func(p *partition) []int32 { return staying[p] })
 	slices.SortStableFunc(moves, func(a, b placement.Move) int {
 		p, q := m.byID[a.PartitionID], m.byID[b.PartitionID]
-		return cmp.Or(lists.FalseFirst(p.nextLeader != nil, q.nextLeader != nil), lists.FalseFirst(p.temporaryOrder == nil, q.temporaryOrder == nil))
+		return cmp.Or(lists.FalseFirst(!slices.Contains(a.To, p.leader), !slices.Contains(b.To, q.leader)), lists.FalseFirst(p.temporaryOrder == nil, q.temporaryOrder == nil))
 	})
 }
 
@@ -142,7 +141,7 @@ func (m moveState) nextBatchBeforeMoves(starting, all []placement.Move) []*parti
 	toHandOver := func(moves []placement.Move) []*partition {
 		partitions := lists.Map(moves, func(move placement.Move) *partition { return m.byID[move.PartitionID] })
 		return lists.Filter(partitions, func(p *partition) bool {
-			return p.nextLeader != nil && !p.leadsWhileCopying && (*p.nextLeader == p.actualReplicas()[0] || m.mayReorder(p))
+			return p.nextLeader != nil && (*p.nextLeader == p.actualReplicas()[0] || m.mayReorder(p))
 		})
 	}
 	batch := toHandOver(starting)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/placement"
-	"github.com/decant/decant/internal/system"
 )
 
 // This file decides how many moves are in flight.
@@ -19,9 +18,7 @@ import (
 // whatever the throttle. On the other hand, a receiver that runs out of work is idle until Decant's next poll. Both
 // limits depend on how fast the receiver copies, so Decant measures that.
 //
-// A receiver that is still empty has no ordinary replication to delay. Its moves are therefore started so that they end
-// together, which keeps it that way until the copying is over. The moves then also share one wait for their new leader
-// epochs (handover.go).
+// together.go has the exception for slow links.
 
 const (
 	// fetchBytes is Kafka's default for replica.fetch.max.bytes.
@@ -51,7 +48,7 @@ type brokerPair struct{ sender, receiver int32 }
 type transfer struct {
 	brokerPair
 	bytesLeft int64
-	// endsTogether is true if the pair's moves should end at the same time.
+	// endsTogether is true if the move should end at the same time as the other moves of its pair.
 	endsTogether bool
 }
 
@@ -67,9 +64,14 @@ type receiverLimits struct {
 	responseBytes, queueBytes int64
 }
 
+// rateUntil returns the bytes a second by which a receiver's queue has shrunk to bytesLeft.
+func (s queueSample) rateUntil(now time.Time, bytesLeft int64) float64 {
+	return float64(s.Bytes-bytesLeft) / max(now.Sub(s.At), minSampleTime).Seconds()
+}
+
 // limitsAfter returns the limits of a receiver that has bytesLeft to copy now. The zero sample gives the lowest limits.
 func (s queueSample) limitsAfter(now time.Time, bytesLeft int64, pollInterval time.Duration) receiverLimits {
-	rate := float64(s.Bytes-bytesLeft) / max(now.Sub(s.At), minSampleTime).Seconds()
+	rate := s.rateUntil(now, bytesLeft)
 	return receiverLimits{
 		responseBytes: max(fetchBytes, int64(rate*responseTime.Seconds())/fetchBytes*fetchBytes),
 		queueBytes:    max(minQueueBytes, int64(rate*queuedPolls*max(pollInterval, minPollInterval).Seconds())),
@@ -81,8 +83,7 @@ func (s queueSample) limitsAfter(now time.Time, bytesLeft int64, pollInterval ti
 //
 // A move starts if each of its receivers has room in its responses from the move's leader, or is about to run out of
 // work. Small partitions hardly count towards either limit, so thousands of them start at once. An empty partition
-// never waits, because it is cheapest to move before it fills. Moves that should end together get equal shares of the
-// responses, so each starts once no other move of its pair has much more left to copy.
+// never waits, because it is cheapest to move before it fills.
 func chooseMoves(
 	running, waiting [][]transfer, samples map[int32]queueSample, now time.Time, pollInterval time.Duration,
 ) (chosen []int, newSamples map[int32]queueSample) {
@@ -100,18 +101,11 @@ func chooseMoves(
 	for _, t := range slices.Concat(waiting...) {
 		limits[t.receiver] = samples[t.receiver].limitsAfter(now, queueBytes[t.receiver], pollInterval)
 	}
-	mostLeft, transferCounts := map[brokerPair]int64{}, map[int32]int64{}
-	for _, t := range slices.Concat(slices.Concat(running...), slices.Concat(waiting...)) {
-		mostLeft[t.brokerPair] = max(mostLeft[t.brokerPair], t.bytesLeft)
-		transferCounts[t.receiver]++
-	}
-	isDue := func(t transfer) bool {
-		return t.bytesLeft >= mostLeft[t.brokerPair]-max(fetchBytes, limits[t.receiver].queueBytes/transferCounts[t.receiver])
-	}
+	isDue := dueToEndTogether(slices.Concat(running...), slices.Concat(waiting...), limits)
 	mustWait := func(t transfer) bool {
 		limit := limits[t.receiver]
 		if t.endsTogether {
-			return t.bytesLeft > 0 && !isDue(t) && max(queueBytes[t.receiver], mostLeft[t.brokerPair]) >= limit.queueBytes
+			return t.bytesLeft > 0 && !isDue(t)
 		}
 		return t.bytesLeft > 0 && responseBytes[t.brokerPair] >= limit.responseBytes && queueBytes[t.receiver] >= limit.queueBytes
 	}
@@ -149,69 +143,32 @@ func alternateBetweenPairs(running, waiting [][]transfer) []int {
 	return order
 }
 
-// pairsNearTheirEnd returns the pairs that will have copied everything within about pollsAhead more polls.
-func pairsNearTheirEnd(moves [][]transfer, samples map[int32]queueSample, now time.Time, pollInterval time.Duration, pollsAhead int) map[brokerPair]bool {
-	pairBytes, queueBytes, pairCounts := map[brokerPair]int64{}, map[int32]int64{}, map[int32]int64{}
-	for _, t := range slices.Concat(moves...) {
-		if _, isCounted := pairBytes[t.brokerPair]; !isCounted {
-			pairCounts[t.receiver]++
-		}
-		pairBytes[t.brokerPair] += t.bytesLeft
-		queueBytes[t.receiver] += t.bytesLeft
-	}
-	isNear := map[brokerPair]bool{}
-	for pair, bytes := range pairBytes {
-		bytesPerPoll := samples[pair.receiver].limitsAfter(now, queueBytes[pair.receiver], pollInterval).queueBytes / queuedPolls
-		isNear[pair] = bytes <= bytesPerPoll*int64(pollsAhead)/pairCounts[pair.receiver]
-	}
-	return isNear
-}
-
-// markPairsThatEndTogether sets m.endsTogether for the pairs whose receiver is in sync on no large partition of the
-// sender. It sets none under a fixed throttle, which could be too low for the writes to all those partitions at once.
-func (m *moveState) markPairsThatEndTogether(options system.MoveOptions) {
-	replicates := map[brokerPair]bool{}
-	for _, p := range m.partitions {
-		for _, id := range p.inSync {
-			replicates[brokerPair{p.leader, id}] = replicates[brokerPair{p.leader, id}] || !p.isSmall()
-		}
-	}
-	m.endsTogether = func(pair brokerPair) bool { return !replicates[pair] && (options.IsPaced || options.Throttle == 0) }
-}
-
-// limitMoves returns the moves that should start now, and records the receivers' new samples in m.undo. Other people's
-// reassignments do not count, because they could keep Decant's moves waiting indefinitely. It also returns the running
-// moves whose leaders have been left in place so far, and should now be handed over.
-func (m moveState) limitMoves(moves []placement.Move, pollInterval time.Duration) (starting []placement.Move, ending []*partition) {
-	var running, waiting [][]transfer
-	for _, p := range m.partitions {
-		if m.isDecantsMove(p) {
-			running = append(running, m.transfersTo(p, p.adding))
-			if first := p.actualReplicas()[0]; slices.Contains(p.removing, p.leader) && m.canLead(p, first) {
-				ending = append(ending, p)
-			}
-		}
-	}
-	for _, move := range moves {
-		waiting = append(waiting, m.transfersTo(m.byID[move.PartitionID], without(move.To, move.From)))
-	}
+// limitMoves returns the moves that should start now, and records the receivers' new samples in m.undo.
+func (m moveState) limitMoves(moves []placement.Move, pollInterval time.Duration) []placement.Move {
 	pollInterval = max(pollInterval, 3*m.readTook) // the worker pauses for twice as long as a slow poll took
-	isNear := pairsNearTheirEnd(running, m.undo.Queues, m.readAt, pollInterval, queuedPolls+len(ending)/m.leaderBatchSize())
-	ending = lists.Filter(ending, func(p *partition) bool {
-		return lists.All(m.transfersTo(p, p.adding), func(t transfer) bool { return !t.endsTogether || isNear[t.brokerPair] })
-	})
-	indexes, samples := chooseMoves(running, waiting, m.undo.Queues, m.readAt, pollInterval)
+	indexes, samples := chooseMoves(m.runningTransfers(), lists.Map(moves, m.transfersOf), m.undo.Queues, m.readAt, pollInterval)
 	maps.Copy(m.undo.Queues, samples)
-	return lists.Map(indexes, func(i int) placement.Move { return moves[i] }), ending
+	return lists.Map(indexes, func(i int) placement.Move { return moves[i] })
+}
+
+// runningTransfers returns the transfers of each running move. Other people's reassignments do not count, because they
+// could keep Decant's moves waiting indefinitely.
+func (m moveState) runningTransfers() [][]transfer {
+	return lists.Map(lists.Filter(m.partitions, m.isDecantsMove), func(p *partition) []transfer { return m.transfersTo(p, p.adding) })
+}
+
+func (m moveState) transfersOf(move placement.Move) []transfer {
+	return m.transfersTo(m.byID[move.PartitionID], without(move.To, move.From))
 }
 
 func (m moveState) transfersTo(p *partition, receivers []int32) []transfer {
 	sender := p.leader
-	if p.nextLeader != nil && !p.leadsWhileCopying {
+	if p.nextLeader != nil {
 		sender = *p.nextLeader
 	}
 	return lists.Map(receivers, func(id int32) transfer {
-		t := transfer{brokerPair{sender, id}, m.bytesToCopy(p, id), m.endsTogether(brokerPair{sender, id})}
+		// A move to several brokers does not end together with others, because each of its pairs could wait for another.
+		t := transfer{brokerPair{sender, id}, m.bytesToCopy(p, id), m.endsTogether[brokerPair{sender, id}] && len(receivers) == 1}
 		if p.bytes == 0 && m.diskErrs[p.leader] != nil {
 			t.bytesLeft = minQueueBytes // the size is unknown, so the partition must not pass for a small one
 		}

@@ -94,24 +94,3 @@ func TestAFastReceiverGetsSeveralLargePartitionsFromOneLeader(t *testing.T) {
 	chosen, _ := chooseMoves(movesOf(1, 99_400*mib, 1), movesOf(30, 100_000*mib, 1), samples, now, 0)
 	assert.Len(t, chosen, 5, "300 MiB/s brings 6 MiB in responseTime")
 }
-
-func TestMovesToAnEmptyReceiverStartSoThatTheyEndTogether(t *testing.T) {
-	sized := func(sizes ...int64) (moves [][]transfer) {
-		for _, size := range sizes {
-			moves = append(moves, []transfer{{brokerPair{0, 9}, size * mib, true}})
-		}
-		return moves
-	}
-	for name, c := range map[string]struct {
-		running, waiting [][]transfer
-		starts           []int
-	}{
-		"all that are alike":             {nil, sized(400, 400, 399), []int{0, 1, 2}},
-		"the largest first":              {nil, sized(100, 400, 2, 400), []int{1, 3}},
-		"one that the others have met":   {sized(101, 100), sized(100, 50), []int{0}},
-		"small ones just before the end": {sized(2, 2), sized(1, 1), []int{0, 1}},
-	} {
-		chosen, _ := chooseMoves(c.running, c.waiting, nil, time.Now(), 0)
-		assert.Equal(t, c.starts, chosen, name)
-	}
-}

@@ -68,10 +68,9 @@ func (m moveState) recordHandovers(batch []*partition) (reorders []placement.Mov
 	return reorders
 }
 
-// recordLateHandovers is for the starting moves whose partitions are not handed over beforehand, because the leader
-// should send the copy or is cordoned. It puts the next leader first in the move itself, so that the leader can be
-// elected during the move. The order cannot be changed later, because Kafka would take the new replica for a finished
-// one. It returns the moves to submit, and the partitions to elect leaders for at once.
+// recordLateHandovers is for the starting moves whose partitions cannot be handed over beforehand, because Kafka would
+// refuse a new order. It puts the next leader first in the move itself. It returns the moves to submit, and the
+// partitions to elect leaders for once the moves have begun.
 func (m moveState) recordLateHandovers(moves []placement.Move, handedOver []*partition) (toSubmit []placement.Move, toElect []*partition) {
 	isHandedOver := map[*partition]bool{}
 	for _, p := range handedOver {
@@ -81,9 +80,7 @@ func (m moveState) recordLateHandovers(moves []placement.Move, handedOver []*par
 		if p := m.byID[move.PartitionID]; p.nextLeader != nil && !isHandedOver[p] {
 			m.undo.recordOrder(p, move.To, *p.nextLeader)
 			move.To = withFirst(move.To, *p.nextLeader)
-			if !p.leadsWhileCopying {
-				toElect = append(toElect, p)
-			}
+			toElect = append(toElect, p)
 		}
 		toSubmit = append(toSubmit, move)
 	}

@@ -27,8 +27,8 @@ type moveState struct {
 	// readAt is when the view had been read, and readTook is how long that took.
 	readAt   time.Time
 	readTook time.Duration
-	// endsTogether reports whether a pair's moves should end at the same time. Only startMoves sets it.
-	endsTogether func(brokerPair) bool
+	// endsTogether is true for the pairs whose moves should end at the same time. Only startMoves sets it.
+	endsTogether map[brokerPair]bool
 }
 
 func (c *cluster) readMoveState(ctx context.Context, undoLog system.UndoLog) (moveState, error) {
@@ -227,12 +227,11 @@ func (c *cluster) startMoves(ctx context.Context, m moveState, moves []placement
 	c.watchEndingMoves(m, options.Throttle, nil)
 	toGiveBack := m.toGiveBack(moves)
 	waiting := slices.DeleteFunc(moves, func(move placement.Move) bool { return m.byID[move.PartitionID].isReassigning })
-	m.markPairsThatEndTogether(options)
-	m.planHandovers(waiting)
-	moves, ending := m.limitMoves(waiting, options.PollInterval)
-	if err := c.electPreferred(ctx, m.firstBatch(ending)); err != nil {
-		return nil, err
+	if options.IsPaced || options.Throttle == 0 { // a fixed throttle could be below the writes to all those partitions
+		m.endsTogether = m.pairsThatEndTogether(waiting)
 	}
+	m.planHandovers(waiting)
+	moves = m.limitMoves(waiting, options.PollInterval)
 	// Leadership goes back once a batch is full, or else in the next election that happens anyway.
 	if len(toGiveBack) >= m.leaderBatchSize() && len(m.nextBatchBeforeMoves(moves, waiting)) == 0 {
 		if err := c.giveLeadershipBack(ctx, m, toGiveBack); err != nil {

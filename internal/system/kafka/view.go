@@ -52,8 +52,6 @@ type partition struct {
 	temporaryOrder []int32
 	// nextLeader is the replica that Decant plans to hand the partition over to.
 	nextLeader *int32
-	// leadsWhileCopying is true if the leader should send the copy, and hand the partition over only near its end.
-	leadsWhileCopying bool
 }
 
 // finalReplicas returns the assignment that the partition will have once its current reassignment, if any, has

@@ -181,23 +181,30 @@ func TestNoMoveRemovesItsPartitionsLeader(t *testing.T) {
 	}
 }
 
-func TestALeavingBrokerLeadsAndSendsUntilTheMovesToAnEmptyBrokerNearTheirEnd(t *testing.T) {
-	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
+func TestOnASlowLinkNoWriteWaitsBehindTheCopying(t *testing.T) {
+	brokerstest.Run(t, brokers.Options{Kind: brokers.Kafka, CopyRate: 20 << 20}, 3, func(t *testing.T, f *brokerstest.Fixture) {
 		f.StartPod("broker-3")
 		f.Advance(time.Minute)
 		w, c := &leaderWatch{f: f, last: f.Metadata().Partitions}, connect(t, f)
-		afterMove, secondsLeading, secondsInSync := placementOf(f, 0), 0, 0
+		afterMove, ledAtFirst, secondsShared := placementOf(f, 0), ledBy(f, 0), 0
 		took := w.until(func() bool {
-			secondsLeading += min(1, ledBy(f, 0))
-			if slices.ContainsFunc(f.Metadata().Partitions, func(p brokers.Partition) bool { return slices.Contains(p.InSync, 3) }) {
-				secondsInSync++
+			copiesFrom, replicatesFrom := map[int32]bool{}, map[int32]bool{}
+			for _, p := range f.Metadata().Partitions {
+				if slices.Contains(p.InSync, 3) {
+					replicatesFrom[p.Leader] = true
+				} else if slices.Contains(p.Replicas, 3) {
+					copiesFrom[p.Leader] = true
+				}
+			}
+			if slices.ContainsFunc([]int32{0, 1, 2}, func(id int32) bool { return copiesFrom[id] && replicatesFrom[id] }) {
+				secondsShared++
 			}
 			return isDone(c.ContinueDecommission(t.Context(), 0, c.evacuationOfZero()))
 		})
-		assert.InDelta(t, 60, took.Seconds(), 3, "the link is never idle")
-		assert.Greater(t, secondsLeading, 50)
-		assert.LessOrEqual(t, secondsInSync, 3)
-		assert.Zero(t, w.removedLeaders)
+		assert.InDelta(t, 300, took.Seconds(), 3, "the link is never idle")
+		assert.LessOrEqual(t, secondsShared, 3)
+		assert.Equal(t, ledAtFirst, w.removedLeaders, "each leadership moves only once, straight to the new replica")
+		assert.Zero(t, w.elections)
 		assert.Equal(t, afterMove, placementOf(f))
 	})
 }

@@ -1,0 +1,52 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/pacing"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/upgrade"
+)
+
+// fakePacer reports a load, and then answers the change of the limit with err.
+type fakePacer struct {
+	system.Pacer
+	load observed.Load
+	err  error
+}
+
+func (p fakePacer) Pace(_ context.Context, _ system.UndoLog, decide func(observed.Load) (upgrade.Rate, error)) error {
+	_, err := decide(p.load)
+	return errors.Join(err, p.err)
+}
+
+func TestTheStatusShowsTheOldLimitUntilTheBrokersHaveTheNewOne(t *testing.T) {
+	withFixture(t, brokers.Kafka, brokers.ExternalVoters, func(f *fixture) {
+		lock, err := f.Kube.RequireLock(f.ctx, f.call.Owner, f.cluster)
+		require.NoError(f.t, err)
+		throttler := &throttler{a: f.Activities, throttle: upgrade.ThrottleAuto}
+		progressAfter := func(pacer fakePacer) (progress upgrade.Progress) {
+			f.elapse(pacing.Interval)
+			require.NoError(f.t, throttler.pace(f.ctx, session{lock: lock}, pacer))
+			throttler.show(&progress)
+			return progress
+		}
+		limit := progressAfter(fakePacer{}).Throttle
+		require.NotZero(f.t, limit)
+
+		brokerDown := observed.Load{DownBrokers: []int32{1}}
+		for range 2 {
+			progress := progressAfter(fakePacer{load: brokerDown, err: errors.New("no answer")})
+			assert.Equal(f.t, limit, progress.Throttle)
+			assert.Contains(f.t, progress.ThrottleReason, "broker 1 is down, but Decant could not change the limit: no answer")
+		}
+		assert.Zero(f.t, progressAfter(fakePacer{load: brokerDown}).Throttle)
+	})
+}
