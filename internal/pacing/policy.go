@@ -54,7 +54,7 @@ type State struct {
 	ConfirmedAt time.Time `json:"confirmedAt"`
 	// Baseline is the latency that the clients have without the copying.
 	Baseline upgrade.Duration `json:"baseline,omitempty"`
-	// HarmfulRate is the rate at which the clients last began to suffer, or zero if they never have.
+	// HarmfulRate is the rate at which the clients last began to suffer, or zero if none is known.
 	HarmfulRate upgrade.Rate `json:"harmfulRate,omitempty"`
 	// Recovering is true from when a broker is seen down until no partition is under-replicated.
 	Recovering bool `json:"recovering,omitempty"`
@@ -196,6 +196,9 @@ func (s State) cut(symptom string, signals Signals) State {
 		return s.changedTo(lower, upgrade.ThrottleLowered, symptom, signals)
 	case s.Cause == upgrade.ThrottleFloor && floor <= s.Rate && floor > scaled(s.Rate, 0.7):
 		return s // the rate of writes varies, and following it closely would change the brokers' settings all the time
+	}
+	if signals.Symptom == "" && isCutAlready {
+		s.HarmfulRate = 0 // no cut has helped, so the earlier rate was not the cause, and says nothing about the next harm
 	}
 	reason := symptom + ", but at a lower rate the move would hardly advance"
 	if signals.WriteRate >= minRate {

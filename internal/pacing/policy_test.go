@@ -108,6 +108,18 @@ func TestIfNoRateSatisfiesBothTheMoveStillCatchesUpAndSaysSo(t *testing.T) {
 	assert.InDelta(t, 14, float64(n.state.Rate)/mebibyte, 1.5)
 }
 
+func TestTheRateRecoversQuicklyAfterAPeakThatNoRateCouldRelieve(t *testing.T) {
+	n := newNetwork(100 * mebibyte)
+	n.clients = 85 * mebibyte
+	n.run(2 * time.Minute)
+	n.clients = 101 * mebibyte
+	n.run(50 * time.Second)
+	require.Equal(t, upgrade.ThrottleFloor, n.state.Cause)
+	n.clients = 30 * mebibyte
+	n.run(30 * time.Second)
+	assert.Greater(t, n.run(20*time.Second).usedShare, 0.8)
+}
+
 func TestLatencyThatTheCopyingDoesNotCauseBecomesTheBaseline(t *testing.T) {
 	n := newNetwork(100 * mebibyte)
 	n.run(time.Minute)
