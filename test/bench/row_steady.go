@@ -90,8 +90,9 @@ func (b *bench) measureSteadyLoad(ctx context.Context) error {
 		}
 		latency, speed, _ := b.steadyFigures("Search: "+kafkaMover(throttle).name, []move{result})
 		b.table.addWithExtraMachines(1, latency, speed)
-		if trials = append(trials, trial{throttle, latency.Value, speed.Value >= minFreeShare, result}); latency.Value <= maxLatencyRatio {
-			break
+		trials = append(trials, trial{throttle, latency.Value, speed.Value >= minFreeShare, result})
+		if latency.Value <= maxLatencyRatio || speed.Value < minFreeShare {
+			break // a lower throttle would only be slower
 		}
 	}
 	best := bestTrial(trials)
