@@ -95,10 +95,9 @@ func NodesToAvoid(snapshot observed.Snapshot, separation model.Separation, clust
 				}
 				continue
 			}
-			// Taint this node, with two exceptions. If the member's rack has a free node, and this node already has the
-			// taint decant/avoid-…, the scheduler prefers the free node anyway. If the rack has no free node, and the
-			// member may leave its rack, the pod may need this node.
-			if rackHasFreeNode && !inventory.HasTaint(node, "decant/avoid-") || !rackHasFreeNode && !member.MayLeaveRack {
+			// A PreferNoSchedule taint is not enough, even if the member's rack has a free node: that node may have
+			// such a taint too, and the scheduler weighs it against its other preferences.
+			if rackHasFreeNode || !member.MayLeaveRack {
 				nodes.Insert(node.Name)
 			}
 		}
@@ -137,19 +136,41 @@ func NodesToAvoid(snapshot observed.Snapshot, separation model.Separation, clust
 // other racks that could take the pod, now or soon.
 func freeNodesByRack(snapshot observed.Snapshot, member model.Member) (rackHasFreeNode bool, inOtherRacks []*corev1.Node) {
 	next, hasNextPod := scheduling.ReplacementPod(snapshot.Objects, member)
-	peerNodes := NodesOfPeers(snapshot, member)
+	peerNodes, candidates := NodesOfPeers(snapshot, member), append(podsOfEarlierTemplates(snapshot.Objects, member), next.Pod)
 	for i := 0; hasNextPod && i < len(snapshot.Nodes); i++ {
 		switch node := &snapshot.Nodes[i]; {
 		case peerNodes[node.Name]:
 		case member.InRack(node):
 			untainted := inventory.WithoutTaints(node, "decant/apart-")
 			rackHasFreeNode = rackHasFreeNode || scheduling.WhyUnschedulable(snapshot.Objects, untainted, next, scheduling.Changes{}) == ""
-		case scheduling.WhyNotSelected(snapshot.Objects, node, next.Pod) == "" &&
-			scheduling.WhyNotAccepting(inventory.AsSchedulable(node), next.Pod) == "":
+		case slices.ContainsFunc(candidates, func(pod *corev1.Pod) bool {
+			return scheduling.WhyNotSelected(snapshot.Objects, node, pod) == "" && scheduling.WhyNotAccepting(inventory.AsSchedulable(node), pod) == ""
+		}):
 			inOtherRacks = append(inOtherRacks, node)
 		}
 	}
 	return rackHasFreeNode, inOtherRacks
+}
+
+// podsOfEarlierTemplates returns the member's current pod and one scheduled pod of the same workload, if they exist.
+// The present template alone does not show where the member may land. A Pending pod keeps the template that it was
+// created from, and a change of the template may be undone between two polls.
+func podsOfEarlierTemplates(objects inventory.Objects, member model.Member) (pods []*corev1.Pod) {
+	own := objects.PodOf(objects.WithCurrentPodName(member))
+	if own != nil {
+		pods = append(pods, own)
+	}
+	for pod := range objects.AllPods {
+		if pod.Namespace != member.Cluster.Namespace || pod == own || pod.Spec.NodeName == "" {
+			continue
+		}
+		if workload, other := objects.WorkloadOf(pod), (model.Member{Cluster: member.Cluster}); workload != nil {
+			if workload.FillInMember(&other, pod); other.Workload() == member.Workload() {
+				return append(pods, pod)
+			}
+		}
+	}
+	return pods
 }
 
 // NoNodeBlockers returns a blocker if the member's new pod is unschedulable, and would be unschedulable even without

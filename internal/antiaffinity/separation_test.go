@@ -154,3 +154,20 @@ func TestASeparationLastsUntilTheNewPodHasItsNode(t *testing.T) {
 	pod.Spec.NodeName = "old-0"
 	assert.True(t, antiaffinity.AllScheduled(w.Objects, separation))
 }
+
+func TestOtherRacksAreAvoidedWhileTheTemplateSelectsNoNode(t *testing.T) {
+	w := plantest.NewWorld("a", "b", "c")
+	w.AddNode("free-b", "b")
+	member := w.RecordFirstMember(t)
+	member.DiskAction = upgrade.FateMove
+	avoided := func() []string {
+		return antiaffinity.NodesToAvoid(w.Snapshot, model.Reservations([]model.Member{member}, nil)[0], w.Cluster)
+	}
+	nowhere := map[string]string{"disk-generation": "2"}
+	w.FirstStatefulSet().Spec.Template.Spec.NodeSelector = nowhere
+	assert.Contains(t, avoided(), "free-b", "the member's pod has the earlier template")
+	w.PodNamed("broker-0").Spec.NodeSelector = nowhere
+	assert.Contains(t, avoided(), "free-b", "the change may be undone, as the other pods show")
+	w.PodNamed("broker-1").Spec.NodeSelector, w.PodNamed("broker-2").Spec.NodeSelector = nowhere, nowhere
+	assert.Empty(t, avoided(), "no pod of the workload selects the node")
+}

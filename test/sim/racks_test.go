@@ -1,0 +1,30 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/upgrade"
+)
+
+// Each test in this file tempts a replacement broker with a free node in another rack.
+
+// The only free node of the broker's rack is plain-1, which has a PreferNoSchedule taint because it awaits its upgrade.
+func TestReplacementStaysInItsRackIfTheFreeNodeThereIsAvoidedToo(t *testing.T) {
+	scenario := basicScenario(brokers.Kafka)
+	scenario.Racks, scenario.SpareNodes, scenario.PlainNodes = 3, 3, 2
+	scenario.Request = upgrade.Request{Nodes: []string{"old-1", "plain-1"}, Provider: ProviderReboot, Canary: 1, EarlyCordon: upgrade.False}
+	assert.False(t, runToSuccess(t, scenario).BrokerChangedZone)
+}
+
+// The broker's pod is Pending until its machine has been replaced. The only free node, new-0, is in another rack.
+func TestReplacementStaysInItsRackWhileItsTemplateChanges(t *testing.T) {
+	scenario := basicScenario(brokers.Kafka)
+	scenario.Racks, scenario.PollInterval = 3, time.Second
+	scenario.Request.Nodes, scenario.Request.Disk, scenario.Request.Strategy = []string{"old-1"}, upgrade.DiskRebuild, upgrade.StrategyLazy
+	scenario.Incidents = []Incident{{Fault: FaultUnschedulableTemplate, During: "AwaitRemoval", Nth: 1, Duration: 15 * time.Second}}
+	assert.False(t, runToSuccess(t, scenario).BrokerChangedZone)
+}
