@@ -23,8 +23,11 @@ func (a *Activities) InspectChainEnd(ctx context.Context, call Call, cluster mod
 			return model.ChainEnd{}, err
 		}
 		readiness, err := s.Uncordon(ctx, s.lock)
-		if err := a.requireReady(s.ref, readiness, err); err != nil {
+		if err != nil {
 			return model.ChainEnd{}, err
+		}
+		if readiness.Pending != "" {
+			return model.ChainEnd{}, s.withUnscheduledMembers(ctx, a.expecting(s.ref.String(), "%s", readiness.Pending))
 		}
 		snapshot, discovered, err := s.observe(ctx, lists.Map(chain.Links, func(link model.Link) string { return link.Pod })...)
 		if err != nil {

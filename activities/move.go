@@ -147,8 +147,23 @@ func (a *Activities) RestorePlacement(ctx context.Context, call Call, in Placeme
 		if err != nil || status.Done {
 			return wording.Enumerate(status.Stranded), err
 		}
-		return "", a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", status)
+		return "", s.withUnscheduledMembers(ctx, a.awaitingMove(meter, in.Cluster.String(), "replicas and leaders to return", status))
 	})
+}
+
+// withUnscheduledMembers adds, to a wait that has blockers, a blocker for each member that has no node. It is for the
+// steps after a wave. They may need such a member to run, and nothing else would ask for its node, because an abort
+// can end a wave while a member is Pending.
+func (s session) withUnscheduledMembers(ctx context.Context, reason waitError) error {
+	if len(reason.blockers) == 0 {
+		return reason
+	}
+	snapshot, discovered, err := s.a.discover(ctx, s.ref)
+	if err != nil {
+		return err
+	}
+	reason.blockers = append(reason.blockers, health.UnschedulableMemberBlockers(snapshot, discovered)...)
+	return reason
 }
 
 // awaitingMove returns the wait for a move, with its progress. It adds a blocker if the move has made no progress for

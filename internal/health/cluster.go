@@ -27,7 +27,7 @@ func ClusterBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredClu
 			Fix:     "Get every broker and voter running, and let the replicas catch up." + restartAdvice(snapshot, cluster) + ghostAdvice(cluster.State),
 		})
 	}
-	blockers = slices.Concat(blockers, StrandedMemberBlockers(snapshot, cluster), unschedulableMemberBlockers(snapshot, cluster))
+	blockers = slices.Concat(blockers, StrandedMemberBlockers(snapshot, cluster), UnschedulableMemberBlockers(snapshot, cluster))
 	for _, broker := range cluster.State.Brokers {
 		if broker.InMaintenance && !cluster.ExpectsBrokerDown(broker.ID) {
 			blockers = append(blockers, maintenanceBlocker(cluster.Ref, broker))

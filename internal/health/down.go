@@ -86,8 +86,8 @@ func StrandedMemberBlockers(snapshot observed.Snapshot, cluster *observed.Discov
 	return blockers
 }
 
-// unschedulableMemberBlockers returns a blocker for each member that has no local disk yet, and fits on no node.
-func unschedulableMemberBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
+// UnschedulableMemberBlockers returns a blocker for each member that has no local disk yet, and fits on no node.
+func UnschedulableMemberBlockers(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, name := range cluster.Pods {
 		pod := snapshot.Pod(cluster.Ref.Namespace, name)

@@ -124,3 +124,29 @@ func TestASurgeBrokerThatGetsAReplicaAsItStopsIsBroughtBack(t *testing.T) {
 	}
 	require.Positive(t, broughtBack)
 }
+
+// The abort leaves old-0 cordoned, because the provider may have received the request to remove it. The replicas cannot
+// return until the broker runs, and from Kafka 4.3 on only that broker can lift its cordon.
+func TestAbortAsksForANodeForTheBrokerThatMustTakeItsReplicasBack(t *testing.T) {
+	for _, hasCordons := range []bool{false, true} {
+		scenario := basicScenario(brokers.Kafka)
+		scenario.NewKafka, scenario.Request.Strategy = hasCordons, upgrade.StrategyLazy
+		scenario.Incidents = []Incident{{Fault: FaultAbort, During: "GiveUpMachine", Nth: 1, Delay: 10 * time.Second}}
+		outcome := runWith(t, scenario, func(r *run) {
+			r.faultOverride = func(c *call) Fault {
+				if c.Verb+" "+c.Subject == "remove machine old-0" {
+					return faultWithheldWrite
+				}
+				return ""
+			}
+			r.timeline.Every(time.Second, func() { // the person acts only after a quiet minute, and so misses the earlier blockers
+				if r.activityCounts["HandBack"] == 0 {
+					r.person.lastEventAt = time.Now()
+				}
+			})
+		})
+		t.Log(strings.Join(outcome.Trace, "\n"))
+		require.Empty(t, outcome.Violations)
+		requireInOrder(t, outcome.Trace, "start    HandBack", "nowhere-to-schedule: streaming/broker-0", "adds a machine", "status   aborted")
+	}
+}
