@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/test/sim/brokers"
@@ -121,6 +122,58 @@ func TestReplacementWhoseRackIgnoresItsNodeGetsNoReplica(t *testing.T) {
 		return node.Name == podOf(outcome.Final, "broker-3").Node
 	})].Zone)
 	assert.Regexp(t, `own surge brokers.*broker-3 runs on a node with .*=rack-1, but reports the rack "rack-0"`, outcome.Status.Notes[0])
+}
+
+// abortWithFailingReturns aborts a chain after broker-0 has gone to rack-1. The broker's next pods, as many as
+// failures, land in rack-1 again, because somebody removes Decant's taints there and closes rack-0.
+func abortWithFailingReturns(t *testing.T, failures int, prepare func(*run)) Outcome {
+	scenario := threeZones(brokers.Kafka, 3)
+	scenario.SpareNodes, scenario.Incidents = 6, []Incident{{Fault: FaultAbort, During: "Decommission", Nth: 2}}
+	outcome := runWith(t, scenario, func(r *run) {
+		r.timeline.Every(time.Second, func() {
+			returns, pod := r.activityCounts["Seize"], r.kube.Pod(namespace, "broker-0")
+			isMisled := 0 < returns && returns <= failures && r.activityCounts["DeleteClaims"] > returns && (pod == nil || pod.Spec.NodeName == "")
+			for _, node := range slices.Clone(r.kube.Nodes()) {
+				zone := r.kube.Machine(node.Name).Zone
+				r.kube.Taint(node.Name, corev1.Taint{Key: "closed", Effect: corev1.TaintEffectNoSchedule}, isMisled && zone == "rack-0")
+				for _, taint := range node.Spec.Taints {
+					if isMisled && zone == "rack-1" && strings.HasPrefix(taint.Key, "decant/apart-") {
+						r.kube.Taint(node.Name, taint, false)
+					}
+				}
+			}
+		})
+		prepare(r)
+	})
+	t.Log(strings.Join(outcome.Trace, "\n"))
+	require.Empty(t, outcome.Violations)
+	require.Equal(t, upgrade.PhaseAborted, outcome.Status.Phase)
+	racks := lists.Map(outcome.Final.Members, func(member check.Member) string { return member.Rack })
+	assert.ElementsMatch(t, []string{"rack-0", "rack-1", "rack-2"}, racks)
+	return outcome
+}
+
+func disksDeletedOfBroker0(outcome Outcome) int {
+	return len(lists.Filter(outcome.Writes, func(write string) bool { return write == "delete claim streaming/datadir-broker-0" }))
+}
+
+func TestReturnThatMissesItsRackIsRepeated(t *testing.T) {
+	assert.Equal(t, 1+3, disksDeletedOfBroker0(abortWithFailingReturns(t, 2, func(*run) {})))
+}
+
+func TestThreeFailedReturnsEndTheUpgradeAndACleanupFinishes(t *testing.T) {
+	var failed Outcome
+	outcome := abortWithFailingReturns(t, 3, func(r *run) {
+		r.afterUpgrade = func() {
+			failed = r.outcome
+			r.person.planCleanup()
+		}
+	})
+	assert.Equal(t, upgrade.PhaseFailed, failed.Status.Phase)
+	assert.Regexp(t, "decant cleanup upgrade.*rack rack-0 is one broker short, and streaming/broker-0 did not start there in 3 tries", failed.Status.Message)
+	assert.Equal(t, 1+3, disksDeletedOfBroker0(failed))
+	assert.Equal(t, 1+4, disksDeletedOfBroker0(outcome))
+	assert.Equal(t, sortedLoads(outcome.Initial), sortedLoads(outcome.Final))
 }
 
 func TestChainGivesWayToAQuota(t *testing.T) {

@@ -12,13 +12,18 @@ func (p *person) terminate() (subject string) {
 	if p.terminated != nil || state.LockHolder != upgradeID {
 		return ""
 	}
+	p.planCleanup()
+	p.server.Terminate()
+	return "the upgrade"
+}
+
+// planCleanup makes the person clean up after the run that has the cluster's lock, once that run has ended.
+func (p *person) planCleanup() {
 	p.terminated = &upgrade.Run{Upgrade: upgradeID}
 	for _, lock := range p.kube.ConfigMaps() {
 		p.terminated.Run = lock.Annotations["decant/run"]
 	}
 	p.ending.Aborted, p.ending.CleanedUp = true, true
-	p.server.Terminate()
-	return "the upgrade"
 }
 
 // cleanUp runs the workflow CleanUp on a new Temporal server, which has no history of the terminated upgrade. It

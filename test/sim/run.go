@@ -79,6 +79,8 @@ type run struct {
 	// faultOverride, if set, chooses the fault that hits each of Decant's calls. If it returns "", the fault is drawn
 	// at random as usual.
 	faultOverride func(*call) Fault
+	// afterUpgrade, if set, is called when the upgrade has ended, and before any cleanup.
+	afterUpgrade func()
 
 	polls map[*temporal.Attempt]*poll
 	// currentEffect describes the write that is being applied.
@@ -135,6 +137,9 @@ func (r *run) execute() Outcome {
 	var status upgrade.Status
 	err := r.server.Execute(upgradeID, upgrade.WorkflowName, r.Request, &status)
 	r.outcome.Status, r.outcome.Duration, r.outcome.Histories = r.finalStatus(status, err), time.Since(r.startedAt), r.server.Histories()
+	if r.afterUpgrade != nil {
+		r.afterUpgrade()
+	}
 	if r.person.terminated != nil {
 		r.outcome.Status = r.cleanUp()
 	}
