@@ -8,6 +8,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -105,7 +106,7 @@ func (s session) rebalance(ctx context.Context, balancer system.Balancer, replac
 		return system.MoveStatus{Done: true}, nil
 	}
 	objects, err := s.a.objects(ctx, kube.Scope{Namespace: s.ref.Namespace})
-	if err != nil || s.a.findSurgeWorkload(objects, s.owner, s.ref) != nil {
+	if err != nil || !lists.All(s.surpluses(objects), workload.Surplus.IsScaledBack) {
 		return system.MoveStatus{Done: err == nil}, err
 	}
 	return balancer.Rebalance(ctx, ids)

@@ -89,7 +89,7 @@ type SurgeBrokers struct {
 }
 
 // FindSurgeBrokers returns the upgrade's surge brokers in a cluster, with their identities. It first lifts the Kafka
-// cordons that Decant has set in the cluster.
+// cordons that Decant has set in the cluster, and unregisters any broker whose removal lacks only that step.
 func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[SurgeBrokers], error) {
 	started := a.Clock.Now()
 	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (SurgeBrokers, error) {
@@ -102,21 +102,21 @@ func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster mo
 		if err != nil {
 			return SurgeBrokers{}, err
 		}
-		if surplus := a.findSurgeWorkload(objects, call.Owner, cluster); surplus != nil {
-			return s.surgeBrokersToRemove(ctx, *surplus, mayWait)
+		for _, surplus := range s.surpluses(objects) {
+			if surge, err := s.surgeBrokersToRemove(ctx, surplus, mayWait); err != nil || len(surge.Members) > 0 || !surplus.IsScaledBack() {
+				return surge, err
+			}
 		}
 		return SurgeBrokers{}, nil
 	})
 }
 
-// findSurgeWorkload finds a workload of the cluster to which the owner has added brokers, or returns nil.
-func (a *Activities) findSurgeWorkload(objects inventory.Objects, owner Owner, cluster model.ClusterRef) *workload.Surplus {
-	for _, kind := range inventory.OfType[workload.Scaler](a.Kube.Kinds()) {
-		if surplus := kind.FindSurplus(objects, a.workloadAccess(owner), cluster); surplus != nil {
-			return surplus
-		}
+// surpluses returns a Surplus for each of the cluster's workloads to which the upgrade has added brokers.
+func (s session) surpluses(objects inventory.Objects) (all []workload.Surplus) {
+	for _, kind := range inventory.OfType[workload.Scaler](s.a.Kube.Kinds()) {
+		all = append(all, kind.FindSurplus(objects, s.a.workloadAccess(s.owner), s.ref)...)
 	}
-	return nil
+	return all
 }
 
 func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surplus, mayWait bool) (SurgeBrokers, error) {
@@ -127,6 +127,11 @@ func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surp
 	snapshot, discovered, err := s.observe(ctx, surplus.Pods...)
 	if err != nil {
 		return SurgeBrokers{}, err
+	}
+	for _, id := range plan.RemovedButRegistered(snapshot, discovered, surplus) {
+		if err := s.Unregister(ctx, id); err != nil {
+			return SurgeBrokers{}, err
+		}
 	}
 	removal := plan.DecideSurgeRemoval(snapshot, discovered, surplus, mayWait)
 	switch {

@@ -17,6 +17,8 @@ import (
 type SurgeRecord struct {
 	Before  int32 `json:"before"`
 	Current int32 `json:"set"`
+	// Highest is the highest count that the upgrade has scaled up to. Format 1 did not record it.
+	Highest int32 `json:"highest,omitempty"`
 }
 
 // SurgeRecordOf reads a StatefulSet's SurgeRecord, and reports whether the given upgrade, owner, has written one.
@@ -44,6 +46,9 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 			record.Before = from
 		}
 		record.Current = to
+		if highest := max(from, to); highest > record.Before {
+			record.Highest = max(record.Highest, highest)
+		}
 		encoded, err := json.Marshal(record)
 		owner.Annotate(&set.ObjectMeta)
 		set.Annotations[surgeAnnotation], set.Spec.Replicas = string(encoded), &to

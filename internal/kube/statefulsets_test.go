@@ -29,7 +29,7 @@ func TestScaleIsSafeToRepeatAndRemembersTheFirstCount(t *testing.T) {
 		require.NoError(t, client.RemoveSurgeRecords(t.Context(), them, namespace))
 		set := readSet(t, client)
 		record, _ := kube.SurgeRecordOf(us, set)
-		assert.Equal(t, kube.SurgeRecord{Before: 3, Current: step[1]}, record)
+		assert.Equal(t, kube.SurgeRecord{Before: 3, Current: step[1], Highest: 5}, record)
 		assert.Equal(t, step[1], *set.Spec.Replicas)
 	}
 	require.NoError(t, client.RemoveSurgeRecords(t.Context(), us, namespace))

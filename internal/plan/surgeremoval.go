@@ -11,6 +11,7 @@ import (
 
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
@@ -33,10 +34,16 @@ type SurgeRemoval struct {
 // and left a broker's PVCs behind, only that broker is considered. With waitForJoin, a broker that is still starting is
 // given time to join the cluster, so that it can be decommissioned properly.
 func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, surplus workload.Surplus, waitForJoin bool) SurgeRemoval {
-	for _, pod := range surplus.Removed {
-		if len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) > 0 {
+	if pod, found := RemovedWithPVCs(snapshot, surplus); found {
+		switch {
+		case cluster.State.AllBrokersAliveInOtherPods(pod):
 			return decideRemovalOfPods(snapshot, cluster, surplus.Workload, []string{pod}, false)
+		case waitForJoin:
+			return SurgeRemoval{WaitingFor: "every broker to run, which shows that the disk of " + pod + " is not needed"}
 		}
+		// The broker that is down may be this one, with a replica that it got as it stopped. The proof for its disk
+		// then fails, and the workflow brings the broker back.
+		return SurgeRemoval{Members: []model.Member{surgeMember(snapshot, cluster, surplus.Workload, pod)}}
 	}
 	removal := decideRemovalOfPods(snapshot, cluster, surplus.Workload, surplus.Pods, waitForJoin)
 	if surplus.OneAtATime && len(removal.Members) > 0 {
@@ -47,6 +54,30 @@ func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.Discovered
 	return removal
 }
 
+// RemovedWithPVCs finds a pod that the upgrade has removed from its workload, and that still has a PVC.
+func RemovedWithPVCs(snapshot observed.Snapshot, surplus workload.Surplus) (pod string, found bool) {
+	return lists.Find(surplus.Removed, func(pod string) bool { return len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) > 0 })
+}
+
+// RemovedButRegistered returns the ids of the empty, fenced brokers whose pods and PVCs the upgrade has removed.
+func RemovedButRegistered(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, surplus workload.Surplus) (ids []int32) {
+	for _, pod := range surplus.Removed {
+		if len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) == 0 {
+			ids = append(ids, cluster.State.EmptyFencedBrokersAt(model.Member{Cluster: cluster.Ref, Pod: pod})...)
+		}
+	}
+	return ids
+}
+
+// surgeMember records the surge broker in a pod that may be missing. A quota, or an earlier pod that is not Ready, may
+// keep the pod from ever being created.
+func surgeMember(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, owner inventory.Workload, name string) model.Member {
+	pod := cmp.Or(snapshot.Pod(owner.Namespace(), name), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace(), Name: name}})
+	member := membership.RecordUnplanned(snapshot, cluster, owner, pod)
+	member.DiskAction = upgrade.FateRetire
+	return member
+}
+
 // decideRemovalOfPods checks the brokers in the named pods, in order. The brokers before the first one that must stay
 // can be removed.
 func decideRemovalOfPods(
@@ -54,16 +85,11 @@ func decideRemovalOfPods(
 ) SurgeRemoval {
 	var members []model.Member
 	for _, name := range pods {
-		pod := snapshot.Pod(owner.Namespace(), name)
-		if pod == nil && waitForJoin {
+		if snapshot.Pod(owner.Namespace(), name) == nil && waitForJoin {
 			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to be created", name)}
 		}
-		// Use a placeholder for a missing pod. A quota, or an earlier pod that is not Ready, may keep the pod from ever
-		// being created.
-		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace(), Name: name}})
-		member := membership.RecordUnplanned(snapshot, cluster, owner, pod)
-		member.DiskAction = upgrade.FateRetire
-		isStarting := waitForJoin && pod.Spec.NodeName != ""
+		member := surgeMember(snapshot, cluster, owner, name)
+		isStarting := waitForJoin && member.Node != ""
 		if member.IDUnknown && (isStarting || !cluster.State.AllBrokersAliveInOtherPods(name)) {
 			return SurgeRemoval{WaitingFor: fmt.Sprintf("pod %s to join the cluster", name)}
 		}

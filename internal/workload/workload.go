@@ -59,8 +59,8 @@ type Scaler interface {
 	FenceAddSurgeBrokers(ctx context.Context, a Access, surge model.Surge) error
 	// AddedPods names a surge's pods. It is pending until the workload has agreed to create them.
 	AddedPods(ctx context.Context, a Access, surge model.Surge) ([]string, Wait, error)
-	// FindSurplus returns the brokers that this upgrade has added to one of the cluster's workloads, or nil.
-	FindSurplus(o inventory.Objects, a Access, cluster model.ClusterRef) *Surplus
+	// FindSurplus returns a Surplus for each of the cluster's workloads to which this upgrade has added brokers.
+	FindSurplus(o inventory.Objects, a Access, cluster model.ClusterRef) []Surplus
 	// Release removes this upgrade's annotations from the workload that FindSurplus found. pool is Surplus.Pool. Any
 	// added broker that remains then counts as an ordinary broker.
 	Release(ctx context.Context, a Access, cluster model.ClusterRef, pool string) (Wait, error)
@@ -139,11 +139,15 @@ type Surplus struct {
 	// Pods are in the order in which they can be removed. OneAtATime is true if they cannot be removed together.
 	Pods       []string
 	OneAtATime bool
-	// Removed are the pods that the upgrade has removed already. Their PVCs may remain after an interruption.
+	// Removed are the pods that the upgrade has removed already. Their PVCs and their brokers' registrations may
+	// remain after an interruption.
 	Removed []string
 	// KeepReason, if set, says why none of the pods may be removed.
 	KeepReason string
 }
+
+// IsScaledBack reports whether the workload is a StatefulSet that has none of its surge brokers' pods left.
+func (s Surplus) IsScaledBack() bool { return s.Pool == "" && len(s.Pods) == 0 }
 
 // Access is what a kind needs in order to make requests during one attempt of an activity. Owner is the upgrade on
 // whose behalf the requests are made.

@@ -133,16 +133,21 @@ func drawChain(rng timeline.Stream, s *Scenario) {
 	}
 }
 
-// drawChainEnding ends half of the chains early, by an abort or by a termination, at a random moment of a random link.
+// drawChainEnding ends half of the chains early, by an abort or by a termination, at a random moment of a random link
+// or of the surge broker's removal.
 func drawChainEnding(rng timeline.Stream, s Scenario) []Incident {
 	if rng.Chance(0.5) {
 		return nil
 	}
-	return []Incident{{
+	ending := Incident{
 		Fault: timeline.Pick(rng, FaultAbort, FaultTerminate), Nth: 1 + rng.IntN(cmp.Or(len(s.Request.Nodes), s.Brokers)),
 		During: timeline.Pick(rng, "InspectWave", "RecordChain", "AwaitEmpty", "AwaitEmpty", "StopMembers", "DeleteClaims", "Drain", "AwaitReturn"),
 		Delay:  rng.Between(0, timeline.Pick(rng, 150*time.Millisecond, 30*time.Second)),
-	}}
+	}
+	if rng.Chance(0.15) { // this happens once, after the last link
+		ending.During, ending.Nth, ending.Delay = "ScaleAway", 1, rng.Between(0, 8*time.Second)
+	}
+	return []Incident{ending}
 }
 
 // drawFaultRates draws the probability of each fault that hits a single request. It leaves each fault out of half of

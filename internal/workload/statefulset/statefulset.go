@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -110,40 +111,52 @@ func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge)
 }
 
 // FindSurplus lists the surge brokers from the highest ordinal to the lowest, the order in which they can be removed.
-func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
-	set, record := findScaledUp(o, a, cluster)
-	if set == nil {
-		return nil
-	}
-	surplus := &workload.Surplus{Workload: setWorkload{set}, Subject: inventory.NameOf(set)}
-	if *set.Spec.Replicas != record.Current {
-		surplus.KeepReason = fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)
-	}
-	surplus.Pods = podNames(set, record.Before, record.Current-record.Before)
-	slices.Reverse(surplus.Pods)
-	return surplus
-}
-
-// findScaledUp finds one of the cluster's StatefulSets that this upgrade has scaled up, or returns nil.
-func findScaledUp(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeRecord) {
-	for i := range objects.StatefulSets {
-		set := &objects.StatefulSets[i]
-		firstPod := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
-		if record, ours := kube.SurgeRecordOf(a.Owner, set); ours && record.Current > record.Before && a.IsBroker(cluster, firstPod) {
-			return set, record
+func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) (all []workload.Surplus) {
+	for set, record := range scaledSets(o, a, cluster) {
+		firstRemoved := max(record.Before, record.Current)
+		surplus := workload.Surplus{
+			Workload: setWorkload{set}, Subject: inventory.NameOf(set),
+			Pods: podNames(set, record.Before, record.Current-record.Before), Removed: podNames(set, firstRemoved, record.Highest-firstRemoved),
+		}
+		if *set.Spec.Replicas != record.Current {
+			surplus.Removed = nil // those pods and their PVCs may be somebody else's now
+			surplus.KeepReason = fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)
+		}
+		slices.Reverse(surplus.Pods)
+		slices.Reverse(surplus.Removed)
+		if len(surplus.Pods)+len(surplus.Removed) > 0 {
+			all = append(all, surplus)
 		}
 	}
-	return nil, kube.SurgeRecord{}
+	return all
+}
+
+// scaledSets yields the cluster's StatefulSets that this upgrade has scaled up or down.
+func scaledSets(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) iter.Seq2[*appsv1.StatefulSet, kube.SurgeRecord] {
+	return func(yield func(*appsv1.StatefulSet, kube.SurgeRecord) bool) {
+		for i := range objects.StatefulSets {
+			set := &objects.StatefulSets[i]
+			firstPod := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
+			if record, ours := kube.SurgeRecordOf(a.Owner, set); ours && a.IsBroker(cluster, firstPod) && !yield(set, record) {
+				return
+			}
+		}
+	}
 }
 
 // Release removes this upgrade's annotations from the StatefulSet that it has scaled up. The last argument names an
 // operator's pool, and does not apply to a StatefulSet.
 func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, _ string) (workload.Wait, error) {
 	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: cluster.Namespace})
-	if set, _ := findScaledUp(objects, a, cluster); err == nil && set != nil {
-		err = a.Kube.RemoveSurgeRecords(ctx, a.Owner, cluster.Namespace, set.Name)
+	if err != nil {
+		return workload.Wait{}, err
 	}
-	return workload.Wait{}, err
+	for set, record := range scaledSets(objects, a, cluster) {
+		if record.Current > record.Before {
+			return workload.Wait{}, a.Kube.RemoveSurgeRecords(ctx, a.Owner, cluster.Namespace, set.Name)
+		}
+	}
+	return workload.Wait{}, nil
 }
 
 func (Kind) CheckBeforeRemoval(ctx context.Context, a workload.Access, member model.Member) (bool, workload.Wait, error) {

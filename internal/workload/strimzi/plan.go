@@ -75,20 +75,20 @@ func (Kind) SurgePods(owner kube.Owner, object metav1.Object) []string {
 	return pool.podNames(change.surplusIDs())
 }
 
-// FindSurplus returns the brokers that this upgrade has added to one KafkaNodePool and would have to remove again: the
+// FindSurplus returns the brokers that this upgrade has added to each KafkaNodePool and would have to remove again: the
 // surge brokers, and the successors whose old brokers are still in the pool.
-func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
+func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) (all []workload.Surplus) {
 	for pool, change := range changedPools(o, a.Owner, cluster) {
-		surplus := &workload.Surplus{
+		surplus := workload.Surplus{
 			Workload: podSetOf(o, pool), Subject: inventory.NameOf(pool), Pool: pool.Name,
 			Pods: pool.podNames(change.surplusIDs()), OneAtATime: true, Removed: pool.podNames(change.removedIDs()),
 		}
 		if mismatch := pool.compareWith(change).Mismatch; mismatch != "" {
 			surplus.KeepReason = fmt.Sprintf("%s is not as Decant left it: %s", pool, mismatch)
 		}
-		return surplus
+		all = append(all, surplus)
 	}
-	return nil
+	return all
 }
 
 func (Kind) PlanSuccessor(s observed.Snapshot, cluster observed.Cluster, member model.Member) (int32, string) {

@@ -237,7 +237,7 @@ func TestWhatAnInterruptedReplacementLeavesToRemove(t *testing.T) {
 	addSuccessor(w)
 	decide := func() plan.SurgeRemoval {
 		surplus := strimzi.Kind{}.FindSurplus(w.Objects, workload.Access{Owner: kube.Owner(w.Run)}, w.Cluster.Ref)
-		return plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, *surplus, true)
+		return plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, surplus[0], true)
 	}
 	toRemove := decide().Members
 	require.Len(t, toRemove, 1)
