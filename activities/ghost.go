@@ -68,7 +68,9 @@ type GhostTarget struct {
 }
 
 func (in GhostTarget) moveOptions(s session) system.MoveOptions {
-	return BrokerMove{Evacuation: ghostbroker.Evacuation(in.Ghost), Permanent: true}.moveOptions(s)
+	options := BrokerMove{Evacuation: ghostbroker.Evacuation(in.Ghost), Permanent: true}.moveOptions(s)
+	options.DiskIsGone = true
+	return options
 }
 
 // GhostVerdict is the result of a step in a ghost's removal.

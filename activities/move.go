@@ -31,7 +31,7 @@ type BrokerMove struct {
 func (in BrokerMove) moveOptions(s session) system.MoveOptions {
 	return system.MoveOptions{
 		Evacuation: in.Evacuation, Final: in.Permanent, Throttle: max(0, in.Throttle), MinFreePercent: s.a.MinFreePercent, UndoLog: s.lock,
-		PollInterval: s.a.PollInterval,
+		PollInterval: s.a.PollInterval, DiskIsGone: in.Member.RebuildsBroker(),
 	}
 }
 

@@ -178,6 +178,9 @@ type MoveOptions struct {
 	// Final is true if the replicas will not be moved back later. ContinueDecommission then does not record their original brokers,
 	// and RestorePlacement finishes even if some topics are in MoveStatus.Stranded.
 	Final bool
+	// DiskIsGone is true if the broker that is being emptied has lost its disk. That broker stays down, and its replicas
+	// are copied from other brokers.
+	DiskIsGone bool
 	// Evacuation names the brokers that are being emptied, and their target brokers. It is for a system such as Kafka,
 	// in which Decant chooses where the replicas go.
 	Evacuation model.Evacuation

@@ -190,3 +190,10 @@ func TestOneSurgeBrokerIsEnoughForARedpandaPoolWithoutSettleTime(t *testing.T) {
 	scenario.Request = upgrade.Request{Selector: "pool=old", Provider: ProviderReplace, Settle: new(upgrade.Duration(0))}
 	assert.Equal(t, 1, strings.Count(strings.Join(runToSuccess(t, scenario).Trace, "\n"), "start    ScaleUp"))
 }
+
+// Each replica takes a minute to copy, and the old broker id is down throughout.
+func TestSlowRebuildIsNotReportedAsStalled(t *testing.T) {
+	scenario := basicScenario(brokers.Redpanda)
+	scenario.Request.Disk, scenario.CopyRate = upgrade.DiskRebuild, 8<<20
+	assert.Empty(t, runToSuccess(t, scenario).BlockerReasons)
+}

@@ -51,7 +51,7 @@ func isRemoved(view brokerView, id int32, status decommissionStatus) bool {
 }
 
 // ContinueDecommission returns the progress of a decommission. It changes nothing, because Redpanda moves the replicas itself.
-func (c *cluster) ContinueDecommission(ctx context.Context, id int32, _ system.MoveOptions) (system.MoveStatus, error) {
+func (c *cluster) ContinueDecommission(ctx context.Context, id int32, options system.MoveOptions) (system.MoveStatus, error) {
 	view, err := c.readViewExcluding(ctx, id)
 	if err != nil {
 		return system.MoveStatus{}, err
@@ -77,7 +77,7 @@ func (c *cluster) ContinueDecommission(ctx context.Context, id int32, _ system.M
 		if isStuck && !m.isActive() && *m.ID != id {
 			progress.Obstacles = append(progress.Obstacles, fmt.Sprintf("broker %d is being decommissioned too", *m.ID))
 		}
-		if !m.isAlive() {
+		if isExpectedDown := options.DiskIsGone && *m.ID == id; !m.isAlive() && !isExpectedDown {
 			progress.Obstacles = append(progress.Obstacles, fmt.Sprintf("broker %d is down", *m.ID))
 		}
 	}
