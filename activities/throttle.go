@@ -24,9 +24,12 @@ const (
 	// signalTimeout is how long a signal may take before it counts as not answering.
 	signalTimeout = 3 * time.Second
 	// slowSignalInterval is the time between two readings of the gates and of the consumer groups. Both change slowly, and
-	// cost more to read than the other signals.
+	// cost more to read than the other signals. Each may take this long to answer.
 	slowSignalInterval = 10 * time.Second
 )
+
+// errNotMoving keeps a Pacer from setting a limit.
+var errNotMoving = errors.New("the step's move has not begun")
 
 // AutoThrottle is what `throttle: auto` needs to know about the upgrade.
 type AutoThrottle struct {
@@ -43,6 +46,9 @@ type throttler struct {
 	throttle upgrade.Rate
 	auto     AutoThrottle
 	wave     []model.WaveMember
+	// isMoving is true once the step has waited for a move. Until then it may be paused or blocked, and any move is
+	// somebody else's, so the step must set no limit, and must not change even the lock.
+	isMoving bool
 
 	monitor   pacing.Monitor
 	consumers pacing.Consumers
@@ -82,6 +88,7 @@ func pollMove[T any](
 		if !isWait || wait.progress == nil {
 			return value, err
 		}
+		t.isMoving = true
 		t.show(wait.progress)
 		if isPaced {
 			wait.duringPause = func(ctx context.Context, until time.Time) { t.probe(ctx, pacer, until) }
@@ -120,8 +127,7 @@ func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) err
 	decide := func(signals pacing.Signals) {
 		signals.UnderDeadline, signals.Symptom = t.auto.UnderDeadline || t.waveHasDeadline, cmp.Or(signals.Symptom, t.slowSymptom)
 		t.latency, isDecided = cmp.Or(signals.Latency.Total(), t.latency), true
-		// Until something is being copied, the step may be paused or blocked, and must not change even the lock.
-		if t.state = pacing.Next(t.state, signals); t.state != stored && len(t.load.Probes) > 0 {
+		if t.state = pacing.Next(t.state, signals); t.state != stored && t.isMoving && len(t.load.Probes) > 0 {
 			recordErr = s.lock.Record(ctx, kube.ThrottleAnnotation, t.state)
 		}
 	}
@@ -129,8 +135,14 @@ func (t *throttler) pace(ctx context.Context, s session, pacer system.Pacer) err
 		t.load = load
 		t.monitor.AddLoad(t.a.Clock.Now(), load)
 		decide(t.monitor.TakeSignals(t.a.Clock.Now()))
+		if !t.isMoving && t.state.Limit() > 0 {
+			return 0, errNotMoving
+		}
 		return t.state.Limit(), recordErr
 	})
+	if errors.Is(t.paceErr, errNotMoving) {
+		t.paceErr = nil
+	}
 	if !isDecided {
 		signals := t.monitor.TakeSignals(t.a.Clock.Now())
 		signals.Symptom = "the cluster does not report its load"
@@ -144,28 +156,43 @@ func (t *throttler) readSlowSignals(ctx context.Context, s session) {
 	if t.a.Clock.Since(t.slowReadAt) < slowSignalInterval || len(t.load.Probes) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, signalTimeout)
-	defer cancel()
-	t.slowReadAt, t.slowSymptom = t.a.Clock.Now(), ""
 	t.waveHasDeadline = slices.ContainsFunc(t.wave, func(member model.WaveMember) bool { return t.a.hasDeadline(ctx, member.Node) })
+	if t.slowSymptom = t.gateSymptom(ctx); t.slowSymptom == "" {
+		t.slowSymptom = t.consumerSymptom(ctx, s)
+	}
+	t.slowReadAt = t.a.Clock.Now()
+}
+
+func (t *throttler) gateSymptom(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, slowSignalInterval)
+	defer cancel()
 	for _, name := range t.auto.Gates {
 		if blocker, isClosed := t.a.blockerFromAlerts(ctx, name); isClosed {
-			t.slowSymptom = fmt.Sprintf("%s is closed: %.200s", blocker.Subject, blocker.Message)
-			return
+			return fmt.Sprintf("%s is closed: %.200s", blocker.Subject, blocker.Message)
 		}
 	}
-	if reader, hasGroups := s.Cluster.(system.ConsumerGroupReader); hasGroups {
-		if groups, _, err := reader.ConsumerGroups(ctx); err != nil {
-			t.slowSymptom = "the cluster does not report its consumer groups"
-		} else {
-			t.slowSymptom = t.consumers.Symptom(t.a.Clock.Now(), groups)
-		}
+	return ""
+}
+
+func (t *throttler) consumerSymptom(ctx context.Context, s session) string {
+	reader, hasGroups := s.Cluster.(system.ConsumerGroupReader)
+	if !hasGroups {
+		return ""
 	}
+	ctx, cancel := context.WithTimeout(ctx, slowSignalInterval)
+	defer cancel()
+	groups, _, err := reader.ConsumerGroups(ctx)
+	if err != nil {
+		return "the cluster does not report its consumer groups"
+	}
+	return t.consumers.Symptom(t.a.Clock.Now(), groups)
 }
 
 // hasDeadline reports whether a lifecycle hook, or a drain with a time limit, has triggered an upgrade of a node. Such
 // an upgrade may be waiting for this upgrade's lock. If that cannot be read, the clients come first.
 func (a *Activities) hasDeadline(ctx context.Context, nodeName string) bool {
+	ctx, cancel := context.WithTimeout(ctx, signalTimeout)
+	defer cancel()
 	isTriggeredBy := func(trigger upgrade.Trigger) bool {
 		described, _ := describeWorkflow(ctx, upgrade.TriggeredID(trigger, nodeName), "")
 		return isRunning(described)

@@ -32,7 +32,9 @@ func describePacing(ctx context.Context, ref model.ClusterRef, pacer system.Pace
 	if !hasGroups {
 		return append(notes, fmt.Sprintf("Decant cannot read the consumer lag in %s, and paces the copying without it.", ref))
 	}
-	if _, denied, _ := reader.ConsumerGroups(ctx); len(denied) > 0 {
+	if _, denied, err := reader.ConsumerGroups(ctx); err != nil {
+		notes = append(notes, fmt.Sprintf("Decant could not read the consumer lag in %s. It copies slowly for as long as that lasts.", ref))
+	} else if len(denied) > 0 {
 		const noRight = "Decant paces the copying in %s without the consumer lag of %s, because its user lacks the right Describe on those groups."
 		notes = append(notes, fmt.Sprintf(noRight, ref, wording.Enumerate(denied)))
 	}

@@ -12,6 +12,8 @@ import (
 type Load struct {
 	// Throttled are the replicas whose bytes count against a broker's limit.
 	Throttled []ThrottledReplica
+	// SizesCachedFor is for how long the cluster may keep reporting the same sizes in Throttled.
+	SizesCachedFor time.Duration
 	// Probes has an entry for each live broker that sends or receives a copy.
 	Probes []Probe
 	// DownBrokers are the brokers that have replicas and are not running.

@@ -21,11 +21,14 @@ type consumerGroup struct {
 	readAt time.Time
 	// keptUpAt is when the group was last seen keeping up, or zero if it never was.
 	keptUpAt time.Time
+	// isFalling is true if the group was falling further behind at this reading.
+	isFalling bool
 }
 
 // Symptom records a reading, and describes a group that the copying may be holding back, or returns "". Such a group
-// kept up a short time ago, is still reading, and is falling further behind. A group that has stopped, that was always
-// behind, or that does not recover although the copying has slowed, has a problem of its own.
+// kept up a short time ago, is still reading, and has fallen further behind at two readings in a row. One reading may only
+// show that the group commits rarely. A group that has stopped, that was always behind, or that does not recover although
+// the copying has slowed, has a problem of its own.
 func (c *Consumers) Symptom(at time.Time, groups []observed.ConsumerGroup) (symptom string) {
 	earlier := c.groups
 	c.groups = map[string]consumerGroup{}
@@ -39,7 +42,9 @@ func (c *Consumers) Symptom(at time.Time, groups []observed.ConsumerGroup) (symp
 			case secondsBehind <= maxConsumerLag.Seconds():
 				current.keptUpAt = at
 			case lag > lagBefore && group.Committed > was.Committed && at.Sub(was.keptUpAt) < 2*unrelatedAfter:
-				symptom = fmt.Sprintf("consumer group %.100q has fallen %.0f s behind", group.Name, secondsBehind)
+				if current.isFalling = true; was.isFalling {
+					symptom = fmt.Sprintf("consumer group %.100q has fallen %.0f s behind", group.Name, secondsBehind)
+				}
 			}
 		}
 		c.groups[group.Name] = current

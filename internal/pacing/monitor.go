@@ -48,7 +48,7 @@ func (m *Monitor) AddLoad(at time.Time, load observed.Load) {
 	if !m.loadedAt.IsZero() {
 		m.shrunk = m.shrunk || load.UnderReplicated > m.load.UnderReplicated
 		m.growths = append(m.growths, growthBetween(m.load, load, m.loadedAt, at))
-		for len(m.growths) > 1 && at.Sub(m.growths[0].from) > growthWindow {
+		for len(m.growths) > 1 && at.Sub(m.growths[0].from) > windowFor(load) {
 			m.growths = m.growths[1:]
 		}
 	}
@@ -59,6 +59,9 @@ func (m *Monitor) AddLoad(at time.Time, load observed.Load) {
 	}
 	m.load, m.loadedAt = load, at
 }
+
+// windowFor returns the time over which rates are averaged. Cached sizes grow in steps, so it must cover several of those.
+func windowFor(load observed.Load) time.Duration { return max(growthWindow, 4*load.SizesCachedFor) }
 
 func growthBetween(before, after observed.Load, from, to time.Time) growth {
 	type key struct {
@@ -128,14 +131,17 @@ func (m *Monitor) TakeSignals(at time.Time) Signals {
 		signals.Symptom = "replicas have fallen out of sync"
 	}
 	copied := func(g growth) map[int32]int64 { return g.copied }
-	signals.CopyRate, signals.LatestCopyRate = m.highestRate(growthWindow, copied), m.highestRate(Interval*3/4, copied)
-	signals.WriteRate = m.highestRate(growthWindow, func(g growth) map[int32]int64 { return g.written })
+	written := func(g growth) map[int32]int64 { return g.written }
+	// One step of cached sizes may be the growth of all of SizesCachedFor, however recently the readings began.
+	window, leastSpan := windowFor(m.load), m.load.SizesCachedFor
+	signals.CopyRate, signals.WriteRate = m.highestRate(window, leastSpan, copied), m.highestRate(window, leastSpan, written)
+	signals.LatestCopyRate = m.highestRate(Interval*3/4, 0, copied)
 	m.latencies, m.shrunk = nil, false
 	return signals
 }
 
 // highestRate returns the highest of the brokers' rates over about the given time.
-func (m *Monitor) highestRate(window time.Duration, bytesOf func(growth) map[int32]int64) upgrade.Rate {
+func (m *Monitor) highestRate(window, leastSpan time.Duration, bytesOf func(growth) map[int32]int64) upgrade.Rate {
 	var span time.Duration
 	var highest int64
 	totals := map[int32]int64{}
@@ -148,5 +154,5 @@ func (m *Monitor) highestRate(window time.Duration, bytesOf func(growth) map[int
 			break
 		}
 	}
-	return upgrade.Rate(float64(highest) / max(span, time.Millisecond).Seconds())
+	return upgrade.Rate(float64(highest) / max(span, leastSpan, time.Millisecond).Seconds())
 }

@@ -60,6 +60,24 @@ func TestAShrinkingISRFirstMeansSlowerAndLiftsTheLimitOnlyIfThatDoesNotHelp(t *t
 	assert.True(t, read(short).LimitDelaysRecovery)
 }
 
+func TestSizesThatAreCachedStillGiveTheRateOfWrites(t *testing.T) {
+	const bytesPerSecond, refreshEvery = 1000, 12
+	var m Monitor
+	start := time.Now()
+	for second := 10; second < 200; second += 2 {
+		at, size := start.Add(time.Duration(second)*time.Second), int64(second/refreshEvery*refreshEvery*bytesPerSecond)
+		m.AddLoad(at, observed.Load{SizesCachedFor: 10 * time.Second, Throttled: []observed.ThrottledReplica{{LeaderBytes: size}}})
+		rate := float64(m.TakeSignals(at).WriteRate)
+		assert.Less(t, rate, 1.8*bytesPerSecond, second)
+		if second > 50 {
+			assert.Greater(t, rate*catchUpFactor, float64(bytesPerSecond), second)
+		}
+		for range minProbes {
+			m.AddProbe(at, 0, observed.Latency{Response: time.Millisecond}, nil)
+		}
+	}
+}
+
 func TestMovesThatBeginOrEndBetweenTwoReadingsCountAsCopied(t *testing.T) {
 	moving := func(index int32, copied int64) observed.Load {
 		return observed.Load{Throttled: []observed.ThrottledReplica{{PartitionID: observed.PartitionID{Index: index}, LimitedBy: 3, LeaderBytes: 100, Bytes: copied}}}

@@ -4,18 +4,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/decant/decant/internal/observed"
 )
 
-// maxGroupsPerBroker limits how many groups are read from each group coordinator, because each takes a request.
+// maxGroupsPerBroker limits how many groups are read from each group coordinator, to keep its answer small.
 const maxGroupsPerBroker = 20
 
 // ConsumerGroups reads the positions of a sample of the groups that have members.
@@ -28,22 +28,19 @@ func (c *cluster) ConsumerGroups(ctx context.Context) (groups []observed.Consume
 	for _, p := range v.partitions {
 		topicNames[p.topicID] = p.Topic
 	}
+	answers, err := askEach(ctx, v.liveIDs(), func(ctx context.Context, id int32) ([]kmsg.OffsetFetchResponseGroup, error) {
+		return fetchCommittedOffsets(ctx, c.client.Broker(id))
+	})
+	if err != nil {
+		return nil, nil, err
+	}
 	committed := map[string]map[observed.PartitionID]int64{}
-	for _, id := range v.liveIDs() {
-		names, err := listStableGroups(ctx, c.client.Broker(id))
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, name := range evenSample(names, maxGroupsPerBroker) {
-			offsets, err := fetchCommittedOffsets(ctx, c.client.Broker(id), name, topicNames)
-			switch {
-			case errors.Is(err, kerr.GroupAuthorizationFailed):
-				denied = append(denied, name)
-			case err == nil:
-				committed[name] = offsets
-			case !errors.As(err, new(*kerr.Error)): // an error code means only that this group has just moved or gone
-				return nil, nil, err
-			}
+	for _, group := range slices.Concat(answers...) {
+		switch group.ErrorCode { // any other error means only that the group has just moved or gone
+		case kerr.GroupAuthorizationFailed.Code:
+			denied = append(denied, group.Group)
+		case 0:
+			committed[group.Group] = offsetsOf(group, topicNames)
 		}
 	}
 	ends, err := c.readHighWatermarks(ctx, v, committed)
@@ -75,31 +72,37 @@ func listStableGroups(ctx context.Context, broker kmsg.Requestor) (names []strin
 	return names, nil
 }
 
-// fetchCommittedOffsets needs the topics' names by their ids, because newer brokers answer with ids.
-func fetchCommittedOffsets(ctx context.Context, coordinator kmsg.Requestor, name string, topicNames map[string]string) (map[observed.PartitionID]int64, error) {
-	group := kmsg.NewOffsetFetchRequestGroup()
-	group.Group = name
+// fetchCommittedOffsets reads a sample of the groups that a broker coordinates.
+func fetchCommittedOffsets(ctx context.Context, coordinator kmsg.Requestor) ([]kmsg.OffsetFetchResponseGroup, error) {
+	names, err := listStableGroups(ctx, coordinator)
+	if err != nil || len(names) == 0 {
+		return nil, err
+	}
 	request := kmsg.NewPtrOffsetFetchRequest()
-	request.Groups = []kmsg.OffsetFetchRequestGroup{group}
+	for _, name := range evenSample(names, maxGroupsPerBroker) {
+		group := kmsg.NewOffsetFetchRequestGroup()
+		group.Group = name
+		request.Groups = append(request.Groups, group)
+	}
 	answer, err := request.RequestWith(ctx, coordinator)
 	if err != nil {
-		return nil, fmt.Errorf("reading the offsets of a consumer group: %w", err)
+		return nil, fmt.Errorf("reading the offsets of consumer groups: %w", err)
 	}
+	return answer.Groups, nil
+}
+
+// offsetsOf needs the topics' names by their ids, because newer brokers answer with ids.
+func offsetsOf(group kmsg.OffsetFetchResponseGroup, topicNames map[string]string) map[observed.PartitionID]int64 {
 	offsets := map[observed.PartitionID]int64{}
-	for _, group := range answer.Groups {
-		if err := kerr.ErrorForCode(group.ErrorCode); err != nil {
-			return nil, err
-		}
-		for _, topic := range group.Topics {
-			topicName := cmp.Or(topic.Topic, topicNames[hex.EncodeToString(topic.TopicID[:])])
-			for _, p := range topic.Partitions {
-				if p.ErrorCode == 0 && p.Offset >= 0 {
-					offsets[observed.PartitionID{Topic: topicName, Index: p.Partition}] = p.Offset
-				}
+	for _, topic := range group.Topics {
+		topicName := cmp.Or(topic.Topic, topicNames[hex.EncodeToString(topic.TopicID[:])])
+		for _, p := range topic.Partitions {
+			if p.ErrorCode == 0 && p.Offset >= 0 {
+				offsets[observed.PartitionID{Topic: topicName, Index: p.Partition}] = p.Offset
 			}
 		}
 	}
-	return offsets, nil
+	return offsets
 }
 
 // readHighWatermarks reads the high watermarks of the partitions for which any group has committed an offset.
@@ -114,13 +117,25 @@ func (c *cluster) readHighWatermarks(ctx context.Context, v *view, committed map
 			byLeader[p.leader] = append(byLeader[p.leader], p.PartitionID)
 		}
 	}
+	answers, err := askEach(ctx, slices.Sorted(maps.Keys(byLeader)), func(ctx context.Context, leader int32) (map[observed.PartitionID]int64, error) {
+		return listOffsets(ctx, c.client.Broker(leader), asConsumer, byLeader[leader])
+	})
 	ends := map[observed.PartitionID]int64{}
-	for leader, partitions := range sortedByKey(byLeader) {
-		offsets, err := listOffsets(ctx, c.client.Broker(leader), asConsumer, partitions)
-		if err != nil {
-			return nil, err
-		}
+	for _, offsets := range answers {
 		maps.Copy(ends, offsets)
 	}
-	return ends, nil
+	return ends, err
+}
+
+// askEach asks all the brokers at once, so that a reading takes no longer in a large cluster.
+func askEach[T any](ctx context.Context, ids []int32, ask func(context.Context, int32) (T, error)) ([]T, error) {
+	answers := make([]T, len(ids))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, id := range ids {
+		group.Go(func() (err error) {
+			answers[i], err = ask(ctx, id)
+			return err
+		})
+	}
+	return answers, group.Wait()
 }

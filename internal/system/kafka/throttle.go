@@ -42,7 +42,7 @@ func (c *cluster) planThrottle(
 	ctx context.Context, m moveState, moves []placement.Move, options system.MoveOptions,
 ) (fitting []placement.Move, changes pendingThrottleChanges, obstacles []string, err error) {
 	changes = newThrottleChanges()
-	if options.Throttle == 0 && !options.IsPaced {
+	if options.Throttle == 0 {
 		return moves, changes, nil, nil
 	}
 	fitting, topicsWithFullLists, err := c.planThrottledReplicas(ctx, m, moves, throttledLists(options), changes)
@@ -147,12 +147,13 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, onlyBr
 			continue
 		}
 		current, err := describeBroker(ctx, c.client.Broker(id), id, leaderRateKey, followerRateKey)
-		if err != nil {
+		switch {
+		case err == nil:
+			changes.brokers[id] = planRateRestore(rates, current)
+			undo.markRatesRestored(id)
+		case !c.isUnregistered(ctx, id): // an unregistered broker may never return, so nothing waits for it
 			unreachableErr = fmt.Errorf("restoring the throttle of broker %d: %w", id, err)
-			continue
 		}
-		changes.brokers[id] = planRateRestore(rates, current)
-		undo.markRatesRestored(id)
 	}
 	topics := undo.ThrottleLists
 	if len(onlyBrokers) > 0 {
@@ -170,6 +171,13 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, onlyBr
 	}
 	clear(topics)
 	return cmp.Or(undo.save(ctx), unreachableErr)
+}
+
+// isUnregistered is false if Kafka is too old to list the brokers that are registered but down.
+func (c *cluster) isUnregistered(ctx context.Context, id int32) bool {
+	registered, err := c.registeredBrokers(ctx)
+	return err == nil && registered.Version >= minDescribeClusterVersionForFenced &&
+		!slices.ContainsFunc(registered.Brokers, func(broker kmsg.DescribeClusterResponseBroker) bool { return broker.NodeID == id })
 }
 
 func (u *undoEntries) markRatesRestored(id int32) {

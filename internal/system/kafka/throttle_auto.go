@@ -123,8 +123,8 @@ func (c *cluster) Pace(ctx context.Context, undoLog system.UndoLog, decide func(
 	if err != nil {
 		return err
 	}
-	if throttled := lists.Filter(m.liveIDs(), func(id int32) bool { return len(m.undo.Rates[id]) > 0 }); rate == 0 && len(throttled) > 0 {
-		return c.Unthrottle(ctx, undoLog, throttled...)
+	if rate == 0 {
+		return c.liftLimit(ctx, m, undoLog, topics)
 	}
 	changes := newThrottleChanges()
 	unlisted := m.unlistedMoves(topics)
@@ -137,6 +137,21 @@ func (c *cluster) Pace(ctx context.Context, undoLog system.UndoLog, decide func(
 		}
 	}
 	return c.applyThrottle(ctx, changes)
+}
+
+// liftLimit restores the live brokers' rates. It also takes Decant's replicas off the follower lists, where they would be
+// subject to a rate that a broker has left from an earlier reassignment.
+func (c *cluster) liftLimit(ctx context.Context, m moveState, undoLog system.UndoLog, topics map[string]configValues) error {
+	changes := map[string][]configChange{}
+	for topic, current := range topics {
+		entries := m.undo.endedEntries(topic, followerListKey, current, func(observed.PartitionID) bool { return true })
+		changes[topic] = listChanges(kmsg.IncrementalAlterConfigOpSubtract, followerListKey, entries)
+	}
+	throttled := lists.Filter(m.liveIDs(), func(id int32) bool { return len(m.undo.Rates[id]) > 0 })
+	if err := c.alterTopics(ctx, changes); err != nil || len(throttled) == 0 {
+		return err
+	}
+	return c.Unthrottle(ctx, undoLog, throttled...)
 }
 
 // unlistedMoves returns, by topic, Decant's running moves that the follower lists lack. Strimzi's Topic Operator removes
@@ -177,7 +192,7 @@ func (c *cluster) planPacedRates(u *undoEntries, rates brokerRates, receivers []
 			shown = c.pacedRates[id] // Kafka hides the value
 		}
 		change, recorded := u.Rates[id][followerRateKey]
-		if rate == 0 || u.whyLeftAlone(id, current) != "" || shown == value && recorded {
+		if u.whyLeftAlone(id, current) != "" || shown == value && recorded {
 			continue
 		}
 		if !recorded || !change.hasSet(value) {

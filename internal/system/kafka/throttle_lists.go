@@ -19,8 +19,13 @@ import (
 
 // This file maintains the topics' lists of throttled replicas.
 
-// maxValueLength is the longest value that Kafka accepts for a setting.
-const maxValueLength = 32767
+const (
+	// maxValueLength is the longest value that Kafka accepts for a setting.
+	maxValueLength = 32767
+	// maxListedMoves limits one topic's throttled moves in flight. A broker parses the topic's lists for each replica that
+	// it creates, and applies no other metadata meanwhile. With thousands of entries, that takes minutes.
+	maxListedMoves = 200
+)
 
 var listKeys = []string{followerListKey, leaderListKey}
 
@@ -38,9 +43,14 @@ func throttledLists(options system.MoveOptions) []string {
 func (c *cluster) planThrottledReplicas(
 	ctx context.Context, m moveState, moves []placement.Move, keys []string, changes pendingThrottleChanges,
 ) (fitting []placement.Move, topicsWithFullLists []string, err error) {
-	byTopic := map[string][]placement.Move{}
+	byTopic, running := map[string][]placement.Move{}, map[string]int{}
+	for _, p := range lists.Filter(m.partitions, m.isDecantsMove) {
+		running[p.Topic]++
+	}
 	for _, move := range moves {
-		byTopic[move.Topic] = append(byTopic[move.Topic], move)
+		if running[move.Topic]+len(byTopic[move.Topic]) < maxListedMoves {
+			byTopic[move.Topic] = append(byTopic[move.Topic], move)
+		}
 	}
 	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(byTopic)), leaderListKey, followerListKey)
 	fitsInLists := map[observed.PartitionID]bool{}
@@ -82,12 +92,16 @@ func (u *undoEntries) planTopicLists(
 			continue
 		}
 		endedEntries[key] = u.endedEntries(topic, key, current, hasMoveEnded)
-		length := -1 // the first entry needs no comma
-		for entry := range listed[key].Difference(sets.New(endedEntries[key]...)) {
+		length, staying := -1, listed[key].Difference(sets.New(endedEntries[key]...)) // the first entry needs no comma
+		for entry := range staying {
 			length += len(entry) + 1
 		}
 		for i, move := range moves[:fittingMoves] {
-			length += len(strings.Join(throttleListEntries(key, move), ",")) + 1
+			for _, entry := range throttleListEntries(key, move) {
+				if !staying.Has(entry) { // an earlier attempt may have listed the move, and failed to start it
+					length += len(entry) + 1
+				}
+			}
 			if length > maxValueLength {
 				fittingMoves = i
 				break

@@ -155,6 +155,13 @@ func TestOnlyAsManyMovesStartAsTheListsHaveRoomFor(t *testing.T) {
 	}
 }
 
+func TestAMoveThatWasListedButNeverStartedNeedsNoMoreRoom(t *testing.T) {
+	undo, topic := newUndoEntries(), overrides{followerListKey: "9:" + strings.Repeat("9", maxValueLength-10)}
+	for range 2 {
+		assert.Equal(t, 2, topic.list(undo, topic.ofTopic(), offBrokerOne(0, 1, 2)))
+	}
+}
+
 func TestEntriesThatExceedOneValueAreRemovedInParts(t *testing.T) {
 	change := listChange{WasSet: true}
 	for index := range 6000 {

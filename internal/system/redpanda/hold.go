@@ -194,7 +194,8 @@ func (c *cluster) HoldBalancer(ctx context.Context, options system.MoveOptions) 
 	return status, err
 }
 
-// WatchBalancer switches the balancer on or off, as the state of the brokers requires.
+// WatchBalancer switches the balancer on or off, as the state of the brokers requires. While a broker is down it also
+// lifts a paced throttle, which stays in force during steps that do not pace.
 func (c *cluster) WatchBalancer(ctx context.Context, undoLog system.UndoLog) (status system.HoldStatus, _ error) {
 	p, err := c.loadHold(undoLog)
 	if status.HasHold = p.hold.Phase != ""; err != nil || p.hold.Phase != phaseHolding {
@@ -203,7 +204,10 @@ func (c *cluster) WatchBalancer(ctx context.Context, undoLog system.UndoLog) (st
 	if status.Readiness, err = p.read(ctx); err != nil || status.Pending != "" {
 		return status, err
 	}
-	return status, p.adjust(ctx)
+	if err := p.adjust(ctx); err != nil || !p.entries.IsPaced || p.entries.Applied == 0 || !p.hasReplicasOnDownBroker(ctx) {
+		return status, err
+	}
+	return status, c.liftThrottle(ctx, undoLog)
 }
 
 // adjust brings the mode and the throttle into line with the brokers' state and the licence.

@@ -3,6 +3,7 @@ package redpanda_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -139,6 +140,31 @@ func TestOnlyADownBrokerWithReplicasSwitchesTheBalancerOn(t *testing.T) {
 	assert.Equal(t, "off", h.mode())
 	watchWhileDown(3)
 	assert.Equal(t, "continuous", h.mode())
+}
+
+func TestOnlyAPacedThrottleIsLiftedWhileABrokerIsDown(t *testing.T) {
+	for _, isPaced := range []bool{true, false} {
+		t.Run(fmt.Sprint("paced: ", isPaced), func(t *testing.T) {
+			h := newHoldFixture(t)
+			h.untilDone(h.hold)
+			h.PauseMoves()
+			const rate = 1 << 20
+			isThrottled := func() bool { return h.property(0, "raft_learner_recovery_rate") == float64(rate) }
+			h.retry(func() error {
+				return h.holder.(system.Decommissioner).Decommission(t.Context(), 3, system.MoveOptions{Throttle: rate, IsPaced: isPaced, UndoLog: h.undoLog})
+			})
+			h.untilDone(h.watch)
+			require.True(t, isThrottled())
+
+			h.kill(2)
+			require.Eventually(t, func() bool {
+				_, err := h.watch()
+				return err == nil && h.mode() == "continuous"
+			}, waitTimeout, pollInterval)
+			h.untilDone(h.watch)
+			assert.Equal(t, !isPaced, isThrottled())
+		})
+	}
 }
 
 func TestThePlanSaysWhetherTheBalancerIsHeldOff(t *testing.T) {

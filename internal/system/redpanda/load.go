@@ -9,6 +9,9 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
+// healthReportAge is the default of health_monitor_max_metadata_age. The sizes of moves come from a health report.
+const healthReportAge = 10 * time.Second
+
 // readLoad describes the replicas that Redpanda is moving.
 func (c *cluster) readLoad(ctx context.Context, view brokerView) (observed.Load, error) {
 	var overview healthOverview
@@ -30,7 +33,7 @@ func (l layout) load(view brokerView, overview healthOverview) observed.Load {
 		}
 	}
 	// Every new replica is a learner until it has caught up, so the limit holds back any recovery that adds a replica.
-	load := observed.Load{UnderReplicated: len(overview.UnderReplicated)}
+	load := observed.Load{UnderReplicated: len(overview.UnderReplicated), SizesCachedFor: healthReportAge}
 	copying := sets.New[int32]()
 	for _, move := range l.moves {
 		id := observed.PartitionID{Topic: move.topic(), Index: *move.Partition}

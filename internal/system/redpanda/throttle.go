@@ -86,7 +86,7 @@ func (c *cluster) applyThrottle(ctx context.Context, view brokerView, options sy
 	if err != nil {
 		return err
 	}
-	if options.IsPaced {
+	if t.entries.IsPaced = options.IsPaced; options.IsPaced {
 		options.Throttle = min(options.Throttle, cmp.Or(t.limits().Ceiling, options.Throttle))
 	}
 	return c.setRate(ctx, view, t, int64(options.Throttle))
@@ -123,6 +123,7 @@ func (c *cluster) Pace(ctx context.Context, undoLog system.UndoLog, decide func(
 	case rate == 0:
 		return c.liftThrottle(ctx, undoLog)
 	case len(load.Throttled) > 0:
+		t.entries.IsPaced = true
 		return c.setRate(ctx, view, t, int64(rate))
 	}
 	return nil

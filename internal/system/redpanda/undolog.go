@@ -9,6 +9,8 @@ type undoEntries struct {
 	// EarlierRates are the rates that Decant set before the one in throttleChange. A stale read or a late write may still
 	// show one of them.
 	EarlierRates []int64 `json:"earlierRates,omitempty"`
+	// IsPaced is true if the rate is that of `throttle: auto`, which must not outlast the failure of a broker.
+	IsPaced bool `json:"paced,omitempty"`
 	// DefaultRate is the rate that was in force before Decant's, if that was Redpanda's default.
 	DefaultRate int64 `json:"defaultRate,omitempty"`
 	// InMaintenance are the brokers that Decant must take out of maintenance mode. Such a broker was put into that mode

@@ -57,13 +57,13 @@ func copiedBytes(load observed.Load) (bytes int64) {
 func TestThePacedRateTakesEffectAndIsRestoredDespiteStaleReads(t *testing.T) {
 	for _, ownRate := range []int64{0, 30 << 20} {
 		runPacedMove(t, ownRate, func(t *testing.T, f *brokerstest.Fixture, c *client, pace func(upgrade.Rate) observed.Load) {
-			copiedInTenSeconds := func(rate upgrade.Rate) int64 {
+			copiedInAMinute := func(rate upgrade.Rate) int64 {
 				pace(rate)
 				before := copiedBytes(pace(rate))
-				f.Advance(9 * time.Second)
+				f.Advance(59 * time.Second)
 				return copiedBytes(pace(rate)) - before
 			}
-			assert.InEpsilon(t, 4*copiedInTenSeconds(1<<20), copiedInTenSeconds(4<<20), 0.2)
+			assert.InEpsilon(t, 4*copiedInAMinute(1<<20), copiedInAMinute(4<<20), 0.2)
 
 			c.lag = 3 * time.Second
 			for _, rate := range []upgrade.Rate{2 << 20, 3 << 20, 0, 5 << 20, 6 << 20} {
@@ -112,5 +112,44 @@ func TestTheLoadNamesTheSendersTheReceiverAndABrokerThatIsDown(t *testing.T) {
 		f.StopPod("broker-1")
 		f.Advance(time.Minute)
 		assert.Equal(t, []int32{1}, pace(1<<20).DownBrokers)
+	})
+}
+
+func TestALiftedLimitLeavesNoReplicaUnderALeftoverRateOnKafka(t *testing.T) {
+	runPacedMove(t, 30<<20, func(t *testing.T, f *brokerstest.Fixture, c *client, pace func(upgrade.Rate) observed.Load) {
+		if f.Kafka == nil {
+			return // Redpanda's own rate applies to every move
+		}
+		require.NotEmpty(t, pace(0).Throttled)
+		assert.Empty(t, pace(1<<20).Throttled)
+		require.NotEmpty(t, pace(0).Throttled, "the replicas are listed again when the limit returns")
+
+		unlimited := c.evacuationOfZero()
+		unlimited.IsPaced = true
+		f.AdvanceUntil(func() bool {
+			require.Empty(t, followerListOfOrders(f), "later moves are not listed either")
+			return isDone(c.ContinueDecommission(t.Context(), 0, unlimited))
+		})
+	})
+}
+
+func TestTheRateOfAnUnregisteredBrokerBlocksNothing(t *testing.T) {
+	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
+		f.StartPod("broker-3")
+		f.Advance(time.Minute)
+		c, ctx := connect(t, f), t.Context()
+		require.NoError(t, c.Decommission(ctx, 0, c.moveOptions(0)))
+		f.StopPod("broker-3")
+		f.Advance(time.Minute)
+		must(c.Recommission(ctx, 0, c))
+		f.Advance(time.Minute)
+		require.ErrorContains(t, c.Unthrottle(ctx, c), "restoring the throttle of broker 3")
+		require.NoError(t, c.Unregister(ctx, 3))
+		require.NoError(t, c.Unthrottle(ctx, c))
+
+		f.StartPod("broker-3")
+		f.Advance(time.Minute)
+		require.NoError(t, c.Unthrottle(ctx, c))
+		assert.Empty(t, f.Metadata().Throttles, "the rate is restored if the broker returns after all")
 	})
 }

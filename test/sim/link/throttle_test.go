@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
@@ -27,6 +28,8 @@ func TestAWideTopicIsMovedAndMovedBackUnderAThrottle(t *testing.T) {
 				movement, err := pass()
 				require.NoError(t, err)
 				require.Empty(t, movement.Obstacles)
+				moving := lists.Filter(f.Metadata().Partitions, func(p brokers.Partition) bool { return p.Topic == "wide" && p.Moving() })
+				require.LessOrEqual(t, len(moving), 200)
 				return movement.Done
 			})
 		}

@@ -124,7 +124,7 @@ func (b *Broker) getDecommission(r request) (any, error) {
 	var moves []object
 	for _, p := range remaining {
 		if p.move != nil && p.move.from == id {
-			o := describeMove(p)
+			o := b.describeMove(p)
 			o["moving_to"] = describeReplica(p.move.to)
 			moves = append(moves, o)
 		}

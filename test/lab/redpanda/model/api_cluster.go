@@ -74,7 +74,7 @@ func (b *Broker) getReconfigurations(r request) (any, error) {
 	view := r.view
 	moves := []object{}
 	for _, p := range view.movingPartitions() {
-		o := describeMove(p)
+		o := b.describeMove(p)
 		o["previous_replicas"] = describeReplicas(p.voters)
 		o["current_replicas"] = describeReplicas(p.replicas)
 		o["reconciliation_statuses"] = []object{{
@@ -123,12 +123,17 @@ func (b *Broker) postRebalance(request) (any, error) {
 	return nil, nil
 }
 
-func describeMove(p partition) object {
+// describeMove takes the sizes from the cached health report, like Redpanda. They are zero if the report lacks them.
+func (b *Broker) describeMove(p partition) object {
+	var group groupReport
+	if health := b.cachedHealth(); health != nil && p.position < len(health.groups) {
+		group = health.groups[p.position]
+	}
 	return object{
 		"ns": p.topic.Namespace, "topic": p.topic.Name, "partition": p.index,
-		"partition_size":         p.size(),
-		"bytes_moved":            p.move.copiedBytes,
-		"bytes_left_to_move":     p.size() - p.move.copiedBytes,
+		"partition_size":         group.size,
+		"bytes_moved":            group.copiedBytes[p.move.to],
+		"bytes_left_to_move":     group.size - group.copiedBytes[p.move.to],
 		"reconfiguration_policy": p.move.policy,
 	}
 }

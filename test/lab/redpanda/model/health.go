@@ -18,6 +18,8 @@ type healthReport struct {
 type groupReport struct {
 	leader               int
 	voters, live, inSync []int
+	size                 int64
+	copiedBytes          map[int]int64 // by the broker that is receiving a new replica
 }
 
 type nodeReport struct {
@@ -66,7 +68,12 @@ func (c *cluster) reportsHealth(id int) bool {
 }
 
 func (c *cluster) reportGroup(p *partition) groupReport {
+	var copiedBytes map[int]int64
+	if p.move != nil {
+		copiedBytes = map[int]int64{p.move.to: p.move.copiedBytes}
+	}
 	return groupReport{
+		size: p.size(), copiedBytes: copiedBytes,
 		leader: c.leader(p),
 		voters: p.voters,
 		live:   filter(p.voters, c.isOnline),
