@@ -138,7 +138,7 @@ func TestACloudsDrainLiftsTheLimitOfAnUpgradeThatIsAlreadyEmptyingTheNode(t *tes
 	r.awaitThrottle("", upgrade.ThrottleStarting)
 
 	// Start the upgrade as the guard does. The command line would refuse a node that is locked.
-	require.NoError(t, r.upgrades.Start(t.Context(), "drain-old-0", "guard", upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}))
+	require.NoError(t, r.upgrades.Start(t.Context(), "drain-old-0", upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}))
 	r.awaitThrottle("the cloud limits the time", upgrade.ThrottleLifted)
 	r.decant(0, "abort", "drain-old-0")
 	r.awaitThrottle("", upgrade.ThrottleStarting)
