@@ -34,13 +34,6 @@ func (a *Activities) InspectChainEnd(ctx context.Context, call Call, cluster mod
 			return model.ChainEnd{}, err
 		}
 		addLocksAndStages(&snapshot, call.Owner)
-		// A surge broker is scaled down only after its chain has ended. Do not wait for health then: if that broker got
-		// a replica as it stopped, the cluster stays unhealthy until a later step brings the broker back.
-		for _, surplus := range s.surpluses(snapshot.Objects) {
-			if _, found := plan.RemovedWithPVCs(snapshot, surplus); found {
-				return model.ChainEnd{}, nil
-			}
-		}
 		end, blockers := plan.DecideChainEnd(snapshot, discovered, chain)
 		if len(blockers) > 0 {
 			return model.ChainEnd{}, a.awaitingRecovery(blockers)

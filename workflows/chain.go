@@ -205,7 +205,9 @@ func (n *nodeRun) runReturnSteps(ctx workflow.Context) error {
 		step{upgrade.StepWaitHealthy, func(ctx workflow.Context) error { return n.awaitMembers(ctx, n.decision.Members, false) }})
 }
 
-// forgetChain removes the chain from the cluster's lock. It must run after the replica placement has been restored.
+// forgetChain removes the chain from the cluster's lock. It must run after the replica placement has been restored, and
+// before the surge broker is removed: a cleanup that finds a chain waits for a healthy cluster, which a half-removed
+// broker can prevent.
 func (g *groupRun) forgetChain(ctx workflow.Context, cluster model.ClusterRef) error {
 	return perform(ctx, g.runner, "remove the chain from the cluster's lock", activities.RecordChain, model.Chain{Cluster: cluster})
 }

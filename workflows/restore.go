@@ -44,14 +44,13 @@ func (g *groupRun) restoreAfterRack(ctx workflow.Context, interrupted bool) erro
 		steps = append(steps, step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.endChain(ctx, cluster) }})
 	}
 	for _, cluster := range g.clustersWithMoves {
-		steps = append(steps,
-			step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }},
-			step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
+		steps = append(steps, step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }})
+		if slices.ContainsFunc(g.chainedClusters, cluster.Is) {
+			steps = append(steps, step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.forgetChain(ctx, cluster) }})
+		}
+		steps = append(steps, step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
 	}
 	steps = append(steps, g.balancerSteps()...)
-	for _, cluster := range g.chainedClusters {
-		steps = append(steps, step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.forgetChain(ctx, cluster) }})
-	}
 	if len(g.surplusMachines) > 0 {
 		steps = append(steps, step{upgrade.StepReturnMachines, g.removeSurplusMachines})
 	}

@@ -34,7 +34,8 @@ type SurgeRemoval struct {
 // and left a broker's PVCs behind, only that broker is considered. With waitForJoin, a broker that is still starting is
 // given time to join the cluster, so that it can be decommissioned properly.
 func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, surplus workload.Surplus, waitForJoin bool) SurgeRemoval {
-	if pod, found := RemovedWithPVCs(snapshot, surplus); found {
+	hasPVCs := func(pod string) bool { return len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) > 0 }
+	if pod, found := lists.Find(surplus.Removed, hasPVCs); found {
 		switch {
 		case cluster.State.AllBrokersAliveInOtherPods(pod):
 			return decideRemovalOfPods(snapshot, cluster, surplus.Workload, []string{pod}, false)
@@ -52,11 +53,6 @@ func DecideSurgeRemoval(snapshot observed.Snapshot, cluster *observed.Discovered
 		removal.Members = removal.Members[first : first+1]
 	}
 	return removal
-}
-
-// RemovedWithPVCs finds a pod that the upgrade has removed from its workload, and that still has a PVC.
-func RemovedWithPVCs(snapshot observed.Snapshot, surplus workload.Surplus) (pod string, found bool) {
-	return lists.Find(surplus.Removed, func(pod string) bool { return len(snapshot.PVCsCreatedFor(surplus.Workload, pod)) > 0 })
 }
 
 // RemovedButRegistered returns the ids of the empty, fenced brokers whose pods and PVCs the upgrade has removed.

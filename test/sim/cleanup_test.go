@@ -61,3 +61,13 @@ func TestCleanupBringsBackASurgeBrokerThatGotAReplicaAsItStopped(t *testing.T) {
 		})
 	}
 }
+
+// A Redpanda broker turns NotReady once its cluster has removed it, so the cluster never looks healthy again.
+func TestCleanupAfterAChainRemovesASurgeBrokerThatIsDecommissioned(t *testing.T) {
+	scenario := threeZones(brokers.Redpanda, 3)
+	scenario.Incidents = []Incident{{Fault: FaultTerminate, During: "ScaleAway", Nth: 1}}
+	outcome := Run(t, scenario)
+	require.Empty(t, outcome.Violations, strings.Join(outcome.Trace, "\n"))
+	require.True(t, outcome.BrokerChangedZone)
+	requireInOrder(t, outcome.Trace, "runs a cleanup", "start    ScaleAway", "delete claim streaming/datadir-broker-3")
+}
