@@ -7,10 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/upgrade"
 )
@@ -88,6 +90,9 @@ func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancella
 		if err != nil {
 			return nil, err
 		}
+		if err := a.recreatePodsThatLackPVCs(ctx, snapshot.Objects, discovered); err != nil {
+			return nil, err
+		}
 		var removedMembers []model.Member
 		for _, member := range membership.RecordOnNodes(snapshot, discovered, in.Nodes) {
 			removed := member.IDUnknown && discovered.State.Rules().DecommissionRemovesBroker() && !member.VoterOnly
@@ -104,6 +109,23 @@ func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancella
 		}
 		return removedMembers, nil
 	})
+}
+
+// recreatePodsThatLackPVCs deletes each unscheduled StatefulSet pod of the cluster whose PVC is missing. Such a pod was
+// created before the upgrade deleted its PVC, and older versions of Kubernetes create a PVC only with a new pod.
+func (a *Activities) recreatePodsThatLackPVCs(ctx context.Context, objects inventory.Objects, cluster *observed.DiscoveredCluster) error {
+	for _, name := range cluster.Pods {
+		pod := objects.Pod(cluster.Ref.Namespace, name)
+		if pod == nil || pod.Spec.NodeName != "" || objects.StatefulSetOf(pod) == nil {
+			continue
+		}
+		if slices.ContainsFunc(objects.WorkloadOf(pod).PVCNames(name), func(pvc string) bool { return objects.PVC(pod.Namespace, pvc) == nil }) {
+			if err := a.Kube.DeleteUnstartedPod(ctx, pod); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (s session) cancelMove(ctx context.Context, broker int32) (removed bool, err error) {

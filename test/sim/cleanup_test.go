@@ -71,3 +71,11 @@ func TestCleanupAfterAChainRemovesASurgeBrokerThatIsDecommissioned(t *testing.T)
 	require.True(t, outcome.BrokerChangedZone)
 	requireInOrder(t, outcome.Trace, "runs a cleanup", "start    ScaleAway", "delete claim streaming/datadir-broker-3")
 }
+
+func TestCleanupRecreatesAPodWhosePVCWasDeleted(t *testing.T) {
+	scenario := basicScenario(brokers.Kafka)
+	scenario.OldKubernetes, scenario.Incidents = true, []Incident{{Fault: FaultTerminate, During: "AwaitClaimsGone", Nth: 1}}
+	outcome := Run(t, scenario)
+	require.Empty(t, outcome.Violations, strings.Join(outcome.Trace, "\n"))
+	requireInOrder(t, outcome.Trace, "runs a cleanup", "delete pod streaming/broker-0", "status   aborted")
+}
