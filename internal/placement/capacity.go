@@ -82,7 +82,8 @@ func (c *capacity) checkFit(target, leaving int32, replicas []int32, bytes int64
 	if c.racks[target] != c.racks[leaving] {
 		racksBefore, maxInOneRackBefore := c.rackSpread(replicas)
 		racksAfter, maxInOneRackAfter := c.rackSpread(replaceReplica(replicas, leaving, target))
-		if c.keepsRacks || racksAfter < racksBefore || maxInOneRackAfter > maxInOneRackBefore {
+		mustStay := c.keepsRacks && (racksAfter == racksBefore || c.rackMayTake(c.racks[leaving], replicas))
+		if mustStay || racksAfter < racksBefore || maxInOneRackAfter > maxInOneRackBefore {
 			return wrongRack
 		}
 	}
@@ -99,6 +100,18 @@ func (c *capacity) checkFit(target, leaving int32, replicas []int32, bytes int64
 		return tooFull
 	}
 	return canTakeReplica
+}
+
+// rackMayTake reports whether a broker that is in the rack, or whose rack is unknown, lacks a replica of the partition.
+// If there is none, waiting for room in the rack cannot help. A surge broker gets such a second replica in its rack if
+// the cluster places a partition while another rack is down.
+func (c *capacity) rackMayTake(rack string, replicas []int32) bool {
+	for id, itsRack := range c.racks {
+		if (itsRack == rack || itsRack == "") && !slices.Contains(replicas, id) {
+			return true
+		}
+	}
+	return false
 }
 
 // bestBroker picks the preferred broker among those that can take a replica. If no broker can, it returns the broker

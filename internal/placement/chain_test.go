@@ -57,3 +57,13 @@ func TestAReplicaWaitsForItsRackIfTheEvacuationKeepsRacks(t *testing.T) {
 	require.Empty(t, moves)
 	require.Equal(t, []string{"single"}, unmovable.NoFreeDisk)
 }
+
+func TestAReplicaLeavesItsRackIfEveryBrokerThereHasThePartition(t *testing.T) {
+	cluster := observed.Cluster{
+		Brokers:    []observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "b", 900), plantest.Broker(2, "c", 900), plantest.Broker(3, "a", 900)},
+		Partitions: []observed.Partition{plantest.Partition("late", 100, 0, 3, 2)},
+	}
+	moves, _ := placement.PlanEvacuation(cluster, model.Evacuation{Leaving: []int32{0}, Targets: map[int32]int32{0: 3}, KeepsRacks: true}, 10)
+	require.Len(t, moves, 1)
+	require.Equal(t, []int32{1, 3, 2}, moves[0].To)
+}
