@@ -141,6 +141,9 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	if _, err := a.refreshSeparations(ctx, d.call, []model.Member{member}); err != nil {
 		return Verdict{}, err
 	}
+	if err := a.refreshReservation(ctx, d.call, member); err != nil {
+		return Verdict{}, err
+	}
 	switch objection, err := safety.MayDeletePVCs.Run(ctx, input); {
 	case err != nil:
 		return d.grace.refuseOrWait("", err)

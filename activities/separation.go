@@ -9,6 +9,7 @@ import (
 
 	"github.com/decant/decant/internal/antiaffinity"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/safety"
@@ -134,4 +135,27 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 		}
 	}
 	return objection, nil
+}
+
+// refreshReservation updates the taints that keep a member's next pod in its rack. A node may have joined another rack
+// since AwaitScheduled last polled.
+func (a *Activities) refreshReservation(ctx context.Context, call Call, member model.Member) error {
+	if member.RackLabel == nil {
+		return nil
+	}
+	separations, err := a.Kube.Separations(ctx, call.Owner, member.Cluster)
+	own, found := lists.Find(separations, func(s model.Separation) bool { return s.IsReservation && s.Pods[0] == member.Pod })
+	if err != nil || !found {
+		return err
+	}
+	snapshot, discovered, err := a.discover(ctx, member.Cluster)
+	if err != nil {
+		return err
+	}
+	mayPatch := map[string]bool{member.Cluster.Namespace: true}
+	nodes, _, err := a.avoidBlockingOtherPods(ctx, snapshot.Objects, own, antiaffinity.NodesToAvoid(snapshot, own, discovered), mayPatch)
+	if err != nil {
+		return err
+	}
+	return a.Kube.TaintForSeparation(ctx, call.Owner, own, nodes)
 }

@@ -28,3 +28,18 @@ func TestReplacementStaysInItsRackWhileItsTemplateChanges(t *testing.T) {
 	scenario.Incidents = []Incident{{Fault: FaultUnschedulableTemplate, During: "AwaitRemoval", Nth: 1, Duration: 15 * time.Second}}
 	assert.False(t, runToSuccess(t, scenario).BrokerChangedZone)
 }
+
+// The machine joins between two polls of AwaitScheduled, just before the broker's disk is deleted.
+func TestReplacementStaysInItsRackIfANodeHasJustJoinedAnother(t *testing.T) {
+	scenario := basicScenario(brokers.Kafka)
+	scenario.Racks, scenario.SpareNodes, scenario.PollInterval = 3, 0, 10*time.Minute
+	scenario.Request.Nodes, scenario.Request.Disk, scenario.Request.Strategy = []string{"old-1"}, upgrade.DiskRebuild, upgrade.StrategyLazy
+	outcome := runWith(t, scenario, func(r *run) {
+		r.timeline.Every(50*time.Millisecond, func() {
+			if r.activityCounts["AwaitOut"] > 0 && r.person.machinesAdded == 0 {
+				r.person.addMachine("rack-0")
+			}
+		})
+	})
+	assert.False(t, requireSuccess(t, scenario, outcome).BrokerChangedZone)
+}
