@@ -5,8 +5,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/temporal"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -29,17 +31,16 @@ func TestReplacementStaysInItsRackWhileItsTemplateChanges(t *testing.T) {
 	assert.False(t, runToSuccess(t, scenario).BrokerChangedZone)
 }
 
-// The machine joins between two polls of AwaitScheduled, just before the broker's disk is deleted.
-func TestReplacementStaysInItsRackIfANodeHasJustJoinedAnother(t *testing.T) {
+// The node new-0 opens between two polls of AwaitScheduled, just before the broker's disk is deleted.
+func TestReplacementStaysInItsRackIfANodeOfAnotherHasJustOpened(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
-	scenario.Racks, scenario.SpareNodes, scenario.PollInterval = 3, 0, 10*time.Minute
+	scenario.Racks, scenario.PollInterval = 3, 5*time.Minute
 	scenario.Request.Nodes, scenario.Request.Disk, scenario.Request.Strategy = []string{"old-1"}, upgrade.DiskRebuild, upgrade.StrategyLazy
 	outcome := runWith(t, scenario, func(r *run) {
-		r.timeline.Every(50*time.Millisecond, func() {
-			if r.activityCounts["AwaitOut"] > 0 && r.person.machinesAdded == 0 {
-				r.person.addMachine("rack-0")
-			}
-		})
+		r.server.OnStart = func(attempt *temporal.Attempt) {
+			r.onActivityStart(attempt)
+			r.kube.Taint("new-0", corev1.Taint{Key: "starting", Effect: corev1.TaintEffectNoSchedule}, r.activityCounts["DeleteClaims"] == 0)
+		}
 	})
 	assert.False(t, requireSuccess(t, scenario, outcome).BrokerChangedZone)
 }
