@@ -76,7 +76,7 @@ func main() {
 	smoke := flag.Bool("smoke", false, "run at a tiny scale, to test the harness rather than to measure")
 	flag.IntVar(&b.repeats, "repeats", 0, "the number of runs behind each median, in the rows from link on (default: 3, or 1 with -smoke)")
 	flag.BoolVar(&b.baselines, "baselines", true, "also measure Kafka's own reassignment, in the rows steady, changing and small-partitions")
-	flag.BoolVar(&b.trace, "trace", false, "print a line for each second of a move, in those rows and in the row link")
+	flag.BoolVar(&b.trace, "trace", false, "print a line for each second of a move, in those rows and in the rows link and whole-upgrade")
 	flag.Var(&b.fixedThrottle, "fixed-throttle", "a `rate` such as 7MiB, which replaces the search for the best fixed throttle")
 	flag.Parse()
 	selected, err := selectRows(*names)

@@ -152,7 +152,10 @@ func (w *moveWatch) run(ctx context.Context, m mover, during script) error {
 			tasks.Go(func() error { return during(ctx, w.testbed) })
 		}
 		if w.trace {
-			tasks.Go(func() error { return w.printTrace(ctx) })
+			tasks.Go(func() error {
+				w.printTrace(ctx)
+				return nil
+			})
 		}
 		if err := w.awaitReplicas(ctx, func(on map[int32]int) bool { return on[sourceBroker] == 0 }); err != nil {
 			return err

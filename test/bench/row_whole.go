@@ -61,6 +61,13 @@ func (b *bench) upgradeUnderLoad(ctx context.Context) (result wholeUpgrade, err 
 			return err
 		}
 		defer w.stop()
+		if b.trace {
+			stop, err := b.startTrace(ctx, tb)
+			if err != nil {
+				return err
+			}
+			defer stop()
+		}
 		var estimatedAt time.Time
 		tasks, tasksCtx := errgroup.WithContext(ctx)
 		tasks.Go(func() error { return tb.upgrade(tasksCtx, "--selector", oldPoolSelector) })

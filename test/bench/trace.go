@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/decant/decant/upgrade"
@@ -22,9 +23,26 @@ type traceLine struct {
 	progress *upgrade.Progress // nil unless Decant makes the move
 }
 
+// startTrace prints the trace in the background, until stop is called.
+func (b *bench) startTrace(ctx context.Context, tb *testbed) (stop func(), _ error) {
+	w, err := b.newMoveWatch(tb)
+	if err != nil {
+		return nil, err
+	}
+	w.first = w.usage()
+	ctx, cancel := context.WithCancel(ctx)
+	var printer sync.WaitGroup
+	printer.Go(func() { w.printTrace(ctx) })
+	return func() {
+		cancel()
+		printer.Wait()
+		w.client.Close()
+	}, nil
+}
+
 // printTrace prints a line for each second until ctx ends. Rates are in MiB/s. The first group of columns comes from
 // the lab, the second from the clients, and the third from Decant's status.
-func (w *moveWatch) printTrace(ctx context.Context) error {
+func (w *moveWatch) printTrace(ctx context.Context) {
 	fmt.Fprintln(os.Stderr, traceHeader)
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
@@ -36,7 +54,7 @@ func (w *moveWatch) printTrace(ctx context.Context) error {
 			for _, line := range lines {
 				w.printLine(line)
 			}
-			return nil
+			return
 		}
 		line := traceLine{from: previous, to: w.usage()}
 		line.replicas, _ = w.replicaCounts(ctx) // a gap in the trace is no reason to end the measurement

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/test/lab"
 	"github.com/decant/decant/test/lab/kafka"
@@ -137,10 +138,16 @@ func TestACloudsDrainLiftsTheLimitOfAnUpgradeThatIsAlreadyEmptyingTheNode(t *tes
 	r.startWithMovesPaused("--provider", "lab-reboot")
 	r.awaitThrottle("", upgrade.ThrottleStarting)
 
+	// The node has Decant's cordon already, so only a taint shows that somebody else drains it.
+	setTaints := func(taints string) {
+		_, err := r.Client.CoreV1().Nodes().Patch(t.Context(), "old-0", types.MergePatchType, []byte(`{"spec":{"taints":`+taints+`}}`), metav1.PatchOptions{})
+		require.NoError(t, err)
+	}
+	setTaints(`[{"key":"karpenter.sh/disrupted","effect":"NoSchedule"}]`)
 	// Start the upgrade as the guard does. The command line would refuse a node that is locked.
 	require.NoError(t, r.upgrades.Start(t.Context(), "drain-old-0", upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}))
 	r.awaitThrottle("the cloud limits the time", upgrade.ThrottleLifted)
-	r.decant(0, "abort", "drain-old-0")
+	setTaints("null")
 	r.awaitThrottle("", upgrade.ThrottleStarting)
 	r.Redpanda.ResumeMoves()
 	r.awaitCleanEnd(upgrade.PhaseSucceeded)

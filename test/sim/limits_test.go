@@ -12,7 +12,7 @@ import (
 )
 
 // Broker 0 has 120 replicas of the same size.
-func TestKafkaMovesAllReplicasAtOnceOnlyToAnEmptyBrokerAndWithoutAFixedThrottle(t *testing.T) {
+func TestKafkasMovesInFlightFollowTheRateOfCopying(t *testing.T) {
 	mostInFlight := func(throttle upgrade.Rate) (maxMoving int) {
 		scenario := basicScenario(brokers.Kafka)
 		scenario.Request.Throttle = throttle
@@ -24,7 +24,7 @@ func TestKafkaMovesAllReplicasAtOnceOnlyToAnEmptyBrokerAndWithoutAFixedThrottle(
 		assert.Equal(t, 2*outcome.BytesStored/3, outcome.BytesMoved, "each replica goes to the surge broker and back")
 		return maxMoving
 	}
-	assert.Equal(t, 120, mostInFlight(upgrade.ThrottleAuto))
+	assert.Greater(t, mostInFlight(upgrade.ThrottleAuto), 100, "at 100 MiB/s, two polls of 20 s copy nearly everything")
 	assert.Less(t, mostInFlight(20<<20), 60, "only what the broker copies in a few polls of 20 s is queued")
 }
 
