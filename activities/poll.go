@@ -179,9 +179,23 @@ const (
 type heartbeater struct {
 	mutex sync.Mutex
 	wait  upgrade.Wait
-	// blockerKey identifies the blockers that the latest poll found, and blockersSince is when they first appeared.
-	blockerKey    string
-	blockersSince time.Time
+	// Failed polls have a streak of their own, so that an API that fails now and then cannot keep restarting the grace
+	// period of a blocker that the other polls find.
+	found, failed blockerStreak
+}
+
+// blockerStreak identifies the blockers of the latest polls, and says when those blockers first appeared.
+type blockerStreak struct {
+	key   string
+	since time.Time
+}
+
+// extend adds a poll to the streak, or begins a new streak if the blockers differ. It returns the streak's length.
+func (s *blockerStreak) extend(now time.Time, key string) time.Duration {
+	if key != s.key || s.since.IsZero() {
+		*s = blockerStreak{key, now}
+	}
+	return now.Sub(s.since)
 }
 
 // update records the result of a poll. New blockers become part of the wait only after their grace period. During that
@@ -191,15 +205,17 @@ func (h *heartbeater) update(now time.Time, reason waitError) upgrade.Wait {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	key := keyOfBlockers(reason.blockers)
-	if key != h.blockerKey || h.blockersSince.IsZero() {
-		h.blockerKey, h.blockersSince = key, now
+	streak := &h.failed
+	if !reason.pollFailed {
+		streak, h.failed = &h.found, blockerStreak{}
 	}
+	lasted := streak.extend(now, key)
 	h.wait.WaitingFor = reason.waitingFor
 	if reason.progress != nil {
 		h.wait.Progress = reason.progress
 	}
 	switch {
-	case key == keyOfBlockers(h.wait.Blockers) || now.Sub(h.blockersSince) >= reason.gracePeriod:
+	case key == keyOfBlockers(h.wait.Blockers) || lasted >= reason.gracePeriod:
 		h.wait.Blockers = reason.blockers
 	case !reason.pollFailed:
 		h.wait.Blockers = nil

@@ -122,6 +122,21 @@ func TestAFailedPollDoesNotClearABlocker(t *testing.T) {
 	assert.Empty(t, outcome.Wait.Blockers)
 }
 
+func TestFailedPollsDoNotHideABlocker(t *testing.T) {
+	outcome, lasted, err := runWait(t, Call{}, func(a *Activities, lasted time.Duration) (Nothing, error) {
+		if lasted > time.Hour {
+			return Nothing{}, nil
+		}
+		if lasted%(10*time.Second) > 7*time.Second {
+			return Nothing{}, errors.New("no answer")
+		}
+		return Nothing{}, a.blockedBy(upgrade.Blocker{Reason: upgrade.ReasonStalled})
+	})
+	require.NoError(t, err)
+	assert.Equal(t, errorGracePeriod, lasted)
+	assert.Equal(t, []upgrade.Blocker{{Reason: upgrade.ReasonStalled}}, outcome.Wait.Blockers)
+}
+
 func TestAStepThatFlapsReportsLessOften(t *testing.T) {
 	_, lasted, err := runWait(t, Call{ReportCount: reportsBeforeSpacing + 10}, func(*Activities, time.Duration) (Nothing, error) {
 		return Nothing{}, &kube.InterferenceError{}
