@@ -86,7 +86,7 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 		case current.isOverridden(key) && override == "":
 			continue // leave this rate alone: Kafka hides its value, so Decant could not restore it
 		case !recorded:
-			u.recordRate(id, key, current, rate)
+			u.recordRate(id, key, current, rate, false)
 		case override != change.Before:
 			continue // Decant has set the rate already, or a user has changed it since
 		}
@@ -96,7 +96,7 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 }
 
 // recordRate records that Decant sets a rate on a broker. The first time, it also records the broker's own rate.
-func (u *undoEntries) recordRate(id int32, key string, current configValues, rate string) {
+func (u *undoEntries) recordRate(id int32, key string, current configValues, rate string, isPaced bool) {
 	change, recorded := u.Rates[id][key]
 	if !recorded {
 		change = u.RestoredRates[id][key]
@@ -110,7 +110,7 @@ func (u *undoEntries) recordRate(id int32, key string, current configValues, rat
 	if change.Set != "" && change.Set != rate {
 		change.AlsoSet = lists.AppendNew(change.AlsoSet, change.Set)
 	}
-	change.Set = rate
+	change.Set, change.IsPaced = rate, isPaced
 	putNested(u.Rates, id, key, change)
 }
 
@@ -129,21 +129,31 @@ func (c *cluster) applyThrottle(ctx context.Context, changes pendingThrottleChan
 }
 
 // Unthrottle removes only Decant's entries from the lists of throttled replicas. It restores a broker's earlier rate
-// unless somebody has changed the rate since Decant set it.
+// unless somebody has changed the rate since Decant set it. Pace lifts a limit without waiting for late writes, so a
+// paced rate is checked again even after it has been restored.
 func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, onlyBrokers ...int32) error {
 	undo, err := loadUndoEntries(undoLog)
-	if err != nil || len(undo.Rates)+len(undo.ThrottleLists) == 0 {
+	if err != nil || len(undo.Rates)+len(undo.ThrottleLists) == 0 && len(undo.restoredPacedBrokers()) == 0 {
 		return err
 	}
-	if _, err := c.readMetadata(ctx, c.client); err != nil {
+	v, err := c.readMetadata(ctx, c.client)
+	if err != nil {
+		return err
+	}
+	isChosen := func(id int32) bool { return len(onlyBrokers) == 0 || slices.Contains(onlyBrokers, id) }
+	restored, err := c.readRates(ctx, lists.Filter(undo.restoredPacedBrokers(), func(id int32) bool { return isChosen(id) && v.isLive(id) }))
+	if err != nil {
 		return err
 	}
 	changes := newThrottleChanges()
+	for id, current := range restored {
+		changes.brokers[id] = planLateRateRestore(undo.RestoredRates[id], current)
+	}
 	// If a broker is down, its rates stay in the undo log for a later call, and the other brokers are still
 	// unthrottled.
 	var unreachableErr error
 	for id, rates := range sortedByKey(undo.Rates) {
-		if len(onlyBrokers) > 0 && !slices.Contains(onlyBrokers, id) {
+		if !isChosen(id) {
 			continue
 		}
 		current, err := describeBroker(ctx, c.client.Broker(id), id, leaderRateKey, followerRateKey)
@@ -185,6 +195,13 @@ func (u *undoEntries) markRatesRestored(id int32) {
 	delete(u.Rates, id)
 }
 
+// restoredPacedBrokers lists the brokers whose paced rate has been restored, and has not been set since.
+func (u *undoEntries) restoredPacedBrokers() []int32 {
+	return lists.Filter(slices.Sorted(maps.Keys(u.RestoredRates)), func(id int32) bool {
+		return u.RestoredRates[id][followerRateKey].IsPaced && len(u.Rates[id]) == 0
+	})
+}
+
 func planRateRestore(rates map[string]rateChange, current configValues) []configChange {
 	var changes []configChange
 	for key, change := range sortedByKey(rates) {
@@ -199,6 +216,16 @@ func planRateRestore(rates map[string]rateChange, current configValues) []config
 		}
 	}
 	return changes
+}
+
+// planLateRateRestore restores those of the rates again that show one of Decant's values. It leaves a rate that Kafka
+// hides, because a user may have set that rate since Decant restored it.
+func planLateRateRestore(restored map[string]rateChange, current configValues) []configChange {
+	setAgain := maps.Clone(restored)
+	maps.DeleteFunc(setAgain, func(key string, change rateChange) bool {
+		return !change.hasSet(current.override(key)) || current.override(key) == change.Before
+	})
+	return planRateRestore(setAgain, current)
 }
 
 // sortedByKey iterates over a map in the order of its keys, so that the same state leads to the same requests.

@@ -196,7 +196,7 @@ func (c *cluster) planPacedRates(u *undoEntries, rates brokerRates, receivers []
 			continue
 		}
 		if !recorded || !change.hasSet(value) {
-			u.recordRate(id, followerRateKey, current, value)
+			u.recordRate(id, followerRateKey, current, value, true)
 			isUndoLogChanged = true
 		}
 		changes.brokers[id] = []configChange{{Op: kmsg.IncrementalAlterConfigOpSet, Name: followerRateKey, Value: &value}}

@@ -94,6 +94,21 @@ func TestAStaleReadOfDecantsRateIsNotMistakenForAUsersRate(t *testing.T) {
 	assert.Equal(t, overrides{leaderRateKey: "7"}, broker)
 }
 
+func TestARateThatALateWriteSetsAgainIsRestoredAgain(t *testing.T) {
+	for name, c := range map[string]struct{ written, after overrides }{
+		"by Decant": {overrides{followerRateKey: "100"}, overrides{followerRateKey: "700"}},
+		"by a user": {overrides{followerRateKey: "9"}, overrides{followerRateKey: "9"}},
+	} {
+		undo := newUndoEntries()
+		undo.recordRate(0, followerRateKey, overrides{followerRateKey: "700"}.ofBroker(), "100", true)
+		undo.markRatesRestored(0)
+		assert.Equal(t, []int32{0}, undo.restoredPacedBrokers())
+		c.written.apply(planLateRateRestore(undo.RestoredRates[0], c.written.ofBroker()))
+		assert.Equal(t, c.after, c.written, name)
+		assert.Empty(t, planLateRateRestore(undo.RestoredRates[0], c.written.ofBroker()), name)
+	}
+}
+
 // offBrokerOne moves the only replica of each partition from broker 1 to broker 2.
 func offBrokerOne(partitions ...int32) (moves []placement.Move) {
 	for _, index := range partitions {

@@ -45,6 +45,8 @@ type rateChange struct {
 	AlsoSet []string `json:"alsoSet,omitempty"`
 	// Inherited is the default that all brokers share, if the broker had no rate of its own.
 	Inherited string `json:"inherited,omitempty"`
+	// IsPaced is true if `throttle: auto` chose the rate.
+	IsPaced bool `json:"paced,omitempty"`
 }
 
 type cordonChange struct {

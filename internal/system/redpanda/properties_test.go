@@ -74,6 +74,18 @@ func TestThrottleIsUndoneUnlessAUserHasChangedIt(t *testing.T) {
 	}
 }
 
+func TestAPacedRateThatALateWriteSetsAgainIsRestoredAgain(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{})
+	cluster, options := f.connect(), system.MoveOptions{Throttle: mebibyte, IsPaced: true, UndoLog: &systemtest.UndoLog{}}
+	f.decommission(cluster, 2, options)
+	for _, c := range []struct{ written, after int64 }{{0, defaultRate}, {mebibyte, defaultRate}, {9 * mebibyte, 9 * mebibyte}} {
+		f.recoveryRate(c.written)
+		require.NoError(t, cluster.Unthrottle(t.Context(), options.UndoLog))
+		assert.Equal(t, c.after, f.recoveryRate(0))
+	}
+}
+
 func TestThrottleSurvivesFailedCalls(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})

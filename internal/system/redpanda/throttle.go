@@ -34,7 +34,7 @@ func (c *cluster) readThrottle(ctx context.Context, view brokerView, undoLog sys
 
 // isDecants reports whether the rate in force is one that Decant has set.
 func (t throttleState) isDecants() bool {
-	return t.inForce == t.entries.Applied || t.inForce == t.entries.LastUndone || slices.Contains(t.entries.EarlierRates, t.inForce)
+	return t.inForce != 0 && (t.inForce == t.entries.Applied || t.inForce == t.entries.LastUndone || slices.Contains(t.entries.EarlierRates, t.inForce))
 }
 
 func (t throttleState) isChangedByPerson() bool {
@@ -141,10 +141,11 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 	return c.liftThrottle(ctx, undoLog)
 }
 
-// liftThrottle restores rateProperty, unless somebody has changed the property since Decant set it.
+// liftThrottle restores rateProperty, unless somebody has changed the property since Decant set it. Pace lifts a
+// throttle without waiting for late writes, so a paced throttle is checked again even after it has been lifted.
 func (c *cluster) liftThrottle(ctx context.Context, undoLog system.UndoLog) error {
 	var entries undoEntries
-	if err := undoLog.Load(&entries); err != nil || entries.Applied == 0 {
+	if err := undoLog.Load(&entries); err != nil || entries.Applied == 0 && !entries.IsPaced {
 		return err
 	}
 	view, err := c.readViewExcluding(ctx, noBroker)
@@ -154,6 +155,12 @@ func (c *cluster) liftThrottle(ctx context.Context, undoLog system.UndoLog) erro
 	t, err := c.readThrottle(ctx, view, undoLog)
 	if err != nil {
 		return err
+	}
+	if entries.Applied == 0 {
+		if !t.isDecants() || t.matches(entries.Before) {
+			return nil
+		}
+		return c.setProperty(ctx, view, rateProperty, entries.Before)
 	}
 	// Write the earlier value even if the broker already shows it, because the broker's answer may be stale.
 	if !t.isChangedByPerson() {
