@@ -136,12 +136,9 @@ func (d *pvcDeleter) poll(ctx context.Context, s session) (Verdict, error) {
 	if objection, err := safety.MemberStaysStopped.Run(ctx, input); err != nil || objection != nil {
 		return a.objectionAsVerdict(member.String(), objection, err)
 	}
-	// Update the separation taints. Once the PVCs are deleted, the pod can be scheduled on any node, and another member
-	// may have moved since the taints were last set.
+	// Update the separation taints. Once the PVCs are deleted, the pod can be scheduled on any node, and a node
+	// may have joined, or another member may have moved, since the taints were last set.
 	if _, err := a.refreshSeparations(ctx, d.call, []model.Member{member}); err != nil {
-		return Verdict{}, err
-	}
-	if err := a.refreshReservation(ctx, d.call, member); err != nil {
 		return Verdict{}, err
 	}
 	switch objection, err := safety.MayDeletePVCs.Run(ctx, input); {

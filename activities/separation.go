@@ -8,8 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/antiaffinity"
-	"github.com/decant/decant/internal/inventory"
-	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/safety"
@@ -34,7 +32,7 @@ func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model
 // AwaitScheduled waits until the new pods are scheduled. Meanwhile it taints any node to which another member moves. It
 // also makes all other unscheduled pods tolerate the taints, if Decant may patch pods in their namespaces.
 func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
-	mayPatch := map[string]bool{in.Cluster.Namespace: true}
+	mayPatch := map[string]bool{}
 	return a.pollUnderLock(ctx, call, in.Cluster, func(ctx context.Context) error {
 		snapshot, discovered, err := a.discover(ctx, in.Cluster)
 		if err != nil || antiaffinity.AllScheduled(snapshot.Objects, in) {
@@ -43,15 +41,9 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 		if err := a.removeStaleSeparationTaints(ctx, call, snapshot, in.Cluster); err != nil {
 			return err
 		}
-		nodes, toExempt, err := a.avoidBlockingOtherPods(ctx, snapshot.Objects, in, antiaffinity.NodesToAvoid(snapshot, in, discovered), mayPatch)
+		toExempt, err := a.updateTaints(ctx, call, snapshot, discovered, in, mayPatch)
 		if err != nil {
 			return err
-		}
-		if err := a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes); err != nil {
-			return err
-		}
-		if len(nodes) == 0 {
-			toExempt = nil // no node is tainted, so no pod needs a toleration
 		}
 		for _, pod := range toExempt {
 			if err := a.Kube.ExemptFromSeparation(ctx, call.Owner, in, pod); err != nil {
@@ -62,33 +54,38 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 	})
 }
 
-// avoidBlockingOtherPods works out how to keep the separation taints from blocking unrelated pods. It returns the nodes
-// to taint, and the unscheduled pods that must be made to tolerate the taints. If in.IsReservation is true,
-// anti-affinity already keeps the members apart, so a node stays untainted if it would fit a pod that Decant may not
-// patch. mayPatch caches the permission to patch pods, by namespace.
-func (a *Activities) avoidBlockingOtherPods(
-	ctx context.Context, objects inventory.Objects, in model.Separation, nodes []string, mayPatch map[string]bool,
-) (toTaint []string, toExempt []*corev1.Pod, _ error) {
+// updateTaints taints the nodes that a separation's new pods must avoid. It returns the other unscheduled pods that must
+// be made to tolerate those taints. If in.IsReservation is true, anti-affinity already keeps the members apart, so a node
+// stays untainted if it would fit a pod that Decant may not patch. mayPatch caches the permission to patch pods, by
+// namespace.
+func (a *Activities) updateTaints(
+	ctx context.Context, call Call, snapshot observed.Snapshot, cluster *observed.DiscoveredCluster, in model.Separation, mayPatch map[string]bool,
+) (toExempt []*corev1.Pod, _ error) {
 	pods, err := a.Kube.UnscheduledPods(ctx, "")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
+	nodes := antiaffinity.NodesToAvoid(snapshot, in, cluster)
+	mayPatch[in.Cluster.Namespace] = true
 	for i := range pods {
 		pod := &pods[i]
 		allowed, known := mayPatch[pod.Namespace]
 		if !known {
 			if allowed, err = a.Kube.MayPatchPods(ctx, pod.Namespace); err != nil {
-				return nil, nil, err
+				return nil, err
 			}
 			mayPatch[pod.Namespace] = allowed
 		}
 		if allowed && !in.IsFor(pod) {
 			toExempt = append(toExempt, pod)
 		} else if !allowed && in.IsReservation {
-			nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WouldFitWithoutTaints(objects, pod, node) })
+			nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WouldFitWithoutTaints(snapshot.Objects, pod, node) })
 		}
 	}
-	return nodes, toExempt, nil
+	if len(nodes) == 0 {
+		toExempt = nil // no node is tainted, so no pod needs a toleration
+	}
+	return toExempt, a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes)
 }
 
 // removeStaleSeparationTaints removes the taints that were set for added brokers, such as surge brokers, whose pods are
@@ -109,11 +106,11 @@ func (a *Activities) RemoveSeparationTaints(ctx context.Context, call Call, in m
 	return a.pollUntilWritten(ctx, call, func(ctx context.Context) error { return a.Kube.RemoveSeparationTaints(ctx, call.Owner, in) })
 }
 
-// refreshSeparations updates the taints that keep the given members' next pods off the other members' nodes. It returns
-// an objection while another member's new pod is unscheduled, because two pods that are unscheduled at the same time
+// refreshSeparations updates the taints that keep the given members' next pods in their racks, and off the other members'
+// nodes. If those pods lack anti-affinity, it returns an objection while another such pod is unscheduled, because the two
 // could land on one machine. Two such pods can exist when a dead node is rebuilt during a move.
 func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []model.Member) (objection *safety.Objection, _ error) {
-	for _, own := range model.Separations(members, members) {
+	for _, own := range slices.Concat(model.Separations(members, members), model.Reservations(members, members)) {
 		separations, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
 		if err != nil {
 			return nil, err
@@ -124,38 +121,15 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 		}
 		for _, other := range separations {
 			switch pod := antiaffinity.UnscheduledPod(snapshot.Objects, other); {
-			case other.IsReservation:
+			case other.IsReservation != own.IsReservation:
 			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
-				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, discovered)); err != nil {
+				if _, err := a.updateTaints(ctx, call, snapshot, discovered, other, map[string]bool{}); err != nil {
 					return nil, err
 				}
-			case pod != "" && !antiaffinity.MayOvertake(snapshot.Objects, other, own):
+			case !own.IsReservation && pod != "" && !antiaffinity.MayOvertake(snapshot.Objects, other, own):
 				objection = &safety.Objection{Pending: fmt.Sprintf("pod %s to be scheduled first, so that two members do not land on one machine", pod)}
 			}
 		}
 	}
 	return objection, nil
-}
-
-// refreshReservation updates the taints that keep a member's next pod in its rack. A node may have joined another rack
-// since AwaitScheduled last polled.
-func (a *Activities) refreshReservation(ctx context.Context, call Call, member model.Member) error {
-	if member.RackLabel == nil {
-		return nil
-	}
-	separations, err := a.Kube.Separations(ctx, call.Owner, member.Cluster)
-	own, found := lists.Find(separations, func(s model.Separation) bool { return s.IsReservation && s.Pods[0] == member.Pod })
-	if err != nil || !found {
-		return err
-	}
-	snapshot, discovered, err := a.discover(ctx, member.Cluster)
-	if err != nil {
-		return err
-	}
-	mayPatch := map[string]bool{member.Cluster.Namespace: true}
-	nodes, _, err := a.avoidBlockingOtherPods(ctx, snapshot.Objects, own, antiaffinity.NodesToAvoid(snapshot, own, discovered), mayPatch)
-	if err != nil {
-		return err
-	}
-	return a.Kube.TaintForSeparation(ctx, call.Owner, own, nodes)
 }

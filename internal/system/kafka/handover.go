@@ -114,8 +114,7 @@ func (m moveState) planHandovers(moves []placement.Move) {
 	staying := map[*partition][]int32{}
 	for _, move := range moves {
 		p := m.byID[move.PartitionID]
-		receivers := without(move.To, move.From)
-		endsTogether := p.outlastsAPoll() && p.temporaryOrder == nil && len(receivers) == 1 && m.endsTogether[brokerPair{p.leader, receivers[0]}]
+		endsTogether := p.outlastsAPoll() && p.temporaryOrder == nil && m.endsWithItsPair(p.leader, without(move.To, move.From))
 		switch staying[p] = move.To; {
 		case slices.Contains(move.To, p.leader), endsTogether:
 		case p.isSmall():

@@ -167,8 +167,7 @@ func (m moveState) transfersTo(p *partition, receivers []int32) []transfer {
 		sender = *p.nextLeader
 	}
 	return lists.Map(receivers, func(id int32) transfer {
-		// A move to several brokers does not end together with others, because each of its pairs could wait for another.
-		t := transfer{brokerPair{sender, id}, m.bytesToCopy(p, id), m.endsTogether[brokerPair{sender, id}] && len(receivers) == 1}
+		t := transfer{brokerPair{sender, id}, m.bytesToCopy(p, id), m.endsWithItsPair(sender, receivers)}
 		if p.bytes == 0 && m.diskErrs[p.leader] != nil {
 			t.bytesLeft = minQueueBytes // the size is unknown, so the partition must not pass for a small one
 		}

@@ -57,6 +57,12 @@ func (m moveState) pairsThatEndTogether(waiting []placement.Move) map[brokerPair
 	return pairs
 }
 
+// endsWithItsPair reports whether a move should end together with the other moves between its two brokers. That is false
+// for a move to several brokers, because each of its pairs could wait for another.
+func (m moveState) endsWithItsPair(sender int32, receivers []int32) bool {
+	return len(receivers) == 1 && m.endsTogether[brokerPair{sender, receivers[0]}]
+}
+
 // outlastsAPoll reports whether a slow receiver needs more than one interval between polls to copy the partition.
 func (p *partition) outlastsAPoll() bool { return p.bytes > minQueueBytes }
 
