@@ -16,12 +16,13 @@ func (r *run) checkBalancer() (checkBalance func()) {
 		return func() {}
 	}
 	checker := &check.BalancerChecker{Checker: r.checker, PollInterval: r.PollInterval}
+	initialLoads := r.brokerLoads()
 	r.timeline.Every(time.Duration(r.TimeScale)*time.Second, func() {
 		r.traceViolations(func() { checker.CheckSelfHealing(time.Now(), r.balancerState()) })
 	})
 	return func() {
 		if !r.isLocked() && len(r.cluster.Down()) == 0 {
-			r.traceViolations(func() { checker.CheckBalanced(r.brokerLoads()) })
+			r.traceViolations(func() { checker.CheckBalanced(initialLoads, r.brokerLoads()) })
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package check
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // BalancerState is the true state of a cluster's own balancer at one moment.
 type BalancerState struct {
@@ -56,8 +59,12 @@ func (c *BalancerChecker) CheckSelfHealing(now time.Time, state BalancerState) {
 }
 
 // CheckBalanced checks that an upgrade which held the balancer off has ended with no broker having two replicas more
-// than another broker of its rack. A rebalance leaves no such difference.
-func (c *BalancerChecker) CheckBalanced(brokers []BrokerLoad) {
+// than another broker of its rack. A rebalance leaves no such difference. An upgrade that has left every broker's load
+// as it found it, as an early abort does, owes no rebalance.
+func (c *BalancerChecker) CheckBalanced(initial, brokers []BrokerLoad) {
+	if slices.EqualFunc(initial, brokers, func(a, b BrokerLoad) bool { return a.ID == b.ID && a.Replicas == b.Replicas }) {
+		return
+	}
 	for _, emptier := range brokers {
 		for _, fuller := range brokers {
 			if c.owesBalance && emptier.HasRoom && emptier.Rack == fuller.Rack && fuller.Replicas > emptier.Replicas+1 {

@@ -27,6 +27,7 @@ func TestABalancerMustNotStayHeldOffWhileABrokerIsDown(t *testing.T) {
 }
 
 func TestAHoldMustEndBalanced(t *testing.T) {
+	initial := []BrokerLoad{{ID: 1, Replicas: 10, HasRoom: true}, {Replicas: 5, HasRoom: true}}
 	for name, c := range map[string]struct {
 		heldOff    bool
 		other      BrokerLoad
@@ -36,11 +37,12 @@ func TestAHoldMustEndBalanced(t *testing.T) {
 		"one replica fewer":  {true, BrokerLoad{Replicas: 9, HasRoom: true}, 0},
 		"a full disk":        {true, BrokerLoad{}, 0},
 		"another rack":       {true, BrokerLoad{Rack: "b", HasRoom: true}, 0},
+		"as it was found":    {true, initial[1], 0},
 		"no hold":            {false, BrokerLoad{HasRoom: true}, 0},
 	} {
 		checker := BalancerChecker{Checker: New(Request{}, World{})}
 		checker.CheckSelfHealing(time.Now(), BalancerState{HeldOff: c.heldOff})
-		checker.CheckBalanced([]BrokerLoad{{ID: 1, Replicas: 10, HasRoom: true}, c.other})
+		checker.CheckBalanced(initial, []BrokerLoad{{ID: 1, Replicas: 10, HasRoom: true}, c.other})
 		assert.Len(t, checker.Violations, c.violations, name)
 	}
 }
