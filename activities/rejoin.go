@@ -35,6 +35,8 @@ type RejoinResult struct {
 	ScaledDown bool `json:"scaledAway,omitempty"` // stored histories use this JSON name
 	// DiskLost is the evidence that a disk which should have been kept is lost.
 	DiskLost string `json:"diskLost,omitempty"`
+	// NodeInOtherRack names the member's new node, if that node is outside the rack in which the member should run.
+	NodeInOtherRack string `json:"nodeInOtherRack,omitempty"`
 }
 
 // AwaitRejoin waits until the member's pod is a live member of the same cluster as before, and checks the member's
@@ -76,10 +78,16 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 				return RejoinResult{}, err
 			}
 		}
-		if in.DiskDeleted {
-			err = a.protectBrokerNodes(ctx, call.Owner, member.Cluster)
+		result := RejoinResult{ID: status.ID}
+		if !in.DiskDeleted {
+			return result, nil
 		}
-		return RejoinResult{ID: status.ID}, err
+		if pod := snapshot.PodOf(member); pod != nil {
+			if node := snapshot.Node(pod.Spec.NodeName); node != nil && !member.InRack(node) {
+				result.NodeInOtherRack = node.Name
+			}
+		}
+		return result, a.protectBrokerNodes(ctx, call.Owner, member.Cluster)
 	})
 }
 

@@ -64,6 +64,8 @@ type ChildResult struct {
 	Replacements    []ClusterReplacement `json:"bequests,omitempty"`
 	Upgraded        bool                 `json:"upgraded,omitempty"`
 	Abort           upgrade.AbortOutcome `json:"abort,omitempty"`
+	// MissedRack has the emptied brokers whose replacements started in another rack, and must return.
+	MissedRack []model.Member `json:"missedRack,omitempty"`
 }
 
 // ClusterReplacement is a model.Replacement together with its cluster.

@@ -51,6 +51,8 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 		// A skipError means that one of the wave's nodes has gone or is to be rebuilt. The loop then decides the wave
 		// again.
 		switch _, postponed := errors.AsType[skipError](err); {
+		case err == nil && g.chain.HasBegun() && !g.chain.CrossesRacks():
+			return nil // a replacement has missed its rack, and must return before the next wave
 		case postponed || err == nil && !wave.EndsRack:
 			rack = &wave.Rack
 		case err == nil && g.chain.IsOpen() && g.chain.LastLink().To != wave.Rack:

@@ -31,6 +31,9 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rolling
 		return n.recordReplacement(ctx, member, nil)
 	}
 	rejoined, err := n.awaitRejoin(ctx, n.runner, member, rollingBack)
+	if rejoined.NodeInOtherRack != "" && n.decision.RackChange == nil && usesNewBehavior(ctx, changeChainRacks) {
+		n.recordMissedRack(ctx, member, rejoined.NodeInOtherRack)
+	}
 	if err == nil && wiped && member.Voter != nil {
 		err = perform(ctx, n.runner, "restore the quorum membership of "+member.Pod, activities.ReplaceVoter, member)
 	}

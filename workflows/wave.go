@@ -25,7 +25,8 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	if err != nil {
 		return mostSevere(g.requeueNodes(withoutCancel(ctx), nodes), err)
 	}
-	if err := g.runNodes(ctx, info, nodes); err != nil {
+	err = g.runNodes(ctx, info, nodes)
+	if err := mostSevere(err, g.recordMissedRacks(withoutCancel(ctx), nodes, info.Evacuations)); err != nil {
 		return err
 	}
 	// If several brokers were emptied together, awaitMove removed only each broker's own throttle. Remove the rest of
@@ -83,6 +84,7 @@ func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) erro
 	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
 	g.recordTakeOver(n, &result)
+	n.result.MissedRack = result.MissedRack
 	g.surplusMachines = append(g.surplusMachines, result.SurplusMachines...)
 	g.replacedBrokers = append(g.replacedBrokers, result.Replacements...)
 	g.result.Abort = combineAbortOutcomes(g.result.Abort, result.Abort)

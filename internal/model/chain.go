@@ -42,6 +42,12 @@ func (c Chain) LastLink() Link { return c.Links[len(c.Links)-1] }
 // IsOpen reports whether the chain has begun, and has yet to return to its first rack.
 func (c Chain) IsOpen() bool { return c.HasBegun() && c.LastLink().To != c.FirstRack() }
 
+// CrossesRacks reports whether any replacement is meant to start in another rack. It is false for a chain that records
+// only replacements which have missed their own rack.
+func (c Chain) CrossesRacks() bool {
+	return slices.ContainsFunc(c.Links, func(link Link) bool { return link.From != link.To })
+}
+
 // With returns the chain with a link for each broker that the nodes empty. It adds nothing before the first node that
 // has a RackChange. targets maps those brokers to their target brokers.
 func (c Chain) With(nodes []NodeDecision, targets map[int32]int32) Chain {

@@ -93,6 +93,14 @@ func (m Member) InRack(node *corev1.Node) bool {
 	return labels.SelectorFromSet(m.RackLabel).Matches(labels.Set(node.Labels))
 }
 
+// RackKey returns the key of RackLabel, or "" if the member has no RackLabel.
+func (m Member) RackKey() string {
+	for key := range m.RackLabel { //workflowcheck:ignore because the map has at most one entry
+		return key
+	}
+	return ""
+}
+
 // Storage is where a broker keeps its data.
 type Storage string
 

@@ -62,7 +62,7 @@ func DecideChainEnd(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 				Fix:     "Correct the broker's rack setting or the node's label, and restart the pod.",
 			}}
 		}
-		replacement := model.Replacement{OldID: link.ID, Rack: link.From, NewID: &broker.ID, InChain: true}
+		replacement := model.Replacement{OldID: link.ID, Rack: link.From, NewID: &broker.ID, InChain: chain.CrossesRacks()}
 		// A target that has since returned to the first rack has given the replicas up again.
 		if link.Target != nil {
 			if target, _ := cluster.State.Broker(*link.Target); target.Rack == link.From {
