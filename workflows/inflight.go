@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"go.temporal.io/sdk/temporal"
@@ -32,6 +33,15 @@ var neverDelayed = []string{
 	activities.KeepScheduled.Name, activities.Idle.Name, activities.BackOff.Name,
 	activities.ReadRequest.Name, activities.Plan.Name, activities.RecordTriggerNode.Name, activities.AwaitUncordon.Name,
 	activities.RenewLifecycleHook.Name, activities.ReleaseHookIfEmptied.Name, activities.ReadDataAtRisk.Name,
+}
+
+// onlyWaiting are the activities that make no write of their own. The workflow cancels them routinely, and often before
+// they have started. Temporal reports that just as it reports an attempt that was lost with its worker.
+var onlyWaiting = []string{activities.AwaitMaxUnavailable.Name, activities.AwaitGate.Name, activities.Idle.Name, activities.BackOff.Name}
+
+// mayWrite reports whether an activity of this runner can make a write. Every activity keeps the runner's pods scheduled.
+func (r *runner) mayWrite(activity string) bool {
+	return !slices.Contains(onlyWaiting, activity) || len(r.podsToKeepScheduled) > 0
 }
 
 // inFlightWrites is a workflow's record of its unanswered writes.

@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,6 +48,20 @@ func TestEveryStepWaitsForAnEarlierUnansweredWriteOnce(t *testing.T) {
 		)
 	})
 	assert.Equal(t, "Steer Steer Outwait ScaleUp EndSurge", calls)
+}
+
+func TestAnActivityThatOnlyWaitsLeavesNoWriteToWaitFor(t *testing.T) {
+	for _, pods := range [][]model.NodeLocalPod{nil, {{}}} {
+		calls := callsOf(t, answers{}, func(ctx workflow.Context, task *task) error {
+			task.podsToKeepScheduled = pods
+			polls := 0
+			cancelledAtOnce := task.waitingOnlyUntil(func(upgrade.Wait) bool { polls++; return polls > 1 })
+			err := perform(ctx, cancelledAtOnce, "wait", activities.AwaitMaxUnavailable, activities.MaxUnavailableCheck{})
+			assert.ErrorIs(t, err, errStoppedWaiting)
+			return perform(ctx, task.runner, "scale", activities.ScaleUp, model.Surge{})
+		})
+		assert.Equal(t, pods != nil, strings.Contains(calls, "Outwait"), calls)
+	}
 }
 
 func TestATaskEndsOnlyOnceItsWritesHaveArrived(t *testing.T) {

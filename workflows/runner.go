@@ -112,6 +112,9 @@ func executeAndDetectUnanswered[In, Out any](
 		}
 	}
 	value, unansweredAt, err := repeatUntilDone(ctx, r, summary, activity, input)
+	if !r.mayWrite(activity.Name) {
+		return value, false, err
+	}
 	r.lastUnansweredAt = latest(r.lastUnansweredAt, unansweredAt)
 	if mayBeDelayed {
 		r.lastDelayingWriteAt = latest(r.lastDelayingWriteAt, unansweredAt)
