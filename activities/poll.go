@@ -213,6 +213,11 @@ func (h *heartbeater) update(now time.Time, reason waitError) upgrade.Wait {
 	h.wait.WaitingFor = reason.waitingFor
 	if reason.progress != nil {
 		h.wait.Progress = reason.progress
+	} else if h.wait.Progress != nil && !reason.pollFailed {
+		// The step now waits for something other than its move, so nothing keeps the throttle's figures current.
+		stale := *h.wait.Progress
+		stale.Throttle, stale.ThrottleCause, stale.ThrottleReason, stale.ResponseTime = 0, "", "", 0
+		h.wait.Progress = &stale
 	}
 	switch {
 	case key == keyOfBlockers(h.wait.Blockers) || lasted >= reason.gracePeriod:

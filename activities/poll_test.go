@@ -137,6 +137,15 @@ func TestFailedPollsDoNotHideABlocker(t *testing.T) {
 	assert.Equal(t, []upgrade.Blocker{{Reason: upgrade.ReasonStalled}}, outcome.Wait.Blockers)
 }
 
+func TestAWaitThatFollowsAMoveShowsNoThrottle(t *testing.T) {
+	moving := upgrade.Wait{Progress: &upgrade.Progress{ReplicasLeft: 2, Throttle: 1 << 20, ThrottleCause: upgrade.ThrottleFloor}}
+	outcome, _, err := runWait(t, Call{LastReport: moving}, func(a *Activities, _ time.Duration) (Nothing, error) {
+		return Nothing{}, a.blockedBy(upgrade.Blocker{Reason: upgrade.ReasonUnhealthy})
+	})
+	require.NoError(t, err)
+	assert.Equal(t, &upgrade.Progress{ReplicasLeft: 2}, outcome.Wait.Progress)
+}
+
 func TestAStepThatFlapsReportsLessOften(t *testing.T) {
 	_, lasted, err := runWait(t, Call{ReportCount: reportsBeforeSpacing + 10}, func(*Activities, time.Duration) (Nothing, error) {
 		return Nothing{}, &kube.InterferenceError{}

@@ -239,7 +239,11 @@ func (t *throttler) probeOnce(ctx context.Context, pacer system.Pacer) {
 
 // show adds the throttle in force to a move's progress, and to the trace for the report.
 func (t *throttler) show(progress *upgrade.Progress) {
-	rate, cause, reason := cmp.Or(t.state.Limit(), t.load.Ceiling), t.state.Cause, t.state.Reason
+	var whileLifted upgrade.Rate
+	if t.load.CeilingAlwaysApplies {
+		whileLifted = t.load.Ceiling
+	}
+	rate, cause, reason := cmp.Or(t.state.Limit(), whileLifted), t.state.Cause, t.state.Reason
 	switch {
 	case t.throttle > 0:
 		rate, cause, reason = t.throttle, upgrade.ThrottleFixed, "the request gives this rate"
@@ -248,7 +252,7 @@ func (t *throttler) show(progress *upgrade.Progress) {
 	case t.load.LeftAlone != "":
 		rate, cause, reason = t.load.LeftAloneRate, upgrade.ThrottleFixed, t.load.LeftAlone
 	case t.paceErr != nil && t.limitBefore != t.state.Limit():
-		rate, reason = cmp.Or(t.limitBefore, t.load.Ceiling), fmt.Sprintf("%s, but Decant could not change the limit: %.200s", reason, t.paceErr)
+		rate, reason = cmp.Or(t.limitBefore, whileLifted), fmt.Sprintf("%s, but Decant could not change the limit: %.200s", reason, t.paceErr)
 	}
 	progress.Throttle, progress.ThrottleCause, progress.ThrottleReason = upgrade.Bytes(rate), cause, reason
 	progress.ResponseTime = upgrade.Duration(t.latency.Round(100 * time.Microsecond))

@@ -72,6 +72,9 @@ func TestTheStatusShowsTheOldLimitUntilTheBrokersHaveTheNewOne(t *testing.T) {
 			assert.Equal(f.t, limit, progress.Throttle)
 			assert.Contains(f.t, progress.ThrottleReason, "broker 1 is down, but Decant could not change the limit: no answer")
 		}
-		assert.Zero(f.t, progressAfter(fakePacer{load: brokerDown}).Throttle)
+		brokerDown.Ceiling = 10 << 20
+		assert.Zero(f.t, progressAfter(fakePacer{load: brokerDown}).Throttle, "Kafka throttles only the listed replicas")
+		brokerDown.CeilingAlwaysApplies = true
+		assert.EqualValues(f.t, 10<<20, progressAfter(fakePacer{load: brokerDown}).Throttle)
 	})
 }

@@ -23,6 +23,8 @@ type Load struct {
 	// LimitDelaysRecovery is true if Decant's limit slows a copy that an under-replicated partition needs.
 	LimitDelaysRecovery bool
 	ThrottleLimits
+	// CeilingAlwaysApplies is true if the ceiling limits Decant's moves even while Decant sets no limit of its own.
+	CeilingAlwaysApplies bool
 }
 
 // ThrottleLimits are the throttles in a cluster that Decant did not set.

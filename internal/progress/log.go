@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -54,11 +53,14 @@ func (l Log) WithLive(tasks []upgrade.Task) Log {
 		supersedes := func(known upgrade.Task) bool {
 			return known.State == upgrade.TaskRunning && !lastStep(live).StartedAt.Before(lastStep(known).StartedAt)
 		}
-		if i := slices.Index(lists.Map(l.Clusters, func(t upgrade.Task) string { return t.Name }), live.Name); i >= 0 {
+		node, hasBegun := l.indexes[live.Name]
+		// The task that returns a broker to its rack is named after a node, which may be upgraded afterwards.
+		isItsCluster := func(t upgrade.Task) bool { return t.Name == live.Name && (t.State == upgrade.TaskRunning || !hasBegun) }
+		if i := slices.IndexFunc(l.Clusters, isItsCluster); i >= 0 {
 			if supersedes(l.Clusters[i]) {
 				l.Clusters[i] = live
 			}
-		} else if i, hasBegun := l.indexes[live.Name]; !hasBegun || supersedes(l.nodes[i].Task) {
+		} else if !hasBegun || supersedes(l.nodes[node].Task) {
 			l.RecordNode(live)
 		}
 	}

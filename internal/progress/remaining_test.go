@@ -170,6 +170,14 @@ func TestAMoveThatSlowsDownLengthensTheEstimateAtOnce(t *testing.T) {
 	assert.Equal(t, measured(5), r.estimate(live), "the node has gone on since the reader saw it")
 }
 
+func TestANodeStaysLiveAfterAClusterTaskOfTheSameNameHasEnded(t *testing.T) {
+	log := Log{Clusters: []upgrade.Task{{Name: "a0", State: upgrade.TaskDone}}}
+	node := upgrade.Task{Name: "a0", State: upgrade.TaskRunning, Steps: []upgrade.StepRecord{{Step: upgrade.StepMove, StartedAt: at(1)}}}
+	log.RecordNode(node)
+	node.Why = "live"
+	assert.Equal(t, node, log.WithLive([]upgrade.Task{node}).nodes[0].Task)
+}
+
 func TestWaitsAreNotMeasured(t *testing.T) {
 	r := newTestRun().addGroup("a", 1000, 1000, 1000, 1000)
 	blocked := r.run("a0", 3605, 40, 2, 3)

@@ -88,6 +88,8 @@ func (t Throttling) stretches() (stretches []stretch) {
 // describeLimit says where the stretch took the limit.
 func (s stretch) describeLimit() string {
 	switch {
+	case s.last == 0 && s.Cause == upgrade.ThrottleFixed:
+		return "a hidden limit"
 	case s.last == 0:
 		return "no limit"
 	case s.before == 0 || s.before == s.last:

@@ -116,7 +116,7 @@ func (c *cluster) Pace(ctx context.Context, undoLog system.UndoLog, decide func(
 	if err != nil {
 		return err
 	}
-	load.ThrottleLimits = t.limits()
+	load.ThrottleLimits, load.CeilingAlwaysApplies = t.limits(), true
 	switch rate, err := decide(load); {
 	case err != nil:
 		return err
