@@ -122,7 +122,7 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 		for _, other := range separations {
 			switch pod := antiaffinity.UnscheduledPod(snapshot.Objects, other); {
 			case other.IsReservation != own.IsReservation:
-			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
+			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node && (!own.IsReservation || other.Pods[0] == own.Pods[0]):
 				if _, err := a.updateTaints(ctx, call, snapshot, discovered, other, map[string]bool{}); err != nil {
 					return nil, err
 				}

@@ -140,6 +140,9 @@ func (g *groupRun) endChain(ctx workflow.Context, cluster model.ClusterRef) erro
 		switch {
 		case err != nil:
 			return err
+		case end.ShortRack != "":
+			g.addNote(ctx, shortRackNote(cluster, end.ShortRack))
+			return nil
 		case end.Return == nil:
 			for _, replacement := range end.Replacements {
 				isOutdated := func(r ClusterReplacement) bool { return r.Cluster == cluster && r.OldID == replacement.OldID }

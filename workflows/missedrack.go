@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"fmt"
 
 	"go.temporal.io/sdk/workflow"
@@ -15,30 +16,40 @@ import (
 // chain that has ended early, so the group records such a chain, and endChain returns the broker.
 
 // recordMissedRack notes that a member's replacement runs on a node of another rack. It asks the group to return the
-// replacement, unless that broker is being refilled with replicas, or was allowed to leave its rack.
+// replacement if a chain could have moved that broker: it was emptied, has a local PVC, and is no voter.
 func (n *nodeRun) recordMissedRack(ctx workflow.Context, member model.Member, node string) {
-	note := fmt.Sprintf("The new pod of %s was scheduled on node %s, which lacks the label %s.", member, node, labels.Set(member.RackLabel))
-	if member.DiskAction == upgrade.FateMove && !member.MayLeaveRack && member.RackLabel[member.RackKey()] == n.decision.Rack {
+	n.addNote(ctx, fmt.Sprintf("The new pod of %s was scheduled on node %s, which lacks the label %s.", member, node, labels.Set(member.RackLabel)))
+	suitsChain := member.DiskAction == upgrade.FateMove && member.Storage == model.StorageLocalPVC && member.Voter == nil
+	if suitsChain && !member.MayLeaveRack && member.RackLabel[member.RackKey()] == n.decision.Rack {
 		n.result.MissedRack = append(n.result.MissedRack, member)
 	} else {
-		note += " That rack is now one broker short."
+		n.addNote(ctx, shortRackNote(member.Cluster, n.decision.Rack))
 	}
-	n.addNote(ctx, note)
+}
+
+func shortRackNote(cluster model.ClusterRef, rack string) string {
+	return fmt.Sprintf("Rack %s of %s is now one broker short, and Decant does not correct that.", rack, cluster)
 }
 
 // recordMissedRacks begins a chain with the wave's brokers whose replacements have missed their rack. A chain that has
-// begun already has a link for each of them.
+// begun already has a link for each such broker of its cluster. A chain has only one cluster, so the others get a note.
 func (g *groupRun) recordMissedRacks(ctx workflow.Context, nodes []*nodeRun, evacuations map[string]model.Evacuation) error {
 	var missed []model.NodeDecision
+	cluster := g.chain.Cluster
 	for _, n := range nodes {
 		for _, member := range n.result.MissedRack {
-			if len(missed) == 0 || member.Cluster.Is(missed[0].Members[0].Cluster) { // a chain has only one cluster
+			cluster = cmp.Or(cluster, member.Cluster)
+			switch {
+			case !usesNewBehavior(ctx, changeChainRacks):
+			case !member.Cluster.Is(cluster):
+				g.addNote(ctx, shortRackNote(member.Cluster, n.decision.Rack))
+			case !g.chain.HasBegun():
 				toOwnRack := &model.RackChange{RackKey: member.RackKey(), To: n.decision.Rack}
 				missed = append(missed, model.NodeDecision{Rack: n.decision.Rack, Members: []model.Member{member}, RackChange: toOwnRack})
 			}
 		}
 	}
-	if len(missed) == 0 || g.chain.HasBegun() || !usesNewBehavior(ctx, changeChainRacks) {
+	if len(missed) == 0 {
 		return nil
 	}
 	return g.extendChain(ctx, missed, evacuations)

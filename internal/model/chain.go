@@ -104,7 +104,9 @@ func (w Wave) EntersNextRack() bool {
 type ChainEnd struct {
 	// Return is set if the chain's first rack is still a broker short.
 	Return *BrokerReturn `json:"return,omitempty"`
-	// Replacements is set if Return is not. It has an entry for each link whose disk was deleted.
+	// ShortRack names the first rack instead, if that rack stays a broker short.
+	ShortRack string `json:"shortRack,omitempty"`
+	// Replacements is set if neither of those is. It has an entry for each link whose disk was deleted.
 	Replacements []Replacement `json:"replacements,omitempty"`
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/decant/decant/internal/antiaffinity"
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/membership"
@@ -44,6 +45,11 @@ func DecideChainEnd(snapshot observed.Snapshot, cluster *observed.DiscoveredClus
 	rackOfNode := func(link model.Link) string { return nodeOfPod(snapshot, cluster, link.Pod).Labels[chain.RackKey] }
 	candidates := lists.Filter(replaced, func(link model.Link) bool { return gained[rackOfNode(link)] > 0 })
 	if gained[chain.FirstRack()] < 0 {
+		// Only a planned chain keeps a machine free in its first rack. Waiting for another could block an abort for good.
+		isInFirstRack := func(name string) bool { return snapshot.Node(name).Labels[chain.RackKey] == chain.FirstRack() }
+		if !chain.CrossesRacks() && !slices.ContainsFunc(antiaffinity.FreeNodesFor(snapshot, cluster.Ref), isInFirstRack) {
+			return model.ChainEnd{ShortRack: chain.FirstRack()}, nil
+		}
 		counts := cluster.State.ReplicaCounts()
 		slices.Reverse(candidates) // of two equally empty brokers, the newer one returns
 		emptiest := slices.MinFunc(candidates, func(a, b model.Link) int {

@@ -52,11 +52,12 @@ func TestReplacementStaysInItsRackIfANodeOfAnotherHasJustOpened(t *testing.T) {
 
 // runWithNodeOpeningInOtherRack opens new-0, which is in rack-0, while the pod of broker-1 is Pending. Decant's taint
 // on that node is removed, so that the scheduler is first, as it can be with a node that an autoscaler has just added.
-func runWithNodeOpeningInOtherRack(t *testing.T, scenario Scenario) Outcome {
+func runWithNodeOpeningInOtherRack(t *testing.T, scenario Scenario, meanwhile func(*run)) Outcome {
 	scenario.Racks = 3
 	scenario.Request.Strategy, scenario.Request.Surge = upgrade.StrategyLazy, upgrade.Never
 	outcome := runWith(t, scenario, func(r *run) {
 		r.timeline.Every(100*time.Millisecond, func() {
+			meanwhile(r)
 			r.kube.Taint("new-0", corev1.Taint{Key: "starting", Effect: corev1.TaintEffectNoSchedule}, r.activityCounts["AwaitRemoval"] == 0)
 			for _, taint := range r.kube.Node("new-0").Spec.Taints {
 				if !r.checker.BrokerChangedZone && strings.HasPrefix(taint.Key, "decant/apart-") {
@@ -78,7 +79,7 @@ func TestReplacementThatMissesItsRackReturns(t *testing.T) {
 			t.Run(fmt.Sprint(system, " ", phase), func(t *testing.T) {
 				scenario := basicScenario(system)
 				scenario.Brokers, scenario.Request.Nodes, scenario.Incidents = 6, []string{"old-1", "old-4"}, incidents
-				outcome := runWithNodeOpeningInOtherRack(t, scenario)
+				outcome := runWithNodeOpeningInOtherRack(t, scenario, func(*run) {})
 				require.Empty(t, outcome.Violations, strings.Join(outcome.Trace, "\n"))
 				assert.Equal(t, phase, outcome.Status.Phase)
 				racks := lists.Map(outcome.Final.Members, func(member check.Member) string { return member.Rack })
@@ -91,10 +92,23 @@ func TestReplacementThatMissesItsRackReturns(t *testing.T) {
 	}
 }
 
+func TestAnAbortDoesNotWaitForANodeInTheMissedRack(t *testing.T) {
+	scenario := basicScenario(brokers.Kafka)
+	scenario.Brokers, scenario.Request.Nodes = 6, []string{"old-1"}
+	scenario.Incidents = []Incident{{Fault: FaultAbort, During: "AwaitReturn", Nth: 1}}
+	outcome := runWithNodeOpeningInOtherRack(t, scenario, func(r *run) {
+		if r.activityCounts["AwaitReturn"] > 0 {
+			r.kube.Taint("added-1", corev1.Taint{Key: "closed", Effect: corev1.TaintEffectNoSchedule}, true)
+		}
+	})
+	assert.Equal(t, upgrade.PhaseAborted, outcome.Status.Phase)
+	assert.Regexp(t, "Rack rack-1 of streaming/broker is now one broker short", outcome.Status.Notes)
+}
+
 // A rebuilt broker has replicas from the moment that it starts, so Decant cannot return it as it would an empty broker.
 func TestRebuiltBrokerThatMissesItsRackIsReported(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Request.Nodes, scenario.Request.Disk = []string{"old-1"}, upgrade.DiskRebuild
-	outcome := runWithNodeOpeningInOtherRack(t, scenario)
-	assert.Regexp(t, `streaming/broker-1 was scheduled on node new-0, which lacks the label .*=rack-1. That rack is now one broker short`, outcome.Status.Notes)
+	outcome := runWithNodeOpeningInOtherRack(t, scenario, func(*run) {})
+	assert.Regexp(t, `streaming/broker-1 was scheduled on node new-0, which lacks the label .*=rack-1.*Rack rack-1 of streaming/broker is now one broker short`, outcome.Status.Notes)
 }
