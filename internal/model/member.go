@@ -95,7 +95,8 @@ func (m Member) InRack(node *corev1.Node) bool {
 
 // RackKey returns the key of RackLabel, or "" if the member has no RackLabel.
 func (m Member) RackKey() string {
-	for key := range m.RackLabel { //workflowcheck:ignore because the map has at most one entry
+	//workflowcheck:ignore the map has at most one entry
+	for key := range m.RackLabel {
 		return key
 	}
 	return ""
