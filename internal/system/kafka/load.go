@@ -37,7 +37,7 @@ func (m moveState) load(topics map[string]configValues) observed.Load {
 	down, led := sets.New[int32](), map[int32][]observed.PartitionID{}
 	for _, p := range m.partitions {
 		lagging := p.lagging()
-		if len(lagging) > 0 {
+		if len(lagging) > 0 && !p.mayMixTwoAssignments() {
 			load.UnderReplicated++
 			load.LimitDelaysRecovery = load.LimitDelaysRecovery || len(p.adding) > 0
 		}

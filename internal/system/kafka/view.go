@@ -65,6 +65,12 @@ func (p *partition) lagging() []int32 {
 	return lists.Filter(p.replicas, func(id int32) bool { return !slices.Contains(notLagging, id) })
 }
 
+// mayMixTwoAssignments reports whether a move may have begun or ended while the view was being read. The replicas and the
+// in-sync replicas then come from different moments, so a replica that was added or removed only seems to lag.
+func (p *partition) mayMixTwoAssignments() bool {
+	return p.isReassigning && len(without(p.adding, p.inSync)) == 0 && (len(p.adding) == 0 || len(without(p.lagging(), p.removing)) == 0)
+}
+
 func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = false

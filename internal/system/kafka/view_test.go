@@ -93,3 +93,20 @@ func TestAnObserverDoesNotCountAsLagging(t *testing.T) {
 		assert.Equal(t, c.observers != nil, pendingCatchUp(4, v) == "", name)
 	}
 }
+
+func TestAMoveThatBeginsOrEndsDuringAReadIsNoShrunkISR(t *testing.T) {
+	for name, c := range map[string]struct {
+		partition
+		isMixed bool
+	}{
+		"begun after the listing":   {partition{isReassigning: true, inSync: []int32{0, 1}}, true},
+		"ended after the listing":   {partition{isReassigning: true, inSync: []int32{1, 2}, adding: []int32{2}, removing: []int32{0}}, true},
+		"the leaving replica lags":  {partition{isReassigning: true, inSync: []int32{1}, adding: []int32{2}, removing: []int32{0}}, false},
+		"a staying replica lags":    {partition{isReassigning: true, inSync: []int32{0, 2}, adding: []int32{2}, removing: []int32{0}}, false},
+		"a replica lags in no move": {partition{inSync: []int32{0, 1}}, false},
+	} {
+		c.replicas = []int32{0, 1, 2}
+		assert.NotEmpty(t, c.lagging(), name)
+		assert.Equal(t, c.isMixed, c.mayMixTwoAssignments(), name)
+	}
+}
