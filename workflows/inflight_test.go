@@ -60,7 +60,7 @@ func TestAnActivityThatOnlyWaitsLeavesNoWriteToWaitFor(t *testing.T) {
 			assert.ErrorIs(t, err, errStoppedWaiting)
 			return perform(ctx, task.runner, "scale", activities.ScaleUp, model.Surge{})
 		})
-		assert.Equal(t, pods != nil, strings.Contains(calls, "Outwait"), calls)
+		assert.Equal(t, pods != nil, strings.Contains(calls, activities.AwaitInFlightWrites.Name), calls)
 	}
 }
 
